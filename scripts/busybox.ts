@@ -1,0 +1,26 @@
+import { copyFile, mkdir, mkdtemp, rm, symlink, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { output } from './process.ts';
+
+/** Where Debian's busybox-static puts it. */
+export const BUSYBOX = '/bin/busybox';
+
+/** Makes an image of this machine's busybox, with `page` as /www/index.html, on the engine that `env` names. */
+export async function importBusybox(image: string, page: string, env: NodeJS.ProcessEnv): Promise<void> {
+  const scratch = await mkdtemp(join(tmpdir(), 'berth-image-'));
+  const root = join(scratch, 'root');
+  try {
+    for (const folder of ['bin', 'etc', 'tmp', 'www']) await mkdir(join(root, folder), { recursive: true });
+    await copyFile(BUSYBOX, join(root, 'bin/busybox'));
+    const applets = (await output([BUSYBOX, '--list'])).split('\n').filter((applet) => applet !== 'busybox');
+    await Promise.all(applets.map((applet) => symlink('busybox', join(root, 'bin', applet))));
+    await writeFile(join(root, 'www/index.html'), `${page}\n`);
+    const archive = join(scratch, 'root.tar');
+    // The modes are set because a strict umask would make an image that only root can run.
+    await output(['tar', '-C', root, '--owner=0', '--group=0', '--mode=a+rX', '-cf', archive, '.']);
+    await output(['docker', 'import', archive, image], { env });
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+}

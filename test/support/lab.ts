@@ -1,0 +1,36 @@
+import { inject } from 'vitest';
+import { BUSYBOX } from '../../scripts/busybox.ts';
+import { HUB, Lab } from '../../scripts/lab/lab.ts';
+
+export { BOX_1, BOX_2, HUB, REGISTRY } from '../../scripts/lab/lab.ts';
+
+/** The run's lab, with hosts n1, n2 and n3. Test files take turns on it, and each leaves it as it found it. */
+export const lab = new Lab(inject('lab'));
+
+/** A command that runs `script` and then idles. A bare `sleep` as process 1 would ignore SIGTERM for ten seconds. */
+export function idle(script = 'true') {
+  return ['sh', '-c', `trap "exit 0" TERM; ${script}; sleep 86400 & wait`];
+}
+
+/** Serves the image's tag on port 80. */
+export const SERVE = idle('httpd -h /www');
+
+/** The body of a page in the lab. */
+export function httpGet(url, from = HUB) {
+  return lab.output(from, [BUSYBOX, 'wget', '-qO-', url], { timeoutMs: 5000 });
+}
+
+/** Plugs every host in, starts every engine, and removes all containers, networks and volumes. Images stay. */
+export async function resetLab() {
+  await Promise.all(
+    lab.hosts.map(async (host) => {
+      await lab.heal(host);
+      await lab.startEngine(host);
+      const remove = `
+        docker ps -aq | xargs -r docker rm -f
+        docker network prune -f
+        docker volume ls -q | xargs -r docker volume rm`;
+      await lab.output(host, ['sh', '-ec', remove]);
+    }),
+  );
+}
