@@ -1,0 +1,22 @@
+import { isIPv6 } from 'node:net';
+import { InputError } from './errors.ts';
+
+export const DEFAULT_PORT = 7373;
+
+export interface Address {
+  host: string;
+  port: number;
+}
+
+/** Reads `HOST:PORT`, `[V6]:PORT`, `HOST` or `:PORT`. The last has an empty host. */
+export function parseAddress(text: string, defaultPort: number = DEFAULT_PORT): Address {
+  if (isIPv6(text)) return { host: text, port: defaultPort };
+  const match = /^(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*))(?::(\d{1,5}))?$/.exec(text);
+  const port = Number(match?.[3] ?? defaultPort);
+  if (!match || text === '' || port > 65_535) throw new InputError(`"${text}" is not an address; write HOST:PORT`);
+  return { host: match[1] ?? match[2] ?? '', port };
+}
+
+export function formatAddress({ host, port }: Address): string {
+  return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
+}

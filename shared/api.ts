@@ -1,0 +1,175 @@
+import { z } from 'zod';
+import { NodeLabels } from './model/names.ts';
+import { Availability, Fingerprint, NodeRole } from './model/node.ts';
+import { MAX_REPLICAS } from './model/spec.ts';
+import { BoundPort, Desired } from './model/task.ts';
+import { TASK_STATES } from './model/task-state.ts';
+import { LogLine } from './protocol.ts';
+
+// The bodies of the HTTPS API, which are also what `--json` prints. The CLI imports only their types.
+// Times are RFC 3339. Nothing here carries an environment value.
+
+export const ErrorBody = z.object({ code: z.string(), message: z.string() });
+
+export const ClusterView = z.object({
+  id: z.string(),
+  version: z.string(),
+  epoch: z.int(),
+  managers: z.array(z.string()),
+});
+
+export const ServiceView = z.object({
+  name: z.string(),
+  stack: z.string(),
+  mode: z.string(),
+  image: z.string(),
+  desired: z.int(),
+  /** Slots whose container is up now, on a node that is being heard. */
+  running: z.int(),
+  labels: z.record(z.string(), z.string()),
+  /** As the file asks for them: `8080:80/tcp`, or `80/tcp` where Docker chooses. */
+  ports: z.array(z.string()),
+  /** Why it isn't running as desired, if it isn't. */
+  reason: z.string().nullable(),
+});
+
+export const TaskView = z.object({
+  id: z.string(),
+  service: z.string(),
+  stack: z.string(),
+  /** A replica number, or the node's name for a global service. */
+  slot: z.union([z.int(), z.string()]),
+  node: z.string().nullable(),
+  image: z.string(),
+  desired: Desired,
+  state: z.enum([...TASK_STATES, 'unknown']),
+  /** The container is running now, and healthy if it has a check. */
+  up: z.boolean(),
+  reason: z.string().nullable(),
+  restarts: z.int(),
+  exitCode: z.int().nullable(),
+  containerId: z.string().nullable(),
+  /** `address` is where the port answers: the host address that it is bound to, or else the node's. */
+  ports: z.array(BoundPort.extend({ address: z.string() })),
+  createdAt: z.string(),
+});
+
+export const NodeView = z.object({
+  name: z.string(),
+  id: z.string(),
+  hostname: z.string(),
+  role: NodeRole,
+  address: z.string(),
+  agentVersion: z.string(),
+  status: z.enum(['ready', 'down']),
+  /** Whether its agent is being heard right now. A node is silent for a while before it counts as down. */
+  connected: z.boolean(),
+  availability: Availability,
+  labels: z.record(z.string(), z.string()),
+  fingerprint: Fingerprint,
+  /** Tasks that hold room on it, and what they have reserved. */
+  tasks: z.int(),
+  reserved: z.object({ cpus: z.number(), memoryBytes: z.number() }),
+});
+
+export const NodeChange = z.strictObject({
+  availability: Availability.optional(),
+  setLabels: NodeLabels.optional(),
+  removeLabels: z.array(z.string()).optional(),
+});
+
+/** Full service names and their new replica counts. Applied whole or not at all. */
+export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), z.int().min(0).max(MAX_REPLICAS)) });
+
+/** The answer to a deploy, a scale or a removal. */
+export const Applied = z.object({
+  services: z.array(z.object({ name: z.string(), action: z.enum(['create', 'update', 'unchanged', 'remove']) })),
+  warnings: z.array(z.string()),
+});
+
+/** `failed` means that waiting longer is not expected to help. The cluster still keeps trying. */
+export const Verdict = z.enum(['working', 'converged', 'failed']);
+
+export const Progress = z.object({
+  /** `working` while any service is; then `failed` if any is. */
+  verdict: Verdict,
+  services: z.array(
+    z.object({
+      name: z.string(),
+      verdict: Verdict,
+      desired: z.int(),
+      /** Slots that are up on the current spec. */
+      running: z.int(),
+      /** What it is waiting for or failed of. */
+      message: z.string().nullable(),
+      /** The task whose log may tell why. */
+      failingTaskId: z.string().nullable(),
+    }),
+  ),
+  warnings: z.array(z.string()),
+});
+
+export const ClusterEvent = z.object({
+  sequence: z.int(),
+  time: z.string(),
+  /** `node.down`, `service.updated`, `task.failed` and the like. */
+  type: z.string(),
+  message: z.string(),
+  stack: z.string().optional(),
+  service: z.string().optional(),
+  task: z.string().optional(),
+  node: z.string().optional(),
+  /** The name of the token that asked for it. */
+  actor: z.string().optional(),
+});
+
+export const LogEntry = z.union([
+  LogLine.extend({ task: z.string(), service: z.string(), slot: TaskView.shape.slot, node: z.string() }),
+  z.object({ warning: z.string() }),
+]);
+
+export const TokenKind = z.enum(['agent', 'manager', 'admin', 'read']);
+
+export const TokenRequest = z.strictObject({
+  kind: TokenKind,
+  name: z
+    .string()
+    .regex(/^[\w.@-]{1,63}$/, 'a token name is up to 63 letters, digits and ".@-_"')
+    .optional(),
+  /** For an agent token: the role of the nodes that join with it. */
+  role: NodeRole.optional(),
+  /** Left out: a day for tokens that join a machine, and no end for the others. */
+  ttlMs: z
+    .int()
+    .positive()
+    .max(100 * 365 * 86_400_000)
+    .optional(),
+});
+
+export const TokenView = z.object({
+  id: z.string(),
+  name: z.string(),
+  kind: TokenKind,
+  role: NodeRole.nullable(),
+  createdAt: z.string(),
+  expiresAt: z.string().nullable(),
+});
+
+/** The only time that the token itself is told. */
+export const NewToken = TokenView.extend({ token: z.string() });
+
+export type ClusterView = z.infer<typeof ClusterView>;
+export type ServiceView = z.infer<typeof ServiceView>;
+export type TaskView = z.infer<typeof TaskView>;
+export type NodeView = z.infer<typeof NodeView>;
+export type NodeChange = z.infer<typeof NodeChange>;
+export type ScaleRequest = z.infer<typeof ScaleRequest>;
+export type Applied = z.infer<typeof Applied>;
+export type Verdict = z.infer<typeof Verdict>;
+export type Progress = z.infer<typeof Progress>;
+export type ClusterEvent = z.infer<typeof ClusterEvent>;
+export type LogEntry = z.infer<typeof LogEntry>;
+export type TokenKind = z.infer<typeof TokenKind>;
+export type TokenRequest = z.infer<typeof TokenRequest>;
+export type TokenView = z.infer<typeof TokenView>;
+export type NewToken = z.infer<typeof NewToken>;

@@ -1,0 +1,26 @@
+/** Something wrong with what a user typed or wrote. It has changed nothing; the CLI exits 2 and the API answers 400. */
+export class InputError extends Error {}
+
+export type RefusalCode = 'unauthorized' | 'forbidden' | 'not-found' | 'conflict' | 'unavailable';
+
+/** A well-formed request that the cluster can't grant. The message is written for the user. */
+export class Refusal extends Error {
+  readonly code: RefusalCode;
+
+  constructor(code: RefusalCode, message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
+export const REFUSAL_STATUS: Record<RefusalCode, number> = {
+  unauthorized: 401,
+  forbidden: 403,
+  'not-found': 404,
+  conflict: 409,
+  unavailable: 503,
+};
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

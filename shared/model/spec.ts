@@ -1,0 +1,147 @@
+import { z } from 'zod';
+import { ServiceName, StackName } from './names.ts';
+
+// A spec's content is its identity: a task is replaced when that changes. So no field here has a default, and a field
+// that a later release adds is optional and left out when unused. Otherwise an upgrade would restart every container.
+
+export const MAX_REPLICAS = 100_000;
+export const MAX_SERVICES_PER_STACK = 1000;
+
+const Text = z.record(z.string(), z.string());
+const PortNumber = z.int().min(1).max(65_535);
+const Bytes = z.int().nonnegative();
+const DurationMs = z.number().nonnegative();
+const Cpus = z.number().nonnegative().max(1_000_000);
+
+export const Port = z.object({
+  target: PortNumber,
+  /** Left out: Docker chooses. */
+  published: PortNumber.optional(),
+  /** With `published`, a range of which the scheduler picks one port. Agents are given only that one. */
+  publishedEnd: PortNumber.optional(),
+  protocol: z.enum(['tcp', 'udp', 'sctp']),
+  hostIp: z.string().optional(),
+  /** Both are host ports until there is a cluster network. */
+  mode: z.enum(['ingress', 'host']),
+});
+
+export const Mount = z.discriminatedUnion('type', [
+  z.object({
+    type: z.literal('volume'),
+    /** The engine's name for it, such as `demo_data`. Left out: anonymous. */
+    source: z.string().optional(),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+    noCopy: z.boolean().optional(),
+    /** It must exist already, and is never created. */
+    external: z.boolean().optional(),
+    driver: z.string().optional(),
+    driverOptions: Text.optional(),
+    labels: Text.optional(),
+  }),
+  z.object({
+    type: z.literal('bind'),
+    source: z.string(),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+    createHostPath: z.boolean().optional(),
+    propagation: z.string().optional(),
+    selinux: z.enum(['z', 'Z']).optional(),
+  }),
+  z.object({
+    type: z.literal('tmpfs'),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+    sizeBytes: Bytes.optional(),
+    mode: z.int().nonnegative().optional(),
+  }),
+]);
+
+export const NetworkAttachment = z.object({
+  /** The engine's name for it, such as `demo_default`. */
+  name: z.string(),
+  aliases: z.array(z.string()),
+  /** It must exist already, and is never created or removed. */
+  external: z.boolean().optional(),
+  internal: z.boolean().optional(),
+});
+
+export const RestartPolicy = z.object({
+  condition: z.enum(['any', 'on-failure', 'none']),
+  /** Restarts before the task fails for good. */
+  maxAttempts: z.int().positive().optional(),
+  /** A fixed wait before each restart, in place of the back-off. */
+  delayMs: DurationMs.optional(),
+  /** A run that lasts this long was a success, and attempts are counted afresh. */
+  windowMs: DurationMs.optional(),
+});
+
+/** What is left out comes from the image. */
+export const Healthcheck = z.object({
+  /** As the engine takes it: `["CMD", …]`, `["CMD-SHELL", "…"]` or `["NONE"]`. */
+  test: z.array(z.string()).optional(),
+  intervalMs: DurationMs.optional(),
+  timeoutMs: DurationMs.optional(),
+  startPeriodMs: DurationMs.optional(),
+  retries: z.int().nonnegative().optional(),
+});
+
+const Amounts = z.object({ cpus: Cpus.optional(), memoryBytes: Bytes.optional() });
+
+/** All that an agent needs to run a container. */
+export const ContainerSpec = z.object({
+  image: z.string().min(1).max(1000),
+  command: z.array(z.string()).optional(),
+  entrypoint: z.array(z.string()).optional(),
+  environment: Text.optional(),
+  labels: Text.optional(),
+  ports: z.array(Port).optional(),
+  mounts: z.array(Mount).optional(),
+  /** `host`, `bridge` or `none`. Left out: the container joins `networks`. */
+  networkMode: z.string().optional(),
+  networks: z.array(NetworkAttachment).optional(),
+  /** Left out: restart on any exit. */
+  restart: RestartPolicy.optional(),
+  healthcheck: Healthcheck.optional(),
+  stopSignal: z.string().optional(),
+  stopGraceMs: DurationMs.optional(),
+  limits: Amounts.extend({ pids: z.int().optional() }).optional(),
+  /** What the scheduler sets aside. The memory is also the container's soft limit. */
+  reservations: Amounts.optional(),
+});
+
+/** Where a task may run. A change here spares the tasks that still fit. */
+export const Placement = z.object({
+  constraints: z.array(z.string().max(2000)).max(100).optional(),
+});
+
+export const TaskSpec = z.object({ container: ContainerSpec, placement: Placement });
+
+export const ServiceSpec = z.object({
+  /** As in the file, without the stack's name. */
+  name: ServiceName,
+  mode: z.enum(['replicated', 'global']),
+  /** Left out: one at first, and afterwards what the service has, so that a deploy doesn't undo `scale`. */
+  replicas: z.int().min(0).max(MAX_REPLICAS).optional(),
+  /** `deploy.labels`. */
+  labels: Text.optional(),
+  task: TaskSpec,
+});
+
+export const StackSpec = z.object({
+  name: StackName,
+  services: z.array(ServiceSpec).min(1, 'a stack needs at least one service').max(MAX_SERVICES_PER_STACK),
+  /** Services of inactive profiles, which are left as they are. Any other service that isn't listed is removed. */
+  keep: z.array(ServiceName).max(MAX_SERVICES_PER_STACK),
+});
+
+export type Port = z.infer<typeof Port>;
+export type Mount = z.infer<typeof Mount>;
+export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
+export type RestartPolicy = z.infer<typeof RestartPolicy>;
+export type Healthcheck = z.infer<typeof Healthcheck>;
+export type ContainerSpec = z.infer<typeof ContainerSpec>;
+export type Placement = z.infer<typeof Placement>;
+export type TaskSpec = z.infer<typeof TaskSpec>;
+export type ServiceSpec = z.infer<typeof ServiceSpec>;
+export type StackSpec = z.infer<typeof StackSpec>;

@@ -1,0 +1,66 @@
+import { z } from 'zod';
+import { Id } from './names.ts';
+import { ContainerSpec } from './spec.ts';
+import { TASK_STATES } from './task-state.ts';
+
+export const MAX_REASON_LENGTH = 1000;
+
+/**
+ * What the manager wants of a task. It only moves forwards.
+ * - `ready`: get the image, but create nothing. The task that this one replaces may still be running.
+ * - `running`
+ * - `shutdown`: stop the container, and keep it for its logs. It is removed when the task leaves the node's set.
+ */
+export const Desired = z.enum(['ready', 'running', 'shutdown']);
+
+/** A task as its agent is given it. Only `desired` ever changes. */
+export const Assignment = z.object({
+  id: Id,
+  stack: z.string(),
+  /** The full name, `STACK_SERVICE`. */
+  service: z.string(),
+  /** A replica number, or the node's id for a global service. */
+  slot: z.string(),
+  desired: Desired,
+  container: ContainerSpec,
+});
+
+export const BoundPort = z.object({
+  target: z.int(),
+  published: z.int(),
+  protocol: z.string().max(8),
+  /** The host address that it is bound to. Left out: every address. */
+  hostIp: z.string().max(64).optional(),
+});
+
+/** All that an agent knows of a task now. Each report stands for itself: what it leaves out no longer holds. */
+export const TaskReport = z.object({
+  id: Id,
+  /**
+   * - `assigned`: the image is being fetched, or the task is only wanted `ready`.
+   * - `starting`: the container is being created, or runs and has not yet passed its health check.
+   * - `running`: it has run, healthy. It stays so through restarts in place; `up` tells the present.
+   * - `complete`, `failed`: it exited, with 0 or not, and its restart policy is done with it.
+   * - `rejected`: it could not be pulled, created or started.
+   * - `shutdown`: it was stopped, or never started, as asked.
+   */
+  state: z.enum(TASK_STATES),
+  /** The image is on the node. */
+  prepared: z.boolean().optional(),
+  /** The container is running now, and healthy if it has a check. */
+  up: z.boolean().optional(),
+  /** Restarts in place, ever. */
+  restarts: z.int().nonnegative().optional(),
+  /** Exits in a row that came soon after a start. A run that lasts resets it. */
+  crashes: z.int().nonnegative().optional(),
+  exitCode: z.int().optional(),
+  /** Why it is not up, for the user. */
+  reason: z.string().max(MAX_REASON_LENGTH).optional(),
+  containerId: z.string().max(128).optional(),
+  ports: z.array(BoundPort).optional(),
+});
+
+export type Desired = z.infer<typeof Desired>;
+export type Assignment = z.infer<typeof Assignment>;
+export type BoundPort = z.infer<typeof BoundPort>;
+export type TaskReport = z.infer<typeof TaskReport>;

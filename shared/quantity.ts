@@ -1,0 +1,31 @@
+import { InputError } from './errors.ts';
+
+const BYTE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
+
+export function formatBytes(bytes: number): string {
+  const power = Math.min(BYTE_UNITS.length - 1, Math.floor(Math.log2(Math.max(1, Math.abs(bytes))) / 10));
+  return `${Number((bytes / 1024 ** power).toFixed(2))} ${BYTE_UNITS[power]}`;
+}
+
+const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const DURATION_PARTS = /(\d+(?:\.\d+)?)(ms|s|m|h|d)/gy;
+
+/** Reads a duration given to a flag: `90s`, `1h30m`, `7d`. A bare number is seconds. */
+export function parseDurationMs(text: string): number {
+  const spelled = /^\d+(\.\d+)?$/.test(text) ? `${text}s` : text;
+  const parts = [...spelled.matchAll(DURATION_PARTS)];
+  if (parts.length === 0 || parts.map(([whole]) => whole).join('') !== spelled) {
+    throw new InputError(`"${text}" is not a duration; write it like 30s, 5m, 1h30m or 7d`);
+  }
+  return Math.round(parts.reduce((sum, [, amount, unit = '']) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0));
+}
+
+/** The duration in its largest unit, to one decimal. */
+export function formatDuration(ms: number): string {
+  const [unit, size] = Object.entries(UNIT_MS).findLast(([, unitMs]) => ms >= unitMs) ?? ['ms', 1];
+  return `${Number((ms / size).toFixed(1))}${unit}`;
+}
+
+export function plural(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
