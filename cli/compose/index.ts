@@ -1,0 +1,1 @@
+export { type ComposeOptions, type LoadedProject, loadProject } from './load.ts';

@@ -1,0 +1,93 @@
+import { basename, resolve } from 'node:path';
+import { InputError } from '../../shared/errors.ts';
+import type { Context } from './context.ts';
+import { Budget } from './limits.ts';
+import { discover } from './read/discover.ts';
+import { interpolateTree } from './read/interpolate.ts';
+import { displayPath } from './read/text.ts';
+import { assemble, type Document, readDocuments } from './resolve/assemble.ts';
+import { checkServices } from './resolve/check.ts';
+import { resolveResources } from './resolve/resources.ts';
+import { completeService } from './resolve/service.ts';
+import { type Json, type Node, quote, toJson } from './tree.ts';
+
+export interface ComposeOptions {
+  /** `-` is standard input. With none: `COMPOSE_FILE`, else the default names here or in a folder above. */
+  files: string[];
+  stack?: string | undefined;
+  envFiles: string[];
+  profiles: string[];
+  cwd: string;
+  env: Record<string, string | undefined>;
+}
+
+export interface LoadedProject {
+  /** In the shape of `docker compose config --format json`; as there, `$` is written `$$`, so it reads back the same. */
+  config: Record<string, Json>;
+  /** Those of reading. Translating has its own. */
+  warnings: string[];
+  name: string;
+  /** The resolved project, with the place of every value. */
+  tree: Node;
+  /** Services that are in the file, but in no active profile. */
+  inactive: string[];
+}
+
+export async function loadProject(options: ComposeOptions): Promise<LoadedProject> {
+  const cwd = resolve(options.cwd);
+  const env = new Map(Object.entries(options.env).filter((entry): entry is [string, string] => entry[1] !== undefined));
+  const found = await discover(options, { cwd, dir: cwd, env, budget: new Budget(), warnings: new Set() });
+  const documents: Document[] = [];
+  for (const path of found.paths) documents.push(...(await readDocuments(path, found.context)));
+  if (documents.length === 0) {
+    throw new InputError(`${found.paths.map((path) => displayPath(path, cwd)).join(', ')}: the file is empty`);
+  }
+
+  const name = projectName(options.stack, documents, found.context);
+  const context = { ...found.context, env: new Map(found.context.env).set('COMPOSE_PROJECT_NAME', name) };
+  const merged = await assemble(documents, context);
+
+  const profiles = activeProfiles(options.profiles, context);
+  const written = merged.get('services') ?? merged.imply({});
+  const active = new Map<string, Node>();
+  const inactive: string[] = [];
+  for (const [key, service] of written.entries) {
+    const wanted = service.get('profiles')?.items ?? [];
+    if (wanted.length === 0 || profiles.has('*') || wanted.some((profile) => profiles.has(profile.text))) {
+      active.set(key, await completeService(service, context));
+    } else {
+      inactive.push(key);
+    }
+  }
+  const services = written.with(active);
+  checkServices(services, inactive);
+  const tree = resolveResources(merged.set({ name, services, version: undefined }), name);
+  const config = toJson(tree, (text) => text.split('$').join('$$')) as Record<string, Json>;
+  return { config, warnings: [...context.warnings], name, tree, inactive: inactive.sort() };
+}
+
+/** With none asked for, the profile with the empty name is active: files rely on it with `profiles: ["${X:-}"]`. */
+function activeProfiles(given: string[], context: Context): Set<string> {
+  const names = given.length > 0 ? given : (context.env.get('COMPOSE_PROFILES') ?? '').split(',');
+  return new Set(names.map((name) => name.trim()));
+}
+
+const NAME_RULE = 'has only lower-case letters, digits, "-" and "_", and starts with a letter or digit';
+
+function projectName(given: string | undefined, documents: Document[], context: Context): string {
+  const normal = (name: string): string =>
+    name
+      .toLowerCase()
+      .replace(/[^a-z0-9_-]/g, '')
+      .replace(/^[_-]+/, '');
+  const chosen = given ?? (context.env.get('COMPOSE_PROJECT_NAME') || undefined);
+  if (chosen !== undefined) {
+    if (chosen && chosen === normal(chosen)) return chosen;
+    const what = given === undefined ? 'COMPOSE_PROJECT_NAME' : quote(given);
+    throw new InputError(`${what} can't name a stack: a name ${NAME_RULE}`);
+  }
+  const written = documents.map(({ tree }) => tree.get('name')).findLast((node) => node?.text);
+  const name = normal(written ? interpolateTree(written, context).text : '') || normal(basename(context.dir));
+  if (!name) throw new InputError(`the folder's name can't name a stack; give a name that ${NAME_RULE}`);
+  return name;
+}

@@ -1,0 +1,65 @@
+import { createReadStream } from 'node:fs';
+import { stat } from 'node:fs/promises';
+import { isAbsolute, relative } from 'node:path';
+import { InputError } from '../../../shared/errors.ts';
+import { formatBytes } from '../../../shared/quantity.ts';
+import type { Context } from '../context.ts';
+import { LIMITS } from '../limits.ts';
+import { Node, printable } from '../tree.ts';
+
+export const STDIN = '-';
+
+export interface Source {
+  /** As messages name the file. */
+  file: string;
+  text: string;
+}
+
+const REASONS: Record<string, string> = {
+  ENOENT: 'no such file',
+  ENOTDIR: 'no such file',
+  EISDIR: 'it is a folder',
+  EACCES: 'permission denied',
+  ERR_ENCODING_INVALID_ENCODED_DATA: 'it is not UTF-8 text; save it as UTF-8',
+};
+
+/** Even an empty file costs this much of the budget, which so bounds the number of files opened. */
+const FILE_COST_BYTES = 4096;
+
+export async function isFile(path: string): Promise<boolean> {
+  const found = await stat(path).catch(() => undefined);
+  return found !== undefined && !found.isDirectory();
+}
+
+export function displayPath(path: string, cwd: string): string {
+  if (path === STDIN) return '(standard input)';
+  const inside = relative(cwd, path);
+  return printable(inside === '' || inside.startsWith('..') || isAbsolute(inside) ? path : inside);
+}
+
+/** Reads no further than the limit, so a pipe or device without end is refused too. `namedBy` is blamed for failure. */
+export async function readSource(path: string, context: Context, namedBy?: Node): Promise<Source> {
+  const file = displayPath(path, context.cwd);
+  const refuse = (reason: string): never => {
+    if (namedBy) namedBy.fail(`can't read ${namedBy.origin.interpolated ? 'the file' : file}: ${reason}`);
+    throw new InputError(`can't read ${file}: ${reason}`);
+  };
+  let text: string;
+  try {
+    const chunks: Buffer[] = [];
+    let sizeBytes = 0;
+    for await (const chunk of path === STDIN ? process.stdin : createReadStream(path)) {
+      sizeBytes += chunk.length;
+      if (sizeBytes > LIMITS.fileBytes) refuse(`it is larger than the limit of ${formatBytes(LIMITS.fileBytes)}`);
+      chunks.push(chunk);
+    }
+    text = new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks));
+  } catch (error) {
+    if (error instanceof InputError) throw error;
+    const code = (error as NodeJS.ErrnoException).code ?? 'unknown error';
+    return refuse(REASONS[code] ?? code);
+  }
+  const blamed = namedBy ?? new Node(null, { at: { file, line: 1, column: 1 }, path: '' });
+  context.budget.spend(blamed, 0, Math.max(text.length, FILE_COST_BYTES));
+  return { file, text: text.replace(/\r\n?/g, '\n') };
+}

@@ -1,0 +1,134 @@
+import {
+  type ErrorCode,
+  isAlias,
+  isMap,
+  isScalar,
+  isSeq,
+  LineCounter,
+  type ParsedNode,
+  parseAllDocuments,
+  type Scalar,
+  type YAMLMap,
+} from 'yaml';
+import { InputError } from '../../../shared/errors.ts';
+import { type Budget, LIMITS } from '../limits.ts';
+import { formatPlace, type MergeTag, Node, type Origin, type Place, showKey } from '../tree.ts';
+import type { Source } from './text.ts';
+
+const TOO_DEEP = `nested deeper than the limit of ${LIMITS.nesting} levels`;
+
+/** The parser's own messages can quote the line, and with it a password. */
+const CAUSES: Partial<Record<ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: 'unknown escape in double quotes; double the backslash, or use single quotes',
+  BAD_INDENT: 'wrong indentation, or a bracket that is never closed',
+  BAD_SCALAR_START: 'a value that starts with this character needs quotes',
+  BLOCK_AS_IMPLICIT_KEY: 'wrong indentation, or a value with ": " in it that needs quotes',
+  BLOCK_IN_FLOW: "an indented block can't be inside [ ] or { }",
+  MISSING_CHAR: 'a closing quote, a bracket, a comma, a "-" or a ":" is missing, or the indentation is wrong',
+  MULTILINE_IMPLICIT_KEY: 'a key lacks its ": ", or the indentation is wrong',
+  RESOURCE_EXHAUSTION: TOO_DEEP,
+  TAB_AS_INDENT: 'a tab is used to indent; use spaces',
+};
+
+const MERGE_TAGS = new Map<string | undefined, MergeTag>([
+  ['!reset', 'reset'],
+  ['!override', 'override'],
+]);
+const STANDARD_TAG = 'tag:yaml.org,2002:';
+const NULL = /^(~|null|Null|NULL|)$/;
+
+/** One tree per document, with aliases and merge keys expanded. Scalars stay text: their key decides their type. */
+export function parseYaml({ file, text }: Source, budget: Budget): Node[] {
+  const lineCounter = new LineCounter();
+  const place = (offset: number): Place => {
+    const { line, col } = lineCounter.linePos(offset);
+    return { file, line, column: col };
+  };
+  // The library's check for repeated keys takes quadratic time; Expander has its own.
+  const options = { schema: 'failsafe', lineCounter, uniqueKeys: false, prettyErrors: false, strict: false };
+  const trees: Node[] = [];
+  for (const document of parseAllDocuments(text, options)) {
+    const [error] = document.errors;
+    if (error) {
+      const cause = CAUSES[error.code] ?? 'unexpected text; check the indentation and the quotes';
+      throw new InputError(`${formatPlace(place(error.pos[0]))}: not valid YAML: ${cause}`);
+    }
+    if (!document.contents) continue;
+    const tree = new Expander(place, budget).expand(document.contents, { at: place(0), path: '' }, 0);
+    if (tree.data !== null) trees.push(tree);
+  }
+  return trees;
+}
+
+class Expander {
+  readonly #place: (offset: number) => Place;
+  readonly #budget: Budget;
+  readonly #anchors = new Map<string, ParsedNode>();
+  /** An anchor can be defined again, so an alias keeps the meaning that it had where it was first met. */
+  readonly #targets = new Map<ParsedNode, ParsedNode>();
+  readonly #met = new Set<ParsedNode>();
+
+  constructor(place: (offset: number) => Place, budget: Budget) {
+    this.#place = place;
+    this.#budget = budget;
+  }
+
+  expand(written: ParsedNode | null, holder: Origin, depth: number): Node {
+    if (!written) return new Node(null, holder);
+    const here = new Node(null, { ...holder, at: this.#place(written.range[0]) });
+    if (depth > LIMITS.nesting) {
+      throw new InputError(`${formatPlace(here.origin.at)}: ${TOO_DEEP}, or an alias refers to itself`);
+    }
+    if (isAlias(written)) {
+      const target = this.#targets.get(written) ?? this.#anchors.get(written.source);
+      if (!target) return here.fail('this alias names no anchor above it; a value that starts with "*" needs quotes');
+      this.#targets.set(written, target);
+      return this.expand(target, holder, depth + 1);
+    }
+    if (written.anchor && !this.#met.has(written)) {
+      this.#met.add(written);
+      this.#anchors.set(written.anchor, written);
+    }
+    const tag = MERGE_TAGS.get(written.tag);
+    if (written.tag && !tag && !written.tag.startsWith(STANDARD_TAG)) {
+      here.fail('unknown tag: only !reset and !override exist; a value that starts with "!" needs quotes');
+    }
+    this.#budget.spend(here, 1, isScalar(written) ? written.source.length : 0);
+    if (isMap(written)) return here.with(this.#mapping(written, here, depth)).tagged(tag);
+    if (!isSeq(written)) return scalar(written, here.origin).tagged(tag);
+    const items = written.items.map((item, index) =>
+      this.expand(item, { at: here.origin.at, path: `${holder.path}[${index}]` }, depth + 1),
+    );
+    return here.with(items).tagged(tag);
+  }
+
+  #mapping(written: YAMLMap.Parsed, here: Node, depth: number): Map<string, Node> {
+    const { path } = here.origin;
+    const own = new Map<string, Node>();
+    const inherited = new Map<string, Node>();
+    for (const pair of written.items) {
+      const key = this.expand(pair.key, here.origin, depth + 1);
+      if (typeof key.data !== 'string') key.fail('a key must be text; a value that starts with "{" needs quotes');
+      const keyAt = key.origin.at;
+      if (key.text === '<<' && key.origin.bare) {
+        const merged = this.expand(pair.value, { at: keyAt, path }, depth + 1);
+        for (const source of merged.isList ? merged.items : [merged]) {
+          if (!source.isMap) key.fail('"<<" takes a mapping or a list of mappings');
+          for (const [name, value] of source.entries) if (!inherited.has(name)) inherited.set(name, value);
+        }
+        continue;
+      }
+      const holder = { at: keyAt, keyAt, path: `${path}${path && '.'}${showKey(key.text)}` };
+      const value = this.expand(pair.value, holder, depth + 1);
+      const earlier = own.get(key.text);
+      if (earlier) value.failAtKey(`this key is already set on line ${earlier.origin.keyAt?.line}`);
+      own.set(key.text, value);
+    }
+    return new Map([...inherited, ...own]);
+  }
+}
+
+function scalar(written: Scalar.Parsed, origin: Origin): Node {
+  const bare = written.type === 'PLAIN' && written.tag !== `${STANDARD_TAG}str`;
+  return new Node(bare && NULL.test(written.source) ? null : written.source, { ...origin, bare });
+}

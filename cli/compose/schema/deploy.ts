@@ -1,0 +1,55 @@
+import { dictionary } from './pairs.ts';
+import { count, duration, integer, number, size } from './quantities.ts';
+import { chain, list, oneOf, record, type Shape, text } from './shapes.ts';
+
+const ALL = -1;
+
+const rollout = record({
+  parallelism: count,
+  delay: duration,
+  failure_action: text,
+  monitor: duration,
+  max_failure_ratio: number,
+  order: oneOf('start-first', 'stop-first'),
+});
+
+const deviceRequest = chain(
+  record({
+    capabilities: list(text),
+    count: (node) => (node.text.toLowerCase() === 'all' ? node.with(ALL) : integer(node)),
+    device_ids: list(text),
+    driver: text,
+    options: dictionary,
+  }),
+  (request) => {
+    if (!request.get('device_ids')) return request.defaults({ count: ALL });
+    return request.get('count') ? request.fail('"count" and "device_ids" exclude each other') : request;
+  },
+);
+
+export const gpus: Shape = (node, context) =>
+  node.text === 'all' ? node.make([{ count: ALL }]) : list(deviceRequest)(node, context);
+
+export const deploy = record({
+  mode: text,
+  endpoint_mode: text,
+  replicas: count,
+  labels: dictionary,
+  rollback_config: rollout,
+  update_config: rollout,
+  resources: record({
+    limits: record({ cpus: number, memory: size, pids: integer }),
+    reservations: record({
+      cpus: number,
+      memory: size,
+      generic_resources: list(record({ discrete_resource_spec: record({ kind: text, value: number }) })),
+      devices: list(deviceRequest),
+    }),
+  }),
+  restart_policy: record({ condition: text, delay: duration, max_attempts: count, window: duration }),
+  placement: record({
+    constraints: list(text),
+    preferences: list(record({ spread: text })),
+    max_replicas_per_node: count,
+  }),
+});
