@@ -1,1 +1,2 @@
 export { type ComposeOptions, type LoadedProject, loadProject } from './load.ts';
+export { toStackSpec } from './translate/stack.ts';

@@ -1,5 +1,6 @@
 import { basename, resolve } from 'node:path';
 import { InputError } from '../../shared/errors.ts';
+import { StackName } from '../../shared/model/names.ts';
 import type { Context } from './context.ts';
 import { Budget } from './limits.ts';
 import { discover } from './read/discover.ts';
@@ -72,7 +73,7 @@ function activeProfiles(given: string[], context: Context): Set<string> {
   return new Set(names.map((name) => name.trim()));
 }
 
-const NAME_RULE = 'has only lower-case letters, digits, "-" and "_", and starts with a letter or digit';
+const NAME_RULE = 'has up to 63 lower-case letters, digits, "-" and "_", and starts with a letter or digit';
 
 function projectName(given: string | undefined, documents: Document[], context: Context): string {
   const normal = (name: string): string =>
@@ -82,12 +83,14 @@ function projectName(given: string | undefined, documents: Document[], context: 
       .replace(/^[_-]+/, '');
   const chosen = given ?? (context.env.get('COMPOSE_PROJECT_NAME') || undefined);
   if (chosen !== undefined) {
-    if (chosen && chosen === normal(chosen)) return chosen;
+    if (StackName.safeParse(chosen).success) return chosen;
     const what = given === undefined ? 'COMPOSE_PROJECT_NAME' : quote(given);
     throw new InputError(`${what} can't name a stack: a name ${NAME_RULE}`);
   }
   const written = documents.map(({ tree }) => tree.get('name')).findLast((node) => node?.text);
-  const name = normal(written ? interpolateTree(written, context).text : '') || normal(basename(context.dir));
-  if (!name) throw new InputError(`the folder's name can't name a stack; give a name that ${NAME_RULE}`);
-  return name;
+  const own = written && normal(interpolateTree(written, context).text);
+  const name = own || normal(basename(context.dir));
+  if (StackName.safeParse(name).success) return name;
+  if (own) written.fail(`a stack's name ${NAME_RULE}`);
+  throw new InputError(`the folder's name can't name a stack; give a name that ${NAME_RULE}`);
 }

@@ -152,7 +152,7 @@ export function quote(text: string): string {
 }
 
 export function didYouMean(word: string, candidates: string[]): string {
-  const best = word.length > MAX_SHOWN_CHARS ? undefined : nearest(word, candidates);
+  const best = nearest(word, candidates);
   return best ? `; did you mean ${quote(best)}?` : '';
 }
 

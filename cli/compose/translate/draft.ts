@@ -1,0 +1,24 @@
+import { canonicalJson } from '../../../shared/canonical.ts';
+import type { ContainerSpec, ServiceSpec } from '../../../shared/model/spec.ts';
+import { compareText } from '../tree.ts';
+import type { Field } from './field.ts';
+
+/** A service on its way to a spec. A row may set a field to `undefined`: such fields are left out in the end. */
+export interface Draft {
+  stack: string;
+  project: Field;
+  service: Field;
+  spec: ServiceSpec;
+  container: ContainerSpec;
+  /** For a value that was read and still has no effect. */
+  warn(field: Field, message: string): void;
+}
+
+export type Row = (field: Field, draft: Draft) => void;
+
+/** Without repeats and in one order, so that reordering a file replaces no task. Nothing, if there are none. */
+export function canonical<T>(items: T[], first: (item: T) => string = () => ''): T[] | undefined {
+  const keyed = new Map(items.map((item) => [`${first(item)}\0${canonicalJson(item)}`, item]));
+  const sorted = [...keyed].sort(([left], [right]) => compareText(left, right));
+  return sorted.length > 0 ? sorted.map(([, item]) => item) : undefined;
+}

@@ -1,0 +1,88 @@
+import type { z } from 'zod';
+import { EXTENSION } from '../schema/shapes.ts';
+import { compareText, type Node, showKey } from '../tree.ts';
+
+/**
+ * A value of the resolved project that remembers which of its keys were asked for. What nobody asked for
+ * is what isn't applied, so no list of unsupported keys exists to fall out of date.
+ */
+export class Field {
+  readonly node: Node;
+  readonly #asked = new Map<string, Field>();
+  #items: Field[] | undefined;
+
+  constructor(node: Node) {
+    this.node = node;
+  }
+
+  get text(): string {
+    return this.node.text;
+  }
+
+  get number(): number {
+    return Number(this.node.data);
+  }
+
+  /** `true` or nothing, as the spec wants its flags. */
+  get on(): true | undefined {
+    return this.node.data === true || undefined;
+  }
+
+  get items(): Field[] {
+    this.#items ??= this.node.items.map((item) => new Field(item));
+    return this.#items;
+  }
+
+  get texts(): string[] {
+    return this.node.items.map((item) => item.text);
+  }
+
+  get entries(): [string, Field][] {
+    const keys = this.node.entries.map(([key]) => key).sort(compareText);
+    return keys.flatMap((key) => {
+      const field = this.get(key);
+      return field ? [[key, field]] : [];
+    });
+  }
+
+  /** The entries that have a value, or nothing if there are none. */
+  get dictionary(): Record<string, string> | undefined {
+    const set = this.entries.filter(([, value]) => value.node.data !== null);
+    return set.length > 0 ? Object.fromEntries(set.map(([key, value]) => [key, value.text])) : undefined;
+  }
+
+  /** Counts the key as applied. To look without that, use `node`. */
+  get(key: string): Field | undefined {
+    const node = this.node.get(key);
+    if (node && !this.#asked.has(key)) this.#asked.set(key, new Field(node));
+    return this.#asked.get(key);
+  }
+
+  /** `get` along a dotted path. */
+  at(path: string): Field | undefined {
+    return path.split('.').reduce((field: Field | undefined, key) => field?.get(key), this);
+  }
+
+  /** The keys that say something and were never asked for, each at its highest level. */
+  *unapplied(path = ''): Generator<{ key: string; node: Node }> {
+    for (const item of this.items) yield* item.unapplied(path);
+    for (const [name, node] of this.node.entries) {
+      const key = `${path}${path && '.'}${showKey(name)}`;
+      const asked = this.#asked.get(name);
+      if (asked) yield* asked.unapplied(key);
+      else if (name === EXTENSION) yield* new Field(node).unapplied(key);
+      else if (!name.startsWith('x-') && saysSomething(node)) yield { key, node };
+    }
+  }
+
+  /** Blames this place for what the manager would refuse. */
+  check<T>(schema: z.ZodType, value: T): T {
+    const [issue] = schema.safeParse(value).error?.issues ?? [];
+    return issue ? this.node.fail(issue.message) : value;
+  }
+}
+
+function saysSomething(node: Node): boolean {
+  if (node.origin.implied) return false;
+  return node.isMap || node.isList ? node.entries.length + node.items.length > 0 : node.data !== null;
+}

@@ -1,0 +1,76 @@
+import { Mount } from '../../../shared/model/spec.ts';
+import { cleanPath } from '../schema/mounts.ts';
+import { modeBits, size } from '../schema/quantities.ts';
+import { canonical, type Draft, type Row } from './draft.ts';
+import type { Field } from './field.ts';
+
+/** What Docker gives every tmpfs. */
+const TMPFS_DEFAULTS = ['rw', 'noexec', 'nosuid', 'nodev'];
+
+function mountsRow(translate: (item: Field, draft: Draft) => Mount): Row {
+  return (field, draft) => {
+    const byTarget = new Map(draft.container.mounts?.map((mount) => [mount.target, mount]));
+    for (const item of field.items) {
+      const mount = item.check(Mount, translate(item, draft));
+      if (!/^(\/.|[A-Za-z]:)/.test(mount.target)) item.node.fail('the target must be an absolute path below "/"');
+      if (byTarget.has(mount.target)) item.node.fail('something else is mounted on the same target');
+      byTarget.set(mount.target, mount);
+    }
+    draft.container.mounts = canonical([...byTarget.values()], (mount) => mount.target);
+  };
+}
+
+export const volumes = mountsRow((item, draft) => {
+  const type = item.get('type')?.text;
+  const common = { target: item.get('target')?.text ?? '', readOnly: item.get('read_only')?.on };
+  if (type === 'volume') return { type, ...common, noCopy: item.at('volume.nocopy')?.on, ...volumeSource(item, draft) };
+  if (type === 'tmpfs') {
+    return {
+      type,
+      ...common,
+      sizeBytes: item.at('tmpfs.size')?.number || undefined,
+      mode: item.at('tmpfs.mode')?.number,
+    };
+  }
+  if (type !== 'bind') return item.node.fail(`Berth can't mount the type ${type}; it mounts volume, bind and tmpfs`);
+  const bind = item.get('bind');
+  const selinux = bind?.get('selinux')?.text;
+  return {
+    type,
+    ...common,
+    source: cleanPath(item.get('source')?.text ?? ''),
+    // As in Compose: the short form has a `bind`, and a long form without one needs the path to exist.
+    createHostPath: (bind && bind.get('create_host_path')?.node.data !== false) || undefined,
+    propagation: bind?.get('propagation')?.text,
+    selinux: selinux === 'z' || selinux === 'Z' ? selinux : undefined,
+  };
+});
+
+function volumeSource(item: Field, draft: Draft): Partial<Omit<Extract<Mount, { type: 'volume' }>, 'type'>> {
+  const key = item.get('source')?.text;
+  const volume = key === undefined ? undefined : draft.project.get('volumes')?.get(key);
+  if (!volume) return { labels: item.at('volume.labels')?.dictionary };
+  const source = volume.get('name')?.text;
+  if (volume.get('external')?.on) return { source, external: true };
+  return {
+    source,
+    driver: volume.get('driver')?.text,
+    driverOptions: volume.get('driver_opts')?.dictionary,
+    labels: volume.get('labels')?.dictionary,
+  };
+}
+
+/** `PATH[:OPTION,…]` */
+export const tmpfs = mountsRow((item, draft) => {
+  const [path = '', ...options] = item.text.split(/:(.*)/s).flatMap((part, index) => (index ? part.split(',') : part));
+  const mount: Mount = { type: 'tmpfs', target: cleanPath(path) };
+  for (const option of options.filter((each) => each && !TMPFS_DEFAULTS.includes(each))) {
+    const [name = '', value = ''] = option.split('=');
+    if (name === 'ro') mount.readOnly = true;
+    else if (name === 'mode') mount.mode = Number(modeBits(item.node.make(value)).data);
+    else if (name === 'size' && !value.endsWith('%'))
+      mount.sizeBytes = Number(size(item.node.make(value)).data) || undefined;
+    else draft.warn(item, `the tmpfs option ${item.node.shown(name)} is not applied`);
+  }
+  return mount;
+});

@@ -1,0 +1,55 @@
+import { type NetworkAttachment, Port } from '../../../shared/model/spec.ts';
+import { portRange } from '../schema/ports.ts';
+import { canonical, type Row } from './draft.ts';
+
+const MODES = ['host', 'bridge', 'none'];
+
+export const networkMode: Row = (field, { container }) => {
+  if (!MODES.includes(field.text)) {
+    field.node.fail(`Berth can't honour the network_mode ${field.node.shown()}; it takes ${MODES.join(', ')}`);
+  }
+  container.networkMode = field.text;
+};
+
+export const networks: Row = (field, { stack, project, spec, container }) => {
+  const byName = new Map<string, NetworkAttachment>();
+  const attachments = field.entries;
+  for (const [key, attachment] of attachments) {
+    const network = project.get('networks')?.get(key);
+    const name = network?.get('name')?.text ?? key;
+    const external = network?.get('external')?.on;
+    if (external && MODES.includes(name)) {
+      // How a Swarm stack says network_mode. The engine takes no aliases on these, and no other network beside them.
+      if (attachments.length > 1) attachment.node.failAtKey(`Docker's ${name} network can't be joined with others`);
+      container.networkMode = name;
+      return;
+    }
+    // Berth makes bridges, so asking for one is honoured.
+    if (network?.node.get('driver')?.text === 'bridge') network.get('driver');
+    network?.get('ipam');
+    const written = [...(attachment.get('aliases')?.texts ?? []), ...(byName.get(name)?.aliases ?? [])];
+    const aliases = canonical([spec.name, `${stack}_${spec.name}`, ...written.filter(Boolean)], String) ?? [];
+    byName.set(name, { name, aliases, external, internal: external ? undefined : network?.get('internal')?.on });
+  }
+  container.networks = canonical([...byName.values()], (attachment) => attachment.name);
+};
+
+export const ports: Row = (field, { container, warn }) => {
+  const all = field.items.map((item) => {
+    const { first, last } = portRange(item.get('published')?.text ?? '0', item.node);
+    const port = {
+      target: item.get('target')?.number,
+      published: last > 0 ? first : undefined,
+      publishedEnd: last > first ? last : undefined,
+      protocol: item.get('protocol')?.text,
+      hostIp: item.get('host_ip')?.text,
+      mode: item.get('mode')?.text,
+    };
+    return item.check(Port, port) as Port;
+  });
+  if (container.networkMode !== 'host' && container.networkMode !== 'none') {
+    container.ports = canonical(all, (port) => String(port.target).padStart(5, '0'));
+  } else if (all.length > 0) {
+    warn(field, `ports is not applied, since the network_mode is ${container.networkMode}`);
+  }
+};

@@ -1,0 +1,63 @@
+import { canonicalJson } from '../../../shared/canonical.ts';
+import { ServiceName } from '../../../shared/model/names.ts';
+import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../shared/model/spec.ts';
+import type { LoadedProject } from '../load.ts';
+import { formatPlace, type Node } from '../tree.ts';
+import type { Draft } from './draft.ts';
+import { Field } from './field.ts';
+import { ROWS } from './table.ts';
+
+export function toStackSpec(loaded: LoadedProject): { stack: StackSpec; warnings: string[] } {
+  const project = new Field(loaded.tree);
+  const listed = project.get('services') ?? project;
+  const warnings = new Set<string>();
+  const warn = (owner: string, node: Node, message: string): void => {
+    warnings.add(`${formatPlace(node.origin.keyAt ?? node.origin.at)}: ${owner}: ${message}`);
+  };
+  const warnUnapplied = (owner: string, field: Field): void => {
+    for (const { key, node } of field.unapplied()) warn(owner, node, `${key} is not applied`);
+  };
+
+  const [active, keep] = [listed.entries, loaded.inactive];
+  if (active.length === 0) {
+    const why =
+      keep.length > 0 ? 'no service is in an active profile; choose one with --profile' : 'there is no service';
+    loaded.tree.fail(`nothing to deploy: ${why}`);
+  }
+  if (Math.max(active.length, keep.length) > MAX_SERVICES_PER_STACK) {
+    listed.node.failAtKey(`there are more than the limit of ${MAX_SERVICES_PER_STACK} services`);
+  }
+  for (const name of keep) listed.check(ServiceName, name);
+
+  const services = active.map(([name, service]) => {
+    const owner = `service ${service.check(ServiceName, name)}`;
+    const container = { image: '' };
+    const spec: ServiceSpec = { name, mode: 'replicated', task: { container, placement: {} } };
+    const stack = loaded.name;
+    applyRows({ stack, project, service, spec, container, warn: (field, message) => warn(owner, field.node, message) });
+    warnUnapplied(owner, service);
+    return spec;
+  });
+  // Secrets, configs and models need no warning of their own: each service that uses one has had it.
+  for (const kind of ['network', 'volume']) {
+    for (const [key, resource] of project.get(`${kind}s`)?.entries ?? []) warnUnapplied(`${kind} ${key}`, resource);
+  }
+  // The round trip drops the fields that are `undefined`, and orders the keys.
+  const stack: StackSpec = JSON.parse(canonicalJson({ name: loaded.name, services, keep }));
+  return { stack, warnings: [...warnings] };
+}
+
+function applyRows(draft: Draft): void {
+  const { node } = draft.service;
+  if (!node.get('image')) {
+    node.get('build')?.failAtKey(`Berth doesn't build images: push this one to a registry, and name it in "image"`);
+    node.failAtKey('Berth runs only containers, and this service has no "image"');
+  }
+  for (const [path, row] of Object.entries(ROWS)) {
+    const field = draft.service.at(path);
+    if (!field || field.node.data === null) continue;
+    row(field, draft);
+    // After each row, so that the key to blame is known.
+    field.check(ServiceSpec, draft.spec);
+  }
+}

@@ -1,0 +1,111 @@
+import { parseConstraint } from '../../../shared/constraints/index.ts';
+import { InputError } from '../../../shared/errors.ts';
+import type { ContainerSpec } from '../../../shared/model/spec.ts';
+import { printable, showKey } from '../tree.ts';
+import { canonical, type Row } from './draft.ts';
+import type { Field } from './field.ts';
+import { healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
+import { tmpfs, volumes } from './mounts.ts';
+import { networkMode, networks, ports } from './network.ts';
+
+function sets<Key extends keyof ContainerSpec>(key: Key, value: (field: Field) => ContainerSpec[Key]): Row {
+  return (field, { container }) => {
+    container[key] = value(field);
+  };
+}
+
+/** To Docker, 0 and -1 mean no limit. */
+function amount(group: 'limits' | 'reservations', key: 'cpus' | 'memoryBytes' | 'pids'): Row {
+  return (field, { container }) => {
+    if (field.number > 0) container[group] = { ...container[group], [key]: field.number };
+  };
+}
+
+const SWARM_TEMPLATE = /\{\{-? *\.(Node|Service|Task)\./;
+
+const environment: Row = (field, { container, warn }) => {
+  for (const [name, value] of field.entries) {
+    if (value.node.data !== null && /^$|[=\0]/.test(name))
+      value.node.failAtKey('a variable\'s name is empty or has "="');
+    if (value.text.includes('\0')) value.node.fail("a variable's value can't hold a NUL character");
+    if (SWARM_TEMPLATE.test(value.text)) warn(value, `the template in environment.${showKey(name)} is not expanded`);
+  }
+  container.environment = field.dictionary;
+};
+
+const labels: Row = (field, { container }) => {
+  for (const [name, value] of field.entries) {
+    if (name.startsWith('berth.')) value.node.failAtKey('labels that start with "berth." are set by Berth alone');
+  }
+  container.labels = field.dictionary;
+};
+
+const mode: Row = (field, { spec }) => {
+  if (field.text !== 'replicated' && field.text !== 'global') {
+    return field.node.fail(`Berth can't honour the mode ${field.node.shown()}; it takes replicated and global`);
+  }
+  spec.mode = field.text;
+};
+
+const replicas: Row = (field, { spec, warn }) => {
+  if (spec.mode !== 'global') spec.replicas = field.number;
+  else warn(field, 'the number of replicas is not applied, since the mode is global');
+};
+
+const constraints: Row = (field, { spec }) => {
+  for (const { node } of field.items) {
+    try {
+      parseConstraint(node.text);
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      // The parser's message repeats the text, and with it the variable's value.
+      node.fail(
+        node.origin.interpolated ? 'not a valid constraint with its variables filled in' : printable(error.message),
+      );
+    }
+  }
+  spec.task.placement.constraints = canonical(
+    field.texts.map((text) => text.trim()),
+    String,
+  );
+};
+
+/**
+ * The service keys that Berth applies, in the order in which they are. A row runs if its key is present.
+ * Every key, and every key below one, that no row asks for is warned of.
+ */
+export const ROWS: Record<string, Row> = {
+  image: sets('image', (field) => field.text),
+  command: sets('command', (field) => field.texts),
+  entrypoint: sets('entrypoint', (field) => field.texts),
+  environment,
+  labels,
+  volumes,
+  tmpfs,
+  network_mode: networkMode,
+  networks,
+  ports,
+  restart,
+  'deploy.restart_policy': restartPolicy,
+  healthcheck,
+  stop_signal: sets('stopSignal', (field) => field.text),
+  stop_grace_period: sets('stopGraceMs', milliseconds),
+  // Loading has applied it.
+  profiles: () => {},
+  'deploy.mode': mode,
+  'deploy.replicas': replicas,
+  scale: replicas,
+  'deploy.labels': (field, { spec }) => {
+    spec.labels = field.dictionary;
+  },
+  'deploy.placement.constraints': constraints,
+  'deploy.resources.limits.cpus': amount('limits', 'cpus'),
+  'deploy.resources.limits.memory': amount('limits', 'memoryBytes'),
+  'deploy.resources.limits.pids': amount('limits', 'pids'),
+  'deploy.resources.reservations.cpus': amount('reservations', 'cpus'),
+  'deploy.resources.reservations.memory': amount('reservations', 'memoryBytes'),
+  cpus: amount('limits', 'cpus'),
+  mem_limit: amount('limits', 'memoryBytes'),
+  pids_limit: amount('limits', 'pids'),
+  mem_reservation: amount('reservations', 'memoryBytes'),
+};
