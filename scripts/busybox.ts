@@ -1,13 +1,15 @@
 import { copyFile, mkdir, mkdtemp, rm, symlink, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import type Docker from 'dockerode';
 import { output } from './process.ts';
 
 /** Where Debian's busybox-static puts it. */
 export const BUSYBOX = '/bin/busybox';
 
-/** Makes an image of this machine's busybox, with `page` as /www/index.html, on the engine that `env` names. */
-export async function importBusybox(image: string, page: string, env: NodeJS.ProcessEnv): Promise<void> {
+/** Makes an image of this machine's busybox, with `page` as /www/index.html. */
+export async function importBusybox(engine: Docker, image: string, page: string): Promise<void> {
   const scratch = await mkdtemp(join(tmpdir(), 'berth-image-'));
   const root = join(scratch, 'root');
   try {
@@ -19,7 +21,9 @@ export async function importBusybox(image: string, page: string, env: NodeJS.Pro
     const archive = join(scratch, 'root.tar');
     // The modes are set because a strict umask would make an image that only root can run.
     await output(['tar', '-C', root, '--owner=0', '--group=0', '--mode=a+rX', '-cf', archive, '.']);
-    await output(['docker', 'import', archive, image], { env });
+    const progress = await text(await engine.importImage(archive, { repo: image }));
+    // The engine answers 200 before it has read the archive, and tells of a failure in the body.
+    if (progress.includes('"errorDetail"')) throw new Error(`could not make the image ${image}: ${progress}`);
   } finally {
     await rm(scratch, { recursive: true, force: true });
   }

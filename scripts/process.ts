@@ -7,6 +7,8 @@ export interface RunOptions {
   cwd?: string;
   env?: NodeJS.ProcessEnv;
   input?: string;
+  /** Keeps the terminal's Ctrl-C from reaching it. */
+  detached?: boolean;
   timeoutMs?: number;
 }
 
@@ -17,13 +19,15 @@ export interface Result {
   stderr: string;
 }
 
+export const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
+
 const RUN_TIMEOUT_MS = 120_000;
 const POLL_MS = 50;
 
 /** Runs a command to its end, whatever its exit code. */
 export function run([program, ...args]: Command, options: RunOptions = {}): Promise<Result> {
-  const { cwd, env, input, timeoutMs = RUN_TIMEOUT_MS } = options;
-  const child = spawn(program, args, { cwd, env, timeout: timeoutMs, killSignal: 'SIGKILL' });
+  const { input, timeoutMs = RUN_TIMEOUT_MS, ...rest } = options;
+  const child = spawn(program, args, { ...rest, timeout: timeoutMs, killSignal: 'SIGKILL' });
   const output = { stdout: '', stderr: '' };
   for (const stream of ['stdout', 'stderr'] as const) {
     child[stream].setEncoding('utf8').on('data', (text: string) => {
@@ -47,9 +51,24 @@ export async function output(command: Command, options: RunOptions = {}): Promis
 /** Runs a command on this process's terminal, and returns its exit code. */
 export function attach([program, ...args]: Command, env: NodeJS.ProcessEnv = process.env): Promise<number> {
   const child = spawn(program, args, { env, stdio: 'inherit' });
-  return new Promise((resolve, reject) => {
+  // Ending before the child does would give the terminal back while it is still cleaning up.
+  const passOn = (signal: NodeJS.Signals): void => void child.kill(signal);
+  for (const signal of STOP_SIGNALS) process.on(signal, passOn);
+  return new Promise<number>((resolve, reject) => {
     child.on('error', reject).on('exit', (code) => resolve(code ?? 1));
+  }).finally(() => {
+    for (const signal of STOP_SIGNALS) process.off(signal, passOn);
   });
+}
+
+/** Runs a script's body, and ends with its exit code, or with its error's message and 1. */
+export async function main(body: () => Promise<number>): Promise<void> {
+  try {
+    process.exitCode = await body();
+  } catch (error) {
+    console.error(`error: ${error instanceof Error ? error.message : error}`);
+    process.exitCode = 1;
+  }
 }
 
 export function hasExited(child: ChildProcess): boolean {

@@ -1,12 +1,14 @@
 import { type ChildProcess, type StdioOptions, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, existsSync, openSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { createServer, type Server } from 'node:net';
 import { join } from 'node:path';
+import Docker from 'dockerode';
 import { BUSYBOX, importBusybox } from '../busybox.ts';
-import { engineAnswers } from '../engine.ts';
-import { type Command, hasExited, output, type Result, type RunOptions, run, waitFor } from '../process.ts';
+import { detach, started } from '../daemon.ts';
+import { answers } from '../engine.ts';
+import { type Command, output, type Result, type RunOptions, run, waitFor } from '../process.ts';
 import { teardown } from './teardown.ts';
 
 /** The host that holds the bridge and the registry. It has no engine. */
@@ -94,6 +96,10 @@ export class Lab {
     return existsSync(`/run/netns/${this.#namespace(HUB)}`) && existsSync(this.path(HUB, 'holder'));
   }
 
+  requireUp(): void {
+    if (!this.isUp) throw new Error(`the lab "${this.name}" is not up; \`npm run lab\` starts it`);
+  }
+
   /** The hosts that have an engine, in order. */
   get hosts(): string[] {
     const hosts = readdirSync(this.dir).filter((entry) => /^n\d+$/.test(entry));
@@ -114,6 +120,11 @@ export class Lab {
     return this.path(host, 'docker.sock');
   }
 
+  engine(host: string): Docker {
+    // dockerode would fill in a host from this machine's DOCKER_HOST, and prefer it to the socket.
+    return new Docker({ socketPath: this.socket(this.#engineHost(host)), host: undefined, protocol: 'http' });
+  }
+
   /** The environment of a host's processes. The machine's proxy, engine and cluster are not the lab's. */
   env(host: string, extra: NodeJS.ProcessEnv = {}): NodeJS.ProcessEnv {
     const kept = Object.entries(process.env).filter(([name]) => !/_proxy$|^DOCKER_|^BERTH_/i.test(name));
@@ -123,11 +134,17 @@ export class Lab {
   /** The command line that runs `command` on a host. It execs, so signals reach the command itself. */
   command(host: string, command: Command, cwd = process.cwd()): Command {
     const holder = this.path(host, 'holder');
-    if (!this.isUp) throw new Error(`the lab "${this.name}" is not up`);
+    this.requireUp();
     if (!existsSync(holder)) throw new Error(`no host "${host}": the lab has ${[HUB, ...this.hosts].join(', ')}`);
     const pid = readFileSync(holder, 'utf8').trim();
     // nsenter's own --wd opens the folder outside the namespace, where relative paths miss the host's mounts.
     return ['nsenter', '--target', pid, '--net', '--uts', '--mount', 'env', `--chdir=${cwd}`, ...command];
+  }
+
+  /** Like `command` on the hub, but with the machine's own /run, which is where the lab is driven from. */
+  onNetwork(command: Command): Command {
+    this.requireUp();
+    return ['nsenter', `--net=/run/netns/${this.#namespace(HUB)}`, ...command];
   }
 
   /** Runs a command on a host to its end, whatever its exit code. `env` adds to the host's environment. */
@@ -155,8 +172,12 @@ export class Lab {
   }
 
   /** Starts a command that outlives this process and logs to `NAME.log` in the host's folder. */
-  daemon(host: string, name: string, command: Command): ChildProcess {
-    return detach(this.command(host, command, '/'), this.env(host), this.path(host, `${name}.log`));
+  daemon(host: string, name: string, command: Command, env: NodeJS.ProcessEnv = {}): ChildProcess {
+    const child = detach(this.command(host, command, '/'), this.path(host, `${name}.log`), {
+      env: this.env(host, env),
+    });
+    child.unref();
+    return child;
   }
 
   /** Unplugs a host at the far end, so that it sees no link go down and its packets just vanish. */
@@ -170,21 +191,21 @@ export class Lab {
 
   /** Starts a host's engine unless it runs, and waits until it answers. */
   async startEngine(host: string): Promise<void> {
-    const socket = this.socket(this.#engineHost(host));
-    if (await engineAnswers(socket)) return;
+    const engine = this.engine(host);
+    if (await answers(engine)) return;
     const config = this.path(host, 'dockerd.json');
     const settings = {
       'data-root': this.path(host, 'docker'),
       pidfile: this.path(host, 'dockerd.pid'),
-      hosts: [`unix://${socket}`, 'unix:///run/docker.sock'],
+      hosts: [`unix://${this.socket(host)}`, 'unix:///run/docker.sock'],
       'exec-opts': ['native.cgroupdriver=cgroupfs'],
       'cgroup-parent': `/${this.prefix}/${host}`,
       'insecure-registries': [REGISTRY],
       'registry-mirrors': [`http://${REGISTRY}`],
     };
     await writeFile(config, JSON.stringify(settings));
-    const engine = this.daemon(host, 'dockerd', ['dockerd', '--config-file', config]);
-    await started(engine, this.path(host, 'dockerd.log'), () => engineAnswers(socket));
+    const dockerd = this.daemon(host, 'dockerd', ['dockerd', '--config-file', config]);
+    await started(dockerd, this.path(host, 'dockerd.log'), () => answers(engine));
   }
 
   /** Stops a host's engine. On SIGTERM it stops its containers first; SIGKILL leaves them running. */
@@ -230,7 +251,8 @@ export class Lab {
     await output(['ip', 'netns', 'add', this.#namespace(host)]);
     const enter = ['nsenter', `--net=/run/netns/${this.#namespace(host)}`, 'unshare', '--uts', '--mount'] as const;
     const log = this.path(host, 'holder.log');
-    const holder = detach([...enter, 'sh', '-ec', HOLDER, 'sh', host, this.path(host)], this.env(host), log);
+    const holder = detach([...enter, 'sh', '-ec', HOLDER, 'sh', host, this.path(host)], log, { cwd: '/' });
+    holder.unref();
     await started(holder, log, async () => existsSync(this.path(host, 'holder')));
   }
 
@@ -265,7 +287,7 @@ export class Lab {
   }
 
   async #push(image: string, page: string): Promise<void> {
-    await importBusybox(image, page, this.env('n1'));
+    await importBusybox(this.engine('n1'), image, page);
     await this.docker('n1', 'push', image);
     // Every host, the first too, has to pull what it runs.
     await this.docker('n1', 'rmi', image);
@@ -276,7 +298,7 @@ export class Lab {
   }
 
   #engineHost(host: string): string {
-    if (!this.isUp) throw new Error(`the lab "${this.name}" is not up`);
+    this.requireUp();
     if (!this.hosts.includes(host)) throw new Error(`no host "${host}": the lab has ${this.hosts.join(', ')}`);
     return host;
   }
@@ -284,22 +306,6 @@ export class Lab {
   async #ip(host: string, ...lines: string[]): Promise<void> {
     await output(['ip', '-netns', this.#namespace(host), '-batch', '-'], { input: `${lines.join('\n')}\n` });
   }
-}
-
-function detach([program, ...args]: Command, env: NodeJS.ProcessEnv, logFile: string): ChildProcess {
-  const log = openSync(logFile, 'a');
-  const child = spawn(program, args, { env, cwd: '/', stdio: ['ignore', log, log], detached: true });
-  closeSync(log);
-  child.unref();
-  return child;
-}
-
-/** Waits until a daemon is ready. One that exits instead fails at once, with the end of its log. */
-export async function started(child: ChildProcess, logFile: string, isReady: () => Promise<boolean>): Promise<void> {
-  await waitFor(`the daemon that writes ${logFile}`, () => {
-    if (hasExited(child)) throw new Error(`${logFile} ends with:\n${readFileSync(logFile, 'utf8').slice(-2000)}`);
-    return isReady();
-  });
 }
 
 /** Lets every job end before it fails, so that none is still building while the lab is taken down. */

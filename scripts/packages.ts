@@ -1,0 +1,88 @@
+import { existsSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { createInterface } from 'node:readline/promises';
+import { BUSYBOX } from './busybox.ts';
+import { attach, type Command, output, run } from './process.ts';
+
+/** The programs that the scripts need, and the Debian or Ubuntu package that has each. */
+const PACKAGES = {
+  busybox: 'busybox-static',
+  docker: 'docker.io',
+  'docker-registry': 'docker-registry',
+  dockerd: 'docker.io',
+  ip: 'iproute2',
+  iptables: 'iptables',
+} as const;
+
+/** What docker.io only recommends, but can't do without: Debian 13 ships the client apart. */
+const WITH_DOCKER = ['apparmor', 'ca-certificates', 'docker-cli'];
+
+export type Program = keyof typeof PACKAGES;
+
+export const LAB_PROGRAMS = Object.keys(PACKAGES) as Program[];
+
+export function isRoot(): boolean {
+  return process.getuid?.() === 0;
+}
+
+export function isOnPath(program: string): boolean {
+  return (process.env.PATH ?? '').split(delimiter).some((folder) => existsSync(join(folder, program)));
+}
+
+export function hasSystemd(): boolean {
+  return existsSync('/run/systemd/system');
+}
+
+export function asRoot(command: Command): Command {
+  if (isRoot()) return command;
+  if (!isOnPath('sudo')) throw new Error('this needs root, and there is no sudo: run it again as root');
+  return ['sudo', ...command];
+}
+
+export async function isInstalled(program: Program): Promise<boolean> {
+  if (program !== 'busybox') return isOnPath(program);
+  // Plain `busybox` puts a dynamic one at the same path, which can't run in an image that has no libraries.
+  return existsSync(BUSYBOX) && (await run(['sh', '-c', 'ldd "$0"', BUSYBOX])).code !== 0;
+}
+
+async function confirm(question: string): Promise<boolean> {
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  try {
+    return /^(y|yes|)$/i.test((await terminal.question(`${question} [Y/n] `)).trim());
+  } finally {
+    terminal.close();
+  }
+}
+
+async function apt(...args: string[]): Promise<number> {
+  // Left alone, needrestart would restart the machine's other services.
+  const quiet = ['env', 'DEBIAN_FRONTEND=noninteractive', 'NEEDRESTART_SUSPEND=1'] as const;
+  // A machine that has just booted is often running its own upgrades.
+  return attach(asRoot([...quiet, 'apt-get', '-q', '-o', 'DPkg::Lock::Timeout=300', ...args]));
+}
+
+/** Installs whichever of the programs are missing, asking first on a terminal. */
+export async function install(programs: Program[]): Promise<void> {
+  const missing = new Set<string>();
+  for (const program of programs) if (!(await isInstalled(program))) missing.add(PACKAGES[program]);
+  if (missing.size === 0) return;
+  const names = [...missing].join(', ');
+  if (!isOnPath('apt-get')) throw new Error(`this needs what Debian packages as ${names}; install that and try again`);
+  if (process.stdin.isTTY && !(await confirm(`Install ${names} with apt-get?`))) {
+    throw new Error(`nothing was installed, and this needs ${names}`);
+  }
+  console.error(`Installing ${names}`);
+  // One broken source fails the update, though the lists that matter have arrived; the install will tell.
+  await apt('update');
+  if (missing.has('docker.io')) {
+    const known = await output(['apt-cache', 'show', 'docker.io', ...WITH_DOCKER]);
+    for (const name of WITH_DOCKER) if (known.split('\n').includes(`Package: ${name}`)) missing.add(name);
+  }
+  if ((await apt('install', '--yes', '--no-upgrade', '--no-install-recommends', ...missing)) !== 0) {
+    throw new Error(`apt-get could not install ${names}`);
+  }
+  // The package starts a registry on every interface. Only its program is wanted.
+  if (missing.has('docker-registry') && hasSystemd()) {
+    await attach(asRoot(['systemctl', 'disable', '--now', 'docker-registry']));
+  }
+}
