@@ -34,3 +34,15 @@ export async function resetLab() {
     }),
   );
 }
+
+/** The sorted ids of the running containers that carry Berth's labels, as the engines themselves list them. */
+export async function runningContainers(hosts = lab.hosts, { all = false } = {}) {
+  const filters = { label: ['berth.task'] };
+  const lists = await Promise.all(hosts.map((host) => lab.engine(host).listContainers({ all, filters })));
+  return lists.flatMap((list) => list.map((container) => container.Id)).sort();
+}
+
+/** What a task's engine says of its container. */
+export function inspect(task) {
+  return lab.engine(task.node).getContainer(task.containerId).inspect();
+}

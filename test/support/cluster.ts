@@ -1,0 +1,149 @@
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished } from 'vitest';
+import { stringify } from 'yaml';
+import { berthCommand, ROOT } from '../../scripts/checkout.ts';
+import { Daemon } from './daemon.ts';
+import { eventually } from './eventually.ts';
+import { HUB, lab, resetLab } from './lab.ts';
+
+const LOG_TAIL_LINES = 60;
+
+/** The built CLI as a manager on the lab's hub, where no cut reaches it, and as an agent on each of `hosts`. */
+export class Cluster {
+  /** By node name. */
+  agents = {};
+  #daemons = [];
+
+  /** `build` is the checkout or package that runs the CLI, and every daemon that isn't given another. */
+  async start({ hosts = lab.hosts, managerArgs = [], build = ROOT } = {}) {
+    this.build = build;
+    this.dir = mkdtempSync(join(lab.dir, 'cluster-'));
+    this.manager = this.daemon({ host: HUB, name: 'manager', args: ['manager', ...managerArgs] });
+    await this.managerReady();
+    this.joinToken = await this.berth('token', 'agent');
+    await Promise.all(hosts.map((host) => this.join(host)));
+    return this;
+  }
+
+  /** Starts a daemon that ends with the cluster. `name` picks its data directory. */
+  daemon({ name, ...options }) {
+    const daemon = new Daemon({ build: this.build, dataDir: join(this.dir, name), ...options });
+    this.#daemons.push(daemon);
+    return daemon.start();
+  }
+
+  /** Starts an agent and waits for its node. Its later starts have no token. */
+  async join(host, { name = host, args = [], token = this.joinToken, ...options } = {}) {
+    const later = ['agent', '--name', name, ...args];
+    const agent = this.daemon({ host, name, args: [...later, '--join', token], ...options });
+    agent.args = later;
+    this.agents[name] = agent;
+    await this.nodeReady(name);
+    return agent;
+  }
+
+  managerReady() {
+    return eventually(() => this.berth('ls'));
+  }
+
+  nodeReady(name) {
+    return eventually(async () => expect(await this.node(name)).toMatchObject({ status: 'ready', connected: true }));
+  }
+
+  /** Runs the CLI to its end, as the manager's owner unless it is given a token. */
+  run(args, { host = HUB, token, env } = {}) {
+    return lab.run(host, berthCommand(args, this.build), { cwd: this.dir, env: { ...this.#access(token), ...env } });
+  }
+
+  /** Runs a command that has to succeed, and gives what it printed. */
+  berth(...args) {
+    return lab.output(HUB, berthCommand(args, this.build), { cwd: this.dir, env: this.#access() });
+  }
+
+  /** Starts a command that goes on, such as `logs -f`. */
+  follow(...args) {
+    const follower = new Daemon({ host: HUB, build: this.build, dataDir: this.manager.dataDir, args });
+    this.#daemons.push(follower);
+    return follower.start();
+  }
+
+  async json(...args) {
+    return JSON.parse(await this.berth(...args, '--json'));
+  }
+
+  ps(...args) {
+    return this.json('ps', ...args);
+  }
+
+  async node(name) {
+    return (await this.json('node', 'ls')).find((node) => node.name === name);
+  }
+
+  async service(name) {
+    return (await this.json('ls')).find((service) => service.name === name);
+  }
+
+  /** Writes a stack's Compose file, given as text or as an object, and gives its path. */
+  composeFile(stack, content) {
+    mkdirSync(join(this.dir, 'stacks', stack), { recursive: true });
+    const file = join(this.dir, 'stacks', stack, 'compose.yaml');
+    writeFileSync(file, typeof content === 'string' ? content : stringify(content));
+    return file;
+  }
+
+  /** A deploy that has to converge. Gives the stack's tasks. */
+  async deploy(stack, content, ...flags) {
+    await this.berth('deploy', '-f', this.composeFile(stack, content), stack, ...flags);
+    return this.ps(stack);
+  }
+
+  /** A deploy that may fail. */
+  tryDeploy(stack, content, { flags = [], ...options } = {}) {
+    return this.run(['deploy', '-f', this.composeFile(stack, content), stack, ...flags], options);
+  }
+
+  printLogs() {
+    for (const { host, args, log } of this.#daemons) {
+      console.error(`──── berth ${args[0]} on ${host}\n${log.split('\n').slice(-LOG_TAIL_LINES).join('\n')}`);
+    }
+  }
+
+  async close() {
+    await Promise.all(this.#daemons.map((daemon) => daemon.kill()));
+    await resetLab();
+    if (this.dir) rmSync(this.dir, { recursive: true, force: true });
+  }
+
+  #access(token) {
+    return token ? { BERTH_TOKEN: token } : { BERTH_DATA_DIR: this.manager.dataDir };
+  }
+}
+
+/** A cluster for this test alone. */
+export function startCluster(options = {}) {
+  const cluster = new Cluster();
+  onTestFinished(async ({ task }) => {
+    if (task.result?.state === 'fail') cluster.printLogs();
+    await cluster.close();
+  });
+  return cluster.start(options);
+}
+
+/** One cluster for a file whose tests leave its nodes as they found them. Stacks are removed after each test. */
+export function sharedCluster(options = {}) {
+  const cluster = new Cluster();
+  beforeAll(async () => {
+    await cluster.start(options).catch((error) => {
+      cluster.printLogs();
+      throw error;
+    });
+  });
+  afterEach(async ({ task }) => {
+    if (task.result?.state === 'fail') cluster.printLogs();
+    const stacks = new Set((await cluster.json('ls')).map((service) => service.stack));
+    await Promise.all([...stacks].map((stack) => cluster.berth('rm', stack)));
+  });
+  afterAll(() => cluster.close());
+  return cluster;
+}
