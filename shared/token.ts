@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { sha256 } from './canonical.ts';
 import { InputError } from './errors.ts';
 
 /** What a client needs to find the managers, trust them and be trusted. */
@@ -15,6 +16,11 @@ const PREFIX = 'berth1_';
 
 export function newSecret(): string {
   return randomBytes(24).toString('base64url');
+}
+
+/** The name by which a token is listed and revoked. It gives nothing of the secret away. */
+export function tokenId(secret: string): string {
+  return sha256(secret).replaceAll(/[-_]/g, '').slice(0, 12);
 }
 
 export function encodeToken({ managers, caHash, secret }: Credential): string {
