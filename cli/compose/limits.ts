@@ -16,7 +16,7 @@ export const LIMITS = {
 } as const;
 
 /** Merging walks values again without keeping them, so it may do so several times over. */
-const WALK_COST = 1 / 16;
+export const WALK_COST = 1 / 16;
 
 /** What one project may still expand to: a few lines can otherwise ask for gigabytes. */
 export class Budget {

@@ -62,7 +62,7 @@ export async function loadProject(options: ComposeOptions): Promise<LoadedProjec
   }
   const services = written.with(active);
   checkServices(services, inactive);
-  const tree = resolveResources(merged.set({ name, services, version: undefined }), name);
+  const tree = resolveResources(merged.set({ name, services, version: undefined }), name, context.budget);
   const config = toJson(tree, (text) => text.split('$').join('$$')) as Record<string, Json>;
   return { config, warnings: [...context.warnings], name, tree, inactive: inactive.sort() };
 }

@@ -1,34 +1,10 @@
-import {
-  type ErrorCode,
-  isAlias,
-  isMap,
-  isScalar,
-  isSeq,
-  LineCounter,
-  type ParsedNode,
-  parseAllDocuments,
-  type Scalar,
-  type YAMLMap,
-} from 'yaml';
+import { isAlias, isMap, isScalar, isSeq, type ParsedNode, type Scalar, type YAMLMap } from 'yaml';
 import { InputError } from '../../../shared/errors.ts';
-import { type Budget, LIMITS } from '../limits.ts';
+import type { Context } from '../context.ts';
+import { LIMITS } from '../limits.ts';
 import { formatPlace, type MergeTag, Node, type Origin, type Place, showKey } from '../tree.ts';
+import { parseSyntax, TOO_DEEP } from './syntax.ts';
 import type { Source } from './text.ts';
-
-const TOO_DEEP = `nested deeper than the limit of ${LIMITS.nesting} levels`;
-
-/** The parser's own messages can quote the line, and with it a password. */
-const CAUSES: Partial<Record<ErrorCode, string>> = {
-  BAD_DQ_ESCAPE: 'unknown escape in double quotes; double the backslash, or use single quotes',
-  BAD_INDENT: 'wrong indentation, or a bracket that is never closed',
-  BAD_SCALAR_START: 'a value that starts with this character needs quotes',
-  BLOCK_AS_IMPLICIT_KEY: 'wrong indentation, or a value with ": " in it that needs quotes',
-  BLOCK_IN_FLOW: "an indented block can't be inside [ ] or { }",
-  MISSING_CHAR: 'a closing quote, a bracket, a comma, a "-" or a ":" is missing, or the indentation is wrong',
-  MULTILINE_IMPLICIT_KEY: 'a key lacks its ": ", or the indentation is wrong',
-  RESOURCE_EXHAUSTION: TOO_DEEP,
-  TAB_AS_INDENT: 'a tab is used to indent; use spaces',
-};
 
 const MERGE_TAGS = new Map<string | undefined, MergeTag>([
   ['!reset', 'reset'],
@@ -38,39 +14,24 @@ const STANDARD_TAG = 'tag:yaml.org,2002:';
 const NULL = /^(~|null|Null|NULL|)$/;
 
 /** One tree per document, with aliases and merge keys expanded. Scalars stay text: their key decides their type. */
-export function parseYaml({ file, text }: Source, budget: Budget): Node[] {
-  const lineCounter = new LineCounter();
-  const place = (offset: number): Place => {
-    const { line, col } = lineCounter.linePos(offset);
-    return { file, line, column: col };
-  };
-  // The library's check for repeated keys takes quadratic time; Expander has its own.
-  const options = { schema: 'failsafe', lineCounter, uniqueKeys: false, prettyErrors: false, strict: false };
-  const trees: Node[] = [];
-  for (const document of parseAllDocuments(text, options)) {
-    const [error] = document.errors;
-    if (error) {
-      const cause = CAUSES[error.code] ?? 'unexpected text; check the indentation and the quotes';
-      throw new InputError(`${formatPlace(place(error.pos[0]))}: not valid YAML: ${cause}`);
-    }
-    if (!document.contents) continue;
-    const tree = new Expander(place, budget).expand(document.contents, { at: place(0), path: '' }, 0);
-    if (tree.data !== null) trees.push(tree);
-  }
-  return trees;
+export function parseYaml(source: Source, context: Context): Node[] {
+  const { documents, place } = parseSyntax(source);
+  return documents
+    .map(({ contents }) => new Expander(place, context).expand(contents, { at: place(0), path: '' }, 0))
+    .filter((tree) => tree.data !== null);
 }
 
 class Expander {
   readonly #place: (offset: number) => Place;
-  readonly #budget: Budget;
+  readonly #context: Context;
   readonly #anchors = new Map<string, ParsedNode>();
   /** An anchor can be defined again, so an alias keeps the meaning that it had where it was first met. */
   readonly #targets = new Map<ParsedNode, ParsedNode>();
   readonly #met = new Set<ParsedNode>();
 
-  constructor(place: (offset: number) => Place, budget: Budget) {
+  constructor(place: (offset: number) => Place, context: Context) {
     this.#place = place;
-    this.#budget = budget;
+    this.#context = context;
   }
 
   expand(written: ParsedNode | null, holder: Origin, depth: number): Node {
@@ -91,9 +52,9 @@ class Expander {
     }
     const tag = MERGE_TAGS.get(written.tag);
     if (written.tag && !tag && !written.tag.startsWith(STANDARD_TAG)) {
-      here.fail('unknown tag: only !reset and !override exist; a value that starts with "!" needs quotes');
+      this.#context.warnings.add(here.describe('an unknown tag is ignored; a value that starts with "!" needs quotes'));
     }
-    this.#budget.spend(here, 1, isScalar(written) ? written.source.length : 0);
+    this.#context.budget.spend(here, 1, isScalar(written) ? written.source.length : 0);
     if (isMap(written)) return here.with(this.#mapping(written, here, depth)).tagged(tag);
     if (!isSeq(written)) return scalar(written, here.origin).tagged(tag);
     const items = written.items.map((item, index) =>

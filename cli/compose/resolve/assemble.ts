@@ -1,7 +1,7 @@
 import { dirname, join } from 'node:path';
 import { InputError } from '../../../shared/errors.ts';
 import type { Context } from '../context.ts';
-import { LIMITS } from '../limits.ts';
+import { LIMITS, WALK_COST } from '../limits.ts';
 import { withEnvFiles } from '../read/dotenv.ts';
 import { interpolateTree } from '../read/interpolate.ts';
 import { isFile, readSource } from '../read/text.ts';
@@ -19,7 +19,7 @@ export interface Document {
 
 export async function readDocuments(path: string, context: Context, namedBy?: Node): Promise<Document[]> {
   const source = await readSource(path, context, namedBy);
-  return parseYaml(source, context.budget).map((tree) => ({ path, tree }));
+  return parseYaml(source, context).map((tree) => ({ path, tree }));
 }
 
 /** Lays documents over each other, each with what it includes and extends. `including` is the chain that led here. */
@@ -56,6 +56,7 @@ async function include(entry: Node, outer: Context, including: string[]): Promis
   }
   if (documents.length === 0) return entry.make({});
   const dir = entry.get('project_directory')?.text || dirname(paths[0]?.text ?? '');
+  outer.budget.spend(entry, outer.env.size * WALK_COST);
   const dotenv = join(dir, '.env');
   const envFiles = entry.get('env_file')?.items ?? ((await isFile(dotenv)) ? [dotenv] : []);
   const project = await assemble(documents, { ...outer, dir, env: await withEnvFiles(envFiles, outer) }, including);

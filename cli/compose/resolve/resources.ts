@@ -1,3 +1,4 @@
+import type { Budget } from '../limits.ts';
 import { didYouMean, type Node } from '../tree.ts';
 
 type References = (service: Node) => [name: string, at: Node][];
@@ -19,7 +20,7 @@ const SECTIONS: Record<string, References> = {
 };
 
 /** Keeps the networks, volumes and so on that an active service uses, each with the name that Docker knows it by. */
-export function resolveResources(project: Node, stack: string): Node {
+export function resolveResources(project: Node, stack: string, budget: Budget): Node {
   let resolved = project;
   for (const [section, references] of Object.entries(SECTIONS)) {
     const written = project.get(section) ?? project.imply({});
@@ -35,6 +36,8 @@ export function resolveResources(project: Node, stack: string): Node {
           );
           return at.failAtKey(`${at.shown(key)} is not declared under the top-level "${section}"${hint}`);
         }
+        // Every mount carries its volume's options and labels.
+        if (section === 'volumes') budget.spendCopy(at, resource);
         if (!used.has(key)) used.set(key, complete(resource, section, key, stack));
       }
     }

@@ -75,7 +75,7 @@ export const volumeMount: Shape = chain(shortOr(shortVolume, longVolume), (mount
 function shortDevice(node: Node): Literal {
   const [source, target, permissions, ...extra] = node.text.split(':');
   if (!source || extra.length > 0) node.fail('expected SOURCE[:TARGET[:PERMISSIONS]]');
-  return { source, target: target || source, permissions: permissions ?? 'rwm' };
+  return { source, target: target || source, permissions: permissions || 'rwm' };
 }
 
 export const device: Shape = chain(

@@ -32,6 +32,7 @@ const pairs: Shape = (node, context) => {
   for (const item of node.items) {
     if (item.isMap) item.fail('expected NAME=value, found a mapping; write "=" for ": ", or quote the entry');
     const entry = textOf(item);
+    if (entry === '') continue;
     const split = entry.indexOf('=');
     map.set(split < 0 ? entry : entry.slice(0, split), item.with(split < 0 ? null : entry.slice(split + 1)));
   }

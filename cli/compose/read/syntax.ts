@@ -1,0 +1,93 @@
+import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser, type YAMLError } from 'yaml';
+import { InputError } from '../../../shared/errors.ts';
+import { LIMITS } from '../limits.ts';
+import { formatPlace, type Place } from '../tree.ts';
+import type { Source } from './text.ts';
+
+export const TOO_DEEP = `nested deeper than the limit of ${LIMITS.nesting} levels`;
+
+/** The parser's own messages can quote the line, and with it a password. */
+const CAUSES: Partial<Record<ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: 'unknown escape in double quotes; double the backslash, or use single quotes',
+  BAD_INDENT: 'wrong indentation, or a bracket that is never closed',
+  BAD_SCALAR_START: 'a value that starts with this character needs quotes',
+  BLOCK_AS_IMPLICIT_KEY: 'wrong indentation, or a value with ": " in it that needs quotes',
+  BLOCK_IN_FLOW: "an indented block can't be inside [ ] or { }",
+  MISSING_CHAR: 'a closing quote, a bracket, a comma, a "-" or a ":" is missing, or the indentation is wrong',
+  MULTILINE_IMPLICIT_KEY: 'a key lacks its ": ", or the indentation is wrong',
+  TAB_AS_INDENT: 'a tab is used to indent; use spaces',
+};
+
+interface Syntax {
+  documents: Document.Parsed[];
+  place(offset: number): Place;
+}
+
+/** The file's YAML documents as written: aliases are not expanded, and every scalar is text. */
+export function parseSyntax(source: Source): Syntax {
+  const strict = parseWith(new Lexer(), source);
+  const error = firstError(strict);
+  if (!error) return strict;
+  const lenient = parseWith(lenientLexer(), source);
+  if (!firstError(lenient)) return lenient;
+  // The strict error is the one to show: it is on the line of an unclosed quote, and the other far below.
+  const cause = CAUSES[error.code] ?? 'unexpected text; check the indentation and the quotes';
+  throw new InputError(`${formatPlace(strict.place(error.pos[0]))}: not valid YAML: ${cause}`);
+}
+
+function firstError({ documents }: Syntax): YAMLError | undefined {
+  return documents.find(({ errors }) => errors.length > 0)?.errors[0];
+}
+
+/** The parser's stack also holds the document and the scalar being read. */
+const MAX_STACK = LIMITS.nesting + 2;
+
+function parseWith(lexer: Lexer, { file, text }: Source): Syntax {
+  const lines = new LineCounter();
+  lines.addNewLine(0);
+  const place = (offset: number): Place => {
+    const { line, col } = lines.linePos(offset);
+    return { file, line, column: col };
+  };
+  function* tokens(): Generator<CST.Token> {
+    const parser = new Parser(lines.addNewLine);
+    for (const lexeme of lexer.lex(text)) {
+      yield* parser.next(lexeme);
+      // Checked as it grows, since the library unwinds it by recursion.
+      if (parser.stack.length > MAX_STACK) throw new InputError(`${formatPlace(place(parser.offset))}: ${TOO_DEEP}`);
+    }
+    yield* parser.end();
+  }
+  // The library's check for repeated keys takes quadratic time; ours is made while expanding.
+  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, strict: false });
+  return { documents: [...composer.compose(tokens())], place };
+}
+
+type Step = () => Generator<string, unknown>;
+
+/** The part of the library's lexer that decides how far a line must be indented. It has no option for that. */
+interface LexerState {
+  indentNext: number;
+  parseQuotedScalar: Step;
+  parseFlowCollection: Step;
+}
+
+/**
+ * YAML wants the later lines of a quoted text or of `[ … ]` indented below their key. Compose's parser doesn't
+ * care, so working files break that rule. This lexer doesn't have it.
+ */
+function lenientLexer(): Lexer {
+  const lexer = new Lexer();
+  const state = lexer as unknown as LexerState;
+  for (const name of ['parseQuotedScalar', 'parseFlowCollection'] as const) {
+    const strict = state[name];
+    state[name] = function* (): Generator<string, unknown> {
+      const required = state.indentNext;
+      state.indentNext = 0;
+      const next = yield* strict.call(lexer);
+      state.indentNext = required;
+      return next;
+    };
+  }
+  return lexer;
+}
