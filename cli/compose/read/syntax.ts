@@ -1,4 +1,4 @@
-import { Composer, type CST, type Document, type ErrorCode, Lexer, LineCounter, Parser, type YAMLError } from 'yaml';
+import { Composer, CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
 import { InputError } from '../../../shared/errors.ts';
 import { LIMITS } from '../limits.ts';
 import { formatPlace, type Place } from '../tree.ts';
@@ -21,22 +21,16 @@ const CAUSES: Partial<Record<ErrorCode, string>> = {
 interface Syntax {
   documents: Document.Parsed[];
   place(offset: number): Place;
+  /** The first thing that is wrong, as a message. */
+  fault?: string | undefined;
 }
 
 /** The file's YAML documents as written: aliases are not expanded, and every scalar is text. */
 export function parseSyntax(source: Source): Syntax {
-  const strict = parseWith(new Lexer(), source);
-  const error = firstError(strict);
-  if (!error) return strict;
-  const lenient = parseWith(lenientLexer(), source);
-  if (!firstError(lenient)) return lenient;
-  // The strict error is the one to show: it is on the line of an unclosed quote, and the other far below.
-  const cause = CAUSES[error.code] ?? 'unexpected text; check the indentation and the quotes';
-  throw new InputError(`${formatPlace(strict.place(error.pos[0]))}: not valid YAML: ${cause}`);
-}
-
-function firstError({ documents }: Syntax): YAMLError | undefined {
-  return documents.find(({ errors }) => errors.length > 0)?.errors[0];
+  const syntax = parseWith(lenientLexer(), source);
+  if (!syntax.fault) return syntax;
+  // The strict lexer blames the line of an unclosed quote or bracket, and the lenient one some line far below.
+  throw new InputError(parseWith(new Lexer(), source).fault ?? syntax.fault);
 }
 
 /** The parser's stack also holds the document and the scalar being read. */
@@ -49,18 +43,34 @@ function parseWith(lexer: Lexer, { file, text }: Source): Syntax {
     const { line, col } = lines.linePos(offset);
     return { file, line, column: col };
   };
-  function* tokens(): Generator<CST.Token> {
-    const parser = new Parser(lines.addNewLine);
-    for (const lexeme of lexer.lex(text)) {
-      yield* parser.next(lexeme);
-      // Checked as it grows, since the library unwinds it by recursion.
-      if (parser.stack.length > MAX_STACK) throw new InputError(`${formatPlace(place(parser.offset))}: ${TOO_DEEP}`);
+  const parser = new Parser(lines.addNewLine);
+  const tokens: CST.Token[] = [];
+  for (const lexeme of lexer.lex(text)) {
+    tokens.push(...parser.next(lexeme));
+    // Checked as it grows, since the library unwinds it by recursion.
+    if (parser.stack.length > MAX_STACK) {
+      return { documents: [], place, fault: `${formatPlace(place(parser.offset))}: ${TOO_DEEP}` };
     }
-    yield* parser.end();
+    if (lexeme === CST.FLOW_END || tokens.at(-1)?.type === 'error') break;
   }
-  // The library's check for repeated keys takes quadratic time; ours is made while expanding.
-  const composer = new Composer({ schema: 'failsafe', uniqueKeys: false, strict: false });
-  return { documents: [...composer.compose(tokens())], place };
+  const documents = compose([...tokens, ...parser.end()]);
+  const error = documents.find(({ errors }) => errors.length > 0)?.errors[0];
+  if (!error) return { documents, place };
+  const cause = CAUSES[error.code] ?? 'unexpected text; check the indentation and the quotes';
+  return { documents, place, fault: `${formatPlace(place(error.pos[0]))}: not valid YAML: ${cause}` };
+}
+
+function compose(tokens: CST.Token[]): Document.Parsed[] {
+  // The library makes an Error for every fault, and a stack trace for each of a million takes most of a minute.
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 0;
+  try {
+    // Its check for repeated keys takes quadratic time; ours is made while expanding.
+    const options = { schema: 'failsafe', resolveKnownTags: false, uniqueKeys: false, strict: false };
+    return [...new Composer(options).compose(tokens)];
+  } finally {
+    Error.stackTraceLimit = stackTraceLimit;
+  }
 }
 
 type Step = () => Generator<string, unknown>;

@@ -140,6 +140,7 @@ describe('YAML as people write it', () => {
   test('lines inside quotes and brackets need no indentation, as under Compose', async () => {
     const service = await readWeb('command: "a\nb"\nentrypoint: [\n"c", d,\n"e"]\nuser: |\n  f\ntty: true');
     expect(service).toMatchObject({ command: ['a', 'b'], entrypoint: ['c', 'd', 'e'], user: 'f\n', tty: true });
+    expect((await readWeb(`dns: [\n${'a,\n'.repeat(100)}b]`)).dns).toEqual(['a', 'b']);
   });
 });
 
@@ -151,9 +152,12 @@ describe('errors', () => {
     ['image: again', '4:5: services.web.image: this key is already set on line 3'],
     ['ports: 80:80', '4:12: services.web.ports: expected a list, found a single value'],
     ['\tuser: a', '4:5: not valid YAML: a tab is used to indent; use spaces'],
+    ['dns: [a\nuser: b', '5:5: not valid YAML: wrong indentation, or a bracket that is never closed'],
+    ['user: "a\nhostname: "b"', expect.stringMatching(/^4:13: not valid YAML: a closing quote/)],
+    ['user: !!omap [a: 1]', '4:18: services.web.user: expected text, found a list'],
     ['env_file: gone.env', "4:15: services.web.env_file: can't read gone.env: no such file"],
   ])('%j is refused with its place', async (lines, message) => {
-    expect(await refusal(web(lines))).toBe(`compose.yaml:${message}`);
+    expect((await refusal(web(lines))).split('compose.yaml:')).toEqual(['', message]);
   });
 
   test.each([
