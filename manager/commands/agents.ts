@@ -1,0 +1,75 @@
+import { sameContent } from '../../shared/canonical.ts';
+import type { NodeFacts } from '../../shared/model/node.ts';
+import type { TaskReport } from '../../shared/model/task.ts';
+import { isFinal, mayFollow } from '../../shared/model/task-state.ts';
+import { emitTaskEvent } from '../orchestrator/tasks.ts';
+import { isWanted } from '../state/queries.ts';
+import type { Presence, Task } from '../state/records.ts';
+import type { Turn } from '../turn.ts';
+import { emitNodeEvent } from './nodes.ts';
+
+// What agents say, and what their silence says. Whatever is already known writes nothing.
+
+export function recordFacts(turn: Turn, nodeId: string, facts: NodeFacts, agentVersion: string): void {
+  const before = turn.state.nodes.get(nodeId);
+  if (!before) return;
+  const { engine } = facts.fingerprint;
+  const engineLostAtMs = engine?.reachable === false ? (before.engineLostAtMs ?? turn.nowMs) : undefined;
+  const after = { ...before, ...facts, agentVersion, engineLostAtMs, leftAtMs: undefined, status: 'ready' as const };
+  if (sameContent(before, after)) return;
+  turn.state.nodes.put(after);
+  if (before.status === 'down') emitNodeEvent(turn, after, 'ready', 'is ready');
+  if (engineLostAtMs === before.engineLostAtMs) return;
+  if (engineLostAtMs === undefined) emitNodeEvent(turn, after, 'engine-up', 'can reach Docker again');
+  else emitNodeEvent(turn, after, 'engine-down', `can't reach Docker: ${engine?.error ?? 'no answer'}`);
+}
+
+export function recordPresence(turn: Turn, nodeId: string, presence: Presence): void {
+  if (!turn.state.nodes.get(nodeId) || turn.state.presenceOf(nodeId) === presence) return;
+  turn.state.setPresence(nodeId, presence);
+  turn.work.nodes.add(nodeId);
+}
+
+export function recordGoodbye(turn: Turn, nodeId: string): void {
+  const node = turn.state.nodes.get(nodeId);
+  if (!node) return;
+  turn.state.nodes.put({ ...node, leftAtMs: turn.nowMs });
+  emitNodeEvent(turn, node, 'leaving', 'is having its agent stopped; its containers run on');
+}
+
+export function recordDown(turn: Turn, nodeId: string): void {
+  const node = turn.state.nodes.get(nodeId);
+  if (node?.status !== 'ready') return;
+  turn.state.nodes.put({ ...node, status: 'down' });
+  emitNodeEvent(turn, node, 'down', 'is down: its agent has not been heard');
+}
+
+function emitNews(turn: Turn, task: Task, { state, reason, restarts = 0 }: Task['status']): void {
+  const because = reason ? `: ${reason}` : '';
+  if (state !== task.status.state && (state === 'running' || isFinal(state))) {
+    const what = { running: 'is running', shutdown: 'has stopped', complete: 'has completed' }[state as string];
+    emitTaskEvent(turn, task, `task.${state}`, what ?? `${state === 'failed' ? 'has' : 'was'} ${state}${because}`);
+  } else if (restarts > (task.status.restarts ?? 0)) {
+    emitTaskEvent(
+      turn,
+      task,
+      'task.restarted',
+      `was restarted${task.status.reason ? `: ${task.status.reason}` : because}`,
+    );
+  }
+}
+
+export function recordReports(turn: Turn, nodeId: string, reports: TaskReport[]): void {
+  for (const { id, ...reported } of reports) {
+    const task = turn.state.tasks.get(id);
+    // A node speaks only for its own tasks.
+    if (task?.nodeId !== nodeId || isFinal(task.status.state)) continue;
+    // An agent that has lost its memory may start over, but the task's state never goes back.
+    const state = mayFollow(task.status.state, reported.state) ? reported.state : task.status.state;
+    const status = { ...reported, state, up: (reported.up && !isFinal(state)) || undefined };
+    if (sameContent(status, task.status)) continue;
+    const cameUp = status.up && (!task.status.up || status.restarts !== task.status.restarts);
+    if (isWanted(task) || isFinal(state)) emitNews(turn, task, status);
+    turn.state.tasks.put({ ...task, status, ...(cameUp && { upAtMs: turn.nowMs, retry: undefined }) });
+  }
+}

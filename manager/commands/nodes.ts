@@ -1,0 +1,89 @@
+import type { NodeChange } from '../../shared/api.ts';
+import { sameContent, sha256 } from '../../shared/canonical.ts';
+import { InputError, Refusal } from '../../shared/errors.ts';
+import type { JoinAnswer, JoinRequest } from '../../shared/protocol.ts';
+import { plural } from '../../shared/quantity.ts';
+import { findNode } from '../state/find.ts';
+import { holdsRoom } from '../state/queries.ts';
+import type { Node, Token } from '../state/records.ts';
+import type { Turn } from '../turn.ts';
+
+export const MAX_NODES = 20_000;
+export const MAX_NODE_LABELS = 500;
+const MAX_REMOVED_NODES = 1000;
+
+export function emitNodeEvent(turn: Turn, node: Node, type: string, what: string, actor?: string): void {
+  turn.emit({ type: `node.${type}`, message: `${node.name} ${what}`, node: node.name, actor });
+}
+
+function checkLabelCount(labels: Record<string, string>): void {
+  if (Object.keys(labels).length > MAX_NODE_LABELS)
+    throw new InputError(`a node takes at most ${MAX_NODE_LABELS} labels`);
+}
+
+function admit(turn: Turn, { name, labels }: JoinRequest, secretHash: string, token: Token): Node {
+  const { state } = turn;
+  // Handing a name over would let anyone with a join token take a silent node's tasks.
+  if (state.nodesByName.has(name)) {
+    const waysOut = `give this one another --name, or, if it replaces that one, run "berth node rm ${name}" first`;
+    throw new Refusal('conflict', `a node named ${name} has already joined; ${waysOut}`);
+  }
+  if (state.nodes.size >= MAX_NODES) throw new Refusal('conflict', `a cluster takes at most ${MAX_NODES} nodes`);
+  checkLabelCount(labels);
+  const node = state.nodes.put({
+    id: turn.random.id(),
+    name,
+    role: token.role ?? 'worker',
+    labels,
+    availability: 'active',
+    // Until its agent says hello.
+    status: 'down',
+    secretHash,
+    agentVersion: '',
+    hostname: '',
+    address: '',
+    fingerprint: {},
+  });
+  state.removedNodes.delete(secretHash);
+  emitNodeEvent(turn, node, 'joined', `joined as a ${node.role}`, token.name);
+  return node;
+}
+
+export function joinNode(turn: Turn, request: JoinRequest, token: Token): JoinAnswer {
+  const secretHash = sha256(request.secret);
+  const node = turn.state.nodesBySecretHash.get(secretHash) ?? admit(turn, request, secretHash, token);
+  return { clusterId: turn.state.cluster.id, nodeId: node.id, name: node.name };
+}
+
+export function changeNode(turn: Turn, name: string, change: NodeChange, actor: string): Node {
+  const before = findNode(turn.state, name);
+  const { availability = before.availability, setLabels, removeLabels = [] } = change;
+  const removed = new Set(removeLabels);
+  const labels = Object.fromEntries(
+    Object.entries({ ...before.labels, ...setLabels }).filter(([key]) => !removed.has(key)),
+  );
+  checkLabelCount(labels);
+  const relabelled = !sameContent(labels, before.labels);
+  if (!relabelled && availability === before.availability) return before;
+  if (relabelled) emitNodeEvent(turn, before, 'labelled', 'had its labels changed', actor);
+  if (availability !== before.availability)
+    emitNodeEvent(turn, before, availability, `was set to ${availability}`, actor);
+  return turn.state.nodes.put({ ...before, availability, labels });
+}
+
+export function removeNode(turn: Turn, name: string, force: boolean, actor: string): Node {
+  const { state } = turn;
+  const node = findNode(state, name);
+  const tasks = [...state.tasksByNode.of(node.id).values()];
+  const held = tasks.filter(holdsRoom).length;
+  if (held > 0 && !force && node.status === 'ready' && state.presenceOf(node.id) !== 'silent') {
+    throw new Refusal('conflict', `${node.name} still runs ${plural(held, 'task')}; drain it first, or use --force`);
+  }
+  for (const task of tasks) state.tasks.delete(task.id);
+  state.nodes.delete(node.id);
+  state.removedNodes.put({ secretHash: node.secretHash, name: node.name, removedAtMs: turn.nowMs });
+  const newestFirst = [...state.removedNodes.values()].sort((a, b) => b.removedAtMs - a.removedAtMs);
+  for (const { secretHash } of newestFirst.slice(MAX_REMOVED_NODES)) state.removedNodes.delete(secretHash);
+  emitNodeEvent(turn, node, 'removed', 'was removed', actor);
+  return node;
+}

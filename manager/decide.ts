@@ -1,0 +1,36 @@
+import { orchestrate } from './orchestrator/index.ts';
+import { schedule } from './scheduler/schedule.ts';
+import type { Change, Spec } from './state/records.ts';
+import type { State } from './state/state.ts';
+import type { Turn } from './turn.ts';
+import { Work } from './work.ts';
+
+/** One change leads to a handful of rounds. More than this means that two decisions undo each other. */
+const MAX_ROUNDS = 100;
+
+function dropUnusedSpecs(state: State): void {
+  const specOf = (change: Change): Spec | undefined =>
+    change.kind === 'task' || change.kind === 'service' ? change.before?.spec : undefined;
+  for (const spec of new Set(state.journal.map(specOf))) {
+    if (spec && !state.isUsed(spec)) state.specs.delete(spec.id);
+  }
+}
+
+/** Follows the journal's changes, and then its own, until there is nothing more to do. */
+export function decide(turn: Turn): void {
+  const { journal } = turn.state;
+  let seen = 0;
+  for (let round = 0; round < MAX_ROUNDS; round++) {
+    const { work } = turn;
+    turn.work = new Work();
+    for (const change of journal.slice(seen)) work.addChange(change);
+    seen = journal.length;
+    if (work.isEmpty) {
+      dropUnusedSpecs(turn.state);
+      return;
+    }
+    orchestrate(turn, work);
+    schedule(turn, work);
+  }
+  throw new Error(`decisions did not settle in ${MAX_ROUNDS} rounds`);
+}

@@ -1,0 +1,162 @@
+import type { Cancel, Clock } from '../shared/clock.ts';
+import { messageOf, Refusal } from '../shared/errors.ts';
+import type { Log } from '../shared/log.ts';
+import { decide } from './decide.ts';
+import type { Random } from './random.ts';
+import type { Change } from './state/records.ts';
+import type { State } from './state/state.ts';
+import { netChanges, toWrite } from './store/codec.ts';
+import type { Store } from './store/store.ts';
+import { Turn } from './turn.ts';
+
+const MAX_QUEUED = 100_000;
+const RETRY_AFTER_FAILURE_MS = 2000;
+
+export type Command<Result> = (turn: Turn) => Result;
+export type Listener = (changes: Change[]) => void;
+
+interface Queued {
+  /** Runs the command, and gives what to call once its changes are durable. */
+  run(turn: Turn): () => void;
+  reject(error: unknown): void;
+}
+
+export interface LoopParts {
+  state: State;
+  store: Store;
+  clock: Clock;
+  random: Random;
+  log: Log;
+}
+
+/**
+ * The one writer of the state. It runs a batch of commands, decides, commits, and only then answers and tells its
+ * listeners. What arrives during a commit is the next batch. Reads run between batches, so they see only what is durable.
+ */
+export class Loop {
+  private readonly parts: LoopParts;
+  private readonly listeners = new Set<Listener>();
+  private readonly wakes = new Map<string, { atMs: number; cancel: Cancel }>();
+  private commands: Queued[] = [];
+  private reads: (() => void)[] = [];
+  private running: Promise<void> | undefined;
+  private cancelRetry: Cancel | undefined;
+  private stopped = false;
+
+  constructor(parts: LoopParts) {
+    this.parts = parts;
+  }
+
+  /** Resolves once the command's changes, and the decisions that follow, are on disk. One that throws changes nothing. */
+  submit<Result>(command: Command<Result>): Promise<Result> {
+    if (this.stopped) return Promise.reject(new Refusal('unavailable', 'the manager is stopping'));
+    if (this.commands.length >= MAX_QUEUED)
+      return Promise.reject(new Refusal('unavailable', 'the manager is overloaded'));
+    return new Promise((resolve, reject) => {
+      const run = (turn: Turn): (() => void) => {
+        const result = command(turn);
+        return () => resolve(result);
+      };
+      this.commands.push({ run, reject });
+      this.running ??= Promise.resolve().then(() => this.drain());
+    });
+  }
+
+  /** Like `submit`, for a caller with nobody to answer. A failure is logged by the loop, which then looks at everything. */
+  post(command: Command<void>): void {
+    this.submit(command).catch(() => undefined);
+  }
+
+  read<Result>(view: (state: State, nowMs: number) => Result): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      const run = (): void => {
+        try {
+          resolve(view(this.parts.state, this.parts.clock.nowMs()));
+        } catch (error) {
+          reject(error);
+        }
+      };
+      if (this.running) this.reads.push(run);
+      else run();
+    });
+  }
+
+  listen(listener: Listener): Cancel {
+    this.listeners.add(listener);
+    return () => this.listeners.delete(listener);
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    await this.running;
+    this.cancelRetry?.();
+    for (const { cancel } of this.wakes.values()) cancel();
+  }
+
+  private async drain(): Promise<void> {
+    while (this.commands.length > 0) {
+      const batch = this.commands;
+      this.commands = [];
+      await this.runBatch(batch);
+      const reads = this.reads;
+      this.reads = [];
+      for (const read of reads) read();
+    }
+    this.running = undefined;
+  }
+
+  private async runBatch(batch: Queued[]): Promise<void> {
+    const { state, store, clock, random } = this.parts;
+    const turn = new Turn(state, clock.nowMs(), random);
+    const answers = batch.map(({ run, reject }) => {
+      const mark = state.journal.length;
+      try {
+        return run(turn);
+      } catch (error) {
+        state.rollBack(mark);
+        return () => reject(error);
+      }
+    });
+    let changes: Change[];
+    try {
+      decide(turn);
+      changes = netChanges(state.journal);
+      if (changes.length > 0) await store.commit(changes.map(toWrite));
+    } catch (error) {
+      this.abandon(batch, error);
+      return;
+    }
+    state.journal.length = 0;
+    for (const [service, delayMs] of turn.wakeInMs) this.wake(service, delayMs);
+    if (changes.length > 0) for (const listener of this.listeners) listener(changes);
+    for (const answer of answers) answer();
+  }
+
+  private abandon(batch: Queued[], error: unknown): void {
+    const { state, clock, log } = this.parts;
+    state.rollBack(0);
+    log.error({ err: error }, 'a batch of changes could not be saved, and was undone');
+    const refusal = new Refusal(
+      'unavailable',
+      `nothing was changed: the manager could not save it (${messageOf(error)})`,
+    );
+    for (const { reject } of batch) reject(refusal);
+    this.cancelRetry ??= clock.after(RETRY_AFTER_FAILURE_MS, () => {
+      this.cancelRetry = undefined;
+      this.post((turn) => turn.work.addEverything(state));
+    });
+  }
+
+  private wake(service: string, delayMs: number): void {
+    const { clock } = this.parts;
+    const atMs = clock.monotonicMs() + delayMs;
+    const earlier = this.wakes.get(service);
+    if (earlier && earlier.atMs <= atMs) return;
+    earlier?.cancel();
+    const cancel = clock.after(delayMs, () => {
+      this.wakes.delete(service);
+      this.post((turn) => turn.work.services.add(service));
+    });
+    this.wakes.set(service, { atMs, cancel });
+  }
+}

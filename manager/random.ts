@@ -1,0 +1,38 @@
+import { createHash } from 'node:crypto';
+
+/** Seeded randomness (the sfc32 generator), so that a run of decisions can be replayed. Never used for secrets. */
+export class Random {
+  private a: number;
+  private b: number;
+  private c: number;
+  private counter: number;
+
+  constructor(seed: string) {
+    const bytes = createHash('sha256').update(seed).digest();
+    this.a = bytes.readInt32LE(0);
+    this.b = bytes.readInt32LE(4);
+    this.c = bytes.readInt32LE(8);
+    this.counter = bytes.readInt32LE(12);
+  }
+
+  /** From 0 up to, but not including, 1. */
+  next(): number {
+    const result = (this.a + this.b + this.counter) | 0;
+    this.counter = (this.counter + 1) | 0;
+    this.a = this.b ^ (this.b >>> 9);
+    this.b = (this.c + (this.c << 3)) | 0;
+    this.c = (((this.c << 21) | (this.c >>> 11)) + result) | 0;
+    return (result >>> 0) / 2 ** 32;
+  }
+
+  /** Twelve letters and digits, 62 bits. */
+  id(): string {
+    return this.sixDigits() + this.sixDigits();
+  }
+
+  private sixDigits(): string {
+    return Math.floor(this.next() * 36 ** 6)
+      .toString(36)
+      .padStart(6, '0');
+  }
+}

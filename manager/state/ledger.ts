@@ -1,0 +1,46 @@
+import { addClaims, type Claims, claimsOf } from './claims.ts';
+import { holdsRoom } from './queries.ts';
+import type { Task } from './records.ts';
+
+const NOTHING: Claims = new Map();
+
+/**
+ * What one slot's tasks take up on a node. A task that is only `ready` starts after the others have stopped, so it
+ * shares their room. That is what lets a full node be updated in place.
+ */
+export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
+  const holders = slotTasks.filter((task) => task.nodeId === nodeId && holdsRoom(task));
+  if (holders.length <= 1) return holders[0] ? claimsOf(holders[0]) : NOTHING;
+  const total = new Map<string, number>();
+  for (const task of holders) if (task.desired !== 'ready') addClaims(total, claimsOf(task), 1);
+  for (const task of holders) {
+    if (task.desired !== 'ready') continue;
+    for (const [key, amount] of claimsOf(task)) total.set(key, Math.max(amount, total.get(key) ?? 0));
+  }
+  return total;
+}
+
+/** What is taken on each node. */
+export class Ledger {
+  private readonly byNode = new Map<string, Map<string, number>>();
+
+  on(nodeId: string): Claims {
+    return this.byNode.get(nodeId) ?? NOTHING;
+  }
+
+  /** What would be taken if these tasks, all of one slot, were gone. */
+  without(nodeId: string, slotTasks: readonly Task[]): Claims {
+    const theirs = slotClaims(slotTasks, nodeId);
+    return theirs.size === 0 ? this.on(nodeId) : addClaims(new Map(this.on(nodeId)), theirs, -1);
+  }
+
+  rebook(nodeId: string, slotBefore: readonly Task[], slotAfter: readonly Task[]): void {
+    const before = slotClaims(slotBefore, nodeId);
+    const after = slotClaims(slotAfter, nodeId);
+    if (before === after) return;
+    const taken = this.byNode.get(nodeId) ?? new Map<string, number>();
+    addClaims(addClaims(taken, after, 1), before, -1);
+    if (taken.size === 0) this.byNode.delete(nodeId);
+    else this.byNode.set(nodeId, taken);
+  }
+}

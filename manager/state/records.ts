@@ -1,0 +1,133 @@
+import type { ClusterEvent, TokenKind } from '../../shared/api.ts';
+import type { Availability, NodeFacts, NodeRole } from '../../shared/model/node.ts';
+import type { ServiceSpec, TaskSpec } from '../../shared/model/spec.ts';
+import type { Desired, TaskReport } from '../../shared/model/task.ts';
+
+// What the manager stores. A record is never changed in place, so anything derived from one can be cached by identity.
+// Times are wall-clock milliseconds; measure from them with `remainingMs`, which copes with a clock that jumps.
+
+export interface Cluster {
+  id: string;
+  epoch: number;
+  /** Set once the CA is safely on disk. */
+  caHash?: string;
+}
+
+export interface Node extends NodeFacts {
+  id: string;
+  name: string;
+  role: NodeRole;
+  labels: Record<string, string>;
+  availability: Availability;
+  status: 'ready' | 'down';
+  agentVersion: string;
+  secretHash: string;
+  engineLostAtMs?: number;
+  /** When its agent said goodbye, until it is back. */
+  leftAtMs?: number;
+}
+
+/** Lets a node that was away when it was removed be told so, rather than run its containers for ever. */
+export interface RemovedNode {
+  secretHash: string;
+  name: string;
+  removedAtMs: number;
+}
+
+/** One version of what a service's tasks are. It is stored once, however many tasks run it. */
+export interface Spec extends TaskSpec {
+  /** A hash of all the rest. */
+  id: string;
+  /** A hash of `container` alone. Specs that share it differ only in where they may run. */
+  containerHash: string;
+  stack: string;
+  service: string;
+}
+
+export interface Service {
+  /** `STACK_SERVICE`. */
+  name: string;
+  stack: string;
+  mode: ServiceSpec['mode'];
+  replicas: number;
+  /** Replica numbers that scaling down left out. The slots are the first `replicas` numbers that aren't here. */
+  skippedSlots: number[];
+  labels: Record<string, string>;
+  spec: Spec;
+  /** Some slots may still run an earlier spec. */
+  updating: boolean;
+}
+
+/** What the scheduler chose for a task, besides its node. */
+export interface Grants {
+  /** One for each of the spec's port ranges, in order. */
+  hostPorts?: number[];
+}
+
+/** The failures in a row that a task follows in its slot. */
+export interface Retry {
+  count: number;
+  /** The last few nodes that it failed on, the latest last. */
+  nodeIds: string[];
+  reason: string;
+  sinceMs: number;
+}
+
+export interface Task {
+  id: string;
+  /** Orders tasks by age, whatever the clock does. */
+  serial: number;
+  spec: Spec;
+  /** A replica number, or the node's id for a global service. */
+  slot: string;
+  nodeId?: string;
+  grants?: Grants;
+  desired: Desired;
+  /** The agent's latest report. Until there is one, the manager's own word. */
+  status: Omit<TaskReport, 'id'>;
+  createdAtMs: number;
+  /** When it last came up. */
+  upAtMs?: number;
+  /** When the scheduler first found no node for it. It is then tried again only when something changes. */
+  unplacedAtMs?: number;
+  /** The task that was in the slot when this one was made. */
+  replaces?: string;
+  retry?: Retry;
+  /** Why the manager stopped wanting it. */
+  stopReason?: string;
+  /** It was given up on, and its container is kept for its logs. */
+  failed?: boolean;
+}
+
+export interface Token {
+  id: string;
+  name: string;
+  kind: TokenKind;
+  role?: NodeRole;
+  secretHash: string;
+  createdAtMs: number;
+  expiresAtMs?: number;
+}
+
+/**
+ * Whether a node's agent is being heard. Never stored, so that an idle cluster writes nothing.
+ * `expected`: it has not reported since the manager started or it reconnected, but is taken to be fine.
+ */
+export type Presence = 'heard' | 'expected' | 'silent';
+
+export interface Records {
+  cluster: Cluster;
+  spec: Spec;
+  node: Node;
+  removedNode: RemovedNode;
+  service: Service;
+  task: Task;
+  token: Token;
+  event: ClusterEvent;
+}
+
+export type Kind = keyof Records;
+
+export type Change<K extends Kind = Kind> = {
+  [Each in K]: { kind: Each; key: string; before: Records[Each] | undefined; after: Records[Each] | undefined };
+}[K];

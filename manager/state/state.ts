@@ -1,0 +1,147 @@
+import { Ledger } from './ledger.ts';
+import { isStopping } from './queries.ts';
+import type { Change, Cluster, Kind, Node, Presence, Service, Spec, Task } from './records.ts';
+import { Groups, Table } from './table.ts';
+
+const NO_TASKS: readonly Task[] = [];
+
+/** The whole cluster in memory, with the indexes that let work follow change. */
+export class State {
+  /** The writes since the last commit, oldest first. */
+  readonly journal: Change[] = [];
+
+  readonly clusters = new Table('cluster', this.journal, () => 'this');
+  readonly specs = new Table('spec', this.journal, (spec) => spec.id);
+  readonly nodes = new Table('node', this.journal, (node) => node.id, this.indexNode.bind(this));
+  readonly removedNodes = new Table('removedNode', this.journal, (node) => node.secretHash);
+  readonly services = new Table('service', this.journal, (service) => service.name, this.indexService.bind(this));
+  readonly tasks = new Table('task', this.journal, (task) => task.id, this.indexTask.bind(this));
+  readonly tokens = new Table('token', this.journal, (token) => token.id);
+  readonly events = new Table(
+    'event',
+    this.journal,
+    (event) => String(event.sequence),
+    (_before, after) => {
+      this.lastEventSequence = Math.max(this.lastEventSequence, after?.sequence ?? 0);
+    },
+  );
+
+  /** In the order in which they are loaded: a spec comes before what refers to it. */
+  readonly tables: { [K in Kind]: Table<K> } = {
+    cluster: this.clusters,
+    spec: this.specs,
+    node: this.nodes,
+    removedNode: this.removedNodes,
+    service: this.services,
+    task: this.tasks,
+    token: this.tokens,
+    event: this.events,
+  };
+
+  readonly nodesByName = new Map<string, Node>();
+  readonly nodesBySecretHash = new Map<string, Node>();
+  readonly servicesByStack = new Groups<Service>();
+  readonly servicesByMode = new Groups<Service>();
+  readonly tasksByNode = new Groups<Task>();
+  readonly pendingByService = new Groups<Task>();
+  readonly stoppingByNode = new Groups<Task>();
+  readonly ledger = new Ledger();
+  /** A service's tasks by slot, oldest first. It also has services that were removed and are still stopping. */
+  readonly slotsByService = new Groups<readonly Task[]>();
+
+  lastEventSequence = 0;
+  lastTaskSerial = 0;
+
+  private readonly specUsers = new Map<string, number>();
+  private readonly presences = new Map<string, Presence>();
+
+  get cluster(): Cluster {
+    const cluster = this.clusters.get('this');
+    if (!cluster) throw new Error('the cluster has not been set up');
+    return cluster;
+  }
+
+  slotTasks(service: string, slot: string): readonly Task[] {
+    return this.slotsByService.of(service).get(slot) ?? NO_TASKS;
+  }
+
+  presenceOf(nodeId: string | undefined): Presence {
+    return nodeId === undefined ? 'silent' : (this.presences.get(nodeId) ?? 'expected');
+  }
+
+  setPresence(nodeId: string, presence: Presence): void {
+    this.presences.set(nodeId, presence);
+  }
+
+  isUsed(spec: Spec): boolean {
+    return this.specUsers.has(spec.id);
+  }
+
+  /** Undoes every write but the journal's first `length`. */
+  rollBack(length: number): void {
+    for (const change of this.journal.splice(length).reverse()) this.undo(change);
+  }
+
+  private undo<K extends Kind>({ kind, key, before }: Change<K>): void {
+    this.tables[kind].restore(key, before);
+  }
+
+  private countUser(spec: Spec | undefined, step: 1 | -1): void {
+    if (!spec) return;
+    const users = (this.specUsers.get(spec.id) ?? 0) + step;
+    if (users === 0) this.specUsers.delete(spec.id);
+    else this.specUsers.set(spec.id, users);
+  }
+
+  private indexNode(before: Node | undefined, after: Node | undefined): void {
+    if (before) {
+      this.nodesByName.delete(before.name);
+      this.nodesBySecretHash.delete(before.secretHash);
+    }
+    if (after) {
+      this.nodesByName.set(after.name, after);
+      this.nodesBySecretHash.set(after.secretHash, after);
+    } else if (before) {
+      this.presences.delete(before.id);
+    }
+  }
+
+  private indexService(before: Service | undefined, after: Service | undefined): void {
+    const name = (after ?? before)?.name ?? '';
+    this.servicesByStack.move(name, after, before?.stack, after?.stack);
+    this.servicesByMode.move(name, after, before?.mode, after?.mode);
+    this.countUser(after?.spec, 1);
+    this.countUser(before?.spec, -1);
+  }
+
+  private indexTask(before: Task | undefined, after: Task | undefined): void {
+    const task = after ?? before;
+    if (!task) return;
+    const { id, slot, nodeId = before?.nodeId } = task;
+    const { service } = task.spec;
+
+    const slotBefore = this.slotTasks(service, slot);
+    const slotAfter = slotBefore.filter((other) => other.id !== id);
+    if (after) slotAfter.push(after);
+    if (slotAfter.length > 1) slotAfter.sort((a, b) => a.serial - b.serial);
+    this.slotsByService.move(slot, slotAfter, service, slotAfter.length > 0 ? service : undefined);
+    if (nodeId !== undefined) this.ledger.rebook(nodeId, slotBefore, slotAfter);
+
+    this.tasksByNode.move(id, after, before?.nodeId, after?.nodeId);
+    this.pendingByService.move(id, after, pendingGroup(before), pendingGroup(after));
+    this.stoppingByNode.move(id, after, stoppingGroup(before), stoppingGroup(after));
+    if (before?.spec !== after?.spec) {
+      this.countUser(after?.spec, 1);
+      this.countUser(before?.spec, -1);
+    }
+    this.lastTaskSerial = Math.max(this.lastTaskSerial, task.serial);
+  }
+}
+
+function pendingGroup(task: Task | undefined): string | undefined {
+  return task?.status.state === 'pending' ? task.spec.service : undefined;
+}
+
+function stoppingGroup(task: Task | undefined): string | undefined {
+  return task && isStopping(task) ? task.nodeId : undefined;
+}

@@ -1,0 +1,68 @@
+import { messageOf } from '../../shared/errors.ts';
+import type { Change, Kind, Records } from '../state/records.ts';
+import { State } from '../state/state.ts';
+import type { Store, Write } from './store.ts';
+
+// A record is JSON under the key KIND/ID. One that refers to a spec holds the spec's id.
+
+/** Raised, with a migration, whenever an older manager would misread what a newer one stores. */
+export const FORMAT_VERSION = 1;
+const FORMAT_KEY = 'format';
+
+/** The journal with one change for each record, and none for a record that came and went. */
+export function netChanges(journal: readonly Change[]): Change[] {
+  const byKind = new Map<Kind, Map<string, Change>>();
+  for (const change of journal) {
+    const net = byKind.get(change.kind) ?? new Map<string, Change>();
+    const first = net.get(change.key);
+    byKind.set(change.kind, net.set(change.key, first ? ({ ...change, before: first.before } as Change) : change));
+  }
+  return [...byKind.values()].flatMap((net) => [...net.values()]).filter(({ before, after }) => before !== after);
+}
+
+/** Padded so that events load oldest first. */
+function storedKey({ kind, key }: Change): string {
+  return `${kind}/${kind === 'event' ? key.padStart(16, '0') : key}`;
+}
+
+export function toWrite(change: Change): Write {
+  const { after } = change;
+  const record = after && 'spec' in after ? { ...after, spec: after.spec.id } : after;
+  return { key: storedKey(change), value: record && JSON.stringify(record) };
+}
+
+function fromStored<K extends Kind>(state: State, value: string): Records[K] {
+  const record = JSON.parse(value);
+  if ('spec' in record) {
+    record.spec = state.specs.get(record.spec);
+    if (!record.spec) throw new Error('its spec is missing');
+  }
+  return record;
+}
+
+async function loadTable<K extends Kind>(state: State, store: Store, kind: K): Promise<void> {
+  for (const { key, value } of await store.range(`${kind}/`)) {
+    try {
+      state.tables[kind].put(fromStored<K>(state, value));
+    } catch (error) {
+      const cause = error instanceof SyntaxError ? 'it is not JSON' : messageOf(error);
+      throw new Error(`the record ${key} is damaged: ${cause}`);
+    }
+  }
+}
+
+/** Reads a store whole, and marks an empty one with the format. Refuses a newer format before it writes anything. */
+export async function loadState(store: Store): Promise<State> {
+  const [format] = await store.range(FORMAT_KEY);
+  if (!format) {
+    await store.commit([{ key: FORMAT_KEY, value: String(FORMAT_VERSION) }]);
+  } else if (format.value !== String(FORMAT_VERSION)) {
+    throw new Error(
+      `it has format ${format.value}, and this Berth reads up to format ${FORMAT_VERSION}; upgrade Berth`,
+    );
+  }
+  const state = new State();
+  for (const kind of Object.keys(state.tables) as Kind[]) await loadTable(state, store, kind);
+  state.journal.length = 0;
+  return state;
+}

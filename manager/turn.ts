@@ -1,0 +1,43 @@
+import type { ClusterEvent } from '../shared/api.ts';
+import type { Random } from './random.ts';
+import { remainingMs } from './state/queries.ts';
+import type { State } from './state/state.ts';
+import { Work } from './work.ts';
+
+export const MAX_EVENTS = 2000;
+
+/**
+ * All that a command or a decision may use: the state, one reading of the clock and seeded randomness. Its changes
+ * are the state's journal, which the caller commits or undoes. Nothing that takes a Turn does I/O or sets a timer.
+ */
+export class Turn {
+  readonly state: State;
+  readonly nowMs: number;
+  readonly random: Random;
+  /** What needs a look for a reason that the journal doesn't show. */
+  work = new Work();
+  /** For each service that waits for time to pass, how long until it should be looked at again. */
+  readonly wakeInMs = new Map<string, number>();
+
+  constructor(state: State, nowMs: number, random: Random) {
+    this.state = state;
+    this.nowMs = nowMs;
+    this.random = random;
+  }
+
+  /** Whether a wait is over. If not, the service is woken when it is. */
+  hasWaited(service: string, sinceMs: number, durationMs: number): boolean {
+    const leftMs = remainingMs(sinceMs, durationMs, this.nowMs);
+    if (leftMs > 0) this.wakeInMs.set(service, Math.min(leftMs, this.wakeInMs.get(service) ?? Infinity));
+    return leftMs === 0;
+  }
+
+  emit(event: Omit<ClusterEvent, 'sequence' | 'time'>): void {
+    const { events } = this.state;
+    events.put({ sequence: this.state.lastEventSequence + 1, time: new Date(this.nowMs).toISOString(), ...event });
+    for (const oldest of events.keys()) {
+      if (events.size <= MAX_EVENTS) break;
+      events.delete(oldest);
+    }
+  }
+}

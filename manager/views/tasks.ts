@@ -1,0 +1,59 @@
+import type { TaskView } from '../../shared/api.ts';
+import { findNode, findServices } from '../state/find.ts';
+import { holdsRoom, isWanted } from '../state/queries.ts';
+import type { Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { isServing, Reasons } from './reasons.ts';
+import { byName, slotLabel } from './slots.ts';
+
+export interface TaskQuery {
+  /** A stack or a service. */
+  of?: string | undefined;
+  node?: string | undefined;
+  /** With those that were stopped or replaced. */
+  all?: boolean | undefined;
+}
+
+/** By service and slot, and within a slot the newest first. */
+export function findTasks(state: State, query: TaskQuery): Task[] {
+  const nodeId = query.node === undefined ? undefined : findNode(state, query.node).id;
+  const services =
+    query.of === undefined
+      ? [...state.slotsByService.names()].map((name) => ({ name }))
+      : findServices(state, query.of);
+  return services
+    .sort(byName)
+    .flatMap(({ name }) =>
+      [...state.slotsByService.of(name).values()]
+        .map((tasks) => ({ name: tasks[0] ? String(slotLabel(state, tasks[0])) : '', tasks }))
+        .sort(byName)
+        .flatMap(({ tasks }) => tasks.toReversed()),
+    )
+    .filter((task) => (query.all || isWanted(task)) && (nodeId === undefined || task.nodeId === nodeId));
+}
+
+export function taskViews(state: State, query: TaskQuery): TaskView[] {
+  const reasons = new Reasons(state);
+  return findTasks(state, query).map((task) => {
+    const { status, spec } = task;
+    const node = state.nodes.get(task.nodeId);
+    const unknown = holdsRoom(task) && state.presenceOf(task.nodeId) !== 'heard';
+    return {
+      id: task.id,
+      service: spec.service,
+      stack: spec.stack,
+      slot: slotLabel(state, task),
+      node: node?.name ?? null,
+      image: spec.container.image,
+      desired: task.desired,
+      state: unknown ? 'unknown' : status.state,
+      up: isServing(state, task),
+      reason: reasons.of(task) ?? null,
+      restarts: status.restarts ?? 0,
+      exitCode: status.exitCode ?? null,
+      containerId: status.containerId ?? null,
+      ports: (status.ports ?? []).map((port) => ({ ...port, address: port.hostIp ?? node?.address ?? '' })),
+      createdAt: new Date(task.createdAtMs).toISOString(),
+    };
+  });
+}

@@ -1,0 +1,43 @@
+import { holdsRoom } from './state/queries.ts';
+import type { Change } from './state/records.ts';
+import type { State } from './state/state.ts';
+
+/** What has changed, and so what the next round of decisions looks at. */
+export class Work {
+  /** Services to look at whole. */
+  readonly services = new Set<string>();
+  /** Single slots, by service. */
+  readonly slots = new Map<string, Set<string>>();
+  /** Nodes whose record or presence changed. */
+  readonly nodes = new Set<string>();
+  /** Nodes where a task gave up room. */
+  readonly roomier = new Set<string>();
+
+  get isEmpty(): boolean {
+    return this.services.size + this.slots.size + this.nodes.size + this.roomier.size === 0;
+  }
+
+  addSlot(service: string, slot: string): void {
+    const slots = this.slots.get(service);
+    if (slots) slots.add(slot);
+    else this.slots.set(service, new Set([slot]));
+  }
+
+  addChange(change: Change): void {
+    if (change.kind === 'service') this.services.add(change.key);
+    if (change.kind === 'node') this.nodes.add(change.key);
+    if (change.kind !== 'task') return;
+    const { before, after } = change;
+    const task = after ?? before;
+    if (task) this.addSlot(task.spec.service, task.slot);
+    if (before?.nodeId && holdsRoom(before) && !(after && holdsRoom(after) && after.spec === before.spec)) {
+      this.roomier.add(before.nodeId);
+    }
+  }
+
+  /** For a manager that has just started, or has had to undo decisions. */
+  addEverything(state: State): void {
+    for (const name of [...state.services.keys(), ...state.slotsByService.names()]) this.services.add(name);
+    for (const id of state.nodes.keys()) this.nodes.add(id);
+  }
+}
