@@ -1,0 +1,44 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { sha256 } from '../../shared/canonical.ts';
+import { Refusal } from '../../shared/errors.ts';
+import { tokenId } from '../../shared/token.ts';
+import { hasExpired } from '../commands/tokens.ts';
+import type { Token } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+
+export type Access = 'read' | 'admin' | 'join';
+
+const KINDS_WITH: Record<Access, Token['kind'][]> = { read: ['read', 'admin'], admin: ['admin'], join: ['agent'] };
+
+export function bearerOf(headers: IncomingHttpHeaders): string | undefined {
+  return /^Bearer (\S+)$/i.exec(headers.authorization ?? '')?.[1];
+}
+
+/** The admin token in the data directory. It is not stored, and ends with the process. */
+export function localTokenFor(secret: string, nowMs: number): Token {
+  return { id: tokenId(secret), name: 'local', kind: 'admin', secretHash: sha256(secret), createdAtMs: nowMs };
+}
+
+export function authorize(
+  state: State,
+  local: Token,
+  secret: string | undefined,
+  access: Access,
+  nowMs: number,
+): Token {
+  if (!secret) throw new Refusal('unauthorized', 'this needs a token: send its secret as "Authorization: Bearer"');
+  const id = tokenId(secret);
+  const token = id === local.id ? local : state.tokens.get(id);
+  if (token?.secretHash !== sha256(secret)) throw new Refusal('unauthorized', 'the token is unknown, or was revoked');
+  if (hasExpired(token, nowMs)) {
+    throw new Refusal('unauthorized', `the token has expired; make another with "berth token ${token.kind}"`);
+  }
+  const kinds = KINDS_WITH[access];
+  if (!kinds.includes(token.kind)) {
+    throw new Refusal(
+      'forbidden',
+      `this needs a token of the kind ${kinds.join(' or ')}, and that one is of the kind ${token.kind}`,
+    );
+  }
+  return token;
+}

@@ -1,0 +1,37 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Server } from 'node:https';
+import type { FastifyBaseLogger, FastifyInstance } from 'fastify';
+import type { ZodTypeProvider } from 'fastify-type-provider-zod';
+import type { Clock } from '../../shared/clock.ts';
+import type { Log } from '../../shared/log.ts';
+import type { Dispatcher } from '../dispatcher/dispatcher.ts';
+import type { Loop } from '../loop.ts';
+import type { Token } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Access } from './auth.ts';
+
+declare module 'fastify' {
+  interface FastifyContextConfig {
+    /** A route that doesn't say is for admins. */
+    access?: Access;
+  }
+  interface FastifyRequest {
+    token: Token;
+  }
+}
+
+export type Api = FastifyInstance<Server, IncomingMessage, ServerResponse, FastifyBaseLogger, ZodTypeProvider>;
+
+export interface ApiParts {
+  /** For credentials only. Routes read through the loop, and so see only what is durable. */
+  state: State;
+  loop: Loop;
+  dispatcher: Dispatcher;
+  clock: Clock;
+  log: Log;
+  localToken: Token;
+  caHash: string;
+  managers: string[];
+}
+
+export const READ = { access: 'read' } as const;

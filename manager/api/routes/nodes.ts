@@ -1,0 +1,50 @@
+import { z } from 'zod';
+import { NodeChange, NodeView } from '../../../shared/api.ts';
+import { JOIN_PATH, JoinAnswer, JoinRequest } from '../../../shared/protocol.ts';
+import { changeNode, joinNode, removeNode } from '../../commands/nodes.ts';
+import { findNode } from '../../state/find.ts';
+import { nodeView, nodeViews } from '../../views/nodes.ts';
+import { type Api, type ApiParts, READ } from '../context.ts';
+
+const params = z.object({ name: z.string() });
+const response = { 200: NodeView };
+
+export function nodeRoutes(api: Api, { loop }: ApiParts): void {
+  api.post(
+    JOIN_PATH,
+    {
+      config: { access: 'join' },
+      schema: { summary: 'Join a node, with an agent token', body: JoinRequest, response: { 200: JoinAnswer } },
+    },
+    ({ body, token }) => loop.submit((turn) => joinNode(turn, body, token)),
+  );
+
+  api.get('/v1/nodes', { config: READ, schema: { summary: 'List nodes', response: { 200: z.array(NodeView) } } }, () =>
+    loop.read(nodeViews),
+  );
+
+  api.get('/v1/nodes/:name', { config: READ, schema: { summary: 'Show a node', params, response } }, ({ params }) =>
+    loop.read((state) => nodeView(state, findNode(state, params.name))),
+  );
+
+  api.patch(
+    '/v1/nodes/:name',
+    { schema: { summary: "Change a node's labels or availability", params, body: NodeChange, response } },
+    ({ params, body, token }) =>
+      loop.submit((turn) => nodeView(turn.state, changeNode(turn, params.name, body, token.name))),
+  );
+
+  api.delete(
+    '/v1/nodes/:name',
+    {
+      schema: {
+        summary: 'Remove a node',
+        params,
+        querystring: z.object({ force: z.stringbool().optional() }),
+        response,
+      },
+    },
+    ({ params, query, token }) =>
+      loop.submit((turn) => nodeView(turn.state, removeNode(turn, params.name, query.force ?? false, token.name))),
+  );
+}

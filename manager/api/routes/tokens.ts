@@ -1,0 +1,39 @@
+import { z } from 'zod';
+import { NewToken, TokenRequest, TokenView } from '../../../shared/api.ts';
+import { encodeToken, newSecret } from '../../../shared/token.ts';
+import { createToken, revokeToken } from '../../commands/tokens.ts';
+import type { Token } from '../../state/records.ts';
+import type { Api, ApiParts } from '../context.ts';
+
+function tokenView({ id, name, kind, role, createdAtMs, expiresAtMs }: Token): TokenView {
+  const expiresAt = expiresAtMs === undefined ? null : new Date(expiresAtMs).toISOString();
+  return { id, name, kind, role: role ?? null, createdAt: new Date(createdAtMs).toISOString(), expiresAt };
+}
+
+export function tokenRoutes(api: Api, { loop, managers, caHash }: ApiParts): void {
+  api.get('/v1/tokens', { schema: { summary: 'List tokens', response: { 200: z.array(TokenView) } } }, () =>
+    loop.read((state) => [...state.tokens.values()].sort((a, b) => a.createdAtMs - b.createdAtMs).map(tokenView)),
+  );
+
+  api.post(
+    '/v1/tokens',
+    { schema: { summary: 'Make a token', body: TokenRequest, response: { 200: NewToken } } },
+    async ({ body, token }) => {
+      const secret = newSecret();
+      const created = await loop.submit((turn) => createToken(turn, body, secret, token.name));
+      return { ...tokenView(created), token: encodeToken({ managers, caHash, secret }) };
+    },
+  );
+
+  api.delete(
+    '/v1/tokens/:name',
+    {
+      schema: {
+        summary: 'Revoke a token, by id or name',
+        params: z.object({ name: z.string() }),
+        response: { 200: TokenView },
+      },
+    },
+    ({ params, token }) => loop.submit((turn) => tokenView(revokeToken(turn, params.name, token.name))),
+  );
+}

@@ -1,0 +1,71 @@
+import swagger from '@fastify/swagger';
+import Fastify from 'fastify';
+import { jsonSchemaTransform, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
+import { InputError, Refusal } from '../../shared/errors.ts';
+import { JOIN_PATH } from '../../shared/protocol.ts';
+import { VERSION } from '../../shared/version.ts';
+import { authorize, bearerOf } from './auth.ts';
+import type { Api, ApiParts } from './context.ts';
+import { droppedKey, failureOf } from './errors.ts';
+import { clusterRoutes } from './routes/cluster.ts';
+import { logRoutes } from './routes/logs.ts';
+import { nodeRoutes } from './routes/nodes.ts';
+import { stackRoutes } from './routes/stacks.ts';
+import { tokenRoutes } from './routes/tokens.ts';
+
+export const MAX_BODY_BYTES = 8 * 1024 * 1024;
+const REQUEST_TIMEOUT_MS = 60_000;
+const HANDSHAKE_TIMEOUT_MS = 15_000;
+
+/** A newer CLI's field must be refused rather than dropped. Only an agent's are skipped, as everywhere in its protocol. */
+const compileValidator: typeof validatorCompiler = (route) => {
+  const validate = validatorCompiler(route);
+  if (route.httpPart !== 'body' || route.url === JOIN_PATH) return validate;
+  return (body: unknown) => {
+    const result = validate(body) as { value?: unknown };
+    const path = droppedKey(body, result.value);
+    if (!path) return result;
+    return { error: new InputError(`${path.slice(0, 200)}: this manager (${VERSION}) has no such field`) };
+  };
+};
+
+export async function createApi(parts: ApiParts, tls: { key: string; cert: string }): Promise<Api> {
+  const { state, localToken, clock, log } = parts;
+  const api = Fastify({
+    https: { ...tls, minVersion: 'TLSv1.2', handshakeTimeout: HANDSHAKE_TIMEOUT_MS },
+    bodyLimit: MAX_BODY_BYTES,
+    requestTimeout: REQUEST_TIMEOUT_MS,
+    forceCloseConnections: true,
+    exposeHeadRoutes: false,
+  }).withTypeProvider<ZodTypeProvider>();
+  api.setValidatorCompiler(compileValidator);
+  // The compiler has checked the answers against their schemas already.
+  api.setSerializerCompiler(() => (answer) => JSON.stringify(answer));
+
+  // Before the body is read, and for paths that don't exist too.
+  api.decorateRequest('token');
+  api.addHook('onRequest', async (request) => {
+    const access = request.is404 ? 'read' : (request.routeOptions.config.access ?? 'admin');
+    request.token = authorize(state, localToken, bearerOf(request.headers), access, clock.nowMs());
+  });
+  api.setNotFoundHandler(async () => {
+    throw new Refusal('not-found', `this manager (${VERSION}) has no such route`);
+  });
+  api.setErrorHandler((error, request, reply) => {
+    const { status, ...body } = failureOf(error);
+    if (status === 500) log.error({ err: error, route: request.routeOptions.url }, 'a request failed');
+    return reply.status(status).send(body);
+  });
+
+  await api.register(swagger, {
+    openapi: {
+      openapi: '3.1.0',
+      info: { title: 'Berth', version: VERSION },
+      components: { securitySchemes: { token: { type: 'http', scheme: 'bearer' } } },
+      security: [{ token: [] }],
+    },
+    transform: jsonSchemaTransform,
+  });
+  for (const routes of [clusterRoutes, stackRoutes, nodeRoutes, tokenRoutes, logRoutes]) routes(api, parts);
+  return api;
+}

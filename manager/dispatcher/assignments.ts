@@ -1,0 +1,48 @@
+import type { Assignment } from '../../shared/model/task.ts';
+import { grantedPorts } from '../state/claims.ts';
+import { hasEnded, isWanted } from '../state/queries.ts';
+import type { Change, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+
+export interface Delta {
+  tasks: Assignment[];
+  removed: string[];
+}
+
+/** Whether its node should hold it. The container of one that failed is kept for its logs, while the task is remembered. */
+export function isAssigned(task: Task | undefined): task is Task & { nodeId: string } {
+  return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || task.failed === true);
+}
+
+function toAssignment(task: Task): Assignment {
+  const { id, slot, spec, grants } = task;
+  const container = grants ? { ...spec.container, ports: grantedPorts(spec, grants) } : spec.container;
+  // An agent that has lost its memory must not run a finished task again.
+  const desired = hasEnded(task) ? 'shutdown' : task.desired;
+  return { id, stack: spec.stack, service: spec.service, slot, desired, container };
+}
+
+export function fullSet(state: State, nodeId: string): Delta {
+  return { tasks: [...state.tasksByNode.of(nodeId).values()].filter(isAssigned).map(toAssignment), removed: [] };
+}
+
+/** What each node has to be told of a commit. */
+export function deltasByNode(changes: readonly Change[]): Map<string, Delta> {
+  const deltas = new Map<string, Delta>();
+  const deltaOf = (nodeId: string): Delta => {
+    const delta = deltas.get(nodeId) ?? { tasks: [], removed: [] };
+    deltas.set(nodeId, delta);
+    return delta;
+  };
+  for (const change of changes) {
+    if (change.kind !== 'task') continue;
+    const { before, after } = change;
+    if (isAssigned(after)) {
+      if (!isAssigned(before) || before.desired !== after.desired)
+        deltaOf(after.nodeId).tasks.push(toAssignment(after));
+    } else if (isAssigned(before)) {
+      deltaOf(before.nodeId).removed.push(before.id);
+    }
+  }
+  return deltas;
+}

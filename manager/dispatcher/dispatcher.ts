@@ -1,0 +1,237 @@
+import type { Cancel, Clock } from '../../shared/clock.ts';
+import type { Log } from '../../shared/log.ts';
+import type { AgentMessage, ManagerMessage } from '../../shared/protocol.ts';
+import { VERSION } from '../../shared/version.ts';
+import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports } from '../commands/agents.ts';
+import { emitNodeEvent } from '../commands/nodes.ts';
+import type { Command, Loop } from '../loop.ts';
+import type { Change, Presence } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { deltasByNode, fullSet } from './assignments.ts';
+import { Liveness } from './liveness.ts';
+import { type Peer, Session } from './session.ts';
+import type { Streams } from './streams.ts';
+
+const HELLO_TIMEOUT_MS = 10_000;
+/** How long a connection has to show that it is alive when another claims its identity. */
+const PROBE_TIMEOUT_MS = 2000;
+/** An agent that talks this much faster than the manager can save loses its connection. */
+const MAX_BACKLOG = 2000;
+
+export const REMOVED: ManagerMessage = {
+  type: 'refused',
+  code: 'removed',
+  message: 'this node was removed from the cluster; join again with a token',
+  final: true,
+};
+
+export interface DispatcherParts {
+  state: State;
+  loop: Loop;
+  clock: Clock;
+  log: Log;
+  nodeTimeoutMs: number;
+  managers: string[];
+}
+
+/** What the transport calls for one connection. `receive` throws if the agent breaks the protocol. */
+export interface Receiver {
+  receive(message: AgentMessage): void;
+  closed(): void;
+}
+
+/** Keeps one session for each node: sends it its tasks, and turns what it says, or fails to say, into commands. */
+export class Dispatcher {
+  private readonly parts: DispatcherParts;
+  private readonly liveness: Liveness;
+  private readonly sessions = new Map<string, Session>();
+  private readonly stopListening: Cancel;
+
+  constructor(parts: DispatcherParts) {
+    this.parts = parts;
+    this.liveness = new Liveness(parts.clock, parts.nodeTimeoutMs, {
+      silent: (nodeId) => this.setPresence(nodeId, 'silent'),
+      down: (nodeId) => this.declareDown(nodeId),
+    });
+    for (const node of parts.state.nodes.values()) {
+      if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs);
+      else parts.state.setPresence(node.id, 'silent');
+    }
+    this.stopListening = parts.loop.listen((changes) => this.publish(changes));
+  }
+
+  /** Takes a connection that has proved to be that node's. */
+  accept(nodeId: string, peer: Peer): Receiver {
+    let session: Session | undefined;
+    const cancelTimeout = this.parts.clock.after(HELLO_TIMEOUT_MS, () => peer.close());
+    return {
+      receive: (message) => {
+        if (session) return this.receive(session, message);
+        if (message.type !== 'hello') throw new Error('it did not start with hello');
+        cancelTimeout();
+        session = new Session(nodeId, message, peer);
+        this.greet(session);
+      },
+      closed: () => {
+        cancelTimeout();
+        if (session) this.drop(session);
+      },
+    };
+  }
+
+  streamsOf(nodeId: string): Streams | undefined {
+    return this.parts.state.presenceOf(nodeId) === 'silent' ? undefined : this.sessions.get(nodeId)?.streams;
+  }
+
+  stop(): void {
+    this.stopListening();
+    this.liveness.stop();
+    for (const session of this.sessions.values()) session.close();
+    this.sessions.clear();
+  }
+
+  private greet(session: Session): void {
+    const { cluster } = this.parts.state;
+    const { hello } = session;
+    const rival = this.sessions.get(session.nodeId);
+    if (hello.clusterId !== cluster.id) {
+      session.refuse('cluster', 'this manager belongs to a different cluster', false);
+    } else if (hello.epoch > cluster.epoch) {
+      const message = `the agent has seen epoch ${hello.epoch}, and this manager is at ${cluster.epoch}: its data is out of date`;
+      this.parts.log.warn({ nodeId: session.nodeId }, message);
+      session.refuse('epoch', message, false);
+    } else if (rival && rival.hello.instance !== hello.instance) {
+      this.arbitrate(rival, session);
+    } else {
+      this.admit(session);
+    }
+  }
+
+  /** A second process has the node's identity: the same agent after a power cut, or a clone. The first one's pulse tells. */
+  private arbitrate(first: Session, second: Session): void {
+    const cancel = this.parts.clock.after(PROBE_TIMEOUT_MS, () => {
+      if (second.isClosed) return;
+      this.drop(first);
+      this.greet(second);
+    });
+    const earlier = first.onNextMessage;
+    first.onNextMessage = () => {
+      earlier?.();
+      cancel();
+      const where = first.hello.facts.address;
+      const message = `an agent with this identity is already connected from ${where}. If this machine is a clone, delete the agent folder in its data directory and join under another name`;
+      second.refuse('duplicate', message, true);
+      this.parts.loop.post((turn) => {
+        const node = turn.state.nodes.get(first.nodeId);
+        const what = `has a second agent with its identity, at ${second.hello.facts.address}, which was refused`;
+        if (node) emitNodeEvent(turn, node, 'duplicate', what);
+      });
+    };
+    first.send({ type: 'heartbeat', probe: true });
+  }
+
+  private admit(session: Session): void {
+    const { state, loop, managers } = this.parts;
+    const { nodeId, hello } = session;
+    const { id: clusterId, epoch } = state.cluster;
+    this.sessions.get(nodeId)?.close();
+    this.sessions.set(nodeId, session);
+    this.liveness.heard(nodeId);
+    session.send({
+      type: 'welcome',
+      clusterId,
+      epoch,
+      version: VERSION,
+      managers,
+      heartbeatMs: this.liveness.heartbeatMs,
+    });
+    this.submit(session, (turn) => {
+      const hasTasks = fullSet(turn.state, nodeId).tasks.length > 0;
+      session.hasReported ||= !hasTasks;
+      recordFacts(turn, nodeId, hello.facts, hello.version);
+      recordPresence(turn, nodeId, hasTasks ? 'expected' : 'heard');
+    });
+    void loop.read(() => {
+      if (state.nodes.get(nodeId)) session.assign(epoch, fullSet(state, nodeId));
+      else this.drop(session);
+    });
+  }
+
+  private receive(session: Session, message: AgentMessage): void {
+    const { nodeId } = session;
+    if (this.sessions.get(nodeId) !== session) return;
+    if (message.type === 'goodbye') {
+      this.liveness.saidGoodbye(nodeId);
+      this.parts.loop.post((turn) => recordGoodbye(turn, nodeId));
+      this.drop(session);
+      return;
+    }
+    session.onNextMessage?.();
+    session.onNextMessage = undefined;
+    if (this.liveness.heard(nodeId)) this.setPresence(nodeId, session.hasReported ? 'heard' : 'expected');
+    switch (message.type) {
+      case 'heartbeat':
+        session.send({ type: 'heartbeat' });
+        break;
+      case 'facts':
+        this.submit(session, (turn) => recordFacts(turn, nodeId, message.facts, session.hello.version));
+        break;
+      case 'reports':
+        session.hasReported = true;
+        this.submit(session, (turn) => {
+          recordReports(turn, nodeId, message.reports);
+          recordPresence(turn, nodeId, 'heard');
+        });
+        break;
+      case 'output':
+      case 'end':
+        session.streams.receive(message);
+        break;
+      case 'hello':
+        throw new Error('it said hello twice');
+    }
+  }
+
+  /** What can't be saved costs the connection, and the agent says it all again on the next. */
+  private submit(session: Session, command: Command<void>): void {
+    if (++session.backlog > MAX_BACKLOG) throw new Error('it sends faster than its messages can be saved');
+    this.parts.loop.submit(command).then(
+      () => session.backlog--,
+      () => this.drop(session),
+    );
+  }
+
+  private drop(session: Session): void {
+    session.close();
+    if (this.sessions.get(session.nodeId) !== session) return;
+    this.sessions.delete(session.nodeId);
+    this.liveness.lost(session.nodeId);
+  }
+
+  private setPresence(nodeId: string, presence: Presence): void {
+    this.parts.loop.post((turn) => recordPresence(turn, nodeId, presence));
+  }
+
+  private declareDown(nodeId: string): void {
+    const session = this.sessions.get(nodeId);
+    if (session) this.drop(session);
+    if (this.parts.state.nodes.get(nodeId)?.status === 'ready')
+      this.parts.loop.post((turn) => recordDown(turn, nodeId));
+    else this.liveness.forget(nodeId);
+  }
+
+  private publish(changes: Change[]): void {
+    const { epoch } = this.parts.state.cluster;
+    for (const change of changes) {
+      if (change.kind !== 'node' || change.after) continue;
+      const session = this.sessions.get(change.key);
+      session?.send(REMOVED);
+      if (session) this.drop(session);
+      this.liveness.forget(change.key);
+    }
+    for (const [nodeId, delta] of deltasByNode(changes)) {
+      const session = this.sessions.get(nodeId);
+      if (session?.hasFullSet) session.assign(epoch, delta);
+    }
+  }
+}

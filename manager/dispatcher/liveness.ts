@@ -1,0 +1,111 @@
+import type { Cancel, Clock } from '../../shared/clock.ts';
+import { remainingMs } from '../state/queries.ts';
+
+/**
+ * An agent reconnects within about a second of a cable coming back, and may have been heard a heartbeat before it was
+ * pulled. So this outlasts a 3 s blip, and still has a lost node's tasks running elsewhere within 8 s.
+ */
+export const DEFAULT_NODE_TIMEOUT_MS = 6500;
+/** After a manager starts, on top of the timeout: agents have to notice, and hosts boot at different speeds. */
+export const START_GRACE_MS = 15_000;
+/** For an agent that said goodbye: time to be upgraded or restarted. */
+export const GOODBYE_GRACE_MS = 60_000;
+const MAX_HEARTBEAT_MS = 1000;
+const HEARTBEATS_TO_SILENCE = 2.5;
+
+export interface LivenessEvents {
+  silent(nodeId: string): void;
+  /** Repeated until `forget`, in case it couldn't be saved. */
+  down(nodeId: string): void;
+}
+
+interface Watch {
+  /** Infinity once the node has been reported silent. */
+  silentAtMs: number;
+  downAtMs: number;
+  cancel?: Cancel;
+}
+
+/** Notices silence. A heartbeat only moves two numbers; a node's one timer looks at them when it fires. */
+export class Liveness {
+  readonly heartbeatMs: number;
+  private readonly clock: Clock;
+  private readonly timeoutMs: number;
+  private readonly events: LivenessEvents;
+  private readonly watches = new Map<string, Watch>();
+
+  constructor(clock: Clock, timeoutMs: number, events: LivenessEvents) {
+    this.clock = clock;
+    this.timeoutMs = timeoutMs;
+    this.events = events;
+    this.heartbeatMs = Math.min(MAX_HEARTBEAT_MS, timeoutMs / 6);
+  }
+
+  /** Starts the grace period of a node that was ready when the last manager stopped. */
+  expect(nodeId: string, leftAtMs: number | undefined): void {
+    const graceMs = START_GRACE_MS + this.timeoutMs;
+    const promisedMs = leftAtMs === undefined ? 0 : remainingMs(leftAtMs, GOODBYE_GRACE_MS, this.clock.nowMs());
+    this.watch(nodeId, graceMs, Math.max(graceMs, promisedMs));
+  }
+
+  /** Gives whether the node had been reported silent. */
+  heard(nodeId: string): boolean {
+    const wasSilent = (this.watches.get(nodeId)?.silentAtMs ?? Infinity) === Infinity;
+    this.watch(nodeId, HEARTBEATS_TO_SILENCE * this.heartbeatMs, this.timeoutMs);
+    return wasSilent;
+  }
+
+  /** Its connection ended, so it is silent at once. It is down no sooner than it would have been. */
+  lost(nodeId: string): void {
+    const watch = this.watches.get(nodeId);
+    if (watch) this.silence(nodeId, watch);
+  }
+
+  saidGoodbye(nodeId: string): void {
+    this.watch(nodeId, 0, Math.max(GOODBYE_GRACE_MS, this.timeoutMs));
+  }
+
+  forget(nodeId: string): void {
+    this.watches.get(nodeId)?.cancel?.();
+    this.watches.delete(nodeId);
+  }
+
+  stop(): void {
+    for (const nodeId of [...this.watches.keys()]) this.forget(nodeId);
+  }
+
+  private watch(nodeId: string, silentInMs: number, downInMs: number): void {
+    const nowMs = this.clock.monotonicMs();
+    const watch = this.watches.get(nodeId) ?? { silentAtMs: Infinity, downAtMs: Infinity };
+    const sooner = nowMs + silentInMs < watch.silentAtMs;
+    watch.silentAtMs = nowMs + silentInMs;
+    watch.downAtMs = nowMs + downInMs;
+    this.watches.set(nodeId, watch);
+    if (sooner) this.arm(nodeId, watch);
+  }
+
+  private silence(nodeId: string, watch: Watch): void {
+    if (watch.silentAtMs === Infinity) return;
+    watch.silentAtMs = Infinity;
+    this.events.silent(nodeId);
+  }
+
+  private arm(nodeId: string, watch: Watch): void {
+    const dueMs = Math.max(this.clock.monotonicMs(), Math.min(watch.silentAtMs, watch.downAtMs));
+    watch.cancel?.();
+    watch.cancel = this.clock.after(dueMs - this.clock.monotonicMs(), () => {
+      const nowMs = this.clock.monotonicMs();
+      if (nowMs - dueMs > this.heartbeatMs) {
+        // It was this process that stalled. What the node said meanwhile is still waiting to be read.
+        watch.silentAtMs = Math.max(watch.silentAtMs, nowMs + this.heartbeatMs);
+        watch.downAtMs = Math.max(watch.downAtMs, nowMs + this.timeoutMs);
+      }
+      if (nowMs >= watch.silentAtMs) this.silence(nodeId, watch);
+      if (nowMs >= watch.downAtMs) {
+        watch.downAtMs = nowMs + this.timeoutMs;
+        this.events.down(nodeId);
+      }
+      if (this.watches.get(nodeId) === watch) this.arm(nodeId, watch);
+    });
+  }
+}

@@ -1,0 +1,58 @@
+import type { AgentMessage, ManagerMessage, MessageOf } from '../../shared/protocol.ts';
+import type { Delta } from './assignments.ts';
+import { Streams } from './streams.ts';
+
+/** One connection to an agent, as the dispatcher sees it. */
+export interface Peer {
+  send(message: ManagerMessage): void;
+  close(): void;
+}
+
+export type Hello = MessageOf<AgentMessage, 'hello'>;
+
+/** A connection whose agent has said hello. */
+export class Session {
+  readonly nodeId: string;
+  readonly hello: Hello;
+  readonly streams = new Streams((message) => this.send(message));
+  /** It has said how its tasks are since it connected. Until then, what is stored of them may be stale. */
+  hasReported = false;
+  /** Called on the agent's next message, while another connection is claiming its identity. */
+  onNextMessage: (() => void) | undefined;
+  /** Commands of its own that the loop has yet to finish. */
+  backlog = 0;
+  isClosed = false;
+  private readonly peer: Peer;
+  private sequence = 0;
+
+  constructor(nodeId: string, hello: Hello, peer: Peer) {
+    this.nodeId = nodeId;
+    this.hello = hello;
+    this.peer = peer;
+  }
+
+  get hasFullSet(): boolean {
+    return this.sequence > 0;
+  }
+
+  send(message: ManagerMessage): void {
+    if (!this.isClosed) this.peer.send(message);
+  }
+
+  /** The first that is sent is the full set. */
+  assign(epoch: number, delta: Delta): void {
+    this.send({ type: 'assignments', epoch, full: !this.hasFullSet, sequence: ++this.sequence, ...delta });
+  }
+
+  refuse(code: string, message: string, final: boolean): void {
+    this.send({ type: 'refused', code, message, final });
+    this.close();
+  }
+
+  close(): void {
+    if (this.isClosed) return;
+    this.isClosed = true;
+    this.streams.close('the connection to its node was lost');
+    this.peer.close();
+  }
+}
