@@ -1,0 +1,145 @@
+import { isIP } from 'node:net';
+import { InputError, messageOf } from '../shared/errors.ts';
+import { decodeToken } from '../shared/token.ts';
+import { Link } from './connection/link.ts';
+import type { Dial } from './connection/wire.ts';
+import { Fingerprinter } from './fingerprint/fingerprinter.ts';
+import type { Probe } from './fingerprint/probe.ts';
+import { IDENTITY_FILE, IdentityFile } from './identity/identity.ts';
+import { type Enrolment, type JoinOptions, type JoinParts, prepareEnrolment } from './identity/join.ts';
+import type { Engine } from './runtime/engine.ts';
+import { MemoryFile, TASKS_FILE } from './runtime/memory-file.ts';
+import { Runtime } from './runtime/runtime.ts';
+import { waitAtMost } from './wait.ts';
+
+/** How long `hello` waits for the first facts. Those that take longer follow it. */
+const FIRST_FACTS_MS = 2000;
+
+export interface AgentSettings extends JoinOptions {
+  advertise?: string | undefined;
+}
+
+/** All that the agent knows of the world, so that a simulator can supply its own. */
+export interface AgentParts extends JoinParts {
+  engine: Engine;
+  dial: Dial;
+  probes: Record<string, Probe>;
+  random(): number;
+  /** Differs for each run. */
+  instance: string;
+  version: string;
+}
+
+export interface RunningAgent {
+  name: string;
+  /** Resolves when the first full set has been received. */
+  connected: Promise<void>;
+  /** Resolves when the node is finally refused. The process should then exit with 1. */
+  failed: Promise<Error>;
+  /** Says goodbye to the manager. Stops no container. */
+  stop(): Promise<void>;
+}
+
+class Agent implements RunningAgent {
+  name: string;
+  readonly connected: Promise<void>;
+  readonly failed: Promise<Error>;
+  private readonly settings: AgentSettings;
+  private readonly parts: AgentParts;
+  private readonly stopping = new AbortController();
+  private readonly life: Promise<Error | undefined>;
+  private link: Link | undefined;
+
+  constructor(settings: AgentSettings, parts: AgentParts, enrolment: Enrolment) {
+    this.name = enrolment.name;
+    this.settings = settings;
+    this.parts = parts;
+    let onSynced = (): void => undefined;
+    this.connected = new Promise((resolve) => {
+      onSynced = resolve;
+    });
+    this.life = this.live(enrolment, onSynced).then(
+      () => undefined,
+      (error: Error) => (this.stopping.signal.aborted ? undefined : error),
+    );
+    this.failed = new Promise((resolve) => void this.life.then((error) => error && resolve(error)));
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    await this.life;
+  }
+
+  /** Returns when the agent is stopped, and throws when it is refused. Either way nothing of it is left running. */
+  private async live(enrolment: Enrolment, onSynced: () => void): Promise<void> {
+    const { state, clock, log, engine, probes } = this.parts;
+    const { signal } = this.stopping;
+    const fingerprinter = new Fingerprinter(() => this.link?.factsChanged());
+    const probed = fingerprinter.probe(probes, log);
+    const identity = new IdentityFile(state, await enrolment.complete(signal));
+    this.name = identity.current.name;
+    const runtime = new Runtime({
+      engine,
+      clock,
+      log,
+      owner: { clusterId: identity.current.clusterId, nodeName: this.name },
+      memoryFile: await MemoryFile.open(state, log),
+      onEngine: (status) => fingerprinter.noteEngine(status),
+      onReports: (reports) => this.link?.report(reports),
+    });
+    let removal: string | undefined;
+    try {
+      await waitAtMost(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
+      removal = identity.current.removed ?? (await this.serve({ identity, runtime, fingerprinter, onSynced }));
+      if (removal === undefined) return;
+      log.warn({}, 'this node was removed from the cluster; removing its containers and networks');
+      // Saved, so that an agent that is stopped half-way finishes the job at its next start.
+      await identity.update({ removed: removal }).catch((error: unknown) => log.warn({}, messageOf(error)));
+      runtime.assign({ full: true, tasks: [], removed: [] });
+      await runtime.until(() => runtime.isClear(), signal);
+      signal.throwIfAborted();
+    } finally {
+      await Promise.all([this.link?.stop(), runtime.stop()]);
+      await identity.settled();
+    }
+    await state.remove(TASKS_FILE);
+    await state.remove(IDENTITY_FILE);
+    throw new Error(removal);
+  }
+
+  /** Follows the managers until the agent is stopped, or until the node is removed, which gives the manager's words. */
+  private serve(pieces: {
+    identity: IdentityFile;
+    runtime: Runtime;
+    fingerprinter: Fingerprinter;
+    onSynced(): void;
+  }): Promise<string | undefined> {
+    const { advertise, join, managers = [] } = this.settings;
+    const { signal } = this.stopping;
+    const hostname = this.parts.hostname.slice(0, 255);
+    return new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      signal.addEventListener('abort', () => resolve(undefined));
+      this.link = new Link({
+        ...this.parts,
+        ...pieces,
+        preferred: managers,
+        fallback: join === undefined ? [] : decodeToken(join).managers,
+        facts: (local) => ({ hostname, address: advertise ?? local, fingerprint: pieces.fingerprinter.current() }),
+        onRefused: ({ code, message }) => (code === 'removed' ? resolve(message) : reject(new Error(message))),
+      });
+      this.link.start();
+    });
+  }
+}
+
+/** Throws InputError if the settings are wrong. Joining and connecting go on after it has returned. */
+export async function runAgent(settings: AgentSettings, parts: AgentParts): Promise<RunningAgent> {
+  const { advertise } = settings;
+  if (advertise !== undefined && !isIP(advertise) && !/^[\w.-]{1,255}$/.test(advertise)) {
+    throw new InputError(
+      `${JSON.stringify(advertise)} can't be advertised; give an IP address or a host name, with no port`,
+    );
+  }
+  return new Agent(settings, parts, await prepareEnrolment(settings, parts));
+}

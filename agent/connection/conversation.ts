@@ -1,0 +1,216 @@
+import { sameContent } from '../../shared/canonical.ts';
+import type { Cancel, Clock } from '../../shared/clock.ts';
+import { messageOf } from '../../shared/errors.ts';
+import type { Log } from '../../shared/log.ts';
+import type { NodeFacts } from '../../shared/model/node.ts';
+import type { TaskReport } from '../../shared/model/task.ts';
+import { type AgentMessage, type ManagerMessage, type MessageOf, readManagerMessage } from '../../shared/protocol.ts';
+import { type IdentityFile, usableAddresses } from '../identity/identity.ts';
+import type { Runtime } from '../runtime/runtime.ts';
+import { LogStreams } from './log-streams.ts';
+import { ReportOutbox } from './outbox.ts';
+import type { Wire } from './wire.ts';
+
+/** Messages that may wait while an epoch is being saved. */
+const MAX_WAITING = 10_000;
+
+export type Refused = MessageOf<ManagerMessage, 'refused'>;
+
+export interface ConversationParts {
+  clock: Clock;
+  log: Log;
+  identity: IdentityFile;
+  runtime: Pick<Runtime, 'assign' | 'reports' | 'taskIds' | 'logSource' | 'until'>;
+  instance: string;
+  version: string;
+  facts(localAddress: string): NodeFacts;
+}
+
+export interface ConversationListener {
+  heard(): void;
+  /** A full set has been taken. */
+  synced(): void;
+  /** `isUnfit`: this manager is not one to follow, so others should be tried first. */
+  ended(cause: string, isUnfit: boolean): void;
+  refused(refusal: Refused): void;
+}
+
+class UnfitManager extends Error {}
+
+/** The protocol on one wire, from `hello` to its end. */
+export class Conversation {
+  readonly wire: Wire;
+  /** Known once the manager has answered `hello`. */
+  heartbeatMs: number | undefined;
+  private readonly parts: ConversationParts;
+  private readonly listener: ConversationListener;
+  private readonly outbox: ReportOutbox;
+  private readonly logs: LogStreams;
+  private readonly waiting: ManagerMessage[] = [];
+  private sentFacts: NodeFacts;
+  private sequence: number | undefined;
+  private cancelHeartbeat: Cancel | undefined;
+  private isOver = false;
+
+  constructor(wire: Wire, parts: ConversationParts, listener: ConversationListener) {
+    this.wire = wire;
+    this.parts = parts;
+    this.listener = listener;
+    this.outbox = new ReportOutbox(parts.clock, (message) => this.send(message));
+    this.logs = new LogStreams(parts.runtime, parts.clock, (message) => this.send(message));
+    this.sentFacts = parts.facts(wire.localAddress);
+  }
+
+  begin(): void {
+    const { instance, version, identity, runtime } = this.parts;
+    const { clusterId, epoch } = identity.current;
+    this.wire.listen({
+      message: (text) => this.receive(text),
+      heard: () => this.isOver || this.listener.heard(),
+      closed: (cause) => this.fail(new Error(cause)),
+    });
+    this.send({
+      type: 'hello',
+      instance,
+      version,
+      clusterId,
+      epoch,
+      facts: this.sentFacts,
+      taskIds: runtime.taskIds(),
+    });
+  }
+
+  report(reports: TaskReport[]): void {
+    if (this.sequence !== undefined && !this.isOver) this.outbox.add(reports);
+  }
+
+  sendFactsIfChanged(): void {
+    const facts = this.parts.facts(this.wire.localAddress);
+    if (this.heartbeatMs === undefined || sameContent(facts, this.sentFacts)) return;
+    this.sentFacts = facts;
+    this.send({ type: 'facts', facts });
+  }
+
+  async sayGoodbye(): Promise<void> {
+    this.outbox.flush();
+    this.send({ type: 'goodbye' });
+    this.fallSilent();
+    await this.wire.end();
+  }
+
+  drop(): void {
+    this.fallSilent();
+    this.wire.destroy();
+  }
+
+  private fallSilent(): void {
+    this.isOver = true;
+    this.cancelHeartbeat?.();
+    this.outbox.close();
+    this.logs.close();
+  }
+
+  private fail(error: unknown): void {
+    if (this.isOver) return;
+    this.drop();
+    this.listener.ended(messageOf(error), error instanceof UnfitManager);
+  }
+
+  private send(message: AgentMessage): void {
+    if (!this.isOver) this.wire.send(JSON.stringify(message));
+  }
+
+  private beat(everyMs: number): void {
+    this.cancelHeartbeat?.();
+    this.cancelHeartbeat = this.parts.clock.after(everyMs, () => {
+      this.beat(everyMs);
+      this.send({ type: 'heartbeat' });
+    });
+  }
+
+  /** What keeps the node alive is done here, and never waits behind a write to disk. */
+  private receive(text: string): void {
+    if (this.isOver) return;
+    try {
+      const message = readManagerMessage(text);
+      if (message?.type === 'welcome') this.welcome(message);
+      this.listener.heard();
+      if (message?.type === 'heartbeat') {
+        if (message.probe) this.send({ type: 'heartbeat' });
+      } else if (message?.type === 'refused') {
+        this.drop();
+        this.listener.refused(message);
+      } else if (message) {
+        if (this.heartbeatMs === undefined) throw new Error(`it sent "${message.type}" before its welcome`);
+        if (this.waiting.length >= MAX_WAITING) throw new Error('its messages come faster than the disk allows');
+        if (this.waiting.push(message) === 1) this.work().catch((error: unknown) => this.fail(error));
+      }
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  private welcome({ clusterId, epoch, heartbeatMs }: MessageOf<ManagerMessage, 'welcome'>): void {
+    const own = this.parts.identity.current.clusterId;
+    if (clusterId !== own) throw new UnfitManager(`it manages a different cluster (${clusterId}, not ${own})`);
+    this.refuseIfSuperseded(epoch);
+    this.heartbeatMs = heartbeatMs;
+    this.beat(heartbeatMs);
+    this.sendFactsIfChanged();
+  }
+
+  private refuseIfSuperseded(epoch: number): void {
+    const highest = this.parts.identity.current.epoch;
+    if (epoch < highest) throw new UnfitManager(`it has been superseded: its epoch is ${epoch}, below ${highest}`);
+  }
+
+  private async work(): Promise<void> {
+    const { identity } = this.parts;
+    for (let message = this.waiting[0]; message && !this.isOver; message = this.waiting[0]) {
+      if ('epoch' in message && message.epoch > identity.current.epoch) await identity.update({ epoch: message.epoch });
+      if (!this.isOver) this.handle(message);
+      this.waiting.shift();
+    }
+  }
+
+  private handle(message: ManagerMessage): void {
+    switch (message.type) {
+      case 'welcome':
+      case 'managers':
+        this.saveManagers(message.managers);
+        break;
+      case 'assignments':
+        this.assign(message);
+        break;
+      case 'logs':
+        void this.logs.open(message);
+        break;
+      case 'ack':
+        this.logs.acknowledge(message.stream);
+        break;
+      case 'cancel':
+        this.logs.cancel(message.stream);
+        break;
+    }
+  }
+
+  private saveManagers(managers: string[]): void {
+    const { identity, log } = this.parts;
+    // A manager behind NAT doesn't know the address by which this node reaches it.
+    identity
+      .update({ managers: usableAddresses([this.wire.address, ...managers]) })
+      .catch((error: unknown) => log.warn({}, `can't save the managers' addresses: ${messageOf(error)}`));
+  }
+
+  private assign(message: MessageOf<ManagerMessage, 'assignments'>): void {
+    const { runtime } = this.parts;
+    this.refuseIfSuperseded(message.epoch);
+    if (!message.full && message.sequence - 1 !== this.sequence)
+      throw new Error('a change to the assignments was missed');
+    this.sequence = message.sequence;
+    runtime.assign(message);
+    if (!message.full) return;
+    this.outbox.add(runtime.reports());
+    this.listener.synced();
+  }
+}

@@ -1,0 +1,76 @@
+import { once } from 'node:events';
+import type { TLSSocket } from 'node:tls';
+import WebSocket from 'ws';
+import { ManagerClient } from '../../shared/host/client.ts';
+import { dialManager, MANAGER_SERVER_NAME } from '../../shared/host/dial.ts';
+import { AGENT_PATH, JOIN_PATH, type JoinRequest, MAX_MANAGER_MESSAGE_BYTES } from '../../shared/protocol.ts';
+import type { Credential } from '../../shared/token.ts';
+import { DIAL_TIMEOUT_MS } from './dialler.ts';
+import { TurnedAway, type Wire } from './wire.ts';
+
+const END_TIMEOUT_MS = 1000;
+
+function wireOf(webSocket: WebSocket, socket: TLSSocket, address: string): Wire {
+  // Nothing may be read before there is a listener for it.
+  webSocket.pause();
+  return {
+    address,
+    localAddress: (socket.localAddress ?? '').replace(/^::ffff:(?=\d+\.)/, ''),
+    listen({ message, heard, closed }) {
+      socket.on('data', heard);
+      webSocket.on('message', (data) => message(data.toString()));
+      webSocket.on('error', (error) => closed(error.message));
+      webSocket.on('close', () => closed('the connection was closed'));
+      webSocket.resume();
+    },
+    send: (text) => webSocket.send(text),
+    async end() {
+      webSocket.close();
+      await once(webSocket, 'close', { signal: AbortSignal.timeout(END_TIMEOUT_MS) }).catch(() =>
+        webSocket.terminate(),
+      );
+    },
+    destroy: () => webSocket.terminate(),
+  };
+}
+
+export async function dialWebSocket({ managers, caHash, secret }: Credential, signal: AbortSignal): Promise<Wire> {
+  const { socket, address } = await dialManager({ managers, caHash, timeoutMs: DIAL_TIMEOUT_MS, signal });
+  const webSocket = new WebSocket(`wss://${MANAGER_SERVER_NAME}${AGENT_PATH}`, {
+    createConnection: () => socket,
+    headers: { authorization: `Bearer ${secret}` },
+    maxPayload: MAX_MANAGER_MESSAGE_BYTES,
+    perMessageDeflate: false,
+  });
+  return new Promise((resolve, reject) => {
+    const fail = (error: Error): void => {
+      signal.removeEventListener('abort', giveUp);
+      reject(error);
+      socket.destroy();
+    };
+    const giveUp = (): void => fail(new Error(`no answer from the manager at ${address}`));
+    signal.addEventListener('abort', giveUp);
+    webSocket.on('error', (error) => webSocket.readyState !== WebSocket.OPEN && fail(error));
+    webSocket.on('unexpected-response', (_request, response) =>
+      fail(new TurnedAway(address, response.statusCode ?? 0)),
+    );
+    webSocket.on('open', () => {
+      signal.removeEventListener('abort', giveUp);
+      resolve(wireOf(webSocket, socket, address));
+    });
+    if (signal.aborted) giveUp();
+  });
+}
+
+export function postJoin(credential: Credential, request: JoinRequest, signal: AbortSignal): Promise<unknown> {
+  const client = new ManagerClient(credential);
+  let giveUp: () => void;
+  return new Promise((resolve, reject) => {
+    giveUp = () => reject(signal.reason);
+    signal.addEventListener('abort', giveUp);
+    client.call('POST', JOIN_PATH, request).then(resolve, reject);
+  }).finally(() => {
+    signal.removeEventListener('abort', giveUp);
+    client.close();
+  });
+}

@@ -1,0 +1,58 @@
+import type { Cancel, Clock } from '../../shared/clock.ts';
+import type { TaskReport } from '../../shared/model/task.ts';
+import { type AgentMessage, MAX_AGENT_MESSAGE_BYTES } from '../../shared/protocol.ts';
+
+/** Reports that follow a message this closely go out together. */
+const GATHER_MS = 10;
+const CHUNK_BYTES = MAX_AGENT_MESSAGE_BYTES / 4;
+
+/** Splits a list into runs whose sizes add up to `maxBytes` at most. An item that is larger goes alone. */
+export function* chunks<Item>(items: Item[], maxBytes: number, bytesOf: (item: Item) => number): Generator<Item[]> {
+  let chunk: Item[] = [];
+  let totalBytes = 0;
+  for (const item of items) {
+    const bytes = bytesOf(item);
+    if (chunk.length > 0 && totalBytes + bytes > maxBytes) {
+      yield chunk;
+      chunk = [];
+      totalBytes = 0;
+    }
+    chunk.push(item);
+    totalBytes += bytes;
+  }
+  if (chunk.length > 0) yield chunk;
+}
+
+/** Sends a lone report at once, and of a burst only the latest for each task. */
+export class ReportOutbox {
+  private readonly clock: Clock;
+  private readonly send: (message: AgentMessage) => void;
+  private readonly waiting = new Map<string, TaskReport>();
+  private cancelGather: Cancel | undefined;
+
+  constructor(clock: Clock, send: (message: AgentMessage) => void) {
+    this.clock = clock;
+    this.send = send;
+  }
+
+  add(reports: TaskReport[]): void {
+    for (const report of reports) this.waiting.set(report.id, report);
+    if (!this.cancelGather) this.flush();
+  }
+
+  flush(): void {
+    this.close();
+    if (this.waiting.size === 0) return;
+    const all = [...this.waiting.values()];
+    this.waiting.clear();
+    this.cancelGather = this.clock.after(GATHER_MS, () => this.flush());
+    for (const reports of chunks(all, CHUNK_BYTES, (report) => Buffer.byteLength(JSON.stringify(report)))) {
+      this.send({ type: 'reports', reports });
+    }
+  }
+
+  close(): void {
+    this.cancelGather?.();
+    this.cancelGather = undefined;
+  }
+}

@@ -1,0 +1,87 @@
+import { z } from 'zod';
+import { parseAddress } from '../../shared/address.ts';
+import { sameContent } from '../../shared/canonical.ts';
+import { InputError } from '../../shared/errors.ts';
+import type { SavedState } from '../saved-state.ts';
+
+export const IDENTITY_FILE = 'identity.json';
+const FORMAT = 1;
+const MAX_MANAGERS = 64;
+
+/** Saved before the join is asked for, so that one whose answer was lost can be repeated. */
+const Applicant = z.looseObject({ format: z.literal(FORMAT), secret: z.string(), caHash: z.string() });
+
+/** Loose, so that going back to this release drops nothing that a later one saved. */
+const Identity = Applicant.extend({
+  clusterId: z.string(),
+  nodeId: z.string(),
+  name: z.string(),
+  managers: z.array(z.string()),
+  epoch: z.int(),
+  /** The manager's words, once the node has been removed and until its containers are gone. */
+  removed: z.string().optional(),
+});
+
+export type Applicant = z.infer<typeof Applicant>;
+export type Identity = z.infer<typeof Identity>;
+export type Saved = { identity?: Identity; applicant?: Applicant };
+
+export function newApplicant(secret: string, caHash: string): Applicant {
+  return { format: FORMAT, secret, caHash };
+}
+
+export async function readSaved(state: SavedState): Promise<Saved> {
+  const text = await state.read(IDENTITY_FILE);
+  if (text === undefined) return {};
+  const path = state.pathOf(IDENTITY_FILE);
+  let format: unknown;
+  try {
+    const value = JSON.parse(text);
+    format = value.format;
+    return 'clusterId' in value ? { identity: Identity.parse(value) } : { applicant: Applicant.parse(value) };
+  } catch {
+    // The parser's own message would quote the secret.
+    if (Number(format) > FORMAT) throw new InputError(`${path} was written by a later release of Berth; upgrade`);
+    throw new InputError(`${path} is damaged; restore it, or delete it and join again with --join`);
+  }
+}
+
+/** In order and once each. One address that can't be read would otherwise fail every dial. */
+export function usableAddresses(addresses: string[]): string[] {
+  const isUsable = (address: string): boolean => {
+    try {
+      return parseAddress(address).port > 0;
+    } catch {
+      return false;
+    }
+  };
+  return [...new Set(addresses)].filter(isUsable).slice(0, MAX_MANAGERS);
+}
+
+/** A joined node's identity. `current` shows a change only once it is on disk. */
+export class IdentityFile {
+  current: Identity;
+  private readonly state: SavedState;
+  private writing: Promise<unknown> = Promise.resolve();
+
+  constructor(state: SavedState, identity: Identity) {
+    this.state = state;
+    this.current = identity;
+  }
+
+  /** Writes nothing if nothing changes, and never lowers the epoch. */
+  update(change: { managers?: string[]; epoch?: number; removed?: string }): Promise<void> {
+    const written = this.writing.then(async () => {
+      const next = { ...this.current, ...change, epoch: Math.max(this.current.epoch, change.epoch ?? 0) };
+      if (sameContent(next, this.current)) return;
+      await this.state.write(IDENTITY_FILE, JSON.stringify(next));
+      this.current = next;
+    });
+    this.writing = written.catch(() => undefined);
+    return written;
+  }
+
+  async settled(): Promise<void> {
+    await this.writing;
+  }
+}

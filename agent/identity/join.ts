@@ -1,0 +1,114 @@
+import { parseAddress } from '../../shared/address.ts';
+import type { Clock } from '../../shared/clock.ts';
+import { InputError, messageOf, Refusal } from '../../shared/errors.ts';
+import type { Log } from '../../shared/log.ts';
+import { NodeLabels, NodeName } from '../../shared/model/names.ts';
+import { JoinAnswer, type JoinRequest } from '../../shared/protocol.ts';
+import { type Credential, decodeToken, newSecret } from '../../shared/token.ts';
+import type { SavedState } from '../saved-state.ts';
+import { waitAtMost } from '../wait.ts';
+import { IDENTITY_FILE, type Identity, newApplicant, readSaved, usableAddresses } from './identity.ts';
+
+const FIRST_RETRY_MS = 250;
+const MAX_RETRY_MS = 2000;
+
+export interface JoinOptions {
+  join?: string | undefined;
+  name?: string | undefined;
+  labels: Record<string, string>;
+  managers?: string[] | undefined;
+}
+
+export interface JoinParts {
+  state: SavedState;
+  clock: Clock;
+  log: Log;
+  hostname: string;
+  /** Rejects as ManagerClient does, and at once when the signal is aborted. */
+  postJoin(credential: Credential, request: JoinRequest, signal: AbortSignal): Promise<unknown>;
+}
+
+export interface Enrolment {
+  name: string;
+  /** Joins, if the node has not yet. Rejects when it is refused or the signal is aborted. */
+  complete(signal: AbortSignal): Promise<Identity>;
+}
+
+function isWorthRetrying(error: unknown): boolean {
+  return error instanceof Refusal ? error.code === 'unavailable' : !(error instanceof InputError);
+}
+
+async function askToJoin(
+  parts: JoinParts,
+  token: Credential,
+  request: JoinRequest,
+  signal: AbortSignal,
+): Promise<JoinAnswer> {
+  let lastMessage: string | undefined;
+  for (let delayMs = FIRST_RETRY_MS; ; delayMs = Math.min(2 * delayMs, MAX_RETRY_MS)) {
+    signal.throwIfAborted();
+    try {
+      return JoinAnswer.parse(await parts.postJoin(token, request, signal));
+    } catch (error) {
+      if (signal.aborted || !isWorthRetrying(error)) throw error;
+      if (messageOf(error) !== lastMessage)
+        parts.log.warn({}, `can't join yet, and will keep trying: ${messageOf(error)}`);
+      lastMessage = messageOf(error);
+    }
+    await waitAtMost(parts.clock, delayMs, signal);
+  }
+}
+
+function checkAgainst(identity: Identity, token: Credential | undefined, name: string | undefined, path: string): void {
+  if (token && token.caHash !== identity.caHash) {
+    throw new InputError(
+      `the token is of a different cluster than the one that this node joined (${path}); ` +
+        'leave out --join, or give another --data-dir',
+    );
+  }
+  if (name !== undefined && name !== identity.name) {
+    throw new InputError(
+      `this node joined as "${identity.name}" (${path}) and can't be renamed to "${name}"; ` +
+        'leave out --name, or give another --data-dir',
+    );
+  }
+}
+
+/** Checks the options against what is saved. It changes nothing, and throws InputError if they don't fit. */
+export async function prepareEnrolment(options: JoinOptions, parts: JoinParts): Promise<Enrolment> {
+  const { state } = parts;
+  const { labels, managers: preferred = [] } = options;
+  for (const address of preferred) parseAddress(address);
+  const token = options.join === undefined ? undefined : decodeToken(options.join);
+  const { identity, applicant: earlier } = await readSaved(state);
+  if (identity) {
+    checkAgainst(identity, token, options.name, state.pathOf(IDENTITY_FILE));
+    return { name: identity.name, complete: async () => identity };
+  }
+  if (!token) {
+    throw new InputError('this node has not joined a cluster; give --join with a token from `berth token agent`');
+  }
+  const name = options.name ?? parts.hostname;
+  const badName = NodeName.safeParse(name).error?.issues[0];
+  if (badName)
+    throw new InputError(`${JSON.stringify(name)} can't be the node's name: ${badName.message}; give --name`);
+  const badLabel = NodeLabels.safeParse(labels).error?.issues[0];
+  if (badLabel) {
+    const message = badLabel.code === 'invalid_key' ? badLabel.issues[0]?.message : badLabel.message;
+    throw new InputError(`label ${JSON.stringify(String(badLabel.path[0]))}: ${message}`);
+  }
+  return {
+    name,
+    async complete(signal) {
+      // A secret that one cluster may know is never shown to another.
+      const applicant = earlier?.caHash === token.caHash ? earlier : newApplicant(newSecret(), token.caHash);
+      if (applicant !== earlier) await state.write(IDENTITY_FILE, JSON.stringify(applicant));
+      const managers = usableAddresses([...preferred, ...token.managers]);
+      const answer = await askToJoin(parts, { ...token, managers }, { name, labels, secret: applicant.secret }, signal);
+      const joined = { ...applicant, ...answer, managers, epoch: 0 };
+      await state.write(IDENTITY_FILE, JSON.stringify(joined));
+      parts.log.info({ node: answer.name, cluster: answer.clusterId }, 'joined the cluster');
+      return joined;
+    },
+  };
+}

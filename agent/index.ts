@@ -1,0 +1,71 @@
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import { systemClock } from '../shared/clock.ts';
+import { agentFolder } from '../shared/host/layout.ts';
+import { lockFolder } from '../shared/host/lock.ts';
+import type { Log } from '../shared/log.ts';
+import { VERSION } from '../shared/version.ts';
+import type { RunningAgent } from './agent.ts';
+import { folderState } from './saved-state.ts';
+
+export type { RunningAgent };
+
+export interface AgentOptions {
+  dataDir: string;
+  /** An agent token. Needed at the first start only. */
+  join?: string | undefined;
+  /** Left out: the name that the node joined with, or else the host's. */
+  name?: string | undefined;
+  /** They count at the first join only. */
+  labels: Record<string, string>;
+  /** Left out: the local address of the connection to the manager. */
+  advertise?: string | undefined;
+  /** Tried before the saved list. */
+  managers?: string[] | undefined;
+  log: Log;
+}
+
+export async function hasJoined(dataDir: string): Promise<boolean> {
+  const { readSaved } = await import('./identity/identity.ts');
+  return (await readSaved(folderState(agentFolder(dataDir)))).identity !== undefined;
+}
+
+/** Rejects on wrong options or a folder that is in use. It doesn't wait for a manager: a refused join is `failed`. */
+export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
+  const folder = agentFolder(options.dataDir);
+  const unlock = await lockFolder(folder, 'agent');
+  try {
+    const [{ runAgent }, { dialWebSocket, postJoin }, { dockerEngine }, { HOST_PROBES }] = await Promise.all([
+      import('./agent.ts'),
+      import('./connection/network.ts'),
+      import('./runtime/docker/docker-engine.ts'),
+      import('./fingerprint/probes.ts'),
+    ]);
+    const agent = await runAgent(options, {
+      state: folderState(folder),
+      clock: systemClock,
+      log: options.log,
+      hostname: hostname(),
+      engine: dockerEngine(systemClock),
+      dial: dialWebSocket,
+      postJoin,
+      probes: HOST_PROBES,
+      random: Math.random,
+      instance: randomUUID(),
+      version: VERSION,
+    });
+    let stopped: Promise<void> | undefined;
+    const stop = (): Promise<void> => (stopped ??= agent.stop().then(unlock));
+    return {
+      get name() {
+        return agent.name;
+      },
+      connected: agent.connected,
+      failed: agent.failed.then((error) => stop().then(() => error)),
+      stop,
+    };
+  } catch (error) {
+    await unlock();
+    throw error;
+  }
+}

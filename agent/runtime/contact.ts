@@ -1,0 +1,80 @@
+import { setMaxListeners } from 'node:events';
+import type { Cancel, Clock } from '../../shared/clock.ts';
+import { messageOf } from '../../shared/errors.ts';
+import type { ContainerView, Engine, EngineSession, EngineWatcher, NetworkView, Owner } from './engine.ts';
+
+const RECONNECT_MS = 500;
+/** A hung engine closes no connection, so it has to be asked. */
+const PING_EVERY_MS = 3000;
+
+export interface ContactListener {
+  found(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void;
+  changed: EngineWatcher['changed'];
+  lost(cause: string): void;
+}
+
+/** Keeps a session with the engine, and opens another whenever that one is lost. */
+export class EngineContact {
+  session: EngineSession | undefined;
+  private attempt = new AbortController();
+  private cancelTimer: Cancel | undefined;
+  private readonly engine: Engine;
+  private readonly owner: Owner;
+  private readonly clock: Clock;
+  private readonly listener: ContactListener;
+
+  constructor(parts: { engine: Engine; owner: Owner; clock: Clock }, listener: ContactListener) {
+    this.engine = parts.engine;
+    this.owner = parts.owner;
+    this.clock = parts.clock;
+    this.listener = listener;
+  }
+
+  async open(): Promise<void> {
+    this.attempt = new AbortController();
+    const { signal } = this.attempt;
+    setMaxListeners(0, signal);
+    const lost = (cause: string): void => {
+      if (!signal.aborted) this.lose(cause);
+    };
+    try {
+      const session = await this.engine.connect(this.owner, { changed: this.listener.changed, lost }, signal);
+      const [containers, networks] = await Promise.all([session.listContainers(), session.listNetworks()]);
+      if (signal.aborted) return;
+      this.session = session;
+      this.listener.found(session, containers, networks);
+      this.pingLater(session);
+    } catch (error) {
+      lost(messageOf(error));
+    }
+  }
+
+  /** Ends the session unless the engine still answers. */
+  async check(session: EngineSession): Promise<void> {
+    if (this.session !== session) return;
+    try {
+      await session.ping();
+    } catch (error) {
+      if (this.session === session) this.lose(messageOf(error));
+    }
+  }
+
+  close(): void {
+    this.session = undefined;
+    this.cancelTimer?.();
+    this.attempt.abort();
+  }
+
+  private pingLater(session: EngineSession): void {
+    if (this.session !== session) return;
+    this.cancelTimer = this.clock.after(PING_EVERY_MS, () => {
+      void this.check(session).then(() => this.pingLater(session));
+    });
+  }
+
+  private lose(cause: string): void {
+    this.close();
+    this.cancelTimer = this.clock.after(RECONNECT_MS, () => void this.open());
+    this.listener.lost(cause);
+  }
+}

@@ -1,0 +1,167 @@
+import { type Assignment, MAX_REASON_LENGTH, type TaskReport } from '../../shared/model/task.ts';
+import { type ContainerView, containerName, imageOf, isAlive, networksOf } from './engine.ts';
+import { NEW_TASK, type TaskMemory } from './memory.ts';
+import { redact } from './redact.ts';
+import { afterExit, afterStart, afterUptime, exitOf } from './restart.ts';
+import type { Scene } from './scene.ts';
+import { retryKey, type Step, subject, subjectOf } from './steps.ts';
+
+/** A superseded container that has not stopped yet. */
+export interface Leaver {
+  name: string;
+  /** Its name without the task's id. */
+  slot: string;
+  /** `8080/tcp`, or `host` for whatever a container on the host's network may have bound. */
+  ports: Set<string>;
+}
+
+export interface TaskDecision {
+  memory: TaskMemory;
+  /** Left out: nothing new is known, and the last report stands. */
+  report?: TaskReport | undefined;
+  step?: Step | undefined;
+  wakeAtMs?: number | undefined;
+}
+
+interface Situation {
+  task: Assignment;
+  name: string;
+  container: ContainerView | undefined;
+  scene: Scene;
+  leavers: Leaver[];
+  nowMs: number;
+}
+
+interface Verdict extends Omit<TaskDecision, 'report'> {
+  up?: boolean;
+  reason?: string | undefined;
+}
+
+export function hostPortsOf(task: Assignment): string[] {
+  if (task.container.networkMode === 'host') return ['host'];
+  return (task.container.ports ?? []).flatMap((port) => (port.published ? [`${port.published}/${port.protocol}`] : []));
+}
+
+function checkVerdict({ task, container }: Situation): string {
+  if (!container?.lastCheck) return '';
+  const output = redact(container.lastCheck.output, task.container);
+  return ` (exit code ${container.lastCheck.exitCode}${output && `: ${output}`})`;
+}
+
+function whileAlive(situation: Situation, container: ContainerView, before: TaskMemory): Verdict {
+  const { task, name, nowMs } = situation;
+  const memory = { ...afterStart(before), up: undefined };
+  if (container.status === 'paused')
+    return { memory, reason: 'its container was paused by something other than Berth' };
+  if (container.health === 'unhealthy') {
+    const unhealthy = `failed its health check${checkVerdict(situation)}`;
+    return { memory: { ...memory, unhealthy }, reason: unhealthy, step: { type: 'stop', name, container } };
+  }
+  if (container.health === 'starting') return { memory, reason: 'waiting for its health check to pass' };
+  const { startedAt } = container;
+  const up = before.up && before.up.startedAt === startedAt ? before.up : { sinceMs: nowMs, startedAt };
+  return { ...afterUptime(task, { ...memory, ran: true, unhealthy: undefined, up }, up.sinceMs, nowMs), up: true };
+}
+
+function getImage(task: Assignment, memory: TaskMemory): Verdict {
+  const name = imageOf(task);
+  if (memory.image === 'missing') return { memory, step: { type: 'pull', name }, reason: `pulling ${name}` };
+  return { memory, step: { type: 'find-image', name } };
+}
+
+function bringUp({ task, name, container, scene, leavers }: Situation, memory: TaskMemory): Verdict {
+  if (container?.status === 'removing') return { memory };
+  if (container?.status === 'dead') return { memory, step: { type: 'remove', name, container } };
+  if (!container && memory.image !== 'present') return getImage(task, memory);
+  const network = networksOf(task).find(
+    (wanted) => !scene.networks.has(wanted.name) || scene.busy.has(subject('network', wanted.name)),
+  );
+  if (network) return { memory, step: { type: 'ensure-network', name: network.name, network, stack: task.stack } };
+  if (!container) return { memory, step: { type: 'create', name, task } };
+  const slot = `${task.service}.${task.slot}`;
+  const ports = hostPortsOf(task);
+  const leaver = leavers.find((other) => other.slot === slot || ports.some((port) => other.ports.has(port)));
+  if (leaver) return { memory, reason: `waiting for ${leaver.name} to stop` };
+  const rejoin = memory.rejoin ?? false;
+  return { memory: { ...memory, live: true }, step: { type: 'start', name, task, container, rejoin } };
+}
+
+function whileDown(situation: Situation, before: TaskMemory): Verdict {
+  const { task, container, nowMs } = situation;
+  const { refusal } = before;
+  const hasRun = before.started || container?.status === 'exited' || container?.status === 'dead';
+  let memory = before;
+  if (refusal !== undefined && !hasRun) {
+    memory = { ...before, outcome: { state: 'rejected', reason: refusal } };
+  } else if (refusal !== undefined) {
+    const tried = { ...afterStart(before), interrupted: false };
+    memory = afterExit(task, tried, { failed: true, reason: refusal }, nowMs);
+  } else if (hasRun && !before.restart) {
+    memory = afterExit(task, before, exitOf(task, container, before), nowMs);
+  }
+  if (memory.outcome) return { memory };
+  if (memory.restart && nowMs < memory.restart.atMs) return { memory, wakeAtMs: memory.restart.atMs };
+  if (task.desired === 'running') return bringUp(situation, memory);
+  return memory.image === 'present' ? { memory } : getImage(task, memory);
+}
+
+function shutDown({ name, container }: Situation, memory: TaskMemory): Verdict {
+  if (container && isAlive(container)) {
+    return { memory: { ...memory, started: true }, reason: 'stopping', step: { type: 'stop', name, container } };
+  }
+  const exitCode = container?.status === 'exited' ? container.exitCode : undefined;
+  return { memory: { ...memory, outcome: memory.outcome ?? { state: 'shutdown', exitCode } } };
+}
+
+function judge(situation: Situation, memory: TaskMemory): Verdict | undefined {
+  const { task, name, container, scene } = situation;
+  if (scene.outage !== undefined) {
+    if (task.desired === 'shutdown' && scene.listed && !container && !memory.started)
+      return shutDown(situation, memory);
+    return { memory: { ...memory, interrupted: memory.live, up: undefined }, reason: scene.outage };
+  }
+  if (!scene.listed) return undefined;
+  if (scene.stale.has(name) || scene.busy.has(subject('container', name))) {
+    const retry = scene.retries.get(retryKey({ type: 'inspect', name }));
+    return retry && { memory, reason: retry.reason };
+  }
+  let verdict: Verdict;
+  if (task.desired === 'shutdown') verdict = shutDown(situation, memory);
+  else if (memory.outcome) verdict = { memory };
+  else if (container && isAlive(container)) verdict = whileAlive(situation, container, memory);
+  else verdict = whileDown(situation, memory);
+  return { ...verdict, memory: { ...verdict.memory, refusal: undefined, interrupted: false } };
+}
+
+function reportOf({ task, container, scene }: Situation, { memory, up = false, reason, step }: Verdict): TaskReport {
+  const { outcome, restart } = memory;
+  const prepared = memory.image === 'present' || container !== undefined;
+  const begun = memory.begun || memory.started || container !== undefined || (prepared && task.desired === 'running');
+  const trouble = step && scene.retries.get(retryKey(step))?.reason;
+  const why = outcome ? outcome.reason : (trouble ?? reason ?? (restart && `${restart.exit.reason}; restarting`));
+  const hasPorts = !outcome && scene.outage === undefined && isAlive(container) && container?.ports.length;
+  return {
+    id: task.id,
+    state: outcome?.state ?? (memory.ran ? 'running' : begun ? 'starting' : 'assigned'),
+    prepared,
+    up,
+    restarts: memory.restarts,
+    crashes: memory.crashes,
+    exitCode: outcome ? outcome.exitCode : restart?.exit.exitCode,
+    reason: why?.slice(0, MAX_REASON_LENGTH),
+    containerId: container?.id,
+    ports: hasPorts ? container?.ports : undefined,
+  };
+}
+
+export function decideTask(task: Assignment, scene: Scene, leavers: Leaver[], nowMs: number): TaskDecision {
+  const name = containerName(task);
+  const situation = { task, name, container: scene.containers.get(name), scene, leavers, nowMs };
+  const memory = scene.memory.get(task.id) ?? NEW_TASK;
+  const verdict = judge(situation, memory);
+  if (!verdict) return { memory };
+  const report = reportOf(situation, verdict);
+  const { step, wakeAtMs } = verdict;
+  const begun = report.state !== 'assigned';
+  return { memory: { ...verdict.memory, begun, awaits: step && subjectOf(step) }, report, step, wakeAtMs };
+}

@@ -1,0 +1,140 @@
+import type { IncomingMessage } from 'node:http';
+import Docker from 'dockerode';
+import type { Clock } from '../../../shared/clock.ts';
+import { messageOf } from '../../../shared/errors.ts';
+import { hasCode } from '../../../shared/host/files.ts';
+import { formatDuration } from '../../../shared/quantity.ts';
+import { EngineError } from '../engine.ts';
+
+const DEFAULT_TIMEOUT_MS = 30_000;
+/** The newest API whose requests are known to mean what they mean here. */
+const NEWEST_API_VERSION = '1.47';
+/** 304: it was started or stopped already. */
+const SUCCESS = { 200: true, 201: true, 204: true, 304: true };
+
+export interface Call {
+  method: 'GET' | 'POST' | 'DELETE';
+  path: string;
+  query?: Record<string, string | number | boolean | undefined>;
+  body?: object;
+  /** For a stream, the time until it opens. */
+  timeoutMs?: number;
+  signal?: AbortSignal;
+}
+
+/** The engine answered, with an error. Its words may quote environment values. */
+export class ApiError extends Error {
+  readonly status: number;
+
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function isNotFound(error: unknown): boolean {
+  return error instanceof ApiError && error.status === 404;
+}
+
+/** A name as part of a path. The engine answers an untidy path with a redirect, which the client would follow. */
+export function inPath(name: string): string {
+  if (/(^|\/)\.{0,2}(\/|$)/.test(name)) throw new EngineError('refused', `"${name}" is not a valid name`);
+  return encodeURIComponent(name);
+}
+
+export function chooseApiVersion(engine: { ApiVersion: string; MinAPIVersion?: string }): string {
+  const isOlder = (a: string, b: string): boolean => a.localeCompare(b, 'en', { numeric: true }) < 0;
+  if (isOlder(engine.ApiVersion, NEWEST_API_VERSION)) return engine.ApiVersion;
+  const oldest = engine.MinAPIVersion ?? NEWEST_API_VERSION;
+  return isOlder(NEWEST_API_VERSION, oldest) ? oldest : NEWEST_API_VERSION;
+}
+
+function translate(error: unknown): Error {
+  if (error instanceof Error && 'statusCode' in error) {
+    return new ApiError(Number(error.statusCode), error.message.replace(/^\(HTTP code \d+\) \S+ - /, '').trim());
+  }
+  let hint = '';
+  if (hasCode(error, 'ENOENT', 'ECONNREFUSED')) hint = '; is Docker installed and running?';
+  if (hasCode(error, 'EACCES')) hint = '; run the agent as root or as a member of the group "docker"';
+  return new EngineError('transient', messageOf(error) + hint);
+}
+
+/**
+ * Requests to one engine. They go through dockerode's transport rather than its methods, some of which can't be
+ * aborted, read a whole log into memory, or copy a container's environment into the URL.
+ */
+export class DockerApi {
+  version: string | undefined;
+  private readonly docker: Docker;
+  private readonly clock: Clock;
+  private readonly signal: AbortSignal;
+
+  constructor(options: Docker.DockerOptions, clock: Clock, signal: AbortSignal) {
+    // An engine that is shutting down still answers on open connections, and would show the containers that it is
+    // stopping as crashed. It accepts no new ones.
+    this.docker = new Docker({ ...options, headers: { Connection: 'close' } });
+    this.clock = clock;
+    this.signal = signal;
+  }
+
+  call<Answer>(call: Call): Promise<Answer> {
+    return this.dial(call, false) as Promise<Answer>;
+  }
+
+  /** Undefined if there is no such thing. */
+  async find<Answer>(call: Call): Promise<Answer | undefined> {
+    try {
+      return await this.call<Answer>(call);
+    } catch (error) {
+      if (isNotFound(error)) return undefined;
+      throw error;
+    }
+  }
+
+  stream(call: Call): Promise<IncomingMessage> {
+    return this.dial(call, true) as Promise<IncomingMessage>;
+  }
+
+  private dial(call: Call, isStream: boolean): Promise<unknown> {
+    const { method, query = {}, body = {}, timeoutMs = DEFAULT_TIMEOUT_MS } = call;
+    const pairs = Object.entries(query).filter(([, value]) => value !== undefined);
+    const signals = call.signal ? [this.signal, call.signal] : [this.signal];
+    const request = new AbortController();
+    return new Promise((resolve, reject) => {
+      const release = (): void => {
+        cancelDeadline();
+        for (const signal of signals) signal.removeEventListener('abort', cancel);
+      };
+      const fail = (error: Error): void => {
+        release();
+        reject(error);
+        request.abort();
+      };
+      const cancel = (): void => fail(new EngineError('transient', 'the call to the engine was cancelled'));
+      const cancelDeadline = this.clock.after(timeoutMs, () =>
+        fail(new EngineError('transient', `no answer from the engine within ${formatDuration(timeoutMs)}`)),
+      );
+      if (signals.some(({ aborted }) => aborted)) return cancel();
+      for (const signal of signals) signal.addEventListener('abort', cancel);
+      const options = {
+        method,
+        path: `${this.version ? `/v${this.version}` : ''}${call.path}?`,
+        options: { _query: Object.fromEntries(pairs), _body: body },
+        statusCodes: SUCCESS,
+        isStream,
+        abortSignal: request.signal,
+      };
+      this.docker.modem.dial(options, (error, answer) => {
+        if (error) {
+          release();
+          return reject(translate(error));
+        }
+        cancelDeadline();
+        // Readers get a stream's error by iterating. One that comes before or after that must not end the process.
+        if (isStream) (answer as IncomingMessage).on('error', release).on('close', release);
+        else release();
+        resolve(answer);
+      });
+    });
+  }
+}

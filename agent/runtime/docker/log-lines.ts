@@ -1,0 +1,82 @@
+import { StringDecoder } from 'node:string_decoder';
+import { type LogLine, MAX_OUTPUT_BYTES } from '../../../shared/protocol.ts';
+
+const HEADER_BYTES = 8;
+const STDERR = 2;
+const ENGINE_ERROR = 3;
+const SPACE = 0x20;
+
+const encoder = new TextEncoder();
+const scratch = new Uint8Array(MAX_OUTPUT_BYTES);
+
+/** Joins one source's entries into lines. The engine cuts a line every 16 KiB, and stamps each piece. */
+class LineJoiner {
+  private readonly source: LogLine['source'];
+  private readonly decoder = new StringDecoder();
+  private time = '';
+  private text = '';
+
+  constructor(source: LogLine['source']) {
+    this.source = source;
+  }
+
+  add(entry: Buffer, lines: LogLine[]): void {
+    const stampEnd = entry.indexOf(SPACE);
+    this.time = entry.toString('latin1', 0, Math.min(stampEnd, 64));
+    const pieces = (this.text + this.decoder.write(entry.subarray(stampEnd + 1))).split('\n');
+    const unfinished = pieces.pop() ?? '';
+    for (const piece of pieces) lines.push(this.line(this.splitOff(piece.replace(/\r$/, ''), lines)));
+    this.text = this.splitOff(unfinished, lines);
+  }
+
+  finish(): LogLine[] {
+    return this.text ? [this.line(this.text)] : [];
+  }
+
+  /** Gives off lines of the greatest length, never through a character, until the rest fits in one. */
+  private splitOff(text: string, lines: LogLine[]): string {
+    let rest = text;
+    while (Buffer.byteLength(rest) > MAX_OUTPUT_BYTES) {
+      const { read } = encoder.encodeInto(rest, scratch);
+      lines.push(this.line(rest.slice(0, read)));
+      rest = rest.slice(read);
+    }
+    return rest;
+  }
+
+  private line(text: string): LogLine {
+    return { time: this.time, source: this.source, text };
+  }
+}
+
+/** Reads the engine's multiplexed, timestamped log. It reads on only when asked for more, which is the back-pressure. */
+export async function* logLines(stream: AsyncIterable<Buffer>): AsyncGenerator<LogLine[]> {
+  const stdout = new LineJoiner('stdout');
+  const stderr = new LineJoiner('stderr');
+  let bytes: Buffer = Buffer.alloc(0);
+  for await (const chunk of stream) {
+    bytes = Buffer.concat([bytes, chunk]);
+    const lines: LogLine[] = [];
+    while (bytes.length >= HEADER_BYTES) {
+      const end = HEADER_BYTES + bytes.readUInt32BE(4);
+      if (bytes.length < end) break;
+      const entry = bytes.subarray(HEADER_BYTES, end);
+      if (bytes[0] === ENGINE_ERROR) {
+        yield lines;
+        throw new Error(entry.toString().trim());
+      }
+      (bytes[0] === STDERR ? stderr : stdout).add(entry, lines);
+      bytes = bytes.subarray(end);
+    }
+    yield lines;
+  }
+  yield [...stdout.finish(), ...stderr.finish()];
+}
+
+/** The engine's `since` for what is later than an RFC 3339 time. It counts nanoseconds, which a Date would drop. */
+export function justAfter(time: string): string {
+  const [fraction = '', digits = ''] = /\.(\d{1,9})/.exec(time) ?? [];
+  const wholeMs = Math.max(0, Date.parse(time.replace(fraction, '')));
+  const nanoseconds = String(BigInt(wholeMs) * 1_000_000n + BigInt(digits.padEnd(9, '0')) + 1n).padStart(10, '0');
+  return `${nanoseconds.slice(0, -9)}.${nanoseconds.slice(-9)}`;
+}

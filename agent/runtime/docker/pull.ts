@@ -1,0 +1,78 @@
+import type { Readable } from 'node:stream';
+import type { Clock } from '../../../shared/clock.ts';
+import { formatDuration } from '../../../shared/quantity.ts';
+import { EngineError } from '../engine.ts';
+import { ApiError, type DockerApi } from './api.ts';
+import { explainPullError } from './explain.ts';
+
+export const PULL_STALL_MS = 120_000;
+
+interface Progress {
+  id?: string;
+  status?: string;
+  error?: string;
+  errorDetail?: { message?: string };
+}
+
+export async function* jsonLines<Line>(stream: Readable): AsyncGenerator<Line> {
+  let rest = '';
+  for await (const chunk of stream.setEncoding('utf8')) {
+    const lines = (rest + chunk).split('\n');
+    rest = lines.pop() ?? '';
+    for (const line of lines) if (line.trim()) yield JSON.parse(line) as Line;
+  }
+}
+
+export class Puller {
+  private readonly api: Pick<DockerApi, 'stream'>;
+  private readonly clock: Clock;
+  /** When any pull last moved a layer's bytes. */
+  private transferMs = -Infinity;
+
+  constructor(api: Pick<DockerApi, 'stream'>, clock: Clock) {
+    this.api = api;
+    this.clock = clock;
+  }
+
+  async pull(image: string, abandoned: AbortSignal): Promise<void> {
+    const { clock } = this;
+    const stalled = new AbortController();
+    // The engine downloads three layers at a time, so a layer may rightly wait long behind another image's.
+    const queued = new Set<string | undefined>();
+    let progressMs = clock.monotonicMs();
+    const watch = (): void => {
+      const lastMs = queued.size > 0 ? Math.max(progressMs, this.transferMs) : progressMs;
+      const leftMs = lastMs + PULL_STALL_MS - clock.monotonicMs();
+      if (leftMs > 0) cancelWatch = clock.after(leftMs, watch);
+      else stalled.abort();
+    };
+    let cancelWatch = clock.after(PULL_STALL_MS, watch);
+    try {
+      const stream = await this.api.stream({
+        method: 'POST',
+        path: '/images/create',
+        query: { fromImage: image },
+        timeoutMs: 2 * PULL_STALL_MS,
+        signal: AbortSignal.any([abandoned, stalled.signal]),
+      });
+      for await (const { id, status = '', error, errorDetail } of jsonLines<Progress>(stream)) {
+        const failure = errorDetail?.message ?? error;
+        if (failure) throw explainPullError(image, failure);
+        if (status.startsWith('Retrying')) continue;
+        progressMs = clock.monotonicMs();
+        if (status === 'Downloading' || status === 'Extracting') this.transferMs = progressMs;
+        if (status === 'Waiting' || status === 'Pulling fs layer') queued.add(id);
+        else queued.delete(id);
+      }
+    } catch (error) {
+      if (stalled.signal.aborted) throw explainStall(image);
+      throw error instanceof ApiError ? explainPullError(image, error.message) : error;
+    } finally {
+      cancelWatch();
+    }
+  }
+}
+
+function explainStall(image: string): EngineError {
+  return new EngineError('refused', `image ${image} can't be pulled: no progress for ${formatDuration(PULL_STALL_MS)}`);
+}

@@ -1,0 +1,176 @@
+import { stat } from 'node:fs/promises';
+import type Docker from 'dockerode';
+import type { Clock } from '../../../shared/clock.ts';
+import { hasCode } from '../../../shared/host/files.ts';
+import type { NetworkAttachment } from '../../../shared/model/spec.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
+import type { LogLine } from '../../../shared/protocol.ts';
+import {
+  type ContainerView,
+  containerName,
+  EngineError,
+  type EngineFacts,
+  type EngineSession,
+  type LogQuery,
+  type NetworkView,
+  networksOf,
+  type Owner,
+} from '../engine.ts';
+import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
+import { createRequest, endpointOf } from './create-request.ts';
+import { explainContainerError, explainPullError, missingBindPath } from './explain.ts';
+import { ownerFilter, ownerLabels } from './labels.ts';
+import { justAfter, logLines } from './log-lines.ts';
+import { Puller } from './pull.ts';
+import { networkViewOf, sketchOf, viewOf } from './views.ts';
+
+export const PING_TIMEOUT_MS = 8000;
+/** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
+const CHANGE_TIMEOUT_MS = 300_000;
+const DEFAULT_GRACE_MS = 10_000;
+const KILL_TIMEOUT_MS = 30_000;
+
+export class DockerSession implements EngineSession {
+  readonly facts: EngineFacts;
+  private readonly api: DockerApi;
+  private readonly owner: Owner;
+  private readonly puller: Puller;
+
+  constructor(api: DockerApi, owner: Owner, facts: EngineFacts, clock: Clock) {
+    this.api = api;
+    this.owner = owner;
+    this.facts = facts;
+    this.puller = new Puller(api, clock);
+  }
+
+  async ping(): Promise<void> {
+    await this.api.call({ method: 'GET', path: '/_ping', timeoutMs: PING_TIMEOUT_MS });
+  }
+
+  async listContainers(): Promise<ContainerView[]> {
+    const query = { all: true, filters: JSON.stringify({ label: ownerFilter(this.owner) }) };
+    const all = await this.api.call<Docker.ContainerInfo[]>({ method: 'GET', path: '/containers/json', query });
+    return all.flatMap((info) => sketchOf(info, this.owner));
+  }
+
+  async inspect(name: string): Promise<ContainerView | undefined> {
+    const path = `/containers/${inPath(name)}/json`;
+    const info = await this.api.find<Docker.ContainerInspectInfo>({ method: 'GET', path });
+    return info?.Name === `/${name}` ? viewOf(info, this.owner) : undefined;
+  }
+
+  async create(task: Assignment): Promise<ContainerView> {
+    const name = containerName(task);
+    try {
+      await this.checkBeforeCreate(task);
+      const { Id: id } = await this.api.call<{ Id: string }>({
+        method: 'POST',
+        path: '/containers/create',
+        query: { name },
+        body: createRequest(task, this.owner),
+        timeoutMs: CHANGE_TIMEOUT_MS,
+      });
+      const networks = networksOf(task).map((network) => network.name);
+      return { id, name, taskId: task.id, status: 'created', ports: [], networks: networks.slice(0, 1) };
+    } catch (error) {
+      throw explainContainerError(error, task, 'create');
+    }
+  }
+
+  async start(task: Assignment, { id, networks }: ContainerView, rejoin: boolean): Promise<void> {
+    try {
+      for (const network of networksOf(task)) {
+        const path = `/networks/${inPath(network.name)}`;
+        if (networks.includes(network.name)) {
+          if (!rejoin) continue;
+          await this.api.call({ method: 'POST', path: `${path}/disconnect`, body: { Container: id, Force: true } });
+        }
+        const body = { Container: id, EndpointConfig: endpointOf(network) };
+        await this.api.call({ method: 'POST', path: `${path}/connect`, body });
+      }
+      await this.api.call({ method: 'POST', path: `/containers/${id}/start`, timeoutMs: CHANGE_TIMEOUT_MS });
+    } catch (error) {
+      throw explainContainerError(error, task, 'start');
+    }
+  }
+
+  async stop({ id, stopGraceMs = DEFAULT_GRACE_MS }: ContainerView): Promise<void> {
+    await this.api.find({ method: 'POST', path: `/containers/${id}/stop`, timeoutMs: stopGraceMs + KILL_TIMEOUT_MS });
+  }
+
+  async remove({ id }: ContainerView): Promise<void> {
+    await this.api.find({ method: 'DELETE', path: `/containers/${id}`, timeoutMs: CHANGE_TIMEOUT_MS });
+  }
+
+  async hasImage(image: string): Promise<boolean> {
+    try {
+      return (await this.api.find({ method: 'GET', path: `/images/${inPath(image)}/json` })) !== undefined;
+    } catch (error) {
+      throw error instanceof ApiError ? explainPullError(image, error.message) : error;
+    }
+  }
+
+  pull(image: string, signal: AbortSignal): Promise<void> {
+    return this.puller.pull(image, signal);
+  }
+
+  async listNetworks(): Promise<NetworkView[]> {
+    const all = await this.api.call<Docker.NetworkInspectInfo[]>({ method: 'GET', path: '/networks' });
+    return all.map((info) => networkViewOf(info, this.owner));
+  }
+
+  async ensureNetwork({ name, external, internal }: NetworkAttachment, stack: string): Promise<NetworkView> {
+    // Asked for one network by name, the engine would also match the start of an id.
+    const found = (await this.listNetworks()).find((network) => network.name === name);
+    if (found) return found;
+    if (external) throw new EngineError('refused', `external network ${name} does not exist on the node`);
+    const labels = { ...ownerLabels(this.owner), 'berth.stack': stack };
+    const body = { Name: name, Driver: 'bridge', CheckDuplicate: true, Internal: internal, Labels: labels };
+    try {
+      const { Id: id } = await this.api.call<{ Id: string }>({ method: 'POST', path: '/networks/create', body });
+      return { id, name, isOurs: true };
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      throw new EngineError(
+        error.status === 409 ? 'transient' : 'refused',
+        `can't create network ${name}: ${error.message}`,
+      );
+    }
+  }
+
+  async removeNetwork({ id }: NetworkView): Promise<void> {
+    await this.api.find({ method: 'DELETE', path: `/networks/${id}` });
+  }
+
+  async *logs(containerId: string, { follow, tail, after }: LogQuery, signal: AbortSignal): AsyncGenerator<LogLine[]> {
+    const query = { stdout: true, stderr: true, timestamps: true, follow, tail, since: after && justAfter(after) };
+    try {
+      yield* logLines(await this.api.stream({ method: 'GET', path: `/containers/${containerId}/logs`, query, signal }));
+    } catch (error) {
+      // 409: the container is being removed.
+      if (isNotFound(error) || (error instanceof ApiError && error.status === 409)) return;
+      throw hasCode(error, 'ECONNRESET') ? new EngineError('transient', 'the engine closed the log') : error;
+    }
+  }
+
+  /** What the engine would let pass, or would refuse in words that quote a secret. */
+  private async checkBeforeCreate({ container: { mounts = [], environment = {} } }: Assignment): Promise<void> {
+    for (const [key, value] of Object.entries(environment)) {
+      if (key === '' || `${key}${value}`.includes('\0')) {
+        throw new EngineError('refused', `environment variable ${JSON.stringify(key)} has no name or holds a NUL byte`);
+      }
+    }
+    for (const mount of mounts) {
+      if (mount.type === 'volume' && mount.external && mount.source) {
+        const found = await this.api.find({ method: 'GET', path: `/volumes/${inPath(mount.source)}` });
+        if (!found) throw new EngineError('refused', `external volume ${mount.source} does not exist on the node`);
+      }
+      // The only form of bind that relabels always creates its path.
+      if (mount.type === 'bind' && mount.selinux && !mount.createHostPath) {
+        await stat(mount.source).catch((error: unknown) => {
+          if (hasCode(error, 'ENOENT')) throw new EngineError('refused', missingBindPath(mount.source));
+        });
+      }
+    }
+  }
+}

@@ -1,0 +1,69 @@
+import type Docker from 'dockerode';
+import type { BoundPort } from '../../../shared/model/task.ts';
+import type { ContainerView, NetworkView, Owner } from '../engine.ts';
+import { isOwnedBy, taskOf } from './labels.ts';
+
+const STATUSES = ['created', 'running', 'paused', 'exited', 'removing', 'dead'] as const;
+const HEALTHS = ['starting', 'healthy', 'unhealthy'] as const;
+const EVERY_ADDRESS = ['', '0.0.0.0', '::'];
+
+/** The one status left over is `restarting`, which `docker restart` and `docker update` can bring about. */
+function statusOf(text: string): ContainerView['status'] {
+  return STATUSES.find((status) => status === text) ?? 'running';
+}
+
+function boundPorts(ports: Docker.ContainerInspectInfo['NetworkSettings']['Ports'] | null): BoundPort[] {
+  return Object.entries(ports ?? {}).flatMap(([key, all]) => {
+    const [target, protocol = 'tcp'] = key.split('/');
+    // A port on every address is listed for IPv4 and for IPv6, and not always with the same number.
+    const hasIpv4 = all?.some(({ HostIp }) => HostIp === '0.0.0.0');
+    return (all ?? [])
+      .filter(({ HostIp }) => !(hasIpv4 && HostIp === '::'))
+      .map(({ HostIp, HostPort }) => ({
+        target: Number(target),
+        published: Number(HostPort),
+        protocol,
+        hostIp: EVERY_ADDRESS.includes(HostIp) ? undefined : HostIp,
+      }));
+  });
+}
+
+export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): ContainerView | undefined {
+  const name = info.Name.slice(1);
+  const taskId = taskOf(name, info.Config.Labels, owner);
+  if (taskId === undefined) return undefined;
+  const { State: state, NetworkSettings: network } = info;
+  const { StopTimeout: graceSeconds } = info.Config as { StopTimeout?: number };
+  const check = state.Health?.Log?.at(-1);
+  return {
+    id: info.Id,
+    name,
+    taskId,
+    status: statusOf(state.Status),
+    startedAt: state.StartedAt,
+    exitCode: state.ExitCode,
+    outOfMemory: state.OOMKilled,
+    health: HEALTHS.find((health) => health === state.Health?.Status),
+    lastCheck: check && { exitCode: check.ExitCode, output: check.Output },
+    stopGraceMs: graceSeconds === undefined ? undefined : graceSeconds * 1000,
+    ports: boundPorts(network.Ports),
+    networks: Object.keys(network.Networks ?? {}),
+  };
+}
+
+export function sketchOf(info: Docker.ContainerInfo, owner: Owner): ContainerView[] {
+  return (info.Names ?? []).flatMap((path) => {
+    const name = path.slice(1);
+    const taskId = taskOf(name, info.Labels, owner);
+    if (taskId === undefined) return [];
+    const ports = (info.Ports ?? [])
+      .filter((port) => port.PublicPort)
+      .map((port) => ({ target: port.PrivatePort, published: port.PublicPort, protocol: port.Type }));
+    const networks = Object.keys(info.NetworkSettings?.Networks ?? {});
+    return [{ id: info.Id, name, taskId, status: statusOf(info.State), ports, networks }];
+  });
+}
+
+export function networkViewOf(info: Docker.NetworkInspectInfo, owner: Owner): NetworkView {
+  return { id: info.Id, name: info.Name, isOurs: isOwnedBy(info.Labels, owner) };
+}

@@ -1,0 +1,117 @@
+import type { NetworkAttachment } from '../../shared/model/spec.ts';
+import type { Assignment, BoundPort } from '../../shared/model/task.ts';
+import type { LogLine } from '../../shared/protocol.ts';
+
+/** Whose containers and networks an engine session shows. It hides all others. */
+export interface Owner {
+  clusterId: string;
+  nodeName: string;
+}
+
+export interface ContainerView {
+  id: string;
+  name: string;
+  taskId: string;
+  /** `dead` can only be removed. */
+  status: 'created' | 'running' | 'paused' | 'exited' | 'removing' | 'dead';
+  /** Differs from one run to the next. */
+  startedAt?: string | undefined;
+  exitCode?: number | undefined;
+  outOfMemory?: boolean | undefined;
+  /** Left out: it has no check. */
+  health?: 'starting' | 'healthy' | 'unhealthy' | undefined;
+  lastCheck?: { exitCode: number; output: string } | undefined;
+  stopGraceMs?: number | undefined;
+  ports: BoundPort[];
+  networks: string[];
+}
+
+export interface NetworkView {
+  id: string;
+  name: string;
+  isOurs: boolean;
+}
+
+export interface EngineFacts {
+  version: string;
+  os: string;
+  arch: string;
+  labels: Record<string, string>;
+}
+
+export type EngineStatus = { reachable: true; facts: EngineFacts } | { reachable: false; error: string };
+
+export interface LogQuery {
+  follow: boolean;
+  tail?: number | undefined;
+  /** RFC 3339. Lines of this time and before are left out. */
+  after?: string | undefined;
+}
+
+/**
+ * - `refused`: the engine won't do this for this task, and the message says why in words fit for the user.
+ * - `transient`: no fault of the task's. Look again, and retry.
+ * - `image-gone`, `network-gone`: it was removed after the agent saw it.
+ */
+export type FailureKind = 'refused' | 'transient' | 'image-gone' | 'network-gone';
+
+export class EngineError extends Error {
+  readonly kind: FailureKind;
+
+  constructor(kind: FailureKind, message: string) {
+    super(message);
+    this.kind = kind;
+  }
+}
+
+/** One spell of contact with an engine. Every call has a deadline, and fails once the session's signal is aborted. */
+export interface EngineSession {
+  facts: EngineFacts;
+  ping(): Promise<void>;
+  /** Sketches only: they lack health, exit code and start time. */
+  listContainers(): Promise<ContainerView[]>;
+  inspect(name: string): Promise<ContainerView | undefined>;
+  create(task: Assignment): Promise<ContainerView>;
+  /** Joins the networks that the container lacks first, or with `rejoin` all of them anew. */
+  start(task: Assignment, container: ContainerView, rejoin: boolean): Promise<void>;
+  /** With the signal and grace that it was created with. */
+  stop(container: ContainerView): Promise<void>;
+  /** Leaves its volumes. */
+  remove(container: ContainerView): Promise<void>;
+  hasImage(image: string): Promise<boolean>;
+  pull(image: string, signal: AbortSignal): Promise<void>;
+  listNetworks(): Promise<NetworkView[]>;
+  ensureNetwork(network: NetworkAttachment, stack: string): Promise<NetworkView>;
+  removeNetwork(network: NetworkView): Promise<void>;
+  logs(containerId: string, query: LogQuery, signal: AbortSignal): AsyncIterable<LogLine[]>;
+}
+
+export interface EngineWatcher {
+  /** The container of this name may have changed. */
+  changed(name: string, isCreation: boolean): void;
+  /** Changes can no longer be followed. */
+  lost(cause: string): void;
+}
+
+export interface Engine {
+  /** No change after this resolves is missed, until `lost`. */
+  connect(owner: Owner, watcher: EngineWatcher, signal: AbortSignal): Promise<EngineSession>;
+}
+
+export function containerName(task: Assignment): string {
+  return `${task.service}.${task.slot}.${task.id}`;
+}
+
+export function isAlive(container: ContainerView | undefined): boolean {
+  return container?.status === 'running' || container?.status === 'paused';
+}
+
+/** Asked for an image with no tag, an engine would pull every tag that it has. */
+export function imageOf(task: Assignment): string {
+  const { image } = task.container;
+  return /[:@][^/]*$/.test(image) ? image : `${image}:latest`;
+}
+
+export function networksOf(task: Assignment): NetworkAttachment[] {
+  return task.container.networkMode === undefined ? (task.container.networks ?? []) : [];
+}

@@ -1,0 +1,238 @@
+import type { Cancel, Clock } from '../../shared/clock.ts';
+import { messageOf } from '../../shared/errors.ts';
+import type { Log } from '../../shared/log.ts';
+import type { Assignment, TaskReport } from '../../shared/model/task.ts';
+import { EngineContact } from './contact.ts';
+import { decide } from './decide.ts';
+import {
+  type ContainerView,
+  containerName,
+  type Engine,
+  EngineError,
+  type EngineSession,
+  type EngineStatus,
+  isAlive,
+  type NetworkView,
+  type Owner,
+} from './engine.ts';
+import type { MemoryFile } from './memory-file.ts';
+import { noteBegun, noteFailure, noteSuccess, perform } from './perform.ts';
+import { emptyScene, type Scene } from './scene.ts';
+import { retryKey, type Step, subject } from './steps.ts';
+
+export interface SetChange {
+  full: boolean;
+  tasks: Assignment[];
+  removed: string[];
+  keep?: string[] | undefined;
+}
+
+export interface RuntimeParts {
+  engine: Engine;
+  owner: Owner;
+  clock: Clock;
+  log: Log;
+  memoryFile: MemoryFile;
+  onEngine(status: EngineStatus): void;
+  /** Those that changed. */
+  onReports(reports: TaskReport[]): void;
+}
+
+/** Where a task's log can be read now. */
+export interface LogSource {
+  session: EngineSession | undefined;
+  outage: string | undefined;
+  container: ContainerView | undefined;
+  /** Nothing more will be written to it. */
+  isOver: boolean;
+}
+
+/** Takes the steps that `decide` names, and has it look again whenever anything changes. */
+export class Runtime {
+  private readonly parts: RuntimeParts;
+  private readonly scene: Scene;
+  private readonly contact: EngineContact;
+  private readonly reported = new Map<string, { report: TaskReport; json: string }>();
+  private readonly underWay = new Map<Step, AbortController>();
+  private readonly watchers = new Set<() => void>();
+  private cancelWake: Cancel | undefined;
+  private isLookDue = false;
+  private isStopped = false;
+
+  constructor(parts: RuntimeParts) {
+    this.parts = parts;
+    this.scene = emptyScene(parts.memoryFile.loaded);
+    this.contact = new EngineContact(parts, {
+      found: (session, containers, networks) => this.found(session, containers, networks),
+      changed: (name, isCreation) => this.changed(name, isCreation),
+      lost: (cause) => this.lost(cause),
+    });
+  }
+
+  /** Resolves once the engine has answered or failed to. */
+  start(): Promise<void> {
+    return this.contact.open();
+  }
+
+  /** Stops no container. */
+  async stop(): Promise<void> {
+    this.isStopped = true;
+    this.cancelWake?.();
+    this.contact.close();
+    await this.parts.memoryFile.settled();
+  }
+
+  assign({ full, tasks, removed, keep }: SetChange): void {
+    if (full) this.scene.desired = { tasks: new Map(), keep: new Set(keep) };
+    const { desired } = this.scene;
+    if (!desired) return;
+    for (const task of tasks) {
+      desired.tasks.set(task.id, task);
+      desired.keep.delete(task.id);
+    }
+    for (const id of removed) {
+      desired.tasks.delete(id);
+      desired.keep.delete(id);
+    }
+    for (const id of this.reported.keys()) if (!desired.tasks.has(id)) this.reported.delete(id);
+    this.lookSoon();
+  }
+
+  reports(): TaskReport[] {
+    return [...this.reported.values()].map(({ report }) => report);
+  }
+
+  taskIds(): string[] {
+    const { containers, memory } = this.scene;
+    return [...new Set([...[...containers.values()].map(({ taskId }) => taskId), ...memory.keys()])];
+  }
+
+  /** Whether nothing of ours is left on the engine, but for networks that it refuses to remove. */
+  isClear(): boolean {
+    const { listed, outage, containers, stale, busy, networks, retries } = this.scene;
+    const isDone = ({ isOurs, name }: NetworkView): boolean =>
+      !isOurs || retries.has(retryKey({ type: 'remove-network', name }));
+    const isIdle = listed && outage === undefined && containers.size + stale.size + busy.size === 0;
+    return isIdle && [...networks.values()].every(isDone);
+  }
+
+  /** Undefined for a task that the node doesn't have. */
+  logSource(taskId: string): LogSource | undefined {
+    const { desired, containers, memory, outage } = this.scene;
+    const task = desired?.tasks.get(taskId);
+    const container = task
+      ? containers.get(containerName(task))
+      : [...containers.values()].find((candidate) => candidate.taskId === taskId);
+    if (!task && !container) return undefined;
+    const isOver = task ? memory.get(taskId)?.outcome !== undefined : !isAlive(container);
+    return { session: this.contact.session, outage, container, isOver };
+  }
+
+  /** Resolves when `holds`, which is asked now and after each look, or when the signal is aborted. */
+  until(holds: () => boolean, signal: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      const watcher = (): void => {
+        if (!signal.aborted && !holds()) return;
+        this.watchers.delete(watcher);
+        signal.removeEventListener('abort', watcher);
+        resolve();
+      };
+      this.watchers.add(watcher);
+      signal.addEventListener('abort', watcher);
+      watcher();
+    });
+  }
+
+  private found(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void {
+    const { scene } = this;
+    this.parts.log.info({ version: session.facts.version }, 'connected to the Docker engine');
+    scene.listed = true;
+    scene.outage = undefined;
+    scene.containers = new Map(containers.map((container) => [container.name, container]));
+    scene.networks = new Map(networks.map((network) => [network.name, network]));
+    for (const { name } of containers) scene.stale.add(name);
+    this.parts.onEngine({ reachable: true, facts: session.facts });
+    this.lookSoon();
+  }
+
+  private changed(name: string, isCreation: boolean): void {
+    const { containers, busy, stale } = this.scene;
+    // Inspecting what the agent has just created itself would delay every start.
+    if (isCreation && (containers.has(name) || busy.get(subject('container', name))?.type === 'create')) return;
+    stale.add(name);
+    this.lookSoon();
+  }
+
+  private lost(cause: string): void {
+    const { scene } = this;
+    const outage = `the Docker engine can't be reached: ${cause}`;
+    if (scene.outage === outage) return;
+    this.parts.log.warn({}, outage);
+    scene.outage = outage;
+    scene.busy.clear();
+    scene.stale.clear();
+    scene.retries.clear();
+    this.parts.onEngine({ reachable: false, error: cause });
+    this.lookSoon();
+  }
+
+  private lookSoon(): void {
+    if (this.isLookDue) return;
+    this.isLookDue = true;
+    queueMicrotask(() => {
+      this.isLookDue = false;
+      if (!this.isStopped) this.look();
+    });
+  }
+
+  private look(): void {
+    const { clock, memoryFile } = this.parts;
+    const { session } = this.contact;
+    const nowMs = clock.monotonicMs();
+    const { steps, abandon, reports, memory, wakeAtMs } = decide(this.scene, nowMs);
+    this.scene.memory = memory;
+    if (session) for (const step of steps) void this.take(step, session);
+    for (const step of abandon) this.underWay.get(step)?.abort();
+    this.cancelWake?.();
+    if (wakeAtMs < Infinity) this.cancelWake = clock.after(wakeAtMs - nowMs, () => this.lookSoon());
+    this.publish(reports);
+    memoryFile.save(memory);
+    for (const watcher of this.watchers) watcher();
+  }
+
+  private publish(reports: TaskReport[]): void {
+    const changed = reports.filter((report) => {
+      const json = JSON.stringify(report);
+      const last = this.reported.get(report.id);
+      if (last?.json === json) return false;
+      this.reported.set(report.id, { report, json });
+      const { id: task, state, reason } = report;
+      if (reason && reason !== last?.report.reason) this.parts.log.info({ task, state }, reason);
+      return true;
+    });
+    if (changed.length > 0) this.parts.onReports(changed);
+  }
+
+  private async take(step: Step, session: EngineSession): Promise<void> {
+    const { scene, contact } = this;
+    const abandoned = new AbortController();
+    this.underWay.set(step, abandoned);
+    noteBegun(scene, step);
+    try {
+      const finding = await perform(step, session, abandoned.signal);
+      if (contact.session === session) noteSuccess(scene, step, finding);
+    } catch (error) {
+      // An engine on its way down fails calls in many ways, and none of them may be held against a task.
+      await contact.check(session);
+      if (contact.session !== session) return;
+      const failure = error instanceof EngineError ? error : new EngineError('transient', messageOf(error));
+      if (!scene.retries.has(retryKey(step)) && !abandoned.signal.aborted) {
+        this.parts.log.warn({ step: step.type, name: step.name }, failure.message);
+      }
+      noteFailure(scene, step, failure, this.parts.clock.monotonicMs());
+    } finally {
+      this.underWay.delete(step);
+      this.lookSoon();
+    }
+  }
+}

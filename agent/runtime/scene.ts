@@ -1,0 +1,49 @@
+import type { Assignment } from '../../shared/model/task.ts';
+import type { ContainerView, NetworkView } from './engine.ts';
+import type { TaskMemory } from './memory.ts';
+import type { Step } from './steps.ts';
+
+export interface DesiredSet {
+  tasks: Map<string, Assignment>;
+  /** Tasks that are to be left exactly as they are. */
+  keep: Set<string>;
+}
+
+export interface Retry {
+  failures: number;
+  atMs: number;
+  reason: string;
+}
+
+/** All that decisions are made from. Times are monotonic. */
+export interface Scene {
+  /** Left out until the first full set, and until then nothing is changed. */
+  desired?: DesiredSet | undefined;
+  /** Why the engine can't be used now. */
+  outage?: string | undefined;
+  /** Whether the engine has ever listed its containers to this run of the agent. */
+  listed: boolean;
+  /** By name, as last seen. */
+  containers: Map<string, ContainerView>;
+  /** Names of containers that may have changed since. */
+  stale: Set<string>;
+  networks: Map<string, NetworkView>;
+  /** Steps under way, by subject. */
+  busy: Map<string, Step>;
+  /** Steps that failed through no task's fault, by `retryKey`. */
+  retries: Map<string, Retry>;
+  /** By task id. */
+  memory: Map<string, TaskMemory>;
+}
+
+export function emptyScene(memory: Map<string, TaskMemory> = new Map()): Scene {
+  return {
+    listed: false,
+    containers: new Map(),
+    stale: new Set(),
+    networks: new Map(),
+    busy: new Map(),
+    retries: new Map(),
+    memory,
+  };
+}

@@ -1,0 +1,44 @@
+import type { NetworkAttachment } from '../../shared/model/spec.ts';
+import type { Assignment } from '../../shared/model/task.ts';
+import type { ContainerView, NetworkView } from './engine.ts';
+
+/** `name` is that of the container, image or network. */
+export type Step =
+  | { type: 'inspect'; name: string }
+  | { type: 'create'; name: string; task: Assignment }
+  | { type: 'start'; name: string; task: Assignment; container: ContainerView; rejoin: boolean }
+  | { type: 'stop'; name: string; container: ContainerView }
+  | { type: 'remove'; name: string; container: ContainerView }
+  | { type: 'find-image'; name: string }
+  | { type: 'pull'; name: string }
+  | { type: 'ensure-network'; name: string; network: NetworkAttachment; stack: string }
+  | { type: 'remove-network'; name: string; network: NetworkView };
+
+export type Kind = 'container' | 'image' | 'network';
+
+/** Each type has its own bound, so that slow pulls or long graces hold up nothing else. */
+export const STEP_TYPES: Record<Step['type'], { kind: Kind; maxAtOnce: number }> = {
+  inspect: { kind: 'container', maxAtOnce: 16 },
+  create: { kind: 'container', maxAtOnce: 8 },
+  start: { kind: 'container', maxAtOnce: 8 },
+  stop: { kind: 'container', maxAtOnce: 128 },
+  remove: { kind: 'container', maxAtOnce: 8 },
+  'find-image': { kind: 'image', maxAtOnce: 8 },
+  pull: { kind: 'image', maxAtOnce: 16 },
+  // Engines choose a subnet and write firewall rules for each, and have raced with themselves over both.
+  'ensure-network': { kind: 'network', maxAtOnce: 1 },
+  'remove-network': { kind: 'network', maxAtOnce: 1 },
+};
+
+export function subject(kind: Kind, name: string): string {
+  return `${kind} ${name}`;
+}
+
+/** A subject has one step at a time, so what the engine said of it can't arrive out of order. */
+export function subjectOf(step: Step): string {
+  return subject(STEP_TYPES[step.type].kind, step.name);
+}
+
+export function retryKey(step: Pick<Step, 'type' | 'name'>): string {
+  return `${step.type} ${step.name}`;
+}
