@@ -24,11 +24,12 @@ function tendService(turn: Turn, service: Service, slots: Iterable<string>): voi
     const standing = standingOf(slot);
     if (typeof standing === 'object') {
       vacate(turn, service.name, slot, standing.vacate);
-      someVacated ||= state.slotTasks(service.name, slot).length > 0;
     } else if (standing === 'fill' || (standing === 'keep' && state.slotTasks(service.name, slot).some(isWanted))) {
       tendSlot(turn, service, slot);
     }
-    trimHistory(state, state.slotTasks(service.name, slot), HISTORY_PER_SLOT);
+    const tasks = state.slotTasks(service.name, slot);
+    trimHistory(state, tasks, HISTORY_PER_SLOT);
+    someVacated ||= tasks.length > 0 && !tasks.some(isWanted);
   }
   if (someVacated) {
     const vacated = [...state.slotsByService.of(service.name).values()].filter((tasks) => !tasks.some(isWanted));

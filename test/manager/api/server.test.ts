@@ -1,0 +1,115 @@
+import { readFileSync } from 'node:fs';
+import { get } from 'node:https';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { MAX_BODY_BYTES } from '../../../manager/api/server.ts';
+import { decodeToken } from '../../../shared/token.ts';
+import { eventually } from '../../support/eventually.ts';
+import { clientOf, runManager } from '../running.ts';
+import { service, stackOf } from '../world.ts';
+
+async function routesOf(admin) {
+  const { paths } = await admin.call('GET', '/v1/openapi.json');
+  return Object.entries(paths).flatMap(([path, methods]) =>
+    Object.keys(methods).map((method) => [method.toUpperCase(), path.replaceAll(/\{\w+\}/g, 'x')]),
+  );
+}
+
+test("no route answers without a credential, with a wrong one or with a node's", async () => {
+  const manager = await runManager();
+  const routes = await routesOf(manager.admin);
+  expect(routes.length).toBeGreaterThan(15);
+  for (const secret of ['', 'wrong', (await manager.join('n1')).secret]) {
+    const client = clientOf({ ...manager.credential, secret });
+    for (const [method, path] of [...routes, ['GET', '/'], ['GET', '/v1/agent']]) {
+      await expect(client.call(method, path), `${method} ${path}`).rejects.toMatchObject({ code: 'unauthorized' });
+    }
+  }
+});
+
+test('a read token changes nothing, and an agent token only joins', async () => {
+  const manager = await runManager();
+  const [reader, joiner] = [clientOf(await manager.token('read')), clientOf(await manager.token('agent'))];
+  for (const [method, path] of await routesOf(manager.admin)) {
+    if (method !== 'GET') await expect(reader.call(method, path)).rejects.toMatchObject({ code: 'forbidden' });
+    if (path !== '/v1/join') await expect(joiner.call(method, path)).rejects.toMatchObject({ code: 'forbidden' });
+  }
+  expect(await reader.call('GET', '/v1/services')).toEqual([]);
+});
+
+test('a token is stored hashed, and revoking it ends its open stream', async () => {
+  const manager = await runManager();
+  const token = await manager.token('read', { name: 'grafana' });
+  expect(readFileSync(join(manager.dataDir, 'manager/state.mdb')).includes(decodeToken(token).secret)).toBe(false);
+  const events = clientOf(token).lines('/v1/events?follow=true&limit=1');
+  expect((await events.next()).value.type).toBe('token.created');
+  await manager.admin.call('DELETE', '/v1/tokens/grafana');
+  await expect(events.next()).rejects.toThrow('lost the connection');
+  await expect(clientOf(token).call('GET', '/v1/nodes')).rejects.toThrow('revoked');
+});
+
+test('an agent token expires, and gives its nodes their role', async () => {
+  const manager = await runManager();
+  await manager.join('boss', await manager.token('agent', { role: 'manager' }));
+  expect(await manager.admin.call('GET', '/v1/nodes/boss')).toMatchObject({ role: 'manager' });
+  const brief = clientOf(await manager.token('agent', { ttlMs: 1 }));
+  await eventually(() => expect(brief.call('POST', '/v1/join', {})).rejects.toThrow('expired'));
+});
+
+test('a join can be repeated, but a name is not handed to another machine', async () => {
+  const manager = await runManager();
+  const { secret, ...answer } = await manager.join('n1');
+  const again = await clientOf(await manager.token('agent')).call('POST', '/v1/join', {
+    name: 'n1',
+    labels: {},
+    secret,
+  });
+  expect(again).toEqual(answer);
+  await expect(manager.join('n1')).rejects.toThrow('berth node rm n1');
+});
+
+test('bad bodies are refused by name and change nothing', async () => {
+  const { admin } = await runManager();
+  const put = (services) => admin.call('PUT', '/v1/stacks/demo', stackOf(services));
+  await expect(put({ web: service({ replicas: -1 }) })).rejects.toThrow('/services/0/replicas');
+  await expect(put({ web: service({ teleport: true }) })).rejects.toThrow('/services/0/task/container/teleport');
+  await expect(put({})).rejects.toThrow('at least one service');
+  await expect(put({ web: service({ command: ['x'.repeat(MAX_BODY_BYTES)] }) })).rejects.toThrow();
+  expect(await admin.call('GET', '/v1/services')).toEqual([]);
+});
+
+test('no answer or event carries an environment value', async () => {
+  const manager = await runManager();
+  await manager.connect(await manager.join('n1'));
+  await manager.admin.call(
+    'PUT',
+    '/v1/stacks/demo',
+    stackOf({ web: service({ environment: { PASSWORD: 'hunter2' } }) }),
+  );
+  const answers = await Promise.all(
+    ['services', 'tasks', 'nodes', 'progress?stack=demo'].map((path) => manager.admin.call('GET', `/v1/${path}`)),
+  );
+  for await (const event of manager.admin.lines('/v1/events')) answers.push(event);
+  expect(JSON.stringify(answers)).toContain('demo_web');
+  expect(JSON.stringify(answers)).not.toContain('hunter2');
+});
+
+test('an ordinary HTTPS client accepts the certificate, given ca.crt', async () => {
+  const { dataDir, addresses, credential } = await runManager();
+  const options = {
+    ca: readFileSync(join(dataDir, 'manager/ca.crt')),
+    headers: { authorization: `Bearer ${credential.secret}` },
+  };
+  const response = await new Promise((resolve, reject) =>
+    get(`https://${addresses[0]}/v1/cluster`, options, resolve).on('error', reject),
+  );
+  expect(response.resume().statusCode).toBe(200);
+});
+
+test("a client refuses another cluster's manager, and finds its own further down the list", async () => {
+  const [ours, theirs] = [await runManager(), await runManager()];
+  const astray = clientOf({ ...ours.credential, managers: theirs.addresses });
+  await expect(astray.call('GET', '/v1/cluster')).rejects.toThrow('different cluster');
+  const both = clientOf({ ...ours.credential, managers: [...theirs.addresses, ...ours.addresses] });
+  expect(await both.call('GET', '/v1/cluster')).toMatchObject({ managers: ours.addresses });
+});

@@ -1,0 +1,84 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { deployStack } from '../../manager/commands/stacks.ts';
+import { decide } from '../../manager/decide.ts';
+import { Turn } from '../../manager/turn.ts';
+import { nodeViews } from '../../manager/views/nodes.ts';
+import { GiB, port, service, stackOf, World } from './world.ts';
+
+const node = fc.constantFrom('n1', 'n2', 'n3');
+const spec = fc
+  .record({
+    mode: fc.constantFrom('replicated', 'replicated', 'global'),
+    replicas: fc.nat(6),
+    image: fc.constantFrom('box:1', 'box:2', 'box:3', 'missing', 'broken'),
+    reservations: fc.record({ memoryBytes: fc.constantFrom(0, GiB, 3 * GiB, 5 * GiB) }),
+    ports: fc.constantFrom([], [port(80)]),
+    placement: fc.constantFrom({}, { constraints: ['node.hostname != n1'] }),
+  })
+  .map(service);
+const step = fc.oneof(
+  fc.record({ a: spec, b: spec }).map((services) => ['deploy', services]),
+  fc.tuple(fc.constantFrom('down', 'hello', 'silence'), node),
+  fc.tuple(fc.constant('change'), node, fc.record({ availability: fc.constantFrom('active', 'pause', 'drain') })),
+  fc.tuple(fc.constant('live'), fc.nat(2000)),
+  fc.tuple(fc.constant('oneReport'), fc.nat()),
+  fc.tuple(fc.constant('oneReport'), fc.nat()),
+);
+
+/** Counted from the tasks themselves, not from the ledger that the scheduler reads. */
+function expectNoOvercommit({ state }) {
+  for (const { id } of state.nodes.values()) {
+    const mayRun = [...state.tasks.values()].filter(
+      (task) =>
+        task.nodeId === id &&
+        task.desired !== 'ready' &&
+        ['assigned', 'starting', 'running'].includes(task.status.state),
+    );
+    const containers = mayRun.map((task) => task.spec.container);
+    expect(containers.reduce((sum, { reservations }) => sum + (reservations?.memoryBytes ?? 0), 0)).toBeLessThanOrEqual(
+      8 * GiB,
+    );
+    expect(containers.flatMap(({ ports = [] }) => ports).length).toBeLessThanOrEqual(1);
+  }
+}
+
+test('whatever happens, no node is overcommitted, nothing is overlooked, and a good release then converges', () => {
+  const property = fc.property(fc.array(step, { maxLength: 40, size: 'max' }), (steps) => {
+    const world = new World();
+    for (const [name, ...args] of steps) {
+      const speaking = [...world.state.tasks.values()].filter((task) => world.nextReport(task));
+      const task = name === 'oneReport' && speaking[args[0] % speaking.length];
+      if (name === 'live') world.live(args[0], expectNoOvercommit);
+      else if (name !== 'oneReport') world[name](...args);
+      else if (task) world.report(task.id, world.nextReport(task));
+      expectNoOvercommit(world);
+      world.run((turn) => turn.work.addEverything(turn.state));
+      expect(world.writes).toBe(0);
+    }
+    for (const name of ['n1', 'n2', 'n3']) world.hello(name).change(name, { availability: 'active' });
+    world
+      .deploy({ a: service({ replicas: 4, image: 'good' }), b: service({ mode: 'global', image: 'good' }) })
+      .live(3000);
+    expect(world.up().map((task) => task.image)).toEqual(Array(7).fill('good'));
+    expect(world.progress().verdict).toBe('converged');
+    expect(nodeViews(world.state).reduce((sum, view) => sum + view.tasks, 0)).toBe(7);
+  });
+  fc.assert(property, { seed: 1, numRuns: 300 });
+});
+
+test('undoing a turn restores every index', () => {
+  const world = new World().deploy({ web: service({ replicas: 4, reservations: { cpus: 1 } }) }).settle();
+  const look = () => ({
+    tasks: world.ps(undefined, true),
+    nodes: nodeViews(world.state),
+    specs: world.state.specs.size,
+  });
+  const before = look();
+  const turn = new Turn(world.state, world.nowMs, world.random);
+  deployStack(turn, stackOf({ web: service({ replicas: 9, image: 'box:2' }), db: service() }), 'test');
+  decide(turn);
+  expect(look()).not.toEqual(before);
+  world.state.rollBack(0);
+  expect(look()).toEqual(before);
+});

@@ -1,0 +1,54 @@
+import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
+import { Liveness } from '../../../manager/dispatcher/liveness.ts';
+import { systemClock } from '../../../shared/clock.ts';
+
+let liveness: Liveness;
+let told: string[];
+let stalledMs: number;
+
+beforeEach(() => {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  told = [];
+  stalledMs = 0;
+  const clock = { ...systemClock, monotonicMs: () => performance.now() + stalledMs };
+  liveness = new Liveness(clock, 6500, { silent: () => told.push('silent'), down: () => told.push('down') });
+});
+
+function after(ms) {
+  vi.advanceTimersByTime(ms);
+  return told;
+}
+
+test('a node is silent after two and a half heartbeats, and down after the timeout', () => {
+  liveness.heard('n');
+  expect(after(2499)).toEqual([]);
+  expect(after(4000)).toEqual(['silent']);
+  expect(after(1)).toEqual(['silent', 'down']);
+});
+
+test('a node that is heard again starts afresh', () => {
+  liveness.heard('n');
+  after(5000);
+  expect(liveness.heard('n')).toBe(true);
+  expect(after(6000)).toEqual(['silent', 'silent']);
+});
+
+test('a goodbye is good for a minute, also across a restart of the manager', () => {
+  liveness.saidGoodbye('a');
+  liveness.expect('b', Date.now());
+  expect(after(59_999)).toEqual(['silent', 'silent']);
+  expect(after(1).slice(2)).toEqual(['down', 'down']);
+});
+
+test('after a start, nodes get a grace period', () => {
+  liveness.expect('n', undefined);
+  expect(after(21_000)).toEqual([]);
+  expect(after(500)).toEqual(['silent', 'down']);
+});
+
+test('a manager that was itself frozen blames no node', () => {
+  liveness.heard('n');
+  stalledMs = 30_000;
+  expect(after(2600)).toEqual([]);
+});

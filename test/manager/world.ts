@@ -1,0 +1,184 @@
+import { recordDown, recordFacts, recordPresence, recordReports } from '../../manager/commands/agents.ts';
+import { changeNode, joinNode } from '../../manager/commands/nodes.ts';
+import { deployStack, scaleServices } from '../../manager/commands/stacks.ts';
+import { decide } from '../../manager/decide.ts';
+import { Random } from '../../manager/random.ts';
+import { hasEnded } from '../../manager/state/queries.ts';
+import { State } from '../../manager/state/state.ts';
+import { Turn } from '../../manager/turn.ts';
+import { progressOf } from '../../manager/views/progress.ts';
+import { serviceViews } from '../../manager/views/services.ts';
+import { taskViews } from '../../manager/views/tasks.ts';
+import { VERSION } from '../../shared/version.ts';
+
+export const GiB = 1024 ** 3;
+
+/** A service spec. Keys that aren't the service's own go to the container. */
+export function service({ mode = 'replicated', replicas = undefined, placement = {}, own = {}, ...container } = {}) {
+  return { mode, replicas, ...own, task: { container: { image: 'box:1', ...container }, placement } };
+}
+
+export function stackOf(services, name = 'demo', keep = []) {
+  return { name, keep, services: Object.entries(services).map(([short, spec]) => ({ name: short, ...spec })) };
+}
+
+export const port = (published, more = {}) => ({ target: 80, published, protocol: 'tcp', mode: 'ingress', ...more });
+
+/** The manager's decisions with no I/O. Its agents do as they are told, but can't pull `missing` or start `broken`. */
+export class World {
+  state = new State();
+  nowMs = 1_000_000;
+  /** How many writes the last turn made. */
+  writes = 0;
+  wakes = new Map();
+
+  constructor(nodes = ['n1', 'n2', 'n3'], seed = 'seed') {
+    this.random = new Random(seed);
+    this.run(({ state }) => state.clusters.put({ id: 'cluster', epoch: 1 }));
+    for (const node of nodes) this.join(typeof node === 'string' ? { name: node } : node);
+  }
+
+  run(command) {
+    const turn = new Turn(this.state, this.nowMs, this.random);
+    try {
+      const result = command(turn);
+      decide(turn);
+      this.writes = this.state.journal.splice(0).length;
+      for (const [name, delayMs] of turn.wakeInMs) {
+        this.wakes.set(name, Math.min(this.nowMs + delayMs, this.wakes.get(name) ?? Infinity));
+      }
+      return result;
+    } finally {
+      this.state.rollBack(0);
+    }
+  }
+
+  /** Lets time pass, and wakes what asked for it. */
+  wait(ms) {
+    const endMs = this.nowMs + ms;
+    for (;;) {
+      const [next] = [...this.wakes].sort((a, b) => a[1] - b[1]);
+      if (!next || next[1] > endMs) break;
+      this.nowMs = next[1];
+      this.wakes.delete(next[0]);
+      this.run((turn) => turn.work.services.add(next[0]));
+    }
+    this.nowMs = endMs;
+    return this;
+  }
+
+  node(name) {
+    return this.state.nodesByName.get(name);
+  }
+
+  join({ name, labels = {}, version = VERSION, ...fingerprint }) {
+    this.run((turn) => joinNode(turn, { name, labels, secret: name }, { name: 'join' }));
+    return this.hello(
+      name,
+      { platform: { os: 'linux', arch: 'amd64' }, cpus: 4, memoryBytes: 8 * GiB, ...fingerprint },
+      version,
+    );
+  }
+
+  /** The node's agent connects, or reports a change to its fingerprint. */
+  hello(name, changes = {}, version = this.node(name).agentVersion) {
+    const { id, fingerprint } = this.node(name);
+    this.run((turn) => {
+      recordFacts(
+        turn,
+        id,
+        { hostname: name, address: '10.0.0.1', fingerprint: { ...fingerprint, ...changes } },
+        version,
+      );
+      recordPresence(turn, id, 'heard');
+    });
+    return this;
+  }
+
+  silence(name) {
+    this.run((turn) => recordPresence(turn, this.node(name).id, 'silent'));
+    return this;
+  }
+
+  down(name) {
+    this.silence(name).run((turn) => recordDown(turn, this.node(name).id));
+    return this;
+  }
+
+  change(name, change) {
+    this.run((turn) => changeNode(turn, name, change, 'test'));
+    return this;
+  }
+
+  deploy(services, name = 'demo', keep = []) {
+    this.applied = this.run((turn) => deployStack(turn, stackOf(services, name, keep), 'test'));
+    return this;
+  }
+
+  scale(counts) {
+    this.run((turn) => scaleServices(turn, counts, 'test'));
+    return this;
+  }
+
+  report(id, status) {
+    this.run((turn) => recordReports(turn, this.state.tasks.get(id).nodeId, [{ id, ...status }]));
+    return this;
+  }
+
+  /** What an agent would say next of a task, if anything. */
+  nextReport(task) {
+    const { image } = task.spec.container;
+    if (this.state.presenceOf(task.nodeId) !== 'heard' || hasEnded(task)) return undefined;
+    if (task.desired === 'shutdown') return { state: 'shutdown' };
+    if (image === 'missing') return { state: 'rejected', reason: 'no such image' };
+    if (!task.status.prepared) return { state: 'assigned', prepared: true };
+    if (task.desired === 'ready' || task.status.state === 'running') return undefined;
+    if (image === 'broken') return { state: 'rejected', reason: 'executable not found' };
+    return { state: 'running', prepared: true, up: true, containerId: `c-${task.id}` };
+  }
+
+  /** Lets the agents report, one report at a time, until they have nothing to say. */
+  settle(afterEach = () => {}) {
+    for (let steps = 0; steps < 100_000; steps++) {
+      const task = [...this.state.tasks.values()].find((candidate) => this.nextReport(candidate));
+      if (!task) return this;
+      this.report(task.id, this.nextReport(task));
+      afterEach(this);
+    }
+    throw new Error('the cluster did not settle');
+  }
+
+  /** Settles again and again while time passes. */
+  live(ms, afterEach = () => {}) {
+    for (let passed = 0; passed < ms; passed += 250) this.settle(afterEach).wait(250);
+    return this.settle(afterEach);
+  }
+
+  ps(of = undefined, all = false) {
+    return taskViews(this.state, { of, all });
+  }
+
+  /** Tasks whose container is up, those that are being stopped included. */
+  up(of = undefined) {
+    return this.ps(of, true).filter((task) => task.up);
+  }
+
+  ls(name = 'demo_web') {
+    return serviceViews(this.state).find((view) => view.name === name);
+  }
+
+  progress(query = { stack: 'demo' }) {
+    return progressOf(this.state, this.nowMs, query);
+  }
+
+  /** Running tasks by node. */
+  spread(of = undefined) {
+    const counts = {};
+    for (const { node } of this.up(of)) counts[node] = (counts[node] ?? 0) + 1;
+    return counts;
+  }
+
+  ids(of = undefined) {
+    return this.ps(of).map((task) => task.id);
+  }
+}
