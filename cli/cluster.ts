@@ -1,0 +1,91 @@
+import { sameContent } from '../shared/canonical.ts';
+import { Refusal } from '../shared/errors.ts';
+import { ManagerClient, type Method } from '../shared/host/client.ts';
+import { Unreachable } from '../shared/host/dial.ts';
+import { hasCode } from '../shared/host/files.ts';
+import type { Credential } from '../shared/token.ts';
+
+export type Query = Record<string, string | number | boolean | undefined>;
+
+export function withQuery(path: string, query: Query): string {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  const search = new URLSearchParams(given.map(([key, value]): [string, string] => [key, String(value)]));
+  return given.length === 0 ? path : `${path}?${search}`;
+}
+
+export function pathOf(collection: 'stacks' | 'nodes' | 'tokens', name: string): string {
+  return `/v1/${collection}/${encodeURIComponent(name)}`;
+}
+
+/** Whether this is how a manager that is restarting fails. */
+export function isOutage(error: unknown): boolean {
+  return (
+    error instanceof Unreachable ||
+    (error instanceof Refusal && error.code === 'unavailable') ||
+    hasCode(error, 'ECONNRESET')
+  );
+}
+
+/** The manager's API, through a credential that can change: a manager writes a new local token at each start. */
+export class Cluster {
+  private readonly findCredential: () => Promise<Credential>;
+  private current: { credential: Credential; client: ManagerClient } | undefined;
+  private closed = false;
+
+  constructor(findCredential: () => Promise<Credential>) {
+    this.findCredential = findCredential;
+  }
+
+  async call<Answer>(method: Method, path: string, body?: unknown): Promise<Answer> {
+    const client = await this.client();
+    try {
+      return await client.call<Answer>(method, path, body);
+    } catch (error) {
+      if (!(await this.mayRepeat(client, error))) throw error;
+      return (await this.client()).call<Answer>(method, path, body);
+    }
+  }
+
+  async *lines<Line>(path: string, signal?: AbortSignal): AsyncGenerator<Line> {
+    const client = await this.client();
+    try {
+      yield* client.lines<Line>(path, signal);
+    } catch (error) {
+      if (signal?.aborted) return;
+      if (!(await this.mayRepeat(client, error))) throw error;
+      yield* (await this.client()).lines<Line>(path, signal);
+    }
+  }
+
+  /** Calls under way and later ones fail, and not as an outage, so whatever waits on the cluster ends. */
+  close(): void {
+    this.closed = true;
+    this.current?.client.close();
+  }
+
+  private checkOpen(): void {
+    if (this.closed) throw new Error('stopped');
+  }
+
+  private async client(): Promise<ManagerClient> {
+    this.checkOpen();
+    return this.current?.client ?? this.adopt(await this.findCredential());
+  }
+
+  private adopt(credential: Credential): ManagerClient {
+    if (this.current && sameContent(credential, this.current.credential)) return this.current.client;
+    this.current?.client.close();
+    this.current = { credential, client: new ManagerClient(credential) };
+    return this.current.client;
+  }
+
+  /** Takes up a newer credential. Only a request that was turned away is repeated: an unanswered one may have counted. */
+  private async mayRepeat(failed: ManagerClient, error: unknown): Promise<boolean> {
+    this.checkOpen();
+    const turnedAway = error instanceof Refusal && error.code === 'unauthorized';
+    if (!turnedAway && !isOutage(error)) return false;
+    // A manager that is down may have no token on disk. The first error says more than that does.
+    const credential = await this.findCredential().catch(() => undefined);
+    return credential !== undefined && this.adopt(credential) !== failed && turnedAway;
+  }
+}

@@ -1,0 +1,38 @@
+import { type Command, Option } from 'commander';
+import type { Context } from '../context.ts';
+import { readToken } from '../credential.ts';
+import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings, readHost } from '../daemon/flags.ts';
+import { runDaemon } from '../daemon/lifetime.ts';
+import { createLog } from '../daemon/log.ts';
+import { examples, parsedBy } from '../flags.ts';
+
+export function addAgent(program: Command, context: Context): void {
+  const command = program
+    .command('agent')
+    .description("run an agent, which makes this machine a node and runs the node's containers")
+    .addHelpText(
+      'after',
+      examples('berth agent --join TOKEN', 'berth agent --join TOKEN --name pi1 --label zone=attic', 'berth agent'),
+    )
+    .action(async (flags: AgentFlags & { join?: string; advertise?: string }) => {
+      const { dataDir, output } = context;
+      const { join, advertise } = flags;
+      const settings = agentSettings(flags);
+      if (join !== undefined) readToken(join, '--join');
+      await runDaemon(async (daemon) => {
+        const log = await createLog(output, flags.logLevel);
+        const { startAgent } = await import('../../agent/index.ts');
+        const agent = await daemon.until(startAgent({ dataDir, join, advertise, ...settings, log }));
+        daemon.onStop(() => agent.stop());
+        throw await daemon.until(agent.failed);
+      });
+    });
+  addDaemonOptions(command, [
+    new Option('--join <token>', 'what `berth token agent` printed; needed at the first start only'),
+    new Option(
+      '--advertise <host>',
+      "the address at which this node's ports answer (default: the one that routes to the manager)",
+    ).argParser(parsedBy(readHost)),
+    ...agentOptions(),
+  ]);
+}

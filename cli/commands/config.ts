@@ -1,0 +1,21 @@
+import type { Command } from 'commander';
+import type { Context } from '../context.ts';
+import { examples } from '../flags.ts';
+import { type FileFlags, fileOptions, readProject, STACK_ARGUMENT } from '../stack.ts';
+
+export function addConfig(program: Command, { output }: Context): void {
+  const command = program
+    .command('config')
+    .description('print a Compose file as Berth reads it; needs no cluster')
+    .argument('[stack]', STACK_ARGUMENT)
+    .addHelpText('after', examples('berth config', 'berth config -f compose.yaml -f prod.yaml --json'))
+    .action(async (name: string | undefined, flags: FileFlags) => {
+      const { config, warnings } = await readProject(name, flags);
+      const { stringify } = await import('yaml');
+      output.warn(warnings);
+      // Quoted where a reader of YAML 1.1 would take "no" for false, or "22:22" for a number.
+      const style = { compat: 'yaml-1.1', aliasDuplicateObjects: false, lineWidth: 0 };
+      output.result(config, () => stringify(config, style).split('\n').slice(0, -1));
+    });
+  for (const option of fileOptions()) command.addOption(option);
+}

@@ -1,0 +1,61 @@
+import type { Command } from 'commander';
+import type { ClusterEvent } from '../../shared/api.ts';
+import { systemClock } from '../../shared/clock.ts';
+import { messageOf } from '../../shared/errors.ts';
+import { Unreachable } from '../../shared/host/dial.ts';
+import { isOutage, type Query, withQuery } from '../cluster.ts';
+import type { Context } from '../context.ts';
+import { count, examples } from '../flags.ts';
+import { eventLine } from '../output/views.ts';
+import type { Session } from '../rollout.ts';
+import { sleep } from '../time.ts';
+
+const DEFAULT_TAIL = 50;
+const RETRY_PAUSE_MS = 500;
+const MAX_RETRIES = 120;
+/** A stream that lasted longer than a dial can was connected, even if nothing happened. */
+const CONNECTED_AFTER_MS = 10_000;
+
+function readEvents({ cluster, output }: Session, query: Query): AsyncGenerator<ClusterEvent> {
+  return cluster.lines<ClusterEvent>(withQuery('/v1/events', query), output.closed);
+}
+
+/** The recent events and then the new ones. After a manager's restart it goes on from the last one that it gave. */
+export async function* followEvents(session: Session, limit: number): AsyncGenerator<ClusterEvent> {
+  // Asked for apart, so that a manager that isn't there at all is an error at once, and to learn where the log ends.
+  const recent: ClusterEvent[] = [];
+  for await (const event of readEvents(session, { limit: Math.max(limit, 1) })) recent.push(event);
+  if (limit > 0) yield* recent;
+  let after = recent.at(-1)?.sequence ?? 0;
+  for (let retries = 0; ; retries++) {
+    const startMs = systemClock.monotonicMs();
+    let failure: unknown = new Unreachable('the manager closed the stream');
+    try {
+      for await (const event of readEvents(session, { follow: true, after })) {
+        after = event.sequence;
+        retries = 0;
+        yield event;
+      }
+    } catch (error) {
+      failure = error;
+    }
+    if (session.output.closed.aborted) return;
+    if (systemClock.monotonicMs() - startMs > CONNECTED_AFTER_MS) retries = 0;
+    if (!isOutage(failure) || retries >= MAX_RETRIES) throw failure;
+    if (retries === 0) session.output.complain(`warning: ${messageOf(failure)}; still trying`);
+    await sleep(RETRY_PAUSE_MS);
+  }
+}
+
+export function addEvents(program: Command, context: Context): void {
+  program
+    .command('events')
+    .description('print what has happened in the cluster')
+    .option('-f, --follow', 'go on printing new events')
+    .option('-n, --tail <events>', 'how many recent events to print', count, DEFAULT_TAIL)
+    .addHelpText('after', examples('berth events', 'berth events -f --tail 0 --json'))
+    .action(async ({ follow, tail }: { follow?: boolean; tail: number }) => {
+      const events = follow ? followEvents(context, tail) : readEvents(context, { limit: tail });
+      for await (const event of events) await context.output.item(event, () => [eventLine(event)]);
+    });
+}

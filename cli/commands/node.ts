@@ -1,0 +1,93 @@
+import type { Command } from 'commander';
+import type { NodeChange, NodeView } from '../../shared/api.ts';
+import { InputError } from '../../shared/errors.ts';
+import { pathOf, withQuery } from '../cluster.ts';
+import type { Context } from '../context.ts';
+import { detachOption, examples, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
+import { nodeDetails, nodeLabels, nodeTable } from '../output/views.ts';
+import { conclude, followRollout } from '../rollout.ts';
+
+export function readLabelChange(args: string[]): NodeChange {
+  const changes = new Map<string, string | null>();
+  for (const arg of args) {
+    const [key, value] = /^[^=]+-$/.test(arg)
+      ? [arg.slice(0, -1), null]
+      : splitPair(arg, 'KEY=VALUE to set a label, or KEY- to remove one');
+    if (changes.has(key)) throw new InputError(`the label ${key} is given twice`);
+    changes.set(key, value);
+  }
+  return {
+    setLabels: Object.fromEntries([...changes].filter((change): change is [string, string] => change[1] !== null)),
+    removeLabels: [...changes.keys()].filter((key) => changes.get(key) === null),
+  };
+}
+
+export function addNode(program: Command, context: Context): void {
+  const { cluster, output } = context;
+  const group = program
+    .command('node')
+    .description('list, label, drain and remove nodes')
+    .addHelpText('after', examples('berth node ls', 'berth node label n2 disk=ssd', 'berth node drain n2'));
+
+  function onNode(name: string, description: string, ...lines: string[]): Command {
+    return group
+      .command(name)
+      .description(description)
+      .argument('<node>', "the node's name")
+      .addHelpText('after', examples(...lines));
+  }
+
+  function change(name: string, body: NodeChange): Promise<NodeView> {
+    return cluster.call<NodeView>('PATCH', pathOf('nodes', name), body);
+  }
+
+  group
+    .command('ls')
+    .description('list nodes, with the CPUs and memory that are reserved of what each has')
+    .addHelpText('after', examples('berth node ls', 'berth node ls --json'))
+    .action(async () => {
+      const nodes = await cluster.call<NodeView[]>('GET', '/v1/nodes');
+      output.result(nodes, () => nodeTable(nodes));
+    });
+
+  onNode('inspect', 'print all that is known of a node', 'berth node inspect n2').action(async (name: string) => {
+    const node = await cluster.call<NodeView>('GET', pathOf('nodes', name));
+    output.result(node, () => nodeDetails(node));
+  });
+
+  onNode('label', "set or remove a node's labels", 'berth node label n2 disk=ssd rack=a', 'berth node label n2 rack-')
+    .argument('<change...>', 'KEY=VALUE sets a label, KEY- removes one')
+    .action(async (name: string, args: string[]) => {
+      const node = await change(name, readLabelChange(args));
+      output.result(node, () => [nodeLabels(node)]);
+    });
+
+  onNode('drain', "move a node's tasks elsewhere, and wait until they run", 'berth node drain n2')
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .action(async (name: string, flags: WaitFlags) => {
+      const { name: node } = await change(name, { availability: 'drain' });
+      output.say([`Draining ${node}`]);
+      const rollout = await followRollout(context, `draining ${node}`, { node }, flags);
+      conclude(output, { node, ...rollout }, [
+        `Drained ${node}. \`berth node activate ${node}\` puts it back to work.`,
+      ]);
+    });
+
+  onNode('pause', 'give a node no new tasks; those on it stay', 'berth node pause n2').action(async (name: string) => {
+    const node = await change(name, { availability: 'pause' });
+    output.result(node, () => [`${node.name} is paused: it keeps its tasks and takes no new ones.`]);
+  });
+
+  onNode('activate', 'let a node take tasks again', 'berth node activate n2').action(async (name: string) => {
+    const node = await change(name, { availability: 'active' });
+    output.result(node, () => [`${node.name} is active.`]);
+  });
+
+  onNode('rm', 'remove a node from the cluster', 'berth node rm n2', 'berth node rm n2 --force')
+    .option('--force', 'even if it is connected and still has tasks')
+    .action(async (name: string, { force }: { force?: boolean }) => {
+      const node = await cluster.call<NodeView>('DELETE', withQuery(pathOf('nodes', name), { force }));
+      output.result(node, () => [`Removed ${node.name}.`]);
+    });
+}

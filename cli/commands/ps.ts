@@ -1,0 +1,20 @@
+import type { Command } from 'commander';
+import type { TaskView } from '../../shared/api.ts';
+import { withQuery } from '../cluster.ts';
+import type { Context } from '../context.ts';
+import { examples, nonEmpty } from '../flags.ts';
+import { taskTable } from '../output/views.ts';
+
+export function addPs(program: Command, { cluster, output }: Context): void {
+  program
+    .command('ps')
+    .description('list tasks: where each runs, or why it does not')
+    .argument('[name]', 'a stack or a service (default: all)')
+    .option('-a, --all', 'also the tasks that were replaced')
+    .option('--node <node>', 'only the tasks on this node', nonEmpty)
+    .addHelpText('after', examples('berth ps demo', 'berth ps demo_web --all', 'berth ps --node n2'))
+    .action(async (of: string | undefined, { all, node }: { all?: boolean; node?: string }) => {
+      const tasks = await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of, node, all }));
+      output.result(tasks, () => taskTable(tasks, Date.now()));
+    });
+}

@@ -1,0 +1,22 @@
+import type { Command } from 'commander';
+import type { Applied } from '../../shared/api.ts';
+import { pathOf } from '../cluster.ts';
+import type { Context } from '../context.ts';
+import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
+import { announce, conclude, followRollout } from '../rollout.ts';
+
+export function addRm(program: Command, context: Context): void {
+  program
+    .command('rm')
+    .description('remove a stack, and wait until its containers are gone; volumes are kept')
+    .argument('<stack>', "the stack's name")
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .addHelpText('after', examples('berth rm demo', 'berth rm demo --detach'))
+    .action(async (stack: string, flags: WaitFlags) => {
+      const applied = await context.cluster.call<Applied>('DELETE', pathOf('stacks', stack));
+      announce(context.output, applied);
+      const rollout = await followRollout(context, `removing ${stack}`, { stack }, flags);
+      conclude(context.output, { stack, ...applied, ...rollout }, [`Removed ${stack}. Any volumes are kept.`]);
+    });
+}

@@ -1,0 +1,36 @@
+import type { Command } from 'commander';
+import type { Applied, ScaleRequest } from '../../shared/api.ts';
+import { InputError } from '../../shared/errors.ts';
+import type { Context } from '../context.ts';
+import { detachOption, examples, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
+import { announce, conclude, followRollout } from '../rollout.ts';
+
+export function readScaleRequest(args: string[]): ScaleRequest {
+  const replicas = new Map<string, number>();
+  for (const arg of args) {
+    const [service, count] = splitPair(arg, 'SERVICE=N, such as demo_web=3');
+    if (!/^\d+$/.test(count)) throw new InputError(`${service}: "${count}" is not a number of replicas`);
+    if (replicas.has(service)) throw new InputError(`${service} is given twice`);
+    replicas.set(service, Number(count));
+  }
+  return { replicas: Object.fromEntries(replicas) };
+}
+
+export function addScale(program: Command, context: Context): void {
+  program
+    .command('scale')
+    .description('set how many replicas services have, and wait until they run')
+    .argument('<service=replicas...>', "a service's full name and its new count")
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .addHelpText('after', examples('berth scale demo_web=6', 'berth scale demo_web=2 demo_worker=0 --detach'))
+    .action(async (args: string[], flags: WaitFlags) => {
+      const request = readScaleRequest(args);
+      const names = Object.keys(request.replicas);
+      const applied = await context.cluster.call<Applied>('POST', '/v1/scale', request);
+      announce(context.output, applied);
+      const rollout = await followRollout(context, `scaling ${names.join(', ')}`, { services: names.join(',') }, flags);
+      const done = Object.entries(request.replicas).map(([name, count]) => `Scaled ${name} to ${count}.`);
+      conclude(context.output, { ...applied, ...rollout }, done);
+    });
+}

@@ -1,0 +1,70 @@
+import { type Command, Option } from 'commander';
+import type { NewToken, TokenKind, TokenRequest, TokenView } from '../../shared/api.ts';
+import { decodeToken, tokenId } from '../../shared/token.ts';
+import { pathOf } from '../cluster.ts';
+import type { Context } from '../context.ts';
+import { durationOfAtLeast, examples } from '../flags.ts';
+import { tokenTable } from '../output/views.ts';
+
+interface TokenFlags extends Pick<TokenRequest, 'name' | 'role'> {
+  ttl?: number;
+}
+
+const KINDS: { kind: TokenKind; purpose: string; life: string; example: string }[] = [
+  { kind: 'agent', purpose: 'joins machines as nodes', life: '1d', example: 'berth token agent --ttl 1h' },
+  { kind: 'manager', purpose: 'is for joining a standby manager', life: '1d', example: 'berth token manager' },
+  { kind: 'admin', purpose: 'may do everything', life: 'no end', example: 'berth token admin --name laptop' },
+  { kind: 'read', purpose: 'may only look', life: 'no end', example: 'berth token read --name status --ttl 30d' },
+];
+
+/** A whole token is turned into its id here, so that its secret gets into no URL. Names are too short to be one. */
+function idOrName(text: string): string {
+  return text.length > 63 ? tokenId(decodeToken(text).secret) : text;
+}
+
+export function addToken(program: Command, { cluster, output }: Context): void {
+  const group = program
+    .command('token')
+    .description('make, list and revoke tokens')
+    .addHelpText(
+      'after',
+      examples('berth token agent', 'berth token admin --name laptop', 'berth token revoke laptop'),
+    );
+
+  for (const { kind, purpose, life, example } of KINDS) {
+    const command = group
+      .command(kind)
+      .description(`print a new token that ${purpose}`)
+      .option('--name <name>', 'what `token ls` and the events call it')
+      .option('--ttl <duration>', `how long it is valid (default: ${life})`, durationOfAtLeast('1ms'))
+      .addHelpText('after', examples(example))
+      .action(async ({ name, role, ttl: ttlMs }: TokenFlags) => {
+        const request: TokenRequest = { kind, name, role, ttlMs };
+        const made = await cluster.call<NewToken>('POST', '/v1/tokens', request);
+        output.result(made, () => [made.token]);
+      });
+    if (kind === 'agent') {
+      const role = new Option('--role <role>', 'the `node.role` of the nodes that join with it (default: worker)');
+      command.addOption(role.choices(['worker', 'manager']));
+    }
+  }
+
+  group
+    .command('ls')
+    .description('list tokens, without their secrets')
+    .addHelpText('after', examples('berth token ls'))
+    .action(async () => {
+      const tokens = await cluster.call<TokenView[]>('GET', '/v1/tokens');
+      output.result(tokens, () => tokenTable(tokens, Date.now()));
+    });
+
+  group
+    .command('revoke')
+    .description('end a token; nodes that joined with it stay')
+    .argument('<token>', 'its id, its name, or the token itself')
+    .addHelpText('after', examples('berth token revoke laptop', 'berth token revoke "$LEAKED_TOKEN"'))
+    .action(async (text: string) => {
+      const revoked = await cluster.call<TokenView>('DELETE', pathOf('tokens', idOrName(text)));
+      output.result(revoked, () => [`Revoked the ${revoked.kind} token ${revoked.name} (${revoked.id}).`]);
+    });
+}

@@ -1,0 +1,111 @@
+import type { Command } from 'commander';
+import { parseAddress } from '../../shared/address.ts';
+import type { NewToken, NodeView, TokenRequest } from '../../shared/api.ts';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { decodeToken } from '../../shared/token.ts';
+import { Cluster, pathOf } from '../cluster.ts';
+import type { Context } from '../context.ts';
+import {
+  type AgentFlags,
+  addDaemonOptions,
+  agentOptions,
+  agentSettings,
+  type ManagerFlags,
+  managerOptions,
+  managerSettings,
+} from '../daemon/flags.ts';
+import { howToJoin } from '../daemon/hints.ts';
+import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
+import { createLog } from '../daemon/log.ts';
+import { examples, timeoutOption, type WaitFlags } from '../flags.ts';
+import { endpointLines } from '../output/endpoints.ts';
+import type { Session } from '../rollout.ts';
+import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
+import { sleep } from '../time.ts';
+
+type UpFlags = ManagerFlags & AgentFlags & FileFlags & WaitFlags;
+type ReadStack = Awaited<ReturnType<typeof readStack>>;
+
+/** It is revoked once used. The short life is for a process that is killed before that. */
+const OWN_TOKEN: TokenRequest = { kind: 'agent', role: 'manager', ttlMs: 10 * 60_000 };
+const ENGINE_POLL_MS = 250;
+
+/** Ends when the cluster is closed. There is no deadline, because an engine may be started at any time. */
+async function engineIsReady({ cluster, output }: Session, name: string): Promise<void> {
+  for (;;) {
+    const { status, connected, fingerprint } = await cluster.call<NodeView>('GET', pathOf('nodes', name));
+    const { reachable, error } = fingerprint.engine ?? {};
+    if (status === 'ready' && connected && reachable) return;
+    if (reachable === false) output.warn([`the deploy is waiting for Docker: ${error ?? 'it does not answer'}`]);
+    await sleep(ENGINE_POLL_MS);
+  }
+}
+
+async function deployWhenReady(session: Session, node: string, file: ReadStack, flags: WaitFlags): Promise<void> {
+  await engineIsReady(session, node);
+  const result = await deployStack(session, file, { timeout: flags.timeout, plain: true });
+  await session.output.item(result, () =>
+    result.error === null ? [`Deployed ${result.stack}.`, ...endpointLines(result.endpoints)] : [],
+  );
+  if (result.error !== null) throw new Error(result.error);
+}
+
+async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, stack?: string): Promise<void> {
+  const forManager = managerSettings(flags);
+  const forAgent = agentSettings(flags);
+  if (stack !== undefined && !flags.file) throw new InputError(`give the Compose file for ${stack} with -f`);
+  const file = flags.file && (await daemon.until(readStack(output, stack, flags)));
+  const log = await createLog(output, flags.logLevel);
+  const { startManager } = await import('../../manager/index.ts');
+  const { hasJoined, startAgent } = await import('../../agent/index.ts');
+
+  const manager = await startManager({ dataDir, ...forManager, log });
+  daemon.onStop(() => manager.stop());
+  // Never BERTH_TOKEN, which may be another cluster's.
+  const credential = decodeToken(manager.localToken);
+  const cluster = new Cluster(async () => credential);
+  daemon.onStop(async () => cluster.close());
+
+  const own = (await hasJoined(dataDir)) ? undefined : await cluster.call<NewToken>('POST', '/v1/tokens', OWN_TOKEN);
+  let node: string;
+  try {
+    const agent = await daemon.until(
+      startAgent({
+        dataDir,
+        ...forAgent,
+        join: own?.token,
+        advertise: manager.addresses[0] && parseAddress(manager.addresses[0]).host,
+        managers: [...credential.managers, ...forAgent.managers],
+        log,
+      }),
+    );
+    daemon.onStop(() => agent.stop());
+    daemon.failOn(agent.failed);
+    await daemon.until(agent.connected);
+    node = agent.name;
+  } finally {
+    if (own) await cluster.call('DELETE', pathOf('tokens', own.id));
+  }
+
+  await output.item({ managers: manager.addresses, node }, () => [
+    `Berth is up: the manager is at ${manager.addresses.join(', ')}, and this machine is the node ${node}.`,
+    ...howToJoin(dataDir),
+  ]);
+  if (file) {
+    daemon.onStop(async () => cluster.close());
+    deployWhenReady({ cluster, output }, node, file, flags).catch((error: unknown) => {
+      if (!daemon.ending) output.complain(`error: ${messageOf(error)}\nBerth keeps running.`);
+    });
+  }
+  await daemon.until(new Promise<never>(() => {}));
+}
+
+export function addUp(program: Command, context: Context): void {
+  const command = program
+    .command('up')
+    .description('run a manager and an agent in one process; with -f, deploy a stack too')
+    .argument('[stack]', STACK_ARGUMENT)
+    .addHelpText('after', examples('berth up', 'berth up -f compose.yaml', 'berth up --name nas --label disk=hdd'))
+    .action((stack: string | undefined, flags: UpFlags) => runDaemon((daemon) => up(daemon, context, flags, stack)));
+  addDaemonOptions(command, [...fileOptions(), timeoutOption(), ...managerOptions(), ...agentOptions()]);
+}

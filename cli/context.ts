@@ -1,0 +1,26 @@
+import { resolve } from 'node:path';
+import { Cluster } from './cluster.ts';
+import { defaultDataDir, findCredential } from './credential.ts';
+import type { Output } from './output/output.ts';
+
+export interface GlobalFlags {
+  dataDir?: string;
+  json?: boolean;
+}
+
+/** What every command is given. */
+export class Context {
+  readonly output: Output;
+  /** Looks for a credential at its first call, so that a command that needs no cluster needs no credential. */
+  readonly cluster: Cluster = new Cluster(() => findCredential(this.dataDir, process.env));
+  dataDir: string = defaultDataDir(process.env, process.getuid?.());
+
+  constructor(output: Output) {
+    this.output = output;
+  }
+
+  configure({ dataDir, json = false }: GlobalFlags): void {
+    if (dataDir !== undefined) this.dataDir = resolve(dataDir);
+    this.output.json = json;
+  }
+}

@@ -1,0 +1,114 @@
+import { isIPv6 } from 'node:net';
+import { type Command, Option } from 'commander';
+import { type Address, DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/address.ts';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { durationOfAtLeast, nonEmpty, parsedBy, repeatable, splitPair } from '../flags.ts';
+
+export interface ManagerFlags {
+  listen: Address;
+  advertise?: string[];
+  nodeTimeout?: number;
+  logLevel: string;
+}
+
+export interface AgentFlags {
+  name?: string;
+  label?: string[];
+  manager?: string[];
+  logLevel: string;
+}
+
+export interface ManagerSettings {
+  listen: Address;
+  advertise: string[];
+  nodeTimeoutMs: number | undefined;
+}
+
+export interface AgentSettings {
+  name: string | undefined;
+  labels: Record<string, string>;
+  managers: string[];
+}
+
+/** A label's value may be a list itself, so only a comma before the next `KEY=` ends it. */
+const BETWEEN_LABELS = /,\s*(?=[^\s,=]+=)/;
+
+export function managerOptions(): Option[] {
+  return [
+    new Option('--listen <host:port>', 'where the manager listens; no host means every interface')
+      .default({ host: '', port: DEFAULT_PORT }, `:${DEFAULT_PORT}`)
+      .argParser(parsedBy(readListenAddress)),
+    repeatable('--advertise <host:port>', "an address of the manager for tokens to carry (default: this machine's)"),
+    new Option(
+      '--node-timeout <duration>',
+      'how long a node may be silent before its tasks move, at least 2s (default: 6.5s)',
+    ).argParser(durationOfAtLeast('2s')),
+  ];
+}
+
+export function agentOptions(): Option[] {
+  return [
+    new Option('--name <name>', "the node's name, at its first join (default: the hostname)").argParser(nonEmpty),
+    repeatable('--label <key=value>', 'a label for the node, at its first join'),
+    repeatable('--manager <host:port>', "a manager's address, to try before those that the agent knows"),
+  ];
+}
+
+/** Adds the options and `--log-level`, each with its variable: `--node-timeout` has BERTH_NODE_TIMEOUT. */
+export function addDaemonOptions(command: Command, options: Option[]): void {
+  const logLevel = new Option('--log-level <level>', 'the least that is logged')
+    .choices(['debug', 'info', 'warn', 'error'])
+    .default('info');
+  for (const option of [...options, logLevel]) {
+    command.addOption(option.env(`BERTH_${option.name().toUpperCase().replaceAll('-', '_')}`));
+  }
+  // A variable can't be repeated, so it holds a list.
+  command.hook('preAction', () => {
+    for (const [key, value] of Object.entries(command.opts())) {
+      if (!Array.isArray(value) || command.getOptionValueSource(key) !== 'env') continue;
+      const items = String(value[0]).split(key === 'label' ? BETWEEN_LABELS : ',');
+      command.setOptionValue(key, items.map((item) => item.trim()).filter(Boolean));
+    }
+  });
+}
+
+/** A bare number would otherwise be read as a host, and 7000 as the address 0.0.27.88. */
+function readListenAddress(text: string): Address {
+  return parseAddress(/^\d+$/.test(text) ? `:${text}` : text);
+}
+
+function isDialable(host: string): boolean {
+  return !/^(\d*|0\.0\.0\.0|::)$/.test(host);
+}
+
+export function readHost(text: string): string {
+  const { host } = parseAddress(text);
+  const hasPort = !isIPv6(text) && /:\d+$/.test(text);
+  if (hasPort || !isDialable(host))
+    throw new InputError("write one of this machine's addresses or names, with no port");
+  return host;
+}
+
+function readAddresses(flag: string, texts: string[] | undefined, defaultPort: number): string[] {
+  return (texts ?? []).map((text) => {
+    try {
+      const address = parseAddress(text, defaultPort);
+      if (isDialable(address.host)) return formatAddress(address);
+    } catch (error) {
+      throw new InputError(`${flag}: ${messageOf(error)}`);
+    }
+    throw new InputError(`${flag}: "${text}" names no host that can be connected to; write HOST:PORT`);
+  });
+}
+
+export function managerSettings({ listen, advertise, nodeTimeout }: ManagerFlags): ManagerSettings {
+  return { listen, advertise: readAddresses('--advertise', advertise, listen.port), nodeTimeoutMs: nodeTimeout };
+}
+
+export function agentSettings({ name, label = [], manager }: AgentFlags): AgentSettings {
+  return {
+    name,
+    labels: Object.fromEntries(label.map((text) => splitPair(text, '--label KEY=VALUE'))),
+    managers: readAddresses('--manager', manager, DEFAULT_PORT),
+  };
+}

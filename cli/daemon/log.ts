@@ -1,0 +1,30 @@
+import type { Log } from '../../shared/log.ts';
+import { isTerminal, type Output } from '../output/output.ts';
+import { printable, withoutTokens } from '../output/text.ts';
+
+function fieldText(value: unknown): string {
+  return typeof value === 'string' && /^[^\s"]+$/.test(value) ? value : JSON.stringify(value);
+}
+
+function readable(jsonLine: string): string {
+  const { time, level, msg, ...fields } = JSON.parse(jsonLine);
+  const clockTime = new Date(time).toTimeString().slice(0, 8);
+  const pairs = Object.entries(fields).map(([key, value]) => ` ${key}=${fieldText(value)}`);
+  return `${clockTime} ${String(level).toUpperCase().padEnd(5)} ${msg}${pairs.join('')}`;
+}
+
+/** Logs to stderr: lines to read on a terminal, and JSON lines anywhere else or with `--json`. */
+export async function createLog(output: Output, level: string): Promise<Log> {
+  const { pino } = await import('pino');
+  const render = isTerminal(output.stderr) && !output.json ? readable : (line: string): string => line.trimEnd();
+  return pino(
+    {
+      level,
+      base: null,
+      timestamp: pino.stdTimeFunctions.isoTime,
+      formatters: { level: (label) => ({ level: label }) },
+      serializers: { error: pino.stdSerializers.err },
+    },
+    { write: (line) => output.stderr.write(`${printable(withoutTokens(render(line)))}\n`) },
+  );
+}

@@ -1,0 +1,10 @@
+#!/usr/bin/env node
+import { run } from './program.ts';
+
+// A unit file or a script that passes an unset variable on leaves it empty, which must not count as a value.
+for (const [name, value] of Object.entries(process.env)) {
+  if (name.startsWith('BERTH_') && value === '') delete process.env[name];
+}
+
+// Exits outright, or an agent that was stopped while it tried to join would go on trying.
+process.exit(await run(process.argv.slice(2), process));

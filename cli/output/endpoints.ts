@@ -1,0 +1,50 @@
+import { formatAddress } from '../../shared/address.ts';
+import type { TaskView } from '../../shared/api.ts';
+import { align } from './table.ts';
+
+export interface Endpoint {
+  service: string;
+  address: string;
+  published: number;
+  target: number;
+  protocol: string;
+  /** For a port that web servers usually listen on. A database's gets no link that a browser can't open. */
+  url: string | null;
+}
+
+const MAX_LINES_PER_SERVICE = 10;
+const WEB_PORT = /^(8[01]|[3459]00[01]|9090|8\d\d\d)$/;
+const SECURE_WEB_PORT = /^[89]?443$/;
+
+function schemeOf(target: number, protocol: string): string | undefined {
+  if (protocol !== 'tcp') return undefined;
+  if (SECURE_WEB_PORT.test(String(target))) return 'https';
+  return WEB_PORT.test(String(target)) ? 'http' : undefined;
+}
+
+/** Where the published ports of the tasks that are up answer. */
+export function endpointsOf(tasks: TaskView[]): Endpoint[] {
+  const endpoints = new Map<string, Endpoint>();
+  for (const { service, ports } of tasks.filter((task) => task.up)) {
+    for (const { address, published, target, protocol } of ports) {
+      const place = formatAddress({ host: address, port: published });
+      const scheme = schemeOf(target, protocol);
+      const url = scheme ? `${scheme}://${place}` : null;
+      endpoints.set(`${service} ${place}/${protocol}`, { service, address, published, target, protocol, url });
+    }
+  }
+  return [...endpoints.values()];
+}
+
+export function endpointLines(endpoints: Endpoint[]): string[] {
+  const counts = new Map<string, number>();
+  const rows: string[][] = [];
+  for (const { service, address, published, target, protocol, url } of endpoints) {
+    const seen = counts.get(service) ?? 0;
+    counts.set(service, seen + 1);
+    const place = url ?? formatAddress({ host: address, port: published });
+    if (seen < MAX_LINES_PER_SERVICE) rows.push([`  ${service}`, place, `-> ${target}/${protocol}`]);
+    if (seen === MAX_LINES_PER_SERVICE) rows.push([`  ${service}`, '…', `berth ps ${service} lists them all`]);
+  }
+  return rows.length === 0 ? [] : ['Published ports:', ...align(rows)];
+}

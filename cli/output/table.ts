@@ -1,0 +1,30 @@
+import { printable } from './text.ts';
+
+export type Cell = string | number | null | undefined;
+export type Columns<Row> = Record<string, (row: Row) => Cell>;
+
+const GAP = 2;
+
+/** Lines whose cells start in the same columns. */
+export function align(rows: Cell[][]): string[] {
+  const texts = rows.map((row) => row.map((cell) => printable(String(cell ?? ''))));
+  const widths: number[] = [];
+  for (const row of texts) {
+    for (const [column, text] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, text.length);
+  }
+  return texts.map((row) =>
+    row
+      .map((text, column) => (column === row.length - 1 ? text : text.padEnd((widths[column] ?? 0) + GAP)))
+      .join('')
+      .trimEnd(),
+  );
+}
+
+/** An empty cell shows `-`, except in the last column, so that the eye and `awk` keep their place. */
+export function table<Row>(rows: Row[], columns: Columns<Row>): string[] {
+  const readers = Object.values(columns);
+  const cells = rows.map((row) =>
+    readers.map((read, column) => String(read(row) ?? '') || (column === readers.length - 1 ? '' : '-')),
+  );
+  return align([Object.keys(columns), ...cells]);
+}

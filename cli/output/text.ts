@@ -1,0 +1,25 @@
+/** Control characters, line separators, and the marks that reorder the text around them. */
+const UNSAFE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
+// biome-ignore lint/suspicious/noControlCharactersInRegex: it finds the colour codes that programs put in their logs
+const COLOUR = /\x1b\[[\d;]*m/g;
+const TOKEN = /berth1_[\w-]{16,}/g;
+const SHORT_ESCAPES: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
+
+function spell(character: string): string {
+  return SHORT_ESCAPES[character] ?? `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+}
+
+/** Text that can't move the cursor or pass for a line of Berth's own. `keep` lists characters to leave as they are. */
+export function printable(text: string, keep: string = ''): string {
+  return text.replace(UNSAFE, (character) => (keep.includes(character) ? character : spell(character)));
+}
+
+/** A container's line, without its colours and its line ending. */
+export function plainLogText(text: string): string {
+  return printable(text.replace(COLOUR, '').replace(/\r?\n?$/, ''), '\t');
+}
+
+/** For errors, which quote what was typed: a token after a misspelt flag would end up in a CI log. */
+export function withoutTokens(text: string): string {
+  return text.replace(TOKEN, 'berth1_…');
+}

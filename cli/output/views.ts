@@ -1,0 +1,150 @@
+import { formatAddress } from '../../shared/address.ts';
+import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api.ts';
+import { formatBytes, formatDuration } from '../../shared/quantity.ts';
+import { align, type Cell, table } from './table.ts';
+import { plainLogText } from './text.ts';
+
+export type ContainerLine = Exclude<LogEntry, { warning: string }>;
+
+function span(ms: number): string {
+  return ms < 1000 ? '0s' : formatDuration(ms).replace(/\.\d/, '');
+}
+
+function pairs(record: Record<string, string> = {}): string[] {
+  return Object.entries(record).map(([key, value]) => `${key}=${value}`);
+}
+
+function shortImage(image: string): string {
+  return image.replace(/(@sha256:[0-9a-f]{12})[0-9a-f]+$/, '$1');
+}
+
+export function serviceTable(services: ServiceView[]): string[] {
+  return table(services, {
+    SERVICE: (service) => service.name,
+    MODE: (service) => service.mode,
+    RUNNING: (service) => `${service.running}/${service.desired}`,
+    IMAGE: (service) => shortImage(service.image),
+    PORTS: (service) => service.ports.join(','),
+    REASON: (service) => service.reason,
+  });
+}
+
+function portsOf(task: TaskView): string {
+  const ports = task.ports.map(({ address, published, target, protocol }) => {
+    return `${formatAddress({ host: address, port: published })}->${target}${protocol === 'tcp' ? '' : `/${protocol}`}`;
+  });
+  return [...new Set(ports)].join(',');
+}
+
+/** A task stays `running` through its restarts in place, which must not look like health. */
+function stateOf({ state, up }: TaskView): string {
+  return state === 'running' && !up ? 'running (not up)' : state;
+}
+
+export function taskTable(tasks: TaskView[], nowMs: number): string[] {
+  return table(tasks, {
+    ID: (task) => task.id,
+    TASK: (task) => `${task.service}.${task.slot}`,
+    NODE: (task) => task.node,
+    STATE: stateOf,
+    RESTARTS: (task) => task.restarts,
+    AGE: (task) => span(nowMs - Date.parse(task.createdAt)),
+    PORTS: portsOf,
+    REASON: (task) => task.reason,
+  });
+}
+
+function statusOf({ status, connected }: NodeView): string {
+  return status === 'ready' && !connected ? 'silent' : status;
+}
+
+function troubleOf({ connected, fingerprint: { engine } }: NodeView): string | null {
+  if (!connected) return 'its agent is not being heard';
+  if (engine?.reachable !== false) return null;
+  return `engine unreachable${engine.error ? `: ${engine.error}` : ''}`;
+}
+
+function cpusOf({ reserved, fingerprint }: NodeView): string {
+  return `${Number(reserved.cpus.toFixed(3))}/${fingerprint.cpus ?? '?'}`;
+}
+
+function memoryOf({ reserved, fingerprint: { memoryBytes } }: NodeView): string {
+  const total = memoryBytes === undefined ? '?' : formatBytes(memoryBytes);
+  return `${formatBytes(reserved.memoryBytes)}/${total}`.replaceAll(' ', '');
+}
+
+export function nodeTable(nodes: NodeView[]): string[] {
+  return table(nodes, {
+    NODE: (node) => node.name,
+    STATUS: statusOf,
+    AVAILABILITY: (node) => node.availability,
+    ROLE: (node) => node.role,
+    ADDRESS: (node) => node.address,
+    TASKS: (node) => node.tasks,
+    CPUS: cpusOf,
+    MEMORY: memoryOf,
+    AGENT: (node) => node.agentVersion,
+    ENGINE: (node) => node.fingerprint.attributes?.['engine.version'],
+    NOTE: troubleOf,
+  });
+}
+
+function listed(heading: string, values: string[]): Cell[][] {
+  return values.map((value, index) => [index === 0 ? heading : '', value]);
+}
+
+export function nodeDetails(node: NodeView): string[] {
+  const { platform, attributes, engineLabels } = node.fingerprint;
+  return align([
+    ['Name', node.name],
+    ['Id', node.id],
+    ['Status', [statusOf(node), troubleOf(node)].filter(Boolean).join('; ')],
+    ['Availability', node.availability],
+    ['Role', node.role],
+    ['Hostname', node.hostname],
+    ['Address', node.address],
+    ['Agent', node.agentVersion],
+    ['Platform', platform ? [platform.os, platform.arch, platform.variant].filter(Boolean).join('/') : '?'],
+    ['Tasks', node.tasks],
+    ['CPUs', `${cpusOf(node)} reserved`],
+    ['Memory', `${memoryOf(node)} reserved`],
+    ...listed('Labels', pairs(node.labels)),
+    ...listed('Engine labels', pairs(engineLabels)),
+    ...listed('Attributes', pairs(attributes)),
+  ]);
+}
+
+export function nodeLabels(node: NodeView): string {
+  return `${node.name}: ${pairs(node.labels).join(' ') || 'no labels'}`;
+}
+
+function expiryOf({ expiresAt }: TokenView, nowMs: number): string {
+  if (expiresAt === null) return 'never';
+  const leftMs = Date.parse(expiresAt) - nowMs;
+  return leftMs > 0 ? `in ${span(leftMs)}` : 'expired';
+}
+
+export function tokenTable(tokens: TokenView[], nowMs: number): string[] {
+  return table(tokens, {
+    ID: (token) => token.id,
+    NAME: (token) => token.name,
+    KIND: (token) => token.kind,
+    ROLE: (token) => token.role,
+    AGE: (token) => span(nowMs - Date.parse(token.createdAt)),
+    EXPIRES: (token) => expiryOf(token, nowMs),
+  });
+}
+
+export function eventLine({ time, type, message, actor }: ClusterEvent): string {
+  return `${time}  ${type.padEnd(16)}  ${message}${actor === undefined ? '' : ` (by ${actor})`}`;
+}
+
+/** Gives a renderer whose prefixes grow to the widest so far: a stream can't be measured beforehand. */
+export function logRenderer(timestamps: boolean): (line: ContainerLine) => string {
+  let width = 0;
+  return ({ service, slot, node, time, text }) => {
+    const prefix = `${service}.${slot}@${node}`;
+    width = Math.max(width, prefix.length);
+    return `${prefix.padEnd(width)} | ${timestamps ? `${time} ` : ''}${plainLogText(text)}`;
+  };
+}

@@ -1,0 +1,75 @@
+import type { Option } from 'commander';
+import type { Applied, TaskView } from '../shared/api.ts';
+import { messageOf } from '../shared/errors.ts';
+import type { StackSpec } from '../shared/model/spec.ts';
+import { pathOf, withQuery } from './cluster.ts';
+import type { loadProject } from './compose/index.ts';
+import { repeatable } from './flags.ts';
+import { type Endpoint, endpointsOf } from './output/endpoints.ts';
+import type { Output } from './output/output.ts';
+import { announce, followRollout, type Rollout, type RolloutOptions, type Session } from './rollout.ts';
+
+export interface FileFlags {
+  file?: string[];
+  envFile?: string[];
+  profile?: string[];
+}
+
+export type Deployment = Rollout & Applied & { stack: string; endpoints: Endpoint[] };
+
+export const STACK_ARGUMENT = "the stack's name (default: the file's `name`, else its folder's)";
+
+export function fileOptions(): Option[] {
+  return [
+    repeatable('-f, --file <file>', 'a Compose file; later ones override earlier ones'),
+    repeatable('--env-file <file>', 'variables for the file, in place of .env'),
+    repeatable('--profile <name>', 'a profile to activate'),
+  ];
+}
+
+export async function readProject(stack: string | undefined, flags: FileFlags): ReturnType<typeof loadProject> {
+  const compose = await import('./compose/index.ts');
+  const { file: files = [], envFile: envFiles = [], profile: profiles = [] } = flags;
+  return compose.loadProject({ files, stack, envFiles, profiles, cwd: process.cwd(), env: process.env });
+}
+
+export async function readStack(
+  output: Output,
+  name: string | undefined,
+  flags: FileFlags,
+): Promise<{ stack: StackSpec; warnings: string[] }> {
+  const project = await readProject(name, flags);
+  // Before the rest can fail: an unset variable is often why it does.
+  output.warn(project.warnings);
+  const { toStackSpec } = await import('./compose/index.ts');
+  const { stack, warnings } = toStackSpec(project);
+  output.warn(warnings);
+  return { stack, warnings: [...project.warnings, ...warnings] };
+}
+
+async function findEndpoints({ cluster, output }: Session, stack: string): Promise<Endpoint[]> {
+  try {
+    return endpointsOf(await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of: stack })));
+  } catch (error) {
+    // The stack did converge, and the exit code has to say so.
+    output.warn([`can't list the published ports: ${messageOf(error)}`]);
+    return [];
+  }
+}
+
+export async function deployStack(
+  session: Session,
+  { stack, warnings }: { stack: StackSpec; warnings: string[] },
+  options: RolloutOptions,
+): Promise<Deployment> {
+  const applied = await session.cluster.call<Applied>('PUT', pathOf('stacks', stack.name), stack);
+  announce(session.output, applied);
+  const rollout = await followRollout(session, `deploying ${stack.name}`, { stack: stack.name }, options);
+  return {
+    stack: stack.name,
+    services: applied.services,
+    warnings: [...new Set([...warnings, ...applied.warnings])],
+    ...rollout,
+    endpoints: rollout.outcome === 'converged' ? await findEndpoints(session, stack.name) : [],
+  };
+}
