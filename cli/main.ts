@@ -1,4 +1,5 @@
-#!/usr/bin/env node
+#!/usr/bin/env -S node --
+// Without the `--`, Node takes Berth's --env-file for its own, and obeys a NODE_OPTIONS that was meant for a container.
 import { run } from './program.ts';
 
 // A unit file or a script that passes an unset variable on leaves it empty, which must not count as a value.

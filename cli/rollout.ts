@@ -92,7 +92,7 @@ export async function followRollout(
 }
 
 /** Prints the command's result, with `done` if it converged, and throws if it went wrong. */
-export function conclude(output: Output, result: Rollout & Record<string, unknown>, done: string[]): void {
+export function conclude<Result extends Rollout>(output: Output, result: Result, done: string[]): void {
   output.result(result, () => (result.outcome === 'converged' ? done : []));
   if (result.error !== null) throw new Error(result.error);
 }

@@ -17,7 +17,7 @@ function readable(jsonLine: string): string {
 export async function createLog(output: Output, level: string): Promise<Log> {
   const { pino } = await import('pino');
   const render = isTerminal(output.stderr) && !output.json ? readable : (line: string): string => line.trimEnd();
-  return pino(
+  return pino<never>(
     {
       level,
       base: null,

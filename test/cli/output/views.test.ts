@@ -1,0 +1,78 @@
+import { expect, test } from 'vitest';
+import { endpointLines, endpointsOf } from '../../../cli/output/endpoints.ts';
+import { logRenderer, nodeTable, taskTable } from '../../../cli/output/views.ts';
+
+const port = (target, published, fields = {}) => ({
+  address: '10.0.0.1',
+  target,
+  published,
+  protocol: 'tcp',
+  ...fields,
+});
+const task = (fields) => ({
+  id: 't1',
+  service: 'demo_web',
+  slot: 1,
+  node: 'n1',
+  state: 'running',
+  up: true,
+  restarts: 0,
+  reason: null,
+  ports: [],
+  createdAt: new Date(0).toISOString(),
+  ...fields,
+});
+
+test('ps lines up its columns, and shows ports and reasons', () => {
+  const tasks = [
+    task({ ports: [port(80, 8080), port(80, 8080), port(53, 53, { address: 'fd00::1', protocol: 'udp' })] }),
+    task({ slot: 2, node: null, state: 'pending', up: false, reason: 'no suitable\nnode' }),
+    task({ slot: 3, up: false, restarts: 4 }),
+  ];
+  expect(taskTable(tasks, 90_000)).toEqual([
+    'ID  TASK        NODE  STATE             RESTARTS  AGE  PORTS                                   REASON',
+    't1  demo_web.1  n1    running           0         1m   10.0.0.1:8080->80,[fd00::1]:53->53/udp',
+    't1  demo_web.2  -     pending           0         1m   -                                       no suitable\\nnode',
+    't1  demo_web.3  n1    running (not up)  4         1m   -',
+  ]);
+});
+
+test('node ls shows reservations, versions, a silent node and an unreachable engine', () => {
+  const node = {
+    name: 'n1',
+    status: 'ready',
+    connected: true,
+    agentVersion: '0.1.0',
+    reserved: { cpus: 0.1 + 0.2, memoryBytes: 2 ** 29 },
+    fingerprint: { cpus: 4, memoryBytes: 2 ** 33, attributes: { 'engine.version': '20.10.24' } },
+  };
+  const [, healthy, silent, engineless] = nodeTable([
+    node,
+    { ...node, connected: false },
+    { ...node, fingerprint: { engine: { reachable: false, error: 'no socket' } } },
+  ]);
+  expect(healthy).toMatch(/ready .* 0\.3\/4 +512MiB\/8GiB +0\.1\.0 +20\.10\.24$/);
+  expect(silent).toMatch(/^n1 +silent /);
+  expect(engineless).toMatch(/engine unreachable: no socket$/);
+});
+
+test('a log line is prefixed, loses its colours and its ending, and keeps its tabs', () => {
+  const line = { service: 'demo_web', slot: 2, node: 'n1', time: 'T', text: '\x1b[31mred\x1b[0m\ta\rb\r\n' };
+  expect(logRenderer(false)(line)).toBe('demo_web.2@n1 | red\ta\\rb');
+  expect(logRenderer(true)(line)).toBe('demo_web.2@n1 | T red\ta\\rb');
+});
+
+test('published ports of tasks that are up are listed, as links where a web server is likely', () => {
+  const tasks = [
+    task({ ports: [port(80, 32768), port(443, 443), port(5432, 5432)] }),
+    task({ up: false, ports: [port(80, 1)] }),
+  ];
+  expect(endpointLines(endpointsOf(tasks))).toEqual([
+    'Published ports:',
+    '  demo_web  http://10.0.0.1:32768  -> 80/tcp',
+    '  demo_web  https://10.0.0.1:443   -> 443/tcp',
+    '  demo_web  10.0.0.1:5432          -> 5432/tcp',
+  ]);
+  const many = Array.from({ length: 50 }, (_, n) => task({ ports: [port(80, 30_000 + n)] }));
+  expect(endpointLines(endpointsOf(many))).toHaveLength(12);
+});

@@ -1,0 +1,105 @@
+import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { followEvents } from '../../cli/commands/events.ts';
+import { conclude, followRollout } from '../../cli/rollout.ts';
+import { Refusal } from '../../shared/errors.ts';
+import { Unreachable } from '../../shared/host/dial.ts';
+import { captured, progress, service } from './support.ts';
+
+beforeEach(() => void vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] }));
+afterEach(() => void vi.useRealTimers());
+
+const working = progress('working', [service('demo_web', { message: 'pulling' })]);
+const converged = progress('converged', [service('demo_web', { verdict: 'converged', running: 2 })]);
+const down = new Unreachable("can't reach a manager");
+const turnedAway = new Refusal('unauthorized', 'unknown token');
+
+/** Follows a rollout whose polls get these answers, the last one for ever. */
+async function follow(answers, { timeout = 60_000, detach = false, json = false, log = [] } = {}) {
+  const streams = captured();
+  streams.output.json = json;
+  const polledAtMs = [];
+  const startMs = performance.now();
+  const cluster = {
+    async call() {
+      const answer = answers[Math.min(polledAtMs.push(performance.now() - startMs), answers.length) - 1];
+      if (answer instanceof Error) throw answer;
+      return answer;
+    },
+    async *lines() {
+      if (log instanceof Error) throw log;
+      yield* log;
+    },
+  };
+  const session = { cluster, output: streams.output };
+  const [rollout] = await Promise.all([
+    followRollout(session, 'deploying demo', { stack: 'demo' }, { timeout, detach }),
+    vi.runAllTimersAsync(),
+  ]);
+  return { rollout, polledAtMs, ...streams };
+}
+
+test('a pipe gets a line for each change and no more', async () => {
+  const { rollout, stdout } = await follow([working, working, working, converged]);
+  expect(rollout.outcome).toBe('converged');
+  expect(stdout.text).toBe('demo_web: 0/2 pulling\ndemo_web: 2/2 done\n');
+});
+
+test('polls start quickly, slow down to one a second, and end at the deadline', async () => {
+  const { rollout, polledAtMs } = await follow([working]);
+  expect(polledAtMs[1]).toBeLessThanOrEqual(50);
+  expect(polledAtMs.at(-2) - polledAtMs.at(-3)).toBe(1000);
+  expect(polledAtMs.at(-1)).toBe(60_000);
+  expect(rollout.outcome).toBe('timeout');
+  expect(rollout.error).toMatch(/^deploying demo timed out after 1m\n {2}demo_web \(0\/2 running\): pulling\n/);
+});
+
+test("a manager's restart is ridden out with one warning", async () => {
+  const starting = new Refusal('unavailable', 'starting');
+  const { rollout, stderr } = await follow([working, down, down, starting, turnedAway, converged]);
+  expect(rollout.outcome).toBe('converged');
+  expect(stderr.text).toBe("warning: can't reach a manager; still trying\n");
+});
+
+test('a manager that stays away, or never answers, ends in a timeout that says so', async () => {
+  expect((await follow([down])).rollout.error).toContain("timed out after 1m: can't reach a manager");
+  expect((await follow([new Promise(() => {})])).rollout.error).toContain('after 1m: no answer from the manager');
+});
+
+test('a token that stays refused ends the wait long before the deadline', async () => {
+  await expect(follow([working, turnedAway])).rejects.toBe(turnedAway);
+});
+
+test("a failure gives the service's message and its task's last lines, and is an error", async () => {
+  const failing = service('demo_web', { verdict: 'failed', message: 'exited with 3', failingTaskId: 't1' });
+  const answers = [progress('failed', [failing, service('demo_db', { verdict: 'converged' })])];
+  const { rollout, output } = await follow(answers, { log: [{ text: 'no config\x1b[2J\n' }] });
+  expect(rollout.error.split('\n')).toEqual([
+    'deploying demo failed',
+    '  demo_web (0/2 running): exited with 3',
+    '    last lines of task t1:',
+    '    | no config\\u001b[2J',
+    expect.stringContaining('the cluster keeps trying'),
+  ]);
+  expect(() => conclude(output, rollout, [])).toThrow('deploying demo failed');
+  expect((await follow(answers, { log: down })).rollout.error).toContain('exited with 3');
+});
+
+test('--detach asks nothing, and --json leaves one value on stdout', async () => {
+  expect(await follow([working], { detach: true })).toMatchObject({ rollout: { outcome: 'detached' }, polledAtMs: [] });
+  const { rollout, output, stdout } = await follow([working, converged], { json: true });
+  conclude(output, rollout, ['Deployed.']);
+  expect(JSON.parse(stdout.text)).toEqual({ outcome: 'converged', progress: converged, error: null });
+});
+
+test('following events gives up on a manager that stays away', async () => {
+  const paths = [];
+  const cluster = {
+    async *lines(path) {
+      if (paths.push(path) > 1) throw down;
+      yield { sequence: 7 };
+    },
+  };
+  const events = followEvents({ cluster, output: captured().output }, 0);
+  await Promise.all([expect(events.next()).rejects.toBe(down), vi.runAllTimersAsync()]);
+  expect(paths.at(-1)).toBe('/v1/events?follow=true&after=7');
+});

@@ -1,0 +1,57 @@
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Writable } from 'node:stream';
+import { onTestFinished, vi } from 'vitest';
+import { Output } from '../../cli/output/output.ts';
+import { run } from '../../cli/program.ts';
+
+export class Capture extends Writable {
+  text = '';
+
+  override _write(chunk, _encoding, done) {
+    this.text += chunk;
+    done();
+  }
+}
+
+export function captured(terminal = {}) {
+  const [stdout, stderr] = [Object.assign(new Capture(), terminal), new Capture()];
+  return { stdout, stderr, output: new Output({ stdout, stderr }) };
+}
+
+export function scratch() {
+  const folder = mkdtempSync(join(tmpdir(), 'berth-cli-'));
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  return folder;
+}
+
+/** A data directory of the test's own, and none of the settings of whoever runs the tests. */
+export function isolate() {
+  const dataDir = scratch();
+  for (const name of Object.keys(process.env)) if (/^(BERTH|COMPOSE)_/.test(name)) vi.stubEnv(name, undefined);
+  vi.stubEnv('BERTH_DATA_DIR', dataDir);
+  vi.stubEnv('DOCKER_HOST', `unix://${dataDir}/no-engine.sock`);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  return dataDir;
+}
+
+export function start(...args) {
+  const [stdout, stderr] = [new Capture(), new Capture()];
+  const done = run(args, { stdout, stderr }).then((code) => ({ code, stdout: stdout.text, stderr: stderr.text }));
+  return { stdout, stderr, done };
+}
+
+export const berth = (...args) => start(...args).done;
+
+export const service = (name, fields = {}) => ({
+  name,
+  verdict: 'working',
+  desired: 2,
+  running: 0,
+  message: null,
+  failingTaskId: null,
+  ...fields,
+});
+
+export const progress = (verdict, services = [], warnings = []) => ({ verdict, services, warnings });
