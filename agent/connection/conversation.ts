@@ -27,7 +27,8 @@ export interface ConversationParts {
 }
 
 export interface ConversationListener {
-  heard(): void;
+  /** `isAnswer`: it shows that the manager hears the agent too. */
+  heard(isAnswer: boolean): void;
   /** A full set has been taken. */
   synced(): void;
   /** `isUnfit`: this manager is not one to follow, so others should be tried first. */
@@ -66,7 +67,7 @@ export class Conversation {
     const { clusterId, epoch } = identity.current;
     this.wire.listen({
       message: (text) => this.receive(text),
-      heard: () => this.isOver || this.listener.heard(),
+      heard: () => this.isOver || this.listener.heard(false),
       closed: (cause) => this.fail(new Error(cause)),
     });
     this.send({
@@ -134,7 +135,7 @@ export class Conversation {
     try {
       const message = readManagerMessage(text);
       if (message?.type === 'welcome') this.welcome(message);
-      this.listener.heard();
+      this.listener.heard(message?.type === 'welcome' || (message?.type === 'heartbeat' && !message.probe));
       if (message?.type === 'heartbeat') {
         if (message.probe) this.send({ type: 'heartbeat' });
       } else if (message?.type === 'refused') {

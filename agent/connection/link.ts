@@ -36,6 +36,8 @@ export class Link {
   private readonly dialler: Dialler;
   private conversation: Conversation | undefined;
   private cancelWatch: Cancel | undefined;
+  /** It was quiet, and has not answered since. Each direction backs off by itself, so ours may still be stuck. */
+  private isDoubted = false;
   /** Addresses that answered but were of no use, the latest last. Otherwise the first would win every dial. */
   private readonly shunned = new Set<string>();
   /** What has been logged since the last full set. */
@@ -81,7 +83,10 @@ export class Link {
     const previous = this.conversation;
     const { address } = wire;
     this.conversation = new Conversation(wire, this.parts, {
-      heard: () => this.watch(),
+      heard: (isAnswer) => {
+        if (isAnswer) this.isDoubted = false;
+        this.watch();
+      },
       synced: () => this.synced(address),
       ended: (cause, isUnfit) => this.redial(address, `left the manager at ${address}: ${cause}`, isUnfit),
       refused: (refusal) => this.refused(address, refusal),
@@ -98,7 +103,9 @@ export class Link {
     const { heartbeatMs, wire } = conversation;
     this.dialler.stop();
     this.cancelWatch?.();
-    this.cancelWatch = clock.after(heartbeatMs ? QUIET_HEARTBEATS * heartbeatMs : WELCOME_TIMEOUT_MS, () => {
+    const quietMs = heartbeatMs ? heartbeatMs * (this.isDoubted ? 1 : QUIET_HEARTBEATS) : WELCOME_TIMEOUT_MS;
+    this.cancelWatch = clock.after(quietMs, () => {
+      this.isDoubted = true;
       if (!heartbeatMs) this.shun(wire.address);
       this.dialler.start();
       this.cancelWatch = clock.after(ABANDON_MS, () => {
