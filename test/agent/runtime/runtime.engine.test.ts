@@ -1,0 +1,261 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { dockerEngine } from '../../../agent/runtime/docker/docker-engine.ts';
+import { containerName } from '../../../agent/runtime/engine.ts';
+import { MemoryFile } from '../../../agent/runtime/memory-file.ts';
+import { Runtime } from '../../../agent/runtime/runtime.ts';
+import { readTaskLog } from '../../../agent/runtime/task-log.ts';
+import { systemClock } from '../../../shared/clock.ts';
+import { eventually } from '../../support/eventually.ts';
+import { BOX_1, httpGet, idle, lab, REGISTRY, resetLab, SERVE } from '../../support/lab.ts';
+import { memoryState, recordingLog, task } from '../support/builders.ts';
+
+afterAll(resetLab);
+
+const docker = (...args) => lab.docker('n1', ...args);
+const inspect = async (name) => JSON.parse(await docker('inspect', name))[0];
+const box = (id, container = {}, rest = {}) => task(id, { image: BOX_1, command: idle(), ...container }, rest);
+const once = (id, script, container = {}) =>
+  box(id, { command: ['sh', '-c', script], restart: { condition: 'none' }, ...container });
+
+let clusters = 0;
+
+/** Each test is a cluster of its own on one engine, so each also shows that the others' containers are left alone. */
+async function startRuntime({ state = memoryState(), clusterId = `c${++clusters}` } = {}) {
+  const log = recordingLog();
+  const history = [];
+  const statuses = [];
+  const runtime = new Runtime({
+    engine: dockerEngine(systemClock, { socketPath: lab.socket('n1'), host: undefined }),
+    owner: { clusterId, nodeName: 'n1' },
+    clock: systemClock,
+    log,
+    memoryFile: await MemoryFile.open(state, log),
+    onEngine: (status) => statuses.push(status),
+    onReports: (reports) => history.push(...reports),
+  });
+  onTestFinished(() => runtime.stop());
+  await runtime.start();
+  const report = (id) => runtime.reports().find((candidate) => candidate.id === id);
+  return {
+    runtime,
+    state,
+    clusterId,
+    history,
+    statuses,
+    log,
+    assign: (...tasks) => runtime.assign({ full: true, tasks, removed: [] }),
+    reaches: (id, wanted) =>
+      eventually(
+        () => {
+          expect(report(id)).toEqual(expect.objectContaining(wanted));
+          return report(id);
+        },
+        { timeoutMs: 25_000, intervalMs: 25 },
+      ),
+    async read(request, enough = () => false) {
+      const lines = [];
+      for await (const batch of readTaskLog(runtime, request, systemClock, AbortSignal.timeout(25_000))) {
+        lines.push(...batch);
+        if (enough(lines)) break;
+      }
+      return lines;
+    },
+  };
+}
+
+describe('a container', () => {
+  test('gets its ports, networks, mounts and labels, and leaves only its volume behind', async () => {
+    const node = await startRuntime();
+    const web = box('web', {
+      command: SERVE,
+      labels: { mine: 'yes', 'berth.node': 'forged' },
+      ports: [{ target: 80, protocol: 'tcp', mode: 'host' }],
+      networks: [
+        { name: 'demo_front', aliases: ['web'] },
+        { name: 'demo_back', aliases: ['api'], internal: true },
+      ],
+      mounts: [
+        {
+          type: 'volume',
+          source: 'demo_data',
+          target: '/data',
+          labels: { kept: '1' },
+          driverOptions: { type: 'tmpfs', device: 'tmpfs' },
+        },
+        { type: 'bind', source: '/srv/made', target: '/made', createHostPath: true, readOnly: true },
+        { type: 'tmpfs', target: '/scratch', sizeBytes: 1 << 20 },
+      ],
+      limits: { cpus: 0.5, memoryBytes: 64 << 20, pids: 50 },
+      reservations: { memoryBytes: 1024 },
+    });
+    const peer = box('peer', { networks: [{ name: 'demo_back', aliases: [], internal: true }] });
+    node.assign(web, peer);
+    const { ports, containerId } = await node.reaches('web', { state: 'running', up: true });
+    await node.reaches('peer', { up: true });
+
+    expect(ports).toEqual([{ target: 80, protocol: 'tcp', published: expect.any(Number) }]);
+    expect(await eventually(() => httpGet(`http://${lab.address('n1')}:${ports[0].published}/`))).toBe('1');
+    expect(await docker('exec', containerName(peer), 'wget', '-qO-', 'http://api/')).toBe('1');
+    expect(await inspect('demo_web.web.web')).toMatchObject({
+      Id: containerId,
+      Config: { Labels: { mine: 'yes', 'berth.node': 'n1', 'berth.task': 'web', 'berth.service': 'demo_web' } },
+      HostConfig: { RestartPolicy: { Name: 'no' }, NanoCpus: 5e8, Memory: 64 << 20, PidsLimit: 50 },
+    });
+    expect(existsSync(lab.path('n1', 'srv/made'))).toBe(true);
+
+    node.assign();
+    await eventually(() => node.runtime.isClear());
+    expect(await docker('ps', '-aq', '-f', `label=berth.cluster=${node.clusterId}`)).toBe('');
+    expect(await docker('network', 'ls', '-q', '-f', 'name=demo_')).toBe('');
+    expect(await inspect('demo_data')).toMatchObject({ Labels: { kept: '1' }, Options: { type: 'tmpfs' } });
+  });
+
+  test('that cannot start is rejected with the cause, and with no environment value', async () => {
+    const node = await startRuntime();
+    const port = (published, hostIp) => ({ ports: [{ target: 80, published, hostIp, protocol: 'tcp', mode: 'host' }] });
+    await docker('run', '-d', '-p', '8081:80', BOX_1, ...idle());
+    const listener = lab.spawn('n1', ['busybox', 'httpd', '-f', '-p', '8082']);
+    onTestFinished(() => void listener.kill());
+    await eventually(() => lab.output('n1', ['sh', '-c', 'busybox netstat -ltn | grep :8082']));
+    const cases = [
+      [{ image: `${REGISTRY}/nothing` }, /^image \S+\/nothing:latest was not found/],
+      [{ image: `${REGISTRY}/Upper:1` }, /not a valid image name/],
+      [{ command: ['nonesuch'] }, /^executable "nonesuch" not found in the image$/],
+      [{ command: ['/no/such'] }, /^executable "\/no\/such" not found/],
+      [{ command: ['/www/index.html'] }, /is not executable$/],
+      [{ command: undefined }, /no default command/],
+      [port(8081), /^host port 8081 is already in use by another container$/],
+      [port(8082), /^host port 8082 is already in use on the node$/],
+      [port(8083, '10.77.0.99'), /no such address$/],
+      [{ mounts: [{ type: 'volume', source: 'absent', target: '/v', external: true }] }, /^external volume absent /],
+      [{ networks: [{ name: 'absent', aliases: [], external: true }] }, /^external network absent /],
+      [{ mounts: [{ type: 'bind', source: '/srv/absent', target: '/v' }] }, /^bind path \/srv\/absent does not exist/],
+      [{ environment: { KEY: 'hunter2\0' } }, /"KEY" .* NUL/],
+      [{ environment: { KEY: 'hunter2' }, stopSignal: 'hunter2' }, /^can't create the container: .*\*\*\*/],
+    ];
+    node.assign(...cases.map(([container], index) => box(`bad${index}`, container)));
+    for (const [index, [, reason]] of cases.entries()) {
+      await node.reaches(`bad${index}`, { state: 'rejected', reason: expect.stringMatching(reason) });
+    }
+    expect(JSON.stringify([node.history, node.log.lines])).not.toContain('hunter2');
+  });
+
+  test('restarts in place, is made again after docker rm -f, and outlives the pruning of its network', async () => {
+    const node = await startRuntime();
+    const networks = [{ name: 'pruned_net', aliases: ['it'] }];
+    node.assign(box('a', { networks, restart: { condition: 'any', delayMs: 1500 } }));
+    const { containerId } = await node.reaches('a', { up: true });
+    await docker('kill', containerId);
+    await node.reaches('a', { state: 'running', up: false, exitCode: 137, crashes: 1 });
+    await docker('network', 'rm', 'pruned_net');
+    await node.reaches('a', { up: true, restarts: 1, containerId });
+    expect((await inspect(containerId)).NetworkSettings.Networks.pruned_net.Aliases).toContain('it');
+    await docker('rm', '-f', containerId);
+    expect((await node.reaches('a', { up: true, restarts: 2 })).containerId).not.toBe(containerId);
+  });
+
+  test('is up only while healthy, and says what its check or the kernel held against it', async () => {
+    const node = await startRuntime();
+    const test = ['CMD-SHELL', 'test ! -e /tmp/sick || { echo "no login for $KEY"; exit 3; }'];
+    const healthcheck = { test, intervalMs: 200, retries: 1 };
+    node.assign(
+      box('well', { healthcheck, environment: { KEY: 'hunter2' }, restart: { condition: 'none' } }),
+      once('greedy', 'sleep 0.5; x=x; while :; do x=$x$x; done', { limits: { memoryBytes: 16 << 20 } }),
+    );
+    const { containerId } = await node.reaches('well', { state: 'running', up: true });
+    expect(node.history).toContainEqual(
+      expect.objectContaining({ id: 'well', state: 'starting', reason: 'waiting for its health check to pass' }),
+    );
+    await docker('exec', containerId, 'touch', '/tmp/sick');
+    await node.reaches('well', { state: 'failed', reason: 'failed its health check (exit code 3: no login for ***)' });
+    await node.reaches('greedy', { state: 'failed', reason: 'killed: out of memory (its limit is 16 MiB)' });
+  });
+
+  test('is stopped with its signal and grace before its successor takes the port', async () => {
+    const node = await startRuntime();
+    const ports = [{ target: 80, published: 8090, protocol: 'tcp', mode: 'host' }];
+    const command = ['sh', '-c', 'trap "echo asked" USR1; echo ready; while :; do sleep 0.1; done'];
+    const old = box('old', { ports, command, stopSignal: 'SIGUSR1', stopGraceMs: 1000 });
+    node.assign(old);
+    await node.read({ taskId: 'old', follow: true }, (lines) => lines.length > 0);
+    node.assign({ ...old, desired: 'shutdown' }, box('new', { ports }));
+    await node.reaches('new', { up: true, restarts: 0 });
+    await node.reaches('old', { state: 'shutdown', exitCode: 137 });
+    expect((await node.read({ taskId: 'old', follow: false })).map(({ text }) => text)).toEqual(['ready', 'asked']);
+  });
+});
+
+test('a restarted agent keeps its containers and counts, reruns nothing, and leaves a committed copy alone', async () => {
+  const first = await startRuntime();
+  const tasks = [box('stays'), once('done', 'true'), once('late', 'sleep 600')];
+  first.assign(...tasks);
+  await docker('kill', (await first.reaches('stays', { up: true })).containerId);
+  const { containerId } = await first.reaches('stays', { up: true, restarts: 1 });
+  const done = await first.reaches('done', { state: 'complete', exitCode: 0 });
+  const late = await first.reaches('late', { up: true });
+  await first.runtime.stop();
+  await docker('rm', done.containerId);
+  await docker('kill', late.containerId);
+  await docker('commit', '-p=false', containerId, 'copy:1');
+  const copy = await docker('run', '-d', 'copy:1');
+  onTestFinished(async () => void (await lab.output('n1', ['sh', '-c', `docker rm -f ${copy}; docker rmi copy:1`])));
+
+  const second = await startRuntime(first);
+  second.assign(box('stays', { environment: { LOOKS: 'different' } }), ...tasks.slice(1));
+  await second.reaches('stays', { up: true, restarts: 1, containerId });
+  await second.reaches('done', { state: 'complete', containerId: undefined });
+  await second.reaches('late', { state: 'failed', exitCode: 137 });
+  second.assign();
+  await eventually(() => second.runtime.isClear());
+  expect((await inspect(copy)).State.Running).toBe(true);
+});
+
+test('a log comes in whole lines by source, and is followed across restarts with no line twice', async () => {
+  const node = await startRuntime();
+  const long = 'head -c 70000 /dev/zero | tr "\\0" x; echo';
+  const count = ['sh', '-c', 'echo >>/tmp/runs; wc -l </tmp/runs; exit 1'];
+  node.assign(
+    once('talks', `echo é; echo oops >&2; ${long}; printf unfinished`),
+    box('counts', { command: count, restart: { condition: 'on-failure', maxAttempts: 2 } }),
+  );
+  const followed = await node.read({ taskId: 'counts', follow: true });
+  expect(followed.map(({ text }) => text)).toEqual(['1', '2', '3']);
+  await node.reaches('counts', { state: 'failed', reason: 'exited with code 1; gave up after 2 restarts' });
+  expect(await node.read({ taskId: 'counts', follow: false, tail: 1 })).toEqual(followed.slice(2));
+  const sinceMs = Date.parse(followed[0].time) + 1;
+  expect(await node.read({ taskId: 'counts', follow: false, sinceMs })).toEqual(followed.slice(1));
+
+  await node.reaches('talks', { state: 'complete' });
+  const lines = await node.read({ taskId: 'talks', follow: false });
+  const of = (source) => lines.filter((line) => line.source === source).map(({ text }) => text);
+  expect(of('stdout')).toEqual(['é', 'x'.repeat(65_536), 'x'.repeat(70_000 - 65_536), 'unfinished']);
+  expect(of('stderr')).toEqual(['oops']);
+});
+
+test('an engine that hangs, stops and comes back costs no task a crash or a rejection', async () => {
+  await resetLab();
+  const node = await startRuntime();
+  const db = box('db', { restart: { condition: 'on-failure', maxAttempts: 1 } });
+  node.assign(db);
+  const { containerId } = await node.reaches('db', { up: true });
+  const away = { up: false, reason: expect.stringContaining("the Docker engine can't be reached") };
+
+  const pid = Number(readFileSync(lab.path('n1', 'dockerd.pid'), 'utf8'));
+  process.kill(pid, 'SIGSTOP');
+  try {
+    await node.reaches('db', { state: 'running', ...away });
+  } finally {
+    process.kill(pid, 'SIGCONT');
+  }
+  await node.reaches('db', { up: true, restarts: 0 });
+
+  await lab.stopEngine('n1');
+  node.assign(db, box('meanwhile'));
+  await node.reaches('meanwhile', { state: 'assigned', ...away });
+  expect(node.statuses.at(-1)).toEqual({ reachable: false, error: expect.any(String) });
+  await lab.startEngine('n1');
+  await node.reaches('db', { up: true, restarts: 1, containerId });
+  await node.reaches('meanwhile', { up: true });
+  expect(node.history.filter(({ crashes }) => crashes > 0)).toEqual([]);
+});
