@@ -120,10 +120,10 @@ test('up -f reads the file before it starts anything, and holds the deploy until
   expect(up.stderr).not.toMatch(/^error:/m);
 });
 
-test('a node is labelled, paused, drained and removed, and its agent then exits 1', async () => {
+test('a node is labelled, paused, drained and removed', async () => {
   await launchUntil('The manager is up', 'manager', ...LOOPBACK);
   const { token } = await json('token', 'agent');
-  const agent = launch('agent', '--join', token, '--name', 'n1', '--label', 'a=1', '--data-dir', scratch());
+  launch('agent', '--join', token, '--name', 'n1', '--label', 'a=1', '--data-dir', scratch());
   await eventually(async () => expect((await berth('node', 'ls')).stdout).toMatch(/n1 +ready .*engine unreachable/));
   expect((await berth('node', 'label', 'n1', 'b=2', 'a-')).stdout).toBe('n1: b=2\n');
   expect(await json('node', 'pause', 'n1')).toMatchObject({ availability: 'pause' });
@@ -131,7 +131,15 @@ test('a node is labelled, paused, drained and removed, and its agent then exits 
   expect((await berth('node', 'inspect', 'n1')).stdout).toMatch(/^Availability +drain$/m);
   expect(await json('node', 'activate', 'n1')).toMatchObject({ availability: 'active' });
   expect((await berth('node', 'rm', 'n1', '--force')).stdout).toBe('Removed n1.\n');
-  expect([await agent.exited, agent.stderr]).toEqual([1, expect.stringMatching(/^error: .*removed/m)]);
+  expect(await json('node', 'ls')).toEqual([]);
+});
+
+test('an agent whose token was revoked exits 1 with the cause', async () => {
+  await launchUntil('The manager is up', 'manager', ...LOOPBACK);
+  const { token } = await json('token', 'agent');
+  await json('token', 'revoke', token);
+  const agent = launch('agent', '--join', token, '--name', 'n1');
+  expect([await agent.exited, agent.stderr]).toEqual([1, expect.stringMatching(/^error: .*token/m)]);
 });
 
 test('an agent that is still trying to join stops cleanly, and one with no token exits 2', async () => {
