@@ -1,0 +1,77 @@
+import { readFileSync } from 'node:fs';
+import { afterEach, expect, onTestFinished, test } from 'vitest';
+import { Lab } from '../../scripts/lab/lab.ts';
+import { output, run } from '../../scripts/process.ts';
+import { copyCheckout, npmStart } from '../support/checkout.ts';
+import { eventually } from '../support/eventually.ts';
+import { HUB, httpGet, lab, resetLab, runningContainers } from '../support/lab.ts';
+import { spread } from '../support/stacks.ts';
+
+afterEach(resetLab);
+
+async function pageOf(start, host) {
+  const url = await eventually(() => /answers at (http:\S+)/.exec(start.output)?.[1] ?? expect.fail(start.output));
+  return httpGet(url, host);
+}
+
+async function programsOn(host) {
+  const pids = await output(['ip', 'netns', 'pids', `${lab.prefix}.${host}`]);
+  return pids.split('\n').map((pid) => readFileSync(`/proc/${pid}/comm`, 'utf8').trim());
+}
+
+test('npm start builds, prints a URL that answers, cleans up on Ctrl-C and on SIGTERM, and works again', async () => {
+  const checkout = copyCheckout();
+  const ctrlC = (child) => process.kill(-child.pid, 'SIGINT');
+  for (const stop of [ctrlC, (child) => child.kill('SIGTERM')]) {
+    const start = npmStart('n1', checkout);
+    expect(await pageOf(start, 'n1')).toContain('Hello from Berth');
+
+    stop(start.child);
+    expect(await start.exitCode, start.output).toBe(0);
+    expect(await runningContainers(['n1'], { all: true })).toEqual([]);
+    expect(await programsOn('n1')).not.toContain('node');
+  }
+});
+
+test('npm start runs an engine of its own where there is none, for as long as it lasts', async () => {
+  const before = await programsOn(HUB);
+  const start = npmStart(HUB, copyCheckout(), { DOCKER_HOST: undefined });
+  expect(await pageOf(start, HUB)).toContain('Hello from Berth');
+
+  start.child.kill('SIGTERM');
+  expect(await start.exitCode, start.output).toBe(0);
+  await eventually(async () => expect(await programsOn(HUB)).toEqual(before));
+});
+
+test('npm start names a DOCKER_HOST that does not answer, and starts no engine in its place', async () => {
+  const start = npmStart(HUB, copyCheckout());
+  expect(await start.exitCode).toBe(1);
+  expect(start.output).toContain(`no Docker engine answers at DOCKER_HOST (unix://${lab.socket(HUB)})`);
+});
+
+test('npm run lab gives three joined hosts that run the example, and takes them away again', async () => {
+  const own = new Lab(`${lab.name}-user`);
+  onTestFinished(() => own.down());
+  const options = { cwd: copyCheckout(), env: { ...process.env, BERTH_LAB: own.name } };
+  const command = (...args) => ['npm', 'run', '--silent', 'lab', '--', ...args];
+  const npmLab = (...args) => output(command(...args), options);
+
+  expect(await npmLab()).toContain('n3 (10.77.0.13)');
+  await npmLab('berth', 'deploy', '-f', 'examples/hello/compose.yaml');
+  await npmLab('berth', 'scale', 'hello_web=3');
+  const tasks = JSON.parse(await npmLab('berth', 'ps', '--json'));
+  expect(spread(tasks)).toEqual({ n1: 1, n2: 1, n3: 1 });
+  const [{ address, published }] = tasks[0].ports;
+  expect(await eventually(() => npmLab('on', 'hub', 'busybox', 'wget', '-qO-', `${address}:${published}`))).toContain(
+    'Hello',
+  );
+
+  await npmLab('cut', 'n2');
+  expect(await run(command('on', 'n1', 'busybox', 'ping', '-c1', '-W1', 'n2'), options)).toMatchObject({ code: 1 });
+  await npmLab('heal', 'n2');
+  await eventually(() => npmLab('on', 'n1', 'busybox', 'ping', '-c1', '-W1', 'n2'));
+  expect(await run(command('cut'), options)).toMatchObject({ code: 2, stderr: expect.stringContaining('Usage') });
+
+  await npmLab('down');
+  expect(Lab.names()).not.toContain(own.name);
+});
