@@ -1,6 +1,7 @@
 // `npm test [-- ARGUMENTS OF vitest]`
 import { join } from 'node:path';
 import { ROOT } from './checkout.ts';
+import { removeOrphanedTestLabs } from './lab/orphans.ts';
 import { install, isRoot, LAB_PROGRAMS } from './packages.ts';
 import { attach, type Command, main, output } from './process.ts';
 
@@ -11,7 +12,8 @@ await main(async () => {
   const args = process.argv.slice(2);
   if (process.platform === 'linux' && isRoot()) {
     await install(LAB_PROGRAMS);
-    return attach([...VITEST, 'run', ...args]);
+    // On Ctrl-C vitest exits without its teardown.
+    return attach([...VITEST, 'run', ...args]).finally(removeOrphanedTestLabs);
   }
   if (process.env.CI) throw new Error('the tests on real engines need root on Linux, and CI may not leave them out');
 

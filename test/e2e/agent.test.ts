@@ -56,7 +56,7 @@ test('an agent outlives an engine that is absent, restarted or killed, and its t
 
 test('a container that dies is restarted in place, with no manager, and one that is removed is made again', async () => {
   const cluster = await startCluster({ hosts: ['n1'] });
-  const [task] = await cluster.deploy('demo', webStack());
+  const [task] = await cluster.launch('demo', webStack());
   const pid = (await inspect(task)).State.Pid;
   await cluster.manager.kill();
 

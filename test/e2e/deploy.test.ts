@@ -30,7 +30,7 @@ test('six replicas on three hosts run 2/2/2 and answer on the ports that ps show
 
 test('a redeploy replaces what changed, removes what left the file, and spares the rest', async () => {
   const services = { same: web(), changed: web({ replicas: 2 }), gone: web() };
-  const before = await cluster.deploy('demo', { services });
+  const before = await cluster.launch('demo', { services });
   expect(containerIds(await cluster.deploy('demo', { services }))).toEqual(containerIds(before));
 
   const after = await cluster.deploy('demo', {
@@ -61,7 +61,7 @@ test('a service whose profile is merely inactive is kept, and a file with no ser
 });
 
 test('scale adds and removes replicas evenly and leaves the others running', async () => {
-  const first = await cluster.deploy('demo', webStack({ replicas: 2 }));
+  const first = await cluster.launch('demo', webStack({ replicas: 2 }));
 
   await cluster.berth('scale', 'demo_web=6');
   const six = await cluster.ps('demo_web');
@@ -83,7 +83,7 @@ test('rm takes the containers and the network away, and the volume stays with it
     volumes: { data: null },
   };
   const networks = () => lab.docker('n2', 'network', 'ls', '--format', '{{.Name}}');
-  await pageOfLog(await cluster.deploy('shop', file), 'run');
+  await pageOfLog(await cluster.launch('shop', file), 'run');
   expect(await networks()).toContain('shop_default');
 
   await cluster.berth('rm', 'shop');
@@ -93,7 +93,7 @@ test('rm takes the containers and the network away, and the volume stays with it
   await eventually(async () => expect(await networks()).not.toContain('shop_default'));
   expect(await lab.docker('n2', 'volume', 'ls', '-q')).toBe('shop_data');
 
-  await pageOfLog(await cluster.deploy('shop', file), 'run\nrun');
+  await pageOfLog(await cluster.launch('shop', file), 'run\nrun');
 });
 
 async function pageOfLog([task], expected) {
@@ -102,7 +102,7 @@ async function pageOfLog([task], expected) {
 }
 
 test('services of a stack on one node reach each other by name', async () => {
-  const tasks = await cluster.deploy('demo', {
+  const tasks = await cluster.launch('demo', {
     services: { api: web(pinnedTo('n1'), { image: BOX_2 }), client: web(pinnedTo('n1')) },
   });
   const client = tasks.find((task) => task.service === 'demo_client');
@@ -142,7 +142,7 @@ test("a service's keys reach its container", async () => {
 
 test('logs brings the lines of every node, and with -f those that come later', async () => {
   const command = idle('echo "out of $(hostname)"; echo "err of $(hostname)" >&2');
-  const tasks = await cluster.deploy('demo', webStack({ replicas: 3 }, { command }));
+  const tasks = await cluster.launch('demo', webStack({ replicas: 3 }, { command }));
   const hostnames = await Promise.all(tasks.map(async (task) => (await inspect(task)).Config.Hostname));
 
   await eventually(async () => {
@@ -186,7 +186,7 @@ test('containers, networks and volumes that Berth did not make are never touched
   const states = () => lab.docker('n1', 'inspect', '-f', '{{json .State}}', ...strangers);
   const before = await states();
 
-  await cluster.deploy('demo', webStack(pinnedTo('n1')));
+  await cluster.launch('demo', webStack(pinnedTo('n1')));
   await cluster.agents.n1.restart();
   await cluster.deploy('demo', webStack(pinnedTo('n1'), { image: BOX_2 }));
   await cluster.berth('rm', 'demo');

@@ -48,7 +48,7 @@ test.each([
 });
 
 test('broken YAML is refused with its file and line, and changes nothing', async () => {
-  const before = await cluster.deploy('demo', webStack());
+  const before = await cluster.launch('demo', webStack());
   const { code, stderr } = await cluster.tryDeploy('demo', 'services:\n  web:\n    image: a\n   ports: [80\n');
   expect(code).toBe(2);
   expect(stderr).toMatch(/compose\.yaml:4/);

@@ -24,7 +24,7 @@ test('labels steer placement, and a pending task starts when a node gets its lab
 
   await cluster.berth('node', 'label', 'n2', 'disk=ssd', 'rack=a');
   await settled(cluster, 'fast', { n2: 2 });
-  expect(spread(await cluster.deploy('slow', constrained('node.labels.disk != ssd')))).toEqual({ n1: 1, n3: 1 });
+  expect(spread(await cluster.launch('slow', constrained('node.labels.disk != ssd')))).toEqual({ n1: 1, n3: 1 });
 
   await cluster.berth('node', 'label', 'n2', 'rack-');
   expect((await cluster.node('n2')).labels).toEqual({ disk: 'ssd' });
@@ -33,7 +33,7 @@ test('labels steer placement, and a pending task starts when a node gets its lab
 
 test('pause keeps tasks and takes no more, drain moves them, and activate takes new ones again', async () => {
   const cluster = await startCluster();
-  await cluster.deploy('demo', webStack({ replicas: 3 }));
+  await cluster.launch('demo', webStack({ replicas: 3 }));
   const onN1 = await runningContainers(['n1']);
 
   await cluster.berth('node', 'pause', 'n1');
@@ -53,7 +53,7 @@ test('pause keeps tasks and takes no more, drain moves them, and activate takes 
 
 test('a node that is removed loses its tasks to the others, and its agent is refused from then on', async () => {
   const cluster = await startCluster({ hosts: ['n1', 'n2'], managerArgs: ['--node-timeout', '3s'] });
-  await cluster.deploy('demo', webStack({ replicas: 2 }));
+  await cluster.launch('demo', webStack({ replicas: 2 }));
   const agent = cluster.agents.n2;
   await agent.kill();
   await eventually(async () => expect(await cluster.node('n2')).toMatchObject({ status: 'down' }));

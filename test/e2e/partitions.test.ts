@@ -11,8 +11,8 @@ test('a host that is cut off has its tasks replaced, and on its return only the 
   annotate,
 }) => {
   const cluster = await startCluster();
-  await cluster.deploy('demo', webStack({ replicas: 6 }));
-  const [pinned] = await cluster.deploy('stay', { services: { pinned: web(pinnedTo('n3')) } });
+  await cluster.launch('demo', webStack({ replicas: 6 }));
+  const [pinned] = await cluster.launch('stay', { services: { pinned: web(pinnedTo('n3')) } });
 
   await lab.cut('n3');
   const cutAtMs = Date.now();
@@ -37,7 +37,7 @@ test('a host that is cut off has its tasks replaced, and on its return only the 
 
 test('a blip of three seconds moves nothing', async () => {
   const cluster = await startCluster();
-  const tasks = await cluster.deploy('demo', webStack({ replicas: 3 }));
+  const tasks = await cluster.launch('demo', webStack({ replicas: 3 }));
   const unmoved = async () => expect(await runningContainers()).toEqual(containerIds(tasks));
 
   await lab.cut('n2');
@@ -51,7 +51,7 @@ test('a blip of three seconds moves nothing', async () => {
 
 test('with a longer timeout nothing moves, and ls does not count the tasks of the silent node', async () => {
   const cluster = await startCluster({ managerArgs: ['--node-timeout', '20s'] });
-  const tasks = await cluster.deploy('demo', webStack({ replicas: 3 }));
+  const tasks = await cluster.launch('demo', webStack({ replicas: 3 }));
 
   await lab.cut('n2');
   await throughout(9000, async () => expect(await runningContainers()).toEqual(containerIds(tasks)));

@@ -2,8 +2,8 @@ import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
 import { clockAt } from '../support/daemon.ts';
 import { eventually, throughout } from '../support/eventually.ts';
-import { lab, runningContainers } from '../support/lab.ts';
-import { containerIds, settled, webStack } from '../support/stacks.ts';
+import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
+import { containerIds, settled, spread, webStack } from '../support/stacks.ts';
 
 const EVEN = { n1: 1, n2: 1, n3: 1 };
 const TIMEOUT_MS = 3000;
@@ -18,23 +18,22 @@ async function expectUntouched(cluster, tasks) {
 
 /** A deploy that needs every agent, so that none is still on its way back when it ends. */
 async function expectWorking(cluster) {
-  await cluster.deploy('probe', webStack({ mode: 'global' }));
-  await settled(cluster, 'probe', EVEN);
+  const probe = { image: BOX_1, command: idle(), network_mode: 'none', deploy: { mode: 'global' } };
+  expect(spread(await cluster.launch('probe', { services: { probe } }))).toEqual(EVEN);
   await cluster.berth('rm', 'probe');
   await eventually(async () => expect(await runningContainers(lab.hosts, { all: true })).toHaveLength(3));
 }
 
 test('after kill -9 of an agent, of the manager, and of all of them, the same containers run', async () => {
   const cluster = await startCluster();
-  const tasks = await cluster.deploy('demo', webStack({ replicas: 3 }));
+  const tasks = await cluster.launch('demo', webStack({ replicas: 3 }));
   const { manager, agents } = cluster;
 
   for (const victims of [[agents.n2], [manager], [manager, ...Object.values(agents)]]) {
     await Promise.all(victims.map((victim) => victim.kill()));
     expect(await runningContainers()).toEqual(containerIds(tasks));
     for (const victim of victims) victim.start();
-    await cluster.managerReady();
-    for (const host of lab.hosts) await cluster.nodeReady(host);
+    await cluster.nodesReady();
     await expectWorking(cluster);
     await expectUntouched(cluster, tasks);
   }
@@ -50,11 +49,11 @@ test('a deploy that was acknowledged survives kill -9 of the manager at once', a
 
 test('after a manager starts, nodes get longer than the usual timeout before they count as down', async () => {
   const cluster = await startCluster(SHORT_TIMEOUT);
-  const tasks = await cluster.deploy('demo', webStack({ replicas: 3 }));
+  const tasks = await cluster.launch('demo', webStack({ replicas: 3 }));
   await cluster.manager.kill();
   await cluster.agents.n3.kill();
   cluster.manager.start();
-  await cluster.managerReady();
+  await cluster.nodesReady([]);
 
   await throughout(TIMEOUT_MS + 1500, async () => expect(await runningContainers()).toEqual(containerIds(tasks)));
   expect(await cluster.ps('demo')).toContainEqual(expect.objectContaining({ node: 'n3', state: 'unknown' }));
@@ -64,7 +63,7 @@ test('after a manager starts, nodes get longer than the usual timeout before the
 
 test('an agent that is stopped cleanly is waited for, and one that is killed is not', async () => {
   const cluster = await startCluster(SHORT_TIMEOUT);
-  const tasks = await cluster.deploy('demo', webStack({ replicas: 3 }));
+  const tasks = await cluster.launch('demo', webStack({ replicas: 3 }));
 
   expect(await cluster.agents.n2.stop()).toBe(0);
   await throughout(2 * TIMEOUT_MS, async () => expect(await runningContainers()).toEqual(containerIds(tasks)));
@@ -79,7 +78,7 @@ test('an agent that is stopped cleanly is waited for, and one that is killed is 
 
 test('a cluster comes back after two years, and when its machines boot in 1970', async () => {
   const cluster = await startCluster();
-  const tasks = await cluster.deploy('demo', webStack({ replicas: 3 }));
+  const tasks = await cluster.launch('demo', webStack({ replicas: 3 }));
   const agents = Object.values(cluster.agents);
   const daemons = [cluster.manager, ...agents];
 
@@ -93,8 +92,7 @@ test('a cluster comes back after two years, and when its machines boot in 1970',
       daemon.env = shifted.includes(daemon) ? clockAt(time) : {};
       daemon.start();
     }
-    await cluster.managerReady();
-    for (const host of lab.hosts) await cluster.nodeReady(host);
+    await cluster.nodesReady();
     await expectWorking(cluster);
     await expectUntouched(cluster, tasks);
     expect(await cluster.berth('events', '--json')).toContain(`"${time.getUTCFullYear()}-`);

@@ -144,7 +144,7 @@ test('tokens are stored hashed and never logged, and only the owner can read the
 });
 
 test("a second agent with a live node's name or identity is refused, and the first is undisturbed", async () => {
-  const tasks = await cluster.deploy('demo', webStack());
+  const tasks = await cluster.launch('demo', webStack());
   const { id } = await cluster.node('n1');
 
   expect(await refusalOf('namesake', ['--name', 'n1', '--join', cluster.joinToken])).toMatch(/n1/);
@@ -157,7 +157,7 @@ test("a second agent with a live node's name or identity is refused, and the fir
 });
 
 test("a node can neither see nor report another node's tasks", async () => {
-  const [task] = await cluster.deploy('demo', webStack(pinnedTo('n1')));
+  const [task] = await cluster.launch('demo', webStack(pinnedTo('n1')));
   const node = await playNode('nosy');
   const { socket, received } = await node.connect();
 
@@ -187,5 +187,5 @@ test('a malformed or oversized message costs its connection and nothing else', a
   expect((await call('POST', '/v1/join', { secret, body: '{not json' })).status).toBe(400);
 
   expect(cluster.manager.isRunning).toBe(true);
-  expect(await cluster.deploy('demo', webStack(pinnedTo('n1')))).toMatchObject([{ state: 'running' }]);
+  expect(await cluster.launch('demo', webStack(pinnedTo('n1')))).toMatchObject([{ state: 'running' }]);
 });

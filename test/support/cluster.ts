@@ -20,9 +20,10 @@ export class Cluster {
     this.build = build;
     this.dir = mkdtempSync(join(lab.dir, 'cluster-'));
     this.manager = this.daemon({ host: HUB, name: 'manager', args: ['manager', ...managerArgs] });
-    await this.managerReady();
-    this.joinToken = await this.berth('token', 'agent');
-    await Promise.all(hosts.map((host) => this.join(host)));
+    await eventually(() => this.manager.log !== '', { intervalMs: 20 });
+    this.joinToken = await eventually(() => this.berth('token', 'agent'));
+    for (const host of hosts) this.#startAgent(host);
+    if (hosts.length > 0) await this.nodesReady(hosts);
     return this;
   }
 
@@ -34,21 +35,26 @@ export class Cluster {
   }
 
   /** Starts an agent and waits for its node. Its later starts have no token. */
-  async join(host, { name = host, args = [], token = this.joinToken, ...options } = {}) {
+  async join(host, options = {}) {
+    const agent = this.#startAgent(host, options);
+    await this.nodesReady([options.name ?? host]);
+    return agent;
+  }
+
+  #startAgent(host, { name = host, args = [], token = this.joinToken, ...options } = {}) {
     const later = ['agent', '--name', name, ...args];
     const agent = this.daemon({ host, name, args: [...later, '--join', token], ...options });
     agent.args = later;
     this.agents[name] = agent;
-    await this.nodeReady(name);
     return agent;
   }
 
-  managerReady() {
-    return eventually(() => this.berth('ls'));
-  }
-
-  nodeReady(name) {
-    return eventually(async () => expect(await this.node(name)).toMatchObject({ status: 'ready', connected: true }));
+  /** Waits until the manager answers and hears these nodes. */
+  nodesReady(names = Object.keys(this.agents)) {
+    return eventually(async () => {
+      const ready = (await this.json('node', 'ls')).filter((node) => node.status === 'ready' && node.connected);
+      expect(ready.map((node) => node.name)).toEqual(expect.arrayContaining(names));
+    });
   }
 
   /** Runs the CLI to its end, as the manager's owner unless it is given a token. */
@@ -96,6 +102,20 @@ export class Cluster {
   async deploy(stack, content, ...flags) {
     await this.berth('deploy', '-f', this.composeFile(stack, content), stack, ...flags);
     return this.ps(stack);
+  }
+
+  /** For a test's set-up: waits only until every task is up, where `deploy` also watches that they stay up. */
+  async launch(stack, content) {
+    await this.berth('deploy', '--detach', '-f', this.composeFile(stack, content), stack);
+    const hasStarted = async (host) =>
+      (await lab.engine(host).listContainers()).some(({ Labels }) => Labels['berth.stack'] === stack);
+    // Asking the engines first is far cheaper than starting the CLI again and again.
+    await eventually(async () => (await Promise.all(lab.hosts.map(hasStarted))).includes(true), { intervalMs: 50 });
+    return eventually(async () => {
+      const tasks = await this.ps(stack);
+      expect(tasks.filter((task) => !task.up)).toEqual([]);
+      return tasks;
+    });
   }
 
   /** A deploy that may fail. */
