@@ -1,5 +1,5 @@
 // `npm start [-- FLAGS OF berth up]`: a one-node cluster that runs examples/hello until Ctrl-C.
-import { existsSync, mkdirSync, statSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Docker from 'dockerode';
@@ -58,6 +58,8 @@ async function answeringUrl(tasks: TaskRow[]): Promise<string | undefined> {
 }
 
 async function serve(args: string[]): Promise<void> {
+  // An earlier run's lines would be quoted as this one's failure, and its file may be root's.
+  rmSync(LOG, { force: true });
   const up = detach(tied(berthCommand(['up', '-f', HELLO_FILE, ...args])), LOG, { env, ...whoRunsBerth() });
   exitSteps.push(async () => {
     // If ours is gone, whatever answers on the data directory is another run's.
