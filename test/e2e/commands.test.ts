@@ -4,18 +4,18 @@ import { Lab } from '../../scripts/lab/lab.ts';
 import { output, run } from '../../scripts/process.ts';
 import { copyCheckout, npmStart } from '../support/checkout.ts';
 import { eventually } from '../support/eventually.ts';
-import { HUB, httpGet, lab, resetLab, runningContainers } from '../support/lab.ts';
+import { HUB, lab, resetLab, runningContainers } from '../support/lab.ts';
 import { spread } from '../support/stacks.ts';
 
 afterEach(resetLab);
 
-async function pageOf(start, host) {
+async function pageOf(start, host, on = lab) {
   const url = await eventually(() => /answers at (http:\S+)/.exec(start.output)?.[1] ?? expect.fail(start.output));
-  return httpGet(url, host);
+  return on.output(host, ['busybox', 'wget', '-qO-', url]);
 }
 
-async function programsOn(host) {
-  const pids = await output(['ip', 'netns', 'pids', `${lab.prefix}.${host}`]);
+async function programsOn(host, on = lab) {
+  const pids = await output(['ip', 'netns', 'pids', `${on.prefix}.${host}`]);
   return pids.split('\n').map((pid) => readFileSync(`/proc/${pid}/comm`, 'utf8').trim());
 }
 
@@ -34,13 +34,16 @@ test('npm start builds, prints a URL that answers, cleans up on Ctrl-C and on SI
 });
 
 test('npm start runs an engine of its own where there is none, for as long as it lasts', async () => {
-  const before = await programsOn(HUB);
-  const start = npmStart(HUB, copyCheckout(), { DOCKER_HOST: undefined });
-  expect(await pageOf(start, HUB)).toContain('Hello from Berth');
+  // An engine leaves its FORWARD policy of DROP behind, which on the shared hub would part the hosts from each other.
+  const own = await Lab.up(`${lab.name}-bare`, 1);
+  onTestFinished(() => own.down());
+  const before = await programsOn(HUB, own);
+  const start = npmStart(HUB, copyCheckout(), { env: { DOCKER_HOST: undefined }, on: own });
+  expect(await pageOf(start, HUB, own)).toContain('Hello from Berth');
 
   start.child.kill('SIGTERM');
   expect(await start.exitCode, start.output).toBe(0);
-  await eventually(async () => expect(await programsOn(HUB)).toEqual(before));
+  await eventually(async () => expect(await programsOn(HUB, own)).toEqual(before));
 });
 
 test('npm start names a DOCKER_HOST that does not answer, and starts no engine in its place', async () => {

@@ -30,8 +30,8 @@ export function copyCheckout() {
 }
 
 /** `npm start` on a lab host. */
-export function npmStart(host, cwd, env = {}) {
-  const child = lab.spawn(host, ['npm', 'start'], { cwd, env, stdio: ['ignore', 'pipe', 'pipe'] });
+export function npmStart(host, cwd, { env = {}, on = lab } = {}) {
+  const child = on.spawn(host, ['npm', 'start'], { cwd, env, stdio: ['ignore', 'pipe', 'pipe'] });
   const run = { child, output: '', exitCode: once(child, 'close').then(([code]) => code) };
   for (const stream of [child.stdout, child.stderr]) {
     stream.setEncoding('utf8').on('data', (text) => {
