@@ -51,6 +51,8 @@ export const TaskView = z.object({
   containerId: z.string().nullable(),
   /** `address` is where the port answers: the host address that it is bound to, or else the node's. */
   ports: z.array(BoundPort.extend({ address: z.string() })),
+  /** The ids of the devices that it was given. */
+  devices: z.array(z.string()),
   createdAt: z.string(),
 });
 
@@ -65,6 +67,8 @@ export const NodeView = z.object({
   /** Whether its agent is being heard right now. A node is silent for a while before it counts as down. */
   connected: z.boolean(),
   availability: Availability,
+  datacenter: z.string().nullable(),
+  class: z.string().nullable(),
   labels: z.record(z.string(), z.string()),
   fingerprint: Fingerprint,
   /** Tasks that hold room on it, and what they have reserved. */
@@ -81,9 +85,11 @@ export const NodeChange = z.strictObject({
 /** Full service names and their new replica counts. Applied whole or not at all. */
 export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), z.int().min(0).max(MAX_REPLICAS)) });
 
+const Action = z.enum(['create', 'update', 'unchanged', 'remove']);
+
 /** The answer to a deploy, a scale or a removal. */
 export const Applied = z.object({
-  services: z.array(z.object({ name: z.string(), action: z.enum(['create', 'update', 'unchanged', 'remove']) })),
+  services: z.array(z.object({ name: z.string(), action: Action })),
   warnings: z.array(z.string()),
 });
 
@@ -107,6 +113,47 @@ export const Progress = z.object({
     }),
   ),
   warnings: z.array(z.string()),
+});
+
+const TasksByNode = z.record(z.string(), z.int());
+
+export const Plan = z.object({
+  services: z.array(
+    z.object({
+      name: z.string(),
+      action: Action,
+      /** A field that may hold a secret has no `from` and `to`. */
+      changes: z.array(z.object({ field: z.string(), from: z.string().optional(), to: z.string().optional() })),
+      /** Where its tasks would be in the end. */
+      placed: TasksByNode,
+      start: TasksByNode,
+      stop: TasksByNode,
+      pending: z.int(),
+      reason: z.string().nullable(),
+    }),
+  ),
+  warnings: z.array(z.string()),
+});
+
+export const Explanation = z.object({
+  service: z.string(),
+  desired: z.int(),
+  running: z.int(),
+  pending: z.int(),
+  summary: z.string(),
+  /** Nodes that give the same answer to "could one more task go here?", those with the fewest objections first. */
+  groups: z.array(
+    z.object({
+      nodes: z.array(z.string()),
+      /** The service's tasks on each of them. */
+      tasks: z.int(),
+      objections: z.array(z.object({ filter: z.string(), message: z.string() })),
+    }),
+  ),
+  /** Tasks that have a node and are not up. */
+  troubles: z.array(z.object({ task: z.string(), node: z.string().nullable(), message: z.string() })),
+  /** The smallest change that would let a task be placed, when one can't be. */
+  fix: z.string().nullable(),
 });
 
 export const ClusterEvent = z.object({
@@ -167,6 +214,8 @@ export type ScaleRequest = z.infer<typeof ScaleRequest>;
 export type Applied = z.infer<typeof Applied>;
 export type Verdict = z.infer<typeof Verdict>;
 export type Progress = z.infer<typeof Progress>;
+export type Plan = z.infer<typeof Plan>;
+export type Explanation = z.infer<typeof Explanation>;
 export type ClusterEvent = z.infer<typeof ClusterEvent>;
 export type LogEntry = z.infer<typeof LogEntry>;
 export type TokenKind = z.infer<typeof TokenKind>;

@@ -58,10 +58,22 @@ export interface Service {
   updating: boolean;
 }
 
+export interface DeviceGrant {
+  id: string;
+  /** The index of the spec's request that it answers. Left out: the spec names its path. */
+  request?: number;
+  /** As they were when it was granted, since an assignment never changes. */
+  paths?: string[];
+  isNvidiaGpu?: boolean;
+}
+
 /** What the scheduler chose for a task, besides its node. */
 export interface Grants {
   /** One for each of the spec's port ranges, in order. */
   hostPorts?: number[];
+  devices?: DeviceGrant[];
+  /** The path of each host volume, by its name. */
+  hostVolumes?: Record<string, string>;
 }
 
 /** The failures in a row that a task follows in its slot. */

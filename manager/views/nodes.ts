@@ -17,6 +17,8 @@ export function nodeView(state: State, node: Node): NodeView {
     status,
     connected: state.presenceOf(id) === 'heard',
     availability,
+    datacenter: node.datacenter ?? null,
+    class: node.class ?? null,
     labels,
     fingerprint,
     tasks: taken.get(TASKS) ?? 0,

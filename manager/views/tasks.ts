@@ -53,6 +53,7 @@ export function taskViews(state: State, query: TaskQuery): TaskView[] {
       exitCode: status.exitCode ?? null,
       containerId: status.containerId ?? null,
       ports: (status.ports ?? []).map((port) => ({ ...port, address: port.hostIp ?? node?.address ?? '' })),
+      devices: task.grants?.devices?.map((device) => device.id) ?? [],
       createdAt: new Date(task.createdAtMs).toISOString(),
     };
   });

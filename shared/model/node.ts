@@ -1,8 +1,27 @@
 import { z } from 'zod';
+import { NodeLabels } from './names.ts';
 
 const Fact = z.string().max(8192);
 
 export const Platform = z.object({ os: Fact, arch: Fact, variant: Fact.optional() });
+
+/** One instance that can be handed to a task: a GPU, a MIG slice, a render node, a serial stick. */
+export const Device = z.object({
+  vendor: Fact,
+  type: Fact,
+  model: Fact,
+  /** Unique on its node, and the same after a reboot. */
+  id: Fact,
+  healthy: z.boolean(),
+  /** `memory` is what shares are taken from. */
+  attributes: z.record(Fact, Fact).optional(),
+  /** The device nodes that a task is given. An NVIDIA GPU has none: the engine is given its id. */
+  paths: z.array(Fact).optional(),
+  /** Other paths to the same device, such as the `/dev/ttyUSB0` behind a link in `/dev/serial/by-id`. */
+  aliases: z.array(Fact).optional(),
+});
+
+const Names = z.array(Fact);
 
 /** What an agent found on its host. A fact that is left out is unknown. */
 export const Fingerprint = z.object({
@@ -13,20 +32,50 @@ export const Fingerprint = z.object({
   /** `kernel.version`, `os.name`, `engine.version` and the like. */
   attributes: z.record(Fact, Fact).optional(),
   engineLabels: z.record(Fact, Fact).optional(),
-  engine: z.object({ reachable: z.boolean(), error: Fact.optional() }).optional(),
+  engine: z
+    .object({
+      reachable: z.boolean(),
+      error: Fact.optional(),
+      /** `host:port` or a CIDR range, for each registry that the engine reaches without trusted TLS. */
+      insecureRegistries: Names.optional(),
+      /** URLs that the engine asks before Docker Hub. */
+      mirrors: Names.optional(),
+    })
+    .optional(),
+  genericResources: z.record(Fact, z.number().nonnegative()).optional(),
+  /** `docker`, and each OCI runtime. */
+  drivers: z.record(Fact, z.object({ detected: z.boolean(), healthy: z.boolean() })).optional(),
+  /** `bridge` and `cni/NAME`. */
+  networks: Names.optional(),
+  plugins: z.object({ volume: Names.optional(), network: Names.optional(), log: Names.optional() }).optional(),
+  hostVolumes: z.record(Fact, z.object({ path: Fact, readOnly: z.boolean().optional() })).optional(),
+  csi: z.record(Fact, z.object({ healthy: z.boolean(), maxVolumes: z.int().nonnegative().optional() })).optional(),
+  devices: z.array(Device).optional(),
+  /** The device nodes under /dev and the links to them, but for those that `isCommonDevicePath` takes for granted. */
+  devicePaths: Names.optional(),
+  /**
+   * The facts whose probe has failed or hangs, as prefixes of their paths: `cpus`, `attributes.cpu.`, `networks.cni/`,
+   * `devices.nvidia`. What is listed for them, if anything, is what was last seen.
+   */
+  unknown: Names.optional(),
 });
 
-/** All that an agent says of its node. Name, role and labels are the manager's to give. */
+/** All that an agent says of its node. Name and role are the manager's to give. */
 export const NodeFacts = z.object({
   hostname: z.string().max(255),
   address: z.string().max(255),
   fingerprint: Fingerprint,
+  datacenter: z.string().max(255).optional(),
+  class: z.string().max(255).optional(),
+  /** From the agent's config file. A change to them is applied to the node's labels. */
+  configLabels: NodeLabels.optional(),
 });
 
 export const NodeRole = z.enum(['worker', 'manager']);
 export const Availability = z.enum(['active', 'pause', 'drain']);
 
 export type Platform = z.infer<typeof Platform>;
+export type Device = z.infer<typeof Device>;
 export type Fingerprint = z.infer<typeof Fingerprint>;
 export type NodeFacts = z.infer<typeof NodeFacts>;
 export type NodeRole = z.infer<typeof NodeRole>;

@@ -25,6 +25,16 @@ export const Port = z.object({
   mode: z.enum(['ingress', 'host']),
 });
 
+export const CSI_ACCESS_MODES = [
+  'single-node-writer',
+  'single-node-reader-only',
+  'single-node-single-writer',
+  'single-node-multi-writer',
+  'multi-node-reader-only',
+  'multi-node-single-writer',
+  'multi-node-multi-writer',
+] as const;
+
 export const Mount = z.discriminatedUnion('type', [
   z.object({
     type: z.literal('volume'),
@@ -55,7 +65,47 @@ export const Mount = z.discriminatedUnion('type', [
     sizeBytes: Bytes.optional(),
     mode: z.int().nonnegative().optional(),
   }),
+  /** A folder that the node offers under this name. Agents are given it as a bind. */
+  z.object({
+    type: z.literal('host-volume'),
+    source: z.string(),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+  }),
+  z.object({
+    type: z.literal('csi'),
+    plugin: z.string(),
+    volumeId: z.string(),
+    accessMode: z.enum(CSI_ACCESS_MODES),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+  }),
 ]);
+
+/** A device by its path on the host, or by its CDI name (`vendor.com/class=name`). It is shared with other tasks. */
+export const DeviceMapping = z.object({
+  source: z.string(),
+  target: z.string().optional(),
+  permissions: z.string().optional(),
+});
+
+/** Devices by kind. The scheduler chooses the instances, and agents are given only those. */
+export const DeviceRequest = z.object({
+  /** `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`. */
+  name: z.string().max(300),
+  /** `all` is every one that matches and that nobody holds exclusively, and at least one. */
+  count: z.union([z.int().min(1).max(256), z.literal('all')]),
+  /** Only these, each by its id or its `index` attribute. */
+  ids: z.array(z.string()).optional(),
+  constraints: z.array(z.string().max(2000)).max(100).optional(),
+  /** A share of each instance's memory. It is bookkeeping: nothing stops the task from using more. */
+  memoryBytes: Bytes.optional(),
+  /** It takes no part of the instance, as under Compose. With neither this nor a share, the instance is exclusive. */
+  shared: z.boolean().optional(),
+  /** For the engine's request for NVIDIA GPUs. */
+  capabilities: z.array(z.string()).optional(),
+  options: Text.optional(),
+});
 
 export const NetworkAttachment = z.object({
   /** The engine's name for it, such as `demo_default`. */
@@ -64,6 +114,8 @@ export const NetworkAttachment = z.object({
   /** It must exist already, and is never created or removed. */
   external: z.boolean().optional(),
   internal: z.boolean().optional(),
+  /** Left out for `bridge` and `overlay`, which are both the stack's own kind of network. */
+  driver: z.string().optional(),
 });
 
 export const RestartPolicy = z.object({
@@ -97,7 +149,7 @@ export const ContainerSpec = z.object({
   labels: Text.optional(),
   ports: z.array(Port).optional(),
   mounts: z.array(Mount).optional(),
-  /** `host`, `bridge` or `none`. Left out: the container joins `networks`. */
+  /** `host`, `bridge`, `none` or `cni/NAME`. Left out: the container joins `networks`. */
   networkMode: z.string().optional(),
   networks: z.array(NetworkAttachment).optional(),
   /** Left out: restart on any exit. */
@@ -107,12 +159,38 @@ export const ContainerSpec = z.object({
   stopGraceMs: DurationMs.optional(),
   limits: Amounts.extend({ pids: z.int().optional() }).optional(),
   /** What the scheduler sets aside. The memory is also the container's soft limit. */
-  reservations: Amounts.optional(),
+  reservations: Amounts.extend({ generic: z.record(z.string(), z.int().positive()).optional() }).optional(),
+  /** `OS/ARCH[/VARIANT]`: which of the image's variants to run. */
+  platform: z.string().optional(),
+  runtime: z.string().optional(),
+  logging: z.object({ driver: z.string().optional(), options: Text.optional() }).optional(),
+  devices: z.array(DeviceMapping).optional(),
+  deviceRequests: z.array(DeviceRequest).max(32).optional(),
 });
+
+const Scope = z.enum(['service', 'stack']);
 
 /** Where a task may run. A change here spares the tasks that still fit. */
 export const Placement = z.object({
   constraints: z.array(z.string().max(2000)).max(100).optional(),
+  /** Targets to spread over, the outermost first. */
+  spreadOver: z.array(z.string()).max(10).optional(),
+  strategy: z.enum(['spread', 'binpack']).optional(),
+  maxReplicasPerNode: z.int().positive().optional(),
+  /** `OS[/ARCH[/VARIANT]]`. Left out: the container's `platform`, or else `imagePlatforms`. */
+  platforms: z.array(z.string()).optional(),
+  /** What the image's manifest lists. The manager fills it in. */
+  imagePlatforms: z.array(z.string()).optional(),
+  distinctHosts: Scope.optional(),
+  distinctProperty: z
+    .array(z.object({ key: z.string(), limit: z.int().positive(), scope: Scope }))
+    .max(10)
+    .optional(),
+  /** Full service names. */
+  near: z.array(z.string()).max(100).optional(),
+  awayFrom: z.array(z.string()).max(100).optional(),
+  /** When a node shrinks, the lowest goes first. Left out: 50. */
+  priority: z.int().optional(),
 });
 
 export const TaskSpec = z.object({ container: ContainerSpec, placement: Placement });
@@ -137,6 +215,8 @@ export const StackSpec = z.object({
 
 export type Port = z.infer<typeof Port>;
 export type Mount = z.infer<typeof Mount>;
+export type DeviceMapping = z.infer<typeof DeviceMapping>;
+export type DeviceRequest = z.infer<typeof DeviceRequest>;
 export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
 export type RestartPolicy = z.infer<typeof RestartPolicy>;
 export type Healthcheck = z.infer<typeof Healthcheck>;

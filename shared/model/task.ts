@@ -22,7 +22,16 @@ export const Assignment = z.object({
   /** A replica number, or the node's id for a global service. */
   slot: z.string(),
   desired: Desired,
+  /** With the scheduler's choices filled in: no port range, host volume or device request is left. */
   container: ContainerSpec,
+  /** The NVIDIA GPUs and MIG slices that it was given, by UUID. */
+  gpus: z
+    .object({
+      ids: z.array(z.string()),
+      capabilities: z.array(z.string()),
+      options: z.record(z.string(), z.string()).optional(),
+    })
+    .optional(),
 });
 
 export const BoundPort = z.object({

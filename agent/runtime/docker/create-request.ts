@@ -21,6 +21,9 @@ function oldFormOf({ source, target, readOnly, selinux, propagation }: Bind): st
 function mountOf(mount: Mount, stack: string): object {
   const common = { Type: mount.type, Target: mount.target, ReadOnly: mount.readOnly };
   switch (mount.type) {
+    case 'host-volume':
+    case 'csi':
+      throw new Error(`the manager did not resolve the ${mount.type} mount at ${mount.target}`);
     case 'bind':
       return {
         ...common,

@@ -1,0 +1,56 @@
+import gte from 'semver/functions/gte.js';
+import valid from 'semver/functions/valid.js';
+import type { ContainerSpec } from './model/spec.ts';
+
+// What each agent release added. A manager must never ask more of an old agent than it did before it was upgraded.
+
+/**
+ * Facts, as prefixes of their paths in the fingerprint. An agent from before one can't report it, so it is unknown
+ * rather than absent, and a check on it passes.
+ */
+const FACTS: [prefix: string, since: string][] = [
+  ['drivers', '0.2.0'],
+  ['networks', '0.2.0'],
+  ['plugins', '0.2.0'],
+  ['attributes.virtual', '0.2.0'],
+  ['attributes.disk.', '0.2.0'],
+];
+
+export interface Ability {
+  name: string;
+  since: string;
+  isNeededBy(container: ContainerSpec): unknown;
+}
+
+const mounts = (type: string) => (container: ContainerSpec) => container.mounts?.some((mount) => mount.type === type);
+
+/** An agent from before one would skip that part of a spec without a word, so it is not given the task. */
+const ABILITIES: Ability[] = [
+  { name: 'devices', since: '0.2.0', isNeededBy: (container) => container.devices ?? container.deviceRequests },
+  { name: 'generic resources', since: '0.2.0', isNeededBy: (container) => container.reservations?.generic },
+  { name: 'host volumes', since: '0.2.0', isNeededBy: mounts('host-volume') },
+  { name: 'CSI volumes', since: '0.2.0', isNeededBy: mounts('csi') },
+  { name: 'CNI networks', since: '0.2.0', isNeededBy: (container) => container.networkMode?.startsWith('cni/') },
+  {
+    name: 'network drivers',
+    since: '0.2.0',
+    isNeededBy: (container) => container.networks?.some(({ driver }) => driver),
+  },
+  { name: 'runtime', since: '0.2.0', isNeededBy: (container) => container.runtime },
+  { name: 'logging', since: '0.2.0', isNeededBy: (container) => container.logging },
+];
+
+/** A prerelease has what its release has. A version that can't be read is older than all. */
+export function isAtLeast(agentVersion: string, since: string): boolean {
+  const version = valid(agentVersion);
+  return version !== null && gte(version, `${since}-0`);
+}
+
+/** The first agent version that reports a fact, unless every version does. */
+export function factSince(path: string): string | undefined {
+  return FACTS.find(([prefix]) => path.startsWith(prefix))?.[1];
+}
+
+export function abilitiesFor(container: ContainerSpec): Ability[] {
+  return ABILITIES.filter((ability) => ability.isNeededBy(container));
+}
