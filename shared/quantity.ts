@@ -7,6 +7,34 @@ export function formatBytes(bytes: number): string {
   return `${Number((bytes / 1024 ** power).toFixed(2))} ${BYTE_UNITS[power]}`;
 }
 
+export interface Quantity {
+  /** In the dimension's base unit. */
+  amount: number;
+  dimension: 'number' | 'B' | 'B/s' | 'Hz' | 'W';
+}
+
+const AMOUNT_AND_UNIT = /^([-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?) *(?:([kmgtpe]i?)?(b|b\/s|hz|w))?$/i;
+const DIMENSIONS: Record<string, Quantity['dimension']> = { b: 'B', 'b/s': 'B/s', hz: 'Hz', w: 'W' };
+
+/** Reads a number, alone or with a decimal or binary unit. Case matters only to tell `mW` from `MW`. */
+export function parseQuantity(text: string): Quantity | undefined {
+  const [, digits, prefix = '', unit = ''] = AMOUNT_AND_UNIT.exec(text.trim()) ?? [];
+  const dimension = DIMENSIONS[unit.toLowerCase()] ?? 'number';
+  const power = prefix === 'm' && dimension === 'W' ? -1 : ' kmgtpe'.indexOf(prefix.charAt(0).toLowerCase());
+  const binary = prefix.length === 2;
+  // A decimal shift, not a product: in floating point 1.1 * 1000 is not 1100.
+  const [mantissa, exponent] = Number(digits).toExponential().split('e');
+  const amount = binary ? Number(digits) * 1024 ** power : Number(`${mantissa}e${Number(exponent) + 3 * power}`);
+  return Number.isFinite(amount) ? { amount, dimension } : undefined;
+}
+
+/** Reads a size as hosts print it: `24564MiB`, `1320.5 MB`. A bare number is bytes. */
+export function parseBytes(text: string): number | undefined {
+  const quantity = parseQuantity(text);
+  if (!quantity || quantity.amount < 0 || !['B', 'number'].includes(quantity.dimension)) return undefined;
+  return Math.round(quantity.amount);
+}
+
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const DURATION_PARTS = /(\d+(?:\.\d+)?)(ms|s|m|h|d)/gy;
 

@@ -1,4 +1,6 @@
-import type { Fingerprint } from '../model/node.ts';
+import type { Device, Fingerprint } from '../model/node.ts';
+import { normalPlatform } from '../platform.ts';
+import { nearest } from '../suggest.ts';
 
 /** What constraints can see of a node. */
 export interface ConstrainedNode {
@@ -7,54 +9,101 @@ export interface ConstrainedNode {
   hostname: string;
   address: string;
   role: string;
+  datacenter?: string | null;
+  class?: string | null;
   labels: Record<string, string>;
   fingerprint: Fingerprint;
 }
 
-type Read = (node: ConstrainedNode) => string | undefined;
-
-export interface Target {
-  /** Lower-cased, but for a label's key. */
+export interface Target<Subject> {
+  /** Lower-cased, but for a label's or an attribute's key. */
   name: string;
-  read: Read;
+  read(subject: Subject): string | undefined;
+  /** Its path in the fingerprint, if it comes from there. */
+  fact?: string;
 }
 
-const PLAIN = new Map<string, Read>([
-  ['node.id', (node) => node.id],
-  ['node.name', (node) => node.name],
-  ['node.hostname', (node) => node.hostname],
-  ['node.ip', (node) => node.address],
-  ['node.role', (node) => node.role],
-  ['node.platform.os', (node) => node.fingerprint.platform?.os],
-  ['node.platform.arch', (node) => node.fingerprint.platform?.arch],
-]);
+/** The targets of one kind of subject. */
+export interface Targets<Subject> {
+  plain: Target<Subject>[];
+  keyed: {
+    prefix: string;
+    readAll(subject: Subject): Record<string, string> | undefined;
+    fact?(key: string): string;
+  }[];
+}
 
-const KEYED = new Map<string, (node: ConstrainedNode) => Record<string, string> | undefined>([
-  ['node.labels.', (node) => node.labels],
-  ['engine.labels.', (node) => node.fingerprint.engineLabels],
-  ['node.attr.', (node) => node.fingerprint.attributes],
-]);
+export const ADDRESS = 'node.ip';
+export const ARCHITECTURE = 'node.platform.arch';
 
-export function findTarget(text: string): Target | undefined {
+/** 32-bit ARM keeps its variant, as in `arm/v6`: in Swarm, `!= armv6l` spares the nodes that are armv7l. */
+function architectureOf({ fingerprint: { platform } }: ConstrainedNode): string | undefined {
+  if (!platform) return undefined;
+  const { arch, variant } = normalPlatform(platform);
+  return arch === 'arm' && variant ? `${arch}/${variant}` : arch;
+}
+
+export const NODE_TARGETS: Targets<ConstrainedNode> = {
+  plain: [
+    { name: 'node.id', read: (node) => node.id },
+    { name: 'node.name', read: (node) => node.name },
+    { name: 'node.hostname', read: (node) => node.hostname },
+    { name: ADDRESS, read: (node) => node.address },
+    { name: 'node.role', read: (node) => node.role },
+    { name: 'node.datacenter', read: (node) => node.datacenter || undefined },
+    { name: 'node.class', read: (node) => node.class || undefined },
+    { name: 'node.platform.os', read: (node) => node.fingerprint.platform?.os, fact: 'platform' },
+    { name: ARCHITECTURE, read: architectureOf, fact: 'platform' },
+  ],
+  keyed: [
+    { prefix: 'node.labels.', readAll: (node) => node.labels },
+    { prefix: 'engine.labels.', readAll: (node) => node.fingerprint.engineLabels, fact: () => 'engineLabels' },
+    { prefix: 'node.attr.', readAll: (node) => node.fingerprint.attributes, fact: (key) => `attributes.${key}` },
+  ],
+};
+
+export const DEVICE_TARGETS: Targets<Device> = {
+  plain: [
+    { name: 'device.vendor', read: (device) => device.vendor },
+    { name: 'device.type', read: (device) => device.type },
+    { name: 'device.model', read: (device) => device.model },
+    { name: 'device.id', read: (device) => device.id },
+  ],
+  keyed: [{ prefix: 'device.attr.', readAll: (device) => device.attributes }],
+};
+
+export function findTarget<Subject>(text: string, { plain, keyed }: Targets<Subject>): Target<Subject> | undefined {
   const lowered = text.toLowerCase();
-  const read = PLAIN.get(lowered);
-  if (read) return { name: lowered, read };
-  for (const [prefix, readAll] of KEYED) {
-    const key = text.slice(prefix.length);
-    if (!lowered.startsWith(prefix) || key === '') continue;
-    return {
-      name: prefix + key,
-      read(node) {
-        const all = readAll(node);
-        return all && Object.hasOwn(all, key) ? all[key] : undefined;
-      },
-    };
-  }
-  return undefined;
+  const family = keyed.find(({ prefix }) => lowered.startsWith(prefix));
+  if (!family) return plain.find(({ name }) => name === lowered);
+  const key = text.slice(family.prefix.length);
+  if (!/^[^\s=]+$/.test(key)) return undefined;
+  return {
+    name: family.prefix + key,
+    fact: family.fact?.(key),
+    read(subject) {
+      const all = family.readAll(subject);
+      return all && Object.hasOwn(all, key) ? all[key] : undefined;
+    },
+  };
 }
 
-/** The right spellings that `text` may have been meant as. */
-export function spellingsOf(text: string): string[] {
-  const key = text.split('.').slice(2).join('.') || 'KEY';
-  return [...PLAIN.keys(), ...[...KEYED.keys()].map((prefix) => prefix + key)];
+/** The right spelling that `text` was most likely meant as. */
+export function nearestTarget<Subject>(text: string, { plain, keyed }: Targets<Subject>): string | undefined {
+  const parts = text.split('.');
+  // The key may follow a prefix of two words, or of one: `node.label.rack`, `labels.rack`.
+  const keys = [parts.slice(2).join('.') || 'KEY', parts.slice(1).join('.') || 'KEY'];
+  const spellings = [
+    ...plain.map(({ name }) => name),
+    ...keys.flatMap((key) => keyed.map(({ prefix }) => prefix + key)),
+  ];
+  const sameEnding = plain.find(({ name }) => parts.length <= 2 && name.endsWith(`.${parts.at(-1)?.toLowerCase()}`));
+  const others = spellings.filter((spelling) => spelling !== text);
+  const unprefixed = keyed.find(({ prefix }) => parts.length === 2 && parts[1] && prefix.startsWith(`${parts[0]}.`));
+  return (
+    nearest(text, others, 2) ??
+    sameEnding?.name ??
+    (unprefixed && unprefixed.prefix + parts[1]) ??
+    nearest(text, others, Infinity)
+  );
 }

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { formatAddress, parseAddress } from '../../shared/address.ts';
-import { formatBytes, formatDuration, parseDurationMs } from '../../shared/quantity.ts';
+import { formatBytes, formatDuration, parseBytes, parseDurationMs } from '../../shared/quantity.ts';
 import { nearest } from '../../shared/suggest.ts';
 import { decodeToken, encodeToken } from '../../shared/token.ts';
 
@@ -39,4 +39,9 @@ test('a token survives a paste, and a cut one is refused without being quoted', 
   const token = encodeToken(credential);
   expect(decodeToken(` ${token}\r\n`)).toEqual(credential);
   expect(() => decodeToken(token.slice(0, -5))).toThrow(/^that is not a whole Berth token[^"]*$/);
+});
+
+test('sizes are read in decimal and binary units', () => {
+  expect(['24564MiB', '1320.5 MB', '2kb', '512'].map(parseBytes)).toEqual([24_564 * 2 ** 20, 1_320_500_000, 2000, 512]);
+  for (const text of ['', 'GB', '-1GB', '1GB/s', '1e999', '[N/A]']) expect(parseBytes(text)).toBeUndefined();
 });
