@@ -17,7 +17,8 @@ export function checkServices(services: Node, inactive: string[]): void {
       }
     }
   }
-  checkNoCycle(services);
+  const dependencies: Edges = (service) => service.get('depends_on')?.entries ?? [];
+  checkNoCycle(services, dependencies, 'services depend on each other in a cycle');
 }
 
 /** Older keys, and the key under `deploy` that says the same. */
@@ -39,14 +40,18 @@ function checkAgreement(service: Node): void {
   }
 }
 
+/** The services that one names, each with the place where it does. */
+type Edges = (service: Node) => [name: string, at: Node][];
+
 /** Depth first, on a stack of its own: a long chain of services must not overflow the call stack. */
-function checkNoCycle(services: Node): void {
+export function checkNoCycle(services: Node, edges: Edges, cause: string): void {
   const finished = new Set<string>();
   const open = new Set<string>();
   const stack: { name: string; waiting: [string, Node][] }[] = [];
   const enter = (name: string): void => {
     open.add(name);
-    stack.push({ name, waiting: services.get(name)?.get('depends_on')?.entries ?? [] });
+    const service = services.get(name);
+    stack.push({ name, waiting: service ? edges(service) : [] });
   };
   for (const [root] of services.entries) {
     if (!finished.has(root)) enter(root);
@@ -59,7 +64,7 @@ function checkNoCycle(services: Node): void {
       } else if (open.has(name)) {
         const trail = [...open];
         const cycle = [...trail.slice(trail.indexOf(name)), name];
-        dependency?.failAtKey(`services depend on each other in a cycle: ${cycle.join(' -> ')}`);
+        dependency?.failAtKey(`${cause}: ${cycle.join(' -> ')}`);
       } else if (!finished.has(name)) {
         enter(name);
       }

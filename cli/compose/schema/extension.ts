@@ -1,3 +1,4 @@
+import { CSI_ACCESS_MODES } from '../../../shared/model/spec.ts';
 import { count, integer, size } from './quantities.ts';
 import { flag, list, oneOf, record, type Shape, text } from './shapes.ts';
 
@@ -26,6 +27,6 @@ export const serviceExtension = closed({
 
 export const volumeExtension = closed({
   host_volume: text,
-  csi: closed({ plugin: text, volume_id: text, access_mode: text }),
+  csi: closed({ plugin: text, volume_id: text, access_mode: oneOf(...CSI_ACCESS_MODES) }),
   sticky: flag,
 });

@@ -7,6 +7,8 @@ import type { Field } from './field.ts';
 export interface Draft {
   stack: string;
   project: Field;
+  /** The file's services, those of inactive profiles too. */
+  known: ReadonlySet<string>;
   service: Field;
   spec: ServiceSpec;
   container: ContainerSpec;

@@ -1,6 +1,7 @@
 import type { z } from 'zod';
+import { InputError } from '../../../shared/errors.ts';
 import { EXTENSION } from '../schema/shapes.ts';
-import { compareText, type Node, showKey } from '../tree.ts';
+import { compareText, type Node, printable, showKey } from '../tree.ts';
 
 /**
  * A value of the resolved project that remembers which of its keys were asked for. What nobody asked for
@@ -72,6 +73,18 @@ export class Field {
       if (asked) yield* asked.unapplied(key);
       else if (name === EXTENSION) yield* new Field(node).unapplied(key);
       else if (!name.startsWith('x-') && saysSomething(node)) yield { key, node };
+    }
+  }
+
+  /** Reads the text with a parser that throws `InputError`, and blames this place for that. */
+  parse<T>(what: string, parser: (text: string) => T): T {
+    try {
+      return parser(this.text);
+    } catch (error) {
+      if (!(error instanceof InputError)) throw error;
+      // The parser's message repeats the text, and with it the variable's value.
+      const hidden = this.node.origin.interpolated;
+      return this.node.fail(hidden ? `not a valid ${what} with its variables filled in` : printable(error.message));
     }
   }
 

@@ -1,4 +1,4 @@
-import { Mount } from '../../../shared/model/spec.ts';
+import { CSI_ACCESS_MODES, Mount } from '../../../shared/model/spec.ts';
 import { cleanPath } from '../schema/mounts.ts';
 import { modeBits, size } from '../schema/quantities.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
@@ -23,7 +23,12 @@ function mountsRow(translate: (item: Field, draft: Draft) => Mount): Row {
 export const volumes = mountsRow((item, draft) => {
   const type = item.get('type')?.text;
   const common = { target: item.get('target')?.text ?? '', readOnly: item.get('read_only')?.on };
-  if (type === 'volume') return { type, ...common, noCopy: item.at('volume.nocopy')?.on, ...volumeSource(item, draft) };
+  if (type === 'volume') {
+    const key = item.get('source')?.text;
+    const volume = key === undefined ? undefined : draft.project.get('volumes')?.get(key);
+    const offered = volume && offeredVolume(volume, common);
+    return offered ?? { type, ...common, noCopy: item.at('volume.nocopy')?.on, ...volumeSource(item, volume) };
+  }
   if (type === 'tmpfs') {
     return {
       type,
@@ -46,9 +51,26 @@ export const volumes = mountsRow((item, draft) => {
   };
 });
 
-function volumeSource(item: Field, draft: Draft): Partial<Omit<Extract<Mount, { type: 'volume' }>, 'type'>> {
-  const key = item.get('source')?.text;
-  const volume = key === undefined ? undefined : draft.project.get('volumes')?.get(key);
+/** A volume that a node or a CSI plugin offers, rather than one of the engine's. */
+function offeredVolume(volume: Field, common: Pick<Mount, 'target' | 'readOnly'>): Mount | undefined {
+  const [hostVolume, csi] = [volume.at('x-berth.host_volume'), volume.at('x-berth.csi')];
+  if (hostVolume && csi) csi.node.failAtKey('"host_volume" and "csi" exclude each other');
+  // Berth creates neither, so `external` is honoured.
+  if (hostVolume || csi) volume.get('external');
+  if (!csi) return hostVolume && { type: 'host-volume', source: hostVolume.text, ...common };
+  return {
+    type: 'csi',
+    plugin: csi.get('plugin')?.text ?? csi.node.failAtKey('"plugin" is missing'),
+    volumeId: (csi.get('volume_id') ?? volume.get('name'))?.text ?? '',
+    accessMode: CSI_ACCESS_MODES.find((mode) => mode === csi.get('access_mode')?.text) ?? 'single-node-writer',
+    ...common,
+  };
+}
+
+function volumeSource(
+  item: Field,
+  volume: Field | undefined,
+): Partial<Omit<Extract<Mount, { type: 'volume' }>, 'type'>> {
   if (!volume) return { labels: item.at('volume.labels')?.dictionary };
   const source = volume.get('name')?.text;
   if (volume.get('external')?.on) return { source, external: true };

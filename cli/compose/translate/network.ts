@@ -1,12 +1,25 @@
 import { type NetworkAttachment, Port } from '../../../shared/model/spec.ts';
 import { portRange } from '../schema/ports.ts';
 import { canonical, type Row } from './draft.ts';
+import type { Field } from './field.ts';
 
 const MODES = ['host', 'bridge', 'none'];
+const CNI_MODE = /^cni\/[a-zA-Z0-9][\w.-]*$/;
+
+/** A bridge stands in for these, with a warning. The engine makes no second network of `host` or `null`. */
+const UNAPPLIED_DRIVERS = ['overlay', 'host', 'null'];
+
+function driverOf(network: Field | undefined): string | undefined {
+  if (UNAPPLIED_DRIVERS.includes(network?.node.get('driver')?.text ?? '')) return undefined;
+  const driver = network?.get('driver')?.text;
+  return driver === 'bridge' ? undefined : driver;
+}
 
 export const networkMode: Row = (field, { container }) => {
-  if (!MODES.includes(field.text)) {
-    field.node.fail(`Berth can't honour the network_mode ${field.node.shown()}; it takes ${MODES.join(', ')}`);
+  if (!MODES.includes(field.text) && !CNI_MODE.test(field.text)) {
+    field.node.fail(
+      `Berth can't honour the network_mode ${field.node.shown()}; it takes ${MODES.join(', ')} and cni/NAME`,
+    );
   }
   container.networkMode = field.text;
 };
@@ -24,12 +37,11 @@ export const networks: Row = (field, { stack, project, spec, container }) => {
       container.networkMode = name;
       return;
     }
-    // Berth makes bridges, so asking for one is honoured.
-    if (network?.node.get('driver')?.text === 'bridge') network.get('driver');
+    const own = { driver: driverOf(network), internal: network?.get('internal')?.on };
     network?.get('ipam');
     const written = [...(attachment.get('aliases')?.texts ?? []), ...(byName.get(name)?.aliases ?? [])];
     const aliases = canonical([spec.name, `${stack}_${spec.name}`, ...written.filter(Boolean)], String) ?? [];
-    byName.set(name, { name, aliases, external, internal: external ? undefined : network?.get('internal')?.on });
+    byName.set(name, { name, aliases, external, ...(!external && own) });
   }
   container.networks = canonical([...byName.values()], (attachment) => attachment.name);
 };

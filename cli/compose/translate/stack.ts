@@ -5,6 +5,7 @@ import type { LoadedProject } from '../load.ts';
 import { formatPlace, type Node } from '../tree.ts';
 import type { Draft } from './draft.ts';
 import { Field } from './field.ts';
+import { checkNoNearCycle } from './placement.ts';
 import { ROWS } from './table.ts';
 
 export function toStackSpec(loaded: LoadedProject): { stack: StackSpec; warnings: string[] } {
@@ -29,15 +30,25 @@ export function toStackSpec(loaded: LoadedProject): { stack: StackSpec; warnings
   }
   for (const name of keep) listed.check(ServiceName, name);
 
+  const known = new Set([...active.map(([name]) => name), ...keep]);
   const services = active.map(([name, service]) => {
     const owner = `service ${service.check(ServiceName, name)}`;
     const container = { image: '' };
     const spec: ServiceSpec = { name, mode: 'replicated', task: { container, placement: {} } };
     const stack = loaded.name;
-    applyRows({ stack, project, service, spec, container, warn: (field, message) => warn(owner, field.node, message) });
+    applyRows({
+      stack,
+      project,
+      known,
+      service,
+      spec,
+      container,
+      warn: (field, message) => warn(owner, field.node, message),
+    });
     warnUnapplied(owner, service);
     return spec;
   });
+  checkNoNearCycle(listed.node);
   // Secrets, configs and models need no warning of their own: each service that uses one has had it.
   for (const kind of ['network', 'volume']) {
     for (const [key, resource] of project.get(`${kind}s`)?.entries ?? []) warnUnapplied(`${kind} ${key}`, resource);

@@ -1,12 +1,12 @@
-import { parseConstraint } from '../../../shared/constraints/index.ts';
-import { InputError } from '../../../shared/errors.ts';
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
-import { printable, showKey } from '../tree.ts';
-import { canonical, type Row } from './draft.ts';
+import { showKey } from '../tree.ts';
+import { berthRequests, composeRequests, devices, genericResources } from './devices.ts';
+import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
 import { healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
 import { tmpfs, volumes } from './mounts.ts';
 import { networkMode, networks, ports } from './network.ts';
+import { PLACEMENT_ROWS, platformOf } from './placement.ts';
 
 function sets<Key extends keyof ContainerSpec>(key: Key, value: (field: Field) => ContainerSpec[Key]): Row {
   return (field, { container }) => {
@@ -52,23 +52,10 @@ const replicas: Row = (field, { spec, warn }) => {
   else warn(field, 'the number of replicas is not applied, since the mode is global');
 };
 
-const constraints: Row = (field, { spec }) => {
-  for (const { node } of field.items) {
-    try {
-      parseConstraint(node.text);
-    } catch (error) {
-      if (!(error instanceof InputError)) throw error;
-      // The parser's message repeats the text, and with it the variable's value.
-      node.fail(
-        node.origin.interpolated ? 'not a valid constraint with its variables filled in' : printable(error.message),
-      );
-    }
-  }
-  spec.task.placement.constraints = canonical(
-    field.texts.map((text) => text.trim()),
-    String,
-  );
-};
+function logging(field: Field): ContainerSpec['logging'] {
+  const [driver, options] = [field.get('driver')?.text, field.get('options')?.dictionary];
+  return driver || options ? { driver, options } : undefined;
+}
 
 /**
  * The service keys that Berth applies, in the order in which they are. A row runs if its key is present.
@@ -98,7 +85,7 @@ export const ROWS: Record<string, Row> = {
   'deploy.labels': (field, { spec }) => {
     spec.labels = field.dictionary;
   },
-  'deploy.placement.constraints': constraints,
+  ...PLACEMENT_ROWS,
   'deploy.resources.limits.cpus': amount('limits', 'cpus'),
   'deploy.resources.limits.memory': amount('limits', 'memoryBytes'),
   'deploy.resources.limits.pids': amount('limits', 'pids'),
@@ -108,4 +95,12 @@ export const ROWS: Record<string, Row> = {
   mem_limit: amount('limits', 'memoryBytes'),
   pids_limit: amount('limits', 'pids'),
   mem_reservation: amount('reservations', 'memoryBytes'),
+  'deploy.resources.reservations.generic_resources': genericResources,
+  'deploy.resources.reservations.devices': composeRequests([]),
+  gpus: composeRequests(['gpu']),
+  'x-berth.devices': berthRequests,
+  devices,
+  platform: sets('platform', platformOf),
+  runtime: sets('runtime', (field) => field.text),
+  logging: sets('logging', logging),
 };
