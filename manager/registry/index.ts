@@ -1,0 +1,78 @@
+import { messageOf } from '../../shared/errors.ts';
+import { formatDuration } from '../../shared/quantity.ts';
+import { NoAnswer, type Transport } from './http.ts';
+import { type ImageFacts, readImage } from './manifest.ts';
+import { DOCKER_HUB, parseReference, type Reference } from './reference.ts';
+import { Repository } from './repository.ts';
+import { insecureHosts } from './trust.ts';
+
+export type { ImageFacts } from './manifest.ts';
+
+export interface RegistryOptions {
+  /** `host:port` or a CIDR range, as the engines list them. */
+  insecureRegistries: string[];
+  /** URLs that are asked before Docker Hub. */
+  mirrors: string[];
+  /** For the whole inspection. */
+  timeoutMs: number;
+  /** `HOST[:PORT]` to ask in place of Docker Hub. */
+  hub?: string;
+}
+
+const HUB_HOST = 'registry-1.docker.io';
+const MAX_MIRRORS = 8;
+
+/** A source is a mirror's URL, or a host. As the engine does, an insecure host is tried with TLS and then without. */
+async function askSource(source: string, image: Reference, transport: Transport): Promise<ImageFacts> {
+  const ask = (base: URL): Promise<ImageFacts> =>
+    readImage(new Repository(base, image.repository, transport), image.version);
+  if (source.includes('://')) return ask(new URL(source));
+  try {
+    return await ask(new URL(`https://${source}`));
+  } catch (error) {
+    const plain = new URL(`http://${source}`);
+    if (!(error instanceof NoAnswer) || !(await transport.mayBeInsecure(plain))) throw error;
+    // A server that does speak TLS answers this with a bare 400, which says less than the first error.
+    return ask(plain).catch((second: unknown) => {
+      throw messageOf(second).endsWith('status 400') ? error : second;
+    });
+  }
+}
+
+/** A race as well as a signal, because a name lookup can't be aborted. */
+async function within<T>(ms: number, late: string, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const abort = new AbortController();
+  let timer: NodeJS.Timeout | undefined;
+  const deadline = new Promise<never>((_, reject) => {
+    timer = setTimeout(() => reject(new Error(late)), ms);
+  });
+  try {
+    return await Promise.race([deadline, work(abort.signal)]);
+  } finally {
+    clearTimeout(timer);
+    abort.abort();
+  }
+}
+
+/** Asks the image's registry, without credentials, which platforms it is built for. */
+export async function inspectImage(reference: string, options: RegistryOptions): Promise<ImageFacts> {
+  const image = parseReference(reference);
+  const mirrors = [...new Set(options.mirrors)].filter((mirror) => /^https?:\/\//.test(mirror) && URL.canParse(mirror));
+  const sources =
+    image.registry === DOCKER_HUB ? [...mirrors.slice(0, MAX_MIRRORS), options.hub ?? HUB_HOST] : [image.registry];
+  const mayBeInsecure = insecureHosts(options.insecureRegistries);
+  const endMs = performance.now() + options.timeoutMs;
+  const causes: string[] = [];
+  for (const [index, source] of sources.entries()) {
+    // An even share of what is left, so that a mirror that hangs doesn't use up the others' time.
+    const shareMs = Math.max(0, Math.ceil((endMs - performance.now()) / (sources.length - index)));
+    const host = source.includes('://') ? new URL(source).host : source;
+    try {
+      const late = `${host} did not answer within ${formatDuration(shareMs)}`;
+      return await within(shareMs, late, (signal) => askSource(source, image, { mayBeInsecure, signal }));
+    } catch (error) {
+      causes.push(messageOf(error));
+    }
+  }
+  throw new Error(causes.join('; '));
+}

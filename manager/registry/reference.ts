@@ -1,0 +1,34 @@
+export const DOCKER_HUB = 'docker.io';
+
+export interface Reference {
+  /** `HOST[:PORT]` */
+  registry: string;
+  repository: string;
+  /** The digest if there is one, and otherwise the tag. */
+  version: string;
+}
+
+const HOST = /^(?:[a-z0-9][a-z0-9.-]*|\[[0-9a-f:]+\])(?::\d{1,5})?$/i;
+const COMPONENT = /^[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*$/;
+const TAG = /^\w[\w.-]{0,127}$/;
+const MAX_NAME_LENGTH = 255;
+export const DIGEST = /^(?:sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128})$/;
+
+/** By Docker's rules: the first component is a host only if it couldn't be a user's name on Docker Hub. */
+export function parseReference(text: string): Reference {
+  const [, name = '', tag = 'latest', digest] = /^([^@]+?)(?::([^:/@]*))?(?:@(.*))?$/s.exec(text) ?? [];
+  const [first = '', ...rest] = name.split('/');
+  const hasHost = rest.length > 0 && (first === 'localhost' || /[.:A-Z]/.test(first));
+  const registry = hasHost && first !== `index.${DOCKER_HUB}` ? first : DOCKER_HUB;
+  const path = hasHost ? rest : [first, ...rest];
+  const isValid =
+    name.length <= MAX_NAME_LENGTH &&
+    HOST.test(registry) &&
+    URL.canParse(`https://${registry}`) &&
+    path.every((component) => COMPONENT.test(component)) &&
+    TAG.test(tag) &&
+    (digest === undefined || DIGEST.test(digest));
+  if (!isValid) throw new Error('it is not a valid image name');
+  if (registry === DOCKER_HUB && path.length === 1) path.unshift('library');
+  return { registry, repository: path.join('/'), version: digest ?? tag };
+}
