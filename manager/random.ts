@@ -36,3 +36,17 @@ export class Random {
       .padStart(6, '0');
   }
 }
+
+/** FNV-1a. */
+export function hashOf(text: string): number {
+  let hash = 0x811c9dc5;
+  for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193);
+  return hash;
+}
+
+/** Spreads every bit of a number over all of the result, so that alike hashes give unlike lots. */
+export function mix(value: number): number {
+  const once = Math.imul(value ^ (value >>> 16), 0x45d9f3b);
+  const twice = Math.imul(once ^ (once >>> 16), 0x45d9f3b);
+  return (twice ^ (twice >>> 16)) >>> 2;
+}

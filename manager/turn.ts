@@ -14,30 +14,33 @@ export class Turn {
   readonly state: State;
   readonly nowMs: number;
   readonly random: Random;
+  /** For a plan, which wants the outcome: nothing waits, and nothing is paced. */
+  readonly isRehearsal: boolean;
+  /** How much of the journal the decisions have seen. */
+  decidedUpTo = 0;
   /** What needs a look for a reason that the journal doesn't show. */
   work = new Work();
   /** For each service that waits for time to pass, how long until it should be looked at again. */
   readonly wakeInMs = new Map<string, number>();
 
-  constructor(state: State, nowMs: number, random: Random) {
+  constructor(state: State, nowMs: number, random: Random, isRehearsal = false) {
     this.state = state;
     this.nowMs = nowMs;
     this.random = random;
+    this.isRehearsal = isRehearsal;
   }
 
   /** Whether a wait is over. If not, the service is woken when it is. */
   hasWaited(service: string, sinceMs: number, durationMs: number): boolean {
+    if (this.isRehearsal) return true;
     const leftMs = remainingMs(sinceMs, durationMs, this.nowMs);
     if (leftMs > 0) this.wakeInMs.set(service, Math.min(leftMs, this.wakeInMs.get(service) ?? Infinity));
     return leftMs === 0;
   }
 
   emit(event: Omit<ClusterEvent, 'sequence' | 'time'>): void {
-    const { events } = this.state;
-    events.put({ sequence: this.state.lastEventSequence + 1, time: new Date(this.nowMs).toISOString(), ...event });
-    for (const oldest of events.keys()) {
-      if (events.size <= MAX_EVENTS) break;
-      events.delete(oldest);
-    }
+    const { events, lastEventSequence } = this.state;
+    events.put({ sequence: lastEventSequence + 1, time: new Date(this.nowMs).toISOString(), ...event });
+    events.delete(String(lastEventSequence + 1 - MAX_EVENTS));
   }
 }

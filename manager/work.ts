@@ -10,6 +10,10 @@ export class Work {
   readonly slots = new Map<string, Set<string>>();
   /** Nodes whose record or presence changed. */
   readonly nodes = new Set<string>();
+  /** Of those, the nodes whose record changed. */
+  readonly altered = new Set<string>();
+  /** Nodes that were given a task. */
+  readonly occupied = new Set<string>();
   /** Nodes where a task gave up room. */
   readonly roomier = new Set<string>();
 
@@ -25,11 +29,12 @@ export class Work {
 
   addChange(change: Change): void {
     if (change.kind === 'service') this.services.add(change.key);
-    if (change.kind === 'node') this.nodes.add(change.key);
+    if (change.kind === 'node') this.addNode(change.key);
     if (change.kind !== 'task') return;
     const { before, after } = change;
     const task = after ?? before;
     if (task) this.addSlot(task.spec.service, task.slot);
+    if (after?.nodeId && !before?.nodeId) this.occupied.add(after.nodeId);
     if (before?.nodeId && holdsRoom(before) && !(after && holdsRoom(after) && after.spec === before.spec)) {
       this.roomier.add(before.nodeId);
     }
@@ -38,6 +43,11 @@ export class Work {
   /** For a manager that has just started, or has had to undo decisions. */
   addEverything(state: State): void {
     for (const name of [...state.services.keys(), ...state.slotsByService.names()]) this.services.add(name);
-    for (const id of state.nodes.keys()) this.nodes.add(id);
+    for (const id of state.nodes.keys()) this.addNode(id);
+  }
+
+  private addNode(id: string): void {
+    this.nodes.add(id);
+    this.altered.add(id);
   }
 }

@@ -32,6 +32,7 @@ export interface ApiParts {
   localToken: Token;
   caHash: string;
   managers: string[];
+  lookUpImages: boolean;
 }
 
 export const READ = { access: 'read' } as const;

@@ -4,18 +4,39 @@ import type { TaskReport } from '../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../shared/model/task-state.ts';
 import { emitTaskEvent } from '../orchestrator/tasks.ts';
 import { isWanted } from '../state/queries.ts';
-import type { Presence, Task } from '../state/records.ts';
+import type { Node, Presence, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { emitNodeEvent } from './nodes.ts';
 
 // What agents say, and what their silence says. Whatever is already known writes nothing.
+
+/** Applies what changed in the agent's config file, and only that, so that `node label` isn't undone at each connect. */
+function relabelled(node: Node, now: Record<string, string> = {}): Record<string, string> {
+  const before = node.configLabels ?? {};
+  const kept = Object.entries(node.labels).filter(([key, value]) => Object.hasOwn(now, key) || before[key] !== value);
+  const changed = Object.entries(now).filter(([key, value]) => before[key] !== value);
+  return Object.fromEntries([...kept, ...changed]);
+}
 
 export function recordFacts(turn: Turn, nodeId: string, facts: NodeFacts, agentVersion: string): void {
   const before = turn.state.nodes.get(nodeId);
   if (!before) return;
   const { engine } = facts.fingerprint;
   const engineLostAtMs = engine?.reachable === false ? (before.engineLostAtMs ?? turn.nowMs) : undefined;
-  const after = { ...before, ...facts, agentVersion, engineLostAtMs, leftAtMs: undefined, status: 'ready' as const };
+  // Named one by one, so that what the agent no longer says is cleared.
+  const { datacenter, class: nodeClass, configLabels } = facts;
+  const after: Node = {
+    ...before,
+    ...facts,
+    datacenter,
+    class: nodeClass,
+    configLabels,
+    labels: relabelled(before, configLabels),
+    agentVersion,
+    engineLostAtMs,
+    leftAtMs: undefined,
+    status: 'ready',
+  };
   if (sameContent(before, after)) return;
   turn.state.nodes.put(after);
   if (before.status === 'down') emitNodeEvent(turn, after, 'ready', 'is ready');

@@ -1,5 +1,6 @@
 import type { Applied } from '../../shared/api.ts';
 import { canonicalJson, sameContent, sha256 } from '../../shared/canonical.ts';
+import { parseTarget } from '../../shared/constraints/index.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
 import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
 import { resized } from '../orchestrator/replicated.ts';
@@ -53,6 +54,7 @@ function applyService(turn: Turn, stack: string, wanted: ServiceSpec, actor: str
   const spec = internSpec(state, stack, name, wanted);
   // Reads every constraint now, so that a bad one is this caller's error and can't stop the loop.
   judgeOf(state, spec);
+  for (const target of spec.placement.spreadOver ?? []) parseTarget(target);
   const { mode, labels = {} } = wanted;
   const replicas = mode === 'global' ? 0 : (wanted.replicas ?? (before?.mode === mode ? before.replicas : 1));
   if (!before) {
@@ -90,7 +92,25 @@ function removeService(turn: Turn, service: Service, actor: string): Outcome {
   return { name: service.name, action: 'remove' };
 }
 
+/** What the filters understand, and no agent can do. */
+export function unsupportedIn({ services }: StackSpec): string[] {
+  return services.flatMap(({ name, task: { container } }) => [
+    ...(container.networkMode?.startsWith('cni/')
+      ? [`service ${name}: Berth can't attach the CNI network ${container.networkMode}`]
+      : []),
+    ...(container.mounts ?? []).flatMap((mount) =>
+      mount.type === 'csi' ? [`service ${name}: Berth can't attach the CSI volume ${mount.volumeId}`] : [],
+    ),
+  ]);
+}
+
 export function deployStack(turn: Turn, stack: StackSpec, actor: string): Applied {
+  const [unsupported] = unsupportedIn(stack);
+  if (unsupported) throw new InputError(unsupported);
+  return applyStack(turn, stack, actor);
+}
+
+export function applyStack(turn: Turn, stack: StackSpec, actor: string): Applied {
   const names = new Set(stack.services.map((service) => service.name));
   if (names.size < stack.services.length) throw new InputError('two services of the stack have one name');
   const staying = new Set([...names, ...stack.keep].map((name) => `${stack.name}_${name}`));

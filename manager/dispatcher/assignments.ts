@@ -1,8 +1,8 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import { grantedPorts } from '../state/claims.ts';
 import { hasEnded, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { handOver } from './hand-over.ts';
 
 export interface Delta {
   tasks: Assignment[];
@@ -15,11 +15,10 @@ export function isAssigned(task: Task | undefined): task is Task & { nodeId: str
 }
 
 function toAssignment(task: Task): Assignment {
-  const { id, slot, spec, grants } = task;
-  const container = grants ? { ...spec.container, ports: grantedPorts(spec, grants) } : spec.container;
+  const { id, slot, spec } = task;
   // An agent that has lost its memory must not run a finished task again.
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
-  return { id, stack: spec.stack, service: spec.service, slot, desired, container };
+  return { id, stack: spec.stack, service: spec.service, slot, desired, ...handOver(task) };
 }
 
 export function fullSet(state: State, nodeId: string): Delta {

@@ -26,6 +26,8 @@ export interface ManagerOptions {
   /** `HOST:PORT` or `HOST`, for tokens and agents. Empty: the host's own addresses. */
   advertise: string[];
   nodeTimeoutMs?: number | undefined;
+  /** Whether deploys ask each image's registry about it. */
+  lookUpImages?: boolean | undefined;
   log: Log;
 }
 
@@ -54,7 +56,7 @@ async function listenOn(api: Api, { host, port }: Address): Promise<number> {
 }
 
 async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<RunningManager, 'stop'>> {
-  const { dataDir, listen, log, nodeTimeoutMs = DEFAULT_NODE_TIMEOUT_MS } = options;
+  const { dataDir, listen, log, lookUpImages = false, nodeTimeoutMs = DEFAULT_NODE_TIMEOUT_MS } = options;
   const clock = systemClock;
   const folder = managerFolder(dataDir);
   const advertised = options.advertise.length > 0 ? options.advertise : reachableHosts(listen.host);
@@ -77,7 +79,7 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const caHash = hashOfCa(ca);
   const tls = await serverCertFor(folder, ca, [...new Set([MANAGER_SERVER_NAME, 'localhost', localHost, ...hosts])]);
   const localToken = localTokenFor(secret, clock.nowMs());
-  const api = await createApi({ state, loop, dispatcher, clock, log, localToken, caHash, managers }, tls);
+  const api = await createApi({ state, loop, dispatcher, clock, log, localToken, caHash, managers, lookUpImages }, tls);
   api.server.on('upgrade', agentUpgrades(state, dispatcher, log));
   const port = await listenOn(api, listen);
   undos.push(() => api.server.close().closeAllConnections());

@@ -1,13 +1,7 @@
 import { judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
 import { occupantsOf } from '../state/queries.ts';
-import type { Node, Spec } from '../state/records.ts';
-import type { State } from '../state/state.ts';
 import type { Mode } from './mode.ts';
-
-function isEligible(state: State, spec: Spec, node: Node): boolean {
-  const judge = judgeOf(state, spec);
-  return judge.passesAll('eligibility', judge.offer(node));
-}
 
 /** A slot for each eligible node. */
 export const global: Mode = {
@@ -20,15 +14,19 @@ export const global: Mode = {
       if (!node) return { vacate: 'its service no longer has that slot' };
       if (node.availability === 'drain') return { vacate: `${node.name} is drained` };
       const { current } = occupantsOf(state.slotTasks(service.name, nodeId));
-      if (isEligible(state, service.spec, node)) {
-        return judge.passesAll('admission', judge.offer(node)) ? 'fill' : 'keep';
-      }
+      const offer = offerTo(state, node, current?.nodeId === undefined ? current : undefined);
+      if (judge.verdict(offer, ['eligibility', 'admission']) === true) return 'fill';
+      if (current?.nodeId === undefined) return { vacate: `${node.name} takes no task of its service` };
+      const complaint = judge.complaint(offer, ['eligibility']);
+      if (complaint === undefined) return 'fill';
       // A release that matches no node at all is a typo, and must not take the service off every node.
-      if (current?.nodeId && current.spec !== service.spec && isEligible(state, current.spec, node)) {
-        matchesSomeNode ??= [...state.nodes.values()].some((other) => isEligible(state, service.spec, other));
+      if (current.spec !== service.spec) {
+        matchesSomeNode ??= [...state.nodes.values()].some(
+          (other) => judge.verdict(offerTo(state, other), ['eligibility']) === true,
+        );
         if (!matchesSomeNode) return 'leave';
       }
-      return { vacate: `${node.name} no longer matches its service` };
+      return { vacate: `it no longer fits ${node.name}: ${complaint}` };
     };
   },
 };

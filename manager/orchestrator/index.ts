@@ -24,7 +24,7 @@ function tendService(turn: Turn, service: Service, slots: Iterable<string>): voi
     const standing = standingOf(slot);
     if (typeof standing === 'object') {
       vacate(turn, service.name, slot, standing.vacate);
-    } else if (standing === 'fill' || (standing === 'keep' && state.slotTasks(service.name, slot).some(isWanted))) {
+    } else if (standing === 'fill') {
       tendSlot(turn, service, slot);
     }
     const tasks = state.slotTasks(service.name, slot);
@@ -47,6 +47,11 @@ export function orchestrate(turn: Turn, work: Work): void {
       if (service.updating) work.services.add(service.name);
       else work.addSlot(service.name, nodeId);
     }
+  }
+  // Where a global service may go can hang on what else is there.
+  for (const { name, spec } of state.servicesByMode.of('global').values()) {
+    for (const nodeId of work.roomier) work.addSlot(name, nodeId);
+    if (spec.placement.near || spec.placement.awayFrom) for (const nodeId of work.occupied) work.addSlot(name, nodeId);
   }
   for (const name of new Set([...work.services, ...work.slots.keys()])) {
     const service = state.services.get(name);

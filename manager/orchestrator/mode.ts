@@ -1,8 +1,8 @@
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-/** `keep`: tend the task that is there, but make none in an empty slot. `leave`: change nothing. */
-export type Standing = 'fill' | 'keep' | 'leave' | { vacate: string };
+/** `leave`: change nothing. */
+export type Standing = 'fill' | 'leave' | { vacate: string };
 
 /** What sets replicated and global services apart: which slots there are. */
 export interface Mode {

@@ -1,4 +1,6 @@
-import { judgeOf } from '../scheduler/judge.ts';
+import { type Offer, ROOM } from '../scheduler/filter.ts';
+import { type Judge, judgeOf } from '../scheduler/judge.ts';
+import { offerBeside, offerToAdopt } from '../scheduler/offers.ts';
 import { ENGINE_PATIENCE_MS, hasEnded, isStopping, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
@@ -46,6 +48,19 @@ function neverRan({ status }: Task): boolean {
   return status.state === 'rejected' || status.state === 'shutdown';
 }
 
+function stillFits(judge: Judge, offer: Offer): boolean {
+  const keepsCompany = judge.satisfies(offer, 'near') && judge.satisfies(offer, 'away-from');
+  return keepsCompany && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
+}
+
+/** Whether a successor that has its place could also run while the task that it replaces does. */
+function canOverlap({ state }: Turn, successor: Task): boolean {
+  const node = state.nodes.get(successor.nodeId);
+  return (
+    node !== undefined && judgeOf(state, successor.spec).verdict(offerBeside(state, node, successor), ROOM) === true
+  );
+}
+
 /** Moves a task to the service's spec where that needs no new container. */
 function adoptsSpec(turn: Turn, service: Service, task: Task): boolean {
   const { state } = turn;
@@ -56,8 +71,7 @@ function adoptsSpec(turn: Turn, service: Service, task: Task): boolean {
     return true;
   }
   if (task.spec.containerHash !== service.spec.containerHash) return false;
-  const judge = judgeOf(state, service.spec);
-  if (!hasEnded(task) && !judge.passesAll('eligibility', judge.offer(node))) return false;
+  if (!hasEnded(task) && !stillFits(judgeOf(state, service.spec), offerToAdopt(state, node, task))) return false;
   state.tasks.put({ ...task, spec: service.spec });
   return true;
 }
@@ -77,6 +91,8 @@ function tendSuccessor(turn: Turn, service: Service, current: Task, successor: T
     retire(turn, current, displaced.reason);
   } else if (hasEnded(successor) || hasEnded(current) || current.desired === 'ready') {
     retire(turn, current, displaced?.reason ?? 'it was replaced');
+  } else if (displaced?.reachable && successor.desired === 'ready' && !canOverlap(turn, successor)) {
+    if (successor.status.prepared) retire(turn, current, displaced.reason);
   } else if (displaced && successor.nodeId !== undefined) {
     // The original is kept until this one is up, so that a node that comes back first keeps its container.
     startWhenClear(turn, successor);

@@ -44,7 +44,7 @@ export function retire(turn: Turn, task: Task, stopReason: string): void {
   }
   const endsNow = task.desired === 'ready' && !hasEnded(task);
   const status = endsNow ? { state: 'shutdown' as const } : task.status;
-  turn.state.tasks.put({ ...task, desired: 'shutdown', status, stopReason });
+  turn.state.tasks.put({ ...task, desired: 'shutdown', status, stopReason, stoppedAtMs: turn.nowMs });
   if (!endsNow && !hasEnded(task)) emitTaskEvent(turn, task, 'task.stopping', `is being stopped: ${stopReason}`);
 }
 

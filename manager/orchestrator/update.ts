@@ -35,6 +35,6 @@ export function advanceUpdate(turn: Turn, service: Service): void {
   }
   // A task that isn't serving needs no turn: a mended release has to get past a broken one.
   const idle = prepared.filter((task) => !task.status.up);
-  const next = idle.length > 0 || switching > 0 ? idle : prepared.slice(0, 1);
+  const next = turn.isRehearsal ? prepared : idle.length > 0 || switching > 0 ? idle : prepared.slice(0, 1);
   for (const task of next) retire(turn, task, 'its service was updated');
 }

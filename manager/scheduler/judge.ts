@@ -1,81 +1,104 @@
 import { plural } from '../../shared/quantity.ts';
-import type { Claims } from '../state/claims.ts';
-import { holdsRoom } from '../state/queries.ts';
-import type { Grants, Node, Spec, Task } from '../state/records.ts';
+import type { Grants, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Check, Filter } from './filter.ts';
+import type { Check, CheckKind, Filter, Objection, Offer, Verdict } from './filter.ts';
 import { FILTERS } from './filters/index.ts';
 
-/** A node as one task finds it. */
-export interface Offer {
-  node: Node;
-  taken: Claims;
+export interface FilterObjection extends Objection {
+  filter: string;
+}
+
+function mergeGrants(all: Grants | undefined, more: Grants): Grants {
+  const devices = [...(all?.devices ?? []), ...(more.devices ?? [])];
+  return {
+    hostPorts: more.hostPorts ?? all?.hostPorts,
+    devices: devices.length > 0 ? devices : undefined,
+    hostVolumes: (all?.hostVolumes ?? more.hostVolumes) && { ...all?.hostVolumes, ...more.hostVolumes },
+  };
 }
 
 /**
- * The one judge of whether a spec fits a node. The scheduler, the global orchestrator and every explanation ask it,
- * so they can't disagree and leave a task stuck between them.
+ * The one judge of whether a spec fits a node. The scheduler, the global orchestrator, the enforcer, `plan` and `why`
+ * all ask it, so they can't disagree and leave a task stuck between them.
  */
 export class Judge {
-  private readonly state: State;
+  /** A change on one node can open up another. */
+  readonly looksAcrossNodes: boolean;
   private readonly checks: { filter: Filter; check: Check }[];
 
   constructor(state: State, spec: Spec) {
-    this.state = state;
-    this.checks = FILTERS.flatMap((filter) => {
-      const check = filter.prepare(spec, state);
-      return check ? [{ filter, check }] : [];
-    });
+    this.checks = FILTERS.flatMap((filter) => filter.checks(spec, state).map((check) => ({ filter, check })));
+    this.looksAcrossNodes = this.checks.some(
+      ({ filter }) => filter.name === 'distinct-property' || filter.name === 'csi',
+    );
   }
 
-  offer(node: Node, task?: Task): Offer {
-    const { ledger } = this.state;
-    if (task?.desired !== 'ready') return { node, taken: ledger.on(node.id) };
-    // The task starts only after the rest of its slot has stopped, so their room is its own.
-    const slotTasks = this.state.slotTasks(task.spec.service, task.slot);
-    // A pause refuses more work, not a new release of what is there.
-    const inPlace =
-      node.availability === 'pause' && slotTasks.some((mate) => mate.nodeId === node.id && holdsRoom(mate));
-    return { node: inPlace ? { ...node, availability: 'active' } : node, taken: ledger.without(node.id, slotTasks) };
-  }
-
-  /** The first filter that refuses. */
-  refusal({ node, taken }: Offer): Filter | undefined {
-    for (const { filter, check } of this.checks) if (!check.passes(node, taken)) return filter;
+  /** The first filter that won't admit a new task. */
+  refusal(offer: Offer): Filter | undefined {
+    for (const { filter, check } of this.checks) if (check.test(offer) !== true) return filter;
     return undefined;
   }
 
-  passesAll(kind: Filter['kind'], { node, taken }: Offer): boolean {
-    return this.checks.every(({ filter, check }) => filter.kind !== kind || check.passes(node, taken));
+  /** A no outweighs an unknown. */
+  verdict(offer: Offer, kinds: readonly CheckKind[]): Verdict {
+    let all: Verdict = true;
+    for (const { check } of this.checks) {
+      const verdict = kinds.includes(check.kind) ? check.test(offer) : true;
+      if (verdict === false) return false;
+      if (verdict === 'unknown') all = verdict;
+    }
+    return all;
   }
 
-  grants({ node, taken }: Offer): Grants | undefined {
+  /** Whether one filter, by name, has nothing against it. */
+  satisfies(offer: Offer, name: string): boolean {
+    return this.checks.every(({ filter, check }) => filter.name !== name || check.test(offer) !== false);
+  }
+
+  objections(offer: Offer): FilterObjection[] {
+    return this.checks.flatMap(({ filter, check }) => {
+      const verdict = check.test(offer);
+      if (verdict === true) return [];
+      const unknown = offer.node.fingerprint.unknown?.join(', ') || 'its agent';
+      const message = `not known, since a probe has failed or has yet to answer (${unknown})`;
+      return [{ filter: filter.name, ...(verdict === false ? check.explain(offer) : { message }) }];
+    });
+  }
+
+  /** The words of the first definite no. */
+  complaint(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
+    return this.checks
+      .find(({ check }) => kinds.includes(check.kind) && check.test(offer) === false)
+      ?.check.explain(offer).message;
+  }
+
+  grants(offer: Offer): Grants | undefined {
     let all: Grants | undefined;
     for (const { check } of this.checks) {
-      const granted = check.grant?.(node, taken);
-      if (granted) all = { ...all, ...granted };
+      const granted = check.grant?.(offer);
+      if (granted) all = mergeGrants(all, granted);
     }
     return all;
   }
 
   /** `no suitable node (A; B)`, the commonest refusal first. */
   summarize(offers: Offer[]): string {
-    const counts = new Map(FILTERS.map((filter) => [filter, 0]));
+    const counts = new Map(FILTERS.map((filter) => [filter.summary, 0]));
     for (const offer of offers) {
-      const filter = this.refusal(offer);
-      if (filter) counts.set(filter, (counts.get(filter) ?? 0) + 1);
+      const summary = this.refusal(offer)?.summary;
+      if (summary) counts.set(summary, (counts.get(summary) ?? 0) + 1);
     }
     const parts = [...counts]
       .filter(([, count]) => count > 0)
       .sort(([, a], [, b]) => b - a)
-      .map(([filter, count]) => filter.summary(plural(count, 'node')));
+      .map(([summary, count]) => summary(plural(count, 'node')));
     return `no suitable node (${offers.length === 0 ? 'no node has joined the cluster' : parts.join('; ')})`;
   }
 }
 
 const judges = new WeakMap<Spec, Judge>();
 
-/** A spec record belongs to one state, so its judge is made once. */
+/** A spec record belongs to one state, so its judge, with the verdicts that it remembers, is made once. */
 export function judgeOf(state: State, spec: Spec): Judge {
   let judge = judges.get(spec);
   if (!judge) {

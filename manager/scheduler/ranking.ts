@@ -1,39 +1,103 @@
+import { parseTarget } from '../../shared/constraints/index.ts';
+import { hashOf, mix } from '../random.ts';
 import { serviceClaim, TASKS } from '../state/claims.ts';
 import type { Node, Spec } from '../state/records.ts';
-import type { Turn } from '../turn.ts';
+import type { State } from '../state/state.ts';
+import { reservationsOf } from './filters/resources.ts';
 import { Heap } from './heap.ts';
 
-interface Candidate {
-  node: Node;
+/** A node, or all the nodes that share the values of the preferences so far. */
+interface Entry {
   replicas: number;
   tasks: number;
+  /** The share of the node that would be reserved with one more task. */
+  fullness: number;
   lot: number;
+  node?: Node;
+  members?: Heap<Entry>;
 }
 
-/** Nodes in the order in which a spec's tasks should take them: fewest of its replicas, then fewest tasks, then by lot. */
-export class Ranking {
-  private readonly heap: Heap<Candidate>;
+const bySpread = (a: Entry, b: Entry): number => a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
+const byBinpack = (a: Entry, b: Entry): number => b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
 
-  constructor({ state, random }: Turn, spec: Spec, nodes: Node[]) {
+function takeFrom(heap: Heap<Entry>, accepts: (node: Node) => boolean): Node | undefined {
+  for (let best = heap.top; best; best = heap.top) {
+    const node = best.members
+      ? takeFrom(best.members, accepts)
+      : best.node && accepts(best.node)
+        ? best.node
+        : undefined;
+    if (node) {
+      best.replicas++;
+      best.tasks++;
+      heap.resortTop();
+      return node;
+    }
+    heap.pop();
+  }
+  return undefined;
+}
+
+/**
+ * Nodes in the order in which a spec's tasks should take them: evenly over each preference in turn, then by its
+ * strategy. Ties fall by lot. The lots are drawn from the cluster's id and the names, so `plan` draws what `deploy` will.
+ */
+export class Ranking {
+  private readonly heap: Heap<Entry>;
+
+  constructor(state: State, spec: Spec, candidates: Node[]) {
+    const { spreadOver = [], strategy } = spec.placement;
+    const seed = hashOf(`${state.cluster.id} ${spec.service}`);
     const replicasKey = serviceClaim(spec.service);
-    const candidates = nodes.map((node) => {
+    const reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
+    const targets = spreadOver.map(parseTarget);
+    const isCandidate = new Set(targets.length > 0 ? candidates : []);
+
+    const leafOf = (node: Node): Entry => {
       const taken = state.ledger.on(node.id);
-      return { node, replicas: taken.get(replicasKey) ?? 0, tasks: taken.get(TASKS) ?? 0, lot: random.next() };
-    });
-    this.heap = new Heap(candidates, (a, b) => a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot);
+      let fullness = 0;
+      for (const { claim, amount, capacity } of reservations) {
+        fullness += (amount + (taken.get(claim) ?? 0)) / (capacity(node.fingerprint) || 1);
+      }
+      const lot = mix(seed ^ hashOf(node.name));
+      return { node, replicas: taken.get(replicasKey) ?? 0, tasks: taken.get(TASKS) ?? 0, fullness, lot };
+    };
+
+    // A rack's count includes its nodes that can't take another task.
+    const heapOf = (nodes: Node[], depth: number): Heap<Entry> => {
+      const target = targets[depth];
+      if (!target) {
+        const open = depth === 0 ? nodes : nodes.filter((node) => isCandidate.has(node));
+        return new Heap(open.map(leafOf), strategy === 'binpack' ? byBinpack : bySpread);
+      }
+      const groups = new Map<string, Node[]>();
+      for (const node of nodes) {
+        const value = target.read(node) ?? '';
+        if (!groups.get(value)?.push(node)) groups.set(value, [node]);
+      }
+      const entries = [...groups].map(([value, members]): Entry => {
+        const sum = (key: string): number =>
+          members.reduce((total, { id }) => total + (state.ledger.on(id).get(key) ?? 0), 0);
+        const tasks = sum(TASKS) / members.length;
+        return {
+          replicas: sum(replicasKey),
+          tasks,
+          fullness: 0,
+          lot: mix(seed ^ hashOf(value)),
+          members: heapOf(members, depth + 1),
+        };
+      });
+      return new Heap(entries, bySpread);
+    };
+
+    this.heap = heapOf(
+      targets.length > 0 ? [...state.nodes.values()].filter(({ status }) => status === 'ready') : candidates,
+      0,
+    );
   }
 
   /** The best node that `accepts`, counted as having one more task. A node that refuses is not asked again. */
   take(accepts: (node: Node) => boolean): Node | undefined {
-    for (let best = this.heap.top; best; best = this.heap.top) {
-      if (accepts(best.node)) {
-        best.replicas++;
-        best.tasks++;
-        this.heap.resortTop();
-        return best.node;
-      }
-      this.heap.pop();
-    }
-    return undefined;
+    return takeFrom(this.heap, accepts);
   }
 }

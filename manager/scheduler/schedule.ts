@@ -1,13 +1,17 @@
-import { holdsRoom } from '../state/queries.ts';
+import { holdsRoom, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
-import { type Judge, judgeOf } from './judge.ts';
+import { judgeOf } from './judge.ts';
+import { offerTo } from './offers.ts';
+import { inPlacingOrder } from './order.ts';
 import { Ranking } from './ranking.ts';
 
 const FIRST_RETRY_DELAY_MS = 500;
 const MAX_RETRY_DELAY_MS = 120_000;
+/** A node where a service failed this often within this time comes last for all of its tasks. */
+const SUSPECT = { failures: 2, withinMs: 300_000 };
 
 /** None after a first failure, which another node may not share. Then it doubles. */
 function retryDelayMs({ count }: Retry): number {
@@ -23,51 +27,74 @@ export function candidatesFor(state: State, service: Service, task: Task): Node[
   return service.mode === 'global' ? nodesOf(state, [task.slot]) : [...state.nodes.values()];
 }
 
-/** Where the task that this one replaces is, with its volumes and most of its image. */
-function homeOf(state: State, task: Task): Node[] {
-  if (task.replaces === undefined && task.desired !== 'ready') return [];
-  const slotTasks = state.slotTasks(task.spec.service, task.slot);
-  const before = slotTasks.findLast((mate) => mate.id === task.replaces || holdsRoom(mate));
-  return nodesOf(state, [before?.nodeId]);
+/** Where the task that this one replaces is, with its volumes and most of its image, unless the slot has failed there. */
+function homeOf(state: State, service: Service, task: Task): Node | undefined {
+  if (service.mode === 'global') return state.nodes.get(task.slot);
+  if (task.replaces === undefined && task.desired !== 'ready') return undefined;
+  const before = state
+    .slotTasks(service.name, task.slot)
+    .findLast((mate) => mate.id === task.replaces || holdsRoom(mate));
+  return task.retry?.nodeIds.includes(before?.nodeId ?? '') ? undefined : state.nodes.get(before?.nodeId);
 }
 
-function assign(state: State, judge: Judge, task: Task, node: Node): void {
-  const grants = judge.grants(judge.offer(node, task));
-  state.tasks.put({ ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined });
+function suspectNodes({ state, nowMs }: Turn, service: Service): Set<string | undefined> {
+  const failures = new Map<string | undefined, number>();
+  for (const { spec, nodeId, status, stoppedAtMs } of state.failingByService.of(service.name).values()) {
+    const isRecent = stoppedAtMs === undefined || remainingMs(stoppedAtMs, SUSPECT.withinMs, nowMs) > 0;
+    if (isRecent && spec === service.spec) failures.set(nodeId, (failures.get(nodeId) ?? 0) + (status.crashes || 1));
+  }
+  return new Set([...failures].flatMap(([nodeId, count]) => (count >= SUSPECT.failures ? [nodeId] : [])));
 }
 
 /** Places tasks of one service, looking only at `nodes` for those that have no node of their own to go to. */
 function place(turn: Turn, service: Service, tasks: Task[], nodes: () => Node[]): void {
   const { state } = turn;
   const judge = judgeOf(state, service.spec);
-  const fits = (node: Node, task?: Task): boolean => judge.refusal(judge.offer(node, task)) === undefined;
+  const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
+  const settle = (task: Task, node: Node | undefined): void => {
+    if (node) {
+      const grants = judge.grants(offerTo(state, node, task));
+      state.tasks.put({ ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined });
+    } else if (task.unplacedAtMs === undefined) {
+      state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
+    }
+  };
 
-  // Those that stay where they are go first, so that the ranking counts them.
-  const homeless = tasks.filter((task) => {
-    const own = service.mode === 'global' ? candidatesFor(state, service, task) : homeOf(state, task);
-    const home = own.find(
-      (node) => fits(node, task) && (service.mode === 'global' || !task.retry?.nodeIds.includes(node.id)),
-    );
-    if (home) assign(state, judge, task, home);
-    return !home;
-  });
-
-  // Tasks that have failed on the same nodes share a ranking, which leaves those nodes for last.
-  const byFailures = new Map<string, Task[]>();
-  for (const task of homeless) {
-    const key = task.retry?.nodeIds.toSorted().join() ?? '';
-    const group = byFailures.get(key);
-    if (group) group.push(task);
-    else byFailures.set(key, [task]);
+  // Those that stay where they are go first, so that the rankings count them. Of the others, those that have failed on
+  // the same nodes share a ranking.
+  const groups = new Map<string, Task[]>();
+  for (const task of tasks) {
+    const home = homeOf(state, service, task);
+    // A rule that looks across nodes counts a successor's own slot differently, so it is judged on its own.
+    const isSpecial = judge.looksAcrossNodes && task.desired === 'ready';
+    const key = isSpecial ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
+    if (home && fits(home, task)) settle(task, home);
+    else if (service.mode === 'global') settle(task, undefined);
+    else if (!groups.get(key)?.push(task)) groups.set(key, [task]);
   }
-  for (const [key, group] of byFailures) {
-    const failedOn = new Set(key.split(','));
-    const untried = service.mode === 'global' ? [] : nodes().filter((node) => !failedOn.has(node.id));
-    const ranking = new Ranking(turn, service.spec, untried);
+
+  const suspects = groups.size > 0 ? suspectNodes(turn, service) : new Set();
+  for (const group of groups.values()) {
+    const tried = nodesOf(state, group[0]?.retry?.nodeIds ?? []);
+    const untried = nodes().filter((node) => !tried.includes(node));
+    const sound = new Ranking(
+      state,
+      service.spec,
+      untried.filter(({ id }) => !suspects.has(id)),
+    );
+    let suspect: Ranking | undefined;
     for (const task of group) {
-      const node = ranking.take(fits) ?? nodesOf(state, task.retry?.nodeIds ?? []).find((tried) => fits(tried, task));
-      if (node) assign(state, judge, task, node);
-      else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
+      const accepts = (node: Node): boolean => fits(node, judge.looksAcrossNodes ? task : undefined);
+      let node = sound.take(accepts);
+      if (!node && suspects.size > 0) {
+        suspect ??= new Ranking(
+          state,
+          service.spec,
+          untried.filter(({ id }) => suspects.has(id)),
+        );
+        node = suspect.take(accepts);
+      }
+      settle(task, node ?? nodesOf(state, task.retry?.nodeIds ?? []).find((again) => fits(again, task)));
     }
   }
 }
@@ -76,16 +103,27 @@ function place(turn: Turn, service: Service, tasks: Task[], nodes: () => Node[])
 export function schedule(turn: Turn, work: Work): void {
   const { state } = turn;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
-  for (const name of [...state.pendingByService.names()]) {
-    const service = state.services.get(name);
-    if (!service || !(changed.length > 0 || work.services.has(name) || work.slots.has(name))) continue;
+  const everyNode = (): Node[] => [...state.nodes.values()];
+  const reopened = ({ spec }: Service): Node[] => {
+    if (changed.length > 0 && judgeOf(state, spec).looksAcrossNodes) return everyNode();
+    return spec.placement.near ? [...new Set([...changed, ...nodesOf(state, work.occupied)])] : changed;
+  };
+  const due = [...state.pendingByService.names()]
+    .flatMap((name) => state.services.get(name) ?? [])
+    .filter(
+      (service) => work.services.has(service.name) || work.slots.has(service.name) || reopened(service).length > 0,
+    );
+
+  for (const service of inPlacingOrder(state, due)) {
     const fresh: Task[] = [];
     const waiting: Task[] = [];
-    for (const task of state.pendingByService.of(name).values()) {
+    for (const task of state.pendingByService.of(service.name).values()) {
       if (task.unplacedAtMs !== undefined) waiting.push(task);
-      else if (!task.retry || turn.hasWaited(name, task.retry.sinceMs, retryDelayMs(task.retry))) fresh.push(task);
+      else if (!task.retry || turn.hasWaited(service.name, task.retry.sinceMs, retryDelayMs(task.retry)))
+        fresh.push(task);
     }
-    if (changed.length > 0) place(turn, service, waiting, () => changed);
-    place(turn, service, fresh, () => [...state.nodes.values()]);
+    const nodes = waiting.length > 0 ? reopened(service) : [];
+    if (nodes.length > 0) place(turn, service, waiting, () => nodes);
+    place(turn, service, fresh, everyNode);
   }
 }

@@ -10,6 +10,26 @@ export const MEMORY_BYTES = 'memory';
 
 export const serviceClaim = (service: string): string => `service ${service}`;
 
+export const stackClaim = (stack: string): string => `stack ${stack}`;
+export const genericClaim = (kind: string): string => `generic ${kind}`;
+/** Held by a task that must be the only one of its stack on its node. */
+export const aloneClaim = (stack: string): string => `alone ${stack}`;
+/** Held by a task that must be kept away from that service. */
+export const shunClaim = (service: string): string => `shun ${service}`;
+
+export function deviceClaims(id: string): { users: string; exclusive: string; bytes: string } {
+  return { users: `device ${id}`, exclusive: `device-exclusive ${id}`, bytes: `device-bytes ${id}` };
+}
+
+export const CSI_PREFIX = 'csi ';
+
+export function csiClaims({ plugin, volumeId }: { plugin: string; volumeId: string }): {
+  users: string;
+  writers: string;
+} {
+  return { users: `${CSI_PREFIX}${plugin} ${volumeId}`, writers: `csi-writer ${plugin} ${volumeId}` };
+}
+
 /** Whole numbers, so that ten tasks of 0.1 CPUs fill one CPU exactly. */
 export const toMicroCpus = (cpus: number | undefined): number => Math.round((cpus ?? 0) * 1e6);
 
@@ -57,23 +77,40 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
   const claims = new Map([
     [TASKS, 1],
     [serviceClaim(spec.service), 1],
+    [stackClaim(spec.stack), 1],
   ]);
-  addClaim(claims, MICRO_CPUS, toMicroCpus(spec.container.reservations?.cpus));
-  addClaim(claims, MEMORY_BYTES, spec.container.reservations?.memoryBytes ?? 0);
+  const { container, placement } = spec;
+  addClaim(claims, MICRO_CPUS, toMicroCpus(container.reservations?.cpus));
+  addClaim(claims, MEMORY_BYTES, container.reservations?.memoryBytes ?? 0);
+  for (const [kind, count] of Object.entries(container.reservations?.generic ?? {}))
+    addClaim(claims, genericClaim(kind), count);
+  if (placement.distinctHosts === 'stack') addClaim(claims, aloneClaim(spec.stack), 1);
+  for (const service of placement.awayFrom ?? []) addClaim(claims, shunClaim(service), 1);
+  for (const mount of container.mounts ?? []) {
+    if (mount.type !== 'csi') continue;
+    claims.set(csiClaims(mount).users, 1);
+    if (!mount.readOnly) claims.set(csiClaims(mount).writers, 1);
+  }
+  for (const { id, request: index = -1 } of grants?.devices ?? []) {
+    const request = container.deviceRequests?.[index];
+    const { users, exclusive, bytes } = deviceClaims(id);
+    claims.set(users, 1);
+    if (request?.memoryBytes !== undefined) addClaim(claims, bytes, request.memoryBytes);
+    else if (request && !request.shared) claims.set(exclusive, 1);
+  }
   for (const port of grantedPorts(spec, grants)) {
     if (port.published !== undefined) addPortClaim(claims, port, port.published);
   }
   return claims;
 }
 
-const plainClaims = new WeakMap<Spec, Claims>();
+const known = new WeakMap<Spec | Grants, { spec: Spec; claims: Claims }>();
 
 export function claimsOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): Claims {
-  if (grants) return computeClaims(spec, grants);
-  let claims = plainClaims.get(spec);
-  if (!claims) {
-    claims = computeClaims(spec, undefined);
-    plainClaims.set(spec, claims);
+  let entry = known.get(grants ?? spec);
+  if (entry?.spec !== spec) {
+    entry = { spec, claims: computeClaims(spec, grants) };
+    known.set(grants ?? spec, entry);
   }
-  return claims;
+  return entry.claims;
 }

@@ -1,6 +1,7 @@
-import { addClaims, type Claims, claimsOf } from './claims.ts';
+import { addClaims, type Claims, CSI_PREFIX, claimsOf } from './claims.ts';
 import { holdsRoom } from './queries.ts';
 import type { Task } from './records.ts';
+import { Groups } from './table.ts';
 
 const NOTHING: Claims = new Map();
 
@@ -23,15 +24,20 @@ export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
 /** What is taken on each node. */
 export class Ledger {
   private readonly byNode = new Map<string, Map<string, number>>();
+  private readonly csiUsers = new Groups<true>();
 
-  on(nodeId: string): Claims {
-    return this.byNode.get(nodeId) ?? NOTHING;
+  readonly on = (nodeId: string): Claims => this.byNode.get(nodeId) ?? NOTHING;
+
+  /** What would be taken if these slots' tasks were gone. */
+  without(nodeId: string, ...slots: (readonly Task[])[]): Claims {
+    const theirs = slots.map((slotTasks) => slotClaims(slotTasks, nodeId)).filter((claims) => claims.size > 0);
+    if (theirs.length === 0) return this.on(nodeId);
+    return theirs.reduce((rest: Map<string, number>, claims) => addClaims(rest, claims, -1), new Map(this.on(nodeId)));
   }
 
-  /** What would be taken if these tasks, all of one slot, were gone. */
-  without(nodeId: string, slotTasks: readonly Task[]): Claims {
-    const theirs = slotClaims(slotTasks, nodeId);
-    return theirs.size === 0 ? this.on(nodeId) : addClaims(new Map(this.on(nodeId)), theirs, -1);
+  /** The nodes where a CSI volume is in use. */
+  nodesHolding(csiClaim: string): Iterable<string> {
+    return this.csiUsers.of(csiClaim).keys();
   }
 
   rebook(nodeId: string, slotBefore: readonly Task[], slotAfter: readonly Task[]): void {
@@ -40,6 +46,11 @@ export class Ledger {
     if (before === after) return;
     const taken = this.byNode.get(nodeId) ?? new Map<string, number>();
     addClaims(addClaims(taken, after, 1), before, -1);
+    for (const claims of [before, after]) {
+      for (const key of claims.keys()) {
+        if (key.startsWith(CSI_PREFIX)) this.csiUsers.move(nodeId, true, key, taken.has(key) ? key : undefined);
+      }
+    }
     if (taken.size === 0) this.byNode.delete(nodeId);
     else this.byNode.set(nodeId, taken);
   }

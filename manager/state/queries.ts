@@ -1,5 +1,5 @@
 import { isFinal } from '../../shared/model/task-state.ts';
-import type { Node, Task } from './records.ts';
+import type { Node, Spec, Task } from './records.ts';
 
 /** An engine that is restarted or upgraded is back well within this, and its tasks are left where they are. */
 export const ENGINE_PATIENCE_MS = 60_000;
@@ -13,6 +13,10 @@ export function remainingMs(sinceMs: number, durationMs: number, nowMs: number):
 export function isLost(node: Node | undefined, nowMs: number): boolean {
   if (node?.status !== 'ready') return true;
   return node.engineLostAtMs !== undefined && remainingMs(node.engineLostAtMs, ENGINE_PATIENCE_MS, nowMs) === 0;
+}
+
+export function priorityOf({ placement }: Spec): number {
+  return placement.priority ?? 50;
 }
 
 export function isWanted(task: Task): boolean {

@@ -107,6 +107,7 @@ export interface Task {
   retry?: Retry;
   /** Why the manager stopped wanting it. */
   stopReason?: string;
+  stoppedAtMs?: number;
   /** It was given up on, and its container is kept for its logs. */
   failed?: boolean;
 }

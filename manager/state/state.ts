@@ -21,7 +21,9 @@ export class State {
     'event',
     this.journal,
     (event) => String(event.sequence),
-    (_before, after) => {
+    (before, after) => {
+      // Undoing an event gives its number back, so the numbers have no gaps.
+      if (!after && before?.sequence === this.lastEventSequence) this.lastEventSequence--;
       this.lastEventSequence = Math.max(this.lastEventSequence, after?.sequence ?? 0);
     },
   );
@@ -45,12 +47,16 @@ export class State {
   readonly tasksByNode = new Groups<Task>();
   readonly pendingByService = new Groups<Task>();
   readonly stoppingByNode = new Groups<Task>();
+  /** Tasks that were given up on, or that keep crashing. */
+  readonly failingByService = new Groups<Task>();
   readonly ledger = new Ledger();
   /** A service's tasks by slot, oldest first. It also has services that were removed and are still stopping. */
   readonly slotsByService = new Groups<readonly Task[]>();
 
   lastEventSequence = 0;
   lastTaskSerial = 0;
+  /** Rises with each change to any node, for those who index the nodes in their own way. */
+  nodesVersion = 0;
 
   private readonly specUsers = new Map<string, number>();
   private readonly presences = new Map<string, Presence>();
@@ -94,6 +100,7 @@ export class State {
   }
 
   private indexNode(before: Node | undefined, after: Node | undefined): void {
+    this.nodesVersion++;
     if (before) {
       this.nodesByName.delete(before.name);
       this.nodesBySecretHash.delete(before.secretHash);
@@ -130,6 +137,7 @@ export class State {
     this.tasksByNode.move(id, after, before?.nodeId, after?.nodeId);
     this.pendingByService.move(id, after, pendingGroup(before), pendingGroup(after));
     this.stoppingByNode.move(id, after, stoppingGroup(before), stoppingGroup(after));
+    this.failingByService.move(id, after, failingGroup(before), failingGroup(after));
     if (before?.spec !== after?.spec) {
       this.countUser(after?.spec, 1);
       this.countUser(before?.spec, -1);
@@ -140,6 +148,10 @@ export class State {
 
 function pendingGroup(task: Task | undefined): string | undefined {
   return task?.status.state === 'pending' ? task.spec.service : undefined;
+}
+
+function failingGroup(task: Task | undefined): string | undefined {
+  return task?.failed || task?.status.crashes ? task.spec.service : undefined;
 }
 
 function stoppingGroup(task: Task | undefined): string | undefined {

@@ -1,4 +1,5 @@
 import { judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
 import { candidatesFor } from '../scheduler/schedule.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
@@ -44,7 +45,7 @@ export class Reasons {
     let reason = this.unplacedBySpec.get(key);
     if (reason === undefined) {
       const judge = judgeOf(state, task.spec);
-      reason = judge.summarize(candidatesFor(state, service, task).map((node) => judge.offer(node, task)));
+      reason = judge.summarize(candidatesFor(state, service, task).map((node) => offerTo(state, node, task)));
       this.unplacedBySpec.set(key, reason);
     }
     return reason;

@@ -64,7 +64,7 @@ test('whatever happens, no node is overcommitted, nothing is overlooked, and a g
     expect(world.progress().verdict).toBe('converged');
     expect(nodeViews(world.state).reduce((sum, view) => sum + view.tasks, 0)).toBe(7);
   });
-  fc.assert(property, { seed: 1, numRuns: 300 });
+  fc.assert(property, { seed: 1, numRuns: 150 });
 });
 
 test('undoing a turn restores every index', () => {

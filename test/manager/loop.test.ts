@@ -13,6 +13,7 @@ import { service, stackOf } from './world.ts';
 async function loopWith(gate = async () => {}) {
   const real = openLmdb(join(tempDir(), 'state.mdb'));
   const state = await loadState(real);
+  state.clusters.restore('this', { id: 'cluster', epoch: 1 });
   const store = { ...real, commit: (writes) => gate().then(() => real.commit(writes)) };
   const loop = new Loop({ state, store, clock: systemClock, random: new Random('seed'), log: quiet });
   onTestFinished(() => loop.stop().then(() => real.close()));

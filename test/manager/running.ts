@@ -86,7 +86,11 @@ async function connect(credential, node, hello = {}) {
   });
   await once(ws, 'open');
   ws.on('error', () => {});
-  const facts = { hostname: node.name, address: '127.0.0.1', fingerprint: { cpus: 4, memoryBytes: 2 ** 33 } };
+  const facts = {
+    hostname: node.name,
+    address: '127.0.0.1',
+    fingerprint: { cpus: 4, memoryBytes: 2 ** 33, drivers: { docker: { detected: true, healthy: true } } },
+  };
   agent.send({
     type: 'hello',
     instance: 'first',

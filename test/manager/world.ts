@@ -2,6 +2,7 @@ import { recordDown, recordFacts, recordPresence, recordReports } from '../../ma
 import { changeNode, joinNode } from '../../manager/commands/nodes.ts';
 import { deployStack, scaleServices } from '../../manager/commands/stacks.ts';
 import { decide } from '../../manager/decide.ts';
+import { planStack } from '../../manager/plan/plan.ts';
 import { Random } from '../../manager/random.ts';
 import { hasEnded } from '../../manager/state/queries.ts';
 import { State } from '../../manager/state/state.ts';
@@ -9,9 +10,18 @@ import { Turn } from '../../manager/turn.ts';
 import { progressOf } from '../../manager/views/progress.ts';
 import { serviceViews } from '../../manager/views/services.ts';
 import { taskViews } from '../../manager/views/tasks.ts';
+import { explain } from '../../manager/views/why.ts';
 import { VERSION } from '../../shared/version.ts';
 
 export const GiB = 1024 ** 3;
+
+const HEALTHY = {
+  cpus: 4,
+  memoryBytes: 8 * GiB,
+  engineLabels: {},
+  drivers: { docker: { detected: true, healthy: true } },
+  networks: ['bridge'],
+};
 
 /** A service spec. Keys that aren't the service's own go to the container. */
 export function service({ mode = 'replicated', replicas = undefined, placement = {}, own = {}, ...container } = {}) {
@@ -20,6 +30,10 @@ export function service({ mode = 'replicated', replicas = undefined, placement =
 
 export function stackOf(services, name = 'demo', keep = []) {
   return { name, keep, services: Object.entries(services).map(([short, spec]) => ({ name: short, ...spec })) };
+}
+
+export function gpu(id, memory = '8GiB', more = {}) {
+  return { vendor: 'nvidia', type: 'gpu', model: 'RTX', id, healthy: true, attributes: { memory }, ...more };
 }
 
 export const port = (published, more = {}) => ({ target: 80, published, protocol: 'tcp', mode: 'ingress', ...more });
@@ -34,7 +48,7 @@ export class World {
 
   constructor(nodes = ['n1', 'n2', 'n3'], seed = 'seed') {
     this.random = new Random(seed);
-    this.run(({ state }) => state.clusters.put({ id: 'cluster', epoch: 1 }));
+    this.run(({ state }) => state.clusters.put({ id: seed, epoch: 1 }));
     for (const node of nodes) this.join(typeof node === 'string' ? { name: node } : node);
   }
 
@@ -73,11 +87,7 @@ export class World {
 
   join({ name, labels = {}, version = VERSION, ...fingerprint }) {
     this.run((turn) => joinNode(turn, { name, labels, secret: name }, { name: 'join' }));
-    return this.hello(
-      name,
-      { platform: { os: 'linux', arch: 'amd64' }, cpus: 4, memoryBytes: 8 * GiB, ...fingerprint },
-      version,
-    );
+    return this.hello(name, { platform: { os: 'linux', arch: 'amd64' }, ...HEALTHY, ...fingerprint }, version);
   }
 
   /** The node's agent connects, or reports a change to its fingerprint. */
@@ -113,6 +123,14 @@ export class World {
   deploy(services, name = 'demo', keep = []) {
     this.applied = this.run((turn) => deployStack(turn, stackOf(services, name, keep), 'test'));
     return this;
+  }
+
+  plan(services, name = 'demo') {
+    return planStack(this.state, this.nowMs, stackOf(services, name));
+  }
+
+  why(name = 'demo_web') {
+    return explain(this.state, name);
   }
 
   scale(counts) {

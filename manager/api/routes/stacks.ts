@@ -1,23 +1,49 @@
 import { z } from 'zod';
-import { Applied, Progress, ScaleRequest, ServiceView, TaskView } from '../../../shared/api.ts';
+import { Applied, Explanation, Plan, Progress, ScaleRequest, ServiceView, TaskView } from '../../../shared/api.ts';
 import { InputError } from '../../../shared/errors.ts';
 import { StackSpec } from '../../../shared/model/spec.ts';
 import { deployStack, removeStack, scaleServices } from '../../commands/stacks.ts';
+import { planStack } from '../../plan/plan.ts';
 import { progressOf } from '../../views/progress.ts';
 import { serviceViews } from '../../views/services.ts';
 import { taskViews } from '../../views/tasks.ts';
+import { explain } from '../../views/why.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 
 const params = z.object({ name: z.string() });
 
-export function stackRoutes(api: Api, { loop }: ApiParts): void {
+export function stackRoutes(api: Api, parts: ApiParts): void {
+  const { loop } = parts;
+
   api.put(
     '/v1/stacks/:name',
     { schema: { summary: 'Deploy a stack', params, body: StackSpec, response: { 200: Applied } } },
-    ({ body, params, token }) => {
+    async ({ body, params, token }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
-      return loop.submit((turn) => deployStack(turn, body, token.name));
+      const { stack, warnings } = { stack: body, warnings: [] };
+      const applied = await loop.submit((turn) => deployStack(turn, stack, token.name));
+      return { ...applied, warnings: [...warnings, ...applied.warnings] };
     },
+  );
+
+  // For admins only: whether a guess at an environment value changes anything would give the value away.
+  api.post(
+    '/v1/plan',
+    { schema: { summary: 'Tell what deploying a stack would do', body: StackSpec, response: { 200: Plan } } },
+    async ({ body }) => {
+      const { stack, warnings } = { stack: body, warnings: [] };
+      const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack));
+      return { ...plan, warnings: [...warnings, ...plan.warnings] };
+    },
+  );
+
+  api.get(
+    '/v1/services/:name/why',
+    {
+      config: READ,
+      schema: { summary: 'Explain, node by node, where a service fits', params, response: { 200: Explanation } },
+    },
+    ({ params }) => loop.read((state) => explain(state, params.name)),
   );
 
   api.delete(

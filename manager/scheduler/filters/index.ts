@@ -1,8 +1,43 @@
 import type { Filter } from '../filter.ts';
+import { agentVersion } from './agent-version.ts';
+import { awayFrom } from './away-from.ts';
 import { constraints } from './constraints.ts';
+import { csi } from './csi.ts';
+import { devicePaths } from './device-paths.ts';
+import { devices } from './devices.ts';
+import { distinctHosts } from './distinct-hosts.ts';
+import { distinctProperty } from './distinct-property.ts';
+import { driver } from './driver.ts';
 import { hostPorts } from './host-ports.ts';
+import { hostVolumes } from './host-volumes.ts';
+import { maxReplicas } from './max-replicas.ts';
+import { near } from './near.ts';
+import { network } from './network.ts';
+import { platform } from './platform.ts';
+import { plugins } from './plugins.ts';
 import { ready } from './ready.ts';
 import { resources } from './resources.ts';
+import { runtime } from './runtime.ts';
 
 /** In a pending task's reason, a node counts under the first of these that refuses it. */
-export const FILTERS: readonly Filter[] = [ready, constraints, resources, hostPorts];
+export const FILTERS: readonly Filter[] = [
+  ready,
+  driver,
+  agentVersion,
+  runtime,
+  resources,
+  plugins,
+  constraints,
+  platform,
+  hostPorts,
+  maxReplicas,
+  hostVolumes,
+  csi,
+  network,
+  devices,
+  devicePaths,
+  distinctHosts,
+  distinctProperty,
+  near,
+  awayFrom,
+];

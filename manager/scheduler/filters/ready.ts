@@ -1,14 +1,24 @@
-import type { Filter } from '../filter.ts';
+import type { Node } from '../../state/records.ts';
+import { EFFORT, type Filter, type Objection } from '../filter.ts';
+
+function explain({ name, status, availability }: Node): Objection {
+  if (status === 'down' || availability === 'active') {
+    const fix = { text: `bring ${name} and its agent back`, effort: EFFORT.host };
+    return { message: status === 'down' ? 'is down' : 'is not answering', fix };
+  }
+  const fix = { text: `berth node activate ${name}`, effort: EFFORT.command };
+  return { message: availability === 'pause' ? 'is paused' : 'is drained', fix };
+}
 
 export const ready: Filter = {
   name: 'ready',
-  kind: 'admission',
   summary: (nodes) => `${nodes} not available for new tasks`,
-  prepare: (_spec, state) => ({
-    passes: (node) =>
-      node.status === 'ready' &&
-      node.availability === 'active' &&
-      node.engineLostAtMs === undefined &&
-      state.presenceOf(node.id) !== 'silent',
-  }),
+  checks: (_spec, state) => [
+    {
+      kind: 'admission',
+      test: ({ node }) =>
+        node.status === 'ready' && node.availability === 'active' && state.presenceOf(node.id) !== 'silent',
+      explain: ({ node }) => explain(node),
+    },
+  ],
 };

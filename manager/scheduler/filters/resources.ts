@@ -1,18 +1,73 @@
-import { MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
-import type { Filter } from '../filter.ts';
+import type { Fingerprint } from '../../../shared/model/node.ts';
+import { formatBytes, plural } from '../../../shared/quantity.ts';
+import { genericClaim, MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
+import type { Spec } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { entryOf, isUnknown } from '../facts.ts';
+import { type Check, EFFORT, type Filter } from '../filter.ts';
+import { holdersOf } from '../holders.ts';
+
+export interface Reservation {
+  claim: string;
+  /** Its path in the fingerprint. */
+  fact: string;
+  amount: number;
+  capacity(fingerprint: Fingerprint): number;
+  format(amount: number): string;
+}
+
+export function reservationsOf({ container: { reservations = {} } }: Spec): Reservation[] {
+  const all: Reservation[] = [
+    {
+      claim: MICRO_CPUS,
+      fact: 'cpus',
+      amount: toMicroCpus(reservations.cpus),
+      capacity: ({ cpus }) => toMicroCpus(cpus),
+      format: (amount) => plural(amount / 1e6, 'CPU'),
+    },
+    {
+      claim: MEMORY_BYTES,
+      fact: 'memoryBytes',
+      amount: reservations.memoryBytes ?? 0,
+      capacity: ({ memoryBytes = 0 }) => memoryBytes,
+      format: formatBytes,
+    },
+    ...Object.entries(reservations.generic ?? {}).map(
+      ([kind, amount]): Reservation => ({
+        claim: genericClaim(kind),
+        fact: 'genericResources',
+        amount,
+        capacity: ({ genericResources }) => entryOf(genericResources, kind) ?? 0,
+        format: (count) => `${count} ${kind}`,
+      }),
+    ),
+  ];
+  return all.filter(({ amount }) => amount > 0);
+}
+
+function checkOf({ claim, fact, amount, capacity, format }: Reservation, state: State): Check {
+  return {
+    kind: 'capacity',
+    test: ({ node: { fingerprint }, taken }) =>
+      isUnknown(fingerprint, fact) ? 'unknown' : amount + (taken.get(claim) ?? 0) <= capacity(fingerprint),
+    explain({ node, taken }) {
+      const total = capacity(node.fingerprint);
+      const free = Math.max(0, total - (taken.get(claim) ?? 0));
+      const holders = holdersOf(state, node.id, [claim]).map(([service, held]) => `${service} holds ${format(held)}`);
+      const ways = [
+        ...(free > 0 ? [`reserve ${format(free)} or less`] : []),
+        `${amount <= total ? 'free' : 'add'} ${format(amount - free)} on ${node.name}`,
+      ];
+      return {
+        message: `needs ${format(amount)}, ${format(free)} free${free < total ? `; ${holders.join(', ')}` : ''}`,
+        fix: { text: ways.join(', or '), effort: EFFORT.file, distance: (amount - free) / amount },
+      };
+    },
+  };
+}
 
 export const resources: Filter = {
   name: 'resources',
-  kind: 'room',
   summary: (nodes) => `insufficient resources on ${nodes}`,
-  prepare({ container: { reservations } }) {
-    const microCpus = toMicroCpus(reservations?.cpus);
-    const memoryBytes = reservations?.memoryBytes ?? 0;
-    if (microCpus === 0 && memoryBytes === 0) return undefined;
-    return {
-      passes: ({ fingerprint }, taken) =>
-        (microCpus === 0 || microCpus + (taken.get(MICRO_CPUS) ?? 0) <= toMicroCpus(fingerprint.cpus)) &&
-        (memoryBytes === 0 || memoryBytes + (taken.get(MEMORY_BYTES) ?? 0) <= (fingerprint.memoryBytes ?? 0)),
-    };
-  },
+  checks: (spec, state) => reservationsOf(spec).map((reservation) => checkOf(reservation, state)),
 };

@@ -32,7 +32,9 @@ test('ten tasks of a tenth of a CPU fill one CPU exactly', () => {
 });
 
 test('a reason counts each node under its first refusal, the commonest first', () => {
-  const world = new World(['n1', 'n2', 'n3', 'n4']).change('n1', { availability: 'pause' });
+  const world = new World(['n1', 'n2', 'n3', { name: 'n4', memoryBytes: 16 * GiB }]).change('n1', {
+    availability: 'pause',
+  });
   const placement = { constraints: ['node.hostname != n4'] };
   world.deploy({ web: service({ placement, reservations: { memoryBytes: 9 * GiB } }) });
   expect(reasons(world)).toEqual([

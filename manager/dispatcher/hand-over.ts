@@ -1,0 +1,49 @@
+import type { ContainerSpec, Mount } from '../../shared/model/spec.ts';
+import type { Assignment } from '../../shared/model/task.ts';
+import { grantedPorts } from '../state/claims.ts';
+import type { DeviceGrant, Task } from '../state/records.ts';
+
+/** As Swarm tells a task of its generic resources. */
+function genericVariables({ reservations }: ContainerSpec): [string, string][] {
+  return Object.entries(reservations?.generic ?? {}).map(([kind, count]) => [
+    `DOCKER_RESOURCE_${kind.toUpperCase()}`,
+    String(count),
+  ]);
+}
+
+function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]): Assignment['gpus'] {
+  const gpus = granted.filter(({ isNvidiaGpu }) => isNvidiaGpu);
+  if (gpus.length === 0) return undefined;
+  const requests = deviceRequests.filter((_request, index) => gpus.some(({ request }) => request === index));
+  const options = Object.fromEntries(requests.flatMap((request) => Object.entries(request.options ?? {})));
+  return {
+    ids: gpus.map(({ id }) => id),
+    capabilities: [...new Set(['gpu', ...requests.flatMap(({ capabilities = [] }) => capabilities)])],
+    options: Object.keys(options).length > 0 ? options : undefined,
+  };
+}
+
+/** A task's container with the scheduler's choices filled in, so that an agent has nothing left to choose. */
+export function handOver({ spec, grants }: Task): Pick<Assignment, 'container' | 'gpus'> {
+  if (!grants && !spec.container.reservations?.generic) return { container: spec.container };
+  const { deviceRequests: _, devices = [], mounts, environment, ...rest } = spec.container;
+  const requested = (grants?.devices ?? []).filter(({ request }) => request !== undefined);
+  const paths = new Set(requested.flatMap((grant) => grant.paths ?? []));
+  const allDevices = [...devices, ...[...paths].map((source) => ({ source }))];
+  const variables = genericVariables(spec.container);
+  if (requested.length > 0) variables.push(['BERTH_DEVICES', requested.map(({ id }) => id).join(',')]);
+  const resolve = (mount: Mount): Mount =>
+    mount.type === 'host-volume'
+      ? { ...mount, type: 'bind', source: grants?.hostVolumes?.[mount.source] ?? '' }
+      : mount;
+  return {
+    container: {
+      ...rest,
+      ports: grantedPorts(spec, grants),
+      mounts: mounts?.map(resolve),
+      devices: allDevices.length > 0 ? allDevices : undefined,
+      environment: { ...environment, ...Object.fromEntries(variables) },
+    },
+    gpus: gpusOf(spec.container, requested),
+  };
+}

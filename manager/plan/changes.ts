@@ -1,0 +1,35 @@
+import type { Plan } from '../../shared/api.ts';
+import { canonicalJson, sameContent } from '../../shared/canonical.ts';
+import type { Service } from '../state/records.ts';
+
+type FieldChange = Plan['services'][number]['changes'][number];
+
+/** Only these show their values. A command, a label or a mount's options may hold a password, as may a later field. */
+const SAFE =
+  /^(image|mode|replicas|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
+
+function fieldsOf({ mode, replicas, labels, spec }: Service): object {
+  return { mode, replicas, 'deploy.labels': labels, ...spec.container, placement: spec.placement };
+}
+
+function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+function* differences(field: string, before: unknown, after: unknown): Generator<FieldChange> {
+  if (sameContent(before, after)) return;
+  const [from, to] = [before ?? {}, after ?? {}];
+  if (isRecord(from) && isRecord(to)) {
+    for (const key of [...new Set([...Object.keys(from), ...Object.keys(to)])].sort()) {
+      yield* differences(field ? `${field}.${key}` : key, from[key], to[key]);
+    }
+    return;
+  }
+  const show = (value: unknown): string =>
+    typeof value === 'string' ? value : value === undefined ? 'none' : canonicalJson(value);
+  yield SAFE.test(field) ? { field, from: show(before), to: show(after) } : { field };
+}
+
+export function changesBetween(before: Service, after: Service): FieldChange[] {
+  return [...differences('', fieldsOf(before), fieldsOf(after))];
+}

@@ -1,0 +1,119 @@
+import { z } from 'zod';
+import type { Plan } from '../../shared/api.ts';
+import { InputError } from '../../shared/errors.ts';
+import { Availability, Device, Fingerprint, NodeRole, Platform } from '../../shared/model/node.ts';
+import type { StackSpec } from '../../shared/model/spec.ts';
+import { VERSION } from '../../shared/version.ts';
+import { MAX_NODES } from '../commands/nodes.ts';
+import { EVERY_PATH } from '../scheduler/filters/device-paths.ts';
+import type { Node } from '../state/records.ts';
+import { State } from '../state/state.ts';
+import { planStack } from './plan.ts';
+
+const TYPICAL = {
+  cpus: 8,
+  memoryBytes: 32 * 1024 ** 3,
+  engineLabels: {},
+  drivers: { docker: { detected: true, healthy: true }, runc: { detected: true, healthy: true } },
+  networks: ['bridge'],
+  plugins: {
+    volume: ['local'],
+    network: ['bridge', 'host', 'ipvlan', 'macvlan', 'null', 'overlay'],
+    log: ['awslogs', 'fluentd', 'gcplogs', 'gelf', 'journald', 'json-file', 'local', 'splunk', 'syslog'],
+  },
+  devicePaths: [EVERY_PATH],
+} satisfies Fingerprint;
+
+/** People write `"rack": 1`. */
+const Text = z.union([z.string(), z.number(), z.boolean()], 'expected text').transform(String);
+const Texts = z.record(z.string(), Text);
+
+/** A node as `node ls --json` prints it, of which only the name is needed. */
+const DescribedNode = z.object({
+  name: Text,
+  id: Text.optional(),
+  hostname: Text.optional(),
+  role: NodeRole.default('worker'),
+  address: Text.default(''),
+  agentVersion: Text.default(VERSION),
+  status: z.enum(['ready', 'down']).default('ready'),
+  availability: Availability.default('active'),
+  datacenter: Text.nullish(),
+  class: Text.nullish(),
+  labels: Texts.default({}),
+  fingerprint: Fingerprint.extend({
+    platform: Platform.partial().optional(),
+    attributes: Texts.optional(),
+    engineLabels: Texts.optional(),
+    drivers: z
+      .record(z.string(), z.object({ detected: z.boolean().default(true), healthy: z.boolean().default(true) }))
+      .optional(),
+    csi: z
+      .record(z.string(), z.object({ healthy: z.boolean().default(true), maxVolumes: z.int().optional() }))
+      .optional(),
+    devices: z
+      .array(
+        Device.extend({
+          model: Text.default(''),
+          id: Text,
+          healthy: z.boolean().default(true),
+          attributes: Texts.optional(),
+        }),
+      )
+      .optional(),
+  }).default({}),
+});
+
+function toNode({ fingerprint, ...described }: z.infer<typeof DescribedNode>): Node {
+  const { name, id = name, hostname = name } = described;
+  return {
+    ...described,
+    id,
+    hostname,
+    datacenter: described.datacenter ?? undefined,
+    class: described.class ?? undefined,
+    secretHash: id,
+    engineLostAtMs: fingerprint.engine?.reachable === false ? 0 : undefined,
+    fingerprint: {
+      ...TYPICAL,
+      ...fingerprint,
+      platform: { os: 'linux', arch: 'amd64', ...fingerprint.platform },
+      plugins: { ...TYPICAL.plugins, ...fingerprint.plugins },
+    },
+  };
+}
+
+function stateOf(described: unknown): State {
+  const parsed = z.array(DescribedNode, 'expected an array of nodes').max(MAX_NODES).safeParse(described);
+  if (!parsed.success) {
+    const [issue] = parsed.error.issues;
+    throw new InputError(`${z.core.toDotPath(issue?.path ?? []) || 'the top level'}: ${issue?.message}`);
+  }
+  const state = new State();
+  state.clusters.put({ id: 'offline', epoch: 0 });
+  for (const [index, node] of parsed.data.map(toNode).entries()) {
+    if (state.nodesByName.has(node.name) || state.nodes.get(node.id)) {
+      throw new InputError(`[${index}]: an earlier node has the same name or id as ${node.name}`);
+    }
+    state.nodes.put(node);
+    state.setPresence(node.id, node.status === 'ready' ? 'heard' : 'silent');
+  }
+  state.journal.length = 0;
+  return state;
+}
+
+/** Plans on empty nodes that a file describes. */
+export function planOffline(stack: StackSpec, nodes: unknown): Plan {
+  const state = stateOf(nodes);
+  const plan = planStack(state, 0, stack);
+  const isMixed =
+    new Set([...state.nodes.values()].map(({ fingerprint: { platform } }) => `${platform?.os}/${platform?.arch}`))
+      .size > 1;
+  const unasked = stack.services.filter(({ task }) => !task.container.platform && !task.placement.platforms);
+  if (isMixed && unasked.length > 0) {
+    plan.warnings.push(
+      `no registry is asked offline, so no platform filters ${unasked.map(({ name }) => name).join(', ')}`,
+    );
+  }
+  return plan;
+}

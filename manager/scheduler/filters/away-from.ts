@@ -1,0 +1,22 @@
+import { serviceClaim, shunClaim } from '../../state/claims.ts';
+import { EFFORT, type Filter } from '../filter.ts';
+import { holderNames } from '../holders.ts';
+
+/** It holds both ways, or the outcome would hang on which service was placed first. */
+export const awayFrom: Filter = {
+  name: 'away-from',
+  summary: (nodes) => `away_from not satisfied on ${nodes}`,
+  checks({ service, placement }, state) {
+    const rivals = [shunClaim(service), ...(placement.awayFrom ?? []).map(serviceClaim)];
+    return [
+      {
+        kind: 'admission',
+        test: ({ taken }) => !rivals.some((key) => taken.has(key)),
+        explain: ({ node }) => ({
+          message: `runs ${holderNames(state, node.id, rivals)}, and away_from keeps the two apart`,
+          fix: { text: 'add a node, or drop away_from', effort: EFFORT.file, distance: 0.9 },
+        }),
+      },
+    ];
+  },
+};

@@ -1,0 +1,19 @@
+import { serviceClaim } from '../../state/claims.ts';
+import { EFFORT, type Filter } from '../filter.ts';
+
+export const near: Filter = {
+  name: 'near',
+  summary: (nodes) => `near not satisfied on ${nodes}`,
+  checks: ({ placement }) =>
+    (placement.near ?? []).map((other) => {
+      const claim = serviceClaim(other);
+      return {
+        kind: 'admission',
+        test: ({ taken }) => taken.has(claim),
+        explain: ({ node }) => ({
+          message: `doesn't run ${other}`,
+          fix: { text: `get a task of ${other} onto ${node.name}`, effort: EFFORT.file, distance: 0.5 },
+        }),
+      };
+    }),
+};

@@ -1,0 +1,28 @@
+import { entryOf, factCheck, listed } from '../facts.ts';
+import { EFFORT, type Filter } from '../filter.ts';
+
+export const runtime: Filter = {
+  name: 'runtime',
+  summary: (nodes) => `missing or unhealthy runtime on ${nodes}`,
+  checks({ container: { runtime: wanted } }) {
+    if (wanted === undefined) return [];
+    return [
+      factCheck({
+        paths: ['drivers'],
+        read: (node) => node.fingerprint.drivers,
+        passes: (drivers) => entryOf(drivers, wanted)?.detected === true,
+        explain: (drivers = {}, { name }) => ({
+          message: `needs the runtime ${wanted}, has ${listed(Object.keys(drivers).filter((key) => key !== 'docker' && drivers[key]?.detected))}`,
+          fix: { text: `add the runtime ${wanted} to Docker on ${name}`, effort: EFFORT.host },
+        }),
+      }),
+      factCheck({
+        kind: 'admission',
+        paths: [],
+        read: (node) => entryOf(node.fingerprint.drivers, wanted),
+        passes: (found) => !found?.detected || found.healthy,
+        explain: () => ({ message: `its runtime ${wanted} is unhealthy` }),
+      }),
+    ];
+  },
+};

@@ -1,0 +1,46 @@
+import { priorityOf } from '../state/queries.ts';
+import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { judgeOf } from './judge.ts';
+import { offerTo } from './offers.ts';
+
+/** Counting eligible nodes stops here: a service with this many has choice enough. */
+const PLENTY = 200;
+
+function choiceOf(state: State, { spec }: Service): number {
+  const judge = judgeOf(state, spec);
+  let count = 0;
+  for (const node of state.nodes.values()) {
+    if (judge.verdict(offerTo(state, node), ['eligibility']) === true && ++count >= PLENTY) break;
+  }
+  return count;
+}
+
+/**
+ * The order in which services get their pick of the nodes: those that are to be near or away from others after the
+ * rest, then by priority, then the most constrained first, then the largest first.
+ */
+export function inPlacingOrder(state: State, services: Service[]): Service[] {
+  if (services.length < 2) return services;
+  const keyed = services.map((service) => {
+    const { placement, container } = service.spec;
+    const wholeDevices = container.deviceRequests?.filter(
+      (request) => !request.shared && request.memoryBytes === undefined,
+    );
+    const key = [
+      placement.near || placement.awayFrom ? 1 : 0,
+      -priorityOf(service.spec),
+      service.mode === 'global' ? 1 : choiceOf(state, service),
+      -(wholeDevices?.length ?? 0),
+      placement.distinctHosts || placement.distinctProperty || placement.maxReplicasPerNode ? 0 : 1,
+      -(container.reservations?.memoryBytes ?? 0),
+      -(container.reservations?.cpus ?? 0),
+    ];
+    return { service, key };
+  });
+  keyed.sort((a, b) => {
+    const index = a.key.findIndex((part, at) => part !== b.key[at]);
+    return index < 0 ? (a.service.name < b.service.name ? -1 : 1) : (a.key[index] ?? 0) - (b.key[index] ?? 0);
+  });
+  return keyed.map(({ service }) => service);
+}

@@ -1,0 +1,90 @@
+import type { Explanation } from '../../shared/api.ts';
+import { plural } from '../../shared/quantity.ts';
+import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
+import { serviceClaim } from '../state/claims.ts';
+import { findService } from '../state/find.ts';
+import { occupantsOf } from '../state/queries.ts';
+import type { Node, Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { isServing, Reasons } from './reasons.ts';
+import { NO_MATCHING_NODE } from './services.ts';
+import { byName, desiredSlots } from './slots.ts';
+
+const MAX_TROUBLES = 50;
+
+interface Answer {
+  node: Node;
+  tasks: number;
+  objections: FilterObjection[];
+}
+
+function answerOf(state: State, service: Service, node: Node, unplaced: Task | undefined): Answer {
+  const tasks = state.ledger.on(node.id).get(serviceClaim(service.name)) ?? 0;
+  let task = unplaced;
+  if (service.mode === 'global') {
+    const { current, successor } = occupantsOf(state.slotTasks(service.name, node.id));
+    task = successor ?? current;
+    // It wants no second task there, so nothing is in its way.
+    if (task?.nodeId !== undefined && task.spec === service.spec) return { node, tasks, objections: [] };
+  }
+  return { node, tasks, objections: judgeOf(state, service.spec).objections(offerTo(state, node, task)) };
+}
+
+function groupsOf(answers: Answer[]): Explanation['groups'] {
+  const groups = new Map<string, Explanation['groups'][number]>();
+  for (const { node, tasks, objections } of answers) {
+    const said = objections.map(({ filter, message }) => ({ filter, message }));
+    const key = JSON.stringify([tasks, said]);
+    if (!groups.get(key)?.nodes.push(node.name)) groups.set(key, { nodes: [node.name], tasks, objections: said });
+  }
+  return [...groups.values()].sort(
+    (a, b) => a.objections.length - b.objections.length || b.nodes.length - a.nodes.length,
+  );
+}
+
+/** The fixes for the node that is the least effort away from taking a task. */
+function smallestFix(answers: Answer[]): string | null {
+  const costOf = ({ objections }: Answer): number =>
+    objections.reduce((sum, { fix }) => sum + (fix ? fix.effort + (fix.distance ?? 0) * 0.99 : Infinity), 0) ||
+    Infinity;
+  const best = answers.reduce<Answer | undefined>(
+    (a, b) => (costOf(b) < (a ? costOf(a) : Infinity) ? b : a),
+    undefined,
+  );
+  if (answers.length === 0) return 'join a node: "berth token agent" here, then "berth agent --join TOKEN" there';
+  return best ? [...new Set(best.objections.map(({ fix }) => fix?.text))].join('; and ') : null;
+}
+
+/** Asks every filter about every node, for the task that is waiting, or else for one more. */
+export function explain(state: State, name: string): Explanation {
+  const service = findService(state, name);
+  const slots = desiredSlots(state, service);
+  const newest = slots.map(({ current, successor }) => successor ?? current);
+  const unplaced = newest.filter((task) => task.unplacedAtMs !== undefined);
+  const running = slots.filter(
+    ({ current, successor }) => isServing(state, current) || isServing(state, successor),
+  ).length;
+  const answers = [...state.nodes.values()].sort(byName).map((node) => answerOf(state, service, node, unplaced[0]));
+  const reasons = new Reasons(state);
+  const troubles = newest
+    .filter((task) => task.unplacedAtMs === undefined && !isServing(state, task) && task.status.state !== 'complete')
+    .slice(0, MAX_TROUBLES)
+    .map((task) => ({
+      task: task.id,
+      node: state.nodes.get(task.nodeId)?.name ?? null,
+      message: reasons.of(task) ?? `it is ${task.status.state}`,
+    }));
+  const unmatched = service.mode === 'global' && !newest.some((task) => task.spec === service.spec);
+  const pending = unplaced[0] && `; ${plural(unplaced.length, 'task')} pending: ${reasons.of(unplaced[0])}`;
+  return {
+    service: name,
+    desired: slots.length,
+    running,
+    pending: unplaced.length,
+    summary: unmatched ? NO_MATCHING_NODE : `${running} of ${slots.length} running${pending ?? ''}`,
+    groups: groupsOf(answers),
+    troubles,
+    fix: unmatched || unplaced.length > 0 ? smallestFix(answers) : null,
+  };
+}
