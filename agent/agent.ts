@@ -1,10 +1,13 @@
 import { isIP } from 'node:net';
 import { InputError, messageOf } from '../shared/errors.ts';
+import type { NodeFacts } from '../shared/model/node.ts';
 import { decodeToken } from '../shared/token.ts';
+import type { ConfigFile } from './config/config-file.ts';
 import { Link } from './connection/link.ts';
 import type { Dial } from './connection/wire.ts';
 import { Fingerprinter } from './fingerprint/fingerprinter.ts';
 import type { Probe } from './fingerprint/probe.ts';
+import type { Schedule } from './fingerprint/schedule.ts';
 import { IDENTITY_FILE, IdentityFile } from './identity/identity.ts';
 import { type Enrolment, type JoinOptions, type JoinParts, prepareEnrolment } from './identity/join.ts';
 import type { Engine } from './runtime/engine.ts';
@@ -24,6 +27,8 @@ export interface AgentParts extends JoinParts {
   engine: Engine;
   dial: Dial;
   probes: Record<string, Probe>;
+  config: Pick<ConfigFile, 'current' | 'reload'>;
+  schedule: Schedule;
   random(): number;
   /** Differs for each run. */
   instance: string;
@@ -48,6 +53,7 @@ class Agent implements RunningAgent {
   private readonly parts: AgentParts;
   private readonly stopping = new AbortController();
   private readonly life: Promise<Error | undefined>;
+  private readonly fingerprinter: Fingerprinter;
   private link: Link | undefined;
 
   constructor(settings: AgentSettings, parts: AgentParts, enrolment: Enrolment) {
@@ -58,10 +64,17 @@ class Agent implements RunningAgent {
     this.connected = new Promise((resolve) => {
       onSynced = resolve;
     });
-    this.life = this.live(enrolment, onSynced).then(
-      () => undefined,
-      (error: Error) => (this.stopping.signal.aborted ? undefined : error),
-    );
+    this.fingerprinter = new Fingerprinter({
+      ...parts,
+      warn: (message, probe) => parts.log.warn({ probe }, message),
+      onChange: () => this.link?.factsChanged(),
+    });
+    this.life = this.live(enrolment, onSynced)
+      .finally(() => this.fingerprinter.stop())
+      .then(
+        () => undefined,
+        (error: Error) => (this.stopping.signal.aborted ? undefined : error),
+      );
     this.failed = new Promise((resolve) => void this.life.then((error) => error && resolve(error)));
   }
 
@@ -72,10 +85,10 @@ class Agent implements RunningAgent {
 
   /** Returns when the agent is stopped, and throws when it is refused. Either way nothing of it is left running. */
   private async live(enrolment: Enrolment, onSynced: () => void): Promise<void> {
-    const { state, clock, log, engine, probes } = this.parts;
+    const { state, clock, log, engine, schedule } = this.parts;
     const { signal } = this.stopping;
-    const fingerprinter = new Fingerprinter(() => this.link?.factsChanged());
-    const probed = fingerprinter.probe(probes, log);
+    const { fingerprinter } = this;
+    const probed = fingerprinter.probe();
     const identity = new IdentityFile(state, await enrolment.complete(signal));
     this.name = identity.current.name;
     const runtime = new Runtime({
@@ -87,10 +100,11 @@ class Agent implements RunningAgent {
       onEngine: (status) => fingerprinter.noteEngine(status),
       onReports: (reports) => this.link?.report(reports),
     });
+    const cancelSchedule = schedule((which) => void this.probeAgain(which, runtime));
     let removal: string | undefined;
     try {
       await waitAtMost(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
-      removal = identity.current.removed ?? (await this.serve({ identity, runtime, fingerprinter, onSynced }));
+      removal = identity.current.removed ?? (await this.serve({ identity, runtime, onSynced }));
       if (removal === undefined) return;
       log.warn({}, 'this node was removed from the cluster; removing its containers and networks');
       // Saved, so that an agent that is stopped half-way finishes the job at its next start.
@@ -99,6 +113,7 @@ class Agent implements RunningAgent {
       await runtime.until(() => runtime.isClear(), signal);
       signal.throwIfAborted();
     } finally {
+      cancelSchedule();
       await Promise.all([this.link?.stop(), runtime.stop()]);
       await identity.settled();
     }
@@ -107,16 +122,32 @@ class Agent implements RunningAgent {
     throw new Error(removal);
   }
 
+  private async probeAgain(which: 'all' | 'cheap', runtime: Runtime): Promise<void> {
+    const { config, log } = this.parts;
+    void this.fingerprinter.probe(which);
+    if (which === 'all') void runtime.describeEngine();
+    if (!(await config.reload((message) => log.warn({}, message)))) return;
+    log.info({}, 'the config file has changed');
+    void this.fingerprinter.probe();
+    this.link?.factsChanged();
+  }
+
+  private facts(localAddress: string): NodeFacts {
+    const { datacenter, class: nodeClass, labels = {} } = this.parts.config.current;
+    return {
+      hostname: this.parts.hostname.slice(0, 255),
+      address: this.settings.advertise ?? localAddress,
+      fingerprint: this.fingerprinter.current(),
+      datacenter,
+      class: nodeClass,
+      configLabels: labels,
+    };
+  }
+
   /** Follows the managers until the agent is stopped, or until the node is removed, which gives the manager's words. */
-  private serve(pieces: {
-    identity: IdentityFile;
-    runtime: Runtime;
-    fingerprinter: Fingerprinter;
-    onSynced(): void;
-  }): Promise<string | undefined> {
-    const { advertise, join, managers = [] } = this.settings;
+  private serve(pieces: { identity: IdentityFile; runtime: Runtime; onSynced(): void }): Promise<string | undefined> {
+    const { join, managers = [] } = this.settings;
     const { signal } = this.stopping;
-    const hostname = this.parts.hostname.slice(0, 255);
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
       signal.addEventListener('abort', () => resolve(undefined));
@@ -125,7 +156,7 @@ class Agent implements RunningAgent {
         ...pieces,
         preferred: managers,
         fallback: join === undefined ? [] : decodeToken(join).managers,
-        facts: (local) => ({ hostname, address: advertise ?? local, fingerprint: pieces.fingerprinter.current() }),
+        facts: (local) => this.facts(local),
         onRefused: ({ code, message }) => (code === 'removed' ? resolve(message) : reject(new Error(message))),
       });
       this.link.start();

@@ -6,11 +6,19 @@ import { lockFolder } from '../shared/host/lock.ts';
 import type { Log } from '../shared/log.ts';
 import { VERSION } from '../shared/version.ts';
 import type { RunningAgent } from './agent.ts';
+import type { ConfigFile, ConfigOptions } from './config/config-file.ts';
+import type { Schedule } from './fingerprint/schedule.ts';
+import type { SurveyedNode } from './fingerprint/survey.ts';
 import { folderState } from './saved-state.ts';
 
-export type { RunningAgent };
+export type { RunningAgent, SurveyedNode };
 
-export interface AgentOptions {
+export interface HostOptions extends ConfigOptions {
+  /** A cron pattern. */
+  probeSchedule?: string | undefined;
+}
+
+export interface AgentOptions extends HostOptions {
   dataDir: string;
   /** An agent token. Needed at the first start only. */
   join?: string | undefined;
@@ -30,12 +38,31 @@ export async function hasJoined(dataDir: string): Promise<boolean> {
   return (await readSaved(folderState(agentFolder(dataDir)))).identity !== undefined;
 }
 
+/** Throws InputError if the config file or an option is wrong. It changes nothing. */
+export async function readHostOptions(options: HostOptions): Promise<{ config: ConfigFile; schedule: Schedule }> {
+  const [{ ConfigFile }, { cronSchedule }] = await Promise.all([
+    import('./config/config-file.ts'),
+    import('./fingerprint/schedule.ts'),
+  ]);
+  return { config: await ConfigFile.open(options), schedule: cronSchedule(options.probeSchedule) };
+}
+
+/** What an agent with these options would find here. It needs no cluster, no engine and no data folder. */
+export async function surveyHost(options: ConfigOptions, warn: (message: string) => void): Promise<SurveyedNode> {
+  const [{ ConfigFile }, { survey }] = await Promise.all([
+    import('./config/config-file.ts'),
+    import('./fingerprint/survey.ts'),
+  ]);
+  return survey(await ConfigFile.open(options), warn);
+}
+
 /** Rejects on wrong options or a folder that is in use. It doesn't wait for a manager: a refused join is `failed`. */
 export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
+  const { config, schedule } = await readHostOptions(options);
   const folder = agentFolder(options.dataDir);
   const unlock = await lockFolder(folder, 'agent');
   try {
-    const [{ runAgent }, { dialWebSocket, postJoin }, { dockerEngine }, { HOST_PROBES }] = await Promise.all([
+    const [{ runAgent }, { dialWebSocket, postJoin }, { dockerEngine }, { hostProbes, thisHost }] = await Promise.all([
       import('./agent.ts'),
       import('./connection/network.ts'),
       import('./runtime/docker/docker-engine.ts'),
@@ -49,7 +76,9 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
       engine: dockerEngine(systemClock),
       dial: dialWebSocket,
       postJoin,
-      probes: HOST_PROBES,
+      probes: hostProbes(thisHost(), () => config.current),
+      config,
+      schedule,
       random: Math.random,
       instance: randomUUID(),
       version: VERSION,

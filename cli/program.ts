@@ -5,6 +5,7 @@ import { addAgent } from './commands/agent.ts';
 import { addConfig } from './commands/config.ts';
 import { addDeploy } from './commands/deploy.ts';
 import { addEvents } from './commands/events.ts';
+import { addFingerprint } from './commands/fingerprint.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
 import { addManager } from './commands/manager.ts';
@@ -33,6 +34,7 @@ const COMMANDS = [
   addLogs,
   addEvents,
   addNode,
+  addFingerprint,
 ];
 
 export function buildProgram(context: Context): Command {

@@ -1,16 +1,24 @@
-import { cpu } from 'systeminformation/cpu';
-import type { Fingerprint } from '../../shared/model/node.ts';
-import { knownFacts } from './probe.ts';
+import type { HostFiles } from './files.ts';
+import { knownFacts, type Probe } from './probe.ts';
 
-export async function probeCpu(): Promise<Fingerprint> {
-  const found = await cpu();
-  if (!found?.cores) return {};
+export async function cpuFlags(files: HostFiles): Promise<string[]> {
+  return flagsIn((await files.text('/proc/cpuinfo')) ?? '');
+}
+
+function flagsIn(cpuinfo: string): string[] {
+  return /^(?:flags|features)[ \t]*:(.*)/im.exec(cpuinfo)?.[1]?.match(/\S+/g) ?? [];
+}
+
+export function cpuProbe(files: HostFiles, reservedCpus: () => number | undefined): Probe {
   return {
-    cpus: found.cores,
-    attributes: knownFacts({
-      'cpu.model': `${found.manufacturer} ${found.brand}`.trim(),
-      'cpu.cores': String(found.cores),
-      'cpu.flags': found.flags?.trim().replace(/\s+/g, ','),
-    }),
+    covers: ['cpus', 'attributes.cpu.cores', 'attributes.cpu.flags'],
+    async find(warn) {
+      const cpuinfo = (await files.text('/proc/cpuinfo')) ?? '';
+      const cores = cpuinfo.match(/^processor[ \t\d]*:/gm)?.length;
+      if (!cores) throw new Error('/proc/cpuinfo lists no processor');
+      const cpus = Math.max(0, Math.round((cores - (reservedCpus() ?? 0)) * 1000) / 1000);
+      if (cpus === 0) warn(`all ${cores} CPUs are reserved for the host, so tasks can reserve none`);
+      return { cpus, attributes: knownFacts({ 'cpu.cores': String(cores), 'cpu.flags': flagsIn(cpuinfo).join(',') }) };
+    },
   };
 }

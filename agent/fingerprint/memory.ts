@@ -1,9 +1,24 @@
-import { mem } from 'systeminformation/mem';
-import type { Fingerprint } from '../../shared/model/node.ts';
 import { formatBytes } from '../../shared/quantity.ts';
+import type { HostFiles } from './files.ts';
+import type { Probe } from './probe.ts';
 
-export async function probeMemory(): Promise<Fingerprint> {
-  const totalBytes = (await mem())?.total;
-  if (!totalBytes) return {};
-  return { memoryBytes: totalBytes, attributes: { 'memory.total': formatBytes(totalBytes).replace(' ', '') } };
+const MIB = 1024 ** 2;
+
+/** A tenth, but no less than a small board's system needs, and no more than a large host's does. */
+export function defaultHostShareBytes(totalBytes: number): number {
+  return Math.min(Math.max(Math.round(totalBytes / 10 / MIB), 64), 1024) * MIB;
+}
+
+export function memoryProbe(files: HostFiles, reservedBytes: () => number | undefined): Probe {
+  return {
+    covers: ['memoryBytes', 'attributes.memory.'],
+    async find(warn) {
+      const totalBytes = 1024 * Number(/^MemTotal:\s*(\d+) kB/m.exec((await files.text('/proc/meminfo')) ?? '')?.[1]);
+      if (!totalBytes) throw new Error('/proc/meminfo has no MemTotal');
+      const total = formatBytes(totalBytes);
+      const memoryBytes = Math.max(0, totalBytes - (reservedBytes() ?? defaultHostShareBytes(totalBytes)));
+      if (memoryBytes === 0) warn(`all ${total} of memory is reserved for the host, so tasks can reserve none`);
+      return { memoryBytes, attributes: { 'memory.total': total.replace(' ', '') } };
+    },
+  };
 }

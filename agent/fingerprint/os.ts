@@ -1,19 +1,15 @@
-import { release, type } from 'node:os';
 import { parseEnv } from 'node:util';
-import { readFileIfThere } from '../../shared/host/files.ts';
-import type { Fingerprint } from '../../shared/model/node.ts';
-import { knownFacts, numbersOf } from './probe.ts';
+import type { HostFiles } from './files.ts';
+import { knownFacts, numbersOf, type Probe } from './probe.ts';
 
 /** systeminformation's `osInfo` has no distribution id, and looks the host's name up in DNS, which can hang. */
-export async function probeOs(): Promise<Fingerprint> {
-  const distribution = parseEnv((await readFileIfThere('/etc/os-release')) ?? '') as NodeJS.Dict<string>;
+export function osProbe(files: HostFiles): Probe {
   return {
-    attributes: knownFacts({
-      'kernel.name': type().toLowerCase(),
-      'kernel.version': numbersOf(release()),
-      'kernel.release': release(),
-      'os.name': distribution.ID,
-      'os.version': numbersOf(distribution.VERSION_ID),
-    }),
+    covers: ['attributes.os.'],
+    async find() {
+      const text = (await files.text('/etc/os-release')) ?? (await files.text('/usr/lib/os-release'));
+      const { ID: name, VERSION_ID: version } = parseEnv(text ?? '') as NodeJS.Dict<string>;
+      return { attributes: knownFacts({ 'os.name': name, 'os.version': numbersOf(version) }) };
+    },
   };
 }

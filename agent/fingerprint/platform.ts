@@ -1,6 +1,7 @@
-import { machine } from 'node:os';
-import type { Fingerprint, Platform } from '../../shared/model/node.ts';
+import type { Platform } from '../../shared/model/node.ts';
 import { readArchitecture } from '../../shared/platform.ts';
+import type { Kernel } from './kernel.ts';
+import type { Probe } from './probe.ts';
 
 export function platformOf(os: string, architecture: string): Platform {
   const { arch, variant } = readArchitecture(architecture);
@@ -8,6 +9,6 @@ export function platformOf(os: string, architecture: string): Platform {
   return { os, arch, variant: variant ?? usual };
 }
 
-export async function probePlatform(): Promise<Fingerprint> {
-  return { platform: platformOf(process.platform, machine()) };
+export function platformProbe({ name, machine }: Kernel): Probe {
+  return { covers: ['platform'], find: async () => ({ platform: platformOf(name, machine) }) };
 }

@@ -1,7 +1,17 @@
 import type { Fingerprint } from '../../shared/model/node.ts';
 
-/** Finds some of the facts of a host. What it leaves out, or fails to find, is unknown. */
-export type Probe = () => Promise<Fingerprint>;
+/** Tells the user of something amiss. It is logged once, however many runs in a row repeat it. */
+export type Warn = (message: string) => void;
+
+/** Finds some of the facts of a host. None may differ between two runs on an unchanged host. */
+export interface Probe {
+  /** Its facts, as prefixes of their paths. They are unknown until it answers, and while it fails or hangs. */
+  covers: string[];
+  /** It runs every few seconds, and not only on the schedule. */
+  isCheap?: boolean;
+  /** What it leaves out is absent, so a probe that can't tell must throw. */
+  find(warn: Warn): Promise<Fingerprint>;
+}
 
 /** `6.1.0` of `6.1.0-18-arm64`. */
 export function numbersOf(version: string | undefined): string | undefined {
@@ -15,4 +25,8 @@ export function knownFacts(facts: Record<string, string | undefined>): Record<st
 
 export function cut(fact: string): string {
   return fact.slice(0, 8192);
+}
+
+export function sortedSet(names: Iterable<string>): string[] {
+  return [...new Set(names)].sort();
 }

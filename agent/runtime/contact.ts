@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { Cancel, Clock } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
-import type { ContainerView, Engine, EngineSession, EngineWatcher, NetworkView, Owner } from './engine.ts';
+import type { ContainerView, Engine, EngineFacts, EngineSession, EngineWatcher, NetworkView, Owner } from './engine.ts';
 
 const RECONNECT_MS = 500;
 /** A hung engine closes no connection, so it has to be asked. */
@@ -10,6 +10,7 @@ const PING_EVERY_MS = 3000;
 export interface ContactListener {
   found(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void;
   changed: EngineWatcher['changed'];
+  described(facts: EngineFacts): void;
   lost(cause: string): void;
 }
 
@@ -17,6 +18,8 @@ export interface ContactListener {
 export class EngineContact {
   session: EngineSession | undefined;
   private attempt = new AbortController();
+  private isDescribing = false;
+  private isDescriptionDue = false;
   private cancelTimer: Cancel | undefined;
   private readonly engine: Engine;
   private readonly owner: Owner;
@@ -38,12 +41,14 @@ export class EngineContact {
       if (!signal.aborted) this.lose(cause);
     };
     try {
-      const session = await this.engine.connect(this.owner, { changed: this.listener.changed, lost }, signal);
+      const watcher = { changed: this.listener.changed, reconfigured: () => void this.describe(), lost };
+      const session = await this.engine.connect(this.owner, watcher, signal);
       const [containers, networks] = await Promise.all([session.listContainers(), session.listNetworks()]);
       if (signal.aborted) return;
       this.session = session;
       this.listener.found(session, containers, networks);
       this.pingLater(session);
+      if (this.isDescriptionDue) void this.describe();
     } catch (error) {
       lost(messageOf(error));
     }
@@ -57,6 +62,23 @@ export class EngineContact {
     } catch (error) {
       if (this.session === session) this.lose(messageOf(error));
     }
+  }
+
+  /** Asks for the engine's facts again. One question at a time, so that an older answer can't follow a newer. */
+  async describe(): Promise<void> {
+    const { session } = this;
+    this.isDescriptionDue = true;
+    if (!session || this.isDescribing) return;
+    this.isDescriptionDue = false;
+    this.isDescribing = true;
+    try {
+      const facts = await session.describe();
+      if (this.session === session) this.listener.described(facts);
+    } catch {
+      await this.check(session);
+    }
+    this.isDescribing = false;
+    if (this.isDescriptionDue) void this.describe();
   }
 
   close(): void {

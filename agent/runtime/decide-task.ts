@@ -1,5 +1,5 @@
 import { type Assignment, MAX_REASON_LENGTH, type TaskReport } from '../../shared/model/task.ts';
-import { type ContainerView, containerName, imageOf, isAlive, networksOf } from './engine.ts';
+import { type ContainerView, containerName, imageKeyOf, imageOf, isAlive, networksOf } from './engine.ts';
 import { NEW_TASK, type TaskMemory } from './memory.ts';
 import { redact } from './redact.ts';
 import { afterExit, afterStart, afterUptime, exitOf } from './restart.ts';
@@ -64,9 +64,10 @@ function whileAlive(situation: Situation, container: ContainerView, before: Task
 }
 
 function getImage(task: Assignment, memory: TaskMemory): Verdict {
-  const name = imageOf(task);
-  if (memory.image === 'missing') return { memory, step: { type: 'pull', name }, reason: `pulling ${name}` };
-  return { memory, step: { type: 'find-image', name } };
+  const name = imageKeyOf(task);
+  const wanted = { name, image: imageOf(task), platform: task.container.platform };
+  if (memory.image === 'missing') return { memory, step: { type: 'pull', ...wanted }, reason: `pulling ${name}` };
+  return { memory, step: { type: 'find-image', ...wanted } };
 }
 
 function bringUp({ task, name, container, scene, leavers }: Situation, memory: TaskMemory): Verdict {

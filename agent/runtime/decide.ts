@@ -1,6 +1,6 @@
 import type { TaskReport } from '../../shared/model/task.ts';
 import { decideTask, hostPortsOf, type Leaver } from './decide-task.ts';
-import { type ContainerView, imageOf, isAlive, networksOf } from './engine.ts';
+import { type ContainerView, imageKeyOf, isAlive, networksOf } from './engine.ts';
 import type { TaskMemory } from './memory.ts';
 import type { DesiredSet, Scene } from './scene.ts';
 import { retryKey, STEP_TYPES, type Step, subject, subjectOf } from './steps.ts';
@@ -91,7 +91,7 @@ export function decide(scene: Scene, nowMs: number): Decision {
       memory.set(task.id, decision.memory);
       if (decision.report) reports.push(decision.report);
       if (decision.step) wanted.push(decision.step);
-      if (task.desired !== 'shutdown') images.add(imageOf(task));
+      if (task.desired !== 'shutdown') images.add(imageKeyOf(task));
       wakeAtMs = Math.min(wakeAtMs, decision.wakeAtMs ?? Infinity);
     }
     for (const step of cleanUp(scene, desired)) wanted.push(step);

@@ -37,6 +37,10 @@ export interface EngineFacts {
   os: string;
   arch: string;
   labels: Record<string, string>;
+  plugins?: { volume: string[]; network: string[]; log: string[] };
+  runtimes?: string[];
+  insecureRegistries?: string[];
+  mirrors?: string[];
 }
 
 export type EngineStatus = { reachable: true; facts: EngineFacts } | { reachable: false; error: string };
@@ -68,6 +72,8 @@ export class EngineError extends Error {
 export interface EngineSession {
   facts: EngineFacts;
   ping(): Promise<void>;
+  /** The facts as they are now. */
+  describe(): Promise<EngineFacts>;
   /** Sketches only: they lack health, exit code and start time. */
   listContainers(): Promise<ContainerView[]>;
   inspect(name: string): Promise<ContainerView | undefined>;
@@ -78,8 +84,8 @@ export interface EngineSession {
   stop(container: ContainerView): Promise<void>;
   /** Leaves its volumes. */
   remove(container: ContainerView): Promise<void>;
-  hasImage(image: string): Promise<boolean>;
-  pull(image: string, signal: AbortSignal): Promise<void>;
+  hasImage(image: string, platform?: string): Promise<boolean>;
+  pull(image: string, signal: AbortSignal, platform?: string): Promise<void>;
   listNetworks(): Promise<NetworkView[]>;
   ensureNetwork(network: NetworkAttachment, stack: string): Promise<NetworkView>;
   removeNetwork(network: NetworkView): Promise<void>;
@@ -89,6 +95,8 @@ export interface EngineSession {
 export interface EngineWatcher {
   /** The container of this name may have changed. */
   changed(name: string, isCreation: boolean): void;
+  /** A plugin or the engine's settings changed. */
+  reconfigured(): void;
   /** Changes can no longer be followed. */
   lost(cause: string): void;
 }
@@ -110,6 +118,12 @@ export function isAlive(container: ContainerView | undefined): boolean {
 export function imageOf(task: Assignment): string {
   const { image } = task.container;
   return /[:@][^/]*$/.test(image) ? image : `${image}:latest`;
+}
+
+/** Tasks wait for the same image only if they want it for the same platform. */
+export function imageKeyOf(task: Assignment): string {
+  const { platform } = task.container;
+  return platform ? `${imageOf(task)} for ${platform}` : imageOf(task);
 }
 
 export function networksOf(task: Assignment): NetworkAttachment[] {

@@ -28,9 +28,9 @@ export async function perform(step: Step, engine: EngineSession, signal: AbortSi
     case 'remove':
       return engine.remove(step.container).then(nothing);
     case 'find-image':
-      return { hasImage: await engine.hasImage(step.name) };
+      return { hasImage: await engine.hasImage(step.image, step.platform) };
     case 'pull':
-      return engine.pull(step.name, signal).then(() => ({ hasImage: true }));
+      return engine.pull(step.image, signal, step.platform).then(() => ({ hasImage: true }));
     case 'ensure-network':
       return { network: await engine.ensureNetwork(step.network, step.stack) };
     case 'remove-network':

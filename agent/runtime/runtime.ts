@@ -65,6 +65,7 @@ export class Runtime {
     this.contact = new EngineContact(parts, {
       found: (session, containers, networks) => this.found(session, containers, networks),
       changed: (name, isCreation) => this.changed(name, isCreation),
+      described: (facts) => parts.onEngine({ reachable: true, facts }),
       lost: (cause) => this.lost(cause),
     });
   }
@@ -72,6 +73,11 @@ export class Runtime {
   /** Resolves once the engine has answered or failed to. */
   start(): Promise<void> {
     return this.contact.open();
+  }
+
+  /** The answer goes to `onEngine`. */
+  describeEngine(): Promise<void> {
+    return this.contact.describe();
   }
 
   /** Stops no container. */

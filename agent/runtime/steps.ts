@@ -9,8 +9,8 @@ export type Step =
   | { type: 'start'; name: string; task: Assignment; container: ContainerView; rejoin: boolean }
   | { type: 'stop'; name: string; container: ContainerView }
   | { type: 'remove'; name: string; container: ContainerView }
-  | { type: 'find-image'; name: string }
-  | { type: 'pull'; name: string }
+  | { type: 'find-image'; name: string; image: string; platform?: string | undefined }
+  | { type: 'pull'; name: string; image: string; platform?: string | undefined }
   | { type: 'ensure-network'; name: string; network: NetworkAttachment; stack: string }
   | { type: 'remove-network'; name: string; network: NetworkView };
 

@@ -57,7 +57,9 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
   const file = flags.file && (await daemon.until(readStack(output, stack, flags)));
   const log = await createLog(output, flags.logLevel);
   const { startManager } = await import('../../manager/index.ts');
-  const { hasJoined, startAgent } = await import('../../agent/index.ts');
+  const { hasJoined, readHostOptions, startAgent } = await import('../../agent/index.ts');
+  // A bad config file must not leave a new cluster behind.
+  await readHostOptions(forAgent);
 
   const manager = await startManager({ dataDir, ...forManager, log });
   daemon.onStop(() => manager.stop());

@@ -11,7 +11,14 @@ export interface ManagerFlags {
   logLevel: string;
 }
 
-export interface AgentFlags {
+export interface HostFlags {
+  config?: string | undefined;
+  reservedMemory?: string | undefined;
+  reservedCpus?: string | undefined;
+}
+
+export interface AgentFlags extends HostFlags {
+  probeSchedule?: string;
   name?: string;
   label?: string[];
   manager?: string[];
@@ -24,7 +31,8 @@ export interface ManagerSettings {
   nodeTimeoutMs: number | undefined;
 }
 
-export interface AgentSettings {
+export interface AgentSettings extends HostFlags {
+  probeSchedule: string | undefined;
   name: string | undefined;
   labels: Record<string, string>;
   managers: string[];
@@ -46,11 +54,30 @@ export function managerOptions(): Option[] {
   ];
 }
 
+export function hostOptions(): Option[] {
+  return [
+    new Option('--config <file>', "the agent's config file: labels, host volumes, devices and more").argParser(
+      nonEmpty,
+    ),
+    new Option('--reserved-memory <size>', 'memory that tasks may not reserve (default: a tenth, from 64MiB to 1GiB)'),
+    new Option('--reserved-cpus <number>', 'CPUs that tasks may not reserve (default: 0)'),
+  ];
+}
+
+export function withVariable(option: Option): Option {
+  return option.env(`BERTH_${option.name().toUpperCase().replaceAll('-', '_')}`);
+}
+
 export function agentOptions(): Option[] {
   return [
     new Option('--name <name>', "the node's name, at its first join (default: the hostname)").argParser(nonEmpty),
     repeatable('--label <key=value>', 'a label for the node, at its first join'),
     repeatable('--manager <host:port>', "a manager's address, to try before those that the agent knows"),
+    ...hostOptions(),
+    new Option(
+      '--probe-schedule <cron>',
+      'when every probe runs again (default: each minute; the cheap ones also each 10s)',
+    ),
   ];
 }
 
@@ -59,9 +86,7 @@ export function addDaemonOptions(command: Command, options: Option[]): void {
   const logLevel = new Option('--log-level <level>', 'the least that is logged')
     .choices(['debug', 'info', 'warn', 'error'])
     .default('info');
-  for (const option of [...options, logLevel]) {
-    command.addOption(option.env(`BERTH_${option.name().toUpperCase().replaceAll('-', '_')}`));
-  }
+  for (const option of [...options, logLevel]) command.addOption(withVariable(option));
   // A variable can't be repeated, so it holds a list.
   command.hook('preAction', () => {
     for (const [key, value] of Object.entries(command.opts())) {
@@ -105,9 +130,14 @@ export function managerSettings({ listen, advertise, nodeTimeout }: ManagerFlags
   return { listen, advertise: readAddresses('--advertise', advertise, listen.port), nodeTimeoutMs: nodeTimeout };
 }
 
-export function agentSettings({ name, label = [], manager }: AgentFlags): AgentSettings {
+export function agentSettings(flags: AgentFlags): AgentSettings {
+  const { name, label = [], manager, config, reservedMemory, reservedCpus, probeSchedule } = flags;
   return {
     name,
+    config,
+    reservedMemory,
+    reservedCpus,
+    probeSchedule,
     labels: Object.fromEntries(label.map((text) => splitPair(text, '--label KEY=VALUE'))),
     managers: readAddresses('--manager', manager, DEFAULT_PORT),
   };

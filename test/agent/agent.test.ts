@@ -46,7 +46,9 @@ function world() {
     log: recordingLog(),
     engine: new FakeEngine(clock),
     hostname: 'host',
-    probes: { cpu: async () => ({ cpus: 2 }) },
+    probes: { cpu: { covers: ['cpus'], find: async () => ({ cpus: 2 }) } },
+    config: { current: {}, reload: async () => false },
+    schedule: () => () => undefined,
     random: () => 0.5,
     instance: 'run1',
     version: '0.1.0',
@@ -151,7 +153,7 @@ describe('the connection', () => {
       address: '10.0.0.5',
       fingerprint: { cpus: 2, engine: { reachable: true }, attributes: { 'engine.version': '20.10.24' } },
     });
-    it.probes.hung = () => new Promise(() => undefined);
+    it.probes.hung = { covers: ['devices'], find: () => new Promise(() => undefined) };
     it.engine.delayMs = () => 1e9;
     await it.start({ advertise: 'node.example' });
     await it.clock.advance(2000);

@@ -1,6 +1,7 @@
 import type { ContainerSpec, Healthcheck, Mount, NetworkAttachment } from '../../../shared/model/spec.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import { imageOf, networksOf, type Owner } from '../engine.ts';
+import { deviceNodesOf, deviceRequestsOf, environmentOf } from './devices.ts';
 import { containerLabels } from './labels.ts';
 
 type Bind = Extract<Mount, { type: 'bind' }>;
@@ -85,7 +86,7 @@ export function createRequest(task: Assignment, owner: Owner): object {
     Cmd: spec.command,
     // One empty word is how the engine is told to drop the image's entrypoint.
     Entrypoint: entrypoint?.length === 0 ? [''] : entrypoint,
-    Env: Object.entries(spec.environment ?? {}).map(([key, value]) => `${key}=${value}`),
+    Env: Object.entries(environmentOf(task)).map(([key, value]) => `${key}=${value}`),
     Labels: containerLabels(task, owner),
     ExposedPorts: Object.fromEntries(Object.keys(portBindings).map((key) => [key, {}])),
     Healthcheck: spec.healthcheck && healthcheckOf(spec.healthcheck),
@@ -99,6 +100,10 @@ export function createRequest(task: Assignment, owner: Owner): object {
       Mounts: mounts.filter((mount) => !needsOldForm(mount)).map((mount) => mountOf(mount, task.stack)),
       NanoCpus: limits?.cpus && Math.round(limits.cpus * 1e9),
       Memory: limits?.memoryBytes,
+      Devices: deviceNodesOf(task),
+      DeviceRequests: deviceRequestsOf(task),
+      Runtime: spec.runtime,
+      LogConfig: spec.logging && { Type: spec.logging.driver, Config: spec.logging.options },
       PidsLimit: limits?.pids,
       MemoryReservation: softLimitBytes >= MIN_SOFT_LIMIT_BYTES ? softLimitBytes : undefined,
     },

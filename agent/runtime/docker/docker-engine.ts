@@ -2,11 +2,12 @@ import type { Readable } from 'node:stream';
 import type Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
 import type { Engine, EngineWatcher } from '../engine.ts';
-import { chooseApiVersion, DockerApi } from './api.ts';
+import { DockerApi } from './api.ts';
+import { describe, greet } from './describe.ts';
 import { type Labels, NAME_LABEL, ownerFilter } from './labels.ts';
 import { justAfter } from './log-lines.ts';
 import { jsonLines } from './pull.ts';
-import { DockerSession, PING_TIMEOUT_MS } from './session.ts';
+import { DockerSession } from './session.ts';
 
 const EVENTS = ['create', 'start', 'die', 'destroy', 'health_status', 'pause', 'unpause', 'rename'];
 
@@ -17,8 +18,8 @@ async function follow(events: Readable, watcher: EngineWatcher): Promise<void> {
   }
 }
 
-function labelsOf(pairs: string[] | null): Labels {
-  return Object.fromEntries((pairs ?? []).map((pair) => [pair.split('=')[0], pair.replace(/^[^=]*=?/, '')]));
+async function followSettings(events: Readable, watcher: EngineWatcher): Promise<void> {
+  for await (const _event of jsonLines(events)) watcher.reconfigured();
 }
 
 /** The engine that `DOCKER_HOST` names, unless `options` names another. */
@@ -26,20 +27,23 @@ export function dockerEngine(clock: Clock, options: Docker.DockerOptions = {}): 
   return {
     async connect(owner, watcher, signal) {
       const api = new DockerApi(options, clock, signal);
-      const version = await api.call<Docker.DockerVersion>({
-        method: 'GET',
-        path: '/version',
-        timeoutMs: PING_TIMEOUT_MS,
-      });
-      api.version = chooseApiVersion(version);
-      const info = await api.call<{ SystemTime: string; Labels: string[] | null }>({ method: 'GET', path: '/info' });
-      const filters = JSON.stringify({ type: ['container'], event: EVENTS, label: ownerFilter(owner) });
+      const version = await greet(api);
+      const { facts, time } = await describe(api, version);
       // The engine answers before it subscribes. `since` replays what falls in between.
-      const query = { filters, since: justAfter(info.SystemTime) };
+      const subscribe = (filters: object): Promise<Readable> =>
+        api.stream({
+          method: 'GET',
+          path: '/events',
+          query: { filters: JSON.stringify(filters), since: justAfter(time) },
+        });
       const lost = (): void => watcher.lost('it closed the connection');
-      follow(await api.stream({ method: 'GET', path: '/events', query }), watcher).then(lost, lost);
-      const facts = { version: version.Version, os: version.Os, arch: version.Arch, labels: labelsOf(info.Labels) };
-      return new DockerSession(api, owner, facts, clock);
+      follow(await subscribe({ type: ['container'], event: EVENTS, label: ownerFilter(owner) }), watcher).then(
+        lost,
+        lost,
+      );
+      // A stream of its own, because the filter on labels would drop these.
+      followSettings(await subscribe({ type: ['plugin', 'daemon'] }), watcher).then(lost, lost);
+      return new DockerSession(api, owner, { facts, version }, clock);
     },
   };
 }

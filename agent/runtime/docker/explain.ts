@@ -36,6 +36,51 @@ const CONTAINER_RULES: Rule[] = [
     (address) => `can't publish a port on ${address}: the node has no such address`,
   ],
   [/bind source path does not exist: (.+)/, 'refused', missingBindPath],
+  [/custom device "(.+?)": no such file/, 'refused', (path) => `device ${path} does not exist on the node`],
+  [
+    /custom device "(.+?)": not a device node/,
+    'refused',
+    (path) => `${path} is not a device, nor a folder that holds one`,
+  ],
+  [
+    /could not select device driver "cdi"/,
+    'refused',
+    () => "the node's engine takes no CDI names: that needs Docker 28.2, or 25 with the feature turned on",
+  ],
+  [/unresolvable CDI devices ([^:]+)/, 'refused', (names) => `no CDI spec on the node lists ${names}`],
+  [
+    /could not select device driver "nvidia"/,
+    'refused',
+    () =>
+      "the node's engine can't hand over NVIDIA GPUs; install the NVIDIA Container Toolkit there and restart Docker",
+  ],
+  [
+    /invoking the NVIDIA Container Runtime Hook directly/,
+    'refused',
+    () => 'this node hands over GPUs only through NVIDIA\'s runtime; give the service "runtime: nvidia"',
+  ],
+  [/device error: (\S+): unknown device/, 'refused', (id) => `the node's NVIDIA driver has no GPU ${id}`],
+  [
+    /nvml error: (driver\/library version mismatch|driver not loaded)/,
+    'refused',
+    (cause) => `the node's NVIDIA driver does not work (${cause}); it may need a reboot`,
+  ],
+  [
+    /(?:unknown or invalid runtime name:|unknown runtime specified) (\S+)/i,
+    'refused',
+    (name) => `the node's engine has no runtime ${name}`,
+  ],
+  [
+    /(?:no log driver named '|logging plugin )([^\s']+?)(?:' is registered|: plugin \S+ not found)/,
+    'refused',
+    (name) => `the node's engine has no logging driver ${name}`,
+  ],
+  [/unknown log opt '(.+?)'/, 'refused', (name) => `its logging driver has no option ${name}`],
+  [
+    /(?:does not match the specified platform:? (?:wanted )?|does not provide the specified platform )\(?([\w/]+)/,
+    'refused',
+    (platform) => `the image is not built for ${platform}`,
+  ],
 ];
 
 export function missingBindPath(path: string): string {
@@ -53,15 +98,22 @@ export function explainContainerError(error: unknown, task: Assignment, verb: 'c
   return new EngineError(kind, `can't ${verb} the container: ${redact(error.message, task.container)}`);
 }
 
+const OTHER_PLATFORM = /no matching manifest|no match for platform|does not match the specified platform/i;
+
 const PULL_RULES: [pattern: RegExp, words: string][] = [
-  [/no matching manifest|no match for platform/i, "is not built for this node's platform"],
   [/access denied|unauthorized|no basic auth|denied:/i, 'was not found, or its registry wants a login'],
   [/manifest unknown|not found|name unknown/i, 'was not found'],
   [/invalid reference format/i, 'is not a valid image name'],
 ];
 
-export function explainPullError(image: string, message: string): EngineError {
-  const words = PULL_RULES.find(([pattern]) => pattern.test(message))?.[1] ?? "can't be pulled";
+export function explainNetworkError(message: string, driver: string): string {
+  return /plugin \S+ not found/.test(message) ? `the node's engine has no network driver ${driver}` : message;
+}
+
+export function explainPullError(image: string, message: string, platform = "this node's platform"): EngineError {
+  const words = OTHER_PLATFORM.test(message)
+    ? `is not built for ${platform}`
+    : (PULL_RULES.find(([pattern]) => pattern.test(message))?.[1] ?? "can't be pulled");
   const kind = ENGINE_TROUBLE.test(message) ? 'transient' : 'refused';
   return new EngineError(kind, `image ${image} ${words} (${redact(message, {})})`);
 }

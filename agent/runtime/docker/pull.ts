@@ -34,7 +34,7 @@ export class Puller {
     this.clock = clock;
   }
 
-  async pull(image: string, abandoned: AbortSignal): Promise<void> {
+  async pull(image: string, abandoned: AbortSignal, platform?: string): Promise<void> {
     const { clock } = this;
     const stalled = new AbortController();
     // The engine downloads three layers at a time, so a layer may rightly wait long behind another image's.
@@ -51,13 +51,13 @@ export class Puller {
       const stream = await this.api.stream({
         method: 'POST',
         path: '/images/create',
-        query: { fromImage: image },
+        query: { fromImage: image, platform },
         timeoutMs: 2 * PULL_STALL_MS,
         signal: AbortSignal.any([abandoned, stalled.signal]),
       });
       for await (const { id, status = '', error, errorDetail } of jsonLines<Progress>(stream)) {
         const failure = errorDetail?.message ?? error;
-        if (failure) throw explainPullError(image, failure);
+        if (failure) throw explainPullError(image, failure, platform);
         if (status.startsWith('Retrying')) continue;
         progressMs = clock.monotonicMs();
         if (status === 'Downloading' || status === 'Extracting') this.transferMs = progressMs;
@@ -66,7 +66,7 @@ export class Puller {
       }
     } catch (error) {
       if (stalled.signal.aborted) throw explainStall(image);
-      throw error instanceof ApiError ? explainPullError(image, error.message) : error;
+      throw error instanceof ApiError ? explainPullError(image, error.message, platform) : error;
     } finally {
       cancelWatch();
     }

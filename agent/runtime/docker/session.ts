@@ -18,13 +18,13 @@ import {
 } from '../engine.ts';
 import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
 import { createRequest, endpointOf } from './create-request.ts';
-import { explainContainerError, explainPullError, missingBindPath } from './explain.ts';
+import { describe, PING_TIMEOUT_MS } from './describe.ts';
+import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
 import { ownerFilter, ownerLabels } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
 import { Puller } from './pull.ts';
-import { networkViewOf, sketchOf, viewOf } from './views.ts';
+import { isBuiltFor, networkViewOf, sketchOf, viewOf } from './views.ts';
 
-export const PING_TIMEOUT_MS = 8000;
 /** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
 const CHANGE_TIMEOUT_MS = 300_000;
 const DEFAULT_GRACE_MS = 10_000;
@@ -32,19 +32,30 @@ const KILL_TIMEOUT_MS = 30_000;
 
 export class DockerSession implements EngineSession {
   readonly facts: EngineFacts;
+  private readonly version: Docker.DockerVersion;
   private readonly api: DockerApi;
   private readonly owner: Owner;
   private readonly puller: Puller;
 
-  constructor(api: DockerApi, owner: Owner, facts: EngineFacts, clock: Clock) {
+  constructor(
+    api: DockerApi,
+    owner: Owner,
+    engine: { facts: EngineFacts; version: Docker.DockerVersion },
+    clock: Clock,
+  ) {
     this.api = api;
     this.owner = owner;
-    this.facts = facts;
+    this.facts = engine.facts;
+    this.version = engine.version;
     this.puller = new Puller(api, clock);
   }
 
   async ping(): Promise<void> {
     await this.api.call({ method: 'GET', path: '/_ping', timeoutMs: PING_TIMEOUT_MS });
+  }
+
+  async describe(): Promise<EngineFacts> {
+    return (await describe(this.api, this.version)).facts;
   }
 
   async listContainers(): Promise<ContainerView[]> {
@@ -66,7 +77,7 @@ export class DockerSession implements EngineSession {
       const { Id: id } = await this.api.call<{ Id: string }>({
         method: 'POST',
         path: '/containers/create',
-        query: { name },
+        query: { name, platform: task.container.platform },
         body: createRequest(task, this.owner),
         timeoutMs: CHANGE_TIMEOUT_MS,
       });
@@ -102,16 +113,18 @@ export class DockerSession implements EngineSession {
     await this.api.find({ method: 'DELETE', path: `/containers/${id}`, timeoutMs: CHANGE_TIMEOUT_MS });
   }
 
-  async hasImage(image: string): Promise<boolean> {
+  async hasImage(image: string, platform?: string): Promise<boolean> {
     try {
-      return (await this.api.find({ method: 'GET', path: `/images/${inPath(image)}/json` })) !== undefined;
+      const path = `/images/${inPath(image)}/json`;
+      const found = await this.api.find<Docker.ImageInspectInfo>({ method: 'GET', path });
+      return found !== undefined && (platform === undefined || isBuiltFor(found, platform));
     } catch (error) {
       throw error instanceof ApiError ? explainPullError(image, error.message) : error;
     }
   }
 
-  pull(image: string, signal: AbortSignal): Promise<void> {
-    return this.puller.pull(image, signal);
+  pull(image: string, signal: AbortSignal, platform?: string): Promise<void> {
+    return this.puller.pull(image, signal, platform);
   }
 
   async listNetworks(): Promise<NetworkView[]> {
@@ -119,13 +132,16 @@ export class DockerSession implements EngineSession {
     return all.map((info) => networkViewOf(info, this.owner));
   }
 
-  async ensureNetwork({ name, external, internal }: NetworkAttachment, stack: string): Promise<NetworkView> {
+  async ensureNetwork(
+    { name, external, internal, driver = 'bridge' }: NetworkAttachment,
+    stack: string,
+  ): Promise<NetworkView> {
     // Asked for one network by name, the engine would also match the start of an id.
     const found = (await this.listNetworks()).find((network) => network.name === name);
     if (found) return found;
     if (external) throw new EngineError('refused', `external network ${name} does not exist on the node`);
     const labels = { ...ownerLabels(this.owner), 'berth.stack': stack };
-    const body = { Name: name, Driver: 'bridge', CheckDuplicate: true, Internal: internal, Labels: labels };
+    const body = { Name: name, Driver: driver, CheckDuplicate: true, Internal: internal, Labels: labels };
     try {
       const { Id: id } = await this.api.call<{ Id: string }>({ method: 'POST', path: '/networks/create', body });
       return { id, name, isOurs: true };
@@ -133,7 +149,7 @@ export class DockerSession implements EngineSession {
       if (!(error instanceof ApiError)) throw error;
       throw new EngineError(
         error.status === 409 ? 'transient' : 'refused',
-        `can't create network ${name}: ${error.message}`,
+        `can't create network ${name}: ${explainNetworkError(error.message, driver)}`,
       );
     }
   }
@@ -149,6 +165,9 @@ export class DockerSession implements EngineSession {
     } catch (error) {
       // 409: the container is being removed.
       if (isNotFound(error) || (error instanceof ApiError && error.status === 409)) return;
+      if (error instanceof ApiError && /does not support reading/.test(error.message)) {
+        throw new EngineError('refused', 'its logging driver keeps no log that the engine can read back');
+      }
       throw hasCode(error, 'ECONNRESET') ? new EngineError('transient', 'the engine closed the log') : error;
     }
   }

@@ -1,5 +1,6 @@
 import type Docker from 'dockerode';
 import type { BoundPort } from '../../../shared/model/task.ts';
+import { readArchitecture } from '../../../shared/platform.ts';
 import type { ContainerView, NetworkView, Owner } from '../engine.ts';
 import { isOwnedBy, taskOf } from './labels.ts';
 
@@ -62,6 +63,15 @@ export function sketchOf(info: Docker.ContainerInfo, owner: Owner): ContainerVie
     const networks = Object.keys(info.NetworkSettings?.Networks ?? {});
     return [{ id: info.Id, name, taskId, status: statusOf(info.State), ports, networks }];
   });
+}
+
+export function isBuiltFor(
+  image: { Os: string; Architecture: string; Variant?: string | undefined },
+  platform: string,
+): boolean {
+  const [os, spelling = image.Architecture, written] = platform.toLowerCase().split('/');
+  const { arch, variant = written } = readArchitecture(spelling);
+  return os === image.Os && arch === image.Architecture && (!variant || !image.Variant || variant === image.Variant);
 }
 
 export function networkViewOf(info: Docker.NetworkInspectInfo, owner: Owner): NetworkView {

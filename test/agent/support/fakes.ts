@@ -39,6 +39,7 @@ export class FakeEngine {
   images = new Set();
   calls = [];
   faults = [];
+  facts = { version: '20.10.24+dfsg1', os: 'linux', arch: 'amd64', labels: {} };
   isUp = true;
   serial = 0;
   log = [];
@@ -86,7 +87,8 @@ export class FakeEngine {
     };
     const idOf = (container) => container.taskId;
     return {
-      facts: { version: '20.10.24+dfsg1', os: 'linux', arch: 'amd64', labels: {} },
+      facts: this.facts,
+      describe: call('describe', undefined, () => this.facts),
       ping: call('ping', undefined, () => undefined),
       listContainers: call('list', undefined, () => [...this.containers.values()]),
       listNetworks: call('list', undefined, () => [...this.networks.values()]),

@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { z } from 'zod';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { type AgentConfig, Bytes, Cpus } from './schema.ts';
+import { readSmallFile } from './text.ts';
+
+/** An editor empties a file before it writes it, and the first half of a good file is often a good file too. */
+const SETTLE_MS = 250;
+
+export interface ConfigOptions {
+  /** The path of the agent's config file. */
+  config?: string | undefined;
+  /** As the user wrote them. They win over the file. */
+  reservedMemory?: string | undefined;
+  reservedCpus?: string | undefined;
+}
+
+function readFlag(flag: string, schema: z.ZodType<number>, text: string | undefined): number | undefined {
+  const parsed = schema.optional().safeParse(text);
+  if (parsed.success) return parsed.data;
+  throw new InputError(`${flag}: can't read "${text}": ${parsed.error.issues[0]?.message}`);
+}
+
+/** The last good contents of the config file, with the flags laid over them. */
+export class ConfigFile {
+  current: AgentConfig;
+  private readonly path: string | undefined;
+  private readonly flags: AgentConfig['reserved'] & object;
+  private text: string | undefined;
+  private fault: string | undefined;
+  private isReading = false;
+
+  private constructor({ config, reservedMemory, reservedCpus }: ConfigOptions) {
+    this.path = config;
+    this.flags = {
+      memory: readFlag('--reserved-memory', Bytes, reservedMemory),
+      cpus: readFlag('--reserved-cpus', Cpus, reservedCpus),
+    };
+    this.current = { reserved: this.flags };
+  }
+
+  /** Throws InputError. */
+  static async open(options: ConfigOptions): Promise<ConfigFile> {
+    const file = new ConfigFile(options);
+    if (file.path !== undefined) await file.take(file.path, await read(file.path));
+    return file;
+  }
+
+  /** Whether the file was changed. A bad edit changes nothing, and is warned of once. */
+  async reload(warn: (message: string) => void): Promise<boolean> {
+    if (this.path === undefined || this.isReading) return false;
+    this.isReading = true;
+    try {
+      const text = await read(this.path);
+      if (text === this.text) return false;
+      await sleep(SETTLE_MS);
+      if (text !== (await read(this.path))) return false;
+      await this.take(this.path, text);
+      this.fault = undefined;
+      return true;
+    } catch (error) {
+      if (this.fault !== messageOf(error)) warn(`the last good config stays in force: ${messageOf(error)}`);
+      this.fault = messageOf(error);
+      return false;
+    } finally {
+      this.isReading = false;
+    }
+  }
+
+  private async take(path: string, text: string): Promise<void> {
+    const { parseConfig } = await import('./parse.ts');
+    this.text = text;
+    const config = parseConfig(path, text);
+    const { memory = config.reserved?.memory, cpus = config.reserved?.cpus } = this.flags;
+    this.current = { ...config, reserved: { memory, cpus } };
+  }
+}
+
+function read(path: string): Promise<string> {
+  return readSmallFile(path).catch((error: unknown) => {
+    throw new InputError(`can't read ${path}: ${messageOf(error)}`);
+  });
+}

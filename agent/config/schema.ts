@@ -1,0 +1,89 @@
+import { z } from 'zod';
+import { NodeLabels } from '../../shared/model/names.ts';
+import { didYouMean } from '../../shared/suggest.ts';
+
+// Every scalar arrives as the text that was written, so `rack: 010` and `version: 1.10` stay as they look.
+
+const MAX_ITEMS = 1000;
+
+function text(maxLength: number): z.ZodString {
+  return z.string('expected text').max(maxLength, `it is longer than ${maxLength} characters`);
+}
+
+/** A key with nothing after it is as good as left out. */
+function optional<Schema extends z.ZodType>(schema: Schema): z.ZodOptional<z.ZodPreprocess<z.ZodOptional<Schema>>> {
+  return z.preprocess((value) => value ?? undefined, schema.optional()).optional();
+}
+
+function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+  const keys = Object.keys(shape);
+  return z.strictObject(shape, {
+    error: (issue) =>
+      issue.code === 'unrecognized_keys'
+        ? `unknown key${didYouMean(issue.keys[0] ?? '', keys) || `; the keys here are ${keys.join(', ')}`}`
+        : `expected a mapping with ${keys.join(', ')}`,
+  });
+}
+
+function mapping<Value extends z.ZodType>(key: z.ZodString, value: Value): z.ZodRecord<z.ZodString, Value> {
+  return z.record(key, value, {
+    error: (issue) => (issue.code === 'invalid_key' ? issue.issues[0]?.message : 'expected a mapping of KEY: VALUE'),
+  });
+}
+
+function list<Item extends z.ZodType>(item: Item): z.ZodArray<Item> {
+  return z.array(item, 'expected a list').max(MAX_ITEMS, `it has more than ${MAX_ITEMS} items`);
+}
+
+const Word = text(255).min(1, 'it is empty');
+const Name = Word.regex(/^\w[\w.-]*$/, 'a name is made of letters, digits, ".", "-" and "_"');
+const Value = z.preprocess((value) => (value === null ? '' : value), text(1000));
+const Path = text(4096).regex(/^\/\P{Cc}*$/u, 'expected a path that starts with "/"');
+const Flag = z.stringbool('expected true or false');
+const Count = text(255)
+  .regex(/^\d{1,15}$/, 'expected a whole number, 0 or more')
+  .transform(Number);
+
+export const Cpus = text(255)
+  .regex(/^(\d{1,6}(\.\d*)?|\.\d+)$/, 'expected a number of CPUs, such as 0.5')
+  .transform(Number);
+
+/** `512m` and `512MiB` count in 1024s, and `512MB` in 1000s. A small bare number is likelier a slip than bytes. */
+export const Bytes = text(255).transform((written, context) => {
+  const [, amount, prefix = '', suffix = ''] = /^(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(ib?|b)?$/i.exec(written) ?? [];
+  const base = suffix.toLowerCase() === 'b' ? 1000 : 1024;
+  const bytes = Math.round(Number(amount) * base ** ['', 'k', 'm', 'g', 't'].indexOf(prefix.toLowerCase()));
+  if (bytes === 0 || (prefix ? bytes > 0 : bytes >= 1024 ** 2)) return bytes;
+  context.addIssue('expected a size with its unit, such as 512MiB or 2GiB');
+  return z.NEVER;
+});
+
+const Device = section({
+  vendor: Name,
+  type: Name,
+  model: optional(Word),
+  id: Word,
+  paths: optional(list(Path)),
+  attributes: optional(mapping(Name, Value)),
+});
+
+const Devices = list(Device).superRefine((devices, context) => {
+  const ids = new Set<string>();
+  for (const [index, { id }] of devices.entries()) {
+    if (ids.has(id)) context.addIssue({ code: 'custom', path: [index, 'id'], message: 'another device has this id' });
+    ids.add(id);
+  }
+});
+
+export const AgentConfig = section({
+  datacenter: optional(Word),
+  class: optional(Word),
+  labels: optional(mapping(NodeLabels.keyType, Value)),
+  host_volumes: optional(mapping(Name, section({ path: Path, read_only: optional(Flag) }))),
+  generic_resources: optional(mapping(Name, Count)),
+  devices: optional(Devices),
+  reserved: optional(section({ memory: optional(Bytes), cpus: optional(Cpus) })),
+  cni: optional(section({ config_dirs: optional(list(Path)), bin_dirs: optional(list(Path)) })),
+});
+
+export type AgentConfig = z.infer<typeof AgentConfig>;

@@ -1,0 +1,131 @@
+import type { Device, Fingerprint } from '../../../shared/model/node.ts';
+import type { HostFiles } from '../files.ts';
+import { knownFacts, type Probe, type Warn } from '../probe.ts';
+import { type Card, readCards, readSliceMemoryMib, readSlices, type Slice } from './output.ts';
+import type { Answer, Program } from './program.ts';
+
+const NEEDED = ['index', 'uuid', 'memory.total', 'driver_version'];
+/** Older programs refuse some of these. The temperature is asked only because a card that needs a reset says so there. */
+const OPTIONAL = ['compute_cap', 'mig.mode.current', 'gpu_recovery_action', 'temperature.gpu'];
+const MAX_CARDS = 256;
+const MAX_SLICES_PER_CARD = 64;
+
+function failureOf(answer: Answer | undefined): Error {
+  if (!answer) return new Error("there is an NVIDIA driver, but nvidia-smi can't be found");
+  const words = `${answer.stdout}\n${answer.stderr}`.trim().split('\n', 1)[0]?.slice(0, 300);
+  return new Error(`nvidia-smi exited with ${answer.exitCode}: ${words || 'it printed nothing'}`);
+}
+
+function mib(amount: number | undefined): string | undefined {
+  return amount ? `${amount}MiB` : undefined;
+}
+
+function deviceOf(card: Card, own: { id: string; suffix?: string; attributes: NodeJS.Dict<string> }): Device {
+  const { name = 'unknown', driverVersion, computeCapability } = card;
+  return {
+    vendor: 'nvidia',
+    type: 'gpu',
+    model: name.replace(/^(NVIDIA )?(GeForce )?/, '') + (own.suffix ?? ''),
+    id: own.id,
+    healthy: !card.needsReset,
+    attributes: knownFacts({ ...own.attributes, driver_version: driverVersion, compute_capability: computeCapability }),
+  };
+}
+
+/** Unified memory is the host's, and is in `memoryBytes` already. As the card's too it would be given out twice. */
+function wholeCard(card: Card): Device {
+  const unified = card.lacksMemory && !card.memoryMib ? 'true' : undefined;
+  const attributes = { index: card.index, memory: mib(card.memoryMib), unified_memory: unified };
+  return deviceOf(card, { id: card.uuid, attributes });
+}
+
+function sliceOf(card: Card, { uuid, index, profile }: Slice, memoryMib: number | undefined): Device {
+  const attributes = {
+    index: `${card.index}:${index}`,
+    memory: mib(memoryMib),
+    mig_profile: profile,
+    parent: card.uuid,
+  };
+  return deviceOf(card, { id: uuid, suffix: ` MIG ${profile}`, attributes });
+}
+
+/** A value that fails to read for a moment must not look like a card without it. */
+function filledIn(card: Card, last: Card | undefined): Card {
+  const read = Object.entries(card).filter(([, value]) => value !== undefined);
+  return { ...card, ...last, ...Object.fromEntries(read) };
+}
+
+export class NvidiaProbe implements Probe {
+  readonly covers = ['devices.nvidia'];
+  private readonly files: HostFiles;
+  private readonly program: Pick<Program, 'run'>;
+  private readonly seen = new Map<string, { card: Card; devices: Device[] }>();
+  private optional = OPTIONAL;
+
+  constructor(files: HostFiles, program: Pick<Program, 'run'>) {
+    this.files = files;
+    this.program = program;
+  }
+
+  async find(warn: Warn): Promise<Fingerprint> {
+    const cards = (await this.query())
+      .slice(0, MAX_CARDS)
+      .map((card) => filledIn(card, this.seen.get(card.uuid)?.card));
+    const isSliced = cards.some((card) => card.isMig && !card.needsReset);
+    const slices = readSlices(isSliced ? await this.print('-L') : '');
+    const xml = isSliced ? await this.print('-q', '-x') : '';
+    for (const card of cards) {
+      if (card.needsReset) warn(`GPU ${card.uuid} needs a reset`);
+      const devices = card.isMig ? this.slicesOf(card, slices.get(card.uuid), xml) : [wholeCard(card)];
+      if (this.seen.has(card.uuid) || this.seen.size < MAX_CARDS) this.seen.set(card.uuid, { card, devices });
+    }
+    const listed = new Set(cards.map(({ uuid }) => uuid));
+    const devices = [...this.seen].flatMap(([uuid, last]) => {
+      if (listed.has(uuid)) return last.devices;
+      warn(`GPU ${uuid} is no longer listed by nvidia-smi`);
+      return last.devices.map((device) => ({ ...device, healthy: false }));
+    });
+    return { devices };
+  }
+
+  private slicesOf(card: Card, slices: Slice[] | undefined, xml: string): Device[] {
+    const last = this.seen.get(card.uuid)?.devices ?? [];
+    if (card.needsReset) return last.map((device) => ({ ...device, healthy: false }));
+    if (!slices || !xml.includes(card.uuid)) throw new Error(`nvidia-smi did not list the slices of ${card.uuid}`);
+    const memoryMib = readSliceMemoryMib(xml, card.uuid);
+    return slices.slice(0, MAX_SLICES_PER_CARD).map((slice) => {
+      const device = sliceOf(card, slice, memoryMib.get(slice.index));
+      return {
+        ...device,
+        attributes: { ...last.find(({ id }) => id === slice.uuid)?.attributes, ...device.attributes },
+      };
+    });
+  }
+
+  private async print(...args: string[]): Promise<string> {
+    const answer = await this.program.run(args);
+    if (!answer?.stdout.includes('GPU')) throw failureOf(answer);
+    return answer.stdout;
+  }
+
+  /** Rows count whatever the exit code: a corrupt infoROM or one lost card leaves the others working. */
+  private async query(): Promise<Card[]> {
+    const fields = [...NEEDED, ...this.optional, 'name'];
+    const answer = await this.program.run([`--query-gpu=${fields.join(',')}`, '--format=csv,noheader,nounits']);
+    if (!answer) {
+      // The program is missing for a moment while its package is upgraded.
+      if (this.seen.size > 0 || (await this.files.has('/proc/driver/nvidia/version'))) throw failureOf(answer);
+      return [];
+    }
+    const cards = readCards(answer.stdout, fields);
+    const words = `${answer.stdout}\n${answer.stderr}`;
+    if (cards.length > 0 || /^No devices were found/m.test(words)) return cards;
+    const refused = /Field "([\w.]+)" is not a valid field/.exec(words)?.[1] ?? '';
+    if (!this.optional.includes(refused)) {
+      this.optional = OPTIONAL;
+      throw failureOf(answer);
+    }
+    this.optional = this.optional.filter((field) => field !== refused);
+    return this.query();
+  }
+}

@@ -1,0 +1,91 @@
+const UUID = /^(GPU-)?[0-9a-f][\w-]{3,63}$/i;
+const MAX_LINE_LENGTH = 1000;
+
+/** One line of `--query-gpu`. A value that the card did not give is left out. */
+export interface Card {
+  uuid: string;
+  index: string;
+  name: string | undefined;
+  memoryMib: number | undefined;
+  driverVersion: string | undefined;
+  computeCapability: string | undefined;
+  /** It has no memory of its own to report, rather than failing to report it. */
+  lacksMemory: boolean;
+  isMig: boolean | undefined;
+  needsReset: boolean;
+}
+
+export interface Slice {
+  uuid: string;
+  index: string;
+  profile: string;
+}
+
+function linesOf(text: string): string[] {
+  return text.split(/\r?\n/).filter((line) => line.length <= MAX_LINE_LENGTH);
+}
+
+/** `fields` ends in `name`, which may hold commas. Error lines come between the rows, and are skipped. */
+export function readCards(csv: string, fields: string[]): Card[] {
+  return linesOf(csv).flatMap((line) => {
+    const cells = line.split(',');
+    if (cells.length < fields.length) return [];
+    cells.push(cells.splice(fields.length - 1).join(','));
+    const cell = (field: string): string => cells[fields.indexOf(field)]?.trim() ?? '';
+    const value = (field: string, shape: RegExp): string | undefined => shape.exec(cell(field))?.[0];
+    const [index, uuid] = [value('index', /^\d{1,4}$/), value('uuid', UUID)];
+    if (!index || !uuid) return [];
+    const migMode = value('mig.mode.current', /^(Enabled|Disabled)$/);
+    const card: Card = {
+      uuid,
+      index,
+      name: value('name', /^(?!\[|N\/A$).+/),
+      memoryMib: Number(value('memory.total', /^\d{1,9}(?=( MiB)?$)/)) || undefined,
+      driverVersion: value('driver_version', /^\d+(\.\d+)+$/),
+      computeCapability: value('compute_cap', /^\d+\.\d+$/),
+      lacksMemory: /^\[?(N\/A|Not Supported)\]?$/.test(cell('memory.total')),
+      isMig: migMode === undefined ? undefined : migMode === 'Enabled',
+      needsReset:
+        /requires reset|GPU is lost/i.test(line) || /^(Node )?Re(set|boot)$/i.test(cell('gpu_recovery_action')),
+    };
+    return [card];
+  });
+}
+
+/** From `-L`: each card's MIG slices, by the card's UUID. */
+export function readSlices(listing: string): Map<string, Slice[]> {
+  const cards = new Map<string, Slice[]>();
+  let slices: Slice[] = [];
+  for (const line of linesOf(listing)) {
+    const [, profile, index, uuid] = /^\s+MIG (\S+)\s+Device\s+(\d+): \(UUID: (MIG-[\w/-]+)\)/.exec(line) ?? [];
+    if (profile && index && uuid) slices.push({ profile, index, uuid });
+    const card = /^GPU \d+: .*\(UUID: ([\w-]+)\)/.exec(line)?.[1];
+    if (card) {
+      slices = [];
+      cards.set(card, slices);
+    }
+  }
+  return cards;
+}
+
+/**
+ * From `-q -x`: the memory of each slice of a card, by its index. The compute instances of one GPU instance each
+ * report all of the memory that they share, so it is divided between them.
+ */
+export function readSliceMemoryMib(xml: string, cardUuid: string): Map<string, number> {
+  const card = xml.split('<gpu ').find((part) => part.includes(`<uuid>${cardUuid}</uuid>`)) ?? '';
+  const slices = card
+    .split('<mig_device>')
+    .slice(1)
+    .map((rest) => rest.split('</mig_device>', 1)[0] ?? '')
+    .map((slice) => ({
+      index: /<index>(\d+)</.exec(slice)?.[1] ?? '',
+      instance: /<gpu_instance_id>(\d+)</.exec(slice)?.[1],
+      totalMib: Number(/<fb_memory_usage>\s*<total>(\d{1,9}) MiB</.exec(slice)?.[1]),
+    }));
+  const sharers = new Map<string | undefined, number>();
+  for (const { instance } of slices) if (instance) sharers.set(instance, (sharers.get(instance) ?? 0) + 1);
+  return new Map(
+    slices.map(({ index, instance, totalMib }) => [index, Math.floor(totalMib / (sharers.get(instance) ?? 1))]),
+  );
+}

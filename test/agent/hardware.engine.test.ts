@@ -1,0 +1,164 @@
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { devicePathsProbe } from '../../agent/fingerprint/device-paths.ts';
+import { HostFiles } from '../../agent/fingerprint/files.ts';
+import { dockerEngine } from '../../agent/runtime/docker/docker-engine.ts';
+import { MemoryFile } from '../../agent/runtime/memory-file.ts';
+import { Runtime } from '../../agent/runtime/runtime.ts';
+import { readTaskLog } from '../../agent/runtime/task-log.ts';
+import { systemClock } from '../../shared/clock.ts';
+import { eventually } from '../support/eventually.ts';
+import { BOX_1, lab, REGISTRY, resetLab } from '../support/lab.ts';
+import { memoryState, recordingLog, task } from './support/builders.ts';
+import { find } from './support/tree.ts';
+
+const STICK = '/srv/dev/serial/by-id/usb-stick';
+
+// 1:7 is the kernel's "full" device, which reads as zeros and takes no writes.
+beforeAll(() =>
+  lab.output('n1', [
+    'sh',
+    '-ec',
+    `mkdir -p /srv/dev/dri /srv/dev/serial/by-id; cd /srv/dev
+    for node in ttyUSB0 dri/card0 dri/renderD128; do mknod -m 666 $node c 1 7; done
+    ln -s ../../ttyUSB0 ${STICK}`,
+  ]),
+);
+
+afterAll(async () => {
+  rmSync(lab.path('n1', 'srv/dev'), { recursive: true });
+  await resetLab();
+});
+
+let clusters = 0;
+
+async function startRuntime() {
+  const log = recordingLog();
+  const statuses = [];
+  const runtime = new Runtime({
+    engine: dockerEngine(systemClock, { socketPath: lab.socket('n1'), host: undefined }),
+    owner: { clusterId: `hardware${++clusters}`, nodeName: 'n1' },
+    clock: systemClock,
+    log,
+    memoryFile: await MemoryFile.open(memoryState(), log),
+    onEngine: (status) => statuses.push(status),
+    onReports: () => undefined,
+  });
+  onTestFinished(() => runtime.stop());
+  await runtime.start();
+  const id = `h${clusters}`;
+  return {
+    statuses,
+    run(script, container, rest) {
+      const spec = {
+        image: BOX_1,
+        command: ['sh', '-ec', script],
+        restart: { condition: 'none' },
+        networkMode: 'none',
+        ...container,
+      };
+      runtime.assign({ full: true, tasks: [task(id, spec, rest)], removed: [] });
+      const isOver = ({ state }) => ['complete', 'failed', 'rejected'].includes(state);
+      return eventually(() => runtime.reports().find(isOver), { timeoutMs: 60_000, intervalMs: 25 });
+    },
+    async read(follow = false) {
+      const lines = [];
+      for await (const batch of readTaskLog(
+        runtime,
+        { taskId: id, follow },
+        systemClock,
+        AbortSignal.timeout(25_000),
+      )) {
+        lines.push(...batch.map(({ text }) => text.trim()));
+      }
+      return lines;
+    },
+  };
+}
+
+test('device nodes and the links to them are listed', async () => {
+  expect((await find(devicePathsProbe(new HostFiles(lab.path('n1', 'srv'))))).devicePaths).toEqual([
+    '/dev/dri/card0',
+    '/dev/dri/renderD128',
+    '/dev/serial/by-id/usb-stick',
+    '/dev/ttyUSB0',
+  ]);
+});
+
+test('a node, a folder and a link are handed over as devices that work', async () => {
+  const node = await startRuntime();
+  const devices = [
+    { source: STICK },
+    { source: '/srv/dev/dri/', target: '/dev/dri' },
+    { source: '/srv/dev/ttyUSB0', target: '/dev/zigbee' },
+  ];
+  const script = `for node in ${STICK} /dev/dri/* /dev/zigbee; do [ -c $node ]; echo $node $(head -c 3 $node | wc -c); done`;
+  expect(await node.run(script, { devices })).toMatchObject({ state: 'complete' });
+  expect(await node.read()).toEqual([`${STICK} 3`, '/dev/dri/card0 3', '/dev/dri/renderD128 3', '/dev/zigbee 3']);
+});
+
+test('the runtime, platform, logging and network driver reach the engine', async () => {
+  const node = await startRuntime();
+  const { os, arch } = node.statuses[0].facts;
+  const { state, containerId } = await node.run('true', {
+    runtime: 'io.containerd.runc.v2',
+    platform: `${os}/${arch}`,
+    logging: { driver: 'local', options: { 'max-size': '1m' } },
+    networkMode: undefined,
+    networks: [{ name: 'demo_lan', aliases: [], driver: 'bridge' }],
+  });
+  expect(state).toBe('complete');
+  expect((await lab.engine('n1').getContainer(containerId).inspect()).HostConfig).toMatchObject({
+    Runtime: 'io.containerd.runc.v2',
+    LogConfig: { Type: 'local', Config: { 'max-size': '1m' } },
+  });
+});
+
+test("a log that the driver can't give back says so", async () => {
+  const node = await startRuntime();
+  await node.run('echo lost', { logging: { driver: 'none' } });
+  for (const follow of [false, true])
+    await expect(node.read(follow)).rejects.toThrow('its logging driver keeps no log');
+});
+
+test.each(
+  [
+    ['device /srv/dev/absent does not exist on the node', { devices: [{ source: '/srv/dev/absent' }] }],
+    ['/srv/dev/serial is not a device, nor a folder that holds one', { devices: [{ source: '/srv/dev/serial' }] }],
+    [/takes no CDI names|no CDI spec on the node lists/, { devices: [{ source: 'vendor.test/tpu=0' }] }],
+    ['install the NVIDIA Container Toolkit', {}, { gpus: { ids: ['GPU-a'], capabilities: [] } }],
+    ["the node's engine has no runtime absent", { runtime: 'absent' }],
+    ["the node's engine has no logging driver absent", { logging: { driver: 'absent' } }],
+    ['its logging driver has no option absent', { logging: { options: { absent: '1' } } }],
+    ['is not built for linux/s390x', { platform: 'linux/s390x' }],
+    [
+      "the node's engine has no network driver absent",
+      { networkMode: undefined, networks: [{ name: 'demo_odd', aliases: [], driver: 'absent' }] },
+    ],
+  ].map(([words, container, rest = {}]) => [words, container, rest]),
+)('a task is rejected with: %s', async (words, container, rest) => {
+  const { state, reason } = await (await startRuntime()).run('true', container, rest);
+  expect(reason).toMatch(words);
+  expect(state).toBe('rejected');
+});
+
+test("the engine's plugins, runtimes and registries are found, and a reload is noticed", async () => {
+  const { statuses } = await startRuntime();
+  expect(statuses[0].facts).toMatchObject({
+    plugins: {
+      volume: ['local'],
+      network: expect.arrayContaining(['bridge']),
+      log: expect.arrayContaining(['json-file']),
+    },
+    runtimes: expect.arrayContaining(['runc']),
+    insecureRegistries: expect.arrayContaining([REGISTRY, '127.0.0.0/8']),
+    mirrors: [`http://${REGISTRY}/`],
+  });
+  const path = lab.path('n1', 'dockerd.json');
+  const settings = JSON.parse(readFileSync(path, 'utf8'));
+  for (const labels of [{ disk: 'ssd' }, {}]) {
+    writeFileSync(path, JSON.stringify({ ...settings, labels: Object.entries(labels).map((pair) => pair.join('=')) }));
+    process.kill(Number(readFileSync(lab.path('n1', 'dockerd.pid'), 'utf8')), 'SIGHUP');
+    await eventually(() => expect(statuses.at(-1).facts.labels).toEqual(labels));
+  }
+});
