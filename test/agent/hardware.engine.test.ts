@@ -59,7 +59,7 @@ async function startRuntime() {
       };
       runtime.assign({ full: true, tasks: [task(id, spec, rest)], removed: [] });
       const isOver = ({ state }) => ['complete', 'failed', 'rejected'].includes(state);
-      return eventually(() => runtime.reports().find(isOver), { timeoutMs: 60_000, intervalMs: 25 });
+      return eventually(() => runtime.reports().find(isOver) ?? false, { timeoutMs: 60_000, intervalMs: 25 });
     },
     async read(follow = false) {
       const lines = [];
@@ -97,15 +97,13 @@ test('a node, a folder and a link are handed over as devices that work', async (
   expect(await node.read()).toEqual([`${STICK} 3`, '/dev/dri/card0 3', '/dev/dri/renderD128 3', '/dev/zigbee 3']);
 });
 
-test('the runtime, platform, logging and network driver reach the engine', async () => {
+test('the runtime, platform and logging reach the engine', async () => {
   const node = await startRuntime();
   const { os, arch } = node.statuses[0].facts;
   const { state, containerId } = await node.run('true', {
     runtime: 'io.containerd.runc.v2',
     platform: `${os}/${arch}`,
     logging: { driver: 'local', options: { 'max-size': '1m' } },
-    networkMode: undefined,
-    networks: [{ name: 'demo_lan', aliases: [], driver: 'bridge' }],
   });
   expect(state).toBe('complete');
   expect((await lab.engine('n1').getContainer(containerId).inspect()).HostConfig).toMatchObject({

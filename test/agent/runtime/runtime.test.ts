@@ -52,7 +52,7 @@ const NETWORKS = [{ name: 'net', aliases: [] }];
 test('deciding changes nothing that it is given', () => {
   const scene = { ...emptyScene(), listed: true, desired: { tasks: new Map([['a', task('a')]]), keep: new Set() } };
   const before = structuredClone(scene);
-  expect(decide(scene, 0).steps).toEqual([{ type: 'find-image', name: 'box:1' }]);
+  expect(decide(scene, 0).steps).toEqual([{ type: 'find-image', name: 'box:1', image: 'box:1' }]);
   expect(scene).toEqual(before);
 });
 
