@@ -13,7 +13,7 @@ export function withQuery(path: string, query: Query): string {
   return given.length === 0 ? path : `${path}?${search}`;
 }
 
-export function pathOf(collection: 'stacks' | 'nodes' | 'tokens', name: string): string {
+export function pathOf(collection: 'stacks' | 'services' | 'nodes' | 'tokens', name: string): string {
   return `/v1/${collection}/${encodeURIComponent(name)}`;
 }
 

@@ -10,11 +10,13 @@ import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
 import { addManager } from './commands/manager.ts';
 import { addNode } from './commands/node.ts';
+import { addPlan } from './commands/plan.ts';
 import { addPs } from './commands/ps.ts';
 import { addRm } from './commands/rm.ts';
 import { addScale } from './commands/scale.ts';
 import { addToken } from './commands/token.ts';
 import { addUp } from './commands/up.ts';
+import { addWhy } from './commands/why.ts';
 import { Context, type GlobalFlags } from './context.ts';
 import { examples, nonEmpty } from './flags.ts';
 import { Output, type Streams } from './output/output.ts';
@@ -26,9 +28,11 @@ const COMMANDS = [
   addAgent,
   addToken,
   addDeploy,
+  addPlan,
   addConfig,
   addLs,
   addPs,
+  addWhy,
   addScale,
   addRm,
   addLogs,

@@ -23,3 +23,9 @@ export function plainLogText(text: string): string {
 export function withoutTokens(text: string): string {
   return text.replace(TOKEN, 'berth1_…');
 }
+
+/** The first few, and how many more there are. */
+export function shortList(items: string[], most: number = 6, separator: string = ', '): string {
+  if (items.length <= most + 1) return items.join(separator);
+  return `${items.slice(0, most).join(separator)} and ${items.length - most} more`;
+}

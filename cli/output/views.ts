@@ -1,17 +1,15 @@
 import { formatAddress } from '../../shared/address.ts';
 import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api.ts';
+import { formatPlatform } from '../../shared/platform.ts';
 import { formatBytes, formatDuration } from '../../shared/quantity.ts';
-import { align, type Cell, table } from './table.ts';
-import { plainLogText } from './text.ts';
+import { factRows, listed, pairs } from './node-facts.ts';
+import { align, table } from './table.ts';
+import { plainLogText, shortList } from './text.ts';
 
 export type ContainerLine = Exclude<LogEntry, { warning: string }>;
 
 function span(ms: number): string {
   return ms < 1000 ? '0s' : formatDuration(ms).replace(/\.\d/, '');
-}
-
-function pairs(record: Record<string, string> = {}): string[] {
-  return Object.entries(record).map(([key, value]) => `${key}=${value}`);
 }
 
 function shortImage(image: string): string {
@@ -41,6 +39,14 @@ function stateOf({ state, up }: TaskView): string {
   return state === 'running' && !up ? 'running (not up)' : state;
 }
 
+/** A UUID is known by its first group, and a path by its end. */
+function devicesOf({ devices }: TaskView): string {
+  const short = devices.map((id) =>
+    id.replace(/^((?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]+$/, '$1').replace(/^.{2,}(.{23})$/, '…$1'),
+  );
+  return shortList(short, 3, ',').replace(/ and (\d+) more$/, ',+$1');
+}
+
 export function taskTable(tasks: TaskView[], nowMs: number): string[] {
   return table(tasks, {
     ID: (task) => task.id,
@@ -50,6 +56,8 @@ export function taskTable(tasks: TaskView[], nowMs: number): string[] {
     RESTARTS: (task) => task.restarts,
     AGE: (task) => span(nowMs - Date.parse(task.createdAt)),
     PORTS: portsOf,
+    // A 0.1.0 manager sends no `devices`.
+    ...(tasks.some((task) => task.devices?.length) && { DEVICES: devicesOf }),
     REASON: (task) => task.reason,
   });
 }
@@ -89,12 +97,8 @@ export function nodeTable(nodes: NodeView[]): string[] {
   });
 }
 
-function listed(heading: string, values: string[]): Cell[][] {
-  return values.map((value, index) => [index === 0 ? heading : '', value]);
-}
-
 export function nodeDetails(node: NodeView): string[] {
-  const { platform, attributes, engineLabels } = node.fingerprint;
+  const { platform } = node.fingerprint;
   return align([
     ['Name', node.name],
     ['Id', node.id],
@@ -104,13 +108,14 @@ export function nodeDetails(node: NodeView): string[] {
     ['Hostname', node.hostname],
     ['Address', node.address],
     ['Agent', node.agentVersion],
-    ['Platform', platform ? [platform.os, platform.arch, platform.variant].filter(Boolean).join('/') : '?'],
+    ...listed('Datacenter', node.datacenter ? [node.datacenter] : []),
+    ...listed('Class', node.class ? [node.class] : []),
+    ['Platform', platform ? formatPlatform(platform) : '?'],
     ['Tasks', node.tasks],
     ['CPUs', `${cpusOf(node)} reserved`],
     ['Memory', `${memoryOf(node)} reserved`],
     ...listed('Labels', pairs(node.labels)),
-    ...listed('Engine labels', pairs(engineLabels)),
-    ...listed('Attributes', pairs(attributes)),
+    ...factRows(node.fingerprint),
   ]);
 }
 

@@ -37,28 +37,31 @@ export function displayPath(path: string, cwd: string): string {
   return printable(inside === '' || inside.startsWith('..') || isAbsolute(inside) ? path : inside);
 }
 
-/** Reads no further than the limit, so a pipe or device without end is refused too. `namedBy` is blamed for failure. */
-export async function readSource(path: string, context: Context, namedBy?: Node): Promise<Source> {
-  const file = displayPath(path, context.cwd);
-  const refuse = (reason: string): never => {
-    if (namedBy) namedBy.fail(`can't read ${namedBy.origin.interpolated ? 'the file' : file}: ${reason}`);
-    throw new InputError(`can't read ${file}: ${reason}`);
-  };
-  let text: string;
+/** Reads no further than the limit, so a pipe or device without end is refused too. */
+export async function readText(path: string, limitBytes: number, refuse: (reason: string) => never): Promise<string> {
   try {
     const chunks: Buffer[] = [];
     let sizeBytes = 0;
     for await (const chunk of path === STDIN ? process.stdin : createReadStream(path)) {
       sizeBytes += chunk.length;
-      if (sizeBytes > LIMITS.fileBytes) refuse(`it is larger than the limit of ${formatBytes(LIMITS.fileBytes)}`);
+      if (sizeBytes > limitBytes) refuse(`it is larger than the limit of ${formatBytes(limitBytes)}`);
       chunks.push(chunk);
     }
-    text = new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks));
+    return new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks));
   } catch (error) {
     if (error instanceof InputError) throw error;
     const code = (error as NodeJS.ErrnoException).code ?? 'unknown error';
     return refuse(REASONS[code] ?? code);
   }
+}
+
+/** `namedBy` is blamed for failure. */
+export async function readSource(path: string, context: Context, namedBy?: Node): Promise<Source> {
+  const file = displayPath(path, context.cwd);
+  const text = await readText(path, LIMITS.fileBytes, (reason) => {
+    if (namedBy) namedBy.fail(`can't read ${namedBy.origin.interpolated ? 'the file' : file}: ${reason}`);
+    throw new InputError(`can't read ${file}: ${reason}`);
+  });
   const blamed = namedBy ?? new Node(null, { at: { file, line: 1, column: 1 }, path: '' });
   context.budget.spend(blamed, 0, Math.max(text.length, FILE_COST_BYTES));
   return { file, text: text.replace(/\r\n?/g, '\n') };

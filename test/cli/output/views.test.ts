@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { endpointLines, endpointsOf } from '../../../cli/output/endpoints.ts';
-import { logRenderer, nodeTable, taskTable } from '../../../cli/output/views.ts';
+import { logRenderer, nodeDetails, nodeTable, taskTable } from '../../../cli/output/views.ts';
 
 const port = (target, published, fields = {}) => ({
   address: '10.0.0.1',
@@ -54,6 +54,40 @@ test('node ls shows reservations, versions, a silent node and an unreachable eng
   expect(healthy).toMatch(/ready .* 0\.3\/4 +512MiB\/8GiB +0\.1\.0 +20\.10\.24$/);
   expect(silent).toMatch(/^n1 +silent /);
   expect(engineless).toMatch(/engine unreachable: no socket$/);
+});
+
+test('ps has a column for devices only when a task has one', () => {
+  const devices = ['GPU-11111111-aaaa-4bbb-8ccc-000000000001', 'renderD128'];
+  const [heading, first] = taskTable([task({ devices }), task({ devices: [] })], 0);
+  expect([heading, first]).toEqual([
+    expect.stringContaining('DEVICES'),
+    expect.stringMatching(/ GPU-11111111,renderD128$/),
+  ]);
+  expect(taskTable([task({ devices: [] })], 0)[0]).not.toContain('DEVICES');
+});
+
+test('node inspect shows what a host offers, and cuts the long lists', () => {
+  const fingerprint = {
+    attributes: { 'cpu.flags': Array.from({ length: 100 }, (_, n) => `f${n}`).join() },
+    drivers: { docker: { detected: true, healthy: true }, runsc: { detected: true, healthy: false } },
+    hostVolumes: { media: { path: '/mnt/media', readOnly: true } },
+    devices: [
+      { vendor: 'nvidia', type: 'gpu', model: 'T4', id: 'GPU-1', healthy: false, attributes: { memory: '15GiB' } },
+    ],
+    unknown: ['networks.cni/'],
+  };
+  const node = { name: 'n1', datacenter: 'attic', class: null, reserved: { cpus: 0, memoryBytes: 0 }, fingerprint };
+  expect(nodeDetails(node).map((line) => line.replace(/ +/g, ' '))).toEqual(
+    expect.arrayContaining([
+      'Datacenter attic',
+      'Attributes cpu.flags=f0,f1,f2,f3,f4,f5,f6,f7,f8,f9,f10,f11 and 88 more',
+      'Drivers docker, runsc (unhealthy)',
+      'Host volumes media=/mnt/media (read-only)',
+      'Devices nvidia/gpu/T4 GPU-1 (unhealthy)',
+      ' memory=15GiB',
+      'Unknown networks.cni/',
+    ]),
+  );
 });
 
 test('a log line is prefixed, loses its colours and its ending, and keeps its tabs', () => {

@@ -1,0 +1,85 @@
+import type { Explanation, Plan } from '../../shared/api.ts';
+import { plural } from '../../shared/quantity.ts';
+import { align } from './table.ts';
+import { shortList } from './text.ts';
+
+type PlannedService = Plan['services'][number];
+type TasksByNode = PlannedService['placed'];
+
+const MAX_GROUPS = 20;
+const MAX_TROUBLES = 10;
+
+const byName = new Intl.Collator('en', { numeric: true }).compare;
+
+function sum(counts: number[]): number {
+  return counts.reduce((total, count) => total + count, 0);
+}
+
+function total(tasks: TasksByNode): number {
+  return sum(Object.values(tasks));
+}
+
+function whereRows(heading: string, tasks: TasksByNode): string[][] {
+  const nodes = Object.keys(tasks).sort(byName);
+  const counted = nodes.map((node) => (nodes.length > 1 ? `${node} (${tasks[node]})` : node));
+  return nodes.length > 0 ? [[heading, `${plural(total(tasks), 'task')} on ${shortList(counted)}`]] : [];
+}
+
+function changeOf({ field, from, to }: PlannedService['changes'][number]): string {
+  return from === undefined && to === undefined ? field : `${field}: ${from ?? '(not set)'} -> ${to ?? '(not set)'}`;
+}
+
+function serviceLines({ name, action, changes, placed, start, stop, pending, reason }: PlannedService): string[] {
+  const rows = [
+    ...changes.map((change) => ['change', changeOf(change)]),
+    ...whereRows('stop', stop),
+    ...whereRows('start', start),
+    ...(total(placed) === total(start) ? [] : whereRows('in all', placed)),
+  ];
+  if (pending > 0) rows.push(['pending', [plural(pending, 'task'), reason].filter(Boolean).join(': ')]);
+  else if (reason) rows.push(['note', reason]);
+  return [`${name}: ${action}`, ...align(rows).map((line) => `  ${line}`)];
+}
+
+export function planLines({ services }: Plan): string[] {
+  const start = sum(services.map((service) => total(service.start)));
+  const stop = sum(services.map((service) => total(service.stop)));
+  const pending = sum(services.map((service) => service.pending));
+  return [
+    ...services.flatMap(serviceLines),
+    '',
+    `A deploy would start ${plural(start, 'task')}, stop ${stop} and leave ${pending} pending.`,
+  ];
+}
+
+function groupLines({ nodes, tasks, objections }: Explanation['groups'][number]): string[] {
+  const held = tasks > 0 ? ` (${plural(tasks, 'task')}${nodes.length > 1 ? ' each' : ''})` : '';
+  const heading = `${shortList([...nodes].sort(byName))}${held}`;
+  if (objections.length === 0) return [`${heading}: nothing stands in the way`];
+  return [
+    `${heading}:`,
+    ...align(objections.map(({ filter, message }) => [filter, message])).map((line) => `  ${line}`),
+  ];
+}
+
+function leftOut(count: number, noun: string): string[] {
+  return count > 0 ? [`and ${plural(count, `more ${noun}`)}; --json has them all`] : [];
+}
+
+export function explanationLines({ service, summary, groups, troubles, fix }: Explanation): string[] {
+  const paragraphs = [
+    [summary.includes(service) ? summary : `${service}: ${summary}`],
+    [
+      ...troubles
+        .slice(0, MAX_TROUBLES)
+        .map(({ task, node, message }) => `task ${task}${node ? ` on ${node}` : ''}: ${message}`),
+      ...leftOut(troubles.length - MAX_TROUBLES, 'task'),
+    ],
+    [
+      ...groups.slice(0, MAX_GROUPS).flatMap(groupLines),
+      ...leftOut(sum(groups.slice(MAX_GROUPS).map(({ nodes }) => nodes.length)), 'node'),
+    ],
+    fix ? [`Smallest fix: ${fix}`] : [],
+  ];
+  return paragraphs.filter((lines) => lines.length > 0).flatMap((lines, index) => (index > 0 ? ['', ...lines] : lines));
+}
