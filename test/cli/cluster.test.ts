@@ -105,3 +105,14 @@ test('events -f goes on after a restart with no event twice, and ends quietly wh
   stdout.destroy(Object.assign(new Error('write EPIPE'), { code: 'EPIPE' }));
   expect(await done).toMatchObject({ code: 0, stdout: (await berth('events', '--json')).stdout });
 });
+
+test('plan changes nothing, and why explains what a deploy leaves pending', async () => {
+  expect(await json('plan', '-f', composeFile(2), 'demo')).toMatchObject({
+    services: [{ name: 'demo_web', action: 'create', pending: 2 }],
+  });
+  expect(await json('ls')).toEqual([]);
+  await json('deploy', '-f', composeFile(2), 'demo', '--detach');
+  await eventually(async () => expect(await json('why', 'demo_web')).toMatchObject({ desired: 2, pending: 2 }));
+  expect((await berth('why', 'demo_web')).stdout).toContain('demo_web');
+  expect(await berth('why', 'demo_wbe')).toMatchObject({ code: 1, stderr: expect.stringContaining('demo_web') });
+});
