@@ -41,11 +41,11 @@ const Value = z.preprocess((value) => (value === null ? '' : value), text(1000))
 const Path = text(4096).regex(/^\/\P{Cc}*$/u, 'expected a path that starts with "/"');
 const Flag = z.stringbool('expected true or false');
 const Count = text(255)
-  .regex(/^\d{1,15}$/, 'expected a whole number, 0 or more')
+  .regex(/^\d{1,15}(\.0*)?$/, 'expected a whole number, 0 or more')
   .transform(Number);
 
 export const Cpus = text(255)
-  .regex(/^(\d{1,6}(\.\d*)?|\.\d+)$/, 'expected a number of CPUs, such as 0.5')
+  .regex(/^(\d{1,6}(\.\d*)?|\.\d+)(e[+-]?0?\d)?$/i, 'expected a number of CPUs, such as 0.5')
   .transform(Number);
 
 /** `512m` and `512MiB` count in 1024s, and `512MB` in 1000s. A small bare number is likelier a slip than bytes. */

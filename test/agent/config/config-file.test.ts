@@ -12,10 +12,10 @@ host_volumes:
     path: /mnt/media
     read_only: "true"
   music: {<<: *shared, path: /mnt/music}
-generic_resources: {ssd: "3"}
+generic_resources: {ssd: "3.0"}
 devices:
   - {vendor: coral, type: tpu, id: 0, paths: [/dev/apex_0], attributes: {tops: 4}}
-reserved: {memory: 1.5 GiB, cpus: 0.5}
+reserved: {memory: 1.5 GiB, cpus: 5e-1}
 cni: {bin_dirs: [/opt/bin]}
 `;
 
