@@ -18,7 +18,7 @@ export class Work {
   readonly roomier = new Set<string>();
 
   get isEmpty(): boolean {
-    return this.services.size + this.slots.size + this.nodes.size + this.roomier.size === 0;
+    return this.services.size + this.slots.size + this.nodes.size + this.roomier.size + this.occupied.size === 0;
   }
 
   addSlot(service: string, slot: string): void {
@@ -33,7 +33,10 @@ export class Work {
     if (change.kind !== 'task') return;
     const { before, after } = change;
     const task = after ?? before;
-    if (task) this.addSlot(task.spec.service, task.slot);
+    // A task that was just made or placed, to run at once in a slot of its own, leaves nothing to decide there.
+    const isRoutine =
+      after?.desired === 'running' && !before?.nodeId && !after.replaces && after.unplacedAtMs === undefined;
+    if (task && !isRoutine) this.addSlot(task.spec.service, task.slot);
     if (after?.nodeId && !before?.nodeId) this.occupied.add(after.nodeId);
     if (before?.nodeId && holdsRoom(before) && !(after && holdsRoom(after) && after.spec === before.spec)) {
       this.roomier.add(before.nodeId);

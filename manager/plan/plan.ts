@@ -16,11 +16,17 @@ function placedTasks(state: State, service: string): Task[] {
   return [...state.slotsByService.of(service).values()].flat().filter((task) => isWanted(task) && holdsRoom(task));
 }
 
-function byNode(state: State, tasks: Task[]): Record<string, number> {
-  const counts = new Map<string | undefined, number>();
-  for (const { nodeId } of tasks) counts.set(nodeId, (counts.get(nodeId) ?? 0) + 1);
-  const rows = [...counts].map(([nodeId, count]) => ({ name: state.nodes.get(nodeId)?.name ?? '', count }));
-  return Object.fromEntries(rows.sort(byName).map(({ name, count }) => [name, count]));
+type Tally = (tasks: Task[]) => Record<string, number>;
+
+/** Counts tasks by node, in the order of the nodes' names. */
+function tallyFor(state: State): Tally {
+  const rows = new Map([...state.nodes.values()].sort(byName).map(({ id, name }, rank) => [id, { name, rank }]));
+  return (tasks) => {
+    const counts: Record<string, number> = Object.create(null);
+    const sorted = tasks.flatMap(({ nodeId = '' }) => rows.get(nodeId) ?? []).sort((a, b) => a.rank - b.rank);
+    for (const { name } of sorted) counts[name] = (counts[name] ?? 0) + 1;
+    return counts;
+  };
 }
 
 function without(tasks: Task[], others: Task[]): Task[] {
@@ -33,6 +39,7 @@ function outcomeOf(
   state: State,
   name: string,
   before: Task[],
+  byNode: Tally,
 ): Omit<Plan['services'][number], 'name' | 'action' | 'changes'> {
   const service = state.services.get(name);
   const after = placedTasks(state, name);
@@ -40,9 +47,9 @@ function outcomeOf(
   const pending = newest.filter((task) => task.nodeId === undefined);
   const unmatched = service?.mode === 'global' && !newest.some((task) => task.spec === service.spec);
   return {
-    placed: byNode(state, after),
-    start: byNode(state, without(after, before)),
-    stop: byNode(state, without(before, after)),
+    placed: byNode(after),
+    start: byNode(without(after, before)),
+    stop: byNode(without(before, after)),
     pending: pending.length,
     reason: (pending[0] && new Reasons(state).of(pending[0])) ?? (unmatched ? NO_MATCHING_NODE : null),
   };
@@ -56,11 +63,12 @@ export function planStack(state: State, nowMs: number, stack: StackSpec): Plan {
   try {
     const applied = applyStack(turn, stack, 'plan');
     rehearse(turn);
+    const byNode = tallyFor(state);
     return {
       services: applied.services.map(({ name, action }) => {
         const [before, after] = [services.get(name), state.services.get(name)];
         const changes = before && after ? changesBetween(before, after) : [];
-        return { name, action, changes, ...outcomeOf(state, name, tasks.get(name) ?? []) };
+        return { name, action, changes, ...outcomeOf(state, name, tasks.get(name) ?? [], byNode) };
       }),
       warnings: [...applied.warnings, ...unsupportedIn(stack).map((what) => `deploy would refuse this: ${what}`)],
     };

@@ -9,14 +9,18 @@ import type { Turn } from '../turn.ts';
 /** Each act ends some task or starts one, and a chain of slots that wait for each other's room is no longer than this. */
 const MAX_ACTS = 10_000;
 
-/** What an agent that never fails would report, where the decisions wait for it. */
+/** Whether a decision may be waiting for its agent's report. */
+function isAwaited(task: Task): boolean {
+  return holdsRoom(task) && (task.desired !== 'running' || task.replaces !== undefined);
+}
+
+/** What an agent that never fails would report. */
 function nextReport(state: State, task: Task): TaskReport | undefined {
   const { id, status } = task;
-  if (!holdsRoom(task) || state.presenceOf(task.nodeId) === 'silent') return undefined;
+  if (!isAwaited(task) || state.presenceOf(task.nodeId) === 'silent') return undefined;
   if (!isWanted(task)) return { id, state: 'shutdown' };
   if (task.desired === 'ready') return status.prepared ? undefined : { id, state: 'assigned', prepared: true };
-  const isAwaited = task.replaces !== undefined && status.state !== 'running';
-  return isAwaited ? { id, state: 'running', prepared: true, up: true } : undefined;
+  return status.state === 'running' ? undefined : { id, state: 'running', prepared: true, up: true };
 }
 
 /** Decides, has make-believe agents do as they are told, and goes on until the cluster is at rest. */
@@ -27,7 +31,7 @@ export function rehearse(turn: Turn): void {
   for (let act = 0, seen = 0; act < MAX_ACTS; act++) {
     decide(turn);
     for (const change of state.journal.slice(seen))
-      if (change.kind === 'task' && change.after) tasks.push(change.after);
+      if (change.kind === 'task' && change.after && isAwaited(change.after)) tasks.push(change.after);
     seen = state.journal.length;
     for (const id of new Set(tasks.map((task) => task.id))) {
       const task = state.tasks.get(id);

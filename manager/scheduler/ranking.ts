@@ -13,9 +13,11 @@ interface Entry {
   /** The share of the node that would be reserved with one more task. */
   fullness: number;
   lot: number;
-  node?: Node;
-  members?: Heap<Entry>;
+  node: Node | undefined;
+  members: Heap<Entry> | undefined;
 }
+
+type Leaf = Entry & { node: Node };
 
 const bySpread = (a: Entry, b: Entry): number => a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
 const byBinpack = (a: Entry, b: Entry): number => b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
@@ -51,49 +53,56 @@ export class Ranking {
     const replicasKey = serviceClaim(spec.service);
     const reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
     const targets = spreadOver.map(parseTarget);
-    const isCandidate = new Set(targets.length > 0 ? candidates : []);
 
-    const leafOf = (node: Node): Entry => {
+    const leafOf = (node: Node): Leaf => {
       const taken = state.ledger.on(node.id);
       let fullness = 0;
       for (const { claim, amount, capacity } of reservations) {
         fullness += (amount + (taken.get(claim) ?? 0)) / (capacity(node.fingerprint) || 1);
       }
       const lot = mix(seed ^ hashOf(node.name));
-      return { node, replicas: taken.get(replicasKey) ?? 0, tasks: taken.get(TASKS) ?? 0, fullness, lot };
+      return {
+        node,
+        replicas: taken.get(replicasKey) ?? 0,
+        tasks: taken.get(TASKS) ?? 0,
+        fullness,
+        lot,
+        members: undefined,
+      };
     };
 
-    // A rack's count includes its nodes that can't take another task.
-    const heapOf = (nodes: Node[], depth: number): Heap<Entry> => {
+    // A rack's count includes its nodes that are no candidates.
+    const others =
+      targets.length > 0 && candidates.length < state.nodes.size ? new Set(state.nodes.values()) : new Set<Node>();
+    if (others.size > 0) for (const node of candidates) others.delete(node);
+
+    const heapOf = (leaves: Leaf[], depth: number): Heap<Entry> => {
       const target = targets[depth];
       if (!target) {
-        const open = depth === 0 ? nodes : nodes.filter((node) => isCandidate.has(node));
-        return new Heap(open.map(leafOf), strategy === 'binpack' ? byBinpack : bySpread);
+        const open = others.size === 0 ? leaves : leaves.filter(({ node }) => !others.has(node));
+        return new Heap<Entry>(open, strategy === 'binpack' ? byBinpack : bySpread);
       }
-      const groups = new Map<string, Node[]>();
-      for (const node of nodes) {
-        const value = target.read(node) ?? '';
-        if (!groups.get(value)?.push(node)) groups.set(value, [node]);
+      const groups = new Map<string, Leaf[]>();
+      for (const leaf of leaves) {
+        const value = target.read(leaf.node) ?? '';
+        if (leaf.node.status === 'ready' && !groups.get(value)?.push(leaf)) groups.set(value, [leaf]);
       }
-      const entries = [...groups].map(([value, members]): Entry => {
-        const sum = (key: string): number =>
-          members.reduce((total, { id }) => total + (state.ledger.on(id).get(key) ?? 0), 0);
-        const tasks = sum(TASKS) / members.length;
+      const entries = [...groups].map(([value, group]): Entry => {
+        const replicas = group.reduce((sum, leaf) => sum + leaf.replicas, 0);
+        const tasks = group.reduce((sum, leaf) => sum + leaf.tasks, 0) / group.length;
         return {
-          replicas: sum(replicasKey),
+          node: undefined,
+          replicas,
           tasks,
           fullness: 0,
           lot: mix(seed ^ hashOf(value)),
-          members: heapOf(members, depth + 1),
+          members: heapOf(group, depth + 1),
         };
       });
       return new Heap(entries, bySpread);
     };
 
-    this.heap = heapOf(
-      targets.length > 0 ? [...state.nodes.values()].filter(({ status }) => status === 'ready') : candidates,
-      0,
-    );
+    this.heap = heapOf([...candidates, ...others].map(leafOf), 0);
   }
 
   /** The best node that `accepts`, counted as having one more task. A node that refuses is not asked again. */
