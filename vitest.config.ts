@@ -5,7 +5,15 @@ const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
 export default defineConfig({
   test: {
     projects: [
-      { test: { name: 'unit', include: ['test/**/*.test.ts'], exclude: ON_ENGINES, testTimeout: 30_000 } },
+      {
+        test: {
+          name: 'unit',
+          include: ['test/**/*.test.ts'],
+          exclude: ON_ENGINES,
+          testTimeout: 30_000,
+          env: { BERTH_IMAGE_LOOKUP: 'off' },
+        },
+      },
       {
         test: {
           name: 'engines',

@@ -16,6 +16,9 @@ const FACTS: [prefix: string, since: string][] = [
   ['attributes.disk.', '0.2.0'],
 ];
 
+/** From this version, `memoryBytes` leaves out a share for the host. */
+export const HOST_SHARE_SINCE = '0.2.0';
+
 export interface Ability {
   name: string;
   since: string;

@@ -8,6 +8,7 @@ export interface ManagerFlags {
   listen: Address;
   advertise?: string[];
   nodeTimeout?: number;
+  imageLookup?: 'on' | 'off';
   logLevel: string;
 }
 
@@ -29,6 +30,7 @@ export interface ManagerSettings {
   listen: Address;
   advertise: string[];
   nodeTimeoutMs: number | undefined;
+  lookUpImages: boolean;
 }
 
 export interface AgentSettings extends HostFlags {
@@ -51,6 +53,9 @@ export function managerOptions(): Option[] {
       '--node-timeout <duration>',
       'how long a node may be silent before its tasks move, at least 2s (default: 6.5s)',
     ).argParser(durationOfAtLeast('2s')),
+    new Option('--image-lookup <on|off>', "whether a deploy asks each image's registry about it")
+      .choices(['on', 'off'])
+      .default('on'),
   ];
 }
 
@@ -126,8 +131,13 @@ function readAddresses(flag: string, texts: string[] | undefined, defaultPort: n
   });
 }
 
-export function managerSettings({ listen, advertise, nodeTimeout }: ManagerFlags): ManagerSettings {
-  return { listen, advertise: readAddresses('--advertise', advertise, listen.port), nodeTimeoutMs: nodeTimeout };
+export function managerSettings({ listen, advertise, nodeTimeout, imageLookup }: ManagerFlags): ManagerSettings {
+  return {
+    listen,
+    advertise: readAddresses('--advertise', advertise, listen.port),
+    nodeTimeoutMs: nodeTimeout,
+    lookUpImages: imageLookup !== 'off',
+  };
 }
 
 export function agentSettings(flags: AgentFlags): AgentSettings {

@@ -1,4 +1,5 @@
 import { sameContent } from '../../shared/canonical.ts';
+import { HOST_SHARE_SINCE, isAtLeast } from '../../shared/gates.ts';
 import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../shared/model/task-state.ts';
@@ -18,6 +19,15 @@ function relabelled(node: Node, now: Record<string, string> = {}): Record<string
   return Object.fromEntries([...kept, ...changed]);
 }
 
+/** An upgrade must recreate no container. The allowance ends when the node's memory really changes. */
+function formerMemoryOf(node: Node, { fingerprint }: NodeFacts, agentVersion: string): number | undefined {
+  const { memoryBytes } = node.fingerprint;
+  if (!isAtLeast(node.agentVersion, HOST_SHARE_SINCE) && isAtLeast(agentVersion, HOST_SHARE_SINCE)) return memoryBytes;
+  const changed =
+    memoryBytes !== undefined && fingerprint.memoryBytes !== undefined && fingerprint.memoryBytes !== memoryBytes;
+  return changed ? undefined : node.formerMemoryBytes;
+}
+
 export function recordFacts(turn: Turn, nodeId: string, facts: NodeFacts, agentVersion: string): void {
   const before = turn.state.nodes.get(nodeId);
   if (!before) return;
@@ -34,6 +44,7 @@ export function recordFacts(turn: Turn, nodeId: string, facts: NodeFacts, agentV
     labels: relabelled(before, configLabels),
     agentVersion,
     engineLostAtMs,
+    formerMemoryBytes: formerMemoryOf(before, facts, agentVersion),
     leftAtMs: undefined,
     status: 'ready',
   };

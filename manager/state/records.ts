@@ -23,6 +23,8 @@ export interface Node extends NodeFacts {
   agentVersion: string;
   secretHash: string;
   engineLostAtMs?: number;
+  /** What its agent offered before an upgrade made it keep a share for the host. Tasks that fit that are not evicted. */
+  formerMemoryBytes?: number;
   /** When its agent said goodbye, until it is back. */
   leftAtMs?: number;
 }

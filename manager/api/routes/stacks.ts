@@ -9,6 +9,7 @@ import { serviceViews } from '../../views/services.ts';
 import { taskViews } from '../../views/tasks.ts';
 import { explain } from '../../views/why.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
+import { withImageFacts } from '../images.ts';
 
 const params = z.object({ name: z.string() });
 
@@ -20,7 +21,7 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
     { schema: { summary: 'Deploy a stack', params, body: StackSpec, response: { 200: Applied } } },
     async ({ body, params, token }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
-      const { stack, warnings } = { stack: body, warnings: [] };
+      const { stack, warnings } = await withImageFacts(parts, body);
       const applied = await loop.submit((turn) => deployStack(turn, stack, token.name));
       return { ...applied, warnings: [...warnings, ...applied.warnings] };
     },
@@ -31,7 +32,7 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
     '/v1/plan',
     { schema: { summary: 'Tell what deploying a stack would do', body: StackSpec, response: { 200: Plan } } },
     async ({ body }) => {
-      const { stack, warnings } = { stack: body, warnings: [] };
+      const { stack, warnings } = await withImageFacts(parts, body);
       const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack));
       return { ...plan, warnings: [...warnings, ...plan.warnings] };
     },

@@ -48,8 +48,11 @@ export function reservationsOf({ container: { reservations = {} } }: Spec): Rese
 function checkOf({ claim, fact, amount, capacity, format }: Reservation, state: State): Check {
   return {
     kind: 'capacity',
-    test: ({ node: { fingerprint }, taken }) =>
-      isUnknown(fingerprint, fact) ? 'unknown' : amount + (taken.get(claim) ?? 0) <= capacity(fingerprint),
+    test({ node: { fingerprint, formerMemoryBytes = 0 }, taken, held }) {
+      if (isUnknown(fingerprint, fact)) return 'unknown';
+      const allowance = held && claim === MEMORY_BYTES ? formerMemoryBytes : 0;
+      return amount + (taken.get(claim) ?? 0) <= Math.max(capacity(fingerprint), allowance);
+    },
     explain({ node, taken }) {
       const total = capacity(node.fingerprint);
       const free = Math.max(0, total - (taken.get(claim) ?? 0));
