@@ -1,4 +1,5 @@
-import { mkdirSync, writeFileSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
@@ -74,9 +75,17 @@ test('a declared device, a host volume and a generic resource reach the containe
 test("an image goes only where its manifest says that it runs, and anywhere if the registry can't say", async () => {
   const cluster = await startCluster({ hosts: ['n1'] });
   const foreign = `${REGISTRY}/foreign:1`;
-  mkdirSync(join(cluster.dir, 'empty'));
-  const make = `tar -C ${cluster.dir}/empty -c . | docker import --platform linux/s390x - ${foreign} && docker push -q ${foreign}`;
-  await lab.output('n1', ['sh', '-ec', make]);
+  // `docker import` stamps the engine's own architecture on an image, so this one is put together by hand.
+  const layer = Buffer.alloc(1024);
+  const rootfs = { type: 'layers', diff_ids: [`sha256:${createHash('sha256').update(layer).digest('hex')}`] };
+  const files = {
+    'layer.tar': layer,
+    'image.json': JSON.stringify({ os: 'linux', architecture: 's390x', config: {}, rootfs }),
+    'manifest.json': JSON.stringify([{ Config: 'image.json', RepoTags: [foreign], Layers: ['layer.tar'] }]),
+  };
+  for (const [name, content] of Object.entries(files)) writeFileSync(join(cluster.dir, name), content);
+  const push = `tar -C ${cluster.dir} -c ${Object.keys(files).join(' ')} | docker load && docker push -q ${foreign}`;
+  await lab.output('n1', ['sh', '-ec', push]);
   const refused = await cluster.tryDeploy('demo', webStack({}, { image: foreign }));
   expect(refused).toMatchObject({ code: 1, stderr: expect.stringContaining('unsupported platform on 1 node') });
 
