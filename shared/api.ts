@@ -18,6 +18,12 @@ export const ClusterView = z.object({
   managers: z.array(z.string()),
 });
 
+/**
+ * - `blocked`: the rest has no node to go to. The old tasks serve on, and it goes on by itself when there is room.
+ * - `paused`: too many tasks failed. It goes on at the next deploy.
+ */
+export const UpdateState = z.enum(['running', 'blocked', 'paused', 'completed']);
+
 export const ServiceView = z.object({
   name: z.string(),
   stack: z.string(),
@@ -31,6 +37,22 @@ export const ServiceView = z.object({
   ports: z.array(z.string()),
   /** Why it isn't running as desired, if it isn't. */
   reason: z.string().nullable(),
+  imageDigest: z.string().nullable(),
+  /** The latest one. */
+  update: z
+    .object({ kind: z.enum(['update', 'rollback', 'rebalance']), state: UpdateState, message: z.string().nullable() })
+    .nullable(),
+  job: z
+    .object({
+      schedule: z.string().nullable(),
+      nextRunAt: z.string().nullable(),
+      /** Of the latest run, whose slots `desired` and `running` count too. */
+      completed: z.int(),
+      /** Of the latest run that has ended. */
+      lastResult: z.enum(['complete', 'failed', 'replaced']).nullable(),
+      lastRunAt: z.string().nullable(),
+    })
+    .nullable(),
 });
 
 export const TaskView = z.object({
@@ -87,7 +109,41 @@ export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), z.in
 
 const Action = z.enum(['create', 'update', 'unchanged', 'remove']);
 
-/** The answer to a deploy, a scale or a removal. */
+export const RollbackRequest = z.strictObject({
+  /** A stack or a service. */
+  name: z.string(),
+  /** Left out: the latest that differs from what is deployed, and that didn't fail. */
+  revision: z.int().positive().optional(),
+});
+
+export const RebalanceRequest = z.strictObject({
+  /** Stacks or services. Left out: all. */
+  names: z.array(z.string()).optional(),
+});
+
+export const Revision = z.object({
+  revision: z.int(),
+  time: z.string(),
+  actor: z.string(),
+  /** `deploy`, `restart`, `rollback`, `automatic rollback`; or `earlier`, for what was there before history was kept. */
+  cause: z.string(),
+  current: z.boolean(),
+  services: z.array(
+    z.object({
+      name: z.string(),
+      image: z.string(),
+      imageDigest: z.string().nullable(),
+      /** Against the revision before. */
+      action: Action,
+      /** The names of the fields that changed. */
+      changes: z.array(z.string()),
+      /** Its update was paused or rolled back. */
+      failed: z.boolean(),
+    }),
+  ),
+});
+
+/** The answer to a deploy, a scale, a restart, a rollback, a rebalance or a removal. */
 export const Applied = z.object({
   services: z.array(z.object({ name: z.string(), action: Action })),
   warnings: z.array(z.string()),
@@ -211,6 +267,10 @@ export type TaskView = z.infer<typeof TaskView>;
 export type NodeView = z.infer<typeof NodeView>;
 export type NodeChange = z.infer<typeof NodeChange>;
 export type ScaleRequest = z.infer<typeof ScaleRequest>;
+export type UpdateState = z.infer<typeof UpdateState>;
+export type RollbackRequest = z.infer<typeof RollbackRequest>;
+export type RebalanceRequest = z.infer<typeof RebalanceRequest>;
+export type Revision = z.infer<typeof Revision>;
 export type Applied = z.infer<typeof Applied>;
 export type Verdict = z.infer<typeof Verdict>;
 export type Progress = z.infer<typeof Progress>;

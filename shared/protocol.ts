@@ -68,6 +68,8 @@ export const ManagerMessage = z.discriminatedUnion('type', [
     version: z.string(),
     managers: z.array(z.string()),
     heartbeatMs: z.number().positive(),
+    /** See `fenced` in an assignment. */
+    fenceAfterMs: z.number().positive().optional(),
   }),
   /** Answers each heartbeat. Unasked, with `probe`, it wants a heartbeat at once. */
   z.object({ type: z.literal('heartbeat'), probe: z.boolean().optional() }),

@@ -10,7 +10,12 @@ import { tendSlot } from './slot.ts';
 import { retire } from './tasks.ts';
 import { advanceUpdate } from './update.ts';
 
-export const MODES: Record<Service['mode'], Mode> = { replicated, global };
+export const MODES: Record<Service['mode'], Mode> = {
+  replicated,
+  global,
+  'replicated-job': replicated,
+  'global-job': global,
+};
 
 function vacate(turn: Turn, service: string, slot: string, reason: string): void {
   for (const task of turn.state.slotTasks(service, slot)) if (isWanted(task)) retire(turn, task, reason);

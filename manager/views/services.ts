@@ -28,6 +28,9 @@ export function serviceViews(state: State): ServiceView[] {
       desired: slots.length,
       running: slots.length - idle.length,
       labels: service.labels,
+      imageDigest: null,
+      update: null,
+      job: null,
       ports: service.spec.container.ports?.map(formatPort) ?? [],
       reason: stuck ? (reasons.of(stuck.successor ?? stuck.current) ?? null) : unmatched,
     };

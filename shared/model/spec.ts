@@ -191,19 +191,55 @@ export const Placement = z.object({
   awayFrom: z.array(z.string()).max(100).optional(),
   /** When a node shrinks, the lowest goes first. Left out: 50. */
   priority: z.int().optional(),
+  /** What becomes of a task whose node is lost. Left out: it is replaced. */
+  onDisconnect: z.enum(['wait', 'stop']).optional(),
 });
 
-export const TaskSpec = z.object({ container: ContainerSpec, placement: Placement });
+export const TaskSpec = z.object({
+  container: ContainerSpec,
+  placement: Placement,
+  /** What the image's tag stood for at the deploy. The manager fills it in. */
+  imageDigest: z
+    .string()
+    .regex(/^\w+:[0-9a-f]{32,128}$/)
+    .optional(),
+});
+
+export const UpdateConfig = z.object({
+  /** Slots at a time, and 0 for all. Left out: 1. */
+  parallelism: z.int().nonnegative().optional(),
+  /** After a slot is up, before the next takes its turn. */
+  delayMs: DurationMs.optional(),
+  /** Left out: `pause`. A rollback can't itself roll back. */
+  failureAction: z.enum(['pause', 'continue', 'rollback']).optional(),
+  /** How long after a task is up its failure still counts against the update. Left out: 5 s. */
+  monitorMs: DurationMs.optional(),
+  maxFailureRatio: z.number().min(0).max(1).optional(),
+  /** Left out: `stop-first`. */
+  order: z.enum(['stop-first', 'start-first']).optional(),
+});
+
+export const Schedule = z.object({
+  cron: z.string().max(200),
+  /** Left out: UTC. */
+  timezone: z.string().max(100).optional(),
+  /** When a run is due and the last is still going. Left out: `skip`. */
+  overlap: z.enum(['skip', 'replace', 'allow']).optional(),
+});
 
 export const ServiceSpec = z.object({
   /** As in the file, without the stack's name. */
   name: ServiceName,
-  mode: z.enum(['replicated', 'global']),
+  mode: z.enum(['replicated', 'global', 'replicated-job', 'global-job']),
   /** Left out: one at first, and afterwards what the service has, so that a deploy doesn't undo `scale`. */
   replicas: z.int().min(0).max(MAX_REPLICAS).optional(),
   /** `deploy.labels`. */
   labels: Text.optional(),
   task: TaskSpec,
+  updateConfig: UpdateConfig.optional(),
+  rollbackConfig: UpdateConfig.optional(),
+  /** Only with a job's mode. */
+  schedule: Schedule.optional(),
 });
 
 export const StackSpec = z.object({
@@ -223,5 +259,7 @@ export type Healthcheck = z.infer<typeof Healthcheck>;
 export type ContainerSpec = z.infer<typeof ContainerSpec>;
 export type Placement = z.infer<typeof Placement>;
 export type TaskSpec = z.infer<typeof TaskSpec>;
+export type UpdateConfig = z.infer<typeof UpdateConfig>;
+export type Schedule = z.infer<typeof Schedule>;
 export type ServiceSpec = z.infer<typeof ServiceSpec>;
 export type StackSpec = z.infer<typeof StackSpec>;

@@ -13,7 +13,7 @@ export const MAX_REASON_LENGTH = 1000;
  */
 export const Desired = z.enum(['ready', 'running', 'shutdown']);
 
-/** A task as its agent is given it. Only `desired` ever changes. */
+/** A task as its agent is given it. Its container never has to be made anew, whatever changes here. */
 export const Assignment = z.object({
   id: Id,
   stack: z.string(),
@@ -24,6 +24,10 @@ export const Assignment = z.object({
   desired: Desired,
   /** With the scheduler's choices filled in: no port range, host volume or device request is left. */
   container: ContainerSpec,
+  /** Nobody can replace it, so an agent that starts and reaches no manager brings it back from its own disk. */
+  irreplaceable: z.boolean().optional(),
+  /** The agent stops it when no manager has been heard for `welcome.fenceAfterMs`, and starts it again if it is still wanted. */
+  fenced: z.boolean().optional(),
   /** The NVIDIA GPUs and MIG slices that it was given, by UUID. */
   gpus: z
     .object({
@@ -60,7 +64,7 @@ export const TaskReport = z.object({
   up: z.boolean().optional(),
   /** Restarts in place, ever. */
   restarts: z.int().nonnegative().optional(),
-  /** Exits in a row that came soon after a start. A run that lasts resets it. */
+  /** Exits in a row that led to a restart. A run that lasts resets it. */
   crashes: z.int().nonnegative().optional(),
   exitCode: z.int().optional(),
   /** Why it is not up, for the user. */
