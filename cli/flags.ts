@@ -61,6 +61,10 @@ export function detachOption(): Option {
   return new Option('-d, --detach', 'return once the manager has the change, without waiting');
 }
 
+export function planOption(): Option {
+  return new Option('--plan', 'only tell what would move, and where; changes nothing');
+}
+
 /** Splits `KEY=VALUE` at its first `=`. `shape` is how to write it, for the error. */
 export function splitPair(text: string, shape: string): [string, string] {
   const at = text.indexOf('=');

@@ -6,13 +6,17 @@ import { addConfig } from './commands/config.ts';
 import { addDeploy } from './commands/deploy.ts';
 import { addEvents } from './commands/events.ts';
 import { addFingerprint } from './commands/fingerprint.ts';
+import { addHistory } from './commands/history.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
 import { addManager } from './commands/manager.ts';
 import { addNode } from './commands/node.ts';
 import { addPlan } from './commands/plan.ts';
 import { addPs } from './commands/ps.ts';
+import { addRebalance } from './commands/rebalance.ts';
+import { addRestart } from './commands/restart.ts';
 import { addRm } from './commands/rm.ts';
+import { addRollback } from './commands/rollback.ts';
 import { addScale } from './commands/scale.ts';
 import { addToken } from './commands/token.ts';
 import { addUp } from './commands/up.ts';
@@ -34,6 +38,10 @@ const COMMANDS = [
   addPs,
   addWhy,
   addScale,
+  addRestart,
+  addHistory,
+  addRollback,
+  addRebalance,
   addRm,
   addLogs,
   addEvents,

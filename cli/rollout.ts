@@ -1,16 +1,14 @@
-import type { Applied, LogEntry, Progress } from '../shared/api.ts';
-import { messageOf } from '../shared/errors.ts';
+import type { Applied, Progress } from '../shared/api.ts';
 import { formatDuration } from '../shared/quantity.ts';
 import { type Cluster, type Query, withQuery } from './cluster.ts';
+import { explainFailure } from './failure.ts';
 import type { WaitFlags } from './flags.ts';
 import { isTerminal, type Output } from './output/output.ts';
-import { LiveProgress, PlainProgress, type Snapshot } from './output/progress.ts';
-import { plainLogText, printable } from './output/text.ts';
+import { LiveProgress, PlainProgress } from './output/progress.ts';
 import { pollProgress } from './wait.ts';
 
-const LOG_LINES = 10;
-const LOG_TIMEOUT_MS = 5000;
-const MAX_LOGS_FETCHED = 10;
+/** Names have up to 127 characters, and a request's head up to 16 KiB. */
+const SERVICES_PER_QUERY = 100;
 
 const ACTION_WORDS = { create: 'Creating', update: 'Updating', unchanged: 'Unchanged:', remove: 'Removing' };
 
@@ -24,6 +22,8 @@ export interface Rollout {
   progress: Progress | null;
   /** What went wrong, for the user. */
   error: string | null;
+  /** All that were seen while waiting. */
+  warnings: string[];
 }
 
 export interface RolloutOptions extends WaitFlags {
@@ -31,7 +31,7 @@ export interface RolloutOptions extends WaitFlags {
   plain?: boolean;
 }
 
-export function announce(output: Output, { services, warnings }: Applied): void {
+function announce(output: Output, { services, warnings }: Applied): void {
   output.warn(warnings);
   output.say(
     Object.entries(ACTION_WORDS).flatMap(([action, word]) => {
@@ -41,54 +41,69 @@ export function announce(output: Output, { services, warnings }: Applied): void 
   );
 }
 
-async function lastLogLines({ cluster }: Session, taskId: string): Promise<string[]> {
-  const path = withQuery('/v1/logs', { of: taskId, tail: LOG_LINES });
-  const lines: string[] = [];
-  try {
-    for await (const entry of cluster.lines<LogEntry>(path, AbortSignal.timeout(LOG_TIMEOUT_MS))) {
-      if ('text' in entry) lines.push(`    | ${plainLogText(entry.text)}`);
-    }
-  } catch (error) {
-    return [`    (its log can't be read: ${printable(messageOf(error))})`];
-  }
-  return lines.length === 0 ? [] : [`    last lines of task ${printable(taskId)}:`, ...lines.slice(-LOG_LINES)];
+/** The scopes that cover the services of a change. */
+export function servicesOf({ services }: Applied): Query[] {
+  const names = services.map(({ name }) => name);
+  return Array.from({ length: Math.ceil(names.length / SERVICES_PER_QUERY) }, (_, index) => ({
+    services: names.slice(index * SERVICES_PER_QUERY, (index + 1) * SERVICES_PER_QUERY).join(','),
+  }));
 }
 
-async function explain(session: Session, headline: string, { progress, outage }: Snapshot): Promise<string> {
-  const unfinished = progress?.services.filter((service) => service.verdict !== 'converged') ?? [];
-  const details = await Promise.all(
-    unfinished.map(async ({ name, running, desired, message, failingTaskId }, index) => [
-      printable(`  ${name} (${running}/${desired} running): ${message ?? 'not finished'}`),
-      ...(failingTaskId !== null && outage === null && index < MAX_LOGS_FETCHED
-        ? await lastLogLines(session, failingTaskId)
-        : []),
-    ]),
+async function askProgress({ cluster }: Session, scopes: Query[]): Promise<Progress> {
+  const parts = await Promise.all(
+    scopes.map((scope) => cluster.call<Progress>('GET', withQuery('/v1/progress', scope))),
   );
-  return [
-    outage === null ? headline : `${headline}: ${printable(outage)}`,
-    ...details.flat(),
-    'The change stays in place and the cluster keeps trying; `berth ps` shows how it goes.',
-  ].join('\n');
+  const verdicts = new Set(parts.map(({ verdict }) => verdict));
+  return {
+    verdict: verdicts.has('working') ? 'working' : verdicts.has('failed') ? 'failed' : 'converged',
+    services: parts.flatMap(({ services }) => services),
+    warnings: parts.flatMap(({ warnings }) => warnings),
+  };
 }
 
 /** Shows the progress of a change that the manager has accepted, until it ends. `what` names it: "deploying demo". */
 export async function followRollout(
   session: Session,
   what: string,
-  query: Query,
+  scopes: Query[],
   { detach, timeout: timeoutMs, plain }: RolloutOptions,
 ): Promise<Rollout> {
-  if (detach) return { outcome: 'detached', progress: null, error: null };
+  // With nothing to wait for, there is nothing to detach from.
+  if (detach && scopes.length > 0) return { outcome: 'detached', progress: null, error: null, warnings: [] };
   const { cluster, output } = session;
   const live = isTerminal(output.stdout) && !output.json && !plain;
   const view = live ? new LiveProgress(output) : new PlainProgress(output);
-  const ask = (): Promise<Progress> => cluster.call('GET', withQuery('/v1/progress', query));
-  const last = await pollProgress(ask, timeoutMs, (snapshot) => view.show(snapshot)).finally(() => view.finish());
-  const { progress } = last;
-  if (progress?.verdict === 'converged') return { outcome: 'converged', progress, error: null };
+  const seen = new Set<string>();
+  const last = await pollProgress(
+    () => askProgress(session, scopes),
+    timeoutMs,
+    (snapshot) => {
+      for (const warning of snapshot.progress?.warnings ?? []) seen.add(warning);
+      view.show(snapshot);
+    },
+  ).finally(() => {
+    view.finish();
+    output.warn([...seen]);
+  });
+  const [{ progress }, warnings] = [last, [...seen]];
+  if (progress?.verdict === 'converged') return { outcome: 'converged', progress, error: null, warnings };
   const failed = progress?.verdict === 'failed';
   const headline = failed ? `${what} failed` : `${what} timed out after ${formatDuration(timeoutMs)}`;
-  return { outcome: failed ? 'failed' : 'timeout', progress, error: await explain(session, headline, last) };
+  const error = await explainFailure(cluster, headline, last);
+  return { outcome: failed ? 'failed' : 'timeout', progress, error, warnings };
+}
+
+/** Tells what the manager made of a change, and follows it. */
+export async function followApplied(
+  session: Session,
+  what: string,
+  applied: Applied,
+  scopes: Query[],
+  options: RolloutOptions,
+): Promise<Applied & Rollout> {
+  announce(session.output, applied);
+  const rollout = await followRollout(session, what, scopes, options);
+  return { ...applied, ...rollout, warnings: [...new Set([...applied.warnings, ...rollout.warnings])] };
 }
 
 /** Prints the command's result, with `done` if it converged, and throws if it went wrong. */

@@ -7,7 +7,7 @@ import type { loadProject } from './compose/index.ts';
 import { repeatable } from './flags.ts';
 import { type Endpoint, endpointsOf } from './output/endpoints.ts';
 import type { Output } from './output/output.ts';
-import { announce, followRollout, type Rollout, type RolloutOptions, type Session } from './rollout.ts';
+import { followApplied, type Rollout, type RolloutOptions, type Session } from './rollout.ts';
 
 export interface FileFlags {
   file?: string[];
@@ -42,7 +42,7 @@ export async function readStack(
   // Before the rest can fail: an unset variable is often why it does.
   output.warn(project.warnings);
   const { toStackSpec } = await import('./compose/index.ts');
-  const { stack, warnings } = toStackSpec(project);
+  const { stack, warnings } = await toStackSpec(project);
   output.warn(warnings);
   return { stack, warnings: [...project.warnings, ...warnings] };
 }
@@ -63,13 +63,11 @@ export async function deployStack(
   options: RolloutOptions,
 ): Promise<Deployment> {
   const applied = await session.cluster.call<Applied>('PUT', pathOf('stacks', stack.name), stack);
-  announce(session.output, applied);
-  const rollout = await followRollout(session, `deploying ${stack.name}`, { stack: stack.name }, options);
+  const result = await followApplied(session, `deploying ${stack.name}`, applied, [{ stack: stack.name }], options);
   return {
     stack: stack.name,
-    services: applied.services,
-    warnings: [...new Set([...warnings, ...applied.warnings])],
-    ...rollout,
-    endpoints: rollout.outcome === 'converged' ? await findEndpoints(session, stack.name) : [],
+    ...result,
+    warnings: [...new Set([...warnings, ...result.warnings])],
+    endpoints: result.outcome === 'converged' ? await findEndpoints(session, stack.name) : [],
   };
 }

@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import type { Context } from '../context.ts';
 import { type HostFlags, hostOptions, withVariable } from '../daemon/flags.ts';
 import { examples } from '../flags.ts';
-import { fingerprintLines } from '../output/fingerprint.ts';
+import { nodeFacts } from '../output/node-facts.ts';
 
 export function addFingerprint(program: Command, { output }: Context): void {
   const command = program
@@ -12,7 +12,7 @@ export function addFingerprint(program: Command, { output }: Context): void {
     .action(async (flags: HostFlags) => {
       const { surveyHost } = await import('../../agent/index.ts');
       const node = await surveyHost(flags, (message) => output.warn([message]));
-      output.result(node, () => fingerprintLines(node));
+      output.result(node, () => nodeFacts(node));
     });
   for (const option of hostOptions()) command.addOption(withVariable(option));
 }

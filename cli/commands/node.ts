@@ -1,9 +1,10 @@
 import type { Command } from 'commander';
-import type { NodeChange, NodeView } from '../../shared/api.ts';
+import type { NodeChange, NodeView, Plan } from '../../shared/api.ts';
 import { InputError } from '../../shared/errors.ts';
 import { pathOf, withQuery } from '../cluster.ts';
 import type { Context } from '../context.ts';
-import { detachOption, examples, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
+import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
+import { moveLines } from '../output/placement.ts';
 import { nodeDetails, nodeLabels, nodeTable } from '../output/views.ts';
 import { conclude, followRollout } from '../rollout.ts';
 
@@ -62,13 +63,24 @@ export function addNode(program: Command, context: Context): void {
       output.result(node, () => [nodeLabels(node)]);
     });
 
-  onNode('drain', "move a node's tasks elsewhere, and wait until they run", 'berth node drain n2')
+  onNode(
+    'drain',
+    "move a node's tasks elsewhere, and wait until they run",
+    'berth node drain n2',
+    'berth node drain n2 --plan',
+  )
+    .addOption(planOption())
     .addOption(detachOption())
     .addOption(timeoutOption())
-    .action(async (name: string, flags: WaitFlags) => {
+    .action(async (name: string, flags: WaitFlags & { plan?: boolean }) => {
+      if (flags.plan) {
+        const plan = await cluster.call<Plan>('GET', `${pathOf('nodes', name)}/drain-plan`);
+        output.warn(plan.warnings);
+        return output.result(plan, () => moveLines(plan, `Draining ${name}`, `Nothing to move: ${name} has no tasks.`));
+      }
       const { name: node } = await change(name, { availability: 'drain' });
       output.say([`Draining ${node}`]);
-      const rollout = await followRollout(context, `draining ${node}`, { node }, flags);
+      const rollout = await followRollout(context, `draining ${node}`, [{ node }], flags);
       conclude(output, { node, ...rollout }, [
         `Drained ${node}. \`berth node activate ${node}\` puts it back to work.`,
       ]);

@@ -3,7 +3,7 @@ import type { Applied } from '../../shared/api.ts';
 import { pathOf } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
-import { announce, conclude, followRollout } from '../rollout.ts';
+import { conclude, followApplied } from '../rollout.ts';
 
 export function addRm(program: Command, context: Context): void {
   program
@@ -15,8 +15,7 @@ export function addRm(program: Command, context: Context): void {
     .addHelpText('after', examples('berth rm demo', 'berth rm demo --detach'))
     .action(async (stack: string, flags: WaitFlags) => {
       const applied = await context.cluster.call<Applied>('DELETE', pathOf('stacks', stack));
-      announce(context.output, applied);
-      const rollout = await followRollout(context, `removing ${stack}`, { stack }, flags);
-      conclude(context.output, { stack, ...applied, ...rollout }, [`Removed ${stack}. Any volumes are kept.`]);
+      const result = await followApplied(context, `removing ${stack}`, applied, [{ stack }], flags);
+      conclude(context.output, { stack, ...result }, [`Removed ${stack}. Any volumes are kept.`]);
     });
 }

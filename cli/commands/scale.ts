@@ -3,7 +3,7 @@ import type { Applied, ScaleRequest } from '../../shared/api.ts';
 import { InputError } from '../../shared/errors.ts';
 import type { Context } from '../context.ts';
 import { detachOption, examples, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
-import { announce, conclude, followRollout } from '../rollout.ts';
+import { conclude, followApplied, servicesOf } from '../rollout.ts';
 
 export function readScaleRequest(args: string[]): ScaleRequest {
   const replicas = new Map<string, number>();
@@ -28,9 +28,8 @@ export function addScale(program: Command, context: Context): void {
       const request = readScaleRequest(args);
       const names = Object.keys(request.replicas);
       const applied = await context.cluster.call<Applied>('POST', '/v1/scale', request);
-      announce(context.output, applied);
-      const rollout = await followRollout(context, `scaling ${names.join(', ')}`, { services: names.join(',') }, flags);
+      const result = await followApplied(context, `scaling ${names.join(', ')}`, applied, servicesOf(applied), flags);
       const done = Object.entries(request.replicas).map(([name, count]) => `Scaled ${name} to ${count}.`);
-      conclude(context.output, { ...applied, ...rollout }, done);
+      conclude(context.output, result, done);
     });
 }

@@ -1,20 +1,28 @@
+import type { SurveyedNode } from '../../agent/index.ts';
 import type { Device, Fingerprint } from '../../shared/model/node.ts';
-import { plural } from '../../shared/quantity.ts';
-import type { Cell } from './table.ts';
+import { formatPlatform } from '../../shared/platform.ts';
+import { formatBytes, plural } from '../../shared/quantity.ts';
+import { align, type Cell, table } from './table.ts';
 import { shortList } from './text.ts';
 
-const MAX_MEMBERS = 12;
+const FLAGS_PER_LINE = 12;
 
-export function pairs(record: Record<string, string | number> = {}): string[] {
-  return Object.entries(record).map(([key, value]) => `${key}=${value}`);
+/** What a node in a cluster and a host that was only surveyed have in common. */
+type Described = Pick<SurveyedNode, 'name' | 'hostname' | 'agentVersion' | 'labels' | 'fingerprint'> & {
+  datacenter?: string | null | undefined;
+  class?: string | null | undefined;
+};
+
+function each<Value>(record: Record<string, Value> | undefined, say: (name: string, value: Value) => string): string[] {
+  return Object.entries(record ?? {}).map(([name, value]) => say(name, value));
 }
 
-export function listed(heading: string, values: string[]): Cell[][] {
+export function pairs(record: Record<string, string | number> | undefined): string[] {
+  return each(record, (key, value) => `${key}=${value}`);
+}
+
+function listed(heading: string, values: string[]): Cell[][] {
   return values.map((value, index) => [index === 0 ? heading : '', value]);
-}
-
-function joined(heading: string, values: string[] = []): Cell[][] {
-  return values.length > 0 ? [[heading, values.join(', ')]] : [];
 }
 
 function noted(name: string, ...notes: (string | false | undefined)[]): string {
@@ -22,48 +30,75 @@ function noted(name: string, ...notes: (string | false | undefined)[]): string {
   return said.length > 0 ? `${name} (${said.join(', ')})` : name;
 }
 
-function deviceLines({ vendor, type, model, id, healthy, attributes, paths = [] }: Device): string[] {
-  const details = [...pairs(attributes), ...paths.filter((path) => path !== id)].join(' ');
-  return [noted(`${vendor}/${type}/${model} ${id}`, !healthy && 'unhealthy'), ...(details ? [`  ${details}`] : [])];
+function engineText({ engine, attributes }: Fingerprint): string | undefined {
+  if (engine?.reachable === false) return `can't be reached${engine.error ? `: ${engine.error}` : ''}`;
+  return attributes?.['engine.version'] && `Docker ${attributes['engine.version']}`;
 }
 
-/** What a host offers, beyond its platform, CPUs and memory. Lists that run to hundreds are cut: `--json` has them whole. */
-export function factRows(facts: Fingerprint): Cell[][] {
-  const each = <Value>(
-    record: Record<string, Value> | undefined,
-    say: (name: string, value: Value) => string,
-  ): string[] => Object.entries(record ?? {}).map(([name, value]) => say(name, value));
-  const { devicePaths = [] } = facts;
+function offerRows(facts: Fingerprint): Cell[][] {
+  const drivers = each(facts.drivers, (name, { detected, healthy }) =>
+    noted(name, detected ? !healthy && 'unhealthy' : 'not detected'),
+  );
+  const plugins = each(facts.plugins, (kind, names) => `${kind}: ${names.join(', ') || '-'}`);
+  const volumes = each(facts.hostVolumes, (name, { path, readOnly }) =>
+    noted(`${name}=${path}`, readOnly && 'read-only'),
+  );
+  const csi = each(facts.csi, (name, { healthy, maxVolumes }) =>
+    noted(name, !healthy && 'unhealthy', !!maxVolumes && `up to ${plural(maxVolumes, 'volume')}`),
+  );
   return [
+    ['Platform', facts.platform && formatPlatform(facts.platform)],
+    ['CPUs for tasks', facts.cpus],
+    ['Memory for tasks', facts.memoryBytes && formatBytes(facts.memoryBytes)],
+    ['Generic resources', pairs(facts.genericResources).join(', ')],
+    ['Engine', engineText(facts)],
     ...listed('Engine labels', pairs(facts.engineLabels)),
-    ...listed(
-      'Attributes',
-      each(facts.attributes, (key, value) => `${key}=${shortList(value.split(','), MAX_MEMBERS, ',')}`),
-    ),
-    ...joined(
-      'Drivers',
-      each(facts.drivers, (name, { detected, healthy }) =>
-        noted(name, detected ? !healthy && 'unhealthy' : 'not detected'),
-      ),
-    ),
-    ...joined('Networks', facts.networks),
-    ...listed(
-      'Plugins',
-      each(facts.plugins, (kind, names) => `${kind}: ${names.join(', ') || '-'}`),
-    ),
-    ...joined('Generic resources', pairs(facts.genericResources)),
-    ...listed(
-      'Host volumes',
-      each(facts.hostVolumes, (name, { path, readOnly }) => noted(`${name}=${path}`, readOnly && 'read-only')),
-    ),
-    ...listed(
-      'CSI',
-      each(facts.csi, (name, { healthy, maxVolumes }) =>
-        noted(name, !healthy && 'unhealthy', !!maxVolumes && `up to ${plural(maxVolumes, 'volume')}`),
-      ),
-    ),
-    ...listed('Devices', facts.devices?.flatMap(deviceLines) ?? []),
-    ...listed('Device paths', devicePaths.length > 0 ? [shortList(devicePaths)] : []),
-    ...joined('Unknown', facts.unknown),
+    ['Drivers', drivers.join(', ')],
+    ['Networks', facts.networks?.join(', ')],
+    ...listed('Plugins', plugins),
+    ...listed('Host volumes', volumes),
+    ...listed('CSI', csi),
+    ['Device paths', shortList(facts.devicePaths ?? [])],
+    ['Unknown', facts.unknown?.join(', ')],
+  ];
+}
+
+function attributeRows([key, value]: [string, string]): Cell[][] {
+  const lines = key === 'cpu.flags' ? value.match(new RegExp(`([^,]+,?){1,${FLAGS_PER_LINE}}`, 'g')) : [value];
+  return listed(`  ${key}`, lines ?? []);
+}
+
+function deviceLines(devices: Device[]): string[] {
+  if (devices.length === 0) return ['No GPU, serial stick or declared device was found.'];
+  return table(devices, {
+    DEVICE: ({ vendor, type, model }) => `${vendor}/${type}/${model}`,
+    ID: ({ id }) => id,
+    HEALTH: ({ healthy }) => (healthy ? 'healthy' : 'unhealthy'),
+    DETAILS: ({ id, attributes, paths = [] }) =>
+      [...pairs(attributes), ...paths.filter((path) => path !== id)].join(', '),
+  });
+}
+
+/** What a host is and offers. `standing` is what only its cluster knows. `--json` has the lists that are cut here. */
+export function nodeFacts(node: Described, standing: Cell[][] = []): string[] {
+  const { attributes = {}, devices = [] } = node.fingerprint;
+  const rows: Cell[][] = [
+    ['Name', node.name],
+    ...standing,
+    ['Hostname', node.hostname],
+    ['Agent', node.agentVersion],
+    ['Datacenter', node.datacenter],
+    ['Class', node.class],
+    ...listed('Labels', pairs(node.labels)),
+    ...offerRows(node.fingerprint),
+  ];
+  const sorted = Object.entries(attributes).sort(([a], [b]) => (a < b ? -1 : 1));
+  return [
+    ...align(rows.filter(([, value]) => (value ?? '') !== '')),
+    '',
+    'Attributes, which constraints name as node.attr.NAME:',
+    ...align(sorted.flatMap(attributeRows)),
+    '',
+    ...deviceLines(devices),
   ];
 }

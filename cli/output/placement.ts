@@ -29,7 +29,7 @@ function changeOf({ field, from, to }: PlannedService['changes'][number]): strin
   return from === undefined && to === undefined ? field : `${field}: ${from ?? '(not set)'} -> ${to ?? '(not set)'}`;
 }
 
-function serviceLines({ name, action, changes, placed, start, stop, pending, reason }: PlannedService): string[] {
+function serviceLines({ changes, placed, start, stop, pending, reason }: PlannedService): string[] {
   const rows = [
     ...changes.map((change) => ['change', changeOf(change)]),
     ...whereRows('stop', stop),
@@ -38,17 +38,28 @@ function serviceLines({ name, action, changes, placed, start, stop, pending, rea
   ];
   if (pending > 0) rows.push(['pending', [plural(pending, 'task'), reason].filter(Boolean).join(': ')]);
   else if (reason) rows.push(['note', reason]);
-  return [`${name}: ${action}`, ...align(rows).map((line) => `  ${line}`)];
+  return align(rows).map((line) => `  ${line}`);
 }
 
-export function planLines({ services }: Plan): string[] {
+function summary({ services }: Plan, subject: string): string {
   const start = sum(services.map((service) => total(service.start)));
   const stop = sum(services.map((service) => total(service.stop)));
   const pending = sum(services.map((service) => service.pending));
+  return `${subject} would start ${plural(start, 'task')}, stop ${stop} and leave ${pending} pending.`;
+}
+
+export function planLines(plan: Plan): string[] {
+  const lines = plan.services.flatMap((service) => [`${service.name}: ${service.action}`, ...serviceLines(service)]);
+  return [...lines, '', summary(plan, 'A deploy')];
+}
+
+/** For a plan that only moves tasks. `subject` would move them: "Draining n2". */
+export function moveLines(plan: Plan, subject: string, ifNone: string): string[] {
+  if (plan.services.length === 0) return [ifNone];
   return [
-    ...services.flatMap(serviceLines),
+    ...plan.services.flatMap((service) => [`${service.name}:`, ...serviceLines(service)]),
     '',
-    `A deploy would start ${plural(start, 'task')}, stop ${stop} and leave ${pending} pending.`,
+    summary(plan, subject),
   ];
 }
 

@@ -100,7 +100,6 @@ export class LiveProgress implements ProgressView {
   finish(): void {
     this.redraw([]);
     this.output.say(rowsOf(this.progress?.services ?? []));
-    this.output.warn(this.progress?.warnings ?? []);
   }
 
   private redraw(lines: string[]): void {

@@ -29,3 +29,7 @@ export function shortList(items: string[], most: number = 6, separator: string =
   if (items.length <= most + 1) return items.join(separator);
   return `${items.slice(0, most).join(separator)} and ${items.length - most} more`;
 }
+
+export function shortImage(image: string): string {
+  return image.replace(/(@sha256:[0-9a-f]{12})[0-9a-f]+$/, '$1');
+}

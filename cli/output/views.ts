@@ -1,10 +1,9 @@
 import { formatAddress } from '../../shared/address.ts';
 import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api.ts';
-import { formatPlatform } from '../../shared/platform.ts';
 import { formatBytes, formatDuration } from '../../shared/quantity.ts';
-import { factRows, listed, pairs } from './node-facts.ts';
-import { align, table } from './table.ts';
-import { plainLogText, shortList } from './text.ts';
+import { nodeFacts, pairs } from './node-facts.ts';
+import { table } from './table.ts';
+import { plainLogText, shortImage, shortList } from './text.ts';
 
 export type ContainerLine = Exclude<LogEntry, { warning: string }>;
 
@@ -12,18 +11,29 @@ function span(ms: number): string {
   return ms < 1000 ? '0s' : formatDuration(ms).replace(/\.\d/, '');
 }
 
-function shortImage(image: string): string {
-  return image.replace(/(@sha256:[0-9a-f]{12})[0-9a-f]+$/, '$1');
+function unfinishedUpdate({ update }: ServiceView): string | null {
+  if (!update || update.state === 'completed') return null;
+  return update.kind === 'update' ? update.state : `${update.kind} ${update.state}`;
 }
 
-export function serviceTable(services: ServiceView[]): string[] {
+function lastRunOf({ job }: ServiceView, nowMs: number): string | null {
+  if (!job?.lastResult) return null;
+  return job.lastRunAt ? `${job.lastResult} ${span(nowMs - Date.parse(job.lastRunAt))} ago` : job.lastResult;
+}
+
+export function serviceTable(services: ServiceView[], nowMs: number): string[] {
   return table(services, {
     SERVICE: (service) => service.name,
     MODE: (service) => service.mode,
-    RUNNING: (service) => `${service.running}/${service.desired}`,
+    RUNNING: ({ running, desired, job }) => `${running}/${desired}${job?.completed ? ` (${job.completed} done)` : ''}`,
     IMAGE: (service) => shortImage(service.image),
     PORTS: (service) => service.ports.join(','),
-    REASON: (service) => service.reason,
+    ...(services.some(unfinishedUpdate) && { UPDATE: unfinishedUpdate }),
+    ...(services.some(({ job }) => job) && {
+      'LAST RUN': (service: ServiceView) => lastRunOf(service, nowMs),
+      'NEXT RUN': ({ job }: ServiceView) => job?.nextRunAt && `in ${span(Date.parse(job.nextRunAt) - nowMs)}`,
+    }),
+    REASON: (service) => service.reason ?? (unfinishedUpdate(service) && service.update?.message),
   });
 }
 
@@ -98,24 +108,14 @@ export function nodeTable(nodes: NodeView[]): string[] {
 }
 
 export function nodeDetails(node: NodeView): string[] {
-  const { platform } = node.fingerprint;
-  return align([
-    ['Name', node.name],
+  return nodeFacts(node, [
     ['Id', node.id],
     ['Status', [statusOf(node), troubleOf(node)].filter(Boolean).join('; ')],
     ['Availability', node.availability],
     ['Role', node.role],
-    ['Hostname', node.hostname],
     ['Address', node.address],
-    ['Agent', node.agentVersion],
-    ...listed('Datacenter', node.datacenter ? [node.datacenter] : []),
-    ...listed('Class', node.class ? [node.class] : []),
-    ['Platform', platform ? formatPlatform(platform) : '?'],
     ['Tasks', node.tasks],
-    ['CPUs', `${cpusOf(node)} reserved`],
-    ['Memory', `${memoryOf(node)} reserved`],
-    ...listed('Labels', pairs(node.labels)),
-    ...factRows(node.fingerprint),
+    ['Reserved', `${cpusOf(node)} CPUs, ${memoryOf(node)} of memory`],
   ]);
 }
 

@@ -52,6 +52,8 @@ test.each([
   [['scale', 'demo_web'], 'write SERVICE=N'],
   [['scale', 'demo_web=-1'], '"-1" is not a number of replicas'],
   [['scale', 'a=1', 'a=2'], 'a is given twice'],
+  [['rollback', 'demo', '--to', '0'], 'a number that `berth history` lists'],
+  [['rebalance', 'demo', ''], 'an argument is empty'],
   [['logs', 'demo', '--tail', '1.5'], 'whole number'],
   [['logs', 'demo', '--since', '2026-13-45'], 'write a duration'],
   [['node', 'label', 'n1', 'ssd'], 'KEY- to remove one'],

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { followEvents } from '../../cli/commands/events.ts';
-import { conclude, followRollout } from '../../cli/rollout.ts';
+import { conclude, followRollout, servicesOf } from '../../cli/rollout.ts';
 import { Refusal } from '../../shared/errors.ts';
 import { Unreachable } from '../../shared/host/dial.ts';
 import { captured, progress, service } from './support.ts';
@@ -14,13 +14,17 @@ const down = new Unreachable("can't reach a manager");
 const turnedAway = new Refusal('unauthorized', 'unknown token');
 
 /** Follows a rollout whose polls get these answers, the last one for ever. */
-async function follow(answers, { timeout = 60_000, detach = false, json = false, log = [] } = {}) {
-  const streams = captured();
+async function follow(
+  answers,
+  { timeout = 60_000, detach = false, json = false, log = [], views = [], terminal = {} } = {},
+) {
+  const streams = captured(terminal);
   streams.output.json = json;
   const polledAtMs = [];
   const startMs = performance.now();
   const cluster = {
-    async call() {
+    async call(_method, path) {
+      if (path === '/v1/services') return views;
       const answer = answers[Math.min(polledAtMs.push(performance.now() - startMs), answers.length) - 1];
       if (answer instanceof Error) throw answer;
       return answer;
@@ -32,7 +36,7 @@ async function follow(answers, { timeout = 60_000, detach = false, json = false,
   };
   const session = { cluster, output: streams.output };
   const [rollout] = await Promise.all([
-    followRollout(session, 'deploying demo', { stack: 'demo' }, { timeout, detach }),
+    followRollout(session, 'deploying demo', [{ stack: 'demo' }], { timeout, detach }),
     vi.runAllTimersAsync(),
   ]);
   return { rollout, polledAtMs, ...streams };
@@ -84,11 +88,54 @@ test("a failure gives the service's message and its task's last lines, and is an
   expect((await follow(answers, { log: down })).rollout.error).toContain('exited with 3');
 });
 
+test.each([
+  [
+    { update: { kind: 'update', state: 'paused', message: 'm' } },
+    'until the next deploy, or `berth rollback demo_web`',
+  ],
+  [{ update: { kind: 'rollback', state: 'completed', message: 'm' } }, 'demo_web is back on its previous release'],
+  [{ job: { lastResult: 'failed' }, running: 0 }, '`berth restart demo_web` runs the job again'],
+])('after %j, nobody is told that the cluster keeps trying', async (view, outlook) => {
+  const failed = progress('failed', [service('demo_web', { verdict: 'failed' })]);
+  const { rollout } = await follow([failed], { views: [{ name: 'demo_web', stack: 'demo', ...view }] });
+  expect(rollout.error).toContain(outlook);
+  expect(rollout.error).not.toContain('keeps trying');
+});
+
+test('a timeout gives the last lines of the task that holds things up', async () => {
+  const stuck = progress('working', [service('demo_web', { failingTaskId: 't1' })]);
+  const { rollout } = await follow([stuck], { log: [{ text: 'waiting for the database\n' }] });
+  expect(rollout.error).toMatch(/timed out.*\| waiting for the database\n.*keeps trying/s);
+});
+
+test.each([{}, { isTTY: true }])('a warning that comes and goes is printed once, and kept, on %j', async (terminal) => {
+  const warned = { ...working, warnings: ['slot 1 goes stop-first'] };
+  const { rollout, stderr } = await follow([warned, warned, converged], { terminal });
+  expect([stderr.text, rollout.warnings]).toEqual(['warning: slot 1 goes stop-first\n', warned.warnings]);
+});
+
+test('a change of many services is followed in requests that fit, and fails if any part does', async () => {
+  const names = Array.from({ length: 1000 }, (_, n) => `${n}`.padStart(127, 'x'));
+  const call = async (_method, path) => {
+    if (path === '/v1/services') return [];
+    expect(path.length).toBeLessThan(15_000);
+    const asked = new URLSearchParams(path.split('?')[1]).get('services').split(',');
+    const verdict = asked.includes(names[500]) ? 'failed' : 'converged';
+    return progress(
+      verdict,
+      asked.map((name) => service(name, { verdict })),
+    );
+  };
+  const scopes = servicesOf({ services: names.map((name) => ({ name })) });
+  const rollout = await followRollout({ cluster: { call }, ...captured() }, 'rebalancing', scopes, { timeout: 1000 });
+  expect([rollout.outcome, rollout.progress.services.map(({ name }) => name)]).toEqual(['failed', names]);
+});
+
 test('--detach asks nothing, and --json leaves one value on stdout', async () => {
   expect(await follow([working], { detach: true })).toMatchObject({ rollout: { outcome: 'detached' }, polledAtMs: [] });
   const { rollout, output, stdout } = await follow([working, converged], { json: true });
   conclude(output, rollout, ['Deployed.']);
-  expect(JSON.parse(stdout.text)).toEqual({ outcome: 'converged', progress: converged, error: null });
+  expect(JSON.parse(stdout.text)).toEqual({ outcome: 'converged', progress: converged, error: null, warnings: [] });
 });
 
 test('following events gives up on a manager that stays away', async () => {

@@ -16,7 +16,7 @@ export interface Draft {
   warn(field: Field, message: string): void;
 }
 
-export type Row = (field: Field, draft: Draft) => void;
+export type Row = (field: Field, draft: Draft) => void | Promise<void>;
 
 /** Without repeats and in one order, so that reordering a file replaces no task. Nothing, if there are none. */
 export function canonical<T>(items: T[], first: (item: T) => string = () => ''): T[] | undefined {

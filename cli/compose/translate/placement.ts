@@ -84,5 +84,8 @@ export const PLACEMENT_ROWS: Record<string, Row> = {
   'x-berth.near': places('near', fullNames),
   'x-berth.away_from': places('awayFrom', awayFrom),
   'x-berth.strategy': places('strategy', (field) => (field.text === 'binpack' ? 'binpack' : undefined)),
+  'x-berth.on_disconnect': places('onDisconnect', ({ text }) =>
+    text === 'wait' || text === 'stop' ? text : undefined,
+  ),
   'x-berth.priority': places('priority', (field) => (field.number === DEFAULT_PRIORITY ? undefined : field.number)),
 };

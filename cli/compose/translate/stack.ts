@@ -8,7 +8,7 @@ import { Field } from './field.ts';
 import { checkNoNearCycle } from './placement.ts';
 import { ROWS } from './table.ts';
 
-export function toStackSpec(loaded: LoadedProject): { stack: StackSpec; warnings: string[] } {
+export async function toStackSpec(loaded: LoadedProject): Promise<{ stack: StackSpec; warnings: string[] }> {
   const project = new Field(loaded.tree);
   const listed = project.get('services') ?? project;
   const warnings = new Set<string>();
@@ -31,12 +31,13 @@ export function toStackSpec(loaded: LoadedProject): { stack: StackSpec; warnings
   for (const name of keep) listed.check(ServiceName, name);
 
   const known = new Set([...active.map(([name]) => name), ...keep]);
-  const services = active.map(([name, service]) => {
+  const services: ServiceSpec[] = [];
+  for (const [name, service] of active) {
     const owner = `service ${service.check(ServiceName, name)}`;
     const container = { image: '' };
     const spec: ServiceSpec = { name, mode: 'replicated', task: { container, placement: {} } };
     const stack = loaded.name;
-    applyRows({
+    await applyRows({
       stack,
       project,
       known,
@@ -46,8 +47,8 @@ export function toStackSpec(loaded: LoadedProject): { stack: StackSpec; warnings
       warn: (field, message) => warn(owner, field.node, message),
     });
     warnUnapplied(owner, service);
-    return spec;
-  });
+    services.push(spec);
+  }
   checkNoNearCycle(listed.node);
   // Secrets, configs and models need no warning of their own: each service that uses one has had it.
   for (const kind of ['network', 'volume']) {
@@ -58,7 +59,7 @@ export function toStackSpec(loaded: LoadedProject): { stack: StackSpec; warnings
   return { stack, warnings: [...warnings] };
 }
 
-function applyRows(draft: Draft): void {
+async function applyRows(draft: Draft): Promise<void> {
   const { node } = draft.service;
   if (!node.get('image')) {
     node.get('build')?.failAtKey(`Berth doesn't build images: push this one to a registry, and name it in "image"`);
@@ -67,7 +68,7 @@ function applyRows(draft: Draft): void {
   for (const [path, row] of Object.entries(ROWS)) {
     const field = draft.service.at(path);
     if (!field || field.node.data === null) continue;
-    row(field, draft);
+    await row(field, draft);
     // After each row, so that the key to blame is known.
     field.check(ServiceSpec, draft.spec);
   }

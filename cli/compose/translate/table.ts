@@ -4,9 +4,11 @@ import { berthRequests, composeRequests, devices, genericResources } from './dev
 import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
 import { healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
+import { besideSchedule, mode, replicas, schedule } from './mode.ts';
 import { tmpfs, volumes } from './mounts.ts';
 import { networkMode, networks, ports } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
+import { rollbackConfig, updateConfig } from './updates.ts';
 
 function sets<Key extends keyof ContainerSpec>(key: Key, value: (field: Field) => ContainerSpec[Key]): Row {
   return (field, { container }) => {
@@ -40,18 +42,6 @@ const labels: Row = (field, { container }) => {
   container.labels = field.dictionary;
 };
 
-const mode: Row = (field, { spec }) => {
-  if (field.text !== 'replicated' && field.text !== 'global') {
-    return field.node.fail(`Berth can't honour the mode ${field.node.shown()}; it takes replicated and global`);
-  }
-  spec.mode = field.text;
-};
-
-const replicas: Row = (field, { spec, warn }) => {
-  if (spec.mode !== 'global') spec.replicas = field.number;
-  else warn(field, 'the number of replicas is not applied, since the mode is global');
-};
-
 function logging(field: Field): ContainerSpec['logging'] {
   const [driver, options] = [field.get('driver')?.text, field.get('options')?.dictionary];
   return driver || options ? { driver, options } : undefined;
@@ -80,6 +70,11 @@ export const ROWS: Record<string, Row> = {
   // Loading has applied it.
   profiles: () => {},
   'deploy.mode': mode,
+  'x-berth.schedule': schedule,
+  'x-berth.timezone': besideSchedule,
+  'x-berth.overlap': besideSchedule,
+  'deploy.update_config': updateConfig,
+  'deploy.rollback_config': rollbackConfig,
   'deploy.replicas': replicas,
   scale: replicas,
   'deploy.labels': (field, { spec }) => {

@@ -30,7 +30,7 @@ export async function readWeb(lines, rest, options) {
 }
 
 export async function translate(files, options) {
-  const { stack, warnings } = toStackSpec(await load(files, options));
+  const { stack, warnings } = await toStackSpec(await load(files, options));
   expect(StackSpec.parse(stack)).toStrictEqual(stack);
   return { stack, warnings, service: stack.services[0], container: stack.services[0].task.container };
 }

@@ -68,6 +68,10 @@ test.each([
     'healthcheck: {test: ok, interval: 1s, timeout: 2s, start_period: 3s, retries: 4}',
     { healthcheck: { test: ['CMD-SHELL', 'ok'], intervalMs: 1000, timeoutMs: 2000, startPeriodMs: 3000, retries: 4 } },
   ],
+  [
+    'restart: on-failure:3\ndeploy: {restart_policy: {max_attempts: 0, window: 0s, delay: 0s}}',
+    { restart: { condition: 'on-failure', delayMs: 0 } },
+  ],
   ['healthcheck: {disable: true}', { healthcheck: { test: ['NONE'] } }],
   ['stop_signal: SIGINT\nstop_grace_period: 1m30s', { stopSignal: 'SIGINT', stopGraceMs: 90_000 }],
   [
@@ -139,7 +143,6 @@ test.each([
   [web('privileged: true'), '4:5: service web: privileged is not applied'],
   [web('build: .'), '4:5: service web: build is not applied'],
   [web('pid: service:db', '  db: {image: i}'), '4:5: service web: pid is not applied'],
-  [web('deploy:\n  update_config:\n    delay: 1s'), '5:7: service web: deploy.update_config is'],
   [web('ports: [{target: 80, name: http}]'), 'service web: ports.name is not applied'],
   [web('volumes: [{type: volume, target: /a, volume: {subpath: b}}]'), 'volumes.volume.subpath is not applied'],
   [web('networks: {default: {ipv4_address: 10.0.0.2}}'), 'networks.default.ipv4_address is not applied'],
@@ -161,7 +164,7 @@ test.each([
     web('network_mode: container:vpn'),
     `4:19: services.web.network_mode: Berth can't honour the network_mode "container:vpn"`,
   ],
-  [web('deploy: {mode: replicated-job}'), `can't honour the mode "replicated-job"`],
+  [web('deploy: {mode: global_job}'), 'did you mean "global-job"?'],
   [web('volumes: [{type: image, source: i, target: /a}]'), "can't mount the type image"],
   [web('volumes: [/a:b]'), 'must be an absolute path'],
   [web('volumes: [/a]\ntmpfs: /a'), '5:12: services.web.tmpfs: something else is mounted'],

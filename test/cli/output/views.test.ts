@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { endpointLines, endpointsOf } from '../../../cli/output/endpoints.ts';
-import { logRenderer, nodeDetails, nodeTable, taskTable } from '../../../cli/output/views.ts';
+import { historyTable } from '../../../cli/output/history.ts';
+import { logRenderer, nodeDetails, nodeTable, serviceTable, taskTable } from '../../../cli/output/views.ts';
 
 const port = (target, published, fields = {}) => ({
   address: '10.0.0.1',
@@ -66,7 +67,7 @@ test('ps has a column for devices only when a task has one', () => {
   expect(taskTable([task({ devices: [] })], 0)[0]).not.toContain('DEVICES');
 });
 
-test('node inspect shows what a host offers, and cuts the long lists', () => {
+test('node inspect shows what a host offers, and folds the long lists', () => {
   const fingerprint = {
     attributes: { 'cpu.flags': Array.from({ length: 100 }, (_, n) => `f${n}`).join() },
     drivers: { docker: { detected: true, healthy: true }, runsc: { detected: true, healthy: false } },
@@ -80,14 +81,49 @@ test('node inspect shows what a host offers, and cuts the long lists', () => {
   expect(nodeDetails(node).map((line) => line.replace(/ +/g, ' '))).toEqual(
     expect.arrayContaining([
       'Datacenter attic',
-      'Attributes cpu.flags=f0,f1,f2,f3,f4,f5,f6,f7,f8,f9,f10,f11 and 88 more',
+      ' cpu.flags f0,f1,f2,f3,f4,f5,f6,f7,f8,f9,f10,f11,',
+      ' f96,f97,f98,f99',
       'Drivers docker, runsc (unhealthy)',
       'Host volumes media=/mnt/media (read-only)',
-      'Devices nvidia/gpu/T4 GPU-1 (unhealthy)',
-      ' memory=15GiB',
+      'nvidia/gpu/T4 GPU-1 unhealthy memory=15GiB',
       'Unknown networks.cni/',
     ]),
   );
+});
+
+test('ls has columns for updates and jobs only when there are some', () => {
+  const at = (ms) => new Date(ms).toISOString();
+  const web = { name: 'web', mode: 'global', image: 'app', running: 2, desired: 2, ports: [], reason: null };
+  const done = { ...web, update: { kind: 'update', state: 'completed', message: 'fine' } };
+  expect(serviceTable([done, web], 0)[0]).toMatch(/PORTS +REASON$/);
+  const job = { completed: 2, lastResult: 'complete', lastRunAt: at(0), nextRunAt: at(3_900_000) };
+  const paused = { ...web, update: { kind: 'rollback', state: 'paused', message: 'exited with 3' } };
+  expect(serviceTable([done, paused, { ...web, mode: 'global-job', running: 0, job }], 300_000)).toEqual([
+    'SERVICE  MODE        RUNNING       IMAGE  PORTS  UPDATE           LAST RUN         NEXT RUN  REASON',
+    'web      global      2/2           app    -      -                -                -',
+    'web      global      2/2           app    -      rollback paused  -                -         exited with 3',
+    'web      global-job  0/2 (2 done)  app    -      -                complete 5m ago  in 1h',
+  ]);
+});
+
+test('history has a line for each service that a revision changed, and marks the current one', () => {
+  const web = { name: 'web', image: 'app:2', imageDigest: `sha256:${'a'.repeat(64)}`, changes: [], failed: false };
+  const revision = { time: '2026-01-02T03:04:05.678Z', actor: 'ci', cause: 'deploy', current: false };
+  const services = [
+    { ...web, action: 'update', changes: ['image', 'imageDigest', 'environment'], failed: true },
+    { ...web, name: 'db', action: 'unchanged' },
+    { ...web, name: 'old', action: 'remove' },
+  ];
+  const lines = historyTable([
+    { ...revision, revision: 1, services: [{ ...web, imageDigest: null, action: 'create' }] },
+    { ...revision, revision: 2, current: true, services },
+  ]);
+  expect(lines).toEqual([
+    'REVISION  TIME                  BY  CAUSE   CHANGE',
+    '1         2026-01-02T03:04:05Z  ci  deploy  web: created from app:2',
+    '2*        2026-01-02T03:04:05Z  ci  deploy  web: app:2@sha256:aaaaaaaaaaaa, environment (failed)',
+    '2*        2026-01-02T03:04:05Z  ci  deploy  old: removed',
+  ]);
 });
 
 test('a log line is prefixed, loses its colours and its ending, and keeps its tabs', () => {
