@@ -128,6 +128,7 @@ test('an advertised address takes the port that the manager listens on', async (
       listen: { host: '', port: 7000 },
       advertise: ['nas:7000'],
       nodeTimeoutMs: 3000,
+      lookUpImages: true,
     },
   );
 });
