@@ -11,8 +11,9 @@ import type { Schedule } from './fingerprint/schedule.ts';
 import { IDENTITY_FILE, IdentityFile } from './identity/identity.ts';
 import { type Enrolment, type JoinOptions, type JoinParts, prepareEnrolment } from './identity/join.ts';
 import type { Engine } from './runtime/engine.ts';
-import { MemoryFile, TASKS_FILE } from './runtime/memory-file.ts';
+import type { LeaseParts } from './runtime/lease.ts';
 import { Runtime } from './runtime/runtime.ts';
+import { ASSIGNMENTS_FILE, TASKS_FILE, TaskFiles } from './runtime/task-files.ts';
 import { waitAtMost } from './wait.ts';
 
 /** How long `hello` waits for the first facts. Those that take longer follow it. */
@@ -23,7 +24,7 @@ export interface AgentSettings extends JoinOptions {
 }
 
 /** All that the agent knows of the world, so that a simulator can supply its own. */
-export interface AgentParts extends JoinParts {
+export interface AgentParts extends JoinParts, LeaseParts {
   engine: Engine;
   dial: Dial;
   probes: Record<string, Probe>;
@@ -85,7 +86,7 @@ class Agent implements RunningAgent {
 
   /** Returns when the agent is stopped, and throws when it is refused. Either way nothing of it is left running. */
   private async live(enrolment: Enrolment, onSynced: () => void): Promise<void> {
-    const { state, clock, log, engine, schedule } = this.parts;
+    const { state, clock, log, engine, schedule, uptimeMs } = this.parts;
     const { signal } = this.stopping;
     const { fingerprinter } = this;
     const probed = fingerprinter.probe();
@@ -96,7 +97,8 @@ class Agent implements RunningAgent {
       clock,
       log,
       owner: { clusterId: identity.current.clusterId, nodeName: this.name },
-      memoryFile: await MemoryFile.open(state, log),
+      uptimeMs,
+      files: await TaskFiles.open(this.parts),
       onEngine: (status) => fingerprinter.noteEngine(status),
       onReports: (reports) => this.link?.report(reports),
     });
@@ -109,7 +111,14 @@ class Agent implements RunningAgent {
       log.warn({}, 'this node was removed from the cluster; removing its containers and networks');
       // Saved, so that an agent that is stopped half-way finishes the job at its next start.
       await identity.update({ removed: removal }).catch((error: unknown) => log.warn({}, messageOf(error)));
+      runtime.lease.end();
       runtime.assign({ full: true, tasks: [], removed: [] });
+      await runtime.until(() => runtime.isClear() || runtime.outage() !== undefined, signal);
+      if (runtime.outage() !== undefined)
+        log.warn(
+          {},
+          `waiting for the Docker engine, to remove this node's containers before exiting; ${runtime.outage()}`,
+        );
       await runtime.until(() => runtime.isClear(), signal);
       signal.throwIfAborted();
     } finally {
@@ -117,6 +126,7 @@ class Agent implements RunningAgent {
       await Promise.all([this.link?.stop(), runtime.stop()]);
       await identity.settled();
     }
+    await state.remove(ASSIGNMENTS_FILE);
     await state.remove(TASKS_FILE);
     await state.remove(IDENTITY_FILE);
     throw new Error(removal);
@@ -159,6 +169,7 @@ class Agent implements RunningAgent {
         facts: (local) => this.facts(local),
         onRefused: ({ code, message }) => (code === 'removed' ? resolve(message) : reject(new Error(message))),
       });
+      pieces.runtime.lease.begin();
       this.link.start();
     });
   }

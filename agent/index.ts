@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { hostname } from 'node:os';
+import { hostname, uptime } from 'node:os';
 import { systemClock } from '../shared/clock.ts';
 import { agentFolder } from '../shared/host/layout.ts';
 import { lockFolder } from '../shared/host/lock.ts';
@@ -71,6 +71,7 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
     const agent = await runAgent(options, {
       state: folderState(folder),
       clock: systemClock,
+      uptimeMs: () => uptime() * 1000,
       log: options.log,
       hostname: hostname(),
       engine: dockerEngine(systemClock),

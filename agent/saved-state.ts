@@ -1,8 +1,8 @@
-import { rm } from 'node:fs/promises';
+import { open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { readFileIfThere, writePrivateFile } from '../shared/host/files.ts';
 
-/** The agent's disk. A write is whole and durable when it resolves. One file takes one write at a time. */
+/** The agent's disk. A write or a removal is whole and durable when it resolves. One file takes one write at a time. */
 export interface SavedState {
   pathOf(file: string): string;
   read(file: string): Promise<string | undefined>;
@@ -16,6 +16,10 @@ export function folderState(folder: string): SavedState {
     pathOf,
     read: (file) => readFileIfThere(pathOf(file)),
     write: (file, text) => writePrivateFile(pathOf(file), text),
-    remove: (file) => rm(pathOf(file), { force: true }),
+    async remove(file) {
+      await rm(pathOf(file), { force: true });
+      const handle = await open(folder, 'r');
+      await handle.sync().finally(() => handle.close());
+    },
   };
 }

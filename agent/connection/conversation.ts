@@ -13,6 +13,7 @@ import type { Wire } from './wire.ts';
 
 /** Messages that may wait while an epoch is being saved. */
 const MAX_WAITING = 10_000;
+const MAX_UNANSWERED = 10_000;
 
 export type Refused = MessageOf<ManagerMessage, 'refused'>;
 
@@ -20,7 +21,7 @@ export interface ConversationParts {
   clock: Clock;
   log: Log;
   identity: IdentityFile;
-  runtime: Pick<Runtime, 'assign' | 'reports' | 'taskIds' | 'logSource' | 'until'>;
+  runtime: Pick<Runtime, 'assign' | 'reports' | 'taskIds' | 'logSource' | 'until' | 'lease' | 'needsFullSet'>;
   instance: string;
   version: string;
   facts(localAddress: string): NodeFacts;
@@ -48,6 +49,9 @@ export class Conversation {
   private readonly outbox: ReportOutbox;
   private readonly logs: LogStreams;
   private readonly waiting: ManagerMessage[] = [];
+  /** When `hello` and each heartbeat that has no answer yet was sent. Answers come in the same order. */
+  private readonly askedAtMs: number[] = [];
+  private fenceAfterMs: number | undefined;
   private sentFacts: NodeFacts;
   private sequence: number | undefined;
   private cancelHeartbeat: Cancel | undefined;
@@ -118,7 +122,19 @@ export class Conversation {
   }
 
   private send(message: AgentMessage): void {
-    if (!this.isOver) this.wire.send(JSON.stringify(message));
+    if (this.isOver) return;
+    const isQuestion = message.type === 'hello' || message.type === 'heartbeat';
+    if (isQuestion && this.askedAtMs.length < MAX_UNANSWERED) this.askedAtMs.push(this.parts.runtime.lease.nowMs());
+    this.wire.send(JSON.stringify(message));
+  }
+
+  private answered(): void {
+    const { runtime } = this.parts;
+    const askedAtMs = this.askedAtMs.shift();
+    if (askedAtMs === undefined) return;
+    runtime.lease.renew(askedAtMs, this.fenceAfterMs);
+    if (this.sequence !== undefined && runtime.needsFullSet())
+      throw new Error('it was silent for so long that its set of tasks may be out of date');
   }
 
   private beat(everyMs: number): void {
@@ -135,7 +151,9 @@ export class Conversation {
     try {
       const message = readManagerMessage(text);
       if (message?.type === 'welcome') this.welcome(message);
-      this.listener.heard(message?.type === 'welcome' || (message?.type === 'heartbeat' && !message.probe));
+      const isAnswer = message?.type === 'welcome' || (message?.type === 'heartbeat' && !message.probe);
+      if (isAnswer) this.answered();
+      this.listener.heard(isAnswer);
       if (message?.type === 'heartbeat') {
         if (message.probe) this.send({ type: 'heartbeat' });
       } else if (message?.type === 'refused') {
@@ -151,11 +169,12 @@ export class Conversation {
     }
   }
 
-  private welcome({ clusterId, epoch, heartbeatMs }: MessageOf<ManagerMessage, 'welcome'>): void {
+  private welcome({ clusterId, epoch, heartbeatMs, fenceAfterMs }: MessageOf<ManagerMessage, 'welcome'>): void {
     const own = this.parts.identity.current.clusterId;
     if (clusterId !== own) throw new UnfitManager(`it manages a different cluster (${clusterId}, not ${own})`);
     this.refuseIfSuperseded(epoch);
     this.heartbeatMs = heartbeatMs;
+    this.fenceAfterMs = fenceAfterMs;
     this.beat(heartbeatMs);
     this.sendFactsIfChanged();
   }

@@ -2,9 +2,11 @@ import { type Assignment, MAX_REASON_LENGTH, type TaskReport } from '../../share
 import { type ContainerView, containerName, imageKeyOf, imageOf, isAlive, networksOf } from './engine.ts';
 import { NEW_TASK, type TaskMemory } from './memory.ts';
 import { redact } from './redact.ts';
-import { afterExit, afterStart, afterUptime, exitOf } from './restart.ts';
+import { afterExit, afterFencing, afterStart, afterUptime, exitOf } from './restart.ts';
 import type { Scene } from './scene.ts';
 import { retryKey, type Step, subject, subjectOf } from './steps.ts';
+
+const CUT_OFF = 'no manager has answered, and its service has on_disconnect: stop';
 
 /** A superseded container that has not stopped yet. */
 export interface Leaver {
@@ -49,7 +51,10 @@ function checkVerdict({ task, container }: Situation): string {
 }
 
 function whileAlive(situation: Situation, container: ContainerView, before: TaskMemory): Verdict {
-  const { task, name, nowMs } = situation;
+  const { task, name, scene, nowMs } = situation;
+  // A stop that has begun is finished even if a manager is back, because the container may have had its signal.
+  if (before.fencedOff || (task.fenced && scene.isCutOff))
+    return { memory: afterFencing(before), reason: CUT_OFF, step: { type: 'stop', name, container } };
   const memory = { ...afterStart(before), up: undefined };
   if (container.status === 'paused')
     return { memory, reason: 'its container was paused by something other than Berth' };
@@ -83,12 +88,14 @@ function bringUp({ task, name, container, scene, leavers }: Situation, memory: T
   const ports = hostPortsOf(task);
   const leaver = leavers.find((other) => other.slot === slot || ports.some((port) => other.ports.has(port)));
   if (leaver) return { memory, reason: `waiting for ${leaver.name} to stop` };
+  // Otherwise an agent that was restarted would not know that it has to stop this container.
+  if (task.fenced && !scene.onDisk.fenced.has(task.id)) return { memory, reason: "waiting for the agent's disk" };
   const rejoin = memory.rejoin ?? false;
   return { memory: { ...memory, live: true }, step: { type: 'start', name, task, container, rejoin } };
 }
 
 function whileDown(situation: Situation, before: TaskMemory): Verdict {
-  const { task, container, nowMs } = situation;
+  const { task, container, scene, nowMs } = situation;
   const { refusal } = before;
   const hasRun = before.started || container?.status === 'exited' || container?.status === 'dead';
   let memory = before;
@@ -101,6 +108,7 @@ function whileDown(situation: Situation, before: TaskMemory): Verdict {
     memory = afterExit(task, before, exitOf(task, container, before), nowMs);
   }
   if (memory.outcome) return { memory };
+  if (task.fenced && scene.isCutOff) return { memory, reason: CUT_OFF };
   if (memory.restart && nowMs < memory.restart.atMs) return { memory, wakeAtMs: memory.restart.atMs };
   if (task.desired === 'running') return bringUp(situation, memory);
   return memory.image === 'present' ? { memory } : getImage(task, memory);
@@ -158,7 +166,7 @@ function reportOf({ task, container, scene }: Situation, { memory, up = false, r
 export function decideTask(task: Assignment, scene: Scene, leavers: Leaver[], nowMs: number): TaskDecision {
   const name = containerName(task);
   const situation = { task, name, container: scene.containers.get(name), scene, leavers, nowMs };
-  const memory = scene.memory.get(task.id) ?? NEW_TASK;
+  const memory = { ...(scene.memory.get(task.id) ?? NEW_TASK), fenced: task.fenced || undefined };
   const verdict = judge(situation, memory);
   if (!verdict) return { memory };
   const report = reportOf(situation, verdict);

@@ -1,7 +1,9 @@
 import type { TaskReport } from '../../shared/model/task.ts';
+import { isFinal } from '../../shared/model/task-state.ts';
 import { decideTask, hostPortsOf, type Leaver } from './decide-task.ts';
 import { type ContainerView, imageKeyOf, isAlive, networksOf } from './engine.ts';
 import type { TaskMemory } from './memory.ts';
+import { afterFencing } from './restart.ts';
 import type { DesiredSet, Scene } from './scene.ts';
 import { retryKey, STEP_TYPES, type Step, subject, subjectOf } from './steps.ts';
 
@@ -30,7 +32,8 @@ function leaversOf(scene: Scene, desired: DesiredSet): Leaver[] {
     if (!isAlive(container) && !mayHaveStarted) return [];
     const ports = new Set([
       ...container.ports.map((port) => `${port.published}/${port.protocol}`),
-      ...container.networks.filter((network) => network === 'host'),
+      // Beside a restored set, such a container is more likely a neighbour that will never stop.
+      ...container.networks.filter((network) => network === 'host' && !desired.isRestored),
       ...(task ? hostPortsOf(task) : []),
     ]);
     return [{ name, slot: name.slice(0, -taskId.length - 1), ports }];
@@ -43,13 +46,36 @@ function* cleanUp(scene: Scene, desired: DesiredSet): Generator<Step> {
     const { name } = container;
     for (const network of container.networks) used.add(network);
     if (!isOrphan(container, desired) || scene.stale.has(name) || container.status === 'removing') continue;
-    yield { type: isAlive(container) ? 'stop' : 'remove', name, container };
+    if (isAlive(container)) yield { type: 'stop', name, container };
+    else if (!scene.onDisk.restorable.has(container.taskId)) yield { type: 'remove', name, container };
   }
   const tasks = [...desired.tasks.values()].filter((task) => task.desired !== 'shutdown');
   for (const step of scene.busy.values()) if ('task' in step) tasks.push(step.task);
   for (const task of tasks) for (const { name } of networksOf(task)) used.add(name);
   for (const network of scene.networks.values()) {
     if (network.isOurs && !used.has(network.name)) yield { type: 'remove-network', name: network.name, network };
+  }
+}
+
+/** The memory of tasks that the set doesn't list. That one was fenced matters for as long as it has a container. */
+function unlistedMemory(scene: Scene): Map<string, TaskMemory> {
+  const { desired, listed } = scene;
+  if (!desired || desired.isRestored) return new Map(scene.memory);
+  const present = new Set([...scene.containers.values()].map(({ taskId }) => taskId));
+  return new Map(
+    [...scene.memory].filter(([id, { fenced }]) => desired.keep.has(id) || (fenced && (!listed || present.has(id)))),
+  );
+}
+
+/** Stops the fenced containers that have no assignment at hand, as after a restart of the agent. */
+function* fenceUnlisted(scene: Scene, desired: DesiredSet, memory: Map<string, TaskMemory>): Generator<Step> {
+  for (const container of scene.containers.values()) {
+    const { name, taskId } = container;
+    const known = memory.get(taskId);
+    if (!known?.fenced || desired.tasks.has(taskId) || !isAlive(container) || scene.stale.has(name)) continue;
+    if (scene.busy.has(subject('container', name))) continue;
+    memory.set(taskId, afterFencing(known));
+    yield { type: 'stop', name, container };
   }
 }
 
@@ -81,7 +107,7 @@ export function decide(scene: Scene, nowMs: number): Decision {
   const canAct = scene.listed && scene.outage === undefined;
   const wanted = [...scene.stale].map((name): Step => ({ type: 'inspect', name }));
   const reports: TaskReport[] = [];
-  const memory = new Map([...scene.memory].filter(([id]) => !desired || desired.keep.has(id)));
+  const memory = unlistedMemory(scene);
   const images = new Set<string>();
   let wakeAtMs = Infinity;
   if (desired) {
@@ -89,12 +115,15 @@ export function decide(scene: Scene, nowMs: number): Decision {
     for (const task of desired.tasks.values()) {
       const decision = decideTask(task, scene, leavers, nowMs);
       memory.set(task.id, decision.memory);
-      if (decision.report) reports.push(decision.report);
+      const { report } = decision;
+      // Once a manager has heard that a task has ended, no power cut may bring it back.
+      if (report && !(isFinal(report.state) && scene.onDisk.restorable.has(task.id))) reports.push(report);
       if (decision.step) wanted.push(decision.step);
       if (task.desired !== 'shutdown') images.add(imageKeyOf(task));
       wakeAtMs = Math.min(wakeAtMs, decision.wakeAtMs ?? Infinity);
     }
-    for (const step of cleanUp(scene, desired)) wanted.push(step);
+    if (scene.isCutOff && canAct) wanted.push(...fenceUnlisted(scene, desired, memory));
+    if (!desired.isRestored) for (const step of cleanUp(scene, desired)) wanted.push(step);
   }
   const admitted = admit(canAct ? wanted : [], scene, nowMs);
   const abandon = [...scene.busy.values()].filter((step) => step.type === 'pull' && !images.has(step.name));

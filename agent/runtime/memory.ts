@@ -16,6 +16,10 @@ const Lasting = z.object({
   /** Restarts that count towards `maxAttempts`. */
   attempts: z.int(),
   outcome: Outcome.optional(),
+  /** Its assignment was fenced when it was last seen. */
+  fenced: z.boolean().optional(),
+  /** The agent set about stopping its last run for want of a manager, so that exit is not the task's own. */
+  fencedOff: z.boolean().optional(),
 });
 
 const SavedTasks = z.object({ tasks: z.array(Lasting.extend({ id: z.string() })) });
@@ -57,8 +61,18 @@ export const NEW_TASK: TaskMemory = { started: false, ran: false, restarts: 0, a
 
 export function encodeMemory(memory: Map<string, TaskMemory>): string {
   const tasks = [...memory]
-    .filter(([, { started, outcome }]) => started || outcome)
-    .map(([id, { started, ran, restarts, attempts, outcome }]) => ({ id, started, ran, restarts, attempts, outcome }));
+    .filter(([, { started, outcome, fenced }]) => started || outcome || fenced)
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .map(([id, { started, ran, restarts, attempts, outcome, fenced, fencedOff }]) => ({
+      id,
+      started,
+      ran,
+      restarts,
+      attempts,
+      outcome,
+      fenced,
+      fencedOff,
+    }));
   return JSON.stringify({ tasks });
 }
 

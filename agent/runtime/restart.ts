@@ -33,6 +33,10 @@ export function afterExit(task: Assignment, before: TaskMemory, exit: Exit, nowM
     ...memory,
     outcome: { state: exit.failed ? 'failed' : 'complete', exitCode: exit.exitCode, reason },
   });
+  if (before.fencedOff) {
+    const stopped = { failed: false, reason: 'it was stopped while no manager answered' };
+    return { ...memory, restart: { atMs: nowMs, exit: stopped, isAttempt: false } };
+  }
   if (condition === 'none') return end(exit.reason);
   // An engine that shuts down stops its containers, and a well-behaved one then exits with 0.
   if (before.interrupted) {
@@ -61,9 +65,15 @@ export function afterStart(memory: TaskMemory): TaskMemory {
     started: true,
     live: true,
     restart: undefined,
+    fencedOff: undefined,
     restarts: memory.restarts + (restart ? 1 : 0),
     attempts: memory.attempts + (restart?.isAttempt ? 1 : 0),
   };
+}
+
+/** Notes that its running container is to be stopped for want of a manager. */
+export function afterFencing(memory: TaskMemory): TaskMemory {
+  return { ...afterStart(memory), fencedOff: true, up: undefined, unhealthy: undefined };
 }
 
 /** Clears the counters that a run has outlasted, and says when the next one is due. */

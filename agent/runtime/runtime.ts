@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../../shared/clock.ts';
+import type { Cancel } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
 import type { Log } from '../../shared/log.ts';
 import type { Assignment, TaskReport } from '../../shared/model/task.ts';
@@ -15,10 +15,11 @@ import {
   type NetworkView,
   type Owner,
 } from './engine.ts';
-import type { MemoryFile } from './memory-file.ts';
+import { Lease, type LeaseParts } from './lease.ts';
 import { noteBegun, noteFailure, noteSuccess, perform } from './perform.ts';
 import { emptyScene, type Scene } from './scene.ts';
 import { retryKey, type Step, subject } from './steps.ts';
+import type { TaskFiles } from './task-files.ts';
 
 export interface SetChange {
   full: boolean;
@@ -27,12 +28,11 @@ export interface SetChange {
   keep?: string[] | undefined;
 }
 
-export interface RuntimeParts {
+export interface RuntimeParts extends LeaseParts {
   engine: Engine;
   owner: Owner;
-  clock: Clock;
   log: Log;
-  memoryFile: MemoryFile;
+  files: TaskFiles;
   onEngine(status: EngineStatus): void;
   /** Those that changed. */
   onReports(reports: TaskReport[]): void;
@@ -49,6 +49,7 @@ export interface LogSource {
 
 /** Takes the steps that `decide` names, and has it look again whenever anything changes. */
 export class Runtime {
+  readonly lease: Lease;
   private readonly parts: RuntimeParts;
   private readonly scene: Scene;
   private readonly contact: EngineContact;
@@ -61,7 +62,9 @@ export class Runtime {
 
   constructor(parts: RuntimeParts) {
     this.parts = parts;
-    this.scene = emptyScene(parts.memoryFile.loaded);
+    this.scene = emptyScene(parts.files.loadedMemory);
+    this.lease = new Lease(parts, () => this.cutOff());
+    parts.files.listen(() => this.lookSoon());
     this.contact = new EngineContact(parts, {
       found: (session, containers, networks) => this.found(session, containers, networks),
       changed: (name, isCreation) => this.changed(name, isCreation),
@@ -85,11 +88,16 @@ export class Runtime {
     this.isStopped = true;
     this.cancelWake?.();
     this.contact.close();
-    await this.parts.memoryFile.settled();
+    this.lease.end();
+    await this.parts.files.close();
   }
 
   assign({ full, tasks, removed, keep }: SetChange): void {
-    if (full) this.scene.desired = { tasks: new Map(), keep: new Set(keep) };
+    if (full) {
+      this.scene.desired = { tasks: new Map(), keep: new Set(keep) };
+      // A set that was long on its way says nothing of the present.
+      if (this.lease.check()) this.scene.isCutOff = false;
+    }
     const { desired } = this.scene;
     if (!desired) return;
     for (const task of tasks) {
@@ -102,6 +110,17 @@ export class Runtime {
     }
     for (const id of this.reported.keys()) if (!desired.tasks.has(id)) this.reported.delete(id);
     this.lookSoon();
+  }
+
+  /** Whether fenced tasks are held back until a new full set says that they are still wanted. */
+  needsFullSet(): boolean {
+    const { isCutOff, memory } = this.scene;
+    return isCutOff && [...memory.values()].some(({ fenced }) => fenced);
+  }
+
+  /** Why the engine can't be used now. */
+  outage(): string | undefined {
+    return this.scene.outage;
   }
 
   reports(): TaskReport[] {
@@ -149,6 +168,21 @@ export class Runtime {
     });
   }
 
+  private cutOff(): void {
+    const { scene } = this;
+    const { files, log } = this.parts;
+    if (scene.isCutOff) return;
+    scene.isCutOff = true;
+    if (this.needsFullSet()) log.warn({}, 'no manager has answered; stopping the tasks that have on_disconnect: stop');
+    if (!scene.desired) {
+      const tasks = new Map(files.restorable.map((task) => [task.id, task]));
+      scene.desired = { tasks, keep: new Set(), isRestored: true };
+      if (tasks.size > 0)
+        log.warn({ tasks: tasks.size }, 'no manager has answered; bringing back the tasks that nobody can replace');
+    }
+    this.lookSoon();
+  }
+
   private found(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void {
     const { scene } = this;
     this.parts.log.info({ version: session.facts.version }, 'connected to the Docker engine');
@@ -192,8 +226,10 @@ export class Runtime {
   }
 
   private look(): void {
-    const { clock, memoryFile } = this.parts;
+    const { clock, files } = this.parts;
     const { session } = this.contact;
+    this.lease.check();
+    this.scene.onDisk = files.onDisk();
     const nowMs = clock.monotonicMs();
     const { steps, abandon, reports, memory, wakeAtMs } = decide(this.scene, nowMs);
     this.scene.memory = memory;
@@ -202,7 +238,7 @@ export class Runtime {
     this.cancelWake?.();
     if (wakeAtMs < Infinity) this.cancelWake = clock.after(wakeAtMs - nowMs, () => this.lookSoon());
     this.publish(reports);
-    memoryFile.save(memory);
+    files.save(this.scene.desired, memory);
     for (const watcher of this.watchers) watcher();
   }
 

@@ -7,6 +7,16 @@ export interface DesiredSet {
   tasks: Map<string, Assignment>;
   /** Tasks that are to be left exactly as they are. */
   keep: Set<string>;
+  /** It is from the node's own disk, not from a manager, so all that it doesn't list is left as it is. */
+  isRestored?: boolean;
+}
+
+/** Task ids, as a power cut now would leave them. */
+export interface OnDisk {
+  /** Surely saved as fenced. */
+  fenced: Set<string>;
+  /** Perhaps saved to be brought back. */
+  restorable: Set<string>;
 }
 
 export interface Retry {
@@ -17,8 +27,11 @@ export interface Retry {
 
 /** All that decisions are made from. Times are monotonic. */
 export interface Scene {
-  /** Left out until the first full set, and until then nothing is changed. */
+  /** Left out until the first full set, or until the agent gives up waiting for it. Until then nothing is changed. */
   desired?: DesiredSet | undefined;
+  /** No manager answered in time, and no full set has come since. Nothing that is fenced may run. */
+  isCutOff: boolean;
+  onDisk: OnDisk;
   /** Why the engine can't be used now. */
   outage?: string | undefined;
   /** Whether the engine has ever listed its containers to this run of the agent. */
@@ -38,6 +51,8 @@ export interface Scene {
 
 export function emptyScene(memory: Map<string, TaskMemory> = new Map()): Scene {
   return {
+    isCutOff: false,
+    onDisk: { fenced: new Set(), restorable: new Set() },
     listed: false,
     containers: new Map(),
     stale: new Set(),

@@ -1,88 +1,11 @@
-import { describe, expect, test, vi } from 'vitest';
-import { runAgent } from '../../agent/agent.ts';
+import { describe, expect, test } from 'vitest';
 import { TurnedAway } from '../../agent/connection/wire.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
 import { Unreachable } from '../../shared/host/dial.ts';
-import { MAX_AGENT_MESSAGE_BYTES, readAgentMessage, STREAM_WINDOW } from '../../shared/protocol.ts';
+import { STREAM_WINDOW } from '../../shared/protocol.ts';
 import { encodeToken } from '../../shared/token.ts';
-import { memoryState, recordingLog, task } from './support/builders.ts';
-import { FakeClock, FakeEngine } from './support/fakes.ts';
-
-const TOKEN = encodeToken({ managers: ['m1:7373', 'm2:7373'], caHash: 'ca', secret: 'join' });
-const WELCOME = { type: 'welcome', clusterId: 'c1', epoch: 1, version: '0.1.0', managers: [], heartbeatMs: 1000 };
-const set = (tasks, fields = {}) => ({
-  type: 'assignments',
-  epoch: 1,
-  sequence: 1,
-  full: true,
-  tasks,
-  removed: [],
-  ...fields,
-});
-
-function fakeWire(address) {
-  const wire = {
-    address,
-    localAddress: '10.0.0.5',
-    sent: [],
-    isOpen: true,
-    listen: (listener) => Object.assign(wire, { listener }),
-    send(text) {
-      expect(text.length).toBeLessThan(MAX_AGENT_MESSAGE_BYTES);
-      wire.sent.push(readAgentMessage(text));
-    },
-    destroy: () => Object.assign(wire, { isOpen: false }),
-    end: async () => wire.destroy(),
-    of: (type) => wire.sent.filter((message) => message.type === type),
-  };
-  return wire;
-}
-
-function world() {
-  const clock = new FakeClock();
-  const it = {
-    clock,
-    state: memoryState(),
-    log: recordingLog(),
-    engine: new FakeEngine(clock),
-    hostname: 'host',
-    probes: { cpu: { covers: ['cpus'], find: async () => ({ cpus: 2 }) } },
-    config: { current: {}, reload: async () => false },
-    schedule: () => () => undefined,
-    random: () => 0.5,
-    instance: 'run1',
-    version: '0.1.0',
-    postJoin: vi.fn(async (_credential, { name }) => ({ clusterId: 'c1', nodeId: 'id', name })),
-    wires: [],
-    dials: [],
-    connect: async () => undefined,
-    async dial({ managers }, signal) {
-      it.dials.push({ atMs: clock.timeMs, managers, signal });
-      await it.connect(signal, managers[0]);
-      it.wires.push(fakeWire(managers[0]));
-      return it.wires.at(-1);
-    },
-    say(...messages) {
-      for (const message of messages) it.wires.at(-1).listener.message(JSON.stringify(message));
-      return clock.advance();
-    },
-    saved: () => JSON.parse(it.state.files.get('identity.json')),
-    async start(settings = { join: TOKEN }) {
-      await it.agent?.stop();
-      it.agent = await runAgent({ labels: {}, ...settings }, it);
-      await clock.advance();
-    },
-  };
-  return it;
-}
-
-async function connected(...tasks) {
-  const it = world();
-  await it.start();
-  await it.say(WELCOME, set(tasks));
-  await it.agent.connected;
-  return it;
-}
+import { task } from './support/builders.ts';
+import { connected, set, TOKEN, WELCOME, world } from './support/world.ts';
 
 const never = (signal) =>
   new Promise((_, reject) => signal.addEventListener('abort', () => reject(new Error('no answer'))));

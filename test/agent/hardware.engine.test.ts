@@ -3,8 +3,8 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { devicePathsProbe } from '../../agent/fingerprint/device-paths.ts';
 import { HostFiles } from '../../agent/fingerprint/files.ts';
 import { dockerEngine } from '../../agent/runtime/docker/docker-engine.ts';
-import { MemoryFile } from '../../agent/runtime/memory-file.ts';
 import { Runtime } from '../../agent/runtime/runtime.ts';
+import { TaskFiles } from '../../agent/runtime/task-files.ts';
 import { readTaskLog } from '../../agent/runtime/task-log.ts';
 import { systemClock } from '../../shared/clock.ts';
 import { eventually } from '../support/eventually.ts';
@@ -40,7 +40,7 @@ async function startRuntime() {
     owner: { clusterId: `hardware${++clusters}`, nodeName: 'n1' },
     clock: systemClock,
     log,
-    memoryFile: await MemoryFile.open(memoryState(), log),
+    files: await TaskFiles.open({ state: memoryState(), clock: systemClock, log }),
     onEngine: (status) => statuses.push(status),
     onReports: () => undefined,
   });

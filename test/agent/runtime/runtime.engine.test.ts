@@ -2,8 +2,8 @@ import { existsSync, readFileSync } from 'node:fs';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { dockerEngine } from '../../../agent/runtime/docker/docker-engine.ts';
 import { containerName } from '../../../agent/runtime/engine.ts';
-import { MemoryFile } from '../../../agent/runtime/memory-file.ts';
 import { Runtime } from '../../../agent/runtime/runtime.ts';
+import { TaskFiles } from '../../../agent/runtime/task-files.ts';
 import { readTaskLog } from '../../../agent/runtime/task-log.ts';
 import { systemClock } from '../../../shared/clock.ts';
 import { eventually } from '../../support/eventually.ts';
@@ -30,7 +30,7 @@ async function startRuntime({ state = memoryState(), clusterId = `c${++clusters}
     owner: { clusterId, nodeName: 'n1' },
     clock: systemClock,
     log,
-    memoryFile: await MemoryFile.open(state, log),
+    files: await TaskFiles.open({ state, clock: systemClock, log }),
     onEngine: (status) => statuses.push(status),
     onReports: (reports) => history.push(...reports),
   });

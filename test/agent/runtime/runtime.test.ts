@@ -2,9 +2,9 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { decide } from '../../../agent/runtime/decide.ts';
 import { containerName } from '../../../agent/runtime/engine.ts';
-import { MemoryFile } from '../../../agent/runtime/memory-file.ts';
 import { Runtime } from '../../../agent/runtime/runtime.ts';
 import { emptyScene } from '../../../agent/runtime/scene.ts';
+import { TaskFiles } from '../../../agent/runtime/task-files.ts';
 import { TaskReport } from '../../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
 import { memoryState, OWNER, recordingLog, task } from '../support/builders.ts';
@@ -25,7 +25,7 @@ async function node(...first) {
         owner: OWNER,
         clock,
         log,
-        memoryFile: await MemoryFile.open(it.state, log),
+        files: await TaskFiles.open({ state: it.state, clock, log }),
         onEngine: () => undefined,
         onReports: (reports) => it.history.push(...reports),
       });
