@@ -1,0 +1,55 @@
+import type { Service, Task } from '../../../manager/state/records.ts';
+import type { Cluster } from '../cluster.ts';
+import { type Commit, isOver, nameOf } from '../stored.ts';
+
+function parallelismOf(_service: Service): number {
+  return 1;
+}
+
+/** Counts the slots that an update is switching: from when a working task is given up until its heir's container is up. */
+export class Pace {
+  private readonly cluster: Cluster;
+  private readonly heirIds = new Set<string>();
+
+  constructor(cluster: Cluster) {
+    this.cluster = cluster;
+  }
+
+  committed(commit: Commit): void {
+    const { stored, journal } = this.cluster;
+    for (const id of this.heirIds) if (!this.isSwitching(stored.tasks.get(id))) this.heirIds.delete(id);
+    for (const { before, after } of commit.tasks) {
+      const service = stored.services.get(after.spec.service);
+      if (!service || !before || before.desired === after.desired) continue;
+      const mates = stored.tasksOf(service.name).filter(({ slot }) => slot === after.slot);
+      const heir = mates.find((mate) => mate.desired !== 'shutdown' && mate.spec === service.spec);
+      const old = after === heir ? mates.find(({ desired, id }) => desired === 'running' && id !== heir.id) : before;
+      if (!heir || !old || old.spec === service.spec || !this.couldStay(old, commit) || !this.isSwitching(heir))
+        continue;
+      if (this.heirIds.has(heir.id)) continue;
+      this.heirIds.add(heir.id);
+      const heirs = [...this.heirIds].flatMap((id) => stored.tasks.get(id) ?? []);
+      const switching = heirs.filter(({ spec }) => spec === service.spec);
+      journal.reach(switching.length > 1 ? 'slots switch side by side' : 'a slot switches');
+      if (switching.length > parallelismOf(service))
+        journal.violate('parallelism', `${switching.map(nameOf).join(' and ')} are switched at once`);
+    }
+  }
+
+  /** It works, and only the update can be why it goes. */
+  private couldStay({ desired, status, nodeId = '' }: Task, { nodeIds }: Commit): boolean {
+    const { stored } = this.cluster;
+    const node = stored.nodes.get(nodeId);
+    const isSound = node?.status === 'ready' && node.availability !== 'drain' && node.engineLostAtMs === undefined;
+    return desired === 'running' && status.up === true && !status.crashes && isSound && !nodeIds.has(nodeId);
+  }
+
+  private isSwitching(heir: Task | undefined): boolean {
+    const { stored, everUp } = this.cluster;
+    if (!heir || heir.desired === 'shutdown' || isOver(heir) || everUp.has(heir.id)) return false;
+    const node = stored.nodes.get(heir.nodeId ?? '');
+    return (
+      stored.services.get(heir.spec.service)?.spec === heir.spec && node?.status === 'ready' && !node.engineLostAtMs
+    );
+  }
+}

@@ -1,0 +1,198 @@
+import { type RunningAgent, runAgent } from '../../agent/agent.ts';
+import type { Wire } from '../../agent/connection/wire.ts';
+import { IDENTITY_FILE, newApplicant } from '../../agent/identity/identity.ts';
+import { joinNode } from '../../manager/commands/nodes.ts';
+import type { Token } from '../../manager/state/records.ts';
+import { messageOf } from '../../shared/errors.ts';
+import type { Device, Fingerprint } from '../../shared/model/node.ts';
+import { type Credential, encodeToken } from '../../shared/token.ts';
+import { VERSION } from '../../shared/version.ts';
+import { Dice } from './dice.ts';
+import { agentFolder } from './fakes/disk.ts';
+import { type Container, FakeEngine } from './fakes/engine.ts';
+import { Cable } from './fakes/network.ts';
+import { fromOldAgent, OLD_VERSION, toOldAgent } from './fakes/old-agent.ts';
+import { Life, Spell, type Time } from './fakes/time.ts';
+import type { Journal } from './journal.ts';
+import { logInto, MANAGER_ADDRESS, type Manager } from './manager.ts';
+
+export const GIB = 1024 ** 3;
+export const GPU_GIB = 8;
+
+const JOIN = encodeToken({ managers: [MANAGER_ADDRESS], caHash: 'ca', secret: 'join' });
+const TOKEN: Token = { id: 'join', name: 'join', kind: 'agent', secretHash: '', createdAtMs: 0 };
+
+export interface Hardware {
+  memoryGib: number;
+  gpus: number;
+}
+
+export interface HostPlan extends Hardware {
+  name: string;
+  labels: Record<string, string>;
+  isOld: boolean;
+}
+
+export interface HostParts {
+  seed: string;
+  time: Time;
+  journal: Journal;
+  manager: Manager;
+  starting(host: Host, container: Container): void;
+  up(container: Container): void;
+}
+
+/** A machine: its hardware, engine, cable and disk, and the production agent, started again whenever it ends. */
+export class Host {
+  readonly name: string;
+  readonly engine: FakeEngine;
+  readonly cable: Cable;
+  hardware: Hardware;
+  isOld: boolean;
+  /** Since when the agent and the engine have both been there without a break. */
+  soundSinceMs = 0;
+  private readonly plan: HostPlan;
+  private readonly parts: HostParts;
+  private readonly dice: Dice;
+  private readonly files = new Map<string, string>();
+  private readonly downtime: Spell;
+  private life: Life;
+  private agent: RunningAgent | undefined;
+  private probeAgain: ((which: 'cheap') => void) | undefined;
+  private isUpgradeDue = false;
+
+  constructor(plan: HostPlan, parts: HostParts) {
+    const { seed, time, journal } = parts;
+    this.name = plan.name;
+    this.plan = plan;
+    this.parts = parts;
+    this.hardware = plan;
+    this.isOld = plan.isOld;
+    this.dice = new Dice(`${seed} ${plan.name}`);
+    this.cable = new Cable(time, new Dice(`${seed} ${plan.name} cable`));
+    this.engine = new FakeEngine(time, new Dice(`${seed} ${plan.name} engine`), {
+      starting: (container) => parts.starting(this, container),
+      changed(container) {
+        const { name, status, health } = container.view;
+        journal.tell(() => `${plan.name}'s engine: ${name} is ${status} ${health ?? ''}`);
+        if (status === 'running' && (health ?? 'healthy') === 'healthy') parts.up(container);
+      },
+    });
+    this.life = new Life(time);
+    this.downtime = new Spell(time, () => this.start());
+    this.files.set(IDENTITY_FILE, JSON.stringify(newApplicant(plan.name.padEnd(32, '-'), 'ca')));
+  }
+
+  get gpuIds(): string[] {
+    return Array.from({ length: this.hardware.gpus }, (_, index) => `GPU-${this.name}-${index}`);
+  }
+
+  get isConnected(): boolean {
+    return this.cable.sockets.some((socket) => socket.isOpen);
+  }
+
+  start(): void {
+    const { journal, manager, time } = this.parts;
+    const { name, dice } = this;
+    this.kill(false);
+    const life = new Life(time);
+    this.life = life;
+    this.isOld &&= !this.isUpgradeDue;
+    const fail = (error: unknown): void => journal.violate('throws', `${name}'s agent gave up: ${messageOf(error)}`);
+    runAgent(
+      { join: JOIN, name, labels: this.plan.labels },
+      {
+        state: agentFolder(this.files, life, dice),
+        clock: life,
+        log: logInto(journal, name),
+        hostname: name,
+        postJoin: (_credential, request) => manager.submit((turn) => joinNode(turn, request, TOKEN)),
+        engine: this.engine.client(life),
+        dial: (credential, signal) => this.dial(life, credential, signal),
+        probes: { host: { covers: ['cpus', 'memoryBytes', 'devices'], isCheap: true, find: async () => this.probe() } },
+        config: { current: { reserved: {} }, reload: async () => false },
+        schedule: (tick) => {
+          this.probeAgain = tick;
+          return () => undefined;
+        },
+        random: () => dice.next(),
+        instance: dice.id(),
+        version: this.isOld ? OLD_VERSION : VERSION,
+      },
+    ).then((agent) => {
+      this.agent = agent;
+      return agent.failed.then(fail);
+    }, fail);
+  }
+
+  /** `upgrade` is a clean stop, after which the agent is of this release. */
+  endAgent(how: 'crash' | 'stop' | 'upgrade', forMs: number): void {
+    this.isUpgradeDue ||= how === 'upgrade';
+    if (how === 'crash') this.kill(false);
+    else void this.agent?.stop();
+    this.agent = undefined;
+    this.downtime.cast(forMs);
+    this.beUnsound(forMs);
+  }
+
+  cutPower(forMs: number): void {
+    this.kill(true);
+    // The engine and the agent come back in either order.
+    this.loseEngine(forMs + this.dice.between(-500, 1500), 255);
+    this.cable.toAgent.cast(forMs);
+    this.downtime.cast(forMs);
+  }
+
+  loseEngine(forMs: number, exitCode: number | undefined): void {
+    this.engine.goAway(forMs, exitCode);
+    this.beUnsound(forMs);
+  }
+
+  refit(hardware: Hardware): void {
+    this.hardware = hardware;
+    this.life.after(this.dice.between(0, 2000), () => this.probeAgain?.('cheap'));
+  }
+
+  private beUnsound(forMs: number): void {
+    this.soundSinceMs = Math.max(this.soundSinceMs, this.parts.time.elapsedMs + forMs);
+  }
+
+  private kill(isSilent: boolean): void {
+    this.life.isAlive = false;
+    this.agent = undefined;
+    this.probeAgain = undefined;
+    for (const socket of this.cable.sockets.filter(({ isOpen }) => isOpen)) {
+      if (isSilent) socket.vanish();
+      else socket.destroy();
+    }
+  }
+
+  private probe(): Fingerprint {
+    const attributes = { memory: `${GPU_GIB}GiB` };
+    const devices = this.gpuIds.map(
+      (id): Device => ({ vendor: 'nvidia', type: 'gpu', model: 'RTX', id, healthy: true, attributes }),
+    );
+    return { cpus: 4, memoryBytes: this.hardware.memoryGib * GIB, networks: ['bridge'], devices };
+  }
+
+  private async dial(life: Life, { secret }: Credential, signal: AbortSignal): Promise<Wire> {
+    const { cable, isOld } = this;
+    await life.sleep(cable.latencyMs());
+    if (cable.isCut || signal.aborted || !this.parts.manager.running) throw UNREACHABLE;
+    const socket = cable.connect();
+    this.parts.manager.accept(secret, socket.peer, isOld ? toOldAgent : (message) => message);
+    return {
+      address: MANAGER_ADDRESS,
+      localAddress: '10.0.0.1',
+      listen(listener) {
+        socket.onMessage = listener.message;
+        socket.onClose = () => listener.closed('it closed the connection');
+      },
+      send: (text) => socket.send(isOld ? fromOldAgent(text) : text),
+      end: async () => socket.close(),
+      destroy: () => socket.destroy(),
+    };
+  }
+}
+
+const UNREACHABLE = new Error("the manager can't be reached");

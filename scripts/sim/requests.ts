@@ -1,0 +1,78 @@
+import { changeNode } from '../../manager/commands/nodes.ts';
+import { deployStack, removeStack, scaleServices } from '../../manager/commands/stacks.ts';
+import type { Command } from '../../manager/loop.ts';
+import type { Service } from '../../manager/state/records.ts';
+import { StackSpec } from '../../shared/model/spec.ts';
+import type { Setting } from './checks/history.ts';
+import type { Request } from './scenario.ts';
+
+const ACTOR = 'user';
+
+/** Each service is a stack of its own. */
+const fullName = (name: string): string => `${name}_${name}`;
+
+const READERS = {
+  image: (service: Service) => service.spec.container.image,
+  replicas: (service: Service) => String(service.replicas),
+  mode: (service: Service) => service.mode,
+};
+
+function serviceSettings(name: string, values: { [Key in keyof typeof READERS]?: string | undefined }): Setting[] {
+  return Object.entries(values).map(([key, value]) => ({
+    key: `the ${key} of ${name}`,
+    value,
+    read({ services }) {
+      const service = services.get(fullName(name));
+      return service ? READERS[key as keyof typeof READERS](service) : 'gone';
+    },
+  }));
+}
+
+/** The production command behind a request, and what its acknowledgement promises. */
+export function commandOf(request: Request): { command: Command<unknown>; settings: Setting[] } {
+  switch (request.type) {
+    case 'deploy': {
+      const { name, mode, replicas, task, updateConfig } = request.spec;
+      const stack = StackSpec.parse({ name, services: [request.spec], keep: [] });
+      const mayRollBack = updateConfig?.failureAction === 'rollback';
+      const values = { mode, image: task.container.image, replicas: replicas?.toString() };
+      return {
+        command: (turn) => deployStack(turn, stack, ACTOR),
+        settings: serviceSettings(
+          name,
+          mayRollBack ? { mode: undefined, image: undefined, replicas: undefined } : values,
+        ),
+      };
+    }
+    case 'scale':
+      return {
+        command: (turn) => scaleServices(turn, { [fullName(request.service)]: request.replicas }, ACTOR),
+        settings: serviceSettings(request.service, { replicas: String(request.replicas) }),
+      };
+    case 'restart':
+    case 'rollback':
+    case 'rebalance':
+    case 'remove':
+      return {
+        command: (turn) => removeStack(turn, request.service, ACTOR),
+        settings: serviceSettings(request.service, { mode: 'gone', image: 'gone', replicas: 'gone' }),
+      };
+    case 'label': {
+      const { host, key, value } = request;
+      const change = value === undefined ? { removeLabels: [key] } : { setLabels: { [key]: value } };
+      const read: Setting['read'] = (stored) => String(stored.nodeNamed(host)?.labels[key]);
+      return {
+        command: (turn) => changeNode(turn, host, change, ACTOR),
+        settings: [{ key: `the ${key} of ${host}`, value: String(value), read }],
+      };
+    }
+    case 'availability': {
+      const { host, availability } = request;
+      const read: Setting['read'] = (stored) => String(stored.nodeNamed(host)?.availability);
+      return {
+        command: (turn) => changeNode(turn, host, { availability }, ACTOR),
+        settings: [{ key: `the availability of ${host}`, value: availability, read }],
+      };
+    }
+  }
+}

@@ -1,0 +1,135 @@
+import { afterEach, expect, test, vi } from 'vitest';
+import { Runtime } from '../../agent/runtime/runtime.ts';
+import { Loop } from '../../manager/loop.ts';
+import { devices } from '../../manager/scheduler/filters/devices.ts';
+import { distinctHosts } from '../../manager/scheduler/filters/distinct-hosts.ts';
+import { distinctProperty } from '../../manager/scheduler/filters/distinct-property.ts';
+import { hostPorts } from '../../manager/scheduler/filters/host-ports.ts';
+import { maxReplicas } from '../../manager/scheduler/filters/max-replicas.ts';
+import { resources } from '../../manager/scheduler/filters/resources.ts';
+import { Table } from '../../manager/state/table.ts';
+import { Work } from '../../manager/work.ts';
+import { run } from '../../scripts/sim/run.ts';
+import { scenarioOf } from '../../scripts/sim/scenario.ts';
+import { describeFailure, shrink } from '../../scripts/sim/shrink.ts';
+
+const MAX_SEEDS = 300;
+
+afterEach(() => vi.restoreAllMocks());
+
+/** Replaces a method with one that gets the original, bound, before the arguments. */
+function wrap(owner, name, wrapper) {
+  const original = owner[name];
+  vi.spyOn(owner, name).mockImplementation(function (...args) {
+    return wrapper.call(this, original.bind(this), ...args);
+  });
+}
+
+/** The filter sees every node as empty. */
+function blind(filter) {
+  const empty = (offer) => ({ ...offer, taken: new Map(), takenOn: () => new Map() });
+  wrap(filter, 'checks', (checks, spec, state) =>
+    checks(spec, state).map((check) => ({
+      ...check,
+      test: (offer) => check.test(empty(offer)),
+      grant: check.grant && ((offer) => check.grant(empty(offer))),
+    })),
+  );
+}
+
+/** The loop commits through `commit(store, writes)`. */
+function commitWith(commit) {
+  wrap(Loop.prototype, 'runBatch', function (runBatch, batch) {
+    this.realStore ??= this.parts.store;
+    this.parts.store = { commit: (writes) => commit(this.realStore, writes) };
+    return runBatch(batch);
+  });
+}
+
+/** Each record goes through `change(record, before)` on its way into the state. */
+function alter(change) {
+  wrap(Table.prototype, 'put', function (put, record) {
+    return put(change(record, this.get(record.id)) ?? record);
+  });
+}
+
+async function firstToBreak(invariant) {
+  for (let seed = 1; seed <= MAX_SEEDS; seed++) {
+    const scenario = scenarioOf(seed);
+    const { violation } = await run(scenario);
+    if (violation?.invariant === invariant) return { scenario, violation };
+    // The spies remember every call.
+    vi.clearAllMocks();
+  }
+  return undefined;
+}
+
+test.for([
+  ['memory', 'reservations are not added up', () => blind(resources)],
+  ['host-port', 'ports in use are not seen', () => blind(hostPorts)],
+  ['replica-cap', 'replicas on a node are not counted', () => blind(maxReplicas)],
+  ['distinct', 'distinct_hosts sees no other task', () => blind(distinctHosts)],
+  ['distinct', 'distinct_property sees no other task', () => blind(distinctProperty)],
+  ['device', 'every GPU looks free', () => blind(devices)],
+  [
+    'acknowledged',
+    'a change to a node is answered and never written',
+    () =>
+      commitWith((store, writes) =>
+        store.commit(writes.filter(({ value }) => !value?.includes('"availability":"drain"'))),
+      ),
+  ],
+  [
+    'durable',
+    'agents are told before the flush',
+    () => commitWith(async (store, writes) => void store.commit(writes).catch(() => undefined)),
+  ],
+  [
+    'backwards',
+    'a task whose container restarts is starting again',
+    () =>
+      alter((task, before) =>
+        before?.status?.up && task.status.state === 'running' && !task.status.up
+          ? { ...task, status: { ...task.status, state: 'starting' } }
+          : undefined,
+      ),
+  ],
+  [
+    'throws',
+    'a decision takes it that every task has a node',
+    () =>
+      wrap(
+        Work.prototype,
+        'addChange',
+        (add, change) => add(change) ?? (change.after?.slot && change.after.nodeId.length),
+      ),
+  ],
+  [
+    'missing',
+    'room that is given up wakes no waiting task',
+    () =>
+      wrap(Work.prototype, 'addChange', function (add, change) {
+        add(change);
+        this.roomier.clear();
+      }),
+  ],
+  [
+    'stray',
+    'an agent ignores the tasks that leave its set',
+    () => wrap(Runtime.prototype, 'assign', (assign, change) => assign({ ...change, removed: [] })),
+  ],
+])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , plant]) => {
+  plant();
+  expect(await firstToBreak(invariant)).toBeDefined();
+});
+
+test('a failure is shrunk to a few operations, which are printed with the seed', { timeout: 120_000 }, async () => {
+  blind(resources);
+  const { scenario, violation } = await firstToBreak('memory');
+  const shrunk = await shrink(scenario, violation);
+  expect(shrunk.operations.length).toBeLessThanOrEqual(3);
+  expect((await run(shrunk)).violation.invariant).toBe('memory');
+  const text = await describeFailure(scenario, violation);
+  expect(text).toContain(`seed ${scenario.seed} breaks "memory"`);
+  expect(text).toContain(JSON.stringify(shrunk.operations[0]));
+});
