@@ -14,6 +14,8 @@ export class Context {
   /** Looks for a credential at its first call, so that a command that needs no cluster needs no credential. */
   readonly cluster: Cluster = new Cluster(() => findCredential(this.dataDir, process.env));
   dataDir: string = defaultDataDir(process.env, process.getuid?.());
+  /** For a command that ends with another program's exit code. */
+  exitCode = 0;
 
   constructor(output: Output) {
     this.output = output;

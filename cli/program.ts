@@ -5,6 +5,7 @@ import { addAgent } from './commands/agent.ts';
 import { addConfig } from './commands/config.ts';
 import { addDeploy } from './commands/deploy.ts';
 import { addEvents } from './commands/events.ts';
+import { addExec, withCommandSetApart } from './commands/exec.ts';
 import { addFingerprint } from './commands/fingerprint.ts';
 import { addHistory } from './commands/history.ts';
 import { addLogs } from './commands/logs.ts';
@@ -44,6 +45,7 @@ const COMMANDS = [
   addRebalance,
   addRm,
   addLogs,
+  addExec,
   addEvents,
   addNode,
   addFingerprint,
@@ -70,7 +72,8 @@ export function buildProgram(context: Context): Command {
     .addHelpText('after', examples('berth up', 'berth deploy -f compose.yaml demo', 'berth ps demo'))
     .hook('preAction', (root, command) => {
       // `berth ps "$STACK"` with the variable unset must not mean every stack.
-      if (command.args.includes('')) throw new InputError('an argument is empty');
+      const own = command.name() === 'exec' ? command.args.slice(0, 2) : command.args;
+      if (own.includes('')) throw new InputError('an argument is empty');
       context.configure(root.opts<GlobalFlags>());
     });
   for (const add of COMMANDS) add(program, context);
@@ -83,7 +86,8 @@ export async function run(args: string[], streams: Streams): Promise<number> {
   const context = new Context(output);
   let exitCode = 0;
   try {
-    await buildProgram(context).parseAsync(args, { from: 'user' });
+    await buildProgram(context).parseAsync(withCommandSetApart(args), { from: 'user' });
+    exitCode = context.exitCode;
   } catch (error) {
     if (error instanceof CommanderError) {
       exitCode = error.exitCode === 0 ? 0 : 2;

@@ -19,6 +19,9 @@ const FACTS: [prefix: string, since: string][] = [
 /** From this version, `memoryBytes` leaves out a share for the host. */
 export const HOST_SHARE_SINCE = '0.2.0';
 
+/** From this version, an agent runs commands for `berth exec`. */
+export const EXEC_SINCE = '0.3.0';
+
 export interface Ability {
   name: string;
   since: string;

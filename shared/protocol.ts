@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { Data, ExecCommand, Input, InputAck, InputEnd, Resize } from './exec.ts';
 import { Id, NodeLabels, NodeName } from './model/names.ts';
 import { NodeFacts } from './model/node.ts';
 import { Assignment, TaskReport } from './model/task.ts';
@@ -12,7 +13,7 @@ export const AGENT_PATH = '/v1/agent';
 export const MAX_AGENT_MESSAGE_BYTES = 4 * 1024 * 1024;
 export const MAX_MANAGER_MESSAGE_BYTES = 128 * 1024 * 1024;
 
-/** `output` messages that a stream may have sent and not had acknowledged, and the text that each may hold. */
+/** Messages that a stream may have sent each way and not had acknowledged, and the text that an `output` may hold. */
 export const STREAM_WINDOW = 4;
 export const MAX_OUTPUT_BYTES = 64 * 1024;
 
@@ -55,7 +56,14 @@ export const AgentMessage = z.discriminatedUnion('type', [
   /** The agent is being stopped and its containers run on. The manager waits a minute for it. */
   z.object({ type: z.literal('goodbye') }),
   z.object({ type: z.literal('output'), stream: StreamId, lines: z.array(LogLine) }),
-  z.object({ type: z.literal('end'), stream: StreamId, error: z.string().max(2000).optional() }),
+  Data.extend({ stream: StreamId }),
+  InputAck.extend({ stream: StreamId }),
+  z.object({
+    type: z.literal('end'),
+    stream: StreamId,
+    error: z.string().max(2000).optional(),
+    exitCode: z.int().optional(),
+  }),
 ]);
 
 export const ManagerMessage = z.discriminatedUnion('type', [
@@ -99,8 +107,15 @@ export const ManagerMessage = z.discriminatedUnion('type', [
     follow: z.boolean(),
     tail: z.int().nonnegative().optional(),
     sinceMs: z.number().optional(),
+    /** Asks for smaller `output` messages. A line is never split for it. */
+    chunkBytes: z.int().positive().optional(),
   }),
-  /** One `output` has been passed on. */
+  /** Only for an agent of EXEC_SINCE or later: an older one would skip it, and never answer. */
+  ExecCommand.extend({ type: z.literal('exec'), stream: StreamId, taskId: Id }),
+  Input.extend({ stream: StreamId }),
+  InputEnd.extend({ stream: StreamId }),
+  Resize.extend({ stream: StreamId }),
+  /** One `output` or `data` has been passed on. */
   z.object({ type: z.literal('ack'), stream: StreamId }),
   z.object({ type: z.literal('cancel'), stream: StreamId }),
 ]);

@@ -7,8 +7,8 @@ import type { TaskReport } from '../../shared/model/task.ts';
 import { type AgentMessage, type ManagerMessage, type MessageOf, readManagerMessage } from '../../shared/protocol.ts';
 import { type IdentityFile, usableAddresses } from '../identity/identity.ts';
 import type { Runtime } from '../runtime/runtime.ts';
-import { LogStreams } from './log-streams.ts';
 import { ReportOutbox } from './outbox.ts';
+import { Streams } from './streams.ts';
 import type { Wire } from './wire.ts';
 
 /** Messages that may wait while an epoch is being saved. */
@@ -47,7 +47,7 @@ export class Conversation {
   private readonly parts: ConversationParts;
   private readonly listener: ConversationListener;
   private readonly outbox: ReportOutbox;
-  private readonly logs: LogStreams;
+  private readonly streams: Streams;
   private readonly waiting: ManagerMessage[] = [];
   /** When `hello` and each heartbeat that has no answer yet was sent. Answers come in the same order. */
   private readonly askedAtMs: number[] = [];
@@ -62,7 +62,12 @@ export class Conversation {
     this.parts = parts;
     this.listener = listener;
     this.outbox = new ReportOutbox(parts.clock, (message) => this.send(message));
-    this.logs = new LogStreams(parts.runtime, parts.clock, (message) => this.send(message));
+    this.streams = new Streams({
+      tasks: parts.runtime,
+      clock: parts.clock,
+      send: (message) => this.send(message),
+      drained: () => wire.drained?.(),
+    });
     this.sentFacts = parts.facts(wire.localAddress);
   }
 
@@ -112,7 +117,7 @@ export class Conversation {
     this.isOver = true;
     this.cancelHeartbeat?.();
     this.outbox.close();
-    this.logs.close();
+    this.streams.close();
   }
 
   private fail(error: unknown): void {
@@ -202,15 +207,8 @@ export class Conversation {
       case 'assignments':
         this.assign(message);
         break;
-      case 'logs':
-        void this.logs.open(message);
-        break;
-      case 'ack':
-        this.logs.acknowledge(message.stream);
-        break;
-      case 'cancel':
-        this.logs.cancel(message.stream);
-        break;
+      default:
+        if ('stream' in message) this.streams.receive(message);
     }
   }
 

@@ -13,6 +13,7 @@ const END_TIMEOUT_MS = 1000;
 function wireOf(webSocket: WebSocket, socket: TLSSocket, address: string): Wire {
   // Nothing may be read before there is a listener for it.
   webSocket.pause();
+  let lastSent = Promise.resolve();
   return {
     address,
     localAddress: (socket.localAddress ?? '').replace(/^::ffff:(?=\d+\.)/, ''),
@@ -23,7 +24,10 @@ function wireOf(webSocket: WebSocket, socket: TLSSocket, address: string): Wire 
       webSocket.on('close', () => closed('the connection was closed'));
       webSocket.resume();
     },
-    send: (text) => webSocket.send(text),
+    send(text) {
+      lastSent = new Promise((resolve) => webSocket.send(text, () => resolve()));
+    },
+    drained: () => lastSent,
     async end() {
       webSocket.close();
       await once(webSocket, 'close', { signal: AbortSignal.timeout(END_TIMEOUT_MS) }).catch(() =>

@@ -14,6 +14,8 @@ export interface Wire {
   localAddress: string;
   listen(listener: WireListener): void;
   send(text: string): void;
+  /** Resolves when what was sent has left this process, or the wire has closed. Left out: sending never queues. */
+  drained?(): Promise<void>;
   /** Sends what is queued, then closes. It takes a second at most. */
   end(): Promise<void>;
   destroy(): void;

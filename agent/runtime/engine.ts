@@ -1,3 +1,4 @@
+import type { ExecCommand, TerminalSize } from '../../shared/exec.ts';
 import type { NetworkAttachment } from '../../shared/model/spec.ts';
 import type { Assignment, BoundPort } from '../../shared/model/task.ts';
 import type { LogLine } from '../../shared/protocol.ts';
@@ -68,6 +69,18 @@ export class EngineError extends Error {
   }
 }
 
+/** A command in a container. */
+export interface RunningCommand {
+  /** It is read from the engine only as fast as it is taken. */
+  output: AsyncIterable<{ source: 'stdout' | 'stderr'; bytes: Buffer }>;
+  /** One at a time. Resolves when the engine has taken them, or with false if it takes no more. */
+  write(bytes: Buffer): Promise<boolean>;
+  endInput(): Promise<void>;
+  resize(size: TerminalSize): Promise<void>;
+  /** To be asked once the output has ended. */
+  exitCode(): Promise<number>;
+}
+
 /** One spell of contact with an engine. Every call has a deadline, and fails once the session's signal is aborted. */
 export interface EngineSession {
   facts: EngineFacts;
@@ -90,6 +103,8 @@ export interface EngineSession {
   ensureNetwork(network: NetworkAttachment, stack: string): Promise<NetworkView>;
   removeNetwork(network: NetworkView): Promise<void>;
   logs(containerId: string, query: LogQuery, signal: AbortSignal): AsyncIterable<LogLine[]>;
+  /** Aborting the signal hangs up on the command. */
+  exec?(containerId: string, command: ExecCommand, signal: AbortSignal): Promise<RunningCommand>;
 }
 
 export interface EngineWatcher {

@@ -184,6 +184,8 @@ export class Dispatcher {
         });
         break;
       case 'output':
+      case 'data':
+      case 'input-ack':
       case 'end':
         session.streams.receive(message);
         break;

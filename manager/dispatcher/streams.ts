@@ -1,3 +1,4 @@
+import type { ExecCommand, FromCommand, ToCommand } from '../../shared/exec.ts';
 import {
   type AgentMessage,
   type LogLine,
@@ -8,16 +9,34 @@ import {
 
 export type LogRequest = Omit<MessageOf<ManagerMessage, 'logs'>, 'type' | 'stream'>;
 
-interface Stream {
+/** The way to the node failed, rather than the request. */
+export class NodeAway extends Error {}
+
+export interface ExecStream {
+  /** Throws if the client breaks the protocol. */
+  send(message: ToCommand): void;
+  cancel(): void;
+}
+
+interface LogStream {
   chunks: LogLine[][];
-  ended?: { error: string | undefined };
+  ended?: { error: Error | undefined };
   wake?: () => void;
 }
 
-/** The log streams on one agent's connection. A chunk is acknowledged only once it is read, so a slow reader slows the agent. */
+interface Exec {
+  deliver(message: FromCommand): void;
+  /** Messages each way that have not been acknowledged. */
+  inputs: number;
+  outputs: number;
+  hasInputEnded: boolean;
+}
+
+/** The streams on one agent's connection. A chunk is acknowledged only once it is read, so a slow reader slows the agent. */
 export class Streams {
   private readonly send: (message: ManagerMessage) => void;
-  private readonly open = new Map<number, Stream>();
+  private readonly open = new Map<number, LogStream>();
+  private readonly execs = new Map<number, Exec>();
   private lastId = 0;
   private closedBecause: string | undefined;
 
@@ -26,9 +45,9 @@ export class Streams {
   }
 
   async *logs(request: LogRequest, signal: AbortSignal): AsyncGenerator<LogLine[]> {
-    if (this.closedBecause) throw new Error(this.closedBecause);
+    if (this.closedBecause) throw new NodeAway(this.closedBecause);
     const id = ++this.lastId;
-    const stream: Stream = { chunks: [] };
+    const stream: LogStream = { chunks: [] };
     const wake = (): void => stream.wake?.();
     this.open.set(id, stream);
     signal.addEventListener('abort', wake);
@@ -38,9 +57,9 @@ export class Streams {
         const chunk = stream.chunks.shift();
         if (chunk) {
           yield chunk;
-          this.send({ type: 'ack', stream: id });
+          if (!stream.ended) this.send({ type: 'ack', stream: id });
         } else if (stream.ended) {
-          if (stream.ended.error) throw new Error(stream.ended.error);
+          if (stream.ended.error) throw stream.ended.error;
           return;
         } else {
           await new Promise<void>((resolve) => {
@@ -50,24 +69,69 @@ export class Streams {
       }
     } finally {
       signal.removeEventListener('abort', wake);
-      this.open.delete(id);
-      if (!stream.ended) this.send({ type: 'cancel', stream: id });
+      if (this.open.delete(id)) this.send({ type: 'cancel', stream: id });
     }
   }
 
-  receive(message: MessageOf<AgentMessage, 'output' | 'end'>): void {
-    const stream = this.open.get(message.stream);
-    if (!stream) return;
-    if (message.type === 'end') stream.ended = { error: message.error };
-    else if (stream.chunks.push(message.lines) > STREAM_WINDOW) throw new Error('it sent output beyond the window');
-    stream.wake?.();
+  exec(taskId: string, command: ExecCommand, deliver: Exec['deliver']): ExecStream {
+    if (this.closedBecause) throw new NodeAway(this.closedBecause);
+    const stream = ++this.lastId;
+    const exec: Exec = { deliver, inputs: 0, outputs: 0, hasInputEnded: false };
+    this.execs.set(stream, exec);
+    this.send({ type: 'exec', stream, taskId, ...command });
+    return {
+      send: (message) => {
+        if (!this.execs.has(stream)) return;
+        if (message.type === 'ack' && --exec.outputs < 0) throw new Error('it acknowledged output that was not sent');
+        if (message.type === 'input' || message.type === 'input-end') {
+          if (exec.hasInputEnded) throw new Error('it sent input after its end');
+          exec.hasInputEnded = message.type === 'input-end';
+          if (!exec.hasInputEnded && ++exec.inputs > STREAM_WINDOW) throw new Error('it sent input beyond the window');
+        }
+        this.send({ ...message, stream });
+      },
+      cancel: () => {
+        if (this.execs.delete(stream)) this.send({ type: 'cancel', stream });
+      },
+    };
+  }
+
+  receive(message: Extract<AgentMessage, { stream: number }>): void {
+    const exec = this.execs.get(message.stream);
+    const log = this.open.get(message.stream);
+    if (exec && message.type !== 'output') {
+      const { stream, ...rest } = message;
+      if (rest.type === 'data' && ++exec.outputs > STREAM_WINDOW) throw new Error('it sent output beyond the window');
+      if (rest.type === 'input-ack' && --exec.inputs < 0) throw new Error('it acknowledged input that was not sent');
+      if (rest.type === 'end') this.execs.delete(stream);
+      exec.deliver(rest);
+    } else if (log && message.type === 'end') {
+      this.endLog(message.stream, log, message.error ? new Error(message.error) : undefined);
+    } else if (log && message.type === 'output') {
+      if (log.chunks.push(message.lines) > STREAM_WINDOW) throw new Error('it sent output beyond the window');
+      log.wake?.();
+    }
+  }
+
+  /** For a node that has fallen silent. Its readers get what has arrived, and then the error. */
+  giveUpLogs(error: string): void {
+    for (const [id, log] of this.open) {
+      this.send({ type: 'cancel', stream: id });
+      this.endLog(id, log, new NodeAway(error));
+    }
   }
 
   close(error: string): void {
     this.closedBecause = error;
-    for (const stream of this.open.values()) {
-      stream.ended ??= { error };
-      stream.wake?.();
-    }
+    for (const [id, log] of this.open) this.endLog(id, log, new NodeAway(error));
+    const execs = [...this.execs.values()];
+    this.execs.clear();
+    for (const { deliver } of execs) deliver({ type: 'end', error });
+  }
+
+  private endLog(id: number, log: LogStream, error: Error | undefined): void {
+    this.open.delete(id);
+    log.ended = { error };
+    log.wake?.();
   }
 }

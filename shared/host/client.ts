@@ -10,7 +10,7 @@ const ANSWER_TIMEOUT_MS = 60_000;
 
 export type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
 
-async function failureOf(response: IncomingMessage): Promise<Error> {
+export async function failureOf(response: IncomingMessage): Promise<Error> {
   const { message } = (await json(response)) as { message: string };
   if (response.statusCode === 400 || response.statusCode === 413) return new InputError(message);
   const code = (Object.keys(REFUSAL_STATUS) as RefusalCode[]).find(

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import { addAbortSignal, type Duplex } from 'node:stream';
 import Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
 import { messageOf } from '../../../shared/errors.ts';
@@ -95,7 +96,12 @@ export class DockerApi {
     return this.dial(call, true) as Promise<IncomingMessage>;
   }
 
-  private dial(call: Call, isStream: boolean): Promise<unknown> {
+  /** Takes the connection over, for bytes both ways. */
+  hijack(call: Call): Promise<Duplex> {
+    return this.dial(call, true, true) as Promise<Duplex>;
+  }
+
+  private dial(call: Call, isStream: boolean, hijack = false): Promise<unknown> {
     const { method, query = {}, body = {}, timeoutMs = DEFAULT_TIMEOUT_MS } = call;
     const pairs = Object.entries(query).filter(([, value]) => value !== undefined);
     const signals = call.signal ? [this.signal, call.signal] : [this.signal];
@@ -122,6 +128,7 @@ export class DockerApi {
         options: { _query: Object.fromEntries(pairs), _body: body },
         statusCodes: SUCCESS,
         isStream,
+        hijack,
         abortSignal: request.signal,
       };
       this.docker.modem.dial(options, (error, answer) => {
@@ -133,6 +140,8 @@ export class DockerApi {
         // Readers get a stream's error by iterating. One that comes before or after that must not end the process.
         if (isStream) (answer as IncomingMessage).on('error', release).on('close', release);
         else release();
+        // Aborting a request no longer reaches a socket that was taken over.
+        if (hijack) addAbortSignal(request.signal, answer as Duplex);
         resolve(answer);
       });
     });

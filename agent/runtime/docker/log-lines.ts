@@ -1,9 +1,7 @@
 import { StringDecoder } from 'node:string_decoder';
 import { type LogLine, MAX_OUTPUT_BYTES } from '../../../shared/protocol.ts';
+import { frames } from './frames.ts';
 
-const HEADER_BYTES = 8;
-const STDERR = 2;
-const ENGINE_ERROR = 3;
 const SPACE = 0x20;
 
 const encoder = new TextEncoder();
@@ -49,25 +47,13 @@ class LineJoiner {
   }
 }
 
-/** Reads the engine's multiplexed, timestamped log. It reads on only when asked for more, which is the back-pressure. */
+/** Reads the engine's multiplexed, timestamped log. */
 export async function* logLines(stream: AsyncIterable<Buffer>): AsyncGenerator<LogLine[]> {
   const stdout = new LineJoiner('stdout');
   const stderr = new LineJoiner('stderr');
-  let bytes: Buffer = Buffer.alloc(0);
-  for await (const chunk of stream) {
-    bytes = Buffer.concat([bytes, chunk]);
+  for await (const batch of frames(stream)) {
     const lines: LogLine[] = [];
-    while (bytes.length >= HEADER_BYTES) {
-      const end = HEADER_BYTES + bytes.readUInt32BE(4);
-      if (bytes.length < end) break;
-      const entry = bytes.subarray(HEADER_BYTES, end);
-      if (bytes[0] === ENGINE_ERROR) {
-        yield lines;
-        throw new Error(entry.toString().trim());
-      }
-      (bytes[0] === STDERR ? stderr : stdout).add(entry, lines);
-      bytes = bytes.subarray(end);
-    }
+    for (const { source, bytes } of batch) (source === 'stderr' ? stderr : stdout).add(bytes, lines);
     yield lines;
   }
   yield [...stdout.finish(), ...stderr.finish()];

@@ -1,6 +1,7 @@
 import { stat } from 'node:fs/promises';
 import type Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
+import type { ExecCommand } from '../../../shared/exec.ts';
 import { hasCode } from '../../../shared/host/files.ts';
 import type { NetworkAttachment } from '../../../shared/model/spec.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
@@ -15,10 +16,12 @@ import {
   type NetworkView,
   networksOf,
   type Owner,
+  type RunningCommand,
 } from '../engine.ts';
 import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
 import { createRequest, endpointOf } from './create-request.ts';
 import { describe, PING_TIMEOUT_MS } from './describe.ts';
+import { execIn } from './exec.ts';
 import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
 import { ownerFilter, ownerLabels } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
@@ -36,6 +39,7 @@ export class DockerSession implements EngineSession {
   private readonly api: DockerApi;
   private readonly owner: Owner;
   private readonly puller: Puller;
+  private readonly clock: Clock;
 
   constructor(
     api: DockerApi,
@@ -47,6 +51,7 @@ export class DockerSession implements EngineSession {
     this.owner = owner;
     this.facts = engine.facts;
     this.version = engine.version;
+    this.clock = clock;
     this.puller = new Puller(api, clock);
   }
 
@@ -170,6 +175,10 @@ export class DockerSession implements EngineSession {
       }
       throw hasCode(error, 'ECONNRESET') ? new EngineError('transient', 'the engine closed the log') : error;
     }
+  }
+
+  exec(containerId: string, command: ExecCommand, signal: AbortSignal): Promise<RunningCommand> {
+    return execIn({ api: this.api, clock: this.clock }, containerId, command, signal);
   }
 
   /** What the engine would let pass, or would refuse in words that quote a secret. */

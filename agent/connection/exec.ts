@@ -1,0 +1,63 @@
+import type { TerminalSize } from '../../shared/exec.ts';
+import { type ManagerMessage, type MessageOf, STREAM_WINDOW } from '../../shared/protocol.ts';
+import type { RunningCommand } from '../runtime/engine.ts';
+import type { TaskLogs } from '../runtime/task-log.ts';
+
+export async function startExec(
+  tasks: TaskLogs,
+  request: MessageOf<ManagerMessage, 'exec'>,
+  signal: AbortSignal,
+): Promise<RunningCommand> {
+  const source = tasks.logSource(request.taskId);
+  if (!source) throw new Error('the node does not have this task');
+  const { session, container, outage } = source;
+  if (!session) throw new Error(outage ?? 'the Docker engine has not answered yet');
+  if (container?.status !== 'running') throw new Error('its container is not running');
+  if (!session.exec) throw new Error("the node's engine can't run commands");
+  return session.exec(container.id, request, signal);
+}
+
+/** What a client sends to a command, in order, and from before the command has started. */
+export class ExecInput {
+  private readonly started: Promise<RunningCommand | undefined>;
+  private readonly acknowledge: () => void;
+  private writing: Promise<unknown>;
+  private resizing: Promise<unknown>;
+  private waitingCount = 0;
+  private hasEnded = false;
+  private nextSize: TerminalSize | undefined;
+
+  constructor(started: Promise<RunningCommand>, acknowledge: () => void) {
+    this.started = started.catch(() => undefined);
+    this.acknowledge = acknowledge;
+    this.writing = this.started;
+    this.resizing = this.started;
+  }
+
+  receive(message: MessageOf<ManagerMessage, 'input' | 'input-end' | 'resize'>): void {
+    if (message.type === 'resize') {
+      const isDue = this.nextSize !== undefined;
+      this.nextSize = message.size;
+      if (!isDue) this.resizing = this.resizing.then(() => this.resize());
+    } else if (!this.hasEnded) {
+      this.hasEnded = message.type === 'input-end';
+      if (!this.hasEnded && ++this.waitingCount > STREAM_WINDOW) throw new Error('it sent input beyond the window');
+      this.writing = this.writing.then(() => this.write(message));
+    }
+  }
+
+  private async write(message: MessageOf<ManagerMessage, 'input' | 'input-end'>): Promise<void> {
+    const running = await this.started;
+    if (message.type === 'input-end') return running?.endInput();
+    if (!(await running?.write(Buffer.from(message.data, 'base64')))) return;
+    this.waitingCount--;
+    this.acknowledge();
+  }
+
+  private async resize(): Promise<void> {
+    const running = await this.started;
+    const size = this.nextSize;
+    this.nextSize = undefined;
+    if (size) await running?.resize(size);
+  }
+}

@@ -1,0 +1,126 @@
+import type { Clock } from '../../shared/clock.ts';
+import { messageOf } from '../../shared/errors.ts';
+import { chunksOf } from '../../shared/exec.ts';
+import {
+  type AgentMessage,
+  type LogLine,
+  MAX_OUTPUT_BYTES,
+  type ManagerMessage,
+  type MessageOf,
+} from '../../shared/protocol.ts';
+import { SendWindow } from '../../shared/window.ts';
+import { readTaskLog, type TaskLogs } from '../runtime/task-log.ts';
+import { ExecInput, startExec } from './exec.ts';
+import { chunks } from './outbox.ts';
+
+const MAX_LOGS = 1024;
+const MAX_EXECS = 64;
+/** What a line costs beside its text, so that a flood of empty lines is bounded too. */
+const LINE_OVERHEAD_BYTES = 64;
+
+export type StreamMessage = Extract<ManagerMessage, { stream: number }>;
+
+export interface StreamParts {
+  tasks: TaskLogs;
+  clock: Clock;
+  send(message: AgentMessage): void;
+  drained(): Promise<void> | undefined;
+}
+
+interface Stream {
+  cancelled: AbortController;
+  window: SendWindow;
+  input: ExecInput | undefined;
+}
+
+/** The logs and commands of one connection. */
+export class Streams {
+  private readonly streams = new Map<number, Stream>();
+  private readonly parts: StreamParts;
+  private lastTurn: Promise<void> = Promise.resolve();
+
+  constructor(parts: StreamParts) {
+    this.parts = parts;
+  }
+
+  receive(message: StreamMessage): void {
+    const stream = this.streams.get(message.stream);
+    if (message.type === 'logs' || message.type === 'exec') void this.open(message);
+    else if (message.type === 'cancel') this.cancel(message.stream);
+    else if (message.type === 'ack') stream?.window.acknowledge();
+    else stream?.input?.receive(message);
+  }
+
+  close(): void {
+    for (const id of this.streams.keys()) this.cancel(id);
+  }
+
+  private cancel(id: number): void {
+    this.streams.get(id)?.cancelled.abort();
+    this.streams.delete(id);
+  }
+
+  private async open(request: MessageOf<ManagerMessage, 'logs' | 'exec'>): Promise<void> {
+    const { send } = this.parts;
+    const id = request.stream;
+    this.cancel(id);
+    const cancelled = new AbortController();
+    const stream: Stream = { cancelled, window: new SendWindow(cancelled.signal), input: undefined };
+    let result: { exitCode?: number; error?: string } = {};
+    try {
+      const execs = [...this.streams.values()].filter(({ input }) => input).length;
+      if (request.type === 'exec' && execs >= MAX_EXECS)
+        throw new Error(`the node is already running ${MAX_EXECS} commands`);
+      if (request.type === 'logs' && this.streams.size - execs >= MAX_LOGS)
+        throw new Error(`the node is already sending ${MAX_LOGS} logs`);
+      this.streams.set(id, stream);
+      if (request.type === 'logs') await this.pumpLog(request, stream);
+      else result = { exitCode: await this.pumpExec(request, stream) };
+    } catch (cause) {
+      result = { error: messageOf(cause).slice(0, 2000) };
+    }
+    if (cancelled.signal.aborted) return;
+    this.cancel(id);
+    send({ type: 'end', stream: id, ...result });
+  }
+
+  /**
+   * Streams take turns, with one message in the connection's queue between them. With a window of each there,
+   * heartbeats and reports would wait behind megabytes on a slow link.
+   */
+  private async sendInTurn({ window, cancelled }: Stream, message: AgentMessage): Promise<void> {
+    await window.take();
+    const turn = this.lastTurn.then(() => {
+      if (cancelled.signal.aborted) return;
+      this.parts.send(message);
+      return this.parts.drained();
+    });
+    this.lastTurn = turn.catch(() => undefined);
+    await turn;
+  }
+
+  private async pumpLog(request: MessageOf<ManagerMessage, 'logs'>, stream: Stream): Promise<void> {
+    const { tasks, clock } = this.parts;
+    const maxBytes = Math.min(request.chunkBytes ?? Infinity, MAX_OUTPUT_BYTES);
+    const bytesOf = (line: LogLine): number => Buffer.byteLength(line.text) + LINE_OVERHEAD_BYTES;
+    for await (const batch of readTaskLog(tasks, request, clock, stream.cancelled.signal)) {
+      for (const lines of chunks(batch, maxBytes, bytesOf))
+        await this.sendInTurn(stream, { type: 'output', stream: request.stream, lines });
+    }
+  }
+
+  private async pumpExec(request: MessageOf<ManagerMessage, 'exec'>, stream: Stream): Promise<number> {
+    const { tasks, send } = this.parts;
+    const id = request.stream;
+    const started = startExec(tasks, request, stream.cancelled.signal);
+    stream.input = new ExecInput(started, () => send({ type: 'input-ack', stream: id }));
+    const running = await started;
+    for await (const { source, bytes } of running.output) {
+      for (const data of chunksOf(bytes)) await this.sendInTurn(stream, { type: 'data', stream: id, source, data });
+    }
+    const exitCode = await running.exitCode();
+    // The manager closes the client's connection at the end, and a slow client must have had everything by then.
+    await stream.window.emptied();
+    return exitCode;
+  }
+}

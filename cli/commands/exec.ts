@@ -1,0 +1,69 @@
+import type { Command } from 'commander';
+import { InputError } from '../../shared/errors.ts';
+import type { Context } from '../context.ts';
+import { findCredential } from '../credential.ts';
+import { examples, nonEmpty, repeatable } from '../flags.ts';
+
+interface ExecFlags {
+  interactive?: boolean;
+  tty?: boolean;
+  user?: string;
+  workdir?: string;
+  env?: string[];
+  slot?: string;
+  node?: string;
+}
+
+/** The flags, global ones too, whose value is the next argument. */
+const TAKES_VALUE = /^(-[it]*[uwe]|--(user|workdir|env|slot|node|data-dir))$/;
+
+/** Puts `--` before the command of `berth exec`. Otherwise its `--json` or `-t` would be taken for Berth's. */
+export function withCommandSetApart(args: string[]): string[] {
+  let operands = 0;
+  for (let at = 0; at < args.length && args[at] !== '--'; at++) {
+    const arg = args[at] ?? '';
+    if (TAKES_VALUE.test(arg)) at++;
+    if (arg.startsWith('-')) continue;
+    if (operands === 0 && arg !== 'exec') break;
+    if (++operands === 3) return [...args.slice(0, at), '--', ...args.slice(at)];
+  }
+  return args;
+}
+
+/** A name alone passes this process's value on, if it has one, and keeps it off the command line. */
+function environmentOf(pairs: string[]): string[] {
+  return pairs.flatMap((pair) => {
+    if (pair.startsWith('=')) throw new InputError('--env has no name; write KEY=VALUE or KEY');
+    if (pair.includes('=')) return [pair];
+    return Object.hasOwn(process.env, pair) ? [`${pair}=${process.env[pair]}`] : [];
+  });
+}
+
+export function addExec(program: Command, context: Context): void {
+  program
+    .command('exec')
+    .description("run a command in a task's container, on whichever node it is")
+    .argument('<name>', "a service or a task's id")
+    .argument('<command...>', 'the command; flags after its first word are its own')
+    .option('-i, --interactive', 'pass stdin on')
+    .option('-t, --tty', 'give the command a terminal')
+    .option('-u, --user <user>', 'run as USER or USER:GROUP', nonEmpty)
+    .option('-w, --workdir <dir>', 'run in this directory', nonEmpty)
+    .addOption(repeatable('-e, --env <key=value>', 'set a variable; KEY alone passes yours on'))
+    .option('--slot <slot>', 'the task in this slot (default: the lowest that is up)', nonEmpty)
+    .option('--node <node>', 'a task on this node', nonEmpty)
+    .addHelpText('after', examples('berth exec -it demo_web sh', 'berth exec -i --slot 2 demo_db psql < dump.sql'))
+    .action(async (of: string, command: string[], flags: ExecFlags) => {
+      const { interactive: stdin, tty, user, workdir: workingDir, env = [], slot, node } = flags;
+      const { output } = context;
+      if (output.json) throw new InputError("exec prints the command's own output, so it has no --json");
+      if (workingDir?.startsWith('/') === false) throw new InputError('--workdir must be an absolute path');
+      const environment = environmentOf(env);
+      const { runExec } = await import('../exec-session.ts');
+      context.exitCode = await runExec(
+        await findCredential(context.dataDir, process.env),
+        { type: 'start', of, slot, node, command, stdin, tty, user, workingDir, environment },
+        { stdin: process.stdin, output },
+      );
+    });
+}
