@@ -1,5 +1,5 @@
 import { enforce } from './enforcer/enforce.ts';
-import { orchestrate } from './orchestrator/index.ts';
+import { advanceUpdates, orchestrate } from './orchestrator/index.ts';
 import { schedule } from './scheduler/schedule.ts';
 import type { Change, Spec } from './state/records.ts';
 import type { State } from './state/state.ts';
@@ -26,6 +26,10 @@ export function decide(turn: Turn): void {
     turn.work = new Work();
     for (const change of journal.slice(turn.decidedUpTo)) work.addChange(change);
     turn.decidedUpTo = journal.length;
+    if (work.isEmpty && turn.updating.size > 0) {
+      advanceUpdates(turn);
+      continue;
+    }
     if (work.isEmpty) {
       dropUnusedSpecs(turn.state, journal.slice(start));
       return;

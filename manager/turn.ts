@@ -20,6 +20,8 @@ export class Turn {
   decidedUpTo = 0;
   /** What needs a look for a reason that the journal doesn't show. */
   work = new Work();
+  /** Services whose update has yet to be looked at. */
+  readonly updating = new Set<string>();
   /** For each service that waits for time to pass, how long until it should be looked at again. */
   readonly wakeInMs = new Map<string, number>();
 
@@ -30,12 +32,20 @@ export class Turn {
     this.isRehearsal = isRehearsal;
   }
 
-  /** Whether a wait is over. If not, the service is woken when it is. */
-  hasWaited(service: string, sinceMs: number, durationMs: number): boolean {
-    if (this.isRehearsal) return true;
+  /** Whether a deadline has passed. If not, the service is woken when it does. */
+  isOverdue(service: string, sinceMs: number, durationMs: number): boolean {
     const leftMs = remainingMs(sinceMs, durationMs, this.nowMs);
-    if (leftMs > 0) this.wakeInMs.set(service, Math.min(leftMs, this.wakeInMs.get(service) ?? Infinity));
+    if (leftMs > 0) this.wake(service, leftMs);
     return leftMs === 0;
+  }
+
+  /** The same for a pause that only paces the work, and that a rehearsal skips. */
+  hasWaited(service: string, sinceMs: number, durationMs: number): boolean {
+    return this.isRehearsal || this.isOverdue(service, sinceMs, durationMs);
+  }
+
+  wake(service: string, inMs: number): void {
+    this.wakeInMs.set(service, Math.min(inMs, this.wakeInMs.get(service) ?? Infinity));
   }
 
   emit(event: Omit<ClusterEvent, 'sequence' | 'time'>): void {

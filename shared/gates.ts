@@ -1,6 +1,6 @@
 import gte from 'semver/functions/gte.js';
 import valid from 'semver/functions/valid.js';
-import type { ContainerSpec } from './model/spec.ts';
+import type { TaskSpec } from './model/spec.ts';
 
 // What each agent release added. A manager must never ask more of an old agent than it did before it was upgraded.
 
@@ -18,6 +18,7 @@ const FACTS: [prefix: string, since: string][] = [
 
 /** From this version, `memoryBytes` leaves out a share for the host. */
 export const HOST_SHARE_SINCE = '0.2.0';
+export const MAX_HOST_SHARE_BYTES = 1024 ** 3;
 
 /** From this version, an agent runs commands for `berth exec`. */
 export const EXEC_SINCE = '0.3.0';
@@ -25,25 +26,29 @@ export const EXEC_SINCE = '0.3.0';
 export interface Ability {
   name: string;
   since: string;
-  isNeededBy(container: ContainerSpec): unknown;
+  isNeededBy(spec: TaskSpec): unknown;
 }
 
-const mounts = (type: string) => (container: ContainerSpec) => container.mounts?.some((mount) => mount.type === type);
+const mounts =
+  (type: string) =>
+  ({ container }: TaskSpec) =>
+    container.mounts?.some((mount) => mount.type === type);
 
 /** An agent from before one would skip that part of a spec without a word, so it is not given the task. */
 const ABILITIES: Ability[] = [
-  { name: 'devices', since: '0.2.0', isNeededBy: (container) => container.devices ?? container.deviceRequests },
-  { name: 'generic resources', since: '0.2.0', isNeededBy: (container) => container.reservations?.generic },
+  { name: 'devices', since: '0.2.0', isNeededBy: ({ container }) => container.devices ?? container.deviceRequests },
+  { name: 'generic resources', since: '0.2.0', isNeededBy: ({ container }) => container.reservations?.generic },
   { name: 'host volumes', since: '0.2.0', isNeededBy: mounts('host-volume') },
   { name: 'CSI volumes', since: '0.2.0', isNeededBy: mounts('csi') },
-  { name: 'CNI networks', since: '0.2.0', isNeededBy: (container) => container.networkMode?.startsWith('cni/') },
+  { name: 'CNI networks', since: '0.2.0', isNeededBy: ({ container }) => container.networkMode?.startsWith('cni/') },
   {
     name: 'network drivers',
     since: '0.2.0',
-    isNeededBy: (container) => container.networks?.some(({ driver }) => driver),
+    isNeededBy: ({ container }) => container.networks?.some(({ driver }) => driver),
   },
-  { name: 'runtime', since: '0.2.0', isNeededBy: (container) => container.runtime },
-  { name: 'logging', since: '0.2.0', isNeededBy: (container) => container.logging },
+  { name: 'runtime', since: '0.2.0', isNeededBy: ({ container }) => container.runtime },
+  { name: 'logging', since: '0.2.0', isNeededBy: ({ container }) => container.logging },
+  { name: 'on_disconnect: stop', since: '0.3.0', isNeededBy: ({ placement }) => placement.onDisconnect === 'stop' },
 ];
 
 /** A prerelease has what its release has. A version that can't be read is older than all. */
@@ -57,6 +62,6 @@ export function factSince(path: string): string | undefined {
   return FACTS.find(([prefix]) => path.startsWith(prefix))?.[1];
 }
 
-export function abilitiesFor(container: ContainerSpec): Ability[] {
-  return ABILITIES.filter((ability) => ability.isNeededBy(container));
+export function abilitiesFor(spec: TaskSpec): Ability[] {
+  return ABILITIES.filter((ability) => ability.isNeededBy(spec));
 }

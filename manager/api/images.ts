@@ -37,28 +37,35 @@ async function lookUpAll({ loop, clock }: ApiParts, images: Set<string>): Promis
   return found;
 }
 
-/** Fills in the platforms that each image's registry lists. Where it can't be asked, what it said before stands. */
+/** Fills in each image's digest and platforms. Where its registry can't be asked, what it said before stands. */
 export async function withImageFacts(
   parts: ApiParts,
   stack: StackSpec,
 ): Promise<{ stack: StackSpec; warnings: string[] }> {
-  const needsAsking = ({ task }: ServiceSpec): boolean => !task.container.platform && !task.placement.platforms;
-  const images = new Set(stack.services.filter(needsAsking).map(({ task }) => task.container.image));
+  const images = new Set(stack.services.map(({ task }) => task.container.image));
   const found = parts.lookUpImages ? await lookUpAll(parts, images) : new Map<string, Found>();
   const deployed = await parts.loop.read((state) => new Map(state.servicesByStack.of(stack.name)));
   const warnings = new Set<string>();
-  const services = stack.services.map((service) => {
+  const services = stack.services.map((service): ServiceSpec => {
     const { container, placement } = service.task;
-    const answer = needsAsking(service) ? found.get(container.image) : undefined;
+    const answer = found.get(container.image);
     if (!answer) return service;
     const before = deployed.get(`${stack.name}_${service.name}`)?.spec;
-    const remembered = before?.container.image === container.image ? before.placement.imagePlatforms : undefined;
-    const imagePlatforms = answer instanceof Error ? remembered : answer.platforms;
+    const remembered = before?.container.image === container.image ? before : undefined;
+    const { digest, platforms } =
+      answer instanceof Error
+        ? { digest: remembered?.imageDigest, platforms: remembered?.placement.imagePlatforms }
+        : answer;
     if (answer instanceof Error) {
-      const outcome = remembered ? 'so what it said before is used' : 'so no node is filtered by platform';
+      const outcome = digest
+        ? 'so the digest that is deployed is kept'
+        : 'so its tag is not pinned, and no node is filtered by platform';
       warnings.add(`can't ask the registry about ${container.image} (${answer.message}), ${outcome}`);
     }
-    return imagePlatforms ? { ...service, task: { container, placement: { ...placement, imagePlatforms } } } : service;
+    return {
+      ...service,
+      task: { container, imageDigest: digest, placement: { ...placement, imagePlatforms: platforms } },
+    };
   });
   return { stack: { ...stack, services }, warnings: [...warnings] };
 }

@@ -10,6 +10,7 @@ import { droppedKey, failureOf } from './errors.ts';
 import { clusterRoutes } from './routes/cluster.ts';
 import { logRoutes } from './routes/logs.ts';
 import { nodeRoutes } from './routes/nodes.ts';
+import { releaseRoutes } from './routes/releases.ts';
 import { stackRoutes } from './routes/stacks.ts';
 import { tokenRoutes } from './routes/tokens.ts';
 
@@ -66,6 +67,7 @@ export async function createApi(parts: ApiParts, tls: { key: string; cert: strin
     },
     transform: jsonSchemaTransform,
   });
-  for (const routes of [clusterRoutes, stackRoutes, nodeRoutes, tokenRoutes, logRoutes]) routes(api, parts);
+  for (const routes of [clusterRoutes, stackRoutes, releaseRoutes, nodeRoutes, tokenRoutes, logRoutes])
+    routes(api, parts);
   return api;
 }

@@ -4,12 +4,15 @@ import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../shared/model/task-state.ts';
 import { emitTaskEvent } from '../orchestrator/tasks.ts';
-import { isWanted } from '../state/queries.ts';
+import { isWanted, remainingMs } from '../state/queries.ts';
 import type { Node, Presence, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { emitNodeEvent } from './nodes.ts';
 
 // What agents say, and what their silence says. Whatever is already known writes nothing.
+
+/** A task that was up this long has nothing to do with the failures before it. */
+const FAILURES_FORGOTTEN_MS = 60_000;
 
 /** Applies what changed in the agent's config file, and only that, so that `node label` isn't undone at each connect. */
 function relabelled(node: Node, now: Record<string, string> = {}): Record<string, string> {
@@ -28,7 +31,13 @@ function formerMemoryOf(node: Node, { fingerprint }: NodeFacts, agentVersion: st
   return changed ? undefined : node.formerMemoryBytes;
 }
 
-export function recordFacts(turn: Turn, nodeId: string, facts: NodeFacts, agentVersion: string): void {
+export function recordFacts(
+  turn: Turn,
+  nodeId: string,
+  facts: NodeFacts,
+  agentVersion: string,
+  fenceAfterMs?: number,
+): void {
   const before = turn.state.nodes.get(nodeId);
   if (!before) return;
   const { engine } = facts.fingerprint;
@@ -45,7 +54,9 @@ export function recordFacts(turn: Turn, nodeId: string, facts: NodeFacts, agentV
     agentVersion,
     engineLostAtMs,
     formerMemoryBytes: formerMemoryOf(before, facts, agentVersion),
+    fenceAfterMs,
     leftAtMs: undefined,
+    downAtMs: undefined,
     status: 'ready',
   };
   if (sameContent(before, after)) return;
@@ -72,7 +83,7 @@ export function recordGoodbye(turn: Turn, nodeId: string): void {
 export function recordDown(turn: Turn, nodeId: string): void {
   const node = turn.state.nodes.get(nodeId);
   if (node?.status !== 'ready') return;
-  turn.state.nodes.put({ ...node, status: 'down' });
+  turn.state.nodes.put({ ...node, status: 'down', downAtMs: turn.nowMs });
   emitNodeEvent(turn, node, 'down', 'is down: its agent has not been heard');
 }
 
@@ -82,12 +93,8 @@ function emitNews(turn: Turn, task: Task, { state, reason, restarts = 0 }: Task[
     const what = { running: 'is running', shutdown: 'has stopped', complete: 'has completed' }[state as string];
     emitTaskEvent(turn, task, `task.${state}`, what ?? `${state === 'failed' ? 'has' : 'was'} ${state}${because}`);
   } else if (restarts > (task.status.restarts ?? 0)) {
-    emitTaskEvent(
-      turn,
-      task,
-      'task.restarted',
-      `was restarted${task.status.reason ? `: ${task.status.reason}` : because}`,
-    );
+    const cause = (task.status.reason ?? reason)?.replace(/; restarting$/, '');
+    emitTaskEvent(turn, task, 'task.restarted', `was restarted${cause ? `: ${cause}` : ''}`);
   }
 }
 
@@ -102,6 +109,12 @@ export function recordReports(turn: Turn, nodeId: string, reports: TaskReport[])
     if (sameContent(status, task.status)) continue;
     const cameUp = status.up && (!task.status.up || status.restarts !== task.status.restarts);
     if (isWanted(task) || isFinal(state)) emitNews(turn, task, status);
-    turn.state.tasks.put({ ...task, status, ...(cameUp && { upAtMs: turn.nowMs, retry: undefined }) });
+    const hadLasted = task.status.up && remainingMs(task.upAtMs ?? 0, FAILURES_FORGOTTEN_MS, turn.nowMs) === 0;
+    turn.state.tasks.put({
+      ...task,
+      status,
+      ...(cameUp && { upAtMs: turn.nowMs }),
+      ...(hadLasted && { retry: undefined }),
+    });
   }
 }

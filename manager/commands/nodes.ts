@@ -4,8 +4,8 @@ import { InputError, Refusal } from '../../shared/errors.ts';
 import type { JoinAnswer, JoinRequest } from '../../shared/protocol.ts';
 import { plural } from '../../shared/quantity.ts';
 import { findNode } from '../state/find.ts';
-import { holdsRoom } from '../state/queries.ts';
-import type { Node, Token } from '../state/records.ts';
+import { holdsRoom, isWanted } from '../state/queries.ts';
+import type { Node, Task, Token } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 
 export const MAX_NODES = 20_000;
@@ -79,7 +79,9 @@ export function removeNode(turn: Turn, name: string, force: boolean, actor: stri
   if (held > 0 && !force && node.status === 'ready' && state.presenceOf(node.id) !== 'silent') {
     throw new Refusal('conflict', `${node.name} still runs ${plural(held, 'task')}; drain it first, or use --force`);
   }
-  for (const task of tasks) state.tasks.delete(task.id);
+  // A task that has had its one run stays as the record of that, or a migration would be run again.
+  const isDone = (task: Task): boolean => isWanted(task) && ['complete', 'failed'].includes(task.status.state);
+  for (const task of tasks) if (!isDone(task)) state.tasks.delete(task.id);
   state.nodes.delete(node.id);
   state.removedNodes.put({ secretHash: node.secretHash, name: node.name, removedAtMs: turn.nowMs });
   const newestFirst = [...state.removedNodes.values()].sort((a, b) => b.removedAtMs - a.removedAtMs);

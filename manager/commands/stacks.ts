@@ -1,14 +1,14 @@
 import type { Applied } from '../../shared/api.ts';
-import { canonicalJson, sameContent, sha256 } from '../../shared/canonical.ts';
-import { parseTarget } from '../../shared/constraints/index.ts';
+import { sameContent } from '../../shared/canonical.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
-import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
+import type { StackSpec } from '../../shared/model/spec.ts';
+import { applyRelease, releaseOf, strandedSlots } from '../orchestrator/release.ts';
 import { resized } from '../orchestrator/replicated.ts';
-import { retire } from '../orchestrator/tasks.ts';
-import { judgeOf } from '../scheduler/judge.ts';
-import { findService, findStack } from '../state/find.ts';
-import { isWanted } from '../state/queries.ts';
-import type { Service, Spec } from '../state/records.ts';
+import { amendRevision, forgetRevision, recordRevision, releasesOf, revisionsOf } from '../orchestrator/revisions.ts';
+import { emitServiceEvent, retire } from '../orchestrator/tasks.ts';
+import { findService, findServices, findStack } from '../state/find.ts';
+import { isPerNode, isWanted } from '../state/queries.ts';
+import type { Release, Revision, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 
@@ -17,11 +17,12 @@ export const MAX_CLUSTER_REPLICAS = 250_000;
 
 type Outcome = Applied['services'][number];
 
-function internSpec(state: State, stack: string, service: string, { task }: ServiceSpec): Spec {
-  const content = { stack, service, ...task };
-  const id = sha256(canonicalJson(content)).slice(0, 22);
-  const containerHash = sha256(canonicalJson(task.container)).slice(0, 22);
-  return state.specs.get(id) ?? state.specs.put({ id, containerHash, ...content });
+interface Order {
+  cause: 'deploy' | 'restart' | 'rollback';
+  actor: string;
+  stack: string;
+  releases: Release[];
+  leaving?: Service[];
 }
 
 function checkReplicaTotal(state: State): void {
@@ -31,65 +32,45 @@ function checkReplicaTotal(state: State): void {
   }
 }
 
-function emitServiceEvent(turn: Turn, service: Service, what: string, actor: string, detail = ''): void {
-  const message = `${service.name} was ${what}${detail}`;
-  turn.emit({ type: `service.${what}`, message, stack: service.stack, service: service.name, actor });
-}
-
 /** Whoever deploys again may have mended the cause, so what had failed gets a new chance at once. */
 function retryFailures(turn: Turn, service: Service): void {
   for (const task of [...turn.state.slotsByService.of(service.name).values()].flat().filter(isWanted)) {
-    if (task.status.state === 'failed') retire(turn, task, 'its service was deployed again');
-    else if (task.retry && !task.status.up) turn.state.tasks.put({ ...task, retry: undefined });
+    if (task.status.state === 'failed' && !service.schedule) retire(turn, task, 'its service was deployed again');
+    else if (task.retry && task.status.state !== 'running') turn.state.tasks.put({ ...task, retry: undefined });
   }
-}
-
-function applyService(turn: Turn, stack: string, wanted: ServiceSpec, actor: string): Outcome {
-  const { state } = turn;
-  const name = `${stack}_${wanted.name}`;
-  const before = state.services.get(name);
-  if (before && before.stack !== stack) {
-    throw new Refusal('conflict', `the name ${name} is taken by a service of the stack ${before.stack}`);
-  }
-  const spec = internSpec(state, stack, name, wanted);
-  // Reads every constraint now, so that a bad one is this caller's error and can't stop the loop.
-  judgeOf(state, spec);
-  for (const target of spec.placement.spreadOver ?? []) parseTarget(target);
-  const { mode, labels = {} } = wanted;
-  const replicas = mode === 'global' ? 0 : (wanted.replicas ?? (before?.mode === mode ? before.replicas : 1));
-  if (!before) {
-    const created = state.services.put({
-      name,
-      stack,
-      mode,
-      replicas,
-      skippedSlots: [],
-      labels,
-      spec,
-      updating: false,
-    });
-    emitServiceEvent(turn, created, 'created', actor);
-    return { name, action: 'create' };
-  }
-  retryFailures(turn, before);
-  if (
-    before.spec === spec &&
-    before.mode === mode &&
-    before.replicas === replicas &&
-    sameContent(before.labels, labels)
-  ) {
-    return { name, action: 'unchanged' };
-  }
-  const updating = before.updating || before.spec !== spec;
-  const updated = state.services.put({ ...resized(turn, before, replicas), mode, labels, spec, updating });
-  emitServiceEvent(turn, updated, 'updated', actor);
-  return { name, action: 'update' };
 }
 
 function removeService(turn: Turn, service: Service, actor: string): Outcome {
   turn.state.services.delete(service.name);
-  emitServiceEvent(turn, service, 'removed', actor);
+  emitServiceEvent(turn, service, 'service.removed', 'was removed', actor);
   return { name: service.name, action: 'remove' };
+}
+
+function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: Order): Applied {
+  const { state } = turn;
+  recordRevision(turn, stack, 'earlier', 'unknown');
+  const applied = releases.map((release): Outcome => {
+    const before = state.services.get(`${stack}_${release.name}`);
+    if (before?.stack === stack) retryFailures(turn, before);
+    const { service, changed } = applyRelease(turn, stack, release, cause === 'rollback' ? 'rollback' : 'update');
+    const what = { deploy: before ? 'updated' : 'created', restart: 'restarted', rollback: 'rolled-back' }[cause];
+    if (changed) emitServiceEvent(turn, service, `service.${what}`, `was ${what.replace('-', ' ')}`, actor);
+    return { name: service.name, action: !before ? 'create' : changed ? 'update' : 'unchanged' };
+  });
+  const removed = leaving.map((service) => removeService(turn, service, actor));
+  checkReplicaTotal(state);
+  recordRevision(turn, stack, cause, actor);
+  return { services: [...applied, ...removed], warnings: [] };
+}
+
+/** Only `restart` changes how often a service has been restarted, or a deploy after it would restart it once more. */
+function keepingRestarts(state: State, stack: string, release: Release): Release {
+  return { ...release, restarts: state.services.get(`${stack}_${release.name}`)?.spec.restarts };
+}
+
+function servicesOutside(state: State, stack: string, names: string[]): Service[] {
+  const staying = new Set(names.map((name) => `${stack}_${name}`));
+  return [...state.servicesByStack.of(stack).values()].filter(({ name }) => !staying.has(name));
 }
 
 /** What the filters understand, and no agent can do. */
@@ -110,33 +91,90 @@ export function deployStack(turn: Turn, stack: StackSpec, actor: string): Applie
   return applyStack(turn, stack, actor);
 }
 
-export function applyStack(turn: Turn, stack: StackSpec, actor: string): Applied {
-  const names = new Set(stack.services.map((service) => service.name));
-  if (names.size < stack.services.length) throw new InputError('two services of the stack have one name');
-  const staying = new Set([...names, ...stack.keep].map((name) => `${stack.name}_${name}`));
-  const leaving = [...turn.state.servicesByStack.of(stack.name).values()].filter(({ name }) => !staying.has(name));
-  const services = [
-    ...stack.services.map((service) => applyService(turn, stack.name, service, actor)),
-    ...leaving.map((service) => removeService(turn, service, actor)),
-  ];
-  checkReplicaTotal(turn.state);
-  return { services, warnings: [] };
+export function applyStack(turn: Turn, { name: stack, services, keep }: StackSpec, actor: string): Applied {
+  const names = services.map((service) => service.name);
+  if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
+  const releases = services.map((service) => keepingRestarts(turn.state, stack, service));
+  return carryOut(turn, {
+    cause: 'deploy',
+    actor,
+    stack,
+    releases,
+    leaving: servicesOutside(turn.state, stack, [...names, ...keep]),
+  });
 }
 
 export function removeStack(turn: Turn, name: string, actor: string): Applied {
-  return { services: findStack(turn.state, name).map((service) => removeService(turn, service, actor)), warnings: [] };
+  const services = findStack(turn.state, name).map((service) => removeService(turn, service, actor));
+  for (const revision of revisionsOf(turn.state, name)) forgetRevision(turn.state, revision);
+  return { services, warnings: [] };
 }
 
 export function scaleServices(turn: Turn, counts: Record<string, number>, actor: string): Applied {
+  const { state } = turn;
   const services = Object.entries(counts).map(([name, replicas]): Outcome => {
-    const service = findService(turn.state, name);
-    if (service.mode === 'global')
-      throw new InputError(`${name} is global: it runs once on each node, and can't be scaled`);
+    const service = findService(state, name);
+    if (isPerNode(service)) throw new InputError(`${name} is global: it runs once on each node, and can't be scaled`);
     if (service.replicas === replicas) return { name, action: 'unchanged' };
-    turn.state.services.put(resized(turn, service, replicas));
-    emitServiceEvent(turn, service, 'scaled', actor, ` from ${service.replicas} to ${replicas}`);
+    const { update } = service;
+    state.services.put({
+      ...resized(turn, service, replicas),
+      excusedSlots: strandedSlots(state, service) || undefined,
+      // An earlier failure is not this change's, and a rollback is not to undo it.
+      update: update && {
+        ...update,
+        from: update.from && { ...update.from, replicas },
+        failure: update.state === 'paused' ? update.failure : undefined,
+      },
+    });
+    amendRevision(state, service.stack);
+    emitServiceEvent(turn, service, 'service.scaled', `was scaled from ${service.replicas} to ${replicas}`, actor);
     return { name, action: 'update' };
   });
-  checkReplicaTotal(turn.state);
+  checkReplicaTotal(state);
   return { services, warnings: [] };
+}
+
+/** Replaces every task, under the service's update rules. A job begins a run. */
+export function restartService(turn: Turn, name: string, actor: string): Applied {
+  const service = findService(turn.state, name);
+  if (service.job) {
+    turn.state.services.put({ ...service, job: { ...service.job, isQueued: true, awaitedRun: service.job.run + 1 } });
+    emitServiceEvent(turn, service, 'service.restarted', 'was told to run', actor);
+    return { services: [{ name, action: 'update' }], warnings: [] };
+  }
+  const release = { ...releaseOf(service), restarts: (service.spec.restarts ?? 0) + 1 };
+  return carryOut(turn, { cause: 'restart', actor, stack: service.stack, releases: [release] });
+}
+
+/** Brings a stack, or one service of it, back to a revision: by default the latest that differs and didn't fail. */
+export function rollBack(turn: Turn, name: string, number: number | undefined, actor: string): Applied {
+  const { state } = turn;
+  const service = state.services.get(name);
+  const { stack } = findServices(state, name)[0] as Service;
+  const within = (releases: Release[]): Release[] =>
+    releases
+      .filter((release) => !service || `${stack}_${release.name}` === name)
+      .map((release) => keepingRestarts(state, stack, release));
+  const now = within(releasesOf(state, stack));
+  const isWayBack = ({ releases, failed }: Revision): boolean =>
+    within(releases).length > 0 &&
+    !sameContent(within(releases), now) &&
+    !within(releases).some((release) => failed.includes(release.name));
+  const target = revisionsOf(state, stack).findLast((revision) =>
+    number === undefined ? isWayBack(revision) : revision.number === number,
+  );
+  const releases = within(target?.releases ?? []);
+  if (releases.length === 0) {
+    const what = number === undefined ? 'no earlier revision to go back to' : `no revision ${number}`;
+    throw new Refusal('not-found', `${name} has ${what}; "berth history ${stack}" lists them`);
+  }
+  const leaving = service
+    ? []
+    : servicesOutside(
+        state,
+        stack,
+        releases.map((release) => release.name),
+      );
+  return carryOut(turn, { cause: 'rollback', actor, stack, releases, leaving });
 }

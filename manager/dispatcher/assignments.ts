@@ -1,6 +1,7 @@
+import { parseConstraint } from '../../shared/constraints/index.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { hasEnded, isWanted } from '../state/queries.ts';
-import type { Change, Task } from '../state/records.ts';
+import type { Change, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { handOver } from './hand-over.ts';
 
@@ -14,11 +15,35 @@ export function isAssigned(task: Task | undefined): task is Task & { nodeId: str
   return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || task.failed === true);
 }
 
+const NAMES_ONE_NODE = new Set(['node.id', 'node.name', 'node.hostname']);
+const tiedSpecs = new WeakMap<Spec, boolean>();
+
+function isTiedToOneNode(spec: Spec): boolean {
+  let isTied = tiedSpecs.get(spec);
+  if (isTied === undefined) {
+    const constraints = (spec.placement.constraints ?? []).map(parseConstraint);
+    isTied = constraints.some(
+      ({ left, operator, right }) => NAMES_ONE_NODE.has(left.name) && operator === '==' && !right,
+    );
+    tiedSpecs.set(spec, isTied);
+  }
+  return isTied;
+}
+
+/** What the agent may do when it has no manager to ask. */
+function autonomyOf({ spec, slot, nodeId, run }: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
+  const rule = spec.placement.onDisconnect;
+  if (rule === 'stop') return { fenced: true };
+  return run === undefined && (rule === 'wait' || slot === nodeId || isTiedToOneNode(spec))
+    ? { irreplaceable: true }
+    : {};
+}
+
 function toAssignment(task: Task): Assignment {
   const { id, slot, spec } = task;
   // An agent that has lost its memory must not run a finished task again.
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
-  return { id, stack: spec.stack, service: spec.service, slot, desired, ...handOver(task) };
+  return { id, stack: spec.stack, service: spec.service, slot, desired, ...handOver(task), ...autonomyOf(task) };
 }
 
 export function fullSet(state: State, nodeId: string): Delta {
@@ -37,7 +62,7 @@ export function deltasByNode(changes: readonly Change[]): Map<string, Delta> {
     if (change.kind !== 'task') continue;
     const { before, after } = change;
     if (isAssigned(after)) {
-      if (!isAssigned(before) || before.desired !== after.desired)
+      if (!isAssigned(before) || before.desired !== after.desired || before.spec !== after.spec)
         deltaOf(after.nodeId).tasks.push(toAssignment(after));
     } else if (isAssigned(before)) {
       deltaOf(before.nodeId).removed.push(before.id);

@@ -52,6 +52,10 @@ export class Dispatcher {
     this.liveness = new Liveness(parts.clock, parts.nodeTimeoutMs, {
       silent: (nodeId) => this.setPresence(nodeId, 'silent'),
       down: (nodeId) => this.declareDown(nodeId),
+      holding: (count) => {
+        const message = `${count} nodes fell silent at once, which may be the manager's own link; their tasks stay for now`;
+        parts.loop.post((turn) => turn.emit({ type: 'cluster.holding', message }));
+      },
     });
     for (const node of parts.state.nodes.values()) {
       if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs);
@@ -131,7 +135,7 @@ export class Dispatcher {
   }
 
   private admit(session: Session): void {
-    const { state, loop, managers } = this.parts;
+    const { state, loop, managers, nodeTimeoutMs: fenceAfterMs } = this.parts;
     const { nodeId, hello } = session;
     const { id: clusterId, epoch } = state.cluster;
     this.sessions.get(nodeId)?.close();
@@ -144,11 +148,12 @@ export class Dispatcher {
       version: VERSION,
       managers,
       heartbeatMs: this.liveness.heartbeatMs,
+      fenceAfterMs,
     });
     this.submit(session, (turn) => {
       const hasTasks = fullSet(turn.state, nodeId).tasks.length > 0;
       session.hasReported ||= !hasTasks;
-      recordFacts(turn, nodeId, hello.facts, hello.version);
+      recordFacts(turn, nodeId, hello.facts, hello.version, fenceAfterMs);
       recordPresence(turn, nodeId, hasTasks ? 'expected' : 'heard');
     });
     void loop.read(() => {
@@ -174,7 +179,9 @@ export class Dispatcher {
         session.send({ type: 'heartbeat' });
         break;
       case 'facts':
-        this.submit(session, (turn) => recordFacts(turn, nodeId, message.facts, session.hello.version));
+        this.submit(session, (turn) =>
+          recordFacts(turn, nodeId, message.facts, session.hello.version, this.parts.nodeTimeoutMs),
+        );
         break;
       case 'reports':
         session.hasReported = true;

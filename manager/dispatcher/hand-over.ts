@@ -25,12 +25,14 @@ function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]):
 
 /** A task's container with the scheduler's choices filled in, so that an agent has nothing left to choose. */
 export function handOver({ spec, grants }: Task): Pick<Assignment, 'container' | 'gpus'> {
-  if (!grants && !spec.container.reservations?.generic) return { container: spec.container };
-  const { deviceRequests: _, devices = [], mounts, environment, ...rest } = spec.container;
+  const { imageDigest, container } = spec;
+  const image = imageDigest && !container.image.includes('@') ? `${container.image}@${imageDigest}` : container.image;
+  if (!grants && !container.reservations?.generic) return { container: { ...container, image } };
+  const { deviceRequests: _, devices = [], mounts, environment, ...rest } = container;
   const requested = (grants?.devices ?? []).filter(({ request }) => request !== undefined);
   const paths = new Set(requested.flatMap((grant) => grant.paths ?? []));
   const allDevices = [...devices, ...[...paths].map((source) => ({ source }))];
-  const variables = genericVariables(spec.container);
+  const variables = genericVariables(container);
   if (requested.length > 0) variables.push(['BERTH_DEVICES', requested.map(({ id }) => id).join(',')]);
   const resolve = (mount: Mount): Mount =>
     mount.type === 'host-volume'
@@ -39,11 +41,12 @@ export function handOver({ spec, grants }: Task): Pick<Assignment, 'container' |
   return {
     container: {
       ...rest,
+      image,
       ports: grantedPorts(spec, grants),
       mounts: mounts?.map(resolve),
       devices: allDevices.length > 0 ? allDevices : undefined,
       environment: { ...environment, ...Object.fromEntries(variables) },
     },
-    gpus: gpusOf(spec.container, requested),
+    gpus: gpusOf(container, requested),
   };
 }

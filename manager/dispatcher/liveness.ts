@@ -10,6 +10,8 @@ export const DEFAULT_NODE_TIMEOUT_MS = 6500;
 export const START_GRACE_MS = 15_000;
 /** For an agent that said goodbye: time to be upgraded or restarted. */
 export const GOODBYE_GRACE_MS = 60_000;
+/** When most nodes are silent at once. Moving everything onto the few that are left is worse than waiting this long. */
+export const HOLD_MS = 60_000;
 const MAX_HEARTBEAT_MS = 1000;
 const HEARTBEATS_TO_SILENCE = 2.5;
 
@@ -17,12 +19,18 @@ export interface LivenessEvents {
   silent(nodeId: string): void;
   /** Repeated until `forget`, in case it couldn't be saved. */
   down(nodeId: string): void;
+  /** This many nodes are silent, and none of them is declared down for now. */
+  holding(count: number): void;
 }
 
 interface Watch {
   /** Infinity once the node has been reported silent. */
   silentAtMs: number;
   downAtMs: number;
+  /** It said goodbye, or has been declared down, so its silence says nothing about the manager's link. */
+  isAccountedFor?: boolean;
+  /** It has had its one hold. */
+  wasHeld?: boolean;
   cancel?: Cancel;
 }
 
@@ -33,6 +41,7 @@ export class Liveness {
   private readonly timeoutMs: number;
   private readonly events: LivenessEvents;
   private readonly watches = new Map<string, Watch>();
+  private isHolding = false;
 
   constructor(clock: Clock, timeoutMs: number, events: LivenessEvents) {
     this.clock = clock;
@@ -45,13 +54,16 @@ export class Liveness {
   expect(nodeId: string, leftAtMs: number | undefined): void {
     const graceMs = START_GRACE_MS + this.timeoutMs;
     const promisedMs = leftAtMs === undefined ? 0 : remainingMs(leftAtMs, GOODBYE_GRACE_MS, this.clock.nowMs());
-    this.watch(nodeId, graceMs, Math.max(graceMs, promisedMs));
+    this.watch(nodeId, graceMs, Math.max(graceMs, promisedMs)).isAccountedFor = leftAtMs !== undefined;
   }
 
   /** Gives whether the node had been reported silent. */
   heard(nodeId: string): boolean {
     const wasSilent = (this.watches.get(nodeId)?.silentAtMs ?? Infinity) === Infinity;
-    this.watch(nodeId, HEARTBEATS_TO_SILENCE * this.heartbeatMs, this.timeoutMs);
+    const watch = this.watch(nodeId, HEARTBEATS_TO_SILENCE * this.heartbeatMs, this.timeoutMs);
+    const { wasHeld } = watch;
+    watch.isAccountedFor = watch.wasHeld = false;
+    if (wasHeld) this.endHoldIfOver();
     return wasSilent;
   }
 
@@ -62,7 +74,7 @@ export class Liveness {
   }
 
   saidGoodbye(nodeId: string): void {
-    this.watch(nodeId, 0, Math.max(GOODBYE_GRACE_MS, this.timeoutMs));
+    this.watch(nodeId, 0, Math.max(GOODBYE_GRACE_MS, this.timeoutMs)).isAccountedFor = true;
   }
 
   forget(nodeId: string): void {
@@ -74,7 +86,7 @@ export class Liveness {
     for (const nodeId of [...this.watches.keys()]) this.forget(nodeId);
   }
 
-  private watch(nodeId: string, silentInMs: number, downInMs: number): void {
+  private watch(nodeId: string, silentInMs: number, downInMs: number): Watch {
     const nowMs = this.clock.monotonicMs();
     const watch = this.watches.get(nodeId) ?? { silentAtMs: Infinity, downAtMs: Infinity };
     const sooner = nowMs + silentInMs < watch.silentAtMs;
@@ -82,6 +94,33 @@ export class Liveness {
     watch.downAtMs = nowMs + downInMs;
     this.watches.set(nodeId, watch);
     if (sooner) this.arm(nodeId, watch);
+    return watch;
+  }
+
+  /** The nodes that are silent for no known reason, if they are most of those that should be heard. */
+  private silentMajority(): Watch[] {
+    const expected = [...this.watches.values()].filter((watch) => !watch.isAccountedFor);
+    const nowMs = this.clock.monotonicMs();
+    const silent = expected.filter((watch) => watch.silentAtMs === Infinity || watch.silentAtMs <= nowMs);
+    return silent.length >= 2 && silent.length > expected.length / 2 ? silent : [];
+  }
+
+  private holdIfMostAreSilent(): void {
+    const silent = this.silentMajority().filter((watch) => !watch.wasHeld);
+    for (const watch of silent) Object.assign(watch, { wasHeld: true, downAtMs: this.clock.monotonicMs() + HOLD_MS });
+    if (silent.length > 1) this.events.holding(silent.length);
+    this.isHolding ||= silent.length > 0;
+  }
+
+  /** Once most are back the link is fine, and the rest get the usual time to show it. */
+  private endHoldIfOver(): void {
+    if (!this.isHolding || this.silentMajority().length > 0) return;
+    this.isHolding = false;
+    for (const [nodeId, watch] of this.watches) {
+      if (!watch.wasHeld) continue;
+      watch.downAtMs = Math.min(watch.downAtMs, this.clock.monotonicMs() + this.timeoutMs);
+      this.arm(nodeId, watch);
+    }
   }
 
   private silence(nodeId: string, watch: Watch): void {
@@ -101,7 +140,9 @@ export class Liveness {
         watch.downAtMs = Math.max(watch.downAtMs, nowMs + this.timeoutMs);
       }
       if (nowMs >= watch.silentAtMs) this.silence(nodeId, watch);
+      if (nowMs >= watch.downAtMs && !watch.isAccountedFor && !watch.wasHeld) this.holdIfMostAreSilent();
       if (nowMs >= watch.downAtMs) {
+        watch.isAccountedFor = true;
         watch.downAtMs = nowMs + this.timeoutMs;
         this.events.down(nodeId);
       }

@@ -9,11 +9,11 @@ export const global: Mode = {
   standingOf(state, service) {
     const judge = judgeOf(state, service.spec);
     let matchesSomeNode: boolean | undefined;
-    return (nodeId) => {
+    return (nodeId, slot) => {
       const node = state.nodes.get(nodeId);
       if (!node) return { vacate: 'its service no longer has that slot' };
       if (node.availability === 'drain') return { vacate: `${node.name} is drained` };
-      const { current } = occupantsOf(state.slotTasks(service.name, nodeId));
+      const { current } = occupantsOf(state.slotTasks(service.name, slot));
       const offer = offerTo(state, node, current?.nodeId === undefined ? current : undefined);
       if (judge.verdict(offer, ['eligibility', 'admission']) === true) return 'fill';
       if (current?.nodeId === undefined) return { vacate: `${node.name} takes no task of its service` };
@@ -21,6 +21,7 @@ export const global: Mode = {
       if (complaint === undefined) return 'fill';
       // A release that matches no node at all is a typo, and must not take the service off every node.
       if (current.spec !== service.spec) {
+        if (service.job || service.update?.state === 'paused') return 'fill';
         matchesSomeNode ??= [...state.nodes.values()].some(
           (other) => judge.verdict(offerTo(state, other), ['eligibility']) === true,
         );

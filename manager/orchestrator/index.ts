@@ -1,78 +1,90 @@
-import { isWanted } from '../state/queries.ts';
+import { isJob, isWanted } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
-import { global } from './global.ts';
 import { HISTORY_OF_VACATED_SLOTS, HISTORY_PER_SLOT, trimHistory } from './history.ts';
-import type { Mode } from './mode.ts';
-import { replicated } from './replicated.ts';
-import { tendSlot } from './slot.ts';
+import { tendJob } from './job.ts';
+import { modeOf } from './modes.ts';
+import { Slot } from './slot.ts';
 import { retire } from './tasks.ts';
 import { advanceUpdate } from './update.ts';
-
-export const MODES: Record<Service['mode'], Mode> = {
-  replicated,
-  global,
-  'replicated-job': replicated,
-  'global-job': global,
-};
 
 function vacate(turn: Turn, service: string, slot: string, reason: string): void {
   for (const task of turn.state.slotTasks(service, slot)) if (isWanted(task)) retire(turn, task, reason);
 }
 
-function tendService(turn: Turn, service: Service, slots: Iterable<string>): void {
-  const { state } = turn;
-  const standingOf = MODES[service.mode].standingOf(state, service);
+function forgetOldTasks(state: State, service: string, slots: Iterable<string>): void {
   let someVacated = false;
   for (const slot of slots) {
-    const standing = standingOf(slot);
-    if (typeof standing === 'object') {
-      vacate(turn, service.name, slot, standing.vacate);
-    } else if (standing === 'fill') {
-      tendSlot(turn, service, slot);
-    }
-    const tasks = state.slotTasks(service.name, slot);
+    const tasks = state.slotTasks(service, slot);
     trimHistory(state, tasks, HISTORY_PER_SLOT);
     someVacated ||= tasks.length > 0 && !tasks.some(isWanted);
   }
-  if (someVacated) {
-    const vacated = [...state.slotsByService.of(service.name).values()].filter((tasks) => !tasks.some(isWanted));
-    trimHistory(state, vacated.flat(), HISTORY_OF_VACATED_SLOTS);
+  if (!someVacated) return;
+  const vacated = [...state.slotsByService.of(service).values()].filter((tasks) => !tasks.some(isWanted));
+  trimHistory(state, vacated.flat(), HISTORY_OF_VACATED_SLOTS);
+}
+
+function tendService(turn: Turn, service: Service, slots: Set<string>): void {
+  const { state } = turn;
+  const standingOf = modeOf(service).standingOf(state, service);
+  for (const slot of slots) {
+    const standing = standingOf(slot, slot);
+    if (standing === 'fill') new Slot(turn, service, slot).tend();
+    else if (standing !== 'leave') vacate(turn, service.name, slot, standing.vacate);
   }
-  if (service.updating) advanceUpdate(turn, service);
+}
+
+function addSlotsOfChangedNodes(state: State, work: Work): void {
+  for (const nodeId of work.nodes) {
+    for (const task of state.tasksByNode.of(nodeId).values()) work.addSlot(task.spec.service, task.slot);
+  }
+  for (const { name, spec, updating } of state.perNodeServices.values()) {
+    if (updating && work.nodes.size > 0) work.services.add(name);
+    // Where it may go can hang on what else is there.
+    const mindsCompany = spec.placement.near ?? spec.placement.awayFrom;
+    for (const nodeIds of [work.nodes, work.roomier, mindsCompany ? work.occupied : []]) {
+      for (const nodeId of nodeIds) work.addSlot(name, nodeId);
+    }
+  }
+}
+
+function changedServices(work: Work): Set<string> {
+  return new Set([...work.services, ...work.slots.keys()]);
 }
 
 /** Decides what should run, for the slots that something has happened to. Where it runs is the scheduler's to decide. */
 export function orchestrate(turn: Turn, work: Work): void {
   const { state } = turn;
-  for (const nodeId of work.nodes) {
-    for (const task of state.tasksByNode.of(nodeId).values()) work.addSlot(task.spec.service, task.slot);
-    for (const service of state.servicesByMode.of('global').values()) {
-      if (service.updating) work.services.add(service.name);
-      else work.addSlot(service.name, nodeId);
-    }
-  }
-  // Where a global service may go can hang on what else is there.
-  for (const { name, spec } of state.servicesByMode.of('global').values()) {
-    for (const nodeId of work.roomier) work.addSlot(name, nodeId);
-    if (spec.placement.near || spec.placement.awayFrom) for (const nodeId of work.occupied) work.addSlot(name, nodeId);
-  }
-  for (const name of new Set([...work.services, ...work.slots.keys()])) {
+  addSlotsOfChangedNodes(state, work);
+  for (const name of changedServices(work)) {
     const service = state.services.get(name);
-    const slots = work.services.has(name)
-      ? new Set([
-          ...(service ? MODES[service.mode].slots(state, service) : []),
-          ...state.slotsByService.of(name).keys(),
-        ])
-      : (work.slots.get(name) ?? []);
-    if (service) {
-      tendService(turn, service, slots);
+    const everySlot = (): Set<string> =>
+      new Set([
+        ...(service && !isJob(service) ? modeOf(service).slots(state, service) : []),
+        ...state.slotsByService.of(name).keys(),
+      ]);
+    const slots = (!work.services.has(name) && work.slots.get(name)) || everySlot();
+    if (!service) {
+      for (const slot of slots) {
+        vacate(turn, name, slot, 'its service was removed');
+        trimHistory(state, state.slotTasks(name, slot), 0);
+      }
       continue;
     }
-    for (const slot of slots) {
-      vacate(turn, name, slot, 'its service was removed');
-      trimHistory(state, state.slotTasks(name, slot), 0);
-    }
+    if (isJob(service)) tendJob(turn, service);
+    else tendService(turn, service, slots);
+    forgetOldTasks(state, name, slots);
+    if (service.updating) turn.updating.add(name);
   }
+}
+
+/** Updates judge their slots only once those have come to rest, so a step that is half taken is never seen as an outcome. */
+export function advanceUpdates(turn: Turn): void {
+  for (const name of turn.updating) {
+    const service = turn.state.services.get(name);
+    if (service?.updating) advanceUpdate(turn, service);
+  }
+  turn.updating.clear();
 }

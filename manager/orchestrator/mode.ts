@@ -8,5 +8,6 @@ export type Standing = 'fill' | 'leave' | { vacate: string };
 export interface Mode {
   /** Every slot that may be wanted. */
   slots(state: State, service: Service): string[];
-  standingOf(state: State, service: Service): (slot: string) => Standing;
+  /** `base` is one of `slots`, and `slot` is where its tasks are, which differs for a job. */
+  standingOf(state: State, service: Service): (base: string, slot: string) => Standing;
 }

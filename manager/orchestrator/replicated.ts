@@ -1,4 +1,4 @@
-import { isLost, occupantsOf } from '../state/queries.ts';
+import { isLost, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
@@ -26,7 +26,8 @@ export const replicated: Mode = {
 function survivors({ state, nowMs }: Turn, service: Service, replicas: number): number[] {
   const perNode = new Map<string | undefined, number>();
   const ranked = slotNumbers(service).map((slot) => {
-    const { current } = occupantsOf(state.slotTasks(service.name, String(slot)));
+    const name = service.job ? jobSlot(String(slot), service.job.run) : String(slot);
+    const { current } = occupantsOf(state.slotTasks(service.name, name));
     const serving = current?.status.up && !isLost(state.nodes.get(current.nodeId), nowMs);
     const nodeId = serving ? current.nodeId : undefined;
     const place = (perNode.get(nodeId) ?? 0) + 1;

@@ -1,128 +1,165 @@
-import { type Offer, ROOM } from '../scheduler/filter.ts';
-import { type Judge, judgeOf } from '../scheduler/judge.ts';
-import { offerBeside, offerToAdopt } from '../scheduler/offers.ts';
-import { ENGINE_PATIENCE_MS, hasEnded, isStopping, occupantsOf } from '../state/queries.ts';
-import type { Service, Task } from '../state/records.ts';
+import { hasEnded, hasLocalData, isAnswering, isPerNode, isStopping, occupantsOf } from '../state/queries.ts';
+import type { Service, Spec, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
+import { type Displacement, displacementOf, mayAbandon } from './displacement.ts';
+import { canAdopt, obstacleToOverlap, spareNode } from './fit.ts';
 import { createTask, giveUp, retire } from './tasks.ts';
 
-// One slot, one step at a time. Each step changes a task, which brings the slot back for the next round.
-
-interface Displacement {
-  reason: string;
-  /** The node can still be told to stop the task. */
-  reachable: boolean;
-}
-
-/** Why a task can't stay on its node, if it can't. */
-function displacementOf(turn: Turn, task: Task): Displacement | undefined {
-  const node = turn.state.nodes.get(task.nodeId);
-  if (!node || hasEnded(task)) return undefined;
-  if (node.status === 'down') return { reason: `${node.name} is down`, reachable: false };
-  if (node.engineLostAtMs !== undefined && turn.hasWaited(task.spec.service, node.engineLostAtMs, ENGINE_PATIENCE_MS)) {
-    return { reason: `Docker on ${node.name} is not answering`, reachable: false };
-  }
-  return node.availability === 'drain' ? { reason: `${node.name} is drained`, reachable: true } : undefined;
-}
-
-/** Whether an earlier container of the slot may still be running. Starting beside it could make two writers. */
-function isBlocked(turn: Turn, service: string, slot: string, nodeId: string | undefined): boolean {
-  return turn.state
-    .slotTasks(service, slot)
-    .some((mate) => isStopping(mate) && (displacementOf(turn, mate)?.reachable !== false || mate.nodeId === nodeId));
-}
-
-function fill(turn: Turn, service: Service, slot: string, fields: Pick<Task, 'replaces' | 'retry'>): void {
-  const desired = isBlocked(turn, service.name, slot, undefined) ? 'ready' : 'running';
-  createTask(turn, service, slot, { desired, ...fields });
-}
-
-function startWhenClear(turn: Turn, task: Task): void {
-  if (task.desired === 'ready' && !isBlocked(turn, task.spec.service, task.slot, task.nodeId)) {
-    turn.state.tasks.put({ ...task, desired: 'running' });
-  }
-}
+/** With the agent's back-off that is about five seconds of nothing but crashes. */
+const CRASHES_TO_MOVE = 5;
+/** A task that fails on three nodes would fail on the fourth. */
+const MAX_MOVES = 2;
 
 /** It ended without ever having done its work, as opposed to exiting under its restart policy. */
 function neverRan({ status }: Task): boolean {
   return status.state === 'rejected' || status.state === 'shutdown';
 }
 
-function stillFits(judge: Judge, offer: Offer): boolean {
-  const keepsCompany = judge.satisfies(offer, 'near') && judge.satisfies(offer, 'away-from');
-  return keepsCompany && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
+/** Lets a task that is only `ready` start, unless an earlier container of its slot may still run and make two writers. */
+export function startWhenClear(turn: Turn, service: Service, task: Task): void {
+  if (task.desired === 'ready' && !isBlocked(turn, service, task.slot, task.nodeId)) {
+    turn.state.tasks.put({ ...task, desired: 'running' });
+  }
 }
 
-/** Whether a successor that has its place could also run while the task that it replaces does. */
-function canOverlap({ state }: Turn, successor: Task): boolean {
-  const node = state.nodes.get(successor.nodeId);
-  return (
-    node !== undefined && judgeOf(state, successor.spec).verdict(offerBeside(state, node, successor), ROOM) === true
-  );
+function isBlocked(turn: Turn, service: Service, slot: string, nodeId: string | undefined): boolean {
+  const isOutOfTheWay = (mate: Task): boolean =>
+    displacementOf(turn, mate)?.reachable === false &&
+    mate.nodeId !== nodeId &&
+    !isPerNode(service) &&
+    mayAbandon(turn, service, mate);
+  return turn.state.slotTasks(service.name, slot).some((mate) => isStopping(mate) && !isOutOfTheWay(mate));
 }
 
-/** Moves a task to the service's spec where that needs no new container. */
-function adoptsSpec(turn: Turn, service: Service, task: Task): boolean {
-  const { state } = turn;
-  if (task.spec === service.spec) return false;
-  const node = state.nodes.get(task.nodeId);
-  if (!node) {
-    state.tasks.put({ ...task, spec: service.spec, retry: undefined, unplacedAtMs: undefined });
+/**
+ * Takes one slot a step towards having one task of the right spec running. Each step changes a task, which brings the
+ * slot back for the next round. When an update's turn comes is not decided here.
+ */
+export class Slot {
+  private readonly turn: Turn;
+  private readonly service: Service;
+  private readonly name: string;
+  private readonly run: number | undefined;
+  /** It keeps the spec that it has: an update is paused, or this is a job's run. */
+  private readonly isFrozen: boolean;
+
+  constructor(turn: Turn, service: Service, name: string, run?: number) {
+    this.turn = turn;
+    this.service = service;
+    this.name = name;
+    this.run = run;
+    this.isFrozen = run !== undefined || service.update?.state === 'paused';
+  }
+
+  tend(): void {
+    const tasks = this.turn.state.slotTasks(this.service.name, this.name);
+    const { current, successor } = occupantsOf(tasks);
+    if (!current)
+      this.fill(
+        tasks.findLast((task) => task.status.containerId !== undefined),
+        {},
+      );
+    else if (this.adoptsSpec(current) || (successor && this.adoptsSpec(successor))) return;
+    else if (successor) this.tendPair(current, successor);
+    else this.tendAlone(current);
+  }
+
+  private specAfter(task: Task | undefined): Spec {
+    return this.isFrozen && task ? task.spec : this.service.spec;
+  }
+
+  private fill(before: Task | undefined, fields: Pick<Task, 'replaces' | 'retry'>): void {
+    const desired = isBlocked(this.turn, this.service, this.name, undefined) ? 'ready' : 'running';
+    createTask(this.turn, this.specAfter(before), this.name, { desired, run: this.run, ...fields });
+  }
+
+  private addSuccessor(current: Task, retry?: Task['retry']): void {
+    createTask(this.turn, this.specAfter(current), this.name, {
+      desired: 'ready',
+      run: this.run,
+      replaces: current.id,
+      retry,
+    });
+  }
+
+  /** Moves a task to the service's spec where that needs no new container. */
+  private adoptsSpec(task: Task): boolean {
+    const { state } = this.turn;
+    const { spec, update } = this.service;
+    if (task.spec === spec || update?.state === 'paused') return false;
+    if (task.nodeId === undefined) state.tasks.put({ ...task, spec, retry: undefined, unplacedAtMs: undefined });
+    else if (canAdopt(state, task, spec)) state.tasks.put({ ...task, spec });
+    else return false;
     return true;
   }
-  if (task.spec.containerHash !== service.spec.containerHash) return false;
-  if (!hasEnded(task) && !stillFits(judgeOf(state, service.spec), offerToAdopt(state, node, task))) return false;
-  state.tasks.put({ ...task, spec: service.spec });
-  return true;
-}
 
-function tendSuccessor(turn: Turn, service: Service, current: Task, successor: Task): void {
-  const displaced = service.mode === 'global' ? undefined : displacementOf(turn, current);
-  if (successor.status.up) {
-    retire(turn, current, displaced?.reason ?? 'it was replaced');
-  } else if (!displaced && current.spec === service.spec) {
-    retire(turn, successor, 'the task that it was to replace is staying');
-  } else if (successor.spec !== service.spec || displacementOf(turn, successor)) {
-    retire(turn, successor, 'it was superseded before it started');
-  } else if (neverRan(successor)) {
-    const retry = giveUp(turn, successor);
-    createTask(turn, service, current.slot, { desired: 'ready', replaces: current.id, retry });
-  } else if (displaced?.reachable && successor.unplacedAtMs !== undefined) {
-    retire(turn, current, displaced.reason);
-  } else if (hasEnded(successor) || hasEnded(current) || current.desired === 'ready') {
-    retire(turn, current, displaced?.reason ?? 'it was replaced');
-  } else if (displaced?.reachable && successor.desired === 'ready' && !canOverlap(turn, successor)) {
-    if (successor.status.prepared) retire(turn, current, displaced.reason);
-  } else if (displaced && successor.nodeId !== undefined) {
-    // The original is kept until this one is up, so that a node that comes back first keeps its container.
-    startWhenClear(turn, successor);
+  /** A global service's slot is its node, so its task waits there. */
+  private displacement(task: Task): Displacement | undefined {
+    const found = isPerNode(this.service) ? undefined : displacementOf(this.turn, task);
+    return found && (found.reachable || mayAbandon(this.turn, this.service, task)) ? found : undefined;
   }
-}
 
-function tendAlone(turn: Turn, service: Service, current: Task): void {
-  const outdated = current.spec !== service.spec;
-  const displaced = displacementOf(turn, current);
-  if (outdated && (hasEnded(current) || current.desired === 'ready')) {
-    retire(turn, current, 'its service was updated');
-    fill(turn, service, current.slot, { replaces: current.id });
-  } else if (neverRan(current)) {
-    fill(turn, service, current.slot, { retry: giveUp(turn, current) });
-  } else if (displaced && service.mode === 'global') {
-    // Its slot is its node, so it waits there.
-  } else if (displaced && current.desired === 'ready') {
-    retire(turn, current, displaced.reason);
-  } else if (displaced || outdated) {
-    createTask(turn, service, current.slot, { desired: 'ready', replaces: current.id });
-  } else {
-    startWhenClear(turn, current);
+  private tendAlone(current: Task): void {
+    const { turn, service } = this;
+    const outdated = current.spec !== this.specAfter(current);
+    const displaced = this.displacement(current);
+    if (outdated && (neverRan(current) || current.desired === 'ready')) {
+      retire(turn, current, 'its service was updated');
+      this.fill(current, { replaces: current.id });
+    } else if (neverRan(current) || (!outdated && this.shouldTryElsewhere(current))) {
+      this.fill(current, { retry: giveUp(turn, current) });
+    } else if (displaced && current.desired === 'ready') {
+      retire(turn, current, displaced.reason);
+    } else if (displaced || (outdated && (hasEnded(current) || isAnswering(turn.state, current.nodeId)))) {
+      // While its node is in doubt an update waits, or the successor would be placed away from the task's data.
+      this.addSuccessor(current);
+    } else {
+      startWhenClear(turn, service, current);
+    }
   }
-}
 
-/** Takes the next step towards one task of the service's spec running in this slot. */
-export function tendSlot(turn: Turn, service: Service, slot: string): void {
-  const { current, successor } = occupantsOf(turn.state.slotTasks(service.name, slot));
-  if (!current) fill(turn, service, slot, {});
-  else if (adoptsSpec(turn, service, current) || (successor && adoptsSpec(turn, service, successor))) return;
-  else if (successor) tendSuccessor(turn, service, current, successor);
-  else tendAlone(turn, service, current);
+  /** A restart policy with a limit has the last word, and data that is on the node keeps its task there. */
+  private shouldTryElsewhere({ status, spec, retry, nodeId }: Task): boolean {
+    if ((status.crashes ?? 0) < CRASHES_TO_MOVE || status.up || (retry?.count ?? 0) >= MAX_MOVES) return false;
+    if (status.state === 'failed' || status.state === 'complete' || spec.container.restart?.maxAttempts) return false;
+    if (isPerNode(this.service) || hasLocalData(spec)) return false;
+    return spareNode(this.turn.state, spec, [nodeId, ...(retry?.nodeIds ?? [])]) !== undefined;
+  }
+
+  private tendPair(current: Task, successor: Task): void {
+    const { turn } = this;
+    const displaced = this.displacement(current);
+    const outdated = current.spec !== this.specAfter(current);
+    const isMoving = successor.isMove && !this.isFrozen;
+    const { up, crashes, state } = successor.status;
+    if ((up && (!crashes || displaced)) || state === 'complete') {
+      retire(turn, current, displaced?.reason ?? (isMoving ? 'it was moved to even things out' : 'it was replaced'));
+    } else if (!displaced && !outdated && (!isMoving || neverRan(successor))) {
+      if (crashes || hasEnded(successor)) giveUp(turn, successor);
+      else retire(turn, successor, 'the task that it was to replace is staying');
+    } else if (successor.spec !== this.specAfter(current) || displacementOf(turn, successor)) {
+      retire(turn, successor, 'it was superseded before it took over');
+    } else if (neverRan(successor)) {
+      this.addSuccessor(current, giveUp(turn, successor));
+    } else if (neverRan(current) || current.desired === 'ready') {
+      retire(turn, current, 'it was replaced');
+    } else if (displaced) {
+      this.takeOver(current, successor, displaced);
+    }
+  }
+
+  /** Where it can, the original stays until the successor is up, so that a node that comes back first keeps its container. */
+  private takeOver(current: Task, successor: Task, { reason, reachable }: Displacement): void {
+    const { turn, service } = this;
+    if (successor.nodeId === undefined) {
+      if (reachable && successor.unplacedAtMs !== undefined) retire(turn, current, reason);
+    } else if (hasEnded(successor)) {
+      retire(turn, current, reason);
+    } else if (successor.desired === 'ready') {
+      const mustTakeTurns =
+        service.spec.placement.onDisconnect ?? (reachable && obstacleToOverlap(turn.state, current, successor));
+      if (!mustTakeTurns) startWhenClear(turn, service, successor);
+      else if (successor.status.prepared) retire(turn, current, reason);
+    }
+  }
 }

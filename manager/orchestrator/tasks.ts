@@ -1,34 +1,30 @@
-import type { ClusterEvent } from '../../shared/api.ts';
-import { hasEnded } from '../state/queries.ts';
-import type { Retry, Service, Task } from '../state/records.ts';
+import { baseOf, hasEnded } from '../state/queries.ts';
+import type { Retry, Service, Spec, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 
 const REMEMBERED_FAILED_NODES = 5;
 
+export function emitServiceEvent(turn: Turn, service: Service, type: string, what: string, actor?: string): void {
+  turn.emit({ type, message: `${service.name} ${what}`, stack: service.stack, service: service.name, actor });
+}
+
 export function emitTaskEvent(turn: Turn, task: Task, type: string, what: string): void {
   const { stack, service } = task.spec;
   const node = turn.state.nodes.get(task.nodeId)?.name;
-  const event: Omit<ClusterEvent, 'sequence' | 'time'> = {
-    type,
-    message: `${service} on ${node ?? 'no node'} ${what}`,
-    stack,
-    service,
-    task: task.id,
-    node,
-  };
-  turn.emit(event);
+  const name = baseOf(task) === task.nodeId ? service : `${service}.${baseOf(task)}`;
+  turn.emit({ type, message: `${name} on ${node ?? 'no node'} ${what}`, stack, service, task: task.id, node });
 }
 
 export function createTask(
   turn: Turn,
-  service: Service,
+  spec: Spec,
   slot: string,
-  fields: Pick<Task, 'desired' | 'replaces' | 'retry'>,
+  fields: Pick<Task, 'desired' | 'run' | 'replaces' | 'retry' | 'targetNodeId' | 'isMove'>,
 ): Task {
   return turn.state.tasks.put({
     id: turn.random.id(),
     serial: turn.state.lastTaskSerial + 1,
-    spec: service.spec,
+    spec,
     slot,
     status: { state: 'pending' },
     createdAtMs: turn.nowMs,
@@ -44,7 +40,9 @@ export function retire(turn: Turn, task: Task, stopReason: string): void {
   }
   const endsNow = task.desired === 'ready' && !hasEnded(task);
   const status = endsNow ? { state: 'shutdown' as const } : task.status;
-  turn.state.tasks.put({ ...task, desired: 'shutdown', status, stopReason, stoppedAtMs: turn.nowMs });
+  // The container of one that was crashing is kept, so that its last lines can be shown.
+  const failed = task.failed || Boolean(task.status.crashes) || task.status.state === 'failed' || undefined;
+  turn.state.tasks.put({ ...task, desired: 'shutdown', failed, status, stopReason, stoppedAtMs: turn.nowMs });
   if (!endsNow && !hasEnded(task)) emitTaskEvent(turn, task, 'task.stopping', `is being stopped: ${stopReason}`);
 }
 

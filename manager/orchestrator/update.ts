@@ -1,40 +1,80 @@
-import { isLost, occupantsOf } from '../state/queries.ts';
-import type { Service, Task } from '../state/records.ts';
+import { sameContent } from '../../shared/canonical.ts';
+import type { UpdateConfig } from '../../shared/model/spec.ts';
+import { isWanted } from '../state/queries.ts';
+import type { Failure, Service, Update } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
-import { retire } from './tasks.ts';
+import { applyRelease } from './release.ts';
+import { markRelease, recordRevision } from './revisions.ts';
+import { Rollout } from './rollout.ts';
+import { emitServiceEvent } from './tasks.ts';
 
-/** Whether a task of the new spec has yet to show that it works. Until it has, no further slot is given up. */
-function isUnproven({ state, nowMs }: Turn, { status, nodeId, unplacedAtMs }: Task): boolean {
-  if (unplacedAtMs !== undefined || (nodeId !== undefined && isLost(state.nodes.get(nodeId), nowMs))) return false;
-  return status.state !== 'complete' && (!status.up || Boolean(status.crashes));
+/** For an update that a manager from before they had a record left half done. */
+const UNRECORDED: Update = { kind: 'update', state: 'running', watched: {}, failedSlots: [] };
+
+function configOf(service: Service, { kind }: Update): UpdateConfig {
+  return (kind === 'rollback' ? service.rollbackConfig : service.updateConfig) ?? {};
 }
 
-/**
- * Switches outdated slots to their successors, one at a time. Every successor is placed and fetches its image up
- * front, so a release that can't be placed or pulled stops nothing, and a slot that has to wait holds up no other.
- */
+function pause(turn: Turn, service: Service, update: Update, failure: Failure): void {
+  const message = update.failure
+    ? `${failure.message}; it was rolling back because: ${update.failure.message}`
+    : failure.message;
+  turn.state.services.put({ ...service, update: { ...update, state: 'paused', failure: { ...failure, message } } });
+  emitServiceEvent(turn, service, `${update.kind}.paused`, `had its ${update.kind} paused: ${message}`);
+}
+
+function rollBack(
+  turn: Turn,
+  service: Service,
+  update: Update,
+  from: NonNullable<Update['from']>,
+  failure: Failure,
+): void {
+  const { services } = turn.state;
+  services.put({ ...service, update });
+  const back = applyRelease(turn, service.stack, from, 'rollback').service;
+  // How to roll back is part of the release that failed.
+  const config = service.rollbackConfig;
+  services.put({ ...back, update: back.update && { ...back.update, failure, config } });
+  recordRevision(turn, service.stack, 'automatic rollback', 'manager');
+  emitServiceEvent(turn, service, 'update.rolling-back', `is being rolled back: ${failure.message}`);
+}
+
+/** Takes an update, a rollback or a rebalance a step further, and ends it when there is no step left. */
 export function advanceUpdate(turn: Turn, service: Service): void {
   const { state } = turn;
-  let outdated = 0;
-  let switching = 0;
-  const prepared: Task[] = [];
-  for (const slotTasks of state.slotsByService.of(service.name).values()) {
-    const { current, successor } = occupantsOf(slotTasks);
-    if (!current) continue;
-    if (current.spec === service.spec && isUnproven(turn, current)) switching++;
-    if (current.spec === service.spec) continue;
-    outdated++;
-    const heard = state.presenceOf(successor?.nodeId) === 'heard';
-    if (heard && successor?.spec === service.spec && successor.desired === 'ready' && successor.status.prepared) {
-      prepared.push(current);
+  const before = service.update ?? UNRECORDED;
+  if (before.state === 'paused') return;
+  const config = before.config ?? configOf(service, before);
+  const rollout = new Rollout(turn, service, before, config);
+  const ready = rollout.survey();
+  const { update, failure } = rollout;
+
+  const { failureAction = 'pause', maxFailureRatio = 0 } = config;
+  if (failure && failureAction !== 'continue') {
+    const slots = [...state.slotsByService.of(service.name).values()].filter((tasks) => tasks.some(isWanted)).length;
+    if (update.failedSlots.length > maxFailureRatio * slots || update.failedSlots.length >= slots) {
+      if (update.kind === 'update') markRelease(state, service, true);
+      if (failureAction === 'rollback' && update.from) rollBack(turn, service, update, update.from, failure);
+      else pause(turn, service, update, failure);
+      return;
     }
   }
-  if (outdated === 0) {
-    state.services.put({ ...service, updating: false });
-    return;
+
+  rollout.switchOver(ready);
+  const isActive = rollout.waiting > 0 || Object.keys(update.watched).length > 0;
+  update.state = isActive ? 'running' : rollout.blocked > 0 ? 'blocked' : 'completed';
+  update.blockedAtMs = update.state === 'blocked' ? (before.blockedAtMs ?? turn.nowMs) : undefined;
+  if (update.state === 'completed') {
+    // A node that returns next week, and fails, must not take the whole service back with it.
+    update.from = undefined;
+    if (before.state !== 'completed') {
+      if (update.failedSlots.length === 0) markRelease(state, service, false);
+      emitServiceEvent(turn, service, `${update.kind}.completed`, `has finished its ${update.kind}`);
+    }
   }
-  // A task that isn't serving needs no turn: a mended release has to get past a broken one.
-  const idle = prepared.filter((task) => !task.status.up);
-  const next = turn.isRehearsal ? prepared : idle.length > 0 || switching > 0 ? idle : prepared.slice(0, 1);
-  for (const task of next) retire(turn, task, 'its service was updated');
+  const updating = update.state !== 'completed' || rollout.deferred > 0 || failure !== undefined;
+  if (!updating || !sameContent({ ...before, from: undefined }, { ...update, from: undefined })) {
+    state.services.put({ ...service, updating, update });
+  }
 }

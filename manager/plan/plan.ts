@@ -1,15 +1,19 @@
-import type { Plan } from '../../shared/api.ts';
+import type { Applied, Plan } from '../../shared/api.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
+import { changeNode } from '../commands/nodes.ts';
+import { rebalance } from '../commands/rebalance.ts';
 import { applyStack, unsupportedIn } from '../commands/stacks.ts';
+import { releaseOf } from '../orchestrator/release.ts';
 import { Random } from '../random.ts';
-import { holdsRoom, isWanted } from '../state/queries.ts';
+import { findNode } from '../state/find.ts';
+import { hasLocalData, holdsRoom, isWanted } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Turn } from '../turn.ts';
-import { Reasons } from '../views/reasons.ts';
-import { NO_MATCHING_NODE } from '../views/services.ts';
-import { byName, desiredSlots } from '../views/slots.ts';
-import { changesBetween } from './changes.ts';
+import { changesBetween } from '../views/changes.ts';
+import { NO_MATCHING_NODE, Reasons } from '../views/reasons.ts';
+import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
+import { updateWarnings } from '../views/updates.ts';
 import { rehearse } from './rehearse.ts';
 
 function placedTasks(state: State, service: string): Task[] {
@@ -43,9 +47,11 @@ function outcomeOf(
 ): Omit<Plan['services'][number], 'name' | 'action' | 'changes'> {
   const service = state.services.get(name);
   const after = placedTasks(state, name);
-  const newest = service ? desiredSlots(state, service).map(({ current, successor }) => successor ?? current) : [];
-  const pending = newest.filter((task) => task.nodeId === undefined);
-  const unmatched = service?.mode === 'global' && !newest.some((task) => task.spec === service.spec);
+  const slots = service ? desiredSlots(state, service) : [];
+  const pending = slots
+    .map(({ current, successor }) => successor ?? current)
+    .filter((task) => task.nodeId === undefined);
+  const unmatched = service && matchesNoNode(state, service, slots);
   return {
     placed: byNode(after),
     start: byNode(without(after, before)),
@@ -55,24 +61,57 @@ function outcomeOf(
   };
 }
 
-/** Deploys for real, with the cluster's own decisions, looks at the result, and undoes it all. */
-export function planStack(state: State, nowMs: number, stack: StackSpec): Plan {
-  const services = new Map(state.servicesByStack.of(stack.name));
-  const tasks = new Map([...services.keys()].map((name) => [name, placedTasks(state, name)]));
+/** Makes a change for real, with the cluster's own decisions, looks at the result, and undoes it all. */
+function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (turn: Turn) => Applied): Plan {
+  const earlier = new Map(
+    [...scope].map((name) => [name, { service: state.services.get(name), tasks: placedTasks(state, name) }]),
+  );
   const turn = new Turn(state, nowMs, new Random('plan'), true);
   try {
-    const applied = applyStack(turn, stack, 'plan');
+    const applied = change(turn);
     rehearse(turn);
     const byNode = tallyFor(state);
-    return {
-      services: applied.services.map(({ name, action }) => {
-        const [before, after] = [services.get(name), state.services.get(name)];
-        const changes = before && after ? changesBetween(before, after) : [];
-        return { name, action, changes, ...outcomeOf(state, name, tasks.get(name) ?? [], byNode) };
-      }),
-      warnings: [...applied.warnings, ...unsupportedIn(stack).map((what) => `deploy would refuse this: ${what}`)],
-    };
+    const warnings = [...applied.warnings];
+    const services = applied.services.map(({ name, action }) => {
+      const { service: before, tasks = [] } = earlier.get(name) ?? {};
+      const after = state.services.get(name);
+      const outcome = outcomeOf(state, name, tasks, byNode);
+      if (after && after.update !== before?.update) warnings.push(...updateWarnings(after));
+      const left = Object.keys(outcome.stop).filter((node) => !outcome.placed[node]);
+      if (after && hasLocalData(after.spec) && left.length > 0 && Object.keys(outcome.start).length > 0) {
+        warnings.push(`${name} would leave what it has written on ${left.join(', ')} behind`);
+      }
+      return {
+        name,
+        action,
+        changes: before && after ? changesBetween(releaseOf(before), releaseOf(after)) : [],
+        ...outcome,
+      };
+    });
+    return { services, warnings };
   } finally {
     state.rollBack(0);
   }
+}
+
+export function planStack(state: State, nowMs: number, stack: StackSpec): Plan {
+  return planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) => ({
+    ...applyStack(turn, stack, 'plan'),
+    warnings: unsupportedIn(stack).map((what) => `deploy would refuse this: ${what}`),
+  }));
+}
+
+export function planDrain(state: State, nowMs: number, node: string): Plan {
+  const tasks = [...state.tasksByNode.of(findNode(state, node).id).values()].filter(
+    (task) => isWanted(task) && holdsRoom(task),
+  );
+  const names = [...new Set(tasks.map((task) => task.spec.service))].sort();
+  return planOf(state, nowMs, names, (turn) => {
+    changeNode(turn, node, { availability: 'drain' }, 'plan');
+    return { services: names.map((name) => ({ name, action: 'update' })), warnings: [] };
+  });
+}
+
+export function planRebalance(state: State, nowMs: number, names: string[] | undefined): Plan {
+  return planOf(state, nowMs, state.services.keys(), (turn) => rebalance(turn, names, 'plan'));
 }

@@ -1,4 +1,4 @@
-import { priorityOf } from '../state/queries.ts';
+import { isPerNode, priorityOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { judgeOf } from './judge.ts';
@@ -30,7 +30,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
     const key = [
       placement.near || placement.awayFrom ? 1 : 0,
       -priorityOf(service.spec),
-      service.mode === 'global' ? 1 : choiceOf(state, service),
+      isPerNode(service) ? 1 : choiceOf(state, service),
       -(wholeDevices?.length ?? 0),
       placement.distinctHosts || placement.distinctProperty || placement.maxReplicasPerNode ? 0 : 1,
       -(container.reservations?.memoryBytes ?? 0),

@@ -1,5 +1,5 @@
-import { holdsRoom, remainingMs } from '../state/queries.ts';
-import type { Node, Retry, Service, Task } from '../state/records.ts';
+import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
+import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
@@ -24,12 +24,13 @@ function nodesOf(state: State, ids: Iterable<string | undefined>): Node[] {
 
 /** The nodes that a task may go to at all. */
 export function candidatesFor(state: State, service: Service, task: Task): Node[] {
-  return service.mode === 'global' ? nodesOf(state, [task.slot]) : [...state.nodes.values()];
+  return isPerNode(service) ? nodesOf(state, [baseOf(task)]) : [...state.nodes.values()];
 }
 
 /** Where the task that this one replaces is, with its volumes and most of its image, unless the slot has failed there. */
 function homeOf(state: State, service: Service, task: Task): Node | undefined {
-  if (service.mode === 'global') return state.nodes.get(task.slot);
+  if (isPerNode(service)) return state.nodes.get(baseOf(task));
+  if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
   if (task.replaces === undefined && task.desired !== 'ready') return undefined;
   const before = state
     .slotTasks(service.name, task.slot)
@@ -37,27 +38,28 @@ function homeOf(state: State, service: Service, task: Task): Node | undefined {
   return task.retry?.nodeIds.includes(before?.nodeId ?? '') ? undefined : state.nodes.get(before?.nodeId);
 }
 
-function suspectNodes({ state, nowMs }: Turn, service: Service): Set<string | undefined> {
+function suspectNodes({ state, nowMs }: Turn, wanted: Spec): Set<string | undefined> {
   const failures = new Map<string | undefined, number>();
-  for (const { spec, nodeId, status, stoppedAtMs } of state.failingByService.of(service.name).values()) {
+  for (const { spec, nodeId, status, stoppedAtMs } of state.failingByService.of(wanted.service).values()) {
     const isRecent = stoppedAtMs === undefined || remainingMs(stoppedAtMs, SUSPECT.withinMs, nowMs) > 0;
-    if (isRecent && spec === service.spec) failures.set(nodeId, (failures.get(nodeId) ?? 0) + (status.crashes || 1));
+    if (isRecent && spec === wanted) failures.set(nodeId, (failures.get(nodeId) ?? 0) + (status.crashes || 1));
   }
   return new Set([...failures].flatMap(([nodeId, count]) => (count >= SUSPECT.failures ? [nodeId] : [])));
 }
 
-/** Places tasks of one service, looking only at `nodes` for those that have no node of their own to go to. */
-function place(turn: Turn, service: Service, tasks: Task[], nodes: () => Node[]): void {
+export function assign(state: State, task: Task, node: Node): void {
+  const grants = judgeOf(state, task.spec).grants(offerTo(state, node, task));
+  state.tasks.put({ ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined });
+}
+
+/** Places tasks of one spec, looking only at `nodes` for those that have no node of their own to go to. */
+function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: () => Node[]): void {
   const { state } = turn;
-  const judge = judgeOf(state, service.spec);
+  const judge = judgeOf(state, spec);
   const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
   const settle = (task: Task, node: Node | undefined): void => {
-    if (node) {
-      const grants = judge.grants(offerTo(state, node, task));
-      state.tasks.put({ ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined });
-    } else if (task.unplacedAtMs === undefined) {
-      state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
-    }
+    if (node) assign(state, task, node);
+    else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
   };
 
   // Those that stay where they are go first, so that the rankings count them. Of the others, those that have failed on
@@ -69,17 +71,17 @@ function place(turn: Turn, service: Service, tasks: Task[], nodes: () => Node[])
     const isSpecial = judge.looksAcrossNodes && task.desired === 'ready';
     const key = isSpecial ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
     if (home && fits(home, task)) settle(task, home);
-    else if (service.mode === 'global') settle(task, undefined);
+    else if (isPerNode(service)) settle(task, undefined);
     else if (!groups.get(key)?.push(task)) groups.set(key, [task]);
   }
 
-  const suspects = groups.size > 0 ? suspectNodes(turn, service) : new Set();
+  const suspects = groups.size > 0 ? suspectNodes(turn, spec) : new Set();
   for (const group of groups.values()) {
     const tried = nodesOf(state, group[0]?.retry?.nodeIds ?? []);
     const untried = nodes().filter((node) => !tried.includes(node));
     const sound = new Ranking(
       state,
-      service.spec,
+      spec,
       untried.filter(({ id }) => !suspects.has(id)),
     );
     let suspect: Ranking | undefined;
@@ -89,7 +91,7 @@ function place(turn: Turn, service: Service, tasks: Task[], nodes: () => Node[])
       if (!node && suspects.size > 0) {
         suspect ??= new Ranking(
           state,
-          service.spec,
+          spec,
           untried.filter(({ id }) => suspects.has(id)),
         );
         node = suspect.take(accepts);
@@ -104,26 +106,25 @@ export function schedule(turn: Turn, work: Work): void {
   const { state } = turn;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
   const everyNode = (): Node[] => [...state.nodes.values()];
-  const reopened = ({ spec }: Service): Node[] => {
+  const reopened = (spec: Spec): Node[] => {
     if (changed.length > 0 && judgeOf(state, spec).looksAcrossNodes) return everyNode();
     return spec.placement.near ? [...new Set([...changed, ...nodesOf(state, work.occupied)])] : changed;
   };
   const due = [...state.pendingByService.names()]
     .flatMap((name) => state.services.get(name) ?? [])
-    .filter(
-      (service) => work.services.has(service.name) || work.slots.has(service.name) || reopened(service).length > 0,
-    );
+    .filter(({ name, spec }) => work.services.has(name) || work.slots.has(name) || reopened(spec).length > 0);
 
   for (const service of inPlacingOrder(state, due)) {
-    const fresh: Task[] = [];
-    const waiting: Task[] = [];
-    for (const task of state.pendingByService.of(service.name).values()) {
-      if (task.unplacedAtMs !== undefined) waiting.push(task);
-      else if (!task.retry || turn.hasWaited(service.name, task.retry.sinceMs, retryDelayMs(task.retry)))
-        fresh.push(task);
+    const pending = [...state.pendingByService.of(service.name).values()];
+    const isDue = ({ retry }: Task): boolean =>
+      !retry || turn.hasWaited(service.name, retry.sinceMs, retryDelayMs(retry));
+    // There is more than one while an update is paused.
+    for (const spec of new Set(pending.map((task) => task.spec))) {
+      const waiting = pending.filter((task) => task.spec === spec && task.unplacedAtMs !== undefined);
+      const fresh = pending.filter((task) => task.spec === spec && task.unplacedAtMs === undefined && isDue(task));
+      const nodes = waiting.length > 0 ? reopened(spec) : [];
+      if (nodes.length > 0) place(turn, service, spec, waiting, () => nodes);
+      place(turn, service, spec, fresh, everyNode);
     }
-    const nodes = waiting.length > 0 ? reopened(service) : [];
-    if (nodes.length > 0) place(turn, service, waiting, () => nodes);
-    place(turn, service, fresh, everyNode);
   }
 }

@@ -25,7 +25,9 @@ export function findService(state: State, name: string): Service {
 export function findStack(state: State, name: string): Service[] {
   const services = [...state.servicesByStack.of(name).values()];
   if (services.length > 0) return services;
-  throw new Refusal('not-found', `there is no stack ${name}${didYouMean(name, state.servicesByStack.names())}`);
+  const stack = state.services.get(name)?.stack;
+  const hint = stack ? `; that is a service of the stack ${stack}` : didYouMean(name, state.servicesByStack.names());
+  throw new Refusal('not-found', `there is no stack ${name}${hint}`);
 }
 
 /** The service of that name, or else the services of the stack of that name. */

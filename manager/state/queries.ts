@@ -1,5 +1,6 @@
 import { isFinal } from '../../shared/model/task-state.ts';
-import type { Node, Spec, Task } from './records.ts';
+import type { Node, Service, Spec, Task } from './records.ts';
+import type { State } from './state.ts';
 
 /** An engine that is restarted or upgraded is back well within this, and its tasks are left where they are. */
 export const ENGINE_PATIENCE_MS = 60_000;
@@ -13,6 +14,60 @@ export function remainingMs(sinceMs: number, durationMs: number, nowMs: number):
 export function isLost(node: Node | undefined, nowMs: number): boolean {
   if (node?.status !== 'ready') return true;
   return node.engineLostAtMs !== undefined && remainingMs(node.engineLostAtMs, ENGINE_PATIENCE_MS, nowMs) === 0;
+}
+
+/** Its agent and its engine are there, as far as is known. */
+export function isAnswering(state: State, nodeId: string | undefined): boolean {
+  const node = state.nodes.get(nodeId);
+  return node?.status === 'ready' && node.engineLostAtMs === undefined && state.presenceOf(nodeId) !== 'silent';
+}
+
+/** A container is being stopped, and so a task that has no node may be about to get one. */
+export function isRoomComing(state: State): boolean {
+  return [...state.stoppingByNode.names()].some((nodeId) => isAnswering(state, nodeId));
+}
+
+export function isPerNode({ mode }: Pick<Service, 'mode'>): boolean {
+  return mode === 'global' || mode === 'global-job';
+}
+
+export function isJob({ mode }: Pick<Service, 'mode'>): boolean {
+  return mode === 'replicated-job' || mode === 'global-job';
+}
+
+export function jobSlot(base: string, run: number): string {
+  return `${base}-${run}`;
+}
+
+/** A task's replica number or node id, without a job's run. */
+export function baseOf({ slot, run }: Task): string {
+  return run === undefined ? slot : slot.slice(0, slot.lastIndexOf('-'));
+}
+
+export function stopGraceMsOf({ container }: Spec): number {
+  return container.stopGraceMs ?? 10_000;
+}
+
+/** The named volumes that it writes to. */
+export function writtenVolumes({ container: { mounts = [] } }: Spec): string[] {
+  return mounts.flatMap((mount) =>
+    (mount.type === 'volume' || mount.type === 'host-volume') && mount.source && !mount.readOnly ? [mount.source] : [],
+  );
+}
+
+/** Paths that are the host's workings, and the same on any other. */
+const SYSTEM_PATH = /^\/(dev|proc|sys|run|var\/run)(\/|$)|^\/etc\/(localtime|timezone)$|\.sock$/;
+
+/** Whether it may have written something that it would miss on another node. */
+export function hasLocalData({ container: { mounts = [] } }: Spec): boolean {
+  return mounts.some(
+    (mount) => !mount.readOnly && (mount.type === 'bind' ? !SYSTEM_PATH.test(mount.source) : mount.type !== 'tmpfs'),
+  );
+}
+
+/** It has been rejected three times, and twice on one node, which means that there was no other left to try. */
+export function isStuck({ retry, status }: Task): boolean {
+  return retry !== undefined && retry.count >= 3 && retry.count > retry.nodeIds.length && status.state !== 'running';
 }
 
 export function priorityOf({ placement }: Spec): number {

@@ -1,6 +1,6 @@
-import type { ClusterEvent, TokenKind } from '../../shared/api.ts';
+import type { ClusterEvent, TokenKind, UpdateState } from '../../shared/api.ts';
 import type { Availability, NodeFacts, NodeRole } from '../../shared/model/node.ts';
-import type { ServiceSpec, TaskSpec } from '../../shared/model/spec.ts';
+import type { ServiceSpec, TaskSpec, UpdateConfig } from '../../shared/model/spec.ts';
 import type { Desired, TaskReport } from '../../shared/model/task.ts';
 
 // What the manager stores. A record is never changed in place, so anything derived from one can be cached by identity.
@@ -27,6 +27,10 @@ export interface Node extends NodeFacts {
   formerMemoryBytes?: number;
   /** When its agent said goodbye, until it is back. */
   leftAtMs?: number;
+  /** When it was declared down, until it is back. */
+  downAtMs?: number;
+  /** What its agent was told: it stops fenced tasks after this long without a manager. */
+  fenceAfterMs?: number;
 }
 
 /** Lets a node that was away when it was removed be told so, rather than run its containers for ever. */
@@ -44,9 +48,63 @@ export interface Spec extends TaskSpec {
   containerHash: string;
   stack: string;
   service: string;
+  /** How often `berth restart` was run. It is part of `containerHash`, which is what makes that replace the tasks. */
+  restarts?: number;
 }
 
-export interface Service {
+/** All that a deploy says of one service. */
+export interface Release extends ServiceSpec, Pick<Spec, 'restarts'> {}
+
+export interface Failure {
+  message: string;
+  taskId: string;
+}
+
+export interface Update {
+  kind: 'update' | 'rollback' | 'rebalance';
+  state: UpdateState;
+  /** The last release that was rolled out in full, until this one is. */
+  from?: Release;
+  /** In place of the service's own. */
+  config?: UpdateConfig;
+  /** The slots whose turn has come, until their monitor period is over. */
+  watched: Record<string, { sinceMs: number; upAtMs?: number }>;
+  failedSlots: string[];
+  /** What paused it, or what it is the automatic rollback of. */
+  failure?: Failure;
+  blockedAtMs?: number;
+  /** The slots where start-first found no room. */
+  stopFirst?: { slots: number; obstacle: string };
+}
+
+export interface Job {
+  /** The number of the latest run, or 0. */
+  run: number;
+  /** Earlier runs that are still going. */
+  older?: number[];
+  /** The latest run's result has been noted. */
+  isClosed?: boolean;
+  /** The next run begins as soon as the others have stopped. */
+  isQueued?: boolean;
+  /** The run that `berth restart` asked for. */
+  awaitedRun?: number;
+  nextAtMs?: number;
+  last?: { result: 'complete' | 'failed' | 'replaced'; atMs: number };
+}
+
+/** A stack as one change left it. */
+export interface Revision {
+  stack: string;
+  number: number;
+  atMs: number;
+  cause: string;
+  actor: string;
+  releases: Release[];
+  /** The releases whose update was paused or rolled back. */
+  failed: string[];
+}
+
+export interface Service extends Pick<ServiceSpec, 'updateConfig' | 'rollbackConfig' | 'schedule'> {
   /** `STACK_SERVICE`. */
   name: string;
   stack: string;
@@ -56,8 +114,13 @@ export interface Service {
   skippedSlots: number[];
   labels: Record<string, string>;
   spec: Spec;
-  /** Some slots may still run an earlier spec. */
+  /** Some slots may still run an earlier spec, or be watched. */
   updating: boolean;
+  /** The latest one. */
+  update?: Update;
+  job?: Job;
+  /** How many slots had no node, or a silent one, before the latest change. */
+  excusedSlots?: number;
 }
 
 export interface DeviceGrant {
@@ -92,8 +155,9 @@ export interface Task {
   /** Orders tasks by age, whatever the clock does. */
   serial: number;
   spec: Spec;
-  /** A replica number, or the node's id for a global service. */
+  /** A replica number, or the node's id for a global service. In a job, `-` and the run follow. */
   slot: string;
+  run?: number;
   nodeId?: string;
   grants?: Grants;
   desired: Desired;
@@ -106,6 +170,10 @@ export interface Task {
   unplacedAtMs?: number;
   /** The task that was in the slot when this one was made. */
   replaces?: string;
+  /** Where it should go, if it fits there. */
+  targetNodeId?: string;
+  /** It replaces a task that is fine, to even things out. */
+  isMove?: boolean;
   retry?: Retry;
   /** Why the manager stopped wanting it. */
   stopReason?: string;
@@ -137,6 +205,7 @@ export interface Records {
   removedNode: RemovedNode;
   service: Service;
   task: Task;
+  revision: Revision;
   token: Token;
   event: ClusterEvent;
 }

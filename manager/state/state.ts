@@ -1,9 +1,13 @@
 import { Ledger } from './ledger.ts';
-import { isStopping } from './queries.ts';
-import type { Change, Cluster, Kind, Node, Presence, Service, Spec, Task } from './records.ts';
+import { isPerNode, isStopping } from './queries.ts';
+import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
 import { Groups, Table } from './table.ts';
 
 const NO_TASKS: readonly Task[] = [];
+
+export function revisionKey({ stack, number }: Revision): string {
+  return `${stack}/${number}`;
+}
 
 /** The whole cluster in memory, with the indexes that let work follow change. */
 export class State {
@@ -16,6 +20,10 @@ export class State {
   readonly removedNodes = new Table('removedNode', this.journal, (node) => node.secretHash);
   readonly services = new Table('service', this.journal, (service) => service.name, this.indexService.bind(this));
   readonly tasks = new Table('task', this.journal, (task) => task.id, this.indexTask.bind(this));
+  readonly revisions = new Table('revision', this.journal, revisionKey, (before, after) => {
+    const revision = after ?? before;
+    if (revision) this.revisionsByStack.move(revisionKey(revision), after, before?.stack, after?.stack);
+  });
   readonly tokens = new Table('token', this.journal, (token) => token.id);
   readonly events = new Table(
     'event',
@@ -36,6 +44,7 @@ export class State {
     removedNode: this.removedNodes,
     service: this.services,
     task: this.tasks,
+    revision: this.revisions,
     token: this.tokens,
     event: this.events,
   };
@@ -43,7 +52,8 @@ export class State {
   readonly nodesByName = new Map<string, Node>();
   readonly nodesBySecretHash = new Map<string, Node>();
   readonly servicesByStack = new Groups<Service>();
-  readonly servicesByMode = new Groups<Service>();
+  readonly perNodeServices = new Map<string, Service>();
+  readonly revisionsByStack = new Groups<Revision>();
   readonly tasksByNode = new Groups<Task>();
   readonly pendingByService = new Groups<Task>();
   readonly stoppingByNode = new Groups<Task>();
@@ -116,7 +126,8 @@ export class State {
   private indexService(before: Service | undefined, after: Service | undefined): void {
     const name = (after ?? before)?.name ?? '';
     this.servicesByStack.move(name, after, before?.stack, after?.stack);
-    this.servicesByMode.move(name, after, before?.mode, after?.mode);
+    if (after && isPerNode(after)) this.perNodeServices.set(name, after);
+    else this.perNodeServices.delete(name);
     this.countUser(after?.spec, 1);
     this.countUser(before?.spec, -1);
   }

@@ -5,8 +5,8 @@ import type { Store, Write } from './store.ts';
 
 // A record is JSON under the key KIND/ID. One that refers to a spec holds the spec's id.
 
-/** Raised, with a migration, whenever an older manager would misread what a newer one stores. */
-export const FORMAT_VERSION = 1;
+/** Raised whenever an older manager would misread what a newer one stores. Format 2 only added to format 1. */
+export const FORMAT_VERSION = 2;
 const FORMAT_KEY = 'format';
 
 /** The journal with one change for each record, and none for a record that came and went. */
@@ -51,12 +51,10 @@ async function loadTable<K extends Kind>(state: State, store: Store, kind: K): P
   }
 }
 
-/** Reads a store whole, and marks an empty one with the format. Refuses a newer format before it writes anything. */
+/** Reads a store whole, and then marks it with today's format. Refuses a newer format before it writes anything. */
 export async function loadState(store: Store): Promise<State> {
   const [format] = await store.range(FORMAT_KEY);
-  if (!format) {
-    await store.commit([{ key: FORMAT_KEY, value: String(FORMAT_VERSION) }]);
-  } else if (format.value !== String(FORMAT_VERSION)) {
+  if (format && !(Number(format.value) <= FORMAT_VERSION)) {
     throw new Error(
       `it has format ${format.value}, and this Berth reads up to format ${FORMAT_VERSION}; upgrade Berth`,
     );
@@ -64,5 +62,7 @@ export async function loadState(store: Store): Promise<State> {
   const state = new State();
   for (const kind of Object.keys(state.tables) as Kind[]) await loadTable(state, store, kind);
   state.journal.length = 0;
+  if (format?.value !== String(FORMAT_VERSION))
+    await store.commit([{ key: FORMAT_KEY, value: String(FORMAT_VERSION) }]);
   return state;
 }

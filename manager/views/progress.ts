@@ -1,11 +1,22 @@
 import type { Progress, Verdict } from '../../shared/api.ts';
+import { plural } from '../../shared/quantity.ts';
 import { findNode, findService } from '../state/find.ts';
-import { holdsRoom, isLost, isStopping, isWanted, occupantsOf, remainingMs } from '../state/queries.ts';
+import {
+  holdsRoom,
+  isLost,
+  isPerNode,
+  isRoomComing,
+  isStopping,
+  isStuck,
+  isWanted,
+  occupantsOf,
+  remainingMs,
+} from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { isServing, Reasons } from './reasons.ts';
-import { NO_MATCHING_NODE } from './services.ts';
-import { desiredSlots, type FilledSlot } from './slots.ts';
+import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
+import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
+import { updateMessage, updateWarnings } from './updates.ts';
 
 // Whether a change has taken, for the commands that wait. It only reads: a verdict of `failed` stops nothing.
 
@@ -15,7 +26,6 @@ const SETTLE_MS = 1500;
 const UNPLACED_PATIENCE_MS = 3000;
 /** With the agent's back-off that is about ten seconds: enough for a database that a service crashes without. */
 const CRASHES_TO_FAIL = 6;
-const ATTEMPTS_TO_FAIL = 3;
 
 /** `queued`: it waits for its turn in an update, so it is not what holds the service up. */
 interface Finding {
@@ -42,7 +52,7 @@ class Assessment {
     this.state = state;
     this.nowMs = nowMs;
     this.reasons = new Reasons(state);
-    this.roomIsComing = [...state.stoppingByNode.names()].some((id) => state.presenceOf(id) === 'heard');
+    this.roomIsComing = isRoomComing(state);
   }
 
   result(services: Row[]): Progress {
@@ -50,11 +60,25 @@ class Assessment {
   }
 
   service(service: Service): Row {
-    const slots = desiredSlots(this.state, service);
-    if (service.mode === 'global' && slots.length === 0) this.warnings.add(`${service.name}: ${NO_MATCHING_NODE}`);
-    const findings = [...slots.map((slot) => this.slot(service, slot)), ...this.stopping(this.tasksOf(service.name))];
-    const running = slots.filter(({ current }) => current.spec === service.spec && isServing(this.state, current));
-    return this.row(service.name, findings, slots.length, running.length);
+    const { state } = this;
+    const { name, job, update, schedule } = service;
+    const slots = desiredSlots(state, service);
+    if (slots.length === 0 && matchesNoNode(state, service, slots)) this.warnings.add(`${name}: ${NO_MATCHING_NODE}`);
+    for (const warning of updateWarnings(service)) this.warnings.add(warning);
+    // A scheduled job is as it should be, whatever its runs do, unless someone has asked for this one.
+    const awaited = schedule && job?.run !== job?.awaitedRun ? [] : this.withoutExcused(service, slots);
+    const findings = [...awaited.map((slot) => this.slot(service, slot)), ...this.stopping(this.tasksOf(name))];
+    const running = slots.filter(({ current }) => current.spec === service.spec && isServing(state, current));
+    const row = this.row(name, findings, slots.length, running.length);
+
+    if (update?.state === 'running' || (job?.isQueued && (!schedule || job.awaitedRun === job.run + 1)))
+      row.verdict = 'working';
+    const message = updateMessage(service);
+    if (message === undefined) return row;
+    const failingTaskId = state.tasks.get(update?.failure?.taskId)?.status.containerId
+      ? (update?.failure?.taskId ?? null)
+      : null;
+    return { ...row, verdict: update?.state === 'running' ? 'working' : 'failed', message, failingTaskId };
   }
 
   removedService(name: string): Row {
@@ -66,16 +90,36 @@ class Assessment {
     const service = this.state.services.get(name);
     const findings = this.stopping(tasksOnNode);
     for (const slot of new Set(tasksOnNode.map((task) => task.slot))) {
-      const tasks = this.state.slotTasks(name, slot);
-      const { current, successor } = occupantsOf(tasks);
+      const { current, successor } = occupantsOf(this.state.slotTasks(name, slot));
       if (!service || !current) continue;
       const leaving = tasksOnNode.includes(current) && holdsRoom(current);
-      if (current.unplacedAtMs !== undefined)
-        this.warnings.add(`${name}: a task is pending: ${this.reasons.of(current)}`);
-      else if (leaving) findings.push(this.slot(service, { current, successor, tasks }));
+      const isTakingOver =
+        tasksOnNode.some(({ id }) => id === current.replaces) &&
+        ['assigned', 'starting'].includes(current.status.state);
+      if (this.isStranded({ current, successor }))
+        this.warnings.add(`${name}: a task is pending: ${this.reasons.of(successor ?? current)}`);
+      else if (leaving || isTakingOver) findings.push(this.slot(service, { current, successor }));
     }
-    const { desired, running } = service ? this.service(service) : { desired: 0, running: 0 };
-    return this.row(name, findings, desired, running);
+    const slots = service ? desiredSlots(this.state, service) : [];
+    return this.row(name, findings, slots.length, slots.filter(({ current }) => isServing(this.state, current)).length);
+  }
+
+  /** It has no task that runs, and no node for one. */
+  private isStranded({ current, successor }: FilledSlot): boolean {
+    const isAway = holdsRoom(current) && isLost(this.state.nodes.get(current.nodeId), this.nowMs);
+    return current.unplacedAtMs !== undefined || (isAway && (!successor || successor.unplacedAtMs !== undefined));
+  }
+
+  /** Slots that were stranded before the change are no failure of the change, as long as something runs. */
+  private withoutExcused(service: Service, slots: FilledSlot[]): FilledSlot[] {
+    const stranded = slots.filter((slot) => this.isStranded(slot));
+    const [first] = stranded;
+    if (!first || stranded.length > (service.excusedSlots ?? 0) || stranded.length === slots.length) return slots;
+    const reason = this.reasons.of(first.successor ?? first.current);
+    this.warnings.add(
+      `${service.name}: ${plural(stranded.length, 'task')} of ${slots.length} pending, as before: ${reason}`,
+    );
+    return slots.filter((slot) => !this.isStranded(slot));
   }
 
   private tasksOf(service: string): Task[] {
@@ -92,34 +136,31 @@ class Assessment {
     });
   }
 
-  private slot(service: Service, { current, successor }: FilledSlot): Finding {
+  private slot(service: Service, slot: FilledSlot): Finding {
+    const { current, successor } = slot;
     if (successor) return { verdict: this.verdictOn(successor), task: successor };
-    const verdict = current.spec === service.spec ? this.verdictOn(current) : this.stranded(current);
-    return { verdict, task: current };
-  }
-
-  /** An old task that nothing is to replace: its node is away, or the new spec matches no node. */
-  private stranded(task: Task): Verdict {
-    return this.state.presenceOf(task.nodeId) === 'heard' ? 'failed' : 'working';
+    if (current.nodeId !== undefined && this.isStranded(slot)) {
+      // Under `stop` a replacement is only a matter of time.
+      const isFenced = service.spec.placement.onDisconnect === 'stop' && !isPerNode(service);
+      return { verdict: isFenced ? 'working' : 'failed', task: current };
+    }
+    // An old task that nothing is to replace, on a node that answers: the new spec matches no node.
+    const isLeftBehind = current.spec !== service.spec && !service.job && service.update?.state === 'blocked';
+    return { verdict: isLeftBehind ? 'failed' : this.verdictOn(current), task: current };
   }
 
   private verdictOn(task: Task): Finding['verdict'] {
-    const { status, retry, unplacedAtMs, upAtMs = 0 } = task;
+    const { status, unplacedAtMs, upAtMs = 0 } = task;
     if (status.state === 'complete') return 'converged';
-    if (status.state === 'failed') return 'failed';
+    if (status.state === 'failed' || isStuck(task) || (status.crashes ?? 0) >= CRASHES_TO_FAIL) return 'failed';
     if (unplacedAtMs !== undefined) {
       return this.roomIsComing || remainingMs(unplacedAtMs, UNPLACED_PATIENCE_MS, this.nowMs) > 0
         ? 'working'
         : 'failed';
     }
-    if (isServing(this.state, task)) {
-      if (status.crashes) return status.crashes >= CRASHES_TO_FAIL ? 'failed' : 'working';
-      return remainingMs(upAtMs, SETTLE_MS, this.nowMs) === 0 ? 'converged' : 'working';
-    }
-    if ((status.crashes ?? 0) >= CRASHES_TO_FAIL) return 'failed';
-    // Failing twice on one node means that there was no other left to try.
-    if (retry && retry.count >= ATTEMPTS_TO_FAIL && retry.count > retry.nodeIds.length) return 'failed';
-    return task.desired === 'ready' && status.prepared ? 'queued' : 'working';
+    if (task.desired === 'ready' && status.prepared) return 'queued';
+    const isSteady = isServing(this.state, task) && !status.crashes && remainingMs(upAtMs, SETTLE_MS, this.nowMs) === 0;
+    return isSteady && task.run === undefined ? 'converged' : 'working';
   }
 
   private row(name: string, findings: Finding[], desired: number, running: number): Row {
@@ -129,14 +170,14 @@ class Assessment {
     const telling = failing ?? awaited.find((task) => isWanted(task) && this.reasons.of(task)) ?? awaited[0];
     const message = telling && (this.reasons.of(telling) ?? (failing && this.describeFailure(failing)));
     const node = this.state.nodes.get(telling?.nodeId);
-    const where = node && telling?.status.reason ? ` (on ${node.name})` : '';
+    const where = node && telling?.status.reason && !message?.includes(node.name) ? ` (on ${node.name})` : '';
     return {
       name,
       verdict,
       desired,
       running,
       message: message ? `${isWanted(telling) ? '' : 'stopping a task: '}${message}${where}` : null,
-      failingTaskId: failing?.status.containerId ? failing.id : null,
+      failingTaskId: telling?.status.containerId ? telling.id : null,
     };
   }
 
@@ -158,7 +199,7 @@ export function progressOf(state: State, nowMs: number, query: ProgressQuery): P
   const assessment = new Assessment(state, nowMs);
   const named = (query.services ?? []).map((name) => findService(state, name));
   const ofStack = query.stack === undefined ? [] : [...state.servicesByStack.of(query.stack).values()];
-  const rows = [...named, ...ofStack].map((service) => assessment.service(service));
+  const rows = [...new Set([...named, ...ofStack])].map((service) => assessment.service(service));
   for (const name of state.slotsByService.names()) {
     const [tasks] = state.slotsByService.of(name).values();
     if (!state.services.get(name) && tasks?.[0]?.spec.stack === query.stack) rows.push(assessment.removedService(name));

@@ -1,9 +1,11 @@
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { candidatesFor } from '../scheduler/schedule.ts';
-import { holdsRoom, isWanted } from '../state/queries.ts';
-import type { Task } from '../state/records.ts';
+import { holdsRoom, isPerNode, isStopping, isWanted } from '../state/queries.ts';
+import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+
+export const NO_MATCHING_NODE = 'no available node matches this global service';
 
 /** The task is up, as far as anyone can know: what a silent node last said doesn't count. */
 export function isServing(state: State, task: Task | undefined): boolean {
@@ -23,17 +25,34 @@ export class Reasons {
   }
 
   of(task: Task): string | undefined {
+    const { status, retry } = task;
     const node = this.state.nodes.get(task.nodeId);
     if (!isWanted(task)) return task.stopReason;
     if (task.unplacedAtMs !== undefined) return this.unplaced(task);
-    if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') {
-      return node.status === 'down' ? `${node.name} is down` : `${node.name} is not answering`;
-    }
-    const waiting =
-      task.desired === 'ready' && task.status.prepared ? 'waiting for the task that it replaces to stop' : undefined;
-    return task.retry && !task.status.prepared
-      ? task.retry.reason
-      : (task.status.reason ?? task.retry?.reason ?? waiting);
+    if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') return this.unheard(task, node);
+    if (node?.engineLostAtMs !== undefined && holdsRoom(task))
+      return `${node.name}: ${status.reason ?? "Docker can't be reached"}`;
+    if (status.state === 'running') return status.reason;
+    if (retry && !status.prepared) return retry.reason;
+    return (
+      status.reason ?? retry?.reason ?? (task.desired === 'ready' && status.prepared ? this.waiting(task) : undefined)
+    );
+  }
+
+  private unheard(task: Task, { name, status, leftAtMs }: Node): string {
+    if (status === 'ready')
+      return leftAtMs === undefined ? `${name} is not answering` : `the agent on ${name} was stopped`;
+    const rule = this.state.services.get(task.spec.service)?.spec.placement.onDisconnect;
+    if (rule === 'wait') return `${name} is down, and on_disconnect waits for it; "berth node rm ${name}" gives it up`;
+    return rule === 'stop'
+      ? `${name} is down, and has to have stopped the task before another starts`
+      : `${name} is down`;
+  }
+
+  private waiting(task: Task): string {
+    const stopping = this.state.slotTasks(task.spec.service, task.slot).find(isStopping);
+    const node = this.state.nodes.get(stopping?.nodeId);
+    return node ? `waiting for the task that it replaces to stop on ${node.name}` : 'ready, and waiting for its turn';
   }
 
   private unplaced(task: Task): string | undefined {
@@ -41,11 +60,12 @@ export class Reasons {
     const service = state.services.get(task.spec.service);
     if (!service) return undefined;
     // A task with no room of its own to count on is like every other of its spec.
-    const key = service.mode === 'global' || task.desired === 'ready' ? task.id : task.spec.id;
+    const key = isPerNode(service) || task.desired === 'ready' ? task.id : task.spec.id;
     let reason = this.unplacedBySpec.get(key);
     if (reason === undefined) {
-      const judge = judgeOf(state, task.spec);
-      reason = judge.summarize(candidatesFor(state, service, task).map((node) => offerTo(state, node, task)));
+      reason = judgeOf(state, task.spec).summarize(
+        candidatesFor(state, service, task).map((node) => offerTo(state, node, task)),
+      );
       this.unplacedBySpec.set(key, reason);
     }
     return reason;

@@ -1,10 +1,10 @@
 import type { ServiceView } from '../../shared/api.ts';
 import type { Port } from '../../shared/model/spec.ts';
+import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { isServing, Reasons } from './reasons.ts';
-import { byName, desiredSlots } from './slots.ts';
-
-export const NO_MATCHING_NODE = 'no available node matches this global service';
+import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
+import { byName, desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
+import { updateMessage } from './updates.ts';
 
 function formatPort({ hostIp, published, publishedEnd, target, protocol }: Port): string {
   const host = publishedEnd === undefined ? published : `${published}-${publishedEnd}`;
@@ -13,26 +13,54 @@ function formatPort({ hostIp, published, publishedEnd, target, protocol }: Port)
   return `${prefix}${target}/${protocol}`;
 }
 
+const isComplete = ({ current }: FilledSlot): boolean => current.status.state === 'complete';
+const timeOf = (ms: number | undefined): string | null => (ms === undefined ? null : new Date(ms).toISOString());
+
+function jobView({ job, schedule }: Service, slots: FilledSlot[]): ServiceView['job'] {
+  if (!job) return null;
+  return {
+    schedule: schedule?.cron ?? null,
+    nextRunAt: timeOf(job.nextAtMs),
+    completed: slots.filter(isComplete).length,
+    lastResult: job.last?.result ?? null,
+    lastRunAt: timeOf(job.last?.atMs),
+  };
+}
+
 export function serviceViews(state: State): ServiceView[] {
   const reasons = new Reasons(state);
   return [...state.services.values()].sort(byName).map((service) => {
+    const { update, spec } = service;
     const slots = desiredSlots(state, service);
     const idle = slots.filter(({ current, successor }) => !isServing(state, current) && !isServing(state, successor));
-    const stuck = idle[0] ?? slots.find(({ successor }) => successor?.retry ?? successor?.unplacedAtMs);
-    const unmatched = service.mode === 'global' && slots.length === 0 ? NO_MATCHING_NODE : null;
+    const stuck =
+      idle.find((slot) => !isComplete(slot)) ??
+      slots.find(({ successor }) => successor?.retry ?? successor?.unplacedAtMs);
+    const otherwise = matchesNoNode(state, service, slots)
+      ? NO_MATCHING_NODE
+      : idle.length > 0 && !service.job
+        ? 'it has completed'
+        : null;
+    const reason = stuck ? (reasons.of(stuck.successor ?? stuck.current) ?? null) : otherwise;
     return {
       name: service.name,
       stack: service.stack,
       mode: service.mode,
-      image: service.spec.container.image,
+      image: spec.container.image,
       desired: slots.length,
       running: slots.length - idle.length,
       labels: service.labels,
-      imageDigest: null,
-      update: null,
-      job: null,
-      ports: service.spec.container.ports?.map(formatPort) ?? [],
-      reason: stuck ? (reasons.of(stuck.successor ?? stuck.current) ?? null) : unmatched,
+      ports: spec.container.ports?.map(formatPort) ?? [],
+      reason,
+      imageDigest: spec.imageDigest ?? null,
+      update: update
+        ? {
+            kind: update.kind,
+            state: update.state,
+            message: updateMessage(service) ?? (update.state === 'blocked' ? reason : null),
+          }
+        : null,
+      job: jobView(service, slots),
     };
   });
 }

@@ -4,12 +4,11 @@ import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { findService } from '../state/find.ts';
-import { occupantsOf } from '../state/queries.ts';
+import { isPerNode, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { isServing, Reasons } from './reasons.ts';
-import { NO_MATCHING_NODE } from './services.ts';
-import { byName, desiredSlots } from './slots.ts';
+import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
+import { byName, desiredSlots, matchesNoNode } from './slots.ts';
 
 const MAX_TROUBLES = 50;
 
@@ -22,13 +21,21 @@ interface Answer {
 function answerOf(state: State, service: Service, node: Node, unplaced: Task | undefined): Answer {
   const tasks = state.ledger.on(node.id).get(serviceClaim(service.name)) ?? 0;
   let task = unplaced;
-  if (service.mode === 'global') {
-    const { current, successor } = occupantsOf(state.slotTasks(service.name, node.id));
+  if (isPerNode(service)) {
+    const { current, successor } = occupantsOf(
+      state.slotTasks(service.name, service.job ? jobSlot(node.id, service.job.run) : node.id),
+    );
     task = successor ?? current;
     // It wants no second task there, so nothing is in its way.
     if (task?.nodeId !== undefined && task.spec === service.spec) return { node, tasks, objections: [] };
   }
-  return { node, tasks, objections: judgeOf(state, service.spec).objections(offerTo(state, node, task)) };
+  return {
+    node,
+    tasks,
+    objections: judgeOf(state, task?.unplacedAtMs === undefined ? service.spec : task.spec).objections(
+      offerTo(state, node, task),
+    ),
+  };
 }
 
 function groupsOf(answers: Answer[]): Explanation['groups'] {
@@ -75,7 +82,7 @@ export function explain(state: State, name: string): Explanation {
       node: state.nodes.get(task.nodeId)?.name ?? null,
       message: reasons.of(task) ?? `it is ${task.status.state}`,
     }));
-  const unmatched = service.mode === 'global' && !newest.some((task) => task.spec === service.spec);
+  const unmatched = matchesNoNode(state, service, slots);
   const pending = unplaced[0] && `; ${plural(unplaced.length, 'task')} pending: ${reasons.of(unplaced[0])}`;
   return {
     service: name,

@@ -38,7 +38,7 @@ export function gpu(id, memory = '8GiB', more = {}) {
 
 export const port = (published, more = {}) => ({ target: 80, published, protocol: 'tcp', mode: 'ingress', ...more });
 
-/** The manager's decisions with no I/O. Its agents do as they are told, but can't pull `missing` or start `broken`. */
+/** The manager's decisions with no I/O. Its agents do as they are told, but can't pull `missing` or start `broken`. `crashing` exits at once, `slow` waits for the test to call it healthy, and `done` completes. */
 export class World {
   state = new State();
   nowMs = 1_000_000;
@@ -99,6 +99,7 @@ export class World {
         id,
         { hostname: name, address: '10.0.0.1', fingerprint: { ...fingerprint, ...changes } },
         version,
+        6500,
       );
       recordPresence(turn, id, 'heard');
     });
@@ -143,16 +144,37 @@ export class World {
     return this;
   }
 
+  /** The tasks that wait for their health check. */
+  starting() {
+    return this.ps().filter((task) => task.state === 'starting');
+  }
+
+  passChecks() {
+    for (const { id } of this.starting())
+      this.report(id, { state: 'running', prepared: true, up: true, containerId: `c-${id}` });
+    return this.settle();
+  }
+
+  /** Runs a command whose first parameter is the turn and whose last is the actor. */
+  do(command, ...args) {
+    this.applied = this.run((turn) => command(turn, ...args, 'test'));
+    return this;
+  }
+
   /** What an agent would say next of a task, if anything. */
   nextReport(task) {
     const { image } = task.spec.container;
     if (this.state.presenceOf(task.nodeId) !== 'heard' || hasEnded(task)) return undefined;
-    if (task.desired === 'shutdown') return { state: 'shutdown' };
+    if (task.desired === 'shutdown') return { state: 'shutdown', containerId: task.status.containerId };
     if (image === 'missing') return { state: 'rejected', reason: 'no such image' };
     if (!task.status.prepared) return { state: 'assigned', prepared: true };
     if (task.desired === 'ready' || task.status.state === 'running') return undefined;
     if (image === 'broken') return { state: 'rejected', reason: 'executable not found' };
-    return { state: 'running', prepared: true, up: true, containerId: `c-${task.id}` };
+    const started = { state: 'running', prepared: true, containerId: `c-${task.id}` };
+    if (image === 'crashing') return { ...started, crashes: 1, reason: 'exited with code 1; restarting' };
+    if (image === 'slow') return task.status.state === 'starting' ? undefined : { ...started, state: 'starting' };
+    if (image === 'done') return { ...started, state: 'complete' };
+    return { ...started, up: true };
   }
 
   /** Lets the agents report, one report at a time, until they have nothing to say. */

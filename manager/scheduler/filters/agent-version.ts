@@ -5,8 +5,8 @@ import { EFFORT, type Filter } from '../filter.ts';
 export const agentVersion: Filter = {
   name: 'agent-version',
   summary: (nodes) => `agent too old on ${nodes}`,
-  checks: ({ container }) =>
-    abilitiesFor(container).map(({ name, since }) => {
+  checks: (spec) =>
+    abilitiesFor(spec).map(({ name, since }) => {
       const isAble = versionGate(since);
       return {
         kind: 'admission',

@@ -1,3 +1,4 @@
+import { MAX_HOST_SHARE_BYTES } from '../../../shared/gates.ts';
 import type { Fingerprint } from '../../../shared/model/node.ts';
 import { formatBytes, plural } from '../../../shared/quantity.ts';
 import { genericClaim, MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
@@ -50,7 +51,9 @@ function checkOf({ claim, fact, amount, capacity, format }: Reservation, state: 
     kind: 'capacity',
     test({ node: { fingerprint, formerMemoryBytes = 0 }, taken, held }) {
       if (isUnknown(fingerprint, fact)) return 'unknown';
-      const allowance = held && claim === MEMORY_BYTES ? formerMemoryBytes : 0;
+      const lostToHostShare =
+        claim === MEMORY_BYTES && formerMemoryBytes - capacity(fingerprint) <= MAX_HOST_SHARE_BYTES;
+      const allowance = held && lostToHostShare ? formerMemoryBytes : 0;
       return amount + (taken.get(claim) ?? 0) <= Math.max(capacity(fingerprint), allowance);
     },
     explain({ node, taken }) {

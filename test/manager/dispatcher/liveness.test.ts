@@ -12,7 +12,11 @@ beforeEach(() => {
   told = [];
   stalledMs = 0;
   const clock = { ...systemClock, monotonicMs: () => performance.now() + stalledMs };
-  liveness = new Liveness(clock, 6500, { silent: () => told.push('silent'), down: () => told.push('down') });
+  liveness = new Liveness(clock, 6500, {
+    silent: () => told.push('silent'),
+    down: () => told.push('down'),
+    holding: () => told.push('holding'),
+  });
 });
 
 function after(ms) {
@@ -51,4 +55,32 @@ test('a manager that was itself frozen blames no node', () => {
   liveness.heard('n');
   stalledMs = 30_000;
   expect(after(2600)).toEqual([]);
+});
+
+/** Lets time pass while the named nodes go on being heard. */
+function downsAfter(ms, ...heard) {
+  for (let passed = 0; passed < ms; passed += 500) {
+    for (const nodeId of heard) liveness.heard(nodeId);
+    after(500);
+  }
+  return told.filter((what) => what === 'down').length;
+}
+
+test('when most nodes fall silent at once, they are held for a minute', () => {
+  downsAfter(1000, 'a', 'b', 'c');
+  expect(downsAfter(65_000, 'c')).toBe(0);
+  expect(told.filter((what) => what === 'holding')).toHaveLength(1);
+  expect(downsAfter(2000, 'c')).toBe(2);
+});
+
+test('once most are back, the rest get only the usual time', () => {
+  downsAfter(1000, 'a', 'b', 'c');
+  downsAfter(20_000);
+  expect(downsAfter(6000, 'b', 'c')).toBe(0);
+  expect(downsAfter(1000, 'b', 'c')).toBe(1);
+});
+
+test('half of the nodes are not most', () => {
+  downsAfter(1000, 'a', 'b', 'c', 'd');
+  expect(downsAfter(7000, 'c', 'd')).toBe(2);
 });

@@ -19,7 +19,7 @@ test('slots are replaced one at a time, each on its own node, even where that no
     { replicas: 3, ports: [port(80)], reservations: { memoryBytes: 8 * GiB } },
     { image: 'box:2' },
   );
-  apply().live(2000, () => expect([2, 3]).toContain(world.up().length));
+  apply().live(6000, () => expect([2, 3]).toContain(world.up().length));
   expect(images(world)).toEqual(['box:2', 'box:2', 'box:2']);
   expect(world.ps().map((task) => task.node)).toEqual(before.map((task) => task.node));
   expect(world.progress().verdict).toBe('converged');
@@ -60,6 +60,6 @@ test("a paused node's tasks are replaced in place", () => {
 test('a node that was away is updated when it returns', () => {
   const { world, apply } = update({ mode: 'global' }, { image: 'box:2' });
   world.down('n1');
-  expect(apply().live(2000).progress().verdict).toBe('converged');
+  expect(apply().live(6000).progress().verdict).toBe('converged');
   expect(images(world.hello('n1').settle())).toEqual(['box:2', 'box:2', 'box:2']);
 });

@@ -1,15 +1,15 @@
 import type { Plan } from '../../shared/api.ts';
 import { canonicalJson, sameContent } from '../../shared/canonical.ts';
-import type { Service } from '../state/records.ts';
+import type { Release } from '../state/records.ts';
 
 type FieldChange = Plan['services'][number]['changes'][number];
 
 /** Only these show their values. A command, a label or a mount's options may hold a password, as may a later field. */
 const SAFE =
-  /^(image|mode|replicas|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
+  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
 
-function fieldsOf({ mode, replicas, labels, spec }: Service): object {
-  return { mode, replicas, 'deploy.labels': labels, ...spec.container, placement: spec.placement };
+function fieldsOf({ name: _, labels, task: { container, ...task }, ...release }: Release): object {
+  return { ...release, 'deploy.labels': labels, ...container, ...task };
 }
 
 function isRecord(value: unknown): value is Record<string, unknown> {
@@ -30,6 +30,6 @@ function* differences(field: string, before: unknown, after: unknown): Generator
   yield SAFE.test(field) ? { field, from: show(before), to: show(after) } : { field };
 }
 
-export function changesBetween(before: Service, after: Service): FieldChange[] {
+export function changesBetween(before: Release, after: Release): FieldChange[] {
   return [...differences('', fieldsOf(before), fieldsOf(after))];
 }

@@ -1,0 +1,56 @@
+import { z } from 'zod';
+import { Applied, Plan, RebalanceRequest, Revision, RollbackRequest } from '../../../shared/api.ts';
+import { rebalance } from '../../commands/rebalance.ts';
+import { restartService, rollBack } from '../../commands/stacks.ts';
+import { planDrain, planRebalance } from '../../plan/plan.ts';
+import { historyOf } from '../../views/history.ts';
+import { type Api, type ApiParts, READ } from '../context.ts';
+
+const params = z.object({ name: z.string() });
+
+export function releaseRoutes(api: Api, { loop }: ApiParts): void {
+  api.get(
+    '/v1/stacks/:name/history',
+    {
+      config: READ,
+      schema: { summary: "A stack's revisions, oldest first", params, response: { 200: z.array(Revision) } },
+    },
+    ({ params }) => loop.read((state, nowMs) => historyOf(state, nowMs, params.name)),
+  );
+
+  api.post(
+    '/v1/rollback',
+    {
+      schema: {
+        summary: 'Bring a stack or a service back to a revision',
+        body: RollbackRequest,
+        response: { 200: Applied },
+      },
+    },
+    ({ body, token }) => loop.submit((turn) => rollBack(turn, body.name, body.revision, token.name)),
+  );
+
+  api.post(
+    '/v1/services/:name/restart',
+    { schema: { summary: "Replace a service's tasks, or begin a run of a job", params, response: { 200: Applied } } },
+    ({ params, token }) => loop.submit((turn) => restartService(turn, params.name, token.name)),
+  );
+
+  api.post(
+    '/v1/rebalance',
+    { schema: { summary: 'Move tasks to even things out', body: RebalanceRequest, response: { 200: Applied } } },
+    ({ body, token }) => loop.submit((turn) => rebalance(turn, body.names, token.name)),
+  );
+
+  api.post(
+    '/v1/rebalance/plan',
+    { schema: { summary: 'Tell what a rebalance would move', body: RebalanceRequest, response: { 200: Plan } } },
+    ({ body }) => loop.read((state, nowMs) => planRebalance(state, nowMs, body.names)),
+  );
+
+  api.get(
+    '/v1/nodes/:name/drain-plan',
+    { config: READ, schema: { summary: 'Tell what draining a node would move', params, response: { 200: Plan } } },
+    ({ params }) => loop.read((state, nowMs) => planDrain(state, nowMs, params.name)),
+  );
+}

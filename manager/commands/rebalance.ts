@@ -1,0 +1,88 @@
+import type { Applied } from '../../shared/api.ts';
+import { plural } from '../../shared/quantity.ts';
+import { newUpdate, strandedSlots } from '../orchestrator/release.ts';
+import { createTask, emitServiceEvent } from '../orchestrator/tasks.ts';
+import { bestMove } from '../scheduler/moves.ts';
+import { assign } from '../scheduler/schedule.ts';
+import { findServices } from '../state/find.ts';
+import { hasLocalData, isAnswering, occupantsOf } from '../state/queries.ts';
+import type { Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../turn.ts';
+
+/** Each move looks at every node. This many looks take a second or two. */
+const MAX_NODE_LOOKS = 500_000;
+
+function movableTasks(state: State, service: Service): Task[] {
+  return [...state.slotsByService.of(service.name).values()]
+    .map(occupantsOf)
+    .flatMap(({ current, successor }) =>
+      current?.status.up && !successor && isAnswering(state, current.nodeId) ? [current] : [],
+    );
+}
+
+function reasonToStay(service: Service): string | undefined {
+  if (service.updating) return 'its update has not finished';
+  return hasLocalData(service.spec) ? 'it writes to data on its nodes' : undefined;
+}
+
+/**
+ * Gives the tasks that should move a successor on their new node. They then switch as in an update. Each service is
+ * evened out by itself first, since that may be all that the nodes' totals need.
+ */
+export function rebalance(turn: Turn, names: string[] | undefined, actor: string): Applied {
+  const { state } = turn;
+  const named = names?.length ? names.flatMap((name) => findServices(state, name)) : [...state.services.values()];
+  const spreading = [...new Set(named)].filter(
+    ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack',
+  );
+  const movable = new Map(
+    spreading.filter((service) => !reasonToStay(service)).map((service) => [service, movableTasks(state, service)]),
+  );
+  const leaving: Task[] = [];
+  let looksLeft = MAX_NODE_LOOKS;
+  for (const countsAllTasks of [false, true]) {
+    for (const [service, tasks] of movable) {
+      while (looksLeft > 0) {
+        looksLeft -= state.nodes.size + leaving.length;
+        const move = bestMove(state, service, tasks, leaving, countsAllTasks);
+        if (!move) break;
+        const { task, to } = move;
+        assign(
+          state,
+          createTask(turn, service.spec, task.slot, {
+            desired: 'ready',
+            replaces: task.id,
+            isMove: true,
+            targetNodeId: to.id,
+          }),
+          to,
+        );
+        tasks.splice(tasks.indexOf(task), 1);
+        leaving.push(task);
+      }
+    }
+  }
+
+  const warnings = spreading
+    .filter(
+      (service) => reasonToStay(service) && bestMove(state, service, movableTasks(state, service), leaving, false),
+    )
+    .map((service) => `${service.name} is uneven, and is left as it is: ${reasonToStay(service)}`);
+  if (looksLeft <= 0)
+    warnings.push('there was more to look at than one rebalance takes on; run it again, or name a stack');
+  const services = [...movable.keys()].flatMap((service) => {
+    const count = leaving.filter(({ spec }) => spec.service === service.name).length;
+    if (count === 0) return [];
+    const update = newUpdate(turn, service, 'rebalance', service.spec);
+    state.services.put({
+      ...service,
+      updating: true,
+      update,
+      excusedSlots: strandedSlots(state, service) || undefined,
+    });
+    emitServiceEvent(turn, service, 'service.rebalanced', `is moving ${plural(count, 'task')}`, actor);
+    return [{ name: service.name, action: 'update' as const }];
+  });
+  return { services, warnings };
+}

@@ -1,0 +1,45 @@
+import { ROOM } from '../scheduler/filter.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { offerBeside, offerTo, offerToAdopt } from '../scheduler/offers.ts';
+import { Ranking } from '../scheduler/ranking.ts';
+import { hasEnded, writtenVolumes } from '../state/queries.ts';
+import type { Node, Spec, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+
+// What the orchestrator asks the judge.
+
+/** A spec from before digests were pinned, or from when the registry was away, is not replaced for gaining one. */
+export function runsSameContainer(old: Spec, next: Spec): boolean {
+  return old.containerHash === next.containerHash && (old.imageDigest ?? next.imageDigest) === next.imageDigest;
+}
+
+/** Whether a task that has a node could simply be relabelled as one of `spec`. */
+export function canAdopt(state: State, task: Task, spec: Spec): boolean {
+  if (!runsSameContainer(task.spec, spec)) return false;
+  const node = state.nodes.get(task.nodeId);
+  if (!node || hasEnded(task)) return true;
+  // Its agent has to hear of a new rule before anything may count on that.
+  if (task.spec.placement.onDisconnect !== spec.placement.onDisconnect && state.presenceOf(node.id) !== 'heard')
+    return false;
+  const [judge, offer] = [judgeOf(state, spec), offerToAdopt(state, node, task)];
+  const isWelcome = ['agent-version', 'near', 'away-from'].every((filter) => judge.satisfies(offer, filter));
+  return isWelcome && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
+}
+
+/** Why a successor that has its place can't run while the task that it replaces does, if it can't. */
+export function obstacleToOverlap(state: State, current: Task, successor: Task): string | undefined {
+  const node = state.nodes.get(successor.nodeId);
+  if (!node) return 'it has no node';
+  const theirs = current.nodeId === node.id ? writtenVolumes(current.spec) : [];
+  const volume = writtenVolumes(successor.spec).find((name) => theirs.includes(name));
+  if (volume) return `the volume ${volume} takes one writer`;
+  const [judge, offer] = [judgeOf(state, successor.spec), offerBeside(state, node, successor)];
+  return judge.verdict(offer, ROOM) === true ? undefined : (judge.complaint(offer, ROOM) ?? 'its room is not known');
+}
+
+/** The best node, but for those left out, that has room for one more task of the spec. */
+export function spareNode(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
+  const judge = judgeOf(state, spec);
+  const nodes = [...state.nodes.values()].filter(({ id }) => !leftOut.includes(id));
+  return new Ranking(state, spec, nodes).take((node) => judge.refusal(offerTo(state, node)) === undefined);
+}

@@ -1,0 +1,17 @@
+import { plural } from '../../shared/quantity.ts';
+import type { Service } from '../state/records.ts';
+
+/** What went wrong with a service's latest update, if anything did. */
+export function updateMessage({ update }: Service): string | undefined {
+  if (!update?.failure) return undefined;
+  if (update.state === 'paused') return `the ${update.kind} is paused: ${update.failure.message}`;
+  return `the update ${update.state === 'completed' ? 'was' : 'is being'} rolled back: ${update.failure.message}`;
+}
+
+export function updateWarnings({ name, update }: Service): string[] {
+  if (!update?.stopFirst) return [];
+  const { slots, obstacle } = update.stopFirst;
+  return [
+    `${name}: start-first has no room to overlap in ${plural(slots, 'slot')}, so it is stop-first there (${obstacle})`,
+  ];
+}
