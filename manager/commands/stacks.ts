@@ -11,6 +11,7 @@ import { isPerNode, isWanted } from '../state/queries.ts';
 import type { Release, Revision, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
+import { warningsFor } from './warnings.ts';
 
 /** Over all replicated services. It keeps a slip of the finger from exhausting the manager's memory. */
 export const MAX_CLUSTER_REPLICAS = 250_000;
@@ -48,6 +49,7 @@ function removeService(turn: Turn, service: Service, actor: string): Outcome {
 
 function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: Order): Applied {
   const { state } = turn;
+  const warnings = cause === 'deploy' ? warningsFor(state, stack, releases) : [];
   recordRevision(turn, stack, 'earlier', 'unknown');
   const applied = releases.map((release): Outcome => {
     const before = state.services.get(`${stack}_${release.name}`);
@@ -60,7 +62,7 @@ function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: O
   const removed = leaving.map((service) => removeService(turn, service, actor));
   checkReplicaTotal(state);
   recordRevision(turn, stack, cause, actor);
-  return { services: [...applied, ...removed], warnings: [] };
+  return { services: [...applied, ...removed], warnings };
 }
 
 /** Only `restart` changes how often a service has been restarted, or a deploy after it would restart it once more. */

@@ -1,7 +1,6 @@
-import { parseConstraint } from '../../shared/constraints/index.ts';
 import type { Assignment } from '../../shared/model/task.ts';
-import { hasEnded, isWanted } from '../state/queries.ts';
-import type { Change, Spec, Task } from '../state/records.ts';
+import { hasEnded, isTiedToOneNode, isWanted } from '../state/queries.ts';
+import type { Change, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { handOver } from './hand-over.ts';
 
@@ -15,26 +14,11 @@ export function isAssigned(task: Task | undefined): task is Task & { nodeId: str
   return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || task.failed === true);
 }
 
-const NAMES_ONE_NODE = new Set(['node.id', 'node.name', 'node.hostname']);
-const tiedSpecs = new WeakMap<Spec, boolean>();
-
-function isTiedToOneNode(spec: Spec): boolean {
-  let isTied = tiedSpecs.get(spec);
-  if (isTied === undefined) {
-    const constraints = (spec.placement.constraints ?? []).map(parseConstraint);
-    isTied = constraints.some(
-      ({ left, operator, right }) => NAMES_ONE_NODE.has(left.name) && operator === '==' && !right,
-    );
-    tiedSpecs.set(spec, isTied);
-  }
-  return isTied;
-}
-
 /** What the agent may do when it has no manager to ask. */
 function autonomyOf({ spec, slot, nodeId, run }: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
   const rule = spec.placement.onDisconnect;
   if (rule === 'stop') return { fenced: true };
-  return run === undefined && (rule === 'wait' || slot === nodeId || isTiedToOneNode(spec))
+  return run === undefined && (rule === 'wait' || slot === nodeId || isTiedToOneNode(spec.placement))
     ? { irreplaceable: true }
     : {};
 }

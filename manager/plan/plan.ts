@@ -95,10 +95,11 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
 }
 
 export function planStack(state: State, nowMs: number, stack: StackSpec): Plan {
-  return planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) => ({
-    ...applyStack(turn, stack, 'plan'),
-    warnings: unsupportedIn(stack).map((what) => `deploy would refuse this: ${what}`),
-  }));
+  const refusals = unsupportedIn(stack).map((what) => `deploy would refuse this: ${what}`);
+  const plan = planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) =>
+    applyStack(turn, stack, 'plan'),
+  );
+  return { ...plan, warnings: [...refusals, ...plan.warnings] };
 }
 
 export function planDrain(state: State, nowMs: number, node: string): Plan {

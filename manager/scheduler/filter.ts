@@ -11,6 +11,8 @@ export interface Offer {
   takenOn(nodeId: string): Claims;
   /** For a task that is there already: what it was given. Checks then judge that, and choose nothing. */
   held?: Grants | undefined;
+  /** Where the task's slot has written its data, as long as the task may be there. */
+  dataNode?: Node | undefined;
 }
 
 /** `unknown`: a probe failed. That admits no new task, and evicts none. */
@@ -51,6 +53,8 @@ export interface Filter {
   name: string;
   /** Its part of a pending task's reason, given `2 nodes`. */
   summary(nodes: string): string;
+  /** What happens on one node can change its answer for another. */
+  looksAcrossNodes?: boolean;
   /** None, when the spec asks for nothing that this filter looks at. Throws InputError for a spec that it can't read. */
   checks(spec: Spec, state: State): Check[];
 }

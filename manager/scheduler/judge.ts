@@ -28,9 +28,7 @@ export class Judge {
 
   constructor(state: State, spec: Spec) {
     this.checks = FILTERS.flatMap((filter) => filter.checks(spec, state).map((check) => ({ filter, check })));
-    this.looksAcrossNodes = this.checks.some(
-      ({ filter }) => filter.name === 'distinct-property' || filter.name === 'csi',
-    );
+    this.looksAcrossNodes = this.checks.some(({ filter }) => filter.looksAcrossNodes);
   }
 
   /** The first filter that won't admit a new task. */

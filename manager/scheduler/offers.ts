@@ -3,6 +3,7 @@ import { holdsRoom } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Offer } from './filter.ts';
+import { judgeOf } from './judge.ts';
 
 // The ways in which a task can find a node. They differ in whose claims count.
 
@@ -12,6 +13,14 @@ function offerOf(node: Node, takenOn: (nodeId: string) => Claims, task?: Task): 
 
 /** For a task that has no node yet. */
 export function offerTo(state: State, node: Node, task?: Task): Offer {
+  const offer = roomFor(state, node, task);
+  const dataNode = state.nodes.get(task?.dataNodeId);
+  if (!task || dataNode?.status !== 'ready' || dataNode.availability === 'drain') return offer;
+  const mayStay = judgeOf(state, task.spec).verdict(offerOf(dataNode, state.ledger.on), ['eligibility']) !== false;
+  return mayStay ? { ...offer, dataNode } : offer;
+}
+
+function roomFor(state: State, node: Node, task: Task | undefined): Offer {
   const { ledger } = state;
   if (task?.desired !== 'ready') return offerOf(node, ledger.on);
   // The task starts only after the rest of its slot has stopped, so their room is its own.

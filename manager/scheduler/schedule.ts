@@ -30,7 +30,8 @@ export function candidatesFor(state: State, service: Service, task: Task): Node[
 /** Where the task that this one replaces is, with its volumes and most of its image, unless the slot has failed there. */
 function homeOf(state: State, service: Service, task: Task): Node | undefined {
   if (isPerNode(service)) return state.nodes.get(baseOf(task));
-  if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
+  const chosen = task.targetNodeId ?? task.dataNodeId;
+  if (chosen !== undefined) return state.nodes.get(chosen);
   if (task.replaces === undefined && task.desired !== 'ready') return undefined;
   const before = state
     .slotTasks(service.name, task.slot)
@@ -57,6 +58,9 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
   const { state } = turn;
   const judge = judgeOf(state, spec);
   const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
+  // A node that refuses one of these may take the next, so they can't share a ranking.
+  const isOneOfAKind = (task: Task): boolean =>
+    task.dataNodeId !== undefined || (judge.looksAcrossNodes && task.desired === 'ready');
   const settle = (task: Task, node: Node | undefined): void => {
     if (node) assign(state, task, node);
     else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
@@ -67,9 +71,7 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
   const groups = new Map<string, Task[]>();
   for (const task of tasks) {
     const home = homeOf(state, service, task);
-    // A rule that looks across nodes counts a successor's own slot differently, so it is judged on its own.
-    const isSpecial = judge.looksAcrossNodes && task.desired === 'ready';
-    const key = isSpecial ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
+    const key = isOneOfAKind(task) ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
     if (home && fits(home, task)) settle(task, home);
     else if (isPerNode(service)) settle(task, undefined);
     else if (!groups.get(key)?.push(task)) groups.set(key, [task]);
@@ -86,7 +88,7 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
     );
     let suspect: Ranking | undefined;
     for (const task of group) {
-      const accepts = (node: Node): boolean => fits(node, judge.looksAcrossNodes ? task : undefined);
+      const accepts = (node: Node): boolean => fits(node, isOneOfAKind(task) ? task : undefined);
       let node = sound.take(accepts);
       if (!node && suspects.size > 0) {
         suspect ??= new Ranking(

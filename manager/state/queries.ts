@@ -1,3 +1,5 @@
+import { parseConstraint } from '../../shared/constraints/index.ts';
+import type { Placement, TaskSpec } from '../../shared/model/spec.ts';
 import { isFinal } from '../../shared/model/task-state.ts';
 import type { Node, Service, Spec, Task } from './records.ts';
 import type { State } from './state.ts';
@@ -48,8 +50,23 @@ export function stopGraceMsOf({ container }: Spec): number {
   return container.stopGraceMs ?? 10_000;
 }
 
+const NAMES_ONE_NODE = new Set(['node.id', 'node.name', 'node.hostname']);
+const tied = new WeakMap<Placement, boolean>();
+
+export function isTiedToOneNode(placement: Placement): boolean {
+  let isTied = tied.get(placement);
+  if (isTied === undefined) {
+    const constraints = (placement.constraints ?? []).map(parseConstraint);
+    isTied = constraints.some(
+      ({ left, operator, right }) => NAMES_ONE_NODE.has(left.name) && operator === '==' && !right,
+    );
+    tied.set(placement, isTied);
+  }
+  return isTied;
+}
+
 /** The named volumes that it writes to. */
-export function writtenVolumes({ container: { mounts = [] } }: Spec): string[] {
+export function writtenVolumes({ container: { mounts = [] } }: TaskSpec): string[] {
   return mounts.flatMap((mount) =>
     (mount.type === 'volume' || mount.type === 'host-volume') && mount.source && !mount.readOnly ? [mount.source] : [],
   );

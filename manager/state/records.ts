@@ -170,6 +170,8 @@ export interface Task {
   unplacedAtMs?: number;
   /** The task that was in the slot when this one was made. */
   replaces?: string;
+  /** Where an earlier task of its slot last ran with local data. */
+  dataNodeId?: string;
   /** Where it should go, if it fits there. */
   targetNodeId?: string;
   /** It replaces a task that is fine, to even things out. */

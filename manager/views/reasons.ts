@@ -60,7 +60,7 @@ export class Reasons {
     const service = state.services.get(task.spec.service);
     if (!service) return undefined;
     // A task with no room of its own to count on is like every other of its spec.
-    const key = isPerNode(service) || task.desired === 'ready' ? task.id : task.spec.id;
+    const key = isPerNode(service) || task.desired === 'ready' || task.dataNodeId ? task.id : task.spec.id;
     let reason = this.unplacedBySpec.get(key);
     if (reason === undefined) {
       reason = judgeOf(state, task.spec).summarize(

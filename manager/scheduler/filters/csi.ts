@@ -68,6 +68,7 @@ function accessCheck(mount: CsiMount, state: State): Check {
 
 export const csi: Filter = {
   name: 'csi',
+  looksAcrossNodes: true,
   summary: (nodes) => `CSI volume not available on ${nodes}`,
   checks({ container }, state) {
     const mounts = (container.mounts ?? []).filter((mount) => mount.type === 'csi');

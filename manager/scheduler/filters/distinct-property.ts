@@ -53,6 +53,7 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
 
 export const distinctProperty: Filter = {
   name: 'distinct-property',
+  looksAcrossNodes: true,
   summary: (nodes) => `distinct_property not satisfied on ${nodes}`,
   checks: (spec, state) => (spec.placement.distinctProperty ?? []).flatMap((rule) => checksOf(rule, spec, state)),
 };

@@ -3,6 +3,7 @@ import { agentVersion } from './agent-version.ts';
 import { awayFrom } from './away-from.ts';
 import { constraints } from './constraints.ts';
 import { csi } from './csi.ts';
+import { data } from './data.ts';
 import { devicePaths } from './device-paths.ts';
 import { devices } from './devices.ts';
 import { distinctHosts } from './distinct-hosts.ts';
@@ -40,4 +41,5 @@ export const FILTERS: readonly Filter[] = [
   distinctProperty,
   near,
   awayFrom,
+  data,
 ];

@@ -74,6 +74,52 @@ test('a task that keeps crashing tries two other nodes, unless it has data', () 
   expect([nodesTried({}), nodesTried(DATA)]).toEqual([3, 1]);
 });
 
+describe('a task with data', () => {
+  function database() {
+    const world = new World().deploy({ db: service(DATA) }).settle();
+    return { world, home: world.ps()[0].node };
+  }
+
+  test('fails where its data is, however often, and is mended there', () => {
+    const { world, home } = database();
+    world.deploy({ db: service({ ...DATA, image: 'broken' }) }).live(120_000);
+    expect(new Set(world.ps('demo', true).flatMap((task) => task.node ?? []))).toEqual(new Set([home]));
+    expect(
+      world
+        .deploy({ db: service({ ...DATA, image: 'box:2' }) })
+        .settle()
+        .spread(),
+    ).toEqual({ [home]: 1 });
+  });
+
+  test('waits for room there, and says so', () => {
+    const { world, home } = database();
+    world
+      .hello(home, { cpus: 1 })
+      .deploy({ db: service({ ...DATA, reservations: { cpus: 2 } }) })
+      .settle();
+    expect(world.ls('demo_db').reason).toBe(
+      'no suitable node (its data is not on 2 nodes; insufficient resources on 1 node)',
+    );
+    expect(world.change(home, { availability: 'drain' }).settle().up()).toHaveLength(1);
+  });
+
+  test('is warned of at deploy, unless it is tied to a node', () => {
+    const { world } = database();
+    expect(world.applied.warnings).toEqual([expect.stringContaining('without what demo_data held')]);
+    expect(
+      world.deploy({ db: service({ ...DATA, placement: { constraints: ['node.name == n1'] } }) }).applied.warnings,
+    ).toEqual([]);
+  });
+});
+
+test('a change to a network that nodes already have is warned of', () => {
+  const on = (more) => ({ web: service({ networks: [{ name: 'demo_back', aliases: [], ...more }] }) });
+  expect(new World().deploy(on({})).deploy(on({ internal: true })).applied.warnings).toEqual([
+    expect.stringContaining('demo_back'),
+  ]);
+});
+
 test('a drain plan tells what would move and what has nowhere to go', () => {
   const world = new World()
     .deploy({ web: service({ replicas: 3 }), edge: service({ replicas: 3, ports: [port(80)] }) })
