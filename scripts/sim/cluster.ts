@@ -1,6 +1,8 @@
 import type { Write } from '../../manager/store/store.ts';
 import { messageOf } from '../../shared/errors.ts';
+import { Copies } from './checks/copies.ts';
 import { checkDurable, checkForwards, Promises } from './checks/history.ts';
+import { Jobs } from './checks/jobs.ts';
 import { Limits } from './checks/limits.ts';
 import { Pace } from './checks/pace.ts';
 import { Dice } from './dice.ts';
@@ -11,7 +13,7 @@ import { Journal } from './journal.ts';
 import { Manager } from './manager.ts';
 import { commandOf } from './requests.ts';
 import type { Fault, Operation, Request, Scenario } from './scenario.ts';
-import { noteCommit, noteFault } from './situations.ts';
+import { noteCommit, noteFault, noteStart } from './situations.ts';
 import { nameOf, Stored } from './stored.ts';
 
 /** A manager and its hosts, with the checks that watch them. */
@@ -27,6 +29,8 @@ export class Cluster {
   readonly everUp = new Set<string>();
   /** When the last of the faults so far ends. */
   calmAtMs = 0;
+  private readonly copies = new Copies(this);
+  private readonly jobs = new Jobs(this);
   private readonly pace = new Pace(this);
   private readonly promises = new Promises();
 
@@ -46,7 +50,11 @@ export class Cluster {
         new Host(plan, {
           ...parts,
           manager: this.manager,
-          starting: (host, container) => this.limits.starting(host, container),
+          starting: (host, container) => {
+            this.limits.starting(host, container);
+            this.copies.starting(host, container);
+            noteStart(this, host, container);
+          },
           up: ({ task }) => this.everUp.add(task.id),
         }),
     );
@@ -125,8 +133,7 @@ export class Cluster {
     }
     checkForwards(commit, journal);
     this.promises.check(stored, journal);
-    this.limits.committed(commit);
-    this.pace.committed(commit);
+    for (const check of [this.limits, this.copies, this.pace, this.jobs]) check.committed(commit);
     noteCommit(this, commit);
   }
 }

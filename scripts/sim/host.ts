@@ -49,6 +49,8 @@ export class Host {
   readonly cable: Cable;
   hardware: Hardware;
   isOld: boolean;
+  /** This run of the agent has reached a manager. */
+  hasConnected = false;
   /** Since when the agent and the engine have both been there without a break. */
   soundSinceMs = 0;
   private readonly plan: HostPlan;
@@ -87,16 +89,13 @@ export class Host {
     return Array.from({ length: this.hardware.gpus }, (_, index) => `GPU-${this.name}-${index}`);
   }
 
-  get isConnected(): boolean {
-    return this.cable.sockets.some((socket) => socket.isOpen);
-  }
-
   start(): void {
     const { journal, manager, time } = this.parts;
     const { name, dice } = this;
     this.kill(false);
     const life = new Life(time);
     this.life = life;
+    this.hasConnected = false;
     this.isOld &&= !this.isUpgradeDue;
     const fail = (error: unknown): void => journal.violate('throws', `${name}'s agent gave up: ${messageOf(error)}`);
     runAgent(
@@ -180,6 +179,7 @@ export class Host {
     await life.sleep(cable.latencyMs());
     if (cable.isCut || signal.aborted || !this.parts.manager.running) throw UNREACHABLE;
     const socket = cable.connect();
+    this.hasConnected = true;
     this.parts.manager.accept(secret, socket.peer, isOld ? toOldAgent : (message) => message);
     return {
       address: MANAGER_ADDRESS,

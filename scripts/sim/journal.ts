@@ -9,6 +9,7 @@ export type Invariant =
   | 'second-copy'
   | 'global'
   | 'device'
+  | 'job'
   | 'acknowledged'
   | 'durable'
   | 'backwards'

@@ -1,5 +1,6 @@
 import { changeNode } from '../../manager/commands/nodes.ts';
-import { deployStack, removeStack, scaleServices } from '../../manager/commands/stacks.ts';
+import { rebalance } from '../../manager/commands/rebalance.ts';
+import { deployStack, removeStack, restartService, rollBack, scaleServices } from '../../manager/commands/stacks.ts';
 import type { Command } from '../../manager/loop.ts';
 import type { Service } from '../../manager/state/records.ts';
 import { StackSpec } from '../../shared/model/spec.ts';
@@ -16,6 +17,8 @@ const READERS = {
   replicas: (service: Service) => String(service.replicas),
   mode: (service: Service) => service.mode,
 };
+
+const UNFORESEEN = { mode: undefined, image: undefined, replicas: undefined };
 
 function serviceSettings(name: string, values: { [Key in keyof typeof READERS]?: string | undefined }): Setting[] {
   return Object.entries(values).map(([key, value]) => ({
@@ -38,10 +41,7 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
       const values = { mode, image: task.container.image, replicas: replicas?.toString() };
       return {
         command: (turn) => deployStack(turn, stack, ACTOR),
-        settings: serviceSettings(
-          name,
-          mayRollBack ? { mode: undefined, image: undefined, replicas: undefined } : values,
-        ),
+        settings: serviceSettings(name, mayRollBack ? UNFORESEEN : values),
       };
     }
     case 'scale':
@@ -50,8 +50,14 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
         settings: serviceSettings(request.service, { replicas: String(request.replicas) }),
       };
     case 'restart':
+      return { command: (turn) => restartService(turn, fullName(request.service), ACTOR), settings: [] };
     case 'rollback':
+      return {
+        command: (turn) => rollBack(turn, request.service, undefined, ACTOR),
+        settings: serviceSettings(request.service, UNFORESEEN),
+      };
     case 'rebalance':
+      return { command: (turn) => rebalance(turn, [request.service], ACTOR), settings: [] };
     case 'remove':
       return {
         command: (turn) => removeStack(turn, request.service, ACTOR),

@@ -60,6 +60,8 @@ function needs(dice: Dice): Omit<ContainerSpec, 'image'> {
     ports: port && [{ ...port, target: 80, protocol: 'tcp', mode: 'host' }],
     deviceRequests: share && [{ name: 'gpu', count: 1, ...share }],
     healthcheck: dice.maybe(0.3, [{ intervalMs: 1000 }]),
+    restart: dice.maybe(0.12, [{ condition: 'none' }, { condition: 'on-failure', maxAttempts: 2 }]),
+    stopGraceMs: dice.maybe(0.7, [2000]),
     mounts: dice.chance(0.1) ? [{ type: 'volume', source: 'data', target: '/data' }] : undefined,
   };
 }
@@ -80,7 +82,8 @@ function placement(dice: Dice): Placement {
 /** Most releases change one thing about the last. */
 function release(dice: Dice, name: string, last: ServiceSpec | undefined, serial: number): ServiceSpec {
   const modes = ['replicated', 'replicated', 'replicated', 'global'] as const;
-  const mode = last && dice.chance(0.95) ? last.mode : dice.pick(modes);
+  const jobModes = ['replicated-job', 'global-job'] as const;
+  const mode = last && dice.chance(0.95) ? last.mode : (dice.maybe(0.18, jobModes) ?? dice.pick(modes));
   const isJob = mode.endsWith('job');
   const behaviour = dice.chance(last ? 0.2 : 0.05) ? dice.pick(BAD_IMAGES) : isJob ? 'job' : 'good';
   const isMove = last?.mode === mode && dice.chance(0.2);
@@ -94,6 +97,10 @@ function release(dice: Dice, name: string, last: ServiceSpec | undefined, serial
       placement: last && !isMove && dice.chance(0.8) ? last.task.placement : placement(dice),
     },
     updateConfig: dice.chance(0.8) ? updateConfig(dice, ['pause', 'continue', 'rollback']) : undefined,
+    schedule:
+      isJob && dice.chance(0.5)
+        ? { cron: '*/20 * * * * *', overlap: dice.pick(['skip', 'replace', 'allow']) }
+        : undefined,
     rollbackConfig: dice.chance(0.3) ? updateConfig(dice, ['pause', 'continue']) : undefined,
   };
 }
@@ -121,7 +128,7 @@ export function scenarioOf(seed: number): Scenario {
     (dice.chance(0.04) ? 70_000 : dice.pick([1500, 4000, 8000, 12_000, 25_000])) + dice.between(-700, 700);
   const makers: (() => Request | Fault)[] = [
     () => ({ type: 'scale', service: service(), replicas: dice.between(0, 6) }),
-    () => ({ type: dice.pick(['remove']), service: service() }),
+    () => ({ type: dice.pick(['remove', 'restart', 'rollback']), service: service() }),
     () => {
       const key = dice.pick(['rack', 'disk']);
       return { type: 'label', host: host(), key, value: dice.maybe(0.85, LABELS[key]) };
@@ -137,6 +144,7 @@ export function scenarioOf(seed: number): Scenario {
       const way = dice.pick(['both', 'both', 'toManager', 'toAgent', 'slow']);
       return { type: 'partition', host: host(), way, forMs: forMs() };
     },
+    () => ({ type: 'rebalance', service: service() }),
     () => ({ type: 'reset-connection', host: host() }),
     () => ({ type: 'end-agent', host: host(), how: dice.pick(['crash', 'crash', 'stop', 'upgrade']), forMs: forMs() }),
     () => ({ type: 'power-cut', host: host(), forMs: forMs() }),

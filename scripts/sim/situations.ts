@@ -1,4 +1,6 @@
 import type { Cluster } from './cluster.ts';
+import type { Container } from './fakes/engine.ts';
+import type { Host } from './host.ts';
 import type { Fault } from './scenario.ts';
 import type { Commit } from './stored.ts';
 
@@ -17,10 +19,17 @@ export function noteFault(cluster: Cluster, fault: Fault): void {
   if (isUpdating(cluster)) journal.reach(`during an update: ${fault.type}`);
 }
 
+export function noteStart({ journal }: Cluster, host: Host, { task }: Container): void {
+  if (task.irreplaceable && !host.hasConnected) journal.reach('a task is brought back with no manager');
+}
+
 export function noteCommit({ journal, stored }: Cluster, { tasks, events }: Commit): void {
   for (const { type } of events) journal.reach(`event: ${type}`);
+  for (const { update } of stored.services.values())
+    if (update?.state === 'blocked') journal.reach('an update is blocked');
   for (const { before, after } of tasks) {
     const node = stored.nodes.get(after.nodeId ?? '');
+    if (after.status.reason?.includes('no manager')) journal.reach('a fenced task is back from being stopped');
     if (after.unplacedAtMs !== undefined) journal.reach('a task finds no node');
     if (node && before?.unplacedAtMs !== undefined) journal.reach('a waiting task gets a node');
     if (node && after.grants?.devices) journal.reach('a GPU is granted');

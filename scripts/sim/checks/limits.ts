@@ -11,7 +11,6 @@ export class Limits {
   /** For each task, the most memory that its node has reported since it was placed. A node that shrinks evicts later. */
   private readonly promisedBytes = new Map<string, number>();
   private readonly ended = new Set<string>();
-  private readonly globalTasks = new Set<string>();
 
   constructor(cluster: Cluster) {
     this.cluster = cluster;
@@ -20,10 +19,9 @@ export class Limits {
   committed({ tasks, nodeIds }: Commit): void {
     const { stored } = this.cluster;
     const placed = tasks.filter(({ before, after }) => after.nodeId && !before?.nodeId).map(({ after }) => after);
-    for (const { id, nodeId = '', slot } of nodeIds.size > 0 ? stored.tasks.values() : placed) {
+    for (const { id, nodeId = '' } of nodeIds.size > 0 ? stored.tasks.values() : placed) {
       const bytes = stored.nodes.get(nodeId)?.fingerprint.memoryBytes ?? 0;
       this.promisedBytes.set(id, Math.max(bytes, this.promisedBytes.get(id) ?? 0));
-      if (slot === nodeId) this.globalTasks.add(id);
     }
     for (const { after } of tasks) if (isOver(after)) this.ended.add(after.id);
     for (const task of placed) this.checkRack(task);
@@ -52,9 +50,6 @@ export class Limits {
     const caps = siblings.flatMap((each) => this.specsOf(each)).map(capOf);
     const [cap] = caps;
     if (cap && caps.every(({ most }) => siblings.length > most)) journal.violate(cap.invariant, `${what} ${beside}`);
-    if (siblings.length > 1 && siblings.every((each) => this.globalTasks.has(each.task.id)))
-      journal.violate('global', `${what} ${beside}`);
-    this.checkCopies(host, container);
   }
 
   tenantOf(container: Container): Tenant {
@@ -68,18 +63,6 @@ export class Limits {
 
   private specsOf({ task }: Container): Spec[] {
     return [...(this.cluster.stored.specsOfTask.get(task.id) ?? [])];
-  }
-
-  private checkCopies(host: Host, container: Container): void {
-    const { hosts, journal } = this.cluster;
-    const { service, slot } = container.task;
-    for (const other of hosts) {
-      for (const copy of other.engine.running()) {
-        if (copy.task.service !== service || copy.task.slot !== slot) continue;
-        journal.reach(other.isConnected && !other.cable.isCut ? 'two copies overlap' : 'a copy beside a cut-off one');
-        if (host === other) continue;
-      }
-    }
   }
 
   /** As documented, what is on a node that is down doesn't count. */

@@ -26,8 +26,10 @@ function tenantOf({ spec, grants }: Task): Tenant {
 }
 
 /** Where a task of that spec could go, with the room of its slot's own tasks. */
-function placeFor(cluster: Cluster, spec: Spec, slot: string | undefined): Place | undefined {
+function placeFor(cluster: Cluster, spec: Spec, slot: string): Place | undefined {
   const places = placesOf(cluster);
+  const own = cluster.stored.tasksOf(spec.service).filter((task) => task.slot === slot && !isOver(task));
+  const [base = ''] = slot.split('-');
   const holders = [...cluster.stored.tasks.values()].filter(
     (task) => !isOver(task) && !(task.spec.service === spec.service && task.slot === slot),
   );
@@ -35,8 +37,10 @@ function placeFor(cluster: Cluster, spec: Spec, slot: string | undefined): Place
     const rack = places.filter((other) => other.node.labels.rack === node.labels.rack).map((other) => other.node.id);
     const inRack = holders.filter((task) => task.spec.service === spec.service && rack.includes(task.nodeId ?? ''));
     return (
-      (!cluster.stored.nodes.has(slot ?? '') || slot === node.id) &&
-      node.availability === 'active' &&
+      (!cluster.stored.nodes.has(base) || base === node.id) &&
+      (node.availability === 'active' ||
+        (node.availability === 'pause' && own.some(({ nodeId }) => nodeId === node.id))) &&
+      !(host.isOld && spec.placement.onDisconnect === 'stop') &&
       isEligible(spec, host, node) &&
       hasRoom(spec, host, holders.filter(({ nodeId }) => nodeId === node.id).map(tenantOf)) &&
       inRack.length < rackLimitOf(spec)
@@ -69,35 +73,56 @@ function* straysOn(cluster: Cluster, { host, node }: Place): Generator<Violation
   }
 }
 
-function* gapsOf(cluster: Cluster, service: Service): Generator<Violation> {
-  const { stored, hosts, journal } = cluster;
-  const { name, spec } = service;
-  const wanted = stored.tasksOf(name).filter(({ desired }) => desired !== 'shutdown');
-  const running = hosts.flatMap(({ engine }) => engine.running()).filter(({ task }) => task.service === name);
-  const isGlobal = service.mode === 'global';
-  const slots = isGlobal ? [...stored.nodes.keys()] : [...new Set(wanted.map(({ slot }) => slot))];
-  if (!isGlobal && slots.length !== service.replicas) {
-    const invariant = slots.length < service.replicas ? 'missing' : 'stray';
-    yield { invariant, message: `${name} has ${slots.length} slots for ${service.replicas} replicas` };
+function* faultsOfSlot(cluster: Cluster, service: Service, slot: string, tasks: Task[]): Generator<Violation> {
+  const { hosts, journal } = cluster;
+  const [current] = tasks;
+  const name = `${service.name}.${slot}`;
+  // A paused update leaves each slot with the spec that it has, and so does a job's run.
+  const spec = current && (service.job || service.update?.state === 'paused') ? current.spec : service.spec;
+  const copies = hosts.flatMap(({ engine }) => engine.running()).filter(({ view }) => view.name.startsWith(`${name}.`));
+  const serving = tasks.find(({ id }) => id === copies[0]?.task.id);
+  const isTriedForEver = (task: Task): boolean => isBad(task.spec.container.image);
+  const isDone = (task: Task): boolean =>
+    ['complete', 'failed'].includes(task.status.state) && task.spec.container.restart !== undefined;
+  if (copies.length > 1 && !tasks.some(isTriedForEver)) yield { invariant: 'stray', message: `${name} runs twice` };
+  if (serving && !serving.status.up && !isTriedForEver(serving))
+    yield { invariant: 'missing', message: `${nameOf(serving)} is not known to be up` };
+  if (tasks.some((task) => task.spec === spec && (task === serving || isDone(task) || isTriedForEver(task)))) return;
+  if (!serving && current?.nodeId && !isDone(current) && !isTriedForEver(current))
+    yield { invariant: 'missing', message: `${nameOf(current)} has a node and doesn't run` };
+  const place = placeFor(cluster, spec, slot);
+  if (place) {
+    const invariant = current && current.spec !== spec ? 'stuck-update' : 'missing';
+    yield { invariant, message: `${name} doesn't run its spec, which fits ${place.host.name}` };
+  } else if (current) journal.reach('a slot ends with no room');
+}
+
+function* faultsOfService(cluster: Cluster, service: Service): Generator<Violation> {
+  const { stored, time } = cluster;
+  const { name, job, update, replicas } = service;
+  if (update?.state === 'running') yield { invariant: 'stuck-update', message: `${name} is still being updated` };
+  if (job?.isQueued || (job?.nextAtMs ?? Infinity) < time.nowMs)
+    yield { invariant: 'missing', message: `a run of ${name} is overdue` };
+  // It is never at rest.
+  if (service.schedule) return;
+  const wanted = stored
+    .tasksOf(name)
+    .filter(({ desired, run }) => desired !== 'shutdown' && run === job?.run)
+    .sort((a, b) => a.serial - b.serial);
+  const isPerNode = service.mode.startsWith('global');
+  const perNode = [...stored.nodes.keys()].map((id) => (job ? `${id}-${job.run}` : id));
+  const slots = new Set([...(isPerNode ? perNode : []), ...wanted.map(({ slot }) => slot)]);
+  if (slots.size !== (isPerNode ? perNode.length : replicas)) {
+    const invariant = slots.size < replicas ? 'missing' : 'stray';
+    yield { invariant, message: `${name} has ${slots.size} slots` };
   }
-  for (const slot of slots) {
-    const tasks = wanted.filter((task) => task.slot === slot);
-    const copies = running.filter(({ task }) => task.slot === slot);
-    const [copy] = copies;
-    // A release that can't work is tried again for ever.
-    if ([spec, ...tasks.map((task) => task.spec)].some(({ container }) => isBad(container.image))) continue;
-    if (copies.length > 1) yield { invariant: 'stray', message: `${name}.${slot} runs twice` };
-    const task = tasks.find(({ id }) => id === copy?.task.id);
-    if (task && !task.status.up) yield { invariant: 'missing', message: `${nameOf(task)} is not known to be up` };
-    if (task?.spec === spec) continue;
-    const place = placeFor(cluster, spec, slot);
-    const placed = tasks.find((each) => each.nodeId && !isOver(each));
-    if (!task && placed) yield { invariant: 'missing', message: `${nameOf(placed)} has a node and doesn't run` };
-    if (place) {
-      const invariant = task ? 'stuck-update' : 'missing';
-      yield { invariant, message: `${name}.${slot} doesn't run its spec, which fits ${place.host.name}` };
-    } else if (tasks.length > 0) journal.reach('a slot ends with no room');
-  }
+  for (const slot of slots)
+    yield* faultsOfSlot(
+      cluster,
+      service,
+      slot,
+      wanted.filter((task) => task.slot === slot),
+    );
 }
 
 export function* faultsAtRest(cluster: Cluster): Generator<Violation> {
@@ -105,5 +130,5 @@ export function* faultsAtRest(cluster: Cluster): Generator<Violation> {
   if (places.length < cluster.hosts.length || places.some(({ node }) => node.status !== 'ready'))
     yield { invariant: 'missing', message: 'a node has not come back' };
   for (const place of places) yield* straysOn(cluster, place);
-  for (const service of cluster.stored.services.values()) yield* gapsOf(cluster, service);
+  for (const service of cluster.stored.services.values()) yield* faultsOfService(cluster, service);
 }

@@ -1,9 +1,10 @@
 import type { Service, Task } from '../../../manager/state/records.ts';
+import type { UpdateConfig } from '../../../shared/model/spec.ts';
 import type { Cluster } from '../cluster.ts';
 import { type Commit, isOver, nameOf } from '../stored.ts';
 
-function parallelismOf(_service: Service): number {
-  return 1;
+export function updateConfigOf({ update, updateConfig, rollbackConfig }: Service): UpdateConfig {
+  return update?.config ?? (update?.kind === 'rollback' ? rollbackConfig : updateConfig) ?? {};
 }
 
 /** Counts the slots that an update is switching: from when a working task is given up until its heir's container is up. */
@@ -20,18 +21,27 @@ export class Pace {
     for (const id of this.heirIds) if (!this.isSwitching(stored.tasks.get(id))) this.heirIds.delete(id);
     for (const { before, after } of commit.tasks) {
       const service = stored.services.get(after.spec.service);
-      if (!service || !before || before.desired === after.desired) continue;
+      if (!service || service.job || !before || before.desired === after.desired) continue;
       const mates = stored.tasksOf(service.name).filter(({ slot }) => slot === after.slot);
-      const heir = mates.find((mate) => mate.desired !== 'shutdown' && mate.spec === service.spec);
+      const heir = mates
+        .sort((a, b) => b.serial - a.serial)
+        .find((mate) => mate.desired !== 'shutdown' && mate.spec === service.spec);
       const old = after === heir ? mates.find(({ desired, id }) => desired === 'running' && id !== heir.id) : before;
-      if (!heir || !old || old.spec === service.spec || !this.couldStay(old, commit) || !this.isSwitching(heir))
+      if (
+        !heir ||
+        !old ||
+        (old.spec === service.spec && !heir.isMove) ||
+        !this.couldStay(old, commit) ||
+        !this.isSwitching(heir)
+      )
         continue;
       if (this.heirIds.has(heir.id)) continue;
       this.heirIds.add(heir.id);
       const heirs = [...this.heirIds].flatMap((id) => stored.tasks.get(id) ?? []);
       const switching = heirs.filter(({ spec }) => spec === service.spec);
       journal.reach(switching.length > 1 ? 'slots switch side by side' : 'a slot switches');
-      if (switching.length > parallelismOf(service))
+      const { parallelism = 1 } = updateConfigOf(service);
+      if (parallelism > 0 && switching.length > parallelism)
         journal.violate('parallelism', `${switching.map(nameOf).join(' and ')} are switched at once`);
     }
   }
@@ -46,7 +56,8 @@ export class Pace {
 
   private isSwitching(heir: Task | undefined): boolean {
     const { stored, everUp } = this.cluster;
-    if (!heir || heir.desired === 'shutdown' || isOver(heir) || everUp.has(heir.id)) return false;
+    if (!heir || heir.desired === 'shutdown' || isOver(heir) || heir.status.crashes || everUp.has(heir.id))
+      return false;
     const node = stored.nodes.get(heir.nodeId ?? '');
     return (
       stored.services.get(heir.spec.service)?.spec === heir.spec && node?.status === 'ready' && !node.engineLostAtMs
