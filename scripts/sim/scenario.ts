@@ -52,11 +52,21 @@ function updateConfig(dice: Dice, actions: UpdateConfig['failureAction'][]): Upd
   };
 }
 
-function needs(dice: Dice): Omit<ContainerSpec, 'image'> {
-  const port = dice.maybe(0.25, [{ published: 80 }, { published: 81 }, { published: 80, publishedEnd: 82 }]);
-  const share = dice.maybe(0.2, [{}, { memoryBytes: 3 * GIB }, { memoryBytes: 5 * GIB }]);
+/** What most of a seed's services are like. With few demands they all run, and with many they fight for room. */
+interface Theme {
+  demands: number;
+  disconnectRules: number;
+}
+
+function needs(dice: Dice, { demands }: Theme): Omit<ContainerSpec, 'image'> {
+  const port = dice.maybe(demands * 0.25, [{ published: 80 }, { published: 81 }, { published: 80, publishedEnd: 82 }]);
+  const share = dice.maybe(demands * 0.2, [{}, { memoryBytes: 3 * GIB }, { memoryBytes: 5 * GIB }]);
   return {
-    reservations: dice.maybe(0.55, [{ memoryBytes: GIB }, { memoryBytes: 2 * GIB }, { memoryBytes: 3 * GIB }]),
+    reservations: dice.maybe(demands * 0.55, [
+      { memoryBytes: GIB },
+      { memoryBytes: 2 * GIB },
+      { memoryBytes: 3 * GIB },
+    ]),
     ports: port && [{ ...port, target: 80, protocol: 'tcp', mode: 'host' }],
     deviceRequests: share && [{ name: 'gpu', count: 1, ...share }],
     healthcheck: dice.maybe(0.3, [{ intervalMs: 1000 }]),
@@ -66,35 +76,39 @@ function needs(dice: Dice): Omit<ContainerSpec, 'image'> {
   };
 }
 
-function placement(dice: Dice): Placement {
-  const constraint = dice.maybe(0.25, ['node.labels.disk == ssd', 'node.labels.rack != r1', 'node.labels.disk == no']);
-  const limit = dice.maybe(0.12, [1, 2]);
+function placement(dice: Dice, { demands, disconnectRules }: Theme): Placement {
+  const constraint = dice.maybe(demands * 0.25, [
+    'node.labels.disk == ssd',
+    'node.labels.rack != r1',
+    'node.labels.disk == no',
+  ]);
+  const limit = dice.maybe(demands * 0.12, [1, 2]);
   return {
     constraints: constraint && [constraint],
-    maxReplicasPerNode: dice.maybe(0.25, [1, 2]),
-    distinctHosts: dice.maybe(0.1, ['service']),
+    maxReplicasPerNode: dice.maybe(demands * 0.25, [1, 2]),
+    distinctHosts: dice.maybe(demands * 0.1, ['service']),
     distinctProperty: limit && [{ key: 'node.labels.rack', limit, scope: 'service' }],
     priority: dice.maybe(0.1, [10, 90]),
-    onDisconnect: dice.maybe(0.3, ['wait', 'stop']),
+    onDisconnect: dice.maybe(disconnectRules, ['wait', 'stop', 'stop']),
   };
 }
 
 /** Most releases change one thing about the last. */
-function release(dice: Dice, name: string, last: ServiceSpec | undefined, serial: number): ServiceSpec {
+function release(dice: Dice, theme: Theme, name: string, last: ServiceSpec | undefined, serial: number): ServiceSpec {
   const modes = ['replicated', 'replicated', 'replicated', 'global'] as const;
   const jobModes = ['replicated-job', 'global-job'] as const;
   const mode = last && dice.chance(0.95) ? last.mode : (dice.maybe(0.18, jobModes) ?? dice.pick(modes));
   const isJob = mode.endsWith('job');
   const behaviour = dice.chance(last ? 0.2 : 0.05) ? dice.pick(BAD_IMAGES) : isJob ? 'job' : 'good';
   const isMove = last?.mode === mode && dice.chance(0.2);
-  const container = last?.mode === mode && dice.chance(0.7) ? last.task.container : needs(dice);
+  const container = last?.mode === mode && dice.chance(0.7) ? last.task.container : needs(dice, theme);
   return {
     name,
     mode,
     replicas: mode.startsWith('global') ? undefined : dice.maybe(last ? 0.3 : 1, [1, 2, 2, 3, 3, 4, 6]),
     task: {
       container: isMove ? last.task.container : { ...container, image: `${behaviour}:${serial}` },
-      placement: last && !isMove && dice.chance(0.8) ? last.task.placement : placement(dice),
+      placement: last && !isMove && dice.chance(0.8) ? last.task.placement : placement(dice, theme),
     },
     updateConfig: dice.chance(0.8) ? updateConfig(dice, ['pause', 'continue', 'rollback']) : undefined,
     schedule:
@@ -113,11 +127,12 @@ export function scenarioOf(seed: number): Scenario {
     isOld: dice.chance(0.12),
     ...hardware(dice),
   }));
+  const theme = { demands: dice.pick([0.2, 1, 1.4]), disconnectRules: dice.pick([0, 0.3, 0.9]) };
   const names = SERVICES.slice(0, dice.between(1, SERVICES.length));
   const releases = new Map<string, ServiceSpec>();
   let serial = 0;
   const deploy = (name: string): Request => {
-    const spec = release(dice, name, releases.get(name), ++serial);
+    const spec = release(dice, theme, name, releases.get(name), ++serial);
     releases.set(name, spec);
     return { type: 'deploy', spec };
   };
@@ -125,8 +140,8 @@ export function scenarioOf(seed: number): Scenario {
   const service = (): string => dice.pick(names);
   // Around the times after which a node is silent, down, and no longer waited for.
   const forMs = (): number =>
-    (dice.chance(0.04) ? 70_000 : dice.pick([1500, 4000, 8000, 12_000, 25_000])) + dice.between(-700, 700);
-  const makers: (() => Request | Fault)[] = [
+    (dice.chance(0.04) ? 70_000 : dice.pick([1500, 4000, 8000, 14_000, 25_000])) + dice.between(-700, 700);
+  const makers: (() => Request | Fault | Request[])[] = [
     () => ({ type: 'scale', service: service(), replicas: dice.between(0, 6) }),
     () => ({ type: dice.pick(['remove', 'restart', 'rollback']), service: service() }),
     () => {
@@ -145,6 +160,19 @@ export function scenarioOf(seed: number): Scenario {
       return { type: 'partition', host: host(), way, forMs: forMs() };
     },
     () => ({ type: 'rebalance', service: service() }),
+    // Replicas that were added while a node was paused leave something to even out.
+    () => {
+      const [name, crowded] = [host(), service()];
+      const set = (availability: Availability): Request => ({ type: 'availability', host: name, availability });
+      const scale = (replicas: number): Request => ({ type: 'scale', service: crowded, replicas });
+      return [
+        set('pause'),
+        scale(0),
+        scale(dice.between(3, 6)),
+        set('active'),
+        { type: 'rebalance', service: crowded },
+      ];
+    },
     () => ({ type: 'reset-connection', host: host() }),
     () => ({ type: 'end-agent', host: host(), how: dice.pick(['crash', 'crash', 'stop', 'upgrade']), forMs: forMs() }),
     () => ({ type: 'power-cut', host: host(), forMs: forMs() }),
@@ -156,10 +184,11 @@ export function scenarioOf(seed: number): Scenario {
   const kinds = [() => deploy(service()), ...makers.filter(() => dice.chance(0.45))];
   const afterMs = (): number => dice.between(0, dice.pick([10, 300, 300, 2000, 2000, 8000]));
   const first = names.map((name, index) => ({ afterMs: index === 0 ? 500 : afterMs(), ...deploy(name) }));
-  const rest = Array.from({ length: dice.between(6, 20) }, () => ({
-    afterMs: afterMs(),
-    ...(dice.chance(0.2) ? deploy(service()) : dice.pick(kinds)()),
-  }));
+  const rest = Array.from({ length: dice.between(6, 20) }, () =>
+    dice.chance(0.2) ? deploy(service()) : dice.pick(kinds)(),
+  )
+    .flat()
+    .map((each) => ({ afterMs: each.type === 'rebalance' ? dice.between(1000, 6000) : afterMs(), ...each }));
   // As JSON, so that what a failure prints is all that there is to it.
   return JSON.parse(JSON.stringify({ seed, hosts, operations: [...first, ...rest] }));
 }

@@ -37,6 +37,8 @@ export function noteCommit({ journal, stored }: Cluster, { tasks, events }: Comm
     if (node && before?.nodeId && before.spec !== after.spec) journal.reach('a task is spared by a new placement');
     if (before?.desired !== 'running' || after.desired !== 'shutdown') continue;
     if (node?.status === 'down') journal.reach('a task on a lost node is given up');
+    if (node?.status === 'down' && after.spec.placement.onDisconnect === 'stop')
+      journal.reach('a fenced task is given up');
     if (node?.availability === 'drain') journal.reach('a task is drained');
     if (after.stopReason?.includes('no longer fits')) journal.reach('a task is evicted');
   }

@@ -1,6 +1,10 @@
 import { afterEach, expect, test, vi } from 'vitest';
+import { Lease } from '../../agent/runtime/lease.ts';
 import { Runtime } from '../../agent/runtime/runtime.ts';
 import { Loop } from '../../manager/loop.ts';
+import { Rollout } from '../../manager/orchestrator/rollout.ts';
+import { Slot } from '../../manager/orchestrator/slot.ts';
+import { retire } from '../../manager/orchestrator/tasks.ts';
 import { devices } from '../../manager/scheduler/filters/devices.ts';
 import { distinctHosts } from '../../manager/scheduler/filters/distinct-hosts.ts';
 import { distinctProperty } from '../../manager/scheduler/filters/distinct-property.ts';
@@ -13,7 +17,7 @@ import { run } from '../../scripts/sim/run.ts';
 import { scenarioOf } from '../../scripts/sim/scenario.ts';
 import { describeFailure, shrink } from '../../scripts/sim/shrink.ts';
 
-const MAX_SEEDS = 300;
+const MAX_SEEDS = 1000;
 
 afterEach(() => vi.restoreAllMocks());
 
@@ -53,6 +57,8 @@ function alter(change) {
   });
 }
 
+const startedAtOnce = (task) => (task.desired === 'ready' ? { ...task, desired: 'running' } : task);
+
 async function firstToBreak(invariant) {
   for (let seed = 1; seed <= MAX_SEEDS; seed++) {
     const scenario = scenarioOf(seed);
@@ -71,6 +77,40 @@ test.for([
   ['distinct', 'distinct_hosts sees no other task', () => blind(distinctHosts)],
   ['distinct', 'distinct_property sees no other task', () => blind(distinctProperty)],
   ['device', 'every GPU looks free', () => blind(devices)],
+  [
+    'parallelism',
+    'every slot that is ready gets a turn',
+    () =>
+      wrap(Rollout.prototype, 'switchOver', function (switchOver, ready) {
+        this.turnsTaken = -Infinity;
+        switchOver(ready);
+      }),
+  ],
+  [
+    'second-copy',
+    "an agent's lease never lapses",
+    () => wrap(Lease.prototype, 'renew', (renew, askedAtMs) => renew(askedAtMs, 1e9)),
+  ],
+  [
+    'second-copy',
+    'a successor under on_disconnect: wait starts at once',
+    () => alter((task) => (task.spec?.placement.onDisconnect === 'wait' ? startedAtOnce(task) : undefined)),
+  ],
+  [
+    'global',
+    'a successor starts without waiting its turn',
+    () => alter((task) => (task.slot === task.nodeId ? startedAtOnce(task) : undefined)),
+  ],
+  [
+    'job',
+    'a job that has completed is given a new task',
+    () =>
+      wrap(Slot.prototype, 'tendAlone', function (tendAlone, current) {
+        if (current.status.state === 'complete') retire(this.turn, current, 'it has completed');
+        else tendAlone(current);
+      }),
+  ],
+  ['stuck-update', 'nothing wakes a service whose wait is over', () => wrap(Loop.prototype, 'wake', () => undefined)],
   [
     'acknowledged',
     'a change to a node is answered and never written',

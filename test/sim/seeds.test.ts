@@ -3,7 +3,7 @@ import { run } from '../../scripts/sim/run.ts';
 import { scenarioOf } from '../../scripts/sim/scenario.ts';
 import { describeFailure } from '../../scripts/sim/shrink.ts';
 
-const SEEDS = 100;
+const SEEDS = 300;
 
 test('a few hundred seeds break no invariant, and get into real trouble', { timeout: 300_000 }, async () => {
   const reached = [];
@@ -23,6 +23,15 @@ test('a few hundred seeds break no invariant, and get into real trouble', { time
       'a waiting task gets a node',
       'an old agent runs a task',
       'a GPU is granted',
+      'an update is blocked',
+      'a task is brought back with no manager',
+      'a fenced task is given up',
+      'a scheduled run is due',
+      'event: cluster.holding',
+      'event: rebalance.completed',
+      'event: update.paused',
+      'event: update.rolling-back',
+      'event: update.stop-first',
       'during an update: crash-manager',
       'during an update: partition',
       'during an update: power-cut',

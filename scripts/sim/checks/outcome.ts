@@ -58,7 +58,13 @@ function* straysOn(cluster: Cluster, { host, node }: Place): Generator<Violation
       yield stray(`${view.name} runs and is not wanted`);
       continue;
     }
-    if (node.availability === 'drain') yield stray(`${view.name} runs though the node is drained`);
+    // A drain doesn't stop a working task for a replacement that has a place and can't be started.
+    const hasBadHeir = stored
+      .tasksOf(task.spec.service)
+      .some(
+        ({ replaces, desired, spec }) => replaces === task.id && desired !== 'shutdown' && isBad(spec.container.image),
+      );
+    if (node.availability === 'drain' && !hasBadHeir) yield stray(`${view.name} runs though the node is drained`);
     if (!isEligible(task.spec, host, node) || assignment.gpus?.ids.some((id) => !host.gpuIds.includes(id)))
       yield stray(`${view.name} runs where it doesn't belong`);
   }

@@ -22,11 +22,15 @@ export class Pace {
     for (const { before, after } of commit.tasks) {
       const service = stored.services.get(after.spec.service);
       if (!service || service.job || !before || before.desired === after.desired) continue;
+      if (commit.events.some((event) => event.type === 'service.removed' && event.service === service.name)) continue;
       const mates = stored.tasksOf(service.name).filter(({ slot }) => slot === after.slot);
       const heir = mates
         .sort((a, b) => b.serial - a.serial)
         .find((mate) => mate.desired !== 'shutdown' && mate.spec === service.spec);
-      const old = after === heir ? mates.find(({ desired, id }) => desired === 'running' && id !== heir.id) : before;
+      const old =
+        after === heir
+          ? mates.find(({ desired, id }) => desired === 'running' && id !== heir.id)
+          : { ...after, desired: before.desired };
       if (
         !heir ||
         !old ||
