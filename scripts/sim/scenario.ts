@@ -136,12 +136,18 @@ export function scenarioOf(seed: number): Scenario {
     releases.set(name, spec);
     return { type: 'deploy', spec };
   };
+  const changeRule = (name: string): Request => {
+    const spec = structuredClone(releases.get(name) as ServiceSpec);
+    spec.task.placement.onDisconnect = dice.maybe(0.8, ['wait', 'stop', 'stop']);
+    releases.set(name, spec);
+    return { type: 'deploy', spec };
+  };
   const host = (): string => dice.pick(hosts).name;
   const service = (): string => dice.pick(names);
   // Around the times after which a node is silent, down, and no longer waited for.
   const forMs = (): number =>
     (dice.chance(0.04) ? 70_000 : dice.pick([1500, 4000, 8000, 14_000, 25_000])) + dice.between(-700, 700);
-  const makers: (() => Request | Fault | Request[])[] = [
+  const makers: (() => Request | Fault | (Request | Fault)[])[] = [
     () => ({ type: 'scale', service: service(), replicas: dice.between(0, 6) }),
     () => ({ type: dice.pick(['remove', 'restart', 'rollback']), service: service() }),
     () => {
@@ -181,7 +187,15 @@ export function scenarioOf(seed: number): Scenario {
     () => ({ type: 'refit', host: host(), ...hardware(dice) }),
   ];
   // Each seed uses only some kinds, so that those meet each other often.
-  const kinds = [() => deploy(service()), ...makers.filter(() => dice.chance(0.45))];
+  const kinds: typeof makers = [() => deploy(service()), ...makers.filter(() => dice.chance(0.45))];
+  // Long enough for a fenced task to be replaced.
+  const exile = (): Fault => ({
+    type: 'partition',
+    host: host(),
+    way: dice.pick(['both', 'toManager', 'toAgent']),
+    forMs: dice.between(15_000, 32_000),
+  });
+  if (theme.disconnectRules > 0 && dice.chance(0.5)) kinds.push(exile, () => [exile(), changeRule(service())]);
   const afterMs = (): number => dice.between(0, dice.pick([10, 300, 300, 2000, 2000, 8000]));
   const first = names.map((name, index) => ({ afterMs: index === 0 ? 500 : afterMs(), ...deploy(name) }));
   const rest = Array.from({ length: dice.between(6, 20) }, () =>

@@ -1,4 +1,4 @@
-import type { Service } from '../../../manager/state/records.ts';
+import type { Service, Task } from '../../../manager/state/records.ts';
 import type { Cluster } from '../cluster.ts';
 import { type Commit, nameOf } from '../stored.ts';
 
@@ -27,11 +27,14 @@ export class Jobs {
       if (wasDue) journal.reach('a scheduled run is due');
       this.known.set(name, { job, doneSlots });
     }
+    const doneSlotsOf = ({ spec }: Task): Set<string> | undefined => this.known.get(spec.service)?.doneSlots;
     for (const { before, after } of tasks) {
-      const doneSlots = this.known.get(after.spec.service)?.doneSlots;
-      if (after.desired === 'running' && before?.desired !== 'running' && doneSlots?.has(after.slot))
+      if (before?.desired === 'running' && after.status.state === 'complete' && !wasAsked(after.spec.service))
+        doneSlotsOf(after)?.add(after.slot);
+    }
+    for (const { before, after } of tasks) {
+      if (after.desired === 'running' && before?.desired !== 'running' && doneSlotsOf(after)?.has(after.slot))
         journal.violate('job', `${nameOf(after)} is to run, though its slot has completed`);
-      if (after.desired === 'running' && after.status.state === 'complete') doneSlots?.add(after.slot);
     }
   }
 }

@@ -75,7 +75,11 @@ export class Limits {
       return node?.status === 'ready' ? node.labels.rack : undefined;
     };
     const mates = stored.tasksOf(task.spec.service).filter((mate) => !isOver(mate) && rackOf(mate) === rackOf(task));
-    if (task.desired !== 'shutdown' && rackOf(task) !== undefined && new Set(mates.map(({ slot }) => slot)).size > limit)
+    if (
+      task.desired !== 'shutdown' &&
+      rackOf(task) !== undefined &&
+      new Set(mates.map(({ slot }) => slot)).size > limit
+    )
       journal.violate('distinct', `${nameOf(task)} makes more than ${limit} in a rack: ${mates.map(nameOf)}`);
   }
 }
