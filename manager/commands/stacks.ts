@@ -8,7 +8,7 @@ import { amendRevision, forgetRevision, recordRevision, releasesOf, revisionsOf 
 import { emitServiceEvent, retire } from '../orchestrator/tasks.ts';
 import { findService, findServices, findStack } from '../state/find.ts';
 import { isPerNode, isWanted } from '../state/queries.ts';
-import type { Release, Revision, Service } from '../state/records.ts';
+import type { Release, Revision, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import { warningsFor } from './warnings.ts';
@@ -33,9 +33,13 @@ function checkReplicaTotal(state: State): void {
   }
 }
 
+function wantedTasks(state: State, service: Service): Task[] {
+  return [...state.slotsByService.of(service.name).values()].flat().filter(isWanted);
+}
+
 /** Whoever deploys again may have mended the cause, so what had failed gets a new chance at once. */
 function retryFailures(turn: Turn, service: Service): void {
-  for (const task of [...turn.state.slotsByService.of(service.name).values()].flat().filter(isWanted)) {
+  for (const task of wantedTasks(turn.state, service)) {
     if (task.status.state === 'failed' && !service.schedule) retire(turn, task, 'its service was deployed again');
     else if (task.retry && task.status.state !== 'running') turn.state.tasks.put({ ...task, retry: undefined });
   }
@@ -43,6 +47,8 @@ function retryFailures(turn: Turn, service: Service): void {
 
 function removeService(turn: Turn, service: Service, actor: string): Outcome {
   turn.state.services.delete(service.name);
+  // Not left to the orchestrator: a deploy in the same batch would inherit them, with no update to replace them.
+  for (const task of wantedTasks(turn.state, service)) retire(turn, task, 'its service was removed');
   emitServiceEvent(turn, service, 'service.removed', 'was removed', actor);
   return { name: service.name, action: 'remove' };
 }
@@ -117,8 +123,9 @@ export function scaleServices(turn: Turn, counts: Record<string, number>, actor:
   const services = Object.entries(counts).map(([name, replicas]): Outcome => {
     const service = findService(state, name);
     if (isPerNode(service)) throw new InputError(`${name} is global: it runs once on each node, and can't be scaled`);
-    if (service.replicas === replicas) return { name, action: 'unchanged' };
     const { update } = service;
+    if (service.replicas === replicas && (update?.from?.replicas ?? replicas) === replicas)
+      return { name, action: 'unchanged' };
     state.services.put({
       ...resized(turn, service, replicas),
       excusedSlots: strandedSlots(state, service) || undefined,

@@ -18,9 +18,8 @@ export function canAdopt(state: State, task: Task, spec: Spec): boolean {
   if (!runsSameContainer(task.spec, spec)) return false;
   const node = state.nodes.get(task.nodeId);
   if (!node || hasEnded(task)) return true;
-  // Its agent has to hear of a new rule before anything may count on that.
-  if (task.spec.placement.onDisconnect !== spec.placement.onDisconnect && state.presenceOf(node.id) !== 'heard')
-    return false;
+  // The news could be lost with the node, and the manager would then count on a stop that the agent knows nothing of.
+  if (spec.placement.onDisconnect === 'stop' && task.spec.placement.onDisconnect !== 'stop') return false;
   const [judge, offer] = [judgeOf(state, spec), offerToAdopt(state, node, task)];
   const isWelcome = ['agent-version', 'near', 'away-from'].every((filter) => judge.satisfies(offer, filter));
   return isWelcome && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;

@@ -31,8 +31,8 @@ function tendService(turn: Turn, service: Service, slots: Set<string>): void {
   const standingOf = modeOf(service).standingOf(state, service);
   for (const slot of slots) {
     const standing = standingOf(slot, slot);
-    if (standing === 'fill') new Slot(turn, service, slot).tend();
-    else if (standing !== 'leave') vacate(turn, service.name, slot, standing.vacate);
+    if (typeof standing === 'object') vacate(turn, service.name, slot, standing.vacate);
+    else new Slot(turn, service, slot, { keepsSpec: standing === 'leave' }).tend();
   }
 }
 

@@ -64,7 +64,7 @@ class Runs {
 
     for (const [slot, { run, base }] of slots) {
       const standing = standingOf(base, slot);
-      if (standing === 'fill') new Slot(turn, service, slot, run).tend();
+      if (standing === 'fill') new Slot(turn, service, slot, { run, keepsSpec: true }).tend();
       else if (standing !== 'leave') {
         // What has been done stays done, or it would be done again when the node is back.
         const isKept = (task: Task): boolean =>

@@ -1,7 +1,7 @@
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-/** `leave`: change nothing. */
+/** `leave`: it keeps the spec that it has. */
 export type Standing = 'fill' | 'leave' | { vacate: string };
 
 /** What sets replicated and global services apart: which slots there are. */

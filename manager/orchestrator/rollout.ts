@@ -108,17 +108,19 @@ export class Rollout {
     const task = successor ?? current;
     const { sinceMs = 0, upAtMs } = this.update.watched[slot] ?? {};
     const isGone = task?.nodeId !== undefined && isLost(turn.state.nodes.get(task.nodeId), turn.nowMs);
-    if (!task || isGone || task.unplacedAtMs !== undefined) {
+    if (!task || isGone || task.unplacedAtMs !== undefined || this.isUntouched(current, successor)) {
       delete this.update.watched[slot];
       return;
     }
     const { up, crashes, state, reason } = task.status;
     const isNew = task.spec === service.spec;
     const isMonitored = upAtMs === undefined || !turn.hasWaited(service.name, upAtMs, monitorMs);
-    if (isNew && isMonitored && (crashes || state === 'failed' || isStuck(task))) {
+    // A slot whose failure was put up with gets another turn once its image has come.
+    const isRefused = isStuck(task) && (task.retry?.sinceMs ?? 0) >= sinceMs;
+    if (isNew && isMonitored && (crashes || state === 'failed' || isRefused)) {
       this.fail(
         task,
-        (isStuck(task) ? task.retry?.reason : reason?.replace(/; restarting$/, '')) ?? 'its container exited',
+        (isRefused ? task.retry?.reason : reason?.replace(/; restarting$/, '')) ?? 'its container exited',
       );
     } else if (upAtMs !== undefined) {
       if (!turn.hasWaited(service.name, upAtMs, delayMs)) this.turnsTaken++;
@@ -135,6 +137,17 @@ export class Rollout {
     }
   }
 
+  /**
+   * Its old task serves, or is to stay, and no new one has started. Slots that a superseded update had down, and that
+   * have come up since, would otherwise all keep their turn and be stopped together.
+   */
+  private isUntouched(current: Task | undefined, successor: Task | undefined): boolean {
+    // It was sent to a spare node in its turn, which it keeps so that the next slot finds that room free again.
+    if (successor?.targetNodeId !== undefined) return false;
+    if (successor) return successor.desired === 'ready' && current?.status.up === true && !current.status.crashes;
+    return current?.spec !== this.service.spec && isAnswering(this.turn.state, current?.nodeId);
+  }
+
   /** After start-first, the turn lasts until the old task has gone. Otherwise the extra containers would pile up. */
   private isStillStopping(slot: string): boolean {
     const { state } = this.turn;
@@ -147,20 +160,23 @@ export class Rollout {
   private isReady(current: Task, successor: Task | undefined): successor is Task {
     const { turn, service } = this;
     const { state } = turn;
+    const hasFailed = this.update.failedSlots.includes(current.slot);
     const isAway = !hasEnded(current) && displacementOf(turn, current) !== undefined;
-    if (
-      isAway ||
-      (this.update.failedSlots.includes(current.slot) && !(successor?.desired === 'ready' && successor.status.prepared))
-    ) {
+    if (isAway || (hasFailed && !(successor?.desired === 'ready' && successor.status.prepared))) {
       this.deferred++;
     } else if (!hasEnded(current) && !isAnswering(state, current.nodeId)) {
       this.waiting++;
     } else if (!successor || successor.unplacedAtMs !== undefined) {
       this.noteUnplaced(successor ?? current);
-    } else if (isStuck(successor)) {
+    } else if (isStuck(successor) && !hasFailed) {
       this.fail(successor, successor.retry?.reason ?? '');
     } else {
       this.waiting++;
+      // It was started out of turn, while the node of the task before it was away.
+      if (successor.desired === 'running' && !(current.slot in this.update.watched)) {
+        this.update.watched[current.slot] = { sinceMs: turn.nowMs };
+        this.watch(current.slot);
+      }
       const isHeard = state.presenceOf(successor.nodeId) === 'heard' && isAnswering(state, successor.nodeId);
       if (successor.status.prepared) return isHeard && successor.desired === 'ready' && successor.spec === service.spec;
       if (turn.isOverdue(service.name, successor.createdAtMs, PULL_DEADLINE_MS)) {

@@ -40,15 +40,15 @@ export class Slot {
   private readonly service: Service;
   private readonly name: string;
   private readonly run: number | undefined;
-  /** It keeps the spec that it has: an update is paused, or this is a job's run. */
+  /** It keeps the spec that it has: an update is paused or matches no node, or this is a job's run. */
   private readonly isFrozen: boolean;
 
-  constructor(turn: Turn, service: Service, name: string, run?: number) {
+  constructor(turn: Turn, service: Service, name: string, { run, keepsSpec }: { run?: number; keepsSpec: boolean }) {
     this.turn = turn;
     this.service = service;
     this.name = name;
     this.run = run;
-    this.isFrozen = run !== undefined || service.update?.state === 'paused';
+    this.isFrozen = keepsSpec || service.update?.state === 'paused';
   }
 
   tend(): void {
@@ -59,7 +59,7 @@ export class Slot {
         tasks.findLast((task) => task.status.containerId !== undefined),
         {},
       );
-    else if (this.adoptsSpec(current) || (successor && this.adoptsSpec(successor))) return;
+    else if (this.adoptsSpec(current) || (successor && !this.isFrozen && this.adoptsSpec(successor))) return;
     else if (successor) this.tendPair(current, successor);
     else this.tendAlone(current);
   }

@@ -1,4 +1,5 @@
 import { addClaims, type Claims, claimsOf } from '../state/claims.ts';
+import { slotClaims } from '../state/ledger.ts';
 import { holdsRoom } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -55,7 +56,14 @@ export function offerToAdopt(state: State, node: Node, task: Task): Offer {
   const takenOn = (nodeId: string): Claims => {
     const slots = new Set<string>();
     for (const other of state.tasksByNode.of(nodeId).values()) if (other.spec === task.spec) slots.add(other.slot);
-    return state.ledger.without(nodeId, ...[...slots].map((slot) => state.slotTasks(task.spec.service, slot)));
+    const siblings = [...slots].map((slot) => state.slotTasks(task.spec.service, slot));
+    const taken = new Map(state.ledger.without(nodeId, ...siblings));
+    // What those slots have of other specs does count: a successor, or the task that followed one that has ended.
+    for (const slotTasks of siblings) {
+      const others = slotTasks.filter(({ spec, slot }) => spec !== task.spec && slot !== task.slot);
+      addClaims(taken, slotClaims(others, nodeId), 1);
+    }
+    return taken;
   };
   return offerOf(node, takenOn, task);
 }

@@ -82,3 +82,10 @@ test('a rollback keeps a count that `scale` confirmed during the update', () => 
   world.deploy({ web: service({ image: 'broken', replicas: 3, own }) }).scale({ demo_web: 3 });
   expect(imagesUp(world.live(60_000))).toEqual(['box:1', 'box:1', 'box:1']);
 });
+
+test('a task that started without `on_disconnect: stop` is not taken to have been stopped', () => {
+  const world = new World().deploy({ web: service() }).settle();
+  const [{ id, node }] = world.ps();
+  world.deploy({ web: service({ placement: { onDisconnect: 'stop' } }) }).down(node);
+  expect(wanted(world.live(60_000))).toMatchObject([{ id }]);
+});
