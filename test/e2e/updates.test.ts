@@ -1,0 +1,139 @@
+import { expect, test } from 'vitest';
+import { sharedCluster } from '../support/cluster.ts';
+import { eventually, throughout } from '../support/eventually.ts';
+import { idle, REGISTRY, runningContainers } from '../support/lab.ts';
+import { containerIds, pinnedTo } from '../support/stacks.ts';
+import { gate, peak, release, releasesOf, story, watchEngines } from './rollouts.ts';
+
+const cluster = sharedCluster();
+
+const running = (releases) => eventually(async () => expect(await releasesOf('demo_web')).toEqual(releases));
+
+test('an update takes as many slots as it may and waits for their health, through a kill -9 of the manager', async () => {
+  const { keys, open } = gate(cluster);
+  const file = (n) => ({ services: { web: release(n, { replicas: 4, update_config: { parallelism: 2 } }, keys(n)) } });
+  const recordOf = await watchEngines();
+  open(1);
+  await cluster.deploy('demo', file(1));
+
+  await cluster.deploy('demo', file(2), '--detach');
+  await running([1, 1, 2, 2]);
+  const held = await runningContainers();
+  const late = await eventually(async () => {
+    const result = await cluster.tryDeploy('demo', file(2), { flags: ['--timeout', '500ms'] });
+    expect(result.stderr).toContain('| this is release 2');
+    return result;
+  });
+  expect(late).toMatchObject({ code: 1, stderr: expect.stringMatching(/timed out.*keeps trying/s) });
+  expect(await cluster.berth('ls')).toMatch(/UPDATE.*\ndemo_web .* running/);
+
+  const waiting = cluster.follow('deploy', '-f', cluster.composeFile('demo', file(2)), 'demo');
+  await eventually(() => waiting.log.includes('demo_web: '));
+  await cluster.manager.kill();
+  cluster.manager.start();
+  await cluster.nodesReady(['n1', 'n2', 'n3']);
+  await throughout(1000, async () => expect(await runningContainers()).toEqual(held));
+
+  open(2);
+  expect(await waiting.exited(), waiting.log).toBe(0);
+  expect(await releasesOf('demo_web')).toEqual([2, 2, 2, 2]);
+  const record = await recordOf('demo_web');
+  expect(peak(record)).toBe(4);
+  expect(story(record).filter((step) => step === 'start 2')).toHaveLength(4);
+});
+
+test('a newer deploy supersedes one that is stuck, and starts with the slot that is not serving', async () => {
+  const { keys, open } = gate(cluster);
+  const file = (n) => ({ services: { web: release(n, { replicas: 2 }, keys(n)) } });
+  open(1);
+  await cluster.deploy('demo', file(1));
+  await cluster.deploy('demo', file(2), '--detach');
+  await running([1, 2]);
+
+  await cluster.deploy('demo', file(3), '--detach');
+  await running([1, 3]);
+  open(3);
+  await cluster.deploy('demo', file(3));
+  expect(await releasesOf('demo_web')).toEqual([3, 3]);
+});
+
+test('start-first overlaps where there is room, and elsewhere goes stop-first and says so', async () => {
+  const { keys, open } = gate(cluster);
+  const update_config = { order: 'start-first' };
+  const file = (n) => ({
+    services: {
+      free: release(n, { update_config }, keys(n)),
+      port: release(n, { update_config, ...pinnedTo('n1') }, { ports: ['8080:80'] }),
+      cap: release(n, { update_config, placement: { ...pinnedTo('n2').placement, max_replicas_per_node: 1 } }),
+      data: release(n, { update_config }, { volumes: ['data:/data'] }),
+    },
+    volumes: { data: {} },
+  });
+  const recordOf = await watchEngines();
+  open(1);
+  open(2);
+  await cluster.deploy('demo', file(1));
+
+  const { code, stderr } = await cluster.tryDeploy('demo', file(2));
+  expect(code, stderr).toBe(0);
+  expect(story(await recordOf('demo_free'))).toEqual(['start 1', 'healthy 1', 'start 2', 'healthy 2', 'die 1']);
+  expect(stderr).not.toContain('demo_free');
+  for (const service of ['demo_port', 'demo_cap', 'demo_data']) {
+    expect(story(await recordOf(service)), service).toEqual(['start 1', 'die 1', 'start 2']);
+    expect(stderr).toMatch(new RegExp(`^warning: .*${service}.*stop-first`, 'm'));
+  }
+});
+
+test("a release that can't be pulled or placed leaves the old one serving", async () => {
+  const good = { services: { web: release(1, { replicas: 2 }) } };
+  const before = containerIds(await cluster.deploy('demo', good));
+  for (const [web, reason] of [
+    [release(2, { replicas: 2 }, { image: `${REGISTRY}/box:missing` }), /box:missing/],
+    [release(3, { replicas: 2, ...pinnedTo('nowhere') }), /constraints not satisfied on 3 nodes/],
+    [release(4, { replicas: 2, resources: { reservations: { memory: '9000G' } } }), /insufficient resources/],
+  ]) {
+    const result = await cluster.tryDeploy('demo', { services: { web } });
+    expect(result).toMatchObject({ code: 1, stderr: expect.stringMatching(reason) });
+    expect(await runningContainers()).toEqual(before);
+    expect(await cluster.service('demo_web')).toMatchObject({ running: 2 });
+  }
+  expect(containerIds(await cluster.deploy('demo', good))).toEqual(before);
+});
+
+const crashing = (update_config) => ({
+  services: {
+    web: release(
+      2,
+      { replicas: 2, update_config: { monitor: '5s', ...update_config } },
+      { command: idle('echo no config; exit 3') },
+    ),
+  },
+});
+
+test('a release that crashes pauses its update, until a rollback', async () => {
+  await cluster.deploy('demo', { services: { web: release(1, { replicas: 2 }) } });
+  const { code, stderr } = await cluster.tryDeploy('demo', crashing({}));
+  expect(code).toBe(1);
+  expect(stderr).toMatch(/paused.*\| no config\n.*`berth rollback demo_web`/s);
+  expect(stderr).not.toContain('keeps trying');
+  expect(await cluster.berth('ls')).toMatch(/UPDATE.*\ndemo_web .* paused/);
+  expect((await releasesOf('demo_web')).filter((number) => number === 1)).toEqual([1]);
+
+  await cluster.berth('rollback', 'demo_web');
+  expect(await releasesOf('demo_web')).toEqual([1, 1]);
+});
+
+test('with failure_action: rollback, the deploy fails and the old release is back', async () => {
+  const before = await cluster.deploy('demo', { services: { web: release(1, { replicas: 2 }) } });
+  const { code, stderr } = await cluster.tryDeploy('demo', crashing({ failure_action: 'rollback' }));
+  expect(code).toBe(1);
+  expect(stderr).toMatch(/\| no config\n.*its previous release/s);
+  expect(stderr).not.toContain('keeps trying');
+  await running([1, 1]);
+  expect((await runningContainers()).filter((id) => containerIds(before).includes(id))).toHaveLength(1);
+  expect(await cluster.json('history', 'demo')).toMatchObject([
+    { cause: 'deploy' },
+    { cause: 'deploy', services: [{ failed: true }] },
+    { cause: 'automatic rollback', current: true },
+  ]);
+});
