@@ -76,7 +76,7 @@ export function addNode(program: Command, context: Context): void {
       if (flags.plan) {
         const plan = await cluster.call<Plan>('GET', `${pathOf('nodes', name)}/drain-plan`);
         output.warn(plan.warnings);
-        return output.result(plan, () => moveLines(plan, `Draining ${name}`, `Nothing to move: ${name} has no tasks.`));
+        return output.result(plan, () => moveLines(plan, `Draining ${name}`, `Nothing would move off ${name}.`));
       }
       const { name: node } = await change(name, { availability: 'drain' });
       output.say([`Draining ${node}`]);
