@@ -11,7 +11,7 @@ export function release(number, { update_config = {}, ...deploy } = {}, keys = {
     image: BOX_1,
     command: idle(`echo this is release ${number}`),
     labels: { release: String(number) },
-    deploy: { ...deploy, update_config: { monitor: '200ms', ...update_config } },
+    deploy: { ...deploy, rollback_config: { monitor: '200ms' }, update_config: { monitor: '200ms', ...update_config } },
     ...keys,
   };
 }
