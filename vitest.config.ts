@@ -1,4 +1,5 @@
 import { defineConfig } from 'vitest/config';
+import { LAB_COUNT } from './test/support/global-setup.ts';
 
 const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
 
@@ -19,8 +20,8 @@ export default defineConfig({
           name: 'engines',
           include: ON_ENGINES,
           globalSetup: 'test/support/global-setup.ts',
-          // The files share one lab, and they cut its hosts off and stop its engines.
-          fileParallelism: false,
+          // Each worker has a lab to itself, since the files cut its hosts off and stop its engines.
+          maxWorkers: LAB_COUNT,
           sequence: { groupOrder: 1 },
           testTimeout: 120_000,
           hookTimeout: 120_000,

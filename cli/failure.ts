@@ -61,8 +61,10 @@ export async function explainFailure(cluster: Reader, headline: string, last: Sn
   const logged = outage === null ? unfinished.flatMap(({ failingTaskId }) => failingTaskId ?? []) : [];
   const fetched = new Set(logged.slice(0, MAX_LOGS_FETCHED));
   const parts = await Promise.all([
-    ...unfinished.map(async ({ name, running, desired, message, failingTaskId }) => [
-      printable(`  ${name} (${running}/${desired} running): ${message ?? 'not finished'}`),
+    ...unfinished.map(async ({ name, running, earlier, desired, message, failingTaskId }) => [
+      printable(
+        `  ${name} (${running}/${desired} ${earlier ? `updated, ${earlier} on the earlier release` : 'running'}): ${message ?? 'not finished'}`,
+      ),
       ...(failingTaskId !== null && fetched.has(failingTaskId) ? await lastLogLines(cluster, failingTaskId) : []),
     ]),
     outlook(cluster, unfinished),

@@ -1,6 +1,6 @@
 import type { Option } from 'commander';
 import type { Applied, TaskView } from '../shared/api.ts';
-import { messageOf } from '../shared/errors.ts';
+import { InputError, messageOf } from '../shared/errors.ts';
 import type { StackSpec } from '../shared/model/spec.ts';
 import { pathOf, withQuery } from './cluster.ts';
 import type { loadProject } from './compose/index.ts';
@@ -28,6 +28,8 @@ export function fileOptions(): Option[] {
 }
 
 export async function readProject(stack: string | undefined, flags: FileFlags): ReturnType<typeof loadProject> {
+  if (stack && /\.ya?ml$/.test(stack))
+    throw new InputError(`${stack} is taken as the stack's name; to name a file, write -f ${stack}`);
   const compose = await import('./compose/index.ts');
   const { file: files = [], envFile: envFiles = [], profile: profiles = [] } = flags;
   return compose.loadProject({ files, stack, envFiles, profiles, cwd: process.cwd(), env: process.env });

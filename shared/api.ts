@@ -162,6 +162,8 @@ export const Progress = z.object({
       desired: z.int(),
       /** Slots that are up on the current spec. */
       running: z.int(),
+      /** Slots that are up on an earlier one, if any are. */
+      earlier: z.int().optional(),
       /** What it is waiting for or failed of. */
       message: z.string().nullable(),
       /** The task whose log may tell why. */

@@ -4,7 +4,13 @@ import { InputError, Refusal } from '../../shared/errors.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
 import { applyRelease, releaseOf, strandedSlots } from '../orchestrator/release.ts';
 import { resized } from '../orchestrator/replicated.ts';
-import { amendRevision, forgetRevision, recordRevision, releasesOf, revisionsOf } from '../orchestrator/revisions.ts';
+import {
+  forgetRevision,
+  recordRevision,
+  releasesOf,
+  rescaleRevisions,
+  revisionsOf,
+} from '../orchestrator/revisions.ts';
 import { emitServiceEvent, retire } from '../orchestrator/tasks.ts';
 import { findService, findServices, findStack } from '../state/find.ts';
 import { isPerNode, isWanted } from '../state/queries.ts';
@@ -136,7 +142,7 @@ export function scaleServices(turn: Turn, counts: Record<string, number>, actor:
         failure: update.state === 'paused' ? update.failure : undefined,
       },
     });
-    amendRevision(state, service.stack);
+    rescaleRevisions(state, service, replicas);
     emitServiceEvent(turn, service, 'service.scaled', `was scaled from ${service.replicas} to ${replicas}`, actor);
     return { name, action: 'update' };
   });

@@ -28,10 +28,14 @@ export function recordRevision({ state, nowMs }: Turn, stack: string, cause: str
   for (const old of revisions.slice(0, 1 - MAX_REVISIONS)) forgetRevision(state, old);
 }
 
-/** For a change that is no release of its own, and that a rollback to this revision shouldn't undo. */
-export function amendRevision(state: State, stack: string): void {
-  const latest = revisionsOf(state, stack).at(-1);
-  if (latest) state.revisions.put({ ...latest, releases: releasesOf(state, stack) });
+/** Scaling is no release. It rewrites the count as far back as that has been the same, so no rollback undoes it unasked. */
+export function rescaleRevisions(state: State, service: Service, replicas: number): void {
+  const { name } = releaseOf(service);
+  for (const revision of revisionsOf(state, service.stack).reverse()) {
+    if (revision.releases.find((release) => release.name === name)?.replicas !== service.replicas) return;
+    const releases = revision.releases.map((release) => (release.name === name ? { ...release, replicas } : release));
+    state.revisions.put({ ...revision, releases });
+  }
 }
 
 /** Marks the revisions that have the service's present task, so that a rollback passes over them. */

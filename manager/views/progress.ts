@@ -73,6 +73,8 @@ class Assessment {
 
     if (update?.state === 'running' || (job?.isQueued && (!schedule || job.awaitedRun === job.run + 1)))
       row.verdict = 'working';
+    const earlier = slots.filter(({ current }) => current.spec !== service.spec && isServing(state, current)).length;
+    if (earlier > 0) row.earlier = earlier;
     const message = updateMessage(service);
     if (message === undefined) return row;
     const failingTaskId = state.tasks.get(update?.failure?.taskId)?.status.containerId

@@ -32,6 +32,8 @@ export class Reasons {
     if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') return this.unheard(task, node);
     if (node?.engineLostAtMs !== undefined && holdsRoom(task))
       return `${node.name}: ${status.reason ?? "Docker can't be reached"}`;
+    if (status.crashes && status.exitCode === 0)
+      return `${status.reason} (if it is meant to end, give it restart: "no")`;
     if (status.state === 'running') return status.reason;
     if (retry && !status.prepared) return retry.reason;
     return (

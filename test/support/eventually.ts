@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
  * Tries `condition` until it neither throws nor returns false, and returns its value. At the deadline it throws the
  * last failure, so an `expect` inside shows its difference.
  */
-export async function eventually<T>(condition: () => T | Promise<T>, { timeoutMs = 40_000, intervalMs = 100 } = {}) {
+export async function eventually<T>(condition: () => T | Promise<T>, { timeoutMs = 40_000, intervalMs = 200 } = {}) {
   const deadlineMs = performance.now() + timeoutMs;
   let failure: unknown;
   do {

@@ -1,10 +1,16 @@
 import { Lab } from '../../scripts/lab/lab.ts';
 import { removeOrphanedTestLabs, TEST_LAB } from '../../scripts/lab/orphans.ts';
 
+/** The tests mostly wait, so two at a time take little longer than one. */
+export const LAB_COUNT = 2;
+
 export default async function setup(project) {
   if (process.getuid?.() !== 0) throw new Error('the tests on real engines need root; `--project unit` runs the rest');
   await removeOrphanedTestLabs();
-  const lab = await Lab.up(TEST_LAB);
-  project.provide('lab', lab.name);
-  return () => lab.down();
+  const labs = [];
+  for (let worker = 1; worker <= LAB_COUNT; worker++) labs.push(await Lab.up(`${TEST_LAB}-${worker}`));
+  project.provide('labs', TEST_LAB);
+  return async () => {
+    for (const lab of labs) await lab.down();
+  };
 }

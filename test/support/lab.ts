@@ -4,8 +4,8 @@ import { HUB, Lab } from '../../scripts/lab/lab.ts';
 
 export { BOX_1, BOX_2, HUB, REGISTRY } from '../../scripts/lab/lab.ts';
 
-/** The run's lab, with hosts n1, n2 and n3. Test files take turns on it, and each leaves it as it found it. */
-export const lab = new Lab(inject('lab'));
+/** This worker's lab, with hosts n1, n2 and n3. Test files take turns on it, and each leaves it as it found it. */
+export const lab = new Lab(`${inject('labs')}-${process.env.VITEST_POOL_ID}`);
 
 /** A command that runs `script` and then idles. A bare `sleep` as process 1 would ignore SIGTERM for ten seconds. */
 export function idle(script = 'true') {

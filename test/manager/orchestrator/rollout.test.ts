@@ -292,6 +292,14 @@ describe('history', () => {
     expect(world.up().map((task) => task.image)).toEqual(['box:1', 'box:1', 'box:1']);
   });
 
+  test('a rollback does not undo a later scale', () => {
+    const world = serving({ replicas: 2 })
+      .deploy(web({ replicas: 2, image: 'box:2' }))
+      .scale({ demo_web: 3 })
+      .live(6000);
+    expect(images(world.do(rollBack, 'demo_web', undefined).live(6000))).toEqual(times(3, 'box:1'));
+  });
+
   test('there is no rollback from the first release, and history is bounded', () => {
     const world = serving({});
     expect(() => world.do(rollBack, 'demo', undefined)).toThrow('no earlier revision');
