@@ -55,8 +55,9 @@ test('slots that a superseded update had down, and that came up since, take turn
     if (desired === 'shutdown') world.report(id, { state: 'shutdown' });
   world.deploy({ web: service({ image: 'box:3' }) });
   for (const { id } of withImage(world, 'box:2')) world.report(id, UP);
-  world.live(20_000, () => expect(imagesUp(world).length).toBeGreaterThanOrEqual(2));
-  expect(imagesUp(world)).toEqual(['box:3', 'box:3', 'box:3']);
+  for (const { id } of withImage(world, 'box:3')) world.report(id, PULLED);
+  expect(imagesUp(world)).toEqual(['box:2', 'box:2']);
+  expect(imagesUp(world.live(20_000))).toEqual(['box:3', 'box:3', 'box:3']);
 });
 
 test('a run keeps its spec when its node is lost after a newer deploy, with no other node to go to', () => {
