@@ -33,7 +33,15 @@ function placeFor(cluster: Cluster, spec: Spec, slot: string): Place | undefined
   const holders = [...cluster.stored.tasks.values()].filter(
     (task) => !isOver(task) && !(task.spec.service === spec.service && task.slot === slot),
   );
-  return places.find(({ host, node }) => {
+  // A slot with data waits for the node that has it, unless that one is drained or no longer eligible.
+  const home = places.find(
+    ({ host, node }) =>
+      own.some((task) => task.spec === spec && task.dataNodeId === node.id) &&
+      spec.container.mounts &&
+      node.availability !== 'drain' &&
+      isEligible(spec, host, node),
+  );
+  return (home ? [home] : places).find(({ host, node }) => {
     const rack = places.filter((other) => other.node.labels.rack === node.labels.rack).map((other) => other.node.id);
     const inRack = holders.filter((task) => task.spec.service === spec.service && rack.includes(task.nodeId ?? ''));
     return (

@@ -39,7 +39,9 @@ export class Pace {
         !this.isSwitching(heir)
       )
         continue;
-      if (this.heirIds.has(heir.id)) continue;
+      // It may be giving way to the successor of an earlier update, which now serves in its place.
+      const isCovered = after !== heir && mates.some(({ desired, status }) => desired === 'running' && status.up);
+      if (isCovered || this.heirIds.has(heir.id)) continue;
       this.heirIds.add(heir.id);
       const heirs = [...this.heirIds].flatMap((id) => stored.tasks.get(id) ?? []);
       const switching = heirs.filter(({ spec }) => spec === service.spec);
