@@ -24,7 +24,7 @@ export class Limits {
       this.promisedBytes.set(id, Math.max(bytes, this.promisedBytes.get(id) ?? 0));
     }
     for (const { after } of tasks) if (isOver(after)) this.ended.add(after.id);
-    for (const task of placed) this.checkRack(task);
+    for (const task of placed) this.checkRack(task, placed);
   }
 
   starting(host: Host, container: Container): void {
@@ -66,7 +66,7 @@ export class Limits {
   }
 
   /** As documented, what is on a node that is down doesn't count. */
-  private checkRack(task: Task): void {
+  private checkRack(task: Task, placed: Task[]): void {
     const { stored, journal } = this.cluster;
     const limit = rackLimitOf(task.spec);
     if (limit === Infinity) return;
@@ -74,7 +74,9 @@ export class Limits {
       const node = stored.nodes.get(nodeId);
       return node?.status === 'ready' ? node.labels.rack : undefined;
     };
-    const mates = stored.tasksOf(task.spec.service).filter((mate) => !isOver(mate) && rackOf(mate) === rackOf(task));
+    // One that was placed in the same commit, under another release's rule, may have come after it.
+    const counts = (mate: Task): boolean => !isOver(mate) && (mate.spec === task.spec || !placed.includes(mate));
+    const mates = stored.tasksOf(task.spec.service).filter((mate) => counts(mate) && rackOf(mate) === rackOf(task));
     if (
       task.desired !== 'shutdown' &&
       rackOf(task) !== undefined &&
