@@ -35,6 +35,10 @@ export function createTask(
     spec,
     slot,
     status: { state: 'pending' },
+    // Named now, so that the copy that fills them in has the same shape, and is quick to make.
+    nodeId: undefined,
+    grants: undefined,
+    unplacedAtMs: undefined,
     createdAtMs: turn.nowMs,
     ...(hasLocalData(spec) && { dataNodeId: dataNodeOf(turn.state.slotTasks(spec.service, slot)) }),
     ...fields,

@@ -8,6 +8,7 @@ const MAX_CLASSES = 10_000;
 
 /** Agents from before 0.2.0 don't name the probes that have yet to answer, but the gaps show. */
 function isVisiblyMissing({ cpus, memoryBytes, platform, engine, engineLabels }: Fingerprint, path: string): boolean {
+  if (cpus !== undefined && memoryBytes !== undefined && platform && engineLabels) return false;
   if (path === 'platform') return platform === undefined;
   if (path === 'cpus' || path.startsWith('attributes.cpu.')) return cpus === undefined;
   if (path === 'memoryBytes' || path.startsWith('attributes.memory.')) return memoryBytes === undefined;

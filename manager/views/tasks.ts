@@ -1,6 +1,6 @@
 import type { TaskView } from '../../shared/api.ts';
 import { findNode, findServices } from '../state/find.ts';
-import { holdsRoom, isWanted } from '../state/queries.ts';
+import { holdsRoom, isWanted, occupantsOf } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing, Reasons } from './reasons.ts';
@@ -10,8 +10,14 @@ export interface TaskQuery {
   /** A stack or a service. */
   of?: string | undefined;
   node?: string | undefined;
-  /** With those that were stopped or replaced. */
+  /** With those that were stopped or replaced, and those that wait to take over. */
   all?: boolean | undefined;
+}
+
+/** A successor that only waits for its turn is left out, or an update would seem to double the service. */
+function isCurrent(state: State, task: Task): boolean {
+  if (task.desired !== 'ready' || task.nodeId === undefined || task.retry) return isWanted(task);
+  return occupantsOf(state.slotTasks(task.spec.service, task.slot)).current === task;
 }
 
 /** By service and slot, and within a slot the newest first. */
@@ -29,7 +35,7 @@ export function findTasks(state: State, query: TaskQuery): Task[] {
         .sort(byName)
         .flatMap(({ tasks }) => tasks.toReversed()),
     )
-    .filter((task) => (query.all || isWanted(task)) && (nodeId === undefined || task.nodeId === nodeId));
+    .filter((task) => (query.all || isCurrent(state, task)) && (nodeId === undefined || task.nodeId === nodeId));
 }
 
 export function taskViews(state: State, query: TaskQuery): TaskView[] {

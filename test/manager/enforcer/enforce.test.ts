@@ -59,8 +59,12 @@ test('an agent that is upgraded, and so keeps a share for the host, loses no tas
 test('a full node in the middle of an update loses nothing when it changes', () => {
   const world = new World(['n1']).deploy({ web: holding(8) }).settle();
   world.deploy({ web: service({ image: 'box:2', reservations: { memoryBytes: 8 * GiB } }) });
-  const before = world.ids();
-  expect(world.hello('n1', { cpus: 2 }).ids()).toEqual(before);
+  expect(
+    world
+      .hello('n1', { cpus: 2 })
+      .ps('demo', true)
+      .map((task) => task.desired),
+  ).toEqual(['ready', 'running']);
 });
 
 test.each([

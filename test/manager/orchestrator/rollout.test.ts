@@ -82,6 +82,14 @@ describe('pacing', () => {
     expect(world.live(1000).progress().verdict).toBe('converged');
   });
 
+  test('ps shows one task for each slot, and the successors that wait only with --all', () => {
+    const world = serving({ replicas: 3 })
+      .deploy(web({ replicas: 3, image: 'slow' }))
+      .settle();
+    expect(world.ps().map((task) => task.image)).toEqual(['slow', 'box:1', 'box:1']);
+    expect(world.ps('demo', true).filter((task) => task.desired === 'ready')).toHaveLength(2);
+  });
+
   test('a task that never comes up fails the update at a deadline', () => {
     const world = serving({ replicas: 2 })
       .deploy(web({ replicas: 2, image: 'slow' }))
