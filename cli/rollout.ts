@@ -102,7 +102,12 @@ export async function followApplied(
   options: RolloutOptions,
 ): Promise<Applied & Rollout> {
   announce(session.output, applied);
-  const rollout = await followRollout(session, what, scopes, options);
+  const rollout = await followRollout(
+    session,
+    what,
+    scopes.map((scope) => ({ ...scope, since: applied.sequence })),
+    options,
+  );
   return { ...applied, ...rollout, warnings: [...new Set([...applied.warnings, ...rollout.warnings])] };
 }
 

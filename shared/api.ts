@@ -147,6 +147,8 @@ export const Revision = z.object({
 export const Applied = z.object({
   services: z.array(z.object({ name: z.string(), action: Action })),
   warnings: z.array(z.string()),
+  /** Given to the progress route as `since`, it makes a service that a later release takes over count as failed. */
+  sequence: z.int().optional(),
 });
 
 /** `failed` means that waiting longer is not expected to help. The cluster still keeps trying. */
@@ -160,7 +162,7 @@ export const Progress = z.object({
       name: z.string(),
       verdict: Verdict,
       desired: z.int(),
-      /** Slots that are up on the current spec. */
+      /** Slots that are up on the current spec, or have completed. */
       running: z.int(),
       /** Slots that are up on an earlier one, if any are. */
       earlier: z.int().optional(),

@@ -60,7 +60,7 @@ export async function withImageFacts(
       const outcome = digest
         ? 'so the digest that is deployed is kept'
         : 'so its tag is not pinned, and no node is filtered by platform';
-      warnings.add(`can't ask the registry about ${container.image} (${answer.message}), ${outcome}`);
+      warnings.add(`the registry gave no digest for ${container.image} (${answer.message}), ${outcome}`);
     }
     return {
       ...service,

@@ -1,7 +1,8 @@
 import type { Applied } from '../../shared/api.ts';
 import { sameContent } from '../../shared/canonical.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
-import type { StackSpec } from '../../shared/model/spec.ts';
+import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
+import { runsSameContainer } from '../orchestrator/fit.ts';
 import { applyRelease, releaseOf, strandedSlots } from '../orchestrator/release.ts';
 import { resized } from '../orchestrator/replicated.ts';
 import {
@@ -69,17 +70,21 @@ function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: O
     const { service, changed } = applyRelease(turn, stack, release, cause === 'rollback' ? 'rollback' : 'update');
     const what = { deploy: before ? 'updated' : 'created', restart: 'restarted', rollback: 'rolled-back' }[cause];
     if (changed) emitServiceEvent(turn, service, `service.${what}`, `was ${what.replace('-', ' ')}`, actor);
+    if (before && !runsSameContainer(before.spec, service.spec))
+      state.services.put({ ...service, releasedAt: state.lastEventSequence });
     return { name: service.name, action: !before ? 'create' : changed ? 'update' : 'unchanged' };
   });
   const removed = leaving.map((service) => removeService(turn, service, actor));
   checkReplicaTotal(state);
   recordRevision(turn, stack, cause, actor);
-  return { services: [...applied, ...removed], warnings };
+  return { services: [...applied, ...removed], warnings, sequence: state.lastEventSequence };
 }
 
 /** Only `restart` changes how often a service has been restarted, or a deploy after it would restart it once more. */
 function keepingRestarts(state: State, stack: string, release: Release): Release {
-  return { ...release, restarts: state.services.get(`${stack}_${release.name}`)?.spec.restarts };
+  const { spec, update } = state.services.get(`${stack}_${release.name}`) ?? {};
+  // A restart that was paused is dropped, so that going back spares the tasks that it never reached.
+  return { ...release, restarts: update?.state === 'paused' && update.from ? update.from.restarts : spec?.restarts };
 }
 
 function servicesOutside(state: State, stack: string, names: string[]): Service[] {
@@ -108,7 +113,15 @@ export function deployStack(turn: Turn, stack: StackSpec, actor: string): Applie
 export function applyStack(turn: Turn, { name: stack, services, keep }: StackSpec, actor: string): Applied {
   const names = services.map((service) => service.name);
   if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
-  const releases = services.map((service) => keepingRestarts(turn.state, stack, service));
+  // The rule is about all of the stack's tasks, whichever service states it.
+  const isApart = services.some(({ task }) => task.placement.distinctHosts === 'stack');
+  const apart = ({ task, ...service }: ServiceSpec): ServiceSpec => ({
+    ...service,
+    task: { ...task, placement: { ...task.placement, distinctHosts: 'stack' } },
+  });
+  const releases = (isApart ? services.map(apart) : services).map((service) =>
+    keepingRestarts(turn.state, stack, service),
+  );
   return carryOut(turn, {
     cause: 'deploy',
     actor,

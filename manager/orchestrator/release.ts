@@ -120,7 +120,7 @@ export function applyRelease(
     excusedSlots: strandedSlots(state, before) || undefined,
   };
   const changed = rolls || !sameContent(releaseOf(before), releaseOf(service));
-  if (!changed && before.excusedSlots === service.excusedSlots && !before.update?.failure)
+  if (!changed && before.excusedSlots === service.excusedSlots && !before.update?.failure && !before.update?.stopFirst)
     return { service: before, changed };
   return { service: state.services.put(service), changed };
 }

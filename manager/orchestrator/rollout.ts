@@ -231,7 +231,7 @@ export class Rollout {
       return;
     }
     emitTaskEvent(turn, current, 'update.stop-first', `is stopped first, with no room to overlap: ${obstacle}`);
-    update.stopFirst = { slots: (update.stopFirst?.slots ?? 0) + 1, obstacle };
+    update.stopFirst ??= obstacle;
     stopOld();
   }
 }

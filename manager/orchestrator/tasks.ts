@@ -61,7 +61,7 @@ export function retire(turn: Turn, task: Task, stopReason: string): void {
 
 /** Retires a task that failed, and gives what its next attempt has to know. */
 export function giveUp(turn: Turn, task: Task): Retry {
-  const reason = task.status.reason ?? `its task ended as ${task.status.state}`;
+  const reason = task.status.reason?.replace(/; restarting$/, '') ?? `its task ended as ${task.status.state}`;
   const { nodeId = '' } = task;
   const others = task.retry?.nodeIds.filter((id) => id !== nodeId) ?? [];
   retire(turn, { ...task, failed: true }, reason);

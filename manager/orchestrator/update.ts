@@ -51,13 +51,13 @@ export function advanceUpdate(turn: Turn, service: Service): void {
   const { update, failure } = rollout;
 
   const { failureAction = 'pause', maxFailureRatio = 0 } = config;
-  if (failure && failureAction !== 'continue') {
+  if (failure) {
     const slots = [...state.slotsByService.of(service.name).values()].filter((tasks) => tasks.some(isWanted)).length;
     if (update.failedSlots.length > maxFailureRatio * slots || update.failedSlots.length >= slots) {
       if (update.kind === 'update') markRelease(state, service, true);
       if (failureAction === 'rollback' && update.from) rollBack(turn, service, update, update.from, failure);
-      else pause(turn, service, update, failure);
-      return;
+      else if (failureAction !== 'continue') pause(turn, service, update, failure);
+      if (failureAction !== 'continue') return;
     }
   }
 

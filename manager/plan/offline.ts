@@ -1,8 +1,9 @@
 import { z } from 'zod';
-import type { Plan } from '../../shared/api.ts';
+import { NodeView, type Plan } from '../../shared/api.ts';
 import { InputError } from '../../shared/errors.ts';
 import { Availability, Device, Fingerprint, NodeRole, Platform } from '../../shared/model/node.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
+import { didYouMean } from '../../shared/suggest.ts';
 import { VERSION } from '../../shared/version.ts';
 import { MAX_NODES } from '../commands/nodes.ts';
 import { EVERY_PATH } from '../scheduler/filters/device-paths.ts';
@@ -102,10 +103,28 @@ function stateOf(described: unknown): State {
   return state;
 }
 
+/** A misspelt key would otherwise leave its default in place without a word. */
+function unknownKeys(nodes: { fingerprint?: object }[]): string[] {
+  const warnings = new Map<string, string>();
+  const check = (path: string, value: object, known: string[]): void => {
+    for (const key of Object.keys(value)) {
+      if (!known.includes(key) && !warnings.has(key))
+        warnings.set(key, `the nodes file's ${path}.${key} is not read${didYouMean(key, known)}`);
+    }
+  };
+  const [ofNode, ofFingerprint] = [Object.keys(NodeView.shape), Object.keys(Fingerprint.shape)];
+  for (const [index, node] of nodes.entries()) {
+    check(`[${index}]`, node, ofNode);
+    check(`[${index}].fingerprint`, node.fingerprint ?? {}, ofFingerprint);
+  }
+  return [...warnings.values()];
+}
+
 /** Plans on empty nodes that a file describes. */
 export function planOffline(stack: StackSpec, nodes: unknown): Plan {
   const state = stateOf(nodes);
   const plan = planStack(state, 0, stack);
+  plan.warnings.push(...unknownKeys(nodes as object[]));
   const isMixed =
     new Set([...state.nodes.values()].map(({ fingerprint: { platform } }) => `${platform?.os}/${platform?.arch}`))
       .size > 1;

@@ -17,8 +17,8 @@ function choiceOf(state: State, { spec }: Service): number {
 }
 
 /**
- * The order in which services get their pick of the nodes: those that are to be near or away from others after the
- * rest, then by priority, then the most constrained first, then the largest first.
+ * The order in which services get their pick of the nodes: those that follow others, or go everywhere that
+ * others aren't, after the rest, then by priority, then the most constrained first, then the largest first.
  */
 export function inPlacingOrder(state: State, services: Service[]): Service[] {
   if (services.length < 2) return services;
@@ -28,7 +28,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
       (request) => !request.shared && request.memoryBytes === undefined,
     );
     const key = [
-      placement.near || placement.awayFrom ? 1 : 0,
+      placement.near || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
       -priorityOf(service.spec),
       isPerNode(service) ? 1 : choiceOf(state, service),
       -(wholeDevices?.length ?? 0),

@@ -1,8 +1,10 @@
+import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
+import { ROOM } from './filter.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
 import { inPlacingOrder } from './order.ts';
@@ -53,6 +55,26 @@ export function assign(state: State, task: Task, node: Node): void {
   state.tasks.put({ ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined });
 }
 
+/** Where a service's first task should go, so that those waiting to be near it can follow. */
+function nodeForFollowers(
+  state: State,
+  service: Service,
+  nodes: () => Node[],
+  fits: (node: Node) => boolean,
+): Node | undefined {
+  const followers = [...state.servicesByStack.of(service.stack).values()].filter(
+    ({ name, spec }) => spec.placement.near?.includes(service.name) && state.pendingByService.of(name).size > 0,
+  );
+  if (followers.length === 0) return undefined;
+  const suits = (node: Node): boolean =>
+    followers.every(
+      ({ spec }) => judgeOf(state, spec).verdict(offerTo(state, node), ['eligibility', ...ROOM]) === true,
+    );
+  const suitable = nodes().filter(suits);
+  if (suitable.some(({ id }) => state.ledger.on(id).has(serviceClaim(service.name)))) return undefined;
+  return new Ranking(state, service.spec, suitable).take(fits);
+}
+
 /** Places tasks of one spec, looking only at `nodes` for those that have no node of their own to go to. */
 function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: () => Node[]): void {
   const { state } = turn;
@@ -70,7 +92,8 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
   // the same nodes share a ranking.
   const groups = new Map<string, Task[]>();
   for (const task of tasks) {
-    const home = homeOf(state, service, task);
+    const isFirst = task === tasks[0] && !task.retry;
+    const home = homeOf(state, service, task) ?? (isFirst ? nodeForFollowers(state, service, nodes, fits) : undefined);
     const key = isOneOfAKind(task) ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
     if (home && fits(home, task)) settle(task, home);
     else if (isPerNode(service)) settle(task, undefined);

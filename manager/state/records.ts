@@ -73,8 +73,8 @@ export interface Update {
   /** What paused it, or what it is the automatic rollback of. */
   failure?: Failure;
   blockedAtMs?: number;
-  /** The slots where start-first found no room. */
-  stopFirst?: { slots: number; obstacle: string };
+  /** Why start-first found no room, the first time that it didn't. */
+  stopFirst?: string;
 }
 
 export interface Job {
@@ -119,6 +119,8 @@ export interface Service extends Pick<ServiceSpec, 'updateConfig' | 'rollbackCon
   /** The latest one. */
   update?: Update;
   job?: Job;
+  /** The event sequence at which a user last gave it other tasks to run. */
+  releasedAt?: number;
   /** How many slots had no node, or a silent one, before the latest change. */
   excusedSlots?: number;
 }

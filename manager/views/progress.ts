@@ -68,7 +68,10 @@ class Assessment {
     // A scheduled job is as it should be, whatever its runs do, unless someone has asked for this one.
     const awaited = schedule && job?.run !== job?.awaitedRun ? [] : this.withoutExcused(service, slots);
     const findings = [...awaited.map((slot) => this.slot(service, slot)), ...this.stopping(this.tasksOf(name))];
-    const running = slots.filter(({ current }) => current.spec === service.spec && isServing(state, current));
+    const running = slots.filter(
+      ({ current }) =>
+        current.status.state === 'complete' || (current.spec === service.spec && isServing(state, current)),
+    );
     const row = this.row(name, findings, slots.length, running.length);
 
     if (update?.state === 'running' || (job?.isQueued && (!schedule || job.awaitedRun === job.run + 1)))
@@ -94,12 +97,16 @@ class Assessment {
     for (const slot of new Set(tasksOnNode.map((task) => task.slot))) {
       const { current, successor } = occupantsOf(this.state.slotTasks(name, slot));
       if (!service || !current) continue;
+      const nodeId = tasksOnNode[0]?.nodeId;
+      if ([current, successor].some((task) => task?.dataNodeId === nodeId && task?.nodeId !== nodeId)) {
+        this.warnings.add(`${name} leaves what it has written on ${this.state.nodes.get(nodeId)?.name} behind`);
+      }
       const leaving = tasksOnNode.includes(current) && holdsRoom(current);
       const isTakingOver =
         tasksOnNode.some(({ id }) => id === current.replaces) &&
         ['assigned', 'starting'].includes(current.status.state);
       if (this.isStranded({ current, successor }))
-        this.warnings.add(`${name}: a task is pending: ${this.reasons.of(successor ?? current)}`);
+        this.warnings.add(`${name}: slot ${slot} is pending: ${this.reasons.of(successor ?? current)}`);
       else if (leaving || isTakingOver) findings.push(this.slot(service, { current, successor }));
     }
     const slots = service ? desiredSlots(this.state, service) : [];
@@ -195,13 +202,19 @@ export interface ProgressQuery {
   services?: string[] | undefined;
   /** A node that is being drained. */
   node?: string | undefined;
+  /** The `sequence` of the change that is being waited for. */
+  since?: number | undefined;
 }
 
 export function progressOf(state: State, nowMs: number, query: ProgressQuery): Progress {
   const assessment = new Assessment(state, nowMs);
   const named = (query.services ?? []).map((name) => findService(state, name));
   const ofStack = query.stack === undefined ? [] : [...state.servicesByStack.of(query.stack).values()];
-  const rows = [...new Set([...named, ...ofStack])].map((service) => assessment.service(service));
+  const rows = [...new Set([...named, ...ofStack])].map((service): Row => {
+    const row = assessment.service(service);
+    if ((service.releasedAt ?? 0) <= (query.since ?? Infinity)) return row;
+    return { ...row, verdict: 'failed', message: 'a later release has superseded this one', failingTaskId: null };
+  });
   for (const name of state.slotsByService.names()) {
     const [tasks] = state.slotsByService.of(name).values();
     if (!state.services.get(name) && tasks?.[0]?.spec.stack === query.stack) rows.push(assessment.removedService(name));

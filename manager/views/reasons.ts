@@ -27,7 +27,7 @@ export class Reasons {
   of(task: Task): string | undefined {
     const { status, retry } = task;
     const node = this.state.nodes.get(task.nodeId);
-    if (!isWanted(task)) return task.stopReason;
+    if (!isWanted(task)) return (status.state === 'failed' && status.reason) || task.stopReason;
     if (task.unplacedAtMs !== undefined) return this.unplaced(task);
     if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') return this.unheard(task, node);
     if (node?.engineLostAtMs !== undefined && holdsRoom(task))

@@ -1,4 +1,3 @@
-import { plural } from '../../shared/quantity.ts';
 import type { Service } from '../state/records.ts';
 
 /** What went wrong with a service's latest update, if anything did. */
@@ -10,8 +9,5 @@ export function updateMessage({ update }: Service): string | undefined {
 
 export function updateWarnings({ name, update }: Service): string[] {
   if (!update?.stopFirst) return [];
-  const { slots, obstacle } = update.stopFirst;
-  return [
-    `${name}: start-first has no room to overlap in ${plural(slots, 'slot')}, so it is stop-first there (${obstacle})`,
-  ];
+  return [`${name}: start-first has no room to overlap, so it goes stop-first (${update.stopFirst})`];
 }

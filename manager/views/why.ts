@@ -9,6 +9,7 @@ import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from './slots.ts';
+import { updateMessage } from './updates.ts';
 
 const MAX_TROUBLES = 50;
 
@@ -83,13 +84,21 @@ export function explain(state: State, name: string): Explanation {
       message: reasons.of(task) ?? `it is ${task.status.state}`,
     }));
   const unmatched = matchesNoNode(state, service, slots);
-  const pending = unplaced[0] && `; ${plural(unplaced.length, 'task')} pending: ${reasons.of(unplaced[0])}`;
+  const completed = newest.filter((task) => task.status.state === 'complete').length;
+  const pending = unplaced[0] && `${plural(unplaced.length, 'task')} pending: ${reasons.of(unplaced[0])}`;
   return {
     service: name,
     desired: slots.length,
     running,
     pending: unplaced.length,
-    summary: unmatched ? NO_MATCHING_NODE : `${running} of ${slots.length} running${pending ?? ''}`,
+    summary: [
+      unmatched ? NO_MATCHING_NODE : `${running} of ${slots.length} running`,
+      completed > 0 && `${completed} completed`,
+      pending,
+      updateMessage(service),
+    ]
+      .filter(Boolean)
+      .join('; '),
     groups: groupsOf(answers),
     troubles,
     fix: unmatched || unplaced.length > 0 ? smallestFix(answers) : null,

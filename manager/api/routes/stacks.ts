@@ -91,6 +91,7 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
         querystring: z.object({
           stack: z.string().optional(),
           services: z.string().optional(),
+          since: z.coerce.number().optional(),
           node: z.string().optional(),
         }),
         response: { 200: Progress },

@@ -4,6 +4,7 @@ import {
   parseConstraint,
   type Target,
 } from '../../../shared/constraints/index.ts';
+import { parseBytes } from '../../../shared/quantity.ts';
 import { editDistance, nearest } from '../../../shared/suggest.ts';
 import type { Node } from '../../state/records.ts';
 import { factCheck } from '../facts.ts';
@@ -47,6 +48,10 @@ function fixFor({ left, operator, value, test }: Constraint<ConstrainedNode>, no
         text: `${node.name} has the label ${meant}, not ${key}: write ${LABEL}${meant}, or run: ${mend}`,
         effort: EFFORT.typo,
       };
+  }
+  const [, amount, prefix] = /^([\d.]+) ?([kmgt])$/i.exec(value ?? '') ?? [];
+  if (prefix && parseBytes(actual ?? '') !== undefined) {
+    return { text: `${value} is compared as text: write ${amount}${prefix.toUpperCase()}iB`, effort: EFFORT.typo };
   }
   const relabel =
     key !== undefined && value !== undefined && test(value, undefined) ? label(`${key}=${value}`) : undefined;

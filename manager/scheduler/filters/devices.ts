@@ -75,7 +75,16 @@ function kindCheck(wants: Want[], needs: string): Check {
         return `${device.vendor}/${device.type}/${device.model}${flaw ? `, which ${flaw}` : ''}`;
       });
       const fix = { text: `ask for what ${offer.node.name} has: ${tally(has)}`, effort: EFFORT.file, distance: 0.8 };
-      return { message: `needs ${needs}; has ${tally(has)}`, fix: has.length > 0 ? fix : undefined };
+      return {
+        message: `needs ${needs}; has ${tally(has)}`,
+        fix:
+          has.length > 0
+            ? fix
+            : {
+                text: `add such a device to ${offer.node.name}; "berth fingerprint" there shows what is found`,
+                effort: EFFORT.host,
+              },
+      };
     },
   };
 }

@@ -104,6 +104,12 @@ describe('a task with data', () => {
     expect(world.change(home, { availability: 'drain' }).settle().up()).toHaveLength(1);
   });
 
+  test('is warned of by the drain that moves it', () => {
+    const { world, home } = database();
+    world.change(home, { availability: 'drain' }).settle();
+    expect(world.progress({ node: home }).warnings).toEqual([`demo_db leaves what it has written on ${home} behind`]);
+  });
+
   test('is warned of at deploy, unless it is tied to a node', () => {
     const { world } = database();
     expect(world.applied.warnings).toEqual([expect.stringContaining('without what demo_data held')]);

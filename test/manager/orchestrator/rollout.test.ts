@@ -300,6 +300,35 @@ describe('history', () => {
     expect(world.up().map((task) => task.image)).toEqual(['box:1', 'box:1', 'box:1']);
   });
 
+  test('a deploy that a later one supersedes has failed', () => {
+    const world = serving({}).deploy(web({ image: 'slow' }));
+    const first = { stack: 'demo', since: world.applied.sequence };
+    expect(world.settle().progress(first).verdict).toBe('working');
+    const second = { stack: 'demo', since: world.deploy(web({ image: 'box:3' })).applied.sequence };
+    expect([first, second].map((query) => world.live(6000).progress(query).verdict)).toEqual(['failed', 'converged']);
+  });
+
+  test('a release that failed under continue is passed over too', () => {
+    const world = serving({})
+      .deploy(web({ image: 'crashing' }, { failureAction: 'continue' }))
+      .live(1000);
+    expect(() => world.do(rollBack, 'demo', undefined).live(6000).do(rollBack, 'demo', undefined)).toThrow(
+      'no earlier revision',
+    );
+  });
+
+  test('a rollback after a restart that failed spares the tasks that it never reached, and why tells of the pause', () => {
+    const world = serving({ replicas: 2 });
+    const before = world.ids();
+    world
+      .deploy(web({ replicas: 2, image: 'missing' }))
+      .live(6000)
+      .do(restartService, 'demo_web')
+      .live(6000);
+    expect(world.why().summary).toContain('the update is paused: no such image');
+    expect(world.do(rollBack, 'demo', undefined).live(6000).ids()).toEqual(before);
+  });
+
   test('a rollback does not undo a later scale', () => {
     const world = serving({ replicas: 2 })
       .deploy(web({ replicas: 2, image: 'box:2' }))

@@ -77,3 +77,8 @@ test.each([
 ])('the nodes %j are refused', async (nodes, message) => {
   await expect(planOffline(stackOf({ web: service() }), nodes)).rejects.toThrow(message);
 });
+
+test('a misspelt key of a node is warned of', async () => {
+  const { warnings } = await planOffline(stackOf({ web: service() }), [{ name: 'a', lables: {}, connected: true }]);
+  expect(warnings).toEqual(["the nodes file's [0].lables is not read; did you mean labels?"]);
+});

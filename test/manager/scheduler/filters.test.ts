@@ -54,12 +54,12 @@ describe('distinct rules', () => {
     expect(world.ps()).toMatchObject([{ state: 'running', id: expect.not.stringMatching(before.id) }]);
   });
 
-  test('keep the rest of a stack off the node of a task that wants it alone', () => {
-    const world = new World(['n1', 'n2']).deploy({
+  test('bind the whole stack when one service asks for that', () => {
+    const world = new World().deploy({
       db: service({ placement: { distinctHosts: 'stack' } }),
-      web: service({ replicas: 4 }),
+      web: service({ replicas: 2 }),
     });
-    expect(Object.values(world.settle().spread()).sort()).toEqual([1, 4]);
+    expect(world.settle().spread()).toEqual({ n1: 1, n2: 1, n3: 1 });
   });
 });
 
@@ -70,6 +70,16 @@ describe('company', () => {
     expect(pendingReason(world)).toBe('no suitable node (near not satisfied on 3 nodes)');
     const [{ node }] = world.scale({ demo_cache: 1 }).settle().ps('demo_cache');
     expect(world.scale({ demo_cache: 0 }).settle().hello(node, { cpus: 5 }).spread()).toEqual({ [node]: 2 });
+  });
+
+  test.each(['n1', 'n2'])('a service that only fits %s has its company placed to suit it', (node) => {
+    for (const rule of [{ near: ['demo_b'] }, { awayFrom: ['demo_b'] }]) {
+      const world = new World(['n1', 'n2']).deploy({
+        a: service({ placement: { ...rule, constraints: [`node.name == ${node}`] } }),
+        b: service(),
+      });
+      expect(world.settle().up()).toHaveLength(2);
+    }
   });
 
   test('away_from holds whichever service comes second', () => {

@@ -62,3 +62,10 @@ test('a task that has a node and is not up is explained too, and needs no fix of
   const why = world.report(world.ids()[0], { state: 'running', reason: 'exited with code 1; restarting' }).why();
   expect(why).toMatchObject({ running: 0, fix: null, troubles: [{ message: 'exited with code 1; restarting' }] });
 });
+
+test("a size in Compose's spelling is pointed out", () => {
+  const world = new World([{ name: 'n1', attributes: { 'memory.total': '23GiB' } }]);
+  expect(world.deploy(constrained('node.attr.memory.total >= 4G')).why().fix).toBe(
+    '4G is compared as text: write 4GiB',
+  );
+});
