@@ -20,7 +20,7 @@ export default defineConfig({
           name: 'engines',
           include: ON_ENGINES,
           globalSetup: 'test/support/global-setup.ts',
-          // Each worker has a lab to itself, since the files cut its hosts off and stop its engines.
+          // Each file has a lab to itself, since the files cut its hosts off and stop its engines.
           maxWorkers: LAB_COUNT,
           sequence: { groupOrder: 1 },
           testTimeout: 120_000,

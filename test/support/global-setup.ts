@@ -9,7 +9,10 @@ export default async function setup(project) {
   await removeOrphanedTestLabs();
   const labs = [];
   for (let worker = 1; worker <= LAB_COUNT; worker++) labs.push(await Lab.up(`${TEST_LAB}-${worker}`));
-  project.provide('labs', TEST_LAB);
+  project.provide(
+    'labs',
+    labs.map((lab) => lab.name),
+  );
   return async () => {
     for (const lab of labs) await lab.down();
   };

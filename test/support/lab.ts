@@ -1,11 +1,26 @@
+import { join } from 'node:path';
 import { inject } from 'vitest';
 import { BUSYBOX } from '../../scripts/busybox.ts';
 import { HUB, Lab } from '../../scripts/lab/lab.ts';
+import { lockFolder } from '../../shared/host/lock.ts';
+import { eventually } from './eventually.ts';
 
 export { BOX_1, BOX_2, HUB, REGISTRY } from '../../scripts/lab/lab.ts';
 
-/** This worker's lab, with hosts n1, n2 and n3. Test files take turns on it, and each leaves it as it found it. */
-export const lab = new Lab(`${inject('labs')}-${process.env.VITEST_POOL_ID}`);
+/** The claim ends with this test file's process. Vitest's own worker ids can't serve: two workers may get the same. */
+async function claimLab() {
+  for (const name of inject('labs')) {
+    const candidate = new Lab(name);
+    const unlock = await lockFolder(join(candidate.dir, 'claim'), 'test file').catch(() => undefined);
+    if (unlock) return { lab: candidate, unlock };
+  }
+  return false;
+}
+
+export const claim = await eventually(claimLab, { intervalMs: 50 + (process.pid % 100) });
+
+/** This file's lab, with hosts n1, n2 and n3. Test files take turns on it, and each leaves it as it found it. */
+export const { lab } = claim;
 
 /** A command that runs `script` and then idles. A bare `sleep` as process 1 would ignore SIGTERM for ten seconds. */
 export function idle(script = 'true') {
