@@ -206,7 +206,8 @@ export class Rollout {
         update.kind === 'rebalance' ? 'it was moved to even things out' : 'its service was updated',
       );
     // Whoever sets `on_disconnect` wants one copy, which a move that they didn't describe must not overrule.
-    const isSingle = update.kind === 'rebalance' && service.spec.placement.onDisconnect !== undefined;
+    const isSingle =
+      successor.isMove && current.spec === successor.spec && service.spec.placement.onDisconnect !== undefined;
     if (this.config.order !== 'start-first' || isSingle || !current.status.up) {
       stopOld();
       return;

@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { rebalance } from '../../../manager/commands/rebalance.ts';
 import { deployStack, removeStack } from '../../../manager/commands/stacks.ts';
 import { service, stackOf, World } from '../world.ts';
 
@@ -89,4 +90,16 @@ test('a task that started without `on_disconnect: stop` is not taken to have bee
   const [{ id, node }] = world.ps();
   world.deploy({ web: service({ placement: { onDisconnect: 'stop' } }) }).down(node);
   expect(wanted(world.live(60_000))).toMatchObject([{ id }]);
+});
+
+test('a move that a deploy inherits makes no second copy under `on_disconnect`', () => {
+  const own = { updateConfig: { order: 'start-first' } };
+  const world = new World(['n1'])
+    .deploy({ web: service({ replicas: 2 }) })
+    .settle()
+    .join({ name: 'n2' });
+  world.run((turn) => rebalance(turn, undefined, 'test'));
+  world.deploy({ web: service({ placement: { onDisconnect: 'wait' }, own }) });
+  world.live(10_000, () => expect(world.up().length).toBeLessThanOrEqual(2));
+  expect(world.spread()).toEqual({ n1: 1, n2: 1 });
 });
