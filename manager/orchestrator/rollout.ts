@@ -17,6 +17,7 @@ import { displacementOf } from './displacement.ts';
 import { obstacleToOverlap, spareNode } from './fit.ts';
 import { startWhenClear } from './slot.ts';
 import { createTask, emitTaskEvent, retire } from './tasks.ts';
+import { hasPassedTrial } from './trial.ts';
 
 const DEFAULT_MONITOR_MS = 5000;
 /** From a slot's turn until its new task is up, on top of the old one's stop grace and the new one's start period. */
@@ -115,6 +116,7 @@ export class Rollout {
     const { up, crashes, state, reason } = task.status;
     const isNew = task.spec === service.spec;
     const isMonitored = upAtMs === undefined || !turn.hasWaited(service.name, upAtMs, monitorMs);
+    const hasArrived = state === 'complete' || (up && hasPassedTrial(turn, service, task));
     // A slot whose failure was put up with gets another turn once its image has come.
     const isRefused = isStuck(task) && (task.retry?.sinceMs ?? 0) >= sinceMs;
     if (isNew && isMonitored && (crashes || state === 'failed' || isRefused)) {
@@ -125,8 +127,9 @@ export class Rollout {
     } else if (upAtMs !== undefined) {
       if (!turn.hasWaited(service.name, upAtMs, delayMs)) this.turnsTaken++;
       else if (!isMonitored) delete this.update.watched[slot];
-    } else if (isNew && (up || state === 'complete') && !successor && !this.isStillStopping(slot)) {
-      this.update.watched[slot] = { sinceMs, upAtMs: turn.nowMs };
+    } else if (isNew && hasArrived && !successor && !this.isStillStopping(slot)) {
+      this.update.isProven = true;
+      this.update.watched[slot] = { sinceMs, upAtMs: task.upAtMs ?? turn.nowMs };
       this.watch(slot);
     } else {
       const deadlineMs =

@@ -4,6 +4,7 @@ import type { Turn } from '../turn.ts';
 import { type Displacement, displacementOf, mayAbandon } from './displacement.ts';
 import { canAdopt, obstacleToOverlap, spareNode } from './fit.ts';
 import { createTask, giveUp, retire } from './tasks.ts';
+import { hasPassedTrial } from './trial.ts';
 
 /** With the agent's back-off that is about five seconds of nothing but crashes. */
 const CRASHES_TO_MOVE = 5;
@@ -132,7 +133,7 @@ export class Slot {
     const outdated = current.spec !== this.specAfter(current);
     const isMoving = successor.isMove && !this.isFrozen;
     const { up, crashes, state } = successor.status;
-    if ((up && (!crashes || displaced)) || state === 'complete') {
+    if ((up && (displaced || (!crashes && hasPassedTrial(turn, this.service, successor)))) || state === 'complete') {
       retire(turn, current, displaced?.reason ?? (isMoving ? 'it was moved to even things out' : 'it was replaced'));
     } else if (!displaced && !outdated && (!isMoving || neverRan(successor))) {
       if (crashes || hasEnded(successor)) giveUp(turn, successor);

@@ -70,6 +70,8 @@ export interface Update {
   /** The slots whose turn has come, until their monitor period is over. */
   watched: Record<string, { sinceMs: number; upAtMs?: number }>;
   failedSlots: string[];
+  /** A task of the new spec has stayed up. */
+  isProven?: boolean;
   /** What paused it, or what it is the automatic rollback of. */
   failure?: Failure;
   blockedAtMs?: number;

@@ -59,7 +59,7 @@ test('whatever happens, no node is overcommitted, nothing is overlooked, and a g
     for (const name of ['n1', 'n2', 'n3']) world.hello(name).change(name, { availability: 'active' });
     world
       .deploy({ a: service({ replicas: 4, image: 'good' }), b: service({ mode: 'global', image: 'good' }) })
-      .live(6000);
+      .live(8000);
     expect(world.up().map((task) => task.image)).toEqual(Array(7).fill('good'));
     expect(world.progress().verdict).toBe('converged');
     expect(nodeViews(world.state).reduce((sum, view) => sum + view.tasks, 0)).toBe(7);

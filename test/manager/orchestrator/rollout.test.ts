@@ -32,7 +32,7 @@ describe('6 replicas at 2 a node, on three nodes', () => {
       'with one %s, the 4 are replaced, the deploy succeeds with a warning, and the 2 follow',
       (_name, leave, comeBack) => {
         const world = leave(serving(keys)).live(4000);
-        world.deploy(web({ ...keys, image: 'box:2' }, { order })).live(6000, withinCap);
+        world.deploy(web({ ...keys, image: 'box:2' }, { order })).live(8000, withinCap);
         expect(images(world)).toEqual(times(4, 'box:2'));
         expect(world.ps().filter((task) => task.state === 'pending')).toMatchObject([
           { image: 'box:2' },
@@ -42,14 +42,14 @@ describe('6 replicas at 2 a node, on three nodes', () => {
           verdict: 'converged',
           warnings: expect.arrayContaining([expect.stringContaining('2 tasks of 6 pending')]),
         });
-        expect(images(comeBack(world).live(6000, withinCap))).toEqual(times(6, 'box:2'));
+        expect(images(comeBack(world).live(8000, withinCap))).toEqual(times(6, 'box:2'));
         expect(world.state.services.get('demo_web').updating).toBe(false);
       },
     );
 
     test('with one paused, all 6 are replaced in place', () => {
       const world = serving(keys).change('n3', { availability: 'pause' });
-      world.deploy(web({ ...keys, image: 'box:2' }, { order })).live(6000, withinCap);
+      world.deploy(web({ ...keys, image: 'box:2' }, { order })).live(8000, withinCap);
       expect([images(world), world.progress().verdict]).toEqual([times(6, 'box:2'), 'converged']);
     });
   });
@@ -106,7 +106,7 @@ describe('pacing', () => {
       .settle();
     world
       .deploy(web({ replicas: 3, image: 'box:3' }))
-      .live(6000, () => expect(world.up().length).toBeGreaterThanOrEqual(2));
+      .live(8000, () => expect(world.up().length).toBeGreaterThanOrEqual(2));
     expect(images(world)).toEqual(times(3, 'box:3'));
   });
 });
@@ -115,7 +115,7 @@ describe('start-first', () => {
   const roll = (keys, world, check) =>
     serving(keys, world)
       .deploy(web({ ...keys, image: 'box:2' }, { order: 'start-first' }))
-      .live(6000, check);
+      .live(8000, check);
 
   test('never has fewer tasks up than desired, nor more than one extra', () => {
     const world = roll({ replicas: 3 }, new World(), (now) => expect([3, 4]).toContain(now.up().length));
@@ -146,7 +146,7 @@ describe('start-first', () => {
 
   test.each(['crashing', 'broken'])('keeps every old task when the new one is %s', (image) => {
     const world = serving({ replicas: 3 }).deploy(web({ replicas: 3, image }, { order: 'start-first' }));
-    expect(images(world.live(6000, () => expect(world.up()).toHaveLength(3)))).toEqual(times(3, 'box:1'));
+    expect(images(world.live(8000, () => expect(world.up()).toHaveLength(3)))).toEqual(times(3, 'box:1'));
     expect(world.ls().update.state).toBe('paused');
   });
 });
@@ -155,7 +155,7 @@ describe('a release that fails', () => {
   const failing = (config, rollback = undefined) =>
     serving({ replicas: 4 })
       .deploy(web({ replicas: 4, image: 'crashing' }, config, rollback))
-      .live(6000);
+      .live(8000);
 
   test('is paused, names its task, and takes no further slot when it is deployed again', () => {
     const world = failing({});
@@ -166,13 +166,24 @@ describe('a release that fails', () => {
         failingTaskId: expect.any(String),
       },
     ]);
-    expect(images(world.deploy(web({ replicas: 4, image: 'crashing' })).live(6000))).toEqual(times(3, 'box:1'));
+    expect(images(world.deploy(web({ replicas: 4, image: 'crashing' })).live(8000))).toEqual(times(3, 'box:1'));
   });
 
   test('while paused, replaces a lost task by one of the release that it had', () => {
     const world = failing({});
     const [{ node }] = world.up();
     expect(images(world.down(node).settle())).toEqual(times(3, 'box:1'));
+  });
+
+  test.each([
+    ['stop-first', 3],
+    ['start-first', 4],
+  ])('goes no further when its first task is seen running just before it exits: %s', (order, left) => {
+    const world = serving({ replicas: 4 })
+      .deploy(web({ replicas: 4, image: 'box:2' }, { order }))
+      .live(1000);
+    const [first] = world.up().filter((task) => task.image === 'box:2');
+    expect(images(world.report(first.id, { state: 'running', crashes: 1 }).live(8000))).toEqual(times(left, 'box:1'));
   });
 
   test('is put up with, up to max_failure_ratio, or always with continue', () => {
@@ -193,7 +204,7 @@ describe('a release that fails', () => {
   test("is rolled back, keeping the untouched tasks and the failed one's container, and the deploy fails", () => {
     const world = serving({ replicas: 4 });
     const before = world.ids();
-    world.deploy(web({ replicas: 4, image: 'crashing' }, { failureAction: 'rollback' })).live(6000);
+    world.deploy(web({ replicas: 4, image: 'crashing' }, { failureAction: 'rollback' })).live(8000);
     expect([images(world), world.ids().filter((id) => before.includes(id)).length]).toEqual([times(4, 'box:1'), 3]);
     const [row] = world.progress().services;
     expect(row).toMatchObject({
@@ -266,7 +277,7 @@ describe('history', () => {
   test('restart replaces the tasks, and the same file afterwards replaces none', () => {
     const world = serving({});
     const before = world.ids();
-    const restarted = world.do(restartService, 'demo_web').live(6000).ids();
+    const restarted = world.do(restartService, 'demo_web').live(8000).ids();
     expect(restarted).not.toEqual(before);
     expect(world.deploy(web({})).settle().ids()).toEqual(restarted);
   });
@@ -275,8 +286,8 @@ describe('history', () => {
     const world = new World()
       .deploy({ web: service(), old: service() })
       .deploy({ web: service({ image: 'box:2' }), added: service() })
-      .live(6000);
-    world.do(rollBack, 'demo', undefined).live(6000);
+      .live(8000);
+    world.do(rollBack, 'demo', undefined).live(8000);
     expect(world.up().map((task) => `${task.service} ${task.image}`)).toEqual(['demo_old box:1', 'demo_web box:1']);
     expect(
       historyOf(world.state, 0, 'demo').map(({ cause, services }) => [cause, services.map((row) => row.action)]),
@@ -294,9 +305,9 @@ describe('history', () => {
       .live(1000);
     world
       .deploy({ web: service({ image: 'box:3' }), db: service() })
-      .live(6000)
+      .live(8000)
       .do(rollBack, 'demo_web', undefined)
-      .live(6000);
+      .live(8000);
     expect(world.up().map((task) => task.image)).toEqual(['box:1', 'box:1', 'box:1']);
   });
 
@@ -305,14 +316,14 @@ describe('history', () => {
     const first = { stack: 'demo', since: world.applied.sequence };
     expect(world.settle().progress(first).verdict).toBe('working');
     const second = { stack: 'demo', since: world.deploy(web({ image: 'box:3' })).applied.sequence };
-    expect([first, second].map((query) => world.live(6000).progress(query).verdict)).toEqual(['failed', 'converged']);
+    expect([first, second].map((query) => world.live(8000).progress(query).verdict)).toEqual(['failed', 'converged']);
   });
 
   test('a release that failed under continue is passed over too', () => {
     const world = serving({})
       .deploy(web({ image: 'crashing' }, { failureAction: 'continue' }))
       .live(1000);
-    expect(() => world.do(rollBack, 'demo', undefined).live(6000).do(rollBack, 'demo', undefined)).toThrow(
+    expect(() => world.do(rollBack, 'demo', undefined).live(8000).do(rollBack, 'demo', undefined)).toThrow(
       'no earlier revision',
     );
   });
@@ -322,19 +333,19 @@ describe('history', () => {
     const before = world.ids();
     world
       .deploy(web({ replicas: 2, image: 'missing' }))
-      .live(6000)
+      .live(8000)
       .do(restartService, 'demo_web')
-      .live(6000);
+      .live(8000);
     expect(world.why().summary).toContain('the update is paused: no such image');
-    expect(world.do(rollBack, 'demo', undefined).live(6000).ids()).toEqual(before);
+    expect(world.do(rollBack, 'demo', undefined).live(8000).ids()).toEqual(before);
   });
 
   test('a rollback does not undo a later scale', () => {
     const world = serving({ replicas: 2 })
       .deploy(web({ replicas: 2, image: 'box:2' }))
       .scale({ demo_web: 3 })
-      .live(6000);
-    expect(images(world.do(rollBack, 'demo_web', undefined).live(6000))).toEqual(times(3, 'box:1'));
+      .live(8000);
+    expect(images(world.do(rollBack, 'demo_web', undefined).live(8000))).toEqual(times(3, 'box:1'));
   });
 
   test('there is no rollback from the first release, and history is bounded', () => {

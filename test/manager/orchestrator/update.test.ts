@@ -19,7 +19,7 @@ test('slots are replaced one at a time, each on its own node, even where that no
     { replicas: 3, ports: [port(80)], reservations: { memoryBytes: 8 * GiB } },
     { image: 'box:2' },
   );
-  apply().live(6000, () => expect([2, 3]).toContain(world.up().length));
+  apply().live(8000, () => expect([2, 3]).toContain(world.up().length));
   expect(images(world)).toEqual(['box:2', 'box:2', 'box:2']);
   expect(world.ps().map((task) => task.node)).toEqual(before.map((task) => task.node));
   expect(world.progress().verdict).toBe('converged');
@@ -30,14 +30,14 @@ test.each([
   ['placed', { reservations: { cpus: 100 } }, 'insufficient resources on 3 nodes'],
 ])('a release that cannot be %s leaves the old one serving, and fails', (_name, changes, cause) => {
   const { world, before, apply } = update({ replicas: 3 }, changes);
-  apply().live(6000);
+  apply().live(8000);
   expect(world.up().map((task) => task.id)).toEqual(before.map((task) => task.id));
   expect(world.progress().services).toMatchObject([{ verdict: 'failed', message: expect.stringContaining(cause) }]);
 });
 
 test('a release that cannot start costs one slot, and a mended one gets past it', () => {
   const { world, apply } = update({ replicas: 3 }, { image: 'broken' });
-  expect(images(apply().live(6000))).toEqual(['box:1', 'box:1']);
+  expect(images(apply().live(8000))).toEqual(['box:1', 'box:1']);
   expect(world.progress().verdict).toBe('failed');
   world.deploy({ web: service({ replicas: 3, image: 'box:2' }) }).live(2000);
   expect(images(world)).toEqual(['box:2', 'box:2', 'box:2']);
@@ -53,13 +53,13 @@ test('a change of placement spares the tasks that still fit', () => {
 test("a paused node's tasks are replaced in place", () => {
   const { world, apply } = update({ replicas: 3 }, { image: 'box:2' });
   world.change('n1', { availability: 'pause' });
-  expect(apply().settle().spread()).toEqual({ n1: 1, n2: 1, n3: 1 });
+  expect(apply().live(2000).spread()).toEqual({ n1: 1, n2: 1, n3: 1 });
   expect(images(world)).toEqual(['box:2', 'box:2', 'box:2']);
 });
 
 test('a node that was away is updated when it returns', () => {
   const { world, apply } = update({ mode: 'global' }, { image: 'box:2' });
   world.down('n1');
-  expect(apply().live(6000).progress().verdict).toBe('converged');
+  expect(apply().live(8000).progress().verdict).toBe('converged');
   expect(images(world.hello('n1').settle())).toEqual(['box:2', 'box:2', 'box:2']);
 });
