@@ -60,7 +60,8 @@ export function recordFacts(
     status: 'ready',
   };
   if (sameContent(before, after)) return;
-  turn.state.nodes.put(after);
+  // The copy has the shape that other nodes have, which the filters read several times faster.
+  turn.state.nodes.put(structuredClone(after));
   if (before.status === 'down') emitNodeEvent(turn, after, 'ready', 'is ready');
   if (engineLostAtMs === before.engineLostAtMs) return;
   if (engineLostAtMs === undefined) emitNodeEvent(turn, after, 'engine-up', 'can reach Docker again');

@@ -92,7 +92,8 @@ function stateOf(described: unknown): State {
   }
   const state = new State();
   state.clusters.put({ id: 'offline', epoch: 0 });
-  for (const [index, node] of parsed.data.map(toNode).entries()) {
+  // Objects that were put together by spreading each get a shape of their own, and reading them is then several times slower.
+  for (const [index, node] of structuredClone(parsed.data.map(toNode)).entries()) {
     if (state.nodesByName.has(node.name) || state.nodes.get(node.id)) {
       throw new InputError(`[${index}]: an earlier node has the same name or id as ${node.name}`);
     }
