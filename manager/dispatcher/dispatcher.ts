@@ -111,17 +111,20 @@ export class Dispatcher {
     }
   }
 
-  /** A second process has the node's identity: the same agent after a power cut, or a clone. The first one's pulse tells. */
+  /**
+   * A second process has the node's identity: the same agent after a restart, or a clone. The first one's pulse tells.
+   * It is judged only at the end, since a dead agent's last messages can arrive late, just ahead of its connection's end.
+   */
   private arbitrate(first: Session, second: Session): void {
-    const cancel = this.parts.clock.after(PROBE_TIMEOUT_MS, () => {
+    const heardBefore = first.messageCount;
+    first.send({ type: 'heartbeat', probe: true });
+    this.parts.clock.after(PROBE_TIMEOUT_MS, () => {
       if (second.isClosed) return;
-      this.drop(first);
-      this.greet(second);
-    });
-    const earlier = first.onNextMessage;
-    first.onNextMessage = () => {
-      earlier?.();
-      cancel();
+      if (first.isClosed || first.messageCount === heardBefore) {
+        this.drop(first);
+        this.greet(second);
+        return;
+      }
       const where = first.hello.facts.address;
       const message = `an agent with this identity is already connected from ${where}. If this machine is a clone, delete the agent folder in its data directory and join under another name`;
       second.refuse('duplicate', message, true);
@@ -130,8 +133,7 @@ export class Dispatcher {
         const what = `has a second agent with its identity, at ${second.hello.facts.address}, which was refused`;
         if (node) emitNodeEvent(turn, node, 'duplicate', what);
       });
-    };
-    first.send({ type: 'heartbeat', probe: true });
+    });
   }
 
   private admit(session: Session): void {
@@ -171,8 +173,7 @@ export class Dispatcher {
       this.drop(session);
       return;
     }
-    session.onNextMessage?.();
-    session.onNextMessage = undefined;
+    session.messageCount++;
     if (this.liveness.heard(nodeId)) this.setPresence(nodeId, session.hasReported ? 'heard' : 'expected');
     switch (message.type) {
       case 'heartbeat':

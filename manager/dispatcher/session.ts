@@ -17,8 +17,7 @@ export class Session {
   readonly streams = new Streams((message) => this.send(message));
   /** It has said how its tasks are since it connected. Until then, what is stored of them may be stale. */
   hasReported = false;
-  /** Called on the agent's next message, while another connection is claiming its identity. */
-  onNextMessage: (() => void) | undefined;
+  messageCount = 0;
   /** Commands of its own that the loop has yet to finish. */
   backlog = 0;
   isClosed = false;

@@ -67,6 +67,14 @@ test('a second live agent with one identity is refused, but one that follows a d
   expect((await manager.connect(node, { instance: 'rebooted' })).messages[0].type).toBe('welcome');
 });
 
+test("a dead agent's last message, arriving late, does not get its successor refused", async () => {
+  const { manager, node, agent } = await withOneTask();
+  const restarted = manager.connect(node, { instance: 'restarted' });
+  await agent.next((message) => message.probe);
+  agent.ws.close();
+  expect((await restarted).messages[0].type).toBe('welcome');
+});
+
 test('an agent that has seen a later epoch is given nothing', async () => {
   const { manager, node } = await withOneTask();
   expect((await manager.connect(node, { epoch: 9 })).messages).toMatchObject([{ code: 'epoch', final: false }]);
