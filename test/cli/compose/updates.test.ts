@@ -45,6 +45,7 @@ test.each([
 });
 
 test.each([
+  ['deploy: {rollback_config: {failure_action: rollback}}', 'so its failure_action is pause'],
   ['deploy: {mode: global-job, replicas: 2}', 'since the mode is global-job'],
   ['x-berth: {schedule: "@daily"}\ndeploy: {update_config: {delay: 1s}}', 'since the service is a job'],
 ])('%j gives one warning', async (lines, warning) => {
@@ -53,7 +54,6 @@ test.each([
 
 test.each([
   ['deploy: {update_config: {failure_action: rolback}}', /4:46: .*failure_action: .*did you mean "rollback"/],
-  ['deploy: {rollback_config: {failure_action: rollback}}', /failure_action: expected one of pause, continue$/],
   ['deploy: {update_config: {max_failure_ratio: 30}}', /max_failure_ratio: expected a share from 0 to 1/],
   ['x-berth: {schedule: "0 3 * *"}', /4:25: services.web.x-berth.schedule: .*five fields/],
   ['x-berth: {schedule: "0 0 30 2 *"}', /x-berth.schedule: "0 0 30 2 \*" is not a schedule/],
