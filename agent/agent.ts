@@ -5,6 +5,9 @@ import { decodeToken } from '../shared/token.ts';
 import type { ConfigFile } from './config/config-file.ts';
 import { Link } from './connection/link.ts';
 import type { Dial } from './connection/wire.ts';
+import { Facilities } from './facilities/facilities.ts';
+import type { Facility } from './facilities/facility.ts';
+import type { Membership } from './facilities/host.ts';
 import { Fingerprinter } from './fingerprint/fingerprinter.ts';
 import type { Probe } from './fingerprint/probe.ts';
 import type { Schedule } from './fingerprint/schedule.ts';
@@ -30,6 +33,8 @@ export interface AgentParts extends JoinParts, LeaseParts {
   probes: Record<string, Probe>;
   config: Pick<ConfigFile, 'current' | 'reload'>;
   schedule: Schedule;
+  /** Left out: tasks need nothing but their containers. */
+  openFacilities?(membership: Membership): Promise<Facility[]>;
   random(): number;
   /** Differs for each run. */
   instance: string;
@@ -55,6 +60,7 @@ class Agent implements RunningAgent {
   private readonly stopping = new AbortController();
   private readonly life: Promise<Error | undefined>;
   private readonly fingerprinter: Fingerprinter;
+  private readonly facilities = new Facilities();
   private link: Link | undefined;
 
   constructor(settings: AgentSettings, parts: AgentParts, enrolment: Enrolment) {
@@ -88,15 +94,17 @@ class Agent implements RunningAgent {
   private async live(enrolment: Enrolment, onSynced: () => void): Promise<void> {
     const { state, clock, log, engine, schedule, uptimeMs } = this.parts;
     const { signal } = this.stopping;
-    const { fingerprinter } = this;
+    const { fingerprinter, facilities } = this;
     const probed = fingerprinter.probe();
     const identity = new IdentityFile(state, await enrolment.complete(signal));
     this.name = identity.current.name;
+    const owner = { clusterId: identity.current.clusterId, nodeName: this.name };
     const runtime = new Runtime({
       engine,
       clock,
       log,
-      owner: { clusterId: identity.current.clusterId, nodeName: this.name },
+      owner,
+      facilities,
       uptimeMs,
       files: await TaskFiles.open(this.parts),
       onEngine: (status) => fingerprinter.noteEngine(status),
@@ -105,6 +113,14 @@ class Agent implements RunningAgent {
     const cancelSchedule = schedule((which) => void this.probeAgain(which, runtime));
     let removal: string | undefined;
     try {
+      const opened = await this.parts.openFacilities?.({
+        owner,
+        nodeId: identity.current.nodeId,
+        session: () => runtime.session(),
+        credential: () => this.link?.credential() ?? identity.current,
+        factsChanged: () => this.link?.factsChanged(),
+      });
+      facilities.add(...(opened ?? []));
       await waitAtMost(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
       removal = identity.current.removed ?? (await this.serve({ identity, runtime, onSynced }));
       if (removal === undefined) return;
@@ -121,9 +137,11 @@ class Agent implements RunningAgent {
         );
       await runtime.until(() => runtime.isClear(), signal);
       signal.throwIfAborted();
+      await facilities.leave();
     } finally {
       cancelSchedule();
       await Promise.all([this.link?.stop(), runtime.stop()]);
+      await facilities.stop();
       await identity.settled();
     }
     await state.remove(ASSIGNMENTS_FILE);
@@ -144,10 +162,11 @@ class Agent implements RunningAgent {
 
   private facts(localAddress: string): NodeFacts {
     const { datacenter, class: nodeClass, labels = {} } = this.parts.config.current;
+    const address = this.settings.advertise ?? localAddress;
     return {
       hostname: this.parts.hostname.slice(0, 255),
-      address: this.settings.advertise ?? localAddress,
-      fingerprint: this.fingerprinter.current(),
+      address,
+      fingerprint: { ...this.fingerprinter.current(), ...this.facilities.fingerprint(address) },
       datacenter,
       class: nodeClass,
       configLabels: labels,
@@ -164,6 +183,7 @@ class Agent implements RunningAgent {
       this.link = new Link({
         ...this.parts,
         ...pieces,
+        facilities: this.facilities,
         preferred: managers,
         fallback: join === undefined ? [] : decodeToken(join).managers,
         facts: (local) => this.facts(local),

@@ -62,17 +62,19 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
   const folder = agentFolder(options.dataDir);
   const unlock = await lockFolder(folder, 'agent');
   try {
-    const [{ runAgent }, { dialWebSocket, postJoin }, { dockerEngine }, { hostProbes, thisHost }] = await Promise.all([
-      import('./agent.ts'),
-      import('./connection/network.ts'),
-      import('./runtime/docker/docker-engine.ts'),
-      import('./fingerprint/probes.ts'),
-    ]);
+    const [{ runAgent }, { dialWebSocket, postJoin }, { dockerEngine }, { hostProbes, thisHost }, { hostFacilities }] =
+      await Promise.all([
+        import('./agent.ts'),
+        import('./connection/network.ts'),
+        import('./runtime/docker/docker-engine.ts'),
+        import('./fingerprint/probes.ts'),
+        import('./facilities/host.ts'),
+      ]);
+    const host = { folder, state: folderState(folder), clock: systemClock, log: options.log };
     const agent = await runAgent(options, {
-      state: folderState(folder),
-      clock: systemClock,
+      ...host,
+      openFacilities: (membership) => hostFacilities({ ...host, config: () => config.current }, membership),
       uptimeMs: () => uptime() * 1000,
-      log: options.log,
       hostname: hostname(),
       engine: dockerEngine(systemClock),
       dial: dialWebSocket,

@@ -4,6 +4,7 @@ import { VERSION } from '../shared/version.ts';
 import { addAgent } from './commands/agent.ts';
 import { addConfig } from './commands/config.ts';
 import { addDeploy } from './commands/deploy.ts';
+import { addDoctor } from './commands/doctor.ts';
 import { addEvents } from './commands/events.ts';
 import { addExec, withCommandSetApart } from './commands/exec.ts';
 import { addFingerprint } from './commands/fingerprint.ts';
@@ -11,6 +12,7 @@ import { addHistory } from './commands/history.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
 import { addManager } from './commands/manager.ts';
+import { addNetwork } from './commands/network.ts';
 import { addNode } from './commands/node.ts';
 import { addPlan } from './commands/plan.ts';
 import { addPs } from './commands/ps.ts';
@@ -19,8 +21,10 @@ import { addRestart } from './commands/restart.ts';
 import { addRm } from './commands/rm.ts';
 import { addRollback } from './commands/rollback.ts';
 import { addScale } from './commands/scale.ts';
+import { addSecret } from './commands/secret.ts';
 import { addToken } from './commands/token.ts';
 import { addUp } from './commands/up.ts';
+import { addVolume } from './commands/volume.ts';
 import { addWhy } from './commands/why.ts';
 import { Context, type GlobalFlags } from './context.ts';
 import { examples, nonEmpty } from './flags.ts';
@@ -48,6 +52,10 @@ const COMMANDS = [
   addExec,
   addEvents,
   addNode,
+  addSecret,
+  addVolume,
+  addNetwork,
+  addDoctor,
   addFingerprint,
 ];
 

@@ -1,10 +1,10 @@
 import type { Option } from 'commander';
 import type { Applied, TaskView } from '../shared/api.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
-import type { StackSpec } from '../shared/model/spec.ts';
 import { pathOf, withQuery } from './cluster.ts';
 import type { loadProject } from './compose/index.ts';
 import { repeatable } from './flags.ts';
+import { completeStack, type LocalStack } from './local-stack.ts';
 import { type Endpoint, endpointsOf } from './output/endpoints.ts';
 import type { Output } from './output/output.ts';
 import { followApplied, type Rollout, type RolloutOptions, type Session } from './rollout.ts';
@@ -35,18 +35,14 @@ export async function readProject(stack: string | undefined, flags: FileFlags): 
   return compose.loadProject({ files, stack, envFiles, profiles, cwd: process.cwd(), env: process.env });
 }
 
-export async function readStack(
-  output: Output,
-  name: string | undefined,
-  flags: FileFlags,
-): Promise<{ stack: StackSpec; warnings: string[] }> {
+export async function readStack(output: Output, name: string | undefined, flags: FileFlags): Promise<LocalStack> {
   const project = await readProject(name, flags);
   // Before the rest can fail: an unset variable is often why it does.
   output.warn(project.warnings);
   const { toStackSpec } = await import('./compose/index.ts');
-  const { stack, warnings } = await toStackSpec(project);
-  output.warn(warnings);
-  return { stack, warnings: [...project.warnings, ...warnings] };
+  const local = await toStackSpec(project);
+  output.warn(local.warnings);
+  return { ...local, warnings: [...project.warnings, ...local.warnings] };
 }
 
 async function findEndpoints({ cluster, output }: Session, stack: string): Promise<Endpoint[]> {
@@ -59,11 +55,8 @@ async function findEndpoints({ cluster, output }: Session, stack: string): Promi
   }
 }
 
-export async function deployStack(
-  session: Session,
-  { stack, warnings }: { stack: StackSpec; warnings: string[] },
-  options: RolloutOptions,
-): Promise<Deployment> {
+export async function deployStack(session: Session, local: LocalStack, options: RolloutOptions): Promise<Deployment> {
+  const { stack, warnings } = await completeStack(session, local, 'deploy');
   const applied = await session.cluster.call<Applied>('PUT', pathOf('stacks', stack.name), stack);
   const result = await followApplied(session, `deploying ${stack.name}`, applied, [{ stack: stack.name }], options);
   return {

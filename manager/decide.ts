@@ -1,13 +1,22 @@
+import { followData } from './data/follow.ts';
 import { enforce } from './enforcer/enforce.ts';
+import { followFiles } from './files/follow.ts';
+import { followImages } from './images/follow.ts';
+import { followNetwork } from './network/follow.ts';
+import { followDependencies } from './orchestrator/dependencies.ts';
 import { advanceUpdates, orchestrate } from './orchestrator/index.ts';
 import { schedule } from './scheduler/schedule.ts';
 import type { Change, Spec } from './state/records.ts';
 import type { State } from './state/state.ts';
 import type { Turn } from './turn.ts';
+import { followVolumes } from './volumes/follow.ts';
 import { Work } from './work.ts';
 
 /** One change leads to a handful of rounds. More than this means that two decisions undo each other. */
 const MAX_ROUNDS = 100;
+
+/** Each sees every change once, before the round that decides on it. It may write, and may add to `turn.work`. */
+const FOLLOWERS = [followNetwork, followVolumes, followData, followDependencies, followFiles, followImages];
 
 function dropUnusedSpecs(state: State, changes: Change[]): void {
   const specOf = (change: Change): Spec | undefined =>
@@ -20,23 +29,27 @@ function dropUnusedSpecs(state: State, changes: Change[]): void {
 /** Follows the journal's changes, and then its own, until there is nothing more to do. */
 export function decide(turn: Turn): void {
   const { journal } = turn.state;
-  const start = turn.decidedUpTo;
+  let sweptUpTo = turn.decidedUpTo;
   for (let round = 0; round < MAX_ROUNDS; round++) {
+    while (turn.decidedUpTo < journal.length) {
+      const changes = journal.slice(turn.decidedUpTo);
+      turn.decidedUpTo = journal.length;
+      for (const change of changes) turn.work.addChange(change);
+      for (const follow of FOLLOWERS) follow(turn, changes);
+    }
     const { work } = turn;
     turn.work = new Work();
-    for (const change of journal.slice(turn.decidedUpTo)) work.addChange(change);
-    turn.decidedUpTo = journal.length;
-    if (work.isEmpty && turn.updating.size > 0) {
+    if (!work.isEmpty) {
+      enforce(turn, work);
+      orchestrate(turn, work);
+      schedule(turn, work);
+    } else if (turn.updating.size > 0) {
       advanceUpdates(turn);
-      continue;
+    } else {
+      dropUnusedSpecs(turn.state, journal.slice(sweptUpTo));
+      sweptUpTo = journal.length;
+      if (turn.decidedUpTo === journal.length) return;
     }
-    if (work.isEmpty) {
-      dropUnusedSpecs(turn.state, journal.slice(start));
-      return;
-    }
-    enforce(turn, work);
-    orchestrate(turn, work);
-    schedule(turn, work);
   }
   throw new Error(`decisions did not settle in ${MAX_ROUNDS} rounds`);
 }

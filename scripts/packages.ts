@@ -12,6 +12,8 @@ const PACKAGES = {
   dockerd: 'docker.io',
   ip: 'iproute2',
   iptables: 'iptables',
+  nft: 'nftables',
+  conntrack: 'conntrack',
 } as const;
 
 /** What docker.io only recommends, but can't do without: Debian 13 ships the client apart. */

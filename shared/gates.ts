@@ -39,8 +39,8 @@ const ABILITIES: Ability[] = [
   { name: 'devices', since: '0.2.0', isNeededBy: ({ container }) => container.devices ?? container.deviceRequests },
   { name: 'generic resources', since: '0.2.0', isNeededBy: ({ container }) => container.reservations?.generic },
   { name: 'host volumes', since: '0.2.0', isNeededBy: mounts('host-volume') },
-  { name: 'CSI volumes', since: '0.2.0', isNeededBy: mounts('csi') },
-  { name: 'CNI networks', since: '0.2.0', isNeededBy: ({ container }) => container.networkMode?.startsWith('cni/') },
+  { name: 'CSI volumes', since: '0.4.0', isNeededBy: mounts('csi') },
+  { name: 'CNI networks', since: '0.5.0', isNeededBy: ({ container }) => container.networkMode?.startsWith('cni/') },
   {
     name: 'network drivers',
     since: '0.2.0',
@@ -49,6 +49,10 @@ const ABILITIES: Ability[] = [
   { name: 'runtime', since: '0.2.0', isNeededBy: ({ container }) => container.runtime },
   { name: 'logging', since: '0.2.0', isNeededBy: ({ container }) => container.logging },
   { name: 'on_disconnect: stop', since: '0.3.0', isNeededBy: ({ placement }) => placement.onDisconnect === 'stop' },
+  { name: 'container settings', since: '0.4.0', isNeededBy: ({ container }) => container.settings },
+  { name: "sharing another service's container", since: '0.4.0', isNeededBy: ({ container }) => container.shares },
+  { name: 'secrets and configs', since: '0.4.0', isNeededBy: ({ container }) => container.files },
+  { name: 'pull_policy and shipped images', since: '0.4.0', isNeededBy: ({ container }) => container.imageSource },
 ];
 
 /** A prerelease has what its release has. A version that can't be read is older than all. */

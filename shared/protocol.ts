@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { NetworkApplied, NetworkMessage } from './cluster-network.ts';
 import { Data, ExecCommand, Input, InputAck, InputEnd, Resize } from './exec.ts';
 import { Id, NodeLabels, NodeName } from './model/names.ts';
 import { NodeFacts } from './model/node.ts';
@@ -63,7 +64,10 @@ export const AgentMessage = z.discriminatedUnion('type', [
     stream: StreamId,
     error: z.string().max(2000).optional(),
     exitCode: z.int().optional(),
+    /** Of a call. */
+    result: z.unknown().optional(),
   }),
+  NetworkApplied,
 ]);
 
 export const ManagerMessage = z.discriminatedUnion('type', [
@@ -112,6 +116,9 @@ export const ManagerMessage = z.discriminatedUnion('type', [
   }),
   /** Only for an agent of EXEC_SINCE or later: an older one would skip it, and never answer. */
   ExecCommand.extend({ type: z.literal('exec'), stream: StreamId, taskId: Id }),
+  /** Only for an agent that knows this call. It is answered by `end`. */
+  z.object({ type: z.literal('call'), stream: StreamId, name: z.string(), params: z.unknown() }),
+  NetworkMessage,
   Input.extend({ stream: StreamId }),
   InputEnd.extend({ stream: StreamId }),
   Resize.extend({ stream: StreamId }),

@@ -28,7 +28,7 @@ test.each([
   expect(straysIn(folder, allowed)).toEqual([]);
 });
 
-test.each(['state', 'commands', 'orchestrator', 'scheduler', 'views'])(
+test.each(['state', 'commands', 'orchestrator', 'scheduler', 'views', 'data', 'files', 'images', 'volumes', 'network'])(
   'manager/%s does no I/O and reads no clock',
   (name) => {
     const folder = `manager/${name}`;

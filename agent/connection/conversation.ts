@@ -5,6 +5,7 @@ import type { Log } from '../../shared/log.ts';
 import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import { type AgentMessage, type ManagerMessage, type MessageOf, readManagerMessage } from '../../shared/protocol.ts';
+import type { Facilities } from '../facilities/facilities.ts';
 import { type IdentityFile, usableAddresses } from '../identity/identity.ts';
 import type { Runtime } from '../runtime/runtime.ts';
 import { ReportOutbox } from './outbox.ts';
@@ -22,6 +23,7 @@ export interface ConversationParts {
   log: Log;
   identity: IdentityFile;
   runtime: Pick<Runtime, 'assign' | 'reports' | 'taskIds' | 'logSource' | 'until' | 'lease' | 'needsFullSet'>;
+  facilities: Pick<Facilities, 'answer' | 'followNetwork'>;
   instance: string;
   version: string;
   facts(localAddress: string): NodeFacts;
@@ -64,6 +66,7 @@ export class Conversation {
     this.outbox = new ReportOutbox(parts.clock, (message) => this.send(message));
     this.streams = new Streams({
       tasks: parts.runtime,
+      answer: (name, params, signal) => parts.facilities.answer(name, params, signal),
       clock: parts.clock,
       send: (message) => this.send(message),
       drained: () => wire.drained?.(),
@@ -207,9 +210,21 @@ export class Conversation {
       case 'assignments':
         this.assign(message);
         break;
+      case 'network':
+        this.followNetwork(message);
+        break;
       default:
         if ('stream' in message) this.streams.receive(message);
     }
+  }
+
+  private followNetwork(message: MessageOf<ManagerMessage, 'network'>): void {
+    const { facilities, log } = this.parts;
+    this.refuseIfSuperseded(message.epoch);
+    facilities.followNetwork(message).then(
+      () => this.send({ type: 'network-applied', sequence: message.sequence }),
+      (error: unknown) => log.warn({}, `can't apply a change to the cluster network: ${messageOf(error)}`),
+    );
   }
 
   private saveManagers(managers: string[]): void {

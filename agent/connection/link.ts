@@ -72,7 +72,7 @@ export class Link {
     this.conversation?.sendFactsIfChanged();
   }
 
-  private credential(): Credential {
+  credential(): Credential {
     const { preferred, fallback, identity } = this.parts;
     const { managers, caHash, secret } = identity.current;
     const trusted = [...preferred, ...managers, ...fallback].filter((address) => !this.shunned.has(address));

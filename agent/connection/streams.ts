@@ -23,6 +23,7 @@ export type StreamMessage = Extract<ManagerMessage, { stream: number }>;
 export interface StreamParts {
   tasks: TaskLogs;
   clock: Clock;
+  answer(name: string, params: unknown, signal: AbortSignal): Promise<unknown>;
   send(message: AgentMessage): void;
   drained(): Promise<void> | undefined;
 }
@@ -33,7 +34,7 @@ interface Stream {
   input: ExecInput | undefined;
 }
 
-/** The logs and commands of one connection. */
+/** The logs, commands and calls of one connection. */
 export class Streams {
   private readonly streams = new Map<number, Stream>();
   private readonly parts: StreamParts;
@@ -45,7 +46,7 @@ export class Streams {
 
   receive(message: StreamMessage): void {
     const stream = this.streams.get(message.stream);
-    if (message.type === 'logs' || message.type === 'exec') void this.open(message);
+    if (message.type === 'logs' || message.type === 'exec' || message.type === 'call') void this.open(message);
     else if (message.type === 'cancel') this.cancel(message.stream);
     else if (message.type === 'ack') stream?.window.acknowledge();
     else stream?.input?.receive(message);
@@ -60,13 +61,13 @@ export class Streams {
     this.streams.delete(id);
   }
 
-  private async open(request: MessageOf<ManagerMessage, 'logs' | 'exec'>): Promise<void> {
+  private async open(request: MessageOf<ManagerMessage, 'logs' | 'exec' | 'call'>): Promise<void> {
     const { send } = this.parts;
     const id = request.stream;
     this.cancel(id);
     const cancelled = new AbortController();
     const stream: Stream = { cancelled, window: new SendWindow(cancelled.signal), input: undefined };
-    let result: { exitCode?: number; error?: string } = {};
+    let result: { exitCode?: number; result?: unknown; error?: string } = {};
     try {
       const execs = [...this.streams.values()].filter(({ input }) => input).length;
       if (request.type === 'exec' && execs >= MAX_EXECS)
@@ -75,6 +76,8 @@ export class Streams {
         throw new Error(`the node is already sending ${MAX_LOGS} logs`);
       this.streams.set(id, stream);
       if (request.type === 'logs') await this.pumpLog(request, stream);
+      else if (request.type === 'call')
+        result = { result: await this.parts.answer(request.name, request.params, cancelled.signal) };
       else result = { exitCode: await this.pumpExec(request, stream) };
     } catch (cause) {
       result = { error: messageOf(cause).slice(0, 2000) };

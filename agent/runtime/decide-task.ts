@@ -1,5 +1,6 @@
 import { type Assignment, MAX_REASON_LENGTH, type TaskReport } from '../../shared/model/task.ts';
-import { type ContainerView, containerName, imageKeyOf, imageOf, isAlive, networksOf } from './engine.ts';
+import { type ContainerView, containerName, isAlive, networksOf } from './engine.ts';
+import { imageKeyOf } from './image.ts';
 import { NEW_TASK, type TaskMemory } from './memory.ts';
 import { redact } from './redact.ts';
 import { afterExit, afterFencing, afterStart, afterUptime, exitOf } from './restart.ts';
@@ -70,7 +71,7 @@ function whileAlive(situation: Situation, container: ContainerView, before: Task
 
 function getImage(task: Assignment, memory: TaskMemory): Verdict {
   const name = imageKeyOf(task);
-  const wanted = { name, image: imageOf(task), platform: task.container.platform };
+  const wanted = { name, forTask: task };
   if (memory.image === 'missing') return { memory, step: { type: 'pull', ...wanted }, reason: `pulling ${name}` };
   return { memory, step: { type: 'find-image', ...wanted } };
 }

@@ -1,8 +1,10 @@
 import type { TaskReport } from '../../shared/model/task.ts';
 import { isFinal } from '../../shared/model/task-state.ts';
 import { decideTask, hostPortsOf, type Leaver } from './decide-task.ts';
-import { type ContainerView, imageKeyOf, isAlive, networksOf } from './engine.ts';
+import { type ContainerView, isAlive, networksOf } from './engine.ts';
+import { imageKeyOf } from './image.ts';
 import type { TaskMemory } from './memory.ts';
+import { releases, unlessHeld } from './release.ts';
 import { afterFencing } from './restart.ts';
 import type { DesiredSet, Scene } from './scene.ts';
 import { retryKey, STEP_TYPES, type Step, subject, subjectOf } from './steps.ts';
@@ -115,7 +117,7 @@ export function decide(scene: Scene, nowMs: number): Decision {
     for (const task of desired.tasks.values()) {
       const decision = decideTask(task, scene, leavers, nowMs);
       memory.set(task.id, decision.memory);
-      const { report } = decision;
+      const report = decision.report && unlessHeld(decision.report, scene, decision.memory);
       // Once a manager has heard that a task has ended, no power cut may bring it back.
       if (report && !(isFinal(report.state) && scene.onDisk.restorable.has(task.id))) reports.push(report);
       if (decision.step) wanted.push(decision.step);
@@ -123,6 +125,7 @@ export function decide(scene: Scene, nowMs: number): Decision {
       wakeAtMs = Math.min(wakeAtMs, decision.wakeAtMs ?? Infinity);
     }
     if (scene.isCutOff && canAct) wanted.push(...fenceUnlisted(scene, desired, memory));
+    wanted.push(...releases(scene, desired, memory));
     if (!desired.isRestored) for (const step of cleanUp(scene, desired)) wanted.push(step);
   }
   const admitted = admit(canAct ? wanted : [], scene, nowMs);

@@ -1,5 +1,5 @@
 import type { ExecCommand, TerminalSize } from '../../shared/exec.ts';
-import type { NetworkAttachment } from '../../shared/model/spec.ts';
+import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Assignment, BoundPort } from '../../shared/model/task.ts';
 import type { LogLine } from '../../shared/protocol.ts';
 
@@ -127,18 +127,6 @@ export function containerName(task: Assignment): string {
 
 export function isAlive(container: ContainerView | undefined): boolean {
   return container?.status === 'running' || container?.status === 'paused';
-}
-
-/** Asked for an image with no tag, an engine would pull every tag that it has. */
-export function imageOf(task: Assignment): string {
-  const { image } = task.container;
-  return /[:@][^/]*$/.test(image) ? image : `${image}:latest`;
-}
-
-/** Tasks wait for the same image only if they want it for the same platform. */
-export function imageKeyOf(task: Assignment): string {
-  const { platform } = task.container;
-  return platform ? `${imageOf(task)} for ${platform}` : imageOf(task);
 }
 
 export function networksOf(task: Assignment): NetworkAttachment[] {

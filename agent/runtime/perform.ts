@@ -1,3 +1,4 @@
+import type { Facilities } from '../facilities/facilities.ts';
 import { type ContainerView, type EngineError, type EngineSession, type NetworkView, networksOf } from './engine.ts';
 import type { TaskMemory } from './memory.ts';
 import { afterStart } from './restart.ts';
@@ -14,27 +15,35 @@ export interface Finding {
   hasImage?: boolean;
 }
 
-export async function perform(step: Step, engine: EngineSession, signal: AbortSignal): Promise<Finding> {
+export async function perform(
+  step: Step,
+  engine: EngineSession,
+  facilities: Facilities,
+  signal: AbortSignal,
+): Promise<Finding> {
   const nothing = (): Finding => ({});
   switch (step.type) {
     case 'inspect':
       return { container: await engine.inspect(step.name) };
     case 'create':
-      return { container: await engine.create(step.task) };
+      return { container: await engine.create(await facilities.prepare(step.task, signal)) };
     case 'start':
-      return engine.start(step.task, step.container, step.rejoin).then(nothing);
+      return engine.start(await facilities.prepare(step.task, signal), step.container, step.rejoin).then(nothing);
     case 'stop':
       return engine.stop(step.container).then(nothing);
     case 'remove':
+      await facilities.beforeRemove(step.container);
       return engine.remove(step.container).then(nothing);
     case 'find-image':
-      return { hasImage: await engine.hasImage(step.image, step.platform) };
+      return { hasImage: await facilities.images.has(step.forTask, engine) };
     case 'pull':
-      return engine.pull(step.image, signal, step.platform).then(() => ({ hasImage: true }));
+      return facilities.images.fetch(step.forTask, engine, signal).then(() => ({ hasImage: true }));
     case 'ensure-network':
       return { network: await engine.ensureNetwork(step.network, step.stack) };
     case 'remove-network':
       return engine.removeNetwork(step.network).then(nothing);
+    case 'release':
+      return facilities.release(step.name).then(nothing);
   }
 }
 

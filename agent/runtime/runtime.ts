@@ -2,6 +2,7 @@ import type { Cancel } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
 import type { Log } from '../../shared/log.ts';
 import type { Assignment, TaskReport } from '../../shared/model/task.ts';
+import type { Facilities } from '../facilities/facilities.ts';
 import { EngineContact } from './contact.ts';
 import { decide } from './decide.ts';
 import {
@@ -33,6 +34,7 @@ export interface RuntimeParts extends LeaseParts {
   owner: Owner;
   log: Log;
   files: TaskFiles;
+  facilities: Facilities;
   onEngine(status: EngineStatus): void;
   /** Those that changed. */
   onReports(reports: TaskReport[]): void;
@@ -109,6 +111,7 @@ export class Runtime {
       desired.keep.delete(id);
     }
     for (const id of this.reported.keys()) if (!desired.tasks.has(id)) this.reported.delete(id);
+    this.parts.facilities.assigned([...desired.tasks.values()]);
     this.lookSoon();
   }
 
@@ -116,6 +119,10 @@ export class Runtime {
   needsFullSet(): boolean {
     const { isCutOff, memory } = this.scene;
     return isCutOff && [...memory.values()].some(({ fenced }) => fenced);
+  }
+
+  session(): EngineSession | undefined {
+    return this.contact.session;
   }
 
   /** Why the engine can't be used now. */
@@ -134,10 +141,10 @@ export class Runtime {
 
   /** Whether nothing of ours is left on the engine, but for networks that it refuses to remove. */
   isClear(): boolean {
-    const { listed, outage, containers, stale, busy, networks, retries } = this.scene;
+    const { listed, outage, containers, stale, busy, held, networks, retries } = this.scene;
     const isDone = ({ isOurs, name }: NetworkView): boolean =>
       !isOurs || retries.has(retryKey({ type: 'remove-network', name }));
-    const isIdle = listed && outage === undefined && containers.size + stale.size + busy.size === 0;
+    const isIdle = listed && outage === undefined && containers.size + stale.size + busy.size + held.size === 0;
     return isIdle && [...networks.values()].every(isDone);
   }
 
@@ -192,6 +199,7 @@ export class Runtime {
     scene.networks = new Map(networks.map((network) => [network.name, network]));
     for (const { name } of containers) scene.stale.add(name);
     this.parts.onEngine({ reachable: true, facts: session.facts });
+    this.parts.facilities.engineFound();
     this.lookSoon();
   }
 
@@ -230,6 +238,7 @@ export class Runtime {
     const { session } = this.contact;
     this.lease.check();
     this.scene.onDisk = files.onDisk();
+    this.scene.held = this.parts.facilities.held();
     const nowMs = clock.monotonicMs();
     const { steps, abandon, reports, memory, wakeAtMs } = decide(this.scene, nowMs);
     this.scene.memory = memory;
@@ -261,7 +270,7 @@ export class Runtime {
     this.underWay.set(step, abandoned);
     noteBegun(scene, step);
     try {
-      const finding = await perform(step, session, abandoned.signal);
+      const finding = await perform(step, session, this.parts.facilities, abandoned.signal);
       if (contact.session === session) noteSuccess(scene, step, finding);
     } catch (error) {
       // An engine on its way down fails calls in many ways, and none of them may be held against a task.

@@ -41,6 +41,8 @@ export interface Scene {
   /** Names of containers that may have changed since. */
   stale: Set<string>;
   networks: Map<string, NetworkView>;
+  /** The ids of tasks for which a facility holds something. */
+  held: Set<string>;
   /** Steps under way, by subject. */
   busy: Map<string, Step>;
   /** Steps that failed through no task's fault, by `retryKey`. */
@@ -57,6 +59,7 @@ export function emptyScene(memory: Map<string, TaskMemory> = new Map()): Scene {
     containers: new Map(),
     stale: new Set(),
     networks: new Map(),
+    held: new Set(),
     busy: new Map(),
     retries: new Map(),
     memory,

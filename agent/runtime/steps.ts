@@ -1,20 +1,21 @@
-import type { NetworkAttachment } from '../../shared/model/spec.ts';
+import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import type { ContainerView, NetworkView } from './engine.ts';
 
-/** `name` is that of the container, image or network. */
+/** `name` is that of the container, image or network, or the id of the task whose holdings are released. */
 export type Step =
   | { type: 'inspect'; name: string }
   | { type: 'create'; name: string; task: Assignment }
   | { type: 'start'; name: string; task: Assignment; container: ContainerView; rejoin: boolean }
   | { type: 'stop'; name: string; container: ContainerView }
   | { type: 'remove'; name: string; container: ContainerView }
-  | { type: 'find-image'; name: string; image: string; platform?: string | undefined }
-  | { type: 'pull'; name: string; image: string; platform?: string | undefined }
+  | { type: 'find-image'; name: string; forTask: Assignment }
+  | { type: 'pull'; name: string; forTask: Assignment }
   | { type: 'ensure-network'; name: string; network: NetworkAttachment; stack: string }
-  | { type: 'remove-network'; name: string; network: NetworkView };
+  | { type: 'remove-network'; name: string; network: NetworkView }
+  | { type: 'release'; name: string };
 
-export type Kind = 'container' | 'image' | 'network';
+export type Kind = 'container' | 'image' | 'network' | 'holding';
 
 /** Each type has its own bound, so that slow pulls or long graces hold up nothing else. */
 export const STEP_TYPES: Record<Step['type'], { kind: Kind; maxAtOnce: number }> = {
@@ -28,6 +29,7 @@ export const STEP_TYPES: Record<Step['type'], { kind: Kind; maxAtOnce: number }>
   // Engines choose a subnet and write firewall rules for each, and have raced with themselves over both.
   'ensure-network': { kind: 'network', maxAtOnce: 1 },
   'remove-network': { kind: 'network', maxAtOnce: 1 },
+  release: { kind: 'holding', maxAtOnce: 32 },
 };
 
 export function subject(kind: Kind, name: string): string {

@@ -4,6 +4,7 @@ import { InputError } from '../../shared/errors.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
+import { completeStack } from '../local-stack.ts';
 import { planLines } from '../output/placement.ts';
 import { type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
 
@@ -18,7 +19,8 @@ async function planOnFile(stack: StackSpec, path: string): Promise<Plan> {
   }
 }
 
-export function addPlan(program: Command, { cluster, output }: Context): void {
+export function addPlan(program: Command, context: Context): void {
+  const { cluster, output } = context;
   const command = program
     .command('plan')
     .description('show what deploy would change, start and stop, and where; changes nothing')
@@ -28,7 +30,8 @@ export function addPlan(program: Command, { cluster, output }: Context): void {
       if (flags.nodes === '-' && flags.file?.includes('-')) {
         throw new InputError("-f and --nodes can't both read standard input");
       }
-      const { stack, warnings } = await readStack(output, name, flags);
+      const local = await readStack(output, name, flags);
+      const { stack, warnings } = await completeStack(context, local, flags.nodes ? 'offline-plan' : 'plan');
       const plan = flags.nodes
         ? await planOnFile(stack, flags.nodes)
         : await cluster.call<Plan>('POST', '/v1/plan', stack);

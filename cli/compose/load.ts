@@ -28,6 +28,10 @@ export interface LoadedProject {
   /** Those of reading. Translating has its own. */
   warnings: string[];
   name: string;
+  /** The project's folder. */
+  directory: string;
+  /** The variables that the files were read with. */
+  env: ReadonlyMap<string, string>;
   /** The resolved project, with the place of every value. */
   tree: Node;
   /** Services that are in the file, but in no active profile. */
@@ -64,7 +68,15 @@ export async function loadProject(options: ComposeOptions): Promise<LoadedProjec
   checkServices(services, inactive);
   const tree = resolveResources(merged.set({ name, services, version: undefined }), name, context.budget);
   const config = toJson(tree, (text) => text.split('$').join('$$')) as Record<string, Json>;
-  return { config, warnings: [...context.warnings], name, tree, inactive: inactive.sort() };
+  return {
+    config,
+    warnings: [...context.warnings],
+    name,
+    directory: context.dir,
+    env: context.env,
+    tree,
+    inactive: inactive.sort(),
+  };
 }
 
 /** With none asked for, the profile with the empty name is active: files rely on it with `profiles: ["${X:-}"]`. */

@@ -3,7 +3,7 @@ import { sha256 } from '../../shared/canonical.ts';
 import { Refusal } from '../../shared/errors.ts';
 import { tokenId } from '../../shared/token.ts';
 import { hasExpired } from '../commands/tokens.ts';
-import type { Token } from '../state/records.ts';
+import type { Node, Token } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
 export type Access = 'read' | 'admin' | 'join';
@@ -17,6 +17,12 @@ export function bearerOf(headers: IncomingHttpHeaders): string | undefined {
 /** The admin token in the data directory. It is not stored, and ends with the process. */
 export function localTokenFor(secret: string, nowMs: number): Token {
   return { id: tokenId(secret), name: 'local', kind: 'admin', secretHash: sha256(secret), createdAtMs: nowMs };
+}
+
+export function authorizeNode(state: State, secret: string | undefined): Node {
+  const node = state.nodesBySecretHash.get(sha256(secret ?? ''));
+  if (!node) throw new Refusal('unauthorized', "this needs a node's own secret");
+  return node;
 }
 
 export function authorize(

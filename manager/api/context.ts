@@ -5,18 +5,21 @@ import type { ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { Clock } from '../../shared/clock.ts';
 import type { Log } from '../../shared/log.ts';
 import type { Dispatcher } from '../dispatcher/dispatcher.ts';
+import type { Vault } from '../host/vault.ts';
 import type { Loop } from '../loop.ts';
-import type { Token } from '../state/records.ts';
+import type { Node, Token } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Access } from './auth.ts';
 
 declare module 'fastify' {
   interface FastifyContextConfig {
     /** A route that doesn't say is for admins. */
-    access?: Access;
+    access?: Access | 'node';
   }
   interface FastifyRequest {
     token: Token;
+    /** In place of a token, on a route for nodes. */
+    node: Node;
   }
 }
 
@@ -33,6 +36,12 @@ export interface ApiParts {
   caHash: string;
   managers: string[];
   lookUpImages: boolean;
+  vault: Vault;
+  /** The manager's own, in the data directory. */
+  folder: string;
+  /** Aborted when the manager stops. */
+  stopping: AbortSignal;
 }
 
+export const NODE = { access: 'node' } as const;
 export const READ = { access: 'read' } as const;

@@ -4,19 +4,36 @@ import { jsonSchemaTransform, validatorCompiler, type ZodTypeProvider } from 'fa
 import { InputError, Refusal } from '../../shared/errors.ts';
 import { JOIN_PATH } from '../../shared/protocol.ts';
 import { VERSION } from '../../shared/version.ts';
-import { authorize, bearerOf } from './auth.ts';
+import { authorize, authorizeNode, bearerOf } from './auth.ts';
 import type { Api, ApiParts } from './context.ts';
 import { droppedKey, failureOf } from './errors.ts';
 import { clusterRoutes } from './routes/cluster.ts';
+import { fileRoutes } from './routes/files.ts';
+import { imageRoutes } from './routes/images.ts';
 import { logRoutes } from './routes/logs.ts';
+import { networkRoutes } from './routes/networks.ts';
 import { nodeRoutes } from './routes/nodes.ts';
 import { releaseRoutes } from './routes/releases.ts';
 import { stackRoutes } from './routes/stacks.ts';
 import { tokenRoutes } from './routes/tokens.ts';
+import { volumeRoutes } from './routes/volumes.ts';
 
 export const MAX_BODY_BYTES = 8 * 1024 * 1024;
-const REQUEST_TIMEOUT_MS = 60_000;
+const SILENCE_TIMEOUT_MS = 300_000;
 const HANDSHAKE_TIMEOUT_MS = 15_000;
+
+const ROUTES = [
+  clusterRoutes,
+  stackRoutes,
+  releaseRoutes,
+  nodeRoutes,
+  tokenRoutes,
+  logRoutes,
+  fileRoutes,
+  imageRoutes,
+  volumeRoutes,
+  networkRoutes,
+];
 
 /** A newer CLI's field must be refused rather than dropped. Only an agent's are skipped, as everywhere in its protocol. */
 const compileValidator: typeof validatorCompiler = (route) => {
@@ -35,7 +52,8 @@ export async function createApi(parts: ApiParts, tls: { key: string; cert: strin
   const api = Fastify({
     https: { ...tls, minVersion: 'TLSv1.2', handshakeTimeout: HANDSHAKE_TIMEOUT_MS },
     bodyLimit: MAX_BODY_BYTES,
-    requestTimeout: REQUEST_TIMEOUT_MS,
+    // On silence and not on the whole request, since an image or a volume can take hours to send.
+    connectionTimeout: SILENCE_TIMEOUT_MS,
     forceCloseConnections: true,
     exposeHeadRoutes: false,
   }).withTypeProvider<ZodTypeProvider>();
@@ -45,10 +63,15 @@ export async function createApi(parts: ApiParts, tls: { key: string; cert: strin
 
   // Before the body is read, and for paths that don't exist too.
   api.decorateRequest('token');
+  api.decorateRequest('node');
   api.addHook('onRequest', async (request) => {
     const access = request.is404 ? 'read' : (request.routeOptions.config.access ?? 'admin');
-    request.token = authorize(state, localToken, bearerOf(request.headers), access, clock.nowMs());
+    const secret = bearerOf(request.headers);
+    if (access === 'node') request.node = authorizeNode(state, secret);
+    else request.token = authorize(state, localToken, secret, access, clock.nowMs());
   });
+  // A route that takes bytes reads them from `request.raw`, at its own pace and under its own limit.
+  api.addContentTypeParser('application/octet-stream', (_request, _bytes, done) => done(null));
   api.setNotFoundHandler(async () => {
     throw new Refusal('not-found', `this manager (${VERSION}) has no such route`);
   });
@@ -67,7 +90,6 @@ export async function createApi(parts: ApiParts, tls: { key: string; cert: strin
     },
     transform: jsonSchemaTransform,
   });
-  for (const routes of [clusterRoutes, stackRoutes, releaseRoutes, nodeRoutes, tokenRoutes, logRoutes])
-    routes(api, parts);
+  for (const routes of ROUTES) routes(api, parts);
   return api;
 }

@@ -2,6 +2,9 @@ import type { Applied } from '../../shared/api.ts';
 import { sameContent } from '../../shared/canonical.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
 import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
+import { checkData } from '../data/check.ts';
+import { checkFiles } from '../files/check.ts';
+import { checkNetwork } from '../network/check.ts';
 import { runsSameContainer } from '../orchestrator/fit.ts';
 import { applyRelease, releaseOf, strandedSlots } from '../orchestrator/release.ts';
 import { resized } from '../orchestrator/replicated.ts';
@@ -23,6 +26,9 @@ import { warningsFor } from './warnings.ts';
 /** Over all replicated services. It keeps a slip of the finger from exhausting the manager's memory. */
 export const MAX_CLUSTER_REPLICAS = 250_000;
 
+/** Each is given a stack as a change has left it. It throws to refuse the change, and gives warnings. */
+const STACK_CHECKS = [checkFiles, checkData, checkNetwork];
+
 type Outcome = Applied['services'][number];
 
 interface Order {
@@ -41,7 +47,7 @@ function checkReplicaTotal(state: State): void {
 }
 
 function wantedTasks(state: State, service: Service): Task[] {
-  return [...state.slotsByService.of(service.name).values()].flat().filter(isWanted);
+  return state.tasksOf(service.name).filter(isWanted);
 }
 
 /** Whoever deploys again may have mended the cause, so what had failed gets a new chance at once. */
@@ -62,7 +68,7 @@ function removeService(turn: Turn, service: Service, actor: string): Outcome {
 
 function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: Order): Applied {
   const { state } = turn;
-  const warnings = cause === 'deploy' ? warningsFor(state, stack, releases) : [];
+  const warnings = cause === 'deploy' ? warningsFor(state, releases) : [];
   recordRevision(turn, stack, 'earlier', 'unknown');
   const applied = releases.map((release): Outcome => {
     const before = state.services.get(`${stack}_${release.name}`);
@@ -76,6 +82,7 @@ function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: O
   });
   const removed = leaving.map((service) => removeService(turn, service, actor));
   checkReplicaTotal(state);
+  for (const check of STACK_CHECKS) warnings.push(...check(turn, stack));
   recordRevision(turn, stack, cause, actor);
   return { services: [...applied, ...removed], warnings, sequence: state.lastEventSequence };
 }
@@ -92,25 +99,7 @@ function servicesOutside(state: State, stack: string, names: string[]): Service[
   return [...state.servicesByStack.of(stack).values()].filter(({ name }) => !staying.has(name));
 }
 
-/** What the filters understand, and no agent can do. */
-export function unsupportedIn({ services }: StackSpec): string[] {
-  return services.flatMap(({ name, task: { container } }) => [
-    ...(container.networkMode?.startsWith('cni/')
-      ? [`service ${name}: Berth can't attach the CNI network ${container.networkMode}`]
-      : []),
-    ...(container.mounts ?? []).flatMap((mount) =>
-      mount.type === 'csi' ? [`service ${name}: Berth can't attach the CSI volume ${mount.volumeId}`] : [],
-    ),
-  ]);
-}
-
-export function deployStack(turn: Turn, stack: StackSpec, actor: string): Applied {
-  const [unsupported] = unsupportedIn(stack);
-  if (unsupported) throw new InputError(unsupported);
-  return applyStack(turn, stack, actor);
-}
-
-export function applyStack(turn: Turn, { name: stack, services, keep }: StackSpec, actor: string): Applied {
+export function deployStack(turn: Turn, { name: stack, services, keep }: StackSpec, actor: string): Applied {
   const names = services.map((service) => service.name);
   if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
   // The rule is about all of the stack's tasks, whichever service states it.

@@ -1,7 +1,9 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import { hasEnded, isTiedToOneNode, isWanted } from '../state/queries.ts';
+import { withNetwork } from '../network/hand-over.ts';
+import { hasEnded, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { autonomyOf } from './autonomy.ts';
 import { handOver } from './hand-over.ts';
 
 export interface Delta {
@@ -14,28 +16,23 @@ export function isAssigned(task: Task | undefined): task is Task & { nodeId: str
   return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || task.failed === true);
 }
 
-/** What the agent may do when it has no manager to ask. */
-function autonomyOf({ spec, slot, nodeId, run }: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
-  const rule = spec.placement.onDisconnect;
-  if (rule === 'stop') return { fenced: true };
-  return run === undefined && (rule === 'wait' || slot === nodeId || isTiedToOneNode(spec.placement))
-    ? { irreplaceable: true }
-    : {};
-}
-
-function toAssignment(task: Task): Assignment {
+function toAssignment(state: State, task: Task): Assignment {
   const { id, slot, spec } = task;
   // An agent that has lost its memory must not run a finished task again.
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
-  return { id, stack: spec.stack, service: spec.service, slot, desired, ...handOver(task), ...autonomyOf(task) };
+  const { stack, service } = spec;
+  return withNetwork({ id, stack, service, slot, desired, ...handOver(state, task), ...autonomyOf(state, task) }, task);
 }
 
 export function fullSet(state: State, nodeId: string): Delta {
-  return { tasks: [...state.tasksByNode.of(nodeId).values()].filter(isAssigned).map(toAssignment), removed: [] };
+  return {
+    tasks: [...state.tasksByNode.of(nodeId).values()].filter(isAssigned).map((task) => toAssignment(state, task)),
+    removed: [],
+  };
 }
 
 /** What each node has to be told of a commit. */
-export function deltasByNode(changes: readonly Change[]): Map<string, Delta> {
+export function deltasByNode(state: State, changes: readonly Change[]): Map<string, Delta> {
   const deltas = new Map<string, Delta>();
   const deltaOf = (nodeId: string): Delta => {
     const delta = deltas.get(nodeId) ?? { tasks: [], removed: [] };
@@ -47,7 +44,7 @@ export function deltasByNode(changes: readonly Change[]): Map<string, Delta> {
     const { before, after } = change;
     if (isAssigned(after)) {
       if (!isAssigned(before) || before.desired !== after.desired || before.spec !== after.spec)
-        deltaOf(after.nodeId).tasks.push(toAssignment(after));
+        deltaOf(after.nodeId).tasks.push(toAssignment(state, after));
     } else if (isAssigned(before)) {
       deltaOf(before.nodeId).removed.push(before.id);
     }

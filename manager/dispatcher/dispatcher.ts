@@ -239,7 +239,7 @@ export class Dispatcher {
       if (session) this.drop(session);
       this.liveness.forget(change.key);
     }
-    for (const [nodeId, delta] of deltasByNode(changes)) {
+    for (const [nodeId, delta] of deltasByNode(this.parts.state, changes)) {
       const session = this.sessions.get(nodeId);
       if (session?.hasFullSet) session.assign(epoch, delta);
     }

@@ -1,7 +1,10 @@
-import type { ContainerSpec, Mount } from '../../shared/model/spec.ts';
+import type { Mount } from '../../shared/model/mount.ts';
+import type { ContainerSpec } from '../../shared/model/spec.ts';
 import type { Assignment } from '../../shared/model/task.ts';
+import { imageReferenceOf } from '../images/reference.ts';
 import { grantedPorts } from '../state/claims.ts';
 import type { DeviceGrant, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
 
 /** As Swarm tells a task of its generic resources. */
 function genericVariables({ reservations }: ContainerSpec): [string, string][] {
@@ -24,9 +27,9 @@ function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]):
 }
 
 /** A task's container with the scheduler's choices filled in, so that an agent has nothing left to choose. */
-export function handOver({ spec, grants }: Task): Pick<Assignment, 'container' | 'gpus'> {
-  const { imageDigest, container } = spec;
-  const image = imageDigest && !container.image.includes('@') ? `${container.image}@${imageDigest}` : container.image;
+export function handOver(_state: State, { spec, grants }: Task): Pick<Assignment, 'container' | 'gpus'> {
+  const { container } = spec;
+  const image = imageReferenceOf(spec);
   if (!grants && !container.reservations?.generic) return { container: { ...container, image } };
   const { deviceRequests: _, devices = [], mounts, environment, ...rest } = container;
   const requested = (grants?.devices ?? []).filter(({ request }) => request !== undefined);

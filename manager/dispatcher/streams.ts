@@ -37,6 +37,7 @@ export class Streams {
   private readonly send: (message: ManagerMessage) => void;
   private readonly open = new Map<number, LogStream>();
   private readonly execs = new Map<number, Exec>();
+  private readonly calls = new Map<number, (error: Error | undefined, result?: unknown) => void>();
   private lastId = 0;
   private closedBecause: string | undefined;
 
@@ -96,6 +97,27 @@ export class Streams {
     };
   }
 
+  /** Aborting the signal cancels the call on the agent too. */
+  call(name: string, params: unknown, signal: AbortSignal): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      if (this.closedBecause) throw new NodeAway(this.closedBecause);
+      signal.throwIfAborted();
+      const stream = ++this.lastId;
+      const cancel = (): void => {
+        this.send({ type: 'cancel', stream });
+        this.calls.get(stream)?.(new NodeAway('its agent did not answer in time'));
+      };
+      this.calls.set(stream, (error, result) => {
+        this.calls.delete(stream);
+        signal.removeEventListener('abort', cancel);
+        if (error) reject(error);
+        else resolve(result);
+      });
+      signal.addEventListener('abort', cancel);
+      this.send({ type: 'call', stream, name, params });
+    });
+  }
+
   receive(message: Extract<AgentMessage, { stream: number }>): void {
     const exec = this.execs.get(message.stream);
     const log = this.open.get(message.stream);
@@ -110,6 +132,8 @@ export class Streams {
     } else if (log && message.type === 'output') {
       if (log.chunks.push(message.lines) > STREAM_WINDOW) throw new Error('it sent output beyond the window');
       log.wake?.();
+    } else if (message.type === 'end') {
+      this.calls.get(message.stream)?.(message.error ? new Error(message.error) : undefined, message.result);
     }
   }
 
@@ -124,6 +148,7 @@ export class Streams {
   close(error: string): void {
     this.closedBecause = error;
     for (const [id, log] of this.open) this.endLog(id, log, new NodeAway(error));
+    for (const settle of this.calls.values()) settle(new NodeAway(error));
     const execs = [...this.execs.values()];
     this.execs.clear();
     for (const { deliver } of execs) deliver({ type: 'end', error });

@@ -12,12 +12,14 @@ import { openLmdb } from '../store/lmdb.ts';
 import type { Store } from '../store/store.ts';
 import { hasCa, hashOfCa, makeCa, readCa } from './authority.ts';
 import type { KeyAndCert } from './certificates.ts';
+import { openVault, type Vault } from './vault.ts';
 
 export interface OpenCluster {
   store: Store;
   state: State;
   loop: Loop;
   ca: KeyAndCert;
+  vault: Vault;
 }
 
 const STATE_LOST =
@@ -44,7 +46,7 @@ export async function openCluster(folder: string, clock: Clock, log: Log): Promi
     store = openLmdb(path);
     const state = await loadState(store);
     const loop = new Loop({ state, store, clock, log, random: new Random(newSecret()) });
-    return { store, state, loop, ca: await caOf(folder, state, loop) };
+    return { store, state, loop, ca: await caOf(folder, state, loop), vault: await openVault(folder, state, loop) };
   } catch (error) {
     await store?.close();
     throw new Error(`can't open the cluster in ${folder}: ${messageOf(error)}`);

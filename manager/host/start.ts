@@ -16,6 +16,7 @@ import { takeOver } from '../commands/cluster.ts';
 import { Dispatcher } from '../dispatcher/dispatcher.ts';
 import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
 import { agentUpgrades } from '../dispatcher/socket.ts';
+import { type NetworkOptions, setUpNetwork } from '../network/set-up.ts';
 import { isEveryAddress, reachableHosts } from './addresses.ts';
 import { hashOfCa, serverCertFor } from './authority.ts';
 import { openCluster } from './open.ts';
@@ -29,6 +30,7 @@ export interface ManagerOptions {
   nodeTimeoutMs?: number | undefined;
   /** Whether deploys ask each image's registry about it. */
   lookUpImages?: boolean | undefined;
+  network?: NetworkOptions | undefined;
   log: Log;
 }
 
@@ -65,12 +67,15 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const localHost = isEveryAddress(listen.host) ? '127.0.0.1' : listen.host;
 
   undos.push(await lockFolder(folder, 'manager'));
-  const { store, state, loop, ca } = await openCluster(folder, clock, log);
+  const { store, state, loop, ca, vault } = await openCluster(folder, clock, log);
   undos.push(
     () => store.close(),
     () => loop.stop(),
   );
-  await loop.submit(takeOver);
+  await loop.submit((turn) => {
+    setUpNetwork(turn, options.network ?? {});
+    takeOver(turn);
+  });
 
   // Filled in once the port is known.
   const managers: string[] = [];
@@ -80,7 +85,22 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const caHash = hashOfCa(ca);
   const tls = await serverCertFor(folder, ca, [...new Set([MANAGER_SERVER_NAME, 'localhost', localHost, ...hosts])]);
   const localToken = localTokenFor(secret, clock.nowMs());
-  const parts = { state, loop, dispatcher, clock, log, localToken, caHash, managers, lookUpImages };
+  const stopping = new AbortController();
+  undos.push(() => stopping.abort());
+  const parts = {
+    state,
+    loop,
+    dispatcher,
+    clock,
+    log,
+    localToken,
+    caHash,
+    managers,
+    lookUpImages,
+    vault,
+    folder,
+    stopping: stopping.signal,
+  };
   const api = await createApi(parts, tls);
   api.server.on('upgrade', execUpgrades(parts, agentUpgrades(state, dispatcher, log)));
   const port = await listenOn(api, listen);

@@ -17,7 +17,7 @@ const JOB_RESTARTS: RestartPolicy = { condition: 'on-failure', maxAttempts: 3 };
 
 export function releaseOf({ name, stack, mode, replicas, labels, spec, ...service }: Service): Release {
   const { container, placement, imageDigest, restarts } = spec;
-  const { updateConfig, rollbackConfig, schedule } = service;
+  const { updateConfig, rollbackConfig, schedule, dependsOn, reach } = service;
   const task = { container, placement, imageDigest };
   return {
     name: name.slice(stack.length + 1),
@@ -28,6 +28,8 @@ export function releaseOf({ name, stack, mode, replicas, labels, spec, ...servic
     updateConfig,
     rollbackConfig,
     schedule,
+    dependsOn,
+    reach,
     restarts,
   };
 }
@@ -95,12 +97,12 @@ export function applyRelease(
   if (before && before.stack !== stack) {
     throw new Refusal('conflict', `the name ${name} is taken by a service of the stack ${before.stack}`);
   }
-  const { mode, labels = {}, updateConfig, rollbackConfig, schedule } = release;
+  const { mode, labels = {}, updateConfig, rollbackConfig, schedule, dependsOn, reach } = release;
   if (schedule && !isJob(release)) throw new InputError(`${name} has a schedule, so its mode must be a job's`);
   const spec = internSpec(state, stack, name, release);
   const replicas = isPerNode(release) ? 0 : (release.replicas ?? (before && !isPerNode(before) ? before.replicas : 1));
   const job = isJob(release) ? jobAfter(turn, before, release, spec) : undefined;
-  const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, job };
+  const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, job };
   if (!before) {
     return {
       changed: true,

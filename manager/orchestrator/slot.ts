@@ -1,6 +1,7 @@
 import { hasEnded, hasLocalData, isAnswering, isPerNode, isStopping, occupantsOf } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
+import { mustAwait } from './dependencies.ts';
 import { type Displacement, displacementOf, mayAbandon } from './displacement.ts';
 import { canAdopt, obstacleToOverlap, spareNode } from './fit.ts';
 import { createTask, giveUp, retire } from './tasks.ts';
@@ -29,6 +30,7 @@ function isBlocked(turn: Turn, service: Service, slot: string, nodeId: string | 
     mate.nodeId !== nodeId &&
     !isPerNode(service) &&
     mayAbandon(turn, service, mate);
+  if (mustAwait(turn, service)) return true;
   return turn.state.slotTasks(service.name, slot).some((mate) => isStopping(mate) && !isOutOfTheWay(mate));
 }
 

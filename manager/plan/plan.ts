@@ -2,7 +2,7 @@ import type { Applied, Plan } from '../../shared/api.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
 import { changeNode } from '../commands/nodes.ts';
 import { rebalance } from '../commands/rebalance.ts';
-import { applyStack, unsupportedIn } from '../commands/stacks.ts';
+import { deployStack } from '../commands/stacks.ts';
 import { releaseOf } from '../orchestrator/release.ts';
 import { Random } from '../random.ts';
 import { findNode } from '../state/find.ts';
@@ -17,7 +17,7 @@ import { updateWarnings } from '../views/updates.ts';
 import { rehearse } from './rehearse.ts';
 
 function placedTasks(state: State, service: string): Task[] {
-  return [...state.slotsByService.of(service).values()].flat().filter((task) => isWanted(task) && holdsRoom(task));
+  return state.tasksOf(service).filter((task) => isWanted(task) && holdsRoom(task));
 }
 
 type Tally = (tasks: Task[]) => Record<string, number>;
@@ -94,12 +94,11 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
   }
 }
 
-export function planStack(state: State, nowMs: number, stack: StackSpec): Plan {
-  const refusals = unsupportedIn(stack).map((what) => `deploy would refuse this: ${what}`);
-  const plan = planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) =>
-    applyStack(turn, stack, 'plan'),
-  );
-  return { ...plan, warnings: [...refusals, ...plan.warnings] };
+export function planStack(state: State, nowMs: number, stack: StackSpec, first?: (turn: Turn) => void): Plan {
+  return planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) => {
+    first?.(turn);
+    return deployStack(turn, stack, 'plan');
+  });
 }
 
 export function planDrain(state: State, nowMs: number, node: string): Plan {

@@ -11,6 +11,7 @@ export interface FilterObjection extends Objection {
 function mergeGrants(all: Grants | undefined, more: Grants): Grants {
   const devices = [...(all?.devices ?? []), ...(more.devices ?? [])];
   return {
+    address: more.address ?? all?.address,
     hostPorts: more.hostPorts ?? all?.hostPorts,
     devices: devices.length > 0 ? devices : undefined,
     hostVolumes: (all?.hostVolumes ?? more.hostVolumes) && { ...all?.hostVolumes, ...more.hostVolumes },

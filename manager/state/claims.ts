@@ -1,4 +1,4 @@
-import type { Port } from '../../shared/model/spec.ts';
+import type { Port } from '../../shared/model/network.ts';
 import type { Grants, Spec, Task } from './records.ts';
 
 /** What tasks take up on a node, as named amounts. Room filters read these and nothing else of other tasks. */

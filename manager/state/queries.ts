@@ -1,5 +1,6 @@
 import { parseConstraint } from '../../shared/constraints/index.ts';
-import type { Placement, TaskSpec } from '../../shared/model/spec.ts';
+import type { Placement } from '../../shared/model/placement.ts';
+import type { TaskSpec } from '../../shared/model/spec.ts';
 import { isFinal } from '../../shared/model/task-state.ts';
 import type { Node, Service, Spec, Task } from './records.ts';
 import type { State } from './state.ts';

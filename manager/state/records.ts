@@ -2,6 +2,11 @@ import type { ClusterEvent, TokenKind, UpdateState } from '../../shared/api.ts';
 import type { Availability, NodeFacts, NodeRole } from '../../shared/model/node.ts';
 import type { ServiceSpec, TaskSpec, UpdateConfig } from '../../shared/model/spec.ts';
 import type { Desired, TaskReport } from '../../shared/model/task.ts';
+import type { FileRecords } from './files.ts';
+import type { ImageRecords } from './images.ts';
+import type { NetworkRecords } from './network.ts';
+import type { PinRecords } from './pins.ts';
+import type { VolumeRecords } from './volumes.ts';
 
 // What the manager stores. A record is never changed in place, so anything derived from one can be cached by identity.
 // Times are wall-clock milliseconds; measure from them with `remainingMs`, which copes with a clock that jumps.
@@ -11,6 +16,8 @@ export interface Cluster {
   epoch: number;
   /** Set once the CA is safely on disk. */
   caHash?: string;
+  /** Set once the key that seals secrets is. */
+  sealingKeyHash?: string;
 }
 
 export interface Node extends NodeFacts {
@@ -106,7 +113,8 @@ export interface Revision {
   failed: string[];
 }
 
-export interface Service extends Pick<ServiceSpec, 'updateConfig' | 'rollbackConfig' | 'schedule'> {
+export interface Service
+  extends Pick<ServiceSpec, 'updateConfig' | 'rollbackConfig' | 'schedule' | 'dependsOn' | 'reach'> {
   /** `STACK_SERVICE`. */
   name: string;
   stack: string;
@@ -143,6 +151,8 @@ export interface Grants {
   devices?: DeviceGrant[];
   /** The path of each host volume, by its name. */
   hostVolumes?: Record<string, string>;
+  /** On the cluster network. */
+  address?: string;
 }
 
 /** The failures in a row that a task follows in its slot. */
@@ -204,7 +214,7 @@ export interface Token {
  */
 export type Presence = 'heard' | 'expected' | 'silent';
 
-export interface Records {
+export interface Records extends FileRecords, ImageRecords, PinRecords, VolumeRecords, NetworkRecords {
   cluster: Cluster;
   spec: Spec;
   node: Node;

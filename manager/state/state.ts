@@ -1,7 +1,12 @@
+import { FileState } from './files.ts';
+import { ImageState } from './images.ts';
 import { Ledger } from './ledger.ts';
+import { NetworkState } from './network.ts';
+import { PinState } from './pins.ts';
 import { isPerNode, isStopping } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
 import { Groups, Table } from './table.ts';
+import { VolumeState } from './volumes.ts';
 
 const NO_TASKS: readonly Task[] = [];
 
@@ -36,6 +41,12 @@ export class State {
     },
   );
 
+  readonly files = new FileState(this.journal);
+  readonly images = new ImageState(this.journal);
+  readonly pins = new PinState(this.journal);
+  readonly volumes = new VolumeState(this.journal);
+  readonly network = new NetworkState(this.journal);
+
   /** In the order in which they are loaded: a spec comes before what refers to it. */
   readonly tables: { [K in Kind]: Table<K> } = {
     cluster: this.clusters,
@@ -47,6 +58,11 @@ export class State {
     revision: this.revisions,
     token: this.tokens,
     event: this.events,
+    ...this.files.tables,
+    ...this.images.tables,
+    ...this.pins.tables,
+    ...this.volumes.tables,
+    ...this.network.tables,
   };
 
   readonly nodesByName = new Map<string, Node>();
@@ -79,6 +95,10 @@ export class State {
 
   slotTasks(service: string, slot: string): readonly Task[] {
     return this.slotsByService.of(service).get(slot) ?? NO_TASKS;
+  }
+
+  tasksOf(service: string): Task[] {
+    return [...this.slotsByService.of(service).values()].flat();
   }
 
   presenceOf(nodeId: string | undefined): Presence {
@@ -149,6 +169,7 @@ export class State {
     this.pendingByService.move(id, after, pendingGroup(before), pendingGroup(after));
     this.stoppingByNode.move(id, after, stoppingGroup(before), stoppingGroup(after));
     this.failingByService.move(id, after, failingGroup(before), failingGroup(after));
+    this.network.indexTask(before, after);
     if (before?.spec !== after?.spec) {
       this.countUser(after?.spec, 1);
       this.countUser(before?.spec, -1);

@@ -5,8 +5,8 @@ import type { Store, Write } from './store.ts';
 
 // A record is JSON under the key KIND/ID. One that refers to a spec holds the spec's id.
 
-/** Raised whenever an older manager would misread what a newer one stores. Format 2 only added to format 1. */
-export const FORMAT_VERSION = 2;
+/** Raised whenever an older manager would misread what a newer one stores. Each has only added to the one before. */
+export const FORMAT_VERSION = 3;
 const FORMAT_KEY = 'format';
 
 /** The journal with one change for each record, and none for a record that came and went. */

@@ -1,5 +1,5 @@
 import type { ServiceView } from '../../shared/api.ts';
-import type { Port } from '../../shared/model/spec.ts';
+import type { Port } from '../../shared/model/network.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';

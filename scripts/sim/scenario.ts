@@ -1,5 +1,6 @@
 import type { Availability } from '../../shared/model/node.ts';
-import type { ContainerSpec, Placement, ServiceSpec, UpdateConfig } from '../../shared/model/spec.ts';
+import type { Placement } from '../../shared/model/placement.ts';
+import type { ContainerSpec, ServiceSpec, UpdateConfig } from '../../shared/model/spec.ts';
 import { Dice } from './dice.ts';
 import type { CrashPoint } from './fakes/disk.ts';
 import { BAD_IMAGES } from './fakes/engine.ts';

@@ -1,6 +1,8 @@
 import { Agent, type IncomingMessage, request } from 'node:http';
 import { createInterface } from 'node:readline';
+import { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
 import { InputError, messageOf, REFUSAL_STATUS, Refusal, type RefusalCode } from '../errors.ts';
 import type { Credential } from '../token.ts';
 import { dialManager, MANAGER_SERVER_NAME, Unreachable } from './dial.ts';
@@ -21,12 +23,14 @@ export async function failureOf(response: IncomingMessage): Promise<Error> {
 
 /** Calls the manager's API. Throws InputError, Refusal, or Unreachable when no answer came. */
 export class ManagerClient {
-  private readonly secret: string;
+  private readonly credential: () => Credential;
   private readonly pool = new Agent({ keepAlive: true });
 
-  constructor({ managers, caHash, secret }: Credential) {
-    this.secret = secret;
+  /** Given a function, it follows a list of managers that changes. */
+  constructor(credential: Credential | (() => Credential)) {
+    this.credential = typeof credential === 'function' ? credential : () => credential;
     this.pool.createConnection = (_options, done) => {
+      const { managers, caHash } = this.credential();
       dialManager({ managers, caHash, timeoutMs: DIAL_TIMEOUT_MS }).then(
         ({ socket }) => done?.(null, socket),
         (error: Error) => done?.(error, undefined as never),
@@ -56,19 +60,20 @@ export class ManagerClient {
     this.pool.destroy();
   }
 
-  private async open(method: Method, path: string, body: unknown, signal?: AbortSignal): Promise<IncomingMessage> {
+  /** A body that is a stream is sent as bytes, and any other as JSON. There is no deadline but the signal. */
+  async open(method: Method, path: string, body: unknown, signal?: AbortSignal): Promise<IncomingMessage> {
+    const isBytes = body instanceof Readable;
     const headers = {
-      authorization: `Bearer ${this.secret}`,
-      ...(body === undefined ? {} : { 'content-type': 'application/json' }),
+      authorization: `Bearer ${this.credential().secret}`,
+      ...(body === undefined ? {} : { 'content-type': isBytes ? 'application/octet-stream' : 'application/json' }),
     };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      request({ agent: this.pool, host: MANAGER_SERVER_NAME, method, path, headers, signal }, resolve)
-        .on('error', (error) =>
-          reject(
-            error instanceof Unreachable ? error : new Unreachable(`no answer from the manager (${error.message})`),
-          ),
-        )
-        .end(body === undefined ? undefined : JSON.stringify(body));
+      const sent = request({ agent: this.pool, host: MANAGER_SERVER_NAME, method, path, headers, signal }, resolve);
+      sent.on('error', (error) =>
+        reject(error instanceof Unreachable ? error : new Unreachable(`no answer from the manager (${error.message})`)),
+      );
+      if (isBytes) pipeline(body, sent).catch(reject);
+      else sent.end(body === undefined ? undefined : JSON.stringify(body));
     });
     if ((response.statusCode ?? 500) >= 400) throw await failureOf(response);
     return response;

@@ -1,4 +1,6 @@
 import { z } from 'zod';
+import { NetworkFact } from '../cluster-network.ts';
+import { CsiFact } from './csi.ts';
 import { NodeLabels } from './names.ts';
 
 const Fact = z.string().max(8192);
@@ -47,9 +49,10 @@ export const Fingerprint = z.object({
   drivers: z.record(Fact, z.object({ detected: z.boolean(), healthy: z.boolean() })).optional(),
   /** `bridge` and `cni/NAME`. */
   networks: Names.optional(),
+  clusterNetwork: NetworkFact.optional(),
   plugins: z.object({ volume: Names.optional(), network: Names.optional(), log: Names.optional() }).optional(),
   hostVolumes: z.record(Fact, z.object({ path: Fact, readOnly: z.boolean().optional() })).optional(),
-  csi: z.record(Fact, z.object({ healthy: z.boolean(), maxVolumes: z.int().nonnegative().optional() })).optional(),
+  csi: z.record(Fact, CsiFact).optional(),
   devices: z.array(Device).optional(),
   /** The device nodes under /dev and the links to them, but for those that `isCommonDevicePath` takes for granted. */
   devicePaths: Names.optional(),

@@ -1,86 +1,18 @@
 import { z } from 'zod';
+import { FileContents, FileMount } from './files.ts';
+import { ImageSource, RegistryLogins } from './image.ts';
+import { Mount } from './mount.ts';
 import { ServiceName, StackName } from './names.ts';
+import { NetworkAttachment, Port, Reach } from './network.ts';
+import { Placement } from './placement.ts';
+import { Settings, Shares } from './settings.ts';
+import { Bytes, Cpus, DurationMs, Text } from './values.ts';
 
 // A spec's content is its identity: a task is replaced when that changes. So no field here has a default, and a field
 // that a later release adds is optional and left out when unused. Otherwise an upgrade would restart every container.
 
 export const MAX_REPLICAS = 100_000;
 export const MAX_SERVICES_PER_STACK = 1000;
-
-const Text = z.record(z.string(), z.string());
-const PortNumber = z.int().min(1).max(65_535);
-const Bytes = z.int().nonnegative();
-const DurationMs = z.number().nonnegative();
-const Cpus = z.number().nonnegative().max(1_000_000);
-
-export const Port = z.object({
-  target: PortNumber,
-  /** Left out: Docker chooses. */
-  published: PortNumber.optional(),
-  /** With `published`, a range of which the scheduler picks one port. Agents are given only that one. */
-  publishedEnd: PortNumber.optional(),
-  protocol: z.enum(['tcp', 'udp', 'sctp']),
-  hostIp: z.string().optional(),
-  /** Both are host ports until there is a cluster network. */
-  mode: z.enum(['ingress', 'host']),
-});
-
-export const CSI_ACCESS_MODES = [
-  'single-node-writer',
-  'single-node-reader-only',
-  'single-node-single-writer',
-  'single-node-multi-writer',
-  'multi-node-reader-only',
-  'multi-node-single-writer',
-  'multi-node-multi-writer',
-] as const;
-
-export const Mount = z.discriminatedUnion('type', [
-  z.object({
-    type: z.literal('volume'),
-    /** The engine's name for it, such as `demo_data`. Left out: anonymous. */
-    source: z.string().optional(),
-    target: z.string(),
-    readOnly: z.boolean().optional(),
-    noCopy: z.boolean().optional(),
-    /** It must exist already, and is never created. */
-    external: z.boolean().optional(),
-    driver: z.string().optional(),
-    driverOptions: Text.optional(),
-    labels: Text.optional(),
-  }),
-  z.object({
-    type: z.literal('bind'),
-    source: z.string(),
-    target: z.string(),
-    readOnly: z.boolean().optional(),
-    createHostPath: z.boolean().optional(),
-    propagation: z.string().optional(),
-    selinux: z.enum(['z', 'Z']).optional(),
-  }),
-  z.object({
-    type: z.literal('tmpfs'),
-    target: z.string(),
-    readOnly: z.boolean().optional(),
-    sizeBytes: Bytes.optional(),
-    mode: z.int().nonnegative().optional(),
-  }),
-  /** A folder that the node offers under this name. Agents are given it as a bind. */
-  z.object({
-    type: z.literal('host-volume'),
-    source: z.string(),
-    target: z.string(),
-    readOnly: z.boolean().optional(),
-  }),
-  z.object({
-    type: z.literal('csi'),
-    plugin: z.string(),
-    volumeId: z.string(),
-    accessMode: z.enum(CSI_ACCESS_MODES),
-    target: z.string(),
-    readOnly: z.boolean().optional(),
-  }),
-]);
 
 /** A device by its path on the host, or by its CDI name (`vendor.com/class=name`). It is shared with other tasks. */
 export const DeviceMapping = z.object({
@@ -107,17 +39,6 @@ export const DeviceRequest = z.object({
   options: Text.optional(),
 });
 
-export const NetworkAttachment = z.object({
-  /** The engine's name for it, such as `demo_default`. */
-  name: z.string(),
-  aliases: z.array(z.string()),
-  /** It must exist already, and is never created or removed. */
-  external: z.boolean().optional(),
-  internal: z.boolean().optional(),
-  /** Left out for `bridge` and `overlay`, which are both the stack's own kind of network. */
-  driver: z.string().optional(),
-});
-
 export const RestartPolicy = z.object({
   condition: z.enum(['any', 'on-failure', 'none']),
   /** Restarts before the task fails for good. */
@@ -135,6 +56,7 @@ export const Healthcheck = z.object({
   intervalMs: DurationMs.optional(),
   timeoutMs: DurationMs.optional(),
   startPeriodMs: DurationMs.optional(),
+  startIntervalMs: DurationMs.optional(),
   retries: z.int().nonnegative().optional(),
 });
 
@@ -143,13 +65,15 @@ const Amounts = z.object({ cpus: Cpus.optional(), memoryBytes: Bytes.optional() 
 /** All that an agent needs to run a container. */
 export const ContainerSpec = z.object({
   image: z.string().min(1).max(1000),
+  imageSource: ImageSource.optional(),
   command: z.array(z.string()).optional(),
   entrypoint: z.array(z.string()).optional(),
   environment: Text.optional(),
   labels: Text.optional(),
   ports: z.array(Port).optional(),
   mounts: z.array(Mount).optional(),
-  /** `host`, `bridge`, `none` or `cni/NAME`. Left out: the container joins `networks`. */
+  files: z.array(FileMount).optional(),
+  /** `host`, `bridge`, `none`, `cni/NAME` or `container:NAME`. Left out: it joins `networks`, or has `shares.network`. */
   networkMode: z.string().optional(),
   networks: z.array(NetworkAttachment).optional(),
   /** Left out: restart on any exit. */
@@ -166,33 +90,8 @@ export const ContainerSpec = z.object({
   logging: z.object({ driver: z.string().optional(), options: Text.optional() }).optional(),
   devices: z.array(DeviceMapping).optional(),
   deviceRequests: z.array(DeviceRequest).max(32).optional(),
-});
-
-const Scope = z.enum(['service', 'stack']);
-
-/** Where a task may run. A change here spares the tasks that still fit. */
-export const Placement = z.object({
-  constraints: z.array(z.string().max(2000)).max(100).optional(),
-  /** Targets to spread over, the outermost first. */
-  spreadOver: z.array(z.string()).max(10).optional(),
-  strategy: z.enum(['spread', 'binpack']).optional(),
-  maxReplicasPerNode: z.int().positive().optional(),
-  /** `OS[/ARCH[/VARIANT]]`. Left out: the container's `platform`, or else `imagePlatforms`. */
-  platforms: z.array(z.string()).optional(),
-  /** What the image's manifest lists. The manager fills it in. */
-  imagePlatforms: z.array(z.string()).optional(),
-  distinctHosts: Scope.optional(),
-  distinctProperty: z
-    .array(z.object({ key: z.string(), limit: z.int().positive(), scope: Scope }))
-    .max(10)
-    .optional(),
-  /** Full service names. */
-  near: z.array(z.string()).max(100).optional(),
-  awayFrom: z.array(z.string()).max(100).optional(),
-  /** When a node shrinks, the lowest goes first. Left out: 50. */
-  priority: z.int().optional(),
-  /** What becomes of a task whose node is lost. Left out: it is replaced. */
-  onDisconnect: z.enum(['wait', 'stop']).optional(),
+  settings: Settings.optional(),
+  shares: Shares.optional(),
 });
 
 export const TaskSpec = z.object({
@@ -227,6 +126,14 @@ export const Schedule = z.object({
   overlap: z.enum(['skip', 'replace', 'allow']).optional(),
 });
 
+export const Dependency = z.object({
+  /** As in the file. */
+  service: ServiceName,
+  condition: z.enum(['started', 'healthy', 'completed']),
+  /** It is not waited for if it is missing or has failed. */
+  optional: z.boolean().optional(),
+});
+
 export const ServiceSpec = z.object({
   /** As in the file, without the stack's name. */
   name: ServiceName,
@@ -240,6 +147,8 @@ export const ServiceSpec = z.object({
   rollbackConfig: UpdateConfig.optional(),
   /** Only with a job's mode. */
   schedule: Schedule.optional(),
+  dependsOn: z.array(Dependency).max(MAX_SERVICES_PER_STACK).optional(),
+  reach: Reach.optional(),
 });
 
 export const StackSpec = z.object({
@@ -247,19 +156,19 @@ export const StackSpec = z.object({
   services: z.array(ServiceSpec).min(1, 'a stack needs at least one service').max(MAX_SERVICES_PER_STACK),
   /** Services of inactive profiles, which are left as they are. Any other service that isn't listed is removed. */
   keep: z.array(ServiceName).max(MAX_SERVICES_PER_STACK),
+  /** These two are taken out and sealed before anything is stored. */
+  contents: FileContents.optional(),
+  logins: RegistryLogins.optional(),
 });
 
-export type Port = z.infer<typeof Port>;
-export type Mount = z.infer<typeof Mount>;
 export type DeviceMapping = z.infer<typeof DeviceMapping>;
 export type DeviceRequest = z.infer<typeof DeviceRequest>;
-export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
 export type RestartPolicy = z.infer<typeof RestartPolicy>;
 export type Healthcheck = z.infer<typeof Healthcheck>;
 export type ContainerSpec = z.infer<typeof ContainerSpec>;
-export type Placement = z.infer<typeof Placement>;
 export type TaskSpec = z.infer<typeof TaskSpec>;
 export type UpdateConfig = z.infer<typeof UpdateConfig>;
 export type Schedule = z.infer<typeof Schedule>;
+export type Dependency = z.infer<typeof Dependency>;
 export type ServiceSpec = z.infer<typeof ServiceSpec>;
 export type StackSpec = z.infer<typeof StackSpec>;

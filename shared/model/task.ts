@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { TaskNetwork } from '../cluster-network.ts';
 import { Id } from './names.ts';
 import { ContainerSpec } from './spec.ts';
 import { TASK_STATES } from './task-state.ts';
@@ -24,6 +25,7 @@ export const Assignment = z.object({
   desired: Desired,
   /** With the scheduler's choices filled in: no port range, host volume or device request is left. */
   container: ContainerSpec,
+  network: TaskNetwork.optional(),
   /** Nobody can replace it, so an agent that starts and reaches no manager brings it back from its own disk. */
   irreplaceable: z.boolean().optional(),
   /** The agent stops it when no manager has been heard for `welcome.fenceAfterMs`, and starts it again if it is still wanted. */

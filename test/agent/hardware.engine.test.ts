@@ -1,5 +1,6 @@
 import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { Facilities } from '../../agent/facilities/facilities.ts';
 import { devicePathsProbe } from '../../agent/fingerprint/device-paths.ts';
 import { HostFiles } from '../../agent/fingerprint/files.ts';
 import { dockerEngine } from '../../agent/runtime/docker/docker-engine.ts';
@@ -36,6 +37,7 @@ async function startRuntime() {
   const log = recordingLog();
   const statuses = [];
   const runtime = new Runtime({
+    facilities: new Facilities(),
     engine: dockerEngine(systemClock, { socketPath: lab.socket('n1'), host: undefined }),
     owner: { clusterId: `hardware${++clusters}`, nodeName: 'n1' },
     clock: systemClock,

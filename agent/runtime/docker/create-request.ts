@@ -1,6 +1,9 @@
-import type { ContainerSpec, Healthcheck, Mount, NetworkAttachment } from '../../../shared/model/spec.ts';
+import type { Mount } from '../../../shared/model/mount.ts';
+import type { NetworkAttachment } from '../../../shared/model/network.ts';
+import type { ContainerSpec, Healthcheck } from '../../../shared/model/spec.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
-import { imageOf, networksOf, type Owner } from '../engine.ts';
+import { networksOf, type Owner } from '../engine.ts';
+import { imageOf } from '../image.ts';
 import { deviceNodesOf, deviceRequestsOf, environmentOf } from './devices.ts';
 import { containerLabels } from './labels.ts';
 

@@ -3,7 +3,7 @@ import type Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
 import type { ExecCommand } from '../../../shared/exec.ts';
 import { hasCode } from '../../../shared/host/files.ts';
-import type { NetworkAttachment } from '../../../shared/model/spec.ts';
+import type { NetworkAttachment } from '../../../shared/model/network.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { LogLine } from '../../../shared/protocol.ts';
 import {
@@ -36,7 +36,7 @@ const KILL_TIMEOUT_MS = 30_000;
 export class DockerSession implements EngineSession {
   readonly facts: EngineFacts;
   private readonly version: Docker.DockerVersion;
-  private readonly api: DockerApi;
+  readonly api: DockerApi;
   private readonly owner: Owner;
   private readonly puller: Puller;
   private readonly clock: Clock;

@@ -1,4 +1,4 @@
-import { CSI_ACCESS_MODES } from '../../../shared/model/spec.ts';
+import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
 import { count, integer, size } from './quantities.ts';
 import { flag, list, oneOf, record, type Shape, text } from './shapes.ts';
 

@@ -1,5 +1,8 @@
 import { canonicalJson } from '../../../shared/canonical.ts';
+import type { FileContents } from '../../../shared/model/files.ts';
 import type { ContainerSpec, ServiceSpec } from '../../../shared/model/spec.ts';
+import type { LocalStack } from '../../local-stack.ts';
+import type { LoadedProject } from '../load.ts';
 import { compareText } from '../tree.ts';
 import type { Field } from './field.ts';
 
@@ -12,6 +15,10 @@ export interface Draft {
   service: Field;
   spec: ServiceSpec;
   container: ContainerSpec;
+  /** The whole stack's. */
+  contents: FileContents;
+  builds: LocalStack['builds'];
+  loaded: LoadedProject;
   /** For a value that was read and still has no effect. */
   warn(field: Field, message: string): void;
 }

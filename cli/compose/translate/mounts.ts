@@ -1,8 +1,9 @@
-import { CSI_ACCESS_MODES, Mount } from '../../../shared/model/spec.ts';
+import { Mount } from '../../../shared/model/mount.ts';
 import { cleanPath } from '../schema/mounts.ts';
 import { modeBits, size } from '../schema/quantities.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
+import { offeredVolume } from './offered.ts';
 
 /** What Docker gives every tmpfs. */
 const TMPFS_DEFAULTS = ['rw', 'noexec', 'nosuid', 'nodev'];
@@ -50,22 +51,6 @@ export const volumes = mountsRow((item, draft) => {
     selinux: selinux === 'z' || selinux === 'Z' ? selinux : undefined,
   };
 });
-
-/** A volume that a node or a CSI plugin offers, rather than one of the engine's. */
-function offeredVolume(volume: Field, common: Pick<Mount, 'target' | 'readOnly'>): Mount | undefined {
-  const [hostVolume, csi] = [volume.at('x-berth.host_volume'), volume.at('x-berth.csi')];
-  if (hostVolume && csi) csi.node.failAtKey('"host_volume" and "csi" exclude each other');
-  // Berth creates neither, so `external` is honoured.
-  if (hostVolume || csi) volume.get('external');
-  if (!csi) return hostVolume && { type: 'host-volume', source: hostVolume.text, ...common };
-  return {
-    type: 'csi',
-    plugin: csi.get('plugin')?.text ?? csi.node.failAtKey('"plugin" is missing'),
-    volumeId: (csi.get('volume_id') ?? volume.get('name'))?.text ?? '',
-    accessMode: CSI_ACCESS_MODES.find((mode) => mode === csi.get('access_mode')?.text) ?? 'single-node-writer',
-    ...common,
-  };
-}
 
 function volumeSource(
   item: Field,

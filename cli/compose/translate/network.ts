@@ -1,10 +1,9 @@
-import { type NetworkAttachment, Port } from '../../../shared/model/spec.ts';
+import { type NetworkAttachment, Port } from '../../../shared/model/network.ts';
 import { portRange } from '../schema/ports.ts';
 import { canonical, type Row } from './draft.ts';
 import type { Field } from './field.ts';
 
-const MODES = ['host', 'bridge', 'none'];
-const CNI_MODE = /^cni\/[a-zA-Z0-9][\w.-]*$/;
+export const MODES = ['host', 'bridge', 'none'];
 
 /** A bridge stands in for these, with a warning. The engine makes no second network of `host` or `null`. */
 const UNAPPLIED_DRIVERS = ['overlay', 'host', 'null'];
@@ -15,16 +14,7 @@ function driverOf(network: Field | undefined): string | undefined {
   return driver === 'bridge' ? undefined : driver;
 }
 
-export const networkMode: Row = (field, { container }) => {
-  if (!MODES.includes(field.text) && !CNI_MODE.test(field.text)) {
-    field.node.fail(
-      `Berth can't honour the network_mode ${field.node.shown()}; it takes ${MODES.join(', ')} and cni/NAME`,
-    );
-  }
-  container.networkMode = field.text;
-};
-
-export const networks: Row = (field, { stack, project, spec, container }) => {
+const networks: Row = (field, { stack, project, spec, container }) => {
   const byName = new Map<string, NetworkAttachment>();
   const attachments = field.entries;
   for (const [key, attachment] of attachments) {
@@ -46,7 +36,7 @@ export const networks: Row = (field, { stack, project, spec, container }) => {
   container.networks = canonical([...byName.values()], (attachment) => attachment.name);
 };
 
-export const ports: Row = (field, { container, warn }) => {
+const ports: Row = (field, { container, warn }) => {
   const all = field.items.map((item) => {
     const { first, last } = portRange(item.get('published')?.text ?? '0', item.node);
     const port = {
@@ -65,3 +55,5 @@ export const ports: Row = (field, { container, warn }) => {
     warn(field, `ports is not applied, since the network_mode is ${container.networkMode}`);
   }
 };
+
+export const NETWORK_ROWS: Record<string, Row> = { networks, ports };

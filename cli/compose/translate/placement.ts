@@ -1,5 +1,5 @@
 import { parseConstraint, parseTarget } from '../../../shared/constraints/index.ts';
-import type { Placement } from '../../../shared/model/spec.ts';
+import type { Placement } from '../../../shared/model/placement.ts';
 import { formatPlatform, parsePlatform } from '../../../shared/platform.ts';
 import { checkNoCycle } from '../resolve/check.ts';
 import { EXTENSION } from '../schema/shapes.ts';

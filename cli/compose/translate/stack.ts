@@ -1,6 +1,7 @@
 import { canonicalJson } from '../../../shared/canonical.ts';
 import { ServiceName } from '../../../shared/model/names.ts';
 import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../shared/model/spec.ts';
+import type { LocalStack } from '../../local-stack.ts';
 import type { LoadedProject } from '../load.ts';
 import { formatPlace, type Node } from '../tree.ts';
 import type { Draft } from './draft.ts';
@@ -8,7 +9,7 @@ import { Field } from './field.ts';
 import { checkNoNearCycle } from './placement.ts';
 import { ROWS } from './table.ts';
 
-export async function toStackSpec(loaded: LoadedProject): Promise<{ stack: StackSpec; warnings: string[] }> {
+export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
   const project = new Field(loaded.tree);
   const listed = project.get('services') ?? project;
   const warnings = new Set<string>();
@@ -32,6 +33,8 @@ export async function toStackSpec(loaded: LoadedProject): Promise<{ stack: Stack
 
   const known = new Set([...active.map(([name]) => name), ...keep]);
   const services: ServiceSpec[] = [];
+  const contents: Draft['contents'] = {};
+  const builds: Draft['builds'] = {};
   for (const [name, service] of active) {
     const owner = `service ${service.check(ServiceName, name)}`;
     const container = { image: '' };
@@ -44,6 +47,9 @@ export async function toStackSpec(loaded: LoadedProject): Promise<{ stack: Stack
       service,
       spec,
       container,
+      contents,
+      builds,
+      loaded,
       warn: (field, message) => warn(owner, field.node, message),
     });
     warnUnapplied(owner, service);
@@ -56,15 +62,14 @@ export async function toStackSpec(loaded: LoadedProject): Promise<{ stack: Stack
   }
   // The round trip drops the fields that are `undefined`, and orders the keys.
   const stack: StackSpec = JSON.parse(canonicalJson({ name: loaded.name, services, keep }));
-  return { stack, warnings: [...warnings] };
+  if (Object.keys(contents).length > 0) stack.contents = contents;
+  return { stack, directory: loaded.directory, builds, warnings: [...warnings] };
 }
 
 async function applyRows(draft: Draft): Promise<void> {
   const { node } = draft.service;
-  if (!node.get('image')) {
-    node.get('build')?.failAtKey(`Berth doesn't build images: push this one to a registry, and name it in "image"`);
-    node.failAtKey('Berth runs only containers, and this service has no "image"');
-  }
+  if (!node.get('image') && !node.get('build'))
+    node.failAtKey('Berth runs only containers, and this service has no "image" and no "build"');
   for (const [path, row] of Object.entries(ROWS)) {
     const field = draft.service.at(path);
     if (!field || field.node.data === null) continue;

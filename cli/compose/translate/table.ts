@@ -1,13 +1,18 @@
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
 import { showKey } from '../tree.ts';
+import { DATA_ROWS } from './data.ts';
+import { DEPENDENCY_ROWS } from './dependencies.ts';
 import { berthRequests, composeRequests, devices, genericResources } from './devices.ts';
 import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
+import { FILE_ROWS } from './files.ts';
+import { IMAGE_ROWS } from './image.ts';
 import { healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
 import { besideSchedule, mode, replicas, schedule } from './mode.ts';
 import { tmpfs, volumes } from './mounts.ts';
-import { networkMode, networks, ports } from './network.ts';
+import { NETWORK_ROWS } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
+import { networkMode } from './shares.ts';
 import { rollbackConfig, updateConfig } from './updates.ts';
 
 function sets<Key extends keyof ContainerSpec>(key: Key, value: (field: Field) => ContainerSpec[Key]): Row {
@@ -52,16 +57,16 @@ function logging(field: Field): ContainerSpec['logging'] {
  * Every key, and every key below one, that no row asks for is warned of.
  */
 export const ROWS: Record<string, Row> = {
-  image: sets('image', (field) => field.text),
+  ...IMAGE_ROWS,
   command: sets('command', (field) => field.texts),
   entrypoint: sets('entrypoint', (field) => field.texts),
   environment,
   labels,
   volumes,
   tmpfs,
+  ...FILE_ROWS,
   network_mode: networkMode,
-  networks,
-  ports,
+  ...NETWORK_ROWS,
   restart,
   'deploy.restart_policy': restartPolicy,
   healthcheck,
@@ -81,6 +86,8 @@ export const ROWS: Record<string, Row> = {
     spec.labels = field.dictionary;
   },
   ...PLACEMENT_ROWS,
+  ...DATA_ROWS,
+  ...DEPENDENCY_ROWS,
   'deploy.resources.limits.cpus': amount('limits', 'cpus'),
   'deploy.resources.limits.memory': amount('limits', 'memoryBytes'),
   'deploy.resources.limits.pids': amount('limits', 'pids'),

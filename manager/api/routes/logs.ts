@@ -15,7 +15,7 @@ const MAX_TASKS_PER_REQUEST = 1000;
 /** The tasks that have a container. */
 function sourcesOf(state: State, services: string[], taskId: string | undefined): Source[] {
   return services
-    .flatMap((name) => [...state.slotsByService.of(name).values()].flat())
+    .flatMap((name) => state.tasksOf(name))
     .filter(isAssigned)
     .filter((task) => task.status.containerId !== undefined && (taskId === undefined || task.id === taskId))
     .map((task) => ({

@@ -9,7 +9,7 @@ import { serviceViews } from '../../views/services.ts';
 import { taskViews } from '../../views/tasks.ts';
 import { explain } from '../../views/why.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
-import { withImageFacts } from '../images.ts';
+import { prepareStack } from '../preparation.ts';
 
 const params = z.object({ name: z.string() });
 
@@ -21,8 +21,11 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
     { schema: { summary: 'Deploy a stack', params, body: StackSpec, response: { 200: Applied } } },
     async ({ body, params, token }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
-      const { stack, warnings } = await withImageFacts(parts, body);
-      const applied = await loop.submit((turn) => deployStack(turn, stack, token.name));
+      const { stack, warnings, record } = await prepareStack(parts, body);
+      const applied = await loop.submit((turn) => {
+        record(turn);
+        return deployStack(turn, stack, token.name);
+      });
       return { ...applied, warnings: [...warnings, ...applied.warnings] };
     },
   );
@@ -32,8 +35,8 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
     '/v1/plan',
     { schema: { summary: 'Tell what deploying a stack would do', body: StackSpec, response: { 200: Plan } } },
     async ({ body }) => {
-      const { stack, warnings } = await withImageFacts(parts, body);
-      const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack));
+      const { stack, warnings, record } = await prepareStack(parts, body);
+      const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack, record));
       return { ...plan, warnings: [...warnings, ...plan.warnings] };
     },
   );

@@ -1,4 +1,4 @@
-import type { Mount } from '../../../shared/model/spec.ts';
+import type { Mount } from '../../../shared/model/mount.ts';
 import { plural } from '../../../shared/quantity.ts';
 import { csiClaims } from '../../state/claims.ts';
 import type { State } from '../../state/state.ts';

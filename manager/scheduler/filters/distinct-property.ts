@@ -1,5 +1,5 @@
 import { parseTarget } from '../../../shared/constraints/index.ts';
-import type { Placement } from '../../../shared/model/spec.ts';
+import type { Placement } from '../../../shared/model/placement.ts';
 import { plural } from '../../../shared/quantity.ts';
 import { serviceClaim, stackClaim } from '../../state/claims.ts';
 import type { Spec } from '../../state/records.ts';

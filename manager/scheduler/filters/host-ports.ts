@@ -1,4 +1,4 @@
-import type { Port } from '../../../shared/model/spec.ts';
+import type { Port } from '../../../shared/model/network.ts';
 import { addPortClaim, type Claims, rivalPortClaims } from '../../state/claims.ts';
 import type { State } from '../../state/state.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';

@@ -1,5 +1,6 @@
 import type { Node, Spec } from '../../../manager/state/records.ts';
-import type { ContainerSpec, Port } from '../../../shared/model/spec.ts';
+import type { Port } from '../../../shared/model/network.ts';
+import type { ContainerSpec } from '../../../shared/model/spec.ts';
 import { GIB, GPU_GIB, type Host } from '../host.ts';
 import type { Invariant } from '../journal.ts';
 

@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
+import { Facilities } from '../../../agent/facilities/facilities.ts';
 import { dockerEngine } from '../../../agent/runtime/docker/docker-engine.ts';
 import { containerName } from '../../../agent/runtime/engine.ts';
 import { Runtime } from '../../../agent/runtime/runtime.ts';
@@ -26,6 +27,7 @@ async function startRuntime({ state = memoryState(), clusterId = `c${++clusters}
   const history = [];
   const statuses = [];
   const runtime = new Runtime({
+    facilities: new Facilities(),
     engine: dockerEngine(systemClock, { socketPath: lab.socket('n1'), host: undefined }),
     owner: { clusterId, nodeName: 'n1' },
     clock: systemClock,

@@ -1,5 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { Facilities } from '../../../agent/facilities/facilities.ts';
 import { decide } from '../../../agent/runtime/decide.ts';
 import { containerName } from '../../../agent/runtime/engine.ts';
 import { Runtime } from '../../../agent/runtime/runtime.ts';
@@ -21,6 +22,7 @@ async function node(...first) {
     async boot() {
       await it.runtime?.stop();
       it.runtime = new Runtime({
+        facilities: new Facilities(),
         engine: it.engine,
         owner: OWNER,
         clock,
@@ -52,7 +54,7 @@ const NETWORKS = [{ name: 'net', aliases: [] }];
 test('deciding changes nothing that it is given', () => {
   const scene = { ...emptyScene(), listed: true, desired: { tasks: new Map([['a', task('a')]]), keep: new Set() } };
   const before = structuredClone(scene);
-  expect(decide(scene, 0).steps).toEqual([{ type: 'find-image', name: 'box:1', image: 'box:1' }]);
+  expect(decide(scene, 0).steps).toEqual([{ type: 'find-image', name: 'box:1', forTask: task('a') }]);
   expect(scene).toEqual(before);
 });
 

@@ -1,5 +1,6 @@
 import { setImmediate as settle } from 'node:timers/promises';
-import { containerName, EngineError, imageOf, networksOf } from '../../../agent/runtime/engine.ts';
+import { containerName, EngineError, networksOf } from '../../../agent/runtime/engine.ts';
+import { imageOf } from '../../../agent/runtime/image.ts';
 
 export class FakeClock {
   timeMs = 0;

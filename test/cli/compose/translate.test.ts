@@ -159,7 +159,6 @@ test.each([
 });
 
 test.each([
-  ['services: {web: {build: .}}', "1:18: services.web.build: Berth doesn't build images"],
   [
     web('network_mode: container:vpn'),
     `4:19: services.web.network_mode: Berth can't honour the network_mode "container:vpn"`,

@@ -119,13 +119,6 @@ describe('a task with data', () => {
   });
 });
 
-test('a change to a network that nodes already have is warned of', () => {
-  const on = (more) => ({ web: service({ networks: [{ name: 'demo_back', aliases: [], ...more }] }) });
-  expect(new World().deploy(on({})).deploy(on({ internal: true })).applied.warnings).toEqual([
-    expect.stringContaining('demo_back'),
-  ]);
-});
-
 test('a drain plan tells what would move and what has nowhere to go', () => {
   const world = new World()
     .deploy({ web: service({ replicas: 3 }), edge: service({ replicas: 3, ports: [port(80)] }) })

@@ -5,7 +5,7 @@ import { GiB, gpu, service, World } from '../world.ts';
 const racks = (...values) => values.map((rack, index) => ({ name: `n${index + 1}`, labels: rack ? { rack } : {} }));
 const pendingReason = (world) => world.ps().find((task) => task.state === 'pending')?.reason;
 const devicesOf = (world, of) => world.ps(of).map((task) => task.devices);
-const handedOver = (world) => handOver(world.state.tasks.get(world.ids()[0]));
+const handedOver = (world) => handOver(world.state, world.state.tasks.get(world.ids()[0]));
 
 describe('distinct rules', () => {
   const perRack = (keys = {}, scope = 'service') =>
@@ -170,7 +170,8 @@ describe('devices', () => {
       { state: 'pending' },
     ]);
     expect(
-      handOver(world.state.tasks.get(world.scale({ demo_web: 0 }).settle().ids('other')[0])).container.devices,
+      handOver(world.state, world.state.tasks.get(world.scale({ demo_web: 0 }).settle().ids('other')[0])).container
+        .devices,
     ).toEqual([{ source: '/dev/serial/by-id/s' }]);
   });
 
@@ -217,11 +218,6 @@ describe('CSI', () => {
     ['single-node-writer', false, [1]],
   ])('%s, read-only %s, is planned as %j', (mode, readOnly, counts) => {
     expect(Object.values(world().plan({ web: using(mode, readOnly) }).services[0].placed)).toEqual(counts);
-  });
-
-  test('and CNI are refused by deploy, by name', () => {
-    expect(() => world().deploy({ web: using('single-node-writer') })).toThrow("can't attach the CSI volume v");
-    expect(() => world().deploy({ web: service({ networkMode: 'cni/lan' }) })).toThrow('cni/lan');
   });
 });
 

@@ -1,0 +1,6 @@
+import type { HostContext } from '../facilities/context.ts';
+import type { Facility } from '../facilities/facility.ts';
+
+export async function openCsi(_context: HostContext): Promise<Facility> {
+  return {};
+}

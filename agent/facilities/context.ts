@@ -1,0 +1,24 @@
+import type { Clock } from '../../shared/clock.ts';
+import type { ManagerClient } from '../../shared/host/client.ts';
+import type { Log } from '../../shared/log.ts';
+import type { AgentConfig } from '../config/schema.ts';
+import type { DockerApi } from '../runtime/docker/api.ts';
+import type { Owner } from '../runtime/engine.ts';
+import type { SavedState } from '../saved-state.ts';
+
+/** What a facility is opened with. */
+export interface HostContext {
+  owner: Owner;
+  nodeId: string;
+  /** The agent's own, in the data directory. `state` writes there. */
+  folder: string;
+  state: SavedState;
+  clock: Clock;
+  log: Log;
+  config(): AgentConfig;
+  /** Throws a transient EngineError while the engine can't be reached. */
+  docker(): DockerApi;
+  /** With the node's own credential. */
+  manager(): ManagerClient;
+  factsChanged(): void;
+}

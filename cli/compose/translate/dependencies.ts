@@ -1,0 +1,3 @@
+import type { Row } from './draft.ts';
+
+export const DEPENDENCY_ROWS: Record<string, Row> = {};

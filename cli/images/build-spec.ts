@@ -1,0 +1,4 @@
+/** How to build one service's image. */
+export interface BuildSpec {
+  context: string;
+}

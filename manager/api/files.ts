@@ -1,0 +1,7 @@
+import type { StackSpec } from '../../shared/model/spec.ts';
+import type { ApiParts } from './context.ts';
+import type { Preparation } from './preparation.ts';
+
+export async function withSealedFiles(_parts: ApiParts, stack: StackSpec): Promise<Preparation> {
+  return { stack };
+}

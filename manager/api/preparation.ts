@@ -1,0 +1,32 @@
+import type { StackSpec } from '../../shared/model/spec.ts';
+import type { Turn } from '../turn.ts';
+import type { ApiParts } from './context.ts';
+import { withSealedFiles } from './files.ts';
+import { withImageFacts } from './images.ts';
+import { withStock } from './stock.ts';
+
+/** A stack after the I/O that has to come before its deploy or its plan. */
+export interface Preparation {
+  stack: StackSpec;
+  warnings?: string[];
+  /** Runs in the same command as the deploy, ahead of it. A plan undoes it. */
+  record?(turn: Turn): void;
+}
+
+const STEPS: ((parts: ApiParts, stack: StackSpec) => Promise<Preparation>)[] = [
+  withSealedFiles,
+  withImageFacts,
+  withStock,
+];
+
+export async function prepareStack(parts: ApiParts, sent: StackSpec): Promise<Required<Preparation>> {
+  const done: Preparation[] = [];
+  for (const step of STEPS) done.push(await step(parts, done.at(-1)?.stack ?? sent));
+  return {
+    stack: done.at(-1)?.stack ?? sent,
+    warnings: done.flatMap(({ warnings = [] }) => warnings),
+    record(turn) {
+      for (const { record } of done) record?.(turn);
+    },
+  };
+}

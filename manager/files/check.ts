@@ -1,0 +1,5 @@
+import type { Turn } from '../turn.ts';
+
+export function checkFiles(_turn: Turn, _stack: string): string[] {
+  return [];
+}

@@ -1,0 +1,45 @@
+import { z } from 'zod';
+import { CsiMount } from './csi.ts';
+import { Bytes, Text } from './values.ts';
+
+export const Mount = z.discriminatedUnion('type', [
+  z.object({
+    type: z.literal('volume'),
+    /** The engine's name for it, such as `demo_data`. Left out: anonymous. */
+    source: z.string().optional(),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+    noCopy: z.boolean().optional(),
+    /** It must exist already, and is never created. */
+    external: z.boolean().optional(),
+    driver: z.string().optional(),
+    driverOptions: Text.optional(),
+    labels: Text.optional(),
+  }),
+  z.object({
+    type: z.literal('bind'),
+    source: z.string(),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+    createHostPath: z.boolean().optional(),
+    propagation: z.string().optional(),
+    selinux: z.enum(['z', 'Z']).optional(),
+  }),
+  z.object({
+    type: z.literal('tmpfs'),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+    sizeBytes: Bytes.optional(),
+    mode: z.int().nonnegative().optional(),
+  }),
+  /** A folder that the node offers under this name. Agents are given it as a bind. */
+  z.object({
+    type: z.literal('host-volume'),
+    source: z.string(),
+    target: z.string(),
+    readOnly: z.boolean().optional(),
+  }),
+  CsiMount,
+]);
+
+export type Mount = z.infer<typeof Mount>;

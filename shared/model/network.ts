@@ -1,0 +1,52 @@
+import { z } from 'zod';
+import { PortNumber, Text } from './values.ts';
+
+export const Port = z.object({
+  target: PortNumber,
+  /** Left out: Docker chooses. */
+  published: PortNumber.optional(),
+  /** With `published`, a range of which the scheduler picks one port. Agents are given only that one. */
+  publishedEnd: PortNumber.optional(),
+  protocol: z.enum(['tcp', 'udp', 'sctp']),
+  hostIp: z.string().optional(),
+  /** Both are host ports until there is a cluster network. */
+  mode: z.enum(['ingress', 'host']),
+});
+
+const Pool = z.object({
+  subnet: z.string().optional(),
+  ipRange: z.string().optional(),
+  gateway: z.string().optional(),
+  auxAddresses: Text.optional(),
+});
+
+export const NetworkAttachment = z.object({
+  /** The engine's name for it, such as `demo_default`. */
+  name: z.string(),
+  aliases: z.array(z.string()),
+  /** It must exist already, and is never created or removed. */
+  external: z.boolean().optional(),
+  internal: z.boolean().optional(),
+  /** Left out for `bridge` and `overlay`, which are both the stack's own kind of network. */
+  driver: z.string().optional(),
+  /** For a network that is made on each node by itself. */
+  driverOptions: Text.optional(),
+  labels: Text.optional(),
+  enableIpv6: z.boolean().optional(),
+  ipam: z.object({ driver: z.string().optional(), options: Text.optional(), pools: z.array(Pool) }).optional(),
+  /** The container's own, on such a network. */
+  ipv4Address: z.string().optional(),
+  ipv6Address: z.string().optional(),
+  macAddress: z.string().optional(),
+  linkLocalIps: z.array(z.string()).optional(),
+});
+
+/** A service's fields that say how it is reached. They replace no task. */
+export const Reach = z.object({
+  /** Left out: its names give one virtual address. */
+  endpointMode: z.literal('dnsrr').optional(),
+});
+
+export type Port = z.infer<typeof Port>;
+export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
+export type Reach = z.infer<typeof Reach>;
