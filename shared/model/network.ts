@@ -9,7 +9,7 @@ export const Port = z.object({
   publishedEnd: PortNumber.optional(),
   protocol: z.enum(['tcp', 'udp', 'sctp']),
   hostIp: z.string().optional(),
-  /** Both are host ports until there is a cluster network. */
+  /** `ingress` answers on every node of the cluster network. `host` is bound only where the task runs. */
   mode: z.enum(['ingress', 'host']),
 });
 
@@ -29,6 +29,8 @@ export const NetworkAttachment = z.object({
   internal: z.boolean().optional(),
   /** Left out for `bridge` and `overlay`, which are both the stack's own kind of network. */
   driver: z.string().optional(),
+  /** A bridge with fixed addresses. Each node would have its own, so the services on it stay together. */
+  isLocal: z.boolean().optional(),
   /** For a network that is made on each node by itself. */
   driverOptions: Text.optional(),
   labels: Text.optional(),
