@@ -21,13 +21,14 @@ import { isPerNode, isWanted } from '../state/queries.ts';
 import type { Release, Revision, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
+import { checkDependencies, restartsAfter, withCompletions } from './dependencies.ts';
 import { warningsFor } from './warnings.ts';
 
 /** Over all replicated services. It keeps a slip of the finger from exhausting the manager's memory. */
 export const MAX_CLUSTER_REPLICAS = 250_000;
 
 /** Each is given a stack as a change has left it. It throws to refuse the change, and gives warnings. */
-const STACK_CHECKS = [checkFiles, checkData, checkNetwork];
+const STACK_CHECKS = [checkDependencies, checkFiles, checkData, checkNetwork];
 
 type Outcome = Applied['services'][number];
 
@@ -70,21 +71,27 @@ function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: O
   const { state } = turn;
   const warnings = cause === 'deploy' ? warningsFor(state, releases) : [];
   recordRevision(turn, stack, 'earlier', 'unknown');
-  const applied = releases.map((release): Outcome => {
+  const renewed = new Set<string>();
+  const apply = (release: Release): Outcome => {
     const before = state.services.get(`${stack}_${release.name}`);
     if (before?.stack === stack) retryFailures(turn, before);
     const { service, changed } = applyRelease(turn, stack, release, cause === 'rollback' ? 'rollback' : 'update');
     const what = { deploy: before ? 'updated' : 'created', restart: 'restarted', rollback: 'rolled-back' }[cause];
     if (changed) emitServiceEvent(turn, service, `service.${what}`, `was ${what.replace('-', ' ')}`, actor);
-    if (before && !runsSameContainer(before.spec, service.spec))
+    if (before && !runsSameContainer(before.spec, service.spec)) {
       state.services.put({ ...service, releasedAt: state.lastEventSequence });
+      renewed.add(service.name);
+    }
     return { name: service.name, action: !before ? 'create' : changed ? 'update' : 'unchanged' };
-  });
+  };
+  const own = releases.map(apply);
   const removed = leaving.map((service) => removeService(turn, service, actor));
+  const outcomes = [...own, ...restartsAfter(state, stack, renewed).map(apply), ...removed];
   checkReplicaTotal(state);
   for (const check of STACK_CHECKS) warnings.push(...check(turn, stack));
   recordRevision(turn, stack, cause, actor);
-  return { services: [...applied, ...removed], warnings, sequence: state.lastEventSequence };
+  const services = [...new Map(outcomes.map((outcome) => [outcome.name, outcome])).values()];
+  return { services, warnings, sequence: state.lastEventSequence };
 }
 
 /** Only `restart` changes how often a service has been restarted, or a deploy after it would restart it once more. */
@@ -108,7 +115,7 @@ export function deployStack(turn: Turn, { name: stack, services, keep }: StackSp
     ...service,
     task: { ...task, placement: { ...task.placement, distinctHosts: 'stack' } },
   });
-  const releases = (isApart ? services.map(apart) : services).map((service) =>
+  const releases = withCompletions(isApart ? services.map(apart) : services).map((service) =>
     keepingRestarts(turn.state, stack, service),
   );
   return carryOut(turn, {

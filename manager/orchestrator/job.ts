@@ -89,7 +89,7 @@ class Runs {
   }
 
   private tasks(): Task[] {
-    return [...this.turn.state.slotsByService.of(this.service.name).values()].flat();
+    return this.turn.state.tasksOf(this.service.name);
   }
 
   /** The newest wanted task of each slot. */

@@ -2,7 +2,7 @@ import { canonicalJson, sameContent, sha256 } from '../../shared/canonical.ts';
 import { parseTarget } from '../../shared/constraints/index.ts';
 import { nextRunMs } from '../../shared/cron.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
-import type { RestartPolicy } from '../../shared/model/spec.ts';
+import type { ContainerSpec, RestartPolicy } from '../../shared/model/spec.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { isJob, isPerNode, occupantsOf } from '../state/queries.ts';
 import type { Job, Release, Service, Spec, Update } from '../state/records.ts';
@@ -14,6 +14,11 @@ import { retire } from './tasks.ts';
 
 /** A job that says nothing is given up on in the end, so that it can't hold up its later runs for ever. */
 const JOB_RESTARTS: RestartPolicy = { condition: 'on-failure', maxAttempts: 3 };
+
+export function endingOnSuccess(container: ContainerSpec): ContainerSpec {
+  if ((container.restart?.condition ?? 'any') !== 'any') return container;
+  return { ...container, restart: { ...(container.restart ?? JOB_RESTARTS), condition: 'on-failure' } };
+}
 
 export function releaseOf({ name, stack, mode, replicas, labels, spec, ...service }: Service): Release {
   const { container, placement, imageDigest, restarts } = spec;
@@ -36,10 +41,7 @@ export function releaseOf({ name, stack, mode, replicas, labels, spec, ...servic
 
 function internSpec(state: State, stack: string, service: string, release: Release): Spec {
   const { restarts, task } = release;
-  let { container } = task;
-  if (isJob(release) && (container.restart?.condition ?? 'any') === 'any') {
-    container = { ...container, restart: { ...(container.restart ?? JOB_RESTARTS), condition: 'on-failure' } };
-  }
+  const container = isJob(release) ? endingOnSuccess(task.container) : task.container;
   const content = { stack, service, ...task, container, restarts };
   const id = sha256(canonicalJson(content)).slice(0, 22);
   const containerHash = sha256(canonicalJson({ ...container, restarts })).slice(0, 22);

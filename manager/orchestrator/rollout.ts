@@ -13,6 +13,7 @@ import {
 } from '../state/queries.ts';
 import type { Failure, Service, Task, Update } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
+import { unmetDependencies } from './dependencies.ts';
 import { displacementOf } from './displacement.ts';
 import { obstacleToOverlap, spareNode } from './fit.ts';
 import { startWhenClear } from './slot.ts';
@@ -42,7 +43,7 @@ export class Rollout {
   readonly update: Update;
   /** Slots that wait for a pull, for their turn or for a silent node. */
   waiting = 0;
-  /** Slots whose successor has no node. */
+  /** Slots whose successor has no node, or waits for a dependency. */
   blocked = 0;
   /** Slots that are left for later: their node is lost, or their failure was put up with. */
   deferred = 0;
@@ -72,7 +73,12 @@ export class Rollout {
         ready.push({ current, successor });
       }
     }
-    return ready;
+    if (ready.length === 0 || this.turn.isRehearsal || unmetDependencies(state, this.service).length === 0)
+      return ready;
+    // The old tasks serve on while, say, the migration that the new ones need runs or has failed.
+    this.waiting -= ready.length;
+    this.blocked += ready.length;
+    return [];
   }
 
   switchOver(ready: Pair[]): void {

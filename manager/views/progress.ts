@@ -1,5 +1,6 @@
 import type { Progress, Verdict } from '../../shared/api.ts';
 import { plural } from '../../shared/quantity.ts';
+import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';
 import { findNode, findService } from '../state/find.ts';
 import {
   holdsRoom,
@@ -41,11 +42,16 @@ function overall(verdicts: Finding['verdict'][]): Verdict {
   return verdicts.includes('queued') ? 'working' : 'converged';
 }
 
+function isHeldBack({ desired, status }: Task): boolean {
+  return desired === 'ready' && status.prepared === true;
+}
+
 class Assessment {
   private readonly state: State;
   private readonly nowMs: number;
   private readonly reasons: Reasons;
   private readonly roomIsComing: boolean;
+  private readonly rows = new Map<Service, Row>();
   private readonly warnings = new Set<string>();
 
   constructor(state: State, nowMs: number) {
@@ -59,7 +65,27 @@ class Assessment {
     return { verdict: overall(services.map((row) => row.verdict)), services, warnings: [...this.warnings] };
   }
 
+  /** One that waits for another has failed once that one has, or has settled without being what is asked. */
   service(service: Service): Row {
+    let row = this.rows.get(service);
+    if (row) return row;
+    row = this.ownRow(service);
+    const isHeld = row.verdict !== 'converged' && this.state.tasksOf(service.name).some(isHeldBack);
+    for (const awaited of isHeld ? unmetDependencies(this.state, service) : []) {
+      const { verdict } = this.service(awaited.service);
+      const hasSettled = verdict === 'converged' && awaited.dependency.condition !== 'completed';
+      const message = describeWait(awaited);
+      if (verdict === 'failed' || hasSettled) {
+        row = { ...row, verdict: 'failed', message: `${message}, which it won't as things stand`, failingTaskId: null };
+        break;
+      }
+      if (row.verdict === 'working') row = { ...row, message };
+    }
+    this.rows.set(service, row);
+    return row;
+  }
+
+  private ownRow(service: Service): Row {
     const { state } = this;
     const { name, job, update, schedule } = service;
     const slots = desiredSlots(state, service);
@@ -67,7 +93,7 @@ class Assessment {
     for (const warning of updateWarnings(service)) this.warnings.add(warning);
     // A scheduled job is as it should be, whatever its runs do, unless someone has asked for this one.
     const awaited = schedule && job?.run !== job?.awaitedRun ? [] : this.withoutExcused(service, slots);
-    const findings = [...awaited.map((slot) => this.slot(service, slot)), ...this.stopping(this.tasksOf(name))];
+    const findings = [...awaited.map((slot) => this.slot(service, slot)), ...this.stopping(this.state.tasksOf(name))];
     const running = slots.filter(
       ({ current }) =>
         current.status.state === 'complete' || (current.spec === service.spec && isServing(state, current)),
@@ -87,7 +113,7 @@ class Assessment {
   }
 
   removedService(name: string): Row {
-    return this.row(name, this.stopping(this.tasksOf(name)), 0, 0);
+    return this.row(name, this.stopping(this.state.tasksOf(name)), 0, 0);
   }
 
   /** A drain is over when the node is empty, and the tasks that left it are up elsewhere or have nowhere to go. */
@@ -131,10 +157,6 @@ class Assessment {
     return slots.filter((slot) => !this.isStranded(slot));
   }
 
-  private tasksOf(service: string): Task[] {
-    return [...this.state.slotsByService.of(service).values()].flat();
-  }
-
   private stopping(tasks: Task[]): Finding[] {
     return tasks.filter(isStopping).flatMap((task): Finding[] => {
       const node = this.state.nodes.get(task.nodeId);
@@ -167,7 +189,7 @@ class Assessment {
         ? 'working'
         : 'failed';
     }
-    if (task.desired === 'ready' && status.prepared) return 'queued';
+    if (isHeldBack(task)) return 'queued';
     const isSteady = isServing(this.state, task) && !status.crashes && remainingMs(upAtMs, SETTLE_MS, this.nowMs) === 0;
     return isSteady && task.run === undefined ? 'converged' : 'working';
   }

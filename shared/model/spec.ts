@@ -132,6 +132,8 @@ export const Dependency = z.object({
   condition: z.enum(['started', 'healthy', 'completed']),
   /** It is not waited for if it is missing or has failed. */
   optional: z.boolean().optional(),
+  /** When a deploy or a restart gives that service new containers, this one gets new ones too. */
+  restart: z.boolean().optional(),
 });
 
 export const ServiceSpec = z.object({

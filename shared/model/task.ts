@@ -62,6 +62,8 @@ export const TaskReport = z.object({
   state: z.enum(TASK_STATES),
   /** The image is on the node. */
   prepared: z.boolean().optional(),
+  /** The container has been started, whatever has become of it since. Agents before 0.4.0 don't say. */
+  started: z.boolean().optional(),
   /** The container is running now, and healthy if it has a check. */
   up: z.boolean().optional(),
   /** Restarts in place, ever. */
