@@ -46,6 +46,7 @@ export class Dispatcher {
   private readonly liveness: Liveness;
   private readonly sessions = new Map<string, Session>();
   private readonly stopListening: Cancel;
+  private readonly connectListeners: ((nodeId: string) => void)[] = [];
 
   constructor(parts: DispatcherParts) {
     this.parts = parts;
@@ -85,6 +86,11 @@ export class Dispatcher {
 
   streamsOf(nodeId: string): Streams | undefined {
     return this.parts.state.presenceOf(nodeId) === 'silent' ? undefined : this.sessions.get(nodeId)?.streams;
+  }
+
+  /** An agent that comes back as it left changes no record, so the loop's listeners don't hear of it. */
+  onConnect(listener: (nodeId: string) => void): void {
+    this.connectListeners.push(listener);
   }
 
   stop(): void {
@@ -161,6 +167,7 @@ export class Dispatcher {
     void loop.read(() => {
       if (state.nodes.get(nodeId)) session.assign(epoch, fullSet(state, nodeId));
       else this.drop(session);
+      for (const listener of this.connectListeners) listener(nodeId);
     });
   }
 
