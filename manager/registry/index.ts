@@ -1,8 +1,8 @@
 import { messageOf } from '../../shared/errors.ts';
+import { DOCKER_HUB, parseReference, type Reference } from '../../shared/image-reference.ts';
 import { formatDuration } from '../../shared/quantity.ts';
 import { NoAnswer, type Transport } from './http.ts';
 import { type ImageFacts, readImage } from './manifest.ts';
-import { DOCKER_HUB, parseReference, type Reference } from './reference.ts';
 import { Repository } from './repository.ts';
 import { insecureHosts } from './trust.ts';
 

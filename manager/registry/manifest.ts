@@ -1,6 +1,6 @@
 import { z } from 'zod';
+import { DIGEST } from '../../shared/image-reference.ts';
 import { formatPlatform, normalPlatform } from '../../shared/platform.ts';
-import { DIGEST } from './reference.ts';
 import { digestOf, type Repository, readJson } from './repository.ts';
 
 export interface ImageFacts {

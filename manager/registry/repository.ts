@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
+import { DIGEST } from '../../shared/image-reference.ts';
 import { type Answer, get, type Transport } from './http.ts';
-import { DIGEST } from './reference.ts';
 
 const MANIFEST_TYPES = [
   'application/vnd.oci.image.index.v1+json',

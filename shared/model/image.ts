@@ -1,10 +1,70 @@
 import { z } from 'zod';
+import { StackName } from './names.ts';
+import { DurationMs } from './values.ts';
+
+export const MAX_IMAGE_BYTES = 32 * 1024 ** 3;
+export const MAX_SHIPPED_PLATFORMS = 16;
+/** From this version, an agent fetches images and registry logins from its manager. */
+export const IMAGE_SUPPLY_SINCE = '0.4.0';
+
+/** What the engine that it came from calls it. */
+export const ImageId = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'an image id is "sha256:" and 64 hex digits');
+
+export const ShippedImage = z.object({
+  id: ImageId,
+  platform: z.string().regex(/^[\w.-]{1,32}(\/[\w.-]{1,32}){1,2}$/),
+});
 
 /** How a node gets the image. Left out: it pulls one that it lacks. */
-export const ImageSource = z.object({ pullPolicy: z.enum(['always', 'never']).optional() });
+export const ImageSource = z.object({
+  /** The manager acts on `missing`, and on `always` if it can pin the tag, and then stores neither. */
+  pullPolicy: z.enum(['always', 'never', 'missing']).optional(),
+  /** With `missing`: how old the last look-up must be for a deploy to ask the registry again. */
+  refreshMs: DurationMs.optional(),
+  /** From the manager, one for each platform. A deploy that sends none asks to keep those that the service has. */
+  shipped: z.array(ShippedImage).max(MAX_SHIPPED_PLATFORMS).optional(),
+});
 
-/** What a deploy sends beside its services. */
-export const RegistryLogins = z.record(z.string(), z.object({}));
+const Credential = z.string().min(1).max(16_384);
 
+export const RegistryLogin = z.object({
+  username: Credential.optional(),
+  password: Credential.optional(),
+  /** An OAuth refresh token, in place of the password. */
+  identityToken: Credential.optional(),
+});
+
+/** What a deploy sends beside its services, by `HOST[:PORT]` as in an image's name. Docker Hub is `docker.io`. */
+export const RegistryLogins = z.record(z.string().max(300), RegistryLogin);
+
+export const ImageQuestion = z.object({
+  stack: StackName,
+  images: z.array(z.string().min(1).max(1000)).max(1000),
+  logins: RegistryLogins.optional(),
+});
+
+export const ImageAnswer = z.object({
+  image: z.string(),
+  /**
+   * - `found`: the registry has it, or can't be asked and had it at an earlier deploy.
+   * - `absent`: it says that it has no such image.
+   * - `unknown`: it can't be asked, or won't say.
+   */
+  status: z.enum(['found', 'absent', 'unknown']),
+  digest: z.string().optional(),
+  cause: z.string().optional(),
+  /** Nodes that would lose the service if its image were shipped, because their agents are too old for that. */
+  olderNodes: z.array(z.string()),
+});
+
+/** The name under which a node loads a shipped image. No registry can have it, and it is nobody else's tag. */
+export function shippedTag(id: string): string {
+  return `berth.invalid/shipped:${id.replace('sha256:', '')}`;
+}
+
+export type ShippedImage = z.infer<typeof ShippedImage>;
 export type ImageSource = z.infer<typeof ImageSource>;
+export type RegistryLogin = z.infer<typeof RegistryLogin>;
 export type RegistryLogins = z.infer<typeof RegistryLogins>;
+export type ImageQuestion = z.infer<typeof ImageQuestion>;
+export type ImageAnswer = z.infer<typeof ImageAnswer>;

@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { get } from '../../../manager/registry/http.ts';
 import { inspectImage } from '../../../manager/registry/index.ts';
-import { parseReference } from '../../../manager/registry/reference.ts';
 import { insecureHosts } from '../../../manager/registry/trust.ts';
+import { parseReference } from '../../../shared/image-reference.ts';
 import { digestOf, serve, startRegistry } from './servers.ts';
 
 const OCI = {

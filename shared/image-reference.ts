@@ -32,3 +32,17 @@ export function parseReference(text: string): Reference {
   if (registry === DOCKER_HUB && path.length === 1) path.unshift('library');
   return { registry, repository: path.join('/'), version: digest ?? tag };
 }
+
+/** Nothing for a name that isn't valid, which an engine refuses in its own words. */
+export function referenceOf(text: string): Reference | undefined {
+  try {
+    return parseReference(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Asked for an image with no tag, an engine would take every tag that it has. */
+export function withTag(image: string): string {
+  return /[:@][^/]*$/.test(image) ? image : `${image}:latest`;
+}
