@@ -10,6 +10,8 @@ export const Mount = z.discriminatedUnion('type', [
     target: z.string(),
     readOnly: z.boolean().optional(),
     noCopy: z.boolean().optional(),
+    /** Only this folder or file of the volume. */
+    subpath: z.string().optional(),
     /** It must exist already, and is never created. */
     external: z.boolean().optional(),
     driver: z.string().optional(),
@@ -23,6 +25,8 @@ export const Mount = z.discriminatedUnion('type', [
     readOnly: z.boolean().optional(),
     createHostPath: z.boolean().optional(),
     propagation: z.string().optional(),
+    /** Whether mounts below the source come along, and are read-only with it. Left out: as the engine likes. */
+    recursive: z.enum(['disabled', 'writable', 'readonly']).optional(),
     selinux: z.enum(['z', 'Z']).optional(),
   }),
   z.object({
@@ -31,6 +35,8 @@ export const Mount = z.discriminatedUnion('type', [
     readOnly: z.boolean().optional(),
     sizeBytes: Bytes.optional(),
     mode: z.int().nonnegative().optional(),
+    /** The kernel's other options, such as `exec` and `uid=1000`. */
+    options: z.array(z.string()).optional(),
   }),
   /** A folder that the node offers under this name. Agents are given it as a bind. */
   z.object({

@@ -1,25 +1,37 @@
 import type { Mount } from '../../../shared/model/mount.ts';
-import type { NetworkAttachment } from '../../../shared/model/network.ts';
 import type { ContainerSpec, Healthcheck } from '../../../shared/model/spec.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
-import { networksOf, type Owner } from '../engine.ts';
+import type { Owner } from '../engine.ts';
 import { imageOf } from '../image.ts';
 import { deviceNodesOf, deviceRequestsOf, environmentOf } from './devices.ts';
 import { containerLabels } from './labels.ts';
+import { endpointOf, firstNetworkOf } from './networks.ts';
+import { configOf, exposedPortsOf, hostConfigOf } from './settings.ts';
 
 type Bind = Extract<Mount, { type: 'bind' }>;
+type Tmpfs = Extract<Mount, { type: 'tmpfs' }>;
 
 /** The engine refuses a smaller soft limit. The scheduler still counts the reservation. */
 const MIN_SOFT_LIMIT_BYTES = 6 * 1024 * 1024;
 
 /** Only the older `SOURCE:TARGET` form can relabel, or create the host path on an engine below 23. */
 function needsOldForm(mount: Mount): mount is Bind {
-  if (mount.type !== 'bind' || `${mount.source}${mount.target}`.includes(':')) return false;
+  if (mount.type !== 'bind' || mount.recursive || `${mount.source}${mount.target}`.includes(':')) return false;
   return Boolean(mount.createHostPath || mount.selinux);
 }
 
 function oldFormOf({ source, target, readOnly, selinux, propagation }: Bind): string {
   return `${source}:${target}:${[readOnly ? 'ro' : 'rw', selinux, propagation].filter(Boolean).join(',')}`;
+}
+
+/** As a mount, a tmpfs takes few of the kernel's options, and on an engine below 27 none. */
+function hasOptions(mount: Mount): mount is Tmpfs {
+  return mount.type === 'tmpfs' && mount.options !== undefined;
+}
+
+function optionsOf({ readOnly, sizeBytes, mode, options = [] }: Tmpfs): string {
+  const common = [readOnly && 'ro', sizeBytes && `size=${sizeBytes}`, mode !== undefined && `mode=${mode.toString(8)}`];
+  return [...common.filter(Boolean), ...options].join(',');
 }
 
 function mountOf(mount: Mount, stack: string): object {
@@ -32,7 +44,13 @@ function mountOf(mount: Mount, stack: string): object {
       return {
         ...common,
         Source: mount.source,
-        BindOptions: { Propagation: mount.propagation, CreateMountpoint: mount.createHostPath },
+        BindOptions: {
+          Propagation: mount.propagation,
+          CreateMountpoint: mount.createHostPath,
+          NonRecursive: mount.recursive === 'disabled' || undefined,
+          ReadOnlyNonRecursive: mount.recursive === 'writable' || undefined,
+          ReadOnlyForceRecursive: mount.recursive === 'readonly' || undefined,
+        },
       };
     case 'tmpfs':
       return { ...common, TmpfsOptions: { SizeBytes: mount.sizeBytes, Mode: mount.mode } };
@@ -45,7 +63,7 @@ function mountOf(mount: Mount, stack: string): object {
       return {
         ...common,
         Source: mount.source,
-        VolumeOptions: { NoCopy: mount.noCopy, ...(mount.external ? {} : ifMissing) },
+        VolumeOptions: { NoCopy: mount.noCopy, Subpath: mount.subpath, ...(mount.external ? {} : ifMissing) },
       };
     }
   }
@@ -58,6 +76,7 @@ function healthcheckOf(check: Healthcheck): object {
     Interval: nanoseconds(check.intervalMs),
     Timeout: nanoseconds(check.timeoutMs),
     StartPeriod: nanoseconds(check.startPeriodMs),
+    StartInterval: nanoseconds(check.startIntervalMs),
     Retries: check.retries,
   };
 }
@@ -72,35 +91,56 @@ function portBindingsOf({ ports = [], networkMode }: ContainerSpec): Record<stri
   return bindings;
 }
 
-export function endpointOf({ name, aliases }: NetworkAttachment): object {
-  // The engine refuses aliases on its built-in networks.
-  return ['bridge', 'host', 'none'].includes(name) ? {} : { Aliases: aliases };
+/** What the engine refuses to a container that is in another's network namespace. */
+function ownNetworkOf(task: Assignment): { config: object; hostConfig: object } {
+  const { networkMode, settings = {} } = task.container;
+  if (networkMode?.startsWith('container:')) return { config: {}, hostConfig: {} };
+  const portBindings = portBindingsOf(task.container);
+  const exposed = [...Object.keys(portBindings), ...exposedPortsOf(settings)];
+  return {
+    config: {
+      Hostname: settings.hostname,
+      ExposedPorts: Object.fromEntries(exposed.map((key) => [key, {}])),
+      MacAddress: firstNetworkOf(task)?.macAddress ?? settings.macAddress,
+    },
+    hostConfig: {
+      PortBindings: portBindings,
+      Dns: settings.dns,
+      ExtraHosts: settings.extraHosts,
+      Links: networkMode === 'bridge' ? settings.externalLinks : undefined,
+    },
+  };
 }
 
 /** The body of `POST /containers/create`. It joins the first network only: engines below 25 take no more. */
 export function createRequest(task: Assignment, owner: Owner): object {
   const spec = task.container;
-  const { mounts = [], limits, entrypoint } = spec;
-  const [network] = networksOf(task);
-  const portBindings = portBindingsOf(spec);
+  const { mounts = [], limits, entrypoint, settings = {} } = spec;
+  const network = firstNetworkOf(task);
+  const own = ownNetworkOf(task);
+  const plain = mounts.filter((mount) => !needsOldForm(mount) && !hasOptions(mount));
+  const tmpfs = mounts.filter(hasOptions).map((mount) => [mount.target, optionsOf(mount)]);
   const softLimitBytes = spec.reservations?.memoryBytes ?? 0;
   return {
+    ...configOf(settings),
+    ...own.config,
     Image: imageOf(task),
     Cmd: spec.command,
     // One empty word is how the engine is told to drop the image's entrypoint.
     Entrypoint: entrypoint?.length === 0 ? [''] : entrypoint,
     Env: Object.entries(environmentOf(task)).map(([key, value]) => `${key}=${value}`),
     Labels: containerLabels(task, owner),
-    ExposedPorts: Object.fromEntries(Object.keys(portBindings).map((key) => [key, {}])),
     Healthcheck: spec.healthcheck && healthcheckOf(spec.healthcheck),
     StopSignal: spec.stopSignal,
     StopTimeout: spec.stopGraceMs === undefined ? undefined : Math.ceil(spec.stopGraceMs / 1000),
     HostConfig: {
+      ...hostConfigOf(settings),
+      ...own.hostConfig,
       RestartPolicy: { Name: 'no' },
       NetworkMode: spec.networkMode ?? network?.name,
-      PortBindings: portBindings,
       Binds: mounts.filter(needsOldForm).map(oldFormOf),
-      Mounts: mounts.filter((mount) => !needsOldForm(mount)).map((mount) => mountOf(mount, task.stack)),
+      Mounts: plain.map((mount) => mountOf(mount, task.stack)),
+      Tmpfs: tmpfs.length > 0 ? Object.fromEntries(tmpfs) : undefined,
       NanoCpus: limits?.cpus && Math.round(limits.cpus * 1e9),
       Memory: limits?.memoryBytes,
       Devices: deviceNodesOf(task),
@@ -110,6 +150,6 @@ export function createRequest(task: Assignment, owner: Owner): object {
       PidsLimit: limits?.pids,
       MemoryReservation: softLimitBytes >= MIN_SOFT_LIMIT_BYTES ? softLimitBytes : undefined,
     },
-    NetworkingConfig: network && { EndpointsConfig: { [network.name]: endpointOf(network) } },
+    NetworkingConfig: network && { EndpointsConfig: { [network.name]: endpointOf(network, task) } },
   };
 }

@@ -19,12 +19,13 @@ import {
   type RunningCommand,
 } from '../engine.ts';
 import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
-import { createRequest, endpointOf } from './create-request.ts';
+import { createRequest } from './create-request.ts';
 import { describe, PING_TIMEOUT_MS } from './describe.ts';
 import { execIn } from './exec.ts';
 import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
-import { ownerFilter, ownerLabels } from './labels.ts';
+import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
+import { endpointOf, firstNetworkOf, networkRequest } from './networks.ts';
 import { Puller } from './pull.ts';
 import { isBuiltFor, networkViewOf, sketchOf, viewOf } from './views.ts';
 
@@ -86,8 +87,8 @@ export class DockerSession implements EngineSession {
         body: createRequest(task, this.owner),
         timeoutMs: CHANGE_TIMEOUT_MS,
       });
-      const networks = networksOf(task).map((network) => network.name);
-      return { id, name, taskId: task.id, status: 'created', ports: [], networks: networks.slice(0, 1) };
+      const first = firstNetworkOf(task);
+      return { id, name, taskId: task.id, status: 'created', ports: [], networks: first ? [first.name] : [] };
     } catch (error) {
       throw explainContainerError(error, task, 'create');
     }
@@ -101,7 +102,7 @@ export class DockerSession implements EngineSession {
           if (!rejoin) continue;
           await this.api.call({ method: 'POST', path: `${path}/disconnect`, body: { Container: id, Force: true } });
         }
-        const body = { Container: id, EndpointConfig: endpointOf(network) };
+        const body = { Container: id, EndpointConfig: endpointOf(network, task) };
         await this.api.call({ method: 'POST', path: `${path}/connect`, body });
       }
       await this.api.call({ method: 'POST', path: `/containers/${id}/start`, timeoutMs: CHANGE_TIMEOUT_MS });
@@ -137,16 +138,13 @@ export class DockerSession implements EngineSession {
     return all.map((info) => networkViewOf(info, this.owner));
   }
 
-  async ensureNetwork(
-    { name, external, internal, driver = 'bridge' }: NetworkAttachment,
-    stack: string,
-  ): Promise<NetworkView> {
+  async ensureNetwork(wanted: NetworkAttachment, stack: string): Promise<NetworkView> {
+    const { name, external, driver = 'bridge' } = wanted;
     // Asked for one network by name, the engine would also match the start of an id.
     const found = (await this.listNetworks()).find((network) => network.name === name);
     if (found) return found;
     if (external) throw new EngineError('refused', `external network ${name} does not exist on the node`);
-    const labels = { ...ownerLabels(this.owner), 'berth.stack': stack };
-    const body = { Name: name, Driver: driver, CheckDuplicate: true, Internal: internal, Labels: labels };
+    const body = networkRequest(wanted, stack, this.owner);
     try {
       const { Id: id } = await this.api.call<{ Id: string }>({ method: 'POST', path: '/networks/create', body });
       return { id, name, isOurs: true };

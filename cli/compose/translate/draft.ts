@@ -12,6 +12,8 @@ export interface Draft {
   project: Field;
   /** The file's services, those of inactive profiles too. */
   known: ReadonlySet<string>;
+  /** The active service that has each `container_name`. */
+  containerNames: ReadonlyMap<string, string>;
   service: Field;
   spec: ServiceSpec;
   container: ContainerSpec;

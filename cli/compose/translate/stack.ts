@@ -32,6 +32,7 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
   for (const name of keep) listed.check(ServiceName, name);
 
   const known = new Set([...active.map(([name]) => name), ...keep]);
+  const containerNames = containerNamesOf(listed.node);
   const services: ServiceSpec[] = [];
   const contents: Draft['contents'] = {};
   const builds: Draft['builds'] = {};
@@ -44,6 +45,7 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
       stack,
       project,
       known,
+      containerNames,
       service,
       spec,
       container,
@@ -64,6 +66,17 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
   const stack: StackSpec = JSON.parse(canonicalJson({ name: loaded.name, services, keep }));
   if (Object.keys(contents).length > 0) stack.contents = contents;
   return { stack, directory: loaded.directory, builds, warnings: [...warnings] };
+}
+
+function containerNamesOf(services: Node): Map<string, string> {
+  const owners = new Map<string, string>();
+  for (const [name, service] of services.entries) {
+    const given = service.get('container_name');
+    if (!given) continue;
+    if (owners.has(given.text)) given.fail(`the service ${owners.get(given.text)} has the same container_name`);
+    owners.set(given.text, name);
+  }
+  return owners;
 }
 
 async function applyRows(draft: Draft): Promise<void> {

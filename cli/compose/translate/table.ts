@@ -12,7 +12,7 @@ import { besideSchedule, mode, replicas, schedule } from './mode.ts';
 import { tmpfs, volumes } from './mounts.ts';
 import { NETWORK_ROWS } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
-import { networkMode } from './shares.ts';
+import { ipc, networkMode, pid, volumesFrom } from './shares.ts';
 import { rollbackConfig, updateConfig } from './updates.ts';
 
 function sets<Key extends keyof ContainerSpec>(key: Key, value: (field: Field) => ContainerSpec[Key]): Row {
@@ -67,6 +67,9 @@ export const ROWS: Record<string, Row> = {
   ...FILE_ROWS,
   network_mode: networkMode,
   ...NETWORK_ROWS,
+  pid,
+  ipc,
+  volumes_from: volumesFrom,
   restart,
   'deploy.restart_policy': restartPolicy,
   healthcheck,

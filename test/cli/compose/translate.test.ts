@@ -142,7 +142,6 @@ test('services of inactive profiles are kept', async () => {
 test.each([
   [web('privileged: true'), '4:5: service web: privileged is not applied'],
   [web('build: .'), '4:5: service web: build is not applied'],
-  [web('pid: service:db', '  db: {image: i}'), '4:5: service web: pid is not applied'],
   [web('ports: [{target: 80, name: http}]'), 'service web: ports.name is not applied'],
   [web('volumes: [{type: volume, target: /a, volume: {subpath: b}}]'), 'volumes.volume.subpath is not applied'],
   [web('networks: {default: {ipv4_address: 10.0.0.2}}'), 'networks.default.ipv4_address is not applied'],
@@ -159,10 +158,7 @@ test.each([
 });
 
 test.each([
-  [
-    web('network_mode: container:vpn'),
-    `4:19: services.web.network_mode: Berth can't honour the network_mode "container:vpn"`,
-  ],
+  [web('network_mode: hots'), 'did you mean "host"?'],
   [web('deploy: {mode: global_job}'), 'did you mean "global-job"?'],
   [web('volumes: [{type: image, source: i, target: /a}]'), "can't mount the type image"],
   [web('volumes: [/a:b]'), 'must be an absolute path'],
