@@ -1,7 +1,41 @@
 import type { StackSpec } from '../../shared/model/spec.ts';
+import { MAX_STOCK_PATHS } from '../../shared/volumes.ts';
+import type { Node } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { boundPathsOf, namedVolumesOf, pathsInUse, recordPaths, volumesIn } from '../volumes/stock.ts';
 import type { ApiParts } from './context.ts';
 import type { Preparation } from './preparation.ts';
+import { stockKeeperOf } from './volumes/stock-keeper.ts';
 
-export async function withStock(_parts: ApiParts, stack: StackSpec): Promise<Preparation> {
-  return { stack };
+const MAX_NAMED = 5;
+
+function some(names: string[]): string {
+  const rest = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : '';
+  return names.toSorted().slice(0, MAX_NAMED).join(', ') + rest;
+}
+
+/** A volume that no node is known to have is made anew, which is wrong if a node that did not answer has it. */
+function unheardWarnings(state: State, volumes: string[], unheard: Node[]): string[] {
+  if (unheard.length === 0) return [];
+  const unseen = new Set(volumes);
+  for (const stock of state.volumes.tables.stock.values()) for (const { name } of volumesIn(stock)) unseen.delete(name);
+  if (unseen.size === 0) return [];
+  const nodes = some(unheard.map(({ name }) => name));
+  return [`${nodes} could not be asked for volumes, and no other node has ${some([...unseen])}`];
+}
+
+export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Preparation> {
+  const volumes = stack.services.flatMap(({ task }) => namedVolumesOf(task));
+  const paths = [...new Set(stack.services.flatMap(({ task }) => boundPathsOf(task)))].slice(0, MAX_STOCK_PATHS);
+  if (volumes.length + paths.length === 0) return { stack };
+  const survey = await stockKeeperOf(parts).survey(paths);
+  return {
+    stack,
+    warnings: await parts.loop.read((state) => unheardWarnings(state, volumes, survey.unheard)),
+    record(turn) {
+      if (paths.length === 0) return;
+      const inUse = pathsInUse(turn.state, paths);
+      for (const [nodeId, found] of survey.paths) recordPaths(turn, nodeId, found, inUse);
+    },
+  };
 }

@@ -1,13 +1,18 @@
+import type { PathKind } from '../../shared/volumes.ts';
 import type { Change } from './records.ts';
-import { Table } from './table.ts';
+import { Groups, Table } from './table.ts';
 
 /** What a node was last seen to have. A node without one has never said. */
 export interface Stock {
   nodeId: string;
   /** Its named local volumes, but for the unfinished copies and the left-over originals of moves. */
   volumes: string[];
+  /** Its named volumes whose data is elsewhere: NFS, CIFS, a plugin's. */
+  networked?: { name: string; driver: string }[];
+  /** The volumes that a stack or a Compose project made. */
+  madeBy?: { name: string; stack: string }[];
   /** What is at each path that a service binds. One that is left out is unknown. */
-  paths: Record<string, 'directory' | 'other' | 'missing'>;
+  paths: Record<string, PathKind>;
 }
 
 /** While there is one, no task that mounts the volume runs on either node. */
@@ -17,18 +22,39 @@ export interface VolumeMove {
   toNodeId: string;
 }
 
+/** A volume that has the right name and not the right data. No task that mounts that name may go to its node. */
+export interface SetAside {
+  volume: string;
+  nodeId: string;
+  /** What a move left where it began, which is the user's to remove, or a copy that no move has finished. */
+  what: 'original' | 'copy';
+  /** The label that tells the copy from anything else of its name. */
+  copyId?: string;
+  sinceMs: number;
+}
+
 export interface VolumeRecords {
   stock: Stock;
   volumeMove: VolumeMove;
+  setAside: SetAside;
+}
+
+export function setAsideKey({ nodeId, volume }: Pick<SetAside, 'nodeId' | 'volume'>): string {
+  return `${nodeId}/${volume}`;
 }
 
 export class VolumeState {
   readonly tables: { [K in keyof VolumeRecords]: Table<K> };
+  /** By node id, and then by volume. */
+  readonly setAsideByNode = new Groups<SetAside>();
 
   constructor(journal: Change[]) {
     this.tables = {
       stock: new Table('stock', journal, ({ nodeId }) => nodeId),
       volumeMove: new Table('volumeMove', journal, ({ volume }) => volume),
+      setAside: new Table('setAside', journal, setAsideKey, (before, after) =>
+        this.setAsideByNode.move((after ?? before)?.volume ?? '', after, before?.nodeId, after?.nodeId),
+      ),
     };
   }
 }

@@ -1,3 +1,6 @@
 import type { Api, ApiParts } from '../context.ts';
+import { stockKeeperOf } from '../volumes/stock-keeper.ts';
 
-export function volumeRoutes(_api: Api, _parts: ApiParts): void {}
+export function volumeRoutes(_api: Api, parts: ApiParts): void {
+  stockKeeperOf(parts);
+}

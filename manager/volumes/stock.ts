@@ -1,0 +1,65 @@
+import { sameContent } from '../../shared/canonical.ts';
+import type { TaskSpec } from '../../shared/model/spec.ts';
+import { type FoundVolume, MAX_STOCK_PATHS, type PathKind } from '../../shared/volumes.ts';
+import type { State } from '../state/state.ts';
+import type { Stock } from '../state/volumes.ts';
+import type { Turn } from '../turn.ts';
+
+export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string[] {
+  return mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
+}
+
+export function boundPathsOf({ container: { mounts = [] } }: TaskSpec): string[] {
+  return mounts.flatMap((mount) => (mount.type === 'bind' && mount.source.startsWith('/') ? [mount.source] : []));
+}
+
+/** The paths worth knowing about. Past the limit, those of `first` are the ones that stay. */
+export function pathsInUse(state: State, first: string[] = []): string[] {
+  const bound = [...state.specs.values()].flatMap(boundPathsOf).sort();
+  return [...new Set([...first, ...bound])].slice(0, MAX_STOCK_PATHS);
+}
+
+export function hasVolume(stock: Stock | undefined, volume: string): boolean {
+  return Boolean(stock?.volumes.includes(volume) || stock?.networked?.some(({ name }) => name === volume));
+}
+
+export function volumesIn({ volumes, networked = [], madeBy = [] }: Stock): FoundVolume[] {
+  const stacks = new Map(madeBy.map(({ name, stack }) => [name, stack]));
+  return [
+    ...volumes.map((name) => ({ name, driver: 'local', isLocal: true, stack: stacks.get(name) })),
+    ...networked.map(({ name, driver }) => ({ name, driver, isLocal: false, stack: stacks.get(name) })),
+  ];
+}
+
+function putIfChanged({ state }: Turn, stock: Stock): void {
+  const table = state.volumes.tables.stock;
+  if (state.nodes.get(stock.nodeId) && !sameContent(table.get(stock.nodeId) ?? {}, stock)) table.put(stock);
+}
+
+/** Takes these as all the named volumes of the node. */
+export function recordVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
+  const { tables, setAsideByNode } = turn.state.volumes;
+  const aside = setAsideByNode.of(nodeId);
+  const usable = found.filter(({ name }) => !aside.has(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
+  const networked = usable.flatMap(({ name, driver, isLocal }) => (isLocal ? [] : [{ name, driver }]));
+  const madeBy = usable.flatMap(({ name, stack }) => (stack === undefined ? [] : [{ name, stack }]));
+  putIfChanged(turn, {
+    nodeId,
+    volumes: usable.flatMap(({ name, isLocal }) => (isLocal ? [name] : [])),
+    ...(networked.length > 0 && { networked }),
+    ...(madeBy.length > 0 && { madeBy }),
+    paths: tables.stock.get(nodeId)?.paths ?? {},
+  });
+}
+
+/** A path that could not be told stays as it was last seen. Those that are not in `inUse` are dropped. */
+export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathKind | null>, inUse: string[]): void {
+  const stock = turn.state.volumes.tables.stock.get(nodeId);
+  if (!stock) return;
+  const paths: Stock['paths'] = {};
+  for (const path of inUse) {
+    const kind = found.get(path) ?? stock.paths[path];
+    if (kind) paths[path] = kind;
+  }
+  putIfChanged(turn, { ...stock, paths });
+}
