@@ -7,6 +7,7 @@ import { attach, type Command, output, run } from './process.ts';
 /** The programs that the scripts need, and the Debian or Ubuntu package that has each. */
 const PACKAGES = {
   busybox: 'busybox-static',
+  cni: 'containernetworking-plugins',
   docker: 'docker.io',
   'docker-registry': 'docker-registry',
   dockerd: 'docker.io',
@@ -22,6 +23,9 @@ const WITH_DOCKER = ['apparmor', 'ca-certificates', 'docker-cli'];
 export type Program = keyof typeof PACKAGES;
 
 export const LAB_PROGRAMS = Object.keys(PACKAGES) as Program[];
+
+/** What a node needs, beside its engine, to join the cluster network. */
+export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack'];
 
 export function isRoot(): boolean {
   return process.getuid?.() === 0;
@@ -42,6 +46,7 @@ export function asRoot(command: Command): Command {
 }
 
 export async function isInstalled(program: Program): Promise<boolean> {
+  if (program === 'cni') return existsSync('/usr/lib/cni/bridge');
   if (program !== 'busybox') return isOnPath(program);
   // Plain `busybox` puts a dynamic one at the same path, which can't run in an image that has no libraries.
   return existsSync(BUSYBOX) && (await run(['sh', '-c', 'ldd "$0"', BUSYBOX])).code !== 0;

@@ -10,7 +10,7 @@ rm "$key"
 
 apt-get -q update
 apt-get -q -o DPkg::Lock::Timeout=300 install --yes --no-install-recommends \
-  apparmor ca-certificates docker-cli docker.io nodejs npm openssh-client rsync
+  apparmor ca-certificates conntrack docker-cli docker.io iproute2 iptables nftables nodejs npm openssh-client rsync
 
 rsync --archive --delete --chown root:root --exclude /dist --exclude /node_modules /vagrant/ /opt/berth/
 sh /opt/berth/scripts/bootstrap.sh

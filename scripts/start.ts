@@ -7,7 +7,7 @@ import { importBusybox } from './busybox.ts';
 import { berthCommand, HELLO_FILE, ROOT } from './checkout.ts';
 import { detach, endOfLog, tied } from './daemon.ts';
 import { answers, DEFAULT_SOCKET, provideEngine } from './engine.ts';
-import { asRoot, install, isInstalled, isOnPath, isRoot } from './packages.ts';
+import { asRoot, install, isInstalled, isOnPath, isRoot, NODE_PROGRAMS } from './packages.ts';
 import { attach, hasExited, main, type Result, run, STOP_SIGNALS, terminate, waitFor } from './process.ts';
 
 const STATE = join(ROOT, '.berth');
@@ -123,6 +123,8 @@ await main(async () => {
   }
   try {
     if (!hasEngine) await provideEngine(engine, join(STATE, 'engine'), (step) => exitSteps.push(step));
+    // Only root can join the cluster network, so nobody else needs its tools.
+    if (!isStopping && isRoot() && !env.BERTH_START_UID && isOnPath('apt-get')) await install(NODE_PROGRAMS);
     if (!isStopping) await makeImage(engine);
     if (!isStopping) await serve(args);
   } finally {
