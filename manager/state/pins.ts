@@ -1,24 +1,55 @@
 import type { Change } from './records.ts';
-import { Table } from './table.ts';
+import { Groups, Table } from './table.ts';
 
-/** Where a slot has written its data. It outlives the service. */
-export interface Pin {
+/** Something on a node that a container mounts. */
+export interface Data {
+  kind: 'volume' | 'path' | 'host-volume';
+  /** For a volume, the engine's name. Templates that speak of the node are left in. */
+  name: string;
+}
+
+/** Where a slot has written one of its volumes or paths. It outlives the service, and the node. */
+export interface Pin extends Data {
   service: string;
+  /** A replica number, without a job's run. */
   slot: string;
   nodeId: string;
-  /** The engine's names for them. */
-  volumes: string[];
-  paths: string[];
+  /** For when the node has been removed. */
+  nodeName: string;
+  /** The task that was let start there, until a container has been reported. */
+  unprovenBy?: string;
 }
 
 export interface PinRecords {
   pin: Pin;
 }
 
+export function dataKey({ kind, name }: Data): string {
+  return `${kind} ${name}`;
+}
+
+export function pinKey(pin: Pick<Pin, 'service' | 'slot' | 'kind' | 'name'>): string {
+  return `${pin.service}/${pin.slot}/${dataKey(pin)}`;
+}
+
 export class PinState {
   readonly tables: { [K in keyof PinRecords]: Table<K> };
+  /** By `dataKey`. */
+  readonly byData = new Groups<Pin>();
+  readonly byNode = new Groups<Pin>();
 
   constructor(journal: Change[]) {
-    this.tables = { pin: new Table('pin', journal, ({ service, slot }) => `${service}/${slot}`) };
+    this.tables = { pin: new Table('pin', journal, pinKey, this.index.bind(this)) };
+  }
+
+  get(service: string, slot: string, { kind, name }: Data): Pin | undefined {
+    return this.tables.pin.get(pinKey({ service, slot, kind, name }));
+  }
+
+  private index(before: Pin | undefined, after: Pin | undefined): void {
+    const pin = after ?? before;
+    if (!pin) return;
+    this.byData.move(pinKey(pin), after, before && dataKey(before), after && dataKey(after));
+    this.byNode.move(pinKey(pin), after, before?.nodeId, after?.nodeId);
   }
 }

@@ -18,6 +18,8 @@ export interface Cluster {
   caHash?: string;
   /** Set once the key that seals secrets is. */
   sealingKeyHash?: string;
+  /** Set once the tasks of a store from before there were pins have been given theirs. */
+  hasPins?: boolean;
 }
 
 export interface Node extends NodeFacts {
@@ -184,7 +186,7 @@ export interface Task {
   unplacedAtMs?: number;
   /** The task that was in the slot when this one was made. */
   replaces?: string;
-  /** Where an earlier task of its slot last ran with local data. */
+  /** Where its slot had data, in a store from before there were pins. Nothing writes it. */
   dataNodeId?: string;
   /** Where it should go, if it fits there. */
   targetNodeId?: string;

@@ -23,6 +23,10 @@ export const Placement = z.object({
   awayFrom: z.array(z.string()).max(100).optional(),
   /** The id of the one node that has the project's folder, from which the service binds something. */
   projectNodeId: z.string().max(64).optional(),
+  /** Nothing that it writes holds it on a node. */
+  sticky: z.literal(false).optional(),
+  /** The same for single volumes and host volumes, by their mounts' `source`. */
+  looseVolumes: z.array(z.string()).optional(),
   /** When a node shrinks, the lowest goes first. Left out: 50. */
   priority: z.int().optional(),
   /** What becomes of a task whose node is lost. Left out: it is replaced. */

@@ -1,0 +1,108 @@
+import type { Mount } from '../../shared/model/mount.ts';
+import { expandTemplates } from '../../shared/templates.ts';
+import type { Data } from '../state/pins.ts';
+import type { Node, Spec } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+
+// What a spec's mounts mean for where its tasks may run.
+
+export interface Mounted extends Data {
+  writes: boolean;
+  /** `sticky: false`, on the service or on the volume. */
+  isLifted: boolean;
+  isExternal: boolean;
+  /** Its data is not on the node. */
+  isNetworked: boolean;
+}
+
+type VolumeMount = Extract<Mount, { type: 'volume' }>;
+
+/** Paths that are the host's workings, and the same on any other. */
+const SYSTEM_PATH =
+  /^\/$|^\/(dev|proc|sys|run|var\/run|lib\/modules|var\/lib\/docker|tmp\/\.X11-unix)(\/|$)|^\/etc\/(localtime|timezone)$|\.sock(et)?$/;
+const NETWORK_FILESYSTEM = /^(nfs\d?|cifs|smb\w*|ceph|glusterfs|lustre|davfs|9p|fuse\..+)$/;
+/** A name with one of these is new for each task, as an anonymous volume's is. */
+const PER_TASK = /\{\{[^{}]*\.Task\.(ID|Name)/;
+
+function backingOf({ driver = 'local', driverOptions: { type = '', o = '' } = {} }: VolumeMount): string {
+  if (driver !== 'local') return driver.startsWith('local-') ? 'disk' : 'network';
+  if (type === 'tmpfs' || type === 'ramfs') return 'memory';
+  return NETWORK_FILESYSTEM.test(type) || /(^|,)addr=/.test(o) ? 'network' : 'disk';
+}
+
+function mountedOf({ placement }: Spec, mount: Mount): Mounted[] {
+  if (mount.type === 'tmpfs') return [];
+  const name = mount.type === 'csi' ? mount.volumeId : mount.source;
+  const backing = mount.type === 'volume' ? backingOf(mount) : mount.type === 'csi' ? 'network' : 'disk';
+  if (!name || backing === 'memory' || PER_TASK.test(name)) return [];
+  const kind = mount.type === 'bind' ? 'path' : mount.type === 'host-volume' ? mount.type : 'volume';
+  if (kind === 'path' && SYSTEM_PATH.test(name)) return [];
+  return [
+    {
+      kind,
+      name,
+      writes: !mount.readOnly,
+      isLifted: placement.sticky === false || (kind !== 'path' && placement.looseVolumes?.includes(name) === true),
+      isExternal: mount.type === 'volume' && mount.external === true,
+      isNetworked: backing === 'network',
+    },
+  ];
+}
+
+const known = new WeakMap<Spec, Mounted[]>();
+
+/** Its named volumes, host volumes and binds, each once. With no slot, templates are left in the names. */
+export function mountsOf(spec: Spec, slot?: string): Mounted[] {
+  let all = known.get(spec);
+  if (!all) {
+    const listed = (spec.container.mounts ?? []).flatMap((mount) => mountedOf(spec, mount));
+    const writersLast = listed.sort((a, b) => Number(a.writes) - Number(b.writes));
+    all = [...new Map(writersLast.map((each) => [`${each.kind} ${each.name}`, each])).values()];
+    known.set(spec, all);
+  }
+  if (slot === undefined || !all.some(({ name }) => name.includes('{{'))) return all;
+  const context = { Service: { ID: spec.service, Name: spec.service }, Task: { Slot: slot } };
+  return all.map((each) => ({ ...each, name: expandTemplates(each.name, context) }));
+}
+
+export function nameOn(node: Node | undefined, { name }: Data): string {
+  return node && name.includes('{{') ? expandTemplates(name, { Node: { ID: node.id, Hostname: node.hostname } }) : name;
+}
+
+/** What the node last said of it. A single file counts as being there. */
+export function presenceOn(state: State, node: Node, data: Data): 'there' | 'missing' | 'unknown' {
+  const stock = state.volumes.tables.stock.get(node.id);
+  if (!stock || data.kind === 'host-volume') return 'unknown';
+  const name = nameOn(node, data);
+  if (data.kind === 'volume') {
+    return stock.volumes.includes(name) || stock.networked?.some((each) => each.name === name) ? 'there' : 'missing';
+  }
+  if (!Object.hasOwn(stock.paths, name)) return 'unknown';
+  return stock.paths[name] === 'missing' ? 'missing' : 'there';
+}
+
+/** The file doesn't say what backs an external volume, but a node that has it does. */
+export function isNetworkedOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
+  if (!mounted.isExternal) return mounted.isNetworked;
+  const networked = state.volumes.tables.stock.get(nodeId)?.networked;
+  return networked?.some(({ name, driver }) => name === mounted.name && !driver.startsWith('local-')) === true;
+}
+
+/** Whether it is data that lives on this node, as opposed to a share, a socket or a single file. */
+export function isLocalOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
+  if (mounted.kind !== 'path') return !isNetworkedOn(state, nodeId, mounted);
+  return state.volumes.tables.stock.get(nodeId)?.paths[mounted.name] !== 'other';
+}
+
+export function pinsOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
+  return mounted.writes && !mounted.isLifted && isLocalOn(state, nodeId, mounted);
+}
+
+/** The targets of the volumes that have no name of their own, and that it writes to. */
+export function anonymousTargets({ container: { mounts = [] } }: Spec): string[] {
+  return mounts.flatMap((mount) => (mount.type === 'volume' && !mount.source && !mount.readOnly ? [mount.target] : []));
+}
+
+export function describe({ kind, name }: Data): string {
+  return kind === 'path' ? name : `the ${kind.replace('-', ' ')} ${name}`;
+}
