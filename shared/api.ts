@@ -72,7 +72,9 @@ export const TaskView = z.object({
   exitCode: z.int().nullable(),
   containerId: z.string().nullable(),
   /** `address` is where the port answers: the host address that it is bound to, or else the node's. */
-  ports: z.array(BoundPort.extend({ address: z.string() })),
+  ports: z.array(BoundPort.extend({ address: z.string(), everyNode: z.boolean().optional() })),
+  /** Its own, on the cluster network. */
+  address: z.string().nullable().optional(),
   /** The ids of the devices that it was given. */
   devices: z.array(z.string()),
   createdAt: z.string(),
@@ -93,6 +95,8 @@ export const NodeView = z.object({
   class: z.string().nullable(),
   labels: z.record(z.string(), z.string()),
   fingerprint: Fingerprint,
+  /** Its part of the cluster network, and why new tasks there are not on that network, if they aren't. */
+  network: z.object({ subnet: z.string().nullable(), obstacle: z.string().nullable() }).optional(),
   /** Tasks that hold room on it, and what they have reserved. */
   tasks: z.int(),
   reserved: z.object({ cpus: z.number(), memoryBytes: z.number() }),

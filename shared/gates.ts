@@ -46,6 +46,22 @@ const ABILITIES: Ability[] = [
     since: '0.2.0',
     isNeededBy: ({ container }) => container.networks?.some(({ driver }) => driver),
   },
+  {
+    name: 'network options and fixed addresses',
+    since: '0.5.0',
+    isNeededBy: ({ container }) =>
+      container.networks?.some(
+        (network) =>
+          network.driverOptions ??
+          network.labels ??
+          network.enableIpv6 ??
+          network.ipam ??
+          network.ipv4Address ??
+          network.ipv6Address ??
+          network.macAddress ??
+          network.linkLocalIps,
+      ),
+  },
   { name: 'runtime', since: '0.2.0', isNeededBy: ({ container }) => container.runtime },
   { name: 'logging', since: '0.2.0', isNeededBy: ({ container }) => container.logging },
   { name: 'on_disconnect: stop', since: '0.3.0', isNeededBy: ({ placement }) => placement.onDisconnect === 'stop' },

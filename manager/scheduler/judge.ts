@@ -12,6 +12,7 @@ function mergeGrants(all: Grants | undefined, more: Grants): Grants {
   const devices = [...(all?.devices ?? []), ...(more.devices ?? [])];
   return {
     address: more.address ?? all?.address,
+    network: more.network ?? all?.network,
     hostPorts: more.hostPorts ?? all?.hostPorts,
     devices: devices.length > 0 ? devices : undefined,
     hostVolumes: (all?.hostVolumes ?? more.hostVolumes) && { ...all?.hostVolumes, ...more.hostVolumes },

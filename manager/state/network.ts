@@ -1,21 +1,159 @@
-import type { Change, Task } from './records.ts';
-import { Table } from './table.ts';
+import type { NetworkService } from '../../shared/cluster-network.ts';
+import { holdsRoom } from './queries.ts';
+import type { Change, Service, Spec, Task } from './records.ts';
+import { Groups, Table } from './table.ts';
+
+/** How the cluster's addresses are divided. */
+export interface AddressPlan {
+  range: string;
+  serviceRange: string;
+  nodePrefix: number;
+  port: number;
+  /** Where the next searches begin, so that what was given up last is handed out last. */
+  nextSubnet: number;
+  nextService: number;
+}
 
 export interface Subnet {
   nodeId: string;
   cidr: string;
+  /** The node's own, as it last reported them. */
+  address?: string | undefined;
+  mtu: number;
+  /** The latest task addresses to be given up, oldest first. */
+  freed: string[];
+  /** Its node was removed with tasks on it, which may run on. */
+  removedAtMs?: number;
+}
+
+/** A cluster network that stacks can name as `external`. */
+export interface Network {
+  name: string;
+  internal?: boolean | undefined;
+  /** The stack that made it. It goes with the last service on it. Left out: a user made it. */
+  stack?: string;
+}
+
+/** What was so when a task was placed, and has to stay so for its container. */
+export interface NetworkGrant {
+  /** Its `external` networks that are the cluster's. */
+  shared?: Pick<Network, 'name' | 'internal'>[] | undefined;
+  /** Cluster networks whose namesake on the node it joins too, for the tasks there that have no address. */
+  local?: string[] | undefined;
+  /** Ports, as `8080/tcp`, that it binds on its node because another service has them too. */
+  bound?: string[] | undefined;
 }
 
 export interface NetworkRecords {
+  addressPlan: AddressPlan;
   subnet: Subnet;
+  network: Network;
+  /** A service as the nodes are told of it. */
+  listing: NetworkService;
+}
+
+export type AddressedTask = Task & { nodeId: string; grants: { address: string } };
+
+export function holdsAddress(task: Task | undefined): task is AddressedTask {
+  return task?.grants?.address !== undefined && holdsRoom(task);
+}
+
+export function portKey({ published, protocol }: { published?: number | undefined; protocol: string }): string {
+  return `${published}/${protocol}`;
+}
+
+/** Files a row under all of `to` instead of all of `from`. */
+export function refile<Row>(groups: Groups<Row>, id: string, row: Row | undefined, from: string[], to: string[]): void {
+  for (const group of from) groups.move(id, undefined, group, undefined);
+  for (const group of to) groups.move(id, row, undefined, group);
+}
+
+const networksOf = (spec: Spec | undefined): string[] => spec?.container.networks?.map(({ name }) => name) ?? [];
+const fixedPortsOf = (spec: Spec | undefined): string[] =>
+  spec?.container.ports?.filter((port) => port.published && !port.publishedEnd).map(portKey) ?? [];
+
+const variants = new WeakMap<object, string>();
+
+/** Tasks of one variant have the same networks, names and ports. */
+function variantOf({ spec, grants }: Task): string {
+  if (!grants?.network) return spec.id;
+  if (!variants.has(grants.network)) variants.set(grants.network, JSON.stringify(grants.network));
+  return `${spec.id} ${variants.get(grants.network)}`;
 }
 
 export class NetworkState {
+  readonly plans: Table<'addressPlan'>;
+  readonly subnets: Table<'subnet'>;
+  readonly networks: Table<'network'>;
+  readonly listings: Table<'listing'>;
   readonly tables: { [K in keyof NetworkRecords]: Table<K> };
 
+  readonly subnetsByCidr = new Map<string, Subnet>();
+  /** Without those of removed nodes. */
+  readonly subnetsByMtu = new Groups<Subnet>();
+  readonly listingsByAddress = new Map<string, NetworkService>();
+  readonly listingsByPort = new Groups<NetworkService>();
+  readonly listingsByNetwork = new Groups<NetworkService>();
+  /** What services ask for now, by their names. */
+  readonly specsByNetwork = new Groups<Spec>();
+  readonly specsByPort = new Groups<Spec>();
+  /** The ids of the tasks that hold an address, by node and then by address. */
+  readonly holdersByNode = new Groups<string>();
+  /** By service and then by variant: how many tasks hold an address, and what they have in common. */
+  readonly variantsByService = new Groups<Pick<Task, 'spec' | 'grants'> & { count: number }>();
+  /** Tasks that have networks and no address, by node. */
+  readonly outsidersByNode = new Groups<Task>();
+
   constructor(journal: Change[]) {
-    this.tables = { subnet: new Table('subnet', journal, ({ nodeId }) => nodeId) };
+    this.plans = new Table('addressPlan', journal, () => 'this');
+    this.subnets = new Table('subnet', journal, ({ nodeId }) => nodeId, this.indexSubnet.bind(this));
+    this.networks = new Table('network', journal, ({ name }) => name);
+    this.listings = new Table('listing', journal, ({ name }) => name, this.indexListing.bind(this));
+    this.tables = { addressPlan: this.plans, subnet: this.subnets, network: this.networks, listing: this.listings };
   }
 
-  indexTask(_before: Task | undefined, _after: Task | undefined): void {}
+  indexService(before: Service | undefined, after: Service | undefined): void {
+    if (before?.spec === after?.spec) return;
+    const name = (after ?? before)?.name ?? '';
+    refile(this.specsByNetwork, name, after?.spec, networksOf(before?.spec), networksOf(after?.spec));
+    refile(this.specsByPort, name, after?.spec, fixedPortsOf(before?.spec), fixedPortsOf(after?.spec));
+  }
+
+  indexTask(before: Task | undefined, after: Task | undefined): void {
+    const outsiderOn = (task: Task | undefined): string | undefined =>
+      task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
+    this.outsidersByNode.move((after ?? before)?.id ?? '', after, outsiderOn(before), outsiderOn(after));
+    if (holdsAddress(before)) {
+      this.holdersByNode.move(before.grants.address, undefined, before.nodeId, undefined);
+      this.countVariant(before, -1);
+    }
+    if (holdsAddress(after)) {
+      this.holdersByNode.move(after.grants.address, after.id, undefined, after.nodeId);
+      this.countVariant(after, 1);
+    }
+  }
+
+  private countVariant(task: Task, step: 1 | -1): void {
+    const { spec, grants } = task;
+    const key = variantOf(task);
+    const count = (this.variantsByService.of(spec.service).get(key)?.count ?? 0) + step;
+    this.variantsByService.move(key, { spec, grants, count }, spec.service, count > 0 ? spec.service : undefined);
+  }
+
+  private indexSubnet(before: Subnet | undefined, after: Subnet | undefined): void {
+    if (before) this.subnetsByCidr.delete(before.cidr);
+    if (after) this.subnetsByCidr.set(after.cidr, after);
+    const mtuOf = (subnet: Subnet | undefined): string | undefined =>
+      subnet && subnet.removedAtMs === undefined ? String(subnet.mtu) : undefined;
+    this.subnetsByMtu.move((after ?? before)?.nodeId ?? '', after, mtuOf(before), mtuOf(after));
+  }
+
+  private indexListing(before: NetworkService | undefined, after: NetworkService | undefined): void {
+    if (before?.address) this.listingsByAddress.delete(before.address);
+    if (after?.address) this.listingsByAddress.set(after.address, after);
+    const name = (after ?? before)?.name ?? '';
+    const namesOf = (listing: NetworkService | undefined): string[] => listing?.networks.map((net) => net.name) ?? [];
+    refile(this.listingsByPort, name, after, before?.ports.map(portKey) ?? [], after?.ports.map(portKey) ?? []);
+    refile(this.listingsByNetwork, name, after, namesOf(before), namesOf(after));
+  }
 }

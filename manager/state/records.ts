@@ -4,7 +4,7 @@ import type { ServiceSpec, TaskSpec, UpdateConfig } from '../../shared/model/spe
 import type { Desired, TaskReport } from '../../shared/model/task.ts';
 import type { FileRecords } from './files.ts';
 import type { ImageRecords } from './images.ts';
-import type { NetworkRecords } from './network.ts';
+import type { NetworkGrant, NetworkRecords } from './network.ts';
 import type { PinRecords } from './pins.ts';
 import type { VolumeRecords } from './volumes.ts';
 
@@ -155,6 +155,7 @@ export interface Grants {
   hostVolumes?: Record<string, string>;
   /** On the cluster network. */
   address?: string;
+  network?: NetworkGrant;
 }
 
 /** The failures in a row that a task follows in its slot. */

@@ -148,6 +148,7 @@ export class State {
     this.servicesByStack.move(name, after, before?.stack, after?.stack);
     if (after && isPerNode(after)) this.perNodeServices.set(name, after);
     else this.perNodeServices.delete(name);
+    this.network.indexService(before, after);
     this.countUser(after?.spec, 1);
     this.countUser(before?.spec, -1);
   }
