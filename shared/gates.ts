@@ -1,5 +1,6 @@
 import gte from 'semver/functions/gte.js';
 import valid from 'semver/functions/valid.js';
+import type { Mount } from './model/mount.ts';
 import type { TaskSpec } from './model/spec.ts';
 
 // What each agent release added. A manager must never ask more of an old agent than it did before it was upgraded.
@@ -34,6 +35,10 @@ const mounts =
   ({ container }: TaskSpec) =>
     container.mounts?.some((mount) => mount.type === type);
 
+function hasNewerOptions(mount: Mount): boolean {
+  return ['subpath', 'recursive', 'options'].some((key) => Reflect.get(mount, key) !== undefined);
+}
+
 /** An agent from before one would skip that part of a spec without a word, so it is not given the task. */
 const ABILITIES: Ability[] = [
   { name: 'devices', since: '0.2.0', isNeededBy: ({ container }) => container.devices ?? container.deviceRequests },
@@ -67,6 +72,13 @@ const ABILITIES: Ability[] = [
   { name: 'on_disconnect: stop', since: '0.3.0', isNeededBy: ({ placement }) => placement.onDisconnect === 'stop' },
   { name: 'container settings', since: '0.4.0', isNeededBy: ({ container }) => container.settings },
   { name: "sharing another service's container", since: '0.4.0', isNeededBy: ({ container }) => container.shares },
+  {
+    name: 'network_mode: container',
+    since: '0.4.0',
+    isNeededBy: ({ container }) => container.networkMode?.startsWith('container:'),
+  },
+  { name: 'mount options', since: '0.4.0', isNeededBy: ({ container }) => container.mounts?.some(hasNewerOptions) },
+  { name: 'start_interval', since: '0.4.0', isNeededBy: ({ container }) => container.healthcheck?.startIntervalMs },
   { name: 'secrets and configs', since: '0.4.0', isNeededBy: ({ container }) => container.files },
   { name: 'pull_policy and shipped images', since: '0.4.0', isNeededBy: ({ container }) => container.imageSource },
 ];

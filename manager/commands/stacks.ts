@@ -138,6 +138,8 @@ export function scaleServices(turn: Turn, counts: Record<string, number>, actor:
   const services = Object.entries(counts).map(([name, replicas]): Outcome => {
     const service = findService(state, name);
     if (isPerNode(service)) throw new InputError(`${name} is global: it runs once on each node, and can't be scaled`);
+    if (replicas > 1 && service.spec.container.settings?.containerName !== undefined)
+      throw new InputError(`${name} has a container_name, which only one replica can have; remove that to scale it`);
     const { update } = service;
     if (service.replicas === replicas && (update?.from?.replicas ?? replicas) === replicas)
       return { name, action: 'unchanged' };
