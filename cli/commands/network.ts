@@ -1,4 +1,53 @@
 import type { Command } from 'commander';
+import type { NetworkRequest, NetworkView } from '../../shared/model/network.ts';
 import type { Context } from '../context.ts';
+import { examples, nonEmpty } from '../flags.ts';
+import { table } from '../output/table.ts';
+import { shortList } from '../output/text.ts';
 
-export function addNetwork(_program: Command, _context: Context): void {}
+function networkTable(networks: NetworkView[]): string[] {
+  return table(networks, {
+    NETWORK: (network) => network.name,
+    INTERNAL: (network) => (network.internal ? 'yes' : 'no'),
+    STACK: (network) => network.stack,
+    SERVICES: (network) => shortList(network.services, 5, ','),
+  });
+}
+
+export function addNetwork(program: Command, { cluster, output }: Context): void {
+  const group = program
+    .command('network')
+    .description('make, list and remove the networks that stacks share')
+    .addHelpText('after', examples('berth network create proxy', 'berth network ls', 'berth network rm proxy'));
+
+  group
+    .command('ls')
+    .description('list the cluster networks, and the services on each')
+    .addHelpText('after', examples('berth network ls'))
+    .action(async () => {
+      const networks = await cluster.call<NetworkView[]>('GET', '/v1/networks');
+      output.result(networks, () => networkTable(networks));
+    });
+
+  group
+    .command('create')
+    .description('make a network that stacks can name as external')
+    .argument('<name>', 'what Compose files call it', nonEmpty)
+    .option('--internal', 'it gives its tasks no way out of the cluster')
+    .addHelpText('after', examples('berth network create proxy', 'berth network create --internal backend'))
+    .action(async (name: string, { internal }: { internal?: boolean }) => {
+      const request: NetworkRequest = { name, internal };
+      const network = await cluster.call<NetworkView>('POST', '/v1/networks', request);
+      output.result(network, () => [`Created the network ${name}.`]);
+    });
+
+  group
+    .command('rm')
+    .description('remove a network that no service is on')
+    .argument('<name>', 'the network', nonEmpty)
+    .addHelpText('after', examples('berth network rm proxy'))
+    .action(async (name: string) => {
+      const network = await cluster.call<NetworkView>('DELETE', `/v1/networks/${encodeURIComponent(name)}`);
+      output.result(network, () => [`Removed the network ${name}.`]);
+    });
+}

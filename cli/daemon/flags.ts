@@ -1,4 +1,4 @@
-import { isIPv6 } from 'node:net';
+import { isIPv4, isIPv6 } from 'node:net';
 import { type Command, Option } from 'commander';
 import { type Address, DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/address.ts';
 import { InputError, messageOf } from '../../shared/errors.ts';
@@ -9,6 +9,9 @@ export interface ManagerFlags {
   advertise?: string[];
   nodeTimeout?: number;
   imageLookup?: 'on' | 'off';
+  networkRange?: string;
+  networkNodePrefix?: number;
+  networkPort?: number;
   logLevel: string;
 }
 
@@ -31,6 +34,7 @@ export interface ManagerSettings {
   advertise: string[];
   nodeTimeoutMs: number | undefined;
   lookUpImages: boolean;
+  network: { range: string | undefined; nodePrefix: number | undefined; port: number | undefined };
 }
 
 export interface AgentSettings extends HostFlags {
@@ -56,6 +60,17 @@ export function managerOptions(): Option[] {
     new Option('--image-lookup <on|off>', "whether a deploy asks each image's registry about it")
       .choices(['on', 'off'])
       .default('on'),
+    new Option(
+      '--network-range <cidr>',
+      "the cluster network's addresses; it is kept (default: 10.212.0.0/14)",
+    ).argParser(parsedBy(readRange)),
+    new Option(
+      '--network-node-prefix <bits>',
+      "the size of each node's subnet; it is kept (default: 24, for 250 tasks)",
+    ).argParser(parsedBy(wholeNumber(16, 28))),
+    new Option('--network-port <port>', "the UDP port of the nodes' tunnel; it is kept (default: 7373)").argParser(
+      parsedBy(wholeNumber(1, 65_535)),
+    ),
   ];
 }
 
@@ -107,6 +122,20 @@ function readListenAddress(text: string): Address {
   return parseAddress(/^\d+$/.test(text) ? `:${text}` : text);
 }
 
+function readRange(text: string): string {
+  const [, address = ''] = /^(.*)\/(?:[12]?\d|3[0-2])$/.exec(text) ?? [];
+  if (!isIPv4(address)) throw new InputError('write an IPv4 range such as 10.212.0.0/14');
+  return text;
+}
+
+function wholeNumber(least: number, most: number): (text: string) => number {
+  return (text) => {
+    const value = /^\d+$/.test(text) ? Number(text) : 0;
+    if (value < least || value > most) throw new InputError(`write a whole number from ${least} to ${most}`);
+    return value;
+  };
+}
+
 function isDialable(host: string): boolean {
   return !/^(\d*|0\.0\.0\.0|::)$/.test(host);
 }
@@ -131,12 +160,14 @@ function readAddresses(flag: string, texts: string[] | undefined, defaultPort: n
   });
 }
 
-export function managerSettings({ listen, advertise, nodeTimeout, imageLookup }: ManagerFlags): ManagerSettings {
+export function managerSettings(flags: ManagerFlags): ManagerSettings {
+  const { listen, advertise, nodeTimeout, imageLookup } = flags;
   return {
     listen,
     advertise: readAddresses('--advertise', advertise, listen.port),
     nodeTimeoutMs: nodeTimeout,
     lookUpImages: imageLookup !== 'off',
+    network: { range: flags.networkRange, nodePrefix: flags.networkNodePrefix, port: flags.networkPort },
   };
 }
 

@@ -10,6 +10,8 @@ export interface Endpoint {
   protocol: string;
   /** For a port that web servers usually listen on. A database's gets no link that a browser can't open. */
   url: string | null;
+  /** It answers on the other nodes of the cluster network too. */
+  everyNode?: boolean | undefined;
 }
 
 const MAX_LINES_PER_SERVICE = 10;
@@ -26,11 +28,12 @@ function schemeOf(target: number, protocol: string): string | undefined {
 export function endpointsOf(tasks: TaskView[]): Endpoint[] {
   const endpoints = new Map<string, Endpoint>();
   for (const { service, ports } of tasks.filter((task) => task.up)) {
-    for (const { address, published, target, protocol } of ports) {
+    for (const { address, published, target, protocol, everyNode } of ports) {
       const place = formatAddress({ host: address, port: published });
       const scheme = schemeOf(target, protocol);
       const url = scheme ? `${scheme}://${place}` : null;
-      endpoints.set(`${service} ${place}/${protocol}`, { service, address, published, target, protocol, url });
+      const key = `${service} ${everyNode ? published : place}/${protocol}`;
+      if (!endpoints.has(key)) endpoints.set(key, { service, address, published, target, protocol, url, everyNode });
     }
   }
   return [...endpoints.values()];
@@ -39,11 +42,12 @@ export function endpointsOf(tasks: TaskView[]): Endpoint[] {
 export function endpointLines(endpoints: Endpoint[]): string[] {
   const counts = new Map<string, number>();
   const rows: string[][] = [];
-  for (const { service, address, published, target, protocol, url } of endpoints) {
+  for (const { service, address, published, target, protocol, url, everyNode } of endpoints) {
     const seen = counts.get(service) ?? 0;
     counts.set(service, seen + 1);
     const place = url ?? formatAddress({ host: address, port: published });
-    if (seen < MAX_LINES_PER_SERVICE) rows.push([`  ${service}`, place, `-> ${target}/${protocol}`]);
+    if (seen < MAX_LINES_PER_SERVICE)
+      rows.push([`  ${service}`, place, `-> ${target}/${protocol}${everyNode ? ', on every node' : ''}`]);
     if (seen === MAX_LINES_PER_SERVICE) rows.push([`  ${service}`, '…', `berth ps ${service} lists them all`]);
   }
   return rows.length === 0 ? [] : ['Published ports:', ...align(rows)];

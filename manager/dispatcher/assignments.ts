@@ -9,6 +9,7 @@ import { handOver } from './hand-over.ts';
 export interface Delta {
   tasks: Assignment[];
   removed: string[];
+  keep?: string[];
 }
 
 /** Whether its node should hold it. The container of one that failed is kept for its logs, while the task is remembered. */
@@ -28,6 +29,15 @@ export function fullSet(state: State, nodeId: string): Delta {
   return {
     tasks: [...state.tasksByNode.of(nodeId).values()].filter(isAssigned).map((task) => toAssignment(state, task)),
     removed: [],
+  };
+}
+
+/** What a node has to be told of some of its tasks, as they are now. */
+export function deltaFor(state: State, taskIds: string[]): Delta {
+  const tasks = taskIds.map((id) => state.tasks.get(id)).filter(isAssigned);
+  return {
+    tasks: tasks.map((task) => toAssignment(state, task)),
+    removed: taskIds.filter((id) => !isAssigned(state.tasks.get(id))),
   };
 }
 

@@ -7,8 +7,10 @@ import { emitNodeEvent } from '../commands/nodes.ts';
 import type { Command, Loop } from '../loop.ts';
 import type { Change, Presence } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { deltasByNode, fullSet } from './assignments.ts';
+import { type Delta, deltaFor, deltasByNode, fullSet } from './assignments.ts';
 import { Liveness } from './liveness.ts';
+import { Departures, type Leaver } from './network/departures.ts';
+import { NetworkFeed } from './network/feed.ts';
 import { type Peer, Session } from './session.ts';
 import type { Streams } from './streams.ts';
 
@@ -45,6 +47,8 @@ export class Dispatcher {
   private readonly parts: DispatcherParts;
   private readonly liveness: Liveness;
   private readonly sessions = new Map<string, Session>();
+  private readonly departures: Departures;
+  private readonly network: NetworkFeed;
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
 
@@ -62,6 +66,8 @@ export class Dispatcher {
       if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs);
       else parts.state.setPresence(node.id, 'silent');
     }
+    this.departures = new Departures(parts.clock, (leavers) => void parts.loop.read(() => this.letGo(leavers)));
+    this.network = new NetworkFeed(parts.state, this.sessions, this.departures);
     this.stopListening = parts.loop.listen((changes) => this.publish(changes));
   }
 
@@ -96,6 +102,7 @@ export class Dispatcher {
   stop(): void {
     this.stopListening();
     this.liveness.stop();
+    this.departures.stop();
     for (const session of this.sessions.values()) session.close();
     this.sessions.clear();
   }
@@ -165,8 +172,10 @@ export class Dispatcher {
       recordPresence(turn, nodeId, hasTasks ? 'expected' : 'heard');
     });
     void loop.read(() => {
-      if (state.nodes.get(nodeId)) session.assign(epoch, fullSet(state, nodeId));
-      else this.drop(session);
+      if (!state.nodes.get(nodeId)) return this.drop(session);
+      if (session.isClosed) return;
+      this.network.greet(session);
+      session.assign(epoch, this.departures.withhold(nodeId, fullSet(state, nodeId), true));
       for (const listener of this.connectListeners) listener(nodeId);
     });
   }
@@ -196,7 +205,12 @@ export class Dispatcher {
         this.submit(session, (turn) => {
           recordReports(turn, nodeId, message.reports);
           recordPresence(turn, nodeId, 'heard');
+          // A read that is asked for during a batch runs once that batch is durable.
+          if (this.network.isDoubted(nodeId)) void this.parts.loop.read(() => this.network.believe(nodeId));
         });
+        break;
+      case 'network-applied':
+        this.departures.applied(nodeId, message.sequence);
         break;
       case 'output':
       case 'data':
@@ -238,7 +252,6 @@ export class Dispatcher {
   }
 
   private publish(changes: Change[]): void {
-    const { epoch } = this.parts.state.cluster;
     for (const change of changes) {
       if (change.kind !== 'node' || change.after) continue;
       const session = this.sessions.get(change.key);
@@ -246,9 +259,20 @@ export class Dispatcher {
       if (session) this.drop(session);
       this.liveness.forget(change.key);
     }
-    for (const [nodeId, delta] of deltasByNode(this.parts.state, changes)) {
-      const session = this.sessions.get(nodeId);
-      if (session?.hasFullSet) session.assign(epoch, delta);
-    }
+    this.network.publish(changes);
+    for (const [nodeId, delta] of deltasByNode(this.parts.state, changes))
+      this.tell(nodeId, this.departures.withhold(nodeId, delta, false));
+  }
+
+  private letGo(leavers: Leaver[]): void {
+    const byNode = new Map<string, string[]>();
+    for (const { nodeId, taskId } of leavers) if (!byNode.get(nodeId)?.push(taskId)) byNode.set(nodeId, [taskId]);
+    for (const [nodeId, taskIds] of byNode) this.tell(nodeId, deltaFor(this.parts.state, taskIds));
+  }
+
+  private tell(nodeId: string, delta: Delta): void {
+    const session = this.sessions.get(nodeId);
+    if (session?.hasFullSet && delta.tasks.length + delta.removed.length > 0)
+      session.assign(this.parts.state.cluster.epoch, delta);
   }
 }

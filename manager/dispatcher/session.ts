@@ -20,6 +20,8 @@ export class Session {
   messageCount = 0;
   /** Commands of its own that the loop has yet to finish. */
   backlog = 0;
+  /** Of the latest `network` message. */
+  networkSequence = 0;
   isClosed = false;
   private readonly peer: Peer;
   private sequence = 0;

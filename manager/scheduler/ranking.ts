@@ -1,4 +1,6 @@
 import { parseTarget } from '../../shared/constraints/index.ts';
+import { wantsAddress } from '../network/attachments.ts';
+import { hasJoined } from '../network/membership.ts';
 import { hashOf, mix } from '../random.ts';
 import { serviceClaim, TASKS } from '../state/claims.ts';
 import type { Node, Spec } from '../state/records.ts';
@@ -8,6 +10,8 @@ import { Heap } from './heap.ts';
 
 /** A node, or all the nodes that share the values of the preferences so far. */
 interface Entry {
+  /** 1 where the task would be cut off from the cluster network, which comes before all else. */
+  apart: number;
   replicas: number;
   tasks: number;
   /** The share of the node that would be reserved with one more task. */
@@ -19,8 +23,10 @@ interface Entry {
 
 type Leaf = Entry & { node: Node };
 
-const bySpread = (a: Entry, b: Entry): number => a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
-const byBinpack = (a: Entry, b: Entry): number => b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
+const bySpread = (a: Entry, b: Entry): number =>
+  a.apart - b.apart || a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
+const byBinpack = (a: Entry, b: Entry): number =>
+  a.apart - b.apart || b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
 
 function takeFrom(heap: Heap<Entry>, accepts: (node: Node) => boolean): Node | undefined {
   for (let best = heap.top; best; best = heap.top) {
@@ -53,6 +59,7 @@ export class Ranking {
     const replicasKey = serviceClaim(spec.service);
     const reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
     const targets = spreadOver.map(parseTarget);
+    const isNetworked = wantsAddress(state, spec);
 
     const leafOf = (node: Node): Leaf => {
       const taken = state.ledger.on(node.id);
@@ -63,6 +70,7 @@ export class Ranking {
       const lot = mix(seed ^ hashOf(node.name));
       return {
         node,
+        apart: isNetworked && !hasJoined(state, node) ? 1 : 0,
         replicas: taken.get(replicasKey) ?? 0,
         tasks: taken.get(TASKS) ?? 0,
         fullness,
@@ -92,6 +100,7 @@ export class Ranking {
         const tasks = group.reduce((sum, leaf) => sum + leaf.tasks, 0) / group.length;
         return {
           node: undefined,
+          apart: group.every((leaf) => leaf.apart) ? 1 : 0,
           replicas,
           tasks,
           fullness: 0,

@@ -1,4 +1,6 @@
+import type { Endpoint } from '../../shared/cluster-network.ts';
 import type { Port } from '../../shared/model/network.ts';
+import { portKey } from './network.ts';
 import type { Grants, Spec, Task } from './records.ts';
 
 /** What tasks take up on a node, as named amounts. Room filters read these and nothing else of other tasks. */
@@ -7,6 +9,8 @@ export type Claims = ReadonlyMap<string, number>;
 export const TASKS = 'tasks';
 export const MICRO_CPUS = 'cpus';
 export const MEMORY_BYTES = 'memory';
+/** On the cluster network. */
+export const ADDRESSES = 'addresses';
 
 export const serviceClaim = (service: string): string => `service ${service}`;
 
@@ -35,9 +39,56 @@ export const toMicroCpus = (cpus: number | undefined): number => Math.round((cpu
 
 const EVERY_ADDRESS = new Set([undefined, '', '0.0.0.0', '::']);
 
+/** Held by any task that binds a port, as `8080/tcp`. */
+export const portClaim = (key: string): string => `port ${key}`;
+
+type RoutablePort = Endpoint['ports'][number];
+
+const routable = new WeakMap<Spec, ReadonlyMap<string, Port & RoutablePort>>();
+
+function isRoutable(port: Port): port is Port & RoutablePort {
+  const { mode, published, publishedEnd, protocol, hostIp } = port;
+  const isOnePort = published !== undefined && publishedEnd === undefined;
+  return mode === 'ingress' && isOnePort && protocol !== 'sctp' && (!hostIp || hostIp === '0.0.0.0');
+}
+
+/** The ports that can answer on every node, by `8080/tcp`. One that is written twice, as for IPv6 too, is left to Docker. */
+export function routablePorts(spec: Spec): ReadonlyMap<string, Port & RoutablePort> {
+  let ports = routable.get(spec);
+  if (!ports) {
+    const all = spec.container.ports ?? [];
+    const counts = new Map<string, number>();
+    for (const port of all) addClaim(counts, portKey(port), 1);
+    const single = all.filter(isRoutable).filter((port) => counts.get(portKey(port)) === 1);
+    ports = new Map(single.map((port) => [portKey(port), port]));
+    routable.set(spec, ports);
+  }
+  return ports;
+}
+
+/** Whether the cluster network carries one of its spec's ports to a task, which then binds nothing for it. */
+export function isRouted({ spec, grants }: Pick<Task, 'spec' | 'grants'>, port: Port): boolean {
+  const key = portKey(port);
+  return grants?.address !== undefined && routablePorts(spec).has(key) && !grants.network?.bound?.includes(key);
+}
+
+export function routedPorts(task: Pick<Task, 'spec' | 'grants'>): RoutablePort[] {
+  return [...routablePorts(task.spec).values()]
+    .filter((port) => isRouted(task, port))
+    .map(({ published, target, protocol }) => ({ published, target, protocol }));
+}
+
+export function fixedAddressesOf({ container }: Spec): { claim: string; address: string; network: string }[] {
+  return (container.networks ?? []).flatMap(({ name, ipv4Address, ipv6Address }) =>
+    [ipv4Address, ipv6Address].flatMap((address) =>
+      address ? [{ claim: `address ${address} ${name}`, address, network: name }] : [],
+    ),
+  );
+}
+
 /** A port is claimed twice: as in use at all, and on its one address or on every address. */
 function portClaims({ protocol, hostIp }: Port, published: number): { any: string; every: string; own: string } {
-  const any = `port ${published}/${protocol}`;
+  const any = portClaim(portKey({ published, protocol }));
   const every = `${any} *`;
   return { any, every, own: EVERY_ADDRESS.has(hostIp) ? every : `${any} ${hostIp}` };
 }
@@ -98,19 +149,27 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
     if (request?.memoryBytes !== undefined) addClaim(claims, bytes, request.memoryBytes);
     else if (request && !request.shared) claims.set(exclusive, 1);
   }
-  for (const port of grantedPorts(spec, grants)) {
-    if (port.published !== undefined) addPortClaim(claims, port, port.published);
+  const routed = container.ports?.map((port) => isRouted({ spec, grants }, port));
+  for (const [index, port] of grantedPorts(spec, grants).entries()) {
+    if (port.published !== undefined && !routed?.[index]) addPortClaim(claims, port, port.published);
   }
+  if (grants?.address) claims.set(ADDRESSES, 1);
+  for (const { claim } of fixedAddressesOf(spec)) claims.set(claim, 1);
   return claims;
 }
 
 const known = new WeakMap<Spec | Grants, { spec: Spec; claims: Claims }>();
+/** Most tasks are granted an address and nothing else, and those of one spec claim the same. */
+const knownWithAddress: typeof known = new WeakMap();
 
 export function claimsOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): Claims {
-  let entry = known.get(grants ?? spec);
+  const isPlain = grants?.address !== undefined && !grants.hostPorts && !grants.devices && !grants.network;
+  const cache = isPlain ? knownWithAddress : known;
+  const key = isPlain ? spec : (grants ?? spec);
+  let entry = cache.get(key);
   if (entry?.spec !== spec) {
     entry = { spec, claims: computeClaims(spec, grants) };
-    known.set(grants ?? spec, entry);
+    cache.set(key, entry);
   }
   return entry.claims;
 }

@@ -1,7 +1,9 @@
 import type { TaskView } from '../../shared/api.ts';
+import { listedPorts } from '../network/listings.ts';
 import { findNode, findServices } from '../state/find.ts';
+import { holdsAddress, portKey } from '../state/network.ts';
 import { holdsRoom, isWanted, occupantsOf } from '../state/queries.ts';
-import type { Task } from '../state/records.ts';
+import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing, Reasons } from './reasons.ts';
 import { byName, slotLabel } from './slots.ts';
@@ -38,6 +40,23 @@ export function findTasks(state: State, query: TaskQuery): Task[] {
     .filter((task) => (query.all || isCurrent(state, task)) && (nodeId === undefined || task.nodeId === nodeId));
 }
 
+function answersAt(state: State, { id, status, fingerprint }: Node, key: string): boolean {
+  const isBusy = fingerprint.clusterNetwork?.busyPorts?.includes(key);
+  return status === 'ready' && !isBusy && state.network.subnets.get(id) !== undefined;
+}
+
+/** A port that answers on every node is shown at the task's own, unless something else has it there. */
+function portsOf(state: State, task: Task, node: Node | undefined): TaskView['ports'] {
+  const bound = (task.status.ports ?? []).map((port) => ({ ...port, address: port.hostIp ?? node?.address ?? '' }));
+  if (!node || !holdsAddress(task) || task.status.containerId === undefined) return bound;
+  const routed = listedPorts(state, task).flatMap((port) => {
+    const answers = (other: Node): boolean => answersAt(state, other, portKey(port));
+    const at = answers(node) ? node : [...state.nodes.values()].find(answers);
+    return at ? [{ ...port, address: at.address, everyNode: true }] : [];
+  });
+  return [...routed, ...bound];
+}
+
 export function taskViews(state: State, query: TaskQuery): TaskView[] {
   const reasons = new Reasons(state);
   return findTasks(state, query).map((task) => {
@@ -58,7 +77,8 @@ export function taskViews(state: State, query: TaskQuery): TaskView[] {
       restarts: status.restarts ?? 0,
       exitCode: status.exitCode ?? null,
       containerId: status.containerId ?? null,
-      ports: (status.ports ?? []).map((port) => ({ ...port, address: port.hostIp ?? node?.address ?? '' })),
+      ports: portsOf(state, task, node),
+      address: holdsAddress(task) ? task.grants.address : null,
       devices: task.grants?.devices?.map((device) => device.id) ?? [],
       createdAt: new Date(task.createdAtMs).toISOString(),
     };

@@ -49,6 +49,24 @@ export const Reach = z.object({
   endpointMode: z.literal('dnsrr').optional(),
 });
 
+export const NetworkRequest = z.strictObject({
+  name: z
+    .string()
+    .regex(/^[a-zA-Z0-9][\w.-]{0,127}$/, 'a network name is up to 128 letters, digits, ".", "-" and "_"')
+    .refine((name) => !['host', 'bridge', 'none'].includes(name), "that is the name of one of Docker's own networks"),
+  internal: z.boolean().optional(),
+});
+
+export const NetworkView = z.object({
+  name: z.string(),
+  internal: z.boolean(),
+  /** The stack that made it, unless `berth network create` did. */
+  stack: z.string().nullable(),
+  services: z.array(z.string()),
+});
+
+export type NetworkRequest = z.infer<typeof NetworkRequest>;
+export type NetworkView = z.infer<typeof NetworkView>;
 export type Port = z.infer<typeof Port>;
 export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
 export type Reach = z.infer<typeof Reach>;

@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import { type NetworkAttachment, Port } from '../../../shared/model/network.ts';
 import { portRange } from '../schema/ports.ts';
 import { canonical, type Row } from './draft.ts';
@@ -5,13 +6,76 @@ import type { Field } from './field.ts';
 
 export const MODES = ['host', 'bridge', 'none'];
 
-/** A bridge stands in for these, with a warning. The engine makes no second network of `host` or `null`. */
-const UNAPPLIED_DRIVERS = ['overlay', 'host', 'null'];
+/** A cluster network stands in for these, with a warning. The engine makes no second network of them. */
+const UNAPPLIED_DRIVERS = ['host', 'null'];
 
 function driverOf(network: Field | undefined): string | undefined {
   if (UNAPPLIED_DRIVERS.includes(network?.node.get('driver')?.text ?? '')) return undefined;
   const driver = network?.get('driver')?.text;
-  return driver === 'bridge' ? undefined : driver;
+  return driver === 'bridge' || driver === 'overlay' ? undefined : driver;
+}
+
+const fixedByProject = new WeakMap<Field, Set<string>>();
+
+/** The keys of the networks on which some service has a fixed address. */
+function withFixedAddresses(project: Field): Set<string> {
+  let keys = fixedByProject.get(project);
+  if (!keys) {
+    const attachments = project.node
+      .get('services')
+      ?.entries.flatMap(([, service]) => service.get('networks')?.entries ?? []);
+    const fixed = attachments?.filter(
+      ([, attachment]) => attachment.get('ipv4_address')?.text || attachment.get('ipv6_address')?.text,
+    );
+    keys = new Set(fixed?.map(([key]) => key));
+    fixedByProject.set(project, keys);
+  }
+  return keys;
+}
+
+function ipamOf(ipam: Field | undefined): NetworkAttachment['ipam'] {
+  const pools = (ipam?.get('config')?.items ?? []).map((pool) => ({
+    subnet: pool.get('subnet')?.text,
+    ipRange: pool.get('ip_range')?.text,
+    gateway: pool.get('gateway')?.text,
+    auxAddresses: pool.get('aux_addresses')?.dictionary,
+  }));
+  const [driver, options] = [ipam?.get('driver')?.text, ipam?.get('options')?.dictionary];
+  return pools.length > 0 || options || (driver && driver !== 'default') ? { driver, options, pools } : undefined;
+}
+
+function addressOf(field: Field | undefined, version: 4 | 6): string | undefined {
+  if (field?.text && isIP(field.text) !== version)
+    field.node.fail(`${field.node.shown()} is not an IPv${version} address`);
+  return field?.text || undefined;
+}
+
+/** What only Docker can honour. On a cluster network nobody asks for these keys, and so they are warned of. */
+function ownAddresses(attachment: Field): Partial<NetworkAttachment> {
+  return {
+    ipv4Address: addressOf(attachment.get('ipv4_address'), 4),
+    ipv6Address: addressOf(attachment.get('ipv6_address'), 6),
+    macAddress: attachment.get('mac_address')?.text || undefined,
+    linkLocalIps: canonical(attachment.get('link_local_ips')?.texts ?? [], String),
+  };
+}
+
+function kindOf(network: Field | undefined, attachment: Field, hasFixedAddresses: boolean): Partial<NetworkAttachment> {
+  const ipam = network?.get('ipam');
+  if (network?.get('external')?.on) return { external: true, ...ownAddresses(attachment) };
+  const [driver, internal] = [driverOf(network), network?.get('internal')?.on];
+  const isLocal = (hasFixedAddresses && !driver && network?.node.get('driver')?.text !== 'overlay') || undefined;
+  if (!driver && !isLocal) return { internal };
+  return {
+    driver,
+    internal,
+    isLocal,
+    driverOptions: network?.get('driver_opts')?.dictionary,
+    labels: network?.get('labels')?.dictionary,
+    enableIpv6: network?.get('enable_ipv6')?.on,
+    ipam: ipamOf(ipam),
+    ...ownAddresses(attachment),
+  };
 }
 
 const networks: Row = (field, { stack, project, spec, container }) => {
@@ -27,11 +91,9 @@ const networks: Row = (field, { stack, project, spec, container }) => {
       container.networkMode = name;
       return;
     }
-    const own = { driver: driverOf(network), internal: network?.get('internal')?.on };
-    network?.get('ipam');
     const written = [...(attachment.get('aliases')?.texts ?? []), ...(byName.get(name)?.aliases ?? [])];
     const aliases = canonical([spec.name, `${stack}_${spec.name}`, ...written.filter(Boolean)], String) ?? [];
-    byName.set(name, { name, aliases, external, ...(!external && own) });
+    byName.set(name, { name, aliases, ...kindOf(network, attachment, withFixedAddresses(project).has(key)) });
   }
   container.networks = canonical([...byName.values()], (attachment) => attachment.name);
 };
@@ -56,4 +118,9 @@ const ports: Row = (field, { container, warn }) => {
   }
 };
 
-export const NETWORK_ROWS: Record<string, Row> = { networks, ports };
+const endpointMode: Row = (field, { spec }) => {
+  if (field.text === 'dnsrr') spec.reach = { endpointMode: 'dnsrr' };
+  else if (field.text !== 'vip') field.node.fail(`${field.node.shown()} is no endpoint_mode; write vip or dnsrr`);
+};
+
+export const NETWORK_ROWS: Record<string, Row> = { networks, ports, 'deploy.endpoint_mode': endpointMode };

@@ -1,0 +1,119 @@
+import type { AddressPlan, Subnet } from '../state/network.ts';
+import type { State } from '../state/state.ts';
+
+/** Clear of the defaults of Docker, Swarm, Podman, k3s, kubeadm, flannel and Tailscale. It has room for 960 nodes. */
+export const DEFAULT_RANGE = '10.212.0.0/14';
+export const DEFAULT_NODE_PREFIX = 24;
+/** The manager's number. Swarm and flannel, which may share a host, have VXLAN's usual 4789 and 8472. */
+export const DEFAULT_TUNNEL_PORT = 7373;
+/** Ethernet, IPv4, UDP and VXLAN headers. */
+const TUNNEL_OVERHEAD_BYTES = 50;
+export const USUAL_MTU = 1500;
+/** The subnet's own address and the gateway's. The last one is for broadcasts. */
+const RESERVED_FIRST = 2;
+
+export interface Block {
+  first: number;
+  size: number;
+  prefix: number;
+}
+
+function dotted(address: number): string {
+  return `${address >>> 24}.${(address >>> 16) & 255}.${(address >>> 8) & 255}.${address & 255}`;
+}
+
+/** Of a well-formed IPv4 CIDR. */
+export function blockOf(cidr: string): Block {
+  const [a = 0, b = 0, c = 0, d = 0, prefix = 32] = cidr.split(/[./]/).map(Number);
+  const [address, size] = [((a * 256 + b) * 256 + c) * 256 + d, 2 ** (32 - prefix)];
+  return { first: address - (address % size), size, prefix };
+}
+
+export function cidrOf({ first, prefix }: Pick<Block, 'first' | 'prefix'>): string {
+  return `${dotted(first)}/${prefix}`;
+}
+
+export function covers(outer: Block, inner: Block): boolean {
+  return outer.first <= inner.first && inner.first + inner.size <= outer.first + outer.size;
+}
+
+export function overlap(a: Block, b: Block): boolean {
+  return covers(a, b) || covers(b, a);
+}
+
+/** Services get the last sixteenth of the range, or as much as a node if that is more. */
+export function newPlan(range: string, nodePrefix: number, port: number): AddressPlan {
+  const { first, size, prefix: rangePrefix } = blockOf(range);
+  const prefix = Math.min(nodePrefix, rangePrefix + 4);
+  const serviceRange = cidrOf({ first: first + size - 2 ** (32 - prefix), prefix });
+  return { range, serviceRange, nodePrefix, port, nextSubnet: 0, nextService: 0 };
+}
+
+const DEFAULT_PLAN = newPlan(DEFAULT_RANGE, DEFAULT_NODE_PREFIX, DEFAULT_TUNNEL_PORT);
+
+export function planOf(state: State): AddressPlan {
+  return state.network.plans.get('this') ?? DEFAULT_PLAN;
+}
+
+export function nodeCapacity({ range, serviceRange, nodePrefix }: AddressPlan): number {
+  return (blockOf(range).size - blockOf(serviceRange).size) / 2 ** (32 - nodePrefix);
+}
+
+export function serviceCapacity({ serviceRange }: AddressPlan): number {
+  return blockOf(serviceRange).size - 2;
+}
+
+export function addressesPerNode({ nodePrefix }: AddressPlan): number {
+  return 2 ** (32 - nodePrefix) - RESERVED_FIRST - 1;
+}
+
+/** A few addresses are kept for successors, so that a node that is full can still be updated in place. */
+export function tasksPerNode(plan: AddressPlan): number {
+  return addressesPerNode(plan) - 3;
+}
+
+export function tunnelMtu(state: State): number {
+  const mtus = [...state.network.subnetsByMtu.names()].map(Number);
+  return (mtus.length > 0 ? Math.min(...mtus) : USUAL_MTU) - TUNNEL_OVERHEAD_BYTES;
+}
+
+/** The first free one from `start`, round the end. */
+function search(start: number, count: number, isFree: (index: number) => boolean): number | undefined {
+  for (let step = 0; step < count; step++) if (isFree((start + step) % count)) return (start + step) % count;
+  return undefined;
+}
+
+export function takeSubnet(state: State): string | undefined {
+  const plan = planOf(state);
+  const { subnets, subnetsByCidr, plans } = state.network;
+  if (subnets.size >= nodeCapacity(plan)) return undefined;
+  const [range, services, size] = [blockOf(plan.range), blockOf(plan.serviceRange), 2 ** (32 - plan.nodePrefix)];
+  const at = (index: number): Block => ({ first: range.first + index * size, size, prefix: plan.nodePrefix });
+  const isFree = (index: number): boolean => !covers(services, at(index)) && !subnetsByCidr.has(cidrOf(at(index)));
+  const index = search(plan.nextSubnet, range.size / size, isFree);
+  if (index === undefined) return undefined;
+  plans.put({ ...plan, nextSubnet: index + 1 });
+  return cidrOf(at(index));
+}
+
+export function takeServiceAddress(state: State): string | undefined {
+  const plan = planOf(state);
+  const { first } = blockOf(plan.serviceRange);
+  const at = (index: number): string => dotted(first + 1 + index);
+  const isFree = (index: number): boolean => !state.network.listingsByAddress.has(at(index));
+  const index = search(plan.nextService, serviceCapacity(plan), isFree);
+  if (index === undefined) return undefined;
+  state.network.plans.put({ ...plan, nextService: index + 1 });
+  return at(index);
+}
+
+/** One that was given up lately comes last: clients and connection tables may still take it for the task that had it. */
+export function freeTaskAddress(state: State, { nodeId, cidr, freed }: Subnet): string | undefined {
+  const held = state.network.holdersByNode.of(nodeId);
+  const { first, size } = blockOf(cidr);
+  const at = (index: number): string => dotted(first + RESERVED_FIRST + index);
+  const isFresh = (index: number): boolean => !held.has(at(index)) && !freed.includes(at(index));
+  // Where a subnet that fills from the bottom has its first gap.
+  const index = search(held.size, size - RESERVED_FIRST - 1, isFresh);
+  return index === undefined ? freed.find((address) => !held.has(address)) : at(index);
+}
