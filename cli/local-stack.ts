@@ -1,4 +1,5 @@
 import type { StackSpec } from '../shared/model/spec.ts';
+import type { LoadedProject } from './compose/load.ts';
 import type { BuildSpec } from './images/build-spec.ts';
 import type { Session } from './rollout.ts';
 
@@ -7,6 +8,8 @@ export interface LocalStack {
   stack: StackSpec;
   /** The project's folder. */
   directory: string;
+  /** For the contents that are yet to be read, and the places to blame. */
+  project: Pick<LoadedProject, 'tree' | 'env'>;
   /** By the service's name in the file. */
   builds: Record<string, BuildSpec>;
   warnings: string[];

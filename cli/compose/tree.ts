@@ -19,6 +19,8 @@ export interface Origin {
   interpolated?: boolean;
   /** Filled in by the reader, so no warning may blame the user for it. */
   implied?: boolean;
+  /** A bind's source that was written as a relative path. */
+  relative?: boolean;
 }
 
 type Scalar = string | number | boolean | null;

@@ -7,7 +7,7 @@ import { plainLogText, shortImage, shortList } from './text.ts';
 
 export type ContainerLine = Exclude<LogEntry, { warning: string }>;
 
-function span(ms: number): string {
+export function span(ms: number): string {
   return ms < 1000 ? '0s' : formatDuration(ms).replace(/\.\d/, '');
 }
 

@@ -1,6 +1,6 @@
 import { posix } from 'node:path';
 import type { Context } from '../context.ts';
-import type { Literal, Node } from '../tree.ts';
+import { type Literal, Node } from '../tree.ts';
 import { dictionary } from './pairs.ts';
 import { fileMode, modeBits, size } from './quantities.ts';
 import { absolutePath, chain, flag, list, oneOf, record, type Shape, shortOr, text } from './shapes.ts';
@@ -69,7 +69,9 @@ export const volumeMount: Shape = chain(shortOr(shortVolume, longVolume), (mount
   const cleaned = mount.set({ target: target?.with(cleanPath(target.text)) });
   if (mount.get('type')?.text !== 'bind') return cleaned;
   if (!source?.text) return mount.fail('a bind mount needs a "source"');
-  return cleaned.set({ source: source.with(absolutePath(source.text, context)) });
+  const path = absolutePath(source.text, context);
+  const relative = source.origin.relative || (path !== source.text && !source.text.startsWith('~'));
+  return cleaned.set({ source: new Node(path, { ...source.origin, relative }, source.tag) });
 });
 
 function shortDevice(node: Node): Literal {

@@ -1,5 +1,4 @@
 import { canonicalJson } from '../../../shared/canonical.ts';
-import type { FileContents } from '../../../shared/model/files.ts';
 import type { ContainerSpec, ServiceSpec } from '../../../shared/model/spec.ts';
 import type { LocalStack } from '../../local-stack.ts';
 import type { LoadedProject } from '../load.ts';
@@ -18,7 +17,6 @@ export interface Draft {
   spec: ServiceSpec;
   container: ContainerSpec;
   /** The whole stack's. */
-  contents: FileContents;
   builds: LocalStack['builds'];
   loaded: LoadedProject;
   /** For a value that was read and still has no effect. */

@@ -34,7 +34,6 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
   const known = new Set([...active.map(([name]) => name), ...keep]);
   const containerNames = containerNamesOf(listed.node);
   const services: ServiceSpec[] = [];
-  const contents: Draft['contents'] = {};
   const builds: Draft['builds'] = {};
   for (const [name, service] of active) {
     const owner = `service ${service.check(ServiceName, name)}`;
@@ -49,7 +48,6 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
       service,
       spec,
       container,
-      contents,
       builds,
       loaded,
       warn: (field, message) => warn(owner, field.node, message),
@@ -64,8 +62,7 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
   }
   // The round trip drops the fields that are `undefined`, and orders the keys.
   const stack: StackSpec = JSON.parse(canonicalJson({ name: loaded.name, services, keep }));
-  if (Object.keys(contents).length > 0) stack.contents = contents;
-  return { stack, directory: loaded.directory, builds, warnings: [...warnings] };
+  return { stack, directory: loaded.directory, project: loaded, builds, warnings: [...warnings] };
 }
 
 function containerNamesOf(services: Node): Map<string, string> {
