@@ -13,6 +13,7 @@ function mergeGrants(all: Grants | undefined, more: Grants): Grants {
   return {
     address: more.address ?? all?.address,
     network: more.network ?? all?.network,
+    node: more.node ?? all?.node,
     hostPorts: more.hostPorts ?? all?.hostPorts,
     devices: devices.length > 0 ? devices : undefined,
     hostVolumes: (all?.hostVolumes ?? more.hostVolumes) && { ...all?.hostVolumes, ...more.hostVolumes },

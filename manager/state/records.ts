@@ -1,5 +1,5 @@
 import type { ClusterEvent, TokenKind, UpdateState } from '../../shared/api.ts';
-import type { Availability, NodeFacts, NodeRole } from '../../shared/model/node.ts';
+import type { Availability, NodeFacts, NodeRole, Platform } from '../../shared/model/node.ts';
 import type { ServiceSpec, TaskSpec, UpdateConfig } from '../../shared/model/spec.ts';
 import type { Desired, TaskReport } from '../../shared/model/task.ts';
 import type { FileRecords } from './files.ts';
@@ -153,6 +153,8 @@ export interface Grants {
   devices?: DeviceGrant[];
   /** The path of each host volume, by its name. */
   hostVolumes?: Record<string, string>;
+  /** What its templates say of its node. */
+  node?: { hostname: string; platform?: Platform };
   /** On the cluster network. */
   address?: string;
   network?: NetworkGrant;
