@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import { sameContent } from '../shared/canonical.ts';
 import { Refusal } from '../shared/errors.ts';
 import { ManagerClient, type Method } from '../shared/host/client.ts';
@@ -44,6 +45,11 @@ export class Cluster {
       if (!(await this.mayRepeat(client, error))) throw error;
       return (await this.client()).call<Answer>(method, path, body);
     }
+  }
+
+  /** Puts bytes, for as long as that takes. It can't be repeated, so it goes after a call that took up the credential. */
+  async send(path: string, bytes: Readable): Promise<void> {
+    (await (await this.client()).open('PUT', path, bytes)).resume();
   }
 
   async *lines<Line>(path: string, signal?: AbortSignal): AsyncGenerator<Line> {

@@ -12,6 +12,8 @@ export interface LocalStack {
   project: Pick<LoadedProject, 'tree' | 'env'>;
   /** By the service's name in the file. */
   builds: Record<string, BuildSpec>;
+  /** `--no-build`. */
+  noBuild?: boolean;
   warnings: string[];
 }
 

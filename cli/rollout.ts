@@ -13,7 +13,7 @@ const SERVICES_PER_QUERY = 100;
 const ACTION_WORDS = { create: 'Creating', update: 'Updating', unchanged: 'Unchanged:', remove: 'Removing' };
 
 export interface Session {
-  cluster: Pick<Cluster, 'call' | 'lines'>;
+  cluster: Pick<Cluster, 'call' | 'lines' | 'send'>;
   output: Output;
 }
 

@@ -1,4 +1,4 @@
-import type { Option } from 'commander';
+import { Option } from 'commander';
 import type { Applied, TaskView } from '../shared/api.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
 import { pathOf, withQuery } from './cluster.ts';
@@ -13,6 +13,7 @@ export interface FileFlags {
   file?: string[];
   envFile?: string[];
   profile?: string[];
+  build?: boolean;
 }
 
 export type Deployment = Rollout & Applied & { stack: string; endpoints: Endpoint[] };
@@ -25,6 +26,10 @@ export function fileOptions(): Option[] {
     repeatable('--env-file <file>', 'variables for the file, in place of .env'),
     repeatable('--profile <name>', 'a profile to activate'),
   ];
+}
+
+export function noBuildOption(): Option {
+  return new Option('--no-build', "build nothing: use this machine's last build, or the image that is deployed");
 }
 
 export async function readProject(stack: string | undefined, flags: FileFlags): ReturnType<typeof loadProject> {
@@ -42,7 +47,7 @@ export async function readStack(output: Output, name: string | undefined, flags:
   const { toStackSpec } = await import('./compose/index.ts');
   const local = await toStackSpec(project);
   output.warn(local.warnings);
-  return { ...local, warnings: [...project.warnings, ...local.warnings] };
+  return { ...local, noBuild: flags.build === false, warnings: [...project.warnings, ...local.warnings] };
 }
 
 async function findEndpoints({ cluster, output }: Session, stack: string): Promise<Endpoint[]> {

@@ -3,7 +3,7 @@ import type { Context } from '../context.ts';
 import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
 import { endpointLines } from '../output/endpoints.ts';
 import { conclude } from '../rollout.ts';
-import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
+import { deployStack, type FileFlags, fileOptions, noBuildOption, readStack, STACK_ARGUMENT } from '../stack.ts';
 
 export function addDeploy(program: Command, context: Context): void {
   const command = program
@@ -22,5 +22,5 @@ export function addDeploy(program: Command, context: Context): void {
       const result = await deployStack(context, await readStack(context.output, name, flags), flags);
       conclude(context.output, result, [`Deployed ${result.stack}.`, ...endpointLines(result.endpoints)]);
     });
-  for (const option of [...fileOptions(), detachOption(), timeoutOption()]) command.addOption(option);
+  for (const option of [...fileOptions(), noBuildOption(), detachOption(), timeoutOption()]) command.addOption(option);
 }
