@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { NodeLabels } from '../../shared/model/names.ts';
+import { parseDurationMs } from '../../shared/quantity.ts';
 import { didYouMean } from '../../shared/suggest.ts';
 
 // Every scalar arrives as the text that was written, so `rack: 010` and `version: 1.10` stay as they look.
@@ -58,6 +59,10 @@ export const Bytes = text(255).transform((written, context) => {
   return z.NEVER;
 });
 
+const KeepMs = text(255)
+  .regex(/^(forever|0|(\d+(ms|[smhd]))+)$/, 'expected a duration such as 12h or 7d, or "forever"')
+  .transform((written) => (written === 'forever' ? Number.MAX_SAFE_INTEGER : parseDurationMs(written)));
+
 const Device = section({
   vendor: Name,
   type: Name,
@@ -82,6 +87,7 @@ export const AgentConfig = section({
   host_volumes: optional(mapping(Name, section({ path: Path, read_only: optional(Flag) }))),
   generic_resources: optional(mapping(Name, Count)),
   devices: optional(Devices),
+  images: optional(section({ keep_unused: optional(KeepMs) })),
   reserved: optional(section({ memory: optional(Bytes), cpus: optional(Cpus) })),
   cni: optional(section({ config_dirs: optional(list(Path)), bin_dirs: optional(list(Path)) })),
 });
