@@ -47,10 +47,17 @@ export class VolumeState {
   readonly tables: { [K in keyof VolumeRecords]: Table<K> };
   /** By node id, and then by volume. */
   readonly setAsideByNode = new Groups<SetAside>();
+  /** Rises with each change to any stock, for those who index it in their own way. */
+  stockVersion = 0;
 
   constructor(journal: Change[]) {
     this.tables = {
-      stock: new Table('stock', journal, ({ nodeId }) => nodeId),
+      stock: new Table(
+        'stock',
+        journal,
+        ({ nodeId }) => nodeId,
+        () => this.stockVersion++,
+      ),
       volumeMove: new Table('volumeMove', journal, ({ volume }) => volume),
       setAside: new Table('setAside', journal, setAsideKey, (before, after) =>
         this.setAsideByNode.move((after ?? before)?.volume ?? '', after, before?.nodeId, after?.nodeId),
