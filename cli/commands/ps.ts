@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { TaskView } from '../../shared/api.ts';
+import { Refusal } from '../../shared/errors.ts';
 import { withQuery } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
@@ -16,5 +17,11 @@ export function addPs(program: Command, { cluster, output }: Context): void {
     .action(async (of: string | undefined, { all, node }: { all?: boolean; node?: string }) => {
       const tasks = await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of, node, all }));
       output.result(tasks, () => taskTable(tasks, Date.now()));
+      try {
+        output.warn(await cluster.call<string[]>('GET', withQuery('/v1/network-warnings', { of })));
+      } catch (error) {
+        // A manager from before 0.5.0 has no such route.
+        if (!(error instanceof Refusal && error.code === 'not-found')) throw error;
+      }
     });
 }

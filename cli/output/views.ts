@@ -65,6 +65,7 @@ export function taskTable(tasks: TaskView[], nowMs: number): string[] {
     STATE: stateOf,
     RESTARTS: (task) => task.restarts,
     AGE: (task) => span(nowMs - Date.parse(task.createdAt)),
+    ...(tasks.some((task) => task.address) && { ADDRESS: (task: TaskView) => task.address }),
     PORTS: portsOf,
     // A 0.1.0 manager sends no `devices`.
     ...(tasks.some((task) => task.devices?.length) && { DEVICES: devicesOf }),
@@ -76,9 +77,9 @@ function statusOf({ status, connected }: NodeView): string {
   return status === 'ready' && !connected ? 'silent' : status;
 }
 
-function troubleOf({ connected, fingerprint: { engine } }: NodeView): string | null {
+function troubleOf({ connected, network, fingerprint: { engine } }: NodeView): string | null {
   if (!connected) return 'its agent is not being heard';
-  if (engine?.reachable !== false) return null;
+  if (engine?.reachable !== false) return network?.obstacle ? `not on the cluster network: ${network.obstacle}` : null;
   return `engine unreachable${engine.error ? `: ${engine.error}` : ''}`;
 }
 
@@ -114,6 +115,7 @@ export function nodeDetails(node: NodeView): string[] {
     ['Availability', node.availability],
     ['Role', node.role],
     ['Address', node.address],
+    ['Subnet', node.network?.subnet],
     ['Tasks', node.tasks],
     ['Reserved', `${cpusOf(node)} CPUs, ${memoryOf(node)} of memory`],
   ]);

@@ -6,6 +6,7 @@ import type { StackSpec } from '../../shared/model/spec.ts';
 import { didYouMean } from '../../shared/suggest.ts';
 import { VERSION } from '../../shared/version.ts';
 import { MAX_NODES } from '../commands/nodes.ts';
+import { setUpOffline } from '../network/set-up.ts';
 import { EVERY_PATH } from '../scheduler/filters/device-paths.ts';
 import type { Node } from '../state/records.ts';
 import { State } from '../state/state.ts';
@@ -42,6 +43,7 @@ const DescribedNode = z.object({
   datacenter: Text.nullish(),
   class: Text.nullish(),
   labels: Texts.default({}),
+  network: z.object({ obstacle: z.string().nullish() }).optional(),
   fingerprint: Fingerprint.extend({
     platform: Platform.partial().optional(),
     attributes: Texts.optional(),
@@ -65,7 +67,7 @@ const DescribedNode = z.object({
   }).default({}),
 });
 
-function toNode({ fingerprint, ...described }: z.infer<typeof DescribedNode>): Node {
+function toNode({ fingerprint, network, ...described }: z.infer<typeof DescribedNode>): Node {
   const { name, id = name, hostname = name } = described;
   return {
     ...described,
@@ -79,6 +81,8 @@ function toNode({ fingerprint, ...described }: z.infer<typeof DescribedNode>): N
       ...TYPICAL,
       ...fingerprint,
       platform: { os: 'linux', arch: 'amd64', ...fingerprint.platform },
+      // Without its routes, since the file doesn't say which range they must stay clear of.
+      clusterNetwork: { obstacle: network?.obstacle ?? fingerprint.clusterNetwork?.obstacle },
       plugins: { ...TYPICAL.plugins, ...fingerprint.plugins },
     },
   };
@@ -100,6 +104,7 @@ function stateOf(described: unknown): State {
     state.nodes.put(node);
     state.setPresence(node.id, node.status === 'ready' ? 'heard' : 'silent');
   }
+  setUpOffline(state);
   state.journal.length = 0;
   return state;
 }

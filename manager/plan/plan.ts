@@ -3,6 +3,7 @@ import type { StackSpec } from '../../shared/model/spec.ts';
 import { changeNode } from '../commands/nodes.ts';
 import { rebalance } from '../commands/rebalance.ts';
 import { deployStack } from '../commands/stacks.ts';
+import { networkWarnings } from '../network/warnings.ts';
 import { releaseOf } from '../orchestrator/release.ts';
 import { Random } from '../random.ts';
 import { findNode } from '../state/find.ts';
@@ -88,6 +89,12 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
         ...outcome,
       };
     });
+    warnings.push(
+      ...networkWarnings(
+        state,
+        services.flatMap(({ name }) => state.services.get(name) ?? []),
+      ),
+    );
     return { services, warnings };
   } finally {
     state.rollBack(0);

@@ -1,4 +1,6 @@
 import { parseTarget } from '../../shared/constraints/index.ts';
+import { wantsAddress } from '../network/attachments.ts';
+import { hasJoined } from '../network/membership.ts';
 import { serviceClaim, TASKS } from '../state/claims.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -84,6 +86,7 @@ export function bestMove(
     const to = positions.find(
       (other) =>
         other !== from &&
+        (hasJoined(state, other.node) || !hasJoined(state, from.node) || !wantsAddress(state, service.spec)) &&
         gainOf(from, other, levels) > 0 &&
         judge.refusal(offerTo(state, other.node, asSuccessor)) === undefined,
     );

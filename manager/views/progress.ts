@@ -1,5 +1,6 @@
 import type { Progress, Verdict } from '../../shared/api.ts';
 import { plural } from '../../shared/quantity.ts';
+import { networkWarnings } from '../network/warnings.ts';
 import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';
 import { findNode, findService } from '../state/find.ts';
 import {
@@ -252,5 +253,8 @@ export function progressOf(state: State, nowMs: number, query: ProgressQuery): P
       );
     }
   }
-  return assessment.result(rows);
+  const progress = assessment.result(rows);
+  // Until the tasks have come to rest, one that is cut off may be about to go.
+  if (progress.verdict !== 'working') progress.warnings.push(...networkWarnings(state, [...named, ...ofStack]));
+  return progress;
 }

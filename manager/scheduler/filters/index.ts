@@ -1,4 +1,5 @@
 import type { Filter } from '../filter.ts';
+import { addresses } from './addresses.ts';
 import { agentVersion } from './agent-version.ts';
 import { awayFrom } from './away-from.ts';
 import { constraints } from './constraints.ts';
@@ -35,6 +36,7 @@ export const FILTERS: readonly Filter[] = [
   hostVolumes,
   csi,
   network,
+  addresses,
   devices,
   devicePaths,
   distinctHosts,
