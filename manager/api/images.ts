@@ -1,71 +1,93 @@
-import { messageOf } from '../../shared/errors.ts';
+import { canonicalJson, sameContent } from '../../shared/canonical.ts';
+import { Refusal } from '../../shared/errors.ts';
+import type { RegistryLogins } from '../../shared/model/image.ts';
 import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
-import { inspectImage } from '../registry/index.ts';
-import type { State } from '../state/state.ts';
+import type { Vault } from '../host/vault.ts';
+import { pin, wantsLookUp } from '../images/pinning.ts';
+import { registryOf, shippedIds } from '../images/uses.ts';
+import { loginKey } from '../state/images.ts';
+import type { Turn } from '../turn.ts';
 import type { ApiParts } from './context.ts';
+import { LookUps, openLogin } from './images/look-up.ts';
+import { Shelf } from './images/shelf.ts';
+import type { Preparation } from './preparation.ts';
 
-/** For all of a stack's images together. A registry that is slow must not hold a deploy up for long. */
-const LOOKUP_TIMEOUT_MS = 5000;
-const LOOKUPS_AT_ONCE = 16;
-
-type Found = Awaited<ReturnType<typeof inspectImage>> | Error;
-
-/** The manager trusts the registries that the engines do. */
-function registrySettings(state: State): { insecureRegistries: string[]; mirrors: string[] } {
-  const engines = [...state.nodes.values()].map((node) => node.fingerprint.engine);
-  return {
-    insecureRegistries: [...new Set(engines.flatMap((engine) => engine?.insecureRegistries ?? []))],
-    mirrors: [...new Set(engines.flatMap((engine) => engine?.mirrors ?? []))],
-  };
+interface ImageParts {
+  shelf: Shelf;
+  lookUps: LookUps;
 }
 
-async function lookUpAll({ loop, clock }: ApiParts, images: Set<string>): Promise<Map<string, Found>> {
-  const settings = await loop.read(registrySettings);
-  const deadlineMs = clock.monotonicMs() + LOOKUP_TIMEOUT_MS;
-  const found = new Map<string, Found>();
-  const queue = images.values();
-  const work = async (): Promise<void> => {
-    for (const image of queue) {
-      const timeoutMs = Math.max(1, Math.round(deadlineMs - clock.monotonicMs()));
-      found.set(
-        image,
-        await inspectImage(image, { ...settings, timeoutMs }).catch((error: unknown) => new Error(messageOf(error))),
-      );
-    }
-  };
-  await Promise.all(Array.from({ length: LOOKUPS_AT_ONCE }, work));
-  return found;
+const OF_MANAGER = new WeakMap<ApiParts, ImageParts>();
+
+export function imagePartsOf(parts: ApiParts): ImageParts {
+  const own = OF_MANAGER.get(parts) ?? { shelf: new Shelf(parts), lookUps: new LookUps(parts) };
+  OF_MANAGER.set(parts, own);
+  return own;
 }
 
-/** Fills in each image's digest and platforms. Where its registry can't be asked, what it said before stands. */
-export async function withImageFacts(
-  parts: ApiParts,
-  stack: StackSpec,
-): Promise<{ stack: StackSpec; warnings: string[] }> {
-  const images = new Set(stack.services.map(({ task }) => task.container.image));
-  const found = parts.lookUpImages ? await lookUpAll(parts, images) : new Map<string, Found>();
-  const deployed = await parts.loop.read((state) => new Map(state.servicesByStack.of(stack.name)));
-  const warnings = new Set<string>();
-  const services = stack.services.map((service): ServiceSpec => {
-    const { container, placement } = service.task;
-    const answer = found.get(container.image);
-    if (!answer) return service;
-    const before = deployed.get(`${stack.name}_${service.name}`)?.spec;
-    const remembered = before?.container.image === container.image ? before : undefined;
-    const { digest, platforms } =
-      answer instanceof Error
-        ? { digest: remembered?.imageDigest, platforms: remembered?.placement.imagePlatforms }
-        : answer;
-    if (answer instanceof Error) {
-      const outcome = digest
-        ? 'so the digest that is deployed is kept'
-        : 'so its tag is not pinned, and no node is filtered by platform';
-      warnings.add(`the registry gave no digest for ${container.image} (${answer.message}), ${outcome}`);
-    }
-    return {
-      ...service,
-      task: { container, imageDigest: digest, placement: { ...placement, imagePlatforms: platforms } },
-    };
+/** They are no part of any spec, so a new password rolls nothing. One that isn't sent stays as it is. */
+function recordLogins({ state }: Turn, vault: Vault, { name: stack, services }: StackSpec, sent: RegistryLogins): void {
+  const { logins } = state.images;
+  const used = new Set(services.map(({ task }) => registryOf(task)));
+  for (const [registry, login] of Object.entries(sent)) {
+    if (!used.has(registry) || sameContent(login, openLogin(vault, logins.get(loginKey({ stack, registry })))))
+      continue;
+    logins.put({ stack, registry, sealed: vault.seal(Buffer.from(canonicalJson(login))) });
+  }
+}
+
+function claimShipped({ isRehearsal }: Turn, shelf: Shelf, { name: stack, services }: StackSpec): void {
+  if (isRehearsal) return;
+  for (const { name, task } of services) {
+    const ids = shippedIds(task);
+    if (!task.container.imageSource?.shipped || (ids.length > 0 && ids.every((id) => shelf.has(id)))) continue;
+    const advice = 'deploy from a machine that has it, or can build it';
+    throw new Refusal(
+      'conflict',
+      `the manager doesn't have ${task.container.image}, the image of ${stack}_${name}; ${advice}`,
+    );
+  }
+  const claimed = services.flatMap(({ task }) => shippedIds(task));
+  // It looks at the state only once this deploy is committed or undone.
+  if (claimed.length > 0) void shelf.sweep(claimed);
+}
+
+/** Fills in each image's digest and platforms, and takes the logins out of the stack. */
+export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
+  const { shelf, lookUps } = imagePartsOf(parts);
+  const { name } = sent;
+  const { deployed, lastMs, nowMs } = await parts.loop.read((state, nowMs) => ({
+    deployed: new Map(state.servicesByStack.of(name)),
+    lastMs: new Map(Object.entries(state.images.lookups.get(name)?.atMs ?? {})),
+    nowMs,
+  }));
+  const wishes = sent.services.map((service) => {
+    const { image } = service.task.container;
+    const spec = deployed.get(`${name}_${service.name}`)?.spec;
+    const before = spec?.container.image === image ? spec : undefined;
+    return { service, image, before, isAsked: wantsLookUp(service.task, before, lastMs.get(image), nowMs) };
   });
-  return { stack: { ...stack, services }, warnings: [...warnings] };
+  const images = wishes.filter(({ isAsked }) => isAsked).map(({ image }) => image);
+  const found = await lookUps.forDeploy({ stack: name, images, logins });
+  const warnings = new Set<string>();
+  const atMs = new Map<string, number>();
+  const services = wishes.map(({ service, image, before, isAsked }): ServiceSpec => {
+    const answer = isAsked ? found.get(image) : undefined;
+    const { task, warning } = pin(service.task, before, answer);
+    if (warning) warnings.add(warning);
+    const checkedMs = answer && !(answer instanceof Error) ? nowMs : lastMs.get(image);
+    if (service.task.container.imageSource?.refreshMs && checkedMs !== undefined)
+      atMs.set(image, Math.max(checkedMs, atMs.get(image) ?? 0));
+    return { ...service, task };
+  });
+  const stack = { ...sent, services };
+  const record = (turn: Turn): void => {
+    const { lookups } = turn.state.images;
+    claimShipped(turn, shelf, stack);
+    recordLogins(turn, parts.vault, stack, logins);
+    const times = { stack: name, atMs: Object.fromEntries(atMs) };
+    if (atMs.size === 0) lookups.delete(name);
+    else if (!sameContent(times, lookups.get(name))) lookups.put(times);
+  };
+  return { stack, warnings: [...warnings], record };
 }

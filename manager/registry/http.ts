@@ -1,5 +1,5 @@
-import { get as httpGet, type IncomingHttpHeaders, type IncomingMessage } from 'node:http';
-import { get as httpsGet } from 'node:https';
+import { request as httpRequest, type IncomingHttpHeaders, type IncomingMessage } from 'node:http';
+import { request as httpsRequest } from 'node:https';
 import { messageOf } from '../../shared/errors.ts';
 import { formatBytes } from '../../shared/quantity.ts';
 import type { MayBeInsecure } from './trust.ts';
@@ -35,11 +35,12 @@ export interface Answer {
 
 export class NoAnswer extends Error {}
 
-// Not `fetch`: it can't be told to skip verification for one host.
-async function getOnce(
+/** Follows no redirect. With a `form` it is a POST. Not `fetch`: that can't be told to skip verification for one host. */
+export async function askOnce(
   url: URL,
   headers: Record<string, string>,
   { mayBeInsecure, signal }: Transport,
+  form?: URLSearchParams,
 ): Promise<Answer> {
   const isTls = url.protocol === 'https:';
   if (!isTls && url.protocol !== 'http:') throw new Error('the registry points to an address that is not HTTP');
@@ -50,8 +51,8 @@ async function getOnce(
   let sizeBytes = 0;
   try {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
-      const options = { headers, signal, agent: false, rejectUnauthorized: !insecure };
-      (isTls ? httpsGet : httpGet)(url, options, resolve).on('error', reject);
+      const options = { method: form ? 'POST' : 'GET', headers, signal, agent: false, rejectUnauthorized: !insecure };
+      (isTls ? httpsRequest : httpRequest)(url, options, resolve).on('error', reject).end(form?.toString());
     });
     for await (const chunk of response) {
       sizeBytes += chunk.length;
@@ -73,7 +74,7 @@ export async function get(first: URL, headers: Record<string, string>, transport
   const { authorization: _, ...harmless } = headers;
   let url = first;
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-    const answer = await getOnce(url, url.origin === first.origin ? headers : harmless, transport);
+    const answer = await askOnce(url, url.origin === first.origin ? headers : harmless, transport);
     const { location } = answer.headers;
     if (!REDIRECTS.includes(answer.status) || !location || !URL.canParse(location, url.href)) return answer;
     url = new URL(location, url);

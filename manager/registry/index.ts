@@ -1,18 +1,22 @@
 import { messageOf } from '../../shared/errors.ts';
 import { DOCKER_HUB, parseReference, type Reference } from '../../shared/image-reference.ts';
+import type { RegistryLogin } from '../../shared/model/image.ts';
 import { formatDuration } from '../../shared/quantity.ts';
 import { NoAnswer, type Transport } from './http.ts';
 import { type ImageFacts, readImage } from './manifest.ts';
-import { Repository } from './repository.ts';
+import { NoSuchImage, Repository } from './repository.ts';
 import { insecureHosts } from './trust.ts';
 
 export type { ImageFacts } from './manifest.ts';
+export { NoSuchImage };
 
 export interface RegistryOptions {
   /** `host:port` or a CIDR range, as the engines list them. */
   insecureRegistries: string[];
   /** URLs that are asked before Docker Hub. */
   mirrors: string[];
+  /** For the image's own registry. A mirror is never shown it. */
+  login?: RegistryLogin | undefined;
   /** For the whole inspection. */
   timeoutMs: number;
   /** `HOST[:PORT]` to ask in place of Docker Hub. */
@@ -23,9 +27,17 @@ const HUB_HOST = 'registry-1.docker.io';
 const MAX_MIRRORS = 8;
 
 /** A source is a mirror's URL, or a host. As the engine does, an insecure host is tried with TLS and then without. */
-async function askSource(source: string, image: Reference, transport: Transport): Promise<ImageFacts> {
+async function askSource(
+  source: string,
+  image: Reference,
+  transport: Transport,
+  login?: RegistryLogin,
+): Promise<ImageFacts> {
   const ask = (base: URL): Promise<ImageFacts> =>
-    readImage(new Repository(base, image.repository, transport), image.version);
+    readImage(
+      new Repository(base, image.repository, transport, source.includes('://') ? undefined : login),
+      image.version,
+    );
   if (source.includes('://')) return ask(new URL(source));
   try {
     return await ask(new URL(`https://${source}`));
@@ -54,7 +66,7 @@ async function within<T>(ms: number, late: string, work: (signal: AbortSignal) =
   }
 }
 
-/** Asks the image's registry, without credentials, which platforms it is built for. */
+/** Asks the image's registry which platforms it is built for. */
 export async function inspectImage(reference: string, options: RegistryOptions): Promise<ImageFacts> {
   const image = parseReference(reference);
   const mirrors = [...new Set(options.mirrors)].filter((mirror) => /^https?:\/\//.test(mirror) && URL.canParse(mirror));
@@ -62,17 +74,20 @@ export async function inspectImage(reference: string, options: RegistryOptions):
     image.registry === DOCKER_HUB ? [...mirrors.slice(0, MAX_MIRRORS), options.hub ?? HUB_HOST] : [image.registry];
   const mayBeInsecure = insecureHosts(options.insecureRegistries);
   const endMs = performance.now() + options.timeoutMs;
-  const causes: string[] = [];
+  const causes: unknown[] = [];
   for (const [index, source] of sources.entries()) {
     // An even share of what is left, so that a mirror that hangs doesn't use up the others' time.
     const shareMs = Math.max(0, Math.ceil((endMs - performance.now()) / (sources.length - index)));
     const host = source.includes('://') ? new URL(source).host : source;
     try {
       const late = `${host} did not answer within ${formatDuration(shareMs)}`;
-      return await within(shareMs, late, (signal) => askSource(source, image, { mayBeInsecure, signal }));
+      return await within(shareMs, late, (signal) =>
+        askSource(source, image, { mayBeInsecure, signal }, options.login),
+      );
     } catch (error) {
-      causes.push(messageOf(error));
+      causes.push(error);
     }
   }
-  throw new Error(causes.join('; '));
+  // Only the registry itself, which is asked last, knows that it has no such image.
+  throw new (causes.at(-1) instanceof NoSuchImage ? NoSuchImage : Error)(causes.map(messageOf).join('; '));
 }

@@ -1,7 +1,9 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { DIGEST } from '../../shared/image-reference.ts';
-import { type Answer, get, type Transport } from './http.ts';
+import type { RegistryLogin } from '../../shared/model/image.ts';
+import { type Answer, askOnce, get, type Transport } from './http.ts';
+import { mayHaveLogin } from './trust.ts';
 
 const MANIFEST_TYPES = [
   'application/vnd.oci.image.index.v1+json',
@@ -29,12 +31,18 @@ export function readJson<T>(schema: z.ZodType<T>, body: Buffer, what: string): T
   }
 }
 
-function checkStatus({ status, url }: Answer): void {
-  if (status === 200) return;
-  if (status === 404) throw new Error(`${url.host} has no such image`);
-  if (status === 401 || status === 403)
-    throw new Error(`${url.host} needs a login for this image, or has no such image`);
-  throw new Error(status === 429 ? `${url.host} is limiting requests` : `${url.host} answered with status ${status}`);
+export class NoSuchImage extends Error {}
+
+const REFUSALS = {
+  unused: 'needs a login for this image, or has no such image',
+  sent: 'refused the login, or has no such image',
+  withheld: 'wants its login sent to another domain or without TLS, which the manager does not do',
+};
+
+const FORM = { 'content-type': 'application/x-www-form-urlencoded' };
+
+function basic({ username = '', password = '' }: RegistryLogin): { authorization: string } {
+  return { authorization: `Basic ${Buffer.from(`${username}:${password}`).toString('base64')}` };
 }
 
 /** One repository at one address, with the token that it has handed out. */
@@ -42,9 +50,12 @@ export class Repository {
   readonly #base: URL;
   readonly #name: string;
   readonly #transport: Transport;
+  readonly #login: RegistryLogin | undefined;
+  #loginFate: keyof typeof REFUSALS = 'unused';
   #authorization: { authorization?: string } = {};
 
-  constructor(base: URL, name: string, transport: Transport) {
+  constructor(base: URL, name: string, transport: Transport, login?: RegistryLogin) {
+    this.#login = login;
     this.#base = base;
     this.#name = name;
     this.#transport = transport;
@@ -57,30 +68,58 @@ export class Repository {
     const ask = (): Promise<Answer> => get(url, { accept, ...this.#authorization }, this.#transport);
     let answer = await ask();
     if (answer.status === 401 && (await this.#authorize(answer))) answer = await ask();
-    checkStatus(answer);
+    this.#checkStatus(answer, kind);
     if (DIGEST.test(version) && digestOf(answer.body, version.split(':')[0]) !== version) {
       throw new Error(`what ${url.host} sent does not match its digest`);
     }
     return answer.body;
   }
 
-  /** Answers a challenge as an anonymous user. False if it can't be answered so. */
+  /** Answers a challenge, with the login where that may go. False if it can't be answered. */
   async #authorize(refusal: Answer): Promise<boolean> {
     const challenge = refusal.headers['www-authenticate'] ?? '';
+    // A host that the registry redirected to must not choose where the login goes.
+    const login = refusal.url.origin === this.#base.origin ? this.#login : undefined;
+    if (/^basic\b/i.test(challenge) && login?.password) {
+      this.#authorization = basic(login);
+      this.#loginFate = 'sent';
+      return true;
+    }
     const parameter = (name: string): string | undefined => {
       const [, quoted, bare] = new RegExp(`[\\s,]${name}=(?:"([^"]*)"|([^\\s,]+))`, 'i').exec(challenge) ?? [];
       return quoted ?? bare;
     };
     const [realm = '', service] = [parameter('realm'), parameter('service')];
     if (!/^bearer\s/i.test(challenge) || !URL.canParse(realm)) return false;
-    const url = new URL(realm);
-    if (service) url.searchParams.set('service', service);
-    url.searchParams.set('scope', parameter('scope') ?? `repository:${this.#name}:pull`);
-    const answer = await get(url, {}, this.#transport);
-    checkStatus(answer);
+    const wanted = { ...(service && { service }), scope: parameter('scope') ?? `repository:${this.#name}:pull` };
+    const answer = await this.#askForToken(new URL(realm), wanted, login);
+    this.#checkStatus(answer, 'token');
     const grant = readJson(Grant, answer.body, 'token');
     const token = grant.token || grant.access_token;
     if (token) this.#authorization = { authorization: `Bearer ${token}` };
     return Boolean(token);
+  }
+
+  /** A login that has expired must not stand in the way of a public image. */
+  async #askForToken(realm: URL, wanted: Record<string, string>, login: RegistryLogin | undefined): Promise<Answer> {
+    const url = new URL(realm);
+    for (const [name, value] of Object.entries(wanted)) url.searchParams.set(name, value);
+    if (login) this.#loginFate = mayHaveLogin(realm, this.#base) ? 'sent' : 'withheld';
+    if (login && this.#loginFate === 'sent') {
+      const { identityToken } = login;
+      const form = { ...wanted, grant_type: 'refresh_token', client_id: 'berth', refresh_token: identityToken ?? '' };
+      const answer = identityToken
+        ? await askOnce(realm, FORM, this.#transport, new URLSearchParams(form))
+        : await get(url, basic(login), this.#transport);
+      if (answer.status === 200) return answer;
+    }
+    return get(url, {}, this.#transport);
+  }
+
+  #checkStatus({ status, url }: Answer, what: 'manifests' | 'blobs' | 'token'): void {
+    if (status === 200) return;
+    if (status === 404 && what === 'manifests') throw new NoSuchImage(`${url.host} has no such image`);
+    if (status === 401 || status === 403) throw new Error(`${url.host} ${REFUSALS[this.#loginFate]}`);
+    throw new Error(status === 429 ? `${url.host} is limiting requests` : `${url.host} answered with status ${status}`);
   }
 }

@@ -31,3 +31,15 @@ export function insecureHosts(
       .some((address) => ranges.some(([base, bits]) => address.kind() === base.kind() && address.match(base, bits)));
   };
 }
+
+/**
+ * Whether the token service that a registry names may be shown the registry's login: on the same host, or over TLS in
+ * the same domain, as auth.docker.io is for registry-1.docker.io.
+ */
+export function mayHaveLogin(realm: URL, registry: URL): boolean {
+  const isTls = realm.protocol === 'https:';
+  if (realm.hostname === registry.hostname) return isTls || registry.protocol === 'http:';
+  if (!isTls || ipaddr.isValid(registry.hostname)) return false;
+  const labels = registry.hostname.split('.');
+  return `.${realm.hostname}`.endsWith(`.${labels.slice(labels.length > 2 ? 1 : 0).join('.')}`);
+}

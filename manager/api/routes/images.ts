@@ -1,3 +1,88 @@
-import type { Api, ApiParts } from '../context.ts';
+import { z } from 'zod';
+import { Refusal } from '../../../shared/errors.ts';
+import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../../../shared/model/image.ts';
+import { loginForNode, needsShipped } from '../../images/uses.ts';
+import { type Api, type ApiParts, NODE } from '../context.ts';
+import { openLogin } from '../images/look-up.ts';
+import { imagePartsOf } from '../images.ts';
 
-export function imageRoutes(_api: Api, _parts: ApiParts): void {}
+const params = z.object({ id: ImageId });
+const Stored = z.object({ stored: z.boolean() });
+
+export function imageRoutes(api: Api, parts: ApiParts): void {
+  const { loop, vault } = parts;
+  const { shelf, lookUps } = imagePartsOf(parts);
+  api.addHook('onReady', () => shelf.open());
+
+  api.post(
+    '/v1/images/look-up',
+    {
+      schema: {
+        summary: "Ask registries whether they have a stack's images",
+        body: ImageQuestion,
+        response: { 200: z.array(ImageAnswer) },
+      },
+    },
+    ({ body }) => lookUps.answer(body),
+  );
+
+  api.post(
+    '/v1/images/:id/reserve',
+    {
+      schema: {
+        summary: 'Tell whether the manager has an image, and keep it for the deploy that follows',
+        params,
+        response: { 200: Stored },
+      },
+    },
+    async ({ params }) => ({ stored: shelf.reserve(params.id) }),
+  );
+
+  api.put(
+    '/v1/images/:id',
+    {
+      schema: {
+        summary: 'Send an image as `docker save` writes it, as application/octet-stream',
+        params,
+        response: { 200: Stored },
+      },
+    },
+    async ({ params, raw }) => {
+      try {
+        // Destroying the request would take the answer with it, and the sender would never learn the cause.
+        await shelf.store(params.id, raw.iterator({ destroyOnReturn: false }));
+      } catch (error) {
+        throw raw.errored ? new Refusal('unavailable', 'the upload was cut off') : error;
+      } finally {
+        raw.resume();
+      }
+      return { stored: true };
+    },
+  );
+
+  api.get(
+    '/v1/node/images/:id',
+    { config: NODE, schema: { summary: "Fetch an image that one of the node's tasks needs", params } },
+    async ({ params, node }, reply) => {
+      if (!(await loop.read((state) => needsShipped(state, node, params.id))))
+        throw new Refusal('forbidden', 'no task of this node needs that image');
+      const file = await shelf.read(params.id);
+      return reply.type('application/x-tar').send(file.createReadStream());
+    },
+  );
+
+  api.get(
+    '/v1/node/registry-login',
+    {
+      config: NODE,
+      schema: {
+        summary: "Fetch the login for an image that one of the node's tasks needs, if there is one",
+        querystring: z.object({ image: z.string() }),
+        response: { 200: z.object({ login: RegistryLogin.optional() }) },
+      },
+    },
+    async ({ query, node }) => ({
+      login: openLogin(vault, await loop.read((state) => loginForNode(state, node, query.image))),
+    }),
+  );
+}

@@ -1,0 +1,97 @@
+import { messageOf } from '../../../shared/errors.ts';
+import { referenceOf } from '../../../shared/image-reference.ts';
+import { type ImageAnswer, type ImageQuestion, RegistryLogin } from '../../../shared/model/image.ts';
+import type { Vault } from '../../host/vault.ts';
+import type { Found } from '../../images/pinning.ts';
+import { olderNodesFor } from '../../images/uses.ts';
+import { inspectImage, NoSuchImage } from '../../registry/index.ts';
+import type { Login } from '../../state/images.ts';
+import type { State } from '../../state/state.ts';
+import type { ApiParts } from '../context.ts';
+
+/** For all of a stack's images together. A registry that is slow must not hold a deploy up for long. */
+const LOOKUP_TIMEOUT_MS = 5000;
+const LOOKUPS_AT_ONCE = 16;
+const HAND_OVER_MS = 30_000;
+
+export function openLogin(vault: Vault, login: Login | undefined): RegistryLogin | undefined {
+  return login && RegistryLogin.parse(JSON.parse(vault.open(login.sealed).toString()));
+}
+
+/** The manager trusts the registries that the engines do. */
+function registrySettings(state: State): { insecureRegistries: string[]; mirrors: string[] } {
+  const engines = [...state.nodes.values()].map((node) => node.fingerprint.engine);
+  return {
+    insecureRegistries: [...new Set(engines.flatMap((engine) => engine?.insecureRegistries ?? []))],
+    mirrors: [...new Set(engines.flatMap((engine) => engine?.mirrors ?? []))],
+  };
+}
+
+/** Asks registries about a stack's images, with the logins that were sent or else those that it has. */
+export class LookUps {
+  private readonly parts: ApiParts;
+  /** What a CLI was just told, by stack. Its deploy takes these, rather than wait for a silent registry twice. */
+  private readonly told = new Map<string, { untilMs: number; found: Map<string, Found> }>();
+
+  constructor(parts: ApiParts) {
+    this.parts = parts;
+  }
+
+  async forDeploy(question: ImageQuestion): Promise<Map<string, Found>> {
+    this.forgetOld();
+    const told = this.told.get(question.stack)?.found ?? new Map<string, Found>();
+    this.told.delete(question.stack);
+    const asked = await this.ask({ ...question, images: question.images.filter((image) => !told.has(image)) });
+    return new Map([...told, ...asked]);
+  }
+
+  async answer(question: ImageQuestion): Promise<ImageAnswer[]> {
+    const { loop, clock } = this.parts;
+    const { stack, images } = question;
+    const found = await this.ask(question);
+    this.forgetOld();
+    this.told.set(stack, { untilMs: clock.monotonicMs() + HAND_OVER_MS, found });
+    return loop.read((state) => {
+      const specs = [...state.servicesByStack.of(stack).values()].map(({ spec }) => spec);
+      const pinned = new Map(
+        specs.flatMap(({ container, imageDigest }) => (imageDigest ? [[container.image, imageDigest]] : [])),
+      );
+      return images.map((image): ImageAnswer => {
+        const facts = found.get(image) ?? new Error('the manager runs with --image-lookup off');
+        if (!(facts instanceof Error)) return { image, status: 'found', digest: facts.digest, olderNodes: [] };
+        const isAbsent = facts instanceof NoSuchImage;
+        const digest = pinned.get(image);
+        if (digest && !isAbsent) return { image, status: 'found', digest, olderNodes: [] };
+        const olderNodes = olderNodesFor(state, stack, image);
+        return { image, status: isAbsent ? 'absent' : 'unknown', cause: facts.message, olderNodes };
+      });
+    });
+  }
+
+  private forgetOld(): void {
+    for (const [stack, { untilMs }] of this.told) if (untilMs < this.parts.clock.monotonicMs()) this.told.delete(stack);
+  }
+
+  private async ask({ stack, images, logins = {} }: ImageQuestion): Promise<Map<string, Found>> {
+    const { loop, clock, vault, lookUpImages } = this.parts;
+    const found = new Map<string, Found>();
+    if (!lookUpImages || images.length === 0) return found;
+    const [settings, stored] = await loop.read(
+      (state) => [registrySettings(state), new Map(state.images.loginsByStack.of(stack))] as const,
+    );
+    const sent = new Map(Object.entries(logins));
+    const deadlineMs = clock.monotonicMs() + LOOKUP_TIMEOUT_MS;
+    const queue = new Set(images).values();
+    const work = async (): Promise<void> => {
+      for (const image of queue) {
+        const registry = referenceOf(image)?.registry ?? '';
+        const login = sent.get(registry) ?? openLogin(vault, stored.get(registry));
+        const timeoutMs = Math.max(1, Math.round(deadlineMs - clock.monotonicMs()));
+        const failed = (error: unknown): Error => (error instanceof Error ? error : new Error(messageOf(error)));
+        found.set(image, await inspectImage(image, { ...settings, login, timeoutMs }).catch(failed));
+      }
+    };
+    await Promise.all(Array.from({ length: LOOKUPS_AT_ONCE }, work));
+    return found;
+  }
+}
