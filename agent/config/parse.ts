@@ -64,6 +64,11 @@ function spell(path: PropertyKey[]): string {
   return steps.length > 0 ? `${steps.join('').slice(1)}: ` : '';
 }
 
+/** The library ends some messages with the text at fault, which may be a secret that starts with `*`, `!` or `|`. */
+function withoutQuotation(message: string): string {
+  return message.replace(/(: |(?<=escape sequence) ).*/s, '').slice(0, 200);
+}
+
 /** Reads YAML, and so JSON too. */
 export function parseConfig(file: string, written: string): AgentConfig {
   const text = written.replace(/\r\n?/g, '\n');
@@ -78,13 +83,13 @@ export function parseConfig(file: string, written: string): AgentConfig {
   const document = parseDocument(text, { ...options, customTags: ['null'] });
   const [fault] = [...document.errors, ...document.warnings];
   if (fault?.code === 'MULTIPLE_DOCS') refuse(fault.pos[0], 'a second document starts here, and there can be only one');
-  if (fault) refuse(fault.pos[0], `not valid YAML: ${fault.message.slice(0, 200)}`);
+  if (fault) refuse(fault.pos[0], `not valid YAML: ${withoutQuotation(fault.message)}`);
   checkKeys(document, refuse);
   let value: unknown;
   try {
     value = document.toJS();
   } catch (error) {
-    refuse(0, `not valid YAML: ${messageOf(error)}`);
+    refuse(0, `not valid YAML: ${withoutQuotation(messageOf(error))}`);
   }
   const parsed = AgentConfig.safeParse(value ?? {});
   if (parsed.success) return parsed.data;

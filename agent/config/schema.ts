@@ -80,6 +80,24 @@ const Devices = list(Device).superRefine((devices, context) => {
   }
 });
 
+const Timeout = text(255)
+  .regex(/^[1-9]\d{0,3}(ms|s|m)$/, 'expected a time with its unit, such as 30s or 5m')
+  .transform(parseDurationMs);
+
+/** A plugin's own flag spells it as a URL, and people copy that. */
+const Socket = text(4096)
+  .transform((written) => written.replace(/^unix:(\/\/)?/, ''))
+  .pipe(Path.max(107, "a socket's path takes at most 107 characters"));
+
+const CsiPlugin = section({
+  socket: Socket,
+  controller_socket: optional(Socket),
+  attach: optional(Flag),
+  mount_dir: optional(Path),
+  timeout: optional(Timeout),
+  secrets: optional(mapping(Name, text(4096))),
+});
+
 export const AgentConfig = section({
   datacenter: optional(Word),
   class: optional(Word),
@@ -89,7 +107,9 @@ export const AgentConfig = section({
   devices: optional(Devices),
   images: optional(section({ keep_unused: optional(KeepMs) })),
   reserved: optional(section({ memory: optional(Bytes), cpus: optional(Cpus) })),
+  csi: optional(mapping(Name, CsiPlugin)),
   cni: optional(section({ config_dirs: optional(list(Path)), bin_dirs: optional(list(Path)) })),
 });
 
 export type AgentConfig = z.infer<typeof AgentConfig>;
+export type CsiPluginConfig = z.infer<typeof CsiPlugin>;

@@ -1,4 +1,7 @@
 import { z } from 'zod';
+import { Text } from './values.ts';
+
+export const MAX_PROBLEM_LENGTH = 800;
 
 export const CSI_ACCESS_MODES = [
   'single-node-writer',
@@ -15,11 +18,30 @@ export const CsiMount = z.object({
   plugin: z.string(),
   volumeId: z.string(),
   accessMode: z.enum(CSI_ACCESS_MODES),
+  fsType: z.string().optional(),
+  mountFlags: z.array(z.string()).optional(),
+  /** What the plugin gave as `volume_context` when the volume was made. */
+  context: Text.optional(),
   target: z.string(),
   readOnly: z.boolean().optional(),
 });
 
 /** A plugin on a node, by its name. */
-export const CsiFact = z.object({ healthy: z.boolean(), maxVolumes: z.int().nonnegative().optional() });
+export const CsiFact = z.object({
+  healthy: z.boolean(),
+  maxVolumes: z.int().nonnegative().optional(),
+  /** Why it is unhealthy. */
+  problem: z.string().max(MAX_PROBLEM_LENGTH).optional(),
+});
 
 export type CsiMount = z.infer<typeof CsiMount>;
+export type CsiFact = z.infer<typeof CsiFact>;
+
+export function hasOneWriter(mode: CsiMount['accessMode']): boolean {
+  return mode.endsWith('single-writer') || mode === 'single-node-writer';
+}
+
+/** No other node can have the volume in this way until this one has released it. */
+export function isExclusive({ accessMode, readOnly }: CsiMount): boolean {
+  return accessMode.startsWith('single-node') || (hasOneWriter(accessMode) && !readOnly);
+}

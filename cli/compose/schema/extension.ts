@@ -1,6 +1,6 @@
 import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
 import { count, integer, size } from './quantities.ts';
-import { flag, list, oneOf, record, type Shape, text } from './shapes.ts';
+import { flag, list, mapOf, oneOf, record, type Shape, text } from './shapes.ts';
 
 /** Nothing else reads these keys, so a misspelt one would otherwise do nothing, unnoticed. */
 function closed(fields: Record<string, Shape>): Shape {
@@ -27,6 +27,13 @@ export const serviceExtension = closed({
 
 export const volumeExtension = closed({
   host_volume: text,
-  csi: closed({ plugin: text, volume_id: text, access_mode: oneOf(...CSI_ACCESS_MODES) }),
+  csi: closed({
+    plugin: text,
+    volume_id: text,
+    access_mode: oneOf(...CSI_ACCESS_MODES),
+    fs_type: text,
+    mount_flags: list(text),
+    context: mapOf(text),
+  }),
   sticky: flag,
 });

@@ -9,11 +9,15 @@ export function offeredVolume(volume: Field, common: Pick<Mount, 'target' | 'rea
   // Berth creates neither, so `external` is honoured.
   if (hostVolume || csi) volume.get('external');
   if (!csi) return hostVolume && { type: 'host-volume', source: hostVolume.text, ...common };
+  const mountFlags = csi.get('mount_flags')?.texts;
   return {
     type: 'csi',
     plugin: csi.get('plugin')?.text ?? csi.node.failAtKey('"plugin" is missing'),
     volumeId: (csi.get('volume_id') ?? volume.get('name'))?.text ?? '',
     accessMode: CSI_ACCESS_MODES.find((mode) => mode === csi.get('access_mode')?.text) ?? 'single-node-writer',
+    fsType: csi.get('fs_type')?.text,
+    mountFlags: mountFlags?.length ? mountFlags : undefined,
+    context: csi.get('context')?.dictionary,
     ...common,
   };
 }

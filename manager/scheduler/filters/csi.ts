@@ -1,11 +1,9 @@
-import type { Mount } from '../../../shared/model/mount.ts';
+import { type CsiMount, hasOneWriter } from '../../../shared/model/csi.ts';
 import { plural } from '../../../shared/quantity.ts';
 import { csiClaims } from '../../state/claims.ts';
 import type { State } from '../../state/state.ts';
 import { entryOf, factCheck, listed } from '../facts.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
-
-type CsiMount = Extract<Mount, { type: 'csi' }>;
 
 function pluginChecks(plugin: string, mounts: CsiMount[]): Check[] {
   const prefix = csiClaims({ plugin, volumeId: '' }).users;
@@ -27,9 +25,11 @@ function pluginChecks(plugin: string, mounts: CsiMount[]): Check[] {
     factCheck({
       kind: 'admission',
       paths: [],
-      read: (node) => entryOf(node.fingerprint.csi, plugin)?.healthy,
-      passes: (healthy) => healthy !== false,
-      explain: () => ({ message: `its CSI plugin ${plugin} is unhealthy` }),
+      read: (node) => entryOf(node.fingerprint.csi, plugin),
+      passes: (fact) => fact?.healthy !== false,
+      explain: (fact) => ({
+        message: `its CSI plugin ${plugin} is unhealthy${fact?.problem ? `: ${fact.problem}` : ''}`,
+      }),
     }),
     {
       kind: 'capacity',
@@ -50,8 +50,7 @@ function breach(mount: CsiMount, { node, takenOn }: Offer, state: State): string
     const [taken, isHere] = [takenOn(nodeId), nodeId === node.id];
     const where = isHere ? 'here' : `on ${state.nodes.get(nodeId)?.name}`;
     if (mode.startsWith('single-node') && !isHere && taken.has(users)) return `is in use ${where}`;
-    const hasOneWriter = mode.endsWith('single-writer') || mode === 'single-node-writer';
-    if (hasOneWriter && !readOnly && taken.has(writers)) return `has a writer ${where}`;
+    if (hasOneWriter(mode) && !readOnly && taken.has(writers)) return `has a writer ${where}`;
   }
   return undefined;
 }
