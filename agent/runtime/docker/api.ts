@@ -14,7 +14,7 @@ const NEWEST_API_VERSION = '1.47';
 const SUCCESS = { 200: true, 201: true, 204: true, 304: true };
 
 export interface Call {
-  method: 'GET' | 'POST' | 'DELETE';
+  method: 'GET' | 'POST' | 'PUT' | 'DELETE';
   path: string;
   query?: Record<string, string | number | boolean | undefined>;
   body?: object;
