@@ -12,7 +12,7 @@ export default defineConfig({
           include: ['test/**/*.test.ts'],
           exclude: ON_ENGINES,
           testTimeout: 30_000,
-          env: { BERTH_IMAGE_LOOKUP: 'off' },
+          env: { BERTH_IMAGE_LOOKUP: 'off', BERTH_CLUSTER_NETWORK: 'off' },
         },
       },
       {
