@@ -1,5 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { addAbortSignal, type Duplex } from 'node:stream';
+import { addAbortSignal, type Duplex, type Readable } from 'node:stream';
 import Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
 import { messageOf } from '../../../shared/errors.ts';
@@ -18,6 +18,10 @@ export interface Call {
   path: string;
   query?: Record<string, string | number | boolean | undefined>;
   body?: object;
+  /** A tar archive, in place of `body`. */
+  archive?: Readable;
+  /** For a registry, in the engine's own field names. */
+  auth?: object | undefined;
   /** For a stream, the time until it opens. */
   timeoutMs?: number;
   signal?: AbortSignal;
@@ -126,6 +130,8 @@ export class DockerApi {
         method,
         path: `${this.version ? `/v${this.version}` : ''}${call.path}?`,
         options: { _query: Object.fromEntries(pairs), _body: body },
+        file: call.archive,
+        authconfig: call.auth,
         statusCodes: SUCCESS,
         isStream,
         hijack,

@@ -1,5 +1,6 @@
 import type { Readable } from 'node:stream';
 import type { Clock } from '../../../shared/clock.ts';
+import type { RegistryLogin } from '../../../shared/model/image.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import { EngineError } from '../engine.ts';
 import { ApiError, type DockerApi } from './api.ts';
@@ -7,7 +8,7 @@ import { explainPullError } from './explain.ts';
 
 export const PULL_STALL_MS = 120_000;
 
-interface Progress {
+export interface Progress {
   id?: string;
   status?: string;
   error?: string;
@@ -23,6 +24,15 @@ export async function* jsonLines<Line>(stream: Readable): AsyncGenerator<Line> {
   }
 }
 
+/** The engine passes on a registry's answer, which may quote the request. */
+function withoutLogin(message: string, { username, password, identityToken }: RegistryLogin = {}): string {
+  const header = password && Buffer.from(`${username}:${password}`).toString('base64');
+  const secrets = [header, password, identityToken].flatMap((secret) =>
+    secret ? [secret, encodeURIComponent(secret)] : [],
+  );
+  return secrets.reduce((rest, secret) => rest.replaceAll(secret, '***'), message);
+}
+
 export class Puller {
   private readonly api: Pick<DockerApi, 'stream'>;
   private readonly clock: Clock;
@@ -34,8 +44,9 @@ export class Puller {
     this.clock = clock;
   }
 
-  async pull(image: string, abandoned: AbortSignal, platform?: string): Promise<void> {
+  async pull(image: string, abandoned: AbortSignal, platform?: string, login?: RegistryLogin): Promise<void> {
     const { clock } = this;
+    const explain = (message: string): EngineError => explainPullError(image, withoutLogin(message, login), platform);
     const stalled = new AbortController();
     // The engine downloads three layers at a time, so a layer may rightly wait long behind another image's.
     const queued = new Set<string | undefined>();
@@ -52,12 +63,13 @@ export class Puller {
         method: 'POST',
         path: '/images/create',
         query: { fromImage: image, platform },
+        auth: login && { username: login.username, password: login.password, identitytoken: login.identityToken },
         timeoutMs: 2 * PULL_STALL_MS,
         signal: AbortSignal.any([abandoned, stalled.signal]),
       });
       for await (const { id, status = '', error, errorDetail } of jsonLines<Progress>(stream)) {
         const failure = errorDetail?.message ?? error;
-        if (failure) throw explainPullError(image, failure, platform);
+        if (failure) throw explain(failure);
         if (status.startsWith('Retrying')) continue;
         progressMs = clock.monotonicMs();
         if (status === 'Downloading' || status === 'Extracting') this.transferMs = progressMs;
@@ -66,7 +78,7 @@ export class Puller {
       }
     } catch (error) {
       if (stalled.signal.aborted) throw explainStall(image);
-      throw error instanceof ApiError ? explainPullError(image, error.message, platform) : error;
+      throw error instanceof ApiError ? explain(error.message) : error;
     } finally {
       cancelWatch();
     }

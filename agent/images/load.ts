@@ -1,0 +1,66 @@
+import { Readable } from 'node:stream';
+import { messageOf, Refusal } from '../../shared/errors.ts';
+import { formatDuration } from '../../shared/quantity.ts';
+import type { HostContext } from '../facilities/context.ts';
+import { ApiError } from '../runtime/docker/api.ts';
+import { jsonLines, type Progress, PULL_STALL_MS } from '../runtime/docker/pull.ts';
+import { EngineError } from '../runtime/engine.ts';
+import { redact } from '../runtime/redact.ts';
+
+/** An engine may say nothing while it unpacks a large image onto a slow card. */
+const UNPACK_TIMEOUT_MS = 3_600_000;
+
+/** Streams an image from the manager into the engine, which holds each layer to its digest. */
+export async function loadImage(
+  context: HostContext,
+  image: string,
+  id: string,
+  abandoned: AbortSignal,
+): Promise<void> {
+  const { clock } = context;
+  const api = context.docker();
+  const ended = new AbortController();
+  const signal = AbortSignal.any([abandoned, ended.signal]);
+  const cutOff = (cause: string): void =>
+    ended.abort(new EngineError('transient', `image ${image} can't be fetched from the manager: ${cause}`));
+  let cancelWatch = (): void => undefined;
+  const watch = (ms: number): void => {
+    cancelWatch();
+    if (!signal.aborted) cancelWatch = clock.after(ms, () => cutOff(`no progress for ${formatDuration(ms)}`));
+  };
+  async function* watched(bytes: Readable): AsyncGenerator<Buffer> {
+    try {
+      for await (const chunk of bytes) {
+        watch(PULL_STALL_MS);
+        yield chunk;
+      }
+      watch(UNPACK_TIMEOUT_MS);
+    } catch (error) {
+      cutOff(messageOf(error));
+    }
+  }
+  try {
+    watch(PULL_STALL_MS);
+    const bytes = await context.manager().open('GET', `/v1/node/images/${id}`, undefined, signal);
+    const archive = Readable.from(watched(bytes), { objectMode: false });
+    const answer = await api.stream({
+      method: 'POST',
+      path: '/images/load',
+      query: { quiet: true },
+      archive,
+      signal,
+      timeoutMs: Infinity,
+    });
+    for await (const { error } of jsonLines<Progress>(answer)) if (error) throw new ApiError(500, error);
+  } catch (error) {
+    if (ended.signal.aborted) throw ended.signal.reason;
+    if (error instanceof EngineError) throw error;
+    if (error instanceof ApiError)
+      throw new EngineError('refused', `image ${image} can't be loaded (${redact(error.message, {})})`);
+    const kind = error instanceof Refusal && error.code === 'not-found' ? 'refused' : 'transient';
+    throw new EngineError(kind, `image ${image} can't be fetched from the manager: ${messageOf(error)}`);
+  } finally {
+    cancelWatch();
+    ended.abort();
+  }
+}

@@ -1,0 +1,118 @@
+import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { z } from 'zod';
+import { referenceOf } from '../../shared/image-reference.ts';
+import { ImageId } from '../../shared/model/image.ts';
+import { formatPlatform, normalPlatform } from '../../shared/platform.ts';
+import type { DockerConfig } from './docker-config.ts';
+
+const DEFAULT_HOST = 'unix:///var/run/docker.sock';
+/** An engine over SSH can be slow to answer, and one that is gone must not hold up a deploy that may not need it. */
+const ANSWER_TIMEOUT_MS = 10_000;
+const MAX_OUTPUT_BYTES = 64 * 1024 ** 2;
+
+export type Environment = Record<string, string | undefined>;
+
+export interface Ran {
+  ok: boolean;
+  stdout: string;
+  /** What it printed as its error, or why it could not be run. */
+  cause: string;
+}
+
+export interface LocalImage {
+  id: string;
+  platform: string;
+  sizeBytes: number;
+  /** `NAME@DIGEST`, for each registry that it was pulled from or pushed to. */
+  repoDigests: string[];
+}
+
+const Inspected = z.object({
+  Id: ImageId,
+  Os: z.string(),
+  Architecture: z.string(),
+  Variant: z.string().optional(),
+  Size: z.number(),
+  RepoDigests: z.array(z.string()).nullish(),
+  RepoTags: z.array(z.string()).nullish(),
+});
+
+export function runProgram(
+  program: string,
+  args: string[],
+  env: Environment,
+  timeoutMs: number,
+  input = '',
+): Promise<Ran> {
+  return new Promise((resolve) => {
+    const options = { env, timeout: timeoutMs, maxBuffer: MAX_OUTPUT_BYTES, killSignal: 'SIGKILL' } as const;
+    const child = execFile(program, args, options, (error, stdout, stderr) => {
+      const trouble =
+        error?.code === 'ENOENT' ? `there is no ${program} on the PATH` : error?.killed && `${program} did not answer`;
+      resolve({ ok: !error, stdout, cause: trouble || (stderr.trim().split('\n').at(-1) ?? '') });
+    });
+    child.stdin?.on('error', () => undefined).end(input);
+  });
+}
+
+/** The engine that the `docker` command talks to, which alone knows all of contexts, TLS and SSH. */
+export class LocalEngine {
+  readonly env: Environment;
+  private readonly config: DockerConfig;
+
+  constructor(env: Environment, config: DockerConfig) {
+    this.env = env;
+    this.config = config;
+  }
+
+  /** Where that can be told without starting a program. */
+  private get missingSocket(): string | undefined {
+    const { DOCKER_HOST, DOCKER_CONTEXT } = this.env;
+    const context = DOCKER_CONTEXT || (DOCKER_HOST ? 'default' : this.config.currentContext) || 'default';
+    const socket = context === 'default' ? /^unix:\/\/(.*)/.exec(DOCKER_HOST || DEFAULT_HOST)?.[1] : undefined;
+    return socket && process.platform !== 'win32' && !existsSync(socket) ? socket : undefined;
+  }
+
+  run(args: string[], env: Environment = {}): Promise<Ran> {
+    const socket = this.missingSocket;
+    if (socket) return Promise.resolve({ ok: false, stdout: '', cause: `there is no socket ${socket}` });
+    return runProgram('docker', args, { ...this.env, ...env }, ANSWER_TIMEOUT_MS);
+  }
+
+  start(args: string[], env: Environment = {}, cwd?: string): ChildProcessWithoutNullStreams {
+    return spawn('docker', args, { env: { ...this.env, ...env }, cwd });
+  }
+
+  /** Why it can't be reached, if it can't. */
+  async trouble(): Promise<string | undefined> {
+    const { ok, cause } = await this.run(['version', '--format', '{{.Server.Version}}']);
+    return ok ? undefined : cause;
+  }
+
+  /** Those of these images that it has, by name, in one call. None if it can't be reached. */
+  async find(names: string[]): Promise<Map<string, LocalImage>> {
+    if (names.length === 0) return new Map();
+    const { stdout } = await this.run(['image', 'inspect', '--format', '{{json .}}', '--', ...names]);
+    const byTag = new Map<string, LocalImage>();
+    for (const line of stdout.split('\n').filter((each) => each.startsWith('{'))) {
+      const { Id, Os, Architecture, Variant, Size, RepoDigests, RepoTags } = Inspected.parse(JSON.parse(line));
+      const platform = formatPlatform(normalPlatform({ os: Os, arch: Architecture, variant: Variant }));
+      // containerd's store lists an image's own id as a digest, wherever the image came from.
+      const repoDigests = (RepoDigests ?? []).filter((name) => !name.endsWith(`@${Id}`));
+      for (const tag of RepoTags ?? []) byTag.set(fullName(tag), { id: Id, platform, sizeBytes: Size, repoDigests });
+    }
+    return new Map(
+      names.flatMap((name) => {
+        const image = byTag.get(fullName(name));
+        return image ? [[name, image]] : [];
+      }),
+    );
+  }
+}
+
+/** The same for `app`, `app:latest` and `docker.io/library/app`. */
+export function fullName(image: string): string {
+  const reference = referenceOf(image);
+  return reference ? `${reference.registry}/${reference.repository}:${reference.version}` : image;
+}

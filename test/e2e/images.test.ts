@@ -1,0 +1,184 @@
+import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { importBusybox } from '../../scripts/busybox.ts';
+import { terminate } from '../../scripts/process.ts';
+import { sharedCluster } from '../support/cluster.ts';
+import { eventually } from '../support/eventually.ts';
+import { BOX_1, HUB, idle, inspect, lab, REGISTRY } from '../support/lab.ts';
+import { pinnedTo } from '../support/stacks.ts';
+
+// n1 and n2 are nodes. The CLI runs on the hub, and n3's engine is its local one.
+const cluster = sharedCluster({ hosts: [], managerArgs: ['--node-timeout', '30s'] });
+
+beforeAll(async () => {
+  const config = join(cluster.dir, 'agent.yaml');
+  writeFileSync(config, 'images: {keep_unused: 0}');
+  await Promise.all([cluster.join('n1', { args: ['--config', config] }), cluster.join('n2')]);
+  return () => Promise.all(lab.hosts.map(removeTestImages));
+});
+
+async function removeTestImages(host) {
+  const images = "docker images --format '{{.Repository}}:{{.Tag}}' | grep -E 'img-|berth.invalid'";
+  await lab.run(host, ['sh', '-c', `${images} | xargs -r docker rmi -f; docker image prune -f`]);
+}
+
+function on(node, keys) {
+  const quick = { monitor: '100ms' };
+  return { command: idle(), deploy: { ...pinnedTo(node), update_config: quick, rollback_config: quick }, ...keys };
+}
+
+async function deploy(stack, services, { flags = [], env = {}, code = 0 } = {}) {
+  const local = { DOCKER_HOST: `unix://${lab.socket('n3')}`, DOCKER_CONFIG: join(cluster.dir, 'none'), ...env };
+  const result = await cluster.tryDeploy(stack, { services }, { flags, env: local });
+  const said = result.stdout + result.stderr;
+  expect(result.code, said).toBe(code);
+  return said;
+}
+
+function write(path, text, mode = 0o644) {
+  mkdirSync(dirname(join(cluster.dir, path)), { recursive: true });
+  writeFileSync(join(cluster.dir, path), text, { mode });
+}
+
+const running = async (service) => (await cluster.ps(service)).find((task) => task.up);
+const page = (task) => lab.docker(task.node, 'exec', task.containerId, 'cat', '/www/index.html');
+const idOf = async (host, image) => (await lab.engine(host).getImage(image).inspect()).Id;
+const idsOn = async (host) => (await lab.engine(host).listImages()).map(({ Id }) => Id);
+const shelved = () => readdirSync(join(cluster.manager.dataDir, 'manager', 'images'));
+
+function filesWith(text, folder) {
+  const paths = readdirSync(folder, { recursive: true }).map((name) => join(folder, name));
+  return paths.filter((path) => statSync(path).isFile() && readFileSync(path).includes(text));
+}
+
+test('a build reaches only the node that needs it, rolls on an edit alone, and can be rolled back', async () => {
+  await importBusybox(lab.engine('n1'), 'img-web', "the owner's");
+  const owners = await idOf('n1', 'img-web');
+  const source = (name, text) => write(`stacks/img/app/${name}`, text);
+  source('Dockerfile', `FROM ${BOX_1} AS good\nARG WORD\nCOPY page /www/index.html\nFROM good\nARG WORD\nRUN echo $WORD; false`);
+  source('page', 'one');
+  const build = { context: 'app', target: 'good', args: { WORD: 'hush-hush' }, labels: { made: 'here' } };
+  const services = { web: on('n1', { build }) };
+
+  expect(await deploy('img', services)).toMatch(/Building web\nSending img-web \(.*\) to the manager/);
+  const [first, firstId] = [await running('img_web'), await idOf('n3', 'img-web')];
+  expect(await page(first)).toBe('one');
+  expect((await inspect(first)).Config.Labels.made).toBe('here');
+  expect(await idOf('n1', 'img-web')).toBe(owners);
+  expect(await idsOn('n2')).not.toContain(firstId);
+
+  const again = await deploy('img', services);
+  expect(again).toContain('Unchanged: img_web');
+  expect(again).not.toContain('Sending');
+  const noEngine = { DOCKER_HOST: `unix://${join(cluster.dir, 'no.sock')}` };
+  expect(await deploy('img', services, { flags: ['--no-build'], env: noEngine })).toContain('Unchanged: img_web');
+
+  const broken = await deploy('img', { web: on('n1', { build: { ...build, target: undefined } }) }, { code: 1 });
+  expect(broken).toMatch(/\*\*\*.*service web: its build failed, and nothing was deployed/s);
+  expect(broken).not.toContain('hush-hush');
+
+  source('page', 'two');
+  await deploy('img', services);
+  expect(await page(await running('img_web'))).toBe('two');
+  // So the rollback has to come from the manager's disk.
+  await eventually(async () => expect(await idsOn('n1')).not.toContain(firstId));
+  await cluster.manager.restart();
+  await cluster.nodesReady();
+  await cluster.berth('rollback', 'img');
+  expect(await page(await running('img_web'))).toBe('one');
+
+  expect(shelved()).toHaveLength(2);
+  await cluster.berth('rm', 'img');
+  await eventually(() => expect(shelved()).toEqual([]));
+});
+
+test("a local image is sent only if no registry has it, and a node removes no image but Berth's own", async () => {
+  const [fetched, tagged, used, earlier, unpushed] = ['a', 'b', 'c', 'd', 'e'].map(
+    (tag) => `${REGISTRY}/img-own:${tag}`,
+  );
+  const pushed = [fetched, tagged, used, earlier];
+  await Promise.all([...pushed, unpushed].map((image) => importBusybox(lab.engine('n3'), image, image)));
+  for (const image of pushed) await lab.docker('n3', 'push', image);
+  const ids = await Promise.all([...pushed, unpushed].map((image) => idOf('n3', image)));
+  await importBusybox(lab.engine('n3'), fetched, 'changed, and not pushed');
+  await lab.docker('n1', 'pull', earlier);
+
+  const services = Object.fromEntries([...pushed, unpushed].map((image) => [image.at(-1), on('n1', { image })]));
+  const said = await deploy('own', { ...services, kept: on('n2', { image: unpushed }) });
+  expect(said).toContain(`the nodes get ${unpushed} from this machine's engine`);
+  expect(said).toContain(`the nodes run the registry's ${fetched}, and not this machine's`);
+  expect(shelved()).toEqual([`${ids[4].slice(7)}.tar`]);
+  const tasks = await cluster.ps('own');
+  expect((await Promise.all(tasks.map(page))).sort()).toEqual([...pushed, unpushed, unpushed]);
+
+  await lab.docker('n1', 'tag', ids[1], 'img-mine');
+  await lab.docker('n1', 'create', ids[2], 'true');
+  await cluster.agents.n1.restart();
+  await cluster.berth('rm', 'own');
+  await eventually(async () => {
+    const left = await idsOn('n1');
+    expect(ids.map((id) => left.includes(id))).toEqual([false, true, true, true, false]);
+  });
+  expect(await idsOn('n2')).toContain(ids[4]);
+
+  const refused = await deploy(
+    'never',
+    { web: on('n1', { image: `${REGISTRY}/img-own:z`, pull_policy: 'never' }) },
+    { flags: ['--detach'] },
+  );
+  expect(refused).not.toContain('the registry');
+  await eventually(async () =>
+    expect(JSON.stringify(await cluster.ps('never', '--all'))).toContain(
+      'is not on the node, and its pull_policy is never',
+    ),
+  );
+});
+
+const ANN = 'ann:$2y$04$i1Wmrw9QEQsbq1ur1xMtaOseJPk9pPEgulCJjhgWXhd5IsYcWfqGm';
+const BOB = 'bob:$2y$04$q9C8IrYQI73sOPofAf8Nz.H8Zc21C7vgkc7Vhaju2ebx/ROlEgY.a';
+/** Engines take loopback without TLS. Each host has such a registry, with the images of the lab's. */
+const PRIVATE = '127.0.0.1:5001';
+
+async function startPrivateRegistry(host) {
+  const child = lab.daemon(host, 'private', ['docker-registry', 'serve', join(cluster.dir, 'private.yml')]);
+  onTestFinished(() => terminate(child, 'SIGKILL'));
+  const probe = ['busybox', 'wget', '-qO-', `http://${PRIVATE}/v2/`];
+  await eventually(async () => (await lab.run(host, probe)).stderr.includes('401'));
+}
+
+test('a private image is pulled with the latest login, which rolls nothing and is on no disk in the clear', async () => {
+  const auth = { htpasswd: { realm: 'lab', path: join(cluster.dir, 'htpasswd') } };
+  const storage = { filesystem: { rootdirectory: lab.path(HUB, 'registry') } };
+  write('htpasswd', ANN);
+  write('private.yml', JSON.stringify({ version: '0.1', storage, auth, http: { addr: PRIVATE } }));
+  await Promise.all([HUB, 'n1', 'n2'].map(startPrivateRegistry));
+  const image = `${PRIVATE}/box:1`;
+  const services = (node) => ({ web: on(node, { image }) });
+
+  const ann = Buffer.from('ann:first-password').toString('base64');
+  write('file/config.json', JSON.stringify({ auths: { [PRIVATE]: { auth: ann } } }));
+  expect(await deploy('private', services('n1'), { env: { DOCKER_CONFIG: join(cluster.dir, 'file') } })).not.toContain(
+    'warning',
+  );
+  expect((await inspect(await running('private_web'))).Config.Image).toContain(`${image}@sha256:`);
+
+  write('htpasswd', BOB);
+  write('helped/config.json', JSON.stringify({ credHelpers: { [PRIVATE]: 'lab' } }));
+  const helper = `#!/bin/sh\n[ "$1 $(cat)" = "get ${PRIVATE}" ] && echo '{"Username":"bob","Secret":"second-password"}'`;
+  write('helped/docker-credential-lab', helper, 0o755);
+  const helped = join(cluster.dir, 'helped');
+  const env = { DOCKER_CONFIG: helped, PATH: `${helped}:${process.env.PATH}` };
+  expect(await deploy('private', services('n1'), { env })).toContain('Unchanged: private_web');
+
+  // From a machine with no login, to a node that has yet to pull.
+  expect(await deploy('private', services('n2'))).not.toContain('warning');
+  expect(await page(await running('private_web'))).toBe('1');
+  for (const { dataDir, log } of [cluster.manager, ...Object.values(cluster.agents)]) {
+    expect(filesWith('-password', dataDir)).toEqual([]);
+    expect(log).not.toContain('-password');
+  }
+
+  await cluster.berth('rm', 'private');
+  expect(await deploy('private', services('n1'), { flags: ['--detach'] })).toContain('needs a login for this image');
+});
