@@ -10,6 +10,7 @@ const PING_EVERY_MS = 3000;
 export interface ContactListener {
   found(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void;
   changed: EngineWatcher['changed'];
+  neighbourChanged: EngineWatcher['neighbourChanged'];
   described(facts: EngineFacts): void;
   lost(cause: string): void;
 }
@@ -41,7 +42,8 @@ export class EngineContact {
       if (!signal.aborted) this.lose(cause);
     };
     try {
-      const watcher = { changed: this.listener.changed, reconfigured: () => void this.describe(), lost };
+      const { changed, neighbourChanged } = this.listener;
+      const watcher = { changed, neighbourChanged, reconfigured: () => void this.describe(), lost };
       const session = await this.engine.connect(this.owner, watcher, signal);
       const [containers, networks] = await Promise.all([session.listContainers(), session.listNetworks()]);
       if (signal.aborted) return;

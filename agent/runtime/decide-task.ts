@@ -1,21 +1,25 @@
 import { type Assignment, MAX_REASON_LENGTH, type TaskReport } from '../../shared/model/task.ts';
 import { type ContainerView, containerName, isAlive, networksOf } from './engine.ts';
 import { imageKeyOf } from './image.ts';
+import { isOutlived, type Loan, loanOf } from './loan.ts';
 import { NEW_TASK, type TaskMemory } from './memory.ts';
 import { redact } from './redact.ts';
-import { afterExit, afterFencing, afterStart, afterUptime, exitOf } from './restart.ts';
+import { afterExit, afterFencing, afterStart, afterUptime, DETACHED, exitOf } from './restart.ts';
 import type { Scene } from './scene.ts';
 import { retryKey, type Step, subject, subjectOf } from './steps.ts';
 
 const CUT_OFF = 'no manager has answered, and its service has on_disconnect: stop';
+/** The kernel kills those who share a container's processes before the engine says that it has stopped. */
+const DOUBT_MS = 3000;
+const KILLED = 137;
 
 /** A superseded container that has not stopped yet. */
 export interface Leaver {
   name: string;
   /** Its name without the task's id. */
   slot: string;
-  /** `8080/tcp`, or `host` for whatever a container on the host's network may have bound. */
-  ports: Set<string>;
+  /** `8080/tcp`, `name NAME`, or `host` for whatever a container on the host's network may have bound. */
+  exclusives: Set<string>;
 }
 
 export interface TaskDecision {
@@ -23,6 +27,8 @@ export interface TaskDecision {
   /** Left out: nothing new is known, and the last report stands. */
   report?: TaskReport | undefined;
   step?: Step | undefined;
+  /** A container that it shares with, and that the engine has to be asked about. */
+  lookFor?: string | undefined;
   wakeAtMs?: number | undefined;
 }
 
@@ -30,6 +36,7 @@ interface Situation {
   task: Assignment;
   name: string;
   container: ContainerView | undefined;
+  loan: Loan | undefined;
   scene: Scene;
   leavers: Leaver[];
   nowMs: number;
@@ -40,9 +47,11 @@ interface Verdict extends Omit<TaskDecision, 'report'> {
   reason?: string | undefined;
 }
 
-export function hostPortsOf(task: Assignment): string[] {
-  if (task.container.networkMode === 'host') return ['host'];
-  return (task.container.ports ?? []).flatMap((port) => (port.published ? [`${port.published}/${port.protocol}`] : []));
+/** What only one container of a node can have. */
+export function exclusivesOf({ container: { networkMode, ports = [], settings } }: Assignment): string[] {
+  const names = settings?.containerName ? [`name ${settings.containerName}`] : [];
+  if (networkMode === 'host') return ['host', ...names];
+  return [...ports.flatMap((port) => (port.published ? [`${port.published}/${port.protocol}`] : [])), ...names];
 }
 
 function checkVerdict({ task, container }: Situation): string {
@@ -52,16 +61,26 @@ function checkVerdict({ task, container }: Situation): string {
 }
 
 function whileAlive(situation: Situation, container: ContainerView, before: TaskMemory): Verdict {
-  const { task, name, scene, nowMs } = situation;
+  const { task, name, loan, scene, nowMs } = situation;
   // A stop that has begun is finished even if a manager is back, because the container may have had its signal.
   if (before.fencedOff || (task.fenced && scene.isCutOff))
     return { memory: afterFencing(before), reason: CUT_OFF, step: { type: 'stop', name, container } };
   const memory = { ...afterStart(before), up: undefined };
+  const stop: Step = { type: 'stop', name, container, forTask: task };
+  if (before.detached || (loan && !loan.isUnsettled && isOutlived(loan, container, before.joined)))
+    return { memory: { ...memory, detached: true }, reason: DETACHED, step: stop };
+  if (loan && !loan.isUnsettled) memory.joined = loan.runs;
   if (container.status === 'paused')
     return { memory, reason: 'its container was paused by something other than Berth' };
   if (container.health === 'unhealthy') {
     const unhealthy = `failed its health check${checkVerdict(situation)}`;
-    return { memory: { ...memory, unhealthy }, reason: unhealthy, step: { type: 'stop', name, container } };
+    return { memory: { ...memory, unhealthy }, reason: unhealthy, step: stop };
+  }
+  if (task.container.settings?.postStart) {
+    const step: Step = { type: 'post-start', name, container, forTask: task };
+    if (memory.hooked !== container.startedAt) return { memory, reason: 'running its post_start hooks', step };
+    const unhealthy = memory.hookFailure;
+    if (unhealthy) return { memory: { ...memory, unhealthy }, reason: unhealthy, step: stop };
   }
   if (container.health === 'starting') return { memory, reason: 'waiting for its health check to pass' };
   const { startedAt } = container;
@@ -76,23 +95,41 @@ function getImage(task: Assignment, memory: TaskMemory): Verdict {
   return { memory, step: { type: 'find-image', ...wanted } };
 }
 
-function bringUp({ task, name, container, scene, leavers }: Situation, memory: TaskMemory): Verdict {
+function bringUp({ task: assigned, name, container, loan, scene, leavers }: Situation, memory: TaskMemory): Verdict {
+  const task = loan?.task ?? assigned;
   if (container?.status === 'removing') return { memory };
   if (container?.status === 'dead') return { memory, step: { type: 'remove', name, container } };
   if (!container && memory.image !== 'present') return getImage(task, memory);
+  if (loan?.lack || loan?.isUnsettled) return { memory, reason: loan.lack };
+  if (container && loan?.isMismatched) return { memory, step: { type: 'remove', name, container } };
   const network = networksOf(task).find(
     (wanted) => !scene.networks.has(wanted.name) || scene.busy.has(subject('network', wanted.name)),
   );
   if (network) return { memory, step: { type: 'ensure-network', name: network.name, network, stack: task.stack } };
   if (!container) return { memory, step: { type: 'create', name, task } };
   const slot = `${task.service}.${task.slot}`;
-  const ports = hostPortsOf(task);
-  const leaver = leavers.find((other) => other.slot === slot || ports.some((port) => other.ports.has(port)));
+  const needed = exclusivesOf(task);
+  const leaver = leavers.find((other) => other.slot === slot || needed.some((each) => other.exclusives.has(each)));
   if (leaver) return { memory, reason: `waiting for ${leaver.name} to stop` };
   // Otherwise an agent that was restarted would not know that it has to stop this container.
   if (task.fenced && !scene.onDisk.fenced.has(task.id)) return { memory, reason: "waiting for the agent's disk" };
   const rejoin = memory.rejoin ?? false;
-  return { memory: { ...memory, live: true }, step: { type: 'start', name, task, container, rejoin } };
+  return {
+    memory: { ...memory, live: true, joined: loan?.runs },
+    step: { type: 'start', name, task, container, rejoin },
+  };
+}
+
+/** Has no `restart` and no `outcome` while it can't yet be told whether the exit was the task's own doing. */
+function judgeExit({ task, container, loan, nowMs }: Situation, before: TaskMemory): TaskMemory {
+  const exit = exitOf(task, container, before);
+  const isExplained = before.detached || before.fencedOff || before.interrupted || !exit.failed;
+  if (!loan || before.joined === undefined || isExplained) return afterExit(task, before, exit, nowMs);
+  const doubtedUntilMs = before.doubtedUntilMs ?? nowMs + DOUBT_MS;
+  if (!loan.isUnsettled && isOutlived(loan, container, before.joined))
+    return afterExit(task, { ...before, detached: true }, exit, nowMs);
+  const isInDoubt = loan.isUnsettled || (loan.sharesProcesses && exit.exitCode === KILLED);
+  return isInDoubt && nowMs < doubtedUntilMs ? { ...before, doubtedUntilMs } : afterExit(task, before, exit, nowMs);
 }
 
 function whileDown(situation: Situation, before: TaskMemory): Verdict {
@@ -106,7 +143,8 @@ function whileDown(situation: Situation, before: TaskMemory): Verdict {
     const tried = { ...afterStart(before), interrupted: false };
     memory = afterExit(task, tried, { failed: true, reason: refusal }, nowMs);
   } else if (hasRun && !before.restart) {
-    memory = afterExit(task, before, exitOf(task, container, before), nowMs);
+    memory = judgeExit(situation, before);
+    if (memory.doubtedUntilMs !== undefined) return { memory, wakeAtMs: memory.doubtedUntilMs };
   }
   if (memory.outcome) return { memory };
   if (task.fenced && scene.isCutOff) return { memory, reason: CUT_OFF };
@@ -115,9 +153,10 @@ function whileDown(situation: Situation, before: TaskMemory): Verdict {
   return memory.image === 'present' ? { memory } : getImage(task, memory);
 }
 
-function shutDown({ name, container }: Situation, memory: TaskMemory): Verdict {
+function shutDown({ task, name, container }: Situation, memory: TaskMemory): Verdict {
   if (container && isAlive(container)) {
-    return { memory: { ...memory, started: true }, reason: 'stopping', step: { type: 'stop', name, container } };
+    const step: Step = { type: 'stop', name, container, forTask: task };
+    return { memory: { ...memory, started: true }, reason: 'stopping', step };
   }
   const exitCode = container?.status === 'exited' ? container.exitCode : undefined;
   return { memory: { ...memory, outcome: memory.outcome ?? { state: 'shutdown', exitCode } } };
@@ -154,6 +193,7 @@ function reportOf({ task, container, scene }: Situation, { memory, up = false, r
     id: task.id,
     state: outcome?.state ?? (memory.ran ? 'running' : begun ? 'starting' : 'assigned'),
     prepared,
+    started: memory.started || undefined,
     up,
     restarts: memory.restarts,
     crashes: memory.crashes,
@@ -166,12 +206,15 @@ function reportOf({ task, container, scene }: Situation, { memory, up = false, r
 
 export function decideTask(task: Assignment, scene: Scene, leavers: Leaver[], nowMs: number): TaskDecision {
   const name = containerName(task);
-  const situation = { task, name, container: scene.containers.get(name), scene, leavers, nowMs };
+  const container = scene.containers.get(name);
+  const loan = task.desired === 'running' ? loanOf(task, container, scene) : undefined;
+  const situation = { task, name, container, loan, scene, leavers, nowMs };
   const memory = { ...(scene.memory.get(task.id) ?? NEW_TASK), fenced: task.fenced || undefined };
   const verdict = judge(situation, memory);
   if (!verdict) return { memory };
   const report = reportOf(situation, verdict);
   const { step, wakeAtMs } = verdict;
+  const lookFor = verdict.memory.outcome ? undefined : loan?.unseen;
   const begun = report.state !== 'assigned';
-  return { memory: { ...verdict.memory, begun, awaits: step && subjectOf(step) }, report, step, wakeAtMs };
+  return { memory: { ...verdict.memory, begun, awaits: step && subjectOf(step) }, report, step, lookFor, wakeAtMs };
 }

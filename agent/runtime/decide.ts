@@ -1,6 +1,6 @@
 import type { TaskReport } from '../../shared/model/task.ts';
 import { isFinal } from '../../shared/model/task-state.ts';
-import { decideTask, hostPortsOf, type Leaver } from './decide-task.ts';
+import { decideTask, exclusivesOf, type Leaver } from './decide-task.ts';
 import { type ContainerView, isAlive, networksOf } from './engine.ts';
 import { imageKeyOf } from './image.ts';
 import type { TaskMemory } from './memory.ts';
@@ -32,13 +32,14 @@ function leaversOf(scene: Scene, desired: DesiredSet): Leaver[] {
     const doing = scene.busy.get(subject('container', name))?.type;
     const mayHaveStarted = doing === 'start' || doing === 'inspect' || scene.stale.has(name);
     if (!isAlive(container) && !mayHaveStarted) return [];
-    const ports = new Set([
+    const exclusives = new Set([
       ...container.ports.map((port) => `${port.published}/${port.protocol}`),
       // Beside a restored set, such a container is more likely a neighbour that will never stop.
       ...container.networks.filter((network) => network === 'host' && !desired.isRestored),
-      ...(task ? hostPortsOf(task) : []),
+      ...(container.givenName ? [`name ${container.givenName}`] : []),
+      ...(task ? exclusivesOf(task) : []),
     ]);
-    return [{ name, slot: name.slice(0, -taskId.length - 1), ports }];
+    return [{ name, slot: name.slice(0, -taskId.length - 1), exclusives }];
   });
 }
 
@@ -121,6 +122,7 @@ export function decide(scene: Scene, nowMs: number): Decision {
       // Once a manager has heard that a task has ended, no power cut may bring it back.
       if (report && !(isFinal(report.state) && scene.onDisk.restorable.has(task.id))) reports.push(report);
       if (decision.step) wanted.push(decision.step);
+      if (decision.lookFor) wanted.push({ type: 'find-neighbour', name: decision.lookFor });
       if (task.desired !== 'shutdown') images.add(imageKeyOf(task));
       wakeAtMs = Math.min(wakeAtMs, decision.wakeAtMs ?? Infinity);
     }

@@ -1,7 +1,10 @@
 import type { ExecCommand, TerminalSize } from '../../shared/exec.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
+import type { Hook } from '../../shared/model/settings.ts';
 import type { Assignment, BoundPort } from '../../shared/model/task.ts';
 import type { LogLine } from '../../shared/protocol.ts';
+
+export const DEFAULT_GRACE_MS = 10_000;
 
 /** Whose containers and networks an engine session shows. It hides all others. */
 export interface Owner {
@@ -11,7 +14,10 @@ export interface Owner {
 
 export interface ContainerView {
   id: string;
+  /** The one that it was created under, by `containerName`. */
   name: string;
+  /** Its service's `container_name`, while it has that instead. */
+  givenName?: string | undefined;
   taskId: string;
   /** `dead` can only be removed. */
   status: 'created' | 'running' | 'paused' | 'exited' | 'removing' | 'dead';
@@ -25,6 +31,22 @@ export interface ContainerView {
   stopGraceMs?: number | undefined;
   ports: BoundPort[];
   networks: string[];
+  /** The ids of the containers whose namespaces or volumes it was made with. */
+  borrowed?: string[] | undefined;
+  /** From `create` alone: what the engine has left out. */
+  warnings?: string[] | undefined;
+}
+
+/** A container, ours or not, that a task shares something with. */
+export interface Neighbour {
+  id: string;
+  isRunning: boolean;
+  startedAt?: string | undefined;
+}
+
+export interface HookResult {
+  exitCode: number;
+  output: string;
 }
 
 export interface NetworkView {
@@ -87,9 +109,11 @@ export interface EngineSession {
   ping(): Promise<void>;
   /** The facts as they are now. */
   describe(): Promise<EngineFacts>;
-  /** Sketches only: they lack health, exit code and start time. */
+  /** Sketches only: they lack health, exit code, start time and what is borrowed. */
   listContainers(): Promise<ContainerView[]>;
   inspect(name: string): Promise<ContainerView | undefined>;
+  /** By name or id, among all of the engine's containers. */
+  findNeighbour?(name: string): Promise<Neighbour | undefined>;
   create(task: Assignment): Promise<ContainerView>;
   /** Joins the networks that the container lacks first, or with `rejoin` all of them anew. */
   start(task: Assignment, container: ContainerView, rejoin: boolean): Promise<void>;
@@ -105,11 +129,15 @@ export interface EngineSession {
   logs(containerId: string, query: LogQuery, signal: AbortSignal): AsyncIterable<LogLine[]>;
   /** Aborting the signal hangs up on the command. */
   exec?(containerId: string, command: ExecCommand, signal: AbortSignal): Promise<RunningCommand>;
+  /** Undefined if it didn't end in time. */
+  runHook?(containerId: string, hook: Hook, timeoutMs: number): Promise<HookResult | undefined>;
 }
 
 export interface EngineWatcher {
   /** The container of this name may have changed. */
   changed(name: string, isCreation: boolean): void;
+  /** The same for any container of the engine. */
+  neighbourChanged(id: string): void;
   /** A plugin or the engine's settings changed. */
   reconfigured(): void;
   /** Changes can no longer be followed. */

@@ -20,6 +20,10 @@ const Lasting = z.object({
   fenced: z.boolean().optional(),
   /** The agent set about stopping its last run for want of a manager, so that exit is not the task's own. */
   fencedOff: z.boolean().optional(),
+  /** Its last run ended, or is being ended, because a container that it shares with went away. */
+  detached: z.boolean().optional(),
+  /** The start time of the run whose `post_start` hooks are done. */
+  hooked: z.string().optional(),
 });
 
 const SavedTasks = z.object({ tasks: z.array(Lasting.extend({ id: z.string() })) });
@@ -55,6 +59,12 @@ export interface TaskMemory extends z.infer<typeof Lasting> {
   interrupted?: boolean | undefined;
   /** A network that its container points to was removed. */
   rejoin?: boolean | undefined;
+  /** The `runs` of its loan when it was last started. */
+  joined?: string | undefined;
+  /** Until then its exit is not judged, since it may have been killed along with another container. */
+  doubtedUntilMs?: number | undefined;
+  /** What went wrong with the hooks of the run in `hooked`. */
+  hookFailure?: string | undefined;
 }
 
 export const NEW_TASK: TaskMemory = { started: false, ran: false, restarts: 0, attempts: 0, crashes: 0, backOffs: 0 };
@@ -63,7 +73,7 @@ export function encodeMemory(memory: Map<string, TaskMemory>): string {
   const tasks = [...memory]
     .filter(([, { started, outcome, fenced }]) => started || outcome || fenced)
     .sort(([a], [b]) => (a < b ? -1 : 1))
-    .map(([id, { started, ran, restarts, attempts, outcome, fenced, fencedOff }]) => ({
+    .map(([id, { started, ran, restarts, attempts, outcome, fenced, fencedOff, detached, hooked }]) => ({
       id,
       started,
       ran,
@@ -72,6 +82,8 @@ export function encodeMemory(memory: Map<string, TaskMemory>): string {
       outcome,
       fenced,
       fencedOff,
+      detached,
+      hooked,
     }));
   return JSON.stringify({ tasks });
 }

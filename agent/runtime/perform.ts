@@ -1,5 +1,13 @@
 import type { Facilities } from '../facilities/facilities.ts';
-import { type ContainerView, type EngineError, type EngineSession, type NetworkView, networksOf } from './engine.ts';
+import {
+  type ContainerView,
+  type EngineError,
+  type EngineSession,
+  type Neighbour,
+  type NetworkView,
+  networksOf,
+} from './engine.ts';
+import { runHooks, runPreStop } from './hooks.ts';
 import type { TaskMemory } from './memory.ts';
 import { afterStart } from './restart.ts';
 import type { Scene } from './scene.ts';
@@ -13,6 +21,8 @@ export interface Finding {
   container?: ContainerView | undefined;
   network?: NetworkView;
   hasImage?: boolean;
+  neighbour?: Neighbour | undefined;
+  hookFailure?: string | undefined;
 }
 
 export async function perform(
@@ -29,8 +39,16 @@ export async function perform(
       return { container: await engine.create(await facilities.prepare(step.task, signal)) };
     case 'start':
       return engine.start(await facilities.prepare(step.task, signal), step.container, step.rejoin).then(nothing);
-    case 'stop':
-      return engine.stop(step.container).then(nothing);
+    case 'post-start':
+      return { hookFailure: await runHooks('post_start', step.forTask, step.container, engine) };
+    case 'stop': {
+      const { forTask, container } = step;
+      const hookFailure = forTask?.container.settings?.preStop && (await runPreStop(forTask, container, engine));
+      await engine.stop(container);
+      return { hookFailure };
+    }
+    case 'find-neighbour':
+      return { neighbour: await engine.findNeighbour?.(step.name) };
     case 'remove':
       await facilities.beforeRemove(step.container);
       return engine.remove(step.container).then(nothing);
@@ -58,9 +76,11 @@ function tellTasks(scene: Scene, step: Step, change: (memory: TaskMemory) => Tas
 export function noteBegun(scene: Scene, step: Step): void {
   scene.busy.set(subjectOf(step), step);
   if (step.type === 'inspect') scene.stale.delete(step.name);
+  if (step.type === 'find-neighbour') scene.neighbours.set(step.name, 'asked');
 }
 
-export function noteSuccess(scene: Scene, step: Step, { container, network, hasImage }: Finding): void {
+export function noteSuccess(scene: Scene, step: Step, finding: Finding): void {
+  const { container, network, hasImage, neighbour, hookFailure } = finding;
   scene.busy.delete(subjectOf(step));
   scene.retries.delete(retryKey(step));
   switch (step.type) {
@@ -74,8 +94,15 @@ export function noteSuccess(scene: Scene, step: Step, { container, network, hasI
       tellTasks(scene, step, (memory) => ({ ...afterStart(memory), rejoin: false }));
       scene.stale.add(step.name);
       return;
+    case 'post-start':
+      tellTasks(scene, step, (memory) => ({ ...memory, hooked: step.container.startedAt, hookFailure }));
+      return;
     case 'stop':
       scene.stale.add(step.name);
+      return;
+    case 'find-neighbour':
+      // Otherwise it changed while the answer was on its way.
+      if (scene.neighbours.has(step.name)) scene.neighbours.set(step.name, neighbour ?? 'absent');
       return;
     case 'find-image':
     case 'pull':
@@ -93,6 +120,7 @@ export function noteFailure(scene: Scene, step: Step, { kind, message }: EngineE
   scene.busy.delete(subjectOf(step));
   const about = STEP_TYPES[step.type].kind;
   if (about === 'container') scene.stale.add(step.name);
+  if (about === 'neighbour') scene.neighbours.delete(step.name);
   const servesTasks = 'task' in step || about === 'image' || step.type === 'ensure-network';
   if (kind === 'refused' && servesTasks) {
     // An image that could not be pulled may have been loaded by hand before the next try.

@@ -10,6 +10,8 @@ const CRASHES_RESET_MS = 5000;
 /** Longer than the above, so that a container which dies every six seconds is still slowed down. */
 const BACK_OFF_RESET_MS = 10_000;
 
+export const DETACHED = 'a container that it shares with has stopped or been replaced';
+
 const ALWAYS: RestartPolicy = { condition: 'any' };
 
 export function exitOf(task: Assignment, container: ContainerView | undefined, memory: TaskMemory): Exit {
@@ -28,13 +30,21 @@ export function exitOf(task: Assignment, container: ContainerView | undefined, m
 /** Applies the restart policy to an exit: the task gets either an outcome or a time to start again. */
 export function afterExit(task: Assignment, before: TaskMemory, exit: Exit, nowMs: number): TaskMemory {
   const { condition, maxAttempts, delayMs } = task.container.restart ?? ALWAYS;
-  const memory = { ...before, started: true, live: false, up: undefined, unhealthy: undefined, restart: undefined };
+  const memory = {
+    ...before,
+    started: true,
+    live: false,
+    up: undefined,
+    unhealthy: undefined,
+    restart: undefined,
+    doubtedUntilMs: undefined,
+  };
   const end = (reason: string): TaskMemory => ({
     ...memory,
     outcome: { state: exit.failed ? 'failed' : 'complete', exitCode: exit.exitCode, reason },
   });
-  if (before.fencedOff) {
-    const stopped = { failed: false, reason: 'it was stopped while no manager answered' };
+  if (before.fencedOff || before.detached) {
+    const stopped = { failed: false, reason: before.fencedOff ? 'it was stopped while no manager answered' : DETACHED };
     return { ...memory, restart: { atMs: nowMs, exit: stopped, isAttempt: false } };
   }
   if (condition === 'none') return end(exit.reason);
@@ -66,6 +76,8 @@ export function afterStart(memory: TaskMemory): TaskMemory {
     live: true,
     restart: undefined,
     fencedOff: undefined,
+    detached: undefined,
+    doubtedUntilMs: undefined,
     restarts: memory.restarts + (restart ? 1 : 0),
     attempts: memory.attempts + (restart?.isAttempt ? 1 : 0),
   };

@@ -70,6 +70,7 @@ export class Runtime {
     this.contact = new EngineContact(parts, {
       found: (session, containers, networks) => this.found(session, containers, networks),
       changed: (name, isCreation) => this.changed(name, isCreation),
+      neighbourChanged: (id) => this.neighbourChanged(id),
       described: (facts) => parts.onEngine({ reachable: true, facts }),
       lost: (cause) => this.lost(cause),
     });
@@ -197,6 +198,7 @@ export class Runtime {
     scene.outage = undefined;
     scene.containers = new Map(containers.map((container) => [container.name, container]));
     scene.networks = new Map(networks.map((network) => [network.name, network]));
+    scene.neighbours.clear();
     for (const { name } of containers) scene.stale.add(name);
     this.parts.onEngine({ reachable: true, facts: session.facts });
     this.parts.facilities.engineFound();
@@ -209,6 +211,15 @@ export class Runtime {
     if (isCreation && (containers.has(name) || busy.get(subject('container', name))?.type === 'create')) return;
     stale.add(name);
     this.lookSoon();
+  }
+
+  private neighbourChanged(id: string): void {
+    const { neighbours } = this.scene;
+    for (const [name, known] of neighbours) {
+      if (typeof known === 'object' && known.id !== id) continue;
+      neighbours.delete(name);
+      this.lookSoon();
+    }
   }
 
   private lost(cause: string): void {
@@ -266,11 +277,14 @@ export class Runtime {
 
   private async take(step: Step, session: EngineSession): Promise<void> {
     const { scene, contact } = this;
+    const { log } = this.parts;
     const abandoned = new AbortController();
     this.underWay.set(step, abandoned);
     noteBegun(scene, step);
     try {
       const finding = await perform(step, session, this.parts.facilities, abandoned.signal);
+      for (const warning of finding.container?.warnings ?? []) log.warn({ name: step.name }, warning);
+      if (finding.hookFailure) log.warn({ name: step.name }, finding.hookFailure);
       if (contact.session === session) noteSuccess(scene, step, finding);
     } catch (error) {
       // An engine on its way down fails calls in many ways, and none of them may be held against a task.
@@ -278,7 +292,7 @@ export class Runtime {
       if (contact.session !== session) return;
       const failure = error instanceof EngineError ? error : new EngineError('transient', messageOf(error));
       if (!scene.retries.has(retryKey(step)) && !abandoned.signal.aborted) {
-        this.parts.log.warn({ step: step.type, name: step.name }, failure.message);
+        log.warn({ step: step.type, name: step.name }, failure.message);
       }
       noteFailure(scene, step, failure, this.parts.clock.monotonicMs());
     } finally {

@@ -1,5 +1,5 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import type { ContainerView, NetworkView } from './engine.ts';
+import type { ContainerView, Neighbour, NetworkView } from './engine.ts';
 import type { TaskMemory } from './memory.ts';
 import type { Step } from './steps.ts';
 
@@ -41,6 +41,8 @@ export interface Scene {
   /** Names of containers that may have changed since. */
   stale: Set<string>;
   networks: Map<string, NetworkView>;
+  /** The containers that tasks name as `container:NAME`. One that may have changed is taken out. */
+  neighbours: Map<string, Neighbour | 'absent' | 'asked'>;
   /** The ids of tasks for which a facility holds something. */
   held: Set<string>;
   /** Steps under way, by subject. */
@@ -59,6 +61,7 @@ export function emptyScene(memory: Map<string, TaskMemory> = new Map()): Scene {
     containers: new Map(),
     stale: new Set(),
     networks: new Map(),
+    neighbours: new Map(),
     held: new Set(),
     busy: new Map(),
     retries: new Map(),

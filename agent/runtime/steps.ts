@@ -7,7 +7,10 @@ export type Step =
   | { type: 'inspect'; name: string }
   | { type: 'create'; name: string; task: Assignment }
   | { type: 'start'; name: string; task: Assignment; container: ContainerView; rejoin: boolean }
-  | { type: 'stop'; name: string; container: ContainerView }
+  | { type: 'post-start'; name: string; container: ContainerView; forTask: Assignment }
+  /** With `forTask`, that task's `pre_stop` hooks come first. */
+  | { type: 'stop'; name: string; container: ContainerView; forTask?: Assignment }
+  | { type: 'find-neighbour'; name: string }
   | { type: 'remove'; name: string; container: ContainerView }
   | { type: 'find-image'; name: string; forTask: Assignment }
   | { type: 'pull'; name: string; forTask: Assignment }
@@ -15,13 +18,16 @@ export type Step =
   | { type: 'remove-network'; name: string; network: NetworkView }
   | { type: 'release'; name: string };
 
-export type Kind = 'container' | 'image' | 'network' | 'holding';
+export type Kind = 'container' | 'image' | 'network' | 'holding' | 'hook' | 'neighbour';
 
 /** Each type has its own bound, so that slow pulls or long graces hold up nothing else. */
 export const STEP_TYPES: Record<Step['type'], { kind: Kind; maxAtOnce: number }> = {
   inspect: { kind: 'container', maxAtOnce: 16 },
   create: { kind: 'container', maxAtOnce: 8 },
   start: { kind: 'container', maxAtOnce: 8 },
+  // Not of the container's kind, so that a hook which hangs doesn't keep it from being stopped.
+  'post-start': { kind: 'hook', maxAtOnce: 128 },
+  'find-neighbour': { kind: 'neighbour', maxAtOnce: 8 },
   stop: { kind: 'container', maxAtOnce: 128 },
   remove: { kind: 'container', maxAtOnce: 8 },
   'find-image': { kind: 'image', maxAtOnce: 8 },

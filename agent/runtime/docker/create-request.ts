@@ -113,7 +113,7 @@ function ownNetworkOf(task: Assignment): { config: object; hostConfig: object } 
 }
 
 /** The body of `POST /containers/create`. It joins the first network only: engines below 25 take no more. */
-export function createRequest(task: Assignment, owner: Owner): object {
+export function createRequest(task: Assignment, owner: Owner): Record<string, unknown> & { HostConfig: object } {
   const spec = task.container;
   const { mounts = [], limits, entrypoint, settings = {} } = spec;
   const network = firstNetworkOf(task);

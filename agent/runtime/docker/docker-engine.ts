@@ -1,20 +1,27 @@
 import type { Readable } from 'node:stream';
 import type Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
-import type { Engine, EngineWatcher } from '../engine.ts';
+import type { Engine, EngineWatcher, Owner } from '../engine.ts';
 import { DockerApi } from './api.ts';
 import { describe, greet } from './describe.ts';
-import { type Labels, NAME_LABEL, ownerFilter } from './labels.ts';
+import { isOwnedBy, type Labels, NAME_LABEL } from './labels.ts';
 import { justAfter } from './log-lines.ts';
 import { jsonLines } from './pull.ts';
 import { DockerSession } from './session.ts';
 
 const EVENTS = ['create', 'start', 'die', 'destroy', 'health_status', 'pause', 'unpause', 'rename'];
 
-async function follow(events: Readable, watcher: EngineWatcher): Promise<void> {
-  for await (const { Action, Actor } of jsonLines<{ Action: string; Actor: { Attributes: Labels } }>(events)) {
-    const name = Actor.Attributes[NAME_LABEL];
+interface ContainerEvent {
+  Action: string;
+  Actor: { ID: string; Attributes: Labels };
+}
+
+/** Those of all containers, since a task can share with one that isn't ours. */
+async function follow(events: Readable, owner: Owner, watcher: EngineWatcher): Promise<void> {
+  for await (const { Action, Actor } of jsonLines<ContainerEvent>(events)) {
+    const name = isOwnedBy(Actor.Attributes, owner) && Actor.Attributes[NAME_LABEL];
     if (name && /^[a-zA-Z0-9][\w.-]+$/.test(name)) watcher.changed(name, Action === 'create');
+    watcher.neighbourChanged(Actor.ID);
   }
 }
 
@@ -37,11 +44,8 @@ export function dockerEngine(clock: Clock, options: Docker.DockerOptions = {}): 
           query: { filters: JSON.stringify(filters), since: justAfter(time) },
         });
       const lost = (): void => watcher.lost('it closed the connection');
-      follow(await subscribe({ type: ['container'], event: EVENTS, label: ownerFilter(owner) }), watcher).then(
-        lost,
-        lost,
-      );
-      // A stream of its own, because the filter on labels would drop these.
+      follow(await subscribe({ type: ['container'], event: EVENTS }), owner, watcher).then(lost, lost);
+      // A stream of its own, because the filter on events would drop these.
       followSettings(await subscribe({ type: ['plugin', 'daemon'] }), watcher).then(lost, lost);
       return new DockerSession(api, owner, { facts, version }, clock);
     },

@@ -130,13 +130,21 @@ class DockerCommand implements RunningCommand {
 export async function execIn(
   { api, clock }: { api: DockerApi; clock: Clock },
   containerId: string,
-  request: ExecCommand,
+  request: ExecCommand & { privileged?: boolean | undefined },
   signal: AbortSignal,
 ): Promise<RunningCommand> {
   const { command, stdin = false, tty = false, size, user, workingDir, environment } = request;
   const terminal = { Tty: tty, ConsoleSize: tty && size ? [size.rows, size.columns] : undefined };
   const streams = { AttachStdin: stdin, AttachStdout: true, AttachStderr: true };
-  const body = { ...terminal, ...streams, Cmd: command, User: user, WorkingDir: workingDir, Env: environment };
+  const body = {
+    ...terminal,
+    ...streams,
+    Cmd: command,
+    User: user,
+    WorkingDir: workingDir,
+    Env: environment,
+    Privileged: request.privileged,
+  };
   try {
     const { Id } = await api.call<{ Id: string }>({
       method: 'POST',

@@ -11,6 +11,13 @@ const ENGINE_TROUBLE = /is shutting down|transport is closing|containerd\.sock|c
 const CONTAINER_RULES: Rule[] = [
   [/^no such image/i, 'image-gone', () => 'its image was removed'],
   [/^no such container|marked for removal|removal of container/i, 'transient', () => 'its container is being removed'],
+  [
+    /cannot join \w+ (?:namespace )?of (?:a non running )?container|is restarting, wait until|\/proc\/\d+\/ns\/\w+\W+ no such file|Container \w+ is not running/i,
+    'transient',
+    () => 'a container that it shares with has stopped',
+  ],
+  [/non-shareable IPC/, 'refused', () => 'the container whose IPC it shares needs "ipc: shareable"'],
+  [/unable to find (user \S+?|group \S+?):? /i, 'refused', (who) => `the image has no ${who}`],
   [/container name "\/?(.+?)" is already in use/i, 'transient', (name) => `another container is named ${name}`],
   [/network \S+ not found|no such network/i, 'network-gone', () => 'one of its networks was removed'],
   [

@@ -1,10 +1,12 @@
 import { Id } from '../../../shared/model/names.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
-import { containerName, type Owner } from '../engine.ts';
+import { type ContainerView, containerName, type Owner } from '../engine.ts';
 
 export type Labels = Record<string, string>;
 
 export const NAME_LABEL = 'berth.container';
+
+const GIVEN_NAME_LABEL = 'berth.container_name';
 
 export function ownerLabels({ clusterId, nodeName }: Owner): Labels {
   return { 'berth.cluster': clusterId, 'berth.node': nodeName };
@@ -15,8 +17,10 @@ export function ownerFilter(owner: Owner): string[] {
 }
 
 export function containerLabels(task: Assignment, owner: Owner): Labels {
+  const givenName = task.container.settings?.containerName;
   return {
     ...task.container.labels,
+    ...(givenName && { [GIVEN_NAME_LABEL]: givenName }),
     ...ownerLabels(owner),
     'berth.stack': task.stack,
     'berth.service': task.service,
@@ -30,10 +34,16 @@ export function isOwnedBy(labels: Labels | null | undefined, owner: Owner): bool
 }
 
 /**
- * The task of a container of ours, and undefined for any other. Labels alone prove nothing: `docker commit` copies
+ * The task and names of a container of ours, and undefined for any other. Labels alone prove nothing: `docker commit` copies
  * them to an image, and so to whatever anyone runs from it.
  */
-export function taskOf(name: string, labels: Labels | null | undefined, owner: Owner): string | undefined {
-  if (!isOwnedBy(labels, owner) || labels?.[NAME_LABEL] !== name) return undefined;
-  return Id.safeParse(labels['berth.task']).data;
+export function identityOf(
+  nameNow: string,
+  labels: Labels | null | undefined,
+  owner: Owner,
+): Pick<ContainerView, 'name' | 'givenName' | 'taskId'> | undefined {
+  const [name, taskId] = [labels?.[NAME_LABEL], Id.safeParse(labels?.['berth.task']).data];
+  if (!isOwnedBy(labels, owner) || !name || !taskId) return undefined;
+  if (nameNow === name) return { name, taskId };
+  return nameNow === labels?.[GIVEN_NAME_LABEL] ? { name, givenName: nameNow, taskId } : undefined;
 }

@@ -1,8 +1,12 @@
 import { StringDecoder } from 'node:string_decoder';
 import { type LogLine, MAX_OUTPUT_BYTES } from '../../../shared/protocol.ts';
-import { frames } from './frames.ts';
+import { type Frame, frames } from './frames.ts';
 
 const SPACE = 0x20;
+const NEWLINE = 0x0a;
+const STAMP_BYTES = '2006-01-02T15:04:05.000000000Z '.length;
+const PIECE_BYTES = 16 * 1024;
+const NEXT_ENTRY = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z /;
 
 const encoder = new TextEncoder();
 const scratch = new Uint8Array(MAX_OUTPUT_BYTES);
@@ -47,11 +51,35 @@ class LineJoiner {
   }
 }
 
-/** Reads the engine's multiplexed, timestamped log. */
-export async function* logLines(stream: AsyncIterable<Buffer>): AsyncGenerator<LogLine[]> {
+/** Where the first entry ends: with its line, or where a long line was cut. Stored as JSON, a piece can have grown. */
+function entryEnd(bytes: Buffer): number | undefined {
+  const cut = STAMP_BYTES + PIECE_BYTES;
+  const lineEnd = bytes.indexOf(NEWLINE) + 1;
+  if (lineEnd > 0 && lineEnd <= cut) return lineEnd;
+  const next = bytes.toString('latin1', cut, lineEnd || undefined).search(NEXT_ENTRY);
+  return next >= 0 ? cut + next : lineEnd || undefined;
+}
+
+/** The log of a container with a terminal is one source, and has no frames. */
+async function* terminalEntries(stream: AsyncIterable<Buffer>): AsyncGenerator<Frame[]> {
+  let rest: Buffer = Buffer.alloc(0);
+  for await (const chunk of stream) {
+    rest = Buffer.concat([rest, chunk]);
+    const whole: Frame[] = [];
+    for (let end = entryEnd(rest); end !== undefined; end = entryEnd(rest)) {
+      whole.push({ source: 'stdout', bytes: rest.subarray(0, end) });
+      rest = rest.subarray(end);
+    }
+    yield whole;
+  }
+  if (rest.length > 0) yield [{ source: 'stdout', bytes: rest }];
+}
+
+/** Reads the engine's timestamped log. */
+export async function* logLines(stream: AsyncIterable<Buffer>, hasTerminal = false): AsyncGenerator<LogLine[]> {
   const stdout = new LineJoiner('stdout');
   const stderr = new LineJoiner('stderr');
-  for await (const batch of frames(stream)) {
+  for await (const batch of hasTerminal ? terminalEntries(stream) : frames(stream)) {
     const lines: LogLine[] = [];
     for (const { source, bytes } of batch) (source === 'stderr' ? stderr : stdout).add(bytes, lines);
     yield lines;

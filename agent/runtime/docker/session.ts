@@ -1,37 +1,45 @@
 import { stat } from 'node:fs/promises';
 import type Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
+import { type EngineNeed, engineNeedsOf } from '../../../shared/engine-needs.ts';
 import type { ExecCommand } from '../../../shared/exec.ts';
 import { hasCode } from '../../../shared/host/files.ts';
 import type { NetworkAttachment } from '../../../shared/model/network.ts';
+import type { Hook } from '../../../shared/model/settings.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { LogLine } from '../../../shared/protocol.ts';
 import {
   type ContainerView,
   containerName,
+  DEFAULT_GRACE_MS,
   EngineError,
   type EngineFacts,
   type EngineSession,
+  type HookResult,
   type LogQuery,
+  type Neighbour,
   type NetworkView,
   networksOf,
   type Owner,
   type RunningCommand,
 } from '../engine.ts';
+import { redact } from '../redact.ts';
 import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
 import { createRequest } from './create-request.ts';
 import { describe, PING_TIMEOUT_MS } from './describe.ts';
 import { execIn } from './exec.ts';
 import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
+import { runHook } from './hook.ts';
 import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
+import { findOwn, giveName, inspectAny } from './naming.ts';
 import { endpointOf, firstNetworkOf, networkRequest } from './networks.ts';
 import { Puller } from './pull.ts';
-import { isBuiltFor, networkViewOf, sketchOf, viewOf } from './views.ts';
+import { borrowedBy, isBuiltFor, networkViewOf, sketchOf } from './views.ts';
 
 /** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
 const CHANGE_TIMEOUT_MS = 300_000;
-const DEFAULT_GRACE_MS = 10_000;
+const SHORT_ID_LENGTH = 12;
 const KILL_TIMEOUT_MS = 30_000;
 
 export class DockerSession implements EngineSession {
@@ -70,25 +78,43 @@ export class DockerSession implements EngineSession {
     return all.flatMap((info) => sketchOf(info, this.owner));
   }
 
-  async inspect(name: string): Promise<ContainerView | undefined> {
-    const path = `/containers/${inPath(name)}/json`;
-    const info = await this.api.find<Docker.ContainerInspectInfo>({ method: 'GET', path });
-    return info?.Name === `/${name}` ? viewOf(info, this.owner) : undefined;
+  inspect(name: string): Promise<ContainerView | undefined> {
+    return findOwn(this.api, name, this.owner);
+  }
+
+  async findNeighbour(name: string): Promise<Neighbour | undefined> {
+    const info = await inspectAny(this.api, name);
+    // The engine also matches the start of an id, and `db` is one.
+    if (!info || (info.Name !== `/${name}` && name.length < SHORT_ID_LENGTH)) return undefined;
+    return { id: info.Id, isRunning: info.State.Running && !info.State.Restarting, startedAt: info.State.StartedAt };
   }
 
   async create(task: Assignment): Promise<ContainerView> {
     const name = containerName(task);
     try {
       await this.checkBeforeCreate(task);
-      const { Id: id } = await this.api.call<{ Id: string }>({
+      const body = createRequest(task, this.owner);
+      const { Id: id, Warnings } = await this.api.call<{ Id: string; Warnings?: string[] | null }>({
         method: 'POST',
         path: '/containers/create',
         query: { name, platform: task.container.platform },
-        body: createRequest(task, this.owner),
+        body,
         timeoutMs: CHANGE_TIMEOUT_MS,
       });
       const first = firstNetworkOf(task);
-      return { id, name, taskId: task.id, status: 'created', ports: [], networks: first ? [first.name] : [] };
+      const skipped = this.unmetNeeds(task).map(
+        ({ key, docker }) => `${key} is not applied: it needs Docker ${docker}`,
+      );
+      return {
+        id,
+        name,
+        taskId: task.id,
+        status: 'created',
+        ports: [],
+        networks: first ? [first.name] : [],
+        borrowed: borrowedBy(body.HostConfig),
+        warnings: [...skipped, ...(Warnings ?? []).map((warning) => redact(warning, task.container))],
+      };
     } catch (error) {
       throw explainContainerError(error, task, 'create');
     }
@@ -96,6 +122,8 @@ export class DockerSession implements EngineSession {
 
   async start(task: Assignment, { id, networks }: ContainerView, rejoin: boolean): Promise<void> {
     try {
+      const givenName = task.container.settings?.containerName;
+      if (givenName) await giveName(this.api, id, givenName, this.owner);
       for (const network of networksOf(task)) {
         const path = `/networks/${inPath(network.name)}`;
         if (networks.includes(network.name)) {
@@ -143,7 +171,10 @@ export class DockerSession implements EngineSession {
     // Asked for one network by name, the engine would also match the start of an id.
     const found = (await this.listNetworks()).find((network) => network.name === name);
     if (found) return found;
-    if (external) throw new EngineError('refused', `external network ${name} does not exist on the node`);
+    if (external) {
+      const wayOut = `"berth network create ${name}" makes one for the whole cluster`;
+      throw new EngineError('refused', `external network ${name} does not exist on the node; ${wayOut}`);
+    }
     const body = networkRequest(wanted, stack, this.owner);
     try {
       const { Id: id } = await this.api.call<{ Id: string }>({ method: 'POST', path: '/networks/create', body });
@@ -164,7 +195,9 @@ export class DockerSession implements EngineSession {
   async *logs(containerId: string, { follow, tail, after }: LogQuery, signal: AbortSignal): AsyncGenerator<LogLine[]> {
     const query = { stdout: true, stderr: true, timestamps: true, follow, tail, since: after && justAfter(after) };
     try {
-      yield* logLines(await this.api.stream({ method: 'GET', path: `/containers/${containerId}/logs`, query, signal }));
+      const hasTerminal = (await inspectAny(this.api, containerId))?.Config.Tty;
+      const path = `/containers/${containerId}/logs`;
+      yield* logLines(await this.api.stream({ method: 'GET', path, query, signal }), hasTerminal);
     } catch (error) {
       // 409: the container is being removed.
       if (isNotFound(error) || (error instanceof ApiError && error.status === 409)) return;
@@ -179,8 +212,24 @@ export class DockerSession implements EngineSession {
     return execIn({ api: this.api, clock: this.clock }, containerId, command, signal);
   }
 
+  runHook(containerId: string, hook: Hook, timeoutMs: number): Promise<HookResult | undefined> {
+    return runHook({ api: this.api, clock: this.clock }, containerId, hook, timeoutMs);
+  }
+
+  private unmetNeeds({ container }: Assignment): EngineNeed[] {
+    const spoken = this.version.ApiVersion;
+    return engineNeedsOf(container).filter(({ api }) => spoken.localeCompare(api, 'en', { numeric: true }) < 0);
+  }
+
   /** What the engine would let pass, or would refuse in words that quote a secret. */
-  private async checkBeforeCreate({ container: { mounts = [], environment = {} } }: Assignment): Promise<void> {
+  private async checkBeforeCreate(task: Assignment): Promise<void> {
+    const { mounts = [], environment = {} } = task.container;
+    const unmet = this.unmetNeeds(task).find(({ isEssential }) => isEssential);
+    if (unmet)
+      throw new EngineError(
+        'refused',
+        `${unmet.key} needs Docker ${unmet.docker}, and the node has ${this.facts.version}`,
+      );
     for (const [key, value] of Object.entries(environment)) {
       if (key === '' || `${key}${value}`.includes('\0')) {
         throw new EngineError('refused', `environment variable ${JSON.stringify(key)} has no name or holds a NUL byte`);

@@ -2,7 +2,7 @@ import type Docker from 'dockerode';
 import type { BoundPort } from '../../../shared/model/task.ts';
 import { readArchitecture } from '../../../shared/platform.ts';
 import type { ContainerView, NetworkView, Owner } from '../engine.ts';
-import { isOwnedBy, taskOf } from './labels.ts';
+import { identityOf, isOwnedBy } from './labels.ts';
 
 const STATUSES = ['created', 'running', 'paused', 'exited', 'removing', 'dead'] as const;
 const HEALTHS = ['starting', 'healthy', 'unhealthy'] as const;
@@ -29,17 +29,26 @@ function boundPorts(ports: Docker.ContainerInspectInfo['NetworkSettings']['Ports
   });
 }
 
+export function borrowedBy({
+  NetworkMode,
+  PidMode,
+  IpcMode,
+  VolumesFrom,
+}: Docker.HostConfig = {}): string[] | undefined {
+  const namespaces = [NetworkMode, PidMode, IpcMode].flatMap((mode) => /^container:(.+)/.exec(mode ?? '')?.[1] ?? []);
+  const ids = [...namespaces, ...(VolumesFrom ?? []).map((from: string) => from.replace(/:.*/, ''))];
+  return ids.length > 0 ? ids : undefined;
+}
+
 export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): ContainerView | undefined {
-  const name = info.Name.slice(1);
-  const taskId = taskOf(name, info.Config.Labels, owner);
-  if (taskId === undefined) return undefined;
+  const identity = identityOf(info.Name.slice(1), info.Config.Labels, owner);
+  if (!identity) return undefined;
   const { State: state, NetworkSettings: network } = info;
   const { StopTimeout: graceSeconds } = info.Config as { StopTimeout?: number };
   const check = state.Health?.Log?.at(-1);
   return {
     id: info.Id,
-    name,
-    taskId,
+    ...identity,
     status: statusOf(state.Status),
     startedAt: state.StartedAt,
     exitCode: state.ExitCode,
@@ -49,19 +58,19 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
     stopGraceMs: graceSeconds === undefined ? undefined : graceSeconds * 1000,
     ports: boundPorts(network.Ports),
     networks: Object.keys(network.Networks ?? {}),
+    borrowed: borrowedBy(info.HostConfig),
   };
 }
 
 export function sketchOf(info: Docker.ContainerInfo, owner: Owner): ContainerView[] {
   return (info.Names ?? []).flatMap((path) => {
-    const name = path.slice(1);
-    const taskId = taskOf(name, info.Labels, owner);
-    if (taskId === undefined) return [];
+    const identity = identityOf(path.slice(1), info.Labels, owner);
+    if (!identity) return [];
     const ports = (info.Ports ?? [])
       .filter((port) => port.PublicPort)
       .map((port) => ({ target: port.PrivatePort, published: port.PublicPort, protocol: port.Type }));
     const networks = Object.keys(info.NetworkSettings?.Networks ?? {});
-    return [{ id: info.Id, name, taskId, status: statusOf(info.State), ports, networks }];
+    return [{ id: info.Id, ...identity, status: statusOf(info.State), ports, networks }];
   });
 }
 

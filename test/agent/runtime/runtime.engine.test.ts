@@ -235,6 +235,92 @@ test('a log comes in whole lines by source, and is followed across restarts with
   expect(of('stderr')).toEqual(['oops']);
 });
 
+test('the log of a container with a terminal comes in whole lines too', async () => {
+  const node = await startRuntime();
+  const script = 'echo é; echo oops >&2; head -c 40000 /dev/zero | tr "\\0" x; echo; printf unfinished';
+  node.assign(once('tty', script, { settings: { tty: true } }));
+  await node.reaches('tty', { state: 'complete' });
+  const lines = await node.read({ taskId: 'tty', follow: false });
+  expect(lines.map(({ text }) => text)).toEqual(['é', 'oops', 'x'.repeat(40_000), 'unfinished']);
+});
+
+test('a container_name passes from a kept container to its successor, and a stranger keeps its own', async () => {
+  const node = await startRuntime();
+  const settings = { containerName: 'db' };
+  const [failed, next] = [once('one', 'echo kept; exit 1', { settings }), box('two', { settings })];
+  node.assign(failed);
+  await node.reaches('one', { state: 'failed' });
+  const kept = { ...failed, desired: 'shutdown' };
+  node.assign(kept, next);
+  const { containerId } = await node.reaches('two', { up: true });
+  expect((await inspect('db')).Id).toBe(containerId);
+  expect(await node.read({ taskId: 'one', follow: false })).toMatchObject([{ text: 'kept' }]);
+  await node.runtime.stop();
+
+  const again = await startRuntime(node);
+  again.assign(kept, next, box('rival', { settings }));
+  await again.reaches('two', { up: true, containerId, restarts: 0 });
+  await again.reaches('rival', { state: 'rejected', reason: 'its container_name db is in use by demo_web.two.two' });
+
+  await docker('commit', 'db', 'copy-of-db');
+  again.assign();
+  await eventually(() => again.runtime.isClear());
+  const stranger = await docker('create', '--name', 'db', 'copy-of-db');
+  again.assign(box('three', { settings }));
+  await again.reaches('three', { state: 'rejected', reason: expect.stringContaining("didn't make is named db") });
+  expect((await inspect('db')).Id).toBe(stranger);
+  await docker('rm', 'db');
+  await docker('rmi', 'copy-of-db');
+});
+
+test('a task is never left in the namespaces of a container that is gone, be that ours or not', async () => {
+  const node = await startRuntime();
+  const restart = { condition: 'none' };
+  const user = box('user', { networkMode: 'container:tunnel', shares: { pid: 'demo_init' }, restart });
+  const init = box('init', {}, { service: 'demo_init' });
+  const namespace = (kind, name) => docker('exec', name, 'readlink', `/proc/self/ns/${kind}`);
+  const isInBoth = async (restarts) => {
+    await node.reaches('user', { up: true, restarts, crashes: 0 });
+    expect(await namespace('net', containerName(user))).toBe(await namespace('net', 'tunnel'));
+    expect(await namespace('pid', containerName(user))).toBe(await namespace('pid', containerName(init)));
+  };
+  const runTunnel = () => docker('run', '-d', '--name', 'tunnel', BOX_1, ...idle());
+  node.assign(user, init);
+  await node.reaches('user', { reason: 'waiting for the container tunnel to run on this node, to share its network' });
+  await runTunnel();
+  await isInBoth(0);
+  await docker('restart', 'tunnel');
+  await isInBoth(1);
+  await docker('kill', containerName(init));
+  await isInBoth(2);
+  await docker('rm', '-f', 'tunnel');
+  await runTunnel();
+  await isInBoth(3);
+});
+
+test('a hook that fails or hangs is told of, and so is a key that the engine is too old for', async () => {
+  const node = await startRuntime();
+  const fails = { command: ['sh', '-c', 'echo no $TOKEN; exit 4'], environment: { TOKEN: 'hunter2' } };
+  const hangs = box('hangs', { stopGraceMs: 300, settings: { preStop: [{ command: ['sleep', '600'] }] } });
+  node.assign(
+    hangs,
+    box('fails', { settings: { postStart: [fails] }, restart: { condition: 'none' } }),
+    box('nobody', { settings: { user: 'nobody-here' } }),
+    box('part', { mounts: [{ type: 'volume', source: 'whole', target: '/a', subpath: 'missing' }] }),
+  );
+  await node.reaches('fails', { state: 'failed', reason: 'its post_start hook failed (exit code 4: no ***)' });
+  await node.reaches('nobody', { state: 'rejected', reason: 'the image has no user nobody-here' });
+  const isOld = Number.parseInt(node.statuses[0].facts.version, 10) < 26;
+  await node.reaches('part', {
+    state: 'rejected',
+    reason: expect.stringMatching(isOld ? /needs Docker 26/ : /missing/),
+  });
+  await node.reaches('hangs', { up: true });
+  node.assign({ ...hangs, desired: 'shutdown' });
+  await node.reaches('hangs', { state: 'shutdown' });
+  expect(node.log.lines.join()).toContain('its pre_stop hook did not end within');
+});
+
 test('an engine that hangs, stops and comes back costs no task a crash or a rejection', async () => {
   await resetLab();
   const node = await startRuntime();

@@ -1,53 +1,12 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Facilities } from '../../../agent/facilities/facilities.ts';
 import { decide } from '../../../agent/runtime/decide.ts';
 import { containerName } from '../../../agent/runtime/engine.ts';
-import { Runtime } from '../../../agent/runtime/runtime.ts';
 import { emptyScene } from '../../../agent/runtime/scene.ts';
-import { TaskFiles } from '../../../agent/runtime/task-files.ts';
 import { TaskReport } from '../../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
-import { memoryState, OWNER, recordingLog, task } from '../support/builders.ts';
-import { FakeClock, FakeEngine } from '../support/fakes.ts';
-
-async function node(...first) {
-  const clock = new FakeClock();
-  const log = recordingLog();
-  const it = {
-    clock,
-    engine: new FakeEngine(clock),
-    state: memoryState(),
-    history: [],
-    async boot() {
-      await it.runtime?.stop();
-      it.runtime = new Runtime({
-        facilities: new Facilities(),
-        engine: it.engine,
-        owner: OWNER,
-        clock,
-        log,
-        files: await TaskFiles.open({ state: it.state, clock, log }),
-        onEngine: () => undefined,
-        onReports: (reports) => it.history.push(...reports),
-      });
-      void it.runtime.start();
-      await clock.advance();
-    },
-    assign(tasks, keep) {
-      it.runtime.assign({ full: true, tasks, removed: [], keep });
-      return clock.advance();
-    },
-    exit(id, code) {
-      it.engine.exit(containerName(task(id)), code);
-      return clock.advance();
-    },
-    report: (id) => it.runtime.reports().find((report) => report.id === id),
-  };
-  await it.boot();
-  if (first.length > 0) await it.assign(first);
-  return it;
-}
+import { task } from '../support/builders.ts';
+import { node } from '../support/node.ts';
 
 const NETWORKS = [{ name: 'net', aliases: [] }];
 

@@ -1,6 +1,9 @@
 import { setImmediate as settle } from 'node:timers/promises';
+import { createRequest } from '../../../agent/runtime/docker/create-request.ts';
+import { borrowedBy } from '../../../agent/runtime/docker/views.ts';
 import { containerName, EngineError, networksOf } from '../../../agent/runtime/engine.ts';
 import { imageOf } from '../../../agent/runtime/image.ts';
+import { OWNER } from './builders.ts';
 
 export class FakeClock {
   timeMs = 0;
@@ -121,6 +124,10 @@ export class FakeEngine {
         ({ name }) => name,
         ({ name }) => void this.networks.delete(name),
       ),
+      runHook: call('hook', undefined, (_id, { command: [name] }) => {
+        this.calls.push(`hook ${name}`);
+        return name === 'hang' ? undefined : { exitCode: name === 'false' ? 1 : 0, output: this.hookOutput ?? '' };
+      }),
       logs: () => this.log,
     };
   }
@@ -142,6 +149,7 @@ export class FakeEngine {
       status: 'created',
       ports: [],
       networks,
+      borrowed: task.container.settings && borrowedBy(createRequest(task, OWNER).HostConfig),
     });
     return this.containers.get(name);
   }
@@ -160,7 +168,7 @@ export class FakeEngine {
     const health = task.container.healthcheck && 'starting';
     this.change(name, {
       status: 'running',
-      startedAt: String(++this.serial),
+      startedAt: new Date(++this.serial).toISOString(),
       health,
       ports: task.container.ports ?? [],
     });

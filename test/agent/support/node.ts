@@ -1,0 +1,46 @@
+import { Facilities } from '../../../agent/facilities/facilities.ts';
+import { containerName } from '../../../agent/runtime/engine.ts';
+import { Runtime } from '../../../agent/runtime/runtime.ts';
+import { TaskFiles } from '../../../agent/runtime/task-files.ts';
+import { memoryState, OWNER, recordingLog, task } from './builders.ts';
+import { FakeClock, FakeEngine } from './fakes.ts';
+
+/** A runtime on an engine in memory, with these tasks assigned. */
+export async function node(...first) {
+  const clock = new FakeClock();
+  const log = recordingLog();
+  const it = {
+    clock,
+    log,
+    engine: new FakeEngine(clock),
+    state: memoryState(),
+    history: [],
+    async boot() {
+      await it.runtime?.stop();
+      it.runtime = new Runtime({
+        facilities: new Facilities(),
+        engine: it.engine,
+        owner: OWNER,
+        clock,
+        log,
+        files: await TaskFiles.open({ state: it.state, clock, log }),
+        onEngine: () => undefined,
+        onReports: (reports) => it.history.push(...reports),
+      });
+      void it.runtime.start();
+      await clock.advance();
+    },
+    assign(tasks, keep) {
+      it.runtime.assign({ full: true, tasks, removed: [], keep });
+      return clock.advance();
+    },
+    exit(id, code) {
+      it.engine.exit(containerName(task(id)), code);
+      return clock.advance();
+    },
+    report: (id) => it.runtime.reports().find((report) => report.id === id),
+  };
+  await it.boot();
+  if (first.length > 0) await it.assign(first);
+  return it;
+}
