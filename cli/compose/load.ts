@@ -5,7 +5,7 @@ import type { Context } from './context.ts';
 import { Budget } from './limits.ts';
 import { discover } from './read/discover.ts';
 import { interpolateTree } from './read/interpolate.ts';
-import { displayPath } from './read/text.ts';
+import { displayPath, readSource, type Source } from './read/text.ts';
 import { assemble, type Document, readDocuments } from './resolve/assemble.ts';
 import { checkServices } from './resolve/check.ts';
 import { resolveResources } from './resolve/resources.ts';
@@ -36,6 +36,8 @@ export interface LoadedProject {
   tree: Node;
   /** Services that are in the file, but in no active profile. */
   inactive: string[];
+  /** Reads a text file that `namedBy` names, within the project's limits. */
+  read(path: string, namedBy: Node): Promise<Source>;
 }
 
 export async function loadProject(options: ComposeOptions): Promise<LoadedProject> {
@@ -76,6 +78,7 @@ export async function loadProject(options: ComposeOptions): Promise<LoadedProjec
     env: context.env,
     tree,
     inactive: inactive.sort(),
+    read: (path, namedBy) => readSource(path, context, namedBy),
   };
 }
 

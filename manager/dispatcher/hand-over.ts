@@ -5,6 +5,7 @@ import { imageReferenceOf } from '../images/reference.ts';
 import { grantedPorts } from '../state/claims.ts';
 import type { DeviceGrant, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { withTemplatesExpanded } from './templates.ts';
 
 /** As Swarm tells a task of its generic resources. */
 function genericVariables({ reservations }: ContainerSpec): [string, string][] {
@@ -27,8 +28,9 @@ function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]):
 }
 
 /** A task's container with the scheduler's choices filled in, so that an agent has nothing left to choose. */
-export function handOver(_state: State, { spec, grants }: Task): Pick<Assignment, 'container' | 'gpus'> {
-  const { container } = spec;
+export function handOver(_state: State, task: Task): Pick<Assignment, 'container' | 'gpus'> {
+  const { spec, grants } = task;
+  const container = withTemplatesExpanded(task);
   const image = imageReferenceOf(spec);
   if (!grants && !container.reservations?.generic) return { container: { ...container, image } };
   const { deviceRequests: _, devices = [], mounts, environment, ...rest } = container;

@@ -59,6 +59,7 @@ export const healthcheck: Row = (field, { container }) => {
     intervalMs: milliseconds(field.get('interval')),
     timeoutMs: milliseconds(field.get('timeout')),
     startPeriodMs: milliseconds(field.get('start_period')),
+    startIntervalMs: milliseconds(field.get('start_interval')) || undefined,
     retries: field.get('retries')?.number,
   };
   if (Object.values(check).some((value) => value !== undefined)) container.healthcheck = check;

@@ -8,6 +8,8 @@ import { offeredVolume } from './offered.ts';
 /** What Docker gives every tmpfs. */
 const TMPFS_DEFAULTS = ['rw', 'noexec', 'nosuid', 'nodev'];
 
+const RECURSIONS = ['disabled', 'writable', 'readonly'] as const;
+
 function mountsRow(translate: (item: Field, draft: Draft) => Mount): Row {
   return (field, draft) => {
     const byTarget = new Map(draft.container.mounts?.map((mount) => [mount.target, mount]));
@@ -24,11 +26,17 @@ function mountsRow(translate: (item: Field, draft: Draft) => Mount): Row {
 export const volumes = mountsRow((item, draft) => {
   const type = item.get('type')?.text;
   const common = { target: item.get('target')?.text ?? '', readOnly: item.get('read_only')?.on };
+  // Only Docker Desktop's file sharing ever read it.
+  item.get('consistency');
   if (type === 'volume') {
+    // The engine gives every volume the shared label.
+    if (item.node.get('bind')?.get('selinux')?.text === 'z') item.at('bind.selinux');
     const key = item.get('source')?.text;
     const volume = key === undefined ? undefined : draft.project.get('volumes')?.get(key);
     const offered = volume && offeredVolume(volume, common);
-    return offered ?? { type, ...common, noCopy: item.at('volume.nocopy')?.on, ...volumeSource(item, volume) };
+    if (offered) return offered;
+    const options = { noCopy: item.at('volume.nocopy')?.on, subpath: subpathOf(item.at('volume.subpath')) };
+    return { type, ...common, ...options, ...volumeSource(item, volume) };
   }
   if (type === 'tmpfs') {
     return {
@@ -40,6 +48,7 @@ export const volumes = mountsRow((item, draft) => {
   }
   if (type !== 'bind') return item.node.fail(`Berth can't mount the type ${type}; it mounts volume, bind and tmpfs`);
   const bind = item.get('bind');
+  const recursive = bind?.get('recursive')?.text;
   const selinux = bind?.get('selinux')?.text;
   return {
     type,
@@ -48,9 +57,16 @@ export const volumes = mountsRow((item, draft) => {
     // As in Compose: the short form has a `bind`, and a long form without one needs the path to exist.
     createHostPath: (bind && bind.get('create_host_path')?.node.data !== false) || undefined,
     propagation: bind?.get('propagation')?.text,
+    recursive: RECURSIONS.find((known) => known === recursive),
     selinux: selinux === 'z' || selinux === 'Z' ? selinux : undefined,
   };
 });
+
+function subpathOf(field: Field | undefined): string | undefined {
+  const path = field && cleanPath(field.text);
+  if (path && /^(\/|\.\.(\/|$))/.test(path)) field?.node.fail('expected a relative path inside the volume');
+  return path === '.' ? undefined : path;
+}
 
 function volumeSource(
   item: Field,
@@ -68,7 +84,7 @@ function volumeSource(
 }
 
 /** `PATH[:OPTION,…]` */
-export const tmpfs = mountsRow((item, draft) => {
+export const tmpfs = mountsRow((item) => {
   const [path = '', ...options] = item.text.split(/:(.*)/s).flatMap((part, index) => (index ? part.split(',') : part));
   const mount: Mount = { type: 'tmpfs', target: cleanPath(path) };
   for (const option of options.filter((each) => each && !TMPFS_DEFAULTS.includes(each))) {
@@ -77,7 +93,7 @@ export const tmpfs = mountsRow((item, draft) => {
     else if (name === 'mode') mount.mode = Number(modeBits(item.node.make(value)).data);
     else if (name === 'size' && !value.endsWith('%'))
       mount.sizeBytes = Number(size(item.node.make(value)).data) || undefined;
-    else draft.warn(item, `the tmpfs option ${item.node.shown(name)} is not applied`);
+    else mount.options = [...(mount.options ?? []), option];
   }
   return mount;
 });

@@ -44,6 +44,22 @@ export const networkMode: Row = (field, draft) => {
   }
 };
 
+export function borrowsNetwork({ container: { shares, networkMode } }: Draft): boolean {
+  return shares?.network !== undefined || Boolean(networkMode?.startsWith('container:'));
+}
+
+/** For a key that the engine refuses to a container in another's network namespace. */
+export function warnOfBorrowed(key: string, field: Field, { warn }: Draft): void {
+  warn(field, `${key} is not applied, since the network is another container's; set it there`);
+}
+
+export function dropBorrowedPorts(draft: Draft): void {
+  const field = draft.service.get('ports');
+  if (!field || !draft.container.ports || !borrowsNetwork(draft)) return;
+  draft.container.ports = undefined;
+  warnOfBorrowed('ports', field, draft);
+}
+
 function namespace(key: 'pid' | 'ipc', words: string[]): Row {
   return (field, draft) => {
     const mode = modeOf(key, field, draft);

@@ -4,12 +4,16 @@ import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../sh
 import type { LocalStack } from '../../local-stack.ts';
 import type { LoadedProject } from '../load.ts';
 import { formatPlace, type Node } from '../tree.ts';
+import { applyBetween } from './between.ts';
 import type { Draft } from './draft.ts';
 import { Field } from './field.ts';
 import { checkNoNearCycle } from './placement.ts';
+import { dropBorrowedPorts } from './shares.ts';
 import { ROWS } from './table.ts';
+import { applyTemplates } from './templates.ts';
 
-export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
+/** `mayBeEmpty`: a file with no active service is warned of, not refused. */
+export async function toStackSpec(loaded: LoadedProject, { mayBeEmpty = false } = {}): Promise<LocalStack> {
   const project = new Field(loaded.tree);
   const listed = project.get('services') ?? project;
   const warnings = new Set<string>();
@@ -24,7 +28,8 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
   if (active.length === 0) {
     const why =
       keep.length > 0 ? 'no service is in an active profile; choose one with --profile' : 'there is no service';
-    loaded.tree.fail(`nothing to deploy: ${why}`);
+    if (!mayBeEmpty) loaded.tree.fail(`nothing to deploy: ${why}`);
+    warn('nothing to deploy', listed.node, why);
   }
   if (Math.max(active.length, keep.length) > MAX_SERVICES_PER_STACK) {
     listed.node.failAtKey(`there are more than the limit of ${MAX_SERVICES_PER_STACK} services`);
@@ -33,14 +38,14 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
 
   const known = new Set([...active.map(([name]) => name), ...keep]);
   const containerNames = containerNamesOf(listed.node);
-  const services: ServiceSpec[] = [];
+  const drafts = new Map<string, Draft>();
   const builds: Draft['builds'] = {};
   for (const [name, service] of active) {
     const owner = `service ${service.check(ServiceName, name)}`;
     const container = { image: '' };
     const spec: ServiceSpec = { name, mode: 'replicated', task: { container, placement: {} } };
     const stack = loaded.name;
-    await applyRows({
+    const draft: Draft = {
       stack,
       project,
       known,
@@ -51,10 +56,13 @@ export async function toStackSpec(loaded: LoadedProject): Promise<LocalStack> {
       builds,
       loaded,
       warn: (field, message) => warn(owner, field.node, message),
-    });
-    warnUnapplied(owner, service);
-    services.push(spec);
+    };
+    await applyRows(draft);
+    drafts.set(name, draft);
   }
+  applyBetween(listed.node, drafts);
+  for (const [name, { service }] of drafts) warnUnapplied(`service ${name}`, service);
+  const services = [...drafts.values()].map(({ spec }) => spec);
   checkNoNearCycle(listed.node);
   // Secrets, configs and models need no warning of their own: each service that uses one has had it.
   for (const kind of ['network', 'volume']) {
@@ -87,4 +95,6 @@ async function applyRows(draft: Draft): Promise<void> {
     // After each row, so that the key to blame is known.
     field.check(ServiceSpec, draft.spec);
   }
+  dropBorrowedPorts(draft);
+  applyTemplates(draft);
 }

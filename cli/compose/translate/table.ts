@@ -1,5 +1,4 @@
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
-import { showKey } from '../tree.ts';
 import { DATA_ROWS } from './data.ts';
 import { DEPENDENCY_ROWS } from './dependencies.ts';
 import { berthRequests, composeRequests, devices, genericResources } from './devices.ts';
@@ -12,6 +11,7 @@ import { besideSchedule, mode, replicas, schedule } from './mode.ts';
 import { tmpfs, volumes } from './mounts.ts';
 import { NETWORK_ROWS } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
+import { SETTING_ROWS } from './settings.ts';
 import { ipc, networkMode, pid, volumesFrom } from './shares.ts';
 import { rollbackConfig, updateConfig } from './updates.ts';
 
@@ -28,14 +28,11 @@ function amount(group: 'limits' | 'reservations', key: 'cpus' | 'memoryBytes' | 
   };
 }
 
-const SWARM_TEMPLATE = /\{\{-? *\.(Node|Service|Task)\./;
-
-const environment: Row = (field, { container, warn }) => {
+const environment: Row = (field, { container }) => {
   for (const [name, value] of field.entries) {
     if (value.node.data !== null && /^$|[=\0]/.test(name))
       value.node.failAtKey('a variable\'s name is empty or has "="');
     if (value.text.includes('\0')) value.node.fail("a variable's value can't hold a NUL character");
-    if (SWARM_TEMPLATE.test(value.text)) warn(value, `the template in environment.${showKey(name)} is not expanded`);
   }
   container.environment = field.dictionary;
 };
@@ -88,6 +85,7 @@ export const ROWS: Record<string, Row> = {
   'deploy.labels': (field, { spec }) => {
     spec.labels = field.dictionary;
   },
+  ...SETTING_ROWS,
   ...PLACEMENT_ROWS,
   ...DATA_ROWS,
   ...DEPENDENCY_ROWS,

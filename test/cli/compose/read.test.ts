@@ -173,7 +173,7 @@ describe('errors', () => {
     'env_file: $SECRET',
     'volumes: ["$SECRET:/a"]',
     'depends_on: [$SECRET]',
-    'network_mode: $SECRET',
+    'pid: $SECRET',
     'mem_limit: $SECRET',
     'deploy: {placement: {constraints: [$SECRET]}}',
   ])('the error for %j repeats no secret', async (lines) => {

@@ -140,18 +140,13 @@ test('services of inactive profiles are kept', async () => {
 });
 
 test.each([
-  [web('privileged: true'), '4:5: service web: privileged is not applied'],
-  [web('build: .'), '4:5: service web: build is not applied'],
+  [web('cpu_count: 2'), '4:5: service web: cpu_count is not applied'],
   [web('ports: [{target: 80, name: http}]'), 'service web: ports.name is not applied'],
-  [web('volumes: [{type: volume, target: /a, volume: {subpath: b}}]'), 'volumes.volume.subpath is not applied'],
-  [web('networks: {default: {ipv4_address: 10.0.0.2}}'), 'networks.default.ipv4_address is not applied'],
-  [web('tmpfs: /a:uid=1'), 'the tmpfs option "uid" is not applied'],
   [web('x-berth: {strategy: binpack, sticky: false}'), 'service web: x-berth.sticky is not applied'],
   [web('network_mode: host\nports: [80]'), 'ports is not applied, since the network_mode is host'],
   [web('deploy: {mode: global, replicas: 2}'), 'since the mode is global'],
   [web('restart: always\ndeploy: {restart_policy: {condition: none}}'), 'restart is not applied, since'],
-  [web('environment: {N: "{{.Node.ID}}"}'), 'the template in environment.N is not expanded'],
-  [web('', 'networks: {default: {driver: overlay}}'), 'network default: driver is not applied'],
+  [web('', 'networks: {default: {driver: host}}'), 'network default: driver is not applied'],
   [web('volumes: [v:/v]', 'volumes: {v: {x-berth: {sticky: false}}}'), 'volume v: x-berth.sticky is not applied'],
 ])('%j gives one warning', async (file, warning) => {
   expect((await translate(file)).warnings).toEqual([expect.stringContaining(warning)]);

@@ -1,0 +1,84 @@
+import { hasTemplates } from '../../../shared/templates.ts';
+import { checkNoCycle } from '../resolve/check.ts';
+import type { Node } from '../tree.ts';
+import { canonical, type Draft } from './draft.ts';
+import type { Field } from './field.ts';
+
+interface Link {
+  from: Draft;
+  to: Draft;
+  alias: string;
+  field: Field;
+}
+
+/** Docker's resolver knows a container by these too, and files rely on that. */
+function ownNames({ container: { settings } }: Draft): string[] {
+  return [settings?.containerName ?? '', settings?.hostname ?? ''].filter((name) => name && !hasTemplates(name));
+}
+
+function linksOf(drafts: Map<string, Draft>): Link[] {
+  return [...drafts.values()].flatMap((from) =>
+    (from.service.get('links')?.items ?? []).flatMap((field) => {
+      const [name = '', alias = name] = field.text.split(':');
+      const to = drafts.get(name);
+      return to ? [{ from, to, alias, field }] : [];
+    }),
+  );
+}
+
+/** Names are the network's, not each client's, so an alias that would lead to two services is given to neither. */
+function addNames(drafts: Map<string, Draft>): void {
+  const links = linksOf(drafts);
+  const owners = new Map<string, Set<Draft>>();
+  const claim = (name: string, draft: Draft): void => void owners.set(name, (owners.get(name) ?? new Set()).add(draft));
+  for (const draft of drafts.values()) {
+    // With no alias at all, it is a network that `network_mode` names.
+    for (const network of draft.container.networks?.filter(({ aliases }) => aliases.length > 0) ?? []) {
+      network.aliases.push(...ownNames(draft));
+      for (const alias of network.aliases) claim(alias, draft);
+    }
+  }
+  for (const { alias, to } of links) claim(alias, to);
+  for (const { from, to, alias, field } of links) {
+    const joined = new Set(from.container.networks?.map(({ name }) => name));
+    const common = to.container.networks?.filter(({ name }) => joined.has(name)) ?? [];
+    const refuse = (why: string): void => from.warn(field, `links: ${field.node.shown()} is not applied, since ${why}`);
+    if (common.length === 0) refuse('the two services have no network in common');
+    else if (alias !== to.spec.name && (owners.get(alias)?.size ?? 0) > 1) refuse('another service has that name too');
+    else for (const network of common) network.aliases.push(alias);
+  }
+  for (const { container } of drafts.values()) {
+    for (const network of container.networks ?? []) network.aliases = canonical(network.aliases, String) ?? [];
+  }
+}
+
+/** The engine lets nobody into an IPC namespace that wasn't made to be shared. */
+function shareIpc(drafts: Map<string, Draft>): void {
+  for (const { stack, service, container } of drafts.values()) {
+    const lender = container.shares?.ipc && drafts.get(container.shares.ipc.slice(stack.length + 1));
+    if (!lender || lender.container.shares?.ipc) continue;
+    const mode = lender.container.settings?.ipcMode ?? 'shareable';
+    if (mode === 'private' || mode === 'none')
+      service.get('ipc')?.node.fail(`the service ${lender.spec.name} has "ipc: ${mode}"; make that "shareable"`);
+    lender.container.settings = { ...lender.container.settings, ipcMode: mode };
+  }
+}
+
+/** Loading has refused the cycles of `service:`, but knows no service by its `container_name`. */
+function checkNoSharingCycle(services: Node, drafts: Map<string, Draft>): void {
+  const byNode = new Map([...drafts.values()].map((draft) => [draft.service.node, draft]));
+  const lendersOf = (node: Node): [string, Node][] => {
+    const { stack = '', container } = byNode.get(node) ?? {};
+    const { network, pid, ipc, volumesFrom = [] } = container?.shares ?? {};
+    const names = [network, pid, ipc, ...volumesFrom.map(({ service }) => service)];
+    return names.flatMap((name) => (name ? [[name.slice(stack.length + 1), node]] : []));
+  };
+  checkNoCycle(services, lendersOf, "services share each other's containers in a cycle");
+}
+
+/** What one service's keys ask of another. `drafts` is by the name in the file. */
+export function applyBetween(services: Node, drafts: Map<string, Draft>): void {
+  checkNoSharingCycle(services, drafts);
+  addNames(drafts);
+  shareIpc(drafts);
+}

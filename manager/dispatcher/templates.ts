@@ -1,0 +1,43 @@
+import { rewriteTemplated } from '../../shared/container-templates.ts';
+import type { Platform } from '../../shared/model/node.ts';
+import type { ContainerSpec } from '../../shared/model/spec.ts';
+import { normalPlatform } from '../../shared/platform.ts';
+import { expandTemplates, type TemplateContext } from '../../shared/templates.ts';
+import type { Task } from '../state/records.ts';
+
+const MACHINES = new Map([
+  ['amd64', 'x86_64'],
+  ['arm64', 'aarch64'],
+  ['386', 'i686'],
+]);
+
+/** Swarm gives the architecture as `uname -m` does. */
+function machineOf(platform: Platform): string {
+  const { arch = '', variant = 'v7' } = normalPlatform(platform);
+  return arch === 'arm' ? `arm${variant}l` : (MACHINES.get(arch) ?? arch);
+}
+
+/** All of it holds for the task's life. Labels don't, so the CLI has filled those in. */
+export function templateContextOf({ id, spec: { service }, slot, run, nodeId = '', grants }: Task): TemplateContext {
+  const { hostname, platform } = grants?.node ?? {};
+  return {
+    Node: {
+      ID: nodeId,
+      ...(hostname !== undefined && { Hostname: hostname }),
+      ...(platform && { Platform: { OS: platform.os, Architecture: machineOf(platform) } }),
+    },
+    Service: { ID: service, Name: service },
+    Task: {
+      ID: id,
+      Name: `${service}.${slot}.${id}`,
+      Slot: run === undefined ? slot : slot.slice(0, slot.lastIndexOf('-')),
+    },
+  };
+}
+
+/** A task that was placed before templates were expanded has no note of its node, and keeps the text that it runs with. */
+export function withTemplatesExpanded(task: Task): ContainerSpec {
+  if (!task.grants?.node) return task.spec.container;
+  const context = templateContextOf(task);
+  return rewriteTemplated(task.spec.container, (text) => expandTemplates(text, context));
+}
