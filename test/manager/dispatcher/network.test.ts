@@ -1,0 +1,269 @@
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import { recordDown } from '../../../manager/commands/agents.ts';
+import { changeNode, removeNode } from '../../../manager/commands/nodes.ts';
+import { deployStack } from '../../../manager/commands/stacks.ts';
+import { Dispatcher } from '../../../manager/dispatcher/dispatcher.ts';
+import { APPLY_TIMEOUT_MS, LINGER_MS } from '../../../manager/dispatcher/network/departures.ts';
+import { Loop } from '../../../manager/loop.ts';
+import { endpointOf } from '../../../manager/network/listings.ts';
+import { holdsAddress } from '../../../manager/state/network.ts';
+import { Life, Time } from '../../../scripts/sim/fakes/time.ts';
+import { VERSION } from '../../../shared/version.ts';
+import { able, net, networked, on, unable, worldOf } from '../network/support.ts';
+import { quiet } from '../running.ts';
+import { port, stackOf } from '../world.ts';
+
+/** Keeps what it is told, and runs and stops tasks at once. It applies the network unless it is `slow`. */
+class Agent {
+  messages = [];
+  tasks = new Map();
+  known = { peers: new Map(), services: new Map(), endpoints: new Map() };
+  slow = false;
+
+  constructor(rig, name) {
+    Object.assign(this, { rig, name });
+  }
+
+  connect(changes = {}) {
+    const { id, fingerprint } = this.rig.world.node(this.name);
+    const facts = { hostname: this.name, address: '10.0.0.1', fingerprint: { ...fingerprint, ...changes } };
+    const link = this.rig.dispatcher.accept(id, { send: (message) => this.hear(link, message), close() {} });
+    this.link = link;
+    link.receive({ type: 'hello', instance: 'a', version: VERSION, clusterId: 'seed', epoch: 0, facts, taskIds: [] });
+  }
+
+  disconnect() {
+    this.link?.closed();
+    this.link = undefined;
+  }
+
+  apply() {
+    this.link.receive({ type: 'network-applied', sequence: this.network().at(-1).sequence });
+  }
+
+  network() {
+    return this.messages.filter(({ type }) => type === 'network');
+  }
+
+  hear(link, message) {
+    this.messages.push(message);
+    const say = (answer) => this.rig.time.after(1, () => link === this.link && link.receive(answer));
+    if (message.type === 'network') {
+      for (const [kind, key] of Object.entries({ peers: 'nodeId', services: 'name', endpoints: 'taskId' })) {
+        if (message.full) this.known[kind].clear();
+        for (const gone of message.removed[kind]) this.known[kind].delete(gone);
+        for (const entry of message[kind]) this.known[kind].set(entry[key], entry);
+      }
+      if (!this.slow) say({ type: 'network-applied', sequence: message.sequence });
+    } else if (message.type === 'assignments') {
+      if (message.full) this.tasks = new Map([...this.tasks].filter(([id]) => message.keep?.includes(id)));
+      for (const id of message.removed) this.tasks.delete(id);
+      for (const task of message.tasks) this.tasks.set(task.id, task);
+      const reportOf = ({ id, desired }) => {
+        const state = { ready: 'assigned', running: 'running', shutdown: 'shutdown' }[desired];
+        return { id, state, prepared: true, up: state === 'running' };
+      };
+      if (!this.isMute) say({ type: 'reports', reports: message.tasks.map(reportOf) });
+    }
+  }
+
+  serving() {
+    return [...this.known.endpoints.values()].filter(({ isServing }) => isServing).map(({ taskId }) => taskId);
+  }
+}
+
+/** The real loop and dispatcher on a clock that the test moves. */
+class Rig {
+  time = new Time();
+
+  async start(nodes = [able('n1'), able('n2'), able('n3')]) {
+    this.world = worldOf(nodes);
+    this.agents = nodes.map(({ name }) => new Agent(this, name));
+    const beat = () => {
+      for (const agent of this.agents) agent.link?.receive({ type: 'heartbeat' });
+      this.time.after(500, beat);
+    };
+    beat();
+    this.startManager();
+    for (const agent of this.agents) agent.connect();
+    await this.time.pass(10);
+    return this;
+  }
+
+  startManager() {
+    if (this.clock) this.clock.isAlive = false;
+    this.dispatcher?.stop();
+    for (const agent of this.agents) agent.link = undefined;
+    this.clock = new Life(this.time);
+    const { state, random } = this.world;
+    const parts = { state, clock: this.clock, log: quiet };
+    this.loop = new Loop({ ...parts, random, store: { commit: async () => {} } });
+    this.dispatcher = new Dispatcher({ ...parts, loop: this.loop, nodeTimeoutMs: 3_600_000, managers: [] });
+  }
+
+  async do(command, ...args) {
+    await this.loop.submit((turn) => command(turn, ...args, 'test'));
+    await this.time.pass(10);
+  }
+
+  deploy(services, stack = 'demo') {
+    return this.do(deployStack, stackOf(services, stack));
+  }
+}
+
+const web = (keys = {}) => ({ web: networked({ ports: [port(80)], placement: on('n1'), ...keys }) });
+
+/** A task that every node sends connections to, and that has just been scaled away while n3 is slow to answer. */
+async function leaving() {
+  const rig = await new Rig().start();
+  const [n1, , n3] = rig.agents;
+  await rig.deploy(web());
+  const [id] = n3.serving();
+  n3.slow = true;
+  await rig.deploy(web({ replicas: 0 }));
+  return { rig, n1, n3, id, isTold: () => n1.tasks.get(id)?.desired !== 'running' };
+}
+
+test('a node gets the network before its tasks, and one that has not joined is taken off it', async () => {
+  const rig = await new Rig().start([able('n1'), able('n2', { mtu: 1400 }), unable('n3')]);
+  const [n1, , n3] = rig.agents;
+  await rig.deploy(web());
+  const types = n1.messages.map(({ type }) => type);
+  expect(types.slice(0, 5)).toEqual(['welcome', 'network', 'assignments', 'network', 'assignments']);
+  expect(n1.network()[0]).toMatchObject({
+    full: true,
+    settings: {
+      range: '10.212.0.0/14',
+      serviceRange: '10.215.192.0/18',
+      subnet: '10.212.0.0/24',
+      port: 7373,
+      mtu: 1350,
+    },
+    peers: [{ subnet: '10.212.1.0/24' }],
+  });
+  expect(n3.network()).toMatchObject([{ full: true, settings: undefined, peers: [], endpoints: [] }]);
+
+  n3.connect(able('n3', { mtu: 1300 }));
+  await rig.time.pass(10);
+  expect(n3.network().at(-1)).toMatchObject({ full: true, settings: { subnet: '10.212.2.0/24' }, endpoints: [{}] });
+  expect(n1.network().at(-1)).toMatchObject({
+    full: false,
+    settings: { mtu: 1250 },
+    peers: [{ subnet: '10.212.2.0/24' }],
+  });
+});
+
+test('one more task is one endpoint, to the nodes on its network and to no other', async () => {
+  const rig = await new Rig().start();
+  const file = (replicas) => ({
+    a: networked({ replicas, placement: on('n1') }),
+    b: networked({ placement: on('n2') }),
+  });
+  await rig.deploy(file(50));
+  for (const agent of rig.agents) agent.messages = [];
+  await rig.deploy(file(51));
+  const sent = rig.agents.map((agent) => agent.network().map(({ endpoints }) => endpoints.map((one) => one.isServing)));
+  expect(sent).toEqual([[[false], [true]], [[false], [true]], []]);
+});
+
+test('a task is told to stop only when every node has let go of it, and a moment after that', async () => {
+  const { rig, n3, isTold } = await leaving();
+  expect(rig.agents.flatMap((agent) => agent.serving())).toEqual([]);
+  await rig.time.pass(APPLY_TIMEOUT_MS / 2);
+  n3.apply();
+  await rig.time.pass(LINGER_MS - 1);
+  expect(isTold()).toBe(false);
+  await rig.time.pass(1);
+  expect(isTold()).toBe(true);
+});
+
+test('a node that never answers holds a stop up for a bounded time', async () => {
+  const { rig, isTold } = await leaving();
+  await rig.time.pass(APPLY_TIMEOUT_MS);
+  expect(isTold()).toBe(false);
+  await rig.time.pass(LINGER_MS);
+  expect(isTold()).toBe(true);
+});
+
+test.each(['agents', 'manager'])('a stop stays held back when the %s start anew', async (what) => {
+  const { rig, n1, n3, id, isTold } = await leaving();
+  if (what === 'manager') rig.startManager();
+  for (const agent of rig.agents) agent.connect();
+  await rig.time.pass(2 * LINGER_MS);
+  expect([n1.messages.findLast(({ type }) => type === 'assignments').keep, isTold()]).toEqual([[id], false]);
+  n3.apply();
+  await rig.time.pass(LINGER_MS);
+  expect(isTold()).toBe(true);
+});
+
+test("a manager's restart takes nothing out of service, though the task's node has yet to connect", async () => {
+  const rig = await new Rig().start();
+  const n2 = rig.agents[1];
+  await rig.deploy(web());
+  rig.startManager();
+  n2.connect();
+  await rig.time.pass(10_000);
+  expect([n2.network().at(-1).full, n2.serving().length]).toEqual([true, 1]);
+});
+
+test('the tasks of a node that is down are out of service until it has said how they are', async () => {
+  const rig = await new Rig().start();
+  const [n1, n2] = rig.agents;
+  await rig.deploy(web({ mode: 'global' }));
+  n1.disconnect();
+  await rig.do(recordDown, rig.world.node('n1').id);
+  expect(n2.serving()).toEqual([]);
+  n1.isMute = true;
+  n1.connect();
+  await rig.time.pass(10);
+  expect(n2.serving()).toEqual([]);
+  n1.link.receive({ type: 'reports', reports: [] });
+  await rig.time.pass(10);
+  expect(n2.serving()).toHaveLength(1);
+});
+
+test('whatever happens, the changes that a node has been sent add up to exactly what it needs', async () => {
+  const agentIndex = fc.nat(2);
+  const step = fc.oneof(
+    {
+      weight: 4,
+      arbitrary: fc.record({
+        stack: fc.nat(2),
+        replicas: fc.nat(3),
+        networks: fc.subarray(['a', 'b', 'c']),
+        published: fc.option(fc.integer({ min: 80, max: 81 }), { freq: 2 }),
+      }),
+    },
+    fc.record({ reconnect: agentIndex }),
+    fc.record({ node: agentIndex, availability: fc.constantFrom('drain', 'active') }),
+    fc.record({ waitMs: fc.constantFrom(1200, 8000) }),
+    fc.constant({ remove: 'n4' }),
+  );
+  const sorted = (entries) => [...entries].map((entry) => JSON.stringify(entry)).sort();
+  const check = async (steps) => {
+    const rig = await new Rig().start(['n1', 'n2', 'n3', 'n4'].map((name) => able(name)));
+    const { state } = rig.world;
+    for (const { stack, replicas, networks, published, reconnect, node, availability, waitMs, remove } of steps) {
+      const ports = published ? [port(published)] : undefined;
+      const app = networks && networked({ replicas, ports, networks: networks.map((name) => net(name)) });
+      if (app)
+        await rig.deploy({ app }, `s${stack}`).catch((error) => expect(error.message).toContain("can't publish"));
+      if (availability) await rig.do(changeNode, `n${node + 1}`, { availability });
+      if (remove && rig.world.node(remove)) await rig.do(removeNode, remove, true);
+      rig.agents[reconnect]?.connect();
+      await rig.time.pass(waitMs ?? 10);
+
+      const endpoints = [...state.tasks.values()].filter(holdsAddress).map((task) => endpointOf(state, task));
+      for (const { name, known } of rig.agents.slice(0, 3)) {
+        const own = endpoints.filter(({ nodeId }) => nodeId === rig.world.node(name).id).flatMap((one) => one.networks);
+        const isNeeded = (entry) =>
+          entry.ports.length > 0 || entry.networks.some((one) => own.includes(one.name ?? one));
+        expect(sorted(known.endpoints.values())).toEqual(sorted(endpoints.filter(isNeeded)));
+        expect(sorted(known.services.values())).toEqual(sorted([...state.network.listings.values()].filter(isNeeded)));
+        expect(known.peers.size).toBe(state.nodes.size - 1);
+      }
+    }
+  };
+  await fc.assert(fc.asyncProperty(fc.array(step, { minLength: 5, maxLength: 20 }), check), { seed: 6, numRuns: 40 });
+}, 60_000);
