@@ -40,12 +40,16 @@ export async function readProject(stack: string | undefined, flags: FileFlags): 
   return compose.loadProject({ files, stack, envFiles, profiles, cwd: process.cwd(), env: process.env });
 }
 
-export async function readStack(output: Output, name: string | undefined, flags: FileFlags): Promise<LocalStack> {
+export async function readStack(
+  output: Output,
+  name: string | undefined,
+  flags: FileFlags & { nodes?: string },
+): Promise<LocalStack> {
   const project = await readProject(name, flags);
   // Before the rest can fail: an unset variable is often why it does.
   output.warn(project.warnings);
   const { toStackSpec } = await import('./compose/index.ts');
-  const local = await toStackSpec(project);
+  const local = await toStackSpec(project, { mayBeEmpty: flags.nodes !== undefined });
   output.warn(local.warnings);
   return { ...local, noBuild: flags.build === false, warnings: [...project.warnings, ...local.warnings] };
 }

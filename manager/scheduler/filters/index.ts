@@ -10,6 +10,7 @@ import { devices } from './devices.ts';
 import { distinctHosts } from './distinct-hosts.ts';
 import { distinctProperty } from './distinct-property.ts';
 import { driver } from './driver.ts';
+import { engineVersion } from './engine-version.ts';
 import { hostPorts } from './host-ports.ts';
 import { hostVolumes } from './host-volumes.ts';
 import { maxReplicas } from './max-replicas.ts';
@@ -20,12 +21,14 @@ import { plugins } from './plugins.ts';
 import { ready } from './ready.ts';
 import { resources } from './resources.ts';
 import { runtime } from './runtime.ts';
+import { templates } from './templates.ts';
 
 /** In a pending task's reason, a node counts under the first of these that refuses it. */
 export const FILTERS: readonly Filter[] = [
   ready,
   driver,
   agentVersion,
+  engineVersion,
   runtime,
   resources,
   plugins,
@@ -43,5 +46,6 @@ export const FILTERS: readonly Filter[] = [
   distinctProperty,
   near,
   awayFrom,
+  templates,
   data,
 ];
