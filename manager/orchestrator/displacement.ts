@@ -1,3 +1,4 @@
+import { isExclusive } from '../../shared/model/csi.ts';
 import { ENGINE_PATIENCE_MS, hasEnded, stopGraceMsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
@@ -25,7 +26,10 @@ export function displacementOf(turn: Turn, task: Task): Displacement | undefined
 /** Whether the service's `on_disconnect` allows another copy of a task whose node is lost. */
 export function mayAbandon(turn: Turn, service: Service, task: Task): boolean {
   const rule = service.spec.placement.onDisconnect;
-  if (rule === undefined || task.desired === 'ready') return true;
+  if (task.desired === 'ready') return true;
+  // Whatever the rule, and even if the container has stopped: only its own agent can release the volume.
+  if (task.spec.container.mounts?.some((mount) => mount.type === 'csi' && isExclusive(mount))) return false;
+  if (rule === undefined) return true;
   const node = turn.state.nodes.get(task.nodeId);
   // Only an agent that knew the rule, and that lost the manager rather than its engine, has stopped the container.
   if (rule === 'wait' || task.spec.placement.onDisconnect !== 'stop' || node?.downAtMs === undefined) return false;
