@@ -1,4 +1,4 @@
-import { MAX_REASON_LENGTH, type TaskReport } from '../../shared/model/task.ts';
+import { MAX_REASON_LENGTH, type TaskReport, UNRELEASED } from '../../shared/model/task.ts';
 import { isFinal } from '../../shared/model/task-state.ts';
 import { isAlive } from './engine.ts';
 import type { TaskMemory } from './memory.ts';
@@ -23,6 +23,6 @@ export function unlessHeld(report: TaskReport, scene: Scene, { ran }: TaskMemory
   if (!isFinal(report.state) || !scene.held.has(report.id)) return report;
   const trouble = scene.retries.get(retryKey({ type: 'release', name: report.id }))?.reason;
   if (trouble === undefined) return undefined;
-  const reason = `it has stopped, and what it held can't be released: ${trouble}`.slice(0, MAX_REASON_LENGTH);
+  const reason = `${UNRELEASED}: ${trouble}`.slice(0, MAX_REASON_LENGTH);
   return { ...report, state: ran ? 'running' : 'starting', reason };
 }

@@ -1,3 +1,4 @@
+import { UNRELEASED } from '../../shared/model/task.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { candidatesFor } from '../scheduler/schedule.ts';
@@ -27,6 +28,7 @@ export class Reasons {
   of(task: Task): string | undefined {
     const { status, retry } = task;
     const node = this.state.nodes.get(task.nodeId);
+    if (status.reason?.startsWith(UNRELEASED)) return status.reason;
     if (!isWanted(task)) return (status.state === 'failed' && status.reason) || task.stopReason;
     if (task.unplacedAtMs !== undefined) return this.unplaced(task);
     if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') return this.unheard(task, node);

@@ -5,6 +5,8 @@ import { ContainerSpec } from './spec.ts';
 import { TASK_STATES } from './task-state.ts';
 
 export const MAX_REASON_LENGTH = 1000;
+/** How a task's reason starts while its end waits for that. */
+export const UNRELEASED = "it has stopped, and what it held can't be released";
 
 /**
  * What the manager wants of a task. It only moves forwards.
