@@ -1,4 +1,106 @@
+import { createReadStream } from 'node:fs';
 import type { Command } from 'commander';
+import { InputError } from '../../shared/errors.ts';
+import type { ObjectChange, ObjectView } from '../../shared/files-api.ts';
 import type { Context } from '../context.ts';
+import { examples } from '../flags.ts';
+import { table } from '../output/table.ts';
+import { shortList } from '../output/text.ts';
+import { span } from '../output/views.ts';
 
-export function addSecret(_program: Command, _context: Context): void {}
+interface KindFlags {
+  config?: boolean;
+}
+
+const kindOf = ({ config }: KindFlags): string => (config ? 'config' : 'secret');
+
+async function pathTo(name: string, flags: KindFlags): Promise<string> {
+  const { ObjectName } = await import('../../shared/model/files.ts');
+  const [issue] = ObjectName.safeParse(name).error?.issues ?? [];
+  if (issue) throw new InputError(issue.message);
+  return `/v1/${kindOf(flags)}s/${name}`;
+}
+
+/** No message repeats `file`: people type the secret itself there. */
+async function readContent(file: string | undefined): Promise<Buffer> {
+  const { readBytes, unsendable } = await import('../binds/read-tree.ts');
+  if (file === undefined && process.stdin.isTTY) throw new InputError('give a file, or pipe the content in');
+  const isPiped = file === undefined || file === '-';
+  const what = isPiped ? 'standard input' : 'the file';
+  const bytes = await readBytes(isPiped ? process.stdin : createReadStream(file)).catch((error: unknown) => {
+    throw new InputError(`can't send ${what}: ${unsendable(error).message}`);
+  });
+  if (bytes.length === 0) throw new InputError(`${what} is empty`);
+  return bytes;
+}
+
+function changeLines({ kind, name, action, outdated }: ObjectChange): string[] {
+  const done = {
+    create: `Created the ${kind} ${name}.`,
+    update: `The ${kind} ${name} has a new version.`,
+    unchanged: `The ${kind} ${name} has that content already.`,
+  }[action];
+  return outdated.length === 0 ? [done] : [done, `The next deploy rolls it out to ${shortList(outdated)}.`];
+}
+
+function objectTable(objects: ObjectView[], nowMs: number): string[] {
+  return table(objects, {
+    NAME: ({ name }) => name,
+    KIND: ({ kind }) => kind,
+    VERSION: ({ version }) => version.slice(0, 8),
+    AGE: ({ updatedAt }) => span(nowMs - Date.parse(updatedAt)),
+    'USED BY': ({ usedBy, outdated }) =>
+      shortList(usedBy.map((service) => (outdated.includes(service) ? `${service} (outdated)` : service))),
+  });
+}
+
+export function addSecret(program: Command, { cluster, output }: Context): void {
+  const group = program
+    .command('secret')
+    .description('make, list and remove the secrets and configs that stacks name as external')
+    .addHelpText('after', examples('berth secret create db_password password.txt', 'berth secret ls'));
+
+  group
+    .command('create')
+    .description('store a secret, or a new version of it, which the next deploy rolls out')
+    .argument('<name>', 'the name that Compose files know it by')
+    .argument('[file]', 'its content, byte for byte (default: -, standard input)')
+    .option('--config', 'make a config, not a secret')
+    .addHelpText(
+      'after',
+      examples(
+        'berth secret create db_password password.txt',
+        'printf %s "$PASSWORD" | berth secret create db_password',
+        'berth secret create --config site nginx.conf',
+      ),
+    )
+    .action(async (name: string, file: string | undefined, flags: KindFlags) => {
+      const path = await pathTo(name, flags);
+      const base64 = (await readContent(file)).toString('base64');
+      const change = await cluster.call<ObjectChange>('PUT', path, { base64 });
+      output.result(change, () => changeLines(change));
+    });
+
+  group
+    .command('ls')
+    .description('list secrets and configs, without their contents')
+    .addHelpText('after', examples('berth secret ls'))
+    .action(async () => {
+      const objects = [
+        ...(await cluster.call<ObjectView[]>('GET', '/v1/secrets')),
+        ...(await cluster.call<ObjectView[]>('GET', '/v1/configs')),
+      ];
+      output.result(objects, () => objectTable(objects, Date.now()));
+    });
+
+  group
+    .command('rm')
+    .description('remove a secret that no service uses')
+    .argument('<name>', "the secret's name")
+    .option('--config', 'remove a config, not a secret')
+    .addHelpText('after', examples('berth secret rm db_password', 'berth secret rm --config site'))
+    .action(async (name: string, flags: KindFlags) => {
+      const removed = await cluster.call<ObjectView>('DELETE', await pathTo(name, flags));
+      output.result(removed, () => [`Removed the ${removed.kind} ${removed.name}.`]);
+    });
+}

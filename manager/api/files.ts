@@ -1,7 +1,71 @@
-import type { StackSpec } from '../../shared/model/spec.ts';
+import { canonicalJson } from '../../shared/canonical.ts';
+import { InputError, Refusal } from '../../shared/errors.ts';
+import { contentKey, FILE_LIMITS, type FileMount, sizeOf, type Tree } from '../../shared/model/files.ts';
+import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
+import { formatBytes } from '../../shared/quantity.ts';
+import { describeMissing, type Sealed } from '../files/objects.ts';
+import { keepVersion } from '../files/versions.ts';
+import type { Vault } from '../host/vault.ts';
+import type { Piece } from '../state/files.ts';
+import type { State } from '../state/state.ts';
 import type { ApiParts } from './context.ts';
 import type { Preparation } from './preparation.ts';
 
-export async function withSealedFiles(_parts: ApiParts, stack: StackSpec): Promise<Preparation> {
-  return { stack };
+/** A third more as a record. */
+const PIECE_BYTES = 192 * 1024;
+
+export function sealTree(vault: Vault, tree: Tree): Sealed {
+  const plain = Buffer.from(canonicalJson(tree));
+  const [version, count] = [vault.digest(plain), Math.ceil(plain.length / PIECE_BYTES)];
+  const pieces = Array.from({ length: count }, (_, index) => {
+    const sealed = vault.seal(plain.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES));
+    return { version, index, count, sealed };
+  });
+  return { version, pieces };
+}
+
+export function openTree(vault: Vault, pieces: Piece[]): Tree {
+  return JSON.parse(Buffer.concat(pieces.map(({ sealed }) => vault.open(sealed))).toString());
+}
+
+function externalVersion(state: State, service: string, { kind, name }: FileMount): string {
+  if (kind === 'bind') throw new InputError(`${service}: a bind can't be external`);
+  const object = state.files.object(kind, name);
+  if (object) return object.version;
+  const command = `berth secret create ${kind === 'config' ? '--config ' : ''}${name} FILE`;
+  throw new Refusal('not-found', `${service}: ${describeMissing(state, { kind, name })} ("${command}" makes it)`);
+}
+
+/** Takes the contents out of a stack, and gives each mount the version that it is to get. */
+export async function withSealedFiles({ vault, loop }: ApiParts, sent: StackSpec): Promise<Preparation> {
+  const { contents = {}, ...stack } = sent;
+  if (!stack.services.some(({ task }) => task.container.files)) return { stack };
+  if (sizeOf(Object.values(contents).flat()) > FILE_LIMITS.stackBytes) {
+    throw new InputError(`a stack's files may have ${formatBytes(FILE_LIMITS.stackBytes)} in all`);
+  }
+  const sealed = new Map<string, Sealed>();
+  const ownVersion = (service: string, file: FileMount): string => {
+    const key = contentKey(file);
+    const tree = contents[key];
+    if (!tree) throw new InputError(`${service}: "contents" has no ${key}`);
+    const known = sealed.get(key) ?? sealTree(vault, tree);
+    sealed.set(key, known);
+    return known.version;
+  };
+  const versioned = (state: State, service: ServiceSpec): ServiceSpec => {
+    const { task } = service;
+    const name = `${stack.name}_${service.name}`;
+    const files = task.container.files?.map((file) => ({
+      ...file,
+      version: file.external ? externalVersion(state, name, file) : ownVersion(name, file),
+    }));
+    return files ? { ...service, task: { ...task, container: { ...task.container, files } } } : service;
+  };
+  const services = await loop.read((state) => stack.services.map((service) => versioned(state, service)));
+  return {
+    stack: { ...stack, services },
+    record({ state }) {
+      for (const { pieces } of sealed.values()) keepVersion(state, pieces);
+    },
+  };
 }

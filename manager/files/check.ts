@@ -1,5 +1,15 @@
+import { Refusal } from '../../shared/errors.ts';
 import type { Turn } from '../turn.ts';
+import { checkHome } from './homes.ts';
 
-export function checkFiles(_turn: Turn, _stack: string): string[] {
-  return [];
+export function checkFiles({ state }: Turn, stack: string): string[] {
+  return [...state.servicesByStack.of(stack).values()].flatMap((service) => {
+    for (const { kind, name, version } of service.spec.container.files ?? []) {
+      // An external one's version is looked up ahead of the command that deploys it.
+      if (version !== undefined && !state.files.piecesOf(version)) {
+        throw new Refusal('conflict', `the ${kind} ${name} was replaced or removed just now; deploy again`);
+      }
+    }
+    return checkHome(state, service);
+  });
 }

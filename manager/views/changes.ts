@@ -1,5 +1,6 @@
 import type { Plan } from '../../shared/api.ts';
 import { canonicalJson, sameContent } from '../../shared/canonical.ts';
+import type { FileMount } from '../../shared/model/files.ts';
 import type { Release } from '../state/records.ts';
 
 type FieldChange = Plan['services'][number]['changes'][number];
@@ -8,8 +9,20 @@ type FieldChange = Plan['services'][number]['changes'][number];
 const SAFE =
   /^(image\w*|\w+Config|schedule|restarts|mode|replicas|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
 
+/** A field for each, such as `secrets.db_password`, so that a change is told by its name. */
+function fileFields(files: FileMount[]): Record<string, FileMount[]> {
+  const fields: Record<string, FileMount[]> = {};
+  for (const file of files) {
+    const field = `${file.kind}s.${file.name}`;
+    fields[field] ??= [];
+    fields[field].push(file);
+  }
+  return fields;
+}
+
 function fieldsOf({ name: _, labels, task: { container, ...task }, ...release }: Release): object {
-  return { ...release, 'deploy.labels': labels, ...container, ...task };
+  const { files = [], ...settings } = container;
+  return { ...release, 'deploy.labels': labels, ...settings, ...fileFields(files), ...task };
 }
 
 function isRecord(value: unknown): value is Record<string, unknown> {
