@@ -16,9 +16,14 @@ export class Work {
   readonly occupied = new Set<string>();
   /** Nodes where a task gave up room. */
   readonly roomier = new Set<string>();
+  /** Data has moved or was given up, or a group is on its way: a task that waits for either may have a node now. */
+  isRetied = false;
 
   get isEmpty(): boolean {
-    return this.services.size + this.slots.size + this.nodes.size + this.roomier.size + this.occupied.size === 0;
+    return (
+      !this.isRetied &&
+      this.services.size + this.slots.size + this.nodes.size + this.roomier.size + this.occupied.size === 0
+    );
   }
 
   addSlot(service: string, slot: string): void {

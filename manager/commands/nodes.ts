@@ -3,6 +3,9 @@ import { sameContent, sha256 } from '../../shared/canonical.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
 import type { JoinAnswer, JoinRequest } from '../../shared/protocol.ts';
 import { plural } from '../../shared/quantity.ts';
+import { describe } from '../data/mounts.ts';
+import { pinsHolding } from '../data/pinning.ts';
+import { inWords } from '../data/words.ts';
 import { findNode } from '../state/find.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Task, Token } from '../state/records.ts';
@@ -71,13 +74,29 @@ export function changeNode(turn: Turn, name: string, change: NodeChange, actor: 
   return turn.state.nodes.put({ ...before, availability, labels });
 }
 
+function dataInUseOn({ state }: Turn, node: Node): string | undefined {
+  const pins = [...state.pins.byNode.of(node.id).values()].filter((pin) => {
+    const spec = state.services.get(pin.service)?.spec;
+    return spec && pinsHolding(state, spec, pin.slot).includes(pin);
+  });
+  return pins.length > 0 ? inWords(pins.map((pin) => `${describe(pin)} of ${pin.service}`)) : undefined;
+}
+
 export function removeNode(turn: Turn, name: string, force: boolean, actor: string): Node {
   const { state } = turn;
   const node = findNode(state, name);
   const tasks = [...state.tasksByNode.of(node.id).values()];
   const held = tasks.filter(holdsRoom).length;
-  if (held > 0 && !force && node.status === 'ready' && state.presenceOf(node.id) !== 'silent') {
+  const isAsked = !force && node.status === 'ready' && state.presenceOf(node.id) !== 'silent';
+  if (held > 0 && isAsked) {
     throw new Refusal('conflict', `${node.name} still runs ${plural(held, 'task')}; drain it first, or use --force`);
+  }
+  const data = dataInUseOn(turn, node);
+  if (data && isAsked) {
+    throw new Refusal(
+      'conflict',
+      `${node.name} has ${data}; "berth volume move" takes a volume elsewhere, and with --force its service waits for it`,
+    );
   }
   // A task that has had its one run stays as the record of that, or a migration would be run again.
   const isDone = (task: Task): boolean => isWanted(task) && ['complete', 'failed'].includes(task.status.state);
@@ -86,6 +105,12 @@ export function removeNode(turn: Turn, name: string, force: boolean, actor: stri
   state.removedNodes.put({ secretHash: node.secretHash, name: node.name, removedAtMs: turn.nowMs });
   const newestFirst = [...state.removedNodes.values()].sort((a, b) => b.removedAtMs - a.removedAtMs);
   for (const { secretHash } of newestFirst.slice(MAX_REMOVED_NODES)) state.removedNodes.delete(secretHash);
-  emitNodeEvent(turn, node, 'removed', 'was removed', actor);
+  emitNodeEvent(
+    turn,
+    node,
+    'removed',
+    data ? `was removed with ${data}, which will be waited for` : 'was removed',
+    actor,
+  );
   return node;
 }

@@ -1,11 +1,14 @@
 import type { Applied } from '../../shared/api.ts';
 import { plural } from '../../shared/quantity.ts';
+import { groupOf } from '../data/groups.ts';
+import { pinsHolding } from '../data/pinning.ts';
+import { whatIsShared } from '../data/words.ts';
 import { newUpdate, strandedSlots } from '../orchestrator/release.ts';
 import { createTask, emitServiceEvent } from '../orchestrator/tasks.ts';
 import { bestMove } from '../scheduler/moves.ts';
 import { assign } from '../scheduler/schedule.ts';
 import { findServices } from '../state/find.ts';
-import { hasLocalData, isAnswering, occupantsOf } from '../state/queries.ts';
+import { isAnswering, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
@@ -21,9 +24,12 @@ function movableTasks(state: State, service: Service): Task[] {
     );
 }
 
-function reasonToStay(service: Service): string | undefined {
+function reasonToStay(state: State, service: Service): string | undefined {
   if (service.updating) return 'its update has not finished';
-  return hasLocalData(service.spec) ? 'it writes to data on its nodes' : undefined;
+  const group = groupOf(state, service.spec);
+  if (group) return whatIsShared(group);
+  const isPinned = state.tasksOf(service.name).some((task) => pinsHolding(state, service.spec, task.slot).length > 0);
+  return isPinned ? 'it writes to data on its nodes' : undefined;
 }
 
 /**
@@ -37,7 +43,9 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
     ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack',
   );
   const movable = new Map(
-    spreading.filter((service) => !reasonToStay(service)).map((service) => [service, movableTasks(state, service)]),
+    spreading
+      .filter((service) => !reasonToStay(state, service))
+      .map((service) => [service, movableTasks(state, service)]),
   );
   const leaving: Task[] = [];
   let looksLeft = MAX_NODE_LOOKS;
@@ -45,7 +53,7 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
     for (const [service, tasks] of movable) {
       while (looksLeft > 0) {
         looksLeft -= state.nodes.size + leaving.length;
-        const move = bestMove(state, service, tasks, leaving, countsAllTasks);
+        const move = bestMove(state, service, tasks, leaving, { countsAllTasks, mindsTies: true });
         if (!move) break;
         const { task, to } = move;
         assign(
@@ -66,9 +74,11 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
 
   const warnings = spreading
     .filter(
-      (service) => reasonToStay(service) && bestMove(state, service, movableTasks(state, service), leaving, false),
+      (service) =>
+        reasonToStay(state, service) &&
+        bestMove(state, service, movableTasks(state, service), leaving, { countsAllTasks: false, mindsTies: false }),
     )
-    .map((service) => `${service.name} is uneven, and is left as it is: ${reasonToStay(service)}`);
+    .map((service) => `${service.name} is uneven, and is left as it is: ${reasonToStay(state, service)}`);
   if (looksLeft <= 0)
     warnings.push('there was more to look at than one rebalance takes on; run it again, or name a stack');
   const services = [...movable.keys()].flatMap((service) => {

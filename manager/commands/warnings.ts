@@ -1,17 +1,9 @@
 import type { ServiceSpec } from '../../shared/model/spec.ts';
-import { isPerNode, isTiedToOneNode, writtenVolumes } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 
-function serviceWarnings(state: State, { name, mode, task }: ServiceSpec): string[] {
-  const { container, placement } = task;
+function serviceWarnings(_state: State, { name, task }: ServiceSpec): string[] {
+  const { container } = task;
   const warnings: string[] = [];
-  const volumes = writtenVolumes(task);
-  if (volumes.length > 0 && state.nodes.size > 1 && !isPerNode({ mode }) && !isTiedToOneNode(placement)) {
-    const when = placement.onDisconnect === 'wait' ? 'drained' : 'drained or lost';
-    warnings.push(
-      `service ${name}: if its node is ${when}, it starts on another without what ${volumes.join(', ')} held; a node.hostname constraint prevents that`,
-    );
-  }
   if (container.runtime === 'nvidia' && !container.deviceRequests) {
     warnings.push(
       `service ${name}: it asks for no GPU, so any that runtime: nvidia shows it may be held by another task`,

@@ -1,5 +1,91 @@
+import { plural } from '../../shared/quantity.ts';
+import { dataKey } from '../state/pins.ts';
+import { isPerNode } from '../state/queries.ts';
+import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
+import { type Group, groupsOf, type Split, seatsOf } from './groups.ts';
+import { describe, isLocalOn, mountsOf, nodesWith } from './mounts.ts';
+import { pinsHolding } from './pinning.ts';
+import { inWords, whatIsShared } from './words.ts';
+import { solelyWritten } from './writers.ts';
 
-export function checkData(_turn: Turn, _stack: string): string[] {
-  return [];
+function splitWarning({ sharing: { what, services, isData }, because }: Split): string {
+  const effect = isData ? 'each node has its own, with other contents' : 'it works only between those on one node';
+  return `${inWords(services.map(({ name }) => name))} share ${what}, and can't be kept on one node: ${because}; ${effect}`;
+}
+
+function groupWarnings(state: State, group: Group): string[] {
+  const { members, isBySlot } = group;
+  const several = members.filter(({ replicas }) => replicas > 1);
+  if (!isBySlot) {
+    const all = several.map(({ name, replicas }) => `all ${replicas} replicas of ${name}`);
+    return [`${whatIsShared(group)}, so ${inWords(all)} go on one node`];
+  }
+  if (several.length > 0) {
+    const sharings = group.sharings.filter(({ what }) => !/^the \S+( \S+)? of /.test(what));
+    const apart = 'the replicas of one number go together, and each node has its own';
+    return sharings.length > 0 ? [`${whatIsShared({ ...group, sharings })}; ${apart}`] : [];
+  }
+  const pins = seatsOf(state, group, '1').flatMap(({ service, base }) => pinsHolding(state, service.spec, base));
+  if (new Set(pins.map(({ nodeId }) => nodeId)).size < 2) return [];
+  const where = inWords(pins.map((pin) => `${pin.service} has ${describe(pin)} on ${pin.nodeName}`));
+  return [`${whatIsShared(group)}, and are apart, since ${where}; "berth volume move" brings them together`];
+}
+
+function networkWarnings(state: State, service: Service): string[] {
+  const { name, spec, updateConfig } = service;
+  const externals = mountsOf(spec).filter(({ isExternal }) => isExternal);
+  const nodeIds = [undefined, ...externals.map((volume) => nodesWith(state, volume)[0]?.id)];
+  const volumes = nodeIds.flatMap((nodeId) => solelyWritten(state, service, nodeId));
+  if (volumes.length === 0) return [];
+  const writes = `${name} writes to ${inWords(volumes.map(describe))} over the network`;
+  const startsFirst = updateConfig?.order === 'start-first';
+  const rule = spec.placement.onDisconnect;
+  return [
+    ...(startsFirst ? [`${writes}, and order: start-first gives it two writers during an update`] : []),
+    ...(rule === 'replace'
+      ? [`${writes}, and on_disconnect: replace gives it two writers if its node is only cut off`]
+      : []),
+    ...(rule === undefined
+      ? [
+          `${writes}, so to keep to one writer it defaults to ${startsFirst ? '' : 'stop-first and '}on_disconnect: wait`,
+        ]
+      : []),
+  ];
+}
+
+/** Only the user knows which of several volumes of one name has the data. */
+function choiceWarnings(state: State, { name, spec, replicas }: Service): string[] {
+  return mountsOf(spec, '1').flatMap((mounted) => {
+    const { kind, writes, isLifted, isNetworked } = mounted;
+    if (kind !== 'volume' || !writes || isLifted || isNetworked) return [];
+    if (state.pins.byData.of(dataKey(mounted)).size > 0) return [];
+    const nodes = nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted));
+    const isPerSlot = !mountsOf(spec).some((own) => own.name === mounted.name);
+    if (nodes.length <= (isPerSlot ? 1 : replicas)) return [];
+    const where = `${plural(nodes.length, 'node')} (${inWords(nodes.map((node) => node.name).sort())})`;
+    return [
+      `${name}: ${describe(mounted)} is on ${where}, and Berth can't tell which has the data; a node.hostname constraint chooses`,
+    ];
+  });
+}
+
+/** What a stack's author may not expect of where its data goes. */
+export function checkData({ state }: Turn, stack: string): string[] {
+  const { byService, splits } = groupsOf(state, stack);
+  const services = [...state.servicesByStack.of(stack).values()].filter(
+    (each) => !isPerNode(each) && each.replicas > 0,
+  );
+  const ofPlaces = [
+    ...splits.map(splitWarning),
+    ...[...new Set(byService.values())].flatMap((group) => groupWarnings(state, group)),
+    ...services.flatMap((service) => choiceWarnings(state, service)),
+  ];
+  return [
+    ...new Set([
+      ...(state.nodes.size > 1 ? ofPlaces : []),
+      ...services.flatMap((each) => networkWarnings(state, each)),
+    ]),
+  ];
 }

@@ -1,23 +1,65 @@
-import type { Change } from '../state/records.ts';
+import { baseOf, holdsRoom, isWanted } from '../state/queries.ts';
+import type { Change, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
+import { groupOf, seatsOf } from './groups.ts';
 import { stopUsers } from './moves.ts';
 import { adoptOrphans, derivePins, pinTask } from './pinning.ts';
+import { writtenKeys } from './writers.ts';
+
+/** The rest of a unit may have to follow a task to its node. */
+function wakeUnit({ state, work }: Turn, task: Task): void {
+  const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
+  for (const { service, slot, tasks } of group ? seatsOf(state, group, baseOf(task)) : []) {
+    if (tasks.some((other) => isWanted(other) && holdsRoom(other) && other.nodeId !== task.nodeId))
+      work.addSlot(service.name, slot);
+  }
+}
+
+function followTasks(turn: Turn, changes: Change<'task'>[]): void {
+  const { state, work } = turn;
+  const roomier = new Set<string>();
+  let hasWriterLeft = false;
+  for (const { key, before, after } of changes) {
+    if (before?.nodeId !== undefined && holdsRoom(before) && !(after && holdsRoom(after))) {
+      roomier.add(before.nodeId);
+      hasWriterLeft ||= !state.services.get(before.spec.service) && writtenKeys(before.spec, baseOf(before)).length > 0;
+    }
+    if (after?.nodeId === undefined) continue;
+    if (after.spec.container.mounts) pinTask(state, state.tasks.get(key) ?? after);
+    if (before?.desired !== after.desired || before.nodeId === undefined) wakeUnit(turn, after);
+  }
+  for (const nodeId of roomier) for (const task of state.tasksByNode.of(nodeId).values()) wakeUnit(turn, task);
+  if (hasWriterLeft) wakeWriters(turn);
+  if (changes.some(({ before, after }) => before?.unitOrder !== undefined && before.desired !== after?.desired))
+    work.isRetied = true;
+}
+
+function wakeWriters({ state, work }: Turn): void {
+  for (const { name, spec } of state.services.values()) if (writtenKeys(spec, '1').length > 0) work.services.add(name);
+}
+
+function hasRemovedServices({ state }: Turn): boolean {
+  return [...state.slotsByService.names()].some((name) => !state.services.get(name));
+}
 
 export function followData(turn: Turn, changes: Change[]): void {
-  const { state } = turn;
+  const { state, work } = turn;
+  followTasks(
+    turn,
+    changes.filter((change) => change.kind === 'task'),
+  );
   for (const change of changes) {
-    if (change.kind === 'task') {
-      const task = change.after?.nodeId === undefined ? undefined : state.tasks.get(change.key);
-      if (task) pinTask(state, task);
-    } else if (change.kind === 'cluster') {
-      if (!state.cluster.hasPins) derivePins(state);
-    } else if (change.kind === 'volumeMove') {
+    if (change.kind === 'cluster' && !state.cluster.hasPins) derivePins(state);
+    if (change.kind === 'pin' && change.before && change.before.nodeId !== change.after?.nodeId) work.isRetied = true;
+    if (change.kind === 'setAside' || change.kind === 'volumeMove') work.isRetied = true;
+    if (change.kind === 'volumeMove') {
       const move = state.volumes.tables.volumeMove.get(change.key);
       if (move) stopUsers(turn, move);
-    } else if (change.kind === 'stock' || change.kind === 'node') {
-      const node = state.nodes.get(change.key);
-      const before = change.kind === 'stock' ? change.before : state.volumes.tables.stock.get(change.key);
-      if (node) adoptOrphans(turn, node, before);
     }
+    const node = change.kind === 'stock' || change.kind === 'node' ? state.nodes.get(change.key) : undefined;
+    if (!node) continue;
+    work.nodes.add(node.id);
+    adoptOrphans(turn, node, change.kind === 'stock' ? change.before : state.volumes.tables.stock.get(node.id));
+    if (change.kind === 'node' && node.status === 'down' && hasRemovedServices(turn)) wakeWriters(turn);
   }
 }

@@ -1,6 +1,6 @@
 import type { Mount } from '../../shared/model/mount.ts';
 import { expandTemplates } from '../../shared/templates.ts';
-import type { Data } from '../state/pins.ts';
+import { type Data, dataKey } from '../state/pins.ts';
 import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
@@ -57,7 +57,7 @@ export function mountsOf(spec: Spec, slot?: string): Mounted[] {
   if (!all) {
     const listed = (spec.container.mounts ?? []).flatMap((mount) => mountedOf(spec, mount));
     const writersLast = listed.sort((a, b) => Number(a.writes) - Number(b.writes));
-    all = [...new Map(writersLast.map((each) => [`${each.kind} ${each.name}`, each])).values()];
+    all = [...new Map(writersLast.map((each) => [dataKey(each), each])).values()];
     known.set(spec, all);
   }
   if (slot === undefined || !all.some(({ name }) => name.includes('{{'))) return all;
@@ -79,6 +79,23 @@ export function presenceOn(state: State, node: Node, data: Data): 'there' | 'mis
   }
   if (!Object.hasOwn(stock.paths, name)) return 'unknown';
   return stock.paths[name] === 'missing' ? 'missing' : 'there';
+}
+
+const stocked = new WeakMap<State, { version: number; nodes: Map<string, Node[]> }>();
+
+/** The nodes that are known to have it. */
+export function nodesWith(state: State, data: Data): Node[] {
+  const version = state.nodesVersion + state.volumes.stockVersion;
+  let index = stocked.get(state);
+  if (index?.version !== version) {
+    index = { version, nodes: new Map() };
+    stocked.set(state, index);
+  }
+  const nodes =
+    index.nodes.get(dataKey(data)) ??
+    [...state.nodes.values()].filter((node) => presenceOn(state, node, data) === 'there');
+  index.nodes.set(dataKey(data), nodes);
+  return nodes;
 }
 
 /** The file doesn't say what backs an external volume, but a node that has it does. */

@@ -1,5 +1,5 @@
-import { dataKey, type Pin, pinKey } from '../state/pins.ts';
-import { baseOf, hasEnded, holdsRoom, isWanted } from '../state/queries.ts';
+import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
+import { baseOf, hasEnded, holdsRoom, isTiedToOneNode, isWanted } from '../state/queries.ts';
 import type { Node, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Stock } from '../state/volumes.ts';
@@ -12,11 +12,16 @@ export function hadContainer({ status, upAtMs }: Task): boolean {
   return status.containerId !== undefined || upAtMs !== undefined || ['complete', 'failed'].includes(status.state);
 }
 
+/** A deploy from another machine's project folder, with a constraint that names that node, says that the paths are there. */
+export function isSentAway({ placement }: Spec, { kind }: Data): boolean {
+  return kind === 'path' && placement.projectNodeId !== undefined && isTiedToOneNode(placement);
+}
+
 /** The pins that hold a slot, if it runs that spec. */
 export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
   return mountsOf(spec, slot).flatMap((mounted) => {
     const pin = state.pins.get(spec.service, slot, mounted);
-    return pin && pinsOn(state, pin.nodeId, { ...mounted, writes: true }) ? [pin] : [];
+    return pin && !isSentAway(spec, mounted) && pinsOn(state, pin.nodeId, { ...mounted, writes: true }) ? [pin] : [];
   });
 }
 

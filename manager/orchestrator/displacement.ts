@@ -1,4 +1,5 @@
 import { isExclusive } from '../../shared/model/csi.ts';
+import { disconnectRuleOf } from '../data/writers.ts';
 import { ENGINE_PATIENCE_MS, hasEnded, stopGraceMsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
@@ -25,7 +26,7 @@ export function displacementOf(turn: Turn, task: Task): Displacement | undefined
 
 /** Whether the service's `on_disconnect` allows another copy of a task whose node is lost. */
 export function mayAbandon(turn: Turn, service: Service, task: Task): boolean {
-  const rule = service.spec.placement.onDisconnect;
+  const rule = disconnectRuleOf(turn.state, service, task.nodeId);
   if (task.desired === 'ready') return true;
   // Whatever the rule, and even if the container has stopped: only its own agent can release the volume.
   if (task.spec.container.mounts?.some((mount) => mount.type === 'csi' && isExclusive(mount))) return false;

@@ -1,8 +1,10 @@
+import { groupOf } from '../data/groups.ts';
+import { contestedVolume } from '../data/writers.ts';
 import { ROOM } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerBeside, offerTo, offerToAdopt } from '../scheduler/offers.ts';
 import { Ranking } from '../scheduler/ranking.ts';
-import { hasEnded, writtenVolumes } from '../state/queries.ts';
+import { hasEnded } from '../state/queries.ts';
 import type { Node, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
@@ -29,15 +31,18 @@ export function canAdopt(state: State, task: Task, spec: Spec): boolean {
 export function obstacleToOverlap(state: State, current: Task, successor: Task): string | undefined {
   const node = state.nodes.get(successor.nodeId);
   if (!node) return 'it has no node';
-  const theirs = current.nodeId === node.id ? writtenVolumes(current.spec) : [];
-  const volume = writtenVolumes(successor.spec).find((name) => theirs.includes(name));
+  const volume = contestedVolume(state, current, successor);
   if (volume) return `the volume ${volume} takes one writer`;
+  // The rest of a group follows only once the task has taken over, and it may not come up without them.
+  const isLeading = successor.unitOrder !== undefined && current.nodeId !== node.id;
+  if (isLeading && state.nodes.get(current.nodeId)?.availability !== 'drain') return 'its group is moving';
   const [judge, offer] = [judgeOf(state, successor.spec), offerBeside(state, node, successor)];
   return judge.verdict(offer, ROOM) === true ? undefined : (judge.complaint(offer, ROOM) ?? 'its room is not known');
 }
 
 /** The best node, but for those left out, that has room for one more task of the spec. */
 export function spareNode(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
+  if (groupOf(state, spec)) return undefined;
   const judge = judgeOf(state, spec);
   const nodes = [...state.nodes.values()].filter(({ id }) => !leftOut.includes(id));
   return new Ranking(state, spec, nodes).take((node) => judge.refusal(offerTo(state, node)) === undefined);

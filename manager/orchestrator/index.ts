@@ -43,7 +43,7 @@ function addSlotsOfChangedNodes(state: State, work: Work): void {
   for (const { name, spec, updating } of state.perNodeServices.values()) {
     if (updating && work.nodes.size > 0) work.services.add(name);
     // Where it may go can hang on what else is there.
-    const mindsCompany = spec.placement.near ?? spec.placement.awayFrom;
+    const mindsCompany = spec.placement.near ?? spec.placement.awayFrom ?? spec.container.shares;
     for (const nodeIds of [work.nodes, work.roomier, mindsCompany ? work.occupied : []]) {
       for (const nodeId of nodeIds) work.addSlot(name, nodeId);
     }

@@ -1,3 +1,5 @@
+import { groupOf } from '../data/groups.ts';
+import { mountsOf, pinsOn } from '../data/mounts.ts';
 import { isLost, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -24,6 +26,9 @@ export const replicated: Mode = {
 
 /** The slots to keep when there are to be fewer: those that are up, spread as evenly as they can be, the lowest first. */
 function survivors({ state, nowMs }: Turn, service: Service, replicas: number): number[] {
+  // Growing and a new deploy take the lowest numbers, so those are where the data is looked for, and what groups pair by.
+  if (groupOf(state, service.spec) || mountsOf(service.spec).some((mounted) => pinsOn(state, undefined, mounted)))
+    return slotNumbers(service).slice(0, replicas);
   const perNode = new Map<string | undefined, number>();
   const ranked = slotNumbers(service).map((slot) => {
     const name = service.job ? jobSlot(String(slot), service.job.run) : String(slot);

@@ -1,9 +1,11 @@
-import { hasEnded, hasLocalData, isAnswering, isPerNode, isStopping, occupantsOf } from '../state/queries.ts';
+import { disconnectRuleOf, formerWriter, hasLocalData, wantsOneCopy } from '../data/writers.ts';
+import { hasEnded, isAnswering, isPerNode, isStopping, occupantsOf } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { mustAwait } from './dependencies.ts';
 import { type Displacement, displacementOf, mayAbandon } from './displacement.ts';
 import { canAdopt, obstacleToOverlap, spareNode } from './fit.ts';
+import { followGroup } from './following.ts';
 import { createTask, giveUp, retire } from './tasks.ts';
 import { hasPassedTrial } from './trial.ts';
 
@@ -30,7 +32,8 @@ function isBlocked(turn: Turn, service: Service, slot: string, nodeId: string | 
     mate.nodeId !== nodeId &&
     !isPerNode(service) &&
     mayAbandon(turn, service, mate);
-  if (mustAwait(turn, service)) return true;
+  if (mustAwait(turn, service) || formerWriter(turn.state, service.spec, slot.replace(/(?<=^\d+)-\d+$/, '')))
+    return true;
   return turn.state.slotTasks(service.name, slot).some((mate) => isStopping(mate) && !isOutOfTheWay(mate));
 }
 
@@ -102,6 +105,11 @@ export class Slot {
     return found && (found.reachable || mayAbandon(this.turn, this.service, task)) ? found : undefined;
   }
 
+  private leftBehind(current: Task, successor: Task): Displacement | undefined {
+    const isFollowing = successor.followsGroup && isAnswering(this.turn.state, current.nodeId);
+    return isFollowing ? { reason: 'its group has moved to another node', reachable: true } : undefined;
+  }
+
   private tendAlone(current: Task): void {
     const { turn, service } = this;
     const outdated = current.spec !== this.specAfter(current);
@@ -116,7 +124,7 @@ export class Slot {
     } else if (displaced || (outdated && (hasEnded(current) || isAnswering(turn.state, current.nodeId)))) {
       // While its node is in doubt an update waits, or the successor would be placed away from the task's data.
       this.addSuccessor(current);
-    } else {
+    } else if (outdated || !followGroup(turn, current)) {
       startWhenClear(turn, service, current);
     }
   }
@@ -131,7 +139,7 @@ export class Slot {
 
   private tendPair(current: Task, successor: Task): void {
     const { turn } = this;
-    const displaced = this.displacement(current);
+    const displaced = this.displacement(current) ?? this.leftBehind(current, successor);
     const outdated = current.spec !== this.specAfter(current);
     const isMoving = successor.isMove && !this.isFrozen;
     const { up, crashes, state } = successor.status;
@@ -160,7 +168,9 @@ export class Slot {
       retire(turn, current, reason);
     } else if (successor.desired === 'ready') {
       const mustTakeTurns =
-        service.spec.placement.onDisconnect ?? (reachable && obstacleToOverlap(turn.state, current, successor));
+        disconnectRuleOf(turn.state, service, current.nodeId) ??
+        (reachable &&
+          (wantsOneCopy(turn.state, service, current) || obstacleToOverlap(turn.state, current, successor)));
       if (!mustTakeTurns) startWhenClear(turn, service, successor);
       else if (successor.status.prepared) retire(turn, current, reason);
     }

@@ -1,4 +1,4 @@
-import { baseOf, hasEnded, hasLocalData } from '../state/queries.ts';
+import { baseOf, hasEnded } from '../state/queries.ts';
 import type { Retry, Service, Spec, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 
@@ -15,19 +15,11 @@ export function emitTaskEvent(turn: Turn, task: Task, type: string, what: string
   turn.emit({ type, message: `${name} on ${node ?? 'no node'} ${what}`, stack, service, task: task.id, node });
 }
 
-/** It is handed from task to task, since a few failed attempts push the one that ran out of the history. */
-function dataNodeOf(slotTasks: readonly Task[]): string | undefined {
-  const nodeIds = slotTasks.map((task) =>
-    task.upAtMs !== undefined && hasLocalData(task.spec) ? task.nodeId : task.dataNodeId,
-  );
-  return nodeIds.findLast((nodeId) => nodeId !== undefined);
-}
-
 export function createTask(
   turn: Turn,
   spec: Spec,
   slot: string,
-  fields: Pick<Task, 'desired' | 'run' | 'replaces' | 'retry' | 'targetNodeId' | 'isMove'>,
+  fields: Pick<Task, 'desired' | 'run' | 'replaces' | 'retry' | 'targetNodeId' | 'isMove' | 'followsGroup'>,
 ): Task {
   return turn.state.tasks.put({
     id: turn.random.id(),
@@ -40,7 +32,6 @@ export function createTask(
     grants: undefined,
     unplacedAtMs: undefined,
     createdAtMs: turn.nowMs,
-    ...(hasLocalData(spec) && { dataNodeId: dataNodeOf(turn.state.slotTasks(spec.service, slot)) }),
     ...fields,
   });
 }

@@ -3,11 +3,12 @@ import type { StackSpec } from '../../shared/model/spec.ts';
 import { changeNode } from '../commands/nodes.ts';
 import { rebalance } from '../commands/rebalance.ts';
 import { deployStack } from '../commands/stacks.ts';
+import { lossOf } from '../data/losses.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { releaseOf } from '../orchestrator/release.ts';
 import { Random } from '../random.ts';
 import { findNode } from '../state/find.ts';
-import { hasLocalData, holdsRoom, isWanted } from '../state/queries.ts';
+import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Turn } from '../turn.ts';
@@ -78,10 +79,8 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
       const after = state.services.get(name);
       const outcome = outcomeOf(state, name, tasks, byNode);
       if (after && after.update !== before?.update) warnings.push(...updateWarnings(after));
-      const left = Object.keys(outcome.stop).filter((node) => !outcome.placed[node]);
-      if (after && hasLocalData(after.spec) && left.length > 0 && Object.keys(outcome.start).length > 0) {
-        warnings.push(`${name} would leave what it has written on ${left.join(', ')} behind`);
-      }
+      for (const loss of new Set(tasks.flatMap((task) => lossOf(state, task) ?? [])))
+        warnings.push(`${name} would leave ${loss}`);
       return {
         name,
         action,

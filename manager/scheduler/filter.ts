@@ -11,8 +11,32 @@ export interface Offer {
   takenOn(nodeId: string): Claims;
   /** For a task that is there already: what it was given. Checks then judge that, and choose nothing. */
   held?: Grants | undefined;
-  /** Where the task's slot has written its data, as long as the task may be there. */
-  dataNode?: Node | undefined;
+  /** For a task that has no node yet: what its data and its group ask. */
+  ties?: Ties | undefined;
+}
+
+/** One thing that holds a task to some nodes, or keeps it off some. */
+export interface Tie {
+  filter: 'data' | 'together';
+  /** The only nodes that it allows, if it can name them. One may have been removed. */
+  nodeIds?: Set<string>;
+  /** The cause, whichever node is asked. */
+  reason?: string;
+  objection(node: Node): string | undefined;
+  fix?(node?: Node): string;
+}
+
+export interface Ties {
+  rules: Tie[];
+  /** The nodes that all of the rules name, if any names some. */
+  nodeIds: string[] | undefined;
+  /** A node that is in more of these is tried earlier. */
+  liked: Map<string, string>[];
+  /** The services that will be on whichever node it goes to. */
+  company?: Set<string>;
+  /** Where the rest of its group is. */
+  anchor?: Node;
+  unitOrder?: number;
 }
 
 /** `unknown`: a probe failed. That admits no new task, and evicts none. */

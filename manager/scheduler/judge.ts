@@ -66,6 +66,11 @@ export class Judge {
     });
   }
 
+  /** The name of the filter that gives the first definite no. */
+  objector(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
+    return this.checks.find(({ check }) => kinds.includes(check.kind) && check.test(offer) === false)?.filter.name;
+  }
+
   /** The words of the first definite no. */
   complaint(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
     return this.checks

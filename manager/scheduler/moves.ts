@@ -1,4 +1,5 @@
 import { parseTarget } from '../../shared/constraints/index.ts';
+import { TieFinder } from '../data/ties.ts';
 import { wantsAddress } from '../network/attachments.ts';
 import { hasJoined } from '../network/membership.ts';
 import { serviceClaim, TASKS } from '../state/claims.ts';
@@ -54,7 +55,7 @@ export function bestMove(
   service: Service,
   movable: Task[],
   leaving: Task[],
-  countsAllTasks: boolean,
+  { countsAllTasks, mindsTies }: { countsAllTasks: boolean; mindsTies: boolean },
 ): Move | undefined {
   const targets = (service.spec.placement.spreadOver ?? []).map(parseTarget);
   const gone = new Map<string | undefined, Task[]>();
@@ -83,12 +84,13 @@ export function bestMove(
   for (const from of firstOfEachGroup(positions.toReversed(), ({ node }) => taskOn.has(node.id))) {
     const task = taskOn.get(from.node.id) as Task;
     const asSuccessor: Task = { ...task, desired: 'ready' };
+    const ties = mindsTies ? new TieFinder(state, service.spec).of(asSuccessor) : undefined;
     const to = positions.find(
       (other) =>
         other !== from &&
         (hasJoined(state, other.node) || !hasJoined(state, from.node) || !wantsAddress(state, service.spec)) &&
         gainOf(from, other, levels) > 0 &&
-        judge.refusal(offerTo(state, other.node, asSuccessor)) === undefined,
+        judge.refusal(offerTo(state, other.node, asSuccessor, ties)) === undefined,
     );
     if (to) return { task, to: to.node };
   }

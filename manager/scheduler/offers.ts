@@ -3,8 +3,7 @@ import { slotClaims } from '../state/ledger.ts';
 import { holdsRoom } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Offer } from './filter.ts';
-import { judgeOf } from './judge.ts';
+import type { Offer, Ties } from './filter.ts';
 
 // The ways in which a task can find a node. They differ in whose claims count.
 
@@ -13,12 +12,9 @@ function offerOf(node: Node, takenOn: (nodeId: string) => Claims, task?: Task): 
 }
 
 /** For a task that has no node yet. */
-export function offerTo(state: State, node: Node, task?: Task): Offer {
+export function offerTo(state: State, node: Node, task?: Task, ties?: Ties): Offer {
   const offer = roomFor(state, node, task);
-  const dataNode = state.nodes.get(task?.dataNodeId);
-  if (!task || dataNode?.status !== 'ready' || dataNode.availability === 'drain') return offer;
-  const mayStay = judgeOf(state, task.spec).verdict(offerOf(dataNode, state.ledger.on), ['eligibility']) !== false;
-  return mayStay ? { ...offer, dataNode } : offer;
+  return ties ? { ...offer, ties } : offer;
 }
 
 function roomFor(state: State, node: Node, task: Task | undefined): Offer {

@@ -1,3 +1,4 @@
+import { groupOf } from '../data/groups.ts';
 import { isPerNode, priorityOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -28,7 +29,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
       (request) => !request.shared && request.memoryBytes === undefined,
     );
     const key = [
-      placement.near || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
+      placement.near || container.shares || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
       -priorityOf(service.spec),
       isPerNode(service) ? 1 : choiceOf(state, service),
       -(wholeDevices?.length ?? 0),
@@ -42,5 +43,11 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
     const index = a.key.findIndex((part, at) => part !== b.key[at]);
     return index < 0 ? (a.service.name < b.service.name ? -1 : 1) : (a.key[index] ?? 0) - (b.key[index] ?? 0);
   });
-  return keyed.map(({ service }) => service);
+  // A group's members go one after another, so that nobody takes the room that the first has found for all.
+  const turns = new Map<object, Service[]>();
+  for (const { service } of keyed) {
+    const owner = groupOf(state, service.spec) ?? service;
+    if (!turns.get(owner)?.push(service)) turns.set(owner, [service]);
+  }
+  return [...turns.values()].flat();
 }

@@ -1,10 +1,13 @@
+import { anonymousTargets } from '../data/mounts.ts';
+import { hadContainer, pinTask } from '../data/pinning.ts';
+import { mayBeTied, TieFinder } from '../data/ties.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
-import { ROOM } from './filter.ts';
+import { ROOM, type Ties } from './filter.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
 import { inPlacingOrder } from './order.ts';
@@ -32,8 +35,11 @@ export function candidatesFor(state: State, service: Service, task: Task): Node[
 /** Where the task that this one replaces is, with its volumes and most of its image, unless the slot has failed there. */
 function homeOf(state: State, service: Service, task: Task): Node | undefined {
   if (isPerNode(service)) return state.nodes.get(baseOf(task));
-  const chosen = task.targetNodeId ?? task.dataNodeId;
-  if (chosen !== undefined) return state.nodes.get(chosen);
+  if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
+  if (anonymousTargets(task.spec).length > 0) {
+    const heir = state.slotTasks(service.name, task.slot).findLast(hadContainer);
+    if (heir?.upAtMs !== undefined) return state.nodes.get(heir.nodeId);
+  }
   if (task.replaces === undefined && task.desired !== 'ready') return undefined;
   const before = state
     .slotTasks(service.name, task.slot)
@@ -50,9 +56,35 @@ function suspectNodes({ state, nowMs }: Turn, wanted: Spec): Set<string | undefi
   return new Set([...failures].flatMap(([nodeId, count]) => (count >= SUSPECT.failures ? [nodeId] : [])));
 }
 
-export function assign(state: State, task: Task, node: Node): void {
+export function assign(state: State, task: Task, node: Node, ties?: Ties): void {
   const grants = judgeOf(state, task.spec).grants(offerTo(state, node, task));
-  state.tasks.put({ ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined });
+  const placed: Task = { ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined };
+  if (ties?.unitOrder) placed.unitOrder = ties.unitOrder;
+  // At once, since the next task that is placed may want the same volume.
+  pinTask(state, state.tasks.put(placed));
+}
+
+/** The node for a task whose data or group has a say. Nodes where it has failed come after all others. */
+function tiedNode(state: State, service: Service, task: Task, ties: Ties): Node | undefined {
+  const judge = judgeOf(state, task.spec);
+  const fits = (node: Node): boolean => judge.refusal(offerTo(state, node, task, ties)) === undefined;
+  const home = homeOf(state, service, task);
+  if (home && fits(home)) return home;
+  if (isPerNode(service)) return undefined;
+  const tried = nodesOf(state, task.retry?.nodeIds ?? []);
+  const untried = (ties.nodeIds ? nodesOf(state, ties.nodeIds) : [...state.nodes.values()]).filter(
+    (node) => !tried.includes(node),
+  );
+  if (untried.length === 1) return [...untried, ...tried].find(fits);
+  for (let liking = ties.liked.length; liking >= 0; liking--) {
+    const nodes = untried.filter(({ id }) => ties.liked.filter((liked) => liked.has(id)).length === liking);
+    const node =
+      nodes.length === 0
+        ? undefined
+        : (nodeForFollowers(state, service, () => nodes, fits) ?? new Ranking(state, task.spec, nodes).take(fits));
+    if (node) return node;
+  }
+  return tried.find(fits);
 }
 
 /** Where a service's first task should go, so that those waiting to be near it can follow. */
@@ -81,10 +113,10 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
   const judge = judgeOf(state, spec);
   const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
   // A node that refuses one of these may take the next, so they can't share a ranking.
-  const isOneOfAKind = (task: Task): boolean =>
-    task.dataNodeId !== undefined || (judge.looksAcrossNodes && task.desired === 'ready');
-  const settle = (task: Task, node: Node | undefined): void => {
-    if (node) assign(state, task, node);
+  const isOneOfAKind = (task: Task): boolean => judge.looksAcrossNodes && task.desired === 'ready';
+  const finder = new TieFinder(state, spec);
+  const settle = (task: Task, node: Node | undefined, ties?: Ties): void => {
+    if (node) assign(state, task, node, ties);
     else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
   };
 
@@ -92,6 +124,11 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
   // the same nodes share a ranking.
   const groups = new Map<string, Task[]>();
   for (const task of tasks) {
+    const ties = finder.of(task);
+    if (ties) {
+      settle(task, tiedNode(state, service, task, ties), ties);
+      continue;
+    }
     const isFirst = task === tasks[0] && !task.retry;
     const home = homeOf(state, service, task) ?? (isFirst ? nodeForFollowers(state, service, nodes, fits) : undefined);
     const key = isOneOfAKind(task) ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
@@ -131,7 +168,9 @@ export function schedule(turn: Turn, work: Work): void {
   const { state } = turn;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
   const everyNode = (): Node[] => [...state.nodes.values()];
+  const isStirred = work.isRetied || changed.length + work.occupied.size + work.services.size > 0;
   const reopened = (spec: Spec): Node[] => {
+    if (isStirred && mayBeTied(state, spec)) return everyNode();
     if (changed.length > 0 && judgeOf(state, spec).looksAcrossNodes) return everyNode();
     return spec.placement.near ? [...new Set([...changed, ...nodesOf(state, work.occupied)])] : changed;
   };

@@ -1,6 +1,5 @@
 import { parseConstraint } from '../../shared/constraints/index.ts';
 import type { Placement } from '../../shared/model/placement.ts';
-import type { TaskSpec } from '../../shared/model/spec.ts';
 import { isFinal } from '../../shared/model/task-state.ts';
 import type { Node, Service, Spec, Task } from './records.ts';
 import type { State } from './state.ts';
@@ -66,23 +65,6 @@ export function isTiedToOneNode(placement: Placement): boolean {
   return isTied;
 }
 
-/** The named volumes that it writes to. */
-export function writtenVolumes({ container: { mounts = [] } }: TaskSpec): string[] {
-  return mounts.flatMap((mount) =>
-    (mount.type === 'volume' || mount.type === 'host-volume') && mount.source && !mount.readOnly ? [mount.source] : [],
-  );
-}
-
-/** Paths that are the host's workings, and the same on any other. */
-const SYSTEM_PATH = /^\/(dev|proc|sys|run|var\/run)(\/|$)|^\/etc\/(localtime|timezone)$|\.sock$/;
-
-/** Whether it may have written something that it would miss on another node. */
-export function hasLocalData({ container: { mounts = [] } }: Spec): boolean {
-  return mounts.some(
-    (mount) => !mount.readOnly && (mount.type === 'bind' ? !SYSTEM_PATH.test(mount.source) : mount.type !== 'tmpfs'),
-  );
-}
-
 /** It has been rejected three times, and twice on one node, which means that there was no other left to try. */
 export function isStuck({ retry, status }: Task): boolean {
   return retry !== undefined && retry.count >= 3 && retry.count > retry.nodeIds.length && status.state !== 'running';
@@ -119,4 +101,8 @@ export interface Occupants {
 export function occupantsOf(slotTasks: readonly Task[]): Occupants {
   const [current, successor] = slotTasks.filter(isWanted);
   return { current, successor };
+}
+
+export function hasLocalData({ container: { mounts = [] } }: Spec): boolean {
+  return mounts.some((mount) => !mount.readOnly && mount.type !== 'tmpfs');
 }

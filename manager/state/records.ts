@@ -195,6 +195,10 @@ export interface Task {
   targetNodeId?: string;
   /** It replaces a task that is fine, to even things out. */
   isMove?: boolean;
+  /** In a group: how late it was placed among the tasks that go on one node with it. The others follow the latest. */
+  unitOrder?: number;
+  /** It replaces a task that is fine, since the rest of its group has gone to another node. */
+  followsGroup?: boolean;
   retry?: Retry;
   /** Why the manager stopped wanting it. */
   stopReason?: string;

@@ -1,9 +1,16 @@
 import { UNRELEASED } from '../../shared/model/task.ts';
+import { describe } from '../data/mounts.ts';
+import { TieFinder } from '../data/ties.ts';
+import { whatItWaitsFor } from '../data/waiting.ts';
+import { inWords } from '../data/words.ts';
+import { disconnectRuleOf, formerWriter, solelyWritten } from '../data/writers.ts';
+import { awaitedBy } from '../orchestrator/dependencies.ts';
+import type { Ties } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { candidatesFor } from '../scheduler/schedule.ts';
-import { holdsRoom, isPerNode, isStopping, isWanted } from '../state/queries.ts';
-import type { Node, Task } from '../state/records.ts';
+import { baseOf, holdsRoom, isPerNode, isStopping, isWanted } from '../state/queries.ts';
+import type { Node, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
 export const NO_MATCHING_NODE = 'no available node matches this global service';
@@ -20,6 +27,7 @@ export function isServing(state: State, task: Task | undefined): boolean {
 export class Reasons {
   private readonly state: State;
   private readonly unplacedBySpec = new Map<string, string>();
+  private readonly finders = new Map<Spec, TieFinder>();
 
   constructor(state: State) {
     this.state = state;
@@ -46,29 +54,58 @@ export class Reasons {
   private unheard(task: Task, { name, status, leftAtMs }: Node): string {
     if (status === 'ready')
       return leftAtMs === undefined ? `${name} is not answering` : `the agent on ${name} was stopped`;
-    const rule = this.state.services.get(task.spec.service)?.spec.placement.onDisconnect;
-    if (rule === 'wait') return `${name} is down, and on_disconnect waits for it; "berth node rm ${name}" gives it up`;
+    const { state } = this;
+    const service = state.services.get(task.spec.service);
+    if (!service || (isPerNode(service) && !service.spec.placement.onDisconnect)) return `${name} is down`;
+    const heir: Task = { ...task, spec: service.spec, desired: 'ready' };
+    const ties = this.tiesOf(heir);
+    if (
+      ties?.rules.some((tie) => tie.filter === 'data' && tie.nodeIds?.has(task.nodeId ?? '')) &&
+      ties.nodeIds?.length === 1
+    )
+      return whatItWaitsFor(state, heir, ties) ?? `${name} is down`;
+    const rule = disconnectRuleOf(state, service, task.nodeId);
+    if (rule === 'wait') {
+      const written = inWords(solelyWritten(state, service, task.nodeId).map(describe));
+      const cause = service.spec.placement.onDisconnect ? '' : `, since the task may still be writing to ${written}`;
+      return `${name} is down, and on_disconnect waits for it${cause}; "berth node rm ${name}" gives it up`;
+    }
     return rule === 'stop'
       ? `${name} is down, and has to have stopped the task before another starts`
       : `${name} is down`;
   }
 
   private waiting(task: Task): string {
-    const stopping = this.state.slotTasks(task.spec.service, task.slot).find(isStopping);
-    const node = this.state.nodes.get(stopping?.nodeId);
-    return node ? `waiting for the task that it replaces to stop on ${node.name}` : 'ready, and waiting for its turn';
+    const { state } = this;
+    const stopping = state.slotTasks(task.spec.service, task.slot).find(isStopping);
+    const node = state.nodes.get(stopping?.nodeId);
+    if (node) return `waiting for the task that it replaces to stop on ${node.name}`;
+    const writer = formerWriter(state, task.spec, baseOf(task));
+    if (writer)
+      return `waiting for ${writer.spec.service}, which writes to the same data, to stop on ${state.nodes.get(writer.nodeId)?.name}`;
+    const service = state.services.get(task.spec.service);
+    return (service && awaitedBy(state, service)) ?? 'ready, and waiting for its turn';
+  }
+
+  tiesOf(task: Task): Ties | undefined {
+    const finder = this.finders.get(task.spec) ?? new TieFinder(this.state, task.spec);
+    this.finders.set(task.spec, finder);
+    return finder.of(task);
   }
 
   private unplaced(task: Task): string | undefined {
     const { state } = this;
     const service = state.services.get(task.spec.service);
     if (!service) return undefined;
+    const ties = this.tiesOf(task);
+    const awaited = whatItWaitsFor(state, task, ties);
+    if (awaited) return `no suitable node (${awaited})`;
     // A task with no room of its own to count on is like every other of its spec.
-    const key = isPerNode(service) || task.desired === 'ready' || task.dataNodeId ? task.id : task.spec.id;
+    const key = isPerNode(service) || task.desired === 'ready' || ties ? task.id : task.spec.id;
     let reason = this.unplacedBySpec.get(key);
     if (reason === undefined) {
       reason = judgeOf(state, task.spec).summarize(
-        candidatesFor(state, service, task).map((node) => offerTo(state, node, task)),
+        candidatesFor(state, service, task).map((node) => offerTo(state, node, task, ties)),
       );
       this.unplacedBySpec.set(key, reason);
     }

@@ -1,5 +1,6 @@
 import type { Explanation } from '../../shared/api.ts';
 import { plural } from '../../shared/quantity.ts';
+import type { Ties } from '../scheduler/filter.ts';
 import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { serviceClaim } from '../state/claims.ts';
@@ -19,7 +20,13 @@ interface Answer {
   objections: FilterObjection[];
 }
 
-function answerOf(state: State, service: Service, node: Node, unplaced: Task | undefined): Answer {
+function answerOf(
+  state: State,
+  service: Service,
+  node: Node,
+  unplaced: Task | undefined,
+  tiesOf: (task: Task) => Ties | undefined,
+): Answer {
   const tasks = state.ledger.on(node.id).get(serviceClaim(service.name)) ?? 0;
   let task = unplaced;
   if (isPerNode(service)) {
@@ -34,7 +41,7 @@ function answerOf(state: State, service: Service, node: Node, unplaced: Task | u
     node,
     tasks,
     objections: judgeOf(state, task?.unplacedAtMs === undefined ? service.spec : task.spec).objections(
-      offerTo(state, node, task),
+      offerTo(state, node, task, task && tiesOf(task)),
     ),
   };
 }
@@ -73,8 +80,12 @@ export function explain(state: State, name: string): Explanation {
   const running = slots.filter(
     ({ current, successor }) => isServing(state, current) || isServing(state, successor),
   ).length;
-  const answers = [...state.nodes.values()].sort(byName).map((node) => answerOf(state, service, node, unplaced[0]));
   const reasons = new Reasons(state);
+  const ties = unplaced[0] && reasons.tiesOf(unplaced[0]);
+  const tiesOf = (task: Task): Ties | undefined => (task === unplaced[0] ? ties : reasons.tiesOf(task));
+  const answers = [...state.nodes.values()]
+    .sort(byName)
+    .map((node) => answerOf(state, service, node, unplaced[0], tiesOf));
   const troubles = newest
     .filter((task) => task.unplacedAtMs === undefined && !isServing(state, task) && task.status.state !== 'complete')
     .slice(0, MAX_TROUBLES)

@@ -29,8 +29,8 @@ export const Placement = z.object({
   looseVolumes: z.array(z.string()).optional(),
   /** When a node shrinks, the lowest goes first. Left out: 50. */
   priority: z.int().optional(),
-  /** What becomes of a task whose node is lost. Left out: it is replaced. */
-  onDisconnect: z.enum(['wait', 'stop']).optional(),
+  /** What becomes of a task whose node is lost. Left out: `wait` for the one writer of a network-backed volume, else `replace`. */
+  onDisconnect: z.enum(['replace', 'wait', 'stop']).optional(),
 });
 
 export type Placement = z.infer<typeof Placement>;

@@ -36,6 +36,12 @@ export function gpu(id, memory = '8GiB', more = {}) {
   return { vendor: 'nvidia', type: 'gpu', model: 'RTX', id, healthy: true, attributes: { memory }, ...more };
 }
 
+export const volume = (source, more = {}) => ({ type: 'volume', source, target: `/${source}`, ...more });
+
+export const bind = (source, more = {}) => ({ type: 'bind', source, target: source, createHostPath: true, ...more });
+
+export const on = (node) => ({ constraints: [`node.hostname == ${node}`] });
+
 export const port = (published, more = {}) => ({ target: 80, published, protocol: 'tcp', mode: 'ingress', ...more });
 
 /** The manager's decisions with no I/O. Its agents do as they are told, but can't pull `missing` or start `broken`. `crashing` exits at once, `slow` waits for the test to call it healthy, and `done` completes. */
@@ -114,6 +120,17 @@ export class World {
   down(name) {
     this.silence(name).run((turn) => recordDown(turn, this.node(name).id));
     return this;
+  }
+
+  /** What the node's engine and disk are found to have. */
+  stock(name, { volumes = [], paths = {}, networked = undefined }) {
+    this.run(({ state }) => state.volumes.tables.stock.put({ nodeId: this.node(name).id, volumes, paths, networked }));
+    return this;
+  }
+
+  /** The node of a service's first running task. */
+  home(of = 'demo_db') {
+    return this.up(of)[0]?.node;
   }
 
   change(name, change) {

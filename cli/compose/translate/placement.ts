@@ -66,6 +66,12 @@ function awayFrom(field: Field, draft: Draft): string[] | undefined {
   return fullNames(field, draft);
 }
 
+/** `replace` is the default, unless the service writes to a network-backed volume. */
+function onDisconnect({ text }: Field, { container }: Draft): Placement['onDisconnect'] {
+  if (text === 'wait' || text === 'stop') return text;
+  return container.mounts?.some(({ type }) => type === 'volume' || type === 'csi') ? 'replace' : undefined;
+}
+
 /** In a cycle each service would wait for the next to be placed. */
 export function checkNoNearCycle(services: Node): void {
   const near = (service: Node): [string, Node][] =>
@@ -84,8 +90,6 @@ export const PLACEMENT_ROWS: Record<string, Row> = {
   'x-berth.near': places('near', fullNames),
   'x-berth.away_from': places('awayFrom', awayFrom),
   'x-berth.strategy': places('strategy', (field) => (field.text === 'binpack' ? 'binpack' : undefined)),
-  'x-berth.on_disconnect': places('onDisconnect', ({ text }) =>
-    text === 'wait' || text === 'stop' ? text : undefined,
-  ),
+  'x-berth.on_disconnect': places('onDisconnect', onDisconnect),
   'x-berth.priority': places('priority', (field) => (field.number === DEFAULT_PRIORITY ? undefined : field.number)),
 };

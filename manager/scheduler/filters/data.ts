@@ -1,26 +1,64 @@
-import { hasLocalData } from '../../state/queries.ts';
-import { EFFORT, type Filter } from '../filter.ts';
+import { mountsOf, nodesWith, presenceOn } from '../../data/mounts.ts';
+import type { Spec } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { type Check, EFFORT, type Filter, type Offer, type Tie } from '../filter.ts';
 
-/** A release that fails on the node of its data has to fail, rather than start on an empty volume elsewhere. */
+/** Asks those of an offer's ties that count under a filter. */
+export function tieCheck(filter: Tie['filter']): Check {
+  const broken = ({ node, ties }: Offer): Tie | undefined =>
+    ties?.rules.find((tie) => tie.filter === filter && tie.objection(node) !== undefined);
+  return {
+    kind: 'admission',
+    test: (offer) => offer.ties === undefined || broken(offer) === undefined,
+    explain(offer) {
+      const tie = broken(offer);
+      const text = tie?.fix?.(offer.node);
+      const message = tie?.objection(offer.node) ?? '';
+      // Costlier than bringing a node back, which loses nothing.
+      return text ? { message, fix: { text, effort: EFFORT.host, distance: 1 } } : { message };
+    },
+  };
+}
+
+function projectCheck(state: State, projectNodeId: string): Check {
+  return {
+    kind: 'eligibility',
+    test: ({ node }) => node.id === projectNodeId,
+    explain: ({ node }) => ({
+      message: `it binds the project's folder, which is on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`,
+      fix: { text: `copy the project to ${node.name}, and deploy from there`, effort: EFFORT.host, distance: 1 },
+    }),
+  };
+}
+
+/** If no node has it, the engine's own refusal says so, and the task is tried again when someone has made it. */
+function externalChecks(state: State, spec: Spec): Check[] {
+  return mountsOf(spec)
+    .filter(({ isExternal, name }) => isExternal && !name.includes('{{'))
+    .map((volume) => ({
+      kind: 'admission',
+      test: ({ node }) => presenceOn(state, node, volume) !== 'missing' || nodesWith(state, volume).length === 0,
+      explain: ({ node }) => ({
+        message: `doesn't have the external volume ${volume.name}`,
+        fix: {
+          text: `make the volume ${volume.name} on ${node.name}, and deploy again`,
+          effort: EFFORT.host,
+          distance: 1,
+        },
+      }),
+    }));
+}
+
+/** A task waits for the node of its data, rather than start on an empty volume elsewhere. */
 export const data: Filter = {
   name: 'data',
-  looksAcrossNodes: true,
   summary: (nodes) => `its data is not on ${nodes}`,
-  checks: (spec) =>
-    hasLocalData(spec)
-      ? [
-          {
-            kind: 'admission',
-            test: ({ node, dataNode }) => dataNode === undefined || dataNode.id === node.id,
-            explain: ({ dataNode }) => ({
-              message: `its data is on ${dataNode?.name}`,
-              fix: {
-                text: `copy its data over, and constrain it away from ${dataNode?.name}`,
-                effort: EFFORT.host,
-                distance: 1,
-              },
-            }),
-          },
-        ]
-      : [],
+  checks(spec, state) {
+    const { projectNodeId } = spec.placement;
+    return [
+      ...(projectNodeId === undefined ? [] : [projectCheck(state, projectNodeId)]),
+      tieCheck('data'),
+      ...externalChecks(state, spec),
+    ];
+  },
 };

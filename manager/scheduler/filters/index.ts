@@ -22,6 +22,7 @@ import { ready } from './ready.ts';
 import { resources } from './resources.ts';
 import { runtime } from './runtime.ts';
 import { templates } from './templates.ts';
+import { together } from './together.ts';
 
 /** In a pending task's reason, a node counts under the first of these that refuses it. */
 export const FILTERS: readonly Filter[] = [
@@ -48,4 +49,5 @@ export const FILTERS: readonly Filter[] = [
   awayFrom,
   templates,
   data,
+  together,
 ];

@@ -98,24 +98,9 @@ describe('a task with data', () => {
       .hello(home, { cpus: 1 })
       .deploy({ db: service({ ...DATA, reservations: { cpus: 2 } }) })
       .settle();
-    expect(world.ls('demo_db').reason).toBe(
-      'no suitable node (its data is not on 2 nodes; insufficient resources on 1 node)',
+    expect(world.ls('demo_db').reason).toContain(
+      `the volume demo_data is on ${home}; ${home}: needs 2 CPUs, 1 CPU free`,
     );
-    expect(world.change(home, { availability: 'drain' }).settle().up()).toHaveLength(1);
-  });
-
-  test('is warned of by the drain that moves it', () => {
-    const { world, home } = database();
-    world.change(home, { availability: 'drain' }).settle();
-    expect(world.progress({ node: home }).warnings).toEqual([`demo_db leaves what it has written on ${home} behind`]);
-  });
-
-  test('is warned of at deploy, unless it is tied to a node', () => {
-    const { world } = database();
-    expect(world.applied.warnings).toEqual([expect.stringContaining('without what demo_data held')]);
-    expect(
-      world.deploy({ db: service({ ...DATA, placement: { constraints: ['node.name == n1'] } }) }).applied.warnings,
-    ).toEqual([]);
   });
 });
 

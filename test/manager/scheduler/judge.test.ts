@@ -1,7 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { TieFinder } from '../../../manager/data/ties.ts';
 import { Judge, judgeOf } from '../../../manager/scheduler/judge.ts';
 import { offerTo } from '../../../manager/scheduler/offers.ts';
+import { candidatesFor } from '../../../manager/scheduler/schedule.ts';
 import { GiB, gpu, port, service, World } from '../world.ts';
 
 const NAMES = ['n1', 'n2', 'n3', 'n4'];
@@ -108,9 +110,13 @@ function expectNoOvercommit({ state }) {
 /** Pending tasks are retried only on a change, so a change that was missed would leave one waiting beside a free node. */
 function expectNothingPlaceable(world) {
   const stuck = world.ps().filter((task) => task.state === 'pending');
-  for (const { reason, slot } of stuck) {
-    const refused = [...reason.matchAll(/(\d+) nodes?/g)].reduce((total, [, count]) => total + Number(count), 0);
-    expect(refused, reason).toBe(typeof slot === 'string' ? 1 : NAMES.length);
+  const { state } = world;
+  for (const { id, reason, service } of stuck) {
+    const task = state.tasks.get(id);
+    const ties = new TieFinder(state, task.spec).of(task);
+    const nodes = candidatesFor(state, state.services.get(service), task);
+    const open = nodes.filter((node) => !judgeOf(state, task.spec).refusal(offerTo(state, node, task, ties)));
+    expect(open, reason).toEqual([]);
   }
 }
 

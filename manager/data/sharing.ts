@@ -1,0 +1,87 @@
+import { dataKey } from '../state/pins.ts';
+import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { describe, isNetworkedOn, type Mounted, mountsOf, nodesWith } from './mounts.ts';
+
+/** Something on a node that several services use. */
+export interface Sharing {
+  what: string;
+  services: Service[];
+  /** It holds files, so each node would have its own. */
+  isData: boolean;
+}
+
+interface Use {
+  service: Service;
+  mounted: Mounted;
+}
+
+const NAMESPACES = { network: 'network', pid: 'processes', ipc: 'IPC namespace' } as const;
+
+/** The services whose container this one's needs on its node, each with what it takes from them. */
+export function giversOf({ container: { shares } }: Service['spec']): [service: string, what: string][] {
+  if (!shares) return [];
+  const namespaces = Object.entries(NAMESPACES).flatMap(([key, what]): [string, string][] => {
+    const giver = shares[key as keyof typeof NAMESPACES];
+    return giver ? [[giver, what]] : [];
+  });
+  return [...namespaces, ...(shares.volumesFrom ?? []).map(({ service }): [string, string] => [service, 'volumes'])];
+}
+
+function containerSharings(services: Service[]): Sharing[] {
+  const byName = new Map(services.map((service) => [service.name, service]));
+  return services.flatMap((taker) =>
+    giversOf(taker.spec).flatMap(([name, what]) => {
+      const giver = byName.get(name);
+      return giver ? [{ what: `the ${what} of ${name}`, services: [giver, taker], isData: false }] : [];
+    }),
+  );
+}
+
+/** A volume that is lifted is still one node's. A path or a host volume that is lifted is said to be the same on all. */
+function isNodeLocal(state: State, mounted: Mounted): boolean {
+  if (mounted.kind !== 'volume') return !mounted.isLifted;
+  if (!mounted.isExternal) return !mounted.isNetworked;
+  return !nodesWith(state, mounted).some(({ id }) => isNetworkedOn(state, id, mounted));
+}
+
+function foldersAbove(path: string): string[] {
+  return [...path.matchAll(/(?<=.)\//g)].map(({ index }) => path.slice(0, index));
+}
+
+function dataSharings(state: State, services: Service[]): Sharing[] {
+  const uses = new Map<string, Use[]>();
+  for (const service of services) {
+    for (const mounted of mountsOf(service.spec, '1')) {
+      const use = { service, mounted };
+      if (isNodeLocal(state, mounted) && !uses.get(dataKey(mounted))?.push(use)) uses.set(dataKey(mounted), [use]);
+    }
+  }
+  return [...uses.values()].flatMap((same): Sharing[] => {
+    const { mounted } = same[0] as Use;
+    const above = mounted.kind === 'path' ? foldersAbove(mounted.name) : [];
+    const all = [...same, ...above.flatMap((name) => uses.get(dataKey({ kind: 'path', name })) ?? [])];
+    const users = [...new Set(all.map(({ service }) => service))];
+    const isWritten = all.some((use) => use.mounted.writes);
+    return users.length > 1 && isWritten ? [{ what: describe(mounted), services: users, isData: true }] : [];
+  });
+}
+
+function networkSharings(services: Service[]): Sharing[] {
+  const users = new Map<string, Service[]>();
+  const local = new Set<string>();
+  for (const service of services) {
+    for (const { name, isLocal, ipv4Address, ipv6Address } of service.spec.container.networks ?? []) {
+      if (!users.get(name)?.push(service)) users.set(name, [service]);
+      if (isLocal || ipv4Address || ipv6Address) local.add(name);
+    }
+  }
+  return [...users]
+    .filter(([name, attached]) => local.has(name) && attached.length > 1)
+    .map(([name, attached]) => ({ what: `the network ${name}`, services: attached, isData: false }));
+}
+
+/** What a stack's services share on a node. Those that a container can't start without come first. */
+export function sharingsOf(state: State, services: Service[]): Sharing[] {
+  return [...containerSharings(services), ...dataSharings(state, services), ...networkSharings(services)];
+}

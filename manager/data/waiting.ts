@@ -1,0 +1,37 @@
+import type { Ties } from '../scheduler/filter.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
+import type { Node, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+
+const MAX_TOLD = 3;
+
+function complaintOn(state: State, task: Task, ties: Ties, node: Node): string[] {
+  const [first] = judgeOf(state, task.spec).objections(offerTo(state, node, task, ties));
+  if (!first) return [];
+  return [`${node.name}${/^(is|has|can't|doesn't|runs|already) /.test(first.message) ? '' : ':'} ${first.message}`];
+}
+
+/** What a task that is tied to some nodes waits for, and what the user can do. Nothing, if the ties are not the cause. */
+export function whatItWaitsFor(state: State, task: Task, ties: Ties | undefined): string | undefined {
+  if (!ties) return undefined;
+  const { rules, nodeIds } = ties;
+  const holding = rules.filter((tie) => tie.nodeIds);
+  const nodes = nodeIds ? nodeIds.flatMap((id) => state.nodes.get(id) ?? []) : [...state.nodes.values()];
+  const judge = judgeOf(state, task.spec);
+  if (!nodeIds) {
+    const [node] = nodes.filter((each) =>
+      ['data', 'together'].includes(judge.refusal(offerTo(state, each, task, ties))?.name ?? ''),
+    );
+    const tie = node && rules.find((each) => each.objection(node) !== undefined);
+    return tie && [tie.reason ?? [], complaintOn(state, task, ties, node), tie.fix?.(node) ?? []].flat().join('; ');
+  }
+  const move = holding.find((tie) => tie.nodeIds?.size === 0);
+  if (move) return `${move.reason}; ${move.fix?.()}`;
+  const ofData = holding.filter(({ filter }) => filter === 'data');
+  const reasons = [...new Set((ofData.length > 0 ? ofData : holding).map(({ reason }) => reason))];
+  const complaints = nodes.slice(0, MAX_TOLD).flatMap((node) => complaintOn(state, task, ties, node));
+  const apart = nodeIds.length === 0 ? ['it needs them on one node'] : [];
+  const fix = holding.flatMap((tie) => tie.fix?.() ?? []).slice(0, 1);
+  return [reasons.slice(0, MAX_TOLD).join(', and '), ...apart, ...complaints, ...fix].join('; ');
+}

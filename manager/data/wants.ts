@@ -1,0 +1,176 @@
+import { serviceClaim } from '../state/claims.ts';
+import { slotClaims } from '../state/ledger.ts';
+import { dataKey, type Pin } from '../state/pins.ts';
+import { baseOf, isPerNode } from '../state/queries.ts';
+import type { Node, Spec } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { type Group, groupsOf, isEligible, type Seat } from './groups.ts';
+import { isLocalOn, type Mounted, mountsOf, nodesWith } from './mounts.ts';
+import { hadContainer, isSentAway, pinsHolding } from './pinning.ts';
+
+/**
+ * Where one of a slot's mounts would have it go.
+ * - `pin`: it has written there.
+ * - `must`: the data is there, whoever wrote it.
+ * - `should`: a folder of that name is there. It gives way to the two above, and to another that rules it out.
+ * - `likes`: it goes there if it can.
+ * - `exists`: it has run with the path, and goes to no node that lacks it. The nodes are those where it ran.
+ */
+export interface Want {
+  strength: 'pin' | 'must' | 'should' | 'likes' | 'exists';
+  service: string;
+  mounted: Mounted;
+  /** Names by id. A pin's node may have been removed. */
+  nodes: Map<string, string>;
+}
+
+/** Who has some data, as one service sees it. */
+interface Holders {
+  /** Pins of services outside its group, or of any where its replicas don't spread. */
+  pins: Pin[];
+  /** Nodes where it is the data of another of its replicas. */
+  siblings: Set<string>;
+}
+
+const named = (nodes: Node[]): Map<string, string> => new Map(nodes.map(({ id, name }) => [id, name]));
+
+/** Works out the wants of one service's slots, for one look at the state. */
+export class Wants {
+  private readonly state: State;
+  private readonly spec: Spec;
+  private readonly family: Set<string>;
+  /** Each replica has a node, and so a volume, of its own. */
+  private readonly spreads: boolean;
+  private readonly holders = new Map<string, Holders>();
+
+  constructor(state: State, spec: Spec, group: Group | undefined) {
+    this.state = state;
+    this.spec = spec;
+    this.family = new Set([spec.service, ...(group?.members.map(({ name }) => name) ?? [])]);
+    this.spreads = (state.services.get(spec.service)?.replicas ?? 0) > 1 && group?.isBySlot !== false;
+  }
+
+  pinsOf(base: string): Want[] {
+    const mounts = mountsOf(this.spec, base);
+    return pinsHolding(this.state, this.spec, base).map((pin) => ({
+      strength: 'pin',
+      service: pin.service,
+      mounted: mounts.find((mounted) => dataKey(mounted) === dataKey(pin)) as Mounted,
+      nodes: new Map([[pin.nodeId, pin.nodeName]]),
+    }));
+  }
+
+  of(seat: Seat): Want[] {
+    const pins = this.pinsOf(seat.base);
+    const others = mountsOf(this.spec, seat.base)
+      .filter((mounted) => !mounted.isNetworked && !isSentAway(this.spec, mounted))
+      .filter((mounted) => !pins.some((pin) => dataKey(pin.mounted) === dataKey(mounted)))
+      .flatMap((mounted) => (mounted.kind === 'path' ? this.ofPath(seat, mounted) : this.ofVolume(seat, mounted)));
+    return [...pins, ...others];
+  }
+
+  private want(strength: Want['strength'], mounted: Mounted, nodes: Map<string, string>): Want[] {
+    return nodes.size > 0 ? [{ strength, service: this.spec.service, mounted, nodes }] : [];
+  }
+
+  private ofVolume(seat: Seat, mounted: Mounted): Want[] {
+    const { state } = this;
+    const stocked = named(nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted)));
+    if (mounted.isLifted) return this.want('likes', mounted, this.open(seat, mounted, stocked));
+    // Berth knows what was written under a pin. Of a volume that is merely there, it knows the name.
+    const written = this.open(seat, mounted, this.pinned(this.holdersOf(mounted).pins));
+    if (written.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, written));
+    const found = this.open(seat, mounted, stocked);
+    for (const id of mounted.writes ? [] : found.keys()) if (!this.isAvailable(id)) found.delete(id);
+    const shared = this.spreads ? new Map() : this.pinned(this.holdersOf(mounted).pins);
+    return [...this.want('must', mounted, this.inTurn(seat, mounted, found)), ...this.want('likes', mounted, shared)];
+  }
+
+  private ofPath(seat: Seat, mounted: Mounted): Want[] {
+    const { state, spec } = this;
+    const sticks = mounted.writes && !mounted.isLifted;
+    const { pins } = this.holdersOf(mounted);
+    const left = pins.filter((pin) => !state.services.get(pin.service) && isLocalOn(state, pin.nodeId, mounted));
+    const inherited = sticks ? this.open(seat, mounted, this.pinned(left)) : new Map();
+    if (inherited.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, inherited));
+
+    const ranWithIt = seat.tasks.filter(
+      (task) => hadContainer(task) && mountsOf(task.spec, seat.base).some((own) => dataKey(own) === dataKey(mounted)),
+    );
+    const earlier = named(ranWithIt.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []));
+    const having = nodesWith(state, mounted);
+    const eligible = having.length < state.nodes.size ? having.filter((node) => isEligible(state, spec, node)) : [];
+    const isFirst = earlier.size === 0;
+    return [
+      ...this.want('exists', mounted, earlier),
+      ...this.want(isFirst && sticks && !this.spreads ? 'should' : 'likes', mounted, named(eligible)),
+      ...this.want('likes', mounted, this.spreads ? new Map() : this.pinned(pins)),
+    ];
+  }
+
+  private pinned(pins: Pin[]): Map<string, string> {
+    return new Map(pins.map(({ nodeId, nodeName }) => [nodeId, nodeName]));
+  }
+
+  private holdersOf(mounted: Mounted): Holders {
+    let holders = this.holders.get(dataKey(mounted));
+    if (!holders) {
+      const all = [...this.state.pins.byData.of(dataKey(mounted)).values()];
+      const isSibling = ({ service }: Pin): boolean => this.spreads && this.family.has(service);
+      holders = {
+        pins: all.filter((pin) => !isSibling(pin)),
+        siblings: new Set(all.filter(isSibling).map(({ nodeId }) => nodeId)),
+      };
+      this.holders.set(dataKey(mounted), holders);
+    }
+    return holders;
+  }
+
+  /** Without the copies that are another replica's, or out of bounds. */
+  private open(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
+    const { state, spec } = this;
+    const claim = serviceClaim(spec.service);
+    const isPerSlot = !mountsOf(spec).some(({ name }) => name === mounted.name);
+    const isSiblings = (id: string): boolean =>
+      this.holdersOf(mounted).siblings.has(id) ||
+      (state.ledger.on(id).get(claim) ?? 0) > (slotClaims(seat.tasks, id).get(claim) ?? 0);
+    return new Map(
+      [...nodes].filter(
+        ([id]) => !(this.spreads && !isPerSlot && isSiblings(id)) && !this.isOutOfBounds(state.nodes.get(id), mounted),
+      ),
+    );
+  }
+
+  /** A service that it was found unable to be with has the data there. The deploy has warned that each gets its own. */
+  private isOutOfBounds(node: Node | undefined, mounted: Mounted): boolean {
+    const { state, spec } = this;
+    const rivals = groupsOf(state, spec.stack)
+      .splits.flatMap(({ sharing: { services } }) =>
+        services.some(({ name }) => name === spec.service) ? services : [],
+      )
+      .filter(({ name }) => !this.family.has(name));
+    if (!node || rivals.length === 0) return false;
+    const isThere = (name: string): boolean =>
+      this.holdersOf(mounted).pins.some(({ nodeId, service }) => nodeId === node.id && service === name) ||
+      state.ledger.on(node.id).has(serviceClaim(name));
+    return rivals.some((rival) => isThere(rival.name) && !(isPerNode(rival) && isEligible(state, spec, node)));
+  }
+
+  /** As many replicas wait as there are copies for them. The others start afresh, as they would have. */
+  private inTurn(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
+    const { state, spec } = this;
+    if (!this.spreads || nodes.size === 0 || !mountsOf(spec).some(({ name }) => name === mounted.name)) return nodes;
+    let ahead = 0;
+    for (const task of state.pendingByService.of(spec.service).values()) {
+      const base = baseOf(task);
+      if (Number(base) < Number(seat.base) && !state.pins.get(spec.service, base, mounted)) ahead++;
+      if (ahead >= nodes.size) return new Map();
+    }
+    return nodes;
+  }
+
+  private isAvailable(nodeId: string): boolean {
+    const node = this.state.nodes.get(nodeId);
+    return node?.status === 'ready' && node.availability !== 'drain' && isEligible(this.state, this.spec, node);
+  }
+}
