@@ -15,13 +15,17 @@ async function routesOf(admin) {
   );
 }
 
-test("no route answers without a credential, with a wrong one or with a node's", async () => {
+const isForNodes = (path) => path.startsWith('/v1/node/');
+
+test("no route answers without a credential or with a wrong one, and only a node's routes with a node's", async () => {
   const manager = await runManager();
   const routes = await routesOf(manager.admin);
   expect(routes.length).toBeGreaterThan(15);
-  for (const secret of ['', 'wrong', (await manager.join('n1')).secret]) {
+  const node = await manager.join('n1');
+  for (const secret of ['', 'wrong', node.secret]) {
     const client = clientOf({ ...manager.credential, secret });
     for (const [method, path] of [...routes, ['GET', '/'], ['GET', '/v1/agent']]) {
+      if (secret === node.secret && isForNodes(path)) continue;
       await expect(client.call(method, path), `${method} ${path}`).rejects.toMatchObject({ code: 'unauthorized' });
     }
   }
@@ -31,8 +35,9 @@ test('a read token changes nothing, and an agent token only joins', async () => 
   const manager = await runManager();
   const [reader, joiner] = [clientOf(await manager.token('read')), clientOf(await manager.token('agent'))];
   for (const [method, path] of await routesOf(manager.admin)) {
-    if (method !== 'GET') await expect(reader.call(method, path)).rejects.toMatchObject({ code: 'forbidden' });
-    if (path !== '/v1/join') await expect(joiner.call(method, path)).rejects.toMatchObject({ code: 'forbidden' });
+    const code = isForNodes(path) ? 'unauthorized' : 'forbidden';
+    if (method !== 'GET' || isForNodes(path)) await expect(reader.call(method, path)).rejects.toMatchObject({ code });
+    if (path !== '/v1/join') await expect(joiner.call(method, path)).rejects.toMatchObject({ code });
   }
   expect(await reader.call('GET', '/v1/services')).toEqual([]);
 });
