@@ -1,8 +1,8 @@
 import type { UpdateConfig } from '../../shared/model/spec.ts';
 import { formatDuration } from '../../shared/quantity.ts';
+import { hasLocalData, wantsOneCopy } from '../data/writers.ts';
 import {
   hasEnded,
-  hasLocalData,
   isAnswering,
   isLost,
   isPerNode,
@@ -215,8 +215,7 @@ export class Rollout {
         update.kind === 'rebalance' ? 'it was moved to even things out' : 'its service was updated',
       );
     // Whoever sets `on_disconnect` wants one copy, which a move that they didn't describe must not overrule.
-    const isSingle =
-      successor.isMove && current.spec === successor.spec && service.spec.placement.onDisconnect !== undefined;
+    const isSingle = successor.isMove && current.spec === successor.spec && wantsOneCopy(turn.state, service, current);
     if (this.config.order !== 'start-first' || isSingle || !current.status.up) {
       stopOld();
       return;

@@ -102,7 +102,3 @@ export function occupantsOf(slotTasks: readonly Task[]): Occupants {
   const [current, successor] = slotTasks.filter(isWanted);
   return { current, successor };
 }
-
-export function hasLocalData({ container: { mounts = [] } }: Spec): boolean {
-  return mounts.some((mount) => !mount.readOnly && mount.type !== 'tmpfs');
-}

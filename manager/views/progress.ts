@@ -1,5 +1,6 @@
 import type { Progress, Verdict } from '../../shared/api.ts';
 import { plural } from '../../shared/quantity.ts';
+import { lossOf } from '../data/losses.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';
 import { findNode, findService } from '../state/find.ts';
@@ -124,10 +125,8 @@ class Assessment {
     for (const slot of new Set(tasksOnNode.map((task) => task.slot))) {
       const { current, successor } = occupantsOf(this.state.slotTasks(name, slot));
       if (!service || !current) continue;
-      const nodeId = tasksOnNode[0]?.nodeId;
-      if ([current, successor].some((task) => task?.dataNodeId === nodeId && task?.nodeId !== nodeId)) {
-        this.warnings.add(`${name} leaves what it has written on ${this.state.nodes.get(nodeId)?.name} behind`);
-      }
+      const loss = lossOf(this.state, tasksOnNode.findLast((task) => task.slot === slot) as Task);
+      if (loss) this.warnings.add(`${name} leaves ${loss}`);
       const leaving = tasksOnNode.includes(current) && holdsRoom(current);
       const isTakingOver =
         tasksOnNode.some(({ id }) => id === current.replaces) &&

@@ -142,12 +142,10 @@ test('services of inactive profiles are kept', async () => {
 test.each([
   [web('cpu_count: 2'), '4:5: service web: cpu_count is not applied'],
   [web('ports: [{target: 80, name: http}]'), 'service web: ports.name is not applied'],
-  [web('x-berth: {strategy: binpack, sticky: false}'), 'service web: x-berth.sticky is not applied'],
   [web('network_mode: host\nports: [80]'), 'ports is not applied, since the network_mode is host'],
   [web('deploy: {mode: global, replicas: 2}'), 'since the mode is global'],
   [web('restart: always\ndeploy: {restart_policy: {condition: none}}'), 'restart is not applied, since'],
   [web('', 'networks: {default: {driver: host}}'), 'network default: driver is not applied'],
-  [web('volumes: [v:/v]', 'volumes: {v: {x-berth: {sticky: false}}}'), 'volume v: x-berth.sticky is not applied'],
 ])('%j gives one warning', async (file, warning) => {
   expect((await translate(file)).warnings).toEqual([expect.stringContaining(warning)]);
 });
