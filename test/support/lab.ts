@@ -1,5 +1,7 @@
 import { join } from 'node:path';
 import { inject } from 'vitest';
+import { BRIDGE, TUNNEL } from '../../agent/network/layout.ts';
+import { dropTable } from '../../agent/network/rules/frame.ts';
 import { BUSYBOX } from '../../scripts/busybox.ts';
 import { HUB, Lab } from '../../scripts/lab/lab.ts';
 import { lockFolder } from '../../shared/host/lock.ts';
@@ -35,7 +37,10 @@ export function httpGet(url, from = HUB) {
   return lab.output(from, [BUSYBOX, 'wget', '-qO-', url], { timeoutMs: 5000 });
 }
 
-/** Plugs every host in, starts every engine, and removes all containers, networks and volumes. Images stay. */
+/**
+ * Plugs every host in, starts every engine, and removes all containers, networks and volumes, and the devices, rules and
+ * flows of the cluster network. Images stay.
+ */
 export async function resetLab() {
   await Promise.all(
     lab.hosts.map(async (host) => {
@@ -44,7 +49,11 @@ export async function resetLab() {
       const remove = `
         docker ps -aq | xargs -r docker rm -f
         docker network prune -f
-        docker volume ls -q | xargs -r docker volume rm`;
+        docker volume ls -q | xargs -r docker volume rm
+        for device in ${BRIDGE} ${TUNNEL}; do [ ! -e /sys/class/net/$device ] || ip link delete $device; done
+        nft '${dropTable('ip')}; ${dropTable('bridge')}'
+        { echo '*filter'; iptables -S | sed -n '/--comment "berth:/s/^-A/-D/p'; echo COMMIT; } | iptables-restore --noflush
+        conntrack -F`;
       await lab.output(host, ['sh', '-ec', remove]);
     }),
   );

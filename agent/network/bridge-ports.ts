@@ -1,0 +1,128 @@
+import type Docker from 'dockerode';
+import { messageOf } from '../../shared/errors.ts';
+import type { HostContext } from '../facilities/context.ts';
+import { findNetwork } from './docker-network.ts';
+import { type Link, links } from './kernel/devices.ts';
+import { deviceNames } from './kernel/host.ts';
+import { batch, nft, run, unlessRefused } from './kernel/programs.ts';
+import { BRIDGE, TABLE } from './layout.ts';
+import { dropTable } from './rules/frame.ts';
+
+/** A port's alias says whose it is, so that this is known still after the agent or the bridge has gone. */
+const ALIAS = /^berth:((?:[0-9a-f]{2}:){5}[0-9a-f]{2}):(\d{1,3}(?:\.\d{1,3}){3})$/;
+const PORT_NAME = /^[\w-]{1,15}$/;
+const MAX_TRIES = 20;
+
+/** Each port may send only as its own task. Other bridges' ports are not touched. */
+export function portRules(aliases: Map<string, string>): string[] {
+  const elements = [...aliases].flatMap(([port, alias]) => {
+    const [, mac, address] = ALIAS.exec(alias) ?? [];
+    if (!mac || !PORT_NAME.test(port)) return [];
+    return [
+      `add element bridge ${TABLE} ports { "${port}" }`,
+      `add element bridge ${TABLE} senders { "${port}" . ${mac} . ${address} }`,
+    ];
+  });
+  const table = `table bridge ${TABLE} {
+  set ports { type ifname; }
+  set senders { type ifname . ether_addr . ipv4_addr; }
+  chain guard {
+    type filter hook prerouting priority -300;
+    iifname != @ports accept
+    iifname . ether saddr . ip saddr @senders accept
+    iifname . ether saddr . arp saddr ip @senders accept
+    drop
+  }
+}`;
+  return [dropTable('bridge'), table, ...elements];
+}
+
+/** Looks after the ports that Docker adds to the bridge as it starts containers. */
+export class BridgePorts {
+  private readonly context: Pick<HostContext, 'docker' | 'log'>;
+  private seenDevices = '';
+  private triesLeft = 0;
+  private guarded: Set<string> | undefined;
+  private looking: Promise<void> | undefined;
+  private complaint: string | undefined;
+
+  constructor(context: Pick<HostContext, 'docker' | 'log'>) {
+    this.context = context;
+  }
+
+  /** The next look takes nothing for granted. */
+  forget(): void {
+    this.seenDevices = '';
+    this.guarded = undefined;
+  }
+
+  /** It starts no program unless the host's devices have changed, and never rejects. */
+  look(): Promise<void> {
+    this.looking ??= this.mend()
+      .catch((error: unknown) => {
+        const complaint = `can't tie the bridge's ports to their tasks: ${messageOf(error)}`;
+        if (this.triesLeft === 0 && complaint !== this.complaint) this.context.log.warn({}, complaint);
+        if (this.triesLeft === 0) this.complaint = complaint;
+      })
+      .finally(() => {
+        this.looking = undefined;
+      });
+    return this.looking;
+  }
+
+  async settled(): Promise<void> {
+    await this.looking;
+  }
+
+  private async mend(): Promise<void> {
+    const devices = (await deviceNames()).join();
+    if (devices !== this.seenDevices) this.triesLeft = MAX_TRIES;
+    this.seenDevices = devices;
+    if (this.triesLeft === 0) return;
+    this.triesLeft--;
+    const isKnown = ({ ifalias = '' }: Link): boolean => ALIAS.test(ifalias);
+    const ports = (await links()).filter(
+      (link) => PORT_NAME.test(link.ifname) && (link.master === BRIDGE || isKnown(link)),
+    );
+    const aliases = new Map(ports.filter(isKnown).map(({ ifname, ifalias = '' }) => [ifname, ifalias]));
+    const unknown = ports.filter((port) => !isKnown(port));
+    const found = new Map<string, string>();
+    try {
+      if (unknown.length > 0) await this.identify(unknown, new Set(aliases.values()), found);
+    } finally {
+      await this.setUp(ports, found, new Map([...aliases, ...found]));
+    }
+    if (found.size === unknown.length) this.triesLeft = 0;
+  }
+
+  private async setUp(ports: Link[], found: Map<string, string>, aliases: Map<string, string>): Promise<void> {
+    const commands = ports.flatMap(({ ifname, master, linkinfo }) => [
+      ...(found.has(ifname) ? [`link set dev ${ifname} alias ${found.get(ifname)}`] : []),
+      ...(master ? [] : [`link set dev ${ifname} master ${BRIDGE}`]),
+      // A task that calls its own service may be given itself, and the bridge must send that back the way it came.
+      ...(linkinfo?.info_slave_data?.hairpin ? [] : [`link set dev ${ifname} type bridge_slave hairpin on`]),
+    ]);
+    const { guarded } = this;
+    const isGuarded = guarded && [...aliases.keys()].every((port) => guarded.has(port));
+    await Promise.all([batch('ip', commands).catch(unlessRefused), isGuarded || nft(portRules(aliases))]);
+    if (guarded === this.guarded) this.guarded = new Set(aliases.keys());
+  }
+
+  /** The addresses are the engine's word, and only the pairing of the two ends is read from the container. */
+  private async identify(unknown: Link[], known: Set<string>, found: Map<string, string>): Promise<void> {
+    const api = this.context.docker();
+    for (const [id, { MacAddress, IPv4Address }] of Object.entries((await findNetwork(api))?.Containers ?? {})) {
+      const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
+      if (known.has(alias) || !ALIAS.test(alias)) continue;
+      const container = await api.find<Docker.ContainerInspectInfo>({ method: 'GET', path: `/containers/${id}/json` });
+      const namespace = container?.NetworkSettings.SandboxKey;
+      const inside =
+        namespace && (await run('nsenter', [`--net=${namespace}`, 'ip', '-json', 'link']).catch(unlessRefused));
+      const ends: Link[] = JSON.parse(inside || '[]');
+      const port = unknown.find((each) =>
+        ends.some((end) => end.link_index === each.ifindex && end.ifindex === each.link_index),
+      );
+      if (port) found.set(port.ifname, alias);
+    }
+  }
+}

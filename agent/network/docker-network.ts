@@ -1,0 +1,86 @@
+import type Docker from 'dockerode';
+import type { NetworkSettings } from '../../shared/cluster-network.ts';
+import { ApiError, type DockerApi } from '../runtime/docker/api.ts';
+import { EngineError, type Owner } from '../runtime/engine.ts';
+import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
+
+const PATH = `/networks/${DOCKER_NETWORK}`;
+const MTU = 'com.docker.network.driver.mtu';
+/** Not the runtime's labels: it removes a network with those as soon as no task's spec lists it. */
+const OWNER_LABEL = 'berth.cluster-network';
+
+export type DockerNetwork = Docker.NetworkInspectInfo;
+
+function labelOf({ clusterId, nodeName }: Owner): string {
+  return `${clusterId}/${nodeName}`;
+}
+
+export function findNetwork(api: DockerApi): Promise<DockerNetwork | undefined> {
+  return api.find({ method: 'GET', path: PATH });
+}
+
+/** Another node's network may be taken over once nothing runs on it: its cluster is dead, or has nothing to lose. */
+export function ownerObstacle(network: DockerNetwork | undefined, owner: Owner): string | undefined {
+  const label = network?.Labels?.[OWNER_LABEL];
+  if (!network || label === labelOf(owner)) return undefined;
+  if (label === undefined) return `the engine has a network ${DOCKER_NETWORK} that Berth didn't make; remove it`;
+  if (Object.keys(network.Containers ?? {}).length === 0) return undefined;
+  return `containers of another cluster or node are on the Docker network ${DOCKER_NETWORK}; remove them`;
+}
+
+async function remove(api: DockerApi, { Id, Containers = {} }: DockerNetwork): Promise<void> {
+  for (const Container of Object.keys(Containers))
+    await api.find({ method: 'POST', path: `/networks/${Id}/disconnect`, body: { Container, Force: true } });
+  await api.find({ method: 'DELETE', path: `/networks/${Id}` });
+}
+
+export async function removeNetwork(api: DockerApi, owner: Owner): Promise<void> {
+  const network = await findNetwork(api);
+  if (network?.Labels?.[OWNER_LABEL] === labelOf(owner)) await remove(api, network);
+}
+
+export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: Owner, apiVersion = ''): object {
+  // From 28 on, Docker drops what is routed to a container's address. Berth's table does that job here.
+  const isGuarded = apiVersion.localeCompare('1.48', 'en', { numeric: true }) >= 0;
+  return {
+    Name: DOCKER_NETWORK,
+    Driver: 'bridge',
+    CheckDuplicate: true,
+    EnableIPv6: false,
+    IPAM: { Config: [{ Subnet: range, IPRange: subnet, Gateway: gatewayOf(subnet) }] },
+    Labels: { [OWNER_LABEL]: labelOf(owner) },
+    Options: {
+      [MTU]: String(mtu),
+      'com.docker.network.bridge.name': BRIDGE,
+      'com.docker.network.bridge.enable_icc': 'true',
+      'com.docker.network.bridge.enable_ip_masquerade': 'false',
+      'com.docker.network.bridge.trusted_host_interfaces': TUNNEL,
+      ...(isGuarded ? { 'com.docker.network.bridge.gateway_mode_ipv4': 'nat-unprotected' } : {}),
+    },
+  };
+}
+
+/** A network can't be changed, so it takes a new MTU or a wider range only while `isIdle`. True if it was made now. */
+export async function ensureNetwork(
+  api: DockerApi,
+  { settings, owner, isIdle }: { settings: NetworkSettings; owner: Owner; isIdle(): boolean },
+): Promise<boolean> {
+  const found = await findNetwork(api);
+  const obstacle = ownerObstacle(found, owner);
+  if (obstacle) throw new EngineError('transient', obstacle);
+  const pool = found?.IPAM?.Config?.[0];
+  if (found?.Labels?.[OWNER_LABEL] === labelOf(owner) && pool?.IPRange === settings.subnet) {
+    const isCurrent = pool.Subnet === settings.range && found.Options?.[MTU] === String(settings.mtu);
+    if (isCurrent || !isIdle() || Object.keys(found.Containers ?? {}).length > 0) return false;
+  }
+  try {
+    if (found) await remove(api, found);
+    const { ApiVersion } = await api.call<Docker.DockerVersion>({ method: 'GET', path: '/version' });
+    await api.call({ method: 'POST', path: '/networks/create', body: networkRequest(settings, owner, ApiVersion) });
+    return true;
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    const hint = /iptables/.test(error.message) ? '; after a flush of the firewall, restart Docker' : '';
+    throw new EngineError('transient', `can't create the Docker network ${DOCKER_NETWORK}: ${error.message}${hint}`);
+  }
+}

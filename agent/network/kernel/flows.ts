@@ -1,0 +1,46 @@
+import { DNS_PORT, gatewayOf, isLoopback, within } from '../layout.ts';
+import { STUB_RESOLVERS } from '../rules/frame.ts';
+import type { View } from '../view.ts';
+import { run, unlessRefused } from './programs.ts';
+
+// A UDP flow keeps its first destination for as long as packets come, so one that leads nowhere has to be forgotten.
+
+const FLOW = /dst=([\d.]+) sport=\d+ dport=(\d+) .*?src=([\d.]+) dst=[\d.]+ sport=(\d+)/g;
+
+export interface FlowScope {
+  /** The published ports to look at. */
+  ports: Set<number>;
+  busy: Set<string>;
+  /** The host's own. */
+  addresses: string[];
+}
+
+/** The arguments of one `conntrack -D` for each kind of flow in the listing that no longer goes where it should. */
+export function staleFlows(listing: string, view: View, { ports, busy, addresses }: FlowScope): string[][] {
+  if (!view.settings) return [];
+  const { range, serviceRange, subnet } = view.settings;
+  const gateway = gatewayOf(subnet);
+  const isStale = (to: string, port: number, from: string, fromPort: number): boolean => {
+    const endpoint = view.endpointAt(from);
+    if (within(to, serviceRange)) return !endpoint?.isServing || view.serviceAt(to)?.name !== endpoint.service;
+    // A query that went past a stopped agent.
+    if (to === gateway && port === 53) return fromPort !== DNS_PORT;
+    const isToHost = (addresses.includes(to) || isLoopback(to)) && !STUB_RESOLVERS.includes(to);
+    if (!ports.has(port) || !isToHost) return false;
+    const isServed =
+      endpoint?.isServing &&
+      endpoint.ports.some((each) => each.published === port && each.protocol === 'udp' && each.target === fromPort);
+    return busy.has(`${port}/udp`) ? from !== to && within(from, range) : !isServed;
+  };
+  const kinds = new Map([...listing.matchAll(FLOW)].map(([, ...fields]) => [fields.join(), fields]));
+  return [...kinds.values()]
+    .filter(([to = '', port, from = '', fromPort]) => isStale(to, Number(port), from, Number(fromPort)))
+    .map(([to = '', port = '', from = '']) => ['--orig-dst', to, '--orig-port-dst', port, '--reply-src', from]);
+}
+
+export async function forgetStaleFlows(view: View, scope: FlowScope): Promise<void> {
+  const listing = await run('conntrack', ['-L', '-f', 'ipv4', '-p', 'udp']);
+  // It fails when the flow has ended meanwhile.
+  for (const args of staleFlows(listing, view, scope))
+    await run('conntrack', ['-D', '-p', 'udp', ...args]).catch(unlessRefused);
+}

@@ -1,0 +1,59 @@
+import { createHash } from 'node:crypto';
+import { chain, collection, element, type Transaction } from './transaction.ts';
+
+/** Users' names reach the kernel only as this. */
+export function hashed(prefix: string, ...names: string[]): string {
+  return `${prefix}_${createHash('sha256').update(JSON.stringify(names)).digest('hex').slice(0, 20)}`;
+}
+
+/**
+ * The destinations that take turns at new connections: a map from 0…N-1, and a chain that counts through it. The last
+ * member fills the place of one that leaves, so a change touches two elements however many there are.
+ */
+export class Pool {
+  readonly name: string;
+  private readonly protocol: string | undefined;
+  private readonly transaction: Transaction;
+  private readonly members: { taskId: string; destination: string }[] = [];
+  private readonly places = new Map<string, number>();
+
+  /** With a protocol, a destination is `ADDRESS . PORT`. */
+  constructor(transaction: Transaction, name: string, protocol?: string) {
+    this.transaction = transaction;
+    this.name = name;
+    this.protocol = protocol;
+  }
+
+  get size(): number {
+    return this.members.length;
+  }
+
+  set(taskId: string, destination: string): void {
+    const place = this.places.get(taskId) ?? this.size;
+    this.members[place] = { taskId, destination };
+    this.places.set(taskId, place);
+    this.write(place);
+  }
+
+  delete(taskId: string): void {
+    const place = this.places.get(taskId);
+    if (place === undefined) return;
+    this.places.delete(taskId);
+    const last = this.members.pop();
+    if (last && place < this.size) {
+      this.members[place] = last;
+      this.places.set(last.taskId, place);
+      this.write(place);
+    }
+    this.write(this.size);
+  }
+
+  private write(place: number): void {
+    const { name, protocol, size, transaction } = this;
+    const member = this.members[place];
+    transaction.put(`${name} ${place}`, member ? [element(name, place, member.destination)] : []);
+    const type = `typeof numgen inc mod 2 : ip daddr${protocol ? ` . ${protocol} dport` : ''}`;
+    const rule = `${protocol ? `meta l4proto ${protocol} dnat ip` : 'dnat'} to numgen inc mod ${size} map @${name}`;
+    transaction.put(name, size > 0 ? [collection('map', name, type), ...chain(name, [rule])] : []);
+  }
+}
