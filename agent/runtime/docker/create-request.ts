@@ -24,17 +24,13 @@ function oldFormOf({ source, target, readOnly, selinux, propagation }: Bind): st
   return `${source}:${target}:${[readOnly ? 'ro' : 'rw', selinux, propagation].filter(Boolean).join(',')}`;
 }
 
-/** As a mount, a tmpfs takes few of the kernel's options, and on an engine below 27 none. */
-function hasOptions(mount: Mount): mount is Tmpfs {
-  return mount.type === 'tmpfs' && mount.options !== undefined;
-}
-
+/** Never as one of `Mounts`: that takes few of the kernel's options, and makes another container's `VolumesFrom` fail. */
 function optionsOf({ readOnly, sizeBytes, mode, options = [] }: Tmpfs): string {
   const common = [readOnly && 'ro', sizeBytes && `size=${sizeBytes}`, mode !== undefined && `mode=${mode.toString(8)}`];
   return [...common.filter(Boolean), ...options].join(',');
 }
 
-function mountOf(mount: Mount, stack: string): object {
+function mountOf(mount: Exclude<Mount, Tmpfs>, stack: string): object {
   const common = { Type: mount.type, Target: mount.target, ReadOnly: mount.readOnly };
   switch (mount.type) {
     case 'host-volume':
@@ -52,8 +48,6 @@ function mountOf(mount: Mount, stack: string): object {
           ReadOnlyForceRecursive: mount.recursive === 'readonly' || undefined,
         },
       };
-    case 'tmpfs':
-      return { ...common, TmpfsOptions: { SizeBytes: mount.sizeBytes, Mode: mount.mode } };
     case 'volume': {
       const { driver, driverOptions } = mount;
       const ifMissing = {
@@ -118,8 +112,8 @@ export function createRequest(task: Assignment, owner: Owner): Record<string, un
   const { mounts = [], limits, entrypoint, settings = {} } = spec;
   const network = firstNetworkOf(task);
   const own = ownNetworkOf(task);
-  const plain = mounts.filter((mount) => !needsOldForm(mount) && !hasOptions(mount));
-  const tmpfs = mounts.filter(hasOptions).map((mount) => [mount.target, optionsOf(mount)]);
+  const plain = mounts.filter((mount) => mount.type !== 'tmpfs').filter((mount) => !needsOldForm(mount));
+  const tmpfs = mounts.filter((mount) => mount.type === 'tmpfs').map((mount) => [mount.target, optionsOf(mount)]);
   const softLimitBytes = spec.reservations?.memoryBytes ?? 0;
   return {
     ...configOf(settings),
