@@ -1,0 +1,4 @@
+services:
+  base:
+    image: ${IMAGE}
+    environment: { INHERITED: 1.10 }
