@@ -123,6 +123,8 @@ export class NetworkState {
     const outsiderOn = (task: Task | undefined): string | undefined =>
       task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
     this.outsidersByNode.move((after ?? before)?.id ?? '', after, outsiderOn(before), outsiderOn(after));
+    if (holdsAddress(before) && holdsAddress(after) && before.spec === after.spec && before.grants === after.grants)
+      return;
     if (holdsAddress(before)) {
       this.holdersByNode.move(before.grants.address, undefined, before.nodeId, undefined);
       this.countVariant(before, -1);

@@ -81,10 +81,14 @@ test('rm takes the containers and the network away, and the volume stays with it
       db: web(pinnedTo('n2'), { command: idle('echo run >>/data/log; httpd -h /data'), volumes: ['data:/data'] }),
     },
     volumes: { data: null },
+    networks: { default: { ipam: { config: [{ subnet: '172.30.9.0/24' }] } } },
   };
+  // The fixed address makes it a network of the node's own.
+  file.services.db.networks = { default: { ipv4_address: '172.30.9.5' } };
   const networks = () => lab.docker('n2', 'network', 'ls', '--format', '{{.Name}}');
   await pageOfLog(await cluster.launch('shop', file), 'run');
   expect(await networks()).toContain('shop_default');
+  expect(await httpGet('http://172.30.9.5/log', 'n2')).toBe('run');
 
   await cluster.berth('rm', 'shop');
   expect(await cluster.json('ls')).toEqual([]);

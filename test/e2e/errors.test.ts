@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
 import { BOX_1, lab, REGISTRY, SERVE } from '../support/lab.ts';
-import { containerIds, webStack } from '../support/stacks.ts';
+import { containerIds, HOST_PORT, webStack } from '../support/stacks.ts';
 
 const cluster = sharedCluster({ hosts: ['n1'] });
 
@@ -31,13 +31,13 @@ test('a command that keeps exiting fails the deploy, which gives its exit code',
 test('a port that another container holds fails the deploy, which names it', async () => {
   const holder = await lab.docker('n1', 'run', '-d', '-p', '8080:80', BOX_1, ...SERVE);
   onTestFinished(async () => void (await lab.docker('n1', 'rm', '-f', holder)));
-  const message = await failureOf(webStack({}, { ports: ['8080:80'] }));
+  const message = await failureOf(webStack({}, { ports: [HOST_PORT] }));
   expect(message).toContain('8080');
   expect(message).toMatch(/already allocated|in use/);
 });
 
 test.each([
-  ['its host port', { replicas: 2 }, { ports: ['8080:80'] }, 'host-mode port already in use on 1 node'],
+  ['its host port', { replicas: 2 }, { ports: [HOST_PORT] }, 'host-mode port already in use on 1 node'],
   ['its memory', { resources: { reservations: { memory: '9000G' } } }, {}, 'insufficient resources on 1 node'],
   ['a constraint', { placement: { constraints: ['node.labels.a == b'] } }, {}, 'constraints not satisfied on 1 node'],
 ])('a task that fits nowhere because of %s fails the deploy and stays pending', async (_, deploy, keys, reason) => {

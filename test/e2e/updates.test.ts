@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
 import { eventually, throughout } from '../support/eventually.ts';
 import { idle, REGISTRY, runningContainers } from '../support/lab.ts';
-import { containerIds, pinnedTo } from '../support/stacks.ts';
+import { containerIds, HOST_PORT, pinnedTo } from '../support/stacks.ts';
 import { gate, peak, release, releasesOf, story, watchEngines } from './rollouts.ts';
 
 const cluster = sharedCluster();
@@ -63,7 +63,7 @@ test('start-first overlaps where there is room, and elsewhere goes stop-first an
   const file = (n) => ({
     services: {
       free: release(n, { update_config }, keys(n)),
-      port: release(n, { update_config, ...pinnedTo('n1') }, { ports: ['8080:80'] }),
+      port: release(n, { update_config, ...pinnedTo('n1') }, { ports: [HOST_PORT] }),
       cap: release(n, { update_config, placement: { ...pinnedTo('n2').placement, max_replicas_per_node: 1 } }),
       data: release(n, { update_config }, { volumes: ['data:/data'] }),
     },

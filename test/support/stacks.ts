@@ -12,6 +12,9 @@ export function webStack(deploy = {}, keys = {}) {
   return { services: { web: web(deploy, keys) } };
 }
 
+/** Port 8080 of the node where the task runs. */
+export const HOST_PORT = { target: 80, published: 8080, mode: 'host' };
+
 export function pinnedTo(node) {
   return { placement: { constraints: [`node.hostname == ${node}`] } };
 }

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { type NetworkAttachment, Port } from '../../../shared/model/network.ts';
 import { portRange } from '../schema/ports.ts';
-import { canonical, type Row } from './draft.ts';
+import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
 
 export const MODES = ['host', 'bridge', 'none'];
@@ -78,7 +78,18 @@ function kindOf(network: Field | undefined, attachment: Field, hasFixedAddresses
   };
 }
 
-const networks: Row = (field, { stack, project, spec, container }) => {
+const warnedOfEncryption = new WeakSet<Field>();
+
+/** Swarm's way to ask for IPsec. Whoever wrote it must not take it for a harmless option. */
+function warnOfEncryption(network: Field | undefined, warn: Draft['warn']): void {
+  if (network?.node.get('driver')?.text !== 'overlay' || !network.node.get('driver_opts')?.get('encrypted')) return;
+  const option = network.at('driver_opts.encrypted');
+  if (!option || warnedOfEncryption.has(option) || option.text === 'false') return;
+  warnedOfEncryption.add(option);
+  warn(option, 'the cluster network is not encrypted; for that, connect the nodes with WireGuard or Tailscale');
+}
+
+const networks: Row = (field, { stack, project, spec, container, warn }) => {
   const byName = new Map<string, NetworkAttachment>();
   const attachments = field.entries;
   for (const [key, attachment] of attachments) {
@@ -91,6 +102,7 @@ const networks: Row = (field, { stack, project, spec, container }) => {
       container.networkMode = name;
       return;
     }
+    warnOfEncryption(network, warn);
     const written = [...(attachment.get('aliases')?.texts ?? []), ...(byName.get(name)?.aliases ?? [])];
     const aliases = canonical([spec.name, `${stack}_${spec.name}`, ...written.filter(Boolean)], String) ?? [];
     byName.set(name, { name, aliases, ...kindOf(network, attachment, withFixedAddresses(project).has(key)) });

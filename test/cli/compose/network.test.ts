@@ -13,7 +13,7 @@ test.each(['{}', '{driver: bridge}', '{driver: overlay}'])(
 );
 
 test('what only a Docker network can do is warned of on a cluster network', async () => {
-  const network = '{driver: overlay, driver_opts: {encrypted: "true"}, ipam: {config: [{subnet: 10.5.0.0/24}]}}';
+  const network = '{driver: overlay, driver_opts: {mtu: 1400}, ipam: {config: [{subnet: 10.5.0.0/24}]}}';
   const { container, warnings } = await translate(onLan('{ipv4_address: 10.5.0.2}', network));
   expect(container.networks).toEqual([{ name: 'demo_lan', aliases }]);
   expect(warnings.map((warning) => /(\S+) is not applied/.exec(warning)[1]).sort()).toEqual([
@@ -21,6 +21,12 @@ test('what only a Docker network can do is warned of on a cluster network', asyn
     'ipam.config',
     'networks.lan.ipv4_address',
   ]);
+});
+
+test("Swarm's request for encryption is answered plainly, once", async () => {
+  const rest = '  db: {image: i}\nnetworks: {default: {driver: overlay, driver_opts: {encrypted: ""}}}';
+  const { warnings } = await translate(web('', rest));
+  expect(warnings).toEqual([expect.stringContaining('the cluster network is not encrypted')]);
 });
 
 test('another driver gets its options, pools and addresses', async () => {
