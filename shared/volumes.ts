@@ -1,5 +1,7 @@
 import { z } from 'zod';
 import type { Call } from './call.ts';
+import { Id } from './model/names.ts';
+import { Text } from './model/values.ts';
 
 // What managers ask of agents about volumes.
 
@@ -31,9 +33,90 @@ export type PathKind = z.infer<typeof PathKind>;
 export type FoundVolume = z.infer<typeof FoundVolume>;
 export type StockAnswer = z.infer<typeof StockAnswer>;
 
-export const TAKE_STOCK: Call<z.infer<typeof StockRequest>, StockAnswer> = {
-  name: 'volumes.stock',
-  since: VOLUMES_SINCE,
-  params: StockRequest,
-  result: StockAnswer,
-};
+const NETWORK_TYPE = /^(nfs4?|cifs|smb3?|smbfs|ceph|glusterfs|lustre|9p|davfs|fuse\..+)$/;
+
+export function isLocalVolume(driver = 'local', options: Record<string, string> = {}): boolean {
+  return driver === 'local' && !NETWORK_TYPE.test(options.type ?? '') && !/(^|,)addr=/.test(options.o ?? '');
+}
+
+/** The engine names them so. */
+export function isAnonymous(volume: string): boolean {
+  return /^[0-9a-f]{64}$/.test(volume);
+}
+
+export const VolumeName = z
+  .string()
+  .regex(/^[a-zA-Z0-9][\w.-]{1,254}$/, 'a volume name is 2 to 255 letters, digits, ".", "-" and "_"');
+
+function call<Params, Result>(
+  name: string,
+  params: z.ZodType<Params>,
+  result: z.ZodType<Result>,
+): Call<Params, Result> {
+  return { name: `volumes.${name}`, since: VOLUMES_SINCE, params, result };
+}
+
+const Done = z.object({});
+const Named = z.object({ volume: VolumeName });
+
+export const TAKE_STOCK = call('stock', StockRequest, StockAnswer);
+
+/** The anonymous volumes that tasks have had. */
+export const LIST_ANONYMOUS = call(
+  'anonymous',
+  Done,
+  z.array(z.object({ volume: VolumeName, stack: z.string(), service: z.string(), target: z.string() })),
+);
+
+export const CREATE_VOLUME = call(
+  'create',
+  Named.extend({ driver: z.string().optional(), options: Text.optional(), labels: Text.optional() }),
+  Done,
+);
+
+/** The stopped containers of tasks that are not in `liveTaskIds` go with it. */
+export const REMOVE_VOLUME = call(
+  'remove',
+  Named.extend({ liveTaskIds: z.array(Id) }),
+  z.object({ wasThere: z.boolean() }),
+);
+
+export const Examination = z.object({
+  /** Left out: there is no such volume. */
+  found: z.object({ driver: z.string(), hasOptions: z.boolean(), labels: Text }).optional(),
+  /** The running containers that mount it. */
+  running: z.array(z.object({ name: z.string(), isTask: z.boolean() })),
+  /** The agent can use the method `files`. */
+  reachesFiles: z.boolean(),
+});
+
+export const EXAMINE_VOLUME = call('examine', Named, Examination);
+
+/** `files`: GNU tar on the volume's folder. `engine`: Docker's archive API, which any agent can use, and keeps less. */
+export const CopyMethod = z.enum(['files', 'engine']);
+
+const Reading = Named.extend({ method: CopyMethod });
+const Copy = Named.extend({ copyId: Id });
+
+export const TreeDigest = z.object({
+  /** Of names, kinds, contents, links, owners and modes. */
+  tree: z.string(),
+  /** Of times and extended attributes, which not every file system can hold. */
+  extras: z.string(),
+});
+
+export const SEND_VOLUME = call('send', Reading.extend({ transfer: Id }), Done);
+/** Replaces an earlier try with the same `copyId`, and nothing else. */
+export const RECEIVE_COPY = call('receive', Copy.extend({ method: CopyMethod, transfer: Id, labels: Text }), Done);
+export const DIGEST_VOLUME = call('digest', Reading, TreeDigest);
+/** Flushes a verified copy to disk, and lets tasks mount it. */
+export const SEAL_COPY = call('seal', Copy, Done);
+export const DISCARD_COPY = call('discard', Copy, Done);
+
+export function transferPath(transfer: string): string {
+  return `/v1/node/volume-transfers/${transfer}`;
+}
+
+export type Examination = z.infer<typeof Examination>;
+export type CopyMethod = z.infer<typeof CopyMethod>;
+export type TreeDigest = z.infer<typeof TreeDigest>;

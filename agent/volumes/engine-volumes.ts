@@ -1,5 +1,8 @@
-import type { FoundVolume } from '../../shared/volumes.ts';
+import type Docker from 'dockerode';
+import { type FoundVolume, isLocalVolume } from '../../shared/volumes.ts';
 import { type DockerApi, inPath } from '../runtime/docker/api.ts';
+import { identityOf } from '../runtime/docker/labels.ts';
+import type { Owner } from '../runtime/engine.ts';
 
 export interface EngineVolume {
   Name: string;
@@ -9,17 +12,21 @@ export interface EngineVolume {
   Options?: Record<string, string> | null;
 }
 
-const STACK_LABELS = ['berth.stack', 'com.docker.compose.project', 'com.docker.stack.namespace'];
-const NETWORK_TYPE = /^(nfs4?|cifs|smb3?|smbfs|ceph|glusterfs|lustre|9p|davfs|fuse\..+)$/;
-
-export function isAnonymous(name: string): boolean {
-  return /^[0-9a-f]{64}$/.test(name);
+export interface VolumeUser {
+  id: string;
+  name: string;
+  isRunning: boolean;
+  /** Left out: it is not a task's container. */
+  taskId: string | undefined;
 }
 
+/** Deleting millions of files from an SD card. */
+export const REMOVE_TIMEOUT_MS = 3_600_000;
+const STACK_LABELS = ['berth.stack', 'com.docker.compose.project', 'com.docker.stack.namespace'];
+
 export function foundVolumeOf({ Name: name, Driver: driver, Labels, Options }: EngineVolume): FoundVolume {
-  const isNetworked = NETWORK_TYPE.test(Options?.type ?? '') || /(^|,)addr=/.test(Options?.o ?? '');
   const stack = STACK_LABELS.map((label) => Labels?.[label]).find(Boolean);
-  return { name, driver, isLocal: driver === 'local' && !isNetworked, stack: stack?.slice(0, 255) };
+  return { name, driver, isLocal: isLocalVolume(driver, Options ?? {}), stack: stack?.slice(0, 255) };
 }
 
 export async function listVolumes(api: DockerApi, signal?: AbortSignal): Promise<EngineVolume[]> {
@@ -29,4 +36,26 @@ export async function listVolumes(api: DockerApi, signal?: AbortSignal): Promise
 
 export function findVolume(api: DockerApi, name: string): Promise<EngineVolume | undefined> {
   return api.find<EngineVolume>({ method: 'GET', path: `/volumes/${inPath(name)}` });
+}
+
+export async function deleteVolume(api: DockerApi, name: string): Promise<void> {
+  await api.find({ method: 'DELETE', path: `/volumes/${inPath(name)}`, timeoutMs: REMOVE_TIMEOUT_MS });
+}
+
+export function listContainers(api: DockerApi, filters: Record<string, string[]>): Promise<Docker.ContainerInfo[]> {
+  return api.call({ method: 'GET', path: '/containers/json', query: { all: true, filters: JSON.stringify(filters) } });
+}
+
+/** Links add names with a second slash. */
+export function nameOf({ Names }: Docker.ContainerInfo): string {
+  return Names.find((name) => name.lastIndexOf('/') === 0)?.slice(1) ?? '';
+}
+
+export async function usersOfVolume(api: DockerApi, owner: Owner, volume: string): Promise<VolumeUser[]> {
+  return (await listContainers(api, { volume: [volume] })).map((info) => ({
+    id: info.Id,
+    name: nameOf(info),
+    isRunning: ['running', 'paused', 'restarting'].includes(info.State),
+    taskId: identityOf(nameOf(info), info.Labels, owner)?.taskId,
+  }));
 }

@@ -1,34 +1,84 @@
-import { MAX_STOCK_VOLUMES, type StockAnswer, TAKE_STOCK } from '../../shared/volumes.ts';
+import { messageOf } from '../../shared/errors.ts';
+import {
+  CREATE_VOLUME,
+  isAnonymous,
+  LIST_ANONYMOUS,
+  MAX_STOCK_VOLUMES,
+  REMOVE_VOLUME,
+  type StockAnswer,
+  TAKE_STOCK,
+} from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { type Facility, handle } from '../facilities/facility.ts';
 import { waitAtMost } from '../wait.ts';
-import { foundVolumeOf, isAnonymous, listVolumes } from './engine-volumes.ts';
+import { AnonymousVolumes } from './anonymous.ts';
+import { Copies } from './copies.ts';
+import { deleteVolume, findVolume, foundVolumeOf, listVolumes, usersOfVolume } from './engine-volumes.ts';
 import { PathLooker } from './paths.ts';
 
 /** An agent that has just started can be connected before it has reached its engine. */
 const FIRST_CONTACT_MS = 3000;
 
 export async function openVolumes(context: HostContext): Promise<Facility> {
-  const { clock } = context;
+  const { clock, docker, owner, log } = context;
   const looker = new PathLooker(clock);
+  const anonymous = await AnonymousVolumes.open(context);
+  const copies = await Copies.open(context);
   const openedAtMs = clock.monotonicMs();
   let onEngine = (): void => undefined;
   const engineFound = new Promise<void>((resolve) => {
     onEngine = resolve;
   });
+  const warn = (error: unknown): void => log.warn({}, `can't clean up after a volume's move: ${messageOf(error)}`);
 
   async function takeStock(asked: string[], signal: AbortSignal): Promise<StockAnswer> {
     const paths = await looker.look(asked);
     const patienceMs = openedAtMs + FIRST_CONTACT_MS - clock.monotonicMs();
     if (patienceMs > 0) await waitAtMost(clock, patienceMs, signal, engineFound);
-    const named = (await listVolumes(context.docker(), signal)).filter(({ Name }) => !isAnonymous(Name));
+    const all = await listVolumes(docker(), signal);
+    const named = all.filter((volume) => !isAnonymous(volume.Name) && !copies.isUnfinished(volume));
     // A part of the list would pass for all of it.
     if (named.length > MAX_STOCK_VOLUMES) throw new Error(`it has more than ${MAX_STOCK_VOLUMES} named volumes`);
     return { paths, volumes: named.map(foundVolumeOf) };
   }
 
+  async function remove(volume: string, liveTaskIds: string[]): Promise<{ wasThere: boolean }> {
+    const api = docker();
+    if (!(await findVolume(api, volume))) return { wasThere: false };
+    await copies.helpers.sweep();
+    const users = await usersOfVolume(api, owner, volume);
+    const holder = users.find(({ isRunning, taskId }) => isRunning || !taskId || liveTaskIds.includes(taskId));
+    if (holder)
+      throw new Error(`the ${holder.isRunning ? 'running' : 'stopped'} container ${holder.name} uses ${volume}`);
+    for (const user of users) {
+      await anonymous.beforeRemove(user);
+      await api.find({ method: 'DELETE', path: `/containers/${user.id}` });
+    }
+    await deleteVolume(api, volume);
+    return { wasThere: true };
+  }
+
   return {
-    engineFound: () => onEngine(),
-    handlers: [handle(TAKE_STOCK, ({ paths }, signal) => takeStock(paths, signal))],
+    async prepare(task) {
+      await copies.guard(task);
+      return anonymous.prepare(task);
+    },
+    beforeRemove: (container) => anonymous.beforeRemove(container),
+    engineFound() {
+      onEngine();
+      copies.helpers.sweep().catch(warn);
+    },
+    leave: () => copies.discardAll().catch(warn),
+    handlers: [
+      handle(TAKE_STOCK, ({ paths }, signal) => takeStock(paths, signal)),
+      handle(LIST_ANONYMOUS, async () => (await anonymous.list()).slice(-MAX_STOCK_VOLUMES)),
+      handle(REMOVE_VOLUME, ({ volume, liveTaskIds }) => remove(volume, liveTaskIds)),
+      handle(CREATE_VOLUME, async ({ volume, driver, options, labels }) => {
+        const body = { Name: volume, Driver: driver, DriverOpts: options, Labels: labels };
+        await docker().call({ method: 'POST', path: '/volumes/create', body });
+        return {};
+      }),
+      ...copies.handlers(),
+    ],
   };
 }

@@ -1,4 +1,99 @@
 import type { Command } from 'commander';
+import type { VolumeChange, VolumeView } from '../../shared/volume-api.ts';
+import { withQuery } from '../cluster.ts';
 import type { Context } from '../context.ts';
+import { examples, nonEmpty, repeatable, splitPair } from '../flags.ts';
+import { table } from '../output/table.ts';
+import { addVolumeMove } from './volume-move.ts';
 
-export function addVolume(_program: Command, _context: Context): void {}
+const SHORT_NAME_LENGTH = 12;
+
+interface CreateFlags {
+  node?: string;
+  driver?: string;
+  opt?: string[];
+  label?: string[];
+}
+
+function notesOf({ state, nodeState, movingTo, anonymous, node }: VolumeView): string {
+  const states = {
+    present: anonymous && `anonymous, at ${anonymous.target} of ${anonymous.service}`,
+    moving: `being moved to ${movingTo}`,
+    original: 'the original, kept from a move',
+    copy: 'an unfinished copy',
+    missing: 'no longer there',
+  };
+  const nodes = { connected: undefined, away: `as last seen: ${node} is away`, removed: `${node} was removed` };
+  return [states[state], nodes[nodeState]].filter(Boolean).join('; ');
+}
+
+function volumeTable(volumes: VolumeView[]): string[] {
+  return table(volumes, {
+    NAME: ({ name, anonymous }) => (anonymous ? name.slice(0, SHORT_NAME_LENGTH) : name),
+    NODE: ({ node }) => node,
+    DRIVER: ({ driver, local }) => (driver === 'local' && !local ? 'local (network)' : driver),
+    STACK: ({ stack }) => stack,
+    'USED BY': ({ usedBy }) => usedBy.join(','),
+    PINNED: ({ pinned }) => pinned.join(','),
+    NOTE: notesOf,
+  });
+}
+
+function pairsOf(texts: string[] | undefined): Record<string, string> | undefined {
+  return texts && Object.fromEntries(texts.map((text) => splitPair(text, 'KEY=VALUE')));
+}
+
+export function addVolume(program: Command, context: Context): void {
+  const { cluster, output } = context;
+  const group = program
+    .command('volume')
+    .description('list, create, move and remove volumes')
+    .addHelpText('after', examples('berth volume ls', 'berth volume move demo_data n2'));
+
+  group
+    .command('ls')
+    .description('list the volumes of all nodes, and the services that use them')
+    .option('-a, --all', 'the anonymous volumes of tasks too')
+    .addHelpText('after', examples('berth volume ls', 'berth volume ls --all --json'))
+    .action(async ({ all }: { all?: boolean }) => {
+      const volumes = await cluster.call<VolumeView[]>('GET', withQuery('/v1/volumes', { all }));
+      output.result(volumes, () => volumeTable(volumes));
+    });
+
+  group
+    .command('create')
+    .description('create a volume, for a stack to name as external')
+    .argument('<volume>', "the volume's name")
+    .option('--node <node>', 'where (default: the least busy node, or every node for a network share)', nonEmpty)
+    .option('--driver <driver>', 'the volume driver (default: local)', nonEmpty)
+    .addOption(repeatable('-o, --opt <key=value>', 'an option for the driver'))
+    .addOption(repeatable('--label <key=value>', 'a label'))
+    .addHelpText(
+      'after',
+      examples(
+        'berth volume create pgdata --node n2',
+        'berth volume create media --opt type=nfs --opt o=addr=10.0.0.5,ro --opt device=:/media',
+      ),
+    )
+    .action(async (name: string, { node, driver, opt, label }: CreateFlags) => {
+      const body = { name, node, driver, options: pairsOf(opt), labels: pairsOf(label) };
+      const change = await cluster.call<VolumeChange>('POST', '/v1/volumes', body);
+      output.warn(change.warnings);
+      output.result(change, () => [`Created ${name} on ${change.nodes.join(', ')}.`]);
+    });
+
+  group
+    .command('rm')
+    .description('delete a volume, and its data, from one node')
+    .argument('<volume>', "the volume's name")
+    .option('--node <node>', 'which, if several nodes have a volume of that name', nonEmpty)
+    .option('--forget', 'for a node that is gone for good: delete nothing, and let its users start elsewhere, empty')
+    .addHelpText('after', examples('berth volume rm demo_data', 'berth volume rm demo_data --node n1'))
+    .action(async (name: string, { node, forget }: { node?: string; forget?: boolean }) => {
+      const path = withQuery(`/v1/volumes/${encodeURIComponent(name)}`, { node, forget });
+      const change = await cluster.call<VolumeChange>('DELETE', path);
+      output.result(change, () => [`${forget ? 'Gave up' : 'Removed'} ${name} on ${change.nodes.join(', ')}.`]);
+    });
+
+  addVolumeMove(group, context);
+}

@@ -17,7 +17,7 @@ function some(names: string[]): string {
 /** A volume that no node is known to have is made anew, which is wrong if a node that did not answer has it. */
 function unheardWarnings(state: State, volumes: string[], unheard: Node[]): string[] {
   if (unheard.length === 0) return [];
-  const unseen = new Set(volumes);
+  const unseen = new Set(volumes.filter((name) => !name.includes('{{')));
   for (const stock of state.volumes.tables.stock.values()) for (const { name } of volumesIn(stock)) unseen.delete(name);
   if (unseen.size === 0) return [];
   const nodes = some(unheard.map(({ name }) => name));

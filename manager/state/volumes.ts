@@ -1,3 +1,4 @@
+import type { MoveView } from '../../shared/volume-api.ts';
 import type { PathKind } from '../../shared/volumes.ts';
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
@@ -20,6 +21,18 @@ export interface VolumeMove {
   volume: string;
   fromNodeId: string;
   toNodeId: string;
+  /** Volumes that have to stay together are moved under one id, and all at once. */
+  id: string;
+  /** The name of the token that asked for it. */
+  actor: string;
+  /** Those that were stopped for it. */
+  services: string[];
+}
+
+/** For a client that asks after the end. */
+export interface EndedMove {
+  view: MoveView;
+  atMs: number;
 }
 
 /** A volume that has the right name and not the right data. No task that mounts that name may go to its node. */
@@ -28,7 +41,7 @@ export interface SetAside {
   nodeId: string;
   /** What a move left where it began, which is the user's to remove, or a copy that no move has finished. */
   what: 'original' | 'copy';
-  /** The label that tells the copy from anything else of its name. */
+  /** The id of the move that made the copy, which is its label too. */
   copyId?: string;
   sinceMs: number;
 }
@@ -37,6 +50,7 @@ export interface VolumeRecords {
   stock: Stock;
   volumeMove: VolumeMove;
   setAside: SetAside;
+  endedMove: EndedMove;
 }
 
 export function setAsideKey({ nodeId, volume }: Pick<SetAside, 'nodeId' | 'volume'>): string {
@@ -59,6 +73,7 @@ export class VolumeState {
         () => this.stockVersion++,
       ),
       volumeMove: new Table('volumeMove', journal, ({ volume }) => volume),
+      endedMove: new Table('endedMove', journal, ({ view }) => view.id),
       setAside: new Table('setAside', journal, setAsideKey, (before, after) =>
         this.setAsideByNode.move((after ?? before)?.volume ?? '', after, before?.nodeId, after?.nodeId),
       ),

@@ -1,11 +1,16 @@
 import type { Change } from '../state/records.ts';
 import { setAsideKey } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
+import { movesUnderWay, undoMove } from './moves.ts';
 
 export function followVolumes(turn: Turn, changes: Change[]): void {
   const { tables, setAsideByNode } = turn.state.volumes;
-  for (const { kind, key: nodeId, after } of changes) {
-    if (kind !== 'node' || after) continue;
+  for (const change of changes) {
+    if (change.kind !== 'node' || change.after) continue;
+    const { key: nodeId, before } = change;
+    for (const move of movesUnderWay(turn.state)) {
+      if ([move.fromNodeId, move.toNodeId].includes(nodeId)) undoMove(turn, move.id, `${before?.name} was removed`);
+    }
     tables.stock.delete(nodeId);
     for (const aside of [...setAsideByNode.of(nodeId).values()]) tables.setAside.delete(setAsideKey(aside));
   }

@@ -2,7 +2,7 @@ import { sameContent } from '../../shared/canonical.ts';
 import type { TaskSpec } from '../../shared/model/spec.ts';
 import { type FoundVolume, MAX_STOCK_PATHS, type PathKind } from '../../shared/volumes.ts';
 import type { State } from '../state/state.ts';
-import type { Stock } from '../state/volumes.ts';
+import { type Stock, setAsideKey } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
 
 export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string[] {
@@ -10,7 +10,8 @@ export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string
 }
 
 export function boundPathsOf({ container: { mounts = [] } }: TaskSpec): string[] {
-  return mounts.flatMap((mount) => (mount.type === 'bind' && mount.source.startsWith('/') ? [mount.source] : []));
+  const sources = mounts.flatMap((mount) => (mount.type === 'bind' ? [mount.source] : []));
+  return sources.filter((path) => path.startsWith('/') && !path.includes('{{'));
 }
 
 /** The paths worth knowing about. Past the limit, those of `first` are the ones that stay. */
@@ -39,6 +40,15 @@ function putIfChanged({ state }: Turn, stock: Stock): void {
 /** Takes these as all the named volumes of the node. */
 export function recordVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
   const { tables, setAsideByNode } = turn.state.volumes;
+  for (const kept of [...setAsideByNode.of(nodeId).values()]) {
+    const isGone = kept.what === 'original' && !found.some(({ name }) => name === kept.volume);
+    if (isGone) tables.setAside.delete(setAsideKey(kept));
+  }
+  putVolumes(turn, nodeId, found);
+}
+
+function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
+  const { tables, setAsideByNode } = turn.state.volumes;
   const aside = setAsideByNode.of(nodeId);
   const usable = found.filter(({ name }) => !aside.has(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
   const networked = usable.flatMap(({ name, driver, isLocal }) => (isLocal ? [] : [{ name, driver }]));
@@ -50,6 +60,13 @@ export function recordVolumes(turn: Turn, nodeId: string, found: FoundVolume[]):
     ...(madeBy.length > 0 && { madeBy }),
     paths: tables.stock.get(nodeId)?.paths ?? {},
   });
+}
+
+/** For what the manager itself has just done to one volume. */
+export function restock(turn: Turn, nodeId: string, volume: string, now: FoundVolume | undefined): void {
+  const stock = turn.state.volumes.tables.stock.get(nodeId);
+  const others = stock ? volumesIn(stock).filter(({ name }) => name !== volume) : [];
+  if (stock || now) putVolumes(turn, nodeId, now ? [...others, now] : others);
 }
 
 /** A path that could not be told stays as it was last seen. Those that are not in `inUse` are dropped. */

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { PathLooker } from '../../../agent/volumes/paths.ts';
 import { systemClock } from '../../../shared/clock.ts';
 import { tempDir } from '../../manager/running.ts';
@@ -28,4 +28,21 @@ test('folders, other files and missing paths are told apart, whatever their name
   };
   const paths = Object.keys(expected).map((name) => join(dir, name));
   expect(await new PathLooker(systemClock).look(paths)).toEqual(Object.values(expected));
+});
+
+test('a path that hangs is given up on and then skipped, and those after it are still told', async () => {
+  const dir = tempDir();
+  // A missing path is looked at with ls. This one never answers, as on a dead mount.
+  execFileSync('mkfifo', [join(dir, 'never')]);
+  writeFileSync(join(dir, 'ls'), `#!/bin/sh\necho >>${dir}/calls; exec cat ${dir}/never\n`, { mode: 0o755 });
+  vi.stubEnv('PATH', `${dir}:${process.env.PATH}`);
+  onTestFinished(() => {
+    vi.unstubAllEnvs();
+    writeFileSync(join(dir, 'never'), '');
+  });
+  const looker = new PathLooker(systemClock);
+  const paths = [dir, join(dir, 'dead'), join(dir, 'ls')];
+  expect(await looker.look(paths)).toEqual(['directory', null, 'other']);
+  expect(await looker.look(paths)).toEqual(['directory', null, 'other']);
+  expect(readFileSync(join(dir, 'calls'), 'utf8')).toBe('\n');
 });

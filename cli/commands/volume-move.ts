@@ -1,0 +1,112 @@
+import type { Command } from 'commander';
+import { systemClock } from '../../shared/clock.ts';
+import { InputError, Refusal } from '../../shared/errors.ts';
+import { formatBytes, formatDuration } from '../../shared/quantity.ts';
+import type { MoveView } from '../../shared/volume-api.ts';
+import { isOutage } from '../cluster.ts';
+import type { Context } from '../context.ts';
+import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';
+import { conclude, followRollout, servicesOf } from '../rollout.ts';
+import { sleep } from '../time.ts';
+
+const POLL_MS = 200;
+const BYTES_EVERY_MS = 5000;
+/** A manager that is starting may listen before it has written its new local token. */
+const MAX_TURNED_AWAY = 15;
+const START_TIMEOUT_MS = 600_000;
+
+interface Flags {
+  from?: string;
+  cancel?: boolean;
+  detach?: boolean;
+  timeout?: number;
+}
+
+function hasEnded({ state }: MoveView): boolean {
+  return state === 'moved' || state === 'undone';
+}
+
+function lineOf({ state, services, reason }: MoveView): string | undefined {
+  if (state === 'stopping') return services.length > 0 ? `Stopping ${services.join(', ')}` : undefined;
+  if (state === 'waiting') return `Waiting: ${reason}`;
+  return { copying: 'Copying', verifying: 'Verifying' }[state as string];
+}
+
+/** Gives the last that it saw. It outlasts a restart of the manager. */
+async function watch({ cluster, output }: Context, first: MoveView, timeoutMs: number): Promise<MoveView> {
+  const startMs = systemClock.monotonicMs();
+  let [move, said, saidAtMs, turnedAway] = [first, '', startMs, 0];
+  while (!hasEnded(move) && systemClock.monotonicMs() - startMs < timeoutMs) {
+    let line: string | undefined;
+    try {
+      move = await cluster.call<MoveView>('GET', `/v1/volume-moves/${move.id}`);
+      [line, turnedAway] = [lineOf(move), 0];
+    } catch (error) {
+      const isTurnedAway = error instanceof Refusal && error.code === 'unauthorized';
+      if (isTurnedAway ? ++turnedAway > MAX_TURNED_AWAY : !isOutage(error)) throw error;
+      line = 'Waiting: the manager is not answering';
+    }
+    output.warn(move.warnings);
+    const nowMs = systemClock.monotonicMs();
+    const isDue = line === 'Copying' && nowMs - saidAtMs >= BYTES_EVERY_MS;
+    if (line && (line !== said || isDue)) {
+      output.say([line === said ? `Copying: ${formatBytes(move.copiedBytes)} so far` : line]);
+      [said, saidAtMs] = [line, nowMs];
+    }
+    if (!hasEnded(move)) await sleep(POLL_MS);
+  }
+  return move;
+}
+
+async function move(context: Context, name: string, path: string, to: string, flags: Flags): Promise<void> {
+  const { cluster, output } = context;
+  const begun = await cluster.call<MoveView>('POST', path, { to, from: flags.from });
+  const others = begun.volumes.filter((volume) => volume !== name);
+  output.warn(begun.warnings);
+  output.say([
+    `Moving ${name} from ${begun.from} to ${begun.to}`,
+    ...(others.length > 0 ? [`Moving ${others.join(', ')} with it, which its users need too`] : []),
+  ]);
+  if (flags.detach) return output.result(begun, () => []);
+  const last = await watch(context, begun, flags.timeout ?? Infinity);
+  if (last.state !== 'moved') {
+    output.result(last, () => []);
+    if (last.state === 'undone') throw new Error(`${name} stays on ${begun.from}, as it was: ${last.reason}`);
+    const waysOn = `run the command again to follow it, or stop it with "berth volume move ${name} --cancel"`;
+    throw new Error(`${name} is still being moved after ${formatDuration(flags.timeout ?? 0)}; ${waysOn}`);
+  }
+  output.say([
+    `Moved ${last.volumes.join(', ')} to ${last.to} (${formatBytes(last.copiedBytes)}, verified).`,
+    ...last.volumes.map((volume) => `The original is kept until \`berth volume rm ${volume} --node ${last.from}\`.`),
+  ]);
+  const scopes = servicesOf({
+    services: last.services.map((service) => ({ name: service, action: 'update' })),
+    warnings: [],
+  });
+  const rollout = await followRollout(context, `starting ${last.services.join(', ')}`, scopes, {
+    timeout: flags.timeout ?? START_TIMEOUT_MS,
+  });
+  conclude(output, { ...last, ...rollout, warnings: [...last.warnings, ...rollout.warnings] }, []);
+}
+
+export function addVolumeMove(group: Command, context: Context): void {
+  group
+    .command('move')
+    .description('stop the users of a volume, copy it to another node, verify it, and start them there')
+    .argument('<volume>', "the volume's name")
+    .argument('[node]', 'where to')
+    .option('--from <node>', 'where from, if several nodes have a volume of that name', nonEmpty)
+    .option('--cancel', 'stop a move that is under way; its users start again where they were')
+    .addOption(detachOption())
+    .option('--timeout <duration>', 'how long to wait; the move goes on after it (default: until it ends)', durationMs)
+    .addHelpText('after', examples('berth volume move demo_data n2', 'berth volume move demo_data --cancel'))
+    .action(async (name: string, to: string | undefined, flags: Flags) => {
+      const path = `/v1/volumes/${encodeURIComponent(name)}/move`;
+      if (flags.cancel) {
+        const undone = await context.cluster.call<MoveView>('DELETE', path);
+        return context.output.result(undone, () => [`Cancelled. ${name} stays on ${undone.from}.`]);
+      }
+      if (to === undefined) throw new InputError(`say where to: berth volume move ${name} NODE`);
+      return move(context, name, path, to, flags);
+    });
+}

@@ -1,0 +1,163 @@
+import { messageOf, Refusal } from '../../../shared/errors.ts';
+import { formatDuration } from '../../../shared/quantity.ts';
+import type { MoveView } from '../../../shared/volume-api.ts';
+import { DISCARD_COPY } from '../../../shared/volumes.ts';
+import { usersOf } from '../../data/moves.ts';
+import { isAnswering } from '../../state/queries.ts';
+import type { Node } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { setAsideKey } from '../../state/volumes.ts';
+import { findMove, finishMove, type Move, movesUnderWay, moveView, undoMove } from '../../volumes/moves.ts';
+import { callNode } from '../call-node.ts';
+import type { ApiParts } from '../context.ts';
+import { type CopyProgress, copyVolumes } from './copy.ts';
+import { pause } from './pause.ts';
+import { Transfers } from './transfers.ts';
+
+const POLL_MS = 100;
+const RETRY_MS = 1000;
+/** Tries that a node refused, and tries in all, which includes those that a lost connection cut short. */
+const MAX_FAILURES = 3;
+const MAX_TRIES = 20;
+/** The volume's users are down meanwhile. For the source there is no such limit: without it they can't run anyway. */
+const TARGET_PATIENCE_MS = 300_000;
+const DISCARD_TIMEOUT_MS = 50_000;
+const DISCARD_RETRY_MS = 30_000;
+
+interface Drive {
+  ended: AbortController;
+  progress: CopyProgress;
+}
+
+/** Carries out the moves that the state has, those from before a restart too, and has nodes discard what they left. */
+export class Mover {
+  readonly transfers = new Transfers();
+  private readonly parts: ApiParts;
+  private readonly drives = new Map<string, Drive>();
+  private readonly discarding = new Set<string>();
+
+  constructor(parts: ApiParts) {
+    this.parts = parts;
+    const { loop, dispatcher, stopping } = parts;
+    const stopListening = loop.listen((changes) => {
+      const moves = changes.flatMap((change) => (change.kind === 'volumeMove' ? [change] : []));
+      if (moves.length > 0) this.align();
+      for (const { before, after } of moves) if (before && !after) void this.keepDiscarding(before.toNodeId);
+    });
+    dispatcher.onConnect((nodeId) => void this.keepDiscarding(nodeId));
+    stopping.addEventListener('abort', () => {
+      stopListening();
+      for (const { ended } of this.drives.values()) ended.abort();
+    });
+    void loop.read(() => this.align());
+  }
+
+  viewOf(state: State, id: string): MoveView {
+    const move = findMove(state, id);
+    const view = move
+      ? { ...moveView(state, move), ...this.drives.get(id)?.progress }
+      : state.volumes.tables.endedMove.get(id)?.view;
+    if (!view) throw new Refusal('not-found', `there is no move ${id}`);
+    return view;
+  }
+
+  /** Has a node remove the copies that no move is working on. */
+  async discardCopies(nodeId: string): Promise<void> {
+    const { loop } = this.parts;
+    const { node, copies } = await loop.read((state) => ({
+      node: state.nodes.get(nodeId),
+      copies: [...state.volumes.setAsideByNode.of(nodeId).values()].filter(({ copyId }) => !findMove(state, copyId)),
+    }));
+    for (const { volume, copyId } of copies) {
+      if (!node || copyId === undefined) continue;
+      const signal = AbortSignal.timeout(DISCARD_TIMEOUT_MS);
+      await callNode(this.parts, node, { call: DISCARD_COPY, params: { volume, copyId }, signal });
+      await loop.submit(({ state }) => {
+        const [{ setAside }, key] = [state.volumes.tables, setAsideKey({ nodeId, volume })];
+        if (setAside.get(key)?.copyId === copyId) setAside.delete(key);
+      });
+    }
+  }
+
+  private async keepDiscarding(nodeId: string): Promise<void> {
+    const { state, dispatcher, stopping, log } = this.parts;
+    if (state.volumes.setAsideByNode.of(nodeId).size === 0) return;
+    try {
+      await this.discardCopies(nodeId);
+    } catch (error) {
+      if (this.discarding.has(nodeId) || !dispatcher.streamsOf(nodeId)) return;
+      log.warn({}, `an unfinished copy of a volume could not be discarded: ${messageOf(error)}`);
+      this.discarding.add(nodeId);
+      await pause(this.parts, DISCARD_RETRY_MS);
+      this.discarding.delete(nodeId);
+      if (!stopping.aborted) void this.keepDiscarding(nodeId);
+    }
+  }
+
+  private align(): void {
+    const moves = new Map(movesUnderWay(this.parts.state).map((move) => [move.id, move]));
+    for (const [id, { ended }] of this.drives) {
+      if (moves.has(id)) continue;
+      ended.abort();
+      this.drives.delete(id);
+    }
+    for (const move of moves.values()) {
+      if (this.drives.has(move.id)) continue;
+      const progress: CopyProgress = { state: 'stopping', copiedBytes: 0, reason: null, warnings: [] };
+      const drive = { ended: new AbortController(), progress };
+      this.drives.set(move.id, drive);
+      void this.drive(move, drive);
+    }
+  }
+
+  private async drive(move: Move, { ended: { signal }, progress }: Drive): Promise<void> {
+    const { loop, log } = this.parts;
+    const parts = { ...this.parts, transfers: this.transfers };
+    for (let tries = 1, failures = 0; !signal.aborted; tries++) {
+      try {
+        const nodes = await this.whenReady(move, progress, signal);
+        if (!nodes) continue;
+        await copyVolumes(parts, { ...nodes, volumes: move.volumes, copyId: move.id }, progress, signal);
+        const { copiedBytes, warnings } = progress;
+        await loop.submit((turn) => finishMove(turn, move.id, { copiedBytes, warnings }));
+      } catch (error) {
+        if (signal.aborted) return;
+        const cause = messageOf(error);
+        log.warn({ volumes: move.volumes }, `a try at moving a volume failed: ${cause}`);
+        if (!(error instanceof Refusal && error.code === 'unavailable')) failures++;
+        Object.assign(progress, { state: 'waiting', reason: `${cause}; trying again` });
+        if (failures >= MAX_FAILURES || tries >= MAX_TRIES) loop.post((turn) => void undoMove(turn, move.id, cause));
+        await pause(parts, RETRY_MS);
+      }
+    }
+  }
+
+  /** Waits until the users have stopped and both nodes answer. Undefined: the move has ended. */
+  private async whenReady(
+    move: Move,
+    progress: CopyProgress,
+    signal: AbortSignal,
+  ): Promise<{ from: Node; to: Node } | undefined> {
+    const { loop, dispatcher, clock } = this.parts;
+    let targetSeenAtMs = clock.monotonicMs();
+    for (; !signal.aborted; await pause(this.parts, POLL_MS)) {
+      const nodes = await loop.read((state) => {
+        const [from, to] = [state.nodes.get(move.fromNodeId), state.nodes.get(move.toNodeId)];
+        if (!from || !to) return undefined;
+        const away = [to, from].find(({ id }) => !isAnswering(state, id) || !dispatcher.streamsOf(id));
+        const users = move.volumes.flatMap((volume) => [from, to].flatMap(({ id }) => usersOf(state, volume, id)));
+        if (away !== to) targetSeenAtMs = clock.monotonicMs();
+        if (clock.monotonicMs() - targetSeenAtMs > TARGET_PATIENCE_MS) {
+          const reason = `${to.name} did not answer for ${formatDuration(TARGET_PATIENCE_MS)}`;
+          loop.post((turn) => void undoMove(turn, move.id, reason));
+        }
+        if (away) Object.assign(progress, { state: 'waiting', reason: `${away.name} is not answering` });
+        else if (users.length > 0) Object.assign(progress, { state: 'stopping', reason: null });
+        else return { from, to };
+        return undefined;
+      });
+      if (nodes) return nodes;
+    }
+    return undefined;
+  }
+}

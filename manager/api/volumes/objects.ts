@@ -1,0 +1,150 @@
+import { messageOf, Refusal } from '../../../shared/errors.ts';
+import { isAtLeast } from '../../../shared/gates.ts';
+import type { VolumeChange, VolumeRequest } from '../../../shared/volume-api.ts';
+import {
+  CREATE_VOLUME,
+  isAnonymous,
+  isLocalVolume,
+  LIST_ANONYMOUS,
+  REMOVE_VOLUME,
+  VOLUMES_SINCE,
+} from '../../../shared/volumes.ts';
+import { unpin } from '../../data/moves.ts';
+import { findNode } from '../../state/find.ts';
+import { holdsRoom, isAnswering } from '../../state/queries.ts';
+import type { Node } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { setAsideKey } from '../../state/volumes.ts';
+import { allPlaces, byNameAndNode, choosePlace, type Place, placeOn } from '../../volumes/places.ts';
+import { restock } from '../../volumes/stock.ts';
+import { callNode } from '../call-node.ts';
+import type { ApiParts } from '../context.ts';
+import { stockKeeperOf } from './stock-keeper.ts';
+
+const LIST_TIMEOUT_MS = 10_000;
+/** Below the time for which a client waits. */
+const CHANGE_TIMEOUT_MS = 40_000;
+
+function ableNodes(state: State): Node[] {
+  return [...state.nodes.values()].filter(
+    ({ id, agentVersion }) => isAnswering(state, id) && isAtLeast(agentVersion, VOLUMES_SINCE),
+  );
+}
+
+/** They are not part of the stock, since nothing is placed by them. */
+async function anonymousPlaces(parts: ApiParts): Promise<Place[]> {
+  const ask = async (node: Node): Promise<Place[]> => {
+    const signal = AbortSignal.timeout(LIST_TIMEOUT_MS);
+    const found = await callNode(parts, node, { call: LIST_ANONYMOUS, params: {}, signal }).catch(() => []);
+    return parts.loop.read((state) =>
+      found.map(({ volume, stack, service, target }) => ({
+        ...placeOn(state, node.id, volume),
+        stack,
+        anonymous: { service, target },
+      })),
+    );
+  };
+  return (await Promise.all((await parts.loop.read(ableNodes)).map(ask))).flat();
+}
+
+export async function listVolumes(parts: ApiParts, withAnonymous: boolean): Promise<Place[]> {
+  await stockKeeperOf(parts).survey([]);
+  const anonymous = withAnonymous ? await anonymousPlaces(parts) : [];
+  return [...(await parts.loop.read(allPlaces)), ...anonymous.sort(byNameAndNode)];
+}
+
+/** A local volume is made on one node, since two of one name would be two sets of data. A share is made on all. */
+function nodesToCreateOn(state: State, { name, node, driver, options }: VolumeRequest): Node[] {
+  const places = allPlaces(state).filter((place) => place.name === name && place.state !== 'missing');
+  const isLocal = isLocalVolume(driver, options);
+  const load = ({ id, availability }: Node): number =>
+    (availability === 'active' ? 0 : 1e9) + state.tasksByNode.of(id).size;
+  const able = ableNodes(state).sort((a, b) => load(a) - load(b) || (a.name < b.name ? -1 : 1));
+  const wanted = node !== undefined ? [findNode(state, node)] : isLocal ? able.slice(0, 1) : able;
+  if (wanted.length === 0) throw new Refusal('conflict', `no node with agent ${VOLUMES_SINCE} or later is connected`);
+  const holders = new Set(places.map(({ nodeId }) => nodeId));
+  const lacking = wanted.filter(({ id }) => !holders.has(id));
+  const clash = node === undefined ? places.find((place) => isLocal || place.local) : undefined;
+  const holder = clash?.node ?? (lacking.length === 0 ? wanted[0]?.name : undefined);
+  if (holder !== undefined) throw new Refusal('conflict', `${holder} has a volume named ${name} already`);
+  return lacking;
+}
+
+export async function createVolume(parts: ApiParts, request: VolumeRequest, actor: string): Promise<VolumeChange> {
+  const { name, driver = 'local', options, labels } = request;
+  if (isAnonymous(name)) throw new Refusal('conflict', "64 hexadecimal digits are an anonymous volume's name");
+  await stockKeeperOf(parts).survey([]);
+  const nodes = await parts.loop.read((state) => nodesToCreateOn(state, request));
+  const create = async (node: Node): Promise<string> => {
+    const params = { volume: name, driver, options, labels };
+    await callNode(parts, node, { call: CREATE_VOLUME, params, signal: AbortSignal.timeout(CHANGE_TIMEOUT_MS) });
+    await parts.loop.submit((turn) => {
+      restock(turn, node.id, name, { name, driver, isLocal: isLocalVolume(driver, options) });
+      turn.emit({
+        type: 'volume.created',
+        message: `the volume ${name} was created on ${node.name}`,
+        node: node.name,
+        actor,
+      });
+    });
+    return node.name;
+  };
+  const results = await Promise.allSettled(nodes.map(create));
+  const failures = results.flatMap((result) => (result.status === 'rejected' ? [result.reason] : []));
+  if (failures.length === results.length) throw failures[0];
+  const done = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
+  return { name, nodes: done.sort(), warnings: failures.map(messageOf) };
+}
+
+function checkRemoval(state: State, { name, node, nodeId, nodeState, usedBy }: Place, forget: boolean): void {
+  const move = state.volumes.tables.volumeMove.get(name);
+  const refuse = (message: string): never => {
+    throw new Refusal('conflict', message);
+  };
+  if (move && [move.fromNodeId, move.toNodeId].includes(nodeId))
+    refuse(`${name} is being moved; "berth volume move ${name} --cancel" stops that`);
+  if (forget && nodeState === 'connected')
+    refuse(`${node} is connected, so ${name} can be removed there; leave --forget out`);
+  if (!forget && nodeState !== 'connected') {
+    const wayOut = `if it is gone for good, "berth volume rm ${name} --node ${node} --forget" lets the volume's users start elsewhere, empty`;
+    refuse(`${node} ${nodeState === 'removed' ? 'was removed' : 'is not answering'}; ${wayOut}`);
+  }
+  if (!forget && usedBy.length > 0) refuse(`${name} on ${node} is in use by ${usedBy.join(', ')}`);
+}
+
+/** `volume ls` shows an anonymous volume by the start of its name. */
+function fullName(places: Place[], given: string): string {
+  if (given.length < 12 || places.some(({ name }) => name === given)) return given;
+  const matches = places.filter(({ name, anonymous }) => anonymous && name.startsWith(given));
+  return (matches.length === 1 && matches[0]?.name) || given;
+}
+
+export async function removeVolume(
+  parts: ApiParts,
+  request: { name: string; node?: string | undefined; forget?: boolean | undefined },
+  actor: string,
+): Promise<VolumeChange> {
+  const { forget = false } = request;
+  const places = await listVolumes(parts, /^[0-9a-f]{12,64}$/.test(request.name));
+  const place = choosePlace(places, fullName(places, request.name), request.node, '--node');
+  const { name, nodeId } = place;
+  const { node, liveTaskIds } = await parts.loop.read((state) => {
+    checkRemoval(state, place, forget);
+    const tasks = [...state.tasksByNode.of(nodeId).values()].filter(holdsRoom);
+    return { node: state.nodes.get(nodeId), liveTaskIds: tasks.map(({ id }) => id) };
+  });
+  if (node && !forget) {
+    const signal = AbortSignal.timeout(CHANGE_TIMEOUT_MS);
+    await callNode(parts, node, { call: REMOVE_VOLUME, params: { volume: name, liveTaskIds }, signal });
+  }
+  await parts.loop.submit((turn) => {
+    const { setAside, volumeMove } = turn.state.volumes.tables;
+    // What is set aside on a node that may yet come back has to stay so.
+    if (!forget && volumeMove.get(name)?.toNodeId !== nodeId) setAside.delete(setAsideKey({ nodeId, volume: name }));
+    restock(turn, nodeId, name, undefined);
+    unpin(turn, name, nodeId);
+    const message = `the volume ${name} on ${place.node} was ${forget ? 'given up' : 'removed'}`;
+    turn.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: place.node, actor });
+  });
+  return { name, nodes: [place.node], warnings: [] };
+}

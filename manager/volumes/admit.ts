@@ -1,0 +1,152 @@
+import { Refusal } from '../../shared/errors.ts';
+import type { MoveRequest } from '../../shared/volume-api.ts';
+import { describe, mountsOf, nameOn } from '../data/mounts.ts';
+import { pinsOf, usersOf, volumesOf } from '../data/moves.ts';
+import { rehearse } from '../plan/rehearse.ts';
+import { Random } from '../random.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
+import { findNode } from '../state/find.ts';
+import { baseOf, holdsRoom, isAnswering, isPerNode, isWanted } from '../state/queries.ts';
+import type { Node, Spec } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { Turn } from '../turn.ts';
+import { beginMove, finishMove, type Move } from './moves.ts';
+import { allPlaces, choosePlace } from './places.ts';
+import { hasVolume } from './stock.ts';
+
+// Whether a move can be made, as far as the manager's own records tell.
+
+export type Proposal = Omit<Move, 'id' | 'actor'>;
+
+interface Slot {
+  service: string;
+  slot: string;
+}
+
+function refuse(message: string): never {
+  throw new Refusal('conflict', message);
+}
+
+function namespacesOf({ container: { shares } }: Spec): (string | undefined)[] {
+  return [shares?.network, shares?.pid, shares?.ipc];
+}
+
+/** The slots on a node that share a namespace with a service, one way or the other. */
+function sharersOf(state: State, service: string, nodeId: string): Slot[] {
+  const own = state.services.get(service)?.spec;
+  const shares = (spec: Spec): boolean =>
+    namespacesOf(spec).includes(service) || (own !== undefined && namespacesOf(own).includes(spec.service));
+  const tasks = [...state.tasksByNode.of(nodeId).values()].filter((task) => holdsRoom(task) && shares(task.spec));
+  return tasks.map((task) => ({ service: task.spec.service, slot: baseOf(task) }));
+}
+
+/** The volumes that a slot would miss on the target. Refuses if it would miss something that can't be moved. */
+function luggageOf(state: State, { service, slot }: Slot, from: Node, to: Node): string[] {
+  const spec = state.services.get(service)?.spec;
+  const { stock } = state.volumes.tables;
+  const pins = [...state.pins.byNode.of(from.id).values()].filter(
+    (pin) => pin.service === service && pin.slot === slot,
+  );
+  const mounted = spec && mountsOf(spec, slot).filter(({ isLifted }) => !isLifted);
+  // A pin outlives the mount that made it.
+  const held = pins.filter((pin) => mounted?.some(({ kind, name }) => kind === pin.kind && name === pin.name) ?? true);
+  const fixed = spec && held.find(({ kind }) => kind !== 'volume');
+  if (fixed) {
+    const wayOut = `put its data on ${to.name} yourself, and give the service "x-berth: {sticky: false}"`;
+    refuse(`${service} also writes to ${describe(fixed)} on ${from.name}, which a move does not copy; ${wayOut}`);
+  }
+  const onlyRead = (spec ? volumesOf(state, spec, slot) : []).filter(
+    (each) => !each.writes && !each.isLifted && !hasVolume(stock.get(to.id), nameOn(to, each)),
+  );
+  const names = [...held.filter(({ kind }) => kind === 'volume'), ...onlyRead].map((each) => nameOn(from, each));
+  return names.filter((name) => stock.get(from.id)?.volumes.includes(name));
+}
+
+/** A volume's users go with it, their other volumes with them, and so on. */
+function gather(state: State, volume: string, from: Node, to: Node): { volumes: string[]; slots: Slot[] } {
+  const volumes = new Set([volume]);
+  const slots = new Map<string, Slot>();
+  const add = ({ service, slot }: Slot): void => {
+    if (slots.has(`${service}/${slot}`)) return;
+    slots.set(`${service}/${slot}`, { service, slot });
+    for (const name of luggageOf(state, { service, slot }, from, to)) volumes.add(name);
+    for (const sharer of sharersOf(state, service, from.id)) add(sharer);
+  };
+  for (const name of volumes) {
+    for (const pin of pinsOf(state, name, from.id)) add(pin);
+    for (const task of usersOf(state, name, from.id)) add({ service: task.spec.service, slot: baseOf(task) });
+  }
+  return { volumes: [...volumes].sort(), slots: [...slots.values()] };
+}
+
+export function checkTarget(state: State, volume: string, to: Node): void {
+  const { tables, setAsideByNode } = state.volumes;
+  const aside = setAsideByNode.of(to.id).get(volume);
+  const remove = `"berth volume rm ${volume} --node ${to.name}"`;
+  if (tables.volumeMove.get(volume))
+    refuse(`${volume} is being moved already; "berth volume move ${volume} --cancel" stops that`);
+  if (aside?.what === 'original')
+    refuse(
+      `${to.name} still has the original of ${volume} from an earlier move; to move back, remove it first with ${remove}`,
+    );
+  if (aside) refuse(`${to.name} has yet to discard the unfinished copy of ${volume} from an earlier move`);
+  if (hasVolume(tables.stock.get(to.id), volume))
+    refuse(
+      `${to.name} has a volume named ${volume} already, which a move never overwrites; if it is not needed, ${remove}`,
+    );
+}
+
+/** Makes the move with make-believe agents, sees where its users end up, and undoes it all. */
+function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[], to: Node): void {
+  const turn = new Turn(state, nowMs, new Random('plan'), true);
+  try {
+    beginMove(turn, { ...proposal, id: 'plan', actor: 'plan' });
+    rehearse(turn);
+    finishMove(turn, 'plan', { copiedBytes: 0, warnings: [] });
+    rehearse(turn);
+    for (const { service: name, slot } of slots) {
+      const service = state.services.get(name);
+      if (!service) continue;
+      if (isPerNode(service)) refuse(`${name} is a global service, whose task on each node has that node's own volume`);
+      const judge = judgeOf(state, service.spec);
+      const task = state.slotTasks(name, slot).findLast(isWanted);
+      const offer = offerTo(state, to, task);
+      const isUnplaced = task?.nodeId === undefined && task?.unplacedAtMs !== undefined;
+      const complaint = isUnplaced ? judge.objections(offer)[0]?.message : judge.complaint(offer, ['eligibility']);
+      if (complaint && task?.nodeId !== to.id) refuse(`${name} could not run on ${to.name}: ${complaint}`);
+    }
+  } finally {
+    state.rollBack(0);
+  }
+}
+
+/** For a read of the state, which it leaves as it was. */
+export function proposeMove(state: State, nowMs: number, volume: string, request: MoveRequest): Proposal {
+  const to = findNode(state, request.to);
+  const all = allPlaces(state);
+  const live = all.filter((place) => place.name !== volume || !['original', 'copy'].includes(place.state));
+  // With the volume on the target and one other node, the trouble is the target's, not which was meant.
+  const elsewhere = live.filter((place) => place.name !== volume || place.nodeId !== to.id);
+  const choices = request.from
+    ? all
+    : ([elsewhere, live].find((some) => some.some(({ name }) => name === volume)) ?? all);
+  const place = choosePlace(choices, volume, request.from, '--from');
+  if (place.nodeId === to.id) refuse(`${volume} is on ${to.name} already`);
+  if (place.nodeState === 'removed') refuse(`${volume} was on ${place.node}, which was removed`);
+  if (place.state === 'original' || place.state === 'copy')
+    refuse(
+      `${place.node} has only ${place.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move'} of ${volume}`,
+    );
+  if (place.state === 'missing') refuse(`${place.node} no longer has ${volume}`);
+  if (!place.local) refuse(`${volume} is not on the disks of ${place.node}, so there is nothing to move`);
+  const from = findNode(state, place.nodeId);
+  for (const node of [from, to]) if (!isAnswering(state, node.id)) refuse(`${node.name} is not answering`);
+
+  const { volumes, slots } = gather(state, volume, from, to);
+  for (const name of volumes) checkTarget(state, name, to);
+  const services = [...new Set(slots.map(({ service }) => service))].filter((name) => state.services.get(name)).sort();
+  const proposal = { volumes, services, fromNodeId: from.id, toNodeId: to.id };
+  checkFit(state, nowMs, proposal, slots, to);
+  return proposal;
+}

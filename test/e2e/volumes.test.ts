@@ -1,0 +1,96 @@
+import { readFileSync, rmSync } from 'node:fs';
+import { expect, onTestFinished, test } from 'vitest';
+import { sharedCluster } from '../support/cluster.ts';
+import { eventually } from '../support/eventually.ts';
+import { BOX_1, idle, lab } from '../support/lab.ts';
+import { pinnedTo } from '../support/stacks.ts';
+import { folderOf, volumesOn } from './volume-support.ts';
+
+const cluster = sharedCluster({ hosts: ['n1', 'n2'], managerArgs: ['--node-timeout', '30s'] });
+const refusal = async (...args) => (await cluster.run(['volume', ...args])).stderr;
+
+test('a deploy right after a restart of the manager finds a volume that was made while it was down', async () => {
+  // Left to itself, the scheduler would choose n1.
+  await cluster.launch('busy', { services: { idle: { image: BOX_1, command: idle(), deploy: pinnedTo('n2') } } });
+  await cluster.manager.kill();
+  await lab.docker('n2', 'volume', 'create', '--label', 'com.docker.compose.project=old', 'old_data');
+  await cluster.agents.n2.kill();
+  cluster.manager.start();
+  await eventually(() => cluster.berth('ls'), { intervalMs: 20 });
+  const file = { services: { db: { image: BOX_1, command: idle(), volumes: ['data:/data'] } }, volumes: { data: {} } };
+  const launched = cluster.launch('old', file);
+  cluster.agents.n2.start();
+  expect(await launched).toMatchObject([{ node: 'n2' }]);
+  expect(await cluster.berth('volume', 'ls')).toMatch(/^old_data +n2 +local +old +old_db +old_db$/m);
+  expect(await refusal('rm', 'old_data')).toContain('old_data on n2 is in use by old_db');
+  expect(await refusal('rm', 'data')).toContain('did you mean old_data?');
+});
+
+test('volumes are created where asked, and one whose node is away is shown, and given up only when told', async () => {
+  await cluster.berth('volume', 'create', 'own', '--node', 'n2', '--label', 'a=b');
+  expect(await refusal('create', 'own')).toContain('n2 has a volume named own already');
+  const nfs = ['type=nfs', 'o=addr=127.0.0.1', 'device=:/x'].flatMap((option) => ['--opt', option]);
+  expect(await cluster.json('volume', 'create', 'share', ...nfs)).toMatchObject({ nodes: ['n1', 'n2'] });
+  await cluster.berth('volume', 'rm', 'share', '--node', 'n1');
+  expect([await volumesOn('n1'), await volumesOn('n2')]).toEqual([[], ['old_data', 'own', 'share']]);
+
+  await cluster.agents.n2.stop();
+  expect(await cluster.json('volume', 'ls')).toMatchObject([
+    { name: 'old_data', nodeState: 'away', pinned: ['old_db'] },
+    { name: 'own', nodeState: 'away', local: true },
+    { name: 'share', nodeState: 'away', local: false },
+  ]);
+  expect(await refusal('rm', 'old_data')).toContain('"berth volume rm old_data --node n2 --forget"');
+  await cluster.berth('volume', 'rm', 'old_data', '--forget');
+  cluster.agents.n2.start();
+  await cluster.nodesReady();
+  expect((await cluster.json('volume', 'ls'))[0]).toMatchObject({ name: 'old_data', pinned: [] });
+});
+
+test('anonymous volumes pass to the next task of a slot and the next run of a job, and go only when asked', async () => {
+  const image = 'with-volume:1';
+  const seed = await lab.docker('n1', 'create', '--pull', 'missing', BOX_1, 'true');
+  await lab.docker('n1', 'commit', '-c', 'VOLUME /own', seed.trim(), image);
+  await lab.docker('n1', 'rm', seed.trim());
+  onTestFinished(async () => void (await lab.docker('n1', 'rmi', '-f', image)));
+  const write = 'echo $$RELEASE >>/own/log; echo $$RELEASE >>/listed/log';
+  const file = (release) => {
+    const common = { image, volumes: ['/listed/'], environment: { RELEASE: release } };
+    const services = {
+      app: {
+        ...common,
+        command: idle(write),
+        deploy: { ...pinnedTo('n1'), replicas: 2, update_config: { parallelism: 2, monitor: '0s' } },
+      },
+      job: { ...common, command: ['sh', '-c', write], deploy: { ...pinnedTo('n1'), mode: 'replicated-job' } },
+    };
+    return { services };
+  };
+  const logs = async () => (await volumesOn('n1')).map((name) => readFileSync(`${folderOf('n1', name)}/log`, 'utf8'));
+  const roll = async (release, expected) => {
+    await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('demo', file(release)), 'demo');
+    await eventually(async () => expect(await logs()).toEqual(Array(6).fill(expected)));
+  };
+  await roll('1', '1\n');
+  // An agent from before this kept no note of them.
+  await cluster.agents.n1.kill();
+  rmSync(`${cluster.agents.n1.dataDir}/agent/anonymous-volumes.json`);
+  cluster.agents.n1.start();
+  await roll('2', '1\n2\n');
+
+  const all = (await cluster.json('volume', 'ls', '--all')).filter(({ anonymous }) => anonymous);
+  expect(all.map(({ anonymous }) => `${anonymous.service} ${anonymous.target}`).sort()).toEqual([
+    ...['demo_app /listed', 'demo_app /listed', 'demo_app /own', 'demo_app /own'],
+    ...['demo_job /listed', 'demo_job /own'],
+  ]);
+  const { name } = all.find(({ anonymous }) => anonymous.service === 'demo_app');
+  expect(await refusal('rm', name.slice(0, 12))).toMatch(/running container demo_app\.\d/);
+
+  // With no container left, only the agent's disk knows whose they are.
+  await cluster.berth('rm', 'demo');
+  await cluster.agents.n1.restart();
+  await roll('3', '1\n2\n3\n');
+  await cluster.berth('rm', 'demo');
+  await cluster.berth('volume', 'rm', name.slice(0, 12));
+  expect(await volumesOn('n1')).toHaveLength(5);
+});
