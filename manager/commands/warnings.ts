@@ -1,9 +1,10 @@
 import type { ServiceSpec } from '../../shared/model/spec.ts';
+import { engineWarnings } from '../scheduler/filters/engine-version.ts';
 import type { State } from '../state/state.ts';
 
-function serviceWarnings(_state: State, { name, task }: ServiceSpec): string[] {
+function serviceWarnings(state: State, { name, task }: ServiceSpec): string[] {
   const { container } = task;
-  const warnings: string[] = [];
+  const warnings = engineWarnings(state, name, container);
   if (container.runtime === 'nvidia' && !container.deviceRequests) {
     warnings.push(
       `service ${name}: it asks for no GPU, so any that runtime: nvidia shows it may be held by another task`,
