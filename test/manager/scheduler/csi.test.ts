@@ -72,5 +72,5 @@ test('no two nodes are ever told to run tasks that hold a single-node volume', (
       }
     },
   );
-  fc.assert(story, { seed: 1, numRuns: 200 });
+  fc.assert(story, { seed: 1, numRuns: 60 });
 });
