@@ -81,6 +81,7 @@ export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: 
     return { ...service, task };
   });
   const stack = { ...sent, services };
+  await shelf.recheck(services.flatMap(({ task }) => shippedIds(task)));
   const record = (turn: Turn): void => {
     const { lookups } = turn.state.images;
     claimShipped(turn, shelf, stack);

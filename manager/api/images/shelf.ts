@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { createWriteStream } from 'node:fs';
-import { type FileHandle, mkdir, open, readdir, rename, rm, statfs } from 'node:fs/promises';
+import { type FileHandle, mkdir, open, readdir, rename, rm, stat, statfs } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Cancel } from '../../../shared/clock.ts';
 import { InputError, Refusal } from '../../../shared/errors.ts';
@@ -58,9 +58,20 @@ export class Shelf {
   }
 
   /** Whether it is here. If so, it stays for the deploy that asked. */
-  reserve(id: string): boolean {
+  async reserve(id: string): Promise<boolean> {
+    await this.recheck([id]);
     if (this.has(id)) this.hold(id);
     return this.has(id);
+  }
+
+  /** Goes by the files, which may have been lost, or put back from a backup, while the manager ran. */
+  recheck(ids: string[]): Promise<void> {
+    return this.inTurn(async () => {
+      for (const id of new Set(ids)) {
+        if (!(await stat(this.pathOf(id)).catch(() => undefined))) this.held.delete(id);
+        else if (!this.has(id)) this.hold(id);
+      }
+    });
   }
 
   async read(id: string): Promise<FileHandle> {
@@ -69,7 +80,7 @@ export class Shelf {
     } catch (error) {
       if (!hasCode(error, 'ENOENT')) throw error;
       this.held.delete(id);
-      throw new Refusal('not-found', 'the manager no longer has it; deploy again from the machine that has it');
+      throw new Refusal('not-found', 'it no longer has it; deploy again from a machine that has the image');
     }
   }
 
@@ -79,6 +90,7 @@ export class Shelf {
     this.uploads++;
     const draft = join(this.folder, `${randomUUID()}.part`);
     try {
+      await mkdir(this.folder, { recursive: true, mode: 0o700 });
       await repackImage(id, this.limited(source), createWriteStream(draft, { mode: 0o600 }));
       await flush(draft);
       await this.inTurn(async () => {

@@ -35,7 +35,7 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
         response: { 200: Stored },
       },
     },
-    async ({ params }) => ({ stored: shelf.reserve(params.id) }),
+    async ({ params }) => ({ stored: await shelf.reserve(params.id) }),
   );
 
   api.put(

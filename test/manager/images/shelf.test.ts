@@ -1,4 +1,4 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
@@ -114,6 +114,23 @@ test('an upload that is not that image, whole, is refused and leaves nothing', a
   await eventually(() => manager.files().length === 0, { intervalMs: 10 });
   await expect(manager.deploy(shipping(id))).rejects.toThrow("the manager doesn't have box:1, the image of demo_web");
   await expect(manager.deploy(shipping())).rejects.toThrow("the manager doesn't have box:1");
+});
+
+test('an image whose file is lost is asked for again, and sending it rolls nothing', async () => {
+  const manager = await start();
+  const [n1] = await joinBoth(manager);
+  const { id, files } = savedImage();
+  const reserve = () => manager.admin.call('POST', `/v1/images/${id}/reserve`);
+  await manager.send(id, await tarOf(files));
+  await manager.deploy(shipping(id));
+  expect(await reserve()).toEqual({ stored: true });
+  rmSync(join(manager.dataDir, 'manager', 'images'), { recursive: true });
+  expect(await reserve()).toEqual({ stored: false });
+  await expect(n1.open('GET', `/v1/node/images/${id}`)).rejects.toThrow(
+    'deploy again from a machine that has the image',
+  );
+  await manager.send(id, await tarOf(files));
+  expect((await manager.deploy(shipping(id))).services).toEqual([{ name: 'demo_web', action: 'unchanged' }]);
 });
 
 test('an image stays for as long as a revision names it', async () => {
