@@ -1,6 +1,7 @@
 import type { Write } from '../../manager/store/store.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { Copies } from './checks/copies.ts';
+import { Data } from './checks/data.ts';
 import { checkDurable, checkForwards, Promises } from './checks/history.ts';
 import { Jobs } from './checks/jobs.ts';
 import { Limits } from './checks/limits.ts';
@@ -21,6 +22,7 @@ export class Cluster {
   readonly time = new Time();
   readonly stored = new Stored();
   readonly limits = new Limits(this);
+  readonly data = new Data(this);
   readonly journal: Journal;
   readonly disk: Disk;
   readonly manager: Manager;
@@ -53,6 +55,7 @@ export class Cluster {
           starting: (host, container) => {
             this.limits.starting(host, container);
             this.copies.starting(host, container);
+            this.data.starting(host, container);
             noteStart(this, host, container);
           },
           up: ({ task }) => this.everUp.add(task.id),
@@ -133,7 +136,7 @@ export class Cluster {
     }
     checkForwards(commit, journal);
     this.promises.check(stored, journal);
-    for (const check of [this.limits, this.copies, this.pace, this.jobs]) check.committed(commit);
+    for (const check of [this.limits, this.copies, this.pace, this.jobs, this.data]) check.committed(commit);
     noteCommit(this, commit);
   }
 }

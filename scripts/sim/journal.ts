@@ -10,6 +10,8 @@ export type Invariant =
   | 'global'
   | 'device'
   | 'job'
+  | 'data'
+  | 'apart'
   | 'acknowledged'
   | 'durable'
   | 'backwards'

@@ -9,7 +9,7 @@ import type { Request } from './scenario.ts';
 
 const ACTOR = 'user';
 
-/** Each service is a stack of its own. */
+/** Each service is a stack of its own, but for its mate. */
 const fullName = (name: string): string => `${name}_${name}`;
 
 const READERS = {
@@ -36,7 +36,11 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
   switch (request.type) {
     case 'deploy': {
       const { name, mode, replicas, task, updateConfig } = request.spec;
-      const stack = StackSpec.parse({ name, services: [request.spec], keep: [] });
+      const stack = StackSpec.parse({
+        name,
+        services: [request.spec, ...(request.mate ? [request.mate] : [])],
+        keep: [],
+      });
       const mayRollBack = updateConfig?.failureAction === 'rollback';
       const values = { mode, image: task.container.image, replicas: replicas?.toString() };
       return {

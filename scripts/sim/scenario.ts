@@ -1,6 +1,7 @@
 import type { Availability } from '../../shared/model/node.ts';
 import type { Placement } from '../../shared/model/placement.ts';
 import type { ContainerSpec, ServiceSpec, UpdateConfig } from '../../shared/model/spec.ts';
+import { MATE } from './checks/data.ts';
 import { Dice } from './dice.ts';
 import type { CrashPoint } from './fakes/disk.ts';
 import { BAD_IMAGES } from './fakes/engine.ts';
@@ -8,7 +9,7 @@ import { GIB, type Hardware, type HostPlan } from './host.ts';
 
 /** What a user asks of the manager. */
 export type Request =
-  | { type: 'deploy'; spec: ServiceSpec }
+  | { type: 'deploy'; spec: ServiceSpec; mate?: ServiceSpec }
   | { type: 'scale'; service: string; replicas: number }
   | { type: 'remove' | 'restart' | 'rollback' | 'rebalance'; service: string }
   | { type: 'label'; host: string; key: string; value: string | undefined }
@@ -73,7 +74,6 @@ function needs(dice: Dice, { demands }: Theme): Omit<ContainerSpec, 'image'> {
     healthcheck: dice.maybe(0.3, [{ intervalMs: 1000 }]),
     restart: dice.maybe(0.12, [{ condition: 'none' }, { condition: 'on-failure', maxAttempts: 2 }]),
     stopGraceMs: dice.maybe(0.7, [2000]),
-    mounts: dice.chance(0.1) ? [{ type: 'volume', source: 'data', target: '/data' }] : undefined,
   };
 }
 
@@ -120,6 +120,28 @@ function release(dice: Dice, theme: Theme, name: string, last: ServiceSpec | und
   };
 }
 
+/** What a service keeps, all through a seed. */
+interface Keeping {
+  volume: 'sticky' | 'loose' | 'nfs' | undefined;
+  hasMate: boolean;
+}
+
+function keeping(dice: Dice): Keeping {
+  const volume = dice.maybe(0.35, ['sticky', 'sticky', 'loose', 'nfs'] as const);
+  return { volume, hasMate: volume === 'loose' || (volume === 'sticky' && dice.chance(0.3)) };
+}
+
+function withVolume(spec: ServiceSpec, stack: string, { volume, hasMate }: Keeping): ServiceSpec {
+  if (!volume) return spec;
+  const driverOptions = volume === 'nfs' ? { type: 'nfs' } : undefined;
+  const { container, placement } = spec.task;
+  const task: ServiceSpec['task'] = {
+    container: { ...container, mounts: [{ type: 'volume', source: `${stack}-data`, target: '/data', driverOptions }] },
+    placement: { ...placement, sticky: volume === 'loose' ? false : undefined },
+  };
+  return { ...spec, task, ...(hasMate && { mode: 'replicated', replicas: 1, schedule: undefined }) };
+}
+
 export function scenarioOf(seed: number): Scenario {
   const dice = new Dice(`scenario ${seed}`);
   const hosts = Array.from({ length: dice.pick([1, 2, 2, 3, 3, 3, 4]) }, (_, index) => ({
@@ -132,24 +154,41 @@ export function scenarioOf(seed: number): Scenario {
   const names = SERVICES.slice(0, dice.between(1, SERVICES.length));
   const releases = new Map<string, ServiceSpec>();
   let serial = 0;
-  const deploy = (name: string): Request => {
-    const spec = release(dice, theme, name, releases.get(name), ++serial);
-    releases.set(name, spec);
-    return { type: 'deploy', spec };
+  const keeps = new Map(names.map((name) => [name, keeping(dice)]));
+  const deployOf = (spec: ServiceSpec): Request => {
+    const kept = keeps.get(spec.name) as Keeping;
+    releases.set(spec.name, spec);
+    const request = { type: 'deploy', spec: withVolume(spec, spec.name, kept) } as const;
+    if (!kept.hasMate) return request;
+    const container = {
+      image: `good:${dice.pick([1, 1, 1, 2])}`,
+      reservations: { memoryBytes: GIB },
+      stopGraceMs: 2000,
+    };
+    const mate: ServiceSpec = { name: MATE, mode: 'replicated', task: { container, placement: {} } };
+    const { task } = request.spec;
+    // It is never a job, whatever its release was made as.
+    task.container.image = task.container.image.replace('job', 'good');
+    return { ...request, mate: withVolume(mate, spec.name, kept) };
   };
+  const deploy = (name: string): Request => deployOf(release(dice, theme, name, releases.get(name), ++serial));
   const changeRule = (name: string): Request => {
     const spec = structuredClone(releases.get(name) as ServiceSpec);
     spec.task.placement.onDisconnect = dice.maybe(0.8, ['wait', 'stop', 'stop']);
-    releases.set(name, spec);
-    return { type: 'deploy', spec };
+    return deployOf(spec);
   };
+  const scaleOf = (service: string, replicas: number): Request => ({
+    type: 'scale',
+    service,
+    replicas: keeps.get(service)?.hasMate ? Math.min(replicas, 1) : replicas,
+  });
   const host = (): string => dice.pick(hosts).name;
   const service = (): string => dice.pick(names);
   // Around the times after which a node is silent, down, and no longer waited for.
   const forMs = (): number =>
     (dice.chance(0.04) ? 70_000 : dice.pick([1500, 4000, 8000, 14_000, 25_000])) + dice.between(-700, 700);
   const makers: (() => Request | Fault | (Request | Fault)[])[] = [
-    () => ({ type: 'scale', service: service(), replicas: dice.between(0, 6) }),
+    () => scaleOf(service(), dice.between(0, 6)),
     () => ({ type: dice.pick(['remove', 'restart', 'rollback']), service: service() }),
     () => {
       const key = dice.pick(['rack', 'disk']);
@@ -171,7 +210,7 @@ export function scenarioOf(seed: number): Scenario {
     () => {
       const [name, crowded] = [host(), service()];
       const set = (availability: Availability): Request => ({ type: 'availability', host: name, availability });
-      const scale = (replicas: number): Request => ({ type: 'scale', service: crowded, replicas });
+      const scale = (replicas: number): Request => scaleOf(crowded, replicas);
       return [
         set('pause'),
         scale(0),

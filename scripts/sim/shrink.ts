@@ -17,7 +17,9 @@ function* plainer(operation: Operation): Generator<Operation> {
   if (operation.type !== 'deploy') return;
   const partsOf = ({ spec }: typeof operation): object[] => [spec, spec.task.container, spec.task.placement];
   for (const [index, part] of partsOf(operation).entries()) {
-    for (const key of Object.keys(part).filter((key) => !['name', 'mode', 'task', 'image'].includes(key))) {
+    for (const key of Object.keys(part).filter(
+      (key) => !['name', 'mode', 'task', 'image', 'mounts', 'sticky'].includes(key),
+    )) {
       const copy = structuredClone(operation);
       Reflect.deleteProperty(partsOf(copy)[index] ?? {}, key);
       yield copy;

@@ -23,7 +23,7 @@ export function noteStart({ journal }: Cluster, host: Host, { task }: Container)
   if (task.irreplaceable && !host.hasConnected) journal.reach('a task is brought back with no manager');
 }
 
-export function noteCommit({ journal, stored }: Cluster, { tasks, events }: Commit): void {
+export function noteCommit({ journal, stored, data }: Cluster, { tasks, events }: Commit): void {
   for (const { type } of events) journal.reach(`event: ${type}`);
   for (const { update } of stored.services.values())
     if (update?.state === 'blocked') journal.reach('an update is blocked');
@@ -32,6 +32,9 @@ export function noteCommit({ journal, stored }: Cluster, { tasks, events }: Comm
     if (after.status.reason?.includes('no manager')) journal.reach('a fenced task is back from being stopped');
     if (after.unplacedAtMs !== undefined) journal.reach('a task finds no node');
     if (node && before?.unplacedAtMs !== undefined) journal.reach('a waiting task gets a node');
+    if (after.followsGroup) journal.reach('a task follows its group');
+    if (after.unplacedAtMs !== undefined && data.homeOf(after.spec, after.slot))
+      journal.reach('a slot waits for its data');
     if (node && after.grants?.devices) journal.reach('a GPU is granted');
     if (node?.agentVersion === '0.1.0' && after.status.up) journal.reach('an old agent runs a task');
     if (node && before?.nodeId && before.spec !== after.spec) journal.reach('a task is spared by a new placement');

@@ -1,6 +1,7 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { Lease } from '../../agent/runtime/lease.ts';
 import { Runtime } from '../../agent/runtime/runtime.ts';
+import { TieFinder } from '../../manager/data/ties.ts';
 import { Loop } from '../../manager/loop.ts';
 import { Rollout } from '../../manager/orchestrator/rollout.ts';
 import { Slot } from '../../manager/orchestrator/slot.ts';
@@ -77,6 +78,21 @@ test.for([
   ['distinct', 'distinct_hosts sees no other task', () => blind(distinctHosts)],
   ['distinct', 'distinct_property sees no other task', () => blind(distinctProperty)],
   ['device', 'every GPU looks free', () => blind(devices)],
+  [
+    'data',
+    'a pin is not found when its node is away',
+    () => {
+      wrap(TieFinder.prototype, 'of', function (of, task) {
+        const ties = of(task);
+        return ties?.nodeIds?.some((id) => this.state.nodes.get(id).status === 'down') ? undefined : ties;
+      });
+    },
+  ],
+  [
+    'apart',
+    'a task is placed without a look at its group',
+    () => wrap(TieFinder.prototype, 'withUnit', () => undefined),
+  ],
   [
     'parallelism',
     'every slot that is ready gets a turn',

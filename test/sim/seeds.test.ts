@@ -23,6 +23,8 @@ test('a few hundred seeds break no invariant, and get into real trouble', { time
       'a waiting task gets a node',
       'an old agent runs a task',
       'a GPU is granted',
+      'a slot waits for its data',
+      'a group ends on one node',
       'an update is blocked',
       'a task is brought back with no manager',
       'a fenced task is given up',

@@ -20,7 +20,8 @@ function banOn(service: Service, task: Task, earlier: Task): Ban | undefined {
   const isAskedFor = updateConfigOf(service).order === 'start-first' && task.spec !== earlier.spec;
   if (isAskedFor) return undefined;
   if (service.mode === 'global') return { invariant: 'global', needsAgent: false };
-  const rule = service.spec.placement.onDisconnect;
+  const isShared = service.spec.container.mounts?.some((mount) => mount.type === 'volume' && mount.driverOptions);
+  const rule = service.spec.placement.onDisconnect ?? (isShared && service.replicas === 1 ? 'wait' : undefined);
   return rule && { invariant: 'second-copy', needsAgent: rule === 'stop' };
 }
 

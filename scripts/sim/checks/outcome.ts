@@ -4,6 +4,7 @@ import { isBad } from '../fakes/engine.ts';
 import { GIB, type Host } from '../host.ts';
 import type { Violation } from '../journal.ts';
 import { isOver, nameOf } from '../stored.ts';
+import { partnerOf } from './data.ts';
 import { capOf, hasRoom, isEligible, memoryOf, portsOf, rackLimitOf, type Tenant } from './fit.ts';
 
 // What must hold once faults have stopped and the cluster has had time.
@@ -26,22 +27,16 @@ function tenantOf({ spec, grants }: Task): Tenant {
 }
 
 /** Where a task of that spec could go, with the room of its slot's own tasks. */
-function placeFor(cluster: Cluster, spec: Spec, slot: string): Place | undefined {
+function placesFor(cluster: Cluster, spec: Spec, slot: string): Place[] {
   const places = placesOf(cluster);
   const own = cluster.stored.tasksOf(spec.service).filter((task) => task.slot === slot && !isOver(task));
   const [base = ''] = slot.split('-');
   const holders = [...cluster.stored.tasks.values()].filter(
     (task) => !isOver(task) && !(task.spec.service === spec.service && task.slot === slot),
   );
-  // A slot with data waits for the node that has it, unless that one is drained or no longer eligible.
-  const home = places.find(
-    ({ host, node }) =>
-      own.some((task) => task.spec === spec && task.dataNodeId === node.id) &&
-      spec.container.mounts &&
-      node.availability !== 'drain' &&
-      isEligible(spec, host, node),
-  );
-  return (home ? [home] : places).find(({ host, node }) => {
+  const home = cluster.data.homeOf(spec, slot);
+  return places.filter(({ host, node }) => {
+    if (home !== undefined && home !== node.id) return false;
     const rack = places.filter((other) => other.node.labels.rack === node.labels.rack).map((other) => other.node.id);
     const inRack = holders.filter((task) => task.spec.service === spec.service && rack.includes(task.nodeId ?? ''));
     return (
@@ -54,6 +49,42 @@ function placeFor(cluster: Cluster, spec: Spec, slot: string): Place | undefined
       inRack.length < rackLimitOf(spec)
     );
   });
+}
+
+/** A task with a partner goes to that one's node. If neither has a node, it needs one that takes both. */
+function placeFor(cluster: Cluster, spec: Spec, slot: string): Place | undefined {
+  const { stored } = cluster;
+  const places = placesFor(cluster, spec, slot);
+  const partners = stored.tasksOf(partnerOf(spec)).filter((task) => task.desired !== 'shutdown' && !isOver(task));
+  const partner = stored.services.get(partnerOf(spec));
+  if (!partner?.replicas) return places[0];
+  const specs = [partner.spec, ...partners.map((task) => task.spec)];
+  const takesPartner = ({ node }: Place, each: Spec): boolean =>
+    placesFor(cluster, each, slot).some((place) => place.node === node);
+  return places.find((place) => {
+    const { host, node } = place;
+    if (!specs.every((each) => isEligible(each, host, node))) return false;
+    if (partners.some(({ nodeId }) => nodeId)) return partners.every(({ nodeId = node.id }) => nodeId === node.id);
+    const others = [...stored.tasks.values()].filter((task) => task.nodeId === node.id && !isOver(task));
+    const tenants = [...others.map(tenantOf), { spec, gpuIds: [], ports: [] }];
+    return specs.every((each) => takesPartner(place, each) && hasRoom(each, host, tenants));
+  });
+}
+
+/** Partners that both work are on one node, unless one of them has no way to join the other. */
+function* faultsOfPartners(cluster: Cluster, service: Service): Generator<Violation> {
+  const { stored, journal } = cluster;
+  const [own, other] = [service, stored.services.get(partnerOf(service.spec))].map((each) =>
+    stored
+      .tasksOf(each?.name ?? '')
+      .find((task) => task.spec === each?.spec && task.desired === 'running' && task.status.up),
+  );
+  if (!own || !other) return;
+  const couldJoin = (task: Task, { nodeId }: Task): boolean =>
+    placesFor(cluster, task.spec, task.slot).some(({ node }) => node.id === nodeId);
+  if (own.nodeId === other.nodeId) journal.reach('a group ends on one node');
+  else if (couldJoin(own, other) && couldJoin(other, own))
+    yield { invariant: 'apart', message: `${nameOf(own)} and ${nameOf(other)} share a volume, and not a node` };
 }
 
 function* straysOn(cluster: Cluster, { host, node }: Place): Generator<Violation> {
@@ -117,6 +148,7 @@ function* faultsOfService(cluster: Cluster, service: Service): Generator<Violati
   if (update?.state === 'running') yield { invariant: 'stuck-update', message: `${name} is still being updated` };
   if (job?.isQueued || (job?.nextAtMs ?? Infinity) < time.nowMs)
     yield { invariant: 'missing', message: `a run of ${name} is overdue` };
+  yield* faultsOfPartners(cluster, service);
   // It is never at rest.
   if (service.schedule) return;
   const wanted = stored
