@@ -1,17 +1,19 @@
 import { plural } from '../../shared/quantity.ts';
 import { dataKey } from '../state/pins.ts';
-import { isPerNode } from '../state/queries.ts';
+import { isPerNode, isTiedToOneNode } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import { type Group, groupsOf, type Split, seatsOf } from './groups.ts';
 import { describe, isLocalOn, mountsOf, nodesWith } from './mounts.ts';
 import { pinsHolding } from './pinning.ts';
+import { isNodeLocal } from './sharing.ts';
 import { inWords, whatIsShared } from './words.ts';
 import { solelyWritten } from './writers.ts';
 
-function splitWarning({ sharing: { what, services, isData }, because }: Split): string {
-  const effect = isData ? 'each node has its own, with other contents' : 'it works only between those on one node';
+function splitWarning({ sharing: { what, services, kind }, because }: Split): string {
+  const effect =
+    kind === 'data' ? 'each node has its own, with other contents' : 'it works only between those on one node';
   return `${inWords(services.map(({ name }) => name))} share ${what}, and can't be kept on one node: ${because}; ${effect}`;
 }
 
@@ -23,7 +25,7 @@ function groupWarnings(state: State, group: Group): string[] {
     return [`${whatIsShared(group)}, so ${inWords(all)} go on one node`];
   }
   if (several.length > 0) {
-    const sharings = group.sharings.filter(({ what }) => !/^the \S+( \S+)? of /.test(what));
+    const sharings = group.sharings.filter(({ kind }) => kind !== 'container');
     const apart = 'the replicas of one number go together, and each node has its own';
     return sharings.length > 0 ? [`${whatIsShared({ ...group, sharings })}; ${apart}`] : [];
   }
@@ -71,6 +73,26 @@ function choiceWarnings(state: State, { name, spec, replicas }: Service): string
   });
 }
 
+/** Under Compose they would all see the same files. One that allows one replica to a node knows that they don't. */
+function replicaWarnings({ name, spec, replicas }: Service, state: State): string[] {
+  const { placement } = spec;
+  const isMeant = placement.maxReplicasPerNode === 1 || placement.distinctHosts !== undefined;
+  if (replicas < 2 || isMeant || placement.projectNodeId || isTiedToOneNode(placement)) return [];
+  const volumes = mountsOf(spec).filter(
+    (mounted) =>
+      mounted.kind === 'volume' &&
+      mounted.writes &&
+      !mounted.isLifted &&
+      !mounted.name.includes('{{') &&
+      isNodeLocal(state, mounted),
+  );
+  return volumes.length > 0
+    ? [
+        `the ${replicas} replicas of ${name} spread over the nodes, and each node has its own copy of ${inWords(volumes.map(describe))}`,
+      ]
+    : [];
+}
+
 /** What a stack's author may not expect of where its data goes. */
 export function checkData({ state }: Turn, stack: string): string[] {
   const { byService, splits } = groupsOf(state, stack);
@@ -80,6 +102,7 @@ export function checkData({ state }: Turn, stack: string): string[] {
   const ofPlaces = [
     ...splits.map(splitWarning),
     ...[...new Set(byService.values())].flatMap((group) => groupWarnings(state, group)),
+    ...services.flatMap((service) => (byService.has(service.name) ? [] : replicaWarnings(service, state))),
     ...services.flatMap((service) => choiceWarnings(state, service)),
   ];
   return [

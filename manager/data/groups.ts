@@ -89,7 +89,7 @@ function groupingOf(state: State, services: Service[]): Grouping {
     const [first, ...rest] = sharing.services.filter((service) => !isPerNode(service));
     if (!first) continue;
     for (const service of sharing.services.filter(isPerNode)) {
-      if (sharing.isData) splits.push({ sharing, service, because: `${service.name} runs on every node` });
+      if (sharing.kind === 'data') splits.push({ sharing, service, because: `${service.name} runs on every node` });
     }
     for (const service of rest) {
       const [a, b] = [groupWith(first), groupWith(service)];

@@ -7,8 +7,7 @@ import { describe, isNetworkedOn, type Mounted, mountsOf, nodesWith } from './mo
 export interface Sharing {
   what: string;
   services: Service[];
-  /** It holds files, so each node would have its own. */
-  isData: boolean;
+  kind: 'container' | 'data' | 'network';
 }
 
 interface Use {
@@ -31,15 +30,15 @@ export function giversOf({ container: { shares } }: Service['spec']): [service: 
 function containerSharings(services: Service[]): Sharing[] {
   const byName = new Map(services.map((service) => [service.name, service]));
   return services.flatMap((taker) =>
-    giversOf(taker.spec).flatMap(([name, what]) => {
+    giversOf(taker.spec).flatMap(([name, what]): Sharing[] => {
       const giver = byName.get(name);
-      return giver ? [{ what: `the ${what} of ${name}`, services: [giver, taker], isData: false }] : [];
+      return giver ? [{ what: `the ${what} of ${name}`, services: [giver, taker], kind: 'container' }] : [];
     }),
   );
 }
 
 /** A volume that is lifted is still one node's. A path or a host volume that is lifted is said to be the same on all. */
-function isNodeLocal(state: State, mounted: Mounted): boolean {
+export function isNodeLocal(state: State, mounted: Mounted): boolean {
   if (mounted.kind !== 'volume') return !mounted.isLifted;
   if (!mounted.isExternal) return !mounted.isNetworked;
   return !nodesWith(state, mounted).some(({ id }) => isNetworkedOn(state, id, mounted));
@@ -63,7 +62,7 @@ function dataSharings(state: State, services: Service[]): Sharing[] {
     const all = [...same, ...above.flatMap((name) => uses.get(dataKey({ kind: 'path', name })) ?? [])];
     const users = [...new Set(all.map(({ service }) => service))];
     const isWritten = all.some((use) => use.mounted.writes);
-    return users.length > 1 && isWritten ? [{ what: describe(mounted), services: users, isData: true }] : [];
+    return users.length > 1 && isWritten ? [{ what: describe(mounted), services: users, kind: 'data' }] : [];
   });
 }
 
@@ -78,7 +77,7 @@ function networkSharings(services: Service[]): Sharing[] {
   }
   return [...users]
     .filter(([name, attached]) => local.has(name) && attached.length > 1)
-    .map(([name, attached]) => ({ what: `the network ${name}`, services: attached, isData: false }));
+    .map(([name, attached]) => ({ what: `the network ${name}`, services: attached, kind: 'network' }));
 }
 
 /** What a stack's services share on a node. Those that a container can't start without come first. */

@@ -76,3 +76,16 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
   }
   return undefined;
 }
+
+/** A task on a node that is down, which this one won't start beside however long it waits. */
+export function lostWriter(state: State, task: Task): Task | undefined {
+  const service = state.services.get(task.spec.service);
+  const isAway = (other: Task): boolean => state.nodes.get(other.nodeId)?.status === 'down';
+  const predecessor = state
+    .slotTasks(task.spec.service, task.slot)
+    .find(
+      (mate) => isStopping(mate) && isAway(mate) && service && disconnectRuleOf(state, service, mate.nodeId) === 'wait',
+    );
+  const writer = predecessor ?? formerWriter(state, task.spec, baseOf(task));
+  return writer && isAway(writer) ? writer : undefined;
+}

@@ -3,7 +3,7 @@ import { describe } from '../data/mounts.ts';
 import { TieFinder } from '../data/ties.ts';
 import { whatItWaitsFor } from '../data/waiting.ts';
 import { inWords } from '../data/words.ts';
-import { disconnectRuleOf, formerWriter, solelyWritten } from '../data/writers.ts';
+import { disconnectRuleOf, formerWriter, lostWriter, solelyWritten } from '../data/writers.ts';
 import { awaitedBy } from '../orchestrator/dependencies.ts';
 import type { Ties } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
@@ -77,6 +77,8 @@ export class Reasons {
 
   private waiting(task: Task): string {
     const { state } = this;
+    const lost = state.nodes.get(lostWriter(state, task)?.nodeId)?.name;
+    if (lost) return `${lost} is down, and an earlier task may still run there; "berth node rm ${lost}" gives it up`;
     const stopping = state.slotTasks(task.spec.service, task.slot).find(isStopping);
     const node = state.nodes.get(stopping?.nodeId);
     if (node) return `waiting for the task that it replaces to stop on ${node.name}`;

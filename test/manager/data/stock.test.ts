@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { rebalance } from '../../../manager/commands/rebalance.ts';
-import { restartService } from '../../../manager/commands/stacks.ts';
+import { removeStack, restartService } from '../../../manager/commands/stacks.ts';
 import { planDrain, planRebalance } from '../../../manager/plan/plan.ts';
 import { bind, GiB, on, service, volume, World } from '../world.ts';
 
@@ -48,7 +48,7 @@ test('a volume on several nodes is warned of, unless each is for a replica', () 
     expect.stringContaining('is on 2 nodes (n1 and n3)'),
   ]);
   expect(world.plan({ db: db(volume('data'), { replicas: 2 }) })).toMatchObject({
-    warnings: [],
+    warnings: ['the 2 replicas of demo_db spread over the nodes, and each node has its own copy of the volume data'],
     services: [{ placed: { n1: 1, n3: 1 } }],
   });
 });
@@ -167,3 +167,21 @@ test('several writers of a network volume are replaced and rebalanced like any t
   expect(world.do(rebalance, undefined).live(10_000).spread()).toEqual({ n1: 1, n2: 1 });
   expect(world.down('n1').live(2000).spread()).toEqual({ n2: 2 });
 });
+
+test.for(['db', 'renamed'])(
+  'after rm, %s waits for the writer on a lost node, and the deploy says so and ends',
+  (name) => {
+    const world = new World().deploy({ db: db(nfs) }).live(2000);
+    const home = world.home();
+    world
+      .down(home)
+      .do(removeStack, 'demo')
+      .deploy({ [name]: db(nfs) })
+      .live(10_000);
+    expect([world.up(), world.ls(`demo_${name}`).reason]).toEqual([
+      [],
+      expect.stringContaining(`"berth node rm ${home}"`),
+    ]);
+    expect(world.hello(home).live(2000).up()).toHaveLength(1);
+  },
+);
