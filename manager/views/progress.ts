@@ -1,6 +1,7 @@
 import type { Progress, Verdict } from '../../shared/api.ts';
 import { plural } from '../../shared/quantity.ts';
 import { lossOf } from '../data/losses.ts';
+import { lostWriter } from '../data/writers.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';
 import { findNode, findService } from '../state/find.ts';
@@ -189,7 +190,7 @@ class Assessment {
         ? 'working'
         : 'failed';
     }
-    if (isHeldBack(task)) return 'queued';
+    if (isHeldBack(task)) return lostWriter(this.state, task) ? 'failed' : 'queued';
     const isSteady = isServing(this.state, task) && !status.crashes && remainingMs(upAtMs, SETTLE_MS, this.nowMs) === 0;
     return isSteady && task.run === undefined ? 'converged' : 'working';
   }

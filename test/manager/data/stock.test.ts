@@ -182,6 +182,7 @@ test.for(['db', 'renamed'])(
       [],
       expect.stringContaining(`"berth node rm ${home}"`),
     ]);
+    expect(world.progress().verdict).toBe('failed');
     expect(world.hello(home).live(2000).up()).toHaveLength(1);
   },
 );
