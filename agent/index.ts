@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { hostname, uptime } from 'node:os';
 import { systemClock } from '../shared/clock.ts';
+import type { Finding } from '../shared/doctor.ts';
 import { agentFolder } from '../shared/host/layout.ts';
 import { lockFolder } from '../shared/host/lock.ts';
 import type { Log } from '../shared/log.ts';
@@ -54,6 +55,11 @@ export async function surveyHost(options: ConfigOptions, warn: (message: string)
     import('./fingerprint/survey.ts'),
   ]);
   return survey(await ConfigFile.open(options), warn);
+}
+
+/** Whether this host is fit to be a node. It needs no cluster. */
+export async function examineThisHost(): Promise<Finding[]> {
+  return (await import('./doctor/host.ts')).examineHost(new AbortController().signal);
 }
 
 /** Rejects on wrong options or a folder that is in use. It doesn't wait for a manager: a refused join is `failed`. */

@@ -2,6 +2,7 @@ import { ManagerClient } from '../../shared/host/client.ts';
 import type { Credential } from '../../shared/token.ts';
 import { openCni } from '../cni/index.ts';
 import { openCsi } from '../csi/index.ts';
+import { openDoctor } from '../doctor/index.ts';
 import { openFiles } from '../files/index.ts';
 import { openImages } from '../images/index.ts';
 import { openNetwork } from '../network/index.ts';
@@ -11,7 +12,7 @@ import { openVolumes } from '../volumes/index.ts';
 import type { HostContext } from './context.ts';
 import type { Facility } from './facility.ts';
 
-const OPENERS = [openImages, openFiles, openVolumes, openCsi, openCni, openNetwork];
+const OPENERS = [openImages, openFiles, openVolumes, openCsi, openCni, openNetwork, openDoctor];
 
 /** What only a running agent knows. */
 export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'factsChanged'> {

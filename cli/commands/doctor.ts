@@ -1,4 +1,64 @@
 import type { Command } from 'commander';
+import type { Diagnosis } from '../../shared/doctor.ts';
+import { messageOf } from '../../shared/errors.ts';
+import { plural } from '../../shared/quantity.ts';
 import type { Context } from '../context.ts';
+import { findCredential } from '../credential.ts';
+import { examples } from '../flags.ts';
 
-export function addDoctor(_program: Command, _context: Context): void {}
+function linesOf({ findings }: Diagnosis): string[] {
+  const byNode = new Map<string | null, Diagnosis['findings']>();
+  for (const finding of findings) if (!byNode.get(finding.node)?.push(finding)) byNode.set(finding.node, [finding]);
+  const lines = [...byNode].flatMap(([node, own]) => {
+    const well = own.flatMap(({ name, problem }) => (problem ? [] : name));
+    return [
+      `${node ?? 'this machine'}:`,
+      ...(well.length > 0 ? [`  ok       ${well.join(', ')}`] : []),
+      ...own.flatMap(({ name, problem, remedy }) =>
+        problem ? [`  PROBLEM  ${name}: ${problem}`, ...(remedy ? [`           to mend it: ${remedy}`] : [])] : [],
+      ),
+    ];
+  });
+  const count = findings.filter(({ problem }) => problem).length;
+  return [...lines, count === 0 ? 'No problem was found.' : `Found ${plural(count, 'problem')}.`];
+}
+
+async function examineHere(): Promise<Diagnosis['findings']> {
+  const { examineThisHost } = await import('../../agent/index.ts');
+  return (await examineThisHost()).map((finding) => ({ node: null, ...finding }));
+}
+
+/** With a cluster at hand this machine may be a laptop that is no node, and its own faults are beside the point. */
+async function diagnose({ cluster, dataDir }: Context, isLocal: boolean): Promise<Diagnosis> {
+  const hasCluster =
+    !isLocal && (process.env.BERTH_TOKEN || (await findCredential(dataDir, {}).catch(() => undefined)));
+  if (!hasCluster) {
+    const warnings = isLocal
+      ? []
+      : ["only this machine was checked: there is no manager's token here, and BERTH_TOKEN is not set"];
+    return { findings: await examineHere(), warnings };
+  }
+  try {
+    const diagnosis = await cluster.call<Diagnosis>('POST', '/v1/doctor');
+    if (diagnosis.findings.length > 0) return diagnosis;
+    return { findings: await examineHere(), warnings: ['only this machine was checked: no node has joined'] };
+  } catch (error) {
+    const remedy = 'start the manager, see that its port is open to this machine, and use an admin token';
+    const manager = { node: null, name: 'manager', problem: messageOf(error), remedy };
+    return { findings: [...(await examineHere()), manager], warnings: [] };
+  }
+}
+
+export function addDoctor(program: Command, context: Context): void {
+  program
+    .command('doctor')
+    .description('check every node and the paths between them; with no cluster, this machine')
+    .option('--local', 'check this machine only')
+    .addHelpText('after', examples('berth doctor', 'sudo berth doctor --local'))
+    .action(async ({ local = false }: { local?: boolean }) => {
+      const diagnosis = await diagnose(context, local);
+      context.output.warn(diagnosis.warnings);
+      context.output.result(diagnosis, () => linesOf(diagnosis));
+      if (diagnosis.findings.some(({ problem }) => problem)) context.exitCode = 1;
+    });
+}

@@ -8,6 +8,7 @@ import { authorize, authorizeNode, bearerOf } from './auth.ts';
 import type { Api, ApiParts } from './context.ts';
 import { droppedKey, failureOf } from './errors.ts';
 import { clusterRoutes } from './routes/cluster.ts';
+import { doctorRoutes } from './routes/doctor.ts';
 import { fileRoutes } from './routes/files.ts';
 import { imageRoutes } from './routes/images.ts';
 import { logRoutes } from './routes/logs.ts';
@@ -33,6 +34,7 @@ const ROUTES = [
   imageRoutes,
   volumeRoutes,
   networkRoutes,
+  doctorRoutes,
 ];
 
 /** A newer CLI's field must be refused rather than dropped. Only an agent's are skipped, as everywhere in its protocol. */

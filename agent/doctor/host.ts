@@ -1,0 +1,75 @@
+import { statfs } from 'node:fs/promises';
+import { systemClock } from '../../shared/clock.ts';
+import type { Finding } from '../../shared/doctor.ts';
+import { messageOf } from '../../shared/errors.ts';
+import { formatBytes } from '../../shared/quantity.ts';
+import { engineFindings, hostFindings } from '../network/checks.ts';
+import { run } from '../network/kernel/programs.ts';
+import { DockerApi } from '../runtime/docker/api.ts';
+import { greet } from '../runtime/docker/describe.ts';
+
+const OLDEST_API = '1.41';
+const LEAST_FREE_BYTES = 1024 ** 3;
+/** Berth didn't exist before, so a clock that says so is wrong. */
+const EARLIEST_MS = Date.UTC(2026, 0);
+
+interface Info {
+  MemoryLimit?: boolean;
+  IPv4Forwarding?: boolean;
+  DockerRootDir?: string;
+}
+
+function finding(name: string, problem: string | false | undefined, remedy: string): Finding {
+  return problem ? { name, problem, remedy } : { name };
+}
+
+/** The folder of a remote or rootless engine can't be looked at. */
+async function diskFindings({ DockerRootDir: folder = '' }: Info): Promise<Finding[]> {
+  const disk = await statfs(folder).catch(() => undefined);
+  if (!disk) return [];
+  const freeBytes = disk.bavail * disk.bsize;
+  const problem = freeBytes < LEAST_FREE_BYTES && `${folder} has ${formatBytes(freeBytes)} left`;
+  return [finding('disk', problem, 'free some; "docker system df" shows what takes it')];
+}
+
+async function dockerFindings(signal: AbortSignal): Promise<Finding[]> {
+  try {
+    const api = new DockerApi({}, systemClock, signal);
+    const { Version, ApiVersion } = await greet(api);
+    const isOld = ApiVersion.localeCompare(OLDEST_API, 'en', { numeric: true }) < 0;
+    const { findings, info }: { findings: Finding[]; info: Info } = await engineFindings(api);
+    return [
+      finding('engine', isOld && `Docker is ${Version}`, 'upgrade it to 20.10 or later'),
+      finding(
+        'memory limits',
+        info.MemoryLimit === false && "the kernel can't limit a container's memory",
+        'add "cgroup_enable=memory cgroup_memory=1" to its command line, and reboot',
+      ),
+      finding(
+        'forwarding',
+        info.IPv4Forwarding === false && 'IP forwarding is off, so containers reach nothing',
+        'set net.ipv4.ip_forward=1 with sysctl, and in /etc/sysctl.d',
+      ),
+      ...findings,
+      ...(await diskFindings(info)),
+    ];
+  } catch (error) {
+    const remedy = 'install and start Docker, or set DOCKER_HOST to where it is';
+    return [finding('engine', `Docker can't be reached: ${messageOf(error)}`, remedy)];
+  }
+}
+
+async function clockFinding(): Promise<Finding> {
+  // Only a host with systemd can tell.
+  const synchronized = await run('timedatectl', ['show', '--property=NTPSynchronized', '--value']).catch(() => '');
+  const problem =
+    (Date.now() < EARLIEST_MS && `the clock says ${new Date().toISOString()}`) ||
+    (synchronized.trim() === 'no' && 'the clock is not synchronized');
+  return finding('clock', problem, 'run chrony or systemd-timesyncd; schedules and registries go by the clock');
+}
+
+/** Changes nothing. */
+export async function examineHost(signal: AbortSignal): Promise<Finding[]> {
+  const all = (await Promise.all([dockerFindings(signal), hostFindings(), clockFinding()])).flat();
+  return all.map(({ name, problem, remedy = '' }) => finding(name, problem?.slice(0, 2000), remedy));
+}

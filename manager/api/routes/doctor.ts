@@ -1,0 +1,151 @@
+import {
+  CHECK_HOST,
+  Diagnosis,
+  type Finding,
+  MAX_PROBED_PEERS,
+  PROBE_PATHS,
+  READ_CLOCK,
+} from '../../../shared/doctor.ts';
+import { messageOf } from '../../../shared/errors.ts';
+import { isAtLeast } from '../../../shared/gates.ts';
+import { formatDuration } from '../../../shared/quantity.ts';
+import { planOf, tunnelMtu } from '../../network/addresses.ts';
+import { whyNotJoined } from '../../network/membership.ts';
+import type { Subnet } from '../../state/network.ts';
+import type { Node } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { byName } from '../../views/slots.ts';
+import { callNode } from '../call-node.ts';
+import type { Api, ApiParts } from '../context.ts';
+
+const TIMEOUT_MS = 40_000;
+const NODES_AT_ONCE = 64;
+const MAX_CLOCK_OFFSET_MS = 2000;
+
+interface Patient {
+  node: Node;
+  isConnected: boolean;
+  subnet: Subnet | undefined;
+  whyNotJoined: string | undefined;
+}
+
+interface Ward {
+  patients: Patient[];
+  /** Those that are connected and on the cluster network. */
+  members: Patient[];
+  port: number;
+  mtu: number;
+}
+
+function wardOf(state: State): Ward {
+  const patients = [...state.nodes.values()].sort(byName).map((node) => ({
+    node,
+    isConnected: node.status === 'ready' && state.presenceOf(node.id) !== 'silent',
+    subnet: state.network.subnets.get(node.id),
+    whyNotJoined: whyNotJoined(state, node),
+  }));
+  const members = patients.filter((patient) => patient.isConnected && patient.subnet && !patient.whyNotJoined);
+  return { patients, members, port: planOf(state).port, mtu: tunnelMtu(state) };
+}
+
+async function clockFinding(parts: ApiParts, node: Node, signal: AbortSignal): Promise<Finding> {
+  const askedAtMs = parts.clock.nowMs();
+  const theirsMs = await callNode(parts, node, { call: READ_CLOCK, params: null, signal });
+  const [behindMs, aheadMs] = [askedAtMs - theirsMs, theirsMs - parts.clock.nowMs()];
+  const offsetMs = Math.max(behindMs, aheadMs);
+  if (offsetMs <= MAX_CLOCK_OFFSET_MS) return { name: 'clock offset' };
+  return {
+    name: 'clock offset',
+    problem: `its clock is ${formatDuration(Math.round(offsetMs / 1000) * 1000)} ${aheadMs > 0 ? 'ahead of' : 'behind'} the manager's`,
+    remedy: 'run chrony or systemd-timesyncd on both; logs of several nodes are merged by their clocks',
+  };
+}
+
+async function pathFindings(parts: ApiParts, ward: Ward, patient: Patient, signal: AbortSignal): Promise<Finding[]> {
+  const { members, port, mtu } = ward;
+  const at = members.indexOf(patient);
+  const peers = [...members.slice(at + 1), ...members.slice(0, at)].slice(0, MAX_PROBED_PEERS);
+  if (at < 0 || peers.length === 0) return [];
+  const cidrOf = ({ subnet }: Patient): string => subnet?.cidr ?? '';
+  const params = { subnet: cidrOf(patient), peers: peers.map(cidrOf), mtu };
+  const passing = await callNode(parts, patient.node, { call: PROBE_PATHS, params, signal });
+  const those = (verdict: string): string =>
+    peers
+      .flatMap(({ node, subnet }, index) => (passing[index] === verdict ? `${node.name} (${subnet?.address})` : []))
+      .join(', ');
+  const failures = [
+    {
+      problem: those('none') && `no packet gets through the tunnel to ${those('none')} and back`,
+      remedy: `open ${port}/udp between ${patient.subnet?.address} and there, both ways; if an address is the wrong one, start that agent with --advertise`,
+    },
+    {
+      problem:
+        those('small') &&
+        `packets of ${mtu} bytes don't get through the tunnel to ${those('small')}, though small ones do`,
+      remedy:
+        'something on the way has a smaller MTU than the nodes; raise it, or lower that of their interfaces to match',
+    },
+  ].flatMap((failure) => (failure.problem ? { name: 'paths', ...failure } : []));
+  return failures.length > 0 ? failures : [{ name: 'paths' }];
+}
+
+function membershipFinding({ node, whyNotJoined }: Patient, own: Finding[]): Finding[] {
+  const name = 'cluster network';
+  const { error } = node.fingerprint.clusterNetwork ?? {};
+  if (own.some(({ problem }) => problem && whyNotJoined?.includes(problem))) return [];
+  if (whyNotJoined) return [{ name, problem: `it has not joined: ${whyNotJoined}` }];
+  return [
+    error ? { name, problem: `a change could not be applied: ${error}`, remedy: "see its agent's log" } : { name },
+  ];
+}
+
+async function examine(parts: ApiParts, ward: Ward, patient: Patient, signal: AbortSignal): Promise<Finding[]> {
+  const { node } = patient;
+  const name = 'agent';
+  if (!patient.isConnected)
+    return [
+      { name, problem: 'it is not connected', remedy: `start it, and see that it can reach ${parts.managers[0]}` },
+    ];
+  if (!isAtLeast(node.agentVersion, CHECK_HOST.since))
+    return [
+      {
+        name,
+        problem: `it is ${node.agentVersion}, too old for the cluster network or these checks`,
+        remedy: 'upgrade it',
+      },
+    ];
+  try {
+    const clock = await clockFinding(parts, node, signal);
+    const [own, paths] = await Promise.all([
+      callNode(parts, node, { call: CHECK_HOST, params: null, signal }),
+      pathFindings(parts, ward, patient, signal),
+    ]);
+    return [{ name }, ...own, clock, ...membershipFinding(patient, own), ...paths];
+  } catch (error) {
+    return [{ name, problem: messageOf(error), remedy: "see its agent's log" }];
+  }
+}
+
+export function doctorRoutes(api: Api, parts: ApiParts): void {
+  api.post(
+    '/v1/doctor',
+    { schema: { summary: 'Check every node, and the paths between them', response: { 200: Diagnosis } } },
+    async (): Promise<Diagnosis> => {
+      const ward = await parts.loop.read(wardOf);
+      const signal = AbortSignal.timeout(TIMEOUT_MS);
+      const found = new Map<Patient, Finding[]>();
+      const queue = ward.patients.values();
+      const work = async (): Promise<void> => {
+        for (const patient of queue) found.set(patient, await examine(parts, ward, patient, signal));
+      };
+      await Promise.all(Array.from({ length: NODES_AT_ONCE }, work));
+      const isSampled = ward.members.length > MAX_PROBED_PEERS + 1;
+      return {
+        findings: ward.patients.flatMap((patient) =>
+          (found.get(patient) ?? []).map((finding) => ({ node: patient.node.name, ...finding })),
+        ),
+        warnings: isSampled ? [`each node tried the paths to ${MAX_PROBED_PEERS} others only`] : [],
+      };
+    },
+  );
+}
