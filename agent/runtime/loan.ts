@@ -52,12 +52,16 @@ function isOf(service: string, { name }: ContainerView): boolean {
   return name.startsWith(`${service}.`) && name.slice(service.length).split('.').length === 3;
 }
 
-/** Of a service's containers: one that is to stay, then the one that it has now, then the one of its own slot. */
+/** Replicas pair by number where they can. Otherwise: one that is to stay, and then the one that it has now. */
 function choose(want: Want, task: Assignment, borrowed: string[], scene: Scene): Neighbour | undefined {
   const { desired, busy } = scene;
+  const hasPartner = [...(desired?.tasks.values() ?? [])].some(
+    (other) => other.service === want.from && other.slot === task.slot && other.desired !== 'shutdown',
+  );
   const candidates = [...scene.containers.values()].flatMap((container) => {
     if (!isOf(want.from, container)) return [];
     const { id, name, taskId, status, startedAt } = container;
+    if (hasPartner && !name.startsWith(`${want.from}.${task.slot}.`)) return [];
     const owner = desired?.tasks.get(taskId);
     if (!owner && !desired?.isRestored && !desired?.keep.has(taskId)) return [];
     const doing = busy.get(subject('container', name))?.type;
@@ -66,7 +70,7 @@ function choose(want: Want, task: Assignment, borrowed: string[], scene: Scene):
     const isRunning = stays && isAlive(container) && doing !== 'stop';
     // A container that has exited still has its volumes.
     if (!isRunning && want.what !== 'volumes') return [];
-    const rank = [stays, borrowed.includes(id), owner?.slot === task.slot].map((holds) => (holds ? 0 : 1)).join('');
+    const rank = [stays, borrowed.includes(id)].map((holds) => (holds ? 0 : 1)).join('');
     return [{ order: `${rank}${name}`, lender: { id, isRunning, startedAt } }];
   });
   return candidates.sort((left, right) => (left.order < right.order ? -1 : 1))[0]?.lender;

@@ -47,6 +47,14 @@ test('another replica, or a restart of the agent, leaves it alone', async () => 
   expect(it.report('app')).toMatchObject({ up: true, restarts: 0 });
 });
 
+test('a replica waits for the one of its own number, if that is on the node', async () => {
+  const second = { ...app, slot: '2' };
+  const it = await node(second, vpn('v1'), vpn('v2', { slot: '2', desired: 'ready' }));
+  expect(it.engine.running()).toEqual(['v1']);
+  await it.assign([second, vpn('v1'), vpn('v2', { slot: '2' })]);
+  expect(containerOf(it, second).borrowed).toEqual([containerOf(it, vpn('v2', { slot: '2' })).id]);
+});
+
 test('an agent that was away finds that the other has restarted', async () => {
   const it = await node(app, vpn('v1'));
   await it.runtime.stop();
