@@ -103,6 +103,8 @@ function settleUnbuilt(
       shipped.set(service.name, shared);
     } else if (!mayBePulled(local, service)) {
       if (image || isDefaultName) shipped.set(service.name, image ? [image] : []);
+      if (!image && isDefaultName && local.noBuild)
+        warn(`this machine has no ${name}, so ${service.name} keeps the image that is deployed, and must have one`);
     } else if (image && answer) {
       const { ships, warning } = choose(image, answer);
       if (ships) shipped.set(service.name, [image]);
