@@ -1,3 +1,4 @@
+import { isIPv4 } from 'node:net';
 import type Docker from 'dockerode';
 import { messageOf } from '../../shared/errors.ts';
 import type { HostContext } from '../facilities/context.ts';
@@ -5,7 +6,7 @@ import { findNetwork } from './docker-network.ts';
 import { type Link, links } from './kernel/devices.ts';
 import { deviceNames } from './kernel/host.ts';
 import { batch, nft, run, unlessRefused } from './kernel/programs.ts';
-import { BRIDGE, TABLE } from './layout.ts';
+import { BRIDGE, DOCKER_NETWORK, DOCKER_RESOLVER, TABLE } from './layout.ts';
 import { dropTable } from './rules/frame.ts';
 
 /** A port's alias says whose it is, so that this is known still after the agent or the bridge has gone. */
@@ -35,6 +36,34 @@ export function portRules(aliases: Map<string, string>): string[] {
   }
 }`;
   return [dropTable('bridge'), table, ...elements];
+}
+
+/**
+ * Programs such as nginx are told Docker's resolver by its address, and it answers for every container on the bridge.
+ * This goes into the container's own namespace, and sends those queries to the agent.
+ */
+function resolverRules(gateway: string): string {
+  return `${dropTable('ip')}
+table ip ${TABLE} {
+  chain names {
+    type nat hook output priority -110;
+    ip daddr ${DOCKER_RESOLVER} meta l4proto { tcp, udp } th dport 53 dnat to ${gateway}
+  }
+  chain leaving {
+    type nat hook postrouting priority 90;
+    ip saddr 127.0.0.0/8 ip daddr ${gateway} masquerade
+  }
+}`;
+}
+
+/** Gives the container's links. One that has a node-local network too needs Docker's resolver, and keeps it. */
+async function enter({ NetworkSettings: { SandboxKey, Networks } }: Docker.ContainerInspectInfo): Promise<Link[]> {
+  if (!SandboxKey) return [];
+  const gateway = Networks[DOCKER_NETWORK]?.Gateway ?? '';
+  const rules = Object.keys(Networks).length === 1 && isIPv4(gateway) ? [resolverRules(gateway)] : [];
+  const divert = rules.length > 0 ? 'echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet && nft -f -; ' : '';
+  const args = [`--net=${SandboxKey}`, 'sh', '-c', `${divert}exec ip -json link`];
+  return JSON.parse((await run('nsenter', args, rules).catch(unlessRefused)) ?? '[]');
 }
 
 /** Looks after the ports that Docker adds to the bridge as it starts containers. */
@@ -92,7 +121,8 @@ export class BridgePorts {
     } finally {
       await this.setUp(ports, found, new Map([...aliases, ...found]));
     }
-    if (found.size === unknown.length) this.triesLeft = 0;
+    if (found.size < unknown.length) throw new Error("the agent can't look into a container on the bridge");
+    this.triesLeft = 0;
   }
 
   private async setUp(ports: Link[], found: Map<string, string>, aliases: Map<string, string>): Promise<void> {
@@ -115,10 +145,7 @@ export class BridgePorts {
       const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
       if (known.has(alias) || !ALIAS.test(alias)) continue;
       const container = await api.find<Docker.ContainerInspectInfo>({ method: 'GET', path: `/containers/${id}/json` });
-      const namespace = container?.NetworkSettings.SandboxKey;
-      const inside =
-        namespace && (await run('nsenter', [`--net=${namespace}`, 'ip', '-json', 'link']).catch(unlessRefused));
-      const ends: Link[] = JSON.parse(inside || '[]');
+      const ends = container ? await enter(container) : [];
       const port = unknown.find((each) =>
         ends.some((end) => end.link_index === each.ifindex && end.ifindex === each.link_index),
       );

@@ -21,7 +21,14 @@ export interface EngineInfo {
   DockerRootDir?: string;
 }
 
-const PACKAGES = { ip: 'iproute2', bridge: 'iproute2', nft: 'nftables', conntrack: 'conntrack', iptables: 'iptables' };
+const PACKAGES = {
+  ip: 'iproute2',
+  bridge: 'iproute2',
+  nft: 'nftables',
+  conntrack: 'conntrack',
+  iptables: 'iptables',
+  nsenter: 'util-linux',
+};
 const MODULES = { vxlan: '/sys/module/vxlan', br_netfilter: '/proc/sys/net/bridge' };
 const SAMPLE = { range: '10.0.0.0/16', serviceRange: '10.0.0.0/24', subnet: '10.0.1.0/24', port: 7373, mtu: 1450 };
 const MORE_MODULES =

@@ -255,7 +255,7 @@ export class ClusterNetwork implements Facility {
         this.hasTraces = true;
         if (kind !== 'change') await datapath.inspect(ground, kind === 'thorough');
         await datapath.apply(ground);
-      }
+      } else datapath.pause();
       this.isUp = ground !== undefined;
       // Ahead of the first task, whose `prepare` tells of a failure.
       if (this.isUp && !wasUp && this.admission.isAdmitted) this.ensureDockerNetwork().catch(() => undefined);

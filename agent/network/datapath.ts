@@ -62,6 +62,11 @@ export class Datapath {
     this.due.ports ||= change.endpoints.some((each) => each.isServing && subnet && within(each.address, subnet));
   }
 
+  /** Keeps changes from piling up while nothing applies them. */
+  pause(): void {
+    this.rules = undefined;
+  }
+
   /** Changes nothing in the kernel, so it needn't wait for the engine. It fails while the host lacks the address. */
   async serveNames({ subnet }: NetworkSettings): Promise<void> {
     const gateway = gatewayOf(subnet);

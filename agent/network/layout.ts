@@ -8,6 +8,8 @@ export const TUNNEL = 'berth-vx';
 export const TABLE = 'berth';
 /** Docker gives a container the default route of the network whose name sorts first. */
 export const DOCKER_NETWORK = '0-berth';
+/** In each container's own namespace. */
+export const DOCKER_RESOLVER = '127.0.0.11';
 /** On the gateway's address. Port 53 stays free for a service to publish. */
 export const DNS_PORT = 17353;
 /** Each firewall drops packets from DNS_PORT to one of these on the gateway, so a send that succeeds shows a flush. */

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import dns, { type Answer, type DecodedPacket, type OptAnswer } from 'dns-packet';
 import type { Endpoint } from '../../../shared/cluster-network.ts';
-import { isLoopback, within } from '../layout.ts';
+import { DOCKER_RESOLVER, isLoopback, within } from '../layout.ts';
 import type { View } from '../view.ts';
 import { addressesOf, nameOf } from './names.ts';
 
@@ -11,7 +11,6 @@ const PLAIN_UDP_BYTES = 512;
 /** It fits one packet on any path. */
 const EDNS_BYTES = 1232;
 const TCP_BYTES = 65_535;
-const DOCKER_RESOLVER = '127.0.0.11';
 export const RCODES = {
   ok: 0,
   formatError: 1,
@@ -49,7 +48,7 @@ function replyTo(packet: DecodedPacket, isTcp: boolean, rcode: number, answers: 
 }
 
 /** A header alone, for a query whose question can't be repeated. */
-function bareReply(bytes: Buffer, rcode: number): Verdict {
+function bareReply(bytes: Buffer, rcode: number): { reply: Buffer } {
   const opcode = bytes.readUInt16BE(2) & 0x7800;
   return { reply: dns.encode({ type: 'response', id: bytes.readUInt16BE(0), flags: opcode | rcode }) };
 }
@@ -71,11 +70,15 @@ function judge(view: View, { bytes, from, isTcp }: Query, hostResolvers: string[
   const packet = dns.decode(bytes);
   const [question, ...others] = packet.questions ?? [];
   if (!question || others.length > 0) return bareReply(bytes, RCODES.formatError);
-  const reply = (rcode: number, answers?: Answer[]): Verdict => ({ reply: replyTo(packet, isTcp, rcode, answers) });
+  // A label with a dot in it, as DNS-SD has, doesn't survive being read. Such a name is never the cluster's.
+  const asked = dns.encode({ questions: [question] }).subarray(HEADER_BYTES);
+  const isPlain = asked.equals(bytes.subarray(HEADER_BYTES, HEADER_BYTES + asked.length));
+  const reply = (rcode: number, answers?: Answer[]): { reply: Buffer } =>
+    isPlain ? { reply: replyTo(packet, isTcp, rcode, answers) } : bareReply(bytes, rcode);
   const caller = view.endpointAt(from);
   if (!caller || !view.settings || !within(from, view.settings.subnet)) return reply(RCODES.refused);
   const { range } = view.settings;
-  const { name } = question;
+  const name = isPlain ? question.name : '.';
   const asks = (type: string): boolean => question.class === 'IN' && [type, 'ANY'].includes(question.type);
 
   const addresses = addressesOf(view, caller, name);
@@ -95,7 +98,7 @@ function judge(view: View, { bytes, from, isTcp }: Query, hostResolvers: string[
   if (caller.isInternal) return reply(RCODES.noSuchName);
   return {
     resolvers: caller.resolvers?.length ? ownResolvers(view, caller, range) : hostResolvers,
-    failure: replyTo(packet, isTcp, RCODES.serverFailure),
+    failure: reply(RCODES.serverFailure).reply,
   };
 }
 

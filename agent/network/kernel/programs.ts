@@ -19,7 +19,7 @@ export async function isInstalled(program: string): Promise<boolean> {
 /** The program ran to its end, and said no. */
 export class ProgramError extends Error {}
 
-/** Gives what it printed. No shell is involved. */
+/** Gives what it printed. `lines` are its input. */
 export function run(program: string, args: string[], lines: string[] = []): Promise<string> {
   const env = { PATH: searchPath().join(delimiter), LC_ALL: 'C' };
   return new Promise((resolve, reject) => {

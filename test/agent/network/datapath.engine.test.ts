@@ -5,8 +5,8 @@ import { BRIDGE, DNS_PORT, DOCKER_NETWORK, TUNNEL } from '../../../agent/network
 import { Cluster } from '../../support/cluster.ts';
 import { eventually } from '../../support/eventually.ts';
 import { BOX_1, HUB, idle, inspect, lab } from '../../support/lab.ts';
-import { pinnedTo } from '../../support/stacks.ts';
-import { ask, begin, endProbes, get, knock, lookUp, sh, udp } from './lab.ts';
+import { ask, begin, endProbes, exec, get, knock, lookUp, resolve, sh, udp } from './lab.ts';
+import { DEMO, OTHER } from './stacks.ts';
 
 // One cluster and two stacks for all. The tests run in order, and the later ones take them apart.
 
@@ -16,36 +16,7 @@ const cluster = new Cluster();
 /** By `STACK_SERVICE`; the two tasks of demo_web are web1 and web2, after their nodes. */
 const tasks = {};
 const vip = {};
-
-/** Answers with its name and the client's address, and has a page of many packets. */
-function server(name, keys) {
-  const who = `#!/bin/sh\nprintf 'Content-Type: text/plain\\r\\n\\r\\n%s' "${name} $$REMOTE_ADDR"`;
-  const script =
-    'mkdir /www/cgi-bin; printf %s "$$WHO" >/www/cgi-bin/who; chmod +x /www/cgi-bin/who; seq 20000 >/www/big';
-  const command = idle(`${script}; httpd -p 0.0.0.0:80 -h /www`);
-  return { image: BOX_1, command, environment: { WHO: who }, ...keys };
-}
-
-const DEMO = {
-  services: {
-    web: server('web', {
-      networks: ['front', 'back'],
-      ports: ['8080:80', '8081:81/udp', '8082:81', '8083:80'],
-      deploy: { mode: 'global', placement: { constraints: ['node.hostname != n3'] } },
-    }),
-    db: server('db', { networks: ['back'], deploy: pinnedTo('n2') }),
-    client: server('client', { networks: ['front'], deploy: pinnedTo('n1') }),
-    mixed: server('mixed', {
-      networks: { front: {}, lan: { ipv4_address: '172.30.0.5' } },
-      ports: ['53:53/udp'],
-      deploy: pinnedTo('n3'),
-    }),
-    none: server('none', { networks: ['front'], deploy: { replicas: 0 } }),
-  },
-  networks: { front: {}, back: { internal: true }, lan: { ipam: { config: [{ subnet: '172.30.0.0/24' }] } } },
-};
-
-const OTHER = { services: { db: server('other', { hostname: 'db', deploy: pinnedTo('n1') }) } };
+let forwardPolicy: string;
 
 async function findTasks() {
   for (const task of (await cluster.ps()).filter(({ up }) => up)) {
@@ -54,14 +25,6 @@ async function findTasks() {
     const name = task.service === 'demo_web' ? `web${task.node[1]}` : task.service.replace('demo_', '');
     tasks[name] = { ...task, pid: State.Pid, address, gateway };
   }
-}
-
-function exec({ node, containerId }, script) {
-  return lab.docker(node, 'exec', containerId, 'sh', '-ec', script);
-}
-
-async function resolve(task, ...names) {
-  return ask(task, ...names.map((name) => lookUp(task.gateway, name)));
 }
 
 async function factOf(node) {
@@ -84,6 +47,7 @@ function expectWorking() {
 }
 
 beforeAll(async () => {
+  forwardPolicy = await sh('n1', 'iptables -S FORWARD | head -1; iptables -P FORWARD DROP');
   await Promise.all([
     begin(HUB, 'resolver', { host: hub, address: OUTSIDE }),
     begin(HUB, 'echo', { name: 'hub', port: 9000 }),
@@ -110,7 +74,11 @@ afterEach(({ task }) => void (task.result?.state === 'fail' && cluster.printLogs
 
 afterAll(async () => {
   await endProbes();
+  await sh('n3', 'ip link set eth0 mtu 1500');
+  // Only Docker's start puts its own rules back after a flush.
+  if (!(await sh('n1', 'iptables -S')).includes('-A DOCKER-ISOLATION')) await lab.stopEngine('n1');
   await cluster.close();
+  await sh('n1', `iptables ${forwardPolicy}`);
 });
 
 describe('reach', () => {
@@ -229,7 +197,11 @@ describe('names and virtual addresses', () => {
   });
 
   test("the hostname of another stack's container on the same node hides no name", async () => {
-    expect(await exec(tasks.web1, 'wget -qO- http://db/cgi-bin/who')).toBe(`db ${tasks.web1.address}`);
+    const { web1, client } = tasks;
+    expect(await exec(web1, 'wget -qO- http://db/cgi-bin/who')).toBe(`db ${web1.address}`);
+    const ofDocker = [lookUp('127.0.0.11', 'db'), { kind: 'lookUpOnTcp', server: '127.0.0.11', name: 'db' }];
+    expect(await ask(web1, ...ofDocker, lookUp('127.0.0.11', 'a.example'))).toEqual([vip.db, vip.db, OUTSIDE]);
+    expect(await ask(client, lookUp('127.0.0.11', 'db'))).toEqual(['ENOTFOUND']);
   });
 
   test('a virtual address gives each task its turn, the caller itself too, and refuses at once when it has none', async () => {
@@ -384,9 +356,34 @@ describe('changes', () => {
     process.kill(tasks.web2.pid, 'SIGCONT');
   });
 
-  test('a second agent on a host stays off the network, and a node that is removed leaves nothing behind', async () => {
-    await cluster.join('n3', { name: 'twin' });
-    expect((await factOf('twin')).obstacle).toMatch(/^another agent runs the cluster network on this host/);
+  test("an agent stays off a network that another's agent or tasks use, and takes over one that is dead", async () => {
+    await eventually(async () => expect(await lab.docker('n2', 'ps', '-q', '-f', 'name=demo_web')).toBe(''));
+    await Promise.all([cluster.agents.n1.kill(), cluster.agents.n2.kill()]);
+    await sh('n2', 'docker ps -q | xargs -r docker kill');
+    await Promise.all([
+      cluster.join('n1', { name: 'rival' }),
+      cluster.join('n2', { name: 'heir' }),
+      cluster.join('n3', { name: 'twin' }),
+      cluster.join(HUB, { name: 'afar', env: { DOCKER_HOST: `unix://${lab.socket('n2')}` } }),
+    ]);
+    await eventually(async () => {
+      const nodes = await cluster.json('node', 'ls');
+      expect(Object.fromEntries(nodes.map((node) => [node.name, node.fingerprint.clusterNetwork.obstacle]))).toEqual({
+        rival: expect.stringMatching(/^containers of another cluster or node are on the Docker network/),
+        twin: expect.stringMatching(/^another agent runs the cluster network on this host/),
+        afar: expect.stringMatching(/^the engine is remote, or in another network namespace/),
+      });
+    });
+    expect(await sh(HUB, 'ip link; nft list tables')).not.toMatch(/berth(0|-vx|$)/m);
+    const { containerId } = await eventually(async () => {
+      const found = (await cluster.ps('demo')).find(({ node, up }) => node === 'heir' && up);
+      return found ?? false;
+    });
+    const page = () => exec({ node: 'n2', containerId }, 'timeout 2 wget -qO- http://mixed/cgi-bin/who');
+    expect(await eventually(page)).toMatch(/^mixed /);
+  });
+
+  test('a node that is removed leaves nothing behind, and takes no rule that is not its own', async () => {
     await sh('n3', 'iptables -I DOCKER-USER -s 203.0.113.1 -j DROP');
     await cluster.berth('node', 'rm', '--force', 'n3');
     await cluster.agents.n3.exited();

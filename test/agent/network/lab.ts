@@ -46,3 +46,11 @@ export const lookUp = (server, name) => ({ kind: 'lookUp', server, name });
 export function sh(host, script) {
   return lab.output(host, ['sh', '-ec', script]);
 }
+
+export function exec({ node, containerId }, script) {
+  return lab.docker(node, 'exec', containerId, 'sh', '-ec', script);
+}
+
+export function resolve(task, ...names) {
+  return ask(task, ...names.map((name) => lookUp(task.gateway, name)));
+}
