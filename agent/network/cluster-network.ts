@@ -147,6 +147,9 @@ export class ClusterNetwork implements Facility {
   }
 
   async leave(): Promise<void> {
+    // An agent that was stopped while leaving gets here right after its start.
+    await this.checking;
+    await this.check();
     await this.rest();
     if (this.hasTraces && this.admission.isAdmitted) {
       await this.takeBack().catch((error: unknown) =>

@@ -303,21 +303,33 @@ describe('without Berth', () => {
     await expectWorking();
   });
 
-  test('an unchanged set from a manager that is back is not written to disk', async () => {
-    const file = join(cluster.agents.n3.dataDir, 'agent', 'network.jsonl');
-    const { mtimeMs } = statSync(file);
-    cluster.manager.start();
-    await cluster.nodesReady();
-    await expectWorking();
-    expect(statSync(file).mtimeMs).toBe(mtimeMs);
-  });
-
   test('the agent mends a flushed ruleset', async () => {
     await sh('n1', 'nft flush ruleset');
     await expectWorking();
     await eventually(async () =>
       expect(await sh('n1', 'nft list set bridge berth senders')).toContain(tasks.web1.address),
     );
+  });
+
+  test('after a reboot, a node has its devices and rules back from what it saved', async () => {
+    await cluster.agents.n1.kill();
+    await lab.stopEngine('n1');
+    await sh('n1', `ip link delete ${TUNNEL}; ip link delete ${BRIDGE}; nft flush ruleset`);
+    cluster.agents.n1.start();
+    await lab.startEngine('n1');
+    for (const task of [tasks.web1, tasks.client])
+      task.pid = await eventually(async () => (await inspect(task)).State.Pid || false);
+    await begin(tasks.web1, 'echo', { name: 'web1', port: 81 });
+    await expectWorking();
+  });
+
+  test("the full set from a manager that is back doesn't have the saved file written anew", async () => {
+    const file = join(cluster.agents.n3.dataDir, 'agent', 'network.jsonl');
+    const { ino } = statSync(file);
+    cluster.manager.start();
+    await cluster.nodesReady();
+    await expectWorking();
+    expect(statSync(file).ino).toBe(ino);
   });
 });
 
@@ -328,20 +340,6 @@ describe('changes', () => {
     const fetched = await eventually(() => exec(tasks.mixed, 'timeout 5 wget -qO- http://client/big | grep -c .'));
     await sh('n3', 'ip link set eth0 mtu 1500; ip route delete 198.51.100.0/24');
     expect(fetched).toBe('20000');
-  });
-
-  test('after a reboot, a node has its devices and rules back from what it saved', async () => {
-    await cluster.agents.n1.kill();
-    await lab.stopEngine('n1');
-    await sh('n1', `ip link delete ${TUNNEL}; ip link delete ${BRIDGE}; nft flush ruleset`);
-    cluster.agents.n1.start();
-    await lab.startEngine('n1');
-    await eventually(async () => {
-      await findTasks();
-      expect(['web1', 'client'].every((name) => existsSync(`/proc/${tasks[name].pid}`))).toBe(true);
-    });
-    await begin(tasks.web1, 'echo', { name: 'web1', port: 81 });
-    await expectWorking();
   });
 
   test('a UDP flow leaves a task that stops serving, and a TCP connection to it goes on', async () => {

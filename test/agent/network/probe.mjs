@@ -7,7 +7,7 @@ import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import dns from 'dns-packet';
 
-const MAX_LIFE_MS = 180_000;
+const MAX_LIFE_MS = 900_000;
 const print = (value) => console.log(JSON.stringify(value));
 
 /** The body of a page, or else an error's code. */

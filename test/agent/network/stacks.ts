@@ -14,6 +14,7 @@ export const DEMO = {
   services: {
     web: server('web', {
       networks: ['front', 'back'],
+      stop_grace_period: '1m',
       ports: ['8080:80', '8081:81/udp', '8082:81', '8083:80'],
       deploy: {
         mode: 'global',
