@@ -9,7 +9,7 @@ import {
   TAKE_STOCK,
 } from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
-import { type Facility, handle } from '../facilities/facility.ts';
+import { type Facility, type Handler, handle } from '../facilities/facility.ts';
 import { waitAtMost } from '../wait.ts';
 import { AnonymousVolumes } from './anonymous.ts';
 import { Copies } from './copies.ts';
@@ -17,7 +17,7 @@ import { deleteVolume, findVolume, foundVolumeOf, listVolumes, usersOfVolume } f
 import { PathLooker } from './paths.ts';
 
 /** An agent that has just started can be connected before it has reached its engine. */
-const FIRST_CONTACT_MS = 3000;
+const FIRST_CONTACT_MS = 10_000;
 
 export async function openVolumes(context: HostContext): Promise<Facility> {
   const { clock, docker, owner, log } = context;
@@ -31,10 +31,19 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
   });
   const warn = (error: unknown): void => log.warn({}, `can't clean up after a volume's move: ${messageOf(error)}`);
 
+  function afterFirstContact({ name, answer }: Handler): Handler {
+    return {
+      name,
+      async answer(params, signal) {
+        const patienceMs = openedAtMs + FIRST_CONTACT_MS - clock.monotonicMs();
+        if (patienceMs > 0) await waitAtMost(clock, patienceMs, signal, engineFound);
+        return answer(params, signal);
+      },
+    };
+  }
+
   async function takeStock(asked: string[], signal: AbortSignal): Promise<StockAnswer> {
     const paths = await looker.look(asked);
-    const patienceMs = openedAtMs + FIRST_CONTACT_MS - clock.monotonicMs();
-    if (patienceMs > 0) await waitAtMost(clock, patienceMs, signal, engineFound);
     const all = await listVolumes(docker(), signal);
     const named = all.filter((volume) => !isAnonymous(volume.Name) && !copies.isUnfinished(volume));
     // A part of the list would pass for all of it.
@@ -79,6 +88,6 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
         return {};
       }),
       ...copies.handlers(),
-    ],
+    ].map(afterFirstContact),
   };
 }

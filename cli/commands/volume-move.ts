@@ -86,7 +86,8 @@ async function move(context: Context, name: string, path: string, to: string, fl
   const rollout = await followRollout(context, `starting ${last.services.join(', ')}`, scopes, {
     timeout: flags.timeout ?? START_TIMEOUT_MS,
   });
-  conclude(output, { ...last, ...rollout, warnings: [...last.warnings, ...rollout.warnings] }, []);
+  const warnings = [...new Set([begun, last, rollout].flatMap((each) => each.warnings))];
+  conclude(output, { ...last, ...rollout, warnings }, []);
 }
 
 export function addVolumeMove(group: Command, context: Context): void {

@@ -12,6 +12,7 @@ const FILL = `
   head -c 3000000 /dev/urandom >big; truncate -s 20M sparse; echo end >>sparse
   echo >"$(printf 'caf\\351')"; echo >'naïve name'; echo >"deep/$(printf %0200d 1)"
   chown -h 3000000:999 hard link; chmod 4750 hard; touch -d '2001-02-03 04:05:06.789' hard
+  tar -c --format=posix --pax-option=SCHILY.xattr.user.colour:=mauve -C deep/er file | tar -x --xattrs
   chown 999:998 .; chmod 710 .`;
 
 const cluster = new Cluster();
@@ -122,6 +123,8 @@ test('a move outlasts the death of the CLI, the manager and both agents, and kee
   expect(await treeOf('n2', 'demo_data')).toBe(tree);
   expect(await treeOf('n1', 'demo_data')).toBe(tree);
   expect(statSync(`${folderOf('n2', 'demo_data')}/sparse`).blocks).toBeLessThan(1000);
+  const attributes = ['tar', '-c', '--xattrs', '-C', folderOf('n2', 'demo_data'), 'file'];
+  expect(await lab.output('n2', attributes)).toContain('user.colour=mauve');
   expect((await lab.engine('n2').getVolume('demo_data').inspect()).Labels).toMatchObject({ own: '1' });
   expect(await helpers()).toEqual([]);
   expect(await cluster.json('volume', 'ls')).toMatchObject([

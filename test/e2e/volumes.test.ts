@@ -2,7 +2,7 @@ import { readFileSync, rmSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
-import { BOX_1, idle, lab } from '../support/lab.ts';
+import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
 import { pinnedTo } from '../support/stacks.ts';
 import { folderOf, volumesOn } from './volume-support.ts';
 
@@ -45,6 +45,15 @@ test('volumes are created where asked, and one whose node is away is shown, and 
   cluster.agents.n2.start();
   await cluster.nodesReady();
   expect((await cluster.json('volume', 'ls'))[0]).toMatchObject({ name: 'old_data', pinned: [] });
+});
+
+test('a task that waits for an external volume starts where someone makes it by hand', async () => {
+  const app = { image: BOX_1, command: idle(), volumes: ['late:/data'] };
+  const file = cluster.composeFile('demo', { services: { app }, volumes: { late: { external: true } } });
+  await cluster.berth('deploy', '--detach', '-f', file, 'demo');
+  expect(await cluster.ps('demo')).toMatchObject([{ state: 'pending' }]);
+  await lab.docker('n2', 'volume', 'create', 'late');
+  await eventually(async () => expect(await runningContainers(['n2'])).toHaveLength(1));
 });
 
 test('anonymous volumes pass to the next task of a slot and the next run of a job, and go only when asked', async () => {

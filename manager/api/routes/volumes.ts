@@ -9,7 +9,7 @@ import { beginMove, undoMove } from '../../volumes/moves.ts';
 import { type Api, type ApiParts, NODE, READ } from '../context.ts';
 import { examineRoute } from '../volumes/copy.ts';
 import { Mover } from '../volumes/mover.ts';
-import { createVolume, listVolumes, removeVolume } from '../volumes/objects.ts';
+import { anonymousPlaces, createVolume, listVolumes, removeVolume } from '../volumes/objects.ts';
 import { stockKeeperOf } from '../volumes/stock-keeper.ts';
 
 const params = z.object({ name: VolumeName });
@@ -42,10 +42,17 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       const proposal = await loop.read((state, nowMs) => proposeMove(state, nowMs, name, body));
       const from = await loop.read((state) => findNode(state, proposal.fromNodeId));
       const { warnings } = await examineRoute(parts, { volumes: proposal.volumes, from, to }, 'running');
+      for (const { anonymous } of await anonymousPlaces(parts, [from])) {
+        if (!anonymous || !proposal.services.includes(anonymous.service)) continue;
+        warnings.push(`${anonymous.service} leaves its anonymous volume at ${anonymous.target} behind on ${from.name}`);
+      }
       return loop.submit((turn) => {
         findNode(turn.state, from.id);
         for (const volume of proposal.volumes) checkTarget(turn.state, volume, findNode(turn.state, to.id));
-        return { ...beginMove(turn, { ...proposal, id: turn.random.id(), actor: token.name }), warnings };
+        return {
+          ...beginMove(turn, { ...proposal, id: turn.random.id(), actor: token.name }),
+          warnings: [...new Set(warnings)],
+        };
       });
     },
   );

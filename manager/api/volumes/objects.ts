@@ -32,7 +32,7 @@ function ableNodes(state: State): Node[] {
 }
 
 /** They are not part of the stock, since nothing is placed by them. */
-async function anonymousPlaces(parts: ApiParts): Promise<Place[]> {
+export async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<Place[]> {
   const ask = async (node: Node): Promise<Place[]> => {
     const signal = AbortSignal.timeout(LIST_TIMEOUT_MS);
     const found = await callNode(parts, node, { call: LIST_ANONYMOUS, params: {}, signal }).catch(() => []);
@@ -44,12 +44,12 @@ async function anonymousPlaces(parts: ApiParts): Promise<Place[]> {
       })),
     );
   };
-  return (await Promise.all((await parts.loop.read(ableNodes)).map(ask))).flat();
+  return (await Promise.all(nodes.map(ask))).flat();
 }
 
 export async function listVolumes(parts: ApiParts, withAnonymous: boolean): Promise<Place[]> {
   await stockKeeperOf(parts).survey([]);
-  const anonymous = withAnonymous ? await anonymousPlaces(parts) : [];
+  const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(ableNodes)) : [];
   return [...(await parts.loop.read(allPlaces)), ...anonymous.sort(byNameAndNode)];
 }
 
