@@ -5,6 +5,7 @@ import { ManagerClient, type Method } from '../shared/host/client.ts';
 import { Unreachable } from '../shared/host/dial.ts';
 import { hasCode } from '../shared/host/files.ts';
 import type { Credential } from '../shared/token.ts';
+import { rememberManagers } from './known-managers.ts';
 
 export type Query = Record<string, string | number | boolean | undefined>;
 
@@ -31,10 +32,12 @@ export function isOutage(error: unknown): boolean {
 export class Cluster {
   private readonly findCredential: () => Promise<Credential>;
   private current: { credential: Credential; client: ManagerClient } | undefined;
+  private readonly warn: (message: string) => void;
   private closed = false;
 
-  constructor(findCredential: () => Promise<Credential>) {
+  constructor(findCredential: () => Promise<Credential>, warn: (message: string) => void = () => undefined) {
     this.findCredential = findCredential;
+    this.warn = warn;
   }
 
   async call<Answer>(method: Method, path: string, body?: unknown): Promise<Answer> {
@@ -63,6 +66,18 @@ export class Cluster {
     }
   }
 
+  /** For an answer that isn't JSON. */
+  async open(method: Method, path: string): Promise<Readable> {
+    return (await this.client()).open(method, path, undefined);
+  }
+
+  /** The credential with the leader's address alone, for a connection that is made without this client. */
+  async leader(): Promise<Credential> {
+    await this.call('GET', '/v1/cluster');
+    const { credential, client } = this.current as NonNullable<Cluster['current']>;
+    return { ...credential, managers: client.address ? [client.address] : credential.managers };
+  }
+
   /** Calls under way and later ones fail, and not as an outage, so whatever waits on the cluster ends. */
   close(): void {
     this.closed = true;
@@ -81,7 +96,11 @@ export class Cluster {
   private adopt(credential: Credential): ManagerClient {
     if (this.current && sameContent(credential, this.current.credential)) return this.current.client;
     this.current?.client.close();
-    this.current = { credential, client: new ManagerClient(credential) };
+    const client = new ManagerClient(credential, {
+      learnt: (managers) => rememberManagers(credential, managers),
+      notice: this.warn,
+    });
+    this.current = { credential, client };
     return this.current.client;
   }
 

@@ -12,7 +12,10 @@ export interface GlobalFlags {
 export class Context {
   readonly output: Output;
   /** Looks for a credential at its first call, so that a command that needs no cluster needs no credential. */
-  readonly cluster: Cluster = new Cluster(() => findCredential(this.dataDir, process.env));
+  readonly cluster: Cluster = new Cluster(
+    () => findCredential(this.dataDir, process.env),
+    (message) => this.output.warn([message]),
+  );
   dataDir: string = defaultDataDir(process.env, process.getuid?.());
   /** For a command that ends with another program's exit code. */
   exitCode = 0;

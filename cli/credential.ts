@@ -5,6 +5,7 @@ import { InputError, messageOf } from '../shared/errors.ts';
 import { hasCode } from '../shared/host/files.ts';
 import { localTokenFile } from '../shared/host/layout.ts';
 import { type Credential, decodeToken } from '../shared/token.ts';
+import { withKnownManagers } from './known-managers.ts';
 
 const ROOT_DATA_DIR = '/var/lib/berth';
 const USE_A_TOKEN = 'set BERTH_TOKEN to what `berth token admin` prints on a manager';
@@ -42,7 +43,7 @@ export function explainUnreadable(error: unknown, dataDir: string): unknown {
 }
 
 export async function findCredential(dataDir: string, env: NodeJS.ProcessEnv): Promise<Credential> {
-  if (env.BERTH_TOKEN) return readToken(env.BERTH_TOKEN, 'BERTH_TOKEN');
+  if (env.BERTH_TOKEN) return withKnownManagers(readToken(env.BERTH_TOKEN, 'BERTH_TOKEN'));
   const file = localTokenFile(dataDir);
   const token = await readFile(file, 'utf8').catch((error: unknown) => {
     throw explainUnreadable(error, dataDir);

@@ -12,13 +12,12 @@ import {
   type ToCommand,
 } from '../shared/exec.ts';
 import { EXEC_SINCE } from '../shared/gates.ts';
-import { failureOf } from '../shared/host/client.ts';
+import { DIAL_TIMEOUT_MS, failureOf } from '../shared/host/client.ts';
 import { dialManager, MANAGER_SERVER_NAME } from '../shared/host/dial.ts';
 import type { Credential } from '../shared/token.ts';
 import { SendWindow } from '../shared/window.ts';
 import type { Output } from './output/output.ts';
 
-const DIAL_TIMEOUT_MS = 5000;
 const START_TIMEOUT_MS = 60_000;
 const KEEP_ALIVE_MS = 15_000;
 /** As a shell reports a command that SIGPIPE ended. */

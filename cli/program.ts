@@ -2,6 +2,7 @@ import { Command, CommanderError, Option } from 'commander';
 import { InputError, messageOf } from '../shared/errors.ts';
 import { VERSION } from '../shared/version.ts';
 import { addAgent } from './commands/agent.ts';
+import { addBackup } from './commands/backup.ts';
 import { addConfig } from './commands/config.ts';
 import { addDeploy } from './commands/deploy.ts';
 import { addDoctor } from './commands/doctor.ts';
@@ -18,6 +19,7 @@ import { addPlan } from './commands/plan.ts';
 import { addPs } from './commands/ps.ts';
 import { addRebalance } from './commands/rebalance.ts';
 import { addRestart } from './commands/restart.ts';
+import { addRestore } from './commands/restore.ts';
 import { addRm } from './commands/rm.ts';
 import { addRollback } from './commands/rollback.ts';
 import { addScale } from './commands/scale.ts';
@@ -55,6 +57,8 @@ const COMMANDS = [
   addSecret,
   addVolume,
   addNetwork,
+  addBackup,
+  addRestore,
   addDoctor,
   addFingerprint,
 ];

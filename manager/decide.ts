@@ -29,6 +29,7 @@ function dropUnusedSpecs(state: State, changes: Change[]): void {
 /** Follows the journal's changes, and then its own, until there is nothing more to do. */
 export function decide(turn: Turn): void {
   const { journal } = turn.state;
+  if (turn.state.clusters.get('this')?.restored) return;
   let sweptUpTo = turn.decidedUpTo;
   for (let round = 0; round < MAX_ROUNDS; round++) {
     while (turn.decidedUpTo < journal.length) {

@@ -1,8 +1,11 @@
 import type { Plan } from '../shared/api.ts';
 import type { StackSpec } from '../shared/model/spec.ts';
+import type { Restored } from './backup/restore.ts';
+import type { BackupOptions } from './backup/schedule.ts';
 import type { ManagerOptions, RunningManager } from './host/start.ts';
+import type { EtcdOptions } from './store/etcd/options.ts';
 
-export type { ManagerOptions, RunningManager };
+export type { BackupOptions, EtcdOptions, ManagerOptions, RunningManager };
 
 /** The server and the store are loaded only here, so that importing this file costs a command nothing. */
 export async function startManager(options: ManagerOptions): Promise<RunningManager> {
@@ -12,4 +15,9 @@ export async function startManager(options: ManagerOptions): Promise<RunningMana
 /** Plans on made-up nodes, as `node ls --json` prints them. Throws InputError with the JSON path of what is wrong. */
 export async function planOffline(stack: StackSpec, nodes: unknown): Promise<Plan> {
   return (await import('./plan/offline.ts')).planOffline(stack, nodes);
+}
+
+/** Loads a decrypted backup into the data directory's store, or into etcd. */
+export async function restoreBackup(content: Buffer, dataDir: string, etcd?: EtcdOptions): Promise<Restored> {
+  return (await import('./backup/restore.ts')).restoreBackup(content, dataDir, etcd);
 }

@@ -6,7 +6,7 @@ import type { Random } from './random.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
 import { netChanges, toWrite } from './store/codec.ts';
-import type { Store } from './store/store.ts';
+import { OutcomeUnknown, type Store } from './store/store.ts';
 import { Turn } from './turn.ts';
 
 const MAX_QUEUED = 100_000;
@@ -41,7 +41,7 @@ export class Loop {
   private reads: (() => void)[] = [];
   private running: Promise<void> | undefined;
   private cancelRetry: Cancel | undefined;
-  private stopped = false;
+  private halted: Refusal | undefined;
 
   constructor(parts: LoopParts) {
     this.parts = parts;
@@ -49,7 +49,7 @@ export class Loop {
 
   /** Resolves once the command's changes, and the decisions that follow, are on disk. One that throws changes nothing. */
   submit<Result>(command: Command<Result>): Promise<Result> {
-    if (this.stopped) return Promise.reject(new Refusal('unavailable', 'the manager is stopping'));
+    if (this.halted) return Promise.reject(this.halted);
     if (this.commands.length >= MAX_QUEUED)
       return Promise.reject(new Refusal('unavailable', 'the manager is overloaded'));
     return new Promise((resolve, reject) => {
@@ -86,8 +86,13 @@ export class Loop {
     return () => this.listeners.delete(listener);
   }
 
+  /** Refuses every later command with this. Reads go on. */
+  halt(refusal: Refusal): void {
+    this.halted = refusal;
+  }
+
   async stop(): Promise<void> {
-    this.stopped = true;
+    this.halt(new Refusal('unavailable', 'the manager is stopping'));
     await this.running;
     this.cancelRetry?.();
     for (const { cancel } of this.wakes.values()) cancel();
@@ -138,7 +143,9 @@ export class Loop {
     log.error({ err: error }, 'a batch of changes could not be saved, and was undone');
     const refusal = new Refusal(
       'unavailable',
-      `nothing was changed: the manager could not save it (${messageOf(error)})`,
+      error instanceof OutcomeUnknown
+        ? `the change may or may not have been saved (${error.message}); it is safe to repeat`
+        : `nothing was changed: the manager could not save it (${messageOf(error)})`,
     );
     for (const { reject } of batch) reject(refusal);
     this.cancelRetry ??= clock.after(RETRY_AFTER_FAILURE_MS, () => {

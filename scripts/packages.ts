@@ -11,6 +11,7 @@ const PACKAGES = {
   docker: 'docker.io',
   'docker-registry': 'docker-registry',
   dockerd: 'docker.io',
+  etcd: 'etcd-server',
   ip: 'iproute2',
   iptables: 'iptables',
   nft: 'nftables',
@@ -88,8 +89,7 @@ export async function install(programs: Program[]): Promise<void> {
   if ((await apt('install', '--yes', '--no-upgrade', '--no-install-recommends', ...missing)) !== 0) {
     throw new Error(`apt-get could not install ${names}`);
   }
-  // The package starts a registry on every interface. Only its program is wanted.
-  if (missing.has('docker-registry') && hasSystemd()) {
-    await attach(asRoot(['systemctl', 'disable', '--now', 'docker-registry']));
-  }
+  // These packages start a server. Only their programs are wanted.
+  for (const [name, unit] of Object.entries({ 'docker-registry': 'docker-registry', 'etcd-server': 'etcd' }))
+    if (missing.has(name) && hasSystemd()) await attach(asRoot(['systemctl', 'disable', '--now', unit]));
 }

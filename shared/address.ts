@@ -20,3 +20,17 @@ export function parseAddress(text: string, defaultPort: number = DEFAULT_PORT): 
 export function formatAddress({ host, port }: Address): string {
   return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }
+
+const MAX_MANAGERS = 64;
+
+/** In order and once each. One address that can't be read would otherwise fail every dial. */
+export function usableAddresses(addresses: string[]): string[] {
+  const isUsable = (address: string): boolean => {
+    try {
+      return parseAddress(address).port > 0;
+    } catch {
+      return false;
+    }
+  };
+  return [...new Set(addresses)].filter(isUsable).slice(0, MAX_MANAGERS);
+}

@@ -48,6 +48,7 @@ export const AgentMessage = z.discriminatedUnion('type', [
     facts: NodeFacts,
     /** The tasks that it holds, for a manager that was restored from a backup and doesn't know them all. */
     taskIds: z.array(Id),
+    containerNames: z.array(z.string().max(512)).optional(),
   }),
   z.object({ type: z.literal('heartbeat') }),
   /** Sent when something in them changed. */

@@ -1,3 +1,4 @@
+import { usableAddresses } from '../../shared/address.ts';
 import { sameContent } from '../../shared/canonical.ts';
 import type { Cancel, Clock } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
@@ -6,7 +7,7 @@ import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import { type AgentMessage, type ManagerMessage, type MessageOf, readManagerMessage } from '../../shared/protocol.ts';
 import type { Facilities } from '../facilities/facilities.ts';
-import { type IdentityFile, usableAddresses } from '../identity/identity.ts';
+import type { IdentityFile } from '../identity/identity.ts';
 import type { Runtime } from '../runtime/runtime.ts';
 import { ReportOutbox } from './outbox.ts';
 import { Streams } from './streams.ts';
@@ -22,7 +23,10 @@ export interface ConversationParts {
   clock: Clock;
   log: Log;
   identity: IdentityFile;
-  runtime: Pick<Runtime, 'assign' | 'reports' | 'taskIds' | 'logSource' | 'until' | 'lease' | 'needsFullSet'>;
+  runtime: Pick<
+    Runtime,
+    'assign' | 'reports' | 'taskIds' | 'containerNames' | 'logSource' | 'until' | 'lease' | 'needsFullSet'
+  >;
   facilities: Pick<Facilities, 'answer' | 'followNetwork'>;
   instance: string;
   version: string;
@@ -90,6 +94,7 @@ export class Conversation {
       epoch,
       facts: this.sentFacts,
       taskIds: runtime.taskIds(),
+      containerNames: runtime.containerNames(),
     });
   }
 

@@ -1,8 +1,8 @@
+import { usableAddresses } from '../../shared/address.ts';
 import type { Cancel } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import type { Credential } from '../../shared/token.ts';
-import { usableAddresses } from '../identity/identity.ts';
 import { Conversation, type ConversationParts, type Refused } from './conversation.ts';
 import { Dialler } from './dialler.ts';
 import { type Dial, TurnedAway, type Wire } from './wire.ts';

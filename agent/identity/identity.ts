@@ -1,12 +1,10 @@
 import { z } from 'zod';
-import { parseAddress } from '../../shared/address.ts';
 import { sameContent } from '../../shared/canonical.ts';
 import { InputError } from '../../shared/errors.ts';
 import type { SavedState } from '../saved-state.ts';
 
 export const IDENTITY_FILE = 'identity.json';
 const FORMAT = 1;
-const MAX_MANAGERS = 64;
 
 /** Saved before the join is asked for, so that one whose answer was lost can be repeated. */
 const Applicant = z.looseObject({ format: z.literal(FORMAT), secret: z.string(), caHash: z.string() });
@@ -44,18 +42,6 @@ export async function readSaved(state: SavedState): Promise<Saved> {
     if (Number(format) > FORMAT) throw new InputError(`${path} was written by a later release of Berth; upgrade`);
     throw new InputError(`${path} is damaged; restore it, or delete it and join again with --join`);
   }
-}
-
-/** In order and once each. One address that can't be read would otherwise fail every dial. */
-export function usableAddresses(addresses: string[]): string[] {
-  const isUsable = (address: string): boolean => {
-    try {
-      return parseAddress(address).port > 0;
-    } catch {
-      return false;
-    }
-  };
-  return [...new Set(addresses)].filter(isUsable).slice(0, MAX_MANAGERS);
 }
 
 /** A joined node's identity. `current` shows a change only once it is on disk. */

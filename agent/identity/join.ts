@@ -1,4 +1,4 @@
-import { parseAddress } from '../../shared/address.ts';
+import { parseAddress, usableAddresses } from '../../shared/address.ts';
 import type { Clock } from '../../shared/clock.ts';
 import { InputError, messageOf, Refusal } from '../../shared/errors.ts';
 import type { Log } from '../../shared/log.ts';
@@ -7,7 +7,7 @@ import { JoinAnswer, type JoinRequest } from '../../shared/protocol.ts';
 import { type Credential, decodeToken, newSecret } from '../../shared/token.ts';
 import type { SavedState } from '../saved-state.ts';
 import { waitAtMost } from '../wait.ts';
-import { IDENTITY_FILE, type Identity, newApplicant, readSaved, usableAddresses } from './identity.ts';
+import { IDENTITY_FILE, type Identity, newApplicant, readSaved } from './identity.ts';
 
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 2000;

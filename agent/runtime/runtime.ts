@@ -135,6 +135,11 @@ export class Runtime {
     return [...this.reported.values()].map(({ report }) => report);
   }
 
+  /** As `containerName` gives them. */
+  containerNames(): string[] {
+    return [...this.scene.containers.keys()];
+  }
+
   taskIds(): string[] {
     const { containers, memory } = this.scene;
     return [...new Set([...[...containers.values()].map(({ taskId }) => taskId), ...memory.keys()])];

@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
 import { InputError } from '../../shared/errors.ts';
 import type { Context } from '../context.ts';
-import { findCredential } from '../credential.ts';
 import { examples, nonEmpty, repeatable } from '../flags.ts';
 
 interface ExecFlags {
@@ -61,7 +60,7 @@ export function addExec(program: Command, context: Context): void {
       const environment = environmentOf(env);
       const { runExec } = await import('../exec-session.ts');
       context.exitCode = await runExec(
-        await findCredential(context.dataDir, process.env),
+        await context.cluster.leader(),
         { type: 'start', of, slot, node, command, stdin, tty, user, workingDir, environment },
         { stdin: process.stdin, output },
       );

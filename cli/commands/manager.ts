@@ -1,30 +1,64 @@
 import type { Command } from 'commander';
+import type { ManagerView } from '../../shared/managers.ts';
 import type { Context } from '../context.ts';
-import { addDaemonOptions, type ManagerFlags, managerOptions, managerSettings } from '../daemon/flags.ts';
+import { addDaemonOptions } from '../daemon/flags.ts';
 import { howToJoin } from '../daemon/hints.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
+import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples } from '../flags.ts';
+import { table } from '../output/table.ts';
 
 export function addManager(program: Command, context: Context): void {
+  const { cluster, output } = context;
   const command = program
     .command('manager')
     .description('run a manager alone')
-    .addHelpText('after', examples('berth manager', 'berth manager --listen :7000 --advertise nas.home.arpa:7000'))
-    .action(async (flags: ManagerFlags) => {
-      const { dataDir, output } = context;
-      const settings = managerSettings(flags);
+    .addHelpText(
+      'after',
+      examples(
+        'berth manager',
+        'berth manager --listen :7000 --advertise nas.home.arpa:7000',
+        'berth manager --store etcd://10.0.0.1,10.0.0.2,10.0.0.3 --join TOKEN',
+      ),
+    )
+    .action(async (flags: AllManagerFlags) => {
+      const { dataDir } = context;
+      const settings = await readManagerFlags(flags);
       await runDaemon(async (daemon) => {
         const log = await createLog(output, flags.logLevel);
-        const { startManager } = await import('../../manager/index.ts');
-        const manager = await startManager({ dataDir, ...settings, log });
-        daemon.onStop(() => manager.stop());
-        await output.item({ managers: manager.addresses }, () => [
-          `The manager is up at ${manager.addresses.join(', ')}.`,
+        const { addresses, isLeading } = await runManager(daemon, { dataDir, ...settings, log });
+        await output.item({ managers: addresses, leading: isLeading }, () => [
+          `The manager is up at ${addresses.join(', ')}${isLeading ? '' : ', as a standby'}.`,
           ...howToJoin(dataDir),
         ]);
         await daemon.until(new Promise<never>(() => {}));
       });
     });
-  addDaemonOptions(command, managerOptions());
+  addDaemonOptions(command, allManagerOptions());
+
+  command
+    .command('ls')
+    .description('list the managers')
+    .addHelpText('after', examples('berth manager ls'))
+    .action(async () => {
+      const managers = await cluster.call<ManagerView[]>('GET', '/v1/managers');
+      output.result(managers, () =>
+        table(managers, {
+          ADDRESS: (row) => row.addresses.join(),
+          ROLE: (row) => row.role,
+          VERSION: (row) => row.version,
+        }),
+      );
+    });
+
+  command
+    .command('rm')
+    .description('forget a manager that is gone for good')
+    .argument('<address>', 'as `manager ls` shows it')
+    .addHelpText('after', examples('berth manager rm 10.0.0.3:7373'))
+    .action(async (address: string) => {
+      const manager = await cluster.call<ManagerView>('DELETE', `/v1/managers/${encodeURIComponent(address)}`);
+      output.result(manager, () => [`Removed the manager at ${address}.`]);
+    });
 }

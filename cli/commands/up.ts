@@ -5,25 +5,18 @@ import { InputError, messageOf } from '../../shared/errors.ts';
 import { decodeToken } from '../../shared/token.ts';
 import { Cluster, pathOf } from '../cluster.ts';
 import type { Context } from '../context.ts';
-import {
-  type AgentFlags,
-  addDaemonOptions,
-  agentOptions,
-  agentSettings,
-  type ManagerFlags,
-  managerOptions,
-  managerSettings,
-} from '../daemon/flags.ts';
+import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '../daemon/flags.ts';
 import { howToJoin } from '../daemon/hints.ts';
 import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
+import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples, timeoutOption, type WaitFlags } from '../flags.ts';
 import { endpointLines } from '../output/endpoints.ts';
 import type { Session } from '../rollout.ts';
 import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
 import { sleep } from '../time.ts';
 
-type UpFlags = ManagerFlags & AgentFlags & FileFlags & WaitFlags;
+type UpFlags = AllManagerFlags & AgentFlags & FileFlags & WaitFlags;
 type ReadStack = Awaited<ReturnType<typeof readStack>>;
 
 /** It is revoked once used. The short life is for a process that is killed before that. */
@@ -51,18 +44,16 @@ async function deployWhenReady(session: Session, node: string, file: ReadStack, 
 }
 
 async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, stack?: string): Promise<void> {
-  const forManager = managerSettings(flags);
+  const forManager = await readManagerFlags(flags);
   const forAgent = agentSettings(flags);
   if (stack !== undefined && !flags.file) throw new InputError(`give the Compose file for ${stack} with -f`);
   const file = flags.file && (await daemon.until(readStack(output, stack, flags)));
   const log = await createLog(output, flags.logLevel);
-  const { startManager } = await import('../../manager/index.ts');
   const { hasJoined, readHostOptions, startAgent } = await import('../../agent/index.ts');
   // A bad config file must not leave a new cluster behind.
   await readHostOptions(forAgent);
 
-  const manager = await startManager({ dataDir, ...forManager, log });
-  daemon.onStop(() => manager.stop());
+  const manager = await runManager(daemon, { dataDir, ...forManager, log });
   // Never BERTH_TOKEN, which may be another cluster's.
   const credential = decodeToken(manager.localToken);
   const cluster = new Cluster(async () => credential);
@@ -109,5 +100,5 @@ export function addUp(program: Command, context: Context): void {
     .argument('[stack]', STACK_ARGUMENT)
     .addHelpText('after', examples('berth up', 'berth up -f compose.yaml', 'berth up --name nas --label disk=hdd'))
     .action((stack: string | undefined, flags: UpFlags) => runDaemon((daemon) => up(daemon, context, flags, stack)));
-  addDaemonOptions(command, [...fileOptions(), timeoutOption(), ...managerOptions(), ...agentOptions()]);
+  addDaemonOptions(command, [...fileOptions(), timeoutOption(), ...allManagerOptions(), ...agentOptions()]);
 }

@@ -6,17 +6,22 @@ import { hasExpired } from '../commands/tokens.ts';
 import type { Node, Token } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-export type Access = 'read' | 'admin' | 'join';
+export type Access = 'read' | 'admin' | 'join' | 'join-manager';
 
-const KINDS_WITH: Record<Access, Token['kind'][]> = { read: ['read', 'admin'], admin: ['admin'], join: ['agent'] };
+const KINDS_WITH: Record<Access, Token['kind'][]> = {
+  read: ['read', 'admin'],
+  admin: ['admin'],
+  join: ['agent'],
+  'join-manager': ['manager'],
+};
 
 export function bearerOf(headers: IncomingHttpHeaders): string | undefined {
   return /^Bearer (\S+)$/i.exec(headers.authorization ?? '')?.[1];
 }
 
-/** The admin token in the data directory. It is not stored, and ends with the process. */
-export function localTokenFor(secret: string, nowMs: number): Token {
-  return { id: tokenId(secret), name: 'local', kind: 'admin', secretHash: sha256(secret), createdAtMs: nowMs };
+/** The admin token in a manager's data directory. It is not stored, and ends with that process. */
+export function localTokenOf({ id, secretHash }: Pick<Token, 'id' | 'secretHash'>): Token {
+  return { id, name: 'local', kind: 'admin', secretHash, createdAtMs: 0 };
 }
 
 export function authorizeNode(state: State, secret: string | undefined): Node {
@@ -27,14 +32,14 @@ export function authorizeNode(state: State, secret: string | undefined): Node {
 
 export function authorize(
   state: State,
-  local: Token,
+  locals: ReadonlyMap<string, Token>,
   secret: string | undefined,
   access: Access,
   nowMs: number,
 ): Token {
   if (!secret) throw new Refusal('unauthorized', 'this needs a token: send its secret as "Authorization: Bearer"');
   const id = tokenId(secret);
-  const token = id === local.id ? local : state.tokens.get(id);
+  const token = locals.get(id) ?? state.tokens.get(id);
   if (token?.secretHash !== sha256(secret)) throw new Refusal('unauthorized', 'the token is unknown, or was revoked');
   if (hasExpired(token, nowMs)) {
     throw new Refusal('unauthorized', `the token has expired; make another with "berth token ${token.kind}"`);

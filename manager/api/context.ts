@@ -5,6 +5,7 @@ import type { ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { Clock } from '../../shared/clock.ts';
 import type { Log } from '../../shared/log.ts';
 import type { Dispatcher } from '../dispatcher/dispatcher.ts';
+import type { Peers } from '../host/seat.ts';
 import type { Vault } from '../host/vault.ts';
 import type { Loop } from '../loop.ts';
 import type { Node, Token } from '../state/records.ts';
@@ -15,6 +16,8 @@ declare module 'fastify' {
   interface FastifyContextConfig {
     /** A route that doesn't say is for admins. */
     access?: Access | 'node';
+    /** It is no GET, and is allowed all the same while a restore waits to be confirmed. */
+    whileRestoring?: boolean;
   }
   interface FastifyRequest {
     token: Token;
@@ -32,7 +35,7 @@ export interface ApiParts {
   dispatcher: Dispatcher;
   clock: Clock;
   log: Log;
-  localToken: Token;
+  peers: Peers;
   caHash: string;
   managers: string[];
   lookUpImages: boolean;

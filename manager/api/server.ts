@@ -4,14 +4,17 @@ import { jsonSchemaTransform, validatorCompiler, type ZodTypeProvider } from 'fa
 import { InputError, Refusal } from '../../shared/errors.ts';
 import { JOIN_PATH } from '../../shared/protocol.ts';
 import { VERSION } from '../../shared/version.ts';
+import { UNCONFIRMED } from '../commands/cluster.ts';
 import { authorize, authorizeNode, bearerOf } from './auth.ts';
 import type { Api, ApiParts } from './context.ts';
 import { droppedKey, failureOf } from './errors.ts';
+import { backupRoutes } from './routes/backup.ts';
 import { clusterRoutes } from './routes/cluster.ts';
 import { doctorRoutes } from './routes/doctor.ts';
 import { fileRoutes } from './routes/files.ts';
 import { imageRoutes } from './routes/images.ts';
 import { logRoutes } from './routes/logs.ts';
+import { managerRoutes } from './routes/managers.ts';
 import { networkRoutes } from './routes/networks.ts';
 import { nodeRoutes } from './routes/nodes.ts';
 import { releaseRoutes } from './routes/releases.ts';
@@ -28,6 +31,8 @@ const ROUTES = [
   stackRoutes,
   releaseRoutes,
   nodeRoutes,
+  managerRoutes,
+  backupRoutes,
   tokenRoutes,
   logRoutes,
   fileRoutes,
@@ -50,7 +55,7 @@ const compileValidator: typeof validatorCompiler = (route) => {
 };
 
 export async function createApi(parts: ApiParts, tls: { key: string; cert: string }): Promise<Api> {
-  const { state, localToken, clock, log } = parts;
+  const { state, peers, clock, log } = parts;
   const api = Fastify({
     https: { ...tls, minVersion: 'TLSv1.2', handshakeTimeout: HANDSHAKE_TIMEOUT_MS },
     bodyLimit: MAX_BODY_BYTES,
@@ -70,7 +75,9 @@ export async function createApi(parts: ApiParts, tls: { key: string; cert: strin
     const access = request.is404 ? 'read' : (request.routeOptions.config.access ?? 'admin');
     const secret = bearerOf(request.headers);
     if (access === 'node') request.node = authorizeNode(state, secret);
-    else request.token = authorize(state, localToken, secret, access, clock.nowMs());
+    else request.token = authorize(state, peers.localTokens, secret, access, clock.nowMs());
+    if (state.cluster.restored && request.method !== 'GET' && !request.routeOptions.config.whileRestoring)
+      throw new Refusal('conflict', UNCONFIRMED);
   });
   // A route that takes bytes reads them from `request.raw`, at its own pace and under its own limit.
   api.addContentTypeParser('application/octet-stream', (_request, _bytes, done) => done(null));

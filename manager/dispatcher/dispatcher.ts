@@ -3,6 +3,7 @@ import type { Log } from '../../shared/log.ts';
 import type { AgentMessage, ManagerMessage } from '../../shared/protocol.ts';
 import { VERSION } from '../../shared/version.ts';
 import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports } from '../commands/agents.ts';
+import { confirmRestore } from '../commands/cluster.ts';
 import { emitNodeEvent } from '../commands/nodes.ts';
 import type { Command, Loop } from '../loop.ts';
 import type { Change, Presence } from '../state/records.ts';
@@ -11,6 +12,7 @@ import { type Delta, deltaFor, deltasByNode, fullSet } from './assignments.ts';
 import { Liveness } from './liveness.ts';
 import { Departures, type Leaver } from './network/departures.ts';
 import { NetworkFeed } from './network/feed.ts';
+import { Restoration } from './restoration.ts';
 import { type Peer, Session } from './session.ts';
 import type { Streams } from './streams.ts';
 
@@ -44,6 +46,7 @@ export interface Receiver {
 
 /** Keeps one session for each node: sends it its tasks, and turns what it says, or fails to say, into commands. */
 export class Dispatcher {
+  readonly restoration: Restoration;
   private readonly parts: DispatcherParts;
   private readonly liveness: Liveness;
   private readonly sessions = new Map<string, Session>();
@@ -54,6 +57,7 @@ export class Dispatcher {
 
   constructor(parts: DispatcherParts) {
     this.parts = parts;
+    this.restoration = new Restoration(parts.state);
     this.liveness = new Liveness(parts.clock, parts.nodeTimeoutMs, {
       silent: (nodeId) => this.setPresence(nodeId, 'silent'),
       down: (nodeId) => this.declareDown(nodeId),
@@ -97,6 +101,10 @@ export class Dispatcher {
   /** An agent that comes back as it left changes no record, so the loop's listeners don't hear of it. */
   onConnect(listener: (nodeId: string) => void): void {
     this.connectListeners.push(listener);
+  }
+
+  announceManagers(): void {
+    for (const session of this.sessions.values()) session.send({ type: 'managers', managers: this.parts.managers });
   }
 
   stop(): void {
@@ -174,10 +182,25 @@ export class Dispatcher {
     void loop.read(() => {
       if (!state.nodes.get(nodeId)) return this.drop(session);
       if (session.isClosed) return;
-      this.network.greet(session);
-      session.assign(epoch, this.departures.withhold(nodeId, fullSet(state, nodeId), true));
-      for (const listener of this.connectListeners) listener(nodeId);
+      if (state.cluster.restored) this.compare(session);
+      else this.tellAll(session);
     });
+  }
+
+  private tellAll(session: Session): void {
+    const { state } = this.parts;
+    const { nodeId } = session;
+    this.network.greet(session);
+    session.assign(state.cluster.epoch, this.departures.withhold(nodeId, fullSet(state, nodeId), true), true);
+    for (const listener of this.connectListeners) listener(nodeId);
+  }
+
+  /** It is told nothing of the network, which would cut off the tasks that the backup doesn't know. */
+  private compare(session: Session): void {
+    const { state, loop } = this.parts;
+    const set = this.restoration.setFor(session.nodeId, session.hello);
+    if (set) session.assign(state.cluster.epoch, set, true);
+    if (this.restoration.isExact) loop.post((turn) => confirmRestore(turn));
   }
 
   private receive(session: Session, message: AgentMessage): void {
@@ -196,6 +219,8 @@ export class Dispatcher {
         session.send({ type: 'heartbeat' });
         break;
       case 'facts':
+        // Only a new hello tells what is on an engine that has come up since.
+        if (this.parts.state.cluster.restored && !session.hasFullSet) this.drop(session);
         this.submit(session, (turn) =>
           recordFacts(turn, nodeId, message.facts, session.hello.version, this.parts.nodeTimeoutMs),
         );
@@ -260,6 +285,10 @@ export class Dispatcher {
       this.liveness.forget(change.key);
     }
     this.network.publish(changes);
+    if (changes.some((change) => change.kind === 'cluster' && change.before?.restored && !change.after?.restored)) {
+      for (const session of this.sessions.values()) this.tellAll(session);
+      return;
+    }
     for (const [nodeId, delta] of deltasByNode(this.parts.state, changes))
       this.tell(nodeId, this.departures.withhold(nodeId, delta, false));
   }
@@ -273,6 +302,6 @@ export class Dispatcher {
   private tell(nodeId: string, delta: Delta): void {
     const session = this.sessions.get(nodeId);
     if (session?.hasFullSet && delta.tasks.length + delta.removed.length > 0)
-      session.assign(this.parts.state.cluster.epoch, delta);
+      session.assign(this.parts.state.cluster.epoch, delta, false);
   }
 }

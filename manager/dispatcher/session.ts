@@ -40,9 +40,8 @@ export class Session {
     if (!this.isClosed) this.peer.send(message);
   }
 
-  /** The first that is sent is the full set. */
-  assign(epoch: number, delta: Delta): void {
-    this.send({ type: 'assignments', epoch, full: !this.hasFullSet, sequence: ++this.sequence, ...delta });
+  assign(epoch: number, delta: Delta, full: boolean): void {
+    this.send({ type: 'assignments', epoch, full, sequence: ++this.sequence, ...delta });
   }
 
   refuse(code: string, message: string, final: boolean): void {

@@ -24,13 +24,11 @@ export async function makeCa(folder: string): Promise<KeyAndCert> {
   return ca;
 }
 
-export async function readCa(folder: string, caHash: string): Promise<KeyAndCert> {
-  const ca = {
+export async function readCa(folder: string): Promise<KeyAndCert> {
+  return {
     key: await readFile(join(folder, 'ca.key'), 'utf8'),
     cert: await readFile(join(folder, 'ca.crt'), 'utf8'),
   };
-  if (hashOfCa(ca) !== caHash) throw new Error('ca.crt is not the CA of the cluster in this store');
-  return ca;
 }
 
 /** Berth's own clients check only the pin. The names are for others, such as curl. */

@@ -18,6 +18,8 @@ export interface Cluster {
   caHash?: string;
   /** Set once the key that seals secrets is. */
   sealingKeyHash?: string;
+  /** It is from a backup, and nothing is decided until that is confirmed. The nodes are those that were up then. */
+  restored?: { backupAtMs: number; nodeNames: string[] } | undefined;
   /** Set once the tasks of a store from before there were pins have been given theirs. */
   hasPins?: boolean;
 }

@@ -1,7 +1,7 @@
 import { messageOf } from '../../shared/errors.ts';
 import type { Change, Kind, Records } from '../state/records.ts';
 import { State } from '../state/state.ts';
-import type { Store, Write } from './store.ts';
+import type { Entry, Store, Write } from './store.ts';
 
 // A record is JSON under the key KIND/ID. One that refers to a spec holds the spec's id.
 
@@ -21,14 +21,31 @@ export function netChanges(journal: readonly Change[]): Change[] {
 }
 
 /** Padded so that events load oldest first. */
-function storedKey({ kind, key }: Change): string {
+function storedKey(kind: Kind, key: string): string {
   return `${kind}/${kind === 'event' ? key.padStart(16, '0') : key}`;
 }
 
-export function toWrite(change: Change): Write {
-  const { after } = change;
-  const record = after && 'spec' in after ? { ...after, spec: after.spec.id } : after;
-  return { key: storedKey(change), value: record && JSON.stringify(record) };
+function toStored(record: Records[Kind]): string {
+  return JSON.stringify('spec' in record ? { ...record, spec: record.spec.id } : record);
+}
+
+export function toWrite({ kind, key, after }: Change): Write {
+  return { key: storedKey(kind, key), value: after && toStored(after) };
+}
+
+/** All that a store would hold of the state as it is now, however much later it is gone through. */
+export function entriesOf(state: State): Iterable<Entry> {
+  const tables = (Object.keys(state.tables) as Kind[]).map((kind) => ({
+    kind,
+    keys: [...state.tables[kind].keys()],
+    records: [...state.tables[kind].values()],
+  }));
+  return (function* (): Generator<Entry> {
+    yield { key: FORMAT_KEY, value: String(FORMAT_VERSION) };
+    for (const { kind, keys, records } of tables)
+      for (const [index, record] of records.entries())
+        yield { key: storedKey(kind, keys[index] ?? ''), value: toStored(record) };
+  })();
 }
 
 function fromStored<K extends Kind>(state: State, value: string): Records[K] {
@@ -40,7 +57,7 @@ function fromStored<K extends Kind>(state: State, value: string): Records[K] {
   return record;
 }
 
-async function loadTable<K extends Kind>(state: State, store: Store, kind: K): Promise<void> {
+async function loadTable<K extends Kind>(state: State, store: Pick<Store, 'range'>, kind: K): Promise<void> {
   for (const { key, value } of await store.range(`${kind}/`)) {
     try {
       state.tables[kind].put(fromStored<K>(state, value));
@@ -51,8 +68,8 @@ async function loadTable<K extends Kind>(state: State, store: Store, kind: K): P
   }
 }
 
-/** Reads a store whole, and then marks it with today's format. Refuses a newer format before it writes anything. */
-export async function loadState(store: Store): Promise<State> {
+/** Refuses a newer format. */
+export async function readState(store: Pick<Store, 'range'>): Promise<State> {
   const [format] = await store.range(FORMAT_KEY);
   if (format && !(Number(format.value) <= FORMAT_VERSION)) {
     throw new Error(
@@ -62,6 +79,13 @@ export async function loadState(store: Store): Promise<State> {
   const state = new State();
   for (const kind of Object.keys(state.tables) as Kind[]) await loadTable(state, store, kind);
   state.journal.length = 0;
+  return state;
+}
+
+/** Reads a store whole, and then marks it with today's format. */
+export async function loadState(store: Store): Promise<State> {
+  const state = await readState(store);
+  const [format] = await store.range(FORMAT_KEY);
   if (format?.value !== String(FORMAT_VERSION))
     await store.commit([{ key: FORMAT_KEY, value: String(FORMAT_VERSION) }]);
   return state;

@@ -1,13 +1,21 @@
+export interface Entry {
+  key: string;
+  value: string;
+}
+
 export interface Write {
   key: string;
   /** Undefined deletes the key. */
   value: string | undefined;
 }
 
-/** An ordered key-value store, kept narrow so that another can stand in for LMDB. */
+/** A commit that may or may not have counted. The store takes no more, and has to be opened and read again. */
+export class OutcomeUnknown extends Error {}
+
+/** An ordered key-value store, kept narrow so that LMDB and etcd can stand in for each other. */
 export interface Store {
   /** Every entry whose key starts with `prefix`, in key order. */
-  range(prefix: string): Promise<Iterable<{ key: string; value: string }>>;
+  range(prefix: string): Promise<Iterable<Entry>>;
   /** Applies all of the writes or none, and resolves only once they would survive a power cut. */
   commit(writes: Write[]): Promise<void>;
   close(): Promise<void>;

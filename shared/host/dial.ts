@@ -24,6 +24,9 @@ export interface DialOptions {
 
 export class Unreachable extends Error {}
 
+/** Nothing was sent. */
+export class NotDialled extends Unreachable {}
+
 /**
  * Whether the peer's certificate was signed by the pinned CA. Dates are left out on purpose: the pin is the whole of
  * the trust, and a host whose clock says 1970 must still get in.
@@ -56,7 +59,7 @@ export function dialManager({ managers, caHash, timeoutMs, signal }: DialOptions
     function giveUp(): void {
       finish();
       const tried = [...causes].map(([address, cause]) => `${address}: ${cause}`).join('; ');
-      reject(new Unreachable(`can't reach a manager (${tried})`));
+      reject(new NotDialled(`can't reach a manager (${tried})`));
     }
 
     function tryNext(): void {

@@ -6,7 +6,7 @@ export function hasCode(error: unknown, ...codes: string[]): boolean {
 }
 
 /** Replaces a file with mode 0600. After a power cut it holds the old text or the new, never a part. */
-export async function writePrivateFile(path: string, text: string): Promise<void> {
+export async function writePrivateFile(path: string, text: string | Buffer): Promise<void> {
   const draft = await open(`${path}.new`, 'w', 0o600);
   try {
     await draft.writeFile(text);

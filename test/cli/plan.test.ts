@@ -7,7 +7,7 @@ function files(nodes) {
   const folder = isolate();
   const [composePath, nodesPath] = [join(folder, 'compose.yaml'), join(folder, 'nodes.json')];
   const deploy = { replicas: 3, placement: { max_replicas_per_node: 1 } };
-  writeFileSync(composePath, JSON.stringify({ services: { web: { image: 'app', cpuset: '0', deploy } } }));
+  writeFileSync(composePath, JSON.stringify({ services: { web: { image: 'app', cpu_percent: 5, deploy } } }));
   writeFileSync(nodesPath, nodes);
   return { nodesPath, args: ['plan', '-f', composePath, '--nodes', nodesPath, 'demo'] };
 }
@@ -18,7 +18,7 @@ test("an offline plan exits 0 with tasks pending, and carries the reader's warni
   expect(code).toBe(0);
   expect(JSON.parse(stdout)).toMatchObject({
     services: [{ name: 'demo_web', action: 'create', placed: { n1: 1, n2: 1 }, pending: 1 }],
-    warnings: expect.arrayContaining([expect.stringContaining('cpuset is not applied')]),
+    warnings: expect.arrayContaining([expect.stringContaining('cpu_percent is not applied')]),
   });
   expect((await berth(...args)).stdout).toContain('start 2 tasks, stop 0 and leave 1 pending');
 });

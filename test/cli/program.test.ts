@@ -129,6 +129,7 @@ test('an advertised address takes the port that the manager listens on', async (
       advertise: ['nas:7000'],
       nodeTimeoutMs: 3000,
       lookUpImages: true,
+      network: {},
     },
   );
 });

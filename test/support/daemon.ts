@@ -38,6 +38,10 @@ export class Daemon {
     return code;
   }
 
+  signal(name) {
+    this.#child.kill(name);
+  }
+
   /** `kill -9` */
   async kill() {
     await terminate(this.#child, 'SIGKILL');

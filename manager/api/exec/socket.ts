@@ -1,4 +1,4 @@
-import { type IncomingMessage, STATUS_CODES } from 'node:http';
+import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { type WebSocket, WebSocketServer } from 'ws';
 import type { z } from 'zod';
@@ -17,6 +17,7 @@ import type { Token } from '../../state/records.ts';
 import { authorize, bearerOf } from '../auth.ts';
 import type { ApiParts } from '../context.ts';
 import { failureOf } from '../errors.ts';
+import { refuseUpgrade } from '../upgrade.ts';
 import { chooseTarget, notAnswering } from './target.ts';
 
 const REQUEST_TIMEOUT_MS = 10_000;
@@ -148,20 +149,16 @@ class ExecSession {
 
 /** Answers upgrade requests for `berth exec`, which only admins may make, and passes all others on. */
 export function execUpgrades(parts: ApiParts, others: Upgrade): Upgrade {
-  const { state, localToken, clock } = parts;
+  const { state, peers, clock } = parts;
   const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_EXEC_MESSAGE_BYTES });
   return (request, stream, head) => {
     if (request.url?.split('?')[0] !== EXEC_PATH) return others(request, stream, head);
     stream.on('error', () => stream.destroy());
-    const token = (): Token => authorize(state, localToken, bearerOf(request.headers), 'admin', clock.nowMs());
+    const token = (): Token => authorize(state, peers.localTokens, bearerOf(request.headers), 'admin', clock.nowMs());
     try {
       token();
     } catch (error) {
-      const { status, ...failure } = failureOf(error);
-      const body = JSON.stringify(failure);
-      const headers = `Connection: close\r\nContent-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}`;
-      stream.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers}\r\n\r\n${body}`, () => stream.destroy());
-      return;
+      return refuseUpgrade(stream, error);
     }
     request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
     server.handleUpgrade(request, stream, head, (socket) => new ExecSession(parts, socket, token));

@@ -13,7 +13,7 @@ export function nodeRoutes(api: Api, { loop }: ApiParts): void {
   api.post(
     JOIN_PATH,
     {
-      config: { access: 'join' },
+      config: { access: 'join', whileRestoring: true },
       schema: { summary: 'Join a node, with an agent token', body: JoinRequest, response: { 200: JoinAnswer } },
     },
     ({ body, token }) => loop.submit((turn) => joinNode(turn, body, token)),

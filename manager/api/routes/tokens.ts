@@ -10,6 +10,8 @@ function tokenView({ id, name, kind, role, createdAtMs, expiresAtMs }: Token): T
   return { id, name, kind, role: role ?? null, createdAt: new Date(createdAtMs).toISOString(), expiresAt };
 }
 
+const config = { whileRestoring: true };
+
 export function tokenRoutes(api: Api, { loop, managers, caHash }: ApiParts): void {
   api.get('/v1/tokens', { schema: { summary: 'List tokens', response: { 200: z.array(TokenView) } } }, () =>
     loop.read((state) => [...state.tokens.values()].sort((a, b) => a.createdAtMs - b.createdAtMs).map(tokenView)),
@@ -17,7 +19,7 @@ export function tokenRoutes(api: Api, { loop, managers, caHash }: ApiParts): voi
 
   api.post(
     '/v1/tokens',
-    { schema: { summary: 'Make a token', body: TokenRequest, response: { 200: NewToken } } },
+    { config, schema: { summary: 'Make a token', body: TokenRequest, response: { 200: NewToken } } },
     async ({ body, token }) => {
       const secret = newSecret();
       const created = await loop.submit((turn) => createToken(turn, body, secret, token.name));
@@ -28,6 +30,7 @@ export function tokenRoutes(api: Api, { loop, managers, caHash }: ApiParts): voi
   api.delete(
     '/v1/tokens/:name',
     {
+      config,
       schema: {
         summary: 'Revoke a token, by id or name',
         params: z.object({ name: z.string() }),

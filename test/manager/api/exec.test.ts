@@ -9,7 +9,8 @@ import { runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 
 /** Three slots on one node, of which the first is not up. */
-async function world(hello = {}) {
+// An agent of that version is asked nothing else, so its streams count from 1.
+async function world(hello = { version: '0.3.0' }) {
   const manager = await runManager({ nodeTimeoutMs: 600_000 });
   const agent = await manager.connect(await manager.join('n1'), hello);
   await manager.admin.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ replicas: 3 }) }));

@@ -19,7 +19,7 @@ const running = (id) => ({ type: 'reports', reports: [{ id, state: 'running', up
 
 test('an agent gets a full set, then numbered deltas, and the full set again when it reconnects', async () => {
   const { manager, node, agent, task } = await withOneTask();
-  expect(agent.messages).toMatchObject([
+  expect(agent.messages.filter(({ type }) => type !== 'call')).toMatchObject([
     { type: 'welcome', epoch: 1, managers: manager.addresses },
     { sequence: 1, full: true, tasks: [] },
     { sequence: 2, full: false, tasks: [{ service: 'demo_web', slot: '1', desired: 'running' }] },

@@ -1,0 +1,77 @@
+import { readFile } from 'node:fs/promises';
+import type { Command } from 'commander';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { decryptBackup } from '../../shared/host/backup-file.ts';
+import { plural } from '../../shared/quantity.ts';
+import type { RestoreStatus } from '../../shared/restore.ts';
+import { backupSecret } from '../backup-secret.ts';
+import type { Context } from '../context.ts';
+import { withVariable } from '../daemon/flags.ts';
+import { etcdSettings, type StoreFlags, storeOptions } from '../daemon/store-flags.ts';
+import { examples, nonEmpty } from '../flags.ts';
+
+interface RestoreFlags extends StoreFlags {
+  keyFile?: string;
+  status?: boolean;
+  confirm?: boolean;
+}
+
+function statusLines({ backupTakenAt, nodes }: RestoreStatus, isConfirmed: boolean): string[] {
+  if (backupTakenAt === null) return ['No restore is waiting to be confirmed.'];
+  const lines = nodes.flatMap(({ name, heard, newer, gone }) => [
+    ...(heard ? [] : [`${name}: has not been heard; whatever is newer there stops when it is`]),
+    ...(heard && newer.length + gone.length === 0 ? [`${name}: as in the backup`] : []),
+    ...newer.map((task) => `${name}: stop ${task}, which is newer`),
+    ...gone.map((task) => `${name}: start ${task}, which it no longer has`),
+  ]);
+  const heading = isConfirmed
+    ? `Confirmed. The cluster is going back to ${backupTakenAt}:`
+    : `The backup is of ${backupTakenAt}. "berth restore --confirm" would do this:`;
+  return [heading, ...lines.map((line) => `  ${line}`)];
+}
+
+async function load({ dataDir, output }: Context, file: string, flags: RestoreFlags): Promise<void> {
+  const etcd = await etcdSettings(flags);
+  const bytes = await readFile(file).catch((error: unknown) => {
+    throw new InputError(`can't read ${file}: ${messageOf(error)}`);
+  });
+  const content = await decryptBackup(bytes, () => backupSecret(flags.keyFile, 'read'), file);
+  const { restoreBackup } = await import('../../manager/index.ts');
+  const restored = await restoreBackup(content, dataDir, etcd);
+  const { backupTakenAt, nodes, services } = restored;
+  output.result(restored, () => [
+    `Restored the cluster as of ${backupTakenAt}: ${plural(nodes, 'node')} and ${plural(services, 'service')}.`,
+    `Start the manager${etcd ? ' with this --store' : ''}. If its address is new, restart the agents with --manager ADDRESS.`,
+    'If the nodes have changed since, nothing happens to them until you confirm: see "berth restore --status".',
+  ]);
+}
+
+export function addRestore(program: Command, context: Context): void {
+  const { cluster, output } = context;
+  const command = program
+    .command('restore')
+    .description('load a backup into an empty store, with the manager stopped; then see or confirm what that undoes')
+    .argument('[file]')
+    .option('--key-file <file>', "the backup's key (default: BERTH_BACKUP_PASSPHRASE, else ask)", nonEmpty)
+    .option('--status', 'show how the nodes differ from the restored backup')
+    .option('--confirm', 'stop what is newer than the backup, and start what it has')
+    .addHelpText(
+      'after',
+      examples(
+        'berth restore cluster.backup',
+        'berth restore cluster.backup --store etcd://10.0.0.1,10.0.0.2,10.0.0.3',
+        'berth restore --status',
+      ),
+    )
+    .action(async (file: string | undefined, flags: RestoreFlags) => {
+      const { status, confirm = false } = flags;
+      if ([file, status, confirm].filter(Boolean).length !== 1)
+        throw new InputError('give one of a backup file, --status and --confirm');
+      if (file) return load(context, file, flags);
+      const answer = await (confirm
+        ? cluster.call<RestoreStatus>('POST', '/v1/restore/confirm')
+        : cluster.call<RestoreStatus>('GET', '/v1/restore'));
+      output.result(answer, () => statusLines(answer, confirm));
+    });
+  for (const option of storeOptions()) command.addOption(withVariable(option));
+}

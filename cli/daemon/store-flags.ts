@@ -1,0 +1,105 @@
+import { readFile } from 'node:fs/promises';
+import { Option } from 'commander';
+import type { EtcdOptions } from '../../manager/index.ts';
+import { formatAddress, parseAddress } from '../../shared/address.ts';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { durationOfAtLeast, nonEmpty } from '../flags.ts';
+
+const ETCD_PORT = 2379;
+const STORE_URL = /^(etcds?):\/\/([^/]+)(\/[\w./-]*)?$/;
+
+export interface StoreFlags {
+  store?: string;
+  etcdCa?: string;
+  etcdCert?: string;
+  etcdKey?: string;
+  etcdUser?: string;
+  etcdPasswordFile?: string;
+  etcdCompact?: 'on' | 'off';
+  leaderTimeout?: number;
+}
+
+/** Those that say where the store is. */
+export function storeOptions(): Option[] {
+  const options: [string, string][] = [
+    ['--store <url>', 'lmdb (the default), or etcd://HOST:PORT,HOST:PORT[/PREFIX]; etcds:// for TLS'],
+    ['--etcd-ca <file>', "the authority of etcd's certificate; it turns TLS on"],
+    ['--etcd-cert <file>', 'a client certificate for etcd'],
+    ['--etcd-key <file>', "that certificate's key"],
+    ['--etcd-user <name>', 'a user of etcd'],
+    ['--etcd-password-file <file>', "a file that holds that user's password"],
+  ];
+  return options.map(([flags, description]) => new Option(flags, description).argParser(nonEmpty));
+}
+
+export function electionOptions(): Option[] {
+  return [
+    new Option('--etcd-compact <on|off>', "whether the leader compacts etcd's history (default: on)").choices([
+      'on',
+      'off',
+    ]),
+    new Option(
+      '--leader-timeout <duration>',
+      'how long a leader may be silent before a standby takes over, at least 2s (default: 4s)',
+    ).argParser(durationOfAtLeast('2s')),
+  ];
+}
+
+export async function readFlagFile(flag: string, path: string): Promise<Buffer> {
+  return readFile(path).catch((error: unknown) => {
+    throw new InputError(`${flag}: ${messageOf(error)}`);
+  });
+}
+
+/** The first line, as any editor saves it. */
+export async function readSecretFile(flag: string, path: string): Promise<string> {
+  const [line] = new TextDecoder().decode(await readFlagFile(flag, path)).split(/\r?\n/);
+  if (!line) throw new InputError(`${flag}: ${path} is empty`);
+  return line;
+}
+
+async function readPem(flag: string, path: string | undefined): Promise<Buffer | undefined> {
+  if (path === undefined) return undefined;
+  const text = new TextDecoder().decode(await readFlagFile(flag, path));
+  if (!text.includes('-----BEGIN ')) throw new InputError(`${flag}: ${path} is not in PEM form`);
+  return Buffer.from(text);
+}
+
+function readEndpoint(text: string): string {
+  try {
+    const address = parseAddress(text.trim(), ETCD_PORT);
+    if (address.host) return formatAddress(address);
+    throw new Error(`"${text}" names no host`);
+  } catch (error) {
+    throw new InputError(`--store: ${messageOf(error)}`);
+  }
+}
+
+/** Undefined for LMDB. */
+export async function etcdSettings(flags: StoreFlags): Promise<EtcdOptions | undefined> {
+  const { store = 'lmdb', etcdCa, etcdCert, etcdKey, etcdUser, etcdPasswordFile } = flags;
+  if (store === 'lmdb') {
+    if (etcdCa ?? etcdCert ?? etcdKey ?? etcdUser) throw new InputError('the --etcd options need --store etcd://…');
+    return undefined;
+  }
+  // What was written is not repeated: it may hold a password.
+  if (store.includes('@')) throw new InputError('--store takes no user; give --etcd-user and --etcd-password-file');
+  const [, scheme, hosts, path = ''] = STORE_URL.exec(store) ?? [];
+  if (!hosts) throw new InputError('--store: write lmdb, or etcd://HOST:PORT,HOST:PORT[/PREFIX]');
+  if (!etcdCert !== !etcdKey) throw new InputError('--etcd-cert and --etcd-key go together');
+  if (!etcdUser !== !etcdPasswordFile) throw new InputError('--etcd-user and --etcd-password-file go together');
+  const tls = {
+    ca: await readPem('--etcd-ca', etcdCa),
+    cert: await readPem('--etcd-cert', etcdCert),
+    key: await readPem('--etcd-key', etcdKey),
+  };
+  const password = etcdPasswordFile && (await readSecretFile('--etcd-password-file', etcdPasswordFile));
+  return {
+    endpoints: hosts.split(',').map(readEndpoint),
+    prefix: `${path.replace(/\/+$/, '') || '/berth'}/`,
+    tls: scheme === 'etcds' || tls.ca || tls.cert ? tls : undefined,
+    login: etcdUser && password ? { username: etcdUser, password } : undefined,
+    leaderTimeoutMs: flags.leaderTimeout,
+    compacts: flags.etcdCompact !== 'off',
+  };
+}

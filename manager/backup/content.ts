@@ -1,0 +1,42 @@
+import { createInterface } from 'node:readline';
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { createGunzip, createGzip } from 'node:zlib';
+import type { ManagerKeys } from '../../shared/managers.ts';
+import { VERSION } from '../../shared/version.ts';
+import type { ApiParts } from '../api/context.ts';
+import { readKeys } from '../host/keys.ts';
+import { entriesOf } from '../store/codec.ts';
+import type { Entry } from '../store/store.ts';
+
+// What a backup file encrypts: gzipped lines of JSON. The first is the heading, and each other an entry of the store.
+
+export interface Heading {
+  version: string;
+  takenAtMs: number;
+  keys: ManagerKeys;
+}
+
+/** The state as of one commit. Records never change, so they are written out while the cluster goes on. */
+export async function takeContent({ loop, folder }: Pick<ApiParts, 'loop' | 'folder'>): Promise<Buffer> {
+  const keys = await readKeys(folder);
+  const { entries, takenAtMs } = await loop.read((state, nowMs) => ({ entries: entriesOf(state), takenAtMs: nowMs }));
+  function* batches(): Generator<string> {
+    let text = `${JSON.stringify({ version: VERSION, takenAtMs, keys } satisfies Heading)}\n`;
+    for (const entry of entries) {
+      text += `${JSON.stringify(entry)}\n`;
+      if (text.length < 65_536) continue;
+      yield text;
+      text = '';
+    }
+    yield text;
+  }
+  return buffer(Readable.from(batches()).compose(createGzip()));
+}
+
+export async function readContent(content: Buffer): Promise<{ heading: Heading; entries: Entry[] }> {
+  const lines: unknown[] = [];
+  for await (const line of createInterface({ input: createGunzip().end(content) })) lines.push(JSON.parse(line));
+  const [heading, ...entries] = lines as [Heading, ...Entry[]];
+  return { heading, entries };
+}

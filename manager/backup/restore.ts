@@ -1,0 +1,96 @@
+import { existsSync } from 'node:fs';
+import { rename } from 'node:fs/promises';
+import { join } from 'node:path';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { managerFolder } from '../../shared/host/layout.ts';
+import { lockFolder } from '../../shared/host/lock.ts';
+import { hasCa, hashOfCa, readCa } from '../host/authority.ts';
+import { writeKeys } from '../host/keys.ts';
+import { LMDB_FILE } from '../host/open.ts';
+import type { State } from '../state/state.ts';
+import { entriesOf, readState } from '../store/codec.ts';
+import type { EtcdOptions } from '../store/etcd/options.ts';
+import type { Entry, Store } from '../store/store.ts';
+import { readContent } from './content.ts';
+
+/** More leaders than a cluster has had since its backup, for a host whose clock is wrong. */
+const EPOCHS_SKIPPED = 100_000;
+
+export interface Restored {
+  clusterId: string;
+  backupTakenAt: string;
+  nodes: number;
+  services: number;
+}
+
+function stateOf(entries: Entry[]): Promise<State> {
+  return readState({ range: async (prefix) => entries.filter(({ key }) => key.startsWith(prefix)) });
+}
+
+async function withEtcd(options: EtcdOptions, use: (store: Store, where: string) => Promise<void>): Promise<void> {
+  const [{ Etcd }, { Candidacy }, { openEtcdStore }] = await Promise.all([
+    import('../store/etcd/connection.ts'),
+    import('../store/etcd/election.ts'),
+    import('../store/etcd/store.ts'),
+  ]);
+  const where = `etcd under ${options.prefix}`;
+  const etcd = new Etcd(options);
+  try {
+    const candidacy = await Candidacy.open(etcd);
+    try {
+      const leadership = await candidacy.claim(undefined);
+      if (!leadership) throw new InputError(`a manager is running on ${where}; restore into an empty prefix`);
+      await use(await openEtcdStore(etcd, leadership), where);
+    } finally {
+      await candidacy.resign();
+    }
+  } finally {
+    etcd.close();
+  }
+}
+
+async function withLmdb(path: string, use: (store: Store, where: string) => Promise<void>): Promise<void> {
+  const store = await import('../store/lmdb.ts')
+    .then(({ openLmdb }) => openLmdb(path))
+    .catch((error: unknown) => {
+      throw new InputError(`can't open ${path} (${messageOf(error)}); move it away first`);
+    });
+  await use(store, path).finally(() => store.close());
+}
+
+/** Loads a backup into a store that holds no cluster. It replaces nothing, and can be repeated if it is cut short. */
+export async function restoreBackup(content: Buffer, dataDir: string, etcd?: EtcdOptions): Promise<Restored> {
+  const { heading, entries } = await readContent(content);
+  const state = await stateOf(entries).catch((error: unknown) => {
+    throw new InputError(`the backup can't be read: ${messageOf(error)}`);
+  });
+  const { cluster } = state;
+  // Agents refuse an epoch below one that they have seen, and the same backup may have been restored before.
+  const epoch = Math.max(cluster.epoch + EPOCHS_SKIPPED, Math.floor(Date.now() / 1000));
+  const nodeNames = [...state.nodes.values()].flatMap(({ name, status }) => (status === 'ready' ? name : []));
+  const restored = state.nodes.size > 0 ? { backupAtMs: heading.takenAtMs, nodeNames } : undefined;
+  state.clusters.put({ ...cluster, epoch, restored: cluster.restored ?? restored });
+
+  const folder = managerFolder(dataDir);
+  const lmdbPath = join(folder, LMDB_FILE);
+  const fill = async (store: Store, where: string): Promise<void> => {
+    if ([...(await store.range('cluster/'))].length > 0) {
+      const waysOut = etcd ? 'give --store another prefix' : 'move that file away, or give another --data-dir';
+      throw new InputError(`${where} holds a cluster, which a restore never replaces; ${waysOut}`);
+    }
+    await writeKeys(folder, heading.keys);
+    await store.commit([...entriesOf(state)]);
+  };
+  const unlock = await lockFolder(folder, 'manager');
+  try {
+    if (hasCa(folder) && hashOfCa(await readCa(folder)) !== cluster.caHash)
+      throw new InputError(`${folder} belongs to another cluster; give another --data-dir`);
+    await (etcd ? withEtcd(etcd, fill) : withLmdb(lmdbPath, fill));
+    // A manager that was started without --store would otherwise go on from the state before the move.
+    if (etcd && existsSync(lmdbPath)) await rename(lmdbPath, `${lmdbPath}.before-etcd`);
+  } finally {
+    await unlock();
+  }
+  const backupTakenAt = new Date(heading.takenAtMs).toISOString();
+  return { clusterId: cluster.id, backupTakenAt, nodes: state.nodes.size, services: state.services.size };
+}

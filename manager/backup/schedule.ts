@@ -1,0 +1,48 @@
+import { mkdir, readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { schedule } from 'node-cron';
+import { messageOf } from '../../shared/errors.ts';
+import { encryptBackup } from '../../shared/host/backup-file.ts';
+import { writePrivateFile } from '../../shared/host/files.ts';
+import type { ApiParts } from '../api/context.ts';
+import { takeContent } from './content.ts';
+
+export interface BackupOptions {
+  cron: string;
+  folder: string;
+  keep: number;
+  secret: Buffer;
+}
+
+/** Gives the new file. Only this cluster's own files are counted and removed, and only once the new one is on disk. */
+async function backUp(parts: ApiParts, { folder, keep, secret }: BackupOptions): Promise<string> {
+  const prefix = `berth-${parts.state.cluster.id}-`;
+  const name = `${prefix}${new Date(parts.clock.nowMs()).toISOString().replace(/[-:]|\.\d+/g, '')}.backup`;
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await writePrivateFile(join(folder, name), await encryptBackup(await takeContent(parts), secret));
+  const isEarlier = (other: string): boolean =>
+    other !== name && other.startsWith(prefix) && /^\d{8}T\d{6}Z\.backup$/.test(other.slice(prefix.length));
+  const newestFirst = (await readdir(folder)).filter(isEarlier).sort().reverse();
+  for (const old of newestFirst.slice(keep - 1)) await rm(join(folder, old));
+  return join(folder, name);
+}
+
+/** Until the manager ceases to lead. */
+export function scheduleBackups(parts: ApiParts, options: BackupOptions): void {
+  let isBusy = false;
+  const run = async (): Promise<void> => {
+    // It would push out the backups that may be wanted instead of the one that was restored.
+    if (isBusy || parts.state.cluster.restored) return;
+    isBusy = true;
+    const event = await backUp(parts, options).then(
+      (file) => ({ type: 'backup.taken', message: `a backup was written to ${file}` }),
+      (error: unknown) => ({ type: 'backup.failed', message: `the scheduled backup failed: ${messageOf(error)}` }),
+    );
+    isBusy = false;
+    if (event.type === 'backup.failed') parts.log.error({}, event.message);
+    parts.loop.post((turn) => turn.emit({ ...event, actor: 'manager' }));
+  };
+  // A late backup is as good as a punctual one.
+  const task = schedule(options.cron, run, { suppressMissedWarning: true, missedExecutionTolerance: 3_600_000 });
+  parts.stopping.addEventListener('abort', () => void task.destroy());
+}

@@ -1,0 +1,55 @@
+import type { Server as HttpsServer } from 'node:https';
+import { type AddressInfo, createServer, type Socket } from 'node:net';
+import { type Address, formatAddress } from '../../shared/address.ts';
+import { messageOf } from '../../shared/errors.ts';
+import { hasCode } from '../../shared/host/files.ts';
+
+/** The manager's port. It stays open while the server behind it changes, as the manager comes to lead and ceases to. */
+export class Front {
+  private readonly listener = createServer({ noDelay: true }, (socket) => this.accept(socket));
+  private readonly sockets = new Map<HttpsServer, Set<Socket>>();
+  private current: HttpsServer | undefined;
+
+  /** Gives the port. */
+  async listen({ host, port }: Address): Promise<number> {
+    try {
+      // Node itself, given no host, takes IPv6 and IPv4 or whichever the host has.
+      await new Promise<void>((resolve, reject) =>
+        this.listener.on('error', reject).listen({ host: host || undefined, port }, resolve),
+      );
+    } catch (error) {
+      const cause = hasCode(error, 'EADDRINUSE') ? 'the port is in use; give another with --listen' : messageOf(error);
+      throw new Error(`can't listen on ${formatAddress({ host, port })}: ${cause}`);
+    }
+    return (this.listener.address() as AddressInfo).port;
+  }
+
+  /** Gives it the connections from now on. */
+  serve(server: HttpsServer): void {
+    this.current = server;
+    if (this.sockets.has(server)) return;
+    this.sockets.set(server, new Set());
+    // That is when Node starts to time out the requests whose headers never end.
+    server.emit('listening');
+  }
+
+  /** Ends its connections. */
+  dismiss(server: HttpsServer): void {
+    if (this.current === server) this.current = undefined;
+    for (const socket of this.sockets.get(server) ?? []) socket.destroy();
+    this.sockets.delete(server);
+    server.close();
+  }
+
+  close(): void {
+    this.listener.close();
+    for (const server of [...this.sockets.keys()]) this.dismiss(server);
+  }
+
+  private accept(socket: Socket): void {
+    const own = this.current && this.sockets.get(this.current);
+    if (!own) return void socket.destroy();
+    own.add(socket.once('close', () => own.delete(socket)));
+    this.current?.emit('connection', socket);
+  }
+}

@@ -1,0 +1,33 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { ManagerClient } from '../../shared/host/client.ts';
+import { writePrivateFile } from '../../shared/host/files.ts';
+import { MANAGER_JOIN_PATH, ManagerKeys } from '../../shared/managers.ts';
+import { decodeToken } from '../../shared/token.ts';
+import { SEALING_KEY_FILE } from './vault.ts';
+
+// The keys that a manager keeps beside the store, and never in it.
+
+export async function readKeys(folder: string): Promise<ManagerKeys> {
+  const read = (name: string): Promise<string> => readFile(join(folder, name), 'utf8');
+  return { caKey: await read('ca.key'), caCert: await read('ca.crt'), sealingKey: await read(SEALING_KEY_FILE) };
+}
+
+/** The CA's certificate comes last, since that is what says that a folder has its keys. */
+export async function writeKeys(folder: string, { caKey, caCert, sealingKey }: ManagerKeys): Promise<void> {
+  await writePrivateFile(join(folder, SEALING_KEY_FILE), sealingKey);
+  await writePrivateFile(join(folder, 'ca.key'), caKey);
+  await writePrivateFile(join(folder, 'ca.crt'), caCert);
+}
+
+export async function fetchKeys(token: string): Promise<ManagerKeys> {
+  const client = new ManagerClient(decodeToken(token));
+  try {
+    return ManagerKeys.parse(await client.call('POST', MANAGER_JOIN_PATH));
+  } catch (error) {
+    throw new (error instanceof InputError ? InputError : Error)(`can't join as a standby: ${messageOf(error)}`);
+  } finally {
+    client.close();
+  }
+}

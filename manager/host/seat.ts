@@ -1,0 +1,31 @@
+import type { Log } from '../../shared/log.ts';
+import type { ManagerView } from '../../shared/managers.ts';
+import type { BackupOptions } from '../backup/schedule.ts';
+import type { NetworkOptions } from '../network/set-up.ts';
+import type { Token } from '../state/records.ts';
+import type { KeyAndCert } from './certificates.ts';
+import type { Front } from './front.ts';
+
+/** The cluster's managers, as this one knows them. The lists are changed in place. */
+export interface Peers {
+  /** Every manager's, the leader's first. */
+  addresses: string[];
+  /** The admin tokens in the data directories of those that run, by id. */
+  localTokens: Map<string, Token>;
+  list(): ManagerView[];
+  /** Left out: the store takes one manager only. */
+  forget?(manager: ManagerView): Promise<void>;
+}
+
+/** What a manager process has whether it leads or not. */
+export interface Seat {
+  folder: string;
+  front: Front;
+  log: Log;
+  peers: Peers;
+  nodeTimeoutMs: number;
+  lookUpImages: boolean;
+  network: NetworkOptions;
+  backups: BackupOptions | undefined;
+  serverCert(ca: KeyAndCert): Promise<KeyAndCert>;
+}

@@ -1,0 +1,34 @@
+import { createServer, type Server } from 'node:https';
+import { REFUSAL_STATUS } from '../../shared/errors.ts';
+import { MANAGERS_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/manager-headers.ts';
+import type { KeyAndCert } from './certificates.ts';
+import type { Peers } from './seat.ts';
+
+const TIMEOUT_MS = 15_000;
+
+/**
+ * What answers while this manager has no state loaded. It can check no token, so it says nothing but where the others
+ * are and why it can't serve. A request for a WebSocket gets the same answer, and its agent tries the next address.
+ */
+export function standbyServer(tls: KeyAndCert, peers: Peers, trouble: () => string | undefined): Server {
+  const options = { ...tls, minVersion: 'TLSv1.2', handshakeTimeout: TIMEOUT_MS, requestTimeout: TIMEOUT_MS } as const;
+  return createServer(options, (request, response) => {
+    const cause = trouble();
+    const leader = peers.list().find(({ role }) => role === 'leader');
+    const role: NotLeading = cause === undefined ? 'standby' : 'cut-off';
+    const message =
+      cause === undefined
+        ? `this manager is a standby, and ${leader ? `the leader is at ${leader.addresses[0]}` : 'none leads yet'}`
+        : `no manager can lead, and the containers run on: ${cause}`;
+    // Closing on a body that is still coming would reset the connection before the client has read this.
+    request.resume().on('end', () => {
+      response.writeHead(REFUSAL_STATUS.unavailable, {
+        'content-type': 'application/json',
+        connection: 'close',
+        [ROLE_HEADER]: role,
+        [MANAGERS_HEADER]: peers.addresses.join(),
+      });
+      response.end(JSON.stringify({ code: 'unavailable', message }));
+    });
+  });
+}

@@ -1,0 +1,103 @@
+import type { IncomingMessage } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { systemClock } from '../../shared/clock.ts';
+import { Refusal } from '../../shared/errors.ts';
+import { MANAGERS_HEADER, NOTICE_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/manager-headers.ts';
+import type { ApiParts } from '../api/context.ts';
+import { execUpgrades } from '../api/exec/socket.ts';
+import { createApi } from '../api/server.ts';
+import { refuseUpgrade } from '../api/upgrade.ts';
+import { takeOver, UNCONFIRMED } from '../commands/cluster.ts';
+import { Dispatcher } from '../dispatcher/dispatcher.ts';
+import { agentUpgrades } from '../dispatcher/socket.ts';
+import { setUpNetwork } from '../network/set-up.ts';
+import type { Store } from '../store/store.ts';
+import { hashOfCa } from './authority.ts';
+import { openCluster } from './open.ts';
+import type { Seat } from './seat.ts';
+
+/** One spell of leading the cluster, from loading its state. */
+export interface Term {
+  caHash: string;
+  /** Tells the agents of a change to the seat's list of managers. */
+  announceManagers(): void;
+  /** Lets the agents go, refuses all changes for this reason, and goes on answering reads. */
+  halt(reason: string): void;
+  close(): Promise<void>;
+}
+
+const STALE = "the manager can't reach its store, so this is what it knew until then";
+
+type Undo = () => unknown;
+
+async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<Term, 'close'>> {
+  const { folder, front, log, peers, nodeTimeoutMs, lookUpImages } = seat;
+  const clock = systemClock;
+  const { state, loop, ca, vault } = await openCluster(folder, store, clock, log);
+  undos.push(() => loop.stop());
+  await loop.submit((turn) => {
+    setUpNetwork(turn, seat.network);
+    takeOver(turn);
+  });
+  loop.listen((changes) => {
+    for (const change of changes) {
+      if (change.kind !== 'event' || !change.after) continue;
+      log[change.after.task ? 'debug' : 'info']({ event: change.after.type }, change.after.message);
+    }
+  });
+
+  const managers = peers.addresses;
+  const dispatcher = new Dispatcher({ state, loop, clock, log, nodeTimeoutMs, managers });
+  const stopping = new AbortController();
+  const letGo = (): void => {
+    stopping.abort();
+    dispatcher.stop();
+  };
+  undos.push(letGo);
+  const caHash = hashOfCa(ca);
+  const parts: ApiParts = {
+    ...{ state, loop, dispatcher, clock, log, vault, folder },
+    ...{ peers, managers, caHash, lookUpImages, stopping: stopping.signal },
+  };
+  const api = await createApi(parts, await seat.serverCert(ca));
+  await api.ready();
+  if (seat.backups) (await import('../backup/schedule.ts')).scheduleBackups(parts, seat.backups);
+
+  let halted: Refusal | undefined;
+  const upgrade = execUpgrades(parts, agentUpgrades(state, dispatcher, log));
+  api.server.on('upgrade', (request: IncomingMessage, stream: Duplex, head: Buffer) =>
+    halted ? refuseUpgrade(stream, halted) : upgrade(request, stream, head),
+  );
+  api.server.prependListener('request', (_request, response) => {
+    if (peers.forget) response.setHeader(MANAGERS_HEADER, managers.join());
+    if (halted) response.setHeader(ROLE_HEADER, 'cut-off' satisfies NotLeading);
+    if (halted || state.cluster.restored) response.setHeader(NOTICE_HEADER, halted ? STALE : UNCONFIRMED);
+  });
+  front.serve(api.server);
+  undos.push(() => front.dismiss(api.server));
+  log.info({ addresses: managers, cluster: state.cluster.id, epoch: state.cluster.epoch }, 'the manager is leading');
+
+  return {
+    caHash,
+    announceManagers: () => dispatcher.announceManagers(),
+    halt(reason) {
+      const isFirst = !halted;
+      halted = new Refusal('unavailable', `the cluster is read-only, and its containers run on: ${reason}`);
+      loop.halt(halted);
+      if (isFirst) letGo();
+    },
+  };
+}
+
+export async function beginTerm(seat: Seat, store: Store): Promise<Term> {
+  const undos: Undo[] = [];
+  const close = async (): Promise<void> => {
+    for (const undo of undos.splice(0).reverse()) await undo();
+  };
+  try {
+    return { ...(await assemble(seat, store, undos)), close };
+  } catch (error) {
+    await close();
+    throw error;
+  }
+}

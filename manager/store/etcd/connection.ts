@@ -1,0 +1,136 @@
+import { Etcd3, type IKeyValue, type IOptions, type IRequestOp } from 'etcd3';
+import { messageOf } from '../../../shared/errors.ts';
+import type { EtcdOptions } from './options.ts';
+
+const CALL_TIMEOUT_MS = 2000;
+const PAGE_TIMEOUT_MS = 10_000;
+const PAGE_KEYS = 500;
+
+/** etcd's own words, and what they mean for Berth. Any other failure may pass, or another member may not share it. */
+const REFUSALS: [pattern: RegExp, meaning: string][] = [
+  [/database space exceeded/, 'etcd is over its quota; compact and defragment it, then run "etcdctl alarm disarm"'],
+  [/too many operations/, 'etcd takes fewer than 128 operations a transaction; raise its --max-txn-ops'],
+  [/request is too large|larger than max/, 'etcd takes requests of less than 1 MiB; raise its --max-request-bytes'],
+  [/authentication failed/, 'etcd refused the user name or the password'],
+  [/user name is empty/, 'etcd wants a user; give --etcd-user and --etcd-password-file'],
+  [/authentication is not enabled/, 'etcd has no users; leave --etcd-user out'],
+  [/permission denied/, "etcd's user may not read and write the cluster's keys"],
+];
+
+/** In place of the client's own retries, and of its circuit breaker, which would turn reads away after a refused write. */
+const JUST_ONCE = { execute: async (call: () => unknown) => call() } as NonNullable<
+  IOptions['faultHandling']
+>['global'] &
+  object;
+
+export class EtcdError extends Error {
+  /** etcd answered, and asking again won't change its mind. */
+  readonly isRefusal: boolean;
+
+  constructor(message: string, isRefusal: boolean) {
+    super(message);
+    this.isRefusal = isRefusal;
+  }
+}
+
+export type Ask<Answer> = (client: Etcd3, options: { deadline: number }) => Promise<Answer>;
+
+/**
+ * Talks to one member for as long as that answers, and then to the next. The client's own pool picks members at random,
+ * so with one of three frozen a third of all calls would run out of time.
+ */
+export class Etcd {
+  readonly options: EtcdOptions;
+  private current: { index: number; client: Etcd3 };
+
+  constructor(options: EtcdOptions) {
+    this.options = options;
+    this.current = this.connect(0);
+  }
+
+  key(name: string): Buffer {
+    return Buffer.from(this.options.prefix + name);
+  }
+
+  /** The keys that start with `prefix`. */
+  span(prefix: string): { key: Buffer; range_end: Buffer } {
+    return { key: this.key(prefix), range_end: Buffer.concat([this.key(prefix), Buffer.of(0xff)]) };
+  }
+
+  nameOf({ key }: IKeyValue): string {
+    return key.subarray(Buffer.byteLength(this.options.prefix)).toString();
+  }
+
+  put(name: string, value: string | Buffer, lease?: string): IRequestOp {
+    return { request_put: { key: this.key(name), value: Buffer.from(value), lease } };
+  }
+
+  /** Tries each member once, so the request must be safe to repeat. Throws EtcdError. */
+  async ask<Answer>(ask: Ask<Answer>, timeoutMs = CALL_TIMEOUT_MS): Promise<Answer> {
+    const { endpoints } = this.options;
+    const causes = new Map<string | undefined, string>();
+    for (const _attempt of endpoints) {
+      const { index, client } = this.current;
+      try {
+        return await ask(client, { deadline: Date.now() + timeoutMs });
+      } catch (error) {
+        const refusal = REFUSALS.find(([pattern]) => pattern.test(messageOf(error)));
+        if (refusal) throw new EtcdError(refusal[1], true);
+        causes.set(endpoints[index], causeOf(error));
+        // A new client even for a lone member, since the old one would back off for up to two minutes.
+        if (this.current.client !== client) continue;
+        this.current = this.connect((index + 1) % endpoints.length);
+        client.close();
+      }
+    }
+    const tried = [...causes].map(([endpoint, cause]) => `${endpoint}: ${cause}`).join('; ');
+    throw new EtcdError(`etcd can't be reached (${tried})`, false);
+  }
+
+  /** Each page is read at the latest revision, which no compaction can take away. Only the leader writes meanwhile. */
+  async list(prefix: string, keysOnly = false): Promise<IKeyValue[]> {
+    const all: IKeyValue[] = [];
+    const request = { ...this.span(prefix), limit: PAGE_KEYS, keys_only: keysOnly };
+    for (;;) {
+      const { kvs, more } = await this.ask((client, options) => client.kv.range(request, options), PAGE_TIMEOUT_MS);
+      all.push(...kvs);
+      const last = kvs.at(-1);
+      if (!more || !last) return all;
+      request.key = Buffer.concat([last.key, Buffer.of(0)]);
+    }
+  }
+
+  async get(name: string): Promise<IKeyValue | undefined> {
+    return (await this.ask((client, options) => client.kv.range({ key: this.key(name) }, options))).kvs[0];
+  }
+
+  close(): void {
+    this.current.client.close();
+  }
+
+  private connect(index: number): Etcd['current'] {
+    const { endpoints, tls, login } = this.options;
+    const client = new Etcd3({
+      hosts: `${tls ? 'https' : 'http'}://${endpoints[index]}`,
+      credentials: tls && { rootCertificate: tls.ca as Buffer, certChain: tls.cert, privateKey: tls.key },
+      auth: login && { ...login, callOptions: () => ({ deadline: Date.now() + CALL_TIMEOUT_MS }) },
+      faultHandling: { global: JUST_ONCE, host: () => JUST_ONCE },
+      grpcOptions: {
+        'grpc.max_receive_message_length': -1,
+        'grpc.enable_http_proxy': 0,
+        'grpc.use_local_subchannel_pool': 1,
+      },
+    });
+    return { index, client };
+  }
+}
+
+function causeOf(error: unknown): string {
+  const message = messageOf(error);
+  if (/DEADLINE_EXCEEDED/.test(message)) return 'no answer, or no quorum';
+  const code = /\b(ECONN\w+|E\w+UNREACH)\b/.exec(message)?.[1];
+  // The library drops the cause of a failed handshake.
+  if (!code && /No connection established/.test(message))
+    return 'the handshake failed; check the certificates, and that both sides use TLS or neither';
+  return code ?? message.replace(/^\d+ \w+: /, '').slice(0, 300);
+}

@@ -1,0 +1,131 @@
+import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { IKeyValue } from 'etcd3';
+import { messageOf } from '../../../shared/errors.ts';
+import type { Etcd } from './connection.ts';
+import { LEADER_KEY, type Leadership } from './writer.ts';
+
+/** With the half second that etcd may take to notice, and the agents' redial, a failover stays within 8 s. */
+export const DEFAULT_LEADER_TIMEOUT_MS = 4000;
+const RENEWALS_PER_TIMEOUT = 4;
+
+const ELECTION = 'election/';
+/** By first address. They outlast their process, so that clients keep the address of a manager that is down. */
+const KNOWN = `${ELECTION}known/`;
+/** By lease. */
+const ALIVE = `${ELECTION}alive/`;
+
+export interface Candidate {
+  addresses: string[];
+  version: string;
+  /** Of the admin token in its data directory, which the leader takes for as long as this manager runs. */
+  localToken?: { id: string; secretHash: string };
+}
+
+export interface Member extends Candidate {
+  role: 'leader' | 'standby' | 'down';
+}
+
+const nameOf = ({ addresses }: Candidate): string => addresses[0] ?? '';
+
+/** The managers, the leader first, and the leader's key. */
+export async function readElection(etcd: Etcd): Promise<{ members: Member[]; leader: IKeyValue | undefined }> {
+  const { kvs } = await etcd.ask((client, options) => client.kv.range(etcd.span(ELECTION), options), 1000);
+  const leader = kvs.find((entry) => etcd.nameOf(entry) === LEADER_KEY);
+  const under = (prefix: string, role: Member['role']): Member[] =>
+    kvs
+      .filter((entry) => etcd.nameOf(entry).startsWith(prefix))
+      .map(({ value, lease }) => ({
+        ...JSON.parse(value.toString()),
+        role: lease === leader?.lease ? 'leader' : role,
+      }));
+  const alive = under(ALIVE, 'standby').sort((a, b) => Number(b.role === 'leader') - Number(a.role === 'leader'));
+  const names = new Set(alive.map(nameOf));
+  return { leader, members: [...alive, ...under(KNOWN, 'down').filter((known) => !names.has(nameOf(known)))] };
+}
+
+export async function forgetMember(etcd: Etcd, member: Candidate): Promise<void> {
+  await etcd.ask((client, options) => client.kv.deleteRange({ key: etcd.key(KNOWN + nameOf(member)) }, options));
+}
+
+/** One lease on etcd, and with it the chance to lead. It ends when it can't be renewed in time. */
+export class Candidacy {
+  /** Aborted with the cause. */
+  readonly ended: AbortSignal;
+  private readonly controller = new AbortController();
+  private readonly etcd: Etcd;
+  private readonly lease: string;
+
+  private constructor(etcd: Etcd, lease: string) {
+    this.etcd = etcd;
+    this.lease = lease;
+    this.ended = this.controller.signal;
+  }
+
+  /** Without a candidate, it is no manager that others should hear of. */
+  static async open(etcd: Etcd, candidate?: Candidate): Promise<Candidacy> {
+    const wanted = { TTL: Math.ceil((etcd.options.leaderTimeoutMs ?? DEFAULT_LEADER_TIMEOUT_MS) / 1000) };
+    const { ID, TTL } = await etcd.ask((client, options) => client.leaseClient.leaseGrant(wanted, options));
+    if (candidate) {
+      const known = JSON.stringify({ ...candidate, localToken: undefined });
+      const success = [etcd.put(KNOWN + nameOf(candidate), known), etcd.put(ALIVE + ID, JSON.stringify(candidate), ID)];
+      await etcd.ask((client, options) => client.kv.txn({ success }, options));
+    }
+    const candidacy = new Candidacy(etcd, ID);
+    void candidacy.keepAlive(Number(TTL) * 1000);
+    return candidacy;
+  }
+
+  /** Takes the leader's key if nobody has it, as of `leader`. Gives the leadership if the key is this candidacy's. */
+  async claim(leader: IKeyValue | undefined): Promise<Leadership | undefined> {
+    const { etcd, lease, ended } = this;
+    if (!leader) {
+      const compare = [{ key: etcd.key(LEADER_KEY), target: 'Create', result: 'Equal', create_revision: 0 } as const];
+      await etcd.ask((client, options) =>
+        client.kv.txn({ compare, success: [etcd.put(LEADER_KEY, '', lease)] }, options),
+      );
+    }
+    const key = leader ?? (await etcd.get(LEADER_KEY));
+    return key?.lease === lease ? { revision: key.create_revision, ended, end: (cause) => this.end(cause) } : undefined;
+  }
+
+  end(cause: string): void {
+    this.controller.abort(cause);
+  }
+
+  /** Lets another take over at once. If etcd can't be told, the lease runs out by itself. */
+  async resign(): Promise<void> {
+    this.end('this manager has resigned');
+    const revoke = { ID: this.lease };
+    await this.etcd
+      .ask((client, options) => client.leaseClient.leaseRevoke(revoke, options), 500)
+      .catch(() => undefined);
+  }
+
+  private async keepAlive(ttlMs: number): Promise<void> {
+    const everyMs = ttlMs / RENEWALS_PER_TIMEOUT;
+    let cause = 'etcd has not renewed its lease';
+    // A leader that is cut off from etcd has to let its agents go by the time that another can be elected.
+    const expiry = setTimeout(() => this.end(cause), ttlMs);
+    this.ended.addEventListener('abort', () => clearTimeout(expiry));
+    for (let waitMs = everyMs; await sleep(waitMs, true, { signal: this.ended }).catch(() => false); ) {
+      try {
+        if (await this.renew(everyMs)) expiry.refresh();
+        else this.end('its lease on etcd ran out');
+        waitMs = everyMs;
+      } catch (error) {
+        cause = messageOf(error);
+        waitMs = everyMs / 10;
+      }
+    }
+  }
+
+  private renew(timeoutMs: number): Promise<boolean> {
+    return this.etcd.ask(async (client, options) => {
+      const stream = await client.leaseClient.leaseKeepAlive(options);
+      stream.on('error', () => undefined).write({ ID: this.lease });
+      const [{ TTL }] = await once(stream as unknown as NodeJS.EventEmitter, 'data').finally(() => stream.cancel());
+      return Number(TTL) > 0;
+    }, timeoutMs);
+  }
+}

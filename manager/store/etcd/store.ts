@@ -1,0 +1,133 @@
+import type { IRequestOp } from 'etcd3';
+import type { Entry, Store, Write } from '../store.ts';
+import type { Etcd } from './connection.ts';
+import { type Leadership, Writer } from './writer.ts';
+
+// etcd takes 128 operations and 1.5 MiB a transaction. A batch that needs more is first staged whole, and counts from
+// the moment that its last piece is there. It is then copied to its keys, by the next leader if need be. So nobody ever
+// loads half of one. A record too large for a transaction goes on under `parts/`.
+
+export const RECORDS = 'records/';
+const PARTS = 'parts/';
+const STAGED = 'staged/';
+const STAGED_WHOLE = `${STAGED}whole`;
+
+const MAX_OPERATIONS = 127;
+const MAX_TRANSACTION_BYTES = 1000 * 1024;
+const PIECE_BYTES = 512 * 1024;
+
+const numbered = (prefix: string, index: number): string => prefix + String(index).padStart(6, '0');
+
+function piecesOf(text: string): Buffer[] {
+  const bytes = Buffer.from(text);
+  const count = Math.max(1, Math.ceil(bytes.length / PIECE_BYTES));
+  return Array.from({ length: count }, (_, index) => bytes.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES));
+}
+
+function inTransactions(operations: IRequestOp[]): IRequestOp[][] {
+  const transactions: IRequestOp[][] = [];
+  let bytes = Infinity;
+  for (const operation of operations) {
+    const size = (operation.request_put?.value?.length ?? 0) + 1024;
+    if (bytes + size > MAX_TRANSACTION_BYTES || transactions.at(-1)?.length === MAX_OPERATIONS) {
+      transactions.push([]);
+      bytes = 0;
+    }
+    transactions.at(-1)?.push(operation);
+    bytes += size;
+  }
+  return transactions;
+}
+
+class EtcdStore implements Store {
+  private readonly etcd: Etcd;
+  private readonly writer: Writer;
+  /** For each record that has parts, at least as many as it has. */
+  private readonly partCounts = new Map<string, number>();
+  /** What is left to do of a batch that is staged whole. */
+  private unfinished: IRequestOp[][] = [];
+
+  constructor(etcd: Etcd, leadership: Leadership) {
+    this.etcd = etcd;
+    this.writer = new Writer(etcd, leadership);
+  }
+
+  async recover(): Promise<void> {
+    const { etcd } = this;
+    for (const part of await etcd.list(PARTS, true)) {
+      const [key = '', index] = etcd.nameOf(part).slice(PARTS.length).split('\0');
+      this.partCounts.set(key, Number(index));
+    }
+    const staged = await etcd.list(STAGED);
+    const last = staged.at(-1);
+    if (!last) return;
+    const text = Buffer.concat(staged.slice(0, -1).map(({ value }) => value)).toString();
+    const writes: Write[] = etcd.nameOf(last) === STAGED_WHOLE ? JSON.parse(text) : [];
+    this.unfinished = [...this.transactionsFor(writes), this.unstaging()];
+    await this.finish();
+  }
+
+  async range(prefix: string): Promise<Entry[]> {
+    const { etcd } = this;
+    await this.finish();
+    const records = await etcd.list(RECORDS + prefix);
+    const pieces = new Map(records.map((record) => [etcd.nameOf(record).slice(RECORDS.length), [record.value]]));
+    for (const part of this.partCounts.size > 0 ? await etcd.list(PARTS + prefix) : []) {
+      const [key = ''] = etcd.nameOf(part).slice(PARTS.length).split('\0');
+      pieces.get(key)?.push(part.value);
+    }
+    return [...pieces].map(([key, all]) => ({ key, value: Buffer.concat(all).toString() }));
+  }
+
+  async commit(writes: Write[]): Promise<void> {
+    const { etcd, writer } = this;
+    await this.finish();
+    const transactions = this.transactionsFor(writes);
+    if (transactions.length <= 1) return writer.write(transactions[0] ?? []);
+
+    // If staging fails, the next commit clears away what it left.
+    this.unfinished = [this.unstaging()];
+    for (const [index, piece] of piecesOf(JSON.stringify(writes)).entries())
+      await writer.write([etcd.put(numbered(STAGED, index), piece)]);
+    await writer.write([etcd.put(STAGED_WHOLE, '')]);
+    this.unfinished = [...transactions, this.unstaging()];
+    // It is durable by now. What stops the copying is met again by the next commit, which has someone to tell.
+    await this.finish().catch(() => undefined);
+  }
+
+  async close(): Promise<void> {}
+
+  private unstaging(): IRequestOp[] {
+    return [{ request_delete_range: this.etcd.span(STAGED) }];
+  }
+
+  private async finish(): Promise<void> {
+    for (let next = this.unfinished[0]; next; next = this.unfinished[0]) {
+      await this.writer.write(next);
+      this.unfinished.shift();
+    }
+  }
+
+  private transactionsFor(writes: Write[]): IRequestOp[][] {
+    const { etcd, partCounts } = this;
+    // A transaction may name a key only once.
+    const latest = new Map(writes.map(({ key, value }) => [key, value]));
+    const operations = [...latest].flatMap(([key, value]) => {
+      const pieces = value === undefined ? [] : piecesOf(value);
+      const partCount = Math.max(pieces.length - 1, partCounts.get(key) ?? 0);
+      if (partCount > 0) partCounts.set(key, partCount);
+      return Array.from({ length: partCount + 1 }, (_, index): IRequestOp => {
+        const [name, piece] = [index === 0 ? RECORDS + key : numbered(`${PARTS}${key}\0`, index), pieces[index]];
+        return piece ? etcd.put(name, piece) : { request_delete_range: { key: etcd.key(name) } };
+      });
+    });
+    return inTransactions(operations);
+  }
+}
+
+/** First finishes, or discards, the batch that the leader before was cut short in. */
+export async function openEtcdStore(etcd: Etcd, leadership: Leadership): Promise<Store> {
+  const store = new EtcdStore(etcd, leadership);
+  await store.recover();
+  return store;
+}

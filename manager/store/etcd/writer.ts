@@ -1,0 +1,92 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { IRequestOp } from 'etcd3';
+import { messageOf } from '../../../shared/errors.ts';
+import { OutcomeUnknown } from '../store.ts';
+import { type Etcd, EtcdError } from './connection.ts';
+
+export const LEADER_KEY = 'election/leader';
+const LAST_WRITE_KEY = 'last-write';
+
+/** Long enough for etcd to elect a leader of its own. */
+const PATIENCE_MS = 8000;
+const RETRY_MS = 100;
+
+/** One spell of being the leader. */
+export interface Leadership {
+  /** At which the leader's key was created. */
+  revision: string;
+  /** Aborted, with the cause, once it is over. */
+  ended: AbortSignal;
+  end(cause: string): void;
+}
+
+/**
+ * Makes transactions that count only while this manager leads, and at most once. Each names the one before it, so a
+ * copy that a frozen member passes on minutes later can't undo what was written since.
+ */
+export class Writer {
+  private readonly etcd: Etcd;
+  private readonly leadership: Leadership;
+  private lastRevision: string | undefined;
+  private count = 0;
+
+  constructor(etcd: Etcd, leadership: Leadership) {
+    this.etcd = etcd;
+    this.leadership = leadership;
+  }
+
+  /** Takes 127 operations. Throws OutcomeUnknown, and ends the leadership, if it can't find out what became of them. */
+  async write(operations: IRequestOp[]): Promise<void> {
+    const { etcd, leadership } = this;
+    if (leadership.ended.aborted) throw new Error(String(leadership.ended.reason));
+    this.lastRevision ??= (await etcd.get(LAST_WRITE_KEY))?.mod_revision ?? '0';
+    const id = `${leadership.revision}.${++this.count}`;
+    const giveUpAtMs = performance.now() + PATIENCE_MS;
+    let isInDoubt = false;
+    let cause: string;
+    do {
+      try {
+        if (await this.attempt(id, operations)) return;
+        // Its writes would hide an earlier attempt that did count, so the outcome is unknown here too.
+        cause = 'another manager has taken over';
+        break;
+      } catch (error) {
+        cause = messageOf(error);
+        const isRefusal = error instanceof EtcdError && error.isRefusal;
+        // The request that takes etcd over its quota is applied, and answered with the error all the same.
+        const counted = isRefusal ? await this.hasCounted(id).catch(() => undefined) : undefined;
+        if (counted) return;
+        if (counted === false && !isInDoubt) throw error;
+        isInDoubt = true;
+        await sleep(RETRY_MS);
+      }
+    } while (!leadership.ended.aborted && performance.now() < giveUpAtMs);
+    leadership.end(cause);
+    throw new OutcomeUnknown(cause);
+  }
+
+  private async attempt(id: string, operations: IRequestOp[]): Promise<boolean> {
+    const { etcd } = this;
+    const { succeeded, header } = await etcd.ask((client, options) =>
+      client.kv.txn(
+        {
+          compare: [
+            { key: etcd.key(LEADER_KEY), target: 'Create', result: 'Equal', create_revision: this.leadership.revision },
+            { key: etcd.key(LAST_WRITE_KEY), target: 'Mod', result: 'Equal', mod_revision: this.lastRevision },
+          ],
+          success: [...operations, etcd.put(LAST_WRITE_KEY, id)],
+        },
+        options,
+      ),
+    );
+    if (succeeded) this.lastRevision = header.revision;
+    return succeeded || this.hasCounted(id);
+  }
+
+  private async hasCounted(id: string): Promise<boolean> {
+    const last = await this.etcd.get(LAST_WRITE_KEY);
+    if (last?.value.toString() !== id) return false;
+    this.lastRevision = last.mod_revision;
+    return true;
+  }
+}
