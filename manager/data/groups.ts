@@ -22,7 +22,6 @@ export interface Group {
 /** Services that share something, and can't be on one node. */
 export interface Split {
   sharing: Sharing;
-  service: Service;
   because: string;
 }
 
@@ -88,14 +87,14 @@ function groupingOf(state: State, services: Service[]): Grouping {
   for (const sharing of sharingsOf(state, running)) {
     const [first, ...rest] = sharing.services.filter((service) => !isPerNode(service));
     if (!first) continue;
-    for (const service of sharing.services.filter(isPerNode)) {
-      if (sharing.kind === 'data') splits.push({ sharing, service, because: `${service.name} runs on every node` });
-    }
+    const everywhere = sharing.services.find(isPerNode);
+    if (everywhere && sharing.kind === 'data')
+      splits.push({ sharing, because: `${everywhere.name} runs on every node` });
     for (const service of rest) {
       const [a, b] = [groupWith(first), groupWith(service)];
       const group = a === b ? a : merged(state, a, b);
       if (typeof group === 'string') {
-        splits.push({ sharing, service, because: group });
+        splits.push({ sharing, because: group });
         continue;
       }
       if (!group.sharings.includes(sharing)) group.sharings.push(sharing);

@@ -1,8 +1,11 @@
 import type { Ties } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
+import { baseOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { isEligible } from './groups.ts';
+import { pinsHolding } from './pinning.ts';
 
 const MAX_TOLD = 3;
 
@@ -16,6 +19,8 @@ function complaintOn(state: State, task: Task, ties: Ties, node: Node): string[]
 export function whatItWaitsFor(state: State, task: Task, ties: Ties | undefined): string | undefined {
   if (!ties) return undefined;
   const { rules, nodeIds } = ties;
+  const mayRunSomewhere = [...state.nodes.values()].some((node) => isEligible(state, task.spec, node));
+  if (!mayRunSomewhere && pinsHolding(state, task.spec, baseOf(task)).length === 0) return undefined;
   const holding = rules.filter((tie) => tie.nodeIds);
   const nodes = nodeIds ? nodeIds.flatMap((id) => state.nodes.get(id) ?? []) : [...state.nodes.values()];
   const judge = judgeOf(state, task.spec);
@@ -29,7 +34,11 @@ export function whatItWaitsFor(state: State, task: Task, ties: Ties | undefined)
   const move = holding.find((tie) => tie.nodeIds?.size === 0);
   if (move) return `${move.reason}; ${move.fix?.()}`;
   const ofData = holding.filter(({ filter }) => filter === 'data');
-  const reasons = [...new Set((ofData.length > 0 ? ofData : holding).map(({ reason }) => reason))];
+  // One reason for each place is enough, and the task's own come first.
+  const byPlace = (ofData.length > 0 ? ofData : holding).map((tie) => [[...(tie.nodeIds ?? [])].join(), tie.reason]);
+  const reasons = byPlace
+    .filter(([place], at) => byPlace.findIndex(([other]) => other === place) === at)
+    .map(([, reason]) => reason);
   const complaints = nodes.slice(0, MAX_TOLD).flatMap((node) => complaintOn(state, task, ties, node));
   const apart = nodeIds.length === 0 ? ['it needs them on one node'] : [];
   const fix = holding.flatMap((tie) => tie.fix?.() ?? []).slice(0, 1);

@@ -3,7 +3,7 @@ import type { Group } from './groups.ts';
 import { describe } from './mounts.ts';
 import type { Want } from './wants.ts';
 
-const MAX_NAMED = 5;
+const MAX_NAMED = 3;
 
 export function inWords(names: Iterable<string>, last = 'and'): string {
   const all = [...new Set(names)];

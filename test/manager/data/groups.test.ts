@@ -168,3 +168,10 @@ test('members that have written on different nodes are warned of, and can still 
   expect(world.deploy(shared).applied.warnings).toEqual([expect.stringContaining('and are apart')]);
   expect([world.live(10_000).spread(), world.progress().verdict]).toEqual([before, 'converged']);
 });
+
+test('a member that can run nowhere holds no other up, and its reason is its own', () => {
+  const mounts = [volume('data')];
+  const world = new World().deploy({ a: service({ mounts }), b: service({ mounts, placement: on('n9') }) }).live(2000);
+  expect(world.up()).toMatchObject([{ service: 'demo_a' }]);
+  expect(world.ls('demo_b').reason).toBe('no suitable node (scheduling constraints not satisfied on 3 nodes)');
+});
