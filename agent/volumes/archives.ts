@@ -84,7 +84,8 @@ async function withTar<Result>(
     tar.kill('SIGKILL');
   });
   const [used, ended] = await Promise.allSettled([using, once(tar, 'close')]);
-  if (tar.exitCode !== 0 && complaint) throw new Error(complaint.split('\n')[0]);
+  // Trouble with `-` is that of whoever held the other end.
+  if (tar.exitCode !== 0 && complaint && !complaint.startsWith('tar: -:')) throw new Error(complaint.split('\n')[0]);
   if (used.status === 'rejected') throw used.reason;
   if (ended.status === 'rejected') throw ended.reason;
   if (tar.exitCode !== 0) throw new Error(`tar ended with ${tar.exitCode ?? tar.signalCode}`);

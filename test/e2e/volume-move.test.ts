@@ -92,6 +92,8 @@ test('a copy that differs by one byte is thrown away', async () => {
   const { code, stderr } = await volume('move', 'demo_data', 'n2');
   expect(stderr).toContain('demo_data stays on n1, as it was: the copy of demo_data on n2 differs from the original');
   expect(code).toBe(1);
+  // No try was lost to the connection that the cancelled move had used.
+  expect(cluster.manager.log.match(/a try at moving a volume failed: the copy/g)).toHaveLength(3);
   await runsOnlyOn('n1');
   await eventually(async () => expect(await volumesOn('n2')).toEqual([]));
 });

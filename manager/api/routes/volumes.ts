@@ -81,8 +81,10 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       config: NODE,
       schema: { summary: 'Send a volume, as the source of a move', params: byId, response: { 200: z.object({}) } },
     },
-    async ({ params, node, raw }) => {
+    async ({ params, node, raw }, reply) => {
       await pipeline(raw, mover.transfers.take(params.id, 'sender', node.id)).catch(() => {
+        // The rest of the body is never read, so the agent's next request on this connection would hang.
+        reply.header('connection', 'close');
         throw new Refusal('unavailable', 'the transfer was cut short');
       });
       return {};
