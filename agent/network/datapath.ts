@@ -7,7 +7,7 @@ import { BridgePorts } from './bridge-ports.ts';
 import type { NameServer } from './dns/server.ts';
 import { ensureDevices, isBridgeSetUp, PeerRoutes, removeDevices } from './kernel/devices.ts';
 import { forgetStaleFlows } from './kernel/flows.ts';
-import { directResolvers, listeningPorts, resolverConfig } from './kernel/host.ts';
+import { directResolvers, listeningPorts, resolverConfig, socketCounts } from './kernel/host.ts';
 import { ensureIptables } from './kernel/iptables.ts';
 import { nft } from './kernel/programs.ts';
 import { CANARY_PORTS, DNS_PORT, gatewayOf, within } from './layout.ts';
@@ -40,6 +40,7 @@ export class Datapath {
   private names: NameServer | undefined;
   private hostResolvers: string[] = [];
   private directResolvers: string[] = [];
+  private socketCounts = '';
   private due = { peers: false, listeners: false, ports: false };
 
   constructor(context: HostContext, view: View) {
@@ -48,7 +49,7 @@ export class Datapath {
     this.ports = new BridgePorts(context);
   }
 
-  get protocols(): ('tcp' | 'udp')[] {
+  private get protocols(): ('tcp' | 'udp')[] {
     const published = this.rules?.ports ?? [];
     return (['tcp', 'udp'] as const).filter((protocol) => published.some((port) => port.endsWith(protocol)));
   }
@@ -113,7 +114,7 @@ export class Datapath {
       names.isBlocked(CANARY_PORTS.iptables),
       isBridgeSetUp(),
       this.readResolvers(),
-      this.findBusyPorts(),
+      this.watchListeners(isThorough),
     ]);
     if (!hasTable || !hasBridge || !this.peers.areIn(underlay.routes, settings)) {
       this.context.log.warn({}, "the cluster network's rules or devices were removed; putting them back");
@@ -165,6 +166,13 @@ export class Datapath {
     const config = await resolverConfig();
     this.hostResolvers = config.servers;
     this.directResolvers = await directResolvers(config);
+  }
+
+  private async watchListeners(isThorough: boolean): Promise<void> {
+    if (this.protocols.length === 0) return;
+    const counts = await socketCounts();
+    if (isThorough || this.busyPorts.length > 0 || counts !== this.socketCounts) await this.findBusyPorts();
+    this.socketCounts = counts;
   }
 
   private async findBusyPorts(): Promise<void> {

@@ -12,6 +12,8 @@ export const DOCKER_NETWORK = '0-berth';
 export const DOCKER_RESOLVER = '127.0.0.11';
 /** On the gateway's address. Port 53 stays free for a service to publish. */
 export const DNS_PORT = 17353;
+/** Closed, on the gateway. A peer that is refused there knows that the tunnel works. */
+export const PROBE_PORT = 17355;
 /** Each firewall drops packets from DNS_PORT to one of these on the gateway, so a send that succeeds shows a flush. */
 export const CANARY_PORTS = { nftables: 17353, iptables: 17354 } as const;
 

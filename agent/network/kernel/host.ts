@@ -66,6 +66,12 @@ async function socketRows(file: string, protocol: 'tcp' | 'udp'): Promise<string
   }
 }
 
+/** It changes when a socket is opened or closed. Listing them has the kernel walk a large table. */
+export async function socketCounts(): Promise<string> {
+  const texts = await Promise.all(['', '6'].map((family) => readFileIfThere(`/proc/net/sockstat${family}`)));
+  return String(texts.join().match(/inuse \d+/g));
+}
+
 /** As `8080/tcp`, on any address but systemd-resolved's. Docker holds a socket for each port that it publishes. */
 export async function listeningPorts(protocol: 'tcp' | 'udp'): Promise<string[]> {
   const tables = await Promise.all(['', '6'].map((family) => socketRows(`/proc/net/${protocol}${family}`, protocol)));

@@ -1,4 +1,4 @@
-import { BRIDGE, CANARY_PORTS, DNS_PORT, TUNNEL } from '../layout.ts';
+import { BRIDGE, CANARY_PORTS, DNS_PORT, PROBE_PORT, TUNNEL } from '../layout.ts';
 import { run } from './programs.ts';
 
 // Docker's FORWARD policy is DROP, and an accept in Berth's own table doesn't undo that. These rules only let packets
@@ -31,6 +31,7 @@ function rulesFor(chain: string, gateway: string): Rule[] {
       const match = `-i ${BRIDGE} -p ${protocol} --dport ${DNS_PORT}`;
       return { chain: 'INPUT', place: 'first', name: `names-${protocol}`, match };
     }),
+    { chain: 'INPUT', place: 'first', name: 'probe', match: `-i ${TUNNEL} -p udp --dport ${PROBE_PORT}` },
     {
       chain: 'OUTPUT',
       place: 'first',

@@ -1,3 +1,4 @@
+import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { appendFileSync, existsSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -95,6 +96,19 @@ describe('what keeps a node off', () => {
     const facility = await openNetwork({});
     expect(facility.fingerprint('192.0.2.1').clusterNetwork.obstacle).toContain('BERTH_CLUSTER_NETWORK=off');
     expect(facility.followNetwork).toBeUndefined();
+  });
+
+  test("a listener on the tunnel's port, until it has gone, though the manager takes the settings back", async () => {
+    const socket = createSocket('udp4');
+    await once(socket.bind(0, '127.0.0.1'), 'listening');
+    const { port } = socket.address();
+    const site = new Site();
+    await site.survey(port, true);
+    await site.survey(undefined, false);
+    expect(site.obstacle).toContain(`uses the tunnel's port, ${port}/udp`);
+    await once(socket.close(), 'close');
+    await site.survey(undefined, false);
+    expect(site.obstacle).toBeUndefined();
   });
 
   test('an IPv6 address, but not a name that has yet to be looked up', () => {
