@@ -212,6 +212,8 @@ export interface Task {
 export interface Token {
   id: string;
   name: string;
+  /** What its changes are recorded under, if an earlier token had its name. */
+  actor?: string;
   kind: TokenKind;
   role?: NodeRole;
   secretHash: string;
@@ -235,6 +237,8 @@ export interface Records extends FileRecords, ImageRecords, PinRecords, VolumeRe
   revision: Revision;
   token: Token;
   event: ClusterEvent;
+  /** What was done with a token. It is numbered by itself. */
+  audit: ClusterEvent;
 }
 
 export type Kind = keyof Records;

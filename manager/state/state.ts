@@ -40,6 +40,15 @@ export class State {
       this.lastEventSequence = Math.max(this.lastEventSequence, after?.sequence ?? 0);
     },
   );
+  readonly audit = new Table(
+    'audit',
+    this.journal,
+    (entry) => String(entry.sequence),
+    (before, after) => {
+      if (!after && before?.sequence === this.lastAuditSequence) this.lastAuditSequence--;
+      this.lastAuditSequence = Math.max(this.lastAuditSequence, after?.sequence ?? 0);
+    },
+  );
 
   readonly files = new FileState(this.journal);
   readonly images = new ImageState(this.journal);
@@ -58,6 +67,7 @@ export class State {
     revision: this.revisions,
     token: this.tokens,
     event: this.events,
+    audit: this.audit,
     ...this.files.tables,
     ...this.images.tables,
     ...this.pins.tables,
@@ -80,6 +90,7 @@ export class State {
   readonly slotsByService = new Groups<readonly Task[]>();
 
   lastEventSequence = 0;
+  lastAuditSequence = 0;
   lastTaskSerial = 0;
   /** Rises with each change to any node, for those who index the nodes in their own way. */
   nodesVersion = 0;

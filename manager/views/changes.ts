@@ -29,6 +29,12 @@ function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
+/** A network or a device request is shown whole, but for what is handed to its driver. */
+function withoutOptions(value: unknown): string {
+  const hide = (key: string, part: unknown): unknown => (/^(driverOptions|options|labels)$/.test(key) ? '***' : part);
+  return JSON.stringify(JSON.parse(canonicalJson(value)), hide);
+}
+
 function* differences(field: string, before: unknown, after: unknown): Generator<FieldChange> {
   if (sameContent(before, after)) return;
   const [from, to] = [before ?? {}, after ?? {}];
@@ -39,7 +45,7 @@ function* differences(field: string, before: unknown, after: unknown): Generator
     return;
   }
   const show = (value: unknown): string =>
-    typeof value === 'string' ? value : value === undefined ? 'none' : canonicalJson(value);
+    typeof value === 'string' ? value : value === undefined ? 'none' : withoutOptions(value);
   yield SAFE.test(field) ? { field, from: show(before), to: show(after) } : { field };
 }
 
