@@ -2,9 +2,7 @@ import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasCode } from '../../shared/host/files.ts';
-
-/** Nothing listens on it. A peer's kernel says so, and that answer shows that the packet arrived. */
-export const PROBE_PORT = 17355;
+import { PROBE_PORT } from '../network/layout.ts';
 
 const IP_UDP_HEADER_BYTES = 28;
 const TRIES = 3;
