@@ -155,6 +155,12 @@ test('a fixed address is held by one task of a node', () => {
   expect(JSON.stringify(world.why())).toContain('needs the address 172.30.0.5 on lan, held by demo_web');
 });
 
+test('services on a local bridge share a node, and each has an address of its own for its cluster networks', () => {
+  const member = networked({ networks: [net(), net('lan', { isLocal: true })] });
+  const world = worldOf().deploy({ a: member, b: member, c: member }).settle();
+  expect([Object.values(world.spread()), new Set(addresses(world)).size]).toEqual([[3], 3]);
+});
+
 test('nodes in a file are on the cluster network unless it says otherwise, however many there are', () => {
   const nodes = Array.from({ length: 1000 }, (_, index) => ({ name: `n${index}` }));
   expect(planOffline(stackOf({ web: networked({ mode: 'global' }) }), nodes).services[0].pending).toBe(0);
