@@ -3,7 +3,7 @@ import { HOST_SHARE_SINCE, isAtLeast } from '../../shared/gates.ts';
 import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../shared/model/task-state.ts';
-import { emitTaskEvent } from '../orchestrator/tasks.ts';
+import { causeIn, emitTaskEvent } from '../orchestrator/tasks.ts';
 import { isWanted, remainingMs } from '../state/queries.ts';
 import type { Node, Presence, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
@@ -94,7 +94,7 @@ function emitNews(turn: Turn, task: Task, { state, reason, restarts = 0 }: Task[
     const what = { running: 'is running', shutdown: 'has stopped', complete: 'has completed' }[state as string];
     emitTaskEvent(turn, task, `task.${state}`, what ?? `${state === 'failed' ? 'has' : 'was'} ${state}${because}`);
   } else if (restarts > (task.status.restarts ?? 0)) {
-    const cause = (task.status.reason ?? reason)?.replace(/; restarting$/, '');
+    const cause = causeIn(task.status.reason ?? reason);
     emitTaskEvent(turn, task, 'task.restarted', `was restarted${cause ? `: ${cause}` : ''}`);
   }
 }

@@ -17,7 +17,7 @@ import { unmetDependencies } from './dependencies.ts';
 import { displacementOf } from './displacement.ts';
 import { obstacleToOverlap, spareNode } from './fit.ts';
 import { startWhenClear } from './slot.ts';
-import { createTask, emitTaskEvent, retire } from './tasks.ts';
+import { causeIn, createTask, emitTaskEvent, retire } from './tasks.ts';
 import { hasPassedTrial } from './trial.ts';
 
 const DEFAULT_MONITOR_MS = 5000;
@@ -126,10 +126,7 @@ export class Rollout {
     // A slot whose failure was put up with gets another turn once its image has come.
     const isRefused = isStuck(task) && (task.retry?.sinceMs ?? 0) >= sinceMs;
     if (isNew && isMonitored && (crashes || state === 'failed' || isRefused)) {
-      this.fail(
-        task,
-        (isRefused ? task.retry?.reason : reason?.replace(/; restarting$/, '')) ?? 'its container exited',
-      );
+      this.fail(task, (isRefused ? task.retry?.reason : causeIn(reason)) ?? 'its container exited');
     } else if (upAtMs !== undefined) {
       if (!turn.hasWaited(service.name, upAtMs, delayMs)) this.turnsTaken++;
       else if (!isMonitored) delete this.update.watched[slot];

@@ -4,6 +4,11 @@ import type { Turn } from '../turn.ts';
 
 const REMEMBERED_FAILED_NODES = 5;
 
+/** An agent's reason, less its word that the container is being restarted. */
+export function causeIn(reason: string | undefined): string | undefined {
+  return reason?.replace(/; restarting$/, '');
+}
+
 export function emitServiceEvent(turn: Turn, service: Service, type: string, what: string, actor?: string): void {
   turn.emit({ type, message: `${service.name} ${what}`, stack: service.stack, service: service.name, actor });
 }
@@ -52,7 +57,7 @@ export function retire(turn: Turn, task: Task, stopReason: string): void {
 
 /** Retires a task that failed, and gives what its next attempt has to know. */
 export function giveUp(turn: Turn, task: Task): Retry {
-  const reason = task.status.reason?.replace(/; restarting$/, '') ?? `its task ended as ${task.status.state}`;
+  const reason = causeIn(task.status.reason) ?? `its task ended as ${task.status.state}`;
   const { nodeId = '' } = task;
   const others = task.retry?.nodeIds.filter((id) => id !== nodeId) ?? [];
   retire(turn, { ...task, failed: true }, reason);
