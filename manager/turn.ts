@@ -5,6 +5,9 @@ import type { State } from './state/state.ts';
 import { Work } from './work.ts';
 
 export const MAX_EVENTS = 2000;
+export const MAX_AUDIT_ENTRIES = 10_000;
+
+export type Entry = Omit<ClusterEvent, 'sequence' | 'time'>;
 
 /**
  * All that a command or a decision may use: the state, one reading of the clock and seeded randomness. Its changes
@@ -48,9 +51,18 @@ export class Turn {
     this.wakeInMs.set(service, Math.min(inMs, this.wakeInMs.get(service) ?? Infinity));
   }
 
-  emit(event: Omit<ClusterEvent, 'sequence' | 'time'>): void {
+  /** One with an actor goes in the audit trail too. */
+  emit(event: Entry): void {
     const { events, lastEventSequence } = this.state;
     events.put({ sequence: lastEventSequence + 1, time: new Date(this.nowMs).toISOString(), ...event });
     events.delete(String(lastEventSequence + 1 - MAX_EVENTS));
+    if (event.actor !== undefined) this.audit(event);
+  }
+
+  /** The trail has a bound of its own, so that tasks that keep failing can't push a change out of it. */
+  audit(entry: Entry): void {
+    const { audit, lastAuditSequence } = this.state;
+    audit.put({ sequence: lastAuditSequence + 1, time: new Date(this.nowMs).toISOString(), ...entry });
+    audit.delete(String(lastAuditSequence + 1 - MAX_AUDIT_ENTRIES));
   }
 }

@@ -230,7 +230,7 @@ export const ClusterEvent = z.object({
   service: z.string().optional(),
   task: z.string().optional(),
   node: z.string().optional(),
-  /** The name of the token that asked for it. */
+  /** The name of the token that asked for it; `NAME#ID` if an earlier token had that name. */
   actor: z.string().optional(),
 });
 

@@ -16,22 +16,24 @@ const MAX_RETRIES = 120;
 /** A stream that lasted longer than a dial can was connected, even if nothing happened. */
 const CONNECTED_AFTER_MS = 10_000;
 
-function readEvents({ cluster, output }: Session, query: Query): AsyncGenerator<ClusterEvent> {
-  return cluster.lines<ClusterEvent>(withQuery('/v1/events', query), output.closed);
+const EVENTS = '/v1/events';
+
+function readEvents({ cluster, output }: Session, path: string, query: Query): AsyncGenerator<ClusterEvent> {
+  return cluster.lines<ClusterEvent>(withQuery(path, query), output.closed);
 }
 
 /** The recent events and then the new ones. After a manager's restart it goes on from the last one that it gave. */
-export async function* followEvents(session: Session, limit: number): AsyncGenerator<ClusterEvent> {
+export async function* followEvents(session: Session, limit: number, path = EVENTS): AsyncGenerator<ClusterEvent> {
   // Asked for apart, so that a manager that isn't there at all is an error at once, and to learn where the log ends.
   const recent: ClusterEvent[] = [];
-  for await (const event of readEvents(session, { limit: Math.max(limit, 1) })) recent.push(event);
+  for await (const event of readEvents(session, path, { limit: Math.max(limit, 1) })) recent.push(event);
   if (limit > 0) yield* recent;
   let after = recent.at(-1)?.sequence ?? 0;
   for (let retries = 0; ; retries++) {
     const startMs = systemClock.monotonicMs();
     let failure: unknown = new Unreachable('the manager closed the stream');
     try {
-      for await (const event of readEvents(session, { follow: true, after })) {
+      for await (const event of readEvents(session, path, { follow: true, after })) {
         after = event.sequence;
         retries = 0;
         yield event;
@@ -53,9 +55,11 @@ export function addEvents(program: Command, context: Context): void {
     .description('print what has happened in the cluster')
     .option('-f, --follow', 'go on printing new events')
     .option('-n, --tail <events>', 'how many recent events to print', count, DEFAULT_TAIL)
-    .addHelpText('after', examples('berth events', 'berth events -f --tail 0 --json'))
-    .action(async ({ follow, tail }: { follow?: boolean; tail: number }) => {
-      const events = follow ? followEvents(context, tail) : readEvents(context, { limit: tail });
+    .option('--audit', 'print only changes and who made them, which are kept for longer')
+    .addHelpText('after', examples('berth events', 'berth events -f --tail 0 --json', 'berth events --audit -n 10000'))
+    .action(async ({ follow, tail, audit }: { follow?: boolean; tail: number; audit?: boolean }) => {
+      const path = audit ? '/v1/audit' : EVENTS;
+      const events = follow ? followEvents(context, tail, path) : readEvents(context, path, { limit: tail });
       for await (const event of events) await context.output.item(event, () => [eventLine(event)]);
     });
 }

@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { sha256 } from '../../shared/canonical.ts';
 import { Refusal } from '../../shared/errors.ts';
 import { tokenId } from '../../shared/token.ts';
-import { hasExpired } from '../commands/tokens.ts';
+import { actorOf, hasExpired } from '../commands/tokens.ts';
 import type { Node, Token } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
@@ -19,9 +19,10 @@ export function bearerOf(headers: IncomingHttpHeaders): string | undefined {
   return /^Bearer (\S+)$/i.exec(headers.authorization ?? '')?.[1];
 }
 
-/** The admin token in a manager's data directory. It is not stored, and ends with that process. */
-export function localTokenOf({ id, secretHash }: Pick<Token, 'id' | 'secretHash'>): Token {
-  return { id, name: 'local', kind: 'admin', secretHash, createdAtMs: 0 };
+/** The admin token in a manager's data directory. It is not stored, and ends with that process. The address is for one of several. */
+export function localTokenOf({ id, secretHash }: Pick<Token, 'id' | 'secretHash'>, address?: string): Token {
+  const actor = address === undefined ? 'local' : `local@${address}`;
+  return { id, name: 'local', actor, kind: 'admin', secretHash, createdAtMs: 0 };
 }
 
 export function authorizeNode(state: State, secret: string | undefined): Node {
@@ -30,6 +31,7 @@ export function authorizeNode(state: State, secret: string | undefined): Node {
   return node;
 }
 
+/** The token that it gives is named as the audit trail knows it. */
 export function authorize(
   state: State,
   locals: ReadonlyMap<string, Token>,
@@ -51,5 +53,5 @@ export function authorize(
       `this needs a token of the kind ${kinds.join(' or ')}, and that one is of the kind ${token.kind}`,
     );
   }
-  return token;
+  return { ...token, name: actorOf(token) };
 }

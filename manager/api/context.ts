@@ -11,6 +11,7 @@ import type { Loop } from '../loop.ts';
 import type { Node, Token } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Access } from './auth.ts';
+import type { Guard } from './guard/guard.ts';
 
 declare module 'fastify' {
   interface FastifyContextConfig {
@@ -18,6 +19,10 @@ declare module 'fastify' {
     access?: Access | 'node';
     /** It is no GET, and is allowed all the same while a restore waits to be confirmed. */
     whileRestoring?: boolean;
+    /** How many of these one token may have open. */
+    streams?: { what: string; limit: number };
+    /** It is still answered if it revokes the token that it came with. */
+    mayEndItsToken?: boolean;
   }
   interface FastifyRequest {
     token: Token;
@@ -33,6 +38,7 @@ export interface ApiParts {
   state: State;
   loop: Loop;
   dispatcher: Dispatcher;
+  guard: Guard;
   clock: Clock;
   log: Log;
   peers: Peers;

@@ -1,4 +1,3 @@
-import { hasZodFastifySchemaValidationErrors } from 'fastify-type-provider-zod';
 import { InputError, messageOf, REFUSAL_STATUS, Refusal } from '../../shared/errors.ts';
 
 export interface Failure {
@@ -10,10 +9,6 @@ export interface Failure {
 export function failureOf(error: unknown): Failure {
   if (error instanceof Refusal) return { status: REFUSAL_STATUS[error.code], code: error.code, message: error.message };
   if (error instanceof InputError) return { status: 400, code: 'invalid', message: error.message };
-  if (hasZodFastifySchemaValidationErrors(error)) {
-    const [first] = error.validation;
-    return { status: 400, code: 'invalid', message: `${first?.instancePath.slice(0, 200)}: ${first?.message}` };
-  }
   // Fastify's own refusals: a body that is too large, not JSON, and the like.
   const { statusCode = 500 } = error as { statusCode?: number };
   if (statusCode < 500) return { status: statusCode, code: 'invalid', message: messageOf(error) };

@@ -1,6 +1,5 @@
 import { once, setMaxListeners } from 'node:events';
 import type { FastifyReply } from 'fastify';
-import { hasExpired } from '../commands/tokens.ts';
 import type { ApiParts } from './context.ts';
 
 /** An empty line this often finds a reader that has gone, and keeps proxies from closing a quiet stream. */
@@ -15,7 +14,7 @@ export interface LineWriter {
 
 /** Answers with one JSON value a line, for as long as `produce` runs. */
 export async function streamLines(
-  { loop, clock, log }: ApiParts,
+  { log }: ApiParts,
   reply: Pick<FastifyReply, 'raw' | 'hijack' | 'request'>,
   produce: (writer: LineWriter) => Promise<void>,
 ): Promise<void> {
@@ -25,16 +24,14 @@ export async function streamLines(
   setMaxListeners(0, signal);
   reply.hijack();
   response.writeHead(200, { 'content-type': 'application/x-ndjson' }).flushHeaders();
-  response.setMaxListeners(0).on('close', () => controller.abort());
-  if (request.raw.socket.destroyed) controller.abort();
+  const { socket } = request.raw;
+  const abort = (): void => controller.abort();
+  response.setMaxListeners(0);
+  socket.once('close', abort);
+  if (socket.destroyed) abort();
   const keepAlive = setInterval(() => {
-    if (hasExpired(request.token, clock.nowMs())) response.destroy();
-    else if (!response.writableNeedDrain) response.write('\n');
+    if (!response.writableNeedDrain) response.write('\n');
   }, KEEP_ALIVE_MS);
-  const stopListening = loop.listen((changes) => {
-    if (changes.some(({ kind, key, after }) => kind === 'token' && key === request.token.id && !after))
-      response.destroy();
-  });
   const write = async (values: unknown[]): Promise<void> => {
     if (!response.write(values.map((value) => `${JSON.stringify(value)}\n`).join('')))
       await once(response, 'drain', { signal });
@@ -47,7 +44,7 @@ export async function streamLines(
     response.destroy();
   } finally {
     clearInterval(keepAlive);
-    stopListening();
+    socket.off('close', abort);
     controller.abort();
   }
 }

@@ -1,13 +1,15 @@
 import swagger from '@fastify/swagger';
 import Fastify from 'fastify';
-import { jsonSchemaTransform, validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
-import { InputError, Refusal } from '../../shared/errors.ts';
+import { jsonSchemaTransform, type validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
+import type { z } from 'zod';
+import { InputError } from '../../shared/errors.ts';
+import { parseToFirstFault } from '../../shared/first-fault.ts';
 import { JOIN_PATH } from '../../shared/protocol.ts';
 import { VERSION } from '../../shared/version.ts';
-import { UNCONFIRMED } from '../commands/cluster.ts';
-import { authorize, authorizeNode, bearerOf } from './auth.ts';
 import type { Api, ApiParts } from './context.ts';
 import { droppedKey, failureOf } from './errors.ts';
+import { guardRequests } from './guard/hooks.ts';
+import { LIMITS } from './guard/limits.ts';
 import { backupRoutes } from './routes/backup.ts';
 import { clusterRoutes } from './routes/cluster.ts';
 import { doctorRoutes } from './routes/doctor.ts';
@@ -22,9 +24,8 @@ import { stackRoutes } from './routes/stacks.ts';
 import { tokenRoutes } from './routes/tokens.ts';
 import { volumeRoutes } from './routes/volumes.ts';
 
-export const MAX_BODY_BYTES = 8 * 1024 * 1024;
-const SILENCE_TIMEOUT_MS = 300_000;
-const HANDSHAKE_TIMEOUT_MS = 15_000;
+/** How often Node looks for headers that are overdue. */
+const HEADERS_CHECK_MS = 1000;
 
 const ROUTES = [
   clusterRoutes,
@@ -44,46 +45,33 @@ const ROUTES = [
 
 /** A newer CLI's field must be refused rather than dropped. Only an agent's are skipped, as everywhere in its protocol. */
 const compileValidator: typeof validatorCompiler = (route) => {
-  const validate = validatorCompiler(route);
-  if (route.httpPart !== 'body' || route.url === JOIN_PATH) return validate;
-  return (body: unknown) => {
-    const result = validate(body) as { value?: unknown };
-    const path = droppedKey(body, result.value);
-    if (!path) return result;
+  const isStrict = route.httpPart === 'body' && route.url !== JOIN_PATH;
+  return (sent: unknown) => {
+    const { data: value, error } = parseToFirstFault(route.schema as z.ZodType, sent);
+    const [issue] = error?.issues ?? [];
+    if (issue)
+      return { error: new InputError(`/${issue.path.join('/').slice(0, 200)}: ${issue.message.slice(0, 400)}`) };
+    const path = isStrict && droppedKey(sent, value);
+    if (!path) return { value };
     return { error: new InputError(`${path.slice(0, 200)}: this manager (${VERSION}) has no such field`) };
   };
 };
 
 export async function createApi(parts: ApiParts, tls: { key: string; cert: string }): Promise<Api> {
-  const { state, peers, clock, log } = parts;
+  const { log } = parts;
   const api = Fastify({
-    https: { ...tls, minVersion: 'TLSv1.2', handshakeTimeout: HANDSHAKE_TIMEOUT_MS },
-    bodyLimit: MAX_BODY_BYTES,
-    // On silence and not on the whole request, since an image or a volume can take hours to send.
-    connectionTimeout: SILENCE_TIMEOUT_MS,
+    https: { ...tls, minVersion: 'TLSv1.2', connectionsCheckingInterval: HEADERS_CHECK_MS },
+    bodyLimit: LIMITS.bodyBytes,
+    connectionTimeout: LIMITS.silenceMs,
     forceCloseConnections: true,
     exposeHeadRoutes: false,
   }).withTypeProvider<ZodTypeProvider>();
+  api.server.headersTimeout = LIMITS.headersMs;
   api.setValidatorCompiler(compileValidator);
   // The compiler has checked the answers against their schemas already.
   api.setSerializerCompiler(() => (answer) => JSON.stringify(answer));
 
-  // Before the body is read, and for paths that don't exist too.
-  api.decorateRequest('token');
-  api.decorateRequest('node');
-  api.addHook('onRequest', async (request) => {
-    const access = request.is404 ? 'read' : (request.routeOptions.config.access ?? 'admin');
-    const secret = bearerOf(request.headers);
-    if (access === 'node') request.node = authorizeNode(state, secret);
-    else request.token = authorize(state, peers.localTokens, secret, access, clock.nowMs());
-    if (state.cluster.restored && request.method !== 'GET' && !request.routeOptions.config.whileRestoring)
-      throw new Refusal('conflict', UNCONFIRMED);
-  });
-  // A route that takes bytes reads them from `request.raw`, at its own pace and under its own limit.
-  api.addContentTypeParser('application/octet-stream', (_request, _bytes, done) => done(null));
-  api.setNotFoundHandler(async () => {
-    throw new Refusal('not-found', `this manager (${VERSION}) has no such route`);
-  });
+  guardRequests(api, parts);
   api.setErrorHandler((error, request, reply) => {
     const { status, ...body } = failureOf(error);
     if (status === 500) log.error({ err: error, route: request.routeOptions.url }, 'a request failed');

@@ -1,6 +1,9 @@
-import { STATUS_CODES } from 'node:http';
+import { type IncomingMessage, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { failureOf } from './errors.ts';
+
+/** Takes a request for a WebSocket, or throws the refusal. */
+export type Upgrade = (request: IncomingMessage, stream: Duplex, head: Buffer) => void;
 
 /** Answers a request for a WebSocket as a route would answer this error. */
 export function refuseUpgrade(stream: Duplex, error: unknown): void {

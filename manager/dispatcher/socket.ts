@@ -1,23 +1,27 @@
-import type { IncomingMessage } from 'node:http';
-import type { Duplex } from 'node:stream';
 import { type WebSocket, WebSocketServer } from 'ws';
 import { sha256 } from '../../shared/canonical.ts';
 import { messageOf } from '../../shared/errors.ts';
-import type { Log } from '../../shared/log.ts';
 import {
-  AGENT_PATH,
+  type AgentMessage,
   MAX_AGENT_MESSAGE_BYTES,
   MAX_MANAGER_MESSAGE_BYTES,
   readAgentMessage,
 } from '../../shared/protocol.ts';
 import { bearerOf } from '../api/auth.ts';
+import type { ApiParts } from '../api/context.ts';
+import { checkJsonShape } from '../api/guard/json.ts';
+import { LIMITS } from '../api/guard/limits.ts';
+import { withoutPasswords } from '../api/guard/reasons.ts';
+import type { Upgrade } from '../api/upgrade.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { type Dispatcher, REMOVED } from './dispatcher.ts';
+import { REMOVED } from './dispatcher.ts';
 import type { Peer } from './session.ts';
 
 /** Time for a last message to get out, before a connection that may be dead is cut. */
 const CLOSE_TIMEOUT_MS = 2000;
+/** After this much, an agent is not read until what it has said is saved. */
+const UNSAVED_BYTES = 1024 * 1024;
 
 function peerOf(socket: WebSocket): Peer {
   return {
@@ -33,43 +37,53 @@ function peerOf(socket: WebSocket): Peer {
   };
 }
 
-function serve(socket: WebSocket, node: Node, dispatcher: Dispatcher, log: Log): void {
+function hidePasswords(state: State, message: AgentMessage): void {
+  for (const report of message.type === 'reports' ? message.reports : []) {
+    const container = state.tasks.get(report.id)?.spec.container;
+    if (report.reason && container) report.reason = withoutPasswords(report.reason, container);
+  }
+}
+
+function serve(socket: WebSocket, node: Node, { state, loop, dispatcher, log }: ApiParts): void {
+  let unsavedBytes = 0;
   const receiver = dispatcher.accept(node.id, peerOf(socket));
   const cut = (error: unknown): void => {
     log.warn({ node: node.name, cause: messageOf(error) }, 'dropped the connection of an agent');
     receiver.closed();
     socket.terminate();
   };
-  socket.on('message', (data) => {
+  socket.on('message', (bytes: Buffer) => {
     if (socket.readyState !== socket.OPEN) return;
     try {
-      const message = readAgentMessage(data.toString());
-      if (message) receiver.receive(message);
+      checkJsonShape(bytes, 'a message');
+      const message = readAgentMessage(bytes.toString());
+      if (!message) return;
+      hidePasswords(state, message);
+      receiver.receive(message);
     } catch (error) {
-      cut(error);
+      return cut(error);
     }
+    unsavedBytes += bytes.length;
+    if (unsavedBytes < UNSAVED_BYTES) return;
+    unsavedBytes = 0;
+    socket.pause();
+    void loop.read(() => socket.resume());
   });
   socket.on('error', cut);
   socket.on('close', receiver.closed);
 }
 
-/** Answers the HTTP server's upgrade requests. Only a node's own secret opens a connection. */
-export function agentUpgrades(
-  state: State,
-  dispatcher: Dispatcher,
-  log: Log,
-): (request: IncomingMessage, stream: Duplex, head: Buffer) => void {
+/** Only a node's own secret opens a connection. That of a removed node opens one that says so. */
+export function agentUpgrade(parts: ApiParts): Upgrade {
+  const { state, guard } = parts;
   const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_AGENT_MESSAGE_BYTES });
   return (request, stream, head) => {
-    stream.on('error', () => stream.destroy());
     const secretHash = sha256(bearerOf(request.headers) ?? '');
-    const node = state.nodesBySecretHash.get(secretHash);
-    if (request.url?.split('?')[0] !== AGENT_PATH || !(node || state.removedNodes.get(secretHash))) {
-      stream.end('HTTP/1.1 401 Unauthorized\r\nConnection: close\r\nContent-Length: 0\r\n\r\n', () => stream.destroy());
-      return;
-    }
+    const node = state.removedNodes.get(secretHash) ? undefined : guard.admitNode(request);
+    stream.once('close', guard.openStream(secretHash, 'sockets', LIMITS.agentSockets));
+    guard.linger(request.socket);
     server.handleUpgrade(request, stream, head, (socket) => {
-      if (node) return serve(socket, node, dispatcher, log);
+      if (node) return serve(socket, node, parts);
       const peer = peerOf(socket.on('error', () => socket.terminate()));
       peer.send(REMOVED);
       peer.close();

@@ -3,11 +3,13 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { type Address, formatAddress } from '../../shared/address.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { hasCode } from '../../shared/host/files.ts';
+import { Strangers } from './strangers.ts';
 
 /** The manager's port. It stays open while the server behind it changes, as the manager comes to lead and ceases to. */
 export class Front {
   private readonly listener = createServer({ noDelay: true }, (socket) => this.accept(socket));
   private readonly sockets = new Map<HttpsServer, Set<Socket>>();
+  private readonly strangers = new Strangers();
   private current: HttpsServer | undefined;
 
   /** Gives the port. */
@@ -33,6 +35,11 @@ export class Front {
     server.emit('listening');
   }
 
+  /** This connection has shown a credential. */
+  vouch(socket: Socket): void {
+    this.strangers.vouch(socket);
+  }
+
   /** Ends its connections. */
   dismiss(server: HttpsServer): void {
     if (this.current === server) this.current = undefined;
@@ -50,6 +57,7 @@ export class Front {
     const own = this.current && this.sockets.get(this.current);
     if (!own) return void socket.destroy();
     own.add(socket.once('close', () => own.delete(socket)));
-    this.current?.emit('connection', socket);
+    this.strangers.add(socket);
+    if (!socket.destroyed) this.current?.emit('connection', socket);
   }
 }

@@ -4,15 +4,13 @@ import { MANAGERS_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/mana
 import type { KeyAndCert } from './certificates.ts';
 import type { Peers } from './seat.ts';
 
-const TIMEOUT_MS = 15_000;
-
 /**
  * What answers while this manager has no state loaded. It can check no token, so it says nothing but where the others
  * are and why it can't serve. A request for a WebSocket gets the same answer, and its agent tries the next address.
  */
 export function standbyServer(tls: KeyAndCert, peers: Peers, trouble: () => string | undefined): Server {
-  const options = { ...tls, minVersion: 'TLSv1.2', handshakeTimeout: TIMEOUT_MS, requestTimeout: TIMEOUT_MS } as const;
-  return createServer(options, (request, response) => {
+  // Its connections all stay strangers, so the front limits their number and their time.
+  return createServer({ ...tls, minVersion: 'TLSv1.2' }, (request, response) => {
     const cause = trouble();
     const leader = peers.list().find(({ role }) => role === 'leader');
     const role: NotLeading = cause === undefined ? 'standby' : 'cut-off';

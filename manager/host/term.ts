@@ -4,12 +4,12 @@ import { systemClock } from '../../shared/clock.ts';
 import { Refusal } from '../../shared/errors.ts';
 import { MANAGERS_HEADER, NOTICE_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/manager-headers.ts';
 import type { ApiParts } from '../api/context.ts';
-import { execUpgrades } from '../api/exec/socket.ts';
+import { Guard } from '../api/guard/guard.ts';
 import { createApi } from '../api/server.ts';
+import { upgrades } from '../api/sockets.ts';
 import { refuseUpgrade } from '../api/upgrade.ts';
 import { takeOver, UNCONFIRMED } from '../commands/cluster.ts';
 import { Dispatcher } from '../dispatcher/dispatcher.ts';
-import { agentUpgrades } from '../dispatcher/socket.ts';
 import { setUpNetwork } from '../network/set-up.ts';
 import type { Store } from '../store/store.ts';
 import { hashOfCa } from './authority.ts';
@@ -41,8 +41,10 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
   });
   loop.listen((changes) => {
     for (const change of changes) {
-      if (change.kind !== 'event' || !change.after) continue;
-      log[change.after.task ? 'debug' : 'info']({ event: change.after.type }, change.after.message);
+      if (change.kind === 'audit' && change.after)
+        log.info({ event: change.after.type, actor: change.after.actor }, change.after.message);
+      if (change.kind === 'event' && change.after && change.after.actor === undefined)
+        log[change.after.task ? 'debug' : 'info']({ event: change.after.type }, change.after.message);
     }
   });
 
@@ -54,9 +56,11 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
     dispatcher.stop();
   };
   undos.push(letGo);
+  const guard = new Guard({ state, loop, peers, clock, log, front });
+  undos.push(() => guard.stop());
   const caHash = hashOfCa(ca);
   const parts: ApiParts = {
-    ...{ state, loop, dispatcher, clock, log, vault, folder },
+    ...{ state, loop, dispatcher, guard, clock, log, vault, folder },
     ...{ peers, managers, caHash, lookUpImages, stopping: stopping.signal },
   };
   const api = await createApi(parts, await seat.serverCert(ca));
@@ -64,7 +68,7 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
   if (seat.backups) (await import('../backup/schedule.ts')).scheduleBackups(parts, seat.backups);
 
   let halted: Refusal | undefined;
-  const upgrade = execUpgrades(parts, agentUpgrades(state, dispatcher, log));
+  const upgrade = upgrades(parts);
   api.server.on('upgrade', (request: IncomingMessage, stream: Duplex, head: Buffer) =>
     halted ? refuseUpgrade(stream, halted) : upgrade(request, stream, head),
   );

@@ -1,5 +1,3 @@
-import type { IncomingMessage } from 'node:http';
-import type { Duplex } from 'node:stream';
 import { type WebSocket, WebSocketServer } from 'ws';
 import type { z } from 'zod';
 import type { Cancel } from '../../../shared/clock.ts';
@@ -12,12 +10,14 @@ import {
   type ToClient,
   ToCommand,
 } from '../../../shared/exec.ts';
+import { parseToFirstFault } from '../../../shared/first-fault.ts';
 import type { ExecStream } from '../../dispatcher/streams.ts';
 import type { Token } from '../../state/records.ts';
-import { authorize, bearerOf } from '../auth.ts';
 import type { ApiParts } from '../context.ts';
 import { failureOf } from '../errors.ts';
-import { refuseUpgrade } from '../upgrade.ts';
+import { checkJsonShape } from '../guard/json.ts';
+import { LIMITS } from '../guard/limits.ts';
+import type { Upgrade } from '../upgrade.ts';
 import { chooseTarget, notAnswering } from './target.ts';
 
 const REQUEST_TIMEOUT_MS = 10_000;
@@ -27,16 +27,15 @@ const RESIZE_EVERY_MS = 50;
 /** A ping would not do: a client whose stdout is a full pipe is blocked, and can't answer one. */
 const KEEP_ALIVE_MS = 15_000;
 
-type Upgrade = (request: IncomingMessage, stream: Duplex, head: Buffer) => void;
-
-function read<Message>(schema: z.ZodType<Message>, text: string): Message {
+function read<Message>(schema: z.ZodType<Message>, bytes: Buffer): Message {
+  checkJsonShape(bytes, 'a message');
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = JSON.parse(bytes.toString());
   } catch {
     throw new InputError('a message is not JSON');
   }
-  const parsed = schema.safeParse(value);
+  const parsed = parseToFirstFault(schema, value);
   if (parsed.success) return parsed.data;
   const [issue] = parsed.error.issues;
   throw new InputError(`/${issue?.path.join('/')}: ${issue?.message}`.slice(0, 400));
@@ -62,7 +61,7 @@ class ExecSession {
     this.cancels.commits = parts.loop.listen((changes) => {
       if (changes.some(({ kind }) => kind === 'token')) this.watchToken();
     });
-    socket.on('message', (data) => void this.receive(data.toString()).catch((error: unknown) => this.refuse(error)));
+    socket.on('message', (data) => void this.receive(data as Buffer).catch((error: unknown) => this.refuse(error)));
     socket.on('error', () => this.close()).on('close', () => this.close());
     this.watchToken();
   }
@@ -77,15 +76,15 @@ class ExecSession {
     }
   }
 
-  private async receive(text: string): Promise<void> {
+  private async receive(bytes: Buffer): Promise<void> {
     if (this.isOver) return;
     if (!this.hasRequest) {
       this.hasRequest = true;
       this.cancels.request?.();
-      return this.start(read(ExecRequest, text));
+      return this.start(read(ExecRequest, bytes));
     }
     if (!this.stream) throw new InputError('the client spoke before its command had started');
-    const message = read(ToCommand, text);
+    const message = read(ToCommand, bytes);
     try {
       if (message.type === 'resize') this.resizeSoon(message.size);
       else this.stream.send(message);
@@ -147,20 +146,16 @@ class ExecSession {
   }
 }
 
-/** Answers upgrade requests for `berth exec`, which only admins may make, and passes all others on. */
-export function execUpgrades(parts: ApiParts, others: Upgrade): Upgrade {
-  const { state, peers, clock } = parts;
+/** Opens the socket of a `berth exec`, for an admin. */
+export function execUpgrade(parts: ApiParts): Upgrade {
+  const { guard } = parts;
   const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_EXEC_MESSAGE_BYTES });
   return (request, stream, head) => {
-    if (request.url?.split('?')[0] !== EXEC_PATH) return others(request, stream, head);
-    stream.on('error', () => stream.destroy());
-    const token = (): Token => authorize(state, peers.localTokens, bearerOf(request.headers), 'admin', clock.nowMs());
-    try {
-      token();
-    } catch (error) {
-      return refuseUpgrade(stream, error);
-    }
+    const { id } = guard.admitToken(request, 'admin');
+    stream.once('close', guard.openStream(id, 'commands', LIMITS.execStreams));
+    guard.linger(request.socket);
     request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
+    const token = (): Token => guard.tokenOf(request, 'admin');
     server.handleUpgrade(request, stream, head, (socket) => new ExecSession(parts, socket, token));
   };
 }

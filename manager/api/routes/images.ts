@@ -47,7 +47,7 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
         response: { 200: Stored },
       },
     },
-    async ({ params, raw }) => {
+    async ({ params, raw, token }) => {
       try {
         // Destroying the request would take the answer with it, and the sender would never learn the cause.
         await shelf.store(params.id, raw.iterator({ destroyOnReturn: false }));
@@ -56,6 +56,8 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
       } finally {
         raw.resume();
       }
+      const message = `the image ${params.id} was sent`;
+      await loop.submit((turn) => turn.audit({ type: 'image.sent', message, actor: token.name }));
       return { stored: true };
     },
   );

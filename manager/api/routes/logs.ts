@@ -7,6 +7,7 @@ import { findServices } from '../../state/find.ts';
 import type { State } from '../../state/state.ts';
 import { slotLabel } from '../../views/slots.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
+import { LIMITS } from '../guard/limits.ts';
 import { onEachCommit, streamLines } from '../lines.ts';
 import { Reading, type Source } from '../logs/reading.ts';
 
@@ -37,11 +38,12 @@ export function logRoutes(api: Api, parts: ApiParts): void {
     tail: z.coerce.number().int().nonnegative().optional(),
     sinceMs: z.coerce.number().optional(),
   });
+  const config = { ...READ, streams: { what: 'streams of logs', limit: LIMITS.logStreams } };
   const summary = 'The logs of a service, stack or task, one JSON value a line';
 
   api.get(
     '/v1/logs',
-    { config: READ, schema: { summary, querystring, produces: ['application/x-ndjson'], response: { 200: LogEntry } } },
+    { config, schema: { summary, querystring, produces: ['application/x-ndjson'], response: { 200: LogEntry } } },
     async ({ query: { of, follow = false, tail, sinceMs } }, reply) => {
       const { look, first } = await loop.read((state) => {
         const task = state.tasks.get(of);

@@ -5,6 +5,7 @@ import { changeNode, joinNode, removeNode } from '../../commands/nodes.ts';
 import { findNode } from '../../state/find.ts';
 import { nodeView, nodeViews } from '../../views/nodes.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
+import { LIMITS } from '../guard/limits.ts';
 
 const params = z.object({ name: z.string() });
 const response = { 200: NodeView };
@@ -14,6 +15,7 @@ export function nodeRoutes(api: Api, { loop }: ApiParts): void {
     JOIN_PATH,
     {
       config: { access: 'join', whileRestoring: true },
+      bodyLimit: LIMITS.joinBodyBytes,
       schema: { summary: 'Join a node, with an agent token', body: JoinRequest, response: { 200: JoinAnswer } },
     },
     ({ body, token }) => loop.submit((turn) => joinNode(turn, body, token)),

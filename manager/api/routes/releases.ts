@@ -4,6 +4,7 @@ import { rebalance } from '../../commands/rebalance.ts';
 import { restartService, rollBack } from '../../commands/stacks.ts';
 import { planDrain, planRebalance } from '../../plan/plan.ts';
 import { historyOf } from '../../views/history.ts';
+import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 
 const params = z.object({ name: z.string() });
@@ -27,7 +28,10 @@ export function releaseRoutes(api: Api, { loop }: ApiParts): void {
         response: { 200: Applied },
       },
     },
-    ({ body, token }) => loop.submit((turn) => rollBack(turn, body.name, body.revision, token.name)),
+    ({ body: { name, revision }, token: { name: actor } }) => {
+      const entry = { type: 'stack.rolled-back', message: `${name} was rolled back`, actor };
+      return loop.submit((turn) => audited(turn, entry, () => rollBack(turn, name, revision, actor)));
+    },
   );
 
   api.post(

@@ -8,23 +8,35 @@ import { progressOf } from '../../views/progress.ts';
 import { serviceViews } from '../../views/services.ts';
 import { taskViews } from '../../views/tasks.ts';
 import { explain } from '../../views/why.ts';
+import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { prepareStack } from '../preparation.ts';
 
 const params = z.object({ name: z.string() });
 
 export function stackRoutes(api: Api, parts: ApiParts): void {
-  const { loop } = parts;
+  const { loop, guard } = parts;
 
   api.put(
     '/v1/stacks/:name',
     { schema: { summary: 'Deploy a stack', params, body: StackSpec, response: { 200: Applied } } },
-    async ({ body, params, token }) => {
+    async ({ body, params, raw }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
       const { stack, warnings, record } = await prepareStack(parts, body);
       const applied = await loop.submit((turn) => {
-        record(turn);
-        return deployStack(turn, stack, token.name);
+        // Registries and nodes may have kept it waiting for longer than its token lasted.
+        const about = { stack: stack.name, actor: guard.tokenOf(raw, 'admin').name };
+        const { journal } = turn.state;
+        return audited(turn, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
+          const mark = journal.length;
+          record(turn);
+          for (const change of journal.slice(mark)) {
+            if (change.kind !== 'login' || !change.after) continue;
+            const message = `the login of ${stack.name} to ${change.after.registry} was set`;
+            turn.audit({ type: 'login.set', message, ...about });
+          }
+          return deployStack(turn, stack, about.actor);
+        });
       });
       return { ...applied, warnings: [...warnings, ...applied.warnings] };
     },

@@ -30,7 +30,7 @@ export function tokenRoutes(api: Api, { loop, managers, caHash }: ApiParts): voi
   api.delete(
     '/v1/tokens/:name',
     {
-      config,
+      config: { ...config, mayEndItsToken: true },
       schema: {
         summary: 'Revoke a token, by id or name',
         params: z.object({ name: z.string() }),

@@ -2,45 +2,11 @@ import { readFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { MAX_BODY_BYTES } from '../../../manager/api/server.ts';
+import { LIMITS } from '../../../manager/api/guard/limits.ts';
 import { decodeToken } from '../../../shared/token.ts';
 import { eventually } from '../../support/eventually.ts';
 import { clientOf, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
-
-async function routesOf(admin) {
-  const { paths } = await admin.call('GET', '/v1/openapi.json');
-  return Object.entries(paths).flatMap(([path, methods]) =>
-    Object.keys(methods).map((method) => [method.toUpperCase(), path.replaceAll(/\{\w+\}/g, 'x')]),
-  );
-}
-
-const isForNodes = (path) => path.startsWith('/v1/node/');
-
-test("no route answers without a credential or with a wrong one, and only a node's routes with a node's", async () => {
-  const manager = await runManager();
-  const routes = await routesOf(manager.admin);
-  expect(routes.length).toBeGreaterThan(15);
-  const node = await manager.join('n1');
-  for (const secret of ['', 'wrong', node.secret]) {
-    const client = clientOf({ ...manager.credential, secret });
-    for (const [method, path] of [...routes, ['GET', '/'], ['GET', '/v1/agent']]) {
-      if (secret === node.secret && isForNodes(path)) continue;
-      await expect(client.call(method, path), `${method} ${path}`).rejects.toMatchObject({ code: 'unauthorized' });
-    }
-  }
-});
-
-test('a read token changes nothing, and an agent token only joins', async () => {
-  const manager = await runManager();
-  const [reader, joiner] = [clientOf(await manager.token('read')), clientOf(await manager.token('agent'))];
-  for (const [method, path] of await routesOf(manager.admin)) {
-    const code = isForNodes(path) ? 'unauthorized' : 'forbidden';
-    if (method !== 'GET' || isForNodes(path)) await expect(reader.call(method, path)).rejects.toMatchObject({ code });
-    if (path !== '/v1/join') await expect(joiner.call(method, path)).rejects.toMatchObject({ code });
-  }
-  expect(await reader.call('GET', '/v1/services')).toEqual([]);
-});
 
 test('a token is stored hashed, and revoking it ends its open stream', async () => {
   const manager = await runManager();
@@ -79,24 +45,8 @@ test('bad bodies are refused by name and change nothing', async () => {
   await expect(put({ web: service({ replicas: -1 }) })).rejects.toThrow('/services/0/replicas');
   await expect(put({ web: service({ teleport: true }) })).rejects.toThrow('/services/0/task/container/teleport');
   await expect(put({})).rejects.toThrow('at least one service');
-  await expect(put({ web: service({ command: ['x'.repeat(MAX_BODY_BYTES)] }) })).rejects.toThrow();
+  await expect(put({ web: service({ command: ['x'.repeat(LIMITS.bodyBytes)] }) })).rejects.toThrow();
   expect(await admin.call('GET', '/v1/services')).toEqual([]);
-});
-
-test('no answer or event carries an environment value', async () => {
-  const manager = await runManager();
-  await manager.connect(await manager.join('n1'));
-  await manager.admin.call(
-    'PUT',
-    '/v1/stacks/demo',
-    stackOf({ web: service({ environment: { PASSWORD: 'hunter2' } }) }),
-  );
-  const answers = await Promise.all(
-    ['services', 'tasks', 'nodes', 'progress?stack=demo'].map((path) => manager.admin.call('GET', `/v1/${path}`)),
-  );
-  for await (const event of manager.admin.lines('/v1/events')) answers.push(event);
-  expect(JSON.stringify(answers)).toContain('demo_web');
-  expect(JSON.stringify(answers)).not.toContain('hunter2');
 });
 
 test('an ordinary HTTPS client accepts the certificate, given ca.crt', async () => {

@@ -1,0 +1,10 @@
+import type { Entry, Turn } from '../turn.ts';
+
+/** Runs a command that may change something with no event to show for it, such as a deploy that retries failed tasks. */
+export function audited<Result>(turn: Turn, entry: Entry, command: () => Result): Result {
+  const { state } = turn;
+  const [writes, sequence] = [state.journal.length, state.lastAuditSequence];
+  const result = command();
+  if (state.journal.length > writes && state.lastAuditSequence === sequence) turn.audit(entry);
+  return result;
+}

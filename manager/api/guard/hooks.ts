@@ -1,0 +1,124 @@
+import type { Socket } from 'node:net';
+import type { FastifyReply, FastifyRequest } from 'fastify';
+import type { Cancel } from '../../../shared/clock.ts';
+import { type InputError, Refusal } from '../../../shared/errors.ts';
+import { formatBytes } from '../../../shared/quantity.ts';
+import { VERSION } from '../../../shared/version.ts';
+import { UNCONFIRMED } from '../../commands/cluster.ts';
+import type { Api, ApiParts } from '../context.ts';
+import type { Holder } from './guard.ts';
+import { checkJsonShape } from './json.ts';
+import { LIMITS } from './limits.ts';
+import { Tally } from './tally.ts';
+
+const BYTES = 'application/octet-stream';
+
+/** What each open request of a connection holds. */
+const OPEN = new WeakMap<Socket, Map<FastifyReply, Cancel[]>>();
+
+function openOn(socket: Socket): Map<FastifyReply, Cancel[]> {
+  const known = OPEN.get(socket);
+  if (known) return known;
+  const open = new Map<FastifyReply, Cancel[]>();
+  OPEN.set(socket, open);
+  // An answer that waits behind another never hears that its connection has closed.
+  socket.once('close', () => {
+    for (const reply of open.keys()) finish(open, reply);
+  });
+  return open;
+}
+
+function finish(open: Map<FastifyReply, Cancel[]>, reply: FastifyReply): void {
+  for (const release of open.get(reply) ?? []) release();
+  open.delete(reply);
+}
+
+function untilAnswered(reply: FastifyReply, release: Cancel): void {
+  if (!OPEN.get(reply.request.raw.socket)?.get(reply)?.push(release)) release();
+}
+
+function holderOf({ token, node }: FastifyRequest): Holder | undefined {
+  return node ? { id: node.id, kind: 'node' } : token;
+}
+
+/** Checks each request's credential before its body is read, and holds it to the limits. */
+export function guardRequests(api: Api, { guard, state, clock }: ApiParts): void {
+  const [bodies, answers] = [new Tally(), new Tally()];
+
+  function authenticate(request: FastifyRequest, reply: FastifyReply): Holder {
+    const access = request.is404 ? 'read' : (request.routeOptions.config.access ?? 'admin');
+    try {
+      if (access === 'node') request.node = guard.admitNode(request.raw);
+      else request.token = guard.admitToken(request.raw, access);
+    } catch (error) {
+      const isWrong = error instanceof Refusal && error.code === 'unauthorized';
+      if (isWrong && guard.failedLogins.note(request.ip)) reply.header('connection', 'close');
+      throw error;
+    }
+    return holderOf(request) as Holder;
+  }
+
+  function expectBody({ headers, raw, routeOptions }: FastifyRequest, reply: FastifyReply, { kind }: Holder): void {
+    const { bodyLimit } = routeOptions;
+    const bytes = headers['transfer-encoding'] ? bodyLimit : Number(headers['content-length'] ?? 0);
+    if (bytes === 0 || bytes > bodyLimit) return;
+    untilAnswered(
+      reply,
+      clock.after(LIMITS.bodyMs, () => raw.complete || raw.socket.destroy()),
+    );
+    if (bytes <= LIMITS.smallBytes) return;
+    if (bodies.of(kind) + bytes > LIMITS.bodiesBytes) {
+      const most = formatBytes(LIMITS.bodiesBytes);
+      throw new Refusal('unavailable', `the manager takes ${most} of large requests at once; try again`);
+    }
+    untilAnswered(reply, bodies.add(kind, bytes));
+  }
+
+  api.decorateRequest('token');
+  api.decorateRequest('node');
+  api.addHook('onRequest', async (request, reply) => {
+    const { socket } = request.raw;
+    const { config } = request.routeOptions;
+    const open = openOn(socket);
+    if (open.size >= LIMITS.pipelined) socket.destroy();
+    if (socket.destroyed) return reply.hijack();
+    open.set(reply, []);
+    reply.raw.once('close', () => finish(open, reply));
+
+    const holder = authenticate(request, reply);
+    if (request.is404) throw new Refusal('not-found', `this manager (${VERSION}) has no such route`);
+    if (state.cluster.restored && request.method !== 'GET' && !config.whileRestoring)
+      throw new Refusal('conflict', UNCONFIRMED);
+    if (config.streams) untilAnswered(reply, guard.openStream(holder.id, config.streams.what, config.streams.limit));
+    if (config.mayEndItsToken) untilAnswered(reply, guard.linger(socket));
+    if (request.method !== 'GET' && !request.headers['content-type']?.startsWith(BYTES))
+      expectBody(request, reply, holder);
+  });
+
+  // The answer to a change is always sent, since the change has been made.
+  api.addHook('onSend', async (request, reply, payload) => {
+    const holder = holderOf(request);
+    const bytes = typeof payload === 'string' || Buffer.isBuffer(payload) ? payload.length : 0;
+    if (!holder || request.method !== 'GET' || bytes <= LIMITS.smallBytes) return payload;
+    if (answers.of(holder.id) >= LIMITS.unreadAnswersBytes) {
+      reply.removeHeader('content-type');
+      const most = formatBytes(LIMITS.unreadAnswersBytes);
+      throw new Refusal('unavailable', `this credential has more than ${most} of answers that it has yet to read`);
+    }
+    untilAnswered(reply, answers.add(holder.id, bytes));
+    return payload;
+  });
+
+  const parseJson = api.getDefaultJsonParser('error', 'error');
+  api.removeAllContentTypeParsers();
+  api.addContentTypeParser('application/json', { parseAs: 'buffer' }, (request, bytes: Buffer, done) => {
+    try {
+      checkJsonShape(bytes, 'the body');
+    } catch (error) {
+      return done(error as InputError);
+    }
+    void parseJson(request, bytes.toString(), done);
+  });
+  // A route that takes bytes reads them from `request.raw`, at its own pace and under its own limit.
+  api.addContentTypeParser(BYTES, (_request, _bytes, done) => done(null));
+}

@@ -1,0 +1,29 @@
+import { Refusal } from '../../shared/errors.ts';
+import { EXEC_PATH } from '../../shared/exec.ts';
+import { AGENT_PATH } from '../../shared/protocol.ts';
+import { agentUpgrade } from '../dispatcher/socket.ts';
+import type { ApiParts } from './context.ts';
+import { execUpgrade } from './exec/socket.ts';
+import { refuseUpgrade, type Upgrade } from './upgrade.ts';
+
+export const SOCKETS: Record<string, (parts: ApiParts) => Upgrade> = {
+  [AGENT_PATH]: agentUpgrade,
+  [EXEC_PATH]: execUpgrade,
+};
+
+/** Answers all requests for a WebSocket. */
+export function upgrades(parts: ApiParts): Upgrade {
+  const byPath = new Map(Object.entries(SOCKETS).map(([path, make]) => [path, make(parts)]));
+  return (request, stream, head) => {
+    stream.on('error', () => stream.destroy());
+    try {
+      const upgrade = byPath.get(request.url?.split('?')[0] ?? '');
+      if (!upgrade) throw new Refusal('unauthorized', 'no credential opens a socket at this path');
+      upgrade(request, stream, head);
+    } catch (error) {
+      if (error instanceof Refusal && error.code === 'unauthorized')
+        parts.guard.failedLogins.note(request.socket.remoteAddress ?? '');
+      refuseUpgrade(stream, error);
+    }
+  };
+}
