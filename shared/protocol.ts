@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { NetworkApplied, NetworkMessage } from './cluster-network.ts';
 import { Data, ExecCommand, Input, InputAck, InputEnd, Resize } from './exec.ts';
+import { parseToFirstFault } from './first-fault.ts';
 import { Id, NodeLabels, NodeName } from './model/names.ts';
 import { NodeFacts } from './model/node.ts';
 import { Assignment, TaskReport } from './model/task.ts';
@@ -151,7 +152,7 @@ function reader<Message>(
     }
     const envelope = Envelope.safeParse(value);
     if (envelope.success && !knownTypes.has(envelope.data.type)) return undefined;
-    const parsed = schema.safeParse(value);
+    const parsed = parseToFirstFault(schema, value);
     if (parsed.success) return parsed.data;
     const [issue] = parsed.error.issues;
     throw new Error(`malformed message: ${issue?.path.join('.').slice(0, 200)}: ${issue?.message}`);

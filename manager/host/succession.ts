@@ -161,8 +161,8 @@ export class Succession {
     this.members = election.members;
     const everyone = [...this.members, this.self];
     peers.localTokens.clear();
-    for (const { localToken } of everyone)
-      if (localToken) peers.localTokens.set(localToken.id, localTokenOf(localToken));
+    for (const { localToken, addresses } of everyone)
+      if (localToken) peers.localTokens.set(localToken.id, localTokenOf(localToken, addresses[0]));
     const addresses = [...new Set(everyone.flatMap((member) => member.addresses))];
     if (!sameContent(addresses, peers.addresses)) {
       peers.addresses.splice(0, Infinity, ...addresses);
