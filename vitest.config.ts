@@ -11,6 +11,8 @@ export default defineConfig({
           name: 'unit',
           include: ['test/**/*.test.ts'],
           exclude: ON_ENGINES,
+          // The default leaves a core free, which is half of a small machine.
+          maxWorkers: '100%',
           testTimeout: 30_000,
           env: { BERTH_IMAGE_LOOKUP: 'off', BERTH_CLUSTER_NETWORK: 'off' },
         },
