@@ -42,10 +42,11 @@ const DURATION_PARTS = /(\d+(?:\.\d+)?)(ms|s|m|h|d)/gy;
 export function parseDurationMs(text: string): number {
   const spelled = /^\d+(\.\d+)?$/.test(text) ? `${text}s` : text;
   const parts = [...spelled.matchAll(DURATION_PARTS)];
-  if (parts.length === 0 || parts.map(([whole]) => whole).join('') !== spelled) {
+  const ms = Math.round(parts.reduce((sum, [, amount, unit = '']) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0));
+  if (parts.length === 0 || parts.map(([whole]) => whole).join('') !== spelled || !Number.isSafeInteger(ms)) {
     throw new InputError(`"${text}" is not a duration; write it like 30s, 5m, 1h30m or 7d`);
   }
-  return Math.round(parts.reduce((sum, [, amount, unit = '']) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0));
+  return ms;
 }
 
 /** The duration in its largest unit, to one decimal. */

@@ -82,7 +82,8 @@ export function readSliceMemoryMib(xml: string, cardUuid: string): Map<string, n
       index: /<index>(\d+)</.exec(slice)?.[1] ?? '',
       instance: /<gpu_instance_id>(\d+)</.exec(slice)?.[1],
       totalMib: Number(/<fb_memory_usage>\s*<total>(\d{1,9}) MiB</.exec(slice)?.[1]),
-    }));
+    }))
+    .filter(({ totalMib }) => totalMib > 0);
   const sharers = new Map<string | undefined, number>();
   for (const { instance } of slices) if (instance) sharers.set(instance, (sharers.get(instance) ?? 0) + 1);
   return new Map(
