@@ -42,6 +42,8 @@ export class Loop {
   private running: Promise<void> | undefined;
   private cancelRetry: Cancel | undefined;
   private halted: Refusal | undefined;
+  /** Why the last commit failed. A full disk is met again at each agent's every attempt, and is logged once. */
+  private failure: string | undefined;
 
   constructor(parts: LoopParts) {
     this.parts = parts;
@@ -131,6 +133,10 @@ export class Loop {
       this.abandon(batch, error);
       return;
     }
+    if (changes.length > 0 && this.failure !== undefined) {
+      this.parts.log.info({}, 'changes are being saved again');
+      this.failure = undefined;
+    }
     state.journal.length = 0;
     for (const [service, delayMs] of turn.wakeInMs) this.wake(service, delayMs);
     if (changes.length > 0) for (const listener of this.listeners) listener(changes);
@@ -140,13 +146,16 @@ export class Loop {
   private abandon(batch: Queued[], error: unknown): void {
     const { state, clock, log } = this.parts;
     state.rollBack(0);
-    log.error({ err: error }, 'a batch of changes could not be saved, and was undone');
+    if (this.failure !== messageOf(error))
+      log.error({ err: error }, 'a batch of changes could not be saved, and was undone');
+    this.failure = messageOf(error);
     const refusal = new Refusal(
       'unavailable',
       error instanceof OutcomeUnknown
         ? `the change may or may not have been saved (${error.message}); it is safe to repeat`
         : `nothing was changed: the manager could not save it (${messageOf(error)})`,
     );
+    refusal.cause = error;
     for (const { reject } of batch) reject(refusal);
     this.cancelRetry ??= clock.after(RETRY_AFTER_FAILURE_MS, () => {
       this.cancelRetry = undefined;

@@ -8,13 +8,11 @@ import { hasCa, hashOfCa, readCa } from '../host/authority.ts';
 import { writeKeys } from '../host/keys.ts';
 import { LMDB_FILE } from '../host/open.ts';
 import type { State } from '../state/state.ts';
-import { entriesOf, readState } from '../store/codec.ts';
+import { entriesOf, FORMAT_KEY, readState } from '../store/codec.ts';
 import type { EtcdOptions } from '../store/etcd/options.ts';
-import type { Entry, Store } from '../store/store.ts';
+import { Damaged, type Entry, type Store } from '../store/store.ts';
 import { readContent } from './content.ts';
-
-/** More leaders than a cluster has had since its backup, for a host whose clock is wrong. */
-const EPOCHS_SKIPPED = 100_000;
+import { setBack } from './set-back.ts';
 
 export interface Restored {
   clusterId: string;
@@ -53,7 +51,8 @@ async function withLmdb(path: string, use: (store: Store, where: string) => Prom
   const store = await import('../store/lmdb.ts')
     .then(({ openLmdb }) => openLmdb(path))
     .catch((error: unknown) => {
-      throw new InputError(`can't open ${path} (${messageOf(error)}); move it away first`);
+      if (!(error instanceof Damaged)) throw error;
+      throw new InputError(`${path} is damaged (${error.message}), and a restore replaces nothing; move it away first`);
     });
   await use(store, path).finally(() => store.close());
 }
@@ -64,17 +63,14 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
   const state = await stateOf(entries).catch((error: unknown) => {
     throw new InputError(`the backup can't be read: ${messageOf(error)}`);
   });
+  setBack(state, heading.takenAtMs);
   const { cluster } = state;
-  // Agents refuse an epoch below one that they have seen, and the same backup may have been restored before.
-  const epoch = Math.max(cluster.epoch + EPOCHS_SKIPPED, Math.floor(Date.now() / 1000));
-  const nodeNames = [...state.nodes.values()].flatMap(({ name, status }) => (status === 'ready' ? name : []));
-  const restored = state.nodes.size > 0 ? { backupAtMs: heading.takenAtMs, nodeNames } : undefined;
-  state.clusters.put({ ...cluster, epoch, restored: cluster.restored ?? restored });
 
   const folder = managerFolder(dataDir);
   const lmdbPath = join(folder, LMDB_FILE);
   const fill = async (store: Store, where: string): Promise<void> => {
-    if ([...(await store.range('cluster/'))].length > 0) {
+    // Any record, or what is left of a damaged cluster would be mixed into the restored one.
+    if ([...(await store.range(''))].some(({ key }) => key !== FORMAT_KEY)) {
       const waysOut = etcd ? 'give --store another prefix' : 'move that file away, or give another --data-dir';
       throw new InputError(`${where} holds a cluster, which a restore never replaces; ${waysOut}`);
     }

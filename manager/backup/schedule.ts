@@ -1,9 +1,9 @@
 import { mkdir, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { schedule } from 'node-cron';
 import { messageOf } from '../../shared/errors.ts';
 import { encryptBackup } from '../../shared/host/backup-file.ts';
 import { writePrivateFile } from '../../shared/host/files.ts';
+import { onSchedule } from '../../shared/host/timetable.ts';
 import type { ApiParts } from '../api/context.ts';
 import { takeContent } from './content.ts';
 
@@ -19,9 +19,13 @@ async function backUp(parts: ApiParts, { folder, keep, secret }: BackupOptions):
   const prefix = `berth-${parts.state.cluster.id}-`;
   const name = `${prefix}${new Date(parts.clock.nowMs()).toISOString().replace(/[-:]|\.\d+/g, '')}.backup`;
   await mkdir(folder, { recursive: true, mode: 0o700 });
+  const isOwn = (other: string, ending: RegExp): boolean =>
+    other.startsWith(prefix) && ending.test(other.slice(prefix.length));
+  // What a manager left that was killed as it wrote one.
+  for (const draft of await readdir(folder))
+    if (isOwn(draft, /^\d{8}T\d{6}Z\.backup\.new$/)) await rm(join(folder, draft));
   await writePrivateFile(join(folder, name), await encryptBackup(await takeContent(parts), secret));
-  const isEarlier = (other: string): boolean =>
-    other !== name && other.startsWith(prefix) && /^\d{8}T\d{6}Z\.backup$/.test(other.slice(prefix.length));
+  const isEarlier = (other: string): boolean => other !== name && isOwn(other, /^\d{8}T\d{6}Z\.backup$/);
   const newestFirst = (await readdir(folder)).filter(isEarlier).sort().reverse();
   for (const old of newestFirst.slice(keep - 1)) await rm(join(folder, old));
   return join(folder, name);
@@ -42,7 +46,8 @@ export function scheduleBackups(parts: ApiParts, options: BackupOptions): void {
     if (event.type === 'backup.failed') parts.log.error({}, event.message);
     parts.loop.post((turn) => turn.emit({ ...event, actor: 'manager' }));
   };
-  // A late backup is as good as a punctual one.
-  const task = schedule(options.cron, run, { suppressMissedWarning: true, missedExecutionTolerance: 3_600_000 });
-  parts.stopping.addEventListener('abort', () => void task.destroy());
+  parts.stopping.addEventListener(
+    'abort',
+    onSchedule(options.cron, () => void run()),
+  );
 }

@@ -1,10 +1,9 @@
-import { X509Certificate } from 'node:crypto';
+import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { join } from 'node:path';
 import { sha256 } from '../../shared/canonical.ts';
-import { readFileIfThere, writePrivateFile } from '../../shared/host/files.ts';
+import { isDiskFull, readFileIfThere, writePrivateFile } from '../../shared/host/files.ts';
 import type { KeyAndCert } from './certificates.ts';
 
 // The CA and the manager's own certificate, as files. The library that makes them is loaded only when one is missing.
@@ -24,22 +23,34 @@ export async function makeCa(folder: string): Promise<KeyAndCert> {
   return ca;
 }
 
+function isPair({ key, cert }: KeyAndCert): boolean {
+  try {
+    return new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
+  } catch {
+    return false;
+  }
+}
+
+/** The key is seldom used, and a damaged one would go unnoticed into every backup. */
 export async function readCa(folder: string): Promise<KeyAndCert> {
-  return {
-    key: await readFile(join(folder, 'ca.key'), 'utf8'),
-    cert: await readFile(join(folder, 'ca.crt'), 'utf8'),
-  };
+  const read = async (name: string): Promise<string> => (await readFileIfThere(join(folder, name))) ?? '';
+  const ca = { key: await read('ca.key'), cert: await read('ca.crt') };
+  if (isPair(ca)) return ca;
+  const waysOut = 'Copy both from another manager, or load a backup into a new --data-dir with "berth restore FILE"';
+  throw new Error(`ca.crt or ca.key in ${folder} is missing or damaged. ${waysOut}`);
 }
 
 /** Berth's own clients check only the pin. The names are for others, such as curl. */
 export async function serverCertFor(folder: string, ca: KeyAndCert, hosts: string[]): Promise<KeyAndCert> {
   const path = join(folder, 'server.pem');
   let pem = await readFileIfThere(path);
-  const leaf = pem?.endsWith(ca.cert) ? new X509Certificate(pem) : undefined;
+  const leaf = pem?.endsWith(ca.cert) && isPair({ key: pem, cert: pem }) ? new X509Certificate(pem) : undefined;
   if (!pem || !leaf || !hosts.every((host) => (isIP(host) ? leaf.checkIP(host) : leaf.checkHost(host)))) {
     const { key, cert } = await (await import('./certificates.ts')).issueServerCert(ca, hosts);
     pem = key + cert;
-    await writePrivateFile(path, pem);
+    await writePrivateFile(path, pem).catch((error: unknown) => {
+      if (!isDiskFull(error)) throw error;
+    });
   }
   return { key: pem, cert: pem };
 }

@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Clock } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
@@ -8,7 +8,7 @@ import { Loop } from '../loop.ts';
 import { Random } from '../random.ts';
 import type { State } from '../state/state.ts';
 import { loadState } from '../store/codec.ts';
-import type { Store } from '../store/store.ts';
+import { Damaged, type Store } from '../store/store.ts';
 import { hasCa, hashOfCa, makeCa, readCa } from './authority.ts';
 import type { KeyAndCert } from './certificates.ts';
 import { openVault, type Vault } from './vault.ts';
@@ -23,12 +23,18 @@ export interface OpenCluster {
 const STATE_LOST =
   'the CA is there but the state is gone. Give the --store that it had, restore state.mdb or a backup, or remove the folder to start a new cluster';
 
+/** A store with no cluster may become a new one only if nothing says that there has been one. */
+function checkIsWhole(folder: string, state: State): void {
+  if (state.clusters.size > 0) return;
+  if (Object.values(state.tables).some((table) => table.size > 0))
+    throw new Damaged("the cluster's own record is gone");
+  if (hasCa(folder)) throw new Error(STATE_LOST);
+}
+
 /** The state is made first, then the CA, then the note that both are there. So a crash at any point can be resumed. */
 async function caOf(folder: string, state: State, loop: Loop): Promise<KeyAndCert> {
-  if (state.clusters.size === 0) {
-    if (hasCa(folder)) throw new Error(STATE_LOST);
+  if (state.clusters.size === 0)
     await loop.submit((turn) => turn.state.clusters.put({ id: turn.random.id(), epoch: 0 }));
-  }
   if (state.cluster.caHash) {
     const ca = await readCa(folder);
     if (hashOfCa(ca) !== state.cluster.caHash) throw new Error('ca.crt is not the CA of the cluster in this store');
@@ -45,12 +51,26 @@ function cannotOpen(folder: string, error: unknown): Error {
   return new Error(`can't open the cluster in ${folder}: ${messageOf(error)}`, { cause: error });
 }
 
+export function damageIn(error: unknown): Damaged | undefined {
+  return [error, (error as Error).cause].find((cause) => cause instanceof Damaged);
+}
+
+/** Gives damage the file's name and the way out. */
+export function explainLocal(folder: string, error: unknown): unknown {
+  const damage = damageIn(error);
+  const wayOut =
+    'It was left as it is, and containers run on. Move it away, and load a backup with "berth restore FILE"';
+  return damage ? new Error(`${join(folder, LMDB_FILE)} is damaged: ${damage.message}. ${wayOut}`) : error;
+}
+
 /** A lost store is never replaced by an empty one. */
 export async function openLocalStore(folder: string): Promise<Store> {
   const path = join(folder, LMDB_FILE);
   try {
     if (hasCa(folder) && !existsSync(path)) throw new Error(STATE_LOST);
-    return (await import('../store/lmdb.ts')).openLmdb(path);
+    // The very first start was cut short.
+    if (!hasCa(folder) && statSync(path, { throwIfNoEntry: false })?.size === 0) rmSync(path);
+    return await (await import('../store/lmdb.ts')).openLmdb(path);
   } catch (error) {
     throw cannotOpen(folder, error);
   }
@@ -58,11 +78,13 @@ export async function openLocalStore(folder: string): Promise<Store> {
 
 /** Opens the cluster in a store and a manager's folder, or makes one if both are empty. */
 export async function openCluster(folder: string, store: Store, clock: Clock, log: Log): Promise<OpenCluster> {
+  let loop: Loop | undefined;
   try {
-    const state = await loadState(store);
-    const loop = new Loop({ state, store, clock, log, random: new Random(newSecret()) });
+    const state = await loadState(store, (found) => checkIsWhole(folder, found));
+    loop = new Loop({ state, store, clock, log, random: new Random(newSecret()) });
     return { state, loop, ca: await caOf(folder, state, loop), vault: await openVault(folder, state, loop) };
   } catch (error) {
+    await loop?.stop();
     throw cannotOpen(folder, error);
   }
 }

@@ -1,8 +1,7 @@
 import { type Address, formatAddress, parseAddress } from '../../shared/address.ts';
 import { sha256 } from '../../shared/canonical.ts';
-import { InputError, messageOf } from '../../shared/errors.ts';
+import { InputError } from '../../shared/errors.ts';
 import { MANAGER_SERVER_NAME } from '../../shared/host/dial.ts';
-import { writePrivateFile } from '../../shared/host/files.ts';
 import { localTokenFile, managerFolder } from '../../shared/host/layout.ts';
 import { lockFolder } from '../../shared/host/lock.ts';
 import type { Log } from '../../shared/log.ts';
@@ -14,11 +13,12 @@ import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
 import type { NetworkOptions } from '../network/set-up.ts';
 import type { EtcdOptions } from '../store/etcd/options.ts';
 import { isEveryAddress, reachableHosts } from './addresses.ts';
+import { Alone, type Tenure } from './alone.ts';
 import { serverCertFor } from './authority.ts';
 import { Front } from './front.ts';
-import { openLocalStore } from './open.ts';
+import { LocalTokenFile } from './local-token.ts';
+import { Milestone } from './milestone.ts';
 import type { Seat } from './seat.ts';
-import { beginTerm } from './term.ts';
 
 export interface ManagerOptions {
   dataDir: string;
@@ -79,30 +79,22 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
     serverCert: (ca) => serverCertFor(folder, ca, [...new Set(names)]),
   };
 
-  let localToken = '';
-  const writeLocalToken = async (caHash: string): Promise<void> => {
+  const tokenFile = new LocalTokenFile(localTokenFile(dataDir), log);
+  undos.push(() => tokenFile.close());
+  const onAddresses = (caHash: string): Promise<void> => {
     const managers = [...new Set([formatAddress({ host: localHost, port }), ...seat.peers.addresses])];
-    localToken = encodeToken({ managers, caHash, secret });
-    await writePrivateFile(localTokenFile(dataDir), `${localToken}\n`);
+    return tokenFile.save(encodeToken({ managers, caHash, secret }));
   };
+  const milestone = await Milestone.load(folder, log);
+  undos.push(() => milestone.save());
 
-  if (!etcd) {
-    const store = await openLocalStore(folder);
-    undos.push(() => store.close());
-    const term = await beginTerm(seat, store);
-    undos.push(() => term.close());
-    await writeLocalToken(term.caHash);
-    return { addresses, localToken, isLeading: true, failed: new Promise(() => undefined) };
-  }
-  const { Succession } = await import('./succession.ts');
-  // A standby with a full disk can still lead: its store is elsewhere.
-  const onAddresses = (caHash: string): Promise<void> =>
-    writeLocalToken(caHash).catch((error: unknown) => log.warn({}, `can't save the local token: ${messageOf(error)}`));
-  const succession = new Succession(seat, { etcd, join, onAddresses });
-  undos.push(() => succession.stop());
-  await succession.started;
-  const failed = new Promise<Error>((resolve) => void succession.life.catch(resolve));
-  return { addresses, localToken, isLeading: succession.isLeading, failed };
+  const tenure: Tenure = etcd
+    ? new (await import('./succession.ts')).Succession(seat, { etcd, join, milestone, onAddresses })
+    : new Alone(seat, { milestone, onAddresses });
+  undos.push(() => tenure.stop());
+  await tenure.started;
+  const failed = new Promise<Error>((resolve) => void tenure.life.catch(resolve));
+  return { addresses, localToken: tokenFile.token, isLeading: tenure.isLeading, failed };
 }
 
 export async function startManager(options: ManagerOptions): Promise<RunningManager> {

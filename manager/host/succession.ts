@@ -2,37 +2,46 @@ import type { Server } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { sameContent } from '../../shared/canonical.ts';
 import { InputError, messageOf, Refusal } from '../../shared/errors.ts';
+import { isDiskFull } from '../../shared/host/files.ts';
 import { VERSION } from '../../shared/version.ts';
 import { localTokenOf } from '../api/auth.ts';
-import type { Cluster } from '../state/records.ts';
+import { CLUSTER_KEY, readCluster } from '../store/codec.ts';
 import { keepCompact } from '../store/etcd/compaction.ts';
 import { Etcd, EtcdError } from '../store/etcd/connection.ts';
-import { Candidacy, type Candidate, forgetMember, type Member, readElection } from '../store/etcd/election.ts';
+import {
+  Candidacy,
+  type Candidate,
+  type Election,
+  forgetMember,
+  type Member,
+  readElection,
+} from '../store/etcd/election.ts';
 import type { EtcdOptions } from '../store/etcd/options.ts';
+import { readPosition } from '../store/etcd/position.ts';
 import { openEtcdStore, RECORDS } from '../store/etcd/store.ts';
 import type { Leadership } from '../store/etcd/writer.ts';
+import type { Tenure, TenureOptions } from './alone.ts';
 import { hasCa, hashOfCa, readCa } from './authority.ts';
 import { fetchKeys, writeKeys } from './keys.ts';
+import { damageIn } from './open.ts';
 import type { Seat } from './seat.ts';
 import { standbyServer } from './standby.ts';
 import { beginTerm, type Term } from './term.ts';
 
 const LOOK_EVERY_MS = 250;
 const LEADER_LOOKS_EVERY_MS = 500;
+/** After a failure that takes an operator to mend. Meanwhile another manager has its chance. */
+const LASTING_PAUSE_MS = 2000;
 
-export interface SuccessionOptions {
+export interface SuccessionOptions extends TenureOptions {
   etcd: EtcdOptions;
   /** A manager token. */
   join: string | undefined;
-  /** The manager has its keys, or has learnt of other managers. */
-  onAddresses(caHash: string): Promise<void>;
 }
 
 /** Stands for election on etcd for as long as the manager runs, and leads whenever it is elected. */
-export class Succession {
-  /** Resolves when the manager leads, stands by, or has its keys and waits for etcd. */
+export class Succession implements Tenure {
   readonly started: Promise<void>;
-  /** Rejects with what no waiting will mend. */
   readonly life: Promise<void>;
   private readonly seat: Seat;
   private readonly options: SuccessionOptions;
@@ -46,6 +55,7 @@ export class Succession {
   private standby: Server | undefined;
   private caHash: string | undefined;
   private trouble: string | undefined;
+  private lastCandidacy: Candidacy | undefined;
 
   constructor(seat: Seat, options: SuccessionOptions) {
     const { peers } = seat;
@@ -83,18 +93,36 @@ export class Succession {
     }
   }
 
-  /** A manager that has never been part of the cluster says at once that it can't be, as does one that etcd refuses. */
-  private async endure(error: unknown): Promise<void> {
+  /**
+   * A manager that can't be part of the cluster says so as it starts. Later it only tells why it doesn't lead: with etcd
+   * emptied or damaged, its memory may be the last copy of the state.
+   */
+  private async endure(failure: unknown): Promise<void> {
+    const error = this.explain(failure);
     const causes = [error, (error as Error).cause];
     const isPassing = causes.some((cause) => cause instanceof EtcdError || cause instanceof Refusal);
-    const isNew = this.caHash === undefined;
-    if (!isPassing || !hasCa(this.seat.folder) || (isNew && error instanceof EtcdError && error.isRefusal)) throw error;
-    this.noteTrouble(messageOf(error));
+    const canWait = (isPassing || isDiskFull(error)) && !(error instanceof EtcdError && error.isRefusal);
+    if (!hasCa(this.seat.folder) || (this.caHash === undefined && !canWait)) throw error;
+    const hint = this.term && !isPassing ? '. "berth backup" saves what this manager last knew' : '';
+    this.noteTrouble(messageOf(error) + hint, !isPassing);
     if (!this.term) await this.standBy();
+    if (!isPassing) await sleep(LASTING_PAUSE_MS, true, { signal: this.stopping.signal }).catch(() => false);
   }
 
-  private noteTrouble(cause: string): void {
-    if (this.trouble === undefined) this.seat.log.warn({}, `this manager can't lead or stand by: ${cause}`);
+  private get where(): string {
+    const { endpoints, prefix } = this.options.etcd;
+    return `etcd at ${endpoints.join()}, under ${prefix},`;
+  }
+
+  private explain(error: unknown): unknown {
+    const damage = damageIn(error);
+    const wayOut = 'Load a backup with "berth restore FILE" under another prefix';
+    return damage ? new Error(`${this.where} holds a damaged cluster: ${damage.message}. ${wayOut}`) : error;
+  }
+
+  private noteTrouble(cause: string, isLasting = false): void {
+    if (this.trouble === undefined || (isLasting && cause !== this.trouble))
+      this.seat.log[isLasting ? 'error' : 'warn']({}, `this manager can't lead or stand by: ${cause}`);
     this.trouble = cause;
     this.term?.halt(cause);
   }
@@ -102,7 +130,10 @@ export class Succession {
   /** Returns when the lease is lost, or the manager is stopped. */
   private async standOnce(): Promise<void> {
     await this.checkKeys();
+    // If etcd could not be told, the leader's key would stay with that one for a whole timeout after etcd is back.
+    await this.lastCandidacy?.resign();
     const candidacy = await Candidacy.open(this.etcd, this.self);
+    this.lastCandidacy = candidacy;
     const { ended } = candidacy;
     const over = AbortSignal.any([ended, this.stopping.signal]);
     const onLoss = (): void => this.noteTrouble(String(ended.reason));
@@ -111,12 +142,18 @@ export class Succession {
     try {
       do {
         // A look that fails ends nothing: the lease does that.
-        const election = await this.look().catch(() => undefined);
+        const [election, hasState] = await Promise.all([
+          this.look().catch(() => undefined),
+          this.lookAtStore().catch(() => undefined),
+        ]);
         if (!election || over.aborted) continue;
+        if (!election.leases.includes(candidacy.lease)) candidacy.end('its keys are no longer in etcd');
+        else if (isLeader && election.leader?.lease !== candidacy.lease)
+          candidacy.end("the leader's key was taken from etcd");
+        else if (isLeader && hasState === false) candidacy.end("the cluster's own record is no longer in etcd");
+        if (isLeader || ended.aborted) continue;
         const leadership = await candidacy.claim(election.leader);
-        if (isLeader && !leadership) candidacy.end("the leader's key was taken from etcd");
-        else if (!leadership) await this.follow();
-        else if (!isLeader) await this.lead(leadership);
+        await (leadership ? this.lead(leadership) : this.follow());
         isLeader = leadership !== undefined;
       } while (
         await sleep(isLeader ? LEADER_LOOKS_EVERY_MS : LOOK_EVERY_MS, true, { signal: over }).catch(() => false)
@@ -133,14 +170,16 @@ export class Succession {
 
   private async checkKeys(): Promise<void> {
     const { folder } = this.seat;
-    const { join, etcd } = this.options;
-    const record = await this.etcd.get(`${RECORDS}cluster/this`);
-    const { caHash } = (record ? JSON.parse(record.value.toString()) : {}) as Partial<Cluster>;
-    const where = `etcd at ${etcd.endpoints.join()}, under ${etcd.prefix},`;
+    const {
+      where,
+      options: { join },
+    } = this;
+    const record = await this.etcd.get(RECORDS + CLUSTER_KEY);
+    const caHash = record && readCluster(record.value.toString()).caHash;
     if (caHash === undefined) {
       if (record || (!hasCa(folder) && join === undefined)) return;
       throw new InputError(
-        join === undefined
+        hasCa(folder)
           ? `${where} holds no cluster, and ${folder} has the keys of one. Restore a backup into it, or remove that folder to start a new cluster`
           : `${where} holds no cluster to join; give the --store that the other managers have`,
       );
@@ -155,7 +194,7 @@ export class Succession {
     if (keys) await writeKeys(folder, keys);
   }
 
-  private async look(): ReturnType<typeof readElection> {
+  private async look(): Promise<Election> {
     const { peers } = this.seat;
     const election = await readElection(this.etcd);
     this.members = election.members;
@@ -172,6 +211,14 @@ export class Succession {
     return election;
   }
 
+  /** Gives whether it holds a cluster. */
+  private async lookAtStore(): Promise<boolean> {
+    const { milestone } = this.options;
+    const position = await readPosition(this.etcd, milestone.position);
+    milestone.pass(position);
+    return position.epoch > 0;
+  }
+
   private async tellAddresses(caHash: string): Promise<void> {
     this.caHash = caHash;
     await this.options.onAddresses(caHash);
@@ -180,9 +227,10 @@ export class Succession {
   private async lead(leadership: Leadership): Promise<void> {
     const { seat, etcd } = this;
     await this.look();
-    const store = await openEtcdStore(etcd, leadership);
-    if (this.term) await this.standBy();
+    const store = await this.options.milestone.follow(await openEtcdStore(etcd, leadership));
+    const halted = this.term;
     this.term = await beginTerm(seat, store);
+    await halted?.close();
     if (leadership.ended.aborted) return this.term.halt(String(leadership.ended.reason));
     this.trouble = undefined;
     if (etcd.options.compacts !== false) void keepCompact(etcd, seat.log, leadership.ended);

@@ -1,13 +1,14 @@
 import { messageOf } from '../../shared/errors.ts';
-import type { Change, Kind, Records } from '../state/records.ts';
+import type { Change, Cluster, Kind, Records } from '../state/records.ts';
 import { State } from '../state/state.ts';
-import type { Entry, Store, Write } from './store.ts';
+import { Damaged, type Entry, type Store, type Write } from './store.ts';
 
 // A record is JSON under the key KIND/ID. One that refers to a spec holds the spec's id.
 
 /** Raised whenever an older manager would misread what a newer one stores. Each has only added to the one before. */
 export const FORMAT_VERSION = 3;
-const FORMAT_KEY = 'format';
+export const FORMAT_KEY = 'format';
+export const CLUSTER_KEY = 'cluster/this';
 
 /** The journal with one change for each record, and none for a record that came and went. */
 export function netChanges(journal: readonly Change[]): Change[] {
@@ -21,7 +22,7 @@ export function netChanges(journal: readonly Change[]): Change[] {
 }
 
 /** Padded so that events load oldest first. */
-function storedKey(kind: Kind, key: string): string {
+export function storedKey(kind: Kind, key: string): string {
   return `${kind}/${kind === 'event' ? key.padStart(16, '0') : key}`;
 }
 
@@ -48,30 +49,43 @@ export function entriesOf(state: State): Iterable<Entry> {
   })();
 }
 
-function fromStored<K extends Kind>(state: State, value: string): Records[K] {
-  const record = JSON.parse(value);
-  if ('spec' in record) {
-    record.spec = state.specs.get(record.spec);
-    if (!record.spec) throw new Error('its spec is missing');
+function reading<Result>(key: string, value: string, read: (record: Record<string, unknown>) => Result): Result {
+  try {
+    const record = JSON.parse(value);
+    if (record?.constructor !== Object) throw new Error('it is no record');
+    return read(record);
+  } catch (error) {
+    // The parser's message would quote the record, which may hold an environment value.
+    const cause = error instanceof SyntaxError ? 'it is not JSON' : messageOf(error);
+    throw new Damaged(`the record ${key} is damaged: ${cause}`);
   }
-  return record;
+}
+
+export function readCluster(value: string): Cluster {
+  return reading(CLUSTER_KEY, value, (record) => {
+    if (typeof record.id !== 'string' || !Number.isInteger(record.epoch)) throw new Error('it has no id or no epoch');
+    return record as unknown as Cluster;
+  });
 }
 
 async function loadTable<K extends Kind>(state: State, store: Pick<Store, 'range'>, kind: K): Promise<void> {
   for (const { key, value } of await store.range(`${kind}/`)) {
-    try {
-      state.tables[kind].put(fromStored<K>(state, value));
-    } catch (error) {
-      const cause = error instanceof SyntaxError ? 'it is not JSON' : messageOf(error);
-      throw new Error(`the record ${key} is damaged: ${cause}`);
-    }
+    reading(key, value, (record) => {
+      if ('spec' in record) {
+        record.spec = state.specs.get(record.spec as string);
+        if (!record.spec) throw new Error('its spec is missing');
+      }
+      state.tables[kind].put(record as unknown as Records[K]);
+      if (storedKey(kind, String(state.journal.at(-1)?.key)) !== key) throw new Error('it is not what its key names');
+    });
   }
 }
 
 /** Refuses a newer format. */
 export async function readState(store: Pick<Store, 'range'>): Promise<State> {
   const [format] = await store.range(FORMAT_KEY);
-  if (format && !(Number(format.value) <= FORMAT_VERSION)) {
+  if (format && !/^\d{1,9}$/.test(format.value)) throw new Damaged(`the record ${FORMAT_KEY} is no number`);
+  if (format && Number(format.value) > FORMAT_VERSION) {
     throw new Error(
       `it has format ${format.value}, and this Berth reads up to format ${FORMAT_VERSION}; upgrade Berth`,
     );
@@ -82,9 +96,10 @@ export async function readState(store: Pick<Store, 'range'>): Promise<State> {
   return state;
 }
 
-/** Reads a store whole, and then marks it with today's format. */
-export async function loadState(store: Store): Promise<State> {
+/** Reads a store whole, and then marks it with today's format, unless `check` throws. */
+export async function loadState(store: Store, check?: (state: State) => void): Promise<State> {
   const state = await readState(store);
+  check?.(state);
   const [format] = await store.range(FORMAT_KEY);
   if (format?.value !== String(FORMAT_VERSION))
     await store.commit([{ key: FORMAT_KEY, value: String(FORMAT_VERSION) }]);

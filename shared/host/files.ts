@@ -1,8 +1,24 @@
-import { open, readFile, rename } from 'node:fs/promises';
+import { open, readFile, rename, rm, statfs } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {
   return error instanceof Error && 'code' in error && codes.includes(String(error.code));
+}
+
+const NEARLY_FULL_BYTES = 1024 ** 2;
+
+/** Also for an error that a full disk has caused. */
+export function isDiskFull(error: unknown): boolean {
+  return hasCode(error, 'ENOSPC', 'EDQUOT') || (error instanceof Error && isDiskFull(error.cause));
+}
+
+export function diskIsFull(path: string): Error {
+  return Object.assign(new Error(`the disk that holds ${path} is full`), { code: 'ENOSPC' });
+}
+
+export async function isNearlyFull(path: string): Promise<boolean> {
+  const { blocks, bfree, bavail, bsize } = await statfs(path);
+  return blocks > 0 && (process.geteuid?.() === 0 ? bfree : bavail) * bsize < NEARLY_FULL_BYTES;
 }
 
 /** Replaces a file with mode 0600. After a power cut it holds the old text or the new, never a part. */
@@ -11,10 +27,14 @@ export async function writePrivateFile(path: string, text: string | Buffer): Pro
   try {
     await draft.writeFile(text);
     await draft.sync();
+    await rename(`${path}.new`, path);
+  } catch (error) {
+    // On a full disk it would keep the last of the room.
+    await rm(`${path}.new`, { force: true });
+    throw error;
   } finally {
     await draft.close();
   }
-  await rename(`${path}.new`, path);
   const folder = await open(dirname(path), 'r');
   await folder.sync().finally(() => folder.close());
 }

@@ -11,7 +11,7 @@ import { service, stackOf } from './world.ts';
 
 /** A loop on a real store, whose commits first pass through `gate`. */
 async function loopWith(gate = async () => {}) {
-  const real = openLmdb(join(tempDir(), 'state.mdb'));
+  const real = await openLmdb(join(tempDir(), 'state.mdb'));
   const state = await loadState(real);
   state.clusters.restore('this', { id: 'cluster', epoch: 1 });
   const store = { ...real, commit: (writes) => gate().then(() => real.commit(writes)) };

@@ -28,20 +28,38 @@ export interface Member extends Candidate {
 
 const nameOf = ({ addresses }: Candidate): string => addresses[0] ?? '';
 
-/** The managers, the leader first, and the leader's key. */
-export async function readElection(etcd: Etcd): Promise<{ members: Member[]; leader: IKeyValue | undefined }> {
+export interface Election {
+  /** The leader first. */
+  members: Member[];
+  leader: IKeyValue | undefined;
+  /** Of the managers that run. */
+  leases: string[];
+}
+
+/** One that is damaged is left out, or it would keep all the others from being elected. */
+function readCandidate(value: Buffer): Candidate[] {
+  try {
+    const candidate = JSON.parse(value.toString());
+    return Array.isArray(candidate.addresses) ? [candidate] : [];
+  } catch {
+    return [];
+  }
+}
+
+export async function readElection(etcd: Etcd): Promise<Election> {
   const { kvs } = await etcd.ask((client, options) => client.kv.range(etcd.span(ELECTION), options), 1000);
   const leader = kvs.find((entry) => etcd.nameOf(entry) === LEADER_KEY);
-  const under = (prefix: string, role: Member['role']): Member[] =>
-    kvs
-      .filter((entry) => etcd.nameOf(entry).startsWith(prefix))
-      .map(({ value, lease }) => ({
-        ...JSON.parse(value.toString()),
-        role: lease === leader?.lease ? 'leader' : role,
-      }));
-  const alive = under(ALIVE, 'standby').sort((a, b) => Number(b.role === 'leader') - Number(a.role === 'leader'));
+  const under = (prefix: string): IKeyValue[] => kvs.filter((entry) => etcd.nameOf(entry).startsWith(prefix));
+  const membersUnder = (prefix: string, role: Member['role']): Member[] =>
+    under(prefix).flatMap(({ value, lease }) =>
+      readCandidate(value).map((candidate) => ({ ...candidate, role: lease === leader?.lease ? 'leader' : role })),
+    );
+  const alive = membersUnder(ALIVE, 'standby').sort(
+    (a, b) => Number(b.role === 'leader') - Number(a.role === 'leader'),
+  );
   const names = new Set(alive.map(nameOf));
-  return { leader, members: [...alive, ...under(KNOWN, 'down').filter((known) => !names.has(nameOf(known)))] };
+  const members = [...alive, ...membersUnder(KNOWN, 'down').filter((known) => !names.has(nameOf(known)))];
+  return { leader, members, leases: under(ALIVE).map(({ lease }) => lease) };
 }
 
 export async function forgetMember(etcd: Etcd, member: Candidate): Promise<void> {
@@ -52,9 +70,9 @@ export async function forgetMember(etcd: Etcd, member: Candidate): Promise<void>
 export class Candidacy {
   /** Aborted with the cause. */
   readonly ended: AbortSignal;
+  readonly lease: string;
   private readonly controller = new AbortController();
   private readonly etcd: Etcd;
-  private readonly lease: string;
 
   private constructor(etcd: Etcd, lease: string) {
     this.etcd = etcd;

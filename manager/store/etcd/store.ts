@@ -1,5 +1,5 @@
 import type { IRequestOp } from 'etcd3';
-import type { Entry, Store, Write } from '../store.ts';
+import { Damaged, type Entry, type Store, type Write } from '../store.ts';
 import type { Etcd } from './connection.ts';
 import { type Leadership, Writer } from './writer.ts';
 
@@ -39,6 +39,14 @@ function inTransactions(operations: IRequestOp[]): IRequestOp[][] {
   return transactions;
 }
 
+function readStaged(text: string): Write[] {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Damaged(`the batch under ${STAGED} is not JSON`);
+  }
+}
+
 class EtcdStore implements Store {
   private readonly etcd: Etcd;
   private readonly writer: Writer;
@@ -62,7 +70,7 @@ class EtcdStore implements Store {
     const last = staged.at(-1);
     if (!last) return;
     const text = Buffer.concat(staged.slice(0, -1).map(({ value }) => value)).toString();
-    const writes: Write[] = etcd.nameOf(last) === STAGED_WHOLE ? JSON.parse(text) : [];
+    const writes: Write[] = etcd.nameOf(last) === STAGED_WHOLE ? readStaged(text) : [];
     this.unfinished = [...this.transactionsFor(writes), this.unstaging()];
     await this.finish();
   }

@@ -29,7 +29,7 @@ test('a second manager on one data directory is refused, however long its path',
 test('a newer format is refused', async () => {
   const { dataDir, stop } = await runManager();
   await stop();
-  const store = openLmdb(join(dataDir, 'manager/state.mdb'));
+  const store = await openLmdb(join(dataDir, 'manager/state.mdb'));
   await store.commit([{ key: 'format', value: '99' }]);
   await store.close();
   await expect(runManager({ dataDir })).rejects.toThrow(/format 99.*upgrade Berth/);
