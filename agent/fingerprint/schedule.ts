@@ -1,6 +1,7 @@
-import { schedule, validate } from 'node-cron';
+import { validate } from 'node-cron';
 import type { Cancel } from '../../shared/clock.ts';
 import { InputError } from '../../shared/errors.ts';
+import { onSchedule } from '../../shared/host/timetable.ts';
 
 const EVERY_MINUTE = '* * * * *';
 const EVERY_TEN_SECONDS = '*/10 * * * * *';
@@ -13,14 +14,13 @@ export function cronSchedule(pattern: string = EVERY_MINUTE): Schedule {
     throw new InputError(`--probe-schedule: "${pattern}" is not a cron schedule; write it like "*/5 * * * *"`);
   }
   return (tick) => {
-    // In UTC no hour is skipped or repeated. A late run is as good as a punctual one.
-    const options = { timezone: 'UTC', suppressMissedWarning: true, missedExecutionTolerance: 9000 };
-    const tasks = [
-      schedule(pattern, () => tick('all'), options),
-      schedule(EVERY_TEN_SECONDS, () => tick('cheap'), options),
+    // In UTC no hour is skipped or repeated.
+    const cancels = [
+      onSchedule(pattern, () => tick('all'), 'UTC'),
+      onSchedule(EVERY_TEN_SECONDS, () => tick('cheap'), 'UTC'),
     ];
     return () => {
-      for (const task of tasks) void task.destroy();
+      for (const cancel of cancels) cancel();
     };
   };
 }

@@ -133,7 +133,7 @@ export class BridgePorts {
       ...(linkinfo?.info_slave_data?.hairpin ? [] : [`link set dev ${ifname} type bridge_slave hairpin on`]),
     ]);
     const { guarded } = this;
-    const isGuarded = guarded && [...aliases.keys()].every((port) => guarded.has(port));
+    const isGuarded = guarded?.size === aliases.size && [...aliases.keys()].every((port) => guarded.has(port));
     await Promise.all([batch('ip', commands).catch(unlessRefused), isGuarded || nft(portRules(aliases))]);
     if (guarded === this.guarded) this.guarded = new Set(aliases.keys());
   }
