@@ -1,8 +1,13 @@
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
+import { withQuery } from '../../cli/cluster.ts';
 import { berthCommand, ROOT } from '../../scripts/checkout.ts';
+import { DEFAULT_PORT } from '../../shared/address.ts';
+import { ManagerClient } from '../../shared/host/client.ts';
+import { localTokenFile } from '../../shared/host/layout.ts';
+import { decodeToken } from '../../shared/token.ts';
 import { Daemon } from './daemon.ts';
 import { eventually } from './eventually.ts';
 import { HUB, lab, resetLab } from './lab.ts';
@@ -52,7 +57,7 @@ export class Cluster {
   /** Waits until the manager answers and hears these nodes. */
   nodesReady(names = Object.keys(this.agents)) {
     return eventually(async () => {
-      const ready = (await this.json('node', 'ls')).filter((node) => node.status === 'ready' && node.connected);
+      const ready = (await this.read('/v1/nodes')).filter((node) => node.status === 'ready' && node.connected);
       expect(ready.map((node) => node.name)).toEqual(expect.arrayContaining(names));
     });
   }
@@ -78,16 +83,28 @@ export class Cluster {
     return JSON.parse(await this.berth(...args, '--json'));
   }
 
-  ps(...args) {
-    return this.json('ps', ...args);
+  /** What the CLI would print with `--json`. Tests poll these, and starting the CLI each time would take most of the machine. */
+  async read(path) {
+    const { host, dataDir } = this.manager;
+    const credential = decodeToken(readFileSync(localTokenFile(dataDir), 'utf8'));
+    const relay = await lab.forward(host, DEFAULT_PORT);
+    const client = new ManagerClient({ ...credential, managers: [`127.0.0.1:${relay.address().port}`] });
+    return client.call('GET', path).finally(() => {
+      client.close();
+      relay.close();
+    });
+  }
+
+  ps(of = undefined, ...flags) {
+    return flags.length > 0 ? this.json('ps', of, ...flags) : this.read(withQuery('/v1/tasks', { of }));
   }
 
   async node(name) {
-    return (await this.json('node', 'ls')).find((node) => node.name === name);
+    return (await this.read('/v1/nodes')).find((node) => node.name === name);
   }
 
   async service(name) {
-    return (await this.json('ls')).find((service) => service.name === name);
+    return (await this.read('/v1/services')).find((service) => service.name === name);
   }
 
   /** Writes a stack's Compose file, given as text or as an object, and gives its path. */
@@ -107,10 +124,6 @@ export class Cluster {
   /** For a test's set-up: waits only until every task is up, where `deploy` also watches that they stay up. */
   async launch(stack, content) {
     await this.berth('deploy', '--detach', '-f', this.composeFile(stack, content), stack);
-    const hasStarted = async (host) =>
-      (await lab.engine(host).listContainers()).some(({ Labels }) => Labels['berth.stack'] === stack);
-    // Asking the engines first is far cheaper than starting the CLI again and again.
-    await eventually(async () => (await Promise.all(lab.hosts.map(hasStarted))).includes(true), { intervalMs: 50 });
     return eventually(async () => {
       const tasks = await this.ps(stack);
       expect(tasks.filter((task) => !task.up)).toEqual([]);
@@ -161,7 +174,7 @@ export function sharedCluster(options = {}) {
   });
   afterEach(async ({ task }) => {
     if (task.result?.state === 'fail') cluster.printLogs();
-    const stacks = new Set((await cluster.json('ls')).map((service) => service.stack));
+    const stacks = new Set((await cluster.read('/v1/services')).map((service) => service.stack));
     await Promise.all([...stacks].map((stack) => cluster.berth('rm', stack)));
   });
   afterAll(() => cluster.close());
