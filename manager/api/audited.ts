@@ -1,3 +1,5 @@
+import { sameContent } from '../../shared/canonical.ts';
+import { netChanges } from '../store/codec.ts';
 import type { Entry, Turn } from '../turn.ts';
 
 /** Runs a command that may change something with no event to show for it, such as a deploy that retries failed tasks. */
@@ -5,6 +7,8 @@ export function audited<Result>(turn: Turn, entry: Entry, command: () => Result)
   const { state } = turn;
   const [writes, sequence] = [state.journal.length, state.lastAuditSequence];
   const result = command();
-  if (state.journal.length > writes && state.lastAuditSequence === sequence) turn.audit(entry);
+  if (state.lastAuditSequence > sequence) return result;
+  if (netChanges(state.journal.slice(writes)).some(({ before, after }) => !sameContent(before, after)))
+    turn.audit(entry);
   return result;
 }

@@ -75,6 +75,8 @@ export async function createApi(parts: ApiParts, tls: { key: string; cert: strin
   api.setErrorHandler((error, request, reply) => {
     const { status, ...body } = failureOf(error);
     if (status === 500) log.error({ err: error, route: request.routeOptions.url }, 'a request failed');
+    // The rest of a body that a route has given up on is never read, and the next request would wait behind it.
+    if (request.raw.destroyed && !request.raw.complete) reply.header('connection', 'close');
     return reply.status(status).send(body);
   });
 

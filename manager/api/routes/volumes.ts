@@ -81,10 +81,8 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       config: NODE,
       schema: { summary: 'Send a volume, as the source of a move', params: byId, response: { 200: z.object({}) } },
     },
-    async ({ params, node, raw }, reply) => {
+    async ({ params, node, raw }) => {
       await pipeline(raw, mover.transfers.take(params.id, 'sender', node.id)).catch(() => {
-        // The rest of the body is never read, so the agent's next request on this connection would hang.
-        reply.header('connection', 'close');
         throw new Refusal('unavailable', 'the transfer was cut short');
       });
       return {};
