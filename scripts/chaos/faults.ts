@@ -9,6 +9,8 @@ export interface Fault {
   /** Whose host it strikes. Faults of one lane take turns, and the lanes run side by side. */
   lane: 'manager' | 'etcd' | 'node' | 'clock';
   needsEtcd?: boolean;
+  /** It always strikes the leader's host. */
+  isLeaders?: boolean;
   /** `amount` is a seeded number, for the fault that has a size. */
   strike(site: Site, host: string, amount: number): Promise<Heal>;
 }
@@ -50,9 +52,8 @@ const partition =
 const jump =
   (role: Role): Strike =>
   async (site, host, amount) => {
-    const target = role === 'manager' ? ((await site.leaderHost()) ?? site.managerHosts[0] ?? host) : host;
-    site.setClock(role, target, JUMPS_MS[amount % JUMPS_MS.length] ?? 0);
-    return () => site.setClock(role, target, 0);
+    site.setClock(role, host, JUMPS_MS[amount % JUMPS_MS.length] ?? 0);
+    return () => site.setClock(role, host, 0);
   };
 
 /** Strikes the host and those after it. */
@@ -135,6 +136,6 @@ export const FAULTS: Fault[] = [
   { lane: 'node', name: 'pause dockerd', strike: pauseEngine },
   { lane: 'node', name: "take dockerd's socket away", strike: hideEngine },
   { lane: 'node', name: 'unplug a host', strike: unplug },
-  { lane: 'clock', name: "jump the leader's clock", strike: jump('manager') },
+  { lane: 'clock', name: "jump the leader's clock", isLeaders: true, strike: jump('manager') },
   { lane: 'clock', name: "jump an agent's clock", strike: jump('agent') },
 ];

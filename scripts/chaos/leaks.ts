@@ -11,8 +11,10 @@ const LISTINGS = {
   container: "docker ps -a --format '{{.Names}}'",
   network: "docker network ls --format '{{.Name}}'",
   'iptables rule': 'iptables -S; iptables -t nat -S',
-  mount: "cut -d' ' -f5 /proc/self/mountinfo",
-  device: 'ls /sys/class/net',
+  // An engine that is killed as it starts a container leaves mounts and loose links of its own, with or without Berth.
+  mount: "cut -d' ' -f5 /proc/self/mountinfo | grep -Ev '^/run/docker/|/docker/(overlay2|containers)/'",
+  device: "ls /sys/class/net | grep -v '^veth'",
+  'bridge port': "find /sys/class/net/*/brif -mindepth 1 -printf '%f\\n'",
   address: "ip -o -4 address | awk '{ print $2, $4 }'",
   route: "ip -4 route | sed 's/ *linkdown//; s/ *$//'",
   'secret file': "find /run -path '/run/berth-secrets.*/*'",

@@ -15,6 +15,7 @@ const LEAKS: [finding: string, script: string][] = [
   ['set element in own_tasks', 'nft add element ip berth own_tasks { 192.0.2.1 }'],
   ['mount /run/planted', 'mount --mkdir -t tmpfs tmpfs /run/planted'],
   ['address lo 192.0.2.1', 'ip address add 192.0.2.1/32 dev lo'],
+  ['bridge port planted', 'ip link add planted master berth0 type veth peer name planted-end'],
   ['secret file', 'mkdir -p /run/berth-secrets.planted/task'],
   [`file ${AGENT_DATA}`, `mkdir -p ${AGENT_DATA}/agent/resolvers/planted`],
 ];

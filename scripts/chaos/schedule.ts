@@ -29,7 +29,8 @@ export function scheduleOf({ seed, store, durationMs }: Omit<Settings, 'folder'>
       if (deck.length === 0) deck = faults.filter((fault) => fault.lane === lane);
       const [fault] = deck.splice(dice.between(0, deck.length - 1), 1) as [Fault];
       const forMs = Math.min(dice.between(MIN_FAULT_MS, longestMs), durationMs - atMs);
-      const host = lane === 'manager' && (store === 'lmdb' || dice.chance(0.75)) ? LEADER : dice.pick(hosts);
+      const isLeaders = lane === 'manager' && (store === 'lmdb' || dice.chance(0.75));
+      const host = isLeaders || fault.isLeaders ? LEADER : dice.pick(hosts);
       blows.push({ fault, atMs, forMs, host, amount: dice.between(0, 1000) });
       atMs += forMs + dice.between(0, 2 * longestMs);
     }
