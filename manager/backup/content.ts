@@ -2,10 +2,12 @@ import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createGunzip, createGzip } from 'node:zlib';
+import { messageOf, Refusal } from '../../shared/errors.ts';
 import type { ManagerKeys } from '../../shared/managers.ts';
 import { VERSION } from '../../shared/version.ts';
 import type { ApiParts } from '../api/context.ts';
 import { readKeys } from '../host/keys.ts';
+import { checkSealingKey } from '../host/vault.ts';
 import { entriesOf } from '../store/codec.ts';
 import type { Entry } from '../store/store.ts';
 
@@ -17,10 +19,24 @@ export interface Heading {
   keys: ManagerKeys;
 }
 
+/** A backup with a damaged key could not be restored, and on a schedule it would push out those that can. */
+async function soundKeys({ state, folder }: Pick<ApiParts, 'state' | 'folder'>): Promise<ManagerKeys> {
+  try {
+    const keys = await readKeys(folder);
+    checkSealingKey(folder, state.cluster, keys.sealingKey);
+    return keys;
+  } catch (error) {
+    throw new Refusal('conflict', messageOf(error));
+  }
+}
+
 /** The state as of one commit. Records never change, so they are written out while the cluster goes on. */
-export async function takeContent({ loop, folder }: Pick<ApiParts, 'loop' | 'folder'>): Promise<Buffer> {
-  const keys = await readKeys(folder);
-  const { entries, takenAtMs } = await loop.read((state, nowMs) => ({ entries: entriesOf(state), takenAtMs: nowMs }));
+export async function takeContent(parts: Pick<ApiParts, 'state' | 'loop' | 'folder'>): Promise<Buffer> {
+  const keys = await soundKeys(parts);
+  const { entries, takenAtMs } = await parts.loop.read((state, nowMs) => ({
+    entries: entriesOf(state),
+    takenAtMs: nowMs,
+  }));
   function* batches(): Generator<string> {
     let text = `${JSON.stringify({ version: VERSION, takenAtMs, keys } satisfies Heading)}\n`;
     for (const entry of entries) {

@@ -5,13 +5,14 @@ import { ManagerClient } from '../../shared/host/client.ts';
 import { writePrivateFile } from '../../shared/host/files.ts';
 import { MANAGER_JOIN_PATH, ManagerKeys } from '../../shared/managers.ts';
 import { decodeToken } from '../../shared/token.ts';
+import { readCa } from './authority.ts';
 import { SEALING_KEY_FILE } from './vault.ts';
 
 // The keys that a manager keeps beside the store, and never in it.
 
 export async function readKeys(folder: string): Promise<ManagerKeys> {
-  const read = (name: string): Promise<string> => readFile(join(folder, name), 'utf8');
-  return { caKey: await read('ca.key'), caCert: await read('ca.crt'), sealingKey: await read(SEALING_KEY_FILE) };
+  const { key: caKey, cert: caCert } = await readCa(folder);
+  return { caKey, caCert, sealingKey: await readFile(join(folder, SEALING_KEY_FILE), 'utf8') };
 }
 
 /** The CA's certificate comes last, since that is what says that a folder has its keys. */

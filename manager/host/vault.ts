@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { sha256 } from '../../shared/canonical.ts';
 import { readFileIfThere, writePrivateFile } from '../../shared/host/files.ts';
 import type { Loop } from '../loop.ts';
+import type { Cluster } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
 export const SEALING_KEY_FILE = 'sealing.key';
@@ -41,15 +42,16 @@ export class Vault {
   }
 }
 
+export function checkSealingKey(folder: string, { sealingKeyHash }: Cluster, text: string): string {
+  if (sha256(text.trim()) === sealingKeyHash) return text.trim();
+  throw new Error(`${join(folder, SEALING_KEY_FILE)} is missing, or is not this cluster's. Restore it`);
+}
+
 /** The key is written first and then noted in the state, so a crash in between can be resumed. */
 export async function openVault(folder: string, state: State, loop: Loop): Promise<Vault> {
   const path = join(folder, SEALING_KEY_FILE);
-  const { sealingKeyHash } = state.cluster;
-  if (sealingKeyHash) {
-    const key = (await readFileIfThere(path))?.trim() ?? '';
-    if (sha256(key) !== sealingKeyHash) throw new Error(`${path} is missing, or is not this cluster's. Restore it`);
-    return new Vault(key);
-  }
+  if (state.cluster.sealingKeyHash)
+    return new Vault(checkSealingKey(folder, state.cluster, (await readFileIfThere(path)) ?? ''));
   const key = randomBytes(32).toString('base64url');
   await writePrivateFile(path, `${key}\n`);
   await loop.submit(() => state.clusters.put({ ...state.cluster, sealingKeyHash: sha256(key) }));

@@ -56,9 +56,18 @@ test('when the leader is killed or frozen in mid-update, a standby finishes it a
 
   cluster.manager.start();
   await eventually(async () => expect((await roles())[1]).toMatch(/^standby/));
-  await run('deploy', '--detach', '-f', cluster.composeFile('demo', stack(BOX_1)), 'demo');
+  // Its connection to the leader stays open and silent, and it has to find the next by itself.
+  const file = cluster.composeFile('demo', stack(BOX_1));
+  const waiting = cluster.daemon({
+    host: HUB,
+    name: 'cli',
+    args: ['deploy', '-f', file, 'demo'],
+    env: { ...env, BERTH_TOKEN: token },
+  });
+  await eventually(() => waiting.log.includes('Updating demo_web'), { intervalMs: 20 });
   standby.signal('SIGSTOP');
-  await eventually(async () => expect((await roles())[0]).toBe(`leader ${HUB_ADDRESS}:7373`));
+  await eventually(() => waiting.log.includes('Deployed demo'));
+  expect([await waiting.exited(), (await roles())[0]]).toEqual([0, `leader ${HUB_ADDRESS}:7373`]);
   standby.signal('SIGCONT');
   await expectRolledTo(BOX_1);
   await eventually(async () => expect((await roles())[1]).toMatch(/^standby/));

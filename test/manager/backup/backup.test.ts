@@ -92,6 +92,12 @@ test('a restore replaces no cluster, and needs the manager stopped', async () =>
   await expect(restoreBackup(content, other.dataDir)).rejects.toThrow('belongs to another cluster');
 });
 
+test.each(['sealing.key', 'ca.key'])('no backup is taken with a %s that has been damaged', async (name) => {
+  const manager = await runManager();
+  writeFileSync(join(manager.dataDir, 'manager', name), 'x');
+  await expect(contentOf(manager)).rejects.toThrow(name);
+});
+
 test('a schedule keeps the last few, and no file that is not its own is touched', async () => {
   const folder = join(tempDir(), 'backups');
   const first = await runManager();
