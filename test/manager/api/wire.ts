@@ -7,7 +7,8 @@ import { onTestFinished } from 'vitest';
 import { WebSocket } from 'ws';
 import { parseAddress } from '../../../shared/address.ts';
 
-const secureContext = createSecureContext();
+// A session that TLS 1.2 resumes needs no key exchange, which would be most of the time of a flood.
+const secureContext = createSecureContext({ maxVersion: 'TLSv1.2' });
 
 export const bearer = (secret) => (secret === undefined ? {} : { authorization: `Bearer ${secret}` });
 
@@ -32,6 +33,9 @@ export function wireTo(address) {
     sockets.add(socket.on('error', () => {}));
     return Object.assign(socket, { gone: new Promise((resolve) => socket.once('close', resolve)) });
   };
+
+  let session: Buffer | undefined;
+  const secure = () => kept(connect({ ...options, session }).once('session', (next) => (session = next)));
 
   /** Resolves with the answer's head. */
   const open = (secret, method, path, body = undefined, more = {}) =>
@@ -58,7 +62,7 @@ export function wireTo(address) {
     },
     /** Sends this, and reads nothing until it is resumed. */
     async say(bytes) {
-      const socket = kept(connect(options));
+      const socket = secure();
       await once(socket, 'secureConnect');
       socket.write(bytes);
       return socket;
@@ -66,8 +70,7 @@ export function wireTo(address) {
     /** Resolves with the socket, or with the status that refused it. */
     socket: (secret, path) =>
       new Promise((resolve, reject) => {
-        const createConnection = () => kept(connect(options));
-        const ws = new WebSocket(`ws://manager${path}`, { headers: bearer(secret), createConnection });
+        const ws = new WebSocket(`ws://manager${path}`, { headers: bearer(secret), createConnection: secure });
         const messages = [];
         ws.on('message', (data) => messages.push(JSON.parse(data))).on('error', reject);
         ws.on('unexpected-response', (_, response) => resolve({ status: response.resume().statusCode }));
