@@ -137,6 +137,8 @@ export interface Service
   releasedAt?: number;
   /** How many slots had no node, or a silent one, before the latest change. */
   excusedSlots?: number;
+  /** Tells it from a removed service of the same name. */
+  lineage?: string;
 }
 
 export interface DeviceGrant {
