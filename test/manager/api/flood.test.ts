@@ -11,7 +11,7 @@ import { decodeToken, newSecret } from '../../../shared/token.ts';
 import { eventually } from '../../support/eventually.ts';
 import { clientOf, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
-import { firstWords, head, jsonOf, wireTo } from './wire.ts';
+import { firstWords, head, jsonOf, keepHeard, wireTo } from './wire.ts';
 
 // A manager in a process of its own, which dies if its heap passes the cap.
 
@@ -124,6 +124,7 @@ test("readers of logs, events and lists that don't read can't grow it", { timeou
   const { admin, wire, secretOf, join, connect, survives } = await cappedManager();
   const reader = await secretOf('read');
   const agent = await connect(await join('n1'));
+  keepHeard(agent);
   const labels = { note: 'x'.repeat(6 * 2 ** 20) };
   await admin.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ own: { labels } }) }));
   const [{ id }] = await admin.call('GET', '/v1/tasks');

@@ -7,7 +7,7 @@ import { eventually } from '../../support/eventually.ts';
 import { savedImage, tarOf } from '../images/archives.ts';
 import { runManager } from '../running.ts';
 import { on, service, stackOf, volume } from '../world.ts';
-import { wireTo } from './wire.ts';
+import { keepHeard, wireTo } from './wire.ts';
 
 export const CANARY = 'CANARY';
 export const PRIVATE_IMAGE = 'registry.invalid/app:1';
@@ -102,6 +102,7 @@ export async function scene({ layer = 'bytes' } = {}) {
   for (const name of ['n1', 'n2', 'n3']) {
     const facts = { hostname: name, address: '127.0.0.1', fingerprint: FINGERPRINT };
     agents[name] = await manager.connect(nodes[name], { facts });
+    keepHeard(agents[name]);
     answerCalls(agents[name], name === 'n1' ? ['spare'] : []);
   }
   const secrets = {

@@ -85,3 +85,9 @@ export async function firstWords(socket) {
   await once(socket, 'readable');
   return String(socket.read() ?? '');
 }
+
+/** Keeps a played agent from counting as silent in a slow run. Unlike a heartbeat, this message gets no answer. */
+export function keepHeard(agent) {
+  const timer = setInterval(() => agent.send({ type: 'network-applied', sequence: 0 }), 200);
+  onTestFinished(() => clearInterval(timer));
+}
