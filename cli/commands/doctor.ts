@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { Diagnosis } from '../../shared/doctor.ts';
-import { messageOf } from '../../shared/errors.ts';
+import { messageOf, Refusal } from '../../shared/errors.ts';
 import { plural } from '../../shared/quantity.ts';
 import type { Context } from '../context.ts';
 import { findCredential } from '../credential.ts';
@@ -43,6 +43,8 @@ async function diagnose({ cluster, dataDir }: Context, isLocal: boolean): Promis
     if (diagnosis.findings.length > 0) return diagnosis;
     return { findings: await examineHere(), warnings: ['only this machine was checked: no node has joined'] };
   } catch (error) {
+    if (error instanceof Refusal && error.code === 'unavailable')
+      return { findings: [{ node: null, name: 'manager', problem: error.message }], warnings: [] };
     const remedy = 'start the manager, see that its port is open to this machine, and use an admin token';
     const manager = { node: null, name: 'manager', problem: messageOf(error), remedy };
     return { findings: [...(await examineHere()), manager], warnings: [] };

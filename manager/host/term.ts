@@ -72,10 +72,12 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
   api.server.on('upgrade', (request: IncomingMessage, stream: Duplex, head: Buffer) =>
     halted ? refuseUpgrade(stream, halted) : upgrade(request, stream, head),
   );
-  api.server.prependListener('request', (_request, response) => {
+  api.server.prependListener('request', (request, response) => {
     if (peers.forget) response.setHeader(MANAGERS_HEADER, managers.join());
     if (halted) response.setHeader(ROLE_HEADER, 'cut-off' satisfies NotLeading);
-    if (halted || state.cluster.restored) response.setHeader(NOTICE_HEADER, halted ? STALE : UNCONFIRMED);
+    if (halted) response.setHeader(NOTICE_HEADER, STALE);
+    else if (state.cluster.restored && !request.url?.startsWith('/v1/restore'))
+      response.setHeader(NOTICE_HEADER, UNCONFIRMED);
   });
   front.serve(api.server);
   undos.push(() => front.dismiss(api.server));

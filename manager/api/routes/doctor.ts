@@ -131,7 +131,8 @@ export function doctorRoutes(api: Api, parts: ApiParts): void {
     '/v1/doctor',
     { schema: { summary: 'Check every node, and the paths between them', response: { 200: Diagnosis } } },
     async (): Promise<Diagnosis> => {
-      const ward = await parts.loop.read(wardOf);
+      // As a command, so that a manager that has lost its store says that, and doesn't blame the agents that it let go.
+      const ward = await parts.loop.submit(({ state }) => wardOf(state));
       const signal = AbortSignal.timeout(TIMEOUT_MS);
       const found = new Map<Patient, Finding[]>();
       const queue = ward.patients.values();

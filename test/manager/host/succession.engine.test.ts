@@ -68,6 +68,7 @@ test('with etcd down the API reads, says why it does not write, and heals with e
   expect(await client.call('GET', '/v1/services')).toMatchObject([{ name: 'demo_web', desired: 1 }]);
   expect(notices).toEqual([expect.stringContaining("can't reach its store")]);
   await expect(deploy(first.admin, 2)).rejects.toThrow(/read-only, and its containers run on: etcd can't be reached/);
+  await expect(first.admin.call('POST', '/v1/doctor')).rejects.toThrow("etcd can't be reached");
 
   server.run();
   await eventually(() => deploy(client, 3));
