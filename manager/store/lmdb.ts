@@ -1,8 +1,9 @@
+import { randomBytes } from 'node:crypto';
 import { chmodSync, existsSync } from 'node:fs';
-import { dirname } from 'node:path';
+import { rm, writeFile } from 'node:fs/promises';
 import { crc32 } from 'node:zlib';
 import { open } from 'lmdb';
-import { diskIsFull, isNearlyFull } from '../../shared/host/files.ts';
+import { diskIsFull, isDiskFull } from '../../shared/host/files.ts';
 import { checkLmdbFile } from './lmdb-file.ts';
 import { Damaged, type Store } from './store.ts';
 
@@ -13,11 +14,21 @@ const SUM_KEY = `${LAST}sum`;
 const checksum = (key: string, value: string | undefined): number =>
   value === undefined ? 0 : crc32(value, crc32(key));
 
+const TRIAL_BYTES = 128 * 1024;
+
+/** By trying, since what a file system says is free leaves out quotas and its own reserve. */
+async function isNearlyFull(path: string): Promise<boolean> {
+  const trial = `${path}-trial`;
+  const failure = await writeFile(trial, randomBytes(TRIAL_BYTES), { mode: 0o600 }).catch((error: unknown) => error);
+  await rm(trial, { force: true });
+  return isDiskFull(failure);
+}
+
 /** Makes the file if there is none. Throws Damaged for one that is not as it was written, and leaves it as it is. */
 export async function openLmdb(path: string): Promise<Store> {
   const files = [path, `${path}-lock`];
   // LMDB maps its new files before they have any blocks, which on a full disk is a SIGBUS.
-  if (!files.every(existsSync) && (await isNearlyFull(dirname(path)))) throw diskIsFull(path);
+  if (!files.every(existsSync) && (await isNearlyFull(path))) throw diskIsFull(path);
   if (existsSync(path)) await checkLmdbFile(path);
   // Without overlappingSync, a commit's promise includes the flush. With event-turn batching, a failed commit also
   // rejects a promise that only the library holds, which would end the process.

@@ -1,11 +1,9 @@
-import { open, readFile, rename, rm, statfs } from 'node:fs/promises';
+import { open, readFile, rename, rm } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {
   return error instanceof Error && 'code' in error && codes.includes(String(error.code));
 }
-
-const NEARLY_FULL_BYTES = 1024 ** 2;
 
 /** Also for an error that a full disk has caused. */
 export function isDiskFull(error: unknown): boolean {
@@ -14,11 +12,6 @@ export function isDiskFull(error: unknown): boolean {
 
 export function diskIsFull(path: string): Error {
   return Object.assign(new Error(`the disk that holds ${path} is full`), { code: 'ENOSPC' });
-}
-
-export async function isNearlyFull(path: string): Promise<boolean> {
-  const { blocks, bfree, bavail, bsize } = await statfs(path);
-  return blocks > 0 && (process.geteuid?.() === 0 ? bfree : bavail) * bsize < NEARLY_FULL_BYTES;
 }
 
 /** Replaces a file with mode 0600. After a power cut it holds the old text or the new, never a part. */

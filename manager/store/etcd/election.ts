@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { IKeyValue } from 'etcd3';
 import { messageOf } from '../../../shared/errors.ts';
 import type { Etcd } from './connection.ts';
+import { standIn } from './stand-in.ts';
 import { LEADER_KEY, type Leadership } from './writer.ts';
 
 /** With the half second that etcd may take to notice, and the agents' redial, a failover stays within 8 s. */
@@ -73,8 +74,11 @@ export class Candidacy {
   readonly lease: string;
   private readonly controller = new AbortController();
   private readonly etcd: Etcd;
+  private readonly ttlMs: number;
+  private standInLeftMs: (() => number) | undefined;
 
-  private constructor(etcd: Etcd, lease: string) {
+  private constructor(etcd: Etcd, lease: string, ttlMs: number) {
+    this.ttlMs = ttlMs;
     this.etcd = etcd;
     this.lease = lease;
     this.ended = this.controller.signal;
@@ -89,8 +93,8 @@ export class Candidacy {
       const success = [etcd.put(KNOWN + nameOf(candidate), known), etcd.put(ALIVE + ID, JSON.stringify(candidate), ID)];
       await etcd.ask((client, options) => client.kv.txn({ success }, options));
     }
-    const candidacy = new Candidacy(etcd, ID);
-    void candidacy.keepAlive(Number(TTL) * 1000);
+    const candidacy = new Candidacy(etcd, ID, Number(TTL) * 1000);
+    void candidacy.keepAlive();
     return candidacy;
   }
 
@@ -104,7 +108,10 @@ export class Candidacy {
       );
     }
     const key = leader ?? (await etcd.get(LEADER_KEY));
-    return key?.lease === lease ? { revision: key.create_revision, ended, end: (cause) => this.end(cause) } : undefined;
+    if (key?.lease !== lease) return undefined;
+    const held = { id: lease, ttlMs: this.ttlMs, renewEveryMs: this.ttlMs / RENEWALS_PER_TIMEOUT };
+    if (!ended.aborted) this.standInLeftMs ??= standIn(etcd.options, held, ended);
+    return { revision: key.create_revision, ended, end: (cause) => this.end(cause) };
   }
 
   end(cause: string): void {
@@ -120,15 +127,21 @@ export class Candidacy {
       .catch(() => undefined);
   }
 
-  private async keepAlive(ttlMs: number): Promise<void> {
-    const everyMs = ttlMs / RENEWALS_PER_TIMEOUT;
+  private async keepAlive(): Promise<void> {
+    const everyMs = this.ttlMs / RENEWALS_PER_TIMEOUT;
     let cause = 'etcd has not renewed its lease';
+    let expiry: NodeJS.Timeout | undefined;
     // A leader that is cut off from etcd has to let its agents go by the time that another can be elected.
-    const expiry = setTimeout(() => this.end(cause), ttlMs);
+    const expireIn = (leftMs: number): void => {
+      clearTimeout(expiry);
+      if (leftMs <= 0) this.end(cause);
+      else if (!this.ended.aborted) expiry = setTimeout(() => expireIn(this.standInLeftMs?.() ?? 0), leftMs);
+    };
+    expireIn(this.ttlMs);
     this.ended.addEventListener('abort', () => clearTimeout(expiry));
     for (let waitMs = everyMs; await sleep(waitMs, true, { signal: this.ended }).catch(() => false); ) {
       try {
-        if (await this.renew(everyMs)) expiry.refresh();
+        if (await this.renew(everyMs)) expireIn(this.ttlMs);
         else this.end('its lease on etcd ran out');
         waitMs = everyMs;
       } catch (error) {

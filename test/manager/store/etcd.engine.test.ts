@@ -4,6 +4,7 @@ import { expect, test } from 'vitest';
 import { createCa, issueServerCert } from '../../../manager/host/certificates.ts';
 import { keepCompact } from '../../../manager/store/etcd/compaction.ts';
 import { EtcdError } from '../../../manager/store/etcd/connection.ts';
+import { standIn } from '../../../manager/store/etcd/stand-in.ts';
 import { OutcomeUnknown } from '../../../manager/store/store.ts';
 import { connectTo, leadOn, sharedEtcd, startEtcd } from '../../support/etcd.ts';
 import { eventually } from '../../support/eventually.ts';
@@ -84,6 +85,30 @@ test('with etcd gone, a commit says that its outcome is unknown, and the leaders
   expect(store.leadership.ended.reason).toMatch(/etcd can't be reached \(127.0.0.1:\d+: /);
 });
 
+/** Holds this thread as a long decision does. */
+const beBusy = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+
+test('a leader that is busy for longer than its lease keeps it', async () => {
+  const store = await leadOn(connectTo(shared.options({ leaderTimeoutMs: 3000 })));
+  await store.commit(batch(1, 'a'));
+  beBusy(4500);
+  await store.commit(batch(1, 'b'));
+  expect([await valuesIn(store), store.leadership.ended.aborted]).toEqual([['b'], false]);
+});
+
+test('the lease of one that is stuck runs out', async () => {
+  const etcd = connectTo(shared.options());
+  const { ID } = await etcd.ask((client) => client.leaseClient.leaseGrant({ TTL: 2 }));
+  const over = new AbortController();
+  const leftMs = standIn(etcd.options, { id: ID, ttlMs: 2000, renewEveryMs: 200 }, over.signal, 600);
+  beBusy(3500);
+  over.abort();
+  expect(leftMs()).toBeLessThan(0);
+  await eventually(async () => (await etcd.ask((client) => client.leaseClient.leaseTimeToLive({ ID }))).TTL === '-1', {
+    timeoutMs: 1000,
+  });
+});
+
 test('commits go on when the member that was being used freezes', async () => {
   const server = await startEtcd({ size: 3 });
   const store = await leadOn(connectTo(patient(server)));
@@ -152,7 +177,8 @@ test('TLS and a user get in, and a wrong authority or password is told as such',
     await client.auth.authEnable();
   });
   const asUser = (password, more = {}) => connectTo({ ...options, login: { username: 'berth', password }, ...more });
-  const store = await leadOn(asUser('right'));
+  const store = await leadOn(asUser('right', { leaderTimeoutMs: 3000 }));
+  beBusy(4000);
   await store.commit(batch(300, 'a'));
   expect(await valuesIn(store)).toHaveLength(300);
   await expect(asUser('wrong').get('x')).rejects.toThrow('refused the user name or the password');
