@@ -14,10 +14,11 @@ export const VolumeView = z.object({
   stack: z.string().nullable(),
   /**
    * - `original`: what a move left behind.
+   * - `superseded`: a move's target that was given up, for the original or for an empty one.
    * - `copy`: a move's target, until the move is done or the copy is discarded.
    * - `missing`: a service is pinned to it, and the node no longer has it.
    */
-  state: z.enum(['present', 'moving', 'original', 'copy', 'missing']),
+  state: z.enum(['present', 'moving', 'original', 'superseded', 'copy', 'missing']),
   movingTo: z.string().nullable(),
   /** Services with a task on the node that mounts it. */
   usedBy: z.array(z.string()),
@@ -36,7 +37,15 @@ export const VolumeRequest = z.object({
 
 export const VolumeChange = z.object({ name: z.string(), nodes: z.array(z.string()), warnings: z.array(z.string()) });
 
-export const MoveRequest = z.object({ to: z.string(), from: z.string().optional() });
+export const MoveRequest = z.object({
+  to: z.string(),
+  from: z.string().optional(),
+  /** Copy nothing, and go back to what an earlier move left there. */
+  useOriginal: z.boolean().optional(),
+});
+
+/** `name` is a volume's, a host volume's, or a bound path. */
+export const UnpinRequest = z.object({ name: z.string().min(1).max(4096), node: z.string().optional() });
 
 export const MoveView = z.object({
   id: z.string(),
@@ -56,4 +65,5 @@ export type VolumeView = z.infer<typeof VolumeView>;
 export type VolumeRequest = z.infer<typeof VolumeRequest>;
 export type VolumeChange = z.infer<typeof VolumeChange>;
 export type MoveRequest = z.infer<typeof MoveRequest>;
+export type UnpinRequest = z.infer<typeof UnpinRequest>;
 export type MoveView = z.infer<typeof MoveView>;

@@ -10,6 +10,8 @@ export const MAX_STOCK_PATHS = 2000;
 /** With names of the greatest length, an answer still fits one message. */
 export const MAX_STOCK_VOLUMES = 5000;
 
+export const MAX_STRANGERS = 200;
+
 export const PathKind = z.enum(['directory', 'other', 'missing']);
 
 export const FoundVolume = z.object({
@@ -19,17 +21,42 @@ export const FoundVolume = z.object({
   isLocal: z.boolean(),
   /** The stack or Compose project that made it. */
   stack: z.string().max(255).optional(),
+  /** Left out: it has something in it, or the agent can't see. */
+  isEmpty: z.boolean().optional(),
 });
 
-const StockRequest = z.object({ paths: z.array(z.string()).max(MAX_STOCK_PATHS) });
+/** A writable mount of a running container that is not a task's. */
+export const Stranger = z.object({
+  container: z.string(),
+  /** Its Compose project or Swarm stack. */
+  project: z.string().optional(),
+  /** Its service there, without the stack's name. */
+  service: z.string().optional(),
+  /** A volume's name, or a path. */
+  source: z.string(),
+  target: z.string(),
+});
+
+const StockRequest = z.object({
+  paths: z.array(z.string()).max(MAX_STOCK_PATHS),
+  /** Asks who else writes to the paths or to these volumes, and for the anonymous volumes of a project of that name. */
+  stack: z.object({ name: z.string(), volumes: z.array(z.string()) }).optional(),
+});
 const StockAnswer = z.object({
   /** The named ones. */
   volumes: z.array(FoundVolume).max(MAX_STOCK_VOLUMES),
   /** One for each path that was asked about. Null: it can't be told. */
   paths: z.array(PathKind.nullable()).max(MAX_STOCK_PATHS),
+  /** The places in `paths` of the folders that have no file in or below them. */
+  emptyPaths: z.array(z.int()).max(MAX_STOCK_PATHS).optional(),
+  strangers: z.array(Stranger).max(MAX_STRANGERS).optional(),
 });
 
 export type PathKind = z.infer<typeof PathKind>;
+/** `empty` is a directory too. */
+export type PathState = PathKind | 'empty';
+export type Stranger = z.infer<typeof Stranger>;
+export type StockRequest = z.infer<typeof StockRequest>;
 export type FoundVolume = z.infer<typeof FoundVolume>;
 export type StockAnswer = z.infer<typeof StockAnswer>;
 
@@ -37,6 +64,22 @@ const NETWORK_TYPE = /^(nfs4?|cifs|smb3?|smbfs|ceph|glusterfs|lustre|9p|davfs|fu
 
 export function isLocalVolume(driver = 'local', options: Record<string, string> = {}): boolean {
   return driver === 'local' && !NETWORK_TYPE.test(options.type ?? '') && !/(^|,)addr=/.test(options.o ?? '');
+}
+
+const SYSTEM_PATH =
+  /^\/$|^\/(dev|proc|sys|run|var\/run|lib\/modules|var\/lib\/docker|tmp\/\.X11-unix)(\/|$)|^\/etc\/(localtime|timezone)$|\.sock(et)?$/;
+
+/** Paths that are the host's workings, and the same on any other. */
+export function isSystemPath(path: string): boolean {
+  return SYSTEM_PATH.test(path);
+}
+
+/**
+ * Whether a container looks like the one that a service takes over from, rather than a backup or a file server, which
+ * would never leave. A like name alone counts only for data that the service is pinned to.
+ */
+export function isForerunner(stranger: Stranger, stack: string, shortName: string, isPinned: boolean): boolean {
+  return stranger.project === stack || (isPinned && (stranger.service ?? stranger.container) === shortName);
 }
 
 /** The engine names them so. */

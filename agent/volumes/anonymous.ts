@@ -13,6 +13,7 @@ import { imageOf } from '../runtime/image.ts';
 import { findVolume, listContainers, listVolumes, usersOfVolume } from './engine-volumes.ts';
 
 const FILE = 'anonymous-volumes.json';
+const LINEAGE_LABEL = 'berth.lineage';
 
 const Heirloom = z.object({
   volume: z.string(),
@@ -23,6 +24,8 @@ const Heirloom = z.object({
   target: z.string(),
   /** When the first container that had it was made. Under an older agent each task of a slot had its own. */
   sinceMs: z.number(),
+  /** Its service's. Left out: an older agent made it, and the first to ask gets it. */
+  lineage: z.string().optional(),
 });
 
 export type Heirloom = z.infer<typeof Heirloom>;
@@ -64,13 +67,13 @@ export class AnonymousVolumes {
     const info = await docker().find<Docker.ContainerInspectInfo>({ method: 'GET', path: `/containers/${id}/json` });
     const identity = info && identityOf(info.Name.slice(1), info.Config.Labels, owner);
     if (!identity) return;
-    const { 'berth.stack': stack = '', 'berth.service': service = '' } = info.Config.Labels;
+    const { 'berth.stack': stack = '', 'berth.service': service = '', [LINEAGE_LABEL]: lineage } = info.Config.Labels;
     const slot = withoutRun(identity.name.slice(service.length + 1, -identity.taskId.length - 1));
     const sinceMs = Date.parse(info.Created);
     const borrowed = await this.volumesOf(info.HostConfig.VolumesFrom ?? []);
     for (const { Name: volume = '', Destination } of info.Mounts) {
       if (this.isNew(volume) && !borrowed.has(volume))
-        await this.saved.save(volume, { volume, stack, service, slot, target: tidy(Destination), sinceMs });
+        await this.saved.save(volume, { volume, stack, service, slot, target: tidy(Destination), sinceMs, lineage });
     }
   }
 
@@ -81,13 +84,15 @@ export class AnonymousVolumes {
     const name = [`${task.service}.${slot}`, ...(settings?.containerName ? [settings.containerName] : [])];
     // The task's own container is among them before its start: one that is removed by hand gives no notice.
     for (const info of await listContainers(docker(), { label: ownerFilter(owner), name })) await this.noteIfNew(info);
+    const { lineage = 'first' } = task;
     const heirlooms = [...this.saved.all.values()]
-      .filter((item) => item.service === task.service && item.slot === slot)
+      .filter((item) => item.service === task.service && item.slot === slot && (item.lineage ?? lineage) === lineage)
       .sort((a, b) => b.sinceMs - a.sinceMs);
-    if (heirlooms.length === 0) return task;
+    for (const item of heirlooms) if (!item.lineage) await this.saved.save(item.volume, { ...item, lineage });
 
     const taken = new Set(mounts.map(({ target }) => tidy(target)));
     const ofImage = (await this.imageVolumes(task)).filter((target) => !taken.has(target));
+    if (ofImage.length === 0 && !mounts.some((mount) => mount.type === 'volume' && !mount.source)) return task;
     const inherit = async (mount: Mount): Promise<Mount | undefined> => {
       if (mount.type !== 'volume' || mount.source) return undefined;
       const source = await this.firstFree(task, heirlooms, tidy(mount.target));
@@ -97,7 +102,11 @@ export class AnonymousVolumes {
     const added = await Promise.all(ofImage.map((target) => inherit({ type: 'volume', target })));
     return {
       ...task,
-      container: { ...task.container, mounts: [...listed, ...added.filter((mount) => mount !== undefined)] },
+      container: {
+        ...task.container,
+        labels: { ...task.container.labels, [LINEAGE_LABEL]: lineage },
+        mounts: [...listed, ...added.filter((mount) => mount !== undefined)],
+      },
     };
   }
 

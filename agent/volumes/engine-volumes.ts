@@ -1,3 +1,4 @@
+import { opendir } from 'node:fs/promises';
 import type Docker from 'dockerode';
 import { type FoundVolume, isLocalVolume } from '../../shared/volumes.ts';
 import { type DockerApi, inPath } from '../runtime/docker/api.ts';
@@ -27,6 +28,17 @@ const STACK_LABELS = ['berth.stack', 'com.docker.compose.project', 'com.docker.s
 export function foundVolumeOf({ Name: name, Driver: driver, Labels, Options }: EngineVolume): FoundVolume {
   const stack = STACK_LABELS.map((label) => Labels?.[label]).find(Boolean);
   return { name, driver, isLocal: isLocalVolume(driver, Options ?? {}), stack: stack?.slice(0, 255) };
+}
+
+/** False where the agent can't see. The folder of a volume with options is empty whenever nothing mounts it. */
+export async function isEmptyVolume({ Driver, Options, Mountpoint }: EngineVolume): Promise<boolean> {
+  if (Driver !== 'local' || Object.keys(Options ?? {}).length > 0) return false;
+  try {
+    for await (const _entry of await opendir(Mountpoint, { bufferSize: 1 })) return false;
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 export async function listVolumes(api: DockerApi, signal?: AbortSignal): Promise<EngineVolume[]> {

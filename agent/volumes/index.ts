@@ -4,8 +4,11 @@ import {
   isAnonymous,
   LIST_ANONYMOUS,
   MAX_STOCK_VOLUMES,
+  MAX_STRANGERS,
   REMOVE_VOLUME,
   type StockAnswer,
+  type StockRequest,
+  type Stranger,
   TAKE_STOCK,
 } from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
@@ -13,8 +16,17 @@ import { type Facility, type Handler, handle } from '../facilities/facility.ts';
 import { waitAtMost } from '../wait.ts';
 import { AnonymousVolumes } from './anonymous.ts';
 import { Copies } from './copies.ts';
-import { deleteVolume, findVolume, foundVolumeOf, listVolumes, usersOfVolume } from './engine-volumes.ts';
+import {
+  deleteVolume,
+  findVolume,
+  foundVolumeOf,
+  isEmptyVolume,
+  listVolumes,
+  usersOfVolume,
+} from './engine-volumes.ts';
 import { PathLooker } from './paths.ts';
+import { Sightings } from './sightings.ts';
+import { awaitForerunners, listStrangers } from './strangers.ts';
 
 /** An agent that has just started can be connected before it has reached its engine. */
 const FIRST_CONTACT_MS = 10_000;
@@ -24,6 +36,7 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
   const looker = new PathLooker(clock);
   const anonymous = await AnonymousVolumes.open(context);
   const copies = await Copies.open(context);
+  const sightings = await Sightings.open(context, looker);
   const openedAtMs = clock.monotonicMs();
   let onEngine = (): void => undefined;
   const engineFound = new Promise<void>((resolve) => {
@@ -42,13 +55,33 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
     };
   }
 
-  async function takeStock(asked: string[], signal: AbortSignal): Promise<StockAnswer> {
-    const paths = await looker.look(asked);
+  async function strangersTo({ paths, stack }: StockRequest): Promise<Stranger[] | undefined> {
+    if (!stack) return undefined;
+    const sources = new Set([...paths, ...stack.volumes]);
+    return (await listStrangers(context))
+      .filter(({ source, project }) => sources.has(source) || (project === stack.name && isAnonymous(source)))
+      .slice(0, MAX_STRANGERS);
+  }
+
+  async function takeStock(request: StockRequest, signal: AbortSignal): Promise<StockAnswer> {
+    const [states, strangers] = await Promise.all([
+      looker.look(request.paths),
+      strangersTo(request),
+      sightings.noteNew(),
+    ]);
     const all = await listVolumes(docker(), signal);
     const named = all.filter((volume) => !isAnonymous(volume.Name) && !copies.isUnfinished(volume));
     // A part of the list would pass for all of it.
     if (named.length > MAX_STOCK_VOLUMES) throw new Error(`it has more than ${MAX_STOCK_VOLUMES} named volumes`);
-    return { paths, volumes: named.map(foundVolumeOf) };
+    const volumes: StockAnswer['volumes'] = [];
+    for (const volume of named)
+      volumes.push({ ...foundVolumeOf(volume), isEmpty: (await isEmptyVolume(volume)) || undefined });
+    return {
+      volumes,
+      paths: states.map((state) => (state === 'empty' ? 'directory' : state)),
+      emptyPaths: states.flatMap((state, index) => (state === 'empty' ? [index] : [])),
+      strangers,
+    };
   }
 
   async function remove(volume: string, liveTaskIds: string[]): Promise<{ wasThere: boolean }> {
@@ -70,8 +103,11 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
   return {
     async prepare(task) {
       await copies.guard(task);
+      await sightings.guard(task);
+      await awaitForerunners(context, task);
       return anonymous.prepare(task);
     },
+    assigned: (tasks) => sightings.assigned(tasks),
     beforeRemove: (container) => anonymous.beforeRemove(container),
     engineFound() {
       onEngine();
@@ -79,7 +115,7 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
     },
     leave: () => copies.discardAll().catch(warn),
     handlers: [
-      handle(TAKE_STOCK, ({ paths }, signal) => takeStock(paths, signal)),
+      handle(TAKE_STOCK, takeStock),
       handle(LIST_ANONYMOUS, async () => (await anonymous.list()).slice(-MAX_STOCK_VOLUMES)),
       handle(REMOVE_VOLUME, ({ volume, liveTaskIds }) => remove(volume, liveTaskIds)),
       handle(CREATE_VOLUME, async ({ volume, driver, options, labels }) => {

@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Clock } from '../../shared/clock.ts';
-import { PathKind } from '../../shared/volumes.ts';
+import { PathKind, type PathState } from '../../shared/volumes.ts';
 
 const STALL_MS = 1500;
 /** A path that hung is not looked at again for this long, so that it slows one call and not each. */
@@ -11,13 +11,20 @@ const MAX_STUCK = 8;
 const MAX_STALLS_PER_LOOK = 2;
 
 // A line for each argument. Only the error's words tell a missing path from one that the agent may not look at.
-const SCRIPT = `for path; do
-  if [ -d "$path" ]; then echo directory
+// Folders alone are no data: Docker makes them for binds. One that can't be searched is not called empty.
+const STATES = `for path; do
+  if [ -d "$path" ]; then
+    if first=$(find "$path/" -name lost+found -prune -o ! -type d -print -quit) && [ -z "$first" ]
+    then echo empty; else echo directory; fi
   elif [ -e "$path" ]; then echo other
   else case $(LC_ALL=C ls -dL -- "$path" 2>&1) in
     *': No such file or directory' | *': Not a directory') echo missing ;;
     *) echo unknown ;;
   esac; fi
+done`;
+
+const MOUNT_POINTS = `for path; do
+  printf '%s\\n' "$(LC_ALL=C df -P -- "$path/." | sed -n '2s/^.*[-%]  *\\//\\//p')"
 done`;
 
 /** Tells what is at paths, from a child process: a look at a dead NFS mount would take one of four threads for good. */
@@ -30,21 +37,31 @@ export class PathLooker {
     this.clock = clock;
   }
 
-  async look(paths: string[]): Promise<(PathKind | null)[]> {
+  async look(paths: string[]): Promise<(PathState | null)[]> {
+    const lines = await this.run(STATES, paths);
+    return lines.map((line) => (line === 'empty' ? line : (PathKind.safeParse(line).data ?? null)));
+  }
+
+  /** Where the file system that holds a folder is mounted. */
+  async mountPointOf(folder: string): Promise<string | undefined> {
+    return (await this.run(MOUNT_POINTS, [folder]))[0] || undefined;
+  }
+
+  private async run(script: string, paths: string[]): Promise<(string | undefined)[]> {
     for (const [path, atMs] of this.hungAtMs)
       if (this.clock.monotonicMs() > atMs + HUNG_FOR_MS) this.hungAtMs.delete(path);
-    const found = new Map<string, PathKind | null>();
+    const found = new Map<string, string>();
     for (let stalls = 0; stalls < MAX_STALLS_PER_LOOK && this.stuck < MAX_STUCK; stalls++) {
       const left = paths.filter((path) => !found.has(path) && !this.hungAtMs.has(path) && !path.includes('\0'));
       if (left.length === 0) break;
-      await this.lookUntilStall(left, found);
+      await this.lookUntilStall(script, left, found);
     }
-    return paths.map((path) => found.get(path) ?? null);
+    return paths.map((path) => found.get(path));
   }
 
-  private lookUntilStall(paths: string[], found: Map<string, PathKind | null>): Promise<void> {
+  private lookUntilStall(script: string, paths: string[], found: Map<string, string>): Promise<void> {
     return new Promise((resolve) => {
-      const child = spawn('/bin/sh', ['-c', SCRIPT, 'sh', ...paths], { stdio: ['ignore', 'pipe', 'ignore'] });
+      const child = spawn('/bin/sh', ['-c', script, 'sh', ...paths], { stdio: ['ignore', 'pipe', 'ignore'] });
       const lines = createInterface({ input: child.stdout });
       let next = 0;
       const giveUp = (): void => {
@@ -61,7 +78,7 @@ export class PathLooker {
         resolve();
       };
       lines.on('line', (line) => {
-        found.set(paths[next++] ?? '', PathKind.safeParse(line).data ?? null);
+        found.set(paths[next++] ?? '', line);
         cancel();
         if (next < paths.length) cancel = this.clock.after(STALL_MS, giveUp);
       });

@@ -20,6 +20,7 @@ function notesOf({ state, nodeState, movingTo, anonymous, node }: VolumeView): s
     present: anonymous && `anonymous, at ${anonymous.target} of ${anonymous.service}`,
     moving: `being moved to ${movingTo}`,
     original: 'the original, kept from a move',
+    superseded: 'given up after a move, and kept',
     copy: 'an unfinished copy',
     missing: 'no longer there',
   };
@@ -92,7 +93,21 @@ export function addVolume(program: Command, context: Context): void {
     .action(async (name: string, { node, forget }: { node?: string; forget?: boolean }) => {
       const path = withQuery(`/v1/volumes/${encodeURIComponent(name)}`, { node, forget });
       const change = await cluster.call<VolumeChange>('DELETE', path);
+      output.warn(change.warnings);
       output.result(change, () => [`${forget ? 'Gave up' : 'Removed'} ${name} on ${change.nodes.join(', ')}.`]);
+    });
+
+  group
+    .command('unpin')
+    .description('let the slots that stay with a volume or a bound folder be placed anew; nothing is deleted')
+    .argument('<source>', "the volume's name, or the folder's path")
+    .option('--node <node>', 'which, if slots are pinned to it on several nodes', nonEmpty)
+    .addHelpText('after', examples('berth volume unpin /srv/db --node n1'))
+    .action(async (name: string, { node }: { node?: string }) => {
+      const change = await cluster.call<VolumeChange>('POST', '/v1/unpin', { name, node });
+      output.result(change, () => [
+        `Unpinned ${change.name} on ${change.nodes.join(', ')}. Its tasks are placed anew.`,
+      ]);
     });
 
   addVolumeMove(group, context);

@@ -1,13 +1,12 @@
-import { plural } from '../../shared/quantity.ts';
-import { dataKey } from '../state/pins.ts';
 import { isPerNode, isTiedToOneNode } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import { type Group, groupsOf, type Split, seatsOf } from './groups.ts';
-import { describe, isLocalOn, mountsOf, nodesWith } from './mounts.ts';
+import { describe, mountsOf, nodesWith } from './mounts.ts';
 import { pinsHolding } from './pinning.ts';
 import { isNodeLocal } from './sharing.ts';
+import { choiceWarnings, goneWarnings, rivalWarnings, swapWarnings } from './surprises.ts';
 import { inWords, whatIsShared } from './words.ts';
 import { solelyWritten } from './writers.ts';
 
@@ -41,7 +40,8 @@ function networkWarnings(state: State, service: Service): string[] {
   const nodeIds = [undefined, ...externals.map((volume) => nodesWith(state, volume)[0]?.id)];
   const volumes = nodeIds.flatMap((nodeId) => solelyWritten(state, service, nodeId));
   if (volumes.length === 0) return [];
-  const writes = `${name} writes to ${inWords(volumes.map(describe))} over the network`;
+  const how = volumes.some(({ kind }) => kind === 'volume') ? 'over the network' : 'as shared storage (sticky: false)';
+  const writes = `${name} writes to ${inWords(volumes.map(describe))} ${how}`;
   const startsFirst = updateConfig?.order === 'start-first';
   const rule = spec.placement.onDisconnect;
   return [
@@ -55,22 +55,6 @@ function networkWarnings(state: State, service: Service): string[] {
         ]
       : []),
   ];
-}
-
-/** Only the user knows which of several volumes of one name has the data. */
-function choiceWarnings(state: State, { name, spec, replicas }: Service): string[] {
-  return mountsOf(spec, '1').flatMap((mounted) => {
-    const { kind, writes, isLifted, isNetworked } = mounted;
-    if (kind !== 'volume' || !writes || isLifted || isNetworked) return [];
-    if (state.pins.byData.of(dataKey(mounted)).size > 0) return [];
-    const nodes = nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted));
-    const isPerSlot = !mountsOf(spec).some((own) => own.name === mounted.name);
-    if (nodes.length <= (isPerSlot ? 1 : replicas)) return [];
-    const where = `${plural(nodes.length, 'node')} (${inWords(nodes.map((node) => node.name).sort())})`;
-    return [
-      `${name}: ${describe(mounted)} is on ${where}, and Berth can't tell which has the data; a node.hostname constraint chooses`,
-    ];
-  });
 }
 
 /** Under Compose they would all see the same files. One that allows one replica to a node knows that they don't. */
@@ -96,9 +80,8 @@ function replicaWarnings({ name, spec, replicas }: Service, state: State): strin
 /** What a stack's author may not expect of where its data goes. */
 export function checkData({ state }: Turn, stack: string): string[] {
   const { byService, splits } = groupsOf(state, stack);
-  const services = [...state.servicesByStack.of(stack).values()].filter(
-    (each) => !isPerNode(each) && each.replicas > 0,
-  );
+  const all = [...state.servicesByStack.of(stack).values()];
+  const services = all.filter((each) => !isPerNode(each) && each.replicas > 0);
   const ofPlaces = [
     ...splits.map(splitWarning),
     ...[...new Set(byService.values())].flatMap((group) => groupWarnings(state, group)),
@@ -109,6 +92,8 @@ export function checkData({ state }: Turn, stack: string): string[] {
     ...new Set([
       ...(state.nodes.size > 1 ? ofPlaces : []),
       ...services.flatMap((each) => networkWarnings(state, each)),
+      ...all.flatMap((each) => [...swapWarnings(state, each), ...goneWarnings(state, each)]),
+      ...rivalWarnings(state, stack, all),
     ]),
   ];
 }

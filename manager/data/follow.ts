@@ -1,9 +1,11 @@
+import { emitTaskEvent } from '../orchestrator/tasks.ts';
 import { baseOf, holdsRoom, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { groupOf, seatsOf } from './groups.ts';
+import { lossOf } from './losses.ts';
 import { stopUsers } from './moves.ts';
-import { adoptOrphans, derivePins, pinTask } from './pinning.ts';
+import { adoptOrphans, derivePins, hadContainer, pinTask } from './pinning.ts';
 import { writtenKeys } from './writers.ts';
 
 /** The rest of a unit may have to follow a task to its node. */
@@ -13,6 +15,13 @@ function wakeUnit({ state, work }: Turn, task: Task): void {
     if (tasks.some((other) => isWanted(other) && holdsRoom(other) && other.nodeId !== task.nodeId))
       work.addSlot(service.name, slot);
   }
+}
+
+/** A move that nobody asked for, as from a lost node, has no command to warn in. */
+function tellOfLoss(turn: Turn, task: Task): void {
+  const last = turn.state.slotTasks(task.spec.service, task.slot).findLast(hadContainer);
+  const loss = last && last.id !== task.id && lossOf(turn.state, last);
+  if (loss) emitTaskEvent(turn, task, 'data.left', `leaves ${loss}`);
 }
 
 function followTasks(turn: Turn, changes: Change<'task'>[]): void {
@@ -25,6 +34,7 @@ function followTasks(turn: Turn, changes: Change<'task'>[]): void {
       hasWriterLeft ||= !state.services.get(before.spec.service) && writtenKeys(before.spec, baseOf(before)).length > 0;
     }
     if (after?.nodeId === undefined) continue;
+    if (before?.nodeId === undefined) tellOfLoss(turn, after);
     if (after.spec.container.mounts) pinTask(state, state.tasks.get(key) ?? after);
     if (before?.desired !== after.desired || before.nodeId === undefined) wakeUnit(turn, after);
   }

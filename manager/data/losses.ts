@@ -1,7 +1,7 @@
 import { baseOf, isWanted } from '../state/queries.ts';
-import type { Task } from '../state/records.ts';
+import type { Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { anonymousTargets, describe, isLocalOn, mountsOf } from './mounts.ts';
+import { anonymousOf, anonymousTargets, describe, isLocalOn, mountsOf } from './mounts.ts';
 import { inWords } from './words.ts';
 
 /** What a task's slot does without, now that it is on another node: `X on NODE behind`. Only what pins nothing can be. */
@@ -10,7 +10,11 @@ export function lossOf(state: State, task: Task): string | undefined {
   const heir = state.slotTasks(spec.service, task.slot).findLast(isWanted);
   if (heir?.nodeId === undefined || heir.nodeId === nodeId) return undefined;
   const kept = anonymousTargets(heir.spec);
-  const anonymous = anonymousTargets(spec).filter((target) => kept.includes(target));
+  const isListed = ({ container }: Spec, target: string): boolean =>
+    container.mounts?.some((mount) => mount.target === target) === true;
+  const anonymous = anonymousOf(task).filter(
+    (target) => kept.includes(target) || !(isListed(spec, target) || isListed(heir.spec, target)),
+  );
   // A path that is lifted is said to be the same on every node.
   const lifted = mountsOf(heir.spec, baseOf(task)).filter(
     (mounted) => mounted.kind === 'volume' && mounted.writes && mounted.isLifted && isLocalOn(state, nodeId, mounted),

@@ -1,7 +1,8 @@
 import type { Mount } from '../../shared/model/mount.ts';
 import { expandTemplates } from '../../shared/templates.ts';
+import { isAnonymous, isSystemPath } from '../../shared/volumes.ts';
 import { type Data, dataKey } from '../state/pins.ts';
-import type { Node, Spec } from '../state/records.ts';
+import type { Node, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
 // What a spec's mounts mean for where its tasks may run.
@@ -17,9 +18,6 @@ export interface Mounted extends Data {
 
 type VolumeMount = Extract<Mount, { type: 'volume' }>;
 
-/** Paths that are the host's workings, and the same on any other. */
-const SYSTEM_PATH =
-  /^\/$|^\/(dev|proc|sys|run|var\/run|lib\/modules|var\/lib\/docker|tmp\/\.X11-unix)(\/|$)|^\/etc\/(localtime|timezone)$|\.sock(et)?$/;
 const NETWORK_FILESYSTEM = /^(nfs\d?|cifs|smb\w*|ceph|glusterfs|lustre|davfs|9p|fuse\..+)$/;
 /** A name with one of these is new for each task, as an anonymous volume's is. */
 const PER_TASK = /\{\{[^{}]*\.Task\.(ID|Name)/;
@@ -30,13 +28,13 @@ function backingOf({ driver = 'local', driverOptions: { type = '', o = '' } = {}
   return NETWORK_FILESYSTEM.test(type) || /(^|,)addr=/.test(o) ? 'network' : 'disk';
 }
 
-function mountedOf({ placement }: Spec, mount: Mount): Mounted[] {
+export function mountedOf({ placement }: Pick<Spec, 'placement'>, mount: Mount): Mounted[] {
   if (mount.type === 'tmpfs') return [];
   const name = mount.type === 'csi' ? mount.volumeId : mount.source;
   const backing = mount.type === 'volume' ? backingOf(mount) : mount.type === 'csi' ? 'network' : 'disk';
   if (!name || backing === 'memory' || PER_TASK.test(name)) return [];
   const kind = mount.type === 'bind' ? 'path' : mount.type === 'host-volume' ? mount.type : 'volume';
-  if (kind === 'path' && SYSTEM_PATH.test(name)) return [];
+  if (kind === 'path' && isSystemPath(name)) return [];
   return [
     {
       kind,
@@ -61,8 +59,12 @@ export function mountsOf(spec: Spec, slot?: string): Mounted[] {
     known.set(spec, all);
   }
   if (slot === undefined || !all.some(({ name }) => name.includes('{{'))) return all;
-  const context = { Service: { ID: spec.service, Name: spec.service }, Task: { Slot: slot } };
-  return all.map((each) => ({ ...each, name: expandTemplates(each.name, context) }));
+  return all.map((each) => inSlot(each, spec, slot));
+}
+
+export function inSlot(mounted: Mounted, { service }: Spec, slot: string): Mounted {
+  const context = { Service: { ID: service, Name: service }, Task: { Slot: slot } };
+  return { ...mounted, name: expandTemplates(mounted.name, context) };
 }
 
 export function nameOn(node: Node | undefined, { name }: Data): string {
@@ -72,13 +74,21 @@ export function nameOn(node: Node | undefined, { name }: Data): string {
 /** What the node last said of it. A single file counts as being there. */
 export function presenceOn(state: State, node: Node, data: Data): 'there' | 'missing' | 'unknown' {
   const stock = state.volumes.tables.stock.get(node.id);
-  if (!stock || data.kind === 'host-volume') return 'unknown';
+  if (!stock || data.kind === 'host-volume' || isAnonymous(data.name)) return 'unknown';
   const name = nameOn(node, data);
   if (data.kind === 'volume') {
     return stock.volumes.includes(name) || stock.networked?.some((each) => each.name === name) ? 'there' : 'missing';
   }
   if (!Object.hasOwn(stock.paths, name)) return 'unknown';
   return stock.paths[name] === 'missing' ? 'missing' : 'there';
+}
+
+/** Whether the node has it, and not as a single file or with nothing in it. What its agent can't see into may be data. */
+export function holdsData(state: State, node: Node, data: Data): boolean {
+  if (presenceOn(state, node, data) !== 'there') return false;
+  const [stock, name] = [state.volumes.tables.stock.get(node.id), nameOn(node, data)];
+  if (data.kind === 'volume') return !stock?.emptyVolumes?.includes(name);
+  return stock?.paths[name] === 'directory' && !stock.emptyPaths?.includes(name);
 }
 
 const stocked = new WeakMap<State, { version: number; nodes: Map<string, Node[]> }>();
@@ -105,6 +115,12 @@ export function isNetworkedOn(state: State, nodeId: string | undefined, mounted:
   return networked?.some(({ name, driver }) => name === mounted.name && !driver.startsWith('local-')) === true;
 }
 
+/** Whether other nodes reach the same files. `sticky: false` says so of a folder. */
+export function isSharedOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
+  if (mounted.kind === 'volume') return isNetworkedOn(state, nodeId, mounted);
+  return mounted.isLifted && isLocalOn(state, nodeId ?? nodesWith(state, mounted)[0]?.id, mounted);
+}
+
 /** Whether it is data that lives on this node, as opposed to a share, a socket or a single file. */
 export function isLocalOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
   if (mounted.kind !== 'path') return !isNetworkedOn(state, nodeId, mounted);
@@ -118,6 +134,11 @@ export function pinsOn(state: State, nodeId: string | undefined, mounted: Mounte
 /** The targets of the volumes that have no name of their own, and that it writes to. */
 export function anonymousTargets({ container: { mounts = [] } }: Spec): string[] {
   return mounts.flatMap((mount) => (mount.type === 'volume' && !mount.source && !mount.readOnly ? [mount.target] : []));
+}
+
+/** The same for a task, whose agent also knows those of the image. */
+export function anonymousOf({ spec, status }: Task): string[] {
+  return [...new Set([...anonymousTargets(spec), ...(status.anonymous ?? [])])];
 }
 
 export function describe({ kind, name }: Data): string {

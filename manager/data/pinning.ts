@@ -1,10 +1,12 @@
+import type { ContainerSpec } from '../../shared/model/spec.ts';
+import type { Assignment } from '../../shared/model/task.ts';
 import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
 import { baseOf, hasEnded, holdsRoom, isTiedToOneNode, isWanted } from '../state/queries.ts';
 import type { Node, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Stock } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
-import { mountsOf, nameOn, pinsOn, presenceOn } from './mounts.ts';
+import { inSlot, mountedOf, mountsOf, nameOn, pinsOn, presenceOn } from './mounts.ts';
 
 // When pins come and go.
 
@@ -25,7 +27,21 @@ export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
   });
 }
 
-function pinAt(state: State, spec: Spec, slot: string, node: Node, unprovenBy: string | undefined): void {
+/** What a task's agent must not make anew. Another slot's pin counts, or a reader would leave an empty one for the writer. */
+export function pinnedMounts(state: State, task: Task, handed: ContainerSpec): Assignment['pinned'] {
+  const { spec, nodeId = '' } = task;
+  const pinned = spec.container.mounts?.flatMap((mount, index) =>
+    mountedOf(spec, mount).flatMap((mounted) => {
+      const pin = mounted.isLifted ? undefined : state.pins.anyAt(nodeId, inSlot(mounted, spec, baseOf(task)));
+      const { target } = handed.mounts?.[index] ?? mount;
+      return pin ? [{ target, name: nameOn(state.nodes.get(nodeId), pin), pin: pin.origin ?? 'first' }] : [];
+    }),
+  );
+  return pinned?.length ? pinned : undefined;
+}
+
+function pinAt(state: State, task: Task, node: Node, unprovenBy: string | undefined): void {
+  const [{ spec }, slot] = [task, baseOf(task)];
   const { pin: table } = state.pins.tables;
   const { service } = spec;
   for (const mounted of mountsOf(spec, slot)) {
@@ -34,7 +50,8 @@ function pinAt(state: State, spec: Spec, slot: string, node: Node, unprovenBy: s
     if (!pinsOn(state, node.id, mounted)) {
       if (pin && mounted.writes) table.delete(pinKey(pin));
     } else if (pin?.nodeId !== node.id) {
-      table.put({ service, slot, kind, name, nodeId: node.id, nodeName: node.name, unprovenBy });
+      const { origin } = state.pins.anyAt(node.id, mounted) ?? { origin: task.id };
+      table.put({ service, slot, kind, name, nodeId: node.id, nodeName: node.name, unprovenBy, origin });
     } else if (pin.unprovenBy !== undefined && pin.unprovenBy !== unprovenBy) {
       // An earlier task has yet to say whether it had a container, so this one's failure must not undo the pin.
       table.put({ ...pin, unprovenBy: undefined });
@@ -51,7 +68,7 @@ export function pinTask(state: State, task: Task): void {
   const [node, slot] = [state.nodes.get(task.nodeId), baseOf(task)];
   if (!node || slot === node.id) return;
   if (task.desired === 'running' && !hasEnded(task)) {
-    pinAt(state, task.spec, slot, node, hadContainer(task) ? undefined : task.id);
+    pinAt(state, task, node, hadContainer(task) ? undefined : task.id);
     return;
   }
   for (const mounted of mountsOf(task.spec, slot)) {
@@ -67,7 +84,7 @@ export function derivePins(state: State): void {
   for (const task of [...state.tasks.values()].sort((a, b) => a.serial - b.serial)) {
     const mayHaveRun = hadContainer(task) || (task.desired !== 'ready' && holdsRoom(task));
     const node = state.nodes.get(mayHaveRun ? task.nodeId : isWanted(task) ? task.dataNodeId : undefined);
-    if (node && baseOf(task) !== node.id) pinAt(state, task.spec, baseOf(task), node, undefined);
+    if (node && baseOf(task) !== node.id) pinAt(state, task, node, undefined);
   }
   state.clusters.put({ ...state.cluster, hasPins: true });
 }

@@ -2,12 +2,12 @@ import type { Tie, Ties } from '../scheduler/filter.ts';
 import { baseOf, isPerNode } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { type Group, groupOf, type Seat, seatsOf } from './groups.ts';
+import { type Group, groupOf, isEligible, type Seat, seatsOf } from './groups.ts';
 import { describe, mountsOf, nameOn, presenceOn } from './mounts.ts';
 import { volumesOf } from './moves.ts';
 import { anchorOf, nextUnitOrder, obstacleToUnit } from './unit.ts';
 import { type Want, Wants } from './wants.ts';
-import { waysOut, whatIsShared, whereItIs } from './words.ts';
+import { howToChoose, inWords, wayBack, waysOut, whatIsShared, whereItIs } from './words.ts';
 
 /** Whether anything but the nodes themselves can have a say in where a spec's tasks go. */
 export function mayBeTied(state: State, spec: Spec): boolean {
@@ -50,9 +50,27 @@ export class TieFinder {
       const tie = want.strength === 'should' && !unit?.anchor ? this.tieOf(want) : undefined;
       if (tie && areCompatible([...rules, tie])) rules.push(tie);
     }
+    if (!unit?.anchor) rules.push(...this.undecided(wants, rules));
     const liked = wants.filter(({ strength }) => strength === 'likes' || strength === 'should');
     if (rules.length === 0 && liked.length === 0 && !unit) return undefined;
     return { rules, nodeIds: commonNodes(rules), liked: liked.map(({ nodes }) => nodes), ...unit };
+  }
+
+  /** A wrong pick among copies would stick, so none is made while more than one is left. */
+  private undecided(wants: Want[], rules: Tie[]): Tie[] {
+    const { state, spec, group } = this;
+    const choices = wants.filter(({ isChoice }) => isChoice);
+    const allowed = choices.length > 0 ? commonNodes(rules) : undefined;
+    for (const { mounted, nodes } of choices) {
+      const left = (allowed ?? [...nodes.keys()])
+        .flatMap((id) => (nodes.has(id) ? (state.nodes.get(id) ?? []) : []))
+        .filter((node) => (group ? group.eligible.has(node) : isEligible(state, spec, node)));
+      if (left.length < 2) continue;
+      const where = inWords(left.map(({ name }) => name).sort());
+      const reason = `${describe(mounted)} is on ${where}, and Berth can't tell which has the data`;
+      return [{ filter: 'data', reason, nodeIds: new Set(), objection: () => reason, fix: () => howToChoose(mounted) }];
+    }
+    return [];
   }
 
   private wantsOf(spec: Spec): Wants {
@@ -78,7 +96,7 @@ export class TieFinder {
           nodes.has(node.id) || presenceOn(state, node, mounted) !== 'missing'
             ? undefined
             : `has no ${mounted.name}, and a task of ${want.service} moves only to where that is`,
-        fix: (node) => `make ${mounted.name} on ${node?.name ?? 'another node'}, and deploy again`,
+        fix: (node) => `mount or copy ${mounted.name} on ${node?.name ?? 'another node'}, and deploy again`,
       };
     }
     const reason = `${whose}${whereItIs(state, want)}`;
@@ -122,7 +140,12 @@ export class TieFinder {
             aside && `has ${aside.what === 'copy' ? 'half a copy' : 'the old copy'} of ${aside.volume} from a move`
           );
         },
-        fix: (node) => `remove that copy with "berth volume rm"${node ? `, on ${node.name}` : ''}`,
+        fix(node) {
+          const aside = asideOn(node);
+          return aside?.what === 'original' && node
+            ? wayBack(aside.volume, node.name)
+            : 'it is discarded when its node is connected';
+        },
       },
     ];
   }

@@ -5,6 +5,7 @@ import { baseOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isEligible } from './groups.ts';
+import { mountsOf, presenceOn } from './mounts.ts';
 import { pinsHolding } from './pinning.ts';
 
 const MAX_TOLD = 3;
@@ -15,12 +16,26 @@ function complaintOn(state: State, task: Task, ties: Ties, node: Node): string[]
   return [`${node.name}${/^(is|has|can't|doesn't|runs|already) /.test(first.message) ? '' : ':'} ${first.message}`];
 }
 
+function missingExternal(state: State, { spec }: Task): string | undefined {
+  const externals = mountsOf(spec).filter(({ isExternal, name }) => isExternal && !name.includes('{{'));
+  const nodes = externals.length > 0 ? [...state.nodes.values()] : [];
+  const volume = externals.find((each) => nodes.every((node) => presenceOn(state, node, each) === 'missing'));
+  const node = volume && nodes.find((each) => isEligible(state, spec, each));
+  return (
+    node &&
+    `the external volume ${volume.name} is on no node; "berth volume create ${volume.name} --node ${node.name}" makes an empty one`
+  );
+}
+
 /** What a task that is tied to some nodes waits for, and what the user can do. Nothing, if the ties are not the cause. */
 export function whatItWaitsFor(state: State, task: Task, ties: Ties | undefined): string | undefined {
-  if (!ties) return undefined;
+  const isPinned = pinsHolding(state, task.spec, baseOf(task)).length > 0;
+  const missing =
+    isPinned && !ties?.nodeIds?.some((id) => state.nodes.get(id)) ? undefined : missingExternal(state, task);
+  if (missing || !ties) return missing;
   const { rules, nodeIds } = ties;
   const mayRunSomewhere = [...state.nodes.values()].some((node) => isEligible(state, task.spec, node));
-  if (!mayRunSomewhere && pinsHolding(state, task.spec, baseOf(task)).length === 0) return undefined;
+  if (!mayRunSomewhere && !isPinned) return undefined;
   const holding = rules.filter((tie) => tie.nodeIds);
   const nodes = nodeIds ? nodeIds.flatMap((id) => state.nodes.get(id) ?? []) : [...state.nodes.values()];
   const judge = judgeOf(state, task.spec);

@@ -5,7 +5,7 @@ import { baseOf, isPerNode } from '../state/queries.ts';
 import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Group, groupsOf, isEligible, type Seat } from './groups.ts';
-import { isLocalOn, type Mounted, mountsOf, nodesWith } from './mounts.ts';
+import { holdsData, isLocalOn, type Mounted, mountsOf, nodesWith, pinsOn } from './mounts.ts';
 import { hadContainer, isSentAway, pinsHolding } from './pinning.ts';
 
 /**
@@ -22,6 +22,8 @@ export interface Want {
   mounted: Mounted;
   /** Names by id. A pin's node may have been removed. */
   nodes: Map<string, string>;
+  /** Each of the nodes has something in it, and the slot would stick to the one that it gets. */
+  isChoice?: boolean;
 }
 
 /** Who has some data, as one service sees it. */
@@ -73,17 +75,30 @@ export class Wants {
     return nodes.size > 0 ? [{ strength, service: this.spec.service, mounted, nodes }] : [];
   }
 
+  /** Of the nodes that have it, those where it isn't empty, if there are any. */
+  private found(strength: Want['strength'], seat: Seat, mounted: Mounted, nodes: Map<string, string>): Want[] {
+    const { state } = this;
+    const filled = named(
+      [...nodes.keys()].flatMap((id) => state.nodes.get(id) ?? []).filter((node) => holdsData(state, node, mounted)),
+    );
+    const best = filled.size > 0 ? filled : nodes;
+    const hasOneWriter = !this.spreads || !mountsOf(this.spec).some(({ name }) => name === mounted.name);
+    const isChoice = strength !== 'likes' && mounted.writes && hasOneWriter && filled.size > 1;
+    const wanted = strength === 'must' ? this.inTurn(seat, mounted, best) : best;
+    return this.want(strength, mounted, wanted).map((want) => ({ ...want, isChoice }));
+  }
+
   private ofVolume(seat: Seat, mounted: Mounted): Want[] {
     const { state } = this;
     const stocked = named(nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted)));
-    if (mounted.isLifted) return this.want('likes', mounted, this.open(seat, mounted, stocked));
+    if (mounted.isLifted) return this.found('likes', seat, mounted, this.open(seat, mounted, stocked));
     // Berth knows what was written under a pin. Of a volume that is merely there, it knows the name.
     const written = this.open(seat, mounted, this.pinned(this.holdersOf(mounted).pins));
     if (written.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, written));
     const found = this.open(seat, mounted, stocked);
     for (const id of mounted.writes ? [] : found.keys()) if (!this.isAvailable(id)) found.delete(id);
     const shared = this.spreads ? new Map() : this.pinned(this.holdersOf(mounted).pins);
-    return [...this.want('must', mounted, this.inTurn(seat, mounted, found)), ...this.want('likes', mounted, shared)];
+    return [...this.found('must', seat, mounted, found), ...this.want('likes', mounted, shared)];
   }
 
   private ofPath(seat: Seat, mounted: Mounted): Want[] {
@@ -97,13 +112,19 @@ export class Wants {
     const ranWithIt = seat.tasks.filter(
       (task) => hadContainer(task) && mountsOf(task.spec, seat.base).some((own) => dataKey(own) === dataKey(mounted)),
     );
-    const earlier = named(ranWithIt.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []));
+    // A folder that would pin the slot and doesn't has been let go of, and the slot begins again.
+    const earlier = named(
+      ranWithIt.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []).filter(({ id }) => !pinsOn(state, id, mounted)),
+    );
     const having = nodesWith(state, mounted);
-    const eligible = having.length < state.nodes.size ? having.filter((node) => isEligible(state, spec, node)) : [];
+    const eligible = having.filter((node) => isEligible(state, spec, node));
+    const filled = eligible.filter((node) => holdsData(state, node, mounted)).length;
     const isFirst = earlier.size === 0;
+    const isFirm = sticks && !this.spreads && isFirst;
+    const areAlike = having.length === state.nodes.size && (filled === 0 || (!isFirm && filled === eligible.length));
     return [
       ...this.want('exists', mounted, earlier),
-      ...this.want(isFirst && sticks && !this.spreads ? 'should' : 'likes', mounted, named(eligible)),
+      ...(areAlike ? [] : this.found(isFirm ? 'should' : 'likes', seat, mounted, named(eligible))),
       ...this.want('likes', mounted, this.spreads ? new Map() : this.pinned(pins)),
     ];
   }

@@ -1,6 +1,7 @@
+import type { Data } from '../state/pins.ts';
 import type { State } from '../state/state.ts';
 import type { Group } from './groups.ts';
-import { describe } from './mounts.ts';
+import { describe, holdsData, nodesWith } from './mounts.ts';
 import type { Want } from './wants.ts';
 
 const MAX_NAMED = 3;
@@ -16,20 +17,59 @@ export function whereItIs(state: State, { mounted, nodes }: Want): string {
   return `${describe(mounted)} is on ${inWords(names.sort())}`;
 }
 
-/** What the user can do about data that is not where a task can go. `to` is a node to take it to. */
+export function howToChoose({ kind }: Data): string {
+  const orShared = kind === 'path' ? ', and x-berth.sticky: false says that it is one shared folder' : '';
+  return `a node.hostname constraint chooses${orShared}`;
+}
+
+export function wayBack(volume: string, node: string): string {
+  return `"berth volume move ${volume} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
+}
+
+/** The way back to what the latest move of a volume left behind, if that is still kept. */
+export function wayBackTo(state: State, volume: string, butNodeId?: string): string | undefined {
+  const [latest] = [...state.volumes.tables.setAside.values()]
+    .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
+    .sort((a, b) => b.sinceMs - a.sinceMs);
+  const node = state.nodes.get(latest?.nodeId);
+  return node && wayBack(volume, node.name);
+}
+
+/** What the user can do about data that is not where a task can go. None of it may delete or overwrite anything. */
 export function waysOut(state: State, { strength, mounted, nodes }: Want, to = 'NODE'): string {
   const { kind, name } = mounted;
   const there = inWords(nodes.values(), 'or');
+  if (strength === 'should')
+    return `to go elsewhere, copy ${name} to a node that has none, and choose that with a node.hostname constraint`;
   const isGone = [...nodes.keys()].every((id) => !state.nodes.get(id));
-  const rejoin = isGone ? `it goes on when ${there} joins again with it; ` : '';
-  if (strength === 'should') return `make ${name} on another node and deploy again, or set x-berth.sticky: false`;
-  if (kind !== 'volume') return `${rejoin}to go elsewhere, copy it there and set x-berth.sticky: false`;
-  const [only = 'NODE'] = nodes.size === 1 ? nodes.values() : [];
   const isAway = [...nodes.keys()].every((id) => state.nodes.get(id)?.status !== 'ready');
-  const remove = `berth volume rm ${name}${isAway ? ` --node ${only} --forget` : ''}`;
-  const giveUp = `"${remove}" or x-berth.sticky: false lets it start empty`;
-  if (isGone) return `${rejoin}${giveUp}`;
-  return `${isAway ? `once ${there} is back ` : ''}"berth volume move ${name} ${to}" takes it elsewhere, and ${giveUp}`;
+  const [only = 'NODE'] = nodes.size === 1 ? nodes.values() : [];
+  const unpin = `"berth volume unpin ${name} --node ${only}"`;
+  const isPinned = [...nodes.keys()].some((id) => state.pins.anyAt(id, mounted));
+  const others = nodesWith(state, mounted).filter(
+    (node) => !nodes.has(node.id) && holdsData(state, node, mounted) && !state.pins.anyAt(node.id, mounted),
+  );
+  const rival =
+    isPinned &&
+    others.length > 0 &&
+    `there is another on ${inWords(others.map((node) => node.name).sort())}, and ${unpin} lets it use that as it is`;
+  const first = [isGone && `it goes on when ${there} joins again with it`, rival];
+  if (kind !== 'volume') {
+    const copy = isGone
+      ? `${unpin} lets it start without`
+      : `to take it elsewhere, stop the service, copy it to a node that has none, and run ${unpin}`;
+    return [...first, copy].filter(Boolean).join('; ');
+  }
+  const forget = isAway ? `"berth volume rm ${name} --node ${only} --forget" or ` : '';
+  const move = isGone
+    ? ''
+    : `${isAway ? `once ${there} is back ` : ''}"berth volume move ${name} ${to}" takes it elsewhere, and `;
+  const ways = [
+    ...first,
+    isAway && wayBackTo(state, name),
+    `${move}${forget}x-berth.sticky: false lets it start empty`,
+  ];
+  return ways.filter(Boolean).join('; ');
 }
 
 export function whatIsShared({ members, sharings }: Group): string {

@@ -3,14 +3,17 @@ import { baseOf, isPerNode, isStopping } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { groupOf } from './groups.ts';
-import { anonymousTargets, isLocalOn, isNetworkedOn, type Mounted, mountsOf, pinsOn } from './mounts.ts';
+import { anonymousTargets, isLocalOn, isSharedOn, type Mounted, mountsOf, pinsOn } from './mounts.ts';
 
 // What keeps a volume to one writer.
 
-/** The network-backed volumes that a service's only replica writes to, when it is on that node. */
+/** The shared storage that a service's only replica writes to, when it is on that node. */
 export function solelyWritten(state: State, service: Service, nodeId: string | undefined): Mounted[] {
   if (isPerNode(service) || service.replicas !== 1) return [];
-  return mountsOf(service.spec).filter((mounted) => mounted.writes && isNetworkedOn(state, nodeId, mounted));
+  const hasOneNode = service.spec.placement.projectNodeId !== undefined;
+  return mountsOf(service.spec).filter(
+    (mounted) => mounted.writes && !(hasOneNode && mounted.kind === 'path') && isSharedOn(state, nodeId, mounted),
+  );
 }
 
 /** What `on_disconnect` comes to for a service's task on that node. Nothing: it is replaced. */
@@ -30,8 +33,9 @@ export function wantsOneCopy(state: State, service: Service, { nodeId }: Task): 
 }
 
 /** Whether it may have written something that it would miss on another node. */
-export function hasLocalData(spec: Spec): boolean {
-  return anonymousTargets(spec).length > 0 || mountsOf(spec).some(({ writes, isNetworked }) => writes && !isNetworked);
+export function hasLocalData(spec: Spec, task: Task): boolean {
+  const hasAnonymous = anonymousTargets(spec).length > 0 || task.status.anonymous !== undefined;
+  return hasAnonymous || mountsOf(spec).some(({ writes, isNetworked }) => writes && !isNetworked);
 }
 
 /** Whether no other node could take the task over, for its own data or that of its group. */
@@ -45,11 +49,15 @@ export function isHeldOnNode(state: State, { spec, nodeId }: Task): boolean {
 /** A volume that two tasks on one node would both write to. */
 export function contestedVolume(state: State, a: Task, b: Task): string | undefined {
   if (a.nodeId !== b.nodeId) return undefined;
+  // The one that has no container yet will get the image's volumes from the one that has.
+  const ofImage = (a.status.anonymous ?? []).filter(
+    (target) => ![a, b].some(({ spec }) => spec.container.mounts?.some((mount) => mount.target === target)),
+  );
   const written = ({ spec, nodeId }: Task): string[] => [
     ...mountsOf(spec)
       .filter((mounted) => mounted.writes && mounted.kind !== 'path' && isLocalOn(state, nodeId, mounted))
       .map(({ name }) => name),
-    ...anonymousTargets(spec).map((target) => `at ${target}`),
+    ...[...anonymousTargets(spec), ...ofImage].map((target) => `at ${target}`),
   ];
   const theirs = written(a);
   return written(b).find((name) => theirs.includes(name));
@@ -67,7 +75,7 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
     isStopping(task) &&
     mountsOf(task.spec, baseOf(task)).some((mounted) => {
       // On a node that is down, a local one is out of reach of any task that could start.
-      const matters = state.nodes.get(task.nodeId)?.status === 'ready' || isNetworkedOn(state, task.nodeId, mounted);
+      const matters = state.nodes.get(task.nodeId)?.status === 'ready' || isSharedOn(state, task.nodeId, mounted);
       return matters && mounted.writes && keys.includes(dataKey(mounted));
     });
   for (const name of state.slotsByService.names()) {

@@ -106,9 +106,10 @@ export function applyRelease(
   const job = isJob(release) ? jobAfter(turn, before, release, spec) : undefined;
   const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, job };
   if (!before) {
+    const lineage = `${turn.nowMs}.${state.lastEventSequence}`;
     return {
       changed: true,
-      service: state.services.put({ name, stack, replicas, skippedSlots: [], updating: false, ...fields }),
+      service: state.services.put({ name, stack, replicas, skippedSlots: [], updating: false, lineage, ...fields }),
     };
   }
 

@@ -222,7 +222,7 @@ export class Rollout {
       startWhenClear(turn, service, successor);
       return;
     }
-    const mayMove = successor.targetNodeId === undefined && !isPerNode(service) && !hasLocalData(service.spec);
+    const mayMove = successor.targetNodeId === undefined && !isPerNode(service) && !hasLocalData(service.spec, current);
     const spare = mayMove
       ? spareNode(turn.state, service.spec, [current.nodeId, ...(successor.retry?.nodeIds ?? [])])
       : undefined;

@@ -130,10 +130,11 @@ export class Slot {
   }
 
   /** A restart policy with a limit has the last word, and data that is on the node keeps its task there. */
-  private shouldTryElsewhere({ status, spec, retry, nodeId }: Task): boolean {
+  private shouldTryElsewhere(task: Task): boolean {
+    const { status, spec, retry, nodeId } = task;
     if ((status.crashes ?? 0) < CRASHES_TO_MOVE || status.up || (retry?.count ?? 0) >= MAX_MOVES) return false;
     if (status.state === 'failed' || status.state === 'complete' || spec.container.restart?.maxAttempts) return false;
-    if (isPerNode(this.service) || hasLocalData(spec)) return false;
+    if (isPerNode(this.service) || hasLocalData(spec, task)) return false;
     return spareNode(this.turn.state, spec, [nodeId, ...(retry?.nodeIds ?? [])]) !== undefined;
   }
 

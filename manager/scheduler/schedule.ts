@@ -36,10 +36,9 @@ export function candidatesFor(state: State, service: Service, task: Task): Node[
 function homeOf(state: State, service: Service, task: Task): Node | undefined {
   if (isPerNode(service)) return state.nodes.get(baseOf(task));
   if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
-  if (anonymousTargets(task.spec).length > 0) {
-    const heir = state.slotTasks(service.name, task.slot).findLast(hadContainer);
-    if (heir?.upAtMs !== undefined) return state.nodes.get(heir.nodeId);
-  }
+  const last = state.slotTasks(service.name, task.slot).findLast(hadContainer);
+  if (last?.upAtMs !== undefined && (last.status.anonymous || anonymousTargets(task.spec).length > 0))
+    return state.nodes.get(last.nodeId);
   if (task.replaces === undefined && task.desired !== 'ready') return undefined;
   const before = state
     .slotTasks(service.name, task.slot)

@@ -18,6 +18,8 @@ export interface Pin extends Data {
   nodeName: string;
   /** The task that was let start there, until a container has been reported. */
   unprovenBy?: string;
+  /** The task that was first pinned to this data on this node. Another one tells the agent that the old data was given up. */
+  origin?: string;
 }
 
 export interface PinRecords {
@@ -32,11 +34,16 @@ export function pinKey(pin: Pick<Pin, 'service' | 'slot' | 'kind' | 'name'>): st
   return `${pin.service}/${pin.slot}/${dataKey(pin)}`;
 }
 
+function placeKey(nodeId: string, data: Data): string {
+  return `${nodeId} ${dataKey(data)}`;
+}
+
 export class PinState {
   readonly tables: { [K in keyof PinRecords]: Table<K> };
   /** By `dataKey`. */
   readonly byData = new Groups<Pin>();
   readonly byNode = new Groups<Pin>();
+  private readonly byPlace = new Groups<Pin>();
 
   constructor(journal: Change[]) {
     this.tables = { pin: new Table('pin', journal, pinKey, this.index.bind(this)) };
@@ -46,10 +53,22 @@ export class PinState {
     return this.tables.pin.get(pinKey({ service, slot, kind, name }));
   }
 
+  /** Any slot's pin to that data on that node. */
+  anyAt(nodeId: string, data: Data): Pin | undefined {
+    const [pin] = this.byPlace.of(placeKey(nodeId, data)).values();
+    return pin;
+  }
+
   private index(before: Pin | undefined, after: Pin | undefined): void {
     const pin = after ?? before;
     if (!pin) return;
     this.byData.move(pinKey(pin), after, before && dataKey(before), after && dataKey(after));
     this.byNode.move(pinKey(pin), after, before?.nodeId, after?.nodeId);
+    this.byPlace.move(
+      pinKey(pin),
+      after,
+      before && placeKey(before.nodeId, before),
+      after && placeKey(after.nodeId, after),
+    );
   }
 }

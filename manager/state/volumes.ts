@@ -14,6 +14,9 @@ export interface Stock {
   madeBy?: { name: string; stack: string }[];
   /** What is at each path that a service binds. One that is left out is unknown. */
   paths: Record<string, PathKind>;
+  /** Those that are known to have nothing in them. */
+  emptyVolumes?: string[];
+  emptyPaths?: string[];
 }
 
 /** While there is one, no task that mounts the volume runs on either node. */
@@ -41,6 +44,8 @@ export interface SetAside {
   nodeId: string;
   /** What a move left where it began, which is the user's to remove, or a copy that no move has finished. */
   what: 'original' | 'copy';
+  /** It is not where a move began but where one ended, and was given up since. It is kept like an original. */
+  isSuperseded?: boolean;
   /** The id of the move that made the copy, which is its label too. */
   copyId?: string;
   sinceMs: number;

@@ -1,4 +1,5 @@
 import type { Progress, Verdict } from '../../shared/api.ts';
+import { HELD_FOR_DATA } from '../../shared/model/task.ts';
 import { plural } from '../../shared/quantity.ts';
 import { lossOf } from '../data/losses.ts';
 import { lostWriter } from '../data/writers.ts';
@@ -94,6 +95,10 @@ class Assessment {
     const slots = desiredSlots(state, service);
     if (slots.length === 0 && matchesNoNode(state, service, slots)) this.warnings.add(`${name}: ${NO_MATCHING_NODE}`);
     for (const warning of updateWarnings(service)) this.warnings.add(warning);
+    for (const task of slots.flatMap(({ current, successor }) => this.leaving(successor ?? current))) {
+      const loss = lossOf(state, task);
+      if (loss) this.warnings.add(`${name} leaves ${loss}`);
+    }
     // A scheduled job is as it should be, whatever its runs do, unless someone has asked for this one.
     const awaited = schedule && job?.run !== job?.awaitedRun ? [] : this.withoutExcused(service, slots);
     const findings = [...awaited.map((slot) => this.slot(service, slot)), ...this.stopping(this.state.tasksOf(name))];
@@ -113,6 +118,13 @@ class Assessment {
       ? (update?.failure?.taskId ?? null)
       : null;
     return { ...row, verdict: update?.state === 'running' ? 'working' : 'failed', message, failingTaskId };
+  }
+
+  /** The task that one replaces, while that is under way. */
+  private leaving(task: Task): Task[] {
+    const isDone = task.upAtMs !== undefined && remainingMs(task.upAtMs, SETTLE_MS, this.nowMs) === 0;
+    const before = isDone ? undefined : this.state.tasks.get(task.replaces);
+    return before ? [before] : [];
   }
 
   removedService(name: string): Row {
@@ -184,6 +196,7 @@ class Assessment {
   private verdictOn(task: Task): Finding['verdict'] {
     const { status, unplacedAtMs, upAtMs = 0 } = task;
     if (status.state === 'complete') return 'converged';
+    if (status.reason?.startsWith(HELD_FOR_DATA)) return 'failed';
     if (status.state === 'failed' || isStuck(task) || (status.crashes ?? 0) >= CRASHES_TO_FAIL) return 'failed';
     if (unplacedAtMs !== undefined) {
       return this.roomIsComing || remainingMs(unplacedAtMs, UNPLACED_PATIENCE_MS, this.nowMs) > 0

@@ -2,6 +2,7 @@ import { Refusal } from '../../shared/errors.ts';
 import type { MoveRequest } from '../../shared/volume-api.ts';
 import { describe, mountsOf, nameOn } from '../data/mounts.ts';
 import { pinsOf, usersOf, volumesOf } from '../data/moves.ts';
+import { wayBack, wayBackTo } from '../data/words.ts';
 import { rehearse } from '../plan/rehearse.ts';
 import { Random } from '../random.ts';
 import { judgeOf } from '../scheduler/judge.ts';
@@ -12,7 +13,7 @@ import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Turn } from '../turn.ts';
 import { beginMove, finishMove, type Move } from './moves.ts';
-import { allPlaces, choosePlace } from './places.ts';
+import { allPlaces, choosePlace, isLive } from './places.ts';
 import { hasVolume } from './stock.ts';
 
 // Whether a move can be made, as far as the manager's own records tell.
@@ -88,7 +89,7 @@ export function checkTarget(state: State, volume: string, to: Node): void {
     refuse(`${volume} is being moved already; "berth volume move ${volume} --cancel" stops that`);
   if (aside?.what === 'original')
     refuse(
-      `${to.name} still has the original of ${volume} from an earlier move; to move back, remove it first with ${remove}`,
+      `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${wayBack(volume, to.name)}`,
     );
   if (aside) refuse(`${to.name} has yet to discard the unfinished copy of ${volume} from an earlier move`);
   if (hasVolume(tables.stock.get(to.id), volume))
@@ -125,23 +126,26 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
 export function proposeMove(state: State, nowMs: number, volume: string, request: MoveRequest): Proposal {
   const to = findNode(state, request.to);
   const all = allPlaces(state);
-  const live = all.filter((place) => place.name !== volume || !['original', 'copy'].includes(place.state));
+  const live = all.filter((place) => place.name !== volume || isLive(place));
   // With the volume on the target and one other node, the trouble is the target's, not which was meant.
   const elsewhere = live.filter((place) => place.name !== volume || place.nodeId !== to.id);
   const choices = request.from
     ? all
     : ([elsewhere, live].find((some) => some.some(({ name }) => name === volume)) ?? all);
   const place = choosePlace(choices, volume, request.from, '--from');
-  if (place.nodeId === to.id) refuse(`${volume} is on ${to.name} already`);
-  if (place.nodeState === 'removed') refuse(`${volume} was on ${place.node}, which was removed`);
-  if (place.state === 'original' || place.state === 'copy')
+  const back = wayBackTo(state, volume);
+  const orBack = back ? `; ${back}` : '';
+  if (place.nodeId === to.id && isLive(place)) refuse(`${volume} is on ${to.name} already`);
+  if (place.nodeState === 'removed') refuse(`${volume} was on ${place.node}, which was removed${orBack}`);
+  if (!isLive(place))
     refuse(
-      `${place.node} has only ${place.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move'} of ${volume}`,
+      `${place.node} has only ${place.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move'} of ${volume}${orBack}`,
     );
-  if (place.state === 'missing') refuse(`${place.node} no longer has ${volume}`);
+  if (place.state === 'missing') refuse(`${place.node} no longer has ${volume}${orBack}`);
   if (!place.local) refuse(`${volume} is not on the disks of ${place.node}, so there is nothing to move`);
   const from = findNode(state, place.nodeId);
-  for (const node of [from, to]) if (!isAnswering(state, node.id)) refuse(`${node.name} is not answering`);
+  for (const node of [from, to])
+    if (!isAnswering(state, node.id)) refuse(`${node.name} is not answering${node === from ? orBack : ''}`);
 
   const { volumes, slots } = gather(state, volume, from, to);
   for (const name of volumes) checkTarget(state, name, to);

@@ -46,7 +46,7 @@ export function beginMove(turn: Turn, move: Move): MoveView {
   return view;
 }
 
-function end({ state, nowMs }: Turn, view: MoveView): MoveView {
+export function endMove({ state, nowMs }: Turn, view: MoveView): MoveView {
   const { volumeMove, endedMove } = state.volumes.tables;
   for (const volume of view.volumes) volumeMove.delete(volume);
   const newestFirst = [...endedMove.values()].sort((a, b) => b.atMs - a.atMs);
@@ -60,7 +60,7 @@ export function finishMove(turn: Turn, id: string, outcome: Pick<MoveView, 'copi
   if (!move) return;
   const { fromNodeId, toNodeId, actor } = move;
   const { stock, setAside } = turn.state.volumes.tables;
-  const view = end(turn, { ...moveView(turn.state, move), ...outcome, state: 'moved' });
+  const view = endMove(turn, { ...moveView(turn.state, move), ...outcome, state: 'moved' });
   const source = stock.get(fromNodeId);
   for (const volume of move.volumes) {
     const stack = source && volumesIn(source).find(({ name }) => name === volume)?.stack;
@@ -78,7 +78,7 @@ export function finishMove(turn: Turn, id: string, outcome: Pick<MoveView, 'copi
 export function undoMove(turn: Turn, id: string, reason: string, actor?: string): MoveView | undefined {
   const move = findMove(turn.state, id);
   if (!move) return undefined;
-  const view = end(turn, { ...moveView(turn.state, move), state: 'undone', reason });
+  const view = endMove(turn, { ...moveView(turn.state, move), state: 'undone', reason });
   for (const volume of move.volumes) {
     const message = `the volume ${volume} stays on ${view.from}: ${reason}`;
     turn.emit({ type: 'volume.move-undone', message, node: view.from, actor: actor ?? move.actor });

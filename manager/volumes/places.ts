@@ -41,8 +41,8 @@ function placesOn(state: State, nodeId: string): Place[] {
     const movingTo = move?.fromNodeId === nodeId ? state.nodes.get(move.toNodeId)?.name : undefined;
     places.set(name, movingTo ? { ...place, state: 'moving', movingTo } : place);
   }
-  for (const { volume, what } of setAsideByNode.of(nodeId).values()) {
-    places.set(volume, { ...placeOn(state, nodeId, volume), state: what });
+  for (const { volume, what, isSuperseded } of setAsideByNode.of(nodeId).values()) {
+    places.set(volume, { ...placeOn(state, nodeId, volume), state: isSuperseded ? 'superseded' : what });
   }
   const add = (list: string[] | undefined, service: string): unknown => list?.includes(service) || list?.push(service);
   for (const pin of state.pins.byNode.of(nodeId).values()) {
@@ -62,6 +62,11 @@ function placesOn(state: State, nodeId: string): Place[] {
   return [...places.values()];
 }
 
+/** It is the volume itself, and not something that a move has set aside. */
+export function isLive({ state }: Place): boolean {
+  return !['original', 'superseded', 'copy'].includes(state);
+}
+
 export function byNameAndNode(a: VolumeView, b: VolumeView): number {
   return a.name === b.name ? a.node.localeCompare(b.node, 'en', { numeric: true }) : a.name < b.name ? -1 : 1;
 }
@@ -74,6 +79,7 @@ export function allPlaces(state: State): Place[] {
 
 const NOTES: Partial<Record<Place['state'], string>> = {
   original: ' (the original of a move)',
+  superseded: ' (a copy that was given up)',
   copy: ' (an unfinished copy)',
 };
 

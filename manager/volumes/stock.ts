@@ -1,6 +1,6 @@
 import { sameContent } from '../../shared/canonical.ts';
 import type { TaskSpec } from '../../shared/model/spec.ts';
-import { type FoundVolume, MAX_STOCK_PATHS, type PathKind } from '../../shared/volumes.ts';
+import { type FoundVolume, MAX_STOCK_PATHS, type PathState } from '../../shared/volumes.ts';
 import type { State } from '../state/state.ts';
 import { type Stock, setAsideKey } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
@@ -24,10 +24,17 @@ export function hasVolume(stock: Stock | undefined, volume: string): boolean {
   return Boolean(stock?.volumes.includes(volume) || stock?.networked?.some(({ name }) => name === volume));
 }
 
-export function volumesIn({ volumes, networked = [], madeBy = [] }: Stock): FoundVolume[] {
+export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }: Stock): FoundVolume[] {
+  const empty = new Set(emptyVolumes);
   const stacks = new Map(madeBy.map(({ name, stack }) => [name, stack]));
   return [
-    ...volumes.map((name) => ({ name, driver: 'local', isLocal: true, stack: stacks.get(name) })),
+    ...volumes.map((name) => ({
+      name,
+      driver: 'local',
+      isLocal: true,
+      stack: stacks.get(name),
+      isEmpty: empty.has(name),
+    })),
     ...networked.map(({ name, driver }) => ({ name, driver, isLocal: false, stack: stacks.get(name) })),
   ];
 }
@@ -53,12 +60,16 @@ function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
   const usable = found.filter(({ name }) => !aside.has(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
   const networked = usable.flatMap(({ name, driver, isLocal }) => (isLocal ? [] : [{ name, driver }]));
   const madeBy = usable.flatMap(({ name, stack }) => (stack === undefined ? [] : [{ name, stack }]));
+  const emptyVolumes = usable.flatMap(({ name, isEmpty }) => (isEmpty ? [name] : []));
+  const { paths = {}, emptyPaths } = tables.stock.get(nodeId) ?? {};
   putIfChanged(turn, {
     nodeId,
     volumes: usable.flatMap(({ name, isLocal }) => (isLocal ? [name] : [])),
     ...(networked.length > 0 && { networked }),
     ...(madeBy.length > 0 && { madeBy }),
-    paths: tables.stock.get(nodeId)?.paths ?? {},
+    ...(emptyVolumes.length > 0 && { emptyVolumes }),
+    paths,
+    ...(emptyPaths && { emptyPaths }),
   });
 }
 
@@ -70,13 +81,15 @@ export function restock(turn: Turn, nodeId: string, volume: string, now: FoundVo
 }
 
 /** A path that could not be told stays as it was last seen. Those that are not in `inUse` are dropped. */
-export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathKind | null>, inUse: string[]): void {
+export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathState | null>, inUse: string[]): void {
   const stock = turn.state.volumes.tables.stock.get(nodeId);
   if (!stock) return;
   const paths: Stock['paths'] = {};
+  const [wereEmpty, empty] = [new Set(stock.emptyPaths), [] as string[]];
   for (const path of inUse) {
-    const kind = found.get(path) ?? stock.paths[path];
-    if (kind) paths[path] = kind;
+    const kind = found.get(path) ?? (wereEmpty.has(path) ? 'empty' : stock.paths[path]);
+    if (kind) paths[path] = kind === 'empty' ? 'directory' : kind;
+    if (kind === 'empty') empty.push(path);
   }
-  putIfChanged(turn, { ...stock, paths });
+  putIfChanged(turn, { ...stock, paths, emptyPaths: empty.length > 0 ? empty.sort() : undefined });
 }

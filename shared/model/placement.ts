@@ -29,7 +29,7 @@ export const Placement = z.object({
   looseVolumes: z.array(z.string()).optional(),
   /** When a node shrinks, the lowest goes first. Left out: 50. */
   priority: z.int().optional(),
-  /** What becomes of a task whose node is lost. Left out: `wait` for the one writer of a network-backed volume, else `replace`. */
+  /** What becomes of a task whose node is lost. Left out: `wait` for the one writer of shared storage, else `replace`. */
   onDisconnect: z.enum(['replace', 'wait', 'stop']).optional(),
 });
 

@@ -7,6 +7,9 @@ import { TASK_STATES } from './task-state.ts';
 export const MAX_REASON_LENGTH = 1000;
 /** How a task's reason starts while its end waits for that. */
 export const UNRELEASED = "it has stopped, and what it held can't be released";
+/** How a task's reason starts while its agent won't start it, for the sake of its data. It goes on trying. */
+export const HELD_FOR_DATA = 'not started, to protect its data';
+export const MAX_ANONYMOUS_TARGETS = 50;
 
 /**
  * What the manager wants of a task. It only moves forwards.
@@ -32,6 +35,13 @@ export const Assignment = z.object({
   irreplaceable: z.boolean().optional(),
   /** The agent stops it when no manager has been heard for `welcome.fenceAfterMs`, and starts it again if it is still wanted. */
   fenced: z.boolean().optional(),
+  /**
+   * The mounts that a slot is pinned to on this node, by target. What the agent has seen under one `pin` has to be there
+   * at every later start. `name` is the one that the user knows it by.
+   */
+  pinned: z.array(z.object({ target: z.string(), name: z.string(), pin: z.string() })).optional(),
+  /** Differs between a service and a removed one of the same name, whose anonymous volumes it doesn't get. */
+  lineage: z.string().optional(),
   /** The NVIDIA GPUs and MIG slices that it was given, by UUID. */
   gpus: z
     .object({
@@ -77,6 +87,8 @@ export const TaskReport = z.object({
   reason: z.string().max(MAX_REASON_LENGTH).optional(),
   containerId: z.string().max(128).optional(),
   ports: z.array(BoundPort).optional(),
+  /** Where its container can write to an anonymous volume, those of the image's `VOLUME` included. */
+  anonymous: z.array(z.string().max(4096)).max(MAX_ANONYMOUS_TARGETS).optional(),
 });
 
 export type Desired = z.infer<typeof Desired>;

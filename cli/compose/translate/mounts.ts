@@ -48,6 +48,7 @@ export const volumes = mountsRow((item, draft) => {
   }
   if (type !== 'bind') return item.node.fail(`Berth can't mount the type ${type}; it mounts volume, bind and tmpfs`);
   const bind = item.get('bind');
+  checkBindSource(item.get('source'), draft);
   const recursive = bind?.get('recursive')?.text;
   const selinux = bind?.get('selinux')?.text;
   return {
@@ -61,6 +62,18 @@ export const volumes = mountsRow((item, draft) => {
     selinux: selinux === 'z' || selinux === 'Z' ? selinux : undefined,
   };
 });
+
+function checkBindSource(source: Field | undefined, { warn }: Draft): void {
+  if (source && /^([A-Za-z]:|\\\\)/.test(source.text))
+    source.node.fail(
+      "this is a Windows path, and nodes run Linux; name a volume, or a path of the node's that starts with /",
+    );
+  if (source?.text.includes('\\'))
+    warn(
+      source,
+      'a backslash is part of a name on Linux, so this is not the folder that it is on Windows; write / instead',
+    );
+}
 
 function subpathOf(field: Field | undefined): string | undefined {
   const path = field && cleanPath(field.text);

@@ -10,12 +10,14 @@ import {
   VOLUMES_SINCE,
 } from '../../../shared/volumes.ts';
 import { unpin } from '../../data/moves.ts';
+import { wayBackTo } from '../../data/words.ts';
 import { findNode } from '../../state/find.ts';
 import { holdsRoom, isAnswering } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { setAsideKey } from '../../state/volumes.ts';
-import { allPlaces, byNameAndNode, choosePlace, type Place, placeOn } from '../../volumes/places.ts';
+import { supersede } from '../../volumes/originals.ts';
+import { allPlaces, byNameAndNode, choosePlace, isLive, type Place, placeOn } from '../../volumes/places.ts';
 import { restock } from '../../volumes/stock.ts';
 import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
@@ -96,7 +98,9 @@ export async function createVolume(parts: ApiParts, request: VolumeRequest, acto
   return { name, nodes: done.sort(), warnings: failures.map(messageOf) };
 }
 
-function checkRemoval(state: State, { name, node, nodeId, nodeState, usedBy }: Place, forget: boolean): void {
+function checkRemoval(state: State, place: Place, forget: boolean): void {
+  const { name, node, nodeId, nodeState, usedBy } = place;
+  const back = wayBackTo(state, name);
   const move = state.volumes.tables.volumeMove.get(name);
   const refuse = (message: string): never => {
     throw new Refusal('conflict', message);
@@ -107,8 +111,14 @@ function checkRemoval(state: State, { name, node, nodeId, nodeState, usedBy }: P
     refuse(`${node} is connected, so ${name} can be removed there; leave --forget out`);
   if (!forget && nodeState !== 'connected') {
     const wayOut = `if it is gone for good, "berth volume rm ${name} --node ${node} --forget" lets the volume's users start elsewhere, empty`;
-    refuse(`${node} ${nodeState === 'removed' ? 'was removed' : 'is not answering'}; ${wayOut}`);
+    refuse(
+      `${node} ${nodeState === 'removed' ? 'was removed' : 'is not answering'}; ${back && isLive(place) ? `${back}; or, ` : ''}${wayOut}`,
+    );
   }
+  const live =
+    place.state === 'original' && !forget ? allPlaces(state).filter((each) => each.name === name && isLive(each)) : [];
+  if (live.length > 0 && live.every((each) => each.nodeState !== 'connected' || each.state === 'missing'))
+    refuse(`this may be the last copy of ${name}, since that on ${live[0]?.node} is out of reach; ${back}`);
   if (!forget && usedBy.length > 0) refuse(`${name} on ${node} is in use by ${usedBy.join(', ')}`);
 }
 
@@ -137,7 +147,7 @@ export async function removeVolume(
     const signal = AbortSignal.timeout(CHANGE_TIMEOUT_MS);
     await callNode(parts, node, { call: REMOVE_VOLUME, params: { volume: name, liveTaskIds }, signal });
   }
-  await parts.loop.submit((turn) => {
+  const warnings = await parts.loop.submit((turn) => {
     const { setAside, volumeMove } = turn.state.volumes.tables;
     // What is set aside on a node that may yet come back has to stay so.
     if (!forget && volumeMove.get(name)?.toNodeId !== nodeId) setAside.delete(setAsideKey({ nodeId, volume: name }));
@@ -145,6 +155,9 @@ export async function removeVolume(
     unpin(turn, name, nodeId);
     const message = `the volume ${name} on ${place.node} was ${forget ? 'given up' : 'removed'}`;
     turn.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: place.node, actor });
+    const back = isLive(place) ? wayBackTo(turn.state, name, nodeId) : undefined;
+    if (back && forget) supersede(turn, nodeId, name);
+    return back ? [`its users start on an empty ${name}; ${back}`] : [];
   });
-  return { name, nodes: [place.node], warnings: [] };
+  return { name, nodes: [place.node], warnings };
 }

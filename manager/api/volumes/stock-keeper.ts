@@ -1,6 +1,6 @@
 import type { Cancel } from '../../../shared/clock.ts';
 import { isAtLeast } from '../../../shared/gates.ts';
-import { type PathKind, TAKE_STOCK } from '../../../shared/volumes.ts';
+import { type PathState, type StockRequest, type Stranger, TAKE_STOCK } from '../../../shared/volumes.ts';
 import { START_GRACE_MS } from '../../dispatcher/liveness.ts';
 import type { Change, Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -17,6 +17,8 @@ import type { ApiParts } from '../context.ts';
 import { pause } from './pause.ts';
 
 const ANSWER_TIMEOUT_MS = 5000;
+const GLANCE_TIMEOUT_MS = 1000;
+const MAX_GLANCED_NODES = 20;
 const ARRIVAL_POLL_MS = 100;
 const MAX_REFRESHES_AT_ONCE = 100;
 const MAX_RETRIES = 5;
@@ -24,13 +26,19 @@ const MAX_RETRIES = 5;
 const RECHECK_MS = 3000;
 const MS_PER_NODE = 10;
 
-export type FoundPaths = Map<string, PathKind | null>;
+export type FoundPaths = Map<string, PathState | null>;
+
+interface Answer {
+  paths: FoundPaths;
+  strangers: Stranger[];
+}
 
 export interface Survey {
   /** By node id. */
   paths: Map<string, FoundPaths>;
   /** The nodes that should have told their volumes, and did not. */
   unheard: Node[];
+  strangers: (Stranger & { node: string })[];
 }
 
 /** Whether a task without a node may be waiting for someone to make a volume or a path by hand. */
@@ -64,9 +72,9 @@ export class StockKeeper {
   }
 
   /** Asks every node that can answer, and records their volumes. The paths are the caller's to record. */
-  async survey(paths: string[]): Promise<Survey> {
+  async survey(paths: string[], stack?: StockRequest['stack']): Promise<Survey> {
     const { loop, clock, dispatcher, stopping } = this.parts;
-    const survey: Survey = { paths: new Map(), unheard: [] };
+    const survey: Survey = { paths: new Map(), unheard: [], strangers: [] };
     const asking: Promise<unknown>[] = [];
     let waiting = await loop.read((state) => [...state.nodes.keys()]);
     while (!stopping.aborted) {
@@ -77,9 +85,12 @@ export class StockKeeper {
           if (!node || (!isNew && !isAtLeast(node.agentVersion, TAKE_STOCK.since))) return false;
           const isConnected = !isNew && dispatcher.streamsOf(id) !== undefined;
           if (!isConnected && clock.monotonicMs() < (this.arrivals.get(id) ?? 0)) return true;
-          const note = (found?: FoundPaths): unknown =>
-            found ? survey.paths.set(id, found) : survey.unheard.push(node);
-          if (isConnected) asking.push(this.ask(node, paths).then(note));
+          const note = (answer?: Answer): void => {
+            if (answer) survey.paths.set(id, answer.paths);
+            else survey.unheard.push(node);
+            for (const stranger of answer?.strangers ?? []) survey.strangers.push({ ...stranger, node: node.name });
+          };
+          if (isConnected) asking.push(this.ask(node, { paths, stack }).then(note));
           else if (!isNew) note();
           return false;
         }),
@@ -91,13 +102,43 @@ export class StockKeeper {
     return survey;
   }
 
+  /** Before slots are placed anew by what the nodes have. */
+  async refreshAll(): Promise<void> {
+    const { loop } = this.parts;
+    const survey = await this.survey(await loop.read((state) => pathsInUse(state)));
+    await loop.submit((turn) => {
+      const inUse = pathsInUse(turn.state);
+      for (const [nodeId, found] of survey.paths) recordPaths(turn, nodeId, found, inUse);
+    });
+  }
+
+  /** For a stack that needs no stock: what a small cluster's nodes say at once of a project of its name. */
+  async glance(name: string): Promise<Survey['strangers']> {
+    const { loop, dispatcher } = this.parts;
+    const nodes = await loop.read((state) => (state.nodes.size > MAX_GLANCED_NODES ? [] : [...state.nodes.values()]));
+    const params = { paths: [], stack: { name, volumes: [] } };
+    const asking = nodes
+      .filter(({ id, agentVersion }) => dispatcher.streamsOf(id) && isAtLeast(agentVersion, TAKE_STOCK.since))
+      .map(async (node) => {
+        const signal = AbortSignal.timeout(GLANCE_TIMEOUT_MS);
+        const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params, signal }).catch(() => undefined);
+        return (answer?.strangers ?? []).map((stranger) => ({ ...stranger, node: node.name }));
+      });
+    return (await Promise.all(asking)).flat();
+  }
+
   /** Records the node's volumes at once, so that an old answer can't overwrite what happened since. */
-  async ask(node: Node, paths: string[] = []): Promise<FoundPaths | undefined> {
+  private async ask(node: Node, params: StockRequest): Promise<Answer | undefined> {
     const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
     try {
-      const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params: { paths }, signal });
+      const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params, signal });
       await this.parts.loop.submit((turn) => recordVolumes(turn, node.id, answer.volumes));
-      return new Map(paths.map((path, index) => [path, answer.paths[index] ?? null]));
+      const empty = new Set(answer.emptyPaths);
+      const stateAt = (index: number): PathState | null => (empty.has(index) ? 'empty' : (answer.paths[index] ?? null));
+      return {
+        paths: new Map(params.paths.map((path, index) => [path, stateAt(index)])),
+        strangers: answer.strangers ?? [],
+      };
     } catch (error) {
       this.parts.log.debug({ err: error, node: node.name }, 'a node did not tell its stock');
       return undefined;
@@ -128,6 +169,8 @@ export class StockKeeper {
     const stock = this.parts.state.volumes.tables.stock.get(nodeId);
     const isNews =
       status.state === 'rejected' ||
+      stock?.emptyVolumes?.some((volume) => namedVolumesOf(spec).includes(volume)) ||
+      stock?.emptyPaths?.some((path) => boundPathsOf(spec).includes(path)) ||
       namedVolumesOf(spec).some((volume) => !hasVolume(stock, volume)) ||
       boundPathsOf(spec).some((path) => (stock?.paths[path] ?? 'missing') === 'missing');
     if (isNews) this.refresh(nodeId);
@@ -177,7 +220,7 @@ export class StockKeeper {
     if (!node || !dispatcher.streamsOf(nodeId) || node.engineLostAtMs !== undefined) return;
     this.arrivals.delete(nodeId);
     if (!isAtLeast(node.agentVersion, TAKE_STOCK.since)) return;
-    const found = await this.ask(node, paths);
+    const found = (await this.ask(node, { paths }))?.paths;
     if (found) {
       // A deploy in the same batch may have brought paths that `inUse` doesn't have yet.
       await loop.submit((turn) => {

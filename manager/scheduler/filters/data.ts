@@ -1,4 +1,4 @@
-import { mountsOf, nodesWith, presenceOn } from '../../data/mounts.ts';
+import { mountsOf, presenceOn } from '../../data/mounts.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { type Check, EFFORT, type Filter, type Offer, type Tie } from '../filter.ts';
@@ -31,17 +31,16 @@ function projectCheck(state: State, projectNodeId: string): Check {
   };
 }
 
-/** If no node has it, the engine's own refusal says so, and the task is tried again when someone has made it. */
 function externalChecks(state: State, spec: Spec): Check[] {
   return mountsOf(spec)
     .filter(({ isExternal, name }) => isExternal && !name.includes('{{'))
     .map((volume) => ({
       kind: 'admission',
-      test: ({ node }) => presenceOn(state, node, volume) !== 'missing' || nodesWith(state, volume).length === 0,
+      test: ({ node }) => presenceOn(state, node, volume) !== 'missing',
       explain: ({ node }) => ({
         message: `doesn't have the external volume ${volume.name}`,
         fix: {
-          text: `make the volume ${volume.name} on ${node.name}, and deploy again`,
+          text: `"berth volume create ${volume.name} --node ${node.name}" makes an empty one`,
           effort: EFFORT.host,
           distance: 1,
         },

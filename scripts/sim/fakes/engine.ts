@@ -1,3 +1,4 @@
+import { borrowedBy } from '../../../agent/runtime/docker/views.ts';
 import {
   type ContainerView,
   containerName,
@@ -129,7 +130,10 @@ export class FakeEngine {
     const name = containerName(task);
     if (this.containers.has(name)) throw new EngineError('transient', 'the name is in use');
     const id = `c${++this.serial}`;
-    const view: ContainerView = { id, name, taskId: task.id, status: 'created', ports: [], networks: [] };
+    const { networkMode: NetworkMode, settings } = task.container;
+    const VolumesFrom = settings?.volumesFrom?.map(({ container }) => container);
+    const borrowed = borrowedBy({ NetworkMode, PidMode: settings?.pidMode, IpcMode: settings?.ipcMode, VolumesFrom });
+    const view: ContainerView = { id, name, taskId: task.id, status: 'created', ports: [], networks: [], borrowed };
     this.containers.set(name, { task, view });
     this.notify((watcher) => watcher.changed(name, true));
     return view;

@@ -10,6 +10,8 @@ test('folders, other files and missing paths are told apart, whatever their name
   const dir = tempDir();
   const odd = 'a b\n$(false) "*';
   mkdirSync(join(dir, odd));
+  for (const folder of ['bare/below', 'bare/lost+found', 'deep/er']) mkdirSync(join(dir, folder), { recursive: true });
+  for (const file of [`${odd}/.hidden`, 'bare/lost+found/1', 'deep/er/file']) writeFileSync(join(dir, file), '');
   writeFileSync(join(dir, 'file'), '');
   execFileSync('mkfifo', [join(dir, 'pipe')]);
   symlinkSync(odd, join(dir, 'link'));
@@ -17,6 +19,8 @@ test('folders, other files and missing paths are told apart, whatever their name
   symlinkSync('loop', join(dir, 'loop'));
   const expected = {
     [odd]: 'directory',
+    bare: 'empty',
+    deep: 'directory',
     file: 'other',
     pipe: 'other',
     link: 'directory',
@@ -45,4 +49,9 @@ test('a path that hangs is given up on and then skipped, and those after it are 
   expect(await looker.look(paths)).toEqual(['directory', null, 'other']);
   expect(await looker.look(paths)).toEqual(['directory', null, 'other']);
   expect(readFileSync(join(dir, 'calls'), 'utf8')).toBe('\n');
+});
+
+test("a folder's mount point is told, and a missing one has none", async () => {
+  const looker = new PathLooker(systemClock);
+  expect([await looker.mountPointOf('/proc/sys'), await looker.mountPointOf('/no/such')]).toEqual(['/proc', undefined]);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { translate } from './project.ts';
+import { refusal, translate, web } from './project.ts';
 
 async function taskOf(service, volumes = '{a: {}, b: {}}') {
   const { stack, warnings } = await translate(`services:\n  web: {image: app, ${service}}\nvolumes: ${volumes}`);
@@ -27,4 +27,11 @@ test('on_disconnect: replace is kept where it may not be the default', async () 
   const rule = 'x-berth: {on_disconnect: replace}';
   expect((await taskOf(rule, '{}')).placement).toEqual({});
   expect((await taskOf(`volumes: ["a:/a"], ${rule}`, '{a: {}}')).placement).toEqual({ onDisconnect: 'replace' });
+});
+
+test("a Windows path is refused at its place, and a backslash in the project's folder is warned of", async () => {
+  for (const source of ['C:\\data', 'c:/data', '\\\\nas\\data'])
+    expect(await refusal(web(`volumes: ['${source}:/data']`))).toMatch(/compose\.yaml:4.*a Windows path/s);
+  const { warnings } = await translate(web("volumes: ['.\\data:/data']"));
+  expect(warnings).toEqual([expect.stringMatching(/compose\.yaml:4.*a backslash/s)]);
 });

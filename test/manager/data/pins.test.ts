@@ -39,7 +39,7 @@ test.for([
   expect(world.up()).toEqual([]);
   expect(world.progress({ node: 'n2' })).toMatchObject({
     verdict: 'converged',
-    warnings: [expect.stringContaining('sticky: false')],
+    warnings: [expect.stringContaining(mount.type === 'bind' ? 'berth volume unpin /srv/db' : 'sticky: false')],
   });
   expect(world.why('demo_db').fix).toBe('berth node activate n2');
   expect(world.change('n2', { availability: 'active' }).live(2000).spread()).toEqual({ n2: 1 });

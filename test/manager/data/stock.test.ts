@@ -80,7 +80,7 @@ test('a moved task goes only where its path exists, and a node that never said m
   const world = worldWith({ n1: { paths: { '/srv/db': 'directory' } } });
   world.deploy({ db: db(bind('/srv/db'), { placement: { sticky: false } }) }).live(2000);
   expect(world.change('n1', { availability: 'drain' }).live(2000).up()).toEqual([]);
-  expect(world.ls('demo_db').reason).toMatch(/has no \/srv\/db.*make \/srv\/db on/);
+  expect(world.ls('demo_db').reason).toMatch(/has no \/srv\/db.*mount or copy \/srv\/db on/);
   expect(
     world
       .stock('n3', { paths: { '/srv/db': 'directory' } })

@@ -1,0 +1,79 @@
+import { Refusal } from '../../shared/errors.ts';
+import type { MoveRequest, MoveView } from '../../shared/volume-api.ts';
+import { nameOn } from '../data/mounts.ts';
+import { pinsOf, repin, usersOf } from '../data/moves.ts';
+import { retire } from '../orchestrator/tasks.ts';
+import { findNode } from '../state/find.ts';
+import { isAnswering, isWanted } from '../state/queries.ts';
+import type { State } from '../state/state.ts';
+import { setAsideKey } from '../state/volumes.ts';
+import type { Turn } from '../turn.ts';
+import { endMove } from './moves.ts';
+import { allPlaces, choosePlace, isLive } from './places.ts';
+import { restock } from './stock.ts';
+
+function isKeptOn(state: State, nodeId: string, volume: string): boolean {
+  return state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
+}
+
+/** Keeps a copy that was given up from being taken for the volume, should its node come back. */
+export function supersede(turn: Turn, nodeId: string, volume: string): void {
+  if (!turn.state.nodes.get(nodeId)) return;
+  turn.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: turn.nowMs });
+  restock(turn, nodeId, volume, undefined);
+}
+
+/** The volume, and the others of its slots that were moved with it: half of a database must not go back alone. */
+function fellowsOf(state: State, volume: string, fromNodeId: string, toNodeId: string): string[] {
+  const volumes = new Set([volume]);
+  const pins = [...state.pins.byNode.of(fromNodeId).values()].filter(({ kind }) => kind === 'volume');
+  for (const each of volumes) {
+    const slots = new Set(pinsOf(state, each, fromNodeId).map(({ service, slot }) => `${service}/${slot}`));
+    for (const pin of pins) {
+      const name = nameOn(state.nodes.get(fromNodeId), pin);
+      if (slots.has(`${pin.service}/${pin.slot}`) && isKeptOn(state, toNodeId, name)) volumes.add(name);
+    }
+  }
+  return [...volumes].sort();
+}
+
+/** Goes back to what a move left on a node. Nothing is copied or deleted, so the node that has the volume may be dead. */
+export function useOriginal(turn: Turn, volume: string, request: MoveRequest, actor: string): MoveView {
+  const { state } = turn;
+  const { tables } = state.volumes;
+  const to = findNode(state, request.to);
+  if (!isKeptOn(state, to.id, volume))
+    throw new Refusal('conflict', `${to.name} has no original of ${volume} from a move`);
+  if (!isAnswering(state, to.id)) throw new Refusal('conflict', `${to.name} is not answering`);
+  const live = allPlaces(state).filter((place) => place.name === volume && isLive(place));
+  const pinned = live.filter((place) => place.pinned.length > 0);
+  const choices = request.from === undefined && pinned.length > 0 ? pinned : live;
+  const from = live.length > 0 ? choosePlace(choices, volume, request.from, '--from') : undefined;
+  const volumes = from ? fellowsOf(state, volume, from.nodeId, to.id) : [volume];
+  const moving = volumes.find((name) => tables.volumeMove.get(name));
+  if (moving)
+    throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
+
+  const services = new Set<string>();
+  for (const name of volumes) {
+    tables.setAside.delete(setAsideKey({ nodeId: to.id, volume: name }));
+    restock(turn, to.id, name, { name, driver: 'local', isLocal: true });
+    turn.emit({
+      type: 'volume.reverted',
+      message: `the volume ${name} is the original on ${to.name} again`,
+      node: to.name,
+      actor,
+    });
+    if (!from) continue;
+    for (const { service } of pinsOf(state, name, from.nodeId)) if (state.services.get(service)) services.add(service);
+    for (const task of usersOf(state, name, from.nodeId).filter(isWanted))
+      retire(turn, task, `${name} went back to its original on ${to.name}`);
+    supersede(turn, from.nodeId, name);
+    repin(turn, name, from.nodeId, to.id);
+  }
+  const warnings = from
+    ? [`what was written on ${from.node} since the move is not in the original; it stays there, unused`]
+    : [];
+  const route = { volumes, from: from?.node ?? 'no node', to: to.name, services: [...services].sort() };
+  return endMove(turn, { id: turn.random.id(), ...route, state: 'moved', copiedBytes: 0, reason: null, warnings });
+}
