@@ -13,6 +13,9 @@ import { dropTable } from './rules/frame.ts';
 const ALIAS = /^berth:((?:[0-9a-f]{2}:){5}[0-9a-f]{2}):(\d{1,3}(?:\.\d{1,3}){3})$/;
 const PORT_NAME = /^[\w-]{1,15}$/;
 const MAX_TRIES = 20;
+const DOCKERS_PORT = /^veth[0-9a-f]{7}$/;
+/** Docker lists a container moments after it has added its port. */
+const STRAY_AFTER_MS = 10_000;
 
 /** Each port may send only as its own task. Other bridges' ports are not touched. */
 export function portRules(aliases: Map<string, string>): string[] {
@@ -68,14 +71,16 @@ async function enter({ NetworkSettings: { SandboxKey, Networks } }: Docker.Conta
 
 /** Looks after the ports that Docker adds to the bridge as it starts containers. */
 export class BridgePorts {
-  private readonly context: Pick<HostContext, 'docker' | 'log'>;
+  private readonly context: Pick<HostContext, 'docker' | 'log' | 'clock'>;
+  /** Since when each has been no container's. */
+  private strays = new Map<string, number>();
   private seenDevices = '';
   private triesLeft = 0;
   private guarded: Set<string> | undefined;
   private looking: Promise<void> | undefined;
   private complaint: string | undefined;
 
-  constructor(context: Pick<HostContext, 'docker' | 'log'>) {
+  constructor(context: Pick<HostContext, 'docker' | 'log' | 'clock'>) {
     this.context = context;
   }
 
@@ -116,13 +121,29 @@ export class BridgePorts {
     const aliases = new Map(ports.filter(isKnown).map(({ ifname, ifalias = '' }) => [ifname, ifalias]));
     const unknown = ports.filter((port) => !isKnown(port));
     const found = new Map<string, string>();
+    let strays: Link[] = [];
     try {
-      if (unknown.length > 0) await this.identify(unknown, new Set(aliases.values()), found);
+      if (unknown.length > 0 && (await this.identify(unknown, new Set(aliases.values()), found)))
+        strays = unknown.filter(({ ifname }) => !found.has(ifname) && DOCKERS_PORT.test(ifname));
     } finally {
       await this.setUp(ports, found, new Map([...aliases, ...found]));
     }
+    await this.removeInTime(strays);
+    if (strays.length > 0) this.triesLeft = MAX_TRIES;
     if (found.size < unknown.length) throw new Error("the agent can't look into a container on the bridge");
     this.triesLeft = 0;
+  }
+
+  /** An engine that is killed as it starts a container leaves its port, which answers for an address that will be reused. */
+  private async removeInTime(strays: Link[]): Promise<void> {
+    const nowMs = this.context.clock.monotonicMs();
+    this.strays = new Map(strays.map(({ ifname }) => [ifname, this.strays.get(ifname) ?? nowMs]));
+    const due = [...this.strays].filter(([, sinceMs]) => nowMs - sinceMs >= STRAY_AFTER_MS).map(([port]) => port);
+    for (const port of due) this.context.log.warn({ port }, 'removing a port of the bridge that no container has');
+    await batch(
+      'ip',
+      due.map((port) => `link delete ${port}`),
+    ).catch(unlessRefused);
   }
 
   private async setUp(ports: Link[], found: Map<string, string>, aliases: Map<string, string>): Promise<void> {
@@ -138,10 +159,15 @@ export class BridgePorts {
     if (guarded === this.guarded) this.guarded = new Set(aliases.keys());
   }
 
-  /** The addresses are the engine's word, and only the pairing of the two ends is read from the container. */
-  private async identify(unknown: Link[], known: Set<string>, found: Map<string, string>): Promise<void> {
+  /**
+   * The addresses are the engine's word, and only the pairing of the two ends is read from the container. Gives whether
+   * each container that the engine lists has its port.
+   */
+  private async identify(unknown: Link[], known: Set<string>, found: Map<string, string>): Promise<boolean> {
     const api = this.context.docker();
-    for (const [id, { MacAddress, IPv4Address }] of Object.entries((await findNetwork(api))?.Containers ?? {})) {
+    const network = await findNetwork(api);
+    let hasAll = network !== undefined;
+    for (const [id, { MacAddress, IPv4Address }] of Object.entries(network?.Containers ?? {})) {
       const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
       if (known.has(alias) || !ALIAS.test(alias)) continue;
       const container = await api.find<Docker.ContainerInspectInfo>({ method: 'GET', path: `/containers/${id}/json` });
@@ -150,6 +176,8 @@ export class BridgePorts {
         ends.some((end) => end.link_index === each.ifindex && end.ifindex === each.link_index),
       );
       if (port) found.set(port.ifname, alias);
+      else hasAll = false;
     }
+    return hasAll;
   }
 }

@@ -311,6 +311,12 @@ describe('without Berth', () => {
     );
   });
 
+  test('a port that a killed engine left on the bridge is removed, and those of tasks stay', async () => {
+    await sh('n1', `ip link add veth0123abc master ${BRIDGE} type veth peer name veth4567def`);
+    await eventually(async () => expect(await sh('n1', 'ls /sys/class/net')).not.toContain('veth0123abc'));
+    await expectWorking();
+  });
+
   test('after a reboot, a node has its devices and rules back from what it saved', async () => {
     await cluster.agents.n1.kill();
     await lab.stopEngine('n1');
