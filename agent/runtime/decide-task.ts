@@ -201,6 +201,7 @@ function reportOf({ task, container, scene }: Situation, { memory, up = false, r
     reason: why?.slice(0, MAX_REASON_LENGTH),
     containerId: container?.id,
     ports: hasPorts ? container?.ports : undefined,
+    anonymous: container?.anonymous,
   };
 }
 

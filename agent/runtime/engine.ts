@@ -33,6 +33,8 @@ export interface ContainerView {
   networks: string[];
   /** The ids of the containers whose namespaces or volumes it was made with. */
   borrowed?: string[] | undefined;
+  /** Where it can write to an anonymous volume. */
+  anonymous?: string[] | undefined;
   /** From `create` alone: what the engine has left out. */
   warnings?: string[] | undefined;
 }
@@ -109,7 +111,7 @@ export interface EngineSession {
   ping(): Promise<void>;
   /** The facts as they are now. */
   describe(): Promise<EngineFacts>;
-  /** Sketches only: they lack health, exit code, start time and what is borrowed. */
+  /** Sketches only: they lack health, exit code, start time, anonymous volumes and what is borrowed. */
   listContainers(): Promise<ContainerView[]>;
   inspect(name: string): Promise<ContainerView | undefined>;
   /** By name or id, among all of the engine's containers. */

@@ -17,6 +17,7 @@ const START_TIMEOUT_MS = 600_000;
 
 interface Flags {
   from?: string;
+  useOriginal?: boolean;
   cancel?: boolean;
   detach?: boolean;
   timeout?: number;
@@ -60,11 +61,13 @@ async function watch({ cluster, output }: Context, first: MoveView, timeoutMs: n
 
 async function move(context: Context, name: string, path: string, to: string, flags: Flags): Promise<void> {
   const { cluster, output } = context;
-  const begun = await cluster.call<MoveView>('POST', path, { to, from: flags.from });
+  const begun = await cluster.call<MoveView>('POST', path, { to, from: flags.from, useOriginal: flags.useOriginal });
   const others = begun.volumes.filter((volume) => volume !== name);
   output.warn(begun.warnings);
   output.say([
-    `Moving ${name} from ${begun.from} to ${begun.to}`,
+    flags.useOriginal
+      ? `Going back to the original of ${name} on ${begun.to}`
+      : `Moving ${name} from ${begun.from} to ${begun.to}`,
     ...(others.length > 0 ? [`Moving ${others.join(', ')} with it, which its users need too`] : []),
   ]);
   if (flags.detach) return output.result(begun, () => []);
@@ -75,10 +78,11 @@ async function move(context: Context, name: string, path: string, to: string, fl
     const waysOn = `run the command again to follow it, or stop it with "berth volume move ${name} --cancel"`;
     throw new Error(`${name} is still being moved after ${formatDuration(flags.timeout ?? 0)}; ${waysOn}`);
   }
-  output.say([
-    `Moved ${last.volumes.join(', ')} to ${last.to} (${formatBytes(last.copiedBytes)}, verified).`,
-    ...last.volumes.map((volume) => `The original is kept until \`berth volume rm ${volume} --node ${last.from}\`.`),
-  ]);
+  if (!flags.useOriginal)
+    output.say([
+      `Moved ${last.volumes.join(', ')} to ${last.to} (${formatBytes(last.copiedBytes)}, verified).`,
+      ...last.volumes.map((volume) => `The original is kept until \`berth volume rm ${volume} --node ${last.from}\`.`),
+    ]);
   const scopes = servicesOf({
     services: last.services.map((service) => ({ name: service, action: 'update' })),
     warnings: [],
@@ -97,6 +101,7 @@ export function addVolumeMove(group: Command, context: Context): void {
     .argument('<volume>', "the volume's name")
     .argument('[node]', 'where to')
     .option('--from <node>', 'where from, if several nodes have a volume of that name', nonEmpty)
+    .option('--use-original', 'copy nothing: go back to what an earlier move left on that node, without later writes')
     .option('--cancel', 'stop a move that is under way; its users start again where they were')
     .addOption(detachOption())
     .option('--timeout <duration>', 'how long to wait; the move goes on after it (default: until it ends)', durationMs)

@@ -1,4 +1,5 @@
 import type { Assignment } from '../../shared/model/task.ts';
+import { pinnedMounts } from '../data/pinning.ts';
 import { withNetwork } from '../network/hand-over.ts';
 import { hasEnded, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
@@ -22,7 +23,9 @@ function toAssignment(state: State, task: Task): Assignment {
   // An agent that has lost its memory must not run a finished task again.
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
   const { stack, service } = spec;
-  return withNetwork({ id, stack, service, slot, desired, ...handOver(state, task), ...autonomyOf(state, task) }, task);
+  const handed = handOver(state, task);
+  const data = { pinned: pinnedMounts(state, task, handed.container), lineage: state.services.get(service)?.lineage };
+  return withNetwork({ id, stack, service, slot, desired, ...handed, ...data, ...autonomyOf(state, task) }, task);
 }
 
 export function fullSet(state: State, nodeId: string): Delta {

@@ -152,3 +152,18 @@ test('a volume moves back once its original is removed, through Docker alone if 
   expect(await treeOf('n1', 'demo_data', options)).toBe(await treeOf('n2', 'demo_data', options));
   expect(await helpers()).toEqual([]);
 });
+
+test('when the node that it was moved to is away, the original is not removed, and can be gone back to', async () => {
+  await cluster.agents.n1.stop();
+  const offer = '"berth volume move demo_data n2 --use-original"';
+  for (const node of ['n1', 'n2']) expect((await volume('rm', 'demo_data', '--node', node)).stderr).toContain(offer);
+  await cluster.berth('volume', 'move', 'demo_data', 'n2', '--use-original', '--detach');
+  cluster.agents.n1.start();
+  await runsOnlyOn('n2');
+  expect(await places()).toEqual([
+    'demo_data n1 superseded',
+    'demo_data n2 present',
+    'demo_logs n1 superseded',
+    'demo_logs n2 present',
+  ]);
+});

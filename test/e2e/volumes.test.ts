@@ -95,11 +95,83 @@ test('anonymous volumes pass to the next task of a slot and the next run of a jo
   const { name } = all.find(({ anonymous }) => anonymous.service === 'demo_app');
   expect(await refusal('rm', name.slice(0, 12))).toMatch(/running container demo_app\.\d/);
 
-  // With no container left, only the agent's disk knows whose they are.
+  const { warnings } = await cluster.json(
+    'plan',
+    '-f',
+    cluster.composeFile('demo', { services: { app: { image, deploy: { ...pinnedTo('n2'), replicas: 2 } } } }),
+    'demo',
+  );
+  expect(warnings).toContain('demo_app would leave its anonymous volume at /own on n1 behind');
+
+  // With no container left, only the agent's disk knows whose they were.
   await cluster.berth('rm', 'demo');
   await cluster.agents.n1.restart();
-  await roll('3', '1\n2\n3\n');
+  await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('demo', file('3')), 'demo');
+  await eventually(async () =>
+    expect((await logs()).sort()).toEqual([...Array(6).fill('1\n2\n'), ...Array(6).fill('3\n')]),
+  );
+  expect((await cluster.json('volume', 'ls', '--all')).filter(({ anonymous }) => anonymous)).toHaveLength(12);
   await cluster.berth('rm', 'demo');
   await cluster.berth('volume', 'rm', name.slice(0, 12));
-  expect(await volumesOn('n1')).toHaveLength(5);
+  expect(await volumesOn('n1')).toHaveLength(11);
+});
+
+test("a writer waits for Compose's container, and for pinned data that has vanished, after a reboot too", async () => {
+  const sh = (script) => lab.output('n1', ['sh', '-ec', script]);
+  onTestFinished(() => sh('umount -l /srv/disk || true; rm -rf /srv/disk /srv/plain'));
+  await sh('mkdir /srv/disk; mount -t tmpfs disk /srv/disk');
+  const theirs = (name, project, source) =>
+    lab.docker(
+      'n1',
+      'run',
+      '-d',
+      '--pull',
+      'missing',
+      '--name',
+      name,
+      '--network',
+      'none',
+      '-l',
+      `com.docker.compose.project=${project}`,
+      '-v',
+      `${source}:/d`,
+      BOX_1,
+      ...idle(),
+    );
+  await Promise.all([theirs('old-db', 'safe', 'safe_data'), theirs('backup', 'tools', '/srv/disk')]);
+  const box = (source) => ({ image: BOX_1, command: idle(), volumes: [`${source}:/data`], deploy: pinnedTo('n1') });
+  const file = {
+    services: { db: box('data'), disk: box('/srv/disk'), plain: box('/srv/plain') },
+    volumes: { data: {} },
+  };
+  const { stderr } = await cluster.tryDeploy('safe', file, { flags: ['--detach'] });
+  expect(stderr).toMatch(/safe_db won't start beside the container old-db on n1/);
+  expect(stderr).toMatch(/safe_disk writes to \/srv\/disk, and so can the container backup/);
+  const reasons = async () => (await cluster.ps('safe')).map(({ up, reason }) => (up ? 'up' : reason));
+  const until = (...expected) =>
+    eventually(async () =>
+      expect(await reasons()).toEqual(expected.map((each) => (each === 'up' ? each : expect.stringContaining(each)))),
+    );
+  await until("the container old-db on n1, which is not Berth's, writes to safe_data", 'up', 'up');
+  await lab.docker('n1', 'rm', '-f', 'old-db', 'backup');
+  await until('up', 'up', 'up');
+
+  const [db, ...others] = (await cluster.ps('safe')).map(({ containerId }) => containerId);
+  const agent = cluster.agents.n1;
+  await eventually(() =>
+    expect(readFileSync(`${agent.dataDir}/agent/pinned-data.json`, 'utf8')).toContain('/srv/plain'),
+  );
+  await Promise.all([cluster.manager.kill(), agent.kill()]);
+  await Promise.all([lab.docker('n1', 'rm', '-f', db), lab.docker('n1', 'kill', ...others)]);
+  await lab.docker('n1', 'volume', 'rm', 'safe_data');
+  await sh('umount /srv/disk; rmdir /srv/plain');
+  agent.start();
+  cluster.manager.start();
+  await until('the volume safe_data is gone', 'is not mounted at /srv/disk', '/srv/plain is gone');
+  expect(await runningContainers(['n1'])).toEqual([]);
+  expect(await volumesOn('n1')).not.toContain('safe_data');
+
+  await sh('mount -t tmpfs disk /srv/disk');
+  await Promise.all(['safe_data', '/srv/plain'].map((source) => cluster.berth('volume', 'unpin', source)));
+  await until('up', 'up', 'up');
 });

@@ -1,6 +1,7 @@
 import type Docker from 'dockerode';
-import type { BoundPort } from '../../../shared/model/task.ts';
+import { type BoundPort, MAX_ANONYMOUS_TARGETS } from '../../../shared/model/task.ts';
 import { readArchitecture } from '../../../shared/platform.ts';
+import { isAnonymous } from '../../../shared/volumes.ts';
 import type { ContainerView, NetworkView, Owner } from '../engine.ts';
 import { identityOf, isOwnedBy } from './labels.ts';
 
@@ -40,6 +41,13 @@ export function borrowedBy({
   return ids.length > 0 ? ids : undefined;
 }
 
+function anonymousTargets({ Mounts }: Docker.ContainerInspectInfo): string[] | undefined {
+  const targets = (Mounts ?? []).flatMap(({ Name = '', RW, Destination }) =>
+    RW && isAnonymous(Name) ? [Destination] : [],
+  );
+  return targets.length > 0 ? targets.sort().slice(0, MAX_ANONYMOUS_TARGETS) : undefined;
+}
+
 export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): ContainerView | undefined {
   const identity = identityOf(info.Name.slice(1), info.Config.Labels, owner);
   if (!identity) return undefined;
@@ -59,6 +67,7 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
     ports: boundPorts(network.Ports),
     networks: Object.keys(network.Networks ?? {}),
     borrowed: borrowedBy(info.HostConfig),
+    anonymous: anonymousTargets(info),
   };
 }
 

@@ -11,6 +11,7 @@ import { explain } from '../../views/why.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { prepareStack } from '../preparation.ts';
+import { takeoverWarnings } from '../stock.ts';
 
 const params = z.object({ name: z.string() });
 
@@ -48,6 +49,7 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
     { schema: { summary: 'Tell what deploying a stack would do', body: StackSpec, response: { 200: Plan } } },
     async ({ body }) => {
       const { stack, warnings, record } = await prepareStack(parts, body);
+      warnings.push(...(await takeoverWarnings(parts, stack)));
       const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack, record));
       return { ...plan, warnings: [...warnings, ...plan.warnings] };
     },

@@ -1,11 +1,20 @@
 import { pipeline } from 'node:stream/promises';
 import { z } from 'zod';
 import { Refusal } from '../../../shared/errors.ts';
-import { MoveRequest, MoveView, VolumeChange, VolumeRequest, VolumeView } from '../../../shared/volume-api.ts';
+import {
+  MoveRequest,
+  MoveView,
+  UnpinRequest,
+  VolumeChange,
+  VolumeRequest,
+  VolumeView,
+} from '../../../shared/volume-api.ts';
 import { transferPath, VolumeName } from '../../../shared/volumes.ts';
+import { release } from '../../data/moves.ts';
 import { findNode } from '../../state/find.ts';
 import { checkTarget, proposeMove } from '../../volumes/admit.ts';
 import { beginMove, undoMove } from '../../volumes/moves.ts';
+import { useOriginal } from '../../volumes/originals.ts';
 import { type Api, type ApiParts, NODE, READ } from '../context.ts';
 import { examineRoute } from '../volumes/copy.ts';
 import { Mover } from '../volumes/mover.ts';
@@ -31,6 +40,10 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       },
     },
     async ({ params: { name }, body, token }) => {
+      if (body.useOriginal) {
+        await stockKeeperOf(parts).survey([]);
+        return loop.submit((turn) => useOriginal(turn, name, body, token.name));
+      }
       const { to, same } = await loop.read((state) => {
         const [to, move] = [findNode(state, body.to), state.volumes.tables.volumeMove.get(name)];
         const isSame = move?.toNodeId === to.id && (!body.from || findNode(state, body.from).id === move.fromNodeId);
@@ -123,6 +136,21 @@ export function volumeRoutes(api: Api, parts: ApiParts): void {
     '/v1/volumes',
     { schema: { summary: 'Create a volume', body: VolumeRequest, response: { 200: VolumeChange } } },
     ({ body, token }) => createVolume(parts, body, token.name),
+  );
+
+  api.post(
+    '/v1/unpin',
+    {
+      schema: {
+        summary: 'Let go of a volume or a bound path on one node, and delete nothing',
+        body: UnpinRequest,
+        response: { 200: VolumeChange },
+      },
+    },
+    async ({ body, token }) => {
+      await stockKeeperOf(parts).refreshAll();
+      return parts.loop.submit((turn) => release(turn, body, token.name));
+    },
   );
 
   api.delete(

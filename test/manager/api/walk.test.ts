@@ -25,6 +25,7 @@ const content = { base64: Buffer.from(`${CANARY}-external`).toString('base64') }
  */
 function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) {
   const restored = { backupAtMs: 0, nodeNames: ['absent'] };
+  const pin = { service: 'x_x', slot: '1', kind: 'path', name: '/x', nodeId: 'gone', nodeName: 'gone' };
   const whereabouts = { system: 's', directory: '/', inode: '1' };
   const deployIdle = (command) =>
     manager.admin.call('PUT', '/v1/stacks/x', stackOf({ x: service({ replicas: 0, command }) }, 'x'));
@@ -82,6 +83,12 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
       path: '/v1/volumes/spare/move',
       body: { to: 'n3' },
       leaves: 'volume.moving',
+    },
+    'POST /v1/unpin': {
+      for: ADMIN,
+      before: () => parts.loop.submit(({ state }) => state.pins.tables.pin.put(pin)),
+      body: { name: pin.name },
+      leaves: 'data.unpinned',
     },
     'PUT /v1/images/:id': { for: ADMIN, path: `/v1/images/${image.id}`, body: image.archive, leaves: 'image.sent' },
     'PUT /v1/secrets/:name': { for: ADMIN, body: content, leaves: 'secret.created' },
