@@ -18,7 +18,7 @@ export interface Block {
   prefix: number;
 }
 
-function dotted(address: number): string {
+export function dotted(address: number): string {
   return `${address >>> 24}.${(address >>> 16) & 255}.${(address >>> 8) & 255}.${address & 255}`;
 }
 

@@ -31,15 +31,27 @@ export function grantedNetworks({ spec, grants }: Pick<Task, 'spec' | 'grants'>)
   });
 }
 
+/** Whether all of a new task's networks would be internal, on a node that has joined. */
+export function wouldBeSealed(state: State, { container: { networks = [] } }: Spec): boolean {
+  return (
+    networks.length > 0 &&
+    networks.every((own) => (own.external ? state.network.networks.get(own.name) : own)?.internal)
+  );
+}
+
+/** The services that publish a port, as `8080/tcp`, in any mode. */
+export function publishersOf(state: State, key: string): Spec[] {
+  return [...state.network.specsByPort.of(key).values()].filter((spec) => !wouldBeSealed(state, spec));
+}
+
 /** Whether the service asks for that port, as `8080/tcp`, on every node. */
 export function wantsOnEveryNode(state: State, spec: Spec, key: string): boolean {
-  return routablePorts(spec).has(key) && wantsAddress(state, spec);
+  return routablePorts(spec).has(key) && wantsAddress(state, spec) && !wouldBeSealed(state, spec);
 }
 
 /** Two services can have one port only from before there was a cluster network, or after an automatic rollback. */
 export function isContested(state: State, spec: Spec, port: Port): boolean {
-  const rivals = state.network.specsByPort.of(portKey(port));
-  return rivals.size > (rivals.has(spec.service) ? 1 : 0);
+  return publishersOf(state, portKey(port)).some(({ service }) => service !== spec.service);
 }
 
 function someOrNone<Item>(items: Item[]): Item[] | undefined {

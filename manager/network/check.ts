@@ -1,14 +1,22 @@
 import { canonicalJson } from '../../shared/canonical.ts';
 import { Refusal } from '../../shared/errors.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
-import { portKey } from '../state/network.ts';
+import { isOnLan, portKey } from '../state/network.ts';
 import { holdsRoom, isPerNode } from '../state/queries.ts';
 import type { Service, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import { planOf, serviceCapacity } from './addresses.ts';
-import { grantedNetworks, spansNodes, wantsAddress, wantsOnEveryNode } from './attachments.ts';
+import {
+  grantedNetworks,
+  publishersOf,
+  spansNodes,
+  wantsAddress,
+  wantsOnEveryNode,
+  wouldBeSealed,
+} from './attachments.ts';
 import { hasJoined } from './membership.ts';
+import { declaredPools, hasOwnIpam } from './pools.ts';
 
 function specsBefore(state: State): Map<string, Spec | undefined> {
   const specs = new Map<string, Spec | undefined>();
@@ -19,12 +27,18 @@ function specsBefore(state: State): Map<string, Spec | undefined> {
 
 /** Two services that had one port before there was a cluster network may keep it, or they could not be deployed again. */
 function checkPorts(state: State, { name, spec }: Service, before: Spec | undefined): string[] {
-  const had = new Set(before?.container.ports?.map((port) => canonicalJson({ ...port, target: 0 })));
+  if (spec.container.ports?.length && wouldBeSealed(state, spec)) {
+    return [
+      `${name}: its ports are not published, since all of its networks are internal; to publish them, add one that is not`,
+    ];
+  }
+  const published = before && !wouldBeSealed(state, before) ? before.container.ports : [];
+  const had = new Set(published?.map((port) => canonicalJson({ ...port, target: 0 })));
   return (spec.container.ports ?? []).flatMap((port) => {
     const key = portKey(port);
     if (port.published === undefined || port.publishedEnd !== undefined) return [];
     const isEverywhere = wantsOnEveryNode(state, spec, key);
-    const rival = [...state.network.specsByPort.of(key).values()].find(
+    const rival = publishersOf(state, key).find(
       (other) => other.service !== name && (isEverywhere || wantsOnEveryNode(state, other, key)),
     );
     if (!rival) return [];
@@ -65,6 +79,33 @@ function attachmentWarnings(state: State, service: Service, network: NetworkAtta
   ];
 }
 
+/** Nodes don't report their Docker networks, so only a task that runs on one shows that it is there. */
+function externalWarnings(state: State, service: Service, { name, external }: NetworkAttachment): string[] {
+  const { networks, specsByNetwork, isOffline } = state.network;
+  if (!external || isOffline || networks.get(name)) return [];
+  const namesakes = ({ container }: Spec): NetworkAttachment[] =>
+    container.networks?.filter((it) => it.name === name) ?? [];
+  const isFound = state.tasksOf(service.name).some(({ spec, status }) => status.up && namesakes(spec).length > 0);
+  if (isFound || [...specsByNetwork.of(name).values()].flatMap(namesakes).some(spansNodes)) return [];
+  return [
+    `network ${name} is external and is no cluster network, so a task fails on a node whose Docker lacks it; "berth network create ${name}" makes one for the whole cluster`,
+  ];
+}
+
+function lanWarnings(network: NetworkAttachment): string[] {
+  if (!isOnLan(network) || hasOwnIpam(network) || !network.driverOptions?.parent) return [];
+  const { name, enableIpv6, ipv4Address, ipv6Address } = network;
+  const twice = 'tasks on two nodes may get the same';
+  return [
+    ...(!ipv4Address && declaredPools(network).length === 0
+      ? [`network ${name} has no IPv4 subnet under ipam, so each node's Docker chooses addresses, and ${twice}`]
+      : []),
+    ...(enableIpv6 && !ipv6Address
+      ? [`network ${name}: each node's Docker chooses its IPv6 addresses, so ${twice}; give each an ipv6_address`]
+      : []),
+  ];
+}
+
 function kindOf({ internal, driver, driverOptions, ipam, enableIpv6 }: NetworkAttachment): string {
   return canonicalJson({ internal, driver, driverOptions, ipam, enableIpv6 });
 }
@@ -97,7 +138,11 @@ export function checkNetwork({ state }: Turn, stack: string): string[] {
   checkServiceCount(state);
   const warnings = services.flatMap((service) => [
     ...checkPorts(state, service, before.has(service.name) ? before.get(service.name) : service.spec),
-    ...(service.spec.container.networks ?? []).flatMap((network) => attachmentWarnings(state, service, network)),
+    ...(service.spec.container.networks ?? []).flatMap((network) => [
+      ...attachmentWarnings(state, service, network),
+      ...externalWarnings(state, service, network),
+      ...lanWarnings(network),
+    ]),
   ]);
   return [...new Set([...warnings, ...unappliedChanges(state, stack, services)])];
 }

@@ -1,10 +1,21 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import { isRouted } from '../state/claims.ts';
+import { isRouted, isSealed } from '../state/claims.ts';
 import type { Task } from '../state/records.ts';
 import { grantedNetworks } from './attachments.ts';
 
+function withPooled(assignment: Assignment, { grants }: Task): Assignment {
+  const pooled = grants?.network?.pooled;
+  if (!pooled) return assignment;
+  const networks = assignment.container.networks?.map((network) => {
+    const own = pooled.find(({ name }) => name === network.name);
+    return own ? { ...network, ipv4Address: own.address } : network;
+  });
+  return { ...assignment, container: { ...assignment.container, networks } };
+}
+
 /** Takes from a container what the cluster network does for it. It reads only the task, and so never changes. */
-export function withNetwork(assignment: Assignment, task: Task): Assignment {
+export function withNetwork(plain: Assignment, task: Task): Assignment {
+  const assignment = withPooled(plain, task);
   const { spec, grants } = task;
   if (grants?.address === undefined) return assignment;
   const { container } = assignment;
@@ -13,7 +24,7 @@ export function withNetwork(assignment: Assignment, task: Task): Assignment {
   const networks = container.networks?.filter(({ name }) => !taken.has(name));
   // By position, since a range has by now become one port, which looks like any other.
   const routed = spec.container.ports?.map((port) => isRouted(task, port));
-  const ports = container.ports?.filter((_port, index) => !routed?.[index]);
+  const ports = isSealed(task) ? [] : container.ports?.filter((_port, index) => !routed?.[index]);
   return {
     ...assignment,
     network: { address: grants.address },

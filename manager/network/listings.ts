@@ -1,12 +1,12 @@
 import { sameContent } from '../../shared/canonical.ts';
 import type { Endpoint, NetworkService } from '../../shared/cluster-network.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
-import { routedPorts } from '../state/claims.ts';
+import { isSealed, routedPorts } from '../state/claims.ts';
 import { type AddressedTask, portKey } from '../state/network.ts';
 import { isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { takeServiceAddress } from './addresses.ts';
-import { grantedNetworks, spansNodes, wantedNetworks } from './attachments.ts';
+import { grantedNetworks, publishersOf, spansNodes, wantedNetworks } from './attachments.ts';
 
 /** Keeps the record of a network that a stack declares, for as long as any service is on it. */
 export function tendNetwork(state: State, name: string): void {
@@ -32,8 +32,8 @@ function merged(attachments: NetworkAttachment[]): NetworkService['networks'] {
 
 /** A port that a service has given up stays with its last tasks, until the tasks of one that wants it turn up. */
 function mayList(state: State, service: string, key: string): boolean {
-  const { specsByPort, listingsByPort } = state.network;
-  const wanting = specsByPort.of(key);
+  const { listingsByPort } = state.network;
+  const wanting = new Set(publishersOf(state, key).map((spec) => spec.service));
   const holder = [...listingsByPort.of(key).keys()].find((name) => name !== service);
   if (holder === undefined) return wanting.size === 0 || wanting.has(service) || listingsByPort.of(key).has(service);
   return wanting.has(service) && !wanting.has(holder);
@@ -81,9 +81,6 @@ export function listedPorts(state: State, task: AddressedTask): Endpoint['ports'
 export function endpointOf(state: State, task: AddressedTask): Endpoint {
   const { id, nodeId, spec, grants, status } = task;
   const networks = grantedNetworks(task);
-  const hasWayOut = spec.container.networks?.some(
-    (network) => !(networks.find(({ name }) => name === network.name) ?? network).internal,
-  );
   return {
     taskId: id,
     service: spec.service,
@@ -91,7 +88,7 @@ export function endpointOf(state: State, task: AddressedTask): Endpoint {
     nodeId,
     address: grants.address,
     networks: networks.map(({ name }) => name),
-    isInternal: !hasWayOut || undefined,
+    isInternal: isSealed(task) || undefined,
     resolvers: spec.container.settings?.dns,
     ports: listedPorts(state, task),
     isServing: status.up === true && isWanted(task) && state.nodes.get(nodeId)?.status === 'ready',

@@ -19,9 +19,9 @@ function findObstacle(
     const theirs = blockOf(route);
     return theirs.prefix >= WIDEST_ROUTE_PREFIX && overlap(ours, theirs);
   });
-  return (
-    clash && `its route to ${clash} overlaps the cluster's range ${range}; give the manager another --network-range`
-  );
+  const remedy =
+    'remove that route or what makes it, such as a Docker network, or give the manager another --network-range';
+  return clash && `its route to ${clash} overlaps the cluster's range ${range}; ${remedy}`;
 }
 
 const obstacles = new WeakMap<Node, { range: string; obstacle: string | undefined }>();

@@ -63,5 +63,6 @@ export function setUpNetwork(turn: Turn, options: NetworkOptions): void {
 /** For nodes that a file describes. Where they outnumber the default range, their owner has set a wider one. */
 export function setUpOffline(state: State): void {
   const range = state.nodes.size > nodeCapacity(planOf(state)) ? USABLE[0] : undefined;
+  state.network.isOffline = true;
   setUpNetwork(new Turn(state, 0, new Random('offline')), { range });
 }

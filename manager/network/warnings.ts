@@ -60,9 +60,9 @@ function cutWarning(state: State, node: Node, { inside, outside }: Cut): string 
   const why = whyNotJoined(state, node);
   const cause =
     why === undefined
-      ? `it was started before ${node.name} joined the cluster network; "berth restart" mends that`
+      ? `${inside.size > 1 ? 'they were' : 'it was'} started before ${node.name} joined the cluster network; "berth restart" mends that`
       : `${node.name} is not on the cluster network: ${why}`;
-  return `${some(inside)} on ${node.name} is cut off from ${some(outside)}, since ${cause}`;
+  return `${some(inside)} on ${node.name} ${inside.size > 1 ? 'are' : 'is'} cut off from ${some(outside)}, since ${cause}`;
 }
 
 function nodeWarnings(state: State, services: Service[]): string[] {

@@ -1,6 +1,6 @@
 import type { Endpoint } from '../../shared/cluster-network.ts';
 import type { Port } from '../../shared/model/network.ts';
-import { portKey } from './network.ts';
+import { lanAddressesOf, portKey } from './network.ts';
 import type { Grants, Spec, Task } from './records.ts';
 
 /** What tasks take up on a node, as named amounts. Room filters read these and nothing else of other tasks. */
@@ -14,6 +14,8 @@ export const ADDRESSES = 'addresses';
 
 export const serviceClaim = (service: string): string => `service ${service}`;
 
+/** On a macvlan or ipvlan network. */
+export const poolClaim = (address: string): string => `lan ${address}`;
 export const stackClaim = (stack: string): string => `stack ${stack}`;
 export const genericClaim = (kind: string): string => `generic ${kind}`;
 /** Held by a task that must be the only one of its stack on its node. */
@@ -66,6 +68,15 @@ export function routablePorts(spec: Spec): ReadonlyMap<string, Port & RoutablePo
   return ports;
 }
 
+/** All of its networks are internal. It has no way out, and as under Compose none of its ports is published. */
+export function isSealed({ spec, grants }: Pick<Task, 'spec' | 'grants'>): boolean {
+  const { networks = [] } = spec.container;
+  const shared = grants?.network?.shared;
+  return (
+    networks.length > 0 && networks.every((own) => (shared?.find(({ name }) => name === own.name) ?? own).internal)
+  );
+}
+
 /** Whether the cluster network carries one of its spec's ports to a task, which then binds nothing for it. */
 export function isRouted({ spec, grants }: Pick<Task, 'spec' | 'grants'>, port: Port): boolean {
   const key = portKey(port);
@@ -73,6 +84,7 @@ export function isRouted({ spec, grants }: Pick<Task, 'spec' | 'grants'>, port: 
 }
 
 export function routedPorts(task: Pick<Task, 'spec' | 'grants'>): RoutablePort[] {
+  if (isSealed(task)) return [];
   return [...routablePorts(task.spec).values()]
     .filter((port) => isRouted(task, port))
     .map(({ published, target, protocol }) => ({ published, target, protocol }));
@@ -149,12 +161,13 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
     if (request?.memoryBytes !== undefined) addClaim(claims, bytes, request.memoryBytes);
     else if (request && !request.shared) claims.set(exclusive, 1);
   }
-  const routed = container.ports?.map((port) => isRouted({ spec, grants }, port));
+  const unbound = container.ports?.map((port) => isSealed({ spec, grants }) || isRouted({ spec, grants }, port));
   for (const [index, port] of grantedPorts(spec, grants).entries()) {
-    if (port.published !== undefined && !routed?.[index]) addPortClaim(claims, port, port.published);
+    if (port.published !== undefined && !unbound?.[index]) addPortClaim(claims, port, port.published);
   }
   if (grants?.address) claims.set(ADDRESSES, 1);
   for (const { claim } of fixedAddressesOf(spec)) claims.set(claim, 1);
+  for (const address of lanAddressesOf({ spec, grants })) claims.set(poolClaim(address), 1);
   return claims;
 }
 

@@ -1,4 +1,5 @@
 import type { NetworkService } from '../../shared/cluster-network.ts';
+import type { NetworkAttachment } from '../../shared/model/network.ts';
 import { holdsRoom } from './queries.ts';
 import type { Change, Service, Spec, Task } from './records.ts';
 import { Groups, Table } from './table.ts';
@@ -34,6 +35,12 @@ export interface Network {
   stack?: string;
 }
 
+/** A task's address on a macvlan or ipvlan network. */
+export interface PooledAddress {
+  name: string;
+  address: string;
+}
+
 /** What was so when a task was placed, and has to stay so for its container. */
 export interface NetworkGrant {
   /** Its `external` networks that are the cluster's. */
@@ -42,6 +49,7 @@ export interface NetworkGrant {
   local?: string[] | undefined;
   /** Ports, as `8080/tcp`, that it binds on its node because another service has them too. */
   bound?: string[] | undefined;
+  pooled?: PooledAddress[] | undefined;
 }
 
 export interface NetworkRecords {
@@ -72,12 +80,31 @@ const networksOf = (spec: Spec | undefined): string[] => spec?.container.network
 const fixedPortsOf = (spec: Spec | undefined): string[] =>
   spec?.container.ports?.filter((port) => port.published && !port.publishedEnd).map(portKey) ?? [];
 
+export function isOnLan({ driver }: NetworkAttachment): boolean {
+  return driver === 'macvlan' || driver === 'ipvlan';
+}
+
+const lansOf = (spec: Spec | undefined): NetworkAttachment[] => spec?.container.networks?.filter(isOnLan) ?? [];
+/** An `external` network may be a LAN too. */
+const fixedOnLans = (spec: Spec | undefined): string[] =>
+  spec?.container.networks?.flatMap((net) => (isOnLan(net) || net.external ? (net.ipv4Address ?? []) : [])) ?? [];
+
+/** Fixed or granted. */
+export function lanAddressesOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
+  const { pooled = [], shared = [] } = task.grants?.network ?? {};
+  return (task.spec.container.networks ?? []).flatMap((network) => {
+    const isLan = isOnLan(network) || (network.external && !shared.some(({ name }) => name === network.name));
+    return isLan ? (network.ipv4Address ?? pooled.find(({ name }) => name === network.name)?.address ?? []) : [];
+  });
+}
+
 const variants = new WeakMap<object, string>();
 
 /** Tasks of one variant have the same networks, names and ports. */
 function variantOf({ spec, grants }: Task): string {
   if (!grants?.network) return spec.id;
-  if (!variants.has(grants.network)) variants.set(grants.network, JSON.stringify(grants.network));
+  if (!variants.has(grants.network))
+    variants.set(grants.network, JSON.stringify({ ...grants.network, pooled: undefined }));
   return `${spec.id} ${variants.get(grants.network)}`;
 }
 
@@ -103,6 +130,13 @@ export class NetworkState {
   readonly variantsByService = new Groups<Pick<Task, 'spec' | 'grants'> & { count: number }>();
   /** Tasks that have networks and no address, by node. */
   readonly outsidersByNode = new Groups<Task>();
+  /** By network and then by service. */
+  readonly lansByName = new Groups<NetworkAttachment>();
+  readonly specsByFixedAddress = new Groups<Spec>();
+  /** Until they have stopped. By the address alone, since networks of two names may be one LAN. */
+  readonly tasksByLanAddress = new Groups<Task>();
+  /** The nodes come from a file, and so nothing is known of what else the cluster has. */
+  isOffline = false;
 
   constructor(journal: Change[]) {
     this.plans = new Table('addressPlan', journal, () => 'this');
@@ -117,12 +151,17 @@ export class NetworkState {
     const name = (after ?? before)?.name ?? '';
     refile(this.specsByNetwork, name, after?.spec, networksOf(before?.spec), networksOf(after?.spec));
     refile(this.specsByPort, name, after?.spec, fixedPortsOf(before?.spec), fixedPortsOf(after?.spec));
+    refile(this.specsByFixedAddress, name, after?.spec, fixedOnLans(before?.spec), fixedOnLans(after?.spec));
+    for (const lan of lansOf(before?.spec)) this.lansByName.move(name, undefined, lan.name, undefined);
+    for (const lan of lansOf(after?.spec)) this.lansByName.move(name, lan, undefined, lan.name);
   }
 
   indexTask(before: Task | undefined, after: Task | undefined): void {
     const outsiderOn = (task: Task | undefined): string | undefined =>
       task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
     this.outsidersByNode.move((after ?? before)?.id ?? '', after, outsiderOn(before), outsiderOn(after));
+    const heldBy = (task: Task | undefined): string[] => (task && holdsRoom(task) ? lanAddressesOf(task) : []);
+    refile(this.tasksByLanAddress, (after ?? before)?.id ?? '', after, heldBy(before), heldBy(after));
     if (holdsAddress(before) && holdsAddress(after) && before.spec === after.spec && before.grants === after.grants)
       return;
     if (holdsAddress(before)) {

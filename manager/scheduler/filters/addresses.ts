@@ -1,6 +1,7 @@
 import { addressesPerNode, freeTaskAddress, planOf, tasksPerNode } from '../../network/addresses.ts';
 import { networkGrant, wantsAddress } from '../../network/attachments.ts';
 import { hasJoined, obstacleOf } from '../../network/membership.ts';
+import { pickPooled } from '../../network/pools.ts';
 import { ADDRESSES, fixedAddressesOf } from '../../state/claims.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -27,10 +28,12 @@ function clusterCheck(spec: Spec, state: State): Check {
       const fix = { text: 'start the manager with a wider --network-range that holds this one', effort: EFFORT.host };
       return { message: `needs an address, and the cluster's range ${plan.range} has no subnet left for it`, fix };
     },
-    grant({ node }) {
+    grant({ node, taken }) {
       const subnet = hasJoined(state, node) && wantsAddress(state, spec) && subnets.get(node.id);
       const address = subnet ? freeTaskAddress(state, subnet) : undefined;
-      return address ? { address, network: networkGrant(state, spec, node.id) } : undefined;
+      const granted = address ? { address, network: networkGrant(state, spec, node.id) } : undefined;
+      const { pooled } = pickPooled(state, spec, node.id, taken);
+      return pooled.length > 0 ? { ...granted, network: { ...granted?.network, pooled } } : granted;
     },
   };
 }

@@ -1,7 +1,7 @@
 import type { Port } from '../../../shared/model/network.ts';
-import { isContested, wantsAddress, wantsOnEveryNode } from '../../network/attachments.ts';
+import { isContested, wantsAddress, wantsOnEveryNode, wouldBeSealed } from '../../network/attachments.ts';
 import { hasJoined } from '../../network/membership.ts';
-import { addPortClaim, type Claims, isRouted, rivalPortClaims, routablePorts } from '../../state/claims.ts';
+import { addPortClaim, type Claims, isRouted, isSealed, rivalPortClaims, routablePorts } from '../../state/claims.ts';
 import { portKey } from '../../state/network.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -45,8 +45,10 @@ function fixedCheck(fixed: Port[], spec: Spec, state: State): Check {
   const rivals = rivalsOf(fixed);
   /** Those that the task would bind there, and that the cluster network would not carry. */
   const boundAt = ({ node, held }: Offer): Port[] => {
+    if (isSealed({ spec, grants: held })) return [];
     if (held) return fixed.filter((port) => !isRouted({ spec, grants: held }, port));
     if (!hasJoined(state, node) || !wantsAddress(state, spec)) return fixed;
+    if (wouldBeSealed(state, spec)) return [];
     return fixed.filter((port) => !routablePorts(spec).has(portKey(port)) || isContested(state, spec, port));
   };
   const blockedAt = (offer: Offer): Port[] =>

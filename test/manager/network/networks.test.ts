@@ -3,6 +3,7 @@ import { rebalance } from '../../../manager/commands/rebalance.ts';
 import { removeStack, restartService } from '../../../manager/commands/stacks.ts';
 import { endpointOf } from '../../../manager/network/listings.ts';
 import { createNetwork, networkViews, removeNetwork } from '../../../manager/network/networks.ts';
+import { setUpOffline } from '../../../manager/network/set-up.ts';
 import { VERSION } from '../../../shared/version.ts';
 import { port } from '../world.ts';
 import { able, assignedTo, listingOf, net, networked, on, unable, warningsOf, worldOf } from './support.ts';
@@ -111,4 +112,16 @@ test('a task from before its node joined is named as cut off from other nodes, w
   world.hello('n2', able('n2'), VERSION);
   expect(warningsOf(world)).toEqual([expect.stringContaining('"berth restart" mends that')]);
   expect(warningsOf(world.do(restartService, 'demo_db').live(10_000))).toEqual([]);
+});
+
+test('an external network that the cluster lacks is warned of until a task runs on it, but not offline', () => {
+  const [world, services] = [worldOf(), { web: external('proxy') }];
+  const warnings = [expect.stringContaining('network proxy is external and is no cluster network')];
+  expect(world.plan(services).warnings).toEqual(warnings);
+  expect(world.deploy(services).applied.warnings).toEqual(warnings);
+  expect(world.settle().plan(services).warnings).toEqual([]);
+  expect(worldOf().do(createNetwork, { name: 'proxy' }).plan(services).warnings).toEqual([]);
+  const offline = worldOf();
+  setUpOffline(offline.state);
+  expect(offline.plan(services).warnings).toEqual([]);
 });

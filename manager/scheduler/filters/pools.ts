@@ -1,0 +1,52 @@
+import { pickPooled, poolsOf } from '../../network/pools.ts';
+import { poolClaim } from '../../state/claims.ts';
+import { isOnLan } from '../../state/network.ts';
+import type { Spec, Task } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { type Check, EFFORT, type Filter } from '../filter.ts';
+
+/** The addresses themselves are granted with the task's other ones, by the filter `addresses`. */
+function poolCheck(spec: Spec, state: State): Check {
+  return {
+    kind: 'rivalry',
+    test: ({ node, taken, held }) =>
+      held
+        ? !held.network?.pooled?.some(({ address }) => taken.has(poolClaim(address)))
+        : !pickPooled(state, spec, node.id, taken).full,
+    explain({ node, taken }) {
+      const { full } = pickPooled(state, spec, node.id, taken);
+      const fix = { text: 'give the network a wider ip_range, or run fewer tasks on it', effort: EFFORT.file };
+      if (!full) return { message: 'needs an address that another task still holds', fix };
+      const ranges = poolsOf(state, full).map(({ cidr }) => cidr);
+      return { message: `needs an address on ${full.name}, and all of ${ranges.join(' and ')} is taken`, fix };
+    },
+  };
+}
+
+/** A file may fix an address that a task was given earlier. */
+function fixedCheck(address: string, { service }: Spec, state: State): Check {
+  const holder = (): Task | undefined =>
+    [...state.network.tasksByLanAddress.of(address).values()].find(
+      ({ spec, grants }) => spec.service !== service && grants?.network?.pooled?.some((it) => it.address === address),
+    );
+  return {
+    kind: 'rivalry',
+    test: ({ held }) => held !== undefined || !holder(),
+    explain: () => ({
+      message: `needs the address ${address}, which ${holder()?.spec.service} was given`,
+      fix: { text: `move that to another with "berth restart ${holder()?.spec.service}"`, effort: EFFORT.command },
+    }),
+  };
+}
+
+export const pools: Filter = {
+  name: 'pools',
+  looksAcrossNodes: true,
+  summary: (nodes) => `no free LAN address on ${nodes}`,
+  checks(spec, state) {
+    const lans = spec.container.networks?.filter((network) => isOnLan(network) || network.external) ?? [];
+    if (lans.length === 0) return [];
+    const fixed = lans.flatMap(({ ipv4Address }) => (ipv4Address ? [fixedCheck(ipv4Address, spec, state)] : []));
+    return [poolCheck(spec, state), ...fixed];
+  },
+};
