@@ -9,6 +9,7 @@ import { HostFiles } from '../fingerprint/files.ts';
 import { EngineError } from '../runtime/engine.ts';
 import { waitAtMost } from '../wait.ts';
 import { Attachment, addAll, chooseVersion, deleteAll } from './chain.ts';
+import { examineForwarding } from './forwarding.ts';
 import { type Holder, Holders } from './holder.ts';
 import { isAnyRunning, PLUGIN_TIMEOUT_MS } from './invoke.ts';
 import { addressesOf, writeNames } from './names.ts';
@@ -127,6 +128,8 @@ class Cni implements Facility {
     log.info({ task: task.id, addresses: addressesOf(attachment.result) }, `joined the CNI network ${name}`);
     if (capabilityArgs.portMappings && !network.plugins.some(({ capabilities }) => capabilities?.portMappings))
       log.warn({ task: task.id }, `its ports are not published: no plugin of ${name} has the capability portMappings`);
+    for (const { problem, remedy } of await examineForwarding([network]))
+      log.warn({ task: task.id }, `${problem}; ${remedy}`);
     return holder.Id;
   }
 
@@ -174,6 +177,13 @@ class Cni implements Facility {
     this.stopping.signal.throwIfAborted();
     await this.holdings.save(taskId, entry);
   }
+}
+
+/** Those that tasks are on, as they were when the tasks joined. */
+export async function networksInUse(state: HostContext['state']): Promise<Network[]> {
+  const { all } = await Holdings.open(state, 'cni.json', Entry);
+  const networks = [...all.values()].flatMap(({ attachment }) => attachment?.network ?? []);
+  return [...new Map(networks.map((network) => [network.name, network])).values()];
 }
 
 export async function openCni(context: HostContext): Promise<Facility> {

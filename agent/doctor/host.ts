@@ -1,9 +1,12 @@
 import { statfs } from 'node:fs/promises';
+import type Docker from 'dockerode';
 import { systemClock } from '../../shared/clock.ts';
 import type { Finding } from '../../shared/doctor.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { formatBytes } from '../../shared/quantity.ts';
-import { engineFindings, hostFindings } from '../network/checks.ts';
+import { examineForwarding } from '../cni/forwarding.ts';
+import type { HostContext } from '../facilities/context.ts';
+import { type Finding as Check, engineFindings, hostFindings, obstacleIn } from '../network/checks.ts';
 import { run } from '../network/kernel/programs.ts';
 import { DockerApi } from '../runtime/docker/api.ts';
 import { greet } from '../runtime/docker/describe.ts';
@@ -12,11 +15,13 @@ const OLDEST_API = '1.41';
 const LEAST_FREE_BYTES = 1024 ** 3;
 /** Berth didn't exist before, so a clock that says so is wrong. */
 const EARLIEST_MS = Date.UTC(2026, 0);
+const MAX_CNI_FINDINGS = 20;
 
 interface Info {
   MemoryLimit?: boolean;
   IPv4Forwarding?: boolean;
   DockerRootDir?: string;
+  FirewallBackend?: { Driver?: string };
 }
 
 function finding(name: string, problem: string | false | undefined, remedy: string): Finding {
@@ -32,12 +37,33 @@ async function diskFindings({ DockerRootDir: folder = '' }: Info): Promise<Findi
   return [finding('disk', problem, 'free some; "docker system df" shows what takes it')];
 }
 
+/** Only a start of Docker puts its rules back. They can be seen only by root, on the engine's own host. */
+async function chainFindings(api: DockerApi, { FirewallBackend }: Info): Promise<Finding[]> {
+  const bridge = await api.find<Docker.NetworkInspectInfo>({ method: 'GET', path: '/networks/bridge' });
+  // An engine that is told to leave iptables alone turns this off too.
+  const hasRules = bridge?.Options?.['com.docker.network.bridge.enable_ip_masquerade'] === 'true';
+  if (!hasRules || FirewallBackend?.Driver?.startsWith('nftables')) return [];
+  const tables = ['nat', 'filter'].map((table) => run('iptables', ['-w', '-t', table, '-S']));
+  const listings = await Promise.all(tables).catch(() => undefined);
+  if (!listings) return [];
+  const isFlushed = listings.some((listing) => !/^-A (PREROUTING|FORWARD) .*-j DOCKER/m.test(listing));
+  const problem =
+    isFlushed && "Docker's own firewall rules are gone, as after a flush, so it can't publish a port or make a network";
+  return [finding("Docker's rules", problem, 'restart Docker on this node')];
+}
+
+async function cniFindings(state: HostContext['state'] | undefined): Promise<Finding[]> {
+  if (!state) return [];
+  const { networksInUse } = await import('../cni/index.ts');
+  return (await examineForwarding(await networksInUse(state))).slice(0, MAX_CNI_FINDINGS);
+}
+
 async function dockerFindings(signal: AbortSignal): Promise<Finding[]> {
   try {
     const api = new DockerApi({}, systemClock, signal);
     const { Version, ApiVersion } = await greet(api);
     const isOld = ApiVersion.localeCompare(OLDEST_API, 'en', { numeric: true }) < 0;
-    const { findings, info }: { findings: Finding[]; info: Info } = await engineFindings(api);
+    const { findings, info }: { findings: Check[]; info: Info } = await engineFindings(api);
     return [
       finding('engine', isOld && `Docker is ${Version}`, 'upgrade it to 20.10 or later'),
       finding(
@@ -51,6 +77,7 @@ async function dockerFindings(signal: AbortSignal): Promise<Finding[]> {
         'set net.ipv4.ip_forward=1 with sysctl, and in /etc/sysctl.d',
       ),
       ...findings,
+      ...(obstacleIn(findings) ? [] : await chainFindings(api, info)),
       ...(await diskFindings(info)),
     ];
   } catch (error) {
@@ -68,8 +95,8 @@ async function clockFinding(): Promise<Finding> {
   return finding('clock', problem, 'run chrony or systemd-timesyncd; schedules and registries go by the clock');
 }
 
-/** Changes nothing. */
-export async function examineHost(signal: AbortSignal): Promise<Finding[]> {
-  const all = (await Promise.all([dockerFindings(signal), hostFindings(), clockFinding()])).flat();
+/** Changes nothing. `state` is the agent's, where there is one. */
+export async function examineHost(signal: AbortSignal, state?: HostContext['state']): Promise<Finding[]> {
+  const all = (await Promise.all([dockerFindings(signal), hostFindings(), clockFinding(), cniFindings(state)])).flat();
   return all.map(({ name, problem, remedy = '' }) => finding(name, problem?.slice(0, 2000), remedy));
 }

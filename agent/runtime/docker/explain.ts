@@ -7,6 +7,10 @@ type Rule = [pattern: RegExp, kind: FailureKind, words: (found: string) => strin
 
 const ENGINE_TROUBLE = /is shutting down|transport is closing|containerd\.sock|client connection is closing/i;
 
+const FLUSHED =
+  /No chain\/target\/match by that name|Chain '?DOCKER[\w-]*'? does not exist|Couldn't load target .DOCKER/i;
+const FLUSHED_WORDS = "Docker's own firewall rules are gone, as after a flush; restart Docker on the node";
+
 /** The engine tells causes apart only in prose. The first rule that matches counts. */
 const CONTAINER_RULES: Rule[] = [
   [/^no such image/i, 'image-gone', () => 'its image was removed'],
@@ -16,6 +20,7 @@ const CONTAINER_RULES: Rule[] = [
     'transient',
     () => 'a container that it shares with has stopped',
   ],
+  [FLUSHED, 'refused', () => FLUSHED_WORDS],
   [/non-shareable IPC/, 'refused', () => 'the container whose IPC it shares needs "ipc: shareable"'],
   [/unable to find (user \S+?|group \S+?):? /i, 'refused', (who) => `the image has no ${who}`],
   [/container name "\/?(.+?)" is already in use/i, 'transient', (name) => `another container is named ${name}`],
@@ -114,6 +119,7 @@ const PULL_RULES: [pattern: RegExp, words: string][] = [
 ];
 
 export function explainNetworkError(message: string, driver: string): string {
+  if (FLUSHED.test(message)) return FLUSHED_WORDS;
   return /plugin \S+ not found/.test(message) ? `the node's engine has no network driver ${driver}` : message;
 }
 
