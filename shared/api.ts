@@ -72,9 +72,18 @@ export const TaskView = z.object({
   exitCode: z.int().nullable(),
   containerId: z.string().nullable(),
   /** `address` is where the port answers: the host address that it is bound to, or else the node's. */
-  ports: z.array(BoundPort.extend({ address: z.string(), everyNode: z.boolean().optional() })),
+  ports: z.array(
+    BoundPort.extend({
+      address: z.string(),
+      everyNode: z.boolean().optional(),
+      /** With `everyNode`: the first ten nodes that are up and don't answer on it. */
+      exceptOn: z.array(z.string()).optional(),
+    }),
+  ),
   /** Its own, on the cluster network. */
   address: z.string().nullable().optional(),
+  /** Its own on macvlan, ipvlan and external networks, where the file or the manager chose them. */
+  lanAddresses: z.array(z.string()).optional(),
   /** The ids of the devices that it was given. */
   devices: z.array(z.string()),
   createdAt: z.string(),

@@ -2,11 +2,11 @@ import { CHECK_HOST, PROBE_PATHS, READ_CLOCK } from '../../shared/doctor.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { type Facility, handle } from '../facilities/facility.ts';
 
-export async function openDoctor({ clock }: HostContext): Promise<Facility> {
+export async function openDoctor({ clock, state }: HostContext): Promise<Facility> {
   return {
     handlers: [
       handle(READ_CLOCK, async () => clock.nowMs()),
-      handle(CHECK_HOST, async (_none, signal) => (await import('./host.ts')).examineHost(signal)),
+      handle(CHECK_HOST, async (_none, signal) => (await import('./host.ts')).examineHost(signal, state)),
       handle(PROBE_PATHS, async ({ subnet, peers, mtu }) => {
         const [{ probePath }, { gatewayOf }] = await Promise.all([
           import('./paths.ts'),

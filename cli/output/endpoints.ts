@@ -12,9 +12,12 @@ export interface Endpoint {
   url: string | null;
   /** It answers on the other nodes of the cluster network too. */
   everyNode?: boolean | undefined;
+  /** But not on these. */
+  exceptOn?: string[] | undefined;
 }
 
 const MAX_LINES_PER_SERVICE = 10;
+const MAX_NAMED = 5;
 const WEB_PORT = /^(8[01]|[3459]00[01]|9090|8\d\d\d)$/;
 const SECURE_WEB_PORT = /^[89]?443$/;
 
@@ -24,16 +27,23 @@ function schemeOf(target: number, protocol: string): string | undefined {
   return WEB_PORT.test(String(target)) ? 'http' : undefined;
 }
 
+function reachOf({ everyNode, exceptOn = [] }: Endpoint): string {
+  if (!everyNode) return '';
+  if (exceptOn.length === 0) return ', on every node';
+  return `, on every node but ${exceptOn.slice(0, MAX_NAMED).join(', ')}${exceptOn.length > MAX_NAMED ? ' and more' : ''}`;
+}
+
 /** Where the published ports of the tasks that are up answer. */
 export function endpointsOf(tasks: TaskView[]): Endpoint[] {
   const endpoints = new Map<string, Endpoint>();
   for (const { service, ports } of tasks.filter((task) => task.up)) {
-    for (const { address, published, target, protocol, everyNode } of ports) {
+    for (const { address, published, target, protocol, everyNode, exceptOn } of ports) {
       const place = formatAddress({ host: address, port: published });
       const scheme = schemeOf(target, protocol);
       const url = scheme ? `${scheme}://${place}` : null;
       const key = `${service} ${everyNode ? published : place}/${protocol}`;
-      if (!endpoints.has(key)) endpoints.set(key, { service, address, published, target, protocol, url, everyNode });
+      if (!endpoints.has(key))
+        endpoints.set(key, { service, address, published, target, protocol, url, everyNode, exceptOn });
     }
   }
   return [...endpoints.values()];
@@ -42,12 +52,13 @@ export function endpointsOf(tasks: TaskView[]): Endpoint[] {
 export function endpointLines(endpoints: Endpoint[]): string[] {
   const counts = new Map<string, number>();
   const rows: string[][] = [];
-  for (const { service, address, published, target, protocol, url, everyNode } of endpoints) {
+  for (const endpoint of endpoints) {
+    const { service, address, published, target, protocol, url } = endpoint;
     const seen = counts.get(service) ?? 0;
     counts.set(service, seen + 1);
     const place = url ?? formatAddress({ host: address, port: published });
     if (seen < MAX_LINES_PER_SERVICE)
-      rows.push([`  ${service}`, place, `-> ${target}/${protocol}${everyNode ? ', on every node' : ''}`]);
+      rows.push([`  ${service}`, place, `-> ${target}/${protocol}${reachOf(endpoint)}`]);
     if (seen === MAX_LINES_PER_SERVICE) rows.push([`  ${service}`, '…', `berth ps ${service} lists them all`]);
   }
   return rows.length === 0 ? [] : ['Published ports:', ...align(rows)];

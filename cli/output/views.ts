@@ -65,7 +65,9 @@ export function taskTable(tasks: TaskView[], nowMs: number): string[] {
     STATE: stateOf,
     RESTARTS: (task) => task.restarts,
     AGE: (task) => span(nowMs - Date.parse(task.createdAt)),
-    ...(tasks.some((task) => task.address) && { ADDRESS: (task: TaskView) => task.address }),
+    ...(tasks.some((task) => task.address ?? task.lanAddresses) && {
+      ADDRESS: (task: TaskView) => [task.address ?? [], task.lanAddresses ?? []].flat().join() || null,
+    }),
     PORTS: portsOf,
     // A 0.1.0 manager sends no `devices`.
     ...(tasks.some((task) => task.devices?.length) && { DEVICES: devicesOf }),

@@ -1,7 +1,7 @@
 import type { TaskView } from '../../shared/api.ts';
 import { listedPorts } from '../network/listings.ts';
 import { findNode, findServices } from '../state/find.ts';
-import { holdsAddress, portKey } from '../state/network.ts';
+import { holdsAddress, lanAddressesOf, portKey } from '../state/network.ts';
 import { holdsRoom, isWanted, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -45,24 +45,46 @@ function answersAt(state: State, { id, status, fingerprint }: Node, key: string)
   return status === 'ready' && !isBusy && state.network.subnets.get(id) !== undefined;
 }
 
+const MAX_EXCEPTIONS = 10;
+
+type Exceptions = (key: string) => string[] | undefined;
+
+/** The nodes that are up and don't answer on a port, looked for once for each port. */
+function exceptionsIn(state: State): Exceptions {
+  const known = new Map<string, string[]>();
+  return (key) => {
+    const names =
+      known.get(key) ??
+      [...state.nodes.values()]
+        .filter((node) => node.status === 'ready' && !answersAt(state, node, key))
+        .sort(byName)
+        .slice(0, MAX_EXCEPTIONS)
+        .map(({ name }) => name);
+    known.set(key, names);
+    return names.length > 0 ? names : undefined;
+  };
+}
+
 /** A port that answers on every node is shown at the task's own, unless something else has it there. */
-function portsOf(state: State, task: Task, node: Node | undefined): TaskView['ports'] {
+function portsOf(state: State, task: Task, node: Node | undefined, exceptions: Exceptions): TaskView['ports'] {
   const bound = (task.status.ports ?? []).map((port) => ({ ...port, address: port.hostIp ?? node?.address ?? '' }));
   if (!node || !holdsAddress(task) || task.status.containerId === undefined) return bound;
   const routed = listedPorts(state, task).flatMap((port) => {
     const answers = (other: Node): boolean => answersAt(state, other, portKey(port));
     const at = answers(node) ? node : [...state.nodes.values()].find(answers);
-    return at ? [{ ...port, address: at.address, everyNode: true }] : [];
+    return at ? [{ ...port, address: at.address, everyNode: true, exceptOn: exceptions(portKey(port)) }] : [];
   });
   return [...routed, ...bound];
 }
 
 export function taskViews(state: State, query: TaskQuery): TaskView[] {
   const reasons = new Reasons(state);
+  const exceptions = exceptionsIn(state);
   return findTasks(state, query).map((task) => {
     const { status, spec } = task;
     const node = state.nodes.get(task.nodeId);
     const unknown = holdsRoom(task) && state.presenceOf(task.nodeId) !== 'heard';
+    const lanAddresses = holdsRoom(task) ? lanAddressesOf(task) : [];
     return {
       id: task.id,
       service: spec.service,
@@ -77,8 +99,9 @@ export function taskViews(state: State, query: TaskQuery): TaskView[] {
       restarts: status.restarts ?? 0,
       exitCode: status.exitCode ?? null,
       containerId: status.containerId ?? null,
-      ports: portsOf(state, task, node),
+      ports: portsOf(state, task, node, exceptions),
       address: holdsAddress(task) ? task.grants.address : null,
+      lanAddresses: lanAddresses.length > 0 ? lanAddresses : undefined,
       devices: task.grants?.devices?.map((device) => device.id) ?? [],
       createdAt: new Date(task.createdAtMs).toISOString(),
     };

@@ -69,6 +69,29 @@ test('tasks reach by name what shares a network with them, in any stack, and not
   expect((await cluster.run(['network', 'rm', 'proxy'])).stderr).toContain('is in use by edge_gate, shop_web');
 });
 
+test('tasks on a macvlan network have their own addresses on the LAN, and an internal one has no published port', async () => {
+  const config = [{ subnet: '10.78.0.0/24', gateway: '10.78.0.1', ip_range: '10.78.0.192/27' }];
+  const tasks = await cluster.launch('lan', {
+    services: {
+      a: server('n1', { networks: ['lan'] }),
+      b: server('n2', { networks: ['lan'] }),
+      db: server('n3', { networks: ['back'], ports: ['8091:80', { target: 80, published: 8092, mode: 'host' }] }),
+    },
+    networks: {
+      lan: { driver: 'macvlan', driver_opts: { parent: 'eth0' }, ipam: { config } },
+      back: { internal: true },
+    },
+  });
+  const [a, b, db] = ['a', 'b', 'db'].map((name) => taskOf(tasks, name));
+  expect([...a.lanAddresses, ...b.lanAddresses].sort()).toEqual(['10.78.0.192', '10.78.0.193']);
+  expect((await inside(b, 'ip -4 -o address')).stdout).toContain(`${b.lanAddresses[0]}/24`);
+  await reaches(a, b.lanAddresses[0]);
+  expect(await cluster.berth('ps', 'lan')).toContain('10.78.0.193');
+  expect(db.ports).toEqual([]);
+  for (const port of [8091, 8092]) await expect(httpGet(`http://${lab.address('n3')}:${port}/`)).rejects.toThrow();
+  await cluster.berth('rm', 'lan');
+});
+
 /** Asks every node's port 8080 without a pause, and gives a function that ends that and counts the answers. */
 function steadyLoad() {
   const stop = join(cluster.dir, 'stop-load');
@@ -177,6 +200,6 @@ test('a node whose routes clash with the range runs tasks on networks of its own
   await reaches(taskOf(tasks, 'web'), 'db');
   expect(await httpGet(`http://${lab.address('n3')}:8080/`)).toBe('1');
   expect((await cluster.run(['ps', 'demo'])).stderr).toContain(
-    'demo_db, demo_web on n3 is cut off from demo_free, since n3 is not on the cluster network: its route to 10.213.7.0/24',
+    'demo_db, demo_web on n3 are cut off from demo_free, since n3 is not on the cluster network: its route to 10.213.7.0/24',
   );
 });

@@ -18,6 +18,7 @@ import { near } from './near.ts';
 import { network } from './network.ts';
 import { platform } from './platform.ts';
 import { plugins } from './plugins.ts';
+import { pools } from './pools.ts';
 import { ready } from './ready.ts';
 import { resources } from './resources.ts';
 import { runtime } from './runtime.ts';
@@ -41,6 +42,7 @@ export const FILTERS: readonly Filter[] = [
   csi,
   network,
   addresses,
+  pools,
   devices,
   devicePaths,
   distinctHosts,

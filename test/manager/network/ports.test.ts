@@ -1,6 +1,8 @@
 import { expect, test } from 'vitest';
+import { endpointLines, endpointsOf } from '../../../cli/output/endpoints.ts';
+import { createNetwork } from '../../../manager/network/networks.ts';
 import { port } from '../world.ts';
-import { able, assignedTo, listingOf, networked, on, unable, warningsOf, worldOf } from './support.ts';
+import { able, assignedTo, listingOf, net, networked, on, unable, warningsOf, worldOf } from './support.ts';
 
 const publishing = (published, more = {}, keys = {}) => networked({ ports: [port(published, more)], ...keys });
 const listed = (world, name = undefined) => listingOf(world, name).ports.map(({ published }) => published);
@@ -99,4 +101,28 @@ test("a node's busy ports and errors are warnings, and ps shows a node where the
   ]);
   expect(world.progress().warnings).toEqual(warningsOf(world));
   expect(world.ps()[0].ports).toMatchObject([{ address: '10.0.0.2' }]);
+});
+
+test.each([
+  ["its stack's", net('back', { internal: true })],
+  ["the cluster's", net('vault', { external: true })],
+])('a service that is only on an internal network of %s publishes nothing, and is in no way', (_whose, network) => {
+  const ports = [port(5432), port(5433, { mode: 'host' })];
+  const db = networked({ networks: [network], ports, replicas: 2 });
+  const world = worldOf([able('n1')]).do(createNetwork, { name: 'vault', internal: true });
+  const warnings = [expect.stringContaining('demo_db: its ports are not published')];
+  expect(world.plan({ db }).warnings).toEqual(warnings);
+  expect(world.deploy({ db }).applied.warnings).toEqual(warnings);
+  world.settle();
+  expect(assignedTo(world, 'n1').map(({ container }) => container.ports)).toEqual([undefined, undefined]);
+  expect(listed(world, 'demo_db')).toEqual([]);
+  world.deploy({ db: networked({ networks: [network, net()], ports }) }, 'other').settle();
+  expect([listed(world, 'other_db'), world.spread('other_db')]).toEqual([[5432], { n1: 1 }]);
+  expect(() => world.deploy({ db: networked({ ports }) })).toThrow('other_db has it');
+});
+
+test('a port is not said to answer on a node that leaves it alone or has not joined', () => {
+  const world = worldOf([able('n1', { busyPorts: ['8080/tcp'] }), able('n2'), unable('n3')]);
+  world.deploy({ web: publishing(8080) }).live(2000);
+  expect(endpointLines(endpointsOf(world.ps()))[1]).toMatch(/on every node but n1, n3$/);
 });
