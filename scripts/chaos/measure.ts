@@ -8,11 +8,10 @@ import { dialManager } from '../../shared/host/dial.ts';
 import { JOIN_PATH } from '../../shared/protocol.ts';
 import { decodeToken, newSecret } from '../../shared/token.ts';
 import { VERSION } from '../../shared/version.ts';
-import { waitFor } from '../process.ts';
 import { Dice } from '../sim/dice.ts';
 import { compile, deploy } from './changes.ts';
 import { Loopback } from './loopback.ts';
-import { insist } from './report.ts';
+import { insist, settle } from './report.ts';
 import type { Settings } from './settings.ts';
 
 const TASKS = 10_000;
@@ -38,7 +37,12 @@ async function pretendNode({ credential, admin }: Loopback, joiner: ManagerClien
     );
     if (reports.length > 0) send({ type: 'reports', reports });
   });
-  const fingerprint = { cpus: 64, memoryBytes: 2 ** 38, drivers: { docker: { detected: true, healthy: true } } };
+  const fingerprint = {
+    cpus: 64,
+    networks: ['bridge'],
+    memoryBytes: 2 ** 38,
+    drivers: { docker: { detected: true, healthy: true } },
+  };
   const facts = { hostname: name, address: '127.0.0.1', fingerprint };
   send({ type: 'hello', instance: name, version: VERSION, clusterId, epoch: 0, facts, taskIds: [] });
   return wire;
@@ -64,13 +68,17 @@ async function failOver(site: Loopback, how: 'killed' | 'frozen', dice: Dice, wh
 async function deployMany(site: Loopback): Promise<void> {
   const { admin, report } = site;
   const { epoch } = await site.leader();
-  const services = async (): Promise<ServiceView[]> => admin.call('GET', '/v1/services');
+  const lagging = async (): Promise<string[]> =>
+    (await admin.call<ServiceView[]>('GET', '/v1/services'))
+      .filter(({ running, desired }) => running < desired)
+      .map(({ name, running, reason }) => `${name} has ${running} tasks running: ${reason}`);
   const service = { image: 'box', deploy: { replicas: TASKS } };
   const change = deploy(admin, await compile(site.settings.folder, 'many', { services: { service } }));
   const startMs = performance.now();
   await change.send();
   const acknowledged = since(startMs);
-  await waitFor('the tasks to run', async () => (await services()).some(({ running }) => running === TASKS), 300_000);
+  report.fail(...(await settle(lagging, 120_000)));
+  if (!report.isClean) return;
   report.say(
     `${TASKS} tasks on ${NODES} nodes are acknowledged after ${acknowledged}, and run after ${since(startMs)}.`,
   );
