@@ -309,6 +309,13 @@ describe('without Berth', () => {
     await eventually(async () =>
       expect(await sh('n1', 'nft list set bridge berth senders')).toContain(tasks.web1.address),
     );
+    const { findings } = JSON.parse(
+      (await cluster.run(['doctor', '--json'], { host: 'n1', env: { BERTH_DATA_DIR: join(cluster.dir, 'none') } }))
+        .stdout,
+    );
+    expect(findings).toContainEqual(
+      expect.objectContaining({ name: "Docker's rules", remedy: 'restart Docker on this node' }),
+    );
   });
 
   test('a port that a killed engine left on the bridge is removed, and those of tasks stay', async () => {
