@@ -6,6 +6,7 @@ import { PortNumber } from './model/values.ts';
 
 const Name = z.string().max(255);
 const Protocol = z.enum(['tcp', 'udp']);
+export const Cidr = z.cidrv4();
 
 /** In a fingerprint. Left out: the agent is too old to join. */
 export const NetworkFact = z.object({

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import { Cidr } from '../../shared/cluster-network.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import { type Claims, poolClaim } from '../state/claims.ts';
 import { isOnLan, type PooledAddress } from '../state/network.ts';
@@ -15,7 +15,6 @@ export interface Pool {
   reserved: Set<string | undefined>;
 }
 
-const Cidr = z.cidrv4();
 const known = new WeakMap<NetworkAttachment, Pool[]>();
 
 /** Another IPAM driver, such as one for DHCP, chooses for itself. */

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { beforeAll, expect, test } from 'vitest';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
 import { openCni } from '../../../agent/cni/index.ts';
 import { DockerApi } from '../../../agent/runtime/docker/api.ts';
@@ -28,6 +28,7 @@ function writeNetworks(subnet = '10.88.1.0/24') {
     type: 'bridge',
     bridge: BRIDGE,
     isGateway: true,
+    ipMasq: true,
     ipam,
     dns: { nameservers: ['10.88.1.1'], search: ['lan.test'] },
   };
@@ -35,7 +36,7 @@ function writeNetworks(subnet = '10.88.1.0/24') {
   write('lan.conflist', {
     cniVersion: '1.0.0',
     name: 'lan',
-    plugins: [bridge, { type: 'portmap', capabilities: { portMappings: true } }],
+    plugins: [bridge, { type: 'portmap', capabilities: { portMappings: true } }, { type: 'firewall' }],
   });
   write('old.conf', { cniVersion: '0.2.0', name: 'old', ...bridge });
   write('bad.conflist', { cniVersion: '1.0.0', name: 'bad', plugins: [bridge, { type: 'portmap', markMasqBit: 99 }] });
@@ -75,6 +76,21 @@ async function expectNothingLeft() {
   expect(await lab.output('n1', ['iptables-save', '-t', 'nat'])).not.toContain('CNI-DN-');
 }
 
+async function expectReachableAsDoctorSays(id) {
+  const iptables = (words) => lab.output('n1', ['iptables', ...words.split(' ')]);
+  const [policy] = (await iptables('-S FORWARD')).split('\n');
+  await iptables('-P FORWARD DROP');
+  onTestFinished(() => iptables(policy));
+  await lab.docker('n1', 'exec', id, 'ping', '-c1', lab.address('n2'));
+  const { findings } = JSON.parse((await cluster.run(['doctor', '--json'])).stdout);
+  const remedies = findings.filter(({ name }) => name === 'cni').map(({ remedy }) => remedy);
+  const rule = `DOCKER-USER -o ${BRIDGE} -m conntrack --ctstate DNAT -j ACCEPT`;
+  expect(remedies).toEqual([expect.stringContaining(`"iptables -I ${rule}"`)]);
+  await iptables(`-I ${rule}`);
+  onTestFinished(() => iptables(`-D ${rule}`));
+  expect(await httpGet(`http://${lab.address('n1')}:8080`, 'n2')).toContain('1');
+}
+
 test('a task has its address before it starts, keeps it while its namespace lasts, and gives it back once', async () => {
   const command = [
     'sh',
@@ -90,6 +106,7 @@ test('a task has its address before it starts, keeps it while its namespace last
   for (const line of ['nameserver 10.88.1.1', 'search lan.test', `${address}\tweb`, '10.88.1.200\tnas', 'web'])
     expect(files.split('\n')).toContain(line);
   expect(await httpGet(`http://${lab.address('n1')}:8080`, 'n1')).toContain('1');
+  await expectReachableAsDoctorSays(id);
   const added = plugins.take();
   expect(namesOf(added)).toEqual(ADD);
   expect(added[0].args).toMatch(/^IgnoreUnknown=1;BERTH_STACK=demo;BERTH_SERVICE=demo_web;/);
