@@ -56,7 +56,10 @@ test('a build reaches only the node that needs it, rolls on an edit alone, and c
   await importBusybox(lab.engine('n1'), 'img-web', "the owner's");
   const owners = await idOf('n1', 'img-web');
   const source = (name, text) => write(`stacks/img/app/${name}`, text);
-  source('Dockerfile', `FROM ${BOX_1} AS good\nARG WORD\nCOPY page /www/index.html\nFROM good\nARG WORD\nRUN echo $WORD; false`);
+  source(
+    'Dockerfile',
+    `FROM ${BOX_1} AS good\nARG WORD\nCOPY page /www/index.html\nFROM good\nARG WORD\nRUN echo $WORD; false`,
+  );
   source('page', 'one');
   const build = { context: 'app', target: 'good', args: { WORD: 'hush-hush' }, labels: { made: 'here' } };
   const services = { web: on('n1', { build }) };

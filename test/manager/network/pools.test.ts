@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { changeNode } from '../../../manager/commands/nodes.ts';
 import { removeStack, restartService } from '../../../manager/commands/stacks.ts';
-import { able, assignedTo, net, networked, on, unable, worldOf as plainWorld } from './support.ts';
+import { able, assignedTo, net, networked, on, worldOf as plainWorld, unable } from './support.ts';
 
 const plugins = { volume: [], log: [], network: ['bridge', 'macvlan', 'ipvlan'] };
 const worldOf = (nodes = ['n1', 'n2', 'n3'].map((name) => able(name))) =>
