@@ -51,6 +51,7 @@ async function inLab(settings: Settings): Promise<boolean> {
   for (const signal of STOP_SIGNALS) process.on(signal, interrupt);
   const lab = await Lab.up(`${TEST_LAB}-chaos`);
   try {
+    console.log(`The lab is ${lab.name}.`);
     const script = fileURLToPath(new URL('./storm.js', import.meta.url));
     const command = lab.onNetwork(tied([process.execPath, script, lab.name, JSON.stringify(settings)]));
     if (!isInterrupted && (await attach(command)) === 0) return true;

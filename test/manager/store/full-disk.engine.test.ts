@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { writeFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { berthCommand } from '../../../scripts/checkout.ts';
@@ -30,7 +30,9 @@ test('a full disk is an error to each caller, also across a restart, and all hea
   writeFileSync(key, 'correct horse');
   await manager.stop();
   await sh(`cp -a ${manager.dataDir} ${DISK}/data`);
-  manager.dataDir = `${DISK}/data`;
+  manager.args.push('--data-dir', `${DISK}/data`);
+  // The same folder, as this process sees it.
+  manager.dataDir = `/proc/${readFileSync(lab.path(HUB, 'holder'), 'utf8').trim()}/root${DISK}/data`;
   manager.args.push('--backup-dir', `${DISK}/backups`, '--backup-key-file', key, '--backup-schedule', '* * * * * *');
   manager.start();
   await cluster.nodesReady();
