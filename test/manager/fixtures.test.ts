@@ -29,7 +29,7 @@ describe.each(formats)('%s', (name) => {
     const node = clientOf({ ...credential, secret: file.nodeSecret });
     expect(JSON.stringify(await node.call('GET', file.path))).toContain(btoa(file.holds));
     await stop();
-    const store = openLmdb(join(dataDir, 'manager/state.mdb'));
+    const store = await openLmdb(join(dataDir, 'manager/state.mdb'));
     const state = await readState(store).finally(() => store.close());
     const pinned = [...state.pins.tables.pin.values()];
     expect(pinned.map(({ service, nodeId }) => ({ service, node: state.nodes.get(nodeId).name }))).toEqual(pins);
