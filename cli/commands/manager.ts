@@ -29,7 +29,7 @@ export function addManager(program: Command, context: Context): void {
         const log = await createLog(output, flags.logLevel);
         const { addresses, isLeading } = await runManager(daemon, { dataDir, ...settings, log });
         await output.item({ managers: addresses, leading: isLeading }, () => [
-          `The manager is up at ${addresses.join(', ')}${isLeading ? '' : ', as a standby'}.`,
+          `The manager is up at ${addresses.join(', ')}${isLeading ? '' : ', and does not lead for now'}.`,
           ...howToJoin(dataDir),
         ]);
         await daemon.until(new Promise<never>(() => {}));

@@ -1,8 +1,8 @@
 import { Lab } from '../../scripts/lab/lab.ts';
 import { removeOrphanedTestLabs, TEST_LAB } from '../../scripts/lab/orphans.ts';
 
-/** The tests mostly wait, so two at a time take little longer than one. */
-export const LAB_COUNT = Number(process.env.TEST_LABS ?? 2);
+/** The tests mostly wait, and three at a time are what keeps two cores busy. */
+export const LAB_COUNT = Number(process.env.TEST_LABS ?? 3);
 
 export default async function setup(project) {
   if (process.getuid?.() !== 0) throw new Error('the tests on real engines need root; `--project unit` runs the rest');
