@@ -49,7 +49,7 @@ function functionsFor(task: Task, template: FileMount, open: Open): NonNullable<
 function expanded(state: State, node: Node, task: Task, file: FileMount, open: Open): Tree {
   const { hostname, fingerprint } = node;
   const seen = { hostname, platform: fingerprint.platform };
-  const base = templateContextOf({ ...task, grants: { node: seen, ...task.grants } });
+  const base = templateContextOf({ ...task, grants: { ...task.grants, node: task.grants?.node ?? seen } });
   const context: TemplateContext = {
     ...base,
     Service: { ...base.Service, Labels: state.services.get(task.spec.service)?.labels ?? {} },
