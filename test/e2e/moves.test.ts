@@ -119,10 +119,12 @@ test('when most nodes fall silent at once, nothing moves', async () => {
 });
 
 test('a task that crashes on one node only moves to another', async () => {
-  const folder = lab.path('n2', 'srv', 'crash');
-  mkdirSync(folder);
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  writeFileSync(`${folder}/here`, '');
+  // On every node, or the one whose /srv isn't empty would attract all of the tasks.
+  for (const folder of lab.hosts.map((host) => lab.path(host, 'srv', 'crash'))) {
+    mkdirSync(folder);
+    onTestFinished(() => rmSync(folder, { recursive: true }));
+  }
+  writeFileSync(lab.path('n2', 'srv', 'crash', 'here'), '');
   const keys = { command: idle('test ! -e /srv/crash/here || exit 7'), volumes: ['/srv:/srv:ro'] };
   await cluster.deploy('demo', { services: { web: release(1, { replicas: 3 }, keys) } }, '--detach');
 
