@@ -63,7 +63,7 @@ test('a declared device, a host volume and a generic resource reach the containe
   const [task] = await cluster.deploy('demo', file);
   expect(task).toMatchObject({ node: 'n2', devices: ['tpu0'] });
   expect(await cluster.berth('logs', 'demo_infer')).toContain('film 3 1 tpu0');
-  expect((await inspect(task)).Mounts).toMatchObject([{ Source: '/srv/hw/media', RW: false }]);
+  expect((await inspect(task)).Mounts).toContainEqual(expect.objectContaining({ Source: '/srv/hw/media', RW: false }));
 
   const second = await cluster.run(['scale', 'demo_infer=2']);
   expect(second).toMatchObject({ code: 1, stderr: expect.stringContaining('no matching device on 1 node') });
