@@ -18,6 +18,7 @@ const IMAGE = 'berth-hello:local';
 const DEPLOY_TIMEOUT_MS = 120_000;
 
 interface TaskRow {
+  id: string;
   state: string;
   reason: string | null;
   ports: { published: number }[];
@@ -57,7 +58,18 @@ async function answeringUrl(tasks: TaskRow[]): Promise<string | undefined> {
   return page?.ok ? url : undefined;
 }
 
-async function serve(args: string[]): Promise<void> {
+/** `berth rm` returns once the containers have stopped, and the agent removes them a moment later. */
+async function removeStack(engine: Docker): Promise<void> {
+  const listing = await berth('ps', STACK, '--all', '--json');
+  const removal = await berth('rm', STACK);
+  if (removal.code !== 0) return console.error(removal.stderr.trim());
+  const ids = new Set((listing.code === 0 ? (JSON.parse(listing.stdout) as TaskRow[]) : []).map(({ id }) => id));
+  const areGone = async (): Promise<boolean> =>
+    !(await engine.listContainers({ all: true })).some(({ Labels }) => ids.has(Labels['berth.task'] ?? ''));
+  await waitFor('its containers to be removed', areGone).catch((error: Error) => console.error(error.message));
+}
+
+async function serve(engine: Docker, args: string[]): Promise<void> {
   // An earlier run's lines would be quoted as this one's failure, and its file may be root's.
   rmSync(LOG, { force: true });
   const up = detach(tied(berthCommand(['up', '-f', HELLO_FILE, ...args])), LOG, { env, ...whoRunsBerth() });
@@ -65,8 +77,7 @@ async function serve(args: string[]): Promise<void> {
     // If ours is gone, whatever answers on the data directory is another run's.
     if (hasExited(up)) return;
     console.log(`\nRemoving the stack "${STACK}"`);
-    const removal = await berth('rm', STACK);
-    if (removal.code !== 0) console.error(removal.stderr.trim());
+    await removeStack(engine);
     await terminate(up, 'SIGTERM');
   });
   const checkUp = (): void => {
@@ -126,7 +137,7 @@ await main(async () => {
     // Only root can join the cluster network, so nobody else needs its tools.
     if (!isStopping && isRoot() && !env.BERTH_START_UID && isOnPath('apt-get')) await install(NODE_PROGRAMS);
     if (!isStopping) await makeImage(engine);
-    if (!isStopping) await serve(args);
+    if (!isStopping) await serve(engine, args);
   } finally {
     for (const step of exitSteps.reverse()) await step();
   }
