@@ -119,9 +119,10 @@ test('when most nodes fall silent at once, nothing moves', async () => {
 });
 
 test('a task that crashes on one node only moves to another', async () => {
-  // On every node, or the one whose /srv isn't empty would attract all of the tasks.
+  // On every node, or the one with files under /srv would attract all of the tasks.
   for (const folder of lab.hosts.map((host) => lab.path(host, 'srv', 'crash'))) {
     mkdirSync(folder);
+    writeFileSync(`${folder}/any`, '');
     onTestFinished(() => rmSync(folder, { recursive: true }));
   }
   writeFileSync(lab.path('n2', 'srv', 'crash', 'here'), '');
