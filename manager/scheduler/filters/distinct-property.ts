@@ -29,6 +29,13 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
   };
   const countFor = ({ node, takenOn }: Offer): number =>
     peersOf(target.read(node)).reduce((sum, nodeId) => sum + (takenOn(nodeId).get(claim) ?? 0), 0);
+  /** The tasks of a release that raises or lifts the limit must not push out those that still wait for their turn. */
+  const limitFor = ({ held }: Offer): number => {
+    const latest = held && state.services.get(spec.service)?.spec;
+    if (!latest || latest === spec) return limit;
+    const rule = latest.placement.distinctProperty?.find((other) => other.key === key && other.scope === scope);
+    return Math.max(limit, rule?.limit ?? Infinity);
+  };
 
   return [
     factCheck({
@@ -42,7 +49,7 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
     }),
     {
       kind: 'capacity',
-      test: (offer) => target.read(offer.node) === undefined || countFor(offer) < limit,
+      test: (offer) => target.read(offer.node) === undefined || countFor(offer) < limitFor(offer),
       explain: (offer) => ({
         message: `${target.name} ${target.read(offer.node)} already has ${plural(countFor(offer), 'task')} of the ${scope}, and the limit is ${limit}`,
         fix: { text: `raise the limit of distinct_property to ${countFor(offer) + 1}`, effort: EFFORT.file },

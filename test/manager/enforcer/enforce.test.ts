@@ -151,3 +151,13 @@ test("a change to the agent's config labels is applied once, and leaves the oper
   expect(configure({ rack: 'a', disk: 'ssd' })).toEqual({ rack: 'b', own: 'x', disk: 'ssd' });
   expect(configure({ rack: 'c' })).toEqual({ rack: 'c', own: 'x' });
 });
+
+test('an update that lifts distinct_property evicts no old task ahead of its turn', () => {
+  const world = new World(['n1', 'n2'].map((name) => ({ name, labels: { rack: name } })));
+  const placement = { distinctProperty: [{ key: 'node.labels.rack', limit: 1, scope: 'service' }] };
+  world.deploy({ web: service({ replicas: 2, placement }) }).settle();
+  world.deploy({ web: service({ replicas: 6, image: 'slow' }) }).settle();
+  const serving = world.up().map(({ id }) => id);
+  for (const name of ['n1', 'n2']) world.change(name, { setLabels: { rack: 'one' } }).settle();
+  expect([serving.length, world.up().map(({ id }) => id)]).toEqual([1, serving]);
+});
