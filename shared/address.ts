@@ -34,3 +34,8 @@ export function usableAddresses(addresses: string[]): string[] {
   };
   return [...new Set(addresses)].filter(isUsable).slice(0, MAX_MANAGERS);
 }
+
+/** As `8080/tcp`, which is how agents and managers name a published port to each other. */
+export function portKey({ published, protocol }: { published?: number | undefined; protocol: string }): string {
+  return `${published}/${protocol}`;
+}

@@ -39,7 +39,3 @@ export function macOf(device: typeof BRIDGE | typeof TUNNEL, subnet: string): st
   const bytes = [0x02, device === BRIDGE ? 0xbd : 0xbe, ...ipaddr.IPv4.parse(gatewayOf(subnet)).octets];
   return bytes.map((byte) => byte.toString(16).padStart(2, '0')).join(':');
 }
-
-export function portKey({ published, protocol }: { published: number; protocol: string }): string {
-  return `${published}/${protocol}`;
-}

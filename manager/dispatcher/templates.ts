@@ -3,6 +3,7 @@ import type { Platform } from '../../shared/model/node.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
 import { normalPlatform } from '../../shared/platform.ts';
 import { expandTemplates, type TemplateContext } from '../../shared/templates.ts';
+import { baseOf } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
 
 const MACHINES = new Map([
@@ -18,7 +19,9 @@ function machineOf(platform: Platform): string {
 }
 
 /** All of it holds for the task's life. Labels don't, so the CLI has filled those in. */
-export function templateContextOf({ id, spec: { service }, slot, run, nodeId = '', grants }: Task): TemplateContext {
+export function templateContextOf(task: Task): TemplateContext {
+  const { id, slot, nodeId = '', grants } = task;
+  const { service } = task.spec;
   const { hostname, platform } = grants?.node ?? {};
   return {
     Node: {
@@ -30,7 +33,7 @@ export function templateContextOf({ id, spec: { service }, slot, run, nodeId = '
     Task: {
       ID: id,
       Name: `${service}.${slot}.${id}`,
-      Slot: run === undefined ? slot : slot.slice(0, slot.lastIndexOf('-')),
+      Slot: baseOf(task),
     },
   };
 }

@@ -1,6 +1,7 @@
+import { portKey } from '../../shared/address.ts';
 import type { NetworkAttachment, Port } from '../../shared/model/network.ts';
 import { routablePorts } from '../state/claims.ts';
-import { type NetworkGrant, portKey } from '../state/network.ts';
+import type { NetworkGrant } from '../state/network.ts';
 import type { Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 

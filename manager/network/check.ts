@@ -1,7 +1,8 @@
+import { portKey } from '../../shared/address.ts';
 import { canonicalJson } from '../../shared/canonical.ts';
 import { Refusal } from '../../shared/errors.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
-import { isOnLan, portKey } from '../state/network.ts';
+import { isOnLan } from '../state/network.ts';
 import { holdsRoom, isPerNode } from '../state/queries.ts';
 import type { Service, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';

@@ -1,5 +1,6 @@
+import { portKey } from '../../shared/address.ts';
 import { emitNodeEvent } from '../commands/nodes.ts';
-import { holdsAddress, portKey } from '../state/network.ts';
+import { holdsAddress } from '../state/network.ts';
 import type { Change } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { nodeCapacity, planOf } from './addresses.ts';

@@ -1,8 +1,9 @@
+import { portKey } from '../../shared/address.ts';
 import { sameContent } from '../../shared/canonical.ts';
 import type { Endpoint, NetworkService } from '../../shared/cluster-network.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import { isSealed, routedPorts } from '../state/claims.ts';
-import { type AddressedTask, portKey } from '../state/network.ts';
+import type { AddressedTask } from '../state/network.ts';
 import { isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { takeServiceAddress } from './addresses.ts';

@@ -1,5 +1,5 @@
+import { portKey } from '../../shared/address.ts';
 import { portClaim } from '../state/claims.ts';
-import { portKey } from '../state/network.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';

@@ -1,6 +1,7 @@
+import { portKey } from '../../shared/address.ts';
 import type { Endpoint } from '../../shared/cluster-network.ts';
 import type { Port } from '../../shared/model/network.ts';
-import { lanAddressesOf, portKey } from './network.ts';
+import { lanAddressesOf } from './network.ts';
 import type { Grants, Spec, Task } from './records.ts';
 
 /** What tasks take up on a node, as named amounts. Room filters read these and nothing else of other tasks. */

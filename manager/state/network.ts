@@ -1,3 +1,4 @@
+import { portKey } from '../../shared/address.ts';
 import type { NetworkService } from '../../shared/cluster-network.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import { holdsRoom } from './queries.ts';
@@ -64,10 +65,6 @@ export type AddressedTask = Task & { nodeId: string; grants: { address: string }
 
 export function holdsAddress(task: Task | undefined): task is AddressedTask {
   return task?.grants?.address !== undefined && holdsRoom(task);
-}
-
-export function portKey({ published, protocol }: { published?: number | undefined; protocol: string }): string {
-  return `${published}/${protocol}`;
 }
 
 /** Files a row under all of `to` instead of all of `from`. */

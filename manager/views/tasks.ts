@@ -1,7 +1,8 @@
+import { portKey } from '../../shared/address.ts';
 import type { TaskView } from '../../shared/api.ts';
 import { listedPorts } from '../network/listings.ts';
 import { findNode, findServices } from '../state/find.ts';
-import { holdsAddress, lanAddressesOf, portKey } from '../state/network.ts';
+import { holdsAddress, lanAddressesOf } from '../state/network.ts';
 import { holdsRoom, isWanted, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';

@@ -1,6 +1,7 @@
 import { isIPv4 } from 'node:net';
+import { portKey } from '../../../shared/address.ts';
 import type { Endpoint, NetworkService, NetworkSettings } from '../../../shared/cluster-network.ts';
-import { gatewayOf, isLoopback, portKey, within } from '../layout.ts';
+import { gatewayOf, isLoopback, within } from '../layout.ts';
 import type { Update } from '../view.ts';
 import { hashed, Pool } from './pool.ts';
 import { chain, collection, element, type Item, Transaction } from './transaction.ts';

@@ -1,8 +1,8 @@
+import { portKey } from '../../../shared/address.ts';
 import type { Port } from '../../../shared/model/network.ts';
 import { isContested, wantsAddress, wantsOnEveryNode, wouldBeSealed } from '../../network/attachments.ts';
 import { hasJoined } from '../../network/membership.ts';
 import { addPortClaim, type Claims, isRouted, isSealed, rivalPortClaims, routablePorts } from '../../state/claims.ts';
-import { portKey } from '../../state/network.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
