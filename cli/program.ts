@@ -3,6 +3,7 @@ import { InputError, messageOf } from '../shared/errors.ts';
 import { VERSION } from '../shared/version.ts';
 import { addAgent } from './commands/agent.ts';
 import { addBackup } from './commands/backup.ts';
+import { addCompletion } from './commands/completion.ts';
 import { addConfig } from './commands/config.ts';
 import { addDeploy } from './commands/deploy.ts';
 import { addDoctor } from './commands/doctor.ts';
@@ -10,6 +11,8 @@ import { addEvents } from './commands/events.ts';
 import { addExec, withCommandSetApart } from './commands/exec.ts';
 import { addFingerprint } from './commands/fingerprint.ts';
 import { addHistory } from './commands/history.ts';
+import { addInstall } from './commands/install.ts';
+import { addLogin } from './commands/login.ts';
 import { addLogs } from './commands/logs.ts';
 import { addLs } from './commands/ls.ts';
 import { addManager } from './commands/manager.ts';
@@ -25,6 +28,8 @@ import { addRollback } from './commands/rollback.ts';
 import { addScale } from './commands/scale.ts';
 import { addSecret } from './commands/secret.ts';
 import { addToken } from './commands/token.ts';
+import { addUi } from './commands/ui.ts';
+import { addUninstall } from './commands/uninstall.ts';
 import { addUp } from './commands/up.ts';
 import { addVolume } from './commands/volume.ts';
 import { addWhy } from './commands/why.ts';
@@ -37,7 +42,11 @@ const COMMANDS = [
   addUp,
   addManager,
   addAgent,
+  addInstall,
+  addUninstall,
   addToken,
+  addLogin,
+  addUi,
   addDeploy,
   addPlan,
   addConfig,
@@ -61,6 +70,7 @@ const COMMANDS = [
   addRestore,
   addDoctor,
   addFingerprint,
+  addCompletion,
 ];
 
 export function buildProgram(context: Context): Command {

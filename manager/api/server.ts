@@ -12,6 +12,7 @@ import { guardRequests } from './guard/hooks.ts';
 import { LIMITS } from './guard/limits.ts';
 import { backupRoutes } from './routes/backup.ts';
 import { clusterRoutes } from './routes/cluster.ts';
+import { dashboardRoutes } from './routes/dashboard.ts';
 import { doctorRoutes } from './routes/doctor.ts';
 import { fileRoutes } from './routes/files.ts';
 import { imageRoutes } from './routes/images.ts';
@@ -41,6 +42,7 @@ const ROUTES = [
   volumeRoutes,
   networkRoutes,
   doctorRoutes,
+  dashboardRoutes,
 ];
 
 /** A newer CLI's field must be refused rather than dropped. Only an agent's are skipped, as everywhere in its protocol. */

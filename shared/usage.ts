@@ -1,0 +1,35 @@
+import { z } from 'zod';
+import type { Call } from './call.ts';
+
+export const DeviceUsage = z.object({
+  /** As in the fingerprint. */
+  id: z.string().max(256),
+  memoryBytes: z.number().nonnegative().optional(),
+  /** From 0 to 1. */
+  busy: z.number().min(0).max(1).optional(),
+});
+
+/** What a whole host uses now, Berth's tasks and all else. It is read when somebody asks, and never stored. */
+export const Usage = z.object({
+  /** Busy CPUs, as an average since the last reading. */
+  cpus: z.number().nonnegative(),
+  totalCpus: z.number().nonnegative(),
+  /** Without what the kernel could reclaim. */
+  memoryBytes: z.number().nonnegative(),
+  totalMemoryBytes: z.number().nonnegative(),
+  devices: z.array(DeviceUsage).max(256),
+});
+
+/** `GET /v1/usage` lists these. A node that is away, slow or has an older agent is left out. */
+export const NodeUsage = Usage.extend({ node: z.string() });
+
+export type DeviceUsage = z.infer<typeof DeviceUsage>;
+export type Usage = z.infer<typeof Usage>;
+export type NodeUsage = z.infer<typeof NodeUsage>;
+
+export const READ_USAGE: Call<Record<string, never>, Usage> = {
+  name: 'usage',
+  since: '0.6.0',
+  params: z.object({}),
+  result: Usage,
+};
