@@ -4,8 +4,8 @@ import { createInterface } from 'node:readline/promises';
 import { BUSYBOX } from './busybox.ts';
 import { attach, type Command, output, run } from './process.ts';
 
-/** The programs that the scripts need, and the Debian or Ubuntu package that has each. */
-const PACKAGES = {
+/** The programs that a lab needs, and the Debian or Ubuntu package that has each. */
+const LAB_PACKAGES = {
   busybox: 'busybox-static',
   cni: 'containernetworking-plugins',
   docker: 'docker.io',
@@ -18,12 +18,33 @@ const PACKAGES = {
   conntrack: 'conntrack',
 } as const;
 
+/** What the tests hold Berth against. */
+const TEST_PACKAGES = {
+  chromium: 'chromium',
+  fish: 'fish',
+  prometheus: 'prometheus',
+  'systemd-analyze': 'systemd',
+  vagrant: 'vagrant',
+  zsh: 'zsh',
+} as const;
+
+const PACKAGES = { ...LAB_PACKAGES, ...TEST_PACKAGES, iperf3: 'iperf3' } as const;
+
+/** These packages start a server, in this unit. Only their programs are wanted. */
+const SERVERS = {
+  'docker-registry': 'docker-registry',
+  'etcd-server': 'etcd',
+  iperf3: 'iperf3',
+  prometheus: 'prometheus',
+};
+
 /** What docker.io only recommends, but can't do without: Debian 13 ships the client apart. */
 const WITH_DOCKER = ['apparmor', 'ca-certificates', 'docker-cli'];
 
 export type Program = keyof typeof PACKAGES;
 
-export const LAB_PROGRAMS = Object.keys(PACKAGES) as Program[];
+export const LAB_PROGRAMS = Object.keys(LAB_PACKAGES) as Program[];
+export const TEST_PROGRAMS = [...LAB_PROGRAMS, ...Object.keys(TEST_PACKAGES)] as Program[];
 
 /** What a node needs, beside its engine, to join the cluster network. */
 export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack'];
@@ -89,7 +110,6 @@ export async function install(programs: Program[]): Promise<void> {
   if ((await apt('install', '--yes', '--no-upgrade', '--no-install-recommends', ...missing)) !== 0) {
     throw new Error(`apt-get could not install ${names}`);
   }
-  // These packages start a server. Only their programs are wanted.
-  for (const [name, unit] of Object.entries({ 'docker-registry': 'docker-registry', 'etcd-server': 'etcd' }))
+  for (const [name, unit] of Object.entries(SERVERS))
     if (missing.has(name) && hasSystemd()) await attach(asRoot(['systemctl', 'disable', '--now', unit]));
 }
