@@ -2,7 +2,7 @@
 import { join } from 'node:path';
 import { ROOT } from './checkout.ts';
 import { removeOrphanedTestLabs } from './lab/orphans.ts';
-import { install, isRoot, LAB_PROGRAMS } from './packages.ts';
+import { install, isRoot, TEST_PROGRAMS } from './packages.ts';
 import { attach, type Command, main, output } from './process.ts';
 
 const VITEST: Command = [process.execPath, join(ROOT, 'node_modules/vitest/vitest.mjs')];
@@ -11,7 +11,7 @@ const RULE = '!'.repeat(100);
 await main(async () => {
   const args = process.argv.slice(2);
   if (process.platform === 'linux' && isRoot()) {
-    await install(LAB_PROGRAMS);
+    await install(TEST_PROGRAMS);
     // On Ctrl-C vitest exits without its teardown.
     return attach([...VITEST, 'run', ...args]).finally(removeOrphanedTestLabs);
   }
