@@ -1,0 +1,74 @@
+import { recordFacts, recordPresence, recordReports } from '../../../manager/commands/agents.ts';
+import { joinNode } from '../../../manager/commands/nodes.ts';
+import { decide } from '../../../manager/decide.ts';
+import { setUpNetwork } from '../../../manager/network/set-up.ts';
+import { Random } from '../../../manager/random.ts';
+import { hasEnded } from '../../../manager/state/queries.ts';
+import type { Task, Token } from '../../../manager/state/records.ts';
+import { State } from '../../../manager/state/state.ts';
+import { Turn } from '../../../manager/turn.ts';
+import type { TaskReport } from '../../../shared/model/task.ts';
+import { VERSION } from '../../../shared/version.ts';
+import { benchNode, NETWORK_RANGE } from './workload.ts';
+
+const TOKEN: Token = { id: 'join', name: 'join', kind: 'agent', secretHash: '', createdAtMs: 0 };
+
+/** What an agent that never fails says next of a task. */
+export function nextReport(task: Task): TaskReport | undefined {
+  const { id, desired, status } = task;
+  if (task.nodeId === undefined || hasEnded(task)) return undefined;
+  if (desired === 'shutdown') return { id, state: 'shutdown', containerId: status.containerId };
+  if (desired === 'ready') return status.prepared ? undefined : { id, state: 'assigned', prepared: true };
+  const containerId = Buffer.from(id.padEnd(32)).toString('hex');
+  if (!status.up) return { id, state: 'running', prepared: true, started: true, up: true, containerId };
+  return task.run === undefined ? undefined : { id, state: 'complete', started: true, exitCode: 0, containerId };
+}
+
+/** The manager's commands and decisions as its loop runs them, with no store and no agents. */
+export class MemoryCluster {
+  readonly state = new State();
+  /** The tasks that were written and whose agents have yet to answer, oldest first. */
+  readonly unanswered = new Set<string>();
+  private readonly random = new Random('bench');
+  private nowMs = 1_700_000_000_000;
+
+  constructor(nodeCount: number) {
+    this.run((turn) => {
+      this.state.clusters.put({ id: 'bench', epoch: 1 });
+      setUpNetwork(turn, { range: NETWORK_RANGE });
+    });
+    for (let index = 0; index < nodeCount; index++) {
+      const { name, labels, facts } = benchNode(index);
+      this.run((turn) => {
+        const { nodeId } = joinNode(turn, { name, labels, secret: name }, TOKEN);
+        recordFacts(turn, nodeId, facts, VERSION);
+        recordPresence(turn, nodeId, 'heard');
+      });
+    }
+  }
+
+  /** Gives how long the command and its decisions took. A second passes on the cluster's clock. */
+  run(command: (turn: Turn) => unknown): number {
+    this.nowMs += 1000;
+    const startMs = performance.now();
+    const turn = new Turn(this.state, this.nowMs, this.random);
+    command(turn);
+    decide(turn);
+    const tookMs = performance.now() - startMs;
+    for (const { kind, key } of this.state.journal.splice(0)) if (kind === 'task') this.unanswered.add(key);
+    return tookMs;
+  }
+
+  /** Has the agents answer, one report to a turn, and gives how long each turn took. */
+  answer(maxReports = Infinity): number[] {
+    const timesMs: number[] = [];
+    for (const id of this.unanswered) {
+      if (timesMs.length >= maxReports) break;
+      this.unanswered.delete(id);
+      const task = this.state.tasks.get(id);
+      const report = task && nextReport(task);
+      if (report) timesMs.push(this.run((turn) => recordReports(turn, task.nodeId ?? '', [report])));
+    }
+    return timesMs;
+  }
+}

@@ -1,0 +1,69 @@
+import { recordReports } from '../../../manager/commands/agents.ts';
+import { changeNode } from '../../../manager/commands/nodes.ts';
+import { deployStack, restartService } from '../../../manager/commands/stacks.ts';
+import { isWanted } from '../../../manager/state/queries.ts';
+import type { StackSpec } from '../../../shared/model/spec.ts';
+import { MemoryCluster } from './cluster.ts';
+import type { Deciding, Times } from './index.ts';
+import { benchStack, SERVICES } from './workload.ts';
+
+// Usage: node --expose-gc measure.js NODES. It prints one line of JSON.
+
+const SAMPLES = 100;
+
+function timesOf(samplesMs: number[]): Times {
+  const sorted = samplesMs.toSorted((a, b) => a - b);
+  const at = (share: number): number => sorted[Math.floor(share * (sorted.length - 1))] ?? Number.NaN;
+  return { medianMs: at(0.5), p99Ms: at(0.99), count: sorted.length };
+}
+
+function heapBytes(): number {
+  globalThis.gc?.();
+  return process.memoryUsage().heapUsed;
+}
+
+/** Times each change, and lets the cluster come to rest after it. */
+function sample(cluster: MemoryCluster, change: (index: number) => number): Times {
+  const once = (_: unknown, index: number): number => {
+    const tookMs = change(index);
+    cluster.answer();
+    return tookMs;
+  };
+  return timesOf(Array.from({ length: SAMPLES }, once));
+}
+
+/** Half of the services ask for an ssd, so the node's tasks of those are evicted and placed anew. */
+function relabel(cluster: MemoryCluster, index: number): number {
+  return cluster.run((turn) => changeNode(turn, `n${index * 3 + 1}`, { setLabels: { disk: 'hdd' } }, 'bench'));
+}
+
+function failTask(cluster: MemoryCluster, index: number): number {
+  const { id = '', nodeId = '' } = cluster.state.tasksOf(`bench_s${index % SERVICES}`).find(isWanted) ?? {};
+  return cluster.run((turn) => recordReports(turn, nodeId, [{ id, state: 'rejected', reason: 'it would not start' }]));
+}
+
+function jobLike({ services }: StackSpec): StackSpec {
+  return { name: 'job', keep: [], services: services.slice(0, 1).map((one) => ({ ...one, mode: 'replicated-job' })) };
+}
+
+function measure(nodes: number): Deciding {
+  const emptyBytes = heapBytes();
+  const cluster = new MemoryCluster(nodes);
+  const stack = benchStack(nodes);
+  const cpuBefore = process.cpuUsage();
+  const decideMs = cluster.run((turn) => deployStack(turn, stack, 'bench'));
+  const { user, system } = process.cpuUsage(cpuBefore);
+  const tasks = [...cluster.state.tasks.values()].filter((task) => task.grants?.address !== undefined).length;
+  const report = timesOf(cluster.answer());
+  const stateBytes = heapBytes() - emptyBytes;
+  const labelChange = sample(cluster, (index) => relabel(cluster, index));
+  const failedTask = sample(cluster, (index) => failTask(cluster, index));
+  cluster.run((turn) => restartService(turn, 'bench_s0', 'bench'));
+  const updateStep = timesOf(cluster.answer());
+  cluster.run((turn) => deployStack(turn, jobLike(stack), 'bench'));
+  const jobStep = timesOf(cluster.answer());
+  const decideCpuMs = (user + system) / 1000;
+  return { nodes, tasks, decideMs, decideCpuMs, stateBytes, report, labelChange, failedTask, updateStep, jobStep };
+}
+
+console.log(JSON.stringify(measure(Number(process.argv[2]))));
