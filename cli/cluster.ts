@@ -1,3 +1,4 @@
+import type { IncomingMessage } from 'node:http';
 import type { Readable } from 'node:stream';
 import { sameContent } from '../shared/canonical.ts';
 import { Refusal } from '../shared/errors.ts';
@@ -66,9 +67,15 @@ export class Cluster {
     }
   }
 
-  /** For an answer that isn't JSON. */
-  async open(method: Method, path: string): Promise<Readable> {
-    return (await this.client()).open(method, path, undefined);
+  /** For an answer that isn't JSON, or that is passed on as it comes. */
+  async open(method: Method, path: string, body?: unknown, signal?: AbortSignal): Promise<IncomingMessage> {
+    const client = await this.client();
+    try {
+      return await client.open(method, path, body, signal);
+    } catch (error) {
+      if (signal?.aborted || !(await this.mayRepeat(client, error))) throw error;
+      return (await this.client()).open(method, path, body, signal);
+    }
   }
 
   /** The credential with the leader's address alone, for a connection that is made without this client. */
