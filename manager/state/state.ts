@@ -95,6 +95,9 @@ export class State {
   /** Rises with each change to any node, for those who index the nodes in their own way. */
   nodesVersion = 0;
 
+  /** Told the id of a node whose presence is set, which no commit tells. They may only take note of it. */
+  readonly presenceWatchers = new Set<(nodeId: string) => void>();
+
   private readonly specUsers = new Map<string, number>();
   private readonly presences = new Map<string, Presence>();
 
@@ -118,6 +121,7 @@ export class State {
 
   setPresence(nodeId: string, presence: Presence): void {
     this.presences.set(nodeId, presence);
+    for (const watcher of this.presenceWatchers) watcher(nodeId);
   }
 
   isUsed(spec: Spec): boolean {

@@ -28,8 +28,12 @@ function jobView({ job, schedule }: Service, slots: FilledSlot[]): ServiceView['
 }
 
 export function serviceViews(state: State): ServiceView[] {
+  return viewsOfServices(state, state.services.values());
+}
+
+export function viewsOfServices(state: State, services: Iterable<Service>): ServiceView[] {
   const reasons = new Reasons(state);
-  return [...state.services.values()].sort(byName).map((service) => {
+  return [...services].sort(byName).map((service) => {
     const { update, spec } = service;
     const slots = desiredSlots(state, service);
     const idle = slots.filter(({ current, successor }) => !isServing(state, current) && !isServing(state, successor));
