@@ -16,7 +16,7 @@ import type { Guard } from './guard/guard.ts';
 declare module 'fastify' {
   interface FastifyContextConfig {
     /** A route that doesn't say is for admins. */
-    access?: Access | 'node';
+    access?: Access | 'node' | 'anyone';
     /** It is no GET, and is allowed all the same while a restore waits to be confirmed. */
     whileRestoring?: boolean;
     /** How many of these one token may have open. */
@@ -52,5 +52,7 @@ export interface ApiParts {
   stopping: AbortSignal;
 }
 
+/** For a GET that tells nothing of the cluster. Its connection stays a stranger's. */
+export const ANYONE = { access: 'anyone' } as const;
 export const NODE = { access: 'node' } as const;
 export const READ = { access: 'read' } as const;

@@ -5,6 +5,7 @@ import { type InputError, Refusal } from '../../../shared/errors.ts';
 import { formatBytes } from '../../../shared/quantity.ts';
 import { VERSION } from '../../../shared/version.ts';
 import { UNCONFIRMED } from '../../commands/cluster.ts';
+import type { Access } from '../auth.ts';
 import type { Api, ApiParts } from '../context.ts';
 import type { Holder } from './guard.ts';
 import { checkJsonShape } from './json.ts';
@@ -45,8 +46,7 @@ function holderOf({ token, node }: FastifyRequest): Holder | undefined {
 export function guardRequests(api: Api, { guard, state, clock }: ApiParts): void {
   const [bodies, answers] = [new Tally(), new Tally()];
 
-  function authenticate(request: FastifyRequest, reply: FastifyReply): Holder {
-    const access = request.is404 ? 'read' : (request.routeOptions.config.access ?? 'admin');
+  function authenticate(request: FastifyRequest, reply: FastifyReply, access: Access | 'node'): Holder {
     try {
       if (access === 'node') request.node = guard.admitNode(request.raw);
       else request.token = guard.admitToken(request.raw, access);
@@ -85,7 +85,9 @@ export function guardRequests(api: Api, { guard, state, clock }: ApiParts): void
     open.set(reply, []);
     reply.raw.once('close', () => finish(open, reply));
 
-    const holder = authenticate(request, reply);
+    const access = request.is404 ? 'read' : (config.access ?? 'admin');
+    if (access === 'anyone') return;
+    const holder = authenticate(request, reply, access);
     if (request.is404) throw new Refusal('not-found', `this manager (${VERSION}) has no such route`);
     if (state.cluster.restored && request.method !== 'GET' && !config.whileRestoring)
       throw new Refusal('conflict', UNCONFIRMED);
