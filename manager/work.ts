@@ -2,6 +2,11 @@ import { holdsRoom } from './state/queries.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
 
+const PACE = ' pace';
+
+/** What to wake for a wait that none of a service's slots has a step of its own after, so that they aren't all looked at. */
+export const paceOf = (service: string): string => service + PACE;
+
 /** What has changed, and so what the next round of decisions looks at. */
 export class Work {
   /** Services to look at whole. */
@@ -30,6 +35,17 @@ export class Work {
     const slots = this.slots.get(service);
     if (slots) slots.add(slot);
     else this.slots.set(service, new Set([slot]));
+  }
+
+  /** Has a service's update, runs and pending tasks looked at, and none of its slots. */
+  addPace(service: string): void {
+    if (!this.slots.has(service)) this.slots.set(service, new Set());
+  }
+
+  /** For a key of a turn's `wakeInMs` whose time has come. */
+  addWoken(key: string): void {
+    if (key.endsWith(PACE)) this.addPace(key.slice(0, -PACE.length));
+    else this.services.add(key);
   }
 
   addChange(change: Change): void {

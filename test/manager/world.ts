@@ -81,7 +81,7 @@ export class World {
       if (!next || next[1] > endMs) break;
       this.nowMs = next[1];
       this.wakes.delete(next[0]);
-      this.run((turn) => turn.work.services.add(next[0]));
+      this.run((turn) => turn.work.addWoken(next[0]));
     }
     this.nowMs = endMs;
     return this;
