@@ -34,6 +34,8 @@ export interface LoopParts {
  * listeners. What arrives during a commit is the next batch. Reads run between batches, so they see only what is durable.
  */
 export class Loop {
+  /** Told of each batch that was saved. One that changed nothing has no commit. */
+  onTimed: ((times: { decideMs: number; commitMs: number | undefined }) => void) | undefined;
   private readonly parts: LoopParts;
   private readonly listeners = new Set<Listener>();
   private readonly wakes = new Map<string, { atMs: number; cancel: Cancel }>();
@@ -47,6 +49,11 @@ export class Loop {
 
   constructor(parts: LoopParts) {
     this.parts = parts;
+  }
+
+  /** False from a commit that failed until one succeeds, and once it is halted. */
+  get isSaving(): boolean {
+    return !this.halted && this.failure === undefined;
   }
 
   /** Resolves once the command's changes, and the decisions that follow, are on disk. One that throws changes nothing. */
@@ -114,6 +121,7 @@ export class Loop {
 
   private async runBatch(batch: Queued[]): Promise<void> {
     const { state, store, clock, random } = this.parts;
+    const startedAtMs = clock.monotonicMs();
     const turn = new Turn(state, clock.nowMs(), random);
     const answers = batch.map(({ run, reject }) => {
       const mark = state.journal.length;
@@ -128,7 +136,10 @@ export class Loop {
     try {
       decide(turn);
       changes = netChanges(state.journal);
+      const decidedAtMs = clock.monotonicMs();
       if (changes.length > 0) await store.commit(changes.map(toWrite));
+      const commitMs = changes.length > 0 ? clock.monotonicMs() - decidedAtMs : undefined;
+      this.onTimed?.({ decideMs: decidedAtMs - startedAtMs, commitMs });
     } catch (error) {
       this.abandon(batch, error);
       return;

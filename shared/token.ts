@@ -28,16 +28,23 @@ export function encodeToken({ managers, caHash, secret }: Credential): string {
 }
 
 /** Checked by hand because every CLI command reads a token, and loading zod would double the time that `ls` takes. */
-export function decodeToken(token: string): Credential {
+export function credentialIn(token: string): Credential | undefined {
   const text = token.trim();
+  if (!text.startsWith(PREFIX)) return undefined;
   try {
     const [secret, caHash, managers] = JSON.parse(Buffer.from(text.slice(PREFIX.length), 'base64url').toString());
     const allText = [secret, caHash, ...managers].every((part) => typeof part === 'string');
-    if (text.startsWith(PREFIX) && allText && Array.isArray(managers) && managers.length > 0) {
+    if (allText && Array.isArray(managers) && managers.length > 0) {
       return { secret, caHash, managers };
     }
   } catch {
     // The parser's own message would quote the secret.
   }
+  return undefined;
+}
+
+export function decodeToken(token: string): Credential {
+  const credential = credentialIn(token);
+  if (credential) return credential;
   throw new InputError(`that is not a whole Berth token: one is a single word that starts with ${PREFIX}`);
 }

@@ -1,6 +1,10 @@
 import { z } from 'zod';
 import type { Call } from './call.ts';
 
+export const MAX_GPUS = 256;
+
+const Gpu = z.object({ id: z.string(), vendor: z.string() });
+
 export const DeviceUsage = z.object({
   /** As in the fingerprint. */
   id: z.string().max(256),
@@ -17,19 +21,20 @@ export const Usage = z.object({
   /** Without what the kernel could reclaim. */
   memoryBytes: z.number().nonnegative(),
   totalMemoryBytes: z.number().nonnegative(),
-  devices: z.array(DeviceUsage).max(256),
+  devices: z.array(DeviceUsage).max(MAX_GPUS),
 });
 
 /** `GET /v1/usage` lists these. A node that is away, slow or has an older agent is left out. */
 export const NodeUsage = Usage.extend({ node: z.string() });
 
+export type Gpu = z.infer<typeof Gpu>;
 export type DeviceUsage = z.infer<typeof DeviceUsage>;
 export type Usage = z.infer<typeof Usage>;
 export type NodeUsage = z.infer<typeof NodeUsage>;
 
-export const READ_USAGE: Call<Record<string, never>, Usage> = {
+export const READ_USAGE: Call<{ gpus: Gpu[] }, Usage> = {
   name: 'usage',
   since: '0.6.0',
-  params: z.object({}),
+  params: z.object({ gpus: z.array(Gpu).max(MAX_GPUS) }),
   result: Usage,
 };

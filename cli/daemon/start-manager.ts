@@ -3,24 +3,38 @@ import type { ManagerOptions, RunningManager } from '../../manager/index.ts';
 import { readToken } from '../credential.ts';
 import { nonEmpty } from '../flags.ts';
 import { type BackupFlags, backupOptions, backupSettings } from './backup-flags.ts';
+import { type CertificateFlags, certificateOptions, certificateSettings } from './certificate-flags.ts';
 import { type ManagerFlags, managerOptions, managerSettings } from './flags.ts';
 import type { Daemon } from './lifetime.ts';
 import { electionOptions, etcdSettings, type StoreFlags, storeOptions } from './store-flags.ts';
 
 // What `berth manager` and `berth up` have in common.
 
-export type AllManagerFlags = ManagerFlags & StoreFlags & BackupFlags & { join?: string };
+export type AllManagerFlags = ManagerFlags & StoreFlags & BackupFlags & CertificateFlags & { join?: string };
 
 export function allManagerOptions(): Option[] {
   const join = new Option('--join <token>', 'a manager token, to be a standby; needed at the first start only');
-  return [...managerOptions(), ...storeOptions(), ...electionOptions(), join.argParser(nonEmpty), ...backupOptions()];
+  return [
+    ...managerOptions(),
+    ...storeOptions(),
+    ...electionOptions(),
+    join.argParser(nonEmpty),
+    ...backupOptions(),
+    ...certificateOptions(),
+  ];
 }
 
 /** Throws InputError, having changed nothing. */
 export async function readManagerFlags(flags: AllManagerFlags): Promise<Omit<ManagerOptions, 'dataDir' | 'log'>> {
   const { join } = flags;
   if (join !== undefined) readToken(join, '--join');
-  return { ...managerSettings(flags), etcd: await etcdSettings(flags), backups: await backupSettings(flags), join };
+  return {
+    ...managerSettings(flags),
+    etcd: await etcdSettings(flags),
+    backups: await backupSettings(flags),
+    certificate: certificateSettings(flags),
+    join,
+  };
 }
 
 export async function runManager(daemon: Daemon, options: ManagerOptions): Promise<RunningManager> {

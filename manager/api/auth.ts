@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { sha256 } from '../../shared/canonical.ts';
 import { Refusal } from '../../shared/errors.ts';
-import { tokenId } from '../../shared/token.ts';
+import { credentialIn, tokenId } from '../../shared/token.ts';
 import { actorOf, hasExpired } from '../commands/tokens.ts';
 import type { Node, Token } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -15,8 +15,10 @@ const KINDS_WITH: Record<Access, Token['kind'][]> = {
   'join-manager': ['manager'],
 };
 
+/** Tools such as Prometheus and curl are handed a whole token, of which the secret is a part. */
 export function bearerOf(headers: IncomingHttpHeaders): string | undefined {
-  return /^Bearer (\S+)$/i.exec(headers.authorization ?? '')?.[1];
+  const bearer = /^Bearer (\S+)$/i.exec(headers.authorization ?? '')?.[1];
+  return bearer && (credentialIn(bearer)?.secret ?? bearer);
 }
 
 /** The admin token in a manager's data directory. It is not stored, and ends with that process. The address is for one of several. */
@@ -39,7 +41,7 @@ export function authorize(
   access: Access,
   nowMs: number,
 ): Token {
-  if (!secret) throw new Refusal('unauthorized', 'this needs a token: send its secret as "Authorization: Bearer"');
+  if (!secret) throw new Refusal('unauthorized', 'this needs a token: send it as "Authorization: Bearer"');
   const id = tokenId(secret);
   const token = locals.get(id) ?? state.tokens.get(id);
   if (token?.secretHash !== sha256(secret)) throw new Refusal('unauthorized', 'the token is unknown, or was revoked');

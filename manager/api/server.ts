@@ -1,3 +1,4 @@
+import type { TlsOptions } from 'node:tls';
 import swagger from '@fastify/swagger';
 import Fastify from 'fastify';
 import { jsonSchemaTransform, type validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
@@ -18,6 +19,7 @@ import { fileRoutes } from './routes/files.ts';
 import { imageRoutes } from './routes/images.ts';
 import { logRoutes } from './routes/logs.ts';
 import { managerRoutes } from './routes/managers.ts';
+import { monitoringRoutes } from './routes/monitoring.ts';
 import { networkRoutes } from './routes/networks.ts';
 import { nodeRoutes } from './routes/nodes.ts';
 import { releaseRoutes } from './routes/releases.ts';
@@ -42,6 +44,7 @@ const ROUTES = [
   volumeRoutes,
   networkRoutes,
   doctorRoutes,
+  monitoringRoutes,
   dashboardRoutes,
 ];
 
@@ -59,7 +62,7 @@ const compileValidator: typeof validatorCompiler = (route) => {
   };
 };
 
-export async function createApi(parts: ApiParts, tls: { key: string; cert: string }): Promise<Api> {
+export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> {
   const { log } = parts;
   const api = Fastify({
     https: { ...tls, minVersion: 'TLSv1.2', connectionsCheckingInterval: HEADERS_CHECK_MS },

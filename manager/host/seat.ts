@@ -1,3 +1,4 @@
+import type { TlsOptions } from 'node:tls';
 import type { Log } from '../../shared/log.ts';
 import type { ManagerView } from '../../shared/managers.ts';
 import type { BackupOptions } from '../backup/schedule.ts';
@@ -27,5 +28,5 @@ export interface Seat {
   lookUpImages: boolean;
   network: NetworkOptions;
   backups: BackupOptions | undefined;
-  serverCert(ca: KeyAndCert): Promise<KeyAndCert>;
+  serverCert(ca: KeyAndCert): Promise<TlsOptions>;
 }

@@ -1,17 +1,23 @@
 import { createServer, type Server } from 'node:https';
+import type { TlsOptions } from 'node:tls';
 import { REFUSAL_STATUS } from '../../shared/errors.ts';
 import { MANAGERS_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/manager-headers.ts';
-import type { KeyAndCert } from './certificates.ts';
+import { HEALTH_PATH, type Health, statusCodeOf } from '../api/health.ts';
 import type { Peers } from './seat.ts';
 
 /**
  * What answers while this manager has no state loaded. It can check no token, so it says nothing but where the others
  * are and why it can't serve. A request for a WebSocket gets the same answer, and its agent tries the next address.
  */
-export function standbyServer(tls: KeyAndCert, peers: Peers, trouble: () => string | undefined): Server {
+export function standbyServer(tls: TlsOptions, peers: Peers, trouble: () => string | undefined): Server {
   // Its connections all stay strangers, so the front limits their number and their time.
   return createServer({ ...tls, minVersion: 'TLSv1.2' }, (request, response) => {
     const cause = trouble();
+    if (request.method === 'GET' && request.url?.split('?')[0] === HEALTH_PATH) {
+      const health: Health = { status: cause === undefined ? 'ok' : 'failing', role: 'standby' };
+      response.writeHead(statusCodeOf(health, request.url), { 'content-type': 'application/json' });
+      return void response.end(JSON.stringify(health));
+    }
     const leader = peers.list().find(({ role }) => role === 'leader');
     const role: NotLeading = cause === undefined ? 'standby' : 'cut-off';
     const message =

@@ -18,6 +18,7 @@ import { serverCertFor } from './authority.ts';
 import { Front } from './front.ts';
 import { LocalTokenFile } from './local-token.ts';
 import { Milestone } from './milestone.ts';
+import { type CertificateFiles, publicCertificate } from './public-certificate.ts';
 import type { Seat } from './seat.ts';
 
 export interface ManagerOptions {
@@ -35,6 +36,7 @@ export interface ManagerOptions {
   /** A manager token, for a standby's first start. */
   join?: string | undefined;
   backups?: BackupOptions | undefined;
+  certificate?: CertificateFiles | undefined;
   log: Log;
 }
 
@@ -60,6 +62,8 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const localHost = isEveryAddress(listen.host) ? '127.0.0.1' : listen.host;
   const names = [MANAGER_SERVER_NAME, 'localhost', localHost, ...advertised.map((each) => parseAddress(each).host)];
 
+  const byName = options.certificate && (await publicCertificate(options.certificate, log));
+
   undos.push(await lockFolder(folder, 'manager'));
   const front = new Front();
   undos.push(() => front.close());
@@ -76,7 +80,7 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
       localTokens: new Map([[own.id, own]]),
       list: () => [{ addresses, role: 'leader', version: VERSION }],
     },
-    serverCert: (ca) => serverCertFor(folder, ca, [...new Set(names)]),
+    serverCert: async (ca) => ({ ...(await serverCertFor(folder, ca, [...new Set(names)])), ...byName }),
   };
 
   const tokenFile = new LocalTokenFile(localTokenFile(dataDir), log);

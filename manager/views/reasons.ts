@@ -5,15 +5,17 @@ import { whatItWaitsFor } from '../data/waiting.ts';
 import { inWords } from '../data/words.ts';
 import { disconnectRuleOf, formerWriter, lostWriter, solelyWritten } from '../data/writers.ts';
 import { awaitedBy } from '../orchestrator/dependencies.ts';
-import type { Ties } from '../scheduler/filter.ts';
-import { judgeOf } from '../scheduler/judge.ts';
+import type { Offer, Ties } from '../scheduler/filter.ts';
+import { type Judge, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { candidatesFor } from '../scheduler/schedule.ts';
 import { baseOf, holdsRoom, isPerNode, isStopping, isWanted } from '../state/queries.ts';
-import type { Node, Spec, Task } from '../state/records.ts';
+import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
 export const NO_MATCHING_NODE = 'no available node matches this global service';
+
+type Wording = (judge: Judge, offers: Offer[]) => string;
 
 /** The task is up, as far as anyone can know: what a silent node last said doesn't count. */
 export function isServing(state: State, task: Task | undefined): boolean {
@@ -26,7 +28,8 @@ export function isServing(state: State, task: Task | undefined): boolean {
  */
 export class Reasons {
   private readonly state: State;
-  private readonly unplacedBySpec = new Map<string, string>();
+  private readonly summaries = new Map<string, string>();
+  private readonly causes = new Map<string, string>();
   private readonly finders = new Map<Spec, TieFinder>();
 
   constructor(state: State) {
@@ -95,22 +98,41 @@ export class Reasons {
     return finder.of(task);
   }
 
+  /** In a word, why a pending task has no node: the name of the filter that refuses the most nodes. */
+  causeOf(task: Task): string {
+    const service = this.state.services.get(task.spec.service);
+    if (!service || task.unplacedAtMs === undefined) return 'waiting';
+    if (whatItWaitsFor(this.state, task, this.tiesOf(task))) return 'data';
+    return this.judged(service, task, this.causes, (judge, offers) => {
+      const counts = new Map<string, number>();
+      for (const offer of offers) {
+        const name = judge.refusal(offer)?.name;
+        if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
+      }
+      return [...counts].sort(([, a], [, b]) => b - a)[0]?.[0] ?? 'no nodes';
+    });
+  }
+
   private unplaced(task: Task): string | undefined {
-    const { state } = this;
-    const service = state.services.get(task.spec.service);
+    const service = this.state.services.get(task.spec.service);
     if (!service) return undefined;
-    const ties = this.tiesOf(task);
-    const awaited = whatItWaitsFor(state, task, ties);
+    const awaited = whatItWaitsFor(this.state, task, this.tiesOf(task));
     if (awaited) return `no suitable node (${awaited})`;
+    return this.judged(service, task, this.summaries, (judge, offers) => judge.summarize(offers));
+  }
+
+  private judged(service: Service, task: Task, known: Map<string, string>, word: Wording): string {
+    const { state } = this;
+    const ties = this.tiesOf(task);
     // A task with no room of its own to count on is like every other of its spec.
     const key = isPerNode(service) || task.desired === 'ready' || ties ? task.id : task.spec.id;
-    let reason = this.unplacedBySpec.get(key);
-    if (reason === undefined) {
-      reason = judgeOf(state, task.spec).summarize(
+    const words =
+      known.get(key) ??
+      word(
+        judgeOf(state, task.spec),
         candidatesFor(state, service, task).map((node) => offerTo(state, node, task, ties)),
       );
-      this.unplacedBySpec.set(key, reason);
-    }
-    return reason;
+    known.set(key, words);
+    return words;
   }
 }

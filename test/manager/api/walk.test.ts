@@ -15,6 +15,8 @@ subscribe('fastify.initialization', ({ fastify }) =>
 );
 
 const [READ, ADMIN, NODE] = [['read', 'admin'], ['admin'], ['node']];
+/** It takes no credential. */
+const ANYONE = ['nobody'];
 const TOKENS = ['read', 'admin', 'agent', 'manager'];
 const NAMES = { admin: 'ann', agent: 'joiner', manager: 'standby' };
 const content = { base64: Buffer.from(`${CANARY}-external`).toString('base64') };
@@ -33,6 +35,9 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
     'GET /v1/cluster': { for: READ },
     'GET /v1/openapi.json': { for: READ },
     'GET /v1/events': { for: READ },
+    'GET /health': { for: ANYONE },
+    'GET /metrics': { for: READ },
+    'GET /v1/usage': { for: READ },
     'GET /v1/audit': { for: READ },
     'GET /v1/services': { for: READ },
     'GET /v1/services/:name/why': { for: READ, path: '/v1/services/demo_stuck/why' },
@@ -176,7 +181,7 @@ test('every route is classified, and refuses all whom it is not for without a ch
   // Or each refusal would cost a handshake.
   vi.spyOn(FailedLogins.prototype, 'note').mockReturnValue(false);
   const before = await stored();
-  for (const { name, call, toOtherNodes, for: allowed } of routes) {
+  for (const { name, call, toOtherNodes, for: allowed } of routes.filter((route) => route.for !== ANYONE)) {
     const isForNodes = name.includes(' /v1/node/');
     for (const role of Object.keys(secrets).filter((each) => !allowed.includes(each))) {
       const isKnown = (isForNodes ? ['node', 'otherNode'] : TOKENS).includes(role);

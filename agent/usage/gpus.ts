@@ -1,0 +1,44 @@
+import { basename } from 'node:path';
+import type { DeviceUsage, Gpu } from '../../shared/usage.ts';
+import type { HostFiles } from '../fingerprint/files.ts';
+import type { Program } from '../fingerprint/nvidia/program.ts';
+
+const QUERY = ['--query-gpu=uuid,memory.used,utilization.gpu', '--format=csv,noheader,nounits'];
+
+/** `[N/A]` and its like are unknown, never zero. */
+function usageOf(id: string, memory: { amount: string | undefined; unitBytes: number }, percent = ''): DeviceUsage {
+  const isNumber = (text = ''): boolean => /^\d{1,15}$/.test(text);
+  return {
+    id,
+    ...(isNumber(memory.amount) && { memoryBytes: Number(memory.amount) * memory.unitBytes }),
+    ...(isNumber(percent) && { busy: Math.min(1, Number(percent) / 100) }),
+  };
+}
+
+async function nvidiaUsage(program: Pick<Program, 'run'>, gpus: Gpu[]): Promise<DeviceUsage[]> {
+  if (gpus.length === 0) return [];
+  const rows = ((await program.run(QUERY))?.stdout ?? '').split('\n').map((line) => line.trim().split(/, */));
+  return gpus.flatMap(({ id }) => {
+    const row = rows.find(([uuid]) => uuid === id);
+    return row ? usageOf(id, { amount: row[1], unitBytes: 1024 ** 2 }, row[2]) : [];
+  });
+}
+
+async function amdUsage(files: HostFiles, { id }: Gpu): Promise<DeviceUsage[]> {
+  const folder = `/sys/bus/pci/devices/${basename(id).replace(/^pci-/, '')}`;
+  const amount = await files.text(`${folder}/mem_info_vram_used`);
+  return [usageOf(id, { amount, unitBytes: 1 }, await files.text(`${folder}/gpu_busy_percent`))];
+}
+
+/** A card that can't be read is left out, so that the rest of the host still shows. The fingerprint tells of its fault. */
+export async function gpuUsage(
+  { files, nvidiaSmi }: { files: HostFiles; nvidiaSmi: Pick<Program, 'run'> },
+  gpus: Gpu[],
+): Promise<DeviceUsage[]> {
+  const of = (vendor: string): Gpu[] => gpus.filter((gpu) => gpu.vendor === vendor);
+  const readings = await Promise.allSettled([
+    nvidiaUsage(nvidiaSmi, of('nvidia')),
+    ...of('amd').map((gpu) => amdUsage(files, gpu)),
+  ]);
+  return readings.flatMap((reading) => (reading.status === 'fulfilled' ? reading.value : []));
+}
