@@ -25,9 +25,8 @@ async function load({ certFile, keyFile }: CertificateFiles): Promise<Loaded> {
     const leaf = new X509Certificate(cert);
     culprit = `--tls-key: ${keyFile}`;
     const key = await readFile(keyFile);
-    const context = createSecureContext({ cert, key, minVersion: 'TLSv1.2' });
     if (!leaf.checkPrivateKey(createPrivateKey(key))) throw new Error(`it is not the key of ${certFile}`);
-    return { leaf, context };
+    return { leaf, context: createSecureContext({ cert, key, minVersion: 'TLSv1.2' }) };
   } catch (error) {
     throw new InputError(`${culprit} can't be used: ${messageOf(error)}`);
   }

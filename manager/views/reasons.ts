@@ -109,7 +109,7 @@ export class Reasons {
         const name = judge.refusal(offer)?.name;
         if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
       }
-      return [...counts].sort(([, a], [, b]) => b - a)[0]?.[0] ?? 'no nodes';
+      return [...counts].sort(([, a], [, b]) => b - a)[0]?.[0] ?? 'no-nodes';
     });
   }
 

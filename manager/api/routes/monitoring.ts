@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { NodeUsage } from '../../../shared/usage.ts';
-import { type Api, type ApiParts, ANYONE, READ } from '../context.ts';
+import { ANYONE, type Api, type ApiParts, READ } from '../context.ts';
 import { HEALTH_PATH, Health, statusCodeOf } from '../health.ts';
 import type { Metrics } from '../metrics/metrics.ts';
 import { UsageReader } from '../usage.ts';

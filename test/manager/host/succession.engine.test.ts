@@ -5,12 +5,18 @@ import { ManagerClient } from '../../../shared/host/client.ts';
 import { decodeToken } from '../../../shared/token.ts';
 import { connectTo, sharedEtcd, startEtcd } from '../../support/etcd.ts';
 import { eventually } from '../../support/eventually.ts';
+import { fetchFrom } from '../../support/https.ts';
 import { clientOf, runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 
 const shared = sharedEtcd();
 const deploy = (client, replicas = 1) => client.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ replicas }) }));
 const roles = async (client) => (await client.call('GET', '/v1/managers')).map(({ role }) => role);
+
+const health = async (manager, query = '') => {
+  const { status, text } = await fetchFrom(manager, `/health${query}`);
+  return [status, JSON.parse(text).status];
+};
 
 async function pair(server = shared, more = {}) {
   const etcd = server.options({ leaderTimeoutMs: 10_000, ...more });
@@ -21,6 +27,11 @@ async function pair(server = shared, more = {}) {
 test('a standby gets the keys from the leader, and they are nowhere in etcd', async () => {
   const { etcd, first, second } = await pair();
   expect([first.isLeading, second.isLeading, await roles(second.admin)]).toEqual([true, false, ['leader', 'standby']]);
+  expect([await health(second), await health(second, '?leader'), await health(first, '?leader')]).toEqual([
+    [200, 'ok'],
+    [503, 'ok'],
+    [200, 'ok'],
+  ]);
   const everything = (await connectTo(etcd).list('')).map(({ value }) => value.toString()).join();
   for (const file of ['sealing.key', 'ca.key']) {
     const [own, theirs] = [first, second].map(({ dataDir }) => readFileSync(join(dataDir, 'manager', file), 'utf8'));
@@ -69,9 +80,13 @@ test('with etcd down the API reads, says why it does not write, and heals with e
   expect(notices).toEqual([expect.stringContaining("can't reach its store")]);
   await expect(deploy(first.admin, 2)).rejects.toThrow(/read-only, and its containers run on: etcd can't be reached/);
   await expect(first.admin.call('POST', '/v1/doctor')).rejects.toThrow("etcd can't be reached");
+  for (const manager of [first, second])
+    await eventually(async () => expect(await health(manager)).toEqual([503, 'failing']));
 
   server.run();
   await eventually(() => deploy(client, 3));
+  for (const manager of [first, second])
+    await eventually(async () => expect(await health(manager)).toEqual([200, 'ok']));
   expect(await first.admin.call('GET', '/v1/services')).toMatchObject([{ desired: 3 }]);
 });
 
