@@ -16,7 +16,7 @@ export async function readKeyFile(flag: string, path: string): Promise<Buffer> {
   return Buffer.from(bytes.replace(/^\xef\xbb\xbf/, '').replace(/\r?\n$/, ''), 'latin1');
 }
 
-async function askUnseen(questions: string[]): Promise<string[]> {
+export async function askUnseen(questions: string[]): Promise<string[]> {
   const output = new Writable({ write: (_chunk, _encoding, done) => done() });
   const terminal = createInterface({ input: process.stdin, output, terminal: true });
   const answers: string[] = [];
