@@ -14,7 +14,7 @@ export default defineConfig({
           // The default leaves a core free, which is half of a small machine.
           maxWorkers: '100%',
           testTimeout: 30_000,
-          env: { BERTH_IMAGE_LOOKUP: 'off', BERTH_CLUSTER_NETWORK: 'off' },
+          env: { BERTH_IMAGE_LOOKUP: 'off', BERTH_CLUSTER_NETWORK: 'off', BERTH_SWARM_API: 'off' },
         },
       },
       {
@@ -27,6 +27,8 @@ export default defineConfig({
           sequence: { groupOrder: 1 },
           testTimeout: 120_000,
           hookTimeout: 120_000,
+          // For a manager on the machine itself. The lab's hosts have a /run of their own, and don't get this.
+          env: { BERTH_SWARM_API: 'off' },
         },
       },
     ],

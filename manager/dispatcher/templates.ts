@@ -13,7 +13,7 @@ const MACHINES = new Map([
 ]);
 
 /** Swarm gives the architecture as `uname -m` does. */
-function machineOf(platform: Platform): string {
+export function machineOf(platform: Platform): string {
   const { arch = '', variant = 'v7' } = normalPlatform(platform);
   return arch === 'arm' ? `arm${variant}l` : (MACHINES.get(arch) ?? arch);
 }

@@ -8,7 +8,7 @@ import { hasCode } from './files.ts';
 
 export type Unlock = () => Promise<void>;
 
-async function isListening(path: string): Promise<boolean> {
+export async function isListening(path: string): Promise<boolean> {
   const socket = connect(path);
   try {
     await once(socket, 'connect');
