@@ -182,7 +182,7 @@ export class Loop {
     earlier?.cancel();
     const cancel = clock.after(delayMs, () => {
       this.wakes.delete(service);
-      this.post((turn) => turn.work.services.add(service));
+      this.post((turn) => turn.work.addWoken(service));
     });
     this.wakes.set(service, { atMs, cancel });
   }
