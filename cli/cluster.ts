@@ -6,7 +6,6 @@ import { ManagerClient, type Method } from '../shared/host/client.ts';
 import { Unreachable } from '../shared/host/dial.ts';
 import { hasCode } from '../shared/host/files.ts';
 import type { Credential } from '../shared/token.ts';
-import { rememberManagers } from './known-managers.ts';
 
 export type Query = Record<string, string | number | boolean | undefined>;
 
@@ -29,20 +28,28 @@ export function isOutage(error: unknown): boolean {
   );
 }
 
+export interface ClusterListener {
+  notice?(message: string): void;
+  /** A manager has named others that the credential lacks. This is the whole list. */
+  learnt?(credential: Credential, managers: string[]): void;
+  /** Before each request that may change something. */
+  changing?(credential: Credential): void;
+}
+
 /** The manager's API, through a credential that can change: a manager writes a new local token at each start. */
 export class Cluster {
   private readonly findCredential: () => Promise<Credential>;
   private current: { credential: Credential; client: ManagerClient } | undefined;
-  private readonly warn: (message: string) => void;
+  private readonly listener: ClusterListener;
   private closed = false;
 
-  constructor(findCredential: () => Promise<Credential>, warn: (message: string) => void = () => undefined) {
+  constructor(findCredential: () => Promise<Credential>, listener: ClusterListener = {}) {
     this.findCredential = findCredential;
-    this.warn = warn;
+    this.listener = listener;
   }
 
   async call<Answer>(method: Method, path: string, body?: unknown): Promise<Answer> {
-    const client = await this.client();
+    const client = await this.client(method);
     try {
       return await client.call<Answer>(method, path, body);
     } catch (error) {
@@ -53,7 +60,7 @@ export class Cluster {
 
   /** Puts bytes, for as long as that takes. It can't be repeated, so it goes after a call that took up the credential. */
   async send(path: string, bytes: Readable): Promise<void> {
-    (await (await this.client()).open('PUT', path, bytes)).resume();
+    (await (await this.client('PUT')).open('PUT', path, bytes)).resume();
   }
 
   async *lines<Line>(path: string, signal?: AbortSignal): AsyncGenerator<Line> {
@@ -74,7 +81,7 @@ export class Cluster {
       return await client.open(method, path, body, signal);
     } catch (error) {
       if (signal?.aborted || !(await this.mayRepeat(client, error))) throw error;
-      return (await this.client()).open(method, path, body, signal);
+      return (await this.client(method)).open(method, path, body, signal);
     }
   }
 
@@ -95,17 +102,19 @@ export class Cluster {
     if (this.closed) throw new Error('stopped');
   }
 
-  private async client(): Promise<ManagerClient> {
+  private async client(method: Method = 'GET'): Promise<ManagerClient> {
     this.checkOpen();
-    return this.current?.client ?? this.adopt(await this.findCredential());
+    const credential = this.current?.credential ?? (await this.findCredential());
+    if (method !== 'GET') this.listener.changing?.(credential);
+    return this.current?.client ?? this.adopt(credential);
   }
 
   private adopt(credential: Credential): ManagerClient {
     if (this.current && sameContent(credential, this.current.credential)) return this.current.client;
     this.current?.client.close();
     const client = new ManagerClient(credential, {
-      learnt: (managers) => rememberManagers(credential, managers),
-      notice: this.warn,
+      learnt: (managers) => this.listener.learnt?.(credential, managers),
+      notice: (message) => this.listener.notice?.(message),
     });
     this.current = { credential, client };
     return this.current.client;

@@ -1,14 +1,16 @@
 import { readFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { isAbsolute, join } from 'node:path';
+import { usableAddresses } from '../shared/address.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
 import { hasCode } from '../shared/host/files.ts';
 import { localTokenFile } from '../shared/host/layout.ts';
 import { type Credential, decodeToken } from '../shared/token.ts';
-import { withKnownManagers } from './known-managers.ts';
+import { rememberManagers, withKnownManagers } from './known-managers.ts';
+import { changeLogins, findLogin, LOCAL, type Login, readLogins } from './logins.ts';
 
 const ROOT_DATA_DIR = '/var/lib/berth';
-const USE_A_TOKEN = 'set BERTH_TOKEN to what `berth token admin` prints on a manager';
+const USE_A_TOKEN = 'give `berth login`, or BERTH_TOKEN, what `berth token admin` prints on a manager';
 
 export function defaultDataDir(env: NodeJS.ProcessEnv, uid: number | undefined): string {
   if (uid === 0) return ROOT_DATA_DIR;
@@ -33,20 +35,77 @@ export function explainUnreadable(error: unknown, dataDir: string): unknown {
   const sudo = process.getuid?.() === 0 ? [] : ['  - if root runs it, use sudo'];
   return new Error(
     [
-      `no manager here: ${dataDir} holds no manager's token, and BERTH_TOKEN is not set`,
+      `no manager here: ${dataDir} holds no manager's token`,
       '  - to start a cluster, run `berth up`',
       '  - if a manager runs on this machine, give its --data-dir',
       ...sudo,
       `  - if it runs on another, ${USE_A_TOKEN}`,
+      '  - if you have logged in, name the cluster with --cluster; `berth cluster ls` lists them',
     ].join('\n'),
   );
 }
 
-export async function findCredential(dataDir: string, env: NodeJS.ProcessEnv): Promise<Credential> {
-  if (env.BERTH_TOKEN) return withKnownManagers(readToken(env.BERTH_TOKEN, 'BERTH_TOKEN'));
+/** What the command line and the environment say about the cluster. */
+export interface Wishes {
+  /** `--cluster` */
+  cluster: string | undefined;
+  dataDir: string;
+  /** The directory was named, or the command is about this machine. No saved login stands in for it then. */
+  isLocal: boolean;
+}
+
+/** A command's one cluster. Its credential may change while the command runs, but never to another cluster's. */
+export interface Source {
+  origin: 'token' | 'login' | 'local';
+  /** Of a saved login. */
+  name?: string;
+  find(): Promise<Credential>;
+  /** Keeps the managers that it has heard of for later commands. It never rejects. */
+  remember(credential: Credential, managers: string[]): Promise<void>;
+}
+
+async function rememberInCache(credential: Credential, managers: string[]): Promise<void> {
+  rememberManagers(credential, managers);
+}
+
+export function credentialOf({ name, token, managers = [] }: Login): Credential {
+  const credential = readToken(token, `the login ${name}`);
+  return { ...credential, managers: usableAddresses([...credential.managers, ...managers]) };
+}
+
+function loginSource(login: Login): Source {
+  return {
+    origin: 'login',
+    name: login.name,
+    find: async () => credentialOf(login),
+    remember: (_, managers) =>
+      changeLogins(({ clusters }) => {
+        for (const saved of clusters) if (saved.token === login.token) saved.managers = managers;
+        // The next command learns them again.
+      }).catch(() => undefined),
+  };
+}
+
+function localSource(dataDir: string): Source {
   const file = localTokenFile(dataDir);
-  const token = await readFile(file, 'utf8').catch((error: unknown) => {
-    throw explainUnreadable(error, dataDir);
-  });
-  return readToken(token, file);
+  const find = async (): Promise<Credential> => {
+    const token = await readFile(file, 'utf8').catch((error: unknown) => {
+      throw explainUnreadable(error, dataDir);
+    });
+    return readToken(token, file);
+  };
+  return { origin: 'local', find, remember: rememberInCache };
+}
+
+export async function chooseSource({ cluster, dataDir, isLocal }: Wishes, env: NodeJS.ProcessEnv): Promise<Source> {
+  const { BERTH_TOKEN: token, BERTH_CLUSTER: fromEnv } = env;
+  if (token && cluster === undefined) {
+    const credential = readToken(token, 'BERTH_TOKEN');
+    return { origin: 'token', find: () => withKnownManagers(credential), remember: rememberInCache };
+  }
+  const named = cluster ?? (isLocal ? LOCAL : fromEnv || undefined);
+  if (named === LOCAL) return localSource(dataDir);
+  const logins = await readLogins();
+  const name = named ?? logins.current;
+  return name === null ? localSource(dataDir) : loginSource(findLogin(logins, name));
 }

@@ -1,79 +1,82 @@
 import { Command, CommanderError, Option } from 'commander';
 import { InputError, messageOf } from '../shared/errors.ts';
 import { VERSION } from '../shared/version.ts';
-import { addAgent } from './commands/agent.ts';
-import { addBackup } from './commands/backup.ts';
-import { addCompletion } from './commands/completion.ts';
-import { addConfig } from './commands/config.ts';
-import { addDeploy } from './commands/deploy.ts';
-import { addDoctor } from './commands/doctor.ts';
-import { addEvents } from './commands/events.ts';
-import { addExec, withCommandSetApart } from './commands/exec.ts';
-import { addFingerprint } from './commands/fingerprint.ts';
-import { addHistory } from './commands/history.ts';
-import { addInstall } from './commands/install.ts';
-import { addLogin } from './commands/login.ts';
-import { addLogs } from './commands/logs.ts';
-import { addLs } from './commands/ls.ts';
-import { addManager } from './commands/manager.ts';
-import { addNetwork } from './commands/network.ts';
-import { addNode } from './commands/node.ts';
-import { addPlan } from './commands/plan.ts';
-import { addPs } from './commands/ps.ts';
-import { addRebalance } from './commands/rebalance.ts';
-import { addRestart } from './commands/restart.ts';
-import { addRestore } from './commands/restore.ts';
-import { addRm } from './commands/rm.ts';
-import { addRollback } from './commands/rollback.ts';
-import { addScale } from './commands/scale.ts';
-import { addSecret } from './commands/secret.ts';
-import { addToken } from './commands/token.ts';
-import { addUi } from './commands/ui.ts';
-import { addUninstall } from './commands/uninstall.ts';
-import { addUp } from './commands/up.ts';
-import { addVolume } from './commands/volume.ts';
-import { addWhy } from './commands/why.ts';
 import { Context, type GlobalFlags } from './context.ts';
 import { examples, nonEmpty } from './flags.ts';
+import { LOCAL } from './logins.ts';
 import { Output, type Streams } from './output/output.ts';
+import { withoutTokens } from './output/text.ts';
 
-/** In the order of `--help`. Each file imports what is costly only inside its action. */
-const COMMANDS = [
-  addUp,
-  addManager,
-  addAgent,
-  addInstall,
-  addUninstall,
-  addToken,
-  addLogin,
-  addUi,
-  addDeploy,
-  addPlan,
-  addConfig,
-  addLs,
-  addPs,
-  addWhy,
-  addScale,
-  addRestart,
-  addHistory,
-  addRollback,
-  addRebalance,
-  addRm,
-  addLogs,
-  addExec,
-  addEvents,
-  addNode,
-  addSecret,
-  addVolume,
-  addNetwork,
-  addBackup,
-  addRestore,
-  addDoctor,
-  addFingerprint,
-  addCompletion,
-];
+type AddCommand = (program: Command, context: Context) => void;
 
-export function buildProgram(context: Context): Command {
+/** In the order of `--help`. A command line loads its own file alone, which imports what is costly inside its action. */
+const COMMANDS: Record<string, () => Promise<AddCommand>> = {
+  up: async () => (await import('./commands/up.ts')).addUp,
+  manager: async () => (await import('./commands/manager.ts')).addManager,
+  agent: async () => (await import('./commands/agent.ts')).addAgent,
+  install: async () => (await import('./commands/install.ts')).addInstall,
+  uninstall: async () => (await import('./commands/uninstall.ts')).addUninstall,
+  token: async () => (await import('./commands/token.ts')).addToken,
+  login: async () => (await import('./commands/login.ts')).addLogin,
+  logout: async () => (await import('./commands/login.ts')).addLogout,
+  cluster: async () => (await import('./commands/login.ts')).addCluster,
+  ui: async () => (await import('./commands/ui.ts')).addUi,
+  deploy: async () => (await import('./commands/deploy.ts')).addDeploy,
+  plan: async () => (await import('./commands/plan.ts')).addPlan,
+  config: async () => (await import('./commands/config.ts')).addConfig,
+  ls: async () => (await import('./commands/ls.ts')).addLs,
+  ps: async () => (await import('./commands/ps.ts')).addPs,
+  why: async () => (await import('./commands/why.ts')).addWhy,
+  scale: async () => (await import('./commands/scale.ts')).addScale,
+  restart: async () => (await import('./commands/restart.ts')).addRestart,
+  history: async () => (await import('./commands/history.ts')).addHistory,
+  rollback: async () => (await import('./commands/rollback.ts')).addRollback,
+  rebalance: async () => (await import('./commands/rebalance.ts')).addRebalance,
+  rm: async () => (await import('./commands/rm.ts')).addRm,
+  logs: async () => (await import('./commands/logs.ts')).addLogs,
+  exec: async () => (await import('./commands/exec.ts')).addExec,
+  events: async () => (await import('./commands/events.ts')).addEvents,
+  node: async () => (await import('./commands/node.ts')).addNode,
+  secret: async () => (await import('./commands/secret.ts')).addSecret,
+  volume: async () => (await import('./commands/volume.ts')).addVolume,
+  network: async () => (await import('./commands/network.ts')).addNetwork,
+  backup: async () => (await import('./commands/backup.ts')).addBackup,
+  restore: async () => (await import('./commands/restore.ts')).addRestore,
+  doctor: async () => (await import('./commands/doctor.ts')).addDoctor,
+  fingerprint: async () => (await import('./commands/fingerprint.ts')).addFingerprint,
+  completion: async () => (await import('./commands/completion.ts')).addCompletion,
+};
+
+/** These look at other commands' flags. */
+const NEED_ALL = ['install', 'completion'];
+/** No saved login has a say in these. */
+const ABOUT_THIS_MACHINE = /^(up|manager|agent|install|uninstall|install .*)$/;
+
+/** The arguments that name the command, and perhaps some more. */
+function operandsOf(args: string[]): string[] {
+  return args.filter((arg, at) => !arg.startsWith('-') && !/^--(data-dir|cluster)$/.test(args[at - 1] ?? ''));
+}
+
+function nameOf(command: Command): string {
+  return command.parent?.parent ? `${nameOf(command.parent)} ${command.name()}` : command.name();
+}
+
+function prepare(context: Context, root: Command, command: Command): void {
+  // `berth ps "$STACK"` with the variable unset must not mean every stack.
+  const own = command.name() === 'exec' ? command.args.slice(0, 2) : command.args;
+  if (own.includes('')) throw new InputError('an argument is empty');
+  const flags = root.opts<GlobalFlags>();
+  const isAboutThisMachine = ABOUT_THIS_MACHINE.test(nameOf(command));
+  if (flags.cluster !== undefined && flags.cluster !== LOCAL) {
+    if (isAboutThisMachine) throw new InputError(`${nameOf(command)} acts on this machine, so --cluster doesn't apply`);
+    if (root.getOptionValueSource('dataDir') === 'cli')
+      throw new InputError('--cluster and --data-dir each name a cluster; give one of them');
+  }
+  context.configure(flags, isAboutThisMachine);
+}
+
+/** With every command, or with those that a command line that starts with `first` needs. */
+export async function buildProgram(context: Context, first: string = ''): Promise<Command> {
   const { output } = context;
   const program = new Command('berth')
     .description('Run Compose files on a cluster of Docker hosts')
@@ -82,6 +85,11 @@ export function buildProgram(context: Context): Command {
       new Option('--data-dir <dir>', `where a manager or agent keeps its data (default: ${context.dataDir})`)
         .env('BERTH_DATA_DIR')
         .argParser(nonEmpty),
+    )
+    .option(
+      '--cluster <cluster>',
+      `a saved login, or ${LOCAL} for this machine's manager (env: BERTH_CLUSTER)`,
+      nonEmpty,
     )
     .option('--json', 'print JSON; streams have one value a line')
     .exitOverride()
@@ -92,23 +100,41 @@ export function buildProgram(context: Context): Command {
     })
     .showHelpAfterError('Add --help to see how it is used.')
     .addHelpText('after', examples('berth up', 'berth deploy -f compose.yaml demo', 'berth ps demo'))
-    .hook('preAction', (root, command) => {
-      // `berth ps "$STACK"` with the variable unset must not mean every stack.
-      const own = command.name() === 'exec' ? command.args.slice(0, 2) : command.args;
-      if (own.includes('')) throw new InputError('an argument is empty');
-      context.configure(root.opts<GlobalFlags>());
-    });
-  for (const add of COMMANDS) add(program, context);
+    .hook('preAction', (root, command) => prepare(context, root, command));
+  const isAlone = Object.hasOwn(COMMANDS, first) && !NEED_ALL.includes(first);
+  const needed = Object.entries(COMMANDS).filter(([name]) => !isAlone || name === first);
+  for (const add of await Promise.all(needed.map(([, load]) => load()))) add(program, context);
   return program;
+}
+
+/**
+ * The commands that wait have an answer with a place for an error, so a script gets one however early they fail.
+ * The others print nothing: a script would take an object for their list or their token.
+ */
+function answerFailure(program: Command, operands: string[], output: Output, error: unknown): void {
+  const command = operands.reduce((at, word) => at.commands.find((sub) => sub.name() === word) ?? at, program);
+  const waits = command.options.some(({ long }) => long === '--detach') && !command.opts().plan;
+  if (!waits || !program.opts<GlobalFlags>().json || output.hasPrinted) return;
+  const message = withoutTokens(messageOf(error).replace(/^error: /, ''));
+  output.json = true;
+  output.result(
+    { outcome: 'error', progress: null, error: message, warnings: [...output.warned], services: [] },
+    () => [],
+  );
 }
 
 /** Runs one command line and gives its exit code: 0 done, 1 failed, 2 bad usage or input. */
 export async function run(args: string[], streams: Streams): Promise<number> {
   const output = new Output(streams);
   const context = new Context(output);
+  const operands = operandsOf(args);
+  // `berth --help ls` lists every command.
+  const asksRoot = args.slice(0, args.indexOf(operands[0] ?? '')).some((arg) => arg === '--help' || arg === '-h');
+  const program = await buildProgram(context, asksRoot ? '' : operands[0]);
   let exitCode = 0;
   try {
-    await buildProgram(context).parseAsync(withCommandSetApart(args), { from: 'user' });
+    const apart = operands[0] === 'exec' ? (await import('./commands/exec.ts')).withCommandSetApart(args) : args;
+    await program.parseAsync(apart, { from: 'user' });
     exitCode = context.exitCode;
   } catch (error) {
     if (error instanceof CommanderError) {
@@ -117,8 +143,9 @@ export async function run(args: string[], streams: Streams): Promise<number> {
       output.complain(`error: ${messageOf(error)}`);
       exitCode = error instanceof InputError ? 2 : 1;
     }
+    if (exitCode !== 0) answerFailure(program, operands, output, error);
   }
-  context.cluster.close();
+  await context.close();
   const written = await output.flush();
   return exitCode || (written ? 0 : 1);
 }

@@ -3,7 +3,6 @@ import type { Diagnosis } from '../../shared/doctor.ts';
 import { messageOf, Refusal } from '../../shared/errors.ts';
 import { plural } from '../../shared/quantity.ts';
 import type { Context } from '../context.ts';
-import { findCredential } from '../credential.ts';
 import { examples } from '../flags.ts';
 
 function linesOf({ findings }: Diagnosis): string[] {
@@ -29,13 +28,14 @@ async function examineHere(): Promise<Diagnosis['findings']> {
 }
 
 /** With a cluster at hand this machine may be a laptop that is no node, and its own faults are beside the point. */
-async function diagnose({ cluster, dataDir }: Context, isLocal: boolean): Promise<Diagnosis> {
-  const hasCluster =
-    !isLocal && (process.env.BERTH_TOKEN || (await findCredential(dataDir, {}).catch(() => undefined)));
+async function diagnose(context: Context, isLocal: boolean): Promise<Diagnosis> {
+  const { cluster } = context;
+  const source = isLocal ? undefined : await context.source();
+  const hasCluster = source && (source.origin !== 'local' || (await source.find().catch(() => undefined)));
   if (!hasCluster) {
     const warnings = isLocal
       ? []
-      : ["only this machine was checked: there is no manager's token here, and BERTH_TOKEN is not set"];
+      : ["only this machine was checked: there is no manager's token here, no login, and BERTH_TOKEN is not set"];
     return { findings: await examineHere(), warnings };
   }
   try {

@@ -14,7 +14,7 @@ interface ExecFlags {
 }
 
 /** The flags, global ones too, whose value is the next argument. */
-const TAKES_VALUE = /^(-[it]*[uwe]|--(user|workdir|env|slot|node|data-dir))$/;
+const TAKES_VALUE = /^(-[it]*[uwe]|--(user|workdir|env|slot|node|data-dir|cluster))$/;
 
 /** Puts `--` before the command of `berth exec`. Otherwise its `--json` or `-t` would be taken for Berth's. */
 export function withCommandSetApart(args: string[]): string[] {
@@ -42,7 +42,7 @@ export function addExec(program: Command, context: Context): void {
   program
     .command('exec')
     .description("run a command in a task's container, on whichever node it is")
-    .argument('<name>', "a service or a task's id")
+    .argument('<service|task>', "a service or a task's id")
     .argument('<command...>', 'the command; flags after its first word are its own')
     .option('-i, --interactive', 'pass stdin on')
     .option('-t, --tty', 'give the command a terminal')
@@ -59,8 +59,10 @@ export function addExec(program: Command, context: Context): void {
       if (workingDir?.startsWith('/') === false) throw new InputError('--workdir must be an absolute path');
       const environment = environmentOf(env);
       const { runExec } = await import('../exec-session.ts');
+      const leader = await context.cluster.leader();
+      context.nameCluster(leader);
       context.exitCode = await runExec(
-        await context.cluster.leader(),
+        leader,
         { type: 'start', of, slot, node, command, stdin, tty, user, workingDir, environment },
         { stdin: process.stdin, output },
       );

@@ -30,7 +30,7 @@ export function addLogs(program: Command, { cluster, output }: Context): void {
   program
     .command('logs')
     .description("print containers' output, from every node")
-    .argument('<name>', "a service, a stack or a task's id")
+    .argument('<service|stack|task>', "a service, a stack or a task's id")
     .option('-f, --follow', 'go on printing new lines')
     .option('-n, --tail <lines>', 'only the last lines of each task', (text) => (text === 'all' ? text : count(text)))
     .option('--since <when>', 'only lines after a time, or within a duration', (text) => readSinceMs(text, Date.now()))

@@ -44,7 +44,7 @@ export function addNetwork(program: Command, { cluster, output }: Context): void
   group
     .command('rm')
     .description('remove a network that no service is on')
-    .argument('<name>', 'the network', nonEmpty)
+    .argument('<network>', "the network's name", nonEmpty)
     .addHelpText('after', examples('berth network rm proxy'))
     .action(async (name: string) => {
       const network = await cluster.call<NetworkView>('DELETE', `/v1/networks/${encodeURIComponent(name)}`);

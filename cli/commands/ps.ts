@@ -10,7 +10,7 @@ export function addPs(program: Command, { cluster, output }: Context): void {
   program
     .command('ps')
     .description('list tasks: where each runs, or why it does not')
-    .argument('[name]', 'a stack or a service (default: all)')
+    .argument('[stack|service]', 'a stack or a service (default: all)')
     .option('-a, --all', 'also the tasks that were replaced')
     .option('--node <node>', 'only the tasks on this node', nonEmpty)
     .addHelpText('after', examples('berth ps demo', 'berth ps demo_web --all', 'berth ps --node n2'))

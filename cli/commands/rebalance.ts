@@ -13,7 +13,7 @@ export function addRebalance(program: Command, context: Context): void {
   program
     .command('rebalance')
     .description('even tasks out over the nodes with the fewest moves, and wait until they run')
-    .argument('[name...]', 'stacks or services (default: all)')
+    .argument('[stack|service...]', 'stacks or services (default: all)')
     .addOption(planOption())
     .addOption(detachOption())
     .addOption(timeoutOption())

@@ -67,6 +67,8 @@ export function addRestore(program: Command, context: Context): void {
       const { status, confirm = false } = flags;
       if ([file, status, confirm].filter(Boolean).length !== 1)
         throw new InputError('give one of a backup file, --status and --confirm');
+      if (file && program.opts().cluster !== undefined)
+        throw new InputError("a backup is loaded into this machine's data directory, so --cluster doesn't apply");
       if (file) return load(context, file, flags);
       const answer = await (confirm
         ? cluster.call<RestoreStatus>('POST', '/v1/restore/confirm')

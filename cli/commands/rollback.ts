@@ -13,7 +13,7 @@ export function addRollback(program: Command, context: Context): void {
   program
     .command('rollback')
     .description('go back to an earlier revision of a stack or a service, and wait until it runs')
-    .argument('<name>', 'a stack or a service')
+    .argument('<stack|service>', 'a stack or a service')
     .option('--to <revision>', "a revision (default: the latest that differs and didn't fail)", revisionNumber)
     .addOption(detachOption())
     .addOption(timeoutOption())

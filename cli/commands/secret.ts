@@ -96,7 +96,7 @@ export function addSecret(program: Command, { cluster, output }: Context): void 
   group
     .command('rm')
     .description('remove a secret that no service uses')
-    .argument('<name>', "the secret's name")
+    .argument('<secret>', "the secret's name")
     .option('--config', 'remove a config, not a secret')
     .addHelpText('after', examples('berth secret rm db_password', 'berth secret rm --config site'))
     .action(async (name: string, flags: KindFlags) => {

@@ -61,7 +61,7 @@ export function addToken(program: Command, { cluster, output }: Context): void {
   group
     .command('revoke')
     .description('end a token; nodes that joined with it stay')
-    .argument('<token>', 'its id, its name, or the token itself')
+    .argument('<id|name|token>', 'its id, its name, or the token itself')
     .addHelpText('after', examples('berth token revoke laptop', 'berth token revoke "$LEAKED_TOKEN"'))
     .action(async (text: string) => {
       const revoked = await cluster.call<TokenView>('DELETE', pathOf('tokens', idOrName(text)));

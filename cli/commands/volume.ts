@@ -64,7 +64,7 @@ export function addVolume(program: Command, context: Context): void {
   group
     .command('create')
     .description('create a volume, for a stack to name as external')
-    .argument('<volume>', "the volume's name")
+    .argument('<name>', "the volume's name")
     .option('--node <node>', 'where (default: the least busy node, or every node for a network share)', nonEmpty)
     .option('--driver <driver>', 'the volume driver (default: local)', nonEmpty)
     .addOption(repeatable('-o, --opt <key=value>', 'an option for the driver'))
@@ -100,7 +100,7 @@ export function addVolume(program: Command, context: Context): void {
   group
     .command('unpin')
     .description('let the slots that stay with a volume or a bound folder be placed anew; nothing is deleted')
-    .argument('<source>', "the volume's name, or the folder's path")
+    .argument('<volume|path>', "the volume's name, or the folder's path")
     .option('--node <node>', 'which, if slots are pinned to it on several nodes', nonEmpty)
     .addHelpText('after', examples('berth volume unpin /srv/db --node n1'))
     .action(async (name: string, { node }: { node?: string }) => {

@@ -23,9 +23,11 @@ export class Output {
   readonly stdout: Stream;
   readonly stderr: Stream;
   json = false;
+  /** Whether anything has gone to stdout. */
+  hasPrinted = false;
+  readonly warned = new Set<string>();
   private readonly reader = new AbortController();
   private writeFailed = false;
-  private readonly warned = new Set<string>();
 
   constructor({ stdout, stderr }: Streams) {
     this.stdout = stdout;
@@ -60,6 +62,7 @@ export class Output {
 
   /** Writes as it is given. Only for text that Berth made, or that has been through `printable`. */
   draw(text: string): void {
+    this.hasPrinted = true;
     if (!this.closed.aborted) this.stdout.write(text);
   }
 

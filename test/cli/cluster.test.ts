@@ -55,6 +55,27 @@ test('a deploy that has no node exits 1 with the reason, and still prints JSON',
   expect(JSON.parse(stdout).outcome).toMatch(/^(failed|timeout)$/);
 });
 
+test('with --json, a command that waits answers however early it fails, and a listing prints nothing', async () => {
+  for (const [args, code, cause] of [
+    [['deploy', '-f', join(dataDir, 'missing.yaml')], 2, /^can't read .*missing\.yaml/],
+    [['node', 'drain', 'n1', '--timeout', 'soon'], 2, /^option .* is not a duration/],
+    [['rm', 'demo'], 1, /^there is no stack demo$/],
+  ]) {
+    const failed = await berth(...args, '--json');
+    const answer = {
+      outcome: 'error',
+      error: expect.stringMatching(cause),
+      progress: null,
+      warnings: [],
+      services: [],
+    };
+    expect([failed.code, JSON.parse(failed.stdout)]).toEqual([code, answer]);
+    expect(failed.stderr).toContain(JSON.parse(failed.stdout).error);
+  }
+  for (const args of ['ps demo', 'node drain n1 --plan'])
+    expect(await berth(...args.split(' '), '--json')).toMatchObject({ code: 1, stdout: '' });
+});
+
 test('an unknown name exits 1 with a suggestion, and a count past the limit exits 2', async () => {
   await json('deploy', '-f', composeFile(0), 'demo');
   for (const args of [

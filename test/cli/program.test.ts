@@ -24,14 +24,14 @@ const pathsOf = (command, path = []) => [
 ];
 
 async function flagsOf(name, ...args) {
-  const program = newProgram();
+  const program = await newProgram();
   const command = program.commands.find((each) => each.name() === name).action(() => {});
   await program.parseAsync([name, ...args], { from: 'user' });
   return command.opts();
 }
 
 test('every command has examples in its help', async () => {
-  for (const path of pathsOf(newProgram())) {
+  for (const path of pathsOf(await newProgram())) {
     const { code, stdout } = await berth(...path, '--help');
     expect(code).toBe(0);
     expect(stdout).toContain(`Examples:\n  ${['berth', ...path].join(' ')}`);
@@ -105,8 +105,10 @@ test('the default data directory depends on the user', () => {
   expect(defaultDataDir({ XDG_DATA_HOME: '' }, 1000)).toMatch(/\/\.local\/share\/berth$/);
 });
 
-test('every flag of a daemon has a variable', () => {
-  const daemons = newProgram().commands.filter((command) => ['up', 'manager', 'agent'].includes(command.name()));
+test('every flag of a daemon has a variable', async () => {
+  const daemons = (await newProgram()).commands.filter((command) =>
+    ['up', 'manager', 'agent'].includes(command.name()),
+  );
   const variables = daemons.flatMap((daemon) => daemon.options.map((option) => option.envVar));
   expect(variables).toContain('BERTH_NODE_TIMEOUT');
   for (const variable of variables) expect(variable).toMatch(/^BERTH_[A-Z_]+$/);

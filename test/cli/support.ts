@@ -5,6 +5,8 @@ import { Writable } from 'node:stream';
 import { onTestFinished, vi } from 'vitest';
 import { Output } from '../../cli/output/output.ts';
 import { run } from '../../cli/program.ts';
+import { ManagerClient } from '../../shared/host/client.ts';
+import { decodeToken } from '../../shared/token.ts';
 
 export class Capture extends Writable {
   text = '';
@@ -26,14 +28,32 @@ export function scratch() {
   return folder;
 }
 
-/** A data directory of the test's own, and none of the settings of whoever runs the tests. */
+/** A data directory of the test's own, and none of the settings and logins of whoever runs the tests. */
 export function isolate() {
   const dataDir = scratch();
   for (const name of Object.keys(process.env)) if (/^(BERTH|COMPOSE)_/.test(name)) vi.stubEnv(name, undefined);
   vi.stubEnv('BERTH_DATA_DIR', dataDir);
+  vi.stubEnv('XDG_CONFIG_HOME', join(dataDir, 'config'));
+  vi.stubEnv('XDG_CACHE_HOME', join(dataDir, 'cache'));
   vi.stubEnv('DOCKER_HOST', `unix://${dataDir}/no-engine.sock`);
   onTestFinished(() => void vi.unstubAllEnvs());
   return dataDir;
+}
+
+/** A real manager with no nodes, for all the tests of a file. */
+export async function sharedManager() {
+  const { startManager } = await import('../../manager/index.ts');
+  const dataDir = mkdtempSync(join(tmpdir(), 'berth-cli-'));
+  const log = { debug() {}, info() {}, warn() {}, error() {} };
+  const listen = { host: '127.0.0.1', port: 0 };
+  const manager = await startManager({ dataDir, listen, advertise: [], lookUpImages: false, log });
+  const client = new ManagerClient(decodeToken(manager.localToken));
+  const stop = async () => {
+    client.close();
+    await manager.stop();
+    rmSync(dataDir, { recursive: true });
+  };
+  return { dataDir, call: client.call.bind(client), stop };
 }
 
 export function start(...args) {
