@@ -24,6 +24,7 @@ const COMMANDS: Record<string, () => Promise<AddCommand>> = {
   deploy: async () => (await import('./commands/deploy.ts')).addDeploy,
   plan: async () => (await import('./commands/plan.ts')).addPlan,
   config: async () => (await import('./commands/config.ts')).addConfig,
+  schema: async () => (await import('./commands/schema.ts')).addSchema,
   ls: async () => (await import('./commands/ls.ts')).addLs,
   ps: async () => (await import('./commands/ps.ts')).addPs,
   why: async () => (await import('./commands/why.ts')).addWhy,

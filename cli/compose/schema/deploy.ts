@@ -1,13 +1,23 @@
+import { either, inAnyCase, spelled } from './json.ts';
 import { dictionary } from './pairs.ts';
 import { count, duration, integer, number, size } from './quantities.ts';
-import { chain, list, oneOf, record, type Shape, text } from './shapes.ts';
+import { chain, list, oneOf, record, type Shape, shape, text, textSuchAs } from './shapes.ts';
 
 const ALL = -1;
+const DEVICE_COUNT = spelled(`${inAnyCase('all')}|[-+]?\\d+`, 'a whole number, or all', { type: ['integer'] });
+
+/** `restart` and `restart_policy` take each other's words. `false` is what YAML 1.1 makes of an unquoted `no`. */
+export function restartCondition(more?: string): Shape {
+  return textSuchAs(
+    ['no', 'always', 'unless-stopped', 'on-failure', 'any', 'none', false],
+    ['false', more ?? []].flat().join('|'),
+  );
+}
 
 const rollout = record({
   parallelism: count,
   delay: duration,
-  failure_action: text,
+  failure_action: textSuchAs(['pause', 'continue', 'rollback']),
   monitor: duration,
   max_failure_ratio: number,
   order: oneOf('start-first', 'stop-first'),
@@ -16,7 +26,7 @@ const rollout = record({
 const deviceRequest = chain(
   record({
     capabilities: list(text),
-    count: (node) => (node.text.toLowerCase() === 'all' ? node.with(ALL) : integer(node)),
+    count: shape(DEVICE_COUNT, (node) => (node.text.toLowerCase() === 'all' ? node.with(ALL) : integer(node))),
     device_ids: list(text),
     driver: text,
     options: dictionary,
@@ -27,12 +37,14 @@ const deviceRequest = chain(
   },
 );
 
-export const gpus: Shape = (node, context) =>
-  node.text === 'all' ? node.make([{ count: ALL }]) : list(deviceRequest)(node, context);
+export const gpus: Shape = shape(
+  either(spelled('all', 'all, or a list of requests'), list(deviceRequest).schema),
+  (node, context) => (node.text === 'all' ? node.make([{ count: ALL }]) : list(deviceRequest)(node, context)),
+);
 
 export const deploy = record({
-  mode: text,
-  endpoint_mode: text,
+  mode: textSuchAs(['replicated', 'global', 'replicated-job', 'global-job']),
+  endpoint_mode: textSuchAs(['vip', 'dnsrr']),
   replicas: count,
   labels: dictionary,
   rollback_config: rollout,
@@ -46,7 +58,7 @@ export const deploy = record({
       devices: list(deviceRequest),
     }),
   }),
-  restart_policy: record({ condition: text, delay: duration, max_attempts: count, window: duration }),
+  restart_policy: record({ condition: restartCondition(), delay: duration, max_attempts: count, window: duration }),
   placement: record({
     constraints: list(text),
     preferences: list(record({ spread: text })),

@@ -1,39 +1,75 @@
 import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
 import { count, integer, size } from './quantities.ts';
-import { flag, list, mapOf, oneOf, record, type Shape, text } from './shapes.ts';
+import { flag, list, mapOf, oneOf, record, type Shape, shape, text } from './shapes.ts';
+
+/** An editor shows the description beside the key. */
+function described(value: Shape, description: string): Shape {
+  return shape({ ...value.schema, description }, value);
+}
 
 /** Nothing else reads these keys, so a misspelt one would otherwise do nothing, unnoticed. */
-function closed(fields: Record<string, Shape>): Shape {
-  return record(fields, { closed: true });
+function closed(fields: Record<string, [value: Shape, description: string]>): Shape {
+  const shapes = Object.entries(fields).map(([key, field]): [string, Shape] => [key, described(...field)]);
+  return record(Object.fromEntries(shapes), { closed: true });
 }
 
 const scope = oneOf('service', 'stack');
 
-export const serviceExtension = closed({
-  platforms: list(text),
-  distinct_hosts: scope,
-  distinct_property: list(closed({ key: text, limit: count, scope })),
-  near: list(text),
-  away_from: list(text),
-  strategy: oneOf('spread', 'binpack'),
-  priority: integer,
-  sticky: flag,
-  devices: list(closed({ name: text, count, constraints: list(text), memory: size })),
-  schedule: text,
-  timezone: text,
-  overlap: oneOf('skip', 'replace', 'allow'),
-  on_disconnect: oneOf('replace', 'wait', 'stop'),
+const distinctProperty = closed({
+  key: [text, 'A target, such as node.labels.rack. A node that lacks it takes no task.'],
+  limit: [count, 'How many tasks may share one value. Default: 1.'],
+  scope: [scope, "Whose tasks are counted: the service's (default) or the whole stack's."],
 });
 
-export const volumeExtension = closed({
-  host_volume: text,
-  csi: closed({
-    plugin: text,
-    volume_id: text,
-    access_mode: oneOf(...CSI_ACCESS_MODES),
-    fs_type: text,
-    mount_flags: list(text),
-    context: mapOf(text),
-  }),
-  sticky: flag,
+const deviceRequest = closed({
+  name: [text, 'TYPE, VENDOR/TYPE or VENDOR/TYPE/MODEL, such as nvidia/gpu.'],
+  count: [count, 'How many instances each task gets. Default: 1.'],
+  constraints: [list(text), 'What each instance must satisfy, such as "device.attr.memory >= 16GiB".'],
+  memory: [size, "A share of each instance's memory, booked but not enforced. Without it the instance is exclusive."],
 });
+
+export const serviceExtension = described(
+  closed({
+    platforms: [
+      list(text),
+      'The platforms that it runs on, such as linux/arm64. Default: "platform", or else what the image lists.',
+    ],
+    distinct_hosts: [scope, "service: no two of its tasks on a node. stack: no two tasks of the stack's services."],
+    distinct_property: [list(distinctProperty), 'Limits the tasks for each value of a fact, such as one to a rack.'],
+    near: [list(text), 'Only nodes that run all of these services of this file.'],
+    away_from: [list(text), 'Only nodes that run none of these services of this file.'],
+    strategy: [oneOf('spread', 'binpack'), 'spread (default) evens tasks out; binpack fills one node before the next.'],
+    priority: [integer, 'When a node shrinks, the lowest goes first. Default: 50.'],
+    sticky: [flag, 'A task stays on the node that has its data, unless this is false.'],
+    devices: [list(deviceRequest), 'GPUs and other devices. Each request gets other instances.'],
+    schedule: [text, 'A cron pattern such as "0 3 * * *", or a name such as @daily. It makes the service a job.'],
+    timezone: [text, 'The zone in which the schedule is read, such as Europe/Berlin. Default: UTC.'],
+    overlap: [
+      oneOf('skip', 'replace', 'allow'),
+      'When a run is due and the last is still going: skip (default) the new one, replace the old one, or allow both.',
+    ],
+    on_disconnect: [
+      oneOf('replace', 'wait', 'stop'),
+      'When its node is lost: replace starts another; wait never starts a second copy; stop has the agent stop it first.',
+    ],
+  }),
+  "What Compose can't say about a service: placement, devices and schedules.",
+);
+
+const csi = closed({
+  plugin: [text, "The CSI plugin's name, such as nfs.csi.k8s.io."],
+  volume_id: [text, "The plugin's id for the volume. Default: the volume's name."],
+  access_mode: [oneOf(...CSI_ACCESS_MODES), 'Who may use it at the same time. Default: single-node-writer.'],
+  fs_type: [text, 'The file system, such as ext4.'],
+  mount_flags: [list(text), 'Options for the mount, such as noatime.'],
+  context: [mapOf(text), 'What the plugin gave as volume_context when the volume was made.'],
+});
+
+export const volumeExtension = described(
+  closed({
+    host_volume: [text, 'A host volume that agents offer under this name. Its tasks go only to those nodes.'],
+    csi: [csi, 'A volume that a CSI plugin mounts.'],
+    sticky: [flag, 'If false, its tasks may move to another node and start empty.'],
+  }),
+  "What Compose can't say about a volume: who offers it, and whether tasks stay with it.",
+);

@@ -6,7 +6,7 @@ import { chain, EXTENSION, flag, list, named, oneOrList, path, record, type Shap
 
 /** A network, volume, secret or config. The older `external: {name: N}` becomes `external: true` and `name: N`. */
 function resource(fields: Record<string, Shape>): Shape {
-  const external = shortOr(flag, record({ name: text }));
+  const external = shortOr(flag, record({ name: text }), flag.schema);
   return chain(record({ name: text, external, labels: dictionary, ...fields }), (node) => {
     const older = node.get('external');
     if (!older?.isMap) return node;

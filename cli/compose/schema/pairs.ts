@@ -1,7 +1,20 @@
 import type { Context } from '../context.ts';
 import { compareText, type Node } from '../tree.ts';
+import { either, listOf, mappingOf, TEXT } from './json.ts';
 import { bareNumber } from './quantities.ts';
-import { anything, chain, expected, mapOf, nullable, oneOrList, read, type Shape, text, textOf } from './shapes.ts';
+import {
+  anything,
+  chain,
+  expected,
+  mapOf,
+  nullable,
+  oneOrList,
+  read,
+  type Shape,
+  shape,
+  text,
+  textOf,
+} from './shapes.ts';
 
 /** Compose turns an unquoted `1.10` into `1.1`. A container must get what it got under Compose, but not unnoticed. */
 function valueText(node: Node, context: Context): Node {
@@ -24,9 +37,11 @@ function spellNumber(number: number, written: string): string {
   return number.toExponential().replace(/e([-+])(\d)$/, 'e$10$2');
 }
 
+const pairValue = nullable(shape(TEXT, valueText));
+
 /** A mapping, or a list of `NAME=value`. A name without a value gets null. */
-const pairs: Shape = (node, context) => {
-  if (node.isMap) return mapOf(nullable(valueText))(node, context);
+const pairs: Shape = shape(either(mappingOf(pairValue.schema), listOf(TEXT)), (node, context) => {
+  if (node.isMap) return mapOf(pairValue)(node, context);
   if (!node.isList) return expected(node, 'a mapping or a list of NAME=value');
   const map = new Map<string, Node>();
   for (const item of node.items) {
@@ -37,7 +52,7 @@ const pairs: Shape = (node, context) => {
     map.set(split < 0 ? entry : entry.slice(0, split), item.with(split < 0 ? null : entry.slice(split + 1)));
   }
   return node.with(map);
-};
+});
 
 /** Labels and their like: no value means an empty one. */
 export const dictionary: Shape = chain(pairs, (node) => node.mapValues((value) => value.with(value.text)));
@@ -58,7 +73,7 @@ export const assignments: Shape = chain(pairs, (node) =>
 );
 
 /** As a sorted list of `HOST=ADDRESS`. */
-export const extraHosts: Shape = (node, context) => {
+export const extraHosts: Shape = shape(either(mappingOf(oneOrList(text).schema), listOf(TEXT)), (node, context) => {
   const entry = (at: Node, host: string, address: string): Node => {
     if (!host || !address) at.fail('expected HOST=ADDRESS');
     return at.with(`${host}=${address.replace(/^\[(.*)\]$/, '$1')}`);
@@ -72,4 +87,4 @@ export const extraHosts: Shape = (node, context) => {
     read(oneOrList(text), addresses, context).items.map((address) => entry(address, host, address.text)),
   );
   return node.with([...listed, ...mapped].sort((left, right) => compareText(left.text, right.text)));
-};
+});

@@ -1,11 +1,20 @@
 import { isIP } from 'node:net';
 import type { Context } from '../context.ts';
 import type { Node } from '../tree.ts';
+import { choice, either, inAnyCase, listOf, spelled, TEXT } from './json.ts';
 import { count } from './quantities.ts';
-import { chain, expected, oneOf, read, record, type Shape, text, textOf } from './shapes.ts';
+import { chain, expected, oneOf, read, record, type Shape, shape, text, textOf } from './shapes.ts';
 
 const MAX_PORT = 65535;
 const DEFAULTS = { mode: 'ingress', protocol: 'tcp' };
+const PROTOCOLS = ['tcp', 'udp', 'sctp'];
+const ANY_PROTOCOL = inAnyCase(`|${PROTOCOLS.join('|')}`);
+const RANGE = '\\d+(-\\d+)?';
+const SHORT_PORT = spelled(
+  `((.*:)?(${RANGE})?:)?${RANGE}(/(${ANY_PROTOCOL}))?`,
+  'ports such as 8080:80 or 127.0.0.1:53:53/udp',
+  { type: ['integer'], minimum: 0, maximum: MAX_PORT },
+);
 
 export function portRange(written: string, node: Node): { first: number; last: number } {
   const [, from, to = from] = /^(\d+)(?:-(\d+))?$/.exec(written) ?? [];
@@ -16,13 +25,14 @@ export function portRange(written: string, node: Node): { first: number; last: n
   return { first, last };
 }
 
-const protocol: Shape = (node, context) =>
-  oneOf('tcp', 'udp', 'sctp')(node.with(textOf(node).toLowerCase() || 'tcp'), context);
+const protocol: Shape = shape(choice(PROTOCOLS, ANY_PROTOCOL), (node, context) =>
+  oneOf(...PROTOCOLS)(node.with(textOf(node).toLowerCase() || 'tcp'), context),
+);
 
-const hostIp: Shape = (node) => {
+const hostIp: Shape = shape(TEXT, (node) => {
   const address = textOf(node).replace(/^\[(.*)\]$/, '$1');
   return address === '' || isIP(address) ? node.with(address) : node.fail("the host's address is not an IP address");
-};
+});
 
 const longPort = chain(
   record(
@@ -66,8 +76,8 @@ function shortPorts(node: Node, context: Context): Node[] {
   });
 }
 
-export const ports: Shape = (node, context) => {
+export const ports: Shape = shape(listOf(either(SHORT_PORT, longPort.schema)), (node, context) => {
   if (!node.isList) expected(node, 'a list');
   const kept = node.items.filter((item) => item.tag !== 'reset');
   return node.with(kept.flatMap((item) => (item.isMap ? read(longPort, item, context) : shortPorts(item, context))));
-};
+});

@@ -1,6 +1,12 @@
 import type { Node } from '../tree.ts';
+import { inAnyCase, spelled } from './json.ts';
 
 const DECIMAL = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
+
+// For editors, whose YAML takes some of Compose's numbers for text.
+const UNSIGNED = '(\\d[\\d_]*(\\.[\\d_]*)?|\\.\\d+)([eE][-+]?\\d+)?|0[xXoObB][\\da-fA-F_]+';
+const WHOLE = '\\d[\\d_]*(\\.0*)?([eE]\\+?\\d+)?|0[xXoObB][\\da-fA-F_]+';
+const DURATION = '0|((\\d+(\\.\\d*)?|\\.\\d+)(ns|[uµμm]s|[smhdw]))+';
 
 /** The number that Compose's YAML parser sees in an unquoted value, where `010` is 8 and `1_000` is 1000. */
 export function bareNumber(node: Node): number | undefined {
@@ -19,26 +25,31 @@ export function number(node: Node): Node {
   const value = numberOf(node);
   return Number.isFinite(value) && value >= 0 ? node.with(value) : node.fail('expected a number, 0 or more');
 }
+number.schema = spelled(`\\+?(${UNSIGNED})`, 'a number, 0 or more', { type: ['number'], minimum: 0 });
 
 export function integer(node: Node): Node {
   const value = numberOf(node);
   return Number.isSafeInteger(value) ? node.with(value) : node.fail('expected a whole number');
 }
+integer.schema = spelled(`[-+]?(${WHOLE})`, 'a whole number', { type: ['integer'] });
 
 export function count(node: Node): Node {
   const value = numberOf(node);
   return Number.isSafeInteger(value) && value >= 0 ? node.with(value) : node.fail('expected a whole number, 0 or more');
 }
+count.schema = spelled(`\\+?(${WHOLE})`, 'a whole number, 0 or more', { type: ['integer'], minimum: 0 });
 
 /** Permission bits: an unquoted number is what YAML makes of it, and text is octal. */
 export function modeBits(node: Node): Node {
   const bits = bareNumber(node) ?? Number(node.text.replace(/^(0o)?/, '0o'));
   return Number.isInteger(bits) && bits >= 0 ? node.with(bits) : node.fail('expected an octal mode, such as 0440');
 }
+modeBits.schema = spelled('(0o)?[0-7][0-7_]*', 'an octal mode, such as 0440', { type: ['integer'], minimum: 0 });
 
 export function fileMode(node: Node): Node {
   return node.with(`0${Number(modeBits(node).data).toString(8)}`);
 }
+fileMode.schema = modeBits.schema;
 
 /** Bytes, as text. Docker's units are all binary: `1gb`, `1g` and `1GiB` are the same. */
 export function size(node: Node): Node {
@@ -48,6 +59,10 @@ export function size(node: Node): Node {
   if (!Number.isSafeInteger(bytes) || bytes < -1) node.fail('expected a size, such as 512m or 2g');
   return node.with(String(bytes));
 }
+size.schema = spelled(`-1|\\+?(${UNSIGNED})( ?${inAnyCase('((k|m|g|t|p)(i?b)?|b)')})?`, 'a size, such as 512m or 2g', {
+  type: ['number'],
+  minimum: -1,
+});
 
 const UNIT_NS: Record<string, number> = {
   ns: 1,
@@ -82,7 +97,13 @@ export function duration(node: Node): Node {
   const seconds = ((ns % 60e9) / 1e9).toFixed(9).replace(/\.?0+$/, '');
   return node.with(`${hours ? `${hours}h` : ''}${minutes ? `${minutes % 60}m` : ''}${seconds}s`);
 }
+duration.schema = spelled(DURATION, 'a duration with its unit, such as 30s or 1m30s', {
+  type: ['integer'],
+  minimum: 0,
+  maximum: 0,
+});
 
 export function microseconds(node: Node): Node {
   return /[a-z]$/.test(node.text) ? node.with(Math.round(durationNs(node) / 1e3)) : integer(node);
 }
+microseconds.schema = spelled(`${DURATION}|[-+]?(${WHOLE})`, 'microseconds, or a duration', { type: ['integer'] });

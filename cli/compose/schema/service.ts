@@ -1,5 +1,5 @@
 import { command } from './command.ts';
-import { deploy, gpus } from './deploy.ts';
+import { deploy, gpus, restartCondition } from './deploy.ts';
 import { serviceExtension } from './extension.ts';
 import { device, grants, volumeMount } from './mounts.ts';
 import { assignments, dictionary, extraHosts, variables } from './pairs.ts';
@@ -19,15 +19,19 @@ import {
   path,
   record,
   type Shape,
+  shape,
   shortOr,
   text,
 } from './shapes.ts';
 
 const texts = list(text);
-const ulimits = mapOf(shortOr(integer, record({ soft: integer, hard: integer }, { required: ['soft', 'hard'] })));
+const ulimits = mapOf(
+  shortOr(integer, record({ soft: integer, hard: integer }, { required: ['soft', 'hard'] }), integer.schema),
+);
 
-const buildContext: Shape = (node, context) =>
-  /^([a-z][\w+.-]*:\/\/|git@|github\.com\/|service:)/.test(node.text) ? node : path(node, context);
+const buildContext: Shape = shape(text.schema, (node, context) =>
+  /^([a-z][\w+.-]*:\/\/|git@|github\.com\/|service:)/.test(node.text) ? node : path(node, context),
+);
 
 const build = shortOr(
   (node, context) => ({ context: buildContext(node.make(node.text || '.'), context) }),
@@ -204,7 +208,7 @@ export const service = record({
   pull_policy: chain(text, (node) => (node.text === 'if_not_present' ? node.with('missing') : node)),
   pull_refresh_after: text,
   read_only: flag,
-  restart: text,
+  restart: restartCondition('on-failure:\\d+'),
   runtime: text,
   scale: count,
   secrets: grants,
