@@ -12,7 +12,7 @@ export function addBackup(program: Command, { cluster, output }: Context): void 
   program
     .command('backup')
     .description("write the cluster's state and keys to one encrypted file; volumes are not in it")
-    .argument('<file>')
+    .argument('<file>', 'where to write it')
     .option('--key-file <file>', 'encrypt under this key (default: BERTH_BACKUP_PASSPHRASE, else ask)', nonEmpty)
     .addHelpText('after', examples('berth backup cluster.backup', 'berth backup --key-file backup.key cluster.backup'))
     .action(async (file: string, { keyFile }: { keyFile?: string }) => {

@@ -51,7 +51,7 @@ export function addRestore(program: Command, context: Context): void {
   const command = program
     .command('restore')
     .description('load a backup into an empty store, with the manager stopped; then see or confirm what that undoes')
-    .argument('[file]')
+    .argument('[file]', 'the backup')
     .option('--key-file <file>', "the backup's key (default: BERTH_BACKUP_PASSPHRASE, else ask)", nonEmpty)
     .option('--status', 'show how the nodes differ from the restored backup')
     .option('--confirm', 'stop what is newer than the backup, and start what it has')

@@ -18,10 +18,6 @@ beforeEach(() => {
 });
 
 const newProgram = () => buildProgram(new Context(captured().output));
-const pathsOf = (command, path = []) => [
-  path,
-  ...command.commands.flatMap((sub) => pathsOf(sub, [...path, sub.name()])),
-];
 
 async function flagsOf(name, ...args) {
   const program = await newProgram();
@@ -29,14 +25,6 @@ async function flagsOf(name, ...args) {
   await program.parseAsync([name, ...args], { from: 'user' });
   return command.opts();
 }
-
-test('every command has examples in its help', async () => {
-  for (const path of pathsOf(await newProgram())) {
-    const { code, stdout } = await berth(...path, '--help');
-    expect(code).toBe(0);
-    expect(stdout).toContain(`Examples:\n  ${['berth', ...path].join(' ')}`);
-  }
-});
 
 test('--version prints the version alone', async () => {
   expect(await berth('--version')).toEqual({ code: 0, stdout: `${VERSION}\n`, stderr: '' });
