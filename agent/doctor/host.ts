@@ -10,6 +10,7 @@ import { type Finding as Check, engineFindings, hostFindings, obstacleIn } from 
 import { run } from '../network/kernel/programs.ts';
 import { DockerApi } from '../runtime/docker/api.ts';
 import { greet } from '../runtime/docker/describe.ts';
+import { isOlder } from '../runtime/docker/versions.ts';
 
 const OLDEST_API = '1.41';
 const LEAST_FREE_BYTES = 1024 ** 3;
@@ -62,7 +63,7 @@ async function dockerFindings(signal: AbortSignal): Promise<Finding[]> {
   try {
     const api = new DockerApi({}, systemClock, signal);
     const { Version, ApiVersion } = await greet(api);
-    const isOld = ApiVersion.localeCompare(OLDEST_API, 'en', { numeric: true }) < 0;
+    const isOld = isOlder(ApiVersion, OLDEST_API);
     const { findings, info }: { findings: Check[]; info: Info } = await engineFindings(api);
     return [
       finding('engine', isOld && `Docker is ${Version}`, 'upgrade it to 20.10 or later'),

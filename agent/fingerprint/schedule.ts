@@ -1,24 +1,34 @@
-import { validate } from 'node-cron';
 import type { Cancel } from '../../shared/clock.ts';
 import { InputError } from '../../shared/errors.ts';
-import { onSchedule } from '../../shared/host/timetable.ts';
+import { isPattern, onSchedule } from '../../shared/host/timetable.ts';
 
-const EVERY_MINUTE = '* * * * *';
-const EVERY_TEN_SECONDS = '*/10 * * * * *';
+const ALL_EVERY_MS = 60_000;
+const CHEAP_EVERY_MS = 10_000;
 
 /** Calls `tick` until it is cancelled. */
 export type Schedule = (tick: (which: 'all' | 'cheap') => void) => Cancel;
+type Repeat = (tick: () => void) => Cancel;
 
-export function cronSchedule(pattern: string = EVERY_MINUTE): Schedule {
-  if (!validate(pattern)) {
+function every(intervalMs: number): Repeat {
+  return (tick) => {
+    const timer = setInterval(tick, intervalMs);
+    return () => clearInterval(timer);
+  };
+}
+
+function byPattern(pattern: string): Repeat {
+  if (!isPattern(pattern)) {
     throw new InputError(`--probe-schedule: "${pattern}" is not a cron schedule; write it like "*/5 * * * *"`);
   }
+  // In UTC no hour is skipped or repeated.
+  return (tick) => onSchedule(pattern, tick, 'UTC');
+}
+
+/** The default needs no calendar, whose tables would take 8 MiB. */
+export function cronSchedule(pattern?: string): Schedule {
+  const repeatAll = pattern === undefined ? every(ALL_EVERY_MS) : byPattern(pattern);
   return (tick) => {
-    // In UTC no hour is skipped or repeated.
-    const cancels = [
-      onSchedule(pattern, () => tick('all'), 'UTC'),
-      onSchedule(EVERY_TEN_SECONDS, () => tick('cheap'), 'UTC'),
-    ];
+    const cancels = [repeatAll(() => tick('all')), every(CHEAP_EVERY_MS)(() => tick('cheap'))];
     return () => {
       for (const cancel of cancels) cancel();
     };

@@ -1,6 +1,7 @@
 import type Docker from 'dockerode';
 import type { NetworkSettings } from '../../shared/cluster-network.ts';
 import { ApiError, type DockerApi } from '../runtime/docker/api.ts';
+import { isOlder } from '../runtime/docker/versions.ts';
 import { EngineError, type Owner } from '../runtime/engine.ts';
 import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
 
@@ -41,7 +42,7 @@ export async function removeNetwork(api: DockerApi, owner: Owner): Promise<void>
 
 export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: Owner, apiVersion = ''): object {
   // From 28 on, Docker drops what is routed to a container's address. Berth's table does that job here.
-  const isGuarded = apiVersion.localeCompare('1.48', 'en', { numeric: true }) >= 0;
+  const isGuarded = !isOlder(apiVersion, '1.48');
   return {
     Name: DOCKER_NETWORK,
     Driver: 'bridge',

@@ -1,11 +1,12 @@
 import type { IncomingMessage } from 'node:http';
 import { addAbortSignal, type Duplex, type Readable } from 'node:stream';
-import Docker from 'dockerode';
+import Modem from 'docker-modem';
 import type { Clock } from '../../../shared/clock.ts';
 import { messageOf } from '../../../shared/errors.ts';
 import { hasCode } from '../../../shared/host/files.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import { EngineError } from '../engine.ts';
+import { isOlder } from './versions.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 /** The newest API whose requests are known to mean what they mean here. */
@@ -48,7 +49,6 @@ export function inPath(name: string): string {
 }
 
 export function chooseApiVersion(engine: { ApiVersion: string; MinAPIVersion?: string }): string {
-  const isOlder = (a: string, b: string): boolean => a.localeCompare(b, 'en', { numeric: true }) < 0;
   if (isOlder(engine.ApiVersion, NEWEST_API_VERSION)) return engine.ApiVersion;
   const oldest = engine.MinAPIVersion ?? NEWEST_API_VERSION;
   return isOlder(NEWEST_API_VERSION, oldest) ? oldest : NEWEST_API_VERSION;
@@ -65,19 +65,19 @@ function translate(error: unknown): Error {
 }
 
 /**
- * Requests to one engine. They go through dockerode's transport rather than its methods, some of which can't be
- * aborted, read a whole log into memory, or copy a container's environment into the URL.
+ * Requests to one engine. They go through dockerode's transport alone. Some of its methods can't be aborted, read a
+ * whole log into memory, or copy a container's environment into the URL, and it loads gRPC.
  */
 export class DockerApi {
   version: string | undefined;
-  private readonly docker: Docker;
+  private readonly modem: Modem;
   private readonly clock: Clock;
   private readonly signal: AbortSignal;
 
-  constructor(options: Docker.DockerOptions, clock: Clock, signal: AbortSignal) {
+  constructor(options: Modem.ConstructorOptions, clock: Clock, signal: AbortSignal) {
     // An engine that is shutting down still answers on open connections, and would show the containers that it is
     // stopping as crashed. It accepts no new ones.
-    this.docker = new Docker({ ...options, headers: { Connection: 'close' } });
+    this.modem = new Modem({ ...options, headers: { Connection: 'close' } });
     this.clock = clock;
     this.signal = signal;
   }
@@ -137,7 +137,7 @@ export class DockerApi {
         hijack,
         abortSignal: request.signal,
       };
-      this.docker.modem.dial(options, (error, answer) => {
+      this.modem.dial(options, (error, answer) => {
         if (error) {
           release();
           return reject(translate(error));

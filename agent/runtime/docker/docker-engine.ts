@@ -1,5 +1,5 @@
 import type { Readable } from 'node:stream';
-import type Docker from 'dockerode';
+import type Modem from 'docker-modem';
 import type { Clock } from '../../../shared/clock.ts';
 import type { Engine, EngineWatcher, Owner } from '../engine.ts';
 import { DockerApi } from './api.ts';
@@ -30,7 +30,7 @@ async function followSettings(events: Readable, watcher: EngineWatcher): Promise
 }
 
 /** The engine that `DOCKER_HOST` names, unless `options` names another. */
-export function dockerEngine(clock: Clock, options: Docker.DockerOptions = {}): Engine {
+export function dockerEngine(clock: Clock, options: Modem.ConstructorOptions = {}): Engine {
   return {
     async connect(owner, watcher, signal) {
       const api = new DockerApi(options, clock, signal);

@@ -35,6 +35,7 @@ import { justAfter, logLines } from './log-lines.ts';
 import { findOwn, giveName, inspectAny } from './naming.ts';
 import { endpointOf, firstNetworkOf, networkRequest } from './networks.ts';
 import { Puller } from './pull.ts';
+import { isOlder } from './versions.ts';
 import { borrowedBy, isBuiltFor, networkViewOf, sketchOf } from './views.ts';
 
 /** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
@@ -217,8 +218,7 @@ export class DockerSession implements EngineSession {
   }
 
   private unmetNeeds({ container }: Assignment): EngineNeed[] {
-    const spoken = this.version.ApiVersion;
-    return engineNeedsOf(container).filter(({ api }) => spoken.localeCompare(api, 'en', { numeric: true }) < 0);
+    return engineNeedsOf(container).filter(({ api }) => isOlder(this.version.ApiVersion, api));
   }
 
   /** What the engine would let pass, or would refuse in words that quote a secret. */
