@@ -15,16 +15,7 @@ function readable(jsonLine: string): string {
 
 /** Logs to stderr: lines to read on a terminal, and JSON lines anywhere else or with `--json`. */
 export async function createLog(output: Output, level: string): Promise<Log> {
-  const { pino } = await import('pino');
+  const { jsonLog } = await import('./json-log.ts');
   const render = isTerminal(output.stderr) && !output.json ? readable : (line: string): string => line.trimEnd();
-  return pino<never>(
-    {
-      level,
-      base: null,
-      timestamp: pino.stdTimeFunctions.isoTime,
-      formatters: { level: (label) => ({ level: label }) },
-      serializers: { error: pino.stdSerializers.err },
-    },
-    { write: (line) => output.stderr.write(`${printable(withoutTokens(render(line)))}\n`) },
-  );
+  return jsonLog(level, (line) => output.stderr.write(`${printable(withoutTokens(render(line)))}\n`));
 }
