@@ -1,4 +1,4 @@
-import { CronExpressionParser } from 'cron-parser';
+import { createRequire } from 'node:module';
 import { InputError, messageOf } from './errors.ts';
 import type { Schedule } from './model/spec.ts';
 
@@ -15,6 +15,8 @@ function wallClockOf(timeZone: string): Intl.DateTimeFormat {
 
 /** The first time after `afterMs` that a schedule is due. Throws InputError for one that can't be read or is never due. */
 export function nextRunMs({ cron, timezone = 'UTC' }: Schedule, afterMs: number): number {
+  // Not imported: most clusters have no scheduled job, and their managers would hold it in memory.
+  const { CronExpressionParser } = createRequire(import.meta.url)('cron-parser') as typeof import('cron-parser');
   const { format } = wallClockOf(timezone);
   try {
     if (!/^@\w+$|^(\S+\s+){4,5}\S+$/.test(cron.trim()))

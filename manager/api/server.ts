@@ -1,7 +1,6 @@
 import type { TlsOptions } from 'node:tls';
-import swagger from '@fastify/swagger';
-import Fastify from 'fastify';
-import { jsonSchemaTransform, type validatorCompiler, type ZodTypeProvider } from 'fastify-type-provider-zod';
+import Fastify, { type FastifyServerOptions } from 'fastify';
+import type { validatorCompiler, ZodTypeProvider } from 'fastify-type-provider-zod';
 import type { z } from 'zod';
 import { InputError } from '../../shared/errors.ts';
 import { parseToFirstFault } from '../../shared/first-fault.ts';
@@ -11,6 +10,7 @@ import type { Api, ApiParts } from './context.ts';
 import { droppedKey, failureOf } from './errors.ts';
 import { guardRequests } from './guard/hooks.ts';
 import { LIMITS } from './guard/limits.ts';
+import type { DescribedRoute } from './openapi.ts';
 import { backupRoutes } from './routes/backup.ts';
 import { clusterRoutes } from './routes/cluster.ts';
 import { dashboardRoutes } from './routes/dashboard.ts';
@@ -26,6 +26,13 @@ import { releaseRoutes } from './routes/releases.ts';
 import { stackRoutes } from './routes/stacks.ts';
 import { tokenRoutes } from './routes/tokens.ts';
 import { volumeRoutes } from './routes/volumes.ts';
+
+declare module 'fastify' {
+  interface FastifyInstance {
+    /** The OpenAPI document. It is made, and its libraries are loaded, when it is first asked for. */
+    describe(): Promise<object>;
+  }
+}
 
 /** How often Node looks for headers that are overdue. */
 const HEADERS_CHECK_MS = 1000;
@@ -62,6 +69,18 @@ const compileValidator: typeof validatorCompiler = (route) => {
   };
 };
 
+/** Fastify loads its own two compilers unless it is given others here. */
+const OPTIONS = {
+  exposeHeadRoutes: false,
+  schemaController: {
+    compilersFactory: {
+      buildValidator: () => compileValidator,
+      // TypeScript has checked the answers against their schemas already.
+      buildSerializer: () => () => (answer: unknown) => JSON.stringify(answer),
+    },
+  },
+} as unknown as Pick<FastifyServerOptions, 'exposeHeadRoutes' | 'schemaController'>;
+
 export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> {
   const { log } = parts;
   const api = Fastify({
@@ -69,12 +88,9 @@ export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> 
     bodyLimit: LIMITS.bodyBytes,
     connectionTimeout: LIMITS.silenceMs,
     forceCloseConnections: true,
-    exposeHeadRoutes: false,
+    ...OPTIONS,
   }).withTypeProvider<ZodTypeProvider>();
   api.server.headersTimeout = LIMITS.headersMs;
-  api.setValidatorCompiler(compileValidator);
-  // The compiler has checked the answers against their schemas already.
-  api.setSerializerCompiler(() => (answer) => JSON.stringify(answer));
 
   guardRequests(api, parts);
   api.setErrorHandler((error, request, reply) => {
@@ -85,14 +101,12 @@ export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> 
     return reply.status(status).send(body);
   });
 
-  await api.register(swagger, {
-    openapi: {
-      openapi: '3.1.0',
-      info: { title: 'Berth', version: VERSION },
-      components: { securitySchemes: { token: { type: 'http', scheme: 'bearer' } } },
-      security: [{ token: [] }],
-    },
-    transform: jsonSchemaTransform,
+  const added: DescribedRoute[] = [];
+  let description: Promise<object> | undefined;
+  api.addHook('onRoute', (route) => void added.push(route));
+  api.decorate('describe', () => {
+    description ??= import('./openapi.ts').then(({ describeRoutes }) => describeRoutes(added, OPTIONS));
+    return description;
   });
   for (const routes of ROUTES) routes(api, parts);
   return api;

@@ -77,7 +77,7 @@ export function clusterRoutes(api: Api, parts: ApiParts): void {
     () => loop.read(({ cluster }) => ({ id: cluster.id, version: VERSION, epoch: cluster.epoch, managers })),
   );
 
-  api.get('/v1/openapi.json', { config: READ, schema: { summary: 'This document' } }, () => api.swagger());
+  api.get('/v1/openapi.json', { config: READ, schema: { summary: 'This document' } }, () => api.describe());
 
   trailRoute(api, parts, { path: '/v1/events', summary: 'Recent events, one JSON value a line', trail: EVENTS });
   trailRoute(api, parts, { path: '/v1/audit', summary: 'Who changed what, one JSON value a line', trail: AUDIT });
