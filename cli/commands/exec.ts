@@ -42,7 +42,7 @@ export function addExec(program: Command, context: Context): void {
   program
     .command('exec')
     .description("run a command in a task's container, on whichever node it is")
-    .argument('<service|task>', "a service or a task's id")
+    .argument('<service|task>', "a service, a task's id, or SERVICE.SLOT")
     .argument('<command...>', 'the command; flags after its first word are its own')
     .option('-i, --interactive', 'pass stdin on')
     .option('-t, --tty', 'give the command a terminal')
@@ -51,7 +51,7 @@ export function addExec(program: Command, context: Context): void {
     .addOption(repeatable('-e, --env <key=value>', 'set a variable; KEY alone passes yours on'))
     .option('--slot <slot>', 'the task in this slot (default: the lowest that is up)', nonEmpty)
     .option('--node <node>', 'a task on this node', nonEmpty)
-    .addHelpText('after', examples('berth exec -it demo_web sh', 'berth exec -i --slot 2 demo_db psql < dump.sql'))
+    .addHelpText('after', examples('berth exec -it demo_web sh', 'berth exec -i demo_db.2 psql < dump.sql'))
     .action(async (of: string, command: string[], flags: ExecFlags) => {
       const { interactive: stdin, tty, user, workdir: workingDir, env = [], slot, node } = flags;
       const { output } = context;

@@ -6,6 +6,7 @@ import { findNode, findService } from '../../state/find.ts';
 import { hasEnded, isWanted } from '../../state/queries.ts';
 import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
+import { splitSlotName } from '../../views/slot-name.ts';
 import { byName, slotLabel } from '../../views/slots.ts';
 
 export interface Target {
@@ -34,7 +35,10 @@ function tasksOf(state: State, { of, slot, node }: Pick<ExecRequest, 'of' | 'slo
 }
 
 /** The lowest slot that is up. Failing that, one whose container may run: an unhealthy one is what people look into. */
-export function chooseTarget(state: State, request: Pick<ExecRequest, 'of' | 'slot' | 'node'>): Target {
+export function chooseTarget(state: State, asked: Pick<ExecRequest, 'of' | 'slot' | 'node'>): Target {
+  const request = { ...asked, ...splitSlotName(state, asked.of) };
+  if (asked.slot !== undefined && asked.slot !== request.slot)
+    throw new InputError(`${asked.of} names a slot already, so it takes no other`);
   const candidates = tasksOf(state, request).flatMap((task) => {
     const node = isAssigned(task) && !hasEnded(task) && task.status.containerId && state.nodes.get(task.nodeId);
     if (!node) return [];
