@@ -1,4 +1,5 @@
 import type { Revision } from '../../shared/api.ts';
+import { composeName } from '../../shared/compose-names.ts';
 import { table } from './table.ts';
 import { shortImage, shortList } from './text.ts';
 
@@ -6,7 +7,7 @@ type Service = Revision['services'][number];
 
 function changeOf({ name, action, image, imageDigest, changes, failed }: Service): string {
   const pinned = shortImage(imageDigest === null || image.includes('@') ? image : `${image}@${imageDigest}`);
-  const fields = changes.map((field) => (/^image(Digest)?$/.test(field) ? pinned : field));
+  const fields = changes.map((field) => (/^image(Digest)?$/.test(field) ? pinned : composeName(field)));
   const what = {
     create: `created from ${pinned}`,
     update: shortList([...new Set(fields)]) || 'updated',

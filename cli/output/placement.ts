@@ -1,4 +1,5 @@
 import type { Explanation, Plan } from '../../shared/api.ts';
+import { composeName, composeValue } from '../../shared/compose-names.ts';
 import { plural } from '../../shared/quantity.ts';
 import { align } from './table.ts';
 import { shortList } from './text.ts';
@@ -26,7 +27,9 @@ function whereRows(heading: string, tasks: TasksByNode): string[][] {
 }
 
 function changeOf({ field, from, to }: PlannedService['changes'][number]): string {
-  return from === undefined && to === undefined ? field : `${field}: ${from ?? '(not set)'} -> ${to ?? '(not set)'}`;
+  if (from === undefined && to === undefined) return composeName(field);
+  const values = [from, to].map((value) => (value === undefined ? '(not set)' : composeValue(field, value)));
+  return `${composeName(field)}: ${values.join(' -> ')}`;
 }
 
 function serviceLines({ changes, placed, start, stop, pending, reason }: PlannedService): string[] {
