@@ -29,6 +29,8 @@ export const ServiceView = z.object({
   stack: z.string(),
   mode: z.string(),
   image: z.string(),
+  /** The images of the tasks that are up, while that is not `image` alone. */
+  runningImages: z.array(z.string()).optional(),
   desired: z.int(),
   /** Slots whose container is up now, on a node that is being heard. */
   running: z.int(),

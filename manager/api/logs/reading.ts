@@ -1,9 +1,9 @@
 import type { Cancel, Clock } from '../../../shared/clock.ts';
 import { messageOf } from '../../../shared/errors.ts';
+import { Cursor } from '../../../shared/log-cursor.ts';
 import { type LogLine, MAX_OUTPUT_BYTES } from '../../../shared/protocol.ts';
 import { type LogRequest, NodeAway, type Streams } from '../../dispatcher/streams.ts';
 import type { LineWriter } from '../lines.ts';
-import { Cursor } from './cursor.ts';
 import { type Lane, Merge } from './merge.ts';
 
 /** Shared out among a request's tasks as the size of their chunks, of which each has a window. */

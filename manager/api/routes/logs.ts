@@ -1,10 +1,11 @@
 import { z } from 'zod';
 import { LogEntry } from '../../../shared/api.ts';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError, Refusal } from '../../../shared/errors.ts';
 import { isAssigned } from '../../dispatcher/assignments.ts';
 import type { Streams } from '../../dispatcher/streams.ts';
 import { findServices } from '../../state/find.ts';
 import type { State } from '../../state/state.ts';
+import { splitSlotName } from '../../views/slot-name.ts';
 import { slotLabel } from '../../views/slots.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { LIMITS } from '../guard/limits.ts';
@@ -14,11 +15,12 @@ import { Reading, type Source } from '../logs/reading.ts';
 const MAX_TASKS_PER_REQUEST = 1000;
 
 /** The tasks that have a container. */
-function sourcesOf(state: State, services: string[], taskId: string | undefined): Source[] {
+function sourcesOf(state: State, services: string[], taskId: string | undefined, slot: string | undefined): Source[] {
   return services
     .flatMap((name) => state.tasksOf(name))
     .filter(isAssigned)
     .filter((task) => task.status.containerId !== undefined && (taskId === undefined || task.id === taskId))
+    .filter((task) => slot === undefined || String(slotLabel(state, task)) === slot)
     .map((task) => ({
       nodeId: task.nodeId,
       label: {
@@ -39,7 +41,7 @@ export function logRoutes(api: Api, parts: ApiParts): void {
     sinceMs: z.coerce.number().optional(),
   });
   const config = { ...READ, streams: { what: 'streams of logs', limit: LIMITS.logStreams } };
-  const summary = 'The logs of a service, stack or task, one JSON value a line';
+  const summary = 'The logs of a service, stack, task or SERVICE.SLOT, one JSON value a line';
 
   api.get(
     '/v1/logs',
@@ -47,8 +49,12 @@ export function logRoutes(api: Api, parts: ApiParts): void {
     async ({ query: { of, follow = false, tail, sinceMs } }, reply) => {
       const { look, first } = await loop.read((state) => {
         const task = state.tasks.get(of);
-        const services = task ? [task.spec.service] : findServices(state, of).map(({ name }) => name);
-        return { first: sourcesOf(state, services, task?.id), look: () => sourcesOf(state, services, task?.id) };
+        const { of: whole, slot } = splitSlotName(state, of);
+        const services = task ? [task.spec.service] : findServices(state, whole).map(({ name }) => name);
+        if (slot !== undefined && !state.tasksOf(whole).some((each) => String(slotLabel(state, each)) === slot))
+          throw new Refusal('not-found', `${whole} has no slot ${slot}; see "berth ps ${whole}"`);
+        const look = (): Source[] => sourcesOf(state, services, task?.id, slot);
+        return { first: look(), look };
       });
       if (first.length > MAX_TASKS_PER_REQUEST) {
         throw new InputError(`${of} has more than ${MAX_TASKS_PER_REQUEST} tasks; name one service or task`);

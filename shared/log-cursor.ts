@@ -1,4 +1,4 @@
-import type { LogLine } from '../../../shared/protocol.ts';
+import type { LogLine } from './protocol.ts';
 
 /** stdout and stderr are stamped apart, so a line can be a little older than the one before it. */
 const OVERLAP_MS = 100;
