@@ -1,0 +1,72 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { ownOf, processesOn, total } from './processes.ts';
+import { digits } from './report.ts';
+import { median } from './results.ts';
+import type { Site } from './site.ts';
+import { MANAGER, releaseOf } from './system.ts';
+
+const SAMPLE_MS = 2000;
+/** V8 gives memory back once it has been idle for a while. */
+const REST_MS = 60_000;
+/** Of the last third's median over the middle third's. The first third is for heaps and caches to fill. */
+const MAX_GROWTH = 0.03;
+
+export interface Trend {
+  /** The median of each third. */
+  thirds: number[];
+  isFlat: boolean;
+}
+
+export function trendOf(samples: number[]): Trend {
+  const edge = (third: number): number => Math.round((samples.length * third) / 3);
+  const [first = 0, middle = 0, last = 0] = [0, 1, 2].map((third) =>
+    median(samples.slice(edge(third), edge(third + 1))),
+  );
+  return { thirds: [first, middle, last], isFlat: last <= middle * (1 + MAX_GROWTH) };
+}
+
+/** Deploys a stack under a new name, kills one of its containers, updates it, lists it and removes it. */
+async function round(site: Site, index: number): Promise<void> {
+  const workload = { name: `churn${index}`, replicas: 6, version: 1 };
+  await site.deploy(workload);
+  const running = await site.running(workload);
+  const pid = running[index % running.length]?.info.State.Pid;
+  if (!pid) throw new Error(`${workload.name} has no container to kill`);
+  const sinceMs = Date.now();
+  process.kill(pid, 'SIGKILL');
+  await site.events.secondsToStarts(releaseOf(workload), 1, sinceMs);
+  await site.submit({ ...workload, version: 2 });
+  await site.run(site.system.listCommand);
+  await site.system.remove(workload);
+}
+
+/** Keeps about ten containers on each host, some of them always changing. Gives its report, as Markdown. */
+export async function churn(site: Site, minutes: number): Promise<{ text: string; isFlat: boolean }> {
+  const { lab } = site;
+  await site.deploy(site.workload(8 * lab.hosts.length));
+  const rssOn = (host: string): number => total(ownOf(processesOn(lab, host)), 'rssMiB');
+  const series = lab.hosts.map((host) => ({ host, samples: [rssOn(host)] }));
+  const sampler = setInterval(() => {
+    for (const { host, samples } of series) samples.push(rssOn(host));
+  }, SAMPLE_MS);
+  let rounds = 0;
+  try {
+    for (const endMs = performance.now() + minutes * 60_000; performance.now() < endMs; ) {
+      await round(site, ++rounds);
+      console.error(`  round ${rounds}: ${series.map(({ samples }) => digits(samples.at(-1) ?? 0)).join(', ')} MiB`);
+    }
+  } finally {
+    clearInterval(sampler);
+  }
+  await sleep(REST_MS);
+  const trends = series.map(({ host, samples }) => ({ host, ...trendOf(samples) }));
+  const lines = trends.map(({ host, thirds, isFlat }) => {
+    const figures = [...thirds, rssOn(host)].map(digits).join(' | ');
+    return `| ${host === MANAGER ? '`berth up`' : 'agent'} on ${host} | ${figures} | ${isFlat ? 'flat' : '**grows**'} |`;
+  });
+  const head = `| RSS in MiB over ${minutes} minutes, ${rounds} rounds | first third | second | last | a minute later | |`;
+  return {
+    text: [head, '|---|---|---|---|---|---|', ...lines].join('\n'),
+    isFlat: trends.every(({ isFlat }) => isFlat),
+  };
+}

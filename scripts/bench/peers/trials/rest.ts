@@ -1,0 +1,63 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Bench } from '../bench.ts';
+import { ownOf, processesOn, total, type Usage } from '../processes.ts';
+import type { Site } from '../site.ts';
+import { MANAGER } from '../system.ts';
+
+const PER_HOST = 10;
+/** Nomad's deployment ends 10 s after its last task has started. */
+const SETTLE_MS = 15_000;
+/** Twice the longest period of anything that an idle Berth does often. */
+const IDLE_MS = 60_000;
+
+function recordMemory(bench: Bench, site: Site, host: string, processes: Usage[]): void {
+  const own = ownOf(processes);
+  const engine = total(
+    processes.filter(({ name }) => name === 'dockerd'),
+    'rssMiB',
+  );
+  const figures: [variant: string | undefined, mib: number][] = [[undefined, total(own, 'rssMiB')]];
+  if (site.name === 'nomad') {
+    const agents = own.filter(({ parent }) => !own.some(({ pid }) => pid === parent));
+    figures.push(['alone', total(agents, 'rssMiB')], ['shared', total(own, 'pssMiB')]);
+  }
+  for (const [variant, mib] of figures) {
+    if (own.length > 0) bench.record(host === MANAGER ? 'rss-manager' : 'rss-worker', site, mib, variant);
+    if (host !== MANAGER && variant !== 'shared') bench.record('rss-host', site, engine + mib, variant);
+  }
+}
+
+/** All systems idle through the same minute. Each worker counts as a run. */
+export async function idle(bench: Bench): Promise<void> {
+  await bench.together(bench.sites(), (site) => site.deploy(site.workload(PER_HOST * site.lab.hosts.length)));
+  await sleep(SETTLE_MS);
+  await bench.together(bench.sites(), async (site) => {
+    const { lab } = site;
+    const starts = lab.hosts.map((host) => ({ host, before: processesOn(lab, host), sinceMs: performance.now() }));
+    await sleep(IDLE_MS);
+    let writtenBytes = 0;
+    for (const { host, before, sinceMs } of starts) {
+      const after = processesOn(lab, host);
+      // One that ended meanwhile is in its parent's figures, or was never the host's work.
+      const growth = (field: 'cpuMs' | 'writtenBytes'): number => total(after, field) - total(before, field);
+      const percent = (100 * growth('cpuMs')) / (performance.now() - sinceMs);
+      bench.record(host === MANAGER ? 'cpu-manager' : 'cpu-worker', site, percent);
+      recordMemory(bench, site, host, after);
+      writtenBytes += growth('writtenBytes');
+    }
+    bench.record('written', site, writtenBytes / 1024);
+  });
+}
+
+export async function list(bench: Bench): Promise<void> {
+  await bench.together(bench.sites(), async (site) => {
+    await site.deploy(site.workload(site.lab.hosts.length));
+    await site.run(site.system.listCommand);
+  });
+  const step = async (site: Site): Promise<void> => {
+    const sinceMs = performance.now();
+    await site.run(site.system.listCommand);
+    bench.record('list', site, performance.now() - sinceMs);
+  };
+  await bench.inTurn(bench.sites(), () => 11, step);
+}
