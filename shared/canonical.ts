@@ -9,8 +9,19 @@ export function canonicalJson(value: unknown): string {
   );
 }
 
+/** Whether two plain values would be stored alike: the order of keys, and keys that are undefined, don't count. */
 export function sameContent(a: unknown, b: unknown): boolean {
-  return a === b || canonicalJson(a) === canonicalJson(b);
+  if (Object.is(a, b) || a === b) return true;
+  if (typeof a !== 'object' || typeof b !== 'object' || a === null || b === null) return false;
+  if (Array.isArray(a) || Array.isArray(b)) {
+    const areAsLong = Array.isArray(a) && Array.isArray(b) && a.length === b.length;
+    return areAsLong && a.every((item, index) => sameContent(item, b[index]));
+  }
+  const [ours, theirs] = [a, b] as [Record<string, unknown>, Record<string, unknown>];
+  return (
+    Object.keys(ours).every((key) => sameContent(ours[key], Object.hasOwn(theirs, key) ? theirs[key] : undefined)) &&
+    Object.keys(theirs).every((key) => theirs[key] === undefined || Object.hasOwn(ours, key))
+  );
 }
 
 export function sha256(data: string | Uint8Array): string {
