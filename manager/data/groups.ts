@@ -1,5 +1,4 @@
 import { judgeOf } from '../scheduler/judge.ts';
-import { offerTo } from '../scheduler/offers.ts';
 import { addClaim, claimsOf } from '../state/claims.ts';
 import { isPerNode, jobSlot } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
@@ -31,7 +30,7 @@ interface Grouping {
 }
 
 export function isEligible(state: State, spec: Spec, node: Node): boolean {
-  return judgeOf(state, spec).verdict(offerTo(state, node), ['eligibility']) !== false;
+  return judgeOf(state, spec).eligibility().of(state.roster.numberOf(node.id)) !== false;
 }
 
 function alone(state: State, service: Service): Group {
@@ -104,28 +103,15 @@ function groupingOf(state: State, services: Service[]): Grouping {
   return { byService: groups, splits };
 }
 
-interface Remembered extends Grouping {
-  services: Service[];
-  version: number;
-}
-
-const remembered = new WeakMap<object, Remembered>();
-
-function isCurrent({ services }: Remembered, now: ReadonlyMap<string, Service>): boolean {
-  if (services.length !== now.size) return false;
-  return services.every(({ name, spec, replicas, mode }) => {
-    const service = now.get(name);
-    return service?.spec === spec && service.replicas === replicas && service.mode === mode;
-  });
-}
+const remembered = new WeakMap<object, Grouping & { version: number }>();
 
 export function groupsOf(state: State, stack: string): Grouping {
   const now = state.servicesByStack.of(stack);
-  const version = state.nodesVersion + state.volumes.stockVersion;
+  const version = state.roster.version + state.volumes.stockVersion + state.servicesVersion;
   let known = remembered.get(now);
-  if (known?.version !== version || !isCurrent(known, now)) {
+  if (known?.version !== version) {
     const services = [...now.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
-    known = { ...groupingOf(state, services), services, version };
+    known = { ...groupingOf(state, services), version };
     remembered.set(now, known);
   }
   return known;

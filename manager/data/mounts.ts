@@ -95,7 +95,7 @@ const stocked = new WeakMap<State, { version: number; nodes: Map<string, Node[]>
 
 /** The nodes that are known to have it. */
 export function nodesWith(state: State, data: Data): Node[] {
-  const version = state.nodesVersion + state.volumes.stockVersion;
+  const version = state.roster.version + state.volumes.stockVersion;
   let index = stocked.get(state);
   if (index?.version !== version) {
     index = { version, nodes: new Map() };

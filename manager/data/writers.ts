@@ -72,15 +72,14 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
   const keys = writtenKeys(spec, slot);
   if (keys.length === 0) return undefined;
   const isRival = (task: Task): boolean =>
-    isStopping(task) &&
     mountsOf(task.spec, baseOf(task)).some((mounted) => {
       // On a node that is down, a local one is out of reach of any task that could start.
       const matters = state.nodes.get(task.nodeId)?.status === 'ready' || isSharedOn(state, task.nodeId, mounted);
       return matters && mounted.writes && keys.includes(dataKey(mounted));
     });
-  for (const name of state.slotsByService.names()) {
-    const task = state.services.get(name) ? undefined : state.tasksOf(name).find(isRival);
-    if (task) return task;
+  for (const name of state.stoppingByService.names()) {
+    if (state.services.get(name)) continue;
+    for (const task of state.stoppingByService.of(name).values()) if (isRival(task)) return task;
   }
   return undefined;
 }

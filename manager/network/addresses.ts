@@ -78,8 +78,16 @@ export function tunnelMtu(state: State): number {
 }
 
 /** The first free one from `start`, round the end. */
-function search(start: number, count: number, isFree: (index: number) => boolean): number | undefined {
-  for (let step = 0; step < count; step++) if (isFree((start + step) % count)) return (start + step) % count;
+function search<Item>(
+  start: number,
+  count: number,
+  at: (index: number) => Item,
+  isFree: (item: Item) => boolean,
+): Item | undefined {
+  for (let step = 0; step < count; step++) {
+    const item = at((start + step) % count);
+    if (isFree(item)) return item;
+  }
   return undefined;
 }
 
@@ -90,7 +98,7 @@ export function takeSubnet(state: State): string | undefined {
   const [range, services, size] = [blockOf(plan.range), blockOf(plan.serviceRange), 2 ** (32 - plan.nodePrefix)];
   const at = (index: number): Block => ({ first: range.first + index * size, size, prefix: plan.nodePrefix });
   const isFree = (index: number): boolean => !covers(services, at(index)) && !subnetsByCidr.has(cidrOf(at(index)));
-  const index = search(plan.nextSubnet, range.size / size, isFree);
+  const index = search(plan.nextSubnet, range.size / size, Number, isFree);
   if (index === undefined) return undefined;
   plans.put({ ...plan, nextSubnet: index + 1 });
   return cidrOf(at(index));
@@ -101,19 +109,22 @@ export function takeServiceAddress(state: State): string | undefined {
   const { first } = blockOf(plan.serviceRange);
   const at = (index: number): string => dotted(first + 1 + index);
   const isFree = (index: number): boolean => !state.network.listingsByAddress.has(at(index));
-  const index = search(plan.nextService, serviceCapacity(plan), isFree);
+  const index = search(plan.nextService, serviceCapacity(plan), Number, isFree);
   if (index === undefined) return undefined;
   state.network.plans.put({ ...plan, nextService: index + 1 });
   return at(index);
 }
 
+const blocks = new WeakMap<Subnet, Block>();
+
 /** One that was given up lately comes last: clients and connection tables may still take it for the task that had it. */
-export function freeTaskAddress(state: State, { nodeId, cidr, freed }: Subnet): string | undefined {
+export function freeTaskAddress(state: State, subnet: Subnet): string | undefined {
+  const { nodeId, cidr, freed } = subnet;
   const held = state.network.holdersByNode.of(nodeId);
-  const { first, size } = blockOf(cidr);
+  if (!blocks.has(subnet)) blocks.set(subnet, blockOf(cidr));
+  const { first, size } = blocks.get(subnet) as Block;
   const at = (index: number): string => dotted(first + RESERVED_FIRST + index);
-  const isFresh = (index: number): boolean => !held.has(at(index)) && !freed.includes(at(index));
-  // Where a subnet that fills from the bottom has its first gap.
-  const index = search(held.size, size - RESERVED_FIRST - 1, isFresh);
-  return index === undefined ? freed.find((address) => !held.has(address)) : at(index);
+  const isFresh = (address: string): boolean => !held.has(address) && !freed.includes(address);
+  // From where a subnet that fills from the bottom has its first gap.
+  return search(held.size, size - RESERVED_FIRST - 1, at, isFresh) ?? freed.find((address) => !held.has(address));
 }

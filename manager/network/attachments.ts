@@ -61,6 +61,13 @@ function someOrNone<Item>(items: Item[]): Item[] | undefined {
 
 export function networkGrant(state: State, spec: Spec, nodeId: string): NetworkGrant | undefined {
   const { networks, outsidersByNode } = state.network;
+  const { container } = spec;
+  if (
+    !container.ports &&
+    !container.networks?.some(({ external }) => external) &&
+    outsidersByNode.of(nodeId).size === 0
+  )
+    return undefined;
   const wanted = wantedNetworks(state, spec);
   const outsiders = [...outsidersByNode.of(nodeId).values()].filter((task) => task.spec.service !== spec.service);
   const hasOutsider = ({ name }: NetworkAttachment): boolean =>

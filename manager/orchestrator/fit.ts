@@ -44,6 +44,5 @@ export function obstacleToOverlap(state: State, current: Task, successor: Task):
 export function spareNode(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
   if (groupOf(state, spec)) return undefined;
   const judge = judgeOf(state, spec);
-  const nodes = [...state.nodes.values()].filter(({ id }) => !leftOut.includes(id));
-  return new Ranking(state, spec, nodes).take((node) => judge.refusal(offerTo(state, node)) === undefined);
+  return new Ranking(state, spec).take((node) => !leftOut.includes(node.id) && judge.admits(offerTo(state, node)));
 }

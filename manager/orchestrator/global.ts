@@ -8,7 +8,6 @@ export const global: Mode = {
   slots: (state) => [...state.nodes.keys()],
   standingOf(state, service) {
     const judge = judgeOf(state, service.spec);
-    let matchesSomeNode: boolean | undefined;
     return (nodeId, slot) => {
       const node = state.nodes.get(nodeId);
       if (!node) return { vacate: 'its service no longer has that slot' };
@@ -22,10 +21,7 @@ export const global: Mode = {
       // A release that matches no node at all is a typo, and must not take the service off every node.
       if (current.spec !== service.spec) {
         if (service.job || service.update?.state === 'paused') return 'fill';
-        matchesSomeNode ??= [...state.nodes.values()].some(
-          (other) => judge.verdict(offerTo(state, other), ['eligibility']) === true,
-        );
-        if (!matchesSomeNode) return 'leave';
+        if (judge.eligibility().count(1) === 0) return 'leave';
       }
       return { vacate: `it no longer fits ${node.name}: ${complaint}` };
     };

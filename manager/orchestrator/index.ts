@@ -59,6 +59,7 @@ export function orchestrate(turn: Turn, work: Work): void {
   const { state } = turn;
   addSlotsOfChangedNodes(state, work);
   for (const name of changedServices(work)) {
+    if (state.postponed.has(name) && !turn.isRehearsal) continue;
     const service = state.services.get(name);
     const everySlot = (): Set<string> =>
       new Set([

@@ -59,6 +59,7 @@ export function versionGate(since: string): (agentVersion: string) => boolean {
 
 export interface FactRule<Fact> {
   kind?: CheckKind;
+  key?: Check['key'];
   /** Where in the fingerprint the fact comes from, if it does. */
   paths: (string | undefined)[];
   read(node: Node): Fact;
@@ -74,6 +75,7 @@ export function factCheck<Fact>({ kind = 'eligibility', read, passes, explain, .
   const verdictOn = byClass(contentOf, passes);
   return {
     kind,
+    key: rule.key,
     test({ node }) {
       for (const reportsIt of gates) if (!reportsIt(node.agentVersion)) return true;
       for (const path of paths) if (isUnknown(node.fingerprint, path)) return 'unknown';

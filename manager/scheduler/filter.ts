@@ -54,6 +54,7 @@ export interface Objection {
 
 /**
  * - `eligibility`: the node is not the right kind. A global service has no task there, and one that is there is evicted.
+ *   For a new task it reads the node's record and nothing else, so the verdict is remembered.
  * - `capacity`: it is full. A global service has a pending task there, and tasks are evicted if the node shrinks.
  * - `rivalry`: another task is in the way. Like capacity, but nothing that happens to a node can bring it about.
  * - `admission`: it takes no new task for now. What runs there stays.
@@ -65,6 +66,8 @@ export const ROOM: readonly CheckKind[] = ['capacity', 'rivalry'];
 /** One thing that a spec asks of a node. */
 export interface Check {
   kind: CheckKind;
+  /** Checks of eligibility with one key give the same verdicts, whichever spec they are of, and share them. */
+  key?: string | undefined;
   test(offer: Offer): Verdict;
   /** Asked only when `test` gave false. */
   explain(offer: Offer): Objection;

@@ -1,6 +1,7 @@
 import { plural } from '../../shared/quantity.ts';
 import type { Grants, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { Eligibility } from './eligibility.ts';
 import type { Check, CheckKind, Filter, Objection, Offer, Verdict } from './filter.ts';
 import { FILTERS } from './filters/index.ts';
 
@@ -9,6 +10,7 @@ export interface FilterObjection extends Objection {
 }
 
 function mergeGrants(all: Grants | undefined, more: Grants): Grants {
+  if (!all && !more.devices) return more;
   const devices = [...(all?.devices ?? []), ...(more.devices ?? [])];
   return {
     address: more.address ?? all?.address,
@@ -28,10 +30,30 @@ export class Judge {
   /** A change on one node can open up another. */
   readonly looksAcrossNodes: boolean;
   private readonly checks: { filter: Filter; check: Check }[];
+  private readonly eligible: Eligibility;
+  /** The checks that are not about eligibility. */
+  private readonly rest: Check[];
 
   constructor(state: State, spec: Spec) {
     this.checks = FILTERS.flatMap((filter) => filter.checks(spec, state).map((check) => ({ filter, check })));
     this.looksAcrossNodes = this.checks.some(({ filter }) => filter.looksAcrossNodes);
+    const all = this.checks.map(({ check }) => check);
+    this.eligible = new Eligibility(
+      state.roster,
+      all.filter(({ kind }) => kind === 'eligibility'),
+    );
+    this.rest = all.filter(({ kind }) => kind !== 'eligibility');
+  }
+
+  /** For a new task, and good until a node changes. */
+  eligibility(): Eligibility {
+    return this.eligible.catchUp();
+  }
+
+  /** Whether a node that is known to be eligible, as a ranking's are, takes a new task. */
+  admits(offer: Offer): boolean {
+    for (const check of this.rest) if (check.test(offer) !== true) return false;
+    return true;
   }
 
   /** The first filter that won't admit a new task. */

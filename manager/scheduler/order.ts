@@ -3,19 +3,9 @@ import { isPerNode, priorityOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { judgeOf } from './judge.ts';
-import { offerTo } from './offers.ts';
 
 /** Counting eligible nodes stops here: a service with this many has choice enough. */
 const PLENTY = 200;
-
-function choiceOf(state: State, { spec }: Service): number {
-  const judge = judgeOf(state, spec);
-  let count = 0;
-  for (const node of state.nodes.values()) {
-    if (judge.verdict(offerTo(state, node), ['eligibility']) === true && ++count >= PLENTY) break;
-  }
-  return count;
-}
 
 /**
  * The order in which services get their pick of the nodes: those that follow others, or go everywhere that
@@ -31,7 +21,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
     const key = [
       placement.near || container.shares || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
       -priorityOf(service.spec),
-      isPerNode(service) ? 1 : choiceOf(state, service),
+      isPerNode(service) ? 1 : judgeOf(state, service.spec).eligibility().count(PLENTY),
       -(wholeDevices?.length ?? 0),
       placement.distinctHosts || placement.distinctProperty || placement.maxReplicasPerNode ? 0 : 1,
       -(container.reservations?.memoryBytes ?? 0),

@@ -1,121 +1,153 @@
-import { parseTarget } from '../../shared/constraints/index.ts';
 import { wantsAddress } from '../network/attachments.ts';
-import { hasJoined } from '../network/membership.ts';
 import { hashOf, mix } from '../random.ts';
-import { serviceClaim, TASKS } from '../state/claims.ts';
 import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { reservationsOf } from './filters/resources.ts';
+import { type Domain, type Layout, layoutOf } from './domains.ts';
+import type { Eligibility } from './eligibility.ts';
+import { type Reservation, reservationsOf } from './filters/resources.ts';
 import { Heap } from './heap.ts';
+import { judgeOf } from './judge.ts';
 
-/** A node, or all the nodes that share the values of the preferences so far. */
-interface Entry {
+interface Rank {
   /** 1 where the task would be cut off from the cluster network, which comes before all else. */
   apart: number;
   replicas: number;
   tasks: number;
+  lot: number;
+}
+
+interface NodeEntry extends Rank {
+  number: number;
   /** The share of the node that would be reserved with one more task. */
   fullness: number;
-  lot: number;
-  node: Node | undefined;
-  members: Heap<Entry> | undefined;
 }
 
-type Leaf = Entry & { node: Node };
+interface DomainEntry extends Rank {
+  domain: Domain;
+  /** Made when the domain first comes out on top, so one task ranks the nodes of one domain. */
+  members: Entries | undefined;
+}
 
-const bySpread = (a: Entry, b: Entry): number =>
+type Entries = Heap<NodeEntry> | Heap<DomainEntry>;
+
+const bySpread = (a: Rank, b: Rank): number =>
   a.apart - b.apart || a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
-const byBinpack = (a: Entry, b: Entry): number =>
+const byBinpack = (a: NodeEntry, b: NodeEntry): number =>
   a.apart - b.apart || b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
-
-function takeFrom(heap: Heap<Entry>, accepts: (node: Node) => boolean): Node | undefined {
-  for (let best = heap.top; best; best = heap.top) {
-    const node = best.members
-      ? takeFrom(best.members, accepts)
-      : best.node && accepts(best.node)
-        ? best.node
-        : undefined;
-    if (node) {
-      best.replicas++;
-      best.tasks++;
-      heap.resortTop();
-      return node;
-    }
-    heap.pop();
-  }
-  return undefined;
-}
 
 /**
  * Nodes in the order in which a spec's tasks should take them: evenly over each preference in turn, then by its
  * strategy. Ties fall by lot. The lots are drawn from the cluster's id and the names, so `plan` draws what `deploy` will.
  */
 export class Ranking {
-  private readonly heap: Heap<Entry>;
+  private readonly state: State;
+  private readonly spec: Spec;
+  private readonly layout: Layout;
+  private readonly eligibility: Eligibility;
+  private readonly seed: number;
+  private readonly isNetworked: boolean;
+  private readonly reservations: Reservation[];
+  private readonly candidates: Set<number> | undefined;
+  private readonly heap: Entries;
 
-  constructor(state: State, spec: Spec, candidates: Node[]) {
+  /** With no candidates named, every node is one. */
+  constructor(state: State, spec: Spec, candidates?: Node[]) {
     const { spreadOver = [], strategy } = spec.placement;
-    const seed = hashOf(`${state.cluster.id} ${spec.service}`);
-    const replicasKey = serviceClaim(spec.service);
-    const reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
-    const targets = spreadOver.map(parseTarget);
-    const isNetworked = wantsAddress(state, spec);
-
-    const leafOf = (node: Node): Leaf => {
-      const taken = state.ledger.on(node.id);
-      let fullness = 0;
-      for (const { claim, amount, capacity } of reservations) {
-        fullness += (amount + (taken.get(claim) ?? 0)) / (capacity(node.fingerprint) || 1);
-      }
-      const lot = mix(seed ^ hashOf(node.name));
-      return {
-        node,
-        apart: isNetworked && !hasJoined(state, node) ? 1 : 0,
-        replicas: taken.get(replicasKey) ?? 0,
-        tasks: taken.get(TASKS) ?? 0,
-        fullness,
-        lot,
-        members: undefined,
-      };
-    };
-
-    // A rack's count includes its nodes that are no candidates.
-    const others =
-      targets.length > 0 && candidates.length < state.nodes.size ? new Set(state.nodes.values()) : new Set<Node>();
-    if (others.size > 0) for (const node of candidates) others.delete(node);
-
-    const heapOf = (leaves: Leaf[], depth: number): Heap<Entry> => {
-      const target = targets[depth];
-      if (!target) {
-        const open = others.size === 0 ? leaves : leaves.filter(({ node }) => !others.has(node));
-        return new Heap<Entry>(open, strategy === 'binpack' ? byBinpack : bySpread);
-      }
-      const groups = new Map<string, Leaf[]>();
-      for (const leaf of leaves) {
-        const value = target.read(leaf.node) ?? '';
-        if (leaf.node.status === 'ready' && !groups.get(value)?.push(leaf)) groups.set(value, [leaf]);
-      }
-      const entries = [...groups].map(([value, group]): Entry => {
-        const replicas = group.reduce((sum, leaf) => sum + leaf.replicas, 0);
-        const tasks = group.reduce((sum, leaf) => sum + leaf.tasks, 0) / group.length;
-        return {
-          node: undefined,
-          apart: group.every((leaf) => leaf.apart) ? 1 : 0,
-          replicas,
-          tasks,
-          fullness: 0,
-          lot: mix(seed ^ hashOf(value)),
-          members: heapOf(group, depth + 1),
-        };
-      });
-      return new Heap(entries, bySpread);
-    };
-
-    this.heap = heapOf([...candidates, ...others].map(leafOf), 0);
+    this.state = state;
+    this.spec = spec;
+    this.layout = layoutOf(state, spreadOver);
+    this.eligibility = judgeOf(state, spec).eligibility();
+    this.seed = hashOf(`${state.cluster.id} ${spec.service}`);
+    this.isNetworked = wantsAddress(state, spec);
+    this.reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
+    this.candidates = candidates && new Set(candidates.map(({ id }) => state.roster.numberOf(id)));
+    const { root } = this.layout;
+    this.heap =
+      spreadOver.length > 0
+        ? this.heapOf(root)
+        : this.heapOfNodes(this.candidates ? [...this.candidates] : root.members);
   }
 
-  /** The best node that `accepts`, counted as having one more task. A node that refuses is not asked again. */
+  /** The best eligible node that `accepts`, counted as having one more task. A node that refuses is not asked again. */
   take(accepts: (node: Node) => boolean): Node | undefined {
-    return takeFrom(this.heap, accepts);
+    return this.takeFrom(this.heap, accepts);
+  }
+
+  private takeFrom(heap: Entries, accepts: (node: Node) => boolean): Node | undefined {
+    for (let best = heap.top; best; best = heap.top) {
+      const node = 'domain' in best ? this.takeWithin(best, accepts) : this.ask(best.number, accepts);
+      if (node) {
+        best.replicas++;
+        best.tasks++;
+        heap.resortTop();
+        return node;
+      }
+      heap.pop();
+    }
+    return undefined;
+  }
+
+  private takeWithin(entry: DomainEntry, accepts: (node: Node) => boolean): Node | undefined {
+    entry.members ??= this.heapOf(entry.domain);
+    return this.takeFrom(entry.members, accepts);
+  }
+
+  private ask(number: number, accepts: (node: Node) => boolean): Node | undefined {
+    const node = this.state.roster.nodes[number] as Node;
+    return this.eligibility.of(number) === true && accepts(node) ? node : undefined;
+  }
+
+  private heapOf({ members, parts }: Domain): Entries {
+    if (parts.size === 0) return this.heapOfNodes(members);
+    return new Heap<DomainEntry>(
+      [...parts.values()].map((part) => this.entryOf(part)),
+      bySpread,
+    );
+  }
+
+  /** A rack's count includes its nodes that are no candidates. */
+  private entryOf(domain: Domain): DomainEntry {
+    const { roster } = this.state;
+    const byNode = roster.replicasOf(this.spec.service);
+    let [replicas, tasks] = [0, 0];
+    for (const number of domain.members) {
+      replicas += byNode.get(number) ?? 0;
+      tasks += roster.loads[number] as number;
+    }
+    return {
+      domain,
+      apart: this.isNetworked && !domain.members.some((number) => this.layout.joined[number]) ? 1 : 0,
+      replicas,
+      tasks: tasks / domain.members.length,
+      lot: mix(this.seed ^ domain.hash),
+      members: undefined,
+    };
+  }
+
+  private heapOfNodes(numbers: number[]): Entries {
+    const { layout, candidates, eligibility } = this;
+    const { roster } = this.state;
+    const byNode = roster.replicasOf(this.spec.service);
+    const entries: NodeEntry[] = [];
+    for (const number of numbers) {
+      if (eligibility.isRuledOut(number) || candidates?.has(number) === false) continue;
+      entries.push({
+        number,
+        apart: this.isNetworked && !layout.joined[number] ? 1 : 0,
+        replicas: byNode.get(number) ?? 0,
+        tasks: roster.loads[number] as number,
+        fullness: this.reservations.length > 0 ? this.fullnessOf(roster.nodes[number] as Node) : 0,
+        lot: mix(this.seed ^ (layout.hashes[number] as number)),
+      });
+    }
+    return new Heap<NodeEntry>(entries, this.spec.placement.strategy === 'binpack' ? byBinpack : bySpread);
+  }
+
+  private fullnessOf({ id, fingerprint }: Node): number {
+    const taken = this.state.ledger.on(id);
+    let fullness = 0;
+    for (const { claim, amount, capacity } of this.reservations)
+      fullness += (amount + (taken.get(claim) ?? 0)) / (capacity(fingerprint) || 1);
+    return fullness;
   }
 }

@@ -6,13 +6,15 @@ import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
-import type { Work } from '../work.ts';
+import { paceOf, type Work } from '../work.ts';
 import { ROOM, type Ties } from './filter.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
 import { inPlacingOrder } from './order.ts';
 import { Ranking } from './ranking.ts';
 
+/** How many waiting tasks are tried on nodes that gained room, before it is asked whether any is left. Then it doubles. */
+const FIRST_BATCH = 8;
 const FIRST_RETRY_DELAY_MS = 500;
 const MAX_RETRY_DELAY_MS = 120_000;
 /** A node where a service failed this often within this time comes last for all of its tasks. */
@@ -46,13 +48,15 @@ function homeOf(state: State, service: Service, task: Task): Node | undefined {
   return task.retry?.nodeIds.includes(before?.nodeId ?? '') ? undefined : state.nodes.get(before?.nodeId);
 }
 
-function suspectNodes({ state, nowMs }: Turn, wanted: Spec): Set<string | undefined> {
-  const failures = new Map<string | undefined, number>();
-  for (const { spec, nodeId, status, stoppedAtMs } of state.failingByService.of(wanted.service).values()) {
+function isSuspect({ state, nowMs }: Turn, wanted: Spec, { id }: Node): boolean {
+  const failing = state.failingByNode.of(id);
+  if (failing.size === 0) return false;
+  let failures = 0;
+  for (const { spec, status, stoppedAtMs } of failing.values()) {
     const isRecent = stoppedAtMs === undefined || remainingMs(stoppedAtMs, SUSPECT.withinMs, nowMs) > 0;
-    if (isRecent && spec === wanted) failures.set(nodeId, (failures.get(nodeId) ?? 0) + (status.crashes || 1));
+    if (isRecent && spec === wanted) failures += status.crashes || 1;
   }
-  return new Set([...failures].flatMap(([nodeId, count]) => (count >= SUSPECT.failures ? [nodeId] : [])));
+  return failures >= SUSPECT.failures;
 }
 
 export function assign(state: State, task: Task, node: Node, ties?: Ties): void {
@@ -80,7 +84,7 @@ function tiedNode(state: State, service: Service, task: Task, ties: Ties): Node 
     const node =
       nodes.length === 0
         ? undefined
-        : (nodeForFollowers(state, service, () => nodes, fits) ?? new Ranking(state, task.spec, nodes).take(fits));
+        : (nodeForFollowers(state, service, nodes, fits) ?? new Ranking(state, task.spec, nodes).take(fits));
     if (node) return node;
   }
   return tried.find(fits);
@@ -90,7 +94,7 @@ function tiedNode(state: State, service: Service, task: Task, ties: Ties): Node 
 function nodeForFollowers(
   state: State,
   service: Service,
-  nodes: () => Node[],
+  nodes: Node[] | undefined,
   fits: (node: Node) => boolean,
 ): Node | undefined {
   const followers = [...state.servicesByStack.of(service.stack).values()].filter(
@@ -101,13 +105,13 @@ function nodeForFollowers(
     followers.every(
       ({ spec }) => judgeOf(state, spec).verdict(offerTo(state, node), ['eligibility', ...ROOM]) === true,
     );
-  const suitable = nodes().filter(suits);
+  const suitable = (nodes ?? [...state.nodes.values()]).filter(suits);
   if (suitable.some(({ id }) => state.ledger.on(id).has(serviceClaim(service.name)))) return undefined;
   return new Ranking(state, service.spec, suitable).take(fits);
 }
 
-/** Places tasks of one spec, looking only at `nodes` for those that have no node of their own to go to. */
-function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: () => Node[]): void {
+/** Places tasks of one spec, looking only at `nodes`, if given, for those that have no node of their own to go to. */
+function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes?: Node[]): void {
   const { state } = turn;
   const judge = judgeOf(state, spec);
   const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
@@ -136,25 +140,23 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
     else if (!groups.get(key)?.push(task)) groups.set(key, [task]);
   }
 
-  const suspects = groups.size > 0 ? suspectNodes(turn, spec) : new Set();
   for (const group of groups.values()) {
-    const tried = nodesOf(state, group[0]?.retry?.nodeIds ?? []);
-    const untried = nodes().filter((node) => !tried.includes(node));
-    const sound = new Ranking(
-      state,
-      spec,
-      untried.filter(({ id }) => !suspects.has(id)),
-    );
+    const tried = group[0]?.retry?.nodeIds ?? [];
+    const sound = new Ranking(state, spec, nodes);
+    // All are known by the time that they are needed, since the others have then run out.
+    const suspects: Node[] = [];
     let suspect: Ranking | undefined;
     for (const task of group) {
-      const accepts = (node: Node): boolean => fits(node, isOneOfAKind(task) ? task : undefined);
-      let node = sound.take(accepts);
-      if (!node && suspects.size > 0) {
-        suspect ??= new Ranking(
-          state,
-          spec,
-          untried.filter(({ id }) => suspects.has(id)),
-        );
+      const accepts = (node: Node): boolean =>
+        judge.admits(offerTo(state, node, isOneOfAKind(task) ? task : undefined));
+      let node = sound.take((other) => {
+        if (tried.includes(other.id)) return false;
+        if (!isSuspect(turn, spec, other)) return accepts(other);
+        suspects.push(other);
+        return false;
+      });
+      if (!node && suspects.length > 0) {
+        suspect ??= new Ranking(state, spec, suspects);
         node = suspect.take(accepts);
       }
       settle(task, node ?? nodesOf(state, task.retry?.nodeIds ?? []).find((again) => fits(again, task)));
@@ -162,32 +164,78 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes: (
   }
 }
 
+/** Tries the tasks that found no node on a few that have changed, and looks at no more of them than those may take. */
+function placeAgain(turn: Turn, work: Work, service: Service, spec: Spec, nodes: Node[]): void {
+  const { state } = turn;
+  const waiting = (): ReadonlyMap<string, Task> => state.unplacedBySpec.of(spec.id);
+  // These may fit where no other task does: the node is their slot, or they share the room of the task before them.
+  const slots = new Set(isPerNode(service) ? work.slots.get(service.name) : []);
+  for (const { id } of nodes)
+    for (const task of state.tasksByNode.of(id).values()) if (task.spec.service === service.name) slots.add(task.slot);
+  const residents = [...slots].flatMap((slot) => state.slotTasks(service.name, slot));
+  place(
+    turn,
+    service,
+    spec,
+    residents.filter(({ id }) => waiting().has(id)).sort((a, b) => a.serial - b.serial),
+    nodes,
+  );
+  if (isPerNode(service)) return;
+
+  const judge = judgeOf(state, spec);
+  for (let count = FIRST_BATCH; nodes.some((node) => !judge.refusal(offerTo(state, node))); count *= 2) {
+    const batch: Task[] = [];
+    for (const task of waiting().values()) if (batch.push(task) === count) break;
+    place(turn, service, spec, batch, nodes);
+    if (batch.length < count) return;
+  }
+}
+
+/** There is more than one while an update is paused. */
+function unplacedSpecs(state: State): Map<string, Spec[]> {
+  const byService = new Map<string, Spec[]>();
+  for (const id of state.unplacedBySpec.names()) {
+    const { spec } = state.unplacedBySpec.of(id).values().next().value as Task;
+    if (!byService.get(spec.service)?.push(spec)) byService.set(spec.service, [spec]);
+  }
+  return byService;
+}
+
 /** Gives pending tasks a node. One that found none before is tried again only on the nodes that have changed. */
 export function schedule(turn: Turn, work: Work): void {
   const { state } = turn;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
-  const everyNode = (): Node[] => [...state.nodes.values()];
   const isStirred = work.isRetied || changed.length + work.occupied.size + work.services.size > 0;
-  const reopened = (spec: Spec): Node[] => {
-    if (isStirred && mayBeTied(state, spec)) return everyNode();
-    if (changed.length > 0 && judgeOf(state, spec).looksAcrossNodes) return everyNode();
+  const reopened = (spec: Spec): Node[] | 'all' => {
+    if (isStirred && mayBeTied(state, spec)) return 'all';
+    if (changed.length > 0 && judgeOf(state, spec).looksAcrossNodes) return 'all';
     return spec.placement.near ? [...new Set([...changed, ...nodesOf(state, work.occupied)])] : changed;
   };
-  const due = [...state.pendingByService.names()]
+  const isReopened = (spec: Spec): boolean => {
+    const nodes = reopened(spec);
+    return nodes === 'all' || nodes.length > 0;
+  };
+  const unplaced = isStirred ? unplacedSpecs(state) : new Map<string, Spec[]>();
+  const due = [...new Set([...state.untriedByService.names(), ...unplaced.keys()])]
     .flatMap((name) => state.services.get(name) ?? [])
-    .filter(({ name, spec }) => work.services.has(name) || work.slots.has(name) || reopened(spec).length > 0);
+    .filter(({ name, spec }) => work.services.has(name) || work.slots.has(name) || isReopened(spec));
 
   for (const service of inPlacingOrder(state, due)) {
-    const pending = [...state.pendingByService.of(service.name).values()];
-    const isDue = ({ retry }: Task): boolean =>
-      !retry || turn.hasWaited(service.name, retry.sinceMs, retryDelayMs(retry));
-    // There is more than one while an update is paused.
-    for (const spec of new Set(pending.map((task) => task.spec))) {
-      const waiting = pending.filter((task) => task.spec === spec && task.unplacedAtMs !== undefined);
-      const fresh = pending.filter((task) => task.spec === spec && task.unplacedAtMs === undefined && isDue(task));
-      const nodes = waiting.length > 0 ? reopened(spec) : [];
-      if (nodes.length > 0) place(turn, service, spec, waiting, () => nodes);
-      place(turn, service, spec, fresh, everyNode);
+    const { name } = service;
+    for (const spec of unplaced.get(name) ?? []) {
+      const nodes = reopened(spec);
+      if (nodes === 'all') place(turn, service, spec, [...state.unplacedBySpec.of(spec.id).values()]);
+      else if (nodes.length > 0) placeAgain(turn, work, service, spec, nodes);
     }
+    const fresh = [...state.untriedByService.of(name).values()].filter(
+      ({ retry }) => !retry || turn.hasWaited(paceOf(name), retry.sinceMs, retryDelayMs(retry)),
+    );
+    for (const spec of new Set(fresh.map((task) => task.spec)))
+      place(
+        turn,
+        service,
+        spec,
+        fresh.filter((task) => task.spec === spec),
+      );
   }
 }

@@ -1,6 +1,7 @@
-import { addClaims, type Claims, CSI_PREFIX, claimsOf } from './claims.ts';
+import { addClaim, addClaims, type Claims, CSI_PREFIX, claimsOf, TASKS } from './claims.ts';
 import { holdsRoom } from './queries.ts';
 import type { Task } from './records.ts';
+import type { Roster } from './roster.ts';
 import { Groups } from './table.ts';
 
 const NOTHING: Claims = new Map();
@@ -10,8 +11,10 @@ const NOTHING: Claims = new Map();
  * shares their room. That is what lets a full node be updated in place.
  */
 export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
-  const holders = slotTasks.filter((task) => task.nodeId === nodeId && holdsRoom(task));
-  if (holders.length <= 1) return holders[0] ? claimsOf(holders[0]) : NOTHING;
+  const isHolder = (task: Task): boolean => task.nodeId === nodeId && holdsRoom(task);
+  const first = slotTasks.find(isHolder);
+  if (first === slotTasks.findLast(isHolder)) return first ? claimsOf(first) : NOTHING;
+  const holders = slotTasks.filter(isHolder);
   const total = new Map<string, number>();
   for (const task of holders) if (task.desired !== 'ready') addClaims(total, claimsOf(task), 1);
   for (const task of holders) {
@@ -25,6 +28,11 @@ export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
 export class Ledger {
   private readonly byNode = new Map<string, Map<string, number>>();
   private readonly csiUsers = new Groups<true>();
+  private readonly roster: Roster;
+
+  constructor(roster: Roster) {
+    this.roster = roster;
+  }
 
   readonly on = (nodeId: string): Claims => this.byNode.get(nodeId) ?? NOTHING;
 
@@ -40,18 +48,22 @@ export class Ledger {
     return this.csiUsers.of(csiClaim).keys();
   }
 
-  rebook(nodeId: string, slotBefore: readonly Task[], slotAfter: readonly Task[]): void {
+  rebook(nodeId: string, service: string, slotBefore: readonly Task[], slotAfter: readonly Task[]): void {
     const before = slotClaims(slotBefore, nodeId);
     const after = slotClaims(slotAfter, nodeId);
     if (before === after) return;
     const taken = this.byNode.get(nodeId) ?? new Map<string, number>();
-    addClaims(addClaims(taken, after, 1), before, -1);
-    for (const claims of [before, after]) {
-      for (const key of claims.keys()) {
-        if (key.startsWith(CSI_PREFIX)) this.csiUsers.move(nodeId, true, key, taken.has(key) ? key : undefined);
-      }
-    }
+    if (taken.size === 0) this.byNode.set(nodeId, taken);
+    this.book(nodeId, taken, after, 1);
+    this.book(nodeId, taken, before, -1);
     if (taken.size === 0) this.byNode.delete(nodeId);
-    else this.byNode.set(nodeId, taken);
+    this.roster.addTasks(nodeId, service, (after.get(TASKS) ?? 0) - (before.get(TASKS) ?? 0));
+  }
+
+  private book(nodeId: string, taken: Map<string, number>, claims: Claims, sign: 1 | -1): void {
+    for (const [key, amount] of claims) {
+      addClaim(taken, key, sign * amount);
+      if (key.startsWith(CSI_PREFIX)) this.csiUsers.move(nodeId, true, key, taken.has(key) ? key : undefined);
+    }
   }
 }

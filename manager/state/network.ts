@@ -3,6 +3,7 @@ import type { NetworkService } from '../../shared/cluster-network.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import { holdsRoom } from './queries.ts';
 import type { Change, Service, Spec, Task } from './records.ts';
+import type { Roster } from './roster.ts';
 import { Groups, Table } from './table.ts';
 
 /** How the cluster's addresses are divided. */
@@ -95,6 +96,12 @@ export function lanAddressesOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
   });
 }
 
+const mayBeOnLan = (task: Task | undefined): boolean =>
+  task?.spec.container.networks?.some((network) => isOnLan(network) || network.external) === true;
+const heldOnLans = (task: Task | undefined): string[] => (task && holdsRoom(task) ? lanAddressesOf(task) : []);
+const outsiderOn = (task: Task | undefined): string | undefined =>
+  task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
+
 const variants = new WeakMap<object, string>();
 
 /** Tasks of one variant have the same networks, names and ports. */
@@ -135,9 +142,25 @@ export class NetworkState {
   /** The nodes come from a file, and so nothing is known of what else the cluster has. */
   isOffline = false;
 
-  constructor(journal: Change[]) {
-    this.plans = new Table('addressPlan', journal, () => 'this');
-    this.subnets = new Table('subnet', journal, ({ nodeId }) => nodeId, this.indexSubnet.bind(this));
+  constructor(journal: Change[], roster: Roster) {
+    // Whether a node has joined hangs on the range and on its having a subnet.
+    this.plans = new Table(
+      'addressPlan',
+      journal,
+      () => 'this',
+      (before, after) => {
+        if (before?.range !== after?.range) roster.touch();
+      },
+    );
+    this.subnets = new Table(
+      'subnet',
+      journal,
+      ({ nodeId }) => nodeId,
+      (before, after) => {
+        if (!before || !after) roster.touch((after ?? before)?.nodeId);
+        this.indexSubnet(before, after);
+      },
+    );
     this.networks = new Table('network', journal, ({ name }) => name);
     this.listings = new Table('listing', journal, ({ name }) => name, this.indexListing.bind(this));
     this.tables = { addressPlan: this.plans, subnet: this.subnets, network: this.networks, listing: this.listings };
@@ -154,11 +177,11 @@ export class NetworkState {
   }
 
   indexTask(before: Task | undefined, after: Task | undefined): void {
-    const outsiderOn = (task: Task | undefined): string | undefined =>
-      task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
-    this.outsidersByNode.move((after ?? before)?.id ?? '', after, outsiderOn(before), outsiderOn(after));
-    const heldBy = (task: Task | undefined): string[] => (task && holdsRoom(task) ? lanAddressesOf(task) : []);
-    refile(this.tasksByLanAddress, (after ?? before)?.id ?? '', after, heldBy(before), heldBy(after));
+    const task = after ?? before;
+    if (!task || (before?.nodeId === undefined && after?.nodeId === undefined)) return;
+    this.outsidersByNode.move(task.id, after, outsiderOn(before), outsiderOn(after));
+    if (mayBeOnLan(before) || mayBeOnLan(after))
+      refile(this.tasksByLanAddress, task.id, after, heldOnLans(before), heldOnLans(after));
     if (holdsAddress(before) && holdsAddress(after) && before.spec === after.spec && before.grants === after.grants)
       return;
     if (holdsAddress(before)) {

@@ -12,6 +12,12 @@ export function remainingMs(sinceMs: number, durationMs: number, nowMs: number):
   return nowMs < sinceMs ? 0 : Math.max(0, sinceMs + durationMs - nowMs);
 }
 
+/** Stops at the first, where spreading an index into an array would cost its whole size. */
+export function someOf<Item>(items: Iterable<Item>, test: (item: Item) => boolean): boolean {
+  for (const item of items) if (test(item)) return true;
+  return false;
+}
+
 /** Its tasks can no longer be counted on, nor stopped. */
 export function isLost(node: Node | undefined, nowMs: number): boolean {
   if (node?.status !== 'ready') return true;
@@ -26,7 +32,7 @@ export function isAnswering(state: State, nodeId: string | undefined): boolean {
 
 /** A container is being stopped, and so a task that has no node may be about to get one. */
 export function isRoomComing(state: State): boolean {
-  return [...state.stoppingByNode.names()].some((nodeId) => isAnswering(state, nodeId));
+  return someOf(state.stoppingByNode.names(), (nodeId) => isAnswering(state, nodeId));
 }
 
 export function isPerNode({ mode }: Pick<Service, 'mode'>): boolean {
@@ -42,7 +48,7 @@ export function jobSlot(base: string, run: number): string {
 }
 
 /** A task's replica number or node id, without a job's run. */
-export function baseOf({ slot, run }: Task): string {
+export function baseOf({ slot, run }: Pick<Task, 'slot' | 'run'>): string {
   return run === undefined ? slot : slot.slice(0, slot.lastIndexOf('-'));
 }
 

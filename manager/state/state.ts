@@ -5,7 +5,9 @@ import { NetworkState } from './network.ts';
 import { PinState } from './pins.ts';
 import { isPerNode, isStopping } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
+import { Roster } from './roster.ts';
 import { Groups, Table } from './table.ts';
+import { Tallies } from './tally.ts';
 import { VolumeState } from './volumes.ts';
 
 const NO_TASKS: readonly Task[] = [];
@@ -50,11 +52,12 @@ export class State {
     },
   );
 
+  readonly roster = new Roster();
   readonly files = new FileState(this.journal);
   readonly images = new ImageState(this.journal);
   readonly pins = new PinState(this.journal);
   readonly volumes = new VolumeState(this.journal);
-  readonly network = new NetworkState(this.journal);
+  readonly network = new NetworkState(this.journal, this.roster);
 
   /** In the order in which they are loaded: a spec comes before what refers to it. */
   readonly tables: { [K in Kind]: Table<K> } = {
@@ -82,21 +85,29 @@ export class State {
   readonly revisionsByStack = new Groups<Revision>();
   readonly tasksByNode = new Groups<Task>();
   readonly pendingByService = new Groups<Task>();
+  /** Those of the pending tasks that the scheduler has found no node for, by their spec's id. */
+  readonly unplacedBySpec = new Groups<Task>();
+  /** The rest of them, by service. */
+  readonly untriedByService = new Groups<Task>();
   readonly stoppingByNode = new Groups<Task>();
+  readonly stoppingByService = new Groups<Task>();
   /** Tasks that were given up on, or that keep crashing. */
-  readonly failingByService = new Groups<Task>();
-  readonly ledger = new Ledger();
+  readonly failingByNode = new Groups<Task>();
+  readonly ledger = new Ledger(this.roster);
   /** A service's tasks by slot, oldest first. It also has services that were removed and are still stopping. */
   readonly slotsByService = new Groups<readonly Task[]>();
+  readonly tallies = new Tallies(this.slotsByService);
 
   lastEventSequence = 0;
   lastAuditSequence = 0;
   lastTaskSerial = 0;
-  /** Rises with each change to any node, for those who index the nodes in their own way. */
-  nodesVersion = 0;
+  /** Rises when a service comes or goes, or gets another spec, mode or count. */
+  servicesVersion = 0;
 
   /** Told the id of a node whose presence is set, which no commit tells. They may only take note of it. */
   readonly presenceWatchers = new Set<(nodeId: string) => void>();
+  /** New services whose tasks a later batch will make. Never stored: a manager that starts looks at every service. */
+  readonly postponed = new Set<string>();
 
   private readonly specUsers = new Map<string, number>();
   private readonly presences = new Map<string, Presence>();
@@ -121,6 +132,7 @@ export class State {
 
   setPresence(nodeId: string, presence: Presence): void {
     this.presences.set(nodeId, presence);
+    this.touchSlotsOn(nodeId);
     for (const watcher of this.presenceWatchers) watcher(nodeId);
   }
 
@@ -144,8 +156,14 @@ export class State {
     else this.specUsers.set(spec.id, users);
   }
 
+  private touchSlotsOn(nodeId: string): void {
+    for (const { spec, slot } of this.tasksByNode.of(nodeId).values()) this.tallies.touch(spec.service, slot);
+  }
+
   private indexNode(before: Node | undefined, after: Node | undefined): void {
-    this.nodesVersion++;
+    const id = (after ?? before)?.id ?? '';
+    this.roster.setNode(id, after);
+    this.touchSlotsOn(id);
     if (before) {
       this.nodesByName.delete(before.name);
       this.nodesBySecretHash.delete(before.secretHash);
@@ -163,6 +181,9 @@ export class State {
     this.servicesByStack.move(name, after, before?.stack, after?.stack);
     if (after && isPerNode(after)) this.perNodeServices.set(name, after);
     else this.perNodeServices.delete(name);
+    if (before?.spec !== after?.spec || before?.mode !== after?.mode || before?.replicas !== after?.replicas)
+      this.servicesVersion++;
+    if (!after) this.tallies.forget(name);
     this.network.indexService(before, after);
     this.countUser(after?.spec, 1);
     this.countUser(before?.spec, -1);
@@ -175,16 +196,21 @@ export class State {
     const { service } = task.spec;
 
     const slotBefore = this.slotTasks(service, slot);
-    const slotAfter = slotBefore.filter((other) => other.id !== id);
-    if (after) slotAfter.push(after);
-    if (slotAfter.length > 1) slotAfter.sort((a, b) => a.serial - b.serial);
+    const slotAfter = withTask(slotBefore, id, after);
     this.slotsByService.move(slot, slotAfter, service, slotAfter.length > 0 ? service : undefined);
-    if (nodeId !== undefined) this.ledger.rebook(nodeId, slotBefore, slotAfter);
+    this.tallies.touch(service, slot);
+    if (nodeId !== undefined) this.ledger.rebook(nodeId, service, slotBefore, slotAfter);
 
     this.tasksByNode.move(id, after, before?.nodeId, after?.nodeId);
-    this.pendingByService.move(id, after, pendingGroup(before), pendingGroup(after));
-    this.stoppingByNode.move(id, after, stoppingGroup(before), stoppingGroup(after));
-    this.failingByService.move(id, after, failingGroup(before), failingGroup(after));
+    if (isPending(before) || isPending(after)) {
+      this.pendingByService.move(id, after, service, isPending(after) ? service : undefined);
+      this.unplacedBySpec.move(id, after, unplacedGroup(before), unplacedGroup(after));
+      this.untriedByService.move(id, after, untriedGroup(before), untriedGroup(after));
+    }
+    const [wasOn, isOn] = [stoppingOn(before), stoppingOn(after)];
+    this.stoppingByNode.move(id, after, wasOn, isOn);
+    this.stoppingByService.move(id, after, wasOn && service, isOn && service);
+    this.failingByNode.move(id, after, failingOn(before), failingOn(after));
     this.network.indexTask(before, after);
     if (before?.spec !== after?.spec) {
       this.countUser(after?.spec, 1);
@@ -194,14 +220,31 @@ export class State {
   }
 }
 
-function pendingGroup(task: Task | undefined): string | undefined {
-  return task?.status.state === 'pending' ? task.spec.service : undefined;
+/** The arrays are made to size: one that was pushed to keeps room for seventeen, and there is one for each slot. */
+function withTask(slotTasks: readonly Task[], id: string, task: Task | undefined): readonly Task[] {
+  const index = slotTasks.findIndex((other) => other.id === id);
+  if (index >= 0) return task ? slotTasks.with(index, task) : slotTasks.toSpliced(index, 1);
+  if (!task) return slotTasks;
+  if (slotTasks.length === 0) return [task];
+  return slotTasks.toSpliced(slotTasks.findLastIndex(({ serial }) => serial <= task.serial) + 1, 0, task);
 }
 
-function failingGroup(task: Task | undefined): string | undefined {
-  return task?.failed || task?.status.crashes ? task.spec.service : undefined;
+function isPending(task: Task | undefined): boolean {
+  return task?.status.state === 'pending';
 }
 
-function stoppingGroup(task: Task | undefined): string | undefined {
+function unplacedGroup(task: Task | undefined): string | undefined {
+  return task?.unplacedAtMs !== undefined && isPending(task) ? task.spec.id : undefined;
+}
+
+function untriedGroup(task: Task | undefined): string | undefined {
+  return task?.unplacedAtMs === undefined && isPending(task) ? task?.spec.service : undefined;
+}
+
+function failingOn(task: Task | undefined): string | undefined {
+  return task?.failed || task?.status.crashes ? task.nodeId : undefined;
+}
+
+function stoppingOn(task: Task | undefined): string | undefined {
   return task && isStopping(task) ? task.nodeId : undefined;
 }

@@ -44,15 +44,19 @@ export class Table<K extends Kind> {
 
   /** Sets a row with no entry in the journal: for loading, and for undoing. */
   restore(key: string, row: Records[K] | undefined): void {
-    const before = this.rows.get(key);
-    if (row === undefined) this.rows.delete(key);
-    else this.rows.set(key, row);
-    this.reindex?.(before, row);
+    this.set(key, this.rows.get(key), row);
   }
 
   private write(key: string, after: Records[K] | undefined): void {
-    this.journal.push({ kind: this.kind, key, before: this.rows.get(key), after } as Change);
-    this.restore(key, after);
+    const before = this.rows.get(key);
+    this.journal.push({ kind: this.kind, key, before, after } as Change);
+    this.set(key, before, after);
+  }
+
+  private set(key: string, before: Records[K] | undefined, after: Records[K] | undefined): void {
+    if (after === undefined) this.rows.delete(key);
+    else this.rows.set(key, after);
+    this.reindex?.(before, after);
   }
 }
 
@@ -68,6 +72,10 @@ export class Groups<Row> {
 
   names(): IterableIterator<string> {
     return this.groups.keys();
+  }
+
+  delete(group: string): void {
+    this.groups.delete(group);
   }
 
   /** Files a row under `to` instead of `from`. Either may be no group at all. */

@@ -68,7 +68,7 @@ function fixFor({ left, operator, value, test }: Constraint<ConstrainedNode>, no
 
 function checkOf(constraint: Constraint<ConstrainedNode>): Check {
   const { left, right, text } = constraint;
-  const paths = [left.fact, right?.fact];
+  const [key, paths] = [`constraint ${text}`, [left.fact, right?.fact]];
   const explain = (_fact: unknown, node: Node): Objection => ({
     message: `needs ${text}, but ${describe(left, node)}${right ? ` and ${describe(right, node)}` : ''}`,
     fix: fixFor(constraint, node) ?? {
@@ -79,12 +79,14 @@ function checkOf(constraint: Constraint<ConstrainedNode>): Check {
   });
   if (!right)
     return factCheck({
+      key,
       paths,
       explain,
       read: left.read,
       passes: (value: string | undefined) => constraint.test(value, undefined),
     });
   return factCheck({
+    key,
     paths,
     explain,
     read: (node): (string | undefined)[] => [left.read(node), right.read(node)],

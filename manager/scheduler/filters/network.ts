@@ -21,6 +21,7 @@ export const network: Filter = {
         : `add the CNI network ${wanted.slice(4)} and its plugins`;
     return [
       factCheck({
+        key: `network ${wanted}`,
         paths: [`networks.${wanted}`],
         read: (node) => node.fingerprint.networks,
         passes: (networks = []) => networks.includes(wanted),
