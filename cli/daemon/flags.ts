@@ -1,7 +1,9 @@
 import { isIPv4, isIPv6 } from 'node:net';
+import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
 import { type Address, DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/address.ts';
 import { InputError, messageOf } from '../../shared/errors.ts';
+import { SWARM_SOCKET } from '../../shared/swarm-socket.ts';
 import { durationOfAtLeast, nonEmpty, parsedBy, repeatable, splitPair } from '../flags.ts';
 
 export interface ManagerFlags {
@@ -12,6 +14,7 @@ export interface ManagerFlags {
   networkRange?: string;
   networkNodePrefix?: number;
   networkPort?: number;
+  swarmApi?: string;
   logLevel: string;
 }
 
@@ -35,6 +38,7 @@ export interface ManagerSettings {
   nodeTimeoutMs: number | undefined;
   lookUpImages: boolean;
   network: { range: string | undefined; nodePrefix: number | undefined; port: number | undefined };
+  swarmSocket: string | undefined;
 }
 
 export interface AgentSettings extends HostFlags {
@@ -43,6 +47,9 @@ export interface AgentSettings extends HostFlags {
   labels: Record<string, string>;
   managers: string[];
 }
+
+/** The kernel takes 107 bytes, and the socket's name in its folder takes some of those. */
+const MAX_SOCKET_PATH_BYTES = 90;
 
 /** A label's value may be a list itself, so only a comma before the next `KEY=` ends it. */
 const BETWEEN_LABELS = /,\s*(?=[^\s,=]+=)/;
@@ -71,6 +78,9 @@ export function managerOptions(): Option[] {
     new Option('--network-port <port>', "the UDP port of the nodes' tunnel; it is kept (default: 7373)").argParser(
       parsedBy(wholeNumber(1, 65_535)),
     ),
+    new Option('--swarm-api <path|off>', "the socket for tools that read Swarm's API, such as Traefik")
+      .default(SWARM_SOCKET)
+      .argParser(parsedBy(readSocketPath)),
   ];
 }
 
@@ -122,6 +132,16 @@ function readListenAddress(text: string): Address {
   return parseAddress(/^\d+$/.test(text) ? `:${text}` : text);
 }
 
+function readSocketPath(text: string): string {
+  if (text === 'off') return text;
+  const path = resolve(text.replace(/^unix:\/\//, ''));
+  if (text.trim() === '' || text.endsWith('/') || /^(?!unix:)\w+:\/\//.test(text))
+    throw new InputError(`write the path of a socket, such as ${SWARM_SOCKET}, or off`);
+  if (Buffer.byteLength(path) > MAX_SOCKET_PATH_BYTES)
+    throw new InputError(`a socket's whole path is at most ${MAX_SOCKET_PATH_BYTES} bytes`);
+  return path;
+}
+
 function readRange(text: string): string {
   const [, address = ''] = /^(.*)\/(?:[12]?\d|3[0-2])$/.exec(text) ?? [];
   if (!isIPv4(address)) throw new InputError('write an IPv4 range such as 10.212.0.0/14');
@@ -168,6 +188,7 @@ export function managerSettings(flags: ManagerFlags): ManagerSettings {
     nodeTimeoutMs: nodeTimeout,
     lookUpImages: imageLookup !== 'off',
     network: { range: flags.networkRange, nodePrefix: flags.networkNodePrefix, port: flags.networkPort },
+    swarmSocket: flags.swarmApi === 'off' ? undefined : flags.swarmApi,
   };
 }
 

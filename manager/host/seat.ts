@@ -4,6 +4,7 @@ import type { ManagerView } from '../../shared/managers.ts';
 import type { BackupOptions } from '../backup/schedule.ts';
 import type { NetworkOptions } from '../network/set-up.ts';
 import type { Token } from '../state/records.ts';
+import type { SwarmDoor } from '../swarm/door.ts';
 import type { KeyAndCert } from './certificates.ts';
 import type { Front } from './front.ts';
 
@@ -22,6 +23,7 @@ export interface Peers {
 export interface Seat {
   folder: string;
   front: Front;
+  swarm: SwarmDoor;
   log: Log;
   peers: Peers;
   nodeTimeoutMs: number;

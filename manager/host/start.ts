@@ -12,6 +12,7 @@ import type { BackupOptions } from '../backup/schedule.ts';
 import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
 import type { NetworkOptions } from '../network/set-up.ts';
 import type { EtcdOptions } from '../store/etcd/options.ts';
+import { SwarmDoor } from '../swarm/door.ts';
 import { isEveryAddress, reachableHosts } from './addresses.ts';
 import { Alone, type Tenure } from './alone.ts';
 import { serverCertFor } from './authority.ts';
@@ -37,6 +38,8 @@ export interface ManagerOptions {
   join?: string | undefined;
   backups?: BackupOptions | undefined;
   certificate?: CertificateFiles | undefined;
+  /** Where the Swarm-compatible API is served. Left out: nowhere. */
+  swarmSocket?: string | undefined;
   log: Log;
 }
 
@@ -71,8 +74,11 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const addresses = advertised.map((address) => formatAddress(parseAddress(address, port)));
   const secret = newSecret();
   const own = localTokenOf({ id: tokenId(secret), secretHash: sha256(secret) });
+  const swarm = new SwarmDoor(log);
+  undos.push(() => swarm.close());
+  if (options.swarmSocket !== undefined) await swarm.open(options.swarmSocket);
   const seat: Seat = {
-    ...{ folder, front, log, nodeTimeoutMs, lookUpImages },
+    ...{ folder, front, swarm, log, nodeTimeoutMs, lookUpImages },
     network: options.network ?? {},
     backups: options.backups,
     peers: {
@@ -87,6 +93,7 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   undos.push(() => tokenFile.close());
   const onAddresses = (caHash: string): Promise<void> => {
     const managers = [...new Set([formatAddress({ host: localHost, port }), ...seat.peers.addresses])];
+    swarm.credential = { managers: seat.peers.addresses.filter((each) => !addresses.includes(each)), caHash, secret };
     return tokenFile.save(encodeToken({ managers, caHash, secret }));
   };
   const milestone = await Milestone.load(folder, log);

@@ -12,6 +12,7 @@ import { takeOver, UNCONFIRMED } from '../commands/cluster.ts';
 import { Dispatcher } from '../dispatcher/dispatcher.ts';
 import { setUpNetwork } from '../network/set-up.ts';
 import type { Store } from '../store/store.ts';
+import { relayRoute, swarmSource } from '../swarm/source.ts';
 import { hashOfCa } from './authority.ts';
 import { openCluster } from './open.ts';
 import type { Seat } from './seat.ts';
@@ -64,6 +65,8 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
     ...{ peers, managers, caHash, lookUpImages, stopping: stopping.signal },
   };
   const api = await createApi(parts, await seat.serverCert(ca));
+  const swarm = swarmSource(parts);
+  if (peers.forget) relayRoute(api, swarm);
   await api.ready();
   if (seat.backups) (await import('../backup/schedule.ts')).scheduleBackups(parts, seat.backups);
 
@@ -81,6 +84,7 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
   });
   front.serve(api.server);
   undos.push(() => front.dismiss(api.server));
+  undos.push(seat.swarm.serve(swarm));
   log.info({ addresses: managers, cluster: state.cluster.id, epoch: state.cluster.epoch }, 'the manager is leading');
 
   return {

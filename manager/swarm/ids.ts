@@ -1,0 +1,22 @@
+import { createHash } from 'node:crypto';
+
+export const NAMESPACE_LABEL = 'com.docker.stack.namespace';
+/** How Go writes a time that was never set. */
+export const NEVER = '0001-01-01T00:00:00Z';
+
+const ID_LENGTH = 25;
+
+/** For what Berth knows by its name alone. It looks like Swarm's, and is the same on every manager. */
+export function idOf(kind: 'service' | 'network' | 'secret' | 'config', name: string): string {
+  const hash = BigInt(`0x${createHash('sha256').update(`${kind} ${name}`).digest('hex')}`);
+  return hash.toString(36).slice(-ID_LENGTH);
+}
+
+export function timeOf(ms: number | undefined): string {
+  return ms === undefined || Number.isNaN(ms) ? NEVER : new Date(ms).toISOString();
+}
+
+/** Go's clients refuse a fraction where they expect a whole number. */
+export function nanos(amount: number | undefined, perUnit: 1e6 | 1e9): number | undefined {
+  return amount === undefined ? undefined : Math.round(amount * perUnit);
+}

@@ -1,0 +1,48 @@
+import { setMaxListeners } from 'node:events';
+import type { ServerResponse } from 'node:http';
+import type { Api, ApiParts } from '../api/context.ts';
+import { Chronicle } from './chronicle.ts';
+import { HOSTNAME_HEADER, RELAY_PATH, sendError, URL_HEADER } from './http.ts';
+
+/** What one term answers from. */
+export interface Source extends Pick<ApiParts, 'loop' | 'clock' | 'log' | 'stopping'> {
+  peers: Pick<ApiParts['peers'], 'list'>;
+  chronicle: Chronicle;
+}
+
+export interface Question {
+  url: string;
+  /** Of the machine whose socket was asked. */
+  hostname: string;
+}
+
+export function swarmSource({ loop, clock, log, stopping, peers }: ApiParts): Source {
+  const chronicle = new Chronicle(clock);
+  // Each stream of events listens, and they have a limit of their own.
+  setMaxListeners(0, stopping);
+  loop.listen((changes) => chronicle.note(changes));
+  return { loop, clock, log, stopping, peers, chronicle };
+}
+
+/** A manager that nobody asks never loads the answers. */
+export async function answerFrom(source: Source, question: Question, response: ServerResponse): Promise<void> {
+  try {
+    await (await import('./routes.ts')).answer(source, question, response);
+  } catch (error) {
+    if (!response.destroyed) source.log.error({ err: error }, 'a request of the Swarm API failed');
+    sendError(response, 500, "it failed, and the manager's log says why");
+  }
+}
+
+/** For admins, as a standby's own token is: the answers have containers' labels, which a read token doesn't see. */
+export function relayRoute(api: Api, source: Source): void {
+  api.get(RELAY_PATH, { schema: { hide: true } }, ({ headers, raw }, reply) => {
+    // Docker's stream of events has no way to say that it is alive.
+    raw.socket.setTimeout(0);
+    return answerFrom(
+      source,
+      { url: String(headers[URL_HEADER]), hostname: String(headers[HOSTNAME_HEADER]) },
+      reply.hijack().raw,
+    );
+  });
+}

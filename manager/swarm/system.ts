@@ -1,0 +1,81 @@
+import { machine, release } from 'node:os';
+import { readArchitecture } from '../../shared/platform.ts';
+import { VERSION } from '../../shared/version.ts';
+import { planOf } from '../network/addresses.ts';
+import { timeOf } from './ids.ts';
+import { runsOn } from './nodes.ts';
+import { metaOf, type Scene } from './scene.ts';
+
+/** The answers are the same in every version: these reads have only gained fields since Swarm came. */
+export const API_VERSION = '1.52';
+export const MIN_API_VERSION = '1.24';
+
+export const HEADERS = {
+  'Api-Version': API_VERSION,
+  'Docker-Experimental': 'false',
+  Ostype: 'linux',
+  Server: `Berth/${VERSION} (linux)`,
+  Swarm: 'active/manager',
+};
+
+export function versionOf(): object {
+  const facts = {
+    ApiVersion: API_VERSION,
+    MinAPIVersion: MIN_API_VERSION,
+    Os: 'linux',
+    Arch: readArchitecture(machine()).arch,
+    KernelVersion: release(),
+  };
+  const Components = [{ Name: 'Berth', Version: VERSION, Details: facts }];
+  return { Platform: { Name: 'Berth' }, Components, Version: VERSION, ...facts };
+}
+
+/** It has no join tokens. */
+export function swarmOf(scene: Scene): object {
+  const { range, nodePrefix, port } = planOf(scene.state);
+  const unused = { Orchestration: {}, Raft: {}, Dispatcher: {}, CAConfig: {}, TaskDefaults: {} };
+  return {
+    ...metaOf(scene, scene.state.cluster.id),
+    Spec: { Name: 'default', Labels: {}, ...unused, EncryptionConfig: { AutoLockManagers: false } },
+    RootRotationInProgress: false,
+    DefaultAddrPool: [range],
+    SubnetSize: nodePrefix,
+    DataPathPort: port,
+  };
+}
+
+export function infoOf(scene: Scene): object {
+  const { state, managers, hostname, nowMs } = scene;
+  const nodes = [...state.nodes.values()];
+  const self = nodes.find((node) => node.hostname === hostname);
+  const { cpus = 0, memoryBytes = 0 } = self?.fingerprint ?? {};
+  return {
+    ID: state.cluster.id,
+    Name: hostname,
+    ServerVersion: VERSION,
+    OperatingSystem: 'Berth',
+    OSType: 'linux',
+    Architecture: machine(),
+    KernelVersion: release(),
+    NCPU: Math.ceil(cpus),
+    MemTotal: Math.floor(memoryBytes),
+    SystemTime: timeOf(nowMs),
+    Labels: [],
+    Swarm: {
+      NodeID: self?.id ?? '',
+      NodeAddr: self?.address ?? '',
+      LocalNodeState: 'active',
+      ControlAvailable: true,
+      Error: '',
+      RemoteManagers: managers.map((manager) => ({
+        NodeID: nodes.find((node) => runsOn(manager, node))?.id ?? '',
+        Addr: manager.addresses[0],
+      })),
+      Nodes: nodes.length,
+      Managers: managers.length,
+      Cluster: swarmOf(scene),
+    },
+    // Given none, the docker command would make up warnings of its own from the engine's facts that are missing here.
+    Warnings: ["This is Berth's read-only copy of Swarm's API. It has no containers, images or volumes."],
+  };
+}

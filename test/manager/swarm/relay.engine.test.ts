@@ -1,0 +1,39 @@
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { sharedEtcd } from '../../support/etcd.ts';
+import { eventually } from '../../support/eventually.ts';
+import { clientOf, runManager, tempDir } from '../running.ts';
+import { service, stackOf } from '../world.ts';
+import { ask, filtered, watch } from './ask.ts';
+
+const server = sharedEtcd();
+
+test("a standby's socket gives the leader's answers, and its own once it leads", async () => {
+  const etcd = server.options({ leaderTimeoutMs: 10_000 });
+  const [one, two] = [join(tempDir(), 'swarm.sock'), join(tempDir(), 'swarm.sock')];
+  const leader = await runManager({ etcd, swarmSocket: one });
+  await runManager({ etcd, swarmSocket: two, join: await leader.token('manager') });
+  await eventually(async () => expect((await ask(two, '/_ping')).headers).toMatchObject({ 'api-version': '1.52' }));
+  const stream = await watch(two);
+  await leader.admin.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ replicas: 250 }) }));
+  await eventually(() => expect(stream.events).toMatchObject([{ Type: 'service', Action: 'create' }]));
+
+  const long = filtered('/services', { name: ['demo', 'a'.repeat(15_000)] });
+  for (const path of ['/v1.41/services', '/tasks', '/services/none', long, '/../v1/tokens']) {
+    const [own, relayed] = [await ask(one, path), await ask(two, path)];
+    expect([relayed.status, relayed.body]).toEqual([own.status, own.body]);
+  }
+  expect((await ask(two, '/services/demo_web', 'DELETE')).status).toBe(405);
+  for (const kind of ['read', 'agent', 'manager'])
+    await expect(clientOf(await leader.token(kind)).call('GET', '/v1/swarm')).rejects.toThrow('of the kind admin');
+
+  const { body: before } = await ask(two, '/services/demo_web');
+  await leader.stop();
+  await stream.ended;
+  const after = await eventually(async () => {
+    const { status, body } = await ask(two, '/services/demo_web');
+    return status === 200 && body;
+  });
+  expect(after).toMatchObject({ ID: before.ID, CreatedAt: before.CreatedAt, Spec: before.Spec });
+  expect(after.Version.Index).toBeGreaterThan(before.Version.Index);
+});
