@@ -16,6 +16,11 @@ function unfinishedUpdate({ update }: ServiceView): string | null {
   return update.kind === 'update' ? update.state : `${update.kind} ${update.state}`;
 }
 
+function imageOf({ image, runningImages = [image] }: ServiceView): string {
+  const running = runningImages.map(shortImage).join(',');
+  return runningImages.includes(image) ? running : `${running} (wanted: ${shortImage(image)})`;
+}
+
 function lastRunOf({ job }: ServiceView, nowMs: number): string | null {
   if (!job?.lastResult) return null;
   return job.lastRunAt ? `${job.lastResult} ${span(nowMs - Date.parse(job.lastRunAt))} ago` : job.lastResult;
@@ -26,7 +31,7 @@ export function serviceTable(services: ServiceView[], nowMs: number): string[] {
     SERVICE: (service) => service.name,
     MODE: (service) => service.mode,
     RUNNING: ({ running, desired, job }) => `${running}/${desired}${job?.completed ? ` (${job.completed} done)` : ''}`,
-    IMAGE: (service) => shortImage(service.image),
+    IMAGE: imageOf,
     PORTS: (service) => service.ports.join(','),
     ...(services.some(unfinishedUpdate) && { UPDATE: unfinishedUpdate }),
     ...(services.some(({ job }) => job) && {

@@ -27,6 +27,16 @@ function jobView({ job, schedule }: Service, slots: FilledSlot[]): ServiceView['
   };
 }
 
+/** During an update, and for good after one that was paused, the service's own image says nothing of what runs. */
+function runningImagesOf(state: State, { spec }: Service, slots: FilledSlot[]): Pick<ServiceView, 'runningImages'> {
+  const images = new Set<string>();
+  for (const { current, successor } of slots) {
+    if (isServing(state, current)) images.add(current.spec.container.image);
+    if (successor && isServing(state, successor)) images.add(successor.spec.container.image);
+  }
+  return [...images].some((image) => image !== spec.container.image) ? { runningImages: [...images].sort() } : {};
+}
+
 export function serviceViews(state: State): ServiceView[] {
   return viewsOfServices(state, state.services.values());
 }
@@ -51,6 +61,7 @@ export function viewsOfServices(state: State, services: Iterable<Service>): Serv
       stack: service.stack,
       mode: service.mode,
       image: spec.container.image,
+      ...runningImagesOf(state, service, slots),
       desired: slots.length,
       running: slots.length - idle.length,
       labels: service.labels,
