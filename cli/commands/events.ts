@@ -1,20 +1,13 @@
 import type { Command } from 'commander';
 import type { ClusterEvent } from '../../shared/api.ts';
-import { systemClock } from '../../shared/clock.ts';
-import { messageOf } from '../../shared/errors.ts';
-import { Unreachable } from '../../shared/host/dial.ts';
-import { isOutage, type Query, withQuery } from '../cluster.ts';
+import { type Query, withQuery } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { count, examples } from '../flags.ts';
+import { throughRestarts } from '../follow.ts';
 import { eventLine } from '../output/views.ts';
 import type { Session } from '../rollout.ts';
-import { sleep } from '../time.ts';
 
 const DEFAULT_TAIL = 50;
-const RETRY_PAUSE_MS = 500;
-const MAX_RETRIES = 120;
-/** A stream that lasted longer than a dial can was connected, even if nothing happened. */
-const CONNECTED_AFTER_MS = 10_000;
 
 const EVENTS = '/v1/events';
 
@@ -29,23 +22,10 @@ export async function* followEvents(session: Session, limit: number, path = EVEN
   for await (const event of readEvents(session, path, { limit: Math.max(limit, 1) })) recent.push(event);
   if (limit > 0) yield* recent;
   let after = recent.at(-1)?.sequence ?? 0;
-  for (let retries = 0; ; retries++) {
-    const startMs = systemClock.monotonicMs();
-    let failure: unknown = new Unreachable('the manager closed the stream');
-    try {
-      for await (const event of readEvents(session, path, { follow: true, after })) {
-        after = event.sequence;
-        retries = 0;
-        yield event;
-      }
-    } catch (error) {
-      failure = error;
-    }
-    if (session.output.closed.aborted) return;
-    if (systemClock.monotonicMs() - startMs > CONNECTED_AFTER_MS) retries = 0;
-    if (!isOutage(failure) || retries >= MAX_RETRIES) throw failure;
-    if (retries === 0) session.output.complain(`warning: ${messageOf(failure)}; still trying`);
-    await sleep(RETRY_PAUSE_MS);
+  const events = throughRestarts(session.output, () => readEvents(session, path, { follow: true, after }));
+  for await (const event of events) {
+    after = event.sequence;
+    yield event;
   }
 }
 

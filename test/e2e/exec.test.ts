@@ -99,6 +99,22 @@ test('a terminal is raw, follows resizes, and is given back as it was', async ()
   await shows('restored');
 });
 
+test("a slot's log and the events are followed through a manager's crash, with no line lost or repeated", async () => {
+  const [logs, events] = [cluster.follow('logs', '-f', '-n', '1', 'demo_box.2'), cluster.follow('events', '-f')];
+  const ticks = () => [...logs.log.matchAll(/\| tick (\d+)\n/g)].map(([, n]) => Number(n));
+  await eventually(() => ticks().length > 0 && events.log.includes('demo_box'));
+  await cluster.manager.kill();
+  await eventually(() => expect(logs.log).toContain('still trying'));
+  const before = ticks().length;
+  cluster.manager.start();
+  await cluster.nodesReady();
+  await cluster.berth('network', 'create', 'afterwards');
+  await eventually(() => ticks().length > before + 5 && events.log.includes('afterwards'));
+  expect(ticks()).toEqual(ticks().map((_, index) => ticks()[0] + index));
+  expect(logs.log).not.toContain('demo_box.1');
+  await Promise.all([logs.kill(), events.kill()]);
+});
+
 test('a cut ends a command, and costs logs a warning and a follower no line', async () => {
   const { node } = tasks[0];
   const ticksOf = (log) => [...log.matchAll(new RegExp(`@${node} +\\| tick (\\d+)\n`, 'g'))].map(([, n]) => Number(n));

@@ -34,6 +34,7 @@ test('the lowest slot that is up is chosen unless another is named, and the even
     [{}, '2'],
     [{ slot: '1' }, '1'],
     [{ node: 'n1' }, '2'],
+    [{ of: 'demo_web.1' }, '1'],
     [{ of: idOf('3') }, '3'],
   ];
   for (const [index, [request, slot]] of choices.entries()) {
@@ -55,6 +56,9 @@ test('what cannot be run is refused with its cause, and no node hears of it', as
   await expect(exec({ of: 'web' })).rejects.toThrow('did you mean demo_web?');
   await expect(exec({ slot: '9' })).rejects.toThrow('demo_web has no running task in slot 9');
   await expect(exec({ of: idOf('1'), slot: '1' })).rejects.toThrow('goes with a service');
+  await expect(exec({ of: 'demo_web.9' })).rejects.toThrow('demo_web has no running task in slot 9');
+  await expect(exec({ of: 'demo_web.1', slot: '2' })).rejects.toThrow('names a slot already');
+  await expect(manager.admin.lines('/v1/logs?of=demo_web.9').next()).rejects.toThrow('demo_web has no slot 9');
   await expect(exec({ command: [] })).rejects.toThrow('/command');
   await expect(exec({ privileged: true })).rejects.toThrow('privileged');
   expect(agent.messages.filter(({ type }) => type === 'exec')).toEqual([]);
