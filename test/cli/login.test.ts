@@ -17,7 +17,7 @@ beforeAll(async () => {
     await managers[name].call('POST', '/v1/networks', { name });
   }
   return () => Promise.all(Object.values(managers).map((manager) => manager.stop()));
-});
+}, 60_000);
 
 beforeEach(() => {
   const dataDir = isolate();

@@ -55,7 +55,7 @@ async function launchUntil(text, ...args) {
 
 const json = async (...args) => JSON.parse((await berth(...args, '--json')).stdout);
 
-test('ls loads no package but commander', async () => {
+test('ls loads no package but commander, and no other command', async () => {
   const manager = await launchUntil('The manager is up', 'manager', ...LOOPBACK);
   const [loaded, hooks] = [join(dataDir, 'loaded'), join(dataDir, 'hooks.mjs')];
   writeFileSync(
@@ -68,6 +68,7 @@ test('ls loads no package but commander', async () => {
   const urls = readFileSync(loaded, 'utf8');
   expect(new Set(urls.match(/(?<=node_modules\/)[^/]+/g))).toEqual(new Set(['commander']));
   expect(urls).not.toMatch(/\/(manager|agent|compose)\/index/);
+  expect(urls.match(/(?<=cli\/commands\/).*/g)).toEqual(['ls.js']);
   expect(await manager.stop('SIGINT')).toBe(0);
 });
 

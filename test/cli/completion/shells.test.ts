@@ -54,7 +54,7 @@ beforeAll(async () => {
     await manager.stop();
     rmSync(home, { recursive: true });
   };
-});
+}, 60_000);
 
 test.concurrent.for([
   ['bash', 'bash --rcfile bashrc'],

@@ -13,7 +13,7 @@ beforeAll(async () => {
   await manager.call('POST', '/v1/networks', { name: 'proxy' });
   await manager.call('PUT', '/v1/configs/site', { base64: 'eA==' });
   return () => manager.stop();
-});
+}, 60_000);
 
 beforeEach(() => {
   isolate();

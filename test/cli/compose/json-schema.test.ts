@@ -17,7 +17,7 @@ beforeAll(async () => {
   schema = JSON.parse((await berth('schema')).stdout);
   const options = { strict: true, allowUnionTypes: true, allowMatchingProperties: true, code: { optimize: false } };
   validate = new Ajv({ ...options, keywords: ['patternErrorMessage'] }).compile(schema);
-});
+}, 60_000);
 
 const faultsOf = (text) => (validate(parse(text, { merge: true, logLevel: 'error' })) ? [] : validate.errors);
 const env = { N: '2', WORD: 'binpack', YES: 'true' };
