@@ -216,6 +216,8 @@ export const Explanation = z.object({
   running: z.int(),
   pending: z.int(),
   summary: z.string(),
+  /** The filters that the service gives something to check, in the order in which they are asked. */
+  filters: z.array(z.string()),
   /** Nodes that give the same answer to "could one more task go here?", those with the fewest objections first. */
   groups: z.array(
     z.object({

@@ -1,12 +1,13 @@
 import type { Explanation } from '../../shared/api.ts';
 import { plural } from '../../shared/quantity.ts';
 import type { Ties } from '../scheduler/filter.ts';
+import { FILTERS } from '../scheduler/filters/index.ts';
 import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { findService } from '../state/find.ts';
 import { isPerNode, jobSlot, occupantsOf } from '../state/queries.ts';
-import type { Node, Service, Task } from '../state/records.ts';
+import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from './slots.ts';
@@ -56,6 +57,13 @@ function groupsOf(answers: Answer[]): Explanation['groups'] {
   return [...groups.values()].sort(
     (a, b) => a.objections.length - b.objections.length || b.nodes.length - a.nodes.length,
   );
+}
+
+/** A global service's waiting tasks may be of several specs, so a filter that objected is listed whatever this one asks. */
+function filtersOf(state: State, spec: Spec, answers: Answer[]): string[] {
+  const objectors = new Set(answers.flatMap(({ objections }) => objections.map(({ filter }) => filter)));
+  const asked = FILTERS.filter((filter) => objectors.has(filter.name) || filter.checks(spec, state).length > 0);
+  return [...new Set(asked.map(({ name }) => name))];
 }
 
 /** The fixes for the node that is the least effort away from taking a task. */
@@ -110,6 +118,7 @@ export function explain(state: State, name: string): Explanation {
     ]
       .filter(Boolean)
       .join('; '),
+    filters: filtersOf(state, unplaced[0]?.spec ?? service.spec, answers),
     groups: groupsOf(answers),
     troubles,
     fix: unmatched || unplaced.length > 0 ? smallestFix(answers) : null,

@@ -1,0 +1,122 @@
+import type { OverviewLine } from '../../shared/overview.ts';
+import type { Change } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { isInOverview, overviewNode, overviewServices, overviewTask } from '../views/overview.ts';
+import { Reasons } from '../views/reasons.ts';
+
+/** Records in a line, which is all that is held for a reader that has stopped reading. */
+export const RECORDS_PER_LINE = 1000;
+/** How many more names than the cluster has records may wait for a reader. */
+export const MAX_BACKLOG = 100_000;
+
+/** What one reader of the overview has yet to be told. It holds names, and a record is read only when it is sent. */
+export class Feed {
+  private readonly state: State;
+  private readonly stale = { nodes: new Set<string>(), services: new Set<string>(), tasks: new Set<string>() };
+  /** The round that is being sent. What changes meanwhile waits for the next, so that each round ends. */
+  private round = { nodes: [] as string[], services: [] as string[], tasks: [] as string[] };
+  /** The services that give a reason, as last sent. A change anywhere can alter a reason, as by making room. */
+  private readonly troubled = new Map<string, string>();
+  private lastEvent: number | undefined;
+
+  constructor(state: State) {
+    this.state = state;
+    for (const name of state.nodesByName.keys()) this.stale.nodes.add(name);
+    for (const name of state.services.keys()) this.stale.services.add(name);
+    for (const task of state.tasks.values()) if (isInOverview(task)) this.stale.tasks.add(task.id);
+  }
+
+  get isOverrun(): boolean {
+    const { stale, state } = this;
+    const waiting = stale.nodes.size + stale.services.size + stale.tasks.size;
+    return waiting > state.nodes.size + state.services.size + state.tasks.size + MAX_BACKLOG;
+  }
+
+  noteChange(change: Change): void {
+    const { stale, state } = this;
+    if (change.kind === 'node') {
+      for (const node of [change.before, change.after]) if (node) stale.nodes.add(node.name);
+      this.noteNode(change.key);
+    } else if (change.kind === 'service') {
+      stale.services.add(change.key);
+      if (change.before?.spec !== change.after?.spec)
+        for (const { id } of state.tasksOf(change.key)) stale.tasks.add(id);
+    } else if (change.kind === 'task') {
+      for (const task of [change.before, change.after]) {
+        if (!task || !isInOverview(task)) continue;
+        stale.tasks.add(task.id);
+        stale.services.add(task.spec.service);
+        const node = state.nodes.get(task.nodeId);
+        if (node) stale.nodes.add(node.name);
+      }
+    }
+  }
+
+  /** Whether a node is heard decides what is said of its tasks, and so of their services. */
+  noteNode(id: string): void {
+    const { stale, state } = this;
+    const node = state.nodes.get(id);
+    if (node) stale.nodes.add(node.name);
+    for (const task of state.tasksByNode.of(id).values()) {
+      if (!isInOverview(task)) continue;
+      stale.tasks.add(task.id);
+      stale.services.add(task.spec.service);
+    }
+  }
+
+  /** The next line, or nothing if it would tell nothing. */
+  next(): OverviewLine | undefined {
+    const { state } = this;
+    const isNewRound = !this.hasMore;
+    if (isNewRound) this.beginRound();
+    const nodes = this.round.nodes.splice(0, RECORDS_PER_LINE);
+    const services = this.round.services.splice(0, RECORDS_PER_LINE - nodes.length);
+    const tasks = this.round.tasks.splice(0, RECORDS_PER_LINE - nodes.length - services.length);
+    const reasons = new Reasons(state);
+    const line: OverviewLine = {
+      nodes: [],
+      services: this.changedServices(services),
+      tasks: [],
+      removed: { nodes: [], services: services.filter((name) => !state.services.get(name)), tasks: [] },
+      lastEvent: state.lastEventSequence,
+      more: this.hasMore,
+    };
+    for (const name of nodes) {
+      const node = state.nodesByName.get(name);
+      if (node) line.nodes.push(overviewNode(state, node));
+      else line.removed.nodes.push(name);
+    }
+    for (const id of tasks) {
+      const task = state.tasks.get(id);
+      if (task && isInOverview(task)) line.tasks.push(overviewTask(state, task, reasons));
+      else line.removed.tasks.push(id);
+    }
+    const told = nodes.length + tasks.length + line.services.length + line.removed.services.length;
+    if (isNewRound && !line.more && told === 0 && this.lastEvent === line.lastEvent) return undefined;
+    this.lastEvent = line.lastEvent;
+    return line;
+  }
+
+  private get hasMore(): boolean {
+    return Object.values(this.round).some((names) => names.length > 0);
+  }
+
+  private beginRound(): void {
+    const { nodes, services, tasks } = this.stale;
+    for (const name of this.troubled.keys()) services.add(name);
+    this.round = { nodes: [...nodes], services: [...services], tasks: [...tasks] };
+    for (const names of [nodes, services, tasks]) names.clear();
+  }
+
+  private changedServices(names: string[]): OverviewLine['services'] {
+    const { state, troubled } = this;
+    const before = new Map(names.map((name) => [name, troubled.get(name)]));
+    for (const name of names) troubled.delete(name);
+    const services = names.flatMap((name) => state.services.get(name) ?? []);
+    return overviewServices(state, services).filter((view) => {
+      if (view.reason === null) return true;
+      troubled.set(view.name, JSON.stringify(view));
+      return troubled.get(view.name) !== before.get(view.name);
+    });
+  }
+}

@@ -1,0 +1,113 @@
+import { KEY_FRAGMENT, RELAY_HEADER } from '../../../../shared/dashboard.ts';
+import { NOTICE_HEADER } from '../../../../shared/manager-headers.ts';
+import { Value } from './value.ts';
+
+/** The manager sends an empty line every 15 s, so a stream that is silent for this long is dead. */
+const SILENCE_MS = 40_000;
+const STORED = 'berth-secret';
+
+export class ApiError extends Error {
+  readonly status: number;
+
+  constructor(message: string, status: number) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/**
+ * A token's secret, or the key of `berth ui`. It goes in a header that only this page can set, never in a cookie, so
+ * a request that another site makes carries nothing.
+ */
+export const secret = new Value(sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED));
+export const notice = new Value<string | null>(null);
+
+let relayed = false;
+
+/** Whether `berth ui` serves this page. It is known from the first answer on. */
+export function isRelayed(): boolean {
+  return relayed;
+}
+
+/** A token lasts no longer than its tab. A key is shared by the tabs, and is worthless once `berth ui` has ended. */
+function keepSecret(accepted: string): void {
+  (relayed ? localStorage : sessionStorage).setItem(STORED, accepted);
+}
+
+export function signOut(): void {
+  sessionStorage.removeItem(STORED);
+  secret.set(null);
+}
+
+export function takeKeyFromAddress(): void {
+  if (!location.hash.startsWith(KEY_FRAGMENT)) return;
+  const key = location.hash.slice(KEY_FRAGMENT.length);
+  history.replaceState(null, '', '#/');
+  if (/^[\w-]+$/.test(key)) secret.set(key);
+}
+
+export function secretOf(token: string): string | undefined {
+  const encoded = /^berth1_([\w-]+)$/.exec(token.trim())?.[1] ?? '';
+  try {
+    const [first] = JSON.parse(atob(encoded.replaceAll('-', '+').replaceAll('_', '/')));
+    return typeof first === 'string' && /^[\w-]+$/.test(first) ? first : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+async function send(method: string, path: string, body: unknown, signal?: AbortSignal): Promise<Response> {
+  const sent = secret.current;
+  const headers = new Headers();
+  if (sent) headers.set('authorization', `Bearer ${sent}`);
+  if (body !== undefined) headers.set('content-type', 'application/json');
+  const doubt = method === 'GET' ? '' : '; the change may or may not have been made';
+  // Relative, so that a proxy may serve the page under a path.
+  const response = await fetch(`v1/${path}`, {
+    method,
+    headers,
+    body: JSON.stringify(body),
+    signal,
+    cache: 'no-store',
+  }).catch(() => Promise.reject(new Error(`no answer from ${location.host}${doubt}`)));
+  relayed = response.headers.has(RELAY_HEADER);
+  if (!response.ok) {
+    const { message } = await response.json().catch(() => ({ message: `the answer was ${response.status}` }));
+    throw new ApiError(message, response.status);
+  }
+  if (sent && sent === secret.current) keepSecret(sent);
+  notice.set(response.headers.get(NOTICE_HEADER));
+  return response;
+}
+
+export async function read<Answer>(path: string, signal: AbortSignal): Promise<Answer> {
+  return (await send('GET', path, undefined, signal)).json();
+}
+
+export async function change<Answer>(method: 'POST' | 'PATCH', path: string, body?: unknown): Promise<Answer> {
+  return (await send(method, path, body)).json();
+}
+
+/** Gives the lines of a stream as they come: none at first, to tell that it is open. */
+export async function* lines<Line>(path: string, signal: AbortSignal): AsyncGenerator<Line[]> {
+  const end = new AbortController();
+  const watch = (): number => window.setTimeout(() => end.abort(), SILENCE_MS);
+  let watchdog = watch();
+  try {
+    const { body } = await send('GET', path, undefined, AbortSignal.any([signal, end.signal]));
+    const reader = (body as NonNullable<typeof body>).pipeThrough(new TextDecoderStream()).getReader();
+    yield [];
+    for (let rest = ''; ; ) {
+      const { value } = await reader.read().catch(() => Promise.reject(new Error('the connection was lost')));
+      if (value === undefined || signal.aborted) return;
+      clearTimeout(watchdog);
+      watchdog = watch();
+      const texts = (rest + value).split('\n');
+      rest = texts.pop() ?? '';
+      yield texts.filter(Boolean).map((text) => JSON.parse(text));
+    }
+  } finally {
+    clearTimeout(watchdog);
+    end.abort();
+  }
+}

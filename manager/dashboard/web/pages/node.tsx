@@ -1,0 +1,89 @@
+import type { VNode } from 'preact';
+import type { NodeView } from '../../../../shared/api.ts';
+import type { OverviewNode } from '../../../../shared/overview.ts';
+import { formatBytes, plural } from '../../../../shared/quantity.ts';
+import { useLoaded } from '../data/hooks.ts';
+import { useUsage } from '../data/live.ts';
+import type { Model } from '../data/model.ts';
+import { linkTo } from '../data/route.ts';
+import { nodeStatus } from '../data/status.ts';
+import { Facts, Heading, Note, Tabs } from '../parts/basics.tsx';
+import { Events } from '../parts/events.tsx';
+import { NodeMeters } from '../parts/meters.tsx';
+import { NodeActions, RemoveLabel } from '../parts/node-actions.tsx';
+import { hardwareOf } from '../parts/node-card.tsx';
+import { TaskTable } from '../parts/tasks.tsx';
+
+function About({ node }: { node: OverviewNode }): VNode {
+  const { fingerprint, network } = useLoaded<NodeView>(`nodes/${node.name}`, node).answer ?? {};
+  const fact = (...names: string[]): string => names.flatMap((name) => fingerprint?.attributes?.[name] ?? []).join(' ');
+  const devices = node.devices.map(({ id, model, type, memoryBytes, healthy, tasks }) => (
+    <div key={id} title={id}>
+      {model}{' '}
+      <span class="muted">
+        {[type, memoryBytes && formatBytes(memoryBytes), healthy || 'unhealthy', plural(tasks, 'task')]
+          .filter((part) => typeof part === 'string')
+          .join(' · ')}
+      </span>
+    </div>
+  ));
+  return (
+    <Facts
+      facts={[
+        ['Address', node.address],
+        ['Role', node.role],
+        ['Processor', hardwareOf(node)],
+        ['System', fact('os.name', 'os.version')],
+        ['Kernel', fact('kernel.version')],
+        ['Docker', fact('engine.version')],
+        ['Agent', node.agentVersion],
+        ['Datacenter', node.datacenter],
+        ['Class', node.class],
+        ['Cluster network', network?.obstacle ?? network?.subnet],
+        ['Devices', devices.length > 0 && devices],
+      ]}
+    />
+  );
+}
+
+function Labels({ node }: { node: OverviewNode }): VNode {
+  const labels = Object.entries(node.labels);
+  if (labels.length === 0) return <p class="muted">No labels</p>;
+  return (
+    <ul class="labels" aria-label="Labels">
+      {labels.map(([key, value]) => (
+        <li key={key}>
+          <code>
+            <bdi>{key}</bdi>=<bdi>{value}</bdi>
+          </code>
+          <RemoveLabel node={node.name} label={key} />
+        </li>
+      ))}
+    </ul>
+  );
+}
+
+export function NodePage({ node, tab, model }: { node: OverviewNode; tab: string; model: Model }): VNode {
+  const { name, engineError } = node;
+  const current = tab === 'events' ? tab : 'tasks';
+  return (
+    <>
+      <Heading title={name} above={<a href="#/">Cluster</a>} status={nodeStatus(node)}>
+        <NodeActions node={node} />
+      </Heading>
+      {engineError !== null && <Note tone="bad">Docker can't be reached: {engineError}</Note>}
+      <div class="columns">
+        <section class="card padded" aria-label="About">
+          <About node={node} />
+          <Labels node={node} />
+        </section>
+        <section class="card padded" aria-label="Resources">
+          <NodeMeters node={node} usage={useUsage().get(name)} />
+        </section>
+      </div>
+      <Tabs tabs={['tasks', 'events']} current={current} linkOf={(each) => linkTo('nodes', name, each)} />
+      {current === 'tasks' && <TaskTable tasks={model.tasksByNode.of(name)} of="node" />}
+      {current === 'events' && <Events model={model} about={(event) => event.node === name} />}
+    </>
+  );
+}

@@ -1,0 +1,84 @@
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import type { OverviewService } from '../../../../shared/overview.ts';
+import type { Model } from '../data/model.ts';
+import { linkTo } from '../data/route.ts';
+import { needsAttention, serviceStatus } from '../data/status.ts';
+import { Facts, Heading, Note, Tabs, Time } from '../parts/basics.tsx';
+import { Events } from '../parts/events.tsx';
+import { History } from '../parts/history.tsx';
+import { Logs } from '../parts/logs.tsx';
+import { Tally } from '../parts/node-card.tsx';
+import { ServiceActions } from '../parts/service-actions.tsx';
+import { Rollout } from '../parts/services.tsx';
+import { TaskTable } from '../parts/tasks.tsx';
+import { Why } from '../parts/why.tsx';
+
+const TABS = ['tasks', 'why', 'logs', 'events', 'history'];
+
+function About({ service: { image, mode, ports, job, labels } }: { service: OverviewService }): VNode {
+  const listed = Object.entries(labels).map(([key, value]) => (
+    <li key={key}>
+      <code>
+        <bdi>{key}</bdi>=<bdi>{value}</bdi>
+      </code>
+    </li>
+  ));
+  return (
+    <>
+      <Facts
+        facts={[
+          ['Image', <code key="image">{image}</code>],
+          ['Mode', mode],
+          ['Ports', ports.join(', ')],
+          ['Schedule', job?.schedule && <code>{job.schedule}</code>],
+          ['Next run', job?.nextRunAt && <Time at={job.nextRunAt} />],
+          ['Last run', job?.lastResult],
+        ]}
+      />
+      {listed.length > 0 && (
+        <ul class="labels" aria-label="Labels">
+          {listed}
+        </ul>
+      )}
+    </>
+  );
+}
+
+export function ServicePage({ service, tab, model }: { service: OverviewService; tab: string; model: Model }): VNode {
+  const { name, stack, update, reason } = service;
+  const tasks = model.tasksByService.of(name);
+  const status = serviceStatus(service, tasks);
+  // Chosen once, or the view would change under the reader as tasks come and go.
+  const [firstTab] = useState(status.tone === 'warn' && status.label !== 'unknown' ? 'why' : 'tasks');
+  const current = TABS.includes(tab) ? tab : firstTab;
+  const trouble = update?.message ?? (needsAttention(status) ? reason : null);
+  const above = (
+    <>
+      <a href="#/stacks">Stacks</a> / <a href={linkTo('stacks', stack)}>{stack}</a>
+    </>
+  );
+  return (
+    <>
+      <Heading title={name} above={above} status={status}>
+        <ServiceActions service={service} />
+      </Heading>
+      {trouble && <Note tone={status.tone === 'bad' ? 'bad' : 'warn'}>{trouble}</Note>}
+      <div class="columns">
+        <section class="card padded" aria-label="About">
+          <About service={service} />
+        </section>
+        <section class="card padded" aria-label="Progress">
+          <Rollout service={service} />
+          <Tally tasks={tasks} />
+        </section>
+      </div>
+      <Tabs tabs={TABS} current={current} linkOf={(each) => linkTo('services', name, each)} />
+      {current === 'tasks' && <TaskTable tasks={tasks} of="service" />}
+      {current === 'why' && <Why service={name} model={model} />}
+      {current === 'logs' && <Logs of={name} tasks={tasks.length} />}
+      {current === 'events' && <Events model={model} about={(event) => event.service === name} />}
+      {current === 'history' && <History stack={stack} service={name} model={model} />}
+    </>
+  );
+}

@@ -1,0 +1,85 @@
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import type { OverviewService } from '../../../../shared/overview.ts';
+import type { Model } from '../data/model.ts';
+import { linkTo } from '../data/route.ts';
+import { serviceStatus } from '../data/status.ts';
+import { Empty, Heading, matches, Paged, Search, Tabs } from '../parts/basics.tsx';
+import { Events } from '../parts/events.tsx';
+import { History } from '../parts/history.tsx';
+import { Logs } from '../parts/logs.tsx';
+import { RollBack } from '../parts/service-actions.tsx';
+import { ServiceTable } from '../parts/services.tsx';
+
+const ROWS_AT_ONCE = 60;
+const TABS = ['services', 'logs', 'events', 'history'];
+
+function ByStack({ services, model }: { services: OverviewService[]; model: Model }): VNode {
+  return (
+    <>
+      {[...new Set(services.map(({ stack }) => stack))].map((stack) => (
+        <section key={stack} class="stack" aria-label={stack}>
+          <h2>
+            <a href={linkTo('stacks', stack)}>{stack}</a>
+          </h2>
+          <ServiceTable services={services.filter((service) => service.stack === stack)} model={model} />
+        </section>
+      ))}
+    </>
+  );
+}
+
+export function StacksPage({ model }: { model: Model }): VNode {
+  const [typed, setTyped] = useState('');
+  const all = model.services.list();
+  const found = all.filter((service) =>
+    matches(typed, () => [
+      service.name,
+      service.image,
+      serviceStatus(service, model.tasksByService.of(service.name)).label,
+    ]),
+  );
+  return (
+    <>
+      <Heading title="Stacks">
+        <Search label="Filter by name, image or state" text={typed} onText={setTyped} />
+      </Heading>
+      {all.length === 0 && (
+        <Empty title="Nothing is deployed yet">
+          Run <code>berth deploy -f compose.yaml NAME</code>.
+        </Empty>
+      )}
+      {all.length > 0 && found.length === 0 && <Empty title="No service matches" />}
+      <Paged key={typed} items={found} size={ROWS_AT_ONCE}>
+        {(shown) => <ByStack services={shown} model={model} />}
+      </Paged>
+    </>
+  );
+}
+
+interface StackProps {
+  name: string;
+  services: OverviewService[];
+  tab: string;
+  model: Model;
+}
+
+export function StackPage({ name, services, tab, model }: StackProps): VNode {
+  const current = TABS.includes(tab) ? tab : 'services';
+  return (
+    <>
+      <Heading title={name} above={<a href="#/stacks">Stacks</a>}>
+        <RollBack name={name} />
+      </Heading>
+      <Tabs tabs={TABS} current={current} linkOf={(each) => linkTo('stacks', name, each)} />
+      {current === 'services' && (
+        <Paged items={services} size={ROWS_AT_ONCE}>
+          {(shown) => <ServiceTable services={shown} model={model} />}
+        </Paged>
+      )}
+      {current === 'logs' && <Logs of={name} tasks={services.reduce((sum, { desired }) => sum + desired, 0)} />}
+      {current === 'events' && <Events model={model} about={(event) => event.stack === name} />}
+      {current === 'history' && <History stack={name} model={model} />}
+    </>
+  );
+}

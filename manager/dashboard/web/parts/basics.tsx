@@ -1,0 +1,167 @@
+import type { ComponentChildren, VNode } from 'preact';
+import { useEffect, useRef, useState } from 'preact/hooks';
+import type { Loaded } from '../data/hooks.ts';
+import type { Status, Tone } from '../data/status.ts';
+
+type Parent = { children: ComponentChildren };
+
+export const count = (amount: number): string => amount.toLocaleString('en');
+
+/** Each tone has a shape of its own, for those who can't tell the colours apart. */
+export function Dot({ tone }: { tone: Tone }): VNode {
+  return <i class={`dot ${tone}`} aria-hidden="true" />;
+}
+
+export function Pill({ tone, label }: Status): VNode {
+  return (
+    <span class={`pill ${tone}`}>
+      <Dot tone={tone} />
+      {label}
+    </span>
+  );
+}
+
+export function Empty({ title, children }: Partial<Parent> & { title: string }): VNode {
+  return (
+    <div class="empty">
+      <strong>{title}</strong>
+      {children && <p>{children}</p>}
+    </div>
+  );
+}
+
+export function Note({ tone, children }: Parent & { tone: Tone }): VNode {
+  return (
+    <div class={`note ${tone}`} role={tone === 'bad' ? 'alert' : 'status'}>
+      <Dot tone={tone} />
+      <div>{children}</div>
+    </div>
+  );
+}
+
+export function Heading({ title, above, status, children }: Partial<Parent> & HeadingProps): VNode {
+  return (
+    <div class="heading">
+      <div>
+        {above && <p class="crumbs">{above}</p>}
+        <h1 tabIndex={-1}>{title}</h1>
+        {status && <Pill {...status} />}
+      </div>
+      <div class="actions">{children}</div>
+    </div>
+  );
+}
+
+interface HeadingProps {
+  title: string;
+  above?: ComponentChildren;
+  status?: Status;
+}
+
+export function Tabs({
+  tabs,
+  current,
+  linkOf,
+}: {
+  tabs: string[];
+  current: string;
+  linkOf(tab: string): string;
+}): VNode {
+  return (
+    <nav class="tabs" aria-label="Views">
+      {tabs.map((tab) => (
+        <a key={tab} href={linkOf(tab)} aria-current={tab === current ? 'page' : undefined}>
+          {tab.replace(/^./, (first) => first.toUpperCase())}
+        </a>
+      ))}
+    </nav>
+  );
+}
+
+export function Facts({ facts }: { facts: [string, ComponentChildren][] }): VNode {
+  return (
+    <dl class="facts">
+      {facts
+        .filter(([, value]) => value)
+        .map(([name, value]) => (
+          <div key={name}>
+            <dt>{name}</dt>
+            <dd>{value}</dd>
+          </div>
+        ))}
+    </dl>
+  );
+}
+
+export function Search({ label, text, onText }: { label: string; text: string; onText(text: string): void }): VNode {
+  return (
+    <input
+      type="search"
+      aria-label={label}
+      placeholder={label}
+      value={text}
+      onInput={({ currentTarget }) => onText(currentTarget.value)}
+    />
+  );
+}
+
+/** Whether each word that was typed is in one of the texts. */
+export function matches(typed: string, texts: () => (string | null | undefined)[]): boolean {
+  const words = typed.toLowerCase().split(/\s+/).filter(Boolean);
+  const all = words.length > 0 ? texts().join('\n').toLowerCase() : '';
+  return words.every((word) => all.includes(word));
+}
+
+export function Await<Answer>({
+  loaded,
+  children,
+}: {
+  loaded: Loaded<Answer>;
+  children(answer: Answer): VNode;
+}): VNode {
+  const { answer, error } = loaded;
+  return (
+    <>
+      {error && <Note tone="bad">{error}</Note>}
+      {answer === undefined ? !error && <Empty title="Loading…" /> : children(answer)}
+    </>
+  );
+}
+
+interface PagedProps<Item> {
+  items: Item[];
+  size: number;
+  children(shown: Item[]): VNode;
+}
+
+/** Draws the start of a long list, and more of it as its end comes into view. */
+export function Paged<Item>({ items, size, children }: PagedProps<Item>): VNode {
+  const [most, setMost] = useState(size);
+  const button = useRef<HTMLButtonElement>(null);
+  const left = items.length - most;
+  useEffect(() => {
+    const observer = new IntersectionObserver(([entry]) => entry?.isIntersecting && setMost(most + size));
+    if (button.current) observer.observe(button.current);
+    return () => observer.disconnect();
+  }, [most, left > 0]);
+  return (
+    <>
+      {children(items.slice(0, most))}
+      {left > 0 && (
+        <button type="button" class="more" ref={button} onClick={() => setMost(most + size)}>
+          Show more ({count(left)} left)
+        </button>
+      )}
+    </>
+  );
+}
+
+const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: 'medium', hourCycle: 'h23' });
+const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short', hourCycle: 'h23' });
+
+/** A log's times are the word of a node, and may be anything. */
+export function Time({ at }: { at: string }): VNode {
+  const date = new Date(at);
+  const format = date.toDateString() === new Date().toDateString() ? TIME : DAY_AND_TIME;
+  return <time title={at}>{Number.isNaN(date.getTime()) ? '' : format.format(date)}</time>;
+}

@@ -1,0 +1,93 @@
+import type { VNode } from 'preact';
+import type { OverviewNode } from '../../../../shared/overview.ts';
+import type { NodeUsage } from '../../../../shared/usage.ts';
+
+const GIB = 1024 ** 3;
+
+export interface Amounts {
+  total: number;
+  reserved: number;
+  /** Left out: the node hasn't said. */
+  used?: number | undefined;
+}
+
+export interface NodeAmounts {
+  cpu: Amounts;
+  memory: Amounts;
+  gpus: (Amounts & { id: string; model: string })[];
+}
+
+/** What is used counts all of the host, so it is held against the host's size rather than what tasks may reserve. */
+export function amountsOf(node: OverviewNode, usage: NodeUsage | undefined): NodeAmounts {
+  const { cpus, memoryBytes, reserved, devices } = node;
+  return {
+    cpu: { total: usage?.totalCpus ?? cpus ?? 0, reserved: reserved.cpus, used: usage?.cpus },
+    memory: {
+      total: usage?.totalMemoryBytes ?? memoryBytes ?? 0,
+      reserved: reserved.memoryBytes,
+      used: usage?.memoryBytes,
+    },
+    gpus: devices.flatMap(({ id, model, memoryBytes: total, reservedBytes }) => {
+      const used = usage?.devices.find((device) => device.id === id)?.memoryBytes;
+      return total === null ? [] : [{ id, model, total, reserved: reservedBytes, used }];
+    }),
+  };
+}
+
+export function sumOf(all: Amounts[]): Amounts {
+  const sum = (field: keyof Amounts): number => all.reduce((total, each) => total + (each[field] ?? 0), 0);
+  const used = all.some((each) => each.used !== undefined) ? sum('used') : undefined;
+  return { total: sum('total'), reserved: sum('reserved'), used };
+}
+
+const FINE = new Intl.NumberFormat('en', {
+  maximumFractionDigits: 2,
+  maximumSignificantDigits: 2,
+  roundingPriority: 'lessPrecision',
+});
+const WHOLE = new Intl.NumberFormat('en', { maximumFractionDigits: 0 });
+const figure = (amount: number): string => (amount < 10 ? FINE : WHOLE).format(amount);
+
+export function Meter({
+  label,
+  unit,
+  total,
+  reserved,
+  used,
+}: Amounts & { label: string; unit: 'CPUs' | 'GiB' }): VNode {
+  const text = (amount: number): string => figure(unit === 'GiB' ? amount / GIB : amount);
+  const width = (amount: number): { width: string } => ({ width: `${Math.min(100, (100 * amount) / (total || 1))}%` });
+  return (
+    <div class="meter">
+      <span class="name" title={label}>
+        {label}
+      </span>
+      <span class="figures">
+        {used !== undefined && (
+          <>
+            <b>{text(used)}</b> used ·{' '}
+          </>
+        )}
+        <b>{text(reserved)}</b> reserved of {total > 0 ? text(total) : '?'}
+        {unit === 'GiB' && ' GiB'}
+      </span>
+      <div class="track" aria-hidden="true">
+        <div class="reserved" style={width(reserved)} />
+        {used !== undefined && <div class={used > total * 0.9 ? 'used high' : 'used'} style={width(used)} />}
+      </div>
+    </div>
+  );
+}
+
+export function NodeMeters({ node, usage }: { node: OverviewNode; usage: NodeUsage | undefined }): VNode {
+  const { cpu, memory, gpus } = amountsOf(node, usage);
+  return (
+    <div class="meters">
+      <Meter label="CPU" unit="CPUs" {...cpu} />
+      <Meter label="Memory" unit="GiB" {...memory} />
+      {gpus.map((gpu) => (
+        <Meter key={gpu.id} label={gpu.model} unit="GiB" {...gpu} />
+      ))}
+    </div>
+  );
+}

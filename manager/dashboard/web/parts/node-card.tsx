@@ -1,0 +1,111 @@
+import type { VNode } from 'preact';
+import { useMemo } from 'preact/hooks';
+import type { OverviewNode, OverviewTask } from '../../../../shared/overview.ts';
+import type { NodeUsage } from '../../../../shared/usage.ts';
+import { linkTo } from '../data/route.ts';
+import { CONDITION_TONES, countConditions, nodeStatus } from '../data/status.ts';
+import { count, Dot, Pill } from './basics.tsx';
+import { NodeMeters } from './meters.tsx';
+
+/** Beyond this many services, a card shows a mark for each task in place of names. */
+const MAX_NAMED = 14;
+const MAX_MARKS = 120;
+
+export function hardwareOf({ platform, cpuModel }: OverviewNode): string {
+  const arch = platform && [platform.arch, platform.variant].filter(Boolean).join('/');
+  return [cpuModel, arch].filter(Boolean).join(' · ');
+}
+
+/** Those that no meter tells all of. Alike ones are counted rather than listed. */
+function devicesOf({ devices }: OverviewNode): string[] {
+  const counts = new Map<string, number>();
+  for (const { model, healthy } of devices.filter((each) => each.memoryBytes === null || !each.healthy)) {
+    const name = healthy ? model : `${model} (unhealthy)`;
+    counts.set(name, (counts.get(name) ?? 0) + 1);
+  }
+  return [...counts].map(([name, alike]) => (alike > 1 ? `${alike} × ${name}` : name));
+}
+
+export function Tally({ tasks }: { tasks: Iterable<OverviewTask> }): VNode {
+  return (
+    <span class="tally">
+      {countConditions(tasks).map(([condition, amount]) => (
+        <span key={condition}>
+          <Dot tone={CONDITION_TONES[condition]} />
+          {count(amount)} {condition}
+        </span>
+      ))}
+    </span>
+  );
+}
+
+/** They are no stops for the Tab key, which would take minutes to cross the map. The node's own page lists them. */
+function Tasks({ tasks }: { tasks: OverviewTask[] }): VNode {
+  const alike = new Map<string, { task: OverviewTask; amount: number }>();
+  for (const task of tasks) {
+    const key = `${task.service} ${task.condition}`;
+    alike.set(key, { task, amount: (alike.get(key)?.amount ?? 0) + 1 });
+  }
+  if (tasks.length === 0) return <p class="muted">No tasks</p>;
+  if (alike.size > MAX_NAMED) {
+    return (
+      <>
+        <div class="marks" aria-hidden="true">
+          {tasks.slice(0, MAX_MARKS).map(({ id, service, slot, condition }) => (
+            <i key={id} class={`dot ${CONDITION_TONES[condition]}`} title={`${service}.${slot}: ${condition}`} />
+          ))}
+        </div>
+        <Tally tasks={tasks} />
+      </>
+    );
+  }
+  return (
+    <div class="chips">
+      {[...alike].map(([key, { task, amount }]) => (
+        <a
+          key={key}
+          class={`chip ${CONDITION_TONES[task.condition]}`}
+          href={linkTo('services', task.service)}
+          tabIndex={-1}
+          title={[task.condition, task.reason].filter(Boolean).join(': ')}
+        >
+          <Dot tone={CONDITION_TONES[task.condition]} />
+          <span>{task.service}</span>
+          {amount > 1 && <b>×{amount}</b>}
+          <span class="unseen">{task.condition}</span>
+        </a>
+      ))}
+    </div>
+  );
+}
+
+interface Props {
+  node: OverviewNode;
+  tasks: OverviewTask[];
+  usage: NodeUsage | undefined;
+}
+
+/** Preact skips an element that is the very one that it drew before, so a change redraws only the cards that it touches. */
+export function NodeCard({ node, tasks, usage }: Props): VNode {
+  return useMemo(() => {
+    const status = nodeStatus(node);
+    const devices = devicesOf(node);
+    return (
+      <article class={`card node is-${status.tone}`} aria-label={node.name}>
+        <header>
+          <h3>
+            <a href={linkTo('nodes', node.name)}>{node.name}</a>
+          </h3>
+          {node.role === 'manager' && <span class="tag">manager</span>}
+          <Pill {...status} />
+        </header>
+        <p class="hardware">{[hardwareOf(node), node.address].filter(Boolean).join(' · ')}</p>
+        <NodeMeters node={node} usage={usage} />
+        {devices.length > 0 && <p class="hardware devices">{devices.join(' · ')}</p>}
+        <footer>
+          <Tasks tasks={tasks} />
+        </footer>
+      </article>
+    );
+  }, [node, tasks, usage]);
+}

@@ -1,0 +1,87 @@
+import type { VNode } from 'preact';
+import { useState } from 'preact/hooks';
+import type { Applied } from '../../../../shared/api.ts';
+import type { OverviewService } from '../../../../shared/overview.ts';
+import { plural } from '../../../../shared/quantity.ts';
+import { change } from '../data/api.ts';
+import { Action, Dialog } from './action.tsx';
+import { Note } from './basics.tsx';
+
+async function apply(message: string, path: string, body?: unknown): Promise<{ message: string; warnings: string[] }> {
+  return { message, warnings: (await change<Applied>('POST', path, body)).warnings };
+}
+
+function Scale({ name, replicas, close }: { name: string; replicas: number; close(): void }): VNode {
+  const [text, setText] = useState(String(replicas));
+  const wanted = text === '' ? replicas : Number(text);
+  return (
+    <Dialog
+      title={`Scale ${name}`}
+      verb="Scale"
+      isDestructive={wanted < replicas}
+      close={close}
+      run={() => apply(`${name} was scaled to ${wanted}`, 'scale', { replicas: { [name]: wanted } })}
+    >
+      <label>
+        Replicas
+        <input
+          type="number"
+          min={0}
+          required
+          value={text}
+          onFocus={({ currentTarget }) => currentTarget.select()}
+          onInput={({ currentTarget }) => setText(currentTarget.value)}
+        />
+      </label>
+      {wanted < replicas && <Note tone="warn">This stops {plural(replicas - wanted, 'task')}. Volumes stay.</Note>}
+    </Dialog>
+  );
+}
+
+export function RollBack({ name, revision }: { name: string; revision?: number }): VNode {
+  const target = revision === undefined ? '' : ` to revision ${revision}`;
+  return (
+    <Action label="Roll back" name={`Roll back${target}`}>
+      {(close) => (
+        <Dialog
+          title={`Roll ${name} back${target}?`}
+          verb="Roll back"
+          isDestructive
+          close={close}
+          run={() => apply(`${name} is being rolled back`, 'rollback', { name, revision })}
+        >
+          <p>
+            {revision === undefined && "It goes back to the latest revision that differs and didn't fail. "}
+            Tasks that differ are replaced, and rolling a stack back removes the services that it didn't have then. Data
+            in volumes stays as it is now.
+          </p>
+        </Dialog>
+      )}
+    </Action>
+  );
+}
+
+export function ServiceActions({ service: { name, replicas, job } }: { service: OverviewService }): VNode {
+  const verb = job ? 'Run now' : 'Restart';
+  return (
+    <>
+      {replicas !== null && (
+        <Action label="Scale">{(close) => <Scale name={name} replicas={replicas} close={close} />}</Action>
+      )}
+      <Action label={verb}>
+        {(close) => (
+          <Dialog
+            title={job ? `Run ${name} now?` : `Restart ${name}?`}
+            verb={verb}
+            isDestructive={!job}
+            close={close}
+            run={() => apply(`${name} is ${job ? 'about to run' : 'restarting'}`, `services/${name}/restart`)}
+          >
+            <p>{job ? 'A new run of the job begins.' : "Every task is replaced, under the service's update rules."}</p>
+          </Dialog>
+        )}
+      </Action>
+      <RollBack name={name} />
+    </>
+  );
+}

@@ -1,0 +1,70 @@
+import type { VNode } from 'preact';
+import type { OverviewService } from '../../../../shared/overview.ts';
+import type { Model } from '../data/model.ts';
+import { linkTo } from '../data/route.ts';
+import { serviceStatus } from '../data/status.ts';
+import { count, Pill } from './basics.tsx';
+
+export function isRollingOut({ update }: OverviewService): boolean {
+  return update !== null && update.state !== 'completed';
+}
+
+/** How many slots are up, and during a rollout how many of those are on the new release. */
+export function Rollout({ service }: { service: OverviewService }): VNode {
+  const { desired, running, updated, job } = service;
+  const isRolling = isRollingOut(service);
+  const done = job ? job.completed : isRolling ? updated : running;
+  const text = `${count(done)} of ${count(desired)} ${job ? 'completed' : isRolling ? 'updated' : 'running'}`;
+  const width = (slots: number): { width: string } => ({ width: `${(100 * slots) / (desired || 1)}%` });
+  return (
+    <div class="rollout">
+      <div
+        class="track"
+        role="progressbar"
+        aria-label={service.name}
+        aria-valuemax={desired}
+        aria-valuenow={done}
+        aria-valuetext={text}
+      >
+        <div class={isRolling ? 'new' : 'up'} style={width(done)} />
+        <div class="earlier" style={width(job ? running : running - done)} />
+      </div>
+      <span>{job && desired === 0 ? 'no run yet' : text}</span>
+    </div>
+  );
+}
+
+export function ServiceTable({ services, model }: { services: OverviewService[]; model: Model }): VNode {
+  return (
+    <table class="card rows services">
+      <thead>
+        <tr>
+          <th>Service</th>
+          <th>State</th>
+          <th>Tasks</th>
+          <th>Image</th>
+        </tr>
+      </thead>
+      <tbody>
+        {services.map((service) => (
+          <tr key={service.name}>
+            <th scope="row">
+              <a href={linkTo('services', service.name)}>{service.name}</a>{' '}
+              {service.mode !== 'replicated' && <span class="tag">{service.mode}</span>}
+            </th>
+            <td>
+              <Pill {...serviceStatus(service, model.tasksByService.of(service.name))} />
+            </td>
+            <td>
+              <Rollout service={service} />
+            </td>
+            <td class="wide">
+              <code>{service.image}</code>
+              <div class="muted">{service.update?.message ?? service.reason}</div>
+            </td>
+          </tr>
+        ))}
+      </tbody>
+    </table>
+  );
+}

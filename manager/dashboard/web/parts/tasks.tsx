@@ -1,0 +1,54 @@
+import type { VNode } from 'preact';
+import type { OverviewTask } from '../../../../shared/overview.ts';
+import { linkTo } from '../data/route.ts';
+import { CONDITION_TONES } from '../data/status.ts';
+import { Empty, Paged, Pill } from './basics.tsx';
+
+function Remark({ task: { service, condition, reason } }: { task: OverviewTask }): VNode {
+  const isAsked = condition === 'pending' || condition === 'waiting';
+  return isAsked ? <a href={linkTo('services', service, 'why')}>Why?</a> : <span>{reason}</span>;
+}
+
+/** Those that aren't running come first, or one of thousands would never be found. */
+export function TaskTable({ tasks, of }: { tasks: OverviewTask[]; of: 'node' | 'service' }): VNode {
+  if (tasks.length === 0) return <Empty title="No tasks" />;
+  const isFine = ({ condition }: OverviewTask): boolean => condition === 'running';
+  const sorted = tasks.length > 20 ? [...tasks.filter((task) => !isFine(task)), ...tasks.filter(isFine)] : tasks;
+  return (
+    <Paged items={sorted} size={100}>
+      {(shown) => (
+        <table class="card rows">
+          <thead>
+            <tr>
+              <th>Task</th>
+              <th>State</th>
+              {of === 'service' && <th>Node</th>}
+              <th>Restarts</th>
+              <th>Reason</th>
+            </tr>
+          </thead>
+          <tbody>
+            {shown.map((task) => (
+              <tr key={task.id}>
+                <th scope="row" title={task.id}>
+                  {of === 'node' ? <a href={linkTo('services', task.service)}>{task.service}</a> : task.service}
+                  <span class="muted">.{task.slot}</span> {task.earlier && <span class="tag">earlier release</span>}
+                </th>
+                <td>
+                  <Pill tone={CONDITION_TONES[task.condition]} label={task.condition} />
+                </td>
+                {of === 'service' && <td>{task.node && <a href={linkTo('nodes', task.node)}>{task.node}</a>}</td>}
+                <td data-name="restarts" class={task.restarts === 0 ? 'muted none' : undefined}>
+                  {task.restarts}
+                </td>
+                <td class="wide">
+                  <Remark task={task} />
+                </td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      )}
+    </Paged>
+  );
+}

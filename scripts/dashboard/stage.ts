@@ -1,0 +1,88 @@
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Cluster } from '../../cli/cluster.ts';
+import { chooseSource } from '../../cli/credential.ts';
+import { type Relay, startRelay } from '../../cli/ui/relay.ts';
+import { type RunningManager, startManager } from '../../manager/index.ts';
+import type { NewToken, TokenRequest } from '../../shared/api.ts';
+import type { ContainerSpec, ServiceSpec } from '../../shared/model/spec.ts';
+import { type Host, StandIn } from './stand-in.ts';
+
+const JOINS_AT_ONCE = 25;
+/** Long, since one busy process plays every part. */
+const NODE_TIMEOUT_MS = 120_000;
+
+export type Sketch = ContainerSpec &
+  Partial<Omit<ServiceSpec, 'name' | 'task'> & Pick<ServiceSpec['task'], 'placement'>>;
+
+/** A real manager on loopback, with stand-ins for nodes and what `berth ui` serves. */
+export class Stage {
+  readonly dataDir: string;
+  readonly cluster: Cluster;
+  readonly nodes = new Map<string, StandIn>();
+  /** The manager's, which stays through its restarts. */
+  address = '127.0.0.1:0';
+  private readonly relays: Relay[] = [];
+  private manager: RunningManager | undefined;
+
+  private constructor(dataDir: string) {
+    this.dataDir = dataDir;
+    this.cluster = new Cluster(async () =>
+      (await chooseSource({ cluster: undefined, dataDir, isLocal: true }, {})).find(),
+    );
+  }
+
+  static async open(): Promise<Stage> {
+    const stage = new Stage(await mkdtemp(join(tmpdir(), 'berth-stage-')));
+    await stage.startManager();
+    return stage;
+  }
+
+  async startManager(): Promise<void> {
+    const port = Number(this.address.split(':')[1]);
+    const log = { debug() {}, info() {}, warn() {}, error: console.error };
+    const options = { dataDir: this.dataDir, advertise: [], nodeTimeoutMs: NODE_TIMEOUT_MS, log };
+    this.manager = await startManager({ ...options, listen: { host: '127.0.0.1', port } });
+    this.address = this.manager.addresses[0] as string;
+  }
+
+  async stopManager(): Promise<void> {
+    await this.manager?.stop();
+    this.manager = undefined;
+  }
+
+  async token(request: TokenRequest): Promise<string> {
+    return (await this.cluster.call<NewToken>('POST', '/v1/tokens', request)).token;
+  }
+
+  async join(hosts: Host[], role: TokenRequest['role'] = 'worker'): Promise<void> {
+    const token = await this.token({ kind: 'agent', role });
+    const nodes = hosts.map((host) => new StandIn(host, token));
+    for (const node of nodes) this.nodes.set(node.host.name, node);
+    while (nodes.length > 0) await Promise.all(nodes.splice(0, JOINS_AT_ONCE).map((node) => node.connect()));
+  }
+
+  async deploy(stack: string, sketches: Record<string, Sketch>): Promise<void> {
+    const services = Object.entries(sketches).map(([name, sketch]): ServiceSpec => {
+      const { mode = 'replicated', replicas, labels, updateConfig, schedule, placement = {}, ...container } = sketch;
+      return { name, mode, replicas, labels, updateConfig, schedule, task: { container, placement } };
+    });
+    await this.cluster.call('PUT', `/v1/stacks/${stack}`, { name: stack, services, keep: [] });
+  }
+
+  /** Gives the link. */
+  async relay(): Promise<string> {
+    const relay = await startRelay(this.cluster, 0);
+    this.relays.push(relay);
+    return relay.url;
+  }
+
+  async close(): Promise<void> {
+    for (const relay of this.relays) relay.close();
+    for (const node of this.nodes.values()) node.disconnect();
+    this.cluster.close();
+    await this.stopManager();
+    await rm(this.dataDir, { recursive: true, force: true });
+  }
+}
