@@ -1,9 +1,9 @@
 import { formatDuration } from '../../shared/quantity.ts';
 import { within } from '../time.ts';
+import type { Role } from './heap.ts';
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 const STOP_TIMEOUT_MS = 15_000;
-const KEEP_ALIVE_MS = 3_600_000;
 
 class StopAsked extends Error {}
 
@@ -17,7 +17,9 @@ export interface Daemon {
 }
 
 /** Runs `body` until it fails or a signal comes, and then stops what it started. A signal is no failure. */
-export async function runDaemon(body: (daemon: Daemon) => Promise<void>): Promise<void> {
+export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: Role = 'manager'): Promise<void> {
+  // Its timer also holds the process open. Signal handlers don't, and an agent that waits may have nothing else that does.
+  const stopLooking = (await import('./heap.ts')).spareMemory(role);
   const end = new AbortController();
   const ended = new Promise<unknown>((resolve) =>
     end.signal.addEventListener('abort', () => resolve(end.signal.reason)),
@@ -27,8 +29,6 @@ export async function runDaemon(body: (daemon: Daemon) => Promise<void>): Promis
   // The handlers stay through the stop: under npm one Ctrl-C arrives twice, and the second must not cut it short.
   const askToStop = (): void => end.abort(new StopAsked());
   for (const signal of STOP_SIGNALS) process.on(signal, askToStop);
-  // Signal handlers don't hold a process open, and an agent that waits may have nothing else that does.
-  const keepAlive = setInterval(() => {}, KEEP_ALIVE_MS);
 
   await body({
     until: (work) => Promise.race([work, ended.then((reason) => Promise.reject(reason))]),
@@ -46,7 +46,7 @@ export async function runDaemon(body: (daemon: Daemon) => Promise<void>): Promis
     const late = new Error(`could not stop cleanly within ${formatDuration(STOP_TIMEOUT_MS)}`);
     await within(STOP_TIMEOUT_MS, step(), late).catch((error: unknown) => failures.push(error));
   }
-  clearInterval(keepAlive);
+  stopLooking();
   for (const signal of STOP_SIGNALS) process.off(signal, askToStop);
   if (failures.length > 0) throw failures[0];
 }
