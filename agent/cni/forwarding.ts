@@ -1,4 +1,5 @@
 import type { Finding } from '../../shared/doctor.ts';
+import { finding } from '../doctor/finding.ts';
 import { run } from '../network/kernel/programs.ts';
 import type { Network } from './networks.ts';
 
@@ -13,11 +14,8 @@ export function forwardingFindings({ name, plugins }: Network, listing: string):
   const device = routed.type === 'ptp' ? 'veth+' : String(routed.bridge ?? 'cni0');
   const accepts = lines.filter((line) => line.endsWith('-j ACCEPT') && !/^-A (IN|OUT)PUT |ESTABLISHED -j/.test(line));
   const isAccepted = (match: string): boolean => accepts.some((line) => line.includes(match));
-  const about = (problem: string, remedy: string): Finding => ({
-    name: 'cni',
-    problem: `${problem}, since the host's FORWARD policy is DROP`,
-    remedy,
-  });
+  const about = (problem: string, remedy: string): Finding =>
+    finding('cni', `${problem}, since the host's FORWARD policy is DROP`, remedy);
   const findings: Finding[] = [];
   if (!plugins.some(({ type }) => type === 'firewall') && !isAccepted(` -i ${device} `)) {
     const remedy = 'add {"type": "firewall"} to its plugins, and restart its services';

@@ -6,11 +6,12 @@ import { messageOf } from '../../shared/errors.ts';
 import { formatBytes } from '../../shared/quantity.ts';
 import { examineForwarding } from '../cni/forwarding.ts';
 import type { HostContext } from '../facilities/context.ts';
-import { type Finding as Check, engineFindings, hostFindings, obstacleIn } from '../network/checks.ts';
+import { engineFindings, hostFindings, obstacleIn } from '../network/checks.ts';
 import { run } from '../network/kernel/programs.ts';
 import { DockerApi } from '../runtime/docker/api.ts';
-import { greet } from '../runtime/docker/describe.ts';
+import { type EngineInfo, greet } from '../runtime/docker/describe.ts';
 import { isOlder } from '../runtime/docker/versions.ts';
+import { finding } from './finding.ts';
 
 const OLDEST_API = '1.41';
 const LEAST_FREE_BYTES = 1024 ** 3;
@@ -18,19 +19,8 @@ const LEAST_FREE_BYTES = 1024 ** 3;
 const EARLIEST_MS = Date.UTC(2026, 0);
 const MAX_CNI_FINDINGS = 20;
 
-interface Info {
-  MemoryLimit?: boolean;
-  IPv4Forwarding?: boolean;
-  DockerRootDir?: string;
-  FirewallBackend?: { Driver?: string };
-}
-
-function finding(name: string, problem: string | false | undefined, remedy: string): Finding {
-  return problem ? { name, problem, remedy } : { name };
-}
-
 /** The folder of a remote or rootless engine can't be looked at. */
-async function diskFindings({ DockerRootDir: folder = '' }: Info): Promise<Finding[]> {
+async function diskFindings({ DockerRootDir: folder }: EngineInfo): Promise<Finding[]> {
   const disk = await statfs(folder).catch(() => undefined);
   if (!disk) return [];
   const freeBytes = disk.bavail * disk.bsize;
@@ -39,7 +29,7 @@ async function diskFindings({ DockerRootDir: folder = '' }: Info): Promise<Findi
 }
 
 /** Only a start of Docker puts its rules back. They can be seen only by root, on the engine's own host. */
-async function chainFindings(api: DockerApi, { FirewallBackend }: Info): Promise<Finding[]> {
+async function chainFindings(api: DockerApi, { FirewallBackend }: EngineInfo): Promise<Finding[]> {
   const bridge = await api.find<Docker.NetworkInspectInfo>({ method: 'GET', path: '/networks/bridge' });
   // An engine that is told to leave iptables alone turns this off too.
   const hasRules = bridge?.Options?.['com.docker.network.bridge.enable_ip_masquerade'] === 'true';
@@ -64,7 +54,7 @@ async function dockerFindings(signal: AbortSignal): Promise<Finding[]> {
     const api = new DockerApi({}, systemClock, signal);
     const { Version, ApiVersion } = await greet(api);
     const isOld = isOlder(ApiVersion, OLDEST_API);
-    const { findings, info }: { findings: Check[]; info: Info } = await engineFindings(api);
+    const { findings, info } = await engineFindings(api);
     return [
       finding('engine', isOld && `Docker is ${Version}`, 'upgrade it to 20.10 or later'),
       finding(
@@ -98,6 +88,5 @@ async function clockFinding(): Promise<Finding> {
 
 /** Changes nothing. `state` is the agent's, where there is one. */
 export async function examineHost(signal: AbortSignal, state?: HostContext['state']): Promise<Finding[]> {
-  const all = (await Promise.all([dockerFindings(signal), hostFindings(), clockFinding(), cniFindings(state)])).flat();
-  return all.map(({ name, problem, remedy = '' }) => finding(name, problem?.slice(0, 2000), remedy));
+  return (await Promise.all([dockerFindings(signal), hostFindings(), clockFinding(), cniFindings(state)])).flat();
 }

@@ -109,7 +109,7 @@ export class BridgePorts {
   }
 
   private async mend(): Promise<void> {
-    const devices = (await deviceNames()).join();
+    const devices = deviceNames().join();
     if (devices !== this.seenDevices) this.triesLeft = MAX_TRIES;
     this.seenDevices = devices;
     if (this.triesLeft === 0) return;

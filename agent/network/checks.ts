@@ -1,25 +1,17 @@
 import { readFile, realpath } from 'node:fs/promises';
 import type Docker from 'dockerode';
+import type { Finding } from '../../shared/doctor.ts';
+import { finding } from '../doctor/finding.ts';
 import { HostFiles, ifThere } from '../fingerprint/files.ts';
 import type { DockerApi } from '../runtime/docker/api.ts';
+import { type EngineInfo, infoOf } from '../runtime/docker/describe.ts';
 import { deviceNames } from './kernel/host.ts';
 import { isInstalled, nft, ProgramError, run } from './kernel/programs.ts';
 import { frame } from './rules/frame.ts';
 
 // What keeps a host off the cluster network. No check changes anything.
 
-export interface Finding {
-  name: string;
-  /** Left out: all is well. */
-  problem?: string | undefined;
-  remedy: string;
-}
-
-export interface EngineInfo {
-  OperatingSystem?: string;
-  SecurityOptions?: string[] | null;
-  DockerRootDir?: string;
-}
+export type { EngineInfo };
 
 const PACKAGES = {
   ip: 'iproute2',
@@ -34,10 +26,6 @@ const SAMPLE = { range: '10.0.0.0/16', serviceRange: '10.0.0.0/24', subnet: '10.
 const MORE_MODULES =
   "install the kernel's extra modules (on Ubuntu, linux-modules-extra), or reboot after a kernel upgrade";
 
-function finding(name: string, problem: string | false | undefined, remedy: string): Finding {
-  return { name, problem: problem || undefined, remedy };
-}
-
 export function obstacleIn(findings: Finding[]): string | undefined {
   const first = findings.find(({ problem }) => problem);
   return first && `${first.problem}; ${first.remedy}`;
@@ -46,7 +34,7 @@ export function obstacleIn(findings: Finding[]): string | undefined {
 async function toolsFinding(): Promise<Finding> {
   const missing: [program: string, debian: string][] = [];
   for (const entry of Object.entries(PACKAGES)) if (!(await isInstalled(entry[0]))) missing.push(entry);
-  const packages = new Set((missing.length > 0 ? missing : Object.entries(PACKAGES)).map(([, name]) => name));
+  const packages = new Set(missing.map(([, name]) => name));
   const problem = missing.length > 0 && `the host lacks ${missing.map(([program]) => program).join(', ')}`;
   return finding('tools', problem, `install ${[...packages].join(', ')}`);
 }
@@ -96,7 +84,7 @@ async function isSocketOfThisNamespace(path: string): Promise<boolean> {
 /** Throws if the engine can't be reached. */
 export async function engineFindings(api: DockerApi): Promise<{ findings: Finding[]; info: EngineInfo }> {
   const [info, builtIn] = await Promise.all([
-    api.call<EngineInfo>({ method: 'GET', path: '/info' }),
+    infoOf(api),
     api.find<Docker.NetworkInspectInfo>({ method: 'GET', path: '/networks/bridge' }),
   ]);
   const isDesktop = /Docker Desktop/i.test(info.OperatingSystem ?? '');
@@ -109,8 +97,7 @@ export async function engineFindings(api: DockerApi): Promise<{ findings: Findin
   const socket = /^unix:\/\/(.+)/.exec(process.env.DOCKER_HOST || 'unix:///var/run/docker.sock')?.[1];
   // A proxy's socket is in this namespace, wherever its engine is.
   const device = builtIn?.Options?.['com.docker.network.bridge.name'];
-  const isHere =
-    socket && (await isSocketOfThisNamespace(socket)) && (!device || (await deviceNames()).includes(device));
+  const isHere = socket && (await isSocketOfThisNamespace(socket)) && (!device || deviceNames().includes(device));
   const problem = !isHere && 'the engine is remote, or in another network namespace';
   const remedy = "run the agent on the engine's host and network, and have it use the engine's unix socket";
   return { findings: [...findings, finding('local engine', problem, remedy)], info };

@@ -109,14 +109,13 @@ export class Datapath {
   async inspect({ settings, underlay }: Ground, isThorough: boolean): Promise<void> {
     const { names } = this;
     if (!this.rules || !names) return;
-    const [hasTable, hasAccepts, hasBridge] = await Promise.all([
+    const [hasTable, hasAccepts] = await Promise.all([
       names.isBlocked(CANARY_PORTS.nftables),
       names.isBlocked(CANARY_PORTS.iptables),
-      isBridgeSetUp(),
       this.readResolvers(),
       this.watchListeners(isThorough),
     ]);
-    if (!hasTable || !hasBridge || !this.peers.areIn(underlay.routes, settings)) {
+    if (!hasTable || !isBridgeSetUp() || !this.peers.areIn(underlay.routes, settings)) {
       this.context.log.warn({}, "the cluster network's rules or devices were removed; putting them back");
       this.rules = undefined;
     } else if (isThorough || !hasAccepts) await ensureIptables(gatewayOf(settings.subnet));
@@ -170,7 +169,7 @@ export class Datapath {
 
   private async watchListeners(isThorough: boolean): Promise<void> {
     if (this.protocols.length === 0) return;
-    const counts = await socketCounts();
+    const counts = socketCounts();
     if (isThorough || this.busyPorts.length > 0 || counts !== this.socketCounts) await this.findBusyPorts();
     this.socketCounts = counts;
   }

@@ -18,10 +18,11 @@ export class Site {
   private port: number | undefined;
   private checkedPort: number | undefined;
   private isPortTaken = false;
+  private lastFact: { underlay: Underlay | undefined; address: string | undefined; fact: NetworkFact } | undefined;
 
   /** Left out until the agent has a manager's connection. */
   get address(): string | undefined {
-    return this.end()?.address;
+    return this.fact().address;
   }
 
   get obstacle(): string | undefined {
@@ -33,13 +34,19 @@ export class Site {
     return `the node's address, ${this.advertised}, is not known as IPv4; start the agent with --advertise IPV4-ADDRESS`;
   }
 
+  /** It is asked for at every look, and goes through all of the host's devices and routes. */
   fact(): NetworkFact {
-    return { ...this.end(), routes: this.underlay && hostRoutes(this.underlay) };
+    const { underlay, lastFact } = this;
+    const address = this.known();
+    if (lastFact && lastFact.underlay === underlay && lastFact.address === address) return lastFact.fact;
+    const end = underlay && address !== undefined ? tunnelEnd(underlay, address) : undefined;
+    this.lastFact = { underlay, address, fact: { ...end, routes: underlay && hostRoutes(underlay) } };
+    return this.lastFact.fact;
   }
 
   /** Starts a program only if the routes have changed, or `isThorough`. */
   async survey(port: number | undefined, isThorough: boolean): Promise<void> {
-    const routes = await routeTable();
+    const routes = routeTable();
     if (routes !== this.routes || isThorough) this.underlay = await surveyUnderlay();
     this.routes = routes;
     this.port = port ?? this.port;
@@ -65,10 +72,5 @@ export class Site {
     if (isIP(advertised) || this.isUnresolvable) return undefined;
     // The first hello can't wait for a look-up, and tasks that are placed on a node with an obstacle stay off the network.
     return this.resolved ?? '127.0.0.1';
-  }
-
-  private end(): ReturnType<typeof tunnelEnd> | undefined {
-    const address = this.known();
-    return this.underlay && address !== undefined ? tunnelEnd(this.underlay, address) : undefined;
   }
 }

@@ -13,8 +13,7 @@ export interface Underlay {
 }
 
 export async function surveyUnderlay(): Promise<Underlay> {
-  const [all, table] = await Promise.all([links(), routeTable()]);
-  return { links: all, routes: routesIn(table) };
+  return { routes: routesIn(routeTable()), links: await links() };
 }
 
 function isBerths(device: string): boolean {

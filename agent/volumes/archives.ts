@@ -8,6 +8,7 @@ import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import type { CopyMethod } from '../../shared/volumes.ts';
 import type { DockerApi } from '../runtime/docker/api.ts';
+import { infoOf } from '../runtime/docker/describe.ts';
 import type { EngineVolume } from './engine-volumes.ts';
 import { MOUNT_PATH } from './helper.ts';
 
@@ -36,16 +37,6 @@ export interface Archiver {
     use: (archive: Readable) => Promise<Result>,
   ): Promise<Result>;
   write(open: OpenVolume, archive: Readable): Promise<void>;
-}
-
-interface Info {
-  Name: string;
-  DockerRootDir: string;
-  SecurityOptions?: string[] | null;
-}
-
-function infoOf(api: DockerApi): Promise<Info> {
-  return api.call<Info>({ method: 'GET', path: '/info' });
 }
 
 /** Without TAR_OPTIONS, and with names as the bytes that they are. */

@@ -1,8 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import type { NetworkSettings, Peer } from '../../../shared/cluster-network.ts';
-import { readFileIfThere } from '../../../shared/host/files.ts';
 import { BRIDGE, gatewayOf, macOf, prefixOf, TUNNEL } from '../layout.ts';
-import { deviceNames, type Route, routesIn, routeTable } from './host.ts';
+import { deviceNames, kernelText, type Route, routesIn, routeTable } from './host.ts';
 import { batch, run, unlessRefused } from './programs.ts';
 
 const VXLAN_ID = 7373;
@@ -43,8 +42,7 @@ function addressCommands(link: Link | undefined, device: string, gateway: string
 export async function ensureDevices(settings: NetworkSettings, ownAddress: string | undefined): Promise<void> {
   const { range, serviceRange, subnet, port, mtu } = settings;
   const gateway = gatewayOf(subnet);
-  if ((await readFileIfThere('/proc/sys/net/bridge/bridge-nf-call-iptables')) === undefined)
-    await run('modprobe', ['br_netfilter']);
+  if (kernelText('sys/net/bridge/bridge-nf-call-iptables') === '') await run('modprobe', ['br_netfilter']);
   const all = await links();
   const bridge = all.find(({ ifname }) => ifname === BRIDGE);
   const found = all.find(({ ifname }) => ifname === TUNNEL);
@@ -70,12 +68,12 @@ export async function ensureDevices(settings: NetworkSettings, ownAddress: strin
 }
 
 /** False also of a bridge that Docker has made anew. */
-export async function isBridgeSetUp(): Promise<boolean> {
-  return (await readFileIfThere(`/proc/sys/net/ipv4/${PROXY_ARP}`))?.trim() === '1';
+export function isBridgeSetUp(): boolean {
+  return kernelText(`sys/net/ipv4/${PROXY_ARP}`).trim() === '1';
 }
 
 export async function removeDevices(): Promise<void> {
-  const present = (await deviceNames()).filter((name) => name === BRIDGE || name === TUNNEL);
+  const present = deviceNames().filter((name) => name === BRIDGE || name === TUNNEL);
   await batch(
     'ip',
     present.map((name) => `link delete ${name}`),
@@ -89,9 +87,7 @@ export class PeerRoutes {
 
   /** Goes by the kernel rather than by what was done before. */
   async replace(peers: Peer[], { serviceRange }: NetworkSettings): Promise<void> {
-    const routes = routesIn(await routeTable()).filter(
-      ({ device, cidr }) => device === TUNNEL && cidr !== serviceRange,
-    );
+    const routes = routesIn(routeTable()).filter(({ device, cidr }) => device === TUNNEL && cidr !== serviceRange);
     this.applied = new Map(routes.map(({ cidr }) => [cidr, 'unknown']));
     await this.follow(peers);
   }

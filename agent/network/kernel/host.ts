@@ -1,8 +1,9 @@
-import { open, readFile } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { endianness } from 'node:os';
 import ipaddr from 'ipaddr.js';
-import { readFileIfThere } from '../../../shared/host/files.ts';
+import { hasCode, readFileIfThere } from '../../../shared/host/files.ts';
 import { ifThere } from '../../fingerprint/files.ts';
 import { isLoopback } from '../layout.ts';
 import { STUB_RESOLVERS } from '../rules/frame.ts';
@@ -22,6 +23,19 @@ export interface ResolverConfig {
   options: string[];
 }
 
+/**
+ * Empty if the kernel has no such file. These are read every two seconds and wait for no disk. By way of the thread pool
+ * they took a third of an idle agent's time.
+ */
+export function kernelText(path: string): string {
+  try {
+    return readFileSync(`/proc/${path}`, 'utf8');
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return '';
+    throw error;
+  }
+}
+
 /** /proc prints an address as 32-bit words in the machine's own byte order. */
 function addressIn(hex: string): string {
   const bytes = Buffer.from(hex, 'hex');
@@ -33,8 +47,8 @@ function rowsOf(text: string): string[][] {
   return lines.map((line) => line.trim().split(/\s+/));
 }
 
-export function routeTable(): Promise<string> {
-  return readFile('/proc/net/route', 'utf8');
+export function routeTable(): string {
+  return kernelText('net/route');
 }
 
 export function routesIn(table: string): Route[] {
@@ -44,8 +58,8 @@ export function routesIn(table: string): Route[] {
   }));
 }
 
-export async function deviceNames(): Promise<string[]> {
-  return (await readFile('/proc/net/dev', 'utf8')).match(/[^\s:]+(?=:)/g) ?? [];
+export function deviceNames(): string[] {
+  return kernelText('net/dev').match(/[^\s:]+(?=:)/g) ?? [];
 }
 
 /** TCP's listeners come first, and a busy host has a hundred thousand other sockets after them. */
@@ -67,9 +81,8 @@ async function socketRows(file: string, protocol: 'tcp' | 'udp'): Promise<string
 }
 
 /** It changes when a socket is opened or closed. Listing them has the kernel walk a large table. */
-export async function socketCounts(): Promise<string> {
-  const texts = await Promise.all(['', '6'].map((family) => readFileIfThere(`/proc/net/sockstat${family}`)));
-  return String(texts.join().match(/inuse \d+/g));
+export function socketCounts(): string {
+  return String((kernelText('net/sockstat') + kernelText('net/sockstat6')).match(/inuse \d+/g));
 }
 
 /** As `8080/tcp`, on any address but systemd-resolved's. Docker holds a socket for each port that it publishes. */

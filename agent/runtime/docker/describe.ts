@@ -7,9 +7,17 @@ export const PING_TIMEOUT_MS = 8000;
 
 type List = string[] | null | undefined;
 
-export interface Info {
+/** The parts of `/info` that are read. */
+export interface EngineInfo {
+  Name: string;
   SystemTime: string;
   Labels: List;
+  OperatingSystem?: string;
+  SecurityOptions?: List;
+  DockerRootDir: string;
+  MemoryLimit?: boolean;
+  IPv4Forwarding?: boolean;
+  FirewallBackend?: { Driver?: string };
   Plugins?: { Volume: List; Network: List; Log: List };
   Runtimes?: Record<string, unknown> | null;
   RegistryConfig?: {
@@ -32,6 +40,10 @@ export async function greet(api: DockerApi): Promise<Docker.DockerVersion> {
   return version;
 }
 
+export function infoOf(api: DockerApi): Promise<EngineInfo> {
+  return api.call({ method: 'GET', path: '/info' });
+}
+
 /** `/info` leaves an installed plugin out until something has used it. A proxy in front of the engine may forbid this call. */
 async function enabledPlugins(api: DockerApi): Promise<Plugin[]> {
   try {
@@ -52,7 +64,7 @@ export async function describe(
   api: DockerApi,
   version: Docker.DockerVersion,
 ): Promise<{ facts: EngineFacts; time: string }> {
-  const info = await api.call<Info>({ method: 'GET', path: '/info' });
+  const info = await infoOf(api);
   const installed = await enabledPlugins(api);
   const plugins = (kind: string, builtIn: List): string[] => [
     ...(builtIn ?? []),
