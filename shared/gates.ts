@@ -2,6 +2,7 @@ import gte from 'semver/functions/gte.js';
 import valid from 'semver/functions/valid.js';
 import type { Mount } from './model/mount.ts';
 import type { TaskSpec } from './model/spec.ts';
+import { isBindOf, SWARM_SOCKET } from './swarm-socket.ts';
 
 // What each agent release added. A manager must never ask more of an old agent than it did before it was upgraded.
 
@@ -81,6 +82,11 @@ const ABILITIES: Ability[] = [
   { name: 'start_interval', since: '0.4.0', isNeededBy: ({ container }) => container.healthcheck?.startIntervalMs },
   { name: 'secrets and configs', since: '0.4.0', isNeededBy: ({ container }) => container.files },
   { name: 'pull_policy and shipped images', since: '0.4.0', isNeededBy: ({ container }) => container.imageSource },
+  {
+    name: "the Swarm API's socket",
+    since: '0.6.0',
+    isNeededBy: ({ container }) => container.mounts?.some((mount) => isBindOf(mount, SWARM_SOCKET)),
+  },
 ];
 
 /** A prerelease has what its release has. A version that can't be read is older than all. */

@@ -8,12 +8,23 @@ import { openImages } from '../images/index.ts';
 import { openNetwork } from '../network/index.ts';
 import { DockerSession } from '../runtime/docker/session.ts';
 import { EngineError, type EngineSession } from '../runtime/engine.ts';
+import { openSwarmLinks } from '../swarm/index.ts';
 import { openUsage } from '../usage/index.ts';
 import { openVolumes } from '../volumes/index.ts';
 import type { HostContext } from './context.ts';
 import type { Facility } from './facility.ts';
 
-const OPENERS = [openImages, openFiles, openVolumes, openCsi, openCni, openNetwork, openDoctor, openUsage];
+const OPENERS = [
+  openImages,
+  openFiles,
+  openVolumes,
+  openCsi,
+  openSwarmLinks,
+  openCni,
+  openNetwork,
+  openDoctor,
+  openUsage,
+];
 
 /** What only a running agent knows. */
 export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'factsChanged'> {
