@@ -10,7 +10,8 @@ export interface Address {
 
 /** Reads `HOST:PORT`, `[V6]:PORT`, `HOST` or `:PORT`. The last has an empty host. */
 export function parseAddress(text: string, defaultPort: number = DEFAULT_PORT): Address {
-  if (isIPv6(text)) return { host: text, port: defaultPort };
+  // Node takes some 10 ms to compile its pattern for IPv6, and every command reads an address.
+  if (/:.*:/.test(text) && isIPv6(text)) return { host: text, port: defaultPort };
   const match = /^(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*))(?::(\d{1,5}))?$/.exec(text);
   const port = Number(match?.[3] ?? defaultPort);
   if (!match || text === '' || port > 65_535) throw new InputError(`"${text}" is not an address; write HOST:PORT`);

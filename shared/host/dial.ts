@@ -67,7 +67,8 @@ export function dialManager({ managers, caHash, timeoutMs, signal }: DialOptions
       if (!next) return;
       const { address, host, port } = next;
       // isPinned() stands in for the usual check, which would need the CA itself and a right clock.
-      const socket = connect({ host, port, servername: MANAGER_SERVER_NAME, rejectUnauthorized: false });
+      // With no `ca`, Node would parse all its public roots, which takes a third of the time of `berth ls`.
+      const socket = connect({ host, port, servername: MANAGER_SERVER_NAME, rejectUnauthorized: false, ca: [] });
       attempts.add(socket);
       socket.on('error', (error) => {
         if (!attempts.delete(socket)) return;
