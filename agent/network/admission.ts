@@ -5,14 +5,15 @@ import { hasCode } from '../../shared/host/files.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { HostFiles } from '../fingerprint/files.ts';
 import { DockerApi } from '../runtime/docker/api.ts';
-import { type EngineInfo, engineFindings, hostFindings, obstacleIn } from './checks.ts';
+import type { EngineInfo } from '../runtime/docker/describe.ts';
+import { engineFindings, hostFindings, obstacleIn } from './checks.ts';
 import { findNetwork, ownerObstacle } from './docker-network.ts';
 
 /** An abstract socket belongs to one network namespace, as the devices do, and is let go when its process ends. */
 const LOCK = '\0berth-cluster-network';
 
 /** Snap's engine, one with remapped users, and one outside the agent's container can't bind the agent's files. */
-async function seesAgentsFiles({ DockerRootDir = '', SecurityOptions }: EngineInfo): Promise<boolean> {
+async function seesAgentsFiles({ DockerRootDir, SecurityOptions }: EngineInfo): Promise<boolean> {
   if (DockerRootDir.startsWith('/var/snap/') || SecurityOptions?.includes('name=userns')) return false;
   return new HostFiles('/').has(DockerRootDir);
 }

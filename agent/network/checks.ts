@@ -11,8 +11,6 @@ import { frame } from './rules/frame.ts';
 
 // What keeps a host off the cluster network. No check changes anything.
 
-export type { EngineInfo };
-
 const PACKAGES = {
   ip: 'iproute2',
   bridge: 'iproute2',

@@ -25,7 +25,7 @@ export function addAgent(program: Command, context: Context): void {
         const agent = await daemon.until(startAgent({ dataDir, join, advertise, ...settings, log }));
         daemon.onStop(() => agent.stop());
         throw await daemon.until(agent.failed);
-      });
+      }, 'agent');
     });
   addDaemonOptions(command, [
     new Option('--join <token>', 'what `berth token agent` printed; needed at the first start only'),
