@@ -23,6 +23,8 @@ const TEST_PACKAGES = {
   chromium: 'chromium',
   fish: 'fish',
   prometheus: 'prometheus',
+  rsync: 'rsync',
+  sshd: 'openssh-server',
   'systemd-analyze': 'systemd',
   vagrant: 'vagrant',
   zsh: 'zsh',
@@ -35,6 +37,7 @@ const SERVERS = {
   'docker-registry': 'docker-registry',
   'etcd-server': 'etcd',
   iperf3: 'iperf3',
+  'openssh-server': 'ssh',
   prometheus: 'prometheus',
 };
 
