@@ -32,12 +32,12 @@ const TEST_PACKAGES = {
 
 const PACKAGES = { ...LAB_PACKAGES, ...TEST_PACKAGES, iperf3: 'iperf3' } as const;
 
-/** These packages start a server, in this unit. Only their programs are wanted. */
+/** These packages start a server, in these units. Only their programs are wanted. */
 const SERVERS = {
   'docker-registry': 'docker-registry',
   'etcd-server': 'etcd',
   iperf3: 'iperf3',
-  'openssh-server': 'ssh',
+  'openssh-server': 'ssh.socket ssh',
   prometheus: 'prometheus',
 };
 
@@ -113,6 +113,6 @@ export async function install(programs: Program[]): Promise<void> {
   if ((await apt('install', '--yes', '--no-upgrade', '--no-install-recommends', ...missing)) !== 0) {
     throw new Error(`apt-get could not install ${names}`);
   }
-  for (const [name, unit] of Object.entries(SERVERS))
-    if (missing.has(name) && hasSystemd()) await attach(asRoot(['systemctl', 'disable', '--now', unit]));
+  for (const [name, units] of Object.entries(SERVERS))
+    if (missing.has(name) && hasSystemd()) await attach(asRoot(['systemctl', 'disable', '--now', ...units.split(' ')]));
 }
