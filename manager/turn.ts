@@ -25,7 +25,7 @@ export class Turn {
   work = new Work();
   /** Services whose update has yet to be looked at. */
   readonly updating = new Set<string>();
-  /** For each service that waits for time to pass, how long until it should be looked at again. */
+  /** For each service, or its `paceOf`, that waits for time to pass, how long until it should be looked at again. */
   readonly wakeInMs = new Map<string, number>();
 
   constructor(state: State, nowMs: number, random: Random, isRehearsal = false) {

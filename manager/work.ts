@@ -1,3 +1,4 @@
+import { sameContent } from '../shared/canonical.ts';
 import { holdsRoom } from './state/queries.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
@@ -6,6 +7,13 @@ const PACE = ' pace';
 
 /** What to wake for a wait that none of a service's slots has a step of its own after, so that they aren't all looked at. */
 export const paceOf = (service: string): string => service + PACE;
+
+/** An update has given out turns or taken them back, and nothing that a slot goes by is different. */
+function isProgress({ before, after }: Change<'service'>): boolean {
+  if (!before?.update || !after?.update || before.update === after.update) return false;
+  const { watched, failedSlots } = before.update;
+  return sameContent(before, { ...after, update: { ...after.update, watched, failedSlots } });
+}
 
 /** What has changed, and so what the next round of decisions looks at. */
 export class Work {
@@ -49,7 +57,8 @@ export class Work {
   }
 
   addChange(change: Change): void {
-    if (change.kind === 'service') this.services.add(change.key);
+    if (change.kind === 'service' && isProgress(change)) this.addPace(change.key);
+    else if (change.kind === 'service') this.services.add(change.key);
     if (change.kind === 'node') this.addNode(change.key);
     if (change.kind !== 'task') return;
     const { before, after } = change;

@@ -109,7 +109,8 @@ function servicesOutside(state: State, stack: string, names: string[]): Service[
 export function deployStack(turn: Turn, { name: stack, services, keep }: StackSpec, actor: string): Applied {
   const names = services.map((service) => service.name);
   if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
-  // The rule is about all of the stack's tasks, whichever service states it.
+  // The rule is about all of the stack's tasks, whichever service states it. A service that this deploy leaves as
+  // it is doesn't get it, and is kept off these tasks' nodes by their `aloneClaim`.
   const isApart = services.some(({ task }) => task.placement.distinctHosts === 'stack');
   const apart = ({ task, ...service }: ServiceSpec): ServiceSpec => ({
     ...service,

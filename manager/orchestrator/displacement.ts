@@ -13,12 +13,19 @@ export interface Displacement {
   reachable: boolean;
 }
 
+/** `isLost` for a decision, which is woken under that key when an engine that is away has been so for too long. */
+export function isGone(turn: Turn, wakeKey: string, nodeId: string | undefined): boolean {
+  const node = turn.state.nodes.get(nodeId);
+  if (node?.status !== 'ready') return true;
+  return node.engineLostAtMs !== undefined && turn.isOverdue(wakeKey, node.engineLostAtMs, ENGINE_PATIENCE_MS);
+}
+
 /** Why a task can't stay on its node, if it can't. */
 export function displacementOf(turn: Turn, task: Task): Displacement | undefined {
   const node = turn.state.nodes.get(task.nodeId);
   if (!node || hasEnded(task)) return undefined;
   if (node.status === 'down') return { reason: `${node.name} is down`, reachable: false };
-  if (node.engineLostAtMs !== undefined && turn.isOverdue(task.spec.service, node.engineLostAtMs, ENGINE_PATIENCE_MS)) {
+  if (node.engineLostAtMs !== undefined && isGone(turn, task.spec.service, node.id)) {
     return { reason: `Docker on ${node.name} is not answering`, reachable: false };
   }
   return node.availability === 'drain' ? { reason: `${node.name} is drained`, reachable: true } : undefined;

@@ -4,7 +4,7 @@ import type { State } from '../state/state.ts';
 
 export const HISTORY_PER_SLOT = 4;
 /** In all, for the slots that a service no longer has. */
-export const HISTORY_OF_VACATED_SLOTS = 20;
+const HISTORY_OF_VACATED_SLOTS = 20;
 
 function isHistory(task: Task): boolean {
   return !isWanted(task) && hasEnded(task);
@@ -15,4 +15,18 @@ export function trimHistory(state: State, tasks: readonly Task[], keep: number):
   if (tasks.length <= keep) return;
   const newestFirst = tasks.filter(isHistory).sort((a, b) => b.serial - a.serial);
   for (const task of newestFirst.slice(keep)) state.tasks.delete(task.id);
+}
+
+/** Bounds the history of these slots, and that of all the slots that the service no longer has. */
+export function forgetOldTasks(state: State, service: string, slots: Iterable<string>): void {
+  const isVacated = (tasks: readonly Task[]): boolean => !tasks.some(isWanted) && tasks.some(isHistory);
+  let someVacated = false;
+  for (const slot of slots) {
+    const tasks = state.slotTasks(service, slot);
+    trimHistory(state, tasks, HISTORY_PER_SLOT);
+    someVacated ||= isVacated(tasks);
+  }
+  if (!someVacated) return;
+  const tally = state.tallies.of(service, 'history', [], (tasks) => (isVacated(tasks) ? 'vacated' : undefined));
+  trimHistory(state, [...tally.of('vacated').values()].flat(), HISTORY_OF_VACATED_SLOTS);
 }

@@ -1,9 +1,10 @@
-import { isJob, isWanted } from '../state/queries.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { isJob, isWanted, jobSlot } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
-import { HISTORY_OF_VACATED_SLOTS, HISTORY_PER_SLOT, trimHistory } from './history.ts';
+import { forgetOldTasks, trimHistory } from './history.ts';
 import { tendJob } from './job.ts';
 import { modeOf } from './modes.ts';
 import { Slot } from './slot.ts';
@@ -12,18 +13,6 @@ import { advanceUpdate } from './update.ts';
 
 function vacate(turn: Turn, service: string, slot: string, reason: string): void {
   for (const task of turn.state.slotTasks(service, slot)) if (isWanted(task)) retire(turn, task, reason);
-}
-
-function forgetOldTasks(state: State, service: string, slots: Iterable<string>): void {
-  let someVacated = false;
-  for (const slot of slots) {
-    const tasks = state.slotTasks(service, slot);
-    trimHistory(state, tasks, HISTORY_PER_SLOT);
-    someVacated ||= tasks.length > 0 && !tasks.some(isWanted);
-  }
-  if (!someVacated) return;
-  const vacated = [...state.slotsByService.of(service).values()].filter((tasks) => !tasks.some(isWanted));
-  trimHistory(state, vacated.flat(), HISTORY_OF_VACATED_SLOTS);
 }
 
 function tendService(turn: Turn, service: Service, slots: Set<string>): void {
@@ -40,12 +29,23 @@ function addSlotsOfChangedNodes(state: State, work: Work): void {
   for (const nodeId of work.nodes) {
     for (const task of state.tasksByNode.of(nodeId).values()) work.addSlot(task.spec.service, task.slot);
   }
-  for (const { name, spec, updating } of state.perNodeServices.values()) {
-    if (updating && work.nodes.size > 0) work.services.add(name);
+  if (work.nodes.size + work.roomier.size + work.occupied.size === 0) return;
+  for (const { name, spec, updating, job } of state.perNodeServices.values()) {
+    // Whether its release matches any node at all is a matter for every slot, and may hang on these nodes.
+    const { size } = work.nodes;
+    if (
+      updating &&
+      size > 0 &&
+      judgeOf(state, spec)
+        .eligibility()
+        .count(size + 1) <= size
+    )
+      work.services.add(name);
     // Where it may go can hang on what else is there.
     const mindsCompany = spec.placement.near ?? spec.placement.awayFrom ?? spec.container.shares;
-    for (const nodeIds of [work.nodes, work.roomier, mindsCompany ? work.occupied : []]) {
-      for (const nodeId of nodeIds) work.addSlot(name, nodeId);
+    for (const nodeId of [...work.nodes, ...work.roomier, ...(mindsCompany ? work.occupied : [])]) {
+      if (!job) work.addSlot(name, nodeId);
+      else for (const run of [job.run, ...(job.older ?? [])]) work.addSlot(name, jobSlot(nodeId, run));
     }
   }
 }
@@ -66,7 +66,9 @@ export function orchestrate(turn: Turn, work: Work): void {
         ...(service && !isJob(service) ? modeOf(service).slots(state, service) : []),
         ...state.slotsByService.of(name).keys(),
       ]);
-    const slots = (!work.services.has(name) && work.slots.get(name)) || everySlot();
+    const some = work.services.has(name) ? undefined : work.slots.get(name);
+    const slots = some ?? everySlot();
+    if (!some) state.tallies.forget(name);
     if (!service) {
       for (const slot of slots) {
         vacate(turn, name, slot, 'its service was removed');
@@ -74,7 +76,7 @@ export function orchestrate(turn: Turn, work: Work): void {
       }
       continue;
     }
-    if (isJob(service)) tendJob(turn, service);
+    if (isJob(service)) tendJob(turn, service, slots, !some);
     else tendService(turn, service, slots);
     forgetOldTasks(state, name, slots);
     if (service.updating) turn.updating.add(name);

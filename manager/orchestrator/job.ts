@@ -1,8 +1,11 @@
 import { sameContent } from '../../shared/canonical.ts';
 import { nextRunMs } from '../../shared/cron.ts';
-import { baseOf, hasEnded, isLost, isPerNode, isStopping, isWanted, jobSlot, occupantsOf } from '../state/queries.ts';
+import { baseOf, hasEnded, isPerNode, isWanted, jobSlot, occupantsOf, someOf } from '../state/queries.ts';
 import type { Job, Service, Task } from '../state/records.ts';
+import type { SlotTasks, Tally } from '../state/tally.ts';
 import type { Turn } from '../turn.ts';
+import { paceOf } from '../work.ts';
+import { isGone } from './displacement.ts';
 import { modeOf } from './modes.ts';
 import { Slot } from './slot.ts';
 import { emitServiceEvent, retire } from './tasks.ts';
@@ -11,6 +14,11 @@ import { emitServiceEvent, retire } from './tasks.ts';
 const MAX_OPEN_RUNS = 10;
 /** A timer knows nothing of the wall clock being set, as it is on a host that booted in 1970. */
 const CLOCK_CHECK_MS = 60_000;
+
+function newestOf(tasks: SlotTasks): Task | undefined {
+  const { current, successor = current } = occupantsOf(tasks);
+  return successor;
+}
 
 /** A job's runs. Each has slots of its own, and its tasks stay wanted, for `ps` and `logs`, until a later run begins. */
 class Runs {
@@ -31,36 +39,38 @@ class Runs {
     if (schedule && job.nextAtMs !== undefined && turn.nowMs >= job.nextAtMs) {
       // Runs that were missed while no manager was up come to this one.
       job.nextAtMs = nextRunMs(schedule, turn.nowMs);
-      const going = [...this.byRun()]
-        .filter(([, tasks]) => tasks.some((task) => this.isGoing(task)))
-        .map(([run]) => run);
+      const going = this.runs().filter((run) => this.newestIn(run).some((task) => this.isGoing(task)));
       if (going.length === 0 || schedule.overlap === 'replace') job.isQueued = true;
       else if (schedule.overlap === 'allow' && going.length < MAX_OPEN_RUNS) this.begin(going);
       else emitServiceEvent(turn, service, 'job.skipped', 'skipped a run, since the last is still going');
     }
-    if (job.nextAtMs !== undefined) turn.wake(name, Math.min(job.nextAtMs - turn.nowMs, CLOCK_CHECK_MS));
+    if (job.nextAtMs !== undefined) turn.wake(paceOf(name), Math.min(job.nextAtMs - turn.nowMs, CLOCK_CHECK_MS));
     if (!job.isQueued) return;
     this.endRuns([]);
-    const isInTheWay = (task: Task): boolean =>
-      isStopping(task) && !isLost(turn.state.nodes.get(task.nodeId), turn.nowMs);
-    if (!this.tasks().some(isInTheWay)) this.begin([]);
+    const stopping = turn.state.stoppingByService.of(name).values();
+    if (!someOf(stopping, ({ nodeId }) => !this.isGone(nodeId))) this.begin([]);
   }
 
-  tend(): void {
+  /** `isWhole`: the names are of all the slots that have tasks, and those that have none yet are looked at too. */
+  tend(names: Set<string>, isWhole: boolean): void {
     const { turn, service, job } = this;
     const { state } = turn;
     const mode = modeOf(service);
     const standingOf = mode.standingOf(state, service);
     const slots = new Map<string, { run: number; base: string }>();
-    for (const task of this.tasks()) {
+    for (const task of [...names].flatMap((slot) => state.slotTasks(service.name, slot))) {
       if (task.run === undefined && isWanted(task)) retire(turn, task, 'its service became a job');
       else if (task.run !== undefined && (isWanted(task) || job.older?.includes(task.run)))
         slots.set(task.slot, { run: task.run, base: baseOf(task) });
     }
     // A job with no schedule also runs on a node that joins later, and in a slot that is added later.
-    const takesNewSlots = job.run > 0 && !job.isQueued && !(job.isClosed && service.schedule);
-    for (const base of takesNewSlots ? mode.slots(state, service) : [])
-      slots.set(jobSlot(base, job.run), { run: job.run, base });
+    if (job.run > 0 && !job.isQueued && !(job.isClosed && service.schedule)) {
+      const { run } = job;
+      const bases = isWhole
+        ? mode.slots(state, service)
+        : [...names].flatMap((slot) => (slot.endsWith(jobSlot('', run)) ? baseOf({ slot, run }) : []));
+      for (const base of bases) slots.set(jobSlot(base, run), { run, base });
+    }
 
     for (const [slot, { run, base }] of slots) {
       const standing = standingOf(base, slot);
@@ -76,36 +86,49 @@ class Runs {
   }
 
   closeFinished(): void {
-    const { job, turn } = this;
-    for (const [run, tasks] of this.byRun()) {
-      const isAway = (task: Task): boolean =>
-        isPerNode(this.service) && isLost(turn.state.nodes.get(baseOf(task)), turn.nowMs);
-      const isOver = tasks.some(hasEnded) && tasks.every((task) => hasEnded(task) || isAway(task));
+    const { job } = this;
+    for (const run of this.runs()) {
+      const isOver = this.isOver(run);
       if (run === job.run && !isOver && !this.service.schedule) job.isClosed = undefined;
       if (!isOver || (run === job.run && job.isClosed)) continue;
+      const tasks = this.newestIn(run);
       this.noteResult(run, tasks.every((task) => task.status.state === 'complete') ? 'complete' : 'failed');
       if (run !== job.run) this.endRun(run, tasks);
     }
   }
 
-  private tasks(): Task[] {
-    return this.turn.state.tasksOf(this.service.name);
+  /** By run, the slots that have a wanted task: all of them, or those whose newest has yet to end. */
+  private tally(which: 'wanted' | 'open'): Tally<string> {
+    return this.turn.state.tallies.of(this.service.name, which, [], (tasks) => {
+      const task = newestOf(tasks);
+      return task?.run === undefined || (which === 'open' && hasEnded(task)) ? undefined : String(task.run);
+    });
+  }
+
+  /** Those that have a wanted task, oldest first. */
+  private runs(): number[] {
+    return [...this.tally('wanted').names()].map(Number).sort((a, b) => a - b);
   }
 
   /** The newest wanted task of each slot. */
-  private byRun(): Map<number, Task[]> {
-    const runs = new Map<number, Task[]>();
-    for (const tasks of this.turn.state.slotsByService.of(this.service.name).values()) {
-      const { current, successor = current } = occupantsOf(tasks);
-      if (successor?.run !== undefined && !runs.get(successor.run)?.push(successor))
-        runs.set(successor.run, [successor]);
-    }
-    return runs;
+  private newestIn(run: number): Task[] {
+    return [...this.tally('wanted').of(String(run)).values()].flatMap((tasks) => newestOf(tasks) ?? []);
+  }
+
+  /** Some task has ended, and the others have too, or are a global job's on a node that is lost. */
+  private isOver(run: number): boolean {
+    const open = this.tally('open').of(String(run));
+    const isAwaited = (slot: string): boolean => !isPerNode(this.service) || !this.isGone(baseOf({ slot, run }));
+    return open.size < this.tally('wanted').of(String(run)).size && !someOf(open.keys(), isAwaited);
+  }
+
+  private isGone(nodeId: string | undefined): boolean {
+    return isGone(this.turn, paceOf(this.service.name), nodeId);
   }
 
   /** A run that can't be placed or started is not going, and must not make every later one be skipped. */
   private isGoing(task: Task): boolean {
-    const isAway = isPerNode(this.service) && isLost(this.turn.state.nodes.get(task.nodeId), this.turn.nowMs);
+    const isAway = isPerNode(this.service) && this.isGone(task.nodeId);
     const hasLostTwin = occupantsOf(this.turn.state.slotTasks(this.service.name, task.slot)).successor !== undefined;
     return (
       hasLostTwin ||
@@ -130,8 +153,9 @@ class Runs {
   }
 
   private endRuns(except: number[]): void {
-    for (const [run, tasks] of this.byRun()) {
+    for (const run of this.runs()) {
       if (except.includes(run)) continue;
+      const tasks = this.newestIn(run);
       if (run !== this.job.run || !this.job.isClosed) {
         const isDone = tasks.every((task) => task.status.state === 'complete');
         this.noteResult(run, isDone ? 'complete' : tasks.some((task) => this.isGoing(task)) ? 'replaced' : 'failed');
@@ -148,10 +172,12 @@ class Runs {
   }
 }
 
-export function tendJob(turn: Turn, service: Service): void {
+export function tendJob(turn: Turn, service: Service, slots: Set<string>, isWhole: boolean): void {
   const runs = new Runs(turn, service);
   runs.closeFinished();
   runs.startIfDue();
-  runs.tend();
+  runs.tend(slots, isWhole);
+  // A slot that was added opens the run again, and a task that is merely made and placed brings no next look.
+  runs.closeFinished();
   if (!sameContent(runs.job, service.job)) turn.state.services.put({ ...service, job: runs.job });
 }

@@ -80,7 +80,7 @@ function jobAfter(turn: Turn, before: Service | undefined, { schedule }: Release
   const job = before?.job ?? { run: 0 };
   if (!schedule) {
     const isNew = job.run === 0 || !before || !runsSameContainer(before.spec, spec);
-    return { ...job, nextAtMs: undefined, isQueued: job.isQueued || isNew };
+    return { ...job, nextAtMs: undefined, isQueued: job.isQueued || isNew || undefined };
   }
   const isSameClock = schedule.cron === before?.schedule?.cron && schedule.timezone === before.schedule.timezone;
   return { ...job, nextAtMs: isSameClock ? job.nextAtMs : nextRunMs(schedule, turn.nowMs) };
@@ -116,16 +116,17 @@ export function applyRelease(
   const isResumed =
     before.update?.state === 'paused' || (before.updating && (before.update?.failedSlots.length ?? 0) > 0);
   const rolls = !job && (before.spec !== spec || isResumed);
-  const kept = job || (before.update?.state === 'completed' && !before.updating) ? undefined : before.update;
+  const isOver = before.update?.state === 'completed' && !before.updating;
+  // What an earlier change had to say is not this one's news.
+  const kept = before.update && { ...before.update, failure: undefined, ...(isOver && { stopFirst: undefined }) };
   const service: Service = {
     ...resized(turn, before, replicas),
     ...fields,
     updating: !job && (before.updating || rolls),
-    update: rolls ? newUpdate(turn, before, kind, spec) : kept && { ...kept, failure: undefined },
+    update: rolls ? newUpdate(turn, before, kind, spec) : job ? undefined : kept,
     excusedSlots: strandedSlots(state, before) || undefined,
   };
   const changed = rolls || !sameContent(releaseOf(before), releaseOf(service));
-  if (!changed && before.excusedSlots === service.excusedSlots && !before.update?.failure && !before.update?.stopFirst)
-    return { service: before, changed };
-  return { service: state.services.put(service), changed };
+  if (sameContent(before, service)) return { service: before, changed };
+  return { service: state.services.put(isOver && !rolls ? { ...service, update: undefined } : service), changed };
 }

@@ -11,10 +11,13 @@ function slotNumbers({ replicas, skippedSlots }: Service): number[] {
   return Array.from({ length: replicas + skipped.size }, (_, index) => index + 1).filter((slot) => !skipped.has(slot));
 }
 
+const skippedSets = new WeakMap<number[], Set<number>>();
+
 export const replicated: Mode = {
   slots: (_state: State, service: Service) => slotNumbers(service).map(String),
   standingOf(_state, { replicas, skippedSlots }) {
-    const skipped = new Set(skippedSlots);
+    const skipped = skippedSets.get(skippedSlots) ?? new Set(skippedSlots);
+    skippedSets.set(skippedSlots, skipped);
     return (slot) => {
       const number = /^\d{1,7}$/.test(slot) ? Number(slot) : Infinity;
       return number <= replicas + skipped.size && !skipped.has(number)

@@ -12,25 +12,28 @@ import {
   stopGraceMsOf,
 } from '../state/queries.ts';
 import type { Failure, Service, Task, Update } from '../state/records.ts';
+import type { SlotTasks, Tally } from '../state/tally.ts';
 import type { Turn } from '../turn.ts';
-import { unmetDependencies } from './dependencies.ts';
-import { displacementOf } from './displacement.ts';
+import { paceOf } from '../work.ts';
+import { mustAwait } from './dependencies.ts';
 import { obstacleToOverlap, spareNode } from './fit.ts';
 import { startWhenClear } from './slot.ts';
+import { PULL_DEADLINE_MS, type Stage, stagesOf } from './stages.ts';
 import { causeIn, createTask, emitTaskEvent, retire } from './tasks.ts';
 import { hasPassedTrial } from './trial.ts';
 
 const DEFAULT_MONITOR_MS = 5000;
 /** From a slot's turn until its new task is up, on top of the old one's stop grace and the new one's start period. */
 const START_DEADLINE_MS = 600_000;
-/** For a pull that makes progress. The agent ends one that makes none. */
-const PULL_DEADLINE_MS = 3_600_000;
 const UNPLACED_PATIENCE_MS = 3000;
 
 interface Pair {
   current: Task;
   successor: Task;
 }
+
+/** Of a slot that has both. */
+const pairOf = (tasks: SlotTasks): Pair => occupantsOf(tasks) as Pair;
 
 /**
  * One look at an update under way: it watches the slots that have had their turn, and gives turns to the next.
@@ -61,43 +64,55 @@ export class Rollout {
     this.update = { ...update, watched: { ...update.watched }, failedSlots: [...update.failedSlots] };
   }
 
-  /** Finds out how things stand, and gives the slots that are ready to switch. It changes no task. */
-  survey(): Pair[] {
-    const { state } = this.turn;
-    const slots = state.slotsByService.of(this.service.name);
-    for (const slot of Object.keys(this.update.watched)) this.watch(slot);
-    const ready: Pair[] = [];
-    for (const tasks of slots.values()) {
-      const { current, successor } = occupantsOf(tasks);
-      if (current && (current.spec !== this.service.spec || successor?.isMove) && this.isReady(current, successor)) {
-        ready.push({ current, successor });
-      }
+  /** Finds out how things stand, and gives the stages of the slots unless none may switch now. It changes no task. */
+  survey(): Tally<Stage> | undefined {
+    const { turn, service, update } = this;
+    for (const slot of Object.keys(update.watched)) this.watch(slot);
+    const stages = stagesOf(turn, service, update.failedSlots);
+    const count = (...some: Stage[]): number => some.reduce((sum, stage) => sum + stages.of(stage).size, 0);
+    const successorsAt = (stage: Stage): Task[] =>
+      [...stages.of(stage).values()].map((tasks) => pairOf(tasks).successor);
+    for (const successor of successorsAt('stuck')) this.fail(successor, successor.retry?.reason ?? '');
+    for (const successor of successorsAt('overdue'))
+      this.fail(successor, `its image was not there after ${formatDuration(PULL_DEADLINE_MS)}`);
+    // These were started out of turn, while the node of the task before them was away.
+    for (const slot of stages.of('started').keys()) {
+      if (slot in update.watched) continue;
+      update.watched[slot] = { sinceMs: turn.nowMs };
+      this.watch(slot);
     }
-    if (ready.length === 0 || this.turn.isRehearsal || unmetDependencies(state, this.service).length === 0)
-      return ready;
+    this.giveUpOnUnplaced(stages.of('unplaced'));
+
+    const ready = count('ready', 'idle');
     // The old tasks serve on while, say, the migration that the new ones need runs or has failed.
-    this.waiting -= ready.length;
-    this.blocked += ready.length;
-    return [];
+    const isHeld = ready > 0 && mustAwait(turn, service, true);
+    this.waiting = count('waiting', 'started', 'overdue') + (isHeld ? 0 : ready);
+    this.blocked = count('unplaced') + (isHeld ? ready : 0);
+    this.deferred = count('deferred');
+    return isHeld ? undefined : stages;
   }
 
-  switchOver(ready: Pair[]): void {
+  /** Turns go to the slots in the order in which they became ready. */
+  switchOver(stages: Tally<Stage>): void {
     const { parallelism = 1 } = this.config;
     const limit = parallelism === 0 || this.turn.isRehearsal ? Infinity : parallelism;
-    // A task that isn't serving needs no turn: a mended release has to get past a broken one.
-    const isIdle = ({ current: { status } }: Pair): boolean => !status.up || Boolean(status.crashes);
-    const inOrder = ready.toSorted(
-      (a, b) => Number(isIdle(b)) - Number(isIdle(a)) || a.successor.serial - b.successor.serial,
-    );
-    for (const pair of inOrder) {
-      const { slot } = pair.current;
-      if (!(slot in this.update.watched)) {
-        if (this.turnsTaken >= limit && !isIdle(pair)) continue;
-        this.update.watched[slot] = { sinceMs: this.turn.nowMs };
-        this.turnsTaken++;
-      }
-      this.switchSlot(pair);
+    const { watched } = this.update;
+    const ready = stages.of('ready');
+    const inTurn = Object.keys(watched).flatMap((slot) => (ready.has(slot) ? [ready.get(slot) as SlotTasks] : []));
+    const giveTurn = (slot: string): void => {
+      if (slot in watched) return;
+      watched[slot] = { sinceMs: this.turn.nowMs };
+      this.turnsTaken++;
+    };
+    // A task that isn't serving waits for no turn: a mended release has to get past a broken one.
+    const idle = stages.of('idle');
+    for (const slot of idle.keys()) giveTurn(slot);
+    for (const [slot, tasks] of ready) {
+      if (this.turnsTaken >= limit) break;
+      if (!(slot in watched)) inTurn.push(tasks);
+      giveTurn(slot);
     }
+    for (const tasks of [...idle.values(), ...inTurn]) this.switchSlot(pairOf(tasks));
   }
 
   private fail(task: Task, message: string): void {
@@ -113,6 +128,7 @@ export class Rollout {
     const { delayMs = 0, monitorMs = DEFAULT_MONITOR_MS } = this.config;
     const { current, successor } = occupantsOf(turn.state.slotTasks(service.name, slot));
     const task = successor ?? current;
+    const pace = paceOf(service.name);
     const { sinceMs = 0, upAtMs } = this.update.watched[slot] ?? {};
     const isGone = task?.nodeId !== undefined && isLost(turn.state.nodes.get(task.nodeId), turn.nowMs);
     if (!task || isGone || task.unplacedAtMs !== undefined || this.isUntouched(current, successor)) {
@@ -121,14 +137,14 @@ export class Rollout {
     }
     const { up, crashes, state, reason } = task.status;
     const isNew = task.spec === service.spec;
-    const isMonitored = upAtMs === undefined || !turn.hasWaited(service.name, upAtMs, monitorMs);
+    const isMonitored = upAtMs === undefined || !turn.hasWaited(pace, upAtMs, monitorMs);
     const hasArrived = state === 'complete' || (up && hasPassedTrial(turn, service, task));
     // A slot whose failure was put up with gets another turn once its image has come.
     const isRefused = isStuck(task) && (task.retry?.sinceMs ?? 0) >= sinceMs;
     if (isNew && isMonitored && (crashes || state === 'failed' || isRefused)) {
       this.fail(task, (isRefused ? task.retry?.reason : causeIn(reason)) ?? 'its container exited');
     } else if (upAtMs !== undefined) {
-      if (!turn.hasWaited(service.name, upAtMs, delayMs)) this.turnsTaken++;
+      if (!turn.hasWaited(pace, upAtMs, delayMs)) this.turnsTaken++;
       else if (!isMonitored) delete this.update.watched[slot];
     } else if (isNew && hasArrived && !successor && !this.isStillStopping(slot)) {
       this.update.isProven = true;
@@ -137,7 +153,7 @@ export class Rollout {
     } else {
       const deadlineMs =
         START_DEADLINE_MS + stopGraceMsOf(task.spec) + (task.spec.container.healthcheck?.startPeriodMs ?? 0);
-      if (turn.isOverdue(service.name, sinceMs, deadlineMs))
+      if (turn.isOverdue(pace, sinceMs, deadlineMs))
         this.fail(task, `it was not up after ${formatDuration(deadlineMs)}`);
       else this.turnsTaken++;
     }
@@ -162,45 +178,20 @@ export class Rollout {
       .some((task) => task.desired === 'shutdown' && !hasEnded(task) && isAnswering(state, task.nodeId));
   }
 
-  /** Counts a slot that has yet to switch, and says whether it could now. */
-  private isReady(current: Task, successor: Task | undefined): successor is Task {
-    const { turn, service } = this;
-    const { state } = turn;
-    const hasFailed = this.update.failedSlots.includes(current.slot);
-    const isAway = !hasEnded(current) && displacementOf(turn, current) !== undefined;
-    if (isAway || (hasFailed && !(successor?.desired === 'ready' && successor.status.prepared))) {
-      this.deferred++;
-    } else if (!hasEnded(current) && !isAnswering(state, current.nodeId)) {
-      this.waiting++;
-    } else if (!successor || successor.unplacedAtMs !== undefined) {
-      this.noteUnplaced(successor ?? current);
-    } else if (isStuck(successor) && !hasFailed) {
-      this.fail(successor, successor.retry?.reason ?? '');
-    } else {
-      this.waiting++;
-      // It was started out of turn, while the node of the task before it was away.
-      if (successor.desired === 'running' && !(current.slot in this.update.watched)) {
-        this.update.watched[current.slot] = { sinceMs: turn.nowMs };
-        this.watch(current.slot);
-      }
-      const isHeard = state.presenceOf(successor.nodeId) === 'heard' && isAnswering(state, successor.nodeId);
-      if (successor.status.prepared) return isHeard && successor.desired === 'ready' && successor.spec === service.spec;
-      if (turn.isOverdue(service.name, successor.createdAtMs, PULL_DEADLINE_MS)) {
-        this.fail(successor, `its image was not there after ${formatDuration(PULL_DEADLINE_MS)}`);
-      }
-    }
-    return false;
-  }
-
   /** Waiting for room harms nothing, so it is a failure only to someone who has asked for a rollback. */
-  private noteUnplaced(task: Task): void {
-    const { turn, service } = this;
-    this.blocked++;
-    if (this.config.failureAction !== 'rollback' || !this.update.from) return;
-    const isBusy = isRoomComing(turn.state) || Object.keys(this.update.watched).length > 0;
-    const sinceMs = isBusy ? turn.nowMs : (task.unplacedAtMs ?? this.update.blockedAtMs ?? turn.nowMs);
-    if (turn.isOverdue(service.name, sinceMs, UNPLACED_PATIENCE_MS))
-      this.fail({ ...task, nodeId: undefined }, 'it has no suitable node');
+  private giveUpOnUnplaced(slots: ReadonlyMap<string, SlotTasks>): void {
+    const { turn, service, update } = this;
+    if (slots.size === 0 || this.config.failureAction !== 'rollback' || !update.from) return;
+    const pace = paceOf(service.name);
+    if (isRoomComing(turn.state) || Object.keys(update.watched).length > 0) {
+      turn.wake(pace, UNPLACED_PATIENCE_MS);
+      return;
+    }
+    for (const tasks of slots.values()) {
+      const { current, successor: task = current } = occupantsOf(tasks);
+      if (task && turn.isOverdue(pace, task.unplacedAtMs ?? update.blockedAtMs ?? turn.nowMs, UNPLACED_PATIENCE_MS))
+        this.fail({ ...task, nodeId: undefined }, 'it has no suitable node');
+    }
   }
 
   private switchSlot({ current, successor }: Pair): void {

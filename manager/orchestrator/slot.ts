@@ -1,5 +1,5 @@
 import { disconnectRuleOf, formerWriter, hasLocalData, wantsOneCopy } from '../data/writers.ts';
-import { hasEnded, isAnswering, isPerNode, isStopping, occupantsOf } from '../state/queries.ts';
+import { baseOf, hasEnded, isAnswering, isPerNode, isStopping, occupantsOf } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { mustAwait } from './dependencies.ts';
@@ -21,19 +21,19 @@ function neverRan({ status }: Task): boolean {
 
 /** Lets a task that is only `ready` start, unless an earlier container of its slot may still run and make two writers. */
 export function startWhenClear(turn: Turn, service: Service, task: Task): void {
-  if (task.desired === 'ready' && !isBlocked(turn, service, task.slot, task.nodeId)) {
+  if (task.desired === 'ready' && !isBlocked(turn, service, task)) {
     turn.state.tasks.put({ ...task, desired: 'running' });
   }
 }
 
-function isBlocked(turn: Turn, service: Service, slot: string, nodeId: string | undefined): boolean {
+function isBlocked(turn: Turn, service: Service, task: Pick<Task, 'slot' | 'run' | 'nodeId'>): boolean {
+  const { slot, nodeId } = task;
   const isOutOfTheWay = (mate: Task): boolean =>
     displacementOf(turn, mate)?.reachable === false &&
     mate.nodeId !== nodeId &&
     !isPerNode(service) &&
     mayAbandon(turn, service, mate);
-  if (mustAwait(turn, service) || formerWriter(turn.state, service.spec, slot.replace(/(?<=^\d+)-\d+$/, '')))
-    return true;
+  if (mustAwait(turn, service, false) || formerWriter(turn.state, service.spec, baseOf(task))) return true;
   return turn.state.slotTasks(service.name, slot).some((mate) => isStopping(mate) && !isOutOfTheWay(mate));
 }
 
@@ -75,7 +75,7 @@ export class Slot {
   }
 
   private fill(before: Task | undefined, fields: Pick<Task, 'replaces' | 'retry'>): void {
-    const desired = isBlocked(this.turn, this.service, this.name, undefined) ? 'ready' : 'running';
+    const desired = isBlocked(this.turn, this.service, { slot: this.name, run: this.run }) ? 'ready' : 'running';
     createTask(this.turn, this.specAfter(before), this.name, { desired, run: this.run, ...fields });
   }
 

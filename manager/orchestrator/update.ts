@@ -47,7 +47,7 @@ export function advanceUpdate(turn: Turn, service: Service): void {
   if (before.state === 'paused') return;
   const config = before.config ?? configOf(service, before);
   const rollout = new Rollout(turn, service, before, config);
-  const ready = rollout.survey();
+  const stages = rollout.survey();
   const { update, failure } = rollout;
 
   const { failureAction = 'pause', maxFailureRatio = 0 } = config;
@@ -61,7 +61,7 @@ export function advanceUpdate(turn: Turn, service: Service): void {
     }
   }
 
-  rollout.switchOver(ready);
+  if (stages) rollout.switchOver(stages);
   const isActive = rollout.waiting > 0 || Object.keys(update.watched).length > 0;
   update.state = isActive ? 'running' : rollout.blocked > 0 ? 'blocked' : 'completed';
   update.blockedAtMs = update.state === 'blocked' ? (before.blockedAtMs ?? turn.nowMs) : undefined;

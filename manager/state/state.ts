@@ -1,7 +1,7 @@
 import { FileState } from './files.ts';
 import { ImageState } from './images.ts';
 import { Ledger } from './ledger.ts';
-import { NetworkState } from './network.ts';
+import { NetworkState, refile } from './network.ts';
 import { PinState } from './pins.ts';
 import { isPerNode, isStopping } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
@@ -82,6 +82,8 @@ export class State {
   readonly nodesBySecretHash = new Map<string, Node>();
   readonly servicesByStack = new Groups<Service>();
   readonly perNodeServices = new Map<string, Service>();
+  /** By the name of a service that they depend on. */
+  readonly dependents = new Groups<Service>();
   readonly revisionsByStack = new Groups<Revision>();
   readonly tasksByNode = new Groups<Task>();
   readonly pendingByService = new Groups<Task>();
@@ -183,6 +185,7 @@ export class State {
     else this.perNodeServices.delete(name);
     if (before?.spec !== after?.spec || before?.mode !== after?.mode || before?.replicas !== after?.replicas)
       this.servicesVersion++;
+    refile(this.dependents, name, after, awaitedNames(before), awaitedNames(after));
     if (!after) this.tallies.forget(name);
     this.network.indexService(before, after);
     this.countUser(after?.spec, 1);
@@ -227,6 +230,10 @@ function withTask(slotTasks: readonly Task[], id: string, task: Task | undefined
   if (!task) return slotTasks;
   if (slotTasks.length === 0) return [task];
   return slotTasks.toSpliced(slotTasks.findLastIndex(({ serial }) => serial <= task.serial) + 1, 0, task);
+}
+
+function awaitedNames(service: Service | undefined): string[] {
+  return service?.dependsOn?.map((dependency) => `${service.stack}_${dependency.service}`) ?? [];
 }
 
 function isPending(task: Task | undefined): boolean {

@@ -2,6 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { deployStack } from '../../manager/commands/stacks.ts';
 import { decide } from '../../manager/decide.ts';
+import { ENGINE_PATIENCE_MS } from '../../manager/state/queries.ts';
 import { Turn } from '../../manager/turn.ts';
 import { nodeViews } from '../../manager/views/nodes.ts';
 import { GiB, port, service, stackOf, World } from './world.ts';
@@ -9,16 +10,21 @@ import { GiB, port, service, stackOf, World } from './world.ts';
 const node = fc.constantFrom('n1', 'n2', 'n3');
 const spec = fc
   .record({
-    mode: fc.constantFrom('replicated', 'replicated', 'global'),
+    mode: fc.constantFrom('replicated', 'replicated', 'replicated', 'global', 'global', 'replicated-job', 'global-job'),
     replicas: fc.nat(6),
-    image: fc.constantFrom('box:1', 'box:2', 'box:3', 'missing', 'broken'),
+    image: fc.constantFrom('box:1', 'box:2', 'box:3', 'missing', 'broken', 'done'),
     reservations: fc.record({ memoryBytes: fc.constantFrom(0, GiB, 3 * GiB, 5 * GiB) }),
     ports: fc.constantFrom([], [port(80)]),
     placement: fc.constantFrom({}, { constraints: ['node.hostname != n1'] }),
   })
   .map(service);
+const dependent = fc
+  .tuple(spec, fc.constantFrom(undefined, undefined, 'healthy', 'completed'))
+  .map(([own, condition]) => ({ ...own, dependsOn: condition && [{ service: 'b', condition }] }));
 const step = fc.oneof(
-  fc.record({ a: spec, b: spec }).map((services) => ['deploy', services]),
+  fc.tuple(fc.constantFrom('deploy', 'deploy', 'plan'), fc.record({ a: dependent, b: spec })),
+  fc.tuple(fc.constant('hello'), node, fc.record({ engine: fc.record({ reachable: fc.boolean() }) })),
+  fc.tuple(fc.constant('wait'), fc.constant(ENGINE_PATIENCE_MS)),
   fc.tuple(fc.constantFrom('down', 'hello', 'silence'), node),
   fc.tuple(fc.constant('change'), node, fc.record({ availability: fc.constantFrom('active', 'pause', 'drain') })),
   fc.tuple(fc.constant('live'), fc.nat(2000)),
@@ -56,7 +62,8 @@ test('whatever happens, no node is overcommitted, nothing is overlooked, and a g
       world.run((turn) => turn.work.addEverything(turn.state));
       expect(world.writes).toBe(0);
     }
-    for (const name of ['n1', 'n2', 'n3']) world.hello(name).change(name, { availability: 'active' });
+    for (const name of ['n1', 'n2', 'n3'])
+      world.hello(name, { engine: { reachable: true } }).change(name, { availability: 'active' });
     world
       .deploy({ a: service({ replicas: 4, image: 'good' }), b: service({ mode: 'global', image: 'good' }) })
       .live(8000);

@@ -97,9 +97,9 @@ test.for([
     'parallelism',
     'every slot that is ready gets a turn',
     () =>
-      wrap(Rollout.prototype, 'switchOver', function (switchOver, ready) {
+      wrap(Rollout.prototype, 'switchOver', function (switchOver, stages) {
         this.turnsTaken = -Infinity;
-        switchOver(ready);
+        switchOver(stages);
       }),
   ],
   [

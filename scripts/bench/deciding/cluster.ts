@@ -13,8 +13,13 @@ import { benchNode, NETWORK_RANGE } from './workload.ts';
 
 const TOKEN: Token = { id: 'join', name: 'join', kind: 'agent', secretHash: '', createdAtMs: 0 };
 
+/** What passes on the cluster's clock with each turn. */
+const TURN_MS = 200;
+/** With nothing to wake for this long, the cluster is at rest. */
+const REST_MS = 10_000;
+
 /** What an agent that never fails says next of a task. */
-export function nextReport(task: Task): TaskReport | undefined {
+function nextReport(task: Task): TaskReport | undefined {
   const { id, desired, status } = task;
   if (task.nodeId === undefined || hasEnded(task)) return undefined;
   if (desired === 'shutdown') return { id, state: 'shutdown', containerId: status.containerId };
@@ -28,7 +33,8 @@ export function nextReport(task: Task): TaskReport | undefined {
 export class MemoryCluster {
   readonly state = new State();
   /** The tasks that were written and whose agents have yet to answer, oldest first. */
-  readonly unanswered = new Set<string>();
+  private readonly unanswered = new Set<string>();
+  private readonly wakesAtMs = new Map<string, number>();
   private readonly random = new Random('bench');
   private nowMs = 1_700_000_000_000;
 
@@ -47,28 +53,40 @@ export class MemoryCluster {
     }
   }
 
-  /** Gives how long the command and its decisions took. A second passes on the cluster's clock. */
+  /** Gives how long the command and its decisions took. */
   run(command: (turn: Turn) => unknown): number {
-    this.nowMs += 1000;
+    this.nowMs += TURN_MS;
     const startMs = performance.now();
     const turn = new Turn(this.state, this.nowMs, this.random);
     command(turn);
     decide(turn);
     const tookMs = performance.now() - startMs;
     for (const { kind, key } of this.state.journal.splice(0)) if (kind === 'task') this.unanswered.add(key);
+    for (const [key, inMs] of turn.wakeInMs)
+      this.wakesAtMs.set(key, Math.min(this.nowMs + inMs, this.wakesAtMs.get(key) ?? Infinity));
     return tookMs;
   }
 
-  /** Has the agents answer, one report to a turn, and gives how long each turn took. */
-  answer(maxReports = Infinity): number[] {
-    const timesMs: number[] = [];
-    for (const id of this.unanswered) {
-      if (timesMs.length >= maxReports) break;
-      this.unanswered.delete(id);
-      const task = this.state.tasks.get(id);
-      const report = task && nextReport(task);
-      if (report) timesMs.push(this.run((turn) => recordReports(turn, task.nodeId ?? '', [report])));
+  /** Takes a turn for each agent's report and for each wake, until the cluster is at rest. Yields how long each took. */
+  *steps(): Generator<number> {
+    do {
+      for (const id of this.unanswered) {
+        this.unanswered.delete(id);
+        const task = this.state.tasks.get(id);
+        const report = task && nextReport(task);
+        if (report) yield this.run((turn) => recordReports(turn, task.nodeId ?? '', [report]));
+        yield* this.wake(this.nowMs);
+      }
+      yield* this.wake(Math.min(...this.wakesAtMs.values(), this.nowMs + REST_MS));
+    } while (this.unanswered.size > 0 || Math.min(...this.wakesAtMs.values()) <= this.nowMs + REST_MS);
+  }
+
+  private *wake(untilMs: number): Generator<number> {
+    for (const [key, atMs] of [...this.wakesAtMs]) {
+      if (atMs > untilMs) continue;
+      this.wakesAtMs.delete(key);
+      this.nowMs = Math.max(this.nowMs, atMs);
+      yield this.run((turn) => turn.work.addWoken(key));
     }
-    return timesMs;
   }
 }

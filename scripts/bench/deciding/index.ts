@@ -25,7 +25,7 @@ export interface Deciding {
   labelChange: Times;
   /** One that is given up on, and replaced on another node. */
   failedTask: Times;
-  /** Each report in a rolling update of one service. */
+  /** Each report and each wake in a rolling update of one service. */
   updateStep: Times;
   /** Each report in a run of a job of that service's size. */
   jobStep: Times;

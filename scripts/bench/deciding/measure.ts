@@ -11,8 +11,8 @@ import { benchStack, SERVICES } from './workload.ts';
 
 const SAMPLES = 100;
 
-function timesOf(samplesMs: number[]): Times {
-  const sorted = samplesMs.toSorted((a, b) => a - b);
+function timesOf(samplesMs: Iterable<number>): Times {
+  const sorted = [...samplesMs].sort((a, b) => a - b);
   const at = (share: number): number => sorted[Math.floor(share * (sorted.length - 1))] ?? Number.NaN;
   return { medianMs: at(0.5), p99Ms: at(0.99), count: sorted.length };
 }
@@ -26,7 +26,7 @@ function heapBytes(): number {
 function sample(cluster: MemoryCluster, change: (index: number) => number): Times {
   const once = (_: unknown, index: number): number => {
     const tookMs = change(index);
-    cluster.answer();
+    Array.from(cluster.steps());
     return tookMs;
   };
   return timesOf(Array.from({ length: SAMPLES }, once));
@@ -54,14 +54,14 @@ function measure(nodes: number): Deciding {
   const decideMs = cluster.run((turn) => deployStack(turn, stack, 'bench'));
   const { user, system } = process.cpuUsage(cpuBefore);
   const tasks = [...cluster.state.tasks.values()].filter((task) => task.grants?.address !== undefined).length;
-  const report = timesOf(cluster.answer());
+  const report = timesOf(cluster.steps());
   const stateBytes = heapBytes() - emptyBytes;
   const labelChange = sample(cluster, (index) => relabel(cluster, index));
   const failedTask = sample(cluster, (index) => failTask(cluster, index));
   cluster.run((turn) => restartService(turn, 'bench_s0', 'bench'));
-  const updateStep = timesOf(cluster.answer());
+  const updateStep = timesOf(cluster.steps());
   cluster.run((turn) => deployStack(turn, jobLike(stack), 'bench'));
-  const jobStep = timesOf(cluster.answer());
+  const jobStep = timesOf(cluster.steps());
   const decideCpuMs = (user + system) / 1000;
   return { nodes, tasks, decideMs, decideCpuMs, stateBytes, report, labelChange, failedTask, updateStep, jobStep };
 }

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { restartService, rollBack } from '../../../manager/commands/stacks.ts';
-import { service, World } from '../world.ts';
+import { ENGINE_PATIENCE_MS } from '../../../manager/state/queries.ts';
+import { on, service, World } from '../world.ts';
 
 const after = (name, condition, more = {}, container = {}) =>
   service({ ...container, own: { dependsOn: [{ service: name, condition, ...more }] } });
@@ -34,6 +35,22 @@ test.each(['replicated', 'replicated-job', 'global', 'global-job'])(
     expect(counts).toEqual([0, 0, 1]);
   },
 );
+
+test('a global job is awaited on a node whose engine is briefly away, until that node counts as lost', () => {
+  const world = new World(['n1', 'n2']).deploy({
+    web: after('init', 'completed', {}, { placement: on('n1') }),
+    init: service({ image: 'slow', mode: 'global-job' }),
+  });
+  world.settle().hello('n2', { engine: { reachable: false } });
+  world.report(world.ps('demo_init').find(({ node }) => node === 'n1').id, { state: 'complete' });
+  expect(
+    world
+      .wait(ENGINE_PATIENCE_MS - 1)
+      .settle()
+      .up('demo_web'),
+  ).toEqual([]);
+  expect(world.wait(1).settle().up('demo_web')).toHaveLength(1);
+});
 
 test('a failed migration leaves the old release serving and fails the deploy, and a mended one lets it go on', () => {
   const stack = (migration, image) => ({

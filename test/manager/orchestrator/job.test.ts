@@ -88,6 +88,24 @@ test('a scheduled job converges at once, and runs at its times', () => {
   expect(minutes(world, 500).state.tasks.size).toBeLessThanOrEqual(21);
 });
 
+test('a job that is scaled up runs only the replicas that are added, and from 0 that is all of them', () => {
+  const world = new World().deploy(job({ replicas: 2 })).settle();
+  const first = world.ids();
+  expect(world.scale({ demo_web: 3 }).settle().ids()).toEqual([...first, expect.any(String)]);
+  const again = world.scale({ demo_web: 0 }).settle().scale({ demo_web: 2 }).settle().ps();
+  expect(again.filter(({ id, state }) => state === 'complete' && !first.includes(id))).toHaveLength(2);
+});
+
+test('a global job that fails at once on a node that joins later has failed', () => {
+  const world = new World(['n1']).deploy(job({ mode: 'global-job' })).settle();
+  world.join({ name: 'n2' }).report(world.ps().find(({ node }) => node === 'n2').id, { state: 'failed' });
+  expect(world.state.services.get('demo_web').job.last.result).toBe('failed');
+});
+
+test('deploying a job again, unchanged, writes nothing', () => {
+  expect(new World().deploy(job()).settle().deploy(job()).writes).toBe(0);
+});
+
 test('runs that were missed come to one, and a clock that is set back repeats none', () => {
   const world = at('2026-01-01T00:00:30Z').deploy(job({}, { cron: '0 * * * *' }));
   const restartAt = (time) => {

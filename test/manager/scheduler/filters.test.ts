@@ -61,6 +61,12 @@ describe('distinct rules', () => {
     });
     expect(world.settle().spread()).toEqual({ n1: 1, n2: 1, n3: 1 });
   });
+
+  test('bind a service that the deploy left as it was', () => {
+    const world = new World(['n1']).deploy({ web: service({ replicas: 0 }) });
+    world.deploy({ db: service({ placement: { distinctHosts: 'stack' } }) }, 'demo', ['web']).scale({ demo_web: 1 });
+    expect(world.settle().ps('demo_web')).toMatchObject([{ state: 'pending' }]);
+  });
 });
 
 describe('company', () => {
