@@ -75,7 +75,7 @@ class Assessment {
     if (row) return row;
     row = this.ownRow(service);
     const isHeld = row.verdict !== 'converged' && this.state.tasksOf(service.name).some(isHeldBack);
-    for (const awaited of isHeld ? unmetDependencies(this.state, service) : []) {
+    for (const awaited of isHeld ? unmetDependencies(this.state, service, this.nowMs) : []) {
       const { verdict } = this.service(awaited.service);
       const hasSettled = verdict === 'converged' && awaited.dependency.condition !== 'completed';
       const message = describeWait(awaited);
