@@ -7,7 +7,7 @@ import { JoinAnswer, type JoinRequest } from '../../shared/protocol.ts';
 import { type Credential, decodeToken, newSecret } from '../../shared/token.ts';
 import type { SavedState } from '../saved-state.ts';
 import { waitAtMost } from '../wait.ts';
-import { IDENTITY_FILE, type Identity, newApplicant, readSaved } from './identity.ts';
+import { IDENTITY_FILE, type Identity, newApplicant, readSaved, type Saved } from './identity.ts';
 
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 2000;
@@ -75,18 +75,18 @@ function checkAgainst(identity: Identity, token: Credential | undefined, name: s
 }
 
 /** Checks the options against what is saved. It changes nothing, and throws InputError if they don't fit. */
-export async function prepareEnrolment(options: JoinOptions, parts: JoinParts): Promise<Enrolment> {
+export async function checkJoin(
+  options: JoinOptions,
+  parts: Pick<JoinParts, 'state' | 'hostname'>,
+): Promise<Saved & { name: string; token: Credential | undefined }> {
   const { state } = parts;
   const { labels, managers: preferred = [] } = options;
   for (const address of preferred) parseAddress(address);
   const token = options.join === undefined ? undefined : decodeToken(options.join);
-  const { identity, applicant: earlier } = await readSaved(state);
+  const { identity, applicant } = await readSaved(state);
   if (identity) {
     checkAgainst(identity, token, options.name, state.pathOf(IDENTITY_FILE));
-    return { name: identity.name, complete: async () => identity };
-  }
-  if (!token) {
-    throw new InputError('this node has not joined a cluster; give --join with a token from `berth token agent`');
+    return { name: identity.name, token, identity };
   }
   const name = options.name ?? parts.hostname;
   const badName = NodeName.safeParse(name).error?.issues[0];
@@ -96,6 +96,18 @@ export async function prepareEnrolment(options: JoinOptions, parts: JoinParts): 
   if (badLabel) {
     const message = badLabel.code === 'invalid_key' ? badLabel.issues[0]?.message : badLabel.message;
     throw new InputError(`label ${JSON.stringify(String(badLabel.path[0]))}: ${message}`);
+  }
+  return { name, token, applicant };
+}
+
+/** Throws as `checkJoin` does, and if the node has neither joined nor a token. */
+export async function prepareEnrolment(options: JoinOptions, parts: JoinParts): Promise<Enrolment> {
+  const { state } = parts;
+  const { labels, managers: preferred = [] } = options;
+  const { name, token, identity, applicant: earlier } = await checkJoin(options, parts);
+  if (identity) return { name, complete: async () => identity };
+  if (!token) {
+    throw new InputError('this node has not joined a cluster; give --join with a token from `berth token agent`');
   }
   return {
     name,

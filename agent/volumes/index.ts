@@ -113,7 +113,10 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
       onEngine();
       copies.helpers.sweep().catch(warn);
     },
-    leave: () => copies.discardAll().catch(warn),
+    async leave() {
+      await copies.discardAll().catch(warn);
+      await copies.helpers.sweep().catch(warn);
+    },
     handlers: [
       handle(TAKE_STOCK, takeStock),
       handle(LIST_ANONYMOUS, async () => (await anonymous.list()).slice(-MAX_STOCK_VOLUMES)),

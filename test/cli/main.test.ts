@@ -92,7 +92,7 @@ test("--env-file is Berth's flag and not Node's, and an empty variable is an uns
 });
 
 test('up joins its own node, leaves no token behind, and is the same node after a restart', async () => {
-  const first = await launchUntil('berth agent --join TOKEN', 'up', ...LOOPBACK, '--name', 'nas', '--label', 'a=1');
+  const first = await launchUntil('berth agent --join', 'up', ...LOOPBACK, '--name', 'nas', '--label', 'a=1');
   const [node] = await json('node', 'ls');
   expect(node).toMatchObject({ name: 'nas', role: 'manager', address: '127.0.0.1', labels: { a: '1' } });
   expect(await json('token', 'ls')).not.toContainEqual(expect.objectContaining({ kind: 'agent' }));
