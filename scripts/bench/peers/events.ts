@@ -8,8 +8,7 @@ export const LABEL = 'bench.release';
 /** Nomad's roll takes over two minutes. */
 const WAIT_MS = 300_000;
 
-export interface ContainerEvent {
-  host: string;
+interface ContainerEvent {
   action: string;
   release: string;
   /** By the engine's clock, which in a lab is this process's too. */
@@ -28,14 +27,14 @@ export class Events {
 
   async follow(lab: Lab): Promise<void> {
     const filters = { type: ['container' as const], label: [LABEL] };
-    for (const host of lab.hosts) void this.read(host, (await lab.engine(host).getEvents({ filters })) as Readable);
+    for (const host of lab.hosts) void this.read((await lab.engine(host).getEvents({ filters })) as Readable);
   }
 
   /** Until the stream ends, as it does abruptly with its lab. */
-  async read(host: string, input: Readable): Promise<void> {
+  async read(input: Readable): Promise<void> {
     const lines = createInterface({ input }).on('line', (line) => {
       const { Action: action, Actor, timeNano } = JSON.parse(line) as EngineEvent;
-      this.seen.push({ host, action, release: Actor.Attributes[LABEL] ?? '', atMs: timeNano / 1e6 });
+      this.seen.push({ action, release: Actor.Attributes[LABEL] ?? '', atMs: timeNano / 1e6 });
     });
     await new Promise((resolve) => lines.on('close', resolve).on('error', resolve));
   }

@@ -11,9 +11,11 @@ export interface Row {
 
 const HELPERS = { alone: 'without log helpers', shared: 'as PSS' };
 
+const NETWORK = { network: 'on a network' };
+
 const TABLE = {
-  'start-1': { title: 'submit → 1 started', unit: 's', isCharted: true },
-  'start-30': { title: 'submit → 30 started', unit: 's', isCharted: true },
+  'start-1': { title: 'submit → 1 started', unit: 's', variants: NETWORK, isCharted: true },
+  'start-30': { title: 'submit → 30 started', unit: 's', variants: NETWORK, isCharted: true },
   command: { title: 'command line → 1 started', unit: 's', isCharted: true },
   kill: { title: 'container killed → running again', unit: 's', variants: { tuned: 'no delay' }, isCharted: true },
   cut: { title: 'host cut off → replaced', unit: 's', variants: { tuned: 'short timeout' }, isCharted: true },
@@ -50,7 +52,9 @@ const notBehind = (row: RowName, against: Series, whom: string): Target => ({
 export const TARGETS: Target[] = [
   ...(['start-1', 'start-30'] as const).flatMap((row): Target[] => [
     { row, words: 'within 1.2× Docker alone', against: 'docker', times: 1.2 },
+    { row, words: '… on a network, as Berth’s are', against: 'docker:network', times: 1.2 },
     notBehind(row, 'swarm', 'Swarm'),
+    { row, words: '… on a network', against: 'swarm:network', times: 1 },
     notBehind(row, 'nomad', 'Nomad'),
   ]),
   { row: 'kill', words: '10× sooner than Swarm', against: 'swarm', times: 0.1 },

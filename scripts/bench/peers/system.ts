@@ -4,6 +4,7 @@ import { LABEL } from './events.ts';
 
 /** It has a worker too. */
 export const MANAGER = 'n1';
+export const NETWORK = 'bench';
 export const PORT = 80;
 /** A web server that ends at SIGTERM, which as the first process it would otherwise ignore. */
 export const PROGRAM = ['sh', '-c', 'trap exit TERM; httpd -f -h /www & wait'];
@@ -16,7 +17,7 @@ export interface Workload {
   version: number;
   /** With the system's deliberate delays at zero. */
   isTuned?: boolean;
-  /** On a network that spans the hosts. Berth's always are. */
+  /** On a network with names, as a Compose file gives, in place of Docker's default bridge. Berth's always are. */
   isConnected?: boolean;
 }
 

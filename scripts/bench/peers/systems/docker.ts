@@ -1,7 +1,7 @@
 import { BOX_1, type Lab } from '../../../lab/lab.ts';
 import type { Command } from '../../../process.ts';
 import { LABEL } from '../events.ts';
-import { labelsOf, MANAGER, PROGRAM, releaseOf, type System, type Workload } from '../system.ts';
+import { labelsOf, MANAGER, NETWORK, PROGRAM, releaseOf, type System, type Workload } from '../system.ts';
 
 /** No orchestrator: each container is created and started through its engine's API, all at once. */
 export class BareDocker implements System {
@@ -13,6 +13,7 @@ export class BareDocker implements System {
   }
 
   async start(): Promise<string> {
+    for (const host of this.lab.hosts) await this.lab.engine(host).createNetwork({ Name: NETWORK });
     return `Docker ${(await this.lab.engine(MANAGER).version()).Version}`;
   }
 
@@ -22,7 +23,7 @@ export class BareDocker implements System {
 
   async prepare(workload: Workload): Promise<() => Promise<unknown>> {
     const engines = this.lab.hosts.map((host) => this.lab.engine(host));
-    const HostConfig = { RestartPolicy: { Name: 'always' } };
+    const HostConfig = { RestartPolicy: { Name: 'always' }, ...(workload.isConnected && { NetworkMode: NETWORK }) };
     const request = { Image: BOX_1, Cmd: PROGRAM, Labels: labelsOf(workload), HostConfig };
     const run = async (_: unknown, index: number): Promise<unknown> =>
       (await engines[index % engines.length]?.createContainer(request))?.start();

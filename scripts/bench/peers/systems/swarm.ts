@@ -2,9 +2,7 @@ import type Docker from 'dockerode';
 import { BOX_1, type Lab } from '../../../lab/lab.ts';
 import type { Command } from '../../../process.ts';
 import { LABEL } from '../events.ts';
-import { labelsOf, MANAGER, PROGRAM, releaseOf, type System, type Workload, workersOf } from '../system.ts';
-
-const OVERLAY = 'bench';
+import { labelsOf, MANAGER, NETWORK, PROGRAM, releaseOf, type System, type Workload, workersOf } from '../system.ts';
 
 interface Service {
   Version: { Index: number };
@@ -28,7 +26,7 @@ export class Swarm implements System {
     const token = await lab.docker(MANAGER, 'swarm', 'join-token', '--quiet', 'worker');
     const join = ['swarm', 'join', '--token', token, lab.address(MANAGER)];
     await Promise.all(workersOf(lab).map((host) => lab.docker(host, ...join)));
-    await this.engine.createNetwork({ Name: OVERLAY, Driver: 'overlay' });
+    await this.engine.createNetwork({ Name: NETWORK, Driver: 'overlay' });
     return `Swarm ${(await this.engine.version()).Version}`;
   }
 
@@ -45,7 +43,7 @@ export class Swarm implements System {
       TaskTemplate: {
         ContainerSpec: { Image: BOX_1, Args: PROGRAM, Labels: labelsOf(workload) },
         ...(isTuned && { RestartPolicy: { Condition: 'any', Delay: 0 } }),
-        ...(isConnected && { Networks: [{ Target: OVERLAY }] }),
+        ...(isConnected && { Networks: [{ Target: NETWORK }] }),
       },
       // A virtual address would need IPVS, which not every kernel has. The traffic goes to a task's own address anyway.
       ...(isConnected && { EndpointSpec: { Mode: 'dnsrr' } }),

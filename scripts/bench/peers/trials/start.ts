@@ -1,25 +1,24 @@
 import type { Bench } from '../bench.ts';
 import type { Site } from '../site.ts';
 
-export async function startOne(bench: Bench): Promise<void> {
-  const step = async (site: Site): Promise<void> => bench.record('start-1', site, await site.deploy(site.workload(1)));
-  await bench.inTurn(
-    bench.sites(),
-    () => 7,
-    step,
-    () => bench.clear(),
-  );
+async function start(bench: Bench, replicas: 1 | 30, usualRuns: (site: Site) => number): Promise<void> {
+  const row = `start-${replicas}` as const;
+  const step = async (site: Site): Promise<void> => {
+    bench.record(row, site, await site.deploy(site.workload(replicas)));
+    await site.clear();
+    if (site.name !== 'docker' && site.name !== 'swarm') return;
+    bench.record(row, site, await site.deploy(site.workload(replicas, { isConnected: true })), 'network');
+    await site.clear();
+  };
+  await bench.inTurn(bench.sites(), usualRuns, step);
 }
 
-export async function startThirty(bench: Bench): Promise<void> {
-  const step = async (site: Site): Promise<void> =>
-    bench.record('start-30', site, await site.deploy(site.workload(30)));
-  await bench.inTurn(
-    bench.sites(),
-    ({ name }) => (name === 'nomad' ? 1 : 3),
-    step,
-    () => bench.clear(),
-  );
+export function startOne(bench: Bench): Promise<void> {
+  return start(bench, 1, () => 5);
+}
+
+export function startThirty(bench: Bench): Promise<void> {
+  return start(bench, 30, ({ name }) => (name === 'nomad' ? 1 : 3));
 }
 
 /** Like `startOne`, but from the start of the system's own command. */
