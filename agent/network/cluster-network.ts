@@ -4,8 +4,9 @@ import type { NetworkMessage, NetworkSettings } from '../../shared/cluster-netwo
 import { messageOf } from '../../shared/errors.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { Assignment } from '../../shared/model/task.ts';
+import { AWAIT_QUIET } from '../../shared/quiet.ts';
 import type { HostContext } from '../facilities/context.ts';
-import type { Facility } from '../facilities/facility.ts';
+import { type Facility, handle } from '../facilities/facility.ts';
 import { EngineError } from '../runtime/engine.ts';
 import { waitAtMost } from '../wait.ts';
 import { Admission } from './admission.ts';
@@ -43,6 +44,7 @@ function deferred(): { promise: Promise<void>; resolve(after?: Promise<void>): v
  * all that has come since the last, so a burst of changes is one transaction.
  */
 export class ClusterNetwork implements Facility {
+  readonly handlers = [handle(AWAIT_QUIET, ({ addresses }, signal) => this.datapath.awaitQuiet(addresses, signal))];
   private readonly context: HostContext;
   private readonly stopping = new AbortController();
   private readonly view = new View();

@@ -11,6 +11,7 @@ import { directResolvers, listeningPorts, resolverConfig, socketCounts } from '.
 import { ensureIptables } from './kernel/iptables.ts';
 import { nft } from './kernel/programs.ts';
 import { CANARY_PORTS, DNS_PORT, gatewayOf, within } from './layout.ts';
+import { awaitQuiet } from './quiet.ts';
 import { dropTable, frame } from './rules/frame.ts';
 import { type Changes, Ruleset } from './rules/ruleset.ts';
 import { hostAddresses, type Underlay } from './underlay.ts';
@@ -76,6 +77,11 @@ export class Datapath {
     const [{ NameServer }] = await Promise.all([import('./dns/server.ts'), this.readResolvers()]);
     const parts = { view: this.view, clock: this.context.clock, hostResolvers: () => this.hostResolvers };
     this.names = await NameServer.listen(parts, gateway, DNS_PORT);
+  }
+
+  /** A caller that has been given a task's own address may be about to connect, and no flow shows that. */
+  async awaitQuiet(addresses: string[], signal: AbortSignal): Promise<boolean> {
+    return this.names?.hasNamedTask === false && awaitQuiet(addresses, signal);
   }
 
   async closeNames(): Promise<void> {

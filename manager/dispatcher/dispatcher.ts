@@ -70,7 +70,11 @@ export class Dispatcher {
       if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs);
       else parts.state.setPresence(node.id, 'silent');
     }
-    this.departures = new Departures(parts.clock, (leavers) => void parts.loop.read(() => this.letGo(leavers)));
+    this.departures = new Departures(
+      parts.clock,
+      (leavers) => void parts.loop.read(() => this.letGo(leavers)),
+      this.sessions,
+    );
     this.network = new NetworkFeed(parts.state, this.sessions, this.departures);
     this.stopListening = parts.loop.listen((changes) => this.publish(changes));
   }

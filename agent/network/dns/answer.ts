@@ -5,7 +5,7 @@ import { DOCKER_RESOLVER, isLoopback, within } from '../layout.ts';
 import type { View } from '../view.ts';
 import { addressesOf, nameOf } from './names.ts';
 
-const TTL_SECONDS = 5;
+export const TTL_SECONDS = 5;
 const HEADER_BYTES = 12;
 const PLAIN_UDP_BYTES = 512;
 /** It fits one packet on any path. */
@@ -27,7 +27,8 @@ export interface Query {
 }
 
 export type Verdict =
-  | { reply: Buffer }
+  /** With `namesTask`, the caller may now go to a task past the rules. */
+  | { reply: Buffer; namesTask?: boolean }
   /** `failure` is the reply if no resolver gives one. */
   | { resolvers: string[]; failure: Buffer }
   | undefined;
@@ -87,7 +88,8 @@ function judge(view: View, { bytes, from, isTcp }: Query, hostResolvers: string[
     const records = rotated(addresses, packet.id ?? 0).map(
       (data): Answer => ({ type: 'A', name, ttl: TTL_SECONDS, data }),
     );
-    return reply(RCODES.ok, asks('A') ? records : []);
+    const namesTask = addresses.some((address) => view.endpointAt(address));
+    return { ...reply(RCODES.ok, asks('A') ? records : []), namesTask };
   }
   const reversed = /^([\d.]+)\.in-addr\.arpa$/i.exec(name)?.[1]?.split('.').reverse().join('.');
   if (reversed && within(reversed, range)) {

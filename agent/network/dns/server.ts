@@ -4,7 +4,7 @@ import { createServer, type Server, type Socket } from 'node:net';
 import type { Clock } from '../../../shared/clock.ts';
 import { hasCode } from '../../../shared/host/files.ts';
 import type { View } from '../view.ts';
-import { answer, type Query } from './answer.ts';
+import { answer, type Query, TTL_SECONDS } from './answer.ts';
 import { forward, framed, messagesOn } from './forward.ts';
 
 const IDLE_MS = 10_000;
@@ -55,9 +55,12 @@ export class NameServer {
   private readonly connections = new Set<Socket>();
   private readonly forwardQuota = new Quota(MAX_FORWARDS);
   private readonly connectionQuota = new Quota(MAX_CONNECTIONS);
+  /** It starts as now, since the agent's last run may have. */
+  private namedTaskAtMs: number;
 
   private constructor(parts: NameServerParts, address: string) {
     this.parts = parts;
+    this.namedTaskAtMs = parts.clock.monotonicMs();
     this.address = address;
     setMaxListeners(0, this.closing.signal);
     this.udp.on('message', async (bytes, { address: from, port }) => {
@@ -81,6 +84,11 @@ export class NameServer {
     }
   }
 
+  /** Whether a caller may still go by an answer that gave a task's own address. */
+  get hasNamedTask(): boolean {
+    return this.parts.clock.monotonicMs() - this.namedTaskAtMs <= TTL_SECONDS * 1000;
+  }
+
   /** Whether the host's firewall stops an empty packet from this server to another port of its address. */
   isBlocked(port: number): Promise<boolean> {
     return new Promise((resolve) => this.udp.send('', port, this.address, (error) => resolve(hasCode(error, 'EPERM'))));
@@ -97,7 +105,11 @@ export class NameServer {
   private async replyTo(query: Query): Promise<Buffer | undefined> {
     const { view, clock, hostResolvers, resolverPort } = this.parts;
     const verdict = answer(view, query, hostResolvers());
-    if (!verdict || 'reply' in verdict) return verdict?.reply;
+    if (!verdict) return undefined;
+    if ('reply' in verdict) {
+      if (verdict.namesTask) this.namedTaskAtMs = clock.monotonicMs();
+      return verdict.reply;
+    }
     if (!this.forwardQuota.take(query.from)) return verdict.failure;
     const reply = await forward(query, verdict.resolvers, { clock, signal: this.closing.signal, port: resolverPort });
     this.forwardQuota.give(query.from);

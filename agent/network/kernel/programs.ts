@@ -11,6 +11,10 @@ function searchPath(): string[] {
   return [...(process.env.PATH?.split(delimiter) ?? []), '/usr/sbin', '/sbin'].filter(Boolean);
 }
 
+export function programEnv(): NodeJS.ProcessEnv {
+  return { PATH: searchPath().join(delimiter), LC_ALL: 'C' };
+}
+
 export async function isInstalled(program: string): Promise<boolean> {
   const tries = searchPath().map((folder) => access(join(folder, program), constants.X_OK));
   return (await Promise.allSettled(tries)).some(({ status }) => status === 'fulfilled');
@@ -21,9 +25,8 @@ export class ProgramError extends Error {}
 
 /** Gives what it printed. `lines` are its input. */
 export function run(program: string, args: string[], lines: string[] = []): Promise<string> {
-  const env = { PATH: searchPath().join(delimiter), LC_ALL: 'C' };
   return new Promise((resolve, reject) => {
-    const options = { env, timeout: TIMEOUT_MS, maxBuffer: MAX_OUTPUT_BYTES };
+    const options = { env: programEnv(), timeout: TIMEOUT_MS, maxBuffer: MAX_OUTPUT_BYTES };
     const child = execFile(program, args, options, (error, stdout, stderr) => {
       if (!error) return resolve(stdout);
       const words = (stderr || error.message).replace(/[\s^~]+/g, ' ').trim();

@@ -1,20 +1,30 @@
+import { setMaxListeners } from 'node:events';
 import type { Cancel, Clock } from '../../../shared/clock.ts';
+import { isAtLeast } from '../../../shared/gates.ts';
+import { AWAIT_QUIET, MAX_QUIET_ADDRESSES } from '../../../shared/quiet.ts';
 import { Groups } from '../../state/table.ts';
 import type { Delta } from '../assignments.ts';
+import type { Session } from '../session.ts';
 
 /** A node that has not answered by then holds up no update. */
 export const APPLY_TIMEOUT_MS = 5000;
-/** For the requests that were sent to a task just before it left the rules. Many programs drop theirs at SIGTERM. */
+/**
+ * For the requests that were sent to a task just before it left the rules. Many programs drop theirs at SIGTERM. It is
+ * cut short only when every node that knew the task says that there are none.
+ */
 export const LINGER_MS = 1000;
 
 export interface Leaver {
   taskId: string;
   nodeId: string;
+  address: string;
 }
 
 interface Hold {
   id: string;
   leavers: Leaver[];
+  /** The nodes that knew the tasks. */
+  readers: string[];
   /** By node: the message that it has to have applied. */
   awaited: Map<string, number>;
   lingerMs: number;
@@ -25,19 +35,21 @@ interface Hold {
 export class Departures {
   private readonly clock: Clock;
   private readonly release: (leavers: Leaver[]) => void;
+  private readonly sessions: ReadonlyMap<string, Session>;
   private readonly holds = new Set<Hold>();
   private readonly holdsByAwaited = new Groups<Hold>();
   private readonly heldByNode = new Groups<true>();
   private lastId = 0;
 
-  constructor(clock: Clock, release: (leavers: Leaver[]) => void) {
+  constructor(clock: Clock, release: (leavers: Leaver[]) => void, sessions: ReadonlyMap<string, Session>) {
+    this.sessions = sessions;
     this.clock = clock;
     this.release = release;
   }
 
   hold(leavers: Leaver[], awaited: Map<string, number>, lingerMs: number): void {
     const cancel = this.clock.after(awaited.size > 0 ? APPLY_TIMEOUT_MS : 0, () => this.linger(hold));
-    const hold: Hold = { id: String(++this.lastId), leavers, awaited, lingerMs, cancel };
+    const hold: Hold = { id: String(++this.lastId), leavers, readers: [...awaited.keys()], awaited, lingerMs, cancel };
     this.holds.add(hold);
     for (const { taskId, nodeId } of leavers) this.heldByNode.move(taskId, true, undefined, nodeId);
     for (const nodeId of awaited.keys()) this.holdsByAwaited.move(hold.id, hold, undefined, nodeId);
@@ -75,10 +87,32 @@ export class Departures {
   private linger(hold: Hold): void {
     hold.cancel();
     for (const nodeId of hold.awaited.keys()) this.holdsByAwaited.move(hold.id, undefined, nodeId, undefined);
-    hold.cancel = this.clock.after(hold.lingerMs, () => {
-      this.holds.delete(hold);
-      for (const { taskId, nodeId } of hold.leavers) this.heldByNode.move(taskId, undefined, nodeId, undefined);
-      this.release(hold.leavers);
-    });
+    const asking = new AbortController();
+    const cancelTimer = this.clock.after(hold.lingerMs, () => this.end(hold));
+    hold.cancel = () => {
+      cancelTimer();
+      asking.abort();
+    };
+    void this.isQuiet(hold, asking.signal).then((isQuiet) => isQuiet && !asking.signal.aborted && this.end(hold));
+  }
+
+  /** Any doubt is a no: a node that has not confirmed the change, is away, is too old to be asked, or fails. */
+  private async isQuiet({ leavers, readers, awaited, lingerMs }: Hold, signal: AbortSignal): Promise<boolean> {
+    if (lingerMs === 0 || awaited.size > 0 || leavers.length > MAX_QUIET_ADDRESSES) return false;
+    const nodeIds = new Set([...readers, ...leavers.map(({ nodeId }) => nodeId)]);
+    const sessions = [...nodeIds].flatMap((nodeId) => this.sessions.get(nodeId) ?? []);
+    if (sessions.length < nodeIds.size || !sessions.every(({ hello }) => isAtLeast(hello.version, AWAIT_QUIET.since)))
+      return false;
+    const params = { addresses: leavers.map(({ address }) => address) };
+    setMaxListeners(0, signal);
+    const asked = sessions.map(({ streams }) => streams.call(AWAIT_QUIET.name, params, signal).catch(() => false));
+    return (await Promise.all(asked)).every((answer) => answer === true);
+  }
+
+  private end(hold: Hold): void {
+    hold.cancel();
+    this.holds.delete(hold);
+    for (const { taskId, nodeId } of hold.leavers) this.heldByNode.move(taskId, undefined, nodeId, undefined);
+    this.release(hold.leavers);
   }
 }

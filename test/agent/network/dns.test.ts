@@ -45,6 +45,11 @@ function summary(verdict) {
 }
 
 describe('answers', () => {
+  test("only an answer with a task's own address lets a caller go past the rules", () => {
+    const names = ['db', 'tasks.idle', 'rr', 'tasks.db', 'db1.a_db'];
+    expect(names.filter((name) => verdictOn(query(name)).namesTask)).toEqual(['rr', 'tasks.db', 'db1.a_db']);
+  });
+
   test.each([
     ['db', 'A', 'NOERROR 10.9.255.1'],
     ['A_Db', 'ANY', 'NOERROR 10.9.255.1'],
@@ -168,6 +173,33 @@ describe('the server', () => {
       return port;
     });
   }
+
+  test("it knows for as long as the answer lives that it has given out a task's address", async () => {
+    let nowMs = 0;
+    const local = viewOf({
+      settings: { ...SETTINGS, subnet: '127.0.0.0/24' },
+      services: [service('a_web', '10.9.255.1')],
+      endpoints: [endpoint('one', 'a_web', '127.0.0.1')],
+    });
+    const parts = { view: local, clock: { ...systemClock, monotonicMs: () => nowMs }, hostResolvers: () => [] };
+    const [port, server] = await eventually(async () => {
+      const free = await freePort();
+      return [free, await NameServer.listen(parts, '127.0.0.1', free)];
+    });
+    onTestFinished(() => server.close());
+    const socket = await udpSocket('127.0.0.1');
+    const seen = [server.hasNamedTask];
+    for (const [name, waitMs] of [
+      ['web', 5001],
+      ['tasks.web', 5000],
+      ['web', 1],
+    ]) {
+      await askOn(socket, port, name);
+      nowMs += waitMs;
+      seen.push(server.hasNamedTask);
+    }
+    expect(seen).toEqual([true, false, true, false]);
+  });
 
   const STILL = { ...systemClock, after: () => () => undefined };
   const response = (bytes, flags, data) =>

@@ -20,6 +20,7 @@ class Agent {
   tasks = new Map();
   known = { peers: new Map(), services: new Map(), endpoints: new Map() };
   slow = false;
+  version = VERSION;
 
   constructor(rig, name) {
     Object.assign(this, { rig, name });
@@ -30,7 +31,15 @@ class Agent {
     const facts = { hostname: this.name, address: '10.0.0.1', fingerprint: { ...fingerprint, ...changes } };
     const link = this.rig.dispatcher.accept(id, { send: (message) => this.hear(link, message), close() {} });
     this.link = link;
-    link.receive({ type: 'hello', instance: 'a', version: VERSION, clusterId: 'seed', epoch: 0, facts, taskIds: [] });
+    link.receive({
+      type: 'hello',
+      instance: 'a',
+      version: this.version,
+      clusterId: 'seed',
+      epoch: 0,
+      facts,
+      taskIds: [],
+    });
   }
 
   disconnect() {
@@ -56,6 +65,8 @@ class Agent {
         for (const entry of message[kind]) this.known[kind].set(entry[key], entry);
       }
       if (!this.slow) say({ type: 'network-applied', sequence: message.sequence });
+    } else if (message.type === 'call') {
+      if (this.answer) say({ type: 'end', stream: message.stream, ...this.answer });
     } else if (message.type === 'assignments') {
       if (message.full) this.tasks = new Map([...this.tasks].filter(([id]) => message.keep?.includes(id)));
       for (const id of message.removed) this.tasks.delete(id);
@@ -177,6 +188,26 @@ test('a task is told to stop only when every node has let go of it, and a moment
   await rig.time.pass(1);
   expect(isTold()).toBe(true);
 });
+
+test.each([
+  ['says so too', true, (n3) => n3.apply()],
+  ['has a request under way', false, (n3) => Object.assign(n3, { answer: { result: false } }).apply()],
+  ['fails to look', false, (n3) => Object.assign(n3, { answer: { error: 'no' } }).apply()],
+  ['does not answer', false, (n3) => Object.assign(n3, { answer: undefined }).apply()],
+  ['is too old to be asked', false, (n3) => Object.assign(n3, { version: '0.5.0', slow: false }).connect()],
+  ['has not confirmed the change', false, (_, rig) => rig.time.pass(APPLY_TIMEOUT_MS)],
+])(
+  'when two nodes have no request under way, and the third %s, the moment is skipped: %s',
+  async (_, isSkipped, act) => {
+    const { rig, n3, isTold } = await leaving();
+    for (const agent of rig.agents) agent.answer = { result: true };
+    await act(n3, rig);
+    await rig.time.pass(LINGER_MS / 2);
+    expect(isTold()).toBe(isSkipped);
+    await rig.time.pass(LINGER_MS);
+    expect(isTold()).toBe(true);
+  },
+);
 
 test('a node that never answers holds a stop up for a bounded time', async () => {
   const { rig, isTold } = await leaving();
