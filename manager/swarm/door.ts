@@ -28,9 +28,9 @@ export class SwarmDoor {
 
   /** A path that the user chose has to work. The default is for root, and for one manager of a machine. */
   async open(path: string): Promise<void> {
-    const { requestBytes: maxHeaderSize, headersMs: headersTimeout } = SWARM_LIMITS;
+    const maxHeaderSize = SWARM_LIMITS.requestBytes;
     // A client that polls would now and then send into a connection that had just timed out.
-    const server = createServer({ maxHeaderSize, headersTimeout, keepAliveTimeout: 0 }, (request, response) => {
+    const server = createServer({ maxHeaderSize, keepAliveTimeout: 0 }, (request, response) => {
       this.answer(request, response).catch((error: unknown) => sendError(response, 503, messageOf(error)));
     });
     server.maxConnections = SWARM_LIMITS.connections;

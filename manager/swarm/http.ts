@@ -5,7 +5,6 @@ export const SWARM_LIMITS = {
   connections: 256,
   /** A request's line and headers, and so its filters. It leaves room for a standby to pass it on. */
   requestBytes: 15 * 1024,
-  headersMs: 15_000,
   filterValues: 1000,
   /** The values of a network's `name` and `id`, which are regular expressions. */
   patterns: 20,

@@ -5,6 +5,8 @@ export const NAMESPACE_LABEL = 'com.docker.stack.namespace';
 export const NEVER = '0001-01-01T00:00:00Z';
 
 const ID_LENGTH = 25;
+/** Or near it, in a number that is written exactly. */
+const MAX_INT64 = 9e18;
 
 /** For what Berth knows by its name alone. It looks like Swarm's, and is the same on every manager. */
 export function idOf(kind: 'service' | 'network' | 'secret' | 'config', name: string): string {
@@ -16,7 +18,11 @@ export function timeOf(ms: number | undefined): string {
   return ms === undefined || Number.isNaN(ms) ? NEVER : new Date(ms).toISOString();
 }
 
-/** Go's clients refuse a fraction where they expect a whole number. */
+/** Go's clients refuse a whole list for one number in it that is no int64, and a proxy would then miss every service. */
+export function int64(amount: number): number {
+  return Math.min(Math.round(amount), MAX_INT64);
+}
+
 export function nanos(amount: number | undefined, perUnit: 1e6 | 1e9): number | undefined {
-  return amount === undefined ? undefined : Math.round(amount * perUnit);
+  return amount === undefined ? undefined : int64(amount * perUnit);
 }

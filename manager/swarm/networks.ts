@@ -15,13 +15,8 @@ export function inRange(state: State, address: string): string {
   return `${address}/${blockOf(planOf(state).range).prefix}`;
 }
 
-function labelsOf({ network }: State, { name, stack }: Network): Record<string, string> {
-  if (stack === undefined) return {};
-  for (const spec of network.specsByNetwork.of(name).values()) {
-    const declared = spec.stack === stack && spec.container.networks?.find((each) => each.name === name);
-    if (declared) return { ...declared.labels, [NAMESPACE_LABEL]: stack };
-  }
-  return { [NAMESPACE_LABEL]: stack };
+function labelsOf({ stack }: Network): Record<string, string> {
+  return stack === undefined ? {} : { [NAMESPACE_LABEL]: stack };
 }
 
 /** A network in the shape that a task has it in. */
@@ -33,7 +28,7 @@ export function attachedNetwork(scene: Scene, name: string): object {
     ...metaOf(scene, idOf('network', name)),
     Spec: {
       Name: name,
-      Labels: labelsOf(state, network),
+      Labels: labelsOf(network),
       DriverConfiguration: { Name: DRIVER },
       Internal: network.internal,
       Scope: 'swarm',
@@ -60,7 +55,7 @@ function present(state: State, network: Network): object {
     ConfigOnly: false,
     Containers: null,
     Options: {},
-    Labels: labelsOf(state, network),
+    Labels: labelsOf(network),
   };
 }
 
@@ -81,7 +76,7 @@ export const NETWORKS: Collection<Network> = {
     const passes = (network: Network): boolean =>
       hasId(idOf('network', network.name)) &&
       hasName(network.name) &&
-      filters.labelled('label', labelsOf(state, network), 'engine') &&
+      filters.labelled('label', labelsOf(network), 'engine') &&
       filters.is('driver', DRIVER) &&
       filters.is('scope', 'swarm') &&
       filters.is('type', 'custom') &&

@@ -1,10 +1,10 @@
-import { formatAddress, parseAddress } from '../../shared/address.ts';
+import { DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/address.ts';
 import type { ManagerView } from '../../shared/managers.ts';
 import { machineOf } from '../dispatcher/templates.ts';
 import type { Node } from '../state/records.ts';
 import { byName } from '../views/slots.ts';
 import { Filters } from './filters.ts';
-import { nanos } from './ids.ts';
+import { int64, nanos } from './ids.ts';
 import { type Collection, metaOf, type Scene, theOne } from './scene.ts';
 
 const PLUGIN_TYPES = { log: 'Log', network: 'Network', volume: 'Volume' } as const;
@@ -24,7 +24,8 @@ function managerStatusOf({ managers, hostname }: Scene, node: Node): object | un
   const isOnly = managers.length === 1 && node.hostname === hostname;
   const manager = isOnly ? managers[0] : managers.find((each) => runsOn(each, node));
   const isUp = manager ? manager.role !== 'down' : node.status === 'ready';
-  const { port } = parseAddress((manager ?? managers[0])?.addresses[0] ?? node.address);
+  const address = (manager ?? managers[0])?.addresses[0];
+  const port = address === undefined ? DEFAULT_PORT : parseAddress(address).port;
   return {
     Leader: manager?.role === 'leader' || undefined,
     Reachability: isUp ? 'reachable' : 'unreachable',
@@ -34,7 +35,7 @@ function managerStatusOf({ managers, hostname }: Scene, node: Node): object | un
 
 export function genericResourcesOf(counts: Record<string, number> = {}): object[] | undefined {
   const all = Object.entries(counts).map(([Kind, count]) => ({
-    DiscreteResourceSpec: { Kind, Value: Math.floor(count) },
+    DiscreteResourceSpec: { Kind, Value: int64(count) },
   }));
   return all.length > 0 ? all : undefined;
 }
@@ -62,7 +63,7 @@ function present(scene: Scene, node: Node): object {
       Platform: { Architecture: platform && machineOf(platform), OS: platform?.os },
       Resources: {
         NanoCPUs: nanos(cpus, 1e9),
-        MemoryBytes: Math.floor(memoryBytes),
+        MemoryBytes: int64(memoryBytes),
         GenericResources: genericResourcesOf(genericResources),
       },
       Engine: {

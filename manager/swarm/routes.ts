@@ -28,11 +28,15 @@ const ELSEWHERE = new Map([
 
 type Read = <Result>(view: (scene: Scene) => Result) => Promise<Result>;
 
+function rankOf(version: string): number {
+  const [major = 0, minor = 0] = version.split('.').map(Number);
+  return major * 1000 + minor;
+}
+
 function checkVersion(version: string): void {
-  const compare = (other: string): number => version.localeCompare(other, 'en', { numeric: true });
-  if (compare(API_VERSION) > 0)
+  if (rankOf(version) > rankOf(API_VERSION))
     throw new DockerError(400, `client version ${version} is too new. Maximum supported API version is ${API_VERSION}`);
-  if (compare(MIN_API_VERSION) < 0)
+  if (rankOf(version) < rankOf(MIN_API_VERSION))
     throw new DockerError(
       400,
       `client version ${version} is too old. Minimum supported API version is ${MIN_API_VERSION}`,

@@ -2,7 +2,7 @@ import { machine, release } from 'node:os';
 import { readArchitecture } from '../../shared/platform.ts';
 import { VERSION } from '../../shared/version.ts';
 import { planOf } from '../network/addresses.ts';
-import { timeOf } from './ids.ts';
+import { int64, timeOf } from './ids.ts';
 import { runsOn } from './nodes.ts';
 import { metaOf, type Scene } from './scene.ts';
 
@@ -57,8 +57,8 @@ export function infoOf(scene: Scene): object {
     OSType: 'linux',
     Architecture: machine(),
     KernelVersion: release(),
-    NCPU: Math.ceil(cpus),
-    MemTotal: Math.floor(memoryBytes),
+    NCPU: int64(cpus),
+    MemTotal: int64(memoryBytes),
     SystemTime: timeOf(nowMs),
     Labels: [],
     Swarm: {

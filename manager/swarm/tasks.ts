@@ -49,8 +49,11 @@ function slotOf(task: Task): number | undefined {
   return /^\d{1,7}$/.test(base) ? Number(base) : undefined;
 }
 
+const isPort = (number: number): boolean => number >= 0 && number <= 65_535;
+
 function statusOf(state: State, task: Task, reasons: Reasons): object {
-  const { containerId, exitCode = 0, ports } = task.status;
+  const { containerId, exitCode = 0 } = task.status;
+  const ports = task.status.ports?.filter(({ target, published }) => [target, published].every(isPort));
   const State = stateOf(state, task);
   const isTrouble = ['pending', 'failed', 'rejected', 'orphaned'].includes(State) || task.status.crashes || task.retry;
   return {

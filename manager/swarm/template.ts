@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import type { FileMount } from '../../shared/model/files.ts';
 import type { Mount } from '../../shared/model/mount.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
@@ -28,7 +29,7 @@ function mountOf(mount: Mount): object {
         BindOptions: mount.propagation && { Propagation: mount.propagation },
       };
     case 'tmpfs': {
-      const { sizeBytes: SizeBytes, mode: Mode } = mount;
+      const [SizeBytes, Mode] = [mount.sizeBytes, mount.mode && mount.mode & 0o7777];
       return { Type: 'tmpfs', ...common, TmpfsOptions: SizeBytes || Mode ? { SizeBytes, Mode } : undefined };
     }
     case 'csi':
@@ -58,7 +59,9 @@ function capabilitiesOf(names: string[] | undefined): string[] | undefined {
 
 function containerOf(spec: Spec, withDefaults: boolean): object {
   const { labels, mounts, healthcheck, stopSignal, stopGraceMs, settings = {} } = spec.container;
-  const { dns: Nameservers, dnsSearch: Search, dnsOptions: Options } = settings;
+  const { dnsSearch: Search, dnsOptions: Options } = settings;
+  // Newer clients parse these, and refuse the whole list for one that is no address.
+  const Nameservers = settings.dns?.filter((server) => isIP(server));
   return {
     Image: imageReferenceOf(spec),
     Labels: { ...labels, [NAMESPACE_LABEL]: spec.stack },

@@ -80,7 +80,7 @@ test('of all the places where people put a password, only labels are shown', asy
   const answers = await Promise.all([...lists, '/services/demo_app?insertDefaults=1'].map((path) => get(path)));
   expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
   const shown = new Set(JSON.stringify(answers).match(new RegExp(`${CANARY}[\\w-]*`, 'g')));
-  expect([...shown].sort()).toEqual([`${CANARY}-label-1`, `${CANARY}-labels-1`]);
+  expect([...shown]).toEqual([`${CANARY}-label-1`]);
 });
 
 test('a list of many pages has each task once', async () => {
