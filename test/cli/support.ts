@@ -33,6 +33,7 @@ export function isolate() {
   const dataDir = scratch();
   for (const name of Object.keys(process.env)) if (/^(BERTH|COMPOSE)_/.test(name)) vi.stubEnv(name, undefined);
   vi.stubEnv('BERTH_DATA_DIR', dataDir);
+  vi.stubEnv('BERTH_SWARM_API', 'off');
   vi.stubEnv('XDG_CONFIG_HOME', join(dataDir, 'config'));
   vi.stubEnv('XDG_CACHE_HOME', join(dataDir, 'cache'));
   vi.stubEnv('DOCKER_HOST', `unix://${dataDir}/no-engine.sock`);
