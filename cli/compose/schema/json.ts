@@ -24,6 +24,8 @@ export interface JsonSchema {
 /** Any value may come from a variable, which an editor can't know. */
 const VARIABLE = '\\$[{A-Za-z_]';
 
+const RESET = '^(null)?$';
+
 /** An unquoted `8080` or `true` is text to Berth where text goes. */
 export const TEXT: JsonSchema = { type: ['string', 'number', 'boolean'] };
 
@@ -54,6 +56,17 @@ export function either(first: JsonSchema, second: JsonSchema): JsonSchema {
 export function orNothing(schema: JsonSchema): JsonSchema {
   if (!schema.type) return schema;
   return either(schema, { type: ['null'], ...(schema.anyOf && { anyOf: [...schema.anyOf, { type: ['null'] }] }) });
+}
+
+/** A key's value, which may be empty. An editor reads `!reset null` as the text "null". */
+export function orReset(schema: JsonSchema): JsonSchema {
+  const widened = (each: JsonSchema): JsonSchema =>
+    each.pattern ? { ...each, pattern: `${RESET}|${each.pattern}` } : each;
+  if (schema.anyOf) return orNothing({ ...schema, anyOf: schema.anyOf.map(widened) });
+  if (!schema.type || schema.type.includes('string')) return orNothing(widened(schema));
+  const kinds = schema.type.flatMap((type) => (type === 'null' ? [] : type === 'array' ? 'a list' : 'a mapping'));
+  const patternErrorMessage = `Expected ${kinds.join(' or ')}.`;
+  return orNothing(either(schema, { type: ['string'], pattern: RESET, patternErrorMessage }));
 }
 
 export function listOf(items: JsonSchema): JsonSchema {

@@ -2,7 +2,18 @@ import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import type { Context } from '../context.ts';
 import { didYouMean, type Literal, type Node } from '../tree.ts';
-import { choice, either, inAnyCase, type JsonSchema, listOf, mappingOf, orNothing, spelled, TEXT } from './json.ts';
+import {
+  choice,
+  either,
+  inAnyCase,
+  type JsonSchema,
+  listOf,
+  mappingOf,
+  orNothing,
+  orReset,
+  spelled,
+  TEXT,
+} from './json.ts';
 import { bareNumber } from './quantities.ts';
 
 export const EXTENSION = 'x-berth';
@@ -114,7 +125,7 @@ export function record(fields: Record<string, Shape>, rules: { required?: string
   const shapes = new Map(Object.entries(fields));
   const schema: JsonSchema = {
     type: ['object', 'null'],
-    properties: Object.fromEntries([...shapes].map(([key, field]) => [key, orNothing(field.schema)])),
+    properties: Object.fromEntries([...shapes].map(([key, field]) => [key, orReset(field.schema)])),
     ...(!rules.closed && { patternProperties: { [`^(?!${EXTENSION}$)x-`]: {} } }),
     additionalProperties: false,
     ...(rules.required && { required: rules.required }),
