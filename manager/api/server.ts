@@ -84,7 +84,8 @@ const OPTIONS = {
 export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> {
   const { log } = parts;
   const api = Fastify({
-    https: { ...tls, minVersion: 'TLSv1.2', connectionsCheckingInterval: HEADERS_CHECK_MS },
+    // No client shows a certificate. With no `ca`, Node would parse all its public roots.
+    https: { ...tls, ca: [], minVersion: 'TLSv1.2', connectionsCheckingInterval: HEADERS_CHECK_MS },
     bodyLimit: LIMITS.bodyBytes,
     connectionTimeout: LIMITS.silenceMs,
     forceCloseConnections: true,

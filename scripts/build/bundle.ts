@@ -49,6 +49,19 @@ const latePackages: Plugin = {
   },
 };
 
+/** An `import` of one of these runs all its lazy getters, which load a fetch client, Web Crypto and the public roots. */
+const lazyBuiltins: Plugin = {
+  name: 'lazy-builtins',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^node:(http|tls|crypto)$/ }, ({ path, kind }) =>
+      kind === 'import-statement' ? { path, namespace: 'builtin' } : undefined,
+    );
+    onLoad({ filter: /^/, namespace: 'builtin' }, ({ path }) => ({
+      contents: `module.exports = process.getBuiltinModule('${path}');`,
+    }));
+  },
+};
+
 /** A module's `import.meta` goes on naming the place where the compiler puts it, so it finds what lies near that. */
 const ownPlaces: Plugin = {
   name: 'own-places',
@@ -89,7 +102,7 @@ export async function buildBundle(folder = join(ROOT, 'dist/cli')): Promise<void
     platform: 'node',
     target: 'node20.19',
     external: LEFT_OUT,
-    plugins: [standIns, latePackages, ownPlaces],
+    plugins: [standIns, latePackages, lazyBuiltins, ownPlaces],
     banner: { js: BANNER },
     // Names stay, for stack traces. One dash in a library's comment would have V8 keep a whole file in two bytes a letter.
     minifyWhitespace: true,
