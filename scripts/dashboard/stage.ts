@@ -6,7 +6,10 @@ import { chooseSource } from '../../cli/credential.ts';
 import { type Relay, startRelay } from '../../cli/ui/relay.ts';
 import { type RunningManager, startManager } from '../../manager/index.ts';
 import type { NewToken, TokenRequest } from '../../shared/api.ts';
+import { ManagerClient } from '../../shared/host/client.ts';
 import type { ContainerSpec, ServiceSpec } from '../../shared/model/spec.ts';
+import { JOIN_PATH, type JoinAnswer } from '../../shared/protocol.ts';
+import { decodeToken, newSecret } from '../../shared/token.ts';
 import { type Host, StandIn } from './stand-in.ts';
 
 const JOINS_AT_ONCE = 25;
@@ -57,10 +60,21 @@ export class Stage {
   }
 
   async join(hosts: Host[], role: TokenRequest['role'] = 'worker'): Promise<void> {
-    const token = await this.token({ kind: 'agent', role });
-    const nodes = hosts.map((host) => new StandIn(host, token));
-    for (const node of nodes) this.nodes.set(node.host.name, node);
-    while (nodes.length > 0) await Promise.all(nodes.splice(0, JOINS_AT_ONCE).map((node) => node.connect()));
+    const credential = decodeToken(await this.token({ kind: 'agent', role }));
+    const client = new ManagerClient(credential);
+    const joinOne = async (host: Host): Promise<void> => {
+      const request = { name: host.name, labels: host.labels ?? {}, secret: newSecret() };
+      const { clusterId } = await client.call<JoinAnswer>('POST', JOIN_PATH, request);
+      const node = new StandIn(host, { credential: { ...credential, secret: request.secret }, clusterId });
+      this.nodes.set(host.name, node);
+      await node.connect();
+    };
+    try {
+      for (let at = 0; at < hosts.length; at += JOINS_AT_ONCE)
+        await Promise.all(hosts.slice(at, at + JOINS_AT_ONCE).map(joinOne));
+    } finally {
+      client.close();
+    }
   }
 
   async deploy(stack: string, sketches: Record<string, Sketch>): Promise<void> {

@@ -1,17 +1,10 @@
 import { once } from 'node:events';
 import { WebSocket } from 'ws';
-import { ManagerClient } from '../../shared/host/client.ts';
 import { dialManager } from '../../shared/host/dial.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../shared/model/task.ts';
-import {
-  AGENT_PATH,
-  type AgentMessage,
-  JOIN_PATH,
-  type JoinAnswer,
-  type ManagerMessage,
-} from '../../shared/protocol.ts';
-import { decodeToken, newSecret } from '../../shared/token.ts';
+import { AGENT_PATH, type AgentMessage, type ManagerMessage } from '../../shared/protocol.ts';
+import type { Credential } from '../../shared/token.ts';
 import { READ_USAGE, type Usage } from '../../shared/usage.ts';
 import { VERSION } from '../../shared/version.ts';
 
@@ -27,6 +20,12 @@ export interface Host {
   log?: string[];
 }
 
+interface Membership {
+  /** With the node's own secret. */
+  credential: Credential;
+  clusterId: string;
+}
+
 /** An image's tag says what its container does: `crashing` keeps exiting, `slow` never gets healthy, and any other runs. */
 function reportOn({ id, desired, container: { image } }: Assignment): TaskReport {
   if (desired === 'ready') return { id, state: 'assigned', prepared: true };
@@ -40,26 +39,21 @@ function reportOn({ id, desired, container: { image } }: Assignment): TaskReport
 /** A node with no engine. It speaks the agent's protocol to a real manager, and says that it does as it is told. */
 export class StandIn {
   readonly host: Host;
-  private readonly token: string;
-  private readonly secret = newSecret();
+  private readonly membership: Membership;
   private readonly followers = new Set<number>();
   private socket: WebSocket | undefined;
 
-  constructor(host: Host, agentToken: string) {
+  constructor(host: Host, membership: Membership) {
     this.host = host;
-    this.token = agentToken;
+    this.membership = membership;
   }
 
   /** Resolves once it has been given its tasks. */
   async connect(): Promise<this> {
-    const { name, address = '127.0.0.1', labels = {}, fingerprint } = this.host;
-    const credential = decodeToken(this.token);
-    const client = new ManagerClient(credential);
-    const { clusterId } = await client
-      .call<JoinAnswer>('POST', JOIN_PATH, { name, labels, secret: this.secret })
-      .finally(() => client.close());
+    const { name, address = '127.0.0.1', fingerprint } = this.host;
+    const { credential, clusterId } = this.membership;
     const dialled = await dialManager({ ...credential, timeoutMs: DIAL_TIMEOUT_MS });
-    const headers = { authorization: `Bearer ${this.secret}` };
+    const headers = { authorization: `Bearer ${credential.secret}` };
     const socket = new WebSocket(`ws://manager${AGENT_PATH}`, { createConnection: () => dialled.socket, headers });
     this.socket = socket;
     socket.on('message', (data) => this.receive(socket, JSON.parse(String(data))));

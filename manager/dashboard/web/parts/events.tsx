@@ -12,7 +12,7 @@ const MAX_EVENTS = 2000;
 
 function toneOf(type: string): Tone {
   if (/(failed|rejected|\bdown|paused)$/.test(type)) return 'bad';
-  if (/(blocked|pending|evicted|restarted|holding|rolling-back|skipped|leaving)$/.test(type)) return 'warn';
+  if (/(blocked|pending|evicted|task\.restarted|holding|rolling-back|skipped|leaving)$/.test(type)) return 'warn';
   return /(ready|running|joined|completed?|up)$/.test(type) ? 'good' : 'idle';
 }
 

@@ -1,0 +1,55 @@
+import type { Browser } from 'playwright-core';
+import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
+import { launchBrowser } from '../../../scripts/dashboard/browser.ts';
+import { eventually } from '../../support/eventually.ts';
+
+/** Gives what opens a page in a profile of its own. A test fails if its page throws, breaks its policy or leaves its origin. */
+export function sharedBrowser() {
+  let browser: Browser;
+  beforeAll(async () => {
+    browser = await launchBrowser();
+  });
+  afterAll(() => browser?.close());
+  return async (url, { mayBeRefused = false, ...options } = {}) => {
+    const context = await browser.newContext(options);
+    const page = await context.newPage();
+    const faults = [];
+    const origins = new Set();
+    page.on('pageerror', (error) => faults.push(error.message));
+    page.on('dialog', (dialog) => faults.push(dialog.message()));
+    page.on(
+      'console',
+      (message) => /Content.Security.Policy|Trusted/i.test(message.text()) && faults.push(message.text()),
+    );
+    page.on('request', (request) => request.url().startsWith('file:') || origins.add(new URL(request.url()).origin));
+    onTestFinished(async () => {
+      await context.close();
+      if (!mayBeRefused) expect([faults, origins.size]).toEqual([[], 1]);
+    });
+    await page.goto(url);
+    return page;
+  };
+}
+
+export function reads(locator, expected) {
+  return eventually(async () => expect((await locator.innerText()).replaceAll(/\s+/g, ' ')).toMatch(expected), {
+    intervalMs: 50,
+  });
+}
+
+export function visit(page, hash) {
+  return page.goto(page.url().replace(/#.*/, '') + hash);
+}
+
+export const button = (within, name) => within.getByRole('button', { name, exact: true });
+
+/** Presses an action's button, and gives its dialog. */
+export async function begin(page, name) {
+  await button(page, name).click();
+  return page.getByRole('dialog');
+}
+
+export async function confirm(dialog) {
+  await dialog.locator('[type=submit]').click();
+  await dialog.waitFor({ state: 'detached' });
+}
