@@ -8,7 +8,7 @@ import { Stage } from './stage.ts';
 const [stage, browser] = await Promise.all([Stage.open(), launchBrowser()]);
 try {
   await setUpHomelab(stage);
-  const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, colorScheme: 'dark' });
+  const page = await browser.newPage({ viewport: { width: 1280, height: 852 }, colorScheme: 'dark' });
   await page.goto(await stage.relay());
   await page.getByRole('article', { name: 'forge' }).getByText('18 used').waitFor();
   await page.getByText('starting').first().waitFor({ state: 'detached' });

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { removeNode } from '../../../manager/commands/nodes.ts';
 import { removeStack } from '../../../manager/commands/stacks.ts';
-import { Feed, MAX_BACKLOG, RECORDS_PER_LINE } from '../../../manager/dashboard/feed.ts';
+import { Feed, RECORDS_PER_LINE } from '../../../manager/dashboard/feed.ts';
 import { Model } from '../../../manager/dashboard/web/data/model.ts';
 import { serviceStatus } from '../../../manager/dashboard/web/data/status.ts';
 import { decide } from '../../../manager/decide.ts';
@@ -23,7 +23,7 @@ function reader(world) {
       return result;
     });
   world.state.presenceWatchers.add((id) => feed.noteNode(id));
-  return { feed, model, catchUp: () => drain(feed, model) };
+  return { model, catchUp: () => drain(feed, model) };
 }
 
 function drain(feed, model) {
@@ -122,14 +122,6 @@ test('a large cluster comes in bounded lines, and then a change brings only what
   expect(catchUp()).toMatchObject([
     { nodes: [{ name }], services: [{ name: 'demo_web', running: 1 }], tasks: [{ id, condition: 'running' }] },
   ]);
-});
-
-test('a reader that has stopped reading is overrun once too many names wait for it', () => {
-  const { feed } = reader(new World([]));
-  for (let index = 0; index < MAX_BACKLOG; index++) feed.noteChange({ kind: 'service', key: `gone${index}` });
-  expect(feed.isOverrun).toBe(false);
-  feed.noteChange({ kind: 'service', key: 'last' });
-  expect(feed.isOverrun).toBe(true);
 });
 
 test("a GPU's memory is reserved by its shares, or all of it by a task that has it alone", () => {

@@ -1,7 +1,11 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { MAX_OVERVIEW_STREAMS } from '../../../manager/api/routes/dashboard.ts';
+import { MAX_BACKLOG } from '../../../manager/dashboard/feed.ts';
+import { sendOverview } from '../../../manager/dashboard/follow.ts';
+import { systemClock } from '../../../shared/clock.ts';
 import { eventually } from '../../support/eventually.ts';
 import { clientOf, runManager } from '../running.ts';
+import { World } from '../world.ts';
 
 function follow(client) {
   const [lines, end] = [[], new AbortController()];
@@ -34,4 +38,42 @@ test('a token has only so many streams of the overview, and gets one back when i
   expect((await follow(admin).ended).message).toMatch(/16 streams of the overview open/);
   open[0].stop();
   await eventually(async () => expect(await admin.call('GET', '/v1/overview')).toMatchObject({ nodes: [] }));
+});
+
+function sending(write) {
+  const { state } = new World();
+  const [listeners, stopping, cutOff] = [new Set(), new AbortController(), vi.fn()];
+  const listen = (listener) => {
+    listeners.add(listener);
+    return () => listeners.delete(listener);
+  };
+  const parts = {
+    state,
+    clock: systemClock,
+    stopping: stopping.signal,
+    loop: { listen, read: async (view) => view() },
+  };
+  const done = sendOverview(parts, { write, signal: new AbortController().signal }, { follow: true, cutOff });
+  return { state, listeners, stopping, cutOff, done };
+}
+
+test('the overview ends when its manager ceases to lead, and leaves no listener', async () => {
+  const write = vi.fn();
+  const { state, listeners, stopping, done } = sending(write);
+  await eventually(() => expect(write).toHaveBeenCalled());
+  stopping.abort();
+  await done;
+  expect([listeners.size, state.presenceWatchers.size]).toEqual([0, 0]);
+});
+
+test('a reader that has stopped reading is sent no more, and is cut off once it is far behind', async () => {
+  const write = vi.fn(() => new Promise(() => {}));
+  const { listeners, cutOff } = sending(write);
+  await eventually(() => expect(write).toHaveBeenCalled());
+  const [commit] = listeners;
+  const removals = (prefix, length) => Array.from({ length }, (_, index) => ({ kind: 'service', key: prefix + index }));
+  commit(removals('early', MAX_BACKLOG));
+  expect(cutOff).not.toHaveBeenCalled();
+  commit(removals('late', 10));
+  expect([cutOff.mock.calls.length, write.mock.calls.length]).toEqual([1, 1]);
 });
