@@ -156,3 +156,13 @@ test.each([
   expect(tasks.map(({ condition }) => condition)).toEqual(conditions);
   expect(serviceStatus(model.services.get('demo_web'), tasks).label).toBe(label);
 });
+
+test("a pending service's reason follows changes that touch neither it nor its tasks", () => {
+  const world = new World();
+  world.deploy({ web: service({ reservations: { cpus: 99 } }) });
+  const { model, catchUp } = reader(world);
+  catchUp();
+  world.join({ name: 'n4' });
+  catchUp();
+  expect(model.services.get('demo_web').reason).toBe('no suitable node (insufficient resources on 4 nodes)');
+});
