@@ -15,6 +15,8 @@ const LEFT_OUT = [
   'etcd3',
   '@grpc/grpc-js',
   'protobufjs',
+  // It imports its own CommonJS files late.
+  'systeminformation',
   // Fastify's, for what Berth doesn't use. A `require` can't be split off, so their text would stay in memory.
   '@fastify/ajv-compiler',
   '@fastify/fast-json-stringify-compiler',
@@ -77,6 +79,14 @@ const ownPlaces: Plugin = {
   },
 };
 
+/** Such an import would fail only when it is reached. */
+function refuseLateCommonJs({ inputs }: Metafile): void {
+  for (const [importer, { imports }] of Object.entries(inputs)) {
+    const late = imports.find(({ kind, path }) => kind === 'dynamic-import' && inputs[path]?.format === 'cjs');
+    if (late) throw new Error(`${importer} imports ${late.path} late, which can't be bundled; list it in LEFT_OUT`);
+  }
+}
+
 async function noticeOf(folder: string): Promise<string> {
   const { name, version, license } = JSON.parse(await readFile(join(folder, 'package.json'), 'utf8'));
   const files = (await readdir(folder)).filter((file) => /^(licen[cs]e|notice|copyright)/i.test(file));
@@ -112,6 +122,7 @@ export async function buildBundle(folder = join(ROOT, 'dist/cli')): Promise<void
     sourcesContent: false,
     metafile: true,
   });
+  refuseLateCommonJs(metafile);
   await writeFile(join(folder, NOTICES), await noticesFor(metafile));
   const written = new Set(Object.keys(metafile.outputs).map((path) => join(ROOT, path)));
   const chunks = (await readdir(folder)).filter((name) => name.startsWith(CHUNK)).map((name) => join(folder, name));

@@ -1,9 +1,10 @@
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { copyFileSync, mkdtempSync, readFileSync, rmSync, symlinkSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { promisify } from 'node:util';
 import { beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { buildBundle } from '../../../scripts/build/bundle.ts';
 import { berth, isolate, scratch } from '../../cli/support.ts';
@@ -62,7 +63,7 @@ async function witness(text, args, meanwhile = async () => {}) {
   };
 }
 
-test('a daemon loads no costly library before it has a use for it, and its notices name those that it does', async () => {
+test('a daemon loads no costly library before it has a use for it, and the bundled ones keep their licences', async () => {
   isolate();
   vi.stubEnv('BERTH_CLUSTER_NETWORK', 'off');
   const up = ['up', '--listen', '127.0.0.1:0', '--name', 'nas'];
@@ -83,17 +84,21 @@ test('a daemon loads no costly library before it has a use for it, and its notic
   expect(agent.sources.filter((path) => /zod.*locales\/(?!en|index)|\/manager\/(?!index)/.test(path))).toEqual([]);
 
   const notices = readFileSync(join(folder, 'NOTICES.txt'), 'utf8');
-  for (const name of agent.packages) expect(notices).toContain(`==== ${name} `);
+  for (const name of ['docker-modem', 'pino', 'ws', 'zod']) expect(notices).toContain(`==== ${name} `);
   expect(notices).toContain('Apache License');
 }, 120_000);
 
-test('an engine behind SSH is still dialled, though its library is left out', async () => {
+test('the probes answer, and an engine behind SSH is dialled, though their libraries are left out', async () => {
   isolate();
   const greetings = [];
   const server = createServer((socket) => socket.once('data', (chunk) => greetings.push(chunk) && socket.destroy()));
   await once(server.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => void server.close());
-  const env = { ...process.env, DOCKER_HOST: `ssh://nobody@127.0.0.1:${server.address().port}`, SSH_AUTH_SOCK: '' };
-  await once(spawn(process.execPath, [join(folder, 'main.js'), 'fingerprint'], { env, stdio: 'ignore' }), 'close');
+  // 127.0.0.1 as one number. The library joins the port and the host into what newer Nodes take only if it is digits.
+  const env = { ...process.env, DOCKER_HOST: `ssh://nobody@2130706433:${server.address().port}`, SSH_AUTH_SOCK: '' };
+  const args = [join(folder, 'main.js'), 'fingerprint', '--json'];
+  const { stdout, stderr } = await promisify(execFile)(process.execPath, args, { env });
+  expect(stderr).toBe('');
+  expect(stdout).toContain('"cpu.model"');
   expect(String(greetings[0])).toMatch(/^SSH-2.0/);
 }, 60_000);
