@@ -8,8 +8,8 @@ import type { Cancel } from '../../shared/clock.ts';
 export type Role = 'manager' | 'agent';
 type Flags = Record<'small' | 'large', string>;
 
-/** A manager of a few nodes has under half of this. */
-const LARGE_HEAP_BYTES = 64 * 1024 ** 2;
+/** A manager of a few nodes has about half of this. */
+const LARGE_HEAP_BYTES = 48 * 1024 ** 2;
 const LOOK_EVERY_MS = 1000;
 
 /** Left alone, the space for new objects grows to 32 MiB or more in the first busy second. */
