@@ -6,7 +6,7 @@ import { followNetwork } from './network/follow.ts';
 import { followDependencies } from './orchestrator/dependencies.ts';
 import { advanceUpdates, orchestrate } from './orchestrator/index.ts';
 import { schedule } from './scheduler/schedule.ts';
-import type { Change, Spec } from './state/records.ts';
+import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
 import type { Turn } from './turn.ts';
 import { followVolumes } from './volumes/follow.ts';
@@ -19,10 +19,9 @@ const MAX_ROUNDS = 100;
 const FOLLOWERS = [followNetwork, followVolumes, followData, followDependencies, followFiles, followImages];
 
 function dropUnusedSpecs(state: State, changes: Change[]): void {
-  const specOf = (change: Change): Spec | undefined =>
-    change.kind === 'task' || change.kind === 'service' ? change.before?.spec : undefined;
-  for (const spec of new Set(changes.map(specOf))) {
-    if (spec && !state.isUsed(spec)) state.specs.delete(spec.id);
+  for (const { kind, before, after } of changes) {
+    if ((kind !== 'task' && kind !== 'service') || !before || before.spec === after?.spec) continue;
+    if (!state.isUsed(before.spec)) state.specs.delete(before.spec.id);
   }
 }
 

@@ -61,7 +61,8 @@ export function recordFacts(
   };
   if (sameContent(before, after)) return;
   // The copy has the shape that other nodes have, which the filters read several times faster.
-  turn.state.nodes.put(structuredClone(after));
+  // It keeps the very id that the indexes have, which they then find without comparing letters.
+  turn.state.nodes.put(Object.assign(structuredClone(after), { id: before.id }));
   if (before.status === 'down') emitNodeEvent(turn, after, 'ready', 'is ready');
   if (engineLostAtMs === before.engineLostAtMs) return;
   if (engineLostAtMs === undefined) emitNodeEvent(turn, after, 'engine-up', 'can reach Docker again');

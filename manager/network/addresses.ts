@@ -22,11 +22,18 @@ export function dotted(address: number): string {
   return `${address >>> 24}.${(address >>> 16) & 255}.${(address >>> 8) & 255}.${address & 255}`;
 }
 
-/** Of a well-formed IPv4 CIDR. */
+/** Of a well-formed IPv4 CIDR. It is read for each task that is placed, so nothing is split. */
 export function blockOf(cidr: string): Block {
-  const [a = 0, b = 0, c = 0, d = 0, prefix = 32] = cidr.split(/[./]/).map(Number);
-  const [address, size] = [((a * 256 + b) * 256 + c) * 256 + d, 2 ** (32 - prefix)];
-  return { first: address - (address % size), size, prefix };
+  let address = 0;
+  let number = 0;
+  for (let index = 0; index < cidr.length; index++) {
+    const digit = cidr.charCodeAt(index) - '0'.charCodeAt(0);
+    // A dot and a slash both sort before the digits.
+    if (digit < 0) address = address * 256 + number;
+    number = digit < 0 ? 0 : number * 10 + digit;
+  }
+  const size = 2 ** (32 - number);
+  return { first: address - (address % size), size, prefix: number };
 }
 
 export function cidrOf({ first, prefix }: Pick<Block, 'first' | 'prefix'>): string {
@@ -115,14 +122,10 @@ export function takeServiceAddress(state: State): string | undefined {
   return at(index);
 }
 
-const blocks = new WeakMap<Subnet, Block>();
-
 /** One that was given up lately comes last: clients and connection tables may still take it for the task that had it. */
-export function freeTaskAddress(state: State, subnet: Subnet): string | undefined {
-  const { nodeId, cidr, freed } = subnet;
+export function freeTaskAddress(state: State, { nodeId, cidr, freed }: Subnet): string | undefined {
   const held = state.network.holdersByNode.of(nodeId);
-  if (!blocks.has(subnet)) blocks.set(subnet, blockOf(cidr));
-  const { first, size } = blocks.get(subnet) as Block;
+  const { first, size } = blockOf(cidr);
   const at = (index: number): string => dotted(first + RESERVED_FIRST + index);
   const isFresh = (address: string): boolean => !held.has(address) && !freed.includes(address);
   // From where a subnet that fills from the bottom has its first gap.

@@ -42,18 +42,17 @@ class Verdicts {
   }
 }
 
-const shared = new WeakMap<Roster, Map<string, Verdicts>>();
+const shared = new WeakMap<Roster, Map<string | Check, Verdicts>>();
 
 function verdictsOf(roster: Roster, check: Check): Verdicts {
-  if (check.key === undefined) return new Verdicts(roster, check);
-  const byKey = shared.get(roster) ?? new Map<string, Verdicts>();
-  const verdicts = byKey.get(check.key) ?? new Verdicts(roster, check);
+  const byKey = shared.get(roster) ?? new Map<string | Check, Verdicts>();
+  const verdicts = byKey.get(check.key ?? check) ?? new Verdicts(roster, check);
   if (byKey.size >= MAX_SHARED_CHECKS) byKey.clear();
-  shared.set(roster, byKey.set(check.key, verdicts));
+  shared.set(roster, byKey.set(check.key ?? check, verdicts));
   return verdicts;
 }
 
-/** Which nodes, by their numbers, are of the right kind for a new task of one spec. */
+/** Which nodes, by their numbers, pass some of a spec's checks for a new task. Those must read nothing but the node's record. */
 export class Eligibility {
   private readonly roster: Roster;
   private readonly all: Verdicts[];

@@ -66,7 +66,7 @@ export const ROOM: readonly CheckKind[] = ['capacity', 'rivalry'];
 /** One thing that a spec asks of a node. */
 export interface Check {
   kind: CheckKind;
-  /** Checks of eligibility with one key give the same verdicts, whichever spec they are of, and share them. */
+  /** For a check that reads nothing but the node's record. Those with one key share their verdicts, whatever their spec. */
   key?: string | undefined;
   test(offer: Offer): Verdict;
   /** Asked only when `test` gave false. */

@@ -31,7 +31,8 @@ export class Judge {
   readonly looksAcrossNodes: boolean;
   private readonly checks: { filter: Filter; check: Check }[];
   private readonly eligible: Eligibility;
-  /** The checks that are not about eligibility. */
+  private readonly shortlisted: Eligibility;
+  /** The checks whose verdicts are not remembered. */
   private readonly rest: Check[];
 
   constructor(state: State, spec: Spec) {
@@ -42,7 +43,9 @@ export class Judge {
       state.roster,
       all.filter(({ kind }) => kind === 'eligibility'),
     );
-    this.rest = all.filter(({ kind }) => kind !== 'eligibility');
+    const isRemembered = ({ kind, key }: Check): boolean => kind === 'eligibility' || key !== undefined;
+    this.shortlisted = new Eligibility(state.roster, all.filter(isRemembered));
+    this.rest = all.filter((check) => !isRemembered(check));
   }
 
   /** For a new task, and good until a node changes. */
@@ -50,7 +53,12 @@ export class Judge {
     return this.eligible.catchUp();
   }
 
-  /** Whether a node that is known to be eligible, as a ranking's are, takes a new task. */
+  /** The same for all the checks that read nothing but the node's record. */
+  shortlist(): Eligibility {
+    return this.shortlisted.catchUp();
+  }
+
+  /** Whether a node that is on the shortlist, as a ranking's are, takes a new task. */
   admits(offer: Offer): boolean {
     for (const check of this.rest) if (check.test(offer) !== true) return false;
     return true;

@@ -48,6 +48,8 @@ export class Ranking {
   private readonly isNetworked: boolean;
   private readonly reservations: Reservation[];
   private readonly candidates: Set<number> | undefined;
+  /** The service's tasks on each node. */
+  private readonly replicas: Uint32Array;
   private readonly heap: Entries;
 
   /** With no candidates named, every node is one. */
@@ -56,11 +58,15 @@ export class Ranking {
     this.state = state;
     this.spec = spec;
     this.layout = layoutOf(state, spreadOver);
-    this.eligibility = judgeOf(state, spec).eligibility();
+    this.eligibility = judgeOf(state, spec).shortlist();
     this.seed = hashOf(`${state.cluster.id} ${spec.service}`);
     this.isNetworked = wantsAddress(state, spec);
     this.reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
     this.candidates = candidates && new Set(candidates.map(({ id }) => state.roster.numberOf(id)));
+    this.replicas = new Uint32Array(state.roster.nodes.length);
+    state.roster.replicasOf(spec.service).forEach((count, number) => {
+      this.replicas[number] = count;
+    });
     const { root } = this.layout;
     this.heap =
       spreadOver.length > 0
@@ -68,7 +74,7 @@ export class Ranking {
         : this.heapOfNodes(this.candidates ? [...this.candidates] : root.members);
   }
 
-  /** The best eligible node that `accepts`, counted as having one more task. A node that refuses is not asked again. */
+  /** The best node on the judge's shortlist that `accepts`, counted as having one more task. A node that refuses is not asked again. */
   take(accepts: (node: Node) => boolean): Node | undefined {
     return this.takeFrom(this.heap, accepts);
   }
@@ -108,10 +114,10 @@ export class Ranking {
   /** A rack's count includes its nodes that are no candidates. */
   private entryOf(domain: Domain): DomainEntry {
     const { roster } = this.state;
-    const byNode = roster.replicasOf(this.spec.service);
-    let [replicas, tasks] = [0, 0];
+    let replicas = 0;
+    let tasks = 0;
     for (const number of domain.members) {
-      replicas += byNode.get(number) ?? 0;
+      replicas += this.replicas[number] as number;
       tasks += roster.loads[number] as number;
     }
     return {
@@ -127,14 +133,13 @@ export class Ranking {
   private heapOfNodes(numbers: number[]): Entries {
     const { layout, candidates, eligibility } = this;
     const { roster } = this.state;
-    const byNode = roster.replicasOf(this.spec.service);
     const entries: NodeEntry[] = [];
     for (const number of numbers) {
       if (eligibility.isRuledOut(number) || candidates?.has(number) === false) continue;
       entries.push({
         number,
         apart: this.isNetworked && !layout.joined[number] ? 1 : 0,
-        replicas: byNode.get(number) ?? 0,
+        replicas: this.replicas[number] as number,
         tasks: roster.loads[number] as number,
         fullness: this.reservations.length > 0 ? this.fullnessOf(roster.nodes[number] as Node) : 0,
         lot: mix(this.seed ^ (layout.hashes[number] as number)),

@@ -113,6 +113,7 @@ export class State {
 
   private readonly specUsers = new Map<string, number>();
   private readonly presences = new Map<string, Presence>();
+  private readonly silent = new Set<string>();
 
   get cluster(): Cluster {
     const cluster = this.clusters.get('this');
@@ -132,8 +133,15 @@ export class State {
     return nodeId === undefined ? 'silent' : (this.presences.get(nodeId) ?? 'expected');
   }
 
+  /** Asked for each placement, and quicker than `presenceOf` since few nodes are. */
+  isSilent(nodeId: string): boolean {
+    return this.silent.has(nodeId);
+  }
+
   setPresence(nodeId: string, presence: Presence): void {
     this.presences.set(nodeId, presence);
+    if (presence === 'silent') this.silent.add(nodeId);
+    else this.silent.delete(nodeId);
     this.touchSlotsOn(nodeId);
     for (const watcher of this.presenceWatchers) watcher(nodeId);
   }
@@ -175,6 +183,7 @@ export class State {
       this.nodesBySecretHash.set(after.secretHash, after);
     } else if (before) {
       this.presences.delete(before.id);
+      this.silent.delete(before.id);
     }
   }
 

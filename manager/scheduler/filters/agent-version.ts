@@ -10,6 +10,7 @@ export const agentVersion: Filter = {
       const isAble = versionGate(since);
       return {
         kind: 'admission',
+        key: `agent ${since}`,
         test: ({ node }) => isAble(node.agentVersion),
         explain: ({ node }) => ({
           message: `needs agent ${since} for ${name}, has ${node.agentVersion}`,

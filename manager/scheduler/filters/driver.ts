@@ -10,6 +10,7 @@ export const driver: Filter = {
   checks: () => [
     {
       kind: 'admission',
+      key: 'driver',
       test({ node: { engineLostAtMs, agentVersion, fingerprint } }) {
         const docker = fingerprint.drivers?.docker;
         return (

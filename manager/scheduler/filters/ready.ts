@@ -16,8 +16,7 @@ export const ready: Filter = {
   checks: (_spec, state) => [
     {
       kind: 'admission',
-      test: ({ node }) =>
-        node.status === 'ready' && node.availability === 'active' && state.presenceOf(node.id) !== 'silent',
+      test: ({ node }) => node.status === 'ready' && node.availability === 'active' && !state.isSilent(node.id),
       explain: ({ node }) => explain(node),
     },
   ],
