@@ -1,4 +1,4 @@
-import type { AddressPlan, Subnet } from '../state/network.ts';
+import { type AddressPlan, addressKey, type Subnet } from '../state/network.ts';
 import type { State } from '../state/state.ts';
 
 /** Clear of the defaults of Docker, Swarm, Podman, k3s, kubeadm, flannel and Tailscale. It has room for 960 nodes. */
@@ -22,18 +22,12 @@ export function dotted(address: number): string {
   return `${address >>> 24}.${(address >>> 16) & 255}.${(address >>> 8) & 255}.${address & 255}`;
 }
 
-/** Of a well-formed IPv4 CIDR. It is read for each task that is placed, so nothing is split. */
+/** Of a well-formed IPv4 CIDR. */
 export function blockOf(cidr: string): Block {
-  let address = 0;
-  let number = 0;
-  for (let index = 0; index < cidr.length; index++) {
-    const digit = cidr.charCodeAt(index) - '0'.charCodeAt(0);
-    // A dot and a slash both sort before the digits.
-    if (digit < 0) address = address * 256 + number;
-    number = digit < 0 ? 0 : number * 10 + digit;
-  }
-  const size = 2 ** (32 - number);
-  return { first: address - (address % size), size, prefix: number };
+  const prefix = Number(cidr.slice(cidr.indexOf('/') + 1));
+  const address = addressKey(cidr) >>> 0;
+  const size = 2 ** (32 - prefix);
+  return { first: address - (address % size), size, prefix };
 }
 
 export function cidrOf({ first, prefix }: Pick<Block, 'first' | 'prefix'>): string {
@@ -85,16 +79,8 @@ export function tunnelMtu(state: State): number {
 }
 
 /** The first free one from `start`, round the end. */
-function search<Item>(
-  start: number,
-  count: number,
-  at: (index: number) => Item,
-  isFree: (item: Item) => boolean,
-): Item | undefined {
-  for (let step = 0; step < count; step++) {
-    const item = at((start + step) % count);
-    if (isFree(item)) return item;
-  }
+function search(start: number, count: number, isFree: (index: number) => boolean): number | undefined {
+  for (let step = 0; step < count; step++) if (isFree((start + step) % count)) return (start + step) % count;
   return undefined;
 }
 
@@ -105,7 +91,7 @@ export function takeSubnet(state: State): string | undefined {
   const [range, services, size] = [blockOf(plan.range), blockOf(plan.serviceRange), 2 ** (32 - plan.nodePrefix)];
   const at = (index: number): Block => ({ first: range.first + index * size, size, prefix: plan.nodePrefix });
   const isFree = (index: number): boolean => !covers(services, at(index)) && !subnetsByCidr.has(cidrOf(at(index)));
-  const index = search(plan.nextSubnet, range.size / size, Number, isFree);
+  const index = search(plan.nextSubnet, range.size / size, isFree);
   if (index === undefined) return undefined;
   plans.put({ ...plan, nextSubnet: index + 1 });
   return cidrOf(at(index));
@@ -116,7 +102,7 @@ export function takeServiceAddress(state: State): string | undefined {
   const { first } = blockOf(plan.serviceRange);
   const at = (index: number): string => dotted(first + 1 + index);
   const isFree = (index: number): boolean => !state.network.listingsByAddress.has(at(index));
-  const index = search(plan.nextService, serviceCapacity(plan), Number, isFree);
+  const index = search(plan.nextService, serviceCapacity(plan), isFree);
   if (index === undefined) return undefined;
   state.network.plans.put({ ...plan, nextService: index + 1 });
   return at(index);
@@ -126,8 +112,9 @@ export function takeServiceAddress(state: State): string | undefined {
 export function freeTaskAddress(state: State, { nodeId, cidr, freed }: Subnet): string | undefined {
   const held = state.network.holdersByNode.of(nodeId);
   const { first, size } = blockOf(cidr);
-  const at = (index: number): string => dotted(first + RESERVED_FIRST + index);
-  const isFresh = (address: string): boolean => !held.has(address) && !freed.includes(address);
-  // From where a subnet that fills from the bottom has its first gap.
-  return search(held.size, size - RESERVED_FIRST - 1, at, isFresh) ?? freed.find((address) => !held.has(address));
+  const at = (index: number): number => (first + RESERVED_FIRST + index) | 0;
+  const isFresh = (index: number): boolean => !held.has(at(index)) && !freed.includes(dotted(at(index)));
+  // Where a subnet that fills from the bottom has its first gap.
+  const index = search(held.size, size - RESERVED_FIRST - 1, isFresh);
+  return index === undefined ? freed.find((address) => !held.has(addressKey(address))) : dotted(at(index));
 }

@@ -201,6 +201,20 @@ function unplacedSpecs(state: State): Map<string, Spec[]> {
   return byService;
 }
 
+/** The pending tasks that no node has been sought for. It reads the others only if they are few. */
+function untriedOf(state: State, service: string): Task[] {
+  const isUntried = (task: Task): boolean => task.status.state === 'pending' && task.unplacedAtMs === undefined;
+  const pending = state.pendingByService.of(service);
+  const [oldest] = pending.values();
+  if (!oldest || state.unplacedBySpec.of(oldest.spec.id).size < FIRST_BATCH)
+    return [...pending.values()].filter(isUntried);
+  const slots = state.tallies.of(service, 'untried', [], (tasks) => (tasks.some(isUntried) ? 'untried' : undefined));
+  return [...slots.of('untried').values()]
+    .flat()
+    .filter(isUntried)
+    .sort((a, b) => a.serial - b.serial);
+}
+
 /** Gives pending tasks a node. One that found none before is tried again only on the nodes that have changed. */
 export function schedule(turn: Turn, work: Work): void {
   const { state } = turn;
@@ -216,7 +230,7 @@ export function schedule(turn: Turn, work: Work): void {
     return nodes === 'all' || nodes.length > 0;
   };
   const unplaced = isStirred ? unplacedSpecs(state) : new Map<string, Spec[]>();
-  const due = [...new Set([...state.untriedByService.names(), ...unplaced.keys()])]
+  const due = [...state.pendingByService.names()]
     .flatMap((name) => state.services.get(name) ?? [])
     .filter(({ name, spec }) => work.services.has(name) || work.slots.has(name) || isReopened(spec));
 
@@ -227,7 +241,7 @@ export function schedule(turn: Turn, work: Work): void {
       if (nodes === 'all') place(turn, service, spec, [...state.unplacedBySpec.of(spec.id).values()]);
       else if (nodes.length > 0) placeAgain(turn, work, service, spec, nodes);
     }
-    const fresh = [...state.untriedByService.of(name).values()].filter(
+    const fresh = untriedOf(state, name).filter(
       ({ retry }) => !retry || turn.hasWaited(paceOf(name), retry.sinceMs, retryDelayMs(retry)),
     );
     for (const spec of new Set(fresh.map((task) => task.spec)))

@@ -68,6 +68,17 @@ export function holdsAddress(task: Task | undefined): task is AddressedTask {
   return task?.grants?.address !== undefined && holdsRoom(task);
 }
 
+/** A well-formed IPv4 address, or a CIDR's, as a signed 32-bit number. It is read for each task, so nothing is split. */
+export function addressKey(text: string): number {
+  let address = 0;
+  let byte = 0;
+  for (let index = 0; index < text.length && text[index] !== '/'; index++) {
+    if (text[index] === '.') address = (address | byte) << 8;
+    byte = text[index] === '.' ? 0 : byte * 10 + text.charCodeAt(index) - '0'.charCodeAt(0);
+  }
+  return address | byte;
+}
+
 /** Files a row under all of `to` instead of all of `from`. */
 export function refile<Row>(groups: Groups<Row>, id: string, row: Row | undefined, from: string[], to: string[]): void {
   for (const group of from) groups.move(id, undefined, group, undefined);
@@ -128,8 +139,8 @@ export class NetworkState {
   /** What services ask for now, by their names. */
   readonly specsByNetwork = new Groups<Spec>();
   readonly specsByPort = new Groups<Spec>();
-  /** The ids of the tasks that hold an address, by node and then by address. */
-  readonly holdersByNode = new Groups<string>();
+  /** The ids of the tasks that hold an address, by node and then by its `addressKey`. */
+  readonly holdersByNode = new Groups<string, number>();
   /** By service and then by variant: how many tasks hold an address, and what they have in common. */
   readonly variantsByService = new Groups<Pick<Task, 'spec' | 'grants'> & { count: number }>();
   /** Tasks that have networks and no address, by node. */
@@ -185,11 +196,11 @@ export class NetworkState {
     if (holdsAddress(before) && holdsAddress(after) && before.spec === after.spec && before.grants === after.grants)
       return;
     if (holdsAddress(before)) {
-      this.holdersByNode.move(before.grants.address, undefined, before.nodeId, undefined);
+      this.holdersByNode.move(addressKey(before.grants.address), undefined, before.nodeId, undefined);
       this.countVariant(before, -1);
     }
     if (holdsAddress(after)) {
-      this.holdersByNode.move(after.grants.address, after.id, undefined, after.nodeId);
+      this.holdersByNode.move(addressKey(after.grants.address), after.id, undefined, after.nodeId);
       this.countVariant(after, 1);
     }
   }

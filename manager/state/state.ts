@@ -89,8 +89,6 @@ export class State {
   readonly pendingByService = new Groups<Task>();
   /** Those of the pending tasks that the scheduler has found no node for, by their spec's id. */
   readonly unplacedBySpec = new Groups<Task>();
-  /** The rest of them, by service. */
-  readonly untriedByService = new Groups<Task>();
   readonly stoppingByNode = new Groups<Task>();
   readonly stoppingByService = new Groups<Task>();
   /** Tasks that were given up on, or that keep crashing. */
@@ -217,7 +215,6 @@ export class State {
     if (isPending(before) || isPending(after)) {
       this.pendingByService.move(id, after, service, isPending(after) ? service : undefined);
       this.unplacedBySpec.move(id, after, unplacedGroup(before), unplacedGroup(after));
-      this.untriedByService.move(id, after, untriedGroup(before), untriedGroup(after));
     }
     const [wasOn, isOn] = [stoppingOn(before), stoppingOn(after)];
     this.stoppingByNode.move(id, after, wasOn, isOn);
@@ -251,10 +248,6 @@ function isPending(task: Task | undefined): boolean {
 
 function unplacedGroup(task: Task | undefined): string | undefined {
   return task?.unplacedAtMs !== undefined && isPending(task) ? task.spec.id : undefined;
-}
-
-function untriedGroup(task: Task | undefined): string | undefined {
-  return task?.unplacedAtMs === undefined && isPending(task) ? task?.spec.service : undefined;
 }
 
 function failingOn(task: Task | undefined): string | undefined {

@@ -60,13 +60,13 @@ export class Table<K extends Kind> {
   }
 }
 
-const NO_ROWS: ReadonlyMap<string, never> = new Map<string, never>();
+const NO_ROWS: ReadonlyMap<never, never> = new Map<never, never>();
 
 /** Rows by id within a group, such as the tasks of a node. An empty group takes no memory. */
-export class Groups<Row> {
-  private readonly groups = new Map<string, Map<string, Row>>();
+export class Groups<Row, Id = string> {
+  private readonly groups = new Map<string, Map<Id, Row>>();
 
-  of(group: string): ReadonlyMap<string, Row> {
+  of(group: string): ReadonlyMap<Id, Row> {
     return this.groups.get(group) ?? NO_ROWS;
   }
 
@@ -79,7 +79,7 @@ export class Groups<Row> {
   }
 
   /** Files a row under `to` instead of `from`. Either may be no group at all. */
-  move(id: string, row: Row | undefined, from: string | undefined, to: string | undefined): void {
+  move(id: Id, row: Row | undefined, from: string | undefined, to: string | undefined): void {
     if (from !== undefined && from !== to) {
       const rows = this.groups.get(from);
       if (rows?.delete(id) && rows.size === 0) this.groups.delete(from);

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { removeNode } from '../../../manager/commands/nodes.ts';
 import { removeStack, restartService } from '../../../manager/commands/stacks.ts';
-import { nodeCapacity, planOf, tunnelMtu } from '../../../manager/network/addresses.ts';
+import { dotted, nodeCapacity, planOf, tunnelMtu } from '../../../manager/network/addresses.ts';
 import { setUpNetwork } from '../../../manager/network/set-up.ts';
 import { planOffline } from '../../../manager/plan/offline.ts';
 import { nodeViews } from '../../../manager/views/nodes.ts';
@@ -94,7 +94,7 @@ test('the addresses of tasks on a cut-off node are held until it says that they 
   const world = worldOf([able('n1'), able('n2')])
     .deploy({ web: networked({ replicas: 2 }) })
     .settle();
-  const held = () => [...world.state.network.holdersByNode.of(world.node('n1').id).keys()];
+  const held = () => [...world.state.network.holdersByNode.of(world.node('n1').id).keys()].map(dotted);
   world.down('n1').live(10_000);
   expect([world.spread(), held()]).toEqual([{ n2: 2 }, ['10.212.0.2']]);
   world.hello('n1').settle();
