@@ -20,6 +20,8 @@ export interface DialOptions {
   caHash: string;
   timeoutMs: number;
   signal?: AbortSignal;
+  /** The first address that has not failed has taken the connection, and its handshake is to come. */
+  reached?: (() => void) | undefined;
 }
 
 export class Unreachable extends Error {}
@@ -39,7 +41,7 @@ function isPinned(socket: TLSSocket, caHash: string): boolean {
 }
 
 /** Connects to the first address that proves to be a manager of the pinned cluster. Nothing is sent before that. */
-export function dialManager({ managers, caHash, timeoutMs, signal }: DialOptions): Promise<Dialled> {
+export function dialManager({ managers, caHash, timeoutMs, signal, reached }: DialOptions): Promise<Dialled> {
   return new Promise((resolve, reject) => {
     const waiting = managers.map((address) => ({ address, ...parseAddress(address) }));
     const causes = new Map(managers.map((address) => [address, 'no answer']));
@@ -76,6 +78,7 @@ export function dialManager({ managers, caHash, timeoutMs, signal }: DialOptions
         if (attempts.size + waiting.length === 0) giveUp();
         else tryNext();
       });
+      socket.once('connect', () => [...attempts][0] === socket && reached?.());
       socket.once('secureConnect', () => {
         if (!isPinned(socket, caHash)) {
           socket.destroy(new Error('it belongs to a different cluster: its certificate is not from the pinned CA'));
