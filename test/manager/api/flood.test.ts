@@ -173,11 +173,12 @@ test("readers of logs, events and lists that don't read can't grow it", { timeou
   await survives('slow readers');
 });
 
-test('it takes 5,000 agents from one address', { timeout: TIMEOUT_MS }, async () => {
+// `npm run bench:scale` does this with 5,000.
+test('it takes more agents from one address than strangers', { timeout: TIMEOUT_MS }, async () => {
   const { admin, join, connect, survives } = await cappedManager();
-  const nodes = await times(5000, (index) => join(`n${index}`), 100);
-  const agents = await times(nodes.length, (index) => connect(nodes[index]), 200);
+  const count = LIMITS.strangersPerAddress + 50;
+  const agents = await times(count, async (index) => connect(await join(`n${index}`)), 100);
   await eventually(async () => (await admin.call('GET', '/v1/nodes')).every(({ status }) => status === 'ready'));
-  expect(agents.filter(({ ws }) => ws.readyState === ws.OPEN)).toHaveLength(5000);
+  expect(agents.filter(({ ws }) => ws.readyState === ws.OPEN)).toHaveLength(count);
   await survives('agents');
 });
