@@ -2,6 +2,7 @@ import type { Cancel, Clock } from '../shared/clock.ts';
 import { messageOf, Refusal } from '../shared/errors.ts';
 import type { Log } from '../shared/log.ts';
 import { decide } from './decide.ts';
+import { Lots } from './lots.ts';
 import type { Random } from './random.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
@@ -10,6 +11,8 @@ import { OutcomeUnknown, type Store } from './store/store.ts';
 import { Turn } from './turn.ts';
 
 const MAX_QUEUED = 100_000;
+/** Reads wait for a batch, so one takes no more commands once they have written this much. */
+export const BATCH_WRITES = 2000;
 const RETRY_AFTER_FAILURE_MS = 2000;
 
 export type Command<Result> = (turn: Turn) => Result;
@@ -31,7 +34,7 @@ export interface LoopParts {
 
 /**
  * The one writer of the state. It runs a batch of commands, decides, commits, and only then answers and tells its
- * listeners. What arrives during a commit is the next batch. Reads run between batches, so they see only what is durable.
+ * listeners. What arrives during a commit waits for the next batch. Reads run between batches, so they see only what is durable.
  */
 export class Loop {
   /** Told of each batch that was saved. One that changed nothing has no commit. */
@@ -39,7 +42,8 @@ export class Loop {
   private readonly parts: LoopParts;
   private readonly listeners = new Set<Listener>();
   private readonly wakes = new Map<string, { atMs: number; cancel: Cancel }>();
-  private commands: Queued[] = [];
+  private readonly lots: Lots;
+  private readonly commands: Queued[] = [];
   private reads: (() => void)[] = [];
   private running: Promise<void> | undefined;
   private cancelRetry: Cancel | undefined;
@@ -49,6 +53,7 @@ export class Loop {
 
   constructor(parts: LoopParts) {
     this.parts = parts;
+    this.lots = new Lots(parts.state);
   }
 
   /** False from a commit that failed until one succeeds, and once it is halted. */
@@ -108,10 +113,8 @@ export class Loop {
   }
 
   private async drain(): Promise<void> {
-    while (this.commands.length > 0) {
-      const batch = this.commands;
-      this.commands = [];
-      await this.runBatch(batch);
+    while (this.commands.length > 0 || !(this.lots.isEmpty || this.halted)) {
+      await this.runBatch();
       const reads = this.reads;
       this.reads = [];
       for (const read of reads) read();
@@ -119,21 +122,32 @@ export class Loop {
     this.running = undefined;
   }
 
-  private async runBatch(batch: Queued[]): Promise<void> {
+  /** Runs the first commands, and gives what answers each. */
+  private runCommands(turn: Turn): (() => void)[] {
+    const { state } = turn;
+    const answers: (() => void)[] = [];
+    for (const { run, reject } of this.commands.slice(0, BATCH_WRITES)) {
+      const mark = state.journal.length;
+      if (mark >= BATCH_WRITES) break;
+      try {
+        answers.push(run(turn));
+      } catch (error) {
+        state.rollBack(mark);
+        answers.push(() => reject(error));
+      }
+    }
+    return answers;
+  }
+
+  private async runBatch(): Promise<void> {
     const { state, store, clock, random } = this.parts;
     const startedAtMs = clock.monotonicMs();
     const turn = new Turn(state, clock.nowMs(), random);
-    const answers = batch.map(({ run, reject }) => {
-      const mark = state.journal.length;
-      try {
-        return run(turn);
-      } catch (error) {
-        state.rollBack(mark);
-        return () => reject(error);
-      }
-    });
+    const answers = this.runCommands(turn);
+    const batch = this.commands.splice(0, answers.length);
     let changes: Change[];
     try {
+      this.lots.advance(turn);
       decide(turn);
       changes = netChanges(state.journal);
       const decidedAtMs = clock.monotonicMs();
@@ -157,6 +171,7 @@ export class Loop {
   private abandon(batch: Queued[], error: unknown): void {
     const { state, clock, log } = this.parts;
     state.rollBack(0);
+    this.lots.forget();
     if (this.failure !== messageOf(error))
       log.error({ err: error }, 'a batch of changes could not be saved, and was undone');
     this.failure = messageOf(error);

@@ -108,6 +108,10 @@ class Assessment {
     );
     const row = this.row(name, findings, slots.length, running.length);
 
+    // A large deploy's tasks are made in lots.
+    const isUnmade =
+      state.postponed.has(name) || (service.mode === 'replicated' && service.replicas > 0 && slots.length === 0);
+    if (isUnmade) row.verdict = 'working';
     if (update?.state === 'running' || (job?.isQueued && (!schedule || job.awaitedRun === job.run + 1)))
       row.verdict = 'working';
     const earlier = slots.filter(({ current }) => current.spec !== service.spec && isServing(state, current)).length;

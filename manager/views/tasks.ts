@@ -26,19 +26,22 @@ function isCurrent(state: State, task: Task): boolean {
 /** By service and slot, and within a slot the newest first. */
 export function findTasks(state: State, query: TaskQuery): Task[] {
   const nodeId = query.node === undefined ? undefined : findNode(state, query.node).id;
-  const services =
-    query.of === undefined
-      ? [...state.slotsByService.names()].map((name) => ({ name }))
-      : findServices(state, query.of);
-  return services
-    .sort(byName)
-    .flatMap(({ name }) =>
-      [...state.slotsByService.of(name).values()]
-        .map((tasks) => ({ name: tasks[0] ? String(slotLabel(state, tasks[0])) : '', tasks }))
-        .sort(byName)
-        .flatMap(({ tasks }) => tasks.toReversed()),
+  const asked = query.of === undefined ? undefined : findServices(state, query.of).map(({ name }) => name);
+  const tasks =
+    nodeId === undefined
+      ? (asked ?? [...state.slotsByService.names()]).flatMap((name) => state.tasksOf(name))
+      : [...state.tasksByNode.of(nodeId).values()].filter(({ spec }) => asked?.includes(spec.service) ?? true);
+  return tasks
+    .filter((task) => query.all || isCurrent(state, task))
+    .map((task) => ({ task, service: { name: task.spec.service }, slot: { name: String(slotLabel(state, task)) } }))
+    .sort(
+      (a, b) =>
+        (a.service.name === b.service.name ? 0 : byName(a.service, b.service)) ||
+        byName(a.slot, b.slot) ||
+        (a.task.run ?? 0) - (b.task.run ?? 0) ||
+        b.task.serial - a.task.serial,
     )
-    .filter((task) => (query.all || isCurrent(state, task)) && (nodeId === undefined || task.nodeId === nodeId));
+    .map(({ task }) => task);
 }
 
 function answersAt(state: State, { id, status, fingerprint }: Node, key: string): boolean {

@@ -1,11 +1,15 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { takeOver } from '../../manager/commands/cluster.ts';
 import { deployStack } from '../../manager/commands/stacks.ts';
-import { Loop } from '../../manager/loop.ts';
+import { BATCH_WRITES, Loop } from '../../manager/loop.ts';
+import { LOT_TASKS } from '../../manager/lots.ts';
 import { Random } from '../../manager/random.ts';
 import { loadState } from '../../manager/store/codec.ts';
 import { openLmdb } from '../../manager/store/lmdb.ts';
+import { progressOf } from '../../manager/views/progress.ts';
 import { systemClock } from '../../shared/clock.ts';
+import { eventually } from '../support/eventually.ts';
 import { quiet, tempDir } from './running.ts';
 import { service, stackOf } from './world.ts';
 
@@ -18,7 +22,7 @@ async function loopWith(gate = async () => {}) {
   const loop = new Loop({ state, store, clock: systemClock, random: new Random('seed'), log: quiet });
   onTestFinished(() => loop.stop().then(() => real.close()));
   const deploy = (name) => loop.submit((turn) => deployStack(turn, stackOf({ web: service() }, name), 'test'));
-  return { loop, deploy, stored: async () => [...(await loadState(real)).services.keys()] };
+  return { loop, state, real, deploy, stored: async () => [...(await loadState(real)).services.keys()] };
 }
 
 test('a change that cannot be saved is refused, undone, and never seen', async () => {
@@ -47,4 +51,52 @@ test('commands that arrive together share a commit, and one that throws spoils n
   const results = await Promise.allSettled([deploy('a'), loop.submit(spoiler), deploy('b')]);
   expect(results.map((result) => result.status)).toEqual(['fulfilled', 'rejected', 'fulfilled']);
   expect([commits, await stored()]).toEqual([1, ['a_web', 'b_web']]);
+});
+
+test('a read waits for one batch of bounded size, however many commands are queued', async () => {
+  const { loop } = await loopWith();
+  const note = () => loop.submit((turn) => turn.emit({ type: 'test', message: 'test' }));
+  const notes = Array.from({ length: 2 * BATCH_WRITES }, note);
+  expect(await loop.read((state) => state.lastEventSequence)).toBe(BATCH_WRITES);
+  await Promise.all(notes);
+  expect(await loop.read((state) => state.lastEventSequence)).toBe(2 * BATCH_WRITES);
+});
+
+const large = (keys = {}) => service({ replicas: LOT_TASKS, ...keys });
+const deployLarge = (turn) => deployStack(turn, stackOf({ a: large(), b: large(), c: large() }), 'test');
+
+test("a large deploy's services are stored at once, and it is not done until its last lot of tasks is", async () => {
+  const { loop, state, stored } = await loopWith();
+  const seen = [];
+  loop.listen(() => {
+    const { services } = progressOf(state, Date.now(), { stack: 'demo' });
+    seen.push([state.services.size, state.tasks.size / LOT_TASKS, services.map(({ verdict }) => verdict)]);
+  });
+  await loop.submit(deployLarge);
+  expect(await stored()).toHaveLength(3);
+  await eventually(() => seen.length === 3);
+  expect(seen).toEqual([1, 2, 3].map((lots) => [3, lots, ['working', 'working', 'working']]));
+});
+
+test('the lots that a manager did not get to are made by the next', async () => {
+  const { loop, real } = await loopWith();
+  loop.listen(() => void loop.stop());
+  await loop.submit(deployLarge);
+  await loop.stop();
+  const state = await loadState(real);
+  state.clusters.restore('this', { id: 'cluster', epoch: 1 });
+  expect(state.tasks.size).toBe(LOT_TASKS);
+  const next = new Loop({ state, store: real, clock: systemClock, random: new Random('next'), log: quiet });
+  await next.submit(takeOver);
+  await next.stop();
+  expect(state.tasks.size).toBe(3 * LOT_TASKS);
+});
+
+test('a lot that cannot be saved is made once the store takes changes again', async () => {
+  let commits = 0;
+  const { loop } = await loopWith(async () => {
+    if (++commits === 2) throw new Error('no space left');
+  });
+  await loop.submit(deployLarge);
+  await eventually(() => loop.read((state) => state.tasks.size === 3 * LOT_TASKS));
 });
