@@ -76,6 +76,11 @@ export const NetworkMessage = z.object({
   /** Rises on a connection. The agent answers `network-applied` once the kernel and its names have it. */
   sequence: z.int(),
   full: z.boolean(),
+  /**
+   * Stands for all that the node knows once it has this message. An agent that gives it back in `hello` is spared the
+   * full set if that would be the same, and gets an empty change instead.
+   */
+  digest: z.string().max(64).optional(),
   /** In a full set, and when they change. A full set without them takes the node off the network. */
   settings: NetworkSettings.optional(),
   peers: z.array(Peer),

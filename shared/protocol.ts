@@ -50,6 +50,8 @@ export const AgentMessage = z.discriminatedUnion('type', [
     /** The tasks that it holds, for a manager that was restored from a backup and doesn't know them all. */
     taskIds: z.array(Id),
     containerNames: z.array(z.string().max(512)).optional(),
+    /** The `digest` of the last `network` message, if that has been applied. */
+    networkDigest: z.string().max(64).optional(),
   }),
   z.object({ type: z.literal('heartbeat') }),
   /** Sent when something in them changed. */

@@ -43,6 +43,12 @@ export interface ConversationListener {
   refused(refusal: Refused): void;
 }
 
+/** What one conversation leaves to the next. */
+export interface Memory {
+  /** Of the latest `network` message. */
+  network?: { digest: string | undefined; isApplied: boolean };
+}
+
 class UnfitManager extends Error {}
 
 /** The protocol on one wire, from `hello` to its end. */
@@ -52,6 +58,7 @@ export class Conversation {
   heartbeatMs: number | undefined;
   private readonly parts: ConversationParts;
   private readonly listener: ConversationListener;
+  private readonly memory: Memory;
   private readonly outbox: ReportOutbox;
   private readonly streams: Streams;
   private readonly waiting: ManagerMessage[] = [];
@@ -63,7 +70,8 @@ export class Conversation {
   private cancelHeartbeat: Cancel | undefined;
   private isOver = false;
 
-  constructor(wire: Wire, parts: ConversationParts, listener: ConversationListener) {
+  constructor(wire: Wire, parts: ConversationParts, memory: Memory, listener: ConversationListener) {
+    this.memory = memory;
     this.wire = wire;
     this.parts = parts;
     this.listener = listener;
@@ -95,6 +103,7 @@ export class Conversation {
       facts: this.sentFacts,
       taskIds: runtime.taskIds(),
       containerNames: runtime.containerNames(),
+      networkDigest: this.memory.network?.isApplied ? this.memory.network.digest : undefined,
     });
   }
 
@@ -226,8 +235,13 @@ export class Conversation {
   private followNetwork(message: MessageOf<ManagerMessage, 'network'>): void {
     const { facilities, log } = this.parts;
     this.refuseIfSuperseded(message.epoch);
+    const network = { digest: message.digest, isApplied: false };
+    this.memory.network = network;
     facilities.followNetwork(message).then(
-      () => this.send({ type: 'network-applied', sequence: message.sequence }),
+      () => {
+        network.isApplied = true;
+        this.send({ type: 'network-applied', sequence: message.sequence });
+      },
       (error: unknown) => log.warn({}, `can't apply a change to the cluster network: ${messageOf(error)}`),
     );
   }

@@ -17,10 +17,14 @@ export interface DiallerParts {
   onFailure(error: unknown): void;
 }
 
-/** Dials until one attempt gets through. A new one doesn't wait for the last, whose packets may have been lost. */
+/**
+ * Dials until one attempt gets through. A new one doesn't wait for the last, whose packets may have been lost, unless that
+ * is in the manager's queue: thousands of agents that dialled on would give it more handshakes than it could ever finish.
+ */
 export class Dialler {
   private readonly parts: DiallerParts;
   private readonly attempts = new Map<AbortController, Cancel>();
+  private readonly queued = new Set<AbortController>();
   private cancelNext: Cancel | undefined;
   private sinceMs = 0;
   /** Outlasts `stop`, so that a manager that accepts and hangs up is not dialled in a tight loop. */
@@ -44,6 +48,7 @@ export class Dialler {
       attempt.abort();
     }
     this.attempts.clear();
+    this.queued.clear();
   }
 
   /** Starts no attempt for between half of `delayMs` and all of it. */
@@ -57,7 +62,7 @@ export class Dialler {
     const nowMs = clock.monotonicMs();
     if (nowMs >= this.notBeforeMs) {
       this.notBeforeMs = nowMs + (nowMs - this.sinceMs < EAGER_MS ? 500 + 250 * random() : 1000 + 1000 * random());
-      void this.attempt();
+      if (this.queued.size === 0) void this.attempt();
     }
     this.cancelNext = clock.after(this.notBeforeMs - nowMs, () => this.next());
   }
@@ -69,12 +74,13 @@ export class Dialler {
     this.attempts.set(attempt, cancelDeadline);
     let wire: Wire;
     try {
-      wire = await dial(credential(), attempt.signal);
+      wire = await dial(credential(), attempt.signal, () => this.queued.add(attempt));
     } catch (error) {
       if (this.attempts.delete(attempt)) onFailure(error);
       return;
     } finally {
       cancelDeadline();
+      this.queued.delete(attempt);
     }
     if (!this.attempts.delete(attempt)) return wire.destroy();
     this.stop();

@@ -3,7 +3,7 @@ import type { Cancel } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import type { Credential } from '../../shared/token.ts';
-import { Conversation, type ConversationParts, type Refused } from './conversation.ts';
+import { Conversation, type ConversationParts, type Memory, type Refused } from './conversation.ts';
 import { Dialler } from './dialler.ts';
 import { type Dial, TurnedAway, type Wire } from './wire.ts';
 
@@ -34,6 +34,7 @@ export interface LinkParts extends ConversationParts {
 export class Link {
   private readonly parts: LinkParts;
   private readonly dialler: Dialler;
+  private readonly memory: Memory = {};
   private conversation: Conversation | undefined;
   private cancelWatch: Cancel | undefined;
   /** It was quiet, and has not answered since. Each direction backs off by itself, so ours may still be stuck. */
@@ -82,7 +83,7 @@ export class Link {
   private adopt(wire: Wire): void {
     const previous = this.conversation;
     const { address } = wire;
-    this.conversation = new Conversation(wire, this.parts, {
+    this.conversation = new Conversation(wire, this.parts, this.memory, {
       heard: (isAnswer) => {
         if (isAnswer) this.isDoubted = false;
         this.watch();

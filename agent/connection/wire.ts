@@ -33,5 +33,8 @@ export class TurnedAway extends Error {
   }
 }
 
-/** Rejects soon after the signal is aborted. The signal has no hold on a wire that was returned. */
-export type Dial = (credential: Credential, signal: AbortSignal) => Promise<Wire>;
+/**
+ * Rejects soon after the signal is aborted. The signal has no hold on a wire that was returned. `reached` is called if
+ * the manager's host has taken the connection, so that only the manager itself is still to answer.
+ */
+export type Dial = (credential: Credential, signal: AbortSignal, reached?: () => void) => Promise<Wire>;

@@ -1,5 +1,6 @@
 import type { Cancel, Clock } from '../../shared/clock.ts';
 import type { Log } from '../../shared/log.ts';
+import type { Assignment } from '../../shared/model/task.ts';
 import type { AgentMessage, ManagerMessage } from '../../shared/protocol.ts';
 import { VERSION } from '../../shared/version.ts';
 import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports } from '../commands/agents.ts';
@@ -8,7 +9,7 @@ import { emitNodeEvent } from '../commands/nodes.ts';
 import type { Command, Loop } from '../loop.ts';
 import type { Change, Presence } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { type Delta, deltaFor, deltasByNode, fullSet } from './assignments.ts';
+import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
 import { Liveness } from './liveness.ts';
 import { Departures, type Leaver } from './network/departures.ts';
 import { NetworkFeed } from './network/feed.ts';
@@ -21,6 +22,8 @@ const HELLO_TIMEOUT_MS = 10_000;
 const PROBE_TIMEOUT_MS = 2000;
 /** An agent that talks this much faster than the manager can save loses its connection. */
 const MAX_BACKLOG = 2000;
+/** The longest that a large deploy's first tasks wait for its last. */
+const GATHER_MS = 5000;
 
 export const REMOVED: ManagerMessage = {
   type: 'refused',
@@ -54,6 +57,9 @@ export class Dispatcher {
   private readonly network: NetworkFeed;
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
+  /** By node. Sent with each lot, a large deploy's tasks would take a message each, and as many reports. */
+  private readonly gathered = new Map<string, Assignment[]>();
+  private cancelGather: Cancel | undefined;
 
   constructor(parts: DispatcherParts) {
     this.parts = parts;
@@ -67,7 +73,7 @@ export class Dispatcher {
       },
     });
     for (const node of parts.state.nodes.values()) {
-      if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs);
+      if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs, parts.state.nodes.size);
       else parts.state.setPresence(node.id, 'silent');
     }
     this.departures = new Departures(
@@ -75,7 +81,7 @@ export class Dispatcher {
       (leavers) => void parts.loop.read(() => this.letGo(leavers)),
       this.sessions,
     );
-    this.network = new NetworkFeed(parts.state, this.sessions, this.departures);
+    this.network = new NetworkFeed(parts.state, this.sessions, this.departures, parts.clock);
     this.stopListening = parts.loop.listen((changes) => this.publish(changes));
   }
 
@@ -115,6 +121,8 @@ export class Dispatcher {
     this.stopListening();
     this.liveness.stop();
     this.departures.stop();
+    this.network.stop();
+    this.cancelGather?.();
     for (const session of this.sessions.values()) session.close();
     this.sessions.clear();
   }
@@ -178,7 +186,7 @@ export class Dispatcher {
       fenceAfterMs,
     });
     this.submit(session, (turn) => {
-      const hasTasks = fullSet(turn.state, nodeId).tasks.length > 0;
+      const hasTasks = [...state.tasksByNode.of(nodeId).values()].some(isAssigned);
       session.hasReported ||= !hasTasks;
       recordFacts(turn, nodeId, hello.facts, hello.version, fenceAfterMs);
       recordPresence(turn, nodeId, hasTasks ? 'expected' : 'heard');
@@ -194,6 +202,7 @@ export class Dispatcher {
   private tellAll(session: Session): void {
     const { state } = this.parts;
     const { nodeId } = session;
+    this.gathered.delete(nodeId);
     this.network.greet(session);
     session.assign(state.cluster.epoch, this.departures.withhold(nodeId, fullSet(state, nodeId), true), true);
     for (const listener of this.connectListeners) listener(nodeId);
@@ -293,8 +302,23 @@ export class Dispatcher {
       for (const session of this.sessions.values()) this.tellAll(session);
       return;
     }
-    for (const [nodeId, delta] of deltasByNode(this.parts.state, changes))
-      this.tell(nodeId, this.departures.withhold(nodeId, delta, false));
+    const { state, clock } = this.parts;
+    const isGathering = state.postponed.size > 0 || this.gathered.size > 0;
+    const isFirst = ({ id, desired }: Assignment): boolean => desired !== 'shutdown' && !state.tasks.get(id)?.replaces;
+    for (const [nodeId, delta] of deltasByNode(state, changes)) {
+      const told = this.departures.withhold(nodeId, delta, false);
+      if (!isGathering || told.removed.length > 0 || !told.tasks.every(isFirst)) this.tell(nodeId, told);
+      else if (!this.gathered.get(nodeId)?.push(...told.tasks)) this.gathered.set(nodeId, told.tasks);
+    }
+    if (state.postponed.size > 0) this.cancelGather ??= clock.after(GATHER_MS, () => this.sendGathered());
+    else if (this.cancelGather) this.sendGathered();
+  }
+
+  private sendGathered(): void {
+    this.cancelGather?.();
+    this.cancelGather = undefined;
+    this.network.flush();
+    for (const nodeId of this.gathered.keys()) this.tell(nodeId, { tasks: [], removed: [] });
   }
 
   private letGo(leavers: Leaver[]): void {
@@ -305,7 +329,12 @@ export class Dispatcher {
 
   private tell(nodeId: string, delta: Delta): void {
     const session = this.sessions.get(nodeId);
-    if (session?.hasFullSet && delta.tasks.length + delta.removed.length > 0)
-      session.assign(this.parts.state.cluster.epoch, delta, false);
+    const gathered = { tasks: this.gathered.get(nodeId) ?? [], removed: [] };
+    this.gathered.delete(nodeId);
+    for (const each of [gathered, delta]) {
+      if (!session?.hasFullSet || each.tasks.length + each.removed.length === 0) continue;
+      this.network.flush(nodeId);
+      session.assign(this.parts.state.cluster.epoch, each, false);
+    }
   }
 }

@@ -8,6 +8,8 @@ import { remainingMs } from '../state/queries.ts';
 export const DEFAULT_NODE_TIMEOUT_MS = 6500;
 /** After a manager starts, on top of the timeout: agents have to notice, and hosts boot at different speeds. */
 export const START_GRACE_MS = 15_000;
+/** And this for each node, since their handshakes take turns. */
+export const START_GRACE_MS_PER_NODE = 5;
 /** For an agent that said goodbye: time to be upgraded or restarted. */
 export const GOODBYE_GRACE_MS = 60_000;
 /** When most nodes are silent at once. Moving everything onto the few that are left is worse than waiting this long. */
@@ -51,8 +53,8 @@ export class Liveness {
   }
 
   /** Starts the grace period of a node that was ready when the last manager stopped. */
-  expect(nodeId: string, leftAtMs: number | undefined): void {
-    const graceMs = START_GRACE_MS + this.timeoutMs;
+  expect(nodeId: string, leftAtMs: number | undefined, nodeCount = 0): void {
+    const graceMs = START_GRACE_MS + nodeCount * START_GRACE_MS_PER_NODE + this.timeoutMs;
     const promisedMs = leftAtMs === undefined ? 0 : remainingMs(leftAtMs, GOODBYE_GRACE_MS, this.clock.nowMs());
     this.watch(nodeId, graceMs, Math.max(graceMs, promisedMs)).isAccountedFor = leftAtMs !== undefined;
   }

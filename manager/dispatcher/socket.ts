@@ -1,12 +1,7 @@
 import { type WebSocket, WebSocketServer } from 'ws';
 import { sha256 } from '../../shared/canonical.ts';
 import { messageOf } from '../../shared/errors.ts';
-import {
-  type AgentMessage,
-  MAX_AGENT_MESSAGE_BYTES,
-  MAX_MANAGER_MESSAGE_BYTES,
-  readAgentMessage,
-} from '../../shared/protocol.ts';
+import { type AgentMessage, MAX_AGENT_MESSAGE_BYTES, readAgentMessage } from '../../shared/protocol.ts';
 import { bearerOf } from '../api/auth.ts';
 import type { ApiParts } from '../api/context.ts';
 import { checkJsonShape } from '../api/guard/json.ts';
@@ -15,27 +10,12 @@ import { withoutPasswords } from '../api/guard/reasons.ts';
 import type { Upgrade } from '../api/upgrade.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { Courier } from './courier.ts';
 import { REMOVED } from './dispatcher.ts';
 import type { Peer } from './session.ts';
 
-/** Time for a last message to get out, before a connection that may be dead is cut. */
-const CLOSE_TIMEOUT_MS = 2000;
 /** After this much, an agent is not read until what it has said is saved. */
 const UNSAVED_BYTES = 1024 * 1024;
-
-function peerOf(socket: WebSocket): Peer {
-  return {
-    send(message) {
-      // An agent that doesn't read must not make the manager grow.
-      if (socket.bufferedAmount > MAX_MANAGER_MESSAGE_BYTES) socket.terminate();
-      else socket.send(JSON.stringify(message));
-    },
-    close() {
-      socket.close();
-      setTimeout(() => socket.terminate(), CLOSE_TIMEOUT_MS).unref();
-    },
-  };
-}
 
 function hidePasswords(state: State, message: AgentMessage): void {
   for (const report of message.type === 'reports' ? message.reports : []) {
@@ -44,9 +24,9 @@ function hidePasswords(state: State, message: AgentMessage): void {
   }
 }
 
-function serve(socket: WebSocket, node: Node, { state, loop, dispatcher, log }: ApiParts): void {
+function serve(socket: WebSocket, peer: Peer, node: Node, { state, loop, dispatcher, log }: ApiParts): void {
   let unsavedBytes = 0;
-  const receiver = dispatcher.accept(node.id, peerOf(socket));
+  const receiver = dispatcher.accept(node.id, peer);
   const cut = (error: unknown): void => {
     log.warn({ node: node.name, cause: messageOf(error) }, 'dropped the connection of an agent');
     receiver.closed();
@@ -67,7 +47,8 @@ function serve(socket: WebSocket, node: Node, { state, loop, dispatcher, log }: 
     if (unsavedBytes < UNSAVED_BYTES) return;
     unsavedBytes = 0;
     socket.pause();
-    void loop.read(() => socket.resume());
+    const resume = (): void => socket.resume();
+    loop.submit(() => undefined).then(resume, resume);
   });
   socket.on('error', cut);
   socket.on('close', receiver.closed);
@@ -76,6 +57,7 @@ function serve(socket: WebSocket, node: Node, { state, loop, dispatcher, log }: 
 /** Only a node's own secret opens a connection. That of a removed node opens one that says so. */
 export function agentUpgrade(parts: ApiParts): Upgrade {
   const { state, guard } = parts;
+  const courier = new Courier();
   const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_AGENT_MESSAGE_BYTES });
   return (request, stream, head) => {
     const secretHash = sha256(bearerOf(request.headers) ?? '');
@@ -83,8 +65,9 @@ export function agentUpgrade(parts: ApiParts): Upgrade {
     stream.once('close', guard.openStream(secretHash, 'sockets', LIMITS.agentSockets));
     guard.linger(request.socket);
     server.handleUpgrade(request, stream, head, (socket) => {
-      if (node) return serve(socket, node, parts);
-      const peer = peerOf(socket.on('error', () => socket.terminate()));
+      const peer = courier.peerOf(socket);
+      if (node) return serve(socket, peer, node, parts);
+      socket.on('error', () => socket.terminate());
       peer.send(REMOVED);
       peer.close();
     });

@@ -5,6 +5,9 @@ import { messageOf } from '../../shared/errors.ts';
 import { hasCode } from '../../shared/host/files.ts';
 import { Strangers } from './strangers.ts';
 
+/** A large cluster's agents all dial at once after a restart. The kernel lowers it to `net.core.somaxconn`. */
+const BACKLOG = 8192;
+
 /** The manager's port. It stays open while the server behind it changes, as the manager comes to lead and ceases to. */
 export class Front {
   private readonly listener = createServer({ noDelay: true }, (socket) => this.accept(socket));
@@ -17,7 +20,7 @@ export class Front {
     try {
       // Node itself, given no host, takes IPv6 and IPv4 or whichever the host has.
       await new Promise<void>((resolve, reject) =>
-        this.listener.on('error', reject).listen({ host: host || undefined, port }, resolve),
+        this.listener.on('error', reject).listen({ host: host || undefined, port, backlog: BACKLOG }, resolve),
       );
     } catch (error) {
       const cause = hasCode(error, 'EADDRINUSE') ? 'the port is in use; give another with --listen' : messageOf(error);

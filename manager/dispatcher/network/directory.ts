@@ -1,8 +1,10 @@
 import { refile } from '../../state/network.ts';
 import { Groups } from '../../state/table.ts';
+import type { News } from './bulletins.ts';
+import { Sums } from './sums.ts';
 
-/** What one node has yet to be told of the entries of a directory. Nothing stands for a removal. */
-export type News<Entry> = Map<string, Entry | undefined>;
+/** In place of its networks, for an entry with a published port. No network has this name. */
+const EVERYONE = '*';
 
 /** Who is on which cluster network. */
 export interface Audience {
@@ -12,60 +14,102 @@ export interface Audience {
 }
 
 /**
- * The services, or the endpoints, as the nodes were last told of them. A node needs an entry that shares a network with
- * one of its tasks, or that has a published port. So what a node knows follows from its networks, and is not recorded.
+ * The services, or the endpoints, as the nodes are told of them. A node needs an entry that shares a network with one
+ * of its tasks, or that has a published port. So what a node knows follows from its networks, and is not recorded.
  */
 export class Directory<Entry extends { ports: unknown[] }> {
   private readonly entries = new Map<string, Entry>();
-  private readonly published = new Map<string, Entry>();
-  private readonly byNetwork = new Groups<Entry>();
-  private readonly networksOf: (entry: Entry) => string[];
+  private readonly byTopic = new Groups<Entry>();
+  private readonly sums = new Sums();
   private readonly audience: Audience;
+  private readonly networksOf: (entry: Entry) => string[];
+  private readonly post: (news: News<Entry>, nodeIds: Iterable<string>) => void;
 
-  constructor(audience: Audience, networksOf: (entry: Entry) => string[]) {
+  constructor(audience: Audience, networksOf: (entry: Entry) => string[], post: Directory<Entry>['post']) {
     this.audience = audience;
     this.networksOf = networksOf;
+    this.post = post;
   }
 
   get(key: string): Entry | undefined {
     return this.entries.get(key);
   }
 
+  /** Tells nobody. */
   set(key: string, after: Entry | undefined): void {
     const before = this.entries.get(key);
+    const [from, to] = [this.topicsOf(before), this.topicsOf(after)];
+    if (before) this.sums.count(before, from, -1);
+    if (after) this.sums.count(after, to, 1);
     if (after) this.entries.set(key, after);
     else this.entries.delete(key);
-    if (after?.ports.length) this.published.set(key, after);
-    else this.published.delete(key);
-    refile(this.byNetwork, key, after, before ? this.networksOf(before) : [], after ? this.networksOf(after) : []);
+    refile(this.byTopic, key, after, from, to);
   }
 
-  /** The nodes that need an entry. */
-  readersOf(entry: Entry | undefined): Set<string> {
-    if (!entry) return new Set();
-    if (entry.ports.length > 0) return new Set(this.audience.everyone());
-    return new Set(this.networksOf(entry).flatMap((network) => [...this.audience.nodesOn(network)]));
+  /** The nodes that need any of these. */
+  readersOf(entries: Entry[]): Set<string> {
+    return this.readersOfTopics(new Set(entries.flatMap((entry) => this.topicsOf(entry))));
   }
 
-  /** Sets an entry, and notes that for each node that knew it or needs it now. */
-  change(key: string, after: Entry | undefined, newsFor: (nodeId: string) => News<Entry> | undefined): void {
-    for (const nodeId of this.readersOf(this.entries.get(key))) newsFor(nodeId)?.set(key, undefined);
-    for (const nodeId of this.readersOf(after)) newsFor(nodeId)?.set(key, after);
-    this.set(key, after);
+  /** Sets entries, and tells the nodes that knew one or need it now. */
+  change(changes: News<Entry>): void {
+    type Piles = Map<string, { topics: string[]; news: News<Entry> }>;
+    const [gone, come]: [Piles, Piles] = [new Map(), new Map()];
+    const pile = (piles: Piles, topics: string[], key: string, entry?: Entry): void => {
+      const own = piles.get(topics.join()) ?? { topics, news: new Map() };
+      piles.set(topics.join(), own);
+      own.news.set(key, entry);
+    };
+    for (const [key, after] of changes) {
+      const [from, to] = [this.topicsOf(this.entries.get(key)), this.topicsOf(after)];
+      if (from.some((topic) => !to.includes(topic))) pile(gone, from, key);
+      if (after) pile(come, to, key, after);
+      this.set(key, after);
+    }
+    for (const { topics, news } of [...gone.values(), ...come.values()]) this.post(news, this.readersOfTopics(topics));
   }
 
-  /** Notes what a node gains or loses by having joined or left a network. */
-  review(nodeId: string, network: string, news: News<Entry>): void {
-    const own = this.audience.networksOf(nodeId);
-    for (const [key, entry] of this.byNetwork.of(network)) {
-      if (entry.ports.length > 0) continue;
-      if (own.has(network)) news.set(key, entry);
-      else if (!this.networksOf(entry).some((name) => own.has(name))) news.set(key, undefined);
+  /** Tells nodes what they gain by having joined a network. */
+  joined(network: string, nodeIds: string[]): void {
+    this.post(new Map(this.byTopic.of(network)), nodeIds);
+  }
+
+  /** Tells nodes what they lose by having left one. They keep what is on another of theirs too. */
+  left(network: string, nodeIds: string[]): void {
+    const alike = new Map<string, string[]>();
+    for (const nodeId of nodeIds) {
+      const networks = this.topicsFor(nodeId).join();
+      if (!alike.get(networks)?.push(nodeId)) alike.set(networks, [nodeId]);
+    }
+    for (const group of alike.values()) {
+      const own = this.audience.networksOf(group[0] ?? '');
+      const lost = [...this.byTopic.of(network)].filter(([, entry]) => !this.networksOf(entry).some((n) => own.has(n)));
+      this.post(new Map(lost.map(([key]) => [key, undefined])), group);
     }
   }
 
-  allFor(nodeId: string): News<Entry> {
-    const networks = [...this.audience.networksOf(nodeId).keys()];
-    return new Map([...this.published, ...networks.flatMap((network) => [...this.byNetwork.of(network)])]);
+  allFor(nodeId: string): Entry[] {
+    return [...new Set(this.topicsFor(nodeId).flatMap((topic) => [...this.byTopic.of(topic).values()]))];
+  }
+
+  /** The same whenever `allFor` is, under whichever manager. */
+  sumsFor(nodeId: string): number[] {
+    return this.topicsFor(nodeId).map((topic) => this.sums.of(topic));
+  }
+
+  private topicsOf(entry: Entry | undefined): string[] {
+    if (!entry) return [];
+    return entry.ports.length > 0 ? [EVERYONE] : this.networksOf(entry);
+  }
+
+  private topicsFor(nodeId: string): string[] {
+    return [EVERYONE, ...[...this.audience.networksOf(nodeId).keys()].sort()];
+  }
+
+  private readersOfTopics(topics: Iterable<string>): Set<string> {
+    const { audience } = this;
+    return new Set(
+      [...topics].flatMap((topic) => [...(topic === EVERYONE ? audience.everyone() : audience.nodesOn(topic))]),
+    );
   }
 }

@@ -1,4 +1,5 @@
-import { sameContent } from '../../../shared/canonical.ts';
+import { sameContent, sha256 } from '../../../shared/canonical.ts';
+import type { Clock } from '../../../shared/clock.ts';
 import type { Endpoint, NetworkService, NetworkSettings, Peer } from '../../../shared/cluster-network.ts';
 import { planOf, tunnelMtu } from '../../network/addresses.ts';
 import { endpointOf } from '../../network/listings.ts';
@@ -8,14 +9,12 @@ import type { Change } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { Groups } from '../../state/table.ts';
 import type { Session } from '../session.ts';
+import { type Bulletin, Bulletins, type Lists, type News } from './bulletins.ts';
 import { type Departures, LINGER_MS } from './departures.ts';
-import { type Audience, Directory, type News } from './directory.ts';
+import { type Audience, Directory } from './directory.ts';
+import { Sums } from './sums.ts';
 
-interface Draft {
-  peers: News<Peer>;
-  services: News<NetworkService>;
-  endpoints: News<Endpoint>;
-}
+const PEERS = 'peers';
 
 /** What to look at again. `members` are node ids. */
 interface Stale {
@@ -24,8 +23,12 @@ interface Stale {
   tasks: Set<string>;
 }
 
-const present = <Entry>(news: News<Entry>): Entry[] => [...news.values()].filter((entry) => entry !== undefined);
-const absent = (news: News<unknown>): string[] => [...news].flatMap(([key, entry]) => (entry ? [] : [key]));
+const noLists = (): Lists => ({
+  peers: [],
+  services: [],
+  endpoints: [],
+  removed: { peers: [], services: [], endpoints: [] },
+});
 const nothingStale = (): Stale => ({ members: new Set(), services: new Set(), tasks: new Set() });
 
 function peerOf({ nodeId, address, cidr }: Subnet): Peer | undefined {
@@ -38,6 +41,8 @@ export class NetworkFeed {
   private readonly sessions: ReadonlyMap<string, Session>;
   private readonly departures: Departures;
   private readonly members = new Map<string, Subnet>();
+  private readonly peers = new Map<string, Peer>();
+  private readonly sums = new Sums();
   /** How many of a node's tasks are on each network. */
   private readonly networksByNode = new Groups<number>();
   private readonly nodesByNetwork = new Groups<true>();
@@ -45,10 +50,10 @@ export class NetworkFeed {
   private readonly endpoints: Directory<Endpoint>;
   /** Nodes that have been down and have not reported since. They may have rebooted, with nothing running. */
   private readonly doubted = new Set<string>();
-  private readonly drafts = new Map<string, Draft>();
+  private readonly bulletins: Bulletins;
   private common: Omit<NetworkSettings, 'subnet'> | undefined;
 
-  constructor(state: State, sessions: ReadonlyMap<string, Session>, departures: Departures) {
+  constructor(state: State, sessions: ReadonlyMap<string, Session>, departures: Departures, clock: Clock) {
     this.state = state;
     this.sessions = sessions;
     this.departures = departures;
@@ -57,24 +62,49 @@ export class NetworkFeed {
       nodesOn: (network) => this.nodesByNetwork.of(network).keys(),
       networksOf: (nodeId) => this.networksByNode.of(nodeId),
     };
-    this.services = new Directory(audience, ({ networks }) => networks.map(({ name }) => name));
-    this.endpoints = new Directory(audience, ({ networks }) => networks);
+    this.bulletins = new Bulletins(clock, (nodeId, lists, hasSettings) => {
+      const session = sessions.get(nodeId);
+      if (session?.networkSequence) this.send(session, lists, false, hasSettings);
+    });
+    this.services = new Directory<NetworkService>(
+      audience,
+      ({ networks }) => networks.map(({ name }) => name),
+      (services, nodeIds) => services.size > 0 && this.post({ services }, nodeIds),
+    );
+    this.endpoints = new Directory<Endpoint>(
+      audience,
+      ({ networks }) => networks,
+      (endpoints, nodeIds) => endpoints.size > 0 && this.post({ endpoints }, nodeIds),
+    );
     this.load();
   }
 
   /** To be called before the session's first assignments. */
   greet(session: Session): void {
     const { nodeId, hello, networkSequence } = session;
-    if (!this.members.has(nodeId) && !hello.facts.fingerprint.clusterNetwork && networkSequence === 0) return;
-    const draft: Draft = { peers: new Map(), services: new Map(), endpoints: new Map() };
-    if (this.members.has(nodeId)) {
-      for (const subnet of this.members.values())
-        if (subnet.nodeId !== nodeId) draft.peers.set(subnet.nodeId, peerOf(subnet));
-      draft.services = this.services.allFor(nodeId);
-      draft.endpoints = this.endpoints.allFor(nodeId);
+    const isMember = this.members.has(nodeId);
+    this.bulletins.discard(nodeId);
+    if (!isMember && !hello.facts.fingerprint.clusterNetwork && networkSequence === 0) return;
+    // Sending every node all of its peers after a restart would take the square of their number.
+    const hasAll = isMember && networkSequence === 0 && hello.networkDigest === this.digestFor(nodeId);
+    const lists = noLists();
+    if (isMember && !hasAll) {
+      lists.peers = [...this.peers.values()].filter((peer) => peer.nodeId !== nodeId);
+      lists.services = this.services.allFor(nodeId);
+      lists.endpoints = this.endpoints.allFor(nodeId);
     }
-    this.send(session, draft, true, true);
+    this.send(session, lists, !hasAll, true);
     this.departures.sentFullSet(nodeId, session.networkSequence);
+  }
+
+  /** Sends what is waiting, for one node or for all. To be called before assignments are sent. */
+  flush(nodeId?: string): void {
+    if (nodeId === undefined) this.bulletins.sendNow();
+    else this.bulletins.sendTo(nodeId);
+  }
+
+  stop(): void {
+    this.bulletins.stop();
   }
 
   isDoubted(nodeId: string): boolean {
@@ -112,7 +142,7 @@ export class NetworkFeed {
     const { network, nodes, tasks } = this.state;
     this.common = this.commonSettings();
     for (const subnet of network.subnets.values()) {
-      if (subnet.removedAtMs === undefined) this.members.set(subnet.nodeId, subnet);
+      this.refreshMember(subnet.nodeId);
       if (nodes.get(subnet.nodeId)?.status === 'down') this.doubted.add(subnet.nodeId);
     }
     for (const listing of network.listings.values()) this.services.set(listing.name, listing);
@@ -141,13 +171,11 @@ export class NetworkFeed {
   }
 
   private refresh(stale: Stale): void {
-    const joinedOrLeft = [...stale.members].filter((nodeId) => this.refreshMember(nodeId));
+    const joinedOrLeft = this.refreshMembers(stale.members);
     const common = this.commonSettings();
-    const hasNewSettings = !sameContent(common, this.common);
+    if (!sameContent(common, this.common)) this.post({ hasSettings: true }, this.members.keys());
     this.common = common;
-    if (hasNewSettings) for (const nodeId of this.members.keys()) this.draftFor(nodeId);
-    for (const name of stale.services)
-      this.services.change(name, this.state.network.listings.get(name), (nodeId) => this.draftFor(nodeId)?.services);
+    this.services.change(new Map([...stale.services].map((name) => [name, this.state.network.listings.get(name)])));
 
     const changed = [...stale.tasks]
       .map((taskId) => ({ taskId, before: this.endpoints.get(taskId), after: this.endpointOf(taskId) }))
@@ -156,36 +184,61 @@ export class NetworkFeed {
       before?.isServing && this.isToStop(taskId) ? [before] : [],
     );
     const readers = this.readersOf(leaving);
-    for (const { taskId, after } of changed)
-      this.endpoints.change(taskId, after, (nodeId) => this.draftFor(nodeId)?.endpoints);
+    this.endpoints.change(new Map(changed.map(({ taskId, after }) => [taskId, after])));
     // Arrivals first, so that a node whose one task is replaced doesn't leave the network in between.
-    for (const { before, after } of changed) if (after && !before) this.moveNode(after, 1);
-    for (const { before, after } of changed) if (before && !after) this.moveNode(before, -1);
+    this.moveNodes(
+      changed.flatMap(({ before, after }) => (after && !before ? [after] : [])),
+      1,
+    );
+    this.moveNodes(
+      changed.flatMap(({ before, after }) => (before && !after ? [before] : [])),
+      -1,
+    );
 
     for (const nodeId of joinedOrLeft) {
       const session = this.sessions.get(nodeId);
-      this.drafts.delete(nodeId);
+      this.bulletins.discard(nodeId);
       if (session?.hasFullSet) this.greet(session);
     }
-    for (const [nodeId, draft] of this.drafts) {
-      const session = this.sessions.get(nodeId);
-      if (session) this.send(session, draft, false, hasNewSettings);
-    }
-    this.drafts.clear();
+    // The dispatcher flushes once a large deploy's last tasks are made.
+    if (leaving.length > 0) this.bulletins.sendNow();
+    else if (this.state.postponed.size === 0) this.bulletins.sendSoon();
     this.holdBack(leaving, readers);
   }
 
-  /** Says whether the node's own subnet is another than it was. */
-  private refreshMember(nodeId: string): boolean {
-    const [before, stored] = [this.members.get(nodeId), this.state.network.subnets.get(nodeId)];
-    const after = stored?.removedAtMs === undefined ? stored : undefined;
-    if (after) this.members.set(nodeId, after);
-    else this.members.delete(nodeId);
-    if (before?.cidr !== after?.cidr || before?.address !== after?.address) {
-      for (const other of this.members.keys())
-        if (other !== nodeId) this.draftFor(other)?.peers.set(nodeId, after && peerOf(after));
+  /** Gives the nodes whose own subnet is another than it was. */
+  private refreshMembers(nodeIds: Set<string>): string[] {
+    const peers: News<Peer> = new Map();
+    const joinedOrLeft = new Set<string>();
+    for (const nodeId of nodeIds) {
+      const [before, after] = [this.members.get(nodeId), this.refreshMember(nodeId)];
+      if (before?.cidr !== after?.cidr) joinedOrLeft.add(nodeId);
+      if (before?.cidr !== after?.cidr || before?.address !== after?.address) peers.set(nodeId, this.peers.get(nodeId));
     }
-    return before?.cidr !== after?.cidr;
+    if (peers.size > 0)
+      this.post(
+        { peers },
+        [...this.members.keys()].filter((nodeId) => !peers.has(nodeId)),
+      );
+    // A node is not its own peer.
+    for (const nodeId of peers.keys()) {
+      if (peers.size > 1 && !joinedOrLeft.has(nodeId))
+        this.post({ peers: new Map([...peers].filter(([other]) => other !== nodeId)) }, [nodeId]);
+    }
+    return [...joinedOrLeft];
+  }
+
+  private refreshMember(nodeId: string): Subnet | undefined {
+    const stored = this.state.network.subnets.get(nodeId);
+    const member = stored?.removedAtMs === undefined ? stored : undefined;
+    const [before, after] = [this.peers.get(nodeId), member && peerOf(member)];
+    if (before) this.sums.count(before, [PEERS], -1);
+    if (after) this.sums.count(after, [PEERS], 1);
+    if (after) this.peers.set(nodeId, after);
+    else this.peers.delete(nodeId);
+    if (member) this.members.set(nodeId, member);
+    else this.members.delete(nodeId);
+    return member;
   }
 
   private count(nodeId: string, network: string, step: 1 | -1): number {
@@ -195,12 +248,17 @@ export class NetworkFeed {
     return count;
   }
 
-  private moveNode({ nodeId, networks }: Endpoint, step: 1 | -1): void {
-    for (const network of networks) {
-      const draft = this.count(nodeId, network, step) === Math.max(step, 0) && this.draftFor(nodeId);
-      if (!draft) continue;
-      this.services.review(nodeId, network, draft.services);
-      this.endpoints.review(nodeId, network, draft.endpoints);
+  private moveNodes(endpoints: Endpoint[], step: 1 | -1): void {
+    const movers = new Map<string, string[]>();
+    for (const { nodeId, networks } of endpoints) {
+      for (const network of networks) {
+        if (this.count(nodeId, network, step) !== Math.max(step, 0)) continue;
+        if (!movers.get(network)?.push(nodeId)) movers.set(network, [nodeId]);
+      }
+    }
+    for (const [network, nodeIds] of movers) {
+      for (const directory of [this.services, this.endpoints])
+        directory[step > 0 ? 'joined' : 'left'](network, nodeIds);
     }
   }
 
@@ -211,9 +269,7 @@ export class NetworkFeed {
 
   /** Nodes that are down are not waited for. */
   private readersOf(endpoints: Endpoint[]): string[] {
-    const readers = new Set<string>();
-    for (const endpoint of endpoints) for (const nodeId of this.endpoints.readersOf(endpoint)) readers.add(nodeId);
-    return [...readers].filter((nodeId) => this.state.nodes.get(nodeId)?.status === 'ready');
+    return [...this.endpoints.readersOf(endpoints)].filter((id) => this.state.nodes.get(id)?.status === 'ready');
   }
 
   private holdBack(leaving: Endpoint[], readers: string[]): void {
@@ -224,28 +280,30 @@ export class NetworkFeed {
     this.departures.hold(leaving, awaited, isStaying ? LINGER_MS : 0);
   }
 
-  /** Nothing for a node that has yet to get its full set, which will have it all. */
-  private draftFor(nodeId: string): Draft | undefined {
-    let draft = this.drafts.get(nodeId);
-    if (!draft && this.sessions.get(nodeId)?.networkSequence) {
-      draft = { peers: new Map(), services: new Map(), endpoints: new Map() };
-      this.drafts.set(nodeId, draft);
-    }
-    return draft;
+  /** Not to a node that has yet to get its full set, which will have it all. */
+  private post(bulletin: Bulletin, nodeIds: Iterable<string>): void {
+    this.bulletins.post(
+      bulletin,
+      [...nodeIds].filter((nodeId) => this.sessions.get(nodeId)?.networkSequence),
+    );
   }
 
-  private send(session: Session, { peers, services, endpoints }: Draft, full: boolean, withSettings: boolean): void {
+  /** Of all that a member knows once it has had its news. */
+  private digestFor(nodeId: string): string {
+    const sums = [this.sums.of(PEERS), this.services.sumsFor(nodeId), this.endpoints.sumsFor(nodeId)];
+    return sha256(JSON.stringify([this.common, this.members.get(nodeId)?.cidr, sums]));
+  }
+
+  private send(session: Session, lists: Lists, full: boolean, withSettings: boolean): void {
     const subnet = this.members.get(session.nodeId)?.cidr;
     session.send({
       type: 'network',
       epoch: this.state.cluster.epoch,
       sequence: ++session.networkSequence,
       full,
+      digest: subnet && this.digestFor(session.nodeId),
       settings: withSettings && subnet && this.common ? { ...this.common, subnet } : undefined,
-      peers: present(peers),
-      services: present(services),
-      endpoints: present(endpoints),
-      removed: { peers: absent(peers), services: absent(services), endpoints: absent(endpoints) },
+      ...lists,
     });
   }
 }

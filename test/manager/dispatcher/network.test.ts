@@ -4,8 +4,10 @@ import { recordDown } from '../../../manager/commands/agents.ts';
 import { changeNode, removeNode } from '../../../manager/commands/nodes.ts';
 import { deployStack } from '../../../manager/commands/stacks.ts';
 import { Dispatcher } from '../../../manager/dispatcher/dispatcher.ts';
+import { FEW_NODES, PAUSE_MS_PER_NODE } from '../../../manager/dispatcher/network/bulletins.ts';
 import { APPLY_TIMEOUT_MS, LINGER_MS } from '../../../manager/dispatcher/network/departures.ts';
 import { Loop } from '../../../manager/loop.ts';
+import { LOT_TASKS } from '../../../manager/lots.ts';
 import { endpointOf } from '../../../manager/network/listings.ts';
 import { holdsAddress } from '../../../manager/state/network.ts';
 import { Life, Time } from '../../../scripts/sim/fakes/time.ts';
@@ -31,6 +33,7 @@ class Agent {
     const facts = { hostname: this.name, address: '10.0.0.1', fingerprint: { ...fingerprint, ...changes } };
     const link = this.rig.dispatcher.accept(id, { send: (message) => this.hear(link, message), close() {} });
     this.link = link;
+    const networkDigest = this.remembers ? this.network().at(-1)?.digest : undefined;
     link.receive({
       type: 'hello',
       instance: 'a',
@@ -39,6 +42,7 @@ class Agent {
       epoch: 0,
       facts,
       taskIds: [],
+      networkDigest,
     });
   }
 
@@ -238,6 +242,49 @@ test("a manager's restart takes nothing out of service, though the task's node h
   expect([n2.network().at(-1).full, n2.serving().length]).toEqual([true, 1]);
 });
 
+test('a node that gives back its digest is sent the network again only if that has changed', async () => {
+  const rig = await new Rig().start();
+  const [, n2, n3] = rig.agents;
+  await rig.deploy(web());
+  n2.remembers = n3.remembers = true;
+  rig.startManager();
+  n2.connect();
+  await rig.time.pass(10);
+  expect(n2.network().at(-1)).toMatchObject({ sequence: 1, full: false, peers: [], services: [], endpoints: [] });
+
+  await rig.deploy(web({ ports: [port(81)] }));
+  n3.connect();
+  await rig.time.pass(10);
+  expect(n3.network().findLast(({ sequence }) => sequence === 1).full).toBe(true);
+  expect(n3.known).toEqual({ ...n2.known, peers: n3.known.peers });
+});
+
+test('news that follows a message to many nodes waits and is merged, but never behind a task or a stop', async () => {
+  const count = 4 * FEW_NODES;
+  const rig = await new Rig().start(Array.from({ length: count }, (_, index) => able(`n${index + 1}`)));
+  const [n1, n2] = rig.agents;
+  await rig.time.pass(count * PAUSE_MS_PER_NODE);
+  n2.messages = [];
+  await rig.deploy(web());
+  await rig.deploy(web({ replicas: 2 }));
+  expect([n2.network().length, n1.known.endpoints.size]).toEqual([1, 2]);
+  await rig.time.pass(count * PAUSE_MS_PER_NODE);
+  expect([n2.network().length, n2.serving().length]).toEqual([2, 2]);
+  await rig.deploy(web({ replicas: 1 }));
+  expect(n2.serving()).toHaveLength(1);
+});
+
+test('the tasks of a deploy that is made in lots reach a node in one message, after their endpoints', async () => {
+  const rig = await new Rig().start(Array.from({ length: 10 }, (_, index) => able(`n${index + 1}`)));
+  for (const agent of rig.agents) Object.assign(agent, { messages: [], isMute: true });
+  const large = networked({ replicas: 0.6 * LOT_TASKS });
+  await rig.deploy({ a: large, b: large, c: large });
+  for (const { messages, tasks, known } of rig.agents) {
+    expect(messages.map(({ type }) => type).filter((type) => type !== 'heartbeat')).toEqual(['network', 'assignments']);
+    expect([tasks.size, known.endpoints.size]).toEqual([0.18 * LOT_TASKS, 1.8 * LOT_TASKS]);
+  }
+});
+
 test('the tasks of a node that is down are out of service until it has said how they are', async () => {
   const rig = await new Rig().start();
   const [n1, n2] = rig.agents;
@@ -267,6 +314,7 @@ test('whatever happens, the changes that a node has been sent add up to exactly 
       }),
     },
     fc.record({ reconnect: agentIndex }),
+    fc.record({ away: agentIndex }),
     fc.record({ node: agentIndex, availability: fc.constantFrom('drain', 'active') }),
     fc.record({ waitMs: fc.constantFrom(1200, 8000) }),
     fc.constant({ remove: 'n4' }),
@@ -275,7 +323,8 @@ test('whatever happens, the changes that a node has been sent add up to exactly 
   const check = async (steps) => {
     const rig = await new Rig().start(['n1', 'n2', 'n3', 'n4'].map((name) => able(name)));
     const { state } = rig.world;
-    for (const { stack, replicas, networks, published, reconnect, node, availability, waitMs, remove } of steps) {
+    rig.agents[0].remembers = rig.agents[1].remembers = true;
+    for (const { stack, replicas, networks, published, reconnect, away, node, availability, waitMs, remove } of steps) {
       const ports = published ? [port(published)] : undefined;
       const app = networks && networked({ replicas, ports, networks: networks.map((name) => net(name)) });
       if (app)
@@ -283,10 +332,11 @@ test('whatever happens, the changes that a node has been sent add up to exactly 
       if (availability) await rig.do(changeNode, `n${node + 1}`, { availability });
       if (remove && rig.world.node(remove)) await rig.do(removeNode, remove, true);
       rig.agents[reconnect]?.connect();
+      rig.agents[away]?.disconnect();
       await rig.time.pass(waitMs ?? 10);
 
       const endpoints = [...state.tasks.values()].filter(holdsAddress).map((task) => endpointOf(state, task));
-      for (const { name, known } of rig.agents.slice(0, 3)) {
+      for (const { name, known } of rig.agents.slice(0, 3).filter(({ link }) => link)) {
         const own = endpoints.filter(({ nodeId }) => nodeId === rig.world.node(name).id).flatMap((one) => one.networks);
         const isNeeded = (entry) =>
           entry.ports.length > 0 || entry.networks.some((one) => own.includes(one.name ?? one));
@@ -296,5 +346,5 @@ test('whatever happens, the changes that a node has been sent add up to exactly 
       }
     }
   };
-  await fc.assert(fc.asyncProperty(fc.array(step, { minLength: 5, maxLength: 20 }), check), { seed: 6, numRuns: 40 });
+  await fc.assert(fc.asyncProperty(fc.array(step, { minLength: 5, maxLength: 20 }), check), { seed: 6, numRuns: 60 });
 }, 60_000);
