@@ -38,8 +38,12 @@ function wireOf(webSocket: WebSocket, socket: TLSSocket, address: string): Wire 
   };
 }
 
-export async function dialWebSocket({ managers, caHash, secret }: Credential, signal: AbortSignal): Promise<Wire> {
-  const { socket, address } = await dialManager({ managers, caHash, timeoutMs: DIAL_TIMEOUT_MS, signal });
+export async function dialWebSocket(
+  { managers, caHash, secret }: Credential,
+  signal: AbortSignal,
+  reached?: () => void,
+): Promise<Wire> {
+  const { socket, address } = await dialManager({ managers, caHash, timeoutMs: DIAL_TIMEOUT_MS, signal, reached });
   const webSocket = new WebSocket(`wss://${MANAGER_SERVER_NAME}${AGENT_PATH}`, {
     createConnection: () => socket,
     headers: { authorization: `Bearer ${secret}` },
