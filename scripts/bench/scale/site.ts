@@ -39,9 +39,13 @@ export class Site {
 
   async startManager(): Promise<void> {
     const flags = ['--data-dir', this.folder, '--listen', this.address, '--network-range', NETWORK_RANGE];
+    // Its socket would be in the machine's /run, where a real manager may have one.
+    const env = { ...process.env, BERTH_SWARM_API: 'off' };
     const tokenFile = localTokenFile(this.folder);
     rmSync(tokenFile, { force: true });
-    this.manager = detach(tied([process.execPath, ...this.nodeFlags, BERTH, 'manager', ...flags]), this.logFile);
+    this.manager = detach(tied([process.execPath, ...this.nodeFlags, BERTH, 'manager', ...flags]), this.logFile, {
+      env,
+    });
     await started(this.manager, this.logFile, async () => existsSync(tokenFile));
     this.address = this.credential.managers[0] ?? '';
   }
