@@ -5,8 +5,9 @@ import { waitFor } from '../../process.ts';
 
 /** On every container of a workload. Its value names the workload and its version. */
 export const LABEL = 'bench.release';
-/** Nomad's roll takes over two minutes. */
-const WAIT_MS = 300_000;
+const WAIT_MS = 45_000;
+/** On top of that. Nomad's roll takes over 10 s for each. */
+const WAIT_EACH_MS = 15_000;
 
 interface ContainerEvent {
   action: string;
@@ -45,7 +46,11 @@ export class Events {
       this.seen
         .filter((event) => event.action === 'start' && event.release === release && event.atMs >= sinceMs)
         .sort((a, b) => a.atMs - b.atMs);
-    const last = await waitFor(`${count} of ${release} to start`, () => starts()[count - 1], WAIT_MS);
+    const last = await waitFor(
+      `${count} of ${release} to start`,
+      () => starts()[count - 1],
+      WAIT_MS + count * WAIT_EACH_MS,
+    );
     return (last.atMs - sinceMs) / 1000;
   }
 }

@@ -1,9 +1,10 @@
 import type { ChildProcess } from 'node:child_process';
 import { writeFile } from 'node:fs/promises';
+import { started } from '../../../daemon.ts';
 import { BOX_1, type Lab } from '../../../lab/lab.ts';
 import { type Command, terminate } from '../../../process.ts';
 import { type Api, openApi } from '../api.ts';
-import { labelsOf, MANAGER, PROGRAM, type System, type Workload } from '../system.ts';
+import { labelsOf, MANAGER, PROGRAM, type System, type Workload, workersOf } from '../system.ts';
 
 const HTTP_PORT = 4646;
 /** Nomad makes one of these for itself, whatever it is told. */
@@ -25,7 +26,7 @@ const SHORT_TIMEOUT = 'min_heartbeat_ttl = "2s"\n  heartbeat_grace = "3s"';
 function configOf(lab: Lab, host: string, serverSettings: string): string {
   const server = `server {\n  enabled = true\n  bootstrap_expect = 1\n  ${serverSettings}\n}`;
   return `${NO_CALLS_OUT}
-data_dir  = "/srv/nomad"
+data_dir  = "/srv/nomad${serverSettings && '-tuned'}"
 bind_addr = "${lab.address(host)}"
 client {
   enabled = true
@@ -72,18 +73,14 @@ export class Nomad implements System {
   }
 
   async start(): Promise<string> {
-    await this.startAgents('');
     this.api = await openApi(this.lab, MANAGER, HTTP_PORT);
+    await this.startAgents('');
     const version = await this.lab.output(MANAGER, [this.program, 'version'], { env: this.env });
     return `Nomad ${/[\d.]+/.exec(version)?.[0]}`;
   }
 
   async isReady(): Promise<boolean> {
-    type Node = { Status: string; Drivers: { docker?: { Healthy: boolean } } };
-    // It refuses until it has elected itself.
-    const nodes = await this.api<Node[]>('GET', '/v1/nodes').catch(() => []);
-    const ready = nodes.filter(({ Status, Drivers }) => Status === 'ready' && Drivers.docker?.Healthy);
-    return ready.length === this.lab.hosts.length;
+    return (await this.readyNodes()) === this.lab.hosts.length;
   }
 
   async prepare(workload: Workload): Promise<() => Promise<unknown>> {
@@ -108,9 +105,17 @@ export class Nomad implements System {
     await this.api('DELETE', `/v1/job/${name}?purge=true`);
   }
 
+  /** As a new cluster: a server that restarts gives its nodes five minutes. */
   async shortenTimeout(): Promise<void> {
     await Promise.all(this.agents.map((agent) => terminate(agent, 'SIGKILL')));
     await this.startAgents(SHORT_TIMEOUT);
+  }
+
+  private async readyNodes(): Promise<number> {
+    type Node = { Status: string; Drivers: { docker?: { Healthy: boolean } } };
+    // It refuses until it has elected itself.
+    const nodes = await this.api<Node[]>('GET', '/v1/nodes').catch(() => []);
+    return nodes.filter(({ Status, Drivers }) => Status === 'ready' && Drivers.docker?.Healthy).length;
   }
 
   private async startAgents(serverSettings: string): Promise<void> {
@@ -120,6 +125,9 @@ export class Nomad implements System {
       await writeFile(config, configOf(lab, host, serverSettings));
       return lab.daemon(host, 'nomad', [this.program, 'agent', '-config', config], this.env);
     };
-    this.agents = await Promise.all(lab.hosts.map(start));
+    const server = await start(MANAGER);
+    // A client that comes too early backs off for up to half a minute.
+    await started(server, lab.path(MANAGER, 'nomad.log'), async () => (await this.readyNodes()) > 0);
+    this.agents = [server, ...(await Promise.all(workersOf(lab).map(start)))];
   }
 }

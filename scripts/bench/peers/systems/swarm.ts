@@ -1,8 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type Docker from 'dockerode';
 import { BOX_1, type Lab } from '../../../lab/lab.ts';
 import type { Command } from '../../../process.ts';
 import { LABEL } from '../events.ts';
 import { labelsOf, MANAGER, NETWORK, PROGRAM, releaseOf, type System, type Workload, workersOf } from '../system.ts';
+
+/** With its jitter. */
+const DEFAULT_HEARTBEAT_MS = 5500;
 
 interface Service {
   Version: { Index: number };
@@ -69,9 +73,10 @@ export class Swarm implements System {
     await this.engine.getService(name).remove();
   }
 
-  /** It waits for three heartbeats. */
+  /** It waits for three heartbeats. Its nodes learn of the new period at their next. */
   async shortenTimeout(): Promise<void> {
     await this.lab.docker(MANAGER, 'swarm', 'update', '--dispatcher-heartbeat', '2s');
+    await sleep(DEFAULT_HEARTBEAT_MS);
   }
 
   private async find(name: string): Promise<Service | undefined> {

@@ -5,8 +5,6 @@ import { MANAGER, releaseOf, type Workload } from '../system.ts';
 
 /** For a system to finish what it does after a start, so that the next run has the processor. */
 const REST_MS = 300;
-/** Its nodes learn of a new heartbeat period with their next heartbeat. */
-const SWARM_HEARTBEAT_MS = 6000;
 
 async function killEach(bench: Bench, sites: Site[], isTuned: boolean): Promise<void> {
   const usualRuns = ({ name }: Site): number => (isTuned ? 5 : { docker: 5, berth: 5, swarm: 3, nomad: 1 }[name]);
@@ -58,7 +56,6 @@ export async function cut(bench: Bench): Promise<void> {
     for (let run = 0; run < runs; run++) await cutOnce(bench, site, false);
     if (!site.system.shortenTimeout) return;
     await site.system.shortenTimeout();
-    await sleep(SWARM_HEARTBEAT_MS);
     for (let run = 0; run < runs; run++) await cutOnce(bench, site, true);
   });
 }
