@@ -7,13 +7,16 @@ import type { Site } from './site.ts';
 /** What a trial works with. A system that fails in one trial is left out of the rest of it, and the others go on. */
 export class Bench {
   readonly failures: string[] = [];
+  /** A second Nomad, whose slow roll passes while the others idle. */
+  readonly spare: Site | undefined;
   private readonly all: Site[];
   private readonly results: Results;
   private readonly runs: number | undefined;
   private readonly failed = new Set<Site>();
 
   constructor(sites: Site[], results: Results, runs: number | undefined) {
-    this.all = sites;
+    this.spare = sites.filter(({ name }) => name === 'nomad')[1];
+    this.all = sites.filter((site) => site !== this.spare);
     this.results = results;
     this.runs = runs;
   }

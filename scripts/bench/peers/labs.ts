@@ -33,8 +33,8 @@ export async function withSites<Result>(
   // Those that are there already belong to a Nomad of the machine's own.
   const cgroups = systems.includes('nomad') ? NOMAD_CGROUPS.filter((name) => cgroupsOf(name).length === 0) : [];
   const labs: Lab[] = [];
-  const making = systems.map(async (name) => {
-    const lab = await Lab.up(`${TEST_LAB}-${name}`);
+  const making = systems.map(async (name, index) => {
+    const lab = await Lab.up(`${TEST_LAB}-${name}${index}`);
     labs.push(lab);
     return new Site(name, lab, await MAKERS[name](lab));
   });

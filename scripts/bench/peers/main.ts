@@ -1,7 +1,7 @@
 // `npm run bench`: the same work through Berth, Swarm, Nomad and Docker alone. docs/performance.md has the method.
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { cpus, release, totalmem } from 'node:os';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { messageOf } from '../../../shared/errors.ts';
 import { ROOT } from '../../checkout.ts';
 import { main } from '../../process.ts';
@@ -58,11 +58,13 @@ async function publish(section: string, text: string): Promise<void> {
 /** Adds to `results`, and has them saved after each trial. Gives what failed. */
 function measure(settings: Settings, results: Results, save: () => Promise<void>): Promise<string[]> {
   announce('starting the labs');
-  return withSites(settings.systems, async (sites) => {
+  const { systems, trials } = settings;
+  const hasSpare = systems.includes('nomad') && trials.includes('idle') && trials.includes('roll');
+  return withSites(hasSpare ? [...systems, 'nomad'] : systems, async (sites) => {
     const versions = await Promise.all(sites.map(async (site) => [site.name, await site.open()]));
     results.versions = Object.fromEntries(versions);
     const bench = new Bench(sites, results, settings.runs);
-    for (const name of settings.trials) {
+    for (const name of trials) {
       await bench.reset();
       announce(name);
       await TRIALS[name](bench);
@@ -90,7 +92,10 @@ async function compare(settings: Settings): Promise<number> {
   const failures = isMeasuring ? await measure(settings, fresh, save) : [];
   const results = parts.reduce(merge);
   console.log(`\n${report(results)}\n\nThe results are in ${out}, and the chart in ${drawing}.`);
-  if (settings.publish) await Promise.all([publish('peers', report(results)), writeFile(CHART, chart(results))]);
+  if (settings.publish) {
+    await writeFile(CHART, chart(results));
+    await publish('peers', `![The figures below, as bars](${basename(CHART)})\n\n${report(results)}`);
+  }
   for (const failure of failures) console.error(`error: ${failure}`);
   return failures.length > 0 ? 1 : 0;
 }

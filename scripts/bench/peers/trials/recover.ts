@@ -7,7 +7,7 @@ import { MANAGER, releaseOf, type Workload } from '../system.ts';
 const REST_MS = 300;
 
 async function killEach(bench: Bench, sites: Site[], isTuned: boolean): Promise<void> {
-  const usualRuns = ({ name }: Site): number => (isTuned ? 5 : { docker: 5, berth: 5, swarm: 3, nomad: 1 }[name]);
+  const usualRuns = ({ name }: Site): number => (isTuned ? 5 : { docker: 5, berth: 5, swarm: 2, nomad: 1 }[name]);
   const victims = new Map<Site, { workload: Workload; running: Running[] }>();
   // Each run has a container of its own, since a second crash is met with a back-off.
   await bench.together(sites, async (site) => {

@@ -3,10 +3,11 @@ import type { Bench } from '../bench.ts';
 import { ownOf, processesOn, total, type Usage } from '../processes.ts';
 import type { Site } from '../site.ts';
 import { MANAGER } from '../system.ts';
+import { rollSpare } from './roll.ts';
 
 const PER_HOST = 10;
-/** Nomad's deployment ends 10 s after its last task has started. */
-const SETTLE_MS = 15_000;
+/** Nomad's deployment ends 10 s after its last task has started, and V8 collects garbage for half a minute. */
+const SETTLE_MS = 40_000;
 /** Twice the longest period of anything that an idle Berth does often. */
 const IDLE_MS = 60_000;
 
@@ -27,9 +28,7 @@ function recordMemory(bench: Bench, site: Site, host: string, processes: Usage[]
   }
 }
 
-/** All systems idle through the same minute. Each worker counts as a run. */
-export async function idle(bench: Bench): Promise<void> {
-  await bench.together(bench.sites(), (site) => site.deploy(site.workload(PER_HOST * site.lab.hosts.length)));
+async function watchIdle(bench: Bench): Promise<void> {
   await sleep(SETTLE_MS);
   await bench.together(bench.sites(), async (site) => {
     const { lab } = site;
@@ -47,6 +46,12 @@ export async function idle(bench: Bench): Promise<void> {
     }
     bench.record('written', site, writtenBytes / 1024);
   });
+}
+
+/** All systems idle through the same minute. Each worker counts as a run. */
+export async function idle(bench: Bench): Promise<void> {
+  await bench.together(bench.sites(), (site) => site.deploy(site.workload(PER_HOST * site.lab.hosts.length)));
+  await Promise.all([watchIdle(bench), rollSpare(bench)]);
 }
 
 export async function list(bench: Bench): Promise<void> {

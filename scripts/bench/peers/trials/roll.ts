@@ -11,26 +11,42 @@ async function holdConnections(site: Site, workload: Workload): Promise<void> {
     site.lab.spawn(running.host, [BUSYBOX, 'nc', addressOf(running), String(PORT)], { stdio: 'pipe' });
 }
 
+/** Nomad's first deployment would be as slow as its roll, and is not what is measured. */
+function firstWorkload(site: Site): Workload {
+  return site.workload(REPLICAS, { isTuned: site.name === 'nomad' });
+}
+
+function update(site: Site, workload: Workload, isTuned = false): Promise<number> {
+  return site.deploy(Object.assign(workload, { version: workload.version + 1, isTuned }));
+}
+
+/** With its defaults Nomad takes over two minutes, nearly all of it waiting. */
+export async function rollSpare(bench: Bench): Promise<void> {
+  await bench.together(bench.spare ? [bench.spare] : [], async (site) => {
+    const workload = firstWorkload(site);
+    await site.deploy(workload);
+    for (let run = 0; run < bench.runsOr(1); run++) bench.record('roll', site, await update(site, workload));
+    await site.clear();
+  });
+}
+
 export async function roll(bench: Bench): Promise<void> {
   const sites = bench.sites('berth', 'swarm', 'nomad');
-  // Nomad's first deployment would take as long with its default, and is not what is measured.
-  const workloads = new Map(sites.map((site) => [site, site.workload(REPLICAS, { isTuned: site.name === 'nomad' })]));
+  const workloads = new Map(sites.map((site) => [site, firstWorkload(site)]));
   const workloadOf = (site: Site): Workload => workloads.get(site) as Workload;
-  const next = (site: Site, isTuned: boolean): Promise<number> =>
-    site.deploy(Object.assign(workloadOf(site), { version: workloadOf(site).version + 1, isTuned }));
   const once = (): number => 1;
 
   await bench.together(sites, (site) => site.deploy(workloadOf(site)));
   await bench.inTurn(bench.sites('nomad'), once, async (site) =>
-    bench.record('roll', site, await next(site, true), 'tuned'),
+    bench.record('roll', site, await update(site, workloadOf(site), true), 'tuned'),
   );
   await bench.inTurn(bench.sites('berth'), once, async (site) => {
     await holdConnections(site, workloadOf(site));
-    bench.record('roll', site, await next(site, false), 'held');
+    bench.record('roll', site, await update(site, workloadOf(site)), 'held');
   });
   await bench.inTurn(
-    sites,
+    bench.spare ? bench.sites('berth', 'swarm') : sites,
     ({ name }) => (name === 'berth' ? 3 : 1),
-    async (site) => bench.record('roll', site, await next(site, false)),
+    async (site) => bench.record('roll', site, await update(site, workloadOf(site))),
   );
 }

@@ -3,10 +3,11 @@ import type { Site } from '../site.ts';
 
 async function start(bench: Bench, replicas: 1 | 30, usualRuns: (site: Site) => number): Promise<void> {
   const row = `start-${replicas}` as const;
-  const step = async (site: Site): Promise<void> => {
+  const step = async (site: Site, run: number): Promise<void> => {
     bench.record(row, site, await site.deploy(site.workload(replicas)));
     await site.clear();
-    if (site.name !== 'docker' && site.name !== 'swarm') return;
+    const networkRuns = { docker: Infinity, swarm: replicas === 1 ? 3 : 1, berth: 0, nomad: 0 }[site.name];
+    if (run >= networkRuns) return;
     bench.record(row, site, await site.deploy(site.workload(replicas, { isConnected: true })), 'network');
     await site.clear();
   };
