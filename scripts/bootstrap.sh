@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 
 installed=node_modules/.package-lock.json
 if [ ! -e $installed ] || [ -n "$(find package-lock.json -newer $installed)" ]; then
-  npm ci --include=dev --no-audit --no-fund >&2
+  # `npm pack` and `npm install --global` get here too, and hand their own settings down.
+  npm ci --no-global --no-dry-run --include=dev --no-audit --no-fund >&2
 fi
 
 built=dist/.built
@@ -14,7 +15,7 @@ if [ ! -e $built ] || [ -n "$(find agent cli manager scripts shared tsconfig.jso
   # The stamp is from before the build, so that a file saved meanwhile is built the next time.
   mkdir -p dist
   touch $built.new
-  npm run --silent build >&2
+  npm run --no-global --silent build >&2
   mv $built.new $built
 fi
 
