@@ -2,9 +2,11 @@ import { randomUUID } from 'node:crypto';
 import { hostname, uptime } from 'node:os';
 import { systemClock } from '../shared/clock.ts';
 import type { Finding } from '../shared/doctor.ts';
+import { messageOf } from '../shared/errors.ts';
 import { agentFolder } from '../shared/host/layout.ts';
 import { lockFolder } from '../shared/host/lock.ts';
 import type { Log } from '../shared/log.ts';
+import { formatDuration } from '../shared/quantity.ts';
 import { VERSION } from '../shared/version.ts';
 import type { RunningAgent } from './agent.ts';
 import type { ConfigFile, ConfigOptions } from './config/config-file.ts';
@@ -34,9 +36,62 @@ export interface AgentOptions extends HostOptions {
   log: Log;
 }
 
-export async function hasJoined(dataDir: string): Promise<boolean> {
+/** Undefined until the node has joined. */
+export async function joinedName(dataDir: string): Promise<string | undefined> {
   const { readSaved } = await import('./identity/identity.ts');
-  return (await readSaved(folderState(agentFolder(dataDir)))).identity !== undefined;
+  return (await readSaved(folderState(agentFolder(dataDir)))).identity?.name;
+}
+
+export async function hasJoined(dataDir: string): Promise<boolean> {
+  return (await joinedName(dataDir)) !== undefined;
+}
+
+/** Throws InputError if the token, the name or the labels don't fit what is saved. It changes nothing. */
+export async function checkEnrolment(
+  options: Pick<AgentOptions, 'dataDir' | 'name' | 'labels' | 'join'>,
+): Promise<void> {
+  const { checkJoin } = await import('./identity/join.ts');
+  const parts = { state: folderState(agentFolder(options.dataDir)), hostname: hostname() };
+  await checkJoin(options, parts);
+}
+
+/** Undefined if the engine answers. */
+export async function engineTrouble(): Promise<string | undefined> {
+  const [{ DockerApi }, { greet }] = await Promise.all([
+    import('./runtime/docker/api.ts'),
+    import('./runtime/docker/describe.ts'),
+  ]);
+  return greet(new DockerApi({}, systemClock, new AbortController().signal)).then(() => undefined, messageOf);
+}
+
+/** Takes back what the node put on this host, as after its removal from the cluster, with no manager. Its agent is stopped. */
+export async function clearHost(
+  options: Pick<AgentOptions, 'dataDir' | 'config' | 'log'>,
+  timeoutMs: number,
+): Promise<void> {
+  const { IdentityFile, readSaved } = await import('./identity/identity.ts');
+  const folder = agentFolder(options.dataDir);
+  const state = folderState(folder);
+  const unlock = await lockFolder(folder, 'agent');
+  try {
+    const { identity } = await readSaved(state);
+    if (!identity) return;
+    await new IdentityFile(state, identity).update({ removed: 'Berth was uninstalled from this node' });
+  } finally {
+    await unlock();
+  }
+  // The agent's first warning blames the cluster.
+  const warn: Log['warn'] = (fields, message) =>
+    message.startsWith('this node was removed') || options.log.warn(fields, message);
+  const agent = await startAgent({ ...options, labels: {}, log: { ...options.log, warn } });
+  const ended = await new Promise<Error>((resolve) => {
+    const late = new Error(`the node is not clear after ${formatDuration(timeoutMs)}`);
+    const cancel = systemClock.after(timeoutMs, () => resolve(late));
+    void agent.failed.then(resolve).then(cancel);
+  });
+  await agent.stop();
+  // Forgetting its identity is an agent's last step.
+  if (await hasJoined(options.dataDir)) throw ended;
 }
 
 /** Throws InputError if the config file or an option is wrong. It changes nothing. */

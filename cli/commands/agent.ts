@@ -1,10 +1,26 @@
 import { type Command, Option } from 'commander';
 import type { Context } from '../context.ts';
-import { readToken } from '../credential.ts';
 import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings, readHost } from '../daemon/flags.ts';
+import { readJoinToken } from '../daemon/hints.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
 import { examples, parsedBy } from '../flags.ts';
+import { announce } from '../install/ready.ts';
+
+/** Those of an agent that has no manager beside it. */
+export function nodeOptions(): Option[] {
+  return [
+    new Option(
+      '--join <token>',
+      'what `berth token agent` printed, or - to read it from stdin; needed at the first start only',
+    ),
+    new Option(
+      '--advertise <host>',
+      "the address at which this node's ports answer (default: the one that routes to the manager)",
+    ).argParser(parsedBy(readHost)),
+    ...agentOptions(),
+  ];
+}
 
 export function addAgent(program: Command, context: Context): void {
   const command = program
@@ -16,23 +32,17 @@ export function addAgent(program: Command, context: Context): void {
     )
     .action(async (flags: AgentFlags & { join?: string; advertise?: string }) => {
       const { dataDir, output } = context;
-      const { join, advertise } = flags;
+      const { advertise } = flags;
       const settings = agentSettings(flags);
-      if (join !== undefined) readToken(join, '--join');
+      const join = await readJoinToken(flags.join);
       await runDaemon(async (daemon) => {
         const log = await createLog(output, flags.logLevel);
         const { startAgent } = await import('../../agent/index.ts');
         const agent = await daemon.until(startAgent({ dataDir, join, advertise, ...settings, log }));
         daemon.onStop(() => agent.stop());
+        void agent.connected.then(() => announce({ node: agent.name }));
         throw await daemon.until(agent.failed);
       }, 'agent');
     });
-  addDaemonOptions(command, [
-    new Option('--join <token>', 'what `berth token agent` printed; needed at the first start only'),
-    new Option(
-      '--advertise <host>',
-      "the address at which this node's ports answer (default: the one that routes to the manager)",
-    ).argParser(parsedBy(readHost)),
-    ...agentOptions(),
-  ]);
+  addDaemonOptions(command, nodeOptions());
 }

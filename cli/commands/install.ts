@@ -1,4 +1,118 @@
-import type { Command } from 'commander';
+import { realpathSync, statSync } from 'node:fs';
+import { type Command, Option } from 'commander';
+import { InputError } from '../../shared/errors.ts';
 import type { Context } from '../context.ts';
+import { agentSettings } from '../daemon/flags.ts';
+import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
+import { durationOfAtLeast, examples } from '../flags.ts';
+import { addRoleOptions, checkSettings, droppedFlags, readFlags, settle } from '../install/settings.ts';
+import type { Unit } from '../install/systemd.ts';
+import { ROLES, type Role, unitFile, unitName, unitText } from '../install/unit.ts';
 
-export function addInstall(_program: Command, _context: Context): void {}
+interface InstallFlags {
+  join?: string;
+  print?: boolean;
+  timeout: number;
+}
+
+interface Request extends InstallFlags {
+  role: Role;
+  daemonFlags: string[];
+  hasDataDir: boolean;
+}
+
+const HELP: Record<Role, [what: string, ...examples: string[]]> = {
+  up: ['a manager and an agent', 'sudo berth install up', 'sudo berth install up --name nas --label disk=hdd'],
+  manager: ['a manager alone', 'sudo berth install manager', 'berth install manager --listen :7000 --print'],
+  agent: [
+    'an agent',
+    'echo TOKEN | sudo berth install agent --join - --label zone=attic',
+    'sudo berth install agent     # after an upgrade: keeps its flags',
+  ],
+};
+
+function checkRoom(role: Role, units: Unit[]): void {
+  for (const unit of units) {
+    const [name, file] = [unitName(unit.role), unitFile(unit.role)];
+    const wayOut = `run "systemctl disable --now ${name}" and delete ${file}; its data and containers stay`;
+    if (unit.role === role && !unit.settings)
+      throw new Error(`${file} was not written by "berth install"; to replace it, ${wayOut}`);
+    if (unit.role !== role && unit.settings && (role === 'up' || unit.role === 'up'))
+      throw new Error(`this machine already runs "berth ${unit.role}"; to run "berth ${role}" instead, ${wayOut}`);
+  }
+}
+
+function ownerWarnings(paths: string[]): string[] {
+  return paths
+    .filter((path) => statSync(path).uid !== 0)
+    .map((path) => `root will run ${path}, which another user owns and can change`);
+}
+
+async function install(context: Context, request: Request): Promise<void> {
+  const { output } = context;
+  const { role } = request;
+  const { findUnits, hasSystemd } = await import('../install/systemd.ts');
+  const { checkEnrolment, examineThisHost, hasJoined } = await import('../../agent/index.ts');
+  const units = await findUnits();
+  const earlier = units.find((unit) => unit.role === role);
+  // Not the caller's default: the daemon is root, whoever prints its unit.
+  const dataDir = request.hasDataDir ? context.dataDir : (earlier?.settings?.dataDir ?? '/var/lib/berth');
+  const settings = settle({ flags: request.daemonFlags, dataDir }, earlier?.settings);
+  const join = await readJoinToken(request.join);
+  await checkSettings(role, settings, join);
+  const script = realpathSync(String(process.argv[1]));
+  const text = unitText(role, settings, [process.execPath, '--', script]);
+  const unit = { unit: unitName(role), file: unitFile(role) };
+  if (request.print) return output.result({ ...unit, text }, () => text.trimEnd().split('\n'));
+
+  if (!hasSystemd())
+    throw new Error(`systemd is not running here; have your own supervisor run "berth ${role}", or see --print`);
+  if (process.getuid?.() !== 0) throw new Error('installing a unit needs root; use sudo');
+  checkRoom(role, units);
+  if (role === 'agent' && !join && !(await hasJoined(dataDir)))
+    throw new InputError('this machine has not joined a cluster; give --join with a token from `berth token agent`');
+  if (role !== 'manager') await checkEnrolment({ dataDir, join, ...agentSettings(readFlags(role, settings)) });
+  const dropped = droppedFlags(earlier?.settings, settings);
+  if (dropped.length > 0)
+    output.warn([`the flags given replace the installed ones, so these go: ${dropped.join(', ')}`]);
+  output.warn(ownerWarnings([process.execPath, script]));
+
+  const { startUnit } = await import('../install/start.ts');
+  const ready = await startUnit({ role, dataDir, text, earlierText: earlier?.text, join, timeoutMs: request.timeout });
+  if (role !== 'manager') {
+    Object.assign(process.env, settings.env);
+    output.warn((await examineThisHost()).flatMap(({ problem, remedy }) => (problem ? [`${problem}; ${remedy}`] : [])));
+  }
+  const hint = role === 'agent' || earlier ? [] : await howToJoin(output, dataDir, 'install agent');
+  output.result({ ...unit, ...ready }, () => [
+    `${earlier ? 'Restarted' : 'Installed'} ${unit.unit}, which starts at boot. Its log: journalctl -u ${unit.unit}`,
+    whatIsUp(ready),
+    ...hint,
+  ]);
+}
+
+export function addInstall(program: Command, context: Context): void {
+  const group = program
+    .command('install')
+    .description('run a manager, an agent or both under systemd, now and at every boot')
+    .addHelpText('after', examples('sudo berth install up', 'echo TOKEN | sudo berth install agent --join -'));
+  for (const role of ROLES) {
+    const [what, ...lines] = HELP[role];
+    const command = group
+      .command(role)
+      .description(`write and start ${unitName(role)}: ${what}. Run again with no flags, it keeps those that it has`)
+      .addHelpText('after', examples(...lines));
+    const daemonFlags = addRoleOptions(command, role);
+    command
+      .option('--print', 'only print the unit')
+      .addOption(
+        new Option('--timeout <duration>', 'how long to wait until it is up')
+          .default(60_000, '1m')
+          .argParser(durationOfAtLeast('1s')),
+      )
+      .action((flags: InstallFlags) => {
+        const hasDataDir = program.opts().dataDir !== undefined;
+        return install(context, { ...flags, role, daemonFlags: daemonFlags(), hasDataDir });
+      });
+  }
+}

@@ -2,11 +2,12 @@ import type { Command } from 'commander';
 import type { ManagerView } from '../../shared/managers.ts';
 import type { Context } from '../context.ts';
 import { addDaemonOptions } from '../daemon/flags.ts';
-import { howToJoin } from '../daemon/hints.ts';
+import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples } from '../flags.ts';
+import { announce } from '../install/ready.ts';
 import { table } from '../output/table.ts';
 
 export function addManager(program: Command, context: Context): void {
@@ -24,14 +25,14 @@ export function addManager(program: Command, context: Context): void {
     )
     .action(async (flags: AllManagerFlags) => {
       const { dataDir } = context;
-      const settings = await readManagerFlags(flags);
+      const settings = await readManagerFlags({ ...flags, join: await readJoinToken(flags.join) });
       await runDaemon(async (daemon) => {
         const log = await createLog(output, flags.logLevel);
         const { addresses, isLeading } = await runManager(daemon, { dataDir, ...settings, log });
-        await output.item({ managers: addresses, leading: isLeading }, () => [
-          `The manager is up at ${addresses.join(', ')}${isLeading ? '' : ', and does not lead for now'}.`,
-          ...howToJoin(dataDir),
-        ]);
+        const ready = { managers: addresses, leading: isLeading };
+        await announce(ready);
+        const hint = await daemon.until(howToJoin(output, dataDir, 'agent'));
+        await output.item(ready, () => [whatIsUp(ready), ...hint]);
         await daemon.until(new Promise<never>(() => {}));
       });
     });

@@ -6,11 +6,12 @@ import { decodeToken } from '../../shared/token.ts';
 import { Cluster, pathOf } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '../daemon/flags.ts';
-import { howToJoin } from '../daemon/hints.ts';
+import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples, timeoutOption, type WaitFlags } from '../flags.ts';
+import { announce } from '../install/ready.ts';
 import { endpointLines } from '../output/endpoints.ts';
 import type { Session } from '../rollout.ts';
 import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
@@ -44,7 +45,7 @@ async function deployWhenReady(session: Session, node: string, file: ReadStack, 
 }
 
 async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, stack?: string): Promise<void> {
-  const forManager = await readManagerFlags(flags);
+  const forManager = await readManagerFlags({ ...flags, join: await readJoinToken(flags.join) });
   const forAgent = agentSettings(flags);
   if (stack !== undefined && !flags.file) throw new InputError(`give the Compose file for ${stack} with -f`);
   const file = flags.file && (await daemon.until(readStack(output, stack, flags)));
@@ -80,10 +81,10 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
     if (own) await cluster.call('DELETE', pathOf('tokens', own.id));
   }
 
-  await output.item({ managers: manager.addresses, node }, () => [
-    `Berth is up: the manager is at ${manager.addresses.join(', ')}, and this machine is the node ${node}.`,
-    ...howToJoin(dataDir),
-  ]);
+  const ready = { managers: manager.addresses, node };
+  await announce(ready);
+  const hint = await daemon.until(howToJoin(output, dataDir, 'agent'));
+  await output.item(ready, () => [whatIsUp(ready), ...hint]);
   if (file) {
     daemon.onStop(async () => cluster.close());
     deployWhenReady({ cluster, output }, node, file, flags).catch((error: unknown) => {

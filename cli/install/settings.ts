@@ -1,0 +1,92 @@
+// From the flags of `berth install ROLE` to a unit's settings, and back to the daemon's own reading of them.
+import { resolve } from 'node:path';
+import { Command, type Option } from 'commander';
+import { InputError, messageOf } from '../../shared/errors.ts';
+import { nodeOptions } from '../commands/agent.ts';
+import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '../daemon/flags.ts';
+import { type AllManagerFlags, allManagerOptions, readManagerFlags } from '../daemon/start-manager.ts';
+import type { Role, Settings } from './unit.ts';
+
+/** What a daemon reads from its environment besides its flags. A unit inherits none of the caller's. */
+const CARRIED = [
+  'DOCKER_HOST',
+  'DOCKER_TLS_VERIFY',
+  'DOCKER_CERT_PATH',
+  'BERTH_CLUSTER_NETWORK',
+  'NODE_EXTRA_CA_CERTS',
+];
+const PATH_VARIABLES = ['DOCKER_CERT_PATH', 'NODE_EXTRA_CA_CERTS'];
+
+const OPTIONS: Record<Role, () => Option[]> = {
+  up: () => [...allManagerOptions(), ...agentOptions()],
+  manager: allManagerOptions,
+  agent: nodeOptions,
+};
+
+/** A unit starts in `/`. */
+function wordFor({ long, flags }: Option, text: string | undefined): string {
+  if (text === undefined) return String(long);
+  const isPath = /<(file|dir)>/.test(flags) || (/<path/.test(flags) && text !== 'off');
+  return `${long}=${isPath ? resolve(text) : text}`;
+}
+
+/** Gives the command the daemon's options. The result lists those that were set, by flag or variable, but for the token. */
+export function addRoleOptions(command: Command, role: Role): () => string[] {
+  addDaemonOptions(command, OPTIONS[role]());
+  const kept = command.options.filter((option) => option.name() !== 'join');
+  // Commander keeps what it has made of a value, which can't be written as a flag again.
+  const typed = new Map<Option, string | undefined>();
+  for (const option of kept)
+    for (const event of ['option', 'optionEnv'])
+      command.on(`${event}:${option.name()}`, (text?: string) => typed.set(option, text));
+  return () =>
+    [...typed].flatMap(([option, text]) => {
+      const value: unknown = command.getOptionValue(option.attributeName());
+      return (Array.isArray(value) ? value : [text]).map((each) => wordFor(option, each));
+    });
+}
+
+function carried(env: NodeJS.ProcessEnv): Record<string, string> {
+  const set = CARRIED.flatMap((name): [string, string][] => {
+    const value = env[name];
+    return value ? [[name, PATH_VARIABLES.includes(name) ? resolve(value) : value]] : [];
+  });
+  return Object.fromEntries(set);
+}
+
+/** An upgrade gives no flags, and must not thereby move a manager to an empty store or an agent to another engine. */
+export function settle(given: { flags: string[]; dataDir: string }, earlier: Settings | undefined): Settings {
+  const flags = given.flags.length > 0 || !earlier ? given.flags : earlier.flags;
+  const env = carried({ ...earlier?.env, ...process.env });
+  if (/\p{Cc}/u.test(given.dataDir))
+    throw new InputError("--data-dir: a unit can't name a path with a control character");
+  if (/^\w+:\/\/[^/]*:[^/]*@/.test(env.DOCKER_HOST ?? ''))
+    throw new InputError('DOCKER_HOST holds a password, and everybody can read a unit; use a socket or a key');
+  return { flags, dataDir: given.dataDir, env };
+}
+
+/** The names of those that it had and no longer has. */
+export function droppedFlags(earlier: Settings | undefined, now: Settings): string[] {
+  const namesOf = (flags: string[] = []): string[] => flags.map((word) => word.replace(/=.*/s, ''));
+  return [...new Set(namesOf(earlier?.flags))].filter((name) => !namesOf(now.flags).includes(name));
+}
+
+export function readFlags(role: Role, { flags }: Settings): AllManagerFlags & AgentFlags {
+  const command = new Command().exitOverride().configureOutput({ writeErr: () => undefined });
+  addDaemonOptions(command, OPTIONS[role]());
+  try {
+    return command.parse(flags, { from: 'user' }).opts();
+  } catch (error) {
+    throw new InputError(`the installed flags no longer fit, so give them all anew: ${messageOf(error)}`);
+  }
+}
+
+/** Throws the InputError that the daemon would end with. It changes nothing. */
+export async function checkSettings(role: Role, settings: Settings, join: string | undefined): Promise<void> {
+  const flags = readFlags(role, settings);
+  if (role !== 'agent') {
+    const { etcd } = await readManagerFlags({ ...flags, join });
+    if (join !== undefined && !etcd) throw new InputError('a standby needs the --store etcd://… that the leader has');
+  }
+  if (role !== 'manager') await (await import('../../agent/index.ts')).readHostOptions(agentSettings(flags));
+}

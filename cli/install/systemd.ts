@@ -1,0 +1,87 @@
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { chmod, rm } from 'node:fs/promises';
+import { promisify } from 'node:util';
+import { messageOf } from '../../shared/errors.ts';
+import { readFileIfThere, writePrivateFile } from '../../shared/host/files.ts';
+import { joinFile, ROLES, type Role, readyFile, type Settings, settingsIn, unitFile, unitName } from './unit.ts';
+
+const LAST_LINES = 5;
+
+export interface Unit {
+  role: Role;
+  text: string;
+  /** Undefined: `berth install` didn't write it. */
+  settings: Settings | undefined;
+}
+
+/** One run of a unit's daemon. */
+export interface Invocation {
+  id: string;
+  isRunning: boolean;
+}
+
+async function call(program: string, ...args: string[]): Promise<string> {
+  try {
+    return (await promisify(execFile)(program, args)).stdout;
+  } catch (error) {
+    throw new Error((error as { stderr?: string }).stderr?.trim() || messageOf(error));
+  }
+}
+
+export function systemctl(...args: string[]): Promise<string> {
+  return call('systemctl', ...args);
+}
+
+export function hasSystemd(): boolean {
+  return existsSync('/run/systemd/system');
+}
+
+export async function findUnits(): Promise<Unit[]> {
+  const units: Unit[] = [];
+  for (const role of ROLES) {
+    const text = await readFileIfThere(unitFile(role));
+    if (text !== undefined) units.push({ role, text, settings: settingsIn(text) });
+  }
+  return units;
+}
+
+export async function writeUnit(role: Role, text: string): Promise<void> {
+  await writePrivateFile(unitFile(role), text);
+  await chmod(unitFile(role), 0o644);
+  await systemctl('daemon-reload');
+}
+
+/** Its daemon has been stopped. */
+export async function removeUnit(role: Role): Promise<void> {
+  await systemctl('disable', unitName(role));
+  // It fails for a unit that systemd has already forgotten.
+  if (hasSystemd()) await systemctl('reset-failed', unitName(role)).catch(() => undefined);
+  for (const file of [unitFile(role), joinFile(role), readyFile(role)]) await rm(file, { force: true });
+  if (hasSystemd()) await systemctl('daemon-reload');
+}
+
+export async function invocationOf(role: Role): Promise<Invocation> {
+  const shown = await systemctl('show', '--property=InvocationID,SubState', unitName(role));
+  return { id: /^InvocationID=(.*)$/m.exec(shown)?.[1] ?? '', isRunning: /^SubState=running$/m.test(shown) };
+}
+
+function troubleIn(line: string): string[] {
+  try {
+    const { level, msg } = JSON.parse(line);
+    return level === 'warn' || level === 'error' ? [String(msg)] : [];
+  } catch {
+    return line ? [line.replace(/^error: /, '')] : [];
+  }
+}
+
+/** The last that a run has said, without its routine lines. */
+export async function lastWords({ id }: Invocation): Promise<string[]> {
+  try {
+    await call('journalctl', '--sync');
+    const log = await call('journalctl', '--quiet', '--output=cat', '--lines=50', `_SYSTEMD_INVOCATION_ID=${id}`);
+    return [...new Set(log.split('\n').flatMap(troubleIn))].slice(-LAST_LINES);
+  } catch (error) {
+    return [`its log can't be read: ${messageOf(error)}`];
+  }
+}
