@@ -14,6 +14,9 @@ const SIGNS = {
   agent: ['identity.json', 'network.jsonl', 'pinned-data.json'],
 };
 
+/** Or it holds nothing but what a killed daemon or a removed node leaves. */
+const LEFTOVER = /^([0-9a-f]{8}\.lock|(images|anonymous-volumes|unfinished-copies)\.json|resolvers)$/;
+
 export interface Folder {
   holder: keyof typeof SIGNS;
   path: string;
@@ -29,7 +32,7 @@ export async function foldersIn(dataDir: string): Promise<Folder[]> {
     const names = await readdir(folder.path).catch((error: unknown) => {
       if (!hasCode(error, 'ENOENT', 'ENOTDIR')) throw error;
     });
-    const isUnused = names?.every((name) => /^[0-9a-f]{8}\.lock$/.test(name));
+    const isUnused = names?.every((name) => LEFTOVER.test(name));
     if (isUnused || names?.some((name) => SIGNS[folder.holder].includes(name))) found.push(folder);
   }
   return found;

@@ -22,12 +22,12 @@ function dataDirWith(files) {
 }
 
 test("folders that only have the names of Berth's are left alone", async () => {
-  const { listing } = dataDirWith({ 'agent/thesis.txt': '', 'manager/ca.crt': '' });
+  const { listing } = dataDirWith({ 'agent/images.json': '', 'agent/thesis.txt': '', 'manager/ca.crt': '' });
   expect(await berth('uninstall', '--yes')).toMatchObject({
     code: 0,
     stdout: expect.stringContaining('Nothing to remove'),
   });
-  expect(listing()).toEqual(['agent', 'agent/thesis.txt', 'manager', 'manager/ca.crt']);
+  expect(listing()).toEqual(['agent', 'agent/images.json', 'agent/thesis.txt', 'manager', 'manager/ca.crt']);
 });
 
 test("a manager's data goes only once it has stopped, and what lies beside it stays", async () => {
