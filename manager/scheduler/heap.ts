@@ -39,3 +39,35 @@ export class Heap<Item> {
     items[index] = item;
   }
 }
+
+/** A heap whose first top is known beforehand. Its items are made only if another is asked for, which is seldom. */
+export class LazyHeap<Item> {
+  private first: Item | undefined;
+  private isFirstStale = false;
+  private heap: Heap<Item> | undefined;
+  private readonly others: () => Item[];
+  private readonly compare: (a: Item, b: Item) => number;
+
+  constructor(first: Item | undefined, others: () => Item[], compare: (a: Item, b: Item) => number) {
+    this.first = first;
+    this.others = others;
+    this.compare = compare;
+  }
+
+  get top(): Item | undefined {
+    if (!this.isFirstStale) return this.first;
+    this.heap ??= new Heap(this.others().concat(this.first ? [this.first] : []), this.compare);
+    return this.heap.top;
+  }
+
+  pop(): void {
+    this.heap?.pop();
+    this.first = undefined;
+    this.isFirstStale = true;
+  }
+
+  resortTop(): void {
+    this.heap?.resortTop();
+    this.isFirstStale = true;
+  }
+}

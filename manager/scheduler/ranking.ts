@@ -5,7 +5,7 @@ import type { State } from '../state/state.ts';
 import { type Domain, type Layout, layoutOf } from './domains.ts';
 import type { Eligibility } from './eligibility.ts';
 import { type Reservation, reservationsOf } from './filters/resources.ts';
-import { Heap } from './heap.ts';
+import { Heap, LazyHeap } from './heap.ts';
 import { judgeOf } from './judge.ts';
 
 interface Rank {
@@ -28,7 +28,9 @@ interface DomainEntry extends Rank {
   members: Entries | undefined;
 }
 
-type Entries = Heap<NodeEntry> | Heap<DomainEntry>;
+type Entries = LazyHeap<NodeEntry> | Heap<DomainEntry>;
+
+const blankEntry = (): NodeEntry => ({ number: 0, apart: 0, replicas: 0, tasks: 0, fullness: 0, lot: 0 });
 
 const bySpread = (a: Rank, b: Rank): number =>
   a.apart - b.apart || a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
@@ -131,21 +133,35 @@ export class Ranking {
   }
 
   private heapOfNodes(numbers: number[]): Entries {
-    const { layout, candidates, eligibility } = this;
-    const { roster } = this.state;
-    const entries: NodeEntry[] = [];
+    const compare = this.spec.placement.strategy === 'binpack' ? byBinpack : bySpread;
+    const next = blankEntry();
+    let first: NodeEntry | undefined;
     for (const number of numbers) {
-      if (eligibility.isRuledOut(number) || candidates?.has(number) === false) continue;
-      entries.push({
-        number,
-        apart: this.isNetworked && !layout.joined[number] ? 1 : 0,
-        replicas: this.replicas[number] as number,
-        tasks: roster.loads[number] as number,
-        fullness: this.reservations.length > 0 ? this.fullnessOf(roster.nodes[number] as Node) : 0,
-        lot: mix(this.seed ^ (layout.hashes[number] as number)),
-      });
+      if (first && compare(this.describe(next, number), first) >= 0) continue;
+      if (this.isOpen(number) && this.eligibility.of(number) === true)
+        first = this.describe(first ?? blankEntry(), number);
     }
-    return new Heap<NodeEntry>(entries, this.spec.placement.strategy === 'binpack' ? byBinpack : bySpread);
+    const others = (): NodeEntry[] =>
+      numbers
+        .filter((number) => number !== first?.number && this.isOpen(number))
+        .map((number) => this.describe(blankEntry(), number));
+    return new LazyHeap(first, others, compare);
+  }
+
+  private isOpen(number: number): boolean {
+    return this.candidates?.has(number) !== false && !this.eligibility.isRuledOut(number);
+  }
+
+  private describe(entry: NodeEntry, number: number): NodeEntry {
+    const { layout } = this;
+    const { roster } = this.state;
+    entry.number = number;
+    entry.apart = this.isNetworked && !layout.joined[number] ? 1 : 0;
+    entry.replicas = this.replicas[number] as number;
+    entry.tasks = roster.loads[number] as number;
+    entry.fullness = this.reservations.length > 0 ? this.fullnessOf(roster.nodes[number] as Node) : 0;
+    entry.lot = mix(this.seed ^ (layout.hashes[number] as number));
+    return entry;
   }
 
   private fullnessOf({ id, fingerprint }: Node): number {

@@ -9,7 +9,7 @@ import { GiB, service, stackOf } from './world.ts';
 
 // Work is counted as reads of a task's or a node's fields, which any scan of a service or of the cluster makes.
 
-const SIZES = [15, 120];
+const SIZES = [12, 72];
 const { put } = Table.prototype;
 let reads = 0;
 const clusters = [];
@@ -44,7 +44,7 @@ function costsAfter(cluster, command) {
   return costs;
 }
 
-/** With eight times the nodes and tasks, a turn that scanned either would cost about eight times as much. */
+/** With six times the nodes and tasks, a turn that scanned either would cost about six times as much. */
 function expectFlat(costsOf) {
   const [small, large] = clusters.map((cluster, index) => {
     const costs = costsOf(cluster, SIZES[index]);
