@@ -1,7 +1,9 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { removeNode } from '../../manager/commands/nodes.ts';
 import { deployStack } from '../../manager/commands/stacks.ts';
 import { decide } from '../../manager/decide.ts';
+import { planDrain } from '../../manager/plan/plan.ts';
 import { ENGINE_PATIENCE_MS } from '../../manager/state/queries.ts';
 import { Turn } from '../../manager/turn.ts';
 import { nodeViews } from '../../manager/views/nodes.ts';
@@ -88,4 +90,27 @@ test('undoing a turn restores every index', () => {
   expect(look()).not.toEqual(before);
   world.state.rollBack(0);
   expect(look()).toEqual(before);
+});
+
+test('plans that are made in the middle of an update leave no trace in it', () => {
+  const eventsWith = (afterEach) => {
+    const world = new World().deploy({ web: service({ replicas: 6 }) }).settle();
+    world.deploy({ web: service({ replicas: 6, image: 'box:2' }) }).live(10_000, afterEach);
+    return [...world.state.events.values()].map(({ time, message }) => `${time} ${message}`);
+  };
+  const planned = eventsWith((world) => {
+    planDrain(world.state, world.nowMs, 'n1');
+    world.plan({ web: service({ replicas: 2, image: 'box:3' }) });
+  });
+  expect(planned).toEqual(eventsWith());
+  expect(planned.at(-1)).toContain('has finished its update');
+});
+
+test('a node that joins after another was removed inherits neither its verdicts nor its zone', () => {
+  const placement = { constraints: ['node.labels.disk == ssd'], spreadOver: ['node.labels.zone'] };
+  const nodeIn = (name, zone, disk) => ({ name, labels: { zone, disk } });
+  const world = new World([nodeIn('n1', 'a', 'hdd'), nodeIn('n2', 'a', 'ssd'), nodeIn('n3', 'a', 'ssd')]);
+  world.deploy({ web: service({ replicas: 2, placement }) }).settle();
+  world.do(removeNode, 'n1', false).join(nodeIn('n4', 'b', 'ssd'));
+  expect(world.scale({ demo_web: 4 }).settle().spread()).toEqual({ n2: 1, n3: 1, n4: 2 });
 });
