@@ -25,7 +25,7 @@ export function trendOf(samples: number[]): Trend {
   return { thirds: [first, middle, last], isFlat: last <= middle * (1 + MAX_GROWTH) };
 }
 
-/** Deploys a stack under a new name, kills one of its containers, updates it, lists it and removes it. */
+/** Deploys a stack under a new name, kills one of its containers, updates it and removes it. */
 async function round(site: Site, index: number): Promise<void> {
   const workload = { name: `churn${index}`, replicas: 6, version: 1 };
   await site.deploy(workload);
@@ -36,7 +36,6 @@ async function round(site: Site, index: number): Promise<void> {
   process.kill(pid, 'SIGKILL');
   await site.events.secondsToStarts(releaseOf(workload), 1, sinceMs);
   await site.submit({ ...workload, version: 2 });
-  await site.run(site.system.listCommand);
   await site.system.remove(workload);
 }
 

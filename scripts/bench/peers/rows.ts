@@ -22,7 +22,7 @@ const TABLE = {
   roll: {
     title: 'roll 12 replicas, one at a time',
     unit: 's',
-    variants: { tuned: 'no healthy time', held: 'connections held open' },
+    variants: { tuned: 'no healthy time', held: 'open connections' },
     isCharted: true,
   },
   'rss-manager': { title: 'RSS, manager with worker', unit: 'MiB', variants: HELPERS },
