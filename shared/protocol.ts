@@ -152,10 +152,10 @@ function reader<Message>(
       // The parser's own message would quote the text, which may hold secrets.
       throw new Error('malformed message: not JSON');
     }
-    const envelope = Envelope.safeParse(value);
-    if (envelope.success && !knownTypes.has(envelope.data.type)) return undefined;
     const parsed = parseToFirstFault(schema, value);
     if (parsed.success) return parsed.data;
+    const envelope = Envelope.safeParse(value);
+    if (envelope.success && !knownTypes.has(envelope.data.type)) return undefined;
     const [issue] = parsed.error.issues;
     throw new Error(`malformed message: ${issue?.path.join('.').slice(0, 200)}: ${issue?.message}`);
   };

@@ -94,7 +94,7 @@ export class Dispatcher {
         if (session) return this.receive(session, message);
         if (message.type !== 'hello') throw new Error('it did not start with hello');
         cancelTimeout();
-        session = new Session(nodeId, message, peer);
+        session = new Session(nodeId, message, peer, this.liveness.heartbeatMsFor(this.parts.state.nodes.size));
         this.greet(session);
       },
       closed: () => {
@@ -175,14 +175,14 @@ export class Dispatcher {
     const { id: clusterId, epoch } = state.cluster;
     this.sessions.get(nodeId)?.close();
     this.sessions.set(nodeId, session);
-    this.liveness.heard(nodeId);
+    this.liveness.heard(nodeId, session.heartbeatMs);
     session.send({
       type: 'welcome',
       clusterId,
       epoch,
       version: VERSION,
       managers,
-      heartbeatMs: this.liveness.heartbeatMs,
+      heartbeatMs: session.heartbeatMs,
       fenceAfterMs,
     });
     this.submit(session, (turn) => {
@@ -226,7 +226,8 @@ export class Dispatcher {
       return;
     }
     session.messageCount++;
-    if (this.liveness.heard(nodeId)) this.setPresence(nodeId, session.hasReported ? 'heard' : 'expected');
+    if (this.liveness.heard(nodeId, session.heartbeatMs))
+      this.setPresence(nodeId, session.hasReported ? 'heard' : 'expected');
     switch (message.type) {
       case 'heartbeat':
         session.send({ type: 'heartbeat' });

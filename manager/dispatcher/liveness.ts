@@ -14,7 +14,11 @@ export const START_GRACE_MS_PER_NODE = 5;
 export const GOODBYE_GRACE_MS = 60_000;
 /** When most nodes are silent at once. Moving everything onto the few that are left is worse than waiting this long. */
 export const HOLD_MS = 60_000;
-const MAX_HEARTBEAT_MS = 1000;
+const HEARTBEAT_MS = 1000;
+/** In a large cluster heartbeats come less often, so that they leave the manager time for its work. */
+const HEARTBEAT_MS_PER_NODE = 1;
+/** But no less often than this: 2 s by default, at which a 3 s blip and a redial still fit in the timeout. */
+const MIN_HEARTBEATS_TO_DOWN = 3.25;
 const HEARTBEATS_TO_SILENCE = 2.5;
 
 export interface LivenessEvents {
@@ -38,7 +42,7 @@ interface Watch {
 
 /** Notices silence. A heartbeat only moves two numbers; a node's one timer looks at them when it fires. */
 export class Liveness {
-  readonly heartbeatMs: number;
+  private readonly heartbeatMs: number;
   private readonly clock: Clock;
   private readonly timeoutMs: number;
   private readonly events: LivenessEvents;
@@ -49,7 +53,13 @@ export class Liveness {
     this.clock = clock;
     this.timeoutMs = timeoutMs;
     this.events = events;
-    this.heartbeatMs = Math.min(MAX_HEARTBEAT_MS, timeoutMs / 6);
+    this.heartbeatMs = Math.min(HEARTBEAT_MS, timeoutMs / 6);
+  }
+
+  /** For a new connection, which keeps it. */
+  heartbeatMsFor(nodeCount: number): number {
+    const pacedMs = nodeCount * HEARTBEAT_MS_PER_NODE;
+    return pacedMs <= HEARTBEAT_MS ? this.heartbeatMs : Math.min(pacedMs, this.timeoutMs / MIN_HEARTBEATS_TO_DOWN);
   }
 
   /** Starts the grace period of a node that was ready when the last manager stopped. */
@@ -60,9 +70,9 @@ export class Liveness {
   }
 
   /** Gives whether the node had been reported silent. */
-  heard(nodeId: string): boolean {
+  heard(nodeId: string, heartbeatMs = this.heartbeatMs): boolean {
     const wasSilent = (this.watches.get(nodeId)?.silentAtMs ?? Infinity) === Infinity;
-    const watch = this.watch(nodeId, HEARTBEATS_TO_SILENCE * this.heartbeatMs, this.timeoutMs);
+    const watch = this.watch(nodeId, HEARTBEATS_TO_SILENCE * heartbeatMs, this.timeoutMs);
     const { wasHeld } = watch;
     watch.isAccountedFor = watch.wasHeld = false;
     if (wasHeld) this.endHoldIfOver();

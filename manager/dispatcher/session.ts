@@ -14,6 +14,7 @@ export type Hello = MessageOf<AgentMessage, 'hello'>;
 export class Session {
   readonly nodeId: string;
   readonly hello: Hello;
+  readonly heartbeatMs: number;
   readonly streams = new Streams((message) => this.send(message));
   /** It has said how its tasks are since it connected. Until then, what is stored of them may be stale. */
   hasReported = false;
@@ -26,7 +27,8 @@ export class Session {
   private readonly peer: Peer;
   private sequence = 0;
 
-  constructor(nodeId: string, hello: Hello, peer: Peer) {
+  constructor(nodeId: string, hello: Hello, peer: Peer, heartbeatMs: number) {
+    this.heartbeatMs = heartbeatMs;
     this.nodeId = nodeId;
     this.hello = hello;
     this.peer = peer;

@@ -3,6 +3,8 @@ import type { Endpoint, NetworkMessage, NetworkService, Peer } from '../../../sh
 
 /** News that follows a message to many nodes waits this long for each of them, so that a burst takes few messages. */
 export const PAUSE_MS_PER_NODE = 0.4;
+/** The same for news of peers alone. A new cluster would otherwise spend its manager's time on that, and not on joins. */
+export const PEERS_PAUSE_MS_PER_NODE = 2;
 /** After a message to this many nodes or fewer there is no pause. */
 export const FEW_NODES = 50;
 
@@ -53,8 +55,9 @@ export class Bulletins {
   private readonly clock: Clock;
   private readonly deliver: (nodeId: string, lists: Lists, hasSettings: boolean) => void;
   private readonly backlogs = new Map<string, Backlog>();
+  private latest = { atMs: 0, nodes: 0 };
+  private pauseMsPerNode = PEERS_PAUSE_MS_PER_NODE;
   private cancelPause: Cancel | undefined;
-  private isDue = false;
 
   constructor(clock: Clock, deliver: Bulletins['deliver']) {
     this.clock = clock;
@@ -62,6 +65,7 @@ export class Bulletins {
   }
 
   post(latest: Bulletin, nodeIds: Iterable<string>): void {
+    if (!latest.peers) this.pauseMsPerNode = PAUSE_MS_PER_NODE;
     const longer = new Map<Backlog | undefined, Backlog>();
     for (const nodeId of nodeIds) {
       const earlier = this.backlogs.get(nodeId);
@@ -84,24 +88,22 @@ export class Bulletins {
   }
 
   sendSoon(): void {
-    if (this.cancelPause) this.isDue = true;
-    else this.sendNow();
+    const { atMs, nodes } = this.latest;
+    const leftMs = atMs + nodes * this.pauseMsPerNode - this.clock.monotonicMs();
+    this.stop();
+    if (leftMs <= 0) this.sendNow();
+    else this.cancelPause = this.clock.after(leftMs, () => this.sendNow());
   }
 
   sendNow(): void {
     const nodeIds = [...this.backlogs.keys()];
     this.stop();
+    this.pauseMsPerNode = PEERS_PAUSE_MS_PER_NODE;
+    if (nodeIds.length > FEW_NODES) this.latest = { atMs: this.clock.monotonicMs(), nodes: nodeIds.length };
     for (const nodeId of nodeIds) this.sendTo(nodeId);
-    if (nodeIds.length <= FEW_NODES) return;
-    this.cancelPause = this.clock.after(nodeIds.length * PAUSE_MS_PER_NODE, () => {
-      this.cancelPause = undefined;
-      if (this.isDue) this.sendNow();
-    });
   }
 
   stop(): void {
     this.cancelPause?.();
-    this.cancelPause = undefined;
-    this.isDue = false;
   }
 }

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../../../shared/errors.ts';
 import { ManagerClient } from '../../../shared/host/client.ts';
 import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol.ts';
 import { decodeToken, newSecret } from '../../../shared/token.ts';
@@ -16,6 +17,8 @@ export interface Latency {
   p99Ms: number;
   maxMs: number;
   count: number;
+  /** Why the first question that got no answer didn't. Such a one counts as endless. */
+  failure: string | undefined;
 }
 
 /** Asks once, and resolves at the answer. */
@@ -32,15 +35,20 @@ export interface Probe {
 export async function sample({ everyMs, ask }: Pick<Probe, 'everyMs' | 'ask'>, until: AbortSignal): Promise<Latency> {
   const startMs = performance.now();
   const answers: Promise<number>[] = [];
+  let failure: string | undefined;
+  const failed = (error: unknown): number => {
+    failure ??= messageOf(error);
+    return Infinity;
+  };
   do {
     const dueMs = startMs + answers.length * everyMs;
     if (dueMs > performance.now()) await sleep(dueMs - performance.now());
     const timed = (): number => performance.now() - dueMs;
-    answers.push(ask(answers.length).then(timed, () => Infinity));
+    answers.push(ask(answers.length).then(timed, failed));
   } while (!until.aborted);
   const sorted = (await Promise.all(answers)).sort((a, b) => a - b);
   const at = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1] ?? Number.NaN;
-  return { p99Ms: at(0.99), maxMs: at(1), count: sorted.length };
+  return { p99Ms: at(0.99), maxMs: at(1), count: sorted.length, failure };
 }
 
 /** In turn the cluster, one node, and one node's tasks. */

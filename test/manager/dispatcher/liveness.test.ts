@@ -31,6 +31,21 @@ test('a node is silent after two and a half heartbeats, and down after the timeo
   expect(after(1)).toEqual(['silent', 'down']);
 });
 
+test('heartbeats slow down above 1,000 nodes, to 2 s at most, and the timeout stays', () => {
+  const paces = [1, 1000, 1500, 20_000].map((nodes) => liveness.heartbeatMsFor(nodes));
+  expect(paces).toEqual([1000, 1000, 1500, 2000]);
+  liveness.heard('n', 2000);
+  expect(after(4999)).toEqual([]);
+  expect(after(1500)).toEqual(['silent']);
+  expect(after(1)).toEqual(['silent', 'down']);
+});
+
+test("after a manager's start, a large cluster's nodes get longer to come back", () => {
+  liveness.expect('n', undefined, 5000);
+  expect(after(46_499)).toEqual([]);
+  expect(after(1)).toEqual(['silent', 'down']);
+});
+
 test('a node that is heard again starts afresh', () => {
   liveness.heard('n');
   after(5000);

@@ -263,7 +263,7 @@ test('news that follows a message to many nodes waits and is merged, but never b
   const count = 4 * FEW_NODES;
   const rig = await new Rig().start(Array.from({ length: count }, (_, index) => able(`n${index + 1}`)));
   const [n1, n2] = rig.agents;
-  await rig.time.pass(count * PAUSE_MS_PER_NODE);
+  await rig.time.pass(1000);
   n2.messages = [];
   await rig.deploy(web());
   await rig.deploy(web({ replicas: 2 }));

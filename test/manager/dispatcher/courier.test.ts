@@ -1,0 +1,68 @@
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { Courier } from '../../../manager/dispatcher/courier.ts';
+
+const MIB = 1024 * 1024;
+
+/** A connection whose writes leave only when the test says so. */
+function lineOf(courier) {
+  const line = { messages: [], unsent: [], text: '' };
+  const send = (bytes, { fin = true }, done) => {
+    line.text += bytes;
+    if (done) line.unsent.push(done);
+    if (!fin) return;
+    line.messages.push(JSON.parse(line.text));
+    line.text = '';
+  };
+  const peer = courier.peerOf({ send, close() {}, terminate() {}, bufferedAmount: 0, readyState: 1, OPEN: 1 });
+  return Object.assign(line, { peer, types: () => line.messages.map(({ type }) => type) });
+}
+
+function network(sequence, bytes) {
+  const removed = { peers: [], services: ['x'.repeat(bytes)], endpoints: [] };
+  return { type: 'network', epoch: 1, sequence, full: false, peers: [], services: [], endpoints: [], removed };
+}
+
+/** The first line has taken up all the room for unsent bytes, and the second has two messages waiting. */
+function blocked() {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  const courier = new Courier();
+  const [slow, other] = [lineOf(courier), lineOf(courier)];
+  slow.peer.send(network(1, 16 * MIB));
+  other.peer.send(network(1, 0));
+  other.peer.send({ type: 'cancel', stream: 1 });
+  return { slow, other };
+}
+
+test.each([10, MIB])('messages that share lists of %i bytes arrive whole, each with its own number', (bytes) => {
+  vi.useFakeTimers();
+  onTestFinished(() => vi.useRealTimers());
+  const line = lineOf(new Courier());
+  const first = network(1, bytes);
+  const sent = [first, { ...first, sequence: 2 }];
+  for (const message of sent) line.peer.send(message);
+  expect(line.messages).toEqual(sent);
+});
+
+test('while too much is unsent only heartbeats go, and the rest follows in order', () => {
+  const { slow, other } = blocked();
+  other.peer.send({ type: 'heartbeat' });
+  expect(other.types()).toEqual(['heartbeat']);
+  slow.unsent[0]();
+  expect(other.types()).toEqual(['heartbeat', 'network', 'cancel']);
+});
+
+test('an agent that never reads holds the others up for a second', () => {
+  const { other } = blocked();
+  vi.advanceTimersByTime(999);
+  expect(other.types()).toEqual([]);
+  vi.advanceTimersByTime(1);
+  expect(other.types()).toEqual(['network', 'cancel']);
+});
+
+test('a connection that is closed still gets its last words', () => {
+  const { other } = blocked();
+  other.peer.send({ type: 'refused', code: 'removed', message: '', final: true });
+  other.peer.close();
+  expect(other.types()).toEqual(['cancel', 'refused']);
+});
