@@ -4,6 +4,7 @@ import { isAbsolute, join, posix } from 'node:path';
 import type { Readable } from 'node:stream';
 import { type Entry, FILE_LIMITS, sizeOf, type Tree } from '../../shared/model/files.ts';
 import { formatBytes } from '../../shared/quantity.ts';
+import { readAtMost } from '../../shared/streams.ts';
 import { compareText, quote } from '../compose/tree.ts';
 
 /** Why something can't be sent. It names no path above the top one, which may hold a variable's value. */
@@ -32,16 +33,10 @@ export function unsendable(error: unknown, subject: string = 'it'): Unsendable {
   return new Unsendable(`${subject} ${REASONS[code] ?? `can't be read: ${code}`}`);
 }
 
-/** Reads no further than the limit, so a pipe without end is refused too. */
 export async function readBytes(stream: Readable): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let sizeBytes = 0;
-  for await (const chunk of stream) {
-    sizeBytes += chunk.length;
-    if (sizeBytes > FILE_LIMITS.bytes) throw new Unsendable(TOO_LARGE);
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
+  const bytes = await readAtMost(stream, FILE_LIMITS.bytes);
+  if (!bytes) throw new Unsendable(TOO_LARGE);
+  return bytes;
 }
 
 /** Follows `top` itself if it is a link, as the engine would, and no link below it. */

@@ -1,9 +1,9 @@
-import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createGunzip, createGzip } from 'node:zlib';
 import { messageOf, Refusal } from '../../shared/errors.ts';
 import type { ManagerKeys } from '../../shared/managers.ts';
+import { jsonLines } from '../../shared/streams.ts';
 import { VERSION } from '../../shared/version.ts';
 import type { ApiParts } from '../api/context.ts';
 import { readKeys } from '../host/keys.ts';
@@ -52,7 +52,7 @@ export async function takeContent(parts: Pick<ApiParts, 'state' | 'loop' | 'fold
 
 export async function readContent(content: Buffer): Promise<{ heading: Heading; entries: Entry[] }> {
   const lines: unknown[] = [];
-  for await (const line of createInterface({ input: createGunzip().end(content) })) lines.push(JSON.parse(line));
+  for await (const line of jsonLines(createGunzip().end(content))) lines.push(line);
   const [heading, ...entries] = lines as [Heading, ...Entry[]];
   return { heading, entries };
 }

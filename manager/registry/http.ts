@@ -2,6 +2,7 @@ import { request as httpRequest, type IncomingHttpHeaders, type IncomingMessage 
 import { request as httpsRequest } from 'node:https';
 import { messageOf } from '../../shared/errors.ts';
 import { formatBytes } from '../../shared/quantity.ts';
+import { readAtMost } from '../../shared/streams.ts';
 import type { MayBeInsecure } from './trust.ts';
 
 /** What registries themselves take as a manifest at most. */
@@ -47,21 +48,13 @@ export async function askOnce(
   const insecure = await mayBeInsecure(url);
   if (!isTls && !insecure) throw new Error(`${url.host} is plain HTTP, and no engine lists it in insecure-registries`);
   signal.throwIfAborted();
-  const chunks: Buffer[] = [];
-  let sizeBytes = 0;
   try {
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const options = { method: form ? 'POST' : 'GET', headers, signal, agent: false, rejectUnauthorized: !insecure };
       (isTls ? httpsRequest : httpRequest)(url, options, resolve).on('error', reject).end(form?.toString());
     });
-    for await (const chunk of response) {
-      sizeBytes += chunk.length;
-      if (sizeBytes > MAX_BODY_BYTES) break;
-      chunks.push(chunk);
-    }
-    if (sizeBytes <= MAX_BODY_BYTES) {
-      return { url, status: response.statusCode ?? 0, headers: response.headers, body: Buffer.concat(chunks) };
-    }
+    const body = await readAtMost(response, MAX_BODY_BYTES);
+    if (body) return { url, status: response.statusCode ?? 0, headers: response.headers, body };
   } catch (error) {
     const cause = CAUSES[(error as NodeJS.ErrnoException).code ?? ''] ?? messageOf(error).trim();
     throw new NoAnswer(`can't reach ${url.host}: ${cause}`);

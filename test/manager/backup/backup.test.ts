@@ -120,3 +120,13 @@ test('a schedule keeps the last few, and no file that is not its own is touched'
   expect([readdirSync(folder), made.mode]).toEqual([expect.arrayContaining(foreign), 0o600]);
   expect(await restoreBackup(await open(made.file), tempDir())).toMatchObject({ clusterId: id });
 });
+
+test("a backup with Unicode's line separators in a user's text is restored", async () => {
+  const original = await runManager();
+  const labels = { note: 'a\u2028b\u2029c' };
+  await original.join('n1');
+  await original.admin.call('PATCH', '/v1/nodes/n1', { setLabels: labels });
+  const dataDir = tempDir();
+  await restoreBackup(await contentOf(original), dataDir);
+  expect(await (await runManager({ dataDir })).admin.call('GET', '/v1/nodes/n1')).toMatchObject({ labels });
+});
