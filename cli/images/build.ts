@@ -1,8 +1,9 @@
 import { once } from 'node:events';
-import { existsSync, readFileSync } from 'node:fs';
+import { existsSync, readFileSync, statSync } from 'node:fs';
 import { isAbsolute, resolve } from 'node:path';
 import { createInterface } from 'node:readline';
 import { InputError } from '../../shared/errors.ts';
+import { hider, MIN_SECRET_LENGTH } from '../../shared/hide.ts';
 import { withTag } from '../../shared/image-reference.ts';
 import { isTerminal, type Output } from '../output/output.ts';
 import { plainLogText } from '../output/text.ts';
@@ -11,8 +12,6 @@ import type { Environment, LocalEngine, LocalImage } from './docker.ts';
 
 const TAIL_LINES = 30;
 const MAX_LINE_LENGTH = 2000;
-/** Shorter values, such as `1` or `on`, would riddle any line. */
-const MIN_HIDDEN_LENGTH = 4;
 /** Build arguments go by the environment, which `ps` doesn't show, unless the name would steer `docker` itself. */
 const STEERS_DOCKER = /^(DOCKER|BUILDX|BUILDKIT|BERTH|LD|DYLD|SSH|SSL|XDG|GIT)_|^GO|^(PATH|HOME|TMPDIR)$|_PROXY$/i;
 
@@ -30,22 +29,22 @@ export interface BuildOrder {
 export function missingSource({ context, dockerfile, secrets }: BuildSpec): string | undefined {
   const local = isAbsolute(context) ? [context, dockerfile && resolve(context, dockerfile)] : [];
   const path = [...local, ...secrets.map(({ file }) => file)].find((each) => each && !existsSync(each));
+  if (path) return `${path} does not exist`;
+  const folder = secrets.find(({ file }) => file && statSync(file).isDirectory());
+  if (folder) return `the secret ${folder.file} is a folder`;
   const unset = secrets.find(({ variable, value }) => variable && value === undefined);
-  return path ? `${path} does not exist` : unset && `the variable ${unset.variable} is not set`;
+  return unset && `the variable ${unset.variable} is not set`;
 }
 
 /** Builders print commands with their arguments filled in, and whatever those commands print. */
-export function hiderFor({ args, secrets }: BuildSpec): (line: string) => string {
+function hiderFor({ args, secrets }: BuildSpec): (line: string) => string {
   const values = [
     ...Object.values(args),
     ...secrets.map(({ file, value = '' }) => (file ? readFileSync(file, 'utf8') : value)),
   ];
-  const hidden = values
-    .flatMap((value) => value.split('\n').map((line) => line.trim()))
-    .filter((line) => line.length >= MIN_HIDDEN_LENGTH)
-    .flatMap((line) => [line, JSON.stringify(line).slice(1, -1)])
-    .sort((a, b) => b.length - a.length);
-  return (line) => hidden.reduce((rest, value) => rest.replaceAll(value, '***'), line);
+  // Its output is hidden line by line, and any of these can end one.
+  const lines = values.flatMap((value) => value.split(/[\n\r\u2028\u2029]/).map((line) => line.trim()));
+  return hider(lines.filter((line) => line.length >= MIN_SECRET_LENGTH));
 }
 
 const csv = (field: string): string => (/[",]/.test(field) ? `"${field.replaceAll('"', '""')}"` : field);
