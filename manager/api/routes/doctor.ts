@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import {
   CHECK_HOST,
   Diagnosis,
@@ -134,6 +135,7 @@ export function doctorRoutes(api: Api, parts: ApiParts): void {
       // As a command, so that a manager that has lost its store says that, and doesn't blame the agents that it let go.
       const ward = await parts.loop.submit(({ state }) => wardOf(state));
       const signal = AbortSignal.timeout(TIMEOUT_MS);
+      setMaxListeners(0, signal);
       const found = new Map<Patient, Finding[]>();
       const queue = ward.patients.values();
       const work = async (): Promise<void> => {
