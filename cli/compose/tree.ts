@@ -1,5 +1,6 @@
 import { InputError } from '../../shared/errors.ts';
 import { nearest } from '../../shared/suggest.ts';
+import { printable } from '../output/text.ts';
 
 export interface Place {
   file: string;
@@ -135,11 +136,6 @@ export class Node {
 
 export function formatPlace({ file, line, column }: Place): string {
   return `${file}:${line}:${column}`;
-}
-
-/** Escapes control characters, so that a file's text can't drive the terminal. */
-export function printable(text: string): string {
-  return text.replace(/\p{Cc}/gu, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, '0')}`);
 }
 
 const MAX_SHOWN_CHARS = 120;

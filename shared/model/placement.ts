@@ -1,5 +1,7 @@
 import { z } from 'zod';
 
+export const DEFAULT_PRIORITY = 50;
+
 const Scope = z.enum(['service', 'stack']);
 
 /** Where a task may run. A change here spares the tasks that still fit. */
@@ -27,7 +29,7 @@ export const Placement = z.object({
   sticky: z.literal(false).optional(),
   /** The same for single volumes and host volumes, by their mounts' `source`. */
   looseVolumes: z.array(z.string()).optional(),
-  /** When a node shrinks, the lowest goes first. Left out: 50. */
+  /** When a node shrinks, the lowest goes first. Left out: `DEFAULT_PRIORITY`. */
   priority: z.int().optional(),
   /** What becomes of a task whose node is lost. Left out: `wait` for the one writer of shared storage, else `replace`. */
   onDisconnect: z.enum(['replace', 'wait', 'stop']).optional(),

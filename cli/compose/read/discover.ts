@@ -1,7 +1,7 @@
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { InputError } from '../../../shared/errors.ts';
+import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
-import { printable } from '../tree.ts';
 import { withEnvFiles } from './dotenv.ts';
 import { displayPath, isFile, STDIN } from './text.ts';
 

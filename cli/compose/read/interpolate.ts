@@ -1,6 +1,7 @@
+import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
 import { LIMITS } from '../limits.ts';
-import { Node, printable } from '../tree.ts';
+import { Node } from '../tree.ts';
 
 export type Lookup = (name: string) => string | undefined;
 

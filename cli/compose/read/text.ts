@@ -3,9 +3,11 @@ import { stat } from 'node:fs/promises';
 import { isAbsolute, relative } from 'node:path';
 import { InputError } from '../../../shared/errors.ts';
 import { formatBytes } from '../../../shared/quantity.ts';
+import { readAtMost } from '../../../shared/streams.ts';
+import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
 import { LIMITS } from '../limits.ts';
-import { Node, printable } from '../tree.ts';
+import { Node } from '../tree.ts';
 
 export const STDIN = '-';
 
@@ -37,22 +39,15 @@ export function displayPath(path: string, cwd: string): string {
   return printable(inside === '' || inside.startsWith('..') || isAbsolute(inside) ? path : inside);
 }
 
-/** Reads no further than the limit, so a pipe or device without end is refused too. */
 export async function readText(path: string, limitBytes: number, refuse: (reason: string) => never): Promise<string> {
   try {
-    const chunks: Buffer[] = [];
-    let sizeBytes = 0;
-    for await (const chunk of path === STDIN ? process.stdin : createReadStream(path)) {
-      sizeBytes += chunk.length;
-      if (sizeBytes > limitBytes) refuse(`it is larger than the limit of ${formatBytes(limitBytes)}`);
-      chunks.push(chunk);
-    }
-    return new TextDecoder('utf-8', { fatal: true }).decode(Buffer.concat(chunks));
+    const bytes = await readAtMost(path === STDIN ? process.stdin : createReadStream(path), limitBytes);
+    if (bytes) return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
   } catch (error) {
-    if (error instanceof InputError) throw error;
     const code = (error as NodeJS.ErrnoException).code ?? 'unknown error';
     return refuse(REASONS[code] ?? code);
   }
+  return refuse(`it is larger than the limit of ${formatBytes(limitBytes)}`);
 }
 
 /** `namedBy` is blamed for failure. */

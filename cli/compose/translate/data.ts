@@ -1,6 +1,6 @@
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
-import { volumes } from './mounts.ts';
+import { volumes as mountVolumes } from './mounts.ts';
 
 function looseVolumes(field: Field, { project, container }: Draft): string[] | undefined {
   const sources = field.items.flatMap((item) => {
@@ -13,14 +13,13 @@ function looseVolumes(field: Field, { project, container }: Draft): string[] | u
   return canonical(sources, String);
 }
 
-/** These are placement, so that lifting a pin recreates no container. */
-export const DATA_ROWS: Record<string, Row> = {
-  'x-berth.sticky': (field, { spec }) => {
-    if (field.node.data === false) spec.task.placement.sticky = false;
-  },
-  // It takes the place of the table's row for the key.
-  async volumes(field, draft) {
-    await volumes(field, draft);
-    draft.spec.task.placement.looseVolumes = looseVolumes(field, draft);
-  },
+// Stickiness is placement, so that lifting a pin recreates no container.
+
+export const sticky: Row = (field, { spec }) => {
+  if (field.node.data === false) spec.task.placement.sticky = false;
+};
+
+export const volumes: Row = async (field, draft) => {
+  await mountVolumes(field, draft);
+  draft.spec.task.placement.looseVolumes = looseVolumes(field, draft);
 };

@@ -6,7 +6,7 @@ const CONDITIONS: Record<string, Dependency['condition']> = {
   service_completed_successfully: 'completed',
 };
 
-const dependsOn: Row = (field, { spec }) => {
+export const dependsOn: Row = (field, { spec }) => {
   const all = field.entries.map(([service, dependency]): Dependency => {
     const restart = dependency.get('restart');
     return {
@@ -19,5 +19,3 @@ const dependsOn: Row = (field, { spec }) => {
   });
   if (all.length > 0) spec.dependsOn = all;
 };
-
-export const DEPENDENCY_ROWS: Record<string, Row> = { depends_on: dependsOn };

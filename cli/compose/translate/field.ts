@@ -1,7 +1,8 @@
 import type { z } from 'zod';
 import { InputError } from '../../../shared/errors.ts';
+import { printable } from '../../output/text.ts';
 import { EXTENSION } from '../schema/shapes.ts';
-import { compareText, type Node, printable, showKey } from '../tree.ts';
+import { compareText, didYouMean, type Node, showKey } from '../tree.ts';
 
 /**
  * A value of the resolved project that remembers which of its keys were asked for. What nobody asked for
@@ -74,6 +75,11 @@ export class Field {
       else if (name === EXTENSION) yield* new Field(node).unapplied(key);
       else if (!name.startsWith('x-') && saysSomething(node)) yield { key, node };
     }
+  }
+
+  oneOf<Word extends string>(words: Word[]): Word {
+    const word = words.find((each) => each === this.text);
+    return word ?? this.node.fail(`expected one of ${words.join(', ')}${didYouMean(this.text, words)}`);
   }
 
   /** Reads the text with a parser that throws `InputError`, and blames this place for that. */

@@ -117,7 +117,7 @@ function periodMs(text: string): number {
 
 function sourceOf(policy: string): ImageSource | undefined {
   if (policy === 'always' || policy === 'never' || policy === 'missing') return { pullPolicy: policy };
-  if (policy === 'build' || policy === '') return undefined;
+  if (policy === 'build') return undefined;
   const period = policy === 'daily' ? '1d' : policy === 'weekly' ? '1w' : /^every_(.+)$/.exec(policy)?.[1];
   if (period) return { pullPolicy: 'missing', refreshMs: periodMs(period) };
   throw new InputError(
@@ -135,8 +135,8 @@ const pullPolicy: Row = (field, { container, service, warn }) => {
 };
 
 export const IMAGE_ROWS: Record<string, Row> = {
-  image: (field, { container, service, stack, spec }) => {
-    container.image = field.text || (service.node.get('build') ? defaultName(stack, spec.name) : '');
+  image: (field, { container }) => {
+    container.image = field.text;
   },
   build,
   pull_policy: pullPolicy,

@@ -1,19 +1,13 @@
+import { nextRunMs } from '../../../shared/cron.ts';
 import { type Schedule, ServiceSpec } from '../../../shared/model/spec.ts';
-import { didYouMean } from '../tree.ts';
 import type { Row } from './draft.ts';
 
-const MODES = ServiceSpec.shape.mode.options;
-
 export const mode: Row = (field, { spec }) => {
-  spec.mode =
-    MODES.find((known) => known === field.text) ??
-    field.node.fail(`expected one of ${MODES.join(', ')}${didYouMean(field.text, MODES)}`);
+  spec.mode = field.oneOf(ServiceSpec.shape.mode.options);
 };
 
 /** Comes after `mode`. */
-export const schedule: Row = async (field, { spec, service }) => {
-  // The parser brings a date library, which a file without a schedule need not wait for.
-  const { nextRunMs } = await import('../../../shared/cron.ts');
+export const schedule: Row = (field, { spec, service }) => {
   const zone = service.at('x-berth.timezone');
   const overlap = service.at('x-berth.overlap')?.text as Schedule['overlap'];
   zone?.parse('time zone', (timezone) => nextRunMs({ cron: '@daily', timezone }, Date.now()));

@@ -3,8 +3,7 @@ import { type NetworkAttachment, Port } from '../../../shared/model/network.ts';
 import { portRange } from '../schema/ports.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
-
-export const MODES = ['host', 'bridge', 'none'];
+import { borrowsNetwork, MODES, warnOfBorrowed } from './shares.ts';
 
 /** A cluster network stands in for these, with a warning. The engine makes no second network of them. */
 const UNAPPLIED_DRIVERS = ['host', 'null'];
@@ -110,7 +109,8 @@ const networks: Row = (field, { stack, project, spec, container, warn }) => {
   container.networks = canonical([...byName.values()], (attachment) => attachment.name);
 };
 
-const ports: Row = (field, { container, warn }) => {
+const ports: Row = (field, draft) => {
+  const { container, warn } = draft;
   const all = field.items.map((item) => {
     const { first, last } = portRange(item.get('published')?.text ?? '0', item.node);
     const port = {
@@ -123,11 +123,11 @@ const ports: Row = (field, { container, warn }) => {
     };
     return item.check(Port, port) as Port;
   });
-  if (container.networkMode !== 'host' && container.networkMode !== 'none') {
-    container.ports = canonical(all, (port) => String(port.target).padStart(5, '0'));
-  } else if (all.length > 0) {
+  if (all.length === 0) return;
+  if (borrowsNetwork(draft)) warnOfBorrowed('ports', field, draft);
+  else if (container.networkMode === 'host' || container.networkMode === 'none')
     warn(field, `ports is not applied, since the network_mode is ${container.networkMode}`);
-  }
+  else container.ports = canonical(all, (port) => String(port.target).padStart(5, '0'));
 };
 
 const endpointMode: Row = (field, { spec }) => {

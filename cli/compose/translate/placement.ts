@@ -1,5 +1,5 @@
 import { parseConstraint, parseTarget } from '../../../shared/constraints/index.ts';
-import type { Placement } from '../../../shared/model/placement.ts';
+import { DEFAULT_PRIORITY, type Placement } from '../../../shared/model/placement.ts';
 import { formatPlatform, parsePlatform } from '../../../shared/platform.ts';
 import { checkNoCycle } from '../resolve/check.ts';
 import { EXTENSION } from '../schema/shapes.ts';
@@ -8,8 +8,6 @@ import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
 
 type Scope = NonNullable<Placement['distinctHosts']>;
-
-const DEFAULT_PRIORITY = 50;
 
 function places<Key extends keyof Placement>(key: Key, value: (field: Field, draft: Draft) => Placement[Key]): Row {
   return (field, draft) => {

@@ -2,8 +2,8 @@ import { ContainerName, type Shares } from '../../../shared/model/settings.ts';
 import { didYouMean } from '../tree.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
-import { MODES } from './network.ts';
 
+export const MODES = ['host', 'bridge', 'none'];
 const CNI_MODE = /^cni\/[a-zA-Z0-9][\w.-]*$/;
 const NETWORK_NAME = /^[a-zA-Z0-9][\w.-]*$/;
 
@@ -51,13 +51,6 @@ export function borrowsNetwork({ container: { shares, networkMode } }: Draft): b
 /** For a key that the engine refuses to a container in another's network namespace. */
 export function warnOfBorrowed(key: string, field: Field, { warn }: Draft): void {
   warn(field, `${key} is not applied, since the network is another container's; set it there`);
-}
-
-export function dropBorrowedPorts(draft: Draft): void {
-  const field = draft.service.get('ports');
-  if (!field || !draft.container.ports || !borrowsNetwork(draft)) return;
-  draft.container.ports = undefined;
-  warnOfBorrowed('ports', field, draft);
 }
 
 function namespace(key: 'pid' | 'ipc', words: string[]): Row {

@@ -8,7 +8,6 @@ import { applyBetween } from './between.ts';
 import type { Draft } from './draft.ts';
 import { Field } from './field.ts';
 import { checkNoNearCycle } from './placement.ts';
-import { dropBorrowedPorts } from './shares.ts';
 import { ROWS } from './table.ts';
 import { applyTemplates } from './templates.ts';
 
@@ -95,6 +94,5 @@ async function applyRows(draft: Draft): Promise<void> {
     // After each row, so that the key to blame is known.
     field.check(ServiceSpec, draft.spec);
   }
-  dropBorrowedPorts(draft);
   applyTemplates(draft);
 }

@@ -1,6 +1,6 @@
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
-import { DATA_ROWS } from './data.ts';
-import { DEPENDENCY_ROWS } from './dependencies.ts';
+import { sticky, volumes } from './data.ts';
+import { dependsOn } from './dependencies.ts';
 import { berthRequests, composeRequests, devices, genericResources } from './devices.ts';
 import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
@@ -8,7 +8,7 @@ import { FILE_ROWS } from './files.ts';
 import { IMAGE_ROWS } from './image.ts';
 import { healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
 import { besideSchedule, mode, replicas, schedule } from './mode.ts';
-import { tmpfs, volumes } from './mounts.ts';
+import { tmpfs } from './mounts.ts';
 import { NETWORK_ROWS } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
 import { SETTING_ROWS } from './settings.ts';
@@ -87,8 +87,8 @@ export const ROWS: Record<string, Row> = {
   },
   ...SETTING_ROWS,
   ...PLACEMENT_ROWS,
-  ...DATA_ROWS,
-  ...DEPENDENCY_ROWS,
+  'x-berth.sticky': sticky,
+  depends_on: dependsOn,
   'deploy.resources.limits.cpus': amount('limits', 'cpus'),
   'deploy.resources.limits.memory': amount('limits', 'memoryBytes'),
   'deploy.resources.limits.pids': amount('limits', 'pids'),

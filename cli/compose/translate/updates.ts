@@ -1,18 +1,6 @@
 import type { UpdateConfig } from '../../../shared/model/spec.ts';
-import { didYouMean } from '../tree.ts';
 import type { Row } from './draft.ts';
-import type { Field } from './field.ts';
 import { milliseconds } from './lifecycle.ts';
-
-const ACTIONS = ['pause', 'continue', 'rollback'] as const;
-
-function failureAction(field: Field | undefined): UpdateConfig['failureAction'] {
-  if (!field) return undefined;
-  return (
-    ACTIONS.find((action) => action === field.text) ??
-    field.node.fail(`expected one of ${ACTIONS.join(', ')}${didYouMean(field.text, [...ACTIONS])}`)
-  );
-}
 
 /** Comes after the mode and the schedule. */
 function rollout(key: 'updateConfig' | 'rollbackConfig', name: string): Row {
@@ -22,7 +10,7 @@ function rollout(key: 'updateConfig' | 'rollbackConfig', name: string): Row {
     const config: UpdateConfig = {
       parallelism: field.get('parallelism')?.number,
       delayMs: milliseconds(field.get('delay')),
-      failureAction: failureAction(field.get('failure_action')),
+      failureAction: field.get('failure_action')?.oneOf(['pause', 'continue', 'rollback']),
       monitorMs: milliseconds(field.get('monitor')),
       maxFailureRatio: ratio?.number,
       order: field.get('order')?.text as UpdateConfig['order'],
