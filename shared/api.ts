@@ -9,8 +9,6 @@ import { LogLine } from './protocol.ts';
 // The bodies of the HTTPS API, which are also what `--json` prints. The CLI imports only their types.
 // Times are RFC 3339. Nothing here carries an environment value.
 
-export const ErrorBody = z.object({ code: z.string(), message: z.string() });
-
 export const ClusterView = z.object({
   id: z.string(),
   version: z.string(),

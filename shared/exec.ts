@@ -6,7 +6,7 @@ import { z } from 'zod';
 export const EXEC_PATH = '/v1/exec';
 export const MAX_EXEC_MESSAGE_BYTES = 1024 * 1024;
 /** The bytes that one `input` or `data` message may hold. */
-export const MAX_CHUNK_BYTES = 64 * 1024;
+const MAX_CHUNK_BYTES = 64 * 1024;
 
 const Text = z.string().refine((text) => !text.includes('\0'), 'it holds a NUL byte');
 const Cells = z.int().min(1).max(65_535);

@@ -31,10 +31,9 @@ export interface Ability {
   isNeededBy(spec: TaskSpec): unknown;
 }
 
-const mounts =
-  (type: string) =>
-  ({ container }: TaskSpec) =>
-    container.mounts?.some((mount) => mount.type === type);
+function mounts(type: Mount['type']): Ability['isNeededBy'] {
+  return ({ container }) => container.mounts?.some((mount) => mount.type === type);
+}
 
 function hasNewerOptions(mount: Mount): boolean {
   return ['subpath', 'recursive', 'options'].some((key) => Reflect.get(mount, key) !== undefined);

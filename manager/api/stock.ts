@@ -1,4 +1,5 @@
 import type { StackSpec } from '../../shared/model/spec.ts';
+import { someNames } from '../../shared/some-names.ts';
 import { MAX_STOCK_PATHS } from '../../shared/volumes.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -8,21 +9,14 @@ import type { ApiParts } from './context.ts';
 import type { Preparation } from './preparation.ts';
 import { stockKeeperOf } from './volumes/stock-keeper.ts';
 
-const MAX_NAMED = 5;
-
-function some(names: string[]): string {
-  const rest = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : '';
-  return names.toSorted().slice(0, MAX_NAMED).join(', ') + rest;
-}
-
 /** A volume that no node is known to have is made anew, which is wrong if a node that did not answer has it. */
 function unheardWarnings(state: State, volumes: string[], unheard: Node[]): string[] {
   if (unheard.length === 0) return [];
   const unseen = new Set(volumes.filter((name) => !name.includes('{{')));
   for (const stock of state.volumes.tables.stock.values()) for (const { name } of volumesIn(stock)) unseen.delete(name);
   if (unseen.size === 0) return [];
-  const nodes = some(unheard.map(({ name }) => name));
-  return [`${nodes} could not be asked for volumes, and no other node has ${some([...unseen])}`];
+  const nodes = someNames(unheard.map(({ name }) => name));
+  return [`${nodes} could not be asked for volumes, and no other node has ${someNames([...unseen])}`];
 }
 
 export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Preparation> {

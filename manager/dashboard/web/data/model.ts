@@ -1,6 +1,6 @@
 import type { OverviewLine, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/overview.ts';
 
-export const compareNames: (a: string, b: string) => number = new Intl.Collator('en', { numeric: true }).compare;
+const compareNames: (a: string, b: string) => number = new Intl.Collator('en', { numeric: true }).compare;
 
 const NO_TASKS: OverviewTask[] = [];
 
