@@ -1,4 +1,5 @@
 import type { Root } from 'protobufjs';
+import { hider } from '../../shared/hide.ts';
 import { formatDuration } from '../../shared/quantity.ts';
 import type { CsiPluginConfig } from '../config/schema.ts';
 import { EngineError } from '../runtime/engine.ts';
@@ -47,11 +48,7 @@ let messages: Root | undefined;
 
 /** Plugins quote the command line of a mount that failed. */
 function conceal(text: string, { config, hidden = [] }: Endpoint): string {
-  const values = [...Object.values(config.secrets ?? {}), ...hidden].filter(Boolean);
-  const spellings = values.flatMap((value) => [value, JSON.stringify(value).slice(1, -1)]);
-  return spellings
-    .sort((a, b) => b.length - a.length)
-    .reduce((rest, value) => rest.replaceAll(value, '***'), text)
+  return hider([...Object.values(config.secrets ?? {}), ...hidden])(text)
     .replace(/[\s\p{Cc}]+/gu, ' ')
     .slice(0, MAX_MESSAGE_LENGTH);
 }

@@ -1,5 +1,6 @@
 import type { Readable } from 'node:stream';
 import type { Clock } from '../../../shared/clock.ts';
+import { hider } from '../../../shared/hide.ts';
 import type { RegistryLogin } from '../../../shared/model/image.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import { EngineError } from '../engine.ts';
@@ -30,7 +31,7 @@ function withoutLogin(message: string, { username, password, identityToken }: Re
   const secrets = [header, password, identityToken].flatMap((secret) =>
     secret ? [secret, encodeURIComponent(secret)] : [],
   );
-  return secrets.reduce((rest, secret) => rest.replaceAll(secret, '***'), message);
+  return hider(secrets)(message);
 }
 
 export class Puller {

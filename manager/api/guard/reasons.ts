@@ -1,8 +1,7 @@
+import { hider, MIN_SECRET_LENGTH } from '../../../shared/hide.ts';
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
 
 const SECRET_KEY = /pass|secret|token|key|cred|auth/i;
-/** Shorter values would riddle any sentence. They are still hidden behind their key. */
-const MIN_SECRET_LENGTH = 4;
 
 /** Every option that a driver or plugin is handed, with those of a list such as `o: user=a,password=b` one by one. */
 function optionsOf({ mounts = [], networks = [], deviceRequests = [], logging, settings }: ContainerSpec): string[] {
@@ -30,9 +29,7 @@ export function withoutPasswords(reason: string, container: ContainerSpec): stri
     const [, key = '', value = ''] = /^([^=]*)=(.*)$/s.exec(option) ?? [];
     return SECRET_KEY.test(key) && value.length >= MIN_SECRET_LENGTH ? value : [];
   });
-  return secrets
-    .sort((a, b) => b.length - a.length)
-    .reduce((rest, secret) => rest.replaceAll(secret, '***'), reason)
+  return hider(secrets)(reason)
     .replace(/((?:pass(?:word|wd)?2?|secret|token)=)[^\s,]*[^\s,:]/gi, '$1***')
     .replace(/(\/\/[^\s/:@]+:)[^\s/@]+@/g, '$1***@');
 }
