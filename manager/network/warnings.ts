@@ -1,4 +1,5 @@
 import { portKey } from '../../shared/address.ts';
+import { someNames } from '../../shared/some-names.ts';
 import { portClaim } from '../state/claims.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
@@ -7,12 +8,6 @@ import { wantedNetworks } from './attachments.ts';
 import { whyNotJoined } from './membership.ts';
 
 const MAX_OF_A_KIND = 10;
-const MAX_NAMED = 5;
-
-function some(names: Iterable<string>): string {
-  const all = [...new Set(names)].sort();
-  return all.slice(0, MAX_NAMED).join(', ') + (all.length > MAX_NAMED ? ` and ${all.length - MAX_NAMED} more` : '');
-}
 
 function capped(warnings: string[]): string[] {
   const more = warnings.length - MAX_OF_A_KIND;
@@ -62,7 +57,7 @@ function cutWarning(state: State, node: Node, { inside, outside }: Cut): string 
     why === undefined
       ? `${inside.size > 1 ? 'they were' : 'it was'} started before ${node.name} joined the cluster network; "berth restart" mends that`
       : `${node.name} is not on the cluster network: ${why}`;
-  return `${some(inside)} on ${node.name} ${inside.size > 1 ? 'are' : 'is'} cut off from ${some(outside)}, since ${cause}`;
+  return `${someNames(inside)} on ${node.name} ${inside.size > 1 ? 'are' : 'is'} cut off from ${someNames(outside)}, since ${cause}`;
 }
 
 function nodeWarnings(state: State, services: Service[]): string[] {
@@ -80,7 +75,8 @@ function nodeWarnings(state: State, services: Service[]): string[] {
       if (!busyOn.get(key)?.push(name)) busyOn.set(key, [name]);
   }
   const busy = [...busyOn].map(
-    ([key, nodes]) => `${owners.get(key)}: port ${key} is left alone on ${some(nodes)}, where something else uses it`,
+    ([key, nodes]) =>
+      `${owners.get(key)}: port ${key} is left alone on ${someNames(nodes)}, where something else uses it`,
   );
   return [...busy, ...capped(errors)];
 }

@@ -1,5 +1,5 @@
 import { parseConstraint } from '../../shared/constraints/index.ts';
-import type { Placement } from '../../shared/model/placement.ts';
+import { DEFAULT_PRIORITY, type Placement } from '../../shared/model/placement.ts';
 import { isFinal } from '../../shared/model/task-state.ts';
 import type { Node, Service, Spec, Task } from './records.ts';
 import type { State } from './state.ts';
@@ -77,7 +77,7 @@ export function isStuck({ retry, status }: Task): boolean {
 }
 
 export function priorityOf({ placement }: Spec): number {
-  return placement.priority ?? 50;
+  return placement.priority ?? DEFAULT_PRIORITY;
 }
 
 export function isWanted(task: Task): boolean {
