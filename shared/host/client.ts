@@ -1,5 +1,4 @@
 import { Agent, type IncomingMessage, request } from 'node:http';
-import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
@@ -8,6 +7,7 @@ import type { TLSSocket } from 'node:tls';
 import { usableAddresses } from '../address.ts';
 import { InputError, messageOf, REFUSAL_STATUS, Refusal, type RefusalCode } from '../errors.ts';
 import { MANAGERS_HEADER, NOTICE_HEADER, ROLE_HEADER } from '../manager-headers.ts';
+import { jsonLines } from '../streams.ts';
 import type { Credential } from '../token.ts';
 import { dialManager, MANAGER_SERVER_NAME, NotDialled, Unreachable } from './dial.ts';
 import { untilSucceeded } from './successor.ts';
@@ -90,7 +90,7 @@ export class ManagerClient {
   async *lines<Line>(path: string, signal?: AbortSignal): AsyncGenerator<Line> {
     const response = await this.open('GET', path, undefined, signal);
     try {
-      for await (const line of createInterface({ input: response })) if (line) yield JSON.parse(line) as Line;
+      yield* jsonLines<Line>(response);
     } catch (error) {
       throw new Unreachable(`lost the connection to the manager (${messageOf(error)})`);
     } finally {
