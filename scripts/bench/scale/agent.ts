@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { createConnection } from 'node:net';
 import { connect, createSecureContext } from 'node:tls';
 import WebSocket from 'ws';
 import { Link, type LinkParts } from '../../../agent/connection/link.ts';
@@ -48,40 +50,48 @@ function textOf(bytes: Buffer, counts: Counts): string {
   return head.slice(0, head.indexOf('"peers":')) + NO_ENTRIES;
 }
 
-/** It leaves the manager's certificate unchecked, which costs the manager nothing either way. */
-export function openSocket(address: string, secret: string, reached = nothing): WebSocket {
-  return new WebSocket(`wss://${address}${AGENT_PATH}`, {
-    createConnection: () =>
-      connect({ ...parseAddress(address), secureContext, rejectUnauthorized: false }).once('connect', reached),
+/**
+ * A refused dial costs no more than a TCP socket, or thousands of them would use up this process while the manager is
+ * away. The certificate is left unchecked, which costs the manager nothing either way.
+ */
+export async function openSocket(
+  address: string,
+  secret: string,
+  signal?: AbortSignal,
+  reached = nothing,
+): Promise<WebSocket> {
+  const tcp = createConnection({ ...parseAddress(address), noDelay: true });
+  const giveUp = (): void => void tcp.destroy(new Error('no answer'));
+  signal?.addEventListener('abort', giveUp);
+  await once(tcp, 'connect');
+  reached();
+  const socket = new WebSocket(`wss://${address}${AGENT_PATH}`, {
+    createConnection: () => connect({ socket: tcp, secureContext, rejectUnauthorized: false }),
     headers: { authorization: `Bearer ${secret}` },
     maxPayload: MAX_MANAGER_MESSAGE_BYTES,
     perMessageDeflate: false,
     skipUTF8Validation: true,
   });
+  await once(socket.on('error', nothing), 'open');
+  signal?.removeEventListener('abort', giveUp);
+  return socket;
 }
 
 function dialCheaply(counts: Counts): Dial {
-  return ({ managers: [address = ''], secret }, signal, reached) =>
-    new Promise((resolve, reject) => {
-      const socket = openSocket(address, secret, reached);
-      const destroy = (): void => socket.terminate();
-      const wire: Wire = {
-        address,
-        localAddress: '127.0.0.1',
-        listen({ message, closed }) {
-          socket.on('message', (bytes: Buffer) => message(textOf(bytes, counts)));
-          socket.on('close', () => closed('the connection was closed'));
-        },
-        send: (text) => socket.send(text),
-        end: async () => destroy(),
-        destroy,
-      };
-      signal.addEventListener('abort', destroy);
-      socket.on('error', reject).on('open', () => {
-        signal.removeEventListener('abort', destroy);
-        resolve(wire);
-      });
-    });
+  return async ({ managers: [address = ''], secret }, signal, reached): Promise<Wire> => {
+    const socket = await openSocket(address, secret, signal, reached);
+    return {
+      address,
+      localAddress: '127.0.0.1',
+      listen({ message, closed }) {
+        socket.on('message', (bytes: Buffer) => message(textOf(bytes, counts)));
+        socket.on('close', () => closed('the connection was closed'));
+      },
+      send: (text) => socket.send(text),
+      end: async () => socket.terminate(),
+      destroy: () => socket.terminate(),
+    };
+  };
 }
 
 export class SimulatedAgent {
@@ -90,7 +100,7 @@ export class SimulatedAgent {
   private readonly reports = new Map<string, TaskReport>();
   private epoch = 0;
 
-  constructor(identity: Identity, facts: NodeFacts, counts: Counts) {
+  constructor(identity: Identity, facts: NodeFacts, counts: Counts, onSynced: () => void) {
     this.counts = counts;
     const parts = {
       clock: systemClock,
@@ -110,7 +120,7 @@ export class SimulatedAgent {
       facilities: { answer: async () => ({ volumes: [], paths: [] }), followNetwork: async () => undefined },
       ...{ instance: 'bench', version: VERSION, facts: () => facts },
       ...{ dial: dialCheaply(counts), random: Math.random, preferred: [], fallback: [] },
-      onSynced: nothing,
+      onSynced,
       onRefused: ({ message }: { message: string }) => {
         throw new Error(`${identity.name} was refused: ${message}`);
       },

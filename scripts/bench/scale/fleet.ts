@@ -21,11 +21,12 @@ async function joinEach(indexes: Iterable<number>): Promise<void> {
     const { name, labels, facts } = benchNode(index);
     const secret = newSecret();
     const answer = await client.call<JoinAnswer>('POST', JOIN_PATH, { name, labels, secret });
-    new SimulatedAgent({ format: 1, ...credential, ...answer, secret, epoch: 0 }, facts, counts);
+    const identity = { format: 1 as const, ...credential, ...answer, secret, epoch: 0 };
+    await new Promise<void>((synced) => new SimulatedAgent(identity, facts, counts, synced));
   }
 }
 
-process.on('message', () => process.send?.(counts));
+process.on('message', () => process.send?.(counts, () => undefined));
 process.on('disconnect', () => process.exit());
 const indexes = Array(Number(nodes)).keys();
 await Promise.all(Array.from({ length: JOINS_AT_ONCE }, () => joinEach(indexes)));

@@ -10,7 +10,7 @@ import type { Site } from './site.ts';
 
 const READ_EVERY_MS = 20;
 const HEARTBEAT_EVERY_MS = 10;
-/** Opened beforehand, so that a read is not timed with a handshake. */
+/** Connections, opened beforehand. A read that finds its own busy waits, and that counts in its time. */
 const READERS = 16;
 
 export interface Latency {
@@ -54,9 +54,15 @@ export async function sample({ everyMs, ask }: Pick<Probe, 'everyMs' | 'ask'>, u
 /** In turn the cluster, one node, and one node's tasks. */
 export async function readProbe(site: Site, nodes: number): Promise<Probe> {
   const client = new ManagerClient(site.credential);
-  const ask = (index: number): Promise<unknown> => {
+  const read = (index: number): Promise<unknown> => {
     const name = `n${index % nodes}`;
     return client.call('GET', ['/v1/cluster', `/v1/nodes/${name}`, `/v1/tasks?node=${name}`][index % 3] ?? '');
+  };
+  const latest: Promise<unknown>[] = [];
+  const ask = (index: number): Promise<unknown> => {
+    const answer = Promise.allSettled([latest[index % READERS]]).then(() => read(index));
+    latest[index % READERS] = answer;
+    return answer;
   };
   await Promise.all(Array.from({ length: READERS }, (_, index) => ask(index)));
   return { everyMs: READ_EVERY_MS, ask, close: () => client.close() };
@@ -70,14 +76,13 @@ export async function heartbeatProbe(site: Site): Promise<Probe> {
   await site.admin.call('PATCH', `/v1/nodes/${name}`, { availability: 'pause' });
   client.close();
 
-  const socket = openSocket(credential.managers[0] ?? '', secret);
+  const socket = await openSocket(credential.managers[0] ?? '', secret);
   const waiting: { resolve(value?: undefined): void; reject(error: unknown): void }[] = [];
   const send = (message: object): void => socket.send(JSON.stringify(message));
   socket.on('message', (bytes) => JSON.parse(String(bytes)).type === 'heartbeat' && waiting.shift()?.resolve());
   socket.on('close', () => {
     for (const { reject } of waiting) reject(new Error('closed'));
   });
-  await once(socket, 'open');
   const facts = { hostname: name, address: '127.0.0.1', fingerprint: {} };
   send({ type: 'hello', instance: name, version: VERSION, clusterId, epoch: 0, facts, taskIds: [] });
   await once(socket, 'message');

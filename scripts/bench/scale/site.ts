@@ -59,7 +59,8 @@ export class Site {
   }
 
   async startFleet(nodes: number): Promise<void> {
-    this.fleet = fork(FLEET, [await this.agentToken(), String(nodes)], { execArgv: this.nodeFlags });
+    // In a session of its own, as the manager is, so that the kernel shares the cores evenly between the two.
+    this.fleet = fork(FLEET, [await this.agentToken(), String(nodes)], { execArgv: this.nodeFlags, detached: true });
   }
 
   /** Gives the agents' counts, once they are as wanted. */
