@@ -14,7 +14,13 @@ export default defineConfig({
           // The default leaves a core free, which is half of a small machine.
           maxWorkers: '100%',
           testTimeout: 30_000,
-          env: { BERTH_IMAGE_LOOKUP: 'off', BERTH_CLUSTER_NETWORK: 'off', BERTH_SWARM_API: 'off' },
+          // With extra roots, Node parses all of its own at each start.
+          env: {
+            BERTH_IMAGE_LOOKUP: 'off',
+            BERTH_CLUSTER_NETWORK: 'off',
+            BERTH_SWARM_API: 'off',
+            NODE_EXTRA_CA_CERTS: '',
+          },
         },
       },
       {

@@ -28,16 +28,26 @@ test.each([
   expect(straysIn(folder, allowed)).toEqual([]);
 });
 
-test.each(['state', 'commands', 'orchestrator', 'scheduler', 'views', 'data', 'files', 'images', 'volumes', 'network'])(
-  'manager/%s does no I/O and reads no clock',
-  (name) => {
-    const folder = `manager/${name}`;
-    expect(
-      straysIn(folder, /^\/shared\/(?!host\/)|^\/manager\/(?!api|dispatcher|host|store|loop|registry)|^node:path/),
-    ).toEqual([]);
-    const impure = sourcesIn(folder).filter(({ text }) =>
-      /Date\.now|new Date\(\)|Math\.random|setTimeout|\bawait\b/.test(text),
-    );
-    expect(impure.map(({ path }) => path)).toEqual([]);
-  },
-);
+test.each([
+  'state',
+  'commands',
+  'enforcer',
+  'plan',
+  'orchestrator',
+  'scheduler',
+  'views',
+  'data',
+  'files',
+  'images',
+  'volumes',
+  'network',
+])('manager/%s does no I/O and reads no clock', (name) => {
+  const folder = `manager/${name}`;
+  expect(
+    straysIn(folder, /^\/shared\/(?!host\/)|^\/manager\/(?!api|dispatcher|host|store|loop|registry)|^node:path|^zod$/),
+  ).toEqual([]);
+  const impure = sourcesIn(folder).filter(({ text }) =>
+    /Date\.now|new Date\(\)|Math\.random|setTimeout|\bawait\b/.test(text),
+  );
+  expect(impure.map(({ path }) => path)).toEqual([]);
+});

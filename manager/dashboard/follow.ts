@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { OverviewLine } from '../../shared/overview.ts';
 import type { ApiParts } from '../api/context.ts';
@@ -39,7 +38,6 @@ export async function sendOverview(parts: ApiParts, { write, signal }: LineWrite
   });
   state.presenceWatchers.add(notePresence);
   signal.addEventListener('abort', notify);
-  setMaxListeners(0, stopping);
   stopping.addEventListener('abort', notify, { signal });
 
   /** Gives the time that it cost the manager. */

@@ -6,12 +6,12 @@ import { bearerOf } from '../api/auth.ts';
 import type { ApiParts } from '../api/context.ts';
 import { checkJsonShape } from '../api/guard/json.ts';
 import { LIMITS } from '../api/guard/limits.ts';
-import { withoutPasswords } from '../api/guard/reasons.ts';
 import type { Upgrade } from '../api/upgrade.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Courier } from './courier.ts';
 import { REMOVED } from './dispatcher.ts';
+import { withoutPasswords } from './passwords.ts';
 import type { Peer } from './session.ts';
 
 /** After this much, an agent is not read until what it has said is saved. */

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { systemClock } from '../../shared/clock.ts';
@@ -52,6 +53,7 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
   const managers = peers.addresses;
   const dispatcher = new Dispatcher({ state, loop, clock, log, nodeTimeoutMs, managers });
   const stopping = new AbortController();
+  setMaxListeners(0, stopping.signal);
   const letGo = (): void => {
     stopping.abort();
     dispatcher.stop();

@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import type { ServerResponse } from 'node:http';
 import type { Api, ApiParts } from '../api/context.ts';
 import { Chronicle } from './chronicle.ts';
@@ -18,8 +17,6 @@ export interface Question {
 
 export function swarmSource({ loop, clock, log, stopping, peers }: ApiParts): Source {
   const chronicle = new Chronicle(clock);
-  // Each stream of events listens, and they have a limit of their own.
-  setMaxListeners(0, stopping);
   loop.listen((changes) => chronicle.note(changes));
   return { loop, clock, log, stopping, peers, chronicle };
 }

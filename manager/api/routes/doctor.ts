@@ -139,15 +139,20 @@ export function doctorRoutes(api: Api, parts: ApiParts): void {
       const found = new Map<Patient, Finding[]>();
       const queue = ward.patients.values();
       const work = async (): Promise<void> => {
-        for (const patient of queue) found.set(patient, await examine(parts, ward, patient, signal));
+        for (const patient of queue)
+          if (!signal.aborted) found.set(patient, await examine(parts, ward, patient, signal));
       };
       await Promise.all(Array.from({ length: NODES_AT_ONCE }, work));
       const isSampled = ward.members.length > MAX_PROBED_PEERS + 1;
+      const unasked = ward.patients.length - found.size;
       return {
         findings: ward.patients.flatMap((patient) =>
           (found.get(patient) ?? []).map((finding) => ({ node: patient.node.name, ...finding })),
         ),
-        warnings: isSampled ? [`each node tried the paths to ${MAX_PROBED_PEERS} others only`] : [],
+        warnings: [
+          ...(isSampled ? [`each node tried the paths to ${MAX_PROBED_PEERS} others only`] : []),
+          ...(unasked > 0 ? [`time ran out before ${unasked} of the nodes were checked`] : []),
+        ],
       };
     },
   );

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { FailedLogins } from '../../../manager/api/guard/failed-logins.ts';
 import { LIMITS } from '../../../manager/api/guard/limits.ts';
-import { withoutPasswords } from '../../../manager/api/guard/reasons.ts';
+import { withoutPasswords } from '../../../manager/dispatcher/passwords.ts';
 import { MAX_REPLICAS } from '../../../shared/model/spec.ts';
 import { formatBytes } from '../../../shared/quantity.ts';
 import { decodeToken } from '../../../shared/token.ts';
