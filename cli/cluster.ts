@@ -15,7 +15,9 @@ export function withQuery(path: string, query: Query): string {
   return given.length === 0 ? path : `${path}?${search}`;
 }
 
-export function pathOf(collection: 'stacks' | 'services' | 'nodes' | 'tokens', name: string): string {
+type Collection = 'stacks' | 'services' | 'nodes' | 'tokens' | 'volumes' | 'networks';
+
+export function pathOf(collection: Collection, name: string): string {
   return `/v1/${collection}/${encodeURIComponent(name)}`;
 }
 
@@ -26,6 +28,10 @@ export function isOutage(error: unknown): boolean {
     (error instanceof Refusal && error.code === 'unavailable') ||
     hasCode(error, 'ECONNRESET')
   );
+}
+
+export function isTurnedAway(error: unknown): boolean {
+  return error instanceof Refusal && error.code === 'unauthorized';
 }
 
 export interface ClusterListener {
@@ -76,12 +82,12 @@ export class Cluster {
 
   /** For an answer that isn't JSON, or that is passed on as it comes. */
   async open(method: Method, path: string, body?: unknown, signal?: AbortSignal): Promise<IncomingMessage> {
-    const client = await this.client();
+    const client = await this.client(method);
     try {
       return await client.open(method, path, body, signal);
     } catch (error) {
       if (signal?.aborted || !(await this.mayRepeat(client, error))) throw error;
-      return (await this.client(method)).open(method, path, body, signal);
+      return (await this.client()).open(method, path, body, signal);
     }
   }
 
@@ -123,7 +129,7 @@ export class Cluster {
   /** Takes up a newer credential. Only a request that was turned away is repeated: an unanswered one may have counted. */
   private async mayRepeat(failed: ManagerClient, error: unknown): Promise<boolean> {
     this.checkOpen();
-    const turnedAway = error instanceof Refusal && error.code === 'unauthorized';
+    const turnedAway = isTurnedAway(error);
     if (!turnedAway && !isOutage(error)) return false;
     // A manager that is down may have no token on disk. The first error says more than that does.
     const credential = await this.findCredential().catch(() => undefined);

@@ -1,4 +1,5 @@
-import { resolve } from 'node:path';
+import { stat } from 'node:fs/promises';
+import { dirname, resolve } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { InputError, messageOf } from '../../shared/errors.ts';
@@ -8,6 +9,17 @@ import { backupSecret, checkLength } from '../backup-secret.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
 
+/** The backup is renamed into place, so it would replace whatever has the name: as root, even /dev/null. */
+async function checkPlace(file: string, keyFile: string | undefined): Promise<void> {
+  const [there, key] = await Promise.all([file, keyFile].map((path) => path && stat(path).catch(() => undefined)));
+  if (!there) return;
+  // /dev/stdout is a link, which may well lead to a file.
+  if (!there.isFile() || dirname(resolve(file)) === '/dev')
+    throw new InputError(`${file} is not a plain file; name the file to write`);
+  if (key && key.dev === there.dev && key.ino === there.ino)
+    throw new InputError(`${file} is the key file, which the backup would replace`);
+}
+
 export function addBackup(program: Command, { cluster, output }: Context): void {
   program
     .command('backup')
@@ -16,9 +28,8 @@ export function addBackup(program: Command, { cluster, output }: Context): void 
     .option('--key-file <file>', 'encrypt under this key (default: BERTH_BACKUP_PASSPHRASE, else ask)', nonEmpty)
     .addHelpText('after', examples('berth backup cluster.backup', 'berth backup --key-file backup.key cluster.backup'))
     .action(async (file: string, { keyFile }: { keyFile?: string }) => {
+      await checkPlace(file, keyFile);
       const secret = checkLength(await backupSecret(keyFile, 'write'));
-      if (keyFile !== undefined && resolve(keyFile) === resolve(file))
-        throw new InputError(`${file} is the key file, which the backup would replace`);
       const encrypted = await encryptBackup(await buffer(await cluster.open('GET', '/v1/backup')), secret);
       await writePrivateFile(file, encrypted).catch((error: unknown) => {
         throw new Error(`can't write ${file}: ${messageOf(error)}`);

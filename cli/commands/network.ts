@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { NetworkRequest, NetworkView } from '../../shared/model/network.ts';
+import { pathOf } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
 import { table } from '../output/table.ts';
@@ -47,7 +48,7 @@ export function addNetwork(program: Command, { cluster, output }: Context): void
     .argument('<network>', "the network's name", nonEmpty)
     .addHelpText('after', examples('berth network rm proxy'))
     .action(async (name: string) => {
-      const network = await cluster.call<NetworkView>('DELETE', `/v1/networks/${encodeURIComponent(name)}`);
+      const network = await cluster.call<NetworkView>('DELETE', pathOf('networks', name));
       output.result(network, () => [`Removed the network ${name}.`]);
     });
 }

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { VolumeChange, VolumeView } from '../../shared/volume-api.ts';
-import { withQuery } from '../cluster.ts';
+import { pathOf, withQuery } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty, repeatable, splitPair } from '../flags.ts';
 import { table } from '../output/table.ts';
@@ -91,7 +91,7 @@ export function addVolume(program: Command, context: Context): void {
     .option('--forget', 'for a node that is gone for good: delete nothing, and let its users start elsewhere, empty')
     .addHelpText('after', examples('berth volume rm demo_data', 'berth volume rm demo_data --node n1'))
     .action(async (name: string, { node, forget }: { node?: string; forget?: boolean }) => {
-      const path = withQuery(`/v1/volumes/${encodeURIComponent(name)}`, { node, forget });
+      const path = withQuery(pathOf('volumes', name), { node, forget });
       const change = await cluster.call<VolumeChange>('DELETE', path);
       output.warn(change.warnings);
       output.result(change, () => [`${forget ? 'Gave up' : 'Removed'} ${name} on ${change.nodes.join(', ')}.`]);

@@ -1,7 +1,10 @@
-import { writeFileSync } from 'node:fs';
+import { execFileSync } from 'node:child_process';
+import { readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { Cluster } from '../../cli/cluster.ts';
 import { startManager } from '../../manager/index.ts';
+import { decodeToken } from '../../shared/token.ts';
 import { eventually } from '../support/eventually.ts';
 import { berth, isolate, start } from './support.ts';
 
@@ -136,4 +139,32 @@ test('plan changes nothing, and why explains what a deploy leaves pending', asyn
   await eventually(async () => expect(await json('why', 'demo_web')).toMatchObject({ desired: 2, pending: 2 }));
   expect((await berth('why', 'demo_web')).stdout).toContain('demo_web');
   expect(await berth('why', 'demo_wbe')).toMatchObject({ code: 1, stderr: expect.stringContaining('demo_web') });
+});
+
+test('a backup replaces an earlier one, but neither its key, by any name, nor what is no plain file', async () => {
+  const [key, link, pipe, file] = ['key', 'link', 'pipe', 'backup'].map((name) => join(dataDir, name));
+  writeFileSync(key, 'a passphrase');
+  writeFileSync(file, 'earlier');
+  symlinkSync(key, link);
+  execFileSync('mkfifo', [pipe]);
+  for (const [place, cause] of [
+    [key, 'is the key file'],
+    [pipe, 'is not a plain file'],
+  ]) {
+    expect(await berth('backup', '--key-file', link, place)).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining(cause),
+    });
+  }
+  expect([readFileSync(key, 'utf8'), statSync(pipe).isFIFO()]).toEqual(['a passphrase', true]);
+  expect((await json('backup', '--key-file', link, file)).bytes).toBe(statSync(file).size);
+});
+
+test('a change that is passed on for the dashboard is announced like any other', async () => {
+  const changing = vi.fn();
+  const cluster = new Cluster(async () => decodeToken(manager.localToken), { changing });
+  (await cluster.open('GET', '/v1/services')).resume();
+  (await cluster.open('POST', '/v1/networks', { name: 'proxy' })).resume();
+  cluster.close();
+  expect(changing).toHaveBeenCalledOnce();
 });
