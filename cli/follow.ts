@@ -1,28 +1,27 @@
 import { systemClock } from '../shared/clock.ts';
-import { messageOf, Refusal } from '../shared/errors.ts';
+import { messageOf } from '../shared/errors.ts';
 import { Unreachable } from '../shared/host/dial.ts';
-import { isOutage } from './cluster.ts';
 import type { Output } from './output/output.ts';
+import { Patience } from './patience.ts';
 import { sleep } from './time.ts';
 
 const RETRY_PAUSE_MS = 500;
 /** Long enough for the manager's machine to reboot. */
 const MAX_OUTAGE_MS = 10 * 60_000;
-/** A manager that is starting may listen before it has written its new local token. */
-const MAX_TURNED_AWAY = 6;
 /** A stream that lasted longer than a dial and an election can was connected, even if nothing happened. */
 const CONNECTED_AFTER_MS = 20_000;
 
 /** A stream without end, which `open` takes up again whenever the manager has gone. */
 export async function* throughRestarts<Line>(output: Output, open: () => AsyncIterable<Line>): AsyncGenerator<Line> {
   let lostAtMs: number | undefined;
-  let turnedAway = 0;
+  const patience = new Patience();
   for (;;) {
     const startMs = systemClock.monotonicMs();
     let failure: unknown = new Unreachable('the manager closed the stream');
     try {
       for await (const line of open()) {
         lostAtMs = undefined;
+        patience.answered();
         yield line;
       }
     } catch (error) {
@@ -31,8 +30,7 @@ export async function* throughRestarts<Line>(output: Output, open: () => AsyncIt
     if (output.closed.aborted) return;
     const nowMs = systemClock.monotonicMs();
     if (nowMs - startMs > CONNECTED_AFTER_MS) lostAtMs = undefined;
-    turnedAway = failure instanceof Refusal && failure.code === 'unauthorized' ? turnedAway + 1 : 0;
-    if (turnedAway > 0 ? turnedAway > MAX_TURNED_AWAY : !isOutage(failure)) throw failure;
+    if (!patience.bears(failure)) throw failure;
     if (lostAtMs === undefined) output.complain(`warning: ${messageOf(failure)}; still trying`);
     lostAtMs ??= nowMs;
     if (nowMs - lostAtMs >= MAX_OUTAGE_MS) throw failure;

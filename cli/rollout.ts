@@ -42,7 +42,7 @@ function announce(output: Output, { services, warnings }: Applied): void {
 }
 
 /** The scopes that cover the services of a change. */
-export function servicesOf({ services }: Applied): Query[] {
+export function servicesOf({ services }: { services: { name: string }[] }): Query[] {
   const names = services.map(({ name }) => name);
   return Array.from({ length: Math.ceil(names.length / SERVICES_PER_QUERY) }, (_, index) => ({
     services: names.slice(index * SERVICES_PER_QUERY, (index + 1) * SERVICES_PER_QUERY).join(','),

@@ -1,18 +1,17 @@
 import type { Command } from 'commander';
 import { systemClock } from '../../shared/clock.ts';
-import { InputError, Refusal } from '../../shared/errors.ts';
+import { InputError } from '../../shared/errors.ts';
 import { formatBytes, formatDuration } from '../../shared/quantity.ts';
 import type { MoveView } from '../../shared/volume-api.ts';
-import { isOutage } from '../cluster.ts';
+import { pathOf } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';
+import { Patience } from '../patience.ts';
 import { conclude, followRollout, servicesOf } from '../rollout.ts';
 import { sleep } from '../time.ts';
 
 const POLL_MS = 200;
 const BYTES_EVERY_MS = 5000;
-/** A manager that is starting may listen before it has written its new local token. */
-const MAX_TURNED_AWAY = 15;
 const START_TIMEOUT_MS = 600_000;
 
 interface Flags {
@@ -36,15 +35,16 @@ function lineOf({ state, services, reason }: MoveView): string | undefined {
 /** Gives the last that it saw. It outlasts a restart of the manager. */
 async function watch({ cluster, output }: Context, first: MoveView, timeoutMs: number): Promise<MoveView> {
   const startMs = systemClock.monotonicMs();
-  let [move, said, saidAtMs, turnedAway] = [first, '', startMs, 0];
+  const patience = new Patience();
+  let [move, said, saidAtMs] = [first, '', startMs];
   while (!hasEnded(move) && systemClock.monotonicMs() - startMs < timeoutMs) {
     let line: string | undefined;
     try {
       move = await cluster.call<MoveView>('GET', `/v1/volume-moves/${move.id}`);
-      [line, turnedAway] = [lineOf(move), 0];
+      patience.answered();
+      line = lineOf(move);
     } catch (error) {
-      const isTurnedAway = error instanceof Refusal && error.code === 'unauthorized';
-      if (isTurnedAway ? ++turnedAway > MAX_TURNED_AWAY : !isOutage(error)) throw error;
+      if (!patience.bears(error)) throw error;
       line = 'Waiting: the manager is not answering';
     }
     output.warn(move.warnings);
@@ -83,10 +83,7 @@ async function move(context: Context, name: string, path: string, to: string, fl
       `Moved ${last.volumes.join(', ')} to ${last.to} (${formatBytes(last.copiedBytes)}, verified).`,
       ...last.volumes.map((volume) => `The original is kept until \`berth volume rm ${volume} --node ${last.from}\`.`),
     ]);
-  const scopes = servicesOf({
-    services: last.services.map((service) => ({ name: service, action: 'update' })),
-    warnings: [],
-  });
+  const scopes = servicesOf({ services: last.services.map((service) => ({ name: service })) });
   const rollout = await followRollout(context, `starting ${last.services.join(', ')}`, scopes, {
     timeout: flags.timeout ?? START_TIMEOUT_MS,
   });
@@ -107,7 +104,7 @@ export function addVolumeMove(group: Command, context: Context): void {
     .option('--timeout <duration>', 'how long to wait; the move goes on after it (default: until it ends)', durationMs)
     .addHelpText('after', examples('berth volume move demo_data n2', 'berth volume move demo_data --cancel'))
     .action(async (name: string, to: string | undefined, flags: Flags) => {
-      const path = `/v1/volumes/${encodeURIComponent(name)}/move`;
+      const path = `${pathOf('volumes', name)}/move`;
       if (flags.cancel) {
         const undone = await context.cluster.call<MoveView>('DELETE', path);
         return context.output.result(undone, () => [`Cancelled. ${name} stays on ${undone.from}.`]);
