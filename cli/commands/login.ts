@@ -6,12 +6,12 @@ import { InputError, messageOf, Refusal } from '../../shared/errors.ts';
 import { ManagerClient } from '../../shared/host/client.ts';
 import { localTokenFile } from '../../shared/host/layout.ts';
 import { type Credential, decodeToken, encodeToken, tokenId } from '../../shared/token.ts';
-import { askUnseen } from '../backup-secret.ts';
 import type { Context, GlobalFlags } from '../context.ts';
 import { credentialOf } from '../credential.ts';
 import { examples } from '../flags.ts';
 import { CLUSTER_NAME, changeLogins, findLogin, LOCAL, type Login, type Logins, readLogins } from '../logins.ts';
 import { table } from '../output/table.ts';
+import { askUnseen } from '../prompt.ts';
 
 const MAX_TOKEN_BYTES = 64 * 1024;
 
