@@ -1,6 +1,4 @@
 import { readFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
-import { isAbsolute, join } from 'node:path';
 import { usableAddresses } from '../shared/address.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
 import { hasCode } from '../shared/host/files.ts';
@@ -8,14 +6,13 @@ import { localTokenFile } from '../shared/host/layout.ts';
 import { type Credential, decodeToken } from '../shared/token.ts';
 import { rememberManagers, withKnownManagers } from './known-managers.ts';
 import { changeLogins, findLogin, LOCAL, type Login, readLogins } from './logins.ts';
+import { userFolder } from './user-folder.ts';
 
-const ROOT_DATA_DIR = '/var/lib/berth';
+export const ROOT_DATA_DIR = '/var/lib/berth';
 const USE_A_TOKEN = 'give `berth login`, or BERTH_TOKEN, what `berth token admin` prints on a manager';
 
 export function defaultDataDir(env: NodeJS.ProcessEnv, uid: number | undefined): string {
-  if (uid === 0) return ROOT_DATA_DIR;
-  const { XDG_DATA_HOME: dataHome = '' } = env;
-  return join(isAbsolute(dataHome) ? dataHome : join(homedir(), '.local', 'share'), 'berth');
+  return uid === 0 ? ROOT_DATA_DIR : userFolder('DATA', env);
 }
 
 /** Reads a token, and names where it came from if it isn't one. */

@@ -1,16 +1,16 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { usableAddresses } from '../shared/address.ts';
 import { sha256 } from '../shared/canonical.ts';
 import type { Credential } from '../shared/token.ts';
+import { userFolder } from './user-folder.ts';
 
 // A token names the managers that there were when it was made. Those that it lacks are remembered for each cluster,
 // which is only a convenience: a home that can't be read or written costs nothing else.
 
 function fileOf({ caHash }: Credential): string {
-  return join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'berth', 'managers', sha256(caHash));
+  return join(userFolder('CACHE'), 'managers', sha256(caHash));
 }
 
 export async function withKnownManagers(credential: Credential): Promise<Credential> {

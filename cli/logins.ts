@@ -1,10 +1,10 @@
 import { readFile, stat } from 'node:fs/promises';
-import { homedir } from 'node:os';
-import { dirname, isAbsolute, join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { InputError, messageOf, Refusal } from '../shared/errors.ts';
 import { hasCode, writePrivateFile } from '../shared/host/files.ts';
 import type { Unlock } from '../shared/host/lock.ts';
 import { sleep } from './time.ts';
+import { userFolder } from './user-folder.ts';
 
 const FORMAT = 1;
 const MAX_FILE_BYTES = 1024 * 1024;
@@ -29,8 +29,7 @@ export interface Logins {
 }
 
 export function loginsFile(): string {
-  const { XDG_CONFIG_HOME: configHome = '' } = process.env;
-  return join(isAbsolute(configHome) ? configHome : join(homedir(), '.config'), 'berth', 'logins.json');
+  return join(userFolder('CONFIG'), 'logins.json');
 }
 
 /** `sudo` may keep the caller's HOME. Root must neither act on that user's cluster nor leave its own files there. */

@@ -5,7 +5,7 @@ import type { Context } from '../context.ts';
 import { detachOption, examples, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { conclude, followApplied, servicesOf } from '../rollout.ts';
 
-export function readScaleRequest(args: string[]): ScaleRequest {
+function readScaleRequest(args: string[]): ScaleRequest {
   const replicas = new Map<string, number>();
   for (const arg of args) {
     const [service, count] = splitPair(arg, 'SERVICE=N, such as demo_web=3');

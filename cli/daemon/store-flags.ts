@@ -52,7 +52,7 @@ export async function readFlagFile(flag: string, path: string): Promise<Buffer> 
 }
 
 /** The first line, as any editor saves it. */
-export async function readSecretFile(flag: string, path: string): Promise<string> {
+async function readSecretFile(flag: string, path: string): Promise<string> {
   const [line] = new TextDecoder().decode(await readFlagFile(flag, path)).split(/\r?\n/);
   if (!line) throw new InputError(`${flag}: ${path} is empty`);
   return line;
