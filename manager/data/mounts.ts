@@ -62,6 +62,11 @@ export function mountsOf(spec: Spec, slot?: string): Mounted[] {
   return all.map((each) => inSlot(each, spec, slot));
 }
 
+/** Whether a slot's mount got its name from a template, so that each slot has its own. */
+export function isPerSlot(spec: Spec, { name }: Mounted): boolean {
+  return !mountsOf(spec).some((own) => own.name === name);
+}
+
 export function inSlot(mounted: Mounted, { service }: Spec, slot: string): Mounted {
   const context = { Service: { ID: service, Name: service }, Task: { Slot: slot } };
   return { ...mounted, name: expandTemplates(mounted.name, context) };

@@ -9,6 +9,7 @@ import {
   describe,
   holdsData,
   isLocalOn,
+  isPerSlot,
   isSharedOn,
   type Mounted,
   mountedOf,
@@ -17,13 +18,9 @@ import {
   presenceOn,
 } from './mounts.ts';
 import { pinsHolding } from './pinning.ts';
-import { howToChoose, inWords } from './words.ts';
+import { howToChoose, inWords, namesOf, unpinCommand } from './words.ts';
 
 // Warnings that a service may get other data than its author expects, or not have it to itself.
-
-function namesOf(nodes: Node[]): string {
-  return inWords(nodes.map(({ name }) => name).sort());
-}
 
 /** Only the user knows which of several volumes or folders of one name has the data. */
 export function choiceWarnings(state: State, { name, spec, replicas }: Service): string[] {
@@ -39,7 +36,7 @@ export function choiceWarnings(state: State, { name, spec, replicas }: Service):
     if (pin) {
       const home = state.nodes.get(pin.nodeId);
       if (!home || presenceOn(state, home, mounted) !== 'there' || filled.includes(home)) return [];
-      const wayOut = `"berth volume unpin ${pin.name} --node ${home.name}" lets it go`;
+      const wayOut = `${unpinCommand(pin, home.name)} lets it go`;
       return [
         `${name} stays with ${what} on ${home.name}, which is empty, while that on ${namesOf(unclaimed)} is not; ${wayOut}`,
       ];
@@ -48,8 +45,7 @@ export function choiceWarnings(state: State, { name, spec, replicas }: Service):
     const eligible = filled.filter((node) => isEligible(state, spec, node));
     if (eligible.length === 0 && mounted.kind === 'path')
       return [`${name} can't run on ${namesOf(filled)}, where ${what} has files in it, and starts on an empty one`];
-    const isPerSlot = !mountsOf(spec).some((own) => own.name === mounted.name);
-    if (eligible.length <= (isPerSlot ? 1 : replicas)) return [];
+    if (eligible.length <= (isPerSlot(spec, mounted) ? 1 : replicas)) return [];
     const where = `${plural(eligible.length, 'node')} (${namesOf(eligible)})`;
     return [`${name}: ${what} is on ${where}, and Berth can't tell which has the data; ${howToChoose(mounted)}`];
   });
@@ -61,7 +57,7 @@ export function goneWarnings(state: State, { name, spec, replicas }: Service): s
   return pins.flatMap((pin) => {
     const node = state.nodes.get(pin.nodeId);
     if (!node || pin.unprovenBy !== undefined || presenceOn(state, node, pin) !== 'missing') return [];
-    const giveUp = `"berth volume unpin ${pin.name} --node ${node.name}" lets it start without`;
+    const giveUp = `${unpinCommand(pin, node.name)} lets it start without`;
     return [
       `${name} has its data in ${describe(pin)} on ${node.name}, which is no longer there; it waits for that, and ${giveUp}`,
     ];

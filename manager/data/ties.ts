@@ -7,7 +7,7 @@ import { describe, mountsOf, nameOn, presenceOn } from './mounts.ts';
 import { volumesOf } from './moves.ts';
 import { anchorOf, nextUnitOrder, obstacleToUnit } from './unit.ts';
 import { type Want, Wants } from './wants.ts';
-import { howToChoose, inWords, wayBack, waysOut, whatIsShared, whereItIs } from './words.ts';
+import { howToChoose, namesOf, wayBack, waysOut, whatIsShared, whereItIs } from './words.ts';
 
 /** Whether anything but the nodes themselves can have a say in where a spec's tasks go. */
 export function mayBeTied(state: State, spec: Spec): boolean {
@@ -66,8 +66,7 @@ export class TieFinder {
         .flatMap((id) => (nodes.has(id) ? (state.nodes.get(id) ?? []) : []))
         .filter((node) => (group ? group.eligible.has(node) : isEligible(state, spec, node)));
       if (left.length < 2) continue;
-      const where = inWords(left.map(({ name }) => name).sort());
-      const reason = `${describe(mounted)} is on ${where}, and Berth can't tell which has the data`;
+      const reason = `${describe(mounted)} is on ${namesOf(left)}, and Berth can't tell which has the data`;
       return [{ filter: 'data', reason, nodeIds: new Set(), objection: () => reason, fix: () => howToChoose(mounted) }];
     }
     return [];

@@ -5,7 +5,7 @@ import { baseOf, isPerNode } from '../state/queries.ts';
 import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Group, groupsOf, isEligible, type Seat } from './groups.ts';
-import { holdsData, isLocalOn, type Mounted, mountsOf, nodesWith, pinsOn } from './mounts.ts';
+import { holdsData, isLocalOn, isPerSlot, type Mounted, mountsOf, nodesWith, pinsOn } from './mounts.ts';
 import { hadContainer, isSentAway, pinsHolding } from './pinning.ts';
 
 /**
@@ -82,7 +82,7 @@ export class Wants {
       [...nodes.keys()].flatMap((id) => state.nodes.get(id) ?? []).filter((node) => holdsData(state, node, mounted)),
     );
     const best = filled.size > 0 ? filled : nodes;
-    const hasOneWriter = !this.spreads || !mountsOf(this.spec).some(({ name }) => name === mounted.name);
+    const hasOneWriter = !this.spreads || isPerSlot(this.spec, mounted);
     const isChoice = strength !== 'likes' && mounted.writes && hasOneWriter && filled.size > 1;
     const wanted = strength === 'must' ? this.inTurn(seat, mounted, best) : best;
     return this.want(strength, mounted, wanted).map((want) => ({ ...want, isChoice }));
@@ -151,13 +151,13 @@ export class Wants {
   private open(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
     const claim = serviceClaim(spec.service);
-    const isPerSlot = !mountsOf(spec).some(({ name }) => name === mounted.name);
+    const isOneForAll = this.spreads && !isPerSlot(spec, mounted);
     const isSiblings = (id: string): boolean =>
       this.holdersOf(mounted).siblings.has(id) ||
       (state.ledger.on(id).get(claim) ?? 0) > (slotClaims(seat.tasks, id).get(claim) ?? 0);
     return new Map(
       [...nodes].filter(
-        ([id]) => !(this.spreads && !isPerSlot && isSiblings(id)) && !this.isOutOfBounds(state.nodes.get(id), mounted),
+        ([id]) => !(isOneForAll && isSiblings(id)) && !this.isOutOfBounds(state.nodes.get(id), mounted),
       ),
     );
   }
@@ -180,7 +180,7 @@ export class Wants {
   /** As many replicas wait as there are copies for them. The others start afresh, as they would have. */
   private inTurn(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
-    if (!this.spreads || nodes.size === 0 || !mountsOf(spec).some(({ name }) => name === mounted.name)) return nodes;
+    if (!this.spreads || nodes.size === 0 || isPerSlot(spec, mounted)) return nodes;
     let ahead = 0;
     for (const task of state.pendingByService.of(spec.service).values()) {
       const base = baseOf(task);

@@ -12,6 +12,14 @@ export function inWords(names: Iterable<string>, last = 'and'): string {
   return shown.length < 2 ? (shown[0] ?? '') : `${shown.slice(0, -1).join(', ')} ${last} ${shown.at(-1)}`;
 }
 
+export function namesOf(named: { name: string }[]): string {
+  return inWords(named.map(({ name }) => name).sort());
+}
+
+export function unpinCommand({ name }: Data, node: string): string {
+  return `"berth volume unpin ${name} --node ${node}"`;
+}
+
 export function whereItIs(state: State, { mounted, nodes }: Want): string {
   const names = [...nodes].map(([id, name]) => (state.nodes.get(id) ? name : `${name} (removed from the cluster)`));
   return `${describe(mounted)} is on ${inWords(names.sort())}`;
@@ -44,15 +52,13 @@ export function waysOut(state: State, { strength, mounted, nodes }: Want, to = '
   const isGone = [...nodes.keys()].every((id) => !state.nodes.get(id));
   const isAway = [...nodes.keys()].every((id) => state.nodes.get(id)?.status !== 'ready');
   const [only = 'NODE'] = nodes.size === 1 ? nodes.values() : [];
-  const unpin = `"berth volume unpin ${name} --node ${only}"`;
+  const unpin = unpinCommand(mounted, only);
   const isPinned = [...nodes.keys()].some((id) => state.pins.anyAt(id, mounted));
   const others = nodesWith(state, mounted).filter(
     (node) => !nodes.has(node.id) && holdsData(state, node, mounted) && !state.pins.anyAt(node.id, mounted),
   );
   const rival =
-    isPinned &&
-    others.length > 0 &&
-    `there is another on ${inWords(others.map((node) => node.name).sort())}, and ${unpin} lets it use that as it is`;
+    isPinned && others.length > 0 && `there is another on ${namesOf(others)}, and ${unpin} lets it use that as it is`;
   const first = [isGone && `it goes on when ${there} joins again with it`, rival];
   if (kind !== 'volume') {
     const copy = isGone
@@ -73,5 +79,5 @@ export function waysOut(state: State, { strength, mounted, nodes }: Want, to = '
 }
 
 export function whatIsShared({ members, sharings }: Group): string {
-  return `${inWords(members.map(({ name }) => name).sort())} share ${inWords(sharings.map(({ what }) => what))}`;
+  return `${namesOf(members)} share ${inWords(sharings.map(({ what }) => what))}`;
 }
