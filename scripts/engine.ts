@@ -2,8 +2,9 @@ import { existsSync } from 'node:fs';
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type Docker from 'dockerode';
+import { hasSystemd } from '../cli/install/systemd.ts';
 import { detach, started, tied } from './daemon.ts';
-import { hasSystemd, install } from './packages.ts';
+import { install } from './packages.ts';
 import { output, terminate, waitFor } from './process.ts';
 
 export const DEFAULT_SOCKET = '/var/run/docker.sock';

@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { createInterface } from 'node:readline/promises';
+import { hasSystemd } from '../cli/install/systemd.ts';
 import { BUSYBOX } from './busybox.ts';
 import { attach, type Command, output, run } from './process.ts';
 
@@ -56,12 +57,13 @@ export function isRoot(): boolean {
   return process.getuid?.() === 0;
 }
 
-export function isOnPath(program: string): boolean {
-  return (process.env.PATH ?? '').split(delimiter).some((folder) => existsSync(join(folder, program)));
+export function findOnPath(program: string): string | undefined {
+  const paths = (process.env.PATH ?? '').split(delimiter).map((folder) => join(folder, program));
+  return paths.find((path) => existsSync(path));
 }
 
-export function hasSystemd(): boolean {
-  return existsSync('/run/systemd/system');
+export function isOnPath(program: string): boolean {
+  return findOnPath(program) !== undefined;
 }
 
 export function asRoot(command: Command): Command {

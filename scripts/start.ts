@@ -1,8 +1,10 @@
 // `npm start [-- FLAGS OF berth up]`: a one-node cluster that runs examples/hello until Ctrl-C.
+
 import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Docker from 'dockerode';
+import type { TaskView } from '../shared/api.ts';
 import { importBusybox } from './busybox.ts';
 import { berthCommand, HELLO_FILE, ROOT } from './checkout.ts';
 import { detach, endOfLog, tied } from './daemon.ts';
@@ -16,13 +18,6 @@ const LOG = join(STATE, 'berth.log');
 const STACK = 'hello';
 const IMAGE = 'berth-hello:local';
 const DEPLOY_TIMEOUT_MS = 120_000;
-
-interface TaskRow {
-  id: string;
-  state: string;
-  reason: string | null;
-  ports: { published: number }[];
-}
 
 // The user's own BERTH_TOKEN must not point the clean-up at their real cluster.
 const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith('BERTH_'));
@@ -49,7 +44,7 @@ async function makeImage(engine: Docker): Promise<void> {
   env.HELLO_IMAGE = IMAGE;
 }
 
-async function answeringUrl(tasks: TaskRow[]): Promise<string | undefined> {
+async function answeringUrl(tasks: TaskView[]): Promise<string | undefined> {
   const host = /^(tcp|ssh):/.test(env.DOCKER_HOST ?? '') ? new URL(env.DOCKER_HOST ?? '').hostname : '127.0.0.1';
   const port = tasks.find((task) => task.state === 'running')?.ports[0]?.published;
   if (port === undefined) return undefined;
@@ -63,7 +58,7 @@ async function removeStack(engine: Docker): Promise<void> {
   const listing = await berth('ps', STACK, '--all', '--json');
   const removal = await berth('rm', STACK);
   if (removal.code !== 0) return console.error(removal.stderr.trim());
-  const ids = new Set((listing.code === 0 ? (JSON.parse(listing.stdout) as TaskRow[]) : []).map(({ id }) => id));
+  const ids = new Set((listing.code === 0 ? (JSON.parse(listing.stdout) as TaskView[]) : []).map(({ id }) => id));
   const areGone = async (): Promise<boolean> =>
     !(await engine.listContainers({ all: true })).some(({ Labels }) => ids.has(Labels['berth.task'] ?? ''));
   await waitFor('its containers to be removed', areGone).catch((error: Error) => console.error(error.message));
@@ -84,7 +79,7 @@ async function serve(engine: Docker, args: string[]): Promise<void> {
     if (hasExited(up)) throw new Error(`\`berth up\` exited; ${endOfLog(LOG)}`);
   };
 
-  let tasks: TaskRow[] = [];
+  let tasks: TaskView[] = [];
   const probe = async (): Promise<string | boolean | undefined> => {
     checkUp();
     const { code, stdout } = await berth('ps', STACK, '--json');

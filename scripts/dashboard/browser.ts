@@ -1,6 +1,5 @@
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
 import { type Browser, chromium } from 'playwright-core';
+import { findOnPath } from '../packages.ts';
 
 /** Left to itself Chromium calls Google. With these it looks up no name but this machine's. */
 const QUIET = [
@@ -14,8 +13,7 @@ const QUIET = [
 ];
 
 export function launchBrowser(): Promise<Browser> {
-  const paths = (process.env.PATH ?? '').split(delimiter).map((folder) => join(folder, 'chromium'));
-  const executablePath = paths.find((path) => existsSync(path));
+  const executablePath = findOnPath('chromium');
   if (!executablePath) throw new Error('this needs chromium on PATH');
   return chromium.launch({ executablePath, args: QUIET });
 }
