@@ -6,17 +6,33 @@ export interface Clock {
   nowMs(): number;
   /** Time since some point in this process. Use it for every timeout. */
   monotonicMs(): number;
-  after(delayMs: number, callback: () => void): Cancel;
+  /** A `routine` timer of whole seconds may come up to a second early, so that all such share one wake-up. */
+  after(delayMs: number, callback: () => void, kind?: 'routine'): Cancel;
 }
 
 /** setTimeout fires at once when given more than this. Callers are woken early instead, and look at the time. */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
+const BEAT_MS = 1000;
+/** A timer may fire a little early, and the next one must not aim at the same beat. */
+const EARLY_MS = 5;
+
 export const systemClock: Clock = {
   nowMs: () => Date.now(),
   monotonicMs: () => performance.now(),
-  after(delayMs, callback) {
-    const timer = setTimeout(callback, Math.min(Math.max(delayMs, 0), MAX_TIMER_MS));
+  after(delayMs, callback, kind) {
+    const pastBeatMs = kind && delayMs % BEAT_MS === 0 ? ((performance.now() + EARLY_MS) % BEAT_MS) - EARLY_MS : 0;
+    const timer = setTimeout(callback, Math.min(Math.max(delayMs - pastBeatMs, 0), MAX_TIMER_MS));
     return () => clearTimeout(timer);
   },
 };
+
+/** Calls `tick` as a routine, until it is cancelled. */
+export function every(clock: Clock, intervalMs: number, tick: () => void): Cancel {
+  const next = (): void => {
+    cancel = clock.after(intervalMs, next, 'routine');
+    tick();
+  };
+  let cancel = clock.after(intervalMs, next, 'routine');
+  return () => cancel();
+}

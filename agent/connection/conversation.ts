@@ -1,6 +1,6 @@
 import { usableAddresses } from '../../shared/address.ts';
 import { sameContent } from '../../shared/canonical.ts';
-import type { Cancel, Clock } from '../../shared/clock.ts';
+import { type Cancel, type Clock, every } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
 import type { Log } from '../../shared/log.ts';
 import type { NodeFacts } from '../../shared/model/node.ts';
@@ -159,14 +159,6 @@ export class Conversation {
       throw new Error('it was silent for so long that its set of tasks may be out of date');
   }
 
-  private beat(everyMs: number): void {
-    this.cancelHeartbeat?.();
-    this.cancelHeartbeat = this.parts.clock.after(everyMs, () => {
-      this.beat(everyMs);
-      this.send({ type: 'heartbeat' });
-    });
-  }
-
   /** What keeps the node alive is done here, and never waits behind a write to disk. */
   private receive(text: string): void {
     if (this.isOver) return;
@@ -197,7 +189,8 @@ export class Conversation {
     this.refuseIfSuperseded(epoch);
     this.heartbeatMs = heartbeatMs;
     this.fenceAfterMs = fenceAfterMs;
-    this.beat(heartbeatMs);
+    this.cancelHeartbeat?.();
+    this.cancelHeartbeat = every(this.parts.clock, heartbeatMs, () => this.send({ type: 'heartbeat' }));
     this.sendFactsIfChanged();
   }
 

@@ -57,10 +57,10 @@ export class EngineContact {
   }
 
   /** Ends the session unless the engine still answers. */
-  async check(session: EngineSession): Promise<void> {
+  async check(session: EngineSession, kind?: 'routine'): Promise<void> {
     if (this.session !== session) return;
     try {
-      await session.ping();
+      await session.ping(kind);
     } catch (error) {
       if (this.session === session) this.lose(messageOf(error));
     }
@@ -91,9 +91,8 @@ export class EngineContact {
 
   private pingLater(session: EngineSession): void {
     if (this.session !== session) return;
-    this.cancelTimer = this.clock.after(PING_EVERY_MS, () => {
-      void this.check(session).then(() => this.pingLater(session));
-    });
+    const ping = (): void => void this.check(session, 'routine').then(() => this.pingLater(session));
+    this.cancelTimer = this.clock.after(PING_EVERY_MS, ping, 'routine');
   }
 
   private lose(cause: string): void {

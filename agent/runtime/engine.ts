@@ -108,7 +108,8 @@ export interface RunningCommand {
 /** One spell of contact with an engine. Every call has a deadline, and fails once the session's signal is aborted. */
 export interface EngineSession {
   facts: EngineFacts;
-  ping(): Promise<void>;
+  /** A `routine` one only has to find an engine that hangs. They come one at a time. */
+  ping(kind?: 'routine'): Promise<void>;
   /** The facts as they are now. */
   describe(): Promise<EngineFacts>;
   /** Sketches only: they lack health, exit code, start time, anonymous volumes and what is borrowed. */

@@ -1,10 +1,10 @@
 import type { Cancel, Clock } from '../../shared/clock.ts';
 
 /** For an agent that has just started, and can't know how long the node has been without a manager. */
-export const FIRST_ANSWER_MS = 3000;
+const FIRST_ANSWER_MS = 3000;
 /** With a manager that names no span, and so fences nothing. */
 const DEFAULT_SPAN_MS = 10_000;
-/** Timers stand still while the host is suspended, so the time is looked at this often. */
+/** Timers stand still while the host is suspended, so the time is looked at this often while a task is fenced. */
 const POLL_MS = 500;
 
 export interface LeaseParts {
@@ -19,6 +19,7 @@ export class Lease {
   private readonly onLapse: () => void;
   private endsAtMs = Infinity;
   private hasLapsed = false;
+  private isPolled = false;
   private cancelTimer: Cancel | undefined;
 
   constructor(parts: LeaseParts, onLapse: () => void) {
@@ -36,19 +37,28 @@ export class Lease {
 
   /** It counts from the question. An answer may have lain on the network, or before a frozen agent, for any time. */
   renew(askedAtMs: number, spanMs = DEFAULT_SPAN_MS): void {
-    this.check();
+    const nowMs = this.nowMs();
+    this.check(nowMs);
     this.endsAtMs = askedAtMs + spanMs;
     this.hasLapsed = false;
-    this.watch();
+    this.watch(nowMs);
   }
 
   /** Gives whether it holds. It notices a lapse whose timer has yet to fire. */
-  check(): boolean {
-    if (!this.hasLapsed && this.nowMs() >= this.endsAtMs) {
+  check(nowMs = this.nowMs()): boolean {
+    if (!this.hasLapsed && nowMs >= this.endsAtMs) {
       this.hasLapsed = true;
       this.onLapse();
     }
     return !this.hasLapsed;
+  }
+
+  /** Only a fenced task makes a lapse urgent. */
+  setFencing(hasFenced: boolean): void {
+    const isPolled = hasFenced && this.parts.uptimeMs !== undefined;
+    if (isPolled === this.isPolled) return;
+    this.isPolled = isPolled;
+    if (this.endsAtMs < Infinity) this.watch();
   }
 
   end(): void {
@@ -57,11 +67,11 @@ export class Lease {
     this.hasLapsed = false;
   }
 
-  private watch(): void {
+  private watch(nowMs = this.nowMs()): void {
     this.cancelTimer?.();
-    if (!this.check()) return;
+    if (!this.check(nowMs)) return;
     // At least a millisecond, because a remainder that rounding left would never pass.
-    const delayMs = Math.max(1, Math.min(this.endsAtMs - this.nowMs(), this.parts.uptimeMs ? POLL_MS : Infinity));
+    const delayMs = Math.max(1, Math.min(this.endsAtMs - nowMs, this.isPolled ? POLL_MS : Infinity));
     this.cancelTimer = this.parts.clock.after(delayMs, () => this.watch());
   }
 }

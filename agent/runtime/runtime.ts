@@ -118,8 +118,7 @@ export class Runtime {
 
   /** Whether fenced tasks are held back until a new full set says that they are still wanted. */
   needsFullSet(): boolean {
-    const { isCutOff, memory } = this.scene;
-    return isCutOff && [...memory.values()].some(({ fenced }) => fenced);
+    return this.scene.isCutOff && this.hasFenced();
   }
 
   session(): EngineSession | undefined {
@@ -179,6 +178,10 @@ export class Runtime {
       signal.addEventListener('abort', watcher);
       watcher();
     });
+  }
+
+  private hasFenced(): boolean {
+    return [...this.scene.memory.values()].some(({ fenced }) => fenced);
   }
 
   private cutOff(): void {
@@ -258,6 +261,7 @@ export class Runtime {
     const nowMs = clock.monotonicMs();
     const { steps, abandon, reports, memory, wakeAtMs } = decide(this.scene, nowMs);
     this.scene.memory = memory;
+    this.lease.setFencing(this.hasFenced());
     if (session) for (const step of steps) void this.take(step, session);
     for (const step of abandon) this.underWay.get(step)?.abort();
     this.cancelWake?.();

@@ -1,5 +1,5 @@
 import { getHeapStatistics, setFlagsFromString } from 'node:v8';
-import type { Cancel } from '../../shared/clock.ts';
+import { type Cancel, every, systemClock } from '../../shared/clock.ts';
 
 // V8's defaults trade memory for speed, which a daemon needs only in a large cluster. The flags are set from inside, so
 // that they hold however the program was started. V8 reads these ones anew each time that it decides.
@@ -31,6 +31,5 @@ export function spareMemory(role: Role): Cancel {
     size = now;
   };
   look();
-  const timer = setInterval(look, LOOK_EVERY_MS);
-  return () => clearInterval(timer);
+  return every(systemClock, LOOK_EVERY_MS, look);
 }

@@ -1,4 +1,4 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { containerName } from '../../agent/runtime/engine.ts';
 import { task } from './support/builders.ts';
 import { connected, set, WELCOME, world } from './support/world.ts';
@@ -210,6 +210,23 @@ describe('a fenced task', () => {
     it.uptimeMs = () => it.clock.timeMs + sleptMs;
     await it.start();
     await it.say(FENCING, set([fenced('a')]));
+    sleptMs = 60_000;
+    await it.clock.advance(500);
+    expect(it.engine.running()).toEqual([]);
+  });
+
+  test('is watched for a suspend from when it is assigned, though no heartbeat is answered after that', async () => {
+    const it = world();
+    let sleptMs = 0;
+    it.uptimeMs = vi.fn(() => it.clock.timeMs + sleptMs);
+    await it.start();
+    await it.say(FENCING, set([]));
+    it.uptimeMs.mockClear();
+    await it.clock.advance(900);
+    expect(it.uptimeMs).not.toHaveBeenCalled();
+    await it.say(set([fenced('a')]));
+    await it.clock.advance(100);
+    expect(it.engine.running()).toEqual(['a']);
     sleptMs = 60_000;
     await it.clock.advance(500);
     expect(it.engine.running()).toEqual([]);
