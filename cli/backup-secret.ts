@@ -1,7 +1,6 @@
-import { createInterface } from 'node:readline/promises';
-import { Writable } from 'node:stream';
 import { InputError } from '../shared/errors.ts';
 import { readFlagFile } from './daemon/store-flags.ts';
+import { askUnseen } from './prompt.ts';
 
 const MIN_SECRET_BYTES = 8;
 
@@ -14,21 +13,6 @@ export function checkLength(secret: Buffer): Buffer {
 export async function readKeyFile(flag: string, path: string): Promise<Buffer> {
   const bytes = (await readFlagFile(flag, path)).toString('latin1');
   return Buffer.from(bytes.replace(/^\xef\xbb\xbf/, '').replace(/\r?\n$/, ''), 'latin1');
-}
-
-export async function askUnseen(questions: string[]): Promise<string[]> {
-  const output = new Writable({ write: (_chunk, _encoding, done) => done() });
-  const terminal = createInterface({ input: process.stdin, output, terminal: true });
-  const answers: string[] = [];
-  try {
-    for (const question of questions) {
-      process.stderr.write(question);
-      answers.push(await terminal.question('').finally(() => process.stderr.write('\n')));
-    }
-    return answers;
-  } finally {
-    terminal.close();
-  }
 }
 
 export async function backupSecret(keyFile: string | undefined, use: 'write' | 'read'): Promise<Buffer> {

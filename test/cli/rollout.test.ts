@@ -69,6 +69,11 @@ test('a manager that stays away, or never answers, ends in a timeout that says s
   expect((await follow([new Promise(() => {})])).rollout.error).toContain('after 1m: no answer from the manager');
 });
 
+test('a manager that restarts twice may turn the token away each time', async () => {
+  const { rollout } = await follow([turnedAway, ...Array(40).fill(down), turnedAway, converged]);
+  expect(rollout.outcome).toBe('converged');
+});
+
 test('a token that stays refused ends the wait long before the deadline', async () => {
   await expect(follow([working, turnedAway])).rejects.toBe(turnedAway);
 });
