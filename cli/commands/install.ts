@@ -2,6 +2,7 @@ import { realpathSync, statSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import { InputError } from '../../shared/errors.ts';
 import type { Context } from '../context.ts';
+import { ROOT_DATA_DIR } from '../credential.ts';
 import { agentSettings } from '../daemon/flags.ts';
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';
@@ -56,7 +57,7 @@ async function install(context: Context, request: Request): Promise<void> {
   const units = await findUnits();
   const earlier = units.find((unit) => unit.role === role);
   // Not the caller's default: the daemon is root, whoever prints its unit.
-  const dataDir = request.hasDataDir ? context.dataDir : (earlier?.settings?.dataDir ?? '/var/lib/berth');
+  const dataDir = request.hasDataDir ? context.dataDir : (earlier?.settings?.dataDir ?? ROOT_DATA_DIR);
   const settings = settle({ flags: request.daemonFlags, dataDir }, earlier?.settings);
   const join = await readJoinToken(request.join);
   await checkSettings(role, settings, join);

@@ -26,8 +26,7 @@ const OPTIONS: Record<Role, () => Option[]> = {
 /** A unit starts in `/`. */
 function wordFor({ long, flags }: Option, text: string | undefined): string {
   if (text === undefined) return String(long);
-  const isPath = /<(file|dir)>/.test(flags) || (/<path/.test(flags) && text !== 'off');
-  return `${long}=${isPath ? resolve(text) : text}`;
+  return `${long}=${/<(file|dir)>/.test(flags) ? resolve(text) : text}`;
 }
 
 /** Gives the command the daemon's options. The result lists those that were set, by flag or variable, but for the token. */
@@ -42,7 +41,10 @@ export function addRoleOptions(command: Command, role: Role): () => string[] {
   return () =>
     [...typed].flatMap(([option, text]) => {
       const value: unknown = command.getOptionValue(option.attributeName());
-      return (Array.isArray(value) ? value : [text]).map((each) => wordFor(option, each));
+      // A value that is still text is as the daemon reads it: `--swarm-api` has lost its `unix://`, and is a whole path.
+      return (Array.isArray(value) ? value : [typeof value === 'string' ? value : text]).map((each) =>
+        wordFor(option, each),
+      );
     });
 }
 

@@ -57,13 +57,14 @@ async function watch({ role, timeoutMs }: Change, first: Invocation): Promise<Re
 }
 
 async function undo({ role, earlierText }: Change, newFolders: string[]): Promise<string> {
+  // First: on a full disk nothing was changed, and the earlier daemon must not be stopped with no way to start it.
+  if (earlierText !== undefined) await writeUnit(role, earlierText);
   await systemctl('stop', unitName(role));
   for (const folder of newFolders) await removeIfEmpty(folder);
   if (earlierText === undefined) {
     await removeUnit(role);
     return 'The unit was removed again.';
   }
-  await writeUnit(role, earlierText);
   await systemctl('start', unitName(role));
   return 'The earlier unit was put back, and started.';
 }

@@ -59,6 +59,15 @@ test('a unit keeps flags and variables as they were typed, with whole paths, and
 });
 
 test.each([
+  ['unix:///run/mine.sock', '/run/mine.sock'],
+  ['mine.sock', join(process.cwd(), 'mine.sock')],
+  ['off', 'off'],
+])('--swarm-api %s means in a unit what it means to a manager', async (typed, kept) => {
+  isolate();
+  expect(settingsIn(await printed('manager', '--swarm-api', typed)).flags).toEqual([`--swarm-api=${kept}`]);
+});
+
+test.each([
   [['agent', '--label', 'zone'], 'write --label KEY=VALUE'],
   [['agent', '--join', 'berth1_half'], 'not a whole Berth token'],
   [['agent', '--config', '/no/such.yaml'], "can't read /no/such.yaml"],
