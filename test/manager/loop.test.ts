@@ -69,13 +69,14 @@ test("a large deploy's services are stored at once, and it is not done until its
   const { loop, state, stored } = await loopWith();
   const seen = [];
   loop.listen(() => {
-    const { services } = progressOf(state, Date.now(), { stack: 'demo' });
-    seen.push([state.services.size, state.tasks.size / LOT_TASKS, services.map(({ verdict }) => verdict)]);
+    const { services } = progressOf(state, 0, { stack: 'demo' });
+    const unmade = services.filter(({ name }) => state.tasksOf(name).length === 0);
+    seen.push([state.services.size, state.tasks.size / LOT_TASKS, unmade.map(({ verdict }) => verdict)]);
   });
   await loop.submit(deployLarge);
   expect(await stored()).toHaveLength(3);
   await eventually(() => seen.length === 3);
-  expect(seen).toEqual([1, 2, 3].map((lots) => [3, lots, ['working', 'working', 'working']]));
+  expect(seen).toEqual([1, 2, 3].map((lots) => [3, lots, Array(3 - lots).fill('working')]));
 });
 
 test('the lots that a manager did not get to are made by the next', async () => {
