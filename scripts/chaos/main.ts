@@ -1,4 +1,5 @@
 // `npm run chaos [-- --seed N --minutes M --store lmdb|etcd]`, or with `--kills N` or `--measure N`
+
 import { randomInt } from 'node:crypto';
 import { copyFile, mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -7,6 +8,7 @@ import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { InputError, messageOf } from '../../shared/errors.ts';
 import { tied } from '../daemon.ts';
+import { numberOf } from '../flags.ts';
 import { Lab } from '../lab/lab.ts';
 import { removeOrphanedTestLabs, TEST_LAB } from '../lab/orphans.ts';
 import { install, isRoot, LAB_PROGRAMS } from '../packages.ts';
@@ -14,13 +16,6 @@ import { attach, main, STOP_SIGNALS } from '../process.ts';
 import type { Settings } from './settings.ts';
 
 const USAGE = 'Usage: npm run chaos -- [--seed N] [--store etcd|lmdb] [--minutes M | --kills N | --measure N]';
-
-function numberOf(flag: string, text: string, least: number, most: number): number {
-  const number = /^\d+(\.\d+)?$/.test(text) ? Number(text) : Number.NaN;
-  if (!(number >= least && number <= most) || (Number.isInteger(least) && !Number.isInteger(number)))
-    throw new InputError(`--${flag} takes a number from ${least} to ${most}, not "${text}"`);
-  return number;
-}
 
 function readFlags(): Omit<Settings, 'folder'> {
   const text = { type: 'string' } as const;

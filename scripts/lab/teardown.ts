@@ -1,5 +1,6 @@
 import { existsSync, readdirSync, readFileSync, rmdirSync } from 'node:fs';
 import { join } from 'node:path';
+import { hasCode } from '../../shared/host/files.ts';
 import { output, waitFor } from '../process.ts';
 
 const CGROUPS = '/sys/fs/cgroup';
@@ -10,8 +11,7 @@ function unlessGone<T>(action: () => T): T | undefined {
   try {
     return action();
   } catch (error) {
-    if (['ENOENT', 'ESRCH', 'ENODEV', 'ENOTDIR'].includes((error as NodeJS.ErrnoException).code ?? ''))
-      return undefined;
+    if (hasCode(error, 'ENOENT', 'ESRCH', 'ENODEV', 'ENOTDIR')) return undefined;
     throw error;
   }
 }
@@ -72,7 +72,7 @@ export async function teardown(prefix: string): Promise<void> {
       for (const cgroup of cgroupsOf(prefix)) unlessGone(() => rmdirSync(cgroup));
       return true;
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code === 'EBUSY') return false;
+      if (hasCode(error, 'EBUSY')) return false;
       throw error;
     }
   });

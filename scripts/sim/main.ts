@@ -1,14 +1,13 @@
 // `npm run sim [-- --seeds N --from S --story --keep-going]`
+
 import { parseArgs } from 'node:util';
+import { numberOf } from '../flags.ts';
 import { main } from '../process.ts';
 import { run } from './run.ts';
 import { scenarioOf } from './scenario.ts';
 import { describeFailure, shrink } from './shrink.ts';
 
-function wholeNumber(flag: string, text: string): number {
-  if (!/^\d{1,15}$/.test(text)) throw new Error(`--${flag} takes a whole number, not "${text}"`);
-  return Number(text);
-}
+const MOST = 1e15;
 
 await main(async () => {
   const { values } = parseArgs({
@@ -19,7 +18,7 @@ await main(async () => {
       'keep-going': { type: 'boolean' },
     },
   });
-  const [seeds, from] = [wholeNumber('seeds', values.seeds), wholeNumber('from', values.from)];
+  const [seeds, from] = [numberOf('seeds', values.seeds, 1, MOST), numberOf('from', values.from, 0, MOST)];
   const counts = new Map<string, number>();
   let simulatedMs = 0;
   let failures = 0;

@@ -3,6 +3,7 @@ import { changeNode } from '../../../manager/commands/nodes.ts';
 import { deployStack, restartService } from '../../../manager/commands/stacks.ts';
 import { isWanted } from '../../../manager/state/queries.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
+import { median, percentile } from '../statistics.ts';
 import { MemoryCluster } from './cluster.ts';
 import type { Deciding, Times } from './index.ts';
 import { benchStack, SERVICES } from './workload.ts';
@@ -12,9 +13,8 @@ import { benchStack, SERVICES } from './workload.ts';
 const SAMPLES = 100;
 
 function timesOf(samplesMs: Iterable<number>): Times {
-  const sorted = [...samplesMs].sort((a, b) => a - b);
-  const at = (share: number): number => sorted[Math.floor(share * (sorted.length - 1))] ?? Number.NaN;
-  return { medianMs: at(0.5), p99Ms: at(0.99), count: sorted.length };
+  const times = [...samplesMs];
+  return { medianMs: median(times), p99Ms: percentile(times, 0.99), count: times.length };
 }
 
 function heapBytes(): number {

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { median } from '../statistics.ts';
 import { ownOf, processesOn, total } from './processes.ts';
 import { digits } from './report.ts';
-import { median } from './results.ts';
 import type { Site } from './site.ts';
 import { MANAGER, releaseOf } from './system.ts';
 

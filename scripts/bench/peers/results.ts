@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { median } from '../statistics.ts';
 
 export const SYSTEMS = ['docker', 'berth', 'swarm', 'nomad'] as const;
 export type SystemName = (typeof SYSTEMS)[number];
@@ -27,12 +28,6 @@ export interface Summary {
   least: number;
   most: number;
   runs: number;
-}
-
-export function median(values: number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  const at = (index: number): number => sorted[index] ?? Number.NaN;
-  return (at(Math.floor((sorted.length - 1) / 2)) + at(Math.floor(sorted.length / 2))) / 2;
 }
 
 export function summaryOf({ samples }: Results, row: string, series: Series): Summary | undefined {

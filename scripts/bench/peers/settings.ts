@@ -1,6 +1,7 @@
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { InputError } from '../../../shared/errors.ts';
+import { numberOf } from '../../flags.ts';
 import { SYSTEMS, type SystemName } from './results.ts';
 
 /** In the order that they run. `cut` is last, since it leaves the peers tuned. */
@@ -34,10 +35,7 @@ function someOf<Name extends string>(flag: string, text: string | undefined, all
 }
 
 function countOf(flag: string, text: string | undefined, most: number): number | undefined {
-  if (text === undefined) return undefined;
-  if (!/^[1-9]\d*$/.test(text) || Number(text) > most)
-    throw new InputError(`--${flag} takes a whole number from 1 to ${most}, not "${text}"`);
-  return Number(text);
+  return text === undefined ? undefined : numberOf(flag, text, 1, most);
 }
 
 /** Paths are from `cwd`. */

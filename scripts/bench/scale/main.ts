@@ -2,6 +2,7 @@ import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { MAX_NODES } from '../../../manager/commands/nodes.ts';
+import { numberOf } from '../../flags.ts';
 import { main } from '../../process.ts';
 import { measureDeciding } from '../deciding/index.ts';
 import { type Figures, measureCluster } from './measure.ts';
@@ -23,11 +24,8 @@ const USAGE = `Usage: npm run bench:scale -- [--nodes N] [--network-nodes N] [--
   --profile FOLDER   write CPU profiles of the manager and the agents there`;
 
 function sizeOf(flag: string, text: string, least: number): number {
-  const nodes = /^\d+$/.test(text) ? Number(text) : 0;
   // One more node is the probe.
-  if (nodes < least || nodes >= MAX_NODES)
-    throw new Error(`--${flag} takes a number from ${least} to ${MAX_NODES - 1}`);
-  return nodes;
+  return numberOf(flag, text, least, MAX_NODES - 1);
 }
 
 await main(async () => {

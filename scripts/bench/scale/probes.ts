@@ -5,6 +5,7 @@ import { ManagerClient } from '../../../shared/host/client.ts';
 import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol.ts';
 import { decodeToken, newSecret } from '../../../shared/token.ts';
 import { VERSION } from '../../../shared/version.ts';
+import { percentile } from '../statistics.ts';
 import { openSocket } from './agent.ts';
 import type { Site } from './site.ts';
 
@@ -46,9 +47,8 @@ export async function sample({ everyMs, ask }: Pick<Probe, 'everyMs' | 'ask'>, u
     const timed = (): number => performance.now() - dueMs;
     answers.push(ask(answers.length).then(timed, failed));
   } while (!until.aborted);
-  const sorted = (await Promise.all(answers)).sort((a, b) => a - b);
-  const at = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1] ?? Number.NaN;
-  return { p99Ms: at(0.99), maxMs: at(1), count: sorted.length, failure };
+  const times = await Promise.all(answers);
+  return { p99Ms: percentile(times, 0.99), maxMs: percentile(times, 1), count: times.length, failure };
 }
 
 /** In turn the cluster, one node, and one node's tasks. */

@@ -7,8 +7,9 @@ import { trendOf } from '../../../scripts/bench/peers/churn.ts';
 import { Events, LABEL } from '../../../scripts/bench/peers/events.ts';
 import { ownOf, parseUsage } from '../../../scripts/bench/peers/processes.ts';
 import { judge, report, splice } from '../../../scripts/bench/peers/report.ts';
-import { median, merge } from '../../../scripts/bench/peers/results.ts';
+import { merge } from '../../../scripts/bench/peers/results.ts';
 import { readSettings, TRIALS } from '../../../scripts/bench/peers/settings.ts';
+import { median } from '../../../scripts/bench/statistics.ts';
 
 const resultsOf = (samples, machine = 'a box') => ({ machine, versions: { berth: 'Berth 1' }, samples });
 const RESULTS = resultsOf({
