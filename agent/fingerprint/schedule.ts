@@ -1,4 +1,4 @@
-import type { Cancel } from '../../shared/clock.ts';
+import { type Cancel, every, systemClock } from '../../shared/clock.ts';
 import { InputError } from '../../shared/errors.ts';
 import { isPattern, onSchedule } from '../../shared/host/timetable.ts';
 
@@ -8,13 +8,6 @@ const CHEAP_EVERY_MS = 10_000;
 /** Calls `tick` until it is cancelled. */
 export type Schedule = (tick: (which: 'all' | 'cheap') => void) => Cancel;
 type Repeat = (tick: () => void) => Cancel;
-
-function every(intervalMs: number): Repeat {
-  return (tick) => {
-    const timer = setInterval(tick, intervalMs);
-    return () => clearInterval(timer);
-  };
-}
 
 function byPattern(pattern: string): Repeat {
   if (!isPattern(pattern)) {
@@ -26,9 +19,10 @@ function byPattern(pattern: string): Repeat {
 
 /** The default needs no calendar, whose tables would take 8 MiB. */
 export function cronSchedule(pattern?: string): Schedule {
-  const repeatAll = pattern === undefined ? every(ALL_EVERY_MS) : byPattern(pattern);
+  const repeatAll: Repeat =
+    pattern === undefined ? (tick) => every(systemClock, ALL_EVERY_MS, tick) : byPattern(pattern);
   return (tick) => {
-    const cancels = [repeatAll(() => tick('all')), every(CHEAP_EVERY_MS)(() => tick('cheap'))];
+    const cancels = [repeatAll(() => tick('all')), every(systemClock, CHEAP_EVERY_MS, () => tick('cheap'))];
     return () => {
       for (const cancel of cancels) cancel();
     };

@@ -74,7 +74,8 @@ export class Datapath {
     const gateway = gatewayOf(subnet);
     if (this.names?.address === gateway) return;
     await this.closeNames();
-    const [{ NameServer }] = await Promise.all([import('./dns/server.ts'), this.readResolvers()]);
+    const { NameServer } = await import('./dns/server.ts');
+    this.readResolvers();
     const parts = { view: this.view, clock: this.context.clock, hostResolvers: () => this.hostResolvers };
     this.names = await NameServer.listen(parts, gateway, DNS_PORT);
   }
@@ -115,10 +116,10 @@ export class Datapath {
   async inspect({ settings, underlay }: Ground, isThorough: boolean): Promise<void> {
     const { names } = this;
     if (!this.rules || !names) return;
+    this.readResolvers();
     const [hasTable, hasAccepts] = await Promise.all([
       names.isBlocked(CANARY_PORTS.nftables),
       names.isBlocked(CANARY_PORTS.iptables),
-      this.readResolvers(),
       this.watchListeners(isThorough),
     ]);
     if (!hasTable || !isBridgeSetUp() || !this.peers.areIn(underlay.routes, settings)) {
@@ -149,7 +150,7 @@ export class Datapath {
 
   /** Every step leaves what is right as it is, or replaces it at one stroke, so no packet is lost. */
   private async build(ground: Ground): Promise<void> {
-    await this.readResolvers();
+    this.readResolvers();
     const basis = this.basisOf(ground);
     const { settings, own, resolvers } = basis;
     const rules = new Ruleset({ settings, resolvers, addresses: hostAddresses(ground.underlay) });
@@ -167,10 +168,10 @@ export class Datapath {
     if (this.view.endpoints.size > 0) await this.forgetFlows(changes, ground);
   }
 
-  private async readResolvers(): Promise<void> {
-    const config = await resolverConfig();
+  private readResolvers(): void {
+    const config = resolverConfig();
     this.hostResolvers = config.servers;
-    this.directResolvers = await directResolvers(config);
+    this.directResolvers = directResolvers(config);
   }
 
   private async watchListeners(isThorough: boolean): Promise<void> {

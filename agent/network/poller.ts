@@ -36,11 +36,13 @@ export class Poller {
   private wait(): void {
     this.cancel?.();
     if (this.isStopped) return;
-    this.cancel = this.clock.after(this.clock.monotonicMs() < this.hurryUntilMs ? HURRIED_MS : this.everyMs, () => {
+    const look = (): void => {
       this.looking = this.look().finally(() => {
         this.looking = undefined;
         this.wait();
       });
-    });
+    };
+    const isHurried = this.clock.monotonicMs() < this.hurryUntilMs;
+    this.cancel = this.clock.after(isHurried ? HURRIED_MS : this.everyMs, look, 'routine');
   }
 }

@@ -3,7 +3,7 @@ import { open } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { endianness } from 'node:os';
 import ipaddr from 'ipaddr.js';
-import { hasCode, readFileIfThere } from '../../../shared/host/files.ts';
+import { hasCode } from '../../../shared/host/files.ts';
 import { ifThere } from '../../fingerprint/files.ts';
 import { isLoopback } from '../layout.ts';
 import { STUB_RESOLVERS } from '../rules/frame.ts';
@@ -23,17 +23,18 @@ export interface ResolverConfig {
   options: string[];
 }
 
-/**
- * Empty if the kernel has no such file. These are read every two seconds and wait for no disk. By way of the thread pool
- * they took a third of an idle agent's time.
- */
-export function kernelText(path: string): string {
+/** Empty if there is no such file. These are read every two seconds, and the thread pool would cost more than the read. */
+function textOf(path: string): string {
   try {
-    return readFileSync(`/proc/${path}`, 'utf8');
+    return readFileSync(path, 'utf8');
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return '';
     throw error;
   }
+}
+
+export function kernelText(path: string): string {
+  return textOf(`/proc/${path}`);
 }
 
 /** /proc prints an address as 32-bit words in the machine's own byte order. */
@@ -111,15 +112,15 @@ export function parseResolverConfig(text: string): ResolverConfig {
   };
 }
 
-export async function resolverConfig(): Promise<ResolverConfig> {
-  const config = parseResolverConfig((await readFileIfThere('/etc/resolv.conf')) ?? '');
+export function resolverConfig(): ResolverConfig {
+  const config = parseResolverConfig(textOf('/etc/resolv.conf'));
   return config.servers.length > 0 ? config : { ...config, servers: ['127.0.0.1'] };
 }
 
 /** Those that take a query from a task's address. systemd-resolved doesn't, so its own upstreams stand in for it. */
-export async function directResolvers({ servers }: ResolverConfig): Promise<string[]> {
+export function directResolvers({ servers }: ResolverConfig): string[] {
   const others = servers.filter((server) => !STUB_RESOLVERS.includes(server));
-  const upstream = others.length < servers.length && (await readFileIfThere('/run/systemd/resolve/resolv.conf'));
+  const upstream = others.length < servers.length && textOf('/run/systemd/resolve/resolv.conf');
   const all = [...others, ...parseResolverConfig(upstream || '').servers];
   return [...all.filter((server) => !isLoopback(server)), ...all.filter(isLoopback)];
 }

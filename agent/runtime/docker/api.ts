@@ -6,9 +6,11 @@ import { messageOf } from '../../../shared/errors.ts';
 import { hasCode } from '../../../shared/host/files.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import { EngineError } from '../engine.ts';
+import { Pulse } from './pulse.ts';
 import { isOlder } from './versions.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
+export const PING_TIMEOUT_MS = 8000;
 /** The newest API whose requests are known to mean what they mean here. */
 const NEWEST_API_VERSION = '1.47';
 /** 304: it was started or stopped already. */
@@ -54,6 +56,10 @@ export function chooseApiVersion(engine: { ApiVersion: string; MinAPIVersion?: s
   return isOlder(NEWEST_API_VERSION, oldest) ? oldest : NEWEST_API_VERSION;
 }
 
+function noAnswer(timeoutMs: number): EngineError {
+  return new EngineError('transient', `no answer from the engine within ${formatDuration(timeoutMs)}`);
+}
+
 function translate(error: unknown): Error {
   if (error instanceof Error && 'statusCode' in error) {
     return new ApiError(Number(error.statusCode), error.message.replace(/^\(HTTP code \d+\) \S+ - /, '').trim());
@@ -73,6 +79,7 @@ export class DockerApi {
   private readonly modem: Modem;
   private readonly clock: Clock;
   private readonly signal: AbortSignal;
+  private pulse: Pulse | undefined;
 
   constructor(options: Modem.ConstructorOptions, clock: Clock, signal: AbortSignal) {
     // An engine that is shutting down still answers on open connections, and would show the containers that it is
@@ -94,6 +101,17 @@ export class DockerApi {
       if (isNotFound(error)) return undefined;
       throw error;
     }
+  }
+
+  /** A `routine` one finds a hung engine, but may miss one that is shutting down. */
+  async ping(kind?: 'routine'): Promise<void> {
+    if (kind && !this.pulse) {
+      const path = await (this.modem as Modem & { getSocketPath(): Promise<string> | undefined }).getSocketPath();
+      if (path) this.pulse = new Pulse(path, this.clock, this.signal);
+    }
+    const answer = kind && !this.signal.aborted && (await this.pulse?.take(PING_TIMEOUT_MS));
+    if (answer === 'silent') throw noAnswer(PING_TIMEOUT_MS);
+    if (answer !== 'well') await this.call({ method: 'GET', path: '/_ping', timeoutMs: PING_TIMEOUT_MS });
   }
 
   stream(call: Call): Promise<IncomingMessage> {
@@ -121,9 +139,7 @@ export class DockerApi {
         request.abort();
       };
       const cancel = (): void => fail(new EngineError('transient', 'the call to the engine was cancelled'));
-      const cancelDeadline = this.clock.after(timeoutMs, () =>
-        fail(new EngineError('transient', `no answer from the engine within ${formatDuration(timeoutMs)}`)),
-      );
+      const cancelDeadline = this.clock.after(timeoutMs, () => fail(noAnswer(timeoutMs)));
       if (signals.some(({ aborted }) => aborted)) return cancel();
       for (const signal of signals) signal.addEventListener('abort', cancel);
       const options = {

@@ -1,9 +1,7 @@
 import type Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
 import type { EngineFacts } from '../engine.ts';
-import { ApiError, chooseApiVersion, DockerApi } from './api.ts';
-
-export const PING_TIMEOUT_MS = 8000;
+import { ApiError, chooseApiVersion, DockerApi, PING_TIMEOUT_MS } from './api.ts';
 
 type List = string[] | null | undefined;
 

@@ -26,7 +26,7 @@ import {
 import { redact } from '../redact.ts';
 import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
 import { createRequest } from './create-request.ts';
-import { describe, PING_TIMEOUT_MS } from './describe.ts';
+import { describe } from './describe.ts';
 import { execIn } from './exec.ts';
 import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
 import { runHook } from './hook.ts';
@@ -65,8 +65,8 @@ export class DockerSession implements EngineSession {
     this.puller = new Puller(api, clock);
   }
 
-  async ping(): Promise<void> {
-    await this.api.call({ method: 'GET', path: '/_ping', timeoutMs: PING_TIMEOUT_MS });
+  ping(kind?: 'routine'): Promise<void> {
+    return this.api.ping(kind);
   }
 
   async describe(): Promise<EngineFacts> {
