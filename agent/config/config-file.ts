@@ -52,7 +52,10 @@ export class ConfigFile {
     this.isReading = true;
     try {
       const text = await read(this.path);
-      if (text === this.text) return false;
+      if (text === this.text) {
+        this.fault = undefined;
+        return false;
+      }
       await sleep(SETTLE_MS);
       if (text !== (await read(this.path))) return false;
       await this.take(this.path, text);

@@ -90,3 +90,13 @@ test('a bad edit or a missing file keeps the last good one with one warning, and
   edit('class: b');
   expect([await reload(), file.current.class]).toEqual([true, 'b']);
 });
+
+test('a file that goes, comes back as it was and goes again is warned of each time', async () => {
+  const { file, edit } = await open('class: a');
+  const warnings = [];
+  for (const text of [null, 'class: a', null]) {
+    edit(text);
+    await file.reload((message) => warnings.push(message));
+  }
+  expect(warnings).toEqual([expect.stringContaining('no such file'), expect.stringContaining('no such file')]);
+});
