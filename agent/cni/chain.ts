@@ -7,7 +7,7 @@ import { Network, type Plugin } from './networks.ts';
 
 /** Newest first. */
 const VERSIONS = ['1.1.0', '1.0.0', '0.4.0', '0.3.1', '0.3.0', '0.2.0', '0.1.0'];
-export const INTERFACE = 'eth0';
+const INTERFACE = 'eth0';
 
 const Json = z.record(z.string(), z.unknown());
 

@@ -5,6 +5,7 @@ import type { Assignment } from '../../shared/model/task.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { ApiError, inPath } from '../runtime/docker/api.ts';
 import { isOwnedBy, ownerLabels } from '../runtime/docker/labels.ts';
+import { inspectContainer, inspectImage } from '../runtime/docker/lookups.ts';
 import { containerName, EngineError } from '../runtime/engine.ts';
 import { ARCHITECTURES, pauseProgram } from './pause.ts';
 
@@ -69,7 +70,7 @@ export class Holders {
 
   private async inspect(name: string): Promise<Holder | undefined> {
     const { docker, owner } = this.context;
-    const found = await docker().find<Holder>({ method: 'GET', path: `/containers/${inPath(name)}/json` });
+    const found = await inspectContainer(docker(), name);
     return isOwnedBy(found?.Config.Labels, owner) ? found : undefined;
   }
 
@@ -107,7 +108,7 @@ export class Holders {
 
   private async importImage(): Promise<void> {
     const docker = this.context.docker();
-    if (await docker.find({ method: 'GET', path: `/images/${inPath(IMAGE)}/json` })) return;
+    if (await inspectImage(docker, IMAGE)) return;
     const { Arch: arch } = await docker.call<Docker.DockerVersion>({ method: 'GET', path: '/version' });
     const program = pauseProgram(arch);
     if (!program)

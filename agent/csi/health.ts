@@ -7,7 +7,7 @@ import type { HostContext } from '../facilities/context.ts';
 import { askTraits, probe } from './traits.ts';
 
 export const ASK_TIMEOUT_MS = 10_000;
-export const PROBE_EVERY_MS = 10_000;
+const PROBE_EVERY_MS = 10_000;
 const UNHEALTHY_PROBE_EVERY_MS = 2000;
 
 /** Follows one plugin's health, for as long as its part of the config file stays the same. */

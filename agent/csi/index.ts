@@ -11,6 +11,7 @@ import type { Facility } from '../facilities/facility.ts';
 import { Holdings } from '../facilities/holdings.ts';
 import { Preparations } from '../facilities/preparations.ts';
 import { EngineError } from '../runtime/engine.ts';
+import { Turns } from '../turns.ts';
 import { ASK_TIMEOUT_MS, Health } from './health.ts';
 import { Definition, keyOf, VolumeRecord } from './record.ts';
 import type { Endpoint } from './rpc.ts';
@@ -29,7 +30,8 @@ class Csi implements Facility {
   private readonly healths = new Map<string, Health>();
   /** A plugin that leaves the config file has its tasks evicted, and still has to release their volumes. */
   private readonly lastConfigs = new Map<string, CsiPluginConfig>();
-  private readonly queues = new Map<string, Promise<unknown>>();
+  /** One call for a volume at a time. A task has at most one place in the queue. */
+  private readonly turns = new Turns();
   private readonly stopping = new AbortController();
   private wanted = new Set<string>();
 
@@ -78,7 +80,7 @@ class Csi implements Facility {
       const record = this.holdings.all.get(key);
       if (record) await this.volume(record).unmount(taskId);
     };
-    const outcomes = await Promise.allSettled(keys.map((key) => this.inTurn(key, () => unmount(key))));
+    const outcomes = await Promise.allSettled(keys.map((key) => this.turns.take(key, () => unmount(key))));
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
   }
 
@@ -107,7 +109,7 @@ class Csi implements Facility {
     for (const mount of mounts) {
       const key = keyOf(mount);
       const writes = mounts.some((other) => keyOf(other) === key && !other.readOnly);
-      paths.set(key, await this.inTurn(key, () => this.mount(taskId, Definition.parse(mount), writes)));
+      paths.set(key, await this.turns.take(key, () => this.mount(taskId, Definition.parse(mount), writes)));
     }
     return paths;
   }
@@ -158,15 +160,6 @@ class Csi implements Facility {
 
   private endpoint(name: string, config: CsiPluginConfig): Endpoint {
     return { name, config, timeoutMs: config.timeout ?? DEFAULT_TIMEOUT_MS, signal: this.stopping.signal };
-  }
-
-  /** One call for a volume at a time. A task has at most one place in the queue. */
-  private inTurn<Result>(key: string, work: () => Promise<Result>): Promise<Result> {
-    const result = (this.queues.get(key) ?? Promise.resolve()).then(work);
-    const leave = (): unknown => this.queues.get(key) === last && this.queues.delete(key);
-    const last: Promise<unknown> = result.then(leave, leave);
-    this.queues.set(key, last);
-    return result;
   }
 }
 

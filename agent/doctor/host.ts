@@ -1,5 +1,5 @@
 import { statfs } from 'node:fs/promises';
-import type Docker from 'dockerode';
+import { isOlder } from '../../shared/api-version.ts';
 import { systemClock } from '../../shared/clock.ts';
 import type { Finding } from '../../shared/doctor.ts';
 import { messageOf } from '../../shared/errors.ts';
@@ -10,7 +10,7 @@ import { engineFindings, hostFindings, obstacleIn } from '../network/checks.ts';
 import { run } from '../network/kernel/programs.ts';
 import { DockerApi } from '../runtime/docker/api.ts';
 import { type EngineInfo, greet } from '../runtime/docker/describe.ts';
-import { isOlder } from '../runtime/docker/versions.ts';
+import { inspectNetwork } from '../runtime/docker/lookups.ts';
 import { finding } from './finding.ts';
 
 const OLDEST_API = '1.41';
@@ -30,7 +30,7 @@ async function diskFindings({ DockerRootDir: folder }: EngineInfo): Promise<Find
 
 /** Only a start of Docker puts its rules back. They can be seen only by root, on the engine's own host. */
 async function chainFindings(api: DockerApi, { FirewallBackend }: EngineInfo): Promise<Finding[]> {
-  const bridge = await api.find<Docker.NetworkInspectInfo>({ method: 'GET', path: '/networks/bridge' });
+  const bridge = await inspectNetwork(api, 'bridge');
   // An engine that is told to leave iptables alone turns this off too.
   const hasRules = bridge?.Options?.['com.docker.network.bridge.enable_ip_masquerade'] === 'true';
   if (!hasRules || FirewallBackend?.Driver?.startsWith('nftables')) return [];

@@ -1,12 +1,13 @@
 import { z } from 'zod';
 import type { SavedState } from '../saved-state.ts';
+import { Turns } from '../turns.ts';
 
 /** What a facility has to undo, by key. Nothing shows here before it is on disk, and the file goes with its last entry. */
 export class Holdings<Entry> {
   private readonly state: SavedState;
   private readonly file: string;
   private entries: ReadonlyMap<string, Entry>;
-  private writing: Promise<unknown> = Promise.resolve();
+  private readonly writes = new Turns();
 
   private constructor(state: SavedState, file: string, entries: ReadonlyMap<string, Entry>) {
     this.state = state;
@@ -30,7 +31,7 @@ export class Holdings<Entry> {
 
   /** Undefined removes the entry. */
   save(key: string, entry: Entry | undefined): Promise<void> {
-    const saved = this.writing.then(async () => {
+    return this.writes.take(this.file, async () => {
       const next = new Map(this.entries);
       if (entry === undefined) next.delete(key);
       else next.set(key, entry);
@@ -38,11 +39,9 @@ export class Holdings<Entry> {
       else await this.state.write(this.file, JSON.stringify(Object.fromEntries(next)));
       this.entries = next;
     });
-    this.writing = saved.catch(() => undefined);
-    return saved;
   }
 
-  async settled(): Promise<void> {
-    await this.writing;
+  settled(): Promise<void> {
+    return this.writes.settled();
   }
 }

@@ -5,7 +5,7 @@ import type { Probe } from './probe.ts';
 const MIB = 1024 ** 2;
 
 /** A tenth, but no less than a small board's system needs, and no more than a large host's does. */
-export function defaultHostShareBytes(totalBytes: number): number {
+function defaultHostShareBytes(totalBytes: number): number {
   return Math.min(Math.max(Math.round(totalBytes / 10 / MIB), 64), 1024) * MIB;
 }
 

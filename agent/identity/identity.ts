@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { sameContent } from '../../shared/canonical.ts';
 import { InputError } from '../../shared/errors.ts';
 import type { SavedState } from '../saved-state.ts';
+import { Turns } from '../turns.ts';
 
 export const IDENTITY_FILE = 'identity.json';
 const FORMAT = 1;
@@ -48,7 +49,7 @@ export async function readSaved(state: SavedState): Promise<Saved> {
 export class IdentityFile {
   current: Identity;
   private readonly state: SavedState;
-  private writing: Promise<unknown> = Promise.resolve();
+  private readonly writes = new Turns();
 
   constructor(state: SavedState, identity: Identity) {
     this.state = state;
@@ -57,17 +58,15 @@ export class IdentityFile {
 
   /** Writes nothing if nothing changes, and never lowers the epoch. */
   update(change: { managers?: string[]; epoch?: number; removed?: string }): Promise<void> {
-    const written = this.writing.then(async () => {
+    return this.writes.take(IDENTITY_FILE, async () => {
       const next = { ...this.current, ...change, epoch: Math.max(this.current.epoch, change.epoch ?? 0) };
       if (sameContent(next, this.current)) return;
       await this.state.write(IDENTITY_FILE, JSON.stringify(next));
       this.current = next;
     });
-    this.writing = written.catch(() => undefined);
-    return written;
   }
 
-  async settled(): Promise<void> {
-    await this.writing;
+  settled(): Promise<void> {
+    return this.writes.settled();
   }
 }

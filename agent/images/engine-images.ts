@@ -1,5 +1,6 @@
 import type Docker from 'dockerode';
 import { type DockerApi, inPath } from '../runtime/docker/api.ts';
+import { inspectImage, listContainers } from '../runtime/docker/lookups.ts';
 
 /** An image on the node's engine. */
 export interface KnownImage {
@@ -15,7 +16,7 @@ function knownImage({ Id, RepoTags, RepoDigests }: Docker.ImageInfo | Docker.Ima
 /** The first of these names or ids that the engine has. */
 export async function findImage(api: DockerApi, ...names: string[]): Promise<KnownImage | undefined> {
   for (const name of names) {
-    const found = await api.find<Docker.ImageInspectInfo>({ method: 'GET', path: `/images/${inPath(name)}/json` });
+    const found = await inspectImage(api, name);
     if (found) return knownImage(found);
   }
   return undefined;
@@ -28,8 +29,7 @@ export async function listImages(api: DockerApi): Promise<KnownImage[]> {
 
 /** By any container, stopped ones too, of this image or of one that was built on it. */
 export async function isInUse(api: DockerApi, id: string): Promise<boolean> {
-  const query = { all: true, filters: JSON.stringify({ ancestor: [id] }) };
-  return (await api.call<unknown[]>({ method: 'GET', path: '/containers/json', query })).length > 0;
+  return (await listContainers(api, { ancestor: [id] })).length > 0;
 }
 
 /** The image goes with its last name. */

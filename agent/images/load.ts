@@ -1,9 +1,10 @@
 import { Readable } from 'node:stream';
 import { messageOf, Refusal } from '../../shared/errors.ts';
 import { formatDuration } from '../../shared/quantity.ts';
+import { jsonLines } from '../../shared/streams.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { ApiError } from '../runtime/docker/api.ts';
-import { jsonLines, type Progress, PULL_STALL_MS } from '../runtime/docker/pull.ts';
+import { type Progress, PULL_STALL_MS } from '../runtime/docker/pull.ts';
 import { EngineError } from '../runtime/engine.ts';
 import { redact } from '../runtime/redact.ts';
 

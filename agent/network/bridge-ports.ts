@@ -2,6 +2,7 @@ import { isIPv4 } from 'node:net';
 import type Docker from 'dockerode';
 import { messageOf } from '../../shared/errors.ts';
 import type { HostContext } from '../facilities/context.ts';
+import { inspectContainer } from '../runtime/docker/lookups.ts';
 import { findNetwork } from './docker-network.ts';
 import { type Link, links } from './kernel/devices.ts';
 import { deviceNames } from './kernel/host.ts';
@@ -170,7 +171,7 @@ export class BridgePorts {
     for (const [id, { MacAddress, IPv4Address }] of Object.entries(network?.Containers ?? {})) {
       const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
       if (known.has(alias) || !ALIAS.test(alias)) continue;
-      const container = await api.find<Docker.ContainerInspectInfo>({ method: 'GET', path: `/containers/${id}/json` });
+      const container = await inspectContainer(api, id);
       const ends = container ? await enter(container) : [];
       const port = unknown.find((each) =>
         ends.some((end) => end.link_index === each.ifindex && end.ifindex === each.link_index),

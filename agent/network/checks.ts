@@ -1,10 +1,10 @@
 import { readFile, realpath } from 'node:fs/promises';
-import type Docker from 'dockerode';
 import type { Finding } from '../../shared/doctor.ts';
 import { finding } from '../doctor/finding.ts';
 import { HostFiles, ifThere } from '../fingerprint/files.ts';
 import type { DockerApi } from '../runtime/docker/api.ts';
 import { type EngineInfo, infoOf } from '../runtime/docker/describe.ts';
+import { inspectNetwork } from '../runtime/docker/lookups.ts';
 import { deviceNames } from './kernel/host.ts';
 import { isInstalled, nft, ProgramError, run } from './kernel/programs.ts';
 import { frame } from './rules/frame.ts';
@@ -81,10 +81,7 @@ async function isSocketOfThisNamespace(path: string): Promise<boolean> {
 
 /** Throws if the engine can't be reached. */
 export async function engineFindings(api: DockerApi): Promise<{ findings: Finding[]; info: EngineInfo }> {
-  const [info, builtIn] = await Promise.all([
-    infoOf(api),
-    api.find<Docker.NetworkInspectInfo>({ method: 'GET', path: '/networks/bridge' }),
-  ]);
+  const [info, builtIn] = await Promise.all([infoOf(api), inspectNetwork(api, 'bridge')]);
   const isDesktop = /Docker Desktop/i.test(info.OperatingSystem ?? '');
   const isRootless = info.SecurityOptions?.includes('name=rootless');
   const findings = [

@@ -1,11 +1,11 @@
 import type Docker from 'dockerode';
+import { isOlder } from '../../shared/api-version.ts';
 import type { NetworkSettings } from '../../shared/cluster-network.ts';
 import { ApiError, type DockerApi } from '../runtime/docker/api.ts';
-import { isOlder } from '../runtime/docker/versions.ts';
+import { inspectNetwork } from '../runtime/docker/lookups.ts';
 import { EngineError, type Owner } from '../runtime/engine.ts';
 import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
 
-const PATH = `/networks/${DOCKER_NETWORK}`;
 const MTU = 'com.docker.network.driver.mtu';
 /** Not the runtime's labels: it removes a network with those as soon as no task's spec lists it. */
 const OWNER_LABEL = 'berth.cluster-network';
@@ -17,7 +17,7 @@ function labelOf({ clusterId, nodeName }: Owner): string {
 }
 
 export function findNetwork(api: DockerApi): Promise<DockerNetwork | undefined> {
-  return api.find({ method: 'GET', path: PATH });
+  return inspectNetwork(api, DOCKER_NETWORK);
 }
 
 /** Another node's network may be taken over once nothing runs on it: its cluster is dead, or has nothing to lose. */

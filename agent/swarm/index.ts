@@ -19,7 +19,8 @@ import type { HostContext } from '../facilities/context.ts';
 import type { Facility } from '../facilities/facility.ts';
 import { isPrivate, memoryShelf, removeTree, tasksOn } from '../files/shelf.ts';
 import { explainContainerError } from '../runtime/docker/explain.ts';
-import { findOwn, inspectAny } from '../runtime/docker/naming.ts';
+import { inspectContainer } from '../runtime/docker/lookups.ts';
+import { findOwn } from '../runtime/docker/naming.ts';
 import { containerName } from '../runtime/engine.ts';
 
 /** Where a container has the socket's folder. */
@@ -73,7 +74,7 @@ class SocketLinks implements Facility {
     if (sockets.length === 0) return task;
     const api = this.parts.docker();
     const view = await findOwn(api, containerName(task), this.parts.owner);
-    const made = view && (await inspectAny(api, view.id));
+    const made = view && (await inspectContainer(api, view.id));
     // After a reboot, only the container itself shows that a path of the user's choosing was a manager's.
     const given = made?.Mounts.find(({ Destination }) => Destination === INSIDE)?.Source;
     const bind = sockets.find((mount) => {

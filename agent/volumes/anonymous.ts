@@ -6,11 +6,11 @@ import type { Assignment } from '../../shared/model/task.ts';
 import { isAnonymous } from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { Holdings } from '../facilities/holdings.ts';
-import { inPath } from '../runtime/docker/api.ts';
 import { identityOf, ownerFilter } from '../runtime/docker/labels.ts';
+import { inspectContainer, inspectImage, listContainers } from '../runtime/docker/lookups.ts';
 import type { ContainerView } from '../runtime/engine.ts';
 import { imageOf } from '../runtime/image.ts';
-import { findVolume, listContainers, listVolumes, usersOfVolume } from './engine-volumes.ts';
+import { findVolume, listVolumes, usersOfVolume } from './engine-volumes.ts';
 
 const FILE = 'anonymous-volumes.json';
 const LINEAGE_LABEL = 'berth.lineage';
@@ -64,7 +64,7 @@ export class AnonymousVolumes {
 
   async beforeRemove({ id }: Pick<ContainerView, 'id'>): Promise<void> {
     const { docker, owner } = this.context;
-    const info = await docker().find<Docker.ContainerInspectInfo>({ method: 'GET', path: `/containers/${id}/json` });
+    const info = await inspectContainer(docker(), id);
     const identity = info && identityOf(info.Name.slice(1), info.Config.Labels, owner);
     if (!identity) return;
     const { 'berth.stack': stack = '', 'berth.service': service = '', [LINEAGE_LABEL]: lineage } = info.Config.Labels;
@@ -120,15 +120,13 @@ export class AnonymousVolumes {
 
   /** What `volumes_from` brought stays its owner's. */
   private async volumesOf(lenders: string[]): Promise<Set<string | undefined>> {
-    const inspect = (lender: string): Promise<Docker.ContainerInspectInfo | undefined> =>
-      this.context.docker().find({ method: 'GET', path: `/containers/${inPath(lender.split(':')[0] ?? '')}/json` });
-    const found = await Promise.all(lenders.map(inspect));
+    const api = this.context.docker();
+    const found = await Promise.all(lenders.map((lender) => inspectContainer(api, lender.split(':')[0] ?? '')));
     return new Set(found.flatMap((info) => info?.Mounts ?? []).map(({ Name }) => Name));
   }
 
   private async imageVolumes(task: Assignment): Promise<string[]> {
-    const path = `/images/${inPath(imageOf(task))}/json`;
-    const image = await this.context.docker().find<Docker.ImageInspectInfo>({ method: 'GET', path });
+    const image = await inspectImage(this.context.docker(), imageOf(task));
     return Object.keys(image?.Config?.Volumes ?? {}).map(tidy);
   }
 

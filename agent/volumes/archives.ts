@@ -7,6 +7,7 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import type { CopyMethod } from '../../shared/volumes.ts';
+import { programEnv } from '../network/kernel/programs.ts';
 import type { DockerApi } from '../runtime/docker/api.ts';
 import { infoOf } from '../runtime/docker/describe.ts';
 import type { EngineVolume } from './engine-volumes.ts';
@@ -39,11 +40,6 @@ export interface Archiver {
   write(open: OpenVolume, archive: Readable): Promise<void>;
 }
 
-/** Without TAR_OPTIONS, and with names as the bytes that they are. */
-function tarEnvironment(): NodeJS.ProcessEnv {
-  return { PATH: process.env.PATH, LC_ALL: 'C' };
-}
-
 /** Where users are remapped, the owners on disk are not the ones that containers see. */
 export async function reachesFiles(api: DockerApi): Promise<boolean> {
   const { Name, DockerRootDir, SecurityOptions } = await infoOf(api);
@@ -51,7 +47,7 @@ export async function reachesFiles(api: DockerApi): Promise<boolean> {
   if (process.getuid?.() !== 0 || Name !== hostname() || isRemapped) return false;
   const probes = [
     access(join(DockerRootDir, 'volumes')),
-    run('tar', [...TAR_KEEPS, '--sort=name', '--version'], { env: tarEnvironment() }),
+    run('tar', [...TAR_KEEPS, '--sort=name', '--version'], { env: programEnv() }),
   ];
   return (await Promise.allSettled(probes)).every(({ status }) => status === 'fulfilled');
 }
@@ -64,7 +60,7 @@ async function withTar<Result>(
   // Proves that the folder is this engine's, and not one of the same name beside the agent.
   await access(join((await infoOf(api)).DockerRootDir, 'containers', helperId));
   const all = ['--file=-', `--directory=${volume.Mountpoint}`, '--warning=none', ...TAR_KEEPS, ...args];
-  const tar = spawn('tar', all, { env: tarEnvironment(), signal, killSignal: 'SIGKILL' });
+  const tar = spawn('tar', all, { env: programEnv(), signal, killSignal: 'SIGKILL' });
   let complaint = '';
   tar.stderr.on('data', (chunk) => {
     complaint = `${complaint}${chunk}`.slice(0, MAX_COMPLAINT_LENGTH);

@@ -17,6 +17,7 @@ import type { HostContext } from '../facilities/context.ts';
 import { type Handler, handle } from '../facilities/facility.ts';
 import { Holdings } from '../facilities/holdings.ts';
 import { EngineError } from '../runtime/engine.ts';
+import { Turns } from '../turns.ts';
 import { ARCHIVERS, flush, reachesFiles } from './archives.ts';
 import { digestOf } from './digest.ts';
 import { deleteVolume, type EngineVolume, findVolume, usersOfVolume } from './engine-volumes.ts';
@@ -43,7 +44,7 @@ export class Copies {
   private readonly context: HostContext;
   /** A volume's labels can't change, so they can't say that a copy is finished. */
   private readonly unfinished: Holdings<Copy>;
-  private readonly turns = new Map<string, Promise<unknown>>();
+  private readonly turns = new Turns();
 
   private constructor(context: HostContext, unfinished: Holdings<Copy>) {
     this.context = context;
@@ -84,7 +85,7 @@ export class Copies {
     for (const { volume } of this.unfinished.all.values()) {
       if (!mounts.some((mount) => mount.type === 'volume' && mount.source === volume)) continue;
       const found = await findVolume(this.context.docker(), volume);
-      if (this.turns.has(volume) || (found && this.isUnfinished(found)))
+      if (this.turns.isBusy(volume) || (found && this.isUnfinished(found)))
         throw new EngineError('transient', `the volume ${volume} on this node is the unfinished copy of a move`);
     }
   }
@@ -99,14 +100,10 @@ export class Copies {
     signal: AbortSignal,
     work: () => Promise<Result>,
   ): Promise<Result> {
-    const result = (this.turns.get(volume) ?? Promise.resolve()).then(() => {
+    return this.turns.take(volume, () => {
       signal.throwIfAborted();
       return work();
     });
-    const end = (): unknown => this.turns.get(volume) === turn && this.turns.delete(volume);
-    const turn: Promise<unknown> = result.then(end, end);
-    this.turns.set(volume, turn);
-    return result;
   }
 
   private async examine(name: string): Promise<Examination> {

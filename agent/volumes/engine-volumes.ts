@@ -3,6 +3,7 @@ import type Docker from 'dockerode';
 import { type FoundVolume, isLocalVolume } from '../../shared/volumes.ts';
 import { type DockerApi, inPath } from '../runtime/docker/api.ts';
 import { identityOf } from '../runtime/docker/labels.ts';
+import { listContainers } from '../runtime/docker/lookups.ts';
 import type { Owner } from '../runtime/engine.ts';
 
 export interface EngineVolume {
@@ -22,7 +23,7 @@ export interface VolumeUser {
 }
 
 /** Deleting millions of files from an SD card. */
-export const REMOVE_TIMEOUT_MS = 3_600_000;
+const REMOVE_TIMEOUT_MS = 3_600_000;
 const STACK_LABELS = ['berth.stack', 'com.docker.compose.project', 'com.docker.stack.namespace'];
 
 export function foundVolumeOf({ Name: name, Driver: driver, Labels, Options }: EngineVolume): FoundVolume {
@@ -52,10 +53,6 @@ export function findVolume(api: DockerApi, name: string): Promise<EngineVolume |
 
 export async function deleteVolume(api: DockerApi, name: string): Promise<void> {
   await api.find({ method: 'DELETE', path: `/volumes/${inPath(name)}`, timeoutMs: REMOVE_TIMEOUT_MS });
-}
-
-export function listContainers(api: DockerApi, filters: Record<string, string[]>): Promise<Docker.ContainerInfo[]> {
-  return api.call({ method: 'GET', path: '/containers/json', query: { all: true, filters: JSON.stringify(filters) } });
 }
 
 /** Links add names with a second slash. */

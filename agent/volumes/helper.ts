@@ -3,7 +3,8 @@ import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type { HostContext } from '../facilities/context.ts';
 import { ApiError } from '../runtime/docker/api.ts';
-import { listContainers, nameOf } from './engine-volumes.ts';
+import { listContainers } from '../runtime/docker/lookups.ts';
+import { nameOf } from './engine-volumes.ts';
 
 const OWNER_LABEL = 'berth.helper';
 const NAME_LABEL = 'berth.helper-name';

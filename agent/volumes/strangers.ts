@@ -3,8 +3,9 @@ import { type Assignment, HELD_FOR_DATA } from '../../shared/model/task.ts';
 import { isForerunner, isSystemPath, type Stranger } from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { identityOf } from '../runtime/docker/labels.ts';
+import { listContainers } from '../runtime/docker/lookups.ts';
 import { EngineError } from '../runtime/engine.ts';
-import { listContainers, nameOf } from './engine-volumes.ts';
+import { nameOf } from './engine-volumes.ts';
 
 function writableMountsOf(info: Docker.ContainerInfo): Stranger[] {
   const labels = info.Labels ?? {};

@@ -89,7 +89,7 @@ export class Chronicle {
     for (const change of changes) {
       if (change.kind !== 'node' && change.kind !== 'service' && change.kind !== 'network') continue;
       const { kind: type, key, before, after } = change;
-      const changed = before && after ? updateOf(change) : {};
+      const changed = updateOf(change);
       if (!changed) continue;
       const id = type === 'node' ? key : idOf(type, key);
       const action = before && after ? 'update' : after ? 'create' : 'remove';

@@ -1,6 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { isOlder } from '../../shared/api-version.ts';
 import { streamEvents } from './events.ts';
 import { DockerError, sendError, sendJson } from './http.ts';
 import { NETWORKS } from './networks.ts';
@@ -28,15 +29,10 @@ const ELSEWHERE = new Map([
 
 type Read = <Result>(view: (scene: Scene) => Result) => Promise<Result>;
 
-function rankOf(version: string): number {
-  const [major = 0, minor = 0] = version.split('.').map(Number);
-  return major * 1000 + minor;
-}
-
 function checkVersion(version: string): void {
-  if (rankOf(version) > rankOf(API_VERSION))
+  if (isOlder(API_VERSION, version))
     throw new DockerError(400, `client version ${version} is too new. Maximum supported API version is ${API_VERSION}`);
-  if (rankOf(version) < rankOf(MIN_API_VERSION))
+  if (isOlder(version, MIN_API_VERSION))
     throw new DockerError(
       400,
       `client version ${version} is too old. Minimum supported API version is ${MIN_API_VERSION}`,

@@ -3,7 +3,7 @@ import type { View } from '../view.ts';
 
 const TASKS = 'tasks.';
 
-export function sharesNetwork(caller: Endpoint, networks: string[]): boolean {
+function sharesNetwork(caller: Endpoint, networks: string[]): boolean {
   return networks.some((network) => caller.networks.includes(network));
 }
 

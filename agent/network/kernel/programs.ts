@@ -11,6 +11,7 @@ function searchPath(): string[] {
   return [...(process.env.PATH?.split(delimiter) ?? []), '/usr/sbin', '/sbin'].filter(Boolean);
 }
 
+/** With no token of the agent's, no setting such as TAR_OPTIONS, and names as the bytes that they are. */
 export function programEnv(): NodeJS.ProcessEnv {
   return { PATH: searchPath().join(delimiter), LC_ALL: 'C' };
 }

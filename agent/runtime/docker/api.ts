@@ -1,13 +1,13 @@
 import type { IncomingMessage } from 'node:http';
 import { addAbortSignal, type Duplex, type Readable } from 'node:stream';
 import Modem from 'docker-modem';
+import { isOlder } from '../../../shared/api-version.ts';
 import type { Clock } from '../../../shared/clock.ts';
 import { messageOf } from '../../../shared/errors.ts';
 import { hasCode } from '../../../shared/host/files.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import { EngineError } from '../engine.ts';
 import { Pulse } from './pulse.ts';
-import { isOlder } from './versions.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 export const PING_TIMEOUT_MS = 8000;

@@ -1,12 +1,12 @@
 import type { Readable } from 'node:stream';
 import type Modem from 'docker-modem';
 import type { Clock } from '../../../shared/clock.ts';
+import { jsonLines } from '../../../shared/streams.ts';
 import type { Engine, EngineWatcher, Owner } from '../engine.ts';
 import { DockerApi } from './api.ts';
 import { describe, greet } from './describe.ts';
 import { isOwnedBy, type Labels, NAME_LABEL } from './labels.ts';
 import { justAfter } from './log-lines.ts';
-import { jsonLines } from './pull.ts';
 import { DockerSession } from './session.ts';
 
 const EVENTS = ['create', 'start', 'die', 'destroy', 'health_status', 'pause', 'unpause', 'rename'];

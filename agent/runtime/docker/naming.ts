@@ -1,14 +1,12 @@
 // A container is created under its task's name, which no other can have. One with a `container_name` takes that just
 // before it starts, and gives it back only when another container of ours needs it.
+
 import type Docker from 'dockerode';
 import { type ContainerView, EngineError, isAlive, type Owner } from '../engine.ts';
-import { type DockerApi, inPath } from './api.ts';
+import type { DockerApi } from './api.ts';
 import { NAME_LABEL, ownerFilter } from './labels.ts';
+import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
 import { viewOf } from './views.ts';
-
-export function inspectAny(api: DockerApi, nameOrId: string): Promise<Docker.ContainerInspectInfo | undefined> {
-  return api.find({ method: 'GET', path: `/containers/${inPath(nameOrId)}/json` });
-}
 
 /** What someone runs from a `docker commit` of ours, under the same name, has all its labels, but from its image. */
 async function ownView(
@@ -18,18 +16,16 @@ async function ownView(
 ): Promise<ContainerView | undefined> {
   const view = info && viewOf(info, owner);
   if (!info || !view?.givenName) return view;
-  const image = await api.find<Docker.ImageInspectInfo>({ method: 'GET', path: `/images/${inPath(info.Image)}/json` });
+  const image = await inspectImage(api, info.Image);
   return image?.Config?.Labels?.['berth.task'] === view.taskId ? undefined : view;
 }
 
 /** The container of ours that was created under this name, whichever of its two it has now. */
 export async function findOwn(api: DockerApi, name: string, owner: Owner): Promise<ContainerView | undefined> {
-  const info = await inspectAny(api, name);
+  const info = await inspectContainer(api, name);
   if (info?.Name === `/${name}`) return viewOf(info, owner);
-  const filters = JSON.stringify({ label: [...ownerFilter(owner), `${NAME_LABEL}=${name}`] });
-  const query = { all: true, filters };
-  for (const { Id } of await api.call<Docker.ContainerInfo[]>({ method: 'GET', path: '/containers/json', query })) {
-    const view = await ownView(api, await inspectAny(api, Id), owner);
+  for (const { Id } of await listContainers(api, { label: [...ownerFilter(owner), `${NAME_LABEL}=${name}`] })) {
+    const view = await ownView(api, await inspectContainer(api, Id), owner);
     if (view) return view;
   }
   return undefined;
@@ -38,8 +34,7 @@ export async function findOwn(api: DockerApi, name: string, owner: Owner): Promi
 export async function giveName(api: DockerApi, id: string, wanted: string, owner: Owner): Promise<void> {
   const rename = (containerId: string, name: string): Promise<unknown> =>
     api.call({ method: 'POST', path: `/containers/${containerId}/rename`, query: { name } });
-  const info = await inspectAny(api, wanted);
-  // The engine also matches the start of an id, and `db` is one.
+  const info = await inspectContainer(api, wanted);
   if (info?.Name === `/${wanted}`) {
     if (info.Id === id) return;
     const holder = await ownView(api, info, owner);

@@ -1,8 +1,8 @@
-import type { Readable } from 'node:stream';
 import type { Clock } from '../../../shared/clock.ts';
 import { hider } from '../../../shared/hide.ts';
 import type { RegistryLogin } from '../../../shared/model/image.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
+import { jsonLines } from '../../../shared/streams.ts';
 import { EngineError } from '../engine.ts';
 import { ApiError, type DockerApi } from './api.ts';
 import { explainPullError } from './explain.ts';
@@ -14,15 +14,6 @@ export interface Progress {
   status?: string;
   error?: string;
   errorDetail?: { message?: string };
-}
-
-export async function* jsonLines<Line>(stream: Readable): AsyncGenerator<Line> {
-  let rest = '';
-  for await (const chunk of stream.setEncoding('utf8')) {
-    const lines = (rest + chunk).split('\n');
-    rest = lines.pop() ?? '';
-    for (const line of lines) if (line.trim()) yield JSON.parse(line) as Line;
-  }
 }
 
 /** The engine passes on a registry's answer, which may quote the request. */

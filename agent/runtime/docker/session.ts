@@ -1,5 +1,6 @@
 import { stat } from 'node:fs/promises';
 import type Docker from 'dockerode';
+import { isOlder } from '../../../shared/api-version.ts';
 import type { Clock } from '../../../shared/clock.ts';
 import { type EngineNeed, engineNeedsOf } from '../../../shared/engine-needs.ts';
 import type { ExecCommand } from '../../../shared/exec.ts';
@@ -32,10 +33,10 @@ import { explainContainerError, explainNetworkError, explainPullError, missingBi
 import { runHook } from './hook.ts';
 import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
-import { findOwn, giveName, inspectAny } from './naming.ts';
+import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
+import { findOwn, giveName } from './naming.ts';
 import { endpointOf, firstNetworkOf, networkRequest } from './networks.ts';
 import { Puller } from './pull.ts';
-import { isOlder } from './versions.ts';
 import { borrowedBy, isBuiltFor, networkViewOf, sketchOf } from './views.ts';
 
 /** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
@@ -74,8 +75,7 @@ export class DockerSession implements EngineSession {
   }
 
   async listContainers(): Promise<ContainerView[]> {
-    const query = { all: true, filters: JSON.stringify({ label: ownerFilter(this.owner) }) };
-    const all = await this.api.call<Docker.ContainerInfo[]>({ method: 'GET', path: '/containers/json', query });
+    const all = await listContainers(this.api, { label: ownerFilter(this.owner) });
     return all.flatMap((info) => sketchOf(info, this.owner));
   }
 
@@ -84,8 +84,7 @@ export class DockerSession implements EngineSession {
   }
 
   async findNeighbour(name: string): Promise<Neighbour | undefined> {
-    const info = await inspectAny(this.api, name);
-    // The engine also matches the start of an id, and `db` is one.
+    const info = await inspectContainer(this.api, name);
     if (!info || (info.Name !== `/${name}` && name.length < SHORT_ID_LENGTH)) return undefined;
     return { id: info.Id, isRunning: info.State.Running && !info.State.Restarting, startedAt: info.State.StartedAt };
   }
@@ -150,8 +149,7 @@ export class DockerSession implements EngineSession {
 
   async hasImage(image: string, platform?: string): Promise<boolean> {
     try {
-      const path = `/images/${inPath(image)}/json`;
-      const found = await this.api.find<Docker.ImageInspectInfo>({ method: 'GET', path });
+      const found = await inspectImage(this.api, image);
       return found !== undefined && (platform === undefined || isBuiltFor(found, platform));
     } catch (error) {
       throw error instanceof ApiError ? explainPullError(image, error.message) : error;
@@ -196,7 +194,7 @@ export class DockerSession implements EngineSession {
   async *logs(containerId: string, { follow, tail, after }: LogQuery, signal: AbortSignal): AsyncGenerator<LogLine[]> {
     const query = { stdout: true, stderr: true, timestamps: true, follow, tail, since: after && justAfter(after) };
     try {
-      const hasTerminal = (await inspectAny(this.api, containerId))?.Config.Tty;
+      const hasTerminal = (await inspectContainer(this.api, containerId))?.Config.Tty;
       const path = `/containers/${containerId}/logs`;
       yield* logLines(await this.api.stream({ method: 'GET', path, query, signal }), hasTerminal);
     } catch (error) {
