@@ -22,7 +22,7 @@ function toAgent(protocol: string, gateway: string): string {
 
 /**
  * Replaces the table with all that doesn't depend on peers, services or tasks. `ownAddress` is where the tunnel's
- * packets arrive, unless the node is behind a NAT.
+ * packets arrive, unless the node is behind a NAT. Every packet passes `guard` and `forward`, so their rules compare before they look in a set.
  */
 export function frame(settings: NetworkSettings, ownAddress: string | undefined): string {
   const { range, serviceRange, subnet, port, mtu } = settings;
@@ -47,10 +47,10 @@ table ip ${TABLE} {
   chain guard {
     type filter hook prerouting priority -300;
     # route_localnet would let these through to what listens on the host's loopback.
-    iifname ${ours} ip daddr 127.0.0.0/8 drop
-    iifname ${ours} ip saddr 127.0.0.0/8 drop
-    iifname ${bridge} ip saddr != ${subnet} drop
-    iifname ${bridge} ip saddr ${gateway} drop
+    ip daddr 127.0.0.0/8 iifname ${ours} drop
+    ip saddr 127.0.0.0/8 iifname ${ours} drop
+    ip saddr != ${subnet} iifname ${bridge} drop
+    ip saddr ${gateway} iifname ${bridge} drop
   }
 
   chain lookup {
@@ -115,8 +115,10 @@ table ip ${TABLE} {
     type filter hook forward priority -10;
     # Masqueraded, a container's packet would pass for this node's own at a peer's tunnel.
     udp dport ${port} ip daddr @nodes ip saddr != @nodes drop
-    iifname ${ours} goto reach
-    oifname ${ours} goto reach
+    iifname ${bridge} goto reach
+    oifname ${bridge} goto reach
+    iifname ${tunnel} goto reach
+    oifname ${tunnel} goto reach
   }
   chain input {
     type filter hook input priority -10;
