@@ -19,10 +19,11 @@ async function boot() {
   manager = await startManager({ dataDir, listen: { host: '127.0.0.1', port: 0 }, advertise: [], log });
 }
 
+// The first start loads the manager, which on a busy machine outlasts a hook's usual time.
 beforeEach(async () => {
   dataDir = isolate();
   await boot();
-});
+}, 60_000);
 afterEach(() => manager.stop());
 
 function composeFile(replicas) {
