@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { access } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
-import type { Readable } from 'node:stream';
+import { PassThrough, type Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import type { CopyMethod } from '../../shared/volumes.ts';
@@ -52,6 +52,11 @@ export async function reachesFiles(api: DockerApi): Promise<boolean> {
   return (await Promise.allSettled(probes)).every(({ status }) => status === 'fulfilled');
 }
 
+/** When a process exits, Node throws away the output that nobody has begun to read. This keeps it for a late reader. */
+export function keptOutput(stdout: Readable): Readable {
+  return stdout.pipe(new PassThrough());
+}
+
 async function withTar<Result>(
   { api, volume, helperId, signal }: OpenVolume,
   args: string[],
@@ -83,7 +88,9 @@ export const ARCHIVERS: Record<CopyMethod, Archiver> = {
   files: {
     read(open, form, use) {
       const args = ['--create', '--format=posix', '--sort=name', '--atime-preserve=system'];
-      return withTar(open, [...args, ...(form === 'compact' ? ['--sparse'] : []), '.'], ({ stdout }) => use(stdout));
+      return withTar(open, [...args, ...(form === 'compact' ? ['--sparse'] : []), '.'], ({ stdout }) =>
+        use(keptOutput(stdout)),
+      );
     },
     write: (open, archive) =>
       withTar(open, ['--extract', '--same-owner', '--same-permissions', '--ignore-zeros'], ({ stdin }) =>

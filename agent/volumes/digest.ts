@@ -7,8 +7,10 @@ import type { TreeDigest } from '../../shared/volumes.ts';
 export async function digestOf(archive: Readable): Promise<TreeDigest> {
   const entries = (await import('tar-stream')).extract();
   const [tree, extras] = [createHash('sha256'), createHash('sha256')];
+  let count = 0;
   const hashAll = async (): Promise<void> => {
     for await (const entry of entries) {
+      count++;
       const { name, type, size, linkname, mode, devmajor, devminor, uid, gid, mtime } = entry.header;
       const pax = (entry.header as { pax?: Record<string, string> | null }).pax ?? {};
       const owner = [Number(pax.uid ?? uid), Number(pax.gid ?? gid)];
@@ -20,5 +22,7 @@ export async function digestOf(archive: Readable): Promise<TreeDigest> {
     }
   };
   await Promise.all([pipeline(archive, entries), hashAll()]);
+  // Even an empty volume has its own folder. Two archives that were both lost would otherwise match.
+  if (count === 0) throw new Error("the volume's archive is empty");
   return { tree: tree.digest('hex'), extras: extras.digest('hex') };
 }
