@@ -55,7 +55,7 @@ export class Attachments {
     const file = join(this.folder, task.id);
     this.taskIds.add(task.id);
     await mkdir(this.folder, { recursive: true });
-    await writeFile(file, resolverFile(gateway, task.container.settings ?? {}, await resolverConfig()));
+    await writeFile(file, resolverFile(gateway, task.container.settings ?? {}, resolverConfig()));
     // Whatever the agent's umask, the container's user has to read it.
     await chmod(file, 0o644);
     return attached(task, gateway, canBindFiles ? file : undefined);
