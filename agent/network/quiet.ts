@@ -13,9 +13,9 @@ export function isOpen(flow: string): boolean {
 }
 
 /** Read line by line, since a busy task leaves megabytes of closed flows. */
-async function hasOpenFlow(address: string): Promise<boolean> {
+async function hasOpenFlow(address: string, signal: AbortSignal): Promise<boolean> {
   const args = ['-L', '-f', 'ipv4', '--reply-src', address];
-  const child = spawn('conntrack', args, { env: programEnv(), stdio: ['ignore', 'pipe', 'ignore'] });
+  const child = spawn('conntrack', args, { env: programEnv(), signal, stdio: ['ignore', 'pipe', 'ignore'] });
   let isFound = false;
   createInterface({ input: child.stdout }).on('line', (flow) => {
     if (isFound || !isOpen(flow)) return;
@@ -31,7 +31,7 @@ export async function awaitQuiet(addresses: string[], signal: AbortSignal): Prom
   const left = [...addresses];
   for (const pauseMs of PAUSES_MS) {
     await sleep(pauseMs, undefined, { signal });
-    while (left[0] !== undefined && !(await hasOpenFlow(left[0]))) left.shift();
+    while (left[0] !== undefined && !(await hasOpenFlow(left[0], signal))) left.shift();
     if (left.length === 0) return true;
   }
   return false;
