@@ -22,10 +22,15 @@ export class Facilities {
     return this.all.find(({ images }) => images)?.images ?? FROM_REGISTRY;
   }
 
-  async prepare(task: Assignment, signal: AbortSignal): Promise<Assignment> {
+  async prepare(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment> {
     let prepared = task;
-    for (const facility of this.all) if (facility.prepare) prepared = await facility.prepare(prepared, signal);
+    for (const facility of this.all)
+      if (facility.prepare) prepared = await facility.prepare(prepared, signal, container);
     return prepared;
+  }
+
+  afterStart(task: Assignment): void {
+    for (const facility of this.all) facility.afterStart?.(task);
   }
 
   held(): Set<string> {

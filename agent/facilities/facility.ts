@@ -27,9 +27,11 @@ export interface Facility {
   /**
    * Runs before a container is created and before each of its starts, so it must be repeatable, and give the same each
    * time: the task as the engine is to get it. An EngineError that is `refused` rejects the task, and any other error is
-   * shown as its reason and tried again.
+   * shown as its reason and tried again. Before a start it is given the container, whose mounts can no longer change.
    */
-  prepare?(task: Assignment, signal: AbortSignal): Promise<Assignment>;
+  prepare?(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment>;
+  /** The engine has answered a call to start the task's container. */
+  afterStart?(task: Assignment): void;
   /** The tasks for which something is to be undone, those of the agent's earlier runs too. */
   held?(): Iterable<string>;
   /** Once the task's container will never run again. It is tried until it succeeds, and only then is the end reported. */

@@ -78,6 +78,7 @@ export class BridgePorts {
   private seenDevices = '';
   private triesLeft = 0;
   private guarded: Set<string> | undefined;
+  private isDue = false;
   private looking: Promise<void> | undefined;
   private complaint: string | undefined;
 
@@ -91,22 +92,33 @@ export class BridgePorts {
     this.guarded = undefined;
   }
 
+  /** The last look left a port that it could not tie to a task. */
+  get isUnfinished(): boolean {
+    return this.triesLeft > 0;
+  }
+
   /** It starts no program unless the host's devices have changed, and never rejects. */
   look(): Promise<void> {
-    this.looking ??= this.mend()
-      .catch((error: unknown) => {
-        const complaint = `can't tie the bridge's ports to their tasks: ${messageOf(error)}`;
-        if (this.triesLeft === 0 && complaint !== this.complaint) this.context.log.warn({}, complaint);
-        if (this.triesLeft === 0) this.complaint = complaint;
-      })
-      .finally(() => {
-        this.looking = undefined;
-      });
+    // A look that is under way may have listed the ports before this caller's came.
+    this.isDue = true;
+    this.looking ??= this.lookWhileDue();
     return this.looking;
   }
 
   async settled(): Promise<void> {
     await this.looking;
+  }
+
+  private async lookWhileDue(): Promise<void> {
+    while (this.isDue) {
+      this.isDue = false;
+      await this.mend().catch((error: unknown) => {
+        const complaint = `can't tie the bridge's ports to their tasks: ${messageOf(error)}`;
+        if (this.triesLeft === 0 && complaint !== this.complaint) this.context.log.warn({}, complaint);
+        if (this.triesLeft === 0) this.complaint = complaint;
+      });
+    }
+    this.looking = undefined;
   }
 
   private async mend(): Promise<void> {

@@ -136,8 +136,14 @@ export class ClusterNetwork implements Facility {
     if (!task.network) return task;
     const settings = await this.whenKnown(task, signal);
     await this.ensureDockerNetwork();
-    this.pollers.ports.hurry(HURRY_MS);
     return this.attachments.attach(task, gatewayOf(settings.subnet), this.admission.canBindFiles);
+  }
+
+  /** A look during the start would only wait for it, since the engine shows no container while it starts it. */
+  afterStart({ network }: Assignment): void {
+    if (!network || !this.isUp || this.stopping.signal.aborted) return;
+    const { ports } = this.datapath;
+    void ports.look().then(() => ports.isUnfinished && this.pollers.ports.hurry(HURRY_MS));
   }
 
   held(): Iterable<string> {
@@ -172,7 +178,7 @@ export class ClusterNetwork implements Facility {
     this.stopping.abort();
     this.cancelRetry?.();
     await Promise.all([this.pollers.host.stop(), this.pollers.ports.stop(), this.checking, this.working]);
-    await Promise.allSettled([this.ensuring]);
+    await Promise.allSettled([this.ensuring, this.datapath.ports.settled()]);
   }
 
   private obstacle(): string | undefined {

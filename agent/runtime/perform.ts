@@ -37,8 +37,13 @@ export async function perform(
       return { container: await engine.inspect(step.name) };
     case 'create':
       return { container: await engine.create(await facilities.prepare(step.task, signal)) };
-    case 'start':
-      return engine.start(await facilities.prepare(step.task, signal), step.container, step.rejoin).then(nothing);
+    case 'start': {
+      const { task, container, rejoin } = step;
+      const prepared = await facilities.prepare(task, signal, container);
+      // A call that fails may have started it all the same.
+      await engine.start(prepared, container, rejoin).finally(() => facilities.afterStart(task));
+      return {};
+    }
     case 'post-start':
       return { hookFailure: await runHooks('post_start', step.forTask, step.container, engine) };
     case 'stop': {

@@ -77,12 +77,16 @@ export class AnonymousVolumes {
     }
   }
 
-  async prepare(task: Assignment): Promise<Assignment> {
+  async prepare(task: Assignment, container?: ContainerView): Promise<Assignment> {
+    if (container && !container.anonymous) {
+      // A new one has yet to be inspected, and one that is removed by hand gives no notice.
+      if (container.status === 'created') await this.beforeRemove(container);
+      return task;
+    }
     const { docker, owner } = this.context;
     const { mounts = [], settings } = task.container;
     const slot = withoutRun(task.slot);
     const name = [`${task.service}.${slot}`, ...(settings?.containerName ? [settings.containerName] : [])];
-    // The task's own container is among them before its start: one that is removed by hand gives no notice.
     for (const info of await listContainers(docker(), { label: ownerFilter(owner), name })) await this.noteIfNew(info);
     const { lineage = 'first' } = task;
     const heirlooms = [...this.saved.all.values()]

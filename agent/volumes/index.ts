@@ -101,11 +101,11 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
   }
 
   return {
-    async prepare(task) {
+    async prepare(task, _signal, container) {
       await copies.guard(task);
       await sightings.guard(task);
       await awaitForerunners(context, task);
-      return anonymous.prepare(task);
+      return anonymous.prepare(task, container);
     },
     assigned: (tasks) => sightings.assigned(tasks),
     beforeRemove: (container) => anonymous.beforeRemove(container),
