@@ -18,6 +18,8 @@ export const CLUSTER_NAME = /^[a-zA-Z0-9][\w.-]{0,62}$/;
 export interface Login {
   name: string;
   token: string;
+  /** As the manager took it at the login. */
+  kind?: 'admin' | 'read';
   /** As a manager last listed them. The token names only those that there were when it was made. */
   managers?: string[];
 }

@@ -100,7 +100,7 @@ export async function buildProgram(context: Context, first: string = ''): Promis
       writeErr: (text) => output.complain(text.trimEnd()),
     })
     .showHelpAfterError('Add --help to see how it is used.')
-    .addHelpText('after', examples('berth up', 'berth deploy -f compose.yaml demo', 'berth ps demo'))
+    .addHelpText('after', examples('berth install up', 'berth deploy -f compose.yaml demo', 'berth ps demo'))
     .hook('preAction', (root, command) => prepare(context, root, command));
   const isAlone = Object.hasOwn(COMMANDS, first) && !NEED_ALL.includes(first);
   const needed = Object.entries(COMMANDS).filter(([name]) => !isAlone || name === first);

@@ -45,6 +45,8 @@ export const ServiceView = z.object({
   job: z
     .object({
       schedule: z.string().nullable(),
+      /** Left out: UTC. */
+      timezone: z.string().optional(),
       nextRunAt: z.string().nullable(),
       /** Of the latest run, whose slots `desired` and `running` count too. */
       completed: z.int(),

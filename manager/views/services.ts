@@ -20,6 +20,7 @@ function jobView({ job, schedule }: Service, slots: FilledSlot[]): ServiceView['
   if (!job) return null;
   return {
     schedule: schedule?.cron ?? null,
+    ...(schedule?.timezone && { timezone: schedule.timezone }),
     nextRunAt: timeOf(job.nextAtMs),
     completed: slots.filter(isComplete).length,
     lastResult: job.last?.result ?? null,

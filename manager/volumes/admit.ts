@@ -115,7 +115,9 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
       const offer = offerTo(state, to, task);
       const isUnplaced = task?.nodeId === undefined && task?.unplacedAtMs !== undefined;
       const complaint = isUnplaced ? judge.objections(offer)[0]?.message : judge.complaint(offer, ['eligibility']);
-      if (complaint && task?.nodeId !== to.id) refuse(`${name} could not run on ${to.name}: ${complaint}`);
+      const isTied = (service.spec.placement.projectNodeId ?? to.id) !== to.id;
+      const wayOut = isTied ? "; give it the project's files as configs, which go to any node, and deploy first" : '';
+      if (complaint && task?.nodeId !== to.id) refuse(`${name} could not run on ${to.name}: ${complaint}${wayOut}`);
     }
   } finally {
     state.rollBack(0);

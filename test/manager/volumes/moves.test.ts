@@ -117,3 +117,9 @@ test('a move is refused if it is unclear which volume is meant, or there is noth
   world.silence('small');
   expect(() => world.propose('a', 'small', 'n1')).toThrow('small is not answering');
 });
+
+test("a move that the project's folder forbids names the way out", () => {
+  const world = worldWith(['a']);
+  world.deploy({ db: service({ mounts: [mount('a')], placement: { projectNodeId: world.node('n1').id } }) }).settle();
+  expect(() => world.propose('a', 'n2')).toThrow(/folder, which is on n1; give it .* as configs/);
+});
