@@ -12,6 +12,11 @@ export async function startManager(options: ManagerOptions): Promise<RunningMana
   return (await import('./host/start.ts')).startManager(options);
 }
 
+/** Throws InputError if the files are no certificate and its key. */
+export async function checkCertificate(files: NonNullable<ManagerOptions['certificate']>): Promise<void> {
+  return (await import('./host/public-certificate.ts')).checkCertificate(files);
+}
+
 /** Plans on made-up nodes, as `node ls --json` prints them. Throws InputError with the JSON path of what is wrong. */
 export async function planOffline(stack: StackSpec, nodes: unknown): Promise<Plan> {
   return (await import('./plan/offline.ts')).planOffline(stack, nodes);

@@ -262,6 +262,8 @@ export const TokenRequest = z.strictObject({
     .optional(),
   /** For an agent token: the role of the nodes that join with it. */
   role: NodeRole.optional(),
+  /** For an agent token: a node that is gone. The token lets one agent take its place, and no other join. */
+  replaces: z.string().max(255).optional(),
   /** Left out: a day for tokens that join a machine, and no end for the others. */
   ttlMs: z
     .int()

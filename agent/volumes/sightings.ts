@@ -23,13 +23,14 @@ interface Pinned {
   source: string;
   name: string;
   pin: string;
+  wasSeen: boolean | undefined;
 }
 
 function pinnedOf({ pinned = [], container: { mounts = [] } }: Assignment): Pinned[] {
-  return pinned.flatMap(({ target, name, pin }) => {
+  return pinned.flatMap(({ target, name, pin, wasSeen }) => {
     const mount = mounts.find((each) => each.target === target);
     const isData = mount?.type === 'volume' || mount?.type === 'bind';
-    return isData && mount.source ? [{ type: mount.type, source: mount.source, name, pin }] : [];
+    return isData && mount.source ? [{ type: mount.type, source: mount.source, name, pin, wasSeen }] : [];
   });
 }
 
@@ -83,19 +84,20 @@ export class Sightings {
   }
 
   /** Gives what has been lost since it was last seen, or else notes how it is now. */
-  private async check({ type, source, pin }: Pinned): Promise<string | undefined> {
+  private async check({ type, source, pin, wasSeen }: Pinned): Promise<string | undefined> {
     const saved = this.saved.all.get(source);
     const before = saved?.pin === pin ? saved : undefined;
+    const isExpected = before !== undefined || wasSeen;
     let folder: string | undefined = source;
     if (type === 'volume') {
       const volume = await findVolume(this.context.docker(), source);
-      if (!volume) return before && `the volume ${source} is gone`;
+      if (!volume) return isExpected ? `the volume ${source} is gone` : undefined;
       folder = /(^|,)r?bind(,|$)/.test(volume.Options?.o ?? '') ? volume.Options?.device : undefined;
     }
     let mountPoint: string | undefined;
     if (folder !== undefined) {
       const [state] = await this.looker.look([folder]);
-      if (state === 'missing') return before && `${folder} is gone, or its disk is not mounted`;
+      if (state === 'missing') return isExpected ? `${folder} is gone, or its disk is not mounted` : undefined;
       if (!state) return undefined;
       mountPoint = (await this.looker.mountPointOf(folder)) ?? before?.mountPoint;
       if (isUncovered(before?.mountPoint, mountPoint))

@@ -2,6 +2,7 @@ import type { TokenRequest } from '../../shared/api.ts';
 import { sha256 } from '../../shared/canonical.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
 import { tokenId } from '../../shared/token.ts';
+import { findNode } from '../state/find.ts';
 import type { Token } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 
@@ -32,6 +33,8 @@ export function createToken(turn: Turn, request: TokenRequest, secret: string, a
   const { tokens } = turn.state;
   const { kind, role } = request;
   if (role && kind !== 'agent') throw new InputError('only an agent token has a role');
+  if (request.replaces !== undefined && kind !== 'agent') throw new InputError('only an agent token replaces a node');
+  const replaces = request.replaces === undefined ? undefined : findNode(turn.state, request.replaces).secretHash;
   if (RESERVED_NAME.test(request.name ?? ''))
     throw new InputError(`the audit trail keeps the name ${request.name} for the manager; choose another`);
   for (const old of [...tokens.values()]) {
@@ -52,6 +55,7 @@ export function createToken(turn: Turn, request: TokenRequest, secret: string, a
     actor: own,
     kind,
     role: kind === 'agent' ? (role ?? 'worker') : undefined,
+    ...(replaces && { replaces }),
     secretHash: sha256(secret),
     createdAtMs: turn.nowMs,
     expiresAtMs: ttlMs === undefined ? undefined : turn.nowMs + ttlMs,

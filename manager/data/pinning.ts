@@ -34,7 +34,9 @@ export function pinnedMounts(state: State, task: Task, handed: ContainerSpec): A
     mountedOf(spec, mount).flatMap((mounted) => {
       const pin = mounted.isLifted ? undefined : state.pins.anyAt(nodeId, inSlot(mounted, spec, baseOf(task)));
       const { target } = handed.mounts?.[index] ?? mount;
-      return pin ? [{ target, name: nameOn(state.nodes.get(nodeId), pin), pin: pin.origin ?? 'first' }] : [];
+      if (!pin) return [];
+      const name = nameOn(state.nodes.get(nodeId), pin);
+      return [{ target, name, pin: pin.origin ?? 'first', ...(pin.isInherited && { wasSeen: true }) }];
     }),
   );
   return pinned?.length ? pinned : undefined;
@@ -50,8 +52,9 @@ function pinAt(state: State, task: Task, node: Node, unprovenBy: string | undefi
     if (!pinsOn(state, node.id, mounted)) {
       if (pin && mounted.writes) table.delete(pinKey(pin));
     } else if (pin?.nodeId !== node.id) {
-      const { origin } = state.pins.anyAt(node.id, mounted) ?? { origin: task.id };
-      table.put({ service, slot, kind, name, nodeId: node.id, nodeName: node.name, unprovenBy, origin });
+      const { origin, isInherited } = state.pins.anyAt(node.id, mounted) ?? { origin: task.id };
+      const history = { origin, ...(isInherited && { isInherited }) };
+      table.put({ service, slot, kind, name, nodeId: node.id, nodeName: node.name, unprovenBy, ...history });
     } else if (pin.unprovenBy !== undefined && pin.unprovenBy !== unprovenBy) {
       // An earlier task has yet to say whether it had a container, so this one's failure must not undo the pin.
       table.put({ ...pin, unprovenBy: undefined });

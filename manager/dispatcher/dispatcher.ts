@@ -7,6 +7,7 @@ import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports }
 import { confirmRestore } from '../commands/cluster.ts';
 import { emitNodeEvent } from '../commands/nodes.ts';
 import type { Command, Loop } from '../loop.ts';
+import { endsCredential } from '../state/credentials.ts';
 import type { Change, Presence } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
@@ -292,11 +293,11 @@ export class Dispatcher {
 
   private publish(changes: Change[]): void {
     for (const change of changes) {
-      if (change.kind !== 'node' || change.after) continue;
+      if (change.kind !== 'node' || !endsCredential(change)) continue;
       const session = this.sessions.get(change.key);
       session?.send(REMOVED);
       if (session) this.drop(session);
-      this.liveness.forget(change.key);
+      if (!change.after) this.liveness.forget(change.key);
     }
     this.network.publish(changes);
     if (changes.some((change) => change.kind === 'cluster' && change.before?.restored && !change.after?.restored)) {

@@ -32,6 +32,11 @@ async function load({ certFile, keyFile }: CertificateFiles): Promise<Loaded> {
   }
 }
 
+/** Throws as `publicCertificate` does. */
+export async function checkCertificate(files: CertificateFiles): Promise<void> {
+  await load(files);
+}
+
 /**
  * Serves the user's certificate to a client that asks for one of its names. All others get the cluster's own, which
  * agents and the CLI pin. Throws InputError if the files are no certificate and its key.

@@ -20,6 +20,8 @@ export interface Pin extends Data {
   unprovenBy?: string;
   /** The task that was first pinned to this data on this node. Another one tells the agent that the old data was given up. */
   origin?: string;
+  /** Its node's agent was replaced, and the new one has no memory of having seen the data. */
+  isInherited?: boolean;
 }
 
 export interface PinRecords {

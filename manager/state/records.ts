@@ -218,6 +218,8 @@ export interface Token {
   actor?: string;
   kind: TokenKind;
   role?: NodeRole;
+  /** The hash of the secret of the node whose place it gives. Its use changes that secret, so it works once. */
+  replaces?: string;
   secretHash: string;
   createdAtMs: number;
   expiresAtMs?: number;

@@ -37,9 +37,11 @@ export const Assignment = z.object({
   fenced: z.boolean().optional(),
   /**
    * The mounts that a slot is pinned to on this node, by target. What the agent has seen under one `pin` has to be there
-   * at every later start. `name` is the one that the user knows it by.
+   * at every later start. `name` is the one that the user knows it by. `wasSeen`: by an earlier agent of this node.
    */
-  pinned: z.array(z.object({ target: z.string(), name: z.string(), pin: z.string() })).optional(),
+  pinned: z
+    .array(z.object({ target: z.string(), name: z.string(), pin: z.string(), wasSeen: z.boolean().optional() }))
+    .optional(),
   /** Differs between a service and a removed one of the same name, whose anonymous volumes it doesn't get. */
   lineage: z.string().optional(),
   /** The NVIDIA GPUs and MIG slices that it was given, by UUID. */

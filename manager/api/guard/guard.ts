@@ -4,6 +4,7 @@ import type { Cancel } from '../../../shared/clock.ts';
 import { Refusal } from '../../../shared/errors.ts';
 import { hasExpired } from '../../commands/tokens.ts';
 import type { Front } from '../../host/front.ts';
+import { endsCredential } from '../../state/credentials.ts';
 import type { Node, Token } from '../../state/records.ts';
 import { type Access, authorize, authorizeNode, bearerOf } from '../auth.ts';
 import type { ApiParts } from '../context.ts';
@@ -35,8 +36,9 @@ export class Guard {
     this.parts = parts;
     this.failedLogins = new FailedLogins(parts.clock, parts.log);
     this.stopListening = parts.loop.listen((changes) => {
-      for (const { kind, key, after } of changes)
-        if (!after && (kind === 'token' || kind === 'node')) this.cut(kind, key);
+      for (const change of changes)
+        if ((change.kind === 'token' || change.kind === 'node') && endsCredential(change))
+          this.cut(change.kind, change.key);
     });
   }
 
