@@ -54,6 +54,10 @@ export function exclusivesOf({ container: { networkMode, ports = [], settings } 
   return [...ports.flatMap((port) => (port.published ? [`${port.published}/${port.protocol}`] : [])), ...names];
 }
 
+function slotOf({ service, slot }: Assignment): string {
+  return `${service}.${slot}`;
+}
+
 function checkVerdict({ task, container }: Situation): string {
   if (!container?.lastCheck) return '';
   const output = redact(container.lastCheck.output, task.container);
@@ -107,7 +111,7 @@ function bringUp({ task: assigned, name, container, loan, scene, leavers }: Situ
   );
   if (network) return { memory, step: { type: 'ensure-network', name: network.name, network, stack: task.stack } };
   if (!container) return { memory, step: { type: 'create', name, task } };
-  const slot = `${task.service}.${task.slot}`;
+  const slot = slotOf(task);
   const needed = exclusivesOf(task);
   const leaver = leavers.find((other) => other.slot === slot || needed.some((each) => other.exclusives.has(each)));
   if (leaver) return { memory, reason: `waiting for ${leaver.name} to stop` };
@@ -132,8 +136,18 @@ function judgeExit({ task, container, loan, nowMs }: Situation, before: TaskMemo
   return isInDoubt && nowMs < doubtedUntilMs ? { ...before, doubtedUntilMs } : afterExit(task, before, exit, nowMs);
 }
 
+/**
+ * Whether a task that waits for its turn gets its container while the one before it stops. Not one that mounts, shares
+ * or joins anything of the node's, since what it is to get may change until the manager lets it start.
+ */
+function isCreatedAhead({ task, container, scene, leavers }: Situation): boolean {
+  const { mounts, files, networkMode, networks } = task.container;
+  if (container || mounts?.length || files?.length || networkMode || networks?.length) return false;
+  return leavers.some(({ slot }) => slot === slotOf(task)) && !loanOf(task, container, scene);
+}
+
 function whileDown(situation: Situation, before: TaskMemory): Verdict {
-  const { task, container, scene, nowMs } = situation;
+  const { task, name, container, scene, nowMs } = situation;
   const { refusal } = before;
   const hasRun = before.started || container?.status === 'exited' || container?.status === 'dead';
   let memory = before;
@@ -150,7 +164,8 @@ function whileDown(situation: Situation, before: TaskMemory): Verdict {
   if (task.fenced && scene.isCutOff) return { memory, reason: CUT_OFF };
   if (memory.restart && nowMs < memory.restart.atMs) return { memory, wakeAtMs: memory.restart.atMs };
   if (task.desired === 'running') return bringUp(situation, memory);
-  return memory.image === 'present' ? { memory } : getImage(task, memory);
+  if (memory.image !== 'present') return getImage(task, memory);
+  return isCreatedAhead(situation) ? { memory, step: { type: 'create', name, task } } : { memory };
 }
 
 function shutDown({ task, name, container }: Situation, memory: TaskMemory): Verdict {
@@ -182,7 +197,11 @@ function judge(situation: Situation, memory: TaskMemory): Verdict | undefined {
   return { ...verdict, memory: { ...verdict.memory, refusal: undefined, interrupted: false } };
 }
 
-function reportOf({ task, container, scene }: Situation, { memory, up = false, reason, step }: Verdict): TaskReport {
+function reportOf(situation: Situation, { memory, up = false, reason, step }: Verdict): TaskReport {
+  const { task, scene } = situation;
+  // A manager takes a task with a container for one that may have run.
+  const isAhead = task.desired === 'ready' && situation.container?.status === 'created';
+  const container = isAhead ? undefined : situation.container;
   const { outcome, restart } = memory;
   const prepared = memory.image === 'present' || container !== undefined;
   const begun = memory.begun || memory.started || container !== undefined || (prepared && task.desired === 'running');

@@ -17,6 +17,22 @@ test('deciding changes nothing that it is given', () => {
   expect(scene).toEqual(before);
 });
 
+test('a facility is given the container before each start, and is told after it, whatever the answer', async () => {
+  const it = await node();
+  it.runtime.parts.facilities.add({
+    async prepare(assigned, _signal, container) {
+      it.engine.calls.push(`prepare ${container?.status}`);
+      return assigned;
+    },
+    afterStart: ({ id }) => it.engine.calls.push(`after ${id}`),
+  });
+  await it.assign([task('a')]);
+  expect(it.engine.calls.splice(1)).toEqual(['prepare undefined', 'create a', 'prepare created', 'start a', 'after a']);
+  it.engine.refusal = 'no';
+  await it.exit('a', 1);
+  expect(it.engine.calls.splice(1)).toEqual(['prepare exited', 'start a', 'after a']);
+});
+
 test('replicas share one pull and one network, and an untagged image means latest', async () => {
   const spec = { image: 'host:5000/box', networks: NETWORKS };
   const { engine } = await node(task('a', spec), task('b', spec));
@@ -44,6 +60,46 @@ test('a ready task gets its image and keeps its network, and nothing is created'
   await it.assign([task('new', { image: 'box:2', networks: NETWORKS }, { desired: 'ready' })]);
   expect(it.report('new')).toMatchObject({ state: 'assigned', prepared: true });
   expect([it.engine.containers.size, it.engine.networks.size]).toEqual([0, 1]);
+});
+
+test('a successor is created while its slot stops, and neither starts nor is reported before its turn', async () => {
+  const [old, next] = [task('old', {}, { slot: '1' }), task('new', {}, { slot: '1', desired: 'ready' })];
+  const it = await node(old, next);
+  it.engine.delayMs = (type) => (type === 'stop' ? 1000 : 0);
+  it.engine.calls.length = 0;
+  await it.assign([{ ...old, desired: 'shutdown' }, next]);
+  expect(it.engine.calls).toEqual(['stop old', 'create new']);
+  await it.clock.advance(1000);
+  await it.boot();
+  await it.assign([next]);
+  expect(it.engine.running()).toEqual([]);
+  for (const report of it.history.filter(({ id }) => id === 'new'))
+    expect(report).toMatchObject({ state: 'assigned', containerId: undefined });
+  await it.assign([{ ...next, desired: 'running' }]);
+  expect(it.engine.calls).toEqual(['stop old', 'create new', 'remove old', 'start new']);
+  expect(it.report('new')).toMatchObject({ up: true, restarts: 0, containerId: expect.any(String) });
+});
+
+test('a successor that was created ahead and is withdrawn leaves no container', async () => {
+  const old = task('old', {}, { slot: '1' });
+  const it = await node(old, task('new', {}, { slot: '1', desired: 'ready' }));
+  await it.assign([{ ...old, desired: 'shutdown' }, task('new', {}, { slot: '1', desired: 'ready' })]);
+  expect(it.engine.calls).toContain('create new');
+  await it.assign([]);
+  expect(it.engine.containers.size).toBe(0);
+});
+
+test.each([
+  { mounts: [{ type: 'volume', source: 'data', target: '/data' }] },
+  { files: [{ target: '/run/secrets/key' }] },
+  { networkMode: 'cni/lan' },
+  { networks: NETWORKS },
+  { shares: { pid: 'demo_vpn' } },
+])('a successor with %j is not created before its turn', async (spec) => {
+  const [old, next] = [task('old', {}, { slot: '1' }), task('new', spec, { slot: '1', desired: 'ready' })];
+  const it = await node(old, next);
+  await it.assign([{ ...old, desired: 'shutdown' }, next]);
+  expect(it.engine.calls).not.toContain('create new');
 });
 
 test('an image that was pruned after it was prepared is pulled again', async () => {
