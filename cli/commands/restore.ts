@@ -38,10 +38,13 @@ async function load({ dataDir, output }: Context, file: string, flags: RestoreFl
   const content = await decryptBackup(bytes, () => backupSecret(flags.keyFile, 'read'), file);
   const { restoreBackup } = await import('../../manager/index.ts');
   const restored = await restoreBackup(content, dataDir, etcd);
-  const { backupTakenAt, nodes, services } = restored;
+  const { backupTakenAt, nodes, services, managerNodes } = restored;
+  const own = managerNodes.length === 1 ? managerNodes[0] : `NAME (one of ${managerNodes.join(', ')})`;
+  const start = managerNodes.length === 0 ? 'manager' : `up --name ${own}`;
   output.result(restored, () => [
     `Restored the cluster as of ${backupTakenAt}: ${plural(nodes, 'node')} and ${plural(services, 'service')}.`,
-    `Start the manager${etcd ? ' with this --store' : ''}. If its address is new, restart the agents with --manager ADDRESS.`,
+    `Start the manager, with ${etcd ? 'this --store and ' : ''}the other flags that it had: berth install ${start}`,
+    'If its address is new, give each agent --manager ADDRESS.',
     'If the nodes have changed since, nothing happens to them until you confirm: see "berth restore --status".',
   ]);
 }

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { parseAddress } from '../../shared/address.ts';
-import type { NewToken, NodeView, TokenRequest } from '../../shared/api.ts';
+import type { NodeView } from '../../shared/api.ts';
 import { InputError, messageOf } from '../../shared/errors.ts';
 import { decodeToken } from '../../shared/token.ts';
 import { Cluster, pathOf } from '../cluster.ts';
@@ -11,6 +11,7 @@ import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples, timeoutOption, type WaitFlags } from '../flags.ts';
+import { ownToken } from '../install/own-token.ts';
 import { announce } from '../install/ready.ts';
 import { endpointLines } from '../output/endpoints.ts';
 import type { Session } from '../rollout.ts';
@@ -20,8 +21,6 @@ import { sleep } from '../time.ts';
 type UpFlags = AllManagerFlags & AgentFlags & FileFlags & WaitFlags;
 type ReadStack = Awaited<ReturnType<typeof readStack>>;
 
-/** It is revoked once used. The short life is for a process that is killed before that. */
-const OWN_TOKEN: TokenRequest = { kind: 'agent', role: 'manager', ttlMs: 10 * 60_000 };
 const ENGINE_POLL_MS = 250;
 
 /** Ends when the cluster is closed. There is no deadline, because an engine may be started at any time. */
@@ -60,7 +59,8 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
   const cluster = new Cluster(async () => credential);
   daemon.onStop(async () => cluster.close());
 
-  const own = (await hasJoined(dataDir)) ? undefined : await cluster.call<NewToken>('POST', '/v1/tokens', OWN_TOKEN);
+  const isOneOfSeveral = forManager.etcd !== undefined;
+  const own = (await hasJoined(dataDir)) ? undefined : await ownToken(cluster, forAgent.name, isOneOfSeveral);
   let node: string;
   try {
     const agent = await daemon.until(

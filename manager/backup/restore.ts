@@ -19,6 +19,8 @@ export interface Restored {
   backupTakenAt: string;
   nodes: number;
   services: number;
+  /** Those with the role `manager`, which is what `berth up` gives its own. */
+  managerNodes: string[];
 }
 
 function stateOf(entries: Entry[]): Promise<State> {
@@ -88,5 +90,6 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
     await unlock();
   }
   const backupTakenAt = new Date(heading.takenAtMs).toISOString();
-  return { clusterId: cluster.id, backupTakenAt, nodes: state.nodes.size, services: state.services.size };
+  const managerNodes = [...state.nodes.values()].flatMap(({ name, role }) => (role === 'manager' ? name : [])).sort();
+  return { clusterId: cluster.id, backupTakenAt, nodes: state.nodes.size, services: state.services.size, managerNodes };
 }

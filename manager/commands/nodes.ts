@@ -52,9 +52,41 @@ function admit(turn: Turn, { name, labels }: JoinRequest, secretHash: string, to
   return node;
 }
 
+function retireSecret({ state, nowMs }: Turn, { secretHash, name }: Node): void {
+  state.removedNodes.put({ secretHash, name, removedAtMs: nowMs });
+  const newestFirst = [...state.removedNodes.values()].sort((a, b) => b.removedAtMs - a.removedAtMs);
+  for (const old of newestFirst.slice(MAX_REMOVED_NODES)) state.removedNodes.delete(old.secretHash);
+}
+
+function checkIsGone({ state }: Turn, { id, name, status, address }: Node): void {
+  const presence = state.presenceOf(id);
+  if (presence === 'heard')
+    throw new Refusal('conflict', `the node ${name} is alive, at ${address}; give this one another --name`);
+  // A restored manager holds back from calling nodes down while most are silent, as they are if its address is new.
+  if (presence === 'expected' || (status !== 'down' && !state.cluster.restored))
+    throw new Refusal('unavailable', `waiting to be sure that the earlier ${name} is gone, before taking its place`);
+}
+
+/** The record stays, and with it the node's labels, tasks, pins, subnet and what moves have left on it. */
+function replace(turn: Turn, { name }: JoinRequest, secretHash: string, token: Token): Node {
+  const { state } = turn;
+  const before = state.nodesByName.get(name);
+  if (!before || before.secretHash !== token.replaces)
+    throw new Refusal('forbidden', 'this token was made to replace another node, or has been used');
+  checkIsGone(turn, before);
+  // What the earlier agent had seen is lost with it, and the new one would let Docker make a lost volume anew, empty.
+  for (const pin of [...state.pins.byNode.of(before.id).values()])
+    state.pins.tables.pin.put({ ...pin, isInherited: true, unprovenBy: undefined });
+  retireSecret(turn, before);
+  state.removedNodes.delete(secretHash);
+  emitNodeEvent(turn, before, 'replaced', 'was taken over by a new agent', token.name);
+  return state.nodes.put({ ...before, secretHash });
+}
+
 export function joinNode(turn: Turn, request: JoinRequest, token: Token): JoinAnswer {
   const secretHash = sha256(request.secret);
-  const node = turn.state.nodesBySecretHash.get(secretHash) ?? admit(turn, request, secretHash, token);
+  const enter = token.replaces === undefined ? admit : replace;
+  const node = turn.state.nodesBySecretHash.get(secretHash) ?? enter(turn, request, secretHash, token);
   return { clusterId: turn.state.cluster.id, nodeId: node.id, name: node.name };
 }
 
@@ -102,9 +134,7 @@ export function removeNode(turn: Turn, name: string, force: boolean, actor: stri
   const isDone = (task: Task): boolean => isWanted(task) && ['complete', 'failed'].includes(task.status.state);
   for (const task of tasks) if (!isDone(task)) state.tasks.delete(task.id);
   state.nodes.delete(node.id);
-  state.removedNodes.put({ secretHash: node.secretHash, name: node.name, removedAtMs: turn.nowMs });
-  const newestFirst = [...state.removedNodes.values()].sort((a, b) => b.removedAtMs - a.removedAtMs);
-  for (const { secretHash } of newestFirst.slice(MAX_REMOVED_NODES)) state.removedNodes.delete(secretHash);
+  retireSecret(turn, node);
   emitNodeEvent(
     turn,
     node,
