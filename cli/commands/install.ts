@@ -6,8 +6,8 @@ import { ROOT_DATA_DIR } from '../credential.ts';
 import { agentSettings } from '../daemon/flags.ts';
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';
-import { addRoleOptions, checkSettings, droppedFlags, readFlags, settle } from '../install/settings.ts';
-import type { Unit } from '../install/systemd.ts';
+import { checkRoom } from '../install/room.ts';
+import { addRoleOptions, checkSettings, droppedFlags, labelWarnings, readFlags, settle } from '../install/settings.ts';
 import { ROLES, type Role, unitFile, unitName, unitText } from '../install/unit.ts';
 
 interface InstallFlags {
@@ -32,17 +32,6 @@ const HELP: Record<Role, [what: string, ...examples: string[]]> = {
   ],
 };
 
-function checkRoom(role: Role, units: Unit[]): void {
-  for (const unit of units) {
-    const [name, file] = [unitName(unit.role), unitFile(unit.role)];
-    const wayOut = `run "systemctl disable --now ${name}" and delete ${file}; its data and containers stay`;
-    if (unit.role === role && !unit.settings)
-      throw new Error(`${file} was not written by "berth install"; to replace it, ${wayOut}`);
-    if (unit.role !== role && unit.settings && (role === 'up' || unit.role === 'up'))
-      throw new Error(`this machine already runs "berth ${unit.role}"; to run "berth ${role}" instead, ${wayOut}`);
-  }
-}
-
 function ownerWarnings(paths: string[]): string[] {
   return paths
     .filter((path) => statSync(path).uid !== 0)
@@ -53,7 +42,7 @@ async function install(context: Context, request: Request): Promise<void> {
   const { output } = context;
   const { role } = request;
   const { findUnits, hasSystemd } = await import('../install/systemd.ts');
-  const { checkEnrolment, examineThisHost, hasJoined } = await import('../../agent/index.ts');
+  const { checkEnrolment, examineThisHost, joinedName } = await import('../../agent/index.ts');
   const units = await findUnits();
   const earlier = units.find((unit) => unit.role === role);
   // Not the caller's default: the daemon is root, whoever prints its unit.
@@ -70,12 +59,14 @@ async function install(context: Context, request: Request): Promise<void> {
     throw new Error(`systemd is not running here; have your own supervisor run "berth ${role}", or see --print`);
   if (process.getuid?.() !== 0) throw new Error('installing a unit needs root; use sudo');
   checkRoom(role, units);
-  if (role === 'agent' && !join && !(await hasJoined(dataDir)))
+  const node = role === 'manager' ? undefined : await joinedName(dataDir);
+  if (role === 'agent' && !join && node === undefined)
     throw new InputError('this machine has not joined a cluster; give --join with a token from `berth token agent`');
   if (role !== 'manager') await checkEnrolment({ dataDir, join, ...agentSettings(readFlags(role, settings)) });
   const dropped = droppedFlags(earlier?.settings, settings);
   if (dropped.length > 0)
     output.warn([`the flags given replace the installed ones, so these go: ${dropped.join(', ')}`]);
+  if (node !== undefined) output.warn(labelWarnings(node, earlier?.settings, settings));
   output.warn(ownerWarnings([process.execPath, script]));
 
   const { startUnit } = await import('../install/start.ts');

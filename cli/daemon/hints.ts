@@ -14,8 +14,8 @@ const SHOWN_TOKEN: TokenRequest = { kind: 'agent', ttlMs: 3_600_000 };
 const TOKEN_TIMEOUT_MS = 5000;
 const MAX_TOKEN_LENGTH = 65_536;
 
-function shellWord(text: string): string {
-  return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+export function shellWord(text: string): string {
+  return /^[\w./:=,-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
 export function whatIsUp({ managers, leading, node }: Ready): string {

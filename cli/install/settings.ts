@@ -4,6 +4,7 @@ import { Command, type Option } from 'commander';
 import { InputError, messageOf } from '../../shared/errors.ts';
 import { nodeOptions } from '../commands/agent.ts';
 import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '../daemon/flags.ts';
+import { shellWord } from '../daemon/hints.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags } from '../daemon/start-manager.ts';
 import type { Role, Settings } from './unit.ts';
 
@@ -22,6 +23,10 @@ const OPTIONS: Record<Role, () => Option[]> = {
   manager: allManagerOptions,
   agent: nodeOptions,
 };
+
+function nameOf(word: string): string {
+  return word.replace(/=.*/s, '');
+}
 
 /** A unit starts in `/`. */
 function wordFor({ long, flags }: Option, text: string | undefined): string {
@@ -67,9 +72,26 @@ export function settle(given: { flags: string[]; dataDir: string }, earlier: Set
   return { flags, dataDir: given.dataDir, env };
 }
 
+/** Those that the role's daemon takes. */
+export function flagsFor(role: Role, flags: string[]): string[] {
+  const command = new Command();
+  addDaemonOptions(command, OPTIONS[role]());
+  return flags.filter((word) => command.options.some(({ long }) => long === nameOf(word)));
+}
+
+/** For a node that has joined. Labels that are only repeated, as all flags have to be, are no news. */
+export function labelWarnings(node: string, earlier: Settings | undefined, now: Settings): string[] {
+  const added = now.flags.filter((word) => nameOf(word) === '--label' && !earlier?.flags.includes(word));
+  if (added.length === 0) return [];
+  const labels = added.map((word) => shellWord(word.slice('--label='.length))).join(' ');
+  return [
+    `--label counts only when a node first joins, which ${node} has; on the manager, run: berth node label ${node} ${labels}`,
+  ];
+}
+
 /** The names of those that it had and no longer has. */
 export function droppedFlags(earlier: Settings | undefined, now: Settings): string[] {
-  const namesOf = (flags: string[] = []): string[] => flags.map((word) => word.replace(/=.*/s, ''));
+  const namesOf = (flags: string[] = []): string[] => flags.map(nameOf);
   return [...new Set(namesOf(earlier?.flags))].filter((name) => !namesOf(now.flags).includes(name));
 }
 
@@ -87,8 +109,9 @@ export function readFlags(role: Role, { flags }: Settings): AllManagerFlags & Ag
 export async function checkSettings(role: Role, settings: Settings, join: string | undefined): Promise<void> {
   const flags = readFlags(role, settings);
   if (role !== 'agent') {
-    const { etcd } = await readManagerFlags({ ...flags, join });
+    const { etcd, certificate } = await readManagerFlags({ ...flags, join });
     if (join !== undefined && !etcd) throw new InputError('a standby needs the --store etcd://… that the leader has');
+    if (certificate) await (await import('../../manager/index.ts')).checkCertificate(certificate);
   }
   if (role !== 'manager') await (await import('../../agent/index.ts')).readHostOptions(agentSettings(flags));
 }
