@@ -127,7 +127,9 @@ export class Lab {
 
   /** The environment of a host's processes. The machine's proxy, roots, engine and cluster are not the lab's. */
   env(host: string, extra: NodeJS.ProcessEnv = {}): NodeJS.ProcessEnv {
-    const kept = Object.entries(process.env).filter(([name]) => !/_proxy$|^DOCKER_|^BERTH_|^NODE_EXTRA_CA_CERTS$/i.test(name));
+    const kept = Object.entries(process.env).filter(
+      ([name]) => !/_proxy$|^DOCKER_|^BERTH_|^NODE_EXTRA_CA_CERTS$/i.test(name),
+    );
     return { ...Object.fromEntries(kept), DOCKER_HOST: `unix://${this.socket(host)}`, ...extra };
   }
 
