@@ -7,6 +7,9 @@ import { Strangers } from './strangers.ts';
 
 /** A large cluster's agents all dial at once after a restart. The kernel lowers it to `net.core.somaxconn`. */
 const BACKLOG = 8192;
+/** A browser tries plain HTTP for a bare HOST:PORT. */
+const USE_HTTPS =
+  'HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\nThis port speaks TLS: begin the address with https://\n';
 
 /** The manager's port. It stays open while the server behind it changes, as the manager comes to lead and ceases to. */
 export class Front {
@@ -57,10 +60,18 @@ export class Front {
   }
 
   private accept(socket: Socket): void {
-    const own = this.current && this.sockets.get(this.current);
+    const server = this.current;
+    const own = server && this.sockets.get(server);
     if (!own) return void socket.destroy();
     own.add(socket.once('close', () => own.delete(socket)));
     this.strangers.add(socket);
-    if (!socket.destroyed) this.current?.emit('connection', socket);
+    // A reset before TLS has taken the socket would otherwise end the process.
+    socket.on('error', () => socket.destroy());
+    socket.once('data', (first: Buffer) => {
+      // A method's name. No TLS record begins with a letter.
+      if (/[A-Z]/.test(first.toString('latin1', 0, 1))) return void socket.end(USE_HTTPS);
+      socket.pause().unshift(first);
+      server.emit('connection', socket);
+    });
   }
 }
