@@ -22,7 +22,8 @@ const SINGLES = new Map<string, (scene: Scene) => object>(
 /** Where else to look, by a word of the path. */
 const ELSEWHERE = new Map([
   ['logs', 'use "berth logs"'],
-  ['secrets', 'use "berth secret ls"'],
+  // `docker stack rm` lists them before it removes anything, so this is the refusal that it gets.
+  ['secrets', 'use "berth secret ls". Nothing can be changed here: to remove a stack, use "berth rm"'],
   ['volumes', 'use "berth volume ls"'],
   ['containers', "ask a node's Docker. Traefik needs its swarm provider here"],
 ]);

@@ -56,8 +56,9 @@ function ofGpu(
 }
 
 function ofService(name: string, help: string, read: (service: Service, state: State) => number): GaugeRow {
-  return gauge(`service_${name}`, help, ['stack', 'service'], function* ({ state }) {
-    for (const each of state.services.values()) yield [{ stack: each.stack, service: each.name }, read(each, state)];
+  return gauge(`service_${name}`, help, ['stack', 'service', 'mode'], function* ({ state }) {
+    for (const each of state.services.values())
+      yield [{ stack: each.stack, service: each.name, mode: each.mode }, read(each, state)];
   });
 }
 

@@ -39,6 +39,7 @@ test('metrics tell of nodes, tasks, pending reasons, GPUs and the loop, and forg
   const stack = stackOf({
     web: service({ replicas: 3, reservations: { cpus: 1.5, memoryBytes: GiB } }),
     infer: service({ replicas: 1, deviceRequests: [{ name: 'gpu', count: 1, memoryBytes: 3 * GiB }] }),
+    sweep: service({ mode: 'replicated-job', own: { schedule: { cron: '0 3 1 1 *' } } }),
     lost: service({ replicas: 2, placement: { constraints: ['node.labels.rack == a'] } }),
   });
   await manager.admin.call('PUT', '/v1/stacks/demo', stack);
@@ -49,7 +50,7 @@ test('metrics tell of nodes, tasks, pending reasons, GPUs and the loop, and forg
   const card = String.raw`node="n1",gpu="GPU-a",vendor="nvidia",model="a \"b\"\\\nc"`;
   const lines = await eventually(async () => {
     const found = await scrape();
-    expect(found).toContain(`berth_service_running{${web}} 1`);
+    expect(found).toContain(`berth_service_running{${web},mode="replicated"} 1`);
     return found;
   });
   for (const line of [
@@ -60,8 +61,9 @@ test('metrics tell of nodes, tasks, pending reasons, GPUs and the loop, and forg
     'berth_node_cpus_used{node="n1"} 1.5',
     `berth_node_memory_reserved_bytes{node="n1"} ${2 * GiB}`,
     `berth_node_memory_used_bytes{node="n1"} ${GiB}`,
-    `berth_service_desired{${web}} 3`,
-    `berth_service_restarts{${web}} 2`,
+    `berth_service_desired{${web},mode="replicated"} 3`,
+    `berth_service_restarts{${web},mode="replicated"} 2`,
+    'berth_service_running{stack="demo",service="demo_sweep",mode="replicated-job"} 0',
     `berth_tasks{${web},state="running"} 1`,
     `berth_tasks{${web},state="pending"} 1`,
     `berth_pending_tasks{${web},reason="resources"} 1`,

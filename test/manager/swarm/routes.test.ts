@@ -55,6 +55,7 @@ test('a write is refused with a pointer to berth, and so is a read that has no a
   for (const [path, words] of [
     ['/services/demo_web/logs', 'berth logs'],
     ['/secrets', 'berth secret ls'],
+    ['/secrets?filters={"label":{"com.docker.stack.namespace=demo":true}}', 'berth rm'],
     ['/containers/json', 'swarm provider'],
     ['/swarm/unlockkey', 'page not found'],
     ['/constructor', 'page not found'],
