@@ -1,8 +1,9 @@
 import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { usableAddresses } from '../shared/address.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
 import { hasCode } from '../shared/host/files.ts';
-import { localTokenFile } from '../shared/host/layout.ts';
+import { agentFolder, localTokenFile } from '../shared/host/layout.ts';
 import { type Credential, decodeToken } from '../shared/token.ts';
 import { rememberManagers, withKnownManagers } from './known-managers.ts';
 import { changeLogins, findLogin, LOCAL, type Login, readLogins } from './logins.ts';
@@ -24,7 +25,28 @@ export function readToken(token: string, origin: string): Credential {
   }
 }
 
-export function explainUnreadable(error: unknown, dataDir: string): unknown {
+/** What this machine knows of a cluster already. Starting another is then the wrong advice. */
+async function knownClusters(dataDir: string): Promise<string[]> {
+  const node = await readFile(join(agentFolder(dataDir), 'identity.json'), 'utf8')
+    .then((text) => {
+      const { name, managers, removed } = JSON.parse(text);
+      return removed
+        ? []
+        : [`this is the node ${name} of the cluster at ${managers.join(', ')}; run the command there`];
+    })
+    .catch(() => []);
+  const logins = await readLogins().catch(() => undefined);
+  const names = logins?.current === null ? logins.clusters.map(({ name }) => name) : [];
+  const choice = names.length === 1 ? names[0] : 'NAME';
+  return [
+    ...node,
+    ...(names.length > 0
+      ? [`no login is current; you have ${names.join(', ')}: run \`berth cluster use ${choice}\``]
+      : []),
+  ];
+}
+
+export function explainUnreadable(error: unknown, dataDir: string, known: string[] = []): unknown {
   if (hasCode(error, 'EACCES', 'EPERM')) {
     return new Error(`no permission to read ${localTokenFile(dataDir)}; use sudo, or ${USE_A_TOKEN}`);
   }
@@ -33,7 +55,7 @@ export function explainUnreadable(error: unknown, dataDir: string): unknown {
   return new Error(
     [
       `no manager here: ${dataDir} holds no manager's token`,
-      '  - to start a cluster, run `berth up`',
+      ...(known.length > 0 ? known : ['to start a cluster, run `berth up`']).map((hint) => `  - ${hint}`),
       '  - if a manager runs on this machine, give its --data-dir',
       ...sudo,
       `  - if it runs on another, ${USE_A_TOKEN}`,
@@ -86,8 +108,8 @@ function loginSource(login: Login): Source {
 function localSource(dataDir: string): Source {
   const file = localTokenFile(dataDir);
   const find = async (): Promise<Credential> => {
-    const token = await readFile(file, 'utf8').catch((error: unknown) => {
-      throw explainUnreadable(error, dataDir);
+    const token = await readFile(file, 'utf8').catch(async (error: unknown) => {
+      throw explainUnreadable(error, dataDir, await knownClusters(dataDir));
     });
     return readToken(token, file);
   };

@@ -5,11 +5,17 @@ import { plural } from '../../shared/quantity.ts';
 import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 
+/** These checks are named after the fault, which among those that passed would read as a finding. */
+const WHEN_WELL = new Map([
+  ['desktop', 'not Docker Desktop'],
+  ['rootless', 'not rootless'],
+]);
+
 function linesOf({ findings }: Diagnosis): string[] {
   const byNode = new Map<string | null, Diagnosis['findings']>();
   for (const finding of findings) if (!byNode.get(finding.node)?.push(finding)) byNode.set(finding.node, [finding]);
   const lines = [...byNode].flatMap(([node, own]) => {
-    const well = own.flatMap(({ name, problem }) => (problem ? [] : name));
+    const well = own.flatMap(({ name, problem }) => (problem ? [] : (WHEN_WELL.get(name) ?? name)));
     return [
       `${node ?? 'this machine'}:`,
       ...(well.length > 0 ? [`  ok       ${well.join(', ')}`] : []),

@@ -21,15 +21,22 @@ interface LoginView {
   managers: string[];
   /** As `token ls` shows it. Null for this machine's manager. */
   tokenId: string | null;
+  kind: Login['kind'] | null;
 }
 
 function viewOf(login: Login, { current }: Logins): LoginView {
   const { managers, secret } = credentialOf(login);
-  return { name: login.name, current: login.name === current, managers, tokenId: tokenId(secret) };
+  return {
+    name: login.name,
+    current: login.name === current,
+    managers,
+    tokenId: tokenId(secret),
+    kind: login.kind ?? null,
+  };
 }
 
 function localView({ current }: Logins): LoginView {
-  return { name: LOCAL, current: current === null, managers: [], tokenId: null };
+  return { name: LOCAL, current: current === null, managers: [], tokenId: null, kind: 'admin' };
 }
 
 function nameFault(name: string): string | undefined {
@@ -47,13 +54,26 @@ async function tokenFrom(argument: string | undefined): Promise<string> {
   if (argument !== undefined && argument !== '-') return argument;
   if (process.stdin.isTTY) return (await askUnseen(['Token: '])).join('');
   const { readText } = await import('../compose/read/text.ts');
-  return readText('-', MAX_TOKEN_BYTES, (reason) => {
+  const text = await readText('-', MAX_TOKEN_BYTES, (reason) => {
     throw new InputError(`can't read the token from standard input: ${reason}`);
   });
+  if (text.trim() === '') throw new InputError('no token came on standard input');
+  return text;
+}
+
+/** A token doesn't carry its kind, and only an admin may list tokens. */
+async function kindOf(client: ManagerClient): Promise<'admin' | 'read'> {
+  try {
+    await client.call('GET', '/v1/tokens');
+    return 'admin';
+  } catch (error) {
+    if (error instanceof Refusal && error.code === 'forbidden') return 'read';
+    throw error;
+  }
 }
 
 /** Gives the address that answered, and the managers that the token lacks. */
-async function check(credential: Credential): Promise<{ address: string; managers: string[] }> {
+async function check(credential: Credential): Promise<{ address: string; managers: string[]; kind: 'admin' | 'read' }> {
   let managers: string[] = [];
   const client = new ManagerClient(credential, {
     learnt: (learnt) => {
@@ -62,7 +82,7 @@ async function check(credential: Credential): Promise<{ address: string; manager
   });
   try {
     await client.call<ClusterView>('GET', '/v1/cluster');
-    return { address: client.address ?? '', managers };
+    return { address: client.address ?? '', managers, kind: await kindOf(client) };
   } catch (error) {
     const joins = error instanceof Refusal && error.code === 'forbidden';
     const cause = joins ? 'that token only joins machines; make one with `berth token admin`' : messageOf(error);
@@ -126,10 +146,10 @@ export function addLogin(program: Command, context: Context): void {
       const fault = wanted === undefined ? undefined : nameFault(wanted);
       if (fault) throw new InputError(`--cluster: ${fault}`);
       const credential = decodeToken(await tokenFrom(argument));
-      const { address, managers } = await check(credential);
+      const { address, managers, kind } = await check(credential);
       const view = await changeLogins((logins) => {
         const name = wanted ?? defaultName(logins, credential, address);
-        const login = { name, token: encodeToken(credential), managers };
+        const login = { name, token: encodeToken(credential), kind, managers };
         save(logins, login);
         return viewOf(login, logins);
       });
@@ -189,6 +209,7 @@ export function addCluster(program: Command, context: Context): void {
           CLUSTER: ({ name, current }) => `${name}${current ? '*' : ''}`,
           MANAGERS: ({ managers }) => managers.join() || context.dataDir,
           TOKEN: (view) => view.tokenId,
+          KIND: (view) => view.kind,
         }),
       );
     });

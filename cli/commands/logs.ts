@@ -13,6 +13,7 @@ import type { Session } from '../rollout.ts';
 /** How far a node's lines may lag behind another's, by its clock or on their way, and still not be lost in a restart. */
 const REPLAY_MS = 60_000;
 const MAX_CURSORS = 10_000;
+const MAX_MEASURED_LINES = 1000;
 
 interface LogsQuery {
   of: string;
@@ -65,6 +66,25 @@ export async function* followLogs({ cluster, output }: Session, query: LogsQuery
   }
 }
 
+/** Shows `measure` the first lines before any is given, so that their prefixes have one width. */
+export async function* measured(
+  entries: AsyncIterable<LogEntry>,
+  measure: (entry: LogEntry) => void,
+): AsyncGenerator<LogEntry> {
+  const held: LogEntry[] = [];
+  let seen = 0;
+  try {
+    for await (const entry of entries) {
+      if (seen < MAX_MEASURED_LINES) measure(entry);
+      held.push(entry);
+      if (++seen >= MAX_MEASURED_LINES) yield* held.splice(0);
+    }
+  } finally {
+    // What came before a failure is still printed.
+    yield* held;
+  }
+}
+
 export function addLogs(program: Command, { cluster, output }: Context): void {
   program
     .command('logs')
@@ -80,10 +100,13 @@ export function addLogs(program: Command, { cluster, output }: Context): void {
     )
     .action(async (of: string, { follow, tail, since: sinceMs, timestamps = false }: LogsFlags) => {
       const query = { of, tail: tail === 'all' ? undefined : tail, sinceMs };
+      const render = logRenderer(timestamps);
       const entries = follow
         ? followLogs({ cluster, output }, query)
-        : cluster.lines<LogEntry>(withQuery('/v1/logs', query), output.closed);
-      const render = logRenderer(timestamps);
+        : measured(
+            cluster.lines<LogEntry>(withQuery('/v1/logs', query), output.closed),
+            (entry) => 'text' in entry && render(entry),
+          );
       for await (const entry of entries) {
         if ('warning' in entry) output.complain(`warning: ${printable(entry.warning)}`);
         else await output.item(entry, () => [render(entry)]);

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { followLogs } from '../../cli/commands/logs.ts';
+import { followLogs, measured } from '../../cli/commands/logs.ts';
 import { Refusal } from '../../shared/errors.ts';
 import { Unreachable } from '../../shared/host/dial.ts';
 import { captured } from './support.ts';
@@ -60,3 +60,23 @@ test('a follower gives up on a revoked token in seconds, and on a manager that s
   expect([(await follow({}, [turnedAway])).error, Date.now()]).toEqual([turnedAway, 503_000]);
   expect([(await follow({}, [down])).error, Date.now()]).toEqual([down, 1_103_000]);
 });
+
+test.each([3, 1500])(
+  'of %i lines the first are measured before one is given, and a failure loses none',
+  async (length) => {
+    const lines = Array.from({ length }, (_, index) => line('a', index, 'text'));
+    async function* stream() {
+      yield* lines;
+      throw down;
+    }
+    const [measure, given, measuredBefore] = [vi.fn(), [], new Set()];
+    const read = async () => {
+      for await (const entry of measured(stream(), measure)) {
+        given.push(entry);
+        measuredBefore.add(measure.mock.calls.length);
+      }
+    };
+    await expect(read()).rejects.toBe(down);
+    expect([given, [...measuredBefore]]).toEqual([lines, [Math.min(length, 1000)]]);
+  },
+);

@@ -46,7 +46,7 @@ test('a login is saved for its owner alone, and is used until the logout', async
   expect(saved()).toMatchObject({ format: 1, current: '127.0.0.1', clusters: [{ token }] });
   expect(await reached()).toBe('home');
   outputs.push(await berth('cluster', 'ls'), await berth('cluster', 'ls', '--json'), await berth('logout'));
-  expect(outputs[1].stdout).toMatch(/\n127\.0\.0\.1\* +127\.0\.0\.1:\d+ +\w{12}\n$/);
+  expect(outputs[1].stdout).toMatch(/\n127\.0\.0\.1\* +127\.0\.0\.1:\d+ +\w{12} +admin\n$/);
   expect(JSON.stringify(outputs)).not.toMatch(new RegExp(`berth1_|${decodeToken(token).secret}`));
   expect(await reached()).toContain('no manager here');
   expect(saved().clusters).toEqual([]);
@@ -58,6 +58,17 @@ test('a token is read from standard input as an editor saved it', async () => {
   onTestFinished(() => spy.mockRestore());
   expect((await berth('login')).code).toBe(0);
   expect(await reached()).toBe('work');
+  expect((await berth('cluster', 'ls')).stdout).toMatch(/ read\n$/);
+  spy.mockReturnValue(Readable.from([]));
+  expect(await berth('login')).toMatchObject({ code: 2, stderr: expect.stringContaining('no token came') });
+});
+
+test('a worker says which node it is, and is not told to start a cluster', async () => {
+  const folder = join(defaultDataDir(), 'agent');
+  mkdirSync(folder, { recursive: true });
+  writeFileSync(join(folder, 'identity.json'), JSON.stringify({ name: 'n3', managers: ['127.0.0.1:1'], secret: 's3' }));
+  expect(await reached()).toContain('this is the node n3 of the cluster at 127.0.0.1:1;');
+  expect(await reached()).not.toContain('berth up');
 });
 
 test('a token that the manager does not take is not saved', async () => {
@@ -115,7 +126,7 @@ test('switching leaves a running command where it is, and a logout picks no othe
   await berth('cluster', 'use', 'home');
   expect([await reached(), await (await running.source()).find()]).toEqual(['home', before]);
   await berth('logout');
-  expect(await reached()).toContain('no manager here');
+  expect(await reached()).toMatch(/no manager here.*\n.*run `berth cluster use work`/);
 });
 
 test('a command that changes something names the saved cluster on stderr, also if it fails', async () => {
