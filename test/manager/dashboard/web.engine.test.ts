@@ -78,6 +78,8 @@ test('a service is scaled, seen through a rollout, rolled back and restarted', a
   await reads(dialog.getByRole('alert'), /100000/);
   await dialog.getByLabel('Replicas').fill('1');
   await reads(dialog, /This stops 1 task/);
+  await dialog.getByLabel('Replicas').fill('-1');
+  await dialog.getByText('This stops').waitFor({ state: 'detached' });
   await dialog.getByLabel('Replicas').fill('3');
   await confirm(dialog);
   await reads(progress, /3 of 3 running/);
@@ -86,17 +88,27 @@ test('a service is scaled, seen through a rollout, rolled back and restarted', a
   await reads(progress, /0 of 2 updated/);
   await reads(page.getByRole('table'), /earlier release/);
   await page.getByRole('link', { name: 'History' }).click();
-  await reads(page.getByRole('row', { name: /^#2/ }), /deploy by local shop_web changed.*image.*shop:slow current/);
+  await reads(
+    page.getByRole('row', { name: /^#2/ }),
+    /deploy by local shop_web changed.*image.* · image shop:slow current/,
+  );
   dialog = await begin(page, 'Roll back to revision 1');
+  await reads(dialog, /are replaced\. Data/);
   await confirm(dialog);
   await reads(page.getByRole('row', { name: /^#3/ }), /rollback by local.*shop:1 current/);
 
   await button(await begin(page, 'Restart'), 'Cancel').click();
   await confirm(await begin(page, 'Restart'));
+  await reads(page.getByRole('row', { name: /^#4/ }), /shop_web restarted · image shop:1/);
   await page.getByRole('navigation', { name: 'Views' }).getByRole('link', { name: 'Events' }).click();
   await reads(page.locator('.events'), /service\.restarted/);
   expect(await page.getByText('service.restarted').count()).toBe(1);
   expect(await page.locator('.events').innerText()).not.toContain('ai_ollama');
+
+  const schedule = { cron: '0 3 1 1 *', timezone: 'Europe/Berlin' };
+  await stage.deploy('shop', { sweep: { image: 'shop:1', mode: 'replicated-job', schedule } });
+  await visit(page, '#/services/shop_sweep');
+  await reads(page.getByRole('region', { name: 'About' }), '0 3 1 1 * Europe/Berlin');
 
   await stage.cluster.call('DELETE', '/v1/stacks/shop');
   await reads(page.getByRole('main'), /Not found/);
@@ -141,6 +153,18 @@ test('by keyboard alone a node is found, labelled, and drained after its plan is
   await confirm(await begin(page, 'Activate'));
   expect(await node()).toMatchObject({ availability: 'active' });
   expect((await node()).labels).toEqual({ room: 'rack' });
+});
+
+test('what is reserved is held against what tasks may reserve, and what is used against the whole host', async () => {
+  const GiB = 1024 ** 3;
+  const usage = { cpus: 2, totalCpus: 4, memoryBytes: 4 * GiB, totalMemoryBytes: 8 * GiB, devices: [] };
+  await stage.join([{ name: 'kept', fingerprint: { cpus: 3, memoryBytes: 6 * GiB }, usage }]);
+  const kept = card(await openAt('#/'), 'kept');
+  await reads(kept, /CPU 2 used · [\d.]+ reserved of 3 Memory 4 used · [\d.]+ reserved of 6 GiB/);
+  expect(await kept.locator('.used').evaluateAll((bars) => bars.map(({ style }) => style.width))).toEqual([
+    '50%',
+    '50%',
+  ]);
 });
 
 test('hostile names, labels and logs stay text, and no page is wider than a phone', async () => {

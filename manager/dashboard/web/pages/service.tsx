@@ -31,7 +31,14 @@ function About({ service: { image, mode, ports, job, labels } }: { service: Over
           ['Image', <code key="image">{image}</code>],
           ['Mode', mode],
           ['Ports', ports.join(', ')],
-          ['Schedule', job?.schedule && <code>{job.schedule}</code>],
+          [
+            'Schedule',
+            job?.schedule && (
+              <>
+                <code>{job.schedule}</code> {job.timezone ?? 'UTC'}
+              </>
+            ),
+          ],
           ['Next run', job?.nextRunAt && <Time at={job.nextRunAt} />],
           ['Last run', job?.lastResult],
         ]}

@@ -69,7 +69,7 @@ export function StackPage({ name, services, tab, model }: StackProps): VNode {
   return (
     <>
       <Heading title={name} above={<a href="#/stacks">Stacks</a>}>
-        <RollBack name={name} />
+        <RollBack name={name} isStack />
       </Heading>
       <Tabs tabs={TABS} current={current} linkOf={(each) => linkTo('stacks', name, each)} />
       {current === 'services' && (

@@ -9,14 +9,25 @@ import { RollBack } from './service-actions.tsx';
 const MAX_LISTED = 20;
 const DONE = { create: 'created', update: 'changed', remove: 'removed', unchanged: 'unchanged' };
 
+function whatHappened({ action, changes }: Revision['services'][number]): string {
+  const keys = changes.filter((field) => field !== 'restarts').map(composeName);
+  if (changes.length === 0) return DONE[action];
+  return [keys.length > 0 && `changed ${keys.join(', ')}`, keys.length < changes.length && 'restarted']
+    .filter(Boolean)
+    .join(' and ');
+}
+
 function Changes({ services }: Pick<Revision, 'services'>): VNode {
   const changed = services.filter(({ action, failed }) => action !== 'unchanged' || failed);
   return (
     <>
-      {changed.slice(0, MAX_LISTED).map(({ name, action, changes, image, failed }) => (
-        <div key={name}>
-          <b>{name}</b> {DONE[action]} {changes.map(composeName).join(', ')} <code class="muted">{image}</code>{' '}
-          {failed && <Pill tone="bad" label="failed" />}
+      {changed.slice(0, MAX_LISTED).map((each) => (
+        <div key={each.name}>
+          <b>{each.name}</b> {whatHappened(each)}{' '}
+          <span class="muted">
+            · image <code>{each.image}</code>
+          </span>{' '}
+          {each.failed && <Pill tone="bad" label="failed" />}
         </div>
       ))}
       {changed.length > MAX_LISTED && <div class="muted">and {changed.length - MAX_LISTED} more</div>}
@@ -66,7 +77,7 @@ export function History({ stack, service, model }: { stack: string; service?: st
                   <td class="last">
                     {index === 0 && <span class="tag">current</span>}
                     {index > 0 && services.some(({ action }) => action !== 'remove') && (
-                      <RollBack name={service ?? stack} revision={revision} />
+                      <RollBack name={service ?? stack} isStack={!service} revision={revision} />
                     )}
                   </td>
                 </tr>

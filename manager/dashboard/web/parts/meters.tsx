@@ -5,7 +5,10 @@ import type { NodeUsage } from '../../../../shared/usage.ts';
 const GIB = 1024 ** 3;
 
 export interface Amounts {
+  /** What tasks may reserve. */
   total: number;
+  /** With the host's own share. */
+  size: number;
   reserved: number;
   /** Left out: the node hasn't said. */
   used?: number | undefined;
@@ -17,19 +20,20 @@ export interface NodeAmounts {
   gpus: (Amounts & { id: string; model: string })[];
 }
 
-/** What is used counts all of the host, so it is held against the host's size rather than what tasks may reserve. */
+/** What is used counts all of the host, so its bar is of the host's size. A node that takes no more has a full bar of reserved. */
 export function amountsOf(node: OverviewNode, usage: NodeUsage | undefined): NodeAmounts {
   const { cpus, memoryBytes, reserved, devices } = node;
   return {
-    cpu: { total: usage?.totalCpus ?? cpus ?? 0, reserved: reserved.cpus, used: usage?.cpus },
+    cpu: { total: cpus ?? 0, size: usage?.totalCpus ?? cpus ?? 0, reserved: reserved.cpus, used: usage?.cpus },
     memory: {
-      total: usage?.totalMemoryBytes ?? memoryBytes ?? 0,
+      total: memoryBytes ?? 0,
+      size: usage?.totalMemoryBytes ?? memoryBytes ?? 0,
       reserved: reserved.memoryBytes,
       used: usage?.memoryBytes,
     },
     gpus: devices.flatMap(({ id, model, memoryBytes: total, reservedBytes }) => {
       const used = usage?.devices.find((device) => device.id === id)?.memoryBytes;
-      return total === null ? [] : [{ id, model, total, reserved: reservedBytes, used }];
+      return total === null ? [] : [{ id, model, total, size: total, reserved: reservedBytes, used }];
     }),
   };
 }
@@ -37,7 +41,7 @@ export function amountsOf(node: OverviewNode, usage: NodeUsage | undefined): Nod
 export function sumOf(all: Amounts[]): Amounts {
   const sum = (field: keyof Amounts): number => all.reduce((total, each) => total + (each[field] ?? 0), 0);
   const used = all.some((each) => each.used !== undefined) ? sum('used') : undefined;
-  return { total: sum('total'), reserved: sum('reserved'), used };
+  return { total: sum('total'), size: sum('size'), reserved: sum('reserved'), used };
 }
 
 const FINE = new Intl.NumberFormat('en', {
@@ -52,11 +56,14 @@ export function Meter({
   label,
   unit,
   total,
+  size,
   reserved,
   used,
 }: Amounts & { label: string; unit: 'CPUs' | 'GiB' }): VNode {
   const text = (amount: number): string => figure(unit === 'GiB' ? amount / GIB : amount);
-  const width = (amount: number): { width: string } => ({ width: `${Math.min(100, (100 * amount) / (total || 1))}%` });
+  const width = (amount: number, of: number): { width: string } => ({
+    width: `${Math.min(100, (100 * amount) / (of || 1))}%`,
+  });
   return (
     <div class="meter">
       <span class="name" title={label}>
@@ -72,8 +79,8 @@ export function Meter({
         {unit === 'GiB' && ' GiB'}
       </span>
       <div class="track" aria-hidden="true">
-        <div class="reserved" style={width(reserved)} />
-        {used !== undefined && <div class={used > total * 0.9 ? 'used high' : 'used'} style={width(used)} />}
+        <div class="reserved" style={width(reserved, total)} />
+        {used !== undefined && <div class={used > size * 0.9 ? 'used high' : 'used'} style={width(used, size)} />}
       </div>
     </div>
   );

@@ -14,11 +14,12 @@ async function apply(message: string, path: string, body?: unknown): Promise<{ m
 function Scale({ name, replicas, close }: { name: string; replicas: number; close(): void }): VNode {
   const [text, setText] = useState(String(replicas));
   const wanted = text === '' ? replicas : Number(text);
+  const stops = Number.isInteger(wanted) && wanted >= 0 ? replicas - wanted : 0;
   return (
     <Dialog
       title={`Scale ${name}`}
       verb="Scale"
-      isDestructive={wanted < replicas}
+      isDestructive={stops > 0}
       close={close}
       run={() => apply(`${name} was scaled to ${wanted}`, 'scale', { replicas: { [name]: wanted } })}
     >
@@ -33,12 +34,12 @@ function Scale({ name, replicas, close }: { name: string; replicas: number; clos
           onInput={({ currentTarget }) => setText(currentTarget.value)}
         />
       </label>
-      {wanted < replicas && <Note tone="warn">This stops {plural(replicas - wanted, 'task')}. Volumes stay.</Note>}
+      {stops > 0 && <Note tone="warn">This stops {plural(stops, 'task')}. Volumes stay.</Note>}
     </Dialog>
   );
 }
 
-export function RollBack({ name, revision }: { name: string; revision?: number }): VNode {
+export function RollBack({ name, isStack, revision }: { name: string; isStack?: boolean; revision?: number }): VNode {
   const target = revision === undefined ? '' : ` to revision ${revision}`;
   return (
     <Action label="Roll back" name={`Roll back${target}`}>
@@ -51,9 +52,10 @@ export function RollBack({ name, revision }: { name: string; revision?: number }
           run={() => apply(`${name} is being rolled back`, 'rollback', { name, revision })}
         >
           <p>
-            {revision === undefined && "It goes back to the latest revision that differs and didn't fail. "}
-            Tasks that differ are replaced, and rolling a stack back removes the services that it didn't have then. Data
-            in volumes stays as it is now.
+            {revision === undefined &&
+              "It goes back to the latest revision that differs and didn't fail. To see what each changed, or to choose one, open History. "}
+            Tasks that differ are replaced{isStack && ", and services that the stack didn't have then are removed"}.
+            Data in volumes stays as it is now.
           </p>
         </Dialog>
       )}
