@@ -70,6 +70,25 @@ async function enter({ NetworkSettings: { SandboxKey, Networks } }: Docker.Conta
   return JSON.parse((await run('nsenter', args, rules).catch(unlessRefused)) ?? '[]');
 }
 
+function isKnown({ ifalias = '' }: Link): boolean {
+  return ALIAS.test(ifalias);
+}
+
+function aliasesOf(ports: Link[]): Map<string, string> {
+  return new Map(ports.filter(isKnown).map(({ ifname, ifalias = '' }) => [ifname, ifalias]));
+}
+
+async function listPorts(): Promise<Link[]> {
+  return (await links()).filter((link) => PORT_NAME.test(link.ifname) && (link.master === BRIDGE || isKnown(link)));
+}
+
+/** Never one that is some task's already. */
+function portOf(ends: Link[], ports: Link[]): Link | undefined {
+  return ports.find(
+    (port) => !isKnown(port) && ends.some((end) => end.link_index === port.ifindex && end.ifindex === port.link_index),
+  );
+}
+
 /** Looks after the ports that Docker adds to the bridge as it starts containers. */
 export class BridgePorts {
   private readonly context: Pick<HostContext, 'docker' | 'log' | 'clock'>;
@@ -127,23 +146,27 @@ export class BridgePorts {
     this.seenDevices = devices;
     if (this.triesLeft === 0) return;
     this.triesLeft--;
-    const isKnown = ({ ifalias = '' }: Link): boolean => ALIAS.test(ifalias);
-    const ports = (await links()).filter(
-      (link) => PORT_NAME.test(link.ifname) && (link.master === BRIDGE || isKnown(link)),
-    );
-    const aliases = new Map(ports.filter(isKnown).map(({ ifname, ifalias = '' }) => [ifname, ifalias]));
-    const unknown = ports.filter((port) => !isKnown(port));
+    let ports = await listPorts();
+    const inside = new Map<string, Link[]>();
     const found = new Map<string, string>();
-    let strays: Link[] = [];
+    let hasNetwork = false;
     try {
-      if (unknown.length > 0 && (await this.identify(unknown, new Set(aliases.values()), found)))
-        strays = unknown.filter(({ ifname }) => !found.has(ifname) && DOCKERS_PORT.test(ifname));
+      if (!ports.every(isKnown)) hasNetwork = await this.enterUnknown(new Set(aliasesOf(ports).values()), inside);
+      // A port that was listed while its container was starting didn't show its other end yet.
+      if ([...inside.values()].some((ends) => ends.length > 0 && !portOf(ends, ports))) ports = await listPorts();
     } finally {
-      await this.setUp(ports, found, new Map([...aliases, ...found]));
+      for (const [alias, ends] of inside) {
+        const port = portOf(ends, ports);
+        if (port) found.set(port.ifname, alias);
+      }
+      await this.setUp(ports, found, new Map([...aliasesOf(ports), ...found]));
     }
+    const unknown = ports.filter((port) => !isKnown(port) && !found.has(port.ifname));
+    const hasAll = hasNetwork && found.size === inside.size;
+    const strays = hasAll ? unknown.filter(({ ifname }) => DOCKERS_PORT.test(ifname)) : [];
     await this.removeInTime(strays);
     if (strays.length > 0) this.triesLeft = MAX_TRIES;
-    if (found.size < unknown.length) throw new Error("the agent can't look into a container on the bridge");
+    if (unknown.length > 0) throw new Error("the agent can't look into a container on the bridge");
     this.triesLeft = 0;
   }
 
@@ -173,24 +196,18 @@ export class BridgePorts {
   }
 
   /**
-   * The addresses are the engine's word, and only the pairing of the two ends is read from the container. Gives whether
-   * each container that the engine lists has its port.
+   * Fills `inside` with the links of each container that has no known port, by its alias. The addresses are the engine's
+   * word, and only the pairing of the two ends is read from the container. Gives whether the engine has the network.
    */
-  private async identify(unknown: Link[], known: Set<string>, found: Map<string, string>): Promise<boolean> {
+  private async enterUnknown(known: Set<string>, inside: Map<string, Link[]>): Promise<boolean> {
     const api = this.context.docker();
     const network = await findNetwork(api);
-    let hasAll = network !== undefined;
     for (const [id, { MacAddress, IPv4Address }] of Object.entries(network?.Containers ?? {})) {
       const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
       if (known.has(alias) || !ALIAS.test(alias)) continue;
       const container = await inspectContainer(api, id);
-      const ends = container ? await enter(container) : [];
-      const port = unknown.find((each) =>
-        ends.some((end) => end.link_index === each.ifindex && end.ifindex === each.link_index),
-      );
-      if (port) found.set(port.ifname, alias);
-      else hasAll = false;
+      inside.set(alias, container ? await enter(container) : []);
     }
-    return hasAll;
+    return network !== undefined;
   }
 }
