@@ -7,7 +7,7 @@ import { ROOT } from '../../scripts/checkout.ts';
 import { terminate } from '../../scripts/process.ts';
 import { startCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
-import { HUB, lab } from '../support/lab.ts';
+import { HUB, httpGet, lab } from '../support/lab.ts';
 
 test("Prometheus scrapes a real node's usage, with the manual's configuration", async () => {
   const cluster = await startCluster({ hosts: ['n1'], managerArgs: ['--node-timeout', '30s'] });
@@ -25,13 +25,9 @@ test("Prometheus scrapes a real node's usage, with the manual's configuration", 
     { stdio: 'ignore' },
   );
   onTestFinished(() => terminate(prometheus, 'SIGKILL'));
-  const relay = await lab.forward(HUB, 9090);
-  onTestFinished(() => void relay.close());
   const ask = async (query) => {
-    const answer = await fetch(
-      `http://127.0.0.1:${relay.address().port}/api/v1/query?${new URLSearchParams({ query })}`,
-    );
-    return Number((await answer.json()).data.result[0].value[1]);
+    const answer = await httpGet(`http://127.0.0.1:9090/api/v1/query?${new URLSearchParams({ query })}`);
+    return Number(JSON.parse(answer).data.result[0].value[1]);
   };
 
   const usedBytes = await eventually(() => ask('berth_node_memory_used_bytes{node="n1"}'), { timeoutMs: 60_000 });

@@ -76,7 +76,7 @@ function filesIn(dir) {
     .filter((path) => statSync(path).isFile());
 }
 
-test('no route answers without a credential or without TLS', async () => {
+test('only the page and the health route answer without a credential, and nothing without TLS', async () => {
   const { secret } = decodeToken(await cluster.berth('token', 'admin'));
   const { paths } = JSON.parse((await call('GET', '/v1/openapi.json', { secret })).body);
   const routes = Object.entries(paths).flatMap(([path, methods]) =>
@@ -85,13 +85,16 @@ test('no route answers without a credential or without TLS', async () => {
   expect(routes.length).toBeGreaterThan(10);
 
   for (const [method, path] of [...routes, ['GET', '/v1/openapi.json'], ['GET', '/']]) {
-    expect((await call(method, path)).status, `${method} ${path}`).toBe(401);
+    expect((await call(method, path)).status, `${method} ${path}`).toBe(['/', '/health'].includes(path) ? 200 : 401);
   }
   expect((await call('GET', '/v1/nodes', { secret: 'wrong' })).status).toBe(401);
   for (const notANode of [undefined, secret]) {
     await expect(once(agentSocket(notANode), 'open')).rejects.toThrow(/40[13]/);
   }
-  await expect(fetch(`http://127.0.0.1:${relay.address().port}/v1/nodes`)).rejects.toThrow();
+  const plain = await fetch(`http://127.0.0.1:${relay.address().port}/v1/nodes`, {
+    headers: { authorization: `Bearer ${secret}` },
+  });
+  expect([plain.status, await plain.text()]).toEqual([400, expect.stringContaining('https')]);
 });
 
 test('a token works from another host, for what its kind allows, until it is revoked', async () => {

@@ -39,7 +39,7 @@ export function httpGet(url, from = HUB) {
 
 /**
  * Plugs every host in, starts every engine, and removes all containers, networks and volumes, and the devices, rules and
- * flows of the cluster network. Images stay.
+ * flows of the cluster network, and what agents keep in memory for their tasks. Images stay.
  */
 export async function resetLab() {
   await Promise.all(
@@ -53,6 +53,7 @@ export async function resetLab() {
         for device in ${BRIDGE} ${TUNNEL}; do [ ! -e /sys/class/net/$device ] || ip link delete $device; done
         nft '${dropTable('ip')}; ${dropTable('bridge')}'
         { echo '*filter'; iptables -S | sed -n '/--comment "berth:/s/^-A/-D/p'; echo COMMIT; } | iptables-restore --noflush
+        rm -rf /run/berth-secrets.* /run/berth-links.*
         conntrack -F`;
       await lab.output(host, ['sh', '-ec', remove]);
     }),
