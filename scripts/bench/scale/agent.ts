@@ -16,6 +16,7 @@ import {
   type MessageOf,
 } from '../../../shared/protocol.ts';
 import { VERSION } from '../../../shared/version.ts';
+import { Gate } from './gate.ts';
 
 // The real agent's link, with its dialling, heartbeats and patience, in front of no engine and no kernel.
 
@@ -24,6 +25,7 @@ const START_MS = { least: 1000, most: 3000 };
 const NO_ENTRIES = '"peers":[],"services":[],"endpoints":[],"removed":{"peers":[],"services":[],"endpoints":[]}}';
 const HEAD_BYTES = 1024;
 const secureContext = createSecureContext();
+const gate = new Gate();
 const nothing = (): void => undefined;
 
 /** What all of the agents have met so far. */
@@ -50,21 +52,12 @@ function textOf(bytes: Buffer, counts: Counts): string {
   return head.slice(0, head.indexOf('"peers":')) + NO_ENTRIES;
 }
 
-/**
- * A refused dial costs no more than a TCP socket, or thousands of them would use up this process while the manager is
- * away. The certificate is left unchecked, which costs the manager nothing either way.
- */
-export async function openSocket(
-  address: string,
-  secret: string,
-  signal?: AbortSignal,
-  reached = nothing,
-): Promise<WebSocket> {
+/** The certificate is left unchecked, which costs the manager nothing either way. */
+export async function openSocket(address: string, secret: string, signal?: AbortSignal): Promise<WebSocket> {
   const tcp = createConnection({ ...parseAddress(address), noDelay: true });
   const giveUp = (): void => void tcp.destroy(new Error('no answer'));
   signal?.addEventListener('abort', giveUp);
   await once(tcp, 'connect');
-  reached();
   const socket = new WebSocket(`wss://${address}${AGENT_PATH}`, {
     createConnection: () => connect({ socket: tcp, secureContext, rejectUnauthorized: false }),
     headers: { authorization: `Bearer ${secret}` },
@@ -79,7 +72,8 @@ export async function openSocket(
 
 function dialCheaply(counts: Counts): Dial {
   return async ({ managers: [address = ''], secret }, signal, reached): Promise<Wire> => {
-    const socket = await openSocket(address, secret, signal, reached);
+    reached?.();
+    const socket = await gate.pass(signal, () => openSocket(address, secret, signal));
     return {
       address,
       localAddress: '127.0.0.1',
