@@ -122,9 +122,11 @@ class Agent implements RunningAgent {
       });
       facilities.add(...(opened ?? []));
       await waitAtMost(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
-      removal = identity.current.removed ?? (await this.serve({ identity, runtime, onSynced }));
+      const { removed } = identity.current;
+      removal = removed ?? (await this.serve({ identity, runtime, onSynced }));
       if (removal === undefined) return;
-      log.warn({}, 'this node was removed from the cluster; removing its containers and networks');
+      if (removed) log.info({}, "going on with the removal of this node's containers and networks");
+      else log.warn({}, 'this node was removed from the cluster; removing its containers and networks');
       // Saved, so that an agent that is stopped half-way finishes the job at its next start.
       await identity.update({ removed: removal }).catch((error: unknown) => log.warn({}, messageOf(error)));
       runtime.lease.end();

@@ -80,10 +80,7 @@ export async function clearHost(
   } finally {
     await unlock();
   }
-  // The agent's first warning blames the cluster.
-  const warn: Log['warn'] = (fields, message) =>
-    message.startsWith('this node was removed') || options.log.warn(fields, message);
-  const agent = await startAgent({ ...options, labels: {}, log: { ...options.log, warn } });
+  const agent = await startAgent({ ...options, labels: {} });
   const ended = await new Promise<Error>((resolve) => {
     const late = new Error(`the node is not clear after ${formatDuration(timeoutMs)}`);
     const cancel = systemClock.after(timeoutMs, () => resolve(late));

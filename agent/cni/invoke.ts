@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { readdir, readFile } from 'node:fs/promises';
 import { z } from 'zod';
 import { formatDuration } from '../../shared/quantity.ts';
+import { inheritedEnv } from '../child-env.ts';
 import { HostFiles } from '../fingerprint/files.ts';
 import { EngineError } from '../runtime/engine.ts';
 import { findPlugin } from './networks.ts';
@@ -46,9 +47,7 @@ export async function invoke({
     );
   const path = await findPlugin(new HostFiles('/'), type, binDirs);
   if (!path) throw failed(`it is in none of ${binDirs.join(', ')}`);
-  // The agent's own variables may hold a token.
-  const inherited = Object.entries(process.env).filter(([name]) => !/^(BERTH|CNI)_/.test(name));
-  const env = { ...Object.fromEntries(inherited), ...variables, CNI_COMMAND: command, CNI_PATH: binDirs.join(':') };
+  const env = { ...inheritedEnv(), ...variables, CNI_COMMAND: command, CNI_PATH: binDirs.join(':') };
   return new Promise((resolve, reject) => {
     const child = execFile(
       path,

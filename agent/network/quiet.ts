@@ -2,7 +2,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { programEnv } from './kernel/programs.ts';
+import { programEnv } from '../child-env.ts';
 
 /** Before each look. Most requests are short, and each look has the kernel go through all of its flows. */
 const PAUSES_MS = [0, 25, 75, 150, 300];

@@ -7,7 +7,7 @@ import { PassThrough, type Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import type { CopyMethod } from '../../shared/volumes.ts';
-import { programEnv } from '../network/kernel/programs.ts';
+import { programEnv } from '../child-env.ts';
 import type { DockerApi } from '../runtime/docker/api.ts';
 import { infoOf } from '../runtime/docker/describe.ts';
 import type { EngineVolume } from './engine-volumes.ts';
@@ -113,6 +113,6 @@ export const ARCHIVERS: Record<CopyMethod, Archiver> = {
 
 /** A copy that is verified from the page cache would not outlast a power cut. Only root may name the folder. */
 export async function flush({ Mountpoint }: EngineVolume, signal: AbortSignal): Promise<void> {
-  const options = { signal, timeout: FLUSH_TIMEOUT_MS };
+  const options = { env: programEnv(), signal, timeout: FLUSH_TIMEOUT_MS };
   await run('sync', ['-f', Mountpoint], options).catch(() => run('sync', [], options));
 }

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Clock } from '../../shared/clock.ts';
 import { PathKind, type PathState } from '../../shared/volumes.ts';
+import { programEnv } from '../child-env.ts';
 
 const STALL_MS = 1500;
 /** A path that hung is not looked at again for this long, so that it slows one call and not each. */
@@ -17,14 +18,14 @@ const STATES = `for path; do
     if first=$(find "$path/" -name lost+found -prune -o ! -type d -print -quit) && [ -z "$first" ]
     then echo empty; else echo directory; fi
   elif [ -e "$path" ]; then echo other
-  else case $(LC_ALL=C ls -dL -- "$path" 2>&1) in
+  else case $(ls -dL -- "$path" 2>&1) in
     *': No such file or directory' | *': Not a directory') echo missing ;;
     *) echo unknown ;;
   esac; fi
 done`;
 
 const MOUNT_POINTS = `for path; do
-  printf '%s\\n' "$(LC_ALL=C df -P -- "$path/." | sed -n '2s/^.*[-%]  *\\//\\//p')"
+  printf '%s\\n' "$(df -P -- "$path/." | sed -n '2s/^.*[-%]  *\\//\\//p')"
 done`;
 
 /** Tells what is at paths, from a child process: a look at a dead NFS mount would take one of four threads for good. */
@@ -61,7 +62,10 @@ export class PathLooker {
 
   private lookUntilStall(script: string, paths: string[], found: Map<string, string>): Promise<void> {
     return new Promise((resolve) => {
-      const child = spawn('/bin/sh', ['-c', script, 'sh', ...paths], { stdio: ['ignore', 'pipe', 'ignore'] });
+      const child = spawn('/bin/sh', ['-c', script, 'sh', ...paths], {
+        env: programEnv(),
+        stdio: ['ignore', 'pipe', 'ignore'],
+      });
       const lines = createInterface({ input: child.stdout });
       let next = 0;
       const giveUp = (): void => {

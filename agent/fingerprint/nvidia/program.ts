@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import type { Socket } from 'node:net';
 import { hasCode } from '../../../shared/host/files.ts';
 import { formatBytes, formatDuration } from '../../../shared/quantity.ts';
+import { inheritedEnv } from '../../child-env.ts';
 
 /** The XML of one GPU takes up to 50 kB. */
 const MAX_OUTPUT_BYTES = 4 * 1024 ** 2;
@@ -43,7 +44,7 @@ export class Program {
   private start(command: string, args: string[]): Promise<Answer> {
     return new Promise((resolve, reject) => {
       // In a group of its own, so that what a wrapper script started is killed with it.
-      const child = spawn(command, args, { stdio: ['ignore', 'pipe', 'pipe'], detached: true });
+      const child = spawn(command, args, { env: inheritedEnv(), stdio: ['ignore', 'pipe', 'pipe'], detached: true });
       child.on('error', reject);
       const { pid } = child;
       if (pid === undefined) return;

@@ -1,20 +1,11 @@
 import { execFile } from 'node:child_process';
 import { access, constants } from 'node:fs/promises';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
+import { programEnv, searchPath } from '../../child-env.ts';
 
 const TIMEOUT_MS = 60_000;
 const MAX_OUTPUT_BYTES = 128 * 1024 * 1024;
 const MAX_QUOTED_LENGTH = 400;
-
-/** Cron and `su` leave the sbin folders out. */
-function searchPath(): string[] {
-  return [...(process.env.PATH?.split(delimiter) ?? []), '/usr/sbin', '/sbin'].filter(Boolean);
-}
-
-/** With no token of the agent's, no setting such as TAR_OPTIONS, and names as the bytes that they are. */
-export function programEnv(): NodeJS.ProcessEnv {
-  return { PATH: searchPath().join(delimiter), LC_ALL: 'C' };
-}
 
 export async function isInstalled(program: string): Promise<boolean> {
   const tries = searchPath().map((folder) => access(join(folder, program), constants.X_OK));

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import fc from 'fast-check';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { NvidiaProbe } from '../../../agent/fingerprint/nvidia/index.ts';
 import { Program } from '../../../agent/fingerprint/nvidia/program.ts';
 import { Fingerprint } from '../../../shared/model/node.ts';
@@ -197,4 +197,14 @@ test('garbage gives a failure or valid devices, and never loses a card or its me
     expect(devices.find(({ id }) => id === uuid(0)).attributes.memory).toMatch(/^[1-9]\d*MiB$/);
   });
   await fc.assert(property, { seed: 20, numRuns: 500 });
+});
+
+test("the program gets the operator's variables, and none of the agent's own", async () => {
+  vi.stubEnv('BERTH_JOIN', 'a token');
+  vi.stubEnv('LD_LIBRARY_PATH', '/usr/lib/wsl/lib');
+  onTestFinished(() => vi.unstubAllEnvs());
+  const { stdout } = await new Program(['env'], 20_000).run([]);
+  expect(stdout.split('\n').filter((line) => /^(BERTH_|LD_LIBRARY_PATH)/.test(line))).toEqual([
+    'LD_LIBRARY_PATH=/usr/lib/wsl/lib',
+  ]);
 });
