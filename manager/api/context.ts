@@ -12,6 +12,9 @@ import type { Node, Token } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Access } from './auth.ts';
 import type { Guard } from './guard/guard.ts';
+import type { LookUps } from './images/look-up.ts';
+import type { Shelf } from './images/shelf.ts';
+import type { StockKeeper } from './volumes/stock-keeper.ts';
 
 declare module 'fastify' {
   interface FastifyContextConfig {
@@ -33,7 +36,8 @@ declare module 'fastify' {
 
 export type Api = FastifyInstance<Server, IncomingMessage, ServerResponse, FastifyBaseLogger, ZodTypeProvider>;
 
-export interface ApiParts {
+/** What the API's own long-lived parts are made from. */
+export interface BaseParts {
   /** For credentials only. Routes read through the loop, and so see only what is durable. */
   state: State;
   loop: Loop;
@@ -50,6 +54,12 @@ export interface ApiParts {
   folder: string;
   /** Aborted when the manager stops. */
   stopping: AbortSignal;
+}
+
+export interface ApiParts extends BaseParts {
+  shelf: Shelf;
+  lookUps: LookUps;
+  stock: StockKeeper;
 }
 
 /** For a GET that tells nothing of the cluster. Its connection stays a stranger's. */

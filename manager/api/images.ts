@@ -8,22 +8,9 @@ import { registryOf, shippedIds } from '../images/uses.ts';
 import { loginKey } from '../state/images.ts';
 import type { Turn } from '../turn.ts';
 import type { ApiParts } from './context.ts';
-import { LookUps, openLogin } from './images/look-up.ts';
-import { Shelf } from './images/shelf.ts';
+import { openLogin } from './images/look-up.ts';
+import type { Shelf } from './images/shelf.ts';
 import type { Preparation } from './preparation.ts';
-
-interface ImageParts {
-  shelf: Shelf;
-  lookUps: LookUps;
-}
-
-const OF_MANAGER = new WeakMap<ApiParts, ImageParts>();
-
-export function imagePartsOf(parts: ApiParts): ImageParts {
-  const own = OF_MANAGER.get(parts) ?? { shelf: new Shelf(parts), lookUps: new LookUps(parts) };
-  OF_MANAGER.set(parts, own);
-  return own;
-}
 
 /** They are no part of any spec, so a new password rolls nothing. One that isn't sent stays as it is. */
 function recordLogins({ state }: Turn, vault: Vault, { name: stack, services }: StackSpec, sent: RegistryLogins): void {
@@ -54,7 +41,7 @@ function claimShipped({ isRehearsal }: Turn, shelf: Shelf, { name: stack, servic
 
 /** Fills in each image's digest and platforms, and takes the logins out of the stack. */
 export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
-  const { shelf, lookUps } = imagePartsOf(parts);
+  const { shelf, lookUps } = parts;
   const { name } = sent;
   const { deployed, lastMs, nowMs } = await parts.loop.read((state, nowMs) => ({
     deployed: new Map(state.servicesByStack.of(name)),

@@ -7,7 +7,6 @@ import { boundPathsOf, namedVolumesOf, pathsInUse, recordPaths, volumesIn } from
 import { strangerWarnings } from '../volumes/strangers.ts';
 import type { ApiParts } from './context.ts';
 import type { Preparation } from './preparation.ts';
-import { stockKeeperOf } from './volumes/stock-keeper.ts';
 
 /** A volume that no node is known to have is made anew, which is wrong if a node that did not answer has it. */
 function unheardWarnings(state: State, volumes: string[], unheard: Node[]): string[] {
@@ -23,7 +22,7 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
   const volumes = stack.services.flatMap(({ task }) => namedVolumesOf(task));
   const paths = [...new Set(stack.services.flatMap(({ task }) => boundPathsOf(task)))].slice(0, MAX_STOCK_PATHS);
   if (volumes.length + paths.length === 0) return { stack };
-  const survey = await stockKeeperOf(parts).survey(paths, { name: stack.name, volumes });
+  const survey = await parts.stock.survey(paths, { name: stack.name, volumes });
   const unheard = await parts.loop.read((state) => unheardWarnings(state, volumes, survey.unheard));
   return {
     stack,
@@ -40,5 +39,5 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
 export async function takeoverWarnings(parts: ApiParts, stack: StackSpec): Promise<string[]> {
   const takesStock = stack.services.some(({ task }) => namedVolumesOf(task).length + boundPathsOf(task).length > 0);
   if (takesStock || (await parts.loop.read((state) => state.servicesByStack.of(stack.name).size > 0))) return [];
-  return strangerWarnings(stack, await stockKeeperOf(parts).glance(stack.name));
+  return strangerWarnings(stack, await parts.stock.glance(stack.name));
 }

@@ -23,7 +23,7 @@ function toAssignment(state: State, task: Task): Assignment {
   // An agent that has lost its memory must not run a finished task again.
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
   const { stack, service } = spec;
-  const handed = handOver(state, task);
+  const handed = handOver(task);
   const data = { pinned: pinnedMounts(state, task, handed.container), lineage: state.services.get(service)?.lineage };
   return withNetwork({ id, stack, service, slot, desired, ...handed, ...data, ...autonomyOf(state, task) }, task);
 }

@@ -4,7 +4,6 @@ import type { Assignment } from '../../shared/model/task.ts';
 import { imageReferenceOf } from '../images/reference.ts';
 import { grantedPorts } from '../state/claims.ts';
 import type { DeviceGrant, Task } from '../state/records.ts';
-import type { State } from '../state/state.ts';
 import { withTemplatesExpanded } from './templates.ts';
 
 /** As Swarm tells a task of its generic resources. */
@@ -28,7 +27,7 @@ function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]):
 }
 
 /** A task's container with the scheduler's choices filled in, so that an agent has nothing left to choose. */
-export function handOver(_state: State, task: Task): Pick<Assignment, 'container' | 'gpus'> {
+export function handOver(task: Task): Pick<Assignment, 'container' | 'gpus'> {
   const { spec, grants } = task;
   const container = withTemplatesExpanded(task);
   const image = imageReferenceOf(spec);

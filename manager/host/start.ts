@@ -21,6 +21,7 @@ import { LocalTokenFile } from './local-token.ts';
 import { Milestone } from './milestone.ts';
 import { type CertificateFiles, publicCertificate } from './public-certificate.ts';
 import type { Seat } from './seat.ts';
+import { type Undo, undoable } from './undoable.ts';
 
 export interface ManagerOptions {
   dataDir: string;
@@ -54,8 +55,6 @@ export interface RunningManager {
   failed: Promise<Error>;
   stop(): Promise<void>;
 }
-
-type Undo = () => unknown;
 
 async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<RunningManager, 'stop'>> {
   const { dataDir, listen, log, etcd, join, lookUpImages = false, nodeTimeoutMs = DEFAULT_NODE_TIMEOUT_MS } = options;
@@ -109,14 +108,6 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
 }
 
 export async function startManager(options: ManagerOptions): Promise<RunningManager> {
-  const undos: Undo[] = [];
-  const stop = async (): Promise<void> => {
-    for (const undo of undos.splice(0).reverse()) await undo();
-  };
-  try {
-    return { ...(await assemble(options, undos)), stop };
-  } catch (error) {
-    await stop();
-    throw error;
-  }
+  const [manager, stop] = await undoable((undos) => assemble(options, undos));
+  return { ...manager, stop };
 }

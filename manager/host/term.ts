@@ -4,11 +4,14 @@ import type { Duplex } from 'node:stream';
 import { systemClock } from '../../shared/clock.ts';
 import { Refusal } from '../../shared/errors.ts';
 import { MANAGERS_HEADER, NOTICE_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/manager-headers.ts';
-import type { ApiParts } from '../api/context.ts';
+import type { ApiParts, BaseParts } from '../api/context.ts';
 import { Guard } from '../api/guard/guard.ts';
+import { LookUps } from '../api/images/look-up.ts';
+import { Shelf } from '../api/images/shelf.ts';
 import { createApi } from '../api/server.ts';
 import { upgrades } from '../api/sockets.ts';
 import { refuseUpgrade } from '../api/upgrade.ts';
+import { StockKeeper } from '../api/volumes/stock-keeper.ts';
 import { takeOver, UNCONFIRMED } from '../commands/cluster.ts';
 import { Dispatcher } from '../dispatcher/dispatcher.ts';
 import { setUpNetwork } from '../network/set-up.ts';
@@ -17,6 +20,7 @@ import { relayRoute, swarmSource } from '../swarm/source.ts';
 import { hashOfCa } from './authority.ts';
 import { openCluster } from './open.ts';
 import type { Seat } from './seat.ts';
+import { type Undo, undoable } from './undoable.ts';
 
 /** One spell of leading the cluster, from loading its state. */
 export interface Term {
@@ -29,8 +33,6 @@ export interface Term {
 }
 
 const STALE = "the manager can't reach its store, so this is what it knew until then";
-
-type Undo = () => unknown;
 
 async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<Term, 'close'>> {
   const { folder, front, log, peers, nodeTimeoutMs, lookUpImages } = seat;
@@ -62,10 +64,11 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
   const guard = new Guard({ state, loop, peers, clock, log, front });
   undos.push(() => guard.stop());
   const caHash = hashOfCa(ca);
-  const parts: ApiParts = {
+  const base: BaseParts = {
     ...{ state, loop, dispatcher, guard, clock, log, vault, folder },
     ...{ peers, managers, caHash, lookUpImages, stopping: stopping.signal },
   };
+  const parts: ApiParts = { ...base, shelf: new Shelf(base), lookUps: new LookUps(base), stock: new StockKeeper(base) };
   const api = await createApi(parts, await seat.serverCert(ca));
   const swarm = swarmSource(parts);
   if (peers.forget) relayRoute(api, swarm);
@@ -102,14 +105,6 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
 }
 
 export async function beginTerm(seat: Seat, store: Store): Promise<Term> {
-  const undos: Undo[] = [];
-  const close = async (): Promise<void> => {
-    for (const undo of undos.splice(0).reverse()) await undo();
-  };
-  try {
-    return { ...(await assemble(seat, store, undos)), close };
-  } catch (error) {
-    await close();
-    throw error;
-  }
+  const [term, close] = await undoable((undos) => assemble(seat, store, undos));
+  return { ...term, close };
 }

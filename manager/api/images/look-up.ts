@@ -7,7 +7,7 @@ import { olderNodesFor } from '../../images/uses.ts';
 import { inspectImage, NoSuchImage } from '../../registry/index.ts';
 import type { Login } from '../../state/images.ts';
 import type { State } from '../../state/state.ts';
-import type { ApiParts } from '../context.ts';
+import type { BaseParts } from '../context.ts';
 
 /** For all of a stack's images together. A registry that is slow must not hold a deploy up for long. */
 const LOOKUP_TIMEOUT_MS = 5000;
@@ -29,11 +29,11 @@ function registrySettings(state: State): { insecureRegistries: string[]; mirrors
 
 /** Asks registries about a stack's images, with the logins that were sent or else those that it has. */
 export class LookUps {
-  private readonly parts: ApiParts;
+  private readonly parts: BaseParts;
   /** What a CLI was just told, by stack. Its deploy takes these, rather than wait for a silent registry twice. */
   private readonly told = new Map<string, { untilMs: number; found: Map<string, Found> }>();
 
-  constructor(parts: ApiParts) {
+  constructor(parts: BaseParts) {
     this.parts = parts;
   }
 

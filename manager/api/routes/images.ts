@@ -4,14 +4,12 @@ import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../../../sha
 import { loginForNode, needsShipped } from '../../images/uses.ts';
 import { type Api, type ApiParts, NODE } from '../context.ts';
 import { openLogin } from '../images/look-up.ts';
-import { imagePartsOf } from '../images.ts';
 
 const params = z.object({ id: ImageId });
 const Stored = z.object({ stored: z.boolean() });
 
 export function imageRoutes(api: Api, parts: ApiParts): void {
-  const { loop, vault } = parts;
-  const { shelf, lookUps } = imagePartsOf(parts);
+  const { loop, vault, shelf, lookUps } = parts;
   api.addHook('onReady', () => shelf.open());
 
   api.post(

@@ -19,7 +19,6 @@ import { type Api, type ApiParts, NODE, READ } from '../context.ts';
 import { examineRoute } from '../volumes/copy.ts';
 import { Mover } from '../volumes/mover.ts';
 import { anonymousPlaces, createVolume, listVolumes, removeVolume } from '../volumes/objects.ts';
-import { stockKeeperOf } from '../volumes/stock-keeper.ts';
 
 const params = z.object({ name: VolumeName });
 const byId = z.object({ id: z.string().max(64) });
@@ -41,7 +40,7 @@ function moveRoutes(api: Api, parts: ApiParts): void {
     },
     async ({ params: { name }, body, token }) => {
       if (body.useOriginal) {
-        await stockKeeperOf(parts).survey([]);
+        await parts.stock.survey([]);
         return loop.submit((turn) => useOriginal(turn, name, body, token.name));
       }
       const { to, same } = await loop.read((state) => {
@@ -51,7 +50,7 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       });
       if (same) return same;
       await mover.discardCopies(to.id);
-      await stockKeeperOf(parts).survey([]);
+      await parts.stock.survey([]);
       const proposal = await loop.read((state, nowMs) => proposeMove(state, nowMs, name, body));
       const from = await loop.read((state) => findNode(state, proposal.fromNodeId));
       const { warnings } = await examineRoute(parts, { volumes: proposal.volumes, from, to }, 'running');
@@ -116,7 +115,6 @@ function moveRoutes(api: Api, parts: ApiParts): void {
 }
 
 export function volumeRoutes(api: Api, parts: ApiParts): void {
-  stockKeeperOf(parts);
   moveRoutes(api, parts);
 
   api.get(
@@ -148,7 +146,7 @@ export function volumeRoutes(api: Api, parts: ApiParts): void {
       },
     },
     async ({ body, token }) => {
-      await stockKeeperOf(parts).refreshAll();
+      await parts.stock.refreshAll();
       return parts.loop.submit((turn) => release(turn, body, token.name));
     },
   );

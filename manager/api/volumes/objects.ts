@@ -21,7 +21,6 @@ import { allPlaces, byNameAndNode, choosePlace, isLive, type Place, placeOn } fr
 import { restock } from '../../volumes/stock.ts';
 import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
-import { stockKeeperOf } from './stock-keeper.ts';
 
 const LIST_TIMEOUT_MS = 10_000;
 /** Below the time for which a client waits. */
@@ -50,7 +49,7 @@ export async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<P
 }
 
 export async function listVolumes(parts: ApiParts, withAnonymous: boolean): Promise<Place[]> {
-  await stockKeeperOf(parts).survey([]);
+  await parts.stock.survey([]);
   const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(ableNodes)) : [];
   return [...(await parts.loop.read(allPlaces)), ...anonymous.sort(byNameAndNode)];
 }
@@ -75,7 +74,7 @@ function nodesToCreateOn(state: State, { name, node, driver, options }: VolumeRe
 export async function createVolume(parts: ApiParts, request: VolumeRequest, actor: string): Promise<VolumeChange> {
   const { name, driver = 'local', options, labels } = request;
   if (isAnonymous(name)) throw new Refusal('conflict', "64 hexadecimal digits are an anonymous volume's name");
-  await stockKeeperOf(parts).survey([]);
+  await parts.stock.survey([]);
   const nodes = await parts.loop.read((state) => nodesToCreateOn(state, request));
   const create = async (node: Node): Promise<string> => {
     const params = { volume: name, driver, options, labels };

@@ -13,7 +13,7 @@ import {
   recordVolumes,
 } from '../../volumes/stock.ts';
 import { callNode } from '../call-node.ts';
-import type { ApiParts } from '../context.ts';
+import type { BaseParts } from '../context.ts';
 import { pause } from './pause.ts';
 
 const ANSWER_TIMEOUT_MS = 5000;
@@ -49,7 +49,7 @@ function isStockAwaited(state: State): boolean {
 
 /** Keeps the nodes' stock true: it asks when there is cause to, and never while all is at rest. */
 export class StockKeeper {
-  private readonly parts: ApiParts;
+  private readonly parts: BaseParts;
   /** Until when a node that is about to connect is waited for. */
   private readonly arrivals = new Map<string, number>();
   private readonly due = new Set<string>();
@@ -58,7 +58,7 @@ export class StockKeeper {
   private inUse: string[] | undefined;
   private cancelRecheck: Cancel | undefined;
 
-  constructor(parts: ApiParts) {
+  constructor(parts: BaseParts) {
     this.parts = parts;
     const { loop, dispatcher, stopping, state } = parts;
     for (const node of state.nodes.values()) if (node.status === 'ready') this.expect(node.id);
@@ -232,12 +232,4 @@ export class StockKeeper {
       this.recheckSoon();
     }
   }
-}
-
-const keepers = new WeakMap<ApiParts['loop'], StockKeeper>();
-
-export function stockKeeperOf(parts: ApiParts): StockKeeper {
-  const keeper = keepers.get(parts.loop) ?? new StockKeeper(parts);
-  keepers.set(parts.loop, keeper);
-  return keeper;
 }

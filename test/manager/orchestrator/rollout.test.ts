@@ -268,7 +268,7 @@ describe('history', () => {
     const before = world.ids();
     expect(world.deploy(pinned('a')).settle().ids()).toEqual(before);
     const [id] = world.deploy(pinned('b')).settle().ids();
-    expect([id === before[0], handOver(world.state, world.state.tasks.get(id)).container.image]).toEqual([
+    expect([id === before[0], handOver(world.state.tasks.get(id)).container.image]).toEqual([
       false,
       `box:1@sha256:${'b'.repeat(64)}`,
     ]);

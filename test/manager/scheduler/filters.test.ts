@@ -5,7 +5,7 @@ import { GiB, gpu, service, World } from '../world.ts';
 const racks = (...values) => values.map((rack, index) => ({ name: `n${index + 1}`, labels: rack ? { rack } : {} }));
 const pendingReason = (world) => world.ps().find((task) => task.state === 'pending')?.reason;
 const devicesOf = (world, of) => world.ps(of).map((task) => task.devices);
-const handedOver = (world) => handOver(world.state, world.state.tasks.get(world.ids()[0]));
+const handedOver = (world) => handOver(world.state.tasks.get(world.ids()[0]));
 
 describe('distinct rules', () => {
   const perRack = (keys = {}, scope = 'service') =>
@@ -176,8 +176,7 @@ describe('devices', () => {
       { state: 'pending' },
     ]);
     expect(
-      handOver(world.state, world.state.tasks.get(world.scale({ demo_web: 0 }).settle().ids('other')[0])).container
-        .devices,
+      handOver(world.state.tasks.get(world.scale({ demo_web: 0 }).settle().ids('other')[0])).container.devices,
     ).toEqual([{ source: '/dev/serial/by-id/s' }]);
   });
 
