@@ -51,11 +51,27 @@ const latePackages: Plugin = {
   },
 };
 
-/** An `import` of one of these runs all its lazy getters, which load a fetch client, Web Crypto and the public roots. */
+/** Code goes into a chunk by which `import()`s reach it. If all reach these, a command loads a few chunks and not thirty. */
+const COMMON = ['cli/program.ts', 'cli/output/views.ts'];
+
+const commonChunk: Plugin = {
+  name: 'common-chunk',
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^\..*\.ts$/ }, ({ path, kind, resolveDir }) =>
+      kind === 'dynamic-import' ? { path: relative(ROOT, join(resolveDir, path)), namespace: 'late' } : undefined,
+    );
+    onLoad({ filter: /^/, namespace: 'late' }, ({ path }) => ({
+      contents: `${COMMON.map((file) => `import './${file}';`).join('')} export * from './${path}';`,
+      resolveDir: ROOT,
+    }));
+  },
+};
+
+/** An `import` of one of Node's own runs all its lazy getters, which load a fetch client, Web Crypto and the public roots. */
 const lazyBuiltins: Plugin = {
   name: 'lazy-builtins',
   setup({ onResolve, onLoad }) {
-    onResolve({ filter: /^node:(http|tls|crypto)$/ }, ({ path, kind }) =>
+    onResolve({ filter: /^node:/ }, ({ path, kind }) =>
       kind === 'import-statement' ? { path, namespace: 'builtin' } : undefined,
     );
     onLoad({ filter: /^/, namespace: 'builtin' }, ({ path }) => ({
@@ -112,7 +128,7 @@ export async function buildBundle(folder = join(ROOT, 'dist/cli')): Promise<void
     platform: 'node',
     target: 'node20.19',
     external: LEFT_OUT,
-    plugins: [standIns, latePackages, lazyBuiltins, ownPlaces],
+    plugins: [standIns, latePackages, commonChunk, lazyBuiltins, ownPlaces],
     banner: { js: BANNER },
     // Names stay, for stack traces. One dash in a library's comment would have V8 keep a whole file in two bytes a letter.
     minifyWhitespace: true,
