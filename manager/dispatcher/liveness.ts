@@ -10,6 +10,8 @@ export const DEFAULT_NODE_TIMEOUT_MS = 6500;
 export const START_GRACE_MS = 15_000;
 /** And this for each node, since their handshakes take turns. */
 export const START_GRACE_MS_PER_NODE = 5;
+/** And for as long as this many come back within a timeout, since the rest may be waiting behind them. */
+export const QUEUE_SIGN_NODES = 20;
 /** For an agent that said goodbye: time to be upgraded or restarted. */
 export const GOODBYE_GRACE_MS = 60_000;
 /** When most nodes are silent at once. Moving everything onto the few that are left is worse than waiting this long. */
@@ -35,6 +37,8 @@ interface Watch {
   downAtMs: number;
   /** It said goodbye, or has been declared down, so its silence says nothing about the manager's link. */
   isAccountedFor?: boolean;
+  /** It has not been heard since the manager started. */
+  isExpected?: boolean;
   /** It has had its one hold. */
   wasHeld?: boolean;
   cancel?: Cancel;
@@ -47,6 +51,8 @@ export class Liveness {
   private readonly timeoutMs: number;
   private readonly events: LivenessEvents;
   private readonly watches = new Map<string, Watch>();
+  /** When the latest of the expected nodes came back, oldest first. */
+  private readonly returnsAtMs: number[] = [];
   private isHolding = false;
 
   constructor(clock: Clock, timeoutMs: number, events: LivenessEvents) {
@@ -66,7 +72,8 @@ export class Liveness {
   expect(nodeId: string, leftAtMs: number | undefined, nodeCount = 0): void {
     const graceMs = START_GRACE_MS + nodeCount * START_GRACE_MS_PER_NODE + this.timeoutMs;
     const promisedMs = leftAtMs === undefined ? 0 : remainingMs(leftAtMs, GOODBYE_GRACE_MS, this.clock.nowMs());
-    this.watch(nodeId, graceMs, Math.max(graceMs, promisedMs)).isAccountedFor = leftAtMs !== undefined;
+    const watch = this.watch(nodeId, graceMs, Math.max(graceMs, promisedMs));
+    Object.assign(watch, { isExpected: true, isAccountedFor: leftAtMs !== undefined });
   }
 
   /** Gives whether the node had been reported silent. */
@@ -74,7 +81,9 @@ export class Liveness {
     const wasSilent = (this.watches.get(nodeId)?.silentAtMs ?? Infinity) === Infinity;
     const watch = this.watch(nodeId, HEARTBEATS_TO_SILENCE * heartbeatMs, this.timeoutMs);
     const { wasHeld } = watch;
-    watch.isAccountedFor = watch.wasHeld = false;
+    if (watch.isExpected && this.returnsAtMs.push(this.clock.monotonicMs()) > QUEUE_SIGN_NODES)
+      this.returnsAtMs.shift();
+    watch.isExpected = watch.isAccountedFor = watch.wasHeld = false;
     if (wasHeld) this.endHoldIfOver();
     return wasSilent;
   }
@@ -151,6 +160,11 @@ export class Liveness {
         watch.silentAtMs = Math.max(watch.silentAtMs, nowMs + this.heartbeatMs);
         watch.downAtMs = Math.max(watch.downAtMs, nowMs + this.timeoutMs);
       }
+      if (watch.isExpected)
+        watch.downAtMs = Math.max(
+          watch.downAtMs,
+          (this.returnsAtMs.at(-QUEUE_SIGN_NODES) ?? -Infinity) + this.timeoutMs,
+        );
       if (nowMs >= watch.silentAtMs) this.silence(nodeId, watch);
       if (nowMs >= watch.downAtMs && !watch.isAccountedFor && !watch.wasHeld) this.holdIfMostAreSilent();
       if (nowMs >= watch.downAtMs) {

@@ -1,5 +1,5 @@
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
-import { Liveness } from '../../../manager/dispatcher/liveness.ts';
+import { Liveness, QUEUE_SIGN_NODES } from '../../../manager/dispatcher/liveness.ts';
 import { systemClock } from '../../../shared/clock.ts';
 
 let liveness: Liveness;
@@ -43,6 +43,19 @@ test('heartbeats slow down above 1,000 nodes, to 2 s at most, and the timeout st
 test("after a manager's start, a large cluster's nodes get longer to come back", () => {
   liveness.expect('n', undefined, 5000);
   expect(after(46_499)).toEqual([]);
+  expect(after(1)).toEqual(['silent', 'down']);
+});
+
+test.each([
+  [QUEUE_SIGN_NODES, 26_500],
+  [QUEUE_SIGN_NODES - 1, 21_500],
+])('if %i nodes come back late after a start, one that does not is down at %i ms', (count, downAtMs) => {
+  const others = Array.from({ length: count }, (_, index) => `n${index}`);
+  for (const id of ['late', ...others]) liveness.expect(id, undefined);
+  after(20_000);
+  for (const id of others) liveness.heard(id);
+  for (const id of others) liveness.forget(id);
+  expect(after(downAtMs - 20_001)).not.toContain('down');
   expect(after(1)).toEqual(['silent', 'down']);
 });
 
