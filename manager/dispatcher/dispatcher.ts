@@ -24,7 +24,7 @@ const PROBE_TIMEOUT_MS = 2000;
 /** An agent that talks this much faster than the manager can save loses its connection. */
 const MAX_BACKLOG = 2000;
 /** The longest that a large deploy's first tasks wait for its last. */
-const GATHER_MS = 5000;
+const GATHER_MS = 15_000;
 
 export const REMOVED: ManagerMessage = {
   type: 'refused',

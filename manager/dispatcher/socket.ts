@@ -12,10 +12,12 @@ import type { State } from '../state/state.ts';
 import { Courier } from './courier.ts';
 import { REMOVED } from './dispatcher.ts';
 import { withoutPasswords } from './passwords.ts';
+import { Rota } from './rota.ts';
 import type { Peer } from './session.ts';
 
 /** After this much, an agent is not read until what it has said is saved. */
 const UNSAVED_BYTES = 1024 * 1024;
+const HEARTBEAT = Buffer.from(JSON.stringify({ type: 'heartbeat' }));
 
 function hidePasswords(state: State, message: AgentMessage): void {
   for (const report of message.type === 'reports' ? message.reports : []) {
@@ -24,40 +26,61 @@ function hidePasswords(state: State, message: AgentMessage): void {
   }
 }
 
-function serve(socket: WebSocket, peer: Peer, node: Node, { state, loop, dispatcher, log }: ApiParts): void {
-  let unsavedBytes = 0;
+/** What a connection has brought and has yet to be looked at, its end included. */
+type Inbox = (() => void)[];
+
+/** Thousands of agents may report at once, so they are heard in turn. Only heartbeats overtake. */
+function serve(socket: WebSocket, peer: Peer, node: Node, rota: Rota<Inbox>, parts: ApiParts): void {
+  const { state, loop, dispatcher, log, stopping } = parts;
   const receiver = dispatcher.accept(node.id, peer);
+  const inbox: Inbox = [];
+  let [unsavedBytes, hasBegun, isCut] = [0, false, false];
   const cut = (error: unknown): void => {
     log.warn({ node: node.name, cause: messageOf(error) }, 'dropped the connection of an agent');
+    isCut = true;
     receiver.closed();
     socket.terminate();
   };
-  socket.on('message', (bytes: Buffer) => {
-    if (socket.readyState !== socket.OPEN) return;
+  const take = (bytes: Buffer): void => {
+    if (isCut || stopping.aborted) return;
     try {
       checkJsonShape(bytes, 'a message');
       const message = readAgentMessage(bytes.toString());
       if (!message) return;
       hidePasswords(state, message);
       receiver.receive(message);
+      hasBegun = true;
     } catch (error) {
-      return cut(error);
+      cut(error);
     }
+  };
+  const inTurn = (step: () => void): void => {
+    inbox.push(step);
+    rota.add(inbox);
+  };
+  socket.on('message', (bytes: Buffer) => {
+    if (socket.readyState !== socket.OPEN) return;
+    if (hasBegun && bytes.equals(HEARTBEAT)) receiver.receive({ type: 'heartbeat' });
+    else inTurn(() => take(bytes));
     unsavedBytes += bytes.length;
     if (unsavedBytes < UNSAVED_BYTES) return;
     unsavedBytes = 0;
     socket.pause();
     const resume = (): void => socket.resume();
-    loop.submit(() => undefined).then(resume, resume);
+    inTurn(() => void loop.submit(() => undefined).then(resume, resume));
   });
   socket.on('error', cut);
-  socket.on('close', receiver.closed);
+  socket.on('close', () => inTurn(receiver.closed));
 }
 
 /** Only a node's own secret opens a connection. That of a removed node opens one that says so. */
 export function agentUpgrade(parts: ApiParts): Upgrade {
   const { state, guard } = parts;
   const courier = new Courier();
+  const rota = new Rota<Inbox>((inbox) => {
+    inbox.shift()?.();
+    if (inbox.length > 0) rota.add(inbox);
+  });
   const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_AGENT_MESSAGE_BYTES });
   return (request, stream, head) => {
     const secretHash = sha256(bearerOf(request.headers) ?? '');
@@ -66,7 +89,7 @@ export function agentUpgrade(parts: ApiParts): Upgrade {
     guard.linger(request.socket);
     server.handleUpgrade(request, stream, head, (socket) => {
       const peer = courier.peerOf(socket);
-      if (node) return serve(socket, peer, node, parts);
+      if (node) return serve(socket, peer, node, rota, parts);
       socket.on('error', () => socket.terminate());
       peer.send(REMOVED);
       peer.close();

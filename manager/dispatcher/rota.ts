@@ -1,0 +1,43 @@
+/** Work goes on for this long, and then requests and heartbeats are read. */
+const SLICE_MS = 5;
+
+/** Gives the connections that have work a step each in turn, for a slice of each round of the event loop. */
+export class Rota<Line> {
+  private readonly waiting = new Set<Line>();
+  private readonly step: (line: Line) => void;
+  private readonly isHeldUp: () => boolean;
+  private sliceEndMs: number | undefined;
+  private isWorking = false;
+
+  /** A step that leaves more to do adds its line again. Call `work` when `isHeldUp` has ceased to be so. */
+  constructor(step: (line: Line) => void, isHeldUp: () => boolean = () => false) {
+    this.step = step;
+    this.isHeldUp = isHeldUp;
+  }
+
+  add(line: Line): void {
+    this.waiting.add(line);
+    this.work();
+  }
+
+  work(): void {
+    if (this.isWorking || this.waiting.size === 0 || this.isHeldUp()) return;
+    if (this.sliceEndMs === undefined) {
+      this.sliceEndMs = performance.now() + SLICE_MS;
+      setImmediate(() => {
+        this.sliceEndMs = undefined;
+        this.work();
+      });
+    }
+    this.isWorking = true;
+    try {
+      for (const line of this.waiting) {
+        if (performance.now() >= this.sliceEndMs || this.isHeldUp()) return;
+        this.waiting.delete(line);
+        this.step(line);
+      }
+    } finally {
+      this.isWorking = false;
+    }
+  }
+}
