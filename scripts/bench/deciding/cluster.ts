@@ -1,6 +1,7 @@
 import { recordFacts, recordPresence, recordReports } from '../../../manager/commands/agents.ts';
 import { joinNode } from '../../../manager/commands/nodes.ts';
 import { decide } from '../../../manager/decide.ts';
+import { Lots } from '../../../manager/lots.ts';
 import { setUpNetwork } from '../../../manager/network/set-up.ts';
 import { Random } from '../../../manager/random.ts';
 import { hasEnded } from '../../../manager/state/queries.ts';
@@ -36,6 +37,7 @@ export class MemoryCluster {
   private readonly unanswered = new Set<string>();
   private readonly wakesAtMs = new Map<string, number>();
   private readonly random = new Random('bench');
+  private readonly lots = new Lots(this.state);
   private nowMs = 1_700_000_000_000;
 
   constructor(nodeCount: number) {
@@ -53,17 +55,10 @@ export class MemoryCluster {
     }
   }
 
-  /** Gives how long the command and its decisions took. */
+  /** Gives how long the command and its decisions took, in all of its lots. */
   run(command: (turn: Turn) => unknown): number {
-    this.nowMs += TURN_MS;
-    const startMs = performance.now();
-    const turn = new Turn(this.state, this.nowMs, this.random);
-    command(turn);
-    decide(turn);
-    const tookMs = performance.now() - startMs;
-    for (const { kind, key } of this.state.journal.splice(0)) if (kind === 'task') this.unanswered.add(key);
-    for (const [key, inMs] of turn.wakeInMs)
-      this.wakesAtMs.set(key, Math.min(this.nowMs + inMs, this.wakesAtMs.get(key) ?? Infinity));
+    let tookMs = this.runBatch(command);
+    while (!this.lots.isEmpty) tookMs += this.runBatch(() => undefined);
     return tookMs;
   }
 
@@ -79,6 +74,20 @@ export class MemoryCluster {
       }
       yield* this.wake(Math.min(...this.wakesAtMs.values(), this.nowMs + REST_MS));
     } while (this.unanswered.size > 0 || Math.min(...this.wakesAtMs.values()) <= this.nowMs + REST_MS);
+  }
+
+  private runBatch(command: (turn: Turn) => unknown): number {
+    this.nowMs += TURN_MS;
+    const startMs = performance.now();
+    const turn = new Turn(this.state, this.nowMs, this.random);
+    command(turn);
+    this.lots.advance(turn);
+    decide(turn);
+    const tookMs = performance.now() - startMs;
+    for (const { kind, key } of this.state.journal.splice(0)) if (kind === 'task') this.unanswered.add(key);
+    for (const [key, inMs] of turn.wakeInMs)
+      this.wakesAtMs.set(key, Math.min(this.nowMs + inMs, this.wakesAtMs.get(key) ?? Infinity));
+    return tookMs;
   }
 
   private *wake(untilMs: number): Generator<number> {

@@ -6,7 +6,7 @@ import { Link, type LinkParts } from '../../../agent/connection/link.ts';
 import type { Dial, Wire } from '../../../agent/connection/wire.ts';
 import type { Identity } from '../../../agent/identity/identity.ts';
 import { parseAddress } from '../../../shared/address.ts';
-import { systemClock } from '../../../shared/clock.ts';
+import { type Clock, systemClock } from '../../../shared/clock.ts';
 import type { NodeFacts } from '../../../shared/model/node.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
 import {
@@ -24,7 +24,10 @@ import { Gate } from './gate.ts';
 const START_MS = { least: 1000, most: 3000 };
 const NO_ENTRIES = '"peers":[],"services":[],"endpoints":[],"removed":{"peers":[],"services":[],"endpoints":[]}}';
 const HEAD_BYTES = 1024;
-const secureContext = createSecureContext();
+/** Node 20's own first choice. A host's OpenSSL settings may prefer P-384, at four times the cost of a handshake. */
+const secureContext = createSecureContext({ ecdhCurve: 'X25519' });
+/** Routine timers share a beat in one process, and each real agent has a beat of its own. */
+const clock: Clock = { ...systemClock, after: (delayMs, callback) => systemClock.after(delayMs, callback) };
 const gate = new Gate();
 const nothing = (): void => undefined;
 
@@ -97,7 +100,7 @@ export class SimulatedAgent {
   constructor(identity: Identity, facts: NodeFacts, counts: Counts, onSynced: () => void) {
     this.counts = counts;
     const parts = {
-      clock: systemClock,
+      clock,
       log: { debug: nothing, info: nothing, warn: nothing, error: nothing },
       identity: {
         current: identity,
