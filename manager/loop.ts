@@ -9,10 +9,11 @@ import type { State } from './state/state.ts';
 import { netChanges, toWrite } from './store/codec.ts';
 import { OutcomeUnknown, type Store } from './store/store.ts';
 import { Turn } from './turn.ts';
+import type { Paced } from './views/parts.ts';
 
 const MAX_QUEUED = 100_000;
 /** Reads wait for a batch, so one takes no more commands once they have written this much. */
-export const BATCH_WRITES = 2000;
+export const BATCH_WRITES = 500;
 const RETRY_AFTER_FAILURE_MS = 2000;
 
 export type Command<Result> = (turn: Turn) => Result;
@@ -44,7 +45,7 @@ export class Loop {
   private readonly wakes = new Map<string, { atMs: number; cancel: Cancel }>();
   private readonly lots: Lots;
   private readonly commands: Queued[] = [];
-  private reads: (() => void)[] = [];
+  private readonly reads: (() => void)[] = [];
   private running: Promise<void> | undefined;
   private cancelRetry: Cancel | undefined;
   private halted: Refusal | undefined;
@@ -95,6 +96,17 @@ export class Loop {
     });
   }
 
+  /** Takes a read for each of a long view's parts. */
+  async readPaced<Result>(view: (state: State, nowMs: () => number) => Paced<Result>): Promise<Result> {
+    const { state, clock } = this.parts;
+    const parts = view(state, () => clock.nowMs());
+    for (;;) {
+      const part = await this.read(() => parts.next());
+      if (part.done) return part.value;
+      await this.giveWay();
+    }
+  }
+
   listen(listener: Listener): Cancel {
     this.listeners.add(listener);
     return () => this.listeners.delete(listener);
@@ -112,14 +124,20 @@ export class Loop {
     for (const { cancel } of this.wakes.values()) cancel();
   }
 
+  private giveWay(): Promise<void> {
+    return new Promise((resolve) => void this.parts.clock.after(0, resolve));
+  }
+
   private async drain(): Promise<void> {
     while (this.commands.length > 0 || !(this.lots.isEmpty || this.halted)) {
-      await this.runBatch();
-      const reads = this.reads;
-      this.reads = [];
-      for (const read of reads) read();
+      const queued = this.commands.length;
+      const taken = await this.runBatch();
+      for (const read of this.reads.splice(0)) read();
+      // There is a backlog. The answers must get out before the next batch takes the thread.
+      if (taken < queued || !this.lots.isEmpty) await this.giveWay();
     }
     this.running = undefined;
+    for (const read of this.reads.splice(0)) read();
   }
 
   /** Runs the first commands, and gives what answers each. */
@@ -139,7 +157,8 @@ export class Loop {
     return answers;
   }
 
-  private async runBatch(): Promise<void> {
+  /** Gives how many commands it took. */
+  private async runBatch(): Promise<number> {
     const { state, store, clock, random } = this.parts;
     const startedAtMs = clock.monotonicMs();
     const turn = new Turn(state, clock.nowMs(), random);
@@ -156,7 +175,7 @@ export class Loop {
       this.onTimed?.({ decideMs: decidedAtMs - startedAtMs, commitMs });
     } catch (error) {
       this.abandon(batch, error);
-      return;
+      return batch.length;
     }
     if (changes.length > 0 && this.failure !== undefined) {
       this.parts.log.info({}, 'changes are being saved again');
@@ -166,6 +185,7 @@ export class Loop {
     for (const [service, delayMs] of turn.wakeInMs) this.wake(service, delayMs);
     if (changes.length > 0) for (const listener of this.listeners) listener(changes);
     for (const answer of answers) answer();
+    return batch.length;
   }
 
   private abandon(batch: Queued[], error: unknown): void {

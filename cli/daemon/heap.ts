@@ -12,10 +12,13 @@ type Flags = Record<'small' | 'large', string>;
 const LARGE_HEAP_BYTES = 48 * 1024 ** 2;
 const LOOK_EVERY_MS = 1000;
 
-/** Left alone, the space for new objects grows to 32 MiB or more in the first busy second. */
+/**
+ * Left alone, the space for new objects grows to 32 MiB or more in the first busy second, and a large heap may
+ * grow fourfold between two collections.
+ */
 const COLLECTOR: Flags = {
-  small: '--semi-space-growth-factor=1 --optimize-for-size',
-  large: '--semi-space-growth-factor=2 --no-optimize-for-size',
+  small: '--semi-space-growth-factor=1 --optimize-for-size --heap-growing-percent=0',
+  large: '--semi-space-growth-factor=2 --no-optimize-for-size --heap-growing-percent=100',
 };
 
 /** Its code and scratch space take 5 MiB. Maglev, the lesser optimiser, is on by default only in newer versions of Node. */

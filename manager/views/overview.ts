@@ -8,7 +8,7 @@ import type { State } from '../state/state.ts';
 import { nodeView } from './nodes.ts';
 import { isServing, type Reasons } from './reasons.ts';
 import { viewsOfServices } from './services.ts';
-import { desiredSlots, slotLabel } from './slots.ts';
+import { slotLabel, slotsAtAGlance } from './slots.ts';
 
 function overviewDevice(device: Device, taken: Claims): OverviewDevice {
   const { id, vendor, type, model, healthy } = device;
@@ -36,8 +36,9 @@ export function overviewServices(state: State, services: Service[]): OverviewSer
   return viewsOfServices(state, services).map((view) => {
     const service = state.services.get(view.name) as Service;
     const isUpdated = (task: Task | undefined): boolean => task?.spec === service.spec && isServing(state, task);
-    const updated = desiredSlots(state, service).filter((slot) => isUpdated(slot.current) || isUpdated(slot.successor));
-    return { ...view, replicas: isPerNode(service) ? null : service.replicas, updated: updated.length };
+    const { settled, others } = slotsAtAGlance(state, service);
+    const updated = settled + others.filter((slot) => isUpdated(slot.current) || isUpdated(slot.successor)).length;
+    return { ...view, replicas: isPerNode(service) ? null : service.replicas, updated };
   });
 }
 

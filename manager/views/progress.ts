@@ -19,6 +19,7 @@ import {
 } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { inParts, type Paced } from './parts.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
 import { updateMessage, updateWarnings } from './updates.ts';
@@ -56,17 +57,15 @@ class Assessment {
   private readonly reasons: Reasons;
   private readonly roomIsComing: boolean;
   private readonly rows = new Map<Service, Row>();
-  private readonly warnings = new Set<string>();
+  private readonly warnings: Set<string>;
 
-  constructor(state: State, nowMs: number) {
+  /** For one read of the state. It adds to `warnings`. */
+  constructor(state: State, nowMs: number, warnings: Set<string>) {
+    this.warnings = warnings;
     this.state = state;
     this.nowMs = nowMs;
     this.reasons = new Reasons(state);
     this.roomIsComing = isRoomComing(state);
-  }
-
-  result(services: Row[]): Progress {
-    return { verdict: overall(services.map((row) => row.verdict)), services, warnings: [...this.warnings] };
   }
 
   /** One that waits for another has failed once that one has, or has settled without being what is asked. */
@@ -246,15 +245,26 @@ export interface ProgressQuery {
   since?: number | undefined;
 }
 
-export function progressOf(state: State, nowMs: number, query: ProgressQuery): Progress {
-  const assessment = new Assessment(state, nowMs);
-  const named = (query.services ?? []).map((name) => findService(state, name));
-  const ofStack = query.stack === undefined ? [] : [...state.servicesByStack.of(query.stack).values()];
-  const rows = [...new Set([...named, ...ofStack])].map((service): Row => {
-    const row = assessment.service(service);
-    if ((service.releasedAt ?? 0) <= (query.since ?? Infinity)) return row;
-    return { ...row, verdict: 'failed', message: 'a later release has superseded this one', failingTaskId: null };
+export function* progressOf(state: State, nowMs: () => number, query: ProgressQuery): Paced<Progress> {
+  const named = (query.services ?? []).map((name) => findService(state, name).name);
+  const ofStack = query.stack === undefined ? [] : state.servicesByStack.of(query.stack).keys();
+  const names = [...new Set([...named, ...ofStack])];
+  const [rows, warnings]: [Row[], Set<string>] = [[], new Set()];
+  yield* inParts(state, names, (services) => {
+    const assessment = new Assessment(state, nowMs(), warnings);
+    for (const service of services) {
+      const row = assessment.service(service);
+      if ((service.releasedAt ?? 0) <= (query.since ?? Infinity)) rows.push(row);
+      else
+        rows.push({
+          ...row,
+          verdict: 'failed',
+          message: 'a later release has superseded this one',
+          failingTaskId: null,
+        });
+    }
   });
+  const assessment = new Assessment(state, nowMs(), warnings);
   for (const name of state.slotsByService.names()) {
     const [tasks] = state.slotsByService.of(name).values();
     if (!state.services.get(name) && tasks?.[0]?.spec.stack === query.stack) rows.push(assessment.removedService(name));
@@ -270,8 +280,8 @@ export function progressOf(state: State, nowMs: number, query: ProgressQuery): P
       );
     }
   }
-  const progress = assessment.result(rows);
+  const verdict = overall(rows.map((row) => row.verdict));
   // Until the tasks have come to rest, one that is cut off may be about to go.
-  if (progress.verdict !== 'working') progress.warnings.push(...networkWarnings(state, [...named, ...ofStack]));
-  return progress;
+  const settled = verdict === 'working' ? [] : names.flatMap((name) => state.services.get(name) ?? []);
+  return { verdict, services: rows, warnings: [...warnings, ...networkWarnings(state, settled)] };
 }

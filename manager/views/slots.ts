@@ -1,7 +1,10 @@
 import { modeOf } from '../orchestrator/modes.ts';
+import { replicated } from '../orchestrator/replicated.ts';
 import { baseOf, isPerNode, jobSlot, type Occupants, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import type { SlotTasks } from '../state/tally.ts';
+import { isServing } from './reasons.ts';
 
 export interface FilledSlot extends Occupants {
   current: Task;
@@ -18,6 +21,30 @@ export function desiredSlots(state: State, service: Service): FilledSlot[] {
       const away = isPerNode(service) && state.nodes.get(base)?.status !== 'ready';
       return current && !away ? [{ current, successor }] : [];
     });
+}
+
+/**
+ * The desired slots again, at the cost of those that have changed. `settled` counts the ones that serve the service's
+ * spec with no successor, and `others` has the rest.
+ */
+export function slotsAtAGlance(state: State, service: Service): { settled: number; others: FilledSlot[] } {
+  const { name, spec, mode, replicas, skippedSlots, job } = service;
+  const standingOf = replicated.standingOf(state, service);
+  const isDesired = (base: string): boolean =>
+    isPerNode(service) ? state.nodes.get(base)?.status === 'ready' : standingOf(base, base) === 'fill';
+  const classify = (tasks: SlotTasks): 'settled' | 'other' | undefined => {
+    const { current, successor } = occupantsOf(tasks);
+    if (!current || current.run !== job?.run) return undefined;
+    if (successor || current.spec !== spec || !isServing(state, current) || current.run !== undefined) return 'other';
+    return isDesired(current.slot) ? 'settled' : undefined;
+  };
+  const tally = state.tallies.of(name, 'glance', [spec, mode, replicas, skippedSlots, job?.run], classify);
+  const placeOf = (base: string): number => (isPerNode(service) ? state.roster.numberOf(base) : Number(base));
+  const others = [...tally.of('other').values()]
+    .map((tasks) => occupantsOf(tasks) as FilledSlot)
+    .filter(({ current }) => isDesired(baseOf(current)))
+    .sort((a, b) => placeOf(baseOf(a.current)) - placeOf(baseOf(b.current)));
+  return { settled: tally.of('settled').size, others };
 }
 
 /** A global service that has, or is about to have, no task of its spec anywhere. */

@@ -7,11 +7,13 @@ import { LOT_TASKS } from '../../manager/lots.ts';
 import { Random } from '../../manager/random.ts';
 import { loadState } from '../../manager/store/codec.ts';
 import { openLmdb } from '../../manager/store/lmdb.ts';
+import { PART_SLOTS } from '../../manager/views/parts.ts';
 import { progressOf } from '../../manager/views/progress.ts';
+import { serviceViews } from '../../manager/views/services.ts';
 import { systemClock } from '../../shared/clock.ts';
 import { eventually } from '../support/eventually.ts';
 import { quiet, tempDir } from './running.ts';
-import { service, stackOf } from './world.ts';
+import { service, stackOf, whole } from './world.ts';
 
 /** A loop on a real store, whose commits first pass through `gate`. */
 async function loopWith(gate = async () => {}) {
@@ -69,7 +71,7 @@ test("a large deploy's services are stored at once, and it is not done until its
   const { loop, state, stored } = await loopWith();
   const seen = [];
   loop.listen(() => {
-    const { services } = progressOf(state, 0, { stack: 'demo' });
+    const { services } = whole(progressOf(state, () => 0, { stack: 'demo' }));
     const unmade = services.filter(({ name }) => state.tasksOf(name).length === 0);
     seen.push([state.services.size, state.tasks.size / LOT_TASKS, unmade.map(({ verdict }) => verdict)]);
   });
@@ -100,4 +102,21 @@ test('a lot that cannot be saved is made once the store takes changes again', as
   });
   await loop.submit(deployLarge);
   await eventually(() => loop.read((state) => state.tasks.size === 3 * LOT_TASKS));
+});
+
+test('a list of many tasks lets changes in between its parts, and leaves out a service that has gone by its turn', async () => {
+  const { loop, state } = await loopWith();
+  const [a, b] = [service({ replicas: PART_SLOTS }), service()];
+  await loop.submit((turn) => deployStack(turn, stackOf({ a, b, c: b }), 'test'));
+  await eventually(() => state.tasks.size === PART_SLOTS + 2);
+  await loop.read(() => undefined);
+  const listed = loop.readPaced(serviceViews);
+  const progress = loop.readPaced((_, nowMs) => progressOf(state, nowMs, { stack: 'demo' }));
+  await loop.submit((turn) => deployStack(turn, stackOf({ a, c: b }), 'test'));
+  const rows = [
+    ['demo_a', PART_SLOTS],
+    ['demo_c', 1],
+  ];
+  expect((await listed).map(({ name, desired }) => [name, desired])).toEqual(rows);
+  expect((await progress).services.map(({ name, desired }) => [name, desired])).toEqual(rows);
 });

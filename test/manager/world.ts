@@ -23,6 +23,12 @@ const HEALTHY = {
   networks: ['bridge'],
 };
 
+/** A paced view's result, with no pause. */
+export function whole(view) {
+  const part = view.next();
+  return part.done ? part.value : whole(view);
+}
+
 /** A service spec. Keys that aren't the service's own go to the container. */
 export function service({ mode = 'replicated', replicas = undefined, placement = {}, own = {}, ...container } = {}) {
   return { mode, replicas, ...own, task: { container: { image: 'box:1', ...container }, placement } };
@@ -221,11 +227,11 @@ export class World {
   }
 
   ls(name = 'demo_web') {
-    return serviceViews(this.state).find((view) => view.name === name);
+    return whole(serviceViews(this.state)).find((view) => view.name === name);
   }
 
   progress(query = { stack: 'demo' }) {
-    return progressOf(this.state, this.nowMs, query);
+    return whole(progressOf(this.state, () => this.nowMs, query));
   }
 
   /** Running tasks by node. */

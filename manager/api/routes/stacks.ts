@@ -79,7 +79,7 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
   api.get(
     '/v1/services',
     { config: READ, schema: { summary: 'List services', response: { 200: z.array(ServiceView) } } },
-    () => loop.read(serviceViews),
+    () => loop.readPaced(serviceViews),
   );
 
   api.get(
@@ -115,6 +115,6 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
       },
     },
     ({ query }) =>
-      loop.read((state, nowMs) => progressOf(state, nowMs, { ...query, services: query.services?.split(',') })),
+      loop.readPaced((state, nowMs) => progressOf(state, nowMs, { ...query, services: query.services?.split(',') })),
   );
 }
