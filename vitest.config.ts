@@ -1,7 +1,10 @@
+import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 import { LAB_COUNT } from './test/support/global-setup.ts';
 
 const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
+/** `npm run test:lts` leaves these out. They are slow, and use nothing of Node but the language. */
+const ON_ONE_NODE = process.env.TEST_LTS ? ['test/sim/**', 'test/install/vagrant.test.ts'] : [];
 
 export default defineConfig({
   test: {
@@ -10,9 +13,9 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['test/**/*.test.ts'],
-          exclude: ON_ENGINES,
-          // The default leaves a core free, which is half of a small machine.
-          maxWorkers: '100%',
+          exclude: [...ON_ENGINES, ...ON_ONE_NODE],
+          // The default leaves a core free, which is half of a small machine, and some tests mostly wait.
+          maxWorkers: availableParallelism() + 1,
           testTimeout: 30_000,
           // With extra roots, Node parses all of its own at each start.
           env: {

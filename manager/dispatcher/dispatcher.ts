@@ -1,6 +1,5 @@
 import type { Cancel, Clock } from '../../shared/clock.ts';
 import type { Log } from '../../shared/log.ts';
-import type { Assignment } from '../../shared/model/task.ts';
 import type { AgentMessage, ManagerMessage } from '../../shared/protocol.ts';
 import { VERSION } from '../../shared/version.ts';
 import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports } from '../commands/agents.ts';
@@ -11,6 +10,7 @@ import { endsCredential } from '../state/credentials.ts';
 import type { Change, Presence } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
+import { Gathering } from './gathering.ts';
 import { Liveness } from './liveness.ts';
 import { Departures, type Leaver } from './network/departures.ts';
 import { NetworkFeed } from './network/feed.ts';
@@ -23,8 +23,6 @@ const HELLO_TIMEOUT_MS = 10_000;
 const PROBE_TIMEOUT_MS = 2000;
 /** An agent that talks this much faster than the manager can save loses its connection. */
 const MAX_BACKLOG = 2000;
-/** The longest that a large deploy's first tasks wait for its last. */
-const GATHER_MS = 15_000;
 
 export const REMOVED: ManagerMessage = {
   type: 'refused',
@@ -58,9 +56,7 @@ export class Dispatcher {
   private readonly network: NetworkFeed;
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
-  /** By node. Sent with each lot, a large deploy's tasks would take a message each, and as many reports. */
-  private readonly gathered = new Map<string, Assignment[]>();
-  private cancelGather: Cancel | undefined;
+  private readonly gathering: Gathering;
 
   constructor(parts: DispatcherParts) {
     this.parts = parts;
@@ -83,6 +79,10 @@ export class Dispatcher {
       this.sessions,
     );
     this.network = new NetworkFeed(parts.state, this.sessions, this.departures, parts.clock);
+    this.gathering = new Gathering(parts.state, parts.clock, {
+      newsDue: () => this.network.flush(),
+      complete: (nodeId) => this.tell(nodeId, { tasks: [], removed: [] }),
+    });
     this.stopListening = parts.loop.listen((changes) => this.publish(changes));
   }
 
@@ -123,7 +123,7 @@ export class Dispatcher {
     this.liveness.stop();
     this.departures.stop();
     this.network.stop();
-    this.cancelGather?.();
+    this.gathering.stop();
     for (const session of this.sessions.values()) session.close();
     this.sessions.clear();
   }
@@ -203,7 +203,7 @@ export class Dispatcher {
   private tellAll(session: Session): void {
     const { state } = this.parts;
     const { nodeId } = session;
-    this.gathered.delete(nodeId);
+    this.gathering.take(nodeId);
     this.network.greet(session);
     session.assign(state.cluster.epoch, this.departures.withhold(nodeId, fullSet(state, nodeId), true), true);
     for (const listener of this.connectListeners) listener(nodeId);
@@ -304,23 +304,9 @@ export class Dispatcher {
       for (const session of this.sessions.values()) this.tellAll(session);
       return;
     }
-    const { state, clock } = this.parts;
-    const isGathering = state.postponed.size > 0 || this.gathered.size > 0;
-    const isFirst = ({ id, desired }: Assignment): boolean => desired !== 'shutdown' && !state.tasks.get(id)?.replaces;
-    for (const [nodeId, delta] of deltasByNode(state, changes)) {
-      const told = this.departures.withhold(nodeId, delta, false);
-      if (!isGathering || told.removed.length > 0 || !told.tasks.every(isFirst)) this.tell(nodeId, told);
-      else if (!this.gathered.get(nodeId)?.push(...told.tasks)) this.gathered.set(nodeId, told.tasks);
-    }
-    if (state.postponed.size > 0) this.cancelGather ??= clock.after(GATHER_MS, () => this.sendGathered());
-    else if (this.cancelGather) this.sendGathered();
-  }
-
-  private sendGathered(): void {
-    this.cancelGather?.();
-    this.cancelGather = undefined;
-    this.network.flush();
-    for (const nodeId of this.gathered.keys()) this.tell(nodeId, { tasks: [], removed: [] });
+    const deltas = deltasByNode(this.parts.state, changes);
+    for (const [nodeId, delta] of deltas) deltas.set(nodeId, this.departures.withhold(nodeId, delta, false));
+    this.gathering.sort(deltas, (nodeId, delta) => this.tell(nodeId, delta));
   }
 
   private letGo(leavers: Leaver[]): void {
@@ -331,9 +317,7 @@ export class Dispatcher {
 
   private tell(nodeId: string, delta: Delta): void {
     const session = this.sessions.get(nodeId);
-    const gathered = { tasks: this.gathered.get(nodeId) ?? [], removed: [] };
-    this.gathered.delete(nodeId);
-    for (const each of [gathered, delta]) {
+    for (const each of [this.gathering.take(nodeId), delta]) {
       if (!session?.hasFullSet || each.tasks.length + each.removed.length === 0) continue;
       this.network.flush(nodeId);
       session.assign(this.parts.state.cluster.epoch, each, false);

@@ -5,7 +5,7 @@ import { ManagerClient } from '../../../shared/host/client.ts';
 import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol.ts';
 import { decodeToken, newSecret } from '../../../shared/token.ts';
 import { VERSION } from '../../../shared/version.ts';
-import { percentile } from '../statistics.ts';
+import { median, percentile } from '../statistics.ts';
 import { openSocket } from './agent.ts';
 import type { Site } from './site.ts';
 
@@ -15,6 +15,7 @@ const HEARTBEAT_EVERY_MS = 10;
 const READERS = 16;
 
 export interface Latency {
+  medianMs: number;
   p99Ms: number;
   maxMs: number;
   count: number;
@@ -48,7 +49,13 @@ export async function sample({ everyMs, ask }: Pick<Probe, 'everyMs' | 'ask'>, u
     answers.push(ask(answers.length).then(timed, failed));
   } while (!until.aborted);
   const times = await Promise.all(answers);
-  return { p99Ms: percentile(times, 0.99), maxMs: percentile(times, 1), count: times.length, failure };
+  return {
+    medianMs: median(times),
+    p99Ms: percentile(times, 0.99),
+    maxMs: percentile(times, 1),
+    count: times.length,
+    failure,
+  };
 }
 
 /** In turn the cluster, one node, and one node's tasks. */

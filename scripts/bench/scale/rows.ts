@@ -24,8 +24,8 @@ export interface Row {
 const count = (value: number): string => Math.round(value).toLocaleString('en');
 const seconds = (ms: number): string => `${(ms / 1000).toFixed(2)} s`;
 const span = ({ wallMs, cpuMs }: Span): string => `${seconds(wallMs)} (CPU ${seconds(cpuMs)})`;
-const latency = ({ p99Ms, maxMs, count: samples, failure }: Latency): string =>
-  `p99 ${count(p99Ms)} ms, at most ${count(maxMs)} ms, of ${count(samples)}${failure ? `; ${failure}` : ''}`;
+const latency = ({ medianMs, p99Ms, maxMs, failure }: Latency): string =>
+  `median ${count(medianMs)}, p99 ${count(p99Ms)}, at most ${count(maxMs)} ms${failure ? `; ${failure}` : ''}`;
 
 export function decidingRows(figures: Deciding): Row[] {
   const change = (what: string, { medianMs, p99Ms }: Times): Row => ({

@@ -51,6 +51,16 @@ test.each([
   await eventually(async () => (await state()) === 'running');
 });
 
+test('all that an agent said just before it hung up is taken, in order', async () => {
+  const { manager, agent } = await withOneTask();
+  for (let count = 1; count <= 1000; count++)
+    agent.send({ type: 'facts', facts: { hostname: `name${count}`, address: '', fingerprint: {} } });
+  agent.ws.close();
+  await eventually(async () =>
+    expect(await manager.admin.call('GET', '/v1/nodes/n1')).toMatchObject({ hostname: 'name1000', connected: false }),
+  );
+});
+
 test('messages and fields of a later release are skipped', async () => {
   const { agent, task, state } = await withOneTask();
   agent.send({ type: 'weather', sunny: true });

@@ -285,6 +285,20 @@ test('the tasks of a deploy that is made in lots reach a node in one message, af
   }
 });
 
+test("another stack's task does not wait for a large deploy's last lot", async () => {
+  const rig = await new Rig().start(Array.from({ length: 10 }, (_, index) => able(`n${index + 1}`)));
+  for (const agent of rig.agents) agent.isMute = true;
+  const large = networked({ replicas: 0.6 * LOT_TASKS });
+  const [n1, n2] = rig.agents;
+  await rig.loop.submit((turn) => deployStack(turn, stackOf({ a: large, b: large, c: large }), 'test'));
+  const seen = rig.loop
+    .submit((turn) => deployStack(turn, stackOf({ web: networked({ placement: on('n1') }) }, 'small'), 'test'))
+    .then(() => [rig.world.state.postponed.size, [...n1.tasks.values()].at(-1).service, n2.tasks.size]);
+  await rig.time.pass(10);
+  expect(await seen).toEqual([1, 'small_web', 0]);
+  expect(n2.tasks.size).toBe(0.18 * LOT_TASKS);
+});
+
 test('the tasks of a node that is down are out of service until it has said how they are', async () => {
   const rig = await new Rig().start();
   const [n1, n2] = rig.agents;
