@@ -7,7 +7,7 @@ import type { Assignment } from '../../shared/model/task.ts';
 import { AWAIT_QUIET } from '../../shared/quiet.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { type Facility, handle } from '../facilities/facility.ts';
-import { EngineError } from '../runtime/engine.ts';
+import { type ContainerView, EngineError } from '../runtime/engine.ts';
 import { waitAtMost } from '../wait.ts';
 import { Admission } from './admission.ts';
 import { Attachments } from './attachments.ts';
@@ -132,9 +132,9 @@ export class ClusterNetwork implements Facility {
     return promise;
   }
 
-  async prepare(task: Assignment, signal: AbortSignal): Promise<Assignment> {
+  async prepare(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment> {
     if (!task.network) return task;
-    const settings = await this.whenKnown(task, signal);
+    const settings = await this.whenKnown(task, container !== undefined, signal);
     await this.ensureDockerNetwork();
     return this.attachments.attach(task, gatewayOf(settings.subnet), this.admission.canBindFiles);
   }
@@ -315,8 +315,12 @@ export class ClusterNetwork implements Facility {
     return this.ensuring;
   }
 
-  /** Waits until the kernel's rules have the task, or its first packets would be dropped. */
-  private async whenKnown({ id, network }: Assignment, signal: AbortSignal): Promise<NetworkSettings> {
+  /** A start waits until the kernel's rules have the task, or its first packets would be dropped. Creating it doesn't. */
+  private async whenKnown(
+    { id, network }: Assignment,
+    isStart: boolean,
+    signal: AbortSignal,
+  ): Promise<NetworkSettings> {
     const late = new AbortController();
     const giveUp = (): void => late.abort();
     const cancel = this.context.clock.after(PREPARE_WAIT_MS, giveUp);
@@ -324,7 +328,7 @@ export class ClusterNetwork implements Facility {
     try {
       for (;;) {
         const { settings, endpoints } = this.view;
-        const isKnown = endpoints.get(id)?.address === network?.address && !this.unapplied.has(id);
+        const isKnown = endpoints.get(id)?.address === network?.address && !(isStart && this.unapplied.has(id));
         if (settings && isKnown && this.isUp && this.admission.isAdmitted) return settings;
         const cause = this.obstacle() ?? this.error;
         if (cause || late.signal.aborted)

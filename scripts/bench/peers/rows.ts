@@ -17,7 +17,12 @@ const TABLE = {
   'start-1': { title: 'submit → 1 started', unit: 's', variants: NETWORK, isCharted: true },
   'start-30': { title: 'submit → 30 started', unit: 's', variants: NETWORK, isCharted: true },
   command: { title: 'command line → 1 started', unit: 's', isCharted: true },
-  kill: { title: 'container killed → running again', unit: 's', variants: { tuned: 'no delay' }, isCharted: true },
+  kill: {
+    title: 'container killed → running again',
+    unit: 's',
+    variants: { tuned: 'no delay', ...NETWORK },
+    isCharted: true,
+  },
   cut: { title: 'host cut off → replaced', unit: 's', variants: { tuned: 'short timeout' }, isCharted: true },
   roll: {
     title: 'roll 12 replicas, one at a time',

@@ -20,3 +20,19 @@ test("a slot's name is split after the longest service that it starts with", () 
     [{ of: 'demo_web.2' }, { of: 'demo_web.2', slot: '1' }, { of: 'demo_web', slot: 'n1.lan' }, { of: 'demo.1' }],
   );
 });
+
+test("ls follows a node's silence, its return and a change of scale, though it reads only the slots that changed", () => {
+  const world = new World().deploy({ web: service({ replicas: 4, placement: { constraints: ['node.name == n1'] } }) });
+  const counts = () => `${world.ls().running}/${world.ls().desired}`;
+  const hear = (presence) => world.state.setPresence(world.node('n1').id, presence);
+  world.settle();
+  expect(counts()).toBe('4/4');
+  hear('silent');
+  expect(counts()).toBe('0/4');
+  hear('heard');
+  expect(counts()).toBe('4/4');
+  world.scale({ demo_web: 2 });
+  expect(counts()).toBe('2/2');
+  world.scale({ demo_web: 3 });
+  expect(counts()).toBe('2/3');
+});

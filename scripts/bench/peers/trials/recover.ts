@@ -6,12 +6,13 @@ import { MANAGER, releaseOf, type Workload } from '../system.ts';
 /** For a system to finish what it does after a start, so that the next run has the processor. */
 const REST_MS = 300;
 
-async function killEach(bench: Bench, sites: Site[], isTuned: boolean): Promise<void> {
-  const usualRuns = ({ name }: Site): number => (isTuned ? 5 : { docker: 5, berth: 5, swarm: 2, nomad: 1 }[name]);
+async function killEach(bench: Bench, sites: Site[], variant?: 'tuned' | 'network'): Promise<void> {
+  const options = { isTuned: variant === 'tuned', isConnected: variant === 'network' };
+  const usualRuns = ({ name }: Site): number => (variant ? 5 : { docker: 5, berth: 5, swarm: 2, nomad: 1 }[name]);
   const victims = new Map<Site, { workload: Workload; running: Running[] }>();
   // Each run has a container of its own, since a second crash is met with a back-off.
   await bench.together(sites, async (site) => {
-    const workload = site.workload(bench.runsOr(usualRuns(site)), { isTuned });
+    const workload = site.workload(bench.runsOr(usualRuns(site)), options);
     await site.deploy(workload);
     victims.set(site, { workload, running: await site.running(workload) });
   });
@@ -23,13 +24,14 @@ async function killEach(bench: Bench, sites: Site[], isTuned: boolean): Promise<
     const sinceMs = Date.now();
     process.kill(pid, 'SIGKILL');
     const seconds = await site.events.secondsToStarts(releaseOf(workload), 1, sinceMs);
-    bench.record('kill', site, seconds, isTuned ? 'tuned' : undefined);
+    bench.record('kill', site, seconds, variant);
   });
 }
 
 export async function kill(bench: Bench): Promise<void> {
-  await killEach(bench, bench.sites(), false);
-  await killEach(bench, bench.sites('swarm', 'nomad'), true);
+  await killEach(bench, bench.sites());
+  await killEach(bench, bench.sites('swarm', 'nomad'), 'tuned');
+  await killEach(bench, bench.sites('docker'), 'network');
 }
 
 async function cutOnce(bench: Bench, site: Site, isTuned: boolean): Promise<void> {

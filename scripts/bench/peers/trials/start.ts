@@ -15,7 +15,7 @@ async function start(bench: Bench, replicas: 1 | 30, usualRuns: (site: Site) => 
 }
 
 export function startOne(bench: Bench): Promise<void> {
-  return start(bench, 1, () => 5);
+  return start(bench, 1, () => 9);
 }
 
 export function startThirty(bench: Bench): Promise<void> {

@@ -38,5 +38,5 @@ export async function throughput(bench: Bench): Promise<void> {
     if (!from || !to) throw new Error('its containers are all on one host');
     bench.record('throughput', site, await gigabits(site, from, to));
   };
-  await bench.inTurn(sites, () => 5, step);
+  await bench.inTurn(sites, () => 9, step);
 }
