@@ -2,21 +2,22 @@ import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 
+const DEPLOYS = 5;
+
 export interface Times {
   medianMs: number;
   p99Ms: number;
-  count: number;
 }
 
-/** What the manager's commands and decisions take by themselves: no store, no agents. */
-export interface Deciding {
-  nodes: number;
-  /** Those that were given a node and an address. */
+/** The whole stack's, in a cluster that is empty. */
+export interface FirstDeploy {
+  ms: number;
+  /** Those that were given a node. */
   tasks: number;
-  /** The whole stack's first deploy. */
-  decideMs: number;
-  /** The same on all threads, the garbage collector's and the compiler's included. */
-  decideCpuMs: number;
+}
+
+/** Single changes, once the stack runs on the cluster network. */
+export interface Changes {
   /** The heap that the nodes and the running tasks keep, with all indexes. */
   stateBytes: number;
   /** One agent's word that one task is up. */
@@ -31,9 +32,30 @@ export interface Deciding {
   jobStep: Times;
 }
 
-/** In a new process each time, so that the deploy meets code as cold as a new manager's. It takes 300 nodes or more. */
+/** What the manager's commands and decisions take by themselves: no store, no agents. */
+export interface Deciding extends Changes {
+  deploy: FirstDeploy;
+  /** Each task is also given an address. */
+  networkedDeploy: FirstDeploy;
+}
+
+/** In a new process each time, so that it meets code as cold as a new manager's. */
+async function ask<Answer>(script: string, ...args: string[]): Promise<Answer> {
+  const path = fileURLToPath(new URL(script, import.meta.url));
+  return JSON.parse((await promisify(execFile)(process.execPath, ['--expose-gc', path, ...args])).stdout);
+}
+
+async function medianDeploy(...args: string[]): Promise<FirstDeploy> {
+  const runs: FirstDeploy[] = [];
+  while (runs.length < DEPLOYS) runs.push(await ask('first-deploy.js', ...args));
+  return runs.sort((a, b) => a.ms - b.ms)[DEPLOYS >> 1] as FirstDeploy;
+}
+
+/** It takes 300 nodes or more. */
 export async function measureDeciding(nodes: number): Promise<Deciding> {
-  const script = fileURLToPath(new URL('measure.js', import.meta.url));
-  const { stdout } = await promisify(execFile)(process.execPath, ['--expose-gc', script, String(nodes)]);
-  return JSON.parse(stdout);
+  return {
+    deploy: await medianDeploy(String(nodes)),
+    networkedDeploy: await medianDeploy(String(nodes), 'networked'),
+    ...(await ask<Changes>('changes.js', String(nodes))),
+  };
 }

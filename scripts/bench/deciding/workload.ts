@@ -1,7 +1,7 @@
 import type { NodeFacts } from '../../../shared/model/node.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 
-// The cluster that the figures at scale are of: unlike nodes, and one stack on the cluster network.
+// The cluster that the figures at scale are of: unlike nodes, and one stack.
 
 const GiB = 1024 ** 3;
 export const SERVICES = 100;
@@ -37,8 +37,8 @@ export function benchNode(index: number): BenchNode {
   };
 }
 
-/** Every service has constraints, reservations and a spread preference, and is on the stack's default network. */
-export function benchStack(nodeCount: number, image = 'box:1'): StackSpec {
+/** Every service has constraints, reservations and a spread preference. */
+export function benchStack(nodeCount: number, isNetworked: boolean): StackSpec {
   return {
     name: 'bench',
     keep: [],
@@ -48,9 +48,9 @@ export function benchStack(nodeCount: number, image = 'box:1'): StackSpec {
       replicas: Math.round((nodeCount * TASKS_PER_NODE) / SERVICES),
       task: {
         container: {
-          image,
+          image: 'box:1',
           reservations: { cpus: (1 + (index % 4)) / 10, memoryBytes: (1 + (index % 4)) * (GiB / 4) },
-          networks: [{ name: 'bench_default', aliases: [`s${index}`] }],
+          ...(isNetworked && { networks: [{ name: 'bench_default', aliases: [`s${index}`] }] }),
         },
         placement: {
           constraints: [

@@ -58,7 +58,7 @@ await main(async () => {
   if (deciding && cluster && rows.includes('growth')) {
     const growth = [
       ...growthRows(await measureDeciding(tenth), deciding, {
-        'time to decide': ({ decideMs }) => decideMs,
+        'time to decide': ({ deploy }) => deploy.ms,
         'memory of the state': ({ stateBytes }) => stateBytes,
       }),
       ...growthRows(await measure(tenth), cluster, {

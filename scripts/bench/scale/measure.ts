@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { NodeView, ServiceView } from '../../../shared/api.ts';
-import type { StackSpec } from '../../../shared/model/spec.ts';
 import { benchStack } from '../deciding/workload.ts';
 import { heartbeatProbe, type Latency, readProbe, sample } from './probes.ts';
 import { Site } from './site.ts';
@@ -44,12 +43,6 @@ export interface Figures extends Trial {
   peakBytes: number;
 }
 
-function stackOf({ nodes, isNetworked }: Trial): StackSpec {
-  const stack = benchStack(nodes);
-  if (!isNetworked) for (const { task } of stack.services) delete task.container.networks;
-  return stack;
-}
-
 function stopwatch(site: Site): (endMs?: number) => Span {
   const [startMs, startCpuMs] = [Date.now(), site.cpuMs()];
   return (endMs = Date.now()) => ({ wallMs: endMs - startMs, cpuMs: site.cpuMs() - startCpuMs });
@@ -71,7 +64,7 @@ async function allConnected(site: Site, nodes: number, epoch: number): Promise<v
 type Deployed = Pick<Figures, 'tasks' | 'deploy' | 'running' | 'networkBytes' | 'reads' | 'heartbeats' | 'redials'>;
 
 async function deployed(site: Site, trial: Trial): Promise<Deployed> {
-  const stack = stackOf(trial);
+  const stack = benchStack(trial.nodes, trial.isNetworked);
   const tasks = stack.services.reduce((sum, { replicas = 0 }) => sum + replicas, 0);
   const before = await site.agentsHave('counted');
   const [reader, beater] = [await readProbe(site, trial.nodes), await heartbeatProbe(site)];

@@ -27,20 +27,27 @@ const span = ({ wallMs, cpuMs }: Span): string => `${seconds(wallMs)} (CPU ${sec
 const latency = ({ medianMs, p99Ms, maxMs, failure }: Latency): string =>
   `median ${count(medianMs)}, p99 ${count(p99Ms)}, at most ${count(maxMs)} ms${failure ? `; ${failure}` : ''}`;
 
-export function decidingRows(figures: Deciding): Row[] {
-  const change = (what: string, { medianMs, p99Ms }: Times): Row => ({
+export function decidingRows({ deploy, networkedDeploy, ...changes }: Deciding): Row[] {
+  const step = (what: string, { medianMs, p99Ms }: Times): Row => ({
     what: `decide on ${what}`,
     figure: `median ${medianMs.toFixed(2)} ms, p99 ${p99Ms.toFixed(2)} ms`,
-    target: { text: `median ≤ ${TARGETS.changeMs} ms`, isMet: medianMs <= TARGETS.changeMs },
+  });
+  const change = (what: string, times: Times): Row => ({
+    ...step(what, times),
+    target: { text: `median ≤ ${TARGETS.changeMs} ms`, isMet: times.medianMs <= TARGETS.changeMs },
   });
   return [
     {
-      what: `decide ${count(figures.tasks)} tasks`,
-      figure: span({ wallMs: figures.decideMs, cpuMs: figures.decideCpuMs }),
-      target: { text: `≤ ${seconds(TARGETS.decideMs)}`, isMet: figures.decideMs <= TARGETS.decideMs },
+      what: `decide ${count(deploy.tasks)} tasks`,
+      figure: seconds(deploy.ms),
+      target: { text: `≤ ${seconds(TARGETS.decideMs)}`, isMet: deploy.ms <= TARGETS.decideMs },
     },
-    change('one label change', figures.labelChange),
-    change('one failed task', figures.failedTask),
+    { what: 'and give each an address', figure: seconds(networkedDeploy.ms) },
+    change('one label change', changes.labelChange),
+    change('one failed task', changes.failedTask),
+    step('one report', changes.report),
+    step('one step of an update', changes.updateStep),
+    step('one step of a job', changes.jobStep),
   ];
 }
 

@@ -5,16 +5,16 @@ import { isWanted } from '../../../manager/state/queries.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { median, percentile } from '../statistics.ts';
 import { MemoryCluster } from './cluster.ts';
-import type { Deciding, Times } from './index.ts';
+import type { Changes, Times } from './index.ts';
 import { benchStack, SERVICES } from './workload.ts';
 
-// Usage: node --expose-gc measure.js NODES. It prints one line of JSON.
+// Usage: node --expose-gc changes.js NODES. It prints one line of JSON.
 
 const SAMPLES = 100;
 
 function timesOf(samplesMs: Iterable<number>): Times {
   const times = [...samplesMs];
-  return { medianMs: median(times), p99Ms: percentile(times, 0.99), count: times.length };
+  return { medianMs: median(times), p99Ms: percentile(times, 0.99) };
 }
 
 function heapBytes(): number {
@@ -46,14 +46,11 @@ function jobLike({ services }: StackSpec): StackSpec {
   return { name: 'job', keep: [], services: services.slice(0, 1).map((one) => ({ ...one, mode: 'replicated-job' })) };
 }
 
-function measure(nodes: number): Deciding {
+function measure(nodes: number): Changes {
   const emptyBytes = heapBytes();
   const cluster = new MemoryCluster(nodes);
-  const stack = benchStack(nodes);
-  const cpuBefore = process.cpuUsage();
-  const decideMs = cluster.run((turn) => deployStack(turn, stack, 'bench'));
-  const { user, system } = process.cpuUsage(cpuBefore);
-  const tasks = [...cluster.state.tasks.values()].filter((task) => task.grants?.address !== undefined).length;
+  const stack = benchStack(nodes, true);
+  cluster.run((turn) => deployStack(turn, stack, 'bench'));
   const report = timesOf(cluster.steps());
   const stateBytes = heapBytes() - emptyBytes;
   const labelChange = sample(cluster, (index) => relabel(cluster, index));
@@ -62,8 +59,7 @@ function measure(nodes: number): Deciding {
   const updateStep = timesOf(cluster.steps());
   cluster.run((turn) => deployStack(turn, jobLike(stack), 'bench'));
   const jobStep = timesOf(cluster.steps());
-  const decideCpuMs = (user + system) / 1000;
-  return { nodes, tasks, decideMs, decideCpuMs, stateBytes, report, labelChange, failedTask, updateStep, jobStep };
+  return { stateBytes, report, labelChange, failedTask, updateStep, jobStep };
 }
 
 console.log(JSON.stringify(measure(Number(process.argv[2]))));
