@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { createConnection } from 'node:net';
-import { connect, createSecureContext } from 'node:tls';
+import { connect, createSecureContext, type TLSSocket } from 'node:tls';
 import WebSocket from 'ws';
 import { Link, type LinkParts } from '../../../agent/connection/link.ts';
 import type { Dial, Wire } from '../../../agent/connection/wire.ts';
@@ -55,14 +55,21 @@ function textOf(bytes: Buffer, counts: Counts): string {
   return head.slice(0, head.indexOf('"peers":')) + NO_ENTRIES;
 }
 
+interface Opened {
+  socket: WebSocket;
+  /** What is under it, where bytes show before their message is whole. */
+  tls: TLSSocket;
+}
+
 /** The certificate is left unchecked, which costs the manager nothing either way. */
-export async function openSocket(address: string, secret: string, signal?: AbortSignal): Promise<WebSocket> {
+export async function openSocket(address: string, secret: string, signal?: AbortSignal): Promise<Opened> {
   const tcp = createConnection({ ...parseAddress(address), noDelay: true });
   const giveUp = (): void => void tcp.destroy(new Error('no answer'));
   signal?.addEventListener('abort', giveUp);
   await once(tcp, 'connect');
+  const tls = connect({ socket: tcp, secureContext, rejectUnauthorized: false });
   const socket = new WebSocket(`wss://${address}${AGENT_PATH}`, {
-    createConnection: () => connect({ socket: tcp, secureContext, rejectUnauthorized: false }),
+    createConnection: () => tls,
     headers: { authorization: `Bearer ${secret}` },
     maxPayload: MAX_MANAGER_MESSAGE_BYTES,
     perMessageDeflate: false,
@@ -70,17 +77,18 @@ export async function openSocket(address: string, secret: string, signal?: Abort
   });
   await once(socket.on('error', nothing), 'open');
   signal?.removeEventListener('abort', giveUp);
-  return socket;
+  return { socket, tls };
 }
 
 function dialCheaply(counts: Counts): Dial {
   return async ({ managers: [address = ''], secret }, signal, reached): Promise<Wire> => {
     reached?.();
-    const socket = await gate.pass(signal, () => openSocket(address, secret, signal));
+    const { socket, tls } = await gate.pass(signal, () => openSocket(address, secret, signal));
     return {
       address,
       localAddress: '127.0.0.1',
-      listen({ message, closed }) {
+      listen({ message, heard, closed }) {
+        tls.on('data', heard);
         socket.on('message', (bytes: Buffer) => message(textOf(bytes, counts)));
         socket.on('close', () => closed('the connection was closed'));
       },

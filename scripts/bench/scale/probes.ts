@@ -83,7 +83,7 @@ export async function heartbeatProbe(site: Site): Promise<Probe> {
   await site.admin.call('PATCH', `/v1/nodes/${name}`, { availability: 'pause' });
   client.close();
 
-  const socket = await openSocket(credential.managers[0] ?? '', secret);
+  const { socket } = await openSocket(credential.managers[0] ?? '', secret);
   const waiting: { resolve(value?: undefined): void; reject(error: unknown): void }[] = [];
   const send = (message: object): void => socket.send(JSON.stringify(message));
   socket.on('message', (bytes) => JSON.parse(String(bytes)).type === 'heartbeat' && waiting.shift()?.resolve());
