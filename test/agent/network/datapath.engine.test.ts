@@ -1,10 +1,11 @@
-import { existsSync, statSync } from 'node:fs';
+import { existsSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { BRIDGE, DNS_PORT, DOCKER_NETWORK, TUNNEL } from '../../../agent/network/layout.ts';
 import { Cluster } from '../../support/cluster.ts';
 import { eventually } from '../../support/eventually.ts';
 import { BOX_1, HUB, idle, inspect, lab } from '../../support/lab.ts';
+import { pinnedTo } from '../../support/stacks.ts';
 import { ask, begin, endProbes, exec, get, knock, lookUp, resolve, sh, udp } from './lab.ts';
 import { DEMO, OTHER } from './stacks.ts';
 
@@ -347,6 +348,32 @@ describe('without Berth', () => {
 });
 
 describe('changes', () => {
+  test('a task is created while its rules are being written, and started only once they are', async () => {
+    const hold = join(cluster.dir, 'hold');
+    const slowNft = `#!/bin/sh\nwhile [ -e ${hold} ]; do sleep 0.05; done\nexec /usr/sbin/nft "$@"\n`;
+    writeFileSync(join(cluster.dir, 'nft'), slowNft, { mode: 0o755 });
+    const stackOf = (keys) => ({
+      services: { it: { image: BOX_1, command: idle(), deploy: pinnedTo('n1'), ...keys } },
+    });
+    const state = () => lab.docker('n1', 'ps', '-a', '-f', 'name=late_it', '--format', '{{.State}}');
+    cluster.agents.n1.env = { PATH: `${cluster.dir}:${process.env.PATH}` };
+    await cluster.agents.n1.restart();
+    await cluster.launch('early', stackOf({}));
+
+    writeFileSync(hold, '');
+    try {
+      await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('late', stackOf({})), 'late');
+      await eventually(async () => expect(await state()).not.toBe(''));
+      // One that needs no rules overtakes it.
+      await cluster.launch('alone', stackOf({ network_mode: 'none' }));
+      expect(await state()).toBe('created');
+    } finally {
+      rmSync(hold);
+    }
+    await eventually(async () => expect(await state()).toBe('running'));
+    await Promise.all(['early', 'late', 'alone'].map((stack) => cluster.berth('rm', stack)));
+  });
+
   test('a smaller MTU leaves running tasks able to send large answers', async () => {
     await sh('n3', 'ip link set eth0 mtu 1400; ip route add 198.51.100.0/24 dev eth0');
     await eventually(async () => expect(await sh('n1', `cat /sys/class/net/${TUNNEL}/mtu`)).toBe('1350'));
