@@ -1,6 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 import { LAB_COUNT } from './test/support/global-setup.ts';
+import { LongestFirst } from './test/support/sequencer.ts';
 
 const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
 /** `npm run test:lts` leaves these out. They are slow, and use nothing of Node but the language. */
@@ -8,6 +9,7 @@ const ON_ONE_NODE = process.env.TEST_LTS ? ['test/sim/**', 'test/install/vagrant
 
 export default defineConfig({
   test: {
+    sequence: { sequencer: LongestFirst },
     projects: [
       {
         test: {
@@ -16,6 +18,8 @@ export default defineConfig({
           exclude: [...ON_ENGINES, ...ON_ONE_NODE],
           // The default leaves a core free, which is half of a small machine, and some tests mostly wait.
           maxWorkers: availableParallelism() + 1,
+          isolate: false,
+          setupFiles: 'test/support/each-file.ts',
           testTimeout: 30_000,
           // With extra roots, Node parses all of its own at each start.
           env: {

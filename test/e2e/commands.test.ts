@@ -20,7 +20,7 @@ async function programsOn(host, on = lab) {
 }
 
 test('npm start builds, prints a URL that answers, cleans up on Ctrl-C and on SIGTERM, and works again', async () => {
-  const checkout = copyCheckout();
+  const checkout = copyCheckout({ isBuilt: false });
   const ctrlC = (child) => process.kill(-child.pid, 'SIGINT');
   for (const stop of [ctrlC, (child) => child.kill('SIGTERM')]) {
     const start = npmStart('n1', checkout);

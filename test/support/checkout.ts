@@ -18,14 +18,16 @@ const PARTS = [
   'tsconfig.json',
 ];
 
-/** An unbuilt copy of the checkout for this test, so that it leaves the real one's dist/ and .berth/ alone. */
-export function copyCheckout() {
+/** A copy of the checkout for this test, so that it leaves the real one's dist/ and .berth/ alone. */
+export function copyCheckout({ isBuilt = true } = {}) {
   const dir = mkdtempSync(join(lab.dir, 'checkout-'));
   onTestFinished(() => rmSync(dir, { recursive: true, force: true }));
   for (const part of PARTS) cpSync(join(ROOT, part), join(dir, part), { recursive: true });
   // An old lock file keeps `npm ci` from emptying the shared folder.
   utimesSync(join(dir, 'package-lock.json'), 0, 0);
   symlinkSync(join(ROOT, 'node_modules'), join(dir, 'node_modules'));
+  // Last, so that its stamp is newer than the sources.
+  if (isBuilt) cpSync(join(ROOT, 'dist'), join(dir, 'dist'), { recursive: true });
   return dir;
 }
 
