@@ -13,7 +13,7 @@ const FILE = 'images.json';
 export const DEFAULT_KEEP_MS = 24 * 3_600_000;
 /** Lets a burst of changes, such as an update's, pass as one. */
 const SETTLE_MS = 1000;
-/** For an image that is due and can't be removed yet, and for a setting or a clock that has changed. */
+/** For a setting or a clock that has changed, and the longest wait for an image that is due and can't be removed yet. */
 const RECHECK_MS = 3_600_000;
 
 /** By id: the images that the node has only because Berth fetched them, with the names that this gave them. */
@@ -32,6 +32,7 @@ export class Tidier {
   private wanted: string[] | undefined;
   private timer: { atMs: number; cancel: Cancel } | undefined;
   private sweeping: Promise<void> = Promise.resolve();
+  private retryMs = SETTLE_MS;
   private stopped = false;
 
   static async open(context: Context, keepMs: () => number): Promise<Tidier> {
@@ -77,6 +78,7 @@ export class Tidier {
   }
 
   lookSoon(): void {
+    this.retryMs = SETTLE_MS;
     this.lookIn(SETTLE_MS);
   }
 
@@ -104,12 +106,18 @@ export class Tidier {
     this.timer = { atMs, cancel };
   }
 
+  /** Soon at first, since a busy engine may still be removing the image's last container. */
+  private tryAgain(): void {
+    this.retryMs = Math.min(2 * this.retryMs, RECHECK_MS);
+    this.lookIn(this.retryMs);
+  }
+
   private queueSweep(keepMs: () => number): Promise<void> {
     this.sweeping = this.sweeping
       .then(() => this.sweep(keepMs()))
       .catch((error: unknown) => {
         this.context.log.debug({}, `can't clean up images now: ${messageOf(error)}`);
-        this.lookIn(RECHECK_MS);
+        this.tryAgain();
       })
       .finally(() => this.save());
     return this.sweeping;
@@ -122,6 +130,7 @@ export class Tidier {
     const entries = [...fetched];
     const needed = new Set<string | undefined>();
     for (const name of wanted) needed.add((await findImage(api, name).catch(unlessInvalid))?.id);
+    let isAnyHeld = false;
     for (const [id, entry] of entries) {
       // Whatever changed has asked for another look.
       if (this.wanted !== wanted || this.stopped) return;
@@ -130,9 +139,10 @@ export class Tidier {
       if (entry.unusedSinceMs === undefined) continue;
       const leftMs = entry.unusedSinceMs + keepMs - nowMs;
       if (leftMs > 0) this.lookIn(Math.min(leftMs, RECHECK_MS));
-      else if (!(await this.remove(api, id, entry))) this.lookIn(RECHECK_MS);
+      else if (!(await this.remove(api, id, entry))) isAnyHeld = true;
       else if (fetched.get(id) === entry) fetched.delete(id);
     }
+    if (isAnyHeld) this.tryAgain();
   }
 
   /** Whether Berth is done with it. */

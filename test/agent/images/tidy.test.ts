@@ -8,10 +8,11 @@ const HOUR_MS = 3_600_000;
 
 /** An engine that has no image until `pull`, and then `app:1`. */
 function node() {
-  const engine = { images: [] };
+  const engine = { images: [], containers: [], looks: 0 };
   const answer = async ({ method, path }) => {
     if (method === 'DELETE') engine.images = [];
-    return { '/images/json': engine.images, '/containers/json': [] }[path] ?? engine.images[0];
+    if (path === '/containers/json') engine.looks++;
+    return { '/images/json': engine.images, '/containers/json': engine.containers }[path] ?? engine.images[0];
   };
   const context = {
     state: memoryState(),
@@ -22,7 +23,7 @@ function node() {
   const pull = async () => {
     engine.images = [{ Id: 'sha256:1', RepoTags: ['app:1'] }];
   };
-  return { ...context, engine, pull, open: () => Tidier.open(context, () => DEFAULT_KEEP_MS) };
+  return { ...context, engine, pull, open: (keepMs = DEFAULT_KEEP_MS) => Tidier.open(context, () => keepMs) };
 }
 
 test("an image's day without a task starts anew with each use, runs on over a restart, and costs no writes", async () => {
@@ -52,6 +53,23 @@ test('nothing is removed until a manager has said what the node needs', async ()
   await clock.advance(3 * DEFAULT_KEEP_MS);
   expect(engine.images).toHaveLength(1);
   await tidier.leave();
+  expect(engine.images).toEqual([]);
+});
+
+test('an image goes soon after a container that was slow to be removed, and one that is held costs few looks', async () => {
+  const { clock, engine, pull, open } = node();
+  const tidier = await open(0);
+  await tidier.noting('app:1', pull);
+  engine.containers = [{ ImageID: 'sha256:1' }];
+  tidier.want([]);
+  await clock.advance(10 * HOUR_MS);
+  expect(engine.looks).toBeLessThan(25);
+
+  tidier.lookSoon();
+  await clock.advance(5000);
+  expect(engine.images).toHaveLength(1);
+  engine.containers = [];
+  await clock.advance(5000);
   expect(engine.images).toEqual([]);
 });
 
