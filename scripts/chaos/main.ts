@@ -6,20 +6,23 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
-import { InputError, messageOf } from '../../shared/errors.ts';
+import { InputError } from '../../shared/errors.ts';
 import { tied } from '../daemon.ts';
-import { numberOf } from '../flags.ts';
+import { mainWith, numberOf } from '../flags.ts';
 import { Lab } from '../lab/lab.ts';
 import { removeOrphanedTestLabs, TEST_LAB } from '../lab/orphans.ts';
 import { install, isRoot, LAB_PROGRAMS } from '../packages.ts';
-import { attach, main, STOP_SIGNALS } from '../process.ts';
+import { attach, STOP_SIGNALS } from '../process.ts';
 import type { Settings } from './settings.ts';
 
 const USAGE = 'Usage: npm run chaos -- [--seed N] [--store etcd|lmdb] [--minutes M | --kills N | --measure N]';
 
-function readFlags(): Omit<Settings, 'folder'> {
+function readFlags(args: string[]): Omit<Settings, 'folder'> {
   const text = { type: 'string' } as const;
-  const { values } = parseArgs({ options: { seed: text, store: text, minutes: text, kills: text, measure: text } });
+  const { values } = parseArgs({
+    args,
+    options: { seed: text, store: text, minutes: text, kills: text, measure: text },
+  });
   const { seed = String(randomInt(1e6)), store = 'etcd', minutes = '2', kills, measure } = values;
   if (store !== 'etcd' && store !== 'lmdb') throw new InputError(`--store is etcd or lmdb, not "${store}"`);
   if ([values.minutes, kills, measure].filter((given) => given !== undefined).length > 1)
@@ -64,14 +67,7 @@ async function run(settings: Settings): Promise<boolean> {
   return inLab(settings);
 }
 
-await main(async () => {
-  let flags: ReturnType<typeof readFlags>;
-  try {
-    flags = readFlags();
-  } catch (error) {
-    console.error(`error: ${messageOf(error)}\n${USAGE}`);
-    return 2;
-  }
+await mainWith(USAGE, readFlags, async (flags) => {
   const folder = await mkdtemp(join(tmpdir(), 'berth-chaos-'));
   console.log(`Seed ${flags.seed}, on ${flags.store}. The logs are in ${folder}, and stay if the run fails.`);
   const isClean = await run({ ...flags, folder });

@@ -1,6 +1,7 @@
 import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { profileFlags } from '../profile.ts';
 
 const DEPLOYS = 5;
 
@@ -40,22 +41,23 @@ export interface Deciding extends Changes {
 }
 
 /** In a new process each time, so that it meets code as cold as a new manager's. */
-async function ask<Answer>(script: string, ...args: string[]): Promise<Answer> {
-  const path = fileURLToPath(new URL(script, import.meta.url));
-  return JSON.parse((await promisify(execFile)(process.execPath, ['--expose-gc', path, ...args])).stdout);
+async function ask<Answer>(profileFolder: string | undefined, script: string, ...args: string[]): Promise<Answer> {
+  const path = fileURLToPath(new URL(`${script}.js`, import.meta.url));
+  const flags = ['--expose-gc', ...profileFlags(profileFolder, ['decide', ...args, script].join('-'))];
+  return JSON.parse((await promisify(execFile)(process.execPath, [...flags, path, ...args])).stdout);
 }
 
-async function medianDeploy(...args: string[]): Promise<FirstDeploy> {
+async function medianDeploy(profileFolder: string | undefined, ...args: string[]): Promise<FirstDeploy> {
   const runs: FirstDeploy[] = [];
-  while (runs.length < DEPLOYS) runs.push(await ask('first-deploy.js', ...args));
+  while (runs.length < DEPLOYS) runs.push(await ask(profileFolder, 'first-deploy', ...args));
   return runs.sort((a, b) => a.ms - b.ms)[DEPLOYS >> 1] as FirstDeploy;
 }
 
 /** It takes 300 nodes or more. */
-export async function measureDeciding(nodes: number): Promise<Deciding> {
+export async function measureDeciding(nodes: number, profileFolder: string | undefined): Promise<Deciding> {
   return {
-    deploy: await medianDeploy(String(nodes)),
-    networkedDeploy: await medianDeploy(String(nodes), 'networked'),
-    ...(await ask<Changes>('changes.js', String(nodes))),
+    deploy: await medianDeploy(profileFolder, String(nodes)),
+    networkedDeploy: await medianDeploy(profileFolder, String(nodes), 'networked'),
+    ...(await ask<Changes>(profileFolder, 'changes', String(nodes))),
   };
 }

@@ -12,13 +12,15 @@ export class Bench {
   private readonly all: Site[];
   private readonly results: Results;
   private readonly runs: number | undefined;
+  private readonly stop: AbortSignal;
   private readonly failed = new Set<Site>();
 
-  constructor(sites: Site[], results: Results, runs: number | undefined) {
+  constructor(sites: Site[], results: Results, runs: number | undefined, stop: AbortSignal) {
     this.spare = sites.filter(({ name }) => name === 'nomad')[1];
     this.all = sites.filter((site) => site !== this.spare);
     this.results = results;
     this.runs = runs;
+    this.stop = stop;
   }
 
   sites(...names: SystemName[]): Site[] {
@@ -69,6 +71,8 @@ export class Bench {
   private async attempt(site: Site, step: (site: Site) => Promise<unknown>): Promise<void> {
     if (this.failed.has(site)) return;
     await step(site).catch((error: unknown) => {
+      // Its lab is being taken down.
+      this.stop.throwIfAborted();
       this.failed.add(site);
       this.failures.push(`${TITLES[site.name]}: ${messageOf(error)}`);
       console.error(`  failed: ${this.failures.at(-1)}`);

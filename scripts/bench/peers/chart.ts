@@ -38,9 +38,11 @@ function panel({ title, unit }: Row, figures: Figure[], left: number, top: numbe
 
 /** An SVG with a panel of bars for each charted row, two abreast. Each has its own scale, linear and from zero. */
 export function chart(results: Results): string {
-  const shown = ROW_NAMES.map((name) => ({ row: ROWS[name], figures: figuresOf(results, name) })).filter(
-    ({ row, figures }) => row.isCharted && figures.length > 0,
-  );
+  const shown = ROW_NAMES.flatMap((name) => {
+    const row = ROWS[name];
+    const figures = figuresOf(results, name).filter(({ system, variant }) => variant || system !== row.uncharted);
+    return row.isCharted && figures.length > 0 ? [{ row, figures }] : [];
+  });
   const panels: string[] = [];
   let top = GAP;
   for (let index = 0; index < shown.length; index += 2) {
@@ -55,7 +57,7 @@ export function chart(results: Results): string {
 </style>
 <rect class="paper" width="${width}" height="${height}" rx="6"/>
 ${panels.join('\n')}
-<text x="${GAP}" y="${top + GAP}">Shorter is better. A bar is the median, its line spans the runs, and † is one run. Pale bars are not the defaults.</text>
+<text x="${GAP}" y="${top + GAP}">Shorter is better. A bar is the median, its line spans the runs, and † is one run. Pale bars are the variants that they name.</text>
 </svg>
 `;
 }

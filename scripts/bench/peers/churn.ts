@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { plural } from '../../../shared/quantity.ts';
 import { median } from '../statistics.ts';
 import { ownOf, processesOn, total } from './processes.ts';
-import { digits } from './report.ts';
+import { digits, markdown } from './report.ts';
 import type { Site } from './site.ts';
 import { MANAGER, releaseOf } from './system.ts';
 
@@ -52,20 +53,23 @@ export async function churn(site: Site, minutes: number): Promise<{ text: string
   try {
     for (const endMs = performance.now() + minutes * 60_000; performance.now() < endMs; ) {
       await round(site, ++rounds);
-      console.error(`  round ${rounds}: ${series.map(({ samples }) => digits(samples.at(-1) ?? 0)).join(', ')} MiB`);
+      // One sample may catch a child between fork and exec, which counts its parent's pages again.
+      const lately = series.map(({ samples }) => digits(median(samples.slice(-5))));
+      console.error(`  round ${rounds}: ${lately.join(', ')} MiB`);
     }
   } finally {
     clearInterval(sampler);
   }
   await sleep(REST_MS);
   const trends = series.map(({ host, samples }) => ({ host, ...trendOf(samples) }));
-  const lines = trends.map(({ host, thirds, isFlat }) => {
-    const figures = [...thirds, rssOn(host)].map(digits).join(' | ');
-    return `| ${host === MANAGER ? '`berth up`' : 'agent'} on ${host} | ${figures} | ${isFlat ? 'flat' : '**grows**'} |`;
-  });
-  const head = `| RSS in MiB over ${minutes} minutes, ${rounds} rounds | first third | second | last | a minute later | |`;
+  const lines = trends.map(({ host, thirds, isFlat }) => [
+    `${host === MANAGER ? '`berth up`' : 'agent'} on ${host}`,
+    ...[...thirds, rssOn(host)].map(digits),
+    isFlat ? 'flat' : '**grows**',
+  ]);
+  const title = `RSS in MiB over ${plural(minutes, 'minute')}, ${plural(rounds, 'round')}`;
   return {
-    text: [head, '|---|---|---|---|---|---|', ...lines].join('\n'),
+    text: markdown([[title, 'first third', 'second', 'last', 'a minute later', ''], ...lines]),
     isFlat: trends.every(({ isFlat }) => isFlat),
   };
 }

@@ -23,7 +23,7 @@ const MAKERS: Record<SystemName, (lab: Lab) => Promise<System>> = {
 /** Gives each system a lab while `work` runs. At Ctrl-C it takes them down and rejects, with `work` still pending. */
 export async function withSites<Result>(
   systems: SystemName[],
-  work: (sites: Site[]) => Promise<Result>,
+  work: (sites: Site[], stop: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
   if (process.platform !== 'linux' || !isRoot()) throw new Error('the lab needs root on Linux');
   await install([...LAB_PROGRAMS, 'iperf3']);
@@ -42,7 +42,7 @@ export async function withSites<Result>(
     await Promise.allSettled(making);
     stop.signal.throwIfAborted();
     const interrupted = once(stop.signal, 'abort').then(() => Promise.reject(stop.signal.reason));
-    return await Promise.race([Promise.all(making).then(work), interrupted]);
+    return await Promise.race([Promise.all(making).then((sites) => work(sites, stop.signal)), interrupted]);
   } finally {
     await Promise.all(labs.map((lab) => lab.down()));
     for (const name of cgroups) await teardown(name);

@@ -1,16 +1,17 @@
 // `npm run bench`: the same work through Berth, Swarm, Nomad and Docker alone. docs/performance.md has the method.
-import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { existsSync } from 'node:fs';
+import { access, constants, mkdir, writeFile } from 'node:fs/promises';
 import { cpus, release, totalmem } from 'node:os';
-import { basename, dirname, join } from 'node:path';
-import { messageOf } from '../../../shared/errors.ts';
+import { dirname, join } from 'node:path';
 import { ROOT } from '../../checkout.ts';
-import { main } from '../../process.ts';
+import { mainWith } from '../../flags.ts';
 import { Bench } from './bench.ts';
 import { chart } from './chart.ts';
 import { churn } from './churn.ts';
 import { withSites } from './labs.ts';
-import { report, splice } from './report.ts';
-import { merge, Results } from './results.ts';
+import { publishResults, publishSection } from './publish.ts';
+import { report } from './report.ts';
+import { load, merge, type Results, textOf } from './results.ts';
 import { readSettings, type Settings, type TrialName, USAGE } from './settings.ts';
 import type { Site } from './site.ts';
 import { cut, kill } from './trials/recover.ts';
@@ -19,8 +20,7 @@ import { roll } from './trials/roll.ts';
 import { startByCommand, startOne, startThirty } from './trials/start.ts';
 import { throughput } from './trials/throughput.ts';
 
-const PAGE = join(ROOT, 'docs/performance.md');
-const CHART = join(ROOT, 'docs/performance.svg');
+const DOCS = join(ROOT, 'docs');
 
 const TRIALS: Record<TrialName, (bench: Bench) => Promise<void>> = {
   'start-1': startOne,
@@ -43,27 +43,14 @@ function announce(what: string): void {
   console.error(`[${Math.round(process.uptime())} s] ${what}`);
 }
 
-async function load(file: string): Promise<Results> {
-  try {
-    return Results.parse(JSON.parse(await readFile(file, 'utf8')));
-  } catch (error) {
-    throw new Error(`can't read results from ${file}: ${messageOf(error)}`);
-  }
-}
-
-async function publish(section: string, text: string): Promise<void> {
-  await writeFile(PAGE, splice(await readFile(PAGE, 'utf8'), section, text));
-}
-
 /** Adds to `results`, and has them saved after each trial. Gives what failed. */
 function measure(settings: Settings, results: Results, save: () => Promise<void>): Promise<string[]> {
-  announce('starting the labs');
   const { systems, trials } = settings;
   const hasSpare = systems.includes('nomad') && trials.includes('idle') && trials.includes('roll');
-  return withSites(hasSpare ? [...systems, 'nomad'] : systems, async (sites) => {
+  return withSites(hasSpare ? [...systems, 'nomad'] : systems, async (sites, stop) => {
     const versions = await Promise.all(sites.map(async (site) => [site.name, await site.open()]));
     results.versions = Object.fromEntries(versions);
-    const bench = new Bench(sites, results, settings.runs);
+    const bench = new Bench(sites, results, settings.runs, stop);
     for (const name of trials) {
       await bench.reset();
       announce(name);
@@ -83,20 +70,22 @@ async function compare(settings: Settings): Promise<number> {
   const isMeasuring = settings.trials.length > 0;
   const parts = [...(await Promise.all(settings.from.map(load))), ...(isMeasuring ? [fresh] : [])];
   const save = async (): Promise<void> => {
-    await writeFile(out, `${JSON.stringify(parts.reduce(merge), null, 2)}\n`);
+    await writeFile(out, textOf(parts.reduce(merge)));
     await writeFile(drawing, chart(parts.reduce(merge)));
   };
+  // Before the long part, so that it doesn't end in a file that can't be merged or written.
+  parts.reduce(merge);
+  if (existsSync(out) && !settings.from.includes(out))
+    throw new Error(`${out} is there already. Name a new file, or add to this one with --from`);
   await mkdir(dirname(out), { recursive: true });
-  // Before the long part, so that it doesn't end in a file that can't be written or merged.
-  await save();
+  await access(dirname(out), constants.W_OK);
+  if (isMeasuring) announce(`starting the labs; each finished row is saved in ${out}`);
   const failures = isMeasuring ? await measure(settings, fresh, save) : [];
+  await save();
   const results = parts.reduce(merge);
   console.log(`\n${report(results)}\n\nThe results are in ${out}, and the chart in ${drawing}.`);
-  if (settings.publish) {
-    await writeFile(CHART, chart(results));
-    await publish('peers', `![The figures below, as bars](${basename(CHART)})\n\n${report(results)}`);
-  }
   for (const failure of failures) console.error(`error: ${failure}`);
+  if (settings.publish) await publishResults(DOCS, results);
   return failures.length > 0 ? 1 : 0;
 }
 
@@ -107,21 +96,12 @@ async function watchChurn(settings: Settings, minutes: number): Promise<number> 
     return churn(site, minutes);
   });
   console.log(`\n${text}`);
-  if (settings.publish) await publish('churn', text);
+  if (settings.publish) await publishSection(DOCS, 'churn', text);
   return isFlat ? 0 : 1;
 }
 
-await main(async () => {
-  const args = process.argv.slice(2);
-  let settings: Settings;
-  try {
-    settings = readSettings(args, process.env.INIT_CWD ?? process.cwd());
-  } catch (error) {
-    const isHelp = args.includes('--help');
-    console.error(isHelp ? USAGE : `error: ${messageOf(error)}\n${USAGE}`);
-    return isHelp ? 0 : 2;
-  }
-  return settings.churnMinutes ? watchChurn(settings, settings.churnMinutes) : compare(settings);
-});
+await mainWith(USAGE, readSettings, (settings) =>
+  settings.churnMinutes ? watchChurn(settings, settings.churnMinutes) : compare(settings),
+);
 // A trial that was interrupted would go on waiting for a lab that has gone.
 process.stdout.write('', () => process.exit());

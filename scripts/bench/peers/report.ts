@@ -31,11 +31,13 @@ export function judge(results: Results, target: Target): { found: string; isMet:
   if ('limit' in target) return { found: `${digits(own)} ${unit}`, isMet: own <= target.limit };
   const other = summaryOf(results, target.row, target.against)?.median;
   if (other === undefined) return undefined;
-  const isMet = unit === 'Gbit/s' ? own >= other * target.times : own <= other * target.times;
-  return { found: `${digits(own)} / ${digits(other)} ${unit} = ${(own / other).toFixed(2)}`, isMet };
+  const ratio = (own / other).toFixed(2);
+  const holds = unit === 'Gbit/s' ? own >= other * target.times : own <= other * target.times;
+  const isMet = holds && !(target.isStrict && ratio === '1.00');
+  return { found: `${digits(own)} / ${digits(other)} ${unit} = ${ratio}`, isMet };
 }
 
-function markdown([head = [], ...body]: string[][]): string {
+export function markdown([head = [], ...body]: string[][]): string {
   const widths = head.map((_, column) => Math.max(...[head, ...body].map((cells) => cells[column]?.length ?? 0)));
   const line = (cells: string[]): string =>
     `| ${cells.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join(' | ')} |`;
@@ -72,7 +74,7 @@ export function report(results: Results): string {
   return [
     `${results.machine}. ${Object.values(results.versions).join(', ')}.`,
     markdown([['median (least–most); † is one run', ...SYSTEMS.map((system) => TITLES[system])], ...figures]),
-    ...(verdicts.length > 0 ? [markdown([['row', 'target', 'Berth / the other', ''], ...verdicts])] : []),
+    ...(verdicts.length > 0 ? [markdown([['row', 'Berth’s target', 'Berth / the other', ''], ...verdicts])] : []),
   ].join('\n\n');
 }
 

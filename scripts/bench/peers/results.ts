@@ -1,4 +1,6 @@
+import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
+import { messageOf } from '../../../shared/errors.ts';
 import { median } from '../statistics.ts';
 
 export const SYSTEMS = ['docker', 'berth', 'swarm', 'nomad'] as const;
@@ -22,6 +24,18 @@ export const Results = z.object({
   samples: z.record(z.string(), z.record(z.string(), z.array(z.number()).min(1))),
 });
 export type Results = z.infer<typeof Results>;
+
+export async function load(file: string): Promise<Results> {
+  try {
+    return Results.parse(JSON.parse(await readFile(file, 'utf8')));
+  } catch (error) {
+    const issue = error instanceof z.ZodError ? error.issues[0] : undefined;
+    const cause = issue ? `${issue.path.join('.') || 'the top'}: ${issue.message}` : messageOf(error);
+    throw new Error(`can't read results from ${file}: ${cause}`);
+  }
+}
+
+export const textOf = (results: Results): string => `${JSON.stringify(results, null, 2)}\n`;
 
 export interface Summary {
   median: number;

@@ -1,4 +1,4 @@
-import type { Series } from './results.ts';
+import type { Series, SystemName } from './results.ts';
 
 export interface Row {
   title: string;
@@ -7,6 +7,8 @@ export interface Row {
   /** What each variant is called. */
   variants?: Record<string, string>;
   isCharted?: boolean;
+  /** A system whose default figure would mislead as a bar, so that only its variants are drawn. */
+  uncharted?: SystemName;
 }
 
 const HELPERS = { alone: 'without log helpers', shared: 'as PSS' };
@@ -32,9 +34,15 @@ const TABLE = {
   },
   'rss-manager': { title: 'RSS, manager with worker', unit: 'MiB', variants: HELPERS },
   'rss-worker': { title: 'RSS, worker', unit: 'MiB', variants: HELPERS },
-  'rss-host': { title: 'RSS of a worker and its dockerd', unit: 'MiB', variants: HELPERS, isCharted: true },
+  'rss-host': {
+    title: 'RSS of a worker and its dockerd',
+    unit: 'MiB',
+    variants: HELPERS,
+    isCharted: true,
+    uncharted: 'nomad',
+  },
   'cpu-manager': { title: 'idle CPU, manager’s host', unit: '%', isCharted: true },
-  'cpu-worker': { title: 'idle CPU, worker’s host', unit: '%' },
+  'cpu-worker': { title: 'idle CPU, worker’s host', unit: '%', isCharted: true },
   written: { title: 'written to disk in an idle minute', unit: 'KiB' },
   list: { title: 'list command', unit: 'ms', isCharted: true },
   throughput: { title: 'throughput between two hosts', unit: 'Gbit/s', isCharted: true },
@@ -44,8 +52,11 @@ export type RowName = keyof typeof TABLE;
 export const ROWS: Record<RowName, Row> = TABLE;
 export const ROW_NAMES = Object.keys(ROWS) as RowName[];
 
-/** Berth's median is held against `times` that of a series, or against a fixed figure. */
-export type Target = { row: RowName; words: string } & ({ against: Series; times: number } | { limit: number });
+/** Berth's median is held against `times` that of a series, or against a fixed figure. A tie fails a strict one. */
+export type Target = { row: RowName; words: string } & (
+  | { against: Series; times: number; isStrict?: boolean }
+  | { limit: number }
+);
 
 const notBehind = (row: RowName, against: Series, whom: string): Target => ({
   row,
@@ -54,12 +65,20 @@ const notBehind = (row: RowName, against: Series, whom: string): Target => ({
   times: 1,
 });
 
+const ahead = (row: RowName, against: Series, words: string): Target => ({
+  row,
+  words,
+  against,
+  times: 1,
+  isStrict: true,
+});
+
 export const TARGETS: Target[] = [
   ...(['start-1', 'start-30'] as const).flatMap((row): Target[] => [
     { row, words: 'within 1.2× Docker alone', against: 'docker', times: 1.2 },
-    { row, words: '… on a network, as Berth’s are', against: 'docker:network', times: 1.2 },
+    { row, words: 'within 1.2× Docker on a network', against: 'docker:network', times: 1.2 },
     notBehind(row, 'swarm', 'Swarm'),
-    { row, words: '… on a network', against: 'swarm:network', times: 1 },
+    notBehind(row, 'swarm:network', 'Swarm on a network'),
     notBehind(row, 'nomad', 'Nomad'),
   ]),
   { row: 'kill', words: '10× sooner than Swarm', against: 'swarm', times: 0.1 },
@@ -68,12 +87,12 @@ export const TARGETS: Target[] = [
   { row: 'cut', words: '2× sooner than Swarm', against: 'swarm', times: 0.5 },
   { row: 'roll', words: '2× sooner than Swarm', against: 'swarm', times: 0.5 },
   { row: 'rss-manager', words: 'at most 120 MiB', limit: 120 },
-  { row: 'rss-manager', words: 'below Nomad without its helpers', against: 'nomad:alone', times: 1 },
+  ahead('rss-manager', 'nomad:alone', 'below Nomad without its helpers'),
   { row: 'rss-worker', words: 'at most 85 MiB', limit: 85 },
-  { row: 'rss-worker', words: 'below Nomad without its helpers', against: 'nomad:alone', times: 1 },
-  { row: 'cpu-manager', words: 'less than Swarm', against: 'swarm', times: 1 },
-  { row: 'cpu-worker', words: 'less than Swarm', against: 'swarm', times: 1 },
+  ahead('rss-worker', 'nomad:alone', 'below Nomad without its helpers'),
+  ahead('cpu-manager', 'swarm', 'less than Swarm'),
+  ahead('cpu-worker', 'swarm', 'less than Swarm'),
   { row: 'written', words: 'nothing', limit: 0 },
-  { row: 'list', words: 'sooner than Nomad', against: 'nomad', times: 1 },
+  ahead('list', 'nomad', 'sooner than Nomad'),
   notBehind('throughput', 'swarm', 'Swarm’s overlay'),
 ];

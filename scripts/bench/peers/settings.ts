@@ -1,21 +1,28 @@
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { InputError } from '../../../shared/errors.ts';
-import { numberOf } from '../../flags.ts';
+import { numberOf, someOf } from '../../flags.ts';
 import { SYSTEMS, type SystemName } from './results.ts';
 
 /** In the order that they run. `cut` is last, since it leaves the peers tuned. */
 export const TRIALS = ['start-1', 'command', 'start-30', 'idle', 'list', 'throughput', 'kill', 'roll', 'cut'] as const;
 export type TrialName = (typeof TRIALS)[number];
 
+/** The systems that a trial has no figure for. */
+const LEFT_OUT: Partial<Record<TrialName, SystemName[]>> = {
+  throughput: ['docker', 'nomad'],
+  roll: ['docker'],
+  cut: ['docker'],
+};
+
 export const USAGE = `Usage: npm run bench -- [FLAG…]
   --rows A,B      of ${TRIALS.join(', ')}
   --systems A,B   of ${SYSTEMS.join(', ')}
   --runs N        of every row but idle, in place of each one's own number
   --from FILE     start from saved results, and measure only what --rows or --systems name; repeatable
-  --out FILE      where to save the results; the chart goes beside it
+  --out FILE      a new file for the results, or one of --from; the chart goes beside it
   --churn MINUTES only watch Berth's RSS while its stacks keep changing
-  --publish       write the tables and the chart to docs/`;
+  --publish       write the tables, the chart and the results to docs/`;
 
 export interface Settings {
   trials: TrialName[];
@@ -25,13 +32,6 @@ export interface Settings {
   out: string | undefined;
   churnMinutes: number | undefined;
   publish: boolean;
-}
-
-function someOf<Name extends string>(flag: string, text: string | undefined, all: readonly Name[]): Name[] {
-  const given: readonly string[] = text?.split(',') ?? all;
-  const unknown = given.find((name) => !all.includes(name as Name));
-  if (unknown !== undefined) throw new InputError(`--${flag} takes some of ${all.join(', ')}, not "${unknown}"`);
-  return all.filter((name) => given.includes(name));
 }
 
 function countOf(flag: string, text: string | undefined, most: number): number | undefined {
@@ -47,9 +47,15 @@ export function readSettings(args: string[], cwd: string): Settings {
   if (churn !== undefined && (rows ?? systems ?? runs ?? out ?? from[0]) !== undefined)
     throw new InputError('--churn goes with no flag but --publish');
   const isRedraw = from.length > 0 && rows === undefined && systems === undefined;
+  if (isRedraw && runs !== undefined) throw new InputError('with --from, --runs needs --rows or --systems to measure');
+  const chosen = someOf('systems', systems, SYSTEMS);
+  const trials = isRedraw ? [] : someOf('rows', rows, TRIALS);
+  const empty = trials.filter((trial) => chosen.every((system) => LEFT_OUT[trial]?.includes(system)));
+  if (rows !== undefined && empty[0])
+    throw new InputError(`the row ${empty[0]} has no figure for ${chosen.join(' or ')}`);
   return {
-    trials: isRedraw ? [] : someOf('rows', rows, TRIALS),
-    systems: someOf('systems', systems, SYSTEMS),
+    trials: trials.filter((trial) => !empty.includes(trial)),
+    systems: chosen,
     runs: countOf('runs', runs, 50),
     from: from.map((file) => resolve(cwd, file)),
     out: out && resolve(cwd, out),

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { NodeView, ServiceView } from '../../../shared/api.ts';
 import { benchStack } from '../deciding/workload.ts';
+import { profileFlags } from '../profile.ts';
 import { heartbeatProbe, type Latency, readProbe, sample } from './probes.ts';
 import { Site } from './site.ts';
 
@@ -105,7 +106,8 @@ async function timesOfLists(site: Site): Promise<Figures['listsMs']> {
 
 /** Takes a new cluster through joining, a deploy and a restart of its manager. */
 export async function measureCluster(trial: Trial): Promise<Figures> {
-  const site = new Site(trial.profileFolder);
+  const row = trial.isNetworked ? 'network' : 'cluster';
+  const site = new Site((name) => profileFlags(trial.profileFolder, `${row}-${trial.nodes}-${name}`));
   try {
     await site.startManager();
     const joining = stopwatch(site);

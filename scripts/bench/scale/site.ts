@@ -22,13 +22,15 @@ const TICK_MS = 10;
 export class Site {
   private readonly folder = mkdtempSync(join(tmpdir(), 'berth-scale-'));
   private readonly logFile = join(this.folder, 'manager.log');
-  private readonly nodeFlags: string[];
+  private readonly flagsOf: (process: string) => string[];
   private manager: ChildProcess | undefined;
   private fleet: ChildProcess | undefined;
   private address = '127.0.0.1:0';
 
-  constructor(profileFolder: string | undefined) {
-    this.nodeFlags = profileFolder ? ['--cpu-prof', `--cpu-prof-dir=${profileFolder}`] : [];
+  /** `flagsOf` gives Node's flags for each of its processes. */
+  constructor(flagsOf: (process: string) => string[]) {
+    this.flagsOf = flagsOf;
+    process.on('exit', this.discard);
   }
 
   get credential(): Credential {
@@ -43,9 +45,8 @@ export class Site {
     const env = { ...process.env, BERTH_SWARM_API: 'off' };
     const tokenFile = localTokenFile(this.folder);
     rmSync(tokenFile, { force: true });
-    this.manager = detach(tied([process.execPath, ...this.nodeFlags, BERTH, 'manager', ...flags]), this.logFile, {
-      env,
-    });
+    const nodeFlags = this.flagsOf(this.manager ? 'next-manager' : 'manager');
+    this.manager = detach(tied([process.execPath, ...nodeFlags, BERTH, 'manager', ...flags]), this.logFile, { env });
     await started(this.manager, this.logFile, async () => existsSync(tokenFile));
     this.address = this.credential.managers[0] ?? '';
   }
@@ -60,7 +61,10 @@ export class Site {
 
   async startFleet(nodes: number): Promise<void> {
     // In a session of its own, as the manager is, so that the kernel shares the cores evenly between the two.
-    this.fleet = fork(FLEET, [await this.agentToken(), String(nodes)], { execArgv: this.nodeFlags, detached: true });
+    this.fleet = fork(FLEET, [await this.agentToken(), String(nodes)], {
+      execArgv: this.flagsOf('agents'),
+      detached: true,
+    });
   }
 
   /** Gives the agents' counts, once they are as wanted. */
@@ -99,8 +103,14 @@ export class Site {
       this.fleet.disconnect();
       await once(this.fleet, 'exit');
     }
-    rmSync(this.folder, { recursive: true });
+    this.discard();
   }
+
+  private readonly discard = (): void => {
+    process.off('exit', this.discard);
+    this.manager?.kill('SIGKILL');
+    rmSync(this.folder, { recursive: true, maxRetries: 3 });
+  };
 
   private ownFile(name: string): string {
     return readFileSync(`/proc/${this.manager?.pid}/${name}`, 'utf8');

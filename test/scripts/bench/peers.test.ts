@@ -1,13 +1,16 @@
-import { readFileSync } from 'node:fs';
+import { cpSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { PassThrough } from 'node:stream';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { Bench } from '../../../scripts/bench/peers/bench.ts';
 import { chart } from '../../../scripts/bench/peers/chart.ts';
 import { trendOf } from '../../../scripts/bench/peers/churn.ts';
 import { Events, LABEL } from '../../../scripts/bench/peers/events.ts';
 import { ownOf, parseUsage } from '../../../scripts/bench/peers/processes.ts';
+import { publishResults } from '../../../scripts/bench/peers/publish.ts';
 import { judge, report, splice } from '../../../scripts/bench/peers/report.ts';
-import { merge } from '../../../scripts/bench/peers/results.ts';
+import { load, merge } from '../../../scripts/bench/peers/results.ts';
 import { readSettings, TRIALS } from '../../../scripts/bench/peers/settings.ts';
 import { median } from '../../../scripts/bench/statistics.ts';
 
@@ -42,6 +45,12 @@ describe('figures', () => {
     expect(judge(RESULTS, target)?.isMet).toBe(isMet);
   });
 
+  test('a tie is not behind, and not ahead either', () => {
+    const results = resultsOf({ list: { berth: [99.9], nomad: [100] } });
+    const target = { row: 'list', against: 'nomad', times: 1 };
+    expect([judge(results, target).isMet, judge(results, { ...target, isStrict: true }).isMet]).toEqual([true, false]);
+  });
+
   test('the tables give the spread, mark single runs, and show where Berth loses', () => {
     const lines = cells(report(RESULTS));
     const first = lines.indexOf('|container killed → running again, s||0.50 (0.40–0.60)|5.00 †||');
@@ -62,6 +71,35 @@ describe('figures', () => {
     const samples = (at) => Array.from({ length: 90 }, (_, index) => at(index));
     expect(trendOf(samples((index) => Math.min(60 + index, 80) + (index % 5))).isFlat).toBe(true);
     expect(trendOf(samples((index) => 80 + index / 10)).isFlat).toBe(false);
+  });
+});
+
+describe('publishing', () => {
+  const FILES = ['performance.md', 'performance.svg', 'performance.json'];
+  const textsIn = (folder) => FILES.map((file) => readFileSync(join(folder, file), 'utf8'));
+  function copyOfDocs() {
+    const folder = mkdtempSync(join(tmpdir(), 'berth-docs-'));
+    onTestFinished(() => rmSync(folder, { recursive: true }));
+    for (const file of FILES) cpSync(join('docs', file), join(folder, file));
+    return folder;
+  }
+
+  test('the page and its chart are those of the results beside them', async () => {
+    const docs = copyOfDocs();
+    await publishResults(docs, await load('docs/performance.json'));
+    expect(textsIn(docs)).toEqual(textsIn('docs'));
+  });
+
+  test('results that lack a published figure change nothing', async () => {
+    const docs = copyOfDocs();
+    await expect(publishResults(docs, RESULTS)).rejects.toThrow(/would lose \d+ of its figures/);
+    expect(textsIn(docs)).toEqual(textsIn('docs'));
+  });
+
+  test('a file that holds no results is refused in one line', async () => {
+    const file = join(copyOfDocs(), 'empty.json');
+    writeFileSync(file, '{}');
+    await expect(load(file)).rejects.toThrow(/^can't read results from .*empty.json: machine: [^\n]+$/);
   });
 });
 
@@ -107,7 +145,8 @@ test("a process's usage is read from the kernel's files, whatever it is called",
 });
 
 test('systems take turns, and one that fails is left out while the others go on', async () => {
-  const bench = new Bench([{ name: 'berth' }, { name: 'swarm' }, { name: 'nomad' }], resultsOf({}), undefined);
+  const sites = [{ name: 'berth' }, { name: 'swarm' }, { name: 'nomad' }];
+  const bench = new Bench(sites, resultsOf({}), undefined, new AbortController().signal);
   const order = [];
   await bench.inTurn(
     bench.sites(),
@@ -120,12 +159,23 @@ test('systems take turns, and one that fails is left out while the others go on'
   expect([order.join(''), bench.failures]).toEqual(['bsnbsb', ['Swarm: no leader']]);
 });
 
+test("what fails after an interruption is not a system's failure", async () => {
+  const bench = new Bench([{ name: 'swarm' }], resultsOf({}), undefined, AbortSignal.abort(new Error('interrupted')));
+  await expect(bench.together(bench.sites(), () => Promise.reject(new Error('refused')))).rejects.toThrow(
+    'interrupted',
+  );
+  expect(bench.failures).toEqual([]);
+});
+
 test('saved results are only redrawn unless something is named to measure', () => {
   const trials = (line) => readSettings(line.split(' '), '/').trials;
   expect(trials('--from a.json')).toEqual([]);
   expect(trials('--from a.json --systems berth')).toEqual(TRIALS);
   expect(trials('--rows cut,kill')).toEqual(['kill', 'cut']);
   expect(() => trials('--rows speed')).toThrow('not "speed"');
+  expect(trials('--systems docker')).not.toContain('roll');
+  expect(() => trials('--systems docker --rows list,roll')).toThrow('roll has no figure for docker');
+  expect(() => trials('--from a.json --runs 3')).toThrow('needs --rows or --systems');
   expect(() => trials('--runs 0')).toThrow('from 1 to 50');
   expect(() => trials('--churn 30 --runs 2')).toThrow('no flag but --publish');
 });

@@ -54,7 +54,8 @@ async function cutOnce(bench: Bench, site: Site, isTuned: boolean): Promise<void
 /** The systems take this one side by side, each in its own lab: nearly all of it is waiting for a timeout. */
 export async function cut(bench: Bench): Promise<void> {
   await bench.together(bench.sites('berth', 'swarm', 'nomad'), async (site) => {
-    const runs = bench.runsOr(site.name === 'berth' ? 3 : 1);
+    // The time depends on where in its heartbeat's period the host is cut off.
+    const runs = bench.runsOr(3);
     for (let run = 0; run < runs; run++) await cutOnce(bench, site, false);
     if (!site.system.shortenTimeout) return;
     await site.system.shortenTimeout();

@@ -46,7 +46,7 @@ export async function roll(bench: Bench): Promise<void> {
   });
   await bench.inTurn(
     bench.spare ? bench.sites('berth', 'swarm') : sites,
-    ({ name }) => (name === 'berth' ? 3 : 1),
+    ({ name }) => (name === 'nomad' ? 1 : 3),
     async (site) => bench.record('roll', site, await update(site, workloadOf(site))),
   );
 }
