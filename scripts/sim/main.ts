@@ -1,16 +1,15 @@
-// `npm run sim [-- --seeds N --from S --story --keep-going]`
-
 import { parseArgs } from 'node:util';
-import { numberOf } from '../flags.ts';
-import { main } from '../process.ts';
+import { mainWith, numberOf } from '../flags.ts';
 import { run } from './run.ts';
 import { scenarioOf } from './scenario.ts';
 import { describeFailure, shrink } from './shrink.ts';
 
+const USAGE = 'Usage: npm run sim -- [--seeds N] [--from SEED] [--story] [--keep-going]';
 const MOST = 1e15;
 
-await main(async () => {
+function readFlags(args: string[]): { seeds: number; from: number; story: boolean; keepsGoing: boolean } {
   const { values } = parseArgs({
+    args,
     options: {
       seeds: { type: 'string', default: '1000' },
       from: { type: 'string', default: '1' },
@@ -19,6 +18,10 @@ await main(async () => {
     },
   });
   const [seeds, from] = [numberOf('seeds', values.seeds, 1, MOST), numberOf('from', values.from, 0, MOST)];
+  return { seeds, from, story: values.story === true, keepsGoing: values['keep-going'] === true };
+}
+
+await mainWith(USAGE, readFlags, async ({ seeds, from, story, keepsGoing }) => {
   const counts = new Map<string, number>();
   let simulatedMs = 0;
   let failures = 0;
@@ -27,11 +30,11 @@ await main(async () => {
     const { violation, reached, ...result } = await run(scenario);
     simulatedMs += result.simulatedMs;
     for (const situation of reached) counts.set(situation, (counts.get(situation) ?? 0) + 1);
-    if (values.story) {
+    if (story) {
       const told = violation ? await shrink(scenario, violation) : scenario;
       console.log([...told.hosts.map((host) => JSON.stringify(host)), ...(await run(told, true)).story].join('\n'));
       if (violation) return 1;
-    } else if (violation && values['keep-going']) {
+    } else if (violation && keepsGoing) {
       failures++;
       console.log(`seed ${seed} breaks "${violation.invariant}": ${violation.message}`);
     } else if (violation) {
