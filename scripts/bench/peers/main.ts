@@ -44,7 +44,7 @@ function announce(what: string): void {
 }
 
 /** Adds to `results`, and has them saved after each trial. Gives what failed. */
-function measure(settings: Settings, results: Results, save: () => Promise<void>): Promise<string[]> {
+function measure(settings: Settings, results: Results, save: () => Promise<unknown>): Promise<string[]> {
   const { systems, trials } = settings;
   const hasSpare = systems.includes('nomad') && trials.includes('idle') && trials.includes('roll');
   return withSites(hasSpare ? [...systems, 'nomad'] : systems, async (sites, stop) => {
@@ -69,9 +69,11 @@ async function compare(settings: Settings): Promise<number> {
   const fresh: Results = { machine: thisMachine(), versions: {}, samples: {} };
   const isMeasuring = settings.trials.length > 0;
   const parts = [...(await Promise.all(settings.from.map(load))), ...(isMeasuring ? [fresh] : [])];
-  const save = async (): Promise<void> => {
-    await writeFile(out, textOf(parts.reduce(merge)));
-    await writeFile(drawing, chart(parts.reduce(merge)));
+  const save = async (): Promise<Results> => {
+    const merged = parts.reduce(merge);
+    await writeFile(out, textOf(merged));
+    await writeFile(drawing, chart(merged));
+    return merged;
   };
   // Before the long part, so that it doesn't end in a file that can't be merged or written.
   parts.reduce(merge);
@@ -81,8 +83,7 @@ async function compare(settings: Settings): Promise<number> {
   await access(dirname(out), constants.W_OK);
   if (isMeasuring) announce(`starting the labs; each finished row is saved in ${out}`);
   const failures = isMeasuring ? await measure(settings, fresh, save) : [];
-  await save();
-  const results = parts.reduce(merge);
+  const results = await save();
   console.log(`\n${report(results)}\n\nThe results are in ${out}, and the chart in ${drawing}.`);
   for (const failure of failures) console.error(`error: ${failure}`);
   if (settings.publish) await publishResults(DOCS, results);
