@@ -1,8 +1,10 @@
 import { Option } from 'commander';
 import type { Applied, TaskView } from '../shared/api.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
+import { didYouMean } from '../shared/suggest.ts';
 import { pathOf, withQuery } from './cluster.ts';
 import type { loadProject } from './compose/index.ts';
+import { callConfirmed, type ForceFlag } from './confirm.ts';
 import { repeatable } from './flags.ts';
 import { completeStack, type LocalStack } from './local-stack.ts';
 import { type Endpoint, endpointsOf } from './output/endpoints.ts';
@@ -14,6 +16,8 @@ export interface FileFlags {
   envFile?: string[];
   profile?: string[];
   build?: boolean;
+  only?: string[];
+  pull?: boolean;
 }
 
 export type Deployment = Rollout & Applied & { stack: string; endpoints: Endpoint[] };
@@ -28,8 +32,13 @@ export function fileOptions(): Option[] {
   ];
 }
 
-export function noBuildOption(): Option {
-  return new Option('--no-build', "build nothing: use this machine's last build, or the image that is deployed");
+/** Those that `deploy` and `plan` share, besides the file's. */
+export function deployOptions(): Option[] {
+  return [
+    repeatable('--only <service>', 'apply this service of the file, and leave the others as they are'),
+    new Option('--pull', 'move services to the images that their tags now stand for'),
+    new Option('--no-build', "build nothing: use this machine's last build, or the image that is deployed"),
+  ];
 }
 
 export async function readProject(stack: string | undefined, flags: FileFlags): ReturnType<typeof loadProject> {
@@ -38,6 +47,23 @@ export async function readProject(stack: string | undefined, flags: FileFlags): 
   const compose = await import('./compose/index.ts');
   const { file: files = [], envFile: envFiles = [], profile: profiles = [] } = flags;
   return compose.loadProject({ files, stack, envFiles, profiles, cwd: process.cwd(), env: process.env });
+}
+
+function withOnly(local: LocalStack, only: string[]): LocalStack {
+  const { stack } = local;
+  const names = stack.services.map(({ name }) => name);
+  const chosen = only.map((given) => {
+    const name = names.find((each) => each === given) ?? names.find((each) => `${stack.name}_${each}` === given);
+    if (name !== undefined) return name;
+    if (stack.keep.includes(given))
+      throw new InputError(`--only ${given}: none of its profiles is active; add --profile`);
+    throw new InputError(`--only ${given}: the file has no such service${didYouMean(given, new Set(names))}`);
+  });
+  return {
+    ...local,
+    stack: { ...stack, services: stack.services.filter(({ name }) => chosen.includes(name)), partial: true },
+    builds: Object.fromEntries(Object.entries(local.builds).filter(([name]) => chosen.includes(name))),
+  };
 }
 
 export async function readStack(
@@ -49,7 +75,9 @@ export async function readStack(
   // Before the rest can fail: an unset variable is often why it does.
   output.warn(project.warnings);
   const { toStackSpec } = await import('./compose/index.ts');
-  const local = await toStackSpec(project, { mayBeEmpty: flags.nodes !== undefined });
+  const whole = await toStackSpec(project, { mayBeEmpty: flags.nodes !== undefined });
+  const local = flags.only ? withOnly(whole, flags.only) : whole;
+  if (flags.pull) local.stack.pull = true;
   output.warn(local.warnings);
   return { ...local, noBuild: flags.build === false, warnings: [...project.warnings, ...local.warnings] };
 }
@@ -64,9 +92,17 @@ async function findEndpoints({ cluster, output }: Session, stack: string): Promi
   }
 }
 
-export async function deployStack(session: Session, local: LocalStack, options: RolloutOptions): Promise<Deployment> {
+export async function deployStack(
+  session: Session,
+  local: LocalStack,
+  options: RolloutOptions & ForceFlag,
+): Promise<Deployment> {
   const { stack, warnings } = await completeStack(session, local, 'deploy');
-  const applied = await session.cluster.call<Applied>('PUT', pathOf('stacks', stack.name), stack);
+  const applied = await callConfirmed<Applied>(
+    session,
+    { method: 'PUT', path: pathOf('stacks', stack.name), body: stack },
+    options,
+  );
   const result = await followApplied(session, `deploying ${stack.name}`, applied, [{ stack: stack.name }], options);
   return {
     stack: stack.name,

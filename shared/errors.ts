@@ -1,6 +1,20 @@
 /** Something wrong with what a user typed or wrote. It has changed nothing; the CLI exits 2 and the API answers 400. */
 export class InputError extends Error {}
 
+/** The API's status for an `Unconfirmed` change. */
+export const UNCONFIRMED_STATUS = 428;
+
+/** A change that puts data at risk, and was not forced. Each risk is a sentence for the user. */
+export class Unconfirmed extends InputError {
+  readonly risks: string[];
+
+  constructor(risks: string[]) {
+    const list = risks.map((risk) => `  - ${risk}`);
+    super(['nothing was changed, since this puts data at risk:', ...list, 'Add --force to do it anyway.'].join('\n'));
+    this.risks = risks;
+  }
+}
+
 export type RefusalCode = 'unauthorized' | 'forbidden' | 'not-found' | 'conflict' | 'unavailable';
 
 /** A well-formed request that the cluster can't grant. The message is written for the user. */

@@ -1,9 +1,10 @@
 import type { Command } from 'commander';
+import { type ForceFlag, forceOption } from '../confirm.ts';
 import type { Context } from '../context.ts';
 import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
 import { endpointLines } from '../output/endpoints.ts';
 import { conclude } from '../rollout.ts';
-import { deployStack, type FileFlags, fileOptions, noBuildOption, readStack, STACK_ARGUMENT } from '../stack.ts';
+import { deployOptions, deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
 
 export function addDeploy(program: Command, context: Context): void {
   const command = program
@@ -15,12 +16,14 @@ export function addDeploy(program: Command, context: Context): void {
       examples(
         'berth deploy',
         'berth deploy -f compose.yaml -f prod.yaml shop',
+        'berth deploy --only web --pull',
         'berth deploy --profile debug --timeout 2m',
       ),
     )
-    .action(async (name: string | undefined, flags: FileFlags & WaitFlags) => {
+    .action(async (name: string | undefined, flags: FileFlags & WaitFlags & ForceFlag) => {
       const result = await deployStack(context, await readStack(context.output, name, flags), flags);
       conclude(context.output, result, [`Deployed ${result.stack}.`, ...endpointLines(result.endpoints)]);
     });
-  for (const option of [...fileOptions(), noBuildOption(), detachOption(), timeoutOption()]) command.addOption(option);
+  for (const option of [...fileOptions(), ...deployOptions(), forceOption(), detachOption(), timeoutOption()])
+    command.addOption(option);
 }

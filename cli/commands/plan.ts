@@ -6,7 +6,7 @@ import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
 import { completeStack } from '../local-stack.ts';
 import { planLines } from '../output/placement.ts';
-import { type FileFlags, fileOptions, noBuildOption, readStack, STACK_ARGUMENT } from '../stack.ts';
+import { deployOptions, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
 
 async function planOnFile(stack: StackSpec, path: string): Promise<Plan> {
   const { readNodesFile } = await import('../nodes-file.ts');
@@ -38,6 +38,6 @@ export function addPlan(program: Command, context: Context): void {
       output.warn(plan.warnings);
       output.result({ ...plan, warnings: [...new Set([...warnings, ...plan.warnings])] }, () => planLines(plan));
     });
-  for (const option of [...fileOptions(), noBuildOption()]) command.addOption(option);
+  for (const option of [...fileOptions(), ...deployOptions()]) command.addOption(option);
   command.option('--nodes <file>', 'plan offline, on these empty nodes, listed as by `node ls --json`', nonEmpty);
 }

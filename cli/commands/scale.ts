@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { Applied, ScaleRequest } from '../../shared/api.ts';
 import { InputError } from '../../shared/errors.ts';
+import { callConfirmed, type ForceFlag, forceOption } from '../confirm.ts';
 import type { Context } from '../context.ts';
 import { detachOption, examples, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { conclude, followApplied, servicesOf } from '../rollout.ts';
@@ -21,13 +22,18 @@ export function addScale(program: Command, context: Context): void {
     .command('scale')
     .description('set how many replicas services have, and wait until they run')
     .argument('<service=replicas...>', "a service's full name and its new count")
+    .addOption(forceOption())
     .addOption(detachOption())
     .addOption(timeoutOption())
     .addHelpText('after', examples('berth scale demo_web=6', 'berth scale demo_web=2 demo_worker=0 --detach'))
-    .action(async (args: string[], flags: WaitFlags) => {
+    .action(async (args: string[], flags: WaitFlags & ForceFlag) => {
       const request = readScaleRequest(args);
       const names = Object.keys(request.replicas);
-      const applied = await context.cluster.call<Applied>('POST', '/v1/scale', request);
+      const applied = await callConfirmed<Applied>(
+        context,
+        { method: 'POST', path: '/v1/scale', body: request },
+        flags,
+      );
       const result = await followApplied(context, `scaling ${names.join(', ')}`, applied, servicesOf(applied), flags);
       const done = Object.entries(request.replicas).map(([name, count]) => `Scaled ${name} to ${count}.`);
       conclude(context.output, result, done);

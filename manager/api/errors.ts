@@ -1,13 +1,23 @@
-import { InputError, messageOf, REFUSAL_STATUS, Refusal } from '../../shared/errors.ts';
+import {
+  InputError,
+  messageOf,
+  REFUSAL_STATUS,
+  Refusal,
+  UNCONFIRMED_STATUS,
+  Unconfirmed,
+} from '../../shared/errors.ts';
 
 export interface Failure {
   status: number;
   code: string;
   message: string;
+  risks?: string[];
 }
 
 export function failureOf(error: unknown): Failure {
   if (error instanceof Refusal) return { status: REFUSAL_STATUS[error.code], code: error.code, message: error.message };
+  if (error instanceof Unconfirmed)
+    return { status: UNCONFIRMED_STATUS, code: 'unconfirmed', message: error.message, risks: error.risks };
   if (error instanceof InputError) return { status: 400, code: 'invalid', message: error.message };
   // Fastify's own refusals: a body that is too large, not JSON, and the like.
   const { statusCode = 500 } = error as { statusCode?: number };

@@ -106,7 +106,7 @@ function servicesOutside(state: State, stack: string, names: string[]): Service[
   return [...state.servicesByStack.of(stack).values()].filter(({ name }) => !staying.has(name));
 }
 
-export function deployStack(turn: Turn, { name: stack, services, keep }: StackSpec, actor: string): Applied {
+export function deployStack(turn: Turn, { name: stack, services, keep, partial }: StackSpec, actor: string): Applied {
   const names = services.map((service) => service.name);
   if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
   // The rule is about all of the stack's tasks, whichever service states it. A service that this deploy leaves as
@@ -124,7 +124,7 @@ export function deployStack(turn: Turn, { name: stack, services, keep }: StackSp
     actor,
     stack,
     releases,
-    leaving: servicesOutside(turn.state, stack, [...names, ...keep]),
+    leaving: partial ? [] : servicesOutside(turn.state, stack, [...names, ...keep]),
   });
 }
 

@@ -5,7 +5,15 @@ import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TLSSocket } from 'node:tls';
 import { usableAddresses } from '../address.ts';
-import { InputError, messageOf, REFUSAL_STATUS, Refusal, type RefusalCode } from '../errors.ts';
+import {
+  InputError,
+  messageOf,
+  REFUSAL_STATUS,
+  Refusal,
+  type RefusalCode,
+  UNCONFIRMED_STATUS,
+  Unconfirmed,
+} from '../errors.ts';
 import { MANAGERS_HEADER, NOTICE_HEADER, ROLE_HEADER } from '../manager-headers.ts';
 import { jsonLines } from '../streams.ts';
 import type { Credential } from '../token.ts';
@@ -46,7 +54,8 @@ interface Route {
 class Superseded extends Unreachable {}
 
 export async function failureOf(response: IncomingMessage): Promise<Error> {
-  const { message } = (await json(response)) as { message: string };
+  const { message, risks = [] } = (await json(response)) as { message: string; risks?: string[] };
+  if (response.statusCode === UNCONFIRMED_STATUS) return new Unconfirmed(risks);
   if (response.statusCode === 400 || response.statusCode === 413) return new InputError(message);
   const code = (Object.keys(REFUSAL_STATUS) as RefusalCode[]).find(
     (key) => REFUSAL_STATUS[key] === response.statusCode,

@@ -158,6 +158,10 @@ export const StackSpec = z.object({
   services: z.array(ServiceSpec).min(1, 'a stack needs at least one service').max(MAX_SERVICES_PER_STACK),
   /** Services of inactive profiles, which are left as they are. Any other service that isn't listed is removed. */
   keep: z.array(ServiceName).max(MAX_SERVICES_PER_STACK),
+  /** `deploy --only`: no service is removed, whether `keep` lists it or not. */
+  partial: z.boolean().optional(),
+  /** `deploy --pull`: the services move to what their tags now stand for. */
+  pull: z.boolean().optional(),
   /** These two are taken out and sealed before anything is stored. */
   contents: FileContents.optional(),
   logins: RegistryLogins.optional(),
