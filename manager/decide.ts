@@ -8,6 +8,7 @@ import { advanceUpdates, orchestrate } from './orchestrator/index.ts';
 import { schedule } from './scheduler/schedule.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
+import { followStepOf } from './state/stuck.ts';
 import type { Turn } from './turn.ts';
 import { followVolumes } from './volumes/follow.ts';
 import { Work } from './work.ts';
@@ -25,22 +26,40 @@ function dropUnusedSpecs(state: State, changes: Change[]): void {
   }
 }
 
+function follow(turn: Turn, changes: readonly Change[]): void {
+  const { skips } = turn;
+  const followed = changes.filter((change) => !skips?.(followStepOf(change)));
+  if (skips) turn.unfollowed = [...turn.unfollowed, ...changes.filter((change) => skips(followStepOf(change)))];
+  for (const follower of FOLLOWERS) follower(turn, followed);
+}
+
+/** The work without the evictions that are stuck. The original stays whole, since a decision may be run again. */
+function evictionsOf({ skips }: Turn, work: Work): Work {
+  if (!skips) return work;
+  const evictions = new Work();
+  for (const id of work.altered) if (!skips(`decide node/${id}`)) evictions.addNode(id);
+  return evictions;
+}
+
 /** Follows the journal's changes, and then its own, until there is nothing more to do. */
 export function decide(turn: Turn): void {
   const { journal } = turn.state;
   if (turn.state.clusters.get('this')?.restored) return;
   let sweptUpTo = turn.decidedUpTo;
+  const missed = turn.unfollowed;
+  turn.unfollowed = [];
+  if (missed.length > 0) follow(turn, missed);
   for (let round = 0; round < MAX_ROUNDS; round++) {
     while (turn.decidedUpTo < journal.length) {
       const changes = journal.slice(turn.decidedUpTo);
       turn.decidedUpTo = journal.length;
       for (const change of changes) turn.work.addChange(change);
-      for (const follow of FOLLOWERS) follow(turn, changes);
+      follow(turn, changes);
     }
     const { work } = turn;
     turn.work = new Work();
     if (!work.isEmpty) {
-      enforce(turn, work);
+      enforce(turn, evictionsOf(turn, work));
       orchestrate(turn, work);
       schedule(turn, work);
     } else if (turn.updating.size > 0) {

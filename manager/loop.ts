@@ -3,6 +3,7 @@ import { messageOf, Refusal } from '../shared/errors.ts';
 import type { Log } from '../shared/log.ts';
 import { decide } from './decide.ts';
 import { Lots } from './lots.ts';
+import { describeStep, hasMendedSteps, Quarantine } from './quarantine.ts';
 import type { Random } from './random.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
@@ -10,11 +11,13 @@ import { netChanges, toWrite } from './store/codec.ts';
 import { OutcomeUnknown, type Store } from './store/store.ts';
 import { Turn } from './turn.ts';
 import type { Paced } from './views/parts.ts';
+import type { Work } from './work.ts';
 
 const MAX_QUEUED = 100_000;
 /** Reads wait for a batch, so one takes no more commands once they have written this much. */
 export const BATCH_WRITES = 500;
 const RETRY_AFTER_FAILURE_MS = 2000;
+export const RETRY_STUCK_MS = 30_000;
 
 export type Command<Result> = (turn: Turn) => Result;
 export type Listener = (changes: Change[]) => void;
@@ -23,6 +26,15 @@ interface Queued {
   /** Runs the command, and gives what to call once its changes are durable. */
   run(turn: Turn): () => void;
   reject(error: unknown): void;
+}
+
+/** A batch that has been decided, and has yet to be saved. */
+interface Decided {
+  turn: Turn;
+  /** One for each command that it took. */
+  answers: (() => void)[];
+  /** Set if its commands were decided one by one. */
+  quarantine?: Quarantine;
 }
 
 export interface LoopParts {
@@ -48,6 +60,10 @@ export class Loop {
   private readonly reads: (() => void)[] = [];
   private running: Promise<void> | undefined;
   private cancelRetry: Cancel | undefined;
+  private cancelStuckRetry: Cancel | undefined;
+  private isStuckRetryDue = false;
+  /** The changes that the hooks of stuck steps have yet to see. */
+  private unfollowed: Change[] = [];
   private halted: Refusal | undefined;
   /** Why the last commit failed. A full disk is met again at each agent's every attempt, and is logged once. */
   private failure: string | undefined;
@@ -62,7 +78,7 @@ export class Loop {
     return !this.halted && this.failure === undefined;
   }
 
-  /** Resolves once the command's changes, and the decisions that follow, are on disk. One that throws changes nothing. */
+  /** Resolves once the command's changes, and the decisions that follow, are on disk. One that throws, or whose decisions do, changes nothing. */
   submit<Result>(command: Command<Result>): Promise<Result> {
     if (this.halted) return Promise.reject(this.halted);
     if (this.commands.length >= MAX_QUEUED)
@@ -121,6 +137,7 @@ export class Loop {
     this.halt(new Refusal('unavailable', 'the manager is stopping'));
     await this.running;
     this.cancelRetry?.();
+    this.cancelStuckRetry?.();
     for (const { cancel } of this.wakes.values()) cancel();
   }
 
@@ -157,18 +174,56 @@ export class Loop {
     return answers;
   }
 
-  /** Gives how many commands it took. */
-  private async runBatch(): Promise<number> {
-    const { state, store, clock, random } = this.parts;
-    const startedAtMs = clock.monotonicMs();
+  private decideBatch(): Decided {
+    const { state, clock, random } = this.parts;
     const turn = new Turn(state, clock.nowMs(), random);
     const answers = this.runCommands(turn);
-    const batch = this.commands.splice(0, answers.length);
-    let changes: Change[];
+    const { work } = turn;
+    if (!this.isStuckRetryDue && !hasMendedSteps(state)) {
+      try {
+        this.lots.advance(turn);
+        decide(turn);
+        return { turn, answers };
+      } catch {
+        // It is met again below, where it can be laid to one command and one step.
+      }
+    }
+    state.rollBack(0);
+    return this.decideOneByOne(answers.length, work);
+  }
+
+  /** `work` is from the first try. It has what running the commands again won't bring, such as a node's new presence. */
+  private decideOneByOne(count: number, work: Work): Decided {
+    const { state, clock, random, log } = this.parts;
+    const turn = new Turn(state, clock.nowMs(), random);
+    turn.work = work;
+    turn.unfollowed = this.unfollowed;
+    for (const name of this.lots.forget()) work.services.add(name);
+    const quarantine = new Quarantine(turn);
     try {
-      this.lots.advance(turn);
-      decide(turn);
-      changes = netChanges(state.journal);
+      quarantine.run(() => undefined, this.isStuckRetryDue);
+    } catch (error) {
+      log.error({ err: error }, 'a decision failed');
+    }
+    this.isStuckRetryDue = false;
+    const answers = this.commands.slice(0, count).map(({ run, reject }) => {
+      try {
+        return quarantine.run(run);
+      } catch (error) {
+        return () => reject(error);
+      }
+    });
+    return { turn, answers, quarantine };
+  }
+
+  /** Gives how many commands it took. */
+  private async runBatch(): Promise<number> {
+    const { state, store, clock } = this.parts;
+    const startedAtMs = clock.monotonicMs();
+    const decided = this.decideBatch();
+    const batch = this.commands.splice(0, decided.answers.length);
+    const changes = netChanges(state.journal);
+    try {
       const decidedAtMs = clock.monotonicMs();
       if (changes.length > 0) await store.commit(changes.map(toWrite));
       const commitMs = changes.length > 0 ? clock.monotonicMs() - decidedAtMs : undefined;
@@ -182,16 +237,37 @@ export class Loop {
       this.failure = undefined;
     }
     state.journal.length = 0;
-    for (const [service, delayMs] of turn.wakeInMs) this.wake(service, delayMs);
+    this.noteStuck(decided);
+    for (const [service, delayMs] of decided.turn.wakeInMs) this.wake(service, delayMs);
     if (changes.length > 0) for (const listener of this.listeners) listener(changes);
-    for (const answer of answers) answer();
+    for (const answer of decided.answers) answer();
     return batch.length;
+  }
+
+  private noteStuck({ turn, quarantine }: Decided): void {
+    const { state, log } = this.parts;
+    this.unfollowed = netChanges([...(quarantine ? [] : this.unfollowed), ...turn.unfollowed]);
+    if (!quarantine) return;
+    state.stuck = quarantine.stuck;
+    for (const { step, error } of quarantine.news)
+      log.error({ err: error }, `decisions on ${describeStep(state, step)} failed; the rest of the cluster goes on`);
+    this.retryStuckLater();
+  }
+
+  private retryStuckLater(): void {
+    if (this.parts.state.stuck.size === 0) return;
+    this.cancelStuckRetry ??= this.parts.clock.after(RETRY_STUCK_MS, () => {
+      this.cancelStuckRetry = undefined;
+      this.isStuckRetryDue = true;
+      this.post(() => undefined);
+    });
   }
 
   private abandon(batch: Queued[], error: unknown): void {
     const { state, clock, log } = this.parts;
     state.rollBack(0);
     this.lots.forget();
+    this.retryStuckLater();
     if (this.failure !== messageOf(error))
       log.error({ err: error }, 'a batch of changes could not be saved, and was undone');
     this.failure = messageOf(error);

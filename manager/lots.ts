@@ -49,10 +49,12 @@ export class Lots {
     }
   }
 
-  /** For a caller that will look at every service. */
-  forget(): void {
+  /** Gives up the lots, and returns the services that were in them, for the caller to look at. */
+  forget(): string[] {
+    const names = this.waiting.flat();
     this.waiting = [];
     this.state.postponed.clear();
+    return names;
   }
 
   /** In the order in which one decision would place them, so that the outcome is what a plan foretold. */

@@ -1,7 +1,9 @@
 import type { ClusterEvent } from '../shared/api.ts';
 import type { Random } from './random.ts';
 import { remainingMs } from './state/queries.ts';
+import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
+import { isStuckStep, type Step } from './state/stuck.ts';
 import { Work } from './work.ts';
 
 export const MAX_EVENTS = 2000;
@@ -27,12 +29,28 @@ export class Turn {
   readonly updating = new Set<string>();
   /** For each service, or its `paceOf`, that waits for time to pass, how long until it should be looked at again. */
   readonly wakeInMs = new Map<string, number>();
+  /** Says which steps the decisions leave out. It is unset while none is stuck. */
+  skips: ((step: Step) => boolean) | undefined;
+  /** The changes whose hooks were left out. `decide` offers them to the hooks again. */
+  unfollowed: readonly Change[] = [];
 
   constructor(state: State, nowMs: number, random: Random, isRehearsal = false) {
     this.state = state;
     this.nowMs = nowMs;
     this.random = random;
     this.isRehearsal = isRehearsal;
+    this.skips = state.stuck.size > 0 ? (step) => isStuckStep(state, step) : undefined;
+  }
+
+  /** False for a service whose decisions throw. Its tasks are left as they are, so that those of the others can go on. */
+  mayDecide(service: string): boolean {
+    return !this.skips?.(`decide service/${service}`);
+  }
+
+  /** For decisions that were undone. */
+  forgetWork(): void {
+    this.work = new Work();
+    this.updating.clear();
   }
 
   /** Whether a deadline has passed. If not, the service is woken when it does. */

@@ -79,7 +79,7 @@ export class Work {
     for (const id of state.nodes.keys()) this.addNode(id);
   }
 
-  private addNode(id: string): void {
+  addNode(id: string): void {
     this.nodes.add(id);
     this.altered.add(id);
   }

@@ -6,6 +6,7 @@ import {
   UNCONFIRMED_STATUS,
   Unconfirmed,
 } from '../../shared/errors.ts';
+import { DecisionError } from '../quarantine.ts';
 
 export interface Failure {
   status: number;
@@ -19,6 +20,7 @@ export function failureOf(error: unknown): Failure {
   if (error instanceof Unconfirmed)
     return { status: UNCONFIRMED_STATUS, code: 'unconfirmed', message: error.message, risks: error.risks };
   if (error instanceof InputError) return { status: 400, code: 'invalid', message: error.message };
+  if (error instanceof DecisionError) return { status: 500, code: 'internal', message: error.message };
   // Fastify's own refusals: a body that is too large, not JSON, and the like.
   const { statusCode = 500 } = error as { statusCode?: number };
   if (statusCode < 500) return { status: statusCode, code: 'invalid', message: messageOf(error) };

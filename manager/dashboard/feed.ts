@@ -41,6 +41,9 @@ export class Feed {
       stale.services.add(change.key);
       if (change.before?.spec !== change.after?.spec)
         for (const { id } of state.tasksOf(change.key)) stale.tasks.add(id);
+    } else if (change.kind === 'event') {
+      // No record of a service changes when its decisions get stuck, or resume.
+      if (change.after?.service && change.after.type.startsWith('decision.')) stale.services.add(change.after.service);
     } else if (change.kind === 'task') {
       for (const task of [change.before, change.after]) {
         if (!task || !isInOverview(task)) continue;

@@ -1,7 +1,6 @@
 import { judgeOf } from '../scheduler/judge.ts';
 import { isJob, isWanted, jobSlot } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
-import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
 import { forgetOldTasks, trimHistory } from './history.ts';
@@ -25,12 +24,14 @@ function tendService(turn: Turn, service: Service, slots: Set<string>): void {
   }
 }
 
-function addSlotsOfChangedNodes(state: State, work: Work): void {
+function addSlotsOfChangedNodes(turn: Turn, work: Work): void {
+  const { state } = turn;
   for (const nodeId of work.nodes) {
     for (const task of state.tasksByNode.of(nodeId).values()) work.addSlot(task.spec.service, task.slot);
   }
   if (work.nodes.size + work.roomier.size + work.occupied.size === 0) return;
   for (const { name, spec, updating, job } of state.perNodeServices.values()) {
+    if (!turn.mayDecide(name)) continue;
     // Whether its release matches any node at all is a matter for every slot, and may hang on these nodes.
     const { size } = work.nodes;
     if (
@@ -57,9 +58,9 @@ function changedServices(work: Work): Set<string> {
 /** Decides what should run, for the slots that something has happened to. Where it runs is the scheduler's to decide. */
 export function orchestrate(turn: Turn, work: Work): void {
   const { state } = turn;
-  addSlotsOfChangedNodes(state, work);
+  addSlotsOfChangedNodes(turn, work);
   for (const name of changedServices(work)) {
-    if (state.postponed.has(name) && !turn.isRehearsal) continue;
+    if ((state.postponed.has(name) && !turn.isRehearsal) || !turn.mayDecide(name)) continue;
     const service = state.services.get(name);
     const everySlot = (): Set<string> =>
       new Set([

@@ -231,6 +231,7 @@ export function schedule(turn: Turn, work: Work): void {
   };
   const unplaced = isStirred ? unplacedSpecs(state) : new Map<string, Spec[]>();
   const due = [...state.pendingByService.names()]
+    .filter((name) => turn.mayDecide(name))
     .flatMap((name) => state.services.get(name) ?? [])
     .filter(({ name, spec }) => work.services.has(name) || work.slots.has(name) || isReopened(spec));
 

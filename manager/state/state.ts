@@ -6,6 +6,7 @@ import { PinState } from './pins.ts';
 import { isPerNode, isStopping } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
 import { Roster } from './roster.ts';
+import type { Step, StuckStep } from './stuck.ts';
 import { Groups, Table } from './table.ts';
 import { Tallies } from './tally.ts';
 import { VolumeState } from './volumes.ts';
@@ -108,6 +109,8 @@ export class State {
   readonly presenceWatchers = new Set<(nodeId: string) => void>();
   /** New services whose tasks a later batch will make. Never stored: a manager that starts looks at every service. */
   readonly postponed = new Set<string>();
+  /** The steps of deciding that threw. Never stored: a manager that starts tries them all. */
+  stuck: ReadonlyMap<Step, StuckStep> = new Map();
 
   private readonly specUsers = new Map<string, number>();
   private readonly presences = new Map<string, Presence>();

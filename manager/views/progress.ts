@@ -19,6 +19,7 @@ import {
 } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { stuckReason } from '../state/stuck.ts';
 import { inParts, type Paced } from './parts.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
@@ -92,6 +93,11 @@ class Assessment {
     const { state } = this;
     const { name, job, update, schedule } = service;
     const slots = desiredSlots(state, service);
+    const stuck = stuckReason(state, name);
+    if (stuck) {
+      const serving = slots.filter(({ current }) => isServing(state, current));
+      return { ...this.row(name, [], slots.length, serving.length), verdict: 'failed', message: stuck };
+    }
     if (slots.length === 0 && matchesNoNode(state, service, slots)) this.warnings.add(`${name}: ${NO_MATCHING_NODE}`);
     for (const warning of updateWarnings(service)) this.warnings.add(warning);
     for (const task of slots.flatMap(({ current, successor }) => this.leaving(successor ?? current))) {

@@ -2,6 +2,7 @@ import type { ServiceView } from '../../shared/api.ts';
 import type { Port } from '../../shared/model/network.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { stuckReason } from '../state/stuck.ts';
 import { inParts, type Paced } from './parts.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { byName, type FilledSlot, matchesNoNode, slotsAtAGlance } from './slots.ts';
@@ -59,13 +60,15 @@ export function viewsOfServices(state: State, services: Iterable<Service>): Serv
     const stuck =
       idle.find((slot) => !isComplete(slot)) ??
       slots.find(({ successor }) => successor?.retry ?? successor?.unplacedAtMs);
-    const otherwise =
+    const otherwise = (): string | null =>
       settled === 0 && matchesNoNode(state, service, slots)
         ? NO_MATCHING_NODE
         : idle.length > 0 && !service.job
           ? 'it has completed'
           : null;
-    const reason = stuck ? (reasons.of(stuck.successor ?? stuck.current) ?? null) : otherwise;
+    const reason =
+      stuckReason(state, service.name) ??
+      (stuck ? (reasons.of(stuck.successor ?? stuck.current) ?? null) : otherwise());
     return {
       name: service.name,
       stack: service.stack,

@@ -9,6 +9,7 @@ import { findService } from '../state/find.ts';
 import { isPerNode, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { stuckReason } from '../state/stuck.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from './slots.ts';
 import { updateMessage } from './updates.ts';
@@ -88,6 +89,12 @@ export function explain(state: State, name: string): Explanation {
   const running = slots.filter(
     ({ current, successor }) => isServing(state, current) || isServing(state, successor),
   ).length;
+  const counts = { service: name, desired: slots.length, running, pending: unplaced.length };
+  const stuck = stuckReason(state, service.name);
+  if (stuck) {
+    const fix = "deploy a change to it, or remove it; the manager's log has the error's details, for a bug report";
+    return { ...counts, summary: stuck, filters: [], groups: [], troubles: [], fix };
+  }
   const reasons = new Reasons(state);
   const ties = unplaced[0] && reasons.tiesOf(unplaced[0]);
   const tiesOf = (task: Task): Ties | undefined => (task === unplaced[0] ? ties : reasons.tiesOf(task));
@@ -106,10 +113,7 @@ export function explain(state: State, name: string): Explanation {
   const completed = newest.filter((task) => task.status.state === 'complete').length;
   const pending = unplaced[0] && `${plural(unplaced.length, 'task')} pending: ${reasons.of(unplaced[0])}`;
   return {
-    service: name,
-    desired: slots.length,
-    running,
-    pending: unplaced.length,
+    ...counts,
     summary: [
       unmatched ? NO_MATCHING_NODE : `${running} of ${slots.length} running`,
       completed > 0 && `${completed} completed`,
