@@ -1,6 +1,7 @@
 import { messageOf } from '../../shared/errors.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { formatDuration } from '../../shared/quantity.ts';
+import { cleanReason } from '../../shared/reasons.ts';
 import { type ContainerView, DEFAULT_GRACE_MS, type EngineSession } from './engine.ts';
 import { redact } from './redact.ts';
 
@@ -17,11 +18,13 @@ export async function runHooks(
   const hooks = key === 'post_start' ? spec.settings?.postStart : spec.settings?.preStop;
   const timeoutMs = key === 'post_start' ? POST_START_TIMEOUT_MS : (spec.stopGraceMs ?? DEFAULT_GRACE_MS);
   for (const hook of hooks ?? []) {
-    const result = await engine.runHook?.(container.id, hook, timeoutMs);
+    const result = await engine.runHook?.(container.id, hook, timeoutMs).catch((error: unknown) => {
+      throw new Error(`its ${key} hook could not be run: ${redact(messageOf(error), spec)}`);
+    });
     if (!result) return `its ${key} hook did not end within ${formatDuration(timeoutMs)}`;
     if (result.exitCode === 0) continue;
-    const output = redact(result.output, spec, hook);
-    return `its ${key} hook failed (exit code ${result.exitCode}${output && `: ${output}`})`;
+    const output = redact(result.output, spec);
+    return cleanReason(`its ${key} hook failed (exit code ${result.exitCode}${output && `: ${output}`})`, spec);
   }
   return undefined;
 }
@@ -33,7 +36,5 @@ export async function runPreStop(
   engine: EngineSession,
 ): Promise<string | undefined> {
   if (container.status !== 'running') return undefined;
-  return runHooks('pre_stop', task, container, engine).catch(
-    (error: unknown) => `its pre_stop hook could not be run: ${redact(messageOf(error), task.container)}`,
-  );
+  return runHooks('pre_stop', task, container, engine).catch(messageOf);
 }

@@ -1,16 +1,15 @@
-import { hider, MIN_SECRET_LENGTH } from '../../shared/hide.ts';
-import type { ContainerSpec } from '../../shared/model/spec.ts';
+import { cleanOutput, type Given } from '../../shared/reasons.ts';
 
 const MAX_QUOTED_LENGTH = 600;
 
-/** Makes what an engine or a health check printed fit for a reason: one line, with no environment value. */
-export function redact(text: string, ...holders: Pick<ContainerSpec, 'environment'>[]): string {
-  const secrets = holders
-    .flatMap(({ environment = {} }) => Object.entries(environment))
-    // A short value is hidden only behind its key.
-    .map(([key, value]) => (value.trim().length < MIN_SECRET_LENGTH ? `${key}=${value}` : value.trim()));
-  return hider(secrets)(text)
+export function oneLine(text: string): string {
+  return text
     .replace(/[\s\p{Cc}]+/gu, ' ')
     .trim()
     .slice(0, MAX_QUOTED_LENGTH);
+}
+
+/** Makes what an engine, a health check or a hook printed fit for a reason: one line, with no value or argument. */
+export function redact(text: string, container: Given): string {
+  return oneLine(cleanOutput(text, container));
 }

@@ -3,6 +3,7 @@ import { HOST_SHARE_SINCE, isAtLeast } from '../../shared/gates.ts';
 import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../shared/model/task-state.ts';
+import { cleanReason } from '../../shared/reasons.ts';
 import { causeIn, emitTaskEvent } from '../orchestrator/tasks.ts';
 import { isWanted, remainingMs } from '../state/queries.ts';
 import type { Node, Presence, Task } from '../state/records.ts';
@@ -108,6 +109,7 @@ export function recordReports(turn: Turn, nodeId: string, reports: TaskReport[])
     // An agent that has lost its memory may start over, but the task's state never goes back.
     const state = mayFollow(task.status.state, reported.state) ? reported.state : task.status.state;
     const status = { ...reported, state, up: (reported.up && !isFinal(state)) || undefined };
+    status.reason &&= cleanReason(status.reason, task.spec.container, task.spec.service);
     if (sameContent(status, task.status)) continue;
     const cameUp = status.up && (!task.status.up || status.restarts !== task.status.restarts);
     if (isWanted(task) || isFinal(state)) emitNews(turn, task, status);

@@ -1,6 +1,7 @@
 import type { Assignment } from '../../../shared/model/task.ts';
+import { cleanReason, hidePasswords } from '../../../shared/reasons.ts';
 import { EngineError, type FailureKind } from '../engine.ts';
-import { redact } from '../redact.ts';
+import { oneLine, redact } from '../redact.ts';
 import { ApiError } from './api.ts';
 
 type Rule = [pattern: RegExp, kind: FailureKind, words: (found: string) => string];
@@ -13,6 +14,13 @@ const FLUSHED_WORDS = "Docker's own firewall rules are gone, as after a flush; r
 
 /** The engine tells causes apart only in prose. The first rule that matches counts. */
 const CONTAINER_RULES: Rule[] = [
+  // These two come first, since the command that they quote may have the words of any other rule.
+  [
+    /exec: \\?"(.*?)\\?": (?:executable file not found|stat .*no such file)/,
+    'refused',
+    (file) => `executable "${file}" not found in the image`,
+  ],
+  [/exec: \\?"(.*?)\\?": (?:permission denied|is a directory)/, 'refused', (file) => `"${file}" is not executable`],
   [/^no such image/i, 'image-gone', () => 'its image was removed'],
   [/^no such container|marked for removal|removal of container/i, 'transient', () => 'its container is being removed'],
   [
@@ -25,12 +33,6 @@ const CONTAINER_RULES: Rule[] = [
   [/unable to find (user \S+?|group \S+?):? /i, 'refused', (who) => `the image has no ${who}`],
   [/container name "\/?(.+?)" is already in use/i, 'transient', (name) => `another container is named ${name}`],
   [/network \S+ not found|no such network/i, 'network-gone', () => 'one of its networks was removed'],
-  [
-    /exec: \\?"(.*?)\\?": (?:executable file not found|stat .*no such file)/,
-    'refused',
-    (file) => `executable "${file}" not found in the image`,
-  ],
-  [/exec: \\?"(.*?)\\?": (?:permission denied|is a directory)/, 'refused', (file) => `"${file}" is not executable`],
   [/no command specified/i, 'refused', () => 'the image has no default command; give the service a "command"'],
   [
     /:(\d+) failed: port is already allocated/,
@@ -104,7 +106,7 @@ export function explainContainerError(error: unknown, task: Assignment, verb: 'c
   if (!(error instanceof ApiError)) return error;
   for (const [pattern, kind, words] of CONTAINER_RULES) {
     const match = pattern.exec(error.message);
-    if (match) return new EngineError(kind, redact(words(match[1] ?? ''), {}));
+    if (match) return new EngineError(kind, oneLine(cleanReason(words(match[1] ?? ''), task.container, task.service)));
   }
   const kind = ENGINE_TROUBLE.test(error.message) ? 'transient' : 'refused';
   return new EngineError(kind, `can't ${verb} the container: ${redact(error.message, task.container)}`);
@@ -120,7 +122,9 @@ const PULL_RULES: [pattern: RegExp, words: string][] = [
 
 export function explainNetworkError(message: string, driver: string): string {
   if (FLUSHED.test(message)) return FLUSHED_WORDS;
-  return /plugin \S+ not found/.test(message) ? `the node's engine has no network driver ${driver}` : message;
+  return /plugin \S+ not found/.test(message)
+    ? `the node's engine has no network driver ${driver}`
+    : hidePasswords(message);
 }
 
 export function explainPullError(image: string, message: string, platform = "this node's platform"): EngineError {

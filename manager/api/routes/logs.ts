@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { LogEntry } from '../../../shared/api.ts';
 import { InputError, Refusal } from '../../../shared/errors.ts';
+import { logCleaner } from '../../../shared/reasons.ts';
 import { isAssigned } from '../../dispatcher/assignments.ts';
 import type { Streams } from '../../dispatcher/streams.ts';
 import { findServices } from '../../state/find.ts';
@@ -23,6 +24,7 @@ function sourcesOf(state: State, services: string[], taskId: string | undefined,
     .filter((task) => slot === undefined || String(slotLabel(state, task)) === slot)
     .map((task) => ({
       nodeId: task.nodeId,
+      clean: logCleaner(task.spec.container),
       label: {
         task: task.id,
         service: task.spec.service,

@@ -170,7 +170,7 @@ describe('a container', () => {
       expect.objectContaining({ id: 'well', state: 'starting', reason: 'waiting for its health check to pass' }),
     );
     await docker('exec', containerId, 'touch', '/tmp/sick');
-    await node.reaches('well', { state: 'failed', reason: 'failed its health check (exit code 3: no login for ***)' });
+    await node.reaches('well', { state: 'failed', reason: 'failed its health check (exit code 3: *** *** *** ***)' });
     await node.reaches('greedy', { state: 'failed', reason: 'killed: out of memory (its limit is 16 MiB)' });
   });
 
@@ -308,7 +308,7 @@ test('a hook that fails or hangs is told of, and so is a key that the engine is 
     box('nobody', { settings: { user: 'nobody-here' } }),
     box('part', { mounts: [{ type: 'volume', source: 'whole', target: '/a', subpath: 'missing' }] }),
   );
-  await node.reaches('fails', { state: 'failed', reason: 'its post_start hook failed (exit code 4: no ***)' });
+  await node.reaches('fails', { state: 'failed', reason: 'its post_start hook failed (exit code 4: *** ***)' });
   await node.reaches('nobody', { state: 'rejected', reason: 'the image has no user nobody-here' });
   const isOld = Number.parseInt(node.statuses[0].facts.version, 10) < 26;
   await node.reaches('part', {
