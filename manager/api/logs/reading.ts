@@ -15,7 +15,8 @@ const SILENT = 'the node is not answering';
 export interface Source {
   nodeId: string;
   label: { task: string; service: string; slot: number | string; node: string };
-  clean(text: string): string;
+  /** Hides in a line what the engine may have quoted of the task's command. */
+  clean?(text: string): string;
 }
 
 export type LogQuery = Pick<LogRequest, 'follow' | 'tail' | 'sinceMs'>;
@@ -122,7 +123,9 @@ export class Reading {
     try {
       for await (const lines of relay.streams.logs(request, this.parts.writer.signal))
         await lane.push(
-          cursor.unseen(lines).map((line) => ({ ...line, text: source.clean(line.text), ...source.label })),
+          cursor
+            .unseen(lines)
+            .map((line) => ({ ...line, text: source.clean?.(line.text) ?? line.text, ...source.label })),
         );
       return undefined;
     } catch (error) {
