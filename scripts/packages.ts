@@ -3,6 +3,7 @@ import { delimiter, join } from 'node:path';
 import { createInterface } from 'node:readline/promises';
 import { hasSystemd } from '../cli/install/systemd.ts';
 import { BUSYBOX } from './busybox.ts';
+import { DEBIAN_KEYRING } from './debian.ts';
 import { attach, type Command, output, run } from './process.ts';
 
 /** The programs that a lab needs, and the Debian or Ubuntu package that has each. */
@@ -17,6 +18,8 @@ const LAB_PACKAGES = {
   iptables: 'iptables',
   nft: 'nftables',
   conntrack: 'conntrack',
+  patchelf: 'patchelf',
+  'debian-keyring': 'debian-archive-keyring',
 } as const;
 
 /** What the tests hold Berth against. */
@@ -74,6 +77,7 @@ export function asRoot(command: Command): Command {
 
 export async function isInstalled(program: Program): Promise<boolean> {
   if (program === 'cni') return existsSync('/usr/lib/cni/bridge');
+  if (program === 'debian-keyring') return existsSync(DEBIAN_KEYRING);
   if (program !== 'busybox') return isOnPath(program);
   // Plain `busybox` puts a dynamic one at the same path, which can't run in an image that has no libraries.
   return existsSync(BUSYBOX) && (await run(['sh', '-c', 'ldd "$0"', BUSYBOX])).code !== 0;

@@ -1,20 +1,22 @@
 import { type ChildProcess, type StdioOptions, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { mkdir, rm, writeFile } from 'node:fs/promises';
+import { mkdir, rm, symlink, writeFile } from 'node:fs/promises';
 import { createServer, type Server } from 'node:net';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import Docker from 'dockerode';
 import { BUSYBOX, importBusybox } from '../busybox.ts';
 import { detach, started } from '../daemon.ts';
 import { answers } from '../engine.ts';
 import { type Command, output, type Result, type RunOptions, run, waitFor } from '../process.ts';
+import { engineNamed, enginePrograms, LAB_ENGINE } from './engines.ts';
 import { teardown } from './teardown.ts';
 
 /** The host that holds the bridge and the registry. It has no engine. */
 export const HUB = 'hub';
 const HUB_ADDRESS = '10.77.0.1';
-export const REGISTRY = `${HUB_ADDRESS}:5000`;
+export const REGISTRY_PORT = 5000;
+export const REGISTRY = `${HUB_ADDRESS}:${REGISTRY_PORT}`;
 /** Busybox with no default command; /www/index.html holds the tag. */
 export const BOX_1 = `${REGISTRY}/box:1`;
 export const BOX_2 = `${REGISTRY}/box:2`;
@@ -75,9 +77,13 @@ export class Lab {
       throw new Error(`a lab has 1 to ${MAX_HOSTS} hosts, not ${hostCount}`);
     }
     const lab = new Lab(name);
+    const programs = await enginePrograms(engineNamed(LAB_ENGINE));
     await lab.down();
     try {
-      await lab.#build(Array.from({ length: hostCount }, (_, index) => `n${index + 1}`));
+      await lab.#build(
+        Array.from({ length: hostCount }, (_, index) => `n${index + 1}`),
+        programs,
+      );
     } catch (error) {
       await lab.down();
       throw error;
@@ -106,6 +112,16 @@ export class Lab {
     return hosts.sort((a, b) => a.localeCompare(b, 'en', { numeric: true }));
   }
 
+  /** Which Docker the hosts run: the value of LAB_ENGINE when the lab was started. */
+  get engineName(): string {
+    return readFileSync(join(this.dir, 'engine'), 'utf8');
+  }
+
+  /** The hosts' PATH, which has the programs of the lab's Docker ahead of the machine's own. */
+  get searchPath(): string {
+    return `${join(this.dir, 'bin')}${delimiter}${process.env.PATH}`;
+  }
+
   address(host: string): string {
     return host === HUB ? HUB_ADDRESS : `10.77.0.${10 + Number(host.slice(1))}`;
   }
@@ -130,7 +146,7 @@ export class Lab {
     const kept = Object.entries(process.env).filter(
       ([name]) => !/_proxy$|^DOCKER_|^BERTH_|^NODE_EXTRA_CA_CERTS$/i.test(name),
     );
-    return { ...Object.fromEntries(kept), DOCKER_HOST: `unix://${this.socket(host)}`, ...extra };
+    return { ...Object.fromEntries(kept), PATH: this.searchPath, DOCKER_HOST: `unix://${this.socket(host)}`, ...extra };
   }
 
   /** The command line that runs `command` on a host. It execs, so signals reach the command itself. */
@@ -204,6 +220,7 @@ export class Lab {
       'cgroup-parent': `/${this.prefix}/${host}`,
       'insecure-registries': [REGISTRY],
       'registry-mirrors': [`http://${REGISTRY}`],
+      ...engineNamed(this.engineName).settings,
     };
     await writeFile(config, JSON.stringify(settings));
     const dockerd = this.daemon(host, 'dockerd', ['dockerd', '--config-file', config]);
@@ -236,8 +253,10 @@ export class Lab {
     return server;
   }
 
-  async #build(hosts: string[]): Promise<void> {
+  async #build(hosts: string[], programs: string): Promise<void> {
     await mkdir(this.dir, { mode: 0o711 });
+    await writeFile(join(this.dir, 'engine'), LAB_ENGINE);
+    await symlink(programs, join(this.dir, 'bin'));
     await writeFile(join(this.dir, 'resolv.conf'), `nameserver ${HUB_ADDRESS}\n`);
     const names = [HUB, ...hosts].map((host) => `${this.address(host)} ${host}\n`);
     await writeFile(join(this.dir, 'hosts'), ['127.0.0.1 localhost\n', ...names].join(''));

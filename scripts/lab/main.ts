@@ -5,6 +5,9 @@ import { berthCommand } from '../checkout.ts';
 import { asRoot, install, isRoot, LAB_PROGRAMS } from '../packages.ts';
 import { attach, main } from '../process.ts';
 import { clusterEnv, startCluster, writeShellProfile } from './cluster.ts';
+import { LAB_ENGINE } from './engines.ts';
+import { pushImage, referenceOf } from './images/push.ts';
+import { IMAGE_NAMES, type ImageName } from './images/recipes.ts';
 import { BOX_1, BOX_2, HUB, Lab } from './lab.ts';
 
 const SELF = [process.execPath, ...process.argv.slice(1, 2)];
@@ -15,6 +18,7 @@ function usage(prefix: string): string {
     ['berth ARGUMENTS…', 'run berth on the cluster'],
     ['on HOST COMMAND…', 'run a command on n1, n2, … or hub, as in: on n1 docker ps'],
     ['forward HOST PORT [LOCAL]', "bring a host's port to this machine's 127.0.0.1, for a browser"],
+    ['images NAME…', `put real programs into the registry: ${IMAGE_NAMES.join(', ')}`],
     ['cut HOST', 'unplug a host'],
     ['heal HOST', 'plug it back in'],
     ['up [HOSTS]', 'start the lab, with 3 hosts by default; on a terminal, open a shell in it'],
@@ -34,7 +38,8 @@ async function up(lab: Lab, hostCount: number): Promise<number> {
     });
   }
   console.log(`The lab is up: a manager on the hub, and ${lab.hosts.map((host) => `${host} (${lab.address(host)})`).join(', ')}.
-It has no way out to the internet. Its images are ${BOX_1} and ${BOX_2}, both busybox.
+They run Docker ${lab.engineName}, and have no way out to the internet.
+The registry has ${BOX_1} and ${BOX_2}, both busybox, and \`images\` adds more.
 Each host's logs are in ${lab.dir}/HOST.
 
 ${usage('npm run lab --')}
@@ -62,6 +67,18 @@ async function forward(lab: Lab, host: string, port: number, localPort: number):
   return 0;
 }
 
+async function addImages(lab: Lab, names: ImageName[]): Promise<void> {
+  lab.requireUp();
+  for (const name of names) {
+    await pushImage(lab, name);
+    console.log(referenceOf(name));
+  }
+}
+
+function isImageName(text: string): text is ImageName {
+  return IMAGE_NAMES.some((name) => name === text);
+}
+
 function isPort(text: string | undefined): boolean {
   return /^\d+$/.test(text ?? '') && Number(text) <= 65535;
 }
@@ -73,6 +90,7 @@ function parse(lab: Lab, [command = 'up', ...args]: string[]): (() => Promise<un
   const envOn = (name: string): NodeJS.ProcessEnv => lab.env(name, clusterEnv(lab));
   if (command === 'up' && /^\d*$/.test(args.join(' '))) return () => up(lab, Number(args[0] ?? 3));
   if (command === 'down' && args.length === 0) return () => lab.down();
+  if (command === 'images' && args.length > 0 && args.every(isImageName)) return () => addImages(lab, args);
   if (command === 'cut' && args.length === 1) return () => lab.cut(host);
   if (command === 'heal' && args.length === 1) return () => lab.heal(host);
   if (command === 'berth') return () => attach(lab.command(HUB, berthCommand(args), cwd), envOn(HUB));
@@ -92,7 +110,12 @@ await main(async () => {
   }
   if (process.platform !== 'linux') throw new Error('the lab needs Linux; elsewhere, use the Vagrantfile');
   if (!isRoot()) {
-    const kept = [`BERTH_LAB=${NAME}`, `INIT_CWD=${process.env.INIT_CWD ?? process.cwd()}`];
+    const kept = [
+      `BERTH_LAB=${NAME}`,
+      `INIT_CWD=${process.env.INIT_CWD ?? process.cwd()}`,
+      `LAB_ENGINE=${LAB_ENGINE}`,
+      `DEBIAN_MIRROR=${process.env.DEBIAN_MIRROR ?? ''}`,
+    ];
     return attach(asRoot(['env', ...kept, ...SELF, ...args]));
   }
   const code = await action();

@@ -5,6 +5,7 @@ import { output, run } from '../../scripts/process.ts';
 import { copyCheckout, npmStart } from '../support/checkout.ts';
 import { eventually } from '../support/eventually.ts';
 import { HUB, lab, resetLab, runningContainers } from '../support/lab.ts';
+import { SQLITE } from '../support/programs.ts';
 import { spread } from '../support/stacks.ts';
 
 afterEach(resetLab);
@@ -68,6 +69,9 @@ test('npm run lab gives three joined hosts that run the example, and takes them 
   expect(await eventually(() => npmLab('on', 'hub', 'busybox', 'wget', '-qO-', `${address}:${published}`))).toContain(
     'Hello',
   );
+
+  expect(await npmLab('images', 'sqlite')).toBe(SQLITE);
+  expect(await npmLab('on', 'n1', 'docker', 'run', '--rm', SQLITE, 'sqlite3', ':memory:', 'SELECT 6 * 7')).toBe('42');
 
   await npmLab('cut', 'n2');
   expect(await run(command('on', 'n1', 'busybox', 'ping', '-c1', '-W1', 'n2'), options)).toMatchObject({ code: 1 });

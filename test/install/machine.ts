@@ -53,7 +53,7 @@ const BOOT = `
   exec setpriv --bounding-set=-sys_boot,-sys_time,-sys_module,-wake_alarm,-syslog,-audit_control,-audit_read \
     env -i container=berth-test /lib/systemd/systemd --unit=multi-user.target --log-target=console`;
 
-function unitsOf(engineConfig) {
+function unitsOf(engineConfig, searchPath) {
   const service = (...lines) => ['[Service]', ...lines].join('\n');
   const early = '[Unit]\nDefaultDependencies=no\n';
   return {
@@ -67,7 +67,12 @@ function unitsOf(engineConfig) {
       PassCredentials=yes`,
     'systemd-journald.service': `${early}Requires=systemd-journald.socket\nAfter=systemd-journald.socket
       ${service('Type=notify', 'ExecStart=/lib/systemd/systemd-journald', 'StandardOutput=null')}`,
-    'docker.service': service('Type=notify', `ExecStart=dockerd --config-file ${engineConfig}`, 'Delegate=yes'),
+    'docker.service': service(
+      'Type=notify',
+      `Environment=PATH=${searchPath}`,
+      `ExecStart=env dockerd --config-file ${engineConfig}`,
+      'Delegate=yes',
+    ),
     'ssh.service': service(
       'Type=exec',
       'ExecStartPre=ssh-keygen -q -t ed25519 -N "" -f /run/sshd.key',
@@ -89,7 +94,7 @@ export class Machine {
     writeFileSync(join(dir, 'booted.json'), JSON.stringify({ ...settings, pidfile: '/run/docker.pid' }));
     writeFileSync(join(dir, 'console.log'), '');
     mkdirSync(join(dir, 'units'));
-    for (const [unit, text] of Object.entries(unitsOf(join(dir, 'booted.json'))))
+    for (const [unit, text] of Object.entries(unitsOf(join(dir, 'booted.json'), lab.searchPath)))
       writeFileSync(join(dir, 'units', unit), `${text}\n`);
     const boot = [BOOT, 'sh', name, dir, lab.dir, ...shared];
     const { pid } = lab.daemon(host, 'boot', ['sh', '-ec', ENTER, 'sh', `${lab.prefix}/${host}-booted`, ...boot]);

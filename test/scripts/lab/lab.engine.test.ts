@@ -18,6 +18,15 @@ test('each host has its own name and its own /srv', async () => {
   expect((await lab.run('n1', ['test', '-e', '/srv/note'])).code).toBe(1);
 });
 
+test('the hosts run the Docker that was asked for', async () => {
+  const [version, store] = lab.engineName.split('-');
+  const { ServerVersion, DriverStatus } = await lab.engine('n1').info();
+  expect(ServerVersion.slice(0, version.length + 1)).toBe(`${version}.`);
+  expect(JSON.stringify(DriverStatus).includes('io.containerd.snapshotter')).toBe(store === 'containerd');
+  expect(await lab.docker('n1', 'version', '--format', '{{.Client.Version}}')).toBe(ServerVersion);
+  expect(await lab.docker('n1', 'run', '--rm', '--init', BOX_1, 'cat', '/proc/1/comm')).toBe('docker-init');
+});
+
 test('a published port answers other hosts and a forwarded port, except while its host is cut off', async () => {
   await lab.docker('n2', 'run', '-d', '-p', '8080:80', BOX_2, ...SERVE);
   const url = `http://${lab.address('n2')}:8080/`;
