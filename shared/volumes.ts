@@ -2,6 +2,7 @@ import { z } from 'zod';
 import type { Call } from './call.ts';
 import { Id } from './model/names.ts';
 import { Text } from './model/values.ts';
+import { MARKS_SINCE, MoveMark, VolumeMark } from './volume-marks.ts';
 
 // What managers ask of agents about volumes.
 
@@ -23,6 +24,8 @@ export const FoundVolume = z.object({
   stack: z.string().max(255).optional(),
   /** Left out: it has something in it, or the agent can't see. */
   isEmpty: z.boolean().optional(),
+  /** An agent from before `MARKS_SINCE` has none, and leaves unfinished copies out of its stock. */
+  mark: VolumeMark.optional(),
 });
 
 /** A writable mount of a running container that is not a task's. */
@@ -149,12 +152,14 @@ export const TreeDigest = z.object({
 });
 
 export const SEND_VOLUME = call('send', Reading.extend({ transfer: Id }), Done);
-/** Replaces an earlier try with the same `copyId`, and nothing else. */
+/** Replaces an unfinished try with the same `copyId`, and nothing else. */
 export const RECEIVE_COPY = call('receive', Copy.extend({ method: CopyMethod, transfer: Id, labels: Text }), Done);
 export const DIGEST_VOLUME = call('digest', Reading, TreeDigest);
 /** Flushes a verified copy to disk, and lets tasks mount it. */
 export const SEAL_COPY = call('seal', Copy, Done);
+/** Refused for a copy that was sealed, but only since `MARKS_SINCE`. */
 export const DISCARD_COPY = call('discard', Copy, Done);
+export const MARK_VOLUME = { ...call('mark', Named.extend({ mark: MoveMark }), Done), since: MARKS_SINCE };
 
 export function transferPath(transfer: string): string {
   return `/v1/node/volume-transfers/${transfer}`;

@@ -1,13 +1,14 @@
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { z } from 'zod';
-import type { Assignment } from '../../shared/model/task.ts';
+import { type Assignment, HELD_FOR_DATA } from '../../shared/model/task.ts';
+import { COPY_LABEL, type MoveMark, type VolumeMark } from '../../shared/volume-marks.ts';
 import {
   type CopyMethod,
   DIGEST_VOLUME,
   DISCARD_COPY,
   EXAMINE_VOLUME,
   type Examination,
+  MARK_VOLUME,
   RECEIVE_COPY,
   SEAL_COPY,
   SEND_VOLUME,
@@ -15,45 +16,44 @@ import {
 } from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { type Handler, handle } from '../facilities/facility.ts';
-import { Holdings } from '../facilities/holdings.ts';
 import { EngineError } from '../runtime/engine.ts';
 import { Turns } from '../turns.ts';
 import { ARCHIVERS, flush, reachesFiles } from './archives.ts';
 import { digestOf } from './digest.ts';
 import { deleteVolume, type EngineVolume, findVolume, usersOfVolume } from './engine-volumes.ts';
-import { Helpers } from './helper.ts';
+import { HELPER_PREFIX, Helpers } from './helper.ts';
+import { Marks, rankOf } from './marks.ts';
 
-const FILE = 'unfinished-copies.json';
-const COPY_LABEL = 'berth.copy';
-
-const Copy = z.object({ volume: z.string(), copyId: z.string() });
-type Copy = z.infer<typeof Copy>;
+interface Copy {
+  volume: string;
+  copyId: string;
+}
 
 interface Reading {
   volume: string;
   method: CopyMethod;
 }
 
-function keyOf({ volume, copyId }: Copy): string {
-  return `${copyId}/${volume}`;
+/** An `unfinished` mark is about the copy that one move made, and not about another volume of that name. */
+function markOn({ Labels }: EngineVolume, mark: VolumeMark | undefined): VolumeMark | undefined {
+  return mark?.role === 'unfinished' && mark.copyId !== Labels?.[COPY_LABEL] ? undefined : mark;
 }
 
 /** A node's part in moves: it reads volumes, and writes copies, which nothing may mount until they are sealed. */
 export class Copies {
   readonly helpers: Helpers;
   private readonly context: HostContext;
-  /** A volume's labels can't change, so they can't say that a copy is finished. */
-  private readonly unfinished: Holdings<Copy>;
+  private readonly marks: Marks;
   private readonly turns = new Turns();
 
-  private constructor(context: HostContext, unfinished: Holdings<Copy>) {
+  private constructor(context: HostContext, marks: Marks) {
     this.context = context;
-    this.unfinished = unfinished;
+    this.marks = marks;
     this.helpers = new Helpers(context);
   }
 
   static async open(context: HostContext): Promise<Copies> {
-    return new Copies(context, await Holdings.open(context.state, FILE, Copy));
+    return new Copies(context, await Marks.open(context));
   }
 
   handlers(): Handler[] {
@@ -72,26 +72,55 @@ export class Copies {
       ),
       handle(RECEIVE_COPY, (request, signal) => this.inTurn(request, signal, () => this.receive(request, signal))),
       handle(SEAL_COPY, (copy, signal) => this.inTurn(copy, signal, () => this.seal(copy, signal))),
+      handle(MARK_VOLUME, (request, signal) => this.inTurn(request, signal, () => this.mark(request))),
       handle(DISCARD_COPY, (copy, signal) => this.inTurn(copy, signal, () => this.discard(copy))),
     ];
   }
 
-  isUnfinished({ Name, Labels }: EngineVolume): boolean {
-    return this.unfinished.all.has(keyOf({ volume: Name, copyId: Labels?.[COPY_LABEL] ?? '' }));
+  /** Takes all of the engine's volumes, and gives the marks of those that have one. */
+  async marksOf(volumes: EngineVolume[]): Promise<Map<string, VolumeMark | undefined>> {
+    const marks = await this.marks.all();
+    const found = new Map(volumes.map((volume) => [volume.Name, markOn(volume, marks.get(volume.Name))]));
+    for (const name of marks.keys()) if (!found.has(name)) await this.forgetIfGone(name);
+    return found;
   }
 
-  /** The manager places no task on such a copy. This holds even if it is wrong. */
+  /** A later volume of the same name must not inherit the mark. */
+  async forgetIfGone(name: string): Promise<void> {
+    if (this.turns.isBusy(name)) return;
+    await this.turns.take(name, async () => {
+      if (!(await findVolume(this.context.docker(), name))) await this.marks.set(name, undefined);
+    });
+  }
+
+  /** The manager places no task on an unfinished copy, or on what a move left behind. This holds even if it is wrong. */
   async guard({ container: { mounts = [] } }: Assignment): Promise<void> {
-    for (const { volume } of this.unfinished.all.values()) {
-      if (!mounts.some((mount) => mount.type === 'volume' && mount.source === volume)) continue;
-      const found = await findVolume(this.context.docker(), volume);
-      if (this.turns.isBusy(volume) || (found && this.isUnfinished(found)))
-        throw new EngineError('transient', `the volume ${volume} on this node is the unfinished copy of a move`);
+    const names = mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
+    if (names.length === 0) return;
+    const marks = await this.marks.all();
+    const node = this.context.owner.nodeName;
+    for (const name of names.filter((each) => marks.has(each))) {
+      const volume = await findVolume(this.context.docker(), name);
+      if (!volume && !this.turns.isBusy(name)) {
+        await this.forgetIfGone(name);
+        continue;
+      }
+      const role = (volume ? markOn(volume, marks.get(name)) : marks.get(name))?.role;
+      if (role === 'unfinished')
+        throw new EngineError('transient', `the volume ${name} on this node is the unfinished copy of a move`);
+      if (role === 'original' || role === 'superseded') {
+        const wayOut = `"berth volume move ${name} ${node} --use-original" goes back to it`;
+        throw new EngineError('transient', `${HELD_FOR_DATA}: ${node} has only an old copy of ${name}; ${wayOut}`);
+      }
     }
   }
 
+  /** Those of this cluster's moves. */
   async discardAll(): Promise<void> {
-    for (const copy of this.unfinished.all.values()) await this.discard(copy);
+    for (const [volume, mark] of await this.marks.all()) {
+      if (mark.role === 'unfinished' && mark.clusterId === this.context.owner.clusterId)
+        await this.discard({ volume, copyId: mark.copyId });
+    }
   }
 
   /** A call that was cut off may still be cleaning up when the manager tries again. */
@@ -144,7 +173,8 @@ export class Copies {
     const { volume: name, copyId, method, transfer, labels } = request;
     const api = this.context.docker();
     await this.discard(request);
-    await this.unfinished.save(keyOf(request), { volume: name, copyId });
+    if (await findVolume(api, name)) throw new Error(`it has another volume named ${name}`);
+    await this.marks.set(name, { role: 'unfinished', copyId, clusterId: this.context.owner.clusterId });
     // The engine answers with the volume that is there, if one is.
     const body = { Name: name, Driver: 'local', Labels: { ...labels, [COPY_LABEL]: copyId } };
     const volume = await api.call<EngineVolume>({ method: 'POST', path: '/volumes/create', body });
@@ -162,21 +192,43 @@ export class Copies {
     throw new Error(volume ? `it has another volume named ${name}` : `the copy of ${name} is gone`);
   }
 
-  private async seal(copy: Copy, signal: AbortSignal): Promise<object> {
-    await flush(await this.findCopy(copy), signal);
-    return this.forget(copy);
+  private async markOf(name: string): Promise<VolumeMark | undefined> {
+    return (await this.marks.all()).get(name);
   }
 
-  private async discard(copy: Copy): Promise<object> {
+  private async seal(copy: Copy, signal: AbortSignal): Promise<object> {
+    const volume = await this.findCopy(copy);
+    await flush(volume, signal);
+    if ((await this.markOf(copy.volume))?.role === 'unfinished') await this.marks.set(copy.volume, undefined);
+    // A power cut must not bring the mark back once tasks have written.
+    await flush(volume, signal);
+    return {};
+  }
+
+  private async mark({ volume, mark }: { volume: string; mark: MoveMark }): Promise<object> {
+    const isThere = await findVolume(this.context.docker(), volume);
+    if (isThere && rankOf(mark) > rankOf(await this.markOf(volume))) await this.marks.set(volume, mark);
+    return {};
+  }
+
+  /**
+   * The one place where a volume is deleted, or made way for another, without a user's command that names it. Whatever
+   * the manager says, it takes only a copy that the engine itself shows was never sealed, and that no container has.
+   */
+  private async discard({ volume: name, copyId }: Copy): Promise<object> {
     const api = this.context.docker();
     await this.helpers.sweep();
-    const found = await findVolume(api, copy.volume);
-    if (found?.Labels?.[COPY_LABEL] === copy.copyId) await deleteVolume(api, copy.volume);
-    return this.forget(copy);
-  }
-
-  private async forget(copy: Copy): Promise<object> {
-    if (this.unfinished.all.has(keyOf(copy))) await this.unfinished.save(keyOf(copy), undefined);
+    const [volume, mark] = [await findVolume(api, name), await this.markOf(name)];
+    const isUnfinished = mark?.role === 'unfinished' && mark.copyId === copyId;
+    if (volume?.Labels?.[COPY_LABEL] === copyId) {
+      const users = await usersOfVolume(api, this.context.owner, name);
+      if (!isUnfinished || users.some((user) => !user.name.startsWith(HELPER_PREFIX))) {
+        if (isUnfinished) await this.marks.set(name, undefined);
+        throw new Error(`a container may have written to its copy of ${name}, which only "berth volume rm" removes`);
+      }
+      await deleteVolume(api, name);
+    }
+    if (isUnfinished) await this.marks.set(name, undefined);
     return {};
   }
 }

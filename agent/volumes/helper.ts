@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import type { HostContext } from '../facilities/context.ts';
-import { ApiError } from '../runtime/docker/api.ts';
+import { ApiError, type DockerApi } from '../runtime/docker/api.ts';
 import { listContainers } from '../runtime/docker/lookups.ts';
 import { nameOf } from './engine-volumes.ts';
 
@@ -12,6 +12,23 @@ const NAME_LABEL = 'berth.helper-name';
 const EMPTY_TAR_BYTES = 1024;
 
 export const MOUNT_PATH = '/volume';
+export const HELPER_PREFIX = 'berth-volume-helper-';
+
+/** The labels' values must hold no space or quote. */
+export async function createEmptyImage(api: DockerApi, name: string, labels: Record<string, string>): Promise<void> {
+  const changes = ['LABEL', ...Object.entries(labels).map(([key, value]) => `${key}=${value}`)].join(' ');
+  const archive = Readable.from([Buffer.alloc(EMPTY_TAR_BYTES)]);
+  const query = { fromSrc: '-', repo: name, changes };
+  await text(await api.stream({ method: 'POST', path: '/images/create', query, archive }));
+}
+
+/** `label` is KEY or KEY=VALUE. */
+export function listLabelledImages(
+  api: DockerApi,
+  label: string,
+): Promise<{ Id: string; Labels: Record<string, string> }[]> {
+  return api.call({ method: 'GET', path: '/images/json', query: { filters: JSON.stringify({ label: [label] }) } });
+}
 
 /**
  * Containers that are made from an empty image and never started. Through one the engine reads or writes a volume for
@@ -30,13 +47,10 @@ export class Helpers {
   /** The volume must exist: the engine would make it. */
   async with<Result>(volume: string, access: 'read' | 'write', use: (id: string) => Promise<Result>): Promise<Result> {
     const api = this.context.docker();
-    const name = `berth-volume-helper-${randomUUID()}`;
+    const name = `${HELPER_PREFIX}${randomUUID()}`;
     this.inUse.add(name);
     try {
-      const changes = `LABEL ${OWNER_LABEL}=${this.mark} ${NAME_LABEL}=${name}`;
-      const archive = Readable.from([Buffer.alloc(EMPTY_TAR_BYTES)]);
-      const query = { fromSrc: '-', repo: name, changes };
-      await text(await api.stream({ method: 'POST', path: '/images/create', query, archive }));
+      await createEmptyImage(api, name, { [OWNER_LABEL]: this.mark, [NAME_LABEL]: name });
       const mount = {
         Type: 'volume',
         Source: volume,
@@ -63,22 +77,17 @@ export class Helpers {
   /** Removes those that nothing here uses, which a crash may have left. */
   async sweep(): Promise<void> {
     const api = this.context.docker();
-    const filters = { label: [`${OWNER_LABEL}=${this.mark}`] };
+    const label = `${OWNER_LABEL}=${this.mark}`;
     const remove = (path: string): Promise<unknown> =>
       api.find({ method: 'DELETE', path }).catch((error: unknown) => {
         // Another sweep is at it.
         if (!(error instanceof ApiError && error.status === 409)) throw error;
       });
-    for (const info of await listContainers(api, filters)) {
+    for (const info of await listContainers(api, { label: [label] })) {
       const name = nameOf(info);
       if (info.Labels[NAME_LABEL] === name && !this.inUse.has(name)) await remove(`/containers/${info.Id}`);
     }
-    const query = { filters: JSON.stringify(filters) };
-    const images = await api.call<{ Id: string; Labels: Record<string, string> }[]>({
-      method: 'GET',
-      path: '/images/json',
-      query,
-    });
+    const images = await listLabelledImages(api, label);
     for (const { Id, Labels } of images) if (!this.inUse.has(Labels[NAME_LABEL] ?? '')) await remove(`/images/${Id}`);
   }
 }

@@ -70,12 +70,17 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
       sightings.noteNew(),
     ]);
     const all = await listVolumes(docker(), signal);
-    const named = all.filter((volume) => !isAnonymous(volume.Name) && !copies.isUnfinished(volume));
+    const marks = await copies.marksOf(all);
+    const named = all.filter((volume) => !isAnonymous(volume.Name));
     // A part of the list would pass for all of it.
     if (named.length > MAX_STOCK_VOLUMES) throw new Error(`it has more than ${MAX_STOCK_VOLUMES} named volumes`);
     const volumes: StockAnswer['volumes'] = [];
     for (const volume of named)
-      volumes.push({ ...foundVolumeOf(volume), isEmpty: (await isEmptyVolume(volume)) || undefined });
+      volumes.push({
+        ...foundVolumeOf(volume),
+        isEmpty: (await isEmptyVolume(volume)) || undefined,
+        mark: marks.get(volume.Name),
+      });
     return {
       volumes,
       paths: states.map((state) => (state === 'empty' ? 'directory' : state)),
@@ -97,6 +102,7 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
       await api.find({ method: 'DELETE', path: `/containers/${user.id}` });
     }
     await deleteVolume(api, volume);
+    await copies.forgetIfGone(volume);
     return { wasThere: true };
   }
 

@@ -5,6 +5,7 @@ import { encryptBackup } from '../../shared/host/backup-file.ts';
 import { writePrivateFile } from '../../shared/host/files.ts';
 import { onSchedule } from '../../shared/host/timetable.ts';
 import type { ApiParts } from '../api/context.ts';
+import { runWorker } from '../api/workers.ts';
 import { takeContent } from './content.ts';
 
 export interface BackupOptions {
@@ -31,12 +32,11 @@ async function backUp(parts: ApiParts, { folder, keep, secret }: BackupOptions):
   return join(folder, name);
 }
 
-/** Until the manager ceases to lead. */
+/** Not during a restore, when new backups would push out those that may be wanted instead. */
 export function scheduleBackups(parts: ApiParts, options: BackupOptions): void {
   let isBusy = false;
   const run = async (): Promise<void> => {
-    // It would push out the backups that may be wanted instead of the one that was restored.
-    if (isBusy || parts.state.cluster.restored) return;
+    if (isBusy) return;
     isBusy = true;
     const event = await backUp(parts, options).then(
       (file) => ({ type: 'backup.taken', message: `a backup was written to ${file}` }),
@@ -46,8 +46,10 @@ export function scheduleBackups(parts: ApiParts, options: BackupOptions): void {
     if (event.type === 'backup.failed') parts.log.error({}, event.message);
     parts.loop.post((turn) => turn.emit({ ...event, actor: 'manager' }));
   };
-  parts.stopping.addEventListener(
-    'abort',
-    onSchedule(options.cron, () => void run()),
+  runWorker(parts, (signal) =>
+    signal.addEventListener(
+      'abort',
+      onSchedule(options.cron, () => void run()),
+    ),
   );
 }

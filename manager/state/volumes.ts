@@ -1,4 +1,5 @@
 import type { MoveView } from '../../shared/volume-api.ts';
+import type { MoveMark } from '../../shared/volume-marks.ts';
 import type { PathKind } from '../../shared/volumes.ts';
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
@@ -46,12 +47,24 @@ export interface SetAside {
   what: 'original' | 'copy';
   /** It is not where a move began but where one ended, and was given up since. It is kept like an original. */
   isSuperseded?: boolean;
+  /** After a restore, it can't be told whether this or the volume on that node (by name) is newer. The user chooses. */
+  rival?: string;
   /** The id of the move that made the copy, which is its label too. */
   copyId?: string;
   sinceMs: number;
 }
 
+/** The mark that a volume has on its node, or is about to be given. It outlives the volume. */
+export interface MarkRecord {
+  volume: string;
+  nodeId: string;
+  mark: MoveMark;
+  /** The node has yet to be told. */
+  isPending?: boolean;
+}
+
 export interface VolumeRecords {
+  volumeMark: MarkRecord;
   stock: Stock;
   volumeMove: VolumeMove;
   setAside: SetAside;
@@ -78,6 +91,7 @@ export class VolumeState {
         () => this.stockVersion++,
       ),
       volumeMove: new Table('volumeMove', journal, ({ volume }) => volume),
+      volumeMark: new Table('volumeMark', journal, setAsideKey),
       endedMove: new Table('endedMove', journal, ({ view }) => view.id),
       setAside: new Table('setAside', journal, setAsideKey, (before, after) =>
         this.setAsideByNode.move((after ?? before)?.volume ?? '', after, before?.nodeId, after?.nodeId),

@@ -3,6 +3,7 @@ import { repin } from '../data/moves.ts';
 import type { State } from '../state/state.ts';
 import { setAsideKey, type VolumeMove } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
+import { markMove } from './marks.ts';
 import { restock, volumesIn } from './stock.ts';
 
 // A move has two durable steps. Until the second, the volume is where it was, and all that happens between them can be
@@ -69,6 +70,7 @@ export function finishMove(turn: Turn, id: string, outcome: Pick<MoveView, 'copi
     restock(turn, fromNodeId, volume, undefined);
     restock(turn, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
     repin(turn, volume, fromNodeId, toNodeId);
+    markMove(turn, volume, { liveNodeId: toNodeId, oldNodeId: fromNodeId, oldRole: 'original' });
     const message = `the volume ${volume} was moved to ${view.to}; the original is kept on ${view.from}`;
     turn.emit({ type: 'volume.moved', message, node: view.to, actor });
   }

@@ -8,6 +8,7 @@ import { isAnswering, isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { setAsideKey } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
+import { markMove } from './marks.ts';
 import { endMove } from './moves.ts';
 import { allPlaces, choosePlace, isLive } from './places.ts';
 import { restock } from './stock.ts';
@@ -17,7 +18,8 @@ function isKeptOn(state: State, nodeId: string, volume: string): boolean {
 }
 
 /** Keeps a copy that was given up from being taken for the volume, should its node come back. */
-export function supersede(turn: Turn, nodeId: string, volume: string): void {
+export function supersede(turn: Turn, nodeId: string, volume: string, liveNodeId?: string): void {
+  markMove(turn, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
   if (!turn.state.nodes.get(nodeId)) return;
   turn.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: turn.nowMs });
   restock(turn, nodeId, volume, undefined);
@@ -45,11 +47,18 @@ export function useOriginal(turn: Turn, volume: string, request: MoveRequest, ac
   if (!isKeptOn(state, to.id, volume))
     throw new Refusal('conflict', `${to.name} has no original of ${volume} from a move`);
   if (!isAnswering(state, to.id)) throw new Refusal('conflict', `${to.name} is not answering`);
-  const live = allPlaces(state).filter((place) => place.name === volume && isLive(place));
+  // A slot is pinned to a volume that is set aside when a restore could not tell where its data went.
+  const { rival } = tables.setAside.get(setAsideKey({ nodeId: to.id, volume })) ?? {};
+  const live = allPlaces(state).filter(
+    (place) =>
+      place.name === volume &&
+      (isLive(place) || (place.nodeId !== to.id && (place.pinned.length > 0 || place.node === rival))),
+  );
   const pinned = live.filter((place) => place.pinned.length > 0);
   const choices = request.from === undefined && pinned.length > 0 ? pinned : live;
   const from = live.length > 0 ? choosePlace(choices, volume, request.from, '--from') : undefined;
-  const volumes = from ? fellowsOf(state, volume, from.nodeId, to.id) : [volume];
+  const pinnedOn = pinsOf(state, volume, to.id).length > 0 && !from?.pinned.length ? to.id : from?.nodeId;
+  const volumes = pinnedOn ? fellowsOf(state, volume, pinnedOn, to.id) : [volume];
   const moving = volumes.find((name) => tables.volumeMove.get(name));
   if (moving)
     throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
@@ -64,11 +73,14 @@ export function useOriginal(turn: Turn, volume: string, request: MoveRequest, ac
       node: to.name,
       actor,
     });
-    if (!from) continue;
+    if (!from) {
+      markMove(turn, name, { liveNodeId: to.id, oldRole: 'superseded' });
+      continue;
+    }
     for (const { service } of pinsOf(state, name, from.nodeId)) if (state.services.get(service)) services.add(service);
     for (const task of usersOf(state, name, from.nodeId).filter(isWanted))
       retire(turn, task, `${name} went back to its original on ${to.name}`);
-    supersede(turn, from.nodeId, name);
+    supersede(turn, from.nodeId, name, to.id);
     repin(turn, name, from.nodeId, to.id);
   }
   const warnings = from

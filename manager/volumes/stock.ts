@@ -4,6 +4,7 @@ import { type FoundVolume, MAX_STOCK_PATHS, type PathState } from '../../shared/
 import type { State } from '../state/state.ts';
 import { type Stock, setAsideKey } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
+import { followMarks } from './marks.ts';
 
 export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string[] {
   return mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
@@ -51,7 +52,7 @@ export function recordVolumes(turn: Turn, nodeId: string, found: FoundVolume[]):
     const isGone = kept.what === 'original' && !found.some(({ name }) => name === kept.volume);
     if (isGone) tables.setAside.delete(setAsideKey(kept));
   }
-  putVolumes(turn, nodeId, found);
+  putVolumes(turn, nodeId, followMarks(turn, nodeId, found));
 }
 
 function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {

@@ -9,6 +9,7 @@ import { MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
 import { formatBytes } from '../../../shared/quantity.ts';
 import { dropsImage, namedImages } from '../../images/uses.ts';
 import type { ApiParts } from '../context.ts';
+import { runWorker } from '../workers.ts';
 import { repackImage } from './archive.ts';
 
 /** How long an image waits for the deploy that it was sent for, which may have others to send first. */
@@ -18,7 +19,7 @@ const RESERVE_BYTES = 256 * 1024 ** 2;
 const MAX_UPLOADS = 8;
 const ARCHIVE = /^([0-9a-f]{64})\.tar$/;
 
-type Parts = Pick<ApiParts, 'folder' | 'loop' | 'clock' | 'log' | 'stopping'>;
+type Parts = Pick<ApiParts, 'folder' | 'state' | 'loop' | 'clock' | 'log' | 'stopping'>;
 
 /** The images that a manager holds for its nodes, a file each. One is kept while any record names it. */
 export class Shelf {
@@ -30,6 +31,8 @@ export class Shelf {
   /** Renames and removals take turns, so that an image's removal can't hit its next upload. */
   private turns: Promise<unknown> = Promise.resolve();
   private uploads = 0;
+  /** Aborted while nothing may be deleted. */
+  private working = AbortSignal.abort();
   private cancelSweep: Cancel | undefined;
 
   constructor(parts: Parts, maxBytes: number = MAX_IMAGE_BYTES) {
@@ -50,7 +53,11 @@ export class Shelf {
       if (changes.some(dropsImage)) void this.sweep();
     });
     stopping.addEventListener('abort', () => this.cancelSweep?.());
-    await this.sweep([...this.held.keys()]);
+    runWorker(this.parts, (signal) => {
+      this.working = signal;
+      void this.sweep([...this.held.keys()]);
+    });
+    await this.turns;
   }
 
   has(id: string): boolean {
@@ -109,6 +116,7 @@ export class Shelf {
     const { loop, clock, log } = this.parts;
     await this.inTurn(async () => {
       const unwanted = await loop.read((state) => {
+        if (this.working.aborted) return [];
         const named = this.held.size > 0 ? namedImages(state) : new Set<string>();
         for (const id of claimed) if (named.has(id) && this.has(id)) this.held.set(id, 0);
         const due = [...this.held].filter(([id, untilMs]) => !named.has(id) && untilMs <= clock.monotonicMs());

@@ -12,6 +12,7 @@ import {
 import type { Node } from '../../state/records.ts';
 import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
+import { inspectCopy } from './copy-state.ts';
 import { pause } from './pause.ts';
 import type { Transfers } from './transfers.ts';
 
@@ -110,6 +111,8 @@ export async function copyVolumes(
   const { method, labels, warnings } = await examineRoute(parts, route, 'stopped');
   Object.assign(progress, { state: 'copying', copiedBytes: 0, reason: null, warnings });
   for (const volume of volumes) {
+    // A sealed copy is never written again. If it still equals the original, it will do.
+    if ((await inspectCopy(parts, to, { volume, copyId }, outer)).state === 'sealed') continue;
     await both(parts, outer, (signal) => {
       const transfer = parts.transfers.begin({ sender: from.id, receiver: to.id }, signal, (count) => {
         progress.copiedBytes += count;
@@ -130,7 +133,9 @@ export async function copyVolumes(
     if (original.tree !== copy.tree) throw new Error(`the copy of ${volume} on ${to.name} differs from the original`);
     if (original.extras !== copy.extras)
       warnings.push(`${to.name} could not keep all the times and extended attributes in ${volume} as they were`);
-    await ask(to, SEAL_COPY, { volume, copyId }, outer);
   }
+  await examineRoute(parts, route, 'stopped');
+  // Last of all, since a sealed copy is not cleaned up if the move fails.
+  for (const volume of volumes) await ask(to, SEAL_COPY, { volume, copyId }, outer);
   await examineRoute(parts, route, 'stopped');
 }

@@ -1,16 +1,18 @@
 import { messageOf, Refusal } from '../../../shared/errors.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import type { MoveView } from '../../../shared/volume-api.ts';
-import { DISCARD_COPY } from '../../../shared/volumes.ts';
+import { DISCARD_COPY, MARK_VOLUME } from '../../../shared/volumes.ts';
 import { usersOf } from '../../data/moves.ts';
 import { isAnswering } from '../../state/queries.ts';
-import type { Node } from '../../state/records.ts';
+import type { Change, Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { setAsideKey } from '../../state/volumes.ts';
+import { noteMarkSent, pendingMarks } from '../../volumes/marks.ts';
 import { findMove, finishMove, type Move, movesUnderWay, moveView, undoMove } from '../../volumes/moves.ts';
 import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
+import { runWorker } from '../workers.ts';
 import { type CopyProgress, copyVolumes } from './copy.ts';
+import { endCopy, inspectCopy } from './copy-state.ts';
 import { pause } from './pause.ts';
 import { Transfers } from './transfers.ts';
 
@@ -21,35 +23,39 @@ const MAX_FAILURES = 3;
 const MAX_TRIES = 20;
 /** The volume's users are down meanwhile. For the source there is no such limit: without it they can't run anyway. */
 const TARGET_PATIENCE_MS = 300_000;
-const DISCARD_TIMEOUT_MS = 50_000;
-const DISCARD_RETRY_MS = 30_000;
+const TIDY_TIMEOUT_MS = 50_000;
+const TIDY_RETRY_MS = 30_000;
 
 interface Drive {
   ended: AbortController;
   progress: CopyProgress;
 }
 
-/** Carries out the moves that the state has, those from before a restart too, and has nodes discard what they left. */
+/** Carries out the moves that the state has, those from before a restart too, and has nodes mark or discard what they left. */
 export class Mover {
   readonly transfers = new Transfers();
   private readonly parts: ApiParts;
   private readonly drives = new Map<string, Drive>();
-  private readonly discarding = new Set<string>();
+  private readonly retrying = new Set<string>();
+  /** Aborted while the mover may do nothing. */
+  private signal = AbortSignal.abort();
 
   constructor(parts: ApiParts) {
     this.parts = parts;
-    const { loop, dispatcher, stopping } = parts;
-    const stopListening = loop.listen((changes) => {
-      const moves = changes.flatMap((change) => (change.kind === 'volumeMove' ? [change] : []));
-      if (moves.length > 0) this.align();
-      for (const { before, after } of moves) if (before && !after) void this.keepDiscarding(before.toNodeId);
+    const { loop, dispatcher } = parts;
+    dispatcher.onConnect((nodeId) => void this.keepTidying(nodeId));
+    runWorker(parts, (signal) => {
+      this.signal = signal;
+      const stopListening = loop.listen((changes) => this.follow(changes));
+      signal.addEventListener('abort', () => {
+        stopListening();
+        this.align();
+      });
+      void loop.read((state) => {
+        this.align();
+        for (const nodeId of state.nodes.keys()) if (dispatcher.streamsOf(nodeId)) void this.keepTidying(nodeId);
+      });
     });
-    dispatcher.onConnect((nodeId) => void this.keepDiscarding(nodeId));
-    stopping.addEventListener('abort', () => {
-      stopListening();
-      for (const { ended } of this.drives.values()) ended.abort();
-    });
-    void loop.read(() => this.align());
   }
 
   viewOf(state: State, id: string): MoveView {
@@ -61,7 +67,7 @@ export class Mover {
     return view;
   }
 
-  /** Has a node remove the copies that no move is working on. */
+  /** Has a node remove the unfinished copies that no move is working on. One that was sealed is kept, as superseded. */
   async discardCopies(nodeId: string): Promise<void> {
     const { loop } = this.parts;
     const { node, copies } = await loop.read((state) => ({
@@ -70,32 +76,68 @@ export class Mover {
     }));
     for (const { volume, copyId } of copies) {
       if (!node || copyId === undefined) continue;
-      const signal = AbortSignal.timeout(DISCARD_TIMEOUT_MS);
-      await callNode(this.parts, node, { call: DISCARD_COPY, params: { volume, copyId }, signal });
-      await loop.submit(({ state }) => {
-        const [{ setAside }, key] = [state.volumes.tables, setAsideKey({ nodeId, volume })];
-        if (setAside.get(key)?.copyId === copyId) setAside.delete(key);
-      });
+      const [params, signal] = [{ volume, copyId }, this.deadline()];
+      let copy = await inspectCopy(this.parts, node, params, signal);
+      if (copy.state !== 'sealed') {
+        await callNode(this.parts, node, { call: DISCARD_COPY, params, signal }).catch(async (error: unknown) => {
+          copy = await inspectCopy(this.parts, node, params, signal);
+          if (copy.state !== 'sealed') throw error;
+        });
+      }
+      signal.throwIfAborted();
+      await loop.submit((turn) => endCopy(turn, node, params, copy));
     }
   }
 
-  private async keepDiscarding(nodeId: string): Promise<void> {
-    const { state, dispatcher, stopping, log } = this.parts;
-    if (state.volumes.setAsideByNode.of(nodeId).size === 0) return;
+  private deadline(): AbortSignal {
+    return AbortSignal.any([this.signal, AbortSignal.timeout(TIDY_TIMEOUT_MS)]);
+  }
+
+  private async sendMarks(nodeId: string): Promise<void> {
+    const { loop } = this.parts;
+    const { node, records } = await loop.read((state) => ({
+      node: state.nodes.get(nodeId),
+      records: pendingMarks(state, nodeId),
+    }));
+    for (const record of records) {
+      if (!node) return;
+      const params = { volume: record.volume, mark: record.mark };
+      await callNode(this.parts, node, { call: MARK_VOLUME, params, signal: this.deadline() });
+      await loop.submit((turn) => noteMarkSent(turn, record));
+    }
+  }
+
+  private async keepTidying(nodeId: string): Promise<void> {
+    const { state, dispatcher, log } = this.parts;
+    if (this.signal.aborted) return;
+    if (state.volumes.setAsideByNode.of(nodeId).size + pendingMarks(state, nodeId).length === 0) return;
     try {
+      await this.sendMarks(nodeId);
       await this.discardCopies(nodeId);
     } catch (error) {
-      if (this.discarding.has(nodeId) || !dispatcher.streamsOf(nodeId)) return;
-      log.warn({}, `an unfinished copy of a volume could not be discarded: ${messageOf(error)}`);
-      this.discarding.add(nodeId);
-      await pause(this.parts, DISCARD_RETRY_MS);
-      this.discarding.delete(nodeId);
-      if (!stopping.aborted) void this.keepDiscarding(nodeId);
+      if (this.signal.aborted || this.retrying.has(nodeId) || !dispatcher.streamsOf(nodeId)) return;
+      log.warn({}, `can't clean up after a volume's move: ${messageOf(error)}`);
+      this.retrying.add(nodeId);
+      await pause(this.parts, TIDY_RETRY_MS);
+      this.retrying.delete(nodeId);
+      void this.keepTidying(nodeId);
     }
+  }
+
+  private follow(changes: Change[]): void {
+    if (changes.some(({ kind }) => kind === 'volumeMove')) this.align();
+    const nodeIds = new Set<string>();
+    for (const { kind, before, after } of changes) {
+      if (kind === 'volumeMove' && before && !after) nodeIds.add(before.toNodeId);
+      if (kind === 'setAside' && after?.what === 'copy') nodeIds.add(after.nodeId);
+      if (kind === 'volumeMark' && after?.isPending) nodeIds.add(after.nodeId);
+    }
+    for (const nodeId of nodeIds) void this.keepTidying(nodeId);
   }
 
   private align(): void {
-    const moves = new Map(movesUnderWay(this.parts.state).map((move) => [move.id, move]));
+    const underWay = this.signal.aborted ? [] : movesUnderWay(this.parts.state);
+    const moves = new Map(underWay.map((move) => [move.id, move]));
     for (const [id, { ended }] of this.drives) {
       if (moves.has(id)) continue;
       ended.abort();

@@ -14,6 +14,7 @@ import {
 } from '../../volumes/stock.ts';
 import { callNode } from '../call-node.ts';
 import type { BaseParts } from '../context.ts';
+import { runWorker } from '../workers.ts';
 import { pause } from './pause.ts';
 
 const ANSWER_TIMEOUT_MS = 5000;
@@ -57,12 +58,17 @@ export class StockKeeper {
   private readonly failures = new Map<string, number>();
   private inUse: string[] | undefined;
   private cancelRecheck: Cancel | undefined;
+  /** Aborted while no stock may be recorded. */
+  private working = AbortSignal.abort();
 
   constructor(parts: BaseParts) {
     this.parts = parts;
     const { loop, dispatcher, stopping, state } = parts;
     for (const node of state.nodes.values()) if (node.status === 'ready') this.expect(node.id);
     dispatcher.onConnect((nodeId) => this.refresh(nodeId));
+    runWorker(parts, (signal) => {
+      this.working = signal;
+    });
     const stopListening = loop.listen((changes) => this.follow(changes));
     stopping.addEventListener('abort', () => {
       stopListening();
@@ -132,6 +138,7 @@ export class StockKeeper {
     const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
     try {
       const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params, signal });
+      this.working.throwIfAborted();
       await this.parts.loop.submit((turn) => recordVolumes(turn, node.id, answer.volumes));
       const empty = new Set(answer.emptyPaths);
       const stateAt = (index: number): PathState | null => (empty.has(index) ? 'empty' : (answer.paths[index] ?? null));

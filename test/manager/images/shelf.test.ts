@@ -150,7 +150,10 @@ test('an image stays for as long as a revision names it', async () => {
 test('an upload past the limit is refused, and one that no deploy follows is deleted', async () => {
   const [folder, clock] = [tempDir(), new FakeClock()];
   const loop = { listen() {}, read: async (view) => view(new State()) };
-  const shelf = new Shelf({ folder, loop, clock, log: quiet, stopping: new AbortController().signal }, 102_400);
+  const shelf = new Shelf(
+    { folder, state: { cluster: {} }, loop, clock, log: quiet, stopping: new AbortController().signal },
+    102_400,
+  );
   await shelf.open();
   const store = async ({ id, files }) => shelf.store(id, Readable.from([await tarOf(files)]));
   await expect(store(savedImage('x'.repeat(200_000)))).rejects.toThrow('larger than the limit of 100 KiB');
