@@ -4,6 +4,7 @@ import type { Role } from './heap.ts';
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 const STOP_TIMEOUT_MS = 15_000;
+const KEEP_ALIVE_MS = 3_600_000;
 
 class StopAsked extends Error {}
 
@@ -18,8 +19,9 @@ export interface Daemon {
 
 /** Runs `body` until it fails or a signal comes, and then stops what it started. A signal is no failure. */
 export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: Role = 'manager'): Promise<void> {
-  // Its timer also holds the process open. Signal handlers don't, and an agent that waits may have nothing else that does.
-  const stopLooking = (await import('./heap.ts')).spareMemory(role);
+  (await import('./heap.ts')).spareMemory(role);
+  // Signal handlers don't hold the process open, and an agent that waits may have nothing else that does.
+  const keepAlive = setInterval(() => undefined, KEEP_ALIVE_MS);
   const end = new AbortController();
   const ended = new Promise<unknown>((resolve) =>
     end.signal.addEventListener('abort', () => resolve(end.signal.reason)),
@@ -46,7 +48,7 @@ export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: R
     const late = new Error(`could not stop cleanly within ${formatDuration(STOP_TIMEOUT_MS)}`);
     await within(STOP_TIMEOUT_MS, step(), late).catch((error: unknown) => failures.push(error));
   }
-  stopLooking();
+  clearInterval(keepAlive);
   for (const signal of STOP_SIGNALS) process.off(signal, askToStop);
   if (failures.length > 0) throw failures[0];
 }
