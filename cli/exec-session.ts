@@ -1,3 +1,4 @@
+import { createReadStream, fstatSync } from 'node:fs';
 import type { IncomingMessage } from 'node:http';
 import type { Readable } from 'node:stream';
 import WebSocket from 'ws';
@@ -26,6 +27,13 @@ const BROKEN_PIPE_EXIT_CODE = 141;
 export interface Terminal {
   stdin: Readable & { isTTY?: boolean; setRawMode?(isRaw: boolean): unknown };
   output: Output;
+}
+
+/** `process.stdin` is empty for a disk or a directory, so the command would take either for no input at all. */
+export function openStdin(): Terminal['stdin'] {
+  const stats = fstatSync(0);
+  if (stats.isDirectory()) throw new InputError('stdin is a directory');
+  return stats.isBlockDevice() ? createReadStream('', { fd: 0 }) : process.stdin;
 }
 
 function sizeOf({ stdout, stderr }: Output): TerminalSize | undefined {

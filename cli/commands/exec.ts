@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { InputError } from '../../shared/errors.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty, repeatable } from '../flags.ts';
@@ -10,17 +10,28 @@ interface ExecFlags {
   workdir?: string;
   env?: string[];
   slot?: string;
+  index?: string;
   node?: string;
 }
 
 /** The flags, global ones too, whose value is the next argument. */
-const TAKES_VALUE = /^(-[it]*[uwe]|--(user|workdir|env|slot|node|data-dir|cluster))$/;
+const TAKES_VALUE = /^(-[itT]*[uwe]|--(user|workdir|env|slot|index|node|data-dir|cluster))$/;
+
+/** Compose's spellings, which the parser has no form for. */
+const SPELLINGS = new Map([
+  ['--no-TTY', '--no-tty'],
+  ['--interactive=true', '--interactive'],
+  ['--interactive=false', '--no-interactive'],
+  ['-i=false', '--no-interactive'],
+]);
 
 /** Puts `--` before the command of `berth exec`. Otherwise its `--json` or `-t` would be taken for Berth's. */
-export function withCommandSetApart(args: string[]): string[] {
+export function withCommandSetApart(typed: string[]): string[] {
+  const args = [...typed];
   let operands = 0;
   for (let at = 0; at < args.length && args[at] !== '--'; at++) {
     const arg = args[at] ?? '';
+    args[at] = SPELLINGS.get(arg) ?? arg;
     if (TAKES_VALUE.test(arg)) at++;
     if (arg.startsWith('-')) continue;
     if (operands === 0 && arg !== 'exec') break;
@@ -38,33 +49,46 @@ function environmentOf(pairs: string[]): string[] {
   });
 }
 
+/**
+ * A terminal rewrites the bytes that pass through it, so a command whose input or output is redirected gets none. That
+ * holds for `-it` too, which people type by habit. Only `-t` alone insists.
+ */
+function wantsTerminal({ tty, interactive }: ExecFlags, streams: { isTTY?: boolean }[]): boolean {
+  if (tty === false) return false;
+  return (tty && !interactive) || streams.every(({ isTTY }) => isTTY);
+}
+
 export function addExec(program: Command, context: Context): void {
   program
     .command('exec')
     .description("run a command in a task's container, on whichever node it is")
     .argument('<service|task>', "a service, a task's id, or SERVICE.SLOT")
     .argument('<command...>', 'the command; flags after its first word are its own')
-    .option('-i, --interactive', 'pass stdin on')
-    .option('-t, --tty', 'give the command a terminal')
+    .option('-i, --interactive', 'pass stdin on, which is the default')
+    .option('--no-interactive', 'leave stdin unread')
+    .option('-t, --tty', 'give the command a terminal (default: only if nothing is redirected)')
+    .option('-T, --no-tty', 'give it none')
     .option('-u, --user <user>', 'run as USER or USER:GROUP', nonEmpty)
     .option('-w, --workdir <dir>', 'run in this directory', nonEmpty)
     .addOption(repeatable('-e, --env <key=value>', 'set a variable; KEY alone passes yours on'))
     .option('--slot <slot>', 'the task in this slot (default: the lowest that is up)', nonEmpty)
+    .addOption(new Option('--index <slot>').argParser(nonEmpty).conflicts('slot').hideHelp())
     .option('--node <node>', 'a task on this node', nonEmpty)
-    .addHelpText('after', examples('berth exec -it demo_web sh', 'berth exec -i demo_db.2 psql < dump.sql'))
+    .addHelpText('after', examples('berth exec demo_web sh', 'berth exec demo_db.2 psql < dump.sql'))
     .action(async (of: string, command: string[], flags: ExecFlags) => {
-      const { interactive: stdin, tty, user, workdir: workingDir, env = [], slot, node } = flags;
+      const { interactive: stdin = true, user, workdir: workingDir, env = [], slot = flags.index, node } = flags;
       const { output } = context;
       if (output.json) throw new InputError("exec prints the command's own output, so it has no --json");
       if (workingDir?.startsWith('/') === false) throw new InputError('--workdir must be an absolute path');
       const environment = environmentOf(env);
-      const { runExec } = await import('../exec-session.ts');
+      const tty = wantsTerminal(flags, [process.stdin, output.stdout, output.stderr]);
+      const { openStdin, runExec } = await import('../exec-session.ts');
       const leader = await context.cluster.leader();
       context.nameCluster(leader);
       context.exitCode = await runExec(
         leader,
         { type: 'start', of, slot, node, command, stdin, tty, user, workingDir, environment },
-        { stdin: process.stdin, output },
+        { stdin: openStdin(), output },
       );
     });
 }

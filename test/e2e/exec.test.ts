@@ -1,5 +1,6 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
@@ -47,12 +48,48 @@ test('a command gets its flags, user, directory and variables, and gives its two
   expect(missing.stdout + missing.stderr).toContain('nonesuch');
 });
 
-test('bytes pass both ways unchanged, and output goes on after the end of input', async () => {
-  const bytes = randomBytes(8 * 2 ** 20);
-  const child = exec('-i', 'demo_box', 'sh', '-c', 'cat; printf end');
-  child.stdin.end(bytes);
-  expect(digest(await buffer(child.stdout))).toBe(digest(Buffer.concat([bytes, Buffer.from('end')])));
-  expect(await child.exited).toBe(0);
+test.for([[[]], [['-i']], [['-T']], [['-it']]])(
+  'with the flags %j, bytes pass both ways unchanged, and output goes on after the end of input',
+  async ([flags]) => {
+    const bytes = randomBytes(8 * 2 ** 20);
+    const child = exec(...flags, 'demo_box', 'sh', '-c', 'cat; printf end');
+    child.stdin.end(bytes);
+    expect(digest(await buffer(child.stdout))).toBe(digest(Buffer.concat([bytes, Buffer.from('end')])));
+    expect(await child.exited).toBe(0);
+  },
+);
+
+test('on a terminal, a command gets one only if nothing is redirected, so files pass unchanged', async () => {
+  const [dump, copy] = ['dump', 'copy'].map((name) => join(cluster.dir, name));
+  const bytes = randomBytes(2 ** 20);
+  writeFileSync(dump, bytes);
+  const berth = berthCommand(['exec']).map((word) => `'${word}'`).join(' ');
+  const session = `set -e; ${berth} demo_box sh -c 'cat > /dump' < ${dump}; ${berth} demo_box cat /dump > ${copy}
+    ${berth} demo_box test -t 1; ${berth} -T demo_box test ! -t 1; ${berth} -t demo_box test -t 1 > /dev/null`;
+  expect(await spawn(['script', '-qec', session, '/dev/null']).exited).toBe(0);
+  expect(digest(readFileSync(copy))).toBe(digest(bytes));
+});
+
+test('a command ends although its input never does, and can be given none', async () => {
+  expect(await exec('demo_box', 'sh', '-c', 'exit 7').exited).toBe(7);
+  expect(await exec('--interactive=false', 'demo_box', 'cat').exited).toBe(0);
+});
+
+test.for([
+  ['its client is killed', (child) => child.kill('SIGKILL')],
+  ['the manager crashes', () => cluster.manager.kill().then(() => cluster.manager.start())],
+  ['the agent is stopped', (_, agent) => agent.stop().then(() => agent.start())],
+])('a command never takes it for the end of its input when %s', async ([, cut]) => {
+  const { node, containerId } = tasks[0];
+  const script = "trap '' HUP; rm -f /committed; read line; echo $line; while read line; do :; done; : > /committed";
+  const child = exec('demo_box', 'sh', '-c', script);
+  child.stdin.write('begin\n');
+  await once(child.stdout, 'readable');
+  await cut(child, cluster.agents[node]);
+  expect(await child.exited).not.toBe(0);
+  await eventually(async () => expect(await processes()).not.toContain('committed'));
+  expect(await lab.docker(node, 'exec', containerId, 'ls', '/')).not.toContain('committed');
+  await eventually(() => cluster.berth('exec', '--node', node, 'demo_box', 'true'));
 });
 
 test('a command that leaves its input unread loses no output, even to a reader that comes late', async () => {

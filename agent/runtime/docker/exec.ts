@@ -1,4 +1,4 @@
-import { readFile } from 'node:fs/promises';
+import { readFileSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 import type { Clock } from '../../../shared/clock.ts';
 import type { ExecCommand, TerminalSize } from '../../../shared/exec.ts';
@@ -57,6 +57,9 @@ class DockerCommand implements RunningCommand {
   private readonly signal: AbortSignal;
   private hasExited = false;
   private isInputRefused = false;
+  /** The command has had some of its input, and not the end of it. */
+  private isMidInput = false;
+  private process: ExecInfo | undefined;
 
   constructor(
     parts: { api: DockerApi; clock: Clock; path: string; socket: Duplex; signal: AbortSignal },
@@ -80,6 +83,7 @@ class DockerCommand implements RunningCommand {
 
   write(bytes: Buffer): Promise<boolean> {
     if (!this.request.stdin || !this.socket.writable || this.isInputRefused) return Promise.resolve(false);
+    this.isMidInput = true;
     return new Promise((resolve) => this.socket.write(bytes, (error) => resolve(!error && !this.isInputRefused)));
   }
 
@@ -87,6 +91,7 @@ class DockerCommand implements RunningCommand {
     // With a terminal, the engine takes a half-close for the client leaving, and cuts the output off.
     if (this.request.tty) await this.write(END_OF_TRANSMISSION);
     else if (this.request.stdin) this.socket.end();
+    this.isMidInput = false;
   }
 
   async resize({ rows, columns }: TerminalSize): Promise<void> {
@@ -107,18 +112,26 @@ class DockerCommand implements RunningCommand {
     throw new Error('the Docker engine closed the output of the command, and gave no exit code');
   }
 
-  /** The engine has no call to end a command, and would leave a shell waiting for ever. */
+  /**
+   * The engine has no call to end a command, and would leave a shell waiting for ever. It also passes a closed connection
+   * on as the end of input, at which a restore would commit half a dump. So a command in mid-input is killed, and at once.
+   */
   async hangUp(): Promise<void> {
-    for (let polls = 0; polls < MAX_EXIT_POLLS && !this.hasExited; polls++) {
+    if (!this.process) await this.findProcess();
+    if (!this.process || this.hasExited) return;
+    const { Pid, ContainerID } = this.process;
+    // With an engine on another host, or an agent in a container, that number is some other process.
+    if (!readFileSync(`/proc/${Pid}/cgroup`, 'utf8').includes(ContainerID)) return;
+    process.kill(-Pid, this.isMidInput && !this.request.tty ? 'SIGKILL' : 'SIGHUP');
+  }
+
+  /** Waits until the command has a process, or has ended. */
+  async findProcess(): Promise<void> {
+    for (let polls = 0; polls < MAX_EXIT_POLLS && !this.process && !this.hasExited; polls++) {
       const info = await this.inspect();
       if (!info || info.ExitCode !== null) return;
-      if (info.Pid > 1) {
-        // With an engine on another host, or an agent in a container, that number is some other process.
-        const groups = await readFile(`/proc/${info.Pid}/cgroup`, 'utf8');
-        if (groups.includes(info.ContainerID)) process.kill(-info.Pid, 'SIGHUP');
-        return;
-      }
-      await new Promise<void>((resolve) => this.clock.after(EXIT_POLL_MS, resolve));
+      if (info.Pid > 1) this.process = info;
+      else await new Promise<void>((resolve) => this.clock.after(EXIT_POLL_MS, resolve));
     }
   }
 
@@ -153,11 +166,15 @@ export async function execIn(
       signal,
     });
     const path = `/exec/${Id}`;
+    let running: DockerCommand | undefined;
+    const hangUp = (): void => void running?.hangUp().catch(() => undefined);
+    // Listeners run in order, and this one has to come before the one that closes the connection.
+    signal.addEventListener('abort', hangUp);
     const socket = await api.hijack({ method: 'POST', path: `${path}/start`, body: terminal, signal });
-    const running = new DockerCommand({ api, clock, path, socket, signal }, request);
-    const hangUp = (): void => void running.hangUp().catch(() => undefined);
+    running = new DockerCommand({ api, clock, path, socket, signal }, request);
     if (signal.aborted) hangUp();
-    else signal.addEventListener('abort', hangUp);
+    // A cut leaves no time to look for the process.
+    if (stdin) await running.findProcess();
     // Engines before API 1.42 ignore ConsoleSize.
     if (size) await running.resize(size);
     return running;
