@@ -12,7 +12,8 @@ function names(all: string[] = []): string[] {
   return sortedSet(all.map(cut));
 }
 
-function seen({ version, labels, os, arch, plugins, runtimes, insecureRegistries, mirrors }: EngineFacts): Fingerprint {
+function seen(facts: EngineFacts): Fingerprint {
+  const { version, labels, os, arch, plugins, runtimes, insecureRegistries, mirrors, lans } = facts;
   return {
     engine: { reachable: true, insecureRegistries: names(insecureRegistries), mirrors: mirrors?.map(cut) ?? [] },
     engineLabels: Object.fromEntries(Object.entries(labels).map(([key, value]) => [cut(key), cut(value)])),
@@ -22,6 +23,7 @@ function seen({ version, labels, os, arch, plugins, runtimes, insecureRegistries
       ['docker', ...names(runtimes)].map((name) => [name, { detected: true, healthy: true }]),
     ),
     plugins: { volume: names(plugins?.volume), network: names(plugins?.network), log: names(plugins?.log) },
+    ...(lans && { lans }),
   };
 }
 

@@ -1,5 +1,5 @@
 import type { ExecCommand, TerminalSize } from '../../shared/exec.ts';
-import type { NetworkAttachment } from '../../shared/model/network.ts';
+import type { LanNetwork, NetworkAttachment } from '../../shared/model/network.ts';
 import type { Hook } from '../../shared/model/settings.ts';
 import type { Assignment, BoundPort } from '../../shared/model/task.ts';
 import type { LogLine } from '../../shared/protocol.ts';
@@ -66,6 +66,7 @@ export interface EngineFacts {
   runtimes?: string[];
   insecureRegistries?: string[];
   mirrors?: string[];
+  lans?: LanNetwork[];
 }
 
 export type EngineStatus = { reachable: true; facts: EngineFacts } | { reachable: false; error: string };

@@ -2,7 +2,6 @@ import { portKey } from '../../shared/address.ts';
 import { canonicalJson } from '../../shared/canonical.ts';
 import { Refusal } from '../../shared/errors.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
-import { isOnLan } from '../state/network.ts';
 import { holdsRoom, isPerNode } from '../state/queries.ts';
 import type { Service, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -17,7 +16,7 @@ import {
   wouldBeSealed,
 } from './attachments.ts';
 import { hasJoined } from './membership.ts';
-import { declaredPools, hasOwnIpam } from './pools.ts';
+import { isSharedLan } from './pools.ts';
 
 function specsBefore(state: State): Map<string, Spec | undefined> {
   const specs = new Map<string, Spec | undefined>();
@@ -70,8 +69,11 @@ function attachmentWarnings(state: State, service: Service, network: NetworkAtta
     return [
       `${service.name}: ${fixed} is not applied, since ${network.name} is a cluster network, which chooses addresses`,
     ];
-  if (fixed && !network.isLocal && (service.replicas > 1 || isPerNode(service)))
-    return [`${service.name}: all of its tasks take the address ${fixed} on ${network.name}`];
+  if (fixed && !network.isLocal && (service.replicas > 1 || isPerNode(service))) {
+    return isSharedLan(state, network)
+      ? [`${service.name}: only one of its tasks runs, since only one can have the address ${fixed} on ${network.name}`]
+      : [`${service.name}: all of its tasks take the address ${fixed} on ${network.name}`];
+  }
   if (!spansNodes(network) || !shared || shared.stack === service.stack || shared.internal === network.internal)
     return [];
   const maker = shared.stack === undefined ? '"berth network create"' : `the stack ${shared.stack}`;
@@ -80,30 +82,16 @@ function attachmentWarnings(state: State, service: Service, network: NetworkAtta
   ];
 }
 
-/** Nodes don't report their Docker networks, so only a task that runs on one shows that it is there. */
+/** Nodes report only their macvlan and ipvlan networks, so only a task that runs on one shows that another is there. */
 function externalWarnings(state: State, service: Service, { name, external }: NetworkAttachment): string[] {
-  const { networks, specsByNetwork, isOffline } = state.network;
-  if (!external || isOffline || networks.get(name)) return [];
+  const { networks, specsByNetwork, isOffline, lanReports } = state.network;
+  if (!external || isOffline || networks.get(name) || lanReports.of(name).size > 0) return [];
   const namesakes = ({ container }: Spec): NetworkAttachment[] =>
     container.networks?.filter((it) => it.name === name) ?? [];
   const isFound = state.tasksOf(service.name).some(({ spec, status }) => status.up && namesakes(spec).length > 0);
   if (isFound || [...specsByNetwork.of(name).values()].flatMap(namesakes).some(spansNodes)) return [];
   return [
     `network ${name} is external and is no cluster network, so a task fails on a node whose Docker lacks it; "berth network create ${name}" makes one for the whole cluster`,
-  ];
-}
-
-function lanWarnings(network: NetworkAttachment): string[] {
-  if (!isOnLan(network) || hasOwnIpam(network) || !network.driverOptions?.parent) return [];
-  const { name, enableIpv6, ipv4Address, ipv6Address } = network;
-  const twice = 'tasks on two nodes may get the same';
-  return [
-    ...(!ipv4Address && declaredPools(network).length === 0
-      ? [`network ${name} has no IPv4 subnet under ipam, so each node's Docker chooses addresses, and ${twice}`]
-      : []),
-    ...(enableIpv6 && !ipv6Address
-      ? [`network ${name}: each node's Docker chooses its IPv6 addresses, so ${twice}; give each an ipv6_address`]
-      : []),
   ];
 }
 
@@ -142,7 +130,6 @@ export function checkNetwork({ state }: Turn, stack: string): string[] {
     ...(service.spec.container.networks ?? []).flatMap((network) => [
       ...attachmentWarnings(state, service, network),
       ...externalWarnings(state, service, network),
-      ...lanWarnings(network),
     ]),
   ]);
   return [...new Set([...warnings, ...unappliedChanges(state, stack, services)])];

@@ -1,6 +1,6 @@
 import { portKey } from '../../shared/address.ts';
 import { emitNodeEvent } from '../commands/nodes.ts';
-import { holdsAddress } from '../state/network.ts';
+import { holdsAddress, possibleLansOf } from '../state/network.ts';
 import type { Change } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { nodeCapacity, planOf } from './addresses.ts';
@@ -41,6 +41,16 @@ function followNodes(turn: Turn, changes: Change[]): void {
   if (isReopened) for (const node of state.nodes.values()) tendSubnet(turn, node);
 }
 
+/** The scheduler tries waiting tasks again only for a node that has changed, and one that was removed is none. */
+function followRemovals({ state, work }: Turn, changes: Change[]): void {
+  const freesLanAddress = ({ kind, before }: Change): boolean =>
+    kind === 'task' &&
+    before?.nodeId !== undefined &&
+    !state.nodes.get(before.nodeId) &&
+    possibleLansOf(before).length > 0;
+  if (changes.some(freesLanAddress)) for (const id of state.nodes.keys()) work.roomier.add(id);
+}
+
 function followServices({ state }: Turn, changes: Change[]): void {
   const { specsByNetwork, specsByPort } = state.network;
   const [networks, services] = [new Set<string>(), new Set<string>()];
@@ -71,5 +81,6 @@ function followServices({ state }: Turn, changes: Change[]): void {
 /** Keeps the nodes' subnets, the shared networks and the services' listings in step with what changed. */
 export function followNetwork(turn: Turn, changes: Change[]): void {
   followNodes(turn, changes);
+  followRemovals(turn, changes);
   followServices(turn, changes);
 }

@@ -1,14 +1,22 @@
+import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { isRouted, isSealed } from '../state/claims.ts';
+import type { PooledAddress } from '../state/network.ts';
 import type { Task } from '../state/records.ts';
 import { grantedNetworks } from './attachments.ts';
+
+function withAddress(network: NetworkAttachment, { address, subnet }: PooledAddress): NetworkAttachment {
+  if (address.includes(':')) return { ...network, ipv6Address: address };
+  if (subnet === undefined) return { ...network, ipv4Address: address };
+  const pools = [{ subnet }, ...(network.ipam?.pools ?? []).filter((pool) => pool.subnet)];
+  return { ...network, ipv4Address: address, ipam: { ...network.ipam, pools } };
+}
 
 function withPooled(assignment: Assignment, { grants }: Task): Assignment {
   const pooled = grants?.network?.pooled;
   if (!pooled) return assignment;
   const networks = assignment.container.networks?.map((network) => {
-    const own = pooled.find(({ name }) => name === network.name);
-    return own ? { ...network, ipv4Address: own.address } : network;
+    return pooled.filter(({ name }) => name === network.name).reduce(withAddress, network);
   });
   return { ...assignment, container: { ...assignment.container, networks } };
 }

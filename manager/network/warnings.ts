@@ -5,6 +5,7 @@ import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { wantedNetworks } from './attachments.ts';
+import { duplicateWarnings } from './lan-conflicts.ts';
 import { whyNotJoined } from './membership.ts';
 
 const MAX_OF_A_KIND = 10;
@@ -88,5 +89,5 @@ export function networkWarnings(state: State, services: Service[]): string[] {
     const node = state.nodes.get(nodeId);
     return node ? [cutWarning(state, node, cut)] : [];
   });
-  return [...capped(cuts.sort()), ...nodeWarnings(state, services)];
+  return [...capped(cuts.sort()), ...nodeWarnings(state, services), ...duplicateWarnings(state, services)];
 }

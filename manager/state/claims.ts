@@ -1,7 +1,7 @@
 import { portKey } from '../../shared/address.ts';
 import type { Endpoint } from '../../shared/cluster-network.ts';
 import type { Port } from '../../shared/model/network.ts';
-import { lanAddressesOf } from './network.ts';
+import { lanClaimsOf, possibleLansOf } from './network.ts';
 import type { Grants, Spec, Task } from './records.ts';
 
 /** What tasks take up on a node, as named amounts. Room filters read these and nothing else of other tasks. */
@@ -17,6 +17,8 @@ export const serviceClaim = (service: string): string => `service ${service}`;
 
 /** On a macvlan or ipvlan network. */
 export const poolClaim = (address: string): string => `lan ${address}`;
+/** Held by each task on a network that may be such a one. */
+export const lanUserClaim = (network: string): string => `lan-user ${network}`;
 export const stackClaim = (stack: string): string => `stack ${stack}`;
 export const genericClaim = (kind: string): string => `generic ${kind}`;
 /** Held by a task that must be the only one of its stack on its node. */
@@ -168,7 +170,8 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
   }
   if (grants?.address) claims.set(ADDRESSES, 1);
   for (const { claim } of fixedAddressesOf(spec)) claims.set(claim, 1);
-  for (const address of lanAddressesOf({ spec, grants })) claims.set(poolClaim(address), 1);
+  for (const address of lanClaimsOf({ spec, grants })) claims.set(poolClaim(address), 1);
+  for (const { name } of possibleLansOf({ spec, grants })) claims.set(lanUserClaim(name), 1);
   return claims;
 }
 

@@ -1,6 +1,7 @@
 import { portKey } from '../../shared/address.ts';
 import type { NetworkService } from '../../shared/cluster-network.ts';
-import type { NetworkAttachment } from '../../shared/model/network.ts';
+import { LAN_DRIVERS, type LanAddress, type LanNetwork, type NetworkAttachment } from '../../shared/model/network.ts';
+import { canonicalAddress } from '../../shared/subnets.ts';
 import { holdsRoom } from './queries.ts';
 import type { Change, Service, Spec, Task } from './records.ts';
 import type { Roster } from './roster.ts';
@@ -41,6 +42,8 @@ export interface Network {
 export interface PooledAddress {
   name: string;
   address: string;
+  /** For a network whose file names none: the one that Berth chose. */
+  subnet?: string;
 }
 
 /** What was so when a task was placed, and has to stay so for its container. */
@@ -90,26 +93,49 @@ const fixedPortsOf = (spec: Spec | undefined): string[] =>
   spec?.container.ports?.filter((port) => port.published && !port.publishedEnd).map(portKey) ?? [];
 
 export function isOnLan({ driver }: NetworkAttachment): boolean {
-  return driver === 'macvlan' || driver === 'ipvlan';
+  return LAN_DRIVERS.includes(driver ?? '');
 }
 
 const lansOf = (spec: Spec | undefined): NetworkAttachment[] => spec?.container.networks?.filter(isOnLan) ?? [];
-/** An `external` network may be a LAN too. */
-const fixedOnLans = (spec: Spec | undefined): string[] =>
-  spec?.container.networks?.flatMap((net) => (isOnLan(net) || net.external ? (net.ipv4Address ?? []) : [])) ?? [];
 
-/** Fixed or granted. */
+/** An `external` network may be a LAN too, unless it is the cluster's. */
+export function possibleLansOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): NetworkAttachment[] {
+  const isShared = (name: string): boolean => grants?.network?.shared?.some((it) => it.name === name) ?? false;
+  return spec.container.networks?.filter((net) => isOnLan(net) || (net.external && !isShared(net.name))) ?? [];
+}
+
+/** The IP and MAC addresses that the file gives a task on one network. */
+export function fixedOnLan({ container }: Spec, network: NetworkAttachment): string[] {
+  const { networks = [], settings } = container;
+  // A service's own `mac_address` goes to its first network, and that is the cluster's if it is on one.
+  const isFirst = networks[0] === network && networks.every(({ driver, external }) => driver || external);
+  const { ipv4Address, ipv6Address, macAddress = isFirst ? settings?.macAddress : undefined } = network;
+  return [ipv4Address, ipv6Address, macAddress].flatMap((address) => (address ? canonicalAddress(address) : []));
+}
+
+const fixedOnLans = (spec: Spec | undefined): string[] =>
+  spec ? possibleLansOf({ spec }).flatMap((network) => fixedOnLan(spec, network)) : [];
+
+/** Its IP addresses, fixed or granted. */
 export function lanAddressesOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
-  const { pooled = [], shared = [] } = task.grants?.network ?? {};
-  return (task.spec.container.networks ?? []).flatMap((network) => {
-    const isLan = isOnLan(network) || (network.external && !shared.some(({ name }) => name === network.name));
-    return isLan ? (network.ipv4Address ?? pooled.find(({ name }) => name === network.name)?.address ?? []) : [];
-  });
+  const pooled = task.grants?.network?.pooled ?? [];
+  return possibleLansOf(task).flatMap(({ name, ipv4Address, ipv6Address }) => [
+    ...(ipv4Address ? [ipv4Address] : []),
+    ...pooled.filter((it) => it.name === name).map(({ address }) => address),
+    ...(ipv6Address ? [canonicalAddress(ipv6Address)] : []),
+  ]);
+}
+
+/** Those, and its fixed MAC addresses. */
+export function lanClaimsOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
+  return [...new Set([...lanAddressesOf(task), ...possibleLansOf(task).flatMap((net) => fixedOnLan(task.spec, net))])];
 }
 
 const mayBeOnLan = (task: Task | undefined): boolean =>
   task?.spec.container.networks?.some((network) => isOnLan(network) || network.external) === true;
-const heldOnLans = (task: Task | undefined): string[] => (task && holdsRoom(task) ? lanAddressesOf(task) : []);
+const heldOnLans = (task: Task | undefined): string[] => (task && holdsRoom(task) ? lanClaimsOf(task) : []);
+const pooledOf = (task: Task | undefined): PooledAddress[] =>
+  (task && holdsRoom(task) && task.grants?.network?.pooled) || [];
 const outsiderOn = (task: Task | undefined): string | undefined =>
   task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
 
@@ -150,6 +176,12 @@ export class NetworkState {
   readonly specsByFixedAddress = new Groups<Spec>();
   /** Until they have stopped. By the address alone, since networks of two names may be one LAN. */
   readonly tasksByLanAddress = new Groups<Task>();
+  /** The name of the task's network, by the subnet that Berth chose for that, and then by task. */
+  readonly tasksBySpareSubnet = new Groups<string>();
+  /** What the nodes' engines have, by network and then by node. */
+  readonly lanReports = new Groups<LanNetwork>();
+  /** The addresses in those that the manager did not give out. */
+  readonly containersByLanAddress = new Groups<LanAddress & { nodeId: string }>();
   /** The nodes come from a file, and so nothing is known of what else the cluster has. */
   isOffline = false;
 
@@ -187,12 +219,31 @@ export class NetworkState {
     for (const lan of lansOf(after?.spec)) this.lansByName.move(name, lan, undefined, lan.name);
   }
 
+  indexLans(nodeId: string, before: LanNetwork[] = [], after: LanNetwork[] = []): void {
+    const { lanReports, containersByLanAddress } = this;
+    for (const { name, addresses } of before) {
+      lanReports.move(nodeId, undefined, name, undefined);
+      for (const { address, container } of addresses)
+        containersByLanAddress.move(`${nodeId} ${container}`, undefined, canonicalAddress(address), undefined);
+    }
+    for (const lan of after) {
+      lanReports.move(nodeId, lan, undefined, lan.name);
+      for (const held of lan.addresses) {
+        const [key, address] = [`${nodeId} ${held.container}`, canonicalAddress(held.address)];
+        containersByLanAddress.move(key, { ...held, nodeId }, undefined, address);
+      }
+    }
+  }
+
   indexTask(before: Task | undefined, after: Task | undefined): void {
     const task = after ?? before;
     if (!task || (before?.nodeId === undefined && after?.nodeId === undefined)) return;
     this.outsidersByNode.move(task.id, after, outsiderOn(before), outsiderOn(after));
-    if (mayBeOnLan(before) || mayBeOnLan(after))
+    if (mayBeOnLan(before) || mayBeOnLan(after)) {
       refile(this.tasksByLanAddress, task.id, after, heldOnLans(before), heldOnLans(after));
+      for (const { subnet } of pooledOf(before)) this.tasksBySpareSubnet.move(task.id, undefined, subnet, undefined);
+      for (const { subnet, name } of pooledOf(after)) this.tasksBySpareSubnet.move(task.id, name, undefined, subnet);
+    }
     if (holdsAddress(before) && holdsAddress(after) && before.spec === after.spec && before.grants === after.grants)
       return;
     if (holdsAddress(before)) {

@@ -174,6 +174,7 @@ export class State {
   private indexNode(before: Node | undefined, after: Node | undefined): void {
     const id = (after ?? before)?.id ?? '';
     this.roster.setNode(id, after);
+    this.network.indexLans(id, before?.fingerprint.lans, after?.fingerprint.lans);
     this.touchSlotsOn(id);
     if (before) {
       this.nodesByName.delete(before.name);

@@ -13,11 +13,33 @@ export const Port = z.object({
   mode: z.enum(['ingress', 'host']),
 });
 
+export const LAN_DRIVERS = ['macvlan', 'ipvlan'];
+
 const Pool = z.object({
   subnet: z.string().optional(),
   ipRange: z.string().optional(),
   gateway: z.string().optional(),
   auxAddresses: Text.optional(),
+});
+
+/** An IP or MAC address that a container has, and that the manager did not give it. */
+const LanAddress = z.object({
+  address: z.string().max(64),
+  container: z.string().max(8192),
+  /** It is one of this node's tasks, and the engine chose the address. */
+  taskId: z.string().max(64).optional(),
+  /** It will ask for the address again when it starts. */
+  isStopped: z.boolean().optional(),
+});
+
+/** A macvlan or ipvlan network as one node's engine has it. */
+export const LanNetwork = z.object({
+  name: z.string().max(8192),
+  /** None if another IPAM driver, such as one for DHCP, chooses the addresses. */
+  pools: z.array(Pool),
+  /** The engine chose the IPv4 subnet, and so takes no fixed address in it. */
+  isAutomatic: z.boolean().optional(),
+  addresses: z.array(LanAddress),
 });
 
 export const NetworkAttachment = z.object({
@@ -65,6 +87,9 @@ export const NetworkView = z.object({
   services: z.array(z.string()),
 });
 
+export type IpamPool = z.infer<typeof Pool>;
+export type LanAddress = z.infer<typeof LanAddress>;
+export type LanNetwork = z.infer<typeof LanNetwork>;
 export type NetworkRequest = z.infer<typeof NetworkRequest>;
 export type NetworkView = z.infer<typeof NetworkView>;
 export type Port = z.infer<typeof Port>;

@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { NetworkFact } from '../cluster-network.ts';
 import { CsiFact } from './csi.ts';
 import { NodeLabels } from './names.ts';
+import { LanNetwork } from './network.ts';
 
 const Fact = z.string().max(8192);
 
@@ -50,6 +51,8 @@ export const Fingerprint = z.object({
   /** `bridge` and `cni/NAME`. */
   networks: Names.optional(),
   clusterNetwork: NetworkFact.optional(),
+  /** The engine's macvlan and ipvlan networks. Agents before 0.7.0 leave it out. */
+  lans: z.array(LanNetwork).optional(),
   plugins: z.object({ volume: Names.optional(), network: Names.optional(), log: Names.optional() }).optional(),
   hostVolumes: z.record(Fact, z.object({ path: Fact, readOnly: z.boolean().optional() })).optional(),
   csi: z.record(Fact, CsiFact).optional(),

@@ -63,7 +63,9 @@ test('on a terminal, a command gets one only if nothing is redirected, so files 
   const [dump, copy] = ['dump', 'copy'].map((name) => join(cluster.dir, name));
   const bytes = randomBytes(2 ** 20);
   writeFileSync(dump, bytes);
-  const berth = berthCommand(['exec']).map((word) => `'${word}'`).join(' ');
+  const berth = berthCommand(['exec'])
+    .map((word) => `'${word}'`)
+    .join(' ');
   const session = `set -e; ${berth} demo_box sh -c 'cat > /dump' < ${dump}; ${berth} demo_box cat /dump > ${copy}
     ${berth} demo_box test -t 1; ${berth} -T demo_box test ! -t 1; ${berth} -t demo_box test -t 1 > /dev/null`;
   expect(await spawn(['script', '-qec', session, '/dev/null']).exited).toBe(0);

@@ -1,7 +1,8 @@
 import type Docker from 'dockerode';
 import type { Clock } from '../../../shared/clock.ts';
-import type { EngineFacts } from '../engine.ts';
+import type { EngineFacts, Owner } from '../engine.ts';
 import { ApiError, chooseApiVersion, DockerApi, PING_TIMEOUT_MS } from './api.ts';
+import { lansOf } from './lans.ts';
 
 type List = string[] | null | undefined;
 
@@ -16,6 +17,7 @@ export interface EngineInfo {
   MemoryLimit?: boolean;
   IPv4Forwarding?: boolean;
   FirewallBackend?: { Driver?: string };
+  DefaultAddressPools?: { Base: string; Size: number }[] | null;
   Plugins?: { Volume: List; Network: List; Log: List };
   Runtimes?: Record<string, unknown> | null;
   RegistryConfig?: {
@@ -61,6 +63,7 @@ function withoutLogin(url: string): string {
 export async function describe(
   api: DockerApi,
   version: Docker.DockerVersion,
+  owner?: Owner,
 ): Promise<{ facts: EngineFacts; time: string }> {
   const info = await infoOf(api);
   const installed = await enabledPlugins(api);
@@ -85,6 +88,7 @@ export async function describe(
     runtimes: Object.keys(info.Runtimes ?? {}),
     insecureRegistries: [...insecure.map(([name]) => name), ...(registries?.InsecureRegistryCIDRs ?? [])],
     mirrors: (registries?.Mirrors ?? []).map(withoutLogin),
+    lans: await lansOf(api, info.DefaultAddressPools ?? [], owner),
   };
   return { facts, time: info.SystemTime };
 }

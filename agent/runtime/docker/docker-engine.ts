@@ -1,6 +1,7 @@
 import type { Readable } from 'node:stream';
 import type Modem from 'docker-modem';
 import type { Clock } from '../../../shared/clock.ts';
+import { LAN_DRIVERS } from '../../../shared/model/network.ts';
 import { jsonLines } from '../../../shared/streams.ts';
 import type { Engine, EngineWatcher, Owner } from '../engine.ts';
 import { DockerApi } from './api.ts';
@@ -11,14 +12,15 @@ import { DockerSession } from './session.ts';
 
 const EVENTS = ['create', 'start', 'die', 'destroy', 'health_status', 'pause', 'unpause', 'rename'];
 
-interface ContainerEvent {
+interface EngineEvent {
+  Type: string;
   Action: string;
   Actor: { ID: string; Attributes: Labels };
 }
 
 /** Those of all containers, since a task can share with one that isn't ours. */
 async function follow(events: Readable, owner: Owner, watcher: EngineWatcher): Promise<void> {
-  for await (const { Action, Actor } of jsonLines<ContainerEvent>(events)) {
+  for await (const { Action, Actor } of jsonLines<EngineEvent>(events)) {
     const name = isOwnedBy(Actor.Attributes, owner) && Actor.Attributes[NAME_LABEL];
     if (name && /^[a-zA-Z0-9][\w.-]+$/.test(name)) watcher.changed(name, Action === 'create');
     watcher.neighbourChanged(Actor.ID);
@@ -26,7 +28,8 @@ async function follow(events: Readable, owner: Owner, watcher: EngineWatcher): P
 }
 
 async function followSettings(events: Readable, watcher: EngineWatcher): Promise<void> {
-  for await (const _event of jsonLines(events)) watcher.reconfigured();
+  for await (const { Type, Actor } of jsonLines<EngineEvent>(events))
+    if (Type !== 'network' || LAN_DRIVERS.includes(Actor.Attributes.type ?? '')) watcher.reconfigured();
 }
 
 /** The engine that `DOCKER_HOST` names, unless `options` names another. */
@@ -35,7 +38,7 @@ export function dockerEngine(clock: Clock, options: Modem.ConstructorOptions = {
     async connect(owner, watcher, signal) {
       const api = new DockerApi(options, clock, signal);
       const version = await greet(api);
-      const { facts, time } = await describe(api, version);
+      const { facts, time } = await describe(api, version, owner);
       // The engine answers before it subscribes. `since` replays what falls in between.
       const subscribe = (filters: object): Promise<Readable> =>
         api.stream({
@@ -46,7 +49,7 @@ export function dockerEngine(clock: Clock, options: Modem.ConstructorOptions = {
       const lost = (): void => watcher.lost('it closed the connection');
       follow(await subscribe({ type: ['container'], event: EVENTS }), owner, watcher).then(lost, lost);
       // A stream of its own, because the filter on events would drop these.
-      followSettings(await subscribe({ type: ['plugin', 'daemon'] }), watcher).then(lost, lost);
+      followSettings(await subscribe({ type: ['plugin', 'daemon', 'network'] }), watcher).then(lost, lost);
       return new DockerSession(api, owner, { facts, version }, clock);
     },
   };

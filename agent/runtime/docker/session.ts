@@ -71,7 +71,7 @@ export class DockerSession implements EngineSession {
   }
 
   async describe(): Promise<EngineFacts> {
-    return (await describe(this.api, this.version)).facts;
+    return (await describe(this.api, this.version, this.owner)).facts;
   }
 
   async listContainers(): Promise<ContainerView[]> {

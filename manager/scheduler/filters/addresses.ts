@@ -1,8 +1,10 @@
 import { addressesPerNode, freeTaskAddress, planOf, tasksPerNode } from '../../network/addresses.ts';
 import { networkGrant, wantsAddress } from '../../network/attachments.ts';
+import { lanConflict } from '../../network/lan-conflicts.ts';
 import { hasJoined, obstacleOf } from '../../network/membership.ts';
 import { pickPooled } from '../../network/pools.ts';
 import { ADDRESSES, fixedAddressesOf } from '../../state/claims.ts';
+import { possibleLansOf } from '../../state/network.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
@@ -49,11 +51,23 @@ function fixedCheck({ claim, address, network }: ReturnType<typeof fixedAddresse
   };
 }
 
+function lanCheck(spec: Spec, state: State): Check {
+  return {
+    kind: 'rivalry',
+    test: (offer) => !lanConflict(state, spec, offer),
+    explain: (offer) => lanConflict(state, spec, offer) ?? { message: 'needs an address that another task holds' },
+  };
+}
+
 export const addresses: Filter = {
   name: 'addresses',
   summary: (nodes) => `no free network address on ${nodes}`,
   checks: (spec, state) =>
     spec.container.networks
-      ? [clusterCheck(spec, state), ...fixedAddressesOf(spec).map((fixed) => fixedCheck(fixed, state))]
+      ? [
+          clusterCheck(spec, state),
+          ...fixedAddressesOf(spec).map((fixed) => fixedCheck(fixed, state)),
+          ...(possibleLansOf({ spec }).length > 0 ? [lanCheck(spec, state)] : []),
+        ]
       : [],
 };

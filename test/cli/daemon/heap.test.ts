@@ -25,7 +25,9 @@ test('the space for new objects stays small under work, and no flag changes when
     write: false,
   });
   const code = built.outputFiles[0].text;
-  const printed = execFileSync(process.execPath, ['--no-warnings', '--input-type=module', '-e', code + TRIAL], { timeout: 30_000 });
+  const printed = execFileSync(process.execPath, ['--no-warnings', '--input-type=module', '-e', code + TRIAL], {
+    timeout: 30_000,
+  });
   const { small, isSame } = JSON.parse(printed.toString());
   expect(small).toBeLessThanOrEqual(4);
   expect(isSame).toBe(true);
