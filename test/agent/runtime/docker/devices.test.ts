@@ -18,6 +18,7 @@ const ANSWERS = {
     RegistryConfig: { Mirrors: ['https://me:secret@mirror.test/'] },
   },
   plugins: [plugin('nfs:latest', true, 'docker.volumedriver/1.0'), plugin('off:latest', false, 'docker.logdriver/1.0')],
+  networks: [],
   create: { Id: 'id' },
 };
 
