@@ -25,9 +25,18 @@ export async function encryptBackup(content: Buffer, secret: Buffer): Promise<Bu
   return Buffer.concat([header, cipher.update(content), cipher.final(), cipher.getAuthTag()]);
 }
 
+function formatOf(file: Buffer): string | undefined {
+  return /^berth-backup (\d+)\n/.exec(file.toString('latin1', 0, 32))?.[1];
+}
+
+/** By a file's first bytes. */
+export function isBackup(start: Buffer): boolean {
+  return formatOf(start) !== undefined;
+}
+
 /** Throws InputError, with `name` in it, for a file that isn't a whole backup under this secret. */
 export async function decryptBackup(file: Buffer, secret: () => Promise<Buffer>, name: string): Promise<Buffer> {
-  const format = /^berth-backup (\d+)\n/.exec(file.toString('latin1', 0, 32))?.[1];
+  const format = formatOf(file);
   if (format === undefined) throw new InputError(`${name} is not a Berth backup`);
   if (Number(format) !== FORMAT) throw new InputError(`${name} was written by a later release of Berth; upgrade`);
   if (file.length < HEADER_BYTES + TAG_BYTES) throw new InputError(`${name} was cut short`);

@@ -142,10 +142,10 @@ test('plan changes nothing, and why explains what a deploy leaves pending', asyn
   expect(await berth('why', 'demo_wbe')).toMatchObject({ code: 1, stderr: expect.stringContaining('demo_web') });
 });
 
-test('a backup replaces an earlier one, but neither its key, by any name, nor what is no plain file', async () => {
+test('a backup replaces an earlier one, another file only if forced, and neither its key, by any name, nor what is no plain file', async () => {
   const [key, link, pipe, file] = ['key', 'link', 'pipe', 'backup'].map((name) => join(dataDir, name));
   writeFileSync(key, 'a passphrase');
-  writeFileSync(file, 'earlier');
+  writeFileSync(file, 'notes');
   symlinkSync(key, link);
   execFileSync('mkfifo', [pipe]);
   for (const [place, cause] of [
@@ -158,6 +158,9 @@ test('a backup replaces an earlier one, but neither its key, by any name, nor wh
     });
   }
   expect([readFileSync(key, 'utf8'), statSync(pipe).isFIFO()]).toEqual(['a passphrase', true]);
+  expect((await berth('backup', '--key-file', link, file)).stderr).toContain('is not a Berth backup');
+  expect(readFileSync(file, 'utf8')).toBe('notes');
+  await json('backup', '--key-file', link, '--force', file);
   expect((await json('backup', '--key-file', link, file)).bytes).toBe(statSync(file).size);
 });
 
