@@ -2,7 +2,6 @@ import { randomUUID } from 'node:crypto';
 import { hostname, uptime } from 'node:os';
 import { systemClock } from '../shared/clock.ts';
 import type { Finding } from '../shared/doctor.ts';
-import { messageOf } from '../shared/errors.ts';
 import { agentFolder } from '../shared/host/layout.ts';
 import { lockFolder } from '../shared/host/lock.ts';
 import type { Log } from '../shared/log.ts';
@@ -12,9 +11,10 @@ import type { RunningAgent } from './agent.ts';
 import type { ConfigFile, ConfigOptions } from './config/config-file.ts';
 import type { Schedule } from './fingerprint/schedule.ts';
 import type { SurveyedNode } from './fingerprint/survey.ts';
+import type { RunningContainer } from './runtime/docker/running.ts';
 import { folderState } from './saved-state.ts';
 
-export type { RunningAgent, SurveyedNode };
+export type { RunningAgent, RunningContainer, SurveyedNode };
 
 export interface HostOptions extends ConfigOptions {
   /** A cron pattern. */
@@ -55,13 +55,19 @@ export async function checkEnrolment(
   await checkJoin(options, parts);
 }
 
-/** Undefined if the engine answers. */
-export async function engineTrouble(): Promise<string | undefined> {
-  const [{ DockerApi }, { greet }] = await Promise.all([
+/** What `clearHost` would stop. Rejects if the engine doesn't answer. */
+export async function listRunning(dataDir: string): Promise<RunningContainer[]> {
+  const [{ DockerApi }, { greet }, { runningContainers }, { readSaved }] = await Promise.all([
     import('./runtime/docker/api.ts'),
     import('./runtime/docker/describe.ts'),
+    import('./runtime/docker/running.ts'),
+    import('./identity/identity.ts'),
   ]);
-  return greet(new DockerApi({}, systemClock, new AbortController().signal)).then(() => undefined, messageOf);
+  const { identity } = await readSaved(folderState(agentFolder(dataDir)));
+  if (!identity) return [];
+  const api = new DockerApi({}, systemClock, new AbortController().signal);
+  await greet(api);
+  return runningContainers(api, { clusterId: identity.clusterId, nodeName: identity.name });
 }
 
 /** Takes back what the node put on this host, as after its removal from the cluster, with no manager. Its agent is stopped. */

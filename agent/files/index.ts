@@ -1,10 +1,10 @@
 import { existsSync } from 'node:fs';
-import { mkdir } from 'node:fs/promises';
+import { mkdir, readdir } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { InputError, messageOf } from '../../shared/errors.ts';
 import { SEES_FOLDER, type Whereabouts } from '../../shared/files-api.ts';
-import { hasCode } from '../../shared/host/files.ts';
+import { hasCode, removeIfEmpty } from '../../shared/host/files.ts';
 import { inodeOf, thisSystem } from '../../shared/host/whereabouts.ts';
 import { type FileMount, isSensitive, Tree } from '../../shared/model/files.ts';
 import type { Mount } from '../../shared/model/mount.ts';
@@ -37,6 +37,12 @@ async function seesFolder({ system, directory, inode }: Whereabouts): Promise<bo
   );
 }
 
+/** A task's copies are numbered. Anything else is a user's, and must not be removed as a stopped task's. */
+async function holdsCopies(folder: string): Promise<boolean> {
+  const names = await readdir(folder).catch(() => undefined);
+  return names?.every((name) => /^\d+(\.new)?$/.test(name)) ?? false;
+}
+
 /** Each task has copies of its own, so that none outlasts it and each has the owner that it asked for. */
 class TaskCopies implements Facility {
   readonly handlers = [handle(SEES_FOLDER, seesFolder)];
@@ -52,7 +58,8 @@ class TaskCopies implements Facility {
   }
 
   async load(): Promise<this> {
-    for (const shelf of [this.onDisk, ...this.inMemory]) for (const id of await tasksOn(shelf)) this.hold(id, shelf);
+    for (const shelf of [this.onDisk, ...this.inMemory])
+      for (const id of await tasksOn(shelf)) if (await holdsCopies(join(shelf, id))) this.hold(id, shelf);
     return this;
   }
 
@@ -85,7 +92,8 @@ class TaskCopies implements Facility {
   }
 
   async leave(): Promise<void> {
-    for (const shelf of [this.onDisk, ...this.inMemory]) if (await isPrivate(shelf)) await removeTree(shelf);
+    for (const taskId of [...this.held()]) await this.release(taskId);
+    for (const shelf of [this.onDisk, ...this.inMemory]) if (await isPrivate(shelf)) await removeIfEmpty(shelf);
   }
 
   private hold(taskId: string, shelf: string): void {

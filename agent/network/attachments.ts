@@ -1,6 +1,8 @@
-import { chmod, mkdir, readdir, rm, writeFile } from 'node:fs/promises';
+import { chmod, mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { join, resolve } from 'node:path';
+import { removeIfEmpty } from '../../shared/host/files.ts';
+import { Id } from '../../shared/model/names.ts';
 import type { Settings } from '../../shared/model/settings.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { ifThere } from '../fingerprint/files.ts';
@@ -48,7 +50,11 @@ export class Attachments {
   }
 
   async load(): Promise<void> {
-    for (const id of (await ifThere(readdir(this.folder))) ?? []) this.taskIds.add(id);
+    for (const id of (await ifThere(readdir(this.folder))) ?? []) {
+      // A file that a user put here would be removed as a stopped task's.
+      const text = await readFile(join(this.folder, id), 'utf8').catch(() => undefined);
+      if (Id.safeParse(id).success && (text === '' || text?.startsWith('nameserver '))) this.taskIds.add(id);
+    }
   }
 
   async attach(task: Assignment, gateway: string, canBindFiles: boolean): Promise<Assignment> {
@@ -67,7 +73,7 @@ export class Attachments {
   }
 
   async clear(): Promise<void> {
-    await rm(this.folder, { force: true, recursive: true });
-    this.taskIds.clear();
+    for (const id of [...this.taskIds]) await this.release(id);
+    await removeIfEmpty(this.folder);
   }
 }

@@ -1,67 +1,121 @@
 import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import type { Command } from 'commander';
-import { InputError } from '../../shared/errors.ts';
+import { plural } from '../../shared/quantity.ts';
+import { someNames } from '../../shared/some-names.ts';
+import { confirmRisk } from '../confirm.ts';
 import type { Context } from '../context.ts';
+import { shellWord } from '../daemon/hints.ts';
 import { examples, timeoutOption } from '../flags.ts';
-import type { Installation, RemovalOptions } from '../install/removal.ts';
+import { filesIn, hasManager } from '../install/remains.ts';
+import type { Removal, RemovalOptions } from '../install/removal.ts';
+import { installLine } from '../install/room.ts';
 import { unitFile } from '../install/unit.ts';
 
 interface UninstallFlags extends RemovalOptions {
   yes?: boolean;
 }
 
-const HOLDS = {
-  manager: "the manager's data: the cluster's keys and, unless it is on etcd, all its stacks and secrets",
-  agent: "the agent's data",
-};
+function section(heading: string, lines: string[]): string[] {
+  return lines.length > 0 ? [heading, ...lines.map((line) => `  - ${line}`)] : [];
+}
 
-function whatGoes({ units, node, folders }: Installation): string[] {
+function whatStops({ stopping = [] }: Removal): string[] {
+  return stopping.map(
+    ({ service, name, data }) =>
+      `${service}: the container ${name}${data.length > 0 ? `, with its data in ${data.join(', ')}` : ''}`,
+  );
+}
+
+function whatGoes({ units, node, folders, stopping }: Removal): string[] {
   return [
     ...units.map(({ role }) => `the unit ${unitFile(role)}`),
-    ...(node
+    ...(stopping
       ? [`the node ${node}: its containers, networks, devices, rules and secrets, and the images that it fetched`]
       : []),
-    ...folders.map(({ holder, path }) => `${path}, ${HOLDS[holder]}`),
+    ...folders.map(({ holder, path }) => `the ${holder}'s own files in ${path}`),
   ];
 }
 
-function afterwards({ dataDir, node, folders }: Installation): string[] {
-  const hadManager = folders.some(({ holder }) => holder === 'manager');
+function whatIsSetAside(removal: Removal): string[] {
+  const what = "the cluster's keys and, unless it is on etcd, all its stacks and secrets";
+  return hasManager(removal) ? [`${what}, in ${removal.aside}`] : [];
+}
+
+function risksOf(removal: Removal): string[] {
+  const { dataDir, node, stopping = [] } = removal;
+  const services = someNames(new Set(stopping.map(({ service }) => service)));
+  const lost = 'and what they hold outside volumes and bound folders is lost';
   return [
-    ...(existsSync(dataDir) ? [`${dataDir} stays, with whatever else is in it.`] : []),
-    ...(node && !hadManager ? [`Its cluster lists ${node} as down until you run "berth node rm ${node}" there.`] : []),
+    ...(stopping.length > 0
+      ? [`${node} stops and removes ${plural(stopping.length, 'container')}, of ${services}, ${lost}`]
+      : []),
+    `${hasManager(removal) ? 'the manager' : 'the agent'} in ${dataDir} is uninstalled`,
   ];
 }
 
-async function confirm(): Promise<void> {
-  if (!process.stdin.isTTY) throw new InputError('nothing was removed: with no terminal to ask on, give --yes');
-  const { createInterface } = await import('node:readline');
-  process.stderr.write('This cannot be undone. Type "yes" to go on: ');
-  for await (const line of createInterface({ input: process.stdin })) {
-    if (line.trim().toLowerCase() === 'yes') return;
-    break;
-  }
-  throw new Error('nothing was removed');
+/** `cp -n` replaces nothing, so a cluster that has been made there since is safe from these. */
+function waysBack({ aside, folders, units, dataDir }: Removal): string[] {
+  const sudo = process.getuid?.() === 0 ? 'sudo ' : '';
+  const kept = folders.filter(({ holder }) => existsSync(join(aside, holder)));
+  const byHand = `${sudo}berth ${kept.length > 1 ? 'up' : 'manager'} --data-dir ${shellWord(dataDir)}`;
+  return [
+    ...kept.map(({ holder, path }) => `${sudo}cp -an ${shellWord(`${join(aside, holder)}/.`)} ${shellWord(path)}`),
+    ...(units.length > 0 ? units.map((unit) => installLine(unit.role, [unit])) : [byHand]),
+  ];
 }
 
-async function uninstall({ dataDir, output }: Context, flags: UninstallFlags, hasDataDir: boolean): Promise<void> {
-  const { findInstallations, removeAll } = await import('../install/removal.ts');
-  const found = await findInstallations(dataDir, hasDataDir);
+async function afterwards(removal: Removal): Promise<string[]> {
+  const { node, folders, aside } = removal;
+  const lines: string[] = [];
+  for (const folder of folders) {
+    const [records, others] = [await filesIn(folder, 'stay'), await filesIn(folder)];
+    if (records.length > 0)
+      lines.push(`${folder.path} keeps ${records.join(' and ')}, the record of whose the node's volumes are.`);
+    if (others.length > 0) lines.push(`${folder.path} keeps what Berth did not make: ${someNames(others)}.`);
+  }
+  if (existsSync(aside)) {
+    lines.push(`The cluster is set aside in ${aside}; delete that if you are done with it. To bring it back:`);
+    lines.push(...waysBack(removal).map((line) => `  ${line}`));
+  }
+  if (node && !hasManager(removal))
+    lines.push(`Its cluster lists ${node} as down until you run "berth node rm ${node}" there.`);
+  return lines;
+}
+
+async function uninstall(context: Context, flags: UninstallFlags, hasDataDir: boolean): Promise<void> {
+  const { dataDir, output } = context;
+  const { findInstallations, planRemoval, removeAll } = await import('../install/removal.ts');
+  const found: Removal[] = [];
+  for (const each of await findInstallations(dataDir, hasDataDir)) found.push(await planRemoval(each, flags, output));
   const removed = {
     units: found.flatMap(({ units }) => units.map(({ role }) => unitFile(role))),
     nodes: found.flatMap(({ node }) => node ?? []),
     folders: found.flatMap(({ folders }) => folders.map(({ path }) => path)),
+    stopped: found.flatMap(({ stopping = [] }) => stopping),
   };
-  if (found.length === 0)
-    return output.result(removed, () => [`Nothing to remove: Berth has no unit for ${dataDir}, and no data there.`]);
+  if (found.length === 0) {
+    const nothing = `Nothing to remove: Berth has no unit for ${dataDir}, and no data there.`;
+    return output.result({ ...removed, setAside: [] }, () => [nothing]);
+  }
   // On stderr, so that it stands beside the question under --json too.
-  const lines = found.flatMap(whatGoes).map((line) => `  - ${line}`);
-  output.complain(['This removes:', ...lines, 'Volumes and bound folders stay.'].join('\n'));
-  if (!flags.yes) await confirm();
+  output.complain(
+    [
+      ...section('This stops:', found.flatMap(whatStops)),
+      ...section('This removes:', found.flatMap(whatGoes)),
+      ...section('This sets aside:', found.flatMap(whatIsSetAside)),
+      'Volumes, bound folders and files of your own stay.',
+    ].join('\n'),
+  );
+  if (!flags.yes && !flags.force) await confirmRisk(context, found.flatMap(risksOf));
   await removeAll(found, flags, output);
-  output.result(removed, () => [
+  const setAside = found
+    .filter(({ aside }) => existsSync(aside))
+    .map((each) => ({ path: each.aside, commands: waysBack(each) }));
+  const notes = (await Promise.all(found.map(afterwards))).flat();
+  output.result({ ...removed, setAside }, () => [
     'Removed.',
-    ...found.flatMap(afterwards),
+    ...notes,
     'To remove the program too: npm uninstall --global berth-orchestrator',
   ]);
 }
@@ -69,9 +123,11 @@ async function uninstall({ dataDir, output }: Context, flags: UninstallFlags, ha
 export function addUninstall(program: Command, context: Context): void {
   program
     .command('uninstall')
-    .description("take back all that Berth put on this machine, a manager's store included; volumes stay")
+    .description(
+      "stop this node's services and take Berth off this machine; volumes stay, and a manager's state is set aside",
+    )
     .option('-y, --yes', "don't ask")
-    .option('--force', "go on even if Docker can't be reached, and leave the node's containers, devices and rules")
+    .option('--force', "don't ask, and go on even if Docker can't be reached, leaving the node's containers")
     .addOption(timeoutOption())
     .addHelpText('after', examples('sudo berth uninstall', 'sudo berth uninstall --yes --data-dir /srv/berth'))
     .action((flags: UninstallFlags) => uninstall(context, flags, program.opts().dataDir !== undefined));

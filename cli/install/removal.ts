@@ -1,10 +1,20 @@
 import { existsSync } from 'node:fs';
-import { clearHost, engineTrouble, joinedName } from '../../agent/index.ts';
+import { join } from 'node:path';
+import { clearHost, joinedName, listRunning, type RunningContainer } from '../../agent/index.ts';
 import { messageOf, Refusal } from '../../shared/errors.ts';
+import { removeIfEmpty } from '../../shared/host/files.ts';
 import { lockFolder, type Unlock } from '../../shared/host/lock.ts';
 import type { Log } from '../../shared/log.ts';
 import type { Output } from '../output/output.ts';
-import { checkNothingMounted, clearRun, type Folder, foldersIn, removeFolder, removeIfEmpty } from './remains.ts';
+import {
+  checkNothingMounted,
+  clearFolder,
+  clearRun,
+  type Folder,
+  foldersIn,
+  hasManager,
+  keepNodeFiles,
+} from './remains.ts';
 import { findUnits, hasSystemd, removeUnit, systemctl } from './systemd.ts';
 import { type Role, type Settings, unitName } from './unit.ts';
 
@@ -14,6 +24,14 @@ export interface Installation {
   units: { role: Role; settings: Settings }[];
   folders: Folder[];
   node: string | undefined;
+}
+
+/** An installation that can be removed now. */
+export interface Removal extends Installation {
+  /** Undefined: it has no node, or Docker can't be reached and so the node's containers stay. */
+  stopping: RunningContainer[] | undefined;
+  /** Where a manager's state goes. */
+  aside: string;
 }
 
 export interface RemovalOptions {
@@ -64,17 +82,24 @@ async function claim({ path, holder }: Folder): Promise<Unlock> {
   });
 }
 
-/** Throws if it can't be removed now, and changes nothing. Gives whether its node can be cleared. */
-async function check(installation: Installation, { force }: RemovalOptions, output: Output): Promise<boolean> {
-  const { units, folders, node } = installation;
+/** Throws if it can't be removed now, and changes nothing. */
+export async function planRemoval(
+  installation: Installation,
+  { force }: RemovalOptions,
+  output: Output,
+): Promise<Removal> {
+  const { units, folders, node, dataDir } = installation;
   for (const folder of folders)
     if (!units.some(({ role }) => role === 'up' || role === folder.holder)) await (await claim(folder))();
-  if (node === undefined) return false;
-  const trouble = await asItsAgent(installation, engineTrouble);
-  if (trouble === undefined) return true;
-  if (!force) throw new Error(`Docker can't be reached: ${trouble}\nStart it, or give --force to go on without it.`);
-  output.warn([`Docker can't be reached, so the containers, images, devices and rules of ${node} stay`]);
-  return false;
+  const aside = join(dataDir, `uninstalled-${new Date().toISOString().replace(/[-:]|\.\d+/g, '')}`);
+  if (node === undefined) return { ...installation, aside, stopping: undefined };
+  const stopping = await asItsAgent(installation, () => listRunning(dataDir)).catch((error: unknown) => {
+    if (!force)
+      throw new Error(`Docker can't be reached: ${messageOf(error)}\nStart it, or give --force to go on without it.`);
+    output.warn([`Docker can't be reached, so the containers, images, devices and rules of ${node} stay`]);
+    return undefined;
+  });
+  return { ...installation, aside, stopping };
 }
 
 async function clearNode(installation: Installation, timeoutMs: number, output: Output): Promise<void> {
@@ -86,28 +111,24 @@ async function clearNode(installation: Installation, timeoutMs: number, output: 
 }
 
 /** The units and the data go last, so that a run which fails half-way can be repeated. */
-async function remove(installation: Installation, clear: (() => Promise<void>) | undefined): Promise<void> {
-  const { units, folders, dataDir } = installation;
+async function remove(removal: Removal, timeoutMs: number, output: Output): Promise<void> {
+  const { units, folders, dataDir, aside } = removal;
   if (hasSystemd()) for (const { role } of units) await systemctl('stop', unitName(role));
-  await clear?.();
+  if (hasManager(removal)) await keepNodeFiles(dataDir);
+  if (removal.stopping) await clearNode(removal, timeoutMs, output);
   for (const folder of folders) await checkNothingMounted(folder);
   for (const folder of folders) {
     const unlock = await claim(folder);
-    await removeFolder(folder).finally(unlock);
+    await clearFolder(folder, aside).finally(unlock);
   }
   for (const { role } of units) await removeUnit(role);
   await removeIfEmpty(dataDir);
 }
 
-export async function removeAll(installations: Installation[], options: RemovalOptions, output: Output): Promise<void> {
-  const sockets = installations.flatMap(({ units }) =>
-    units.flatMap(({ settings }) => pathsIn(settings, '--swarm-api')),
-  );
-  const clearable = new Set<Installation>();
-  for (const each of installations) if (await check(each, options, output)) clearable.add(each);
+export async function removeAll(removals: Removal[], options: RemovalOptions, output: Output): Promise<void> {
+  const sockets = removals.flatMap(({ units }) => units.flatMap(({ settings }) => pathsIn(settings, '--swarm-api')));
   try {
-    for (const each of installations)
-      await remove(each, clearable.has(each) ? () => clearNode(each, options.timeout, output) : undefined);
+    for (const each of removals) await remove(each, options.timeout, output);
     if (process.getuid?.() === 0) await clearRun(sockets);
   } catch (error) {
     throw new Error(`${messageOf(error)}\nBerth is only partly removed. Run "berth uninstall" again to go on.`);

@@ -8,16 +8,16 @@ import { type Role, unitFile, unitName } from './unit.ts';
 const ADVERTISE = '--advertise=';
 
 /** A manager advertises addresses and an agent one host, which in `up` is that of the manager's first address. */
-function inherited(role: Role, from: Unit): string[] {
+function inherited(role: Role, from: Pick<Unit, 'role' | 'settings'>): string[] {
   const flags = flagsFor(role, from.settings?.flags ?? []);
-  if (role !== 'agent' && from.role !== 'agent') return flags;
+  if ((role === 'agent') === (from.role === 'agent')) return flags;
   const others = flags.filter((word) => !word.startsWith(ADVERTISE));
   const first = flags.find((word) => word.startsWith(ADVERTISE))?.slice(ADVERTISE.length);
   return role === 'agent' && first ? [...others, `${ADVERTISE}${parseAddress(first).host}`] : others;
 }
 
 /** Without the earlier flags and data directory, the new unit would start on an empty store. */
-function installLine(role: Role, rivals: Unit[]): string {
+export function installLine(role: Role, rivals: Pick<Unit, 'role' | 'settings'>[]): string {
   const env = Object.entries(Object.assign({}, ...rivals.map(({ settings }) => settings?.env)));
   const dataDir = rivals[0]?.settings?.dataDir ?? ROOT_DATA_DIR;
   const flags = new Set(rivals.flatMap((unit) => inherited(role, unit)));

@@ -1,13 +1,12 @@
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { messageOf } from '../../shared/errors.ts';
-import { writePrivateFile } from '../../shared/host/files.ts';
+import { removeIfEmpty, writePrivateFile } from '../../shared/host/files.ts';
 import { agentFolder, managerFolder } from '../../shared/host/layout.ts';
 import { formatDuration } from '../../shared/quantity.ts';
 import { decodeToken, encodeToken } from '../../shared/token.ts';
 import { sleep } from '../time.ts';
 import { type Ready, readReady } from './ready.ts';
-import { removeIfEmpty } from './remains.ts';
 import { type Invocation, invocationOf, lastWords, removeUnit, systemctl, writeUnit } from './systemd.ts';
 import { joinFile, type Role, readyFile, unitName } from './unit.ts';
 

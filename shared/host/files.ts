@@ -1,4 +1,4 @@
-import { open, readFile, rename, rm } from 'node:fs/promises';
+import { open, readFile, rename, rm, rmdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {
@@ -39,4 +39,10 @@ export async function readFileIfThere(path: string): Promise<string | undefined>
     if (hasCode(error, 'ENOENT')) return undefined;
     throw error;
   }
+}
+
+export async function removeIfEmpty(path: string): Promise<void> {
+  await rmdir(path).catch((error: unknown) => {
+    if (!hasCode(error, 'ENOENT', 'ENOTEMPTY', 'ENOTDIR', 'EBUSY')) throw error;
+  });
 }

@@ -243,25 +243,30 @@ describe('berth install, from a git URL', () => {
     });
     expect(await second.try('berth uninstall')).toMatchObject({
       code: 2,
-      stderr: expect.stringContaining('give --yes'),
+      stderr: expect.stringContaining('Add --force'),
     });
     expect(await second.sh('cat /etc/systemd/system/berth*; systemctl show -p InvocationID berth-agent')).toBe(before);
   });
 
-  test('uninstalling leaves each host as it was, but for the volume', async () => {
+  test('uninstalling leaves each host as it was, but for the volume and the cluster that is set aside', async () => {
     const ask = (answer) =>
       first.try("script --quiet --return --command 'berth uninstall' /dev/null", { input: `${answer}\n` });
-    expect(await ask('y')).toMatchObject({
-      code: 1,
-      stdout: expect.stringMatching(/all its stacks and secrets.*nothing was removed/s),
+    expect(await ask('no')).toMatchObject({
+      code: 2,
+      stdout: expect.stringMatching(/all its stacks and secrets.*nothing was changed/s),
     });
     expect((await second.traces()).join('\n')).toMatch(/berth-secrets\..*image berth\.invalid\/shipped/s);
 
     const results = await Promise.all([ask('yes'), second.try('berth uninstall --yes')]);
     expect(results).toMatchObject([{ code: 0 }, { code: 0 }]);
     expect(results.flatMap(({ stdout, stderr }) => (stdout + stderr).match(/warning.*/g) ?? [])).toEqual([]);
-    expect(await first.traces()).toEqual(traces.get(first));
+    expect((await first.traces()).filter((line) => !line.includes('/uninstalled-'))).toEqual(traces.get(first));
     expect(await second.traces()).toEqual([...traces.get(second), 'volume shop_data'].sort());
     expect(await second.sh('cat "$(docker volume inspect -f {{.Mountpoint}} shop_data)/row"')).toBe('kept');
+
+    const [, printed] = /To bring it back:(.*)To remove the program/s.exec(results[0].stdout.replaceAll('\r', ''));
+    const waysBack = printed.replaceAll('\n  sudo ', '\nenv ');
+    await first.sh(waysBack);
+    expect(await first.sh('berth ls')).toContain('shop_lan');
   });
 });

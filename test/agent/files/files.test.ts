@@ -38,6 +38,16 @@ test('after a restart nothing is fetched again, and after a reboot only what was
   expect([[...restarted.held()], readdirSync(join(host.folder, 'files'))]).toEqual([[], []]);
 });
 
+test("what a user put among the tasks' copies is no task's, and stays when the node leaves", async () => {
+  const host = parts();
+  await (await openFiles(host, [])).prepare(task({ kind: 'config', name: 'site', target: '/site' }), signal);
+  mkdirSync(join(host.folder, 'files', 'notes', 'drafts'), { recursive: true });
+  const restarted = await openFiles(host, []);
+  expect([...restarted.held()]).toEqual(['t1']);
+  await restarted.leave();
+  expect(readdirSync(join(host.folder, 'files'))).toEqual(['notes']);
+});
+
 test("a folder's files get the asked mode, and the folder one that lets them be reached", async () => {
   const tree = [
     { type: 'folder', path: '' },

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { lockFolder } from '../../../shared/host/lock.ts';
@@ -18,7 +18,12 @@ function dataDirWith(files) {
     mkdirSync(dirname(join(dataDir, file)), { recursive: true });
     writeFileSync(join(dataDir, file), text);
   }
-  return { dataDir, listing: () => readdirSync(dataDir, { recursive: true }).sort() };
+  const listing = () =>
+    readdirSync(dataDir, { recursive: true })
+      .filter((path) => statSync(join(dataDir, path)).isFile())
+      .map((path) => path.replace(/^uninstalled-\w+/, 'ASIDE'))
+      .sort();
+  return { dataDir, listing };
 }
 
 test("folders that only have the names of Berth's are left alone", async () => {
@@ -27,7 +32,7 @@ test("folders that only have the names of Berth's are left alone", async () => {
     code: 0,
     stdout: expect.stringContaining('Nothing to remove'),
   });
-  expect(listing()).toEqual(['agent', 'agent/images.json', 'agent/thesis.txt', 'manager', 'manager/ca.crt']);
+  expect(listing()).toEqual(['agent/images.json', 'agent/thesis.txt', 'manager/ca.crt']);
 });
 
 test("a manager's data goes only once it has stopped, and what lies beside it stays", async () => {
@@ -40,12 +45,26 @@ test("a manager's data goes only once it has stopped, and what lies beside it st
   await unlock();
   expect(listing()).toContain('manager/state.mdb');
   const { stdout } = await berth('uninstall', '--yes', '--json');
-  expect(JSON.parse(stdout)).toEqual({ units: [], nodes: [], folders: [join(dataDir, 'manager')] });
-  expect(listing()).toEqual(['backups', 'backups/one']);
+  expect(JSON.parse(stdout)).toMatchObject({ units: [], nodes: [], folders: [join(dataDir, 'manager')] });
+  expect(listing()).toEqual(['ASIDE/manager/state.mdb', 'backups/one']);
+});
+
+test("only Berth's own files go, and the record of anonymous volumes stays", async () => {
+  const image = `manager/images/${'a'.repeat(64)}.tar`;
+  const users = ['agent/files/notes/1', 'agent/resolvers/mine.conf', 'manager/backups/one', 'manager/images/cat.png'];
+  const staying = [...users, 'agent/anonymous-volumes.json', 'manager/state.mdb.bak'].sort();
+  const going = ['agent/network.jsonl', 'agent/tasks.json.new', 'agent/files/0a1b2c3d4e5f/0', 'manager/local.token'];
+  const files = [...staying, ...going, 'manager/state.mdb', image];
+  const { listing } = dataDirWith(Object.fromEntries(files.map((file) => [file, ''])));
+  expect(await berth('uninstall')).toMatchObject({ code: 2, stderr: expect.stringContaining('Add --force') });
+  expect(listing()).toEqual(files.sort());
+  expect((await berth('uninstall', '--force')).stdout).toMatch(/keeps what Berth did not make: .*cat\.png/);
+  expect(listing()).toEqual([`ASIDE/${image}`, 'ASIDE/manager/state.mdb', ...staying]);
+  expect((await berth('uninstall')).stdout).toContain('Nothing to remove');
 });
 
 test('without an engine a node stays whole, unless that is forced', async () => {
-  const { dataDir, listing } = dataDirWith({ 'agent/identity.json': IDENTITY, 'manager/state.mdb': '' });
+  const { listing } = dataDirWith({ 'agent/identity.json': IDENTITY, 'manager/state.mdb': '' });
   const before = listing();
   expect(await berth('uninstall', '--yes')).toMatchObject({ code: 1, stderr: expect.stringContaining('give --force') });
   expect(listing()).toEqual(before);
@@ -53,5 +72,5 @@ test('without an engine a node stays whole, unless that is forced', async () => 
     code: 0,
     stderr: expect.stringContaining('rules of pi stay'),
   });
-  expect(existsSync(dataDir)).toBe(false);
+  expect(listing()).toEqual(['ASIDE/agent/identity.json', 'ASIDE/manager/state.mdb']);
 });
