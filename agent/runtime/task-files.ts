@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { Assignment } from '../../shared/model/task.ts';
+import { withoutOutput } from '../../shared/reasons.ts';
 import { type Content, type FileParts, KeptFile } from './kept-file.ts';
 import { decodeMemory, encodeMemory, type TaskMemory } from './memory.ts';
 import type { DesiredSet, OnDisk } from './scene.ts';
@@ -17,17 +18,33 @@ function assignmentsContent(tasks: Assignment[]): Content {
   return { text: JSON.stringify({ tasks }), taskIds: tasks.map(({ id }) => id) };
 }
 
+/** A disk that is read-only must not keep the agent from starting. */
+function discard(state: FileParts['state'], name: string): Promise<void> {
+  return state.remove(name).catch(() => undefined);
+}
+
+/** An earlier agent may have saved a reason that quotes a command, and it would be logged again. */
+function withoutOutputs(memory: Map<string, TaskMemory>): Map<string, TaskMemory> {
+  const cleaned = new Map(memory);
+  for (const [id, { outcome, ...rest }] of memory)
+    if (outcome?.reason) cleaned.set(id, { ...rest, outcome: { ...outcome, reason: withoutOutput(outcome.reason) } });
+  return cleaned;
+}
+
 async function load<Value>(
   { state, log }: FileParts,
   name: string,
   decode: (text: string) => Value,
   loss: string,
 ): Promise<Value | undefined> {
+  // A write that was cut short leaves this, with the values of tasks that may be long gone.
+  await discard(state, `${name}.new`);
   const text = await state.read(name);
   try {
     return text === undefined ? undefined : decode(text);
   } catch {
     log.warn({ file: state.pathOf(name) }, `the file is damaged, so ${loss}`);
+    await discard(state, name);
     return undefined;
   }
 }
@@ -41,7 +58,7 @@ export class TaskFiles {
   private readonly assignmentsFile: KeptFile;
 
   private constructor(parts: FileParts, memory: Map<string, TaskMemory>, restorable: Assignment[]) {
-    this.loadedMemory = memory;
+    this.loadedMemory = withoutOutputs(memory);
     this.restorable = restorable;
     this.memoryFile = new KeptFile(parts, { name: TASKS_FILE }, memoryContent(memory));
     const rules = { name: ASSIGNMENTS_FILE, whenRemoved: assignmentsContent([]) };
