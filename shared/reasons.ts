@@ -8,6 +8,7 @@ import type { ContainerSpec } from './model/spec.ts';
 export type Given = Partial<ContainerSpec>;
 
 const HIDDEN = '***';
+const UNKNOWN: Given = {};
 const SECRET_KEY = /pass|secret|token|key|cred|auth/i;
 /** What a shell, or an error that quotes a word, puts between words. */
 const BETWEEN_WORDS = /[\s\p{Cc}"'`;|&<>()[\]{}\\,]+/u;
@@ -16,7 +17,7 @@ const LETTERS_AND_DIGITS = new RegExp(`[\\p{L}\\p{N}]{${MIN_SECRET_LENGTH},}`, '
 const ORDINARY_WORD = /^(?:[A-Za-z][a-z]{0,10}[.:]?|[\d.]{1,7})$/;
 
 /** A reason that quotes a program's name, which is the second group. A very long one has lost its end. */
-const QUOTES_PROGRAM = /(executable "|(?<=^|: )")(.*?(?=" not found in the image|" is not executable)|.{580,})/s;
+const QUOTES_PROGRAM = /(executable "|(?<=^|: |\()")(.*?(?="? not found in the image|"? is not executable)|.{580,})/s;
 /** A reason that quotes an engine, a health check or a hook, which is the second group. */
 const QUOTES_OUTPUT =
   /((?:health check|hook failed) \(exit code -?\d+: |can't (?:create|start) the container: |hook could not be run: )(.*?)(?=\)?(?:; restarting|; gave up after \d+ restarts?)?$)/s;
@@ -68,7 +69,7 @@ function shownOf({ image, mounts = [], files = [], ports, devices, networks = []
 /** For text that no spec describes, such as a mount's error: `password=x`, and the password in a URL. */
 export function hidePasswords(text: string): string {
   return text
-    .replace(/((?:pass(?:word|wd)?2?|secret|token)=)[^\s,]*[^\s,:]/gi, `$1${HIDDEN}`)
+    .replace(/((?:pass(?:word|wd)?2?|secret|token)=)[^\s,]*[^\s,:"]/gi, `$1${HIDDEN}`)
     .replace(/(\/\/[^\s/:@]*:)[^\s/@]+@/g, `$1${HIDDEN}@`);
 }
 
@@ -141,12 +142,12 @@ export function cleanReason(reason: string, given: Given, service = ''): string 
     opening.includes('exit code') && given.files?.some((file) => file.kind === 'secret' || file.template);
   const cleaned = mayHoldSecret ? HIDDEN : output ? secrets.inOutput(quoted) : secrets.inProgram(quoted);
   const [before, after] = [reason.slice(0, quote.index), reason.slice(quote.index + whole.length)];
-  return `${secrets.inSentence(before, service)}${opening}${cleaned}${secrets.inSentence(after, service)}`;
+  return `${cleanReason(before, given, service)}${opening}${cleaned}${cleanReason(after, given, service)}`;
 }
 
 /** Cleans a reason whose container is no longer known, so that nothing that it quotes can be told to be harmless. */
 export function withoutOutput(reason: string): string {
-  return cleanReason(reason.replace(QUOTES_OUTPUT, `$1${HIDDEN}`), {});
+  return cleanReason(reason.replace(QUOTES_OUTPUT, `$1${HIDDEN}`), UNKNOWN);
 }
 
 /**

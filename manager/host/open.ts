@@ -7,11 +7,12 @@ import { newSecret } from '../../shared/token.ts';
 import { Loop } from '../loop.ts';
 import { Random } from '../random.ts';
 import type { State } from '../state/state.ts';
-import { loadState } from '../store/codec.ts';
-import { Damaged, type Store } from '../store/store.ts';
+import { CLUSTER_KEY, entriesOf, loadState, readCluster, readFormat, readState } from '../store/codec.ts';
+import { isSealed, sealEntry, sealedStore } from '../store/sealed.ts';
+import { type BareStore, Damaged, type Store } from '../store/store.ts';
 import { hasCa, hashOfCa, makeCa, readCa } from './authority.ts';
 import type { KeyAndCert } from './certificates.ts';
-import { openVault, type Vault } from './vault.ts';
+import { openVault, type Vault, vaultOf } from './vault.ts';
 
 export interface OpenCluster {
   state: State;
@@ -63,6 +64,41 @@ export function explainLocal(folder: string, error: unknown): unknown {
   return damage ? new Error(`${join(folder, LMDB_FILE)} is damaged: ${damage.message}. ${wayOut}`) : error;
 }
 
+/**
+ * Gives the store through which records are sealed. One that holds them in clear, as until format 4, is rewritten first,
+ * and `onRewritten` is told. Nothing is written with a key that is not the cluster's.
+ */
+export async function openSealed(folder: string, bare: BareStore, onRewritten?: () => Promise<void>): Promise<Store> {
+  await readFormat(bare);
+  const [record] = await bare.range(CLUSTER_KEY);
+  const vault = await vaultOf(folder, record && readCluster(record.value));
+  if (record && !isSealed(record.value)) {
+    await bare.rewrite(Array.from(entriesOf(await readState(bare)), (entry) => sealEntry(entry, vault)));
+    await onRewritten?.();
+  }
+  return sealedStore(bare, vault);
+}
+
+async function openSealedFile(folder: string, path: string): Promise<Store> {
+  const bare = await (await import('../store/lmdb.ts')).openLmdb(path);
+  try {
+    return await openSealed(folder, bare);
+  } catch (error) {
+    await bare.close();
+    throw error;
+  }
+}
+
+/** Seals the file that a restore into etcd has set aside, which no manager would otherwise open again. */
+export async function sealFormerStore(folder: string, log: Log): Promise<void> {
+  const path = join(folder, `${LMDB_FILE}.before-etcd`);
+  if (!existsSync(path)) return;
+  await openSealedFile(folder, path).then(
+    (store) => store.close(),
+    (error: unknown) => log.warn({}, `can't seal ${path}, so remove it if it is not needed: ${messageOf(error)}`),
+  );
+}
+
 /** A lost store is never replaced by an empty one. */
 export async function openLocalStore(folder: string): Promise<Store> {
   const path = join(folder, LMDB_FILE);
@@ -70,7 +106,7 @@ export async function openLocalStore(folder: string): Promise<Store> {
     if (hasCa(folder) && !existsSync(path)) throw new Error(STATE_LOST);
     // The very first start was cut short.
     if (!hasCa(folder) && statSync(path, { throwIfNoEntry: false })?.size === 0) rmSync(path);
-    return await (await import('../store/lmdb.ts')).openLmdb(path);
+    return await openSealedFile(folder, path);
   } catch (error) {
     throw cannotOpen(folder, error);
   }

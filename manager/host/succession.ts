@@ -6,7 +6,7 @@ import { isDiskFull } from '../../shared/host/files.ts';
 import { VERSION } from '../../shared/version.ts';
 import { localTokenOf } from '../api/auth.ts';
 import { CLUSTER_KEY, readCluster } from '../store/codec.ts';
-import { keepCompact } from '../store/etcd/compaction.ts';
+import { dropClearHistory, keepCompact } from '../store/etcd/compaction.ts';
 import { Etcd, EtcdError } from '../store/etcd/connection.ts';
 import {
   Candidacy,
@@ -23,7 +23,7 @@ import type { Leadership } from '../store/etcd/writer.ts';
 import type { Tenure, TenureOptions } from './alone.ts';
 import { hasCa, hashOfCa, readCa } from './authority.ts';
 import { fetchKeys, writeKeys } from './keys.ts';
-import { damageIn } from './open.ts';
+import { damageIn, openSealed, sealFormerStore } from './open.ts';
 import type { Seat } from './seat.ts';
 import { standbyServer } from './standby.ts';
 import { beginTerm, type Term } from './term.ts';
@@ -85,6 +85,7 @@ export class Succession implements Tenure {
 
   private async live(): Promise<void> {
     const { signal } = this.stopping;
+    await sealFormerStore(this.seat.folder, this.seat.log);
     try {
       do await this.standOnce().catch((error: unknown) => this.endure(error));
       while (await sleep(LOOK_EVERY_MS, true, { signal }).catch(() => false));
@@ -227,7 +228,9 @@ export class Succession implements Tenure {
   private async lead(leadership: Leadership): Promise<void> {
     const { seat, etcd } = this;
     await this.look();
-    const store = await this.options.milestone.follow(await openEtcdStore(etcd, leadership));
+    const bare = await openEtcdStore(etcd, leadership);
+    const sealed = await openSealed(seat.folder, bare, () => dropClearHistory(etcd, seat.log));
+    const store = await this.options.milestone.follow(sealed);
     const halted = this.term;
     this.term = await beginTerm(seat, store);
     await halted?.close();

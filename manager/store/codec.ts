@@ -1,12 +1,14 @@
 import { messageOf } from '../../shared/errors.ts';
 import type { Change, Cluster, Kind, Records } from '../state/records.ts';
 import { State } from '../state/state.ts';
+import { cleanOldReasons } from './old-reasons.ts';
 import { Damaged, type Entry, type Store, type Write } from './store.ts';
 
 // A record is JSON under the key KIND/ID. One that refers to a spec holds the spec's id.
 
-/** Raised whenever an older manager would misread what a newer one stores. Each has only added to the one before. */
-export const FORMAT_VERSION = 3;
+/** Raised whenever an older manager would misread what a newer one stores. From 4 on, records are sealed (sealed.ts). */
+export const FORMAT_VERSION = 4;
+const CLEAN_REASONS_SINCE = 4;
 export const FORMAT_KEY = 'format';
 export const CLUSTER_KEY = 'cluster/this';
 
@@ -81,17 +83,21 @@ async function loadTable<K extends Kind>(state: State, store: Pick<Store, 'range
   }
 }
 
+/** Refuses a newer format. A store that has never been marked has format 0. */
+export async function readFormat(store: Pick<Store, 'range'>): Promise<number> {
+  const [{ value } = { value: '0' }] = await store.range(FORMAT_KEY);
+  if (!/^\d{1,9}$/.test(value)) throw new Damaged(`the record ${FORMAT_KEY} is no number`);
+  if (Number(value) > FORMAT_VERSION)
+    throw new Error(`it has format ${value}, and this Berth reads up to format ${FORMAT_VERSION}; upgrade Berth`);
+  return Number(value);
+}
+
 /** Refuses a newer format. */
 export async function readState(store: Pick<Store, 'range'>): Promise<State> {
-  const [format] = await store.range(FORMAT_KEY);
-  if (format && !/^\d{1,9}$/.test(format.value)) throw new Damaged(`the record ${FORMAT_KEY} is no number`);
-  if (format && Number(format.value) > FORMAT_VERSION) {
-    throw new Error(
-      `it has format ${format.value}, and this Berth reads up to format ${FORMAT_VERSION}; upgrade Berth`,
-    );
-  }
+  const format = await readFormat(store);
   const state = new State();
   for (const kind of Object.keys(state.tables) as Kind[]) await loadTable(state, store, kind);
+  if (format < CLEAN_REASONS_SINCE) cleanOldReasons(state);
   state.journal.length = 0;
   return state;
 }
@@ -100,8 +106,7 @@ export async function readState(store: Pick<Store, 'range'>): Promise<State> {
 export async function loadState(store: Store, check?: (state: State) => void): Promise<State> {
   const state = await readState(store);
   check?.(state);
-  const [format] = await store.range(FORMAT_KEY);
-  if (format?.value !== String(FORMAT_VERSION))
+  if ((await readFormat(store)) !== FORMAT_VERSION)
     await store.commit([{ key: FORMAT_KEY, value: String(FORMAT_VERSION) }]);
   return state;
 }

@@ -1,11 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { chmodSync, existsSync } from 'node:fs';
-import { rm, writeFile } from 'node:fs/promises';
+import { open as openFolder, realpath, rename, rm, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { open } from 'lmdb';
 import { diskIsFull, isDiskFull } from '../../shared/host/files.ts';
 import { checkLmdbFile } from './lmdb-file.ts';
-import { Damaged, type Store } from './store.ts';
+import { type BareStore, Damaged, type Entry, type Store } from './store.ts';
 
 const LAST = '\x7f';
 /** The sum of the entries' checksums, since LMDB has none of its own. It sorts after every range. */
@@ -24,8 +25,7 @@ async function isNearlyFull(path: string): Promise<boolean> {
   return isDiskFull(failure);
 }
 
-/** Makes the file if there is none. Throws Damaged for one that is not as it was written, and leaves it as it is. */
-export async function openLmdb(path: string): Promise<Store> {
+async function openFile(path: string): Promise<Store> {
   const files = [path, `${path}-lock`];
   // LMDB maps its new files before they have any blocks, which on a full disk is a SIGBUS.
   if (!files.every(existsSync) && (await isNearlyFull(path))) throw diskIsFull(path);
@@ -63,5 +63,42 @@ export async function openLmdb(path: string): Promise<Store> {
       sum = next;
     },
     close: () => db.close(),
+  };
+}
+
+/** Writes a whole store beside `path`, and gives its name. */
+async function writeDraft(path: string, entries: Entry[]): Promise<string> {
+  const draft = `${path}.new`;
+  // A start that was cut short may have left one.
+  await rm(draft, { force: true });
+  try {
+    const store = await openFile(draft);
+    await store.commit(entries).finally(() => store.close());
+    return draft;
+  } catch (error) {
+    await rm(draft, { force: true });
+    throw error;
+  } finally {
+    await rm(`${draft}-lock`, { force: true });
+  }
+}
+
+/** Makes the file if there is none. Throws Damaged for one that is not as it was written, and leaves it as it is. */
+export async function openLmdb(path: string): Promise<BareStore> {
+  let store = await openFile(path);
+  return {
+    range: (prefix) => store.range(prefix),
+    commit: (writes) => store.commit(writes),
+    close: () => store.close(),
+    // LMDB keeps old values in its free pages, so only a new file is rid of them.
+    async rewrite(entries) {
+      const target = await realpath(path);
+      const draft = await writeDraft(target, entries);
+      await store.close();
+      await rename(draft, target);
+      const folder = await openFolder(dirname(target), 'r');
+      await folder.sync().finally(() => folder.close());
+      store = await openFile(path);
+    },
   };
 }

@@ -23,3 +23,9 @@ export interface Store {
   commit(writes: Write[]): Promise<void>;
   close(): Promise<void>;
 }
+
+/** LMDB or etcd itself, with nothing around it. */
+export interface BareStore extends Store {
+  /** Makes these all that it holds, or changes nothing, and gets rid of its copies of what it held as far as it can. */
+  rewrite(entries: Entry[]): Promise<void>;
+}

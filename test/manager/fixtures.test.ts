@@ -2,9 +2,9 @@ import { cpSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
+import { openLocalStore } from '../../manager/host/open.ts';
 import { restoreBackup } from '../../manager/index.ts';
 import { FORMAT_VERSION, readState } from '../../manager/store/codec.ts';
-import { openLmdb } from '../../manager/store/lmdb.ts';
 import { ROOT } from '../../scripts/checkout.ts';
 import { decryptBackup } from '../../shared/host/backup-file.ts';
 import { clientOf, runManager, tempDir } from './running.ts';
@@ -29,7 +29,9 @@ describe.each(formats)('%s', (name) => {
     const node = clientOf({ ...credential, secret: file.nodeSecret });
     expect(JSON.stringify(await node.call('GET', file.path))).toContain(btoa(file.holds));
     await stop();
-    const store = await openLmdb(join(dataDir, 'manager/state.mdb'));
+    for (const clear of ['RELEASE', '86400', 'httpd'])
+      expect(readFileSync(join(dataDir, 'manager/state.mdb')).includes(clear), clear).toBe(false);
+    const store = await openLocalStore(join(dataDir, 'manager'));
     const state = await readState(store).finally(() => store.close());
     const pinned = [...state.pins.tables.pin.values()];
     expect(pinned.map(({ service, nodeId }) => ({ service, node: state.nodes.get(nodeId).name }))).toEqual(pins);

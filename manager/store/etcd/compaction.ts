@@ -5,6 +5,33 @@ import type { Etcd } from './connection.ts';
 
 const EVERY_MS = 300_000;
 
+async function latestRevision(etcd: Etcd): Promise<string> {
+  return (await etcd.ask((client, options) => client.kv.range({ key: etcd.key('') }, options))).header.revision;
+}
+
+async function compact(etcd: Etcd, revision: string | undefined): Promise<void> {
+  await etcd.ask((client, options) =>
+    client.kv.compact({ revision }, options).catch((error: unknown) => {
+      if (!/has been compacted/.test(messageOf(error))) throw error;
+    }),
+  );
+}
+
+/** Drops the history in which the records were in clear, and says what only etcd's operator can get rid of. */
+export async function dropClearHistory(etcd: Etcd, log: Log): Promise<void> {
+  const isCompacted =
+    etcd.options.compacts !== false &&
+    (await latestRevision(etcd)
+      .then((revision) => compact(etcd, revision))
+      .then(
+        () => true,
+        () => false,
+      ));
+  const where = isCompacted ? "etcd's own files" : "etcd's history and its own files";
+  const step = 'see "Clear copies in etcd" in docs/high-availability.md';
+  log.warn({}, `the records in etcd are now sealed, but ${where} still hold them in clear; ${step}`);
+}
+
 /**
  * etcd keeps every old value until it is told otherwise, and would fill its quota with them. This drops what was already
  * history one period ago, so that other programs' watches have that long to keep up.
@@ -14,15 +41,11 @@ export async function keepCompact(etcd: Etcd, log: Log, signal: AbortSignal, eve
   let compacted: string | undefined;
   do {
     try {
-      const [revision, probe] = [seen, { key: etcd.key('') }];
-      seen = (await etcd.ask((client, options) => client.kv.range(probe, options))).header.revision;
+      const revision = seen;
+      seen = await latestRevision(etcd);
       if (revision === compacted) continue;
       compacted = revision;
-      await etcd.ask((client, options) =>
-        client.kv.compact({ revision }, options).catch((error: unknown) => {
-          if (!/has been compacted/.test(messageOf(error))) throw error;
-        }),
-      );
+      await compact(etcd, revision);
     } catch (error) {
       if (!signal.aborted) log.warn({}, `can't compact etcd's history: ${messageOf(error)}`);
     }

@@ -1,5 +1,5 @@
 import type { IRequestOp } from 'etcd3';
-import { Damaged, type Entry, type Store, type Write } from '../store.ts';
+import { type BareStore, Damaged, type Entry, type Write } from '../store.ts';
 import type { Etcd } from './connection.ts';
 import { type Leadership, Writer } from './writer.ts';
 
@@ -47,7 +47,7 @@ function readStaged(text: string): Write[] {
   }
 }
 
-class EtcdStore implements Store {
+class EtcdStore implements BareStore {
   private readonly etcd: Etcd;
   private readonly writer: Writer;
   /** For each record that has parts, at least as many as it has. */
@@ -103,6 +103,17 @@ class EtcdStore implements Store {
     await this.finish().catch(() => undefined);
   }
 
+  /** What it held stays in etcd's history until that is compacted. */
+  async rewrite(entries: Entry[]): Promise<void> {
+    const kept = new Set(entries.map(({ key }) => key));
+    const held = await this.range('');
+    await this.commit([
+      ...held.map(({ key }) => ({ key, value: undefined })).filter(({ key }) => !kept.has(key)),
+      ...entries,
+    ]);
+    await this.finish();
+  }
+
   async close(): Promise<void> {}
 
   private unstaging(): IRequestOp[] {
@@ -134,7 +145,7 @@ class EtcdStore implements Store {
 }
 
 /** First finishes, or discards, the batch that the leader before was cut short in. */
-export async function openEtcdStore(etcd: Etcd, leadership: Leadership): Promise<Store> {
+export async function openEtcdStore(etcd: Etcd, leadership: Leadership): Promise<BareStore> {
   const store = new EtcdStore(etcd, leadership);
   await store.recover();
   return store;

@@ -54,7 +54,7 @@ test('a standby that finds a damaged record names it, and leads once it is mende
   const { value } = await etcd.get('records/service/old_web');
   await put('records/service/old_web', value.subarray(0, 20));
   await first.stop();
-  const words = /holds a damaged cluster: the record service\/old_web is damaged: it is not JSON/;
+  const words = /holds a damaged cluster: the record service\/old_web is damaged: it is not as it was sealed/;
   await eventually(() => expect(names(admin)).rejects.toThrow(words));
   await eventually(() => expect(runManager({ etcd: options, dataDir: first.dataDir })).rejects.toThrow(words));
   await put('records/service/old_web', value);

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { Vault } from '../../../manager/host/vault.ts';
 import { restoreBackup } from '../../../manager/index.ts';
 import { openLmdb } from '../../../manager/store/lmdb.ts';
 import { Damaged } from '../../../manager/store/store.ts';
@@ -37,10 +38,7 @@ test('a damaged file is named and left as it is, and a backup brings the cluster
     'without its second header': Buffer.from(whole).fill(0, PAGE, 2 * PAGE),
     garbage: noise(3 * PAGE),
     'garbage after its headers': Buffer.from(whole).fill(noise(1001), 2 * PAGE),
-    'another number in a record': Buffer.from(
-      whole.toString('latin1').replaceAll('"replicas":40', '"replicas":10'),
-      'latin1',
-    ),
+    'another name in a key': Buffer.from(whole.toString('latin1').replaceAll('shop_web', 'shop_wex'), 'latin1'),
   };
   for (const [name, bytes] of Object.entries(damages)) {
     writeFileSync(path, bytes);
@@ -81,11 +79,14 @@ test('whichever page is lost, the store is either refused or the same', async ()
 test('a damaged record is named, and not quoted', async () => {
   const { dataDir, path } = await stoppedCluster();
   const whole = readFileSync(path);
+  const sealingKey = readFileSync(join(dataDir, 'manager/sealing.key'), 'utf8').trim();
+  const sealed = (text) => new Vault(sealingKey).seal(text);
   const damages = [
-    ['service/shop_web', '{"environment":"hunter2', 'the record service/shop_web is damaged: it is not JSON'],
-    ['service/shop_web', 'null', 'the record service/shop_web is damaged: it is no record'],
-    ['service/shop_web', '{"spec":"gone"}', 'the record service/shop_web is damaged: its spec is missing'],
-    ['token/abc', '{}', 'the record token/abc is damaged: it is not what its key names'],
+    ['service/shop_web', '{"name":"shop_web"}', 'the record service/shop_web is damaged: it is not as it was sealed'],
+    ['service/shop_web', sealed('{"environment":"hunter2'), 'the record service/shop_web is damaged: it is not JSON'],
+    ['service/shop_web', sealed('null'), 'the record service/shop_web is damaged: it is no record'],
+    ['service/shop_web', sealed('{"spec":"gone"}'), 'the record service/shop_web is damaged: its spec is missing'],
+    ['token/abc', sealed('{}'), 'the record token/abc is damaged: it is not what its key names'],
     ['cluster/this', '{}', 'the record cluster/this is damaged: it has no id or no epoch'],
     ['cluster/this', undefined, "the cluster's own record is gone"],
     ['format', 'three', 'the record format is no number'],
