@@ -46,3 +46,14 @@ export function referenceOf(text: string): Reference | undefined {
 export function withTag(image: string): string {
   return /[:@][^/]*$/.test(image) ? image : `${image}:latest`;
 }
+
+/** The same for `app`, `app:latest` and `docker.io/library/app`. */
+export function fullName(image: string): string {
+  const reference = referenceOf(image);
+  return reference ? `${reference.registry}/${reference.repository}:${reference.version}` : image;
+}
+
+export function isSameRepository(one: string, other: string): boolean {
+  const [a, b] = [referenceOf(one), referenceOf(other)];
+  return a !== undefined && a.registry === b?.registry && a.repository === b.repository;
+}

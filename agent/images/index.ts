@@ -1,5 +1,6 @@
 import type { HostContext } from '../facilities/context.ts';
 import type { Facility } from '../facilities/facility.ts';
+import { imageHandlers } from './calls.ts';
 import { namesOf, Supply } from './supply.ts';
 import { DEFAULT_KEEP_MS, Tidier } from './tidy.ts';
 
@@ -12,6 +13,7 @@ export async function openImages(context: HostContext): Promise<Facility> {
     assigned: (tasks) => tidier.want(tasks.flatMap(namesOf)),
     engineFound: () => tidier.lookSoon(),
     beforeRemove: async () => tidier.lookSoon(),
+    handlers: imageHandlers(context),
     leave: () => tidier.leave(),
     stop: () => tidier.stop(),
   };

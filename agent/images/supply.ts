@@ -62,7 +62,9 @@ export class Supply implements ImageSupply {
       await tidier.noting(image, () => this.pull(image, platform, signal));
     } catch (error) {
       // A registry that is away must not keep a service down on a node that has its image.
-      if (imageSource?.pullPolicy !== 'always' || !(await engine.hasImage(image, platform))) throw error;
+      // Under `repin` the service still runs, and the node's copy may be older than that.
+      if (imageSource?.pullPolicy !== 'always' || imageSource.repin || !(await engine.hasImage(image, platform)))
+        throw error;
       context.log.warn({ image }, `using the image that the node has: ${messageOf(error)}`);
     }
   }

@@ -29,4 +29,6 @@ export interface BuildSpec {
   serviceContexts: Record<string, string>;
   /** The file gives an `image` too, so a registry may have it. Compose's default name is never pulled. */
   isNamed: boolean;
+  /** Its `pull_policy` is `build` or `always`, so each deploy runs what the build gives. */
+  isForced: boolean;
 }

@@ -1,35 +1,27 @@
-import { referenceOf } from '../../shared/image-reference.ts';
+import { isSameRepository } from '../../shared/image-reference.ts';
 import { IMAGE_SUPPLY_SINCE, type ImageAnswer } from '../../shared/model/image.ts';
 import { shortList } from '../output/text.ts';
 import type { LocalImage } from './docker.ts';
 
 export interface Choice {
-  ships: boolean;
+  /** `shadowed`: the registry has another image of that name, which comes first. The manager says so if it takes that. */
+  use: 'send' | 'shadowed' | 'registry';
   warning?: string;
 }
 
-function wasPulled(name: string, { repoDigests }: LocalImage): boolean {
-  const own = referenceOf(name);
-  return repoDigests
-    .map(referenceOf)
-    .some((other) => other?.registry === own?.registry && other?.repository === own?.repository);
-}
-
-/** Whether the local engine's image of this name goes to the nodes. The registry's comes first, and no swap is silent. */
-export function choose(local: LocalImage, { image, status, digest, cause, olderNodes }: ImageAnswer): Choice {
-  const isPulled = wasPulled(image, local);
-  if (status === 'found') {
-    if (isPulled || digest === local.id) return { ships: false };
-    const way = 'push it, or set "pull_policy: never" to send it';
-    return { ships: false, warning: `the nodes run the registry's ${image}, and not this machine's; ${way}` };
-  }
-  if (status === 'unknown' && isPulled) return { ships: false };
-  if (olderNodes.length > 0) {
-    const why = `${shortList(olderNodes)} would need agent ${IMAGE_SUPPLY_SINCE} to take it`;
-    return { ships: false, warning: `this machine's ${image} is not sent to the nodes: ${why}` };
-  }
-  return {
-    ships: true,
-    warning: `the nodes get ${image} from this machine's engine, and not from a registry (${cause})`,
-  };
+/**
+ * Whether the local engine's image of this name is sent to the manager. `isInRegistry` is asked only where the engine
+ * doesn't say where the image came from, and the manager couldn't ask the registry.
+ */
+export async function choose(
+  { id, origins }: LocalImage,
+  { image, status, digest, olderNodes }: ImageAnswer,
+  isInRegistry: () => Promise<boolean>,
+): Promise<Choice> {
+  const isPulled = origins?.some((origin) => isSameRepository(origin, image));
+  if (status === 'found') return { use: isPulled === false && digest !== id ? 'shadowed' : 'registry' };
+  if (status === 'unknown' && (isPulled ?? (await isInRegistry()))) return { use: 'registry' };
+  if (olderNodes.length === 0) return { use: 'send' };
+  const why = `${shortList(olderNodes)} would need agent ${IMAGE_SUPPLY_SINCE} to take it`;
+  return { use: 'registry', warning: `this machine's ${image} is not sent to the nodes: ${why}` };
 }

@@ -1,7 +1,7 @@
 import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { z } from 'zod';
-import { referenceOf } from '../../shared/image-reference.ts';
+import { fullName } from '../../shared/image-reference.ts';
 import { ImageId } from '../../shared/model/image.ts';
 import { formatPlatform, normalPlatform } from '../../shared/platform.ts';
 import type { DockerConfig } from './docker-config.ts';
@@ -24,8 +24,8 @@ export interface LocalImage {
   id: string;
   platform: string;
   sizeBytes: number;
-  /** `NAME@DIGEST`, for each registry that it was pulled from or pushed to. */
-  repoDigests: string[];
+  /** The repositories that it was pulled from or pushed to. Left out: the engine doesn't say. */
+  origins?: string[] | undefined;
 }
 
 const Inspected = z.object({
@@ -36,7 +36,15 @@ const Inspected = z.object({
   Size: z.number(),
   RepoDigests: z.array(z.string()).nullish(),
   RepoTags: z.array(z.string()).nullish(),
+  Identity: z.object({ Pull: z.array(z.object({ Repository: z.string().default('') })).nullish() }).nullish(),
 });
+
+/** Docker's containerd store lists an image's own id as its digest, wherever it came from. From API 1.53 it has `Identity`. */
+function originsOf({ Id, RepoDigests, Identity }: z.infer<typeof Inspected>): string[] | undefined {
+  const digests = RepoDigests ?? [];
+  if (!digests.some((name) => name.endsWith(`@${Id}`))) return digests;
+  return Identity ? (Identity.Pull ?? []).map(({ Repository }) => Repository) : undefined;
+}
 
 export function runProgram(
   program: string,
@@ -90,17 +98,22 @@ export class LocalEngine {
     return ok ? undefined : cause;
   }
 
+  /** For an image of the containerd store, whose id is its digest. Nothing is downloaded, since the engine has it all. */
+  async isInRegistry(name: string, { id, platform }: LocalImage): Promise<boolean> {
+    return (await this.run(['pull', '--quiet', `--platform=${platform}`, '--', `${name}@${id}`])).ok;
+  }
+
   /** Those of these images that it has, by name, in one call. None if it can't be reached. */
   async find(names: string[]): Promise<Map<string, LocalImage>> {
     if (names.length === 0) return new Map();
     const { stdout } = await this.run(['image', 'inspect', '--format', '{{json .}}', '--', ...names]);
     const byTag = new Map<string, LocalImage>();
     for (const line of stdout.split('\n').filter((each) => each.startsWith('{'))) {
-      const { Id, Os, Architecture, Variant, Size, RepoDigests, RepoTags } = Inspected.parse(JSON.parse(line));
+      const inspected = Inspected.parse(JSON.parse(line));
+      const { Id, Os, Architecture, Variant, Size, RepoTags } = inspected;
       const platform = formatPlatform(normalPlatform({ os: Os, arch: Architecture, variant: Variant }));
-      // containerd's store lists an image's own id as a digest, wherever the image came from.
-      const repoDigests = (RepoDigests ?? []).filter((name) => !name.endsWith(`@${Id}`));
-      for (const tag of RepoTags ?? []) byTag.set(fullName(tag), { id: Id, platform, sizeBytes: Size, repoDigests });
+      const image = { id: Id, platform, sizeBytes: Size, origins: originsOf(inspected) };
+      for (const tag of RepoTags ?? []) byTag.set(fullName(tag), image);
     }
     return new Map(
       names.flatMap((name) => {
@@ -109,10 +122,4 @@ export class LocalEngine {
       }),
     );
   }
-}
-
-/** The same for `app`, `app:latest` and `docker.io/library/app`. */
-export function fullName(image: string): string {
-  const reference = referenceOf(image);
-  return reference ? `${reference.registry}/${reference.repository}:${reference.version}` : image;
 }

@@ -1,6 +1,6 @@
 import type { NodeView } from '../../shared/api.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
-import { referenceOf } from '../../shared/image-reference.ts';
+import { fullName, referenceOf } from '../../shared/image-reference.ts';
 import type { ImageAnswer, RegistryLogins, ShippedImage } from '../../shared/model/image.ts';
 import type { Platform } from '../../shared/model/node.ts';
 import type { ServiceSpec } from '../../shared/model/spec.ts';
@@ -8,10 +8,11 @@ import type { Completion, LocalStack, Purpose } from '../local-stack.ts';
 import type { Session } from '../rollout.ts';
 import { Builder, type BuildOrder, missingSource } from './build.ts';
 import { choose } from './choose.ts';
-import { fullName, LocalEngine, type LocalImage } from './docker.ts';
+import { LocalEngine, type LocalImage } from './docker.ts';
 import { loginsFor, readDockerConfig } from './docker-config.ts';
 import { buildOf, buildOrders } from './order.ts';
 import { sendImage } from './send.ts';
+import { sourceHashOf } from './source-hash.ts';
 
 interface Job {
   session: Session;
@@ -21,6 +22,10 @@ interface Job {
   warn(warning: string): void;
   /** By service. None: the manager is to keep what is deployed. */
   shipped: Map<string, LocalImage[]>;
+  /** By service: the image that has its tag here, where that is neither this deploy's build nor the registry's. */
+  localIds: Map<string, string>;
+  /** By the full name of each image that was built. */
+  sourceHashes: Map<string, string | undefined>;
 }
 
 const imageOf = ({ task }: ServiceSpec): string => task.container.image;
@@ -74,6 +79,8 @@ async function buildAll(job: Job, services: ServiceSpec[], had: Map<string, Loca
   const builder = new Builder(engine, session.output, local.directory, warn);
   for (const order of await feasible(job, orders)) {
     const { service, image, platforms } = order;
+    const others = orders.filter((other) => other !== order).map((other) => other.image);
+    job.sourceHashes.set(fullName(image), sourceHashOf(order, others));
     if (job.purpose === 'deploy') {
       shipped.set(service, await builder.build(order));
       continue;
@@ -84,11 +91,11 @@ async function buildAll(job: Job, services: ServiceSpec[], had: Map<string, Loca
   }
 }
 
-function settleUnbuilt(
-  { local, warn, shipped }: Job,
+async function settleUnbuilt(
+  { local, purpose, engine, warn, shipped, localIds }: Job,
   had: Map<string, LocalImage>,
   answers: Map<string, ImageAnswer>,
-): void {
+): Promise<void> {
   const { services } = local.stack;
   const built = new Map(
     services
@@ -103,20 +110,31 @@ function settleUnbuilt(
       shipped.set(service.name, shared);
     } else if (!mayBePulled(local, service)) {
       if (image || isDefaultName) shipped.set(service.name, image ? [image] : []);
+      if (image && !buildOf(local, service.name)) localIds.set(service.name, image.id);
       if (!image && isDefaultName && local.noBuild)
         warn(`this machine has no ${name}, so ${service.name} keeps the image that is deployed, and must have one`);
     } else if (image && answer) {
-      const { ships, warning } = choose(image, answer);
-      if (ships) shipped.set(service.name, [image]);
+      const { use, warning } = await choose(
+        image,
+        answer,
+        async () => purpose !== 'deploy' || engine.isInRegistry(name, image),
+      );
+      if (use === 'send') shipped.set(service.name, [image]);
+      if (use !== 'registry') localIds.set(service.name, image.id);
       if (warning) warn(warning);
     }
   }
 }
 
-function withShipped(service: ServiceSpec, images: LocalImage[] | undefined): ServiceSpec {
-  if (!images) return service;
-  const shipped = images.map(({ id, platform }): ShippedImage => ({ id, platform }));
-  return { ...service, task: { ...service.task, container: { ...service.task.container, imageSource: { shipped } } } };
+/** The policy goes with a local image, since it says when that replaces the deployed one. */
+function withSource(service: ServiceSpec, job: Job): ServiceSpec {
+  const shipped = job.shipped.get(service.name)?.map(({ id, platform }): ShippedImage => ({ id, platform }));
+  const localId = job.localIds.get(service.name);
+  if (!shipped && !localId) return service;
+  const { container } = service.task;
+  const sourceHash = job.sourceHashes.get(fullName(container.image));
+  const imageSource = localId ? { ...container.imageSource, shipped, localId } : { shipped, sourceHash };
+  return { ...service, task: { ...service.task, container: { ...container, imageSource } } };
 }
 
 /** With no manager to ask, as a manager that could pin every tag would leave it. */
@@ -145,7 +163,7 @@ export const withImages: Completion = async (session, local, purpose) => {
   };
   const config = await readDockerConfig(process.env, warn);
   const engine = new LocalEngine(process.env, config);
-  const job: Job = { session, local, purpose, engine, warn, shipped: new Map() };
+  const job: Job = { session, local, purpose, engine, warn, shipped: new Map(), localIds: new Map(), sourceHashes: new Map() };
   const registryOf = (service: ServiceSpec): string[] =>
     mayBePulled(local, service) && !job.shipped.has(service.name)
       ? [referenceOf(imageOf(service))?.registry ?? []].flat()
@@ -170,7 +188,7 @@ export const withImages: Completion = async (session, local, purpose) => {
     buildable.filter((service) => !isPulled(service)),
     had,
   );
-  settleUnbuilt(job, had, answers);
+  await settleUnbuilt(job, had, answers);
 
   for (const service of purpose === 'deploy' ? services : []) {
     for (const image of job.shipped.get(service.name) ?? []) await sendImage(session, engine, imageOf(service), image);
@@ -179,7 +197,7 @@ export const withImages: Completion = async (session, local, purpose) => {
   const needed = Object.entries(logins).filter(([registry]) => used.has(registry));
   const stack = {
     ...local.stack,
-    services: services.map((service) => withShipped(service, job.shipped.get(service.name))),
+    services: services.map((service) => withSource(service, job)),
     ...(needed.length > 0 && { logins: Object.fromEntries(needed) }),
   };
   return { ...local, stack, warnings: [...warnings] };

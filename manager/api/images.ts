@@ -1,13 +1,17 @@
 import { canonicalJson, sameContent } from '../../shared/canonical.ts';
 import { Refusal } from '../../shared/errors.ts';
 import type { RegistryLogins } from '../../shared/model/image.ts';
-import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
+import type { ServiceSpec, StackSpec, TaskSpec } from '../../shared/model/spec.ts';
+import { restartService } from '../commands/stacks.ts';
 import type { Vault } from '../host/vault.ts';
-import { pin, wantsLookUp } from '../images/pinning.ts';
+import { type Current, isNewBuild, isPullDue, pin, pinnedImageOf, wantsLookUp } from '../images/pinning.ts';
+import { namesSameImage, pinRunningImage } from '../images/running.ts';
 import { registryOf, shippedIds } from '../images/uses.ts';
 import { loginKey } from '../state/images.ts';
+import type { Service } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import type { ApiParts } from './context.ts';
+import { currentImages } from './images/current.ts';
 import { openLogin } from './images/look-up.ts';
 import type { Shelf } from './images/shelf.ts';
 import type { Preparation } from './preparation.ts';
@@ -23,11 +27,17 @@ function recordLogins({ state }: Turn, vault: Vault, { name: stack, services }: 
   }
 }
 
-function claimShipped({ isRehearsal }: Turn, shelf: Shelf, { name: stack, services }: StackSpec): void {
+/** `required` must be on the manager. Any other shipped image is one that a service keeps, and is copied from a node. */
+function claimShipped(
+  { isRehearsal }: Turn,
+  shelf: Shelf,
+  { name: stack, services }: StackSpec,
+  required: Set<string>,
+): void {
   if (isRehearsal) return;
   for (const { name, task } of services) {
     const ids = shippedIds(task);
-    if (!task.container.imageSource?.shipped || (ids.length > 0 && ids.every((id) => shelf.has(id)))) continue;
+    if (!required.has(name) || (ids.length > 0 && ids.every((id) => shelf.has(id)))) continue;
     const advice = 'deploy from a machine that has it, or can build it';
     throw new Refusal(
       'conflict',
@@ -39,43 +49,80 @@ function claimShipped({ isRehearsal }: Turn, shelf: Shelf, { name: stack, servic
   if (claimed.length > 0) void shelf.sweep(claimed);
 }
 
-/** Fills in each image's digest and platforms, and takes the logins out of the stack. */
+/** Tells the state what a deployed service's containers run, so that the deploy replaces them only for another image. */
+function recordRunning(turn: Turn, { name, spec, job }: Service, current: Current | undefined, next: TaskSpec): void {
+  const now = turn.state.services.get(name)?.spec;
+  if (!now || !current) return;
+  if (pinnedImageOf(spec)) {
+    // Keeping what was read earlier would undo another deploy's pull.
+    if (namesSameImage(next, spec) && !namesSameImage(now, spec))
+      throw new Refusal('conflict', `the image of ${name} was changed during this deploy; deploy again`);
+  } else if (current.pinned) {
+    if (spec.container.image === next.container.image) pinRunningImage(turn, name, spec, current.pinned);
+  } else if (next.imageDigest && !spec.container.imageSource && !job) {
+    // A container is not replaced when its spec merely gains a digest, and this one may run an older image.
+    restartService(turn, name, 'deploy');
+  }
+}
+
+function recordSource({ state }: Turn, service: string, sent: TaskSpec, next: TaskSpec): void {
+  const { sourceHash, shipped } = sent.container.imageSource ?? {};
+  const source = sourceHash && shipped?.length && { service, sourceHash, ids: shippedIds(next) };
+  if (source && !sameContent(source, state.images.sources.get(service))) state.images.sources.put(source);
+}
+
+/** Settles each service's image and its platforms, and takes the logins out of the stack. */
 export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
   const { shelf, lookUps } = parts;
-  const { name } = sent;
-  const { deployed, lastMs, nowMs } = await parts.loop.read((state, nowMs) => ({
-    deployed: new Map(state.servicesByStack.of(name)),
-    lastMs: new Map(Object.entries(state.images.lookups.get(name)?.atMs ?? {})),
+  const { name: stackName } = sent;
+  const { deployed, pulledAtMs, sources, nowMs } = await parts.loop.read((state, nowMs) => ({
+    deployed: new Map(state.servicesByStack.of(stackName)),
+    pulledAtMs: new Map(Object.entries(state.images.lookups.get(stackName)?.atMs ?? {})),
+    sources: new Map(sent.services.map(({ name }) => [name, state.images.sources.get(`${stackName}_${name}`)])),
     nowMs,
   }));
-  const wishes = sent.services.map((service) => {
-    const { image } = service.task.container;
-    const spec = deployed.get(`${name}_${service.name}`)?.spec;
-    const before = spec?.container.image === image ? spec : undefined;
-    return { service, image, before, isAsked: wantsLookUp(service.task, before, lastMs.get(image), nowMs) };
+  const images = sent.services.filter(({ task }) => wantsLookUp(task)).map(({ task }) => task.container.image);
+  const answers = await lookUps.forDeploy({ stack: stackName, images, logins });
+  const requests = sent.services.map((service) => {
+    const { task } = service;
+    const name = `${stackName}_${service.name}`;
+    const found = wantsLookUp(task) ? answers.get(task.container.image) : undefined;
+    const pulls = sent.pull === true || isPullDue(task, pulledAtMs.get(task.container.image) ?? nowMs, nowMs);
+    const hasLatest = shippedIds(task).length > 0 || !(found instanceof Error);
+    const isSettled = pulls && hasLatest;
+    return { name, sent: service, deployed: deployed.get(name), found, pulls, hasLatest, isSettled };
   });
-  const images = wishes.filter(({ isAsked }) => isAsked).map(({ image }) => image);
-  const found = await lookUps.forDeploy({ stack: name, images, logins });
+  const current = await currentImages(parts, sent, requests, logins);
   const warnings = new Set<string>();
-  const atMs = new Map<string, number>();
-  const services = wishes.map(({ service, image, before, isAsked }): ServiceSpec => {
-    const answer = isAsked ? found.get(image) : undefined;
-    const { task, warning } = pin(service.task, before, answer);
+  // A deploy of only some services leaves the others' periods running.
+  const kept = new Set(sent.keep.map((name) => deployed.get(`${stackName}_${name}`)?.spec.container.image));
+  const atMs = new Map([...pulledAtMs].filter(([image]) => kept.has(image)));
+  const required = new Set<string>();
+  const settled = requests.map((request) => {
+    const { name, sent: service, found, pulls, hasLatest } = request;
+    const { image, imageSource } = service.task.container;
+    const moves = pulls || isNewBuild(service.task, current.get(name), sources.get(service.name));
+    const { task, warning } = pin(name, service.task, current.get(name), found, moves);
     if (warning) warnings.add(warning);
-    const checkedMs = answer && !(answer instanceof Error) ? nowMs : lastMs.get(image);
-    if (service.task.container.imageSource?.refreshMs && checkedMs !== undefined)
-      atMs.set(image, Math.max(checkedMs, atMs.get(image) ?? 0));
-    return { ...service, task };
+    const isSent = imageSource?.shipped?.every(({ id }) => shippedIds(task).includes(id));
+    if (isSent && !current.get(name)?.node) required.add(service.name);
+    const lastMs = pulls && hasLatest ? nowMs : (pulledAtMs.get(image) ?? nowMs);
+    if (imageSource?.refreshMs) atMs.set(image, Math.max(lastMs, atMs.get(image) ?? 0));
+    return { ...request, task };
   });
-  const stack = { ...sent, services };
-  await shelf.recheck(services.flatMap(({ task }) => shippedIds(task)));
+  const stack = { ...sent, services: settled.map(({ sent: service, task }): ServiceSpec => ({ ...service, task })) };
+  await shelf.recheck(settled.flatMap(({ task }) => shippedIds(task)));
   const record = (turn: Turn): void => {
     const { lookups } = turn.state.images;
-    claimShipped(turn, shelf, stack);
+    claimShipped(turn, shelf, stack, required);
     recordLogins(turn, parts.vault, stack, logins);
-    const times = { stack: name, atMs: Object.fromEntries(atMs) };
-    if (atMs.size === 0) lookups.delete(name);
-    else if (!sameContent(times, lookups.get(name))) lookups.put(times);
+    for (const { name, sent: asked, deployed: service, task } of settled) {
+      if (service) recordRunning(turn, service, current.get(name), task);
+      recordSource(turn, name, asked.task, task);
+    }
+    const times = { stack: stackName, atMs: Object.fromEntries(atMs) };
+    if (atMs.size === 0) lookups.delete(stackName);
+    else if (!sameContent(times, lookups.get(stackName))) lookups.put(times);
   };
   return { stack, warnings: [...warnings], record };
 }

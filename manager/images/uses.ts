@@ -38,9 +38,20 @@ export function versionsIn(state: State, stack: string): TaskSpec[] {
   ];
 }
 
+/** The services, removed ones too, that have data on a node. */
+export function servicesWithData(state: State): Set<string> {
+  return new Set([...state.pins.tables.pin.values()].map(({ service }) => service));
+}
+
+/** The shipped images that are still needed. A removed service's is, for as long as its data is there. */
 export function namedImages(state: State): Set<string> {
   const versions = [...state.servicesByStack.names()].flatMap((stack) => versionsIn(state, stack));
-  return new Set([...state.specs.values(), ...versions].flatMap(shippedIds));
+  const withData = servicesWithData(state);
+  const last = [...state.images.last.values()].filter(({ service }) => withData.has(service));
+  return new Set([
+    ...[...state.specs.values(), ...versions].flatMap(shippedIds),
+    ...last.flatMap(({ pinned }) => pinned.shipped?.map(({ id }) => id) ?? []),
+  ]);
 }
 
 /** Whether a shipped image may have lost the last record that named it. */
@@ -48,6 +59,7 @@ export function dropsImage(change: Change): boolean {
   const isShipped = (task: TaskSpec | undefined): boolean => task?.container.imageSource?.shipped !== undefined;
   if (change.kind === 'spec') return !change.after && isShipped(change.before);
   if (change.kind === 'revision') return !change.after && !!change.before?.releases.some(({ task }) => isShipped(task));
+  if (change.kind === 'pin' || change.kind === 'lastImage') return !change.after;
   if (change.kind !== 'service') return false;
   const from = change.before?.update?.from?.task;
   return isShipped(from) && from !== change.after?.update?.from?.task;

@@ -23,6 +23,15 @@ export const ImageSource = z.object({
   refreshMs: DurationMs.optional(),
   /** From the manager, one for each platform. A deploy that sends none asks to keep those that the service has. */
   shipped: z.array(ShippedImage).max(MAX_SHIPPED_PLATFORMS).optional(),
+  /**
+   * The image that has this tag on the CLI's machine, if it isn't the registry's. It marks `shipped` as that image rather
+   * than a build, so that it doesn't replace a deployed one unasked. It is never stored.
+   */
+  localId: ImageId.optional(),
+  /** With a build in `shipped`: what it was built from. The same source doesn't replace a deployed build. It is in no spec. */
+  sourceHash: z.string().max(64).optional(),
+  /** Set by the manager when it is to pull and can't ask the registry: the nodes resolve the tag, and it pins the result. */
+  repin: z.boolean().optional(),
 });
 
 const Credential = z.string().min(1).max(16_384);

@@ -33,7 +33,7 @@ test('the same file in another order restarts nothing, and neither do replicas, 
   expect(await releasesOf('same_web')).toEqual([1, 1]);
 });
 
-test('a tag is pinned until a deploy finds it moved, and a registry that is away changes nothing', async () => {
+test('a tag is pinned until a deploy pulls it, and a registry that is away changes nothing', async () => {
   const image = `${REGISTRY}/box:moving`;
   const pointAt = async (source) => {
     const script = `docker pull -q ${source}; docker tag ${source} ${image}; docker push ${image}; docker rmi ${image}`;
@@ -49,7 +49,7 @@ test('a tag is pinned until a deploy finds it moved, and a registry that is away
   expect(await pages()).toEqual(['1', '1']);
   expect(await cluster.service('tag_web')).toMatchObject({ image, imageDigest: first });
 
-  const moved = await cluster.deploy('tag', file(1));
+  const moved = await cluster.deploy('tag', file(1), '--pull');
   expect(await pages()).toEqual(['2', '2']);
   for (const task of moved) expect((await inspect(task)).Config.Image).toContain(second);
 

@@ -108,6 +108,7 @@ const build: Row = (field, draft) => {
     options: optionsOf(field),
     serviceContexts: serviceContextsOf(field, draft),
     isNamed,
+    isForced: ['build', 'always'].includes(draft.service.node.get('pull_policy')?.text ?? ''),
   };
 };
 

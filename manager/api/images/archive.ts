@@ -37,13 +37,25 @@ function parse<T>(schema: z.ZodType<T>, text: Buffer | undefined, what: string):
   }
 }
 
+/** The blobs that an index or a manifest leads to, by way of descriptions that match their digests. */
+function blobsUnder(id: string, { digests, texts }: Contents): Set<string> {
+  const names = new Set([BLOBS + id.replace('sha256:', '')]);
+  for (const name of names) {
+    if (digests.get(name) !== `sha256:${name.slice(BLOBS.length)}`) continue;
+    for (const [, hex] of String(texts.get(name)).matchAll(/"digest":\s*"sha256:([0-9a-f]{64})"/g))
+      names.add(BLOBS + hex);
+  }
+  return names;
+}
+
 /** Checks the image against its id, and gives the manifest that loads it under Berth's tag alone. */
-function manifestFor(id: string, { digests, links, texts }: Contents): string {
+function manifestFor(id: string, contents: Contents): string {
+  const { digests, links, texts } = contents;
   const [{ Config: config, Layers }] = parse(Manifest, texts.get(MANIFEST), 'manifest of one image');
   const diffIds = parse(Config, texts.get(config), 'configuration').rootfs.diff_ids ?? [];
   // An engine with containerd's store names an image after its manifest, and keeps layers compressed.
   const isBlob = (name: string): boolean => digests.get(name) === `sha256:${name.slice(BLOBS.length)}`;
-  const isByManifest = isBlob(BLOBS + id.replace('sha256:', '')) && isBlob(config);
+  const isByManifest = isBlob(config) && blobsUnder(id, contents).has(config);
   if (digests.get(config) !== id && !isByManifest) throw damaged('it is another image than its id says');
   const layers = (Layers ?? []).map((name) => links.get(name) ?? name);
   const isWhole = (name: string, index: number): boolean => digests.get(name) === diffIds[index] || isBlob(name);

@@ -1,6 +1,11 @@
 import { messageOf } from '../../../shared/errors.ts';
 import { referenceOf } from '../../../shared/image-reference.ts';
-import { type ImageAnswer, type ImageQuestion, RegistryLogin } from '../../../shared/model/image.ts';
+import {
+  type ImageAnswer,
+  type ImageQuestion,
+  RegistryLogin,
+  type RegistryLogins,
+} from '../../../shared/model/image.ts';
 import type { Vault } from '../../host/vault.ts';
 import type { Found } from '../../images/pinning.ts';
 import { olderNodesFor } from '../../images/uses.ts';
@@ -43,6 +48,10 @@ export class LookUps {
     this.told.delete(question.stack);
     const asked = await this.ask({ ...question, images: question.images.filter((image) => !told.has(image)) });
     return new Map([...told, ...asked]);
+  }
+
+  async one(stack: string, image: string, logins?: RegistryLogins): Promise<Found> {
+    return (await this.ask({ stack, images: [image], logins })).get(image);
   }
 
   async answer(question: ImageQuestion): Promise<ImageAnswer[]> {

@@ -1,8 +1,10 @@
+import type { IncomingMessage } from 'node:http';
 import { z } from 'zod';
 import { Refusal } from '../../../shared/errors.ts';
 import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../../../shared/model/image.ts';
-import { loginForNode, needsShipped } from '../../images/uses.ts';
+import { loginForNode, namedImages, needsShipped } from '../../images/uses.ts';
 import { type Api, type ApiParts, NODE } from '../context.ts';
+import { ImageKeeper } from '../images/keeper.ts';
 import { openLogin } from '../images/look-up.ts';
 
 const params = z.object({ id: ImageId });
@@ -10,7 +12,22 @@ const Stored = z.object({ stored: z.boolean() });
 
 export function imageRoutes(api: Api, parts: ApiParts): void {
   const { loop, vault, shelf, lookUps } = parts;
-  api.addHook('onReady', () => shelf.open());
+  const keeper = new ImageKeeper(parts);
+  api.addHook('onReady', async () => {
+    await shelf.open();
+    keeper.start();
+  });
+
+  async function receive(id: string, raw: IncomingMessage): Promise<void> {
+    try {
+      // Destroying the request would take the answer with it, and the sender would never learn the cause.
+      await shelf.store(id, raw.iterator({ destroyOnReturn: false }));
+    } catch (error) {
+      throw raw.errored ? new Refusal('unavailable', 'the upload was cut off') : error;
+    } finally {
+      raw.resume();
+    }
+  }
 
   api.post(
     '/v1/images/look-up',
@@ -46,14 +63,7 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
       },
     },
     async ({ params, raw, token }) => {
-      try {
-        // Destroying the request would take the answer with it, and the sender would never learn the cause.
-        await shelf.store(params.id, raw.iterator({ destroyOnReturn: false }));
-      } catch (error) {
-        throw raw.errored ? new Refusal('unavailable', 'the upload was cut off') : error;
-      } finally {
-        raw.resume();
-      }
+      await receive(params.id, raw);
       const message = `the image ${params.id} was sent`;
       await loop.submit((turn) => turn.audit({ type: 'image.sent', message, actor: token.name }));
       return { stored: true };
@@ -66,8 +76,26 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
     async ({ params, node }, reply) => {
       if (!(await loop.read((state) => needsShipped(state, node, params.id))))
         throw new Refusal('forbidden', 'no task of this node needs that image');
+      await keeper.copyFromNode(params.id);
       const file = await shelf.read(params.id);
       return reply.type('application/x-tar').send(file.createReadStream());
+    },
+  );
+
+  // Any node may have it from Compose, and none can pass off another image: the archive is checked against the id.
+  api.put(
+    '/v1/node/images/:id',
+    {
+      config: NODE,
+      schema: { summary: 'Send an image that a service runs and the manager lacks', params, response: { 200: Stored } },
+    },
+    async ({ params, raw }) => {
+      if (!(await loop.read((state) => namedImages(state).has(params.id))))
+        throw new Refusal('forbidden', 'no service runs that image');
+      if (shelf.has(params.id)) raw.resume();
+      else await receive(params.id, raw);
+      void shelf.sweep([params.id]);
+      return { stored: true };
     },
   );
 

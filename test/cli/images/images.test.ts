@@ -41,18 +41,17 @@ test('builds come after those that they need, and only for platforms that a node
 });
 
 test.each([
-  ['found', [], [], false, "the registry's lab.test/app"],
-  ['found', ['lab.test/app'], [], false, undefined],
-  ['absent', ['lab.test/app'], [], true, "from this machine's engine"],
-  ['unknown', ['lab.test/app'], [], false, undefined],
-  ['unknown', ['lab.test/base'], [], true, "from this machine's engine"],
-  ['absent', [], ['pi'], false, 'pi would need agent 0.4.0'],
+  ['found', [], [], 'shadowed'],
+  ['found', ['lab.test/app'], [], 'registry'],
+  ['absent', ['lab.test/app'], [], 'send'],
+  ['unknown', ['lab.test/app'], [], 'registry'],
+  ['unknown', ['lab.test/base'], [], 'send'],
+  ['absent', [], ['pi'], 'registry', 'pi would need agent 0.4.0'],
 ])(
-  'an image that is %s in its registry, pulled from %j, with the older nodes %j, is sent: %s',
-  (status, from, olderNodes, ships, words) => {
-    const local = { id: ID, repoDigests: from.map((name) => `${name}@sha256:${'2'.repeat(64)}`) };
+  'an image that is %s in its registry, pulled from %j, with the older nodes %j: %s',
+  async (status, origins, olderNodes, use, words = undefined) => {
     const warning = words && expect.stringContaining(words);
-    expect(choose(local, { image: 'lab.test/app', status, olderNodes })).toEqual({ ships, warning });
+    expect(await choose({ id: ID, origins }, { image: 'lab.test/app', status, olderNodes })).toEqual({ use, warning });
   },
 );
 
@@ -104,7 +103,11 @@ test('a broken config or helper is warned of without its words', async () => {
 });
 
 /** Completes a stack with a `docker` that only takes notes, so that builders that this machine lacks can be covered. */
-async function complete(files, purpose, { host = 'ssh://builder', status = 'absent', env = {} } = {}) {
+async function complete(
+  files,
+  purpose,
+  { host = 'ssh://builder', status = 'absent', env = {}, inspected = {}, pulls = false } = {},
+) {
   const dir = scratch();
   const image = {
     Id: ID,
@@ -112,11 +115,13 @@ async function complete(files, purpose, { host = 'ssh://builder', status = 'abse
     Architecture: 'amd64',
     Size: 1,
     RepoTags: ['demo-web:latest', 'lab.test/app:1'],
+    ...inspected,
   };
   const script = `#!/bin/sh
     case "$1 $2" in
       "build --help") echo --tag --build-arg --secret --ssh --load ;;
       build*) echo "$* WORD=$WORD SECRET=$BERTH_BUILD_SECRET_0 $(cat)" >>${dir}/notes ;;
+      pull*) ${pulls} ;;
       image*) echo '${JSON.stringify(image)}' ;;
     esac`;
   writeFileSync(join(dir, 'docker'), script, { mode: 0o755 });
@@ -139,6 +144,7 @@ async function complete(files, purpose, { host = 'ssh://builder', status = 'abse
 }
 
 const SHIPPED = { shipped: [{ id: ID, platform: 'linux/amd64' }] };
+const BUILT = { ...SHIPPED, sourceHash: expect.any(String) };
 const NO_ENGINE = { host: 'unix:///nowhere/docker.sock' };
 const built = (keys = '') => ({ 'compose.yaml': `services: {web: {build: ., ${keys}}}`, Dockerfile: '' });
 
@@ -154,12 +160,12 @@ test("values stay off the builder's command line, and a key that it lacks is war
       'WORD=hush SECRET=shush FROM scratch\n',
   );
   expect(warnings).toEqual([expect.stringMatching(/service web: build.shm_size is not applied: .* has no --shm-size/)]);
-  expect(sources).toEqual([SHIPPED, SHIPPED]);
+  expect(sources).toEqual([BUILT, BUILT]);
 });
 
 test('a plan builds and sends nothing, and says what a deploy would do', async () => {
   const { notes, calls, warnings, sources } = await complete(built(), 'plan');
-  expect({ notes, calls, sources }).toEqual({ notes: '', calls: ['/v1/nodes'], sources: [SHIPPED] });
+  expect({ notes, calls, sources }).toEqual({ notes: '', calls: ['/v1/nodes'], sources: [BUILT] });
   expect(warnings).toEqual([expect.stringContaining('a deploy builds demo-web first')]);
   expect((await complete(built(), 'plan', NO_ENGINE)).warnings.join()).toContain('a deploy would fail');
 });
@@ -179,4 +185,16 @@ test('with no local engine, a plain stack asks nothing, and a build needs a name
   );
   const named = await complete(built('image: "lab.test/app:1"'), 'deploy', NO_ENGINE);
   expect(named).toMatchObject({ sources: [undefined], warnings: [expect.stringContaining('is used as it is')] });
+});
+
+test.each([
+  ['pulled, by its identity', { Pull: [{ Repository: 'lab.test/app' }] }, false, 'unknown', undefined],
+  ['built, by its identity', { Build: [{}] }, true, 'unknown', { ...SHIPPED, localId: ID }],
+  ['of no known origin, which the engine finds in the registry', undefined, true, 'unknown', undefined],
+  ['of no known origin, which the engine finds nowhere', undefined, false, 'unknown', { ...SHIPPED, localId: ID }],
+  ['of no known origin, whose tag has moved in the registry', undefined, false, 'found', undefined],
+])("the containerd store's image that is %s", async (_what, Identity, pulls, status, source) => {
+  const inspected = { RepoDigests: [`lab.test/app@${ID}`], Identity };
+  const file = 'services: {web: {image: "lab.test/app:1"}}';
+  expect((await complete(file, 'deploy', { inspected, pulls, status })).sources).toEqual([source]);
 });

@@ -64,6 +64,11 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
 
     'GET /v1/node/tasks/:id/files/:index': { for: NODE, path: `/v1/node/tasks/${taskId}/files/0`, tells: true },
     'GET /v1/node/images/:id': { for: NODE, path: `/v1/node/images/${image.id}` },
+    'PUT /v1/node/images/:id': {
+      for: [...NODE, 'otherNode'],
+      path: `/v1/node/images/${image.id}`,
+      body: image.archive,
+    },
     'GET /v1/node/registry-login': {
       for: NODE,
       path: `/v1/node/registry-login?image=${PRIVATE_IMAGE}`,

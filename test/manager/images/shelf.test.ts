@@ -75,11 +75,8 @@ test('only a node with a task for an image gets its login', async () => {
 
 test("an image from containerd's store is taken under its manifest's digest", async () => {
   const manager = await start();
-  const [layer, config, manifest] = [
-    'gzipped',
-    JSON.stringify({ rootfs: { diff_ids: [digestOf('plain')] } }),
-    '{"a":1}',
-  ];
+  const [layer, config] = ['gzipped', JSON.stringify({ rootfs: { diff_ids: [digestOf('plain')] } })];
+  const manifest = JSON.stringify({ config: { digest: digestOf(config) } });
   const blob = (body) => `blobs/sha256/${digestOf(body).slice(7)}`;
   const files = Object.fromEntries([layer, config, manifest].map((body) => [blob(body), body]));
   files['manifest.json'] = JSON.stringify([{ Config: blob(config), Layers: [blob(layer)] }]);
@@ -88,6 +85,9 @@ test("an image from containerd's store is taken under its manifest's digest", as
   await expect(manager.send(digestOf(manifest), await tarOf({ ...files, [blob(layer)]: 'other' }))).rejects.toThrow(
     'a layer',
   );
+  const other = JSON.stringify({ rootfs: { diff_ids: [digestOf('another')] } });
+  const swapped = { [blob(other)]: other, 'manifest.json': JSON.stringify([{ Config: blob(other), Layers: [blob(layer)] }]) };
+  await expect(manager.send(digestOf(manifest), await tarOf({ ...files, ...swapped }))).rejects.toThrow('another image');
 });
 
 test('an upload that is not that image, whole, is refused and leaves nothing', async () => {
