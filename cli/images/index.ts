@@ -163,7 +163,16 @@ export const withImages: Completion = async (session, local, purpose) => {
   };
   const config = await readDockerConfig(process.env, warn);
   const engine = new LocalEngine(process.env, config);
-  const job: Job = { session, local, purpose, engine, warn, shipped: new Map(), localIds: new Map(), sourceHashes: new Map() };
+  const job: Job = {
+    session,
+    local,
+    purpose,
+    engine,
+    warn,
+    shipped: new Map(),
+    localIds: new Map(),
+    sourceHashes: new Map(),
+  };
   const registryOf = (service: ServiceSpec): string[] =>
     mayBePulled(local, service) && !job.shipped.has(service.name)
       ? [referenceOf(imageOf(service))?.registry ?? []].flat()

@@ -14,12 +14,19 @@ const UNHASHED_FLAGS = ['--pull', '--no-cache', '--no-cache-filter', '--build-co
 
 /** What a Dockerfile takes from its context, as it is written there. */
 function sourcesOf(dockerfile: string): string[] {
-  const lines = dockerfile.replace(/^\s*#.*\n/gm, '').replace(/[\\`][ \t]*\r?\n/g, '').split('\n');
+  const lines = dockerfile
+    .replace(/^\s*#.*\n/gm, '')
+    .replace(/[\\`][ \t]*\r?\n/g, '')
+    .split('\n');
   return lines.flatMap((line) => {
-    const [instruction = '', ...words] = line.trim().replace(/^ONBUILD\s+/i, '').split(/\s+/);
+    const [instruction = '', ...words] = line
+      .trim()
+      .replace(/^ONBUILD\s+/i, '')
+      .split(/\s+/);
     if (/^(COPY|ADD)$/i.test(instruction) && !words.some((word) => word.startsWith('--from=')))
       return words.filter((word) => !word.startsWith('--')).slice(0, -1);
-    const isBind = (word: string): boolean => word.startsWith('--mount=') && !/type=(cache|secret|ssh|tmpfs)|from=/.test(word);
+    const isBind = (word: string): boolean =>
+      word.startsWith('--mount=') && !/type=(cache|secret|ssh|tmpfs)|from=/.test(word);
     return words.some(isBind) ? ['.'] : [];
   });
 }

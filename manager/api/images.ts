@@ -4,7 +4,7 @@ import type { RegistryLogins } from '../../shared/model/image.ts';
 import type { ServiceSpec, StackSpec, TaskSpec } from '../../shared/model/spec.ts';
 import { restartService } from '../commands/stacks.ts';
 import type { Vault } from '../host/vault.ts';
-import { type Current, isNewBuild, isPullDue, pin, pinnedImageOf, wantsLookUp } from '../images/pinning.ts';
+import { type Current, idsOf, isNewBuild, isPullDue, pin, pinnedImageOf, wantsLookUp } from '../images/pinning.ts';
 import { namesSameImage, pinRunningImage } from '../images/running.ts';
 import { registryOf, shippedIds } from '../images/uses.ts';
 import { loginKey } from '../state/images.ts';
@@ -67,7 +67,8 @@ function recordRunning(turn: Turn, { name, spec, job }: Service, current: Curren
 
 function recordSource({ state }: Turn, service: string, sent: TaskSpec, next: TaskSpec): void {
   const { sourceHash, shipped } = sent.container.imageSource ?? {};
-  const source = sourceHash && shipped?.length && { service, sourceHash, ids: shippedIds(next) };
+  const pinned = pinnedImageOf(next);
+  const source = sourceHash && shipped?.length && pinned && { service, sourceHash, ids: idsOf(pinned) };
   if (source && !sameContent(source, state.images.sources.get(service))) state.images.sources.put(source);
 }
 

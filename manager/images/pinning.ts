@@ -32,13 +32,21 @@ export function pinnedImageOf({ imageDigest, container, placement }: TaskSpec): 
   return imageDigest ? { digest: imageDigest, platforms: placement.imagePlatforms } : undefined;
 }
 
+export function idsOf(image: PinnedImage): string[] {
+  return image.shipped ? image.shipped.map(({ id }) => id) : [image.digest];
+}
+
 /**
  * Whether a build that the CLI has sent is an update: its source was edited, or may have been. A service that is taken over
  * from Compose has no recorded source, and starts on the image that it ran there.
  */
-export function isNewBuild({ container: { imageSource } }: TaskSpec, current: Current | undefined, last: BuildSource | undefined): boolean {
+export function isNewBuild(
+  { container: { imageSource } }: TaskSpec,
+  current: Current | undefined,
+  last: BuildSource | undefined,
+): boolean {
   if (!imageSource?.shipped?.length || imageSource.localId) return false;
-  const ids = current?.pinned?.shipped?.map(({ id }) => id);
+  const ids = current?.pinned && idsOf(current.pinned);
   if (!imageSource.sourceHash || ids?.every((id) => imageSource.shipped?.some((built) => built.id === id))) return true;
   return last ? last.sourceHash !== imageSource.sourceHash || !sameContent(last.ids, ids) : current?.node === undefined;
 }
@@ -98,8 +106,7 @@ function noticeOf(service: string, task: TaskSpec, { pinned, node }: Current, fo
       : undefined;
   }
   const keeps = node ? `${service} starts on the image that it ran on ${node}` : `${service} keeps its image`;
-  const isKept = (id: string | undefined): boolean =>
-    pinned.digest === id || Boolean(pinned.shipped?.some((each) => each.id === id));
+  const isKept = (id = ''): boolean => idsOf(pinned).includes(id);
   if (shipped && !localId)
     return `${keeps}; ${image} now builds differently, as after a change of its base image, and ${PULL}`;
   if (shipped)

@@ -87,6 +87,16 @@ test.each(['stop', 'down'])('after "docker compose %s", a project starts on the 
   expect([await runs(`${stack}_db`), await runs(`${stack}_app`)]).toEqual(['old on n2', 'only here on n1']);
 });
 
+test('a stack that Swarm has left starts on the image that it pulled by digest', async () => {
+  const image = `${REGISTRY}/kept-swarm`;
+  const old = await publish(image, 'old');
+  await lab.docker('n2', 'volume', 'create', '--label', 'com.docker.stack.namespace=swarm', 'swarm_data');
+  await lab.docker('n2', 'run', '--rm', '-v', 'swarm_data:/data', `${image}@${old}`, 'touch', '/data/rows');
+  await publish(image, 'new');
+  expect(await deploy('swarm', { db: { image, ...DATA } })).toContain('has a newer');
+  expect(await runs('swarm_db')).toBe('old on n2');
+});
+
 test('a tag that no look-up pinned is held to the image that the node runs', async () => {
   const image = `${REGISTRY}/kept-away`;
   const old = await publish(image, 'old');
@@ -112,7 +122,7 @@ test('a tag that no look-up pinned is held to the image that the node runs', asy
 test('a digest that the registry has dropped reaches another node from the one that has it', async () => {
   const image = `${REGISTRY}/kept-dropped`;
   const old = await publish(image, 'old');
-  await deploy('dropped', { db: on('n1', { image, ...DATA, deploy: undefined }) });
+  await deploy('dropped', { db: { image, ...DATA } });
   const from = (await taskOf('dropped_db')).node;
   const to = from === 'n1' ? 'n2' : 'n1';
   await publish(image, 'new');
@@ -120,7 +130,7 @@ test('a digest that the registry has dropped reaches another node from the one t
   const manifests = join(lab.path(HUB, 'registry'), 'docker/registry/v2/repositories/kept-dropped/_manifests');
   rmSync(join(manifests, 'revisions', ...old.split(':')), { recursive: true });
 
-  await cluster.berth('volume', 'move', 'dropped_data', '--to', to, '--detach');
+  await cluster.berth('volume', 'move', 'dropped_data', to, '--detach');
   await eventually(async () => expect(await runs('dropped_db')).toBe(`old on ${to}`), { timeoutMs: 90_000 });
 });
 

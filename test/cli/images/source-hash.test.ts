@@ -11,7 +11,10 @@ function hashOf(files, build = {}, otherBuilds = []) {
     mkdirSync(dirname(join(context, name)), { recursive: true });
     writeFileSync(join(context, name), text);
   }
-  return sourceHashOf({ build: { context, args: {}, options: [], ...build }, platforms: [], contexts: {} }, otherBuilds);
+  return sourceHashOf(
+    { build: { context, args: {}, options: [], ...build }, platforms: [], contexts: {} },
+    otherBuilds,
+  );
 }
 
 test.each([

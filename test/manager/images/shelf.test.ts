@@ -86,8 +86,13 @@ test("an image from containerd's store is taken under its manifest's digest", as
     'a layer',
   );
   const other = JSON.stringify({ rootfs: { diff_ids: [digestOf('another')] } });
-  const swapped = { [blob(other)]: other, 'manifest.json': JSON.stringify([{ Config: blob(other), Layers: [blob(layer)] }]) };
-  await expect(manager.send(digestOf(manifest), await tarOf({ ...files, ...swapped }))).rejects.toThrow('another image');
+  const swapped = {
+    [blob(other)]: other,
+    'manifest.json': JSON.stringify([{ Config: blob(other), Layers: [blob(layer)] }]),
+  };
+  await expect(manager.send(digestOf(manifest), await tarOf({ ...files, ...swapped }))).rejects.toThrow(
+    'another image',
+  );
 });
 
 test('an upload that is not that image, whole, is refused and leaves nothing', async () => {
