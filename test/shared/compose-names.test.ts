@@ -4,6 +4,7 @@ import { service } from '../../cli/compose/schema/service.ts';
 import { historyTable } from '../../cli/output/history.ts';
 import { planLines } from '../../cli/output/placement.ts';
 import { composeName, composeValue } from '../../shared/compose-names.ts';
+import { ImageSource } from '../../shared/model/image.ts';
 import { ContainerSpec, ServiceSpec, TaskSpec } from '../../shared/model/spec.ts';
 
 function leavesOf(schema, path) {
@@ -16,7 +17,8 @@ test('every field of a service is shown as a key that the Compose reader takes, 
   const parts = [
     ServiceSpec.omit({ name: true, task: true }),
     TaskSpec.omit({ container: true }),
-    ContainerSpec.omit({ files: true }),
+    // These two are sent with a deploy, and are in no stored spec.
+    ContainerSpec.omit({ files: true }).extend({ imageSource: ImageSource.omit({ localId: true, sourceHash: true }) }),
   ];
   const names = parts.flatMap((part) => leavesOf(part, [])).map(composeName);
   const isKey = (name) => name.split('.').reduce((at, key) => at?.properties?.[key], service.schema) !== undefined;
@@ -25,6 +27,7 @@ test('every field of a service is shown as a key that the Compose reader takes, 
     "the node with the project's folder",
     'volumes that are not sticky',
     'image digest',
+    'image_source.repin',
     'gpus or x-berth.devices',
   ]);
 });
