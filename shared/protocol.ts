@@ -36,6 +36,9 @@ export const LogLine = z.object({
 const Epoch = z.int().nonnegative();
 const StreamId = z.int();
 
+/** How far the manager's store had got: its term's id, and its latest event. An agent only keeps it and gives it back. */
+export const StorePosition = z.object({ term: Id, sequence: z.int(), time: z.string().max(64) });
+
 export const AgentMessage = z.discriminatedUnion('type', [
   /** The first message on a connection. */
   z.object({
@@ -46,6 +49,8 @@ export const AgentMessage = z.discriminatedUnion('type', [
     clusterId: Id,
     /** The highest epoch that the agent has been given. */
     epoch: Epoch,
+    /** The last that it was given. It tells a manager whose store was put back from a copy that it is behind. */
+    position: StorePosition.optional(),
     facts: NodeFacts,
     /** The tasks that it holds, for a manager that was restored from a backup and doesn't know them all. */
     taskIds: z.array(Id),
@@ -100,6 +105,8 @@ export const ManagerMessage = z.discriminatedUnion('type', [
     removed: z.array(Id),
     /** With a full set: tasks that it doesn't list and that are to be left exactly as they are. */
     keep: z.array(Id).optional(),
+    /** Given here or with a call when it has changed, and never while a restore waits. */
+    position: StorePosition.optional(),
   }),
   /** Replaces the list of manager addresses. */
   z.object({ type: z.literal('managers'), managers: z.array(z.string()) }),
@@ -121,7 +128,13 @@ export const ManagerMessage = z.discriminatedUnion('type', [
   /** Only for an agent of EXEC_SINCE or later: an older one would skip it, and never answer. */
   ExecCommand.extend({ type: z.literal('exec'), stream: StreamId, taskId: Id }),
   /** Only for an agent that knows this call. It is answered by `end`. */
-  z.object({ type: z.literal('call'), stream: StreamId, name: z.string(), params: z.unknown() }),
+  z.object({
+    type: z.literal('call'),
+    stream: StreamId,
+    name: z.string(),
+    params: z.unknown(),
+    position: StorePosition.optional(),
+  }),
   NetworkMessage,
   Input.extend({ stream: StreamId }),
   InputEnd.extend({ stream: StreamId }),
@@ -133,6 +146,7 @@ export const ManagerMessage = z.discriminatedUnion('type', [
 
 export type JoinRequest = z.infer<typeof JoinRequest>;
 export type JoinAnswer = z.infer<typeof JoinAnswer>;
+export type StorePosition = z.infer<typeof StorePosition>;
 export type LogLine = z.infer<typeof LogLine>;
 export type AgentMessage = z.infer<typeof AgentMessage>;
 export type ManagerMessage = z.infer<typeof ManagerMessage>;

@@ -1,5 +1,16 @@
 import { z } from 'zod';
 
+/** A volume that was moved after the backup. */
+export const MovedVolume = z.object({
+  volume: z.string(),
+  /** The node with the copy that went live. Null if that can't be told. */
+  newer: z.string().nullable(),
+  /** The nodes with the other copies, which are kept. */
+  others: z.array(z.string()),
+  /** Its services go to the newer copy. Otherwise they wait. */
+  isFollowed: z.boolean(),
+});
+
 /** How the nodes differ from a backup that was restored and has yet to be confirmed. */
 export const RestoreStatus = z.object({
   /** Null if nothing waits to be confirmed. */
@@ -15,6 +26,19 @@ export const RestoreStatus = z.object({
       gone: z.array(z.string()),
     }),
   ),
+  volumes: z.array(MovedVolume).optional(),
 });
 
+export type MovedVolume = z.infer<typeof MovedVolume>;
 export type RestoreStatus = z.infer<typeof RestoreStatus>;
+
+export function describeMoved({ volume, newer, others, isFollowed }: MovedVolume): string {
+  const where = others.join(' and ');
+  const choose = (node: string): string => `"berth volume move ${volume} ${node} --use-original"`;
+  if (isFollowed) return `${volume}: the newer copy on ${newer} is used, and the older one on ${where} is kept`;
+  if (newer !== null)
+    return `${volume}: the newer copy is on ${newer}, which has to join again. Its services wait for that, or until ${choose(where)} chooses the older one on ${where}`;
+  if (others.length === 1)
+    return `${volume}: the copy on ${where} was given up. Its services wait until ${choose(where)} goes back to it`;
+  return `${volume}: it can't be told which of the copies on ${where} is newer. All are kept, and its services wait until ${choose('NODE')} chooses one`;
+}

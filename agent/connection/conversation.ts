@@ -5,7 +5,13 @@ import { messageOf } from '../../shared/errors.ts';
 import type { Log } from '../../shared/log.ts';
 import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
-import { type AgentMessage, type ManagerMessage, type MessageOf, readManagerMessage } from '../../shared/protocol.ts';
+import {
+  type AgentMessage,
+  type ManagerMessage,
+  type MessageOf,
+  readManagerMessage,
+  type StorePosition,
+} from '../../shared/protocol.ts';
 import type { Facilities } from '../facilities/facilities.ts';
 import type { IdentityFile } from '../identity/identity.ts';
 import type { Runtime } from '../runtime/runtime.ts';
@@ -47,6 +53,9 @@ export interface ConversationListener {
 export interface Memory {
   /** Of the latest `network` message. */
   network?: { digest: string | undefined; isApplied: boolean };
+  /** The latest, which may not be on disk yet. */
+  position?: StorePosition;
+  isSavingPosition?: boolean;
 }
 
 class UnfitManager extends Error {}
@@ -100,6 +109,7 @@ export class Conversation {
       version,
       clusterId,
       epoch,
+      position: this.memory.position ?? identity.current.position,
       facts: this.sentFacts,
       taskIds: runtime.taskIds(),
       containerNames: runtime.containerNames(),
@@ -208,7 +218,24 @@ export class Conversation {
     }
   }
 
+  /** Tasks don't wait for this write, and a burst of messages shares one. */
+  private async savePosition(position: StorePosition): Promise<void> {
+    const { memory } = this;
+    const { identity, log } = this.parts;
+    memory.position = position;
+    if (memory.isSavingPosition) return;
+    memory.isSavingPosition = true;
+    for (let saved: StorePosition | undefined; saved !== memory.position; ) {
+      saved = memory.position;
+      await identity
+        .update({ position: saved })
+        .catch((error: unknown) => log.warn({}, `can't save how far the manager has got: ${messageOf(error)}`));
+    }
+    memory.isSavingPosition = false;
+  }
+
   private handle(message: ManagerMessage): void {
+    if ('position' in message && message.position) void this.savePosition(message.position);
     switch (message.type) {
       case 'welcome':
       case 'managers':

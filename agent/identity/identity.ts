@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { sameContent } from '../../shared/canonical.ts';
 import { InputError } from '../../shared/errors.ts';
+import { StorePosition } from '../../shared/protocol.ts';
 import type { SavedState } from '../saved-state.ts';
 import { Turns } from '../turns.ts';
 
@@ -17,6 +18,7 @@ const Identity = Applicant.extend({
   name: z.string(),
   managers: z.array(z.string()),
   epoch: z.int(),
+  position: StorePosition.optional(),
   /** The manager's words, once the node has been removed and until its containers are gone. */
   removed: z.string().optional(),
 });
@@ -57,7 +59,7 @@ export class IdentityFile {
   }
 
   /** Writes nothing if nothing changes, and never lowers the epoch. */
-  update(change: { managers?: string[]; epoch?: number; removed?: string }): Promise<void> {
+  update(change: { managers?: string[]; epoch?: number; position?: StorePosition; removed?: string }): Promise<void> {
     return this.writes.take(IDENTITY_FILE, async () => {
       const next = { ...this.current, ...change, epoch: Math.max(this.current.epoch, change.epoch ?? 0) };
       if (sameContent(next, this.current)) return;

@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import { InputError, messageOf } from '../../shared/errors.ts';
 import { decryptBackup } from '../../shared/host/backup-file.ts';
 import { plural } from '../../shared/quantity.ts';
-import type { RestoreStatus } from '../../shared/restore.ts';
+import { describeMoved, type RestoreStatus } from '../../shared/restore.ts';
 import { backupSecret } from '../backup-secret.ts';
 import type { Context } from '../context.ts';
 import { withVariable } from '../daemon/flags.ts';
@@ -16,18 +16,20 @@ interface RestoreFlags extends StoreFlags {
   confirm?: boolean;
 }
 
-function statusLines({ backupTakenAt, nodes }: RestoreStatus, isConfirmed: boolean): string[] {
+function statusLines({ backupTakenAt, nodes, volumes = [] }: RestoreStatus, isConfirmed: boolean): string[] {
   if (backupTakenAt === null) return ['No restore is waiting to be confirmed.'];
   const lines = nodes.flatMap(({ name, heard, newer, gone }) => [
-    ...(heard ? [] : [`${name}: has not been heard; whatever is newer there stops when it is`]),
-    ...(heard && newer.length + gone.length === 0 ? [`${name}: as in the backup`] : []),
+    ...(heard ? [] : [`${name}: has not been heard; if it turns out to be ahead, the manager waits again`]),
+    ...(heard && newer.length + gone.length === 0 ? [`${name}: has the same containers`] : []),
     ...newer.map((task) => `${name}: stop ${task}, which is newer`),
     ...gone.map((task) => `${name}: start ${task}, which it no longer has`),
   ]);
   const heading = isConfirmed
     ? `Confirmed. The cluster is going back to ${backupTakenAt}:`
-    : `The backup is of ${backupTakenAt}. "berth restore --confirm" would do this:`;
-  return [heading, ...lines.map((line) => `  ${line}`)];
+    : `The manager's state is of ${backupTakenAt}. "berth restore --confirm" would do this:`;
+  const stops = nodes.some(({ newer }) => newer.length > 0);
+  const loss = `What was deployed since ${isConfirmed ? 'is being stopped' : 'would be stopped'}, and has to be deployed again. No volume is deleted.`;
+  return [heading, ...[...lines, ...volumes.map(describeMoved)].map((line) => `  ${line}`), ...(stops ? [loss] : [])];
 }
 
 async function load({ dataDir, output }: Context, file: string, flags: RestoreFlags): Promise<void> {

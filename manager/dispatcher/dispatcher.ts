@@ -1,9 +1,9 @@
 import type { Cancel, Clock } from '../../shared/clock.ts';
 import type { Log } from '../../shared/log.ts';
-import type { AgentMessage, ManagerMessage } from '../../shared/protocol.ts';
+import type { AgentMessage, ManagerMessage, StorePosition } from '../../shared/protocol.ts';
 import { VERSION } from '../../shared/version.ts';
+import { positionOf } from '../backup/history.ts';
 import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports } from '../commands/agents.ts';
-import { confirmRestore } from '../commands/cluster.ts';
 import { emitNodeEvent } from '../commands/nodes.ts';
 import type { Command, Loop } from '../loop.ts';
 import { endsCredential } from '../state/credentials.ts';
@@ -57,10 +57,13 @@ export class Dispatcher {
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
   private readonly gathering: Gathering;
+  /** As of the last commit. */
+  private position: StorePosition | undefined;
 
   constructor(parts: DispatcherParts) {
     this.parts = parts;
-    this.restoration = new Restoration(parts.state);
+    this.restoration = new Restoration(parts, this.sessions);
+    this.notePosition();
     this.liveness = new Liveness(parts.clock, parts.nodeTimeoutMs, {
       silent: (nodeId) => this.setPresence(nodeId, 'silent'),
       down: (nodeId) => this.declareDown(nodeId),
@@ -95,7 +98,8 @@ export class Dispatcher {
         if (session) return this.receive(session, message);
         if (message.type !== 'hello') throw new Error('it did not start with hello');
         cancelTimeout();
-        session = new Session(nodeId, message, peer, this.liveness.heartbeatMsFor(this.parts.state.nodes.size));
+        const heartbeatMs = this.liveness.heartbeatMsFor(this.parts.state.nodes.size);
+        session = new Session(nodeId, message, peer, heartbeatMs, () => this.position);
         this.greet(session);
       },
       closed: () => {
@@ -138,6 +142,8 @@ export class Dispatcher {
       const message = `the agent has seen epoch ${hello.epoch}, and this manager is at ${cluster.epoch}: its data is out of date`;
       this.parts.log.warn({ nodeId: session.nodeId }, message);
       session.refuse('epoch', message, false);
+      // A leader that has been deposed can't save this. Any other has an old store, and is held by the agent's next try.
+      this.parts.loop.post((turn) => this.restoration.check(turn, session));
     } else if (rival && rival.hello.instance !== hello.instance) {
       this.arbitrate(rival, session);
     } else {
@@ -186,35 +192,42 @@ export class Dispatcher {
       heartbeatMs: session.heartbeatMs,
       fenceAfterMs,
     });
-    this.submit(session, (turn) => {
+    const recorded = this.submit(session, (turn) => {
+      this.restoration.check(turn, session);
       const hasTasks = [...state.tasksByNode.of(nodeId).values()].some(isAssigned);
       session.hasReported ||= !hasTasks;
       recordFacts(turn, nodeId, hello.facts, hello.version, fenceAfterMs);
       recordPresence(turn, nodeId, hasTasks ? 'expected' : 'heard');
     });
-    void loop.read(() => {
-      if (!state.nodes.get(nodeId)) return this.drop(session);
-      if (session.isClosed) return;
-      if (state.cluster.restored) this.compare(session);
-      else this.tellAll(session);
-    });
+    // The node is given nothing before it is known whether it is ahead.
+    recorded
+      .then(() => this.restoration.checkVolumes(session))
+      .then(() => loop.read(() => this.direct(session)))
+      .catch(() => this.drop(session));
+  }
+
+  /** During a hold it is told nothing of the network, which would cut off the tasks that the store doesn't know. */
+  private direct(session: Session): void {
+    const { state } = this.parts;
+    if (!state.nodes.get(session.nodeId)) this.drop(session);
+    if (session.isClosed) return;
+    session.isChecked = true;
+    if (state.cluster.restored) {
+      const set = this.restoration.compare(session);
+      if (set) session.assign(state.cluster.epoch, set, true);
+    } else {
+      this.tellAll(session);
+    }
   }
 
   private tellAll(session: Session): void {
     const { state } = this.parts;
     const { nodeId } = session;
+    this.restoration.clear(nodeId);
     this.gathering.take(nodeId);
     this.network.greet(session);
     session.assign(state.cluster.epoch, this.departures.withhold(nodeId, fullSet(state, nodeId), true), true);
     for (const listener of this.connectListeners) listener(nodeId);
-  }
-
-  /** It is told nothing of the network, which would cut off the tasks that the backup doesn't know. */
-  private compare(session: Session): void {
-    const { state, loop } = this.parts;
-    const set = this.restoration.setFor(session.nodeId, session.hello);
-    if (set) session.assign(state.cluster.epoch, set, true);
-    if (this.restoration.isExact) loop.post((turn) => confirmRestore(turn));
   }
 
   private receive(session: Session, message: AgentMessage): void {
@@ -236,13 +249,13 @@ export class Dispatcher {
       case 'facts':
         // Only a new hello tells what is on an engine that has come up since.
         if (this.parts.state.cluster.restored && !session.hasFullSet) this.drop(session);
-        this.submit(session, (turn) =>
+        void this.submit(session, (turn) =>
           recordFacts(turn, nodeId, message.facts, session.hello.version, this.parts.nodeTimeoutMs),
         );
         break;
       case 'reports':
         session.hasReported = true;
-        this.submit(session, (turn) => {
+        void this.submit(session, (turn) => {
           recordReports(turn, nodeId, message.reports);
           recordPresence(turn, nodeId, 'heard');
           // A read that is asked for during a batch runs once that batch is durable.
@@ -264,10 +277,10 @@ export class Dispatcher {
   }
 
   /** What can't be saved costs the connection, and the agent says it all again on the next. */
-  private submit(session: Session, command: Command<void>): void {
+  private submit(session: Session, command: Command<void>): Promise<void> {
     if (++session.backlog > MAX_BACKLOG) throw new Error('it sends faster than its messages can be saved');
-    this.parts.loop.submit(command).then(
-      () => session.backlog--,
+    return this.parts.loop.submit(command).then(
+      () => void session.backlog--,
       () => this.drop(session),
     );
   }
@@ -291,7 +304,15 @@ export class Dispatcher {
     else this.liveness.forget(nodeId);
   }
 
+  /** A node keeps its position during a hold, so that it shows again if the store is put back once more. */
+  private notePosition(): void {
+    const { state } = this.parts;
+    const position = state.cluster.restored ? undefined : positionOf(state);
+    if (position?.sequence !== this.position?.sequence) this.position = position;
+  }
+
   private publish(changes: Change[]): void {
+    this.notePosition();
     for (const change of changes) {
       if (change.kind !== 'node' || !endsCredential(change)) continue;
       const session = this.sessions.get(change.key);
@@ -300,8 +321,11 @@ export class Dispatcher {
       if (!change.after) this.liveness.forget(change.key);
     }
     this.network.publish(changes);
-    if (changes.some((change) => change.kind === 'cluster' && change.before?.restored && !change.after?.restored)) {
-      for (const session of this.sessions.values()) this.tellAll(session);
+    const cluster = changes.find((change) => change.kind === 'cluster');
+    if (cluster?.after?.restored && !cluster.before?.restored) this.restoration.begin();
+    if (cluster?.before?.restored && !cluster.after?.restored) {
+      this.restoration.end();
+      for (const session of this.sessions.values()) if (session.isChecked) this.tellAll(session);
       return;
     }
     const deltas = deltasByNode(this.parts.state, changes);

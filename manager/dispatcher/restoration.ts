@@ -1,59 +1,199 @@
-import type { RestoreStatus } from '../../shared/restore.ts';
+import type { Clock } from '../../shared/clock.ts';
+import { isAtLeast } from '../../shared/gates.ts';
+import { describeMoved, type MovedVolume, type RestoreStatus } from '../../shared/restore.ts';
+import { MARKS_SINCE } from '../../shared/volume-marks.ts';
+import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../backup/history.ts';
+import { holdFor } from '../backup/set-back.ts';
+import { confirmRestore } from '../commands/cluster.ts';
+import type { Loop } from '../loop.ts';
+import { Random } from '../random.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
+import { Turn } from '../turn.ts';
 import { byName } from '../views/slots.ts';
+import { followLaterMoves, holdersOf, type NodeSurvey, showsLaterMove } from '../volumes/later-moves.ts';
 import { type Delta, fullSet } from './assignments.ts';
-import type { Hello } from './session.ts';
+import type { Hello, Session } from './session.ts';
+import { isWorthSurveying, surveyVolumes } from './volume-survey.ts';
 
 type Difference = Pick<RestoreStatus['nodes'][number], 'newer' | 'gone'>;
 
+interface Parts {
+  state: State;
+  loop: Loop;
+  clock: Clock;
+}
+
 /**
- * After a restore, the nodes may be further on than the state is. Until that is ruled out or the operator confirms, each
- * is given only the tasks that it holds already: an old one that was started again might be a second writer.
+ * Holds the manager when its nodes may be further on than its state is. Until that is ruled out or the user confirms, each
+ * node is given only the tasks that it holds already: an old one that was started again might be a second writer.
  */
 export class Restoration {
-  private readonly state: State;
+  private readonly parts: Parts;
+  private readonly sessions: ReadonlyMap<string, Session>;
   private readonly differences = new Map<string, Difference>();
+  private readonly surveys = new Map<string, NodeSurvey>();
+  /** Nodes that could tell of their volumes, and have not. */
+  private readonly unsurveyed = new Set<string>();
+  /** Nodes that this manager has welcomed, and those that it has also given their whole set. */
+  private readonly welcomed = new Set<string>();
+  private readonly cleared = new Set<string>();
 
-  constructor(state: State) {
-    this.state = state;
+  constructor(parts: Parts, sessions: ReadonlyMap<string, Session>) {
+    this.parts = parts;
+    this.sessions = sessions;
   }
 
-  /** Every node that was up at the backup holds just what it held then. */
-  get isExact(): boolean {
-    const { nodes } = this.status();
-    const awaited = new Set(this.state.cluster.restored?.nodeNames);
-    return nodes.every(({ name, heard, newer, gone }) =>
+  /** Holds the manager if a node's hello shows that it is ahead. To be run before the hello is recorded. */
+  check(turn: Turn, { nodeId, hello }: Session): void {
+    const { state } = turn;
+    const { epoch, position, containerNames = [] } = hello;
+    const node = state.nodes.get(nodeId);
+    if (!node) return;
+    const isAhead =
+      epoch > state.cluster.epoch ||
+      (position
+        ? isUnknownPosition(state, position, epoch)
+        : epoch === state.cluster.epoch && !this.welcomed.has(nodeId)) ||
+      (!this.cleared.has(nodeId) && hasUnknownContainer(state, node, containerNames));
+    if (epoch <= state.cluster.epoch) this.welcomed.add(nodeId);
+    if (isAhead) holdFor(turn, node, partedAtMs(state, position), epoch);
+  }
+
+  /** An agent before 0.7.0 remembers no move, so its volumes are looked at before it is given anything. */
+  async checkVolumes(session: Session): Promise<void> {
+    const { state, clock, loop } = this.parts;
+    const { nodeId, hello } = session;
+    if (isAtLeast(hello.version, MARKS_SINCE) || state.cluster.restored || this.cleared.has(nodeId)) return;
+    if (!isWorthSurveying(state, session)) return;
+    const survey = await surveyVolumes(state, clock, session);
+    await loop.submit((turn) => {
+      const node = state.nodes.get(nodeId);
+      const isAhead = survey?.volumes.some(
+        (volume) => showsLaterMove(state, nodeId, volume) && holdersOf(state, volume.name).length > 0,
+      );
+      if (node && isAhead) holdFor(turn, node, partedAtMs(state, undefined), hello.epoch);
+    });
+  }
+
+  /** The node is being given its whole set. */
+  clear(nodeId: string): void {
+    const { state, loop } = this.parts;
+    this.cleared.add(nodeId);
+    if (!state.cluster.unheardNodeIds?.includes(nodeId)) return;
+    loop.post(() => {
+      const others = state.cluster.unheardNodeIds?.filter((id) => id !== nodeId);
+      state.clusters.put({ ...state.cluster, unheardNodeIds: others?.length ? others : undefined });
+    });
+  }
+
+  /** A hold has begun while the manager ran. The nodes that it was directing have the tasks that it says. */
+  begin(): void {
+    const directed = [...this.sessions.values()].filter(({ hasFullSet }) => hasFullSet);
+    for (const session of directed) {
+      this.differences.set(session.nodeId, { newer: [], gone: [] });
+      void this.survey(session);
+    }
+  }
+
+  end(): void {
+    for (const found of [this.differences, this.surveys, this.unsurveyed]) found.clear();
+  }
+
+  /** Gives the set for a node during a hold. Undefined for one that can't say what it holds, as its engine is away. */
+  compare(session: Session): Delta | undefined {
+    const set = this.setFor(session.nodeId, session.hello);
+    void this.survey(session);
+    return set;
+  }
+
+  /** Asks the nodes for their volumes again. */
+  async refresh(): Promise<void> {
+    if (this.parts.state.cluster.restored)
+      await Promise.all([...this.sessions.values()].map((each) => this.survey(each)));
+  }
+
+  status(): RestoreStatus {
+    const { state } = this.parts;
+    if (!state.cluster.restored) return { backupTakenAt: null, nodes: [] };
+    const backupTakenAt = new Date(state.cluster.restored.backupAtMs).toISOString();
+    return { backupTakenAt, nodes: this.nodes(), volumes: this.movedVolumes() };
+  }
+
+  /** Ends the hold. With no actor, the nodes were found to match the state. */
+  confirm(turn: Turn, actor?: string): void {
+    const { state } = turn;
+    const { restored, epoch } = state.cluster;
+    if (!restored) return;
+    for (const moved of followLaterMoves(turn, this.surveys))
+      turn.emit({ type: moved.isFollowed ? 'volume.followed' : 'volume.undecided', message: describeMoved(moved) });
+    const unheard = [...state.nodes.keys()].filter((id) => !this.differences.has(id));
+    state.clusters.put({
+      ...state.cluster,
+      epoch: Math.max(epoch, (restored.epochToPass ?? 0) + 1),
+      unheardNodeIds: unheard.length > 0 ? unheard : undefined,
+    });
+    confirmRestore(turn, actor);
+  }
+
+  private async survey(session: Session): Promise<void> {
+    const { state, clock, loop } = this.parts;
+    const { nodeId } = session;
+    if (isWorthSurveying(state, session)) {
+      if (!this.surveys.has(nodeId)) this.unsurveyed.add(nodeId);
+      const survey = await surveyVolumes(state, clock, session);
+      if (!survey || !state.cluster.restored) return;
+      this.surveys.set(nodeId, survey);
+      this.unsurveyed.delete(nodeId);
+    }
+    loop.post((turn) => {
+      if (this.isExact()) this.confirm(turn);
+    });
+  }
+
+  /** Every node that was up when the state was last right holds just what it held then. */
+  private isExact(): boolean {
+    const { restored } = this.parts.state.cluster;
+    if (!restored || this.unsurveyed.size > 0) return false;
+    const awaited = new Set(restored.nodeNames);
+    const isSame = this.nodes().every(({ name, heard, newer, gone }) =>
       heard ? newer.length + gone.length === 0 : !awaited.has(name),
     );
+    return isSame && this.movedVolumes().length === 0;
   }
 
-  /** Undefined for an agent that can't say what it holds, because its engine is away. */
-  setFor(nodeId: string, { taskIds, containerNames = [], facts }: Hello): Delta | undefined {
+  private nodes(): RestoreStatus['nodes'] {
+    return [...this.parts.state.nodes.values()].sort(byName).map(({ id, name }) => ({
+      name,
+      heard: this.differences.has(id),
+      ...(this.differences.get(id) ?? { newer: [], gone: [] }),
+    }));
+  }
+
+  /** What confirming would find. It is done, and undone. */
+  private movedVolumes(): MovedVolume[] {
+    const { state, clock } = this.parts;
+    const { length } = state.journal;
+    try {
+      return followLaterMoves(new Turn(state, clock.nowMs(), new Random('plan'), true), this.surveys);
+    } finally {
+      state.rollBack(length);
+    }
+  }
+
+  private setFor(nodeId: string, { taskIds, containerNames = [], facts }: Hello): Delta | undefined {
     if (facts.fingerprint.engine?.reachable !== true) return undefined;
-    const known = this.state.tasksByNode.of(nodeId);
+    const { state } = this.parts;
+    const known = state.tasksByNode.of(nodeId);
     const held = new Set(taskIds);
-    const names = new Map(containerNames.map((name) => [name.slice(name.lastIndexOf('.') + 1), name]));
+    const names = new Map(containerNames.map((name) => [taskIdIn(name), name]));
     const keep = taskIds.filter((id) => !known.has(id));
     const gone = [...known.values()].filter((task) => isWanted(task) && holdsRoom(task) && !held.has(task.id));
     this.differences.set(nodeId, {
       newer: keep.map((id) => names.get(id) ?? id).sort(),
       gone: gone.map(({ spec, slot, id }) => `${spec.service}.${slot}.${id}`).sort(),
     });
-    const set = fullSet(this.state, nodeId);
+    const set = fullSet(state, nodeId);
     return { ...set, tasks: set.tasks.filter(({ id }) => held.has(id)), keep };
-  }
-
-  status(): RestoreStatus {
-    const { cluster, nodes } = this.state;
-    if (!cluster.restored) return { backupTakenAt: null, nodes: [] };
-    return {
-      backupTakenAt: new Date(cluster.restored.backupAtMs).toISOString(),
-      nodes: [...nodes.values()].sort(byName).map(({ id, name }) => ({
-        name,
-        heard: this.differences.has(id),
-        ...(this.differences.get(id) ?? { newer: [], gone: [] }),
-      })),
-    };
   }
 }

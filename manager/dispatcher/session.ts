@@ -1,4 +1,4 @@
-import type { AgentMessage, ManagerMessage, MessageOf } from '../../shared/protocol.ts';
+import type { AgentMessage, ManagerMessage, MessageOf, StorePosition } from '../../shared/protocol.ts';
 import type { Delta } from './assignments.ts';
 import { Streams } from './streams.ts';
 
@@ -18,6 +18,8 @@ export class Session {
   readonly streams = new Streams((message) => this.send(message));
   /** It has said how its tasks are since it connected. Until then, what is stored of them may be stale. */
   hasReported = false;
+  /** It has been looked at for being ahead of the manager. */
+  isChecked = false;
   messageCount = 0;
   /** Commands of its own that the loop has yet to finish. */
   backlog = 0;
@@ -25,9 +27,18 @@ export class Session {
   networkSequence = 0;
   isClosed = false;
   private readonly peer: Peer;
+  private readonly position: () => StorePosition | undefined;
+  private sentPosition: StorePosition | undefined;
   private sequence = 0;
 
-  constructor(nodeId: string, hello: Hello, peer: Peer, heartbeatMs: number) {
+  constructor(
+    nodeId: string,
+    hello: Hello,
+    peer: Peer,
+    heartbeatMs: number,
+    position: () => StorePosition | undefined,
+  ) {
+    this.position = position;
     this.heartbeatMs = heartbeatMs;
     this.nodeId = nodeId;
     this.hello = hello;
@@ -39,7 +50,14 @@ export class Session {
   }
 
   send(message: ManagerMessage): void {
-    if (!this.isClosed) this.peer.send(message);
+    if (this.isClosed) return;
+    const position = this.position();
+    if ((message.type === 'assignments' || message.type === 'call') && position !== this.sentPosition) {
+      this.sentPosition = position;
+      this.peer.send({ ...message, position });
+    } else {
+      this.peer.send(message);
+    }
   }
 
   assign(epoch: number, delta: Delta, full: boolean): void {

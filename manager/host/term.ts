@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
+import type { ClusterEvent } from '../../shared/api.ts';
 import { systemClock } from '../../shared/clock.ts';
 import { Refusal } from '../../shared/errors.ts';
 import { MANAGERS_HEADER, NOTICE_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/manager-headers.ts';
@@ -12,7 +13,9 @@ import { createApi } from '../api/server.ts';
 import { upgrades } from '../api/sockets.ts';
 import { refuseUpgrade } from '../api/upgrade.ts';
 import { StockKeeper } from '../api/volumes/stock-keeper.ts';
-import { takeOver, UNCONFIRMED } from '../commands/cluster.ts';
+import { recordTerm } from '../backup/history.ts';
+import { announceHold, noticeOf } from '../backup/set-back.ts';
+import { takeOver } from '../commands/cluster.ts';
 import { Dispatcher } from '../dispatcher/dispatcher.ts';
 import { setUpNetwork } from '../network/set-up.ts';
 import type { Store } from '../store/store.ts';
@@ -34,21 +37,29 @@ export interface Term {
 
 const STALE = "the manager can't reach its store, so this is what it knew until then";
 
+function levelOf({ type, task }: ClusterEvent): 'debug' | 'info' | 'warn' {
+  if (type === 'cluster.behind') return 'warn';
+  return task ? 'debug' : 'info';
+}
+
 async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<Term, 'close'>> {
   const { folder, front, log, peers, nodeTimeoutMs, lookUpImages } = seat;
   const clock = systemClock;
   const { state, loop, ca, vault } = await openCluster(folder, store, clock, log);
   undos.push(() => loop.stop());
   await loop.submit((turn) => {
+    recordTerm(turn);
     setUpNetwork(turn, seat.network);
     takeOver(turn);
+    announceHold(turn);
   });
+  if (state.cluster.restored) log.warn({}, noticeOf(state.cluster.restored));
   loop.listen((changes) => {
     for (const change of changes) {
       if (change.kind === 'audit' && change.after)
         log.info({ event: change.after.type, actor: change.after.actor }, change.after.message);
       if (change.kind === 'event' && change.after && change.after.actor === undefined)
-        log[change.after.task ? 'debug' : 'info']({ event: change.after.type }, change.after.message);
+        log[levelOf(change.after)]({ event: change.after.type }, change.after.message);
     }
   });
 
@@ -85,7 +96,7 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
     if (halted) response.setHeader(ROLE_HEADER, 'cut-off' satisfies NotLeading);
     if (halted) response.setHeader(NOTICE_HEADER, STALE);
     else if (state.cluster.restored && !request.url?.startsWith('/v1/restore'))
-      response.setHeader(NOTICE_HEADER, UNCONFIRMED);
+      response.setHeader(NOTICE_HEADER, noticeOf(state.cluster.restored));
   });
   front.serve(api.server);
   undos.push(() => front.dismiss(api.server));

@@ -11,6 +11,26 @@ import type { VolumeRecords } from './volumes.ts';
 // What the manager stores. A record is never changed in place, so anything derived from one can be cached by identity.
 // Times are wall-clock milliseconds; measure from them with `remainingMs`, which copes with a clock that jumps.
 
+/** The state is of an earlier time, and nothing is decided until that is confirmed. */
+export interface Hold {
+  backupAtMs: number;
+  /** The nodes that were up then, and any that has since been found ahead. */
+  nodeNames: string[];
+  /** Nobody ran `berth restore`: the store was put back from a copy or a snapshot. */
+  isFoundBehind?: boolean;
+  /** That of a manager which was restored in this one's place. Confirming takes the nodes back from it. */
+  epochToPass?: number;
+}
+
+/** One manager's spell of leading, and how far the store was when it began. */
+export interface TermRecord {
+  id: string;
+  afterEpoch: number;
+  /** The number of the last event before it, and that event's time, or the time of the backup that it began from. */
+  afterSequence: number;
+  asOfMs: number;
+}
+
 export interface Cluster {
   id: string;
   epoch: number;
@@ -18,8 +38,11 @@ export interface Cluster {
   caHash?: string;
   /** Set once the key that seals secrets is. */
   sealingKeyHash?: string;
-  /** It is from a backup, and nothing is decided until that is confirmed. The nodes are those that were up then. */
-  restored?: { backupAtMs: number; nodeNames: string[] } | undefined;
+  restored?: Hold | undefined;
+  /** Nodes that were away when a restore was confirmed, and have been since. */
+  unheardNodeIds?: string[] | undefined;
+  /** The latest, oldest first. */
+  terms?: TermRecord[];
   /** Set once the tasks of a store from before there were pins have been given theirs. */
   hasPins?: boolean;
 }

@@ -4,7 +4,7 @@ import type { Cancel } from '../../../shared/clock.ts';
 import { type InputError, Refusal } from '../../../shared/errors.ts';
 import { formatBytes } from '../../../shared/quantity.ts';
 import { VERSION } from '../../../shared/version.ts';
-import { UNCONFIRMED } from '../../commands/cluster.ts';
+import { noticeOf } from '../../backup/set-back.ts';
 import type { Access } from '../auth.ts';
 import type { Api, ApiParts } from '../context.ts';
 import type { Holder } from './guard.ts';
@@ -90,7 +90,7 @@ export function guardRequests(api: Api, { guard, state, clock }: ApiParts): void
     const holder = authenticate(request, reply, access);
     if (request.is404) throw new Refusal('not-found', `this manager (${VERSION}) has no such route`);
     if (state.cluster.restored && request.method !== 'GET' && !config.whileRestoring)
-      throw new Refusal('conflict', UNCONFIRMED);
+      throw new Refusal('conflict', noticeOf(state.cluster.restored));
     if (config.streams) untilAnswered(reply, guard.openStream(holder.id, config.streams.what, config.streams.limit));
     if (config.mayEndItsToken) untilAnswered(reply, guard.linger(socket));
     if (request.method !== 'GET' && !request.headers['content-type']?.startsWith(BYTES))

@@ -1,10 +1,10 @@
 import { RestoreStatus } from '../../../shared/restore.ts';
 import { takeContent } from '../../backup/content.ts';
-import { confirmRestore } from '../../commands/cluster.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 
 export function backupRoutes(api: Api, parts: ApiParts): void {
-  const { loop, dispatcher } = parts;
+  const { loop } = parts;
+  const { restoration } = parts.dispatcher;
 
   api.get(
     '/v1/backup',
@@ -20,7 +20,10 @@ export function backupRoutes(api: Api, parts: ApiParts): void {
   api.get(
     '/v1/restore',
     { config: READ, schema: { summary: 'Compare the nodes with a restored backup', response: { 200: RestoreStatus } } },
-    () => loop.read(() => dispatcher.restoration.status()),
+    async () => {
+      await restoration.refresh();
+      return loop.read(() => restoration.status());
+    },
   );
 
   api.post(
@@ -29,11 +32,13 @@ export function backupRoutes(api: Api, parts: ApiParts): void {
       config: { whileRestoring: true },
       schema: { summary: 'Make the nodes as the restored backup has them', response: { 200: RestoreStatus } },
     },
-    ({ token }) =>
-      loop.submit((turn) => {
-        const status = dispatcher.restoration.status();
-        confirmRestore(turn, token.name);
+    async ({ token }) => {
+      await restoration.refresh();
+      return loop.submit((turn) => {
+        const status = restoration.status();
+        restoration.confirm(turn, token.name);
         return status;
-      }),
+      });
+    },
   );
 }

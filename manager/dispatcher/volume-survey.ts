@@ -1,0 +1,46 @@
+import type { Call } from '../../shared/call.ts';
+import type { Clock } from '../../shared/clock.ts';
+import { isAtLeast } from '../../shared/gates.ts';
+import { COPY_LABEL } from '../../shared/volume-marks.ts';
+import { EXAMINE_VOLUME, TAKE_STOCK } from '../../shared/volumes.ts';
+import { dataKey } from '../state/pins.ts';
+import { someOf } from '../state/queries.ts';
+import type { State } from '../state/state.ts';
+import { holdersOf, type NodeSurvey } from '../volumes/later-moves.ts';
+import { hasVolume } from '../volumes/stock.ts';
+import type { Session } from './session.ts';
+
+const ANSWER_TIMEOUT_MS = 15_000;
+
+/** Whether the node can tell of its volumes, and the store has any that could have been moved. */
+export function isWorthSurveying({ pins, volumes }: State, { hello }: Session): boolean {
+  const hasVolumes =
+    someOf(pins.tables.pin.values(), ({ kind }) => kind === 'volume') ||
+    someOf(volumes.tables.stock.values(), (stock) => stock.volumes.length > 0);
+  return hasVolumes && isAtLeast(hello.version, TAKE_STOCK.since) && hello.facts.fingerprint.engine?.reachable === true;
+}
+
+/** Asks a node for its volumes, and more of those that may have been moved. It changes nothing. Undefined: no answer. */
+export async function surveyVolumes(state: State, clock: Clock, session: Session): Promise<NodeSurvey | undefined> {
+  const { nodeId, hello, streams } = session;
+  async function ask<Params, Result>(call: Call<Params, Result>, params: Params): Promise<Result> {
+    const late = new AbortController();
+    const cancel = clock.after(ANSWER_TIMEOUT_MS, () => late.abort());
+    return call.result.parse(await streams.call(call.name, params, late.signal).finally(cancel));
+  }
+  const mayHaveMoved = (name: string): boolean =>
+    state.pins.byData.of(dataKey({ kind: 'volume', name })).size > 0 ||
+    state.volumes.setAsideByNode.of(nodeId).has(name) ||
+    holdersOf(state, name).some((id) => id !== nodeId || !hasVolume(state.volumes.tables.stock.get(id), name));
+  try {
+    const volumes: NodeSurvey['volumes'] = [];
+    for (const volume of (await ask(TAKE_STOCK, { paths: [] })).volumes) {
+      const seen = mayHaveMoved(volume.name) ? await ask(EXAMINE_VOLUME, { volume: volume.name }) : undefined;
+      const isInUse = seen?.running.some(({ isTask }) => isTask) ?? false;
+      volumes.push({ ...volume, copyId: seen?.found?.labels[COPY_LABEL], isInUse });
+    }
+    return { volumes, taskIds: hello.taskIds };
+  } catch {
+    return undefined;
+  }
+}
