@@ -22,7 +22,7 @@ import { ARCHIVERS, flush, reachesFiles } from './archives.ts';
 import { digestOf } from './digest.ts';
 import { deleteVolume, type EngineVolume, findVolume, usersOfVolume } from './engine-volumes.ts';
 import { HELPER_PREFIX, Helpers } from './helper.ts';
-import { Marks, rankOf } from './marks.ts';
+import { identityOf, Marks, markOn, rankOf } from './marks.ts';
 
 interface Copy {
   volume: string;
@@ -32,11 +32,6 @@ interface Copy {
 interface Reading {
   volume: string;
   method: CopyMethod;
-}
-
-/** An `unfinished` mark is about the copy that one move made, and not about another volume of that name. */
-function markOn({ Labels }: EngineVolume, mark: VolumeMark | undefined): VolumeMark | undefined {
-  return mark?.role === 'unfinished' && mark.copyId !== Labels?.[COPY_LABEL] ? undefined : mark;
 }
 
 /** A node's part in moves: it reads volumes, and writes copies, which nothing may mount until they are sealed. */
@@ -206,8 +201,9 @@ export class Copies {
   }
 
   private async mark({ volume, mark }: { volume: string; mark: MoveMark }): Promise<object> {
-    const isThere = await findVolume(this.context.docker(), volume);
-    if (isThere && rankOf(mark) > rankOf(await this.markOf(volume))) await this.marks.set(volume, mark);
+    const found = await findVolume(this.context.docker(), volume);
+    if (found && rankOf(mark) > rankOf(markOn(found, (await this.marks.all()).get(volume))))
+      await this.marks.set(volume, { ...mark, identity: identityOf(found) });
     return {};
   }
 

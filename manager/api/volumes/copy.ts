@@ -1,6 +1,8 @@
 import type { Call } from '../../../shared/call.ts';
 import { Refusal } from '../../../shared/errors.ts';
+import { isAtLeast } from '../../../shared/gates.ts';
 import type { MoveView } from '../../../shared/volume-api.ts';
+import { MARKS_SINCE } from '../../../shared/volume-marks.ts';
 import {
   type CopyMethod,
   DIGEST_VOLUME,
@@ -9,6 +11,8 @@ import {
   SEAL_COPY,
   SEND_VOLUME,
 } from '../../../shared/volumes.ts';
+import { partedAtMs } from '../../backup/history.ts';
+import { holdFor } from '../../backup/set-back.ts';
 import type { Node } from '../../state/records.ts';
 import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
@@ -110,9 +114,11 @@ export async function copyVolumes(
   ): Promise<Result> => callNode(parts, node, { call, params, signal });
   const { method, labels, warnings } = await examineRoute(parts, route, 'stopped');
   Object.assign(progress, { state: 'copying', copiedBytes: 0, reason: null, warnings });
+  const sealed = new Set<string>();
   for (const volume of volumes) {
     // A sealed copy is never written again. If it still equals the original, it will do.
-    if ((await inspectCopy(parts, to, { volume, copyId }, outer)).state === 'sealed') continue;
+    if ((await inspectCopy(parts, to, { volume, copyId }, outer)).state === 'sealed') sealed.add(volume);
+    if (sealed.has(volume)) continue;
     await both(parts, outer, (signal) => {
       const transfer = parts.transfers.begin({ sender: from.id, receiver: to.id }, signal, (count) => {
         progress.copiedBytes += count;
@@ -130,6 +136,9 @@ export async function copyVolumes(
       ask(from, DIGEST_VOLUME, { volume, method }, signal),
       ask(to, DIGEST_VOLUME, { volume, method }, signal),
     ]);
+    // Such an agent has no other way to show that the move ended long ago, and that the manager's store was put back.
+    if (original.tree !== copy.tree && sealed.has(volume) && !isAtLeast(to.agentVersion, MARKS_SINCE))
+      await parts.loop.submit((turn) => holdFor(turn, to, partedAtMs(turn.state, undefined), 0));
     if (original.tree !== copy.tree) throw new Error(`the copy of ${volume} on ${to.name} differs from the original`);
     if (original.extras !== copy.extras)
       warnings.push(`${to.name} could not keep all the times and extended attributes in ${volume} as they were`);
