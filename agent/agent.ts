@@ -119,6 +119,7 @@ class Agent implements RunningAgent {
         session: () => runtime.session(),
         credential: () => this.link?.credential() ?? identity.current,
         factsChanged: () => this.link?.factsChanged(),
+        reportsChanged: () => runtime.lookSoon(),
       });
       facilities.add(...(opened ?? []));
       await waitAtMost(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));

@@ -1,3 +1,5 @@
+import { realpath } from 'node:fs/promises';
+import { hostname } from 'node:os';
 import { Option } from 'commander';
 import type { Applied, TaskView } from '../shared/api.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
@@ -78,6 +80,8 @@ export async function readStack(
   const whole = await toStackSpec(project, { mayBeEmpty: flags.nodes !== undefined });
   const local = flags.only ? withOnly(whole, flags.only) : whole;
   if (flags.pull) local.stack.pull = true;
+  const files = await Promise.all(project.source.files.map((file) => realpath(file).catch(() => file)));
+  local.stack.source = { ...project.source, files, host: hostname() };
   output.warn(local.warnings);
   return { ...local, noBuild: flags.build === false, warnings: [...project.warnings, ...local.warnings] };
 }

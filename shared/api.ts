@@ -120,6 +120,9 @@ export const NodeChange = z.strictObject({
 });
 
 /** Full service names and their new replica counts. Applied whole or not at all. */
+/** Without `force`, a change that puts data at risk is answered 428, with its `risks`, and changes nothing. */
+export const ForceQuery = z.object({ force: z.stringbool().optional() });
+
 export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), z.int().min(0).max(MAX_REPLICAS)) });
 
 const Action = z.enum(['create', 'update', 'unchanged', 'remove']);

@@ -25,6 +25,9 @@ export const MAX_HOST_SHARE_BYTES = 1024 ** 3;
 /** From this version, an agent runs commands for `berth exec`. */
 export const EXEC_SINCE = '0.3.0';
 
+/** From this version, an agent says what backs a path, and lists the anonymous volumes that it is asked for. */
+export const STORAGE_FACTS_SINCE = '0.7.0';
+
 export interface Ability {
   name: string;
   since: string;

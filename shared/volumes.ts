@@ -2,6 +2,8 @@ import { z } from 'zod';
 import type { Call } from './call.ts';
 import { Id } from './model/names.ts';
 import { Text } from './model/values.ts';
+import { PathStorage } from './storage.ts';
+import { Writer } from './twins.ts';
 import { MARKS_SINCE, MoveMark, VolumeMark } from './volume-marks.ts';
 
 // What managers ask of agents about volumes.
@@ -11,7 +13,7 @@ export const MAX_STOCK_PATHS = 2000;
 /** With names of the greatest length, an answer still fits one message. */
 export const MAX_STOCK_VOLUMES = 5000;
 
-export const MAX_STRANGERS = 200;
+export const MAX_FOREIGN_WRITERS = 200;
 
 export const PathKind = z.enum(['directory', 'other', 'missing']);
 
@@ -22,14 +24,16 @@ export const FoundVolume = z.object({
   isLocal: z.boolean(),
   /** The stack or Compose project that made it. */
   stack: z.string().max(255).optional(),
+  /** Compose made it, so all the replicas of its service shared it. */
+  isFromCompose: z.boolean().optional(),
   /** Left out: it has something in it, or the agent can't see. */
   isEmpty: z.boolean().optional(),
   /** An agent from before `MARKS_SINCE` has none, and leaves unfinished copies out of its stock. */
   mark: VolumeMark.optional(),
 });
 
-/** A writable mount of a running container that is not a task's. */
-export const Stranger = z.object({
+/** A writable mount of a running container that is not a task's, from an agent before `STORAGE_FACTS_SINCE`. */
+const ForeignMount = z.object({
   container: z.string(),
   /** Its Compose project or Swarm stack. */
   project: z.string().optional(),
@@ -40,55 +44,49 @@ export const Stranger = z.object({
   target: z.string(),
 });
 
+/** A running container that is not one of the node's tasks. */
+const ForeignWriter = Writer.extend({ container: z.string() });
+
+/** An anonymous volume of a service that a Compose project, a Swarm stack or a Berth cluster has run on the node. */
+const LeftVolume = z.object({
+  volume: z.string(),
+  /** `STACK_SERVICE`. */
+  service: z.string(),
+  target: z.string(),
+  sinceMs: z.number(),
+  /** False: it has no data yet, and its container still runs. */
+  isWritten: z.boolean(),
+});
+
 const StockRequest = z.object({
+  /** The anonymous volumes to list too, if they are there. */
+  anonymous: z.array(z.string()).optional(),
   paths: z.array(z.string()).max(MAX_STOCK_PATHS),
   /** Asks who else writes to the paths or to these volumes, and for the anonymous volumes of a project of that name. */
   stack: z.object({ name: z.string(), volumes: z.array(z.string()) }).optional(),
 });
 const StockAnswer = z.object({
-  /** The named ones. */
+  /** The named ones, and the anonymous ones that were asked for, left or moved. */
   volumes: z.array(FoundVolume).max(MAX_STOCK_VOLUMES),
   /** One for each path that was asked about. Null: it can't be told. */
   paths: z.array(PathKind.nullable()).max(MAX_STOCK_PATHS),
   /** The places in `paths` of the folders that have no file in or below them. */
   emptyPaths: z.array(z.int()).max(MAX_STOCK_PATHS).optional(),
-  strangers: z.array(Stranger).max(MAX_STRANGERS).optional(),
+  /** One for each path. */
+  storage: z.array(PathStorage.nullable()).max(MAX_STOCK_PATHS).optional(),
+  writers: z.array(ForeignWriter).max(MAX_FOREIGN_WRITERS).optional(),
+  left: z.array(LeftVolume).max(MAX_STOCK_VOLUMES).optional(),
+  strangers: z.array(ForeignMount).max(MAX_FOREIGN_WRITERS).optional(),
 });
 
 export type PathKind = z.infer<typeof PathKind>;
 /** `empty` is a directory too. */
 export type PathState = PathKind | 'empty';
-export type Stranger = z.infer<typeof Stranger>;
+export type ForeignWriter = z.infer<typeof ForeignWriter>;
+export type LeftVolume = z.infer<typeof LeftVolume>;
 export type StockRequest = z.infer<typeof StockRequest>;
 export type FoundVolume = z.infer<typeof FoundVolume>;
 export type StockAnswer = z.infer<typeof StockAnswer>;
-
-const NETWORK_TYPE = /^(nfs4?|cifs|smb3?|smbfs|ceph|glusterfs|lustre|9p|davfs|fuse\..+)$/;
-
-export function isLocalVolume(driver = 'local', options: Record<string, string> = {}): boolean {
-  return driver === 'local' && !NETWORK_TYPE.test(options.type ?? '') && !/(^|,)addr=/.test(options.o ?? '');
-}
-
-const SYSTEM_PATH =
-  /^\/$|^\/(dev|proc|sys|run|var\/run|lib\/modules|var\/lib\/docker|tmp\/\.X11-unix)(\/|$)|^\/etc\/(localtime|timezone)$|\.sock(et)?$/;
-
-/** Paths that are the host's workings, and the same on any other. */
-export function isSystemPath(path: string): boolean {
-  return SYSTEM_PATH.test(path);
-}
-
-/**
- * Whether a container looks like the one that a service takes over from, rather than a backup or a file server, which
- * would never leave. A like name alone counts only for data that the service is pinned to.
- */
-export function isForerunner(stranger: Stranger, stack: string, shortName: string, isPinned: boolean): boolean {
-  return stranger.project === stack || (isPinned && (stranger.service ?? stranger.container) === shortName);
-}
-
-/** The engine names them so. */
-export function isAnonymous(volume: string): boolean {
-  return /^[0-9a-f]{64}$/.test(volume);
-}
 
 export const VolumeName = z
   .string()

@@ -21,4 +21,6 @@ export interface HostContext {
   /** With the node's own credential. */
   manager(): ManagerClient;
   factsChanged(): void;
+  /** A facility's `amend` has something new to say. */
+  reportsChanged(): void;
 }

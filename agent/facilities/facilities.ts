@@ -1,6 +1,6 @@
 import type { NetworkMessage } from '../../shared/cluster-network.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
-import type { Assignment } from '../../shared/model/task.ts';
+import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import type { ContainerView } from '../runtime/engine.ts';
 import { imageOf } from '../runtime/image.ts';
 import type { Facility, ImageSupply } from './facility.ts';
@@ -31,6 +31,16 @@ export class Facilities {
 
   afterStart(task: Assignment): void {
     for (const facility of this.all) facility.afterStart?.(task);
+  }
+
+  amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined {
+    let amended: TaskReport | undefined = report;
+    for (const facility of this.all) if (amended && facility.amend) amended = facility.amend(amended, task, container);
+    return amended;
+  }
+
+  foreignChanged(): void {
+    for (const facility of this.all) facility.foreignChanged?.();
   }
 
   held(): Set<string> {

@@ -1,7 +1,7 @@
 import type { Call } from '../../shared/call.ts';
 import type { NetworkMessage } from '../../shared/cluster-network.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
-import type { Assignment } from '../../shared/model/task.ts';
+import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import type { ContainerView, EngineSession } from '../runtime/engine.ts';
 
 /** Answers one call. What it throws is told to the user. */
@@ -32,6 +32,10 @@ export interface Facility {
   prepare?(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment>;
   /** The engine has answered a call to start the task's container. */
   afterStart?(task: Assignment): void;
+  /** Adds to a task's report, at each look. Undefined holds the report back, until `reportsChanged`. */
+  amend?(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined;
+  /** A container that is not one of the node's tasks has changed. */
+  foreignChanged?(): void;
   /** The tasks for which something is to be undone, those of the agent's earlier runs too. */
   held?(): Iterable<string>;
   /** Once the task's container will never run again. It is tried until it succeeds, and only then is the end reported. */

@@ -31,10 +31,16 @@ export class Holdings<Entry> {
 
   /** Undefined removes the entry. */
   save(key: string, entry: Entry | undefined): Promise<void> {
+    return this.saveAll(new Map([[key, entry]]));
+  }
+
+  saveAll(changes: Map<string, Entry | undefined>): Promise<void> {
     return this.writes.take(this.file, async () => {
       const next = new Map(this.entries);
-      if (entry === undefined) next.delete(key);
-      else next.set(key, entry);
+      for (const [key, entry] of changes) {
+        if (entry === undefined) next.delete(key);
+        else next.set(key, entry);
+      }
       if (next.size === 0) await this.state.remove(this.file);
       else await this.state.write(this.file, JSON.stringify(Object.fromEntries(next)));
       this.entries = next;

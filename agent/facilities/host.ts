@@ -27,7 +27,7 @@ const OPENERS = [
 ];
 
 /** What only a running agent knows. */
-export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'factsChanged'> {
+export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'factsChanged' | 'reportsChanged'> {
   session(): EngineSession | undefined;
   credential(): Credential;
 }

@@ -220,7 +220,7 @@ function reportOf(situation: Situation, { memory, up = false, reason, step }: Ve
     reason: why?.slice(0, MAX_REASON_LENGTH),
     containerId: container?.id,
     ports: hasPorts ? container?.ports : undefined,
-    anonymous: container?.anonymous,
+    anonymous: container?.anonymous?.map(({ target }) => target),
   };
 }
 

@@ -33,8 +33,8 @@ export interface ContainerView {
   networks: string[];
   /** The ids of the containers whose namespaces or volumes it was made with. */
   borrowed?: string[] | undefined;
-  /** Where it can write to an anonymous volume. */
-  anonymous?: string[] | undefined;
+  /** The anonymous volumes that it can write to, each with its folder on the host. */
+  anonymous?: { name: string; target: string; folder: string }[] | undefined;
   /** From `create` alone: what the engine has left out. */
   warnings?: string[] | undefined;
 }
@@ -81,9 +81,10 @@ export interface LogQuery {
 /**
  * - `refused`: the engine won't do this for this task, and the message says why in words fit for the user.
  * - `transient`: no fault of the task's. Look again, and retry.
+ * - `held`: starting it now would put its data at risk. It is tried again every few seconds.
  * - `image-gone`, `network-gone`: it was removed after the agent saw it.
  */
-export type FailureKind = 'refused' | 'transient' | 'image-gone' | 'network-gone';
+export type FailureKind = 'refused' | 'transient' | 'held' | 'image-gone' | 'network-gone';
 
 export class EngineError extends Error {
   readonly kind: FailureKind;

@@ -15,6 +15,8 @@ import { retryKey, STEP_TYPES, type Step, subjectOf } from './steps.ts';
 
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 30_000;
+/** A service is down while it is held, and the user who mends the cause is watching. */
+const MAX_HELD_RETRY_MS = 3000;
 
 /** What a step showed of its subject. */
 export interface Finding {
@@ -142,6 +144,6 @@ export function noteFailure(scene: Scene, step: Step, { kind, message }: EngineE
   // Retries that nothing came back for would pile up.
   for (const [key, { atMs }] of scene.retries) if (nowMs > atMs + 10 * MAX_RETRY_MS) scene.retries.delete(key);
   const failures = scene.retries.get(retryKey(step))?.failures ?? 0;
-  const atMs = nowMs + Math.min(FIRST_RETRY_MS * 2 ** failures, MAX_RETRY_MS);
+  const atMs = nowMs + Math.min(FIRST_RETRY_MS * 2 ** failures, kind === 'held' ? MAX_HELD_RETRY_MS : MAX_RETRY_MS);
   scene.retries.set(retryKey(step), { failures: failures + 1, atMs, reason: message });
 }

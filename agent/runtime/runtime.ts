@@ -222,7 +222,9 @@ export class Runtime {
   }
 
   private neighbourChanged(id: string): void {
-    const { neighbours } = this.scene;
+    const { neighbours, containers } = this.scene;
+    const isOurs = [...containers.values()].some((container) => container.id === id);
+    if (!isOurs) this.parts.facilities.foreignChanged();
     for (const [name, known] of neighbours) {
       if (typeof known === 'object' && known.id !== id) continue;
       neighbours.delete(name);
@@ -243,7 +245,7 @@ export class Runtime {
     this.lookSoon();
   }
 
-  private lookSoon(): void {
+  lookSoon(): void {
     if (this.isLookDue) return;
     this.isLookDue = true;
     queueMicrotask(() => {
@@ -266,9 +268,14 @@ export class Runtime {
     for (const step of abandon) this.underWay.get(step)?.abort();
     this.cancelWake?.();
     if (wakeAtMs < Infinity) this.cancelWake = clock.after(wakeAtMs - nowMs, () => this.lookSoon());
-    this.publish(reports);
+    this.publish(reports.flatMap((report) => this.amended(report) ?? []));
     files.save(this.scene.desired, memory);
     for (const watcher of this.watchers) watcher();
+  }
+
+  private amended(report: TaskReport): TaskReport | undefined {
+    const task = this.scene.desired?.tasks.get(report.id);
+    return task ? this.parts.facilities.amend(report, task, this.scene.containers.get(containerName(task))) : report;
   }
 
   private publish(reports: TaskReport[]): void {

@@ -1,6 +1,6 @@
-import { opendir } from 'node:fs/promises';
 import type Docker from 'dockerode';
-import { type FoundVolume, isLocalVolume } from '../../shared/volumes.ts';
+import { isLocalVolume } from '../../shared/storage.ts';
+import type { FoundVolume } from '../../shared/volumes.ts';
 import { type DockerApi, inPath } from '../runtime/docker/api.ts';
 import { identityOf } from '../runtime/docker/labels.ts';
 import { listContainers } from '../runtime/docker/lookups.ts';
@@ -28,18 +28,13 @@ const STACK_LABELS = ['berth.stack', 'com.docker.compose.project', 'com.docker.s
 
 export function foundVolumeOf({ Name: name, Driver: driver, Labels, Options }: EngineVolume): FoundVolume {
   const stack = STACK_LABELS.map((label) => Labels?.[label]).find(Boolean);
-  return { name, driver, isLocal: isLocalVolume(driver, Options ?? {}), stack: stack?.slice(0, 255) };
+  const isFromCompose = Labels?.['com.docker.compose.project'] !== undefined || undefined;
+  return { name, driver, isLocal: isLocalVolume(driver, Options ?? {}), stack: stack?.slice(0, 255), isFromCompose };
 }
 
-/** False where the agent can't see. The folder of a volume with options is empty whenever nothing mounts it. */
-export async function isEmptyVolume({ Driver, Options, Mountpoint }: EngineVolume): Promise<boolean> {
-  if (Driver !== 'local' || Object.keys(Options ?? {}).length > 0) return false;
-  try {
-    for await (const _entry of await opendir(Mountpoint, { bufferSize: 1 })) return false;
-    return true;
-  } catch {
-    return false;
-  }
+/** The folder of a volume with a driver or options is empty whenever nothing mounts it, and so says nothing. */
+export function isPlainVolume({ Driver, Options }: EngineVolume): boolean {
+  return Driver === 'local' && Object.keys(Options ?? {}).length === 0;
 }
 
 export async function listVolumes(api: DockerApi, signal?: AbortSignal): Promise<EngineVolume[]> {

@@ -1,14 +1,15 @@
+import type { Cancel } from '../../shared/clock.ts';
 import { messageOf } from '../../shared/errors.ts';
+import { isAnonymous } from '../../shared/storage.ts';
 import {
   CREATE_VOLUME,
-  isAnonymous,
   LIST_ANONYMOUS,
+  MAX_FOREIGN_WRITERS,
   MAX_STOCK_VOLUMES,
-  MAX_STRANGERS,
+  type PathKind,
   REMOVE_VOLUME,
   type StockAnswer,
   type StockRequest,
-  type Stranger,
   TAKE_STOCK,
 } from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
@@ -16,27 +17,40 @@ import { type Facility, type Handler, handle } from '../facilities/facility.ts';
 import { waitAtMost } from '../wait.ts';
 import { AnonymousVolumes } from './anonymous.ts';
 import { Copies } from './copies.ts';
+import { type Disk, hostDisk } from './disk.ts';
 import {
   deleteVolume,
   findVolume,
   foundVolumeOf,
-  isEmptyVolume,
+  isPlainVolume,
   listVolumes,
   usersOfVolume,
 } from './engine-volumes.ts';
-import { PathLooker } from './paths.ts';
-import { Sightings } from './sightings.ts';
-import { awaitForerunners, listStrangers } from './strangers.ts';
+import { FirstWrites } from './first-writes.ts';
+import type { FoundPath } from './paths.ts';
+import { SeenData } from './seen-data.ts';
+import { Twins } from './twins.ts';
 
+/** A Compose project's containers come up in a burst, and one look serves them all. */
+const FOREIGN_SETTLE_MS = 500;
+const PATH_KINDS: Record<FoundPath['kind'], PathKind> = {
+  directory: 'directory',
+  empty: 'directory',
+  file: 'other',
+  special: 'other',
+  missing: 'missing',
+};
 /** An agent that has just started can be connected before it has reached its engine. */
 const FIRST_CONTACT_MS = 10_000;
 
-export async function openVolumes(context: HostContext): Promise<Facility> {
+export async function openVolumes(context: HostContext, disk: Disk = hostDisk(context.clock)): Promise<Facility> {
   const { clock, docker, owner, log } = context;
-  const looker = new PathLooker(clock);
-  const anonymous = await AnonymousVolumes.open(context);
+  const anonymous = await AnonymousVolumes.open(context, disk);
+  const firstWrites = new FirstWrites(context, disk, anonymous);
   const copies = await Copies.open(context);
-  const sightings = await Sightings.open(context, looker);
+  const seen = await SeenData.open(context, disk);
+  const twins = new Twins(context, disk);
+  let cancelNoting: Cancel | undefined;
   const openedAtMs = clock.monotonicMs();
   let onEngine = (): void => undefined;
   const engineFound = new Promise<void>((resolve) => {
@@ -55,37 +69,44 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
     };
   }
 
-  async function strangersTo({ paths, stack }: StockRequest): Promise<Stranger[] | undefined> {
-    if (!stack) return undefined;
-    const sources = new Set([...paths, ...stack.volumes]);
-    return (await listStrangers(context))
-      .filter(({ source, project }) => sources.has(source) || (project === stack.name && isAnonymous(source)))
-      .slice(0, MAX_STRANGERS);
+  /** Once `docker compose down` has removed its containers, nothing else says whose their anonymous volumes were. */
+  function noteForeignSoon(): void {
+    cancelNoting ??= clock.after(FOREIGN_SETTLE_MS, () => {
+      cancelNoting = undefined;
+      anonymous.noteAll().catch((error: unknown) => log.debug({ err: error }, 'anonymous volumes were not noted'));
+    });
   }
 
-  async function takeStock(request: StockRequest, signal: AbortSignal): Promise<StockAnswer> {
-    const [states, strangers] = await Promise.all([
-      looker.look(request.paths),
-      strangersTo(request),
-      sightings.noteNew(),
+  async function takeStock(
+    { paths, stack, anonymous: asked = [] }: StockRequest,
+    signal: AbortSignal,
+  ): Promise<StockAnswer> {
+    const [found, writers, left] = await Promise.all([
+      disk.look(paths),
+      stack && twins.foreignWriters(new Set([...paths, ...stack.volumes])),
+      stack && anonymous.leftBy(stack.name),
+      seen.noteNew(),
     ]);
     const all = await listVolumes(docker(), signal);
     const marks = await copies.marksOf(all);
-    const named = all.filter((volume) => !isAnonymous(volume.Name));
+    const wanted = new Set([...asked, ...(left ?? []).map(({ volume }) => volume)]);
+    const named = all.filter(({ Name }) => !isAnonymous(Name) || wanted.has(Name) || marks.get(Name));
     // A part of the list would pass for all of it.
     if (named.length > MAX_STOCK_VOLUMES) throw new Error(`it has more than ${MAX_STOCK_VOLUMES} named volumes`);
     const volumes: StockAnswer['volumes'] = [];
     for (const volume of named)
       volumes.push({
         ...foundVolumeOf(volume),
-        isEmpty: (await isEmptyVolume(volume)) || undefined,
+        isEmpty: (isPlainVolume(volume) && (await disk.isEmpty(volume.Mountpoint))) || undefined,
         mark: marks.get(volume.Name),
       });
     return {
       volumes,
-      paths: states.map((state) => (state === 'empty' ? 'directory' : state)),
-      emptyPaths: states.flatMap((state, index) => (state === 'empty' ? [index] : [])),
-      strangers,
+      paths: found.map((path) => path && PATH_KINDS[path.kind]),
+      emptyPaths: found.flatMap((path, index) => (path?.kind === 'empty' ? [index] : [])),
+      storage: await seen.storageOf(paths, found),
+      writers: writers?.slice(0, MAX_FOREIGN_WRITERS),
+      left: left?.slice(0, MAX_STOCK_VOLUMES),
     };
   }
 
@@ -98,10 +119,11 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
     if (holder)
       throw new Error(`the ${holder.isRunning ? 'running' : 'stopped'} container ${holder.name} uses ${volume}`);
     for (const user of users) {
-      await anonymous.beforeRemove(user);
+      await anonymous.note(user);
       await api.find({ method: 'DELETE', path: `/containers/${user.id}` });
     }
     await deleteVolume(api, volume);
+    await seen.forget(volume);
     await copies.forgetIfGone(volume);
     return { wasThere: true };
   }
@@ -109,15 +131,29 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
   return {
     async prepare(task, _signal, container) {
       await copies.guard(task);
-      await sightings.guard(task);
-      await awaitForerunners(context, task);
-      return anonymous.prepare(task, container);
+      await seen.guard(task);
+      const prepared = await anonymous.prepare(task, container);
+      await twins.guard(prepared, container);
+      return prepared;
     },
-    assigned: (tasks) => sightings.assigned(tasks),
-    beforeRemove: (container) => anonymous.beforeRemove(container),
+    afterStart(task) {
+      twins.afterStart(task);
+      seen.noteNew([task]).catch((error: unknown) => log.debug({ err: error }, "a task's data was not noted"));
+    },
+    amend: (report, task, container) => firstWrites.amend(report, task, container),
+    assigned(tasks) {
+      for (const part of [seen, twins, firstWrites]) part.assigned(tasks);
+    },
+    beforeRemove: (container) => anonymous.note(container),
+    foreignChanged: noteForeignSoon,
     engineFound() {
       onEngine();
+      noteForeignSoon();
       copies.helpers.sweep().catch(warn);
+    },
+    async stop() {
+      cancelNoting?.();
+      firstWrites.assigned([]);
     },
     async leave() {
       await copies.discardAll().catch(warn);
@@ -125,7 +161,9 @@ export async function openVolumes(context: HostContext): Promise<Facility> {
     },
     handlers: [
       handle(TAKE_STOCK, takeStock),
-      handle(LIST_ANONYMOUS, async () => (await anonymous.list()).slice(-MAX_STOCK_VOLUMES)),
+      handle(LIST_ANONYMOUS, async () =>
+        (await anonymous.list()).filter(({ lineage }) => lineage).slice(-MAX_STOCK_VOLUMES),
+      ),
       handle(REMOVE_VOLUME, ({ volume, liveTaskIds }) => remove(volume, liveTaskIds)),
       handle(CREATE_VOLUME, async ({ volume, driver, options, labels }) => {
         const body = { Name: volume, Driver: driver, DriverOpts: options, Labels: labels };

@@ -1,7 +1,6 @@
 import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Clock } from '../../shared/clock.ts';
-import { PathKind, type PathState } from '../../shared/volumes.ts';
 import { programEnv } from '../child-env.ts';
 
 const STALL_MS = 1500;
@@ -11,21 +10,37 @@ const HUNG_FOR_MS = 60_000;
 const MAX_STUCK = 8;
 const MAX_STALLS_PER_LOOK = 2;
 
-// A line for each argument. Only the error's words tell a missing path from one that the agent may not look at.
-// Folders alone are no data: Docker makes them for binds. One that can't be searched is not called empty.
-const STATES = `for path; do
+const KINDS = ['directory', 'empty', 'file', 'special', 'missing'] as const;
+
+export interface FoundPath {
+  /** `empty` is a folder with no file in or below it. `special` is a socket, a pipe or a device. */
+  kind: (typeof KINDS)[number];
+  /** With links to folders followed. */
+  realPath: string;
+  /** The inode's number and birth time, if they were asked for. */
+  inode?: string | undefined;
+}
+
+// A line for each path: kind, inode and real path, with tabs between. Only the error's words tell a missing path from
+// one that the agent may not look at. Folders alone are no data: Docker makes them for binds.
+const SCRIPT = `with_inode=$1; shift
+for path; do
+  inode= real= rest= folder=$path
   if [ -d "$path" ]; then
     if first=$(find "$path/" -name lost+found -prune -o ! -type d -print -quit) && [ -z "$first" ]
-    then echo empty; else echo directory; fi
-  elif [ -e "$path" ]; then echo other
+    then kind=empty; else kind=directory; fi
+    [ -z "$with_inode" ] || inode=$(stat -L -c '%i %w' -- "$path")
+  elif [ -f "$path" ]; then kind=file
+  elif [ -e "$path" ]; then kind=special
   else case $(ls -dL -- "$path" 2>&1) in
-    *': No such file or directory' | *': Not a directory') echo missing ;;
-    *) echo unknown ;;
+    *': No such file or directory' | *': Not a directory') kind=missing ;;
+    *) kind=unknown ;;
   esac; fi
-done`;
-
-const MOUNT_POINTS = `for path; do
-  printf '%s\\n' "$(df -P -- "$path/." | sed -n '2s/^.*[-%]  *\\//\\//p')"
+  while [ ! -d "$folder/" ]; do rest=/\${folder##*/}$rest; folder=\${folder%/*}; done
+  cd -P -- "$folder/" && real=\${PWD%/}$rest
+  case $real in *'
+'*) real= ;; esac
+  printf '%s\\t%s\\t%s\\n' "$kind" "$inode" "$real"
 done`;
 
 /** Tells what is at paths, from a child process: a look at a dead NFS mount would take one of four threads for good. */
@@ -38,32 +53,33 @@ export class PathLooker {
     this.clock = clock;
   }
 
-  async look(paths: string[]): Promise<(PathState | null)[]> {
-    const lines = await this.run(STATES, paths);
-    return lines.map((line) => (line === 'empty' ? line : (PathKind.safeParse(line).data ?? null)));
+  /** Null for a path that can't be told. */
+  async look(paths: string[], { withInode = false } = {}): Promise<(FoundPath | null)[]> {
+    const lines = await this.run(paths, withInode);
+    return paths.map((path, index) => {
+      const [word, inode, ...real] = lines[index]?.split('\t') ?? [];
+      const kind = KINDS.find((each) => each === word);
+      return kind ? { kind, realPath: real.join('\t') || path, inode: inode || undefined } : null;
+    });
   }
 
-  /** Where the file system that holds a folder is mounted. */
-  async mountPointOf(folder: string): Promise<string | undefined> {
-    return (await this.run(MOUNT_POINTS, [folder]))[0] || undefined;
-  }
-
-  private async run(script: string, paths: string[]): Promise<(string | undefined)[]> {
+  private async run(paths: string[], withInode: boolean): Promise<(string | undefined)[]> {
     for (const [path, atMs] of this.hungAtMs)
       if (this.clock.monotonicMs() > atMs + HUNG_FOR_MS) this.hungAtMs.delete(path);
     const found = new Map<string, string>();
     for (let stalls = 0; stalls < MAX_STALLS_PER_LOOK && this.stuck < MAX_STUCK; stalls++) {
-      const left = paths.filter((path) => !found.has(path) && !this.hungAtMs.has(path) && !path.includes('\0'));
+      const left = paths.filter((path) => !found.has(path) && !this.hungAtMs.has(path) && /^\/[^\0]*$/.test(path));
       if (left.length === 0) break;
-      await this.lookUntilStall(script, left, found);
+      await this.lookUntilStall(left, withInode, found);
     }
     return paths.map((path) => found.get(path));
   }
 
-  private lookUntilStall(script: string, paths: string[], found: Map<string, string>): Promise<void> {
+  private lookUntilStall(paths: string[], withInode: boolean, found: Map<string, string>): Promise<void> {
     return new Promise((resolve) => {
-      const child = spawn('/bin/sh', ['-c', script, 'sh', ...paths], {
-        env: programEnv(),
+      const child = spawn('/bin/sh', ['-c', SCRIPT, 'sh', withInode ? 'yes' : '', ...paths], {
+        // A birth time must read the same after the host's time zone has changed.
+        env: { ...programEnv(), TZ: 'UTC' },
         stdio: ['ignore', 'pipe', 'ignore'],
       });
       const lines = createInterface({ input: child.stdout });

@@ -20,12 +20,12 @@ export function isInside(folder: string, path: string): boolean {
 /** The binds that are written as a relative path, or that lie in the project's folder. */
 export function projectBindsOf({ project, directory }: LocalStack, { name, task }: ServiceSpec): ProjectBind[] {
   const service = project.tree.get('services')?.get(name);
-  // It says that every node has these paths.
-  if (service?.get('x-berth')?.get('sticky')?.data === false) return [];
   const sources = new Map(service?.get('volumes')?.items.map((item) => [item.get('target')?.text, item.get('source')]));
   return (task.container.mounts ?? []).flatMap((mount) => {
     const source = sources.get(mount.target);
     if (mount.type !== 'bind' || !source) return [];
+    // It says that every node has this path.
+    if ((task.placement.stickyMounts?.[mount.target] ?? task.placement.sticky) === false) return [];
     // In a project at the root, every path of the host would be the project's.
     if (!source.origin.relative && (directory === sep || !isInside(directory, mount.source))) return [];
     return [{ mount, source, name: relative(directory, source.text).split(sep).join('/') || '.' }];

@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import { systemClock } from '../../shared/clock.ts';
 import { InputError } from '../../shared/errors.ts';
 import { formatBytes, formatDuration } from '../../shared/quantity.ts';
+import { shortVolumeName } from '../../shared/storage.ts';
 import type { MoveView } from '../../shared/volume-api.ts';
 import { pathOf } from '../cluster.ts';
 import type { Context } from '../context.ts';
@@ -62,7 +63,7 @@ async function watch({ cluster, output }: Context, first: MoveView, timeoutMs: n
 async function move(context: Context, name: string, path: string, to: string, flags: Flags): Promise<void> {
   const { cluster, output } = context;
   const begun = await cluster.call<MoveView>('POST', path, { to, from: flags.from, useOriginal: flags.useOriginal });
-  const others = begun.volumes.filter((volume) => volume !== name);
+  const others = begun.volumes.map(shortVolumeName).filter((volume) => volume !== shortVolumeName(name));
   output.warn(begun.warnings);
   output.say([
     flags.useOriginal
@@ -80,8 +81,10 @@ async function move(context: Context, name: string, path: string, to: string, fl
   }
   if (!flags.useOriginal)
     output.say([
-      `Moved ${last.volumes.join(', ')} to ${last.to} (${formatBytes(last.copiedBytes)}, verified).`,
-      ...last.volumes.map((volume) => `The original is kept until \`berth volume rm ${volume} --node ${last.from}\`.`),
+      `Moved ${last.volumes.map(shortVolumeName).join(', ')} to ${last.to} (${formatBytes(last.copiedBytes)}, verified).`,
+      ...last.volumes.map(
+        (volume) => `The original is kept until \`berth volume rm ${shortVolumeName(volume)} --node ${last.from}\`.`,
+      ),
     ]);
   const scopes = servicesOf({ services: last.services.map((service) => ({ name: service })) });
   const rollout = await followRollout(context, `starting ${last.services.join(', ')}`, scopes, {

@@ -1,12 +1,11 @@
 import type { Command } from 'commander';
+import { shortVolumeName } from '../../shared/storage.ts';
 import type { VolumeChange, VolumeView } from '../../shared/volume-api.ts';
 import { pathOf, withQuery } from '../cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty, repeatable, splitPair } from '../flags.ts';
 import { table } from '../output/table.ts';
 import { addVolumeMove } from './volume-move.ts';
-
-const SHORT_NAME_LENGTH = 12;
 
 interface CreateFlags {
   node?: string;
@@ -30,7 +29,7 @@ function notesOf({ state, nodeState, movingTo, anonymous, node }: VolumeView): s
 
 function volumeTable(volumes: VolumeView[]): string[] {
   return table(volumes, {
-    NAME: ({ name, anonymous }) => (anonymous ? name.slice(0, SHORT_NAME_LENGTH) : name),
+    NAME: ({ name }) => shortVolumeName(name),
     NODE: ({ node }) => node,
     DRIVER: ({ driver, local }) => (driver === 'local' && !local ? 'local (network)' : driver),
     STACK: ({ stack }) => stack,
@@ -54,7 +53,7 @@ export function addVolume(program: Command, context: Context): void {
   group
     .command('ls')
     .description('list the volumes of all nodes, and the services that use them')
-    .option('-a, --all', 'the anonymous volumes of tasks too')
+    .option('-a, --all', 'also the anonymous volumes that hold no task on their node')
     .addHelpText('after', examples('berth volume ls', 'berth volume ls --all --json'))
     .action(async ({ all }: { all?: boolean }) => {
       const volumes = await cluster.call<VolumeView[]>('GET', withQuery('/v1/volumes', { all }));
@@ -106,7 +105,7 @@ export function addVolume(program: Command, context: Context): void {
     .action(async (name: string, { node }: { node?: string }) => {
       const change = await cluster.call<VolumeChange>('POST', '/v1/unpin', { name, node });
       output.result(change, () => [
-        `Unpinned ${change.name} on ${change.nodes.join(', ')}. Its tasks are placed anew.`,
+        `Unpinned ${shortVolumeName(change.name)} on ${change.nodes.join(', ')}. Its tasks are placed anew.`,
       ]);
     });
 

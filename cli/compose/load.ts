@@ -1,6 +1,7 @@
 import { basename, resolve } from 'node:path';
 import { InputError } from '../../shared/errors.ts';
 import { StackName } from '../../shared/model/names.ts';
+import type { ProjectSource } from '../../shared/model/spec.ts';
 import type { Context } from './context.ts';
 import { Budget } from './limits.ts';
 import { discover } from './read/discover.ts';
@@ -30,6 +31,8 @@ export interface LoadedProject {
   name: string;
   /** The project's folder. */
   directory: string;
+  /** Where the files are, but for the host. */
+  source: Omit<ProjectSource, 'host'>;
   /** The variables that the files were read with. */
   env: ReadonlyMap<string, string>;
   /** The resolved project, with the place of every value. */
@@ -75,6 +78,7 @@ export async function loadProject(options: ComposeOptions): Promise<LoadedProjec
     warnings: [...context.warnings],
     name,
     directory: context.dir,
+    source: { files: found.paths, ...defaultName(documents, found.context, options.stack) },
     env: context.env,
     tree,
     inactive: inactive.sort(),
@@ -90,19 +94,35 @@ function activeProfiles(given: string[], context: Context): Set<string> {
 
 const NAME_RULE = 'has up to 63 lower-case letters, digits, "-" and "_", and starts with a letter or digit';
 
+function normal(name: string): string {
+  return name
+    .toLowerCase()
+    .replace(/[^a-z0-9_-]/g, '')
+    .replace(/^[_-]+/, '');
+}
+
+function writtenName(documents: Document[]): Node | undefined {
+  return documents.map(({ tree }) => tree.get('name')).findLast((node) => node?.text);
+}
+
+/** What Compose would call the project. With a name on the command line, the file's need not be usable. */
+function defaultName(
+  documents: Document[],
+  context: Context,
+  given: string | undefined,
+): Pick<ProjectSource, 'defaultName' | 'isNamedByFolder'> {
+  const stated = context.env.get('COMPOSE_PROJECT_NAME') || normal(writtenName(documents)?.text ?? '');
+  return { defaultName: stated || normal(basename(context.dir)), isNamedByFolder: !stated && given === undefined };
+}
+
 function projectName(given: string | undefined, documents: Document[], context: Context): string {
-  const normal = (name: string): string =>
-    name
-      .toLowerCase()
-      .replace(/[^a-z0-9_-]/g, '')
-      .replace(/^[_-]+/, '');
   const chosen = given ?? (context.env.get('COMPOSE_PROJECT_NAME') || undefined);
   if (chosen !== undefined) {
     if (StackName.safeParse(chosen).success) return chosen;
     const what = given === undefined ? 'COMPOSE_PROJECT_NAME' : quote(given);
     throw new InputError(`${what} can't name a stack: a name ${NAME_RULE}`);
   }
-  const written = documents.map(({ tree }) => tree.get('name')).findLast((node) => node?.text);
+  const written = writtenName(documents);
   const own = written && normal(interpolateTree(written, context).text);
   const name = own || normal(basename(context.dir));
   if (StackName.safeParse(name).success) return name;

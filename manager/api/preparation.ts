@@ -1,4 +1,5 @@
 import type { StackSpec } from '../../shared/model/spec.ts';
+import type { Consent } from '../data/risks.ts';
 import type { Turn } from '../turn.ts';
 import type { ApiParts } from './context.ts';
 import { withSealedFiles } from './files.ts';
@@ -9,6 +10,8 @@ import { withStock } from './stock.ts';
 export interface Preparation {
   stack: StackSpec;
   warnings?: string[];
+  /** What the nodes have said that bears on the deploy's risks. */
+  consent?: Consent;
   /** Runs in the same command as the deploy, ahead of it. A plan undoes it. */
   record?(turn: Turn): void;
 }
@@ -25,6 +28,7 @@ export async function prepareStack(parts: ApiParts, sent: StackSpec): Promise<Re
   return {
     stack: done.at(-1)?.stack ?? sent,
     warnings: done.flatMap(({ warnings = [] }) => warnings),
+    consent: Object.assign({}, ...done.map(({ consent }) => consent)),
     record(turn) {
       for (const { record } of done) record?.(turn);
     },

@@ -1,33 +1,55 @@
 import type { StackSpec } from '../../shared/model/spec.ts';
-import { someNames } from '../../shared/some-names.ts';
+import { writerOf } from '../../shared/twins.ts';
 import { MAX_STOCK_PATHS } from '../../shared/volumes.ts';
-import type { Node } from '../state/records.ts';
+import { dataOf } from '../data/mounts.ts';
+import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { boundPathsOf, namedVolumesOf, pathsInUse, recordPaths, volumesIn } from '../volumes/stock.ts';
-import { strangerWarnings } from '../volumes/strangers.ts';
+import { boundPathsOf, pathsInUse, recordPaths } from '../volumes/stock.ts';
+import { newSoleServices, takeOverVolumes, takeoverRisks, takeoverWarnings } from '../volumes/takeover.ts';
 import type { ApiParts } from './context.ts';
 import type { Preparation } from './preparation.ts';
 
-/** A volume that no node is known to have is made anew, which is wrong if a node that did not answer has it. */
-function unheardWarnings(state: State, volumes: string[], unheard: Node[]): string[] {
-  if (unheard.length === 0) return [];
-  const unseen = new Set(volumes.filter((name) => !name.includes('{{')));
-  for (const stock of state.volumes.tables.stock.values()) for (const { name } of volumesIn(stock)) unseen.delete(name);
-  if (unseen.size === 0) return [];
-  const nodes = someNames(unheard.map(({ name }) => name));
-  return [`${nodes} could not be asked for volumes, and no other node has ${someNames([...unseen])}`];
+/** For a stack that names no data, nodes that are just connecting are waited for only this long. */
+const BRIEF_PATIENCE_MS = 2000;
+
+/** What the stack's services bind now, and what they have had data in, which a change to their mounts would leave. */
+function pathsOf(state: State, { name: stack, services }: StackSpec): string[] {
+  const deployed = [...state.servicesByStack.of(stack).values()].flatMap(({ spec }) => boundPathsOf(spec));
+  const pins = services.flatMap(({ name }) => [...state.pins.byService.of(`${stack}_${name}`).values()]);
+  const pinned = pins.flatMap(({ kind, name }) => (kind === 'path' && !name.includes('{{') ? name : []));
+  return [...new Set([...services.flatMap(({ task }) => boundPathsOf(task)), ...deployed, ...pinned])].slice(
+    0,
+    MAX_STOCK_PATHS,
+  );
 }
 
+/** Asks the nodes where the stack's data is, and who else writes to it. */
 export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Preparation> {
-  const volumes = stack.services.flatMap(({ task }) => namedVolumesOf(task));
-  const paths = [...new Set(stack.services.flatMap(({ task }) => boundPathsOf(task)))].slice(0, MAX_STOCK_PATHS);
-  if (volumes.length + paths.length === 0) return { stack };
-  const survey = await parts.stock.survey(paths, { name: stack.name, volumes });
-  const unheard = await parts.loop.read((state) => unheardWarnings(state, volumes, survey.unheard));
+  const { loop } = parts;
+  const { paths, isNew, hadData } = await loop.read((state) => ({
+    paths: pathsOf(state, stack),
+    isNew: newSoleServices(state, stack).length > 0,
+    hadData: stack.services.some(({ name }) => state.pins.byService.of(`${stack.name}_${name}`).size > 0),
+  }));
+  const volumes = stack.services.flatMap(({ name, task: { container } }) => [
+    ...(container.mounts ?? []).flatMap((mount) => (mount.type === 'volume' && mount.source ? mount.source : [])),
+    ...writerOf(stack.name, name, container).mounts.flatMap(({ source, writes }) => (writes ? source : [])),
+  ]);
+  const hasData = hadData || volumes.length + paths.length > 0;
+  if (!hasData && !isNew) return { stack };
+  const about = { name: stack.name, volumes: [...new Set(volumes)] };
+  const survey = await parts.stock.survey(paths, about, hasData ? Infinity : BRIEF_PATIENCE_MS);
+  const { unheard, writers, left } = survey;
   return {
     stack,
-    warnings: [...unheard, ...strangerWarnings(stack, survey.strangers)],
+    warnings: takeoverWarnings(stack, writers),
+    consent: {
+      risks: await loop.read((state) => takeoverRisks(state, stack, left)),
+      unheard,
+      foreign: writers.map((writer) => ({ ...writer, node: writer.node.name })),
+    },
     record(turn) {
+      takeOverVolumes(turn, stack, left);
       if (paths.length === 0) return;
       const inUse = pathsInUse(turn.state, paths);
       for (const [nodeId, found] of survey.paths) recordPaths(turn, nodeId, found, inUse);
@@ -35,9 +57,13 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
   };
 }
 
-/** A new stack that mounts nothing takes no stock, and may yet take over from a project with data in its images' volumes. */
-export async function takeoverWarnings(parts: ApiParts, stack: StackSpec): Promise<string[]> {
-  const takesStock = stack.services.some(({ task }) => namedVolumesOf(task).length + boundPathsOf(task).length > 0);
-  if (takesStock || (await parts.loop.read((state) => state.servicesByStack.of(stack.name).size > 0))) return [];
-  return strangerWarnings(stack, await parts.stock.glance(stack.name));
+/** Ahead of a command that goes by which of these services' volumes and folders have files in them. */
+export async function refreshStockFor(
+  parts: ApiParts,
+  servicesIn: (state: State) => (Service | undefined)[],
+): Promise<void> {
+  const hasData = await parts.loop.read((state) =>
+    servicesIn(state).some((service) => service && dataOf(state, service.spec).length > 0),
+  );
+  if (hasData) await parts.stock.refreshAll(BRIEF_PATIENCE_MS);
 }

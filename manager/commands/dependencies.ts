@@ -9,14 +9,23 @@ import type { Turn } from '../turn.ts';
 // What `depends_on` means for a deploy, as opposed to when a task starts.
 
 /** A service that is awaited for completion would otherwise be restarted, and never complete. */
-export function withCompletions(services: ServiceSpec[]): ServiceSpec[] {
-  const dependencies = services.flatMap(({ dependsOn = [] }) => dependsOn);
+export function withCompletions(services: ServiceSpec[], untouched: Service[]): ServiceSpec[] {
+  const dependencies = [...services, ...untouched].flatMap(({ dependsOn = [] }) => dependsOn);
   const awaited = new Set(dependencies.flatMap(({ service, condition }) => (condition === 'completed' ? service : [])));
   return services.map((service) =>
     awaited.has(service.name)
       ? { ...service, task: { ...service.task, container: endingOnSuccess(service.task.container) } }
       : service,
   );
+}
+
+/** For `deploy --only`, whose services would otherwise start without what they depend on. */
+export function checkAwaitedAreDeployed(services: ServiceSpec[], untouched: Service[]): void {
+  const known = new Set([...services.map(({ name }) => name), ...untouched.map((service) => releaseOf(service).name)]);
+  for (const { name, dependsOn = [] } of services) {
+    const missing = dependsOn.find(({ service, optional }) => !optional && !known.has(service))?.service;
+    if (missing) throw new InputError(`${name} depends on ${missing}, which is not deployed; add --only ${missing}`);
+  }
 }
 
 /** The releases that restart the services which ask for that when one of these gets new containers. */

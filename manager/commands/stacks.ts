@@ -3,6 +3,7 @@ import { sameContent } from '../../shared/canonical.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
 import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
 import { checkData } from '../data/check.ts';
+import { type Consent, withRisksConfirmed } from '../data/risks.ts';
 import { checkFiles } from '../files/check.ts';
 import { checkNetwork } from '../network/check.ts';
 import { runsSameContainer } from '../orchestrator/fit.ts';
@@ -21,7 +22,8 @@ import { isPerNode, isWanted } from '../state/queries.ts';
 import type { Release, Revision, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
-import { checkDependencies, restartsAfter, withCompletions } from './dependencies.ts';
+import { checkAwaitedAreDeployed, checkDependencies, restartsAfter, withCompletions } from './dependencies.ts';
+import { forgetSource, projectRisks, recordSource } from './projects.ts';
 import { warningsFor } from './warnings.ts';
 
 /** Over all replicated services. It keeps a slip of the finger from exhausting the manager's memory. */
@@ -38,6 +40,7 @@ interface Order {
   stack: string;
   releases: Release[];
   leaving?: Service[];
+  consent?: Consent;
 }
 
 function checkReplicaTotal(state: State): void {
@@ -67,7 +70,7 @@ function removeService(turn: Turn, service: Service, actor: string): Outcome {
   return { name: service.name, action: 'remove' };
 }
 
-function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: Order): Applied {
+function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [], consent = {} }: Order): Applied {
   const { state } = turn;
   const warnings = cause === 'deploy' ? warningsFor(state, releases) : [];
   recordRevision(turn, stack, 'earlier', 'unknown');
@@ -84,14 +87,18 @@ function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [] }: O
     }
     return { name: service.name, action: !before ? 'create' : changed ? 'update' : 'unchanged' };
   };
-  const own = releases.map(apply);
-  const removed = leaving.map((service) => removeService(turn, service, actor));
-  const outcomes = [...own, ...restartsAfter(state, stack, renewed).map(apply), ...removed];
-  checkReplicaTotal(state);
-  for (const check of STACK_CHECKS) warnings.push(...check(turn, stack));
+  const outcomes: Outcome[] = [];
+  const names = [...releases.map(({ name }) => `${stack}_${name}`), ...leaving.map(({ name }) => name)];
+  const risks = withRisksConfirmed(turn, names, consent, () => {
+    const own = releases.map(apply);
+    const removed = leaving.map((service) => removeService(turn, service, actor));
+    outcomes.push(...own, ...restartsAfter(state, stack, renewed).map(apply), ...removed);
+    checkReplicaTotal(state);
+    for (const check of STACK_CHECKS) warnings.push(...check(turn, stack));
+  });
   recordRevision(turn, stack, cause, actor);
   const services = [...new Map(outcomes.map((outcome) => [outcome.name, outcome])).values()];
-  return { services, warnings, sequence: state.lastEventSequence };
+  return { services, warnings: [...risks, ...warnings], sequence: state.lastEventSequence };
 }
 
 /** Only `restart` changes how often a service has been restarted, or a deploy after it would restart it once more. */
@@ -106,7 +113,9 @@ function servicesOutside(state: State, stack: string, names: string[]): Service[
   return [...state.servicesByStack.of(stack).values()].filter(({ name }) => !staying.has(name));
 }
 
-export function deployStack(turn: Turn, { name: stack, services, keep, partial }: StackSpec, actor: string): Applied {
+export function deployStack(turn: Turn, spec: StackSpec, actor: string, consent: Consent = {}): Applied {
+  const { state } = turn;
+  const { name: stack, services, keep, partial } = spec;
   const names = services.map((service) => service.name);
   if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
   // The rule is about all of the stack's tasks, whichever service states it. A service that this deploy leaves as
@@ -116,27 +125,32 @@ export function deployStack(turn: Turn, { name: stack, services, keep, partial }
     ...service,
     task: { ...task, placement: { ...task.placement, distinctHosts: 'stack' } },
   });
-  const releases = withCompletions(isApart ? services.map(apart) : services).map((service) =>
-    keepingRestarts(turn.state, stack, service),
+  const others = partial ? servicesOutside(state, stack, names) : [];
+  if (partial) checkAwaitedAreDeployed(services, others);
+  const releases = withCompletions(isApart ? services.map(apart) : services, others).map((service) =>
+    keepingRestarts(state, stack, service),
   );
-  return carryOut(turn, {
-    cause: 'deploy',
-    actor,
-    stack,
-    releases,
-    leaving: partial ? [] : servicesOutside(turn.state, stack, [...names, ...keep]),
-  });
+  const leaving = partial ? [] : servicesOutside(state, stack, [...names, ...keep]);
+  const risks = [...projectRisks(state, spec, leaving), ...(consent.risks ?? [])];
+  recordSource(state, spec);
+  return carryOut(turn, { cause: 'deploy', actor, stack, releases, leaving, consent: { ...consent, risks } });
 }
 
 export function removeStack(turn: Turn, name: string, actor: string): Applied {
+  forgetSource(turn.state, name, findStack(turn.state, name));
   const services = findStack(turn.state, name).map((service) => removeService(turn, service, actor));
   for (const revision of revisionsOf(turn.state, name)) forgetRevision(turn.state, revision);
   return { services, warnings: [] };
 }
 
-export function scaleServices(turn: Turn, counts: Record<string, number>, actor: string): Applied {
+export function scaleServices(
+  turn: Turn,
+  counts: Record<string, number>,
+  actor: string,
+  consent: Consent = {},
+): Applied {
   const { state } = turn;
-  const services = Object.entries(counts).map(([name, replicas]): Outcome => {
+  const scale = ([name, replicas]: [string, number]): Outcome => {
     const service = findService(state, name);
     if (isPerNode(service)) throw new InputError(`${name} is global: it runs once on each node, and can't be scaled`);
     if (replicas > 1 && service.spec.container.settings?.containerName !== undefined)
@@ -157,9 +171,13 @@ export function scaleServices(turn: Turn, counts: Record<string, number>, actor:
     rescaleRevisions(state, service, replicas);
     emitServiceEvent(turn, service, 'service.scaled', `was scaled from ${service.replicas} to ${replicas}`, actor);
     return { name, action: 'update' };
+  };
+  const services: Outcome[] = [];
+  const warnings = withRisksConfirmed(turn, Object.keys(counts), consent, () => {
+    services.push(...Object.entries(counts).map(scale));
+    checkReplicaTotal(state);
   });
-  checkReplicaTotal(state);
-  return { services, warnings: [] };
+  return { services, warnings };
 }
 
 /** Replaces every task, under the service's update rules. A job begins a run. */
@@ -175,7 +193,13 @@ export function restartService(turn: Turn, name: string, actor: string): Applied
 }
 
 /** Brings a stack, or one service of it, back to a revision: by default the latest that differs and didn't fail. */
-export function rollBack(turn: Turn, name: string, number: number | undefined, actor: string): Applied {
+export function rollBack(
+  turn: Turn,
+  name: string,
+  number: number | undefined,
+  actor: string,
+  consent: Consent = {},
+): Applied {
   const { state } = turn;
   const service = state.services.get(name);
   const { stack } = findServices(state, name)[0] as Service;
@@ -203,5 +227,5 @@ export function rollBack(turn: Turn, name: string, number: number | undefined, a
         stack,
         releases.map((release) => release.name),
       );
-  return carryOut(turn, { cause: 'rollback', actor, stack, releases, leaving });
+  return carryOut(turn, { cause: 'rollback', actor, stack, releases, leaving, consent });
 }

@@ -1,13 +1,25 @@
+import { plural } from '../../shared/quantity.ts';
+import { dataKey } from '../state/pins.ts';
 import { isPerNode, isTiedToOneNode } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
-import { type Group, groupsOf, type Split, seatsOf } from './groups.ts';
-import { describe, mountsOf, nodesWith } from './mounts.ts';
+import { type Group, groupsOf, isEligible, type Split, seatsOf } from './groups.ts';
+import {
+  composeHomeOf,
+  dataOf,
+  describe,
+  holdsData,
+  isLocalOn,
+  isPerSlot,
+  isSharedOn,
+  mountsOf,
+  nodesWith,
+  presenceOn,
+} from './mounts.ts';
 import { pinsHolding } from './pinning.ts';
 import { isNodeLocal } from './sharing.ts';
-import { choiceWarnings, goneWarnings, rivalWarnings, swapWarnings } from './surprises.ts';
-import { inWords, whatIsShared } from './words.ts';
+import { howToChoose, inWords, namesOf, unpinCommand, whatIsShared } from './words.ts';
 import { solelyWritten } from './writers.ts';
 
 function splitWarning({ sharing: { what, services, kind }, because }: Split): string {
@@ -34,27 +46,56 @@ function groupWarnings(state: State, group: Group): string[] {
   return [`${whatIsShared(group)}, and are apart, since ${where}; "berth volume move" brings them together`];
 }
 
-function networkWarnings(state: State, service: Service): string[] {
-  const { name, spec, updateConfig } = service;
-  const externals = mountsOf(spec).filter(({ isExternal }) => isExternal);
-  const nodeIds = [undefined, ...externals.map((volume) => nodesWith(state, volume)[0]?.id)];
-  const volumes = nodeIds.flatMap((nodeId) => solelyWritten(state, service, nodeId));
-  if (volumes.length === 0) return [];
-  const how = volumes.some(({ kind }) => kind === 'volume') ? 'over the network' : 'as shared storage (sticky: false)';
-  const writes = `${name} writes to ${inWords(volumes.map(describe))} ${how}`;
-  const startsFirst = updateConfig?.order === 'start-first';
-  const rule = spec.placement.onDisconnect;
-  return [
-    ...(startsFirst ? [`${writes}, and order: start-first gives it two writers during an update`] : []),
-    ...(rule === 'replace'
-      ? [`${writes}, and on_disconnect: replace gives it two writers if its node is only cut off`]
-      : []),
-    ...(rule === undefined
-      ? [
-          `${writes}, so to keep to one writer it defaults to ${startsFirst ? '' : 'stop-first and '}on_disconnect: wait`,
-        ]
-      : []),
-  ];
+function sharedStorageWarnings(state: State, service: Service): string[] {
+  const { name, spec } = service;
+  const [rule, written] = [spec.placement.onDisconnect, solelyWritten(state, service, undefined)];
+  if (written.length === 0) return [];
+  const writes = `${name} writes to ${inWords(written.map(describe))}, which other nodes reach too`;
+  if (rule === 'replace')
+    return [`${writes}, and on_disconnect: replace gives it two writers if its node is only cut off`];
+  return rule === undefined
+    ? [`${writes}, so to keep to one writer it defaults to stop-first and on_disconnect: wait`]
+    : [];
+}
+
+/** Only the user knows which of several volumes or folders of one name has the data. */
+function choiceWarnings(state: State, { name, spec, replicas }: Service): string[] {
+  return dataOf(state, spec, '1').flatMap((mounted) => {
+    if (!mounted.writes || mounted.isLifted || isSharedOn(state, undefined, mounted)) return [];
+    const what = describe(mounted);
+    const filled = nodesWith(state, mounted).filter(
+      (node) => isLocalOn(state, node.id, { ...mounted, isSole: false }) && holdsData(state, node, mounted),
+    );
+    const unclaimed = filled.filter(({ id }) => !state.pins.anyAt(id, mounted));
+    if (unclaimed.length === 0 || (mounted.kind === 'path' && spec.placement.projectNodeId)) return [];
+    const pin = state.pins.get(name, '1', mounted);
+    if (pin) {
+      const home = state.nodes.get(pin.nodeId);
+      if (!home || presenceOn(state, home, mounted) !== 'there' || filled.includes(home)) return [];
+      const wayOut = `${unpinCommand(pin, home.name)} lets it go`;
+      return [
+        `${name} stays with ${what} on ${home.name}, which is empty, while that on ${namesOf(unclaimed)} is not; ${wayOut}`,
+      ];
+    }
+    if (mounted.kind === 'volume' && state.pins.byData.of(dataKey(mounted)).size > 0) return [];
+    const eligible = filled.filter((node) => isEligible(state, spec, node));
+    if (eligible.length <= (isPerSlot(spec, mounted) ? 1 : replicas)) return [];
+    const where = `${plural(eligible.length, 'node')} (${namesOf(eligible)})`;
+    return [`${name}: ${what} is on ${where}, and Berth can't tell which has the data; ${howToChoose(mounted)}`];
+  });
+}
+
+function goneWarnings(state: State, { name, spec, replicas }: Service): string[] {
+  if (dataOf(state, spec).length === 0) return [];
+  const pins = Array.from({ length: replicas }, (_, at) => pinsHolding(state, spec, String(at + 1))).flat();
+  return pins.flatMap((pin) => {
+    const node = state.nodes.get(pin.nodeId);
+    if (!node || pin.unprovenBy !== undefined || presenceOn(state, node, pin) !== 'missing') return [];
+    const giveUp = `${unpinCommand(pin, node.name)} lets it start without`;
+    return [
+      `${name} has its data in ${describe(pin)} on ${node.name}, which is no longer there; it waits for that, and ${giveUp}`,
+    ];
+  });
 }
 
 /** Under Compose they would all see the same files. One that allows one replica to a node knows that they don't. */
@@ -67,6 +108,7 @@ function replicaWarnings({ name, spec, replicas }: Service, state: State): strin
       mounted.kind === 'volume' &&
       mounted.writes &&
       !mounted.isLifted &&
+      !composeHomeOf(state, mounted) &&
       !mounted.name.includes('{{') &&
       isNodeLocal(state, mounted),
   );
@@ -91,9 +133,8 @@ export function checkData({ state }: Turn, stack: string): string[] {
   return [
     ...new Set([
       ...(state.nodes.size > 1 ? ofPlaces : []),
-      ...services.flatMap((each) => networkWarnings(state, each)),
-      ...all.flatMap((each) => [...swapWarnings(state, each), ...goneWarnings(state, each)]),
-      ...rivalWarnings(state, stack, all),
+      ...services.flatMap((each) => sharedStorageWarnings(state, each)),
+      ...all.flatMap((each) => goneWarnings(state, each)),
     ]),
   ];
 }

@@ -1,11 +1,13 @@
-import { emitTaskEvent } from '../orchestrator/tasks.ts';
+import { emitTaskEvent, retire } from '../orchestrator/tasks.ts';
+import { type Pin, placeKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { groupOf, seatsOf } from './groups.ts';
 import { lossOf } from './losses.ts';
+import { describe } from './mounts.ts';
 import { stopUsers } from './moves.ts';
-import { adoptOrphans, derivePins, hadContainer, pinTask } from './pinning.ts';
+import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } from './pinning.ts';
 import { writtenKeys } from './writers.ts';
 
 /** The rest of a unit may have to follow a task to its node. */
@@ -24,6 +26,47 @@ function tellOfLoss(turn: Turn, task: Task): void {
   if (loss) emitTaskEvent(turn, task, 'data.left', `leaves ${loss}`);
 }
 
+/**
+ * The manager's part of "no empty start". Every task and every pin passes here before a node is told of it, so a task
+ * that is on another node than its slot's data is stopped, whatever placed it there and whenever the pin was made.
+ */
+function keepWithData(turn: Turn, task: Task): void {
+  if (!isWanted(task) || !holdsRoom(task)) return;
+  const away = pinsHolding(turn.state, task.spec, baseOf(task)).find(({ nodeId }) => nodeId !== task.nodeId);
+  if (away) retire(turn, task, `${describe(away)} is on ${away.nodeName}`);
+}
+
+function followPin(turn: Turn, before: Pin | undefined, after: Pin | undefined): void {
+  if (before && before.nodeId !== after?.nodeId) turn.work.isRetied = true;
+  const { state } = turn;
+  // With that gone, nothing says that the task is waiting for data, so it would not be tried again.
+  for (const task of before?.isAnonymous && !after ? [...state.pendingByService.of(before.service).values()] : []) {
+    state.tasks.put({ ...task, unplacedAtMs: undefined });
+    turn.work.addSlot(task.spec.service, task.slot);
+  }
+  if (!after || before?.nodeId === after.nodeId) return;
+  const tasks = state.services.get(after.service)?.job
+    ? state.tasksOf(after.service)
+    : state.slotTasks(after.service, after.slot);
+  for (const task of tasks) keepWithData(turn, task);
+}
+
+function followTask(turn: Turn, id: string): void {
+  const { tasks } = turn.state;
+  const task = tasks.get(id);
+  if (task) keepWithData(turn, task);
+  if (task) pinTask(turn.state, tasks.get(id) ?? task);
+}
+
+/** Whether an anonymous volume holds its slot depends on the service's replicas and settings. */
+function followService(turn: Turn, { key, before, after }: Change<'service'>): void {
+  const service = turn.state.services.get(key);
+  if (!service || (before?.replicas === after?.replicas && before?.spec === after?.spec)) return;
+  renumberAnonymous(turn.state, service);
+  for (const task of before ? turn.state.tasksOf(key) : [])
+    if (task.status.anonymous && isWanted(task)) followTask(turn, task.id);
+}
+
 function followTasks(turn: Turn, changes: Change<'task'>[]): void {
   const { state, work } = turn;
   const roomier = new Set<string>();
@@ -35,7 +78,7 @@ function followTasks(turn: Turn, changes: Change<'task'>[]): void {
     }
     if (after?.nodeId === undefined) continue;
     if (before?.nodeId === undefined) tellOfLoss(turn, after);
-    if (after.spec.container.mounts) pinTask(state, state.tasks.get(key) ?? after);
+    followTask(turn, key);
     if (before?.desired !== after.desired || before.nodeId === undefined) wakeUnit(turn, after);
   }
   for (const nodeId of roomier) for (const task of state.tasksByNode.of(nodeId).values()) wakeUnit(turn, task);
@@ -52,6 +95,16 @@ function hasRemovedServices({ state }: Turn): boolean {
   return [...state.slotsByService.names()].some((name) => !state.services.get(name));
 }
 
+function pinAll(turn: Turn): void {
+  for (const task of [...turn.state.tasks.values()])
+    if (isWanted(task) || !task.status.volumes) followTask(turn, task.id);
+}
+
+function forgetUnpinned({ state }: Turn, nodeId: string): void {
+  const { unpinned } = state.pins.tables;
+  for (const record of [...unpinned.values()]) if (record.nodeId === nodeId) unpinned.delete(placeKey(nodeId, record));
+}
+
 export function followData(turn: Turn, changes: Change[]): void {
   const { state, work } = turn;
   followTasks(
@@ -59,8 +112,12 @@ export function followData(turn: Turn, changes: Change[]): void {
     changes.filter((change) => change.kind === 'task'),
   );
   for (const change of changes) {
-    if (change.kind === 'cluster' && !state.cluster.hasPins) derivePins(state);
-    if (change.kind === 'pin' && change.before && change.before.nodeId !== change.after?.nodeId) work.isRetied = true;
+    // A manager has started, perhaps on a store of 0.6.0, which pinned no anonymous volume.
+    if (change.kind === 'cluster' && change.before) pinAll(turn);
+    if (change.kind === 'pin') followPin(turn, change.before, change.after);
+    if (change.kind === 'service') followService(turn, change);
+    if (change.kind === 'node' && !change.after) forgetUnpinned(turn, change.key);
+    if (change.kind === 'unpinned') work.isRetied = true;
     if (change.kind === 'setAside' || change.kind === 'volumeMove') work.isRetied = true;
     if (change.kind === 'volumeMove') {
       const move = state.volumes.tables.volumeMove.get(change.key);

@@ -1,20 +1,23 @@
 import { baseOf, isWanted } from '../state/queries.ts';
-import type { Spec, Task } from '../state/records.ts';
+import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { anonymousOf, anonymousTargets, describe, isLocalOn, mountsOf } from './mounts.ts';
+import { describe, isLocalOn, mountsOf } from './mounts.ts';
 import { inWords } from './words.ts';
 
-/** What a task's slot does without, now that it is on another node: `X on NODE behind`. Only what pins nothing can be. */
+/**
+ * What a task's slot does without, now that it is on another node: `X on NODE behind`. That can only be a volume with
+ * `sticky: false`, or an anonymous volume of one of several replicas.
+ */
 export function lossOf(state: State, task: Task): string | undefined {
-  const { spec, nodeId } = task;
+  const { spec, nodeId, status } = task;
   const heir = state.slotTasks(spec.service, task.slot).findLast(isWanted);
   if (heir?.nodeId === undefined || heir.nodeId === nodeId) return undefined;
-  const kept = anonymousTargets(heir.spec);
-  const isListed = ({ container }: Spec, target: string): boolean =>
-    container.mounts?.some((mount) => mount.target === target) === true;
-  const anonymous = anonymousOf(task).filter(
-    (target) => kept.includes(target) || !(isListed(spec, target) || isListed(heir.spec, target)),
-  );
+  const isMoved = (name: string): boolean =>
+    state.pins.anyAt(heir.nodeId ?? '', { kind: 'volume', name }) !== undefined;
+  const anonymous =
+    status.volumes?.flatMap(({ name, target, isWritten }) => (isWritten && !isMoved(name) ? target : [])) ??
+    status.anonymous ??
+    [];
   // A path that is lifted is said to be the same on every node.
   const lifted = mountsOf(heir.spec, baseOf(task)).filter(
     (mounted) => mounted.kind === 'volume' && mounted.writes && mounted.isLifted && isLocalOn(state, nodeId, mounted),

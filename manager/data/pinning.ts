@@ -1,14 +1,30 @@
+import type { Mount } from '../../shared/model/mount.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
-import { baseOf, hasEnded, holdsRoom, isTiedToOneNode, isWanted } from '../state/queries.ts';
-import type { Node, Spec, Task } from '../state/records.ts';
+import { baseOf, hasEnded, isTiedToOneNode, isWanted } from '../state/queries.ts';
+import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Stock } from '../state/volumes.ts';
 import type { Turn } from '../turn.ts';
-import { inSlot, mountedOf, mountsOf, nameOn, pinsOn, presenceOn } from './mounts.ts';
+import {
+  anonymousPinsOf,
+  dataOf,
+  holdsData,
+  isAnonymousData,
+  isSoleReplica,
+  isUnnamed,
+  mountsOf,
+  nameOn,
+  pinsOn,
+  stickyOf,
+  unnamedVolume,
+} from './mounts.ts';
 
-// When pins come and go.
+// When pins come and go, and what a task's agent is told of them.
+
+/** The `pin` of an assignment, until the user gives the data up for the first time. */
+const FIRST_ORIGIN = 'first';
 
 export function hadContainer({ status, upAtMs }: Task): boolean {
   return status.containerId !== undefined || upAtMs !== undefined || ['complete', 'failed'].includes(status.state);
@@ -21,57 +37,134 @@ export function isSentAway({ placement }: Spec, { kind }: Data): boolean {
 
 /** The pins that hold a slot, if it runs that spec. */
 export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
-  return mountsOf(spec, slot).flatMap((mounted) => {
+  return dataOf(state, spec, slot).flatMap((mounted) => {
     const pin = state.pins.get(spec.service, slot, mounted);
     return pin && !isSentAway(spec, mounted) && pinsOn(state, pin.nodeId, { ...mounted, writes: true }) ? [pin] : [];
   });
 }
 
-/** What a task's agent must not make anew. Another slot's pin counts, or a reader would leave an empty one for the writer. */
-export function pinnedMounts(state: State, task: Task, handed: ContainerSpec): Assignment['pinned'] {
-  const { spec, nodeId = '' } = task;
-  const pinned = spec.container.mounts?.flatMap((mount, index) =>
-    mountedOf(spec, mount).flatMap((mounted) => {
-      const pin = mounted.isLifted ? undefined : state.pins.anyAt(nodeId, inSlot(mounted, spec, baseOf(task)));
-      const { target } = handed.mounts?.[index] ?? mount;
-      if (!pin) return [];
-      const name = nameOn(state.nodes.get(nodeId), pin);
-      return [{ target, name, pin: pin.origin ?? 'first', ...(pin.isInherited && { wasSeen: true }) }];
-    }),
-  );
-  return pinned?.length ? pinned : undefined;
+/** The same for all tasks that mount that data on that node, or one would leave an empty folder for another. */
+export function originOn(state: State, nodeId: string, data: Data): string {
+  const pin = state.pins.anyAt(nodeId, data);
+  return (pin ? pin.origin : state.pins.unpinnedAt(nodeId, data)?.origin) ?? FIRST_ORIGIN;
 }
 
-function pinAt(state: State, task: Task, node: Node, unprovenBy: string | undefined): void {
+/** The task's container with its pinned anonymous volumes mounted by name, and the mounts that its agent must not make anew. */
+export function withPinnedData(
+  state: State,
+  task: Task,
+  container: ContainerSpec,
+): Pick<Assignment, 'container' | 'pinned'> {
+  const [{ spec, nodeId = '' }, slot] = [task, baseOf(task)];
+  const pinned = dataOf(state, spec, slot).flatMap((mounted) => {
+    const mayBeLost = mounted.isNetworked || (mounted.kind === 'volume' && mounted.isLifted);
+    if (mayBeLost || isUnnamed(mounted)) return [];
+    const index = spec.container.mounts?.findIndex((mount) => mount.target === mounted.target) ?? -1;
+    const [pin, origin] = [state.pins.anyAt(nodeId, mounted), originOn(state, nodeId, mounted)];
+    if (isAnonymousData(mounted) && !pin) return [];
+    return {
+      target: container.mounts?.[index]?.target ?? mounted.target,
+      name: nameOn(state.nodes.get(nodeId), mounted),
+      pin: origin,
+      wasSeen: pin?.isInherited || isAnonymousData(mounted) || undefined,
+      wasFull: pin?.isInherited,
+      mayBeEmpty: origin === state.pins.unpinnedAt(nodeId, mounted)?.origin || undefined,
+    };
+  });
+  const byTarget = new Map(container.mounts?.map((mount): [string, Mount] => [mount.target, mount]));
+  const anonymous = anonymousPinsOf(state, spec, slot).filter((pin) => pin.nodeId === nodeId && !isUnnamed(pin));
+  for (const { name: source, target = '' } of anonymous)
+    byTarget.set(target, { ...byTarget.get(target), type: 'volume', source, target });
+  return {
+    container: anonymous.length > 0 ? { ...container, mounts: [...byTarget.values()] } : container,
+    pinned: pinned.length > 0 ? pinned : undefined,
+  };
+}
+
+/** The user gave the data up while the task had it, so the task's last reports must not pin it again. */
+function wasGivenUp(state: State, { nodeId = '', serial }: Task, data: Data): boolean {
+  return serial <= (state.pins.unpinnedAt(nodeId, data)?.lastTaskSerial ?? 0);
+}
+
+function pinNamed(state: State, task: Task, node: Node, unprovenBy: string | undefined): void {
   const [{ spec }, slot] = [task, baseOf(task)];
   const { pin: table } = state.pins.tables;
   const { service } = spec;
-  for (const mounted of mountsOf(spec, slot)) {
+  for (const mounted of dataOf(state, spec, slot)) {
+    if (isAnonymousData(mounted) || wasGivenUp(state, task, mounted)) continue;
     const pin = state.pins.get(service, slot, mounted);
-    const { kind, name } = mounted;
+    const { kind, name, target } = mounted;
     if (!pinsOn(state, node.id, mounted)) {
       if (pin && mounted.writes) table.delete(pinKey(pin));
     } else if (pin?.nodeId !== node.id) {
-      const { origin, isInherited } = state.pins.anyAt(node.id, mounted) ?? { origin: task.id };
-      const history = { origin, ...(isInherited && { isInherited }) };
-      table.put({ service, slot, kind, name, nodeId: node.id, nodeName: node.name, unprovenBy, ...history });
+      const history = {
+        origin: originOn(state, node.id, mounted),
+        isInherited: state.pins.anyAt(node.id, mounted)?.isInherited,
+      };
+      table.put({ service, slot, kind, name, target, nodeId: node.id, nodeName: node.name, unprovenBy, ...history });
     } else if (pin.unprovenBy !== undefined && pin.unprovenBy !== unprovenBy) {
       // An earlier task has yet to say whether it had a container, so this one's failure must not undo the pin.
       table.put({ ...pin, unprovenBy: undefined });
+    } else if (spec === state.services.get(service)?.spec && (pin.target !== target || pin.isLeft)) {
+      table.put({ ...pin, target, isLeft: undefined });
+    }
+  }
+}
+
+/** A task's anonymous volumes. An agent that can't say whether one was written to is taken to mean that it was. */
+function anonymousVolumesOf(state: State, task: Task): { name: string; target: string; isWritten?: boolean }[] {
+  const { spec, slot, status } = task;
+  if (status.volumes || state.slotTasks(spec.service, slot).findLast(hadContainer)?.id !== task.id)
+    return status.volumes ?? [];
+  return (status.anonymous ?? []).map((target) => ({ name: unnamedVolume(spec.service, target), target }));
+}
+
+function pinAnonymous(state: State, task: Task, node: Node): void {
+  const [{ service: name }, slot] = [task.spec, baseOf(task)];
+  const { pin: table } = state.pins.tables;
+  const service = state.services.get(name);
+  const isKept = slot === '1' || state.slotTasks(name, task.slot).some(isWanted);
+  for (const { isWritten, ...volume } of anonymousVolumesOf(state, task)) {
+    const pin = [...state.pins.anonymousByService.of(name).values()].find(
+      (each) => each.slot === slot && each.target === volume.target,
+    );
+    const data = { kind: 'volume', ...volume } as const;
+    const holds = isKept && (stickyOf((service ?? task).spec.placement, volume.target) ?? isSoleReplica(service));
+    const isHere = pin?.nodeId === node.id;
+    if (isWritten === false) {
+      if (isHere && pin.isPresumed) table.delete(pinKey(pin));
+    } else if (!holds) {
+      // The slot has gone on with other data, and must not return to the old when it is the only replica again.
+      if (pin && !isHere && isWanted(task)) table.delete(pinKey(pin));
+    } else if ((!pin || (isHere && pin.isPresumed && isWritten)) && !wasGivenUp(state, task, data)) {
+      if (pin) table.delete(pinKey(pin));
+      const history = { origin: originOn(state, node.id, data), lineage: service?.lineage };
+      const place = { nodeId: node.id, nodeName: node.name };
+      table.put({
+        service: name,
+        slot,
+        ...data,
+        ...place,
+        ...history,
+        isAnonymous: true,
+        isPresumed: !isWritten || undefined,
+      });
     }
   }
 }
 
 /**
- * A slot is pinned as soon as its task may start, since the node can be lost before its first report. The pin goes
- * again if the task ends without ever having had a container. A global service's slot is its node, and needs none.
+ * A slot is pinned to what the file names as soon as its task may start, since the node can be lost before its first
+ * report. That pin goes again if the task ends without ever having had a container. It is pinned to an anonymous volume
+ * once that has been written to. A global service's slot is its node, and needs no pin.
  */
 export function pinTask(state: State, task: Task): void {
-  if (task.nodeId === undefined || mountsOf(task.spec).length === 0) return;
+  if (task.nodeId === undefined || (mountsOf(task.spec).length === 0 && !task.status.anonymous)) return;
   const [node, slot] = [state.nodes.get(task.nodeId), baseOf(task)];
   if (!node || slot === node.id) return;
+  pinAnonymous(state, task, node);
   if (task.desired === 'running' && !hasEnded(task)) {
-    pinAt(state, task, node, hadContainer(task) ? undefined : task.id);
+    pinNamed(state, task, node, hadContainer(task) ? undefined : task.id);
     return;
   }
   for (const mounted of mountsOf(task.spec, slot)) {
@@ -82,28 +175,35 @@ export function pinTask(state: State, task: Task): void {
   }
 }
 
-/** For a store from before there were pins. Of a slot's tasks, the newest that ran has the last word. */
-export function derivePins(state: State): void {
-  for (const task of [...state.tasks.values()].sort((a, b) => a.serial - b.serial)) {
-    const mayHaveRun = hadContainer(task) || (task.desired !== 'ready' && holdsRoom(task));
-    const node = state.nodes.get(mayHaveRun ? task.nodeId : isWanted(task) ? task.dataNodeId : undefined);
-    if (node && baseOf(task) !== node.id) pinAt(state, task, node, undefined);
+/** A service's only replica can get another number, as when it is scaled to 0 and back. Its anonymous volumes go with it. */
+export function renumberAnonymous(state: State, service: Service): void {
+  const pins = [...state.pins.anonymousByService.of(service.name).values()];
+  const slot = String(service.skippedSlots.length + 1);
+  const [from] = pins.map((pin) => pin.slot).sort((a, b) => Number(a) - Number(b));
+  if (service.replicas !== 1 || pins.some((pin) => pin.slot === slot)) return;
+  for (const pin of pins.filter((each) => each.slot === from)) {
+    state.pins.tables.pin.delete(pinKey(pin));
+    state.pins.tables.pin.put({ ...pin, slot });
   }
-  state.clusters.put({ ...state.cluster, hasPins: true });
 }
 
 /** Whether a node has what a removed one had. A copy that was there all along is some other slot's, or is stale. */
 function hasInherited(state: State, node: Node, pin: Pin, before: Stock | undefined): boolean {
   const isNamesake = node.name === pin.nodeName;
   if (pin.kind === 'host-volume') return isNamesake && Object.hasOwn(node.fingerprint.hostVolumes ?? {}, pin.name);
-  if (presenceOn(state, node, pin) !== 'there') return false;
-  if (isNamesake || pin.kind === 'path') return isNamesake;
-  const isTaken = [...state.pins.byData.of(dataKey(pin)).values()].some(({ nodeId }) => nodeId === node.id);
-  // Docker makes an empty one for whoever mounts it.
+  if (isUnnamed(pin)) return isNamesake;
+  // An empty one is a mount point whose disk is missing, or a volume into which a backup has yet to be restored.
+  if (!holdsData(state, node, pin)) return false;
+  // No other volume has an anonymous one's name.
+  if (isNamesake || pin.isAnonymous) return true;
+  if (pin.kind === 'path') return false;
+  const name = nameOn(node, pin);
+  // Docker makes one for whoever mounts it.
   const isMadeHere = [...state.tasksByNode.of(node.id).values()].some((task) =>
     mountsOf(task.spec, baseOf(task)).some((mounted) => dataKey(mounted) === dataKey(pin)),
   );
-  return !isTaken && !isMadeHere && !before?.volumes.includes(nameOn(node, pin));
+  const wasThere = before?.volumes.includes(name) && !before.emptyVolumes?.includes(name);
+  return !state.pins.anyAt(node.id, pin) && !isMadeHere && !wasThere;
 }
 
 /** Gives a node the slots that wait for data which it turns out to have. `before` is its stock until now. */

@@ -1,7 +1,7 @@
 import { dataKey } from '../state/pins.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { describe, isNetworkedOn, type Mounted, mountsOf, nodesWith } from './mounts.ts';
+import { dataOf, describe, isAnonymousData, isSharedOn, type Mounted } from './mounts.ts';
 
 /** Something on a node that several services use. */
 export interface Sharing {
@@ -39,9 +39,8 @@ function containerSharings(services: Service[]): Sharing[] {
 
 /** A volume that is lifted is still one node's. A path or a host volume that is lifted is said to be the same on all. */
 export function isNodeLocal(state: State, mounted: Mounted): boolean {
-  if (mounted.kind !== 'volume') return !mounted.isLifted;
-  if (!mounted.isExternal) return !mounted.isNetworked;
-  return !nodesWith(state, mounted).some(({ id }) => isNetworkedOn(state, id, mounted));
+  if (mounted.kind === 'volume') return !isSharedOn(state, undefined, mounted);
+  return mounted.sticky ?? !isSharedOn(state, undefined, mounted);
 }
 
 function foldersAbove(path: string): string[] {
@@ -51,7 +50,8 @@ function foldersAbove(path: string): string[] {
 function dataSharings(state: State, services: Service[]): Sharing[] {
   const uses = new Map<string, Use[]>();
   for (const service of services) {
-    for (const mounted of mountsOf(service.spec, '1')) {
+    for (const mounted of dataOf(state, service.spec, '1')) {
+      if (isAnonymousData(mounted)) continue;
       const use = { service, mounted };
       if (isNodeLocal(state, mounted) && !uses.get(dataKey(mounted))?.push(use)) uses.set(dataKey(mounted), [use]);
     }

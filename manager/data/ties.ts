@@ -3,7 +3,7 @@ import { baseOf, isPerNode } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Group, groupOf, isEligible, type Seat, seatsOf } from './groups.ts';
-import { describe, mountsOf, nameOn, presenceOn } from './mounts.ts';
+import { dataOf, describe, nameOn, presenceOn } from './mounts.ts';
 import { volumesOf } from './moves.ts';
 import { anchorOf, nextUnitOrder, obstacleToUnit } from './unit.ts';
 import { type Want, Wants } from './wants.ts';
@@ -11,7 +11,7 @@ import { howToChoose, namesOf, wayBack, waysOut, whatIsShared, whereItIs } from 
 
 /** Whether anything but the nodes themselves can have a say in where a spec's tasks go. */
 export function mayBeTied(state: State, spec: Spec): boolean {
-  return mountsOf(spec).length > 0 || spec.container.shares !== undefined || groupOf(state, spec) !== undefined;
+  return dataOf(state, spec).length > 0 || spec.container.shares !== undefined || groupOf(state, spec) !== undefined;
 }
 
 function commonNodes(ties: Tie[]): string[] | undefined {
@@ -43,15 +43,11 @@ export class TieFinder {
     const { state, service, group } = this;
     if (!service) return undefined;
     const seat = { service, base: baseOf(task), slot: task.slot, tasks: state.slotTasks(service.name, task.slot) };
-    const wants = isPerNode(service) ? [] : this.wantsOf(this.spec).of(seat);
+    const wants = this.wantsOf(this.spec).of(seat);
     const rules = [...this.moves(seat, wants), ...this.firm(wants)];
     const unit = group && this.withUnit(task, group, seat, rules, wants);
-    for (const want of wants) {
-      const tie = want.strength === 'should' && !unit?.anchor ? this.tieOf(want) : undefined;
-      if (tie && areCompatible([...rules, tie])) rules.push(tie);
-    }
     if (!unit?.anchor) rules.push(...this.undecided(wants, rules));
-    const liked = wants.filter(({ strength }) => strength === 'likes' || strength === 'should');
+    const liked = wants.filter(({ strength }) => strength === 'likes');
     if (rules.length === 0 && liked.length === 0 && !unit) return undefined;
     return { rules, nodeIds: commonNodes(rules), liked: liked.map(({ nodes }) => nodes), ...unit };
   }
@@ -79,9 +75,7 @@ export class TieFinder {
   }
 
   private firm(wants: Want[]): Tie[] {
-    return wants
-      .filter(({ strength }) => strength !== 'should' && strength !== 'likes')
-      .map((want) => this.tieOf(want));
+    return wants.filter(({ strength }) => strength !== 'likes').map((want) => this.tieOf(want));
   }
 
   private tieOf(want: Want): Tie {

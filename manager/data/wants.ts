@@ -1,3 +1,4 @@
+import { imageName } from '../../shared/twins.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { slotClaims } from '../state/ledger.ts';
 import { dataKey, type Pin } from '../state/pins.ts';
@@ -5,19 +6,33 @@ import { baseOf, isPerNode } from '../state/queries.ts';
 import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Group, groupsOf, isEligible, type Seat } from './groups.ts';
-import { holdsData, isLocalOn, isPerSlot, type Mounted, mountsOf, nodesWith, pinsOn } from './mounts.ts';
+import {
+  composeHomeOf,
+  dataOf,
+  holdsData,
+  isAnonymousData,
+  isLocalOn,
+  isNetworkedOn,
+  isPerSlot,
+  isSharedOn,
+  type Mounted,
+  mountsOf,
+  nodesWith,
+  nodesWithUnmounted,
+  pinsOn,
+  storageOn,
+} from './mounts.ts';
 import { hadContainer, isSentAway, pinsHolding } from './pinning.ts';
 
 /**
  * Where one of a slot's mounts would have it go.
  * - `pin`: it has written there.
  * - `must`: the data is there, whoever wrote it.
- * - `should`: a folder of that name is there. It gives way to the two above, and to another that rules it out.
  * - `likes`: it goes there if it can.
  * - `exists`: it has run with the path, and goes to no node that lacks it. The nodes are those where it ran.
  */
 export interface Want {
-  strength: 'pin' | 'must' | 'should' | 'likes' | 'exists';
+  strength: 'pin' | 'must' | 'likes' | 'exists';
   service: string;
   mounted: Mounted;
   /** Names by id. A pin's node may have been removed. */
@@ -53,7 +68,7 @@ export class Wants {
   }
 
   pinsOf(base: string): Want[] {
-    const mounts = mountsOf(this.spec, base);
+    const mounts = dataOf(this.state, this.spec, base);
     return pinsHolding(this.state, this.spec, base).map((pin) => ({
       strength: 'pin',
       service: pin.service,
@@ -64,8 +79,12 @@ export class Wants {
 
   of(seat: Seat): Want[] {
     const pins = this.pinsOf(seat.base);
-    const others = mountsOf(this.spec, seat.base)
-      .filter((mounted) => !mounted.isNetworked && !isSentAway(this.spec, mounted))
+    // A global service's data is each node's own, unless it is a share.
+    const isPlaced = (mounted: Mounted): boolean =>
+      !isPerNode(seat.service) || (mounted.kind === 'path' && isSharedOn(this.state, undefined, mounted));
+    const others = dataOf(this.state, this.spec, seat.base)
+      .filter((mounted) => isPlaced(mounted) && !mounted.isNetworked && !isAnonymousData(mounted))
+      .filter((mounted) => !(isSentAway(this.spec, mounted) && mounted.writes))
       .filter((mounted) => !pins.some((pin) => dataKey(pin.mounted) === dataKey(mounted)))
       .flatMap((mounted) => (mounted.kind === 'path' ? this.ofPath(seat, mounted) : this.ofVolume(seat, mounted)));
     return [...pins, ...others];
@@ -83,7 +102,7 @@ export class Wants {
     );
     const best = filled.size > 0 ? filled : nodes;
     const hasOneWriter = !this.spreads || isPerSlot(this.spec, mounted);
-    const isChoice = strength !== 'likes' && mounted.writes && hasOneWriter && filled.size > 1;
+    const isChoice = strength !== 'likes' && hasOneWriter && filled.size > 1;
     const wanted = strength === 'must' ? this.inTurn(seat, mounted, best) : best;
     return this.want(strength, mounted, wanted).map((want) => ({ ...want, isChoice }));
   }
@@ -92,18 +111,31 @@ export class Wants {
     const { state } = this;
     const stocked = named(nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted)));
     if (mounted.isLifted) return this.found('likes', seat, mounted, this.open(seat, mounted, stocked));
+    if (!mounted.writes) {
+      const written = this.pinned([...state.pins.byData.of(dataKey(mounted)).values()]);
+      const filled = named(
+        nodesWith(state, mounted).filter((node) => stocked.has(node.id) && holdsData(state, node, mounted)),
+      );
+      return [
+        ...this.want('must', mounted, written.size > 0 ? written : filled),
+        ...this.want('likes', mounted, stocked),
+      ];
+    }
+    const home = this.spreads ? composeHomeOf(state, mounted) : undefined;
+    if (home && stocked.has(home.id)) return this.want('must', mounted, named([home]));
     // Berth knows what was written under a pin. Of a volume that is merely there, it knows the name.
     const written = this.open(seat, mounted, this.pinned(this.holdersOf(mounted).pins));
     if (written.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, written));
-    const found = this.open(seat, mounted, stocked);
-    for (const id of mounted.writes ? [] : found.keys()) if (!this.isAvailable(id)) found.delete(id);
     const shared = this.spreads ? new Map() : this.pinned(this.holdersOf(mounted).pins);
-    return [...this.found('must', seat, mounted, found), ...this.want('likes', mounted, shared)];
+    return [
+      ...this.found('must', seat, mounted, this.open(seat, mounted, stocked)),
+      ...this.want('likes', mounted, shared),
+    ];
   }
 
   private ofPath(seat: Seat, mounted: Mounted): Want[] {
-    const { state, spec } = this;
-    const sticks = mounted.writes && !mounted.isLifted;
+    const { state } = this;
+    const sticks = mounted.writes && (mounted.sticky ?? !isSharedOn(state, undefined, mounted));
     const { pins } = this.holdersOf(mounted);
     const left = pins.filter((pin) => !state.services.get(pin.service) && isLocalOn(state, pin.nodeId, mounted));
     const inherited = sticks ? this.open(seat, mounted, this.pinned(left)) : new Map();
@@ -113,20 +145,56 @@ export class Wants {
       (task) => hadContainer(task) && mountsOf(task.spec, seat.base).some((own) => dataKey(own) === dataKey(mounted)),
     );
     // A folder that would pin the slot and doesn't has been let go of, and the slot begins again.
-    const earlier = named(
-      ranWithIt.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []).filter(({ id }) => !pinsOn(state, id, mounted)),
-    );
+    const earlier = ranWithIt
+      .flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? [])
+      .filter(({ id }) => !pinsOn(state, id, mounted));
+    const sources = this.sourcesOf(mounted, sticks, earlier);
     const having = nodesWith(state, mounted);
-    const eligible = having.filter((node) => isEligible(state, spec, node));
-    const filled = eligible.filter((node) => holdsData(state, node, mounted)).length;
-    const isFirst = earlier.size === 0;
-    const isFirm = sticks && !this.spreads && isFirst;
-    const areAlike = having.length === state.nodes.size && (filled === 0 || (!isFirm && filled === eligible.length));
-    return [
-      ...this.want('exists', mounted, earlier),
-      ...(areAlike ? [] : this.found(isFirm ? 'should' : 'likes', seat, mounted, named(eligible))),
+    const liked = [
+      ...this.want('likes', mounted, having.length === state.nodes.size ? new Map() : named(having)),
       ...this.want('likes', mounted, this.spreads ? new Map() : this.pinned(pins)),
     ];
+    if (sources.length === 0) return [...this.want('exists', mounted, named(earlier)), ...liked];
+    // Each replica writes to a folder of its own node.
+    if (sticks && this.spreads && earlier.length === 0) return this.want('likes', mounted, named(sources));
+    const isChoice = sticks && sources.filter(({ id }) => !storageOn(state, id, mounted)?.isFile).length > 1;
+    return this.want('must', mounted, named([...sources, ...earlier])).map((want) => ({ ...want, isChoice }));
+  }
+
+  /** The nodes on which a path leads to its files, for a slot that has run with it on the `earlier` ones. */
+  private sourcesOf(mounted: Mounted, sticks: boolean, earlier: Node[]): Node[] {
+    const { state, spec } = this;
+    const isCounted = ({ id }: Node): boolean => !state.pins.unpinnedAt(id, mounted)?.services.includes(spec.service);
+    const filled = nodesWith(state, mounted).filter((node) => isCounted(node) && holdsData(state, node, mounted));
+    const shareOn = ({ id }: Node): string | undefined => storageOn(state, id, mounted)?.share;
+    const used = earlier.flatMap((node) => shareOn(node) ?? []).at(-1);
+    const shares = filled.filter(
+      (node) => isNetworkedOn(state, node.id, mounted) && (used ?? shareOn(node)) === shareOn(node),
+    );
+    // Beside a share, files on a node's own disk are what was written while that was not mounted. An older agent can't tell.
+    const unknown = filled.filter(({ id }) => !storageOn(state, id, mounted));
+    if (!sticks && (used !== undefined || shares.some((node) => isEligible(state, spec, node))))
+      return [...shares, ...(mounted.isLifted || !mounted.writes ? unknown : []), ...earlier];
+    const writerOn = ({ id }: Node): Pin | undefined => state.pins.anyAt(id, mounted);
+    if (sticks) {
+      // The same program with the same path on another node is another instance of it.
+      const isAnotherInstance = (node: Node): boolean => {
+        const image = state.services.get(writerOn(node)?.service)?.spec.container.image;
+        return (
+          image !== undefined && imageName(image) === imageName(spec.container.image) && !isEligible(state, spec, node)
+        );
+      };
+      const own = filled.filter((node) => !isAnotherInstance(node));
+      return own.length > 0 ? own : nodesWithUnmounted(state, mounted).filter(isCounted);
+    }
+    // What a writer has made on another node is not the library that this slot has been reading.
+    const isSameLibrary = (node: Node): boolean => earlier.length === 0 || earlier.includes(node) || !writerOn(node);
+    // A writer's folder may have been filled since its node last said that it was empty.
+    const written = mounted.writes
+      ? []
+      : this.holdersOf(mounted).pins.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []);
+    const local = filled.length > 0 ? filled : [...written, ...nodesWithUnmounted(state, mounted)].filter(isCounted);
+    return local.length > 0 ? [...local.filter(isSameLibrary), ...earlier] : [];
   }
 
   private pinned(pins: Pin[]): Map<string, string> {
@@ -188,10 +256,5 @@ export class Wants {
       if (ahead >= nodes.size) return new Map();
     }
     return nodes;
-  }
-
-  private isAvailable(nodeId: string): boolean {
-    const node = this.state.nodes.get(nodeId);
-    return node?.status === 'ready' && node.availability !== 'drain' && isEligible(this.state, this.spec, node);
   }
 }

@@ -1,7 +1,8 @@
+import { shortVolumeName } from '../../shared/storage.ts';
 import type { Data } from '../state/pins.ts';
 import type { State } from '../state/state.ts';
 import type { Group } from './groups.ts';
-import { describe, holdsData, nodesWith } from './mounts.ts';
+import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn } from './mounts.ts';
 import type { Want } from './wants.ts';
 
 const MAX_NAMED = 3;
@@ -17,21 +18,22 @@ export function namesOf(named: { name: string }[]): string {
 }
 
 export function unpinCommand({ name }: Data, node: string): string {
-  return `"berth volume unpin ${name} --node ${node}"`;
+  return `"berth volume unpin ${shortVolumeName(name)} --node ${node}"`;
 }
 
 export function whereItIs(state: State, { mounted, nodes }: Want): string {
   const names = [...nodes].map(([id, name]) => (state.nodes.get(id) ? name : `${name} (removed from the cluster)`));
-  return `${describe(mounted)} is on ${inWords(names.sort())}`;
+  const isUnmounted = [...nodes.keys()].every((id) => storageOn(state, id, mounted)?.isUnmounted);
+  return `${describe(mounted)} is on ${inWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
 }
 
 export function howToChoose({ kind }: Data): string {
-  const orShared = kind === 'path' ? ', and x-berth.sticky: false says that it is one shared folder' : '';
+  const orShared = kind === 'path' ? ', and x-berth.sticky: false on that mount says that it is one shared folder' : '';
   return `a node.hostname constraint chooses${orShared}`;
 }
 
 export function wayBack(volume: string, node: string): string {
-  return `"berth volume move ${volume} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
+  return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
 }
 
 /** The way back to what the latest move of a volume left behind, if that is still kept. */
@@ -45,20 +47,23 @@ export function wayBackTo(state: State, volume: string, butNodeId?: string): str
 
 /** What the user can do about data that is not where a task can go. None of it may delete or overwrite anything. */
 export function waysOut(state: State, { strength, mounted, nodes }: Want, to = 'NODE'): string {
-  const { kind, name } = mounted;
+  const [{ kind }, name] = [mounted, shortVolumeName(mounted.name)];
   const there = inWords(nodes.values(), 'or');
-  if (strength === 'should')
-    return `to go elsewhere, copy ${name} to a node that has none, and choose that with a node.hostname constraint`;
   const isGone = [...nodes.keys()].every((id) => !state.nodes.get(id));
   const isAway = [...nodes.keys()].every((id) => state.nodes.get(id)?.status !== 'ready');
   const [only = 'NODE'] = nodes.size === 1 ? nodes.values() : [];
   const unpin = unpinCommand(mounted, only);
+  if (kind === 'path' && strength !== 'pin')
+    return `mount or copy it on ${to === 'NODE' ? 'a node that it can run on' : to}; ${unpin} lets it start without those files`;
+  if (isUnnamed(mounted))
+    return `with agent 0.7.0 on ${there}, "berth volume move" takes it elsewhere; ${unpin} lets it start empty`;
   const isPinned = [...nodes.keys()].some((id) => state.pins.anyAt(id, mounted));
   const others = nodesWith(state, mounted).filter(
     (node) => !nodes.has(node.id) && holdsData(state, node, mounted) && !state.pins.anyAt(node.id, mounted),
   );
+  const useIt = isAnonymousData(mounted) ? `"berth node rm ${only}"` : unpin;
   const rival =
-    isPinned && others.length > 0 && `there is another on ${namesOf(others)}, and ${unpin} lets it use that as it is`;
+    isPinned && others.length > 0 && `there is another on ${namesOf(others)}, and ${useIt} lets it use that as it is`;
   const first = [isGone && `it goes on when ${there} joins again with it`, rival];
   if (kind !== 'volume') {
     const copy = isGone
@@ -72,8 +77,8 @@ export function waysOut(state: State, { strength, mounted, nodes }: Want, to = '
     : `${isAway ? `once ${there} is back ` : ''}"berth volume move ${name} ${to}" takes it elsewhere, and `;
   const ways = [
     ...first,
-    isAway && wayBackTo(state, name),
-    `${move}${forget}x-berth.sticky: false lets it start empty`,
+    isAway && wayBackTo(state, mounted.name),
+    `${move}${forget}x-berth.sticky: false on that mount lets it start empty`,
   ];
   return ways.filter(Boolean).join('; ');
 }

@@ -3,7 +3,18 @@ import { baseOf, isPerNode, isStopping } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { groupOf } from './groups.ts';
-import { anonymousTargets, isLocalOn, isSharedOn, type Mounted, mountsOf, pinsOn } from './mounts.ts';
+import {
+  anonymousTargetsOf,
+  dataOf,
+  describe,
+  isLocalOn,
+  isSharedOn,
+  isSoleReplica,
+  type Mounted,
+  mountsOf,
+  pinsOn,
+  stickyOf,
+} from './mounts.ts';
 
 // What keeps a volume to one writer.
 
@@ -11,8 +22,12 @@ import { anonymousTargets, isLocalOn, isSharedOn, type Mounted, mountsOf, pinsOn
 export function solelyWritten(state: State, service: Service, nodeId: string | undefined): Mounted[] {
   if (isPerNode(service) || service.replicas !== 1) return [];
   const hasOneNode = service.spec.placement.projectNodeId !== undefined;
-  return mountsOf(service.spec).filter(
-    (mounted) => mounted.writes && !(hasOneNode && mounted.kind === 'path') && isSharedOn(state, nodeId, mounted),
+  return dataOf(state, service.spec).filter(
+    (mounted) =>
+      mounted.writes &&
+      !service.spec.placement.multiWriter?.includes(mounted.target) &&
+      !(hasOneNode && mounted.kind === 'path') &&
+      isSharedOn(state, nodeId, mounted),
   );
 }
 
@@ -27,40 +42,58 @@ export function disconnectRuleOf(
   return solelyWritten(state, service, nodeId).length > 0 ? 'wait' : undefined;
 }
 
+/** Where the task has an anonymous volume that will pin its slot if it is written to, as it may be by the task's stop. */
+function unsettledTargets(state: State, task: Task): string[] {
+  const isSole = isSoleReplica(state.services.get(task.spec.service));
+  return anonymousTargetsOf(task).filter((target) => stickyOf(task.spec.placement, target) ?? isSole);
+}
+
 /** Whether a move that the user didn't describe has to stop the task before it starts the next. */
-export function wantsOneCopy(state: State, service: Service, { nodeId }: Task): boolean {
-  return disconnectRuleOf(state, service, nodeId) !== undefined || solelyWritten(state, service, nodeId).length > 0;
+export function wantsOneCopy(state: State, service: Service, task: Task): boolean {
+  const { nodeId } = task;
+  if (disconnectRuleOf(state, service, nodeId) !== undefined) return true;
+  return solelyWritten(state, service, nodeId).length + unsettledTargets(state, task).length > 0;
 }
 
 /** Whether it may have written something that it would miss on another node. */
-export function hasLocalData(spec: Spec, task: Task): boolean {
-  const hasAnonymous = anonymousTargets(spec).length > 0 || task.status.anonymous !== undefined;
-  return hasAnonymous || mountsOf(spec).some(({ writes, isNetworked }) => writes && !isNetworked);
+export function hasLocalData(state: State, spec: Spec, task: Task): boolean {
+  const hasWritten = task.status.volumes?.some(({ isWritten }) => isWritten) ?? anonymousTargetsOf(task).length > 0;
+  return hasWritten || dataOf(state, spec).some(({ writes, isNetworked }) => writes && !isNetworked);
 }
 
 /** Whether no other node could take the task over, for its own data or that of its group. */
-export function isHeldOnNode(state: State, { spec, nodeId }: Task): boolean {
+export function isHeldOnNode(state: State, task: Task): boolean {
+  const { spec, nodeId } = task;
   const specs = [spec, ...(groupOf(state, spec)?.members.map((member) => member.spec) ?? [])];
   return specs.some(
-    (each) => each.placement.projectNodeId !== undefined || mountsOf(each).some((own) => pinsOn(state, nodeId, own)),
+    (each) =>
+      each.placement.projectNodeId !== undefined ||
+      dataOf(state, each, baseOf(task)).some((own) => pinsOn(state, nodeId, own)),
   );
 }
 
-/** A volume that two tasks on one node would both write to. */
-export function contestedVolume(state: State, a: Task, b: Task): string | undefined {
-  if (a.nodeId !== b.nodeId) return undefined;
-  // The one that has no container yet will get the image's volumes from the one that has.
-  const ofImage = (a.status.anonymous ?? []).filter(
-    (target) => ![a, b].some(({ spec }) => spec.container.mounts?.some((mount) => mount.target === target)),
+/** What a task and its successor would both write to if they ran at once, in words. Replicas share their folders anyway. */
+export function contestedData(state: State, current: Task, successor: Task): string | undefined {
+  const service = state.services.get(successor.spec.service);
+  const isOneToANode = service !== undefined && (isPerNode(service) || isSoleReplica(service));
+  const isSameNode = current.nodeId === successor.nodeId;
+  const isAllowed = (target: string): boolean => successor.spec.placement.multiWriter?.includes(target) === true;
+  const theirs = new Set(writtenKeys(current.spec, baseOf(current)));
+  const isContested = (mounted: Mounted): boolean => {
+    if (isSharedOn(state, current.nodeId, mounted)) return isOneToANode;
+    return isSameNode && isLocalOn(state, current.nodeId, mounted) && (isOneToANode || mounted.kind !== 'path');
+  };
+  const named = dataOf(state, successor.spec, baseOf(successor)).find(
+    (mounted) => mounted.writes && theirs.has(dataKey(mounted)) && !isAllowed(mounted.target) && isContested(mounted),
   );
-  const written = ({ spec, nodeId }: Task): string[] => [
-    ...mountsOf(spec)
-      .filter((mounted) => mounted.writes && mounted.kind !== 'path' && isLocalOn(state, nodeId, mounted))
-      .map(({ name }) => name),
-    ...[...anonymousTargets(spec), ...ofImage].map((target) => `at ${target}`),
-  ];
-  const theirs = written(a);
-  return written(b).find((name) => theirs.includes(name));
+  // The successor has no container yet, and will get the image's volumes from the task that has.
+  const isInherited = (target: string): boolean =>
+    !isAllowed(target) &&
+    !successor.spec.container.mounts?.some(
+      (mount) => mount.target === target && (mount.type !== 'volume' || mount.source),
+    );
+  const [target] = (isSameNode ? anonymousTargetsOf(current) : unsettledTargets(state, current)).filter(isInherited);
+  return named ? describe(named) : target && `the volume at ${target}`;
 }
 
 export function writtenKeys(spec: Spec, slot: string): string[] {
@@ -69,7 +102,7 @@ export function writtenKeys(spec: Spec, slot: string): string[] {
 
 /** A task of a removed service that may still be writing to what this slot will, as after a service is renamed. */
 export function formerWriter(state: State, spec: Spec, slot: string): Task | undefined {
-  const keys = writtenKeys(spec, slot);
+  const keys = dataOf(state, spec, slot).flatMap((mounted) => (mounted.writes ? dataKey(mounted) : []));
   if (keys.length === 0) return undefined;
   const isRival = (task: Task): boolean =>
     mountsOf(task.spec, baseOf(task)).some((mounted) => {

@@ -1,5 +1,5 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import { pinnedMounts } from '../data/pinning.ts';
+import { withPinnedData } from '../data/pinning.ts';
 import { withNetwork } from '../network/hand-over.ts';
 import { hasEnded, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
@@ -24,7 +24,12 @@ function toAssignment(state: State, task: Task): Assignment {
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
   const { stack, service } = spec;
   const handed = handOver(task);
-  const data = { pinned: pinnedMounts(state, task, handed.container), lineage: state.services.get(service)?.lineage };
+  const { multiWriter } = spec.placement;
+  const data = {
+    ...withPinnedData(state, task, handed.container),
+    multiWriter,
+    lineage: state.services.get(service)?.lineage,
+  };
   return withNetwork({ id, stack, service, slot, desired, ...handed, ...data, ...autonomyOf(state, task) }, task);
 }
 
@@ -53,6 +58,12 @@ export function deltasByNode(state: State, changes: readonly Change[]): Map<stri
     return delta;
   };
   for (const change of changes) {
+    // The agent is to guard the volume from now on, and to bring the task back after a power cut.
+    if (change.kind === 'pin' && change.after?.isAnonymous && !change.before) {
+      const { service, slot, nodeId } = change.after;
+      for (const task of state.slotTasks(service, slot))
+        if (task.nodeId === nodeId && isWanted(task)) deltaOf(nodeId).tasks.push(toAssignment(state, task));
+    }
     if (change.kind !== 'task') continue;
     const { before, after } = change;
     if (isAssigned(after)) {

@@ -3,13 +3,14 @@ import type { Turn } from '../turn.ts';
 import { checkHome } from './homes.ts';
 
 export function checkFiles({ state }: Turn, stack: string): string[] {
-  return [...state.servicesByStack.of(stack).values()].flatMap((service) => {
+  for (const service of state.servicesByStack.of(stack).values()) {
     for (const { kind, name, version } of service.spec.container.files ?? []) {
       // An external one's version is looked up ahead of the command that deploys it.
       if (version !== undefined && !state.files.piecesOf(version)) {
         throw new Refusal('conflict', `the ${kind} ${name} was replaced or removed just now; deploy again`);
       }
     }
-    return checkHome(state, service);
-  });
+    checkHome(state, service);
+  }
+  return [];
 }

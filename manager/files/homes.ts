@@ -1,6 +1,7 @@
 import { sameContent } from '../../shared/canonical.ts';
 import { parseConstraint } from '../../shared/constraints/index.ts';
 import { Refusal } from '../../shared/errors.ts';
+import { isSystemPath } from '../../shared/storage.ts';
 import { mountsOf } from '../data/mounts.ts';
 import type { Home } from '../state/files.ts';
 import { holdsRoom } from '../state/queries.ts';
@@ -8,7 +9,9 @@ import type { Change, Node, Service, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
 function writtenPaths(spec: Spec): Home['paths'] {
-  const written = new Set(mountsOf(spec).flatMap(({ kind, name, writes }) => (kind === 'path' && writes ? name : [])));
+  const written = new Set(
+    mountsOf(spec).flatMap(({ kind, name, writes }) => (kind === 'path' && writes && !isSystemPath(name) ? name : [])),
+  );
   return Object.fromEntries(
     (spec.container.mounts ?? []).flatMap((mount) =>
       mount.type === 'bind' && written.has(mount.source) ? [[mount.target, mount.source]] : [],
@@ -53,24 +56,15 @@ function asksForNode({ placement: { constraints = [] } }: Spec, node: Node): boo
 }
 
 /** Refuses a change that would start a service on another machine's copy of the folder that it writes to. */
-export function checkHome(state: State, service: Service): string[] {
+export function checkHome(state: State, service: Service): void {
   const { name, spec } = service;
   const node = state.nodes.get(spec.placement.projectNodeId);
   const paths = writtenPaths(spec);
-  if (!node || Object.keys(paths).length === 0) return [];
+  if (!node || Object.keys(paths).length === 0) return;
   const home = state.files.tables.home.get(name) ?? impliedHome(state, service);
   const former = state.nodes.get(home?.nodeId);
-  if (!home || !former) return [];
-  if (former.id === node.id) {
-    return Object.entries(paths)
-      .filter(([target, source]) => (home.paths[target] ?? source) !== source)
-      .map(
-        ([target, source]) =>
-          `${name} gets ${source} at ${target}; what it wrote to ${home.paths[target]} is not moved`,
-      );
-  }
+  if (!home || !former || former.id === node.id || asksForNode(spec, node)) return;
   const data = `${Object.values(home.paths).join(', ')} on ${former.name}`;
-  if (asksForNode(spec, node)) return [`${name} moves to ${node.name}; what it wrote to ${data} is not moved`];
   throw new Refusal(
     'conflict',
     `${name} keeps its data in ${data}, and this would start it on the project's folder on ${node.name}. ` +

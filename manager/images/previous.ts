@@ -2,7 +2,7 @@ import { Refusal } from '../../shared/errors.ts';
 import type { NodeImage, PreviousImages } from '../../shared/image-calls.ts';
 import { fullName } from '../../shared/image-reference.ts';
 import type { TaskSpec } from '../../shared/model/spec.ts';
-import { isSystemPath } from '../../shared/volumes.ts';
+import { isSystemPath } from '../../shared/storage.ts';
 import type { LastImage, PinnedImage } from '../state/images.ts';
 import type { State } from '../state/state.ts';
 import { pinnedImageOf } from './pinning.ts';

@@ -1,5 +1,5 @@
 import { groupOf } from '../data/groups.ts';
-import { contestedVolume } from '../data/writers.ts';
+import { contestedData } from '../data/writers.ts';
 import { ROOM } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerBeside, offerTo, offerToAdopt } from '../scheduler/offers.ts';
@@ -31,8 +31,8 @@ export function canAdopt(state: State, task: Task, spec: Spec): boolean {
 export function obstacleToOverlap(state: State, current: Task, successor: Task): string | undefined {
   const node = state.nodes.get(successor.nodeId);
   if (!node) return 'it has no node';
-  const volume = contestedVolume(state, current, successor);
-  if (volume) return `the volume ${volume} takes one writer`;
+  const data = contestedData(state, current, successor);
+  if (data) return `${data} takes one writer`;
   // The rest of a group follows only once the task has taken over, and it may not come up without them.
   const isLeading = successor.unitOrder !== undefined && current.nodeId !== node.id;
   if (isLeading && state.nodes.get(current.nodeId)?.availability !== 'drain') return 'its group is moving';

@@ -106,7 +106,8 @@ export function applyRelease(
   const job = isJob(release) ? jobAfter(turn, before, release, spec) : undefined;
   const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, job };
   if (!before) {
-    const lineage = `${turn.nowMs}.${state.lastEventSequence}`;
+    const [pin] = state.pins.anonymousByService.of(name).values();
+    const lineage = pin?.lineage ?? `${turn.nowMs}.${state.lastEventSequence}`;
     return {
       changed: true,
       service: state.services.put({ name, stack, replicas, skippedSlots: [], updating: false, lineage, ...fields }),

@@ -1,5 +1,5 @@
 import { groupOf } from '../data/groups.ts';
-import { mountsOf, pinsOn } from '../data/mounts.ts';
+import { dataOf, isAnonymousData, pinsOn } from '../data/mounts.ts';
 import { isLost, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -30,7 +30,10 @@ export const replicated: Mode = {
 /** The slots to keep when there are to be fewer: those that are up, spread as evenly as they can be, the lowest first. */
 function survivors({ state, nowMs }: Turn, service: Service, replicas: number): number[] {
   // Growing and a new deploy take the lowest numbers, so those are where the data is looked for, and what groups pair by.
-  if (groupOf(state, service.spec) || mountsOf(service.spec).some((mounted) => pinsOn(state, undefined, mounted)))
+  if (
+    groupOf(state, service.spec) ||
+    dataOf(state, service.spec).some((each) => isAnonymousData(each) || pinsOn(state, undefined, each))
+  )
     return slotNumbers(service).slice(0, replicas);
   const perNode = new Map<string | undefined, number>();
   const ranked = slotNumbers(service).map((slot) => {

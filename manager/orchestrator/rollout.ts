@@ -213,7 +213,11 @@ export class Rollout {
       startWhenClear(turn, service, successor);
       return;
     }
-    const mayMove = successor.targetNodeId === undefined && !isPerNode(service) && !hasLocalData(service.spec, current);
+    const mayMove =
+      successor.targetNodeId === undefined &&
+      !isPerNode(service) &&
+      !hasLocalData(turn.state, service.spec, current) &&
+      !wantsOneCopy(turn.state, service, current);
     const spare = mayMove
       ? spareNode(turn.state, service.spec, [current.nodeId, ...(successor.retry?.nodeIds ?? [])])
       : undefined;

@@ -134,7 +134,7 @@ export class Slot {
     const { status, spec, retry, nodeId } = task;
     if ((status.crashes ?? 0) < CRASHES_TO_MOVE || status.up || (retry?.count ?? 0) >= MAX_MOVES) return false;
     if (status.state === 'failed' || status.state === 'complete' || spec.container.restart?.maxAttempts) return false;
-    if (isPerNode(this.service) || hasLocalData(spec, task)) return false;
+    if (isPerNode(this.service) || hasLocalData(this.turn.state, spec, task)) return false;
     return spareNode(this.turn.state, spec, [nodeId, ...(retry?.nodeIds ?? [])]) !== undefined;
   }
 

@@ -4,6 +4,7 @@ import { changeNode } from '../commands/nodes.ts';
 import { rebalance } from '../commands/rebalance.ts';
 import { deployStack } from '../commands/stacks.ts';
 import { lossOf } from '../data/losses.ts';
+import type { Consent } from '../data/risks.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { releaseOf } from '../orchestrator/release.ts';
 import { Random } from '../random.ts';
@@ -100,10 +101,16 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
   }
 }
 
-export function planStack(state: State, nowMs: number, stack: StackSpec, first?: (turn: Turn) => void): Plan {
+export function planStack(
+  state: State,
+  nowMs: number,
+  stack: StackSpec,
+  first?: (turn: Turn) => void,
+  consent?: Consent,
+): Plan {
   return planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) => {
     first?.(turn);
-    return deployStack(turn, stack, 'plan');
+    return deployStack(turn, stack, 'plan', consent);
   });
 }
 

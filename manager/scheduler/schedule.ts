@@ -1,4 +1,4 @@
-import { anonymousTargets } from '../data/mounts.ts';
+import { anonymousTargetsOf } from '../data/mounts.ts';
 import { hadContainer, pinTask } from '../data/pinning.ts';
 import { mayBeTied, TieFinder } from '../data/ties.ts';
 import { serviceClaim } from '../state/claims.ts';
@@ -39,8 +39,7 @@ function homeOf(state: State, service: Service, task: Task): Node | undefined {
   if (isPerNode(service)) return state.nodes.get(baseOf(task));
   if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
   const last = state.slotTasks(service.name, task.slot).findLast(hadContainer);
-  if (last?.upAtMs !== undefined && (last.status.anonymous || anonymousTargets(task.spec).length > 0))
-    return state.nodes.get(last.nodeId);
+  if (last?.upAtMs !== undefined && anonymousTargetsOf(last).length > 0) return state.nodes.get(last.nodeId);
   if (task.replaces === undefined && task.desired !== 'ready') return undefined;
   const before = state
     .slotTasks(service.name, task.slot)

@@ -1,4 +1,5 @@
 import type { ObjectKind } from '../../shared/model/files.ts';
+import type { ProjectSource } from '../../shared/model/spec.ts';
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
 
@@ -28,7 +29,14 @@ export interface Home {
   paths: Record<string, string>;
 }
 
+/** The Compose files that a stack was last deployed from. */
+export interface StackSource {
+  stack: string;
+  source: ProjectSource;
+}
+
 export interface FileRecords {
+  source: StackSource;
   piece: Piece;
   object: NamedObject;
   home: Home;
@@ -47,6 +55,7 @@ export class FileState {
         const piece = after ?? before;
         if (piece) this.piecesByVersion.move(pieceKey(piece), after, before?.version, after?.version);
       }),
+      source: new Table('source', journal, ({ stack }) => stack),
       object: new Table('object', journal, ({ kind, name }) => `${kind}/${name}`),
       home: new Table(
         'home',

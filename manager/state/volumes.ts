@@ -1,3 +1,4 @@
+import type { PathStorage } from '../../shared/storage.ts';
 import type { MoveView } from '../../shared/volume-api.ts';
 import type { MoveMark } from '../../shared/volume-marks.ts';
 import type { PathKind } from '../../shared/volumes.ts';
@@ -12,9 +13,11 @@ export interface Stock {
   /** Its named volumes whose data is elsewhere: NFS, CIFS, a plugin's. */
   networked?: { name: string; driver: string }[];
   /** The volumes that a stack or a Compose project made. */
-  madeBy?: { name: string; stack: string }[];
+  madeBy?: { name: string; stack: string; isFromCompose?: boolean | undefined }[];
   /** What is at each path that a service binds. One that is left out is unknown. */
   paths: Record<string, PathKind>;
+  /** What each path is on, where the agent has said. */
+  storage?: Record<string, PathStorage>;
   /** Those that are known to have nothing in them. */
   emptyVolumes?: string[];
   emptyPaths?: string[];

@@ -1,6 +1,7 @@
 import { Refusal } from '../../shared/errors.ts';
+import { isAnonymous, shortVolumeName } from '../../shared/storage.ts';
 import type { MoveRequest } from '../../shared/volume-api.ts';
-import { describe, mountsOf, nameOn } from '../data/mounts.ts';
+import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../data/mounts.ts';
 import { pinsOf, usersOf, volumesOf } from '../data/moves.ts';
 import { wayBack, wayBackTo } from '../data/words.ts';
 import { rehearse } from '../plan/rehearse.ts';
@@ -49,14 +50,19 @@ function luggageOf(state: State, { service, slot }: Slot, from: Node, to: Node):
   const pins = [...state.pins.byNode.of(from.id).values()].filter(
     (pin) => pin.service === service && pin.slot === slot,
   );
-  const mounted = spec && mountsOf(spec, slot).filter(({ isLifted }) => !isLifted);
+  const mounted = spec && dataOf(state, spec, slot).filter((each) => !each.isLifted && isLocalOn(state, from.id, each));
   // A pin outlives the mount that made it.
   const held = pins.filter((pin) => mounted?.some(({ kind, name }) => kind === pin.kind && name === pin.name) ?? true);
   const fixed = spec && held.find(({ kind }) => kind !== 'volume');
   if (fixed) {
-    const wayOut = `put its data on ${to.name} yourself, and give the service "x-berth: {sticky: false}"`;
+    const wayOut = `put its data on ${to.name} yourself, and give that mount "x-berth: {sticky: false}"`;
     refuse(`${service} also writes to ${describe(fixed)} on ${from.name}, which a move does not copy; ${wayOut}`);
   }
+  const unnamed = held.find(isUnnamed);
+  if (unnamed)
+    refuse(
+      `${service} also writes to an anonymous volume at ${unnamed.target}, and moving that needs agent 0.7.0 on ${from.name}`,
+    );
   const onlyRead = (spec ? volumesOf(state, spec, slot) : []).filter(
     (each) => !each.writes && !each.isLifted && !hasVolume(stock.get(to.id), nameOn(to, each)),
   );
@@ -128,6 +134,10 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
 export function proposeMove(state: State, nowMs: number, volume: string, request: MoveRequest): Proposal {
   const to = findNode(state, request.to);
   const all = allPlaces(state);
+  if (isAnonymous(volume) && !all.some(({ name }) => name === volume))
+    refuse(
+      `${shortVolumeName(volume)} holds no task on its node: it has never been written to, or is one of several replicas'`,
+    );
   const live = all.filter((place) => place.name !== volume || isLive(place));
   // With the volume on the target and one other node, the trouble is the target's, not which was meant.
   const elsewhere = live.filter((place) => place.name !== volume || place.nodeId !== to.id);

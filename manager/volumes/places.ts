@@ -1,8 +1,9 @@
 import { Refusal } from '../../shared/errors.ts';
 import { didYouMean } from '../../shared/suggest.ts';
 import type { VolumeView } from '../../shared/volume-api.ts';
-import { nameOn } from '../data/mounts.ts';
+import { isUnnamed, nameOn } from '../data/mounts.ts';
 import { volumesOf } from '../data/moves.ts';
+import { dataKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isAnswering } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { volumesIn } from './stock.ts';
@@ -30,6 +31,14 @@ export function placeOn(state: State, nodeId: string, name: string, nodeName = n
   };
 }
 
+/** An anonymous volume's pin says whose it is, on whichever node a copy of it is. */
+function withOwner(state: State, place: Place): Place {
+  const [pin] = state.pins.byData.of(dataKey({ kind: 'volume', name: place.name })).values();
+  if (!pin?.isAnonymous) return place;
+  const { service, target = '' } = pin;
+  return { ...place, stack: state.services.get(service)?.stack ?? place.stack, anonymous: { service, target } };
+}
+
 function placesOn(state: State, nodeId: string): Place[] {
   const { tables, setAsideByNode } = state.volumes;
   const node = state.nodes.get(nodeId);
@@ -46,7 +55,7 @@ function placesOn(state: State, nodeId: string): Place[] {
   }
   const add = (list: string[] | undefined, service: string): unknown => list?.includes(service) || list?.push(service);
   for (const pin of state.pins.byNode.of(nodeId).values()) {
-    if (pin.kind !== 'volume') continue;
+    if (pin.kind !== 'volume' || isUnnamed(pin)) continue;
     const name = nameOn(node, pin);
     const place = places.get(name) ?? {
       ...placeOn(state, nodeId, name, pin.nodeName),
@@ -59,7 +68,7 @@ function placesOn(state: State, nodeId: string): Place[] {
     for (const mounted of holdsRoom(task) ? volumesOf(state, task.spec, baseOf(task)) : [])
       add(places.get(nameOn(node, mounted))?.usedBy, task.spec.service);
   }
-  return [...places.values()];
+  return [...places.values()].map((place) => withOwner(state, place));
 }
 
 /** It is the volume itself, and not something that a move has set aside. */
@@ -71,7 +80,7 @@ export function byNameAndNode(a: VolumeView, b: VolumeView): number {
   return a.name === b.name ? a.node.localeCompare(b.node, 'en', { numeric: true }) : a.name < b.name ? -1 : 1;
 }
 
-/** Every named volume that a node has, or that a slot is pinned to. */
+/** Every named volume that a node has, and every volume that a slot is pinned to. */
 export function allPlaces(state: State): Place[] {
   const nodeIds = new Set([...state.nodes.keys(), ...state.pins.byNode.names()]);
   return [...nodeIds].flatMap((nodeId) => placesOn(state, nodeId)).sort(byNameAndNode);

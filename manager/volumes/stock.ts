@@ -1,5 +1,6 @@
 import { sameContent } from '../../shared/canonical.ts';
 import type { TaskSpec } from '../../shared/model/spec.ts';
+import { isAnonymous, isHostPath, type PathStorage } from '../../shared/storage.ts';
 import { type FoundVolume, MAX_STOCK_PATHS, type PathState } from '../../shared/volumes.ts';
 import type { State } from '../state/state.ts';
 import { type Stock, setAsideKey } from '../state/volumes.ts';
@@ -12,7 +13,7 @@ export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string
 
 export function boundPathsOf({ container: { mounts = [] } }: TaskSpec): string[] {
   const sources = mounts.flatMap((mount) => (mount.type === 'bind' ? [mount.source] : []));
-  return sources.filter((path) => path.startsWith('/') && !path.includes('{{'));
+  return sources.filter((path) => path.startsWith('/') && !path.includes('{{') && !isHostPath(path));
 }
 
 /** The paths worth knowing about. Past the limit, those of `first` are the ones that stay. */
@@ -21,22 +22,34 @@ export function pathsInUse(state: State, first: string[] = []): string[] {
   return [...new Set([...first, ...bound])].slice(0, MAX_STOCK_PATHS);
 }
 
+/** The anonymous volumes that slots are pinned to on a node, or that a move has set aside there. */
+export function anonymousOn(state: State, nodeId: string): string[] {
+  const pinned = [...state.pins.byNode.of(nodeId).values()].map(({ name }) => name);
+  return [...new Set([...pinned, ...state.volumes.setAsideByNode.of(nodeId).keys()])].filter(isAnonymous);
+}
+
+/** Those that slots are waiting for, whose machine may have joined again under another name. */
+export function lostAnonymous(state: State): string[] {
+  const lost = [...state.pins.byNode.names()].filter((nodeId) => state.nodes.get(nodeId)?.status !== 'ready');
+  return lost.flatMap((nodeId) => anonymousOn(state, nodeId));
+}
+
 export function hasVolume(stock: Stock | undefined, volume: string): boolean {
   return Boolean(stock?.volumes.includes(volume) || stock?.networked?.some(({ name }) => name === volume));
 }
 
 export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }: Stock): FoundVolume[] {
   const empty = new Set(emptyVolumes);
-  const stacks = new Map(madeBy.map(({ name, stack }) => [name, stack]));
+  const stacks = new Map(madeBy.map(({ name, ...maker }) => [name, maker]));
   return [
     ...volumes.map((name) => ({
       name,
       driver: 'local',
       isLocal: true,
-      stack: stacks.get(name),
+      ...stacks.get(name),
       isEmpty: empty.has(name),
     })),
-    ...networked.map(({ name, driver }) => ({ name, driver, isLocal: false, stack: stacks.get(name) })),
+    ...networked.map(({ name, driver }) => ({ name, driver, isLocal: false, ...stacks.get(name) })),
   ];
 }
 
@@ -60,9 +73,11 @@ function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
   const aside = setAsideByNode.of(nodeId);
   const usable = found.filter(({ name }) => !aside.has(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
   const networked = usable.flatMap(({ name, driver, isLocal }) => (isLocal ? [] : [{ name, driver }]));
-  const madeBy = usable.flatMap(({ name, stack }) => (stack === undefined ? [] : [{ name, stack }]));
+  const madeBy = usable.flatMap(({ name, stack, isFromCompose }) =>
+    stack === undefined ? [] : [{ name, stack, isFromCompose }],
+  );
   const emptyVolumes = usable.flatMap(({ name, isEmpty }) => (isEmpty ? [name] : []));
-  const { paths = {}, emptyPaths } = tables.stock.get(nodeId) ?? {};
+  const { paths = {}, emptyPaths, storage } = tables.stock.get(nodeId) ?? {};
   putIfChanged(turn, {
     nodeId,
     volumes: usable.flatMap(({ name, isLocal }) => (isLocal ? [name] : [])),
@@ -71,6 +86,7 @@ function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
     ...(emptyVolumes.length > 0 && { emptyVolumes }),
     paths,
     ...(emptyPaths && { emptyPaths }),
+    ...(storage && { storage }),
   });
 }
 
@@ -81,16 +97,37 @@ export function restock(turn: Turn, nodeId: string, volume: string, now: FoundVo
   if (stock || now) putVolumes(turn, nodeId, now ? [...others, now] : others);
 }
 
+/** What a node has said of a path. */
+export interface PathFacts {
+  state: PathState;
+  storage?: PathStorage | undefined;
+}
+
+/** A mount point whose disk or share is missing is not the folder. What that was on is remembered until it is back. */
+function withMemory({ state, storage }: PathFacts, before: PathStorage | undefined): PathFacts {
+  const isUncovered =
+    (before?.backing === 'network' && storage?.backing !== 'network' && state === 'empty') ||
+    (before?.backing === 'disk' && storage?.backing === 'system' && state === 'empty');
+  if (storage?.isUnmounted || isUncovered)
+    return { state: 'missing', storage: { backing: 'disk', ...before, isUnmounted: true } };
+  return { state, storage: storage ?? (before && { ...before, isUnmounted: undefined }) };
+}
+
 /** A path that could not be told stays as it was last seen. Those that are not in `inUse` are dropped. */
-export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathState | null>, inUse: string[]): void {
+export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathFacts | null>, inUse: string[]): void {
   const stock = turn.state.volumes.tables.stock.get(nodeId);
   if (!stock) return;
-  const paths: Stock['paths'] = {};
+  const [paths, storage]: [Stock['paths'], NonNullable<Stock['storage']>] = [{}, {}];
   const [wereEmpty, empty] = [new Set(stock.emptyPaths), [] as string[]];
   for (const path of inUse) {
-    const kind = found.get(path) ?? (wereEmpty.has(path) ? 'empty' : stock.paths[path]);
-    if (kind) paths[path] = kind === 'empty' ? 'directory' : kind;
-    if (kind === 'empty') empty.push(path);
+    const [told, before] = [found.get(path), stock.storage?.[path]];
+    const now = told
+      ? withMemory(told, before)
+      : { state: wereEmpty.has(path) ? ('empty' as const) : stock.paths[path], storage: before };
+    if (now.state) paths[path] = now.state === 'empty' ? 'directory' : now.state;
+    if (now.state === 'empty') empty.push(path);
+    if (now.storage) storage[path] = now.storage;
   }
-  putIfChanged(turn, { ...stock, paths, emptyPaths: empty.length > 0 ? empty.sort() : undefined });
+  const emptyPaths = empty.length > 0 ? empty.sort() : undefined;
+  putIfChanged(turn, { ...stock, paths, emptyPaths, storage: Object.keys(storage).length > 0 ? storage : undefined });
 }

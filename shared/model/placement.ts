@@ -29,6 +29,10 @@ export const Placement = z.object({
   sticky: z.literal(false).optional(),
   /** The same for single volumes and host volumes, by their mounts' `source`. */
   looseVolumes: z.array(z.string()).optional(),
+  /** By a mount's target. It goes before the two above. */
+  stickyMounts: z.record(z.string(), z.boolean()).optional(),
+  /** The targets of the mounts that several containers of one program may write to at once. */
+  multiWriter: z.array(z.string()).optional(),
   /** When a node shrinks, the lowest goes first. Left out: `DEFAULT_PRIORITY`. */
   priority: z.int().optional(),
   /** What becomes of a task whose node is lost. Left out: `wait` for the one writer of shared storage, else `replace`. */

@@ -153,11 +153,23 @@ export const ServiceSpec = z.object({
   reach: Reach.optional(),
 });
 
+/** Where a deploy's Compose files are. */
+export const ProjectSource = z.object({
+  host: z.string().max(255),
+  /** Absolute paths, or `-` for standard input. */
+  files: z.array(z.string().max(4096)).max(1000),
+  /** The name that the stack would have if none were given on the command line. */
+  defaultName: z.string().max(4096),
+  /** Nothing names the stack but the project's folder. */
+  isNamedByFolder: z.boolean(),
+});
+
 export const StackSpec = z.object({
   name: StackName,
   services: z.array(ServiceSpec).min(1, 'a stack needs at least one service').max(MAX_SERVICES_PER_STACK),
   /** Services of inactive profiles, which are left as they are. Any other service that isn't listed is removed. */
   keep: z.array(ServiceName).max(MAX_SERVICES_PER_STACK),
+  source: ProjectSource.optional(),
   /** `deploy --only`: no service is removed, whether `keep` lists it or not. */
   partial: z.boolean().optional(),
   /** `deploy --pull`: the services move to what their tags now stand for. */
@@ -178,3 +190,4 @@ export type Schedule = z.infer<typeof Schedule>;
 export type Dependency = z.infer<typeof Dependency>;
 export type ServiceSpec = z.infer<typeof ServiceSpec>;
 export type StackSpec = z.infer<typeof StackSpec>;
+export type ProjectSource = z.infer<typeof ProjectSource>;

@@ -35,13 +35,25 @@ export const Assignment = z.object({
   irreplaceable: z.boolean().optional(),
   /** The agent stops it when no manager has been heard for `welcome.fenceAfterMs`, and starts it again if it is still wanted. */
   fenced: z.boolean().optional(),
-  /**
-   * The mounts that a slot is pinned to on this node, by target. What the agent has seen under one `pin` has to be there
-   * at every later start. `name` is the one that the user knows it by. `wasSeen`: by an earlier agent of this node.
-   */
+  /** The mounts whose data must not go missing. What the agent has seen under one `pin` has to be there at every later start. */
   pinned: z
-    .array(z.object({ target: z.string(), name: z.string(), pin: z.string(), wasSeen: z.boolean().optional() }))
+    .array(
+      z.object({
+        target: z.string(),
+        /** The one that the user knows it by. */
+        name: z.string(),
+        pin: z.string(),
+        /** It was there before this agent could see it. */
+        wasSeen: z.boolean().optional(),
+        /** The same, and it is taken to have had files. */
+        wasFull: z.boolean().optional(),
+        /** The user has given up what was there before this `pin`. */
+        mayBeEmpty: z.boolean().optional(),
+      }),
+    )
     .optional(),
+  /** The targets of the mounts that a twin of the task may write to as well. */
+  multiWriter: z.array(z.string()).optional(),
   /** Differs between a service and a removed one of the same name, whose anonymous volumes it doesn't get. */
   lineage: z.string().optional(),
   /** The NVIDIA GPUs and MIG slices that it was given, by UUID. */
@@ -91,6 +103,11 @@ export const TaskReport = z.object({
   ports: z.array(BoundPort).optional(),
   /** Where its container can write to an anonymous volume, those of the image's `VOLUME` included. */
   anonymous: z.array(z.string().max(4096)).max(MAX_ANONYMOUS_TARGETS).optional(),
+  /** Those of them that are its own, and not from `volumes_from`. Agents before 0.7.0 don't say. */
+  volumes: z
+    .array(z.object({ name: z.string().max(64), target: z.string().max(4096), isWritten: z.boolean() }))
+    .max(MAX_ANONYMOUS_TARGETS)
+    .optional(),
 });
 
 export type Desired = z.infer<typeof Desired>;

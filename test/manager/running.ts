@@ -82,6 +82,10 @@ async function connect(credential, node, hello = {}) {
   ws.on('message', (data) => {
     const message = JSON.parse(data);
     agent.messages.push(message);
+    // The deploy of any new service asks what Compose has left of it.
+    const isForNoData = message.name === 'volumes.stock' && message.params.stack?.volumes.length === 0;
+    if (isForNoData && message.params.paths.length === 0)
+      agent.send({ type: 'end', stream: message.stream, error: 'no engine' });
     if (message.probe && agent.alive) agent.send({ type: 'heartbeat' });
   });
   await once(ws, 'open');

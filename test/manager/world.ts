@@ -129,8 +129,8 @@ export class World {
   }
 
   /** What the node's engine and disk are found to have. */
-  stock(name, { volumes = [], paths = {}, networked = undefined }) {
-    this.run(({ state }) => state.volumes.tables.stock.put({ nodeId: this.node(name).id, volumes, paths, networked }));
+  stock(name, { volumes = [], paths = {}, ...more }) {
+    this.run(({ state }) => state.volumes.tables.stock.put({ nodeId: this.node(name).id, volumes, paths, ...more }));
     return this;
   }
 
@@ -146,6 +146,12 @@ export class World {
 
   deploy(services, name = 'demo', keep = []) {
     this.applied = this.run((turn) => deployStack(turn, stackOf(services, name, keep), 'test'));
+    return this;
+  }
+
+  /** With the user's word for whatever that puts at risk. */
+  forceDeploy(services, name = 'demo') {
+    this.applied = this.run((turn) => deployStack(turn, stackOf(services, name), 'test', { isForced: true }));
     return this;
   }
 

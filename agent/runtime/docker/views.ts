@@ -1,7 +1,7 @@
 import type Docker from 'dockerode';
 import { type BoundPort, MAX_ANONYMOUS_TARGETS } from '../../../shared/model/task.ts';
 import { readArchitecture } from '../../../shared/platform.ts';
-import { isAnonymous } from '../../../shared/volumes.ts';
+import { isAnonymous } from '../../../shared/storage.ts';
 import type { ContainerView, NetworkView, Owner } from '../engine.ts';
 import { identityOf, isOwnedBy } from './labels.ts';
 
@@ -41,11 +41,12 @@ export function borrowedBy({
   return ids.length > 0 ? ids : undefined;
 }
 
-function anonymousTargets({ Mounts }: Docker.ContainerInspectInfo): string[] | undefined {
-  const targets = (Mounts ?? []).flatMap(({ Name = '', RW, Destination }) =>
-    RW && isAnonymous(Name) ? [Destination] : [],
+function anonymousVolumes({ Mounts }: Docker.ContainerInspectInfo): ContainerView['anonymous'] {
+  const volumes = (Mounts ?? []).flatMap(({ Name: name = '', RW, Destination: target, Source: folder }) =>
+    RW && isAnonymous(name) ? [{ name, target, folder }] : [],
   );
-  return targets.length > 0 ? targets.sort().slice(0, MAX_ANONYMOUS_TARGETS) : undefined;
+  volumes.sort((a, b) => (a.target < b.target ? -1 : 1));
+  return volumes.length > 0 ? volumes.slice(0, MAX_ANONYMOUS_TARGETS) : undefined;
 }
 
 export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): ContainerView | undefined {
@@ -67,7 +68,7 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
     ports: boundPorts(network.Ports),
     networks: Object.keys(network.Networks ?? {}),
     borrowed: borrowedBy(info.HostConfig),
-    anonymous: anonymousTargets(info),
+    anonymous: anonymousVolumes(info),
   };
 }
 

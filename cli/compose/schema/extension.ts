@@ -73,3 +73,14 @@ export const volumeExtension = described(
   }),
   "What Compose can't say about a volume: who offers it, and whether tasks stay with it.",
 );
+
+export const mountExtension = described(
+  closed({
+    sticky: [
+      flag,
+      "It goes before the volume's and the service's. If false, a folder is the same on every node, and a volume may start empty.",
+    ],
+    multi_writer: [flag, 'If true, several containers of one program may write to it at once.'],
+  }),
+  "What Compose can't say about one mount: whether the task stays with it, and who else may write to it.",
+);

@@ -1,9 +1,10 @@
 import { posix } from 'node:path';
 import type { Context } from '../context.ts';
 import { type Literal, Node } from '../tree.ts';
+import { mountExtension } from './extension.ts';
 import { dictionary } from './pairs.ts';
 import { fileMode, modeBits, size } from './quantities.ts';
-import { absolutePath, chain, flag, list, oneOf, record, type Shape, shortOr, text } from './shapes.ts';
+import { absolutePath, chain, EXTENSION, flag, list, oneOf, record, type Shape, shortOr, text } from './shapes.ts';
 
 const PROPAGATIONS = ['private', 'rprivate', 'shared', 'rshared', 'slave', 'rslave'];
 const CONSISTENCIES = ['cached', 'delegated', 'consistent'];
@@ -56,6 +57,7 @@ const longVolume = record(
     volume: record({ labels: dictionary, nocopy: flag, subpath: text }),
     tmpfs: record({ size, mode: modeBits }),
     image: record({ subpath: text }),
+    [EXTENSION]: mountExtension,
   },
   { required: ['type', 'target'] },
 );

@@ -135,7 +135,7 @@ export function record(fields: Record<string, Shape>, rules: { required?: string
     const result = node.mapValues((value, key) => {
       const known = shapes.get(key);
       if (!known) {
-        if (key === EXTENSION) value.failAtKey(`${EXTENSION} belongs directly under a service or a volume`);
+        if (key === EXTENSION) value.failAtKey(`${EXTENSION} belongs directly under a service, a volume or a mount`);
         if (key.startsWith('x-') && !rules.closed) return read(anything, value, context);
         return value.failAtKey(`unknown key${didYouMean(key, [...shapes.keys()])}`);
       }

@@ -106,7 +106,7 @@ export async function reportsFromNodes(
   const survey = stackData.length > 0 ? await parts.stock.survey(paths) : undefined;
   const nodes = await parts.loop.read((state) =>
     [...state.nodes.values()].flatMap((node) => {
-      const folders = paths.filter((path) => survey?.paths.get(node.id)?.get(path) === 'directory');
+      const folders = paths.filter((path) => survey?.paths.get(node.id)?.get(path)?.state === 'directory');
       const { names, hasProject } = dataOn(state, node, stack, folders);
       const hasStack = hasProject || stackData.some((name) => names.has(name));
       return hasStack || state.nodes.size <= MAX_ASKED_NODES ? [{ node, names, hasStack }] : [];

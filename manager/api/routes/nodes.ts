@@ -6,11 +6,14 @@ import { findNode } from '../../state/find.ts';
 import { nodeView, nodeViews } from '../../views/nodes.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { LIMITS } from '../guard/limits.ts';
+import { refreshStockFor } from '../stock.ts';
 
 const params = z.object({ name: z.string() });
 const response = { 200: NodeView };
 
-export function nodeRoutes(api: Api, { loop }: ApiParts): void {
+export function nodeRoutes(api: Api, parts: ApiParts): void {
+  const { loop } = parts;
+
   api.post(
     JOIN_PATH,
     {
@@ -32,8 +35,13 @@ export function nodeRoutes(api: Api, { loop }: ApiParts): void {
   api.patch(
     '/v1/nodes/:name',
     { schema: { summary: "Change a node's labels or availability", params, body: NodeChange, response } },
-    ({ params, body, token }) =>
-      loop.submit((turn) => nodeView(turn.state, changeNode(turn, params.name, body, token.name))),
+    async ({ params, body, token }) => {
+      await refreshStockFor(parts, (state) => {
+        const tasks = state.tasksByNode.of(findNode(state, params.name).id).values();
+        return body.availability === 'drain' ? [...tasks].map(({ spec }) => state.services.get(spec.service)) : [];
+      });
+      return loop.submit((turn) => nodeView(turn.state, changeNode(turn, params.name, body, token.name)));
+    },
   );
 
   api.delete(

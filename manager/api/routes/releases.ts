@@ -1,15 +1,19 @@
 import { z } from 'zod';
-import { Applied, Plan, RebalanceRequest, Revision, RollbackRequest } from '../../../shared/api.ts';
+import { Applied, ForceQuery, Plan, RebalanceRequest, Revision, RollbackRequest } from '../../../shared/api.ts';
 import { rebalance } from '../../commands/rebalance.ts';
 import { restartService, rollBack } from '../../commands/stacks.ts';
 import { planDrain, planRebalance } from '../../plan/plan.ts';
+import { findServices } from '../../state/find.ts';
 import { historyOf } from '../../views/history.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
+import { refreshStockFor } from '../stock.ts';
 
 const params = z.object({ name: z.string() });
 
-export function releaseRoutes(api: Api, { loop }: ApiParts): void {
+export function releaseRoutes(api: Api, parts: ApiParts): void {
+  const { loop } = parts;
+
   api.get(
     '/v1/stacks/:name/history',
     {
@@ -24,13 +28,17 @@ export function releaseRoutes(api: Api, { loop }: ApiParts): void {
     {
       schema: {
         summary: 'Bring a stack or a service back to a revision',
+        querystring: ForceQuery,
         body: RollbackRequest,
         response: { 200: Applied },
       },
     },
-    ({ body: { name, revision }, token: { name: actor } }) => {
+    async ({ body: { name, revision }, query, token: { name: actor } }) => {
+      await refreshStockFor(parts, (state) => findServices(state, name));
       const entry = { type: 'stack.rolled-back', message: `${name} was rolled back`, actor };
-      return loop.submit((turn) => audited(turn, entry, () => rollBack(turn, name, revision, actor)));
+      return loop.submit((turn) =>
+        audited(turn, entry, () => rollBack(turn, name, revision, actor, { isForced: query.force })),
+      );
     },
   );
 
@@ -43,7 +51,10 @@ export function releaseRoutes(api: Api, { loop }: ApiParts): void {
   api.post(
     '/v1/rebalance',
     { schema: { summary: 'Move tasks to even things out', body: RebalanceRequest, response: { 200: Applied } } },
-    ({ body, token }) => loop.submit((turn) => rebalance(turn, body.names, token.name)),
+    async ({ body, token }) => {
+      await refreshStockFor(parts, (state) => [...state.services.values()]);
+      return loop.submit((turn) => rebalance(turn, body.names, token.name));
+    },
   );
 
   api.post(

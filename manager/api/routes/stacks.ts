@@ -1,5 +1,14 @@
 import { z } from 'zod';
-import { Applied, Explanation, Plan, Progress, ScaleRequest, ServiceView, TaskView } from '../../../shared/api.ts';
+import {
+  Applied,
+  Explanation,
+  ForceQuery,
+  Plan,
+  Progress,
+  ScaleRequest,
+  ServiceView,
+  TaskView,
+} from '../../../shared/api.ts';
 import { InputError } from '../../../shared/errors.ts';
 import { StackSpec } from '../../../shared/model/spec.ts';
 import { deployStack, removeStack, scaleServices } from '../../commands/stacks.ts';
@@ -11,7 +20,7 @@ import { explain } from '../../views/why.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { prepareStack } from '../preparation.ts';
-import { takeoverWarnings } from '../stock.ts';
+import { refreshStockFor } from '../stock.ts';
 
 const params = z.object({ name: z.string() });
 
@@ -20,10 +29,18 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
 
   api.put(
     '/v1/stacks/:name',
-    { schema: { summary: 'Deploy a stack', params, body: StackSpec, response: { 200: Applied } } },
-    async ({ body, params, raw }) => {
+    {
+      schema: {
+        summary: 'Deploy a stack',
+        params,
+        querystring: ForceQuery,
+        body: StackSpec,
+        response: { 200: Applied },
+      },
+    },
+    async ({ body, params, query, raw }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
-      const { stack, warnings, record } = await prepareStack(parts, body);
+      const { stack, warnings, consent, record } = await prepareStack(parts, body);
       const applied = await loop.submit((turn) => {
         // Registries and nodes may have kept it waiting for longer than its token lasted.
         const about = { stack: stack.name, actor: guard.tokenOf(raw, 'admin').name };
@@ -36,7 +53,7 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
             const message = `the login of ${stack.name} to ${change.after.registry} was set`;
             turn.audit({ type: 'login.set', message, ...about });
           }
-          return deployStack(turn, stack, about.actor);
+          return deployStack(turn, stack, about.actor, { ...consent, isForced: query.force });
         });
       });
       return { ...applied, warnings: [...warnings, ...applied.warnings] };
@@ -48,9 +65,8 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
     '/v1/plan',
     { schema: { summary: 'Tell what deploying a stack would do', body: StackSpec, response: { 200: Plan } } },
     async ({ body }) => {
-      const { stack, warnings, record } = await prepareStack(parts, body);
-      warnings.push(...(await takeoverWarnings(parts, stack)));
-      const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack, record));
+      const { stack, warnings, consent, record } = await prepareStack(parts, body);
+      const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack, record, consent));
       return { ...plan, warnings: [...warnings, ...plan.warnings] };
     },
   );
@@ -72,8 +88,20 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
 
   api.post(
     '/v1/scale',
-    { schema: { summary: 'Set replica counts', body: ScaleRequest, response: { 200: Applied } } },
-    ({ body, token }) => loop.submit((turn) => scaleServices(turn, body.replicas, token.name)),
+    {
+      schema: {
+        summary: 'Set replica counts',
+        querystring: ForceQuery,
+        body: ScaleRequest,
+        response: { 200: Applied },
+      },
+    },
+    async ({ body: { replicas }, query, token }) => {
+      await refreshStockFor(parts, (state) =>
+        Object.entries(replicas).map(([name, count]) => (count > 1 ? state.services.get(name) : undefined)),
+      );
+      return loop.submit((turn) => scaleServices(turn, replicas, token.name, { isForced: query.force }));
+    },
   );
 
   api.get(

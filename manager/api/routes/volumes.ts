@@ -10,7 +10,7 @@ import {
   VolumeView,
 } from '../../../shared/volume-api.ts';
 import { transferPath, VolumeName } from '../../../shared/volumes.ts';
-import { release } from '../../data/moves.ts';
+import { fullVolumeName, release } from '../../data/moves.ts';
 import { findNode } from '../../state/find.ts';
 import { checkTarget, proposeMove } from '../../volumes/admit.ts';
 import { beginMove, undoMove } from '../../volumes/moves.ts';
@@ -18,7 +18,7 @@ import { useOriginal } from '../../volumes/originals.ts';
 import { type Api, type ApiParts, NODE, READ } from '../context.ts';
 import { examineRoute } from '../volumes/copy.ts';
 import { Mover } from '../volumes/mover.ts';
-import { anonymousPlaces, createVolume, listVolumes, removeVolume } from '../volumes/objects.ts';
+import { createVolume, listVolumes, removeVolume } from '../volumes/objects.ts';
 
 const params = z.object({ name: VolumeName });
 const byId = z.object({ id: z.string().max(64) });
@@ -38,7 +38,8 @@ function moveRoutes(api: Api, parts: ApiParts): void {
         response,
       },
     },
-    async ({ params: { name }, body, token }) => {
+    async ({ params, body, token }) => {
+      const name = await loop.read((state) => fullVolumeName(state, params.name));
       if (body.useOriginal) {
         await parts.stock.survey([]);
         return loop.submit((turn) => useOriginal(turn, name, body, token.name));
@@ -54,10 +55,6 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       const proposal = await loop.read((state, nowMs) => proposeMove(state, nowMs, name, body));
       const from = await loop.read((state) => findNode(state, proposal.fromNodeId));
       const { warnings } = await examineRoute(parts, { volumes: proposal.volumes, from, to }, 'running');
-      for (const { anonymous } of await anonymousPlaces(parts, [from])) {
-        if (!anonymous || !proposal.services.includes(anonymous.service)) continue;
-        warnings.push(`${anonymous.service} leaves its anonymous volume at ${anonymous.target} behind on ${from.name}`);
-      }
       return loop.submit((turn) => {
         findNode(turn.state, from.id);
         for (const volume of proposal.volumes) checkTarget(turn.state, volume, findNode(turn.state, to.id));
@@ -74,7 +71,7 @@ function moveRoutes(api: Api, parts: ApiParts): void {
     { schema: { summary: 'Cancel the move of a volume', params, response } },
     ({ params: { name }, token }) =>
       loop.submit((turn) => {
-        const move = turn.state.volumes.tables.volumeMove.get(name);
+        const move = turn.state.volumes.tables.volumeMove.get(fullVolumeName(turn.state, name));
         const view = move && undoMove(turn, move.id, 'the move was cancelled', token.name);
         if (!view) throw new Refusal('not-found', `${name} is not being moved`);
         return view;

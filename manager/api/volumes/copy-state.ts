@@ -1,6 +1,7 @@
 import { isAtLeast } from '../../../shared/gates.ts';
+import { isAnonymous } from '../../../shared/storage.ts';
 import { COPY_LABEL, MARKS_SINCE } from '../../../shared/volume-marks.ts';
-import { EXAMINE_VOLUME, type FoundVolume, isAnonymous, TAKE_STOCK } from '../../../shared/volumes.ts';
+import { EXAMINE_VOLUME, type FoundVolume, TAKE_STOCK } from '../../../shared/volumes.ts';
 import type { Node } from '../../state/records.ts';
 import { setAsideKey } from '../../state/volumes.ts';
 import type { Turn } from '../../turn.ts';

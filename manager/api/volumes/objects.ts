@@ -1,15 +1,9 @@
 import { messageOf, Refusal } from '../../../shared/errors.ts';
 import { isAtLeast } from '../../../shared/gates.ts';
+import { isAnonymous, isLocalVolume } from '../../../shared/storage.ts';
 import type { VolumeChange, VolumeRequest } from '../../../shared/volume-api.ts';
-import {
-  CREATE_VOLUME,
-  isAnonymous,
-  isLocalVolume,
-  LIST_ANONYMOUS,
-  REMOVE_VOLUME,
-  VOLUMES_SINCE,
-} from '../../../shared/volumes.ts';
-import { unpin } from '../../data/moves.ts';
+import { CREATE_VOLUME, LIST_ANONYMOUS, REMOVE_VOLUME, VOLUMES_SINCE } from '../../../shared/volumes.ts';
+import { unpin, usersOf } from '../../data/moves.ts';
 import { wayBackTo } from '../../data/words.ts';
 import { findNode } from '../../state/find.ts';
 import { holdsRoom, isAnswering } from '../../state/queries.ts';
@@ -32,8 +26,8 @@ function ableNodes(state: State): Node[] {
   );
 }
 
-/** They are not part of the stock, since nothing is placed by them. */
-export async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<Place[]> {
+/** Only those that a slot is pinned to are part of the stock. */
+async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<Place[]> {
   const ask = async (node: Node): Promise<Place[]> => {
     const signal = AbortSignal.timeout(LIST_TIMEOUT_MS);
     const found = await callNode(parts, node, { call: LIST_ANONYMOUS, params: {}, signal }).catch(() => []);
@@ -41,6 +35,7 @@ export async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<P
       found.map(({ volume, stack, service, target }) => ({
         ...placeOn(state, node.id, volume),
         stack,
+        usedBy: [...new Set(usersOf(state, volume, node.id).map(({ spec }) => spec.service))],
         anonymous: { service, target },
       })),
     );
@@ -51,7 +46,9 @@ export async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<P
 export async function listVolumes(parts: ApiParts, withAnonymous: boolean): Promise<Place[]> {
   await parts.stock.survey([]);
   const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(ableNodes)) : [];
-  return [...(await parts.loop.read(allPlaces)), ...anonymous.sort(byNameAndNode)];
+  const places = await parts.loop.read(allPlaces);
+  const listed = new Set(places.map(({ nodeId, name }) => `${nodeId} ${name}`));
+  return [...places, ...anonymous.filter(({ nodeId, name }) => !listed.has(`${nodeId} ${name}`)).sort(byNameAndNode)];
 }
 
 /** A local volume is made on one node, since two of one name would be two sets of data. A share is made on all. */
@@ -124,8 +121,8 @@ function checkRemoval(state: State, place: Place, forget: boolean): void {
 /** `volume ls` shows an anonymous volume by the start of its name. */
 function fullName(places: Place[], given: string): string {
   if (given.length < 12 || places.some(({ name }) => name === given)) return given;
-  const matches = places.filter(({ name, anonymous }) => anonymous && name.startsWith(given));
-  return (matches.length === 1 && matches[0]?.name) || given;
+  const matches = new Set(places.map(({ name }) => name).filter((name) => isAnonymous(name) && name.startsWith(given)));
+  return (matches.size === 1 && [...matches][0]) || given;
 }
 
 export async function removeVolume(

@@ -1,25 +1,34 @@
 import type { Cancel } from '../../../shared/clock.ts';
-import { isAtLeast } from '../../../shared/gates.ts';
-import { type PathState, type StockRequest, type Stranger, TAKE_STOCK } from '../../../shared/volumes.ts';
+import { isAtLeast, STORAGE_FACTS_SINCE } from '../../../shared/gates.ts';
+import { isAnonymous } from '../../../shared/storage.ts';
+import {
+  type ForeignWriter,
+  type LeftVolume,
+  type StockAnswer,
+  type StockRequest,
+  TAKE_STOCK,
+} from '../../../shared/volumes.ts';
 import { START_GRACE_MS } from '../../dispatcher/liveness.ts';
 import type { Change, Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import {
+  anonymousOn,
   boundPathsOf,
   hasVolume,
+  lostAnonymous,
   namedVolumesOf,
+  type PathFacts,
   pathsInUse,
   recordPaths,
   recordVolumes,
 } from '../../volumes/stock.ts';
+import type { OnNode } from '../../volumes/takeover.ts';
 import { callNode } from '../call-node.ts';
 import type { BaseParts } from '../context.ts';
 import { runWorker } from '../workers.ts';
 import { pause } from './pause.ts';
 
 const ANSWER_TIMEOUT_MS = 5000;
-const GLANCE_TIMEOUT_MS = 1000;
-const MAX_GLANCED_NODES = 20;
 const ARRIVAL_POLL_MS = 100;
 const MAX_REFRESHES_AT_ONCE = 100;
 const MAX_RETRIES = 5;
@@ -27,11 +36,12 @@ const MAX_RETRIES = 5;
 const RECHECK_MS = 3000;
 const MS_PER_NODE = 10;
 
-export type FoundPaths = Map<string, PathState | null>;
+export type FoundPaths = Map<string, PathFacts | null>;
 
 interface Answer {
   paths: FoundPaths;
-  strangers: Stranger[];
+  writers: ForeignWriter[];
+  left: LeftVolume[];
 }
 
 export interface Survey {
@@ -39,13 +49,36 @@ export interface Survey {
   paths: Map<string, FoundPaths>;
   /** The nodes that should have told their volumes, and did not. */
   unheard: Node[];
-  strangers: (Stranger & { node: string })[];
+  writers: OnNode<ForeignWriter>[];
+  left: OnNode<LeftVolume>[];
+}
+
+/** An agent before `STORAGE_FACTS_SINCE` tells only the writable mounts of containers that still run. */
+function fromForeignMounts({ strangers = [] }: StockAnswer): Pick<Answer, 'writers' | 'left'> {
+  return {
+    writers: strangers.map(({ container, project: stack, service, source, target }) => ({
+      ...{ container, stack, service, images: [], program: '' },
+      mounts: [{ source, target, writes: true }],
+    })),
+    left: strangers
+      .filter(({ source }) => isAnonymous(source))
+      .map(({ project, service, source: volume, target }) => ({
+        volume,
+        service: `${project}_${service}`,
+        target,
+        sinceMs: 0,
+        isWritten: false,
+      })),
+  };
 }
 
 /** Whether a task without a node may be waiting for someone to make a volume or a path by hand. */
 function isStockAwaited(state: State): boolean {
   const specs = [...state.pendingByService.names()].flatMap((name) => state.services.get(name)?.spec ?? []);
-  return specs.some((spec) => boundPathsOf(spec).length + namedVolumesOf(spec).length > 0);
+  return specs.some(
+    (spec) =>
+      boundPathsOf(spec).length + namedVolumesOf(spec).length + state.pins.anonymousByService.of(spec.service).size > 0,
+  );
 }
 
 /** Keeps the nodes' stock true: it asks when there is cause to, and never while all is at rest. */
@@ -78,9 +111,10 @@ export class StockKeeper {
   }
 
   /** Asks every node that can answer, and records their volumes. The paths are the caller's to record. */
-  async survey(paths: string[], stack?: StockRequest['stack']): Promise<Survey> {
+  async survey(paths: string[], stack?: StockRequest['stack'], patienceMs = Infinity): Promise<Survey> {
     const { loop, clock, dispatcher, stopping } = this.parts;
-    const survey: Survey = { paths: new Map(), unheard: [], strangers: [] };
+    const survey: Survey = { paths: new Map(), unheard: [], writers: [], left: [] };
+    const untilMs = clock.monotonicMs() + patienceMs;
     const asking: Promise<unknown>[] = [];
     let waiting = await loop.read((state) => [...state.nodes.keys()]);
     while (!stopping.aborted) {
@@ -90,11 +124,12 @@ export class StockKeeper {
           const isNew = node?.agentVersion === '';
           if (!node || (!isNew && !isAtLeast(node.agentVersion, TAKE_STOCK.since))) return false;
           const isConnected = !isNew && dispatcher.streamsOf(id) !== undefined;
-          if (!isConnected && clock.monotonicMs() < (this.arrivals.get(id) ?? 0)) return true;
+          if (!isConnected && clock.monotonicMs() < Math.min(untilMs, this.arrivals.get(id) ?? 0)) return true;
           const note = (answer?: Answer): void => {
             if (answer) survey.paths.set(id, answer.paths);
             else survey.unheard.push(node);
-            for (const stranger of answer?.strangers ?? []) survey.strangers.push({ ...stranger, node: node.name });
+            for (const writer of answer?.writers ?? []) survey.writers.push({ ...writer, node });
+            for (const volume of answer?.left ?? []) survey.left.push({ ...volume, node });
           };
           if (isConnected) asking.push(this.ask(node, { paths, stack }).then(note));
           else if (!isNew) note();
@@ -109,43 +144,40 @@ export class StockKeeper {
   }
 
   /** Before slots are placed anew by what the nodes have. */
-  async refreshAll(): Promise<void> {
+  async refreshAll(patienceMs = Infinity): Promise<void> {
     const { loop } = this.parts;
-    const survey = await this.survey(await loop.read((state) => pathsInUse(state)));
+    const survey = await this.survey(await loop.read((state) => pathsInUse(state)), undefined, patienceMs);
     await loop.submit((turn) => {
       const inUse = pathsInUse(turn.state);
       for (const [nodeId, found] of survey.paths) recordPaths(turn, nodeId, found, inUse);
     });
   }
 
-  /** For a stack that needs no stock: what a small cluster's nodes say at once of a project of its name. */
-  async glance(name: string): Promise<Survey['strangers']> {
-    const { loop, dispatcher } = this.parts;
-    const nodes = await loop.read((state) => (state.nodes.size > MAX_GLANCED_NODES ? [] : [...state.nodes.values()]));
-    const params = { paths: [], stack: { name, volumes: [] } };
-    const asking = nodes
-      .filter(({ id, agentVersion }) => dispatcher.streamsOf(id) && isAtLeast(agentVersion, TAKE_STOCK.since))
-      .map(async (node) => {
-        const signal = AbortSignal.timeout(GLANCE_TIMEOUT_MS);
-        const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params, signal }).catch(() => undefined);
-        return (answer?.strangers ?? []).map((stranger) => ({ ...stranger, node: node.name }));
-      });
-    return (await Promise.all(asking)).flat();
-  }
-
   /** Records the node's volumes at once, so that an old answer can't overwrite what happened since. */
   private async ask(node: Node, params: StockRequest): Promise<Answer | undefined> {
     const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
+    const { loop, state } = this.parts;
+    const isOlder = !isAtLeast(node.agentVersion, STORAGE_FACTS_SINCE);
     try {
-      const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params, signal });
+      const anonymous = [...anonymousOn(state, node.id), ...lostAnonymous(state)];
+      const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params: { ...params, anonymous }, signal });
       this.working.throwIfAborted();
-      await this.parts.loop.submit((turn) => recordVolumes(turn, node.id, answer.volumes));
+      await loop.submit((turn) => {
+        // One that the agent was not asked about, or is too old to list, is taken to be there.
+        const listed = new Set([...answer.volumes.map(({ name }) => name), ...(isOlder ? [] : anonymous)]);
+        const unasked = anonymousOn(turn.state, node.id).filter((name) => !listed.has(name));
+        recordVolumes(turn, node.id, [
+          ...answer.volumes,
+          ...unasked.map((name) => ({ name, driver: 'local', isLocal: true })),
+        ]);
+      });
       const empty = new Set(answer.emptyPaths);
-      const stateAt = (index: number): PathState | null => (empty.has(index) ? 'empty' : (answer.paths[index] ?? null));
-      return {
-        paths: new Map(params.paths.map((path, index) => [path, stateAt(index)])),
-        strangers: answer.strangers ?? [],
+      const factsAt = (index: number): PathFacts | null => {
+        const kind = empty.has(index) ? 'empty' : answer.paths[index];
+        return kind ? { state: kind, storage: answer.storage?.[index] ?? undefined } : null;
       };
+      const { writers = [], left = [] } = isOlder ? fromForeignMounts(answer) : answer;
+      return { paths: new Map(params.paths.map((path, index) => [path, factsAt(index)])), writers, left };
     } catch (error) {
       this.parts.log.debug({ err: error, node: node.name }, 'a node did not tell its stock');
       return undefined;
@@ -160,6 +192,7 @@ export class StockKeeper {
     for (const change of changes) {
       if (change.kind === 'spec') this.inUse = undefined;
       if (change.kind === 'task' && change.after) this.followTask(change.before, change.after);
+      if (change.kind === 'pin' && change.after?.isAnonymous && !change.before) this.refresh(change.after.nodeId);
       if (change.kind !== 'node') continue;
       const { key, before, after } = change;
       if (!before) this.expect(key);

@@ -1,10 +1,12 @@
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, realpathSync, rmdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { PathLooker } from '../../../agent/volumes/paths.ts';
 import { systemClock } from '../../../shared/clock.ts';
 import { tempDir } from '../../manager/running.ts';
+
+const kindsAt = async (looker, paths) => (await looker.look(paths)).map((found) => found?.kind ?? null);
 
 test('folders, other files and missing paths are told apart, whatever their names', async () => {
   const dir = tempDir();
@@ -21,8 +23,8 @@ test('folders, other files and missing paths are told apart, whatever their name
     [odd]: 'directory',
     bare: 'empty',
     deep: 'directory',
-    file: 'other',
-    pipe: 'other',
+    file: 'file',
+    pipe: 'special',
     link: 'directory',
     dangling: 'missing',
     'no\nsuch': 'missing',
@@ -31,7 +33,7 @@ test('folders, other files and missing paths are told apart, whatever their name
     'nul\0': null,
   };
   const paths = Object.keys(expected).map((name) => join(dir, name));
-  expect(await new PathLooker(systemClock).look(paths)).toEqual(Object.values(expected));
+  expect(await kindsAt(new PathLooker(systemClock), paths)).toEqual(Object.values(expected));
 });
 
 test('a path that hangs is given up on and then skipped, and those after it are still told', async () => {
@@ -46,12 +48,21 @@ test('a path that hangs is given up on and then skipped, and those after it are 
   });
   const looker = new PathLooker(systemClock);
   const paths = [dir, join(dir, 'dead'), join(dir, 'ls')];
-  expect(await looker.look(paths)).toEqual(['directory', null, 'other']);
-  expect(await looker.look(paths)).toEqual(['directory', null, 'other']);
+  expect(await kindsAt(looker, paths)).toEqual(['directory', null, 'file']);
+  expect(await kindsAt(looker, paths)).toEqual(['directory', null, 'file']);
   expect(readFileSync(join(dir, 'calls'), 'utf8')).toBe('\n');
 });
 
-test("a folder's mount point is told, and a missing one has none", async () => {
+test('links are followed as far as the path exists, and a folder that is made anew has another inode', async () => {
+  const dir = realpathSync(tempDir());
+  mkdirSync(join(dir, 'real'));
+  symlinkSync('real', join(dir, 'link'));
   const looker = new PathLooker(systemClock);
-  expect([await looker.mountPointOf('/proc/sys'), await looker.mountPointOf('/no/such')]).toEqual(['/proc', undefined]);
+  const look = () => looker.look([join(dir, 'link'), join(dir, 'link/no/such'), '/'], { withInode: true });
+  const before = await look();
+  expect(before.map(({ realPath }) => realPath)).toEqual([join(dir, 'real'), join(dir, 'real/no/such'), '/']);
+  expect((await look())[0].inode).toBe(before[0].inode);
+  rmdirSync(join(dir, 'real'));
+  mkdirSync(join(dir, 'real'));
+  expect((await look())[0].inode).not.toBe(before[0].inode);
 });

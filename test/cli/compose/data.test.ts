@@ -18,6 +18,18 @@ test('sticky: false, on a service or a volume, changes only the placement', asyn
   });
 });
 
+test('sticky and multi_writer can be said of one mount, and a volume can overrule its service', async () => {
+  const nas = '{type: bind, source: /mnt/nas, target: /media/, x-berth: {sticky: "false", multi_writer: true}}';
+  const { placement } = await taskOf(
+    `volumes: ["a:/a", ${nas}], x-berth: {sticky: false}`,
+    '{a: {x-berth: {sticky: true}}}',
+  );
+  expect(placement).toEqual({ sticky: false, stickyMounts: { '/a': true, '/media': false }, multiWriter: ['/media'] });
+  await expect(taskOf('volumes: [{type: volume, target: /a, x-berth: {stiky: false}}]')).rejects.toThrow(
+    'did you mean',
+  );
+});
+
 test('a host volume is lifted by the name under which nodes offer it', async () => {
   const { placement } = await taskOf('volumes: ["a:/a"]', '{a: {x-berth: {host_volume: media, sticky: false}}}');
   expect(placement).toEqual({ looseVolumes: ['media'] });

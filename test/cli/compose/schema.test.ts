@@ -54,7 +54,7 @@ test.each([
   ['tty: maybe', 'true or false'],
   ['scale: -1', '0 or more'],
   ['healthcheck: {test: [curl]}', 'one of CMD'],
-  ['deploy: {x-berth: {}}', 'belongs directly under a service or a volume'],
+  ['deploy: {x-berth: {}}', 'belongs directly under a service, a volume or a mount'],
 ])('%s is refused', async (line, cause) => {
   expect(await refusal(web(line))).toContain(cause);
 });

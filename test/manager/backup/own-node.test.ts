@@ -49,7 +49,7 @@ test("after a restore, only an admin's token for it takes a node's place, once i
 
   const { messages } = await manager.connect(heir, { epoch: 50, facts: FACTS, taskIds: [task.id] });
   expect(messages.find(({ full }) => full).tasks).toEqual([
-    { ...task, pinned: [{ ...task.pinned[0], wasSeen: true }] },
+    { ...task, pinned: [{ ...task.pinned[0], wasSeen: true, wasFull: true }] },
   ]);
   expect(await manager.admin.call('GET', '/v1/nodes')).toMatchObject([{ role: 'manager', labels: { disk: 'ssd' } }]);
   expect((await manager.connect(old)).messages).toMatchObject([{ type: 'refused', code: 'removed' }]);

@@ -34,8 +34,8 @@ test.for([
   ['on NFS', volume('files', { driverOptions: { type: 'nfs' } }), {}],
   ['a path that is the same on all nodes', bind('/mnt/nas'), { sticky: false }],
 ])('what is %s makes no group', ([, mount, placement]) => {
-  const spec = service({ mounts: [mount], placement });
-  expect(nodesOf(new World().deploy({ a: spec, b: spec }).live(2000))).toHaveLength(2);
+  const spec = (image) => service({ image, mounts: [mount], placement });
+  expect(nodesOf(new World().deploy({ a: spec('a'), b: spec('b') }).live(2000))).toHaveLength(2);
 });
 
 test('a group that fits no node waits whole, says so, and starts when one has room', () => {
@@ -122,7 +122,7 @@ test('replicas of one number go together, and a rebalance leaves them', () => {
 
 test('replicas gather on the node of the one that they share a volume with, and the plan says so', () => {
   const mounts = [volume('data')];
-  const plan = new World().plan({ php: service({ mounts }), web: service({ mounts, replicas: 3 }) });
+  const plan = new World().plan({ php: service({ image: 'php', mounts }), web: service({ mounts, replicas: 3 }) });
   expect(Object.keys(plan.services[1].placed)).toEqual(Object.keys(plan.services[0].placed));
   expect(plan.warnings).toEqual([
     'demo_php and demo_web share the volume data, so all 3 replicas of demo_web go on one node',
@@ -138,7 +138,9 @@ test.for([
   ['every node', {}, { mode: 'global' }, 4],
 ])('where they are kept apart (%s), the plan warns and all of them run', ([words, a, b, count]) => {
   const mounts = [volume('data')];
-  const world = new World().deploy({ a: service({ mounts, ...a }), b: service({ mounts, ...b }) }).live(5000);
+  const world = new World()
+    .deploy({ a: service({ image: 'a', mounts, ...a }), b: service({ mounts, ...b }) })
+    .live(5000);
   expect(world.applied.warnings).toEqual([
     expect.stringMatching(`share the volume data, and can't be kept on one node: .*${words}`),
   ]);
@@ -158,7 +160,7 @@ test('a task that needs a container which it may not join waits, and the deploy 
 
 test('members that have written on different nodes are warned of, and can still be updated', () => {
   const stack = (more) => ({
-    vpn: service({ mounts: [volume('keys')] }),
+    vpn: service({ image: 'vpn', mounts: [volume('keys')] }),
     app: service({ mounts: [volume('data')], ...more }),
   });
   const world = new World().deploy(stack({})).live(2000);

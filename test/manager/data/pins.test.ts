@@ -46,7 +46,6 @@ test.for([
 });
 
 test.for([
-  ['a read-only volume', volume('data', { readOnly: true })],
   ['a tmpfs volume', volume('data', { driverOptions: { type: 'tmpfs', device: 'tmpfs' } })],
   ['an anonymous volume', volume(undefined)],
   ['a volume for each task', volume('data-{{.Task.ID}}')],
@@ -239,22 +238,6 @@ test('a removed node is waited for until it joins again with the volume, or the 
   expect(world.up()).toEqual([]);
   world.run((turn) => unpin(turn, 'data'));
   expect(world.live(2000).up()).toHaveLength(1);
-});
-
-test('the tasks of a store from before there were pins are given theirs, once', () => {
-  const world = settledOnN2();
-  const { state } = world;
-  for (const key of [...state.pins.tables.pin.keys()]) state.pins.tables.pin.restore(key, undefined);
-  state.clusters.restore('this', { ...state.cluster, hasPins: undefined });
-  const restart = () => world.run(() => state.clusters.put({ ...state.cluster, epoch: state.cluster.epoch + 1 }));
-  restart();
-  expect(pins(world)).toEqual(['data n2']);
-  world
-    .scale({ demo_db: 0 })
-    .live(2000)
-    .run((turn) => unpin(turn, 'data'));
-  restart();
-  expect(pins(world)).toEqual([]);
 });
 
 test('a rebalance leaves pinned tasks alone', () => {

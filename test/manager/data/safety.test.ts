@@ -9,9 +9,8 @@ import { beginMove, finishMove } from '../../../manager/volumes/moves.ts';
 import { supersede, useOriginal } from '../../../manager/volumes/originals.ts';
 import { allPlaces } from '../../../manager/volumes/places.ts';
 import { recordPaths, recordVolumes, restock } from '../../../manager/volumes/stock.ts';
-import { strangerWarnings } from '../../../manager/volumes/strangers.ts';
 import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
-import { bind, on, service, stackOf, volume, World } from '../world.ts';
+import { bind, on, service, volume, World } from '../world.ts';
 
 const NODES = ['n1', 'n2', 'n3'];
 const KINDS = [
@@ -27,7 +26,9 @@ function see(world, found, names = ['data']) {
     const volumes = names.map((name) => ({ name, driver: 'local', isLocal: true, isEmpty: how === 'empty' }));
     world.run((turn) => {
       recordVolumes(turn, id, how ? volumes : []);
-      recordPaths(turn, id, new Map([['/srv/db', how === 'full' ? 'directory' : (how ?? 'missing')]]), ['/srv/db']);
+      recordPaths(turn, id, new Map([['/srv/db', { state: how === 'full' ? 'directory' : (how ?? 'missing') }]]), [
+        '/srv/db',
+      ]);
     });
   }
   return world;
@@ -58,13 +59,6 @@ test.for(KINDS)(
   },
 );
 
-test('a plan names the folder that a constraint rules out', () => {
-  const placement = { constraints: ['node.hostname != n3'] };
-  expect(worldWith({ n3: 'full' }).plan(db(bind('/srv/db'), { placement })).warnings).toEqual([
-    "demo_db can't run on n3, where /srv/db has files in it, and starts on an empty one",
-  ]);
-});
-
 test.for(KINDS)('after a wrong pick of %s, the advice overwrites nothing, and unpin leads to the data', ([, mount]) => {
   const world = worldWith({ n1: 'empty' }).deploy(db(mount)).live(2000);
   const unpinIt = `"berth volume unpin ${mount.source} --node n1"`;
@@ -90,7 +84,9 @@ test.for(KINDS)('%s that has vanished is warned of, and its agent is told what n
 test('a folder that is said to be shared keeps to one writer', () => {
   const nas = db(bind('/srv/db'), { placement: { sticky: false } });
   const world = worldWith({ n1: 'full', n2: 'full', n3: 'full' }).deploy(nas).live(2000);
-  expect(world.applied.warnings).toEqual([expect.stringMatching(/shared storage.*stop-first and on_disconnect: wait/)]);
+  expect(world.applied.warnings).toEqual([
+    expect.stringMatching(/other nodes reach too.*stop-first and on_disconnect: wait/),
+  ]);
   world.change(world.home(), { availability: 'drain' }).live(2000, () => expect(world.up().length).toBeLessThan(2));
   expect(world.down(world.home()).live(60_000).ps()).toHaveLength(1);
   expect(world.ls('demo_db').reason).toContain('may still be writing to /srv/db');
@@ -106,14 +102,11 @@ function withImageVolume(more = {}, status = {}) {
   return world;
 }
 
-test("an image's own volume is warned of before a move, and during one", () => {
+test("an image's own volume of one of several replicas is warned of before a move, and during one", () => {
   const world = withImageVolume({ replicas: 2 });
   const loss = 'its anonymous volume at /pg on n1 behind';
   expect(planDrain(world.state, world.nowMs, 'n1').warnings).toEqual([`demo_db would leave ${loss}`]);
   expect(planRebalance(world.state, world.nowMs, undefined).warnings).toEqual([`demo_db would leave ${loss}`]);
-  expect(world.plan(db(volume('data', { target: '/pg' }))).warnings).toContainEqual(
-    expect.stringContaining('gets the volume data at /pg in place of an anonymous volume'),
-  );
   expect(world.do(rebalance, undefined).progress().warnings).toEqual([`demo_db leaves ${loss}`]);
 });
 
@@ -177,37 +170,4 @@ test('a plan says that an external volume is on no node, and how to make it', ()
   expect(worldWith({}).plan(db(volume('data', { external: true }), { placement: on('n2') })).services).toMatchObject([
     { pending: 1, start: {}, reason: expect.stringContaining('on no node; "berth volume create data --node n2"') },
   ]);
-});
-
-test('another source at the same target is warned of by both names, after rm too', () => {
-  const at = (source) => db(volume(source, { target: '/pg' }));
-  const world = worldWith({}).deploy(at('data')).live(2000);
-  see(world, { [world.home()]: 'full' });
-  expect(world.plan(at('pgdata')).warnings).toEqual([
-    'demo_db gets the volume pgdata at /pg in place of the volume data, whose data is kept but not copied',
-  ]);
-  expect(world.plan(db(bind('/srv/pg', { target: '/pg' }))).warnings).toEqual([
-    expect.stringContaining('gets /srv/pg at /pg'),
-  ]);
-  expect(world.do(removeStack, 'demo').live(2000).plan(at('pgdata')).warnings).toEqual([
-    expect.stringMatching(/the volume pgdata empty; it had the volume data on n\d/),
-  ]);
-});
-
-test.for(KINDS)("%s that another stack's service writes to is warned of", ([, mount]) => {
-  const world = worldWith({ n2: 'full' }).deploy(db(mount)).live(2000);
-  expect(world.plan(db(mount), 'copy').warnings).toEqual([
-    expect.stringContaining('and so does demo_db, of another stack'),
-  ]);
-  expect(world.plan(db({ ...mount, readOnly: true }), 'copy').warnings).toEqual([]);
-});
-
-test.for([
-  [{ project: 'demo', service: 'other' }, "won't start beside the container c on n1"],
-  [{ project: 'old', service: 'db' }, "won't start beside"],
-  [{ project: 'tools', service: 'backup' }, 'and so can the container c on n1'],
-  [{ project: 'demo', service: 'db', source: 'a'.repeat(64) }, "doesn't take over the anonymous volume"],
-])('a container of %j that has the data is warned of', ([keys, warning]) => {
-  const stranger = { container: 'c', node: 'n1', source: 'data', target: '/data', ...keys };
-  expect(strangerWarnings(stackOf(db(volume('data'))), [stranger])).toEqual([expect.stringContaining(warning)]);
 });

@@ -57,7 +57,7 @@ test('only as many replicas wait as there are copies on nodes that are down', ()
   const world = worldWith({ n1: { volumes: ['data'] } }).down('n1');
   expect(
     world
-      .deploy({ db: db(volume('data'), { replicas: 3 }) })
+      .forceDeploy({ db: db(volume('data'), { replicas: 3 }) })
       .live(2000)
       .spread(),
   ).toEqual({ n2: 1, n3: 1 });
@@ -76,34 +76,37 @@ test('an external volume is mounted only where it exists, or may', () => {
   ).toHaveLength(3);
 });
 
-test('a moved task goes only where its path exists, and a node that never said may have it', () => {
+test('a moved task goes only where its path has files', () => {
   const world = worldWith({ n1: { paths: { '/srv/db': 'directory' } } });
   world.deploy({ db: db(bind('/srv/db'), { placement: { sticky: false } }) }).live(2000);
   expect(world.change('n1', { availability: 'drain' }).live(2000).up()).toEqual([]);
-  expect(world.ls('demo_db').reason).toMatch(/has no \/srv\/db.*mount or copy \/srv\/db on/);
+  expect(world.ls('demo_db').reason).toMatch(/\/srv\/db is on n1; n1 is drained; mount or copy it/);
   expect(
     world
       .stock('n3', { paths: { '/srv/db': 'directory' } })
       .live(2000)
       .home(),
   ).toBe('n3');
-  expect(world.join({ name: 'n4' }).change('n3', { availability: 'drain' }).live(2000).home()).toBe('n4');
+  expect(world.join({ name: 'n4' }).change('n3', { availability: 'drain' }).live(2000).home()).toBeUndefined();
 });
 
-test('a path that no node has is made, and paths on different nodes hold nothing up', () => {
+test('a path that no node has is made, and empty folders on different nodes hold nothing up', () => {
   expect(
     worldWith({})
       .deploy({ db: db(bind('/srv/db')) })
       .live(2000)
       .up(),
   ).toHaveLength(1);
-  const world = worldWith({ n1: { paths: { '/a': 'directory' } }, n2: { paths: { '/b': 'directory' } } });
+  const world = worldWith({
+    n1: { paths: { '/a': 'directory' }, emptyPaths: ['/a'] },
+    n2: { paths: { '/b': 'directory' }, emptyPaths: ['/b'] },
+  });
   expect(
     world
       .deploy({ db: service({ mounts: [bind('/a'), bind('/b')] }) })
       .live(2000)
       .home(),
-  ).toBe('n1');
+  ).toMatch(/n1|n2/);
 });
 
 test("a service that binds the project's folder runs only on that node", () => {
@@ -126,6 +129,8 @@ test('a replacement prefers the node of its anonymous volume, and a plan warns b
     .deploy(web({ replicas: 2 }))
     .live(2000)
     .join({ name: 'n2' });
+  for (const { id } of world.up())
+    world.report(id, { state: 'running', up: true, containerId: `c-${id}`, anonymous: ['/cache'] });
   const warning = ['demo_web would leave its anonymous volume at /cache on n1 behind'];
   expect(world.plan(web({ placement: on('n2') })).warnings).toEqual(warning);
   expect(planDrain(world.state, world.nowMs, 'n1').warnings).toEqual(warning);

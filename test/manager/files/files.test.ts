@@ -47,8 +47,10 @@ test("a service that writes to the project's folder is not started on another no
   expect(fromN2()).toThrow(/demo_db keeps its data in \/app\/data on n1.*"node.name == n2"/);
   world.do(removeStack, 'demo').settle();
   expect(fromN2()).toThrow(/keeps its data/);
-  fromN2({ constraints: ['node.name == n2'] })().settle();
-  expect(world.applied.warnings).toContain('demo_db moves to n2; what it wrote to /app/data on n1 is not moved');
+  const askedTo = fromN2({ constraints: ['node.name == n2'] });
+  expect(askedTo).toThrow('would get the empty /other/data on n2 at /data, in place of /app/data on n1');
+  world.stock('n2', { paths: { '/other/data': 'directory' } });
+  askedTo().settle();
   expect(world.spread()).toEqual({ n2: 1 });
   expect(fromN2()).not.toThrow();
 });
@@ -56,6 +58,7 @@ test("a service that writes to the project's folder is not started on another no
 test('asked to, it moves to a node that has the project under the same path', () => {
   const world = new World();
   world.deploy(database(world, 'n1')).settle();
+  world.stock('n2', { paths: { '/app/data': 'directory' } });
   world.deploy(database(world, 'n2', { constraints: ['node.name == n2'] })).live(6000);
   expect(world.spread()).toEqual({ n2: 1 });
 });
@@ -64,13 +67,6 @@ test('a service that ran unpinned on another node is not pulled away from its da
   const world = new World();
   world.deploy(database(world, undefined, { constraints: ['node.name == n3'] })).settle();
   expect(() => world.deploy(database(world, 'n1'))).toThrow(/keeps its data in \/app\/data on n3/);
-});
-
-test('a deploy from another folder of the same node says what is left behind', () => {
-  const world = new World();
-  world.deploy(database(world, 'n1')).settle();
-  world.deploy(database(world, 'n1', { source: '/copy/data' }));
-  expect(world.applied.warnings).toContain('demo_db gets /copy/data at /data; what it wrote to /app/data is not moved');
 });
 
 test('a home goes with its node', () => {

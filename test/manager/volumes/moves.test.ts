@@ -33,7 +33,7 @@ test('a stock that has not changed writes nothing, and a path that could not be 
   expect(world.writes).toBe(0);
   const { id } = world.node('n1');
   const see = (found, inUse) => world.run((turn) => recordPaths(turn, id, new Map(Object.entries(found)), inUse));
-  see({ '/nfs': 'directory', '/old': 'missing' }, ['/nfs', '/old']);
+  see({ '/nfs': { state: 'directory' }, '/old': { state: 'missing' } }, ['/nfs', '/old']);
   see({ '/nfs': null, '/new': null }, ['/nfs', '/new']);
   expect(world.state.volumes.tables.stock.get(id).paths).toEqual({ '/nfs': 'directory' });
   world.run((turn) => removeNode(turn, 'n1', true, 'ann'));
@@ -42,7 +42,7 @@ test('a stock that has not changed writes nothing, and a path that could not be 
 
 test("a move takes its users' other volumes and their users along, and nothing else", () => {
   const world = worldWith(['a', 'b', 'c', 'other'], {
-    one: service({ mounts: [mount('a'), mount('b')] }),
+    one: service({ image: 'one', mounts: [mount('a'), mount('b')] }),
     two: service({ mounts: [mount('b'), mount('c', { readOnly: true })] }),
     apart: service({ mounts: [mount('other')] }),
   });

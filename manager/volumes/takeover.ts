@@ -1,0 +1,78 @@
+// A new service takes over the anonymous volumes of the Compose project, Swarm stack or earlier cluster that it replaces.
+import type { StackSpec } from '../../shared/model/spec.ts';
+import { twinMount, writerOf } from '../../shared/twins.ts';
+import type { ForeignWriter, LeftVolume } from '../../shared/volumes.ts';
+import { originOn } from '../data/pinning.ts';
+import { isPerNode } from '../state/queries.ts';
+import type { Node } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../turn.ts';
+import { restock } from './stock.ts';
+
+export type OnNode<Thing> = Thing & { node: Node };
+
+/** The full names of the stack's services that are not deployed yet, and will have one replica. */
+export function newSoleServices(state: State, { name: stack, services }: StackSpec): string[] {
+  return services
+    .filter((service) => !isPerNode(service) && (service.replicas ?? 1) <= 1)
+    .map(({ name }) => `${stack}_${name}`)
+    .filter((name) => !state.services.get(name));
+}
+
+/** For each service and target with no pin yet, the volumes that nodes have for it, the latest first. */
+function offersFor(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): OnNode<LeftVolume>[][] {
+  const services = new Set(newSoleServices(state, stack));
+  const offers = new Map<string, OnNode<LeftVolume>[]>();
+  for (const each of left.toSorted((a, b) => b.sinceMs - a.sinceMs)) {
+    const { service, target, volume, node } = each;
+    const isPinned = [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
+    const isGivenUp =
+      state.volumes.setAsideByNode.of(node.id).has(volume) ||
+      state.pins.unpinnedAt(node.id, { kind: 'volume', name: volume });
+    if (!services.has(service) || isPinned || isGivenUp || !state.nodes.get(node.id)) continue;
+    offers.set(`${service} ${target}`, [...(offers.get(`${service} ${target}`) ?? []), each]);
+  }
+  return [...offers.values()];
+}
+
+export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
+  return offersFor(state, stack, left).flatMap(([latest, other]) =>
+    latest && other
+      ? `${latest.service} has left an anonymous volume at ${latest.target} on both ${latest.node.name} and ${other.node.name}, and would start on the later one, on ${latest.node.name}`
+      : [],
+  );
+}
+
+/** Pins the new services to those volumes, ahead of the deploy that makes the services. */
+export function takeOverVolumes(turn: Turn, stack: StackSpec, left: OnNode<LeftVolume>[]): void {
+  const { state } = turn;
+  for (const [latest] of offersFor(state, stack, left)) {
+    if (!latest) continue;
+    const { service, target, volume: name, isWritten, node } = latest;
+    const data = { kind: 'volume', name, target } as const;
+    const place = { nodeId: node.id, nodeName: node.name, origin: originOn(state, node.id, data) };
+    state.pins.tables.pin.put({
+      service,
+      slot: '1',
+      ...data,
+      ...place,
+      isAnonymous: true,
+      isPresumed: !isWritten || undefined,
+    });
+    restock(turn, node.id, name, { name, driver: 'local', isLocal: true });
+  }
+}
+
+/** The services that will wait for a running container which is not the cluster's. */
+export function takeoverWarnings(stack: StackSpec, writers: OnNode<ForeignWriter>[]): string[] {
+  return stack.services.flatMap(({ name, task: { container, placement } }) => {
+    const own = writerOf(stack.name, `${stack.name}_${name}`, container, placement.multiWriter);
+    return writers.flatMap((other) => {
+      const source = twinMount(own, other)?.source;
+      const who = `the container ${other.container} on ${other.node.name}`;
+      return source
+        ? `${stack.name}_${name} won't start beside ${who}, which writes to ${source}; stop that first`
+        : [];
+    });
+  });
+}
