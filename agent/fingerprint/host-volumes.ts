@@ -2,8 +2,18 @@ import { messageOf } from '../../shared/errors.ts';
 import { hasCode } from '../../shared/host/files.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { AgentConfig } from '../config/schema.ts';
+import { isWithin, parseFstab, parseMountInfo } from '../volumes/mount-table.ts';
 import type { HostFiles } from './files.ts';
 import type { Probe } from './probe.ts';
+
+/** The mount points of /etc/fstab that are bare folders now. An automount point is mounted when a task opens it. */
+async function bareMountPoints(files: HostFiles): Promise<string[]> {
+  const mounted = parseMountInfo((await files.text('/proc/self/mountinfo')) ?? '').map(({ mountPoint }) => mountPoint);
+  if (mounted.length === 0) return [];
+  return parseFstab((await files.text('/etc/fstab')) ?? '').filter(
+    (point) => point !== '/' && !mounted.includes(point),
+  );
+}
 
 export function hostVolumesProbe(files: HostFiles, declared: () => AgentConfig['host_volumes']): Probe {
   return {
@@ -12,8 +22,10 @@ export function hostVolumesProbe(files: HostFiles, declared: () => AgentConfig['
     async find(warn) {
       const hostVolumes: Fingerprint['hostVolumes'] = {};
       const unknown: string[] = [];
+      const volumes = Object.entries(declared() ?? {});
+      const bare = volumes.length > 0 ? await bareMountPoints(files) : [];
       // One at a time: each look at a dead NFS mount takes one of the process's four file threads for good.
-      for (const [name, { path, read_only: readOnly = false }] of Object.entries(declared() ?? {})) {
+      for (const [name, { path, read_only: readOnly = false }] of volumes) {
         const isThere = await files.has(path).catch((error: unknown) => {
           // The engine mounts it as root, whoever the agent is.
           if (hasCode(error, 'EACCES')) return true;
@@ -21,6 +33,12 @@ export function hostVolumesProbe(files: HostFiles, declared: () => AgentConfig['
           unknown.push(`hostVolumes.${name}`);
           return true;
         });
+        const point = isThere && bare.find((each) => isWithin(each, path));
+        // As unknown, it takes no new task, which would find it empty, and evicts none.
+        if (point) {
+          warn(`host volume ${name} takes no new task: nothing is mounted at ${point}`);
+          unknown.push(`hostVolumes.${name}`);
+        }
         if (isThere) hostVolumes[name] = { path, readOnly };
         else warn(`host volume ${name} is not offered: ${path} does not exist`);
       }

@@ -182,6 +182,20 @@ test('files and links that lead to no device are not device paths, and too many 
   await expect(find(devicePathsProbe(files, 3))).rejects.toThrow('more than 3 entries');
 });
 
+test('a host volume whose disk is not mounted takes no new task', async () => {
+  const { files } = tree({
+    '/mnt/usb/.keep': '',
+    '/mnt/nas/.keep': '',
+    '/etc/fstab': 'LABEL=usb /mnt/usb ext4 nofail\nnas:/media /mnt/nas nfs x-systemd.automount',
+    '/proc/self/mountinfo': '40 1 0:35 / /mnt/nas rw - autofs systemd-1 rw',
+  });
+  const volumes = { usb: { path: '/mnt/usb' }, nas: { path: '/mnt/nas' } };
+  expect(await find(hostVolumesProbe(files, () => volumes))).toMatchObject({
+    unknown: ['hostVolumes.usb'],
+    warnings: ['host volume usb takes no new task: nothing is mounted at /mnt/usb'],
+  });
+});
+
 test('a missing host volume is not offered, and a declared device with a missing path is unhealthy', async () => {
   const { files } = tree({
     '/mnt/media/film': '',
