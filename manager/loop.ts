@@ -93,9 +93,11 @@ export class Loop {
     });
   }
 
-  /** Like `submit`, for a caller with nobody to answer. A failure is logged by the loop, which then looks at everything. */
+  /** Like `submit`, for a caller with nobody to answer. After a failure to save, the loop looks at everything. */
   post(command: Command<void>): void {
-    this.submit(command).catch(() => undefined);
+    this.submit(command).catch((error: unknown) => {
+      if (!(error instanceof Refusal)) this.parts.log.error({ err: error }, 'a command failed');
+    });
   }
 
   read<Result>(view: (state: State, nowMs: number) => Result): Promise<Result> {

@@ -27,7 +27,7 @@ type Fate = 'remove' | 'set-aside' | 'stay';
 const OWN_FILES: Record<Folder['holder'], [path: RegExp, fate: Fate][]> = {
   manager: [
     [/^(state\.mdb(\.before-etcd)?|ca\.(key|crt)|sealing\.key|milestone|images\/[0-9a-f]{64}\.tar)$/, 'set-aside'],
-    [/^(state\.mdb-(lock|trial)|server\.pem|local\.token|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
+    [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
   ],
   agent: [
     [/^(anonymous|moved)-volumes\.json$/, 'stay'],

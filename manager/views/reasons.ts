@@ -12,6 +12,7 @@ import { candidatesFor } from '../scheduler/schedule.ts';
 import { baseOf, holdsRoom, isPerNode, isStopping, isWanted } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { stuckReason } from '../state/stuck.ts';
 
 export const NO_MATCHING_NODE = 'no available node matches this global service';
 
@@ -116,6 +117,8 @@ export class Reasons {
   private unplaced(task: Task): string | undefined {
     const service = this.state.services.get(task.spec.service);
     if (!service) return undefined;
+    const stuck = stuckReason(this.state, service.name);
+    if (stuck) return stuck;
     const awaited = whatItWaitsFor(this.state, task, this.tiesOf(task));
     if (awaited) return `no suitable node (${awaited})`;
     return this.judged(service, task, this.summaries, (judge, offers) => judge.summarize(offers));
