@@ -36,7 +36,7 @@ export class Filters {
   constructor(query: URLSearchParams, accepted?: string[]) {
     this.values = parse(query.get('filters') || '{}');
     const unknown = [...this.values.keys()].find((key) => accepted && !accepted.includes(key));
-    if (unknown !== undefined) throw new DockerError(400, `Invalid filter '${unknown}'`);
+    if (unknown !== undefined) throw new DockerError(400, `invalid filter '${unknown}'`);
     if ([...this.values.values()].flat().length > SWARM_LIMITS.filterValues)
       throw new DockerError(400, `the filters have more than ${SWARM_LIMITS.filterValues} values`);
   }

@@ -69,6 +69,14 @@ const SIDES = { swarm: () => lab.socket('n3'), berth: socketOutside };
 const get = (side, path) => ask(SIDES[side](), `/v1.41${path}`);
 const leaveSwarm = () => lab.run('n3', ['docker', 'swarm', 'leave', '--force']);
 
+function demoStarted(side) {
+  return eventually(async () => {
+    const statuses = (await get(side, '/tasks')).body.map(({ Status }) => Status);
+    const states = statuses.map(({ State }) => State).sort();
+    expect(states, `${side}: ${JSON.stringify(statuses)}`).toEqual(['pending', 'running', 'running']);
+  });
+}
+
 beforeAll(async () => {
   const initSwarm = lab.docker('n3', 'swarm', 'init', '--advertise-addr', lab.address('n3'));
   [newerDocker] = await Promise.all([
@@ -79,18 +87,11 @@ beforeAll(async () => {
   ]);
   const file = cluster.composeFile('demo', DEMO);
   writeFileSync(join(file, '../payload'), 'payload');
-  await Promise.all([
-    cluster.berth('deploy', '--detach', '-f', file, 'demo'),
-    lab.docker('n3', 'stack', 'deploy', '-c', file, 'demo'),
-  ]);
-  await eventually(async () => {
-    for (const side of Object.keys(SIDES))
-      expect((await get(side, '/tasks')).body.map(({ Status }) => Status.State).sort()).toEqual([
-        'pending',
-        'running',
-        'running',
-      ]);
-  });
+  // Berth goes first. It would take the volume that Swarm makes on n3 for the stack's data, and wait for that node.
+  await cluster.berth('deploy', '--detach', '-f', file, 'demo');
+  await demoStarted('berth');
+  await lab.docker('n3', 'stack', 'deploy', '-c', file, 'demo');
+  await demoStarted('swarm');
 }, 300_000);
 
 afterEach(({ task }) => {
@@ -196,7 +197,7 @@ test("filters choose what a real Swarm's do, and errors have its words", async (
         return [status === 500 && side === 'swarm' ? 400 : status, body.message ?? body.length];
       }),
     );
-    expect(berth, decodeURIComponent(path)).toEqual(swarm);
+    expect.soft(berth, decodeURIComponent(path)).toEqual(swarm);
   }
   await leaveSwarm();
 });

@@ -38,10 +38,10 @@ export const DIFFERENCES = {
       'Spec.Labels.zone': 'left out',
     }),
     'Status.ContainerStatus.PID': 'differs',
+    // Swarm's own CSI volumes.
+    Volumes: 'left out',
   },
   network: {
-    // Docker has it from API 1.47.
-    EnableIPv4: 'added',
     'IPAM.Config.*.Gateway': 'left out',
     'Labels.zone': 'left out',
     'Options.com.docker.network.driver.overlay.vxlanid_list': 'left out',
