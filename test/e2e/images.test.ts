@@ -3,6 +3,7 @@ import { dirname, join } from 'node:path';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { importBusybox } from '../../scripts/busybox.ts';
 import { terminate } from '../../scripts/process.ts';
+import { shippedTag } from '../../shared/model/image.ts';
 import { sharedCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
 import { BOX_1, HUB, idle, inspect, lab, REGISTRY } from '../support/lab.ts';
@@ -114,6 +115,9 @@ test("a local image is sent only if no registry has it, and a node removes no im
   expect(shelved()).toEqual([`${ids[4].slice(7)}.tar`]);
   const tasks = await cluster.ps('own');
   expect((await Promise.all(tasks.map(page))).sort()).toEqual([...pushed, unpushed, unpushed]);
+
+  // The containerd store gives an image another id when it loads it.
+  ids[4] = await idOf('n1', shippedTag(ids[4]));
 
   await lab.docker('n1', 'tag', ids[1], 'img-mine');
   await lab.docker('n1', 'create', ids[2], 'true');

@@ -45,7 +45,7 @@ const CONTAINER_RULES: Rule[] = [
     (port) => `host port ${port} is already in use on the node`,
   ],
   [
-    /listen \w+ (\S+):\d+: bind: cannot assign/,
+    /(?:listen \w+|port(?: for)?) (\[\S+?\]|[\d.]+):\d+(?:[:/]\S*)? (?:bind: )?cannot assign/,
     'refused',
     (address) => `can't publish a port on ${address}: the node has no such address`,
   ],
