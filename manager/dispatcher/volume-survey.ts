@@ -8,6 +8,7 @@ import { someOf } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { holdersOf, type NodeSurvey } from '../volumes/later-moves.ts';
 import { hasVolume } from '../volumes/stock.ts';
+import { withDeadline } from './deadline.ts';
 import type { Session } from './session.ts';
 
 const ANSWER_TIMEOUT_MS = 15_000;
@@ -24,9 +25,9 @@ export function isWorthSurveying({ pins, volumes }: State, { hello }: Session): 
 export async function surveyVolumes(state: State, clock: Clock, session: Session): Promise<NodeSurvey | undefined> {
   const { nodeId, hello, streams } = session;
   async function ask<Params, Result>(call: Call<Params, Result>, params: Params): Promise<Result> {
-    const late = new AbortController();
-    const cancel = clock.after(ANSWER_TIMEOUT_MS, () => late.abort());
-    return call.result.parse(await streams.call(call.name, params, late.signal).finally(cancel));
+    return call.result.parse(
+      await withDeadline(clock, ANSWER_TIMEOUT_MS, (late) => streams.call(call.name, params, late)),
+    );
   }
   const mayHaveMoved = (name: string): boolean =>
     state.pins.byData.of(dataKey({ kind: 'volume', name })).size > 0 ||

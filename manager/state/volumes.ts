@@ -54,6 +54,8 @@ export interface SetAside {
   rival?: string;
   /** The id of the move that made the copy, which is its label too. */
   copyId?: string;
+  /** The copy was in a store that was put back, so its move may have ended since. */
+  predatesRestore?: boolean;
   sinceMs: number;
 }
 

@@ -165,6 +165,9 @@ export function followLaterMoves(turn: Turn, surveys: Surveys): MovedVolume[] {
     if (isDone) endMove(turn, { ...view, state: 'moved' });
     else undoMove(turn, move.id, "the manager's state was put back while it was being moved");
   }
+  const { setAside } = state.volumes.tables;
+  for (const aside of [...setAside.values()])
+    if (aside.what === 'copy') setAside.put({ ...aside, predatesRestore: true });
   for (const [nodeId, { volumes }] of surveys) recordVolumes(turn, nodeId, volumes);
   // An agent may not have seen a volume under this pin, and would let Docker make a missing one anew, empty.
   for (const pin of moved.flatMap(({ volume }) => pinsOf(state, volume)))

@@ -13,6 +13,7 @@ import {
 } from '../../../shared/volumes.ts';
 import { partedAtMs } from '../../backup/history.ts';
 import { holdFor } from '../../backup/set-back.ts';
+import { withDeadline } from '../../dispatcher/deadline.ts';
 import type { Node } from '../../state/records.ts';
 import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
@@ -49,8 +50,10 @@ export async function examineRoute(
   const labels: Survey['labels'] = new Map();
   const limited = new Set<string>();
   for (const volume of volumes) {
-    const request = { call: EXAMINE_VOLUME, params: { volume }, signal: AbortSignal.timeout(EXAMINE_TIMEOUT_MS) };
-    const [source, target] = await Promise.all([callNode(parts, from, request), callNode(parts, to, request)]);
+    const [source, target] = await withDeadline(parts.clock, EXAMINE_TIMEOUT_MS, (signal) => {
+      const request = { call: EXAMINE_VOLUME, params: { volume }, signal };
+      return Promise.all([callNode(parts, from, request), callNode(parts, to, request)]);
+    });
     if (!source.found) throw new Refusal('conflict', `${from.name} no longer has ${volume}`);
     if (source.found.driver !== 'local' || source.found.hasOptions)
       throw new Refusal(

@@ -1,8 +1,11 @@
 import { messageOf, Refusal } from '../../../shared/errors.ts';
+import { isAtLeast } from '../../../shared/gates.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import type { MoveView } from '../../../shared/volume-api.ts';
+import { MARKS_SINCE } from '../../../shared/volume-marks.ts';
 import { DISCARD_COPY, MARK_VOLUME } from '../../../shared/volumes.ts';
 import { usersOf } from '../../data/moves.ts';
+import { withDeadline } from '../../dispatcher/deadline.ts';
 import { isAnswering } from '../../state/queries.ts';
 import type { Change, Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -12,7 +15,7 @@ import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
 import { runWorker } from '../workers.ts';
 import { type CopyProgress, copyVolumes } from './copy.ts';
-import { endCopy, inspectCopy } from './copy-state.ts';
+import { type CopyState, endCopy, inspectCopy } from './copy-state.ts';
 import { pause } from './pause.ts';
 import { Transfers } from './transfers.ts';
 
@@ -74,23 +77,28 @@ export class Mover {
       node: state.nodes.get(nodeId),
       copies: [...state.volumes.setAsideByNode.of(nodeId).values()].filter(({ copyId }) => !findMove(state, copyId)),
     }));
-    for (const { volume, copyId } of copies) {
+    for (const { volume, copyId, predatesRestore } of copies) {
       if (!node || copyId === undefined) continue;
-      const [params, signal] = [{ volume, copyId }, this.deadline()];
-      let copy = await inspectCopy(this.parts, node, params, signal);
+      const params = { volume, copyId };
+      const inspect = (): Promise<CopyState> => this.inTime((signal) => inspectCopy(this.parts, node, params, signal));
+      let copy = await inspect();
+      // Such an agent goes by its data directory, which may have been put back too. The copy stays listed as one.
+      if (copy.state === 'unfinished' && predatesRestore && !isAtLeast(node.agentVersion, MARKS_SINCE)) continue;
       if (copy.state !== 'sealed') {
-        await callNode(this.parts, node, { call: DISCARD_COPY, params, signal }).catch(async (error: unknown) => {
-          copy = await inspectCopy(this.parts, node, params, signal);
+        try {
+          await this.inTime((signal) => callNode(this.parts, node, { call: DISCARD_COPY, params, signal }));
+        } catch (error) {
+          copy = await inspect();
           if (copy.state !== 'sealed') throw error;
-        });
+        }
       }
-      signal.throwIfAborted();
+      this.signal.throwIfAborted();
       await loop.submit((turn) => endCopy(turn, node, params, copy));
     }
   }
 
-  private deadline(): AbortSignal {
-    return AbortSignal.any([this.signal, AbortSignal.timeout(TIDY_TIMEOUT_MS)]);
+  private inTime<Result>(work: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
+    return withDeadline(this.parts.clock, TIDY_TIMEOUT_MS, (late) => work(AbortSignal.any([this.signal, late])));
   }
 
   private async sendMarks(nodeId: string): Promise<void> {
@@ -102,7 +110,7 @@ export class Mover {
     for (const record of records) {
       if (!node) return;
       const params = { volume: record.volume, mark: record.mark };
-      await callNode(this.parts, node, { call: MARK_VOLUME, params, signal: this.deadline() });
+      await this.inTime((signal) => callNode(this.parts, node, { call: MARK_VOLUME, params, signal }));
       await loop.submit((turn) => noteMarkSent(turn, record));
     }
   }
