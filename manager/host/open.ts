@@ -97,6 +97,7 @@ export async function sealFormerStore(folder: string, log: Log): Promise<void> {
     (store) => store.close(),
     (error: unknown) => log.warn({}, `can't seal ${path}, so remove it if it is not needed: ${messageOf(error)}`),
   );
+  rmSync(`${path}-lock`, { force: true });
 }
 
 /** A lost store is never replaced by an empty one. */

@@ -35,8 +35,11 @@ async function openFile(path: string): Promise<Store> {
   const db = open<string, string>({ path, encoding: 'string', overlappingSync: false, eventTurnBatching: false });
   for (const file of files) chmodSync(file, 0o600);
 
+  /** By key, so that a commit need not read what it replaces. */
+  const checksums = new Map<string, number>();
+  for (const { key, value } of db.getRange({ end: LAST })) checksums.set(String(key), checksum(String(key), value));
   let sum = 0;
-  for (const { key, value } of db.getRange({ end: LAST })) sum = (sum + checksum(String(key), value)) >>> 0;
+  for (const each of checksums.values()) sum = (sum + each) >>> 0;
   // Earlier releases kept no sum.
   if ((db.get(SUM_KEY) ?? String(sum)) !== String(sum)) {
     await db.close();
@@ -46,12 +49,12 @@ async function openFile(path: string): Promise<Store> {
   return {
     range: async (prefix) => db.getRange({ start: prefix, end: prefix + LAST }),
     async commit(writes) {
-      const latest = new Map(writes.map(({ key, value }) => [key, value]));
+      const latest = new Map(writes.map(({ key, value }) => [key, { value, own: checksum(key, value) }]));
       let next = sum;
-      for (const [key, value] of latest) next = (next - checksum(key, db.get(key)) + checksum(key, value)) >>> 0;
+      for (const [key, { own }] of latest) next = (next - (checksums.get(key) ?? 0) + own) >>> 0;
       try {
         await db.batch(() => {
-          for (const [key, value] of latest) void (value === undefined ? db.remove(key) : db.put(key, value));
+          for (const [key, { value }] of latest) void (value === undefined ? db.remove(key) : db.put(key, value));
           void db.put(SUM_KEY, String(next));
         });
       } catch (error) {
@@ -61,6 +64,10 @@ async function openFile(path: string): Promise<Store> {
         throw isFull ? diskIsFull(path) : (cause ?? error);
       }
       sum = next;
+      for (const [key, { value, own }] of latest) {
+        if (value === undefined) checksums.delete(key);
+        else checksums.set(key, own);
+      }
     },
     close: () => db.close(),
   };
