@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
@@ -52,7 +52,7 @@ function folderOn(node, name) {
   return `/srv/${name}`;
 }
 
-test('a drain leaves pinned slots waiting, and moves what is lifted, anonymous or on the network', async () => {
+test('a drain leaves pinned slots waiting, and moves what is not sticky or on the network', async () => {
   onTestFinished(async () => void (await cluster.berth('node', 'activate', 'n2')));
   const recordOf = await watchEngines();
   // Every host of the lab has this folder, so it does for a share. An address is what marks one.
@@ -73,28 +73,28 @@ test('a drain leaves pinned slots waiting, and moves what is lifted, anonymous o
     },
   };
   mkdirSync(lab.path('n3', 'srv', 'roaming'));
+  for (const host of ['n2', 'n3']) writeFileSync(lab.path(host, 'srv', 'roaming', 'log'), '');
   const launched = await launchOn('n2', 'drain', file);
   expect(launched.warnings).toMatch(/drain_shared .* stop-first and on_disconnect: wait/);
   const { warnings } = await cluster.json('node', 'drain', 'n2', '--plan');
   expect(warnings.filter((warning) => warning.includes('would leave'))).toEqual([
     'drain_cache would leave the volume drain_cache on n2 behind',
-    'drain_scratch would leave its anonymous volume at /data on n2 behind',
   ]);
 
   const { code, stderr } = await cluster.run(['node', 'drain', 'n2']);
   expect(code, stderr).toBe(0);
   expect(stderr).toMatch(/drain_db.* is on n2; n2 is drained; "berth volume move drain_db NODE"/);
   expect(stderr).toMatch(/drain_folder.*\/srv\/pinned is on n2/);
-  expect(stderr).toContain('drain_scratch leaves its anonymous volume at /data on n2 behind');
-  const moved = await allUp('drain', ['cache', 'roaming', 'scratch', 'shared']);
+  expect(stderr).toMatch(/drain_scratch.*the anonymous volume \w{12} is on n2/);
+  const moved = await allUp('drain', ['cache', 'roaming', 'shared']);
   expect(moved.roaming.node).toBe('n3');
   expect(await logOf(moved.cache)).toEqual([moved.cache.node]);
   expect(readFileSync(join(share, 'log'), 'utf8')).toBe(`n2\n${moved.shared.node}\n`);
   expect(peak(await recordOf('drain_shared'))).toBe(1);
 
   await cluster.berth('node', 'activate', 'n2');
-  const { db, folder } = await allUp('drain', Object.keys(file.services));
-  expect(await Promise.all([db, folder].map(logOf))).toEqual(Array(2).fill(['n2', 'n2']));
+  const { db, folder, scratch } = await allUp('drain', Object.keys(file.services));
+  expect(await Promise.all([db, folder, scratch].map(logOf))).toEqual(Array(3).fill(['n2', 'n2']));
 });
 
 test('a slot keeps its volume through an update, the loss of its node, and rm with a new deploy', async () => {

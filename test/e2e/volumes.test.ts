@@ -93,7 +93,7 @@ test('anonymous volumes pass to the next task of a slot and the next run of a jo
     ...['demo_job /listed', 'demo_job /own'],
   ]);
   const { name } = all.find(({ anonymous }) => anonymous.service === 'demo_app');
-  expect(await refusal('rm', name.slice(0, 12))).toMatch(/running container demo_app\.\d/);
+  expect(await refusal('rm', name.slice(0, 12))).toContain('is in use by demo_app');
 
   const { warnings } = await cluster.json(
     'plan',
@@ -103,17 +103,22 @@ test('anonymous volumes pass to the next task of a slot and the next run of a jo
   );
   expect(warnings).toContain('demo_app would leave its anonymous volume at /own on n1 behind');
 
-  // With no container left, only the agent's disk knows whose they were.
+  // The job gets its own back. Those of several replicas are kept, and not used again.
   await cluster.berth('rm', 'demo');
   await cluster.agents.n1.restart();
   await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('demo', file('3')), 'demo');
   await eventually(async () =>
-    expect((await logs()).sort()).toEqual([...Array(6).fill('1\n2\n'), ...Array(6).fill('3\n')]),
+    expect((await logs()).sort()).toEqual([
+      ...Array(4).fill('1\n2\n'),
+      '1\n2\n3\n',
+      '1\n2\n3\n',
+      ...Array(4).fill('3\n'),
+    ]),
   );
-  expect((await cluster.json('volume', 'ls', '--all')).filter(({ anonymous }) => anonymous)).toHaveLength(12);
+  expect((await cluster.json('volume', 'ls', '--all')).filter(({ anonymous }) => anonymous)).toHaveLength(10);
   await cluster.berth('rm', 'demo');
   await cluster.berth('volume', 'rm', name.slice(0, 12));
-  expect(await volumesOn('n1')).toHaveLength(11);
+  expect(await volumesOn('n1')).toHaveLength(9);
 });
 
 test("a writer waits for Compose's container, and for pinned data that has vanished, after a reboot too", async () => {
@@ -133,6 +138,8 @@ test("a writer waits for Compose's container, and for pinned data that has vanis
       'none',
       '-l',
       `com.docker.compose.project=${project}`,
+      '-l',
+      'com.docker.compose.service=db',
       '-v',
       `${source}:/d`,
       BOX_1,
@@ -146,7 +153,6 @@ test("a writer waits for Compose's container, and for pinned data that has vanis
   };
   const { stderr } = await cluster.tryDeploy('safe', file, { flags: ['--detach'] });
   expect(stderr).toMatch(/safe_db won't start beside the container old-db on n1/);
-  expect(stderr).toMatch(/safe_disk writes to \/srv\/disk, and so can the container backup/);
   const reasons = async () => (await cluster.ps('safe')).map(({ up, reason }) => (up ? 'up' : reason));
   const until = (...expected) =>
     eventually(async () =>
