@@ -8,6 +8,8 @@ import type { Setting } from './checks/history.ts';
 import type { Request } from './scenario.ts';
 
 const ACTOR = 'user';
+/** These scenarios change replica counts and modes at random, which the user of a service with data has to confirm. */
+const FORCED = { isForced: true };
 
 /** Each service is a stack of its own, but for its mate. */
 const fullName = (name: string): string => `${name}_${name}`;
@@ -44,20 +46,20 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
       const mayRollBack = updateConfig?.failureAction === 'rollback';
       const values = { mode, image: task.container.image, replicas: replicas?.toString() };
       return {
-        command: (turn) => deployStack(turn, stack, ACTOR),
+        command: (turn) => deployStack(turn, stack, ACTOR, FORCED),
         settings: serviceSettings(name, mayRollBack ? UNFORESEEN : values),
       };
     }
     case 'scale':
       return {
-        command: (turn) => scaleServices(turn, { [fullName(request.service)]: request.replicas }, ACTOR),
+        command: (turn) => scaleServices(turn, { [fullName(request.service)]: request.replicas }, ACTOR, FORCED),
         settings: serviceSettings(request.service, { replicas: String(request.replicas) }),
       };
     case 'restart':
       return { command: (turn) => restartService(turn, fullName(request.service), ACTOR), settings: [] };
     case 'rollback':
       return {
-        command: (turn) => rollBack(turn, request.service, undefined, ACTOR),
+        command: (turn) => rollBack(turn, request.service, undefined, ACTOR, FORCED),
         settings: serviceSettings(request.service, UNFORESEEN),
       };
     case 'rebalance':
