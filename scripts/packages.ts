@@ -29,6 +29,7 @@ const TEST_PACKAGES = {
   prometheus: 'prometheus',
   rsync: 'rsync',
   sshd: 'openssh-server',
+  sshfs: 'sshfs',
   'systemd-analyze': 'systemd',
   vagrant: 'vagrant',
   zsh: 'zsh',
