@@ -31,14 +31,3 @@ export const RestoreStatus = z.object({
 
 export type MovedVolume = z.infer<typeof MovedVolume>;
 export type RestoreStatus = z.infer<typeof RestoreStatus>;
-
-export function describeMoved({ volume, newer, others, isFollowed }: MovedVolume): string {
-  const where = others.join(' and ');
-  const choose = (node: string): string => `"berth volume move ${volume} ${node} --use-original"`;
-  if (isFollowed) return `${volume}: the newer copy on ${newer} is used, and the older one on ${where} is kept`;
-  if (newer !== null)
-    return `${volume}: the newer copy is on ${newer}, which has to join again. Its services wait for that, or until ${choose(where)} chooses the older one on ${where}`;
-  if (others.length === 1)
-    return `${volume}: the copy on ${where} was given up. Its services wait until ${choose(where)} goes back to it`;
-  return `${volume}: it can't be told which of the copies on ${where} is newer. All are kept, and its services wait until ${choose('NODE')} chooses one`;
-}

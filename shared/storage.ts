@@ -1,23 +1,4 @@
 // What kind of storage a volume or a bound path is.
-import { z } from 'zod';
-
-/** What a node's agent found a bound path to be on. */
-export const PathStorage = z.object({
-  /**
-   * - `disk`: a local file system.
-   * - `network`: NFS, CIFS and the like, which other nodes can mount too.
-   * - `memory`: a tmpfs that someone has mounted. It outlasts a container, and not a reboot.
-   * - `system`: /run, /proc and the like, or a socket or a device. It is nobody's data.
-   */
-  backing: z.enum(['disk', 'network', 'memory', 'system']),
-  /** For `network`: the folder's path on the server. Servers go by several names, so that is left out. */
-  share: z.string().optional(),
-  isFile: z.boolean().optional(),
-  /** The disk or share that should hold it is not mounted. */
-  isUnmounted: z.boolean().optional(),
-});
-
-export type PathStorage = z.infer<typeof PathStorage>;
 
 const NETWORK_VOLUME_TYPE = /^(nfs\d?|cifs|smb\w*|ceph|glusterfs|lustre|9p|davfs|fuse\..+)$/;
 

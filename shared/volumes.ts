@@ -2,11 +2,28 @@ import { z } from 'zod';
 import type { Call } from './call.ts';
 import { Id } from './model/names.ts';
 import { Text } from './model/values.ts';
-import { PathStorage } from './storage.ts';
 import { Writer } from './twins.ts';
 import { MARKS_SINCE, MoveMark, VolumeMark } from './volume-marks.ts';
 
 // What managers ask of agents about volumes.
+
+/** What a node's agent found a bound path to be on. */
+export const PathStorage = z.object({
+  /**
+   * - `disk`: a local file system.
+   * - `network`: NFS, CIFS and the like, which other nodes can mount too.
+   * - `memory`: a tmpfs that someone has mounted. It outlasts a container, and not a reboot.
+   * - `system`: /run, /proc and the like, or a socket or a device. It is nobody's data.
+   */
+  backing: z.enum(['disk', 'network', 'memory', 'system']),
+  /** For `network`: the folder's path on the server. Servers go by several names, so that is left out. */
+  share: z.string().optional(),
+  isFile: z.boolean().optional(),
+  /** The disk or share that should hold it is not mounted. */
+  isUnmounted: z.boolean().optional(),
+});
+
+export type PathStorage = z.infer<typeof PathStorage>;
 
 export const VOLUMES_SINCE = '0.4.0';
 export const MAX_STOCK_PATHS = 2000;

@@ -34,21 +34,29 @@ interface Reading {
   method: CopyMethod;
 }
 
+/** The steps of a move that take real time outside the engine, so that a simulator can supply its own. */
+export interface CopyTools {
+  digestOf: typeof digestOf;
+  flush: typeof flush;
+}
+
 /** A node's part in moves: it reads volumes, and writes copies, which nothing may mount until they are sealed. */
 export class Copies {
   readonly helpers: Helpers;
   private readonly context: HostContext;
   private readonly marks: Marks;
+  private readonly tools: CopyTools;
   private readonly turns = new Turns();
 
-  private constructor(context: HostContext, marks: Marks) {
+  private constructor(context: HostContext, marks: Marks, tools: CopyTools) {
+    this.tools = tools;
     this.context = context;
     this.marks = marks;
     this.helpers = new Helpers(context);
   }
 
-  static async open(context: HostContext): Promise<Copies> {
-    return new Copies(context, await Marks.open(context));
+  static async open(context: HostContext, tools: CopyTools = { digestOf, flush }): Promise<Copies> {
+    return new Copies(context, await Marks.open(context), tools);
   }
 
   handlers(): Handler[] {
@@ -63,7 +71,7 @@ export class Copies {
         ),
       ),
       handle(DIGEST_VOLUME, (request, signal) =>
-        this.inTurn(request, signal, () => this.read(request, 'plain', signal, digestOf)),
+        this.inTurn(request, signal, () => this.read(request, 'plain', signal, this.tools.digestOf)),
       ),
       handle(RECEIVE_COPY, (request, signal) => this.inTurn(request, signal, () => this.receive(request, signal))),
       handle(SEAL_COPY, (copy, signal) => this.inTurn(copy, signal, () => this.seal(copy, signal))),
@@ -193,10 +201,10 @@ export class Copies {
 
   private async seal(copy: Copy, signal: AbortSignal): Promise<object> {
     const volume = await this.findCopy(copy);
-    await flush(volume, signal);
+    await this.tools.flush(volume, signal);
     if ((await this.markOf(copy.volume))?.role === 'unfinished') await this.marks.set(copy.volume, undefined);
     // A power cut must not bring the mark back once tasks have written.
-    await flush(volume, signal);
+    await this.tools.flush(volume, signal);
     return {};
   }
 

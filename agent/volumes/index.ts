@@ -16,7 +16,7 @@ import type { HostContext } from '../facilities/context.ts';
 import { type Facility, type Handler, handle } from '../facilities/facility.ts';
 import { waitAtMost } from '../wait.ts';
 import { AnonymousVolumes } from './anonymous.ts';
-import { Copies } from './copies.ts';
+import { Copies, type CopyTools } from './copies.ts';
 import { type Disk, hostDisk } from './disk.ts';
 import {
   deleteVolume,
@@ -43,11 +43,15 @@ const PATH_KINDS: Record<FoundPath['kind'], PathKind> = {
 /** An agent that has just started can be connected before it has reached its engine. */
 const FIRST_CONTACT_MS = 10_000;
 
-export async function openVolumes(context: HostContext, disk: Disk = hostDisk(context.clock)): Promise<Facility> {
+export async function openVolumes(
+  context: HostContext,
+  disk: Disk = hostDisk(context.clock),
+  tools?: CopyTools,
+): Promise<Facility> {
   const { clock, docker, owner, log } = context;
   const anonymous = await AnonymousVolumes.open(context, disk);
   const firstWrites = new FirstWrites(context, disk, anonymous);
-  const copies = await Copies.open(context);
+  const copies = await Copies.open(context, tools);
   const seen = await SeenData.open(context, disk);
   const twins = new Twins(context, disk);
   let cancelNoting: Cancel | undefined;

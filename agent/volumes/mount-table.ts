@@ -1,6 +1,7 @@
 // Which file system a path is on, from the kernel's table of mounts and from /etc/fstab.
+
 import { posix } from 'node:path';
-import type { PathStorage } from '../../shared/storage.ts';
+import type { PathStorage } from '../../shared/volumes.ts';
 import type { FoundPath } from './paths.ts';
 
 export interface FileSystem {

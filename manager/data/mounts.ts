@@ -1,14 +1,8 @@
 import type { Mount } from '../../shared/model/mount.ts';
 import type { Placement } from '../../shared/model/placement.ts';
-import {
-  isAnonymous,
-  isHostPath,
-  isLocalVolume,
-  isSystemPath,
-  type PathStorage,
-  shortVolumeName,
-} from '../../shared/storage.ts';
+import { isAnonymous, isHostPath, isLocalVolume, isSystemPath, shortVolumeName } from '../../shared/storage.ts';
 import { expandTemplates } from '../../shared/templates.ts';
+import type { PathStorage } from '../../shared/volumes.ts';
 import { type Data, dataKey, type Pin } from '../state/pins.ts';
 import { isPerNode } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';

@@ -1,6 +1,7 @@
 import type { Clock } from '../../shared/clock.ts';
 import { isAtLeast } from '../../shared/gates.ts';
-import { describeMoved, type MovedVolume, type RestoreStatus } from '../../shared/restore.ts';
+import type { MovedVolume, RestoreStatus } from '../../shared/restore.ts';
+import { describeMoved } from '../../shared/restore-text.ts';
 import { MARKS_SINCE } from '../../shared/volume-marks.ts';
 import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../backup/history.ts';
 import { holdFor } from '../backup/set-back.ts';

@@ -1,7 +1,6 @@
-import type { PathStorage } from '../../shared/storage.ts';
 import type { MoveView } from '../../shared/volume-api.ts';
 import type { MoveMark } from '../../shared/volume-marks.ts';
-import type { PathKind } from '../../shared/volumes.ts';
+import type { PathKind, PathStorage } from '../../shared/volumes.ts';
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
 

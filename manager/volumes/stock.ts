@@ -1,6 +1,7 @@
 import { sameContent } from '../../shared/canonical.ts';
 import type { TaskSpec } from '../../shared/model/spec.ts';
-import { isAnonymous, isHostPath, type PathStorage } from '../../shared/storage.ts';
+import { isAnonymous, isHostPath } from '../../shared/storage.ts';
+import type { PathStorage } from '../../shared/volumes.ts';
 import { type FoundVolume, MAX_STOCK_PATHS, type PathState } from '../../shared/volumes.ts';
 import type { State } from '../state/state.ts';
 import { type Stock, setAsideKey } from '../state/volumes.ts';

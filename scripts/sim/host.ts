@@ -1,9 +1,13 @@
 import { type RunningAgent, runAgent } from '../../agent/agent.ts';
 import type { Wire } from '../../agent/connection/wire.ts';
+import type { HostContext } from '../../agent/facilities/context.ts';
+import type { Facility } from '../../agent/facilities/facility.ts';
+import type { Membership } from '../../agent/facilities/host.ts';
 import { IDENTITY_FILE, newApplicant } from '../../agent/identity/identity.ts';
 import { joinNode } from '../../manager/commands/nodes.ts';
+import { REMOVED } from '../../manager/dispatcher/dispatcher.ts';
 import type { Token } from '../../manager/state/records.ts';
-import { messageOf } from '../../shared/errors.ts';
+import { messageOf, Refusal } from '../../shared/errors.ts';
 import type { Device, Fingerprint } from '../../shared/model/node.ts';
 import { type Credential, encodeToken } from '../../shared/token.ts';
 import { VERSION } from '../../shared/version.ts';
@@ -12,6 +16,7 @@ import { agentFolder } from './fakes/disk.ts';
 import { type Container, FakeEngine } from './fakes/engine.ts';
 import { Cable } from './fakes/network.ts';
 import { fromOldAgent, OLD_VERSION, toOldAgent } from './fakes/old-agent.ts';
+import type { Storage } from './fakes/storage.ts';
 import { Life, Spell, type Time } from './fakes/time.ts';
 import type { Journal } from './journal.ts';
 import { logInto, MANAGER_ADDRESS, type Manager } from './manager.ts';
@@ -19,6 +24,8 @@ import { logInto, MANAGER_ADDRESS, type Manager } from './manager.ts';
 export const GIB = 1024 ** 3;
 export const GPU_GIB = 8;
 
+const RESTART_MS = 5000;
+const REMOVED_MESSAGE = 'message' in REMOVED && REMOVED.message;
 const JOIN = encodeToken({ managers: [MANAGER_ADDRESS], caHash: 'ca', secret: 'join' });
 const TOKEN: Token = { id: 'join', name: 'join', kind: 'agent', secretHash: '', createdAtMs: 0 };
 
@@ -39,7 +46,14 @@ export interface HostParts {
   journal: Journal;
   manager: Manager;
   starting(host: Host, container: Container): void;
-  up(container: Container): void;
+  changed(host: Host, container: Container): void;
+  /** Left out, with the next: containers mount nothing, and the agent has no code for volumes. */
+  storage?: Storage;
+  openVolumes?(
+    host: Host,
+    agent: Pick<HostContext, 'state' | 'log'> & { clock: Life },
+    member: Membership,
+  ): Promise<Facility>;
 }
 
 /** A machine: its hardware, engine, cable and disk, and the production agent, started again whenever it ends. */
@@ -47,6 +61,8 @@ export class Host {
   readonly name: string;
   readonly engine: FakeEngine;
   readonly cable: Cable;
+  /** The name that the agent joins with. */
+  nodeName: string;
   hardware: Hardware;
   isOld: boolean;
   /** This run of the agent has reached a manager. */
@@ -62,27 +78,34 @@ export class Host {
   private agent: RunningAgent | undefined;
   private probeAgain: ((which: 'cheap') => void) | undefined;
   private isUpgradeDue = false;
+  private token = TOKEN;
+  private identities = 0;
 
   constructor(plan: HostPlan, parts: HostParts) {
     const { seed, time, journal } = parts;
     this.name = plan.name;
+    this.nodeName = plan.name;
     this.plan = plan;
     this.parts = parts;
     this.hardware = plan;
     this.isOld = plan.isOld;
     this.dice = new Dice(`${seed} ${plan.name}`);
     this.cable = new Cable(time, new Dice(`${seed} ${plan.name} cable`));
-    this.engine = new FakeEngine(time, new Dice(`${seed} ${plan.name} engine`), {
-      starting: (container) => parts.starting(this, container),
-      changed(container) {
-        const { name, status, health } = container.view;
-        journal.tell(() => `${plan.name}'s engine: ${name} is ${status} ${health ?? ''}`);
-        if (status === 'running' && (health ?? 'healthy') === 'healthy') parts.up(container);
+    this.engine = new FakeEngine(
+      time,
+      new Dice(`${seed} ${plan.name} engine`),
+      {
+        starting: (container) => parts.starting(this, container),
+        changed: (container) => {
+          const { name, status, health } = container.view;
+          journal.tell(() => `${plan.name}'s engine: ${name} is ${status} ${health ?? ''}`);
+          parts.changed(this, container);
+        },
       },
-    });
+      parts.storage,
+    );
     this.life = new Life(time);
     this.downtime = new Spell(time, () => this.start());
-    this.files.set(IDENTITY_FILE, JSON.stringify(newApplicant(plan.name.padEnd(32, '-'), 'ca')));
   }
 
   get gpuIds(): string[] {
@@ -90,22 +113,30 @@ export class Host {
   }
 
   start(): void {
-    const { journal, manager, time } = this.parts;
-    const { name, dice } = this;
+    const { journal, manager, time, openVolumes } = this.parts;
+    const { nodeName: name, dice } = this;
     this.kill(false);
     const life = new Life(time);
     this.life = life;
     this.hasConnected = false;
     this.isOld &&= !this.isUpgradeDue;
-    const fail = (error: unknown): void => journal.violate('throws', `${name}'s agent gave up: ${messageOf(error)}`);
+    if (!this.files.has(IDENTITY_FILE))
+      this.files.set(IDENTITY_FILE, JSON.stringify(newApplicant(`${name}-${++this.identities}`.padEnd(32, '-'), 'ca')));
+    const fail = (error: unknown): void => {
+      // A node that was removed, or whose join was refused, is started again with the cluster's token.
+      const isRefused = error instanceof Refusal || messageOf(error) === REMOVED_MESSAGE;
+      if (!isRefused) journal.violate('throws', `${name}'s agent gave up: ${messageOf(error)}`);
+      else if (life.isAlive) this.downtime.cast(RESTART_MS);
+      this.token = TOKEN;
+    };
+    const own = { state: agentFolder(this.files, life, dice), clock: life, log: logInto(journal, name) };
     runAgent(
       { join: JOIN, name, labels: this.plan.labels },
       {
-        state: agentFolder(this.files, life, dice),
-        clock: life,
-        log: logInto(journal, name),
-        hostname: name,
-        postJoin: (_credential, request) => manager.submit((turn) => joinNode(turn, request, TOKEN)),
+        ...own,
+        openFacilities: async (member) => (openVolumes ? [await openVolumes(this, own, member)] : []),
+        hostname: this.name,
+        postJoin: (_credential, request) => manager.submit((turn) => joinNode(turn, request, this.token)),
         engine: this.engine.client(life),
         dial: (credential, signal) => this.dial(life, credential, signal),
         probes: { host: { covers: ['cpus', 'memoryBytes', 'devices'], isCheap: true, find: async () => this.probe() } },
@@ -132,6 +163,14 @@ export class Host {
     this.agent = undefined;
     this.downtime.cast(forMs);
     this.beUnsound(forMs);
+  }
+
+  /** Deletes the agent's data directory. `replaces` is the secret's hash of the node whose place it may then take. */
+  wipe(forMs: number, nodeName: string, replaces?: string): void {
+    this.endAgent('crash', forMs);
+    this.files.clear();
+    this.nodeName = nodeName;
+    this.token = replaces ? { ...TOKEN, replaces } : TOKEN;
   }
 
   cutPower(forMs: number): void {

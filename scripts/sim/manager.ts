@@ -1,5 +1,7 @@
+import { recordTerm } from '../../manager/backup/history.ts';
+import { announceHold } from '../../manager/backup/set-back.ts';
 import { takeOver } from '../../manager/commands/cluster.ts';
-import { Dispatcher } from '../../manager/dispatcher/dispatcher.ts';
+import { Dispatcher, REMOVED } from '../../manager/dispatcher/dispatcher.ts';
 import { DEFAULT_NODE_TIMEOUT_MS } from '../../manager/dispatcher/liveness.ts';
 import { type Command, Loop } from '../../manager/loop.ts';
 import { Random } from '../../manager/random.ts';
@@ -31,11 +33,20 @@ export interface ManagerParts {
   disk: Disk;
   journal: Journal;
   sending(message: ManagerMessage): void;
+  started?(running: RunningManager): void;
+}
+
+export interface RunningManager {
+  state: State;
+  loop: Loop;
+  dispatcher: Dispatcher;
+  clock: Life;
+  log: Log;
 }
 
 /** The manager's process, put together as `startManager` does it, and started again whenever it dies. */
 export class Manager {
-  running: { state: State; loop: Loop; dispatcher: Dispatcher } | undefined;
+  running: RunningManager | undefined;
   private readonly parts: ManagerParts;
   private readonly downtime: Spell;
   private life: Life;
@@ -75,6 +86,11 @@ export class Manager {
 
   accept(secret: string, socket: Socket, translate: (message: ManagerMessage) => ManagerMessage): void {
     const { journal, sending } = this.parts;
+    if (this.running?.state.removedNodes.get(sha256(secret))) {
+      socket.send(JSON.stringify(REMOVED));
+      socket.close();
+      return;
+    }
     const node = this.running?.state.nodesBySecretHash.get(sha256(secret));
     if (!node || !this.running) throw new Error('the connection was refused');
     const { life } = this;
@@ -118,8 +134,14 @@ export class Manager {
         }
       });
     if (state.clusters.size === 0) await loop.submit((turn) => state.clusters.put({ id: turn.random.id(), epoch: 0 }));
-    await loop.submit(takeOver);
+    await loop.submit((turn) => {
+      recordTerm(turn);
+      takeOver(turn);
+      announceHold(turn);
+    });
     const settings = { nodeTimeoutMs: DEFAULT_NODE_TIMEOUT_MS, managers: [MANAGER_ADDRESS] };
-    this.running = { state, loop, dispatcher: new Dispatcher({ state, loop, clock, log, ...settings }) };
+    const base = { state, loop, clock, log };
+    this.running = { ...base, dispatcher: new Dispatcher({ ...base, ...settings }) };
+    this.parts.started?.(this.running);
   }
 }

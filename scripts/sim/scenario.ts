@@ -31,6 +31,7 @@ export type Fault =
 export type Operation = (Request | Fault) & { afterMs: number };
 
 export interface Scenario {
+  family: 'placement';
   seed: number;
   hosts: HostPlan[];
   operations: Operation[];
@@ -244,5 +245,5 @@ export function scenarioOf(seed: number): Scenario {
     .flat()
     .map((each) => ({ afterMs: each.type === 'rebalance' ? dice.between(1000, 6000) : afterMs(), ...each }));
   // As JSON, so that what a failure prints is all that there is to it.
-  return JSON.parse(JSON.stringify({ seed, hosts, operations: [...first, ...rest] }));
+  return JSON.parse(JSON.stringify({ family: 'placement', seed, hosts, operations: [...first, ...rest] }));
 }

@@ -1,6 +1,7 @@
 import type { Violation } from './journal.ts';
-import { run } from './run.ts';
-import type { Operation, Scenario } from './scenario.ts';
+import { type AnyScenario, run } from './run.ts';
+
+type Operation = AnyScenario['operations'][number];
 
 const MAX_RUNS = 400;
 
@@ -27,25 +28,27 @@ function* plainer(operation: Operation): Generator<Operation> {
   }
 }
 
-function* smaller(scenario: Scenario): Generator<Scenario> {
-  const { hosts, operations } = scenario;
+function* smaller(scenario: AnyScenario): Generator<AnyScenario> {
+  const { hosts } = scenario;
+  const operations: Operation[] = scenario.operations;
+  const withOnly = (some: Operation[]): AnyScenario => ({ ...scenario, operations: some }) as AnyScenario;
   for (let count = Math.ceil(operations.length / 2); count >= 1; count = Math.floor(count / 2)) {
     for (let start = operations.length - count; start >= 0; start -= count)
-      yield { ...scenario, operations: without(operations, start, count) };
+      yield withOnly(without(operations, start, count));
   }
   for (const index of hosts.length > 1 ? hosts.keys() : []) yield { ...scenario, hosts: hosts.toSpliced(index, 1) };
   for (const [index, operation] of operations.entries()) {
-    for (const plain of plainer(operation)) yield { ...scenario, operations: operations.with(index, plain) };
+    for (const plain of plainer(operation)) yield withOnly(operations.with(index, plain));
   }
 }
 
 /** Leaves out operations, hosts and parts of specs for as long as the same invariant breaks. */
-export async function shrink(failing: Scenario, { invariant }: Violation): Promise<Scenario> {
+export async function shrink(failing: AnyScenario, { invariant }: Violation): Promise<AnyScenario> {
   let best = failing;
   let candidates = [...smaller(best)];
   // After a success it goes on from the same place in the new list, since what came before has just been tried.
   for (let runs = 0, index = 0, misses = 0; runs < MAX_RUNS && misses < candidates.length; runs++) {
-    const candidate = candidates[index % candidates.length] as Scenario;
+    const candidate = candidates[index % candidates.length] as AnyScenario;
     if ((await run(candidate)).violation?.invariant === invariant) {
       best = candidate;
       candidates = [...smaller(best)];
@@ -59,13 +62,13 @@ export async function shrink(failing: Scenario, { invariant }: Violation): Promi
 }
 
 /** What to print of a seed that failed. */
-export async function describeFailure(failing: Scenario, violation: Violation): Promise<string> {
+export async function describeFailure(failing: AnyScenario, violation: Violation): Promise<string> {
   const shrunk = await shrink(failing, violation);
   const { message } = (await run(shrunk)).violation ?? violation;
   return [
-    `seed ${failing.seed} breaks "${violation.invariant}": ${violation.message}`,
+    `${failing.family} seed ${failing.seed} breaks "${violation.invariant}": ${violation.message}`,
     `Shrunk from ${failing.operations.length} operations to ${shrunk.operations.length}: ${message}`,
     ...[...shrunk.hosts, ...shrunk.operations].map((line) => `  ${JSON.stringify(line)}`),
-    `To follow it step by step: npm run sim -- --from ${failing.seed} --seeds 1 --story`,
+    `To follow it step by step: npm run sim -- --family ${failing.family} --from ${failing.seed} --seeds 1 --story`,
   ].join('\n');
 }

@@ -4,6 +4,7 @@ import type { ClusterEvent } from '../../shared/api.ts';
 
 export interface Commit {
   tasks: { before: Task | undefined; after: Task }[];
+  services: { before: Service | undefined; after: Service | undefined }[];
   nodeIds: Set<string>;
   events: ClusterEvent[];
 }
@@ -31,8 +32,12 @@ export class Stored {
     return [...this.tasks.values()].filter(({ spec }) => spec.service === service);
   }
 
+  clear(): void {
+    for (const table of [this.nodes, this.services, this.tasks]) table.clear();
+  }
+
   take(writes: Write[]): Commit {
-    const commit: Commit = { tasks: [], nodeIds: new Set(), events: [] };
+    const commit: Commit = { tasks: [], services: [], nodeIds: new Set(), events: [] };
     const records = writes.map(({ key, value }) => {
       const [kind = '', id = ''] = key.split('/');
       return { kind, id, record: kind !== 'format' && value !== undefined ? JSON.parse(value) : undefined };
@@ -42,6 +47,7 @@ export class Stored {
     for (const { kind, id, record } of records) {
       if (record?.spec) record.spec = this.specs.get(record.spec);
       if (kind === 'event' && record) commit.events.push(record);
+      if (kind === 'service') commit.services.push({ before: this.services.get(id), after: record });
       if (kind === 'node') commit.nodeIds.add(id);
       if (kind === 'task' && record) {
         commit.tasks.push({ before: this.tasks.get(id), after: record });

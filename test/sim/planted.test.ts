@@ -1,7 +1,12 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { Lease } from '../../agent/runtime/lease.ts';
 import { Runtime } from '../../agent/runtime/runtime.ts';
+import { Copies } from '../../agent/volumes/copies.ts';
+import { FirstWrites } from '../../agent/volumes/first-writes.ts';
+import { SeenData } from '../../agent/volumes/seen-data.ts';
+import { Twins } from '../../agent/volumes/twins.ts';
 import { TieFinder } from '../../manager/data/ties.ts';
+import { Restoration } from '../../manager/dispatcher/restoration.ts';
 import { Loop } from '../../manager/loop.ts';
 import { Rollout } from '../../manager/orchestrator/rollout.ts';
 import { Slot } from '../../manager/orchestrator/slot.ts';
@@ -14,6 +19,7 @@ import { maxReplicas } from '../../manager/scheduler/filters/max-replicas.ts';
 import { resources } from '../../manager/scheduler/filters/resources.ts';
 import { Table } from '../../manager/state/table.ts';
 import { Work } from '../../manager/work.ts';
+import { dataScenarioOf } from '../../scripts/sim/data/scenario.ts';
 import { run } from '../../scripts/sim/run.ts';
 import { scenarioOf } from '../../scripts/sim/scenario.ts';
 import { describeFailure, shrink } from '../../scripts/sim/shrink.ts';
@@ -60,9 +66,9 @@ function alter(change) {
 
 const startedAtOnce = (task) => (task.desired === 'ready' ? { ...task, desired: 'running' } : task);
 
-async function firstToBreak(invariant) {
+async function firstToBreak(invariant, family = scenarioOf) {
   for (let seed = 1; seed <= MAX_SEEDS; seed++) {
-    const scenario = scenarioOf(seed);
+    const scenario = family(seed);
     const { violation } = await run(scenario);
     if (violation?.invariant === invariant) return { scenario, violation };
     // The spies remember every call.
@@ -177,6 +183,39 @@ test.for([
 ])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , plant]) => {
   plant();
   expect(await firstToBreak(invariant)).toBeDefined();
+});
+
+const skip = (owner, name) => wrap(owner, name, async () => undefined);
+
+test.for([
+  ['empty-start', 'an agent starts a task without a look at its disks', () => skip(SeenData.prototype, 'guard')],
+  [
+    'empty-start',
+    'no anonymous volume is said to be written to',
+    () =>
+      wrap(FirstWrites.prototype, 'amend', (amend, ...args) => {
+        const report = amend(...args);
+        return report && { ...report, volumes: report.volumes?.map((each) => ({ ...each, isWritten: false })) };
+      }),
+  ],
+  ['second-writer', 'an agent starts a task beside any container', () => skip(Twins.prototype, 'guard')],
+  [
+    'data-loss',
+    'a store that was put back is trusted, and an agent mounts any copy',
+    () => {
+      wrap(Restoration.prototype, 'check', () => undefined);
+      skip(Copies.prototype, 'guard');
+      skip(Copies.prototype, 'mark');
+    },
+  ],
+  [
+    'overreach',
+    'a stack forgets which files it came from',
+    () => alter((record) => record.source?.files && { ...record, source: { ...record.source, files: [] } }),
+  ],
+])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , plant]) => {
+  plant();
+  expect(await firstToBreak(invariant, dataScenarioOf)).toBeDefined();
 });
 
 test('a failure is shrunk to a few operations, which are printed with the seed', { timeout: 120_000 }, async () => {

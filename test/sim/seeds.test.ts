@@ -1,17 +1,22 @@
 import { expect, test } from 'vitest';
+import { dataScenarioOf } from '../../scripts/sim/data/scenario.ts';
 import { run } from '../../scripts/sim/run.ts';
 import { scenarioOf } from '../../scripts/sim/scenario.ts';
 import { describeFailure } from '../../scripts/sim/shrink.ts';
 
-const SEEDS = 300;
-
-test('a few hundred seeds break no invariant, and get into real trouble', { timeout: 300_000 }, async () => {
+/** Fails on a seed that breaks an invariant. Gives the situations that were reached. */
+async function runSeeds(family, seeds) {
   const reached = [];
-  for (let seed = 1; seed <= SEEDS; seed++) {
-    const result = await run(scenarioOf(seed));
-    if (result.violation) expect.fail(await describeFailure(scenarioOf(seed), result.violation));
+  for (let seed = 1; seed <= seeds; seed++) {
+    const result = await run(family(seed));
+    if (result.violation) expect.fail(await describeFailure(family(seed), result.violation));
     reached.push(...result.reached);
   }
+  return reached;
+}
+
+test('a few hundred seeds break no invariant, and get into real trouble', { timeout: 300_000 }, async () => {
+  const reached = await runSeeds(scenarioOf, 300);
   expect(reached).toEqual(
     expect.arrayContaining([
       'the manager dies after-flush',
@@ -41,9 +46,29 @@ test('a few hundred seeds break no invariant, and get into real trouble', { time
   );
 });
 
-test('a seed replays exactly, whatever ran before it', async () => {
+test('seeds with volumes, moves and restores break no rule for data', { timeout: 300_000 }, async () => {
+  expect(await runSeeds(dataScenarioOf, 200)).toEqual(
+    expect.arrayContaining([
+      'a change is forced',
+      "a slot starts on Compose's rows",
+      'a slot starts on a copy of its rows',
+      "a slot starts without its rows, on the user's word",
+      'an agent holds a task back for its data',
+      'an agent holds a task back from a twin',
+      'an unfinished copy is discarded',
+      'the user removes a volume',
+      'acknowledged: confirm',
+      'event: cluster.behind',
+      'refused for its risks: scale',
+      'refused for its risks: up',
+      'refused for its risks: up-other-project',
+    ]),
+  );
+});
+
+test.for([scenarioOf, dataScenarioOf])('a seed replays exactly, whatever ran before it: %o', async (family) => {
   const stories = [];
-  for (const seed of [1, 2, 3, 4, 5, 5, 4, 3, 2, 1]) stories.push((await run(scenarioOf(seed), true)).story);
+  for (const seed of [1, 2, 3, 4, 5, 5, 4, 3, 2, 1]) stories.push((await run(family(seed), true)).story);
   expect(stories.slice(5)).toEqual(stories.slice(0, 5).reverse());
   expect(stories[0]).not.toEqual(stories[1]);
 });

@@ -1,5 +1,5 @@
 import type { SavedState } from '../../../agent/saved-state.ts';
-import type { Store, Write } from '../../../manager/store/store.ts';
+import type { Entry, Store, Write } from '../../../manager/store/store.ts';
 import type { Dice } from '../dice.ts';
 import { type Life, Spell, type Time } from './time.ts';
 
@@ -29,13 +29,22 @@ export class Disk {
     this.slow = new Spell(time);
   }
 
+  copy(prefix = ''): Entry[] {
+    return [...this.entries]
+      .filter(([key]) => key.startsWith(prefix))
+      .sort(([a], [b]) => (a < b ? -1 : 1))
+      .map(([key, value]) => ({ key, value }));
+  }
+
+  /** The manager must be dead. */
+  replace(entries: Entry[]): void {
+    this.entries.clear();
+    this.flush(entries);
+  }
+
   open(life: Life): Store {
     return {
-      range: async (prefix) =>
-        [...this.entries]
-          .filter(([key]) => key.startsWith(prefix))
-          .sort(([a], [b]) => (a < b ? -1 : 1))
-          .map(([key, value]) => ({ key, value })),
+      range: async (prefix) => this.copy(prefix),
       commit: (writes) =>
         new Promise((resolve, reject) => {
           life.after(this.slow.isOn ? this.dice.between(200, 3000) : this.dice.between(1, 30), () => {

@@ -1,3 +1,4 @@
+import { containerLabels } from '../../../agent/runtime/docker/labels.ts';
 import { borrowedBy } from '../../../agent/runtime/docker/views.ts';
 import {
   type ContainerView,
@@ -6,9 +7,13 @@ import {
   EngineError,
   type EngineSession,
   type EngineWatcher,
+  type Owner,
 } from '../../../agent/runtime/engine.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
+import { isAnonymous } from '../../../shared/storage.ts';
 import type { Dice } from '../dice.ts';
+import type { Caller } from './docker-api.ts';
+import { type Attachment, mountpointOf, type Storage } from './storage.ts';
 import { type Life, Spell, type Time } from './time.ts';
 
 /** An image's name says how it behaves. A `job` exits with 0 after a while, and a `fickle` one fails after it was up. */
@@ -20,6 +25,19 @@ export const isBad = (image: string): boolean => BAD_IMAGES.some((bad) => bad ==
 export interface Container {
   task: Assignment;
   view: ContainerView;
+  /** Left out: Compose made it. */
+  owner: Owner | undefined;
+  labels: Record<string, string>;
+  createdAtMs: number;
+  mounts: Attachment[];
+}
+
+export interface FakeSession extends EngineSession {
+  call: Caller;
+}
+
+function isOf(container: Container, { clusterId, nodeName }: Owner): boolean {
+  return container.owner?.clusterId === clusterId && container.owner.nodeName === nodeName;
 }
 
 const FACTS = { version: '28.0.1', os: 'linux', arch: 'amd64', labels: {} };
@@ -41,12 +59,14 @@ export class FakeEngine {
   private readonly time: Time;
   private readonly dice: Dice;
   private readonly listener: { starting(container: Container): void; changed(container: Container): void };
-  private watching: { watcher: EngineWatcher; life: Life; signal: AbortSignal } | undefined;
+  private watching: { owner: Owner; watcher: EngineWatcher; life: Life; signal: AbortSignal } | undefined;
+  private readonly storage: Storage | undefined;
   private serial = 0;
   /** Rises when the engine goes away, which ends the calls under way. */
   private era = 0;
 
-  constructor(time: Time, dice: Dice, listener: FakeEngine['listener']) {
+  constructor(time: Time, dice: Dice, listener: FakeEngine['listener'], storage?: Storage) {
+    this.storage = storage;
     this.time = time;
     this.dice = dice;
     this.listener = listener;
@@ -73,19 +93,20 @@ export class FakeEngine {
 
   client(life: Life): Engine {
     return {
-      connect: async (_owner, watcher, signal) => {
+      connect: async (owner, watcher, signal) => {
         if (this.outage.isOn) throw new Error('its socket is missing');
-        this.watching = { watcher, life, signal };
-        return this.session(life, signal);
+        this.watching = { owner, watcher, life, signal };
+        return this.session(owner, life, signal);
       },
     };
   }
 
-  private session(life: Life, signal: AbortSignal): EngineSession {
+  private session(owner: Owner, life: Life, signal: AbortSignal): FakeSession {
     const { era, dice } = this;
     const gone = (): EngineError => new EngineError('transient', 'the connection was closed');
     const call = <Result>(mostMs: number, work: () => Result): Promise<Result> =>
       new Promise((resolve, reject) => {
+        if (!life.isAlive) return;
         if (signal.aborted || era !== this.era) return reject(gone());
         this.time.after(dice.between(1, mostMs), () => {
           try {
@@ -103,14 +124,16 @@ export class FakeEngine {
       return container;
     };
     return {
+      call,
       facts: FACTS,
       ping: () => (era === this.era ? Promise.resolve() : Promise.reject(gone())),
       describe: () => call(5, () => FACTS),
-      listContainers: () => call(20, () => [...this.containers.values()].map(({ view }) => view)),
+      listContainers: () =>
+        call(20, () => [...this.containers.values()].flatMap((each) => (isOf(each, owner) ? each.view : []))),
       inspect: (name) => call(10, () => this.containers.get(name)?.view),
       hasImage: (image) => call(10, () => this.images.has(image)),
       pull: (image) => call(dice.pick([200, 200, 3000]), () => this.pull(image)),
-      create: (task) => call(100, () => this.create(task)),
+      create: (task) => call(100, () => this.create(task, owner, containerLabels(task, owner)).view),
       start: (_task, { name }) => call(300, () => this.start(named(name))),
       stop: ({ name }) => call(dice.pick([100, 100, 2000]), () => this.exit(named(name), 0)),
       remove: ({ name }) => call(50, () => this.remove(named(name))),
@@ -126,7 +149,7 @@ export class FakeEngine {
     this.images.add(image);
   }
 
-  private create(task: Assignment): ContainerView {
+  create(task: Assignment, owner: Owner | undefined, labels: Record<string, string>): Container {
     const name = containerName(task);
     if (this.containers.has(name)) throw new EngineError('transient', 'the name is in use');
     const id = `c${++this.serial}`;
@@ -134,16 +157,22 @@ export class FakeEngine {
     const VolumesFrom = settings?.volumesFrom?.map(({ container }) => container);
     const borrowed = borrowedBy({ NetworkMode, PidMode: settings?.pidMode, IpcMode: settings?.ipcMode, VolumesFrom });
     const view: ContainerView = { id, name, taskId: task.id, status: 'created', ports: [], networks: [], borrowed };
-    this.containers.set(name, { task, view });
-    this.notify((watcher) => watcher.changed(name, true));
-    return view;
+    const mounts = this.storage?.attach(task, owner ? { 'berth.stack': task.stack } : labels) ?? [];
+    const anonymous = mounts.filter(({ source }) => isAnonymous(source));
+    if (anonymous.length > 0)
+      view.anonymous = anonymous.map(({ source, target }) => ({ name: source, target, folder: mountpointOf(source) }));
+    const container = { task, view, owner, labels, createdAtMs: this.time.nowMs, mounts };
+    this.containers.set(name, container);
+    this.announce(container, true);
+    return container;
   }
 
-  private start(container: Container): void {
+  start(container: Container): void {
     const { task } = container;
     const behaviour = behaviourOf(task.container.image);
     if (container.view.status === 'running') return;
     if (behaviour === 'broken' || this.refusing.isOn) throw new EngineError('refused', 'executable not found');
+    this.storage?.open(container.mounts);
     this.listener.starting(container);
     if (this.running().some((other) => sharesPort(task, other.task))) throw new EngineError('refused', 'port in use');
     const startedAt = String(++this.serial);
@@ -161,20 +190,28 @@ export class FakeEngine {
     if (behaviour === 'job') later(100, 6000, () => this.exit(container, 0));
   }
 
-  private remove({ view }: Container): void {
+  remove(container: Container): void {
+    const { view } = container;
     if (view.status === 'running') throw new EngineError('transient', 'it is running');
     this.containers.delete(view.name);
-    this.notify((watcher) => watcher.changed(view.name, false));
+    this.announce(container, false);
   }
 
   private change(container: Container, fields: Partial<ContainerView>): void {
     container.view = { ...container.view, ...fields };
     this.listener.changed(container);
-    this.notify((watcher) => watcher.changed(container.view.name, false));
+    this.announce(container, false);
   }
 
-  private notify(tell: (watcher: EngineWatcher) => void): void {
+  private announce(container: Container, isCreation: boolean): void {
+    const { id, name } = container.view;
+    this.notify((watcher, owner) =>
+      isOf(container, owner) ? watcher.changed(name, isCreation) : watcher.neighbourChanged(id),
+    );
+  }
+
+  private notify(tell: (watcher: EngineWatcher, owner: Owner) => void): void {
     const { watching } = this;
-    if (watching?.life.isAlive && !watching.signal.aborted) tell(watching.watcher);
+    if (watching?.life.isAlive && !watching.signal.aborted) tell(watching.watcher, watching.owner);
   }
 }

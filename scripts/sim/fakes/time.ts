@@ -121,3 +121,26 @@ export class Spell {
     });
   }
 }
+
+/** For the manager's API, which takes its deadlines from `AbortSignal.timeout`, and a restore's epoch from `Date.now`. */
+export async function withSimulatedGlobals<Result>(
+  time: Time,
+  managerClock: () => Clock | undefined,
+  work: () => Promise<Result>,
+): Promise<Result> {
+  const [{ timeout }, { now }] = [AbortSignal, Date];
+  Date.now = () => time.nowMs;
+  AbortSignal.timeout = (delayMs) => {
+    const deadline = new AbortController();
+    managerClock()?.after(delayMs, () => deadline.abort(TIMED_OUT));
+    return deadline.signal;
+  };
+  try {
+    return await work();
+  } finally {
+    AbortSignal.timeout = timeout;
+    Date.now = now;
+  }
+}
+
+const TIMED_OUT = new Error('it timed out');

@@ -61,7 +61,7 @@ test('no two nodes are ever told to run tasks that hold a single-node volume', (
         const task = due[value % due.length];
         if (kind === 'report' && task) world.report(task.id, world.nextReport(task));
         if (kind === 'deploy')
-          world.deploy(
+          world.forceDeploy(
             { web: using(mode, { replicas: value, image: `box:${index}`, own: { updateConfig: { order } } }) },
             stack,
           );

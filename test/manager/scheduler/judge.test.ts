@@ -64,7 +64,7 @@ const sparseSpec = fc
 
 const name = fc.constantFrom(...NAMES);
 const step = fc.oneof(
-  fc.tuple(fc.constant('deploy'), fc.record({ a: sparseSpec, b: sparseSpec })),
+  fc.tuple(fc.constant('forceDeploy'), fc.record({ a: sparseSpec, b: sparseSpec })),
   fc.tuple(fc.constant('hello'), name, fingerprint, fc.constantFrom('0.1.0', '0.2.0', '0.2.0')),
   fc.tuple(
     fc.constant('change'),

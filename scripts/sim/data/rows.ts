@@ -1,0 +1,294 @@
+import type { Service } from '../../../manager/state/records.ts';
+import { sameContent } from '../../../shared/canonical.ts';
+import type { ManagerMessage } from '../../../shared/protocol.ts';
+import { isAnonymous } from '../../../shared/storage.ts';
+import type { Container } from '../fakes/engine.ts';
+import type { Attachment, Folder } from '../fakes/storage.ts';
+import type { Host } from '../host.ts';
+import type { Commit } from '../stored.ts';
+import type { DataCluster } from './cluster.ts';
+import { ownerOf } from './files.ts';
+
+/** What a slot has at one target: the folder of its latest start. */
+interface Holding {
+  service: string;
+  folder: Folder;
+  host: Host;
+  mount: Attachment;
+  /** The commit that placed the task. */
+  placedAt: number;
+  /** The same, of the latest task that mounted what its service's file then said. */
+  settledAt: number;
+  /** What `settledAt` was until this task, for as long as its node has not told the manager of its container. */
+  unreported?: { taskId: string; settledAt: number } | undefined;
+  /** `Rows.era` when the slot first had this folder. Zero: Compose gave it that. */
+  era: number;
+}
+
+/** The user's word that a stack's slots may start without their rows. Each slot can use it until it has been placed anew. */
+export interface Permission {
+  stack: string;
+  /** The commit that carried it out. Infinity until it is answered. */
+  commit: number;
+  /** Only for slots whose rows are all in this. */
+  folder?: Folder | undefined;
+  /** The nodes remember it, so it holds through a restore. */
+  isMarked?: boolean;
+}
+
+interface Placement {
+  commit: number;
+  era: number;
+  nodeId: string;
+  /** The names of the cluster's nodes then, and those of them that the manager could hear from. */
+  known: string[];
+  heard: string[];
+}
+
+const hasSeveral = ({ mode, replicas }: Service): boolean => mode === 'global' || replicas > 1;
+const settledAtOf = ({ unreported, settledAt }: Holding): number => unreported?.settledAt ?? settledAt;
+const declared = ({ source }: Attachment): string | undefined => (isAnonymous(source) ? undefined : source);
+
+/**
+ * The first three rules for data. It watches containers start and write, and volumes being deleted and filled. Of the
+ * manager's disk it reads only where and when tasks were placed, and what nodes have reported: no pin, stock or mark.
+ */
+export class Rows {
+  commits = 0;
+  /** Stacks whose user has asked for several replicas, with force or before there was data. */
+  readonly replicated = new Set<string>();
+  /** Stacks for which the user has forced a change. */
+  readonly forced = new Set<string>();
+  /** `HOST VOLUME`, as `volume rm` has named them. */
+  readonly condemned = new Set<string>();
+  private readonly cluster: DataCluster;
+  private readonly holdings = new Map<string, Holding>();
+  private readonly permissions = new Set<Permission>();
+  private readonly placements = new Map<string, Placement>();
+  /** Folders that a container has had, and what has become of each. */
+  private readonly fates = new Map<Folder, 'in use' | 'copied' | 'given up'>();
+  /** Tasks on nodes that the user has said are gone. */
+  private readonly abandoned = new Set<string>();
+  /** Anonymous volumes that the manager's disk knows to be written to, and since which commit. */
+  private readonly reported = new Map<string, number>();
+  /** By service: the commit that last changed its mounts. */
+  private readonly remounted = new Map<string, number>();
+  /** By service: when the command that did so was given. */
+  private readonly remountAskedAtMs = new Map<string, number>();
+  private readonly pendingChanges = new Set<{ stack: string; atMs: number }>();
+  private readonly firstRowAtMs = new Map<Folder, number>();
+  /** Rises when the manager's disk is replaced. */
+  private era = 1;
+  private lastRow = 0;
+
+  constructor(cluster: DataCluster) {
+    this.cluster = cluster;
+  }
+
+  /** Gives what to call with the answer. */
+  permit(given: Omit<Permission, 'commit'>): (isRefused: boolean) => void {
+    const permission = { ...given, stack: ownerOf(given.stack), commit: Infinity };
+    this.permissions.add(permission);
+    return (isRefused) => {
+      permission.commit = this.commits;
+      if (isRefused) this.permissions.delete(permission);
+    };
+  }
+
+  /** A deploy, scale or rollback is under way. Gives what to call with the answer. */
+  changing(stack: string): () => void {
+    const change = { stack, atMs: this.cluster.time.nowMs };
+    this.pendingChanges.add(change);
+    return () => this.pendingChanges.delete(change);
+  }
+
+  /** The user has said that the nodes may be taken for dead. */
+  abandon(isMeant: (nodeId: string) => boolean): void {
+    for (const [id, { nodeId }] of this.placements) if (isMeant(nodeId)) this.abandoned.add(id);
+  }
+
+  hasRows(service: string): boolean {
+    return [...this.holdings.values()].some(
+      (each) => each.service === service && each.mount.writes && each.folder.rows.size > 0 && each.era === this.era,
+    );
+  }
+
+  managerStarted(): void {
+    this.pendingChanges.clear();
+    for (const permission of this.permissions) permission.commit = Math.min(permission.commit, this.commits);
+  }
+
+  /** The disk is now as it was at that commit, or empty. Going back undoes the user's later words, but for those on marks. */
+  diskReplaced(asOfCommit: number | undefined): void {
+    this.managerStarted();
+    this.era++;
+    this.reported.clear();
+    // With every directory wiped, only a container can still say whose an anonymous volume is.
+    for (const [key, { host, mount }] of asOfCommit === undefined ? this.holdings : []) {
+      const mounts = [...host.engine.containers.values()].flatMap((each) => each.mounts);
+      if (isAnonymous(mount.source) && !mounts.some(({ source }) => source === mount.source)) this.holdings.delete(key);
+    }
+    for (const permission of [...this.permissions]) {
+      if (permission.commit >= (asOfCommit ?? 0) && !permission.isMarked)
+        this.permissions.add({ stack: permission.stack, commit: this.commits + 1 });
+    }
+  }
+
+  committed({ tasks, services }: Commit): void {
+    this.commits++;
+    for (const { after } of tasks) {
+      if (after.nodeId && !this.placements.has(after.id)) this.place(after.id, after.nodeId);
+      for (const holding of after.status.volumes?.length ? this.holdings.values() : [])
+        if (holding.unreported?.taskId === after.id) holding.unreported = undefined;
+      for (const { name, isWritten } of after.status.volumes ?? [])
+        if (isWritten && !this.reported.has(name)) this.reported.set(name, this.commits);
+    }
+    for (const { before, after } of services) {
+      if (after && !sameContent(before?.spec.container.mounts, after.spec.container.mounts)) {
+        this.remounted.set(after.name, this.commits);
+        const change = [...this.pendingChanges].find(({ stack }) => stack === after.stack);
+        this.remountAskedAtMs.set(after.name, change?.atMs ?? Infinity);
+      }
+      // The anonymous volume of one of several replicas holds nothing back.
+      for (const [key, { service, mount }] of after && hasSeveral(after) ? this.holdings : [])
+        if (service === after?.name && isAnonymous(mount.source)) this.holdings.delete(key);
+    }
+  }
+
+  /** A store that was put back places its old tasks anew. */
+  sending(message: ManagerMessage): void {
+    for (const { id, desired } of message.type === 'assignments' ? message.tasks : []) {
+      const placement = this.placements.get(id);
+      if (placement && placement.era < this.era && desired === 'running') this.place(id, placement.nodeId);
+    }
+  }
+
+  starting(host: Host, container: Container): void {
+    for (const mount of container.mounts) {
+      if (mount.writes && container.owner) this.checkWriters(host, container, mount);
+      this.checkRows(host, container, mount, mount.folder as Folder);
+    }
+  }
+
+  write({ view, mounts }: Container): void {
+    for (const { folder, writes } of mounts) {
+      if (!folder || !writes) continue;
+      if (folder.rows.size === 0) this.firstRowAtMs.set(folder, this.cluster.time.nowMs);
+      folder.add(++this.lastRow);
+      if (this.fates.get(folder) === 'copied')
+        this.cluster.journal.violate(
+          'data-loss',
+          `${view.name} writes to ${folder.name}, whose slot has gone on with a copy`,
+        );
+    }
+  }
+
+  deleting(host: string, volume: string, folder: Folder): void {
+    const { journal } = this.cluster;
+    const isNamed = this.condemned.has(`${host} ${volume}`);
+    journal.reach(isNamed ? 'the user removes a volume' : 'an unfinished copy is discarded');
+    if (!isNamed && this.fates.has(folder) && folder.rows.size > 0)
+      journal.violate('data-loss', `${folder.name} is deleted, though a container has had it and no command named it`);
+  }
+
+  filling(folder: Folder): void {
+    if (this.fates.has(folder))
+      this.cluster.journal.violate('data-loss', `${folder.name} is overwritten, though a container has had it`);
+  }
+
+  private heard(): string[] {
+    return [...this.cluster.stored.nodes.values()].flatMap(({ name, status, engineLostAtMs }) =>
+      status === 'ready' && engineLostAtMs === undefined ? name : [],
+    );
+  }
+
+  private place(taskId: string, nodeId: string): void {
+    const heard = this.heard();
+    const known = [...this.cluster.stored.nodes.values()].flatMap(({ name, agentVersion }) =>
+      agentVersion ? name : [],
+    );
+    this.placements.set(taskId, { commit: this.commits, era: this.era, nodeId, known, heard });
+  }
+
+  private checkWriters(host: Host, { task, view, owner }: Container, { folder }: Attachment): void {
+    const { hosts, journal, stored } = this.cluster;
+    const service = stored.services.get(task.service);
+    for (const where of hosts) {
+      for (const other of where.engine.running()) {
+        if (!other.mounts.some((mount) => mount.writes && mount.folder === folder)) continue;
+        const isOwn = other.task.service === task.service && other.owner?.clusterId === owner?.clusterId;
+        const isOneOfSeveral = other.task.slot !== task.slot || (service && hasSeveral(service));
+        const isReplica = isOwn && isOneOfSeveral && this.replicated.has(task.stack);
+        // No agent sees a writer on another host, so there the user's word counts.
+        const isAccepted =
+          where !== host && (this.abandoned.has(other.task.id) || (!isOwn && this.forced.has(ownerOf(task.stack))));
+        if (isReplica || isAccepted) journal.reach('two writers, as the user asked');
+        else
+          journal.violate(
+            'second-writer',
+            `${view.name} starts on ${host.name}, and ${other.view.name} on ${where.name} writes to ${folder?.name} too`,
+          );
+      }
+    }
+  }
+
+  private checkRows(host: Host, { task, view, owner }: Container, mount: Attachment, folder: Folder): void {
+    const { stored, journal } = this.cluster;
+    const service = stored.services.get(task.service);
+    if (isAnonymous(mount.source) && service && hasSeveral(service)) return;
+    const key = `${task.service}.${task.slot} ${mount.target}`;
+    const before = this.holdings.get(key);
+    const placement = this.placements.get(task.id);
+    const placedAt = placement?.commit ?? 0;
+    if (!before && task.slot !== '1' && mount.writes && !this.replicated.has(task.stack) && this.hasRows(task.service))
+      journal.violate('empty-start', `${view.name} starts on ${host.name}, as a second replica of a service with data`);
+    // A node that is cut off brings back a task that has been replaced.
+    if (before && placedAt < before.placedAt && this.fates.get(folder) === 'given up') return;
+    if (before && before.folder !== folder) {
+      const isWhole = folder.hasAllOf(before.folder);
+      const excuse = isWhole ? undefined : this.excuseFor(before, mount, placement);
+      const missing = `${view.name} starts on ${folder.name}, which lacks rows of ${before.folder.name}`;
+      if (!isWhole && !excuse) journal.violate(folder.rows.size > 0 ? 'data-loss' : 'empty-start', missing);
+      const isCopy = isWhole && before.folder.rows.size > 0;
+      if (excuse || isCopy) journal.reach(`a slot starts ${excuse ?? 'on a copy of its rows'}`);
+      this.fates.set(before.folder, isCopy && mount.writes ? 'copied' : 'given up');
+    }
+    if (owner && before?.era === 0 && before.folder === folder) journal.reach("a slot starts on Compose's rows");
+    const inFile = service?.spec.container.mounts?.find(({ target }) => target === mount.target);
+    const isAsInFile = declared(mount) === (inFile && 'source' in inFile ? inFile.source : undefined);
+    this.fates.set(folder, 'in use');
+    this.holdings.set(key, {
+      ...{ service: task.service, folder, host, mount, era: owner ? (placement?.era ?? 0) : 0 },
+      placedAt: Math.max(placedAt, before?.placedAt ?? 0),
+      settledAt: Math.max(isAsInFile ? placedAt : 0, before?.settledAt ?? 0),
+      unreported: before && isAnonymous(mount.source) ? { taskId: task.id, settledAt: settledAtOf(before) } : undefined,
+    });
+  }
+
+  private excuseFor(before: Holding, mount: Attachment, placement: Placement | undefined): string | undefined {
+    const isPermitted = [...this.permissions].some(
+      ({ stack, commit, folder }) =>
+        stack === ownerOf(before.service) && commit > settledAtOf(before) && (folder?.hasAllOf(before.folder) ?? true),
+    );
+    if (isPermitted) return "without its rows, on the user's word";
+    if (before.era < this.era && declared(before.mount) !== declared(mount))
+      return 'on what its file names, under a manager that never knew the earlier file';
+    if (before.era < this.era && !placement?.known.includes(before.host.nodeName))
+      return 'without rows on a host that has not joined this cluster';
+    const wasEmpty =
+      (this.firstRowAtMs.get(before.folder) ?? 0) > (this.remountAskedAtMs.get(before.service) ?? Infinity);
+    if (wasEmpty && declared(before.mount) !== declared(mount))
+      return 'on what its file names, in place of what was empty when the command was given';
+    const { source } = before.mount;
+    const reportedAt = this.reported.get(source) ?? Infinity;
+    if (isAnonymous(source) && declared(mount) && reportedAt > (this.remounted.get(before.service) ?? Infinity))
+      return 'on what its file names, in place of an anonymous volume that was unwritten at the deploy';
+    const isHeard = [placement?.heard, this.heard()].every((names) => names?.includes(before.host.nodeName));
+    if (isAnonymous(source) && !this.reported.has(source) && !isHeard)
+      return 'without a first write that was never reported';
+    const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
+    if (isRival && before.era < this.era && mount.folder?.rows.size)
+      return 'after a restore, on the earlier of two anonymous volumes that were both written to';
+    return undefined;
+  }
+}

@@ -1,0 +1,181 @@
+import type { Availability } from '../../../shared/model/node.ts';
+import { Dice } from '../dice.ts';
+import { DISK, SHARE } from '../fakes/storage.ts';
+import type { HostPlan } from '../host.ts';
+import type { Fault } from '../scenario.ts';
+
+/** Where a stack's `db` has its data. `library` is a folder that was filled beforehand, and that it only reads. */
+export type Place = 'volume' | 'two-volumes' | 'anonymous' | 'folder' | 'disk' | 'share' | 'library';
+
+/** A Compose file with a `db` and a stateless `web`. */
+export interface Project {
+  stack: string;
+  place: Place;
+  /** Names its volumes and folders. */
+  data: string;
+  /** A new one replaces the containers. */
+  revision: number;
+  replicas: number | 'global';
+  order?: 'start-first' | undefined;
+}
+
+/** With `isForced`, the user repeats the command with `--force` if it is refused for its risks. */
+type Change = { isForced: boolean } & (
+  | { type: 'up'; project: Project; only?: 'db' | 'web' | undefined; pulls?: boolean }
+  | { type: 'scale'; stack: string; replicas: number }
+  | { type: 'rollback'; stack: string }
+);
+
+/** A command for a volume or folder goes to the stack's `index`th, among those that the hosts have then. */
+export type Command =
+  | Change
+  | { type: 'up-other-project' | 'remove' | 'restart'; stack: string }
+  | { type: 'move' | 'use-original'; stack: string; index: number; to: number }
+  | { type: 'cancel-move' | 'unpin' | 'volume-rm' | 'volume-forget'; stack: string; index: number }
+  | { type: 'availability'; host: string; availability: Availability }
+  | { type: 'node-rm'; host: string }
+  | { type: 'confirm' };
+
+/** What happens to the machines behind Berth's back. */
+export type Event =
+  | { type: 'compose-up'; host: string; project: Project; forMs: number }
+  | { type: 'move-tags' | 'backup' | 'stop-leftovers' }
+  | { type: 'restore' | 'copy-store-back' | 'wipe-cluster'; forMs: number }
+  | { type: 'wipe-agent'; host: string; rejoin: 'replacing' | 'same-name' | 'new-name'; forMs: number }
+  | { type: 'unmount'; host: string; mountPoint: typeof DISK | typeof SHARE; forMs: number };
+
+type Step = Command | Event | Fault;
+export type DataOperation = Step & { afterMs: number };
+
+export interface DataScenario {
+  family: 'data';
+  seed: number;
+  hosts: HostPlan[];
+  /** The second disk and the share are in /etc/fstab. */
+  hasFstab: boolean;
+  operations: DataOperation[];
+}
+
+const PLACES: Place[] = ['volume', 'two-volumes', 'anonymous', 'folder', 'disk', 'share', 'library'];
+const MOVABLE: Place[] = ['volume', 'volume', 'two-volumes', 'anonymous'];
+
+export function dataScenarioOf(seed: number): DataScenario {
+  const dice = new Dice(`data scenario ${seed}`);
+  const hosts = Array.from({ length: dice.pick([2, 2, 3]) }, (_, index) => ({
+    ...{ name: `n${index + 1}`, labels: {} },
+    ...{ isOld: false, memoryGib: 8, gpus: 0 },
+  }));
+  const isAboutMoves = dice.chance(0.45);
+  const projects = new Map(
+    ['a', 'b'].slice(0, dice.pick([1, 1, 2])).map((stack): [string, Project] => {
+      const [place, order] = [dice.pick(isAboutMoves ? MOVABLE : PLACES), dice.maybe(0.15, ['start-first'])];
+      return [
+        stack,
+        { stack, place, data: 'data', revision: 0, replicas: 1, order: place === 'share' ? undefined : order },
+      ];
+    }),
+  );
+  let revision = 0;
+  const host = (): string => dice.pick(hosts).name;
+  const stack = (): string => dice.pick([...projects.keys()]);
+  const project = (): Project => projects.get(stack()) as Project;
+  const forMs = (): number => dice.pick([1500, 4000, 14_000, 25_000]) + dice.between(-700, 700);
+  const volume = (): { stack: string; index: number } => ({ stack: stack(), index: dice.between(0, 5) });
+  const up = (next: Project, isForced = dice.chance(0.4)): Extract<Step, { type: 'up' }> => ({
+    type: 'up',
+    project: next,
+    isForced,
+  });
+  /** The user keeps an edit of the file that they are ready to force. */
+  const edit = (change: Partial<Project>): Step => {
+    const step = up({ ...project(), ...change });
+    if (step.isForced) projects.set(step.project.stack, step.project);
+    return step;
+  };
+  const drain = (name = host()): Step[] =>
+    (['drain', 'active'] as const).map((availability) => ({ type: 'availability', host: name, availability }));
+  const move = (type: 'move' | 'use-original' = 'move'): Step => ({ type, ...volume(), to: dice.between(0, 1) });
+  const again = (): Step[] => [...projects.values()].map((each) => up(each));
+  const putBack = (): Step[] => [
+    { type: dice.pick(['restore', 'copy-store-back']), forMs: dice.pick([500, 500, forMs()]) },
+    ...(dice.chance(0.8) ? [{ type: 'confirm' } as const] : []),
+  ];
+  const wipesCluster = dice.chance(0.12);
+  const makers: (() => Step | Step[])[] = [
+    () => ({ ...up({ ...project(), revision: ++revision }), only: dice.maybe(0.5, ['db', 'web']) }),
+    () => [{ type: 'move-tags' }, { ...up(project()), pulls: dice.chance(0.3) }],
+    () => edit(dice.pick([{ data: dice.pick(['data', 'renamed']) }, { place: dice.pick(MOVABLE) }])),
+    () => edit({ replicas: dice.pick([1, 2, 'global']) }),
+    // A copy of the file, under another name and on the same data.
+    () => up({ ...project(), stack: `${stack()}twin` }),
+    () => ({ type: 'scale', stack: stack(), replicas: dice.pick([0, 1, 1, 2]), isForced: dice.chance(0.3) }),
+    () => ({ type: 'rollback', stack: stack(), isForced: dice.chance(0.4) }),
+    () => ({ type: dice.pick(['up-other-project', 'restart']), stack: stack() }),
+    () => [{ type: 'remove', stack: stack() }, ...again()],
+    () => ({ type: dice.pick(['unpin', 'volume-rm', 'volume-forget']), ...volume() }),
+    () => drain(),
+    () => ({ type: 'node-rm', host: host() }),
+    () => ({ type: 'backup' }),
+    putBack,
+    () => [
+      { type: 'wipe-agent', host: host(), rejoin: dice.pick(['replacing', 'same-name', 'new-name']), forMs: forMs() },
+      { type: 'stop-leftovers' },
+    ],
+    () => {
+      const [name, mountPoint] = [host(), project().place === 'share' ? SHARE : DISK] as const;
+      const reboot: Step[] = dice.chance(0.7) ? [{ type: 'power-cut', host: name, forMs: 1500 }] : [];
+      return [{ type: 'unmount', host: name, mountPoint, forMs: 8000 + forMs() }, ...reboot];
+    },
+    () => ({
+      type: 'crash-manager',
+      at: dice.pick(['once', 'before-flush', 'after-flush']),
+      isSilent: dice.chance(0.3),
+      forMs: dice.pick([200, 2000, forMs()]),
+    }),
+    () => ({ type: 'disk', is: dice.pick(['full', 'slow']), forMs: dice.pick([100, 1000, 8000]) }),
+    () => ({
+      type: 'partition',
+      host: host(),
+      way: dice.pick(['both', 'toManager', 'toAgent', 'slow']),
+      forMs: forMs(),
+    }),
+    () => ({ type: 'end-agent', host: host(), how: dice.pick(['crash', 'stop']), forMs: forMs() }),
+    () => ({ type: 'power-cut', host: host(), forMs: forMs() }),
+    () => ({ type: 'engine', host: host(), is: dice.pick(['stopped', 'unreachable', 'refusing']), forMs: forMs() }),
+    () => ({ type: 'kill-container', host: host(), index: dice.between(0, 5) }),
+  ];
+  const ofMoves: typeof makers = [
+    () => move(),
+    () => move(),
+    () => [move(), { type: 'cancel-move', ...volume() }],
+    () => [move(), move('use-original')],
+    () => [move(), { type: 'volume-rm', ...volume() }, move()],
+    () => [
+      ...dice.pick<Step[]>([
+        [{ type: 'backup' }, move()],
+        [move(), { type: 'backup' }],
+      ]),
+      ...putBack(),
+    ],
+  ];
+  // Each seed uses only some kinds, so that those meet each other often.
+  const kinds: typeof makers = [drain, ...makers.filter(() => dice.chance(0.35))];
+  if (wipesCluster) kinds.push(() => [{ type: 'wipe-cluster', forMs: 500 }, ...again(), { type: 'stop-leftovers' }]);
+  const compose = project();
+  const isFromCompose = dice.chance(0.2) && compose.place !== 'library';
+  const first: DataOperation[] = [
+    ...(isFromCompose
+      ? [{ afterMs: 1000, type: 'compose-up', host: host(), project: compose, forMs: forMs() } as const]
+      : []),
+    ...again().map((step) => ({ ...step, afterMs: 1500 })),
+    { type: 'backup', afterMs: dice.between(0, 4000) },
+  ];
+  const rest = Array.from({ length: dice.between(4, 10) }, () =>
+    dice.pick(isAboutMoves && dice.chance(0.35) ? ofMoves : kinds)(),
+  )
+    .flat()
+    .map((step) => ({ afterMs: dice.between(0, dice.pick([300, 2000, 5000, 10_000])), ...step }));
+  // With no /etc/fstab, a new cluster can't tell a disk that is missing from a folder that has yet to be made.
+  const hasFstab = wipesCluster || dice.chance(0.5);
+  return JSON.parse(JSON.stringify({ family: 'data', seed, hosts, hasFstab, operations: [...first, ...rest] }));
+}

@@ -1,0 +1,13 @@
+// Apart from the schemas, so that the CLI can print it without loading zod.
+import type { MovedVolume } from './restore.ts';
+
+export function describeMoved({ volume, newer, others, isFollowed }: MovedVolume): string {
+  const where = others.join(' and ');
+  const choose = (node: string): string => `"berth volume move ${volume} ${node} --use-original"`;
+  if (isFollowed) return `${volume}: the newer copy on ${newer} is used, and the older one on ${where} is kept`;
+  if (newer !== null)
+    return `${volume}: the newer copy is on ${newer}, which has to join again. Its services wait for that, or until ${choose(where)} chooses the older one on ${where}`;
+  if (others.length === 1)
+    return `${volume}: the copy on ${where} was given up. Its services wait until ${choose(where)} goes back to it`;
+  return `${volume}: it can't be told which of the copies on ${where} is newer. All are kept, and its services wait until ${choose('NODE')} chooses one`;
+}
