@@ -4,7 +4,7 @@ import { InputError, Refusal } from '../../shared/errors.ts';
 import type { JoinAnswer, JoinRequest } from '../../shared/protocol.ts';
 import { plural } from '../../shared/quantity.ts';
 import { describe } from '../data/mounts.ts';
-import { pinsHolding } from '../data/pinning.ts';
+import { pinLastCopies, pinsHolding } from '../data/pinning.ts';
 import { inWords } from '../data/words.ts';
 import { findNode } from '../state/find.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
@@ -130,6 +130,7 @@ export function removeNode(turn: Turn, name: string, force: boolean, actor: stri
       `${node.name} has ${data}; "berth volume move" takes a volume elsewhere, and with --force its service waits for it`,
     );
   }
+  pinLastCopies(state, node);
   // A task that has had its one run stays as the record of that, or a migration would be run again.
   const isDone = (task: Task): boolean => isWanted(task) && ['complete', 'failed'].includes(task.status.state);
   for (const task of tasks) if (!isDone(task)) state.tasks.delete(task.id);

@@ -8,7 +8,7 @@ import { lossOf } from './losses.ts';
 import { describe } from './mounts.ts';
 import { stopUsers } from './moves.ts';
 import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } from './pinning.ts';
-import { writtenKeys } from './writers.ts';
+import { writesToShare, writtenKeys } from './writers.ts';
 
 /** The rest of a unit may have to follow a task to its node. */
 function wakeUnit({ state, work }: Turn, task: Task): void {
@@ -74,7 +74,9 @@ function followTasks(turn: Turn, changes: Change<'task'>[]): void {
   for (const { key, before, after } of changes) {
     if (before?.nodeId !== undefined && holdsRoom(before) && !(after && holdsRoom(after))) {
       roomier.add(before.nodeId);
-      hasWriterLeft ||= !state.services.get(before.spec.service) && writtenKeys(before.spec, baseOf(before)).length > 0;
+      hasWriterLeft ||= state.services.get(before.spec.service)
+        ? writesToShare(state, before)
+        : writtenKeys(before.spec, baseOf(before)).length > 0;
     }
     if (after?.nodeId === undefined) continue;
     if (before?.nodeId === undefined) tellOfLoss(turn, after);
@@ -100,7 +102,11 @@ function pinAll(turn: Turn): void {
     if (isWanted(task) || !task.status.volumes) followTask(turn, task.id);
 }
 
-function forgetUnpinned({ state }: Turn, nodeId: string): void {
+/** The removed node's machine may have joined again under another name already. */
+function followRemoval(turn: Turn, nodeId: string): void {
+  const { state } = turn;
+  for (const node of state.pins.byNode.of(nodeId).size > 0 ? [...state.nodes.values()] : [])
+    adoptOrphans(turn, node, state.volumes.tables.stock.get(node.id));
   const { unpinned } = state.pins.tables;
   for (const record of [...unpinned.values()]) if (record.nodeId === nodeId) unpinned.delete(placeKey(nodeId, record));
 }
@@ -116,7 +122,7 @@ export function followData(turn: Turn, changes: Change[]): void {
     if (change.kind === 'cluster' && change.before) pinAll(turn);
     if (change.kind === 'pin') followPin(turn, change.before, change.after);
     if (change.kind === 'service') followService(turn, change);
-    if (change.kind === 'node' && !change.after) forgetUnpinned(turn, change.key);
+    if (change.kind === 'node' && !change.after) followRemoval(turn, change.key);
     if (change.kind === 'unpinned') work.isRetied = true;
     if (change.kind === 'setAside' || change.kind === 'volumeMove') work.isRetied = true;
     if (change.kind === 'volumeMove') {

@@ -2,7 +2,7 @@ import type { Mount } from '../../shared/model/mount.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
-import { baseOf, hasEnded, isTiedToOneNode, isWanted } from '../state/queries.ts';
+import { baseOf, hasEnded, isPerNode, isTiedToOneNode, isWanted } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Stock } from '../state/volumes.ts';
@@ -16,6 +16,7 @@ import {
   isUnnamed,
   mountsOf,
   nameOn,
+  nodesWith,
   pinsOn,
   stickyOf,
   unnamedVolume,
@@ -39,7 +40,8 @@ export function isSentAway({ placement }: Spec, { kind }: Data): boolean {
 export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
   return dataOf(state, spec, slot).flatMap((mounted) => {
     const pin = state.pins.get(spec.service, slot, mounted);
-    return pin && !isSentAway(spec, mounted) && pinsOn(state, pin.nodeId, { ...mounted, writes: true }) ? [pin] : [];
+    if (!pin || pin.isLastCopy || isSentAway(spec, mounted)) return [];
+    return pinsOn(state, pin.nodeId, { ...mounted, writes: true }) ? [pin] : [];
   });
 }
 
@@ -187,6 +189,22 @@ export function renumberAnonymous(state: State, service: Service): void {
   }
 }
 
+/** For a node that is about to be removed. With its stock gone, nothing else would say that a library has had files. */
+export function pinLastCopies(state: State, node: Node): void {
+  for (const service of state.services.values()) {
+    for (const mounted of isPerNode(service) ? [] : dataOf(state, service.spec, '1')) {
+      const { kind, name, isLifted, isNetworked } = mounted;
+      const isPinned = state.pins.anyAt(node.id, mounted) || state.pins.get(service.name, '1', mounted);
+      if (isPinned || isNetworked || (kind === 'volume' && isLifted) || pinsOn(state, node.id, mounted)) continue;
+      const [holder, other] = nodesWith(state, mounted).filter((each) => holdsData(state, each, mounted));
+      if (holder?.id !== node.id || other || state.pins.unpinnedAt(node.id, mounted)?.services.includes(service.name))
+        continue;
+      const place = { nodeId: node.id, nodeName: node.name };
+      state.pins.tables.pin.put({ service: service.name, slot: '1', kind, name, ...place, isLastCopy: true });
+    }
+  }
+}
+
 /** Whether a node has what a removed one had. A copy that was there all along is some other slot's, or is stale. */
 function hasInherited(state: State, node: Node, pin: Pin, before: Stock | undefined): boolean {
   const isNamesake = node.name === pin.nodeName;
@@ -195,7 +213,7 @@ function hasInherited(state: State, node: Node, pin: Pin, before: Stock | undefi
   // An empty one is a mount point whose disk is missing, or a volume into which a backup has yet to be restored.
   if (!holdsData(state, node, pin)) return false;
   // No other volume has an anonymous one's name.
-  if (isNamesake || pin.isAnonymous) return true;
+  if (isNamesake || pin.isAnonymous || pin.isLastCopy) return true;
   if (pin.kind === 'path') return false;
   const name = nameOn(node, pin);
   // Docker makes one for whoever mounts it.
@@ -215,7 +233,8 @@ export function adoptOrphans(turn: Turn, node: Node, before: Stock | undefined):
       hasInherited(state, node, pin, before),
     );
     for (const pin of inherited) {
-      state.pins.tables.pin.put({ ...pin, nodeId: node.id, nodeName: node.name, unprovenBy: undefined });
+      if (pin.isLastCopy) state.pins.tables.pin.delete(pinKey(pin));
+      else state.pins.tables.pin.put({ ...pin, nodeId: node.id, nodeName: node.name, unprovenBy: undefined });
       const message = `${pin.service}.${pin.slot} has found ${pin.name} again, on ${node.name}`;
       turn.emit({ type: 'data.found', message, service: pin.service, node: node.name });
     }

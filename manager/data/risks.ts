@@ -24,6 +24,7 @@ import {
 } from './mounts.ts';
 import { hadContainer, isSentAway } from './pinning.ts';
 import { inWords, namesOf } from './words.ts';
+import { solelyWritten } from './writers.ts';
 
 // The one point that every change to a service passes: deploy, scale, rollback and restart. It compares a stack's services
 // before and after, and refuses what would start one without its data, or beside a twin, until the user confirms.
@@ -206,6 +207,18 @@ function unseenData(state: State, { service, after }: Change, unheard: Node[]): 
   ];
 }
 
+/** No agent sees a twin on another host, so a share is first written to only when every node has said what runs there. */
+function unseenWriters(state: State, { service, after }: Change, unheard: Node[]): string[] {
+  const nodes = unheard.filter((node) => node.availability !== 'drain');
+  const known = new Set((service ? mountsOf(service.spec) : []).map(dataKey));
+  const shares = nodes.length > 0 ? solelyWritten(state, after, undefined) : [];
+  const fresh = shares.filter((mounted) => !known.has(dataKey(mounted)));
+  if (fresh.length === 0) return [];
+  return [
+    `${after.name} would write to ${inWords(fresh.map(describe))}, which other hosts reach too, and ${namesOf(nodes)} could not be asked whether the same program runs on it there`,
+  ];
+}
+
 /** Whether two services that mount the same name get the same files. */
 function mayMeet(state: State, own: Service, other: Service, mounted: Mounted): boolean {
   if (isSharedOn(state, undefined, mounted)) return true;
@@ -309,6 +322,7 @@ export function withRisksConfirmed(turn: Turn, names: string[], consent: Consent
       ...renamedAway(state, each, removed),
       ...moreReplicas(state, each),
       ...unseenData(state, each, consent.unheard ?? []),
+      ...unseenWriters(state, each, consent.unheard ?? []),
     ]),
     ...writing.flatMap((each) => twins?.risksOf(each, consent.foreign ?? []) ?? []),
   ];

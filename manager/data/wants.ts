@@ -154,7 +154,11 @@ export class Wants {
       ...this.want('likes', mounted, having.length === state.nodes.size ? new Map() : named(having)),
       ...this.want('likes', mounted, this.spreads ? new Map() : this.pinned(pins)),
     ];
-    if (sources.length === 0) return [...this.want('exists', mounted, named(earlier)), ...liked];
+    if (sources.length === 0) {
+      const onRemovedNodes = pins.filter((pin) => !state.nodes.get(pin.nodeId) && (pin.isLastCopy || !sticks));
+      const waitedFor = this.want('must', mounted, this.pinned(onRemovedNodes));
+      return [...waitedFor, ...this.want('exists', mounted, named(earlier)), ...liked];
+    }
     // Each replica writes to a folder of its own node.
     if (sticks && this.spreads && earlier.length === 0) return this.want('likes', mounted, named(sources));
     const isChoice = sticks && sources.filter(({ id }) => !storageOn(state, id, mounted)?.isFile).length > 1;
@@ -205,7 +209,8 @@ export class Wants {
     let holders = this.holders.get(dataKey(mounted));
     if (!holders) {
       const all = [...this.state.pins.byData.of(dataKey(mounted)).values()];
-      const isSibling = ({ service }: Pin): boolean => this.spreads && this.family.has(service);
+      const isSibling = ({ service, isLastCopy }: Pin): boolean =>
+        this.spreads && !isLastCopy && this.family.has(service);
       holders = {
         pins: all.filter((pin) => !isSibling(pin)),
         siblings: new Set(all.filter(isSibling).map(({ nodeId }) => nodeId)),

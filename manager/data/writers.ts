@@ -1,3 +1,4 @@
+import { twinMount, type Writer, writerOf } from '../../shared/twins.ts';
 import { dataKey } from '../state/pins.ts';
 import { baseOf, isPerNode, isStopping } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
@@ -100,18 +101,33 @@ export function writtenKeys(spec: Spec, slot: string): string[] {
   return mountsOf(spec, slot).flatMap((mounted) => (mounted.writes ? [dataKey(mounted)] : []));
 }
 
-/** A task of a removed service that may still be writing to what this slot will, as after a service is renamed. */
+/** Whether a task wrote to storage that a task on another node can reach. */
+export function writesToShare(state: State, task: Task): boolean {
+  return mountsOf(task.spec, baseOf(task)).some((mounted) => mounted.writes && isSharedOn(state, undefined, mounted));
+}
+
+function writerOfSpec({ stack, service, container, placement }: Spec): Writer {
+  return writerOf(stack, service, container, placement.multiWriter);
+}
+
+/**
+ * Another service's task that is being stopped, and may still be writing to what this slot will: one of a service that was
+ * removed or renamed, or a twin on a share, which this slot's agent can't see.
+ */
 export function formerWriter(state: State, spec: Spec, slot: string): Task | undefined {
   const keys = dataOf(state, spec, slot).flatMap((mounted) => (mounted.writes ? dataKey(mounted) : []));
   if (keys.length === 0) return undefined;
   const isRival = (task: Task): boolean =>
     mountsOf(task.spec, baseOf(task)).some((mounted) => {
+      if (!mounted.writes || !keys.includes(dataKey(mounted))) return false;
+      const isShared = isSharedOn(state, task.nodeId, mounted);
+      if (state.services.get(task.spec.service))
+        return isShared && task.spec.stack !== spec.stack && twinMount(writerOfSpec(spec), writerOfSpec(task.spec));
       // On a node that is down, a local one is out of reach of any task that could start.
-      const matters = state.nodes.get(task.nodeId)?.status === 'ready' || isSharedOn(state, task.nodeId, mounted);
-      return matters && mounted.writes && keys.includes(dataKey(mounted));
+      return isShared || state.nodes.get(task.nodeId)?.status === 'ready';
     });
   for (const name of state.stoppingByService.names()) {
-    if (state.services.get(name)) continue;
+    if (name === spec.service) continue;
     for (const task of state.stoppingByService.of(name).values()) if (isRival(task)) return task;
   }
   return undefined;

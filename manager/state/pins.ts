@@ -26,6 +26,8 @@ export interface Pin extends Data {
   isInherited?: boolean | undefined;
   /** The user has confirmed that the service goes on without it. */
   isLeft?: true | undefined;
+  /** The service could move, but only this node had the files when it was removed. The pin goes once any node has them. */
+  isLastCopy?: true;
   isAnonymous?: true;
   /** An anonymous volume that no agent has yet found written to. The pin goes if one finds that it wasn't. */
   isPresumed?: true | undefined;

@@ -142,13 +142,7 @@ describe('an anonymous volume', () => {
       .join({ name: 'n4' })
       .stock('n4', { volumes: [HEX] });
     expect(world.live(2000).ls('demo_db').reason).toContain(`there is another on n4, and "berth node rm ${home}"`);
-    expect(
-      world
-        .do(removeNode, home, false)
-        .stock('n4', { volumes: [HEX] })
-        .live(2000)
-        .spread(),
-    ).toEqual({ n4: 1 });
+    expect(world.do(removeNode, home, false).live(2000).spread()).toEqual({ n4: 1 });
   });
 
   test.for(NODES)('that Compose left on %s is taken over', (name) => {
@@ -236,6 +230,21 @@ describe('a folder', () => {
     expect(drained(both).ls('demo_db').reason).toContain('the volume config is on');
   });
 
+  test('on a share is not written by a twin until the task that was scaled away has stopped', () => {
+    const nas = bind('/mnt/nas', { target: PG });
+    const world = see(new World(), { '/mnt/nas': 'nas nas nas' })
+      .deploy(db([nas]))
+      .live(2000);
+    const home = world.home();
+    world
+      .down(home)
+      .scale({ demo_db: 0 })
+      .deploy(db([nas]), 'next')
+      .live(60_000);
+    expect(world.ls('next_db').reason).toContain(`${home} is down, and an earlier task may still run there`);
+    expect(world.do(removeNode, home, false).live(2000).ls('next_db')).toMatchObject({ running: 1 });
+  });
+
   test('on a share that is no longer mounted is not taken for it, though the agent has forgotten', () => {
     const world = see(new World(), { '/mnt/nas': 'nas nas missing' });
     world
@@ -302,6 +311,28 @@ describe('a folder', () => {
     expect(
       see(new World(), { '/mnt/db': 'missing unmounted missing' }).plan(db([bind('/mnt/db')])).services[0].placed,
     ).toEqual({ n2: 1 });
+  });
+
+  test.for([
+    ['a library', [music], {}],
+    ['a shared folder', [bind('/srv/music')], { placement: { sticky: false } }],
+  ])('%s whose only node is removed is waited for, until it is elsewhere or unpinned', ([, mounts, more]) => {
+    const lose = () => {
+      const world = see(new World(), { '/srv/music': 'empty missing files' }).deploy(db(mounts, more));
+      return world.live(2000).do(removeNode, 'n3', true).live(5000);
+    };
+    const world = lose();
+    expect(world.up()).toEqual([]);
+    expect(world.ls('demo_db').reason).toMatch(/\/srv\/music is on n3 \(removed from the cluster\)/);
+    world.stock('n2', { paths: { '/srv/music': 'directory' } });
+    expect([world.live(2000).spread(), world.state.pins.tables.pin.size]).toEqual([{ n2: 1 }, 0]);
+    expect(
+      lose()
+        .forceDeploy(db(mounts, { ...more, replicas: 2 }))
+        .live(2000)
+        .up(),
+    ).toEqual([]);
+    expect(lose().do(release, { name: '/srv/music' }).live(2000).up()).toHaveLength(1);
   });
 
   test("that is empty on a node which joins under a removed one's name is not its data", () => {
@@ -479,6 +510,15 @@ describe('a change that needs --force', () => {
       world.run((turn) => deployStack(turn, stackOf(services), 'test', { unheard: [world.node('n3')] }));
     expectRefused(world, () => deploy(db([data])), 'n3 could not be asked');
     expect(deploy(db([data], { placement: on('n1') })).warnings).toEqual([]);
+  });
+
+  test('is a first write to a share while a node that could run a twin does not answer', () => {
+    const world = see(new World(), { '/mnt/nas': 'nas nas nas' }).down('n3');
+    const stack = stackOf(db([bind('/mnt/nas')], { placement: on('n1') }));
+    const deploy = () => world.run((turn) => deployStack(turn, stack, 'test', { unheard: [world.node('n3')] }));
+    expectRefused(world, deploy, 'n3 could not be asked whether the same program runs on it there');
+    world.change('n3', { availability: 'drain' });
+    expect(deploy().warnings.join()).not.toContain('could not be asked');
   });
 });
 
