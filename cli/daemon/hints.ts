@@ -15,7 +15,10 @@ const TOKEN_TIMEOUT_MS = 5000;
 const MAX_TOKEN_LENGTH = 65_536;
 
 export function shellWord(text: string): string {
-  return /^[\w./:=,-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+  if (/^[\w./:=,-]+$/.test(text)) return text;
+  // A terminal is never sent a control character, so the shell has to make it.
+  const spelt = (character: string): string => `'$'\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}''`;
+  return `'${text.replaceAll("'", "'\\''").replace(/\p{Cc}/gu, spelt)}'`;
 }
 
 export function whatIsUp({ managers, leading, node }: Ready): string {
