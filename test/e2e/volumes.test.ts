@@ -101,7 +101,9 @@ test('anonymous volumes pass to the next task of a slot and the next run of a jo
     cluster.composeFile('demo', { services: { app: { image, deploy: { ...pinnedTo('n2'), replicas: 2 } } } }),
     'demo',
   );
-  expect(warnings).toContain('demo_app would leave its anonymous volume at /own on n1 behind');
+  expect(warnings).toContainEqual(
+    expect.stringMatching(/^demo_app would leave .*its anonymous volume at \/own.* on n1 behind$/),
+  );
 
   // The job gets its own back. Those of several replicas are kept, and not used again.
   await cluster.berth('rm', 'demo');

@@ -63,7 +63,7 @@ test('a standby that finds a damaged record names it, and leads once it is mende
 
 test('an etcd that is put back to a snapshot stops nothing newer until that is confirmed', async () => {
   const server = await startEtcd();
-  const { first, second, admin } = await pair(server);
+  const { options, first, second, admin } = await pair(server);
   const node = await first.join('n1');
   const agent = await first.connect(node);
   const [data, snapshot] = [join(server.dir, 'e0'), join(tempDir(), 'snapshot')];
@@ -74,20 +74,22 @@ test('an etcd that is put back to a snapshot stops nothing newer until that is c
   await agent.next(({ tasks }) => tasks?.some(({ stack }) => stack === 'newer'));
   const taskIds = (await admin.call('GET', '/v1/tasks')).map(({ id }) => id);
 
+  // A standby that has yet to see the newer position would lead, and learn of it only from a node.
+  await second.stop();
   await server.kill();
   await agent.closed;
   rmSync(data, { recursive: true });
   cpSync(snapshot, data, { recursive: true });
   server.run();
   await eventually(async () => expect((await admin.call('GET', '/v1/restore')).backupTakenAt).not.toBeNull());
-  const leader = [first, second].find(({ addresses }) => addresses.includes(admin.address));
+  await runManager({ etcd: options, dataDir: second.dataDir });
   const facts = { hostname: 'n1', address: '127.0.0.1', fingerprint: { engine: { reachable: true } } };
-  const again = await leader.connect(node, { epoch: 1, facts, taskIds });
+  const again = await first.connect(node, { epoch: 1, facts, taskIds });
   expect((await again.next(({ full }) => full)).keep).toEqual([taskIds[0]]);
   await expect(deploy(admin, 'next')).rejects.toThrow('berth restore --status');
 
   await admin.call('POST', '/v1/restore/confirm');
-  await leader.stop();
+  await first.stop();
   await eventually(() => deploy(admin, 'next'));
   expect(await names(admin)).toEqual(['next_web', 'old_web']);
 });
