@@ -33,6 +33,8 @@ export class FirstWrites {
   private readonly turns = new Turns();
   /** By task id, and then by volume. */
   private readonly watches = new Map<string, Map<string, Watch>>();
+  /** By task id. */
+  private readonly lastSeen = new Map<string, ContainerView['anonymous']>();
 
   constructor(context: HostContext, disk: Disk, anonymous: AnonymousVolumes) {
     this.context = context;
@@ -47,15 +49,17 @@ export class FirstWrites {
       for (const watch of watches.values()) this.end(watch);
       this.watches.delete(id);
     }
+    for (const id of this.lastSeen.keys()) if (!ids.has(id)) this.lastSeen.delete(id);
   }
 
   /** The report with the task's own anonymous volumes. Undefined while one of them has yet to be looked at. */
   amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined {
-    if (!container?.anonymous) return report;
-    if (container.status === 'created') return { ...report, volumes: [] };
-    const own = container.anonymous.filter(
-      ({ name }) => (this.anonymous.get(name)?.service ?? task.service) === task.service,
-    );
+    // A container that has stopped may be removed before the last look at its volumes.
+    const anonymous = container ? container.anonymous : this.lastSeen.get(task.id);
+    if (!anonymous) return report;
+    if (container?.status === 'created') return { ...report, volumes: [] };
+    this.lastSeen.set(task.id, anonymous);
+    const own = anonymous.filter(({ name }) => (this.anonymous.get(name)?.service ?? task.service) === task.service);
     const watches = own.map(({ name, folder }) => this.watchOf(task.id, name, folder));
     for (const watch of isFinal(report.state) ? watches : []) {
       if (watch.phase !== 'watching') continue;

@@ -44,7 +44,7 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
     stack,
     warnings: takeoverWarnings(stack, writers),
     consent: {
-      risks: await loop.read((state) => takeoverRisks(state, stack, left)),
+      risks: await loop.read((state) => takeoverRisks(state, stack, left, unheard)),
       unheard,
       foreign: writers.map((writer) => ({ ...writer, node: writer.node.name })),
     },

@@ -1,6 +1,6 @@
 import { emitTaskEvent, retire } from '../orchestrator/tasks.ts';
 import { type Pin, placeKey } from '../state/pins.ts';
-import { baseOf, holdsRoom, isWanted } from '../state/queries.ts';
+import { baseOf, holdsRoom, isPerNode, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { groupOf, seatsOf } from './groups.ts';
@@ -48,7 +48,12 @@ function followPin(turn: Turn, before: Pin | undefined, after: Pin | undefined):
   const tasks = state.services.get(after.service)?.job
     ? state.tasksOf(after.service)
     : state.slotTasks(after.service, after.slot);
-  for (const task of tasks) keepWithData(turn, task);
+  for (const task of tasks) {
+    // Its container may have been created already, with a volume of its own. Only a successor is given its predecessor's.
+    const isUnaware = after.isAnonymous && !before && task.desired === 'ready' && holdsRoom(task) && !task.replaces;
+    if (isUnaware) retire(turn, task, `its slot has turned out to have data in ${describe(after)}`);
+    else keepWithData(turn, task);
+  }
 }
 
 function followTask(turn: Turn, id: string): void {
@@ -74,9 +79,11 @@ function followTasks(turn: Turn, changes: Change<'task'>[]): void {
   for (const { key, before, after } of changes) {
     if (before?.nodeId !== undefined && holdsRoom(before) && !(after && holdsRoom(after))) {
       roomier.add(before.nodeId);
-      hasWriterLeft ||= state.services.get(before.spec.service)
-        ? writesToShare(state, before)
-        : writtenKeys(before.spec, baseOf(before)).length > 0;
+      const service = state.services.get(before.spec.service);
+      hasWriterLeft ||=
+        service && isPerNode(service) === (baseOf(before) === before.nodeId)
+          ? writesToShare(state, before)
+          : writtenKeys(before.spec, baseOf(before)).length > 0;
     }
     if (after?.nodeId === undefined) continue;
     if (before?.nodeId === undefined) tellOfLoss(turn, after);

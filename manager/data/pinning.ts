@@ -19,6 +19,7 @@ import {
   nodesWith,
   pinsOn,
   stickyOf,
+  storageOn,
   unnamedVolume,
 } from './mounts.ts';
 
@@ -196,8 +197,13 @@ export function pinLastCopies(state: State, node: Node): void {
       const { kind, name, isLifted, isNetworked } = mounted;
       const isPinned = state.pins.anyAt(node.id, mounted) || state.pins.get(service.name, '1', mounted);
       if (isPinned || isNetworked || (kind === 'volume' && isLifted) || pinsOn(state, node.id, mounted)) continue;
-      const [holder, other] = nodesWith(state, mounted).filter((each) => holdsData(state, each, mounted));
-      if (holder?.id !== node.id || other || state.pins.unpinnedAt(node.id, mounted)?.services.includes(service.name))
+      const holders = nodesWith(state, mounted).filter((each) => holdsData(state, each, mounted));
+      const hasIt = holders.some(({ id }) => id === node.id) || storageOn(state, node.id, mounted)?.isUnmounted;
+      if (
+        !hasIt ||
+        holders.some(({ id }) => id !== node.id) ||
+        state.pins.unpinnedAt(node.id, mounted)?.services.includes(service.name)
+      )
         continue;
       const place = { nodeId: node.id, nodeName: node.name };
       state.pins.tables.pin.put({ service: service.name, slot: '1', kind, name, ...place, isLastCopy: true });

@@ -14,12 +14,14 @@ import {
   describe,
   holdsData,
   inSlot,
+  isLocalOn,
   isPerSlot,
   isSharedOn,
   type Mounted,
   mountedOf,
   mountsOf,
   nodesWith,
+  nodesWithUnmounted,
   presenceOn,
 } from './mounts.ts';
 import { hadContainer, isSentAway } from './pinning.ts';
@@ -66,26 +68,27 @@ function hasFilesAnywhere(state: State, mounted: Mounted): boolean {
 }
 
 /** Only a node that answers, and shows it empty, rules data out. */
-function mayHaveData(state: State, pin: Pin): boolean {
+function mayHaveData(state: State, pin: Pin, unheard: Node[]): boolean {
   const node = state.nodes.get(pin.nodeId);
   if (!node || !isAnswering(state, node.id) || pin.isAnonymous) return true;
+  if (unheard.some(({ id }) => id === node.id)) return pin.unprovenBy === undefined;
   const presence = presenceOn(state, node, pin);
   return presence === 'there' ? holdsData(state, node, pin) : pin.unprovenBy === undefined;
 }
 
-function pinned(state: State, mounted: Mounted, pins: Pin[]): Had[] {
-  const full = pins.filter((pin) => mayHaveData(state, pin));
+function pinned(state: State, mounted: Mounted, pins: Pin[], unheard: Node[]): Had[] {
+  const full = pins.filter((pin) => mayHaveData(state, pin, unheard));
   return full.length > 0
     ? [{ mounted, where: ` on ${inWords(full.map(({ nodeName }) => nodeName))}`, pins: full }]
     : [];
 }
 
-function dataHadBy(state: State, name: string, service: Service | undefined): Had[] {
+function dataHadBy(state: State, name: string, service: Service | undefined, unheard: Node[]): Had[] {
   const pins = [...state.pins.byService.of(name).values()];
   if (!service) {
     const plain = { writes: true, sticky: undefined, isLifted: false, isExternal: false, isNetworked: false };
     return pins.flatMap((pin) =>
-      pin.target && !pin.isLeft ? pinned(state, { ...plain, ...pin, target: pin.target }, [pin]) : [],
+      pin.target && !pin.isLeft ? pinned(state, { ...plain, ...pin, target: pin.target }, [pin], unheard) : [],
     );
   }
   const data = dataOf(state, service.spec);
@@ -95,8 +98,9 @@ function dataHadBy(state: State, name: string, service: Service | undefined): Ha
     const own = pins.filter((pin) =>
       isPerSlot(service.spec, mounted) ? pin.target === mounted.target : dataKey(pin) === dataKey(mounted),
     );
-    if (own.length > 0) return pinned(state, mounted, own);
-    return hasRun && (mounted.isNetworked || hasFilesAnywhere(state, mounted))
+    if (own.length > 0) return pinned(state, mounted, own, unheard);
+    const isUnmounted = nodesWithUnmounted(state, mounted).length > 0;
+    return hasRun && (mounted.isNetworked || isUnmounted || hasFilesAnywhere(state, mounted))
       ? [{ mounted, where: '', pins: [] }]
       : [];
   });
@@ -154,6 +158,12 @@ function renamedAway(state: State, { service, after }: Change, removed: Before[]
   });
 }
 
+/** Replicas often share a folder, but never one that a program has filled under /var/lib. */
+function isDatabaseOnShare(state: State, { kind, name, target }: Mounted, nodes: Node[]): boolean {
+  const isFilled = ({ id }: Node): boolean => !state.volumes.tables.stock.get(id)?.emptyPaths?.includes(name);
+  return kind === 'path' && target.startsWith('/var/lib/') && nodes.some(isFilled);
+}
+
 /** Replicas that the file has asked for from the start are no risk. A database that gets them later is. */
 function moreReplicas(state: State, { service, after, had }: Change): string[] {
   if (!(isPerNode(after) || after.replicas > 1) || (service && (isPerNode(service) || service.replicas > 1))) return [];
@@ -167,8 +177,9 @@ function moreReplicas(state: State, { service, after, had }: Change): string[] {
   const hasHadSeveral = new Set(had.flatMap(({ pins }) => pins).map(({ slot }) => slot)).size > 1;
   const found = (service || had.length > 0 ? [] : now).flatMap((mounted): Had[] => {
     const nodes = nodesWith(state, mounted).filter((node) => holdsData(state, node, mounted));
-    const isOneCopy =
-      mounted.kind === 'volume' && !mounted.isLifted && !isSharedOn(state, undefined, mounted) && nodes.length === 1;
+    if (isSharedOn(state, undefined, mounted))
+      return isDatabaseOnShare(state, mounted, nodes) ? [{ mounted, where: '', pins: [] }] : [];
+    const isOneCopy = !mounted.isLifted && nodes.length === 1 && isLocalOn(state, nodes[0]?.id, mounted);
     const mayGoElsewhere = (): boolean =>
       [...state.nodes.values()].some((node) => node !== nodes[0] && isEligible(state, after.spec, node));
     const isUnclaimed = state.pins.byData.of(dataKey(mounted)).size === 0 && !composeHomeOf(state, mounted);
@@ -303,7 +314,7 @@ export function withRisksConfirmed(turn: Turn, names: string[], consent: Consent
   const earlier = new Map(
     names.map((name): [string, Before] => {
       const service = state.services.get(name);
-      return [name, { service, had: dataHadBy(state, name, service) }];
+      return [name, { service, had: dataHadBy(state, name, service, consent.unheard ?? []) }];
     }),
   );
   change();

@@ -148,14 +148,17 @@ export class Wants {
     const earlier = ranWithIt
       .flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? [])
       .filter(({ id }) => !pinsOn(state, id, mounted));
-    const sources = this.sourcesOf(mounted, sticks, earlier);
+    const onRemovedNodes = pins.filter((pin) => !state.nodes.get(pin.nodeId) && (pin.isLastCopy || !sticks));
+    // A disk that is not mounted may turn out to have an empty folder.
+    const sources = this.sourcesOf(mounted, sticks, earlier).filter(
+      ({ id }) => onRemovedNodes.length === 0 || !storageOn(state, id, mounted)?.isUnmounted,
+    );
     const having = nodesWith(state, mounted);
     const liked = [
       ...this.want('likes', mounted, having.length === state.nodes.size ? new Map() : named(having)),
       ...this.want('likes', mounted, this.spreads ? new Map() : this.pinned(pins)),
     ];
     if (sources.length === 0) {
-      const onRemovedNodes = pins.filter((pin) => !state.nodes.get(pin.nodeId) && (pin.isLastCopy || !sticks));
       const waitedFor = this.want('must', mounted, this.pinned(onRemovedNodes));
       return [...waitedFor, ...this.want('exists', mounted, named(earlier)), ...liked];
     }

@@ -111,8 +111,8 @@ function writerOfSpec({ stack, service, container, placement }: Spec): Writer {
 }
 
 /**
- * Another service's task that is being stopped, and may still be writing to what this slot will: one of a service that was
- * removed or renamed, or a twin on a share, which this slot's agent can't see.
+ * A task that is being stopped, and may still be writing to what this slot will: one of a service that was removed, renamed
+ * or given another mode, or a twin on a share, which this slot's agent can't see.
  */
 export function formerWriter(state: State, spec: Spec, slot: string): Task | undefined {
   const keys = dataOf(state, spec, slot).flatMap((mounted) => (mounted.writes ? dataKey(mounted) : []));
@@ -121,14 +121,16 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
     mountsOf(task.spec, baseOf(task)).some((mounted) => {
       if (!mounted.writes || !keys.includes(dataKey(mounted))) return false;
       const isShared = isSharedOn(state, task.nodeId, mounted);
-      if (state.services.get(task.spec.service))
+      if (task.spec.service !== spec.service && state.services.get(task.spec.service))
         return isShared && task.spec.stack !== spec.stack && twinMount(writerOfSpec(spec), writerOfSpec(task.spec));
       // On a node that is down, a local one is out of reach of any task that could start.
       return isShared || state.nodes.get(task.nodeId)?.status === 'ready';
     });
   for (const name of state.stoppingByService.names()) {
-    if (name === spec.service) continue;
-    for (const task of state.stoppingByService.of(name).values()) if (isRival(task)) return task;
+    for (const task of state.stoppingByService.of(name).values()) {
+      const isOfOtherMode = (baseOf(task) === task.nodeId) === /^\d{1,7}$/.test(slot);
+      if ((name !== spec.service || isOfOtherMode) && isRival(task)) return task;
+    }
   }
   return undefined;
 }

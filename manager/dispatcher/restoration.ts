@@ -4,6 +4,7 @@ import type { MovedVolume, RestoreStatus } from '../../shared/restore.ts';
 import { describeMoved } from '../../shared/restore-text.ts';
 import { MARKS_SINCE } from '../../shared/volume-marks.ts';
 import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../backup/history.ts';
+import { awaitNewerWriters } from '../backup/newer-writers.ts';
 import { holdFor } from '../backup/set-back.ts';
 import { confirmRestore } from '../commands/cluster.ts';
 import type { Loop } from '../loop.ts';
@@ -128,6 +129,7 @@ export class Restoration {
     if (!restored) return;
     for (const moved of followLaterMoves(turn, this.surveys))
       turn.emit({ type: moved.isFollowed ? 'volume.followed' : 'volume.undecided', message: describeMoved(moved) });
+    for (const [nodeId, { newer }] of this.differences) awaitNewerWriters(turn, nodeId, newer);
     const unheard = [...state.nodes.keys()].filter((id) => !this.differences.has(id));
     state.clusters.put({
       ...state.cluster,

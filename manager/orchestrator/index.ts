@@ -17,11 +17,12 @@ function vacate(turn: Turn, service: string, slot: string, reason: string): void
 function tendService(turn: Turn, service: Service, slots: Set<string>): void {
   const { state } = turn;
   const standingOf = modeOf(service).standingOf(state, service);
-  for (const slot of slots) {
-    const standing = standingOf(slot, slot);
+  const standings = [...slots].map((slot) => [slot, standingOf(slot, slot)] as const);
+  // Those go first, since a new slot may have to wait for their tasks to stop.
+  for (const [slot, standing] of standings)
     if (typeof standing === 'object') vacate(turn, service.name, slot, standing.vacate);
-    else new Slot(turn, service, slot, { keepsSpec: standing === 'leave' }).tend();
-  }
+  for (const [slot, standing] of standings)
+    if (typeof standing !== 'object') new Slot(turn, service, slot, { keepsSpec: standing === 'leave' }).tend();
 }
 
 function addSlotsOfChangedNodes(turn: Turn, work: Work): void {

@@ -171,7 +171,10 @@ export class Slot {
       const mustTakeTurns =
         disconnectRuleOf(turn.state, service, current.nodeId) ??
         (reachable &&
-          (wantsOneCopy(turn.state, service, current) || obstacleToOverlap(turn.state, current, successor)));
+          // One that serves nothing is no loss, and may be about to write to a volume that nobody knows of yet.
+          (!current.status.up ||
+            wantsOneCopy(turn.state, service, current) ||
+            obstacleToOverlap(turn.state, current, successor)));
       if (!mustTakeTurns) startWhenClear(turn, service, successor);
       else if (successor.status.prepared) retire(turn, current, reason);
     }

@@ -35,12 +35,26 @@ function offersFor(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): 
   return [...offers.values()];
 }
 
-export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): string[] {
-  return offersFor(state, stack, left).flatMap(([latest, other]) =>
+/** Compose most likely ran the project where its files are. */
+function unheardHome(state: State, stack: StackSpec, unheard: Node[]): string[] {
+  const home = unheard.find(
+    ({ hostname, availability }) => hostname === stack.source?.host && availability !== 'drain',
+  );
+  const isNew = state.servicesByStack.of(stack.name).size === 0 && newSoleServices(state, stack).length > 0;
+  return home && isNew
+    ? [
+        `${home.name} could not be asked for anonymous volumes that ${stack.name} has left there, and it would start without them`,
+      ]
+    : [];
+}
+
+export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[], unheard: Node[]): string[] {
+  const doubles = offersFor(state, stack, left).flatMap(([latest, other]) =>
     latest && other
       ? `${latest.service} has left an anonymous volume at ${latest.target} on both ${latest.node.name} and ${other.node.name}, and would start on the later one, on ${latest.node.name}`
       : [],
   );
+  return [...doubles, ...unheardHome(state, stack, unheard)];
 }
 
 /** Pins the new services to those volumes, ahead of the deploy that makes the services. */

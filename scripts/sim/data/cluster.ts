@@ -93,6 +93,7 @@ export class DataCluster extends World<DataOperation> {
       case 'engine':
       case 'kill-container':
       case 'refit':
+        if ('host' in operation && 'forMs' in operation) this.rows.disturbed(operation.host, operation.forMs);
         this.inflict(operation, () => this.isMoving() && this.journal.reach(`during a move: ${type}`));
         break;
       default:

@@ -14,6 +14,8 @@ interface Holding {
   service: string;
   folder: Folder;
   host: Host;
+  /** Left out: Compose ran it. */
+  nodeId: string | undefined;
   mount: Attachment;
   /** The commit that placed the task. */
   placedAt: number;
@@ -40,10 +42,13 @@ interface Placement {
   commit: number;
   era: number;
   nodeId: string;
-  /** The names of the cluster's nodes then, and those of them that the manager could hear from. */
+  /** The names of the cluster's nodes then, and the ids of those that the manager could hear from. */
   known: string[];
   heard: string[];
 }
+
+/** How long after a fault an agent may still be away. */
+const RECONNECT_MS = 5000;
 
 const hasSeveral = ({ mode, replicas }: Service): boolean => mode === 'global' || replicas > 1;
 const settledAtOf = ({ unreported, settledAt }: Holding): number => unreported?.settledAt ?? settledAt;
@@ -61,6 +66,8 @@ export class Rows {
   readonly forced = new Set<string>();
   /** `HOST VOLUME`, as `volume rm` has named them. */
   readonly condemned = new Set<string>();
+  /** By host: when its latest fault ends. */
+  private readonly disturbedUntilMs = new Map<string, number>();
   private readonly cluster: DataCluster;
   private readonly holdings = new Map<string, Holding>();
   private readonly permissions = new Set<Permission>();
@@ -102,6 +109,11 @@ export class Rows {
     return () => this.pendingChanges.delete(change);
   }
 
+  disturbed(host: string, forMs: number): void {
+    const untilMs = this.cluster.time.nowMs + forMs + RECONNECT_MS;
+    this.disturbedUntilMs.set(host, Math.max(untilMs, this.disturbedUntilMs.get(host) ?? 0));
+  }
+
   /** The user has said that the nodes may be taken for dead. */
   abandon(isMeant: (nodeId: string) => boolean): void {
     for (const [id, { nodeId }] of this.placements) if (isMeant(nodeId)) this.abandoned.add(id);
@@ -109,7 +121,12 @@ export class Rows {
 
   hasRows(service: string): boolean {
     return [...this.holdings.values()].some(
-      (each) => each.service === service && each.mount.writes && each.folder.rows.size > 0 && each.era === this.era,
+      ({ mount, folder, era, ...each }) =>
+        each.service === service &&
+        mount.writes &&
+        folder.rows.size > 0 &&
+        era === this.era &&
+        this.isAsInFile(service, mount),
     );
   }
 
@@ -144,7 +161,7 @@ export class Rows {
         if (isWritten && !this.reported.has(name)) this.reported.set(name, this.commits);
     }
     for (const { before, after } of services) {
-      if (after && !sameContent(before?.spec.container.mounts, after.spec.container.mounts)) {
+      if (after && (!before || !sameContent(before.spec.container.mounts, after.spec.container.mounts))) {
         this.remounted.set(after.name, this.commits);
         const change = [...this.pendingChanges].find(({ stack }) => stack === after.stack);
         this.remountAskedAtMs.set(after.name, change?.atMs ?? Infinity);
@@ -196,9 +213,20 @@ export class Rows {
       this.cluster.journal.violate('data-loss', `${folder.name} is overwritten, though a container has had it`);
   }
 
+  /** A service that was removed counts as keeping its mounts. */
+  private isAsInFile(name: string, mount: Attachment): boolean {
+    const service = this.cluster.stored.services.get(name);
+    const inFile = service?.spec.container.mounts?.find(({ target }) => target === mount.target);
+    return !service || declared(mount) === (inFile && 'source' in inFile ? inFile.source : undefined);
+  }
+
+  private wasUnreachable({ host, service }: Holding): boolean {
+    return (this.disturbedUntilMs.get(host.name) ?? -1) >= (this.remountAskedAtMs.get(service) ?? 0);
+  }
+
   private heard(): string[] {
-    return [...this.cluster.stored.nodes.values()].flatMap(({ name, status, engineLostAtMs }) =>
-      status === 'ready' && engineLostAtMs === undefined ? name : [],
+    return [...this.cluster.stored.nodes.values()].flatMap(({ id, status, engineLostAtMs }) =>
+      status === 'ready' && engineLostAtMs === undefined ? id : [],
     );
   }
 
@@ -254,13 +282,18 @@ export class Rows {
       this.fates.set(before.folder, isCopy && mount.writes ? 'copied' : 'given up');
     }
     if (owner && before?.era === 0 && before.folder === folder) journal.reach("a slot starts on Compose's rows");
-    const inFile = service?.spec.container.mounts?.find(({ target }) => target === mount.target);
-    const isAsInFile = declared(mount) === (inFile && 'source' in inFile ? inFile.source : undefined);
     this.fates.set(folder, 'in use');
     this.holdings.set(key, {
-      ...{ service: task.service, folder, host, mount, era: owner ? (placement?.era ?? 0) : 0 },
+      ...{
+        service: task.service,
+        folder,
+        host,
+        nodeId: placement?.nodeId,
+        mount,
+        era: owner ? (placement?.era ?? 0) : 0,
+      },
       placedAt: Math.max(placedAt, before?.placedAt ?? 0),
-      settledAt: Math.max(isAsInFile ? placedAt : 0, before?.settledAt ?? 0),
+      settledAt: Math.max(this.isAsInFile(task.service, mount) ? placedAt : 0, before?.settledAt ?? 0),
       unreported: before && isAnonymous(mount.source) ? { taskId: task.id, settledAt: settledAtOf(before) } : undefined,
     });
   }
@@ -283,12 +316,16 @@ export class Rows {
     const reportedAt = this.reported.get(source) ?? Infinity;
     if (isAnonymous(source) && declared(mount) && reportedAt > (this.remounted.get(before.service) ?? Infinity))
       return 'on what its file names, in place of an anonymous volume that was unwritten at the deploy';
-    const isHeard = [placement?.heard, this.heard()].every((names) => names?.includes(before.host.nodeName));
-    if (isAnonymous(source) && !this.reported.has(source) && !isHeard)
+    const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(before.nodeId ?? ''));
+    if (isAnonymous(source) && !this.reported.has(source) && before.era === this.era && !isHeard)
       return 'without a first write that was never reported';
     const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
-    if (isRival && before.era < this.era && mount.folder?.rows.size)
-      return 'after a restore, on the earlier of two anonymous volumes that were both written to';
+    const returns = mount.folder?.rows.size && this.fates.get(mount.folder) === 'given up';
+    if (isRival && returns) return 'on the earlier of two anonymous volumes that were both written to';
+    if (returns && !this.cluster.stored.nodes.has(before.nodeId ?? ''))
+      return 'on its earlier rows, which a joining host has, after its node was removed';
+    if (isAnonymous(source) && before.era < this.era && !this.reported.has(source) && this.wasUnreachable(before))
+      return 'without an anonymous volume whose host could not be asked at the deploy';
     return undefined;
   }
 }

@@ -1,5 +1,6 @@
 // No empty start, no accidental second writer, and a command changes only what it was asked to.
 import { describe, expect, test } from 'vitest';
+import { awaitNewerWriters } from '../../../manager/backup/newer-writers.ts';
 import { removeNode } from '../../../manager/commands/nodes.ts';
 import { rebalance } from '../../../manager/commands/rebalance.ts';
 import { deployStack, removeStack, restartService, rollBack } from '../../../manager/commands/stacks.ts';
@@ -9,7 +10,7 @@ import { proposeMove } from '../../../manager/volumes/admit.ts';
 import { beginMove, finishMove } from '../../../manager/volumes/moves.ts';
 import { allPlaces } from '../../../manager/volumes/places.ts';
 import { recordPaths } from '../../../manager/volumes/stock.ts';
-import { takeOverVolumes } from '../../../manager/volumes/takeover.ts';
+import { takeOverVolumes, takeoverRisks } from '../../../manager/volumes/takeover.ts';
 import { Unconfirmed } from '../../../shared/errors.ts';
 import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
 import { bind, on, service, stackOf, volume, World } from '../world.ts';
@@ -134,6 +135,16 @@ describe('an anonymous volume', () => {
     expect(reportVolume(world, id, true, { state: 'shutdown' }).live(5000).up()).toHaveLength(1);
   });
 
+  test('that is first written by the stop of a removed service is mounted by the one deployed meanwhile', () => {
+    const world = withImageVolume(false);
+    const [old] = world.ids();
+    world.do(removeStack, 'demo').deploy(db());
+    const [early] = world.ids();
+    reportVolume(world, old, true, { state: 'shutdown' }).live(2000);
+    expect(world.ids()).not.toContain(early);
+    expect(assigned(world).container.mounts).toMatchObject([{ source: HEX }]);
+  });
+
   test('is found again when its machine joins under another name', () => {
     const world = withImageVolume(true);
     const home = world.home();
@@ -243,6 +254,28 @@ describe('a folder', () => {
       .live(60_000);
     expect(world.ls('next_db').reason).toContain(`${home} is down, and an earlier task may still run there`);
     expect(world.do(removeNode, home, false).live(2000).ls('next_db')).toMatchObject({ running: 1 });
+  });
+
+  test('is written by a global task only once the replica of the mode before has stopped', () => {
+    const folder = bind('/srv/db', { target: PG });
+    const world = new World(['n1']).deploy(db([folder])).live(2000);
+    world.forceDeploy(db([folder], { mode: 'global' }));
+    expect(world.state.tasksOf('demo_db').map(({ desired }) => desired)).toEqual(['shutdown', 'ready']);
+    expect(world.live(2000, () => expect(world.up().length).toBeLessThan(2)).up()).toHaveLength(1);
+  });
+
+  test('on a share is written by the restored task only once a newer container of its slot has stopped', () => {
+    const world = see(new World(), { '/mnt/nas': 'nas nas nas' })
+      .deploy(db([bind('/mnt/nas')]))
+      .live(2000);
+    const other = world.node(NODES.find((name) => name !== world.home()));
+    const [restored] = world.ids();
+    world.run((turn) => awaitNewerWriters(turn, other.id, ['demo_db.1.newer']));
+    const wanted = () => world.state.tasksOf('demo_db').at(-1).desired;
+    world.report(restored, { state: 'shutdown' });
+    expect(wanted()).toBe('ready');
+    world.report('newer', { state: 'shutdown' });
+    expect(wanted()).toBe('running');
   });
 
   test('on a share that is no longer mounted is not taken for it, though the agent has forgotten', () => {
@@ -510,6 +543,35 @@ describe('a change that needs --force', () => {
       world.run((turn) => deployStack(turn, stackOf(services), 'test', { unheard: [world.node('n3')] }));
     expectRefused(world, () => deploy(db([data])), 'n3 could not be asked');
     expect(deploy(db([data], { placement: on('n1') })).warnings).toEqual([]);
+  });
+
+  test('is several replicas on a folder that one node has filled, or on a database on a share', () => {
+    const world = see(new World(), { '/srv/db': 'files missing missing', '/mnt/nas': 'nas nas nas' });
+    for (const source of ['/srv/db', '/mnt/nas'])
+      expectRefused(world, () => world.deploy(db([bind(source, { target: PG })], { replicas: 2 })), 'with empty data');
+    expect(
+      world
+        .deploy(db([bind('/mnt/nas')], { replicas: 2 }))
+        .live(2000)
+        .up(),
+    ).toHaveLength(2);
+  });
+
+  test('is another folder in place of one whose share is not mounted just now', () => {
+    const world = see(new World(), { '/mnt/nas': 'nas missing missing' })
+      .deploy(db([bind('/mnt/nas')]))
+      .live(2000);
+    see(world, { '/mnt/nas': 'unmounted missing missing' });
+    expectRefused(world, () => world.deploy(db([bind('/mnt/other', { target: '/mnt/nas' })])), 'in place of /mnt/nas');
+  });
+
+  test('is a new stack from the host of a node that does not answer', () => {
+    const world = new World().down('n3');
+    const from = (host) => takeoverRisks(world.state, { ...stackOf(db()), source: { host } }, [], [world.node('n3')]);
+    expect([from('n3'), from('laptop')]).toEqual([
+      [expect.stringContaining('n3 could not be asked for anonymous')],
+      [],
+    ]);
   });
 
   test('is a first write to a share while a node that could run a twin does not answer', () => {
