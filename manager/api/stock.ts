@@ -10,7 +10,7 @@ import type { ApiParts } from './context.ts';
 import type { Preparation } from './preparation.ts';
 
 /** For a stack that names no data, nodes that are just connecting are waited for only this long. */
-const BRIEF_PATIENCE_MS = 2000;
+export const BRIEF_PATIENCE_MS = 2000;
 
 /** What the stack's services bind now, and what they have had data in, which a change to their mounts would leave. */
 function pathsOf(state: State, { name: stack, services }: StackSpec): string[] {

@@ -3,6 +3,7 @@ import { sameContent } from '../../shared/canonical.ts';
 import { InputError, Refusal } from '../../shared/errors.ts';
 import type { ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
 import { checkData } from '../data/check.ts';
+import { isSoleReplica } from '../data/mounts.ts';
 import { type Consent, withRisksConfirmed } from '../data/risks.ts';
 import { checkFiles } from '../files/check.ts';
 import { checkNetwork } from '../network/check.ts';
@@ -65,7 +66,8 @@ function retryFailures(turn: Turn, service: Service): void {
 function removeService(turn: Turn, service: Service, actor: string): Outcome {
   turn.state.services.delete(service.name);
   // Not left to the orchestrator: a deploy in the same batch would inherit them, with no update to replace them.
-  for (const task of wantedTasks(turn.state, service)) retire(turn, task, 'its service was removed');
+  for (const task of wantedTasks(turn.state, service))
+    retire(turn, isSoleReplica(service) ? task : { ...task, wasOneOfSeveral: true }, 'its service was removed');
   emitServiceEvent(turn, service, 'service.removed', 'was removed', actor);
   return { name: service.name, action: 'remove' };
 }

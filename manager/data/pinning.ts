@@ -132,7 +132,8 @@ function pinAnonymous(state: State, task: Task, node: Node): void {
       (each) => each.slot === slot && each.target === volume.target,
     );
     const data = { kind: 'volume', ...volume } as const;
-    const holds = isKept && (stickyOf((service ?? task).spec.placement, volume.target) ?? isSoleReplica(service));
+    const isSole = isSoleReplica(service) && !task.wasOneOfSeveral;
+    const holds = isKept && (stickyOf((service ?? task).spec.placement, volume.target) ?? isSole);
     const isHere = pin?.nodeId === node.id;
     if (isWritten === false) {
       if (isHere && pin.isPresumed) table.delete(pinKey(pin));

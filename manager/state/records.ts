@@ -227,6 +227,8 @@ export interface Task {
   /** It replaces a task that is fine, since the rest of its group has gone to another node. */
   followsGroup?: boolean;
   retry?: Retry;
+  /** Its service was removed while it had several replicas, so its anonymous volumes pin nothing. */
+  wasOneOfSeveral?: true;
   /** Why the manager stopped wanting it. */
   stopReason?: string;
   stoppedAtMs?: number;

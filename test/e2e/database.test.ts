@@ -78,8 +78,9 @@ test("a project with no volumes: moves from Compose, and keeps every row through
   onTestFinished(() => lab.run('n3', ['docker', 'rmi', '-f', POSTGRES]));
 
   await shop.compose('down');
-  await expectExit(shop.berth('deploy'), 0);
+  await expectExit(shop.berth('deploy'), 0, 'shop_db starts on the image that it ran on n2');
   await hasAllRows(writer, 'n2');
+  expect(await imageOfDb()).toBe(image);
   const [{ name: volume }] = await cluster.json('volume', 'ls');
   expect(await cluster.berth('volume', 'ls')).toMatch(
     new RegExp(`^${volume.slice(0, 12)} +n2 +local +shop +shop_db +shop_db +anonymous`, 'm'),
@@ -189,7 +190,7 @@ test('a database in the project folder has one writer: beside Compose, under ano
   expect(await containersOf({ stack: 'second', service: 'db' })).toEqual([]);
   await cluster.berth('rm', 'second');
 
-  await expectExit(shop.berth('restart', 'shop_db'), 0, '/srv/shop/pgdata takes one writer');
+  await expectExit(shop.berth('restart', 'shop_db'), 0, /(pgdata|shop_logs) takes one writer/);
   await hasAllRows(writer, 'n1');
 });
 

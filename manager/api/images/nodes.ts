@@ -18,6 +18,7 @@ import type { State } from '../../state/state.ts';
 import { volumesIn } from '../../volumes/stock.ts';
 import { callNode } from '../call-node.ts';
 import type { ApiParts } from '../context.ts';
+import { BRIEF_PATIENCE_MS } from '../stock.ts';
 
 // Asks nodes which images their engines run and ran.
 
@@ -103,13 +104,15 @@ export async function reportsFromNodes(
 ): Promise<NodeReport[][]> {
   if (services.length === 0) return [];
   const paths = [...new Set(stackData.filter((name) => name.startsWith('/')))].slice(0, MAX_STOCK_PATHS);
-  const survey = stackData.length > 0 ? await parts.stock.survey(paths) : undefined;
+  const patienceMs = stackData.length > 0 ? Infinity : BRIEF_PATIENCE_MS;
+  const survey = await parts.stock.survey(paths, { name: stack, volumes: [] }, patienceMs);
   const nodes = await parts.loop.read((state) =>
     [...state.nodes.values()].flatMap((node) => {
-      const folders = paths.filter((path) => survey?.paths.get(node.id)?.get(path)?.state === 'directory');
+      const folders = paths.filter((path) => survey.paths.get(node.id)?.get(path)?.state === 'directory');
       const { names, hasProject } = dataOn(state, node, stack, folders);
-      const hasStack = hasProject || stackData.some((name) => names.has(name));
-      return hasStack || state.nodes.size <= MAX_ASKED_NODES ? [{ node, names, hasStack }] : [];
+      const anonymous = survey.left.flatMap((left) => (left.node.id === node.id ? left.service : []));
+      const hasStack = hasProject || anonymous.length > 0 || stackData.some((name) => names.has(name));
+      return hasStack || state.nodes.size <= MAX_ASKED_NODES ? [{ node, names, anonymous, hasStack }] : [];
     }),
   );
   const request = { call: FIND_PREVIOUS_IMAGES, params: { stack, services } };
@@ -120,10 +123,15 @@ export async function reportsFromNodes(
         : undefined,
     ),
   );
-  return services.map(({ data }, index) =>
-    nodes.map(({ node, names, hasStack }, at) => ({
+  return services.map(({ name: service, data }, index) =>
+    nodes.map(({ node, names, anonymous, hasStack }, at) => ({
       node: node.name,
-      holds: data.some((name) => names.has(name)) ? 'service' : hasStack ? 'stack' : undefined,
+      holds:
+        data.some((name) => names.has(name)) || anonymous.includes(`${stack}_${service}`)
+          ? 'service'
+          : hasStack
+            ? 'stack'
+            : undefined,
       images: answers[at]?.[index],
     })),
   );

@@ -145,6 +145,19 @@ describe('an anonymous volume', () => {
     expect(assigned(world).container.mounts).toMatchObject([{ source: HEX }]);
   });
 
+  test('of one of several replicas needs no --force after rm', () => {
+    const world = withImageVolume(true, { replicas: 2 });
+    const ids = world.ids();
+    world.do(removeStack, 'demo');
+    for (const id of ids) reportVolume(world, id, true, { state: 'shutdown' });
+    expect(
+      world
+        .deploy(db([], { replicas: 2 }))
+        .live(2000)
+        .up(),
+    ).toHaveLength(2);
+  });
+
   test('is found again when its machine joins under another name', () => {
     const world = withImageVolume(true);
     const home = world.home();
