@@ -1,5 +1,6 @@
-import { realpath } from 'node:fs/promises';
+import { realpath, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
+import { dirname } from 'node:path';
 import { Option } from 'commander';
 import type { Applied, TaskView } from '../shared/api.ts';
 import { InputError, messageOf } from '../shared/errors.ts';
@@ -81,7 +82,9 @@ export async function readStack(
   const local = flags.only ? withOnly(whole, flags.only) : whole;
   if (flags.pull) local.stack.pull = true;
   const files = await Promise.all(project.source.files.map((file) => realpath(file).catch(() => file)));
-  local.stack.source = { ...project.source, files, host: hostname() };
+  const folder = files[0] === '-' ? undefined : await stat(dirname(files[0] ?? ''));
+  const folderId = folder && `${folder.ino} ${folder.birthtimeMs}`;
+  local.stack.source = { ...project.source, files, folderId, host: hostname() };
   output.warn(local.warnings);
   return { ...local, noBuild: flags.build === false, warnings: [...project.warnings, ...local.warnings] };
 }

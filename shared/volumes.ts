@@ -80,7 +80,7 @@ const StockRequest = z.object({
   anonymous: z.array(z.string()).optional(),
   paths: z.array(z.string()).max(MAX_STOCK_PATHS),
   /** Asks who else writes to the paths or to these volumes, and for the anonymous volumes of a project of that name. */
-  stack: z.object({ name: z.string(), volumes: z.array(z.string()) }).optional(),
+  stack: z.object({ name: z.string(), volumes: z.array(z.string()), file: z.string().optional() }).optional(),
 });
 const StockAnswer = z.object({
   /** The named ones, and the anonymous ones that were asked for, left or moved. */
@@ -93,6 +93,8 @@ const StockAnswer = z.object({
   storage: z.array(PathStorage.nullable()).max(MAX_STOCK_PATHS).optional(),
   writers: z.array(ForeignWriter).max(MAX_FOREIGN_WRITERS).optional(),
   left: z.array(LeftVolume).max(MAX_STOCK_VOLUMES).optional(),
+  /** The Compose projects that have run there under the stack's name, or from its first file. */
+  projects: z.array(z.string().max(255)).max(1000).optional(),
   strangers: z.array(ForeignMount).max(MAX_FOREIGN_WRITERS).optional(),
 });
 
@@ -122,12 +124,21 @@ const Named = z.object({ volume: VolumeName });
 
 export const TAKE_STOCK = call('stock', StockRequest, StockAnswer);
 
+const TaskVolume = z.object({
+  volume: VolumeName,
+  stack: z.string(),
+  service: z.string(),
+  target: z.string(),
+  slot: z.string().optional(),
+  lineage: z.string().optional(),
+  sinceMs: z.number().optional(),
+  isWritten: z.boolean().optional(),
+});
+
+export type TaskVolume = z.infer<typeof TaskVolume>;
+
 /** The anonymous volumes that tasks have had. */
-export const LIST_ANONYMOUS = call(
-  'anonymous',
-  Done,
-  z.array(z.object({ volume: VolumeName, stack: z.string(), service: z.string(), target: z.string() })),
-);
+export const LIST_ANONYMOUS = call('anonymous', Done, z.array(TaskVolume));
 
 export const CREATE_VOLUME = call(
   'create',

@@ -16,7 +16,7 @@ import {
 } from '../../shared/volumes.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { type Handler, handle } from '../facilities/facility.ts';
-import { EngineError } from '../runtime/engine.ts';
+import { type ContainerView, EngineError } from '../runtime/engine.ts';
 import { Turns } from '../turns.ts';
 import { ARCHIVERS, flush, reachesFiles } from './archives.ts';
 import { digestOf } from './digest.ts';
@@ -97,8 +97,9 @@ export class Copies {
   }
 
   /** The manager places no task on an unfinished copy, or on what a move left behind. This holds even if it is wrong. */
-  async guard({ container: { mounts = [] } }: Assignment): Promise<void> {
-    const names = mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
+  async guard({ container: { mounts = [] } }: Assignment, container?: ContainerView): Promise<void> {
+    const named = mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
+    const names = [...new Set([...named, ...(container?.anonymous ?? []).map(({ name }) => name)])];
     if (names.length === 0) return;
     const marks = await this.marks.all();
     const node = this.context.owner.nodeName;

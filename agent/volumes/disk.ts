@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { sha256 } from '../../shared/canonical.ts';
 import type { Cancel, Clock } from '../../shared/clock.ts';
 import { hasCode } from '../../shared/host/files.ts';
-import { type MountTable, parseFstab, parseMountInfo } from './mount-table.ts';
+import { type FileSystem, type MountTable, parseFstab, parseMountInfo } from './mount-table.ts';
 import { type FoundPath, PathLooker } from './paths.ts';
 
 /** A larger tree is not compared, and counts as written to. */
@@ -24,6 +24,8 @@ export interface Disk {
   /** Null for a path that can't be told. */
   look(paths: string[], options?: { withInode: boolean }): Promise<(FoundPath | null)[]>;
   mounts(): Promise<MountTable>;
+  /** What a container's process has mounted. None where the agent can't see it. */
+  mountsOf(pid: number): Promise<FileSystem[]>;
   /** False where the agent can't see. This and the next two are for Docker's own folders, which don't hang. */
   isEmpty(folder: string): Promise<boolean>;
   /** Undefined for a tree that is too large, or that the agent can't see. */
@@ -73,6 +75,7 @@ export function hostDisk(clock: Clock): Disk {
       mounted: parseMountInfo(await readTable('/proc/self/mountinfo')),
       configured: parseFstab(await readTable('/etc/fstab')),
     }),
+    mountsOf: (pid) => readFile(`/proc/${pid}/mountinfo`, 'utf8').then(parseMountInfo, () => []),
     isEmpty,
     list,
     watch(folder, onChange) {

@@ -16,6 +16,7 @@ import type { HostContext } from '../facilities/context.ts';
 import { type Facility, type Handler, handle } from '../facilities/facility.ts';
 import { waitAtMost } from '../wait.ts';
 import { AnonymousVolumes } from './anonymous.ts';
+import { ComposeProjects } from './compose-projects.ts';
 import { Copies, type CopyTools } from './copies.ts';
 import { type Disk, hostDisk } from './disk.ts';
 import {
@@ -54,6 +55,7 @@ export async function openVolumes(
   const copies = await Copies.open(context, tools);
   const seen = await SeenData.open(context, disk);
   const twins = new Twins(context, disk);
+  const projects = new ComposeProjects();
   let cancelNoting: Cancel | undefined;
   const openedAtMs = clock.monotonicMs();
   let onEngine = (): void => undefined;
@@ -77,7 +79,10 @@ export async function openVolumes(
   function noteForeignSoon(): void {
     cancelNoting ??= clock.after(FOREIGN_SETTLE_MS, () => {
       cancelNoting = undefined;
-      anonymous.noteAll().catch((error: unknown) => log.debug({ err: error }, 'anonymous volumes were not noted'));
+      anonymous
+        .noteAll()
+        .then((containers) => projects.note(containers))
+        .catch((error: unknown) => log.debug({ err: error }, 'anonymous volumes were not noted'));
     });
   }
 
@@ -91,6 +96,7 @@ export async function openVolumes(
       stack && anonymous.leftBy(stack.name),
       seen.noteNew(),
     ]);
+    if (stack) projects.note(await anonymous.noteAll());
     const all = await listVolumes(docker(), signal);
     const marks = await copies.marksOf(all);
     const wanted = new Set([...asked, ...(left ?? []).map(({ volume }) => volume)]);
@@ -111,6 +117,7 @@ export async function openVolumes(
       storage: await seen.storageOf(paths, found),
       writers: writers?.slice(0, MAX_FOREIGN_WRITERS),
       left: left?.slice(0, MAX_STOCK_VOLUMES),
+      projects: stack && projects.like(stack.name, stack.file),
     };
   }
 
@@ -137,6 +144,7 @@ export async function openVolumes(
       await copies.guard(task);
       await seen.guard(task);
       const prepared = await anonymous.prepare(task, container);
+      await copies.guard(prepared, container);
       await twins.guard(prepared, container);
       return prepared;
     },

@@ -11,6 +11,8 @@ export interface FileSystem {
   source: string;
   /** The folder of it that is mounted, which is not `/` for a bind mount. */
   root: string;
+  /** `MAJOR:MINOR` */
+  device?: string | undefined;
 }
 
 export interface MountTable {
@@ -40,7 +42,8 @@ export function parseMountInfo(text: string): FileSystem[] {
     const fields = line.split(' ');
     const [type, source] = fields.slice(fields.indexOf('-') + 1);
     if (!type) return [];
-    return [{ root: unescaped(fields[3]), mountPoint: unescaped(fields[4]), type, source: unescaped(source) }];
+    const [, , device, root, mountPoint] = fields.map(unescaped);
+    return [{ device, root: root ?? '', mountPoint: mountPoint ?? '', type, source: unescaped(source) }];
   });
 }
 
@@ -63,6 +66,13 @@ function realMounts({ mounted }: MountTable): FileSystem[] {
 export function fileSystemOf(table: MountTable, realPath: string): FileSystem | undefined {
   const above = realMounts(table).filter(({ mountPoint }) => isWithin(mountPoint, realPath));
   return above.sort((a, b) => a.mountPoint.length - b.mountPoint.length).at(-1);
+}
+
+/** Where the host has the folder of a container's mount now. The kernel follows a rename, and Docker's record doesn't. */
+export function hostPathsOf(table: MountTable, { device, root }: FileSystem): string[] {
+  return realMounts(table)
+    .filter((each) => each.device === device && isWithin(each.root, root))
+    .map((each) => posix.join(each.mountPoint, posix.relative(each.root, root)));
 }
 
 export function isMounted(table: MountTable, mountPoint: string): boolean {

@@ -13,6 +13,7 @@ import { Turns } from '../turns.ts';
 import { originOf } from './container-origin.ts';
 import type { Disk } from './disk.ts';
 import { findVolume, nameOf } from './engine-volumes.ts';
+import { fileSystemOf, hostPathsOf } from './mount-table.ts';
 
 type Image = Docker.ImageInspectInfo | undefined;
 
@@ -118,28 +119,56 @@ export class Twins {
     return { name: containerName(task), writer, whose: `of the stack ${task.stack}`, wayOut };
   }
 
-  /** Those that may be twins. Within one stack the file says who shares what, and the manager has checked that. */
+  /** Those that may be twins. Within one stack the file says who shares what, and the manager has checked that by the paths. */
   private async runningBeside(own: Writer): Promise<Rival[]> {
     const rivals: Rival[] = [];
     for (const info of await this.running()) {
       const [origin, taskId] = [originOf(info.Labels), this.taskIdOf(info)];
-      if (!info.Mounts?.some(({ RW }) => RW) || (taskId && origin?.stack === own.stack)) continue;
+      const isOfStack = taskId !== undefined && origin?.stack === own.stack;
+      if (!info.Mounts?.some(({ RW }) => RW) || (isOfStack && origin?.service === own.service)) continue;
       // The engine lists an image by its id once its tag has moved on.
       const isAlike = [imageName(info.Image), info.ImageID].some((name) => own.images.includes(name));
       if (!isAlike && !/^(sha256:)?[0-9a-f]{12,}$/.test(info.Image) && origin?.service !== own.service) continue;
       const task = this.tasks.get(taskId ?? '');
+      const renamed = await this.renamedFolders(info);
+      if (isOfStack && renamed.size === 0) continue;
+      const asMounted = (writer: Writer): Writer => ({
+        ...writer,
+        mounts: writer.mounts.map((mount) => ({ ...mount, source: renamed.get(mount.target) ?? mount.source })),
+      });
       if (task) {
         const declared = writerOf(task.stack, task.service, task.container, task.multiWriter);
-        rivals.push(this.rivalOf(task, await this.withImageOf(task, declared)));
+        rivals.push(this.rivalOf(task, asMounted(await this.withImageOf(task, declared))));
         continue;
       }
       const [name, writer] = [nameOf(info), await this.inspect(info)];
       const madeBy = origin?.madeBy;
       const whose = madeBy === 'Berth' ? 'which an earlier Berth cluster or agent left' : "which is not Berth's";
-      const wayOut = madeBy && madeBy !== 'Berth' ? HOW_TO_STOP[madeBy] : `"docker stop ${name}"`;
-      if (writer) rivals.push({ name, writer, whose, wayOut });
+      // In a renamed folder, Compose takes the project for another.
+      const wayOut = madeBy && madeBy !== 'Berth' && renamed.size === 0 ? HOW_TO_STOP[madeBy] : `"docker stop ${name}"`;
+      if (writer) rivals.push({ name, writer: asMounted(writer), whose, wayOut });
     }
     return rivals;
+  }
+
+  /** By target, the paths of a running container's bound folders that have been renamed or moved since it started. */
+  private async renamedFolders({ Id, Mounts = [] }: Docker.ContainerInfo): Promise<Map<string, string>> {
+    const binds = Mounts.filter(({ Name, Source, RW }) => RW && !Name && Source && !isSystemPath(Source));
+    const pid = binds.length > 0 ? (await inspectContainer(this.context.docker(), Id))?.State?.Pid : undefined;
+    if (!pid) return new Map();
+    const [table, mounted] = await Promise.all([this.disk.mounts(), this.disk.mountsOf(pid)]);
+    const found = await this.disk.look(binds.map(({ Source }) => Source));
+    return new Map(
+      binds.flatMap(({ Destination }, index): [string, string][] => {
+        const mount = mounted.findLast(({ mountPoint }) => mountPoint === Destination);
+        const paths = mount ? hostPathsOf(table, mount) : [];
+        const realPath = found[index]?.realPath ?? '';
+        // One file system may be mounted at several places, and the folder is most likely still under the same one.
+        const base = fileSystemOf(table, realPath)?.mountPoint ?? '/';
+        const now = paths.findLast((path) => fileSystemOf(table, path)?.mountPoint === base) ?? paths[0];
+        return now && !paths.includes(realPath) ? [[Destination, now]] : [];
+      }),
+    );
   }
 
   private async inspect({ Id }: Docker.ContainerInfo): Promise<Writer | undefined> {

@@ -5,7 +5,13 @@ import { dataOf } from '../data/mounts.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { boundPathsOf, pathsInUse, recordPaths } from '../volumes/stock.ts';
-import { newSoleServices, takeOverVolumes, takeoverRisks, takeoverWarnings } from '../volumes/takeover.ts';
+import {
+  newSoleServices,
+  otherComposeName,
+  takeOverVolumes,
+  takeoverRisks,
+  takeoverWarnings,
+} from '../volumes/takeover.ts';
 import type { ApiParts } from './context.ts';
 import type { Preparation } from './preparation.ts';
 
@@ -37,14 +43,17 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
   ]);
   const hasData = hadData || volumes.length + paths.length > 0;
   if (!hasData && !isNew) return { stack };
-  const about = { name: stack.name, volumes: [...new Set(volumes)] };
+  const about = { name: stack.name, volumes: [...new Set(volumes)], file: stack.source?.files[0] };
   const survey = await parts.stock.survey(paths, about, hasData ? Infinity : BRIEF_PATIENCE_MS);
-  const { unheard, writers, left } = survey;
+  const { unheard, writers, left, projects } = survey;
   return {
     stack,
     warnings: takeoverWarnings(stack, writers),
     consent: {
-      risks: await loop.read((state) => takeoverRisks(state, stack, left, unheard)),
+      risks: await loop.read((state) => [
+        ...takeoverRisks(state, stack, left, unheard),
+        ...otherComposeName(state, stack, projects),
+      ]),
       unheard,
       foreign: writers.map((writer) => ({ ...writer, node: writer.node.name })),
     },

@@ -3,6 +3,7 @@ import { sameContent } from '../../shared/canonical.ts';
 import type { ProjectSource, ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
 import { imageName } from '../../shared/twins.ts';
 import { inWords } from '../data/words.ts';
+import { someOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
@@ -18,17 +19,40 @@ function shown(source: ProjectSource | undefined): string {
 
 /** `berth deploy web`, out of habit from `docker compose up web`, names a stack. */
 function serviceAsStack(state: State, { name, services, source }: StackSpec): string[] {
-  if (!source || name === source.defaultName || !services.some((service) => service.name === name)) return [];
-  if (state.servicesByStack.of(name).size > 0) return [];
+  if (!source || name === source.defaultName || state.servicesByStack.of(name).size > 0) return [];
+  const full = state.services.get(name);
+  const short = full ? name.slice(full.stack.length + 1) : name;
+  if (!services.some((service) => service.name === short)) return [];
   const sameFiles = [...state.files.tables.source.values()].filter((each) => isSameProject(each.source, source));
-  const stack = [source.defaultName, ...sameFiles.map((each) => each.stack)].find(
-    (each) =>
-      state.services.get(`${each}_${name}`) ??
-      [...state.volumes.tables.stock.values()].some(({ madeBy }) => madeBy?.some((volume) => volume.stack === each)),
-  );
+  const stack =
+    full?.stack ??
+    [source.defaultName, ...sameFiles.map((each) => each.stack)].find(
+      (each) =>
+        state.services.get(`${each}_${name}`) ??
+        [...state.volumes.tables.stock.values()].some(({ madeBy }) => madeBy?.some((volume) => volume.stack === each)),
+    );
   if (stack === undefined) return [];
   return [
-    `this would deploy the whole file again, as a second stack named ${name} beside ${stack}; to deploy one service, use --only ${name}`,
+    `this would deploy the whole file again, as a second stack named ${name} beside ${stack}; to deploy one service, use --only ${short}`,
+  ];
+}
+
+/** The folder names the stack, and has been renamed. Or the stack was given a name, which has been left out this time. */
+function sameFolder(state: State, { name, source }: StackSpec): string[] {
+  const { source: sources } = state.files.tables;
+  if (!source?.isNamedByFolder || !source.folderId || sources.get(name) || state.servicesByStack.of(name).size > 0)
+    return [];
+  const [file = ''] = source.files;
+  const earlier = [...sources.values()].find(
+    ({ stack, source: { host, folderId, files } }) =>
+      host === source.host &&
+      folderId === source.folderId &&
+      files[0]?.endsWith(file.slice(file.lastIndexOf('/'))) &&
+      someOf(state.pins.byService.names(), (service) => service.startsWith(`${stack}_`)),
+  );
+  if (!earlier) return [];
+  return [
+    `this folder was deployed as the stack ${earlier.stack}, which has data; as ${name} it would be a second stack. To go on with the first, run "berth deploy ${earlier.stack}", or write "name: ${earlier.stack}" in the file`,
   ];
 }
 
@@ -72,7 +96,7 @@ function otherProject(state: State, { name: stack, services, source }: StackSpec
 
 /** Ask before the deploy is applied. `leaving` are the services that it would remove. */
 export function projectRisks(state: State, stack: StackSpec, leaving: Service[]): string[] {
-  return [...serviceAsStack(state, stack), ...otherProject(state, stack, leaving)];
+  return [...serviceAsStack(state, stack), ...sameFolder(state, stack), ...otherProject(state, stack, leaving)];
 }
 
 /** A deploy of some services doesn't make its file the stack's, which would let the next one remove the rest. */

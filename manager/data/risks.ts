@@ -1,8 +1,8 @@
 import { sameContent } from '../../shared/canonical.ts';
-import { Unconfirmed } from '../../shared/errors.ts';
+import { Refusal, Unconfirmed } from '../../shared/errors.ts';
 import { IMAGE_PROGRAM, imageName, twinMount, type Writer, writerOf } from '../../shared/twins.ts';
 import { dataKey, type Pin } from '../state/pins.ts';
-import { isAnswering, isPerNode } from '../state/queries.ts';
+import { isAnswering, isPerNode, someOf } from '../state/queries.ts';
 import type { Node, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
@@ -30,6 +30,8 @@ import { solelyWritten } from './writers.ts';
 
 // The one point that every change to a service passes: deploy, scale, rollback and restart. It compares a stack's services
 // before and after, and refuses what would start one without its data, or beside a twin, until the user confirms.
+
+const DATA_VARIABLE = /(^|_)(PG)?DATA(_?DIR|_?PATH|_?FOLDER)?$/;
 
 /** What the user has said of a change, and what was learnt from the nodes for it. */
 export interface Consent {
@@ -144,18 +146,63 @@ function leftData(state: State, change: Change): string[] {
   });
 }
 
+/** A service that has left the stack, now or earlier, with what it has had data in. */
+interface Former {
+  name: string;
+  image: string;
+  had: Had[];
+}
+
+/** The stack's services that an earlier `rm` or deploy removed, but for data that a service has now. */
+function removedEarlier(state: State, stack: string, unheard: Node[]): Former[] {
+  return [...state.images.last.values()].flatMap(({ service: name, image }) => {
+    const isOther = (pin: Pin): boolean => state.services.get(pin.service) !== undefined;
+    if (!name.startsWith(`${stack}_`) || state.services.get(name)) return [];
+    if (
+      someOf(state.files.tables.source.keys(), (other) => other.length > stack.length && name.startsWith(`${other}_`))
+    )
+      return [];
+    const had = dataHadBy(state, name, undefined, unheard);
+    return {
+      name,
+      image,
+      had: had.filter(({ mounted }) => !someOf(state.pins.byData.of(dataKey(mounted)).values(), isOther)),
+    };
+  });
+}
+
 /** A service that is renamed along with its volume, or that has an anonymous one, starts empty. */
-function renamedAway(state: State, { service, after }: Change, removed: Before[]): string[] {
+function renamedAway(state: State, { service, after, had: own }: Change, formers: Former[]): string[] {
   if (service) return [];
   const keys = new Set(dataOf(state, after.spec, '1').map(dataKey));
-  return removed.flatMap(({ service: old, had }) => {
-    const isAlike = old && imageName(old.spec.container.image) === imageName(after.spec.container.image);
+  const inWordsOf = (data: Had[]): string => inWords(data.map(({ mounted, where }) => describe(mounted) + where));
+  return formers.flatMap(({ name, image, had }) => {
     const written = had.filter(({ mounted }) => mounted.writes);
     const left = written.filter(({ mounted, pins }) => ![mounted, ...pins].some((each) => keys.has(dataKey(each))));
-    if (!isAlike || left.length === 0) return [];
-    const what = inWords(left.map(({ mounted, where }) => describe(mounted) + where));
-    return `${after.name} takes the place of ${old.name}, and would start without ${what}; that is kept, but not copied`;
+    if (imageName(image) !== imageName(after.spec.container.image) || left.length === 0) return [];
+    for (const pin of left.flatMap(({ pins }) => pins)) state.pins.tables.pin.put({ ...pin, isLeft: true });
+    const start = own.length > 0 ? `go back to its own data in ${inWordsOf(own)},` : 'start';
+    return `${after.name} takes the place of ${name}, and would ${start} without ${inWordsOf(left)}; that is kept, but not copied`;
   });
+}
+
+/** A variable such as PGDATA says where in its volume a program keeps its data. */
+function movedDataFolder({ service, after, had }: Change): string[] {
+  const [before = {}, now = {}] = [service?.spec.container.environment, after.spec.container.environment];
+  const keys = service ? [...new Set([...Object.keys(before), ...Object.keys(now)])] : [];
+  return keys
+    .filter((key) => DATA_VARIABLE.test(key))
+    .flatMap((key) => {
+      const data = had.find(({ mounted: { target, writes } }) => {
+        const folders = [before[key], now[key]].map((value) => `${value ?? target}/`.replace(/\/+$/, '/'));
+        return (
+          writes && folders[0] !== folders[1] && folders[0]?.startsWith(`${target}/`) && folders[1]?.startsWith('/')
+        );
+      });
+      return data
+        ? `${after.name} has its data in ${describe(data.mounted)}${data.where}, and with another ${key} would look for it in another folder; that is kept, but not moved`
+        : [];
+    });
 }
 
 /** Replicas often share a folder, but never one that a program has filled under /var/lib. */
@@ -317,20 +364,31 @@ export function withRisksConfirmed(turn: Turn, names: string[], consent: Consent
       return [name, { service, had: dataHadBy(state, name, service, consent.unheard ?? []) }];
     }),
   );
-  change();
-  const removed = [...earlier].flatMap(([name, before]) => (before.service && !state.services.get(name) ? before : []));
+  try {
+    change();
+  } catch (error) {
+    // A stack that is deployed twice by mistake wants its own ports, and advice on those would hide the mistake.
+    const isHidden = error instanceof Refusal && consent.risks?.length && !consent.isForced;
+    throw isHidden ? new Unconfirmed(consent.risks ?? []) : error;
+  }
+  const removed = [...earlier].flatMap(([name, { service, had }]) =>
+    service && !state.services.get(name) ? { name, image: service.spec.container.image, had } : [],
+  );
   const changes = [...earlier].flatMap(([name, before]): Change[] => {
     const [after, was] = [state.services.get(name), before.service];
     const isSame = after?.spec === was?.spec && after?.mode === was?.mode && after?.replicas === was?.replicas;
     return after && !isSame ? [{ ...before, after }] : [];
   });
+  const stack = changes.find(({ service }) => !service)?.after.stack;
+  const formers = stack === undefined ? [] : [...removed, ...removedEarlier(state, stack, consent.unheard ?? [])];
   const writing = changes.filter(({ after }) => isActive(after) && mountsOf(after.spec).some(({ writes }) => writes));
   const twins = writing.length > 0 ? new TwinFinder(state, earlier) : undefined;
   const risks = [
     ...(consent.risks ?? []),
     ...changes.flatMap((each) => [
       ...leftData(state, each),
-      ...renamedAway(state, each, removed),
+      ...renamedAway(state, each, each.had.length > 0 ? removed : formers),
+      ...movedDataFolder(each),
       ...moreReplicas(state, each),
       ...unseenData(state, each, consent.unheard ?? []),
       ...unseenWriters(state, each, consent.unheard ?? []),

@@ -64,7 +64,12 @@ export function waysOut(state: State, { strength, mounted, nodes }: Want, to = '
   const useIt = isAnonymousData(mounted) ? `"berth node rm ${only}"` : unpin;
   const rival =
     isPinned && others.length > 0 && `there is another on ${namesOf(others)}, and ${useIt} lets it use that as it is`;
-  const first = [isGone && `it goes on when ${there} joins again with it`, rival];
+  const isBack = isGone && state.nodesByName.has(only);
+  const comeBack = isBack
+    ? `${only} has joined again with no files in it, and it goes on once it has some, or after ${unpin}`
+    : `it goes on when ${there} joins again with it`;
+  if (isBack && !rival) return comeBack;
+  const first = [isGone && comeBack, rival];
   if (kind !== 'volume') {
     const copy = isGone
       ? `${unpin} lets it start without`

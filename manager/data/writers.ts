@@ -84,8 +84,15 @@ export function contestedData(state: State, current: Task, successor: Task): str
     if (isSharedOn(state, current.nodeId, mounted)) return isOneToANode;
     return isSameNode && isLocalOn(state, current.nodeId, mounted) && (isOneToANode || mounted.kind !== 'path');
   };
+  // Another path at the same target may be the same folder, renamed under the running task.
+  const isTheirs = (mounted: Mounted): boolean =>
+    theirs.has(dataKey(mounted)) ||
+    (mounted.kind === 'path' &&
+      mountsOf(current.spec).some(
+        ({ kind, target, writes }) => kind === 'path' && writes && target === mounted.target,
+      ));
   const named = dataOf(state, successor.spec, baseOf(successor)).find(
-    (mounted) => mounted.writes && theirs.has(dataKey(mounted)) && !isAllowed(mounted.target) && isContested(mounted),
+    (mounted) => mounted.writes && isTheirs(mounted) && !isAllowed(mounted.target) && isContested(mounted),
   );
   // The successor has no container yet, and will get the image's volumes from the task that has.
   const isInherited = (target: string): boolean =>

@@ -7,9 +7,10 @@ import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '..
 import { awaitNewerWriters } from '../backup/newer-writers.ts';
 import { holdFor } from '../backup/set-back.ts';
 import { confirmRestore } from '../commands/cluster.ts';
+import { pinsHolding } from '../data/pinning.ts';
 import type { Loop } from '../loop.ts';
 import { Random } from '../random.ts';
-import { holdsRoom, isWanted } from '../state/queries.ts';
+import { baseOf, holdsRoom, isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { Turn } from '../turn.ts';
 import { byName } from '../views/slots.ts';
@@ -18,12 +19,29 @@ import { type Delta, fullSet } from './assignments.ts';
 import type { Hello, Session } from './session.ts';
 import { isWorthSurveying, surveyVolumes } from './volume-survey.ts';
 
-type Difference = Pick<RestoreStatus['nodes'][number], 'newer' | 'gone'>;
+type NodeStatus = RestoreStatus['nodes'][number];
+type Difference = Pick<NodeStatus, 'newer' | 'gone'>;
 
 interface Parts {
   state: State;
   loop: Loop;
   clock: Clock;
+}
+
+/** Leaves out a task that won't start on its node since its data has moved, and a container whose task was only waiting for a node. */
+function withoutMoved(state: State): (node: NodeStatus) => NodeStatus {
+  const starts = (name: string): boolean => {
+    const task = state.tasks.get(taskIdIn(name));
+    return !task || pinsHolding(state, task.spec, baseOf(task)).every(({ nodeId }) => nodeId === task.nodeId);
+  };
+  return (node) => {
+    const stays = (name: string): boolean => {
+      const task = state.tasks.get(taskIdIn(name));
+      const pins = task && !task.nodeId ? pinsHolding(state, task.spec, baseOf(task)) : [];
+      return pins.some(({ nodeName }) => nodeName === node.name);
+    };
+    return { ...node, gone: node.gone.filter(starts), newer: node.newer.filter((name) => !stays(name)) };
+  };
 }
 
 /**
@@ -119,7 +137,7 @@ export class Restoration {
     const { state } = this.parts;
     if (!state.cluster.restored) return { backupTakenAt: null, nodes: [] };
     const backupTakenAt = new Date(state.cluster.restored.backupAtMs).toISOString();
-    return { backupTakenAt, nodes: this.nodes(), volumes: this.movedVolumes() };
+    return this.rehearse((volumes) => ({ backupTakenAt, nodes: this.nodes().map(withoutMoved(state)), volumes }));
   }
 
   /** Ends the hold. With no actor, the nodes were found to match the state. */
@@ -162,7 +180,7 @@ export class Restoration {
     const isSame = this.nodes().every(({ name, heard, newer, gone }) =>
       heard ? newer.length + gone.length === 0 : !awaited.has(name),
     );
-    return isSame && this.movedVolumes().length === 0;
+    return isSame && this.rehearse((volumes) => volumes.length === 0);
   }
 
   private nodes(): RestoreStatus['nodes'] {
@@ -174,11 +192,11 @@ export class Restoration {
   }
 
   /** What confirming would find. It is done, and undone. */
-  private movedVolumes(): MovedVolume[] {
+  private rehearse<Result>(look: (moved: MovedVolume[]) => Result): Result {
     const { state, clock } = this.parts;
     const { length } = state.journal;
     try {
-      return followLaterMoves(new Turn(state, clock.nowMs(), new Random('plan'), true), this.surveys);
+      return look(followLaterMoves(new Turn(state, clock.nowMs(), new Random('plan'), true), this.surveys));
     } finally {
       state.rollBack(length);
     }

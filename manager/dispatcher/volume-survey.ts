@@ -1,8 +1,8 @@
 import type { Call } from '../../shared/call.ts';
 import type { Clock } from '../../shared/clock.ts';
-import { isAtLeast } from '../../shared/gates.ts';
+import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/gates.ts';
 import { COPY_LABEL } from '../../shared/volume-marks.ts';
-import { EXAMINE_VOLUME, TAKE_STOCK } from '../../shared/volumes.ts';
+import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_STOCK } from '../../shared/volumes.ts';
 import { dataKey } from '../state/pins.ts';
 import { someOf } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
@@ -13,9 +13,10 @@ import type { Session } from './session.ts';
 
 const ANSWER_TIMEOUT_MS = 15_000;
 
-/** Whether the node can tell of its volumes, and the store has any that could have been moved. */
-export function isWorthSurveying({ pins, volumes }: State, { hello }: Session): boolean {
+/** Whether the node can tell of its volumes, and the store has any that could have been moved, or services that could have made some. */
+export function isWorthSurveying({ pins, volumes, services }: State, { hello }: Session): boolean {
   const hasVolumes =
+    (services.size > 0 && isAtLeast(hello.version, STORAGE_FACTS_SINCE)) ||
     someOf(pins.tables.pin.values(), ({ kind }) => kind === 'volume') ||
     someOf(volumes.tables.stock.values(), (stock) => stock.volumes.length > 0);
   return hasVolumes && isAtLeast(hello.version, TAKE_STOCK.since) && hello.facts.fingerprint.engine?.reachable === true;
@@ -35,12 +36,14 @@ export async function surveyVolumes(state: State, clock: Clock, session: Session
     holdersOf(state, name).some((id) => id !== nodeId || !hasVolume(state.volumes.tables.stock.get(id), name));
   try {
     const volumes: NodeSurvey['volumes'] = [];
-    for (const volume of (await ask(TAKE_STOCK, { paths: [] })).volumes) {
+    const anonymous = isAtLeast(hello.version, STORAGE_FACTS_SINCE) ? await ask(LIST_ANONYMOUS, {}) : [];
+    const written = anonymous.flatMap(({ volume, isWritten }) => (isWritten ? volume : []));
+    for (const volume of (await ask(TAKE_STOCK, { paths: [], anonymous: written })).volumes) {
       const seen = mayHaveMoved(volume.name) ? await ask(EXAMINE_VOLUME, { volume: volume.name }) : undefined;
       const isInUse = seen?.running.some(({ isTask }) => isTask) ?? false;
       volumes.push({ ...volume, copyId: seen?.found?.labels[COPY_LABEL], isInUse });
     }
-    return { volumes, taskIds: hello.taskIds };
+    return { volumes, taskIds: hello.taskIds, anonymous };
   } catch {
     return undefined;
   }

@@ -1,7 +1,8 @@
 import { isAtLeast } from '../../shared/gates.ts';
 import type { MovedVolume } from '../../shared/restore.ts';
 import { MARKS_SINCE } from '../../shared/volume-marks.ts';
-import type { FoundVolume } from '../../shared/volumes.ts';
+import type { FoundVolume, TaskVolume } from '../../shared/volumes.ts';
+import { pinNewerVolumes } from '../backup/newer-volumes.ts';
 import { pinsOf, repin, usersOf } from '../data/moves.ts';
 import type { State } from '../state/state.ts';
 import { type MarkRecord, setAsideKey } from '../state/volumes.ts';
@@ -23,6 +24,7 @@ export interface SurveyedVolume extends FoundVolume {
 export interface NodeSurvey {
   volumes: SurveyedVolume[];
   taskIds: string[];
+  anonymous?: TaskVolume[];
 }
 
 /** By node id. A node that has not answered is left out. */
@@ -154,6 +156,7 @@ function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Ma
  */
 export function followLaterMoves(turn: Turn, surveys: Surveys): MovedVolume[] {
   const { state } = turn;
+  pinNewerVolumes(turn, surveys);
   const moved = followNewMarks(turn, surveys);
   for (const [volume, nodeIds] of unmarkedCopies(state, surveys, new Set(moved.map(({ volume }) => volume))))
     moved.push(...followUnmarked(turn, surveys, volume, nodeIds));

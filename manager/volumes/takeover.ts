@@ -57,6 +57,16 @@ export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftV
   return [...doubles, ...unheardHome(state, stack, unheard)];
 }
 
+/** The file ran as `docker compose -p NAME`, so its volumes are named for that. */
+export function otherComposeName(state: State, stack: StackSpec, projects: OnNode<{ name: string }>[]): string[] {
+  const isNew = stack.source?.isNamedByFolder && !state.files.tables.source.get(stack.name);
+  const other = projects.find(({ name }) => state.servicesByStack.of(name).size === 0);
+  if (!isNew || !other || projects.some(({ name }) => name === stack.name)) return [];
+  return [
+    `Compose ran this file on ${other.node.name} as the project ${other.name}, and as ${stack.name} it would start without that project's volumes; "berth deploy ${other.name}" keeps them`,
+  ];
+}
+
 /** Pins the new services to those volumes, ahead of the deploy that makes the services. */
 export function takeOverVolumes(turn: Turn, stack: StackSpec, left: OnNode<LeftVolume>[]): void {
   const { state } = turn;

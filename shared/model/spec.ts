@@ -162,6 +162,8 @@ export const ProjectSource = z.object({
   defaultName: z.string().max(4096),
   /** Nothing names the stack but the project's folder. */
   isNamedByFolder: z.boolean(),
+  /** The inode and birth time of the first file's folder, which a rename keeps. */
+  folderId: z.string().max(64).optional(),
 });
 
 export const StackSpec = z.object({

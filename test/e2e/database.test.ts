@@ -9,7 +9,7 @@ import { VERSION } from '../../shared/version.ts';
 import { type Cluster, startCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
-import { containersOf, NGINX, POSTGRES, postgres, REDIS, startWriter, withImages } from '../support/programs.ts';
+import { containersOf, NGINX, POSTGRES, postgres, REDIS, sql, startWriter, withImages } from '../support/programs.ts';
 import { buildRelease } from '../support/releases.ts';
 import { pinnedTo } from '../support/stacks.ts';
 
@@ -17,12 +17,12 @@ const PGDATA = '/var/lib/postgresql/data';
 const DB = { stack: 'shop', service: 'db' };
 const compose = await dockerCompose();
 
-/** The folder /srv/shop of a host, and the two programs as they are run there. */
-function projectOn(cluster: Cluster, host) {
-  const folder = lab.path(host, 'srv', 'shop');
+/** A folder in a host's /srv, and the two programs as they are run there. */
+function projectOn(cluster: Cluster, host, name = 'shop') {
+  const folder = lab.path(host, 'srv', name);
   mkdirSync(folder, { recursive: true });
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
-  const inFolder = (command) => ['env', '-C', '/srv/shop', ...command];
+  const inFolder = (command) => ['env', '-C', `/srv/${name}`, ...command];
   return {
     write: (services, more = {}) => writeFileSync(join(folder, 'compose.yaml'), stringify({ services, ...more })),
     compose: (...args) => lab.output(host, inFolder([...compose, ...args])),
@@ -192,6 +192,32 @@ test('a database in the project folder has one writer: beside Compose, under ano
 
   await expectExit(shop.berth('restart', 'shop_db'), 0, /(pgdata|shop_logs) takes one writer/);
   await hasAllRows(writer, 'n1');
+});
+
+test("a database keeps one writer when its project's folder is renamed under it, and its name when Compose had -p", async () => {
+  await withImages('postgres');
+  const cluster = await startCluster({ hosts: ['n1'] });
+  const old = projectOn(cluster, 'n1', 'old');
+  old.write({ db: postgres({ volumes: [`./pgdata:${PGDATA}`] }) });
+  await old.compose('-p', 'prod', 'up', '--detach');
+  const [{ id }] = await containersOf({ stack: 'prod', service: 'db' });
+  await sql({ container: id }, 'CREATE TABLE kept AS SELECT generate_series(1, 5)');
+  await expectExit(old.berth('deploy'), 2, '"berth deploy prod" keeps them');
+
+  const shop = projectOn(cluster, 'n1');
+  await lab.output('n1', ['mv', '-T', '/srv/old', '/srv/shop']);
+  await expectExit(
+    shop.berth('deploy'),
+    1,
+    /the container prod-db-1 on n1, .*writes to \/srv\/shop\/pgdata.*"docker stop prod-db-1"/,
+  );
+  await lab.docker('n1', 'stop', id);
+  expect(await sql(DB, 'SELECT count(*) FROM kept')).toBe('5');
+
+  const third = projectOn(cluster, 'n1', 'third');
+  await lab.output('n1', ['mv', '-T', '/srv/shop', '/srv/third']);
+  await expectExit(third.berth('deploy'), 2, 'this folder was deployed as the stack shop');
+  await expectExit(third.berth('deploy', '--force'), 1, 'of the stack shop, writes to /srv/third/pgdata');
 });
 
 test('Redis, which writes its first file as it stops, is not drained away from it, and what never writes moves', async () => {

@@ -111,7 +111,8 @@ export async function reportsFromNodes(
       const folders = paths.filter((path) => survey.paths.get(node.id)?.get(path)?.state === 'directory');
       const { names, hasProject } = dataOn(state, node, stack, folders);
       const anonymous = survey.left.flatMap((left) => (left.node.id === node.id ? left.service : []));
-      const hasStack = hasProject || anonymous.length > 0 || stackData.some((name) => names.has(name));
+      const hasRun = survey.projects.some((project) => project.node.id === node.id);
+      const hasStack = hasProject || hasRun || anonymous.length > 0 || stackData.some((name) => names.has(name));
       return hasStack || state.nodes.size <= MAX_ASKED_NODES ? [{ node, names, anonymous, hasStack }] : [];
     }),
   );

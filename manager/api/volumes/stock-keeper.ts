@@ -42,6 +42,7 @@ interface Answer {
   paths: FoundPaths;
   writers: ForeignWriter[];
   left: LeftVolume[];
+  projects: string[];
 }
 
 export interface Survey {
@@ -51,6 +52,8 @@ export interface Survey {
   unheard: Node[];
   writers: OnNode<ForeignWriter>[];
   left: OnNode<LeftVolume>[];
+  /** The Compose projects that have run under the stack's name, or from its file. */
+  projects: OnNode<{ name: string }>[];
 }
 
 /** An agent before `STORAGE_FACTS_SINCE` tells only the writable mounts of containers that still run. */
@@ -113,7 +116,7 @@ export class StockKeeper {
   /** Asks every node that can answer, and records their volumes. The paths are the caller's to record. */
   async survey(paths: string[], stack?: StockRequest['stack'], patienceMs = Infinity): Promise<Survey> {
     const { loop, clock, dispatcher, stopping } = this.parts;
-    const survey: Survey = { paths: new Map(), unheard: [], writers: [], left: [] };
+    const survey: Survey = { paths: new Map(), unheard: [], writers: [], left: [], projects: [] };
     const untilMs = clock.monotonicMs() + patienceMs;
     const asking: Promise<unknown>[] = [];
     let waiting = await loop.read((state) => [...state.nodes.keys()]);
@@ -130,6 +133,7 @@ export class StockKeeper {
             else survey.unheard.push(node);
             for (const writer of answer?.writers ?? []) survey.writers.push({ ...writer, node });
             for (const volume of answer?.left ?? []) survey.left.push({ ...volume, node });
+            for (const name of answer?.projects ?? []) survey.projects.push({ name, node });
           };
           if (isConnected) asking.push(this.ask(node, { paths, stack }).then(note));
           else if (!isNew) note();
@@ -177,7 +181,8 @@ export class StockKeeper {
         return kind ? { state: kind, storage: answer.storage?.[index] ?? undefined } : null;
       };
       const { writers = [], left = [] } = isOlder ? fromForeignMounts(answer) : answer;
-      return { paths: new Map(params.paths.map((path, index) => [path, factsAt(index)])), writers, left };
+      const paths = new Map(params.paths.map((path, index) => [path, factsAt(index)]));
+      return { paths, writers, left, projects: answer.projects ?? [] };
     } catch (error) {
       this.parts.log.debug({ err: error, node: node.name }, 'a node did not tell its stock');
       return undefined;

@@ -74,6 +74,8 @@ export class Rows {
   private readonly placements = new Map<string, Placement>();
   /** Folders that a container has had, and what has become of each. */
   private readonly fates = new Map<Folder, 'in use' | 'copied' | 'given up'>();
+  /** The volumes and paths that a slot has gone on without. */
+  private readonly givenUp = new Set<string>();
   /** Tasks on nodes that the user has said are gone. */
   private readonly abandoned = new Set<string>();
   /** Anonymous volumes that the manager's disk knows to be written to, and since which commit. */
@@ -279,6 +281,7 @@ export class Rows {
       if (!isWhole && !excuse) journal.violate(folder.rows.size > 0 ? 'data-loss' : 'empty-start', missing);
       const isCopy = isWhole && before.folder.rows.size > 0;
       if (excuse || isCopy) journal.reach(`a slot starts ${excuse ?? 'on a copy of its rows'}`);
+      if (!isCopy) this.givenUp.add(before.mount.source);
       this.fates.set(before.folder, isCopy && mount.writes ? 'copied' : 'given up');
     }
     if (owner && before?.era === 0 && before.folder === folder) journal.reach("a slot starts on Compose's rows");
@@ -320,7 +323,7 @@ export class Rows {
     if (isAnonymous(source) && !this.reported.has(source) && before.era === this.era && !isHeard)
       return 'without a first write that was never reported';
     const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
-    const returns = mount.folder?.rows.size && this.fates.get(mount.folder) === 'given up';
+    const returns = mount.folder?.rows.size && this.givenUp.has(mount.source);
     if (isRival && returns) return 'on the earlier of two anonymous volumes that were both written to';
     if (returns && !this.cluster.stored.nodes.has(before.nodeId ?? ''))
       return 'on its earlier rows, which a joining host has, after its node was removed';

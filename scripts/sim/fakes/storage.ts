@@ -139,6 +139,7 @@ export class Storage {
         mounted: [ROOT, ...Object.values(this.mounts).filter(({ absence }) => !absence.isOn)],
         configured: this.hasFstab ? ['/', DISK, SHARE] : ['/'],
       }),
+      mountsOf: async () => [],
       isEmpty: async (path) => this.folderAt(path)?.rows.size === 0,
       list: (path) =>
         soon(() => {

@@ -10,7 +10,7 @@ import { proposeMove } from '../../../manager/volumes/admit.ts';
 import { beginMove, finishMove } from '../../../manager/volumes/moves.ts';
 import { allPlaces } from '../../../manager/volumes/places.ts';
 import { recordPaths } from '../../../manager/volumes/stock.ts';
-import { takeOverVolumes, takeoverRisks } from '../../../manager/volumes/takeover.ts';
+import { otherComposeName, takeOverVolumes, takeoverRisks } from '../../../manager/volumes/takeover.ts';
 import { Unconfirmed } from '../../../shared/errors.ts';
 import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
 import { bind, on, service, stackOf, volume, World } from '../world.ts';
@@ -289,6 +289,12 @@ describe('a folder', () => {
     expect(wanted()).toBe('ready');
     world.report('newer', { state: 'shutdown' });
     expect(wanted()).toBe('running');
+  });
+
+  test('that is renamed under its task has one writer under start-first', () => {
+    const file = (source) => db([bind(source, { target: PG })], { own: { updateConfig: { order: 'start-first' } } });
+    const world = new World(['n1']).deploy(file('/srv/pgdata')).live(2000).forceDeploy(file('/srv/pg'));
+    expect(world.live(10_000, () => expect(world.up().length).toBeLessThan(2)).progress().verdict).toBe('converged');
   });
 
   test('on a share that is no longer mounted is not taken for it, though the agent has forgotten', () => {
@@ -587,6 +593,38 @@ describe('a change that needs --force', () => {
     ]);
   });
 
+  test('is another PGDATA, but not the same folder spelt out', () => {
+    const world = written(volume('data', { target: PG }));
+    const deploy = (PGDATA) => world.deploy(db([volume('data', { target: PG })], { environment: { PGDATA } }));
+    expectRefused(world, () => deploy(`${PG}/pgdata`), 'with another PGDATA would look for it in another folder');
+    expect(deploy(`${PG}/`).applied.warnings).toEqual([]);
+  });
+
+  test('is a service that is renamed after rm, once', () => {
+    const world = withImageVolume(true).do(removeStack, 'demo').live(2000);
+    world.run(({ state }) => state.images.last.put({ service: 'demo_db', image: 'postgres:16', pinned: {}, data: [] }));
+    expectRefused(
+      world,
+      () => world.deploy({ pg: db().db }),
+      'demo_pg takes the place of demo_db, and would start without',
+    );
+    expect(world.forceDeploy({ pg: db().db }).deploy({ pg: db().db, second: db().db }).applied.warnings).toEqual([]);
+  });
+
+  test('is a file that Compose ran under another name', () => {
+    const world = new World();
+    const risks = (...names) =>
+      otherComposeName(
+        world.state,
+        { ...stackOf(db()), source: { isNamedByFolder: true } },
+        names.map((name) => ({ name, node: world.node('n1') })),
+      );
+    expect([risks('prod'), risks('prod', 'demo')]).toEqual([
+      [expect.stringContaining('"berth deploy prod" keeps them')],
+      [],
+    ]);
+  });
+
   test('is a first write to a share while a node that could run a twin does not answer', () => {
     const world = see(new World(), { '/mnt/nas': 'nas nas nas' }).down('n3');
     const stack = stackOf(db([bind('/mnt/nas')], { placement: on('n1') }));
@@ -624,6 +662,18 @@ describe('a deploy from another file', () => {
   ])('that %s needs --force', ([, services, words]) => {
     for (const source of [THERE, from('n1', '/srv/docker/b.yml')])
       expect(() => deploy(deployed(), services, source)).toThrow(words);
+  });
+
+  test("is a renamed folder, or a service's full name, and a port that both want doesn't hide that", () => {
+    const world = new World();
+    const services = project({ ports: [{ target: 80, published: 80, protocol: 'tcp', mode: 'ingress' }] });
+    deploy(world, services, { ...HERE, folderId: '7 1' });
+    const renamed = from('n1', '/srv/new/compose.yaml', { defaultName: 'new', folderId: '7 1' });
+    expect(() => deploy(world.live(2000), services, renamed, { name: 'new' })).toThrow('run "berth deploy docker"');
+    expect(() => deploy(world, services, { ...HERE, isNamedByFolder: false }, { name: 'docker_db' })).toThrow(
+      'use --only db',
+    );
+    expect(deploy(world, services, { ...renamed, isNamedByFolder: false }).warnings).toEqual([]);
   });
 
   test("can't mount the volumes of a project that was removed", () => {
