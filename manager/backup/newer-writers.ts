@@ -1,6 +1,8 @@
+import { pinsHolding, pinTask } from '../data/pinning.ts';
 import { writtenKeys } from '../data/writers.ts';
 import { retire } from '../orchestrator/tasks.ts';
 import { isWanted } from '../state/queries.ts';
+import type { Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import { taskIdIn } from './history.ts';
 
@@ -17,8 +19,15 @@ export function awaitNewerWriters(turn: Turn, nodeId: string, containerNames: st
     const older = state.slotTasks(service, slot).filter(isWanted);
     const spec = state.services.get(service)?.spec;
     if (!spec || state.tasks.get(id) || !older.some((task) => writtenKeys(task.spec, slot).length > 0)) continue;
+    const hadNoData = pinsHolding(state, spec, slot).every(({ unprovenBy }) => unprovenBy !== undefined);
     for (const task of older) retire(turn, task, 'a newer task of its slot has to stop first');
-    const task = { id, spec, slot, nodeId, serial: state.lastTaskSerial + 1, createdAtMs: turn.nowMs };
-    retire(turn, { ...task, desired: 'running', status: { state: 'running' } }, 'it is newer than the restored state');
+    const newer: Task = {
+      ...{ id, spec, slot, nodeId, serial: state.lastTaskSerial + 1, createdAtMs: turn.nowMs, upAtMs: turn.nowMs },
+      desired: 'running',
+      status: { state: 'running' },
+    };
+    // The slot's first container ran only after the backup, so that is where its data is.
+    if (hadNoData) pinTask(state, newer);
+    retire(turn, newer, 'it is newer than the restored state');
   }
 }

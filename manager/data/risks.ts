@@ -102,7 +102,9 @@ function dataHadBy(state: State, name: string, service: Service | undefined, unh
     );
     if (own.length > 0) return pinned(state, mounted, own, unheard);
     const isUnmounted = nodesWithUnmounted(state, mounted).length > 0;
-    return hasRun && (mounted.isNetworked || isUnmounted || hasFilesAnywhere(state, mounted))
+    // A removed node's tasks are forgotten.
+    const mayHaveRun = hasRun || (state.pendingByService.of(name).size > 0 && isSharedOn(state, undefined, mounted));
+    return mayHaveRun && (mounted.isNetworked || isUnmounted || hasFilesAnywhere(state, mounted))
       ? [{ mounted, where: '', pins: [] }]
       : [];
   });

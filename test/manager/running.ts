@@ -79,6 +79,7 @@ async function connect(credential, node, hello = {}) {
     send: (message) => ws.send(JSON.stringify(message)),
     next: (matches) => eventually(() => agent.messages.find(matches) ?? false, { intervalMs: 5, timeoutMs: 10_000 }),
   };
+  let isSurveyed = false;
   ws.on('message', (data) => {
     const message = JSON.parse(data);
     agent.messages.push(message);
@@ -86,6 +87,14 @@ async function connect(credential, node, hello = {}) {
     const isForNoData = message.name === 'volumes.stock' && message.params.stack?.volumes.length === 0;
     if (isForNoData && message.params.paths.length === 0)
       agent.send({ type: 'end', stream: message.stream, error: 'no engine' });
+    // A manager that is held asks what the node has written since.
+    if (message.name === 'volumes.anonymous') {
+      agent.send({ type: 'end', stream: message.stream, result: [] });
+      isSurveyed = true;
+    } else if (isSurveyed && message.name === 'volumes.stock') {
+      agent.send({ type: 'end', stream: message.stream, result: { volumes: [], paths: [] } });
+      isSurveyed = false;
+    }
     if (message.probe && agent.alive) agent.send({ type: 'heartbeat' });
   });
   await once(ws, 'open');

@@ -270,7 +270,9 @@ export class Rows {
     const before = this.holdings.get(key);
     const placement = this.placements.get(task.id);
     const placedAt = placement?.commit ?? 0;
-    if (!before && task.slot !== '1' && mount.writes && !this.replicated.has(task.stack) && this.hasRows(task.service))
+    const isAsked =
+      this.replicated.has(task.stack) || [...this.permissions].some(({ stack }) => stack === ownerOf(task.stack));
+    if (!before && task.slot !== '1' && mount.writes && !isAsked && this.hasRows(task.service))
       journal.violate('empty-start', `${view.name} starts on ${host.name}, as a second replica of a service with data`);
     // A node that is cut off brings back a task that has been replaced.
     if (before && placedAt < before.placedAt && this.fates.get(folder) === 'given up') return;
@@ -319,8 +321,9 @@ export class Rows {
     const reportedAt = this.reported.get(source) ?? Infinity;
     if (isAnonymous(source) && declared(mount) && reportedAt > (this.remounted.get(before.service) ?? Infinity))
       return 'on what its file names, in place of an anonymous volume that was unwritten at the deploy';
+    const isOfThisCluster = before.era === this.era || this.cluster.stored.nodes.has(before.nodeId ?? '');
     const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(before.nodeId ?? ''));
-    if (isAnonymous(source) && !this.reported.has(source) && before.era === this.era && !isHeard)
+    if (isAnonymous(source) && !this.reported.has(source) && isOfThisCluster && !isHeard)
       return 'without a first write that was never reported';
     const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
     const returns = mount.folder?.rows.size && this.givenUp.has(mount.source);
