@@ -1,11 +1,11 @@
 import { groupOf } from './data/groups.ts';
-import { inPlacingOrder } from './scheduler/order.ts';
+import { companyOf, inPlacingOrder } from './scheduler/order.ts';
 import { isPerNode } from './state/queries.ts';
 import type { Service } from './state/records.ts';
 import type { State } from './state/state.ts';
 import type { Turn } from './turn.ts';
 
-/** Deciding and storing this many takes some tens of milliseconds. A service is never split. */
+/** Deciding and storing this many takes some tens of milliseconds. A service or a project is never split. */
 export const LOT_TASKS = 1000;
 
 /** Where it goes hangs on the tasks of others, which have to be there in the same decision. */
@@ -65,12 +65,14 @@ export class Lots {
     if (total <= LOT_TASKS || services.some((service) => mindsOthers(state, service))) return [];
     const lots: string[][] = [];
     let tasks = Infinity;
+    let company: object | undefined;
     for (const service of inPlacingOrder(state, services)) {
       tasks += tasksOf(service);
-      if (tasks > LOT_TASKS) {
+      if (tasks > LOT_TASKS && companyOf(state, service) !== company) {
         lots.push([]);
         tasks = tasksOf(service);
       }
+      company = companyOf(state, service);
       lots.at(-1)?.push(service.name);
     }
     return lots;

@@ -1,4 +1,5 @@
 import type { ClusterEvent } from '../shared/api.ts';
+import type { Following } from './orchestrator/following.ts';
 import type { Random } from './random.ts';
 import { remainingMs } from './state/queries.ts';
 import type { Change } from './state/records.ts';
@@ -29,6 +30,8 @@ export class Turn {
   readonly updating = new Set<string>();
   /** For each service, or its `paceOf`, that waits for time to pass, how long until it should be looked at again. */
   readonly wakeInMs = new Map<string, number>();
+  /** Each round of decisions begins with a new one. */
+  following: Pick<Following, 'follow'> = { follow: () => false };
   /** Says which steps the decisions leave out. It is unset while none is stuck. */
   skips: ((step: Step) => boolean) | undefined;
   /** The changes whose hooks were left out. `decide` offers them to the hooks again. */

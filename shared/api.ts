@@ -211,9 +211,13 @@ export const Plan = z.object({
     }),
   ),
   warnings: z.array(z.string()),
+  /** Why services are placed as they are, where that is nothing to warn of. */
+  notes: z.array(z.string()).optional(),
 });
 
 export const Explanation = z.object({
+  /** What keeps it on one node with other services, or apart from them. */
+  notes: z.array(z.string()).optional(),
   service: z.string(),
   desired: z.int(),
   running: z.int(),

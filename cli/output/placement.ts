@@ -53,7 +53,7 @@ function summary({ services }: Plan, subject: string): string {
 
 export function planLines(plan: Plan): string[] {
   const lines = plan.services.flatMap((service) => [`${service.name}: ${service.action}`, ...serviceLines(service)]);
-  return [...lines, '', summary(plan, 'A deploy')];
+  return [...lines, '', ...(plan.notes ?? []).map((note) => `${note}.`), summary(plan, 'A deploy')];
 }
 
 /** For a plan that only moves tasks. `subject` would move them: "Draining n2". */
@@ -80,9 +80,9 @@ function leftOut(count: number, noun: string): string[] {
   return count > 0 ? [`and ${plural(count, `more ${noun}`)}; --json has them all`] : [];
 }
 
-export function explanationLines({ service, summary, groups, troubles, fix }: Explanation): string[] {
+export function explanationLines({ service, summary, groups, troubles, notes = [], fix }: Explanation): string[] {
   const paragraphs = [
-    [summary.includes(service) ? summary : `${service}: ${summary}`],
+    [summary.includes(service) ? summary : `${service}: ${summary}`, ...notes],
     [
       ...troubles
         .slice(0, MAX_TROUBLES)

@@ -5,13 +5,16 @@ import { pinsHolding } from '../data/pinning.ts';
 import { whatIsShared } from '../data/words.ts';
 import { newUpdate, strandedSlots } from '../orchestrator/release.ts';
 import { createTask, emitServiceEvent } from '../orchestrator/tasks.ts';
-import { bestMove } from '../scheduler/moves.ts';
+import { Affinities } from '../scheduler/affinity/affinities.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
+import { bestMove, type Move } from '../scheduler/moves.ts';
 import { assign } from '../scheduler/schedule.ts';
 import { findServices } from '../state/find.ts';
 import { isAnswering, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
+import { projectMoves } from './rebalance-projects.ts';
 
 /** Each move looks at every node. This many looks take a second or two. */
 const MAX_NODE_LOOKS = 500_000;
@@ -34,13 +37,17 @@ function reasonToStay(state: State, service: Service): string | undefined {
 
 /**
  * Gives the tasks that should move a successor on their new node. They then switch as in an update. Each service is
- * evened out by itself first, since that may be all that the nodes' totals need.
+ * evened out by itself first, since that may be all that the nodes' totals need. Projects move whole.
  */
 export function rebalance(turn: Turn, names: string[] | undefined, actor: string): Applied {
   const { state } = turn;
   const named = names?.length ? names.flatMap((name) => findServices(state, name)) : [...state.services.values()];
   const spreading = [...new Set(named)].filter(
-    ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack',
+    ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack' && !projectOf(state, spec),
+  );
+  // Proxies go first, since the services that they route to go by them.
+  const projects = [...new Set(named.flatMap(({ spec }) => projectOf(state, spec) ?? []))].sort(
+    (a, b) => Number(!a.reader) - Number(!b.reader) || b.parts.length - a.parts.length,
   );
   const movable = new Map(
     spreading
@@ -48,26 +55,30 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
       .map((service) => [service, movableTasks(state, service)]),
   );
   const leaving: Task[] = [];
+  const begin = ({ task, to }: Move, unitOrder?: number): Task => {
+    const fields = { desired: 'ready', replaces: task.id, isMove: true, targetNodeId: to.id } as const;
+    const { spec } = state.services.get(task.spec.service) as Service;
+    leaving.push(task);
+    return assign(state, createTask(turn, spec, task.slot, fields), to, { unitOrder });
+  };
   let looksLeft = MAX_NODE_LOOKS;
+  const moveProjects = (): void => {
+    for (const project of projects) {
+      looksLeft -= state.nodes.size + leaving.length;
+      const affinities = new Affinities(state);
+      for (const move of looksLeft > 0 ? projectMoves(state, project, leaving) : [])
+        affinities.placed(begin(move, affinities.unitOf(move.task)?.nextOrder));
+    }
+  };
   for (const countsAllTasks of [false, true]) {
+    if (countsAllTasks) moveProjects();
     for (const [service, tasks] of movable) {
       while (looksLeft > 0) {
         looksLeft -= state.nodes.size + leaving.length;
         const move = bestMove(state, service, tasks, leaving, { countsAllTasks, mindsTies: true });
         if (!move) break;
-        const { task, to } = move;
-        assign(
-          state,
-          createTask(turn, service.spec, task.slot, {
-            desired: 'ready',
-            replaces: task.id,
-            isMove: true,
-            targetNodeId: to.id,
-          }),
-          to,
-        );
-        tasks.splice(tasks.indexOf(task), 1);
-        leaving.push(task);
+        begin(move);
+        tasks.splice(tasks.indexOf(move.task), 1);
       }
     }
   }
@@ -81,9 +92,11 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
     .map((service) => `${service.name} is uneven, and is left as it is: ${reasonToStay(state, service)}`);
   if (looksLeft <= 0)
     warnings.push('there was more to look at than one rebalance takes on; run it again, or name a stack');
-  const services = [...movable.keys()].flatMap((service) => {
-    const count = leaving.filter(({ spec }) => spec.service === service.name).length;
-    if (count === 0) return [];
+  const counts = new Map<string, number>();
+  for (const { spec } of leaving) counts.set(spec.service, (counts.get(spec.service) ?? 0) + 1);
+  const services = [...state.services.values()].flatMap((service) => {
+    const count = counts.get(service.name);
+    if (!count) return [];
     const update = newUpdate(turn, service, 'rebalance', service.spec);
     state.services.put({
       ...service,

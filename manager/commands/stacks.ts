@@ -72,6 +72,13 @@ function removeService(turn: Turn, service: Service, actor: string): Outcome {
   return { name: service.name, action: 'remove' };
 }
 
+/** Only a deploy shows whether the file has a count: the releases of a restart or a rollback always have one. */
+function noteReplicas(state: State, stack: string, { name, replicas }: Release): void {
+  const service = state.services.get(`${stack}_${name}`);
+  const asksForReplicas = replicas === undefined ? undefined : true;
+  if (service && service.asksForReplicas !== asksForReplicas) state.services.put({ ...service, asksForReplicas });
+}
+
 function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [], consent = {} }: Order): Applied {
   const { state } = turn;
   const warnings = cause === 'deploy' ? warningsFor(state, releases) : [];
@@ -93,6 +100,7 @@ function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [], con
   const names = [...releases.map(({ name }) => `${stack}_${name}`), ...leaving.map(({ name }) => name)];
   const risks = withRisksConfirmed(turn, names, consent, () => {
     const own = releases.map(apply);
+    for (const release of cause === 'deploy' ? releases : []) noteReplicas(state, stack, release);
     const removed = leaving.map((service) => removeService(turn, service, actor));
     outcomes.push(...own, ...restartsAfter(state, stack, renewed).map(apply), ...removed);
     checkReplicaTotal(state);

@@ -1,9 +1,11 @@
+import { hasArrived } from '../orchestrator/following.ts';
 import { emitTaskEvent, retire } from '../orchestrator/tasks.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
 import { type Pin, placeKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isPerNode, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
-import { groupOf, seatsOf } from './groups.ts';
+import { type Group, groupOf, seatsOf, unitNumberOf } from './groups.ts';
 import { lossOf } from './losses.ts';
 import { describe } from './mounts.ts';
 import { stopUsers } from './moves.ts';
@@ -11,11 +13,27 @@ import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } f
 import { writesToShare, writtenKeys } from './writers.ts';
 
 /** The rest of a unit may have to follow a task to its node. */
-function wakeUnit({ state, work }: Turn, task: Task): void {
-  const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
-  for (const { service, slot, tasks } of group ? seatsOf(state, group, baseOf(task)) : []) {
-    if (tasks.some((other) => isWanted(other) && holdsRoom(other) && other.nodeId !== task.nodeId))
-      work.addSlot(service.name, slot);
+function wakeUnits({ state, work }: Turn, leaders: Task[]): void {
+  const woken = new Map<Group, Set<string>>();
+  for (const task of leaders) {
+    const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
+    if (!group) continue;
+    const [keys, number] = [woken.get(group) ?? new Set<string>(), unitNumberOf(group, task)];
+    if (keys.has(`${number} ${task.nodeId}`)) continue;
+    woken.set(group, keys.add(`${number} ${task.nodeId}`));
+    for (const { service, slot, tasks } of seatsOf(state, group, number)) {
+      if (tasks.some((other) => isWanted(other) && holdsRoom(other) && other.nodeId !== task.nodeId))
+        work.addSlot(service.name, slot);
+    }
+  }
+}
+
+/** The tasks on a node that a project has left may have to follow it. */
+function wakeLeftBehind({ state, work }: Turn, changed: Task[]): void {
+  const leaders = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
+  for (const nodeId of new Set(leaders.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []))) {
+    for (const task of state.tasksByNode.of(nodeId).values())
+      if (isWanted(task) && projectOf(state, task.spec)) work.addSlot(task.spec.service, task.slot);
   }
 }
 
@@ -75,6 +93,7 @@ function followService(turn: Turn, { key, before, after }: Change<'service'>): v
 function followTasks(turn: Turn, changes: Change<'task'>[]): void {
   const { state, work } = turn;
   const roomier = new Set<string>();
+  const [leaders, led]: [Task[], Task[]] = [[], []];
   let hasWriterLeft = false;
   for (const { key, before, after } of changes) {
     if (before?.nodeId !== undefined && holdsRoom(before) && !(after && holdsRoom(after))) {
@@ -88,9 +107,11 @@ function followTasks(turn: Turn, changes: Change<'task'>[]): void {
     if (after?.nodeId === undefined) continue;
     if (before?.nodeId === undefined) tellOfLoss(turn, after);
     followTask(turn, key);
-    if (before?.desired !== after.desired || before.nodeId === undefined) wakeUnit(turn, after);
+    if (before?.desired !== after.desired || before.nodeId === undefined) leaders.push(after);
+    if (after.projectLeft || (before && before.desired !== after.desired)) led.push(after);
   }
-  for (const nodeId of roomier) for (const task of state.tasksByNode.of(nodeId).values()) wakeUnit(turn, task);
+  wakeUnits(turn, [...leaders, ...[...roomier].flatMap((nodeId) => [...state.tasksByNode.of(nodeId).values()])]);
+  wakeLeftBehind(turn, led);
   if (hasWriterLeft) wakeWriters(turn);
   if (changes.some(({ before, after }) => before?.unitOrder !== undefined && before.desired !== after?.desired))
     work.isRetied = true;

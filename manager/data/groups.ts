@@ -1,6 +1,6 @@
 import { judgeOf } from '../scheduler/judge.ts';
 import { addClaim, claimsOf } from '../state/claims.ts';
-import { isPerNode, jobSlot } from '../state/queries.ts';
+import { baseOf, isPerNode, jobSlot } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Sharing, sharingsOf } from './sharing.ts';
@@ -11,6 +11,7 @@ const MAX_GATHERED_REPLICAS = 50;
 /** Services that are placed together. Their records are as they were when it was worked out: only the specs hold. */
 export interface Group {
   members: Service[];
+  names: Set<string>;
   sharings: Sharing[];
   /** They have the same number of replicas, and those of one number go together. Otherwise all of them do. */
   isBySlot: boolean;
@@ -33,74 +34,99 @@ export function isEligible(state: State, spec: Spec, node: Node): boolean {
   return judgeOf(state, spec).eligibility().of(state.roster.numberOf(node.id)) !== false;
 }
 
-function alone(state: State, service: Service): Group {
+/** A group while it is put together. */
+interface Draft extends Group {
+  /** What its members claim on their node. */
+  taken: Map<string, number>;
+}
+
+function alone(state: State, service: Service): Draft {
   const nodes = [...state.nodes.values()];
   const eligible = nodes.filter((node) => isEligible(state, service.spec, node));
   return {
     members: [service],
+    names: new Set([service.name]),
     sharings: [],
     isBySlot: true,
     eligible: new Set(eligible.length > 0 ? eligible : nodes),
+    taken: new Map(claimsOf(service)),
   };
 }
 
-/** What keeps them apart on any node, however large: a port, a cap on replicas, a rule that says so. */
-function rivalryAmong(state: State, { members, isBySlot }: Group, node: Node): string | undefined {
-  const taken = new Map<string, number>();
-  for (const { name, spec, replicas } of members) {
+/** Adds the services' claims to `taken`, unless something keeps them apart on any node: a port, a cap on replicas, a rule. */
+function claimTogether(
+  state: State,
+  services: Service[],
+  isBySlot: boolean,
+  { node, taken }: { node: Node; taken: Map<string, number> },
+): string | undefined {
+  const added: [Spec, number][] = [];
+  const claim = (spec: Spec, times: number): void => {
+    for (const [key, amount] of claimsOf({ spec })) addClaim(taken, key, amount * times);
+  };
+  const offer = { node, taken, takenOn: (nodeId: string) => (nodeId === node.id ? taken : new Map()) };
+  const rivalryOf = ({ name, spec, replicas }: Service): string | undefined => {
     const count = isBySlot ? 1 : replicas;
     if (count > MAX_GATHERED_REPLICAS) return `${name} has ${replicas} replicas`;
-    const claim = (times: number): void => {
-      for (const [key, amount] of claimsOf({ spec })) addClaim(taken, key, amount * times);
-    };
-    claim(count - 1);
-    const offer = { node, taken, takenOn: (nodeId: string) => (nodeId === node.id ? taken : new Map()) };
+    claim(spec, count - 1);
     const judge = judgeOf(state, spec);
     const filter =
       judge.objector(offer, ['rivalry']) ?? (judge.satisfies(offer, 'away-from') ? undefined : 'away-from');
-    if (filter) return `the ${filter.replaceAll('-', ' ')} rule keeps ${name}${count > 1 ? "'s replicas" : ''} apart`;
-    claim(1);
+    claim(spec, 1);
+    added.push([spec, count]);
+    return filter && `the ${filter.replaceAll('-', ' ')} rule keeps ${name}${count > 1 ? "'s replicas" : ''} apart`;
+  };
+  for (const service of services) {
+    const rivalry = rivalryOf(service);
+    if (!rivalry) continue;
+    for (const [spec, count] of added) claim(spec, -count);
+    return rivalry;
   }
   return undefined;
 }
 
-/** The two as one, or why they can't be. */
-function merged(state: State, a: Group, b: Group): Group | string {
-  const members = [...a.members, ...b.members];
-  const group = {
-    members,
-    sharings: [...a.sharings, ...b.sharings],
-    isBySlot: members.every(({ replicas }) => replicas === members[0]?.replicas),
-    eligible: new Set([...a.eligible].filter((node) => b.eligible.has(node))),
-  };
-  const [node] = group.eligible;
-  if (node) return rivalryAmong(state, group, node) ?? group;
-  return state.nodes.size === 0 ? group : 'no node meets the constraints of all of them';
+/** Takes the smaller group into the larger, or says why they can't be one. */
+function absorb(state: State, large: Draft, small: Draft): string | undefined {
+  const isBySlot = large.isBySlot && small.isBySlot && large.members[0]?.replicas === small.members[0]?.replicas;
+  const eligible = new Set([...large.eligible].filter((node) => small.eligible.has(node)));
+  const [node] = eligible;
+  if (!node && state.nodes.size > 0) return 'no node meets the constraints of all of them';
+  const isRecounted = isBySlot !== large.isBySlot;
+  const taken = isRecounted ? new Map<string, number>() : large.taken;
+  const joining = isRecounted ? [...large.members, ...small.members] : small.members;
+  const rivalry = node && claimTogether(state, joining, isBySlot, { node, taken });
+  if (rivalry) return rivalry;
+  Object.assign(large, { isBySlot, eligible, taken });
+  large.members.push(...small.members);
+  large.sharings.push(...small.sharings);
+  for (const name of small.names) large.names.add(name);
+  return undefined;
 }
 
 function groupingOf(state: State, services: Service[]): Grouping {
-  const groups = new Map<string, Group>();
-  const splits: Split[] = [];
-  const groupWith = (service: Service): Group => groups.get(service.name) ?? alone(state, service);
+  const groups = new Map<string, Draft>();
+  const splits = new Map<Sharing, Split>();
+  const groupWith = (service: Service): Draft => groups.get(service.name) ?? alone(state, service);
   const running = services.filter((service) => isPerNode(service) || service.replicas > 0);
   for (const sharing of sharingsOf(state, running)) {
     const [first, ...rest] = sharing.services.filter((service) => !isPerNode(service));
     if (!first) continue;
     const everywhere = sharing.services.find(isPerNode);
     if (everywhere && sharing.kind === 'data')
-      splits.push({ sharing, because: `${everywhere.name} runs on every node` });
+      splits.set(sharing, { sharing, because: `${everywhere.name} runs on every node` });
     for (const service of rest) {
       const [a, b] = [groupWith(first), groupWith(service)];
-      const group = a === b ? a : merged(state, a, b);
-      if (typeof group === 'string') {
-        splits.push({ sharing, because: group });
+      const [large, small] = a.members.length >= b.members.length ? [a, b] : [b, a];
+      const because = a === b ? undefined : absorb(state, large, small);
+      if (because) {
+        if (!splits.has(sharing)) splits.set(sharing, { sharing, because });
         continue;
       }
-      if (!group.sharings.includes(sharing)) group.sharings.push(sharing);
-      for (const { name } of group.members) groups.set(name, group);
+      if (large.sharings.at(-1) !== sharing) large.sharings.push(sharing);
+      for (const { name } of [first, service, ...(a === b ? [] : small.members)]) groups.set(name, large);
     }
   }
-  return { byService: groups, splits };
+  return { byService: groups, splits: [...splits.values()] };
 }
 
 const remembered = new WeakMap<object, Grouping & { version: number }>();
@@ -117,7 +143,7 @@ export function groupsOf(state: State, stack: string): Grouping {
   return known;
 }
 
-export function groupOf(state: State, { stack, service }: Spec): Group | undefined {
+export function groupOf(state: State, { stack, service }: Pick<Spec, 'stack' | 'service'>): Group | undefined {
   return groupsOf(state, stack).byService.get(service);
 }
 
@@ -131,7 +157,11 @@ export interface Seat {
 }
 
 /** The slots that go on one node with a replica number of any member, that one's included. */
-export function seatsOf(state: State, { members, isBySlot }: Group, number: string): Seat[] {
+export function seatsOf(
+  state: State,
+  { members, isBySlot }: Pick<Group, 'members' | 'isBySlot'>,
+  number: string,
+): Seat[] {
   return members.flatMap(({ name }) => {
     const service = state.services.get(name) as Service;
     const count = service.replicas + service.skippedSlots.length;
@@ -144,4 +174,9 @@ export function seatsOf(state: State, { members, isBySlot }: Group, number: stri
         return { service, base: String(each), slot, tasks: state.slotTasks(name, slot) };
       });
   });
+}
+
+/** Tells a group's units apart. */
+export function unitNumberOf({ members, isBySlot }: Group, task: Task): string {
+  return isBySlot && (members[0]?.replicas ?? 1) > 1 ? baseOf(task) : '1';
 }

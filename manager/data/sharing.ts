@@ -1,4 +1,5 @@
 import { dataKey } from '../state/pins.ts';
+import { isPerNode } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { dataOf, describe, isAnonymousData, isSharedOn, type Mounted } from './mounts.ts';
@@ -80,7 +81,26 @@ function networkSharings(services: Service[]): Sharing[] {
     .map(([name, attached]) => ({ what: `the network ${name}`, services: attached, kind: 'network' }));
 }
 
+function isOnHostOnly({ spec: { container } }: Service): boolean {
+  const hasLoopbackPort = container.ports?.some(({ hostIp = '' }) => /^(127\.|::1$)/.test(hostIp));
+  return hasLoopbackPort || container.networks?.some((each) => each.ipv4Address ?? each.ipv6Address) === true;
+}
+
+/** A service on the host's network reaches a loopback port, or a fixed address, only on its own node. */
+function hostSharings(services: Service[]): Sharing[] {
+  const replicated = services.filter((service) => !isPerNode(service));
+  const onHost = replicated.filter(({ spec }) => spec.container.networkMode === 'host');
+  const local = replicated.filter((service) => service.spec.container.networkMode !== 'host' && isOnHostOnly(service));
+  if (onHost.length === 0 || local.length === 0) return [];
+  return [{ what: "their host's own addresses", services: [...local, ...onHost], kind: 'network' }];
+}
+
 /** What a stack's services share on a node. Those that a container can't start without come first. */
 export function sharingsOf(state: State, services: Service[]): Sharing[] {
-  return [...containerSharings(services), ...dataSharings(state, services), ...networkSharings(services)];
+  return [
+    ...containerSharings(services),
+    ...dataSharings(state, services),
+    ...networkSharings(services),
+    ...hostSharings(services),
+  ];
 }

@@ -2,19 +2,14 @@ import type { Tie, Ties } from '../scheduler/filter.ts';
 import { baseOf, isPerNode } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { type Group, groupOf, isEligible, type Seat, seatsOf } from './groups.ts';
-import { dataOf, describe, nameOn, presenceOn } from './mounts.ts';
+import { type Group, groupOf, isEligible, type Seat } from './groups.ts';
+import { describe, nameOn, presenceOn } from './mounts.ts';
 import { volumesOf } from './moves.ts';
-import { anchorOf, nextUnitOrder, obstacleToUnit } from './unit.ts';
+import { countLikes, type Unit } from './unit.ts';
 import { type Want, Wants } from './wants.ts';
 import { howToChoose, namesOf, wayBack, waysOut, whatIsShared, whereItIs } from './words.ts';
 
-/** Whether anything but the nodes themselves can have a say in where a spec's tasks go. */
-export function mayBeTied(state: State, spec: Spec): boolean {
-  return dataOf(state, spec).length > 0 || spec.container.shares !== undefined || groupOf(state, spec) !== undefined;
-}
-
-function commonNodes(ties: Tie[]): string[] | undefined {
+export function commonNodes(ties: Tie[]): string[] | undefined {
   const [first, ...rest] = ties.flatMap(({ nodeIds }) => (nodeIds ? [nodeIds] : []));
   return first && [...first].filter((id) => rest.every((nodeIds) => nodeIds.has(id)));
 }
@@ -23,33 +18,38 @@ function areCompatible(ties: Tie[]): boolean {
   return commonNodes(ties)?.length !== 0;
 }
 
-/** Works out what ties a spec's tasks to nodes, for one look at the state. */
+/** Works out what a spec's data and group ask of its tasks' nodes, for one look at the state. */
 export class TieFinder {
   private readonly state: State;
   private readonly spec: Spec;
-  private readonly service: Service | undefined;
   private readonly group: Group | undefined;
-  private readonly wants = new Map<Spec, Wants>();
+  private readonly wants: Wants;
 
   constructor(state: State, spec: Spec) {
     this.state = state;
     this.spec = spec;
-    this.service = mayBeTied(state, spec) ? state.services.get(spec.service) : undefined;
     this.group = groupOf(state, spec);
+    this.wants = new Wants(state, spec, this.group);
+  }
+
+  /** What a slot's own data asks. */
+  ofSeat(seat: Seat): { wants: Want[]; rules: Tie[] } {
+    const wants = this.wants.of(seat);
+    return { wants, rules: [...this.moves(seat, wants), ...this.firm(wants)] };
   }
 
   /** For a task that has no node, or for the one that would replace it. Nothing, if it may go anywhere. */
-  of(task: Task): Ties | undefined {
-    const { state, service, group } = this;
-    if (!service) return undefined;
-    const seat = { service, base: baseOf(task), slot: task.slot, tasks: state.slotTasks(service.name, task.slot) };
-    const wants = this.wantsOf(this.spec).of(seat);
-    const rules = [...this.moves(seat, wants), ...this.firm(wants)];
-    const unit = group && this.withUnit(task, group, seat, rules, wants);
-    if (!unit?.anchor) rules.push(...this.undecided(wants, rules));
-    const liked = wants.filter(({ strength }) => strength === 'likes');
-    if (rules.length === 0 && liked.length === 0 && !unit) return undefined;
-    return { rules, nodeIds: commonNodes(rules), liked: liked.map(({ nodes }) => nodes), ...unit };
+  of(task: Task, service: Service, unit: Unit | undefined, ofProject: Tie | undefined): Ties | undefined {
+    const tasks = this.state.slotTasks(service.name, task.slot);
+    const { wants, rules } = this.ofSeat({ service, base: baseOf(task), slot: task.slot, tasks });
+    if (ofProject) rules.push(ofProject);
+    const together = unit && this.group && this.withUnit(task, this.group, unit, rules, wants);
+    // Where a project happens to go says nothing about which copy has the data.
+    const telling = rules.filter((tie) => tie !== ofProject);
+    if (!together?.anchor) rules.push(...this.undecided(wants, telling));
+    const likes = countLikes(wants);
+    if (rules.length === 0 && likes.size === 0 && !together) return undefined;
+    return { rules, nodeIds: commonNodes(rules), likes, ...together };
   }
 
   /** A wrong pick among copies would stick, so none is made while more than one is left. */
@@ -66,12 +66,6 @@ export class TieFinder {
       return [{ filter: 'data', reason, nodeIds: new Set(), objection: () => reason, fix: () => howToChoose(mounted) }];
     }
     return [];
-  }
-
-  private wantsOf(spec: Spec): Wants {
-    const wants = this.wants.get(spec) ?? new Wants(this.state, spec, this.group);
-    this.wants.set(spec, wants);
-    return wants;
   }
 
   private firm(wants: Want[]): Tie[] {
@@ -147,38 +141,30 @@ export class TieFinder {
    * Adds what the rest of the unit asks. Slots that have written on different nodes already can't be brought together,
    * and each then goes by its own data, or it could never be restarted.
    */
-  private withUnit(task: Task, group: Group, own: Seat, rules: Tie[], wants: Want[]): Partial<Ties> | undefined {
-    const { state } = this;
-    const others = seatsOf(state, group, own.base).filter(
-      ({ service, base }) => service.name !== own.service.name || base !== own.base,
-    );
-    const pins = this.firm(others.flatMap(({ service, base }) => this.wantsOf(service.spec).pinsOf(base)));
+  private withUnit(task: Task, group: Group, unit: Unit, rules: Tie[], wants: Want[]): Partial<Ties> | undefined {
+    const pins = this.firm(unit.pinsBeside(task));
     if (!areCompatible([...rules, ...pins])) return undefined;
     rules.push(...pins);
-    const seats = [own, ...others];
-    const unit = { company: new Set(others.map(({ service }) => service.name)), unitOrder: nextUnitOrder(seats) };
-    const isAllowed = (node: Node): boolean => rules.every((tie) => tie.objection(node) === undefined);
-    const anchor = anchorOf(state, task, group, seats, isAllowed);
+    const together = { company: group.names, unitOrder: unit.nextOrder };
+    const anchor = unit.anchorFor(task, (node) => rules.every((tie) => tie.objection(node) === undefined));
     if (anchor) {
       const reason = `${whatIsShared(group)}, and are on ${anchor.name}`;
       const objection = ({ id }: Node): string | undefined => (id === anchor.id ? undefined : reason);
       rules.push({ filter: 'together', reason, nodeIds: new Set([anchor.id]), objection });
-      return { ...unit, anchor };
+      return { ...together, anchor };
     }
-    const theirs = others.flatMap((seat) => this.wantsOf(seat.service.spec).of(seat));
-    for (const tie of this.firm(theirs.filter(({ strength }) => strength !== 'pin'))) {
-      if (areCompatible([...rules, tie])) rules.push(tie);
-    }
-    wants.push(...theirs);
+    const { firm, likes } = unit.dataBeside(task);
+    for (const tie of this.firm(firm)) if (areCompatible([...rules, tie])) rules.push(tie);
+    wants.push(...firm);
     rules.push({
       filter: 'together',
       reason: `${whatIsShared(group)}, and need one node for all`,
       objection(node) {
-        const obstacle = obstacleToUnit(state, group, seats, node);
+        const obstacle = unit.obstacleOn(node);
         return obstacle && `can't take the whole group (${obstacle})`;
       },
       fix: (node) => `make room for all of them on ${node?.name ?? 'one node'}`,
     });
-    return unit;
+    return { ...together, likes };
   }
 }

@@ -63,7 +63,7 @@ export class Wants {
   constructor(state: State, spec: Spec, group: Group | undefined) {
     this.state = state;
     this.spec = spec;
-    this.family = new Set([spec.service, ...(group?.members.map(({ name }) => name) ?? [])]);
+    this.family = group?.names ?? new Set([spec.service]);
     this.spreads = (state.services.get(spec.service)?.replicas ?? 0) > 1 && group?.isBySlot !== false;
   }
 

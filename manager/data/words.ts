@@ -88,6 +88,11 @@ export function waysOut(state: State, { strength, mounted, nodes }: Want, to = '
   return ways.filter(Boolean).join('; ');
 }
 
-export function whatIsShared({ members, sharings }: Group): string {
-  return `${namesOf(members)} share ${inWords(sharings.map(({ what }) => what))}`;
+const sharedWords = new WeakMap<Group, string>();
+
+export function whatIsShared(group: Group): string {
+  const words =
+    sharedWords.get(group) ?? `${namesOf(group.members)} share ${inWords(group.sharings.map(({ what }) => what))}`;
+  sharedWords.set(group, words);
+  return words;
 }

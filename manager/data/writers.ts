@@ -1,6 +1,7 @@
 import { twinMount, type Writer, writerOf } from '../../shared/twins.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
 import { dataKey } from '../state/pins.ts';
-import { baseOf, isPerNode, isStopping } from '../state/queries.ts';
+import { baseOf, isPerNode, isStopping, someOf } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { groupOf } from './groups.ts';
@@ -62,9 +63,12 @@ export function hasLocalData(state: State, spec: Spec, task: Task): boolean {
   return hasWritten || dataOf(state, spec).some(({ writes, isNetworked }) => writes && !isNetworked);
 }
 
-/** Whether no other node could take the task over, for its own data or that of its group. */
+/** Whether no other node could take the task over, for its own data or that of its group or project. */
 export function isHeldOnNode(state: State, task: Task): boolean {
   const { spec, nodeId } = task;
+  const project = projectOf(state, spec);
+  if (project && someOf(state.pins.byNode.of(nodeId ?? '').values(), ({ service }) => project.byService.has(service)))
+    return true;
   const specs = [spec, ...(groupOf(state, spec)?.members.map((member) => member.spec) ?? [])];
   return specs.some(
     (each) =>

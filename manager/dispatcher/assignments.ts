@@ -1,6 +1,7 @@
 import type { Assignment } from '../../shared/model/task.ts';
 import { withPinnedData } from '../data/pinning.ts';
 import { withNetwork } from '../network/hand-over.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
 import { hasEnded, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -49,6 +50,10 @@ export function deltaFor(state: State, taskIds: string[]): Delta {
   };
 }
 
+function isNews({ before, after }: Change<'task'>): boolean {
+  return isAssigned(after) && (!isAssigned(before) || before.desired !== after.desired || before.spec !== after.spec);
+}
+
 /** What each node has to be told of a commit. */
 export function deltasByNode(state: State, changes: readonly Change[]): Map<string, Delta> {
   const deltas = new Map<string, Delta>();
@@ -57,18 +62,28 @@ export function deltasByNode(state: State, changes: readonly Change[]): Map<stri
     deltas.set(nodeId, delta);
     return delta;
   };
+  const held = new Set<string>();
+  const told = new Set(changes.flatMap((change) => (change.kind === 'task' && isNews(change) ? change.key : [])));
   for (const change of changes) {
-    // The agent is to guard the volume from now on, and to bring the task back after a power cut.
-    if (change.kind === 'pin' && change.after?.isAnonymous && !change.before) {
-      const { service, slot, nodeId } = change.after;
-      for (const task of state.slotTasks(service, slot))
-        if (task.nodeId === nodeId && isWanted(task)) deltaOf(nodeId).tasks.push(toAssignment(state, task));
+    if (change.kind === 'pin' && change.after && !change.before) {
+      const { service, slot, nodeId, isAnonymous } = change.after;
+      // The agent is to guard the volume from now on, and to bring the task and its project back after a power cut.
+      const own = isAnonymous ? state.slotTasks(service, slot) : [];
+      const spec = state.services.get(service)?.spec;
+      const project = spec && projectOf(state, spec);
+      const isFirst = project && !held.has(`${nodeId} ${project.stack}`);
+      if (isFirst) held.add(`${nodeId} ${project.stack}`);
+      const rest = isFirst
+        ? [...project.byService.keys()].flatMap((name) => (name === service ? [] : state.tasksOf(name)))
+        : [];
+      for (const task of [...own, ...rest])
+        if (task.nodeId === nodeId && isWanted(task) && !told.has(task.id))
+          deltaOf(nodeId).tasks.push(toAssignment(state, task));
     }
     if (change.kind !== 'task') continue;
     const { before, after } = change;
     if (isAssigned(after)) {
-      if (!isAssigned(before) || before.desired !== after.desired || before.spec !== after.spec)
-        deltaOf(after.nodeId).tasks.push(toAssignment(state, after));
+      if (isNews(change)) deltaOf(after.nodeId).tasks.push(toAssignment(state, after));
     } else if (isAssigned(before)) {
       deltaOf(before.nodeId).removed.push(before.id);
     }

@@ -1,5 +1,6 @@
 import { groupOf } from '../data/groups.ts';
 import { contestedData } from '../data/writers.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
 import { ROOM } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerBeside, offerTo, offerToAdopt } from '../scheduler/offers.ts';
@@ -42,7 +43,7 @@ export function obstacleToOverlap(state: State, current: Task, successor: Task):
 
 /** The best node, but for those left out, that has room for one more task of the spec. */
 export function spareNode(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
-  if (groupOf(state, spec)) return undefined;
+  if (groupOf(state, spec) || projectOf(state, spec)) return undefined;
   const judge = judgeOf(state, spec);
   return new Ranking(state, spec).take((node) => !leftOut.includes(node.id) && judge.admits(offerTo(state, node)));
 }

@@ -1,28 +1,95 @@
-import { groupOf, seatsOf } from '../data/groups.ts';
-import { TieFinder } from '../data/ties.ts';
+import { type Group, groupOf, seatsOf, unitNumberOf } from '../data/groups.ts';
+import { Affinities } from '../scheduler/affinity/affinities.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
+import { Rooms } from '../scheduler/affinity/room.ts';
+import { objectionTo } from '../scheduler/affinity/standing.ts';
+import type { Ties } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { assign } from '../scheduler/schedule.ts';
-import { baseOf, holdsRoom, isAnswering, occupantsOf } from '../state/queries.ts';
-import type { Task } from '../state/records.ts';
+import { holdsRoom, isAnswering, occupantsOf } from '../state/queries.ts';
+import type { Node, Task } from '../state/records.ts';
+import { movingKey, type State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import { createTask } from './tasks.ts';
 
-/** Gives a task a successor on the node that its group has since gone to, if it has gone and there is room. */
-export function followGroup(turn: Turn, task: Task): boolean {
-  const { state } = turn;
-  const group = groupOf(state, task.spec);
-  if (!group || !holdsRoom(task) || task.run !== undefined || !isAnswering(state, task.nodeId)) return false;
-  const leaders = seatsOf(state, group, baseOf(task))
-    .flatMap(({ tasks }) => occupantsOf(tasks).current ?? [])
-    .filter((mate) => holdsRoom(mate) && mate.nodeId !== task.nodeId && (mate.unitOrder ?? 0) > (task.unitOrder ?? 0));
-  if (leaders.length === 0) return false;
-  const asSuccessor: Task = { ...task, desired: 'ready' };
-  const ties = new TieFinder(state, task.spec).of(asSuccessor);
-  const node = ties?.anchor;
-  if (!node || !leaders.some(({ nodeId }) => nodeId === node.id)) return false;
-  if (judgeOf(state, task.spec).refusal(offerTo(state, node, asSuccessor, ties))) return false;
-  const fields = { desired: 'ready', replaces: task.id, followsGroup: true } as const;
-  assign(state, createTask(turn, task.spec, task.slot, fields), node, ties);
-  return true;
+interface Move {
+  node: Node;
+  ties: Ties;
+}
+
+/** Whether a task that was placed to take its project elsewhere has taken over there. Until then the rest stays. */
+export function hasArrived(state: State, task: Task): boolean {
+  const isCurrent = occupantsOf(state.slotTasks(task.spec.service, task.slot)).current?.id === task.id;
+  return task.projectLeft !== undefined && isCurrent && (task.status.up === true || task.status.state === 'complete');
+}
+
+/** Takes tasks to where their group or their project has gone, for one round of decisions. */
+export class Following {
+  private readonly turn: Turn;
+  private readonly affinities: Affinities;
+  /** For each unit, the highest `unitOrder` on each node. */
+  private readonly orders = new Map<Group, Map<string, Map<string, number>>>();
+
+  constructor(turn: Turn) {
+    this.turn = turn;
+    this.affinities = new Affinities(turn.state);
+  }
+
+  /** Gives a task a successor there, if they have gone and there is room. */
+  follow(task: Task): boolean {
+    const { turn, affinities } = this;
+    const { state } = turn;
+    if (!holdsRoom(task) || task.run !== undefined || !isAnswering(state, task.nodeId)) return false;
+    const asSuccessor: Task = { ...task, desired: 'ready' };
+    const move = this.toGroup(asSuccessor) ?? this.toProject(asSuccessor);
+    if (!move || judgeOf(state, task.spec).refusal(offerTo(state, move.node, asSuccessor, move.ties))) return false;
+    const fields = { desired: 'ready', replaces: task.id, followsGroup: true } as const;
+    affinities.placed(assign(state, createTask(turn, task.spec, task.slot, fields), move.node, move.ties));
+    return true;
+  }
+
+  private toGroup(task: Task): Move | undefined {
+    const group = groupOf(this.turn.state, task.spec);
+    const leading = [...(group ? this.ordersOf(group, task) : [])].flatMap(([nodeId, order]) =>
+      nodeId !== task.nodeId && order > (task.unitOrder ?? 0) ? nodeId : [],
+    );
+    const ties = leading.length > 0 ? this.affinities.of(task) : undefined;
+    return ties?.anchor && leading.includes(ties.anchor.id) ? { node: ties.anchor, ties } : undefined;
+  }
+
+  private ordersOf(group: Group, task: Task): Map<string, number> {
+    const [units, number] = [
+      this.orders.get(group) ?? new Map<string, Map<string, number>>(),
+      unitNumberOf(group, task),
+    ];
+    let orders = units.get(number);
+    if (!orders) {
+      orders = new Map();
+      for (const { tasks } of seatsOf(this.turn.state, group, number)) {
+        const { current } = occupantsOf(tasks);
+        if (current?.nodeId && holdsRoom(current))
+          orders.set(current.nodeId, Math.max(current.unitOrder ?? 0, orders.get(current.nodeId) ?? 0));
+      }
+      this.orders.set(group, units.set(number, orders));
+    }
+    return orders;
+  }
+
+  private toProject(task: Task): Move | undefined {
+    const { state } = this.turn;
+    const project = projectOf(state, task.spec);
+    const part = project?.byService.get(task.spec.service);
+    if (!project || !part) return undefined;
+    const leader = [project.stack, ...project.proxyStacks]
+      .flatMap((stack) => [...state.leaders.of(movingKey(stack, task.nodeId)).values()])
+      .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
+    const node = state.nodes.get(leader?.nodeId);
+    const standing = node && this.affinities.layoutOf(project).byPart.get(part);
+    if (!standing || objectionTo(node, [standing]) || new Rooms(state, standing.seats).obstacle(node, [standing]))
+      return undefined;
+    const unitOrder = this.affinities.unitOf(task)?.nextOrder;
+    const ties = { rules: [], nodeIds: undefined, likes: new Map(), company: part.group?.names, unitOrder };
+    return { node, ties };
+  }
 }

@@ -3,6 +3,7 @@ import { isJob, isWanted, jobSlot } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { Turn } from '../turn.ts';
 import type { Work } from '../work.ts';
+import { Following } from './following.ts';
 import { forgetOldTasks, trimHistory } from './history.ts';
 import { tendJob } from './job.ts';
 import { modeOf } from './modes.ts';
@@ -59,6 +60,7 @@ function changedServices(work: Work): Set<string> {
 /** Decides what should run, for the slots that something has happened to. Where it runs is the scheduler's to decide. */
 export function orchestrate(turn: Turn, work: Work): void {
   const { state } = turn;
+  turn.following = new Following(turn);
   addSlotsOfChangedNodes(turn, work);
   for (const name of changedServices(work)) {
     if ((state.postponed.has(name) && !turn.isRehearsal) || !turn.mayDecide(name)) continue;

@@ -22,7 +22,7 @@ export function endingOnSuccess(container: ContainerSpec): ContainerSpec {
 
 export function releaseOf({ name, stack, mode, replicas, labels, spec, ...service }: Service): Release {
   const { container, placement, imageDigest, restarts } = spec;
-  const { updateConfig, rollbackConfig, schedule, dependsOn, reach } = service;
+  const { updateConfig, rollbackConfig, schedule, dependsOn, reach, together } = service;
   const task = { container, placement, imageDigest };
   return {
     name: name.slice(stack.length + 1),
@@ -35,6 +35,7 @@ export function releaseOf({ name, stack, mode, replicas, labels, spec, ...servic
     schedule,
     dependsOn,
     reach,
+    together,
     restarts,
   };
 }
@@ -99,12 +100,12 @@ export function applyRelease(
   if (before && before.stack !== stack) {
     throw new Refusal('conflict', `the name ${name} is taken by a service of the stack ${before.stack}`);
   }
-  const { mode, labels = {}, updateConfig, rollbackConfig, schedule, dependsOn, reach } = release;
+  const { mode, labels = {}, updateConfig, rollbackConfig, schedule, dependsOn, reach, together } = release;
   if (schedule && !isJob(release)) throw new InputError(`${name} has a schedule, so its mode must be a job's`);
   const spec = internSpec(state, stack, name, release);
   const replicas = isPerNode(release) ? 0 : (release.replicas ?? (before && !isPerNode(before) ? before.replicas : 1));
   const job = isJob(release) ? jobAfter(turn, before, release, spec) : undefined;
-  const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, job };
+  const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, together, job };
   if (!before) {
     const [pin] = state.pins.anonymousByService.of(name).values();
     const lineage = pin?.lineage ?? `${turn.nowMs}.${state.lastEventSequence}`;

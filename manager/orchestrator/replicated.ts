@@ -1,5 +1,6 @@
 import { groupOf } from '../data/groups.ts';
 import { dataOf, isAnonymousData, pinsOn } from '../data/mounts.ts';
+import { isPlain } from '../scheduler/affinity/projects.ts';
 import { isLost, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -29,9 +30,11 @@ export const replicated: Mode = {
 
 /** The slots to keep when there are to be fewer: those that are up, spread as evenly as they can be, the lowest first. */
 function survivors({ state, nowMs }: Turn, service: Service, replicas: number): number[] {
-  // Growing and a new deploy take the lowest numbers, so those are where the data is looked for, and what groups pair by.
+  // Growing and a new deploy take the lowest numbers, so those are where the data is looked for, what groups pair by, and
+  // the one that was placed with its project.
   if (
     groupOf(state, service.spec) ||
+    (replicas === 1 && isPlain(service) && state.servicesByStack.of(service.stack).size > 1) ||
     dataOf(state, service.spec).some((each) => isAnonymousData(each) || pinsOn(state, undefined, each))
   )
     return slotNumbers(service).slice(0, replicas);

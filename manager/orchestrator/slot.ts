@@ -1,3 +1,4 @@
+import { groupOf } from '../data/groups.ts';
 import { disconnectRuleOf, formerWriter, hasLocalData, wantsOneCopy } from '../data/writers.ts';
 import { baseOf, hasEnded, isAnswering, isPerNode, isStopping, occupantsOf } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
@@ -5,7 +6,6 @@ import type { Turn } from '../turn.ts';
 import { mustAwait } from './dependencies.ts';
 import { type Displacement, displacementOf, mayAbandon } from './displacement.ts';
 import { canAdopt, obstacleToOverlap, spareNode } from './fit.ts';
-import { followGroup } from './following.ts';
 import { createTask, giveUp, retire } from './tasks.ts';
 import { hasPassedTrial } from './trial.ts';
 
@@ -107,7 +107,12 @@ export class Slot {
 
   private leftBehind(current: Task, successor: Task): Displacement | undefined {
     const isFollowing = successor.followsGroup && isAnswering(this.turn.state, current.nodeId);
-    return isFollowing ? { reason: 'its group has moved to another node', reachable: true } : undefined;
+    return isFollowing
+      ? {
+          reason: `its ${groupOf(this.turn.state, current.spec) ? 'group' : 'project'} has moved to another node`,
+          reachable: true,
+        }
+      : undefined;
   }
 
   private tendAlone(current: Task): void {
@@ -124,7 +129,7 @@ export class Slot {
     } else if (displaced || (outdated && (hasEnded(current) || isAnswering(turn.state, current.nodeId)))) {
       // While its node is in doubt an update waits, or the successor would be placed away from the task's data.
       this.addSuccessor(current);
-    } else if (outdated || !followGroup(turn, current)) {
+    } else if (outdated || !turn.following.follow(current)) {
       startWhenClear(turn, service, current);
     }
   }

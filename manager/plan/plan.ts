@@ -14,6 +14,7 @@ import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Turn } from '../turn.ts';
 import { changesBetween } from '../views/changes.ts';
+import { projectNotes, projectWarnings } from '../views/projects.ts';
 import { NO_MATCHING_NODE, Reasons } from '../views/reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
 import { updateWarnings } from '../views/updates.ts';
@@ -47,6 +48,7 @@ function outcomeOf(
   name: string,
   before: Task[],
   byNode: Tally,
+  reasons: Reasons,
 ): Omit<Plan['services'][number], 'name' | 'action' | 'changes'> {
   const service = state.services.get(name);
   const after = placedTasks(state, name);
@@ -60,7 +62,7 @@ function outcomeOf(
     start: byNode(without(after, before)),
     stop: byNode(without(before, after)),
     pending: pending.length,
-    reason: (pending[0] && new Reasons(state).of(pending[0])) ?? (unmatched ? NO_MATCHING_NODE : null),
+    reason: (pending[0] && reasons.of(pending[0])) ?? (unmatched ? NO_MATCHING_NODE : null),
   };
 }
 
@@ -73,12 +75,12 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
   try {
     const applied = change(turn);
     rehearse(turn);
-    const byNode = tallyFor(state);
+    const [byNode, reasons] = [tallyFor(state), new Reasons(state)];
     const warnings = [...applied.warnings];
     const services = applied.services.map(({ name, action }) => {
       const { service: before, tasks = [] } = earlier.get(name) ?? {};
       const after = state.services.get(name);
-      const outcome = outcomeOf(state, name, tasks, byNode);
+      const outcome = outcomeOf(state, name, tasks, byNode, reasons);
       if (after && after.update !== before?.update) warnings.push(...updateWarnings(after));
       for (const loss of new Set(tasks.flatMap((task) => lossOf(state, task) ?? [])))
         warnings.push(`${name} would leave ${loss}`);
@@ -89,13 +91,9 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
         ...outcome,
       };
     });
-    warnings.push(
-      ...networkWarnings(
-        state,
-        services.flatMap(({ name }) => state.services.get(name) ?? []),
-      ),
-    );
-    return { services, warnings };
+    const planned = services.flatMap(({ name }) => state.services.get(name) ?? []);
+    warnings.push(...projectWarnings(state, planned), ...networkWarnings(state, planned));
+    return { services, warnings, notes: projectNotes(state, planned) };
   } finally {
     state.rollBack(0);
   }

@@ -30,13 +30,15 @@ export interface Ties {
   rules: Tie[];
   /** The nodes that all of the rules name, if any names some. */
   nodeIds: string[] | undefined;
-  /** A node that is in more of these is tried earlier. */
-  liked: Map<string, string>[];
+  /** By node id. A node with a higher count is tried earlier. */
+  likes: Map<string, number>;
   /** The services that will be on whichever node it goes to. */
-  company?: Set<string>;
+  company?: Set<string> | undefined;
   /** Where the rest of its group is. */
   anchor?: Node;
-  unitOrder?: number;
+  unitOrder?: number | undefined;
+  /** The id of the node that its project leaves by this placement. */
+  projectLeft?: string | undefined;
 }
 
 /** `unknown`: a probe failed. That admits no new task, and evicts none. */

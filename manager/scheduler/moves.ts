@@ -1,10 +1,10 @@
 import { parseTarget } from '../../shared/constraints/index.ts';
-import { TieFinder } from '../data/ties.ts';
 import { wantsAddress } from '../network/attachments.ts';
 import { hasJoined } from '../network/membership.ts';
 import { serviceClaim, TASKS } from '../state/claims.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { Affinities } from './affinity/affinities.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
 
@@ -84,7 +84,7 @@ export function bestMove(
   for (const from of firstOfEachGroup(positions.toReversed(), ({ node }) => taskOn.has(node.id))) {
     const task = taskOn.get(from.node.id) as Task;
     const asSuccessor: Task = { ...task, desired: 'ready' };
-    const ties = mindsTies ? new TieFinder(state, service.spec).of(asSuccessor) : undefined;
+    const ties = mindsTies ? new Affinities(state).of(asSuccessor) : undefined;
     const to = positions.find(
       (other) =>
         other !== from &&

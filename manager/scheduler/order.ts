@@ -2,14 +2,21 @@ import { groupOf } from '../data/groups.ts';
 import { isPerNode, priorityOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { projectOf } from './affinity/projects.ts';
+import { isProxy } from './affinity/proxies.ts';
 import { judgeOf } from './judge.ts';
 
 /** Counting eligible nodes stops here: a service with this many has choice enough. */
-const PLENTY = 200;
+export const PLENTY = 200;
+
+/** The same for all services that are placed as one. */
+export function companyOf(state: State, service: Service): object {
+  return projectOf(state, service.spec) ?? groupOf(state, service.spec) ?? service;
+}
 
 /**
  * The order in which services get their pick of the nodes: those that follow others, or go everywhere that
- * others aren't, after the rest, then by priority, then the most constrained first, then the largest first.
+ * others aren't, after the rest, then by priority, then proxies that others have to be with, then the most constrained first, then the largest first.
  */
 export function inPlacingOrder(state: State, services: Service[]): Service[] {
   if (services.length < 2) return services;
@@ -21,6 +28,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
     const key = [
       placement.near || container.shares || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
       -priorityOf(service.spec),
+      isProxy(state, service.name) ? 0 : 1,
       isPerNode(service) ? 1 : judgeOf(state, service.spec).eligibility().count(PLENTY),
       -(wholeDevices?.length ?? 0),
       placement.distinctHosts || placement.distinctProperty || placement.maxReplicasPerNode ? 0 : 1,
@@ -33,10 +41,10 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
     const index = a.key.findIndex((part, at) => part !== b.key[at]);
     return index < 0 ? (a.service.name < b.service.name ? -1 : 1) : (a.key[index] ?? 0) - (b.key[index] ?? 0);
   });
-  // A group's members go one after another, so that nobody takes the room that the first has found for all.
+  // The members of a project or a group go one after another, so that nobody takes the room that the first has found for all.
   const turns = new Map<object, Service[]>();
   for (const { service } of keyed) {
-    const owner = groupOf(state, service.spec) ?? service;
+    const owner = companyOf(state, service);
     if (!turns.get(owner)?.push(service)) turns.set(owner, [service]);
   }
   return [...turns.values()].flat();

@@ -1,12 +1,12 @@
 import { anonymousTargetsOf } from '../data/mounts.ts';
 import { hadContainer, pinTask } from '../data/pinning.ts';
-import { mayBeTied, TieFinder } from '../data/ties.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
 import { paceOf, type Work } from '../work.ts';
+import { Affinities, mayBeTied } from './affinity/affinities.ts';
 import { ROOM, type Ties } from './filter.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
@@ -19,6 +19,11 @@ const FIRST_RETRY_DELAY_MS = 500;
 const MAX_RETRY_DELAY_MS = 120_000;
 /** A node where a service failed this often within this time comes last for all of its tasks. */
 const SUSPECT = { failures: 2, withinMs: 300_000 };
+
+interface Round {
+  turn: Turn;
+  affinities: Affinities;
+}
 
 /** None after a first failure, which another node may not share. Then it doubles. */
 function retryDelayMs({ count }: Retry): number {
@@ -58,12 +63,14 @@ function isSuspect({ state, nowMs }: Turn, wanted: Spec, { id }: Node): boolean 
   return failures >= SUSPECT.failures;
 }
 
-export function assign(state: State, task: Task, node: Node, ties?: Ties): void {
+export function assign(state: State, task: Task, node: Node, ties?: Pick<Ties, 'unitOrder' | 'projectLeft'>): Task {
   const grants = judgeOf(state, task.spec).grants(offerTo(state, node, task));
   const placed: Task = { ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined };
   if (ties?.unitOrder) placed.unitOrder = ties.unitOrder;
+  if (ties?.projectLeft) placed.projectLeft = { nodeId: ties.projectLeft, lastSerial: state.lastTaskSerial };
   // At once, since the next task that is placed may want the same volume.
   pinTask(state, state.tasks.put(placed));
+  return placed;
 }
 
 /** The node for a task whose data or group has a say. Nodes where it has failed come after all others. */
@@ -78,8 +85,8 @@ function tiedNode(state: State, service: Service, task: Task, ties: Ties): Node 
     (node) => !tried.includes(node),
   );
   if (untried.length === 1) return [...untried, ...tried].find(fits);
-  for (let liking = ties.liked.length; liking >= 0; liking--) {
-    const nodes = untried.filter(({ id }) => ties.liked.filter((liked) => liked.has(id)).length === liking);
+  for (const liking of new Set([...[...ties.likes.values()].sort((a, b) => b - a), 0])) {
+    const nodes = untried.filter(({ id }) => (ties.likes.get(id) ?? 0) === liking);
     const node =
       nodes.length === 0
         ? undefined
@@ -96,8 +103,8 @@ function nodeForFollowers(
   nodes: Node[] | undefined,
   fits: (node: Node) => boolean,
 ): Node | undefined {
-  const followers = [...state.servicesByStack.of(service.stack).values()].filter(
-    ({ name, spec }) => spec.placement.near?.includes(service.name) && state.pendingByService.of(name).size > 0,
+  const followers = [...state.followers.of(service.name).values()].filter(
+    ({ name }) => state.pendingByService.of(name).size > 0,
   );
   if (followers.length === 0) return undefined;
   const suits = (node: Node): boolean =>
@@ -110,15 +117,14 @@ function nodeForFollowers(
 }
 
 /** Places tasks of one spec, looking only at `nodes`, if given, for those that have no node of their own to go to. */
-function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes?: Node[]): void {
+function place({ turn, affinities }: Round, service: Service, spec: Spec, tasks: Task[], nodes?: Node[]): void {
   const { state } = turn;
   const judge = judgeOf(state, spec);
   const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
   // A node that refuses one of these may take the next, so they can't share a ranking.
   const isOneOfAKind = (task: Task): boolean => judge.looksAcrossNodes && task.desired === 'ready';
-  const finder = new TieFinder(state, spec);
   const settle = (task: Task, node: Node | undefined, ties?: Ties): void => {
-    if (node) assign(state, task, node, ties);
+    if (node) affinities.placed(assign(state, task, node, ties));
     else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
   };
 
@@ -126,7 +132,7 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes?: 
   // the same nodes share a ranking.
   const groups = new Map<string, Task[]>();
   for (const task of tasks) {
-    const ties = finder.of(task);
+    const ties = affinities.of(task);
     if (ties) {
       settle(task, tiedNode(state, service, task, ties), ties);
       continue;
@@ -164,8 +170,8 @@ function place(turn: Turn, service: Service, spec: Spec, tasks: Task[], nodes?: 
 }
 
 /** Tries the tasks that found no node on a few that have changed, and looks at no more of them than those may take. */
-function placeAgain(turn: Turn, work: Work, service: Service, spec: Spec, nodes: Node[]): void {
-  const { state } = turn;
+function placeAgain(round: Round, work: Work, service: Service, spec: Spec, nodes: Node[]): void {
+  const { state } = round.turn;
   const waiting = (): ReadonlyMap<string, Task> => state.unplacedBySpec.of(spec.id);
   // These may fit where no other task does: the node is their slot, or they share the room of the task before them.
   const slots = new Set(isPerNode(service) ? work.slots.get(service.name) : []);
@@ -173,7 +179,7 @@ function placeAgain(turn: Turn, work: Work, service: Service, spec: Spec, nodes:
     for (const task of state.tasksByNode.of(id).values()) if (task.spec.service === service.name) slots.add(task.slot);
   const residents = [...slots].flatMap((slot) => state.slotTasks(service.name, slot));
   place(
-    turn,
+    round,
     service,
     spec,
     residents.filter(({ id }) => waiting().has(id)).sort((a, b) => a.serial - b.serial),
@@ -185,7 +191,7 @@ function placeAgain(turn: Turn, work: Work, service: Service, spec: Spec, nodes:
   for (let count = FIRST_BATCH; nodes.some((node) => !judge.refusal(offerTo(state, node))); count *= 2) {
     const batch: Task[] = [];
     for (const task of waiting().values()) if (batch.push(task) === count) break;
-    place(turn, service, spec, batch, nodes);
+    place(round, service, spec, batch, nodes);
     if (batch.length < count) return;
   }
 }
@@ -234,19 +240,20 @@ export function schedule(turn: Turn, work: Work): void {
     .flatMap((name) => state.services.get(name) ?? [])
     .filter(({ name, spec }) => work.services.has(name) || work.slots.has(name) || isReopened(spec));
 
+  const round = { turn, affinities: new Affinities(state) };
   for (const service of inPlacingOrder(state, due)) {
     const { name } = service;
     for (const spec of unplaced.get(name) ?? []) {
       const nodes = reopened(spec);
-      if (nodes === 'all') place(turn, service, spec, [...state.unplacedBySpec.of(spec.id).values()]);
-      else if (nodes.length > 0) placeAgain(turn, work, service, spec, nodes);
+      if (nodes === 'all') place(round, service, spec, [...state.unplacedBySpec.of(spec.id).values()]);
+      else if (nodes.length > 0) placeAgain(round, work, service, spec, nodes);
     }
     const fresh = untriedOf(state, name).filter(
       ({ retry }) => !retry || turn.hasWaited(paceOf(name), retry.sinceMs, retryDelayMs(retry)),
     );
     for (const spec of new Set(fresh.map((task) => task.spec)))
       place(
-        turn,
+        round,
         service,
         spec,
         fresh.filter((task) => task.spec === spec),

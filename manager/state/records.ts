@@ -141,12 +141,14 @@ export interface Revision {
 }
 
 export interface Service
-  extends Pick<ServiceSpec, 'updateConfig' | 'rollbackConfig' | 'schedule' | 'dependsOn' | 'reach'> {
+  extends Pick<ServiceSpec, 'updateConfig' | 'rollbackConfig' | 'schedule' | 'dependsOn' | 'reach' | 'together'> {
   /** `STACK_SERVICE`. */
   name: string;
   stack: string;
   mode: ServiceSpec['mode'];
   replicas: number;
+  /** Its file gives a number of replicas, so it doesn't stay with its project. */
+  asksForReplicas?: true;
   /** Replica numbers that scaling down left out. The slots are the first `replicas` numbers that aren't here. */
   skippedSlots: number[];
   labels: Record<string, string>;
@@ -224,7 +226,9 @@ export interface Task {
   isMove?: boolean;
   /** In a group: how late it was placed among the tasks that go on one node with it. The others follow the latest. */
   unitOrder?: number;
-  /** It replaces a task that is fine, since the rest of its group has gone to another node. */
+  /** The node that its project left when it was placed. The project's tasks there follow it, up to that serial. */
+  projectLeft?: { nodeId: string; lastSerial: number };
+  /** It replaces a task that is fine, since the rest of its group or project has gone to another node. */
   followsGroup?: boolean;
   retry?: Retry;
   /** Its service was removed while it had several replicas, so its anonymous volumes pin nothing. */

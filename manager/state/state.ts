@@ -3,7 +3,7 @@ import { ImageState } from './images.ts';
 import { Ledger } from './ledger.ts';
 import { NetworkState, refile } from './network.ts';
 import { PinState } from './pins.ts';
-import { isPerNode, isStopping } from './queries.ts';
+import { isPerNode, isStopping, isWanted } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
 import { Roster } from './roster.ts';
 import type { Step, StuckStep } from './stuck.ts';
@@ -12,6 +12,7 @@ import { Tallies } from './tally.ts';
 import { VolumeState } from './volumes.ts';
 
 const NO_TASKS: readonly Task[] = [];
+const PLACED_BY = ['spec', 'mode', 'replicas', 'together', 'asksForReplicas', 'updateConfig', 'schedule'] as const;
 
 export function revisionKey({ stack, number }: Revision): string {
   return `${stack}/${number}`;
@@ -85,6 +86,8 @@ export class State {
   readonly perNodeServices = new Map<string, Service>();
   /** By the name of a service that they depend on. */
   readonly dependents = new Groups<Service>();
+  /** By the name of a service that they are to be `near`. */
+  readonly followers = new Groups<Service>();
   readonly revisionsByStack = new Groups<Revision>();
   readonly tasksByNode = new Groups<Task>();
   readonly pendingByService = new Groups<Task>();
@@ -94,6 +97,8 @@ export class State {
   readonly stoppingByService = new Groups<Task>();
   /** Tasks that were given up on, or that keep crashing. */
   readonly failingByNode = new Groups<Task>();
+  /** Tasks whose project has left a node, by `movingKey`. */
+  readonly leaders = new Groups<Task>();
   readonly ledger = new Ledger(this.roster);
   /** A service's tasks by slot, oldest first. It also has services that were removed and are still stopping. */
   readonly slotsByService = new Groups<readonly Task[]>();
@@ -102,7 +107,7 @@ export class State {
   lastEventSequence = 0;
   lastAuditSequence = 0;
   lastTaskSerial = 0;
-  /** Rises when a service comes or goes, or gets another spec, mode or count. */
+  /** Rises when a service comes or goes, or changes in what decides where it runs. */
   servicesVersion = 0;
 
   /** Told the id of a node whose presence is set, which no commit tells. They may only take note of it. */
@@ -194,9 +199,9 @@ export class State {
     this.servicesByStack.move(name, after, before?.stack, after?.stack);
     if (after && isPerNode(after)) this.perNodeServices.set(name, after);
     else this.perNodeServices.delete(name);
-    if (before?.spec !== after?.spec || before?.mode !== after?.mode || before?.replicas !== after?.replicas)
-      this.servicesVersion++;
+    if (PLACED_BY.some((key) => before?.[key] !== after?.[key])) this.servicesVersion++;
     refile(this.dependents, name, after, awaitedNames(before), awaitedNames(after));
+    refile(this.followers, name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);
     if (!after) this.tallies.forget(name);
     this.network.indexService(before, after);
     this.countUser(after?.spec, 1);
@@ -224,6 +229,7 @@ export class State {
     this.stoppingByNode.move(id, after, wasOn, isOn);
     this.stoppingByService.move(id, after, wasOn && service, isOn && service);
     this.failingByNode.move(id, after, failingOn(before), failingOn(after));
+    this.leaders.move(id, after, leaderKeyOf(before), leaderKeyOf(after));
     this.network.indexTask(before, after);
     if (before?.spec !== after?.spec) {
       this.countUser(after?.spec, 1);
@@ -252,6 +258,12 @@ function isPending(task: Task | undefined): boolean {
 
 function unplacedGroup(task: Task | undefined): string | undefined {
   return task?.unplacedAtMs !== undefined && isPending(task) ? task.spec.id : undefined;
+}
+
+export const movingKey = (stack: string, fromNodeId: string | undefined): string => `${stack} ${fromNodeId}`;
+
+function leaderKeyOf(task: Task | undefined): string | undefined {
+  return task?.projectLeft && isWanted(task) ? movingKey(task.spec.stack, task.projectLeft.nodeId) : undefined;
 }
 
 function failingOn(task: Task | undefined): string | undefined {

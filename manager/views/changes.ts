@@ -7,7 +7,7 @@ type FieldChange = Plan['services'][number]['changes'][number];
 
 /** Only these show their values. A command, a label or a mount's options may hold a password, as may a later field. */
 const SAFE =
-  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
+  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|together|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
 
 /** A field for each, such as `secrets.db_password`, so that a change is told by its name. */
 function fileFields(files: FileMount[]): Record<string, FileMount[]> {

@@ -21,6 +21,7 @@ import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { inParts, type Paced } from './parts.ts';
+import { projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
 import { updateMessage, updateWarnings } from './updates.ts';
@@ -289,5 +290,9 @@ export function* progressOf(state: State, nowMs: () => number, query: ProgressQu
   const verdict = overall(rows.map((row) => row.verdict));
   // Until the tasks have come to rest, one that is cut off may be about to go.
   const settled = verdict === 'working' ? [] : names.flatMap((name) => state.services.get(name) ?? []);
-  return { verdict, services: rows, warnings: [...warnings, ...networkWarnings(state, settled)] };
+  return {
+    verdict,
+    services: rows,
+    warnings: [...warnings, ...projectWarnings(state, settled), ...networkWarnings(state, settled)],
+  };
 }

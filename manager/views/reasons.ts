@@ -1,16 +1,16 @@
 import { UNRELEASED } from '../../shared/model/task.ts';
 import { describe } from '../data/mounts.ts';
-import { TieFinder } from '../data/ties.ts';
 import { whatItWaitsFor } from '../data/waiting.ts';
 import { inWords } from '../data/words.ts';
 import { disconnectRuleOf, formerWriter, lostWriter, solelyWritten } from '../data/writers.ts';
 import { awaitedBy } from '../orchestrator/dependencies.ts';
+import { Affinities } from '../scheduler/affinity/affinities.ts';
 import type { Offer, Ties } from '../scheduler/filter.ts';
 import { type Judge, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { candidatesFor } from '../scheduler/schedule.ts';
 import { baseOf, holdsRoom, isPerNode, isStopping, isWanted } from '../state/queries.ts';
-import type { Node, Service, Spec, Task } from '../state/records.ts';
+import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 
@@ -31,10 +31,11 @@ export class Reasons {
   private readonly state: State;
   private readonly summaries = new Map<string, string>();
   private readonly causes = new Map<string, string>();
-  private readonly finders = new Map<Spec, TieFinder>();
+  private readonly affinities: Affinities;
 
   constructor(state: State) {
     this.state = state;
+    this.affinities = new Affinities(state);
   }
 
   of(task: Task): string | undefined {
@@ -94,9 +95,7 @@ export class Reasons {
   }
 
   tiesOf(task: Task): Ties | undefined {
-    const finder = this.finders.get(task.spec) ?? new TieFinder(this.state, task.spec);
-    this.finders.set(task.spec, finder);
-    return finder.of(task);
+    return this.affinities.of(task);
   }
 
   /** In a word, why a pending task has no node: the name of the filter that refuses the most nodes. */

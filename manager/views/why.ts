@@ -10,6 +10,7 @@ import { isPerNode, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
+import { projectNotes, projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from './slots.ts';
 import { updateMessage } from './updates.ts';
@@ -125,6 +126,7 @@ export function explain(state: State, name: string): Explanation {
     filters: filtersOf(state, unplaced[0]?.spec ?? service.spec, answers),
     groups: groupsOf(answers),
     troubles,
+    notes: [...projectNotes(state, [service]), ...projectWarnings(state, [service])],
     fix: unmatched || unplaced.length > 0 ? smallestFix(answers) : null,
   };
 }

@@ -151,6 +151,8 @@ export const ServiceSpec = z.object({
   schedule: Schedule.optional(),
   dependsOn: z.array(Dependency).max(MAX_SERVICES_PER_STACK).optional(),
   reach: Reach.optional(),
+  /** Whether it runs on one node with the rest of its stack. Left out: if it asks for no replicas, mode, placement or update rules. */
+  together: z.boolean().optional(),
 });
 
 /** Where a deploy's Compose files are. */

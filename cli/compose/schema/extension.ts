@@ -39,6 +39,10 @@ export const serviceExtension = described(
     near: [list(text), 'Only nodes that run all of these services of this file.'],
     away_from: [list(text), 'Only nodes that run none of these services of this file.'],
     strategy: [oneOf('spread', 'binpack'), 'spread (default) evens tasks out; binpack fills one node before the next.'],
+    together: [
+      flag,
+      'Whether it runs on one node with the rest of its stack. Default: if it has no replica count, mode, placement or update_config.',
+    ],
     priority: [integer, 'When a node shrinks, the lowest goes first. Default: 50.'],
     sticky: [flag, 'A task stays on the node that has its data, unless this is false.'],
     devices: [list(deviceRequest), 'GPUs and other devices. Each request gets other instances.'],

@@ -32,3 +32,10 @@ export const replicas: Row = (field, { spec, warn }) => {
   if (!spec.mode.startsWith('global')) spec.replicas = field.number;
   else warn(field, `the number of replicas is not applied, since the mode is ${spec.mode}`);
 };
+
+/** Comes after `mode`. */
+export const together: Row = (field, { spec }) => {
+  if (field.on && spec.mode.startsWith('global'))
+    field.node.fail(`a service in the mode ${spec.mode} runs on every node, so it can't stay with its stack`);
+  spec.together = field.on === true;
+};

@@ -7,7 +7,7 @@ import type { Field } from './field.ts';
 import { FILE_ROWS } from './files.ts';
 import { IMAGE_ROWS } from './image.ts';
 import { healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
-import { besideSchedule, mode, replicas, schedule } from './mode.ts';
+import { besideSchedule, mode, replicas, schedule, together } from './mode.ts';
 import { tmpfs } from './mounts.ts';
 import { NETWORK_ROWS } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
@@ -87,6 +87,7 @@ export const ROWS: Record<string, Row> = {
   },
   ...SETTING_ROWS,
   ...PLACEMENT_ROWS,
+  'x-berth.together': together,
   'x-berth.sticky': sticky,
   depends_on: dependsOn,
   'deploy.resources.limits.cpus': amount('limits', 'cpus'),

@@ -68,6 +68,11 @@ export const RECIPES = {
     user: { name: 'nginx', id: 101, folders: ['/var/lib/nginx', '/var/log/nginx'] },
     config: { Cmd: ['nginx', '-g', 'daemon off;'], ExposedPorts: { '80/tcp': {} }, StopSignal: 'SIGQUIT' },
   },
+  dnsmasq: {
+    packages: ['dnsmasq-base'],
+    programs: ['usr/sbin/dnsmasq'],
+    config: { Cmd: ['dnsmasq', '--no-daemon'] },
+  },
   sqlite: {
     packages: ['sqlite3'],
     programs: ['usr/bin/sqlite3'],

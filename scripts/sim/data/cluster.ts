@@ -108,8 +108,10 @@ export class DataCluster extends World<DataOperation> {
     if (this.isMoving()) yield { invariant: 'stuck-update', message: 'a move is still under way' };
     if ([...stored.nodes.values()].some(({ availability }) => availability !== 'active')) return;
     const running = hosts.flatMap(({ engine }) => engine.running());
-    for (const { name, stack, replicas } of stored.services.values()) {
+    for (const { name, stack, replicas, together } of stored.services.values()) {
       const isPlain = !rows.forced.has(ownerOf(stack)) && !rows.replicated.has(stack);
+      const homes = hosts.filter(({ engine }) => engine.running().some(({ task }) => task.stack === stack));
+      if (isPlain && together && homes.length > 1) yield { invariant: 'apart', message: `${stack} is split` };
       if (
         isPlain &&
         replicas > 0 &&

@@ -47,7 +47,9 @@ function stackOf(name: string, folder: string, services: ServiceSpec[], rest: Pa
 
 export function stackFor(project: Project, only: string | undefined, pull: boolean | undefined): StackSpec {
   const all = [databaseOf(project), service('web', 'nginx', project.revision)];
-  const services = all.filter(({ name }) => (only ?? name) === name);
+  const services = all
+    .filter(({ name }) => (only ?? name) === name)
+    .map((each) => (each.mode === 'global' ? each : { ...each, together: project.together }));
   return stackOf(project.stack, '/home/user', services, { pull, ...(only && { partial: true }) });
 }
 

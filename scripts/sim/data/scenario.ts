@@ -17,6 +17,8 @@ export interface Project {
   revision: number;
   replicas: number | 'global';
   order?: 'start-first' | undefined;
+  /** Its services stay on one node. */
+  together?: true | undefined;
 }
 
 /** With `isForced`, the user repeats the command with `--force` if it is refused for its risks. */
@@ -71,7 +73,15 @@ export function dataScenarioOf(seed: number): DataScenario {
       const [place, order] = [dice.pick(isAboutMoves ? MOVABLE : PLACES), dice.maybe(0.15, ['start-first'])];
       return [
         stack,
-        { stack, place, data: 'data', revision: 0, replicas: 1, order: place === 'share' ? undefined : order },
+        {
+          stack,
+          place,
+          data: 'data',
+          revision: 0,
+          replicas: 1,
+          together: seed % 2 === 0 || undefined,
+          order: place === 'share' ? undefined : order,
+        },
       ];
     }),
   );

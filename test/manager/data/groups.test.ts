@@ -34,7 +34,7 @@ test.for([
   ['on NFS', volume('files', { driverOptions: { type: 'nfs' } }), {}],
   ['a path that is the same on all nodes', bind('/mnt/nas'), { sticky: false }],
 ])('what is %s makes no group', ([, mount, placement]) => {
-  const spec = (image) => service({ image, mounts: [mount], placement });
+  const spec = (image) => service({ image, replicas: 1, mounts: [mount], placement });
   expect(nodesOf(new World().deploy({ a: spec('a'), b: spec('b') }).live(2000))).toHaveLength(2);
 });
 
@@ -160,7 +160,7 @@ test('a task that needs a container which it may not join waits, and the deploy 
 
 test('members that have written on different nodes are warned of, and can still be updated', () => {
   const stack = (more) => ({
-    vpn: service({ image: 'vpn', mounts: [volume('keys')] }),
+    vpn: service({ image: 'vpn', replicas: 1, mounts: [volume('keys')] }),
     app: service({ mounts: [volume('data')], ...more }),
   });
   const world = new World().deploy(stack({})).live(2000);

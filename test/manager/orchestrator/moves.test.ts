@@ -146,7 +146,8 @@ describe('rebalance', () => {
   });
 
   test('spreads services of one replica too', () => {
-    const world = lopsided({ a: service(), b: service(), c: service() }, ['n1'], [{ name: 'n2' }, { name: 'n3' }]);
+    const one = service({ replicas: 1 });
+    const world = lopsided({ a: one, b: one, c: one }, ['n1'], [{ name: 'n2' }, { name: 'n3' }]);
     expect(world.do(rebalance, undefined).settle().spread()).toEqual({ n1: 1, n2: 1, n3: 1 });
   });
 

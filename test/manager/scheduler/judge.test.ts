@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { TieFinder } from '../../../manager/data/ties.ts';
+import { Affinities } from '../../../manager/scheduler/affinity/affinities.ts';
 import { Judge, judgeOf } from '../../../manager/scheduler/judge.ts';
 import { offerTo } from '../../../manager/scheduler/offers.ts';
 import { candidatesFor } from '../../../manager/scheduler/schedule.ts';
@@ -115,7 +115,7 @@ function expectNothingPlaceable(world) {
   const { state } = world;
   for (const { id, reason, service } of stuck) {
     const task = state.tasks.get(id);
-    const ties = new TieFinder(state, task.spec).of(task);
+    const ties = new Affinities(state).of(task);
     const nodes = candidatesFor(state, state.services.get(service), task);
     const open = nodes.filter((node) => !judgeOf(state, task.spec).refusal(offerTo(state, node, task, ties)));
     expect(open, reason).toEqual([]);

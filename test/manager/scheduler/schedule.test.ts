@@ -10,7 +10,8 @@ test('replicas spread evenly, and single tasks of several services do too', () =
       .settle()
       .spread(),
   ).toEqual({ n1: 2, n2: 2, n3: 2 });
-  expect(new World().deploy({ a: service(), b: service(), c: service() }).settle().spread()).toEqual({
+  const one = service({ replicas: 1 });
+  expect(new World().deploy({ a: one, b: one, c: one }).settle().spread()).toEqual({
     n1: 1,
     n2: 1,
     n3: 1,

@@ -1,0 +1,87 @@
+import { type Group, groupOf, unitNumberOf } from '../../data/groups.ts';
+import { dataOf } from '../../data/mounts.ts';
+import { TieFinder } from '../../data/ties.ts';
+import { settledTask, Unit } from '../../data/unit.ts';
+import type { Node, Spec, Task } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import type { Ties } from '../filter.ts';
+import { byParts, Layout, type Neighbours } from './layout.ts';
+import { type Project, projectOf } from './projects.ts';
+import { type LabelProxy, servicesBehind } from './proxies.ts';
+
+/** Whether anything but the nodes themselves can have a say in where a spec's tasks go. */
+export function mayBeTied(state: State, spec: Spec): boolean {
+  return (
+    dataOf(state, spec).length > 0 || Boolean(spec.container.shares ?? groupOf(state, spec) ?? projectOf(state, spec))
+  );
+}
+
+/** The nodes that a service's slots are on, or are going to. */
+export function nodesOfService(state: State, service: string): Node[] {
+  const slots = [...state.slotsByService.of(service).values()];
+  return slots.flatMap((tasks) => state.nodes.get(settledTask(state, { tasks })?.nodeId) ?? []);
+}
+
+/** What tasks' data, groups and projects ask of their nodes, for one look at the state or one round of placements. */
+export class Affinities implements Neighbours {
+  private readonly state: State;
+  private readonly finders = new Map<Spec, TieFinder>();
+  private readonly units = new Map<Group, Map<string, Unit>>();
+  private readonly layouts = new Map<Project, Layout>();
+  /** The units that have added up the room on some node. */
+  private readonly measured = new Set<Unit>();
+
+  constructor(state: State) {
+    this.state = state;
+  }
+
+  /** For a task that has no node, or for the one that would replace it. Nothing, if it may go anywhere. */
+  of(task: Task): Ties | undefined {
+    const { state } = this;
+    const { spec } = task;
+    const service = mayBeTied(state, spec) ? state.services.get(spec.service) : undefined;
+    if (!service) return undefined;
+    const finder = this.finders.get(spec) ?? new TieFinder(state, spec);
+    this.finders.set(spec, finder);
+    const [project, unit] = [projectOf(state, spec), this.unitOf(task)];
+    const destination = project && this.layoutOf(project).destinationOf(service.name);
+    if (unit) this.measured.add(unit);
+    const ties = finder.of(task, service, unit, destination?.tie);
+    return ties && destination?.leaves ? { ...ties, projectLeft: destination.leaves } : ties;
+  }
+
+  /** The task has been given a node. */
+  placed(task: Task): void {
+    const group = groupOf(this.state, task.spec);
+    if (group) this.units.get(group)?.get(unitNumberOf(group, task))?.placed(task);
+    for (const unit of this.measured) unit.forgetRoom();
+    this.measured.clear();
+  }
+
+  unitOf(task: Task): Unit | undefined {
+    const group = groupOf(this.state, task.spec);
+    if (!group) return undefined;
+    const [units, number] = [this.units.get(group) ?? new Map<string, Unit>(), unitNumberOf(group, task)];
+    const unit = units.get(number) ?? new Unit(this.state, group, number);
+    this.units.set(group, units.set(number, unit));
+    return unit;
+  }
+
+  nodeOf({ reader }: LabelProxy): string | undefined {
+    const project = projectOf(this.state, reader.spec);
+    const isPending = this.state.pendingByService.of(reader.name).size > 0;
+    const going = isPending && project ? this.layoutOf(project).destinationOf(reader.name)?.nodeId : undefined;
+    const [pin] = this.state.pins.byService.of(reader.name).values();
+    return nodesOfService(this.state, reader.name)[0]?.id ?? going ?? pin?.nodeId;
+  }
+
+  nodesBehind(reader: string): Node[] {
+    return byParts(servicesBehind(this.state, reader).flatMap(({ name }) => nodesOfService(this.state, name)));
+  }
+
+  layoutOf(project: Project): Layout {
+    const layout = this.layouts.get(project) ?? new Layout(this.state, project, this);
+    this.layouts.set(project, layout);
+    return layout;
+  }
+}
