@@ -41,7 +41,10 @@ function nameOf(built: z.infer<typeof Built> | null | undefined): string {
   return formatPlatform(normalPlatform({ os: built.os, arch: built.architecture, variant: built.variant }));
 }
 
-export async function readImage(repository: Repository, version: string): Promise<ImageFacts> {
+/** The platforms of a digest that has been read before. */
+export type KnownPlatforms = (digest: string) => string[] | undefined;
+
+async function readManifest(repository: Repository, version: string): Promise<ImageFacts> {
   const body = await repository.read('manifests', version);
   const { manifests, config } = readJson(Manifest, body, 'manifest');
   const built = config
@@ -49,4 +52,11 @@ export async function readImage(repository: Repository, version: string): Promis
     : (manifests ?? []).filter(isImage).map(({ platform }) => platform);
   if (built.length === 0) throw new Error('its manifest lists no image');
   return { digest: DIGEST.test(version) ? version : digestOf(body), platforms: [...new Set(built.map(nameOf))].sort() };
+}
+
+/** Docker Hub counts each GET of a manifest against the pull quota, which the nodes share. So only a new digest gets one. */
+export async function readImage(repository: Repository, version: string, known?: KnownPlatforms): Promise<ImageFacts> {
+  const digest = await repository.resolve(version);
+  const platforms = digest && known?.(digest);
+  return platforms ? { digest, platforms } : readManifest(repository, digest ?? version);
 }

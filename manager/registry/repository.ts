@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { DIGEST } from '../../shared/image-reference.ts';
 import type { RegistryLogin } from '../../shared/model/image.ts';
-import { type Answer, askOnce, get, type Transport } from './http.ts';
+import { type Answer, ask, askOnce, type Transport } from './http.ts';
 import { mayHaveLogin } from './trust.ts';
 
 const MANIFEST_TYPES = [
@@ -39,20 +39,26 @@ const REFUSALS = {
   withheld: 'wants its login sent to another domain or without TLS, which the manager does not do',
 };
 
+/** Statuses after which a GET would fare no better than the HEAD did. */
+const FINAL_STATUSES = [401, 403, 429];
+/** The registry's, and those of the hosts that it redirects to. */
+const MAX_CHALLENGES = 3;
+
 const FORM = { 'content-type': 'application/x-www-form-urlencoded' };
 
-function basic({ username = '', password = '' }: RegistryLogin): { authorization: string } {
-  return { authorization: `Basic ${Buffer.from(`${username}:${password}`).toString('base64')}` };
+function basic({ username = '', password = '' }: RegistryLogin): string {
+  return `Basic ${Buffer.from(`${username}:${password}`).toString('base64')}`;
 }
 
-/** One repository at one address, with the token that it has handed out. */
+/** One repository at one address, with the tokens that it and the hosts that it redirects to have handed out. */
 export class Repository {
   readonly #base: URL;
   readonly #name: string;
   readonly #transport: Transport;
   readonly #login: RegistryLogin | undefined;
   #loginFate: keyof typeof REFUSALS = 'unused';
-  #authorization: { authorization?: string } = {};
+  /** By origin. */
+  readonly #authorizations = new Map<string, string>();
 
   constructor(base: URL, name: string, transport: Transport, login?: RegistryLogin) {
     this.#login = login;
@@ -61,18 +67,36 @@ export class Repository {
     this.#transport = transport;
   }
 
+  /** The digest of a manifest, by a HEAD, which Docker Hub doesn't count as a pull. Nothing: only a GET can tell. */
+  async resolve(version: string): Promise<string | undefined> {
+    const answer = await this.#request('HEAD', 'manifests', version);
+    if (FINAL_STATUSES.includes(answer.status)) this.#checkStatus(answer, 'manifests');
+    const digest = DIGEST.test(version) ? version : String(answer.headers['docker-content-digest']);
+    return answer.status === 200 && DIGEST.test(digest) ? digest : undefined;
+  }
+
   /** `version` is a tag or a digest. What is asked for by digest is held to it. */
   async read(kind: 'manifests' | 'blobs', version: string): Promise<Buffer> {
-    const url = new URL(`${this.#base.href.replace(/\/$/, '')}/v2/${this.#name}/${kind}/${version}`);
-    const accept = kind === 'manifests' ? MANIFEST_TYPES.join(', ') : '*/*';
-    const ask = (): Promise<Answer> => get(url, { accept, ...this.#authorization }, this.#transport);
-    let answer = await ask();
-    if (answer.status === 401 && (await this.#authorize(answer))) answer = await ask();
+    const answer = await this.#request('GET', kind, version);
     this.#checkStatus(answer, kind);
     if (DIGEST.test(version) && digestOf(answer.body, version.split(':')[0]) !== version) {
-      throw new Error(`what ${url.host} sent does not match its digest`);
+      throw new Error(`what ${this.#base.host} sent does not match its digest`);
     }
     return answer.body;
+  }
+
+  /** Answers each host's challenge once. */
+  async #request(method: 'GET' | 'HEAD', kind: 'manifests' | 'blobs', version: string): Promise<Answer> {
+    const url = new URL(`${this.#base.href.replace(/\/$/, '')}/v2/${this.#name}/${kind}/${version}`);
+    const headers = { accept: kind === 'manifests' ? MANIFEST_TYPES.join(', ') : '*/*' };
+    const answered = new Set<string>();
+    for (;;) {
+      const answer = await ask(url, { method, headers }, this.#transport, this.#authorizations);
+      const { origin } = answer.url;
+      const isNewChallenge = answer.status === 401 && !answered.has(origin) && answered.size < MAX_CHALLENGES;
+      if (!isNewChallenge || !(await this.#authorize(answer))) return answer;
+      answered.add(origin);
+    }
   }
 
   /** Answers a challenge, with the login where that may go. False if it can't be answered. */
@@ -81,7 +105,7 @@ export class Repository {
     // A host that the registry redirected to must not choose where the login goes.
     const login = refusal.url.origin === this.#base.origin ? this.#login : undefined;
     if (/^basic\b/i.test(challenge) && login?.password) {
-      this.#authorization = basic(login);
+      this.#authorizations.set(refusal.url.origin, basic(login));
       this.#loginFate = 'sent';
       return true;
     }
@@ -96,7 +120,7 @@ export class Repository {
     this.#checkStatus(answer, 'token');
     const grant = readJson(Grant, answer.body, 'token');
     const token = grant.token || grant.access_token;
-    if (token) this.#authorization = { authorization: `Bearer ${token}` };
+    if (token) this.#authorizations.set(refusal.url.origin, `Bearer ${token}`);
     return Boolean(token);
   }
 
@@ -109,11 +133,11 @@ export class Repository {
       const { identityToken } = login;
       const form = { ...wanted, grant_type: 'refresh_token', client_id: 'berth', refresh_token: identityToken ?? '' };
       const answer = identityToken
-        ? await askOnce(realm, FORM, this.#transport, new URLSearchParams(form))
-        : await get(url, basic(login), this.#transport);
+        ? await askOnce(realm, { method: 'POST', headers: FORM, body: `${new URLSearchParams(form)}` }, this.#transport)
+        : await ask(url, { method: 'GET' }, this.#transport, new Map([[url.origin, basic(login)]]));
       if (answer.status === 200) return answer;
     }
-    return get(url, {}, this.#transport);
+    return ask(url, { method: 'GET' }, this.#transport);
   }
 
   #checkStatus({ status, url }: Answer, what: 'manifests' | 'blobs' | 'token'): void {

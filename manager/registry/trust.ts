@@ -1,29 +1,32 @@
-import { lookup } from 'node:dns/promises';
 import ipaddr from 'ipaddr.js';
 
 /** Whether a host may be reached over plain HTTP, or with a certificate that isn't trusted. */
-export type MayBeInsecure = (url: URL) => Promise<boolean>;
+export type MayBeInsecure = (url: URL, isProxied?: boolean) => Promise<boolean>;
 
 const LOOPBACK = ['127.0.0.0/8', '::1/128'];
 
-async function addressesOf(name: string): Promise<string[]> {
-  return (await lookup(name, { all: true })).map(({ address }) => address);
+/** Without the brackets of an IPv6 address. */
+export function bareHost({ hostname }: URL): string {
+  return hostname.replace(/^\[|\]$/g, '');
+}
+
+/** A URL drops its scheme's own port, which a list of hosts may spell out. */
+export function portOf({ port, protocol }: URL): string {
+  return port || (protocol === 'https:' ? '443' : '80');
 }
 
 /** As the engine decides it: the host is listed, or one of its addresses is in a listed range. */
-export function insecureHosts(
-  listed: string[],
-  resolve: (name: string) => Promise<string[]> = addressesOf,
-): MayBeInsecure {
+export function insecureHosts(listed: string[], resolve: (name: string) => Promise<string[]>): MayBeInsecure {
   const hosts = new Set(listed.map((entry) => entry.toLowerCase()));
   const ranges = [...LOOPBACK, ...listed]
     .filter((entry) => ipaddr.isValidCIDR(entry))
     .map((entry) => ipaddr.parseCIDR(entry));
-  return async (url) => {
-    // A URL drops its scheme's own port, which the list may spell out.
-    const port = url.port || (url.protocol === 'https:' ? '443' : '80');
-    if (hosts.has(url.host) || hosts.has(`${url.hostname}:${port}`)) return true;
-    const name = url.hostname.replace(/^\[|\]$/g, '');
+  const listsRange = listed.some((entry) => ipaddr.isValidCIDR(entry) && !LOOPBACK.includes(entry));
+  return async (url, isProxied = false) => {
+    if (hosts.has(url.host) || hosts.has(`${url.hostname}:${portOf(url)}`)) return true;
+    // Behind a proxy there may be no name server, so it is not waited for unless its answer can matter.
+    if (isProxied && !listsRange) return false;
+    const name = bareHost(url);
     // A name that doesn't resolve is reported by the request that follows.
     const addresses = ipaddr.isValid(name) ? [name] : await resolve(name).catch(() => []);
     return addresses

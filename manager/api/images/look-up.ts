@@ -1,5 +1,5 @@
 import { messageOf } from '../../../shared/errors.ts';
-import { referenceOf } from '../../../shared/image-reference.ts';
+import { parseReference } from '../../../shared/image-reference.ts';
 import {
   type ImageAnswer,
   type ImageQuestion,
@@ -9,13 +9,14 @@ import {
 import type { Vault } from '../../host/vault.ts';
 import type { Found } from '../../images/pinning.ts';
 import { olderNodesFor } from '../../images/uses.ts';
-import { inspectImage, NoSuchImage } from '../../registry/index.ts';
+import { Connections, type ImageFacts, inspectImage, NoSuchImage } from '../../registry/index.ts';
 import type { Login } from '../../state/images.ts';
 import type { State } from '../../state/state.ts';
 import type { BaseParts } from '../context.ts';
+import { deployedDigests, digestKey, KnownDigests } from './known-digests.ts';
 
-/** For all of a stack's images together. A registry that is slow must not hold a deploy up for long. */
-const LOOKUP_TIMEOUT_MS = 5000;
+/** For all of a stack's images together. A registry that is silent is given up sooner, at its first request. */
+const LOOKUP_TIMEOUT_MS = 20_000;
 const LOOKUPS_AT_ONCE = 16;
 const HAND_OVER_MS = 30_000;
 
@@ -37,6 +38,7 @@ export class LookUps {
   private readonly parts: BaseParts;
   /** What a CLI was just told, by stack. Its deploy takes these, rather than wait for a silent registry twice. */
   private readonly told = new Map<string, { untilMs: number; found: Map<string, Found> }>();
+  private readonly known = new KnownDigests();
 
   constructor(parts: BaseParts) {
     this.parts = parts;
@@ -50,8 +52,9 @@ export class LookUps {
     return new Map([...told, ...asked]);
   }
 
+  /** Asks even about a digest that is known, since the registry may have deleted it. */
   async one(stack: string, image: string, logins?: RegistryLogins): Promise<Found> {
-    return (await this.ask({ stack, images: [image], logins })).get(image);
+    return (await this.ask({ stack, images: [image], logins }, 'confirm')).get(image);
   }
 
   async answer(question: ImageQuestion): Promise<ImageAnswer[]> {
@@ -81,26 +84,36 @@ export class LookUps {
     for (const [stack, { untilMs }] of this.told) if (untilMs < this.parts.clock.monotonicMs()) this.told.delete(stack);
   }
 
-  private async ask({ stack, images, logins = {} }: ImageQuestion): Promise<Map<string, Found>> {
+  private async ask({ stack, images, logins = {} }: ImageQuestion, digests?: 'confirm'): Promise<Map<string, Found>> {
     const { loop, clock, vault, lookUpImages } = this.parts;
     const found = new Map<string, Found>();
     if (!lookUpImages || images.length === 0) return found;
-    const [settings, stored] = await loop.read(
-      (state) => [registrySettings(state), new Map(state.images.loginsByStack.of(stack))] as const,
+    const [{ insecureRegistries, mirrors }, stored, deployed] = await loop.read(
+      (state) =>
+        [registrySettings(state), new Map(state.images.loginsByStack.of(stack)), deployedDigests(state)] as const,
     );
+    const connections = new Connections({ insecureRegistries });
     const sent = new Map(Object.entries(logins));
     const deadlineMs = clock.monotonicMs() + LOOKUP_TIMEOUT_MS;
     const queue = new Set(images).values();
+    const inspect = async (image: string): Promise<ImageFacts> => {
+      const { registry, version } = parseReference(image);
+      const known = (digest: string): string[] | undefined =>
+        this.known.get(image, digest) ?? deployed.get(digestKey(image, digest));
+      const platforms = digests === 'confirm' ? undefined : known(version);
+      if (platforms) return { digest: version, platforms };
+      const login = sent.get(registry) ?? openLogin(vault, stored.get(registry));
+      const timeoutMs = Math.max(1, Math.round(deadlineMs - clock.monotonicMs()));
+      const facts = await inspectImage(image, { connections, mirrors, login, known, timeoutMs });
+      this.known.add(image, facts);
+      return facts;
+    };
+    const failed = (error: unknown): Error => (error instanceof Error ? error : new Error(messageOf(error)));
     const work = async (): Promise<void> => {
-      for (const image of queue) {
-        const registry = referenceOf(image)?.registry ?? '';
-        const login = sent.get(registry) ?? openLogin(vault, stored.get(registry));
-        const timeoutMs = Math.max(1, Math.round(deadlineMs - clock.monotonicMs()));
-        const failed = (error: unknown): Error => (error instanceof Error ? error : new Error(messageOf(error)));
-        found.set(image, await inspectImage(image, { ...settings, login, timeoutMs }).catch(failed));
-      }
+      for (const image of queue) found.set(image, await inspect(image).catch(failed));
     };
     await Promise.all(Array.from({ length: LOOKUPS_AT_ONCE }, work));
+    connections.close();
     return found;
   }
 }

@@ -149,8 +149,9 @@ test("a deploy takes over the answers that its CLI was given, and an outage does
   const image = `${host}/app`;
   const ask = async (stack = 'demo') => (await admin.call('POST', '/v1/images/look-up', { stack, images: [image] }))[0];
   expect(await ask()).toMatchObject({ status: 'found', digest: digestOf(body) });
+  requests = 0;
   await admin.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ image }) }));
-  expect(requests).toBe(1);
+  expect(requests).toBe(0);
   status = 503;
   expect([(await ask()).status, (await ask('other')).status]).toEqual(['found', 'unknown']);
   status = 404;

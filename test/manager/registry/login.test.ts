@@ -1,14 +1,12 @@
 import { text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
-import { inspectImage } from '../../../manager/registry/index.ts';
 import { mayHaveLogin } from '../../../manager/registry/trust.ts';
-import { serve } from './servers.ts';
+import { lookUp, serve } from './servers.ts';
 
 const INDEX = JSON.stringify({ manifests: [{ platform: { os: 'linux', architecture: 'amd64' } }] });
 const ANN = { username: 'ann', password: 'first-password' };
 const BASIC = `Basic ${btoa('ann:first-password')}`;
-const inspect = (image, login, more = {}) =>
-  inspectImage(image, { insecureRegistries: [], mirrors: [], timeoutMs: 20_000, login, ...more });
+const inspect = (image, login, more = {}) => lookUp(image, { login, ...more });
 
 /** A registry with a token service of its own, which notes every credential that it is shown. */
 async function tokenRegistry({ isPublic = false } = {}) {
@@ -48,6 +46,18 @@ test('neither a mirror nor a host that the registry redirects to is shown the lo
   await expect(inspect(`${host}/app`, ANN)).rejects.toThrow('needs a login');
   await expect(inspect('app', ANN, { mirrors: [`http://${other.host}`], hub: host })).rejects.toThrow('needs a login');
   expect(other.shown).toEqual([]);
+});
+
+test('a host that the registry redirects to gets its own token, also behind a registry that wants a login', async () => {
+  const other = await tokenRegistry({ isPublic: true });
+  const shownInFront = [];
+  const host = await serve(({ url, headers }, response) => {
+    shownInFront.push(headers.authorization);
+    if (headers.authorization !== BASIC) response.writeHead(401, { 'www-authenticate': 'Basic realm="a"' }).end();
+    else response.writeHead(307, { location: `http://${other.host}${url}` }).end();
+  });
+  expect((await inspect(`${host}/app`, ANN)).platforms).toEqual(['linux/amd64']);
+  expect([other.shown, [...new Set(shownInFront)]]).toEqual([[], [undefined, BASIC]]);
 });
 
 test.each([

@@ -1,9 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { get } from '../../../manager/registry/http.ts';
-import { inspectImage } from '../../../manager/registry/index.ts';
+import { ask } from '../../../manager/registry/http.ts';
 import { insecureHosts } from '../../../manager/registry/trust.ts';
 import { parseReference } from '../../../shared/image-reference.ts';
-import { digestOf, serve, startRegistry } from './servers.ts';
+import { connectionsFor, digestOf, lookUp, serve, startRegistry } from './servers.ts';
 
 const OCI = {
   index: 'application/vnd.oci.image.index.v1+json',
@@ -27,8 +26,7 @@ beforeAll(async () => {
 afterAll(() => registry.stop());
 
 // Docker Hub is always replaced, so that not even a fault can send a test there.
-const inspect = (reference, options = {}) =>
-  inspectImage(reference, { insecureRegistries: [], mirrors: [], timeoutMs: 20_000, hub: registry.host, ...options });
+const inspect = (reference, options = {}) => lookUp(reference, { hub: registry.host, ...options });
 const redirect = (response, location) => response.writeHead(307, { location }).end();
 
 test.each([
@@ -74,7 +72,7 @@ test('an anonymous token is fetched once, and does not follow a redirect to anot
   );
   expect((await inspect(`${front}/library/box`)).platforms).toEqual(['linux/amd64']);
   expect(asked).toEqual(['/token?service=lab&scope=repository:library/box:pull']);
-  expect(leaked).toEqual([undefined, undefined]);
+  expect(leaked).toEqual([undefined, undefined, undefined]);
 });
 
 test("mirrors are asked in turn before Docker Hub, and only for Docker Hub's images", async () => {
@@ -86,12 +84,12 @@ test("mirrors are asked in turn before Docker Hub, and only for Docker Hub's ima
   const mirrors = [`http://${empty}/cache/`, `http://${registry.host}/`];
   expect((await inspect('box', { mirrors, hub: empty })).platforms).toEqual(['linux/amd64']);
   await inspect(`${registry.host}/library/box`, { mirrors });
-  expect(asked).toEqual(['/cache/v2/library/box/manifests/latest']);
+  expect(new Set(asked)).toEqual(new Set(['/cache/v2/library/box/manifests/latest']));
 });
 
 test('a mirror that hangs leaves time for Docker Hub', async () => {
   const mirrors = [`http://${await serve(() => {})}`];
-  expect((await inspect('box', { mirrors, timeoutMs: 6000 })).platforms).toEqual(['linux/amd64']);
+  expect((await inspect('box', { mirrors, timeoutMs: 4000 })).platforms).toEqual(['linux/amd64']);
 });
 
 test('an answer that never ends meets the deadline', async () => {
@@ -113,10 +111,12 @@ test.each([
 });
 
 test('a host that is not insecure gets neither plain HTTP nor a pass for its certificate', async () => {
-  const strict = { mayBeInsecure: async () => false, signal: new AbortController().signal };
+  const connections = connectionsFor();
+  const routeTo = async (url) => ({ ...(await connections.routeTo(url, [])), isInsecure: false });
+  const get = (url) => ask(new URL(url), { method: 'GET' }, { routeTo, signal: new AbortController().signal });
   const untrusted = await serve((_, response) => response.end(), { tls: true });
-  await expect(get(new URL(`http://${registry.host}/v2/`), {}, strict)).rejects.toThrow('insecure-registries');
-  await expect(get(new URL(`https://${untrusted}/v2/`), {}, strict)).rejects.toThrow('certificate');
+  await expect(get(`http://${registry.host}/v2/`)).rejects.toThrow('insecure-registries');
+  await expect(get(`https://${untrusted}/v2/`)).rejects.toThrow('certificate');
 });
 
 test.each([

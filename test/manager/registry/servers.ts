@@ -8,16 +8,30 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import { createCa, issueServerCert } from '../../../manager/host/certificates.ts';
+import { Connections, inspectImage } from '../../../manager/registry/index.ts';
 import { terminate } from '../../../scripts/process.ts';
 import { eventually } from '../../support/eventually.ts';
 
 export const digestOf = (body) => `sha256:${createHash('sha256').update(body).digest('hex')}`;
 
-/** A server on loopback for one test. Gives its `host:port`. With `tls`, its certificate is one that nobody trusts. */
-export async function serve(handler, { tls = false } = {}) {
+/** For one test. They know no name and none of this machine's Docker settings, unless they are told of some. */
+export function connectionsFor(settings = {}) {
+  const resolve = (name) => Promise.reject(Object.assign(new Error(name), { code: 'ENOTFOUND' }));
+  const connections = new Connections({ insecureRegistries: [], dockerFolder: '/nowhere', resolve, ...settings });
+  onTestFinished(() => connections.close());
+  return connections;
+}
+
+export function lookUp(image, options = {}) {
+  return inspectImage(image, { connections: connectionsFor(), mirrors: [], timeoutMs: 20_000, ...options });
+}
+
+/** A server on loopback for one test. Gives its `host:port`. `tls` is its TLS options, or `true` for a CA that nobody trusts. */
+export async function serve(handler, { tls = false, on = {} } = {}) {
   const server = tls
-    ? createTlsServer(await issueServerCert(await createCa(), ['127.0.0.1']), handler)
+    ? createTlsServer(tls !== true ? tls : await issueServerCert(await createCa(), ['127.0.0.1']), handler)
     : createServer(handler);
+  for (const [event, listener] of Object.entries(on)) server.on(event, listener);
   await once(server.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => void server.close().closeAllConnections());
   return `127.0.0.1:${server.address().port}`;

@@ -1,0 +1,17 @@
+import { InputError } from './errors.ts';
+
+/** Docker reads each in upper case first, and then in lower case. */
+export const PROXY_VARIABLES = ['HTTP_PROXY', 'HTTPS_PROXY', 'NO_PROXY'] as const;
+export type ProxyVariable = (typeof PROXY_VARIABLES)[number];
+
+const SCHEMES = ['http:', 'https:', 'socks5:', 'socks5h:'];
+
+/** As Docker reads it: an address with no scheme is HTTP. The error doesn't quote the text, which may hold a password. */
+export function parseProxy(variable: ProxyVariable, text: string): URL {
+  const whole = text.includes('://') ? text : `http://${text}`;
+  const url = URL.canParse(whole) ? new URL(whole) : undefined;
+  if (url?.hostname && SCHEMES.includes(url.protocol) && !/%(?![0-9a-f]{2})/i.test(url.href)) return url;
+  throw new InputError(
+    `${variable} is not a proxy's URL; write it like http://USER:PASSWORD@HOST:PORT, with special characters percent-encoded`,
+  );
+}
