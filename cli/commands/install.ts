@@ -6,6 +6,7 @@ import { ROOT_DATA_DIR } from '../credential.ts';
 import { agentSettings } from '../daemon/flags.ts';
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';
+import { proxyLines } from '../install/proxy-file.ts';
 import { checkRoom } from '../install/room.ts';
 import { addRoleOptions, checkSettings, droppedFlags, labelWarnings, readFlags, settle } from '../install/settings.ts';
 import { ROLES, type Role, unitFile, unitName, unitText } from '../install/unit.ts';
@@ -48,6 +49,7 @@ async function install(context: Context, request: Request): Promise<void> {
   // Not the caller's default: the daemon is root, whoever prints its unit.
   const dataDir = request.hasDataDir ? context.dataDir : (earlier?.settings?.dataDir ?? ROOT_DATA_DIR);
   const settings = settle({ flags: request.daemonFlags, dataDir }, earlier?.settings);
+  const proxies = role === 'agent' ? undefined : proxyLines(process.env);
   const join = await readJoinToken(request.join);
   await checkSettings(role, settings, join);
   const script = realpathSync(String(process.argv[1]));
@@ -70,7 +72,15 @@ async function install(context: Context, request: Request): Promise<void> {
   output.warn(ownerWarnings([process.execPath, script]));
 
   const { startUnit } = await import('../install/start.ts');
-  const ready = await startUnit({ role, dataDir, text, earlierText: earlier?.text, join, timeoutMs: request.timeout });
+  const ready = await startUnit({
+    role,
+    dataDir,
+    text,
+    earlierText: earlier?.text,
+    proxies,
+    join,
+    timeoutMs: request.timeout,
+  });
   if (role !== 'manager') {
     Object.assign(process.env, settings.env);
     output.warn((await examineThisHost()).flatMap(({ problem, remedy }) => (problem ? [`${problem}; ${remedy}`] : [])));

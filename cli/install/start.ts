@@ -1,14 +1,15 @@
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { messageOf } from '../../shared/errors.ts';
-import { removeIfEmpty, writePrivateFile } from '../../shared/host/files.ts';
+import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../../shared/host/files.ts';
 import { agentFolder, managerFolder } from '../../shared/host/layout.ts';
 import { formatDuration } from '../../shared/quantity.ts';
 import { decodeToken, encodeToken } from '../../shared/token.ts';
 import { sleep } from '../time.ts';
+import { proxyFileText, writeProxyFile } from './proxy-file.ts';
 import { type Ready, readReady } from './ready.ts';
 import { type Invocation, invocationOf, lastWords, removeUnit, systemctl, writeUnit } from './systemd.ts';
-import { joinFile, type Role, readyFile, unitName } from './unit.ts';
+import { joinFile, PROXY_FILE, type Role, readyFile, unitName } from './unit.ts';
 
 const POLL_MS = 200;
 
@@ -18,12 +19,18 @@ export interface Change {
   text: string;
   /** The unit that it replaces. */
   earlierText: string | undefined;
+  /** The proxy variables that are given, from `proxyLines`. An agent has no use for them. */
+  proxies?: Map<string, string> | undefined;
   join: string | undefined;
   timeoutMs: number;
 }
 
-async function launch({ role, text, earlierText, join }: Change): Promise<Invocation> {
+async function launch(
+  { role, text, earlierText, proxies, join }: Change,
+  earlierProxies?: string,
+): Promise<Invocation> {
   await writeUnit(role, text);
+  if (proxies) await writeProxyFile(proxyFileText(earlierProxies, proxies));
   if (earlierText !== undefined) await systemctl('stop', unitName(role));
   await systemctl('enable', unitName(role));
   await rm(readyFile(role), { force: true });
@@ -55,15 +62,18 @@ async function watch({ role, timeoutMs }: Change, first: Invocation): Promise<Re
   }
 }
 
-async function undo({ role, earlierText }: Change, newFolders: string[]): Promise<string> {
+async function undo(
+  { role, earlierText, proxies }: Change,
+  newFolders: string[],
+  earlierProxies?: string,
+): Promise<string> {
   // First: on a full disk nothing was changed, and the earlier daemon must not be stopped with no way to start it.
   if (earlierText !== undefined) await writeUnit(role, earlierText);
   await systemctl('stop', unitName(role));
   for (const folder of newFolders) await removeIfEmpty(folder);
-  if (earlierText === undefined) {
-    await removeUnit(role);
-    return 'The unit was removed again.';
-  }
+  if (earlierText === undefined) await removeUnit(role);
+  if (proxies) await writeProxyFile(earlierProxies);
+  if (earlierText === undefined) return 'The unit was removed again.';
   await systemctl('start', unitName(role));
   return 'The earlier unit was put back, and started.';
 }
@@ -72,13 +82,14 @@ async function undo({ role, earlierText }: Change, newFolders: string[]): Promis
 export async function startUnit(change: Change): Promise<Ready> {
   const { role, dataDir, join, timeoutMs } = change;
   const newFolders = [managerFolder(dataDir), agentFolder(dataDir), dataDir].filter((folder) => !existsSync(folder));
+  const earlierProxies = change.proxies && (await readFileIfThere(PROXY_FILE));
   let invocation: Invocation;
   try {
-    invocation = await launch(change);
+    invocation = await launch(change, earlierProxies);
     const ready = await watch(change, invocation);
     if (ready) return ready;
   } catch (error) {
-    const outcome = await undo(change, newFolders).catch(
+    const outcome = await undo(change, newFolders, earlierProxies).catch(
       (second: unknown) => `Undoing that failed too: ${messageOf(second)}`,
     );
     throw new Error(`${messageOf(error)}\n${outcome}`);

@@ -4,7 +4,17 @@ import { chmod, rm } from 'node:fs/promises';
 import { promisify } from 'node:util';
 import { messageOf } from '../../shared/errors.ts';
 import { readFileIfThere, writePrivateFile } from '../../shared/host/files.ts';
-import { joinFile, ROLES, type Role, readyFile, type Settings, settingsIn, unitFile, unitName } from './unit.ts';
+import {
+  joinFile,
+  PROXY_FILE,
+  ROLES,
+  type Role,
+  readyFile,
+  type Settings,
+  settingsIn,
+  unitFile,
+  unitName,
+} from './unit.ts';
 
 const LAST_LINES = 5;
 
@@ -58,6 +68,7 @@ export async function removeUnit(role: Role): Promise<void> {
   // It fails for a unit that systemd has already forgotten.
   if (hasSystemd()) await systemctl('reset-failed', unitName(role)).catch(() => undefined);
   for (const file of [unitFile(role), joinFile(role), readyFile(role)]) await rm(file, { force: true });
+  if (role !== 'agent') await rm(PROXY_FILE, { force: true });
   if (hasSystemd()) await systemctl('daemon-reload');
 }
 

@@ -25,6 +25,9 @@ export const joinFile = (role: Role): string => `/run/${baseName(role)}.join`;
 /** The daemon writes here that it is up. */
 export const readyFile = (role: Role): string => `/run/${baseName(role)}.ready`;
 
+/** Read by the unit that runs the manager, of which a machine has one. */
+export const PROXY_FILE = '/etc/systemd/system/berth.proxy';
+
 /** One word, in which systemd finds no specifier, quote or end of line. */
 function quoted(text: string): string {
   const escaped = text
@@ -41,6 +44,7 @@ export function unitText(role: Role, settings: Settings, program: [string, ...st
   // Variables are expanded in a command's arguments alone.
   const words = [...before, role, `--data-dir=${dataDir}`, ...flags].map((word) => quoted(word.split('$').join('$$')));
   const variables = Object.entries({ ...env, BERTH_READY_FILE: readyFile(role) });
+  const files = role === 'agent' ? [joinFile(role)] : [PROXY_FILE, joinFile(role)];
   const needs = role === 'manager' ? 'network-online.target' : 'network-online.target docker.service';
   return `# Written by "berth install ${role}", which replaces it. For changes of your own: systemctl edit ${baseName(role)}
 ${SETTINGS_MARK}${JSON.stringify(settings)}
@@ -56,7 +60,7 @@ StartLimitIntervalSec=0
 Type=exec
 ExecStart=${[quoted(executable), ...words].join(' ')}
 ${variables.map(([name, value]) => `Environment=${quoted(`${name}=${value}`)}`).join('\n')}
-EnvironmentFile=-${joinFile(role)}
+${files.map((file) => `EnvironmentFile=-${file}`).join('\n')}
 SyslogIdentifier=${baseName(role)}
 Restart=always
 RestartSec=2

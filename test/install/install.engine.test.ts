@@ -187,7 +187,7 @@ describe('berth install, from a git URL', () => {
   });
 
   test('a daemon that fails to start says why, and leaves nothing', async () => {
-    const { code, stderr } = await first.try('berth install manager --listen 10.9.9.9:7373');
+    const { code, stderr } = await first.try('HTTPS_PROXY=127.0.0.1:9 berth install manager --listen 10.9.9.9:7373');
     expect([code, stderr]).toEqual([
       1,
       expect.stringMatching(/ended:\n {2}can't listen on 10\.9\.9\.9:7373.*\nThe unit was removed again/),
@@ -229,6 +229,17 @@ describe('berth install, from a git URL', () => {
     ]);
     expect(await first.sh('env -u BERTH_DATA_DIR berth install up')).toContain('Restarted berth.service');
     expect([await running(first), await commandLine()]).toEqual([containers, flags]);
+  });
+
+  test("a manager's proxy outlasts an upgrade and a failed change, and only root can read its password", async () => {
+    const proxy = 'http://ann:hush$x\\"`@127.0.0.1:9';
+    await first.sh('berth install up', { env: { https_proxy: proxy } });
+    await first.sh('NO_PROXY=10.77.0.0/24 berth install up');
+    expect((await first.try('HTTPS_PROXY= berth install up --listen 10.9.9.9:7373')).code).toBe(1);
+    const environment = await first.sh('cat /proc/$(systemctl show --value -p MainPID berth)/environ');
+    expect(environment.split('\0')).toEqual(expect.arrayContaining([`HTTPS_PROXY=${proxy}`, 'NO_PROXY=10.77.0.0/24']));
+    const open = 'journalctl --all; systemctl show berth; find /etc/systemd -type f -perm -o=r -exec cat {} +';
+    expect(await first.sh(open)).not.toContain('hush');
   });
 
   test('what would clash with the installed unit is refused, and changes nothing', async () => {

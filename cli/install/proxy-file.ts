@@ -1,0 +1,29 @@
+// A manager's proxy variables. They may hold a password, so they are in a file that only root reads, and not in the unit.
+import { rm } from 'node:fs/promises';
+import { InputError } from '../../shared/errors.ts';
+import { writePrivateFile } from '../../shared/host/files.ts';
+import { PROXY_VARIABLES, parseProxy } from '../../shared/proxy.ts';
+import { PROXY_FILE } from './unit.ts';
+
+/** Those that are set, each as a line of the file. One that is set to nothing has an empty line. */
+export function proxyLines(env: NodeJS.ProcessEnv): Map<string, string> {
+  const lines = new Map<string, string>();
+  for (const name of PROXY_VARIABLES) {
+    const value = env[name] ?? env[name.toLowerCase()];
+    if (value === undefined) continue;
+    if (/\p{Cc}/u.test(value)) throw new InputError(`${name} holds a control character`);
+    if (value && name !== 'NO_PROXY') parseProxy(name, value);
+    lines.set(name, value && `${name}="${value.replace(/["\\$`]/g, '\\$&')}"\n`);
+  }
+  return lines;
+}
+
+/** A variable that isn't given stays as it is, so that an upgrade keeps the proxy. */
+export function proxyFileText(earlierText: string | undefined, given: Map<string, string>): string {
+  const earlier = earlierText?.split('\n').filter((line) => line && !given.has(line.replace(/=.*/, ''))) ?? [];
+  return [...earlier.map((line) => `${line}\n`), ...given.values()].join('');
+}
+
+export function writeProxyFile(text: string | undefined): Promise<void> {
+  return text ? writePrivateFile(PROXY_FILE, text) : rm(PROXY_FILE, { force: true });
+}
