@@ -20,6 +20,13 @@ export interface Ran {
   cause: string;
 }
 
+interface RunOptions {
+  timeoutMs: number;
+  input?: string;
+  uid?: number | undefined;
+  gid?: number | undefined;
+}
+
 export interface LocalImage {
   id: string;
   platform: string;
@@ -50,11 +57,10 @@ export function runProgram(
   program: string,
   args: string[],
   env: Environment,
-  timeoutMs: number,
-  input = '',
+  { timeoutMs, input = '', uid, gid }: RunOptions,
 ): Promise<Ran> {
   return new Promise((resolve) => {
-    const options = { env, timeout: timeoutMs, maxBuffer: MAX_OUTPUT_BYTES, killSignal: 'SIGKILL' } as const;
+    const options = { env, uid, gid, timeout: timeoutMs, maxBuffer: MAX_OUTPUT_BYTES, killSignal: 'SIGKILL' } as const;
     const child = execFile(program, args, options, (error, stdout, stderr) => {
       const trouble =
         error?.code === 'ENOENT' ? `there is no ${program} on the PATH` : error?.killed && `${program} did not answer`;
@@ -74,18 +80,28 @@ export class LocalEngine {
     this.config = config;
   }
 
+  private get context(): string {
+    const { DOCKER_HOST, DOCKER_CONTEXT } = this.env;
+    return DOCKER_CONTEXT || (DOCKER_HOST ? 'default' : this.config.currentContext) || 'default';
+  }
+
+  /** Its address, such as `unix:///var/run/docker.sock`. */
+  async host(): Promise<string> {
+    if (this.context === 'default') return this.env.DOCKER_HOST || DEFAULT_HOST;
+    return (await this.run(['context', 'inspect', '--format', '{{.Endpoints.docker.Host}}'])).stdout.trim();
+  }
+
   /** Where that can be told without starting a program. */
   private get missingSocket(): string | undefined {
-    const { DOCKER_HOST, DOCKER_CONTEXT } = this.env;
-    const context = DOCKER_CONTEXT || (DOCKER_HOST ? 'default' : this.config.currentContext) || 'default';
-    const socket = context === 'default' ? /^unix:\/\/(.*)/.exec(DOCKER_HOST || DEFAULT_HOST)?.[1] : undefined;
+    const host = this.context === 'default' ? this.env.DOCKER_HOST || DEFAULT_HOST : '';
+    const socket = /^unix:\/\/(.*)/.exec(host)?.[1];
     return socket && process.platform !== 'win32' && !existsSync(socket) ? socket : undefined;
   }
 
   run(args: string[], env: Environment = {}): Promise<Ran> {
     const socket = this.missingSocket;
     if (socket) return Promise.resolve({ ok: false, stdout: '', cause: `there is no socket ${socket}` });
-    return runProgram('docker', args, { ...this.env, ...env }, ANSWER_TIMEOUT_MS);
+    return runProgram('docker', args, { ...this.env, ...env }, { timeoutMs: ANSWER_TIMEOUT_MS });
   }
 
   start(args: string[], env: Environment = {}, cwd?: string): ChildProcessWithoutNullStreams {

@@ -9,8 +9,9 @@ import type { Session } from '../rollout.ts';
 import { Builder, type BuildOrder, missingSource } from './build.ts';
 import { choose } from './choose.ts';
 import { LocalEngine, type LocalImage } from './docker.ts';
-import { loginsFor, readDockerConfig } from './docker-config.ts';
+import { loginsFor, readDockerConfigs } from './docker-config.ts';
 import { buildOf, buildOrders } from './order.ts';
+import { proxyVariables, withProxies } from './proxies.ts';
 import { sendImage } from './send.ts';
 import { sourceHashOf } from './source-hash.ts';
 
@@ -152,7 +153,10 @@ function offline(local: LocalStack): LocalStack {
   return { ...local, stack: { ...local.stack, services } };
 }
 
-/** Builds what the file says to, sends the manager the images that no registry has, and adds the logins for the others. */
+/**
+ * Builds what the file says to, sends the manager the images that no registry has, and adds what Docker's config has for
+ * the stack: the logins for the other images, and the proxies.
+ */
 export const withImages: Completion = async (session, local, purpose) => {
   if (purpose === 'offline-plan') return offline(local);
   const { services } = local.stack;
@@ -161,8 +165,8 @@ export const withImages: Completion = async (session, local, purpose) => {
     warnings.add(warning);
     session.output.warn([warning]);
   };
-  const config = await readDockerConfig(process.env, warn);
-  const engine = new LocalEngine(process.env, config);
+  const configs = await readDockerConfigs(process.env, warn);
+  const engine = new LocalEngine(process.env, configs.own);
   const job: Job = {
     session,
     local,
@@ -178,9 +182,10 @@ export const withImages: Completion = async (session, local, purpose) => {
       ? [referenceOf(imageOf(service))?.registry ?? []].flat()
       : [];
   const tagged = services.map(imageOf).filter((image) => referenceOf(image) && !image.includes('@'));
-  const [had, logins] = await Promise.all([
+  const [had, logins, proxies] = await Promise.all([
     engine.find([...new Set(tagged)]),
-    loginsFor(services.flatMap(registryOf), config, process.env, warn),
+    loginsFor(services.flatMap(registryOf), configs.all, process.env, warn),
+    proxyVariables(configs.all, engine),
   ]);
 
   const buildable = services.filter(({ name }) => !local.noBuild && buildOf(local, name));
@@ -206,7 +211,7 @@ export const withImages: Completion = async (session, local, purpose) => {
   const needed = Object.entries(logins).filter(([registry]) => used.has(registry));
   const stack = {
     ...local.stack,
-    services: services.map((service) => withSource(service, job)),
+    services: services.map((service) => withProxies(withSource(service, job), proxies, local)),
     ...(needed.length > 0 && { logins: Object.fromEntries(needed) }),
   };
   return { ...local, stack, warnings: [...warnings] };

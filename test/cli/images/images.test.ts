@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { toStackSpec } from '../../../cli/compose/index.ts';
 import { choose } from '../../../cli/images/choose.ts';
-import { loginsFor, readDockerConfig } from '../../../cli/images/docker-config.ts';
+import { loginsFor, readDockerConfigs } from '../../../cli/images/docker-config.ts';
 import { withImages } from '../../../cli/images/index.ts';
 import { buildOrders } from '../../../cli/images/order.ts';
 import { load, refusal, translate, web } from '../compose/project.ts';
@@ -55,13 +55,13 @@ test.each([
   },
 );
 
-async function logins(config, registries, helpers = {}) {
+async function logins(config, registries, helpers = {}, more = {}) {
   const [dir, warnings] = [scratch(), []];
-  const [env, warn] = [{ DOCKER_CONFIG: dir, PATH: `${dir}:/usr/bin:/bin` }, (text) => warnings.push(text)];
+  const [env, warn] = [{ DOCKER_CONFIG: dir, PATH: `${dir}:/usr/bin:/bin`, ...more }, (text) => warnings.push(text)];
   writeFileSync(join(dir, 'config.json'), typeof config === 'string' ? config : `\ufeff${JSON.stringify(config)}\r\n`);
   for (const [name, script] of Object.entries(helpers))
     writeFileSync(join(dir, `docker-credential-${name}`), `#!/bin/sh\n${script}`, { mode: 0o755 });
-  return { found: await loginsFor(registries, await readDockerConfig(env, warn), env, warn), warnings };
+  return { found: await loginsFor(registries, (await readDockerConfigs(env, warn)).all, env, warn), warnings };
 }
 
 test('logins are found as Docker finds them, for the given registries only', async () => {
@@ -88,16 +88,26 @@ test('logins are found as Docker finds them, for the given registries only', asy
   });
 });
 
+test('DOCKER_AUTH_CONFIG comes before the file and its helpers, for the registries that it has', async () => {
+  const auths = (...hosts) => Object.fromEntries(hosts.map(([host, user]) => [host, { auth: btoa(`${user}:secret`) }]));
+  const config = { auths: auths(['a.test', 'file'], ['b.test', 'file']), credHelpers: { 'a.test': 'gone' } };
+  const DOCKER_AUTH_CONFIG = JSON.stringify({ auths: auths(['a.test', 'ci'], ['https://index.docker.io/v1/', 'hub']) });
+  const { found, warnings } = await logins(config, ['a.test', 'b.test', 'docker.io'], {}, { DOCKER_AUTH_CONFIG });
+  expect([Object.values(found).map(({ username }) => username), warnings]).toEqual([['ci', 'file', 'hub'], []]);
+});
+
 test('a broken config or helper is warned of without its words', async () => {
   const results = [
     await logins('{"auths": hush', ['a.test']),
     await logins({ credsStore: 'bad' }, ['a.test'], { bad: 'echo hush; echo hush >&2' }),
     await logins({ credsStore: 'gone' }, ['a.test']),
+    await logins({}, ['a.test'], {}, { DOCKER_AUTH_CONFIG: '{hush' }),
   ];
   expect(results.map(({ warnings }) => warnings.join())).toEqual([
     expect.stringContaining("config.json can't be read"),
     expect.stringContaining('docker-credential-bad gave no login for a.test'),
     expect.stringContaining('it is not on the PATH'),
+    expect.stringContaining("DOCKER_AUTH_CONFIG can't be read"),
   ]);
   expect(JSON.stringify(results)).not.toContain('hush');
 });
@@ -106,7 +116,7 @@ test('a broken config or helper is warned of without its words', async () => {
 async function complete(
   files,
   purpose,
-  { host = 'ssh://builder', status = 'absent', env = {}, inspected = {}, pulls = false } = {},
+  { host = 'ssh://builder', status = 'absent', env = {}, inspected = {}, pulls = false, config = {} } = {},
 ) {
   const dir = scratch();
   const image = {
@@ -121,10 +131,12 @@ async function complete(
     case "$1 $2" in
       "build --help") echo --tag --build-arg --secret --ssh --load ;;
       build*) echo "$* WORD=$WORD SECRET=$BERTH_BUILD_SECRET_0 $(cat)" >>${dir}/notes ;;
+      context*) echo ssh://of-context ;;
       pull*) ${pulls} ;;
       image*) echo '${JSON.stringify(image)}' ;;
     esac`;
   writeFileSync(join(dir, 'docker'), script, { mode: 0o755 });
+  writeFileSync(join(dir, 'config.json'), JSON.stringify(config));
   onTestFinished(() => vi.unstubAllEnvs());
   const variables = { PATH: `${dir}:/usr/bin:/bin`, DOCKER_CONFIG: dir, DOCKER_HOST: host, DOCKER_CONTEXT: '' };
   for (const [name, value] of Object.entries(variables)) vi.stubEnv(name, value);
@@ -140,7 +152,14 @@ async function complete(
     purpose,
   );
   const notes = existsSync(join(dir, 'notes')) ? readFileSync(join(dir, 'notes'), 'utf8') : '';
-  return { sources: stack.services.map(({ task }) => task.container.imageSource), warnings, calls, notes };
+  const environments = stack.services.map(({ task }) => task.container.environment);
+  return {
+    environments,
+    sources: stack.services.map(({ task }) => task.container.imageSource),
+    warnings,
+    calls,
+    notes,
+  };
 }
 
 const SHIPPED = { shipped: [{ id: ID, platform: 'linux/amd64' }] };
@@ -179,7 +198,12 @@ test('a named image is built, unless its policy prefers a registry that has it',
 });
 
 test('with no local engine, a plain stack asks nothing, and a build needs a name to fall back on', async () => {
-  expect(await complete(web(''), 'deploy', NO_ENGINE)).toMatchObject({ calls: [], warnings: [], sources: [undefined] });
+  expect(await complete(web(''), 'deploy', NO_ENGINE)).toMatchObject({
+    environments: [undefined],
+    calls: [],
+    warnings: [],
+    sources: [undefined],
+  });
   await expect(complete(built(), 'deploy', NO_ENGINE)).rejects.toThrow(
     "service web can't be built: this machine's Docker",
   );
@@ -197,4 +221,32 @@ test.each([
   const inspected = { RepoDigests: [`lab.test/app@${ID}`], Identity };
   const file = 'services: {web: {image: "lab.test/app:1"}}';
   expect((await complete(file, 'deploy', { inspected, pulls, status })).sources).toEqual([source]);
+});
+
+test("the proxies of Docker's config reach each service in both cases, unless its file names the variable", async () => {
+  const config = { proxies: { default: { httpProxy: 'http://p:1', noProxy: '.lan', ftpProxy: '' } } };
+  const files = {
+    'compose.yaml': `services:
+      a: {image: box}
+      b: {image: box, environment: [HTTP_PROXY=http://own, http_proxy=, NO_PROXY], env_file: b.env}`,
+    'b.env': 'no_proxy=db',
+  };
+  expect((await complete(files, 'plan', { config })).environments).toEqual([
+    { HTTP_PROXY: 'http://p:1', http_proxy: 'http://p:1', NO_PROXY: '.lan', no_proxy: '.lan' },
+    { HTTP_PROXY: 'http://own', http_proxy: '', no_proxy: 'db' },
+  ]);
+});
+
+test.each([
+  ['ssh://builder', 'own'],
+  ['ssh://other', 'default'],
+  ['', 'context'],
+])('with DOCKER_HOST=%s, the proxies are those of the entry "%s"', async (host, allProxy) => {
+  const proxies = {
+    default: { allProxy: 'default' },
+    'ssh://builder': { allProxy: 'own' },
+    'ssh://of-context': { allProxy: 'context' },
+  };
+  const { environments } = await complete(web(''), 'deploy', { host, config: { proxies, currentContext: 'far' } });
+  expect(environments).toEqual([{ ALL_PROXY: allProxy, all_proxy: allProxy }]);
 });
