@@ -1,5 +1,6 @@
 import { Readable } from 'node:stream';
 import { messageOf, Refusal } from '../../shared/errors.ts';
+import { shippedTag } from '../../shared/model/image.ts';
 import { formatDuration } from '../../shared/quantity.ts';
 import { jsonLines } from '../../shared/streams.ts';
 import type { HostContext } from '../facilities/context.ts';
@@ -7,9 +8,13 @@ import { ApiError } from '../runtime/docker/api.ts';
 import { type Progress, PULL_STALL_MS } from '../runtime/docker/pull.ts';
 import { EngineError } from '../runtime/engine.ts';
 import { redact } from '../runtime/redact.ts';
+import { removeName } from './engine-images.ts';
 
 /** An engine may say nothing while it unpacks a large image onto a slow card. */
 const UNPACK_TIMEOUT_MS = 3_600_000;
+
+/** The containerd store reports this as plain text, in a load that otherwise succeeds, and keeps the image. */
+const UNPACK_FAILURE = /^Error unpacking image \S+: (.+)/m;
 
 /** Streams an image from the manager into the engine, which holds each layer to its digest. */
 export async function loadImage(
@@ -52,7 +57,13 @@ export async function loadImage(
       signal,
       timeoutMs: Infinity,
     });
-    for await (const { error } of jsonLines<Progress>(answer)) if (error) throw new ApiError(500, error);
+    for await (const { errorDetail, error, stream = '' } of jsonLines<Progress>(answer)) {
+      const [, notUnpacked] = UNPACK_FAILURE.exec(stream) ?? [];
+      // Left there, it would pass for an image that the node has, and never be tidied away.
+      if (notUnpacked) await removeName(api, shippedTag(id)).catch(() => undefined);
+      const failure = errorDetail?.message ?? error ?? notUnpacked;
+      if (failure) throw new ApiError(500, failure);
+    }
   } catch (error) {
     if (ended.signal.aborted) throw ended.signal.reason;
     if (error instanceof EngineError) throw error;

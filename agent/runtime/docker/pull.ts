@@ -12,6 +12,9 @@ export const PULL_STALL_MS = 120_000;
 export interface Progress {
   id?: string;
   status?: string;
+  progressDetail?: { current?: number };
+  /** Plain text, which a load prints. */
+  stream?: string;
   error?: string;
   errorDetail?: { message?: string };
 }
@@ -42,6 +45,8 @@ export class Puller {
     const stalled = new AbortController();
     // The engine downloads three layers at a time, so a layer may rightly wait long behind another image's.
     const queued = new Set<string | undefined>();
+    // The containerd store repeats each open layer's line ten times a second, whether or not the layer has moved.
+    const lastStates = new Map<string | undefined, string>();
     let progressMs = clock.monotonicMs();
     const watch = (): void => {
       const lastMs = queued.size > 0 ? Math.max(progressMs, this.transferMs) : progressMs;
@@ -59,10 +64,12 @@ export class Puller {
         timeoutMs: 2 * PULL_STALL_MS,
         signal: AbortSignal.any([abandoned, stalled.signal]),
       });
-      for await (const { id, status = '', error, errorDetail } of jsonLines<Progress>(stream)) {
+      for await (const { id, status = '', progressDetail, error, errorDetail } of jsonLines<Progress>(stream)) {
         const failure = errorDetail?.message ?? error;
         if (failure) throw explain(failure);
-        if (status.startsWith('Retrying')) continue;
+        const state = `${status} ${progressDetail?.current}`;
+        if (status.startsWith('Retrying') || state === lastStates.get(id)) continue;
+        lastStates.set(id, state);
         progressMs = clock.monotonicMs();
         if (status === 'Downloading' || status === 'Extracting') this.transferMs = progressMs;
         if (status === 'Waiting' || status === 'Pulling fs layer') queued.add(id);

@@ -30,14 +30,15 @@ import { createRequest } from './create-request.ts';
 import { describe } from './describe.ts';
 import { execIn } from './exec.ts';
 import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
+import { hasImage } from './has-image.ts';
 import { runHook } from './hook.ts';
 import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
-import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
+import { inspectContainer, listContainers } from './lookups.ts';
 import { findOwn, giveName } from './naming.ts';
 import { endpointOf, firstNetworkOf, networkRequest } from './networks.ts';
 import { Puller } from './pull.ts';
-import { borrowedBy, isBuiltFor, networkViewOf, sketchOf } from './views.ts';
+import { borrowedBy, networkViewOf, sketchOf } from './views.ts';
 
 /** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
 const CHANGE_TIMEOUT_MS = 300_000;
@@ -149,8 +150,7 @@ export class DockerSession implements EngineSession {
 
   async hasImage(image: string, platform?: string): Promise<boolean> {
     try {
-      const found = await inspectImage(this.api, image);
-      return found !== undefined && (platform === undefined || isBuiltFor(found, platform));
+      return await hasImage(this.api, image, `${this.facts.os}/${this.facts.arch}`, platform);
     } catch (error) {
       throw error instanceof ApiError ? explainPullError(image, error.message) : error;
     }

@@ -79,7 +79,8 @@ test('a pull with no progress is given up, unless it is queued behind one that h
   say('stuck', { id: 'x', status: 'Downloading' });
   say('queued', { id: 'y', status: 'Waiting' });
   for (let round = 0; round < 4; round++) {
-    say('moving', { id: 'z', status: 'Downloading' });
+    say('moving', { id: 'z', status: 'Downloading', progressDetail: { current: round } });
+    if (!ends.stuck) say('stuck', { id: 'x', status: 'Downloading' });
     await clock.advance(PULL_STALL_MS / 2);
   }
   expect(ends).toEqual({ stuck: "image stuck can't be pulled: no progress for 2m" });
