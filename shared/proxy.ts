@@ -10,7 +10,9 @@ const SCHEMES = ['http:', 'https:', 'socks5:', 'socks5h:'];
 export function parseProxy(variable: ProxyVariable, text: string): URL {
   const whole = text.includes('://') ? text : `http://${text}`;
   const url = URL.canParse(whole) ? new URL(whole) : undefined;
-  if (url?.hostname && SCHEMES.includes(url.protocol) && !/%(?![0-9a-f]{2})/i.test(url.href)) return url;
+  // With a bare "/" or "#" in the password, its start would be taken for the port, and be shown in messages.
+  const isEncoded = !/%(?![0-9a-f]{2})|:\/\/.*[/\\?#].*@/i.test(whole);
+  if (url?.hostname && SCHEMES.includes(url.protocol) && isEncoded) return url;
   throw new InputError(
     `${variable} is not a proxy's URL; write it like http://USER:PASSWORD@HOST:PORT, with special characters percent-encoded`,
   );

@@ -232,7 +232,7 @@ describe('berth install, from a git URL', () => {
   });
 
   test("a manager's proxy outlasts an upgrade and a failed change, and only root can read its password", async () => {
-    const proxy = 'http://ann:hush$x\\"`@127.0.0.1:9';
+    const proxy = 'http://ann:hush$x%23;@127.0.0.1:9';
     await first.sh('berth install up', { env: { https_proxy: proxy } });
     await first.sh('NO_PROXY=10.77.0.0/24 berth install up');
     expect((await first.try('HTTPS_PROXY= berth install up --listen 10.9.9.9:7373')).code).toBe(1);

@@ -13,7 +13,7 @@ test('a proxy variable stays until it is given again, and goes when it is given 
   expect(after(first, { HTTPS_PROXY: '', NO_PROXY: '' })).toBe('');
 });
 
-test.each(['http://ann:hush#1@proxy.test', 'http://ann:hush%@proxy.test', 'ftp://hush', 'hush\nBERTH_JOIN=x'])(
+test.each(['http://hush:12#1@proxy.test', 'http://ann:hush%@proxy.test', 'ftp://hush', 'hush\nBERTH_JOIN=x'])(
   'the proxy %j is refused without being quoted',
   (HTTPS_PROXY) => expect(() => proxyLines({ HTTPS_PROXY })).toThrow(/^HTTPS_PROXY (?!.*hush)/s),
 );
