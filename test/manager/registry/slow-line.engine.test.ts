@@ -4,10 +4,11 @@ import { ROOT } from '../../../scripts/checkout.ts';
 import { HUB, lab } from '../../support/lab.ts';
 
 test('a registry with an IPv6 address is reached from a host without IPv6, though a connection takes a second', async () => {
-  // Every other answer to a SYN is lost, and is sent again after a second.
+  // The first answer to each connection's SYN is lost, and is sent again after a second.
   const rules = `add table ip slow-line
+    add set ip slow-line seen { type inet_service; flags dynamic; }
     add chain ip slow-line input { type filter hook input priority 0; }
-    add rule ip slow-line input tcp sport 5000 tcp flags & (syn | ack) == syn | ack numgen inc mod 2 0 drop`;
+    add rule ip slow-line input tcp sport 5000 tcp dport != @seen add @seen { tcp dport } drop`;
   await lab.output('n2', ['nft', '-f', '-'], { input: rules });
   onTestFinished(() => lab.output('n2', ['nft', 'delete table ip slow-line']));
   const script = `
