@@ -7,6 +7,7 @@ import { EngineError, type Owner } from '../runtime/engine.ts';
 import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
 
 const MTU = 'com.docker.network.driver.mtu';
+const GATEWAY_MODE = 'com.docker.network.bridge.gateway_mode_ipv4';
 /** Not the runtime's labels: it removes a network with those as soon as no task's spec lists it. */
 const OWNER_LABEL = 'berth.cluster-network';
 
@@ -40,9 +41,12 @@ export async function removeNetwork(api: DockerApi, owner: Owner): Promise<void>
   if (network?.Labels?.[OWNER_LABEL] === labelOf(owner)) await remove(api, network);
 }
 
+/** From 28 on, Docker drops what is routed to a container's address. Berth's table does that job here. */
+function gatewayModeFor(apiVersion: string): string | undefined {
+  return isOlder(apiVersion, '1.48') ? undefined : 'nat-unprotected';
+}
+
 export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: Owner, apiVersion = ''): object {
-  // From 28 on, Docker drops what is routed to a container's address. Berth's table does that job here.
-  const isGuarded = !isOlder(apiVersion, '1.48');
   return {
     Name: DOCKER_NETWORK,
     Driver: 'bridge',
@@ -56,12 +60,15 @@ export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: O
       'com.docker.network.bridge.enable_icc': 'true',
       'com.docker.network.bridge.enable_ip_masquerade': 'false',
       'com.docker.network.bridge.trusted_host_interfaces': TUNNEL,
-      ...(isGuarded ? { 'com.docker.network.bridge.gateway_mode_ipv4': 'nat-unprotected' } : {}),
+      [GATEWAY_MODE]: gatewayModeFor(apiVersion),
     },
   };
 }
 
-/** A network can't be changed, so it takes a new MTU or a wider range only while `isIdle`. True if it was made now. */
+/**
+ * A network can't be changed, so it takes a new MTU, a wider range or a newer engine's gateway mode only while `isIdle`.
+ * True if it was made now.
+ */
 export async function ensureNetwork(
   api: DockerApi,
   { settings, owner, isIdle }: { settings: NetworkSettings; owner: Owner; isIdle(): boolean },
@@ -70,13 +77,16 @@ export async function ensureNetwork(
   const obstacle = ownerObstacle(found, owner);
   if (obstacle) throw new EngineError('transient', obstacle);
   const pool = found?.IPAM?.Config?.[0];
-  if (found?.Labels?.[OWNER_LABEL] === labelOf(owner) && pool?.IPRange === settings.subnet) {
-    const isCurrent = pool.Subnet === settings.range && found.Options?.[MTU] === String(settings.mtu);
-    if (isCurrent || !isIdle() || Object.keys(found.Containers ?? {}).length > 0) return false;
-  }
+  const isUsable = found?.Labels?.[OWNER_LABEL] === labelOf(owner) && pool?.IPRange === settings.subnet;
+  if (isUsable && (!isIdle() || Object.keys(found.Containers ?? {}).length > 0)) return false;
   try {
-    if (found) await remove(api, found);
     const { ApiVersion } = await api.call<Docker.DockerVersion>({ method: 'GET', path: '/version' });
+    const isCurrent =
+      pool?.Subnet === settings.range &&
+      found?.Options?.[MTU] === String(settings.mtu) &&
+      found.Options[GATEWAY_MODE] === gatewayModeFor(ApiVersion);
+    if (isUsable && isCurrent) return false;
+    if (found) await remove(api, found);
     await api.call({ method: 'POST', path: '/networks/create', body: networkRequest(settings, owner, ApiVersion) });
     return true;
   } catch (error) {

@@ -53,6 +53,7 @@ export async function resetLab() {
         for device in ${BRIDGE} ${TUNNEL}; do [ ! -e /sys/class/net/$device ] || ip link delete $device; done
         nft '${dropTable('ip')}; ${dropTable('bridge')}'
         { echo '*filter'; iptables -S | sed -n '/--comment "berth:/s/^-A/-D/p'; echo COMMIT; } | iptables-restore --noflush
+        iptables -t raw -S | sed -n '/--comment "berth:/s/^-A/-D/p' | xargs -rL1 iptables -t raw
         rm -rf /run/berth-secrets.* /run/berth-links.*
         conntrack -F`;
       await lab.output(host, ['sh', '-ec', remove]);

@@ -1,16 +1,20 @@
 import { BRIDGE, CANARY_PORTS, DNS_PORT, PROBE_PORT, TUNNEL } from '../layout.ts';
-import { run } from './programs.ts';
+import { run, unlessRefused } from './programs.ts';
 
 // Docker's FORWARD policy is DROP, and an accept in Berth's own table doesn't undo that. These rules only let packets
 // pass that the table has judged already.
 
 const MARK = /--comment "?(berth:[\w.:-]+)/;
 const USER_CHAIN = 'DOCKER-USER';
+const USER_JUMP = `-A FORWARD -j ${USER_CHAIN}`;
 
 interface Rule {
   chain: string;
-  /** `late`: after the rules that the host's owner has put there, which thus still hold for published ports. */
-  place: 'first' | 'late' | 'last';
+  /**
+   * - `late`: after the rules that the host's owner has put there, which thus still hold for published ports.
+   * - `returned`: just after the jump to DOCKER-USER. ufw-docker lets a packet in by returning early from that chain.
+   */
+  place: 'first' | 'late' | 'returned' | 'last';
   name: string;
   match: string;
   target?: string;
@@ -18,13 +22,19 @@ interface Rule {
 
 /** `chain` is where forwarded packets are seen before Docker's own rules. */
 function rulesFor(chain: string, gateway: string): Rule[] {
+  const published = [
+    { name: 'to-bridge', match: `-o ${BRIDGE}` },
+    { name: 'to-tunnel', match: `-o ${TUNNEL}` },
+    { name: 'replies', match: `-i ${BRIDGE} -m conntrack --ctstate RELATED,ESTABLISHED` },
+  ];
   return [
     { chain, place: 'first', name: 'from-tunnel', match: `-i ${TUNNEL}` },
     { chain, place: 'first', name: 'between-nodes', match: `-i ${BRIDGE} -o ${TUNNEL}` },
     { chain, place: 'first', name: 'within-node', match: `-i ${BRIDGE} -o ${BRIDGE}` },
-    { chain, place: 'late', name: 'to-bridge', match: `-o ${BRIDGE}` },
-    { chain, place: 'late', name: 'to-tunnel', match: `-o ${TUNNEL}` },
-    { chain, place: 'late', name: 'replies', match: `-i ${BRIDGE} -m conntrack --ctstate RELATED,ESTABLISHED` },
+    // To a port that Docker publishes on this host. Up to 28, Docker would drop that for going from one bridge to another.
+    { chain, place: 'first', name: 'to-docker-port', match: `-i ${BRIDGE} -m conntrack --ctstate DNAT` },
+    ...published.map((rule): Rule => ({ ...rule, chain, place: 'late' })),
+    ...(chain === USER_CHAIN ? published : []).map((rule): Rule => ({ ...rule, chain: 'FORWARD', place: 'returned' })),
     // Last, so that Docker still keeps tasks from its other bridges. Docker's own rule for this is lost in a flush.
     { chain: 'FORWARD', place: 'last', name: 'way-out', match: `-i ${BRIDGE}` },
     ...['udp', 'tcp'].map((protocol): Rule => {
@@ -42,35 +52,61 @@ function rulesFor(chain: string, gateway: string): Rule[] {
   ];
 }
 
+function appended(listing: string): string[] {
+  return listing.split('\n').filter((line) => line.startsWith('-A '));
+}
+
+function commandFor({ match, name, target = 'ACCEPT' }: Omit<Rule, 'chain' | 'place'>, where: string): string {
+  return `${where} ${match} -m comment --comment berth:${name} -j ${target}`;
+}
+
+function removalOf(line: string): string {
+  return line.replace('-A', '-D');
+}
+
 /** What takes the listing of `iptables -S` to Berth's rules, or with no gateway to none of them. */
 export function iptablesCommands(listing: string, gateway: string | undefined): string[] {
-  const lines = listing.split('\n').filter((line) => line.startsWith('-A '));
+  const lines = appended(listing);
   const ours = lines.filter((line) => MARK.test(line));
   // A flush takes the jump to Docker's chain too, and that is Docker's to put back.
-  const chain = lines.includes(`-A FORWARD -j ${USER_CHAIN}`) ? USER_CHAIN : 'FORWARD';
+  const chain = lines.includes(USER_JUMP) ? USER_CHAIN : 'FORWARD';
   const wanted = gateway ? rulesFor(chain, gateway) : [];
   const present = new Set(ours.map((line) => `${line.split(' ')[1]} ${MARK.exec(line)?.[1]}`));
-  if (ours.length === wanted.length && wanted.every((rule) => present.has(`${rule.chain} berth:${rule.name}`)))
-    return [];
-  const theirs = lines.filter((line) => line.startsWith(`-A ${USER_CHAIN} `) && !MARK.test(line));
-  const end = theirs.indexOf(`-A ${USER_CHAIN} -j RETURN`);
-  const lateAt = chain === USER_CHAIN ? (end < 0 ? theirs.length : end) + 1 : 1;
+  // Docker puts its own rules between the two when it starts.
+  const followsJump = !gateway || chain !== USER_CHAIN || MARK.test(lines[lines.indexOf(USER_JUMP) + 1] ?? '');
+  const hasAll = wanted.every((rule) => present.has(`${rule.chain} berth:${rule.name}`));
+  if (ours.length === wanted.length && hasAll && followsJump) return [];
+  const theirs = (name: string): string[] => lines.filter((line) => line.startsWith(`-A ${name} `) && !MARK.test(line));
+  const end = theirs(USER_CHAIN).indexOf(`-A ${USER_CHAIN} -j RETURN`);
+  const lateAt = chain === USER_CHAIN ? (end < 0 ? theirs(USER_CHAIN).length : end) + 1 : 1;
   const add = (place: Rule['place'], where: (chain: string) => string): string[] =>
-    wanted
-      .filter((rule) => rule.place === place)
-      .map(
-        (rule) =>
-          `${where(rule.chain)} ${rule.match} -m comment --comment berth:${rule.name} -j ${rule.target ?? 'ACCEPT'}`,
-      );
+    wanted.filter((rule) => rule.place === place).map((rule) => commandFor(rule, where(rule.chain)));
   return [
-    ...ours.map((line) => line.replace('-A', '-D')),
+    ...ours.map(removalOf),
     ...add('late', (name) => `-I ${name} ${lateAt}`),
+    ...add('returned', (name) => `-I ${name} ${theirs(name).indexOf(USER_JUMP) + 2}`),
     ...add('first', (name) => `-I ${name} 1`),
     ...add('last', (name) => `-A ${name}`),
   ];
 }
 
+/**
+ * The same for the table `raw`. From 28.2 on, Docker drops there all that comes through the tunnel for a container, if an
+ * older Docker made the network. It appends those rules, so this one stays ahead of them.
+ */
+export function rawCommands(listing: string, isWanted: boolean): string[] {
+  const ours = appended(listing).filter((line) => MARK.test(line));
+  if (!isWanted) return ours.map(removalOf);
+  return ours.length > 0 ? [] : [commandFor({ name: 'from-tunnel', match: `-i ${TUNNEL}` }, '-I PREROUTING 1')];
+}
+
+async function restore(table: string, commands: string[]): Promise<void> {
+  if (commands.length > 0) await run('iptables-restore', ['-w', '--noflush'], [`*${table}`, ...commands, 'COMMIT']);
+}
+
 export async function ensureIptables(gateway: string | undefined): Promise<void> {
-  const commands = iptablesCommands(await run('iptables', ['-w', '-S']), gateway);
-  if (commands.length > 0) await run('iptables-restore', ['-w', '--noflush'], ['*filter', ...commands, 'COMMIT']);
+  await restore('filter', iptablesCommands(await run('iptables', ['-w', '-S']), gateway));
+  // A kernel without this table has none of Docker's rules in it either.
+  const raw = await run('iptables', ['-w', '-t', 'raw', '-S']).catch(unlessRefused);
+  if (raw !== undefined) await restore('raw', rawCommands(raw, gateway !== undefined));
 }

@@ -2,7 +2,7 @@ import { BOX_1, idle } from '../../support/lab.ts';
 import { pinnedTo } from '../../support/stacks.ts';
 
 /** Answers with its name and the client's address, and has a page of many packets. */
-function server(name, keys) {
+export function server(name, keys) {
   const who = `#!/bin/sh\nprintf 'Content-Type: text/plain\\r\\n\\r\\n%s' "${name} $$REMOTE_ADDR"`;
   const script =
     'mkdir /www/cgi-bin; printf %s "$$WHO" >/www/cgi-bin/who; chmod +x /www/cgi-bin/who; seq 20000 >/www/big';
