@@ -44,3 +44,26 @@ export const PROBE_PATHS: Call<z.infer<typeof Probe>, ('all' | 'small' | 'none')
   params: Probe,
   result: z.array(z.enum(['all', 'small', 'none'])),
 };
+
+/** On one node. Each takes a process. */
+export const MAX_PROBING_TASKS = 4;
+
+const TaskProbes = z
+  .array(
+    z.object({
+      /** Left out: the node itself. */
+      containerId: z.string().max(128).optional(),
+      addresses: z.array(z.ipv4()).max(MAX_PROBED_PEERS + 1),
+    }),
+  )
+  .max(MAX_PROBING_TASKS + 1);
+
+export type TaskProbes = z.infer<typeof TaskProbes>;
+
+/** For each container, which of the tasks at those addresses answer it. Null: it could not be tried. */
+export const PROBE_TASKS: Call<TaskProbes, (boolean[] | null)[]> = {
+  name: 'doctor.tasks',
+  since: '0.7.0',
+  params: TaskProbes,
+  result: z.array(z.array(z.boolean()).nullable()),
+};

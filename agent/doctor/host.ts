@@ -1,9 +1,7 @@
-import { statfs } from 'node:fs/promises';
 import { isOlder } from '../../shared/api-version.ts';
 import { systemClock } from '../../shared/clock.ts';
 import type { Finding } from '../../shared/doctor.ts';
 import { messageOf } from '../../shared/errors.ts';
-import { formatBytes } from '../../shared/quantity.ts';
 import { examineForwarding } from '../cni/forwarding.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { engineFindings, hostFindings, obstacleIn } from '../network/checks.ts';
@@ -11,22 +9,14 @@ import { run } from '../network/kernel/programs.ts';
 import { DockerApi } from '../runtime/docker/api.ts';
 import { type EngineInfo, greet } from '../runtime/docker/describe.ts';
 import { inspectNetwork } from '../runtime/docker/lookups.ts';
+import { diskFindings } from './disks.ts';
 import { finding } from './finding.ts';
+import { snapFindings } from './snap.ts';
 
 const OLDEST_API = '1.41';
-const LEAST_FREE_BYTES = 1024 ** 3;
 /** Berth didn't exist before, so a clock that says so is wrong. */
 const EARLIEST_MS = Date.UTC(2026, 0);
 const MAX_CNI_FINDINGS = 20;
-
-/** The folder of a remote or rootless engine can't be looked at. */
-async function diskFindings({ DockerRootDir: folder }: EngineInfo): Promise<Finding[]> {
-  const disk = await statfs(folder).catch(() => undefined);
-  if (!disk) return [];
-  const freeBytes = disk.bavail * disk.bsize;
-  const problem = freeBytes < LEAST_FREE_BYTES && `${folder} has ${formatBytes(freeBytes)} left`;
-  return [finding('disk', problem, 'free some; "docker system df" shows what takes it')];
-}
 
 /** Only a start of Docker puts its rules back. They can be seen only by root, on the engine's own host. */
 async function chainFindings(api: DockerApi, { FirewallBackend }: EngineInfo): Promise<Finding[]> {
@@ -49,12 +39,13 @@ async function cniFindings(state: HostContext['state'] | undefined): Promise<Fin
   return (await examineForwarding(await networksInUse(state))).slice(0, MAX_CNI_FINDINGS);
 }
 
-async function dockerFindings(signal: AbortSignal): Promise<Finding[]> {
+async function dockerFindings(signal: AbortSignal, agentFolder: string | undefined): Promise<Finding[]> {
   try {
     const api = new DockerApi({}, systemClock, signal);
     const { Version, ApiVersion } = await greet(api);
     const isOld = isOlder(ApiVersion, OLDEST_API);
-    const { findings, info } = await engineFindings(api);
+    // With no version, and so in the engine's newest API: below 1.49, `/info` leaves the firewall's backend out.
+    const { findings, info } = await engineFindings(new DockerApi({}, systemClock, signal));
     return [
       finding('engine', isOld && `Docker is ${Version}`, 'upgrade it to 20.10 or later'),
       finding(
@@ -69,6 +60,7 @@ async function dockerFindings(signal: AbortSignal): Promise<Finding[]> {
       ),
       ...findings,
       ...(obstacleIn(findings) ? [] : await chainFindings(api, info)),
+      ...snapFindings(info, agentFolder),
       ...(await diskFindings(info)),
     ];
   } catch (error) {
@@ -88,5 +80,7 @@ async function clockFinding(): Promise<Finding> {
 
 /** Changes nothing. `state` is the agent's, where there is one. */
 export async function examineHost(signal: AbortSignal, state?: HostContext['state']): Promise<Finding[]> {
-  return (await Promise.all([dockerFindings(signal), hostFindings(), clockFinding(), cniFindings(state)])).flat();
+  return (
+    await Promise.all([dockerFindings(signal, state?.pathOf('')), hostFindings(), clockFinding(), cniFindings(state)])
+  ).flat();
 }

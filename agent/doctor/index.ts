@@ -1,8 +1,8 @@
-import { CHECK_HOST, PROBE_PATHS, READ_CLOCK } from '../../shared/doctor.ts';
+import { CHECK_HOST, PROBE_PATHS, PROBE_TASKS, READ_CLOCK } from '../../shared/doctor.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { type Facility, handle } from '../facilities/facility.ts';
 
-export async function openDoctor({ clock, state }: HostContext): Promise<Facility> {
+export async function openDoctor({ clock, state, docker }: HostContext): Promise<Facility> {
   return {
     handlers: [
       handle(READ_CLOCK, async () => clock.nowMs()),
@@ -13,6 +13,10 @@ export async function openDoctor({ clock, state }: HostContext): Promise<Facilit
           import('../network/layout.ts'),
         ]);
         return Promise.all(peers.map((peer) => probePath(gatewayOf(subnet), gatewayOf(peer), mtu)));
+      }),
+      handle(PROBE_TASKS, async (probes) => {
+        const { probeTasks } = await import('./tasks.ts');
+        return Promise.all(probes.map((probe) => probeTasks(docker, probe)));
       }),
     ],
   };

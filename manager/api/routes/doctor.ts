@@ -5,6 +5,7 @@ import {
   type Finding,
   MAX_PROBED_PEERS,
   PROBE_PATHS,
+  PROBE_TASKS,
   READ_CLOCK,
 } from '../../../shared/doctor.ts';
 import { messageOf } from '../../../shared/errors.ts';
@@ -12,8 +13,15 @@ import { isAtLeast } from '../../../shared/gates.ts';
 import { formatDuration } from '../../../shared/quantity.ts';
 import { planOf, tunnelMtu } from '../../network/addresses.ts';
 import { whyNotJoined } from '../../network/membership.ts';
+import {
+  canBeProbed,
+  type ProbeTasks,
+  probeTasksOf,
+  type TaskProbe,
+  taskProbesFrom,
+} from '../../network/task-probes.ts';
 import type { Subnet } from '../../state/network.ts';
-import type { Node } from '../../state/records.ts';
+import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { byName } from '../../views/slots.ts';
 import { callNode } from '../call-node.ts';
@@ -22,6 +30,7 @@ import type { Api, ApiParts } from '../context.ts';
 const TIMEOUT_MS = 40_000;
 const NODES_AT_ONCE = 64;
 const MAX_CLOCK_OFFSET_MS = 2000;
+const MAX_NAMED_PATHS = 5;
 
 interface Patient {
   node: Node;
@@ -34,6 +43,7 @@ interface Ward {
   patients: Patient[];
   /** Those that are connected and on the cluster network. */
   members: Patient[];
+  tasks: ProbeTasks;
   port: number;
   mtu: number;
 }
@@ -46,7 +56,7 @@ function wardOf(state: State): Ward {
     whyNotJoined: whyNotJoined(state, node),
   }));
   const members = patients.filter((patient) => patient.isConnected && patient.subnet && !patient.whyNotJoined);
-  return { patients, members, port: planOf(state).port, mtu: tunnelMtu(state) };
+  return { patients, members, tasks: probeTasksOf(state), port: planOf(state).port, mtu: tunnelMtu(state) };
 }
 
 async function clockFinding(parts: ApiParts, node: Node, signal: AbortSignal): Promise<Finding> {
@@ -62,11 +72,69 @@ async function clockFinding(parts: ApiParts, node: Node, signal: AbortSignal): P
   };
 }
 
+/** Those that got no answer, between tasks that ran throughout. */
+async function failedProbes(
+  parts: ApiParts,
+  node: Node,
+  probes: TaskProbe[],
+  signal: AbortSignal,
+): Promise<TaskProbe[] | undefined> {
+  const groups = [...new Set(probes.map(({ from }) => from))].map((sender) =>
+    probes.filter(({ from }) => from === sender),
+  );
+  const params = groups.map((group) => ({
+    containerId: group[0]?.from?.status.containerId,
+    addresses: group.map(({ to }) => to.grants.address),
+  }));
+  const answers = await callNode(parts, node, { call: PROBE_TASKS, params, signal });
+  if (answers.every((each) => each === null)) return undefined;
+  const failed = groups.flatMap((group, at) => group.filter((_probe, index) => answers[at]?.[index] === false));
+  if (failed.length === 0) return [];
+  return parts.loop.submit(({ state }) => {
+    const hasRun = (before: Task): boolean => {
+      const now = state.tasks.get(before.id);
+      return canBeProbed(now) && now.upAtMs === before.upAtMs;
+    };
+    return failed.filter(({ from, to }) => hasRun(to) && (!from || hasRun(from)));
+  });
+}
+
+/** A node's firewall sees what is forwarded to a task apart from what is sent to the node, so either can fail alone. */
+async function taskFindings(
+  parts: ApiParts,
+  ward: Ward,
+  node: Node,
+  peers: Node[],
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const probes = taskProbesFrom(
+    ward.tasks,
+    node.id,
+    peers.map(({ id }) => id),
+  );
+  if (probes.length === 0 || !isAtLeast(node.agentVersion, PROBE_TASKS.since)) return [];
+  const failed = await failedProbes(parts, node, probes, signal);
+  if (!failed) return [];
+  const name = 'task paths';
+  if (failed.length === 0) return [{ name }];
+  const nameOf = (nodeId: string): string | undefined => [node, ...peers].find(({ id }) => id === nodeId)?.name;
+  const paths = failed
+    .slice(0, MAX_NAMED_PATHS)
+    .map(
+      ({ from, to }) =>
+        `${from?.spec.service ?? 'the node'} gets no answer from ${to.spec.service} on ${nameOf(to.nodeId)}`,
+    );
+  const more = failed.length > paths.length ? `, and the same on ${failed.length - paths.length} more` : '';
+  const remedy = `a firewall at one end drops what is forwarded to or from berth0. Upgrade an agent there that is older than ${PROBE_TASKS.since}; otherwise look for the drop with "iptables-save" and "nft list ruleset"`;
+  return [{ name, problem: `${paths.join('; ')}${more}`, remedy }];
+}
+
 async function pathFindings(parts: ApiParts, ward: Ward, patient: Patient, signal: AbortSignal): Promise<Finding[]> {
   const { members, port, mtu } = ward;
   const at = members.indexOf(patient);
   const peers = [...members.slice(at + 1), ...members.slice(0, at)].slice(0, MAX_PROBED_PEERS);
-  if (at < 0 || peers.length === 0) return [];
+  if (at < 0) return [];
+  if (peers.length === 0) return taskFindings(parts, ward, patient.node, [], signal);
   const cidrOf = ({ subnet }: Patient): string => subnet?.cidr ?? '';
   const params = { subnet: cidrOf(patient), peers: peers.map(cidrOf), mtu };
   const passing = await callNode(parts, patient.node, { call: PROBE_PATHS, params, signal });
@@ -87,7 +155,11 @@ async function pathFindings(parts: ApiParts, ward: Ward, patient: Patient, signa
         'something on the way has a smaller MTU than the nodes; raise it, or lower that of their interfaces to match',
     },
   ].flatMap((failure) => (failure.problem ? { name: 'paths', ...failure } : []));
-  return failures.length > 0 ? failures : [{ name: 'paths' }];
+  const reached = peers.filter((_peer, index) => passing[index] !== 'none').map(({ node }) => node);
+  return [
+    ...(failures.length > 0 ? failures : [{ name: 'paths' }]),
+    ...(await taskFindings(parts, ward, patient.node, reached, signal)),
+  ];
 }
 
 function membershipFinding({ node, whyNotJoined }: Patient, own: Finding[]): Finding[] {
