@@ -26,6 +26,7 @@ const LAB_PACKAGES = {
 const TEST_PACKAGES = {
   chromium: 'chromium',
   fish: 'fish',
+  'musl-gcc': 'musl-tools',
   prometheus: 'prometheus',
   rsync: 'rsync',
   sshd: 'openssh-server',

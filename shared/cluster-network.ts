@@ -4,7 +4,9 @@ import { PortNumber } from './model/values.ts';
 
 // What managers and agents tell each other of the cluster network. All of it is IPv4.
 
-const Name = z.string().max(255);
+export const MAX_NAME_LENGTH = 255;
+
+const Name = z.string().max(MAX_NAME_LENGTH);
 const Protocol = z.enum(['tcp', 'udp']);
 export const Cidr = z.cidrv4();
 
@@ -57,15 +59,26 @@ export const Endpoint = z.object({
   taskId: Id,
   service: Name,
   stack: Name,
+  /** A task and its replacement have the same. */
+  slot: Name.optional(),
   nodeId: Id,
   address: z.ipv4(),
   networks: z.array(Name),
+  /** Its container's, on each of its networks. A reverse look-up prefers the first. */
+  names: z.array(Name).optional(),
+  /** Its `hostname` with its `domainname`. */
+  fullHostname: Name.optional(),
+  /** Its `external_links`: when this task asks for `alias`, it gets `name`. */
+  links: z.array(z.object({ alias: Name, name: Name })).optional(),
   /** All of its networks are internal, so it has no way out. */
   isInternal: z.boolean().optional(),
   /** Its own `dns`, which gets the names that are not the cluster's. Left out: the host's resolvers. */
   resolvers: z.array(Name).optional(),
   ports: z.array(z.object({ published: PortNumber, target: PortNumber, protocol: Protocol })),
-  /** It is healthy, wanted, and on a node that is not down. Only then is it in names and given new connections. */
+  /**
+   * It is in its service's names and is given new connections. It is wanted, is on a node that is not down, and is healthy,
+   * or else runs while no task of its service is healthy.
+   */
   isServing: z.boolean(),
 });
 

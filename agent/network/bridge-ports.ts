@@ -7,30 +7,41 @@ import { findNetwork } from './docker-network.ts';
 import { type Link, links } from './kernel/devices.ts';
 import { deviceNames } from './kernel/host.ts';
 import { batch, nft, run, unlessRefused } from './kernel/programs.ts';
-import { BRIDGE, DOCKER_NETWORK, DOCKER_RESOLVER, TABLE } from './layout.ts';
+import { BRIDGE, DOCKER_NETWORK, DOCKER_RESOLVER, markOf, TABLE } from './layout.ts';
 import { dropTable } from './rules/frame.ts';
 
 /** A port's alias says whose it is, so that this is known still after the agent or the bridge has gone. */
 const ALIAS = /^berth:((?:[0-9a-f]{2}:){5}[0-9a-f]{2}):(\d{1,3}(?:\.\d{1,3}){3})$/;
 const PORT_NAME = /^[\w-]{1,15}$/;
 const MAX_TRIES = 20;
+/** A routing table in a container's own namespace. */
+const SOURCE_TABLE = 7373;
 const DOCKERS_PORT = /^veth[0-9a-f]{7}$/;
 /** Docker lists a container moments after it has added its port. */
 const STRAY_AFTER_MS = 10_000;
 
-/** Each port may send only as its own task. Other bridges' ports are not touched. */
+/**
+ * Each port may send only as its own task. The `ip` table, which judges what the bridge floods, can't see the port that a
+ * copy leaves by, so each copy is marked with its receiver. Other bridges' ports are not touched.
+ */
 export function portRules(aliases: Map<string, string>): string[] {
   const elements = [...aliases].flatMap(([port, alias]) => {
     const [, mac, address] = ALIAS.exec(alias) ?? [];
-    if (!mac || !PORT_NAME.test(port)) return [];
+    if (!mac || !address || !isIPv4(address) || !PORT_NAME.test(port)) return [];
     return [
       `add element bridge ${TABLE} ports { "${port}" }`,
       `add element bridge ${TABLE} senders { "${port}" . ${mac} . ${address} }`,
+      `add element bridge ${TABLE} receivers { "${port}" : ${markOf(address)} }`,
     ];
   });
   const table = `table bridge ${TABLE} {
   set ports { type ifname; }
   set senders { type ifname . ether_addr . ipv4_addr; }
+  map receivers { type ifname : mark; }
+  chain flooded {
+    type filter hook forward priority -200;
+    meta pkttype { broadcast, multicast } meta mark set oifname map @receivers
+  }
   chain guard {
     type filter hook prerouting priority -300;
     iifname != @ports accept
@@ -60,13 +71,24 @@ table ip ${TABLE} {
 }`;
 }
 
+/**
+ * Docker gives the default route to a network with IPv6, whatever its name. What a task sends from its cluster address, such
+ * as a reply from a published port, still has to leave by the bridge.
+ */
+function sourceRoute(address: string, gateway: string): string {
+  const [rule, table] = [`from ${address} table ${SOURCE_TABLE}`, `table ${SOURCE_TABLE}`];
+  return `ip route replace default via ${gateway} ${table}; ip rule delete ${rule}; ip rule add ${rule}; `;
+}
+
 /** Gives the container's links. One that has a node-local network too needs Docker's resolver, and keeps it. */
 async function enter({ NetworkSettings: { SandboxKey, Networks } }: Docker.ContainerInspectInfo): Promise<Link[]> {
   if (!SandboxKey) return [];
-  const gateway = Networks[DOCKER_NETWORK]?.Gateway ?? '';
+  const { IPAddress: address = '', Gateway: gateway = '' } = Networks[DOCKER_NETWORK] ?? {};
+  const hasIpv6 = Object.values(Networks).some(({ IPv6Gateway }) => IPv6Gateway);
+  const route = hasIpv6 && isIPv4(address) && isIPv4(gateway) ? sourceRoute(address, gateway) : '';
   const rules = Object.keys(Networks).length === 1 && isIPv4(gateway) ? [resolverRules(gateway)] : [];
   const divert = rules.length > 0 ? 'echo 1 >/proc/sys/net/ipv4/conf/all/route_localnet && nft -f -; ' : '';
-  const args = [`--net=${SandboxKey}`, 'sh', '-c', `${divert}exec ip -json link`];
+  const args = [`--net=${SandboxKey}`, 'sh', '-c', `${divert}${route}exec ip -json link`];
   return JSON.parse((await run('nsenter', args, rules).catch(unlessRefused)) ?? '[]');
 }
 

@@ -3,7 +3,7 @@ import type { Cancel } from '../../shared/clock.ts';
 import type { NetworkMessage, NetworkSettings } from '../../shared/cluster-network.ts';
 import { messageOf } from '../../shared/errors.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
-import type { Assignment } from '../../shared/model/task.ts';
+import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import { AWAIT_QUIET } from '../../shared/quiet.ts';
 import type { HostContext } from '../facilities/context.ts';
 import { type Facility, handle } from '../facilities/facility.ts';
@@ -13,6 +13,7 @@ import { Admission } from './admission.ts';
 import { Attachments } from './attachments.ts';
 import { Datapath, type Ground } from './datapath.ts';
 import { ensureNetwork, removeNetwork } from './docker-network.ts';
+import { FirstHealth } from './first-health.ts';
 import { Journal } from './journal.ts';
 import { gatewayOf, macOf, TUNNEL } from './layout.ts';
 import { Poller } from './poller.ts';
@@ -49,6 +50,7 @@ export class ClusterNetwork implements Facility {
   private readonly stopping = new AbortController();
   private readonly view = new View();
   private readonly site = new Site();
+  private readonly firstHealth = new FirstHealth();
   private readonly turns = new EventEmitter().setMaxListeners(0);
   private readonly journal: Journal;
   private readonly admission: Admission;
@@ -146,11 +148,16 @@ export class ClusterNetwork implements Facility {
     void ports.look().then(() => ports.isUnfinished && this.pollers.ports.hurry(HURRY_MS));
   }
 
+  amend(report: TaskReport, { network }: Assignment, container: ContainerView | undefined): TaskReport {
+    return network ? this.firstHealth.amend(report, container) : report;
+  }
+
   held(): Iterable<string> {
     return this.attachments.taskIds;
   }
 
   release(taskId: string): Promise<void> {
+    this.firstHealth.forget(taskId);
     return this.attachments.release(taskId);
   }
 

@@ -6,7 +6,7 @@ export const BRIDGE = 'berth0';
 export const TUNNEL = 'berth-vx';
 /** In the families `ip` and `bridge`. */
 export const TABLE = 'berth';
-/** Docker gives a container the default route of the network whose name sorts first. */
+/** Docker gives a container the default route of the network whose name sorts first, unless another has IPv6 too. */
 export const DOCKER_NETWORK = '0-berth';
 /** In each container's own namespace. */
 export const DOCKER_RESOLVER = '127.0.0.11';
@@ -20,6 +20,11 @@ export const CANARY_PORTS = { nftables: 17353, iptables: 17354 } as const;
 export function gatewayOf(subnet: string): string {
   const [a, b, c, d = 0] = ipaddr.IPv4.networkAddressFromCIDR(subnet).octets;
   return [a, b, c, d + 1].join('.');
+}
+
+/** A task's address as a packet mark. */
+export function markOf(address: string): number {
+  return Buffer.from(ipaddr.IPv4.parse(address).octets).readUInt32BE();
 }
 
 export function prefixOf(cidr: string): number {

@@ -35,6 +35,7 @@ export class View {
   private readonly servicesByAddress = new Index();
   private readonly tasksByAddress = new Index();
   private readonly tasksByService = new Index();
+  private readonly tasksByName = new Index();
 
   /** Gives the part of it that was news. That is `full` only when the node has left the network. */
   apply(update: Update): Update {
@@ -78,10 +79,7 @@ export class View {
       this.endpoints,
       [update.endpoints, update.removed.endpoints],
       ({ taskId }) => taskId,
-      ({ taskId, address, service }, isIn) => {
-        this.tasksByAddress.mark(address, taskId, isIn);
-        this.tasksByService.mark(service, taskId, isIn);
-      },
+      (endpoint, isIn) => this.indexEndpoint(endpoint, isIn),
     );
     const removed = { peers: gonePeers, services: goneServices, endpoints: goneEndpoints };
     return { full: isLeaving && wasOn, settings, peers, services, endpoints, removed };
@@ -103,6 +101,12 @@ export class View {
     return this.servicesByAlias.get(`${network} ${alias}`).flatMap((name) => this.services.get(name) ?? []);
   }
 
+  /** `name` is in lower case. */
+  endpointsCalled(network: string, name: string): Endpoint[] {
+    const named = this.tasksByName.get(name).flatMap((id) => this.endpoints.get(id) ?? []);
+    return named.filter(({ networks }) => networks.includes(network));
+  }
+
   serviceAt(address: string): NetworkService | undefined {
     return this.services.get(this.servicesByAddress.get(address).at(-1) ?? '');
   }
@@ -113,6 +117,13 @@ export class View {
 
   endpointsOf(service: string): Endpoint[] {
     return this.tasksByService.get(service).flatMap((id) => this.endpoints.get(id) ?? []);
+  }
+
+  private indexEndpoint({ taskId, address, service, names = [], fullHostname }: Endpoint, isIn: boolean): void {
+    this.tasksByAddress.mark(address, taskId, isIn);
+    this.tasksByService.mark(service, taskId, isIn);
+    for (const name of fullHostname ? [...names, fullHostname] : names)
+      this.tasksByName.mark(name.toLowerCase(), taskId, isIn);
   }
 
   private indexService({ name, address, networks }: NetworkService, isIn: boolean): void {

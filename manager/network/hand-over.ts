@@ -4,6 +4,7 @@ import { isRouted, isSealed } from '../state/claims.ts';
 import type { PooledAddress } from '../state/network.ts';
 import type { Task } from '../state/records.ts';
 import { grantedNetworks } from './attachments.ts';
+import { composeNamesOf } from './compose-names.ts';
 
 function withAddress(network: NetworkAttachment, { address, subnet }: PooledAddress): NetworkAttachment {
   if (address.includes(':')) return { ...network, ipv6Address: address };
@@ -21,9 +22,18 @@ function withPooled(assignment: Assignment, { grants }: Task): Assignment {
   return { ...assignment, container: { ...assignment.container, networks } };
 }
 
+/** On a network of the node's own, it is Docker that answers for the names that Compose would give the container. */
+function withComposeNames(assignment: Assignment, task: Task): Assignment {
+  const networks = assignment.container.networks?.map((network) => ({
+    ...network,
+    aliases: [...new Set([...network.aliases, ...composeNamesOf(task)])],
+  }));
+  return networks ? { ...assignment, container: { ...assignment.container, networks } } : assignment;
+}
+
 /** Takes from a container what the cluster network does for it. It reads only the task, and so never changes. */
 export function withNetwork(plain: Assignment, task: Task): Assignment {
-  const assignment = withPooled(plain, task);
+  const assignment = withComposeNames(withPooled(plain, task), task);
   const { spec, grants } = task;
   if (grants?.address === undefined) return assignment;
   const { container } = assignment;

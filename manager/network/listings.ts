@@ -78,20 +78,31 @@ export function listedPorts(state: State, task: AddressedTask): Endpoint['ports'
   return routedPorts(task).filter((port) => state.network.listingsByPort.of(portKey(port)).has(task.spec.service));
 }
 
-/** It goes by what is stored, and not by who is being heard, so a manager's restart takes nothing out of service. */
+/**
+ * Undefined for a task that is to get no connection. It goes by what is stored, and not by who is being heard, so a
+ * manager's restart takes nothing out of service.
+ */
+export function healthOf(state: State, task: AddressedTask): 'healthy' | 'awaited' | undefined {
+  if (!isWanted(task) || state.nodes.get(task.nodeId)?.status !== 'ready') return undefined;
+  if (task.status.up) return 'healthy';
+  return task.status.awaitsHealth ? 'awaited' : undefined;
+}
+
+/** Without its names. A task that awaits its health may serve as well, which depends on the others of its service. */
 export function endpointOf(state: State, task: AddressedTask): Endpoint {
-  const { id, nodeId, spec, grants, status } = task;
+  const { id, nodeId, spec, grants } = task;
   const networks = grantedNetworks(task);
   return {
     taskId: id,
     service: spec.service,
     stack: spec.stack,
+    slot: task.slot,
     nodeId,
     address: grants.address,
     networks: networks.map(({ name }) => name),
     isInternal: isSealed(task) || undefined,
     resolvers: spec.container.settings?.dns,
     ports: listedPorts(state, task),
-    isServing: status.up === true && isWanted(task) && state.nodes.get(nodeId)?.status === 'ready',
+    isServing: healthOf(state, task) === 'healthy',
   };
 }

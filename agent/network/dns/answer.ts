@@ -3,7 +3,7 @@ import dns, { type Answer, type DecodedPacket, type OptAnswer } from 'dns-packet
 import type { Endpoint } from '../../../shared/cluster-network.ts';
 import { DOCKER_RESOLVER, isLoopback, within } from '../layout.ts';
 import type { View } from '../view.ts';
-import { addressesOf, nameOf } from './names.ts';
+import { isVisible, lookUp, reverseLookUp } from './names.ts';
 
 export const TTL_SECONDS = 5;
 const HEADER_BYTES = 12;
@@ -29,9 +29,13 @@ export interface Query {
 export type Verdict =
   /** With `namesTask`, the caller may now go to a task past the rules. */
   | { reply: Buffer; namesTask?: boolean }
-  /** `failure` is the reply if no resolver gives one. */
-  | { resolvers: string[]; failure: Buffer }
+  /** `failure` is the reply if no resolver gives one, or with `isTaskName`, if none knows the name. */
+  | { resolvers: string[]; failure: Buffer; isTaskName?: boolean }
   | undefined;
+
+export function rcodeOf(reply: Buffer): number {
+  return reply.readUInt8(3) & 0xf;
+}
 
 function replyTo(packet: DecodedPacket, isTcp: boolean, rcode: number, answers: Answer[] = []): Buffer {
   const edns = packet.additionals?.find((record): record is OptAnswer => record.type === 'OPT');
@@ -58,7 +62,7 @@ function bareReply(bytes: Buffer, rcode: number): { reply: Buffer } {
 function ownResolvers(view: View, caller: Endpoint, range: string): string[] {
   return (caller.resolvers ?? [])
     .filter((server) => isIP(server) && server !== DOCKER_RESOLVER)
-    .filter((server) => !within(server, range) || nameOf(view, caller, server) !== undefined)
+    .filter((server) => !within(server, range) || isVisible(view, caller, server))
     .map((server) => (isLoopback(server) ? caller.address : server));
 }
 
@@ -81,27 +85,26 @@ function judge(view: View, { bytes, from, isTcp }: Query, hostResolvers: string[
   const { range } = view.settings;
   const name = isPlain ? question.name : '.';
   const asks = (type: string): boolean => question.class === 'IN' && [type, 'ANY'].includes(question.type);
+  const resolvers = caller.resolvers?.length ? ownResolvers(view, caller, range) : hostResolvers;
 
-  const addresses = addressesOf(view, caller, name);
-  if (addresses) {
-    // Most programs take the first. The query's id is random, and so spreads them.
-    const records = rotated(addresses, packet.id ?? 0).map(
-      (data): Answer => ({ type: 'A', name, ttl: TTL_SECONDS, data }),
-    );
-    const namesTask = addresses.some((address) => view.endpointAt(address));
-    return { ...reply(RCODES.ok, asks('A') ? records : []), namesTask };
+  const found = lookUp(view, caller, name);
+  if (found) {
+    const others = found.addresses.filter((address) => address !== from);
+    // Most programs take the first, and may listen on it. The query's id is random, and so spreads the others.
+    const addresses = [...(found.addresses.includes(from) ? [from] : []), ...rotated(others, packet.id ?? 0)];
+    const records = addresses.map((data): Answer => ({ type: 'A', name, ttl: TTL_SECONDS, data }));
+    const own = reply(RCODES.ok, asks('A') ? records : []);
+    if (found.isLastResort && !caller.isInternal) return { resolvers, failure: own.reply, isTaskName: true };
+    return { ...own, namesTask: others.some((address) => view.endpointAt(address)) };
   }
   const reversed = /^([\d.]+)\.in-addr\.arpa$/i.exec(name)?.[1]?.split('.').reverse().join('.');
   if (reversed && within(reversed, range)) {
-    const data = nameOf(view, caller, reversed);
-    if (data === undefined || data.split('.').some((label) => label.length > 63)) return reply(RCODES.noSuchName);
+    const data = reverseLookUp(view, caller, reversed);
+    if (data === undefined) return reply(RCODES.noSuchName);
     return reply(RCODES.ok, asks('PTR') ? [{ type: 'PTR', name, ttl: TTL_SECONDS, data }] : []);
   }
   if (caller.isInternal) return reply(RCODES.noSuchName);
-  return {
-    resolvers: caller.resolvers?.length ? ownResolvers(view, caller, range) : hostResolvers,
-    failure: reply(RCODES.serverFailure).reply,
-  };
+  return { resolvers, failure: reply(RCODES.serverFailure).reply };
 }
 
 /** What to do with any bytes at all. Undefined: nothing, as they are no query. */

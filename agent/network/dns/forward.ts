@@ -1,7 +1,7 @@
 import { createSocket } from 'node:dgram';
 import { connect, isIPv6, type Socket } from 'node:net';
 import type { Clock } from '../../../shared/clock.ts';
-import { type Query, RCODES } from './answer.ts';
+import { type Query, RCODES, rcodeOf } from './answer.ts';
 
 /** A task's resolver gives up after 4 or 5 seconds, and a second server should have its chance by then. */
 const NEXT_AFTER_MS = 1500;
@@ -80,7 +80,7 @@ export function forward(
       void ask(query, host, port, over.signal).then((reply) => {
         open--;
         if (over.signal.aborted) return;
-        const rcode = reply ? reply.readUInt8(3) & 0xf : RCODES.serverFailure;
+        const rcode = reply ? rcodeOf(reply) : RCODES.serverFailure;
         if (rcode !== RCODES.serverFailure && rcode !== RCODES.refused) return finish(reply);
         poorReply ??= reply;
         next();

@@ -4,7 +4,7 @@ import { createServer, type Server, type Socket } from 'node:net';
 import type { Clock } from '../../../shared/clock.ts';
 import { hasCode } from '../../../shared/host/files.ts';
 import type { View } from '../view.ts';
-import { answer, type Query, TTL_SECONDS } from './answer.ts';
+import { answer, type Query, RCODES, rcodeOf, TTL_SECONDS } from './answer.ts';
 import { forward, framed, messagesOn } from './forward.ts';
 
 const IDLE_MS = 10_000;
@@ -113,7 +113,9 @@ export class NameServer {
     if (!this.forwardQuota.take(query.from)) return verdict.failure;
     const reply = await forward(query, verdict.resolvers, { clock, signal: this.closing.signal, port: resolverPort });
     this.forwardQuota.give(query.from);
-    return reply ?? verdict.failure;
+    if (!verdict.isTaskName || (reply && rcodeOf(reply) === RCODES.ok)) return reply ?? verdict.failure;
+    this.namedTaskAtMs = clock.monotonicMs();
+    return verdict.failure;
   }
 
   private async converse(socket: Socket): Promise<void> {

@@ -54,7 +54,8 @@ export async function ensureDevices(settings: NetworkSettings, ownAddress: strin
   await batch('ip', [
     ...(bridge ? [] : [`link add ${BRIDGE} address ${bridgeMac} type bridge`]),
     ...(bridge && bridge.address !== bridgeMac ? [`link set ${BRIDGE} address ${bridgeMac}`] : []),
-    `link set ${BRIDGE} type bridge nf_call_iptables 1`,
+    // With snooping, one task's IGMP queries would end the multicast of the networks that don't hear them.
+    `link set ${BRIDGE} type bridge nf_call_iptables 1 mcast_snooping 0`,
     ...addressCommands(bridge, BRIDGE, gateway, prefixOf(range)),
     `link set ${BRIDGE} up`,
     ...(found && !tunnel ? [`link delete ${TUNNEL}`] : []),

@@ -41,6 +41,7 @@ table ip ${TABLE} {
   set asks_host { type ipv4_addr; }
   map resolvers { type ipv4_addr : ipv4_addr; }
   map callers { type ipv4_addr : verdict; }
+  map broadcasters { type ipv4_addr : verdict; }
   map services { type ipv4_addr : verdict; }
   map ports { type inet_proto . inet_service : verdict; }
 
@@ -94,7 +95,13 @@ table ip ${TABLE} {
     meta l4proto tcp reject with tcp reset
     reject
   }
+  # Each copy of a multicast or broadcast has its receiver's address as its mark, from the table of the bridge family.
+  chain flooded {
+    iifname ${bridge} ip saddr vmap @broadcasters
+    drop
+  }
   chain reach {
+    meta pkttype { broadcast, multicast } oifname ${bridge} goto flooded
     # A running task keeps the MTU that it started with.
     oifname ${tunnel} tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}
     ct state established,related accept

@@ -1,7 +1,7 @@
 import { isIPv4 } from 'node:net';
 import { portKey } from '../../../shared/address.ts';
 import type { Endpoint, NetworkService, NetworkSettings } from '../../../shared/cluster-network.ts';
-import { gatewayOf, isLoopback, within } from '../layout.ts';
+import { gatewayOf, isLoopback, markOf, within } from '../layout.ts';
 import type { Update } from '../view.ts';
 import { hashed, Pool } from './pool.ts';
 import { chain, collection, element, type Item, Transaction } from './transaction.ts';
@@ -177,7 +177,20 @@ export class Ruleset {
     ];
     if (!this.isLocal(endpoint)) return items;
     items.push(element('own_tasks', address), element('hairpin', `${address} . ${address}`));
+    items.push(...this.broadcastsOf(endpoint));
     return [...items, ...(isInternal ? [element('internal', address)] : this.fallbackOf(endpoint))];
+  }
+
+  /** The same for multicast and broadcast among the node's own tasks, where the receiver is known by the packet's mark. */
+  private broadcastsOf({ address, networks }: Endpoint): Item[] {
+    const sets = [...new Set(networks)].map((network) => hashed('receivers', network)).sort();
+    const group = hashed('broadcast', ...sets);
+    const rules = sets.map((set) => `meta mark @${set} accept`);
+    return [
+      ...sets.flatMap((set) => [collection('set', set, 'type mark'), element(set, markOf(address))]),
+      ...chain(group, rules),
+      element('broadcasters', address, `jump ${group}`),
+    ];
   }
 
   /** Where its queries go while no agent listens. */

@@ -2,7 +2,7 @@ import { sameContent, sha256 } from '../../../shared/canonical.ts';
 import type { Clock } from '../../../shared/clock.ts';
 import type { Endpoint, NetworkService, NetworkSettings, Peer } from '../../../shared/cluster-network.ts';
 import { planOf, tunnelMtu } from '../../network/addresses.ts';
-import { endpointOf } from '../../network/listings.ts';
+import { endpointOf, healthOf } from '../../network/listings.ts';
 import { holdsAddress, type Subnet } from '../../state/network.ts';
 import { hasEnded, isWanted } from '../../state/queries.ts';
 import type { Change } from '../../state/records.ts';
@@ -12,6 +12,8 @@ import type { Session } from '../session.ts';
 import { type Bulletin, Bulletins, type Lists, type News } from './bulletins.ts';
 import { type Departures, LINGER_MS } from './departures.ts';
 import { type Audience, Directory } from './directory.ts';
+import { ServingTasks, type TaskHealth } from './health.ts';
+import { namesOf } from './names.ts';
 import { Sums } from './sums.ts';
 
 const PEERS = 'peers';
@@ -50,6 +52,7 @@ export class NetworkFeed {
   private readonly endpoints: Directory<Endpoint>;
   /** Nodes that have been down and have not reported since. They may have rebooted, with nothing running. */
   private readonly doubted = new Set<string>();
+  private readonly serving = new ServingTasks();
   private readonly bulletins: Bulletins;
   private common: Omit<NetworkSettings, 'subnet'> | undefined;
 
@@ -146,6 +149,7 @@ export class NetworkFeed {
       if (nodes.get(subnet.nodeId)?.status === 'down') this.doubted.add(subnet.nodeId);
     }
     for (const listing of network.listings.values()) this.services.set(listing.name, listing);
+    this.serving.update([...tasks.values()].map(({ id }) => [id, this.healthOf(id)]));
     const leaving: Endpoint[] = [];
     for (const task of tasks.values()) {
       const endpoint = this.endpointOf(task.id);
@@ -153,7 +157,8 @@ export class NetworkFeed {
       this.endpoints.set(task.id, endpoint);
       for (const name of endpoint.networks) this.count(endpoint.nodeId, name, 1);
       // The manager before may have stopped between deciding this and telling the nodes.
-      if (!isWanted(task) && task.status.up && !this.doubted.has(endpoint.nodeId)) leaving.push(endpoint);
+      const mayHaveServed = task.status.up || task.status.awaitsHealth;
+      if (!isWanted(task) && mayHaveServed && !this.doubted.has(endpoint.nodeId)) leaving.push(endpoint);
     }
     this.holdBack(leaving, this.readersOf(leaving));
   }
@@ -166,8 +171,14 @@ export class NetworkFeed {
   private endpointOf(taskId: string): Endpoint | undefined {
     const task = this.state.tasks.get(taskId);
     if (!holdsAddress(task)) return undefined;
-    const endpoint = endpointOf(this.state, task);
-    return this.doubted.has(task.nodeId) ? { ...endpoint, isServing: false } : endpoint;
+    return { ...endpointOf(this.state, task), ...namesOf(task), isServing: this.serving.has(taskId) };
+  }
+
+  private healthOf(taskId: string): TaskHealth | undefined {
+    const task = this.state.tasks.get(taskId);
+    if (!holdsAddress(task) || this.doubted.has(task.nodeId)) return undefined;
+    const health = healthOf(this.state, task);
+    return health && { service: task.spec.service, health };
   }
 
   private refresh(stale: Stale): void {
@@ -177,7 +188,8 @@ export class NetworkFeed {
     this.common = common;
     this.services.change(new Map([...stale.services].map((name) => [name, this.state.network.listings.get(name)])));
 
-    const changed = [...stale.tasks]
+    const others = this.serving.update([...stale.tasks].map((taskId) => [taskId, this.healthOf(taskId)]));
+    const changed = [...new Set([...stale.tasks, ...others])]
       .map((taskId) => ({ taskId, before: this.endpoints.get(taskId), after: this.endpointOf(taskId) }))
       .filter(({ before, after }) => !sameContent(before ?? null, after ?? null));
     const leaving = changed.flatMap(({ taskId, before }) =>

@@ -63,7 +63,8 @@ beforeAll(async () => {
       ...['web1', 'web2'].map((name) => begin(tasks[name], 'echo', { name, port: 81 })),
       begin(tasks.mixed, 'resolver', { address: '192.0.2.2' }),
     ]);
-    [vip.web, vip.db, vip.none] = await resolve(tasks.web1, 'web', 'db', 'none');
+    [vip.db, vip.none] = await resolve(tasks.web1, 'db', 'none');
+    [vip.web] = await resolve(tasks.client, 'web');
     await expectWorking();
   } catch (error) {
     cluster.printLogs();
@@ -425,7 +426,7 @@ describe('changes', () => {
     await sh('n3', 'iptables -I DOCKER-USER -s 203.0.113.1 -j DROP');
     await cluster.berth('node', 'rm', '--force', 'n3');
     await cluster.agents.n3.exited();
-    expect(await sh('n3', 'ip link; ip route; nft list tables; iptables -S; docker network ls')).not.toMatch(/berth/);
+    expect(await sh('n3', 'ip link; ip route; nft list tables; iptables-save; docker network ls')).not.toMatch(/berth/);
     await sh('n3', 'iptables -D DOCKER-USER -s 203.0.113.1 -j DROP');
     expect(existsSync(join(cluster.agents.n3.dataDir, 'agent', 'network.jsonl'))).toBe(false);
   });

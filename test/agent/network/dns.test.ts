@@ -139,6 +139,72 @@ describe('answers', () => {
   });
 });
 
+describe("containers' names", () => {
+  const task = (id, name, address, slot, more = {}) =>
+    endpoint(id, name, address, {
+      slot,
+      names: [`${name.replace('_', '-')}-${slot}`, `${name}.${slot}.${id}`],
+      ...more,
+    });
+  const aliased = (name, address) => ({
+    ...service(name, address),
+    networks: [{ name: 'a_default', aliases: [name.slice(2), 'search'] }],
+  });
+  const named = viewOf({
+    services: [aliased('a_web', '10.9.255.1'), aliased('a_db', '10.9.255.2'), service('b_cache', '10.9.255.3', SHARED)],
+    endpoints: [
+      task('new', 'a_web', '10.9.1.2', '1', { ...BOTH, isServing: false, links: [{ alias: 'DB', name: 'b-api-1' }] }),
+      task('old', 'a_web', '10.9.1.3', '1'),
+      task('two', 'a_web', '10.9.2.2', '2'),
+      task('down', 'a_web', '10.9.2.3', '3', { isServing: false }),
+      task('db', 'a_db', '10.9.1.4', '1', { names: ['cache', 'web'], fullHostname: 'db.Corp.test', ...BOTH }),
+      task('api', 'b_api', '10.9.1.5', '1', { names: ['b-api-1', 'a-web-2'], ...SHARED }),
+      task('inner', 'a_job', '10.9.1.6', '1', { isInternal: true }),
+    ],
+  });
+  const [NEW, DB, API, INNER] = ['10.9.1.2', '10.9.1.4', '10.9.1.5', '10.9.1.6'];
+  const verdict = (from, name, type) => answer(named, { bytes: query(name, type), from, isTcp: false }, ['192.0.2.53']);
+
+  test.each([
+    ['its own service is itself first, and then the other replicas that serve', NEW, 'web', '10.9.1.2 10.9.2.2'],
+    ['so is an alias that it has in common with another service', DB, 'search', '10.9.1.4 10.9.255.1'],
+    ["a replica's name is the task that serves", DB, 'A-Web-1', '10.9.1.3'],
+    ['but for its replacement, which gets itself', NEW, 'a-web-1', '10.9.1.2'],
+    ['a task that is not healthy has its name', DB, 'a-web-3.a_default', '10.9.2.3'],
+    ['a service comes before a hostname', INNER, 'web', '10.9.255.1'],
+    ["a hostname of the caller's stack comes before another stack's service", NEW, 'cache', '10.9.1.4'],
+    ["and before another stack's hostname", NEW, 'a-web-2', '10.9.2.2'],
+    ['a link comes before all', NEW, 'db', '10.9.1.5'],
+    ['a task with no resolvers gets a hostname with its domain at once', INNER, 'db.corp.test', '10.9.1.4'],
+  ])('%s', (_rule, from, name, addresses) => {
+    expect(summary(verdict(from, name))).toBe(`NOERROR ${addresses}`);
+    expect(summary(verdict(from, name, 'AAAA'))).toBe('NOERROR');
+  });
+
+  test.each(['a-web-3', 'a_web.1.old', 'a-web-1.a_default', 'a-web-3.shared'])(
+    '%s is nothing on other networks',
+    (name) => {
+      expect(summary(verdict(API, name))).toBe('ask 192.0.2.53');
+    },
+  );
+
+  test('a reverse look-up gives a name that leads back, on a network of both', () => {
+    const reversed = (address) => summary(verdict(DB, `${address.split('.').reverse().join('.')}.in-addr.arpa`, 'PTR'));
+    expect(['10.9.1.3', NEW, API].map(reversed)).toEqual(
+      ['a-web-1.a_default', 'a_web.1.new.a_default', 'b-api-1.shared'].map((name) => `NOERROR ${name}`),
+    );
+  });
+
+  test("a task that looks itself up doesn't make stops wait", () => {
+    expect([verdict(DB, 'db').namesTask, verdict(NEW, 'web').namesTask]).toEqual([false, true]);
+  });
+
+  test('a hostname with its domain is asked of the resolvers first, so that it hides no public name', () => {
+    const { resolvers, failure, isTaskName } = verdict(NEW, 'db.corp.test');
+    expect([resolvers, summary({ reply: failure }), isTaskName]).toEqual([['192.0.2.53'], `NOERROR ${DB}`, true]);
+  });
+});
+
 describe('the server', () => {
   async function udpSocket(address, port = 0) {
     const socket = createSocket('udp4');
@@ -179,7 +245,7 @@ describe('the server', () => {
     const local = viewOf({
       settings: { ...SETTINGS, subnet: '127.0.0.0/24' },
       services: [service('a_web', '10.9.255.1')],
-      endpoints: [endpoint('one', 'a_web', '127.0.0.1')],
+      endpoints: [endpoint('one', 'a_client', '127.0.0.1'), endpoint('two', 'a_web', '127.0.0.2')],
     });
     const parts = { view: local, clock: { ...systemClock, monotonicMs: () => nowMs }, hostResolvers: () => [] };
     const [port, server] = await eventually(async () => {

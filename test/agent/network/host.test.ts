@@ -9,6 +9,7 @@ import { attached, resolverFile } from '../../../agent/network/attachments.ts';
 import { portRules } from '../../../agent/network/bridge-ports.ts';
 import { engineFindings, hostFindings, obstacleIn } from '../../../agent/network/checks.ts';
 import { networkRequest } from '../../../agent/network/docker-network.ts';
+import { FirstHealth } from '../../../agent/network/first-health.ts';
 import { openNetwork } from '../../../agent/network/index.ts';
 import { JOURNAL_FILE, Journal } from '../../../agent/network/journal.ts';
 import { staleFlows } from '../../../agent/network/kernel/flows.ts';
@@ -167,9 +168,13 @@ describe("the host's network", () => {
     const added = iptablesCommands(theirs.join('\n'), '10.9.1.1');
     expect(added).toContain('-I DOCKER-USER 2 -o berth0 -m comment --comment berth:to-bridge -j ACCEPT');
     const ours = added.map((line) => line.replace(/^-[IA] (\S+)( \d)?/, '-A $1').replace(/berth:\S+/, '"$&"'));
-    const listing = [...theirs, ...ours].join('\n');
+    const listing = [...theirs.slice(1), theirs[0], ...ours].join('\n');
     expect(iptablesCommands(listing, '10.9.1.1')).toEqual([]);
     expect(iptablesCommands(listing, undefined)).toEqual(ours.map((line) => line.replace('-A', '-D')));
+    const overtaken = listing.replace(theirs[0], '$&\n-A FORWARD -j DOCKER-FORWARD');
+    expect(iptablesCommands(overtaken, '10.9.1.1')).toContain(
+      '-I FORWARD 2 -o berth0 -m comment --comment berth:to-bridge -j ACCEPT',
+    );
     expect(iptablesCommands('-N DOCKER-USER', '10.9.1.1').join()).not.toContain('DOCKER-USER');
   });
 
@@ -210,8 +215,24 @@ describe("the host's network", () => {
     expect(portRules(aliases).filter((line) => line.includes('add element'))).toEqual([
       'add element bridge berth ports { "veth1" }',
       'add element bridge berth senders { "veth1" . 02:42:0a:09:01:02 . 10.9.1.2 }',
+      `add element bridge berth receivers { "veth1" : ${0x0a_09_01_02} }`,
     ]);
   });
+});
+
+test('a container awaits its health from each start until it is up, and not when it fails after that', () => {
+  const firstHealth = new FirstHealth();
+  const looks = [
+    ['created', undefined, false],
+    ['running', 'first', false],
+    ['running', 'first', true],
+    ['running', 'first', false],
+    ['exited', 'first', false],
+    ['running', 'second', false],
+    ['paused', 'second', false],
+  ];
+  const awaits = ([status, startedAt, up]) => firstHealth.amend({ id: 't', up }, { status, startedAt }).awaitsHealth;
+  expect(looks.filter(awaits)).toEqual([looks[1], looks[5]]);
 });
 
 describe('what the engine is given', () => {

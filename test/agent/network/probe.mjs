@@ -8,6 +8,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import dns from 'dns-packet';
 
 const MAX_LIFE_MS = 900_000;
+const GROUP_PORT = 1900;
 const print = (value) => console.log(JSON.stringify(value));
 
 /** The body of a page, or else an error's code. */
@@ -51,7 +52,19 @@ async function lookUpOnTcp({ server, name }) {
     .join();
 }
 
-const clients = { get, udp, lookUp, lookUpOnTcp };
+/** Sends one multicast or broadcast, and gives the answers that come in half a second. */
+async function call({ host, from }) {
+  const socket = createSocket('udp4');
+  const answers = [];
+  await once(socket.on('message', (bytes) => answers.push(String(bytes))).bind(0, from), 'listening');
+  socket.setBroadcast(true);
+  socket.send('?', GROUP_PORT, host);
+  await sleep(500);
+  socket.close();
+  return answers.sort().join(' ');
+}
+
+const clients = { get, udp, call, lookUp, lookUpOnTcp };
 
 const commands = {
   async ask(requests) {
@@ -95,6 +108,18 @@ const commands = {
       );
     });
     await once(server.listen(port, host ?? '0.0.0.0'), 'listening');
+    print('ready');
+  },
+  /** Answers each `call` with its name. A reply to a task of no shared network would be dropped, so it also lists its callers. */
+  async member({ name, group, from }) {
+    const callers = new Set();
+    const socket = createSocket('udp4').on('message', (_bytes, { port, address }) => {
+      callers.add(address);
+      socket.send(name, port, address);
+    });
+    await once(socket.bind(GROUP_PORT), 'listening');
+    socket.addMembership(group, from);
+    process.stdin.on('end', () => print([...callers].sort())).resume();
     print('ready');
   },
   /** Knows one address, for every name under `.example`. */

@@ -6,6 +6,7 @@ import { deployStack } from '../../../manager/commands/stacks.ts';
 import { Dispatcher } from '../../../manager/dispatcher/dispatcher.ts';
 import { FEW_NODES, PAUSE_MS_PER_NODE } from '../../../manager/dispatcher/network/bulletins.ts';
 import { APPLY_TIMEOUT_MS, LINGER_MS } from '../../../manager/dispatcher/network/departures.ts';
+import { namesOf } from '../../../manager/dispatcher/network/names.ts';
 import { Loop } from '../../../manager/loop.ts';
 import { LOT_TASKS } from '../../../manager/lots.ts';
 import { endpointOf } from '../../../manager/network/listings.ts';
@@ -315,6 +316,50 @@ test('the tasks of a node that is down are out of service until it has said how 
   expect(n2.serving()).toHaveLength(1);
 });
 
+/** Reports a task of n1's as running, and healthy or not yet. */
+async function report(rig, id, status) {
+  const reports = [{ id, state: 'starting', prepared: true, started: true, ...status }];
+  rig.agents[0].link.receive({ type: 'reports', reports });
+  await rig.time.pass(10);
+}
+
+test('while no task of a service is healthy, those that run serve', async () => {
+  const rig = await new Rig().start();
+  const [n1, n2] = rig.agents;
+  n1.isMute = true;
+  await rig.deploy(web({ replicas: 3 }));
+  const [first, second] = n1.tasks.keys();
+  const servingAfter = (id, status) => report(rig, id, status).then(() => n2.serving().sort());
+  expect(await servingAfter(first, { awaitsHealth: true })).toEqual([first]);
+  expect(await servingAfter(second, { awaitsHealth: true })).toEqual([first, second].sort());
+  expect(await servingAfter(first, { state: 'running', up: true })).toEqual([first]);
+  expect(await servingAfter(first, { state: 'running', exitCode: 1 })).toEqual([second]);
+
+  rig.startManager();
+  for (const agent of rig.agents) agent.connect();
+  await rig.time.pass(10);
+  expect(n2.serving()).toEqual([second]);
+
+  n2.slow = true;
+  await rig.deploy(web({ replicas: 0 }));
+  expect([n2.serving(), n1.tasks.get(second).desired]).toEqual([[], 'running']);
+});
+
+test("an endpoint has the names that Compose and Swarm give its container, and none that an agent can't read", async () => {
+  const rig = await new Rig().start();
+  const [n1, n2] = rig.agents;
+  n1.isMute = true;
+  const externalLinks = ['legacy:db', `${'x'.repeat(300)}:long`];
+  await rig.deploy(web({ settings: { hostname: 'w{{.Task.Slot}}', domainname: 'lan', externalLinks } }));
+  const [id] = n1.tasks.keys();
+  await report(rig, id, { containerId: '0123456789abcdef' });
+  expect(n2.known.endpoints.get(id)).toMatchObject({
+    names: ['demo-web-1', 'demo_web_1', `demo_web.1.${id}`, '0123456789ab', 'w1'],
+    fullHostname: 'w1.lan',
+    links: [{ alias: 'db', name: 'legacy' }],
+  });
+});
+
 test('whatever happens, the changes that a node has been sent add up to exactly what it needs', async () => {
   const agentIndex = fc.nat(2);
   const step = fc.oneof(
@@ -349,7 +394,9 @@ test('whatever happens, the changes that a node has been sent add up to exactly 
       rig.agents[away]?.disconnect();
       await rig.time.pass(waitMs ?? 10);
 
-      const endpoints = [...state.tasks.values()].filter(holdsAddress).map((task) => endpointOf(state, task));
+      const endpoints = [...state.tasks.values()]
+        .filter(holdsAddress)
+        .map((task) => ({ ...endpointOf(state, task), ...namesOf(task) }));
       for (const { name, known } of rig.agents.slice(0, 3).filter(({ link }) => link)) {
         const own = endpoints.filter(({ nodeId }) => nodeId === rig.world.node(name).id).flatMap((one) => one.networks);
         const isNeeded = (entry) =>

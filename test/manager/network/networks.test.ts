@@ -53,7 +53,9 @@ test('a task can be on both kinds of network, and has a way out unless all of th
   const [back, lan] = [net('back', { internal: true }), net('lan', { isLocal: true })];
   const world = worldOf([able('n1')]);
   world.deploy({ db: networked({ networks: [back] }), web: networked({ networks: [back, lan] }) });
-  expect(assignedTo(world, 'n1').find((task) => task.service === 'demo_web').container.networks).toEqual([lan]);
+  expect(assignedTo(world, 'n1').find((task) => task.service === 'demo_web').container.networks).toEqual([
+    { ...lan, aliases: ['demo-web-1', 'demo_web_1'] },
+  ]);
   expect([endpoint(world, 'demo_db').isInternal, endpoint(world, 'demo_web').isInternal]).toEqual([true, undefined]);
 });
 
@@ -100,7 +102,10 @@ test("after an upgrade tasks stay as they are, and new ones also join the node's
   world.deploy(file('box:2'));
   expect(warningsOf(world)).toEqual([]);
   expect(world.live(10_000).up('demo_web')).toMatchObject([{ image: 'box:2' }]);
-  expect(newest()).toMatchObject({ network: {}, container: { networks: [net()], ports: undefined } });
+  expect(newest()).toMatchObject({
+    network: {},
+    container: { networks: [{ name: 'demo_default' }], ports: undefined },
+  });
   world.do(restartService, 'demo_db').live(10_000);
   expect(newest()).toMatchObject({ service: 'demo_db', network: {}, container: { networks: undefined } });
 });

@@ -1,0 +1,42 @@
+import { Groups } from '../../state/table.ts';
+
+/** Of a task that is wanted and whose container runs. `awaited`: it has not been healthy since it started. */
+export interface TaskHealth {
+  service: string;
+  health: 'healthy' | 'awaited';
+}
+
+/**
+ * Which tasks get a service's connections: its healthy ones, or while it has none, those that run. Without the latter,
+ * two services whose health checks call each other would never become healthy.
+ */
+export class ServingTasks {
+  private readonly tasks = new Map<string, TaskHealth>();
+  private readonly byService = { healthy: new Groups<true>(), awaited: new Groups<true>() };
+
+  has(taskId: string): boolean {
+    const task = this.tasks.get(taskId);
+    return task !== undefined && (task.health === 'healthy' || !this.hasHealthy(task.service));
+  }
+
+  /** Gives the other tasks for which `has` may have changed with these. */
+  update(changes: [taskId: string, health: TaskHealth | undefined][]): string[] {
+    const hadHealthy = new Map<string, boolean>();
+    for (const [taskId, after] of changes) {
+      const before = this.tasks.get(taskId);
+      const service = (before ?? after)?.service;
+      if (service !== undefined && !hadHealthy.has(service)) hadHealthy.set(service, this.hasHealthy(service));
+      if (before) this.byService[before.health].move(taskId, undefined, service, undefined);
+      if (after) this.byService[after.health].move(taskId, true, undefined, service);
+      if (after) this.tasks.set(taskId, after);
+      else this.tasks.delete(taskId);
+    }
+    return [...hadHealthy].flatMap(([service, had]) =>
+      had === this.hasHealthy(service) ? [] : [...this.byService.awaited.of(service).keys()],
+    );
+  }
+
+  private hasHealthy(service: string): boolean {
+    return this.byService.healthy.of(service).size > 0;
+  }
+}
