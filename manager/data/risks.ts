@@ -224,7 +224,7 @@ function moreReplicas(state: State, { service, after, had }: Change): string[] {
     ({ mounted, pins }) => mounted.writes && pins.length < 2 && now.some((each) => dataKey(each) === dataKey(mounted)),
   );
   const hasHadSeveral = new Set(had.flatMap(({ pins }) => pins).map(({ slot }) => slot)).size > 1;
-  const found = (service || had.length > 0 ? [] : now).flatMap((mounted): Had[] => {
+  const found = (had.length > 0 ? [] : now).flatMap((mounted): Had[] => {
     const nodes = nodesWith(state, mounted).filter((node) => holdsData(state, node, mounted));
     if (isSharedOn(state, undefined, mounted))
       return isDatabaseOnShare(state, mounted, nodes) ? [{ mounted, where: '', pins: [] }] : [];
@@ -232,7 +232,7 @@ function moreReplicas(state: State, { service, after, had }: Change): string[] {
     const mayGoElsewhere = (): boolean =>
       [...state.nodes.values()].some((node) => node !== nodes[0] && isEligible(state, after.spec, node));
     const isUnclaimed = state.pins.byData.of(dataKey(mounted)).size === 0 && !composeHomeOf(state, mounted);
-    return isOneCopy && isUnclaimed && !isPerNode(after) && mayGoElsewhere()
+    return isOneCopy && isUnclaimed && (service || (!isPerNode(after) && mayGoElsewhere()))
       ? [{ mounted, where: ` on ${namesOf(nodes)}`, pins: [] }]
       : [];
   });

@@ -26,7 +26,13 @@ function linksOf(drafts: Map<string, Draft>): Link[] {
   );
 }
 
-/** Names are the network's, not each client's, so an alias that would lead to two services is given to neither. */
+/** The alias holds for this service alone. */
+function addOwnLink({ container, stack }: Draft, to: Draft, alias: string): void {
+  const links = [...(container.settings?.externalLinks ?? []), `${stack}_${to.spec.name}:${alias}`];
+  container.settings = { ...container.settings, externalLinks: canonical(links, String) };
+}
+
+/** A link's alias becomes a name on the network, unless it would then lead to two services. */
 function addNames(drafts: Map<string, Draft>): void {
   const links = linksOf(drafts);
   const owners = new Map<string, Set<Draft>>();
@@ -44,7 +50,7 @@ function addNames(drafts: Map<string, Draft>): void {
     const common = to.container.networks?.filter(({ name }) => joined.has(name)) ?? [];
     const refuse = (why: string): void => from.warn(field, `links: ${field.node.shown()} is not applied, since ${why}`);
     if (common.length === 0) refuse('the two services have no network in common');
-    else if (alias !== to.spec.name && (owners.get(alias)?.size ?? 0) > 1) refuse('another service has that name too');
+    else if (alias !== to.spec.name && (owners.get(alias)?.size ?? 0) > 1) addOwnLink(from, to, alias);
     else for (const network of common) network.aliases.push(alias);
   }
   for (const { container } of drafts.values()) {

@@ -160,18 +160,26 @@ export class Layout {
       const stays = home && !this.hasFailedOn(home, free) && this.stay(home, free);
       return { origin, home, standings: stays ? [] : free };
     });
-    for (const { origin, standings, ...found } of unsettled) {
+    for (const { origin, home, standings } of unsettled) {
       if (standings.length === 0) continue;
       // Data that turns up on a node which the project has left brings the project back.
-      const home = found.home ?? (standings.some(boundNodesOf) ? main : undefined);
-      const rest = this.standings.filter((each) => home && each.node === home && each.pending.length === 0);
-      const isLeftOut = (node: Node): boolean => node === found.home || this.hasFailedOn(node, standings);
-      const joins = home && home !== found.home && isOpen(this.state, home) && !this.obstacleOn(home, standings);
-      const node = joins ? home : this.nodeForAll([...standings, ...rest], isLeftOut);
-      const left = home && home !== node ? home.id : origin;
+      const base = home ?? (standings.some(boundNodesOf) ? main : undefined);
+      const node = this.nodeToMoveTo(standings, home, base);
+      const left = base && base !== node ? base.id : origin;
       if (node) this.send(standings, node, node.id === left ? undefined : left);
-      else this.split(standings, found.home);
+      else this.split(standings, home);
     }
+  }
+
+  /** For parts that don't simply stay at their `home`: a node that takes them, and what runs on `base` too. */
+  private nodeToMoveTo(standings: Standing[], home: Node | undefined, base: Node | undefined): Node | undefined {
+    const suits = (node: Node | undefined): boolean => node !== undefined && !this.obstacleOn(node, standings);
+    if (!home && isOpen(this.state, base) && suits(base)) return base;
+    const rest = this.standings.filter(({ node, pending }) => base && node === base && pending.length === 0);
+    const all = [...standings, ...rest];
+    const untried = this.nodeForAll(all, (node) => node === home || this.hasFailedOn(node, standings));
+    // Where they have failed comes last, and their home first among those.
+    return untried ?? (suits(home) ? undefined : this.nodeForAll(all, (node) => node === home));
   }
 
   /** While a part waits for the node that has its data, the parts that ran with it wait too. Gives those that don't. */
