@@ -74,12 +74,13 @@ test('a service answers to its container_name, its hostname and the aliases of l
   expect([aliasesOf(containersOf(result).db), result.warnings]).toEqual([['c1', 'db', 'demo_db', 'h1', 'pg'], []]);
 });
 
-test('an alias that two links give to two services leads to neither', async () => {
+test('an alias that two links give to two services holds for each service that links', async () => {
   const result = await translate(
     web('links: ["a:db"]', '  a: {image: i}\n  b: {image: i}\n  c: {image: i, links: ["b:db"]}'),
   );
   expect(Object.values(containersOf(result)).flatMap(aliasesOf)).not.toContain('db');
-  expect(result.warnings).toEqual(Array(2).fill(expect.stringContaining('another service has that name too')));
+  const links = Object.values(containersOf(result)).flatMap(({ settings }) => settings?.externalLinks ?? []);
+  expect([links.sort(), result.warnings]).toEqual([['demo_a:db', 'demo_b:db'], []]);
 });
 
 test("templates get the service's labels here, and the rest later", async () => {
