@@ -53,6 +53,8 @@ export const Fingerprint = z.object({
   clusterNetwork: NetworkFact.optional(),
   /** The engine's macvlan and ipvlan networks. Agents before 0.7.0 leave it out. */
   lans: z.array(LanNetwork).optional(),
+  /** A manager on this host serves the Swarm API at its default path. Agents before 0.7.0 leave it out. */
+  swarmSocket: z.boolean().optional(),
   plugins: z.object({ volume: Names.optional(), network: Names.optional(), log: Names.optional() }).optional(),
   hostVolumes: z.record(Fact, z.object({ path: Fact, readOnly: z.boolean().optional() })).optional(),
   csi: z.record(Fact, CsiFact).optional(),

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { TaskNetwork } from '../cluster-network.ts';
+import { ContainerDetails } from './container-details.ts';
 import { Id } from './names.ts';
 import { ContainerSpec } from './spec.ts';
 import { TASK_STATES } from './task-state.ts';
@@ -103,6 +104,8 @@ export const TaskReport = z.object({
   reason: z.string().max(MAX_REASON_LENGTH).optional(),
   containerId: z.string().max(128).optional(),
   ports: z.array(BoundPort).optional(),
+  /** Once its container has run. Agents before 0.7.0 don't say. */
+  details: ContainerDetails.optional(),
   /** Where its container can write to an anonymous volume, those of the image's `VOLUME` included. */
   anonymous: z.array(z.string().max(4096)).max(MAX_ANONYMOUS_TARGETS).optional(),
   /** Those of them that are its own, and not from `volumes_from`. Agents before 0.7.0 don't say. */
