@@ -22,6 +22,7 @@ import { pools } from './pools.ts';
 import { ready } from './ready.ts';
 import { resources } from './resources.ts';
 import { runtime } from './runtime.ts';
+import { swarmSocket } from './swarm-socket.ts';
 import { templates } from './templates.ts';
 import { together } from './together.ts';
 
@@ -39,6 +40,7 @@ export const FILTERS: readonly Filter[] = [
   hostPorts,
   maxReplicas,
   hostVolumes,
+  swarmSocket,
   csi,
   network,
   addresses,

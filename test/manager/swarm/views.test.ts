@@ -110,22 +110,23 @@ test("a manager's node is told by its address", () => {
 const warningsOf = (world, keys) =>
   world.plan({ proxy: service(keys) }).warnings.filter((text) => text.includes('.sock'));
 
-test("a plan points to the socket where Docker's is mounted on a manager, and nowhere else", () => {
+test("a plan points to the socket where Docker's is mounted by Traefik or by a service for managers, and nowhere else", () => {
   const mounts = [bind('/var/run/docker.sock')];
-  const hint = [expect.stringContaining(`mount ${SOCKET}:/var/run/docker.sock instead`)];
-  expect(warningsOf(new World(), { mounts, placement: ON_MANAGER })).toEqual(hint);
-  expect(warningsOf(new World(), { mounts, placement: { constraints: ['node.role != worker'] } })).toEqual(hint);
-  expect(warningsOf(new World(), { mounts })).toEqual([]);
+  const hint = [expect.stringContaining(`mount ${SOCKET}:/var/run/docker.sock:ro instead`)];
   const world = promote(new World(), 'n1');
-  expect(warningsOf(world, { mounts })).toEqual(hint);
+  expect(warningsOf(world, { mounts, placement: ON_MANAGER })).toEqual(hint);
+  expect(warningsOf(world, { mounts, placement: { constraints: ['node.role != worker'] } })).toEqual(hint);
+  for (const image of ['traefik', 'traefik:v3', 'ghcr.io/traefik/traefik:v3'])
+    expect(warningsOf(world, { mounts, image })).toEqual(hint);
+  expect(warningsOf(world, { mounts, image: 'traefik/whoami' })).toEqual([]);
   expect(warningsOf(world, { mounts, placement: { constraints: ['node.role == worker'] } })).toEqual([]);
   expect(warningsOf(world, { mounts: [...mounts, bind(SOCKET)], placement: ON_MANAGER })).toEqual([]);
 });
 
-test('a plan warns of a task that may not find the socket, or that will lose it', () => {
+test('a plan warns of a task that will lose the socket', () => {
   const world = promote(new World(), 'n1');
   const socket = bind(SOCKET, { target: '/var/run/docker.sock' });
-  expect(warningsOf(world, { mounts: [socket] })).toEqual([expect.stringContaining('node.role == manager')]);
+  expect(warningsOf(world, { mounts: [socket] })).toEqual([]);
   const lost = (keys) => warningsOf(world, { placement: ON_MANAGER, mounts: [socket], ...keys }).join();
   const tmpfs = { type: 'tmpfs', target: '/run' };
   expect(lost({ settings: { readOnly: true } }) + lost({ mounts: [socket, tmpfs] })).toBe('');
@@ -135,7 +136,10 @@ test('a plan warns of a task that may not find the socket, or that will lose it'
 });
 
 test('the socket is no data, so its task moves; and an agent that would mount the file itself gets none', () => {
-  const world = new World(['n1', 'n2', { name: 'old', version: '0.5.0' }]);
+  const world = new World([
+    ...['n1', 'n2'].map((name) => ({ name, swarmSocket: true })),
+    { name: 'old', version: '0.5.0' },
+  ]);
   world.deploy({ proxy: service({ mounts: [bind(SOCKET), bind('/srv/own/api.sock')] }) }).settle();
   const first = world.home('demo_proxy');
   world.change(first, { availability: 'drain' }).live(2000);
