@@ -3,12 +3,14 @@ import type { Cancel, Clock } from '../../shared/clock.ts';
 import { imageReferenceOf } from '../images/reference.ts';
 import { isPerNode } from '../state/queries.ts';
 import type { Change, Node, Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { containerEvents } from './container-events.ts';
 import { SWARM_LIMITS } from './http.ts';
 import { idOf } from './ids.ts';
 
 export interface SwarmEvent {
-  type: 'node' | 'service' | 'network';
-  action: 'create' | 'update' | 'remove';
+  type: 'node' | 'service' | 'network' | 'container';
+  action: string;
   id: string;
   attributes: Record<string, string>;
   atMs: number;
@@ -19,7 +21,12 @@ export interface Stamp {
   atMs: number;
 }
 
+type Scope = 'swarm' | 'local';
 type Facts = Record<string, string | undefined>;
+
+export function scopeOf({ type }: SwarmEvent): Scope {
+  return type === 'container' ? 'local' : 'swarm';
+}
 
 export function updateStateOf({ update }: Service): string | undefined {
   if (!update) return undefined;
@@ -67,16 +74,19 @@ function updateOf(change: Change): Record<string, string> | undefined {
   return {};
 }
 
-/** A term's changes as Swarm's events. Like Docker's, they are in memory only. */
+/** A term's changes as Docker's events. Like Docker's own, they are in memory only. */
 export class Chronicle {
-  readonly kept: SwarmEvent[] = [];
   readonly listeners = new Set<(event: SwarmEvent) => void>();
   /** The latest change of each node, service and network that has had one in this term, by id. */
   readonly stamps = new Map<string, Stamp>();
+  /** Apart, since a large deploy's containers would push out all other events. */
+  private readonly kept: Record<Scope, SwarmEvent[]> = { swarm: [], local: [] };
+  private readonly state: State;
   private readonly clock: Clock;
   private count = 0;
 
-  constructor(clock: Clock) {
+  constructor(state: State, clock: Clock) {
+    this.state = state;
     this.clock = clock;
   }
 
@@ -97,8 +107,19 @@ export class Chronicle {
       const event: SwarmEvent = { type, action, id, attributes: { name, ...changed }, atMs: this.clock.nowMs() };
       if (after) this.stamps.set(id, { count: ++this.count, atMs: event.atMs });
       else this.stamps.delete(id);
-      if (this.kept.push(event) > SWARM_LIMITS.keptEvents) this.kept.shift();
-      for (const listener of this.listeners) listener(event);
+      this.emit(event);
     }
+    for (const event of containerEvents(this.state, changes, this.clock.nowMs())) this.emit(event);
+  }
+
+  /** The latest of the cluster's events and the latest of its containers', in order. */
+  past(): SwarmEvent[] {
+    return [...this.kept.swarm, ...this.kept.local].sort((a, b) => a.atMs - b.atMs);
+  }
+
+  private emit(event: SwarmEvent): void {
+    const kept = this.kept[scopeOf(event)];
+    if (kept.push(event) > SWARM_LIMITS.keptEvents) kept.shift();
+    for (const listener of this.listeners) listener(event);
   }
 }

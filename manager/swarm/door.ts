@@ -11,7 +11,7 @@ import type { Relay } from './relay.ts';
 import { listenAt } from './socket.ts';
 import { answerFrom, type Source } from './source.ts';
 
-const READ_ONLY = `this is Berth's read-only copy of Swarm's API; make changes with the berth command, such as "berth deploy", "berth scale" or "berth node drain"`;
+const READ_ONLY = `this is Berth's read-only copy of Docker's API; make changes with the berth command, such as "berth deploy", "berth scale" or "berth node drain"`;
 
 /** The socket of the Swarm-compatible API. It stays open as the manager comes to lead and ceases to. */
 export class SwarmDoor {
@@ -60,9 +60,10 @@ export class SwarmDoor {
     const { method, url = '/' } = request;
     if (method !== 'GET' && method !== 'HEAD')
       return sendError(response.setHeader('Allow', 'GET, HEAD'), 405, READ_ONLY);
-    if (this.source) return answerFrom(this.source, { url, hostname: hostname() }, response);
+    const question = { url, hostname: hostname(), client: request.headers['user-agent']?.slice(0, 64) ?? '' };
+    if (this.source) return answerFrom(this.source, question, response);
     if (!this.credential?.managers.length) throw new Error('the manager does not lead yet; try again');
     this.relay ??= import('./relay.ts').then(({ Relay }) => new Relay());
-    return (await this.relay).forward(this.credential, url, response);
+    return (await this.relay).forward(this.credential, question, response);
   }
 }

@@ -56,9 +56,9 @@ export class Filters {
     );
   }
 
-  is(key: string, value: string): boolean {
+  is(key: string, ...values: string[]): boolean {
     const wanted = this.get(key);
-    return wanted.length === 0 || wanted.includes(value);
+    return wanted.length === 0 || values.some((value) => wanted.includes(value));
   }
 
   begins(key: string, ...values: string[]): boolean {

@@ -6,7 +6,7 @@ export const SWARM_LIMITS = {
   /** A request's line and headers, and so its filters. It leaves room for a standby to pass it on. */
   requestBytes: 15 * 1024,
   filterValues: 1000,
-  /** The values of a network's `name` and `id`, which are regular expressions. */
+  /** The values of a network's `name` and `id` and of a container's `name`, which are regular expressions. */
   patterns: 20,
   patternLength: 256,
   eventStreams: 64,
@@ -22,6 +22,8 @@ export const RELAY_PATH = '/v1/swarm';
 export const URL_HEADER = 'berth-url';
 /** The standby's machine, which is what `self` is to whoever asks there. */
 export const HOSTNAME_HEADER = 'berth-hostname';
+/** The `User-Agent` of whoever asks there. */
+export const CLIENT_HEADER = 'berth-client';
 
 /** An error as Docker's API gives it. */
 export class DockerError extends Error {

@@ -1,13 +1,13 @@
 import { once } from 'node:events';
 import { Agent, type IncomingMessage, request, type ServerResponse } from 'node:http';
-import { hostname } from 'node:os';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { messageOf } from '../../shared/errors.ts';
 import { dialManager } from '../../shared/host/dial.ts';
 import { ROLE_HEADER } from '../../shared/manager-headers.ts';
 import type { Credential } from '../../shared/token.ts';
-import { HOSTNAME_HEADER, RELAY_PATH, URL_HEADER } from './http.ts';
+import { CLIENT_HEADER, HOSTNAME_HEADER, RELAY_PATH, URL_HEADER } from './http.ts';
+import type { Question } from './source.ts';
 
 const DIAL_TIMEOUT_MS = 3000;
 const ANSWER_TIMEOUT_MS = 10_000;
@@ -41,11 +41,11 @@ export class Relay {
   private lastGood: string | undefined;
 
   /** The managers are listed with the leader first, but that may have just changed. */
-  async forward(credential: Credential, url: string, response: ServerResponse): Promise<void> {
+  async forward(credential: Credential, question: Question, response: ServerResponse): Promise<void> {
     const causes: string[] = [];
     const { managers } = credential;
     for (const address of new Set([...managers.filter((each) => each === this.lastGood), ...managers])) {
-      const answer = await this.ask(address, credential, url).catch((error: unknown) => {
+      const answer = await this.ask(address, credential, question).catch((error: unknown) => {
         causes.push(messageOf(error));
       });
       this.lastGood = undefined;
@@ -67,10 +67,19 @@ export class Relay {
     for (const agent of this.agents.values()) agent.destroy();
   }
 
-  private async ask(address: string, { caHash, secret }: Credential, url: string): Promise<IncomingMessage> {
+  private async ask(
+    address: string,
+    { caHash, secret }: Credential,
+    { url, hostname, client }: Question,
+  ): Promise<IncomingMessage> {
     const agent = this.agents.get(address) ?? new PinnedAgent(address, caHash);
     this.agents.set(address, agent);
-    const headers = { authorization: `Bearer ${secret}`, [HOSTNAME_HEADER]: hostname(), [URL_HEADER]: url };
+    const headers = {
+      authorization: `Bearer ${secret}`,
+      [HOSTNAME_HEADER]: hostname,
+      [URL_HEADER]: url,
+      [CLIENT_HEADER]: client,
+    };
     const sent = request({ agent, headers, path: RELAY_PATH }).end();
     const deadline = setTimeout(() => sent.destroy(new Error(`${address} gave no answer`)), ANSWER_TIMEOUT_MS);
     // A later error reaches the answer too.

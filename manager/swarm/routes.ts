@@ -2,6 +2,8 @@ import type { ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { isOlder } from '../../shared/api-version.ts';
+import { type Container, inspectionOf } from './container-shapes.ts';
+import { CONTAINERS } from './containers.ts';
 import { streamEvents } from './events.ts';
 import { DockerError, sendError, sendJson } from './http.ts';
 import { NETWORKS } from './networks.ts';
@@ -25,7 +27,6 @@ const ELSEWHERE = new Map([
   // `docker stack rm` lists them before it removes anything, so this is the refusal that it gets.
   ['secrets', 'use "berth secret ls". Nothing can be changed here: to remove a stack, use "berth rm"'],
   ['volumes', 'use "berth volume ls"'],
-  ['containers', "ask a node's Docker. Traefik needs its swarm provider here"],
 ]);
 
 type Read = <Result>(view: (scene: Scene) => Result) => Promise<Result>;
@@ -98,8 +99,9 @@ const RESOURCES = new Map([
   ['networks', resourceOf(NETWORKS)],
 ]);
 
-async function route(source: Source, { url, hostname }: Question, response: ServerResponse): Promise<void> {
-  const { loop, peers, chronicle } = source;
+async function route(source: Source, question: Question, response: ServerResponse): Promise<void> {
+  const { loop, peers, chronicle, traefik } = source;
+  const { url, hostname } = question;
   const read: Read = (view) =>
     loop.read((state, nowMs) => view({ state, nowMs, hostname, managers: peers.list(), stamps: chronicle.stamps }));
   const [path = '', search] = url.split(/\?(.*)/s);
@@ -107,18 +109,27 @@ async function route(source: Source, { url, hostname }: Question, response: Serv
   const [name = '', term] = parts;
   const [resource, single] = [RESOURCES.get(name), SINGLES.get(name)];
   if (resource && parts.length <= 2) return resource(read, term, query, response);
+  if (name === 'containers' && term === 'json' && parts.length === 2) {
+    const select = (scene: Scene): Container[] => {
+      const containers = CONTAINERS.select(scene, query);
+      traefik.noteList(question, containers, scene.nowMs);
+      return containers;
+    };
+    return sendList(read, { ...CONTAINERS, select }, query, response);
+  }
+  if (name === 'containers' && term !== undefined && parts[2] === 'json' && parts.length === 3) {
+    const container = traefik.asListed(question, term) ?? (await read((scene) => CONTAINERS.find(scene, term, query)));
+    return sendJson(response, 200, inspectionOf(container));
+  }
   if (term === undefined) {
     if (name === '_ping')
       return void response.writeHead(200, { 'Content-Type': 'text/plain', 'Content-Length': 2 }).end('OK');
-    if (name === 'events') return streamEvents(source, query, response);
+    if (name === 'events') return streamEvents(source, question, query, response);
     if (single) return sendJson(response, 200, await read(single));
   }
-  const hint = ELSEWHERE.get(name) ?? ELSEWHERE.get(parts.at(-1) ?? '');
-  const has = "Berth's copy of Swarm's API has only nodes, services, tasks, networks and events";
-  throw new DockerError(
-    404,
-    `page not found: ${has}${hint ? `. For ${ELSEWHERE.has(name) ? name : 'logs'}, ${hint}` : ''}`,
-  );
+  const topic = [name, parts.at(-1) ?? ''].find((word) => ELSEWHERE.has(word));
+  const has = "Berth's copy of Docker's API has only nodes, services, tasks, containers, networks and events";
+  throw new DockerError(404, `page not found: ${has}${topic ? `. For ${topic}, ${ELSEWHERE.get(topic)}` : ''}`);
 }
 
 export async function answer(source: Source, question: Question, response: ServerResponse): Promise<void> {

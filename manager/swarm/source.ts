@@ -1,24 +1,28 @@
 import type { ServerResponse } from 'node:http';
 import type { Api, ApiParts } from '../api/context.ts';
 import { Chronicle } from './chronicle.ts';
-import { HOSTNAME_HEADER, RELAY_PATH, sendError, URL_HEADER } from './http.ts';
+import { CLIENT_HEADER, HOSTNAME_HEADER, RELAY_PATH, sendError, URL_HEADER } from './http.ts';
+import { TraefikClients } from './traefik.ts';
 
 /** What one term answers from. */
 export interface Source extends Pick<ApiParts, 'loop' | 'clock' | 'log' | 'stopping'> {
   peers: Pick<ApiParts['peers'], 'list'>;
   chronicle: Chronicle;
+  traefik: TraefikClients;
 }
 
 export interface Question {
   url: string;
   /** Of the machine whose socket was asked. */
   hostname: string;
+  /** The request's `User-Agent`. */
+  client: string;
 }
 
-export function swarmSource({ loop, clock, log, stopping, peers }: ApiParts): Source {
-  const chronicle = new Chronicle(clock);
+export function swarmSource({ state, loop, clock, log, stopping, peers }: ApiParts): Source {
+  const chronicle = new Chronicle(state, clock);
   loop.listen((changes) => chronicle.note(changes));
-  return { loop, clock, log, stopping, peers, chronicle };
+  return { loop, clock, log, stopping, peers, chronicle, traefik: new TraefikClients(state, clock) };
 }
 
 /** A manager that nobody asks never loads the answers. */
@@ -38,7 +42,11 @@ export function relayRoute(api: Api, source: Source): void {
     raw.socket.setTimeout(0);
     return answerFrom(
       source,
-      { url: String(headers[URL_HEADER]), hostname: String(headers[HOSTNAME_HEADER]) },
+      {
+        url: String(headers[URL_HEADER]),
+        hostname: String(headers[HOSTNAME_HEADER]),
+        client: String(headers[CLIENT_HEADER]),
+      },
       reply.hijack().raw,
     );
   });

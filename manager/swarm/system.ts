@@ -2,6 +2,7 @@ import { machine, release } from 'node:os';
 import { readArchitecture } from '../../shared/platform.ts';
 import { VERSION } from '../../shared/version.ts';
 import { planOf } from '../network/addresses.ts';
+import { hasContainer, phaseOf } from './container.ts';
 import { int64, timeOf } from './ids.ts';
 import { runsOn } from './nodes.ts';
 import { metaOf, type Scene } from './scene.ts';
@@ -48,10 +49,15 @@ export function infoOf(scene: Scene): object {
   const { state, managers, hostname, nowMs } = scene;
   const nodes = [...state.nodes.values()];
   const self = nodes.find((node) => node.hostname === hostname);
+  const containers = [...state.tasks.values()].filter(hasContainer);
+  const running = containers.filter((task) => phaseOf(task, state.nodes.get(task.nodeId)).status === 'running').length;
   const { cpus = 0, memoryBytes = 0 } = self?.fingerprint ?? {};
   return {
     ID: state.cluster.id,
     Name: hostname,
+    Containers: containers.length,
+    ContainersRunning: running,
+    ContainersStopped: containers.length - running,
     ServerVersion: VERSION,
     OperatingSystem: 'Berth',
     OSType: 'linux',
@@ -76,6 +82,8 @@ export function infoOf(scene: Scene): object {
       Cluster: swarmOf(scene),
     },
     // Given none, the docker command would make up warnings of its own from the engine's facts that are missing here.
-    Warnings: ["This is Berth's read-only copy of Swarm's API. It has no containers, images or volumes."],
+    Warnings: [
+      "This is Berth's read-only copy of Docker's API. It has the whole cluster's containers, and no images or volumes.",
+    ],
   };
 }

@@ -4,18 +4,20 @@ import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { onTestFinished } from 'vitest';
 
+export const AS_TRAEFIK = { 'user-agent': 'Traefik 3.7.0' };
+
 export function filtered(path, filters) {
   return `${path}${path.includes('?') ? '&' : '?'}filters=${encodeURIComponent(JSON.stringify(filters))}`;
 }
 
-async function open(socketPath, path, method = 'GET') {
-  const [response] = await once(request({ socketPath, path, method, agent: false }).end(), 'response');
+async function open(socketPath, path, method = 'GET', headers = {}) {
+  const [response] = await once(request({ socketPath, path, method, headers, agent: false }).end(), 'response');
   return response;
 }
 
 /** One request to a socket that speaks Docker's API. */
-export async function ask(socketPath, path, method = 'GET') {
-  const response = await open(socketPath, path, method);
+export async function ask(socketPath, path, method = 'GET', sent = {}) {
+  const response = await open(socketPath, path, method, sent);
   const { statusCode: status, headers } = response;
   const body = await text(response);
   const isJson =
@@ -24,8 +26,8 @@ export async function ask(socketPath, path, method = 'GET') {
 }
 
 /** A stream of events, which fills `events` until `ended`. */
-export async function watch(socketPath, path = '/events') {
-  const response = await open(socketPath, path);
+export async function watch(socketPath, path = '/events', sent = {}) {
+  const response = await open(socketPath, path, 'GET', sent);
   onTestFinished(() => void response.destroy());
   const events = [];
   const ended = new Promise((resolve) => response.on('close', resolve));

@@ -26,6 +26,7 @@ test('every read is there with and without a version, and a version out of range
     '/services/demo_web',
     '/tasks',
     '/networks/',
+    '/containers/json',
   ]) {
     const { status, body } = await get(path);
     expect(status, path).toBe(200);
@@ -56,7 +57,9 @@ test('a write is refused with a pointer to berth, and so is a read that has no a
     ['/services/demo_web/logs', 'berth logs'],
     ['/secrets', 'berth secret ls'],
     ['/secrets?filters={"label":{"com.docker.stack.namespace=demo":true}}', 'berth rm'],
-    ['/containers/json', 'swarm provider'],
+    ['/containers/abc/logs', 'berth logs'],
+    ['/containers/abc/archive?path=/etc', 'page not found'],
+    ['/containers/abc/top', 'page not found'],
     ['/swarm/unlockkey', 'page not found'],
     ['/constructor', 'page not found'],
   ])
@@ -68,7 +71,7 @@ test('of all the places where people put a password, only labels are shown', asy
   await manager.connect(await manager.join('n1'));
   const stack = secretStack(1, 'unused');
   stack.services.pop();
-  await manager.admin.call('PUT', '/v1/stacks/demo', stack);
+  await manager.admin.call('PUT', '/v1/stacks/demo?force=true', stack);
   const lists = [
     '/info',
     '/swarm',
