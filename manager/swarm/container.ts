@@ -1,5 +1,5 @@
 import type { ContainerDetails } from '../../shared/model/container-details.ts';
-import { hasEnded, isWanted } from '../state/queries.ts';
+import { baseOf, hasEnded, isWanted } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 
 // A task as Docker would describe its container. The container reads and the container events both go by this.
@@ -52,6 +52,7 @@ export function labelsOf(task: Task, node: Node | undefined): Labels {
     ...givenLabelsOf(task),
     'com.docker.compose.project': stack,
     'com.docker.compose.service': service.slice(stack.length + 1),
+    'com.docker.compose.container-number': /^\d{1,6}$/.test(baseOf(task)) ? baseOf(task) : '1',
     'berth.node': node?.name ?? '',
     'berth.stack': stack,
     'berth.service': service,

@@ -87,6 +87,7 @@ test("a container has its image's labels under the file's, Compose's names, and 
     '/www',
     { a: 'file', b: 'image', 'com.docker.compose.project': 'demo', 'com.docker.compose.service': 'web' },
   ]);
+  expect(Config.Labels['com.docker.compose.container-number']).toBe('1');
   expect(NetworkSettings.Ports).toEqual({
     '70/tcp': null,
     '80/tcp': [{ HostIp: '0.0.0.0', HostPort: '8080' }],
