@@ -7,7 +7,7 @@ import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports }
 import { emitNodeEvent } from '../commands/nodes.ts';
 import type { Command, Loop } from '../loop.ts';
 import { endsCredential } from '../state/credentials.ts';
-import type { Change, Presence } from '../state/records.ts';
+import type { Change, Presence, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
 import { Gathering } from './gathering.ts';
@@ -40,6 +40,13 @@ export interface DispatcherParts {
   managers: string[];
 }
 
+/** Keeps the stop of some tasks from their nodes for a while. */
+export interface StopDelay {
+  /** Picks them from a commit. */
+  tasksOf(changes: readonly Change[]): Task[];
+  wait(done: () => void): Cancel;
+}
+
 /** What the transport calls for one connection. `receive` throws if the agent breaks the protocol. */
 export interface Receiver {
   receive(message: AgentMessage): void;
@@ -57,6 +64,7 @@ export class Dispatcher {
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
   private readonly gathering: Gathering;
+  private stopDelay: StopDelay | undefined;
   /** As of the last commit. */
   private position: StorePosition | undefined;
 
@@ -116,6 +124,10 @@ export class Dispatcher {
   /** An agent that comes back as it left changes no record, so the loop's listeners don't hear of it. */
   onConnect(listener: (nodeId: string) => void): void {
     this.connectListeners.push(listener);
+  }
+
+  delayStops(stopDelay: StopDelay): void {
+    this.stopDelay = stopDelay;
   }
 
   announceManagers(): void {
@@ -327,6 +339,14 @@ export class Dispatcher {
       this.restoration.end();
       for (const session of this.sessions.values()) if (session.isChecked) this.tellAll(session);
       return;
+    }
+    if (this.stopDelay) {
+      const leaverOf = ({ id, nodeId = '', grants }: Task): Leaver => ({
+        taskId: id,
+        nodeId,
+        address: grants?.address ?? '',
+      });
+      this.departures.delay(this.stopDelay.tasksOf(changes).map(leaverOf), this.stopDelay.wait);
     }
     const deltas = deltasByNode(this.parts.state, changes);
     for (const [nodeId, delta] of deltas) deltas.set(nodeId, this.departures.withhold(nodeId, delta, false));

@@ -19,10 +19,15 @@ export interface Question {
   client: string;
 }
 
-export function swarmSource({ state, loop, clock, log, stopping, peers }: ApiParts): Source {
+export function swarmSource({ state, loop, dispatcher, clock, log, stopping, peers }: ApiParts): Source {
   const chronicle = new Chronicle(state, clock);
   loop.listen((changes) => chronicle.note(changes));
-  return { loop, clock, log, stopping, peers, chronicle, traefik: new TraefikClients(state, clock) };
+  const traefik = new TraefikClients(state, clock);
+  dispatcher.delayStops({
+    tasksOf: (changes) => traefik.stillRouted(changes),
+    wait: (done) => traefik.afterReload(done),
+  });
+  return { loop, clock, log, stopping, peers, chronicle, traefik };
 }
 
 /** A manager that nobody asks never loads the answers. */

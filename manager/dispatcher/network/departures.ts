@@ -38,7 +38,8 @@ export class Departures {
   private readonly sessions: ReadonlyMap<string, Session>;
   private readonly holds = new Set<Hold>();
   private readonly holdsByAwaited = new Groups<Hold>();
-  private readonly heldByNode = new Groups<true>();
+  /** How many holds each task is in. */
+  private readonly heldByNode = new Groups<number>();
   private lastId = 0;
 
   constructor(clock: Clock, release: (leavers: Leaver[]) => void, sessions: ReadonlyMap<string, Session>) {
@@ -50,9 +51,16 @@ export class Departures {
   hold(leavers: Leaver[], awaited: Map<string, number>, lingerMs: number): void {
     const cancel = this.clock.after(awaited.size > 0 ? APPLY_TIMEOUT_MS : 0, () => this.linger(hold));
     const hold: Hold = { id: String(++this.lastId), leavers, readers: [...awaited.keys()], awaited, lingerMs, cancel };
-    this.holds.add(hold);
-    for (const { taskId, nodeId } of leavers) this.heldByNode.move(taskId, true, undefined, nodeId);
+    this.add(hold);
     for (const nodeId of awaited.keys()) this.holdsByAwaited.move(hold.id, hold, undefined, nodeId);
+  }
+
+  /** Holds tasks until `wait` calls back as well, for a proxy that is slower than the nodes to learn that they are leaving. */
+  delay(leavers: Leaver[], wait: (done: () => void) => Cancel): void {
+    if (leavers.length === 0) return;
+    const cancel = wait(() => this.end(hold));
+    const hold: Hold = { id: String(++this.lastId), leavers, readers: [], awaited: new Map(), lingerMs: 0, cancel };
+    this.add(hold);
   }
 
   /** A full set stands for every message before it, on whichever connection. */
@@ -84,6 +92,17 @@ export class Departures {
     for (const hold of this.holds) hold.cancel();
   }
 
+  private add(hold: Hold): void {
+    this.holds.add(hold);
+    for (const leaver of hold.leavers) this.count(leaver, 1);
+  }
+
+  private count({ taskId, nodeId }: Leaver, step: 1 | -1): number {
+    const count = (this.heldByNode.of(nodeId).get(taskId) ?? 0) + step;
+    this.heldByNode.move(taskId, count, nodeId, count > 0 ? nodeId : undefined);
+    return count;
+  }
+
   private linger(hold: Hold): void {
     hold.cancel();
     for (const nodeId of hold.awaited.keys()) this.holdsByAwaited.move(hold.id, undefined, nodeId, undefined);
@@ -112,7 +131,6 @@ export class Departures {
   private end(hold: Hold): void {
     hold.cancel();
     this.holds.delete(hold);
-    for (const { taskId, nodeId } of hold.leavers) this.heldByNode.move(taskId, undefined, nodeId, undefined);
-    this.release(hold.leavers);
+    this.release(hold.leavers.filter((leaver) => this.count(leaver, -1) === 0));
   }
 }
