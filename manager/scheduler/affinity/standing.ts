@@ -7,6 +7,7 @@ import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Tie } from '../filter.ts';
 import type { Part } from './projects.ts';
+import { isProxy } from './proxies.ts';
 import type { Load } from './room.ts';
 
 /** Where a part of a project is now, and what its data asks. */
@@ -58,6 +59,9 @@ export function standingOf(state: State, part: Part): Standing | undefined {
   for (const address of [undefined, '127.0.0.1', '0.0.0.0']) addresses.delete(address);
   for (const { id, address } of addresses.size > 0 ? state.nodes.values() : [])
     if (addresses.has(address)) likes.set(id, (likes.get(id) ?? 0) + 1);
+  // A proxy can change to Berth's socket later only if its data is on a node that has that.
+  for (const { id, fingerprint } of part.members.some(({ name }) => isProxy(state, name)) ? state.nodes.values() : [])
+    if (fingerprint.swarmSocket) likes.set(id, (likes.get(id) ?? 0) + 1);
   const [settled] = seats.flatMap((seat) => settledTask(state, seat) ?? []).sort(latestFirst);
   return {
     ...{ part, seats, group: part.group, likes },

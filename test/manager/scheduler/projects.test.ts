@@ -220,6 +220,11 @@ describe("a Traefik that reads Docker's socket", () => {
     expect(Object.values(later.spread())).toEqual([3]);
   });
 
+  test.for(['n1', 'n2', 'n3'])("prefers the node with Berth's socket: %s", (node) => {
+    const world = new World().hello(node, { swarmSocket: true });
+    expect(world.deploy(traefik(), 'proxy').live(1000).spread()).toEqual({ [node]: 1 });
+  });
+
   test('parts a labelled service from a database that has its data elsewhere', () => {
     const world = new World().stock('n1', { volumes: ['data'] });
     world.deploy(traefik('/var/run/docker.sock', { placement: on('n2') }), 'proxy');
