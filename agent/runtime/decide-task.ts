@@ -1,9 +1,9 @@
 import { type Assignment, MAX_REASON_LENGTH, type TaskReport } from '../../shared/model/task.ts';
 import { type ContainerView, containerName, isAlive, networksOf } from './engine.ts';
+import { judgeHealth } from './health.ts';
 import { imageKeyOf } from './image.ts';
 import { isOutlived, type Loan, loanOf } from './loan.ts';
 import { NEW_TASK, type TaskMemory } from './memory.ts';
-import { redact } from './redact.ts';
 import { afterExit, afterFencing, afterStart, afterUptime, DETACHED, exitOf } from './restart.ts';
 import type { Scene } from './scene.ts';
 import { retryKey, type Step, subject, subjectOf } from './steps.ts';
@@ -44,6 +44,7 @@ interface Situation {
 
 interface Verdict extends Omit<TaskDecision, 'report'> {
   up?: boolean;
+  isUnhealthy?: boolean;
   reason?: string | undefined;
 }
 
@@ -58,14 +59,31 @@ function slotOf({ service, slot }: Assignment): string {
   return `${service}.${slot}`;
 }
 
-function checkVerdict({ task, container }: Situation): string {
-  if (!container?.lastCheck) return '';
-  const output = redact(container.lastCheck.output, task.container);
-  return ` (exit code ${container.lastCheck.exitCode}${output && `: ${output}`})`;
+/** For a container that runs, and that nothing but its own health or hooks would have stopped. */
+function whileRunning(situation: Situation, container: ContainerView, before: TaskMemory, last: TaskMemory['up']): Verdict {
+  const { task, name, nowMs } = situation;
+  const { memory, failure, reason, wakeAtMs } = judgeHealth(task, container, before, nowMs);
+  const isUnhealthy = container.health === 'unhealthy';
+  const stopFor = (unhealthy: string): Verdict => ({
+    memory: { ...memory, unhealthy },
+    reason: unhealthy,
+    isUnhealthy,
+    step: { type: 'stop', name, container, forTask: task },
+  });
+  if (failure) return stopFor(failure);
+  if (task.container.settings?.postStart) {
+    const step: Step = { type: 'post-start', name, container, forTask: task };
+    if (memory.hooked !== container.startedAt) return { memory, reason: 'running its post_start hooks', isUnhealthy, step };
+    if (memory.hookFailure) return stopFor(memory.hookFailure);
+  }
+  if (reason) return { memory, reason, isUnhealthy, wakeAtMs };
+  const { startedAt } = container;
+  const up = last && last.startedAt === startedAt ? last : { sinceMs: nowMs, startedAt };
+  return { ...afterUptime(task, { ...memory, ran: true, unhealthy: undefined, up }, up.sinceMs, nowMs), up: true };
 }
 
 function whileAlive(situation: Situation, container: ContainerView, before: TaskMemory): Verdict {
-  const { task, name, loan, scene, nowMs } = situation;
+  const { task, name, loan, scene } = situation;
   // A stop that has begun is finished even if a manager is back, because the container may have had its signal.
   if (before.fencedOff || (task.fenced && scene.isCutOff))
     return { memory: afterFencing(before), reason: CUT_OFF, step: { type: 'stop', name, container } };
@@ -76,20 +94,7 @@ function whileAlive(situation: Situation, container: ContainerView, before: Task
   if (loan && !loan.isUnsettled) memory.joined = loan.runs;
   if (container.status === 'paused')
     return { memory, reason: 'its container was paused by something other than Berth' };
-  if (container.health === 'unhealthy') {
-    const unhealthy = `failed its health check${checkVerdict(situation)}`;
-    return { memory: { ...memory, unhealthy }, reason: unhealthy, step: stop };
-  }
-  if (task.container.settings?.postStart) {
-    const step: Step = { type: 'post-start', name, container, forTask: task };
-    if (memory.hooked !== container.startedAt) return { memory, reason: 'running its post_start hooks', step };
-    const unhealthy = memory.hookFailure;
-    if (unhealthy) return { memory: { ...memory, unhealthy }, reason: unhealthy, step: stop };
-  }
-  if (container.health === 'starting') return { memory, reason: 'waiting for its health check to pass' };
-  const { startedAt } = container;
-  const up = before.up && before.up.startedAt === startedAt ? before.up : { sinceMs: nowMs, startedAt };
-  return { ...afterUptime(task, { ...memory, ran: true, unhealthy: undefined, up }, up.sinceMs, nowMs), up: true };
+  return whileRunning(situation, container, memory, before.up);
 }
 
 function getImage(task: Assignment, memory: TaskMemory): Verdict {
@@ -197,7 +202,7 @@ function judge(situation: Situation, memory: TaskMemory): Verdict | undefined {
   return { ...verdict, memory: { ...verdict.memory, refusal: undefined, interrupted: false } };
 }
 
-function reportOf(situation: Situation, { memory, up = false, reason, step }: Verdict): TaskReport {
+function reportOf(situation: Situation, { memory, up = false, isUnhealthy, reason, step }: Verdict): TaskReport {
   const { task, scene } = situation;
   // A manager takes a task with a container for one that may have run.
   const isAhead = task.desired === 'ready' && situation.container?.status === 'created';
@@ -214,6 +219,7 @@ function reportOf(situation: Situation, { memory, up = false, reason, step }: Ve
     prepared,
     started: memory.started || undefined,
     up,
+    unhealthy: isUnhealthy || undefined,
     restarts: memory.restarts,
     crashes: memory.crashes,
     exitCode: outcome ? outcome.exitCode : restart?.exit.exitCode,

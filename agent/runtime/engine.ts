@@ -24,9 +24,12 @@ export interface ContainerView {
   /** Differs from one run to the next. */
   startedAt?: string | undefined;
   exitCode?: number | undefined;
+  /** The kernel killed a process of this run for memory: not always its first, and perhaps long before it ended. */
   outOfMemory?: boolean | undefined;
   /** Left out: it has no check. */
   health?: 'starting' | 'healthy' | 'unhealthy' | undefined;
+  /** At least how long its checks had failed in a row when it was inspected, not counting its `start_period`. */
+  failingMs?: number | undefined;
   lastCheck?: { exitCode: number; output: string } | undefined;
   stopGraceMs?: number | undefined;
   ports: BoundPort[];

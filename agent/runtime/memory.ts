@@ -24,6 +24,8 @@ const Lasting = z.object({
   detached: z.boolean().optional(),
   /** The start time of the run whose `post_start` hooks are done. */
   hooked: z.string().optional(),
+  /** The start time of the last run that was seen healthy. */
+  healthyRun: z.string().optional(),
 });
 
 const SavedTasks = z.object({ tasks: z.array(Lasting.extend({ id: z.string() })) });
@@ -49,6 +51,8 @@ export interface TaskMemory extends z.infer<typeof Lasting> {
   up?: { sinceMs: number; startedAt: string | undefined } | undefined;
   /** Its last exit has been counted, and it starts again at this time. */
   restart?: { atMs: number; exit: Exit; isAttempt: boolean } | undefined;
+  /** When the run that started at `startedAt` is stopped, if it has not been healthy by then. */
+  allowance?: { startedAt: string | undefined; endsAtMs: number } | undefined;
   /** Why the agent is stopping a container that should run. */
   unhealthy?: string | undefined;
   /** Why the engine refused its last step, until that is judged. */
@@ -73,7 +77,7 @@ export function encodeMemory(memory: Map<string, TaskMemory>): string {
   const tasks = [...memory]
     .filter(([, { started, outcome, fenced }]) => started || outcome || fenced)
     .sort(([a], [b]) => (a < b ? -1 : 1))
-    .map(([id, { started, ran, restarts, attempts, outcome, fenced, fencedOff, detached, hooked }]) => ({
+    .map(([id, { started, ran, restarts, attempts, outcome, fenced, fencedOff, detached, hooked, healthyRun }]) => ({
       id,
       started,
       ran,
@@ -84,6 +88,7 @@ export function encodeMemory(memory: Map<string, TaskMemory>): string {
       fencedOff,
       detached,
       hooked,
+      healthyRun,
     }));
   return JSON.stringify({ tasks });
 }

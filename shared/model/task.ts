@@ -95,6 +95,8 @@ export const TaskReport = z.object({
   up: z.boolean().optional(),
   /** The container runs on the cluster network, and has not been up since it started. Agents before 0.7.0 don't say. */
   awaitsHealth: z.boolean().optional(),
+  /** The container is running now, and the engine calls it unhealthy. Agents before 0.7.0 don't say. */
+  unhealthy: z.boolean().optional(),
   /** Restarts in place, ever. */
   restarts: z.int().nonnegative().optional(),
   /** Exits in a row that led to a restart. A run that lasts resets it. */

@@ -7,6 +7,7 @@ import { identityOf, isOwnedBy } from './labels.ts';
 
 const STATUSES = ['created', 'running', 'paused', 'exited', 'removing', 'dead'] as const;
 const HEALTHS = ['starting', 'healthy', 'unhealthy'] as const;
+const DEFAULT_CHECK_INTERVAL_MS = 30_000;
 const EVERY_ADDRESS = ['', '0.0.0.0', '::'];
 
 /** The one status left over is `restarting`, which `docker restart` and `docker update` can bring about. */
@@ -49,12 +50,25 @@ function anonymousVolumes({ Mounts }: Docker.ContainerInspectInfo): ContainerVie
   return volumes.length > 0 ? volumes.slice(0, MAX_ANONYMOUS_TARGETS) : undefined;
 }
 
+function healthOf({ State, Config }: Docker.ContainerInspectInfo): Pick<ContainerView, 'health' | 'failingMs' | 'lastCheck'> {
+  if (!State.Health) return {};
+  const { Status, FailingStreak, Log } = State.Health;
+  const check = Log?.at(-1);
+  const intervalMs = (Config.Healthcheck?.Interval ?? 0) / 1e6 || DEFAULT_CHECK_INTERVAL_MS;
+  // After `docker unpause` the engine says "unhealthy" until the next check, though none has failed.
+  const isUnchecked = Status === 'unhealthy' && FailingStreak === 0;
+  return {
+    health: isUnchecked ? 'starting' : HEALTHS.find((health) => health === Status),
+    failingMs: Math.max(FailingStreak - 1, 0) * intervalMs,
+    lastCheck: check && { exitCode: check.ExitCode, output: check.Output },
+  };
+}
+
 export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): ContainerView | undefined {
   const identity = identityOf(info.Name.slice(1), info.Config.Labels, owner);
   if (!identity) return undefined;
   const { State: state, NetworkSettings: network } = info;
   const { StopTimeout: graceSeconds } = info.Config as { StopTimeout?: number };
-  const check = state.Health?.Log?.at(-1);
   return {
     id: info.Id,
     ...identity,
@@ -62,8 +76,7 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
     startedAt: state.StartedAt,
     exitCode: state.ExitCode,
     outOfMemory: state.OOMKilled,
-    health: HEALTHS.find((health) => health === state.Health?.Status),
-    lastCheck: check && { exitCode: check.ExitCode, output: check.Output },
+    ...healthOf(info),
     stopGraceMs: graceSeconds === undefined ? undefined : graceSeconds * 1000,
     ports: boundPorts(network.Ports),
     networks: Object.keys(network.Networks ?? {}),

@@ -9,6 +9,7 @@ import {
   type EngineWatcher,
   type Owner,
 } from '../../../agent/runtime/engine.ts';
+import { START_ALLOWANCE_MS } from '../../../agent/runtime/health.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import { isAnonymous } from '../../../shared/storage.ts';
 import type { Dice } from '../dice.ts';
@@ -40,6 +41,7 @@ function isOf(container: Container, { clusterId, nodeName }: Owner): boolean {
   return container.owner?.clusterId === clusterId && container.owner.nodeName === nodeName;
 }
 
+const ALLOWANCE_LEFT_MS = 3000;
 const FACTS = { version: '28.0.1', os: 'linux', arch: 'amd64', labels: {} };
 
 const portsOf = ({ container }: Assignment): number[] =>
@@ -183,7 +185,9 @@ export class FakeEngine {
       this.time.after(this.dice.between(leastMs, mostMs), () => {
         if (container.view.startedAt === startedAt && container.view.status === 'running') act();
       });
-    if (behaviour === 'unhealthy') later(2000, 5000, () => this.change(container, { health: 'unhealthy' }));
+    // A run has ten minutes to come to rest, so such a container has used up most of its time to start.
+    const failingMs = START_ALLOWANCE_MS - ALLOWANCE_LEFT_MS;
+    if (behaviour === 'unhealthy') later(2000, 5000, () => this.change(container, { health: 'unhealthy', failingMs }));
     else if (health) later(200, 1500, () => this.change(container, { health: 'healthy' }));
     if (behaviour === 'crashing') later(5, 400, () => this.exit(container, 1));
     if (behaviour === 'fickle') later(2000, 4000, () => this.exit(container, 1));

@@ -173,17 +173,6 @@ test('a restart that the engine refuses is a failed exit, not a rejection', asyn
   expect(it.report('a').up).toBe(true);
 });
 
-test('a container that never becomes healthy keeps adding to its crashes, however long it runs', async () => {
-  const a = task('a', { healthcheck: {} });
-  const it = await node(a);
-  for (const crashes of [1, 2]) {
-    await it.clock.advance(30_000);
-    it.engine.change(containerName(a), { health: 'unhealthy' });
-    await it.clock.advance();
-    expect(it.report('a')).toMatchObject({ state: 'starting', up: false, crashes });
-  }
-});
-
 test('shutdown is reported once the container has stopped, and at once if there never was one', async () => {
   const it = await node(task('a'));
   it.engine.delayMs = (type) => (type === 'stop' ? 5000 : 0);
