@@ -19,6 +19,7 @@ export function originOf(labels: Labels | null | undefined): ContainerOrigin | u
     const [slot = ''] = taskName.slice(fullName.length + 1).split('.');
     return { madeBy, stack, service: fullName.slice(stack.length + 1), slot: withoutRun(slot) };
   };
+  // Berth's containers have Compose's project and service labels too, so its own come first.
   if (labels?.['berth.service']) return of('Berth', labels['berth.stack'], labels['berth.service'], labels[NAME_LABEL]);
   const swarmStack = labels?.['com.docker.stack.namespace'];
   if (swarmStack)

@@ -14,7 +14,7 @@ const compose = await dockerCompose();
 const DATA = { volumes: ['data:/data'], command: idle('echo row >> /data/rows') };
 
 beforeAll(() => () => Promise.all(lab.hosts.map(removeTestImages)));
-afterEach(() => lab.run('n2', ['sh', '-c', 'docker ps -aqf label=com.docker.compose.project | xargs -r docker rm -f']));
+afterEach(() => lab.run('n2', ['sh', '-c', 'docker ps -aqf label=com.docker.compose.oneoff | xargs -r docker rm -f']));
 
 async function removeTestImages(host) {
   const images = "docker images --format '{{.Repository}} {{.ID}}' | grep -E 'kept-|berth.invalid' | cut -d' ' -f2";
