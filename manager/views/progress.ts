@@ -2,6 +2,7 @@ import type { Progress, Verdict } from '../../shared/api.ts';
 import { HELD_FOR_DATA } from '../../shared/model/task.ts';
 import { plural } from '../../shared/quantity.ts';
 import { lossOf } from '../data/losses.ts';
+import { giversOf } from '../data/sharing.ts';
 import { lostWriter } from '../data/writers.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';
@@ -41,6 +42,12 @@ interface Finding {
   task: Task;
 }
 
+/** What a service's tasks need of another service before they can start. */
+interface Wait {
+  message: string;
+  isHopeless: boolean;
+}
+
 type Row = Progress['services'][number];
 
 function overall(verdicts: Finding['verdict'][]): Verdict {
@@ -51,6 +58,17 @@ function overall(verdicts: Finding['verdict'][]): Verdict {
 
 function isHeldBack({ desired, status }: Task): boolean {
   return desired === 'ready' && status.prepared === true;
+}
+
+/**
+ * Whether the service `giver` has what a task shares with it. As on the agent, replicas pair by number where they can,
+ * and a container that has exited still has its volumes. A task that is on its way to its giver's node counts too.
+ */
+function hasGiver(state: State, task: Task, giver: string, what: string): boolean {
+  const partners = state.slotTasks(giver, task.slot).filter(isWanted);
+  return (partners.length > 0 ? partners : state.tasksOf(giver)).some(({ status }) =>
+    what === 'volumes' ? status.started || status.up : status.up,
+  );
 }
 
 class Assessment {
@@ -75,19 +93,38 @@ class Assessment {
     let row = this.rows.get(service);
     if (row) return row;
     row = this.ownRow(service);
-    const isHeld = row.verdict !== 'converged' && this.state.tasksOf(service.name).some(isHeldBack);
-    for (const awaited of isHeld ? unmetDependencies(this.state, service, this.nowMs) : []) {
-      const { verdict } = this.service(awaited.service);
-      const hasSettled = verdict === 'converged' && awaited.dependency.condition !== 'completed';
-      const message = describeWait(awaited);
-      if (verdict === 'failed' || hasSettled) {
-        row = { ...row, verdict: 'failed', message: `${message}, which it won't as things stand`, failingTaskId: null };
-        break;
-      }
-      if (row.verdict === 'working') row = { ...row, message };
-    }
+    // Noted now, so that services which wait for each other come to an end.
+    this.rows.set(service, row);
+    const waits = row.verdict === 'converged' ? [] : [...this.dependencyWaits(service), ...this.sharingWaits(service)];
+    const hopeless = waits.find(({ isHopeless }) => isHopeless);
+    if (hopeless) {
+      const message = `${hopeless.message}, which it won't as things stand`;
+      row = { ...row, verdict: 'failed', message, failingTaskId: null };
+    } else if (row.verdict === 'working') row = { ...row, message: waits.at(-1)?.message ?? row.message };
     this.rows.set(service, row);
     return row;
+  }
+
+  private dependencyWaits(service: Service): Wait[] {
+    if (!this.state.tasksOf(service.name).some(isHeldBack)) return [];
+    return unmetDependencies(this.state, service, this.nowMs).map((awaited) => {
+      const { verdict } = this.service(awaited.service);
+      const hasSettled = verdict === 'converged' && awaited.dependency.condition !== 'completed';
+      return { message: describeWait(awaited), isHopeless: verdict === 'failed' || hasSettled };
+    });
+  }
+
+  /** Only the hopeless ones. While there is hope, the task's agent says what it waits for. */
+  private sharingWaits(service: Service): Wait[] {
+    const givers = giversOf(service.spec);
+    const tasks = givers.length > 0 ? this.state.tasksOf(service.name) : [];
+    const waiting = tasks.filter((task) => task.desired === 'running' && holdsRoom(task) && !task.status.up);
+    return givers.flatMap(([name, what]): Wait[] => {
+      const giver = this.state.services.get(name);
+      if (waiting.every((task) => hasGiver(this.state, task, name, what))) return [];
+      if (giver && this.service(giver).verdict === 'working') return [];
+      return [{ message: `it shares the ${what} of ${name}, and is waiting for that to run`, isHopeless: true }];
+    });
   }
 
   private ownRow(service: Service): Row {
