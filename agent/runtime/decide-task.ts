@@ -1,17 +1,16 @@
 import { type Assignment, MAX_REASON_LENGTH, type TaskReport } from '../../shared/model/task.ts';
-import { type ContainerView, containerName, isAlive, networksOf } from './engine.ts';
+import { type ContainerView, containerName, hasFixedMac, isAlive, networksOf } from './engine.ts';
 import { judgeHealth } from './health.ts';
 import { imageKeyOf } from './image.ts';
 import { isOutlived, type Loan, loanOf } from './loan.ts';
 import { NEW_TASK, type TaskMemory } from './memory.ts';
-import { afterExit, afterFencing, afterStart, afterUptime, DETACHED, exitOf } from './restart.ts';
+import { afterExit, afterFencing, afterStart, afterUptime, DETACHED, exitOf, KILLED } from './restart.ts';
 import type { Scene } from './scene.ts';
 import { retryKey, type Step, subject, subjectOf } from './steps.ts';
 
 const CUT_OFF = 'no manager has answered, and its service has on_disconnect: stop';
 /** The kernel kills those who share a container's processes before the engine says that it has stopped. */
 const DOUBT_MS = 3000;
-const KILLED = 137;
 
 /** A superseded container that has not stopped yet. */
 export interface Leaver {
@@ -60,7 +59,12 @@ function slotOf({ service, slot }: Assignment): string {
 }
 
 /** For a container that runs, and that nothing but its own health or hooks would have stopped. */
-function whileRunning(situation: Situation, container: ContainerView, before: TaskMemory, last: TaskMemory['up']): Verdict {
+function whileRunning(
+  situation: Situation,
+  container: ContainerView,
+  before: TaskMemory,
+  last: TaskMemory['up'],
+): Verdict {
   const { task, name, nowMs } = situation;
   const { memory, failure, reason, wakeAtMs } = judgeHealth(task, container, before, nowMs);
   const isUnhealthy = container.health === 'unhealthy';
@@ -73,7 +77,8 @@ function whileRunning(situation: Situation, container: ContainerView, before: Ta
   if (failure) return stopFor(failure);
   if (task.container.settings?.postStart) {
     const step: Step = { type: 'post-start', name, container, forTask: task };
-    if (memory.hooked !== container.startedAt) return { memory, reason: 'running its post_start hooks', isUnhealthy, step };
+    if (memory.hooked !== container.startedAt)
+      return { memory, reason: 'running its post_start hooks', isUnhealthy, step };
     if (memory.hookFailure) return stopFor(memory.hookFailure);
   }
   if (reason) return { memory, reason, isUnhealthy, wakeAtMs };
@@ -110,12 +115,14 @@ function bringUp({ task: assigned, name, container, loan, scene, leavers }: Situ
   if (container?.status === 'dead') return { memory, step: { type: 'remove', name, container } };
   if (!container && memory.image !== 'present') return getImage(task, memory);
   if (loan?.lack || loan?.isUnsettled) return { memory, reason: loan.lack };
-  if (container && loan?.isMismatched) return { memory, step: { type: 'remove', name, container } };
+  // The engine takes a MAC address only when it creates a container, so one that joined its network again would lose it.
+  const isOutdated = loan?.isMismatched || (memory.rejoin && hasFixedMac(task));
+  if (container && isOutdated) return { memory, step: { type: 'remove', name, container } };
   const network = networksOf(task).find(
     (wanted) => !scene.networks.has(wanted.name) || scene.busy.has(subject('network', wanted.name)),
   );
   if (network) return { memory, step: { type: 'ensure-network', name: network.name, network, stack: task.stack } };
-  if (!container) return { memory, step: { type: 'create', name, task } };
+  if (!container) return { memory: { ...memory, rejoin: false }, step: { type: 'create', name, task } };
   const slot = slotOf(task);
   const needed = exclusivesOf(task);
   const leaver = leavers.find((other) => other.slot === slot || needed.some((each) => other.exclusives.has(each)));

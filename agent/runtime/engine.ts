@@ -165,6 +165,10 @@ export function isAlive(container: ContainerView | undefined): boolean {
   return container?.status === 'running' || container?.status === 'paused';
 }
 
+export function hasFixedMac(task: Assignment): boolean {
+  return Boolean(task.container.settings?.macAddress) || networksOf(task).some(({ macAddress }) => macAddress);
+}
+
 export function networksOf(task: Assignment): NetworkAttachment[] {
   return task.container.networkMode === undefined ? (task.container.networks ?? []) : [];
 }

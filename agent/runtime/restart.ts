@@ -12,6 +12,9 @@ const BACK_OFF_RESET_MS = 10_000;
 
 export const DETACHED = 'a container that it shares with has stopped or been replaced';
 
+/** The exit code after SIGKILL. */
+export const KILLED = 137;
+
 const ALWAYS: RestartPolicy = { condition: 'any' };
 
 export function exitOf(task: Assignment, container: ContainerView | undefined, memory: TaskMemory): Exit {
@@ -19,7 +22,7 @@ export function exitOf(task: Assignment, container: ContainerView | undefined, m
   if (memory.unhealthy) return { exitCode, failed: true, reason: memory.unhealthy };
   if (exitCode === undefined)
     return { failed: true, reason: 'its container was removed by something other than Berth' };
-  if (container?.outOfMemory && exitCode !== 0) {
+  if (container?.outOfMemory && exitCode === KILLED) {
     const limitBytes = task.container.limits?.memoryBytes;
     const limit = limitBytes ? ` (its limit is ${formatBytes(limitBytes)})` : '';
     return { exitCode, failed: true, reason: `killed: out of memory${limit}` };

@@ -155,3 +155,50 @@ test('a named container is updated in place, with its hooks and templates, and w
   await cluster.berth('rm', 'demo');
   expect(await lab.output('n1', ['cat', '/srv/stops/log'])).toBe('one\ntwo');
 });
+
+test("containers have Compose's labels, and Compose neither lists, adopts, starts nor removes them", async () => {
+  const box = (more = {}) => ({ image: BOX_1, command: idle(), network_mode: 'none', ...more });
+  const docker = (...args) => lab.docker('n1', ...args);
+  const forged = { 'com.docker.compose.config-hash': 'x', 'com.docker.compose.oneoff': 'False' };
+  // An image that was committed from a container of Compose's.
+  const labels = Object.entries({ ...forged, 'com.docker.compose.project': 'mail' });
+  const original = await docker('create', ...labels.flatMap((pair) => ['-l', pair.join('=')]), BOX_1, 'true');
+  await docker('commit', original, 'committed');
+  await docker('rm', original);
+  onTestFinished(() => docker('rmi', '-f', 'committed'));
+  await cluster.deploy('mail', {
+    services: {
+      db: box({ deploy: { replicas: 2 } }),
+      orphan: box({ labels: forged }),
+      copy: box({ image: 'committed', pull_policy: 'never' }),
+      done: box({ command: ['true'], restart: 'no' }),
+    },
+  });
+  const found = (label, format) => docker('ps', '-a', '-f', `label=${label}`, '--format', format);
+  const replicas = await found('com.docker.compose.service=db', '{{.Label "com.docker.compose.container-number"}}');
+  expect(replicas.split('\n').sort()).toEqual(['1', '2']);
+  const members = await found('com.docker.compose.project=mail', '{{.Label "com.docker.compose.service"}}');
+  expect(members.split('\n').sort()).toEqual(['db', 'db', 'done', 'orphan']);
+
+  const ids = (await found('berth.stack=mail', '{{.ID}}')).split('\n');
+  const states = () => docker('inspect', '-f', '{{.Name}} {{.State.Status}} {{.State.StartedAt}}', ...ids);
+  const before = await states();
+  const file = cluster.composeFile('theirs', { services: { db: box(), done: box() } });
+  const underCompose = (...args) => lab.output('n1', [...compose, '-f', file, '-p', 'mail', ...args]);
+  expect(await underCompose('ps', '--all', '--quiet')).toBe('');
+  for (const args of [['up', '--detach'], ['up', '--detach', '--remove-orphans'], ['stop'], ['start']])
+    await underCompose(...args);
+  expect(await underCompose('ps', '--all', '--format', '{{.Name}}')).toBe('mail-db-1\nmail-done-1');
+  await underCompose('down', '--remove-orphans');
+  expect(await states()).toBe(before);
+});
+
+test('a deploy fails when a service shares the network of one that only exits', async () => {
+  const services = {
+    vpn: { image: BOX_1, command: ['false'], restart: 'on-failure:2' },
+    app: { image: BOX_1, command: idle(), network_mode: 'service:vpn' },
+  };
+  const { code, stderr } = await cluster.tryDeploy('demo', { services }, { flags: ['--timeout', '60s'] });
+  expect([code, stderr]).toEqual([1, expect.stringContaining('deploying demo failed')]);
+  expect(stderr).toContain('it shares the network of demo_vpn');
+});

@@ -4,8 +4,8 @@ import type { Assignment } from '../../../shared/model/task.ts';
 import type { Owner } from '../engine.ts';
 import { imageOf } from '../image.ts';
 import { deviceNodesOf, deviceRequestsOf, environmentOf } from './devices.ts';
-import { containerLabels } from './labels.ts';
-import { endpointOf, firstNetworkOf } from './networks.ts';
+import { networkingOf } from './endpoints.ts';
+import { containerLabels, type Labels } from './labels.ts';
 import { configOf, exposedPortsOf, hostConfigOf } from './settings.ts';
 
 type Bind = Extract<Mount, { type: 'bind' }>;
@@ -95,7 +95,6 @@ function ownNetworkOf(task: Assignment): { config: object; hostConfig: object } 
     config: {
       Hostname: settings.hostname,
       ExposedPorts: Object.fromEntries(exposed.map((key) => [key, {}])),
-      MacAddress: firstNetworkOf(task)?.macAddress ?? settings.macAddress,
     },
     hostConfig: {
       PortBindings: portBindings,
@@ -106,11 +105,16 @@ function ownNetworkOf(task: Assignment): { config: object; hostConfig: object } 
   };
 }
 
-/** The body of `POST /containers/create`. It joins the first network only: engines below 25 take no more. */
-export function createRequest(task: Assignment, owner: Owner): Record<string, unknown> & { HostConfig: object } {
+export interface CreateRequest extends Record<string, unknown> {
+  HostConfig: object;
+  NetworkingConfig: { EndpointsConfig: Record<string, object> };
+}
+
+/** The body of `POST /containers/create`. */
+export function createRequest(task: Assignment, owner: Owner, apiVersion: string, imageLabels?: Labels): CreateRequest {
   const spec = task.container;
   const { mounts = [], limits, entrypoint, settings = {} } = spec;
-  const network = firstNetworkOf(task);
+  const networking = networkingOf(task, apiVersion);
   const own = ownNetworkOf(task);
   const plain = mounts.filter((mount) => mount.type !== 'tmpfs').filter((mount) => !needsOldForm(mount));
   const tmpfs = mounts.filter((mount) => mount.type === 'tmpfs').map((mount) => [mount.target, optionsOf(mount)]);
@@ -118,12 +122,13 @@ export function createRequest(task: Assignment, owner: Owner): Record<string, un
   return {
     ...configOf(settings),
     ...own.config,
+    MacAddress: networking.macAddress,
     Image: imageOf(task),
     Cmd: spec.command,
     // One empty word is how the engine is told to drop the image's entrypoint.
     Entrypoint: entrypoint?.length === 0 ? [''] : entrypoint,
     Env: Object.entries(environmentOf(task)).map(([key, value]) => `${key}=${value}`),
-    Labels: containerLabels(task, owner),
+    Labels: containerLabels(task, owner, imageLabels),
     Healthcheck: spec.healthcheck && healthcheckOf(spec.healthcheck),
     StopSignal: spec.stopSignal,
     StopTimeout: spec.stopGraceMs === undefined ? undefined : Math.ceil(spec.stopGraceMs / 1000),
@@ -131,7 +136,8 @@ export function createRequest(task: Assignment, owner: Owner): Record<string, un
       ...hostConfigOf(settings),
       ...own.hostConfig,
       RestartPolicy: { Name: 'no' },
-      NetworkMode: spec.networkMode ?? network?.name,
+      NetworkMode: networking.mode,
+      Sysctls: networking.sysctls,
       Binds: mounts.filter(needsOldForm).map(oldFormOf),
       Mounts: plain.map((mount) => mountOf(mount, task.stack)),
       Tmpfs: tmpfs.length > 0 ? Object.fromEntries(tmpfs) : undefined,
@@ -144,6 +150,6 @@ export function createRequest(task: Assignment, owner: Owner): Record<string, un
       PidsLimit: limits?.pids,
       MemoryReservation: softLimitBytes >= MIN_SOFT_LIMIT_BYTES ? softLimitBytes : undefined,
     },
-    NetworkingConfig: network && { EndpointsConfig: { [network.name]: endpointOf(network, task) } },
+    NetworkingConfig: { EndpointsConfig: networking.endpoints },
   };
 }

@@ -3,7 +3,8 @@
 
 import type Docker from 'dockerode';
 import { type ContainerView, EngineError, isAlive, type Owner } from '../engine.ts';
-import type { DockerApi } from './api.ts';
+import { redact } from '../redact.ts';
+import { ApiError, type DockerApi } from './api.ts';
 import { NAME_LABEL, ownerFilter } from './labels.ts';
 import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
 import { viewOf } from './views.ts';
@@ -43,7 +44,12 @@ export async function giveName(api: DockerApi, id: string, wanted: string, owner
       throw new EngineError('refused', `a container that Berth didn't make is named ${wanted} on the node; ${wayOut}`);
     }
     if (isAlive(holder)) throw new EngineError('refused', `its container_name ${wanted} is in use by ${holder.name}`);
-    await rename(holder.id, holder.name);
+    await rename(holder.id, holder.name).catch((error: unknown) => {
+      if (!(error instanceof ApiError)) throw error;
+      // That container may be on its way out. Whatever is wrong with it is no fault of this task's.
+      const cause = redact(error.message, {});
+      throw new EngineError('transient', `can't take its container_name ${wanted} from ${holder.name} yet: ${cause}`);
+    });
   }
   await rename(id, wanted);
 }

@@ -9,6 +9,7 @@ import type { NetworkAttachment } from '../../../shared/model/network.ts';
 import type { Hook } from '../../../shared/model/settings.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { LogLine } from '../../../shared/protocol.ts';
+import { Turns } from '../../turns.ts';
 import {
   type ContainerView,
   containerName,
@@ -24,10 +25,12 @@ import {
   type Owner,
   type RunningCommand,
 } from '../engine.ts';
+import { imageOf } from '../image.ts';
 import { redact } from '../redact.ts';
 import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
 import { createRequest } from './create-request.ts';
 import { describe } from './describe.ts';
+import { endpointOf } from './endpoints.ts';
 import { execIn } from './exec.ts';
 import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
 import { hasImage } from './has-image.ts';
@@ -36,7 +39,7 @@ import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
 import { inspectContainer, listContainers } from './lookups.ts';
 import { findOwn, giveName } from './naming.ts';
-import { endpointOf, firstNetworkOf, networkRequest } from './networks.ts';
+import { networkRequest } from './networks.ts';
 import { Puller } from './pull.ts';
 import { borrowedBy, networkViewOf, sketchOf } from './views.ts';
 
@@ -52,6 +55,8 @@ export class DockerSession implements EngineSession {
   private readonly owner: Owner;
   private readonly puller: Puller;
   private readonly clock: Clock;
+  /** By `container_name`. The engine fails to rename a container that it is removing. */
+  private readonly nameTurns = new Turns();
 
   constructor(
     api: DockerApi,
@@ -94,7 +99,8 @@ export class DockerSession implements EngineSession {
     const name = containerName(task);
     try {
       await this.checkBeforeCreate(task);
-      const body = createRequest(task, this.owner);
+      const image = await inspectImage(this.api, imageOf(task));
+      const body = createRequest(task, this.owner, this.apiVersion(), image?.Config?.Labels ?? {});
       const { Id: id, Warnings } = await this.api.call<{ Id: string; Warnings?: string[] | null }>({
         method: 'POST',
         path: '/containers/create',
@@ -102,7 +108,6 @@ export class DockerSession implements EngineSession {
         body,
         timeoutMs: CHANGE_TIMEOUT_MS,
       });
-      const first = firstNetworkOf(task);
       const skipped = this.unmetNeeds(task).map(
         ({ key, docker }) => `${key} is not applied: it needs Docker ${docker}`,
       );
@@ -112,7 +117,7 @@ export class DockerSession implements EngineSession {
         taskId: task.id,
         status: 'created',
         ports: [],
-        networks: first ? [first.name] : [],
+        networks: Object.keys(body.NetworkingConfig.EndpointsConfig),
         borrowed: borrowedBy(body.HostConfig),
         warnings: [...skipped, ...(Warnings ?? []).map((warning) => redact(warning, task.container))],
       };
@@ -124,14 +129,14 @@ export class DockerSession implements EngineSession {
   async start(task: Assignment, { id, networks }: ContainerView, rejoin: boolean): Promise<void> {
     try {
       const givenName = task.container.settings?.containerName;
-      if (givenName) await giveName(this.api, id, givenName, this.owner);
+      if (givenName) await this.nameTurns.take(givenName, () => giveName(this.api, id, givenName, this.owner));
       for (const network of networksOf(task)) {
         const path = `/networks/${inPath(network.name)}`;
         if (networks.includes(network.name)) {
           if (!rejoin) continue;
           await this.api.call({ method: 'POST', path: `${path}/disconnect`, body: { Container: id, Force: true } });
         }
-        const body = { Container: id, EndpointConfig: endpointOf(network, task) };
+        const body = { Container: id, EndpointConfig: endpointOf(network, task, this.apiVersion()) };
         await this.api.call({ method: 'POST', path: `${path}/connect`, body });
       }
       await this.api.call({ method: 'POST', path: `/containers/${id}/start`, timeoutMs: CHANGE_TIMEOUT_MS });
@@ -144,8 +149,10 @@ export class DockerSession implements EngineSession {
     await this.api.find({ method: 'POST', path: `/containers/${id}/stop`, timeoutMs: stopGraceMs + KILL_TIMEOUT_MS });
   }
 
-  async remove({ id }: ContainerView): Promise<void> {
-    await this.api.find({ method: 'DELETE', path: `/containers/${id}`, timeoutMs: CHANGE_TIMEOUT_MS });
+  async remove({ id, name, givenName }: ContainerView): Promise<void> {
+    await this.nameTurns.take(givenName ?? name, () =>
+      this.api.find({ method: 'DELETE', path: `/containers/${id}`, timeoutMs: CHANGE_TIMEOUT_MS }),
+    );
   }
 
   async hasImage(image: string, platform?: string): Promise<boolean> {
@@ -213,6 +220,10 @@ export class DockerSession implements EngineSession {
 
   runHook(containerId: string, hook: Hook, timeoutMs: number): Promise<HookResult | undefined> {
     return runHook({ api: this.api, clock: this.clock }, containerId, hook, timeoutMs);
+  }
+
+  private apiVersion(): string {
+    return this.api.version ?? this.version.ApiVersion;
   }
 
   private unmetNeeds({ container }: Assignment): EngineNeed[] {

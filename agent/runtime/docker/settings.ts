@@ -51,7 +51,6 @@ export function hostConfigOf(settings: Settings): object {
     SecurityOpt: settings.securityOptions?.filter((option) => option !== ALL_PATHS),
     ...(settings.securityOptions?.includes(ALL_PATHS) && { MaskedPaths: [], ReadonlyPaths: [] }),
     DeviceCgroupRules: settings.deviceCgroupRules,
-    Sysctls: settings.sysctls,
     PidMode: settings.pidMode,
     IpcMode: settings.ipcMode,
     UTSMode: settings.utsMode,

@@ -50,7 +50,10 @@ function anonymousVolumes({ Mounts }: Docker.ContainerInspectInfo): ContainerVie
   return volumes.length > 0 ? volumes.slice(0, MAX_ANONYMOUS_TARGETS) : undefined;
 }
 
-function healthOf({ State, Config }: Docker.ContainerInspectInfo): Pick<ContainerView, 'health' | 'failingMs' | 'lastCheck'> {
+function healthOf({
+  State,
+  Config,
+}: Docker.ContainerInspectInfo): Pick<ContainerView, 'health' | 'failingMs' | 'lastCheck'> {
   if (!State.Health) return {};
   const { Status, FailingStreak, Log } = State.Health;
   const check = Log?.at(-1);

@@ -1,11 +1,13 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { Facilities } from '../../../agent/facilities/facilities.ts';
+import { ApiError } from '../../../agent/runtime/docker/api.ts';
 import { dockerEngine } from '../../../agent/runtime/docker/docker-engine.ts';
 import { containerName } from '../../../agent/runtime/engine.ts';
 import { Runtime } from '../../../agent/runtime/runtime.ts';
 import { TaskFiles } from '../../../agent/runtime/task-files.ts';
 import { readTaskLog } from '../../../agent/runtime/task-log.ts';
+import { isOlder } from '../../../shared/api-version.ts';
 import { systemClock } from '../../../shared/clock.ts';
 import { eventually } from '../../support/eventually.ts';
 import { BOX_1, httpGet, idle, lab, REGISTRY, resetLab, SERVE } from '../../support/lab.ts';
@@ -174,6 +176,59 @@ describe('a container', () => {
     await node.reaches('greedy', { state: 'failed', reason: 'killed: out of memory (its limit is 16 MiB)' });
   });
 
+  test('is left to finish a slow start, by the next agent too, and is not restarted for a pause', async () => {
+    const first = await startRuntime();
+    const slow = box('slow', { healthcheck: { test: ['CMD', 'test', '-e', '/tmp/ok'], intervalMs: 500, retries: 1 } });
+    const waiting = { state: 'starting', unhealthy: true, restarts: 0, reason: expect.stringContaining('given 30m') };
+    first.assign(slow);
+    const { containerId } = await first.reaches('slow', waiting);
+    await eventually(async () => (await first.runtime.session().inspect(containerName(slow))).failingMs >= 500);
+    await first.runtime.stop();
+    const node = await startRuntime(first);
+    node.assign(slow);
+    await node.reaches('slow', waiting);
+    await docker('exec', containerId, 'touch', '/tmp/ok');
+    await node.reaches('slow', { up: true, restarts: 0 });
+    await docker('pause', containerId);
+    await node.reaches('slow', { up: false });
+    await docker('unpause', containerId);
+    await node.reaches('slow', { up: true, restarts: 0 });
+    await docker('rm', '-f', containerId);
+    node.assign();
+    await eventually(() => node.runtime.isClear());
+  });
+
+  test.for(['its usual', "the engine's newest"])('has its MAC addresses and sysctls in %s API', async (which) => {
+    const node = await startRuntime();
+    const { ApiVersion } = await lab.engine('n1').version();
+    if (which !== 'its usual') node.runtime.session().api.version = ApiVersion;
+    const macs = ['02:42:0a:00:00:01', '02:42:0a:00:00:02'].slice(0, isOlder(ApiVersion, '1.44') ? 1 : 2);
+    const networks = macs.map((macAddress, index) => ({ name: `${node.clusterId}_${index}`, aliases: [], macAddress }));
+    const settings = { macAddress: '02:42:0a:00:00:03', sysctls: { 'net.ipv4.conf.eth0.log_martians': '1' } };
+    const [lans, bridged] = [
+      box('lans', { networks, restart: { condition: 'any', delayMs: 2000 } }),
+      box('bridged', { networkMode: 'bridge', settings }),
+    ];
+    const read = async (of, files) => (await docker('exec', containerName(of), 'sh', '-c', `cat ${files}`)).split('\n');
+    const MACS = '/sys/class/net/eth*/address';
+    node.assign(lans, bridged);
+    await node.reaches('bridged', { up: true });
+    expect(await read(bridged, `${MACS} /proc/sys/net/ipv4/conf/eth0/log_martians`)).toEqual([
+      settings.macAddress,
+      '1',
+    ]);
+    const { containerId } = await node.reaches('lans', { up: true });
+    expect((await read(lans, MACS)).sort()).toEqual(macs);
+
+    await lab.engine('n1').getContainer(containerId).kill();
+    await node.reaches('lans', { up: false });
+    await lab.engine('n1').getNetwork(networks[0].name).remove();
+    await node.reaches('lans', { up: true });
+    expect((await read(lans, MACS)).sort()).toEqual(macs);
+    node.assign();
+    await eventually(() => node.runtime.isClear());
+  });
+
   test('is stopped with its signal and grace before its successor takes the port', async () => {
     const node = await startRuntime();
     const ports = [{ target: 80, published: 8090, protocol: 'tcp', mode: 'host' }];
@@ -271,6 +326,29 @@ test('a container_name passes from a kept container to its successor, and a stra
   expect((await inspect('db')).Id).toBe(stranger);
   await docker('rm', 'db');
   await docker('rmi', 'copy-of-db');
+});
+
+test('a task whose predecessor could not be renamed, or is being removed, gets its container_name in place', async () => {
+  const node = await startRuntime();
+  const named = (id) => box(id, { settings: { containerName: 'handed-on' } });
+  const { api } = node.runtime.session();
+  const call = api.call.bind(api);
+  const failures = [new ApiError(500, 'invalid output path: stat /var/lib/docker/containers/1: no such file')];
+  api.call = (request) =>
+    request.query?.name === 'demo_web.one.one' && request.path.endsWith('/rename') && failures.length > 0
+      ? Promise.reject(failures.pop())
+      : call(request);
+  node.assign(named('one'));
+  await node.reaches('one', { up: true });
+  node.assign({ ...named('one'), desired: 'shutdown' }, named('two'));
+  await node.reaches('two', { up: true, restarts: 0 });
+  expect(failures).toEqual([]);
+  // The old container's removal and the new one's start now begin together.
+  node.assign(named('three'));
+  const { containerId } = await node.reaches('three', { up: true, restarts: 0 });
+  expect((await inspect('handed-on')).Id).toBe(containerId);
+  node.assign();
+  await eventually(() => node.runtime.isClear());
 });
 
 test('a task is never left in the namespaces of a container that is gone, be that ours or not', async () => {

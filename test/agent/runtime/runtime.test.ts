@@ -269,3 +269,14 @@ test('whatever happens, states only go forwards, no slot runs twice, and the nod
   );
   await fc.assert(property, { seed: 1, numRuns: 300 });
 });
+
+test.each([
+  [137, 'killed: out of memory'],
+  [3, 'exited with code 3'],
+])('after one of its processes was killed for memory, an exit with %i reads "%s"', async (exitCode, reason) => {
+  const a = task('a', { restart: { condition: 'none' } });
+  const it = await node(a);
+  it.engine.change(containerName(a), { status: 'exited', outOfMemory: true, exitCode });
+  await it.clock.advance();
+  expect(it.report('a')).toMatchObject({ state: 'failed', reason });
+});

@@ -149,7 +149,7 @@ export class FakeEngine {
       status: 'created',
       ports: [],
       networks,
-      borrowed: task.container.settings && borrowedBy(createRequest(task, OWNER).HostConfig),
+      borrowed: task.container.settings && borrowedBy(createRequest(task, OWNER, '1.47').HostConfig),
     });
     return this.containers.get(name);
   }

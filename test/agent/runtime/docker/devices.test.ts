@@ -19,6 +19,7 @@ const ANSWERS = {
   },
   plugins: [plugin('nfs:latest', true, 'docker.volumedriver/1.0'), plugin('off:latest', false, 'docker.logdriver/1.0')],
   networks: [],
+  json: { Config: { Labels: null } },
   create: { Id: 'id' },
 };
 
