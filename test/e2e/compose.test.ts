@@ -198,7 +198,7 @@ test('a deploy fails when a service shares the network of one that only exits', 
     vpn: { image: BOX_1, command: ['false'], restart: 'on-failure:2' },
     app: { image: BOX_1, command: idle(), network_mode: 'service:vpn' },
   };
-  const { code, stderr } = await cluster.tryDeploy('demo', { services }, { flags: ['--timeout', '60s'] });
-  expect([code, stderr]).toEqual([1, expect.stringContaining('deploying demo failed')]);
-  expect(stderr).toContain('it shares the network of demo_vpn');
+  const { code, stderr } = await cluster.tryDeploy('tunnel', { services }, { flags: ['--timeout', '60s'] });
+  expect([code, stderr]).toEqual([1, expect.stringContaining('deploying tunnel failed')]);
+  expect(stderr).toContain('it shares the network of tunnel_vpn');
 });

@@ -335,17 +335,17 @@ test('a task whose predecessor could not be renamed, or is being removed, gets i
   const call = api.call.bind(api);
   const failures = [new ApiError(500, 'invalid output path: stat /var/lib/docker/containers/1: no such file')];
   api.call = (request) =>
-    request.query?.name === 'demo_web.one.one' && request.path.endsWith('/rename') && failures.length > 0
+    request.query?.name === 'demo_web.first.first' && request.path.endsWith('/rename') && failures.length > 0
       ? Promise.reject(failures.pop())
       : call(request);
-  node.assign(named('one'));
-  await node.reaches('one', { up: true });
-  node.assign({ ...named('one'), desired: 'shutdown' }, named('two'));
-  await node.reaches('two', { up: true, restarts: 0 });
+  node.assign(named('first'));
+  await node.reaches('first', { up: true });
+  node.assign({ ...named('first'), desired: 'shutdown' }, named('second'));
+  await node.reaches('second', { up: true, restarts: 0 });
   expect(failures).toEqual([]);
   // The old container's removal and the new one's start now begin together.
-  node.assign(named('three'));
-  const { containerId } = await node.reaches('three', { up: true, restarts: 0 });
+  node.assign(named('third'));
+  const { containerId } = await node.reaches('third', { up: true, restarts: 0 });
   expect((await inspect('handed-on')).Id).toBe(containerId);
   node.assign();
   await eventually(() => node.runtime.isClear());
