@@ -29,6 +29,9 @@ function check(test: string, { patient = false } = {}) {
   return { healthcheck: { test, interval: '2s', timeout: '10s', retries: patient ? 100 : 1 } };
 }
 
+/** Busybox's httpd takes no name to listen on. */
+const ADDRESS_OF_DB = "$$(ping -c1 -W1 db | sed -n '1s/.*(\\(.*\\)).*/\\1/p')";
+
 /** Each start leaves a line in the container's own file system. */
 const COUNT = 'echo >>/starts';
 
@@ -40,7 +43,7 @@ const shop = {
       networks: { front: { aliases: ['www', 'shop.example.test'] }, back: {} },
       ports: ['8080:80', '127.0.0.1:8081:80', '8090-8091:80-81'],
     }),
-    db: box(`${serving('db')}; httpd -p 127.0.0.1:82; httpd -p db:81`, {
+    db: box(`${serving('db')}; httpd -p 127.0.0.1:82; httpd -p ${ADDRESS_OF_DB}:81`, {
       hostname: 'pg',
       domainname: 'lan.test',
       networks: ['back'],
