@@ -19,8 +19,10 @@ export interface Awaited {
 }
 
 function hasFailed(task: Task): boolean {
-  const { state, crashes = 0 } = task.status;
-  return state === 'failed' || crashes >= CRASHES_TO_SKIP || isStuck(task) || task.unplacedAtMs !== undefined;
+  const { state, crashes = 0, unhealthy = false } = task.status;
+  return (
+    state === 'failed' || unhealthy || crashes >= CRASHES_TO_SKIP || isStuck(task) || task.unplacedAtMs !== undefined
+  );
 }
 
 function meets(task: Task | undefined, { condition, optional }: Dependency): boolean {

@@ -154,7 +154,10 @@ export class Rollout {
       const deadlineMs =
         START_DEADLINE_MS + stopGraceMsOf(task.spec) + (task.spec.container.healthcheck?.startPeriodMs ?? 0);
       if (turn.isOverdue(pace, sinceMs, deadlineMs))
-        this.fail(task, `it was not up after ${formatDuration(deadlineMs)}`);
+        this.fail(
+          task,
+          [`it was not up after ${formatDuration(deadlineMs)}`, task.status.reason ?? []].flat().join(': '),
+        );
       else this.turnsTaken++;
     }
   }

@@ -48,7 +48,7 @@ function conditionOf(state: State, task: Task): Condition {
   if (holdsRoom(task) && state.presenceOf(task.nodeId) !== 'heard') return 'unknown';
   if (!isWanted(task)) return 'stopping';
   if (status.state === 'complete') return 'complete';
-  if (!holdsRoom(task) || status.crashes) return 'failing';
+  if (!holdsRoom(task) || status.crashes || status.unhealthy) return 'failing';
   if (status.up) return 'running';
   if (status.state === 'running' || task.retry) return 'failing';
   return task.desired === 'ready' && status.prepared ? 'waiting' : 'starting';
