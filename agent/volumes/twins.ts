@@ -26,6 +26,8 @@ interface Rival {
   wayOut: string;
 }
 
+/** A task that is told to stop while it is being started may still start. After this long it won't. */
+const MAX_START_MS = 30_000;
 const HOW_TO_STOP = { Compose: '"docker compose down" without -v', Swarm: '"docker stack rm"' };
 
 function namesOf(image: Image): string[] {
@@ -56,7 +58,7 @@ export class Twins {
   private readonly disk: Disk;
   private readonly turns = new Turns();
   /** By task id, from when a task is let start until the engine has answered. The engine doesn't list those as running. */
-  private readonly starting = new Map<string, Rival>();
+  private readonly starting = new Map<string, Rival & { sinceMs: number }>();
   private tasks = new Map<string, Assignment>();
 
   constructor(context: HostContext, disk: Disk) {
@@ -66,7 +68,6 @@ export class Twins {
 
   assigned(tasks: Assignment[]): void {
     this.tasks = new Map(tasks.map((task) => [task.id, task]));
-    for (const id of this.starting.keys()) if (this.tasks.get(id)?.desired !== 'running') this.starting.delete(id);
   }
 
   afterStart({ id }: Assignment): void {
@@ -81,9 +82,12 @@ export class Twins {
     if (!declared.mounts.some(({ writes }) => writes)) return;
     const own = await this.withImageOf(task, declared);
     await this.turns.take('start', async () => {
+      const nowMs = this.context.clock.monotonicMs();
+      for (const [id, { sinceMs }] of this.starting)
+        if (this.tasks.get(id)?.desired !== 'running' && nowMs - sinceMs > MAX_START_MS) this.starting.delete(id);
       const starting = [...this.starting.values()].filter(({ writer }) => writer.stack !== task.stack);
       for (const rival of [...starting, ...(await this.runningBeside(own))]) await this.refuseIfTwin(own, rival);
-      if (container) this.starting.set(task.id, this.rivalOf(task, own));
+      if (container) this.starting.set(task.id, { ...this.rivalOf(task, own), sinceMs: nowMs });
     });
   }
 

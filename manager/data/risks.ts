@@ -102,8 +102,8 @@ function dataHadBy(state: State, name: string, service: Service | undefined, unh
     );
     if (own.length > 0) return pinned(state, mounted, own, unheard);
     const isUnmounted = nodesWithUnmounted(state, mounted).length > 0;
-    // A removed node's tasks are forgotten.
-    const mayHaveRun = hasRun || (state.pendingByService.of(name).size > 0 && isSharedOn(state, undefined, mounted));
+    // No pin says that a share was written to, and the tasks that did so may be forgotten, as after rm.
+    const mayHaveRun = hasRun || (mounted.kind === 'path' && isSharedOn(state, undefined, mounted));
     return mayHaveRun && (mounted.isNetworked || isUnmounted || hasFilesAnywhere(state, mounted))
       ? [{ mounted, where: '', pins: [] }]
       : [];

@@ -37,7 +37,7 @@ import { hasImage } from './has-image.ts';
 import { runHook } from './hook.ts';
 import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './log-lines.ts';
-import { inspectContainer, listContainers } from './lookups.ts';
+import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
 import { findOwn, giveName } from './naming.ts';
 import { networkRequest } from './networks.ts';
 import { Puller } from './pull.ts';

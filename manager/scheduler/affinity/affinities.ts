@@ -47,7 +47,11 @@ export class Affinities implements Neighbours {
     const destination = project && this.layoutOf(project).destinationOf(service.name);
     if (unit) this.measured.add(unit);
     const ties = finder.of(task, service, unit, destination?.tie);
-    return ties && destination?.leaves ? { ...ties, projectLeft: destination.leaves } : ties;
+    // A task that is replaced before it has come up hands its project's move on.
+    const before = destination && state.slotTasks(service.name, task.slot).findLast(({ nodeId }) => nodeId);
+    const isUnfinished = before?.nodeId === destination?.nodeId && before?.upAtMs === undefined;
+    const projectLeft = destination?.leaves ?? (isUnfinished ? before?.projectLeft?.nodeId : undefined);
+    return ties && projectLeft ? { ...ties, projectLeft } : ties;
   }
 
   /** The task has been given a node. */

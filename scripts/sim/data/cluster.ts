@@ -36,6 +36,7 @@ export class DataCluster extends World<DataOperation> {
   readonly scope = new Scope(this.journal);
   private readonly user = new User(this);
   private readonly dice: Dice;
+  private readonly hasFstab: boolean;
   private readonly share = new Map<string, Folder>();
   private client: ApiClient | undefined;
   private backup: { entries: Entry[]; atMs: number; commit: number } | undefined;
@@ -45,6 +46,7 @@ export class DataCluster extends World<DataOperation> {
   constructor(scenario: DataScenario, keepsStory: boolean) {
     super(scenario.seed, keepsStory);
     const { time, journal, disk, rows, scope } = this;
+    this.hasFstab = scenario.hasFstab;
     this.dice = new Dice(`${scenario.seed} data`);
     this.manager = new Manager({
       ...{ seed: String(scenario.seed), time, journal, disk },
@@ -70,7 +72,9 @@ export class DataCluster extends World<DataOperation> {
 
   perform(operation: DataOperation): void {
     const { type } = operation;
-    this.mayBeStranded ||= MAY_STRAND.test(type);
+    // A volume that an update is adding is not moved along. With no /etc/fstab, a first start may write beneath a mount point.
+    const isMoveInUpdate = type === 'move' && [...this.stored.services.values()].some(({ updating }) => updating);
+    this.mayBeStranded ||= MAY_STRAND.test(type) || isMoveInUpdate || (type === 'unmount' && !this.hasFstab);
     switch (operation.type) {
       case 'compose-up':
       case 'move-tags':

@@ -9,6 +9,12 @@ import type { Commit } from '../stored.ts';
 import type { DataCluster } from './cluster.ts';
 import { ownerOf } from './files.ts';
 
+/** A change to a service's mounts, and when the command for it was given. */
+interface Remount {
+  commit: number;
+  askedAtMs: number;
+}
+
 /** What a slot has at one target: the folder of its latest start. */
 interface Holding {
   service: string;
@@ -17,6 +23,8 @@ interface Holding {
   /** Left out: Compose ran it. */
   nodeId: string | undefined;
   mount: Attachment;
+  /** The first since it started. */
+  remount?: Remount;
   /** The commit that placed the task. */
   placedAt: number;
   /** The same, of the latest task that mounted what its service's file then said. */
@@ -80,10 +88,8 @@ export class Rows {
   private readonly abandoned = new Set<string>();
   /** Anonymous volumes that the manager's disk knows to be written to, and since which commit. */
   private readonly reported = new Map<string, number>();
-  /** By service: the commit that last changed its mounts. */
-  private readonly remounted = new Map<string, number>();
-  /** By service: when the command that did so was given. */
-  private readonly remountAskedAtMs = new Map<string, number>();
+  /** By service, the latest. */
+  private readonly remounts = new Map<string, Remount>();
   private readonly pendingChanges = new Set<{ stack: string; atMs: number }>();
   private readonly firstRowAtMs = new Map<Folder, number>();
   /** Rises when the manager's disk is replaced. */
@@ -164,9 +170,10 @@ export class Rows {
     }
     for (const { before, after } of services) {
       if (after && (!before || !sameContent(before.spec.container.mounts, after.spec.container.mounts))) {
-        this.remounted.set(after.name, this.commits);
         const change = [...this.pendingChanges].find(({ stack }) => stack === after.stack);
-        this.remountAskedAtMs.set(after.name, change?.atMs ?? Infinity);
+        const remount = { commit: this.commits, askedAtMs: change?.atMs ?? Infinity };
+        this.remounts.set(after.name, remount);
+        for (const holding of this.holdings.values()) if (holding.service === after.name) holding.remount ??= remount;
       }
       // The anonymous volume of one of several replicas holds nothing back.
       for (const [key, { service, mount }] of after && hasSeveral(after) ? this.holdings : [])
@@ -223,7 +230,7 @@ export class Rows {
   }
 
   private wasUnreachable({ host, service }: Holding): boolean {
-    return (this.disturbedUntilMs.get(host.name) ?? -1) >= (this.remountAskedAtMs.get(service) ?? 0);
+    return (this.disturbedUntilMs.get(host.name) ?? -1) >= (this.remounts.get(service)?.askedAtMs ?? 0);
   }
 
   private heard(): string[] {
@@ -313,13 +320,13 @@ export class Rows {
       return 'on what its file names, under a manager that never knew the earlier file';
     if (before.era < this.era && !placement?.known.includes(before.host.nodeName))
       return 'without rows on a host that has not joined this cluster';
-    const wasEmpty =
-      (this.firstRowAtMs.get(before.folder) ?? 0) > (this.remountAskedAtMs.get(before.service) ?? Infinity);
+    const remount = before.remount ?? this.remounts.get(before.service);
+    const wasEmpty = (this.firstRowAtMs.get(before.folder) ?? 0) > (remount?.askedAtMs ?? Infinity);
     if (wasEmpty && declared(before.mount) !== declared(mount))
       return 'on what its file names, in place of what was empty when the command was given';
     const { source } = before.mount;
     const reportedAt = this.reported.get(source) ?? Infinity;
-    if (isAnonymous(source) && declared(mount) && reportedAt > (this.remounted.get(before.service) ?? Infinity))
+    if (isAnonymous(source) && declared(mount) && reportedAt > (remount?.commit ?? Infinity))
       return 'on what its file names, in place of an anonymous volume that was unwritten at the deploy';
     const isOfThisCluster = before.era === this.era || this.cluster.stored.nodes.has(before.nodeId ?? '');
     const isHeard = [placement?.heard, this.heard()].every((ids) => ids?.includes(before.nodeId ?? ''));
