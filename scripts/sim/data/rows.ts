@@ -94,6 +94,7 @@ export class Rows {
   private readonly firstRowAtMs = new Map<Folder, number>();
   /** Rises when the manager's disk is replaced. */
   private era = 1;
+  private diskReplacedAtMs = Infinity;
   private lastRow = 0;
 
   constructor(cluster: DataCluster) {
@@ -147,6 +148,7 @@ export class Rows {
   diskReplaced(asOfCommit: number | undefined): void {
     this.managerStarted();
     this.era++;
+    this.diskReplacedAtMs = this.cluster.time.nowMs;
     this.reported.clear();
     // With every directory wiped, only a container can still say whose an anonymous volume is.
     for (const [key, { host, mount }] of asOfCommit === undefined ? this.holdings : []) {
@@ -229,6 +231,11 @@ export class Rows {
     return !service || declared(mount) === (inFile && 'source' in inFile ? inFile.source : undefined);
   }
 
+  /** The user has asked for several replicas, or has given the rows up. */
+  private mayReplicate(stack: string): boolean {
+    return this.replicated.has(stack) || [...this.permissions].some((each) => each.stack === ownerOf(stack));
+  }
+
   private wasUnreachable({ host, service }: Holding): boolean {
     return (this.disturbedUntilMs.get(host.name) ?? -1) >= (this.remounts.get(service)?.askedAtMs ?? 0);
   }
@@ -255,7 +262,7 @@ export class Rows {
         if (!other.mounts.some((mount) => mount.writes && mount.folder === folder)) continue;
         const isOwn = other.task.service === task.service && other.owner?.clusterId === owner?.clusterId;
         const isOneOfSeveral = other.task.slot !== task.slot || (service && hasSeveral(service));
-        const isReplica = isOwn && isOneOfSeveral && this.replicated.has(task.stack);
+        const isReplica = isOwn && isOneOfSeveral && this.mayReplicate(task.stack);
         // No agent sees a writer on another host, so there the user's word counts.
         const isAccepted =
           where !== host && (this.abandoned.has(other.task.id) || (!isOwn && this.forced.has(ownerOf(task.stack))));
@@ -277,15 +284,13 @@ export class Rows {
     const before = this.holdings.get(key);
     const placement = this.placements.get(task.id);
     const placedAt = placement?.commit ?? 0;
-    const isAsked =
-      this.replicated.has(task.stack) || [...this.permissions].some(({ stack }) => stack === ownerOf(task.stack));
-    if (!before && task.slot !== '1' && mount.writes && !isAsked && this.hasRows(task.service))
+    if (!before && task.slot !== '1' && mount.writes && !this.mayReplicate(task.stack) && this.hasRows(task.service))
       journal.violate('empty-start', `${view.name} starts on ${host.name}, as a second replica of a service with data`);
     // A node that is cut off brings back a task that has been replaced.
     if (before && placedAt < before.placedAt && this.fates.get(folder) === 'given up') return;
     if (before && before.folder !== folder) {
       const isWhole = folder.hasAllOf(before.folder);
-      const excuse = isWhole ? undefined : this.excuseFor(before, mount, placement);
+      const excuse = isWhole ? undefined : this.excuseFor(before, host, mount, placement);
       const missing = `${view.name} starts on ${folder.name}, which lacks rows of ${before.folder.name}`;
       if (!isWhole && !excuse) journal.violate(folder.rows.size > 0 ? 'data-loss' : 'empty-start', missing);
       const isCopy = isWhole && before.folder.rows.size > 0;
@@ -310,7 +315,12 @@ export class Rows {
     });
   }
 
-  private excuseFor(before: Holding, mount: Attachment, placement: Placement | undefined): string | undefined {
+  private excuseFor(
+    before: Holding,
+    host: Host,
+    mount: Attachment,
+    placement: Placement | undefined,
+  ): string | undefined {
     const isPermitted = [...this.permissions].some(
       ({ stack, commit, folder }) =>
         stack === ownerOf(before.service) && commit > settledAtOf(before) && (folder?.hasAllOf(before.folder) ?? true),
@@ -334,6 +344,9 @@ export class Rows {
       return 'without a first write that was never reported';
     const isRival = isAnonymous(source) && isAnonymous(mount.source) && source !== mount.source;
     const returns = mount.folder?.rows.size && this.givenUp.has(mount.source);
+    const wasNeverTold = (this.disturbedUntilMs.get(host.name) ?? -1) >= this.diskReplacedAtMs;
+    if (before.era < this.era && wasNeverTold && mount.folder && this.fates.get(mount.folder) === 'given up')
+      return 'on rows that were given up while their node was away, under a store from before that';
     if (isRival && returns) return 'on the earlier of two anonymous volumes that were both written to';
     if (returns && !this.cluster.stored.nodes.has(before.nodeId ?? ''))
       return 'on its earlier rows, which a joining host has, after its node was removed';
