@@ -71,7 +71,7 @@ export const RECIPES = {
   dnsmasq: {
     packages: ['dnsmasq-base'],
     programs: ['usr/sbin/dnsmasq'],
-    user: { name: 'nobody', id: 65534, folders: [] },
+    user: { name: 'nobody', id: 65534, folders: ['/var/lib/misc'] },
     config: { Cmd: ['dnsmasq', '--no-daemon'] },
   },
   sqlite: {
