@@ -9,6 +9,7 @@ const NAMES: Record<string, string> = {
   updateConfig: 'deploy.update_config',
   rollbackConfig: 'deploy.rollback_config',
   reach: 'deploy',
+  together: 'x-berth.together',
   schedule: 'x-berth',
   'schedule.cron': 'x-berth.schedule',
   restarts: 'restarted',

@@ -45,8 +45,8 @@ test("the homelab example runs unchanged on three hosts, behind a Traefik that r
     const address = lab.address(host);
     const answer = await lab.output(HUB, [BUSYBOX, 'nslookup', '-type=A', 'visits.home.arpa', address]);
     expect(answer).toContain(`Address: ${lab.address('n2')}`);
-    const get = [BUSYBOX, 'wget', '-qO-', '-T', '5', '--header', 'Host: visits.home.arpa', `http://${address}/`];
-    expect(await eventually(() => lab.output(HUB, get))).toBe(`Visit ${index + 1}`);
+    const get = [BUSYBOX, 'wget', '-qO-', '--header', 'Host: visits.home.arpa', `http://${address}/`];
+    expect(await eventually(() => lab.output(HUB, get, { timeoutMs: 5000 }))).toBe(`Visit ${index + 1}`);
   }
   await eventually(async () =>
     expect(await sql({ stack: 'visits', service: 'db' }, 'SELECT count(*) FROM visits')).toBe('3'),

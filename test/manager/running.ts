@@ -68,8 +68,11 @@ export async function openSocket(credential, secret) {
   return ws;
 }
 
-/** Speaks the agent's side of the protocol, as far as the test tells it to. It answers probes while `alive`. */
-async function connect(credential, node, hello = {}) {
+/** For a manager that is held, and asks what a node has written since. */
+export const NO_VOLUMES = { 'volumes.anonymous': [], 'volumes.stock': { volumes: [], paths: [] } };
+
+/** Speaks the agent's side of the protocol, as far as the test tells it to. It answers probes while `alive`, and the calls in `results`. */
+async function connect(credential, node, { results = {}, ...hello } = {}) {
   const ws = await openSocket(credential, node.secret);
   const agent = {
     ws,
@@ -79,7 +82,6 @@ async function connect(credential, node, hello = {}) {
     send: (message) => ws.send(JSON.stringify(message)),
     next: (matches) => eventually(() => agent.messages.find(matches) ?? false, { intervalMs: 5, timeoutMs: 10_000 }),
   };
-  let isSurveyed = false;
   ws.on('message', (data) => {
     const message = JSON.parse(data);
     agent.messages.push(message);
@@ -87,14 +89,8 @@ async function connect(credential, node, hello = {}) {
     const isForNoData = message.name === 'volumes.stock' && message.params.stack?.volumes.length === 0;
     if (isForNoData && message.params.paths.length === 0)
       agent.send({ type: 'end', stream: message.stream, error: 'no engine' });
-    // A manager that is held asks what the node has written since.
-    if (message.name === 'volumes.anonymous') {
-      agent.send({ type: 'end', stream: message.stream, result: [] });
-      isSurveyed = true;
-    } else if (isSurveyed && message.name === 'volumes.stock') {
-      agent.send({ type: 'end', stream: message.stream, result: { volumes: [], paths: [] } });
-      isSurveyed = false;
-    }
+    else if (Object.hasOwn(results, message.name))
+      agent.send({ type: 'end', stream: message.stream, result: results[message.name] });
     if (message.probe && agent.alive) agent.send({ type: 'heartbeat' });
   });
   await once(ws, 'open');

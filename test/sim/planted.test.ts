@@ -88,8 +88,8 @@ test.for([
     'data',
     'a pin is not found when its node is away',
     () => {
-      wrap(TieFinder.prototype, 'of', function (of, task) {
-        const ties = of(task);
+      wrap(TieFinder.prototype, 'of', function (of, ...args) {
+        const ties = of(...args);
         return ties?.nodeIds?.some((id) => this.state.nodes.get(id).status === 'down') ? undefined : ties;
       });
     },

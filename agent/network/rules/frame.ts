@@ -105,6 +105,8 @@ table ip ${TABLE} {
     # A running task keeps the MTU that it started with.
     oifname ${tunnel} tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}
     ct state established,related accept
+    # The answer to a broadcast ping belongs to no connection.
+    iifname ${bridge} oifname ${bridge} icmp type echo-reply ip saddr vmap @callers
     ct state invalid drop
     iifname ${bridge} ip saddr != @own_tasks drop
     iifname ${tunnel} oifname != ${bridge} drop

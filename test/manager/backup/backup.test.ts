@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { restoreBackup } from '../../../manager/index.ts';
 import { decryptBackup, encryptBackup } from '../../../shared/host/backup-file.ts';
 import { eventually } from '../../support/eventually.ts';
-import { clientOf, runManager, tempDir } from '../running.ts';
+import { clientOf, NO_VOLUMES, runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 
 const SECRET = Buffer.from('correct horse');
@@ -53,7 +53,7 @@ async function restored() {
     original,
     content,
     task,
-    hello: (more) => manager.connect(node, { epoch: 50, facts: FACTS, ...more }),
+    hello: (more) => manager.connect(node, { epoch: 50, facts: FACTS, results: NO_VOLUMES, ...more }),
   };
 }
 

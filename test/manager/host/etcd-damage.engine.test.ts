@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 import { restoreBackup } from '../../../manager/index.ts';
 import { connectTo, sharedEtcd, startEtcd } from '../../support/etcd.ts';
 import { eventually } from '../../support/eventually.ts';
-import { clientOf, runManager, tempDir } from '../running.ts';
+import { clientOf, NO_VOLUMES, runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 
 const shared = sharedEtcd();
@@ -84,7 +84,7 @@ test('an etcd that is put back to a snapshot stops nothing newer until that is c
   await eventually(async () => expect((await admin.call('GET', '/v1/restore')).backupTakenAt).not.toBeNull());
   await runManager({ etcd: options, dataDir: second.dataDir });
   const facts = { hostname: 'n1', address: '127.0.0.1', fingerprint: { engine: { reachable: true } } };
-  const again = await first.connect(node, { epoch: 1, facts, taskIds });
+  const again = await first.connect(node, { epoch: 1, facts, taskIds, results: NO_VOLUMES });
   expect((await again.next(({ full }) => full)).keep).toEqual([taskIds[0]]);
   await expect(deploy(admin, 'next')).rejects.toThrow('berth restore --status');
 
