@@ -86,13 +86,8 @@ test.for([
   ['device', 'every GPU looks free', () => blind(devices)],
   [
     'data',
-    'a pin is not found when its node is away',
-    () => {
-      wrap(TieFinder.prototype, 'of', function (of, ...args) {
-        const ties = of(...args);
-        return ties?.nodeIds?.some((id) => this.state.nodes.get(id).status === 'down') ? undefined : ties;
-      });
-    },
+    'no slot is pinned',
+    () => wrap(Table.prototype, 'put', (put, record) => (record.nodeName && record.slot ? record : put(record))),
   ],
   [
     'apart',
