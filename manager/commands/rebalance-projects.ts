@@ -17,7 +17,7 @@ function emptierNode(state: State, layout: Layout, from: Node, size: number, lea
   return [...state.nodes.values()]
     .filter((node) => isOpen(state, node) && loadOf(node) + size < loadOf(from))
     .sort((a, b) => loadOf(a) - loadOf(b) || (a.name < b.name ? -1 : 1))
-    .find((node) => !layout.obstacleOn(node, layout.standings));
+    .find((node) => layout.fits(node, layout.standings));
 }
 
 /**

@@ -86,7 +86,7 @@ export class Following {
       .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
     const node = state.nodes.get(leader?.nodeId);
     const standing = node && this.affinities.layoutOf(project).byPart.get(part);
-    if (!standing || objectionTo(node, [standing]) || new Rooms(state, standing.seats).obstacle(node, [standing]))
+    if (!standing || objectionTo(node, [standing]) || !new Rooms(state, standing.seats).fits(node, [standing]))
       return undefined;
     const unitOrder = this.affinities.unitOf(task)?.nextOrder;
     const ties = { rules: [], nodeIds: undefined, likes: new Map(), company: part.group?.names, unitOrder };

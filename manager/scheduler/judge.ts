@@ -70,6 +70,11 @@ export class Judge {
     return undefined;
   }
 
+  /** Whether those filters, by name, admit a new task. */
+  passes(offer: Offer, isAsked: (filter: string) => boolean): boolean {
+    return this.checks.every(({ filter, check }) => check.test(offer) === true || !isAsked(filter.name));
+  }
+
   /** A no outweighs an unknown. */
   verdict(offer: Offer, kinds: readonly CheckKind[]): Verdict {
     let all: Verdict = true;

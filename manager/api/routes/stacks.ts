@@ -12,13 +12,13 @@ import {
 import { InputError } from '../../../shared/errors.ts';
 import { StackSpec } from '../../../shared/model/spec.ts';
 import { deployStack, removeStack, scaleServices } from '../../commands/stacks.ts';
-import { planStack } from '../../plan/plan.ts';
 import { progressOf } from '../../views/progress.ts';
 import { serviceViews } from '../../views/services.ts';
 import { taskViews } from '../../views/tasks.ts';
 import { explain } from '../../views/why.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
+import { Planner } from '../plans/planner.ts';
 import { prepareStack } from '../preparation.ts';
 import { refreshStockFor } from '../stock.ts';
 
@@ -61,13 +61,14 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
   );
 
   // For admins only: whether a guess at an environment value changes anything would give the value away.
+  const planner = new Planner(parts);
   api.post(
     '/v1/plan',
     { schema: { summary: 'Tell what deploying a stack would do', body: StackSpec, response: { 200: Plan } } },
     async ({ body }) => {
-      const { stack, warnings, consent, record } = await prepareStack(parts, body);
-      const plan = await loop.read((state, nowMs) => planStack(state, nowMs, stack, record, consent));
-      return { ...plan, warnings: [...warnings, ...plan.warnings] };
+      const prepared = await prepareStack(parts, body);
+      const plan = await planner.plan(prepared);
+      return { ...plan, warnings: [...prepared.warnings, ...plan.warnings] };
     },
   );
 

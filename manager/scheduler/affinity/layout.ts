@@ -95,6 +95,10 @@ export class Layout {
     return objectionTo(node, standings) ?? this.rooms.obstacle(node, standings);
   }
 
+  fits(node: Node, standings: Standing[]): boolean {
+    return !objectionTo(node, standings) && this.rooms.fits(node, standings);
+  }
+
   /** The best node that takes all of them: one that the project is on, or else the one with the fewest tasks. */
   nodeForAll(standings: Standing[], isLeftOut: (node: Node) => boolean): Node | undefined {
     const { state, project, neighbours, rooms } = this;
@@ -105,7 +109,7 @@ export class Layout {
         ({ claim, amount, capacity }) => amount + (rooms.takenOn(id).get(claim) ?? 0) <= capacity(fingerprint),
       );
     const suits = (node: Node): boolean =>
-      !isLeftOut(node) && isOpen(state, node) && isLargeEnough(node) && !this.obstacleOn(node, standings);
+      !isLeftOut(node) && isOpen(state, node) && isLargeEnough(node) && this.fits(node, standings);
     const behind = project.reader ? neighbours.nodesBehind(project.reader) : [];
     return [...this.nodes, ...behind].find(suits) ?? this.ranked(standings, suits, 1)[0];
   }
@@ -173,7 +177,7 @@ export class Layout {
 
   /** For parts that don't simply stay at their `home`: a node that takes them, and what runs on `base` too. */
   private nodeToMoveTo(standings: Standing[], home: Node | undefined, base: Node | undefined): Node | undefined {
-    const suits = (node: Node | undefined): boolean => node !== undefined && !this.obstacleOn(node, standings);
+    const suits = (node: Node | undefined): boolean => node !== undefined && this.fits(node, standings);
     if (!home && isOpen(this.state, base) && suits(base)) return base;
     const rest = this.standings.filter(({ node, pending }) => base && node === base && pending.length === 0);
     const all = [...standings, ...rest];
@@ -211,8 +215,8 @@ export class Layout {
   /** A part that no node can take has no say, and is left to the scheduler, which says what it lacks. */
   private fitsSomewhere(standing: Standing, home: Node | undefined): boolean {
     const { state } = this;
-    if (home && (!isAnswering(state, home.id) || !this.obstacleOn(home, [standing]))) return true;
-    for (const node of state.nodes.values()) if (isOpen(state, node) && !this.obstacleOn(node, [standing])) return true;
+    if (home && (!isAnswering(state, home.id) || this.fits(home, [standing]))) return true;
+    for (const node of state.nodes.values()) if (isOpen(state, node) && this.fits(node, [standing])) return true;
     return false;
   }
 
@@ -242,7 +246,7 @@ export class Layout {
     this.rooms.rehearse(() => {
       for (const standing of standings) {
         if (objectionTo(node, [standing])) continue;
-        if (this.rooms.take(node, [standing]) === undefined) {
+        if (this.rooms.take(node, [standing])) {
           taken.push(standing);
           refusals = 0;
         } else if (++refusals === MAX_REFUSALS) break;
@@ -273,11 +277,7 @@ export class Layout {
       settle(node, this.takenBy(node, left));
     for (let first = left[0]; first; first = left[0]) {
       const alone = [first];
-      const nodes = this.ranked(
-        alone,
-        (node) => isOpen(state, node) && !this.obstacleOn(node, alone),
-        SPLIT_CANDIDATES,
-      );
+      const nodes = this.ranked(alone, (node) => isOpen(state, node) && this.fits(node, alone), SPLIT_CANDIDATES);
       const [best] = nodes
         .map((node) => ({ node, taken: this.takenBy(node, left) }))
         .sort((a, b) => b.taken.length - a.taken.length);

@@ -20,7 +20,7 @@ export class Rooms {
   private readonly state: State;
   private readonly unasked: string[];
   private readonly slotsByNode = new Map<string, (readonly Task[])[]>();
-  private readonly claims = new Map<string, Map<string, number>>();
+  private readonly offers = new Map<string, Offer & { taken: Map<string, number> }>();
   private readonly added: [taken: Map<string, number>, claims: Claims][] = [];
 
   constructor(state: State, placing: Seat[], unasked: string[] = []) {
@@ -33,11 +33,23 @@ export class Rooms {
   }
 
   readonly takenOn = (nodeId: string): Claims =>
-    this.claims.get(nodeId) ?? this.state.ledger.without(nodeId, ...(this.slotsByNode.get(nodeId) ?? []));
+    this.offers.get(nodeId)?.taken ?? this.state.ledger.without(nodeId, ...(this.slotsByNode.get(nodeId) ?? []));
 
   /** Why the node can't take all of them, if it can't. */
   obstacle(node: Node, loads: Load[]): string | undefined {
-    return this.rehearse(() => this.take(node, loads));
+    return this.rehearse(() => this.fill(node, loads)?.());
+  }
+
+  fits(node: Node, loads: Load[]): boolean {
+    return this.rehearse(() => !this.fill(node, loads));
+  }
+
+  /** If the node can take them all, they count as being there from now on. */
+  take(node: Node, loads: Load[]): boolean {
+    const { length } = this.added;
+    const isRefused = this.fill(node, loads) !== undefined;
+    if (isRefused) this.undo(length);
+    return !isRefused;
   }
 
   /** Gives back whatever `trial` takes. */
@@ -48,37 +60,33 @@ export class Rooms {
     return result;
   }
 
-  /** The same, and if it can, they count as being there from now on. */
-  take(node: Node, loads: Load[]): string | undefined {
-    const taken = this.claims.get(node.id) ?? new Map(this.takenOn(node.id));
-    this.claims.set(node.id, taken);
-    const { length } = this.added;
-    const offer = { node: { ...node, availability: 'active' as const }, taken, takenOn: this.takenOn };
-    const obstacle = this.firstObstacle(node, offer, loads, (claims) => {
-      addClaims(taken, claims, 1);
-      this.added.push([taken, claims]);
-    });
-    if (obstacle) this.undo(length);
-    return obstacle;
-  }
-
   private undo(length: number): void {
     for (const [taken, claims] of this.added.splice(length)) addClaims(taken, claims, -1);
   }
 
-  private firstObstacle(node: Node, offer: Offer, loads: Load[], add: (claims: Claims) => void): string | undefined {
+  /** Adds the slots until one is refused. What it then gives puts that in words, which few callers want. */
+  private fill(node: Node, loads: Load[]): (() => string) | undefined {
+    const offer = this.offers.get(node.id) ?? {
+      node: { ...node, availability: 'active' as const },
+      taken: new Map(this.takenOn(node.id)),
+      takenOn: this.takenOn,
+    };
+    this.offers.set(node.id, offer);
     for (const { seats, group } of loads) {
       for (const { service, tasks } of seats) {
         const newest = tasks.findLast(isWanted);
         const { spec } = newest ?? service;
         const judge = judgeOf(this.state, spec);
-        const unfit = judge.complaint(offer, ['eligibility']);
+        const isUnfit = judge.verdict(offer, ['eligibility']) === false;
         // A group's member that may run nowhere has no say.
-        if (unfit !== undefined && !group?.eligible.has(node)) return `${service.name}: ${unfit}`;
-        if (unfit !== undefined || !newest || hasEnded(newest)) continue;
-        const objection = judge.objections(offer).find(({ filter }) => !this.unasked.includes(filter));
-        if (objection) return `${service.name}: ${objection.message}`;
-        add(claimsOf({ spec, grants: judge.grants(offer) }));
+        if (isUnfit && !group?.eligible.has(node))
+          return () => `${service.name}: ${judge.complaint(offer, ['eligibility'])}`;
+        if (isUnfit || !newest || hasEnded(newest)) continue;
+        const isAsked = (filter: string): boolean => !this.unasked.includes(filter);
+        if (!judge.passes(offer, isAsked))
+          return () => `${service.name}: ${judge.objections(offer).find(({ filter }) => isAsked(filter))?.message}`;
+        const claims = claimsOf({ spec, grants: judge.grants(offer) });
+        this.added.push([addClaims(offer.taken, claims, 1), claims]);
       }
     }
     return undefined;

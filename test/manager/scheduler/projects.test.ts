@@ -249,7 +249,7 @@ test.for([
         ...(more.reservations && memory((more.reservations.memoryBytes / GiB) * (300 / count))),
       }),
     ]);
-    const spies = ['refusal', 'objections', 'complaint', 'objector', 'verdict'].map((name) =>
+    const spies = ['refusal', 'objections', 'complaint', 'objector', 'verdict', 'passes'].map((name) =>
       vi.spyOn(Judge.prototype, name),
     );
     new World().plan(Object.fromEntries(services));
