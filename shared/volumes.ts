@@ -80,7 +80,14 @@ const StockRequest = z.object({
   anonymous: z.array(z.string()).optional(),
   paths: z.array(z.string()).max(MAX_STOCK_PATHS),
   /** Asks who else writes to the paths or to these volumes, and for the anonymous volumes of a project of that name. */
-  stack: z.object({ name: z.string(), volumes: z.array(z.string()), file: z.string().optional() }).optional(),
+  stack: z
+    .object({
+      name: z.string(),
+      volumes: z.array(z.string()),
+      file: z.string().optional(),
+      services: z.array(z.string()).optional(),
+    })
+    .optional(),
 });
 const StockAnswer = z.object({
   /** The named ones, and the anonymous ones that were asked for, left or moved. */
@@ -93,7 +100,7 @@ const StockAnswer = z.object({
   storage: z.array(PathStorage.nullable()).max(MAX_STOCK_PATHS).optional(),
   writers: z.array(ForeignWriter).max(MAX_FOREIGN_WRITERS).optional(),
   left: z.array(LeftVolume).max(MAX_STOCK_VOLUMES).optional(),
-  /** The Compose projects that have run there under the stack's name, or from its first file. */
+  /** The Compose projects that have run there under the stack's name, or from its first file, wherever that was then. */
   projects: z.array(z.string().max(255)).max(1000).optional(),
   strangers: z.array(ForeignMount).max(MAX_FOREIGN_WRITERS).optional(),
 });

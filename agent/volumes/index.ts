@@ -55,7 +55,7 @@ export async function openVolumes(
   const copies = await Copies.open(context, tools);
   const seen = await SeenData.open(context, disk);
   const twins = new Twins(context, disk);
-  const projects = new ComposeProjects();
+  const projects = new ComposeProjects(disk);
   let cancelNoting: Cancel | undefined;
   const openedAtMs = clock.monotonicMs();
   let onEngine = (): void => undefined;
@@ -117,7 +117,7 @@ export async function openVolumes(
       storage: await seen.storageOf(paths, found),
       writers: writers?.slice(0, MAX_FOREIGN_WRITERS),
       left: left?.slice(0, MAX_STOCK_VOLUMES),
-      projects: stack && projects.like(stack.name, stack.file),
+      projects: stack && (await projects.like(stack)),
     };
   }
 

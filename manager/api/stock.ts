@@ -43,7 +43,12 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
   ]);
   const hasData = hadData || volumes.length + paths.length > 0;
   if (!hasData && !isNew) return { stack };
-  const about = { name: stack.name, volumes: [...new Set(volumes)], file: stack.source?.files[0] };
+  const about = {
+    name: stack.name,
+    volumes: [...new Set(volumes)],
+    file: stack.source?.files[0],
+    services: stack.services.map(({ name }) => name),
+  };
   const survey = await parts.stock.survey(paths, about, hasData ? Infinity : BRIEF_PATIENCE_MS);
   const { unheard, writers, left, projects } = survey;
   return {

@@ -3,6 +3,7 @@ import { sameContent } from '../../shared/canonical.ts';
 import type { ProjectSource, ServiceSpec, StackSpec } from '../../shared/model/spec.ts';
 import { imageName } from '../../shared/twins.ts';
 import { inWords } from '../data/words.ts';
+import type { Pin } from '../state/pins.ts';
 import { someOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -38,21 +39,24 @@ function serviceAsStack(state: State, { name, services, source }: StackSpec): st
 }
 
 /** The folder names the stack, and has been renamed. Or the stack was given a name, which has been left out this time. */
-function sameFolder(state: State, { name, source }: StackSpec): string[] {
+function sameFolder(state: State, { name, source, services }: StackSpec): string[] {
   const { source: sources } = state.files.tables;
   if (!source?.isNamedByFolder || !source.folderId || sources.get(name) || state.servicesByStack.of(name).size > 0)
     return [];
   const [file = ''] = source.files;
+  const mounts = services.flatMap(({ task }) => task.container.mounts ?? []);
+  const isPassedOn = ({ service, name: data }: Pin): boolean =>
+    !state.services.get(service) && mounts.some((mount) => 'source' in mount && mount.source === data);
   const earlier = [...sources.values()].find(
     ({ stack, source: { host, folderId, files } }) =>
       host === source.host &&
       folderId === source.folderId &&
       files[0]?.endsWith(file.slice(file.lastIndexOf('/'))) &&
-      someOf(state.pins.byService.names(), (service) => service.startsWith(`${stack}_`)),
+      someOf(state.pins.tables.pin.values(), (pin) => pin.service.startsWith(`${stack}_`) && !isPassedOn(pin)),
   );
   if (!earlier) return [];
   return [
-    `this folder was deployed as the stack ${earlier.stack}, which has data; as ${name} it would be a second stack. To go on with the first, run "berth deploy ${earlier.stack}", or write "name: ${earlier.stack}" in the file`,
+    `this folder was deployed as the stack ${earlier.stack}, which has data; as ${name} it would be a second stack. To go on with the first, run "berth deploy ${earlier.stack}", or write "name: ${earlier.stack}" in the file; "berth deploy ${name}" makes the second`,
   ];
 }
 

@@ -174,7 +174,7 @@ function removedEarlier(state: State, stack: string, unheard: Node[]): Former[] 
 }
 
 /** A service that is renamed along with its volume, or that has an anonymous one, starts empty. */
-function renamedAway(state: State, { service, after, had: own }: Change, formers: Former[]): string[] {
+function renamedAway(state: State, { service, after }: Change, formers: Former[]): string[] {
   if (service) return [];
   const keys = new Set(dataOf(state, after.spec, '1').map(dataKey));
   const inWordsOf = (data: Had[]): string => inWords(data.map(({ mounted, where }) => describe(mounted) + where));
@@ -183,7 +183,8 @@ function renamedAway(state: State, { service, after, had: own }: Change, formers
     const left = written.filter(({ mounted, pins }) => ![mounted, ...pins].some((each) => keys.has(dataKey(each))));
     if (imageName(image) !== imageName(after.spec.container.image) || left.length === 0) return [];
     for (const pin of left.flatMap(({ pins }) => pins)) state.pins.tables.pin.put({ ...pin, isLeft: true });
-    const start = own.length > 0 ? `go back to its own data in ${inWordsOf(own)},` : 'start';
+    const own = anonymousPinsOf(state, after.spec).map((pin) => `${describe(pin)} on ${pin.nodeName}`);
+    const start = own.length > 0 ? `go back to its own data in ${inWords(own)},` : 'start';
     return `${after.name} takes the place of ${name}, and would ${start} without ${inWordsOf(left)}; that is kept, but not copied`;
   });
 }

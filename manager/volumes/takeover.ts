@@ -57,13 +57,13 @@ export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftV
   return [...doubles, ...unheardHome(state, stack, unheard)];
 }
 
-/** The file ran as `docker compose -p NAME`, so its volumes are named for that. */
+/** The file ran as `docker compose -p NAME`, or in a folder of another name, so its volumes are named for that. */
 export function otherComposeName(state: State, stack: StackSpec, projects: OnNode<{ name: string }>[]): string[] {
   const isNew = stack.source?.isNamedByFolder && !state.files.tables.source.get(stack.name);
   const other = projects.find(({ name }) => state.servicesByStack.of(name).size === 0);
   if (!isNew || !other || projects.some(({ name }) => name === stack.name)) return [];
   return [
-    `Compose ran this file on ${other.node.name} as the project ${other.name}, and as ${stack.name} it would start without that project's volumes; "berth deploy ${other.name}" keeps them`,
+    `Compose ran these services on ${other.node.name} as the project ${other.name}, and as ${stack.name} it would start without that project's volumes; "berth deploy ${other.name}" keeps them, and "berth deploy ${stack.name}" says that this is another project`,
   ];
 }
 

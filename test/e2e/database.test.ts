@@ -198,7 +198,7 @@ test("a database keeps one writer when its project's folder is renamed under it,
   await withImages('postgres');
   const cluster = await startCluster({ hosts: ['n1'] });
   const old = projectOn(cluster, 'n1', 'old');
-  old.write({ db: postgres({ volumes: [`./pgdata:${PGDATA}`] }) });
+  old.write({ db: postgres({ volumes: [`./pgdata:${PGDATA}`, '/logs'] }) });
   await old.compose('-p', 'prod', 'up', '--detach');
   const [{ id }] = await containersOf({ stack: 'prod', service: 'db' });
   await sql({ container: id }, 'CREATE TABLE kept AS SELECT generate_series(1, 5)');
@@ -206,8 +206,9 @@ test("a database keeps one writer when its project's folder is renamed under it,
 
   const shop = projectOn(cluster, 'n1');
   await lab.output('n1', ['mv', '-T', '/srv/old', '/srv/shop']);
+  await expectExit(shop.berth('deploy'), 2, 'Compose ran these services on n1 as the project prod');
   await expectExit(
-    shop.berth('deploy'),
+    shop.berth('deploy', 'shop'),
     1,
     /the container prod-db-1 on n1, .*writes to \/srv\/shop\/pgdata.*"docker stop prod-db-1"/,
   );
@@ -223,7 +224,7 @@ test("a database keeps one writer when its project's folder is renamed under it,
 test('Redis, which writes its first file as it stops, is not drained away from it, and what never writes moves', async () => {
   await withImages('redis');
   const cluster = await startCluster({ hosts: ['n1'] });
-  const idler = { image: REDIS, command: idle() };
+  const idler = { image: REDIS, command: idle(), deploy: { replicas: 1 } };
   const [cache] = await cluster.launch('shop', { services: { cache: { image: REDIS }, idler } });
   const redis = ({ node, containerId }, ...args) => lab.docker(node, 'exec', containerId, 'redis-cli', ...args);
   await eventually(async () => expect(await redis(cache, 'set', 'cart', '3 items')).toContain('OK'));

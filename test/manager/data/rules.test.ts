@@ -674,6 +674,8 @@ describe('a deploy from another file', () => {
       'use --only db',
     );
     expect(deploy(world, services, { ...renamed, isNamedByFolder: false }).warnings).toEqual([]);
+    world.do(removeStack, 'docker').live(2000);
+    expect(deploy(world, services, { ...renamed, defaultName: 'newer' }, { name: 'newer' }).warnings).toEqual([]);
   });
 
   test("can't mount the volumes of a project that was removed", () => {
