@@ -14,6 +14,7 @@ export function forwardingFindings({ name, plugins }: Network, listing: string):
   const device = routed.type === 'ptp' ? 'veth+' : String(routed.bridge ?? 'cni0');
   const accepts = lines.filter((line) => line.endsWith('-j ACCEPT') && !/^-A (IN|OUT)PUT |ESTABLISHED -j/.test(line));
   const isAccepted = (match: string): boolean => accepts.some((line) => line.includes(match));
+  const acceptsAllDnat = accepts.some((line) => line.includes('DNAT') && !/ -[io] /.test(line));
   const about = (problem: string, remedy: string): Finding =>
     finding('cni', `${problem}, since the host's FORWARD policy is DROP`, remedy);
   const findings: Finding[] = [];
@@ -21,7 +22,7 @@ export function forwardingFindings({ name, plugins }: Network, listing: string):
     const remedy = 'add {"type": "firewall"} to its plugins, and restart its services';
     findings.push(about(`tasks on cni/${name} have no way out`, remedy));
   }
-  if (plugins.some(({ type }) => type === 'portmap') && !isAccepted(` -o ${device} `) && !isAccepted('DNAT')) {
+  if (plugins.some(({ type }) => type === 'portmap') && !isAccepted(` -o ${device} `) && !acceptsAllDnat) {
     const remedy = `run "iptables -I DOCKER-USER -o ${device} -m conntrack --ctstate DNAT -j ACCEPT", now and at each boot`;
     findings.push(about(`other machines can't reach ports that are published on cni/${name}`, remedy));
   }
