@@ -14,6 +14,7 @@ import { isAnswering, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
+import { splitWarning } from '../views/projects.ts';
 import { projectMoves } from './rebalance-projects.ts';
 
 /** Each move looks at every node. This many looks take a second or two. */
@@ -45,9 +46,9 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
   const spreading = [...new Set(named)].filter(
     ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack' && !projectOf(state, spec),
   );
-  // Proxies go first, since the services that they route to go by them.
+  // Companions go first, since other services go by them.
   const projects = [...new Set(named.flatMap(({ spec }) => projectOf(state, spec) ?? []))].sort(
-    (a, b) => Number(!a.reader) - Number(!b.reader) || b.parts.length - a.parts.length,
+    (a, b) => b.companions.length - a.companions.length || b.parts.length - a.parts.length,
   );
   const movable = new Map(
     spreading
@@ -90,6 +91,8 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
         bestMove(state, service, movableTasks(state, service), leaving, { countsAllTasks: false, mindsTies: false }),
     )
     .map((service) => `${service.name} is uneven, and is left as it is: ${reasonToStay(state, service)}`);
+  const moved = new Set(leaving.map(({ spec }) => spec.stack));
+  warnings.push(...projects.flatMap((project) => (moved.has(project.stack) ? [] : splitWarning(state, project))));
   if (looksLeft <= 0)
     warnings.push('there was more to look at than one rebalance takes on; run it again, or name a stack');
   const counts = new Map<string, number>();

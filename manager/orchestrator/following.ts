@@ -81,12 +81,15 @@ export class Following {
     const project = projectOf(state, task.spec);
     const part = project?.byService.get(task.spec.service);
     if (!project || !part) return undefined;
-    const leader = [project.stack, ...project.proxyStacks]
+    const leader = [project.stack, ...project.companionStacks]
       .flatMap((stack) => [...state.leaders.of(movingKey(stack, task.nodeId)).values()])
       .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
     const node = state.nodes.get(leader?.nodeId);
-    const standing = node && this.affinities.layoutOf(project).byPart.get(part);
-    if (!standing || objectionTo(node, [standing]) || !new Rooms(state, standing.seats).fits(node, [standing]))
+    if (!node) return undefined;
+    const { byPart, standings } = this.affinities.layoutOf(project);
+    const standing = byPart.get(part);
+    const staying = standings.filter((each) => each.node?.id === task.nodeId);
+    if (!standing || objectionTo(node, staying) || !new Rooms(state, standing.seats).fits(node, [standing]))
       return undefined;
     const unitOrder = this.affinities.unitOf(task)?.nextOrder;
     const ties = { rules: [], nodeIds: undefined, likes: new Map(), company: part.group?.names, unitOrder };

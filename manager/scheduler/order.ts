@@ -2,8 +2,8 @@ import { groupOf } from '../data/groups.ts';
 import { isPerNode, priorityOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { isCompanion } from './affinity/companions.ts';
 import { projectOf } from './affinity/projects.ts';
-import { isProxy } from './affinity/proxies.ts';
 import { judgeOf } from './judge.ts';
 
 /** Counting eligible nodes stops here: a service with this many has choice enough. */
@@ -16,7 +16,7 @@ export function companyOf(state: State, service: Service): object {
 
 /**
  * The order in which services get their pick of the nodes: those that follow others, or go everywhere that
- * others aren't, after the rest, then by priority, then proxies that others have to be with, then the most constrained first, then the largest first.
+ * others aren't, after the rest, then by priority, then services that others have to be with, then the most constrained first, then the largest first.
  */
 export function inPlacingOrder(state: State, services: Service[]): Service[] {
   if (services.length < 2) return services;
@@ -28,7 +28,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
     const key = [
       placement.near || container.shares || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
       -priorityOf(service.spec),
-      isProxy(state, service.name) ? 0 : 1,
+      isCompanion(state, service.name) ? 0 : 1,
       isPerNode(service) ? 1 : judgeOf(state, service.spec).eligibility().count(PLENTY),
       -(wholeDevices?.length ?? 0),
       placement.distinctHosts || placement.distinctProperty || placement.maxReplicasPerNode ? 0 : 1,

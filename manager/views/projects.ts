@@ -1,13 +1,16 @@
 // What plan, deploy and why say of services that are kept on one node.
 import { SWARM_SOCKET } from '../../shared/swarm-socket.ts';
-import { inWords, namesOf } from '../data/words.ts';
+import { pinsHolding } from '../data/pinning.ts';
+import { namesOf } from '../data/words.ts';
 import { Affinities, nodesOfService } from '../scheduler/affinity/affinities.ts';
+import { type Companion, companionOf, isProxy, servicesWith } from '../scheduler/affinity/companions.ts';
 import { Layout } from '../scheduler/affinity/layout.ts';
 import { type Project, projectOf } from '../scheduler/affinity/projects.ts';
-import { isProxy, type LabelProxy, proxyFor, servicesBehind } from '../scheduler/affinity/proxies.ts';
 import type { Standing } from '../scheduler/affinity/standing.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+
+type TraefikSocket = Extract<Companion, { kind: 'proxy' }>;
 
 const MAX_TOLD_NODES = 3;
 
@@ -18,7 +21,7 @@ function projectsOf(state: State, services: Service[]): Project[] {
   return state.nodes.size > 1 ? [...new Set(services.flatMap(({ spec }) => projectOf(state, spec) ?? []))] : [];
 }
 
-function splitWarning(state: State, project: Project): string[] {
+export function splitWarning(state: State, project: Project): string[] {
   const layout = new Layout(state, project, new Affinities(state), true);
   const [main, ...others] = layout.nodes;
   if (!main || others.length === 0) return [];
@@ -36,10 +39,14 @@ function splitWarning(state: State, project: Project): string[] {
     const obstacle = layout.obstacleOn(node, [...on(node), ...placed.filter((each) => each.node !== node)]);
     return obstacle ? `on ${node.name}, ${obstacle}` : [];
   });
-  return [`${split}, since no node suits all of it (${causes.join('; ') || 'its nodes take no new tasks'})`];
+  const hasVolumes = placed.some(({ seats }) =>
+    seats.some(({ service }) => pinsHolding(state, service.spec, '1').some(({ kind }) => kind === 'volume')),
+  );
+  const wayOut = hasVolumes ? '; "berth volume move" takes a volume to the rest' : '';
+  return [`${split}, since no node suits all of it (${causes.join('; ') || 'its nodes take no new tasks'})${wayOut}`];
 }
 
-function proxyWarnings(state: State, { reader, target }: LabelProxy, services: Service[]): string[] {
+function proxyWarnings(state: State, { service: reader, target }: TraefikSocket, services: Service[]): string[] {
   const [node] = nodesOfService(state, reader.name);
   if (!node) return [];
   const isAway = ({ name }: Service): boolean => nodesOfService(state, name).some((each) => each !== node);
@@ -49,13 +56,14 @@ function proxyWarnings(state: State, { reader, target }: LabelProxy, services: S
   ];
   const sees = `${reader.name} reads Docker's socket, which shows only the containers on ${node.name}`;
   const setFree = `mount ${SWARM_SOCKET}:${target} in ${reader.name} in its place`;
-  const stacks = inWords(away.map(({ stack }) => stack));
   return [
     ...(kept.length > 0
       ? [`${sees}, so ${namesOf(kept)} ${verbFor(kept)} kept there; to set them free, ${setFree}`]
       : []),
     ...(away.length > 0
-      ? [`${sees}, and doesn't route to ${namesOf(away)} elsewhere; ${setFree}, or try "berth rebalance" on ${stacks}`]
+      ? [
+          `${sees}, and doesn't route to ${namesOf(away)} elsewhere; ${setFree}, or have "berth rebalance" bring them together, as far as their data allows`,
+        ]
       : []),
   ];
 }
@@ -63,11 +71,11 @@ function proxyWarnings(state: State, { reader, target }: LabelProxy, services: S
 /** Projects that are not on one node, and services that a proxy holds on its node or can't see. */
 export function projectWarnings(state: State, services: Service[]): string[] {
   if (state.nodes.size < 2) return [];
-  const behind = services.flatMap(({ name }) => (isProxy(state, name) ? servicesBehind(state, name) : []));
-  const routed = new Map<LabelProxy, Service[]>();
+  const behind = services.flatMap(({ name }) => (isProxy(state, name) ? servicesWith(state, name) : []));
+  const routed = new Map<TraefikSocket, Service[]>();
   for (const service of new Set([...services, ...behind])) {
-    const proxy = service.replicas > 0 ? proxyFor(state, service.spec) : undefined;
-    if (proxy && !routed.get(proxy)?.push(service)) routed.set(proxy, [service]);
+    const proxy = service.replicas > 0 ? companionOf(state, service.spec) : undefined;
+    if (proxy?.kind === 'proxy' && !routed.get(proxy)?.push(service)) routed.set(proxy, [service]);
   }
   return [
     ...projectsOf(state, services).flatMap((project) => splitWarning(state, project)),

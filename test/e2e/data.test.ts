@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
 import { BOX_1, idle, inspect, lab, runningContainers } from '../support/lab.ts';
-import { pinnedTo } from '../support/stacks.ts';
+import { apart, pinnedTo } from '../support/stacks.ts';
 import { peak, watchEngines } from './rollouts.ts';
 
 const cluster = sharedCluster({ managerArgs: ['--node-timeout', '6s'] });
@@ -40,7 +40,11 @@ async function logOf({ node, containerId }) {
 async function launchOn(node, stack, file) {
   const tied = Object.entries(file.services).map(([name, service]) => [name, { ...service, deploy: pinnedTo(node) }]);
   const tasks = await cluster.launch(stack, { ...file, services: Object.fromEntries(tied) });
-  const { stderr } = await cluster.tryDeploy(stack, file, { flags: ['--detach'] });
+  const { stderr } = await cluster.tryDeploy(
+    stack,
+    { ...file, services: apart(file.services) },
+    { flags: ['--detach'] },
+  );
   return { ...byName(tasks), warnings: stderr };
 }
 
@@ -101,11 +105,11 @@ test('a slot keeps its volume through an update, the loss of its node, and rm wi
   onTestFinished(() => lab.heal('n3'));
   const share = mkdtempSync(join(cluster.dir, 'share-'));
   const file = (release) => ({
-    services: {
+    services: apart({
       db: writer('db:/data', { labels: { release } }),
       shared: writer('shared:/data'),
       web: { image: BOX_1, command: idle() },
-    },
+    }),
     volumes: { db: {}, shared: { driver_opts: { type: 'none', o: 'bind,addr=127.0.0.1', device: share } } },
   });
   const first = await launchOn('n3', 'keep', file('1'));
@@ -152,7 +156,7 @@ test('what is on a node already attracts its task, and services that share somet
     },
     volumes: { left: {}, outside: { external: true } },
   };
-  const tasks = byName(await cluster.launch('found', file));
+  const tasks = byName(await cluster.launch('found', { ...file, services: apart(file.services) }));
   expect([tasks.left, tasks.external, tasks.folder, tasks.reader].map(({ node }) => node)).toEqual(Array(4).fill('n1'));
   expect(await logOf(tasks.reader)).toEqual(['n1']);
 

@@ -5,7 +5,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
 import { BOX_1, BOX_2, idle, lab, runningContainers } from '../support/lab.ts';
-import { pinnedTo } from '../support/stacks.ts';
+import { apart, pinnedTo } from '../support/stacks.ts';
 
 const cluster = sharedCluster({ managerArgs: ['--node-timeout', '30s'] });
 const sh = (host, script) => lab.output(host, ['sh', '-ec', script]);
@@ -28,7 +28,7 @@ function drain(node) {
 async function launchOn(node, stack, services, more = {}) {
   const tied = Object.entries(services).map(([name, service]) => [name, { ...service, deploy: pinnedTo(node) }]);
   await cluster.launch(stack, { services: Object.fromEntries(tied), ...more });
-  await cluster.launch(stack, { services, ...more });
+  await cluster.launch(stack, { services: apart(services), ...more });
 }
 
 test('a share needs no setting, its task goes only where it is mounted, and a volume beside it still pins', async () => {

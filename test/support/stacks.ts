@@ -45,3 +45,9 @@ export function settled(cluster, stack, counts) {
     return tasks.filter((task) => task.state === 'running');
   });
 }
+
+/** The services with `together: false`, so that each moves or waits by its own data. */
+export function apart(services) {
+  const freed = (service) => ({ ...service, 'x-berth': { together: false, ...service['x-berth'] } });
+  return Object.fromEntries(Object.entries(services).map(([name, service]) => [name, freed(service)]));
+}

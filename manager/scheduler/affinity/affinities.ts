@@ -1,13 +1,14 @@
 import { type Group, groupOf, unitNumberOf } from '../../data/groups.ts';
 import { dataOf } from '../../data/mounts.ts';
+import { hadContainer } from '../../data/pinning.ts';
 import { TieFinder } from '../../data/ties.ts';
 import { settledTask, Unit } from '../../data/unit.ts';
-import type { Node, Spec, Task } from '../../state/records.ts';
+import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Ties } from '../filter.ts';
+import { type Companion, servicesWith } from './companions.ts';
 import { byParts, Layout, type Neighbours } from './layout.ts';
 import { type Project, projectOf } from './projects.ts';
-import { type LabelProxy, servicesBehind } from './proxies.ts';
 
 /** Whether anything but the nodes themselves can have a say in where a spec's tasks go. */
 export function mayBeTied(state: State, spec: Spec): boolean {
@@ -28,6 +29,7 @@ export class Affinities implements Neighbours {
   private readonly finders = new Map<Spec, TieFinder>();
   private readonly units = new Map<Group, Map<string, Unit>>();
   private readonly layouts = new Map<Project, Layout>();
+  private readonly underWay = new Set<Project>();
   /** The units that have added up the room on some node. */
   private readonly measured = new Set<Unit>();
 
@@ -71,21 +73,40 @@ export class Affinities implements Neighbours {
     return unit;
   }
 
-  nodeOf({ reader }: LabelProxy): string | undefined {
-    const project = projectOf(this.state, reader.spec);
-    const isPending = this.state.pendingByService.of(reader.name).size > 0;
-    const going = isPending && project ? this.layoutOf(project).destinationOf(reader.name)?.nodeId : undefined;
-    const [pin] = this.state.pins.byService.of(reader.name).values();
-    return nodesOfService(this.state, reader.name)[0]?.id ?? going ?? pin?.nodeId;
+  nodeOf({ service: { name, spec } }: Companion): string | undefined {
+    const project = projectOf(this.state, spec);
+    // Two stacks may each have a companion of the other's.
+    const isPending = project && !this.underWay.has(project) && this.state.pendingByService.of(name).size > 0;
+    const going = isPending ? this.layoutOf(project).destinationOf(name)?.nodeId : undefined;
+    const [pin] = this.state.pins.byService.of(name).values();
+    return nodesOfService(this.state, name)[0]?.id ?? going ?? pin?.nodeId;
   }
 
-  nodesBehind(reader: string): Node[] {
-    return byParts(servicesBehind(this.state, reader).flatMap(({ name }) => nodesOfService(this.state, name)));
+  nodesOfServicesWith(project: Project): Node[] {
+    return byParts(this.othersWith(project).flatMap(({ name }) => nodesOfService(this.state, name)));
+  }
+
+  servicesHeldWith(project: Project): { service: string; nodeId: string }[] {
+    const { state } = this;
+    return this.othersWith(project).flatMap(({ name: service, spec }) => {
+      const lastNodeId = state.tasksOf(service).findLast(hadContainer)?.nodeId;
+      const names = [service, ...(projectOf(state, spec)?.byService.keys() ?? [])];
+      const pins = names.flatMap((name) => [...state.pins.byService.of(name).values()]);
+      const pin = pins.find(({ nodeId, isLeft }) => nodeId === lastNodeId && !isLeft);
+      return pin ? { service, nodeId: pin.nodeId } : [];
+    });
   }
 
   layoutOf(project: Project): Layout {
+    this.underWay.add(project);
     const layout = this.layouts.get(project) ?? new Layout(this.state, project, this);
+    this.underWay.delete(project);
     this.layouts.set(project, layout);
     return layout;
+  }
+
+  private othersWith({ stack, companions }: Project): Service[] {
+    const all = companions.flatMap((name) => servicesWith(this.state, name));
+    return all.filter((service) => service.stack !== stack && service.replicas > 0);
   }
 }

@@ -6,8 +6,8 @@ import { type Reservation, reservationsOf } from '../filters/resources.ts';
 import { judgeOf } from '../judge.ts';
 import { PLENTY } from '../order.ts';
 import { Ranking } from '../ranking.ts';
+import type { Companion } from './companions.ts';
 import type { Part, Project } from './projects.ts';
-import type { LabelProxy } from './proxies.ts';
 import { Rooms } from './room.ts';
 import { boundNodesOf, objectionTo, onlyOn, type Standing, standingOf } from './standing.ts';
 
@@ -28,12 +28,14 @@ export interface Destination {
 
 /** What a layout needs to know of other stacks. */
 export interface Neighbours {
-  nodeOf(proxy: LabelProxy): string | undefined;
-  /** The nodes of the services that a proxy routes to, the one with most first. */
-  nodesBehind(reader: string): Node[];
+  nodeOf(companion: Companion): string | undefined;
+  /** The nodes of the services that have to be with a project's, the one with most first. */
+  nodesOfServicesWith(project: Project): Node[];
+  /** Those of these services whose own projects have data on the node where they run. */
+  servicesHeldWith(project: Project): { service: string; nodeId: string }[];
 }
 
-export function isOpen(state: State, node: Node | undefined): node is Node {
+export function isOpen(state: State, node: Node | undefined): boolean {
   return node?.availability === 'active' && isAnswering(state, node.id);
 }
 
@@ -81,7 +83,7 @@ export class Layout {
       state,
       placing.flatMap(({ seats }) => seats),
     );
-    for (const standing of this.standings) this.tieToProxy(standing);
+    for (const standing of this.standings) this.tieToCompanion(standing);
     if (!isFree) this.choose(placing);
   }
 
@@ -110,8 +112,9 @@ export class Layout {
       );
     const suits = (node: Node): boolean =>
       !isLeftOut(node) && isOpen(state, node) && isLargeEnough(node) && this.fits(node, standings);
-    const behind = project.reader ? neighbours.nodesBehind(project.reader) : [];
-    return [...this.nodes, ...behind].find(suits) ?? this.ranked(standings, suits, 1)[0];
+    return (
+      [...this.nodes, ...neighbours.nodesOfServicesWith(project)].find(suits) ?? this.ranked(standings, suits, 1)[0]
+    );
   }
 
   /** Up to `count` nodes that `accept`: those that have the parts' data first, and then as the scheduler ranks them. */
@@ -136,19 +139,36 @@ export class Layout {
     return found;
   }
 
-  /** A part that can't be on its proxy's node runs all the same, and a warning says so. */
-  private tieToProxy(standing: Standing): void {
-    const { proxy, members } = standing.part;
-    const node = proxy && this.state.nodes.get(this.neighbours.nodeOf(proxy));
-    if (!proxy || !node) return;
+  /** A part that can't be on its companion's node is placed all the same, and a warning or its agent says what it lacks. */
+  private tieToCompanion(standing: Standing): void {
+    const { companion, members } = standing.part;
+    const node = companion && this.state.nodes.get(this.neighbours.nodeOf(companion));
+    if (!companion || !node) return;
     const isThere = standing.node === node && standing.pending.length === 0;
-    if (
-      !isThere &&
-      (isAnswering(this.state, node.id) ? this.obstacleOn(node, [standing]) : objectionTo(node, [standing]))
-    )
-      return;
-    const reason = `${members[0]?.name} has labels for ${proxy.reader.name}, which sees only the containers on ${node.name}`;
-    standing.rules.push(onlyOn(node.id, reason));
+    const suits = (): boolean =>
+      isAnswering(this.state, node.id) ? this.fits(node, [standing]) : !objectionTo(node, [standing]);
+    if (!isThere && !suits()) return;
+    const { name } = companion.service;
+    const need =
+      companion.kind === 'proxy'
+        ? `has labels for ${name}, which sees only the containers on ${node.name}`
+        : `shares the network of ${name} on ${node.name}`;
+    standing.rules.push(onlyOn(node.id, `${members[0]?.name} ${need}`));
+  }
+
+  /** A companion that left would be lost to the services that have to wait there with their data. */
+  private holdForOthers(origin: string | undefined, standings: Standing[]): Standing[] {
+    const node = this.state.nodes.get(origin);
+    const isAway = node && !isOpen(this.state, node) && standings.length > 0;
+    const held = isAway && this.neighbours.servicesHeldWith(this.project).find(({ nodeId }) => nodeId === origin);
+    if (!held) return standings;
+    const tie = onlyOn(
+      node.id,
+      `${held.service} has to be on one node with it, and stays with its data on ${node.name}`,
+    );
+    const waiting = standings.filter((each) => !objectionTo(node, [each]));
+    for (const { part } of waiting) this.destinations.set(part, { nodeId: node.id, tie });
+    return standings.filter((each) => !waiting.includes(each));
   }
 
   private choose(placing: Standing[]): void {
@@ -160,7 +180,9 @@ export class Layout {
     }
     const unsettled = [...byOrigin].map(([origin, standings]) => {
       const home = this.nodes.find(({ id }) => id === origin);
-      const free = this.holdForData(origin, standings).filter((each) => this.fitsSomewhere(each, home));
+      const free = this.holdForOthers(origin, this.holdForData(origin, standings)).filter((each) =>
+        this.fitsSomewhere(each, home),
+      );
       const stays = home && !this.hasFailedOn(home, free) && this.stay(home, free);
       return { origin, home, standings: stays ? [] : free };
     });

@@ -4,14 +4,14 @@ import { type Group, groupsOf } from '../../data/groups.ts';
 import { isPerNode } from '../../state/queries.ts';
 import type { Service, Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { isProxy, type LabelProxy, proxyFor } from './proxies.ts';
+import { type Companion, companionOf, isCompanion } from './companions.ts';
 
 /** What can't be split: a group, or one service. The records are as they were when it was worked out. */
 export interface Part {
   members: Service[];
   group: Group | undefined;
-  /** A proxy of another stack that has to be on its node. */
-  proxy: LabelProxy | undefined;
+  /** Of another stack. */
+  companion: Companion | undefined;
 }
 
 /** The services of a stack that go on one node if any suits them all. Unlike a group, a project is split when none does. */
@@ -19,10 +19,10 @@ export interface Project {
   stack: string;
   parts: Part[];
   byService: Map<string, Part>;
-  /** Its service that reads Docker's socket for a proxy. */
-  reader: string | undefined;
-  /** The other stacks whose proxies route to it. */
-  proxyStacks: string[];
+  /** Its services that others have to be with. */
+  companions: string[];
+  /** The stacks of its parts' companions. */
+  companionStacks: string[];
 }
 
 /** A service with any of these has said where it wants to run. */
@@ -49,7 +49,7 @@ export function isPlain({ together, mode, schedule, asksForReplicas, updateConfi
 function belongs(state: State, service: Service): boolean {
   if (isPerNode(service) || service.replicas === 0) return false;
   if (service.together !== undefined) return service.together;
-  if (proxyFor(state, service.spec) || isProxy(state, service.name)) return true;
+  if (companionOf(state, service.spec) || isCompanion(state, service.name)) return true;
   return service.replicas === 1 && isPlain(service);
 }
 
@@ -58,16 +58,17 @@ function projectIn(state: State, stack: string, groups: Map<string, Group>): Pro
   const byService = new Map<string, Part>();
   for (const service of services.sort((a, b) => (a.name < b.name ? -1 : 1))) {
     const group = groups.get(service.name);
-    const part = byService.get(service.name) ?? { members: group?.members ?? [service], group, proxy: undefined };
-    const proxy = proxyFor(state, service.spec);
-    if (proxy?.reader.stack !== stack) part.proxy ??= proxy;
+    const part = byService.get(service.name) ?? { members: group?.members ?? [service], group, companion: undefined };
+    const companion = companionOf(state, service.spec);
+    if (companion?.service.stack !== stack) part.companion ??= companion;
     if (!byService.has(service.name)) for (const { name } of part.members) byService.set(name, part);
   }
   const parts = [...new Set(byService.values())];
-  const reader = services.find(({ name }) => isProxy(state, name))?.name;
-  const isTied = parts.length > 1 || parts[0]?.proxy || reader || services.some(({ replicas }) => replicas > 1);
-  const proxyStacks = [...new Set(parts.flatMap(({ proxy }) => proxy?.reader.stack ?? []))];
-  return isTied ? { stack, parts, byService, reader, proxyStacks } : undefined;
+  const companions = services.flatMap(({ name }) => (isCompanion(state, name) ? name : []));
+  const isTied =
+    parts.length > 1 || parts[0]?.companion || companions.length > 0 || services.some(({ replicas }) => replicas > 1);
+  const companionStacks = [...new Set(parts.flatMap(({ companion }) => companion?.service.stack ?? []))];
+  return isTied ? { stack, parts, byService, companions, companionStacks } : undefined;
 }
 
 const remembered = new WeakMap<object, Project | undefined>();

@@ -6,8 +6,8 @@ import { hasEnded, isWanted } from '../../state/queries.ts';
 import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Tie } from '../filter.ts';
+import { isProxy } from './companions.ts';
 import type { Part } from './projects.ts';
-import { isProxy } from './proxies.ts';
 import type { Load } from './room.ts';
 
 /** Where a part of a project is now, and what its data asks. */

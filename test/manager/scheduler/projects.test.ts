@@ -184,6 +184,15 @@ test("a service on the host's network is never parted from a loopback port", () 
   expect(started(services).spread()).toEqual({ n2: 2 });
 });
 
+test("a service stays with another stack's container whose network it shares", () => {
+  const world = new World().deploy({ vpn: service({ settings: { containerName: 'gluetun' } }) }, 'dl').live(1000);
+  world.deploy({ tor: service({ networkMode: 'container:gluetun' }), side: service() }).live(2000);
+  const [node] = nodesOf(world, 'dl');
+  expect(world.spread()).toEqual({ [node]: 3 });
+  expect(world.do(rebalance, undefined).applied.services).toEqual([]);
+  expect(Object.values(drain(world, node).spread())).toEqual([3]);
+});
+
 describe("a Traefik that reads Docker's socket", () => {
   const traefik = (source = '/var/run/docker.sock', more = {}) => ({
     traefik: service({ image: 'traefik:v3', mounts: [bind(source, { target: '/var/run/docker.sock' })], ...more }),
@@ -223,6 +232,26 @@ describe("a Traefik that reads Docker's socket", () => {
   test.for(['n1', 'n2', 'n3'])("prefers the node with Berth's socket: %s", (node) => {
     const world = new World().hello(node, { swarmSocket: true });
     expect(world.deploy(traefik(), 'proxy').live(1000).spread()).toEqual({ [node]: 1 });
+  });
+
+  test.for([
+    ['a drain', (world, node) => drain(world, node).change(node, { availability: 'active' })],
+    ['an outage', (world, node) => world.down(node).live(10_000).hello(node)],
+  ])('is still with a labelled project that has data after %s', ([, event]) => {
+    const world = new World()
+      .deploy(traefik(), 'proxy')
+      .deploy({ ...app(), db: service({ mounts: [volume('data')] }) });
+    const [node] = nodesOf(world.live(2000));
+    expect(event(world, node).live(5000).spread()).toEqual({ [node]: 3 });
+  });
+
+  test('is brought to a labelled service with data by a rebalance', () => {
+    const world = new World(['n1']).deploy(traefik(), 'proxy').live(1000).join({ name: 'n2' });
+    world
+      .stock('n2', { volumes: ['data'] })
+      .deploy(app({ mounts: [volume('data')] }))
+      .live(2000);
+    expect(world.do(rebalance, undefined).live(20_000).spread()).toEqual({ n2: 3 });
   });
 
   test('parts a labelled service from a database that has its data elsewhere', () => {
