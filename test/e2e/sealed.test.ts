@@ -63,8 +63,10 @@ test('no value and no argument reaches an output, a log or a stored file, whatev
   await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('a', stackWith(`${MARK}0ne`)), 'a');
   const reasons = await eventually(async () => {
     const events = (await cluster.berth('events', '-n', '1000')).split('\n');
+    const unhealthy = (await cluster.ps('a')).filter(({ reason }) => reason?.includes('unhealthy'));
     const failureOf = (name) =>
-      events.find((line) => new RegExp(`a_${name}\\.1 .* (has failed|was rejected)`).test(line));
+      events.find((line) => new RegExp(`a_${name}\\.1 .* (has failed|was rejected)`).test(line)) ??
+      unhealthy.find(({ service }) => service === `a_${name}`)?.reason;
     const failures = Object.fromEntries(names.map((name) => [name, failureOf(name)]));
     expect(names.filter((name) => !failures[name])).toEqual(['kept']);
     return failures;
