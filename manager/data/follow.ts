@@ -31,7 +31,9 @@ function wakeUnits({ state, work }: Turn, leaders: Task[]): void {
 /** The tasks on a node that a project has left may have to follow it. */
 function wakeLeftBehind({ state, work }: Turn, changed: Task[]): void {
   const leaders = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
-  for (const nodeId of new Set(leaders.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []))) {
+  for (const nodeId of new Set(
+    leaders.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []),
+  )) {
     for (const task of state.tasksByNode.of(nodeId).values())
       if (isWanted(task) && projectOf(state, task.spec)) work.addSlot(task.spec.service, task.slot);
   }

@@ -155,21 +155,13 @@ interface Former {
   had: Had[];
 }
 
-/** The stack's services that an earlier `rm` or deploy removed, but for data that a service has now. */
-function removedEarlier(state: State, stack: string, unheard: Node[]): Former[] {
+/** The stack's services that an earlier `rm` or deploy removed, with their anonymous volumes, which no other name can mount. */
+function removedEarlier(state: State, stack: string): Former[] {
+  const isOfOtherStack = (name: string): boolean =>
+    someOf(state.files.tables.source.keys(), (other) => other.length > stack.length && name.startsWith(`${other}_`));
   return [...state.images.last.values()].flatMap(({ service: name, image }) => {
-    const isOther = (pin: Pin): boolean => state.services.get(pin.service) !== undefined;
-    if (!name.startsWith(`${stack}_`) || state.services.get(name)) return [];
-    if (
-      someOf(state.files.tables.source.keys(), (other) => other.length > stack.length && name.startsWith(`${other}_`))
-    )
-      return [];
-    const had = dataHadBy(state, name, undefined, unheard);
-    return {
-      name,
-      image,
-      had: had.filter(({ mounted }) => !someOf(state.pins.byData.of(dataKey(mounted)).values(), isOther)),
-    };
+    if (!name.startsWith(`${stack}_`) || state.services.get(name) || isOfOtherStack(name)) return [];
+    return { name, image, had: dataHadBy(state, name, undefined, []).filter(({ pins }) => pins[0]?.isAnonymous) };
   });
 }
 
@@ -383,7 +375,7 @@ export function withRisksConfirmed(turn: Turn, names: string[], consent: Consent
     return after && !isSame ? [{ ...before, after }] : [];
   });
   const stack = changes.find(({ service }) => !service)?.after.stack;
-  const formers = stack === undefined ? [] : [...removed, ...removedEarlier(state, stack, consent.unheard ?? [])];
+  const formers = stack === undefined ? [] : [...removed, ...removedEarlier(state, stack)];
   const writing = changes.filter(({ after }) => isActive(after) && mountsOf(after.spec).some(({ writes }) => writes));
   const twins = writing.length > 0 ? new TwinFinder(state, earlier) : undefined;
   const risks = [
