@@ -85,7 +85,7 @@ const StockRequest = z.object({
       name: z.string(),
       volumes: z.array(z.string()),
       file: z.string().optional(),
-      services: z.array(z.string()).optional(),
+      images: z.record(z.string(), z.string()).optional(),
     })
     .optional(),
 });

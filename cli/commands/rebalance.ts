@@ -6,7 +6,7 @@ import { moveLines } from '../output/placement.ts';
 import { shortList } from '../output/text.ts';
 import { conclude, followApplied, servicesOf } from '../rollout.ts';
 
-const EVEN = 'Nothing to move: the tasks are spread as evenly as they can be.';
+const EVEN = 'Nothing to move: the tasks are spread as evenly as their data and their projects allow.';
 
 export function addRebalance(program: Command, context: Context): void {
   const { cluster, output } = context;

@@ -47,7 +47,7 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
     name: stack.name,
     volumes: [...new Set(volumes)],
     file: stack.source?.files[0],
-    services: stack.services.map(({ name }) => name),
+    images: Object.fromEntries(stack.services.map(({ name, task }) => [name, task.container.image])),
   };
   const survey = await parts.stock.survey(paths, about, hasData ? Infinity : BRIEF_PATIENCE_MS);
   const { unheard, writers, left, projects } = survey;

@@ -7,7 +7,7 @@ import { isPerNode } from '../state/queries.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Turn } from '../turn.ts';
-import { restock } from './stock.ts';
+import { namedVolumesOf, restock } from './stock.ts';
 
 export type OnNode<Thing> = Thing & { node: Node };
 
@@ -60,10 +60,14 @@ export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftV
 /** The file ran as `docker compose -p NAME`, or in a folder of another name, so its volumes are named for that. */
 export function otherComposeName(state: State, stack: StackSpec, projects: OnNode<{ name: string }>[]): string[] {
   const isNew = stack.source?.isNamedByFolder && !state.files.tables.source.get(stack.name);
-  const other = projects.find(({ name }) => state.servicesByStack.of(name).size === 0);
-  if (!isNew || !other || projects.some(({ name }) => name === stack.name)) return [];
+  const others = projects.filter(({ name }) => state.servicesByStack.of(name).size === 0);
+  const volumes = stack.services.flatMap(({ task }) => namedVolumesOf(task));
+  const keepsVolumes = volumes.length > 0 && !volumes.some((name) => name.startsWith(`${stack.name}_`));
+  if (!isNew || keepsVolumes || others.length === 0 || projects.some(({ name }) => name === stack.name)) return [];
+  const which = others.map(({ name, node }) => `${name} on ${node.name}`).join(', and as ');
+  const name = others.length === 1 ? others[0]?.name : 'NAME';
   return [
-    `Compose ran these services on ${other.node.name} as the project ${other.name}, and as ${stack.name} it would start without that project's volumes; "berth deploy ${other.name}" keeps them, and "berth deploy ${stack.name}" says that this is another project`,
+    `Compose ran these services as the project ${which}. As ${stack.name} they would start without those volumes: "berth deploy ${name}" keeps them if this is that project, and "berth deploy ${stack.name}" says that it is another`,
   ];
 }
 

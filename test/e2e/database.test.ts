@@ -206,7 +206,7 @@ test("a database keeps one writer when its project's folder is renamed under it,
 
   const shop = projectOn(cluster, 'n1');
   await lab.output('n1', ['mv', '-T', '/srv/old', '/srv/shop']);
-  await expectExit(shop.berth('deploy'), 2, 'Compose ran these services on n1 as the project prod');
+  await expectExit(shop.berth('deploy'), 2, 'Compose ran these services as the project prod on n1');
   await expectExit(
     shop.berth('deploy', 'shop'),
     1,

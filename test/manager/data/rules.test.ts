@@ -625,6 +625,15 @@ describe('a change that needs --force', () => {
     ]);
   });
 
+  test('names each Compose project that a file may be, unless its volumes have names of their own', () => {
+    const world = new World();
+    const projects = ['j1', 'k1'].map((name) => ({ name, node: world.node('n1') }));
+    const risksWith = (name) =>
+      otherComposeName(world.state, { ...stackOf(db([volume(name)])), source: { isNamedByFolder: true } }, projects);
+    expect(risksWith('demo_data')).toEqual([expect.stringMatching(/j1 on n1, and as k1 on n1.*"berth deploy NAME"/)]);
+    expect(risksWith('j1_data')).toEqual([]);
+  });
+
   test('is a first write to a share while a node that could run a twin does not answer', () => {
     const world = see(new World(), { '/mnt/nas': 'nas nas nas' }).down('n3');
     const stack = stackOf(db([bind('/mnt/nas')], { placement: on('n1') }));
