@@ -54,7 +54,13 @@ function mayHaveLeftovers(state: State, node: Node): boolean {
 export function hasUnknownContainer(state: State, node: Node, containerNames: string[]): boolean {
   const unknown = new Set(containerNames.map(taskIdIn).filter((id) => !state.tasks.get(id)));
   if (unknown.size === 0) return false;
-  for (const { task = '' } of state.events.values()) unknown.delete(task);
+  const sinceMs = partedAtMs(state, undefined) - SETTLE_MS;
+  for (const { type, time, service, task = '' } of state.events.values()) {
+    unknown.delete(task);
+    // A successor that never started has a container, and no event.
+    if (type !== 'service.removed' || Date.parse(time) < sinceMs) continue;
+    for (const name of containerNames) if (name.startsWith(`${service}.`)) unknown.delete(taskIdIn(name));
+  }
   return unknown.size > 0 && (state.cluster.unheardNodeIds?.includes(node.id) || !mayHaveLeftovers(state, node));
 }
 

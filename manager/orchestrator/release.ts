@@ -60,15 +60,16 @@ export function strandedSlots(state: State, service: Service): number {
     .filter(({ current }) => current && state.presenceOf(current.nodeId) === 'silent').length;
 }
 
-/** Supersedes whatever was under way. Slots that it had down keep their turn, so that no more are down than may be. */
+/** Supersedes whatever was under way. Slots that it had down or doubled keep their turn, so that no more are down than may be. */
 export function newUpdate(turn: Turn, before: Service, kind: Update['kind'], spec: Spec): Update {
   const { state } = turn;
   const unfinished = before.update && before.update.state !== 'completed' ? before.update : undefined;
   const watched: Update['watched'] = {};
   for (const [slot, tasks] of unfinished ? [...state.slotsByService.of(before.name)] : []) {
-    const { current } = occupantsOf(tasks);
+    const { current, successor } = occupantsOf(tasks);
     const wasInvolved = slot in (unfinished?.watched ?? {}) || unfinished?.failedSlots.includes(slot);
-    if (!current || !wasInvolved || (current.status.up && !current.status.crashes)) continue;
+    const isUntouched = current?.status.up && !current.status.crashes && successor?.desired !== 'running';
+    if (!current || !wasInvolved || isUntouched) continue;
     watched[slot] = { sinceMs: turn.nowMs };
     // Whoever deploys it again may have mended the cause, and its old crashes would fail it at once.
     if (current.spec === spec && current.status.crashes) retire(turn, current, 'its service was deployed again');
