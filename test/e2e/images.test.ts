@@ -54,6 +54,8 @@ function filesWith(text, folder) {
 }
 
 test('a build reaches only the node that needs it, rolls on an edit alone, and can be rolled back', async () => {
+  // The builder of Docker 20.10 doesn't pull from an insecure registry.
+  await lab.docker('n3', 'pull', BOX_1);
   await importBusybox(lab.engine('n1'), 'img-web', "the owner's");
   const owners = await idOf('n1', 'img-web');
   const source = (name, text) => write(`stacks/img/app/${name}`, text);
