@@ -113,7 +113,10 @@ test("a local image is sent only if no registry has it, and a node removes no im
   const services = Object.fromEntries([...pushed, unpushed].map((image) => [image.at(-1), on('n1', { image })]));
   const said = await deploy('own', { ...services, kept: on('n2', { image: unpushed }) });
   expect(said).toContain(`the nodes get ${unpushed} from this machine's engine`);
-  expect(said).toContain(`the nodes run the registry's ${fetched}, and not this machine's`);
+  // Before API 1.53, the containerd store can't tell an image that was changed here from an older pull.
+  const { DriverStatus } = await lab.engine('n3').info();
+  const isTold = !DriverStatus.flat().includes('io.containerd.snapshotter.v1');
+  expect(said.includes(`the nodes run the registry's ${fetched}, and not this machine's`)).toBe(isTold);
   expect(shelved()).toEqual([`${ids[4].slice(7)}.tar`]);
   const tasks = await cluster.ps('own');
   expect((await Promise.all(tasks.map(page))).sort()).toEqual([...pushed, unpushed, unpushed]);
