@@ -14,6 +14,22 @@ export function commonNodes(ties: Tie[]): string[] | undefined {
   return first && [...first].filter((id) => rest.every((nodeIds) => nodeIds.has(id)));
 }
 
+/** Holds a task to the node of its group or project. */
+export function onlyOn(nodeId: string, reason: string, fix?: string): Tie {
+  const tie: Tie = {
+    filter: 'together',
+    reason,
+    nodeIds: new Set([nodeId]),
+    objection: ({ id }) => (id === nodeId ? undefined : reason),
+  };
+  return fix ? { ...tie, fix: () => fix } : tie;
+}
+
+/** The counts in `likes` from the highest down, and then 0 for the other nodes. */
+export function likeCounts(likes: Map<string, number>): Set<number> {
+  return new Set([...[...likes.values()].sort((a, b) => b - a), 0]);
+}
+
 function areCompatible(ties: Tie[]): boolean {
   return commonNodes(ties)?.length !== 0;
 }
@@ -148,9 +164,7 @@ export class TieFinder {
     const together = { company: group.names, unitOrder: unit.nextOrder };
     const anchor = unit.anchorFor(task, (node) => rules.every((tie) => tie.objection(node) === undefined));
     if (anchor) {
-      const reason = `${whatIsShared(group)}, and are on ${anchor.name}`;
-      const objection = ({ id }: Node): string | undefined => (id === anchor.id ? undefined : reason);
-      rules.push({ filter: 'together', reason, nodeIds: new Set([anchor.id]), objection });
+      rules.push(onlyOn(anchor.id, `${whatIsShared(group)}, and are on ${anchor.name}`));
       return { ...together, anchor };
     }
     const { firm, likes } = unit.dataBeside(task);

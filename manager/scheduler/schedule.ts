@@ -1,5 +1,6 @@
 import { anonymousTargetsOf } from '../data/mounts.ts';
 import { hadContainer, pinTask } from '../data/pinning.ts';
+import { likeCounts } from '../data/ties.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
@@ -85,7 +86,7 @@ function tiedNode(state: State, service: Service, task: Task, ties: Ties): Node 
     (node) => !tried.includes(node),
   );
   if (untried.length === 1) return [...untried, ...tried].find(fits);
-  for (const liking of new Set([...[...ties.likes.values()].sort((a, b) => b - a), 0])) {
+  for (const liking of likeCounts(ties.likes)) {
     const nodes = untried.filter(({ id }) => (ties.likes.get(id) ?? 0) === liking);
     const node =
       nodes.length === 0

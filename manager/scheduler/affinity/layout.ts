@@ -1,3 +1,4 @@
+import { likeCounts, onlyOn } from '../../data/ties.ts';
 import { isAnswering } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -9,14 +10,14 @@ import { Ranking } from '../ranking.ts';
 import type { Companion } from './companions.ts';
 import type { Part, Project } from './projects.ts';
 import { Rooms } from './room.ts';
-import { boundNodesOf, objectionTo, onlyOn, type Standing, standingOf } from './standing.ts';
+import { boundNodesOf, objectionTo, type Standing, standingOf } from './standing.ts';
 
 /** A split tries this many nodes for the one that takes most. */
 const SPLIT_CANDIDATES = 4;
 /** A node that has refused this many parts in a row is taken to be full. */
 const MAX_REFUSALS = 16;
 
-export const SET_FREE = 'x-berth.together: false on the service lets it run elsewhere';
+const SET_FREE = 'x-berth.together: false on the service lets it run elsewhere';
 
 /** Where a part's tasks are to go. They wait for that node. */
 export interface Destination {
@@ -126,7 +127,7 @@ export class Layout {
     for (const [id, liking] of standings.flatMap((each) => [...each.likes]))
       likes.set(id, (likes.get(id) ?? 0) + liking);
     const found: Node[] = [];
-    for (const liking of new Set([...[...likes.values()].sort((a, b) => b - a), 0])) {
+    for (const liking of likeCounts(likes)) {
       const nodes =
         likes.size > 0 ? [...state.nodes.values()].filter(({ id }) => (likes.get(id) ?? 0) === liking) : undefined;
       const ranking = new Ranking(state, spec, nodes);
@@ -249,7 +250,7 @@ export class Layout {
   /** A node that is paused or in doubt is waited for. Only one that doesn't suit them moves a project. */
   private stay(home: Node, standings: Standing[]): boolean {
     const isInDoubt = !isAnswering(this.state, home.id);
-    if (isInDoubt ? objectionTo(home, standings) : this.obstacleOn(home, standings)) return false;
+    if (isInDoubt ? objectionTo(home, standings) : !this.fits(home, standings)) return false;
     this.send(standings, home);
     return true;
   }

@@ -1,6 +1,6 @@
 import { type Seat, seatsOf } from '../../data/groups.ts';
 import { hadContainer } from '../../data/pinning.ts';
-import { commonNodes, TieFinder } from '../../data/ties.ts';
+import { commonNodes, onlyOn, TieFinder } from '../../data/ties.ts';
 import { countLikes, latestFirst, settledTask } from '../../data/unit.ts';
 import { hasEnded, isWanted } from '../../state/queries.ts';
 import type { Node, Task } from '../../state/records.ts';
@@ -33,16 +33,6 @@ function projectFolderRules(state: State, { service: { name, spec } }: Seat): Ti
   if (projectNodeId === undefined) return [];
   const reason = `${name} binds the project's folder on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`;
   return [onlyOn(projectNodeId, reason)];
-}
-
-export function onlyOn(nodeId: string, reason: string, fix?: string): Tie {
-  const tie: Tie = {
-    filter: 'together',
-    reason,
-    nodeIds: new Set([nodeId]),
-    objection: ({ id }) => (id === nodeId ? undefined : reason),
-  };
-  return fix ? { ...tie, fix: () => fix } : tie;
 }
 
 /** Nothing for a part that has no task to run, such as a job between its runs. */
