@@ -5,7 +5,7 @@ import { LongestFirst } from './test/support/sequencer.ts';
 
 const ON_ENGINES = ['test/**/*.engine.test.ts', 'test/e2e/**/*.test.ts'];
 /** `npm run test:lts` leaves these out. They are slow, and use nothing of Node but the language. */
-const ON_ONE_NODE = process.env.TEST_LTS ? ['test/sim/**', 'test/install/vagrant.test.ts'] : [];
+const ON_ONE_NODE = process.env.TEST_LTS ? ['test/scripts/sim/**', 'test/install/vagrant.test.ts'] : [];
 
 export default defineConfig({
   test: {

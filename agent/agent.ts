@@ -1,23 +1,23 @@
 import { isIP } from 'node:net';
-import { InputError, messageOf } from '../shared/errors.ts';
+import { decodeToken } from '../shared/api/token.ts';
 import type { NodeFacts } from '../shared/model/node.ts';
-import { decodeToken } from '../shared/token.ts';
+import { InputError, messageOf } from '../shared/util/errors.ts';
 import type { ConfigFile } from './config/config-file.ts';
 import { Link } from './connection/link.ts';
 import type { Dial } from './connection/wire.ts';
-import { Facilities } from './facilities/facilities.ts';
-import type { Facility } from './facilities/facility.ts';
-import type { Membership } from './facilities/host.ts';
+import type { Engine } from './docker/engine.ts';
 import { Fingerprinter } from './fingerprint/fingerprinter.ts';
 import type { Probe } from './fingerprint/probe.ts';
 import type { Schedule } from './fingerprint/schedule.ts';
+import { Facilities } from './hooks/runner.ts';
+import type { Facility } from './hooks/task-hook.ts';
+import type { Membership } from './host-hooks.ts';
 import { IDENTITY_FILE, IdentityFile } from './identity/identity.ts';
 import { type Enrolment, type JoinOptions, type JoinParts, prepareEnrolment } from './identity/join.ts';
-import type { Engine } from './runtime/engine.ts';
-import type { LeaseParts } from './runtime/lease.ts';
-import { Runtime } from './runtime/runtime.ts';
-import { ASSIGNMENTS_FILE, TASKS_FILE, TaskFiles } from './runtime/task-files.ts';
-import { waitAtMost } from './wait.ts';
+import type { LeaseParts } from './reconciler/lease.ts';
+import { Runtime } from './reconciler/reconciler.ts';
+import { ASSIGNMENTS_FILE, TASKS_FILE, TaskFiles } from './reconciler/task-files.ts';
+import { waitAtMost } from './util/wait.ts';
 
 /** How long `hello` waits for the first facts. Those that take longer follow it. */
 const FIRST_FACTS_MS = 2000;

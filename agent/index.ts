@@ -1,18 +1,18 @@
 import { randomUUID } from 'node:crypto';
 import { hostname, uptime } from 'node:os';
-import { systemClock } from '../shared/clock.ts';
-import type { Finding } from '../shared/doctor.ts';
-import { agentFolder } from '../shared/host/layout.ts';
-import { lockFolder } from '../shared/host/lock.ts';
-import type { Log } from '../shared/log.ts';
-import { formatDuration } from '../shared/quantity.ts';
-import { VERSION } from '../shared/version.ts';
+import type { Finding } from '../shared/protocol/doctor.ts';
+import { systemClock } from '../shared/util/clock.ts';
+import { agentFolder } from '../shared/util/data-dir.ts';
+import { lockFolder } from '../shared/util/lock.ts';
+import type { Log } from '../shared/util/log.ts';
+import { formatDuration } from '../shared/util/quantity.ts';
+import { VERSION } from '../shared/util/version.ts';
 import type { RunningAgent } from './agent.ts';
 import type { ConfigFile, ConfigOptions } from './config/config-file.ts';
+import type { RunningContainer } from './docker/running.ts';
 import type { Schedule } from './fingerprint/schedule.ts';
 import type { SurveyedNode } from './fingerprint/survey.ts';
-import type { RunningContainer } from './runtime/docker/running.ts';
-import { folderState } from './saved-state.ts';
+import { folderState } from './util/saved-state.ts';
 
 export type { RunningAgent, RunningContainer, SurveyedNode };
 
@@ -58,9 +58,9 @@ export async function checkEnrolment(
 /** What `clearHost` would stop. Rejects if the engine doesn't answer. */
 export async function listRunning(dataDir: string): Promise<RunningContainer[]> {
   const [{ DockerApi }, { greet }, { runningContainers }, { readSaved }] = await Promise.all([
-    import('./runtime/docker/api.ts'),
-    import('./runtime/docker/describe.ts'),
-    import('./runtime/docker/running.ts'),
+    import('./docker/api.ts'),
+    import('./docker/describe.ts'),
+    import('./docker/running.ts'),
     import('./identity/identity.ts'),
   ]);
   const { identity } = await readSaved(folderState(agentFolder(dataDir)));
@@ -130,9 +130,9 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
       await Promise.all([
         import('./agent.ts'),
         import('./connection/network.ts'),
-        import('./runtime/docker/docker-engine.ts'),
+        import('./docker/docker-engine.ts'),
         import('./fingerprint/probes.ts'),
-        import('./facilities/host.ts'),
+        import('./host-hooks.ts'),
       ]);
     const host = { folder, state: folderState(folder), clock: systemClock, log: options.log };
     const agent = await runAgent(options, {

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
-import type { Credential } from '../shared/token.ts';
-import { Cluster } from './cluster.ts';
-import { chooseSource, defaultDataDir, type Source } from './credential.ts';
+import type { Credential } from '../shared/api/token.ts';
+import { Cluster } from './client/cluster.ts';
+import { chooseSource, defaultDataDir, type Source } from './client/credential.ts';
 import type { Output } from './output/output.ts';
 
 export interface GlobalFlags {

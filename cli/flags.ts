@@ -1,6 +1,6 @@
 import { InvalidArgumentError, Option } from 'commander';
-import { InputError } from '../shared/errors.ts';
-import { parseDurationMs } from '../shared/quantity.ts';
+import { InputError } from '../shared/util/errors.ts';
+import { parseDurationMs } from '../shared/util/quantity.ts';
 
 const DEFAULT_TIMEOUT = '10m';
 

@@ -1,9 +1,9 @@
 import { Command, CommanderError, Option } from 'commander';
-import { InputError, messageOf } from '../shared/errors.ts';
-import { VERSION } from '../shared/version.ts';
+import { InputError, messageOf } from '../shared/util/errors.ts';
+import { VERSION } from '../shared/util/version.ts';
+import { LOCAL } from './client/logins.ts';
 import { Context, type GlobalFlags } from './context.ts';
 import { examples, nonEmpty } from './flags.ts';
-import { LOCAL } from './logins.ts';
 import { Output, type Streams } from './output/output.ts';
 import { withoutTokens } from './output/text.ts';
 

@@ -1,4 +1,4 @@
-import { type Cancel, systemClock } from '../shared/clock.ts';
+import { type Cancel, systemClock } from '../shared/util/clock.ts';
 
 export function sleep(delayMs: number): Promise<void> {
   return new Promise((resolve) => systemClock.after(delayMs, resolve));

@@ -1,28 +1,28 @@
-import type { Plan } from '../shared/api.ts';
+import type { Plan } from '../shared/api/schemas.ts';
 import type { StackSpec } from '../shared/model/spec.ts';
-import type { Restored } from './backup/restore.ts';
-import type { BackupOptions } from './backup/schedule.ts';
-import type { ManagerOptions, RunningManager } from './host/start.ts';
+import type { Restored } from './cluster/restore.ts';
+import type { ManagerOptions, RunningManager } from './cluster/start.ts';
 import type { EtcdOptions } from './store/etcd/options.ts';
+import type { BackupOptions } from './workers/backup/schedule.ts';
 
 export type { BackupOptions, EtcdOptions, ManagerOptions, RunningManager };
 
 /** The server and the store are loaded only here, so that importing this file costs a command nothing. */
 export async function startManager(options: ManagerOptions): Promise<RunningManager> {
-  return (await import('./host/start.ts')).startManager(options);
+  return (await import('./cluster/start.ts')).startManager(options);
 }
 
 /** Throws InputError if the files are no certificate and its key. */
 export async function checkCertificate(files: NonNullable<ManagerOptions['certificate']>): Promise<void> {
-  return (await import('./host/public-certificate.ts')).checkCertificate(files);
+  return (await import('./cluster/pki/public-certificate.ts')).checkCertificate(files);
 }
 
 /** Plans on made-up nodes, as `node ls --json` prints them. Throws InputError with the JSON path of what is wrong. */
 export async function planOffline(stack: StackSpec, nodes: unknown): Promise<Plan> {
-  return (await import('./plan/offline.ts')).planOffline(stack, nodes);
+  return (await import('./core/plan/offline.ts')).planOffline(stack, nodes);
 }
 
 /** Loads a decrypted backup into the data directory's store, or into etcd. */
 export async function restoreBackup(content: Buffer, dataDir: string, etcd?: EtcdOptions): Promise<Restored> {
-  return (await import('./backup/restore.ts')).restoreBackup(content, dataDir, etcd);
+  return (await import('./cluster/restore.ts')).restoreBackup(content, dataDir, etcd);
 }

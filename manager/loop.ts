@@ -1,17 +1,17 @@
-import type { Cancel, Clock } from '../shared/clock.ts';
-import { messageOf, Refusal } from '../shared/errors.ts';
-import type { Log } from '../shared/log.ts';
-import { decide } from './decide.ts';
-import { Lots } from './lots.ts';
-import { describeStep, hasMendedSteps, Quarantine } from './quarantine.ts';
-import type { Random } from './random.ts';
-import type { Change } from './state/records.ts';
-import type { State } from './state/state.ts';
+import type { Cancel, Clock } from '../shared/util/clock.ts';
+import { messageOf, Refusal } from '../shared/util/errors.ts';
+import type { Log } from '../shared/util/log.ts';
+import { Lots } from './core/chunks.ts';
+import { decide } from './core/decide.ts';
+import { describeStep, hasMendedSteps, Quarantine } from './core/quarantine.ts';
+import type { Random } from './core/state/random.ts';
+import type { Change } from './core/state/records.ts';
+import type { State } from './core/state/state.ts';
+import { Turn } from './core/state/transaction.ts';
+import type { Work } from './core/state/work.ts';
+import type { Paced } from './core/views/parts.ts';
 import { netChanges, toWrite } from './store/codec.ts';
 import { OutcomeUnknown, type Store } from './store/store.ts';
-import { Turn } from './turn.ts';
-import type { Paced } from './views/parts.ts';
-import type { Work } from './work.ts';
 
 const MAX_QUEUED = 100_000;
 /** Reads wait for a batch, so one takes no more commands once they have written this much. */

@@ -2,8 +2,8 @@ import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Refusal } from '../shared/errors.ts';
-import { lockFolder } from '../shared/host/lock.ts';
+import { Refusal } from '../shared/util/errors.ts';
+import { lockFolder } from '../shared/util/lock.ts';
 import { ROOT } from './checkout.ts';
 import { waitFor } from './process.ts';
 

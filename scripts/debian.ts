@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { copyFile, mkdir, readdir, readlink, rm, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { hasCode } from '../shared/host/files.ts';
+import { hasCode } from '../shared/util/fs.ts';
 import { CACHE, withLock } from './cache.ts';
 import { output } from './process.ts';
 

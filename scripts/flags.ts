@@ -1,4 +1,4 @@
-import { InputError, messageOf } from '../shared/errors.ts';
+import { InputError, messageOf } from '../shared/util/errors.ts';
 import { main } from './process.ts';
 
 /** A flag's value. It may have a fraction only if `least` has one. */

@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../shared/errors.ts';
+import { messageOf } from '../shared/util/errors.ts';
 
 export type Command = readonly [program: string, ...args: string[]];
 

@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Docker from 'dockerode';
-import type { TaskView } from '../shared/api.ts';
+import type { TaskView } from '../shared/api/schemas.ts';
 import { importBusybox } from './busybox.ts';
 import { berthCommand, HELLO_FILE, ROOT } from './checkout.ts';
 import { detach, endOfLog, tied } from './daemon.ts';

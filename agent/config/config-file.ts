@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { z } from 'zod';
-import { InputError, messageOf } from '../../shared/errors.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { type AgentConfig, Bytes, Cpus } from './schema.ts';
 import { readSmallFile } from './text.ts';
 

@@ -11,7 +11,7 @@ import {
   parseDocument,
   visit,
 } from 'yaml';
-import { InputError, messageOf } from '../../shared/errors.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { AgentConfig } from './schema.ts';
 
 const MAX_NESTING = 16;

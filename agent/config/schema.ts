@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { NodeLabels } from '../../shared/model/names.ts';
-import { parseDurationMs } from '../../shared/quantity.ts';
-import { didYouMean } from '../../shared/suggest.ts';
+import { parseDurationMs } from '../../shared/util/quantity.ts';
+import { didYouMean } from '../../shared/util/suggest.ts';
 
 // Every scalar arrives as the text that was written, so `rack: 010` and `version: 1.10` stay as they look.
 

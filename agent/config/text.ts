@@ -1,5 +1,5 @@
 import { readFile, stat } from 'node:fs/promises';
-import { formatBytes } from '../../shared/quantity.ts';
+import { formatBytes } from '../../shared/util/quantity.ts';
 
 export const MAX_FILE_BYTES = 128 * 1024;
 

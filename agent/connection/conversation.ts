@@ -1,8 +1,3 @@
-import { usableAddresses } from '../../shared/address.ts';
-import { sameContent } from '../../shared/canonical.ts';
-import { type Cancel, type Clock, every } from '../../shared/clock.ts';
-import { messageOf } from '../../shared/errors.ts';
-import type { Log } from '../../shared/log.ts';
 import type { NodeFacts } from '../../shared/model/node.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
 import {
@@ -11,10 +6,15 @@ import {
   type MessageOf,
   readManagerMessage,
   type StorePosition,
-} from '../../shared/protocol.ts';
-import type { Facilities } from '../facilities/facilities.ts';
+} from '../../shared/protocol/messages.ts';
+import { usableAddresses } from '../../shared/util/address.ts';
+import { sameContent } from '../../shared/util/canonical.ts';
+import { type Cancel, type Clock, every } from '../../shared/util/clock.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import type { Log } from '../../shared/util/log.ts';
+import type { Facilities } from '../hooks/runner.ts';
 import type { IdentityFile } from '../identity/identity.ts';
-import type { Runtime } from '../runtime/runtime.ts';
+import type { Runtime } from '../reconciler/reconciler.ts';
 import { ReportOutbox } from './outbox.ts';
 import { Streams } from './streams.ts';
 import type { Wire } from './wire.ts';

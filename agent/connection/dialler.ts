@@ -1,5 +1,5 @@
-import type { Cancel, Clock } from '../../shared/clock.ts';
-import type { Credential } from '../../shared/token.ts';
+import type { Credential } from '../../shared/api/token.ts';
+import type { Cancel, Clock } from '../../shared/util/clock.ts';
 import type { Dial, Wire } from './wire.ts';
 
 /** Long enough for a handshake on a busy Pi. It also bounds the attempts under way, to about twenty. */

@@ -1,7 +1,7 @@
-import type { TerminalSize } from '../../shared/exec.ts';
-import { type ManagerMessage, type MessageOf, STREAM_WINDOW } from '../../shared/protocol.ts';
-import type { RunningCommand } from '../runtime/engine.ts';
-import type { TaskLogs } from '../runtime/task-log.ts';
+import type { TerminalSize } from '../../shared/protocol/exec.ts';
+import { type ManagerMessage, type MessageOf, STREAM_WINDOW } from '../../shared/protocol/messages.ts';
+import type { RunningCommand } from '../docker/engine.ts';
+import type { TaskLogs } from '../reconciler/task-log.ts';
 
 export async function startExec(
   tasks: TaskLogs,

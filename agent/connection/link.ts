@@ -1,8 +1,8 @@
-import { usableAddresses } from '../../shared/address.ts';
-import type { Cancel } from '../../shared/clock.ts';
-import { messageOf } from '../../shared/errors.ts';
+import type { Credential } from '../../shared/api/token.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
-import type { Credential } from '../../shared/token.ts';
+import { usableAddresses } from '../../shared/util/address.ts';
+import type { Cancel } from '../../shared/util/clock.ts';
+import { messageOf } from '../../shared/util/errors.ts';
 import { Conversation, type ConversationParts, type Memory, type Refused } from './conversation.ts';
 import { Dialler } from './dialler.ts';
 import { type Dial, TurnedAway, type Wire } from './wire.ts';

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import type { TLSSocket } from 'node:tls';
 import WebSocket from 'ws';
-import { ManagerClient } from '../../shared/host/client.ts';
-import { dialManager, MANAGER_SERVER_NAME } from '../../shared/host/dial.ts';
-import { AGENT_PATH, JOIN_PATH, type JoinRequest, MAX_MANAGER_MESSAGE_BYTES } from '../../shared/protocol.ts';
-import type { Credential } from '../../shared/token.ts';
+import type { Credential } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
+import { dialManager, MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
+import { AGENT_PATH, JOIN_PATH, type JoinRequest, MAX_MANAGER_MESSAGE_BYTES } from '../../shared/protocol/messages.ts';
 import { DIAL_TIMEOUT_MS } from './dialler.ts';
 import { TurnedAway, type Wire } from './wire.ts';
 

@@ -1,6 +1,6 @@
-import type { Cancel, Clock } from '../../shared/clock.ts';
 import type { TaskReport } from '../../shared/model/task.ts';
-import { type AgentMessage, MAX_AGENT_MESSAGE_BYTES } from '../../shared/protocol.ts';
+import { type AgentMessage, MAX_AGENT_MESSAGE_BYTES } from '../../shared/protocol/messages.ts';
+import type { Cancel, Clock } from '../../shared/util/clock.ts';
 
 /** Reports that follow a message this closely go out together. */
 const GATHER_MS = 10;

@@ -1,15 +1,15 @@
-import type { Clock } from '../../shared/clock.ts';
-import { messageOf } from '../../shared/errors.ts';
-import { chunksOf } from '../../shared/exec.ts';
+import { chunksOf } from '../../shared/protocol/exec.ts';
 import {
   type AgentMessage,
   type LogLine,
   MAX_OUTPUT_BYTES,
   type ManagerMessage,
   type MessageOf,
-} from '../../shared/protocol.ts';
-import { SendWindow } from '../../shared/window.ts';
-import { readTaskLog, type TaskLogs } from '../runtime/task-log.ts';
+} from '../../shared/protocol/messages.ts';
+import { SendWindow } from '../../shared/protocol/window.ts';
+import type { Clock } from '../../shared/util/clock.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { readTaskLog, type TaskLogs } from '../reconciler/task-log.ts';
 import { ExecInput, startExec } from './exec.ts';
 import { chunks } from './outbox.ts';
 

@@ -1,4 +1,4 @@
-import type { Credential } from '../../shared/token.ts';
+import type { Credential } from '../../shared/api/token.ts';
 
 export interface WireListener {
   message(text: string): void;

@@ -1,9 +1,9 @@
 import { statfs } from 'node:fs/promises';
-import type { Finding } from '../../shared/doctor.ts';
-import { formatBytes } from '../../shared/quantity.ts';
-import { HostFiles } from '../fingerprint/files.ts';
-import type { EngineInfo } from '../runtime/docker/describe.ts';
-import { finding } from './finding.ts';
+import type { Finding } from '../../shared/protocol/doctor.ts';
+import { formatBytes } from '../../shared/util/quantity.ts';
+import type { EngineInfo } from '../docker/describe.ts';
+import { finding } from '../util/finding.ts';
+import { HostFiles } from '../util/host-files.ts';
 
 const LEAST_FREE_BYTES = 1024 ** 3;
 

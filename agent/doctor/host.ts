@@ -1,16 +1,16 @@
-import { isOlder } from '../../shared/api-version.ts';
-import { systemClock } from '../../shared/clock.ts';
-import type { Finding } from '../../shared/doctor.ts';
-import { messageOf } from '../../shared/errors.ts';
-import { examineForwarding } from '../cni/forwarding.ts';
-import type { HostContext } from '../facilities/context.ts';
-import { engineFindings, hostFindings, obstacleIn } from '../network/checks.ts';
-import { run } from '../network/kernel/programs.ts';
-import { DockerApi } from '../runtime/docker/api.ts';
-import { type EngineInfo, greet } from '../runtime/docker/describe.ts';
-import { inspectNetwork } from '../runtime/docker/lookups.ts';
+import type { Finding } from '../../shared/protocol/doctor.ts';
+import { isOlder } from '../../shared/util/api-version.ts';
+import { systemClock } from '../../shared/util/clock.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { DockerApi } from '../docker/api.ts';
+import { type EngineInfo, greet } from '../docker/describe.ts';
+import { inspectNetwork } from '../docker/lookups.ts';
+import { examineForwarding } from '../hooks/cni/forwarding.ts';
+import type { HostContext } from '../hooks/context.ts';
+import { engineFindings, hostFindings, obstacleIn } from '../hooks/network/checks.ts';
+import { run } from '../hooks/network/kernel/programs.ts';
+import { finding } from '../util/finding.ts';
 import { diskFindings } from './disks.ts';
-import { finding } from './finding.ts';
 import { snapFindings } from './snap.ts';
 
 const OLDEST_API = '1.41';
@@ -35,7 +35,7 @@ async function chainFindings(api: DockerApi, { FirewallBackend }: EngineInfo): P
 
 async function cniFindings(state: HostContext['state'] | undefined): Promise<Finding[]> {
   if (!state) return [];
-  const { networksInUse } = await import('../cni/index.ts');
+  const { networksInUse } = await import('../hooks/cni/index.ts');
   return (await examineForwarding(await networksInUse(state))).slice(0, MAX_CNI_FINDINGS);
 }
 

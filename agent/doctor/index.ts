@@ -1,6 +1,6 @@
-import { CHECK_HOST, PROBE_PATHS, PROBE_TASKS, READ_CLOCK } from '../../shared/doctor.ts';
-import type { HostContext } from '../facilities/context.ts';
-import { type Facility, handle } from '../facilities/facility.ts';
+import { CHECK_HOST, PROBE_PATHS, PROBE_TASKS, READ_CLOCK } from '../../shared/protocol/doctor.ts';
+import type { HostContext } from '../hooks/context.ts';
+import { type Facility, handle } from '../hooks/task-hook.ts';
 
 export async function openDoctor({ clock, state, docker }: HostContext): Promise<Facility> {
   return {
@@ -10,7 +10,7 @@ export async function openDoctor({ clock, state, docker }: HostContext): Promise
       handle(PROBE_PATHS, async ({ subnet, peers, mtu }) => {
         const [{ probePath }, { gatewayOf }] = await Promise.all([
           import('./paths.ts'),
-          import('../network/layout.ts'),
+          import('../hooks/network/layout.ts'),
         ]);
         return Promise.all(peers.map((peer) => probePath(gatewayOf(subnet), gatewayOf(peer), mtu)));
       }),

@@ -1,8 +1,8 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { hasCode } from '../../shared/host/files.ts';
-import { PROBE_PORT } from '../network/layout.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import { PROBE_PORT } from '../hooks/network/layout.ts';
 
 const IP_UDP_HEADER_BYTES = 28;
 const TRIES = 3;

@@ -1,6 +1,6 @@
-import type { Finding } from '../../shared/doctor.ts';
-import type { EngineInfo } from '../runtime/docker/describe.ts';
-import { finding } from './finding.ts';
+import type { Finding } from '../../shared/protocol/doctor.ts';
+import type { EngineInfo } from '../docker/describe.ts';
+import { finding } from '../util/finding.ts';
 
 /** The folders that a snap has in common with its host. */
 const SHARED = /^\/(var\/snap\/docker|home|root|mnt|media)\//;

@@ -1,8 +1,8 @@
-import type { TaskProbes } from '../../shared/doctor.ts';
-import { run, unlessRefused } from '../network/kernel/programs.ts';
-import { PROBE_PORT } from '../network/layout.ts';
-import type { DockerApi } from '../runtime/docker/api.ts';
-import { inspectContainer } from '../runtime/docker/lookups.ts';
+import type { TaskProbes } from '../../shared/protocol/doctor.ts';
+import type { DockerApi } from '../docker/api.ts';
+import { inspectContainer } from '../docker/lookups.ts';
+import { run, unlessRefused } from '../hooks/network/kernel/programs.ts';
+import { PROBE_PORT } from '../hooks/network/layout.ts';
 
 /** Time for TCP to send its first packet three times. */
 const WAIT_MS = 4000;

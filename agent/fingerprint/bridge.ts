@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { gunzipSync } from 'node:zlib';
-import { type HostFiles, ifThere } from './files.ts';
+import { type HostFiles, ifThere } from '../util/host-files.ts';
 import type { Kernel } from './kernel.ts';
 import type { Probe } from './probe.ts';
 

@@ -1,6 +1,6 @@
-import { binDirsOf, missingPlugin, type Network, readNetworks } from '../cni/networks.ts';
+import { binDirsOf, missingPlugin, type Network, readNetworks } from '../config/cni-networks.ts';
 import type { AgentConfig } from '../config/schema.ts';
-import type { HostFiles } from './files.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import type { Probe } from './probe.ts';
 
 export function cniProbe(files: HostFiles, settings: () => AgentConfig['cni']): Probe {

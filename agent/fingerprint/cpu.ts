@@ -1,4 +1,4 @@
-import type { HostFiles } from './files.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import { knownFacts, type Probe } from './probe.ts';
 
 export async function cpuFlags(files: HostFiles): Promise<string[]> {

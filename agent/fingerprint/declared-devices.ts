@@ -1,6 +1,6 @@
 import type { Device } from '../../shared/model/node.ts';
 import type { AgentConfig } from '../config/schema.ts';
-import type { HostFiles } from './files.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import type { Probe } from './probe.ts';
 
 export function declaredDevicesProbe(files: HostFiles, declared: () => AgentConfig['devices']): Probe {

@@ -1,6 +1,6 @@
-import { isCommonDevicePath } from '../../shared/device-paths.ts';
-import { hasCode } from '../../shared/host/files.ts';
-import type { HostFiles } from './files.ts';
+import { isCommonDevicePath } from '../../shared/model/device-paths.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import type { Probe } from './probe.ts';
 
 /** At 100 bytes each they fill a quarter of the largest message that a manager takes. */

@@ -1,6 +1,6 @@
 import { statfs } from 'node:fs/promises';
-import { hasCode } from '../../shared/host/files.ts';
-import type { HostFiles } from './files.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import type { Probe } from './probe.ts';
 
 /** A ZFS dataset's size moves with every write to its pool. Less change than this is not reported. */

@@ -1,5 +1,5 @@
 import type { Fingerprint } from '../../shared/model/node.ts';
-import type { EngineFacts, EngineStatus } from '../runtime/engine.ts';
+import type { EngineFacts, EngineStatus } from '../docker/engine.ts';
 import { platformOf } from './platform.ts';
 import { cut, knownFacts, numbersOf, sortedSet } from './probe.ts';
 

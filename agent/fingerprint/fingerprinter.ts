@@ -1,9 +1,9 @@
-import { sameContent } from '../../shared/canonical.ts';
-import type { Cancel, Clock } from '../../shared/clock.ts';
-import { messageOf } from '../../shared/errors.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
-import { formatDuration } from '../../shared/quantity.ts';
-import type { EngineStatus } from '../runtime/engine.ts';
+import { sameContent } from '../../shared/util/canonical.ts';
+import type { Cancel, Clock } from '../../shared/util/clock.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { formatDuration } from '../../shared/util/quantity.ts';
+import type { EngineStatus } from '../docker/engine.ts';
 import { ENGINE_NOT_SEEN, engineFingerprint } from './engine.ts';
 import { type Probe, sortedSet } from './probe.ts';
 

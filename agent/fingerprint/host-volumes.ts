@@ -1,9 +1,9 @@
-import { messageOf } from '../../shared/errors.ts';
-import { hasCode } from '../../shared/host/files.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { hasCode } from '../../shared/util/fs.ts';
 import type { AgentConfig } from '../config/schema.ts';
-import { isWithin, parseFstab, parseMountInfo } from '../volumes/mount-table.ts';
-import type { HostFiles } from './files.ts';
+import type { HostFiles } from '../util/host-files.ts';
+import { isWithin, parseFstab, parseMountInfo } from '../util/mount-table.ts';
 import type { Probe } from './probe.ts';
 
 /** The mount points of /etc/fstab that are bare folders now. An automount point is mounted when a task opens it. */

@@ -1,5 +1,5 @@
-import { formatBytes } from '../../shared/quantity.ts';
-import type { HostFiles } from './files.ts';
+import { formatBytes } from '../../shared/util/quantity.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import type { Probe } from './probe.ts';
 
 const MIB = 1024 ** 2;

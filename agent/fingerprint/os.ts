@@ -1,5 +1,5 @@
 import { parseEnv } from 'node:util';
-import type { HostFiles } from './files.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import { knownFacts, numbersOf, type Probe } from './probe.ts';
 
 /** systeminformation's `osInfo` has no distribution id, and looks the host's name up in DNS, which can hang. */

@@ -1,5 +1,5 @@
 import type { Platform } from '../../shared/model/node.ts';
-import { readArchitecture } from '../../shared/platform.ts';
+import { readArchitecture } from '../../shared/model/platform.ts';
 import type { Kernel } from './kernel.ts';
 import type { Probe } from './probe.ts';
 

@@ -1,5 +1,6 @@
 import { machine, release, type } from 'node:os';
 import type { AgentConfig } from '../config/schema.ts';
+import { HostFiles } from '../util/host-files.ts';
 import { bridgeProbe } from './bridge.ts';
 import { cniProbe } from './cni.ts';
 import { cpuProbe } from './cpu.ts';
@@ -7,7 +8,6 @@ import { askCpuModel, cpuModelProbe } from './cpu-model.ts';
 import { declaredDevicesProbe } from './declared-devices.ts';
 import { devicePathsProbe } from './device-paths.ts';
 import { diskProbe } from './disk.ts';
-import { HostFiles } from './files.ts';
 import { PROBE_TIMEOUT_MS } from './fingerprinter.ts';
 import { hostVolumesProbe } from './host-volumes.ts';
 import { type Kernel, kernelProbe } from './kernel.ts';

@@ -1,6 +1,6 @@
 import { basename } from 'node:path';
 import type { Device } from '../../shared/model/node.ts';
-import type { HostFiles } from './files.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import { cut, knownFacts, type Probe } from './probe.ts';
 
 /** By PCI vendor. NVIDIA's render nodes are of no use without the libraries that its own hand-over brings. */

@@ -1,6 +1,6 @@
-import { type Cancel, every, systemClock } from '../../shared/clock.ts';
-import { InputError } from '../../shared/errors.ts';
-import { isPattern, onSchedule } from '../../shared/host/timetable.ts';
+import { type Cancel, every, systemClock } from '../../shared/util/clock.ts';
+import { isPattern, onSchedule } from '../../shared/util/cron-timer.ts';
+import { InputError } from '../../shared/util/errors.ts';
 
 const ALL_EVERY_MS = 60_000;
 const CHEAP_EVERY_MS = 10_000;

@@ -1,6 +1,6 @@
 import { basename, dirname } from 'node:path';
 import type { Device } from '../../shared/model/node.ts';
-import type { HostFiles } from './files.ts';
+import type { HostFiles } from '../util/host-files.ts';
 import { cut, knownFacts, type Probe } from './probe.ts';
 
 const BY_ID = '/dev/serial/by-id';

@@ -1,10 +1,10 @@
 import { hostname } from 'node:os';
-import { systemClock } from '../../shared/clock.ts';
-import { messageOf } from '../../shared/errors.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
-import { VERSION } from '../../shared/version.ts';
+import { systemClock } from '../../shared/util/clock.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { VERSION } from '../../shared/util/version.ts';
 import type { ConfigFile } from '../config/config-file.ts';
-import { describeOnce } from '../runtime/docker/describe.ts';
+import { describeOnce } from '../docker/describe.ts';
 import { Fingerprinter } from './fingerprinter.ts';
 import { hostProbes, thisHost } from './probes.ts';
 

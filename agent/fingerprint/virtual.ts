@@ -1,5 +1,5 @@
+import type { HostFiles } from '../util/host-files.ts';
 import { cpuFlags } from './cpu.ts';
-import type { HostFiles } from './files.ts';
 import type { Kernel } from './kernel.ts';
 import { knownFacts, type Probe } from './probe.ts';
 

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { sameContent } from '../../shared/canonical.ts';
-import { InputError } from '../../shared/errors.ts';
-import { StorePosition } from '../../shared/protocol.ts';
-import type { SavedState } from '../saved-state.ts';
-import { Turns } from '../turns.ts';
+import { StorePosition } from '../../shared/protocol/messages.ts';
+import { sameContent } from '../../shared/util/canonical.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { Turns } from '../../shared/util/keyed-mutex.ts';
+import type { SavedState } from '../util/saved-state.ts';
 
 export const IDENTITY_FILE = 'identity.json';
 const FORMAT = 1;

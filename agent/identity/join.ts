@@ -1,12 +1,12 @@
-import { parseAddress, usableAddresses } from '../../shared/address.ts';
-import type { Clock } from '../../shared/clock.ts';
-import { InputError, messageOf, Refusal } from '../../shared/errors.ts';
-import type { Log } from '../../shared/log.ts';
+import { type Credential, decodeToken, newSecret } from '../../shared/api/token.ts';
 import { NodeLabels, NodeName } from '../../shared/model/names.ts';
-import { JoinAnswer, type JoinRequest } from '../../shared/protocol.ts';
-import { type Credential, decodeToken, newSecret } from '../../shared/token.ts';
-import type { SavedState } from '../saved-state.ts';
-import { waitAtMost } from '../wait.ts';
+import { JoinAnswer, type JoinRequest } from '../../shared/protocol/messages.ts';
+import { parseAddress, usableAddresses } from '../../shared/util/address.ts';
+import type { Clock } from '../../shared/util/clock.ts';
+import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
+import type { Log } from '../../shared/util/log.ts';
+import type { SavedState } from '../util/saved-state.ts';
+import { waitAtMost } from '../util/wait.ts';
 import { IDENTITY_FILE, type Identity, newApplicant, readSaved, type Saved } from './identity.ts';
 
 const FIRST_RETRY_MS = 250;

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
-import type { DeviceUsage, Gpu } from '../../shared/usage.ts';
-import type { HostFiles } from '../fingerprint/files.ts';
+import type { DeviceUsage, Gpu } from '../../shared/protocol/usage.ts';
 import type { Program } from '../fingerprint/nvidia/program.ts';
+import type { HostFiles } from '../util/host-files.ts';
 
 const QUERY = ['--query-gpu=uuid,memory.used,utilization.gpu', '--format=csv,noheader,nounits'];
 

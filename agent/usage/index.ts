@@ -1,5 +1,5 @@
-import { READ_USAGE } from '../../shared/usage.ts';
-import { type Facility, handle } from '../facilities/facility.ts';
+import { READ_USAGE } from '../../shared/protocol/usage.ts';
+import { type Facility, handle } from '../hooks/task-hook.ts';
 import type { Meter } from './meter.ts';
 
 export async function openUsage(): Promise<Facility> {

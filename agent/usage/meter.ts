@@ -1,6 +1,6 @@
 import { cpus, freemem, totalmem } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Gpu, Usage } from '../../shared/usage.ts';
+import type { Gpu, Usage } from '../../shared/protocol/usage.ts';
 import { type Host, thisHost } from '../fingerprint/probes.ts';
 import { gpuUsage } from './gpus.ts';
 

@@ -3,12 +3,12 @@ import { stat } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
-import { InputError, messageOf } from '../../shared/errors.ts';
-import { encryptBackup, isBackup } from '../../shared/host/backup-file.ts';
-import { writePrivateFile } from '../../shared/host/files.ts';
-import { backupSecret, checkLength } from '../backup-secret.ts';
-import { confirmRisk, type ForceFlag, forceOption } from '../confirm.ts';
+import { encryptBackup, isBackup } from '../../shared/util/backup-file.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { writePrivateFile } from '../../shared/util/fs.ts';
 import type { Context } from '../context.ts';
+import { backupSecret, checkLength } from '../daemon/backup-secret.ts';
+import { confirmRisk, type ForceFlag, forceOption } from '../deploy/confirm.ts';
 import { examples, nonEmpty } from '../flags.ts';
 
 /** The backup is renamed into place, so it would replace whatever has the name: as root, even /dev/null. Gives what is at risk. */

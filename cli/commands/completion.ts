@@ -1,5 +1,5 @@
 import { Argument, type Command, Option } from 'commander';
-import { InputError } from '../../shared/errors.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import { SHELLS, type Shell } from '../completion/scripts.ts';
 import { suggest } from '../completion/suggest.ts';
 import type { Context } from '../context.ts';

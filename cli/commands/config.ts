@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { Context } from '../context.ts';
+import { type FileFlags, fileOptions, readProject, STACK_ARGUMENT } from '../deploy/stack.ts';
 import { examples } from '../flags.ts';
-import { type FileFlags, fileOptions, readProject, STACK_ARGUMENT } from '../stack.ts';
 
 export function addConfig(program: Command, { output }: Context): void {
   const command = program

@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
-import { type ForceFlag, forceOption } from '../confirm.ts';
 import type { Context } from '../context.ts';
+import { type ForceFlag, forceOption } from '../deploy/confirm.ts';
+import { conclude } from '../deploy/rollout.ts';
+import { deployOptions, deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../deploy/stack.ts';
 import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
 import { endpointLines } from '../output/endpoints.ts';
-import { conclude } from '../rollout.ts';
-import { deployOptions, deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
 
 export function addDeploy(program: Command, context: Context): void {
   const command = program

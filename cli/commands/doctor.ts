@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import type { Diagnosis } from '../../shared/doctor.ts';
-import { messageOf, Refusal } from '../../shared/errors.ts';
-import { plural } from '../../shared/quantity.ts';
+import type { Diagnosis } from '../../shared/protocol/doctor.ts';
+import { messageOf, Refusal } from '../../shared/util/errors.ts';
+import { plural } from '../../shared/util/quantity.ts';
 import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 

@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
-import type { ClusterEvent } from '../../shared/api.ts';
-import { type Query, withQuery } from '../cluster.ts';
+import type { ClusterEvent } from '../../shared/api/schemas.ts';
+import { type Query, withQuery } from '../client/cluster.ts';
+import { throughRestarts } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
+import type { Session } from '../deploy/rollout.ts';
 import { count, examples } from '../flags.ts';
-import { throughRestarts } from '../follow.ts';
 import { eventLine } from '../output/views.ts';
-import type { Session } from '../rollout.ts';
 
 const DEFAULT_TAIL = 50;
 

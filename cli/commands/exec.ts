@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { InputError } from '../../shared/errors.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty, repeatable } from '../flags.ts';
 
@@ -82,7 +82,7 @@ export function addExec(program: Command, context: Context): void {
       if (workingDir?.startsWith('/') === false) throw new InputError('--workdir must be an absolute path');
       const environment = environmentOf(env);
       const tty = wantsTerminal(flags, [process.stdin, output.stdout, output.stderr]);
-      const { openStdin, runExec } = await import('../exec-session.ts');
+      const { openStdin, runExec } = await import('../client/exec-session.ts');
       const leader = await context.cluster.leader();
       context.nameCluster(leader);
       context.exitCode = await runExec(

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { Revision } from '../../shared/api.ts';
-import { pathOf } from '../cluster.ts';
+import type { Revision } from '../../shared/api/schemas.ts';
+import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 import { historyTable } from '../output/history.ts';

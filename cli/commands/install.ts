@@ -1,8 +1,8 @@
 import { realpathSync, statSync } from 'node:fs';
 import { type Command, Option } from 'commander';
-import { InputError } from '../../shared/errors.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { ROOT_DATA_DIR } from '../client/credential.ts';
 import type { Context } from '../context.ts';
-import { ROOT_DATA_DIR } from '../credential.ts';
 import { agentSettings } from '../daemon/flags.ts';
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';

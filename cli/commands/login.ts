@@ -1,17 +1,17 @@
 import { existsSync } from 'node:fs';
 import { type Command, InvalidArgumentError } from 'commander';
-import { parseAddress } from '../../shared/address.ts';
-import type { ClusterView } from '../../shared/api.ts';
-import { InputError, messageOf, Refusal } from '../../shared/errors.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
-import { localTokenFile } from '../../shared/host/layout.ts';
-import { type Credential, decodeToken, encodeToken, tokenId } from '../../shared/token.ts';
+import type { ClusterView } from '../../shared/api/schemas.ts';
+import { type Credential, decodeToken, encodeToken, tokenId } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
+import { parseAddress } from '../../shared/util/address.ts';
+import { localTokenFile } from '../../shared/util/data-dir.ts';
+import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
+import { credentialOf } from '../client/credential.ts';
+import { CLUSTER_NAME, changeLogins, findLogin, LOCAL, type Login, type Logins, readLogins } from '../client/logins.ts';
 import type { Context, GlobalFlags } from '../context.ts';
-import { credentialOf } from '../credential.ts';
 import { examples } from '../flags.ts';
-import { CLUSTER_NAME, changeLogins, findLogin, LOCAL, type Login, type Logins, readLogins } from '../logins.ts';
+import { askUnseen } from '../output/prompt.ts';
 import { table } from '../output/table.ts';
-import { askUnseen } from '../prompt.ts';
 
 const MAX_TOKEN_BYTES = 64 * 1024;
 

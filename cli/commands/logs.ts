@@ -1,14 +1,14 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import type { LogEntry } from '../../shared/api.ts';
-import { Cursor } from '../../shared/log-cursor.ts';
-import { parseDurationMs } from '../../shared/quantity.ts';
-import { withQuery } from '../cluster.ts';
+import type { LogEntry } from '../../shared/api/schemas.ts';
+import { Cursor } from '../../shared/protocol/log-cursor.ts';
+import { parseDurationMs } from '../../shared/util/quantity.ts';
+import { withQuery } from '../client/cluster.ts';
+import { throughRestarts } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
+import type { Session } from '../deploy/rollout.ts';
 import { count, examples } from '../flags.ts';
-import { throughRestarts } from '../follow.ts';
 import { printable } from '../output/text.ts';
 import { logRenderer } from '../output/views.ts';
-import type { Session } from '../rollout.ts';
 
 /** How far a node's lines may lag behind another's, by its clock or on their way, and still not be lost in a restart. */
 const REPLAY_MS = 60_000;

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { ServiceView } from '../../shared/api.ts';
+import type { ServiceView } from '../../shared/api/schemas.ts';
 import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 import { serviceTable } from '../output/views.ts';

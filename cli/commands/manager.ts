@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { ManagerView } from '../../shared/managers.ts';
+import type { ManagerView } from '../../shared/api/managers.ts';
 import type { Context } from '../context.ts';
 import { addDaemonOptions } from '../daemon/flags.ts';
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { NetworkRequest, NetworkView } from '../../shared/model/network.ts';
-import { pathOf } from '../cluster.ts';
+import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
 import { table } from '../output/table.ts';

@@ -1,12 +1,12 @@
 import type { Command } from 'commander';
-import type { NodeChange, NodeView, Plan } from '../../shared/api.ts';
-import { InputError } from '../../shared/errors.ts';
-import { pathOf, withQuery } from '../cluster.ts';
+import type { NodeChange, NodeView, Plan } from '../../shared/api/schemas.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { pathOf, withQuery } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
+import { conclude, followRollout } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { moveLines } from '../output/placement.ts';
 import { nodeDetails, nodeLabels, nodeTable } from '../output/views.ts';
-import { conclude, followRollout } from '../rollout.ts';
 
 export function readLabelChange(args: string[]): NodeChange {
   const changes = new Map<string, string | null>();

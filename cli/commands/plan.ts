@@ -1,15 +1,15 @@
 import type { Command } from 'commander';
-import type { Plan } from '../../shared/api.ts';
-import { InputError } from '../../shared/errors.ts';
+import type { Plan } from '../../shared/api/schemas.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
+import { completeStack } from '../deploy/local-stack.ts';
+import { deployOptions, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../deploy/stack.ts';
 import { examples, nonEmpty } from '../flags.ts';
-import { completeStack } from '../local-stack.ts';
 import { planLines } from '../output/placement.ts';
-import { deployOptions, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
 
 async function planOnFile(stack: StackSpec, path: string): Promise<Plan> {
-  const { readNodesFile } = await import('../nodes-file.ts');
+  const { readNodesFile } = await import('../deploy/nodes-file.ts');
   const { file, nodes } = await readNodesFile(path);
   const { planOffline } = await import('../../manager/index.ts');
   try {

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import type { TaskView } from '../../shared/api.ts';
-import { Refusal } from '../../shared/errors.ts';
-import { withQuery } from '../cluster.ts';
+import type { TaskView } from '../../shared/api/schemas.ts';
+import { Refusal } from '../../shared/util/errors.ts';
+import { withQuery } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
 import { taskTable } from '../output/views.ts';

@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
-import type { Applied, Plan, RebalanceRequest } from '../../shared/api.ts';
+import type { Applied, Plan, RebalanceRequest } from '../../shared/api/schemas.ts';
 import type { Context } from '../context.ts';
+import { conclude, followApplied, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, timeoutOption, type WaitFlags } from '../flags.ts';
 import { moveLines } from '../output/placement.ts';
 import { shortList } from '../output/text.ts';
-import { conclude, followApplied, servicesOf } from '../rollout.ts';
 
 const EVEN = 'Nothing to move: the tasks are spread as evenly as their data and their projects allow.';
 

@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
-import type { Applied } from '../../shared/api.ts';
-import { pathOf } from '../cluster.ts';
+import type { Applied } from '../../shared/api/schemas.ts';
+import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
+import { conclude, followApplied, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
-import { conclude, followApplied, servicesOf } from '../rollout.ts';
 
 export function addRestart(program: Command, context: Context): void {
   program

@@ -1,12 +1,12 @@
 import { readFile } from 'node:fs/promises';
 import type { Command } from 'commander';
-import { InputError, messageOf } from '../../shared/errors.ts';
-import { decryptBackup } from '../../shared/host/backup-file.ts';
-import { plural } from '../../shared/quantity.ts';
-import type { RestoreStatus } from '../../shared/restore.ts';
-import { describeMoved } from '../../shared/restore-text.ts';
-import { backupSecret } from '../backup-secret.ts';
+import type { RestoreStatus } from '../../shared/api/restore.ts';
+import { describeMoved } from '../../shared/api/restore-text.ts';
+import { decryptBackup } from '../../shared/util/backup-file.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { plural } from '../../shared/util/quantity.ts';
 import type { Context } from '../context.ts';
+import { backupSecret } from '../daemon/backup-secret.ts';
 import { withVariable } from '../daemon/flags.ts';
 import { etcdSettings, type StoreFlags, storeOptions } from '../daemon/store-flags.ts';
 import { examples, nonEmpty } from '../flags.ts';

@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import type { Applied, RollbackRequest } from '../../shared/api.ts';
-import { callConfirmed, type ForceFlag, forceOption } from '../confirm.ts';
+import type { Applied, RollbackRequest } from '../../shared/api/schemas.ts';
 import type { Context } from '../context.ts';
+import { callConfirmed, type ForceFlag, forceOption } from '../deploy/confirm.ts';
+import { conclude, followApplied, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
-import { conclude, followApplied, servicesOf } from '../rollout.ts';
 
 function revisionNumber(text: string): number {
   if (!/^[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError('it must be a number that `berth history` lists');

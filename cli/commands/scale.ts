@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
-import type { Applied, ScaleRequest } from '../../shared/api.ts';
-import { InputError } from '../../shared/errors.ts';
-import { callConfirmed, type ForceFlag, forceOption } from '../confirm.ts';
+import type { Applied, ScaleRequest } from '../../shared/api/schemas.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
+import { callConfirmed, type ForceFlag, forceOption } from '../deploy/confirm.ts';
+import { conclude, followApplied, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, examples, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
-import { conclude, followApplied, servicesOf } from '../rollout.ts';
 
 function readScaleRequest(args: string[]): ScaleRequest {
   const replicas = new Map<string, number>();

@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import type { Command } from 'commander';
-import { InputError } from '../../shared/errors.ts';
-import type { ObjectChange, ObjectView } from '../../shared/files-api.ts';
+import type { ObjectChange, ObjectView } from '../../shared/api/secrets.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 import { table } from '../output/table.ts';
@@ -23,7 +23,7 @@ async function pathTo(name: string, flags: KindFlags): Promise<string> {
 
 /** No message repeats `file`: people type the secret itself there. */
 async function readContent(file: string | undefined): Promise<Buffer> {
-  const { readBytes, unsendable } = await import('../binds/read-tree.ts');
+  const { readBytes, unsendable } = await import('../deploy/binds/read-tree.ts');
   if (file === undefined && process.stdin.isTTY) throw new InputError('give a file, or pipe the content in');
   const isPiped = file === undefined || file === '-';
   const what = isPiped ? 'standard input' : 'the file';

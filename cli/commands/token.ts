@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
-import type { NewToken, TokenKind, TokenRequest, TokenView } from '../../shared/api.ts';
-import { decodeToken, tokenId } from '../../shared/token.ts';
-import { pathOf } from '../cluster.ts';
+import type { NewToken, TokenKind, TokenRequest, TokenView } from '../../shared/api/schemas.ts';
+import { decodeToken, tokenId } from '../../shared/api/token.ts';
+import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';
 import { tokenTable } from '../output/views.ts';

@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Command } from 'commander';
-import { plural } from '../../shared/quantity.ts';
-import { someNames } from '../../shared/some-names.ts';
-import { confirmRisk } from '../confirm.ts';
+import { plural } from '../../shared/util/quantity.ts';
+import { someNames } from '../../shared/util/some-names.ts';
 import type { Context } from '../context.ts';
 import { shellWord } from '../daemon/hints.ts';
+import { confirmRisk } from '../deploy/confirm.ts';
 import { examples, timeoutOption } from '../flags.ts';
 import { filesIn, hasManager } from '../install/remains.ts';
 import type { Removal, RemovalOptions } from '../install/removal.ts';

@@ -1,21 +1,21 @@
 import type { Command } from 'commander';
-import { parseAddress } from '../../shared/address.ts';
-import type { NodeView } from '../../shared/api.ts';
-import { InputError, messageOf } from '../../shared/errors.ts';
-import { decodeToken } from '../../shared/token.ts';
-import { Cluster, pathOf } from '../cluster.ts';
+import type { NodeView } from '../../shared/api/schemas.ts';
+import { decodeToken } from '../../shared/api/token.ts';
+import { parseAddress } from '../../shared/util/address.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { Cluster, pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '../daemon/flags.ts';
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
+import type { Session } from '../deploy/rollout.ts';
+import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../deploy/stack.ts';
 import { examples, timeoutOption, type WaitFlags } from '../flags.ts';
 import { ownToken } from '../install/own-token.ts';
 import { announce } from '../install/ready.ts';
 import { endpointLines } from '../output/endpoints.ts';
-import type { Session } from '../rollout.ts';
-import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../stack.ts';
 import { sleep } from '../time.ts';
 
 type UpFlags = AllManagerFlags & AgentFlags & FileFlags & WaitFlags;

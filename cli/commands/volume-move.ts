@@ -1,14 +1,14 @@
 import type { Command } from 'commander';
-import { systemClock } from '../../shared/clock.ts';
-import { InputError } from '../../shared/errors.ts';
-import { formatBytes, formatDuration } from '../../shared/quantity.ts';
-import { shortVolumeName } from '../../shared/storage.ts';
-import type { MoveView } from '../../shared/volume-api.ts';
-import { pathOf } from '../cluster.ts';
+import type { MoveView } from '../../shared/api/volumes.ts';
+import { shortVolumeName } from '../../shared/model/storage.ts';
+import { systemClock } from '../../shared/util/clock.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
+import { pathOf } from '../client/cluster.ts';
+import { Patience } from '../client/patience.ts';
 import type { Context } from '../context.ts';
+import { conclude, followRollout, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';
-import { Patience } from '../patience.ts';
-import { conclude, followRollout, servicesOf } from '../rollout.ts';
 import { sleep } from '../time.ts';
 
 const POLL_MS = 200;

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { shortVolumeName } from '../../shared/storage.ts';
-import type { VolumeChange, VolumeView } from '../../shared/volume-api.ts';
-import { pathOf, withQuery } from '../cluster.ts';
+import type { VolumeChange, VolumeView } from '../../shared/api/volumes.ts';
+import { shortVolumeName } from '../../shared/model/storage.ts';
+import { pathOf, withQuery } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty, repeatable, splitPair } from '../flags.ts';
 import { table } from '../output/table.ts';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { Explanation } from '../../shared/api.ts';
-import { pathOf } from '../cluster.ts';
+import type { Explanation } from '../../shared/api/schemas.ts';
+import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 import { explanationLines } from '../output/placement.ts';

@@ -1,8 +1,8 @@
 import { homedir } from 'node:os';
 import { Writable } from 'node:stream';
-import type { ServiceView, TaskView } from '../../shared/api.ts';
+import type { ServiceView, TaskView } from '../../shared/api/schemas.ts';
+import { LOCAL, readLogins } from '../client/logins.ts';
 import { Context } from '../context.ts';
-import { LOCAL, readLogins } from '../logins.ts';
 import { Output } from '../output/output.ts';
 import { within } from '../time.ts';
 

@@ -1,7 +1,7 @@
 import { basename, resolve } from 'node:path';
-import { InputError } from '../../shared/errors.ts';
 import { StackName } from '../../shared/model/names.ts';
 import type { ProjectSource } from '../../shared/model/spec.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from './context.ts';
 import { Budget } from './limits.ts';
 import { discover } from './read/discover.ts';

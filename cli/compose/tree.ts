@@ -1,5 +1,5 @@
-import { InputError } from '../../shared/errors.ts';
-import { nearest } from '../../shared/suggest.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { nearest } from '../../shared/util/suggest.ts';
 import { printable } from '../output/text.ts';
 
 export interface Place {

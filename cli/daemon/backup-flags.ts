@@ -1,9 +1,9 @@
 import { resolve } from 'node:path';
 import { Option } from 'commander';
 import type { BackupOptions } from '../../manager/index.ts';
-import { InputError } from '../../shared/errors.ts';
-import { checkLength, readKeyFile } from '../backup-secret.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import { nonEmpty } from '../flags.ts';
+import { checkLength, readKeyFile } from './backup-secret.ts';
 
 export interface BackupFlags {
   backupDir?: string;

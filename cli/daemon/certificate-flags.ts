@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { Option } from 'commander';
 import type { ManagerOptions } from '../../manager/index.ts';
-import { InputError } from '../../shared/errors.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import { nonEmpty } from '../flags.ts';
 
 export interface CertificateFlags {

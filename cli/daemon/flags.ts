@@ -1,9 +1,9 @@
 import { isIPv4, isIPv6 } from 'node:net';
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
-import { type Address, DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/address.ts';
-import { InputError, messageOf } from '../../shared/errors.ts';
-import { SWARM_SOCKET } from '../../shared/swarm-socket.ts';
+import { SWARM_SOCKET } from '../../shared/model/swarm-socket.ts';
+import { type Address, DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/util/address.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { durationOfAtLeast, nonEmpty, parsedBy, repeatable, splitPair } from '../flags.ts';
 
 export interface ManagerFlags {

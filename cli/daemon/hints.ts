@@ -1,10 +1,10 @@
 import { readFile } from 'node:fs/promises';
-import type { NewToken, TokenRequest } from '../../shared/api.ts';
-import { InputError } from '../../shared/errors.ts';
-import { localTokenFile } from '../../shared/host/layout.ts';
-import { decodeToken } from '../../shared/token.ts';
-import { Cluster } from '../cluster.ts';
-import { defaultDataDir, readToken } from '../credential.ts';
+import type { NewToken, TokenRequest } from '../../shared/api/schemas.ts';
+import { decodeToken } from '../../shared/api/token.ts';
+import { localTokenFile } from '../../shared/util/data-dir.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { Cluster } from '../client/cluster.ts';
+import { defaultDataDir, readToken } from '../client/credential.ts';
 import type { Ready } from '../install/ready.ts';
 import type { Output } from '../output/output.ts';
 import { within } from '../time.ts';

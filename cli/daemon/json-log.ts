@@ -1,5 +1,5 @@
 import { pino } from 'pino';
-import type { Log } from '../../shared/log.ts';
+import type { Log } from '../../shared/util/log.ts';
 
 export function jsonLog(level: string, write: (line: string) => void): Log {
   return pino<never>(

@@ -1,4 +1,4 @@
-import { formatDuration } from '../../shared/quantity.ts';
+import { formatDuration } from '../../shared/util/quantity.ts';
 import { within } from '../time.ts';
 import type { Role } from './heap.ts';
 

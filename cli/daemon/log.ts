@@ -1,4 +1,4 @@
-import type { Log } from '../../shared/log.ts';
+import type { Log } from '../../shared/util/log.ts';
 import { isTerminal, type Output } from '../output/output.ts';
 import { printable, withoutTokens } from '../output/text.ts';
 

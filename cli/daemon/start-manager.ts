@@ -1,6 +1,6 @@
 import { Option } from 'commander';
 import type { ManagerOptions, RunningManager } from '../../manager/index.ts';
-import { readToken } from '../credential.ts';
+import { readToken } from '../client/credential.ts';
 import { nonEmpty } from '../flags.ts';
 import { type BackupFlags, backupOptions, backupSettings } from './backup-flags.ts';
 import { type CertificateFlags, certificateOptions, certificateSettings } from './certificate-flags.ts';

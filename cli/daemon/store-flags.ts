@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { Option } from 'commander';
 import type { EtcdOptions } from '../../manager/index.ts';
-import { formatAddress, parseAddress } from '../../shared/address.ts';
-import { InputError, messageOf } from '../../shared/errors.ts';
+import { formatAddress, parseAddress } from '../../shared/util/address.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { durationOfAtLeast, nonEmpty } from '../flags.ts';
 
 const ETCD_PORT = 2379;

@@ -1,8 +1,8 @@
 import { hostname } from 'node:os';
-import type { NewToken, NodeView, TokenRequest } from '../../shared/api.ts';
-import { InputError } from '../../shared/errors.ts';
-import type { RestoreStatus } from '../../shared/restore.ts';
-import type { Cluster } from '../cluster.ts';
+import type { RestoreStatus } from '../../shared/api/restore.ts';
+import type { NewToken, NodeView, TokenRequest } from '../../shared/api/schemas.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import type { Cluster } from '../client/cluster.ts';
 
 /** It is revoked once used. The short life is for a process that is killed before that. */
 const OWN_TOKEN: TokenRequest = { kind: 'agent', role: 'manager', ttlMs: 10 * 60_000 };

@@ -1,8 +1,8 @@
 // A manager's proxy variables. They may hold a password, so they are in a file that only root reads, and not in the unit.
 import { rm } from 'node:fs/promises';
-import { InputError } from '../../shared/errors.ts';
-import { writePrivateFile } from '../../shared/host/files.ts';
-import { PROXY_VARIABLES, parseProxy } from '../../shared/proxy.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { writePrivateFile } from '../../shared/util/fs.ts';
+import { PROXY_VARIABLES, parseProxy } from '../../shared/util/proxy.ts';
 import { PROXY_FILE } from './unit.ts';
 
 /** Those that are set, each as a line of the file. One that is set to nothing has an empty line. */

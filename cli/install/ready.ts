@@ -1,4 +1,4 @@
-import { readFileIfThere, writePrivateFile } from '../../shared/host/files.ts';
+import { readFileIfThere, writePrivateFile } from '../../shared/util/fs.ts';
 
 /** What a daemon says once it is up. systemd's own way to say so would hold up the boot of a node without a manager. */
 export interface Ready {

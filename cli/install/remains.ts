@@ -4,10 +4,10 @@ import { constants, existsSync } from 'node:fs';
 import { copyFile, lstat, mkdir, readdir, realpath, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
-import { hasCode, readFileIfThere, removeIfEmpty } from '../../shared/host/files.ts';
-import { agentFolder, managerFolder } from '../../shared/host/layout.ts';
-import { isListening } from '../../shared/host/lock.ts';
-import { SWARM_SOCKET, socketFolder } from '../../shared/swarm-socket.ts';
+import { SWARM_SOCKET, socketFolder } from '../../shared/model/swarm-socket.ts';
+import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
+import { hasCode, readFileIfThere, removeIfEmpty } from '../../shared/util/fs.ts';
+import { isListening } from '../../shared/util/lock.ts';
 
 const RUN_FOLDERS = ['/run/berth', '/run/berth-csi'];
 

@@ -1,10 +1,10 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { clearHost, joinedName, listRunning, type RunningContainer } from '../../agent/index.ts';
-import { messageOf, Refusal } from '../../shared/errors.ts';
-import { removeIfEmpty } from '../../shared/host/files.ts';
-import { lockFolder, type Unlock } from '../../shared/host/lock.ts';
-import type { Log } from '../../shared/log.ts';
+import { messageOf, Refusal } from '../../shared/util/errors.ts';
+import { removeIfEmpty } from '../../shared/util/fs.ts';
+import { lockFolder, type Unlock } from '../../shared/util/lock.ts';
+import type { Log } from '../../shared/util/log.ts';
 import type { Output } from '../output/output.ts';
 import {
   checkNothingMounted,

@@ -1,5 +1,5 @@
-import { parseAddress } from '../../shared/address.ts';
-import { ROOT_DATA_DIR } from '../credential.ts';
+import { parseAddress } from '../../shared/util/address.ts';
+import { ROOT_DATA_DIR } from '../client/credential.ts';
 import { shellWord } from '../daemon/hints.ts';
 import { flagsFor } from './settings.ts';
 import type { Unit } from './systemd.ts';

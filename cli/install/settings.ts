@@ -1,7 +1,7 @@
 // From the flags of `berth install ROLE` to a unit's settings, and back to the daemon's own reading of them.
 import { resolve } from 'node:path';
 import { Command, type Option } from 'commander';
-import { InputError, messageOf } from '../../shared/errors.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { nodeOptions } from '../commands/agent.ts';
 import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '../daemon/flags.ts';
 import { shellWord } from '../daemon/hints.ts';

@@ -1,10 +1,10 @@
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
-import { messageOf } from '../../shared/errors.ts';
-import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../../shared/host/files.ts';
-import { agentFolder, managerFolder } from '../../shared/host/layout.ts';
-import { formatDuration } from '../../shared/quantity.ts';
-import { decodeToken, encodeToken } from '../../shared/token.ts';
+import { decodeToken, encodeToken } from '../../shared/api/token.ts';
+import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../../shared/util/fs.ts';
+import { formatDuration } from '../../shared/util/quantity.ts';
 import { sleep } from '../time.ts';
 import { proxyFileText, writeProxyFile } from './proxy-file.ts';
 import { type Ready, readReady } from './ready.ts';

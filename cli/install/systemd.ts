@@ -2,8 +2,8 @@ import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { chmod, rm } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import { messageOf } from '../../shared/errors.ts';
-import { readFileIfThere, writePrivateFile } from '../../shared/host/files.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { readFileIfThere, writePrivateFile } from '../../shared/util/fs.ts';
 import {
   joinFile,
   PROXY_FILE,

@@ -1,5 +1,5 @@
-import { formatAddress } from '../../shared/address.ts';
-import type { TaskView } from '../../shared/api.ts';
+import type { TaskView } from '../../shared/api/schemas.ts';
+import { formatAddress } from '../../shared/util/address.ts';
 import { align } from './table.ts';
 
 export interface Endpoint {

@@ -1,5 +1,5 @@
-import type { Revision } from '../../shared/api.ts';
-import { composeName } from '../../shared/compose-names.ts';
+import type { Revision } from '../../shared/api/schemas.ts';
+import { composeName } from '../../shared/model/compose-names.ts';
 import { table } from './table.ts';
 import { shortImage, shortList } from './text.ts';
 

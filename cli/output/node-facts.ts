@@ -1,7 +1,7 @@
 import type { SurveyedNode } from '../../agent/index.ts';
 import type { Device, Fingerprint } from '../../shared/model/node.ts';
-import { formatPlatform } from '../../shared/platform.ts';
-import { formatBytes, plural } from '../../shared/quantity.ts';
+import { formatPlatform } from '../../shared/model/platform.ts';
+import { formatBytes, plural } from '../../shared/util/quantity.ts';
 import { align, type Cell, table } from './table.ts';
 import { shortList } from './text.ts';
 

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { Writable } from 'node:stream';
-import { hasCode } from '../../shared/host/files.ts';
+import { hasCode } from '../../shared/util/fs.ts';
 import { printable, withoutTokens } from './text.ts';
 
 export type Stream = Writable & { isTTY?: boolean; columns?: number; rows?: number };

@@ -1,6 +1,6 @@
-import type { Explanation, Plan } from '../../shared/api.ts';
-import { composeName, composeValue } from '../../shared/compose-names.ts';
-import { plural } from '../../shared/quantity.ts';
+import type { Explanation, Plan } from '../../shared/api/schemas.ts';
+import { composeName, composeValue } from '../../shared/model/compose-names.ts';
+import { plural } from '../../shared/util/quantity.ts';
 import { align } from './table.ts';
 import { shortList } from './text.ts';
 

@@ -1,5 +1,5 @@
-import type { Progress } from '../../shared/api.ts';
-import { formatDuration } from '../../shared/quantity.ts';
+import type { Progress } from '../../shared/api/schemas.ts';
+import { formatDuration } from '../../shared/util/quantity.ts';
 import type { Output } from './output.ts';
 import { align } from './table.ts';
 import { printable } from './text.ts';

@@ -1,6 +1,6 @@
-import { formatAddress } from '../../shared/address.ts';
-import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api.ts';
-import { formatBytes, formatDuration } from '../../shared/quantity.ts';
+import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api/schemas.ts';
+import { formatAddress } from '../../shared/util/address.ts';
+import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
 import { nodeFacts, pairs } from './node-facts.ts';
 import { table } from './table.ts';
 import { plainLogText, shortImage, shortList } from './text.ts';

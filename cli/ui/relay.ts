@@ -3,14 +3,14 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 import type { AddressInfo } from 'node:net';
 import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { sha256 } from '../../shared/canonical.ts';
-import { KEY_FRAGMENT, PAGE_FILES, PAGE_HEADERS, RELAY_HEADER } from '../../shared/dashboard.ts';
-import { InputError, messageOf, REFUSAL_STATUS, Refusal } from '../../shared/errors.ts';
-import type { Method } from '../../shared/host/client.ts';
-import { hasCode } from '../../shared/host/files.ts';
-import { NOTICE_HEADER } from '../../shared/manager-headers.ts';
-import { newSecret } from '../../shared/token.ts';
-import type { Cluster } from '../cluster.ts';
+import { KEY_FRAGMENT, PAGE_FILES, PAGE_HEADERS, RELAY_HEADER } from '../../shared/api/dashboard.ts';
+import { NOTICE_HEADER } from '../../shared/api/headers.ts';
+import { newSecret } from '../../shared/api/token.ts';
+import type { Method } from '../../shared/client/client.ts';
+import { sha256 } from '../../shared/util/canonical.ts';
+import { InputError, messageOf, REFUSAL_STATUS, Refusal } from '../../shared/util/errors.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import type { Cluster } from '../client/cluster.ts';
 
 const HOST = '127.0.0.1';
 export const MAX_BODY_BYTES = 1024 * 1024;

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf, Refusal } from '../../shared/errors.ts';
+import { messageOf, Refusal } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { openerOf, openInBrowser } from './browser.ts';

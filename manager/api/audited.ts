@@ -1,6 +1,6 @@
-import { sameContent } from '../../shared/canonical.ts';
+import { sameContent } from '../../shared/util/canonical.ts';
+import type { Entry, Turn } from '../core/state/transaction.ts';
 import { netChanges } from '../store/codec.ts';
-import type { Entry, Turn } from '../turn.ts';
 
 /** Runs a command that may change something with no event to show for it, such as a deploy that retries failed tasks. */
 export function audited<Result>(turn: Turn, entry: Entry, command: () => Result): Result {

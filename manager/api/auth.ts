@@ -1,10 +1,10 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import { sha256 } from '../../shared/canonical.ts';
-import { Refusal } from '../../shared/errors.ts';
-import { credentialIn, tokenId } from '../../shared/token.ts';
-import { actorOf, hasExpired } from '../commands/tokens.ts';
-import type { Node, Token } from '../state/records.ts';
-import type { State } from '../state/state.ts';
+import { credentialIn, tokenId } from '../../shared/api/token.ts';
+import { sha256 } from '../../shared/util/canonical.ts';
+import { Refusal } from '../../shared/util/errors.ts';
+import { actorOf, hasExpired } from '../core/commands/tokens.ts';
+import type { Node, Token } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
 
 export type Access = 'read' | 'admin' | 'join' | 'join-manager';
 

@@ -2,19 +2,19 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Server } from 'node:https';
 import type { FastifyBaseLogger, FastifyInstance } from 'fastify';
 import type { ZodTypeProvider } from 'fastify-type-provider-zod';
-import type { Clock } from '../../shared/clock.ts';
-import type { Log } from '../../shared/log.ts';
+import type { Clock } from '../../shared/util/clock.ts';
+import type { Log } from '../../shared/util/log.ts';
+import type { Peers } from '../cluster/process.ts';
+import type { Node, Token } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
 import type { Dispatcher } from '../dispatcher/dispatcher.ts';
-import type { Peers } from '../host/seat.ts';
-import type { Vault } from '../host/vault.ts';
 import type { Loop } from '../loop.ts';
-import type { Node, Token } from '../state/records.ts';
-import type { State } from '../state/state.ts';
+import type { Vault } from '../store/vault.ts';
+import type { LookUps } from '../workers/images/look-up.ts';
+import type { Shelf } from '../workers/images/store.ts';
+import type { StockKeeper } from '../workers/inventory/inventory.ts';
 import type { Access } from './auth.ts';
 import type { Guard } from './guard/guard.ts';
-import type { LookUps } from './images/look-up.ts';
-import type { Shelf } from './images/shelf.ts';
-import type { StockKeeper } from './volumes/stock-keeper.ts';
 
 declare module 'fastify' {
   interface FastifyContextConfig {

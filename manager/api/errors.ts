@@ -5,8 +5,8 @@ import {
   Refusal,
   UNCONFIRMED_STATUS,
   Unconfirmed,
-} from '../../shared/errors.ts';
-import { DecisionError } from '../quarantine.ts';
+} from '../../shared/util/errors.ts';
+import { DecisionError } from '../core/quarantine.ts';
 
 export interface Failure {
   status: number;

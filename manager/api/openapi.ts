@@ -1,7 +1,7 @@
 import swagger from '@fastify/swagger';
 import Fastify, { type FastifyServerOptions, type RouteOptions } from 'fastify';
 import { jsonSchemaTransform } from 'fastify-type-provider-zod';
-import { VERSION } from '../../shared/version.ts';
+import { VERSION } from '../../shared/util/version.ts';
 
 export type DescribedRoute = Pick<RouteOptions, 'method' | 'url' | 'schema'>;
 

@@ -1,9 +1,9 @@
-import { Refusal } from '../../shared/errors.ts';
-import { EXEC_PATH } from '../../shared/exec.ts';
-import { AGENT_PATH } from '../../shared/protocol.ts';
-import { agentUpgrade } from '../dispatcher/socket.ts';
+import { EXEC_PATH } from '../../shared/protocol/exec.ts';
+import { AGENT_PATH } from '../../shared/protocol/messages.ts';
+import { Refusal } from '../../shared/util/errors.ts';
+import { agentUpgrade } from './agent-socket.ts';
 import type { ApiParts } from './context.ts';
-import { execUpgrade } from './exec/socket.ts';
+import { execUpgrade } from './exec-socket.ts';
 import { refuseUpgrade, type Upgrade } from './upgrade.ts';
 
 export const SOCKETS: Record<string, (parts: ApiParts) => Upgrade> = {

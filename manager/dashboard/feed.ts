@@ -1,8 +1,8 @@
-import type { OverviewLine } from '../../shared/overview.ts';
-import type { Change } from '../state/records.ts';
-import type { State } from '../state/state.ts';
-import { isInOverview, overviewNode, overviewServices, overviewTask } from '../views/overview.ts';
-import { Reasons } from '../views/reasons.ts';
+import type { OverviewLine } from '../../shared/api/overview.ts';
+import type { Change } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
+import { isInOverview, overviewNode, overviewServices, overviewTask } from '../core/views/overview.ts';
+import { Reasons } from '../core/views/reasons.ts';
 
 /** Records in a line, which is all that is held for a reader that has stopped reading. */
 export const RECORDS_PER_LINE = 1000;

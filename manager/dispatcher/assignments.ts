@@ -1,10 +1,10 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import { withPinnedData } from '../data/pinning.ts';
-import { withNetwork } from '../network/hand-over.ts';
-import { projectOf } from '../scheduler/affinity/projects.ts';
-import { hasEnded, isWanted } from '../state/queries.ts';
-import type { Change, Task } from '../state/records.ts';
-import type { State } from '../state/state.ts';
+import { withNetwork } from '../core/network/hand-over.ts';
+import { projectOf } from '../core/scheduler/affinity/projects.ts';
+import { hasEnded, isWanted } from '../core/state/queries.ts';
+import type { Change, Task } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
+import { withPinnedData } from '../core/storage/pinning.ts';
 import { autonomyOf } from './autonomy.ts';
 import { handOver } from './hand-over.ts';
 

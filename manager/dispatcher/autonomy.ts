@@ -1,8 +1,8 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import { disconnectRuleOf, isHeldOnNode } from '../data/writers.ts';
-import { isTiedToOneNode } from '../state/queries.ts';
-import type { Task } from '../state/records.ts';
-import type { State } from '../state/state.ts';
+import { isTiedToOneNode } from '../core/state/queries.ts';
+import type { Task } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
+import { disconnectRuleOf, isHeldOnNode } from '../core/storage/writers.ts';
 
 /** What the agent may do when it has no manager to ask. */
 export function autonomyOf(state: State, task: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {

@@ -1,4 +1,4 @@
-import type { Clock } from '../../shared/clock.ts';
+import type { Clock } from '../../shared/util/clock.ts';
 
 /** Runs calls to a node with a signal that is aborted when their time is up. */
 export function withDeadline<Result>(

@@ -1,9 +1,9 @@
 import type { Mount } from '../../shared/model/mount.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
 import type { Assignment } from '../../shared/model/task.ts';
-import { imageReferenceOf } from '../images/reference.ts';
-import { grantedPorts } from '../state/claims.ts';
-import type { DeviceGrant, Task } from '../state/records.ts';
+import { imageReferenceOf } from '../core/images/reference.ts';
+import { grantedPorts } from '../core/state/claims.ts';
+import type { DeviceGrant, Task } from '../core/state/records.ts';
 import { withTemplatesExpanded } from './templates.ts';
 
 /** As Swarm tells a task of its generic resources. */

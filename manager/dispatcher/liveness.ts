@@ -1,5 +1,5 @@
-import type { Cancel, Clock } from '../../shared/clock.ts';
-import { remainingMs } from '../state/queries.ts';
+import type { Cancel, Clock } from '../../shared/util/clock.ts';
+import { remainingMs } from '../core/state/queries.ts';
 
 /**
  * An agent reconnects within about a second of a cable coming back, and may have been heard a heartbeat before it was

@@ -1,5 +1,5 @@
-import { hider, MIN_SECRET_LENGTH } from '../../shared/hide.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
+import { hider, MIN_SECRET_LENGTH } from '../../shared/util/hide.ts';
 
 const SECRET_KEY = /pass|secret|token|key|cred|auth/i;
 

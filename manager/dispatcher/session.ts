@@ -1,4 +1,4 @@
-import type { AgentMessage, ManagerMessage, MessageOf, StorePosition } from '../../shared/protocol.ts';
+import type { AgentMessage, ManagerMessage, MessageOf, StorePosition } from '../../shared/protocol/messages.ts';
 import type { Delta } from './assignments.ts';
 import { Streams } from './streams.ts';
 

@@ -1,11 +1,11 @@
-import type { ExecCommand, FromCommand, ToCommand } from '../../shared/exec.ts';
+import type { ExecCommand, FromCommand, ToCommand } from '../../shared/protocol/exec.ts';
 import {
   type AgentMessage,
   type LogLine,
   type ManagerMessage,
   type MessageOf,
   STREAM_WINDOW,
-} from '../../shared/protocol.ts';
+} from '../../shared/protocol/messages.ts';
 
 export type LogRequest = Omit<MessageOf<ManagerMessage, 'logs'>, 'type' | 'stream'>;
 

@@ -1,10 +1,10 @@
-import { rewriteTemplated } from '../../shared/container-templates.ts';
+import { rewriteTemplated } from '../../shared/model/container-templates.ts';
 import type { Platform } from '../../shared/model/node.ts';
+import { normalPlatform } from '../../shared/model/platform.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
-import { normalPlatform } from '../../shared/platform.ts';
-import { expandTemplates, type TemplateContext } from '../../shared/templates.ts';
-import { baseOf } from '../state/queries.ts';
-import type { Task } from '../state/records.ts';
+import { expandTemplates, type TemplateContext } from '../../shared/model/templates.ts';
+import { baseOf } from '../core/state/queries.ts';
+import type { Task } from '../core/state/records.ts';
 
 const MACHINES = new Map([
   ['amd64', 'x86_64'],

@@ -1,13 +1,13 @@
-import type { Call } from '../../shared/call.ts';
-import type { Clock } from '../../shared/clock.ts';
-import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/gates.ts';
-import { COPY_LABEL } from '../../shared/volume-marks.ts';
-import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_STOCK } from '../../shared/volumes.ts';
-import { dataKey } from '../state/pins.ts';
-import { someOf } from '../state/queries.ts';
-import type { State } from '../state/state.ts';
-import { holdersOf, type NodeSurvey } from '../volumes/later-moves.ts';
-import { hasVolume } from '../volumes/stock.ts';
+import type { Call } from '../../shared/protocol/call.ts';
+import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/protocol/gates.ts';
+import { COPY_LABEL } from '../../shared/protocol/volume-marks.ts';
+import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_STOCK } from '../../shared/protocol/volumes.ts';
+import type { Clock } from '../../shared/util/clock.ts';
+import { holdersOf, type NodeSurvey } from '../core/commands/volumes/later-moves.ts';
+import { dataKey } from '../core/state/pins.ts';
+import { someOf } from '../core/state/queries.ts';
+import type { State } from '../core/state/state.ts';
+import { hasVolume } from '../core/storage/inventory.ts';
 import { withDeadline } from './deadline.ts';
 import type { Session } from './session.ts';
 

@@ -1,6 +1,6 @@
-import { messageOf } from '../../shared/errors.ts';
-import type { Change, Cluster, Kind, Records } from '../state/records.ts';
-import { State } from '../state/state.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import type { Change, Cluster, Kind, Records } from '../core/state/records.ts';
+import { State } from '../core/state/state.ts';
 import { cleanOldReasons } from './old-reasons.ts';
 import { Damaged, type Entry, type Store, type Write } from './store.ts';
 

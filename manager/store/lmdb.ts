@@ -4,7 +4,7 @@ import { open as openFolder, realpath, rename, rm, writeFile } from 'node:fs/pro
 import { dirname } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { open } from 'lmdb';
-import { diskIsFull, isDiskFull } from '../../shared/host/files.ts';
+import { diskIsFull, isDiskFull } from '../../shared/util/fs.ts';
 import { checkLmdbFile } from './lmdb-file.ts';
 import { type BareStore, Damaged, type Entry, type Store } from './store.ts';
 

@@ -1,5 +1,5 @@
-import { withoutOutput } from '../../shared/reasons.ts';
-import type { State } from '../state/state.ts';
+import { withoutOutput } from '../../shared/model/reasons.ts';
+import type { State } from '../core/state/state.ts';
 
 /** Until format 4, a reason could quote a command's arguments. Takes them out of each record that a reason is copied to. */
 export function cleanOldReasons({ tasks, services, revisions, events }: State): void {

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { build } from 'esbuild';
-import { pageFolder } from '../../manager/dashboard/files.ts';
+import { pageFolder } from '../../manager/dashboard/page.ts';
 import { ROOT } from '../checkout.ts';
 
 const SOURCE = join(ROOT, 'manager/dashboard/web');

@@ -1,9 +1,9 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { packObjects } from '../../cli/binds/objects.ts';
-import { Parcel } from '../../cli/binds/parcel.ts';
 import { loadProject, toStackSpec } from '../../cli/compose/index.ts';
-import type { ManagerClient } from '../../shared/host/client.ts';
+import { packObjects } from '../../cli/deploy/binds/objects.ts';
+import { Parcel } from '../../cli/deploy/binds/parcel.ts';
+import type { ManagerClient } from '../../shared/client/client.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
 import { type Change, type Shape, VERSION_LABEL } from './ledger.ts';
 

@@ -1,4 +1,4 @@
-import type { ServiceView, TaskView } from '../../shared/api.ts';
+import type { ServiceView, TaskView } from '../../shared/api/schemas.ts';
 import { shapeOf, VERSION_LABEL } from './ledger.ts';
 import type { Site } from './site.ts';
 import { page, type Tenant } from './tenant.ts';

@@ -1,5 +1,5 @@
 import { readFile, rename } from 'node:fs/promises';
-import { DEFAULT_PORT } from '../../shared/address.ts';
+import { DEFAULT_PORT } from '../../shared/util/address.ts';
 import { ETCD_PORTS, MANAGER_DISK, type Role, type Site } from './site.ts';
 
 export type Heal = () => unknown;

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Etcd } from '../../manager/store/etcd/connection.ts';
 import { LEADER_KEY } from '../../manager/store/etcd/writer.ts';
-import type { ServiceView } from '../../shared/api.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
+import type { ServiceView } from '../../shared/api/schemas.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
 import { waitFor } from '../process.ts';
 import { Dice } from '../sim/dice.ts';
 import { compile, deploy, remove, scale } from './changes.ts';

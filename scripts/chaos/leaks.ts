@@ -1,5 +1,5 @@
 import { buffer } from 'node:stream/consumers';
-import { readContent } from '../../manager/backup/content.ts';
+import { readContent } from '../../manager/workers/backup/content.ts';
 import { insist } from './report.ts';
 import { AGENT_DATA, type Site } from './site.ts';
 

@@ -1,7 +1,7 @@
-import type { ServiceView } from '../../shared/api.ts';
-import { messageOf, Refusal } from '../../shared/errors.ts';
-import { NotDialled, Unreachable } from '../../shared/host/dial.ts';
-import { hasCode } from '../../shared/host/files.ts';
+import type { ServiceView } from '../../shared/api/schemas.ts';
+import { NotDialled, Unreachable } from '../../shared/client/dial.ts';
+import { messageOf, Refusal } from '../../shared/util/errors.ts';
+import { hasCode } from '../../shared/util/fs.ts';
 import type { Report } from './report.ts';
 
 export const VERSION_LABEL = 'chaos.version';

@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
-import { InputError } from '../../shared/errors.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import { tied } from '../daemon.ts';
 import { mainWith, numberOf } from '../flags.ts';
 import { Lab } from '../lab/lab.ts';

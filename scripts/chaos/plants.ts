@@ -1,4 +1,4 @@
-import type { TaskView } from '../../shared/api.ts';
+import type { TaskView } from '../../shared/api/schemas.ts';
 import { BOX_1 } from '../lab/lab.ts';
 import { lostChanges, wrongAnswers, wrongContainers } from './checks.ts';
 import { inventory, leaks } from './leaks.ts';

@@ -1,11 +1,11 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { DEFAULT_PORT } from '../../shared/address.ts';
-import type { NewToken, NodeView } from '../../shared/api.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
-import { localTokenFile } from '../../shared/host/layout.ts';
-import type { ManagerView } from '../../shared/managers.ts';
-import { type Credential, decodeToken } from '../../shared/token.ts';
+import type { ManagerView } from '../../shared/api/managers.ts';
+import type { NewToken, NodeView } from '../../shared/api/schemas.ts';
+import { type Credential, decodeToken } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
+import { DEFAULT_PORT } from '../../shared/util/address.ts';
+import { localTokenFile } from '../../shared/util/data-dir.ts';
 import { berthCommand } from '../checkout.ts';
 import { etcdCommand } from '../etcd.ts';
 import type { Lab } from '../lab/lab.ts';

@@ -2,7 +2,7 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../shared/errors.ts';
+import { messageOf } from '../../shared/util/errors.ts';
 import { Lab } from '../lab/lab.ts';
 import { remove } from './changes.ts';
 import { lostChanges, servicesOf, wrongAnswers, wrongContainers } from './checks.ts';

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { ServiceView } from '../../shared/api.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
+import type { ServiceView } from '../../shared/api/schemas.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
 import { BOX_1, BOX_2 } from '../lab/lab.ts';
 import { Dice } from '../sim/dice.ts';
 import { compile, deploy, remove, scale } from './changes.ts';

@@ -1,15 +1,15 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Cluster } from '../../cli/cluster.ts';
-import { chooseSource } from '../../cli/credential.ts';
+import { Cluster } from '../../cli/client/cluster.ts';
+import { chooseSource } from '../../cli/client/credential.ts';
 import { type Relay, startRelay } from '../../cli/ui/relay.ts';
 import { type RunningManager, startManager } from '../../manager/index.ts';
-import type { NewToken, TokenRequest } from '../../shared/api.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
+import type { NewToken, TokenRequest } from '../../shared/api/schemas.ts';
+import { decodeToken, newSecret } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
 import type { ContainerSpec, ServiceSpec } from '../../shared/model/spec.ts';
-import { JOIN_PATH, type JoinAnswer } from '../../shared/protocol.ts';
-import { decodeToken, newSecret } from '../../shared/token.ts';
+import { JOIN_PATH, type JoinAnswer } from '../../shared/protocol/messages.ts';
 import { type Host, StandIn } from './stand-in.ts';
 
 const JOINS_AT_ONCE = 25;

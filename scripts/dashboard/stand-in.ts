@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { WebSocket } from 'ws';
-import { dialManager } from '../../shared/host/dial.ts';
+import type { Credential } from '../../shared/api/token.ts';
+import { dialManager } from '../../shared/client/dial.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../shared/model/task.ts';
-import { AGENT_PATH, type AgentMessage, type ManagerMessage } from '../../shared/protocol.ts';
-import type { Credential } from '../../shared/token.ts';
-import { READ_USAGE, type Usage } from '../../shared/usage.ts';
-import { VERSION } from '../../shared/version.ts';
+import { AGENT_PATH, type AgentMessage, type ManagerMessage } from '../../shared/protocol/messages.ts';
+import { READ_USAGE, type Usage } from '../../shared/protocol/usage.ts';
+import { VERSION } from '../../shared/util/version.ts';
 
 const DIAL_TIMEOUT_MS = 30_000;
 

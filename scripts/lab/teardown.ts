@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, readFileSync, rmdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { hasCode } from '../../shared/host/files.ts';
+import { hasCode } from '../../shared/util/fs.ts';
 import { output, waitFor } from '../process.ts';
 
 const CGROUPS = '/sys/fs/cgroup';

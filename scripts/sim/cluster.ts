@@ -1,4 +1,4 @@
-import { messageOf } from '../../shared/errors.ts';
+import { messageOf } from '../../shared/util/errors.ts';
 import { Copies } from './checks/copies.ts';
 import { Data } from './checks/data.ts';
 import { checkDurable, checkForwards, Promises } from './checks/history.ts';

@@ -1,4 +1,4 @@
-import { Random } from '../../manager/random.ts';
+import { Random } from '../../manager/core/state/random.ts';
 
 export class Dice extends Random {
   chance(probability: number): boolean {

@@ -1,8 +1,14 @@
-import { changeNode } from '../../manager/commands/nodes.ts';
-import { rebalance } from '../../manager/commands/rebalance.ts';
-import { deployStack, removeStack, restartService, rollBack, scaleServices } from '../../manager/commands/stacks.ts';
+import { changeNode } from '../../manager/core/commands/nodes.ts';
+import { rebalance } from '../../manager/core/commands/rebalance.ts';
+import {
+  deployStack,
+  removeStack,
+  restartService,
+  rollBack,
+  scaleServices,
+} from '../../manager/core/commands/stacks.ts';
+import type { Service } from '../../manager/core/state/records.ts';
 import type { Command } from '../../manager/loop.ts';
-import type { Service } from '../../manager/state/records.ts';
 import { StackSpec } from '../../shared/model/spec.ts';
 import type { Setting } from './checks/history.ts';
 import type { Request } from './scenario.ts';

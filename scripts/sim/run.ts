@@ -1,4 +1,4 @@
-import { messageOf } from '../../shared/errors.ts';
+import { messageOf } from '../../shared/util/errors.ts';
 import { Cluster } from './cluster.ts';
 import { DataCluster } from './data/cluster.ts';
 import type { DataScenario } from './data/scenario.ts';

@@ -1,6 +1,6 @@
-import type { Node, Service, Spec, Task } from '../../manager/state/records.ts';
+import type { Node, Service, Spec, Task } from '../../manager/core/state/records.ts';
 import type { Write } from '../../manager/store/store.ts';
-import type { ClusterEvent } from '../../shared/api.ts';
+import type { ClusterEvent } from '../../shared/api/schemas.ts';
 
 export interface Commit {
   tasks: { before: Task | undefined; after: Task }[];

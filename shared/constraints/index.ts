@@ -1,6 +1,6 @@
-import { InputError } from '../errors.ts';
 import type { Device } from '../model/node.ts';
-import { nearest } from '../suggest.ts';
+import { InputError } from '../util/errors.ts';
+import { nearest } from '../util/suggest.ts';
 import { COMPARISONS, equality, findOperator, OPERATORS } from './operators.ts';
 import {
   ARCHITECTURE,

@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module';
 import ipaddr from 'ipaddr.js';
-import { InputError, messageOf } from '../errors.ts';
-import { parsePlatform } from '../platform.ts';
-import { parseQuantity } from '../quantity.ts';
+import { parsePlatform } from '../model/platform.ts';
+import { InputError, messageOf } from '../util/errors.ts';
+import { parseQuantity } from '../util/quantity.ts';
 import { ADDRESS, ARCHITECTURE } from './targets.ts';
 import { compare, inRanges, ORDERS } from './versions.ts';
 

@@ -1,6 +1,6 @@
 import type { Device, Fingerprint } from '../model/node.ts';
-import { normalPlatform } from '../platform.ts';
-import { nearest } from '../suggest.ts';
+import { normalPlatform } from '../model/platform.ts';
+import { nearest } from '../util/suggest.ts';
 
 /** What constraints can see of a node. */
 export interface ConstrainedNode {

@@ -1,4 +1,4 @@
-import { InputError } from '../errors.ts';
+import { InputError } from '../util/errors.ts';
 
 // The semver package reads neither `24.04` nor `535.104.05` nor four numbers, and hosts print all of them.
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { NetworkFact } from '../cluster-network.ts';
+import { NetworkFact } from '../protocol/network.ts';
 import { CsiFact } from './csi.ts';
 import { NodeLabels } from './names.ts';
 import { LanNetwork } from './network.ts';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { TaskNetwork } from '../cluster-network.ts';
+import { TaskNetwork } from '../protocol/network.ts';
 import { ContainerDetails } from './container-details.ts';
 import { Id } from './names.ts';
 import { ContainerSpec } from './spec.ts';

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { TurnedAway } from '../../agent/connection/wire.ts';
-import { InputError, Refusal } from '../../shared/errors.ts';
-import { Unreachable } from '../../shared/host/dial.ts';
-import { STREAM_WINDOW } from '../../shared/protocol.ts';
-import { encodeToken } from '../../shared/token.ts';
+import { encodeToken } from '../../shared/api/token.ts';
+import { Unreachable } from '../../shared/client/dial.ts';
+import { STREAM_WINDOW } from '../../shared/protocol/messages.ts';
+import { InputError, Refusal } from '../../shared/util/errors.ts';
 import { task } from './support/builders.ts';
 import { connected, set, TOKEN, WELCOME, world } from './support/world.ts';
 

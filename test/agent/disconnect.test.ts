@@ -1,5 +1,5 @@
 import { describe, expect, test, vi } from 'vitest';
-import { containerName } from '../../agent/runtime/engine.ts';
+import { containerName } from '../../agent/docker/engine.ts';
 import { task } from './support/builders.ts';
 import { connected, set, WELCOME, world } from './support/world.ts';
 

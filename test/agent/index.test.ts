@@ -5,8 +5,8 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { dialWebSocket } from '../../agent/connection/network.ts';
 import { hasJoined, startAgent } from '../../agent/index.ts';
 import { startManager } from '../../manager/index.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
-import { decodeToken, encodeToken } from '../../shared/token.ts';
+import { decodeToken, encodeToken } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
 import { recordingLog } from './support/builders.ts';
 
 /** A real manager on loopback, and no engine. */

@@ -2,14 +2,14 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
+import { defaultDataDir, explainUnreadable } from '../../cli/client/credential.ts';
 import { readSinceMs } from '../../cli/commands/logs.ts';
 import { readLabelChange } from '../../cli/commands/node.ts';
 import { Context } from '../../cli/context.ts';
-import { defaultDataDir, explainUnreadable } from '../../cli/credential.ts';
 import { agentSettings, managerSettings } from '../../cli/daemon/flags.ts';
 import { buildProgram } from '../../cli/program.ts';
-import { encodeToken } from '../../shared/token.ts';
-import { VERSION } from '../../shared/version.ts';
+import { encodeToken } from '../../shared/api/token.ts';
+import { VERSION } from '../../shared/util/version.ts';
 import { berth, captured, isolate } from './support.ts';
 
 let dataDir: string;

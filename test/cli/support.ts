@@ -5,8 +5,8 @@ import { Writable } from 'node:stream';
 import { onTestFinished, vi } from 'vitest';
 import { Output } from '../../cli/output/output.ts';
 import { run } from '../../cli/program.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
-import { decodeToken } from '../../shared/token.ts';
+import { decodeToken } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
 
 export class Capture extends Writable {
   text = '';

@@ -5,7 +5,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
 import { berthCommand, ROOT } from '../../scripts/checkout.ts';
 import { dockerCompose } from '../../scripts/docker-compose.ts';
-import { VERSION } from '../../shared/version.ts';
+import { VERSION } from '../../shared/util/version.ts';
 import { type Cluster, startCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';

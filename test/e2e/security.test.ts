@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
-import { decodeToken, encodeToken } from '../../shared/token.ts';
+import { decodeToken, encodeToken } from '../../shared/api/token.ts';
 import { sharedCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
 import { HUB, lab, runningContainers } from '../support/lab.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { ROOT } from '../../scripts/checkout.ts';
-import { VERSION } from '../../shared/version.ts';
+import { VERSION } from '../../shared/util/version.ts';
 import { startCluster } from '../support/cluster.ts';
 import { eventually } from '../support/eventually.ts';
 import { BOX_2, httpGet, lab, runningContainers } from '../support/lab.ts';

@@ -2,11 +2,11 @@ import { cpSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { openLocalStore } from '../../manager/host/open.ts';
+import { openLocalStore } from '../../manager/cluster/open.ts';
 import { restoreBackup } from '../../manager/index.ts';
 import { FORMAT_VERSION, readState } from '../../manager/store/codec.ts';
 import { ROOT } from '../../scripts/checkout.ts';
-import { decryptBackup } from '../../shared/host/backup-file.ts';
+import { decryptBackup } from '../../shared/util/backup-file.ts';
 import { clientOf, runManager, tempDir } from './running.ts';
 
 // What real clusters of each format stored. These files never change, and their keys guard nothing.

@@ -5,10 +5,10 @@ import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { WebSocket } from 'ws';
 import { startManager } from '../../manager/index.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
-import { dialManager } from '../../shared/host/dial.ts';
-import { decodeToken, newSecret } from '../../shared/token.ts';
-import { VERSION } from '../../shared/version.ts';
+import { decodeToken, newSecret } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
+import { dialManager } from '../../shared/client/dial.ts';
+import { VERSION } from '../../shared/util/version.ts';
 import { eventually } from '../support/eventually.ts';
 
 export const quiet = { debug() {}, info() {}, warn() {}, error() {} };

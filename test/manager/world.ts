@@ -1,17 +1,17 @@
-import { recordDown, recordFacts, recordPresence, recordReports } from '../../manager/commands/agents.ts';
-import { changeNode, joinNode } from '../../manager/commands/nodes.ts';
-import { deployStack, scaleServices } from '../../manager/commands/stacks.ts';
-import { decide } from '../../manager/decide.ts';
-import { planStack } from '../../manager/plan/plan.ts';
-import { Random } from '../../manager/random.ts';
-import { hasEnded } from '../../manager/state/queries.ts';
-import { State } from '../../manager/state/state.ts';
-import { Turn } from '../../manager/turn.ts';
-import { progressOf } from '../../manager/views/progress.ts';
-import { serviceViews } from '../../manager/views/services.ts';
-import { taskViews } from '../../manager/views/tasks.ts';
-import { explain } from '../../manager/views/why.ts';
-import { VERSION } from '../../shared/version.ts';
+import { recordDown, recordFacts, recordPresence, recordReports } from '../../manager/core/commands/agents.ts';
+import { changeNode, joinNode } from '../../manager/core/commands/nodes.ts';
+import { deployStack, scaleServices } from '../../manager/core/commands/stacks.ts';
+import { decide } from '../../manager/core/decide.ts';
+import { planStack } from '../../manager/core/plan/plan.ts';
+import { hasEnded } from '../../manager/core/state/queries.ts';
+import { Random } from '../../manager/core/state/random.ts';
+import { State } from '../../manager/core/state/state.ts';
+import { Turn } from '../../manager/core/state/transaction.ts';
+import { progressOf } from '../../manager/core/views/progress.ts';
+import { serviceViews } from '../../manager/core/views/services.ts';
+import { taskViews } from '../../manager/core/views/tasks.ts';
+import { explain } from '../../manager/core/views/why.ts';
+import { VERSION } from '../../shared/util/version.ts';
 
 export const GiB = 1024 ** 3;
 

@@ -3,20 +3,20 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { z } from 'zod';
 import { readSliceMemoryMib, readSlices } from '../../agent/fingerprint/nvidia/output.ts';
-import { framed, messagesOn } from '../../agent/network/dns/forward.ts';
+import { framed, messagesOn } from '../../agent/hooks/network/dns/forward.ts';
 import { checkJsonShape } from '../../manager/api/guard/json.ts';
 import { LIMITS } from '../../manager/api/guard/limits.ts';
+import * as files from '../../shared/api/secrets.ts';
+import { decodeToken } from '../../shared/api/token.ts';
 import { parseConstraint, parseDeviceConstraint, parseTarget } from '../../shared/constraints/index.ts';
-import * as doctor from '../../shared/doctor.ts';
-import { InputError } from '../../shared/errors.ts';
-import { ExecRequest, ToCommand } from '../../shared/exec.ts';
-import * as files from '../../shared/files-api.ts';
-import { parseToFirstFault } from '../../shared/first-fault.ts';
 import { StackSpec } from '../../shared/model/spec.ts';
-import { AgentMessage, ManagerMessage, readAgentMessage, readManagerMessage } from '../../shared/protocol.ts';
-import { parseBytes, parseDurationMs, parseQuantity } from '../../shared/quantity.ts';
-import { decodeToken } from '../../shared/token.ts';
-import * as volumes from '../../shared/volumes.ts';
+import * as doctor from '../../shared/protocol/doctor.ts';
+import { ExecRequest, ToCommand } from '../../shared/protocol/exec.ts';
+import { AgentMessage, ManagerMessage, readAgentMessage, readManagerMessage } from '../../shared/protocol/messages.ts';
+import * as volumes from '../../shared/protocol/volumes.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { parseToFirstFault } from '../../shared/util/first-fault.ts';
+import { parseBytes, parseDurationMs, parseQuantity } from '../../shared/util/quantity.ts';
 
 const soup = (...pieces) =>
   fc.string({

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { formatAddress, parseAddress } from '../../shared/address.ts';
-import { formatBytes, formatDuration, parseBytes, parseDurationMs } from '../../shared/quantity.ts';
-import { nearest } from '../../shared/suggest.ts';
-import { decodeToken, encodeToken } from '../../shared/token.ts';
+import { decodeToken, encodeToken } from '../../shared/api/token.ts';
+import { formatAddress, parseAddress } from '../../shared/util/address.ts';
+import { formatBytes, formatDuration, parseBytes, parseDurationMs } from '../../shared/util/quantity.ts';
+import { nearest } from '../../shared/util/suggest.ts';
 
 test('durations are read with units, or as seconds', () => {
   expect(['250ms', '6.5s', '1h30m', '7d', '8'].map(parseDurationMs)).toEqual([250, 6500, 5_400_000, 604_800_000, 8000]);

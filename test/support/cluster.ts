@@ -2,12 +2,12 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
-import { withQuery } from '../../cli/cluster.ts';
+import { withQuery } from '../../cli/client/cluster.ts';
 import { berthCommand, ROOT } from '../../scripts/checkout.ts';
-import { DEFAULT_PORT } from '../../shared/address.ts';
-import { ManagerClient } from '../../shared/host/client.ts';
-import { localTokenFile } from '../../shared/host/layout.ts';
-import { decodeToken } from '../../shared/token.ts';
+import { decodeToken } from '../../shared/api/token.ts';
+import { ManagerClient } from '../../shared/client/client.ts';
+import { DEFAULT_PORT } from '../../shared/util/address.ts';
+import { localTokenFile } from '../../shared/util/data-dir.ts';
 import { Daemon } from './daemon.ts';
 import { eventually } from './eventually.ts';
 import { HUB, lab, resetLab } from './lab.ts';

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { inject } from 'vitest';
-import { BRIDGE, TUNNEL } from '../../agent/network/layout.ts';
-import { dropTable } from '../../agent/network/rules/frame.ts';
+import { BRIDGE, TUNNEL } from '../../agent/hooks/network/layout.ts';
+import { dropTable } from '../../agent/hooks/network/rules/frame.ts';
 import { BUSYBOX } from '../../scripts/busybox.ts';
 import { HUB, Lab } from '../../scripts/lab/lab.ts';
-import { lockFolder } from '../../shared/host/lock.ts';
+import { lockFolder } from '../../shared/util/lock.ts';
 import { eventually } from './eventually.ts';
 
 export { BOX_1, BOX_2, HUB, REGISTRY } from '../../scripts/lab/lab.ts';

@@ -1,5 +1,5 @@
 import type { Device, Fingerprint } from '../../../shared/model/node.ts';
-import type { HostFiles } from '../files.ts';
+import type { HostFiles } from '../../util/host-files.ts';
 import { knownFacts, type Probe, type Warn } from '../probe.ts';
 import { type Card, readCards, readSliceMemoryMib, readSlices, type Slice } from './output.ts';
 import type { Answer, Program } from './program.ts';

@@ -1,8 +1,8 @@
 import { spawn } from 'node:child_process';
 import type { Socket } from 'node:net';
-import { hasCode } from '../../../shared/host/files.ts';
-import { formatBytes, formatDuration } from '../../../shared/quantity.ts';
-import { inheritedEnv } from '../../child-env.ts';
+import { hasCode } from '../../../shared/util/fs.ts';
+import { formatBytes, formatDuration } from '../../../shared/util/quantity.ts';
+import { inheritedEnv } from '../../util/child-env.ts';
 
 /** The XML of one GPU takes up to 50 kB. */
 const MAX_OUTPUT_BYTES = 4 * 1024 ** 2;

@@ -1,5 +1,5 @@
 import { delimiter, dirname, join, resolve } from 'node:path';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
 import { withEnvFiles } from './dotenv.ts';

@@ -1,5 +1,5 @@
 import { Composer, CST, type Document, type ErrorCode, Lexer, LineCounter, Parser } from 'yaml';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import { LIMITS } from '../limits.ts';
 import { formatPlace, type Place } from '../tree.ts';
 import type { Source } from './text.ts';

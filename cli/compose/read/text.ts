@@ -1,9 +1,9 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { isAbsolute, relative } from 'node:path';
-import { InputError } from '../../../shared/errors.ts';
-import { formatBytes } from '../../../shared/quantity.ts';
-import { readAtMost } from '../../../shared/streams.ts';
+import { InputError } from '../../../shared/util/errors.ts';
+import { formatBytes } from '../../../shared/util/quantity.ts';
+import { readAtMost } from '../../../shared/util/streams.ts';
 import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
 import { LIMITS } from '../limits.ts';

@@ -1,5 +1,5 @@
 import { isAlias, isMap, isScalar, isSeq, type ParsedNode, type Scalar, type YAMLMap } from 'yaml';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
 import { LIMITS } from '../limits.ts';
 import { formatPlace, type MergeTag, Node, type Origin, type Place, showKey } from '../tree.ts';

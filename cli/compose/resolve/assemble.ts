@@ -1,5 +1,5 @@
 import { dirname, join } from 'node:path';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
 import { LIMITS, WALK_COST } from '../limits.ts';
 import { withEnvFiles } from '../read/dotenv.ts';

@@ -1,4 +1,4 @@
-import { hasTemplates } from '../../../shared/templates.ts';
+import { hasTemplates } from '../../../shared/model/templates.ts';
 import { checkNoCycle } from '../resolve/check.ts';
 import type { Node } from '../tree.ts';
 import { canonical, type Draft } from './draft.ts';

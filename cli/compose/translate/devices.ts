@@ -1,6 +1,6 @@
-import { canonicalJson } from '../../../shared/canonical.ts';
 import { parseDeviceConstraint } from '../../../shared/constraints/index.ts';
 import { type ContainerSpec, type DeviceMapping, DeviceRequest } from '../../../shared/model/spec.ts';
+import { canonicalJson } from '../../../shared/util/canonical.ts';
 import { cleanPath } from '../schema/mounts.ts';
 import { compareText } from '../tree.ts';
 import { canonical, type Row } from './draft.ts';

@@ -1,6 +1,6 @@
-import { canonicalJson } from '../../../shared/canonical.ts';
 import type { ContainerSpec, ServiceSpec } from '../../../shared/model/spec.ts';
-import type { LocalStack } from '../../local-stack.ts';
+import { canonicalJson } from '../../../shared/util/canonical.ts';
+import type { LocalStack } from '../../deploy/local-stack.ts';
 import type { LoadedProject } from '../load.ts';
 import { compareText } from '../tree.ts';
 import type { Field } from './field.ts';

@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import { printable } from '../../output/text.ts';
 import { EXTENSION } from '../schema/shapes.ts';
 import { compareText, didYouMean, type Node, showKey } from '../tree.ts';

@@ -1,8 +1,8 @@
-import { InputError } from '../../../shared/errors.ts';
-import { referenceOf } from '../../../shared/image-reference.ts';
 import { type ImageSource, MAX_SHIPPED_PLATFORMS } from '../../../shared/model/image.ts';
-import { parseDurationMs } from '../../../shared/quantity.ts';
-import type { BuildOption, BuildSecret } from '../../images/build-spec.ts';
+import { referenceOf } from '../../../shared/model/image-reference.ts';
+import { InputError } from '../../../shared/util/errors.ts';
+import { parseDurationMs } from '../../../shared/util/quantity.ts';
+import type { BuildOption, BuildSecret } from '../build-spec.ts';
 import { formatPlace, showKey } from '../tree.ts';
 import type { Draft, Row } from './draft.ts';
 import type { Field } from './field.ts';

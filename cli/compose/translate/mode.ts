@@ -1,4 +1,4 @@
-import { nextRunMs } from '../../../shared/cron.ts';
+import { nextRunMs } from '../../../shared/model/cron.ts';
 import { type Schedule, ServiceSpec } from '../../../shared/model/spec.ts';
 import type { Row } from './draft.ts';
 

@@ -1,6 +1,6 @@
 import { parseConstraint, parseTarget } from '../../../shared/constraints/index.ts';
 import { DEFAULT_PRIORITY, type Placement } from '../../../shared/model/placement.ts';
-import { formatPlatform, parsePlatform } from '../../../shared/platform.ts';
+import { formatPlatform, parsePlatform } from '../../../shared/model/platform.ts';
 import { checkNoCycle } from '../resolve/check.ts';
 import { EXTENSION } from '../schema/shapes.ts';
 import { didYouMean, type Node } from '../tree.ts';

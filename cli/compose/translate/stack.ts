@@ -1,7 +1,7 @@
-import { canonicalJson } from '../../../shared/canonical.ts';
 import { ServiceName } from '../../../shared/model/names.ts';
 import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../shared/model/spec.ts';
-import type { LocalStack } from '../../local-stack.ts';
+import { canonicalJson } from '../../../shared/util/canonical.ts';
+import type { LocalStack } from '../../deploy/local-stack.ts';
 import type { LoadedProject } from '../load.ts';
 import { formatPlace, type Node } from '../tree.ts';
 import { applyBetween } from './between.ts';

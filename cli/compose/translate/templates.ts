@@ -1,5 +1,5 @@
-import { rewriteTemplated } from '../../../shared/container-templates.ts';
-import { expandTemplates, hasTemplates, type TemplateContext } from '../../../shared/templates.ts';
+import { rewriteTemplated } from '../../../shared/model/container-templates.ts';
+import { expandTemplates, hasTemplates, type TemplateContext } from '../../../shared/model/templates.ts';
 import { showKey } from '../tree.ts';
 import type { Draft } from './draft.ts';
 

@@ -1,5 +1,5 @@
-import type { Clock } from '../../../shared/clock.ts';
-import type { Log } from '../../../shared/log.ts';
+import type { Clock } from '../../../shared/util/clock.ts';
+import type { Log } from '../../../shared/util/log.ts';
 import { LIMITS } from './limits.ts';
 
 const MAX_WARNINGS = 10;

@@ -1,16 +1,16 @@
 import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
-import type { Cancel } from '../../../shared/clock.ts';
-import { Refusal } from '../../../shared/errors.ts';
-import { hasExpired } from '../../commands/tokens.ts';
-import type { Front } from '../../host/front.ts';
-import { endsCredential } from '../../state/credentials.ts';
-import type { Node, Token } from '../../state/records.ts';
+import type { Cancel } from '../../../shared/util/clock.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
+import type { Front } from '../../cluster/listener.ts';
+import { hasExpired } from '../../core/commands/tokens.ts';
+import { endsCredential } from '../../core/state/credentials.ts';
+import type { Node, Token } from '../../core/state/records.ts';
 import { type Access, authorize, authorizeNode, bearerOf } from '../auth.ts';
 import type { ApiParts } from '../context.ts';
 import { FailedLogins } from './failed-logins.ts';
 import { LIMITS } from './limits.ts';
-import { Tally } from './tally.ts';
+import { Tally } from './quota.ts';
 
 const TOKEN_CHECK_MS = 1000;
 /** A WebSocket is told why it ends, and from then on is not listened to. */

@@ -1,16 +1,16 @@
 import type { Socket } from 'node:net';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import type { Cancel } from '../../../shared/clock.ts';
-import { type InputError, Refusal } from '../../../shared/errors.ts';
-import { formatBytes } from '../../../shared/quantity.ts';
-import { VERSION } from '../../../shared/version.ts';
-import { noticeOf } from '../../backup/set-back.ts';
+import type { Cancel } from '../../../shared/util/clock.ts';
+import { type InputError, Refusal } from '../../../shared/util/errors.ts';
+import { formatBytes } from '../../../shared/util/quantity.ts';
+import { VERSION } from '../../../shared/util/version.ts';
+import { noticeOf } from '../../core/commands/restore/hold.ts';
 import type { Access } from '../auth.ts';
 import type { Api, ApiParts } from '../context.ts';
 import type { Holder } from './guard.ts';
 import { checkJsonShape } from './json.ts';
 import { LIMITS } from './limits.ts';
-import { Tally } from './tally.ts';
+import { Tally } from './quota.ts';
 
 const BYTES = 'application/octet-stream';
 

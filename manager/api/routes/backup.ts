@@ -1,5 +1,5 @@
-import { RestoreStatus } from '../../../shared/restore.ts';
-import { takeContent } from '../../backup/content.ts';
+import { RestoreStatus } from '../../../shared/api/restore.ts';
+import { takeContent } from '../../workers/backup/content.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 
 export function backupRoutes(api: Api, parts: ApiParts): void {

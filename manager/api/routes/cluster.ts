@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { ClusterEvent, ClusterView } from '../../../shared/api.ts';
-import { VERSION } from '../../../shared/version.ts';
-import type { State } from '../../state/state.ts';
-import { MAX_AUDIT_ENTRIES, MAX_EVENTS } from '../../turn.ts';
+import { ClusterEvent, ClusterView } from '../../../shared/api/schemas.ts';
+import { VERSION } from '../../../shared/util/version.ts';
+import type { State } from '../../core/state/state.ts';
+import { MAX_AUDIT_ENTRIES, MAX_EVENTS } from '../../core/state/transaction.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { LIMITS } from '../guard/limits.ts';
 import { onEachCommit, streamLines } from '../lines.ts';

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { PAGE_FILES, PAGE_HEADERS } from '../../../shared/dashboard.ts';
-import { OverviewLine } from '../../../shared/overview.ts';
-import { VERSION } from '../../../shared/version.ts';
-import { pageFile } from '../../dashboard/files.ts';
-import { sendOverview } from '../../dashboard/follow.ts';
+import { PAGE_FILES, PAGE_HEADERS } from '../../../shared/api/dashboard.ts';
+import { OverviewLine } from '../../../shared/api/overview.ts';
+import { VERSION } from '../../../shared/util/version.ts';
+import { sendOverview } from '../../dashboard/overview.ts';
+import { pageFile } from '../../dashboard/page.ts';
 import { ANYONE, type Api, type ApiParts, READ } from '../context.ts';
 import { streamLines } from '../lines.ts';
 

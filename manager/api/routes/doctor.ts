@@ -7,24 +7,24 @@ import {
   PROBE_PATHS,
   PROBE_TASKS,
   READ_CLOCK,
-} from '../../../shared/doctor.ts';
-import { messageOf } from '../../../shared/errors.ts';
-import { isAtLeast } from '../../../shared/gates.ts';
-import { formatDuration } from '../../../shared/quantity.ts';
-import { planOf, tunnelMtu } from '../../network/addresses.ts';
-import { whyNotJoined } from '../../network/membership.ts';
+} from '../../../shared/protocol/doctor.ts';
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import { formatDuration } from '../../../shared/util/quantity.ts';
+import { planOf, tunnelMtu } from '../../core/network/addresses.ts';
+import { whyNotJoined } from '../../core/network/membership.ts';
 import {
   canBeProbed,
   type ProbeTasks,
   probeTasksOf,
   type TaskProbe,
   taskProbesFrom,
-} from '../../network/task-probes.ts';
-import type { Subnet } from '../../state/network.ts';
-import type { Node, Task } from '../../state/records.ts';
-import type { State } from '../../state/state.ts';
-import { byName } from '../../views/slots.ts';
-import { callNode } from '../call-node.ts';
+} from '../../core/network/task-probes.ts';
+import type { Subnet } from '../../core/state/network.ts';
+import type { Node, Task } from '../../core/state/records.ts';
+import type { State } from '../../core/state/state.ts';
+import { byName } from '../../core/views/slots.ts';
+import { callNode } from '../../dispatcher/call-node.ts';
 import type { Api, ApiParts } from '../context.ts';
 
 const TIMEOUT_MS = 40_000;

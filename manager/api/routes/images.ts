@@ -1,11 +1,11 @@
 import type { IncomingMessage } from 'node:http';
 import { z } from 'zod';
-import { Refusal } from '../../../shared/errors.ts';
 import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../../../shared/model/image.ts';
-import { loginForNode, namedImages, needsShipped } from '../../images/uses.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
+import { loginForNode, namedImages, needsShipped } from '../../core/images/uses.ts';
+import { ImageKeeper } from '../../workers/images/keeper.ts';
+import { openLogin } from '../../workers/images/look-up.ts';
 import { type Api, type ApiParts, NODE } from '../context.ts';
-import { ImageKeeper } from '../images/keeper.ts';
-import { openLogin } from '../images/look-up.ts';
 
 const params = z.object({ id: ImageId });
 const Stored = z.object({ stored: z.boolean() });

@@ -1,17 +1,17 @@
 import { z } from 'zod';
-import { LogEntry } from '../../../shared/api.ts';
-import { InputError, Refusal } from '../../../shared/errors.ts';
-import { logCleaner } from '../../../shared/reasons.ts';
+import { LogEntry } from '../../../shared/api/schemas.ts';
+import { logCleaner } from '../../../shared/model/reasons.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import { findServices } from '../../core/state/find.ts';
+import type { State } from '../../core/state/state.ts';
+import { splitSlotName } from '../../core/views/slot-name.ts';
+import { slotLabel } from '../../core/views/slots.ts';
 import { isAssigned } from '../../dispatcher/assignments.ts';
 import type { Streams } from '../../dispatcher/streams.ts';
-import { findServices } from '../../state/find.ts';
-import type { State } from '../../state/state.ts';
-import { splitSlotName } from '../../views/slot-name.ts';
-import { slotLabel } from '../../views/slots.ts';
+import { Reading, type Source } from '../../workers/logs/reading.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { LIMITS } from '../guard/limits.ts';
 import { onEachCommit, streamLines } from '../lines.ts';
-import { Reading, type Source } from '../logs/reading.ts';
 
 const MAX_TASKS_PER_REQUEST = 1000;
 

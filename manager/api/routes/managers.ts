@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { Refusal } from '../../../shared/errors.ts';
-import { MANAGER_JOIN_PATH, ManagerKeys, ManagerView } from '../../../shared/managers.ts';
-import { didYouMean } from '../../../shared/suggest.ts';
-import { readKeys } from '../../host/keys.ts';
+import { MANAGER_JOIN_PATH, ManagerKeys, ManagerView } from '../../../shared/api/managers.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
+import { didYouMean } from '../../../shared/util/suggest.ts';
+import { readKeys } from '../../cluster/pki/keys.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 
 export function managerRoutes(api: Api, { loop, peers, folder }: ApiParts): void {

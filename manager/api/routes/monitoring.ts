@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { NodeUsage } from '../../../shared/usage.ts';
+import { NodeUsage } from '../../../shared/protocol/usage.ts';
+import type { Metrics } from '../../workers/metrics/metrics.ts';
+import { UsageReader } from '../../workers/usage.ts';
 import { ANYONE, type Api, type ApiParts, READ } from '../context.ts';
 import { HEALTH_PATH, Health, statusCodeOf } from '../health.ts';
-import type { Metrics } from '../metrics/metrics.ts';
-import { UsageReader } from '../usage.ts';
 
 export function monitoringRoutes(api: Api, parts: ApiParts): void {
   const usage = new UsageReader(parts);
@@ -19,7 +19,7 @@ export function monitoringRoutes(api: Api, parts: ApiParts): void {
     '/metrics',
     { config: READ, schema: { summary: 'Metrics for Prometheus', produces: ['text/plain'] } },
     async (_request, reply) => {
-      metrics ??= import('../metrics/metrics.ts').then(({ Metrics }) => new Metrics(parts.loop));
+      metrics ??= import('../../workers/metrics/metrics.ts').then(({ Metrics }) => new Metrics(parts.loop));
       const { contentType, text } = await (await metrics).scrape(await usage.read());
       return reply.type(contentType).send(text);
     },

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { NetworkRequest, NetworkView } from '../../../shared/model/network.ts';
-import { createNetwork, networkViews, removeNetwork } from '../../network/networks.ts';
-import { networkWarnings } from '../../network/warnings.ts';
-import { findServices } from '../../state/find.ts';
+import { createNetwork, networkViews, removeNetwork } from '../../core/network/networks.ts';
+import { networkWarnings } from '../../core/network/warnings.ts';
+import { findServices } from '../../core/state/find.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 
 export function networkRoutes(api: Api, { loop }: ApiParts): void {

@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { NodeChange, NodeView } from '../../../shared/api.ts';
-import { JOIN_PATH, JoinAnswer, JoinRequest } from '../../../shared/protocol.ts';
-import { changeNode, joinNode, removeNode } from '../../commands/nodes.ts';
-import { findNode } from '../../state/find.ts';
-import { nodeView, nodeViews } from '../../views/nodes.ts';
+import { NodeChange, NodeView } from '../../../shared/api/schemas.ts';
+import { JOIN_PATH, JoinAnswer, JoinRequest } from '../../../shared/protocol/messages.ts';
+import { changeNode, joinNode, removeNode } from '../../core/commands/nodes.ts';
+import { findNode } from '../../core/state/find.ts';
+import { nodeView, nodeViews } from '../../core/views/nodes.ts';
+import { refreshStockFor } from '../../workers/inventory/refresh.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { LIMITS } from '../guard/limits.ts';
-import { refreshStockFor } from '../stock.ts';
 
 const params = z.object({ name: z.string() });
 const response = { 200: NodeView };

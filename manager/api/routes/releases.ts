@@ -1,13 +1,13 @@
 import { z } from 'zod';
-import { Applied, ForceQuery, Plan, RebalanceRequest, Revision, RollbackRequest } from '../../../shared/api.ts';
-import { rebalance } from '../../commands/rebalance.ts';
-import { restartService, rollBack } from '../../commands/stacks.ts';
-import { planDrain, planRebalance } from '../../plan/plan.ts';
-import { findServices } from '../../state/find.ts';
-import { historyOf } from '../../views/history.ts';
+import { Applied, ForceQuery, Plan, RebalanceRequest, Revision, RollbackRequest } from '../../../shared/api/schemas.ts';
+import { rebalance } from '../../core/commands/rebalance.ts';
+import { restartService, rollBack } from '../../core/commands/stacks.ts';
+import { planDrain, planRebalance } from '../../core/plan/plan.ts';
+import { findServices } from '../../core/state/find.ts';
+import { historyOf } from '../../core/views/history.ts';
+import { refreshStockFor } from '../../workers/inventory/refresh.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
-import { refreshStockFor } from '../stock.ts';
 
 const params = z.object({ name: z.string() });
 

@@ -8,19 +8,19 @@ import {
   ScaleRequest,
   ServiceView,
   TaskView,
-} from '../../../shared/api.ts';
-import { InputError } from '../../../shared/errors.ts';
+} from '../../../shared/api/schemas.ts';
 import { StackSpec } from '../../../shared/model/spec.ts';
-import { deployStack, removeStack, scaleServices } from '../../commands/stacks.ts';
-import { progressOf } from '../../views/progress.ts';
-import { serviceViews } from '../../views/services.ts';
-import { taskViews } from '../../views/tasks.ts';
-import { explain } from '../../views/why.ts';
+import { InputError } from '../../../shared/util/errors.ts';
+import { deployStack, removeStack, scaleServices } from '../../core/commands/stacks.ts';
+import { progressOf } from '../../core/views/progress.ts';
+import { serviceViews } from '../../core/views/services.ts';
+import { taskViews } from '../../core/views/tasks.ts';
+import { explain } from '../../core/views/why.ts';
+import { prepareStack } from '../../workers/deploy/preparation.ts';
+import { refreshStockFor } from '../../workers/inventory/refresh.ts';
+import { Planner } from '../../workers/plans/planner.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
-import { Planner } from '../plans/planner.ts';
-import { prepareStack } from '../preparation.ts';
-import { refreshStockFor } from '../stock.ts';
 
 const params = z.object({ name: z.string() });
 

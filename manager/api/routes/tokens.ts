@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { NewToken, TokenRequest, TokenView } from '../../../shared/api.ts';
-import { encodeToken, newSecret } from '../../../shared/token.ts';
-import { createToken, revokeToken } from '../../commands/tokens.ts';
-import type { Token } from '../../state/records.ts';
+import { NewToken, TokenRequest, TokenView } from '../../../shared/api/schemas.ts';
+import { encodeToken, newSecret } from '../../../shared/api/token.ts';
+import { createToken, revokeToken } from '../../core/commands/tokens.ts';
+import type { Token } from '../../core/state/records.ts';
 import type { Api, ApiParts } from '../context.ts';
 
 function tokenView({ id, name, kind, role, createdAtMs, expiresAtMs }: Token): TokenView {

@@ -1,6 +1,5 @@
 import { pipeline } from 'node:stream/promises';
 import { z } from 'zod';
-import { Refusal } from '../../../shared/errors.ts';
 import {
   MoveRequest,
   MoveView,
@@ -8,17 +7,18 @@ import {
   VolumeChange,
   VolumeRequest,
   VolumeView,
-} from '../../../shared/volume-api.ts';
-import { transferPath, VolumeName } from '../../../shared/volumes.ts';
-import { fullVolumeName, release } from '../../data/moves.ts';
-import { findNode } from '../../state/find.ts';
-import { checkTarget, proposeMove } from '../../volumes/admit.ts';
-import { beginMove, undoMove } from '../../volumes/moves.ts';
-import { useOriginal } from '../../volumes/originals.ts';
+} from '../../../shared/api/volumes.ts';
+import { transferPath, VolumeName } from '../../../shared/protocol/volumes.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
+import { checkTarget, proposeMove } from '../../core/commands/volumes/move-checks.ts';
+import { beginMove, undoMove } from '../../core/commands/volumes/moves.ts';
+import { useOriginal } from '../../core/commands/volumes/originals.ts';
+import { findNode } from '../../core/state/find.ts';
+import { fullVolumeName, release } from '../../core/storage/repinning.ts';
+import { examineRoute } from '../../workers/volumes/copy.ts';
+import { Mover } from '../../workers/volumes/mover.ts';
+import { createVolume, listVolumes, removeVolume } from '../../workers/volumes/objects.ts';
 import { type Api, type ApiParts, NODE, READ } from '../context.ts';
-import { examineRoute } from '../volumes/copy.ts';
-import { Mover } from '../volumes/mover.ts';
-import { createVolume, listVolumes, removeVolume } from '../volumes/objects.ts';
 
 const params = z.object({ name: VolumeName });
 const byId = z.object({ id: z.string().max(64) });

@@ -1,6 +1,6 @@
-import { refile } from '../../state/network.ts';
-import { Groups } from '../../state/table.ts';
-import type { News } from './bulletins.ts';
+import { refile } from '../../core/state/network.ts';
+import { Groups } from '../../core/state/table.ts';
+import type { News } from './deltas.ts';
 import { Sums } from './sums.ts';
 
 /** In place of its networks, for an entry with a published port. No network has this name. */

@@ -1,4 +1,4 @@
-import { Groups } from '../../state/table.ts';
+import { Groups } from '../../core/state/table.ts';
 
 /** Of a task that is wanted and whose container runs. `awaited`: it has not been healthy since it started. */
 export interface TaskHealth {

@@ -1,7 +1,7 @@
-import { type Endpoint, MAX_NAME_LENGTH } from '../../../shared/cluster-network.ts';
-import { expandTemplates } from '../../../shared/templates.ts';
-import { composeNamesOf } from '../../network/compose-names.ts';
-import type { Task } from '../../state/records.ts';
+import { expandTemplates } from '../../../shared/model/templates.ts';
+import { type Endpoint, MAX_NAME_LENGTH } from '../../../shared/protocol/network.ts';
+import { composeNamesOf } from '../../core/network/compose-names.ts';
+import type { Task } from '../../core/state/records.ts';
 import { templateContextOf } from '../templates.ts';
 
 const SHORT_ID_LENGTH = 12;

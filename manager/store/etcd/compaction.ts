@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../../shared/errors.ts';
-import type { Log } from '../../../shared/log.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import type { Log } from '../../../shared/util/log.ts';
 import type { Etcd } from './connection.ts';
 
 const EVERY_MS = 300_000;

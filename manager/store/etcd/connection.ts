@@ -1,5 +1,5 @@
 import { Etcd3, type IKeyValue, type IOptions, type IRequestOp } from 'etcd3';
-import { messageOf } from '../../../shared/errors.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
 import type { EtcdOptions } from './options.ts';
 
 const CALL_TIMEOUT_MS = 2000;

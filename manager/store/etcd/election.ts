@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IKeyValue } from 'etcd3';
-import { messageOf } from '../../../shared/errors.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
 import type { Etcd } from './connection.ts';
 import { standIn } from './stand-in.ts';
 import { LEADER_KEY, type Leadership } from './writer.ts';

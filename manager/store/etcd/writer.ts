@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IRequestOp } from 'etcd3';
-import { messageOf } from '../../../shared/errors.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
 import { OutcomeUnknown } from '../store.ts';
 import { type Etcd, EtcdError } from './connection.ts';
 

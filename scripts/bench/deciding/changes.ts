@@ -1,7 +1,7 @@
-import { recordReports } from '../../../manager/commands/agents.ts';
-import { changeNode } from '../../../manager/commands/nodes.ts';
-import { deployStack, restartService } from '../../../manager/commands/stacks.ts';
-import { isWanted } from '../../../manager/state/queries.ts';
+import { recordReports } from '../../../manager/core/commands/agents.ts';
+import { changeNode } from '../../../manager/core/commands/nodes.ts';
+import { deployStack, restartService } from '../../../manager/core/commands/stacks.ts';
+import { isWanted } from '../../../manager/core/state/queries.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { median, percentile } from '../statistics.ts';
 import { MemoryCluster } from './cluster.ts';

@@ -1,15 +1,15 @@
-import { recordFacts, recordPresence, recordReports } from '../../../manager/commands/agents.ts';
-import { joinNode } from '../../../manager/commands/nodes.ts';
-import { decide } from '../../../manager/decide.ts';
-import { Lots } from '../../../manager/lots.ts';
-import { setUpNetwork } from '../../../manager/network/set-up.ts';
-import { Random } from '../../../manager/random.ts';
-import { hasEnded } from '../../../manager/state/queries.ts';
-import type { Task, Token } from '../../../manager/state/records.ts';
-import { State } from '../../../manager/state/state.ts';
-import { Turn } from '../../../manager/turn.ts';
+import { Lots } from '../../../manager/core/chunks.ts';
+import { recordFacts, recordPresence, recordReports } from '../../../manager/core/commands/agents.ts';
+import { joinNode } from '../../../manager/core/commands/nodes.ts';
+import { decide } from '../../../manager/core/decide.ts';
+import { setUpNetwork } from '../../../manager/core/network/set-up.ts';
+import { hasEnded } from '../../../manager/core/state/queries.ts';
+import { Random } from '../../../manager/core/state/random.ts';
+import type { Task, Token } from '../../../manager/core/state/records.ts';
+import { State } from '../../../manager/core/state/state.ts';
+import { Turn } from '../../../manager/core/state/transaction.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
-import { VERSION } from '../../../shared/version.ts';
+import { VERSION } from '../../../shared/util/version.ts';
 import { benchNode, NETWORK_RANGE } from './workload.ts';
 
 const TOKEN: Token = { id: 'join', name: 'join', kind: 'agent', secretHash: '', createdAtMs: 0 };

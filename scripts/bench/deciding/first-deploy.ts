@@ -1,4 +1,4 @@
-import { deployStack } from '../../../manager/commands/stacks.ts';
+import { deployStack } from '../../../manager/core/commands/stacks.ts';
 import { MemoryCluster } from './cluster.ts';
 import type { FirstDeploy } from './index.ts';
 import { benchStack } from './workload.ts';

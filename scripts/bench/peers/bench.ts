@@ -1,4 +1,4 @@
-import { messageOf } from '../../../shared/errors.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
 import { digits } from './report.ts';
 import { addSample, type Results, type SystemName, TITLES } from './results.ts';
 import { ROWS, type RowName } from './rows.ts';

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { plural } from '../../../shared/quantity.ts';
+import { plural } from '../../../shared/util/quantity.ts';
 import { median } from '../statistics.ts';
 import { ownOf, processesOn, total } from './processes.ts';
 import { digits, markdown } from './report.ts';

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
-import { messageOf } from '../../../shared/errors.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
 import { median } from '../statistics.ts';
 
 export const SYSTEMS = ['docker', 'berth', 'swarm', 'nomad'] as const;

@@ -1,6 +1,6 @@
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import { numberOf, someOf } from '../../flags.ts';
 import { SYSTEMS, type SystemName } from './results.ts';
 

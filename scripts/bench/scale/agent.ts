@@ -5,8 +5,6 @@ import WebSocket from 'ws';
 import { Link, type LinkParts } from '../../../agent/connection/link.ts';
 import type { Dial, Wire } from '../../../agent/connection/wire.ts';
 import type { Identity } from '../../../agent/identity/identity.ts';
-import { parseAddress } from '../../../shared/address.ts';
-import { type Clock, systemClock } from '../../../shared/clock.ts';
 import type { NodeFacts } from '../../../shared/model/node.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
 import {
@@ -14,8 +12,10 @@ import {
   MAX_MANAGER_MESSAGE_BYTES,
   type ManagerMessage,
   type MessageOf,
-} from '../../../shared/protocol.ts';
-import { VERSION } from '../../../shared/version.ts';
+} from '../../../shared/protocol/messages.ts';
+import { parseAddress } from '../../../shared/util/address.ts';
+import { type Clock, systemClock } from '../../../shared/util/clock.ts';
+import { VERSION } from '../../../shared/util/version.ts';
 import { Gate } from './gate.ts';
 
 // The real agent's link, with its dialling, heartbeats and patience, in front of no engine and no kernel.

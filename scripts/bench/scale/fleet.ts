@@ -1,6 +1,6 @@
-import { ManagerClient } from '../../../shared/host/client.ts';
-import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol.ts';
-import { decodeToken, newSecret } from '../../../shared/token.ts';
+import { decodeToken, newSecret } from '../../../shared/api/token.ts';
+import { ManagerClient } from '../../../shared/client/client.ts';
+import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol/messages.ts';
 import { benchNode } from '../deciding/workload.ts';
 import { type Counts, SimulatedAgent } from './agent.ts';
 

@@ -1,4 +1,4 @@
-import { hasCode } from '../../../shared/host/files.ts';
+import { hasCode } from '../../../shared/util/fs.ts';
 
 const AT_ONCE = 128;
 const REFUSED_FOR_MS = 200;

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { NodeView, ServiceView } from '../../../shared/api.ts';
+import type { NodeView, ServiceView } from '../../../shared/api/schemas.ts';
 import { benchStack } from '../deciding/workload.ts';
 import { profileFlags } from '../profile.ts';
 import { heartbeatProbe, type Latency, readProbe, sample } from './probes.ts';

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../../shared/errors.ts';
-import { ManagerClient } from '../../../shared/host/client.ts';
-import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol.ts';
-import { decodeToken, newSecret } from '../../../shared/token.ts';
-import { VERSION } from '../../../shared/version.ts';
+import { decodeToken, newSecret } from '../../../shared/api/token.ts';
+import { ManagerClient } from '../../../shared/client/client.ts';
+import { JOIN_PATH, type JoinAnswer } from '../../../shared/protocol/messages.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import { VERSION } from '../../../shared/util/version.ts';
 import { median, percentile } from '../statistics.ts';
 import { openSocket } from './agent.ts';
 import type { Site } from './site.ts';

@@ -1,4 +1,4 @@
-import { formatBytes } from '../../../shared/quantity.ts';
+import { formatBytes } from '../../../shared/util/quantity.ts';
 import type { Deciding, Times } from '../deciding/index.ts';
 import type { Figures, Span } from './measure.ts';
 import type { Latency } from './probes.ts';

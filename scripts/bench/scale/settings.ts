@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { parseArgs } from 'node:util';
-import { MAX_NODES } from '../../../manager/commands/nodes.ts';
-import { InputError } from '../../../shared/errors.ts';
+import { MAX_NODES } from '../../../manager/core/commands/nodes.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import { numberOf, someOf } from '../../flags.ts';
 
 const ROWS = ['decide', 'cluster', 'growth', 'network'] as const;

@@ -1,4 +1,4 @@
-import type { Service, Task } from '../../../manager/state/records.ts';
+import type { Service, Task } from '../../../manager/core/state/records.ts';
 import type { Cluster } from '../cluster.ts';
 import type { Container } from '../fakes/engine.ts';
 import type { Host } from '../host.ts';

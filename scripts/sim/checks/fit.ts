@@ -1,4 +1,4 @@
-import type { Node, Spec } from '../../../manager/state/records.ts';
+import type { Node, Spec } from '../../../manager/core/state/records.ts';
 import type { Port } from '../../../shared/model/network.ts';
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
 import { GIB, GPU_GIB, type Host } from '../host.ts';

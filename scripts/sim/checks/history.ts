@@ -1,4 +1,4 @@
-import type { ManagerMessage } from '../../../shared/protocol.ts';
+import type { ManagerMessage } from '../../../shared/protocol/messages.ts';
 import type { Journal } from '../journal.ts';
 import { type Commit, isOver, nameOf, type Stored } from '../stored.ts';
 

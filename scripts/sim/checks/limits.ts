@@ -1,4 +1,4 @@
-import type { Spec, Task } from '../../../manager/state/records.ts';
+import type { Spec, Task } from '../../../manager/core/state/records.ts';
 import type { Cluster } from '../cluster.ts';
 import { type Container, sharesPort } from '../fakes/engine.ts';
 import { GIB, type Host } from '../host.ts';

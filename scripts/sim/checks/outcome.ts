@@ -1,4 +1,4 @@
-import type { Node, Service, Spec, Task } from '../../../manager/state/records.ts';
+import type { Node, Service, Spec, Task } from '../../../manager/core/state/records.ts';
 import type { Cluster } from '../cluster.ts';
 import { isBad } from '../fakes/engine.ts';
 import { GIB, type Host } from '../host.ts';

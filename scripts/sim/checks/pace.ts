@@ -1,4 +1,4 @@
-import type { Service, Task } from '../../../manager/state/records.ts';
+import type { Service, Task } from '../../../manager/core/state/records.ts';
 import type { UpdateConfig } from '../../../shared/model/spec.ts';
 import type { Cluster } from '../cluster.ts';
 import { type Commit, isOver, nameOf } from '../stored.ts';

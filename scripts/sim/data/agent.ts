@@ -1,9 +1,9 @@
 import { PassThrough, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import type { HostContext } from '../../../agent/facilities/context.ts';
-import { EngineError } from '../../../agent/runtime/engine.ts';
-import { openVolumes } from '../../../agent/volumes/index.ts';
-import { transferPath } from '../../../shared/volumes.ts';
+import { EngineError } from '../../../agent/docker/engine.ts';
+import type { HostContext } from '../../../agent/hooks/context.ts';
+import { openVolumes } from '../../../agent/hooks/volumes/index.ts';
+import { transferPath } from '../../../shared/protocol/volumes.ts';
 import { FakeDockerApi, type VolumeListener } from '../fakes/docker-api.ts';
 import type { FakeSession } from '../fakes/engine.ts';
 import type { Storage } from '../fakes/storage.ts';

@@ -4,10 +4,10 @@ import { nodeRoutes } from '../../../manager/api/routes/nodes.ts';
 import { releaseRoutes } from '../../../manager/api/routes/releases.ts';
 import { stackRoutes } from '../../../manager/api/routes/stacks.ts';
 import { volumeRoutes } from '../../../manager/api/routes/volumes.ts';
-import { StockKeeper } from '../../../manager/api/volumes/stock-keeper.ts';
-import { noticeOf } from '../../../manager/backup/set-back.ts';
-import type { Found } from '../../../manager/images/pinning.ts';
-import { Refusal } from '../../../shared/errors.ts';
+import { noticeOf } from '../../../manager/core/commands/restore/hold.ts';
+import type { Found } from '../../../manager/core/images/pinning.ts';
+import { StockKeeper } from '../../../manager/workers/inventory/inventory.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
 import type { RunningManager } from '../manager.ts';
 
 const TOKEN = { name: 'user' };

@@ -1,10 +1,10 @@
-import { setBack } from '../../../manager/backup/set-back.ts';
+import { setBack } from '../../../manager/core/commands/restore/hold.ts';
 import { entriesOf, readState } from '../../../manager/store/codec.ts';
 import type { Entry } from '../../../manager/store/store.ts';
-import { sha256 } from '../../../shared/canonical.ts';
-import { Refusal } from '../../../shared/errors.ts';
+import { isAnonymous } from '../../../shared/model/storage.ts';
 import { type Assignment, HELD_FOR_DATA } from '../../../shared/model/task.ts';
-import { isAnonymous } from '../../../shared/storage.ts';
+import { sha256 } from '../../../shared/util/canonical.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
 import { Dice } from '../dice.ts';
 import type { Container } from '../fakes/engine.ts';
 import { type Folder, Storage } from '../fakes/storage.ts';

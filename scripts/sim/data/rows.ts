@@ -1,7 +1,7 @@
-import type { Service } from '../../../manager/state/records.ts';
-import { sameContent } from '../../../shared/canonical.ts';
-import type { ManagerMessage } from '../../../shared/protocol.ts';
-import { isAnonymous } from '../../../shared/storage.ts';
+import type { Service } from '../../../manager/core/state/records.ts';
+import { isAnonymous } from '../../../shared/model/storage.ts';
+import type { ManagerMessage } from '../../../shared/protocol/messages.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
 import type { Container } from '../fakes/engine.ts';
 import type { Attachment, Folder } from '../fakes/storage.ts';
 import type { Host } from '../host.ts';

@@ -1,4 +1,4 @@
-import type { Service } from '../../../manager/state/records.ts';
+import type { Service } from '../../../manager/core/state/records.ts';
 import type { Journal } from '../journal.ts';
 import type { Commit } from '../stored.ts';
 

@@ -1,5 +1,5 @@
-import { InputError, messageOf, Refusal, Unconfirmed } from '../../../shared/errors.ts';
-import type { RestoreStatus } from '../../../shared/restore.ts';
+import type { RestoreStatus } from '../../../shared/api/restore.ts';
+import { InputError, messageOf, Refusal, Unconfirmed } from '../../../shared/util/errors.ts';
 import { DISK_FULL } from '../fakes/disk.ts';
 import type { Folder } from '../fakes/storage.ts';
 import type { Host } from '../host.ts';

@@ -1,4 +1,4 @@
-import type { SavedState } from '../../../agent/saved-state.ts';
+import type { SavedState } from '../../../agent/util/saved-state.ts';
 import type { Entry, Store, Write } from '../../../manager/store/store.ts';
 import type { Dice } from '../dice.ts';
 import { type Life, Spell, type Time } from './time.ts';

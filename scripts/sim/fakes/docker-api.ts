@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { ApiError, type Call, type DockerApi, isNotFound } from '../../../agent/runtime/docker/api.ts';
-import { imageName } from '../../../shared/twins.ts';
+import { ApiError, type Call, type DockerApi, isNotFound } from '../../../agent/docker/api.ts';
+import { imageName } from '../../../shared/model/writers.ts';
 import type { Container, FakeEngine } from './engine.ts';
 import { type Attachment, DATABASE, type Folder, mountpointOf, type Storage } from './storage.ts';
 

@@ -1,5 +1,3 @@
-import { containerLabels } from '../../../agent/runtime/docker/labels.ts';
-import { borrowedBy } from '../../../agent/runtime/docker/views.ts';
 import {
   type ContainerView,
   containerName,
@@ -8,10 +6,12 @@ import {
   type EngineSession,
   type EngineWatcher,
   type Owner,
-} from '../../../agent/runtime/engine.ts';
-import { START_ALLOWANCE_MS } from '../../../agent/runtime/health.ts';
+} from '../../../agent/docker/engine.ts';
+import { containerLabels } from '../../../agent/docker/labels.ts';
+import { borrowedBy } from '../../../agent/docker/views.ts';
+import { START_ALLOWANCE_MS } from '../../../agent/reconciler/health.ts';
+import { isAnonymous } from '../../../shared/model/storage.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
-import { isAnonymous } from '../../../shared/storage.ts';
 import type { Dice } from '../dice.ts';
 import type { Caller } from './docker-api.ts';
 import { type Attachment, mountpointOf, type Storage } from './storage.ts';

@@ -1,4 +1,4 @@
-import type { AgentMessage, ManagerMessage } from '../../../shared/protocol.ts';
+import type { AgentMessage, ManagerMessage } from '../../../shared/protocol/messages.ts';
 
 // Today's agent stands in for the first release, behind a filter that lets through only what that one knew.
 

@@ -1,4 +1,4 @@
-import type { Cancel, Clock } from '../../../shared/clock.ts';
+import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 
 const START_MS = Date.UTC(2030, 0, 1);
 /** More than this at one instant is a loop that real time would never get out of either. */

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { ConfigFile } from '../../../agent/config/config-file.ts';
 import { MAX_FILE_BYTES } from '../../../agent/config/text.ts';
-import { InputError } from '../../../shared/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import { tree } from '../support/tree.ts';
 
 const WHOLE = `datacenter: 1

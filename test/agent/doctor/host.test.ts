@@ -7,7 +7,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { engineFolders } from '../../../agent/doctor/disks.ts';
 import { examineHost } from '../../../agent/doctor/host.ts';
 import { snapFindings } from '../../../agent/doctor/snap.ts';
-import { HostFiles } from '../../../agent/fingerprint/files.ts';
+import { HostFiles } from '../../../agent/util/host-files.ts';
 
 function scratch() {
   const folder = mkdtempSync(join(tmpdir(), 'berth-doctor-'));

@@ -1,8 +1,8 @@
 import { setImmediate as settle } from 'node:timers/promises';
-import { createRequest } from '../../../agent/runtime/docker/create-request.ts';
-import { borrowedBy } from '../../../agent/runtime/docker/views.ts';
-import { containerName, EngineError, networksOf } from '../../../agent/runtime/engine.ts';
-import { imageOf } from '../../../agent/runtime/image.ts';
+import { createRequest } from '../../../agent/docker/create-request.ts';
+import { containerName, EngineError, networksOf } from '../../../agent/docker/engine.ts';
+import { imageOf } from '../../../agent/docker/image.ts';
+import { borrowedBy } from '../../../agent/docker/views.ts';
 import { OWNER } from './builders.ts';
 
 export class FakeClock {

@@ -2,8 +2,8 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { folderState } from '../../../agent/saved-state.ts';
-import { systemClock } from '../../../shared/clock.ts';
+import { folderState } from '../../../agent/util/saved-state.ts';
+import { systemClock } from '../../../shared/util/clock.ts';
 
 /** What a facility is opened with, in a folder of this test's. */
 export function hostContext(config) {

@@ -1,7 +1,7 @@
-import { Facilities } from '../../../agent/facilities/facilities.ts';
-import { containerName } from '../../../agent/runtime/engine.ts';
-import { Runtime } from '../../../agent/runtime/runtime.ts';
-import { TaskFiles } from '../../../agent/runtime/task-files.ts';
+import { containerName } from '../../../agent/docker/engine.ts';
+import { Facilities } from '../../../agent/hooks/runner.ts';
+import { Runtime } from '../../../agent/reconciler/reconciler.ts';
+import { TaskFiles } from '../../../agent/reconciler/task-files.ts';
 import { memoryState, OWNER, recordingLog, task } from './builders.ts';
 import { FakeClock, FakeEngine } from './fakes.ts';
 

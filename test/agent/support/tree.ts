@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { HostFiles } from '../../../agent/fingerprint/files.ts';
+import { HostFiles } from '../../../agent/util/host-files.ts';
 
 /** A made-up host. An entry is a file's contents, `{ link }` or `{ script }`; `null` removes it. */
 export function tree(entries = {}) {

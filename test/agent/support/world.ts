@@ -1,7 +1,7 @@
 import { expect, vi } from 'vitest';
 import { runAgent } from '../../../agent/agent.ts';
-import { MAX_AGENT_MESSAGE_BYTES, readAgentMessage } from '../../../shared/protocol.ts';
-import { encodeToken } from '../../../shared/token.ts';
+import { encodeToken } from '../../../shared/api/token.ts';
+import { MAX_AGENT_MESSAGE_BYTES, readAgentMessage } from '../../../shared/protocol/messages.ts';
 import { memoryState, recordingLog } from './builders.ts';
 import { FakeClock, FakeEngine } from './fakes.ts';
 

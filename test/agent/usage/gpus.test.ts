@@ -1,8 +1,8 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { HostFiles } from '../../../agent/fingerprint/files.ts';
 import { gpuUsage } from '../../../agent/usage/gpus.ts';
+import { HostFiles } from '../../../agent/util/host-files.ts';
 import { tempDir } from '../../manager/running.ts';
 
 const nvidia = (...ids) => ids.map((id) => ({ id, vendor: 'nvidia' }));

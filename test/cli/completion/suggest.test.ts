@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { beforeAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
-import { encodeToken } from '../../../shared/token.ts';
+import { encodeToken } from '../../../shared/api/token.ts';
 import { berth, isolate, sharedManager } from '../support.ts';
 import { DEMO } from './support.ts';
 
@@ -80,7 +80,7 @@ test('a manager that never answers gives no names', async () => {
 });
 
 test('a name that a shell would read as more than text is not offered', async () => {
-  const { Cluster } = await import('../../../cli/cluster.ts');
+  const { Cluster } = await import('../../../cli/client/cluster.ts');
   const names = ['n1', '$(date)', 'a b', 'a\nb', '-rf', '*', 'a\u001b[2J'].map((name) => ({ name }));
   const spy = vi.spyOn(Cluster.prototype, 'call').mockResolvedValue(names);
   onTestFinished(() => spy.mockRestore());

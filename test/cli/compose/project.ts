@@ -3,8 +3,8 @@ import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished } from 'vitest';
 import { loadProject, toStackSpec } from '../../../cli/compose/index.ts';
-import { InputError } from '../../../shared/errors.ts';
 import { StackSpec } from '../../../shared/model/spec.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 
 /** Writes files to a folder named `My App` and loads them. A string alone is the compose.yaml. */
 export async function load(files, { cwd = '.', ...options } = {}) {

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { checkRoom } from '../../../cli/install/room.ts';
 import { checkSettings, labelWarnings } from '../../../cli/install/settings.ts';
-import { createCa } from '../../../manager/host/certificates.ts';
-import { writePrivateFile } from '../../../shared/host/files.ts';
+import { createCa } from '../../../manager/cluster/pki/certificates.ts';
+import { writePrivateFile } from '../../../shared/util/fs.ts';
 import { tempDir } from '../../manager/running.ts';
 
 const settings = (flags, more = {}) => ({ flags, dataDir: '/var/lib/berth', env: {}, ...more });

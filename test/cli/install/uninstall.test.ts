@@ -1,7 +1,7 @@
 import { mkdirSync, readdirSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { lockFolder } from '../../../shared/host/lock.ts';
+import { lockFolder } from '../../../shared/util/lock.ts';
 import { berth, isolate } from '../support.ts';
 
 // The machine's own /run is not the tests' to clear.

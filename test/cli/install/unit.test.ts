@@ -5,7 +5,7 @@ import { beforeEach, expect, test, vi } from 'vitest';
 import { settle } from '../../../cli/install/settings.ts';
 import { ROLES, settingsIn, unitName } from '../../../cli/install/unit.ts';
 import { berthCommand } from '../../../scripts/checkout.ts';
-import { encodeToken } from '../../../shared/token.ts';
+import { encodeToken } from '../../../shared/api/token.ts';
 import { berth, isolate, scratch } from '../support.ts';
 
 const TOKEN = encodeToken({ managers: ['127.0.0.1:1'], caHash: 'hash', secret: 'the-secret' });

@@ -4,7 +4,7 @@ import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vi
 import { BUSYBOX } from '../../../scripts/busybox.ts';
 import { condaProgram } from '../../../scripts/conda.ts';
 import { terminate } from '../../../scripts/process.ts';
-import { ask, filtered } from '../../manager/swarm/ask.ts';
+import { ask, filtered } from '../../manager/swarm-api/ask.ts';
 import { Cluster } from '../../support/cluster.ts';
 import { eventually } from '../../support/eventually.ts';
 import { BOX_1, BOX_2, HUB, httpGet, idle, lab, runningContainers, SERVE } from '../../support/lab.ts';

@@ -1,6 +1,6 @@
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { condaProgram } from '../../../scripts/conda.ts';
-import { ask, filtered } from '../../manager/swarm/ask.ts';
+import { ask, filtered } from '../../manager/swarm-api/ask.ts';
 import { Cluster } from '../../support/cluster.ts';
 import { eventually } from '../../support/eventually.ts';
 import { BOX_1, HUB, idle, lab, SERVE } from '../../support/lab.ts';

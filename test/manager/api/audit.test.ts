@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
 import { localTokenOf } from '../../../manager/api/auth.ts';
-import { actorOf } from '../../../manager/commands/tokens.ts';
-import { Random } from '../../../manager/random.ts';
-import { State } from '../../../manager/state/state.ts';
-import { MAX_AUDIT_ENTRIES, MAX_EVENTS, Turn } from '../../../manager/turn.ts';
+import { actorOf } from '../../../manager/core/commands/tokens.ts';
+import { Random } from '../../../manager/core/state/random.ts';
+import { State } from '../../../manager/core/state/state.ts';
+import { MAX_AUDIT_ENTRIES, MAX_EVENTS, Turn } from '../../../manager/core/state/transaction.ts';
 import { berth, isolate } from '../../cli/support.ts';
 import { clientOf, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';

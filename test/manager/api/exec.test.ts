@@ -1,9 +1,9 @@
 import { PassThrough, Readable } from 'node:stream';
 import { expect, test } from 'vitest';
-import { runExec } from '../../../cli/exec-session.ts';
+import { runExec } from '../../../cli/client/exec-session.ts';
 import { Output } from '../../../cli/output/output.ts';
-import { STREAM_WINDOW } from '../../../shared/protocol.ts';
-import { decodeToken } from '../../../shared/token.ts';
+import { decodeToken } from '../../../shared/api/token.ts';
+import { STREAM_WINDOW } from '../../../shared/protocol/messages.ts';
 import { eventually } from '../../support/eventually.ts';
 import { runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';

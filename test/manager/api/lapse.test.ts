@@ -2,7 +2,7 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { eventually } from '../../support/eventually.ts';
-import { scene } from './scene.ts';
+import { scene } from './support.ts';
 import { firstWords, head, jsonOf } from './wire.ts';
 
 const ENDLESS = { 'content-type': 'application/octet-stream', 'content-length': 2 ** 30 };

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { GAUGES } from '../../../manager/api/metrics/gauges.ts';
+import { GAUGES } from '../../../manager/workers/metrics/gauges.ts';
 import { ROOT } from '../../../scripts/checkout.ts';
 import { eventually } from '../../support/eventually.ts';
 import { fetchFrom } from '../../support/https.ts';

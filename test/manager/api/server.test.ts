@@ -3,7 +3,7 @@ import { get } from 'node:https';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { LIMITS } from '../../../manager/api/guard/limits.ts';
-import { decodeToken } from '../../../shared/token.ts';
+import { decodeToken } from '../../../shared/api/token.ts';
 import { eventually } from '../../support/eventually.ts';
 import { clientOf, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';

@@ -2,12 +2,12 @@ import { subscribe } from 'node:diagnostics_channel';
 import { expect, test, vi } from 'vitest';
 import { FailedLogins } from '../../../manager/api/guard/failed-logins.ts';
 import { SOCKETS } from '../../../manager/api/sockets.ts';
-import { ToCommand } from '../../../shared/exec.ts';
-import { AgentMessage } from '../../../shared/protocol.ts';
-import { newSecret } from '../../../shared/token.ts';
+import { newSecret } from '../../../shared/api/token.ts';
+import { ToCommand } from '../../../shared/protocol/exec.ts';
+import { AgentMessage } from '../../../shared/protocol/messages.ts';
 import { eventually } from '../../support/eventually.ts';
 import { service, stackOf } from '../world.ts';
-import { CANARY, PRIVATE_IMAGE, scene, secretStack } from './scene.ts';
+import { CANARY, PRIVATE_IMAGE, scene, secretStack } from './support.ts';
 
 const served = new Set();
 subscribe('fastify.initialization', ({ fastify }) =>

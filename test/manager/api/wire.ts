@@ -5,7 +5,7 @@ import { text } from 'node:stream/consumers';
 import { connect, createSecureContext } from 'node:tls';
 import { onTestFinished } from 'vitest';
 import { WebSocket } from 'ws';
-import { parseAddress } from '../../../shared/address.ts';
+import { parseAddress } from '../../../shared/util/address.ts';
 
 // A session that TLS 1.2 resumes needs no key exchange, which would be most of the time of a flood.
 const secureContext = createSecureContext({ maxVersion: 'TLSv1.2' });

@@ -1,14 +1,14 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { removeNode } from '../../../manager/commands/nodes.ts';
-import { removeStack } from '../../../manager/commands/stacks.ts';
+import { removeNode } from '../../../manager/core/commands/nodes.ts';
+import { removeStack } from '../../../manager/core/commands/stacks.ts';
+import { decide } from '../../../manager/core/decide.ts';
 import { Feed, RECORDS_PER_LINE } from '../../../manager/dashboard/feed.ts';
 import { Model } from '../../../manager/dashboard/web/data/model.ts';
 import { serviceStatus } from '../../../manager/dashboard/web/data/status.ts';
-import { decide } from '../../../manager/decide.ts';
 import { netChanges } from '../../../manager/store/codec.ts';
-import { InputError, Refusal } from '../../../shared/errors.ts';
-import { OverviewLine } from '../../../shared/overview.ts';
+import { OverviewLine } from '../../../shared/api/overview.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { GiB, gpu, service, World } from '../world.ts';
 
 /** A page's model, fed as the route feeds it. */

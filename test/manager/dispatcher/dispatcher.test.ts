@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { expect, test } from 'vitest';
-import { MAX_AGENT_MESSAGE_BYTES, STREAM_WINDOW } from '../../../shared/protocol.ts';
+import { MAX_AGENT_MESSAGE_BYTES, STREAM_WINDOW } from '../../../shared/protocol/messages.ts';
 import { eventually } from '../../support/eventually.ts';
 import { openSocket, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';

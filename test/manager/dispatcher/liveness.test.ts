@@ -1,6 +1,6 @@
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { Liveness, QUEUE_SIGN_NODES } from '../../../manager/dispatcher/liveness.ts';
-import { systemClock } from '../../../shared/clock.ts';
+import { systemClock } from '../../../shared/util/clock.ts';
 
 let liveness: Liveness;
 let told: string[];

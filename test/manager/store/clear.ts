@@ -1,8 +1,8 @@
 import { cpSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { readContent } from '../../../manager/backup/content.ts';
+import { readContent } from '../../../manager/workers/backup/content.ts';
 import { ROOT } from '../../../scripts/checkout.ts';
-import { decryptBackup } from '../../../shared/host/backup-file.ts';
+import { decryptBackup } from '../../../shared/util/backup-file.ts';
 import { tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 

@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Vault } from '../../../manager/host/vault.ts';
 import { restoreBackup } from '../../../manager/index.ts';
 import { openLmdb } from '../../../manager/store/lmdb.ts';
 import { Damaged } from '../../../manager/store/store.ts';
+import { Vault } from '../../../manager/store/vault.ts';
 import { runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { createCa, issueServerCert } from '../../../manager/host/certificates.ts';
+import { createCa, issueServerCert } from '../../../manager/cluster/pki/certificates.ts';
 import { keepCompact } from '../../../manager/store/etcd/compaction.ts';
 import { EtcdError } from '../../../manager/store/etcd/connection.ts';
 import { standIn } from '../../../manager/store/etcd/stand-in.ts';

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { berthCommand } from '../../../scripts/checkout.ts';
-import { decodeToken } from '../../../shared/token.ts';
+import { decodeToken } from '../../../shared/api/token.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { Daemon } from '../../support/daemon.ts';
 import { eventually } from '../../support/eventually.ts';

@@ -2,8 +2,8 @@ import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
-import { readContent } from '../../../manager/backup/content.ts';
 import { openLmdb } from '../../../manager/store/lmdb.ts';
+import { readContent } from '../../../manager/workers/backup/content.ts';
 import { runManager } from '../running.ts';
 import { CANARY, clearCluster, deployCanary, viewsOf } from './clear.ts';
 

@@ -1,5 +1,5 @@
-import { KEY_FRAGMENT, RELAY_HEADER } from '../../../../shared/dashboard.ts';
-import { NOTICE_HEADER } from '../../../../shared/manager-headers.ts';
+import { KEY_FRAGMENT, RELAY_HEADER } from '../../../../shared/api/dashboard.ts';
+import { NOTICE_HEADER } from '../../../../shared/api/headers.ts';
 import { Value } from './value.ts';
 
 /** The manager sends an empty line every 15 s, so a stream that is silent for this long is dead. */

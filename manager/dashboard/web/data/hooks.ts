@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
-import { messageOf } from '../../../../shared/errors.ts';
+import { messageOf } from '../../../../shared/util/errors.ts';
 import { read } from './api.ts';
 import { useValue, Value } from './value.ts';
 

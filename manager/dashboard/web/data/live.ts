@@ -1,7 +1,7 @@
 import { useState } from 'preact/hooks';
-import { messageOf } from '../../../../shared/errors.ts';
-import type { OverviewLine } from '../../../../shared/overview.ts';
-import type { NodeUsage } from '../../../../shared/usage.ts';
+import type { OverviewLine } from '../../../../shared/api/overview.ts';
+import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
+import { messageOf } from '../../../../shared/util/errors.ts';
 import { ApiError, isRelayed, lines, read, secret, signOut } from './api.ts';
 import { keepOpen, sleep, useWhileVisible } from './hooks.ts';
 import { Model } from './model.ts';

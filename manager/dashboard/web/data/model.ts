@@ -1,4 +1,4 @@
-import type { OverviewLine, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/overview.ts';
+import type { OverviewLine, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/api/overview.ts';
 
 const compareNames: (a: string, b: string) => number = new Intl.Collator('en', { numeric: true }).compare;
 

@@ -1,4 +1,4 @@
-import type { Condition, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/overview.ts';
+import type { Condition, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/api/overview.ts';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'idle';
 

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
-import type { OverviewNode } from '../../../../shared/overview.ts';
+import type { OverviewNode } from '../../../../shared/api/overview.ts';
 import { type UsageByNode, useUsage } from '../data/live.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';

@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
-import type { NodeView } from '../../../../shared/api.ts';
-import type { OverviewNode } from '../../../../shared/overview.ts';
-import { formatBytes, plural } from '../../../../shared/quantity.ts';
+import type { OverviewNode } from '../../../../shared/api/overview.ts';
+import type { NodeView } from '../../../../shared/api/schemas.ts';
+import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
 import { useLoaded } from '../data/hooks.ts';
 import { useUsage } from '../data/live.ts';
 import type { Model } from '../data/model.ts';

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
-import type { OverviewService } from '../../../../shared/overview.ts';
+import type { OverviewService } from '../../../../shared/api/overview.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { serviceStatus } from '../data/status.ts';

@@ -1,6 +1,6 @@
 import { type ComponentChildren, createContext, type VNode } from 'preact';
 import { useContext, useEffect, useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
-import { messageOf } from '../../../../shared/errors.ts';
+import { messageOf } from '../../../../shared/util/errors.ts';
 import { useValue, Value } from '../data/value.ts';
 import { Note } from './basics.tsx';
 

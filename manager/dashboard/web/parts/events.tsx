@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useRef, useState } from 'preact/hooks';
-import type { ClusterEvent } from '../../../../shared/api.ts';
+import type { ClusterEvent } from '../../../../shared/api/schemas.ts';
 import { lines } from '../data/api.ts';
 import { useLoaded } from '../data/hooks.ts';
 import type { Model } from '../data/model.ts';

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
-import type { Revision } from '../../../../shared/api.ts';
-import { composeName } from '../../../../shared/compose-names.ts';
+import type { Revision } from '../../../../shared/api/schemas.ts';
+import { composeName } from '../../../../shared/model/compose-names.ts';
 import { useLoaded } from '../data/hooks.ts';
 import type { Model } from '../data/model.ts';
 import { Await, Pill, Time } from './basics.tsx';

@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
-import type { LogEntry } from '../../../../shared/api.ts';
-import { messageOf } from '../../../../shared/errors.ts';
+import type { LogEntry } from '../../../../shared/api/schemas.ts';
+import { messageOf } from '../../../../shared/util/errors.ts';
 import { lines } from '../data/api.ts';
 import { keepOpen, sleep, useWhileVisible } from '../data/hooks.ts';
 import { matches, Note, Search, Time } from './basics.tsx';

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
-import type { OverviewNode } from '../../../../shared/overview.ts';
-import type { NodeUsage } from '../../../../shared/usage.ts';
+import type { OverviewNode } from '../../../../shared/api/overview.ts';
+import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
 
 const GIB = 1024 ** 3;
 

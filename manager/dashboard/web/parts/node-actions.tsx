@@ -1,8 +1,8 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
-import type { NodeChange, Plan } from '../../../../shared/api.ts';
-import type { OverviewNode } from '../../../../shared/overview.ts';
-import { plural } from '../../../../shared/quantity.ts';
+import type { OverviewNode } from '../../../../shared/api/overview.ts';
+import type { NodeChange, Plan } from '../../../../shared/api/schemas.ts';
+import { plural } from '../../../../shared/util/quantity.ts';
 import { change } from '../data/api.ts';
 import { useLoaded } from '../data/hooks.ts';
 import { Action, Dialog } from './action.tsx';

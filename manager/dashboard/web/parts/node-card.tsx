@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { useMemo } from 'preact/hooks';
-import type { OverviewNode, OverviewTask } from '../../../../shared/overview.ts';
-import type { NodeUsage } from '../../../../shared/usage.ts';
+import type { OverviewNode, OverviewTask } from '../../../../shared/api/overview.ts';
+import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
 import { linkTo } from '../data/route.ts';
 import { CONDITION_TONES, countConditions, nodeStatus } from '../data/status.ts';
 import { count, Dot, Pill } from './basics.tsx';

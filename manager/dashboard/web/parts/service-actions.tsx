@@ -1,8 +1,8 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
-import type { Applied } from '../../../../shared/api.ts';
-import type { OverviewService } from '../../../../shared/overview.ts';
-import { plural } from '../../../../shared/quantity.ts';
+import type { OverviewService } from '../../../../shared/api/overview.ts';
+import type { Applied } from '../../../../shared/api/schemas.ts';
+import { plural } from '../../../../shared/util/quantity.ts';
 import { change } from '../data/api.ts';
 import { Action, Dialog } from './action.tsx';
 import { Note } from './basics.tsx';

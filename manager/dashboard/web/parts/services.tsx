@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { OverviewService } from '../../../../shared/overview.ts';
+import type { OverviewService } from '../../../../shared/api/overview.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { serviceStatus } from '../data/status.ts';

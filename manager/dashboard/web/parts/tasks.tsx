@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import type { OverviewTask } from '../../../../shared/overview.ts';
+import type { OverviewTask } from '../../../../shared/api/overview.ts';
 import { linkTo } from '../data/route.ts';
 import { CONDITION_TONES } from '../data/status.ts';
 import { Empty, Paged, Pill } from './basics.tsx';

@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
-import type { Explanation } from '../../../../shared/api.ts';
-import { plural } from '../../../../shared/quantity.ts';
+import type { Explanation } from '../../../../shared/api/schemas.ts';
+import { plural } from '../../../../shared/util/quantity.ts';
 import { useLoaded } from '../data/hooks.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';

@@ -1,10 +1,10 @@
 import { readFile } from 'node:fs/promises';
-import { DEFAULT_PORT } from '../../../../shared/address.ts';
-import type { NewToken, NodeView, ServiceView } from '../../../../shared/api.ts';
-import { localTokenFile } from '../../../../shared/host/layout.ts';
+import type { NewToken, NodeView, ServiceView } from '../../../../shared/api/schemas.ts';
+import { decodeToken } from '../../../../shared/api/token.ts';
 import type { StackSpec } from '../../../../shared/model/spec.ts';
-import { decodeToken } from '../../../../shared/token.ts';
-import { VERSION } from '../../../../shared/version.ts';
+import { DEFAULT_PORT } from '../../../../shared/util/address.ts';
+import { localTokenFile } from '../../../../shared/util/data-dir.ts';
+import { VERSION } from '../../../../shared/util/version.ts';
 import { compile } from '../../../chaos/changes.ts';
 import { berthCommand } from '../../../checkout.ts';
 import { started } from '../../../daemon.ts';

@@ -1,0 +1,185 @@
+import { readFileSync } from 'node:fs';
+import type { Duplex } from 'node:stream';
+import type { ExecCommand, TerminalSize } from '../../shared/protocol/exec.ts';
+import type { Clock } from '../../shared/util/clock.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import { waitAtMost } from '../util/wait.ts';
+import { ApiError, type DockerApi } from './api.ts';
+import type { RunningCommand } from './engine.ts';
+import { type Frame, frames } from './frames.ts';
+
+/** The engine may close the stream a moment before it knows the exit code. */
+const EXIT_POLL_MS = 50;
+const MAX_EXIT_POLLS = 200;
+const END_OF_TRANSMISSION = Buffer.from([4]);
+
+interface ExecInfo {
+  Running: boolean;
+  ExitCode: number | null;
+  Pid: number;
+  ContainerID: string;
+}
+
+/** A command that exits with input unread resets the connection, and what it printed before must not go with that. */
+async function* untilClosed(socket: Duplex): AsyncGenerator<Buffer> {
+  try {
+    yield* socket;
+  } catch (error) {
+    if (!hasCode(error, 'ECONNRESET')) throw new Error('the connection to the Docker engine was lost');
+    for (let rest = socket.read(); rest; rest = socket.read()) yield rest;
+  }
+}
+
+/** Joins neighbours, so that a command that prints line by line doesn't cost a message for each. */
+async function* outputOf(socket: Duplex, tty: boolean): AsyncGenerator<Frame> {
+  if (tty) {
+    for await (const bytes of untilClosed(socket)) yield { source: 'stdout', bytes };
+    return;
+  }
+  for await (const batch of frames(untilClosed(socket))) {
+    let run: Buffer[] = [];
+    for (const [index, { source, bytes }] of batch.entries()) {
+      run.push(bytes);
+      if (batch[index + 1]?.source === source) continue;
+      yield { source, bytes: Buffer.concat(run) };
+      run = [];
+    }
+  }
+}
+
+class DockerCommand implements RunningCommand {
+  readonly output: AsyncIterable<Frame>;
+  private readonly api: DockerApi;
+  private readonly clock: Clock;
+  private readonly path: string;
+  private readonly socket: Duplex;
+  private readonly request: ExecCommand;
+  private readonly signal: AbortSignal;
+  private hasExited = false;
+  private isInputRefused = false;
+  /** The command has had some of its input, and not the end of it. */
+  private isMidInput = false;
+  private process: ExecInfo | undefined;
+
+  constructor(
+    parts: { api: DockerApi; clock: Clock; path: string; socket: Duplex; signal: AbortSignal },
+    request: ExecCommand,
+  ) {
+    this.api = parts.api;
+    this.clock = parts.clock;
+    this.path = parts.path;
+    this.socket = parts.socket;
+    this.signal = parts.signal;
+    this.request = request;
+    this.output = outputOf(parts.socket, request.tty ?? false);
+    // A write that fails, because the command has exited, would destroy the socket with output still unread in it.
+    const write = this.socket._write.bind(this.socket);
+    this.socket._write = (bytes, encoding, done) =>
+      write(bytes, encoding, (error) => {
+        this.isInputRefused ||= Boolean(error);
+        done();
+      });
+  }
+
+  write(bytes: Buffer): Promise<boolean> {
+    if (!this.request.stdin || !this.socket.writable || this.isInputRefused) return Promise.resolve(false);
+    this.isMidInput = true;
+    return new Promise((resolve) => this.socket.write(bytes, (error) => resolve(!error && !this.isInputRefused)));
+  }
+
+  async endInput(): Promise<void> {
+    // With a terminal, the engine takes a half-close for the client leaving, and cuts the output off.
+    if (this.request.tty) await this.write(END_OF_TRANSMISSION);
+    else if (this.request.stdin) this.socket.end();
+    this.isMidInput = false;
+  }
+
+  async resize({ rows, columns }: TerminalSize): Promise<void> {
+    if (!this.request.tty) return;
+    const call = { path: `${this.path}/resize`, query: { h: rows, w: columns }, signal: this.signal };
+    // It fails when the command has just ended.
+    await this.api.call({ method: 'POST', ...call }).catch(() => undefined);
+  }
+
+  async exitCode(): Promise<number> {
+    for (let polls = 0; polls < MAX_EXIT_POLLS && !this.signal.aborted; polls++) {
+      const info = await this.inspect();
+      if (!info) throw new Error('its container was removed');
+      this.hasExited = !info.Running && info.ExitCode !== null;
+      if (this.hasExited) return Number(info.ExitCode);
+      await waitAtMost(this.clock, EXIT_POLL_MS, this.signal);
+    }
+    throw new Error('the Docker engine closed the output of the command, and gave no exit code');
+  }
+
+  /**
+   * The engine has no call to end a command, and would leave a shell waiting for ever. It also passes a closed connection
+   * on as the end of input, at which a restore would commit half a dump. So a command in mid-input is killed, and at once.
+   */
+  async hangUp(): Promise<void> {
+    if (!this.process) await this.findProcess();
+    if (!this.process || this.hasExited) return;
+    const { Pid, ContainerID } = this.process;
+    // With an engine on another host, or an agent in a container, that number is some other process.
+    if (!readFileSync(`/proc/${Pid}/cgroup`, 'utf8').includes(ContainerID)) return;
+    process.kill(-Pid, this.isMidInput && !this.request.tty ? 'SIGKILL' : 'SIGHUP');
+  }
+
+  /** Waits until the command has a process, or has ended. */
+  async findProcess(): Promise<void> {
+    for (let polls = 0; polls < MAX_EXIT_POLLS && !this.process && !this.hasExited; polls++) {
+      const info = await this.inspect();
+      if (!info || info.ExitCode !== null) return;
+      if (info.Pid > 1) this.process = info;
+      else await new Promise<void>((resolve) => this.clock.after(EXIT_POLL_MS, resolve));
+    }
+  }
+
+  private inspect(): Promise<ExecInfo | undefined> {
+    return this.api.find<ExecInfo>({ method: 'GET', path: `${this.path}/json` });
+  }
+}
+
+export async function execIn(
+  { api, clock }: { api: DockerApi; clock: Clock },
+  containerId: string,
+  request: ExecCommand & { privileged?: boolean | undefined },
+  signal: AbortSignal,
+): Promise<RunningCommand> {
+  const { command, stdin = false, tty = false, size, user, workingDir, environment } = request;
+  const terminal = { Tty: tty, ConsoleSize: tty && size ? [size.rows, size.columns] : undefined };
+  const streams = { AttachStdin: stdin, AttachStdout: true, AttachStderr: true };
+  const body = {
+    ...terminal,
+    ...streams,
+    Cmd: command,
+    User: user,
+    WorkingDir: workingDir,
+    Env: environment,
+    Privileged: request.privileged,
+  };
+  try {
+    const { Id } = await api.call<{ Id: string }>({
+      method: 'POST',
+      path: `/containers/${containerId}/exec`,
+      body,
+      signal,
+    });
+    const path = `/exec/${Id}`;
+    let running: DockerCommand | undefined;
+    const hangUp = (): void => void running?.hangUp().catch(() => undefined);
+    // Listeners run in order, and this one has to come before the one that closes the connection.
+    signal.addEventListener('abort', hangUp);
+    const socket = await api.hijack({ method: 'POST', path: `${path}/start`, body: terminal, signal });
+    running = new DockerCommand({ api, clock, path, socket, signal }, request);
+    if (signal.aborted) hangUp();
+    // A cut leaves no time to look for the process.
+    if (stdin) await running.findProcess();
+    // Engines before API 1.42 ignore ConsoleSize.
+    if (size) await running.resize(size);
+    return running;
+  } catch (error) {
+    if (error instanceof ApiError && [404, 409].includes(error.status)) throw new Error('its container is not running');
+    throw error;
+  }
+}

@@ -1,0 +1,260 @@
+import { stat } from 'node:fs/promises';
+import type Docker from 'dockerode';
+import { type EngineNeed, engineNeedsOf } from '../../shared/model/engine-needs.ts';
+import type { NetworkAttachment } from '../../shared/model/network.ts';
+import type { Hook } from '../../shared/model/settings.ts';
+import type { Assignment } from '../../shared/model/task.ts';
+import type { ExecCommand } from '../../shared/protocol/exec.ts';
+import type { LogLine } from '../../shared/protocol/messages.ts';
+import { isOlder } from '../../shared/util/api-version.ts';
+import type { Clock } from '../../shared/util/clock.ts';
+import { hasCode } from '../../shared/util/fs.ts';
+import { Turns } from '../../shared/util/keyed-mutex.ts';
+import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
+import { createRequest } from './create-request.ts';
+import { describe } from './describe.ts';
+import { endpointOf } from './endpoints.ts';
+import {
+  type ContainerView,
+  containerName,
+  DEFAULT_GRACE_MS,
+  EngineError,
+  type EngineFacts,
+  type EngineSession,
+  type HookResult,
+  type LogQuery,
+  type Neighbour,
+  type NetworkView,
+  networksOf,
+  type Owner,
+  type RunningCommand,
+} from './engine.ts';
+import { execIn } from './exec.ts';
+import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
+import { hasImage } from './has-image.ts';
+import { runHook } from './hook.ts';
+import { imageOf } from './image.ts';
+import { ownerFilter } from './labels.ts';
+import { justAfter, logLines } from './log-lines.ts';
+import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
+import { findOwn, giveName } from './naming.ts';
+import { networkRequest } from './networks.ts';
+import { Puller } from './pull.ts';
+import { redact } from './redact.ts';
+import { borrowedBy, networkViewOf, sketchOf } from './views.ts';
+
+/** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
+const CHANGE_TIMEOUT_MS = 300_000;
+const SHORT_ID_LENGTH = 12;
+const KILL_TIMEOUT_MS = 30_000;
+
+export class DockerSession implements EngineSession {
+  readonly facts: EngineFacts;
+  private readonly version: Docker.DockerVersion;
+  readonly api: DockerApi;
+  private readonly owner: Owner;
+  private readonly puller: Puller;
+  private readonly clock: Clock;
+  /** By `container_name`. The engine fails to rename a container that it is removing. */
+  private readonly nameTurns = new Turns();
+
+  constructor(
+    api: DockerApi,
+    owner: Owner,
+    engine: { facts: EngineFacts; version: Docker.DockerVersion },
+    clock: Clock,
+  ) {
+    this.api = api;
+    this.owner = owner;
+    this.facts = engine.facts;
+    this.version = engine.version;
+    this.clock = clock;
+    this.puller = new Puller(api, clock);
+  }
+
+  ping(kind?: 'routine'): Promise<void> {
+    return this.api.ping(kind);
+  }
+
+  async describe(): Promise<EngineFacts> {
+    return (await describe(this.api, this.version, this.owner)).facts;
+  }
+
+  async listContainers(): Promise<ContainerView[]> {
+    const all = await listContainers(this.api, { label: ownerFilter(this.owner) });
+    return all.flatMap((info) => sketchOf(info, this.owner));
+  }
+
+  inspect(name: string): Promise<ContainerView | undefined> {
+    return findOwn(this.api, name, this.owner);
+  }
+
+  async findNeighbour(name: string): Promise<Neighbour | undefined> {
+    const info = await inspectContainer(this.api, name);
+    if (!info || (info.Name !== `/${name}` && name.length < SHORT_ID_LENGTH)) return undefined;
+    return { id: info.Id, isRunning: info.State.Running && !info.State.Restarting, startedAt: info.State.StartedAt };
+  }
+
+  async create(task: Assignment): Promise<ContainerView> {
+    const name = containerName(task);
+    try {
+      await this.checkBeforeCreate(task);
+      const image = await inspectImage(this.api, imageOf(task));
+      const body = createRequest(task, this.owner, this.apiVersion(), image?.Config?.Labels ?? {});
+      const { Id: id, Warnings } = await this.api.call<{ Id: string; Warnings?: string[] | null }>({
+        method: 'POST',
+        path: '/containers/create',
+        query: { name, platform: task.container.platform },
+        body,
+        timeoutMs: CHANGE_TIMEOUT_MS,
+      });
+      const skipped = this.unmetNeeds(task).map(
+        ({ key, docker }) => `${key} is not applied: it needs Docker ${docker}`,
+      );
+      return {
+        id,
+        name,
+        taskId: task.id,
+        status: 'created',
+        ports: [],
+        networks: Object.keys(body.NetworkingConfig.EndpointsConfig),
+        borrowed: borrowedBy(body.HostConfig),
+        warnings: [...skipped, ...(Warnings ?? []).map((warning) => redact(warning, task.container))],
+      };
+    } catch (error) {
+      throw explainContainerError(error, task, 'create');
+    }
+  }
+
+  async start(task: Assignment, { id, networks }: ContainerView, rejoin: boolean): Promise<void> {
+    try {
+      const givenName = task.container.settings?.containerName;
+      if (givenName) await this.nameTurns.take(givenName, () => giveName(this.api, id, givenName, this.owner));
+      for (const network of networksOf(task)) {
+        const path = `/networks/${inPath(network.name)}`;
+        if (networks.includes(network.name)) {
+          if (!rejoin) continue;
+          await this.api.call({ method: 'POST', path: `${path}/disconnect`, body: { Container: id, Force: true } });
+        }
+        const body = { Container: id, EndpointConfig: endpointOf(network, task, this.apiVersion()) };
+        await this.api.call({ method: 'POST', path: `${path}/connect`, body });
+      }
+      await this.api.call({ method: 'POST', path: `/containers/${id}/start`, timeoutMs: CHANGE_TIMEOUT_MS });
+    } catch (error) {
+      throw explainContainerError(error, task, 'start');
+    }
+  }
+
+  async stop({ id, stopGraceMs = DEFAULT_GRACE_MS }: ContainerView): Promise<void> {
+    await this.api.find({ method: 'POST', path: `/containers/${id}/stop`, timeoutMs: stopGraceMs + KILL_TIMEOUT_MS });
+  }
+
+  async remove({ id, name, givenName }: ContainerView): Promise<void> {
+    await this.nameTurns.take(givenName ?? name, () =>
+      this.api.find({ method: 'DELETE', path: `/containers/${id}`, timeoutMs: CHANGE_TIMEOUT_MS }),
+    );
+  }
+
+  async hasImage(image: string, platform?: string): Promise<boolean> {
+    try {
+      return await hasImage(this.api, image, `${this.facts.os}/${this.facts.arch}`, platform);
+    } catch (error) {
+      throw error instanceof ApiError ? explainPullError(image, error.message) : error;
+    }
+  }
+
+  pull(image: string, signal: AbortSignal, platform?: string): Promise<void> {
+    return this.puller.pull(image, signal, platform);
+  }
+
+  async listNetworks(): Promise<NetworkView[]> {
+    const all = await this.api.call<Docker.NetworkInspectInfo[]>({ method: 'GET', path: '/networks' });
+    return all.map((info) => networkViewOf(info, this.owner));
+  }
+
+  async ensureNetwork(wanted: NetworkAttachment, stack: string): Promise<NetworkView> {
+    const { name, external, driver = 'bridge' } = wanted;
+    // Asked for one network by name, the engine would also match the start of an id.
+    const found = (await this.listNetworks()).find((network) => network.name === name);
+    if (found) return found;
+    if (external) {
+      const wayOut = `"berth network create ${name}" makes one for the whole cluster`;
+      throw new EngineError('refused', `external network ${name} does not exist on the node; ${wayOut}`);
+    }
+    const body = networkRequest(wanted, stack, this.owner);
+    try {
+      const { Id: id } = await this.api.call<{ Id: string }>({ method: 'POST', path: '/networks/create', body });
+      return { id, name, isOurs: true };
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      throw new EngineError(
+        error.status === 409 ? 'transient' : 'refused',
+        `can't create network ${name}: ${explainNetworkError(error.message, driver)}`,
+      );
+    }
+  }
+
+  async removeNetwork({ id }: NetworkView): Promise<void> {
+    await this.api.find({ method: 'DELETE', path: `/networks/${id}` });
+  }
+
+  async *logs(containerId: string, { follow, tail, after }: LogQuery, signal: AbortSignal): AsyncGenerator<LogLine[]> {
+    const query = { stdout: true, stderr: true, timestamps: true, follow, tail, since: after && justAfter(after) };
+    try {
+      const hasTerminal = (await inspectContainer(this.api, containerId))?.Config.Tty;
+      const path = `/containers/${containerId}/logs`;
+      yield* logLines(await this.api.stream({ method: 'GET', path, query, signal }), hasTerminal);
+    } catch (error) {
+      // 409: the container is being removed.
+      if (isNotFound(error) || (error instanceof ApiError && error.status === 409)) return;
+      if (error instanceof ApiError && /does not support reading/.test(error.message)) {
+        throw new EngineError('refused', 'its logging driver keeps no log that the engine can read back');
+      }
+      throw hasCode(error, 'ECONNRESET') ? new EngineError('transient', 'the engine closed the log') : error;
+    }
+  }
+
+  exec(containerId: string, command: ExecCommand, signal: AbortSignal): Promise<RunningCommand> {
+    return execIn({ api: this.api, clock: this.clock }, containerId, command, signal);
+  }
+
+  runHook(containerId: string, hook: Hook, timeoutMs: number): Promise<HookResult | undefined> {
+    return runHook({ api: this.api, clock: this.clock }, containerId, hook, timeoutMs);
+  }
+
+  private apiVersion(): string {
+    return this.api.version ?? this.version.ApiVersion;
+  }
+
+  private unmetNeeds({ container }: Assignment): EngineNeed[] {
+    return engineNeedsOf(container).filter(({ api }) => isOlder(this.version.ApiVersion, api));
+  }
+
+  /** What the engine would let pass, or would refuse in words that quote a secret. */
+  private async checkBeforeCreate(task: Assignment): Promise<void> {
+    const { mounts = [], environment = {} } = task.container;
+    const unmet = this.unmetNeeds(task).find(({ isEssential }) => isEssential);
+    if (unmet)
+      throw new EngineError(
+        'refused',
+        `${unmet.key} needs Docker ${unmet.docker}, and the node has ${this.facts.version}`,
+      );
+    for (const [key, value] of Object.entries(environment)) {
+      if (key === '' || `${key}${value}`.includes('\0')) {
+        throw new EngineError('refused', `environment variable ${JSON.stringify(key)} has no name or holds a NUL byte`);
+      }
+    }
+    for (const mount of mounts) {
+      if (mount.type === 'volume' && mount.external && mount.source) {
+        const found = await this.api.find({ method: 'GET', path: `/volumes/${inPath(mount.source)}` });
+        if (!found) throw new EngineError('refused', `external volume ${mount.source} does not exist on the node`);
+      }
+      // The only form of bind that relabels always creates its path.
+      if (mount.type === 'bind' && mount.selinux && !mount.createHostPath) {
+        await stat(mount.source).catch((error: unknown) => {
+          if (hasCode(error, 'ENOENT')) throw new EngineError('refused', missingBindPath(mount.source));
+        });
+      }
+    }
+  }
+}

@@ -1,0 +1,97 @@
+import { z } from 'zod';
+import { messageOf } from '../../../shared/util/errors.ts';
+import type { Log } from '../../../shared/util/log.ts';
+import { Network, type Plugin } from '../../config/cni-networks.ts';
+import { EngineError } from '../../docker/engine.ts';
+import { invoke } from './invoke.ts';
+
+/** Newest first. */
+const VERSIONS = ['1.1.0', '1.0.0', '0.4.0', '0.3.1', '0.3.0', '0.2.0', '0.1.0'];
+const INTERFACE = 'eth0';
+
+const Json = z.record(z.string(), z.unknown());
+
+/** One run of a network's plugins for one namespace, with all that DEL takes, whatever becomes of the file. */
+export const Attachment = z.object({
+  /** Its `cniVersion` is the one that was chosen. */
+  network: Network,
+  binDirs: z.array(z.string()),
+  containerId: z.string(),
+  netns: z.string(),
+  args: z.string(),
+  capabilityArgs: Json,
+  /** How many plugins, from the first, have answered ADD, and how many, from the last, have had their DEL. */
+  added: z.int(),
+  deleted: z.int(),
+  /** Of the last that answered ADD. */
+  result: Json.optional(),
+});
+
+export type Attachment = z.infer<typeof Attachment>;
+type Save = (attachment: Attachment) => Promise<void>;
+
+/** The newest that the file allows and, where it allows several, that all of its plugins speak. */
+export async function chooseVersion(
+  { name, cniVersion, cniVersions = [], plugins }: Network,
+  binDirs: string[],
+): Promise<string> {
+  const allowed = cniVersion || cniVersions.length > 0 ? [cniVersion, ...cniVersions] : ['0.1.0'];
+  let usable = VERSIONS.filter((version) => allowed.includes(version));
+  for (const { type } of usable.length > 1 ? plugins : []) {
+    const answer = await invoke({ command: 'VERSION', type, binDirs, config: { name, cniVersion: usable[0] } });
+    const spoken = answer?.supportedVersions;
+    usable = usable.filter((version) => Array.isArray(spoken) && spoken.includes(version));
+  }
+  if (usable[0]) return usable[0];
+  throw new EngineError(
+    'refused',
+    `the CNI network ${name} has no cniVersion that its plugins and Berth (${VERSIONS.at(-1)} to ${VERSIONS[0]}) speak`,
+  );
+}
+
+function run(
+  command: 'ADD' | 'DEL',
+  attachment: Attachment,
+  { capabilities, ...plugin }: Plugin,
+): ReturnType<typeof invoke> {
+  const { network, binDirs, containerId, netns, args, capabilityArgs, result } = attachment;
+  const { name, cniVersion = '' } = network;
+  const wanted = Object.entries(capabilityArgs).filter(([key, value]) => capabilities?.[key] && value !== undefined);
+  const takesResult = command === 'ADD' || VERSIONS.indexOf(cniVersion) <= VERSIONS.indexOf('0.4.0');
+  const config = {
+    ...plugin,
+    ...(wanted.length > 0 && { runtimeConfig: Object.fromEntries(wanted) }),
+    name,
+    cniVersion,
+    prevResult: takesResult ? result : undefined,
+  };
+  const variables = { CNI_CONTAINERID: containerId, CNI_NETNS: netns, CNI_IFNAME: INTERFACE, CNI_ARGS: args };
+  return invoke({ command, type: plugin.type, binDirs, config, variables });
+}
+
+/** It is saved before the first plugin runs, and after each. */
+export async function addAll(fresh: Attachment, save: Save): Promise<Attachment> {
+  let attachment = fresh;
+  await save(attachment);
+  for (const plugin of fresh.network.plugins) {
+    const result = await run('ADD', attachment, plugin);
+    if (!result) throw new EngineError('refused', `the CNI plugin ${plugin.type} answered ADD with no result`);
+    attachment = { ...attachment, result, added: attachment.added + 1 };
+    await save(attachment);
+  }
+  return attachment;
+}
+
+/** Goes on from the plugin that it had reached. */
+export async function deleteAll(attachment: Attachment, save: Save, log: Log): Promise<void> {
+  const { network, added } = attachment;
+  const left = [...network.plugins.entries()].toReversed().slice(attachment.deleted);
+  for (const [index, plugin] of left) {
+    await run('DEL', attachment, plugin).catch((error: unknown) => {
+      // A plugin that can't read its config fails DEL as it failed ADD, and the task would never end.
+      if (index < added || !(error instanceof EngineError) || error.kind !== 'refused') throw error;
+      log.warn({}, messageOf(error));
+    });
+    await save({ ...attachment, deleted: network.plugins.length - index });
+  }
+}

@@ -1,0 +1,124 @@
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import type Docker from 'dockerode';
+import type { Assignment } from '../../../shared/model/task.ts';
+import { ApiError, inPath } from '../../docker/api.ts';
+import { containerName, EngineError } from '../../docker/engine.ts';
+import { isOwnedBy, ownerLabels } from '../../docker/labels.ts';
+import { inspectContainer, inspectImage } from '../../docker/lookups.ts';
+import type { HostContext } from '../context.ts';
+import { ARCHITECTURES, pauseProgram } from './pause.ts';
+
+/** Under a host name that can't exist, so that no registry can be asked for it. */
+const IMAGE = 'berth.invalid/holder:1';
+const HOLDS_LABEL = 'berth.holds';
+
+export type Holder = Docker.ContainerInspectInfo;
+
+function nameOf(taskId: string): string {
+  return `berth-net.${taskId}`;
+}
+
+/** The containers that keep a task's network namespace while its own container is stopped. */
+export class Holders {
+  private readonly context: Pick<HostContext, 'docker' | 'owner'>;
+  private importing: Promise<void> | undefined;
+
+  constructor(context: Holders['context']) {
+    this.context = context;
+  }
+
+  async find(taskId: string): Promise<Holder | undefined> {
+    const found = await this.inspect(nameOf(taskId));
+    return found?.Config.Labels[HOLDS_LABEL] === taskId ? found : undefined;
+  }
+
+  /** Uses the one that is there, since the task's container knows it by its id. */
+  async start(task: Assignment): Promise<Holder> {
+    try {
+      const id = (await this.find(task.id))?.Id ?? (await this.create(task));
+      await this.context.docker().call({ method: 'POST', path: `/containers/${id}/start` });
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      throw new EngineError(
+        error.status === 400 ? 'refused' : 'transient',
+        `can't start the container that holds its network: ${error.message}`,
+      );
+    }
+    const holder = await this.find(task.id);
+    if (!holder?.State.Running) throw new Error('the container that holds its network has stopped');
+    return holder;
+  }
+
+  /** A container whose holder was removed, as by `docker container prune`, can never start again. */
+  async removeStranded(task: Assignment, holder: Holder): Promise<void> {
+    const own = await this.inspect(containerName(task));
+    if (!own || own.HostConfig.NetworkMode === `container:${holder.Id}`) return;
+    await this.context.docker().find({ method: 'DELETE', path: `/containers/${own.Id}` });
+    throw new EngineError('transient', 'the container that held its network was removed');
+  }
+
+  async remove(taskId: string): Promise<void> {
+    const holder = await this.find(taskId);
+    if (holder)
+      await this.context.docker().find({ method: 'DELETE', path: `/containers/${holder.Id}`, query: { force: true } });
+  }
+
+  async removeImage(): Promise<void> {
+    await this.context.docker().find({ method: 'DELETE', path: `/images/${inPath(IMAGE)}` });
+  }
+
+  private async inspect(name: string): Promise<Holder | undefined> {
+    const { docker, owner } = this.context;
+    const found = await inspectContainer(docker(), name);
+    return isOwnedBy(found?.Config.Labels, owner) ? found : undefined;
+  }
+
+  /** The engine has the task's container take its host name, hosts and resolvers from this one. */
+  private async create({ id, container: { settings = {} } }: Assignment): Promise<string> {
+    this.importing ??= this.importImage().finally(() => {
+      this.importing = undefined;
+    });
+    await this.importing;
+    const body = {
+      Image: IMAGE,
+      Cmd: ['/pause'],
+      User: '65534:65534',
+      Hostname: settings.hostname,
+      Domainname: settings.domainname,
+      Labels: { ...ownerLabels(this.context.owner), [HOLDS_LABEL]: id },
+      // Process 1 ignores SIGTERM, and would hold up the engine's shutdown.
+      StopSignal: 'SIGKILL',
+      HostConfig: {
+        NetworkMode: 'none',
+        Dns: settings.dns,
+        DnsSearch: settings.dnsSearch,
+        DnsOptions: settings.dnsOptions,
+        ExtraHosts: settings.extraHosts,
+        ReadonlyRootfs: true,
+        CapDrop: ['ALL'],
+        LogConfig: { Type: 'none' },
+      },
+    };
+    const query = { name: nameOf(id) };
+    return (
+      await this.context.docker().call<{ Id: string }>({ method: 'POST', path: '/containers/create', query, body })
+    ).Id;
+  }
+
+  private async importImage(): Promise<void> {
+    const docker = this.context.docker();
+    if (await inspectImage(docker, IMAGE)) return;
+    const { Arch: arch } = await docker.call<Docker.DockerVersion>({ method: 'GET', path: '/version' });
+    const program = pauseProgram(arch);
+    if (!program)
+      throw new EngineError('refused', `CNI networks need an engine for ${ARCHITECTURES.join(', ')}, not ${arch}`);
+    const archive = (await import('tar-stream')).pack();
+    archive.entry({ name: 'pause', mode: 0o555 }, program);
+    archive.finalize();
+    const query = { fromSrc: '-', repo: IMAGE };
+    await buffer(
+      await docker.stream({ method: 'POST', path: '/images/create', query, archive: Readable.from(archive) }),
+    );
+  }
+}

@@ -1,0 +1,168 @@
+import { setMaxListeners } from 'node:events';
+import { join } from 'node:path';
+import { type CsiMount, hasOneWriter } from '../../../shared/model/csi.ts';
+import type { Mount } from '../../../shared/model/mount.ts';
+import type { Fingerprint } from '../../../shared/model/node.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import { Turns } from '../../../shared/util/keyed-mutex.ts';
+import type { CsiPluginConfig } from '../../config/schema.ts';
+import { EngineError } from '../../docker/engine.ts';
+import type { HostContext } from '../context.ts';
+import { Holdings } from '../holdings.ts';
+import { Preparations } from '../preparations.ts';
+import type { Facility } from '../task-hook.ts';
+import { ASK_TIMEOUT_MS, Health } from './health.ts';
+import { Definition, keyOf, VolumeRecord } from './record.ts';
+import type { Endpoint } from './rpc.ts';
+import { askTraits } from './traits.ts';
+import { Volume } from './volume.ts';
+
+/** Not in the data directory, nor in a folder that systemd clears: whatever deletes those would empty the volumes. */
+const MOUNT_DIR = '/run/berth-csi';
+const DEFAULT_TIMEOUT_MS = 120_000;
+
+class Csi implements Facility {
+  private readonly context: HostContext;
+  private readonly holdings: Holdings<VolumeRecord>;
+  /** Each gives the paths of a task's volumes, by key. */
+  private readonly preparations: Preparations<Map<string, string>>;
+  private readonly healths = new Map<string, Health>();
+  /** A plugin that leaves the config file has its tasks evicted, and still has to release their volumes. */
+  private readonly lastConfigs = new Map<string, CsiPluginConfig>();
+  /** One call for a volume at a time. A task has at most one place in the queue. */
+  private readonly turns = new Turns();
+  private readonly stopping = new AbortController();
+  private wanted = new Set<string>();
+
+  constructor(context: HostContext, holdings: Holdings<VolumeRecord>) {
+    this.context = context;
+    this.holdings = holdings;
+    this.preparations = new Preparations(context.clock);
+    setMaxListeners(0, this.stopping.signal);
+    this.followConfig();
+  }
+
+  /** It is asked after each change to the config file. */
+  fingerprint(): Fingerprint {
+    this.followConfig();
+    if (this.healths.size === 0) return {};
+    return { csi: Object.fromEntries([...this.healths].map(([name, { fact }]) => [name, fact])) };
+  }
+
+  assigned(tasks: Assignment[]): void {
+    this.wanted = new Set(tasks.filter(({ desired }) => desired !== 'shutdown').map(({ id }) => id));
+  }
+
+  async prepare(task: Assignment, signal: AbortSignal): Promise<Assignment> {
+    const { mounts = [] } = task.container;
+    const own = mounts.filter((mount) => mount.type === 'csi');
+    if (own.length === 0) return task;
+    this.followConfig();
+    const awaited = `the CSI plugin to mount ${[...new Set(own.map(({ volumeId }) => volumeId))].join(', ')}`;
+    const paths = await this.preparations.run(task.id, awaited, signal, () => this.mountAll(task.id, own));
+    const resolve = (mount: Mount): Mount =>
+      mount.type === 'csi'
+        ? { type: 'bind', source: paths.get(keyOf(mount)) ?? '', target: mount.target, readOnly: mount.readOnly }
+        : mount;
+    return { ...task, container: { ...task.container, mounts: mounts.map(resolve) } };
+  }
+
+  *held(): Iterable<string> {
+    yield* this.preparations.taskIds();
+    for (const { users } of this.holdings.all.values()) yield* Object.keys(users);
+  }
+
+  async release(taskId: string): Promise<void> {
+    await this.preparations.finish(taskId);
+    const keys = [...this.holdings.all].filter(([, { users }]) => users[taskId]).map(([key]) => key);
+    const unmount = async (key: string): Promise<void> => {
+      const record = this.holdings.all.get(key);
+      if (record) await this.volume(record).unmount(taskId);
+    };
+    const outcomes = await Promise.allSettled(keys.map((key) => this.turns.take(key, () => unmount(key))));
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  }
+
+  async stop(): Promise<void> {
+    this.stopping.abort();
+    for (const health of this.healths.values()) health.stop();
+    await this.holdings.settled();
+  }
+
+  private followConfig(): void {
+    if (this.stopping.signal.aborted) return;
+    const configs = new Map(Object.entries(this.context.config().csi ?? {}));
+    for (const [name, health] of this.healths) {
+      if (configs.has(name) && sameContent(configs.get(name), health.config)) continue;
+      health.stop();
+      this.healths.delete(name);
+    }
+    for (const [name, config] of configs) {
+      this.lastConfigs.set(name, config);
+      if (!this.healths.has(name)) this.healths.set(name, new Health(name, config, this.context));
+    }
+  }
+
+  private async mountAll(taskId: string, mounts: CsiMount[]): Promise<Map<string, string>> {
+    const paths = new Map<string, string>();
+    for (const mount of mounts) {
+      const key = keyOf(mount);
+      const writes = mounts.some((other) => keyOf(other) === key && !other.readOnly);
+      paths.set(key, await this.turns.take(key, () => this.mount(taskId, Definition.parse(mount), writes)));
+    }
+    return paths;
+  }
+
+  private async mount(taskId: string, definition: Definition, writes: boolean): Promise<string> {
+    const record = this.holdings.all.get(keyOf(definition)) ?? (await this.newRecord(definition));
+    const users = Object.entries(record.users);
+    const differs = !sameContent(record.definition, definition);
+    const rivals = users.filter(
+      ([, user]) => differs || (writes && user.writes && hasOneWriter(definition.accessMode)),
+    );
+    if (rivals.length > 0 && !record.users[taskId]) {
+      const ids = rivals.map(([id]) => id);
+      const stayer = ids.find((id) => this.wanted.has(id));
+      const { volumeId } = definition;
+      if (differs && stayer)
+        throw new EngineError(
+          'refused',
+          `the task ${stayer} has the volume ${volumeId} on this node with other settings`,
+        );
+      throw new EngineError('transient', `waiting for the task ${ids[0]} to release the volume ${volumeId}`);
+    }
+    return this.volume(record).mount(taskId, writes);
+  }
+
+  private async newRecord(definition: Definition): Promise<VolumeRecord> {
+    const config = this.healths.get(definition.plugin)?.config;
+    if (!config) throw new EngineError('refused', `the agent's config file names no CSI plugin ${definition.plugin}`);
+    return {
+      definition,
+      traits: await askTraits({ ...this.endpoint(definition.plugin, config), timeoutMs: ASK_TIMEOUT_MS }),
+      socket: config.socket,
+      controllerSocket: config.controller_socket,
+      folder: join(config.mount_dir ?? MOUNT_DIR, keyOf(definition)),
+      published: {},
+      users: {},
+    };
+  }
+
+  private volume(record: VolumeRecord): Volume {
+    const { plugin } = record.definition;
+    const config = this.lastConfigs.get(plugin) ?? {
+      socket: record.socket,
+      controller_socket: record.controllerSocket,
+    };
+    return new Volume(record, this.holdings, this.endpoint(plugin, config));
+  }
+
+  private endpoint(name: string, config: CsiPluginConfig): Endpoint {
+    return { name, config, timeoutMs: config.timeout ?? DEFAULT_TIMEOUT_MS, signal: this.stopping.signal };
+  }
+}
+
+export async function openCsi(context: HostContext): Promise<Facility> {
+  return new Csi(context, await Holdings.open(context.state, 'csi.json', VolumeRecord));
+}

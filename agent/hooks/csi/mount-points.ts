@@ -1,0 +1,23 @@
+import { readFile, realpath, rmdir } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { hasCode } from '../../../shared/util/fs.ts';
+
+/** Never touches the path itself, which hangs when it is a mount of a server that is gone. */
+export async function isMounted(path: string): Promise<boolean> {
+  const parent = await realpath(dirname(path)).catch((error: unknown) => {
+    if (!hasCode(error, 'ENOENT')) throw error;
+  });
+  if (!parent) return false;
+  const spelt = join(parent, basename(path)).replace(
+    /[ \t\n\\]/g,
+    (char) => `\\${char.charCodeAt(0).toString(8).padStart(3, '0')}`,
+  );
+  return (await readFile('/proc/self/mountinfo', 'utf8')).split('\n').some((line) => line.split(' ')[4] === spelt);
+}
+
+/** Only if it is empty: what is in it may be a volume's data. */
+export async function removeFolder(path: string): Promise<void> {
+  await rmdir(path).catch((error: unknown) => {
+    if (!hasCode(error, 'ENOENT', 'ENOTEMPTY')) throw error;
+  });
+}

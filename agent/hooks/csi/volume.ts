@@ -1,0 +1,143 @@
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { EngineError } from '../../docker/engine.ts';
+import type { Holdings } from '../holdings.ts';
+import { MODE_NUMBERS } from './messages.ts';
+import { isMounted, removeFolder } from './mount-points.ts';
+import { hasTargetPerTask, keyOf, modeOf, type Progress, type VolumeRecord } from './record.ts';
+import { CsiError, call, type Endpoint } from './rpc.ts';
+
+/** One of the three steps, as the record has it. */
+interface Step {
+  progress: Progress;
+  mark(progress: Progress): Promise<void>;
+}
+
+/** The calls for one volume on this node, in the specification's order. It serves one request and is dropped. */
+export class Volume {
+  private record: VolumeRecord;
+  private readonly holdings: Holdings<VolumeRecord>;
+  private readonly endpoint: Endpoint;
+
+  constructor(record: VolumeRecord, holdings: Holdings<VolumeRecord>, endpoint: Endpoint) {
+    this.record = record;
+    this.holdings = holdings;
+    const hidden = (record.definition.mountFlags ?? []).flatMap(
+      (flag) => /(?:pass|secret|key|token)\w*=(.+)/i.exec(flag)?.[1] ?? [],
+    );
+    this.endpoint = { ...endpoint, hidden };
+  }
+
+  /** Gives the path where the task finds it. */
+  async mount(taskId: string, writes: boolean): Promise<string> {
+    const { definition, traits, users, folder } = this.record;
+    const isOwn = hasTargetPerTask(this.record);
+    const target = isOwn ? `task-${taskId}` : 'shared';
+    const path = join(folder, target);
+    if (!users[taskId]) await this.save({ users: { ...users, [taskId]: { target, writes } } });
+    if (await this.isInPlace(target)) return path;
+
+    const { volumeId, context, fsType, mountFlags, accessMode } = definition;
+    const use = { mount: { fsType, mountFlags }, access: { mode: MODE_NUMBERS[modeOf(this.record)] } };
+    const common = { volumeId, context, use, secrets: this.endpoint.config.secrets };
+    const isReaderOnly = accessMode.endsWith('reader-only');
+    const stagingPath = traits.stages ? join(folder, 'staging') : undefined;
+    await mkdir(stagingPath ?? folder, { recursive: true, mode: 0o750 });
+    // Only a mount shows that the earlier steps still hold. After a reboot the record says `done` of them all.
+    const inPlace = await Promise.all(Object.keys(this.record.published).map((other) => this.isInPlace(other)));
+    if (traits.attaches && !inPlace.includes(true)) {
+      await this.take(this.step('attached'), async () => {
+        const request = { ...common, nodeId: traits.nodeId, readOnly: isReaderOnly && traits.attachesReadOnly };
+        const { publishContext } = await call(this.endpoint, 'ControllerPublishVolume', request);
+        this.record = { ...this.record, publishContext };
+      });
+    }
+    const onNode = { ...common, stagingPath, publishContext: this.record.publishContext };
+    if (traits.stages && !inPlace.includes(true))
+      await this.take(this.step('staged'), () => call(this.endpoint, 'NodeStageVolume', onNode));
+    const readOnly = isOwn ? !writes : isReaderOnly;
+    await this.take(this.publishing(target), () =>
+      call(this.endpoint, 'NodePublishVolume', { ...onNode, path, readOnly }),
+    );
+    // The task would write to an empty folder, and lose it all.
+    if (await isMounted(path)) return path;
+    throw new EngineError(
+      'refused',
+      `the CSI plugin ${definition.plugin} has published ${volumeId}, but nothing is mounted at ${path}; a plugin in a container needs that folder's parent as an rshared bind`,
+    );
+  }
+
+  /** The task stays a user until the last step, so that an agent that is killed on the way comes back to it. */
+  async unmount(taskId: string): Promise<void> {
+    const { definition, traits, folder } = this.record;
+    const { volumeId } = definition;
+    const { [taskId]: user, ...others } = this.record.users;
+    if (user && !Object.values(others).some(({ target }) => target === user.target))
+      await this.undoMount(this.publishing(user.target), 'NodeUnpublishVolume', join(folder, user.target));
+    if (Object.keys(others).length > 0) return this.save({ users: others });
+
+    await this.undoMount(this.step('staged'), 'NodeUnstageVolume', join(folder, 'staging'));
+    if (this.record.attached) {
+      const request = { volumeId, nodeId: traits.nodeId, secrets: this.endpoint.config.secrets };
+      // Here NOT_FOUND means that it may still be attached, unless the plugin never said that it was.
+      await call(this.endpoint, 'ControllerUnpublishVolume', request).catch((error: unknown) => {
+        if (!isNotFound(error) || this.record.attached === 'done') throw error;
+      });
+    }
+    await removeFolder(folder);
+    await this.holdings.save(keyOf(definition), undefined);
+  }
+
+  private async isInPlace(target: string): Promise<boolean> {
+    return this.record.published[target] === 'done' && isMounted(join(this.record.folder, target));
+  }
+
+  private async take({ progress, mark }: Step, act: () => Promise<unknown>): Promise<void> {
+    if (!progress) await mark('unsure');
+    try {
+      await act();
+    } catch (error) {
+      // The reverse of a call with a wrong id or secret would be refused as well, and the task would never end.
+      if (!progress && error instanceof CsiError && error.kind === 'refused' && error.code !== 'ALREADY_EXISTS')
+        await mark(undefined);
+      throw error;
+    }
+    await mark('done');
+  }
+
+  private async undoMount(
+    { progress, mark }: Step,
+    method: 'NodeUnpublishVolume' | 'NodeUnstageVolume',
+    path: string,
+  ): Promise<void> {
+    if (progress) {
+      const { plugin, volumeId } = this.record.definition;
+      if (progress === 'done') await mark('unsure');
+      await call(this.endpoint, method, { volumeId, path }).catch(async (error: unknown) => {
+        if (!isNotFound(error) || (await isMounted(path))) throw error;
+      });
+      if (await isMounted(path)) throw new Error(`the CSI plugin ${plugin} has left ${volumeId} mounted at ${path}`);
+      await mark(undefined);
+    }
+    await removeFolder(path);
+  }
+
+  private step(name: 'attached' | 'staged'): Step {
+    return { progress: this.record[name], mark: (progress) => this.save({ [name]: progress }) };
+  }
+
+  private publishing(target: string): Step {
+    const { [target]: progress, ...others } = this.record.published;
+    return { progress, mark: (next) => this.save({ published: next ? { ...others, [target]: next } : others }) };
+  }
+
+  private async save(change: Partial<VolumeRecord>): Promise<void> {
+    this.endpoint.signal.throwIfAborted();
+    this.record = { ...this.record, ...change };
+    await this.holdings.save(keyOf(this.record.definition), this.record);
+  }
+}
+
+function isNotFound(error: unknown): boolean {
+  return error instanceof CsiError && error.code === 'NOT_FOUND';
+}

@@ -1,0 +1,110 @@
+import { machine } from 'node:os';
+import { RegistryLogin, type ShippedImage, shippedTag } from '../../../shared/model/image.ts';
+import type { Platform } from '../../../shared/model/node.ts';
+import { parsePlatform, readArchitecture, runsOn } from '../../../shared/model/platform.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
+import { messageOf, Refusal } from '../../../shared/util/errors.ts';
+import { EngineError, type EngineSession } from '../../docker/engine.ts';
+import { imageOf } from '../../docker/image.ts';
+import { Puller } from '../../docker/pull.ts';
+import type { HostContext } from '../context.ts';
+import type { ImageSupply } from '../task-hook.ts';
+import { findImage } from './engine-images.ts';
+import { loadImage } from './load.ts';
+import type { Tidier } from './tidy.ts';
+
+/** What the engine may know a task's image by. An engine that built it has it without Berth's tag. */
+export function namesOf(task: Assignment): string[] {
+  return task.container.imageSource?.shipped?.flatMap(({ id }) => [shippedTag(id), id]) ?? [imageOf(task)];
+}
+
+/** The newest variant that runs here. If none does, the file has said that the node can emulate one. */
+export function shippedFor({ container }: Assignment, node: Platform): ShippedImage | undefined {
+  const { shipped = [] } = container.imageSource ?? {};
+  return shipped.findLast(({ platform }) => runsOn(parsePlatform(platform), node)) ?? shipped[0];
+}
+
+function isRefusal(error: unknown): error is EngineError {
+  return error instanceof EngineError && error.kind === 'refused';
+}
+
+/** Gets a task's image from its registry or from the manager. */
+export class Supply implements ImageSupply {
+  private readonly context: HostContext;
+  private readonly tidier: Tidier;
+  private readonly puller: Puller;
+  /** The engine's, once it has been asked for an image. Only the kernel tells one 32-bit ARM from another. */
+  private platform: Platform = { os: 'linux', ...readArchitecture(machine()) };
+
+  constructor(context: HostContext, tidier: Tidier) {
+    this.context = context;
+    this.tidier = tidier;
+    this.puller = new Puller({ stream: (call) => context.docker().stream(call) }, context.clock);
+  }
+
+  async has(task: Assignment, engine: EngineSession): Promise<boolean> {
+    const { imageSource, platform } = task.container;
+    this.platform = { ...this.platform, os: engine.facts.os, ...readArchitecture(engine.facts.arch) };
+    const shipped = shippedFor(task, this.platform);
+    if (shipped) return (await engine.hasImage(shippedTag(shipped.id))) || engine.hasImage(shipped.id);
+    return imageSource?.pullPolicy !== 'always' && engine.hasImage(imageOf(task), platform);
+  }
+
+  async fetch(task: Assignment, engine: EngineSession, signal: AbortSignal): Promise<void> {
+    const { context, tidier } = this;
+    const { imageSource, platform } = task.container;
+    const image = imageOf(task);
+    const shipped = shippedFor(task, this.platform);
+    if (shipped) return tidier.noting(shippedTag(shipped.id), () => loadImage(context, image, shipped.id, signal));
+    if (imageSource?.pullPolicy === 'never')
+      throw new EngineError('refused', `image ${image} is not on the node, and its pull_policy is never`);
+    try {
+      await tidier.noting(image, () => this.pull(image, platform, signal));
+    } catch (error) {
+      // A registry that is away must not keep a service down on a node that has its image.
+      // Under `repin` the service still runs, and the node's copy may be older than that.
+      if (imageSource?.pullPolicy !== 'always' || imageSource.repin || !(await engine.hasImage(image, platform)))
+        throw error;
+      context.log.warn({ image }, `using the image that the node has: ${messageOf(error)}`);
+    }
+  }
+
+  /** A shipped image is run by its id: its name may be another image's on this node. */
+  async prepare(task: Assignment): Promise<Assignment> {
+    const shipped = shippedFor(task, this.platform);
+    if (!shipped) return task;
+    const found = await findImage(this.context.docker(), shippedTag(shipped.id), shipped.id);
+    return { ...task, container: { ...task.container, image: found?.id ?? shipped.id } };
+  }
+
+  private async pull(image: string, platform: string | undefined, signal: AbortSignal): Promise<void> {
+    const login = await this.loginFor(image);
+    const pull = (as?: RegistryLogin): Promise<void> => this.puller.pull(image, signal, platform, as);
+    try {
+      await pull(login instanceof Error ? undefined : login);
+    } catch (error) {
+      if (!login || !isRefusal(error) || !/login|denied|unauthori[sz]ed|forbidden/i.test(error.message)) throw error;
+      if (login instanceof Error)
+        throw new EngineError('transient', `can't ask the manager for a login (${login.message}): ${error.message}`);
+      // A login that has expired must not stand in the way of a public image.
+      await pull().catch((second: unknown) => {
+        const advice = 'the login of the last deploy was tried; after "docker login", deploy again';
+        throw isRefusal(second) ? new EngineError('refused', `${error.message}; ${advice}`) : second;
+      });
+    }
+  }
+
+  /** Asked for at each pull and kept nowhere, so it is always the latest. */
+  private async loginFor(image: string): Promise<RegistryLogin | Error | undefined> {
+    try {
+      const path = `/v1/node/registry-login?${new URLSearchParams({ image })}`;
+      return RegistryLogin.optional().parse(
+        (await this.context.manager().call<{ login?: unknown }>('GET', path)).login,
+      );
+    } catch (error) {
+      // An older manager has no such route, and doesn't know a node's secret on any.
+      const isOlder = error instanceof Refusal && (error.code === 'not-found' || error.code === 'unauthorized');
+      return isOlder ? undefined : new Error(messageOf(error));
+    }
+  }
+}

@@ -1,0 +1,79 @@
+import { chmod, mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { isIP } from 'node:net';
+import { join, resolve } from 'node:path';
+import { Id } from '../../../shared/model/names.ts';
+import type { Settings } from '../../../shared/model/settings.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
+import { removeIfEmpty } from '../../../shared/util/fs.ts';
+import { ifThere } from '../../util/host-files.ts';
+import { type ResolverConfig, resolverConfig } from './kernel/host.ts';
+import { DOCKER_NETWORK } from './layout.ts';
+
+const RESOLV_CONF = '/etc/resolv.conf';
+
+/** What Docker would write, but for the server. A value with a space in it would be a line of its own. */
+export function resolverFile(gateway: string, { dnsSearch, dnsOptions }: Settings, host: ResolverConfig): string {
+  const words = (values: string[]): string[] => values.filter((value) => /^\S+$/.test(value) && value !== '.');
+  const search = words(dnsSearch?.length ? dnsSearch : host.search);
+  const given = words(dnsOptions?.length ? dnsOptions : host.options.filter((each) => !each.startsWith('ndots:')));
+  // Or `db` would be tried in each search domain first.
+  const options = given.some((each) => each.startsWith('ndots:')) ? given : [...given, 'ndots:0'];
+  return `nameserver ${gateway}\n${search.length > 0 ? `search ${search.join(' ')}\n` : ''}options ${options.join(' ')}\n`;
+}
+
+/**
+ * Docker's resolver answers for the name and `hostname` of every container on the bridge, whatever its stack. So a task
+ * gets a resolv.conf that goes past it, unless it needs that resolver for a node-local network.
+ */
+export function attached(task: Assignment, gateway: string, file: string | undefined): Assignment {
+  const { networks = [], mounts = [], settings } = task.container;
+  const bridge = { name: DOCKER_NETWORK, aliases: [], external: true, ipv4Address: task.network?.address };
+  // The host may have no way to a resolver on a node-local network, such as a macvlan.
+  const nearby = networks.length > 0 ? (settings?.dns ?? []).filter((server) => isIP(server)).slice(0, 2) : [];
+  const bypasses = file !== undefined && networks.length === 0 && !mounts.some(({ target }) => target === RESOLV_CONF);
+  const container: Assignment['container'] = {
+    ...task.container,
+    networks: [bridge, ...networks],
+    settings: { ...settings, dns: [gateway, ...nearby] },
+    mounts: bypasses ? [...mounts, { type: 'bind', source: file, target: RESOLV_CONF, selinux: 'z' }] : mounts,
+  };
+  return { ...task, container };
+}
+
+/** The tasks that have been given the bridge, each with its resolv.conf. */
+export class Attachments {
+  readonly taskIds = new Set<string>();
+  private readonly folder: string;
+
+  constructor(agentFolder: string) {
+    this.folder = resolve(agentFolder, 'resolvers');
+  }
+
+  async load(): Promise<void> {
+    for (const id of (await ifThere(readdir(this.folder))) ?? []) {
+      // A file that a user put here would be removed as a stopped task's.
+      const text = await readFile(join(this.folder, id), 'utf8').catch(() => undefined);
+      if (Id.safeParse(id).success && (text === '' || text?.startsWith('nameserver '))) this.taskIds.add(id);
+    }
+  }
+
+  async attach(task: Assignment, gateway: string, canBindFiles: boolean): Promise<Assignment> {
+    const file = join(this.folder, task.id);
+    this.taskIds.add(task.id);
+    await mkdir(this.folder, { recursive: true });
+    await writeFile(file, resolverFile(gateway, task.container.settings ?? {}, resolverConfig()));
+    // Whatever the agent's umask, the container's user has to read it.
+    await chmod(file, 0o644);
+    return attached(task, gateway, canBindFiles ? file : undefined);
+  }
+
+  async release(taskId: string): Promise<void> {
+    await rm(join(this.folder, taskId), { force: true, recursive: true });
+    this.taskIds.delete(taskId);
+  }
+
+  async clear(): Promise<void> {
+    for (const id of [...this.taskIds]) await this.release(id);
+    await removeIfEmpty(this.folder);
+  }
+}

@@ -1,0 +1,97 @@
+import type Docker from 'dockerode';
+import type { NetworkSettings } from '../../../shared/protocol/network.ts';
+import { isOlder } from '../../../shared/util/api-version.ts';
+import { ApiError, type DockerApi } from '../../docker/api.ts';
+import { EngineError, type Owner } from '../../docker/engine.ts';
+import { inspectNetwork } from '../../docker/lookups.ts';
+import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
+
+const MTU = 'com.docker.network.driver.mtu';
+const GATEWAY_MODE = 'com.docker.network.bridge.gateway_mode_ipv4';
+/** Not the runtime's labels: it removes a network with those as soon as no task's spec lists it. */
+const OWNER_LABEL = 'berth.cluster-network';
+
+export type DockerNetwork = Docker.NetworkInspectInfo;
+
+function labelOf({ clusterId, nodeName }: Owner): string {
+  return `${clusterId}/${nodeName}`;
+}
+
+export function findNetwork(api: DockerApi): Promise<DockerNetwork | undefined> {
+  return inspectNetwork(api, DOCKER_NETWORK);
+}
+
+/** Another node's network may be taken over once nothing runs on it: its cluster is dead, or has nothing to lose. */
+export function ownerObstacle(network: DockerNetwork | undefined, owner: Owner): string | undefined {
+  const label = network?.Labels?.[OWNER_LABEL];
+  if (!network || label === labelOf(owner)) return undefined;
+  if (label === undefined) return `the engine has a network ${DOCKER_NETWORK} that Berth didn't make; remove it`;
+  if (Object.keys(network.Containers ?? {}).length === 0) return undefined;
+  return `containers of another cluster or node are on the Docker network ${DOCKER_NETWORK}; remove them`;
+}
+
+async function remove(api: DockerApi, { Id, Containers = {} }: DockerNetwork): Promise<void> {
+  for (const Container of Object.keys(Containers))
+    await api.find({ method: 'POST', path: `/networks/${Id}/disconnect`, body: { Container, Force: true } });
+  await api.find({ method: 'DELETE', path: `/networks/${Id}` });
+}
+
+export async function removeNetwork(api: DockerApi, owner: Owner): Promise<void> {
+  const network = await findNetwork(api);
+  if (network?.Labels?.[OWNER_LABEL] === labelOf(owner)) await remove(api, network);
+}
+
+/** From 28 on, Docker drops what is routed to a container's address. Berth's table does that job here. */
+function gatewayModeFor(apiVersion: string): string | undefined {
+  return isOlder(apiVersion, '1.48') ? undefined : 'nat-unprotected';
+}
+
+export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: Owner, apiVersion = ''): object {
+  return {
+    Name: DOCKER_NETWORK,
+    Driver: 'bridge',
+    CheckDuplicate: true,
+    EnableIPv6: false,
+    IPAM: { Config: [{ Subnet: range, IPRange: subnet, Gateway: gatewayOf(subnet) }] },
+    Labels: { [OWNER_LABEL]: labelOf(owner) },
+    Options: {
+      [MTU]: String(mtu),
+      'com.docker.network.bridge.name': BRIDGE,
+      'com.docker.network.bridge.enable_icc': 'true',
+      'com.docker.network.bridge.enable_ip_masquerade': 'false',
+      'com.docker.network.bridge.trusted_host_interfaces': TUNNEL,
+      [GATEWAY_MODE]: gatewayModeFor(apiVersion),
+    },
+  };
+}
+
+/**
+ * A network can't be changed, so it takes a new MTU, a wider range or a newer engine's gateway mode only while `isIdle`.
+ * True if it was made now.
+ */
+export async function ensureNetwork(
+  api: DockerApi,
+  { settings, owner, isIdle }: { settings: NetworkSettings; owner: Owner; isIdle(): boolean },
+): Promise<boolean> {
+  const found = await findNetwork(api);
+  const obstacle = ownerObstacle(found, owner);
+  if (obstacle) throw new EngineError('transient', obstacle);
+  const pool = found?.IPAM?.Config?.[0];
+  const isUsable = found?.Labels?.[OWNER_LABEL] === labelOf(owner) && pool?.IPRange === settings.subnet;
+  if (isUsable && (!isIdle() || Object.keys(found.Containers ?? {}).length > 0)) return false;
+  try {
+    const { ApiVersion } = await api.call<Docker.DockerVersion>({ method: 'GET', path: '/version' });
+    const isCurrent =
+      pool?.Subnet === settings.range &&
+      found?.Options?.[MTU] === String(settings.mtu) &&
+      found.Options[GATEWAY_MODE] === gatewayModeFor(ApiVersion);
+    if (isUsable && isCurrent) return false;
+    if (found) await remove(api, found);
+    await api.call({ method: 'POST', path: '/networks/create', body: networkRequest(settings, owner, ApiVersion) });
+    return true;
+  } catch (error) {
+    if (!(error instanceof ApiError)) throw error;
+    const hint = /iptables/.test(error.message) ? '; after a flush of the firewall, restart Docker' : '';
+    throw new EngineError('transient', `can't create the Docker network ${DOCKER_NETWORK}: ${error.message}${hint}`);
+  }
+}

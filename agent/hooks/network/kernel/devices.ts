@@ -1,0 +1,122 @@
+import { writeFile } from 'node:fs/promises';
+import type { NetworkSettings, Peer } from '../../../../shared/protocol/network.ts';
+import { BRIDGE, gatewayOf, macOf, prefixOf, TUNNEL } from '../layout.ts';
+import { deviceNames, kernelText, type Route, routesIn, routeTable } from './host.ts';
+import { batch, run, unlessRefused } from './programs.ts';
+
+const VXLAN_ID = 7373;
+const PROXY_ARP = `conf/${BRIDGE}/proxy_arp`;
+/** All are of Berth's own devices. */
+const SYSCTLS = {
+  // For published ports on localhost. The table's `guard` chain makes up for what this lets in.
+  [`conf/${BRIDGE}/route_localnet`]: 1,
+  [`conf/${TUNNEL}/route_localnet`]: 1,
+  // Tasks take the whole range to be on their link, so they reach it wherever their default route points.
+  [`neigh/${BRIDGE}/proxy_delay`]: 0,
+  [PROXY_ARP]: 1,
+};
+
+export interface Link {
+  ifindex: number;
+  ifname: string;
+  mtu: number;
+  address?: string;
+  ifalias?: string;
+  master?: string;
+  /** For a veth, its other end's index. */
+  link_index?: number;
+  addr_info?: { family?: string; local?: string }[];
+  linkinfo?: { info_data?: { port?: number; local?: string }; info_slave_data?: { hairpin?: boolean } };
+}
+
+export async function links(): Promise<Link[]> {
+  return JSON.parse(await run('ip', ['-json', '-details', 'address', 'show']));
+}
+
+function addressCommands(link: Link | undefined, device: string, gateway: string, prefix: number): string[] {
+  if (link?.addr_info?.some(({ local }) => local === gateway)) return [];
+  return [...(link ? [`address flush dev ${device}`] : []), `address replace ${gateway}/${prefix} dev ${device}`];
+}
+
+/** Makes what is missing, and disturbs nothing that is right. `ownAddress` is the source of the tunnel's packets. */
+export async function ensureDevices(settings: NetworkSettings, ownAddress: string | undefined): Promise<void> {
+  const { range, serviceRange, subnet, port, mtu } = settings;
+  const gateway = gatewayOf(subnet);
+  if (kernelText('sys/net/bridge/bridge-nf-call-iptables') === '') await run('modprobe', ['br_netfilter']);
+  const all = await links();
+  const bridge = all.find(({ ifname }) => ifname === BRIDGE);
+  const found = all.find(({ ifname }) => ifname === TUNNEL);
+  const { port: foundPort, local } = found?.linkinfo?.info_data ?? {};
+  const tunnel =
+    foundPort === port && local === ownAddress && found?.address === macOf(TUNNEL, subnet) ? found : undefined;
+  const vxlan = `vxlan id ${VXLAN_ID} dstport ${port} ${ownAddress ? `local ${ownAddress} ` : ''}nolearning`;
+  const bridgeMac = macOf(BRIDGE, subnet);
+  await batch('ip', [
+    ...(bridge ? [] : [`link add ${BRIDGE} address ${bridgeMac} type bridge`]),
+    ...(bridge && bridge.address !== bridgeMac ? [`link set ${BRIDGE} address ${bridgeMac}`] : []),
+    // With snooping, one task's IGMP queries would end the multicast of the networks that don't hear them.
+    `link set ${BRIDGE} type bridge nf_call_iptables 1 mcast_snooping 0`,
+    ...addressCommands(bridge, BRIDGE, gateway, prefixOf(range)),
+    `link set ${BRIDGE} up`,
+    ...(found && !tunnel ? [`link delete ${TUNNEL}`] : []),
+    ...(tunnel ? [] : [`link add ${TUNNEL} address ${macOf(TUNNEL, subnet)} type ${vxlan}`]),
+    ...addressCommands(tunnel, TUNNEL, gateway, 32),
+    `link set ${TUNNEL} mtu ${mtu} up`,
+    // No packet takes it. It makes the bridge answer ARP for virtual addresses, and lets the host call them.
+    `route replace ${serviceRange} dev ${TUNNEL}`,
+  ]);
+  for (const [name, value] of Object.entries(SYSCTLS)) await writeFile(`/proc/sys/net/ipv4/${name}`, String(value));
+}
+
+/** False also of a bridge that Docker has made anew. */
+export function isBridgeSetUp(): boolean {
+  return kernelText(`sys/net/ipv4/${PROXY_ARP}`).trim() === '1';
+}
+
+export async function removeDevices(): Promise<void> {
+  const present = deviceNames().filter((name) => name === BRIDGE || name === TUNNEL);
+  await batch(
+    'ip',
+    present.map((name) => `link delete ${name}`),
+  );
+}
+
+/** For each peer's subnet: a route to its gateway, that gateway's MAC address, and the node that has that. */
+export class PeerRoutes {
+  /** The address of the node, by subnet. */
+  private applied = new Map<string, string>();
+
+  /** Goes by the kernel rather than by what was done before. */
+  async replace(peers: Peer[], { serviceRange }: NetworkSettings): Promise<void> {
+    const routes = routesIn(routeTable()).filter(({ device, cidr }) => device === TUNNEL && cidr !== serviceRange);
+    this.applied = new Map(routes.map(({ cidr }) => [cidr, 'unknown']));
+    await this.follow(peers);
+  }
+
+  async follow(peers: Peer[]): Promise<void> {
+    const wanted = new Map(peers.map(({ subnet, address }) => [subnet, address]));
+    const gone = [...this.applied.keys()].filter((subnet) => !wanted.has(subnet));
+    const news = [...wanted].filter(([subnet, address]) => this.applied.get(subnet) !== address);
+    const on = `dev ${TUNNEL}`;
+    const unroute = gone.flatMap((subnet) => [
+      `route delete ${subnet} ${on}`,
+      `neigh delete ${gatewayOf(subnet)} ${on}`,
+    ]);
+    const forget = gone.map((subnet) => `fdb delete ${macOf(TUNNEL, subnet)} ${on} self`);
+    await Promise.all([batch('ip', unroute).catch(unlessRefused), batch('bridge', forget).catch(unlessRefused)]);
+    const learn = news.map(([subnet, address]) => `fdb replace ${macOf(TUNNEL, subnet)} ${on} dst ${address} self`);
+    const route = news.flatMap(([subnet]) => [
+      `neigh replace ${gatewayOf(subnet)} lladdr ${macOf(TUNNEL, subnet)} ${on} nud permanent`,
+      `route replace ${subnet} via ${gatewayOf(subnet)} ${on} onlink`,
+    ]);
+    await Promise.all([batch('bridge', learn), batch('ip', route)]);
+    this.applied = wanted;
+  }
+
+  /** A device that is deleted or taken down loses its routes. */
+  areIn(routes: Route[], { serviceRange }: NetworkSettings): boolean {
+    const tunnelled = new Set(routes.filter(({ device }) => device === TUNNEL).map(({ cidr }) => cidr));
+    const hasBridge = routes.some(({ device }) => device === BRIDGE);
+    return hasBridge && [serviceRange, ...this.applied.keys()].every((cidr) => tunnelled.has(cidr));
+  }
+}

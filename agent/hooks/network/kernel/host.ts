@@ -1,0 +1,126 @@
+import { readFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { isIP } from 'node:net';
+import { endianness } from 'node:os';
+import ipaddr from 'ipaddr.js';
+import { hasCode } from '../../../../shared/util/fs.ts';
+import { ifThere } from '../../../util/host-files.ts';
+import { isLoopback } from '../layout.ts';
+import { STUB_RESOLVERS } from '../rules/frame.ts';
+
+// What can be learnt of the host's network without starting a program. /proc/net shows the agent's own namespace.
+
+const LISTENING = { tcp: '0A', udp: '07' } as const;
+
+export interface Route {
+  device: string;
+  cidr: string;
+}
+
+export interface ResolverConfig {
+  servers: string[];
+  search: string[];
+  options: string[];
+}
+
+/** Empty if there is no such file. These are read every two seconds, and the thread pool would cost more than the read. */
+function textOf(path: string): string {
+  try {
+    return readFileSync(path, 'utf8');
+  } catch (error) {
+    if (hasCode(error, 'ENOENT')) return '';
+    throw error;
+  }
+}
+
+export function kernelText(path: string): string {
+  return textOf(`/proc/${path}`);
+}
+
+/** /proc prints an address as 32-bit words in the machine's own byte order. */
+function addressIn(hex: string): string {
+  const bytes = Buffer.from(hex, 'hex');
+  return ipaddr.fromByteArray([...(endianness() === 'LE' ? bytes.swap32() : bytes)]).toString();
+}
+
+function rowsOf(text: string): string[][] {
+  const lines = text.split('\n').slice(1, -1);
+  return lines.map((line) => line.trim().split(/\s+/));
+}
+
+export function routeTable(): string {
+  return kernelText('net/route');
+}
+
+export function routesIn(table: string): Route[] {
+  return rowsOf(table).map(([device = '', destination = '', , , , , , mask = '']) => ({
+    device,
+    cidr: `${addressIn(destination)}/${ipaddr.IPv4.parse(addressIn(mask)).prefixLengthFromSubnetMask()}`,
+  }));
+}
+
+export function deviceNames(): string[] {
+  return kernelText('net/dev').match(/[^\s:]+(?=:)/g) ?? [];
+}
+
+/** TCP's listeners come first, and a busy host has a hundred thousand other sockets after them. */
+async function socketRows(file: string, protocol: 'tcp' | 'udp'): Promise<string[][]> {
+  const handle = await ifThere(open(file));
+  if (!handle) return [];
+  const buffer = Buffer.allocUnsafe(4096);
+  let text = '';
+  try {
+    for (;;) {
+      const { bytesRead } = await handle.read(buffer, 0, buffer.length);
+      const chunk = buffer.toString('latin1', 0, bytesRead);
+      text += chunk;
+      if (bytesRead === 0 || (protocol === 'tcp' && /:[0-9A-F]{4} 0[1-9BC] /.test(chunk))) return rowsOf(text);
+    }
+  } finally {
+    await handle.close();
+  }
+}
+
+/** It changes when a socket is opened or closed. Listing them has the kernel walk a large table. */
+export function socketCounts(): string {
+  return String((kernelText('net/sockstat') + kernelText('net/sockstat6')).match(/inuse \d+/g));
+}
+
+/** As `8080/tcp`, on any address but systemd-resolved's. Docker holds a socket for each port that it publishes. */
+export async function listeningPorts(protocol: 'tcp' | 'udp'): Promise<string[]> {
+  const tables = await Promise.all(['', '6'].map((family) => socketRows(`/proc/net/${protocol}${family}`, protocol)));
+  return tables.flat().flatMap(([, local = '', , state]) => {
+    const [address = '', port = ''] = local.split(':');
+    const isListener = state === LISTENING[protocol] && !STUB_RESOLVERS.includes(addressIn(address));
+    return isListener ? [`${Number.parseInt(port, 16)}/${protocol}`] : [];
+  });
+}
+
+export function parseResolverConfig(text: string): ResolverConfig {
+  const lines = text.split('\n').map((line) =>
+    line
+      .replace(/[#;].*/, '')
+      .trim()
+      .split(/\s+/),
+  );
+  const valuesOf = (...keys: string[]): string[][] =>
+    lines.filter(([key = '']) => keys.includes(key)).map((words) => words.slice(1));
+  return {
+    servers: valuesOf('nameserver').flatMap(([server = '']) => (isIP(server) ? [server] : [])),
+    search: (valuesOf('search', 'domain').at(-1) ?? []).filter((domain) => domain !== '.'),
+    options: valuesOf('options').flat(),
+  };
+}
+
+export function resolverConfig(): ResolverConfig {
+  const config = parseResolverConfig(textOf('/etc/resolv.conf'));
+  return config.servers.length > 0 ? config : { ...config, servers: ['127.0.0.1'] };
+}
+
+/** Those that take a query from a task's address. systemd-resolved doesn't, so its own upstreams stand in for it. */
+export function directResolvers({ servers }: ResolverConfig): string[] {
+  const others = servers.filter((server) => !STUB_RESOLVERS.includes(server));
+  const upstream = others.length < servers.length && textOf('/run/systemd/resolve/resolv.conf');
+  const all = [...others, ...parseResolverConfig(upstream || '').servers];
+  return [...all.filter((server) => !isLoopback(server)), ...all.filter(isLoopback)];
+}

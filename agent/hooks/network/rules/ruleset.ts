@@ -1,0 +1,205 @@
+import { isIPv4 } from 'node:net';
+import type { Endpoint, NetworkService, NetworkSettings } from '../../../../shared/protocol/network.ts';
+import { portKey } from '../../../../shared/util/address.ts';
+import { gatewayOf, isLoopback, markOf, within } from '../layout.ts';
+import type { Update } from '../view.ts';
+import { hashed, Pool } from './pool.ts';
+import { chain, collection, element, type Item, Transaction } from './transaction.ts';
+
+export interface RulesetHost {
+  settings: NetworkSettings;
+  /** The host's resolvers that a task's packet can be sent to. */
+  resolvers: string[];
+  /** The host's own. */
+  addresses: string[];
+}
+
+interface Membership {
+  pool: string;
+  destination: string;
+  protocol?: string;
+}
+
+export interface Changes {
+  commands: string[];
+  /** The published UDP ports whose flows may now lead to the wrong place. */
+  udpPorts: Set<number>;
+  /** The same may hold for flows to a virtual address. */
+  hasLostEndpoint: boolean;
+}
+
+/** The part of the table that follows peers, services and tasks. Its work is in proportion to each change. */
+export class Ruleset {
+  private readonly host: RulesetHost;
+  private readonly transaction = new Transaction();
+  private readonly services = new Map<string, NetworkService>();
+  private readonly endpoints = new Map<string, Endpoint>();
+  private readonly pools = new Map<string, Pool>();
+  /** The services that list each port. */
+  private readonly publishers = new Map<string, Set<string>>();
+  private readonly dueServices = new Set<string>();
+  private busy = new Set<string>();
+  private udpPorts = new Set<number>();
+  private hasLostEndpoint = false;
+
+  constructor(host: RulesetHost) {
+    this.host = host;
+  }
+
+  /** As `8080/tcp`, the busy ones too. */
+  get ports(): string[] {
+    return [...this.publishers.keys()];
+  }
+
+  apply({ peers, services, endpoints, removed }: Update): void {
+    for (const id of removed.peers) this.transaction.put(`peer ${id}`, []);
+    for (const name of removed.services) this.setService(name, undefined);
+    for (const id of removed.endpoints) this.setEndpoint(id, undefined);
+    for (const { nodeId, address, subnet } of peers)
+      this.transaction.put(`peer ${nodeId}`, [element('nodes', address), element('gateways', gatewayOf(subnet))]);
+    for (const service of services) this.setService(service.name, service);
+    for (const endpoint of endpoints) this.setEndpoint(endpoint.taskId, endpoint);
+  }
+
+  leaveAlone(busy: Set<string>): void {
+    const changed = [...busy, ...this.busy].filter((port) => busy.has(port) !== this.busy.has(port));
+    this.busy = busy;
+    for (const port of changed) {
+      this.notePort(port);
+      for (const name of this.publishers.get(port) ?? []) this.dueServices.add(name);
+    }
+  }
+
+  /** What has changed since the last call. */
+  take(): Changes {
+    for (const name of this.dueServices) this.transaction.put(`service ${name}`, this.entrances(name));
+    this.dueServices.clear();
+    const { udpPorts, hasLostEndpoint } = this;
+    this.udpPorts = new Set();
+    this.hasLostEndpoint = false;
+    return { commands: this.transaction.take(), udpPorts, hasLostEndpoint };
+  }
+
+  private notePort(port: string): void {
+    if (port.endsWith('/udp')) this.udpPorts.add(Number.parseInt(port, 10));
+  }
+
+  private setService(name: string, service: NetworkService | undefined): void {
+    const old = this.services.get(name);
+    const [had, has] = [new Set(old?.ports.map(portKey)), new Set(service?.ports.map(portKey))];
+    for (const port of had) {
+      if (has.has(port)) continue;
+      this.publishers.get(port)?.delete(name);
+      if (this.publishers.get(port)?.size === 0) this.publishers.delete(port);
+      if (!this.busy.has(port)) this.notePort(port);
+    }
+    for (const port of has) {
+      if (had.has(port)) continue;
+      this.publishers.set(port, (this.publishers.get(port) ?? new Set()).add(name));
+      this.notePort(port);
+    }
+    if (old?.address && old.address !== service?.address) this.hasLostEndpoint = true;
+    if (service) this.services.set(name, service);
+    else this.services.delete(name);
+    this.dueServices.add(name);
+  }
+
+  private setEndpoint(taskId: string, endpoint: Endpoint | undefined): void {
+    const old = this.endpoints.get(taskId);
+    const memberships = this.membershipsOf(endpoint);
+    const kept = new Set(memberships.map(({ pool }) => pool));
+    for (const { pool } of this.membershipsOf(old)) {
+      if (kept.has(pool)) continue;
+      this.pools.get(pool)?.delete(taskId);
+      if (this.pools.get(pool)?.size === 0) this.pools.delete(pool);
+      this.hasLostEndpoint = true;
+    }
+    for (const { pool: name, destination, protocol } of memberships) {
+      const pool = this.pools.get(name) ?? new Pool(this.transaction, name, protocol);
+      this.pools.set(name, pool);
+      pool.set(taskId, destination);
+    }
+    for (const each of [old, endpoint]) {
+      if (!each?.isServing) continue;
+      this.dueServices.add(each.service);
+      for (const port of each.ports) this.notePort(portKey(port));
+    }
+    if (endpoint) this.endpoints.set(taskId, endpoint);
+    else this.endpoints.delete(taskId);
+    this.transaction.put(`task ${taskId}`, endpoint ? this.itemsOf(endpoint) : []);
+  }
+
+  private isLocal({ address }: Endpoint): boolean {
+    return within(address, this.host.settings.subnet);
+  }
+
+  private membershipsOf(endpoint: Endpoint | undefined): Membership[] {
+    if (!endpoint?.isServing) return [];
+    const { service, address, ports } = endpoint;
+    const side = this.isLocal(endpoint) ? 'near' : 'far';
+    return [
+      { pool: hashed('service', service), destination: address },
+      ...ports.map((port) => ({
+        pool: hashed(side, service, portKey(port)),
+        destination: `${address} . ${port.target}`,
+        protocol: port.protocol,
+      })),
+    ];
+  }
+
+  /** With no task to go to there is no entry, and the connection is refused. */
+  private entrances(name: string): Item[] {
+    const { address, ports = [] } = this.services.get(name) ?? {};
+    const lead = (map: string, key: string, pools: string[]): Item[] => {
+      const pool = pools.find((each) => this.pools.has(each));
+      return pool ? [element(map, key, `goto ${pool}`)] : [];
+    };
+    const free = ports.filter((port) => !this.busy.has(portKey(port)));
+    return [
+      ...(address ? lead('services', address, [hashed('service', name)]) : []),
+      ...free.flatMap((port) => {
+        const pools = ['near', 'far'].map((side) => hashed(side, name, portKey(port)));
+        return lead('ports', `${port.protocol} . ${port.published}`, pools);
+      }),
+    ];
+  }
+
+  /** Each network is a set of addresses. Tasks on the same networks share a chain that accepts what is sent to those. */
+  private itemsOf(endpoint: Endpoint): Item[] {
+    const { address, isInternal } = endpoint;
+    const sets = [...new Set(endpoint.networks)].map((network) => hashed('network', network)).sort();
+    const group = hashed('from', ...sets);
+    const rules = sets.map((set) => `ip daddr @${set} accept`);
+    const items = [
+      ...sets.flatMap((set) => [collection('set', set, 'type ipv4_addr'), element(set, address)]),
+      ...chain(group, rules),
+      element('callers', address, `jump ${group}`),
+    ];
+    if (!this.isLocal(endpoint)) return items;
+    items.push(element('own_tasks', address), element('hairpin', `${address} . ${address}`));
+    items.push(...this.broadcastsOf(endpoint));
+    return [...items, ...(isInternal ? [element('internal', address)] : this.fallbackOf(endpoint))];
+  }
+
+  /** The same for multicast and broadcast among the node's own tasks, where the receiver is known by the packet's mark. */
+  private broadcastsOf({ address, networks }: Endpoint): Item[] {
+    const sets = [...new Set(networks)].map((network) => hashed('receivers', network)).sort();
+    const group = hashed('broadcast', ...sets);
+    const rules = sets.map((set) => `meta mark @${set} accept`);
+    return [
+      ...sets.flatMap((set) => [collection('set', set, 'type mark'), element(set, markOf(address))]),
+      ...chain(group, rules),
+      element('broadcasters', address, `jump ${group}`),
+    ];
+  }
+
+  /** Where its queries go while no agent listens. */
+  private fallbackOf({ address, resolvers }: Endpoint): Item[] {
+    const { settings, addresses } = this.host;
+    const candidates = resolvers?.length ? resolvers.filter((each) => !isLoopback(each)) : this.host.resolvers;
+    const resolver = candidates.find((each) => isIPv4(each) && !within(each, settings.range));
+    if (!resolver) return [];
+    const isHost = isLoopback(resolver) || addresses.includes(resolver);
+    return [element('resolvers', address, resolver), ...(isHost ? [element('asks_host', address)] : [])];
+  }
+}

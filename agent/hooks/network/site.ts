@@ -1,0 +1,76 @@
+import { lookup } from 'node:dns/promises';
+import { isIP, isIPv4 } from 'node:net';
+import type { NetworkFact } from '../../../shared/protocol/network.ts';
+import { listeningPorts, routeTable } from './kernel/host.ts';
+import { isLoopback, TUNNEL } from './layout.ts';
+import { hostRoutes, surveyUnderlay, tunnelEnd, type Underlay } from './underlay.ts';
+
+/** The node's place on the host's network: its address, and whether the tunnel can be there. */
+export class Site {
+  underlay: Underlay | undefined;
+  /** The address or name that the manager is told. */
+  advertised: string | undefined;
+  /** What an advertised name stands for. Until its look-up is done, the address of the agent's last run. */
+  resolved: string | undefined;
+  private isUnresolvable = false;
+  private routes = '';
+  /** Remembered, since the manager takes its settings back from a node that can't use them. */
+  private port: number | undefined;
+  private checkedPort: number | undefined;
+  private isPortTaken = false;
+  private lastFact: { underlay: Underlay | undefined; address: string | undefined; fact: NetworkFact } | undefined;
+
+  /** Left out until the agent has a manager's connection. */
+  get address(): string | undefined {
+    return this.fact().address;
+  }
+
+  get obstacle(): string | undefined {
+    if (this.isPortTaken) {
+      const remedy = 'stop that, or give the cluster another port and restart this agent';
+      return `something else on the host uses the tunnel's port, ${this.port}/udp; ${remedy}`;
+    }
+    if (this.advertised === undefined || this.known() !== undefined) return undefined;
+    return `the node's address, ${this.advertised}, is not known as IPv4; start the agent with --advertise IPV4-ADDRESS`;
+  }
+
+  /** It is asked for at every look, and goes through all of the host's devices and routes. */
+  fact(): NetworkFact {
+    const { underlay, lastFact } = this;
+    const address = this.known();
+    if (lastFact && lastFact.underlay === underlay && lastFact.address === address) return lastFact.fact;
+    const end = underlay && address !== undefined ? tunnelEnd(underlay, address) : undefined;
+    this.lastFact = { underlay, address, fact: { ...end, routes: underlay && hostRoutes(underlay) } };
+    return this.lastFact.fact;
+  }
+
+  /** Starts a program only if the routes have changed, or `isThorough`. */
+  async survey(port: number | undefined, isThorough: boolean): Promise<void> {
+    const routes = routeTable();
+    if (routes !== this.routes || isThorough) this.underlay = await surveyUnderlay();
+    this.routes = routes;
+    this.port = port ?? this.port;
+    if (this.port === undefined || (this.port === this.checkedPort && !this.isPortTaken)) return;
+    const tunnel = this.underlay?.links.find(({ ifname }) => ifname === TUNNEL);
+    const isOurs = tunnel?.linkinfo?.info_data?.port === this.port;
+    this.isPortTaken = !isOurs && (await listeningPorts('udp')).includes(`${this.port}/udp`);
+    this.checkedPort = this.port;
+  }
+
+  /** A look-up that fails leaves the last answer, so that it takes no node off the network. */
+  async resolve(): Promise<void> {
+    const name = this.advertised;
+    if (name === undefined || isIP(name)) return;
+    const found = await lookup(name, 4).catch(() => undefined);
+    this.resolved = found?.address ?? this.resolved;
+    this.isUnresolvable = this.resolved === undefined;
+  }
+
+  private known(): string | undefined {
+    const { advertised } = this;
+    if (advertised === undefined || isIPv4(advertised) || isLoopback(advertised)) return advertised;
+    if (isIP(advertised) || this.isUnresolvable) return undefined;
+    // The first hello can't wait for a look-up, and tasks that are placed on a node with an obstacle stay off the network.
+    return this.resolved ?? '127.0.0.1';
+  }
+}

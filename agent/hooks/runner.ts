@@ -1,0 +1,88 @@
+import type { Fingerprint } from '../../shared/model/node.ts';
+import type { Assignment, TaskReport } from '../../shared/model/task.ts';
+import type { NetworkMessage } from '../../shared/protocol/network.ts';
+import type { ContainerView } from '../docker/engine.ts';
+import { imageOf } from '../docker/image.ts';
+import type { Facility, ImageSupply } from './task-hook.ts';
+
+const FROM_REGISTRY: ImageSupply = {
+  has: (task, engine) => engine.hasImage(imageOf(task), task.container.platform),
+  fetch: (task, engine, signal) => engine.pull(imageOf(task), signal, task.container.platform),
+};
+
+/** Several facilities as one. They prepare in order, and release and leave in reverse. */
+export class Facilities {
+  private readonly all: Facility[] = [];
+
+  add(...facilities: Facility[]): void {
+    this.all.push(...facilities);
+  }
+
+  get images(): ImageSupply {
+    return this.all.find(({ images }) => images)?.images ?? FROM_REGISTRY;
+  }
+
+  async prepare(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment> {
+    let prepared = task;
+    for (const facility of this.all)
+      if (facility.prepare) prepared = await facility.prepare(prepared, signal, container);
+    return prepared;
+  }
+
+  afterStart(task: Assignment): void {
+    for (const facility of this.all) facility.afterStart?.(task);
+  }
+
+  amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined {
+    let amended: TaskReport | undefined = report;
+    for (const facility of this.all) if (amended && facility.amend) amended = facility.amend(amended, task, container);
+    return amended;
+  }
+
+  foreignChanged(): void {
+    for (const facility of this.all) facility.foreignChanged?.();
+  }
+
+  held(): Set<string> {
+    return new Set(this.all.flatMap((facility) => [...(facility.held?.() ?? [])]));
+  }
+
+  async release(taskId: string): Promise<void> {
+    for (const facility of this.all.toReversed())
+      if ([...(facility.held?.() ?? [])].includes(taskId)) await facility.release?.(taskId);
+  }
+
+  async beforeRemove(container: ContainerView): Promise<void> {
+    for (const facility of this.all) await facility.beforeRemove?.(container);
+  }
+
+  engineFound(): void {
+    for (const facility of this.all) facility.engineFound?.();
+  }
+
+  assigned(tasks: Assignment[]): void {
+    for (const facility of this.all) facility.assigned?.(tasks);
+  }
+
+  async followNetwork(message: NetworkMessage): Promise<void> {
+    await Promise.all(this.all.map((facility) => facility.followNetwork?.(message)));
+  }
+
+  fingerprint(localAddress: string): Fingerprint {
+    return Object.assign({}, ...this.all.map((facility) => facility.fingerprint?.(localAddress)));
+  }
+
+  async answer(name: string, params: unknown, signal: AbortSignal): Promise<unknown> {
+    const handler = this.all.flatMap(({ handlers = [] }) => handlers).find((each) => each.name === name);
+    if (!handler) throw new Error(`its agent doesn't know the call ${name}`);
+    return handler.answer(params, signal);
+  }
+
+  async leave(): Promise<void> {
+    for (const facility of this.all.toReversed()) await facility.leave?.();
+  }
+
+  async stop(): Promise<void> {
+    await Promise.all(this.all.map((facility) => facility.stop?.()));
+  }
+}

@@ -1,0 +1,45 @@
+import { type FileHandle, mkdir, open, rename, symlink } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Entry, FileMount, Tree } from '../../../shared/model/files.ts';
+import { hasCode } from '../../../shared/util/fs.ts';
+import { EngineError } from '../../docker/engine.ts';
+import { removeTree } from './secrets-folder.ts';
+
+function modeOf({ mode }: FileMount, entry: Entry): number {
+  if (mode === undefined) return entry.mode ?? (entry.type === 'folder' ? 0o555 : 0o444);
+  // Whoever may read the files has to be able to get to them.
+  return entry.type === 'folder' ? mode | ((mode & 0o444) >> 2) : mode;
+}
+
+async function finish(handle: FileHandle, file: FileMount, entry: Entry): Promise<void> {
+  const [uid, gid] = [file.uid ?? entry.uid ?? 0, file.gid ?? entry.gid ?? 0];
+  try {
+    if (entry.type === 'file') await handle.writeFile(entry.base64, 'base64');
+    // What is root's stays the agent's user's: a container's root reads it all the same.
+    if (uid || gid) await handle.chown(uid || -1, gid || -1);
+    await handle.chmod(modeOf(file, entry));
+    await handle.sync();
+  } catch (error) {
+    if (!hasCode(error, 'EPERM', 'EINVAL')) throw error;
+    const what = `the ${file.kind} ${file.name} is to belong to ${uid}:${gid}`;
+    throw new EngineError('refused', `${what}, and only an agent that runs as root can see to that`);
+  } finally {
+    await handle.close();
+  }
+}
+
+/** `path` is whole or absent, even after a power cut. */
+export async function writeTree(path: string, file: FileMount, tree: Tree): Promise<void> {
+  const draft = `${path}.new`;
+  await removeTree(draft);
+  for (const entry of tree) {
+    const at = join(draft, entry.path);
+    if (entry.type === 'folder') await mkdir(at, { mode: 0o700 });
+    else if (entry.type === 'link') await symlink(entry.to, at);
+    else await finish(await open(at, 'wx', 0o600), file, entry);
+  }
+  // Last, and from the inside out, because their modes may shut the agent out.
+  for (const entry of tree.toReversed())
+    if (entry.type === 'folder') await finish(await open(join(draft, entry.path), 'r'), file, entry);
+  await rename(draft, path);
+}

@@ -1,0 +1,44 @@
+import { lstatSync } from 'node:fs';
+import { SWARM_SOCKET } from '../../../shared/model/swarm-socket.ts';
+import { every } from '../../../shared/util/clock.ts';
+import type { HostContext } from '../context.ts';
+import type { Facility } from '../task-hook.ts';
+import { DetailReporter } from './details.ts';
+import { SocketLinks } from './links.ts';
+
+/** A manager on this host may start after the agent, or be stopped for good. */
+const SOCKET_POLL_MS = 5000;
+
+function hasSocket(): boolean {
+  try {
+    return lstatSync(SWARM_SOCKET).isSocket();
+  } catch {
+    return false;
+  }
+}
+
+/** The agent's part in the Swarm API: it says whether the host has the socket, links tasks to it, and reports what it shows. */
+export async function openSwarmLinks(context: HostContext): Promise<Facility> {
+  const links = await new SocketLinks(context).load();
+  const details = new DetailReporter(context);
+  let reported: boolean | undefined;
+  const stopPolling = every(context.clock, SOCKET_POLL_MS, () => {
+    if (reported === !hasSocket()) context.factsChanged();
+  });
+  return {
+    fingerprint() {
+      reported = hasSocket();
+      return { swarmSocket: reported };
+    },
+    prepare: (task) => links.prepare(task),
+    held: () => links.held(),
+    release: (taskId) => links.release(taskId),
+    leave: () => links.leave(),
+    amend: (report, task, container) => details.amend(report, task, container),
+    assigned: (tasks) => details.assigned(tasks),
+    async stop() {
+      stopPolling();
+      details.assigned([]);
+    },
+  };
+}

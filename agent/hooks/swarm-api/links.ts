@@ -1,0 +1,128 @@
+import { existsSync } from 'node:fs';
+import { chmod, mkdir, stat, symlink, writeFile } from 'node:fs/promises';
+import { dirname, join, relative } from 'node:path';
+import { Readable } from 'node:stream';
+import type { Mount } from '../../../shared/model/mount.ts';
+import {
+  type Bind,
+  isBelow,
+  isBindOf,
+  type LinkPlace,
+  linkPlaceOf,
+  SOCKET_NAME,
+  SWARM_SOCKET,
+  socketFolder,
+  underRun,
+} from '../../../shared/model/swarm-socket.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
+import { containerName } from '../../docker/engine.ts';
+import { explainContainerError } from '../../docker/explain.ts';
+import { inspectContainer } from '../../docker/lookups.ts';
+import { findOwn } from '../../docker/naming.ts';
+import type { HostContext } from '../context.ts';
+import { isPrivate, memoryShelf, removeTree, tasksOn } from '../secrets/secrets-folder.ts';
+import type { Facility } from '../task-hook.ts';
+
+/** Where a container has the socket's folder. */
+const INSIDE = '/.berth-swarm';
+const DESTINATION = `${INSIDE}/${SOCKET_NAME}`;
+
+type Parts = Pick<HostContext, 'owner' | 'nodeId' | 'docker'>;
+type Folder = Extract<LinkPlace, { kind: 'folder' }>;
+
+/** The engine can't make a mount's place in a folder that is read-only. */
+async function makePlaceFor(mount: Mount, path: string): Promise<void> {
+  const isFile = mount.type === 'bind' && (await stat(mount.source).catch(() => undefined))?.isDirectory() === false;
+  await mkdir(isFile ? dirname(path) : path, { recursive: true });
+  if (isFile) await writeFile(path, '');
+}
+
+async function makeFolder(folder: string, { at, tmpfs }: Folder, target: string, others: Mount[]): Promise<void> {
+  const inFolder = (path: string): string => join(folder, relative(underRun(at), underRun(path)));
+  await removeTree(folder);
+  await mkdir(dirname(inFolder(target)), { recursive: true });
+  await chmod(folder, tmpfs ? 0o1777 : 0o755);
+  await symlink(DESTINATION, inFolder(target));
+  if (tmpfs) return;
+  for (const mount of others) if (isBelow(mount.target, at)) await makePlaceFor(mount, inFolder(mount.target));
+}
+
+/** Gives a task that binds the Swarm API's socket a link to it instead, which outlasts the manager's restarts. */
+export class SocketLinks implements Facility {
+  private readonly parts: Parts;
+  private readonly shelves: string[];
+  private readonly taskIds = new Set<string>();
+
+  constructor(parts: Parts) {
+    const name = `berth-links.${parts.owner.clusterId}.${parts.nodeId}`;
+    this.parts = parts;
+    this.shelves = [join('/run', name), join('/dev/shm', name)];
+  }
+
+  async load(): Promise<this> {
+    for (const shelf of this.shelves) for (const id of await tasksOn(shelf)) this.taskIds.add(id);
+    return this;
+  }
+
+  held(): Iterable<string> {
+    return this.taskIds;
+  }
+
+  async prepare(task: Assignment): Promise<Assignment> {
+    const { mounts = [] } = task.container;
+    const sockets = mounts.filter((mount): mount is Bind => mount.type === 'bind' && mount.source.endsWith('.sock'));
+    if (sockets.length === 0) return task;
+    const api = this.parts.docker();
+    const view = await findOwn(api, containerName(task), this.parts.owner);
+    const made = view && (await inspectContainer(api, view.id));
+    // After a reboot, only the container itself shows that a path of the user's choosing was a manager's.
+    const given = made?.Mounts.find(({ Destination }) => Destination === INSIDE)?.Source;
+    const bind = sockets.find((mount) => {
+      const folder = socketFolder(mount.source);
+      if (made) return given !== undefined && underRun(given) === underRun(folder);
+      return isBindOf(mount, SWARM_SOCKET) || existsSync(folder);
+    });
+    if (!bind) return task;
+
+    const withMounts = (all: Mount[]): Assignment => ({ ...task, container: { ...task.container, mounts: all } });
+    const place = linkPlaceOf(task.container, bind);
+    const others = mounts.filter((mount) => mount !== bind && (place.kind !== 'folder' || mount !== place.tmpfs));
+    // Before the manager is up, the engine would make a folder in the socket's place, and mount that for good.
+    if (place.kind === 'nowhere') return withMounts([...others, { ...bind, createHostPath: undefined }]);
+    const { selinux, target } = bind;
+    const source = socketFolder(bind.source);
+    const all: Mount[] = [
+      ...others,
+      { type: 'bind', source, target: INSIDE, readOnly: true, createHostPath: true, selinux },
+    ];
+    if (place.kind === 'layer') {
+      if (made?.State.Status === 'created') await this.putLink(task, made.Id, target);
+      return withMounts(all);
+    }
+    const folder = join(await memoryShelf(this.shelves), task.id);
+    this.taskIds.add(task.id);
+    if (!made?.State.Running) await makeFolder(folder, place, target, others);
+    return withMounts([...all, { type: 'bind', source: folder, target: place.at, readOnly: !place.tmpfs, selinux }]);
+  }
+
+  async release(taskId: string): Promise<void> {
+    if (!this.taskIds.has(taskId)) return;
+    for (const shelf of this.shelves) await removeTree(join(shelf, taskId));
+    this.taskIds.delete(taskId);
+  }
+
+  async leave(): Promise<void> {
+    for (const shelf of this.shelves) if (await isPrivate(shelf)) await removeTree(shelf);
+  }
+
+  private async putLink(task: Assignment, containerId: string, target: string): Promise<void> {
+    const archive = (await import('tar-stream')).pack();
+    archive.entry({ name: target.slice(1), type: 'symlink', linkname: DESTINATION });
+    archive.finalize();
+    const path = `/containers/${containerId}/archive`;
+    await this.parts
+      .docker()
+      .call({ method: 'PUT', path, query: { path: '/' }, archive: Readable.from(archive) })
+      .catch((error: unknown) => Promise.reject(explainContainerError(error, task, 'start')));
+  }
+}

@@ -1,0 +1,211 @@
+import { z } from 'zod';
+import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
+import { type Assignment, HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import type { PathStorage } from '../../../shared/protocol/volumes.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import { EngineError } from '../../docker/engine.ts';
+import {
+  fileSystemOf,
+  hasStableInodes,
+  isMounted,
+  isWithin,
+  type MountTable,
+  missingMountAbove,
+  mountPointsBelow,
+  storageAt,
+} from '../../util/mount-table.ts';
+import type { HostContext } from '../context.ts';
+import { Holdings } from '../holdings.ts';
+import type { Disk } from './disk.ts';
+import { findVolume } from './engine-volumes.ts';
+import type { FoundPath } from './paths.ts';
+
+const FILE = 'pinned-data.json';
+const MAX_RECORDS = 10_000;
+/** Disks and containers' mounts come and go below these. */
+const CHANGING_FOLDER = /^(\/var(\/lib)?|\/run(\/media(\/[^/]+)?)?|\/media(\/[^/]+)?|\/home(\/[^/]+)?)$/;
+
+/** A volume or a bound path, as it was when a task last had it. */
+const Seen = z.object({
+  /** The assignment's `pin`. Left out: a manager has asked about the path, and no task has had it. */
+  pin: z.string().optional(),
+  /** Of the file system that held the folder. */
+  mountPoint: z.string().optional(),
+  mountPointsBelow: z.array(z.string()).optional(),
+  /** Tells a folder that was emptied from a new one in its place. */
+  inode: z.string().optional(),
+  /** It is in memory or a socket, so a reboot takes it away. */
+  isVolatile: z.boolean().optional(),
+});
+
+type Seen = z.infer<typeof Seen>;
+
+type Expected = NonNullable<Assignment['pinned']>[number] & {
+  type: 'volume' | 'bind';
+  source: string;
+  /** It asks to see mounts that come and go. */
+  followsMounts: boolean;
+};
+
+/** What has been lost, in words, or else how it is now. Neither, if that can't be told. */
+interface Finding {
+  loss?: string;
+  now?: Seen;
+}
+
+function expectedBy({ pinned = [], container: { mounts = [] } }: Assignment): Expected[] {
+  return pinned.flatMap((entry) => {
+    const mount = mounts.find(({ target }) => target === entry.target);
+    if ((mount?.type !== 'volume' && mount?.type !== 'bind') || !mount.source) return [];
+    const followsMounts = mount.type === 'bind' && /shared|slave/.test(mount.propagation ?? '');
+    return [{ ...entry, type: mount.type, source: mount.source, followsMounts }];
+  });
+}
+
+/** Where a disk was mounted that held the path, which now leads to what lies beneath, or to nothing. */
+function lostMountPoint(table: MountTable, found: FoundPath, { mountPoint }: Seen): string | undefined {
+  if (mountPoint === undefined || isMounted(table, mountPoint)) return undefined;
+  const isBeneath =
+    found.kind === 'missing' || isWithin(fileSystemOf(table, found.realPath)?.mountPoint ?? '/', mountPoint);
+  return isBeneath ? mountPoint : undefined;
+}
+
+/**
+ * The agent's part of "no empty start". It remembers the volumes and folders that tasks have had, and starts no task
+ * without them: Docker would make them anew, empty. It reads only the node's own disks, so it holds with no manager.
+ */
+export class SeenData {
+  private readonly context: HostContext;
+  private readonly disk: Disk;
+  private readonly saved: Holdings<Seen>;
+  private tasks: Assignment[] = [];
+
+  private constructor(context: HostContext, disk: Disk, saved: Holdings<Seen>) {
+    this.context = context;
+    this.disk = disk;
+    this.saved = saved;
+  }
+
+  static async open(context: HostContext, disk: Disk): Promise<SeenData> {
+    return new SeenData(context, disk, await Holdings.open(context.state, FILE, Seen));
+  }
+
+  assigned(tasks: Assignment[]): void {
+    this.tasks = tasks;
+  }
+
+  /** Throws while any of the task's data is not as it was last seen. */
+  async guard(task: Assignment): Promise<void> {
+    const node = this.context.owner.nodeName;
+    for (const expected of expectedBy(task)) {
+      const { loss, now } = await this.examine(expected);
+      if (now) await this.remember(new Map([[expected.source, now]]));
+      if (!loss) continue;
+      const back = 'it starts when that is back (scale it to 0 while you restore a backup)';
+      const giveUp = `"berth volume unpin ${shortVolumeName(expected.name)} --node ${node}" lets it start without`;
+      throw new EngineError('held', `${HELD_FOR_DATA}: on ${node}, ${loss}; ${back}, and ${giveUp}`);
+    }
+  }
+
+  /** Remembers what a task's first start has made, which was not there before it. */
+  async noteNew(tasks: Assignment[] = this.tasks): Promise<void> {
+    const all = tasks.filter(({ desired }) => desired === 'running').flatMap(expectedBy);
+    for (const expected of new Map(all.map((each) => [each.source, each])).values()) {
+      const saved = this.saved.all.get(expected.source);
+      if (saved?.pin === expected.pin && saved.isVolatile !== undefined) continue;
+      const { now } = await this.examine(expected);
+      if (now) await this.remember(new Map([[expected.source, now]]));
+    }
+  }
+
+  /** For a manager that asks about paths. Remembers which were on a disk of their own, to tell later that it is missing. */
+  async storageOf(paths: string[], found: (FoundPath | null)[]): Promise<(PathStorage | null)[]> {
+    const table = await this.disk.mounts();
+    const news = new Map<string, Seen>();
+    const storage = paths.map((path, index): PathStorage | null => {
+      const [at, saved] = [found[index], this.saved.all.get(path)];
+      if (!at) return null;
+      const lost = saved ? lostMountPoint(table, at, saved) : missingMountAbove(table, at.realPath);
+      if (lost) return { backing: 'disk', isUnmounted: true };
+      if (at.kind === 'missing') return null;
+      const { mountPoint = '/' } = fileSystemOf(table, at.realPath) ?? {};
+      const now = storageAt(table, at);
+      const isData = now.backing === 'network' || (now.backing === 'disk' && at.kind !== 'empty');
+      if (saved?.pin === undefined && mountPoint !== '/' && isData) news.set(path, { mountPoint });
+      return now;
+    });
+    await this.remember(news);
+    return storage;
+  }
+
+  /** The user has had the volume removed. */
+  async forget(volume: string): Promise<void> {
+    if (this.saved.all.has(volume)) await this.saved.save(volume, undefined);
+  }
+
+  private async examine(expected: Expected): Promise<Finding> {
+    const { type, source, pin, mayBeEmpty, wasSeen } = expected;
+    const saved = this.saved.all.get(source);
+    const before = saved?.pin === pin || (saved?.pin === undefined && !mayBeEmpty) ? saved : undefined;
+    if (type === 'bind') return this.examineFolder(source, expected, before);
+    const what = `the ${isAnonymous(source) ? 'anonymous ' : ''}volume ${shortVolumeName(source)}`;
+    const volume = await findVolume(this.context.docker(), source);
+    if (!volume) return before || wasSeen ? { loss: `${what} is gone` } : {};
+    const { device, o = '' } = volume.Options ?? {};
+    if (device && /(^|,)r?bind(,|$)/.test(o)) return this.examineFolder(device, expected, before);
+    const [found] =
+      device || volume.Driver !== 'local' ? [] : await this.disk.look([volume.Mountpoint], { withInode: true });
+    // Docker's own folder may be closed to this agent, or in another mount namespace.
+    if (!found || found.kind === 'missing') return { now: { pin, isVolatile: false } };
+    const { loss, now } = this.compare(what, found, await this.disk.mounts(), expected, before);
+    return { loss, now: now && { pin, inode: now.inode, isVolatile: false } };
+  }
+
+  private async examineFolder(folder: string, expected: Expected, before?: Seen): Promise<Finding> {
+    const [found] = await this.disk.look([folder], { withInode: true });
+    if (!found) return {};
+    const table = await this.disk.mounts();
+    const unmounted =
+      (before && lostMountPoint(table, found, before)) ??
+      (before || expected.mayBeEmpty ? undefined : missingMountAbove(table, found.realPath));
+    if (unmounted) return { loss: `the disk that holds ${folder} is not mounted at ${unmounted}` };
+    const below = expected.followsMounts
+      ? undefined
+      : before?.mountPointsBelow?.find((point) => !isMounted(table, point));
+    if (below) return { loss: `the disk that was in ${folder} is not mounted at ${below}` };
+    if (found.kind !== 'missing') return this.compare(folder, found, table, expected, before);
+    const wasThere = before?.pin === undefined ? expected.wasSeen : !before.isVolatile;
+    return wasThere ? { loss: `${folder} is gone, or its disk is not mounted` } : {};
+  }
+
+  /** A folder that was emptied where it stands is still the task's: a queue or a download folder often is empty. */
+  private compare(what: string, found: FoundPath, table: MountTable, expected: Expected, before?: Seen): Finding {
+    const { kind, realPath } = found;
+    const fileSystem = fileSystemOf(table, realPath);
+    const isVolatile = ['memory', 'system'].includes(storageAt(table, found).backing);
+    const inode = hasStableInodes(fileSystem) ? found.inode : undefined;
+    if (kind === 'empty' && before?.inode !== undefined && before.inode !== inode)
+      return { loss: `${what} has been replaced by an empty one` };
+    if (kind === 'empty' && before?.pin === undefined && expected.wasFull)
+      return { loss: `${what} is empty, as it is if its disk is not mounted` };
+    const below = CHANGING_FOLDER.test(realPath) ? [] : mountPointsBelow(table, realPath);
+    const mounts = { mountPoint: fileSystem?.mountPoint, mountPointsBelow: below.length > 0 ? below : undefined };
+    return { now: { pin: expected.pin, ...mounts, inode, isVolatile } };
+  }
+
+  /** A full disk under the agent must not keep a task down. */
+  private async remember(records: Map<string, Seen>): Promise<void> {
+    const { all } = this.saved;
+    const changed = [...records].filter(([source, now]) => !sameContent(all.get(source), now));
+    if (changed.length === 0) return;
+    const oldest = [...all.keys()].slice(0, Math.max(0, all.size + changed.length - MAX_RECORDS));
+    try {
+      await this.saved.saveAll(
+        new Map<string, Seen | undefined>([...oldest.map((key) => [key, undefined] as const), ...changed]),
+      );
+    } catch (error) {
+      this.context.log.warn({}, `can't note that ${changed[0]?.[0]} is here: ${messageOf(error)}`);
+    }
+  }
+}

@@ -1,0 +1,51 @@
+import type { Credential } from '../shared/api/token.ts';
+import { ManagerClient } from '../shared/client/client.ts';
+import { EngineError, type EngineSession } from './docker/engine.ts';
+import { DockerSession } from './docker/session.ts';
+import { openDoctor } from './doctor/index.ts';
+import { openCni } from './hooks/cni/index.ts';
+import type { HostContext } from './hooks/context.ts';
+import { openCsi } from './hooks/csi/index.ts';
+import { openImages } from './hooks/images/index.ts';
+import { openNetwork } from './hooks/network/index.ts';
+import { openFiles } from './hooks/secrets/index.ts';
+import { openSwarmLinks } from './hooks/swarm-api/index.ts';
+import type { Facility } from './hooks/task-hook.ts';
+import { openVolumes } from './hooks/volumes/index.ts';
+import { openUsage } from './usage/index.ts';
+
+const OPENERS = [
+  openImages,
+  openFiles,
+  openVolumes,
+  openCsi,
+  openSwarmLinks,
+  openCni,
+  openNetwork,
+  openDoctor,
+  openUsage,
+];
+
+/** What only a running agent knows. */
+export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'factsChanged' | 'reportsChanged'> {
+  session(): EngineSession | undefined;
+  credential(): Credential;
+}
+
+export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config'>;
+
+/** The facilities of a real host. */
+export async function hostFacilities(host: Host, { session, credential, ...member }: Membership): Promise<Facility[]> {
+  const client = new ManagerClient(credential);
+  const context: HostContext = {
+    ...host,
+    ...member,
+    docker() {
+      const current = session();
+      if (current instanceof DockerSession) return current.api;
+      throw new EngineError('transient', "the Docker engine can't be reached");
+    },
+    manager: () => client,
+  };
+  return [...(await Promise.all(OPENERS.map((open) => open(context)))), { stop: async () => client.close() }];
+}

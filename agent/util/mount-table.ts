@@ -1,0 +1,118 @@
+// Which file system a path is on, from the kernel's table of mounts and from /etc/fstab.
+
+import { posix } from 'node:path';
+import type { PathStorage } from '../../shared/protocol/volumes.ts';
+import type { FoundPath } from '../hooks/volumes/paths.ts';
+
+export interface FileSystem {
+  mountPoint: string;
+  type: string;
+  /** A device, or a server's export. */
+  source: string;
+  /** The folder of it that is mounted, which is not `/` for a bind mount. */
+  root: string;
+  /** `MAJOR:MINOR` */
+  device?: string | undefined;
+}
+
+export interface MountTable {
+  mounted: FileSystem[];
+  /** The mount points of /etc/fstab. */
+  configured: string[];
+}
+
+/** Not every FUSE type: mergerfs and Unraid's shfs are a host's own disks. Nor 9p or virtiofs, which differ for each VM. */
+const NETWORK_TYPE =
+  /^(nfs\d?|cifs|smb\w*|ceph|lustre|beegfs|afs|gfs2|ocfs2|davfs|(fuse\.)?glusterfs|fuse\.(sshfs|rclone|s3fs|gcsfuse|juicefs|ceph-fuse|seaweedfs|mfs|moosefs|davfs|nfs))$/;
+const KERNEL_TYPE =
+  /^(proc|sysfs|devtmpfs|devpts|cgroup2?|mqueue|debugfs|tracefs|securityfs|configfs|bpf|efivarfs|hugetlbfs|nsfs|pstore)$/;
+const MEMORY_TYPE = /^(tmpfs|ramfs)$/;
+/** Where the system itself mounts a tmpfs. */
+const SYSTEM_MOUNT_POINT = /^\/(run|run\/(lock|shm|user\/.*)|tmp|(dev|sys)(\/.*)?)$/;
+/** A folder of these has the same inode and birth time each time that it is mounted. */
+const STABLE_INODE_TYPE = /^(ext[234]|xfs|btrfs|zfs|f2fs|bcachefs)$/;
+
+/** Both tables write a space as `\040`. */
+function unescaped(field = ''): string {
+  return field.replace(/\\([0-7]{3})/g, (_match, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
+}
+
+export function parseMountInfo(text: string): FileSystem[] {
+  return text.split('\n').flatMap((line) => {
+    const fields = line.split(' ');
+    const [type, source] = fields.slice(fields.indexOf('-') + 1);
+    if (!type) return [];
+    const [, , device, root, mountPoint] = fields.map(unescaped);
+    return [{ device, root: root ?? '', mountPoint: mountPoint ?? '', type, source: unescaped(source) }];
+  });
+}
+
+export function parseFstab(text: string): string[] {
+  return text.split('\n').flatMap((line) => {
+    const [source = '', mountPoint = ''] = line.trim().split(/\s+/);
+    return source.startsWith('#') || !mountPoint.startsWith('/') ? [] : [posix.resolve(unescaped(mountPoint))];
+  });
+}
+
+export function isWithin(folder: string, path: string): boolean {
+  return folder === '/' || `${path}/`.startsWith(`${folder}/`);
+}
+
+/** An automount point that has nothing on it counts as not mounted. */
+function realMounts({ mounted }: MountTable): FileSystem[] {
+  return mounted.filter(({ type }) => type !== 'autofs');
+}
+
+export function fileSystemOf(table: MountTable, realPath: string): FileSystem | undefined {
+  const above = realMounts(table).filter(({ mountPoint }) => isWithin(mountPoint, realPath));
+  return above.sort((a, b) => a.mountPoint.length - b.mountPoint.length).at(-1);
+}
+
+/** Where the host has the folder of a container's mount now. The kernel follows a rename, and Docker's record doesn't. */
+export function hostPathsOf(table: MountTable, { device, root }: FileSystem): string[] {
+  return realMounts(table)
+    .filter((each) => each.device === device && isWithin(each.root, root))
+    .map((each) => posix.join(each.mountPoint, posix.relative(each.root, root)));
+}
+
+export function isMounted(table: MountTable, mountPoint: string): boolean {
+  return table.mounted.length === 0 || realMounts(table).some((each) => each.mountPoint === mountPoint);
+}
+
+/** A mount point that /etc/fstab has at or above the path, and that nothing is mounted on. */
+export function missingMountAbove(table: MountTable, realPath: string): string | undefined {
+  return table.configured.find((point) => point !== '/' && isWithin(point, realPath) && !isMounted(table, point));
+}
+
+function backingOf({ type, mountPoint }: FileSystem): PathStorage['backing'] {
+  if (MEMORY_TYPE.test(type)) return SYSTEM_MOUNT_POINT.test(mountPoint) ? 'system' : 'memory';
+  return KERNEL_TYPE.test(type) ? 'system' : NETWORK_TYPE.test(type) ? 'network' : 'disk';
+}
+
+/** The disks and shares that are mounted inside a folder. Those of containers are not among them. */
+export function mountPointsBelow(table: MountTable, realPath: string): string[] {
+  const isData = (each: FileSystem): boolean =>
+    ['disk', 'network'].includes(backingOf(each)) && !/^(overlay|squashfs)$/.test(each.type);
+  const below = realMounts(table).filter((each) => each.mountPoint !== realPath && isWithin(realPath, each.mountPoint));
+  return [...new Set(below.filter(isData).map(({ mountPoint }) => mountPoint))].sort();
+}
+
+export function hasStableInodes(fileSystem: FileSystem | undefined): boolean {
+  return STABLE_INODE_TYPE.test(fileSystem?.type ?? '');
+}
+
+/** For a path that is there. */
+export function storageAt(table: MountTable, { kind, realPath }: FoundPath): PathStorage {
+  if (kind === 'special') return { backing: 'system' };
+  const fileSystem = fileSystemOf(table, realPath);
+  const backing = fileSystem ? backingOf(fileSystem) : 'disk';
+  const isFile = kind === 'file' || undefined;
+  if (!fileSystem || backing !== 'network') return { backing, isFile };
+  const { source, root, mountPoint } = fileSystem;
+  const exported = source.replace(/^\/\/[^/]*|^.*:/, '');
+  return {
+    backing,
+    isFile,
+    share: posix.resolve('/', posix.join(exported, root, posix.relative(mountPoint, realPath))),
+  };
+}

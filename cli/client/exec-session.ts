@@ -1,0 +1,117 @@
+import { createReadStream, fstatSync } from 'node:fs';
+import type { IncomingMessage } from 'node:http';
+import type { Readable } from 'node:stream';
+import WebSocket from 'ws';
+import type { Credential } from '../../shared/api/token.ts';
+import { DIAL_TIMEOUT_MS, failureOf } from '../../shared/client/client.ts';
+import { dialManager, MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
+import {
+  chunksOf,
+  EXEC_PATH,
+  type ExecRequest,
+  MAX_EXEC_MESSAGE_BYTES,
+  type TerminalSize,
+  type ToClient,
+  type ToCommand,
+} from '../../shared/protocol/exec.ts';
+import { EXEC_SINCE } from '../../shared/protocol/gates.ts';
+import { SendWindow } from '../../shared/protocol/window.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import type { Output } from '../output/output.ts';
+
+const START_TIMEOUT_MS = 60_000;
+const KEEP_ALIVE_MS = 15_000;
+/** As a shell reports a command that SIGPIPE ended. */
+const BROKEN_PIPE_EXIT_CODE = 141;
+
+export interface Terminal {
+  stdin: Readable & { isTTY?: boolean; setRawMode?(isRaw: boolean): unknown };
+  output: Output;
+}
+
+/** `process.stdin` is empty for a disk or a directory, so the command would take either for no input at all. */
+export function openStdin(): Terminal['stdin'] {
+  const stats = fstatSync(0);
+  if (stats.isDirectory()) throw new InputError('stdin is a directory');
+  return stats.isBlockDevice() ? createReadStream('', { fd: 0 }) : process.stdin;
+}
+
+function sizeOf({ stdout, stderr }: Output): TerminalSize | undefined {
+  const { rows, columns } = stdout.isTTY ? stdout : stderr;
+  return rows && columns ? { rows, columns } : undefined;
+}
+
+async function refusalOf(response: IncomingMessage): Promise<Error> {
+  if (response.headers['content-type']) return failureOf(response);
+  return new Error(`exec needs a manager of version ${EXEC_SINCE} or later; upgrade it`);
+}
+
+/** Runs a command in a task, with this process's streams as its own, and gives its exit code. */
+export async function runExec(
+  credential: Credential,
+  request: ExecRequest,
+  { stdin, output }: Terminal,
+): Promise<number> {
+  const first = JSON.stringify({ ...request, size: request.tty ? sizeOf(output) : undefined });
+  if (Buffer.byteLength(first) > MAX_EXEC_MESSAGE_BYTES)
+    throw new InputError('the command and its environment are larger than 1 MiB');
+  const { socket } = await dialManager({ ...credential, timeoutMs: DIAL_TIMEOUT_MS });
+  const webSocket = new WebSocket(`wss://${MANAGER_SERVER_NAME}${EXEC_PATH}`, {
+    createConnection: () => socket.setKeepAlive(true, KEEP_ALIVE_MS),
+    headers: { authorization: `Bearer ${credential.secret}` },
+    perMessageDeflate: false,
+  });
+  const ended = new AbortController();
+  const window = new SendWindow(ended.signal);
+  const isRaw = request.tty && request.stdin && stdin.isTTY;
+  const send = (message: ToCommand): void => webSocket.send(JSON.stringify(message));
+  const resize = (): void => {
+    const size = sizeOf(output);
+    if (size) send({ type: 'resize', size });
+  };
+  const begin = async (): Promise<void> => {
+    if (request.tty) for (const stream of [output.stdout, output.stderr]) stream.on('resize', resize);
+    if (!request.stdin) return;
+    if (isRaw) stdin.setRawMode?.(true);
+    for await (const bytes of stdin) {
+      for (const data of chunksOf(bytes)) {
+        await window.take();
+        send({ type: 'input', data });
+      }
+    }
+    send({ type: 'input-end' });
+  };
+  let deadline: NodeJS.Timeout | undefined;
+  try {
+    return await new Promise<number>((resolve, reject) => {
+      deadline = setTimeout(() => reject(new Error('no answer from the manager')), START_TIMEOUT_MS);
+      output.closed.addEventListener('abort', () => resolve(BROKEN_PIPE_EXIT_CODE));
+      webSocket.on('open', () => webSocket.send(first));
+      webSocket.on('unexpected-response', (_request, response) => void refusalOf(response).then(reject, reject));
+      webSocket.on('error', (error) => reject(new Error(`lost the connection to the manager (${error.message})`)));
+      webSocket.on('close', () => reject(new Error('lost the connection to the manager')));
+      webSocket.on('message', (text) => {
+        const message = JSON.parse(text.toString()) as ToClient;
+        switch (message.type) {
+          case 'started':
+            clearTimeout(deadline);
+            return void begin().catch(reject);
+          case 'data':
+            return void output[message.source].write(Buffer.from(message.data, 'base64'), () => send({ type: 'ack' }));
+          case 'input-ack':
+            return window.acknowledge();
+          case 'end':
+            return message.exitCode === undefined ? reject(new Error(message.error)) : resolve(message.exitCode);
+          case 'refused':
+            return reject(message.code === 'invalid' ? new InputError(message.message) : new Error(message.message));
+        }
+      });
+    });
+  } finally {
+    clearTimeout(deadline);
+    ended.abort();
+    for (const stream of [output.stdout, output.stderr]) stream.off('resize', resize);
+    if (isRaw) stdin.setRawMode?.(false);
+    socket.destroy();
+  }
+}

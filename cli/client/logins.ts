@@ -1,0 +1,118 @@
+import { readFile, stat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
+import { hasCode, writePrivateFile } from '../../shared/util/fs.ts';
+import type { Unlock } from '../../shared/util/lock.ts';
+import { sleep } from '../time.ts';
+import { userFolder } from './user-folder.ts';
+
+const FORMAT = 1;
+const MAX_FILE_BYTES = 1024 * 1024;
+const LOCK_TRIES = 100;
+const MAX_LOCK_PAUSE_MS = 100;
+
+/** In place of a login's name: the manager on this machine. */
+export const LOCAL = 'local';
+export const CLUSTER_NAME = /^[a-zA-Z0-9][\w.-]{0,62}$/;
+
+export interface Login {
+  name: string;
+  token: string;
+  /** As the manager took it at the login. */
+  kind?: 'admin' | 'read';
+  /** As a manager last listed them. The token names only those that there were when it was made. */
+  managers?: string[];
+}
+
+export interface Logins {
+  format: number;
+  current: string | null;
+  clusters: Login[];
+}
+
+export function loginsFile(): string {
+  return join(userFolder('CONFIG'), 'logins.json');
+}
+
+/** `sudo` may keep the caller's HOME. Root must neither act on that user's cluster nor leave its own files there. */
+async function isAnotherUsers(path: string): Promise<boolean> {
+  try {
+    const { uid } = await stat(path);
+    return uid !== 0 && uid !== process.getuid?.();
+  } catch (error) {
+    return hasCode(error, 'EACCES') || (path !== dirname(path) && isAnotherUsers(dirname(path)));
+  }
+}
+
+function isLogin({ name, token, managers = [] }: Login): boolean {
+  return [name, token, ...managers].every((part) => typeof part === 'string') && Array.isArray(managers);
+}
+
+/** Checked by hand, since every command reads it and zod takes longer to load than `ls` to run. */
+function parseLogins(text: string, file: string): Logins {
+  let logins: Logins | undefined;
+  try {
+    logins = JSON.parse(text) as Logins;
+    const { format, current, clusters } = logins;
+    const hasCurrent = current === null || clusters.some(({ name }) => name === current);
+    if (format === FORMAT && clusters.every(isLogin) && hasCurrent) return logins;
+  } catch {
+    // The parser's own message would quote a token.
+  }
+  if (Number(logins?.format) > FORMAT) throw new InputError(`${file} was written by a later Berth; upgrade this one`);
+  throw new InputError(`${file} is not a list of logins as Berth writes it; remove it, and log in again`);
+}
+
+/** A file that can't be read is an error, and not "no login": the command would go to another cluster. */
+export async function readLogins(): Promise<Logins> {
+  const file = loginsFile();
+  const none = { format: FORMAT, current: null, clusters: [] };
+  let bytes: Buffer;
+  try {
+    const { size } = await stat(file);
+    if (await isAnotherUsers(file)) return none;
+    if (size > MAX_FILE_BYTES) throw new Error('it is larger than the limit of 1 MiB');
+    bytes = await readFile(file);
+  } catch (error) {
+    if (hasCode(error, 'ENOENT', 'ENOTDIR') || (await isAnotherUsers(file))) return none;
+    throw new InputError(`can't read ${file}: ${messageOf(error)}`);
+  }
+  return parseLogins(new TextDecoder().decode(bytes), file);
+}
+
+async function lock(folder: string): Promise<Unlock> {
+  const { lockFolder } = await import('../../shared/util/lock.ts');
+  for (let tries = 0; tries < LOCK_TRIES; tries++) {
+    try {
+      return await lockFolder(folder, 'berth');
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw new Error(`can't write in ${folder}: ${messageOf(error)}`);
+      await sleep(Math.random() * MAX_LOCK_PAUSE_MS);
+    }
+  }
+  throw new Error(`another berth keeps ${folder} locked; try again`);
+}
+
+/** Under a lock, so that a command that notes new managers can't undo a logout. Fields of later releases are kept. */
+export async function changeLogins<Result>(change: (logins: Logins) => Result): Promise<Result> {
+  const file = loginsFile();
+  if (await isAnotherUsers(file)) throw new Error(`${file} is another user's; run this without sudo`);
+  const unlock = await lock(dirname(file));
+  try {
+    const logins = await readLogins();
+    const result = change(logins);
+    await writePrivateFile(file, `${JSON.stringify(logins, null, 2)}\n`).catch((error: unknown) => {
+      throw new Error(`can't write ${file}: ${messageOf(error)}`);
+    });
+    return result;
+  } finally {
+    await unlock();
+  }
+}
+
+export function findLogin({ clusters }: Logins, name: string): Login {
+  const login = clusters.find((each) => each.name === name);
+  if (login) return login;
+  const saved = clusters.map((each) => each.name).join(', ');
+  throw new InputError(`there is no login named ${name}; ${saved ? `there are ${saved}` : '`berth login` saves one'}`);
+}

@@ -1,0 +1,77 @@
+import type { Location } from '../../../shared/api/secrets.ts';
+import type { ServiceSpec } from '../../../shared/model/spec.ts';
+import type { Completion } from '../local-stack.ts';
+import { locate } from './locate.ts';
+import { packObjects } from './objects.ts';
+import { Parcel, shownPath } from './parcel.ts';
+import { type ProjectBind, projectBindsOf } from './project-binds.ts';
+import { type Obstacle, Packer } from './travel.ts';
+
+interface Situation extends Location {
+  parcel: Parcel;
+  packer: Packer;
+}
+
+function isSpread({ mode, replicas = 1 }: ServiceSpec): boolean {
+  return mode === 'global' || mode === 'global-job' || replicas > 1;
+}
+
+function refuse({ bind: { source, mount }, reason }: Obstacle): never {
+  const waysOut = [
+    ...(mount.readOnly ? [] : ['add ":ro" if the service only reads it']),
+    'deploy from the node that is to have it',
+    mount.readOnly ? 'build it into the image' : 'use a named volume',
+    "or bind an absolute path of the node, outside the project's folder",
+  ];
+  return source.fail(
+    `this machine is no node of the cluster, and ${shownPath(source)} can't be sent to one: ${reason}. ` +
+      `Ways out: ${waysOut.join('; ')}`,
+  );
+}
+
+async function place(service: ServiceSpec, binds: ProjectBind[], situation: Situation): Promise<ServiceSpec> {
+  const { node, elsewhere, parcel, packer } = situation;
+  if (!node || isSpread(service) || elsewhere.includes(service.name)) {
+    const packed = await packer.pack(service, binds);
+    if ('task' in packed) return packed;
+    if (!node) refuse(packed);
+    const { source } = packed.bind;
+    if (isSpread(service))
+      parcel.warn(
+        source,
+        `${service.name} runs only on ${node.name}, which has ${shownPath(source)}: ${packed.reason}`,
+      );
+  }
+  const { task } = service;
+  return { ...service, task: { ...task, placement: { ...task.placement, projectNodeId: node.id } } };
+}
+
+/** Gives a stack what it needs of this machine's files: secrets, configs, and binds from the project's folder. */
+export const withProjectBinds: Completion = async (session, local, purpose) => {
+  const parcel = new Parcel();
+  await packObjects(local, parcel, purpose);
+  const packer = new Packer(parcel, local.directory);
+  const services: ServiceSpec[] = [];
+  let location: Location | undefined;
+  for (const service of local.stack.services) {
+    const binds = projectBindsOf(local, service);
+    if (binds[0] && purpose !== 'offline-plan') {
+      location ??= await locate(session, local);
+      services.push(await place(service, binds, { ...location, parcel, packer }));
+      continue;
+    }
+    const writable = binds.find(({ mount }) => !mount.readOnly);
+    const { source } = writable ?? binds[0] ?? {};
+    const outcome = writable
+      ? 'pins it to the node that it is deployed from, and is refused from any other machine'
+      : 'may pin it to the node that it is deployed from';
+    if (source) parcel.warn(source, `${service.name} binds from the project's folder, which ${outcome}`);
+    services.push(service);
+  }
+  const { contents, warnings } = parcel;
+  return {
+    ...local,
+    stack: { ...local.stack, services, ...(Object.keys(contents).length > 0 && { contents }) },
+    warnings: [...local.warnings, ...warnings],
+  };
+};

@@ -1,0 +1,49 @@
+import type { Stats } from 'node:fs';
+import { contentKey, FILE_LIMITS, type FileMount, treeOf } from '../../../shared/model/files.ts';
+import type { Node } from '../../compose/tree.ts';
+import type { LocalStack, Purpose } from '../local-stack.ts';
+import { type Parcel, shownPath } from './parcel.ts';
+import { type Access, type ReadTree, readTree, TOO_LARGE, Unsendable } from './read-tree.ts';
+
+/** Owners and umasks differ between checkouts, and must not make a new version. A script stays one, as under Compose. */
+function readOnlyForAll(found: Stats): Access {
+  return { mode: found.isDirectory() || found.mode & 0o100 ? 0o555 : 0o444 };
+}
+
+function fromText(text: string | undefined): ReadTree {
+  if (text === undefined) throw new Unsendable('it is not set');
+  if (Buffer.byteLength(text) > FILE_LIMITS.bytes) throw new Unsendable(TOO_LARGE);
+  return { tree: treeOf(Buffer.from(text)), strayLinks: [] };
+}
+
+interface Origin {
+  at: Node;
+  shown: string;
+  read(): ReadTree | Promise<ReadTree>;
+}
+
+function originOf(declared: Node, env: ReadonlyMap<string, string>): Origin {
+  const [file, variable, content] = [declared.get('file'), declared.get('environment'), declared.get('content')];
+  if (file) return { at: file, shown: shownPath(file), read: () => readTree(file.text, readOnlyForAll) };
+  if (variable)
+    return { at: variable, shown: `the variable ${variable.shown()}`, read: () => fromText(env.get(variable.text)) };
+  return { at: content ?? declared, shown: 'the content', read: () => fromText(content?.text ?? '') };
+}
+
+/** Reads the secrets and configs that the project itself supplies. */
+export async function packObjects({ stack, project }: LocalStack, parcel: Parcel, purpose: Purpose): Promise<void> {
+  const own = stack.services.flatMap(({ task }) => task.container.files ?? []).filter((file) => !file.external);
+  for (const [key, { kind, name }] of new Map<string, FileMount>(own.map((file) => [contentKey(file), file]))) {
+    const { at, shown, read } = originOf(project.tree.get(`${kind}s`)?.get(name) ?? project.tree, project.env);
+    try {
+      const found = await read();
+      parcel.add(new Map([[key, found.tree]]));
+      parcel.warnOfLinks(at, found);
+    } catch (error) {
+      if (!(error instanceof Unsendable)) throw error;
+      const message = `can't send ${shown}: ${error.message}`;
+      if (purpose !== 'offline-plan') at.fail(message);
+      parcel.warn(at, message);
+    }
+  }
+}

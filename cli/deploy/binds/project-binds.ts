@@ -1,0 +1,33 @@
+import { isAbsolute, relative, sep } from 'node:path';
+import type { Mount } from '../../../shared/model/mount.ts';
+import type { ServiceSpec } from '../../../shared/model/spec.ts';
+import type { Node } from '../../compose/tree.ts';
+import type { LocalStack } from '../local-stack.ts';
+
+export interface ProjectBind {
+  mount: Extract<Mount, { type: 'bind' }>;
+  /** Where the file names it. */
+  source: Node;
+  /** From the project's folder, so the same in every checkout. */
+  name: string;
+}
+
+export function isInside(folder: string, path: string): boolean {
+  const way = relative(folder, path);
+  return isAbsolute(path) && !isAbsolute(way) && way.split(sep)[0] !== '..';
+}
+
+/** The binds that are written as a relative path, or that lie in the project's folder. */
+export function projectBindsOf({ project, directory }: LocalStack, { name, task }: ServiceSpec): ProjectBind[] {
+  const service = project.tree.get('services')?.get(name);
+  const sources = new Map(service?.get('volumes')?.items.map((item) => [item.get('target')?.text, item.get('source')]));
+  return (task.container.mounts ?? []).flatMap((mount) => {
+    const source = sources.get(mount.target);
+    if (mount.type !== 'bind' || !source) return [];
+    // It says that every node has this path.
+    if ((task.placement.stickyMounts?.[mount.target] ?? task.placement.sticky) === false) return [];
+    // In a project at the root, every path of the host would be the project's.
+    if (!source.origin.relative && (directory === sep || !isInside(directory, mount.source))) return [];
+    return [{ mount, source, name: relative(directory, source.text).split(sep).join('/') || '.' }];
+  });
+}

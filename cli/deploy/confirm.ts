@@ -1,0 +1,46 @@
+import { Option } from 'commander';
+import type { Method } from '../../shared/client/client.ts';
+import { InputError, Unconfirmed } from '../../shared/util/errors.ts';
+import { withQuery } from '../client/cluster.ts';
+import type { Session } from './rollout.ts';
+
+export interface ForceFlag {
+  force?: boolean;
+}
+
+export function forceOption(): Option {
+  return new Option('--force', 'go on without asking, even if that puts data at risk');
+}
+
+/** Says what is at risk and asks on the terminal. Throws, for exit code 2, unless the answer is yes or `force` is set. */
+export async function confirmRisk({ output }: Pick<Session, 'output'>, risks: string[], force = false): Promise<void> {
+  if (risks.length === 0) return;
+  if (force) return output.warn(risks);
+  if (!process.stdin.isTTY) throw new Unconfirmed(risks);
+  const { createInterface } = await import('node:readline');
+  output.complain(['This puts data at risk:', ...risks.map((risk) => `  - ${risk}`)].join('\n'));
+  output.stderr.write('Type "yes" to go on: ');
+  for await (const line of createInterface({ input: process.stdin })) {
+    if (!/^y(es)?$/i.test(line.trim())) break;
+    for (const risk of risks) output.warned.add(risk);
+    return;
+  }
+  throw new InputError('nothing was changed');
+}
+
+/** Sends a change that the manager may refuse as a risk to data, and sends it again if the user then confirms. */
+export async function callConfirmed<Answer>(
+  session: Session,
+  { method, path, body }: { method: Method; path: string; body?: unknown },
+  { force }: ForceFlag,
+): Promise<Answer> {
+  const send = (forced?: boolean): Promise<Answer> =>
+    session.cluster.call<Answer>(method, withQuery(path, { force: forced }), body);
+  try {
+    return await send(force);
+  } catch (error) {
+    if (!(error instanceof Unconfirmed)) throw error;
+    await confirmRisk(session, error.risks);
+    return send(true);
+  }
+}

@@ -1,0 +1,218 @@
+import type { NodeView } from '../../../shared/api/schemas.ts';
+import type { ImageAnswer, RegistryLogins, ShippedImage } from '../../../shared/model/image.ts';
+import { fullName, referenceOf } from '../../../shared/model/image-reference.ts';
+import type { Platform } from '../../../shared/model/node.ts';
+import type { ServiceSpec } from '../../../shared/model/spec.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import type { Completion, LocalStack, Purpose } from '../local-stack.ts';
+import type { Session } from '../rollout.ts';
+import { Builder, type BuildOrder, missingSource } from './build.ts';
+import { choose } from './choose.ts';
+import { LocalEngine, type LocalImage } from './docker.ts';
+import { loginsFor, readDockerConfigs } from './docker-config.ts';
+import { buildOf, buildOrders } from './order.ts';
+import { proxyVariables, withProxies } from './proxies.ts';
+import { sendImage } from './send.ts';
+import { sourceHashOf } from './source-hash.ts';
+
+interface Job {
+  session: Session;
+  local: LocalStack;
+  purpose: Purpose;
+  engine: LocalEngine;
+  warn(warning: string): void;
+  /** By service. None: the manager is to keep what is deployed. */
+  shipped: Map<string, LocalImage[]>;
+  /** By service: the image that has its tag here, where that is neither this deploy's build nor the registry's. */
+  localIds: Map<string, string>;
+  /** By the full name of each image that was built. */
+  sourceHashes: Map<string, string | undefined>;
+}
+
+const imageOf = ({ task }: ServiceSpec): string => task.container.image;
+const policyOf = ({ task }: ServiceSpec): string | undefined => task.container.imageSource?.pullPolicy;
+
+function mayBePulled(local: LocalStack, service: ServiceSpec): boolean {
+  return policyOf(service) !== 'never' && buildOf(local, service.name)?.isNamed !== false;
+}
+
+async function askRegistries(
+  { session, local }: Job,
+  images: string[],
+  logins: RegistryLogins,
+): Promise<Map<string, ImageAnswer>> {
+  if (images.length === 0) return new Map();
+  try {
+    const question = { stack: local.stack.name, images: [...new Set(images)], logins };
+    const answers = await session.cluster.call<ImageAnswer[]>('POST', '/v1/images/look-up', question);
+    return new Map(answers.map((answer) => [answer.image, answer]));
+  } catch (error) {
+    // An older manager takes no images.
+    if (error instanceof Refusal && error.code === 'not-found') return new Map();
+    throw error;
+  }
+}
+
+/** Asks the manager even where no platform depends on it, so that a cluster that is away fails before a long build. */
+async function nodePlatforms({ cluster }: Session): Promise<Platform[]> {
+  return (await cluster.call<NodeView[]>('GET', '/v1/nodes')).flatMap(({ fingerprint }) => fingerprint.platform ?? []);
+}
+
+/** Leaves out the services that can't be built here and may be pulled, as a Swarm stack's are. Fails for others. */
+async function feasible({ engine, purpose, warn }: Job, orders: BuildOrder[]): Promise<BuildOrder[]> {
+  const trouble = orders.length > 0 ? await engine.trouble() : undefined;
+  return orders.filter(({ service, image, build }) => {
+    const cause = missingSource(build) ?? (trouble && `this machine's Docker engine can't be reached (${trouble})`);
+    if (!cause) return true;
+    const message = `${build.place}: service ${service} can't be built: ${cause}`;
+    if (build.isNamed) warn(`${message}; ${image} is used as it is`);
+    else if (purpose === 'deploy') throw new InputError(`${message}; with --no-build it keeps the image that it has`);
+    else warn(`${message}; a deploy would fail, unless with --no-build`);
+    return false;
+  });
+}
+
+async function buildAll(job: Job, services: ServiceSpec[], had: Map<string, LocalImage>): Promise<void> {
+  const { session, local, engine, warn, shipped } = job;
+  if (services.length === 0) return;
+  const names = new Set(services.map(({ name }) => name));
+  const orders = buildOrders(local, await nodePlatforms(session)).filter(({ service }) => names.has(service));
+  const builder = new Builder(engine, session.output, local.directory, warn);
+  for (const order of await feasible(job, orders)) {
+    const { service, image, platforms } = order;
+    const others = orders.filter((other) => other !== order).map((other) => other.image);
+    job.sourceHashes.set(fullName(image), sourceHashOf(order, others));
+    if (job.purpose === 'deploy') {
+      shipped.set(service, await builder.build(order));
+      continue;
+    }
+    const last = platforms.length === 1 ? had.get(image) : undefined;
+    shipped.set(service, last ? [last] : []);
+    warn(`a deploy builds ${image} first, and updates ${service} if that gives a new image; a plan builds nothing`);
+  }
+}
+
+async function settleUnbuilt(
+  { local, purpose, engine, warn, shipped, localIds }: Job,
+  had: Map<string, LocalImage>,
+  answers: Map<string, ImageAnswer>,
+): Promise<void> {
+  const { services } = local.stack;
+  const built = new Map(
+    services
+      .map((service) => [fullName(imageOf(service)), shipped.get(service.name)] as const)
+      .filter(([, images]) => images),
+  );
+  for (const service of services.filter(({ name }) => !shipped.has(name))) {
+    const name = imageOf(service);
+    const [image, answer, shared] = [had.get(name), answers.get(name), built.get(fullName(name))];
+    const isDefaultName = buildOf(local, service.name)?.isNamed === false;
+    if (shared) {
+      shipped.set(service.name, shared);
+    } else if (!mayBePulled(local, service)) {
+      if (image || isDefaultName) shipped.set(service.name, image ? [image] : []);
+      if (image && !buildOf(local, service.name)) localIds.set(service.name, image.id);
+      if (!image && isDefaultName && local.noBuild)
+        warn(`this machine has no ${name}, so ${service.name} keeps the image that is deployed, and must have one`);
+    } else if (image && answer) {
+      const { use, warning } = await choose(
+        image,
+        answer,
+        async () => purpose !== 'deploy' || engine.isInRegistry(name, image),
+      );
+      if (use === 'send') shipped.set(service.name, [image]);
+      if (use !== 'registry') localIds.set(service.name, image.id);
+      if (warning) warn(warning);
+    }
+  }
+}
+
+/** The policy goes with a local image, since it says when that replaces the deployed one. */
+function withSource(service: ServiceSpec, job: Job): ServiceSpec {
+  const shipped = job.shipped.get(service.name)?.map(({ id, platform }): ShippedImage => ({ id, platform }));
+  const localId = job.localIds.get(service.name);
+  if (!shipped && !localId) return service;
+  const { container } = service.task;
+  const sourceHash = job.sourceHashes.get(fullName(container.image));
+  const imageSource = localId ? { ...container.imageSource, shipped, localId } : { shipped, sourceHash };
+  return { ...service, task: { ...service.task, container: { ...container, imageSource } } };
+}
+
+/** With no manager to ask, as a manager that could pin every tag would leave it. */
+function offline(local: LocalStack): LocalStack {
+  const services = local.stack.services.map((service): ServiceSpec => {
+    const { container, placement } = service.task;
+    const build = buildOf(local, service.name);
+    const imageSource = build ? { shipped: [] } : policyOf(service) === 'never' ? container.imageSource : undefined;
+    const imagePlatforms = build?.platforms.length ? build.platforms : placement.imagePlatforms;
+    return {
+      ...service,
+      task: { container: { ...container, imageSource }, placement: { ...placement, imagePlatforms } },
+    };
+  });
+  return { ...local, stack: { ...local.stack, services } };
+}
+
+/**
+ * Builds what the file says to, sends the manager the images that no registry has, and adds what Docker's config has for
+ * the stack: the logins for the other images, and the proxies.
+ */
+export const withImages: Completion = async (session, local, purpose) => {
+  if (purpose === 'offline-plan') return offline(local);
+  const { services } = local.stack;
+  const warnings = new Set(local.warnings);
+  const warn = (warning: string): void => {
+    warnings.add(warning);
+    session.output.warn([warning]);
+  };
+  const configs = await readDockerConfigs(process.env, warn);
+  const engine = new LocalEngine(process.env, configs.own);
+  const job: Job = {
+    session,
+    local,
+    purpose,
+    engine,
+    warn,
+    shipped: new Map(),
+    localIds: new Map(),
+    sourceHashes: new Map(),
+  };
+  const registryOf = (service: ServiceSpec): string[] =>
+    mayBePulled(local, service) && !job.shipped.has(service.name)
+      ? [referenceOf(imageOf(service))?.registry ?? []].flat()
+      : [];
+  const tagged = services.map(imageOf).filter((image) => referenceOf(image) && !image.includes('@'));
+  const [had, logins, proxies] = await Promise.all([
+    engine.find([...new Set(tagged)]),
+    loginsFor(services.flatMap(registryOf), configs.all, process.env, warn),
+    proxyVariables(configs.all, engine),
+  ]);
+
+  const buildable = services.filter(({ name }) => !local.noBuild && buildOf(local, name));
+  const prefersRegistry = (service: ServiceSpec): boolean =>
+    mayBePulled(local, service) && policyOf(service) !== undefined;
+  const isOpen = (service: ServiceSpec): boolean =>
+    (mayBePulled(local, service) && had.has(imageOf(service))) ||
+    (prefersRegistry(service) && buildable.includes(service));
+  const answers = await askRegistries(job, services.filter(isOpen).map(imageOf), logins);
+  const isPulled = (service: ServiceSpec): boolean =>
+    prefersRegistry(service) && answers.get(imageOf(service))?.status === 'found';
+  await buildAll(
+    job,
+    buildable.filter((service) => !isPulled(service)),
+    had,
+  );
+  await settleUnbuilt(job, had, answers);
+
+  for (const service of purpose === 'deploy' ? services : []) {
+    for (const image of job.shipped.get(service.name) ?? []) await sendImage(session, engine, imageOf(service), image);
+  }
+  const used = new Set(services.flatMap(registryOf));
+  const needed = Object.entries(logins).filter(([registry]) => used.has(registry));
+  const stack = {
+    ...local.stack,
+    services: services.map((service) => withProxies(withSource(service, job), proxies, local)),
+    ...(needed.length > 0 && { logins: Object.fromEntries(needed) }),
+  };
+  return { ...local, stack, warnings: [...warnings] };
+};

@@ -1,0 +1,120 @@
+import { realpath, stat } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import { dirname } from 'node:path';
+import { Option } from 'commander';
+import type { Applied, TaskView } from '../../shared/api/schemas.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { didYouMean } from '../../shared/util/suggest.ts';
+import { pathOf, withQuery } from '../client/cluster.ts';
+import type { loadProject } from '../compose/index.ts';
+import { repeatable } from '../flags.ts';
+import { type Endpoint, endpointsOf } from '../output/endpoints.ts';
+import type { Output } from '../output/output.ts';
+import { callConfirmed, type ForceFlag } from './confirm.ts';
+import { completeStack, type LocalStack } from './local-stack.ts';
+import { followApplied, type Rollout, type RolloutOptions, type Session } from './rollout.ts';
+
+export interface FileFlags {
+  file?: string[];
+  envFile?: string[];
+  profile?: string[];
+  build?: boolean;
+  only?: string[];
+  pull?: boolean;
+}
+
+export type Deployment = Rollout & Applied & { stack: string; endpoints: Endpoint[] };
+
+export const STACK_ARGUMENT = "the stack's name (default: the file's `name`, else its folder's)";
+
+export function fileOptions(): Option[] {
+  return [
+    repeatable('-f, --file <file>', 'a Compose file; later ones override earlier ones'),
+    repeatable('--env-file <file>', 'variables for the file, in place of .env'),
+    repeatable('--profile <name>', 'a profile to activate'),
+  ];
+}
+
+/** Those that `deploy` and `plan` share, besides the file's. */
+export function deployOptions(): Option[] {
+  return [
+    repeatable('--only <service>', 'apply this service of the file, and leave the others as they are'),
+    new Option('--pull', 'move services to the images that their tags now stand for'),
+    new Option('--no-build', "build nothing: use this machine's last build, or the image that is deployed"),
+  ];
+}
+
+export async function readProject(stack: string | undefined, flags: FileFlags): ReturnType<typeof loadProject> {
+  if (stack && /\.ya?ml$/.test(stack))
+    throw new InputError(`${stack} is taken as the stack's name; to name a file, write -f ${stack}`);
+  const compose = await import('../compose/index.ts');
+  const { file: files = [], envFile: envFiles = [], profile: profiles = [] } = flags;
+  return compose.loadProject({ files, stack, envFiles, profiles, cwd: process.cwd(), env: process.env });
+}
+
+function withOnly(local: LocalStack, only: string[]): LocalStack {
+  const { stack } = local;
+  const names = stack.services.map(({ name }) => name);
+  const chosen = only.map((given) => {
+    const name = names.find((each) => each === given) ?? names.find((each) => `${stack.name}_${each}` === given);
+    if (name !== undefined) return name;
+    if (stack.keep.includes(given))
+      throw new InputError(`--only ${given}: none of its profiles is active; add --profile`);
+    throw new InputError(`--only ${given}: the file has no such service${didYouMean(given, new Set(names))}`);
+  });
+  return {
+    ...local,
+    stack: { ...stack, services: stack.services.filter(({ name }) => chosen.includes(name)), partial: true },
+    builds: Object.fromEntries(Object.entries(local.builds).filter(([name]) => chosen.includes(name))),
+  };
+}
+
+export async function readStack(
+  output: Output,
+  name: string | undefined,
+  flags: FileFlags & { nodes?: string },
+): Promise<LocalStack> {
+  const project = await readProject(name, flags);
+  // Before the rest can fail: an unset variable is often why it does.
+  output.warn(project.warnings);
+  const { toStackSpec } = await import('../compose/index.ts');
+  const whole = await toStackSpec(project, { mayBeEmpty: flags.nodes !== undefined });
+  const local = flags.only ? withOnly(whole, flags.only) : whole;
+  if (flags.pull) local.stack.pull = true;
+  const files = await Promise.all(project.source.files.map((file) => realpath(file).catch(() => file)));
+  const folder = files[0] === '-' ? undefined : await stat(dirname(files[0] ?? ''));
+  const folderId = folder && `${folder.ino} ${folder.birthtimeMs}`;
+  local.stack.source = { ...project.source, files, folderId, host: hostname() };
+  output.warn(local.warnings);
+  return { ...local, noBuild: flags.build === false, warnings: [...project.warnings, ...local.warnings] };
+}
+
+async function findEndpoints({ cluster, output }: Session, stack: string): Promise<Endpoint[]> {
+  try {
+    return endpointsOf(await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of: stack })));
+  } catch (error) {
+    // The stack did converge, and the exit code has to say so.
+    output.warn([`can't list the published ports: ${messageOf(error)}`]);
+    return [];
+  }
+}
+
+export async function deployStack(
+  session: Session,
+  local: LocalStack,
+  options: RolloutOptions & ForceFlag,
+): Promise<Deployment> {
+  const { stack, warnings } = await completeStack(session, local, 'deploy');
+  const applied = await callConfirmed<Applied>(
+    session,
+    { method: 'PUT', path: pathOf('stacks', stack.name), body: stack },
+    options,
+  );
+  const result = await followApplied(session, `deploying ${stack.name}`, applied, [{ stack: stack.name }], options);
+  return {
+    stack: stack.name,
+    ...result,
+    warnings: [...new Set([...warnings, ...result.warnings])],
+    endpoints: result.outcome === 'converged' ? await findEndpoints(session, stack.name) : [],
+  };
+}

@@ -1,0 +1,161 @@
+import { type WebSocket, WebSocketServer } from 'ws';
+import type { z } from 'zod';
+import {
+  EXEC_PATH,
+  ExecRequest,
+  MAX_EXEC_MESSAGE_BYTES,
+  type TerminalSize,
+  type ToClient,
+  ToCommand,
+} from '../../shared/protocol/exec.ts';
+import type { Cancel } from '../../shared/util/clock.ts';
+import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { parseToFirstFault } from '../../shared/util/first-fault.ts';
+import type { Token } from '../core/state/records.ts';
+import type { ExecStream } from '../dispatcher/streams.ts';
+import { chooseTarget, notAnswering } from '../workers/exec/target.ts';
+import type { ApiParts } from './context.ts';
+import { failureOf } from './errors.ts';
+import { checkJsonShape } from './guard/json.ts';
+import { LIMITS } from './guard/limits.ts';
+import type { Upgrade } from './upgrade.ts';
+
+const REQUEST_TIMEOUT_MS = 10_000;
+const TOKEN_CHECK_MS = 1000;
+/** Resizes have no window, so they are thinned out. */
+const RESIZE_EVERY_MS = 50;
+/** A ping would not do: a client whose stdout is a full pipe is blocked, and can't answer one. */
+const KEEP_ALIVE_MS = 15_000;
+
+function read<Message>(schema: z.ZodType<Message>, bytes: Buffer): Message {
+  checkJsonShape(bytes, 'a message');
+  let value: unknown;
+  try {
+    value = JSON.parse(bytes.toString());
+  } catch {
+    throw new InputError('a message is not JSON');
+  }
+  const parsed = parseToFirstFault(schema, value);
+  if (parsed.success) return parsed.data;
+  const [issue] = parsed.error.issues;
+  throw new InputError(`/${issue?.path.join('/')}: ${issue?.message}`.slice(0, 400));
+}
+
+/** One client's connection, from its request to the end of its command. */
+class ExecSession {
+  private readonly parts: ApiParts;
+  private readonly socket: WebSocket;
+  /** Throws once the token no longer holds. */
+  private readonly token: () => Token;
+  private readonly cancels: Record<string, Cancel> = {};
+  private stream: ExecStream | undefined;
+  private nextSize: TerminalSize | undefined;
+  private hasRequest = false;
+  private isOver = false;
+
+  constructor(parts: ApiParts, socket: WebSocket, token: () => Token) {
+    this.parts = parts;
+    this.socket = socket;
+    this.token = token;
+    this.cancels.request = parts.clock.after(REQUEST_TIMEOUT_MS, () => this.refuse(new InputError('no request came')));
+    this.cancels.commits = parts.loop.listen((changes) => {
+      if (changes.some(({ kind }) => kind === 'token')) this.watchToken();
+    });
+    socket.on('message', (data) => void this.receive(data as Buffer).catch((error: unknown) => this.refuse(error)));
+    socket.on('error', () => this.close()).on('close', () => this.close());
+    this.watchToken();
+  }
+
+  private watchToken(): void {
+    this.cancels.token?.();
+    this.cancels.token = this.parts.clock.after(TOKEN_CHECK_MS, () => this.watchToken());
+    try {
+      this.token();
+    } catch (error) {
+      this.refuse(error);
+    }
+  }
+
+  private async receive(bytes: Buffer): Promise<void> {
+    if (this.isOver) return;
+    if (!this.hasRequest) {
+      this.hasRequest = true;
+      this.cancels.request?.();
+      return this.start(read(ExecRequest, bytes));
+    }
+    if (!this.stream) throw new InputError('the client spoke before its command had started');
+    const message = read(ToCommand, bytes);
+    try {
+      if (message.type === 'resize') this.resizeSoon(message.size);
+      else this.stream.send(message);
+    } catch (error) {
+      throw new InputError(`the client broke the protocol: ${messageOf(error)}`);
+    }
+  }
+
+  private async start({ type: _, of, slot, node, ...command }: ExecRequest): Promise<void> {
+    const { loop, dispatcher } = this.parts;
+    const actor = this.token().name;
+    // On record before it runs. The command is left out, because people put passwords in it.
+    const target = await loop.submit((turn) => {
+      const chosen = chooseTarget(turn.state, { of, slot, node });
+      const { id: task, spec } = chosen.task;
+      const about = { stack: spec.stack, service: spec.service, task, node: chosen.node.name };
+      turn.emit({ type: 'task.exec', message: `a command was started in ${chosen.label}`, ...about, actor });
+      return chosen;
+    });
+    if (this.isOver) return;
+    const streams = dispatcher.streamsOf(target.node.id);
+    if (!streams) throw notAnswering(target);
+    this.stream = streams.exec(target.task.id, command, (message) => {
+      if (message.type !== 'end') return this.send(message);
+      this.send({ ...message, error: message.error && `${target.label}: ${message.error}` });
+      this.close();
+    });
+    this.send({ type: 'started', task: target.task.id });
+  }
+
+  private resizeSoon(size: TerminalSize): void {
+    const isDue = this.nextSize !== undefined;
+    this.nextSize = size;
+    if (isDue) return;
+    this.cancels.resize = this.parts.clock.after(RESIZE_EVERY_MS, () => {
+      this.stream?.send({ type: 'resize', size: this.nextSize ?? size });
+      this.nextSize = undefined;
+    });
+  }
+
+  private send(message: ToClient): void {
+    // Only a client that acknowledges what it has not read gets this far behind.
+    if (this.socket.bufferedAmount > MAX_EXEC_MESSAGE_BYTES) this.socket.terminate();
+    else if (!this.isOver) this.socket.send(JSON.stringify(message));
+  }
+
+  private refuse(error: unknown): void {
+    const { status, code, message } = failureOf(error);
+    if (status === 500) this.parts.log.error({ err: error, route: EXEC_PATH }, 'a request failed');
+    this.send({ type: 'refused', code, message });
+    this.close();
+  }
+
+  private close(): void {
+    this.isOver = true;
+    for (const cancel of Object.values(this.cancels)) cancel();
+    this.stream?.cancel();
+    this.socket.close();
+  }
+}
+
+/** Opens the socket of a `berth exec`, for an admin. */
+export function execUpgrade(parts: ApiParts): Upgrade {
+  const { guard } = parts;
+  const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_EXEC_MESSAGE_BYTES });
+  return (request, stream, head) => {
+    const { id } = guard.admitToken(request, 'admin');
+    stream.once('close', guard.openStream(id, 'commands', LIMITS.execStreams));
+    guard.linger(request.socket);
+    request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
+    const token = (): Token => guard.tokenOf(request, 'admin');
+    server.handleUpgrade(request, stream, head, (socket) => new ExecSession(parts, socket, token));
+  };
+}

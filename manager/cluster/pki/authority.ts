@@ -1,0 +1,56 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { isIP } from 'node:net';
+import { join } from 'node:path';
+import { sha256 } from '../../../shared/util/canonical.ts';
+import { isDiskFull, readFileIfThere, writePrivateFile } from '../../../shared/util/fs.ts';
+import type { KeyAndCert } from './certificates.ts';
+
+// The CA and the manager's own certificate, as files. The library that makes them is loaded only when one is missing.
+
+export function hasCa(folder: string): boolean {
+  return existsSync(join(folder, 'ca.crt'));
+}
+
+export function hashOfCa({ cert }: KeyAndCert): string {
+  return sha256(new X509Certificate(cert).raw);
+}
+
+export async function makeCa(folder: string): Promise<KeyAndCert> {
+  const ca = await (await import('./certificates.ts')).createCa();
+  await writePrivateFile(join(folder, 'ca.key'), ca.key);
+  await writePrivateFile(join(folder, 'ca.crt'), ca.cert);
+  return ca;
+}
+
+function isPair({ key, cert }: KeyAndCert): boolean {
+  try {
+    return new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
+  } catch {
+    return false;
+  }
+}
+
+/** The key is seldom used, and a damaged one would go unnoticed into every backup. */
+export async function readCa(folder: string): Promise<KeyAndCert> {
+  const read = async (name: string): Promise<string> => (await readFileIfThere(join(folder, name))) ?? '';
+  const ca = { key: await read('ca.key'), cert: await read('ca.crt') };
+  if (isPair(ca)) return ca;
+  const waysOut = 'Copy both from another manager, or load a backup into a new --data-dir with "berth restore FILE"';
+  throw new Error(`ca.crt or ca.key in ${folder} is missing or damaged. ${waysOut}`);
+}
+
+/** Berth's own clients check only the pin. The names are for others, such as curl. */
+export async function serverCertFor(folder: string, ca: KeyAndCert, hosts: string[]): Promise<KeyAndCert> {
+  const path = join(folder, 'server.pem');
+  let pem = await readFileIfThere(path);
+  const leaf = pem?.endsWith(ca.cert) && isPair({ key: pem, cert: pem }) ? new X509Certificate(pem) : undefined;
+  if (!pem || !leaf || !hosts.every((host) => (isIP(host) ? leaf.checkIP(host) : leaf.checkHost(host)))) {
+    const { key, cert } = await (await import('./certificates.ts')).issueServerCert(ca, hosts);
+    pem = key + cert;
+    await writePrivateFile(path, pem).catch((error: unknown) => {
+      if (!isDiskFull(error)) throw error;
+    });
+  }
+  return { key: pem, cert: pem };
+}

@@ -1,0 +1,34 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { MANAGER_JOIN_PATH, ManagerKeys } from '../../../shared/api/managers.ts';
+import { decodeToken } from '../../../shared/api/token.ts';
+import { ManagerClient } from '../../../shared/client/client.ts';
+import { InputError, messageOf } from '../../../shared/util/errors.ts';
+import { writePrivateFile } from '../../../shared/util/fs.ts';
+import { SEALING_KEY_FILE } from '../../store/vault.ts';
+import { readCa } from './authority.ts';
+
+// The keys that a manager keeps beside the store, and never in it.
+
+export async function readKeys(folder: string): Promise<ManagerKeys> {
+  const { key: caKey, cert: caCert } = await readCa(folder);
+  return { caKey, caCert, sealingKey: await readFile(join(folder, SEALING_KEY_FILE), 'utf8') };
+}
+
+/** The CA's certificate comes last, since that is what says that a folder has its keys. */
+export async function writeKeys(folder: string, { caKey, caCert, sealingKey }: ManagerKeys): Promise<void> {
+  await writePrivateFile(join(folder, SEALING_KEY_FILE), sealingKey);
+  await writePrivateFile(join(folder, 'ca.key'), caKey);
+  await writePrivateFile(join(folder, 'ca.crt'), caCert);
+}
+
+export async function fetchKeys(token: string): Promise<ManagerKeys> {
+  const client = new ManagerClient(decodeToken(token));
+  try {
+    return ManagerKeys.parse(await client.call('POST', MANAGER_JOIN_PATH));
+  } catch (error) {
+    throw new (error instanceof InputError ? InputError : Error)(`can't join as a standby: ${messageOf(error)}`);
+  } finally {
+    client.close();
+  }
+}

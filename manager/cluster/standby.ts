@@ -1,0 +1,38 @@
+import { createServer, type Server } from 'node:https';
+import type { TlsOptions } from 'node:tls';
+import { MANAGERS_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/api/headers.ts';
+import { REFUSAL_STATUS } from '../../shared/util/errors.ts';
+import { HEALTH_PATH, type Health, statusCodeOf } from '../api/health.ts';
+import type { Peers } from './process.ts';
+
+/**
+ * What answers while this manager has no state loaded. It can check no token, so it says nothing but where the others
+ * are and why it can't serve. A request for a WebSocket gets the same answer, and its agent tries the next address.
+ */
+export function standbyServer(tls: TlsOptions, peers: Peers, trouble: () => string | undefined): Server {
+  // Its connections all stay strangers, so the front limits their number and their time.
+  return createServer({ ...tls, minVersion: 'TLSv1.2' }, (request, response) => {
+    const cause = trouble();
+    if (request.method === 'GET' && request.url?.split('?')[0] === HEALTH_PATH) {
+      const health: Health = { status: cause === undefined ? 'ok' : 'failing', role: 'standby' };
+      response.writeHead(statusCodeOf(health, request.url), { 'content-type': 'application/json' });
+      return void response.end(JSON.stringify(health));
+    }
+    const leader = peers.list().find(({ role }) => role === 'leader');
+    const role: NotLeading = cause === undefined ? 'standby' : 'cut-off';
+    const message =
+      cause === undefined
+        ? `this manager is a standby, and ${leader ? `the leader is at ${leader.addresses[0]}` : 'none leads yet'}`
+        : `no manager can lead, and the containers run on: ${cause}`;
+    // Closing on a body that is still coming would reset the connection before the client has read this.
+    request.resume().on('end', () => {
+      response.writeHead(REFUSAL_STATUS.unavailable, {
+        'content-type': 'application/json',
+        connection: 'close',
+        [ROLE_HEADER]: role,
+        [MANAGERS_HEADER]: peers.addresses.join(),
+      });
+      response.end(JSON.stringify({ code: 'unavailable', message }));
+    });
+  });
+}

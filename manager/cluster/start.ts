@@ -1,0 +1,113 @@
+import { encodeToken, newSecret, tokenId } from '../../shared/api/token.ts';
+import { MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
+import { type Address, formatAddress, parseAddress } from '../../shared/util/address.ts';
+import { sha256 } from '../../shared/util/canonical.ts';
+import { localTokenFile, managerFolder } from '../../shared/util/data-dir.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { lockFolder } from '../../shared/util/lock.ts';
+import type { Log } from '../../shared/util/log.ts';
+import { VERSION } from '../../shared/util/version.ts';
+import { localTokenOf } from '../api/auth.ts';
+import type { NetworkOptions } from '../core/network/set-up.ts';
+import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
+import type { EtcdOptions } from '../store/etcd/options.ts';
+import { SwarmDoor } from '../swarm-api/swarm-socket.ts';
+import type { BackupOptions } from '../workers/backup/schedule.ts';
+import { isEveryAddress, reachableHosts } from './addresses.ts';
+import { Alone, type Tenure } from './alone.ts';
+import { Milestone } from './high-water-mark.ts';
+import { Front } from './listener.ts';
+import { LocalTokenFile } from './local-token.ts';
+import { serverCertFor } from './pki/authority.ts';
+import { type CertificateFiles, publicCertificate } from './pki/public-certificate.ts';
+import type { Seat } from './process.ts';
+import { type Undo, undoable } from './undoable.ts';
+
+export interface ManagerOptions {
+  dataDir: string;
+  /** An empty host is every interface, and port 0 is any free port. */
+  listen: Address;
+  /** `HOST:PORT` or `HOST`, for tokens and agents. Empty: the host's own addresses. */
+  advertise: string[];
+  nodeTimeoutMs?: number | undefined;
+  /** Whether deploys ask each image's registry about it. */
+  lookUpImages?: boolean | undefined;
+  network?: NetworkOptions | undefined;
+  /** Left out: LMDB, in the data directory. */
+  etcd?: EtcdOptions | undefined;
+  /** A manager token, for a standby's first start. */
+  join?: string | undefined;
+  backups?: BackupOptions | undefined;
+  certificate?: CertificateFiles | undefined;
+  /** Where the Swarm-compatible API is served. Left out: nowhere. */
+  swarmSocket?: string | undefined;
+  log: Log;
+}
+
+export interface RunningManager {
+  /** Its own. */
+  addresses: string[];
+  /** The admin token in the data directory. */
+  localToken: string;
+  /** As of its start. */
+  isLeading: boolean;
+  /** Resolves if it can't go on. The process should then exit with 1. */
+  failed: Promise<Error>;
+  stop(): Promise<void>;
+}
+
+async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<RunningManager, 'stop'>> {
+  const { dataDir, listen, log, etcd, join, lookUpImages = false, nodeTimeoutMs = DEFAULT_NODE_TIMEOUT_MS } = options;
+  if (join !== undefined && !etcd) throw new InputError('a standby needs the --store etcd://… that the leader has');
+  const folder = managerFolder(dataDir);
+  const advertised = options.advertise.length > 0 ? options.advertise : reachableHosts(listen.host);
+  const localHost = isEveryAddress(listen.host) ? '127.0.0.1' : listen.host;
+  const names = [MANAGER_SERVER_NAME, 'localhost', localHost, ...advertised.map((each) => parseAddress(each).host)];
+
+  const byName = options.certificate && (await publicCertificate(options.certificate, log));
+
+  undos.push(await lockFolder(folder, 'manager'));
+  const front = new Front();
+  undos.push(() => front.close());
+  const port = await front.listen(listen);
+  const addresses = advertised.map((address) => formatAddress(parseAddress(address, port)));
+  const secret = newSecret();
+  const own = localTokenOf({ id: tokenId(secret), secretHash: sha256(secret) });
+  const swarm = new SwarmDoor(log);
+  undos.push(() => swarm.close());
+  if (options.swarmSocket !== undefined) await swarm.open(options.swarmSocket);
+  const seat: Seat = {
+    ...{ folder, front, swarm, log, nodeTimeoutMs, lookUpImages },
+    network: options.network ?? {},
+    backups: options.backups,
+    peers: {
+      addresses: [...addresses],
+      localTokens: new Map([[own.id, own]]),
+      list: () => [{ addresses, role: 'leader', version: VERSION }],
+    },
+    serverCert: async (ca) => ({ ...(await serverCertFor(folder, ca, [...new Set(names)])), ...byName }),
+  };
+
+  const tokenFile = new LocalTokenFile(localTokenFile(dataDir), log);
+  undos.push(() => tokenFile.close());
+  const onAddresses = (caHash: string): Promise<void> => {
+    const managers = [...new Set([formatAddress({ host: localHost, port }), ...seat.peers.addresses])];
+    swarm.credential = { managers: seat.peers.addresses.filter((each) => !addresses.includes(each)), caHash, secret };
+    return tokenFile.save(encodeToken({ managers, caHash, secret }));
+  };
+  const milestone = await Milestone.load(folder, log);
+  undos.push(() => milestone.save());
+
+  const tenure: Tenure = etcd
+    ? new (await import('./election.ts')).Succession(seat, { etcd, join, milestone, onAddresses })
+    : new Alone(seat, { milestone, onAddresses });
+  undos.push(() => tenure.stop());
+  await tenure.started;
+  const failed = new Promise<Error>((resolve) => void tenure.life.catch(resolve));
+  return { addresses, localToken: tokenFile.token, isLeading: tenure.isLeading, failed };
+}
+
+export async function startManager(options: ManagerOptions): Promise<RunningManager> {
+  const [manager, stop] = await undoable((undos) => assemble(options, undos));
+  return { ...manager, stop };
+}

@@ -1,0 +1,119 @@
+// Keeps a deploy from changing another project than its own. Two folders of one name give their stacks one name.
+
+import type { ProjectSource, ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
+import { imageName } from '../../../shared/model/writers.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import type { Pin } from '../state/pins.ts';
+import { someOf } from '../state/queries.ts';
+import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { inWords } from '../storage/messages.ts';
+
+/** More files are the same project with an override. */
+function isSameProject(earlier: ProjectSource | undefined, now: ProjectSource | undefined): boolean {
+  if (!earlier || !now) return earlier === now;
+  return earlier.host === now.host && earlier.files.every((file) => now.files.includes(file));
+}
+
+function shown(source: ProjectSource | undefined): string {
+  return source ? `${source.files.join(', ')} on ${source.host}` : 'a file that was not recorded';
+}
+
+/** `berth deploy web`, out of habit from `docker compose up web`, names a stack. */
+function serviceAsStack(state: State, { name, services, source }: StackSpec): string[] {
+  if (!source || name === source.defaultName || state.servicesByStack.of(name).size > 0) return [];
+  const full = state.services.get(name);
+  const short = full ? name.slice(full.stack.length + 1) : name;
+  if (!services.some((service) => service.name === short)) return [];
+  const sameFiles = [...state.files.tables.source.values()].filter((each) => isSameProject(each.source, source));
+  const stack =
+    full?.stack ??
+    [source.defaultName, ...sameFiles.map((each) => each.stack)].find(
+      (each) =>
+        state.services.get(`${each}_${name}`) ??
+        [...state.volumes.tables.stock.values()].some(({ madeBy }) => madeBy?.some((volume) => volume.stack === each)),
+    );
+  if (stack === undefined) return [];
+  return [
+    `this would deploy the whole file again, as a second stack named ${name} beside ${stack}; to deploy one service, use --only ${short}`,
+  ];
+}
+
+/** The folder names the stack, and has been renamed. Or the stack was given a name, which has been left out this time. */
+function sameFolder(state: State, { name, source, services }: StackSpec): string[] {
+  const { source: sources } = state.files.tables;
+  if (!source?.isNamedByFolder || !source.folderId || sources.get(name) || state.servicesByStack.of(name).size > 0)
+    return [];
+  const [file = ''] = source.files;
+  const mounts = services.flatMap(({ task }) => task.container.mounts ?? []);
+  const isPassedOn = ({ service, name: data }: Pin): boolean =>
+    !state.services.get(service) && mounts.some((mount) => 'source' in mount && mount.source === data);
+  const earlier = [...sources.values()].find(
+    ({ stack, source: { host, folderId, files } }) =>
+      host === source.host &&
+      folderId === source.folderId &&
+      files[0]?.endsWith(file.slice(file.lastIndexOf('/'))) &&
+      someOf(state.pins.tables.pin.values(), (pin) => pin.service.startsWith(`${stack}_`) && !isPassedOn(pin)),
+  );
+  if (!earlier) return [];
+  return [
+    `this folder was deployed as the stack ${earlier.stack}, which has data; as ${name} it would be a second stack. To go on with the first, run "berth deploy ${earlier.stack}", or write "name: ${earlier.stack}" in the file; "berth deploy ${name}" makes the second`,
+  ];
+}
+
+/** What a deploy from another file would do to the services and the data of the project that has the stack's name. */
+function otherProject(state: State, { name: stack, services, source }: StackSpec, leaving: Service[]): string[] {
+  const earlier = state.files.tables.source.get(stack)?.source;
+  if (isSameProject(earlier, source)) return [];
+  // A name that was given says which stack is meant. A folder's name may be a coincidence.
+  const isCoincidence = earlier !== undefined && source?.isNamedByFolder === true;
+  const isTaken = ({ name, task: { container } }: ServiceSpec): boolean => {
+    const deployed = state.services.get(`${stack}_${name}`)?.spec.container;
+    const hasData = state.pins.byService.of(`${stack}_${name}`).size > 0;
+    if (!deployed) {
+      const isStacks = (volume: string): boolean =>
+        volume.startsWith(`${stack}_`) && state.pins.byData.of(`volume ${volume}`).size > 0;
+      return (
+        isCoincidence &&
+        (hasData || container.mounts?.some((mount) => mount.type === 'volume' && isStacks(mount.source ?? '')) === true)
+      );
+    }
+    if (imageName(deployed.image) !== imageName(container.image))
+      return isCoincidence || (hasData && earlier !== undefined);
+    const settingsOf = ({ command, entrypoint, environment, ports }: typeof container): object => ({
+      command,
+      entrypoint,
+      environment,
+      ports,
+    });
+    return isCoincidence && hasData && !sameContent(settingsOf(deployed), settingsOf(container));
+  };
+  const taken = services.filter(isTaken).map(({ name }) => `${stack}_${name}`);
+  const effects = [
+    ...(leaving.length > 0 ? [`remove ${inWords(leaving.map(({ name }) => name))}`] : []),
+    ...(taken.length > 0 ? [`take over ${inWords(taken)}, with any data`] : []),
+  ];
+  if (effects.length === 0) return [];
+  return [
+    `the stack ${stack} was deployed from ${shown(earlier)}, and this is ${shown(source)}: it would ${effects.join(', and ')}. If this is another project, give it another name: "berth deploy NAME"`,
+  ];
+}
+
+/** Ask before the deploy is applied. `leaving` are the services that it would remove. */
+export function projectRisks(state: State, stack: StackSpec, leaving: Service[]): string[] {
+  return [...serviceAsStack(state, stack), ...sameFolder(state, stack), ...otherProject(state, stack, leaving)];
+}
+
+/** A deploy of some services doesn't make its file the stack's, which would let the next one remove the rest. */
+export function recordSource(state: State, { name: stack, source, partial }: StackSpec): void {
+  const { source: sources } = state.files.tables;
+  const earlier = sources.get(stack);
+  if (partial && state.servicesByStack.of(stack).size > 0) return;
+  if (!source) sources.delete(stack);
+  else if (!sameContent(earlier?.source, source)) sources.put({ stack, source });
+}
+
+/** The source outlives its stack for as long as the stack's data does. */
+export function forgetSource(state: State, stack: string, services: Service[]): void {
+  if (services.every(({ name }) => state.pins.byService.of(name).size === 0)) state.files.tables.source.delete(stack);
+}

@@ -1,0 +1,114 @@
+import type { Applied } from '../../../shared/api/schemas.ts';
+import { plural } from '../../../shared/util/quantity.ts';
+import { newUpdate, strandedSlots } from '../orchestrator/release.ts';
+import { createTask, emitServiceEvent } from '../orchestrator/tasks.ts';
+import { Affinities } from '../scheduler/affinity/affinities.ts';
+import { groupOf } from '../scheduler/affinity/groups.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
+import { bestMove, type Move } from '../scheduler/moves.ts';
+import { assign } from '../scheduler/schedule.ts';
+import { findServices } from '../state/find.ts';
+import { isAnswering, occupantsOf } from '../state/queries.ts';
+import type { Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { whatIsShared } from '../storage/messages.ts';
+import { pinsHolding } from '../storage/pinning.ts';
+import { splitWarning } from '../views/projects.ts';
+import { projectMoves } from './rebalance-projects.ts';
+
+/** Each move looks at every node. This many looks take a second or two. */
+const MAX_NODE_LOOKS = 500_000;
+
+function movableTasks(state: State, service: Service): Task[] {
+  return [...state.slotsByService.of(service.name).values()]
+    .map(occupantsOf)
+    .flatMap(({ current, successor }) =>
+      current?.status.up && !successor && isAnswering(state, current.nodeId) ? [current] : [],
+    );
+}
+
+function reasonToStay(state: State, service: Service): string | undefined {
+  if (service.updating) return 'its update has not finished';
+  const group = groupOf(state, service.spec);
+  if (group) return whatIsShared(group);
+  const isPinned = state.tasksOf(service.name).some((task) => pinsHolding(state, service.spec, task.slot).length > 0);
+  return isPinned ? 'it writes to data on its nodes' : undefined;
+}
+
+/**
+ * Gives the tasks that should move a successor on their new node. They then switch as in an update. Each service is
+ * evened out by itself first, since that may be all that the nodes' totals need. Projects move whole.
+ */
+export function rebalance(turn: Turn, names: string[] | undefined, actor: string): Applied {
+  const { state } = turn;
+  const named = names?.length ? names.flatMap((name) => findServices(state, name)) : [...state.services.values()];
+  const spreading = [...new Set(named)].filter(
+    ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack' && !projectOf(state, spec),
+  );
+  // Companions go first, since other services go by them.
+  const projects = [...new Set(named.flatMap(({ spec }) => projectOf(state, spec) ?? []))].sort(
+    (a, b) => b.companions.length - a.companions.length || b.parts.length - a.parts.length,
+  );
+  const movable = new Map(
+    spreading
+      .filter((service) => !reasonToStay(state, service))
+      .map((service) => [service, movableTasks(state, service)]),
+  );
+  const leaving: Task[] = [];
+  const begin = ({ task, to }: Move, unitOrder?: number): Task => {
+    const fields = { desired: 'ready', replaces: task.id, isMove: true, targetNodeId: to.id } as const;
+    const { spec } = state.services.get(task.spec.service) as Service;
+    leaving.push(task);
+    return assign(state, createTask(turn, spec, task.slot, fields), to, { unitOrder });
+  };
+  let looksLeft = MAX_NODE_LOOKS;
+  const moveProjects = (): void => {
+    for (const project of projects) {
+      looksLeft -= state.nodes.size + leaving.length;
+      const affinities = new Affinities(state);
+      for (const move of looksLeft > 0 ? projectMoves(state, project, leaving) : [])
+        affinities.placed(begin(move, affinities.unitOf(move.task)?.nextOrder));
+    }
+  };
+  for (const countsAllTasks of [false, true]) {
+    if (countsAllTasks) moveProjects();
+    for (const [service, tasks] of movable) {
+      while (looksLeft > 0) {
+        looksLeft -= state.nodes.size + leaving.length;
+        const move = bestMove(state, service, tasks, leaving, { countsAllTasks, mindsTies: true });
+        if (!move) break;
+        begin(move);
+        tasks.splice(tasks.indexOf(move.task), 1);
+      }
+    }
+  }
+
+  const warnings = spreading
+    .filter(
+      (service) =>
+        reasonToStay(state, service) &&
+        bestMove(state, service, movableTasks(state, service), leaving, { countsAllTasks: false, mindsTies: false }),
+    )
+    .map((service) => `${service.name} is uneven, and is left as it is: ${reasonToStay(state, service)}`);
+  const moved = new Set(leaving.map(({ spec }) => spec.stack));
+  warnings.push(...projects.flatMap((project) => (moved.has(project.stack) ? [] : splitWarning(state, project))));
+  if (looksLeft <= 0)
+    warnings.push('there was more to look at than one rebalance takes on; run it again, or name a stack');
+  const counts = new Map<string, number>();
+  for (const { spec } of leaving) counts.set(spec.service, (counts.get(spec.service) ?? 0) + 1);
+  const services = [...state.services.values()].flatMap((service) => {
+    const count = counts.get(service.name);
+    if (!count) return [];
+    const update = newUpdate(turn, service, 'rebalance', service.spec);
+    state.services.put({
+      ...service,
+      updating: true,
+      update,
+      excusedSlots: strandedSlots(state, service) || undefined,
+    });
+    emitServiceEvent(turn, service, 'service.rebalanced', `is moving ${plural(count, 'task')}`, actor);
+    return [{ name: service.name, action: 'update' as const }];
+  });
+  return { services, warnings };
+}

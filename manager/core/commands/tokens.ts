@@ -1,0 +1,73 @@
+import type { TokenRequest } from '../../../shared/api/schemas.ts';
+import { tokenId } from '../../../shared/api/token.ts';
+import { sha256 } from '../../../shared/util/canonical.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import { findNode } from '../state/find.ts';
+import type { Token } from '../state/records.ts';
+import type { Turn } from '../state/transaction.ts';
+
+export const MAX_TOKENS = 10_000;
+const JOIN_TOKEN_TTL_MS = 24 * 3_600_000;
+/** Expired tokens are listed, and refused as expired rather than unknown, for this long. */
+const EXPIRED_TOKEN_MEMORY_MS = 7 * 24 * 3_600_000;
+
+/** Actors that are no stored token. */
+const RESERVED_NAME = /^(local(@.*)?|manager|unknown)$/;
+
+/** What a token's changes are recorded under. No name has a `#`, so it can't be another's. */
+export function actorOf({ id, name, actor }: Token): string {
+  return actor ?? (RESERVED_NAME.test(name) ? `${name}#${id.slice(0, 6)}` : name);
+}
+
+function isOnRecord({ state }: Turn, name: string): boolean {
+  return [...state.audit.values(), ...state.events.values(), ...state.revisions.values()].some(
+    ({ actor }) => actor === name,
+  );
+}
+
+export function hasExpired({ expiresAtMs }: Token, nowMs: number): boolean {
+  return expiresAtMs !== undefined && expiresAtMs <= nowMs;
+}
+
+export function createToken(turn: Turn, request: TokenRequest, secret: string, actor: string): Token {
+  const { tokens } = turn.state;
+  const { kind, role } = request;
+  if (role && kind !== 'agent') throw new InputError('only an agent token has a role');
+  if (request.replaces !== undefined && kind !== 'agent') throw new InputError('only an agent token replaces a node');
+  const replaces = request.replaces === undefined ? undefined : findNode(turn.state, request.replaces).secretHash;
+  if (RESERVED_NAME.test(request.name ?? ''))
+    throw new InputError(`the audit trail keeps the name ${request.name} for the manager; choose another`);
+  for (const old of [...tokens.values()]) {
+    if (hasExpired(old, turn.nowMs - EXPIRED_TOKEN_MEMORY_MS)) tokens.delete(old.id);
+    else if (old.name === request.name) throw new Refusal('conflict', `there is already a token named ${old.name}`);
+  }
+  if (tokens.size >= MAX_TOKENS) throw new Refusal('conflict', `there are already ${MAX_TOKENS} tokens; revoke some`);
+  const id = tokenId(secret);
+  const {
+    name = `${kind}-${id.slice(0, 6)}`,
+    ttlMs = kind === 'agent' || kind === 'manager' ? JOIN_TOKEN_TTL_MS : undefined,
+  } = request;
+  const own = isOnRecord(turn, name) ? `${name}#${id.slice(0, 6)}` : undefined;
+  turn.emit({ type: 'token.created', message: `the ${kind} token ${own ?? name} was created`, actor });
+  return tokens.put({
+    id,
+    name,
+    actor: own,
+    kind,
+    role: kind === 'agent' ? (role ?? 'worker') : undefined,
+    ...(replaces && { replaces }),
+    secretHash: sha256(secret),
+    createdAtMs: turn.nowMs,
+    expiresAtMs: ttlMs === undefined ? undefined : turn.nowMs + ttlMs,
+  });
+}
+
+export function revokeToken(turn: Turn, idOrName: string, actor: string): Token {
+  const { tokens } = turn.state;
+  const token = tokens.get(idOrName) ?? [...tokens.values()].find(({ name }) => name === idOrName);
+  // What was given is not repeated: it may be a mistyped secret.
+  if (!token) throw new Refusal('not-found', 'there is no token with that id or name; "berth token ls" lists them');
+  tokens.delete(token.id);
+  turn.emit({ type: 'token.revoked', message: `the ${token.kind} token ${actorOf(token)} was revoked`, actor });
+  return token;
+}

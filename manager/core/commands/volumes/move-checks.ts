@@ -1,0 +1,168 @@
+import type { MoveRequest } from '../../../../shared/api/volumes.ts';
+import { isAnonymous, shortVolumeName } from '../../../../shared/model/storage.ts';
+import { Refusal } from '../../../../shared/util/errors.ts';
+import { rehearse } from '../../rehearse.ts';
+import { judgeOf } from '../../scheduler/judge.ts';
+import { offerTo } from '../../scheduler/offers.ts';
+import { findNode } from '../../state/find.ts';
+import { baseOf, holdsRoom, isAnswering, isPerNode, isWanted } from '../../state/queries.ts';
+import { Random } from '../../state/random.ts';
+import type { Node, Spec } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { Turn } from '../../state/transaction.ts';
+import { hasVolume } from '../../storage/inventory.ts';
+import { wayBack, wayBackTo } from '../../storage/messages.ts';
+import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../../storage/mounts.ts';
+import { allPlaces, choosePlace, isLive } from '../../storage/places.ts';
+import { pinsOf, usersOf, volumesOf } from '../../storage/repinning.ts';
+import { beginMove, finishMove, type Move } from './moves.ts';
+
+// Whether a move can be made, as far as the manager's own records tell.
+
+export type Proposal = Omit<Move, 'id' | 'actor'>;
+
+interface Slot {
+  service: string;
+  slot: string;
+}
+
+function refuse(message: string): never {
+  throw new Refusal('conflict', message);
+}
+
+function namespacesOf({ container: { shares } }: Spec): (string | undefined)[] {
+  return [shares?.network, shares?.pid, shares?.ipc];
+}
+
+/** The slots on a node that share a namespace with a service, one way or the other. */
+function sharersOf(state: State, service: string, nodeId: string): Slot[] {
+  const own = state.services.get(service)?.spec;
+  const shares = (spec: Spec): boolean =>
+    namespacesOf(spec).includes(service) || (own !== undefined && namespacesOf(own).includes(spec.service));
+  const tasks = [...state.tasksByNode.of(nodeId).values()].filter((task) => holdsRoom(task) && shares(task.spec));
+  return tasks.map((task) => ({ service: task.spec.service, slot: baseOf(task) }));
+}
+
+/** The volumes that a slot would miss on the target. Refuses if it would miss something that can't be moved. */
+function luggageOf(state: State, { service, slot }: Slot, from: Node, to: Node): string[] {
+  const spec = state.services.get(service)?.spec;
+  const { stock } = state.volumes.tables;
+  const pins = [...state.pins.byNode.of(from.id).values()].filter(
+    (pin) => pin.service === service && pin.slot === slot,
+  );
+  const mounted = spec && dataOf(state, spec, slot).filter((each) => !each.isLifted && isLocalOn(state, from.id, each));
+  // A pin outlives the mount that made it.
+  const held = pins.filter((pin) => mounted?.some(({ kind, name }) => kind === pin.kind && name === pin.name) ?? true);
+  const fixed = spec && held.find(({ kind }) => kind !== 'volume');
+  if (fixed) {
+    const wayOut = `put its data on ${to.name} yourself, and give that mount "x-berth: {sticky: false}"`;
+    refuse(`${service} also writes to ${describe(fixed)} on ${from.name}, which a move does not copy; ${wayOut}`);
+  }
+  const unnamed = held.find(isUnnamed);
+  if (unnamed)
+    refuse(
+      `${service} also writes to an anonymous volume at ${unnamed.target}, and moving that needs agent 0.7.0 on ${from.name}`,
+    );
+  const onlyRead = (spec ? volumesOf(state, spec, slot) : []).filter(
+    (each) => !each.writes && !each.isLifted && !hasVolume(stock.get(to.id), nameOn(to, each)),
+  );
+  const names = [...held.filter(({ kind }) => kind === 'volume'), ...onlyRead].map((each) => nameOn(from, each));
+  return names.filter((name) => stock.get(from.id)?.volumes.includes(name));
+}
+
+/** A volume's users go with it, their other volumes with them, and so on. */
+function gather(state: State, volume: string, from: Node, to: Node): { volumes: string[]; slots: Slot[] } {
+  const volumes = new Set([volume]);
+  const slots = new Map<string, Slot>();
+  const add = ({ service, slot }: Slot): void => {
+    if (slots.has(`${service}/${slot}`)) return;
+    slots.set(`${service}/${slot}`, { service, slot });
+    for (const name of luggageOf(state, { service, slot }, from, to)) volumes.add(name);
+    for (const sharer of sharersOf(state, service, from.id)) add(sharer);
+  };
+  for (const name of volumes) {
+    for (const pin of pinsOf(state, name, from.id)) add(pin);
+    for (const task of usersOf(state, name, from.id)) add({ service: task.spec.service, slot: baseOf(task) });
+  }
+  return { volumes: [...volumes].sort(), slots: [...slots.values()] };
+}
+
+export function checkTarget(state: State, volume: string, to: Node): void {
+  const { tables, setAsideByNode } = state.volumes;
+  const aside = setAsideByNode.of(to.id).get(volume);
+  const remove = `"berth volume rm ${volume} --node ${to.name}"`;
+  if (tables.volumeMove.get(volume))
+    refuse(`${volume} is being moved already; "berth volume move ${volume} --cancel" stops that`);
+  if (aside?.what === 'original')
+    refuse(
+      `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${wayBack(volume, to.name)}`,
+    );
+  if (aside) refuse(`${to.name} has yet to discard the unfinished copy of ${volume} from an earlier move`);
+  if (hasVolume(tables.stock.get(to.id), volume))
+    refuse(
+      `${to.name} has a volume named ${volume} already, which a move never overwrites; if it is not needed, ${remove}`,
+    );
+}
+
+/** Makes the move with make-believe agents, sees where its users end up, and undoes it all. */
+function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[], to: Node): void {
+  const turn = new Turn(state, nowMs, new Random('plan'), true);
+  try {
+    beginMove(turn, { ...proposal, id: 'plan', actor: 'plan' });
+    rehearse(turn);
+    finishMove(turn, 'plan', { copiedBytes: 0, warnings: [] });
+    rehearse(turn);
+    for (const { service: name, slot } of slots) {
+      const service = state.services.get(name);
+      if (!service) continue;
+      if (isPerNode(service)) refuse(`${name} is a global service, whose task on each node has that node's own volume`);
+      const judge = judgeOf(state, service.spec);
+      const task = state.slotTasks(name, slot).findLast(isWanted);
+      const offer = offerTo(state, to, task);
+      const isUnplaced = task?.nodeId === undefined && task?.unplacedAtMs !== undefined;
+      const complaint = isUnplaced ? judge.objections(offer)[0]?.message : judge.complaint(offer, ['eligibility']);
+      const isTied = (service.spec.placement.projectNodeId ?? to.id) !== to.id;
+      const wayOut = isTied ? "; give it the project's files as configs, which go to any node, and deploy first" : '';
+      if (complaint && task?.nodeId !== to.id) refuse(`${name} could not run on ${to.name}: ${complaint}${wayOut}`);
+    }
+  } finally {
+    state.rollBack(0);
+  }
+}
+
+/** For a read of the state, which it leaves as it was. */
+export function proposeMove(state: State, nowMs: number, volume: string, request: MoveRequest): Proposal {
+  const to = findNode(state, request.to);
+  const all = allPlaces(state);
+  if (isAnonymous(volume) && !all.some(({ name }) => name === volume))
+    refuse(
+      `${shortVolumeName(volume)} holds no task on its node: it has never been written to, or is one of several replicas'`,
+    );
+  const live = all.filter((place) => place.name !== volume || isLive(place));
+  // With the volume on the target and one other node, the trouble is the target's, not which was meant.
+  const elsewhere = live.filter((place) => place.name !== volume || place.nodeId !== to.id);
+  const choices = request.from
+    ? all
+    : ([elsewhere, live].find((some) => some.some(({ name }) => name === volume)) ?? all);
+  const place = choosePlace(choices, volume, request.from, '--from');
+  const back = wayBackTo(state, volume);
+  const orBack = back ? `; ${back}` : '';
+  if (place.nodeId === to.id && isLive(place)) refuse(`${volume} is on ${to.name} already`);
+  if (place.nodeState === 'removed') refuse(`${volume} was on ${place.node}, which was removed${orBack}`);
+  if (!isLive(place))
+    refuse(
+      `${place.node} has only ${place.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move'} of ${volume}${orBack}`,
+    );
+  if (place.state === 'missing') refuse(`${place.node} no longer has ${volume}${orBack}`);
+  if (!place.local) refuse(`${volume} is not on the disks of ${place.node}, so there is nothing to move`);
+  const from = findNode(state, place.nodeId);
+  for (const node of [from, to])
+    if (!isAnswering(state, node.id)) refuse(`${node.name} is not answering${node === from ? orBack : ''}`);
+
+  const { volumes, slots } = gather(state, volume, from, to);
+  for (const name of volumes) checkTarget(state, name, to);
+  const services = [...new Set(slots.map(({ service }) => service))].filter((name) => state.services.get(name)).sort();
+  const proposal = { volumes, services, fromNodeId: from.id, toNodeId: to.id };
+  checkFit(state, nowMs, proposal, slots, to);
+  return proposal;
+}

@@ -1,0 +1,89 @@
+import type { MoveView } from '../../../../shared/api/volumes.ts';
+import type { State } from '../../state/state.ts';
+import type { Turn } from '../../state/transaction.ts';
+import { setAsideKey, type VolumeMove } from '../../state/volumes.ts';
+import { restock, volumesIn } from '../../storage/inventory.ts';
+import { markMove } from '../../storage/marks.ts';
+import { repin } from '../../storage/repinning.ts';
+
+// A move has two durable steps. Until the second, the volume is where it was, and all that happens between them can be
+// done again from its start.
+
+const MAX_ENDED = 100;
+
+/** The records of one move, as one. */
+export interface Move extends Omit<VolumeMove, 'volume'> {
+  volumes: string[];
+}
+
+export function movesUnderWay(state: State): Move[] {
+  const moves = new Map<string, Move>();
+  for (const { volume, ...move } of state.volumes.tables.volumeMove.values()) {
+    moves.set(move.id, { ...move, volumes: [...(moves.get(move.id)?.volumes ?? []), volume].sort() });
+  }
+  return [...moves.values()];
+}
+
+export function findMove(state: State, id: string | undefined): Move | undefined {
+  return movesUnderWay(state).find((move) => move.id === id);
+}
+
+export function moveView(state: State, { id, volumes, fromNodeId, toNodeId, services }: Move): MoveView {
+  const nameOf = (nodeId: string): string => state.nodes.get(nodeId)?.name ?? 'a removed node';
+  const [from, to] = [nameOf(fromNodeId), nameOf(toNodeId)];
+  return { id, volumes, from, to, services, state: 'stopping', copiedBytes: 0, reason: null, warnings: [] };
+}
+
+export function beginMove(turn: Turn, move: Move): MoveView {
+  const { volumes, ...shared } = move;
+  const { tables } = turn.state.volumes;
+  const view = moveView(turn.state, move);
+  for (const volume of volumes) {
+    tables.volumeMove.put({ volume, ...shared });
+    tables.setAside.put({ volume, nodeId: move.toNodeId, what: 'copy', copyId: move.id, sinceMs: turn.nowMs });
+    const message = `the volume ${volume} is being moved from ${view.from} to ${view.to}`;
+    turn.emit({ type: 'volume.moving', message, node: view.from, actor: move.actor });
+  }
+  return view;
+}
+
+export function endMove({ state, nowMs }: Turn, view: MoveView): MoveView {
+  const { volumeMove, endedMove } = state.volumes.tables;
+  for (const volume of view.volumes) volumeMove.delete(volume);
+  const newestFirst = [...endedMove.values()].sort((a, b) => b.atMs - a.atMs);
+  for (const old of newestFirst.slice(MAX_ENDED - 1)) endedMove.delete(old.view.id);
+  return endedMove.put({ view, atMs: nowMs }).view;
+}
+
+/** Does nothing if the move was undone meanwhile. */
+export function finishMove(turn: Turn, id: string, outcome: Pick<MoveView, 'copiedBytes' | 'warnings'>): void {
+  const move = findMove(turn.state, id);
+  if (!move) return;
+  const { fromNodeId, toNodeId, actor } = move;
+  const { stock, setAside } = turn.state.volumes.tables;
+  const view = endMove(turn, { ...moveView(turn.state, move), ...outcome, state: 'moved' });
+  const source = stock.get(fromNodeId);
+  for (const volume of move.volumes) {
+    const stack = source && volumesIn(source).find(({ name }) => name === volume)?.stack;
+    setAside.delete(setAsideKey({ nodeId: toNodeId, volume }));
+    setAside.put({ volume, nodeId: fromNodeId, what: 'original', sinceMs: turn.nowMs });
+    restock(turn, fromNodeId, volume, undefined);
+    restock(turn, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
+    repin(turn, volume, fromNodeId, toNodeId);
+    markMove(turn, volume, { liveNodeId: toNodeId, oldNodeId: fromNodeId, oldRole: 'original' });
+    const message = `the volume ${volume} was moved to ${view.to}; the original is kept on ${view.from}`;
+    turn.emit({ type: 'volume.moved', message, node: view.to, actor });
+  }
+}
+
+/** The copy stays set aside until its node has discarded it, which the volume's users don't wait for. */
+export function undoMove(turn: Turn, id: string, reason: string, actor?: string): MoveView | undefined {
+  const move = findMove(turn.state, id);
+  if (!move) return undefined;
+  const view = endMove(turn, { ...moveView(turn.state, move), state: 'undone', reason });
+  for (const volume of move.volumes) {
+    const message = `the volume ${volume} stays on ${view.from}: ${reason}`;
+    turn.emit({ type: 'volume.move-undone', message, node: view.from, actor: actor ?? move.actor });
+  }
+  return view;
+}

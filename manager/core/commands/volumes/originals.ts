@@ -1,0 +1,91 @@
+import type { MoveRequest, MoveView } from '../../../../shared/api/volumes.ts';
+import { Refusal } from '../../../../shared/util/errors.ts';
+import { retire } from '../../orchestrator/tasks.ts';
+import { findNode } from '../../state/find.ts';
+import { isAnswering, isWanted } from '../../state/queries.ts';
+import type { State } from '../../state/state.ts';
+import type { Turn } from '../../state/transaction.ts';
+import { setAsideKey } from '../../state/volumes.ts';
+import { restock } from '../../storage/inventory.ts';
+import { markMove } from '../../storage/marks.ts';
+import { nameOn } from '../../storage/mounts.ts';
+import { allPlaces, choosePlace, isLive } from '../../storage/places.ts';
+import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
+import { endMove } from './moves.ts';
+
+function isKeptOn(state: State, nodeId: string, volume: string): boolean {
+  return state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
+}
+
+/** Keeps a copy that was given up from being taken for the volume, should its node come back. */
+export function supersede(turn: Turn, nodeId: string, volume: string, liveNodeId?: string): void {
+  markMove(turn, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
+  if (!turn.state.nodes.get(nodeId)) return;
+  turn.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: turn.nowMs });
+  restock(turn, nodeId, volume, undefined);
+}
+
+/** The volume, and the others of its slots that were moved with it: half of a database must not go back alone. */
+function fellowsOf(state: State, volume: string, fromNodeId: string, toNodeId: string): string[] {
+  const volumes = new Set([volume]);
+  const pins = [...state.pins.byNode.of(fromNodeId).values()].filter(({ kind }) => kind === 'volume');
+  for (const each of volumes) {
+    const slots = new Set(pinsOf(state, each, fromNodeId).map(({ service, slot }) => `${service}/${slot}`));
+    for (const pin of pins) {
+      const name = nameOn(state.nodes.get(fromNodeId), pin);
+      if (slots.has(`${pin.service}/${pin.slot}`) && isKeptOn(state, toNodeId, name)) volumes.add(name);
+    }
+  }
+  return [...volumes].sort();
+}
+
+/** Goes back to what a move left on a node. Nothing is copied or deleted, so the node that has the volume may be dead. */
+export function useOriginal(turn: Turn, volume: string, request: MoveRequest, actor: string): MoveView {
+  const { state } = turn;
+  const { tables } = state.volumes;
+  const to = findNode(state, request.to);
+  if (!isKeptOn(state, to.id, volume))
+    throw new Refusal('conflict', `${to.name} has no original of ${volume} from a move`);
+  if (!isAnswering(state, to.id)) throw new Refusal('conflict', `${to.name} is not answering`);
+  // A slot is pinned to a volume that is set aside when a restore could not tell where its data went.
+  const { rival } = tables.setAside.get(setAsideKey({ nodeId: to.id, volume })) ?? {};
+  const live = allPlaces(state).filter(
+    (place) =>
+      place.name === volume &&
+      (isLive(place) || (place.nodeId !== to.id && (place.pinned.length > 0 || place.node === rival))),
+  );
+  const pinned = live.filter((place) => place.pinned.length > 0);
+  const choices = request.from === undefined && pinned.length > 0 ? pinned : live;
+  const from = live.length > 0 ? choosePlace(choices, volume, request.from, '--from') : undefined;
+  const pinnedOn = pinsOf(state, volume, to.id).length > 0 && !from?.pinned.length ? to.id : from?.nodeId;
+  const volumes = pinnedOn ? fellowsOf(state, volume, pinnedOn, to.id) : [volume];
+  const moving = volumes.find((name) => tables.volumeMove.get(name));
+  if (moving)
+    throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);
+
+  const services = new Set<string>();
+  for (const name of volumes) {
+    tables.setAside.delete(setAsideKey({ nodeId: to.id, volume: name }));
+    restock(turn, to.id, name, { name, driver: 'local', isLocal: true });
+    turn.emit({
+      type: 'volume.reverted',
+      message: `the volume ${name} is the original on ${to.name} again`,
+      node: to.name,
+      actor,
+    });
+    if (!from) {
+      markMove(turn, name, { liveNodeId: to.id, oldRole: 'superseded' });
+      continue;
+    }
+    for (const { service } of pinsOf(state, name, from.nodeId)) if (state.services.get(service)) services.add(service);
+    for (const task of usersOf(state, name, from.nodeId).filter(isWanted))
+      retire(turn, task, `${name} went back to its original on ${to.name}`);
+    supersede(turn, from.nodeId, name, to.id);
+    repin(turn, name, from.nodeId, to.id);
+  }
+  const warnings = from
+    ? [`what was written on ${from.node} since the move is not in the original; it stays there, unused`]
+    : [];
+  const route = { volumes, from: from?.node ?? 'no node', to: to.name, services: [...services].sort() };
+  return endMove(turn, { id: turn.random.id(), ...route, state: 'moved', copiedBytes: 0, reason: null, warnings });
+}

@@ -1,0 +1,106 @@
+// A new service takes over the anonymous volumes of the Compose project, Swarm stack or earlier cluster that it replaces.
+import type { StackSpec } from '../../../../shared/model/spec.ts';
+import { twinMount, writerOf } from '../../../../shared/model/writers.ts';
+import type { ForeignWriter, LeftVolume } from '../../../../shared/protocol/volumes.ts';
+import { isPerNode } from '../../state/queries.ts';
+import type { Node } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import type { Turn } from '../../state/transaction.ts';
+import { namedVolumesOf, restock } from '../../storage/inventory.ts';
+import { originOn } from '../../storage/pinning.ts';
+
+export type OnNode<Thing> = Thing & { node: Node };
+
+/** The full names of the stack's services that are not deployed yet, and will have one replica. */
+export function newSoleServices(state: State, { name: stack, services }: StackSpec): string[] {
+  return services
+    .filter((service) => !isPerNode(service) && (service.replicas ?? 1) <= 1)
+    .map(({ name }) => `${stack}_${name}`)
+    .filter((name) => !state.services.get(name));
+}
+
+/** For each service and target with no pin yet, the volumes that nodes have for it, the latest first. */
+function offersFor(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): OnNode<LeftVolume>[][] {
+  const services = new Set(newSoleServices(state, stack));
+  const offers = new Map<string, OnNode<LeftVolume>[]>();
+  for (const each of left.toSorted((a, b) => b.sinceMs - a.sinceMs)) {
+    const { service, target, volume, node } = each;
+    const isPinned = [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
+    const isGivenUp =
+      state.volumes.setAsideByNode.of(node.id).has(volume) ||
+      state.pins.unpinnedAt(node.id, { kind: 'volume', name: volume });
+    if (!services.has(service) || isPinned || isGivenUp || !state.nodes.get(node.id)) continue;
+    offers.set(`${service} ${target}`, [...(offers.get(`${service} ${target}`) ?? []), each]);
+  }
+  return [...offers.values()];
+}
+
+/** Compose most likely ran the project where its files are. */
+function unheardHome(state: State, stack: StackSpec, unheard: Node[]): string[] {
+  const home = unheard.find(
+    ({ hostname, availability }) => hostname === stack.source?.host && availability !== 'drain',
+  );
+  const isNew = state.servicesByStack.of(stack.name).size === 0 && newSoleServices(state, stack).length > 0;
+  return home && isNew
+    ? [
+        `${home.name} could not be asked for anonymous volumes that ${stack.name} has left there, and it would start without them`,
+      ]
+    : [];
+}
+
+export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[], unheard: Node[]): string[] {
+  const doubles = offersFor(state, stack, left).flatMap(([latest, other]) =>
+    latest && other
+      ? `${latest.service} has left an anonymous volume at ${latest.target} on both ${latest.node.name} and ${other.node.name}, and would start on the later one, on ${latest.node.name}`
+      : [],
+  );
+  return [...doubles, ...unheardHome(state, stack, unheard)];
+}
+
+/** The file ran as `docker compose -p NAME`, or in a folder of another name, so its volumes are named for that. */
+export function otherComposeName(state: State, stack: StackSpec, projects: OnNode<{ name: string }>[]): string[] {
+  const isNew = stack.source?.isNamedByFolder && !state.files.tables.source.get(stack.name);
+  const others = projects.filter(({ name }) => state.servicesByStack.of(name).size === 0);
+  const volumes = stack.services.flatMap(({ task }) => namedVolumesOf(task));
+  const keepsVolumes = volumes.length > 0 && !volumes.some((name) => name.startsWith(`${stack.name}_`));
+  if (!isNew || keepsVolumes || others.length === 0 || projects.some(({ name }) => name === stack.name)) return [];
+  const which = others.map(({ name, node }) => `${name} on ${node.name}`).join(', and as ');
+  const name = others.length === 1 ? others[0]?.name : 'NAME';
+  return [
+    `Compose ran these services as the project ${which}. As ${stack.name} they would start without those volumes: "berth deploy ${name}" keeps them if this is that project, and "berth deploy ${stack.name}" says that it is another`,
+  ];
+}
+
+/** Pins the new services to those volumes, ahead of the deploy that makes the services. */
+export function takeOverVolumes(turn: Turn, stack: StackSpec, left: OnNode<LeftVolume>[]): void {
+  const { state } = turn;
+  for (const [latest] of offersFor(state, stack, left)) {
+    if (!latest) continue;
+    const { service, target, volume: name, isWritten, node } = latest;
+    const data = { kind: 'volume', name, target } as const;
+    const place = { nodeId: node.id, nodeName: node.name, origin: originOn(state, node.id, data) };
+    state.pins.tables.pin.put({
+      service,
+      slot: '1',
+      ...data,
+      ...place,
+      isAnonymous: true,
+      isPresumed: !isWritten || undefined,
+    });
+    restock(turn, node.id, name, { name, driver: 'local', isLocal: true });
+  }
+}
+
+/** The services that will wait for a running container which is not the cluster's. */
+export function takeoverWarnings(stack: StackSpec, writers: OnNode<ForeignWriter>[]): string[] {
+  return stack.services.flatMap(({ name, task: { container, placement } }) => {
+    const own = writerOf(stack.name, `${stack.name}_${name}`, container, placement.multiWriter);
+    return writers.flatMap((other) => {
+      const source = twinMount(own, other)?.source;
+      const who = `the container ${other.container} on ${other.node.name}`;
+      return source
+        ? `${stack.name}_${name} won't start beside ${who}, which writes to ${source}; stop that first`
+        : [];
+    });
+  });
+}

@@ -1,0 +1,74 @@
+import { enforce } from './enforcer/enforce.ts';
+import { followImages } from './images/change-hook.ts';
+import { followNetwork } from './network/change-hook.ts';
+import { followData } from './orchestrator/data-hook.ts';
+import { followDependencies } from './orchestrator/dependencies.ts';
+import { advanceUpdates, orchestrate } from './orchestrator/index.ts';
+import { schedule } from './scheduler/schedule.ts';
+import { followFiles } from './secrets/change-hook.ts';
+import type { Change } from './state/records.ts';
+import type { State } from './state/state.ts';
+import { followStepOf } from './state/stuck.ts';
+import type { Turn } from './state/transaction.ts';
+import { Work } from './state/work.ts';
+import { followVolumes } from './storage/inventory-hook.ts';
+
+/** One change leads to a handful of rounds. More than this means that two decisions undo each other. */
+const MAX_ROUNDS = 100;
+
+/** Each sees every change once, before the round that decides on it. It may write, and may add to `turn.work`. */
+const FOLLOWERS = [followNetwork, followVolumes, followData, followDependencies, followFiles, followImages];
+
+function dropUnusedSpecs(state: State, changes: Change[]): void {
+  for (const { kind, before, after } of changes) {
+    if ((kind !== 'task' && kind !== 'service') || !before || before.spec === after?.spec) continue;
+    if (!state.isUsed(before.spec)) state.specs.delete(before.spec.id);
+  }
+}
+
+function follow(turn: Turn, changes: readonly Change[]): void {
+  const { skips } = turn;
+  const followed = changes.filter((change) => !skips?.(followStepOf(change)));
+  if (skips) turn.unfollowed = [...turn.unfollowed, ...changes.filter((change) => skips(followStepOf(change)))];
+  for (const follower of FOLLOWERS) follower(turn, followed);
+}
+
+/** The work without the evictions that are stuck. The original stays whole, since a decision may be run again. */
+function evictionsOf({ skips }: Turn, work: Work): Work {
+  if (!skips) return work;
+  const evictions = new Work();
+  for (const id of work.altered) if (!skips(`decide node/${id}`)) evictions.addNode(id);
+  return evictions;
+}
+
+/** Follows the journal's changes, and then its own, until there is nothing more to do. */
+export function decide(turn: Turn): void {
+  const { journal } = turn.state;
+  if (turn.state.clusters.get('this')?.restored) return;
+  let sweptUpTo = turn.decidedUpTo;
+  const missed = turn.unfollowed;
+  turn.unfollowed = [];
+  if (missed.length > 0) follow(turn, missed);
+  for (let round = 0; round < MAX_ROUNDS; round++) {
+    while (turn.decidedUpTo < journal.length) {
+      const changes = journal.slice(turn.decidedUpTo);
+      turn.decidedUpTo = journal.length;
+      for (const change of changes) turn.work.addChange(change);
+      follow(turn, changes);
+    }
+    const { work } = turn;
+    turn.work = new Work();
+    if (!work.isEmpty) {
+      enforce(turn, evictionsOf(turn, work));
+      orchestrate(turn, work);
+      schedule(turn, work);
+    } else if (turn.updating.size > 0) {
+      advanceUpdates(turn);
+    } else {
+      dropUnusedSpecs(turn.state, journal.slice(sweptUpTo));
+      sweptUpTo = journal.length;
+      if (turn.decidedUpTo === journal.length) return;
+    }
+  }
+  throw new Error(`decisions did not settle in ${MAX_ROUNDS} rounds`);
+}

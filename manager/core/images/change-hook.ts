@@ -1,0 +1,80 @@
+import { IMAGE_SUPPLY_SINCE } from '../../../shared/model/image.ts';
+import { fullName } from '../../../shared/model/image-reference.ts';
+import { MAX_REASON_LENGTH } from '../../../shared/model/task.ts';
+import { loginKey } from '../state/images.ts';
+import type { Change, Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { pinnedImageOf } from './pinning.ts';
+import { writtenBy } from './previous.ts';
+import { awaitsPin, pinRunningImage } from './running.ts';
+import { isTooOld, loginOf, registryOf, servicesWithData, versionsIn } from './uses.ts';
+
+/** The words of agents that are already released. */
+const WANTS_LOGIN = 'its registry wants a login';
+const TOO_OLD = `its agent pulls without the stack's login, which takes ${IMAGE_SUPPLY_SINCE}: `;
+
+/** How long the image of a removed service that left no data is remembered. */
+const STATELESS_MEMORY_MS = 30 * 24 * 3_600_000;
+
+function dropUnused(state: State, stack: string): void {
+  const { logins, loginsByStack, lookups } = state.images;
+  if (state.servicesByStack.of(stack).size === 0) lookups.delete(stack);
+  if (loginsByStack.of(stack).size === 0) return;
+  const used = new Set(versionsIn(state, stack).map(registryOf));
+  for (const login of [...loginsByStack.of(stack).values()]) {
+    if (!used.has(login.registry)) logins.delete(loginKey(login));
+  }
+}
+
+/** An older agent can't know that there was a login to be had. */
+function explainMissingLogin(state: State, taskId: string): void {
+  const task = state.tasks.get(taskId);
+  const reason = task?.status.reason;
+  if (!task || !reason?.includes(WANTS_LOGIN) || reason.startsWith(TOO_OLD)) return;
+  if (!isTooOld(state.nodes.get(task.nodeId)) || !loginOf(state, task.spec)) return;
+  state.tasks.put({ ...task, status: { ...task.status, reason: (TOO_OLD + reason).slice(0, MAX_REASON_LENGTH) } });
+}
+
+function rememberImage({ state, nowMs }: Turn, { name: service, spec }: Service): void {
+  const pinned = pinnedImageOf(spec);
+  if (pinned && !state.services.get(service))
+    state.images.last.put({ service, image: spec.container.image, pinned, data: writtenBy(spec), removedAtMs: nowMs });
+}
+
+function forgetOldImages({ state, nowMs }: Turn): void {
+  const { last, sources } = state.images;
+  const old = [...last.values()].filter(
+    ({ data, removedAtMs }) => data.length === 0 && nowMs - removedAtMs > STATELESS_MEMORY_MS,
+  );
+  const withData = old.length > 0 ? servicesWithData(state) : undefined;
+  for (const { service } of old.filter((each) => !withData?.has(each.service))) {
+    last.delete(service);
+    sources.delete(service);
+  }
+}
+
+/** A rollback to a revision from before the tag was pinned must not leave it to the nodes again. */
+function keepPinned(turn: Turn, { spec: earlier }: Service, { name, spec }: Service): void {
+  const pinned = earlier !== spec && awaitsPin(spec) && !spec.container.imageSource?.repin && pinnedImageOf(earlier);
+  if (pinned && fullName(earlier.container.image) === fullName(spec.container.image))
+    pinRunningImage(turn, name, spec, pinned);
+}
+
+export function followImages(turn: Turn, changes: Change[]): void {
+  const { state } = turn;
+  const stacks = new Set<string>();
+  for (const change of changes) {
+    if (change.kind === 'service') {
+      const { key, before, after } = change;
+      if (before && after) keepPinned(turn, before, after);
+      else if (before) rememberImage(turn, before);
+      else if (state.services.get(key)) state.images.last.delete(key);
+    }
+    if (change.kind === 'task' && change.after?.status.reason) explainMissingLogin(state, change.key);
+    const isGone = (change.kind === 'revision' || change.kind === 'service') && !change.after;
+    if (isGone && change.before) stacks.add(change.before.stack);
+  }
+  for (const stack of stacks) dropUnused(state, stack);
+  if (changes.some(({ kind, after }) => kind === 'service' && !after)) forgetOldImages(turn);
+}

@@ -1,0 +1,66 @@
+import { parsePlatform, runsOn } from '../../../shared/model/platform.ts';
+import type { TaskSpec } from '../../../shared/model/spec.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import { applyRelease, releaseOf } from '../orchestrator/release.ts';
+import type { PinnedImage } from '../state/images.ts';
+import { isWanted } from '../state/queries.ts';
+import type { Release, Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { pinnedImageOf, withImage } from './pinning.ts';
+import { isTooOld } from './uses.ts';
+
+// Pins a service to the image that its containers already run, and replaces none of them.
+
+export function namesSameImage(one: TaskSpec, other: TaskSpec): boolean {
+  const naming = ({ container, imageDigest }: TaskSpec): unknown => [
+    container.image,
+    container.imageSource,
+    imageDigest,
+  ];
+  return sameContent(naming(one), naming(other));
+}
+
+/** Whether its nodes still resolve a tag, which could give each a different image. `pull_policy: always` asks for that. */
+export function awaitsPin(task: TaskSpec): boolean {
+  const { image, imageSource } = task.container;
+  if (pinnedImageOf(task) || image.includes('@')) return false;
+  return imageSource?.pullPolicy !== 'always' || imageSource.repin === true;
+}
+
+/** The tasks that have a container of the image that the service names now. */
+export function startedTasks(state: State, { name, spec }: Service): Task[] {
+  const hasStarted = ({ status }: Task): boolean => status.started ?? status.state === 'running';
+  return state.tasksOf(name).filter((task) => isWanted(task) && hasStarted(task) && namesSameImage(task.spec, spec));
+}
+
+/** A shipped image is for one platform, and would evict the service's tasks from nodes that can't take it. */
+function suitsItsNodes(state: State, { name }: Service, { shipped }: PinnedImage): boolean {
+  if (!shipped) return true;
+  const nodes = state.tasksOf(name).flatMap((task) => (isWanted(task) && state.nodes.get(task.nodeId)) || []);
+  return nodes.every((node) => {
+    const own = node.fingerprint.platform;
+    return !isTooOld(node) && shipped.some(({ platform }) => !own || runsOn(parsePlatform(platform), own));
+  });
+}
+
+/** Does nothing if the service no longer names its image as `seen` does. Revisions follow, so a rollback keeps the image too. */
+export function pinRunningImage(turn: Turn, name: string, seen: TaskSpec, image: PinnedImage): void {
+  const { state } = turn;
+  const before = state.services.get(name);
+  if (!before || !namesSameImage(before.spec, seen) || !suitsItsNodes(state, before, image)) return;
+  const own = releaseOf(before);
+  const pinned = (release: Release): Release =>
+    release.name === own.name && namesSameImage(release.task, seen)
+      ? { ...release, task: withImage(release.task, image) }
+      : release;
+  // Only the new spec is taken from the release: there is nothing to roll out, and an update under way goes on.
+  const { spec } = applyRelease(turn, before.stack, pinned(own), 'update').service;
+  const { update } = before;
+  state.services.put({ ...before, spec, update: update?.from ? { ...update, from: pinned(update.from) } : update });
+  for (const task of state.tasksOf(name)) if (task.spec === before.spec) state.tasks.put({ ...task, spec });
+  for (const revision of [...state.revisionsByStack.of(before.stack).values()]) {
+    const releases = revision.releases.map(pinned);
+    if (!sameContent(releases, revision.releases)) state.revisions.put({ ...revision, releases });
+  }
+}

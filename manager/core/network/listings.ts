@@ -1,0 +1,108 @@
+import type { NetworkAttachment } from '../../../shared/model/network.ts';
+import type { Endpoint, NetworkService } from '../../../shared/protocol/network.ts';
+import { portKey } from '../../../shared/util/address.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import { isSealed, routedPorts } from '../state/claims.ts';
+import type { AddressedTask } from '../state/network.ts';
+import { isWanted } from '../state/queries.ts';
+import type { State } from '../state/state.ts';
+import { takeServiceAddress } from './addresses.ts';
+import { grantedNetworks, publishersOf, spansNodes, wantedNetworks } from './attachments.ts';
+
+/** Keeps the record of a network that a stack declares, for as long as any service is on it. */
+export function tendNetwork(state: State, name: string): void {
+  const { networks, specsByNetwork } = state.network;
+  const before = networks.get(name);
+  if (before && before.stack === undefined) return;
+  const uses = [...specsByNetwork.of(name).values()].flatMap(({ stack, container }) =>
+    (container.networks ?? []).filter((network) => network.name === name).map((network) => ({ stack, network })),
+  );
+  const makers = uses.filter(({ network }) => spansNodes(network));
+  const maker = makers.find(({ stack }) => stack === before?.stack) ?? makers[0];
+  const after = maker && { name, internal: maker.network.internal, stack: maker.stack };
+  if (after && !sameContent(after, before ?? null)) networks.put(after);
+  else if (!after && !uses.some(({ network }) => network.external)) networks.delete(name);
+}
+
+function merged(attachments: NetworkAttachment[]): NetworkService['networks'] {
+  const aliases = new Map<string, string[]>();
+  for (const network of attachments)
+    aliases.set(network.name, [...(aliases.get(network.name) ?? []), ...network.aliases]);
+  return [...aliases.keys()].sort().map((name) => ({ name, aliases: [...new Set(aliases.get(name))].sort() }));
+}
+
+/** A port that a service has given up stays with its last tasks, until the tasks of one that wants it turn up. */
+function mayList(state: State, service: string, key: string): boolean {
+  const { listingsByPort } = state.network;
+  const wanting = new Set(publishersOf(state, key).map((spec) => spec.service));
+  const holder = [...listingsByPort.of(key).keys()].find((name) => name !== service);
+  if (holder === undefined) return wanting.size === 0 || wanting.has(service) || listingsByPort.of(key).has(service);
+  return wanting.has(service) && !wanting.has(holder);
+}
+
+/**
+ * Keeps what the nodes are told of a service. It has the names and ports of its earlier tasks too, so a release that
+ * fails takes nothing away. Ports come from tasks alone: those from before the cluster network have theirs bound.
+ */
+export function tendListing(state: State, name: string): void {
+  const { listings, variantsByService, listingsByPort } = state.network;
+  const [service, before] = [state.services.get(name), listings.get(name)];
+  const variants = [...variantsByService.of(name).values()];
+  const networks = merged([
+    ...(service ? wantedNetworks(state, service.spec) : []),
+    ...variants.flatMap(grantedNetworks),
+  ]);
+  const stack = service?.stack ?? variants[0]?.spec.stack;
+  if (stack === undefined || networks.length === 0) {
+    listings.delete(name);
+    return;
+  }
+  const byKey = new Map(variants.flatMap(routedPorts).map((port) => [portKey(port), port]));
+  const ports = [...byKey]
+    .filter(([key]) => mayList(state, name, key))
+    .map(([, { published, protocol }]) => ({ published, protocol }))
+    .sort((a, b) => a.published - b.published || (a.protocol < b.protocol ? -1 : 1));
+  const hasAddress = service ? service.reach?.endpointMode !== 'dnsrr' : before?.address !== undefined;
+  const address = hasAddress ? (before?.address ?? takeServiceAddress(state)) : undefined;
+  const after = { name, stack, address, networks, ports };
+  if (before && sameContent(before, after)) return;
+  for (const key of ports.map(portKey)) {
+    for (const holder of [...listingsByPort.of(key).values()].filter((other) => other.name !== name))
+      listings.put({ ...holder, ports: holder.ports.filter((port) => portKey(port) !== key) });
+  }
+  listings.put(after);
+}
+
+/** The ports at which every node answers for a task. */
+export function listedPorts(state: State, task: AddressedTask): Endpoint['ports'] {
+  return routedPorts(task).filter((port) => state.network.listingsByPort.of(portKey(port)).has(task.spec.service));
+}
+
+/**
+ * Undefined for a task that is to get no connection. It goes by what is stored, and not by who is being heard, so a
+ * manager's restart takes nothing out of service.
+ */
+export function healthOf(state: State, task: AddressedTask): 'healthy' | 'awaited' | undefined {
+  if (!isWanted(task) || state.nodes.get(task.nodeId)?.status !== 'ready') return undefined;
+  if (task.status.up) return 'healthy';
+  return task.status.awaitsHealth ? 'awaited' : undefined;
+}
+
+/** Without its names. A task that awaits its health may serve as well, which depends on the others of its service. */
+export function endpointOf(state: State, task: AddressedTask): Endpoint {
+  const { id, nodeId, spec, grants } = task;
+  const networks = grantedNetworks(task);
+  return {
+    taskId: id,
+    service: spec.service,
+    stack: spec.stack,
+    slot: task.slot,
+    nodeId,
+    address: grants.address,
+    networks: networks.map(({ name }) => name),
+    isInternal: isSealed(task) || undefined,
+    resolvers: spec.container.settings?.dns,
+    ports: listedPorts(state, task),
+    isServing: healthOf(state, task) === 'healthy',
+  };
+}

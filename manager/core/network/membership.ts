@@ -1,0 +1,50 @@
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import type { Node } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { blockOf, overlap, planOf } from './addresses.ts';
+
+const NETWORK_SINCE = '0.5.0';
+/** Anything wider is a default route in pieces, as VPN clients set it. */
+const WIDEST_ROUTE_PREFIX = 8;
+
+function findObstacle(
+  { agentVersion, fingerprint: { clusterNetwork: fact } }: Node,
+  range: string,
+): string | undefined {
+  if (!isAtLeast(agentVersion, NETWORK_SINCE))
+    return agentVersion ? `its agent is ${agentVersion}, and needs to be ${NETWORK_SINCE}` : 'it has yet to connect';
+  if (fact?.obstacle !== undefined) return fact.obstacle;
+  const ours = blockOf(range);
+  const clash = [...(fact?.routes ?? []), ...(fact?.address ? [`${fact.address}/32`] : [])].find((route) => {
+    const theirs = blockOf(route);
+    return theirs.prefix >= WIDEST_ROUTE_PREFIX && overlap(ours, theirs);
+  });
+  const remedy =
+    'remove that route or what makes it, such as a Docker network, or give the manager another --network-range';
+  return clash && `its route to ${clash} overlaps the cluster's range ${range}; ${remedy}`;
+}
+
+const obstacles = new WeakMap<Node, { range: string; obstacle: string | undefined }>();
+
+/** Why the node itself can't be on the cluster network. Its new tasks then use networks of its own. */
+export function obstacleOf(state: State, node: Node): string | undefined {
+  const { range } = planOf(state);
+  let known = obstacles.get(node);
+  if (known?.range !== range) {
+    known = { range, obstacle: findObstacle(node, range) };
+    obstacles.set(node, known);
+  }
+  // One that has joined stays through a report that lacks the fact.
+  const isUnheard = !node.fingerprint.clusterNetwork && !state.network.subnets.get(node.id);
+  return known.obstacle ?? (isUnheard ? 'its agent has not said whether it can join' : undefined);
+}
+
+/** Whether new tasks there get an address. */
+export function hasJoined(state: State, node: Node): boolean {
+  return state.network.subnets.get(node.id) !== undefined && obstacleOf(state, node) === undefined;
+}
+
+export function whyNotJoined(state: State, node: Node): string | undefined {
+  if (hasJoined(state, node)) return undefined;
+  return obstacleOf(state, node) ?? `the cluster's range ${planOf(state).range} has no subnet left`;
+}

@@ -1,0 +1,158 @@
+import type { IpamPool, LanNetwork, NetworkAttachment } from '../../../shared/model/network.ts';
+import { type AddressRange, addressAt, canonicalAddress, overlaps, rangeOf } from '../../../shared/util/ip.ts';
+import { type Claims, poolClaim } from '../state/claims.ts';
+import { isOnLan, type PooledAddress } from '../state/network.ts';
+import type { Spec } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+
+// A macvlan or ipvlan network is one LAN under many engines, each of which would hand out the same addresses.
+
+/** For networks whose file names no subnet. Docker's own default pools begin just above these. */
+const SPARE_SUBNETS = Array.from({ length: 64 }, (_, index) => `172.16.${192 + index}.0/24`);
+/** An engine gives `docker run` the lowest address that it thinks free, so on a user's network those come last. */
+const LEFT_TO_ENGINES = 16n;
+
+export interface Pool extends AddressRange {
+  cidr: string;
+  /** Where the search for a free address begins. */
+  start: bigint;
+  reserved: Set<string>;
+  /** Berth chose the subnet, and the node has to create the network with it. */
+  isSpare?: boolean;
+}
+
+const known = new WeakMap<IpamPool[], Pool[]>();
+
+function readPool({ subnet = '', ipRange, gateway, auxAddresses = {} }: IpamPool): Pool[] {
+  const cidr = ipRange || subnet;
+  const [whole, part] = [rangeOf(subnet), rangeOf(cidr)];
+  // The engine refuses what is malformed, in its own words.
+  if (!whole || !part) return [];
+  const first = part.first > whole.first ? part.first : whole.first + 1n;
+  const last = part.last < whole.last ? part.last : whole.last - 1n;
+  // Given no gateway, the engine takes the first address for it.
+  const reserved = [gateway || addressAt(first, part.family), ...Object.values(auxAddresses)].map(canonicalAddress);
+  return [{ cidr, first, last, start: first, family: part.family, reserved: new Set(reserved) }];
+}
+
+function readPools(configs: IpamPool[] | undefined): Pool[] {
+  if (!configs) return [];
+  if (!known.has(configs)) known.set(configs, configs.flatMap(readPool));
+  return known.get(configs) ?? [];
+}
+
+/** Another IPAM driver, such as one for DHCP, chooses for itself. */
+function hasOwnIpam({ ipam }: NetworkAttachment): boolean {
+  return (ipam?.driver ?? 'default') !== 'default';
+}
+
+/** The file's word on a LAN. That of an `external` one may be in another stack's. */
+function declarationOf(state: State, network: NetworkAttachment): NetworkAttachment | undefined {
+  if (!network.external) return isOnLan(network) ? network : undefined;
+  const [declared] = state.network.lansByName.of(network.name).values();
+  return declared;
+}
+
+/** The network as each node's engine has it, by node id. */
+export function reportsOf(state: State, network: NetworkAttachment): ReadonlyMap<string, LanNetwork> {
+  const isOther = network.external ? state.network.networks.get(network.name) : !isOnLan(network);
+  return isOther ? new Map() : state.network.lanReports.of(network.name);
+}
+
+/** Whether tasks on different nodes share the network's addresses. With no `parent` it ends at its node. */
+export function isSharedLan(state: State, network: NetworkAttachment): boolean {
+  if (network.external && state.network.networks.get(network.name)) return false;
+  return Boolean(declarationOf(state, network)?.driverOptions?.parent) || reportsOf(state, network).size > 0;
+}
+
+/** A network keeps the spare subnet that it has, on a node or in a task's grant. */
+function spareSubnetOf(state: State, name: string): string | undefined {
+  const { lanReports, tasksBySpareSubnet } = state.network;
+  const reports = [...lanReports.names()].flatMap((other) => [...lanReports.of(other).values()]);
+  const usersOf = (subnet: string): string[] => [
+    ...new Set(tasksBySpareSubnet.of(subnet).values()),
+    ...reports.filter(({ pools }) => pools.some((pool) => pool.subnet === subnet)).map((report) => report.name),
+  ];
+  return (
+    SPARE_SUBNETS.find((subnet) => usersOf(subnet).includes(name)) ??
+    SPARE_SUBNETS.find((subnet) => usersOf(subnet).length === 0)
+  );
+}
+
+function sparePools(state: State, name: string): Pool[] {
+  const subnet = spareSubnetOf(state, name);
+  const pools = readPool({ subnet: subnet ?? SPARE_SUBNETS[0] });
+  // With no subnet left the pool is empty, and the task waits.
+  return pools.map((pool) => ({ ...pool, isSpare: true, last: subnet ? pool.last : 0n }));
+}
+
+function reportedPools(reports: ReadonlyMap<string, LanNetwork>, report: LanNetwork): Pool[] {
+  // An engine that chose an IPv6 prefix takes no address in it from Berth. No other engine has that prefix, though.
+  const isElsewhere = ({ cidr }: Pool): boolean =>
+    [...reports.values()].some((other) => other !== report && other.pools.some(({ subnet }) => overlaps(subnet, cidr)));
+  return readPools(report.pools)
+    .filter((pool) => (pool.family === 4 ? !report.isAutomatic : isElsewhere(pool)))
+    .map((pool) => {
+      const half = (pool.last - pool.first + 1n) / 2n;
+      return { ...pool, start: pool.first + (half < LEFT_TO_ENGINES ? half : LEFT_TO_ENGINES) };
+    });
+}
+
+/** Where a task's addresses on a node come from. A family has none if the file fixes its address, or the engine chooses. */
+export function poolsOf(state: State, network: NetworkAttachment, nodeId?: string): Pool[] {
+  const declared = declarationOf(state, network);
+  if ((declared && hasOwnIpam(declared)) || (network.external && state.network.networks.get(network.name))) return [];
+  const reports = reportsOf(state, network);
+  const [report] = nodeId === undefined ? reports.values() : [reports.get(nodeId)];
+  const pools = [...readPools(declared?.ipam?.pools)];
+  const lacks = (family: 4 | 6): boolean => !pools.some((pool) => pool.family === family);
+  if (report) pools.push(...reportedPools(reports, report).filter(({ family }) => lacks(family)));
+  // An older agent doesn't say that its engine has the network already, with a subnet of the engine's choice.
+  const isToBeCreated = !report && (nodeId === undefined || state.nodes.get(nodeId)?.fingerprint.lans !== undefined);
+  if (isToBeCreated && lacks(4) && network.driverOptions?.parent && isOnLan(network))
+    pools.push(...sparePools(state, network.name));
+  return pools.filter(({ family }) => !(family === 4 ? network.ipv4Address : network.ipv6Address));
+}
+
+function find(pools: Pool[], accepts: (address: string) => boolean): Omit<PooledAddress, 'name'> | undefined {
+  for (const { first, last, start, family, reserved, cidr, isSpare } of pools) {
+    const size = last - first + 1n;
+    for (let step = 0n; step < size; step++) {
+      const address = addressAt(first + ((start - first + step) % size), family);
+      if (!reserved.has(address) && accepts(address)) return { address, ...(isSpare && { subnet: cidr }) };
+    }
+  }
+  return undefined;
+}
+
+/**
+ * An address of each family on each of the spec's networks that has a pool, or else the network that is full. With none
+ * free, a successor takes that of the task that it waits for on the same node, or a full pool could never be updated.
+ */
+export function pickPooled(
+  state: State,
+  { container }: Spec,
+  nodeId: string,
+  taken: Claims,
+): { pooled: PooledAddress[]; full?: NetworkAttachment } {
+  const { tasksByLanAddress, specsByFixedAddress, containersByLanAddress } = state.network;
+  const pooled: PooledAddress[] = [];
+  const isOpen = (address: string): boolean =>
+    specsByFixedAddress.of(address).size + containersByLanAddress.of(address).size === 0 &&
+    !taken.has(poolClaim(address)) &&
+    !pooled.some((own) => own.address === address);
+  const isUnused = (address: string): boolean => tasksByLanAddress.of(address).size === 0 && isOpen(address);
+  const isInherited = (address: string): boolean =>
+    isOpen(address) && [...tasksByLanAddress.of(address).values()].every((task) => task.nodeId === nodeId);
+  for (const network of container.networks ?? []) {
+    const all = poolsOf(state, network, nodeId);
+    for (const family of [4, 6]) {
+      const pools = all.filter((pool) => pool.family === family);
+      if (pools.length === 0) continue;
+      const found = find(pools, isUnused) ?? find(pools, isInherited);
+      if (!found) return { pooled, full: network };
+      pooled.push({ name: network.name, ...found });
+    }
+  }
+  return { pooled };
+}

@@ -1,0 +1,68 @@
+import { InputError } from '../../../shared/util/errors.ts';
+import { plural } from '../../../shared/util/quantity.ts';
+import type { AddressPlan } from '../state/network.ts';
+import { Random } from '../state/random.ts';
+import type { State } from '../state/state.ts';
+import { Turn } from '../state/transaction.ts';
+import { blockOf, cidrOf, covers, newPlan, nodeCapacity, planOf } from './addresses.ts';
+import { tendListing, tendNetwork } from './listings.ts';
+import { tendSubnet } from './subnets.ts';
+
+/** What is left out stays as it is stored. */
+export interface NetworkOptions {
+  range?: string | undefined;
+  nodePrefix?: number | undefined;
+  port?: number | undefined;
+}
+
+/** The ranges that the internet doesn't route. */
+const USABLE = ['10.0.0.0/8', '172.16.0.0/12', '192.168.0.0/16', '100.64.0.0/10', '198.18.0.0/15'];
+
+function checkRange(range: string, nodePrefix: number): void {
+  const block = blockOf(range);
+  if (cidrOf(block) !== range)
+    throw new InputError(`--network-range: ${range} starts mid-range; write ${cidrOf(block)}`);
+  if (!USABLE.some((usable) => covers(blockOf(usable), block)))
+    throw new InputError(`--network-range: ${range} would hide public addresses; take one within ${USABLE.join(', ')}`);
+  if (block.prefix >= nodePrefix) {
+    throw new InputError(
+      `--network-range: ${range} has no room for a /${nodePrefix} for a node and one for services; widen it, or raise --network-node-prefix`,
+    );
+  }
+}
+
+function startAfresh(state: State, before: AddressPlan, after: AddressPlan): void {
+  const { holdersByNode, subnets, listings, plans } = state.network;
+  const held = [...holdersByNode.names()].reduce((sum, nodeId) => sum + holdersByNode.of(nodeId).size, 0);
+  if (held > 0) {
+    throw new InputError(
+      `the cluster network is ${before.range}, with a /${before.nodePrefix} for each node, and has ${plural(held, 'task')} on it, so it can only be widened to a range that holds it; start without --network-range and --network-node-prefix, or remove the stacks before changing them`,
+    );
+  }
+  for (const nodeId of [...subnets.keys()]) subnets.delete(nodeId);
+  for (const name of [...listings.keys()]) listings.delete(name);
+  plans.put(after);
+}
+
+/** At a manager's start: takes up its flags, and gives records to what a store from before the cluster network has. */
+export function setUpNetwork(turn: Turn, options: NetworkOptions): void {
+  const { state } = turn;
+  const { plans, specsByNetwork } = state.network;
+  const before = planOf(state);
+  const { range = before.range, nodePrefix = before.nodePrefix, port = before.port } = options;
+  checkRange(range, nodePrefix);
+  const isStored = plans.size > 0;
+  if (!isStored || nodePrefix !== before.nodePrefix || !covers(blockOf(range), blockOf(before.range)))
+    startAfresh(state, before, newPlan(range, nodePrefix, port));
+  else if (range !== before.range || port !== before.port) plans.put({ ...before, range, port });
+  for (const node of state.nodes.values()) tendSubnet(turn, node);
+  for (const name of specsByNetwork.names()) tendNetwork(state, name);
+  for (const name of state.services.keys()) tendListing(state, name);
+}
+
+/** For nodes that a file describes. Where they outnumber the default range, their owner has set a wider one. */
+export function setUpOffline(state: State): void {
+  const range = state.nodes.size > nodeCapacity(planOf(state)) ? USABLE[0] : undefined;
+  state.network.isOffline = true;
+  setUpNetwork(new Turn(state, 0, new Random('offline')), { range });
+}

@@ -1,0 +1,93 @@
+import { portKey } from '../../../shared/util/address.ts';
+import { someNames } from '../../../shared/util/some-names.ts';
+import { portClaim } from '../state/claims.ts';
+import { holdsRoom, isWanted } from '../state/queries.ts';
+import type { Node, Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { wantedNetworks } from './attachments.ts';
+import { duplicateWarnings } from './lan-conflicts.ts';
+import { whyNotJoined } from './membership.ts';
+
+const MAX_OF_A_KIND = 10;
+
+function capped(warnings: string[]): string[] {
+  const more = warnings.length - MAX_OF_A_KIND;
+  return more > 0 ? [...warnings.slice(0, MAX_OF_A_KIND), `and the like on ${more} more nodes`] : warnings;
+}
+
+/** The node whose own Docker network of that name the task is on, if it is on one. */
+function localSide({ nodeId, grants }: Task, network: string): string | undefined {
+  return grants?.address === undefined || grants.network?.local?.includes(network) ? nodeId : undefined;
+}
+
+interface Cut {
+  inside: Set<string>;
+  outside: Set<string>;
+}
+
+/** By node: the services there that have no address, and those on their networks that they can't reach. */
+function cutsOf(state: State, services: Service[]): Map<string, Cut> {
+  const asked = new Set(services.map(({ name }) => name));
+  const cuts = new Map<string, Cut>();
+  for (const network of new Set(services.flatMap(({ spec }) => wantedNetworks(state, spec).map(({ name }) => name)))) {
+    const sidesByService = new Map<string, Set<string | undefined>>();
+    const outsiders = new Map<string, Set<string>>();
+    for (const name of state.network.specsByNetwork.of(network).keys()) {
+      const tasks = state.tasksOf(name).filter((task) => isWanted(task) && holdsRoom(task));
+      if (tasks.length > 0) sidesByService.set(name, new Set(tasks.map((task) => localSide(task, network))));
+      for (const { nodeId = '', grants } of tasks)
+        if (grants?.address === undefined) outsiders.set(nodeId, (outsiders.get(nodeId) ?? new Set()).add(name));
+    }
+    for (const [nodeId, inside] of outsiders) {
+      const isAsked = [...inside].some((name) => asked.has(name));
+      // A name that has a task on this side still answers.
+      const outside = [...sidesByService].filter(([name, sides]) => !sides.has(nodeId) && (isAsked || asked.has(name)));
+      if (outside.length === 0) continue;
+      const cut = cuts.get(nodeId) ?? { inside: new Set(), outside: new Set() };
+      for (const name of inside) cut.inside.add(name);
+      for (const [name] of outside) cut.outside.add(name);
+      cuts.set(nodeId, cut);
+    }
+  }
+  return cuts;
+}
+
+function cutWarning(state: State, node: Node, { inside, outside }: Cut): string {
+  const why = whyNotJoined(state, node);
+  const cause =
+    why === undefined
+      ? `${inside.size > 1 ? 'they were' : 'it was'} started before ${node.name} joined the cluster network; "berth restart" mends that`
+      : `${node.name} is not on the cluster network: ${why}`;
+  return `${someNames(inside)} on ${node.name} ${inside.size > 1 ? 'are' : 'is'} cut off from ${someNames(outside)}, since ${cause}`;
+}
+
+function nodeWarnings(state: State, services: Service[]): string[] {
+  const listings = services.flatMap(({ name }) => state.network.listings.get(name) ?? []);
+  if (listings.length === 0) return [];
+  const owners = new Map(listings.flatMap(({ name, ports }) => ports.map((port) => [portKey(port), name])));
+  const busyOn = new Map<string, string[]>();
+  const errors: string[] = [];
+  for (const { id, name, status, fingerprint } of state.nodes.values()) {
+    if (status !== 'ready' || !state.network.subnets.get(id)) continue;
+    const { busyPorts = [], error } = fingerprint.clusterNetwork ?? {};
+    if (error) errors.push(`${name} could not apply the cluster network's latest change: ${error}`);
+    // An earlier task that has the port bound is no stranger.
+    for (const key of busyPorts.filter((busy) => owners.has(busy) && !state.ledger.on(id).has(portClaim(busy))))
+      if (!busyOn.get(key)?.push(name)) busyOn.set(key, [name]);
+  }
+  const busy = [...busyOn].map(
+    ([key, nodes]) =>
+      `${owners.get(key)}: port ${key} is left alone on ${someNames(nodes)}, where something else uses it`,
+  );
+  return [...busy, ...capped(errors)];
+}
+
+/** Where the network doesn't do for these services what their files say. */
+export function networkWarnings(state: State, services: Service[]): string[] {
+  const hasOutsiders = !state.network.outsidersByNode.names().next().done;
+  const cuts = [...(hasOutsiders ? cutsOf(state, services) : [])].flatMap(([nodeId, cut]) => {
+    const node = state.nodes.get(nodeId);
+    return node ? [cutWarning(state, node, cut)] : [];
+  });
+  return [...capped(cuts.sort()), ...nodeWarnings(state, services), ...duplicateWarnings(state, services)];
+}

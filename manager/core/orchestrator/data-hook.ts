@@ -1,0 +1,168 @@
+import { type Group, groupOf, seatsOf, unitNumberOf } from '../scheduler/affinity/groups.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
+import { type Pin, placeKey } from '../state/pins.ts';
+import { baseOf, holdsRoom, isPerNode, isWanted } from '../state/queries.ts';
+import type { Change, Task } from '../state/records.ts';
+import type { Turn } from '../state/transaction.ts';
+import { describe } from '../storage/mounts.ts';
+import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } from '../storage/pinning.ts';
+import { stopUsers } from '../storage/repinning.ts';
+import { writesToShare, writtenKeys } from '../storage/writers.ts';
+import { lossOf } from '../views/data-losses.ts';
+import { hasArrived } from './following.ts';
+import { emitTaskEvent, retire } from './tasks.ts';
+
+/** The rest of a unit may have to follow a task to its node. */
+function wakeUnits({ state, work }: Turn, leaders: Task[]): void {
+  const woken = new Map<Group, Set<string>>();
+  for (const task of leaders) {
+    const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
+    if (!group) continue;
+    const [keys, number] = [woken.get(group) ?? new Set<string>(), unitNumberOf(group, task)];
+    if (keys.has(`${number} ${task.nodeId}`)) continue;
+    woken.set(group, keys.add(`${number} ${task.nodeId}`));
+    for (const { service, slot, tasks } of seatsOf(state, group, number)) {
+      if (tasks.some((other) => isWanted(other) && holdsRoom(other) && other.nodeId !== task.nodeId))
+        work.addSlot(service.name, slot);
+    }
+  }
+}
+
+/** The tasks on a node that a project has left may have to follow it. */
+function wakeLeftBehind({ state, work }: Turn, changed: Task[]): void {
+  const leaders = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
+  for (const nodeId of new Set(
+    leaders.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []),
+  )) {
+    for (const task of state.tasksByNode.of(nodeId).values())
+      if (isWanted(task) && projectOf(state, task.spec)) work.addSlot(task.spec.service, task.slot);
+  }
+}
+
+/** A move that nobody asked for, as from a lost node, has no command to warn in. */
+function tellOfLoss(turn: Turn, task: Task): void {
+  const last = turn.state.slotTasks(task.spec.service, task.slot).findLast(hadContainer);
+  const loss = last && last.id !== task.id && lossOf(turn.state, last);
+  if (loss) emitTaskEvent(turn, task, 'data.left', `leaves ${loss}`);
+}
+
+/**
+ * The manager's part of "no empty start". Every task and every pin passes here before a node is told of it, so a task
+ * that is on another node than its slot's data is stopped, whatever placed it there and whenever the pin was made.
+ */
+function keepWithData(turn: Turn, task: Task): void {
+  if (!isWanted(task) || !holdsRoom(task)) return;
+  const away = pinsHolding(turn.state, task.spec, baseOf(task)).find(({ nodeId }) => nodeId !== task.nodeId);
+  if (away) retire(turn, task, `${describe(away)} is on ${away.nodeName}`);
+}
+
+function followPin(turn: Turn, before: Pin | undefined, after: Pin | undefined): void {
+  if (before && before.nodeId !== after?.nodeId) turn.work.isRetied = true;
+  const { state } = turn;
+  // With that gone, nothing says that the task is waiting for data, so it would not be tried again.
+  for (const task of before?.isAnonymous && !after ? [...state.pendingByService.of(before.service).values()] : []) {
+    state.tasks.put({ ...task, unplacedAtMs: undefined });
+    turn.work.addSlot(task.spec.service, task.slot);
+  }
+  if (!after || before?.nodeId === after.nodeId) return;
+  const tasks = state.services.get(after.service)?.job
+    ? state.tasksOf(after.service)
+    : state.slotTasks(after.service, after.slot);
+  for (const task of tasks) {
+    // Its container may have been created already, with a volume of its own. Only a successor is given its predecessor's.
+    const isUnaware = after.isAnonymous && !before && task.desired === 'ready' && holdsRoom(task) && !task.replaces;
+    if (isUnaware) retire(turn, task, `its slot has turned out to have data in ${describe(after)}`);
+    else keepWithData(turn, task);
+  }
+}
+
+function followTask(turn: Turn, id: string): void {
+  const { tasks } = turn.state;
+  const task = tasks.get(id);
+  if (task) keepWithData(turn, task);
+  if (task) pinTask(turn.state, tasks.get(id) ?? task);
+}
+
+/** Whether an anonymous volume holds its slot depends on the service's replicas and settings. */
+function followService(turn: Turn, { key, before, after }: Change<'service'>): void {
+  const service = turn.state.services.get(key);
+  if (!service || (before?.replicas === after?.replicas && before?.spec === after?.spec)) return;
+  renumberAnonymous(turn.state, service);
+  for (const task of before ? turn.state.tasksOf(key) : [])
+    if (task.status.anonymous && isWanted(task)) followTask(turn, task.id);
+}
+
+function followTasks(turn: Turn, changes: Change<'task'>[]): void {
+  const { state, work } = turn;
+  const roomier = new Set<string>();
+  const [leaders, led]: [Task[], Task[]] = [[], []];
+  let hasWriterLeft = false;
+  for (const { key, before, after } of changes) {
+    if (before?.nodeId !== undefined && holdsRoom(before) && !(after && holdsRoom(after))) {
+      roomier.add(before.nodeId);
+      const service = state.services.get(before.spec.service);
+      hasWriterLeft ||=
+        service && isPerNode(service) === (baseOf(before) === before.nodeId)
+          ? writesToShare(state, before)
+          : writtenKeys(before.spec, baseOf(before)).length > 0;
+    }
+    if (after?.nodeId === undefined) continue;
+    if (before?.nodeId === undefined) tellOfLoss(turn, after);
+    followTask(turn, key);
+    if (before?.desired !== after.desired || before.nodeId === undefined) leaders.push(after);
+    if (after.projectLeft || (before && before.desired !== after.desired)) led.push(after);
+  }
+  wakeUnits(turn, [...leaders, ...[...roomier].flatMap((nodeId) => [...state.tasksByNode.of(nodeId).values()])]);
+  wakeLeftBehind(turn, led);
+  if (hasWriterLeft) wakeWriters(turn);
+  if (changes.some(({ before, after }) => before?.unitOrder !== undefined && before.desired !== after?.desired))
+    work.isRetied = true;
+}
+
+function wakeWriters({ state, work }: Turn): void {
+  for (const { name, spec } of state.services.values()) if (writtenKeys(spec, '1').length > 0) work.services.add(name);
+}
+
+function hasRemovedServices({ state }: Turn): boolean {
+  return [...state.slotsByService.names()].some((name) => !state.services.get(name));
+}
+
+function pinAll(turn: Turn): void {
+  for (const task of [...turn.state.tasks.values()])
+    if (isWanted(task) || !task.status.volumes) followTask(turn, task.id);
+}
+
+/** The removed node's machine may have joined again under another name already. */
+function followRemoval(turn: Turn, nodeId: string): void {
+  const { state } = turn;
+  for (const node of state.pins.byNode.of(nodeId).size > 0 ? [...state.nodes.values()] : [])
+    adoptOrphans(turn, node, state.volumes.tables.stock.get(node.id));
+  const { unpinned } = state.pins.tables;
+  for (const record of [...unpinned.values()]) if (record.nodeId === nodeId) unpinned.delete(placeKey(nodeId, record));
+}
+
+export function followData(turn: Turn, changes: Change[]): void {
+  const { state, work } = turn;
+  followTasks(
+    turn,
+    changes.filter((change) => change.kind === 'task'),
+  );
+  for (const change of changes) {
+    // A manager has started, perhaps on a store of 0.6.0, which pinned no anonymous volume.
+    if (change.kind === 'cluster' && change.before) pinAll(turn);
+    if (change.kind === 'pin') followPin(turn, change.before, change.after);
+    if (change.kind === 'service') followService(turn, change);
+    if (change.kind === 'node' && !change.after) followRemoval(turn, change.key);
+    if (change.kind === 'unpinned') work.isRetied = true;
+    if (change.kind === 'setAside' || change.kind === 'volumeMove') work.isRetied = true;
+    if (change.kind === 'volumeMove') {
+      const move = state.volumes.tables.volumeMove.get(change.key);
+      if (move) stopUsers(turn, move);
+    }
+    const node = change.kind === 'stock' || change.kind === 'node' ? state.nodes.get(change.key) : undefined;
+    if (!node) continue;
+    work.nodes.add(node.id);
+    adoptOrphans(turn, node, change.kind === 'stock' ? change.before : state.volumes.tables.stock.get(node.id));
+    if (change.kind === 'node' && node.status === 'down' && hasRemovedServices(turn)) wakeWriters(turn);
+  }
+}

@@ -1,0 +1,158 @@
+import type { Dependency } from '../../../shared/model/spec.ts';
+import { isJob, isLost, isPerNode, isStuck, isWanted, someOf } from '../state/queries.ts';
+import type { Change, Service, Task } from '../state/records.ts';
+import type { SlotTasks } from '../state/slot-index.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { isGone } from './displacement.ts';
+import { runsSameContainer } from './fit.ts';
+
+// `depends_on`: a new task is placed and gets its image, and starts only when the services before it are as it asks.
+
+/** With the agent's back-off that is a second or two of nothing but crashes. */
+const CRASHES_TO_SKIP = 3;
+const WANTED = { started: 'start', healthy: 'be healthy', completed: 'complete' };
+
+export interface Awaited {
+  service: Service;
+  dependency: Dependency;
+}
+
+function hasFailed(task: Task): boolean {
+  const { state, crashes = 0, unhealthy = false } = task.status;
+  return (
+    state === 'failed' || unhealthy || crashes >= CRASHES_TO_SKIP || isStuck(task) || task.unplacedAtMs !== undefined
+  );
+}
+
+function meets(task: Task | undefined, { condition, optional }: Dependency): boolean {
+  if (!task || !isWanted(task)) return false;
+  if (optional && hasFailed(task)) return true;
+  const { state, up, started } = task.status;
+  if (condition === 'completed') return state === 'complete';
+  if (condition === 'healthy') return up === true;
+  return started === true || state === 'running' || state === 'complete' || state === 'failed';
+}
+
+function isOfRelease({ spec, run }: Task, service: Service): boolean {
+  return runsSameContainer(spec, service.spec) && (!service.job || (run === service.job.run && !service.job.isQueued));
+}
+
+/** Whether a node's tasks can no longer be counted on. */
+type IsLost = (nodeId: string | undefined) => boolean;
+
+function basisOf({ spec, job }: Service): unknown[] {
+  return [spec, job?.run, job?.isQueued];
+}
+
+/** Every slot has to have, but for those of a global service whose node is lost. */
+function hasCompleted(state: State, { service, dependency }: Awaited, isLostNode: IsLost): boolean {
+  const slots = state.tallies.of(service.name, `completed ${dependency.optional}`, basisOf(service), (tasks) => {
+    const task = tasks.findLast(isWanted);
+    return task && (isOfRelease(task, service) && meets(task, dependency) ? 'done' : 'open');
+  });
+  const counts = (tasks: SlotTasks): boolean => !isPerNode(service) || !isLostNode(tasks.findLast(isWanted)?.nodeId);
+  return !someOf(slots.of('open').values(), counts) && someOf(slots.of('done').values(), counts);
+}
+
+/**
+ * One task of the latest release is enough, since a replica that has no room would otherwise hold everything up. Where
+ * that release has come to a halt, the tasks of the one before serve on, and do for a task that only fills a gap.
+ */
+function hasOneThatMeets(state: State, awaited: Awaited, isUpdate: boolean, except?: Set<string>): boolean {
+  const { service, dependency } = awaited;
+  const { condition, optional } = dependency;
+  const slots = state.tallies.of(service.name, `${condition} ${optional}`, basisOf(service), (tasks) => {
+    const meeting = tasks.filter((task) => meets(task, dependency));
+    if (meeting.length === 0) return undefined;
+    return meeting.some((task) => isOfRelease(task, service)) ? 'latest' : 'earlier';
+  });
+  const takesAny = !isUpdate && !isJob(service) && ['paused', 'blocked'].includes(service.update?.state ?? '');
+  const counts = (task: Task): boolean => {
+    if (!meets(task, dependency) || except?.has(task.id) || !(takesAny || isOfRelease(task, service))) return false;
+    return optional === true || !task.status.up || state.nodes.get(task.nodeId)?.status === 'ready';
+  };
+  const isAmong = (kind: 'latest' | 'earlier'): boolean =>
+    someOf(slots.of(kind).values(), (tasks) => tasks.some(counts));
+  return isAmong('latest') || (takesAny && isAmong('earlier'));
+}
+
+function isMet(state: State, awaited: Awaited, isUpdate: boolean, isLostNode: IsLost, except?: Set<string>): boolean {
+  const { service, dependency } = awaited;
+  if (service.schedule || (service.replicas === 0 && !isPerNode(service))) return true;
+  if (dependency.condition === 'completed') return hasCompleted(state, awaited, isLostNode);
+  return hasOneThatMeets(state, awaited, isUpdate, except);
+}
+
+/** A service that isn't deployed, such as one of an inactive profile, is not waited for. */
+function dependenciesOf(state: State, { stack, dependsOn = [] }: Service): Awaited[] {
+  return dependsOn.flatMap((dependency) => {
+    const service = state.services.get(`${stack}_${dependency.service}`);
+    return service?.stack === stack ? [{ service, dependency }] : [];
+  });
+}
+
+/** For a view. With no time given, an engine that is away is still being waited for. */
+export function unmetDependencies(state: State, service: Service, nowMs?: number): Awaited[] {
+  const isLostNode: IsLost = (nodeId) => {
+    const node = state.nodes.get(nodeId);
+    return nowMs === undefined ? node?.status !== 'ready' : isLost(node, nowMs);
+  };
+  return dependenciesOf(state, service).filter((awaited) => !isMet(state, awaited, service.updating, isLostNode));
+}
+
+export function describeWait({ service, dependency }: Awaited): string {
+  return `waiting for ${service.name} to ${WANTED[dependency.condition]}`;
+}
+
+export function awaitedBy(state: State, service: Service): string | undefined {
+  const [first] = unmetDependencies(state, service);
+  return first && describeWait(first);
+}
+
+/** `isUpdate`: the new task would replace one that serves, and not only fill a gap. */
+export function mustAwait(turn: Turn, service: Service, isUpdate: boolean): boolean {
+  if (!service.dependsOn || turn.isRehearsal) return false;
+  const isLostNode: IsLost = (nodeId) => isGone(turn, service.name, nodeId);
+  return dependenciesOf(turn.state, service).some((awaited) => !isMet(turn.state, awaited, isUpdate, isLostNode));
+}
+
+/** Has a service looked at again when what it waits for may have come about. */
+export function followDependencies(turn: Turn, changes: Change[]): void {
+  const { state } = turn;
+  const changed = new Map<string, Map<string, Task | undefined>>();
+  const note = (task: Task, before: Task | undefined): void => {
+    const { service } = task.spec;
+    if (state.dependents.of(service).size === 0) return;
+    const earlier = changed.get(service) ?? new Map<string, Task | undefined>();
+    if (!earlier.has(task.id)) changed.set(service, earlier.set(task.id, before));
+  };
+  for (const { kind, before, after } of changes) {
+    if (kind === 'task' && before) note(before, before.spec === after?.spec && isWanted(after) ? before : undefined);
+    if (kind === 'task' && !before && after?.retry) note(after, undefined);
+    if (
+      kind === 'node' &&
+      before &&
+      (before.status !== after?.status || before.engineLostAtMs !== after.engineLostAtMs)
+    )
+      for (const task of state.tasksByNode.of(before.id).values()) note(task, undefined);
+    if (kind !== 'service' || !before) continue;
+    const isSame = before.spec === after?.spec && before.replicas === after.replicas && before.job === after.job;
+    if (isSame && before.update?.state === after.update?.state) continue;
+    for (const name of state.dependents.of(before.name).keys()) turn.work.services.add(name);
+  }
+  for (const [name, earlier] of changed) {
+    for (const dependent of state.dependents.of(name).values()) {
+      const isLostNode: IsLost = (nodeId) => isGone(turn, dependent.name, nodeId);
+      const isNews = (awaited: Awaited): boolean => {
+        const { service, dependency } = awaited;
+        if (service.name !== name) return false;
+        const fresh = new Set([...earlier].flatMap(([id, before]) => (meets(before, dependency) ? [] : [id])));
+        if (dependency.condition === 'completed') return fresh.size > 0 && isMet(state, awaited, true, isLostNode);
+        const hasCome = [...fresh].some((id) => meets(state.tasks.get(id), dependency));
+        return hasCome && !isMet(state, awaited, true, isLostNode, fresh);
+      };
+      if (dependenciesOf(state, dependent).some(isNews)) turn.work.services.add(dependent.name);
+    }
+  }
+}

@@ -1,0 +1,49 @@
+import { groupOf } from '../scheduler/affinity/groups.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
+import { ROOM } from '../scheduler/filter.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { offerBeside, offerTo, offerToAdopt } from '../scheduler/offers.ts';
+import { Ranking } from '../scheduler/ranking.ts';
+import { hasEnded } from '../state/queries.ts';
+import type { Node, Spec, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { contestedData } from '../storage/writers.ts';
+
+// What the orchestrator asks the judge.
+
+/** A spec from before digests were pinned, or from when the registry was away, is not replaced for gaining one. */
+export function runsSameContainer(old: Spec, next: Spec): boolean {
+  return old.containerHash === next.containerHash && (old.imageDigest ?? next.imageDigest) === next.imageDigest;
+}
+
+/** Whether a task that has a node could simply be relabelled as one of `spec`. */
+export function canAdopt(state: State, task: Task, spec: Spec): boolean {
+  if (!runsSameContainer(task.spec, spec)) return false;
+  const node = state.nodes.get(task.nodeId);
+  if (!node || hasEnded(task)) return true;
+  // The news could be lost with the node, and the manager would then count on a stop that the agent knows nothing of.
+  if (spec.placement.onDisconnect === 'stop' && task.spec.placement.onDisconnect !== 'stop') return false;
+  const [judge, offer] = [judgeOf(state, spec), offerToAdopt(state, node, task)];
+  const isWelcome = ['agent-version', 'near', 'away-from'].every((filter) => judge.satisfies(offer, filter));
+  return isWelcome && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
+}
+
+/** Why a successor that has its place can't run while the task that it replaces does, if it can't. */
+export function obstacleToOverlap(state: State, current: Task, successor: Task): string | undefined {
+  const node = state.nodes.get(successor.nodeId);
+  if (!node) return 'it has no node';
+  const data = contestedData(state, current, successor);
+  if (data) return `${data} takes one writer`;
+  // The rest of a group follows only once the task has taken over, and it may not come up without them.
+  const isLeading = successor.unitOrder !== undefined && current.nodeId !== node.id;
+  if (isLeading && state.nodes.get(current.nodeId)?.availability !== 'drain') return 'its group is moving';
+  const [judge, offer] = [judgeOf(state, successor.spec), offerBeside(state, node, successor)];
+  return judge.verdict(offer, ROOM) === true ? undefined : (judge.complaint(offer, ROOM) ?? 'its room is not known');
+}
+
+/** The best node, but for those left out, that has room for one more task of the spec. */
+export function spareNode(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
+  if (groupOf(state, spec) || projectOf(state, spec)) return undefined;
+  const judge = judgeOf(state, spec);
+  return new Ranking(state, spec).take((node) => !leftOut.includes(node.id) && judge.admits(offerTo(state, node)));
+}

@@ -1,0 +1,98 @@
+import { Affinities } from '../scheduler/affinity/affinities.ts';
+import { type Group, groupOf, seatsOf, unitNumberOf } from '../scheduler/affinity/groups.ts';
+import { projectOf } from '../scheduler/affinity/projects.ts';
+import { Rooms } from '../scheduler/affinity/room.ts';
+import { objectionTo } from '../scheduler/affinity/standing.ts';
+import type { Ties } from '../scheduler/filter.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
+import { assign } from '../scheduler/schedule.ts';
+import { holdsRoom, isAnswering, occupantsOf } from '../state/queries.ts';
+import type { Node, Task } from '../state/records.ts';
+import { movingKey, type State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { createTask } from './tasks.ts';
+
+interface Move {
+  node: Node;
+  ties: Ties;
+}
+
+/** Whether a task that was placed to take its project elsewhere has taken over there. Until then the rest stays. */
+export function hasArrived(state: State, task: Task): boolean {
+  const isCurrent = occupantsOf(state.slotTasks(task.spec.service, task.slot)).current?.id === task.id;
+  return task.projectLeft !== undefined && isCurrent && (task.status.up === true || task.status.state === 'complete');
+}
+
+/** Takes tasks to where their group or their project has gone, for one round of decisions. */
+export class Following {
+  private readonly turn: Turn;
+  private readonly affinities: Affinities;
+  /** For each unit, the highest `unitOrder` on each node. */
+  private readonly orders = new Map<Group, Map<string, Map<string, number>>>();
+
+  constructor(turn: Turn) {
+    this.turn = turn;
+    this.affinities = new Affinities(turn.state);
+  }
+
+  /** Gives a task a successor there, if they have gone and there is room. */
+  follow(task: Task): boolean {
+    const { turn, affinities } = this;
+    const { state } = turn;
+    if (!holdsRoom(task) || task.run !== undefined || !isAnswering(state, task.nodeId)) return false;
+    const asSuccessor: Task = { ...task, desired: 'ready' };
+    const move = this.toGroup(asSuccessor) ?? this.toProject(asSuccessor);
+    if (!move || judgeOf(state, task.spec).refusal(offerTo(state, move.node, asSuccessor, move.ties))) return false;
+    const fields = { desired: 'ready', replaces: task.id, followsGroup: true } as const;
+    affinities.placed(assign(state, createTask(turn, task.spec, task.slot, fields), move.node, move.ties));
+    return true;
+  }
+
+  private toGroup(task: Task): Move | undefined {
+    const group = groupOf(this.turn.state, task.spec);
+    const leading = [...(group ? this.ordersOf(group, task) : [])].flatMap(([nodeId, order]) =>
+      nodeId !== task.nodeId && order > (task.unitOrder ?? 0) ? nodeId : [],
+    );
+    const ties = leading.length > 0 ? this.affinities.of(task) : undefined;
+    return ties?.anchor && leading.includes(ties.anchor.id) ? { node: ties.anchor, ties } : undefined;
+  }
+
+  private ordersOf(group: Group, task: Task): Map<string, number> {
+    const [units, number] = [
+      this.orders.get(group) ?? new Map<string, Map<string, number>>(),
+      unitNumberOf(group, task),
+    ];
+    let orders = units.get(number);
+    if (!orders) {
+      orders = new Map();
+      for (const { tasks } of seatsOf(this.turn.state, group, number)) {
+        const { current } = occupantsOf(tasks);
+        if (current?.nodeId && holdsRoom(current))
+          orders.set(current.nodeId, Math.max(current.unitOrder ?? 0, orders.get(current.nodeId) ?? 0));
+      }
+      this.orders.set(group, units.set(number, orders));
+    }
+    return orders;
+  }
+
+  private toProject(task: Task): Move | undefined {
+    const { state } = this.turn;
+    const project = projectOf(state, task.spec);
+    const part = project?.byService.get(task.spec.service);
+    if (!project || !part) return undefined;
+    const leader = [project.stack, ...project.companionStacks]
+      .flatMap((stack) => [...state.leaders.of(movingKey(stack, task.nodeId)).values()])
+      .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
+    const node = state.nodes.get(leader?.nodeId);
+    if (!node) return undefined;
+    const { byPart, standings } = this.affinities.layoutOf(project);
+    const standing = byPart.get(part);
+    const staying = standings.filter((each) => each.node?.id === task.nodeId);
+    if (!standing || objectionTo(node, staying) || !new Rooms(state, standing.seats).fits(node, [standing]))
+      return undefined;
+    const unitOrder = this.affinities.unitOf(task)?.nextOrder;
+    const ties = { rules: [], nodeIds: undefined, likes: new Map(), company: part.group?.names, unitOrder };
+    return { node, ties };
+  }
+}

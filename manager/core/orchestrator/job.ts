@@ -1,0 +1,183 @@
+import { nextRunMs } from '../../../shared/model/cron.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import { baseOf, hasEnded, isPerNode, isWanted, jobSlot, occupantsOf, someOf } from '../state/queries.ts';
+import type { Job, Service, Task } from '../state/records.ts';
+import type { SlotTasks, Tally } from '../state/slot-index.ts';
+import type { Turn } from '../state/transaction.ts';
+import { paceOf } from '../state/work.ts';
+import { isGone } from './displacement.ts';
+import { modeOf } from './modes.ts';
+import { Slot } from './slot.ts';
+import { emitServiceEvent, retire } from './tasks.ts';
+
+/** With `overlap: allow`, a job that never ends would otherwise fill the cluster. */
+const MAX_OPEN_RUNS = 10;
+/** A timer knows nothing of the wall clock being set, as it is on a host that booted in 1970. */
+const CLOCK_CHECK_MS = 60_000;
+
+function newestOf(tasks: SlotTasks): Task | undefined {
+  const { current, successor = current } = occupantsOf(tasks);
+  return successor;
+}
+
+/** A job's runs. Each has slots of its own, and its tasks stay wanted, for `ps` and `logs`, until a later run begins. */
+class Runs {
+  job: Job;
+  private readonly turn: Turn;
+  private readonly service: Service;
+
+  constructor(turn: Turn, service: Service) {
+    this.turn = turn;
+    this.service = service;
+    this.job = { run: 0, ...service.job };
+  }
+
+  /** Decided, and stored with the next due time in one commit, so no restart can repeat a run or lose it. */
+  startIfDue(): void {
+    const { turn, service, job } = this;
+    const { schedule, name } = service;
+    if (schedule && job.nextAtMs !== undefined && turn.nowMs >= job.nextAtMs) {
+      // Runs that were missed while no manager was up come to this one.
+      job.nextAtMs = nextRunMs(schedule, turn.nowMs);
+      const going = this.runs().filter((run) => this.newestIn(run).some((task) => this.isGoing(task)));
+      if (going.length === 0 || schedule.overlap === 'replace') job.isQueued = true;
+      else if (schedule.overlap === 'allow' && going.length < MAX_OPEN_RUNS) this.begin(going);
+      else emitServiceEvent(turn, service, 'job.skipped', 'skipped a run, since the last is still going');
+    }
+    if (job.nextAtMs !== undefined) turn.wake(paceOf(name), Math.min(job.nextAtMs - turn.nowMs, CLOCK_CHECK_MS));
+    if (!job.isQueued) return;
+    this.endRuns([]);
+    const stopping = turn.state.stoppingByService.of(name).values();
+    if (!someOf(stopping, ({ nodeId }) => !this.isGone(nodeId))) this.begin([]);
+  }
+
+  /** `isWhole`: the names are of all the slots that have tasks, and those that have none yet are looked at too. */
+  tend(names: Set<string>, isWhole: boolean): void {
+    const { turn, service, job } = this;
+    const { state } = turn;
+    const mode = modeOf(service);
+    const standingOf = mode.standingOf(state, service);
+    const slots = new Map<string, { run: number; base: string }>();
+    for (const task of [...names].flatMap((slot) => state.slotTasks(service.name, slot))) {
+      if (task.run === undefined && isWanted(task)) retire(turn, task, 'its service became a job');
+      else if (task.run !== undefined && (isWanted(task) || job.older?.includes(task.run)))
+        slots.set(task.slot, { run: task.run, base: baseOf(task) });
+    }
+    // A job with no schedule also runs on a node that joins later, and in a slot that is added later.
+    if (job.run > 0 && !job.isQueued && !(job.isClosed && service.schedule)) {
+      const { run } = job;
+      const bases = isWhole
+        ? mode.slots(state, service)
+        : [...names].flatMap((slot) => (slot.endsWith(jobSlot('', run)) ? baseOf({ slot, run }) : []));
+      for (const base of bases) slots.set(jobSlot(base, run), { run, base });
+    }
+
+    for (const [slot, { run, base }] of slots) {
+      const standing = standingOf(base, slot);
+      if (standing === 'fill') new Slot(turn, service, slot, { run, keepsSpec: true }).tend();
+      else if (standing !== 'leave') {
+        // What has been done stays done, or it would be done again when the node is back.
+        const isKept = (task: Task): boolean =>
+          isPerNode(service) && task.status.state === 'complete' && state.nodes.get(base) !== undefined;
+        for (const task of state.slotTasks(service.name, slot))
+          if (isWanted(task) && !isKept(task)) retire(turn, task, standing.vacate);
+      }
+    }
+  }
+
+  closeFinished(): void {
+    const { job } = this;
+    for (const run of this.runs()) {
+      const isOver = this.isOver(run);
+      if (run === job.run && !isOver && !this.service.schedule) job.isClosed = undefined;
+      if (!isOver || (run === job.run && job.isClosed)) continue;
+      const tasks = this.newestIn(run);
+      this.noteResult(run, tasks.every((task) => task.status.state === 'complete') ? 'complete' : 'failed');
+      if (run !== job.run) this.endRun(run, tasks);
+    }
+  }
+
+  /** By run, the slots that have a wanted task: all of them, or those whose newest has yet to end. */
+  private tally(which: 'wanted' | 'open'): Tally<string> {
+    return this.turn.state.tallies.of(this.service.name, which, [], (tasks) => {
+      const task = newestOf(tasks);
+      return task?.run === undefined || (which === 'open' && hasEnded(task)) ? undefined : String(task.run);
+    });
+  }
+
+  /** Those that have a wanted task, oldest first. */
+  private runs(): number[] {
+    return [...this.tally('wanted').names()].map(Number).sort((a, b) => a - b);
+  }
+
+  /** The newest wanted task of each slot. */
+  private newestIn(run: number): Task[] {
+    return [...this.tally('wanted').of(String(run)).values()].flatMap((tasks) => newestOf(tasks) ?? []);
+  }
+
+  /** Some task has ended, and the others have too, or are a global job's on a node that is lost. */
+  private isOver(run: number): boolean {
+    const open = this.tally('open').of(String(run));
+    const isAwaited = (slot: string): boolean => !isPerNode(this.service) || !this.isGone(baseOf({ slot, run }));
+    return open.size < this.tally('wanted').of(String(run)).size && !someOf(open.keys(), isAwaited);
+  }
+
+  private isGone(nodeId: string | undefined): boolean {
+    return isGone(this.turn, paceOf(this.service.name), nodeId);
+  }
+
+  /** A run that can't be placed or started is not going, and must not make every later one be skipped. */
+  private isGoing(task: Task): boolean {
+    const isAway = isPerNode(this.service) && this.isGone(task.nodeId);
+    const hasLostTwin = occupantsOf(this.turn.state.slotTasks(this.service.name, task.slot)).successor !== undefined;
+    return (
+      hasLostTwin ||
+      (task.nodeId !== undefined && !hasEnded(task) && !isAway && !(task.retry && !task.status.containerId))
+    );
+  }
+
+  private noteResult(run: number, result: NonNullable<Job['last']>['result']): void {
+    this.job.last = { result, atMs: this.turn.nowMs };
+    if (run === this.job.run) this.job.isClosed = true;
+    const what = { complete: 'has completed', failed: 'has failed', replaced: 'was cut short by the next' }[result];
+    emitServiceEvent(this.turn, this.service, `job.${result}`, `run ${run} ${what}`);
+  }
+
+  private endRun(run: number, newest: Task[]): void {
+    for (const task of newest.flatMap(({ slot }) =>
+      this.turn.state.slotTasks(this.service.name, slot).filter(isWanted),
+    )) {
+      retire(this.turn, task, task.status.reason ?? 'a later run began');
+    }
+    this.job.older = this.job.older?.filter((other) => other !== run);
+  }
+
+  private endRuns(except: number[]): void {
+    for (const run of this.runs()) {
+      if (except.includes(run)) continue;
+      const tasks = this.newestIn(run);
+      if (run !== this.job.run || !this.job.isClosed) {
+        const isDone = tasks.every((task) => task.status.state === 'complete');
+        this.noteResult(run, isDone ? 'complete' : tasks.some((task) => this.isGoing(task)) ? 'replaced' : 'failed');
+      }
+      this.endRun(run, tasks);
+    }
+  }
+
+  private begin(going: number[]): void {
+    this.endRuns(going);
+    const { job } = this;
+    Object.assign(job, { run: job.run + 1, older: going, isQueued: undefined, isClosed: undefined } satisfies Job);
+    emitServiceEvent(this.turn, this.service, 'job.started', `run ${job.run} has begun`);
+  }
+}
+
+export function tendJob(turn: Turn, service: Service, slots: Set<string>, isWhole: boolean): void {
+  const runs = new Runs(turn, service);
+  runs.closeFinished();
+  runs.startIfDue();
+  runs.tend(slots, isWhole);
+  // A slot that was added opens the run again, and a task that is merely made and placed brings no next look.
+  runs.closeFinished();
+  if (!sameContent(runs.job, service.job)) turn.state.services.put({ ...service, job: runs.job });
+}

@@ -1,0 +1,135 @@
+import { parseTarget } from '../../../shared/constraints/index.ts';
+import { nextRunMs } from '../../../shared/model/cron.ts';
+import type { ContainerSpec, RestartPolicy } from '../../../shared/model/spec.ts';
+import { canonicalJson, sameContent, sha256 } from '../../../shared/util/canonical.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { isJob, isPerNode, occupantsOf } from '../state/queries.ts';
+import type { Job, Release, Service, Spec, Update } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { runsSameContainer } from './fit.ts';
+import { resized } from './replicated.ts';
+import { retire } from './tasks.ts';
+
+/** A job that says nothing is given up on in the end, so that it can't hold up its later runs for ever. */
+const JOB_RESTARTS: RestartPolicy = { condition: 'on-failure', maxAttempts: 3 };
+
+export function endingOnSuccess(container: ContainerSpec): ContainerSpec {
+  if ((container.restart?.condition ?? 'any') !== 'any') return container;
+  return { ...container, restart: { ...(container.restart ?? JOB_RESTARTS), condition: 'on-failure' } };
+}
+
+export function releaseOf({ name, stack, mode, replicas, labels, spec, ...service }: Service): Release {
+  const { container, placement, imageDigest, restarts } = spec;
+  const { updateConfig, rollbackConfig, schedule, dependsOn, reach, together } = service;
+  const task = { container, placement, imageDigest };
+  return {
+    name: name.slice(stack.length + 1),
+    mode,
+    replicas,
+    labels,
+    task,
+    updateConfig,
+    rollbackConfig,
+    schedule,
+    dependsOn,
+    reach,
+    together,
+    restarts,
+  };
+}
+
+function internSpec(state: State, stack: string, service: string, release: Release): Spec {
+  const { restarts, task } = release;
+  const container = isJob(release) ? endingOnSuccess(task.container) : task.container;
+  const content = { stack, service, ...task, container, restarts };
+  const id = sha256(canonicalJson(content)).slice(0, 22);
+  const containerHash = sha256(canonicalJson({ ...container, restarts })).slice(0, 22);
+  const spec = state.specs.get(id) ?? state.specs.put({ id, containerHash, ...content });
+  // Reads every constraint now, so that a bad one is this caller's error and can't stop the loop.
+  judgeOf(state, spec);
+  for (const target of spec.placement.spreadOver ?? []) parseTarget(target);
+  return spec;
+}
+
+/** Slots that have no node, or a silent one. A change that leaves no more of them than it found hasn't failed. */
+export function strandedSlots(state: State, service: Service): number {
+  return [...state.slotsByService.of(service.name).values()]
+    .map(occupantsOf)
+    .filter(({ current }) => current && state.presenceOf(current.nodeId) === 'silent').length;
+}
+
+/** Supersedes whatever was under way. Slots that it had down or doubled keep their turn, so that no more are down than may be. */
+export function newUpdate(turn: Turn, before: Service, kind: Update['kind'], spec: Spec): Update {
+  const { state } = turn;
+  const unfinished = before.update && before.update.state !== 'completed' ? before.update : undefined;
+  const watched: Update['watched'] = {};
+  for (const [slot, tasks] of unfinished ? [...state.slotsByService.of(before.name)] : []) {
+    const { current, successor } = occupantsOf(tasks);
+    const wasInvolved = slot in (unfinished?.watched ?? {}) || unfinished?.failedSlots.includes(slot);
+    const isUntouched = current?.status.up && !current.status.crashes && successor?.desired !== 'running';
+    if (!current || !wasInvolved || isUntouched) continue;
+    watched[slot] = { sinceMs: turn.nowMs };
+    // Whoever deploys it again may have mended the cause, and its old crashes would fail it at once.
+    if (current.spec === spec && current.status.crashes) retire(turn, current, 'its service was deployed again');
+  }
+  const lastGood = unfinished?.kind === 'update' ? unfinished.from : releaseOf(before);
+  return { kind, state: 'running', from: kind === 'update' ? lastGood : undefined, watched, failedSlots: [] };
+}
+
+function jobAfter(turn: Turn, before: Service | undefined, { schedule }: Release, spec: Spec): Job {
+  const job = before?.job ?? { run: 0 };
+  if (!schedule) {
+    const isNew = job.run === 0 || !before || !runsSameContainer(before.spec, spec);
+    return { ...job, nextAtMs: undefined, isQueued: job.isQueued || isNew || undefined };
+  }
+  const isSameClock = schedule.cron === before?.schedule?.cron && schedule.timezone === before.schedule.timezone;
+  return { ...job, nextAtMs: isSameClock ? job.nextAtMs : nextRunMs(schedule, turn.nowMs) };
+}
+
+/** Makes a release the service's. Gives the service, and whether that was any change. */
+export function applyRelease(
+  turn: Turn,
+  stack: string,
+  release: Release,
+  kind: 'update' | 'rollback',
+): { service: Service; changed: boolean } {
+  const { state } = turn;
+  const name = `${stack}_${release.name}`;
+  const before = state.services.get(name);
+  if (before && before.stack !== stack) {
+    throw new Refusal('conflict', `the name ${name} is taken by a service of the stack ${before.stack}`);
+  }
+  const { mode, labels = {}, updateConfig, rollbackConfig, schedule, dependsOn, reach, together } = release;
+  if (schedule && !isJob(release)) throw new InputError(`${name} has a schedule, so its mode must be a job's`);
+  const spec = internSpec(state, stack, name, release);
+  const replicas = isPerNode(release) ? 0 : (release.replicas ?? (before && !isPerNode(before) ? before.replicas : 1));
+  const job = isJob(release) ? jobAfter(turn, before, release, spec) : undefined;
+  const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, together, job };
+  if (!before) {
+    const [pin] = state.pins.anonymousByService.of(name).values();
+    const lineage = pin?.lineage ?? `${turn.nowMs}.${state.lastEventSequence}`;
+    return {
+      changed: true,
+      service: state.services.put({ name, stack, replicas, skippedSlots: [], updating: false, lineage, ...fields }),
+    };
+  }
+
+  const isResumed =
+    before.update?.state === 'paused' || (before.updating && (before.update?.failedSlots.length ?? 0) > 0);
+  const rolls = !job && (before.spec !== spec || isResumed);
+  const isOver = before.update?.state === 'completed' && !before.updating;
+  // What an earlier change had to say is not this one's news.
+  const kept = before.update && { ...before.update, failure: undefined, ...(isOver && { stopFirst: undefined }) };
+  const service: Service = {
+    ...resized(turn, before, replicas),
+    ...fields,
+    updating: !job && (before.updating || rolls),
+    update: rolls ? newUpdate(turn, before, kind, spec) : job ? undefined : kept,
+    excusedSlots: strandedSlots(state, before) || undefined,
+  };
+  const changed = rolls || !sameContent(releaseOf(before), releaseOf(service));
+  if (sameContent(before, service)) return { service: before, changed };
+  return { service: state.services.put(isOver && !rolls ? { ...service, update: undefined } : service), changed };
+}

@@ -1,0 +1,64 @@
+import { groupOf } from '../scheduler/affinity/groups.ts';
+import { isPlain } from '../scheduler/affinity/projects.ts';
+import { isLost, jobSlot, occupantsOf } from '../state/queries.ts';
+import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { dataOf, isAnonymousData, pinsOn } from '../storage/mounts.ts';
+import type { Mode } from './mode.ts';
+
+function slotNumbers({ replicas, skippedSlots }: Service): number[] {
+  const skipped = new Set(skippedSlots);
+  return Array.from({ length: replicas + skipped.size }, (_, index) => index + 1).filter((slot) => !skipped.has(slot));
+}
+
+const skippedSets = new WeakMap<number[], Set<number>>();
+
+export const replicated: Mode = {
+  slots: (_state: State, service: Service) => slotNumbers(service).map(String),
+  standingOf(_state, { replicas, skippedSlots }) {
+    const skipped = skippedSets.get(skippedSlots) ?? new Set(skippedSlots);
+    skippedSets.set(skippedSlots, skipped);
+    return (slot) => {
+      const number = /^\d{1,7}$/.test(slot) ? Number(slot) : Infinity;
+      return number <= replicas + skipped.size && !skipped.has(number)
+        ? 'fill'
+        : { vacate: 'its service was scaled down' };
+    };
+  },
+};
+
+/** The slots to keep when there are to be fewer: those that are up, spread as evenly as they can be, the lowest first. */
+function survivors({ state, nowMs }: Turn, service: Service, replicas: number): number[] {
+  // Growing and a new deploy take the lowest numbers, so those are where the data is looked for, what groups pair by, and
+  // the one that was placed with its project.
+  if (
+    groupOf(state, service.spec) ||
+    (replicas === 1 && isPlain(service) && state.servicesByStack.of(service.stack).size > 1) ||
+    dataOf(state, service.spec).some((each) => isAnonymousData(each) || pinsOn(state, undefined, each))
+  )
+    return slotNumbers(service).slice(0, replicas);
+  const perNode = new Map<string | undefined, number>();
+  const ranked = slotNumbers(service).map((slot) => {
+    const name = service.job ? jobSlot(String(slot), service.job.run) : String(slot);
+    const { current } = occupantsOf(state.slotTasks(service.name, name));
+    const serving = current?.status.up && !isLost(state.nodes.get(current.nodeId), nowMs);
+    const nodeId = serving ? current.nodeId : undefined;
+    const place = (perNode.get(nodeId) ?? 0) + 1;
+    perNode.set(nodeId, place);
+    return { slot, health: serving ? 0 : current?.nodeId ? 1 : 2, place };
+  });
+  ranked.sort((a, b) => a.health - b.health || a.place - b.place || a.slot - b.slot);
+  return ranked.slice(0, replicas).map(({ slot }) => slot);
+}
+
+/** The service with that many slots. Growing takes the lowest free numbers. */
+export function resized(turn: Turn, service: Service, replicas: number): Service {
+  if (replicas >= service.replicas) {
+    return { ...service, replicas, skippedSlots: service.skippedSlots.slice(replicas - service.replicas) };
+  }
+  const kept = new Set(survivors(turn, service, replicas));
+  const highest = [...kept].reduce((a, b) => Math.max(a, b), 0);
+  const skippedSlots = Array.from({ length: highest }, (_, index) => index + 1).filter((slot) => !kept.has(slot));
+  return { ...service, replicas, skippedSlots };
+}

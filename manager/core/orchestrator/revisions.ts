@@ -1,0 +1,55 @@
+import { sameContent } from '../../../shared/util/canonical.ts';
+import type { Release, Revision, Service } from '../state/records.ts';
+import { revisionKey, type State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { releaseOf } from './release.ts';
+
+export const MAX_REVISIONS = 10;
+
+/** Oldest first. */
+export function revisionsOf(state: State, stack: string): Revision[] {
+  return [...state.revisionsByStack.of(stack).values()].sort((a, b) => a.number - b.number);
+}
+
+export function releasesOf(state: State, stack: string): Release[] {
+  return [...state.servicesByStack.of(stack).values()].map(releaseOf).sort((a, b) => (a.name < b.name ? -1 : 1));
+}
+
+export function forgetRevision(state: State, revision: Revision): void {
+  state.revisions.delete(revisionKey(revision));
+}
+
+/** Notes what the stack is now, unless that is what its latest revision says. */
+export function recordRevision({ state, nowMs }: Turn, stack: string, cause: string, actor: string): void {
+  const revisions = revisionsOf(state, stack);
+  const [latest, releases] = [revisions.at(-1), releasesOf(state, stack)];
+  if (releases.length === 0 || sameContent(latest?.releases, releases)) return;
+  state.revisions.put({ stack, number: (latest?.number ?? 0) + 1, atMs: nowMs, cause, actor, releases, failed: [] });
+  for (const old of revisions.slice(0, 1 - MAX_REVISIONS)) forgetRevision(state, old);
+}
+
+/** Scaling is no release. It rewrites the count as far back as that has been the same, so no rollback undoes it unasked. */
+export function rescaleRevisions(state: State, service: Service, replicas: number): void {
+  const { name } = releaseOf(service);
+  for (const revision of revisionsOf(state, service.stack).reverse()) {
+    if (revision.releases.find((release) => release.name === name)?.replicas !== service.replicas) return;
+    const releases = revision.releases.map((release) => (release.name === name ? { ...release, replicas } : release));
+    state.revisions.put({ ...revision, releases });
+  }
+}
+
+/** Marks the revisions that have the service's present task, so that a rollback passes over them. */
+export function markRelease(state: State, service: Service, hasFailed: boolean): void {
+  const { name, task, restarts } = releaseOf(service);
+  for (const revision of revisionsOf(state, service.stack)) {
+    const theirs = revision.releases.find((release) => release.name === name);
+    if (
+      revision.failed.includes(name) === hasFailed ||
+      theirs?.restarts !== restarts ||
+      !sameContent(theirs?.task, task)
+    )
+      continue;
+    const others = revision.failed.filter((other) => other !== name);
+    state.revisions.put({ ...revision, failed: hasFailed ? [...others, name] : others });
+  }
+}

@@ -1,0 +1,46 @@
+import { hasEnded, isAnswering, isStuck, occupantsOf } from '../state/queries.ts';
+import type { Service } from '../state/records.ts';
+import type { SlotTasks, Tally } from '../state/slot-index.ts';
+import type { Turn } from '../state/transaction.ts';
+import { displacementOf } from './displacement.ts';
+
+/** For a pull that makes progress. The agent ends one that makes none. */
+export const PULL_DEADLINE_MS = 3_600_000;
+
+/**
+ * How far a slot that has yet to switch has come.
+ * - `deferred`: its node is lost, or its failure was put up with.
+ * - `unplaced`: it has no successor with a node.
+ * - `stuck`: its successor keeps being rejected.
+ * - `overdue`: its successor's image has not come in time.
+ * - `waiting`: for a pull, or for a silent node.
+ * - `started`: its successor was let start.
+ * - `ready`: it could switch now.
+ * - `idle`: so could this, and its old task isn't serving.
+ */
+export type Stage = 'deferred' | 'unplaced' | 'stuck' | 'overdue' | 'waiting' | 'started' | 'ready' | 'idle';
+
+function stageOf(turn: Turn, service: Service, failedSlots: string[], tasks: SlotTasks): Stage | undefined {
+  const { state } = turn;
+  const { current, successor } = occupantsOf(tasks);
+  if (!current || (current.spec === service.spec && !successor?.isMove)) return undefined;
+  const hasFailed = failedSlots.includes(current.slot);
+  if (displacementOf(turn, current)) return 'deferred';
+  if (hasFailed && !(successor?.desired === 'ready' && successor.status.prepared)) return 'deferred';
+  if (!hasEnded(current) && !isAnswering(state, current.nodeId)) return 'waiting';
+  if (!successor || successor.unplacedAtMs !== undefined) return 'unplaced';
+  if (isStuck(successor) && !hasFailed) return 'stuck';
+  const { prepared } = successor.status;
+  if (!prepared && turn.isOverdue(service.name, successor.createdAtMs, PULL_DEADLINE_MS)) return 'overdue';
+  if (successor.desired === 'running') return 'started';
+  const isHeard = state.presenceOf(successor.nodeId) === 'heard' && isAnswering(state, successor.nodeId);
+  if (!prepared || !isHeard || successor.spec !== service.spec) return 'waiting';
+  return current.status.up && !current.status.crashes ? 'ready' : 'idle';
+}
+
+/** The deadlines that a stage hangs on wake the whole service, which has every slot's worked out again. */
+export function stagesOf(turn: Turn, service: Service, failedSlots: string[]): Tally<Stage> {
+  return turn.state.tallies.of(service.name, 'stages', [service.spec, failedSlots.join()], (tasks) =>
+    stageOf(turn, service, failedSlots, tasks),
+  );
+}

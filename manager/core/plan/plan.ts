@@ -1,0 +1,128 @@
+import type { Applied, Plan } from '../../../shared/api/schemas.ts';
+import type { StackSpec } from '../../../shared/model/spec.ts';
+import type { Consent } from '../commands/data-risks.ts';
+import { changeNode } from '../commands/nodes.ts';
+import { rebalance } from '../commands/rebalance.ts';
+import { deployStack } from '../commands/stacks.ts';
+import { networkWarnings } from '../network/warnings.ts';
+import { releaseOf } from '../orchestrator/release.ts';
+import { rehearse } from '../rehearse.ts';
+import { findNode } from '../state/find.ts';
+import { holdsRoom, isWanted } from '../state/queries.ts';
+import { Random } from '../state/random.ts';
+import type { Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { Turn } from '../state/transaction.ts';
+import { changesBetween } from '../views/changes.ts';
+import { lossOf } from '../views/data-losses.ts';
+import { projectNotes, projectWarnings } from '../views/projects.ts';
+import { NO_MATCHING_NODE, Reasons } from '../views/reasons.ts';
+import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
+import { updateWarnings } from '../views/updates.ts';
+
+function placedTasks(state: State, service: string): Task[] {
+  return state.tasksOf(service).filter((task) => isWanted(task) && holdsRoom(task));
+}
+
+type Tally = (tasks: Task[]) => Record<string, number>;
+
+/** Counts tasks by node, in the order of the nodes' names. */
+function tallyFor(state: State): Tally {
+  const rows = new Map([...state.nodes.values()].sort(byName).map(({ id, name }, rank) => [id, { name, rank }]));
+  return (tasks) => {
+    const counts: Record<string, number> = Object.create(null);
+    const sorted = tasks.flatMap(({ nodeId = '' }) => rows.get(nodeId) ?? []).sort((a, b) => a.rank - b.rank);
+    for (const { name } of sorted) counts[name] = (counts[name] ?? 0) + 1;
+    return counts;
+  };
+}
+
+function without(tasks: Task[], others: Task[]): Task[] {
+  const ids = new Set(others.map(({ id }) => id));
+  return tasks.filter(({ id }) => !ids.has(id));
+}
+
+/** Where a service's tasks end up, against where they were. */
+function outcomeOf(
+  state: State,
+  name: string,
+  before: Task[],
+  byNode: Tally,
+  reasons: Reasons,
+): Omit<Plan['services'][number], 'name' | 'action' | 'changes'> {
+  const service = state.services.get(name);
+  const after = placedTasks(state, name);
+  const slots = service ? desiredSlots(state, service) : [];
+  const pending = slots
+    .map(({ current, successor }) => successor ?? current)
+    .filter((task) => task.nodeId === undefined);
+  const unmatched = service && matchesNoNode(state, service, slots);
+  return {
+    placed: byNode(after),
+    start: byNode(without(after, before)),
+    stop: byNode(without(before, after)),
+    pending: pending.length,
+    reason: (pending[0] && reasons.of(pending[0])) ?? (unmatched ? NO_MATCHING_NODE : null),
+  };
+}
+
+/** Makes a change for real, with the cluster's own decisions, looks at the result, and undoes it all. */
+function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (turn: Turn) => Applied): Plan {
+  const earlier = new Map(
+    [...scope].map((name) => [name, { service: state.services.get(name), tasks: placedTasks(state, name) }]),
+  );
+  const turn = new Turn(state, nowMs, new Random('plan'), true);
+  try {
+    const applied = change(turn);
+    rehearse(turn);
+    const [byNode, reasons] = [tallyFor(state), new Reasons(state)];
+    const warnings = [...applied.warnings];
+    const services = applied.services.map(({ name, action }) => {
+      const { service: before, tasks = [] } = earlier.get(name) ?? {};
+      const after = state.services.get(name);
+      const outcome = outcomeOf(state, name, tasks, byNode, reasons);
+      if (after && after.update !== before?.update) warnings.push(...updateWarnings(after));
+      for (const loss of new Set(tasks.flatMap((task) => lossOf(state, task) ?? [])))
+        warnings.push(`${name} would leave ${loss}`);
+      return {
+        name,
+        action,
+        changes: before && after ? changesBetween(releaseOf(before), releaseOf(after)) : [],
+        ...outcome,
+      };
+    });
+    const planned = services.flatMap(({ name }) => state.services.get(name) ?? []);
+    warnings.push(...projectWarnings(state, planned), ...networkWarnings(state, planned));
+    return { services, warnings, notes: projectNotes(state, planned) };
+  } finally {
+    state.rollBack(0);
+  }
+}
+
+export function planStack(
+  state: State,
+  nowMs: number,
+  stack: StackSpec,
+  first?: (turn: Turn) => void,
+  consent?: Consent,
+): Plan {
+  return planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) => {
+    first?.(turn);
+    return deployStack(turn, stack, 'plan', consent);
+  });
+}
+
+export function planDrain(state: State, nowMs: number, node: string): Plan {
+  const tasks = [...state.tasksByNode.of(findNode(state, node).id).values()].filter(
+    (task) => isWanted(task) && holdsRoom(task),
+  );
+  const names = [...new Set(tasks.map((task) => task.spec.service))].sort();
+  return planOf(state, nowMs, names, (turn) => {
+    changeNode(turn, node, { availability: 'drain' }, 'plan');
+    return { services: names.map((name) => ({ name, action: 'update' })), warnings: [] };
+  });
+}
+
+export function planRebalance(state: State, nowMs: number, names: string[] | undefined): Plan {
+  return planOf(state, nowMs, state.services.keys(), (turn) => rebalance(turn, names, 'plan'));
+}

@@ -1,0 +1,155 @@
+import { messageOf } from '../../shared/util/errors.ts';
+import { decide } from './decide.ts';
+import type { Change } from './state/records.ts';
+import type { State } from './state/state.ts';
+import { followStepOf, isStuckStep, type Step, type StuckStep, serviceOf, subjectOf } from './state/stuck.ts';
+import type { Turn } from './state/transaction.ts';
+
+/** A command was undone because the decisions that follow from it threw. The message is written for the user. */
+export class DecisionError extends Error {
+  constructor(subject: string, cause: unknown) {
+    super(`nothing was changed: the manager hit an error while deciding on ${subject}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+export interface Fault {
+  step: Step;
+  error: unknown;
+}
+
+/** `demo_web`, `node n1`, `pin KEY` */
+export function describeStep(state: State, step: Step): string {
+  const { kind, key } = subjectOf(step);
+  if (kind === 'service') return key;
+  return `${kind} ${(kind === 'node' && state.nodes.get(key)?.name) || key}`;
+}
+
+/** Whether a step's service has been changed or removed since it got stuck. */
+export function hasMendedSteps(state: State): boolean {
+  return [...state.stuck.keys()].some((step) => !isStuckStep(state, step));
+}
+
+/**
+ * Decides for one command at a time, after a batch's decisions have thrown. The step at fault is found by bisection, so no
+ * decision needs a handler of its own, and one that never settles is found too. The decisions then run again without it.
+ */
+export class Quarantine {
+  /** What `state.stuck` becomes once the turn is saved. */
+  stuck: ReadonlyMap<Step, StuckStep>;
+  /** Those that were not stuck before, or not for this cause. */
+  readonly news: Fault[] = [];
+  private readonly turn: Turn;
+
+  constructor(turn: Turn) {
+    this.turn = turn;
+    this.stuck = turn.state.stuck;
+  }
+
+  /**
+   * Runs a command and decides. A user's command that breaks a step is undone, and throws. What a node or a timer says is
+   * true whatever follows from it, so it is kept, and the step is stuck. `retriesAll` tries every stuck step again.
+   */
+  run<Result>(command: (turn: Turn) => Result, retriesAll = false): Result {
+    const { turn } = this;
+    const { state } = turn;
+    const [start, unfollowed] = [state.journal.length, turn.unfollowed];
+    try {
+      const result = command(turn);
+      const changes = state.journal.slice(start);
+      const stuck = new Map(this.stuck);
+      for (const [step, { service }] of stuck) {
+        if (!retriesAll && service === serviceOf(state, step)) continue;
+        stuck.delete(step);
+        const { kind, key } = subjectOf(step);
+        if (kind === 'service') turn.work.services.add(key);
+        if (kind === 'node') turn.work.addNode(key);
+      }
+      const faults = this.decideWithout(stuck, [...unfollowed, ...changes]);
+      const isUsers = changes.some(({ kind }) => kind === 'audit' || kind === 'service');
+      // A service that is stuck already can still be removed.
+      const broken = isUsers && faults.find(({ step }) => !this.stuck.has(step) || serviceOf(state, step));
+      if (broken) throw new DecisionError(describeStep(state, broken.step), broken.error);
+      this.announce(stuck, faults);
+      this.stuck = stuck;
+      return result;
+    } catch (error) {
+      state.rollBack(start);
+      turn.unfollowed = unfollowed;
+      turn.forgetWork();
+      throw error;
+    } finally {
+      turn.decidedUpTo = state.journal.length;
+    }
+  }
+
+  /** Decides all that can be decided, and adds the steps that throw to `stuck`. */
+  private decideWithout(stuck: Map<Step, StuckStep>, changes: Change[]): Fault[] {
+    const { turn } = this;
+    const { state, work, decidedUpTo, unfollowed } = turn;
+    const start = state.journal.length;
+    const undo = (): void => {
+      state.rollBack(start);
+      turn.forgetWork();
+      Object.assign(turn, { work, decidedUpTo, unfollowed });
+    };
+    const failureOf = (skips: (step: Step) => boolean): { error: unknown } | undefined => {
+      turn.skips = (step) => stuck.has(step) || skips(step);
+      try {
+        decide(turn);
+        return undefined;
+      } catch (error) {
+        return { error };
+      }
+    };
+    const faults: Fault[] = [];
+    for (let failure = failureOf(() => false); failure; failure = failureOf(() => false)) {
+      undo();
+      const steps = stepsOf(state, changes).filter((step) => !stuck.has(step));
+      const ranks = new Map(steps.map((step, index) => [step, index]));
+      // The first `sound` steps decide without an error, and the first `faulty` don't.
+      let [sound, faulty] = [-1, steps.length];
+      while (faulty - sound > 1) {
+        const count = Math.floor((sound + faulty) / 2);
+        const found = failureOf((step) => (ranks.get(step) ?? -1) >= count);
+        undo();
+        if (found) [faulty, failure] = [count, found];
+        else sound = count;
+      }
+      const step = steps[faulty - 1];
+      if (!step) throw new DecisionError('the cluster', failure.error);
+      const service = serviceOf(state, step);
+      const entry = { cause: messageOf(failure.error), service };
+      stuck.set(step, entry);
+      // The hooks pin data and hand out addresses, so a service that they have missed must start nothing.
+      if (service) stuck.set(`decide service/${service.name}`, entry);
+      faults.push({ step, error: failure.error });
+    }
+    return faults;
+  }
+
+  private announce(stuck: ReadonlyMap<Step, StuckStep>, faults: Fault[]): void {
+    const { turn } = this;
+    const emit = (step: Step, type: string, what: string): void => {
+      const service = serviceOf(turn.state, step);
+      const about = service && { stack: service.stack, service: service.name };
+      turn.emit({ type, message: `decisions on ${describeStep(turn.state, step)} ${what}`, ...about });
+    };
+    for (const { step, error } of faults) {
+      if (this.stuck.get(step)?.cause === messageOf(error)) continue;
+      emit(step, 'decision.stuck', `are stuck on an error in the manager: ${messageOf(error)}`);
+      this.news.push({ step, error });
+    }
+    for (const step of this.stuck.keys())
+      if (step.startsWith('decide ') && !stuck.has(step)) emit(step, 'decision.resumed', 'are no longer stuck');
+  }
+}
+
+/** Hooks come first, so that one which throws on a decision's writes is blamed on that decision. */
+function stepsOf(state: State, changes: Change[]): Step[] {
+  const services = new Set([...state.services.keys(), ...state.slotsByService.names()]);
+  return [
+    ...new Set(changes.map(followStepOf)),
+    ...[...state.nodes.keys()].map((id): Step => `decide node/${id}`),
+    ...[...services].map((name): Step => `decide service/${name}`),
+  ];
+}

@@ -1,0 +1,311 @@
+import { isAnswering } from '../../state/queries.ts';
+import type { Node } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import type { Tie } from '../filter.ts';
+import { type Reservation, reservationsOf } from '../filters/resources.ts';
+import { judgeOf } from '../judge.ts';
+import { PLENTY } from '../order.ts';
+import { Ranking } from '../ranking.ts';
+import type { Companion } from './companions.ts';
+import { likeCounts, onlyOn } from './data-affinity.ts';
+import type { Part, Project } from './projects.ts';
+import { Rooms } from './room.ts';
+import { boundNodesOf, objectionTo, type Standing, standingOf } from './standing.ts';
+
+/** A split tries this many nodes for the one that takes most. */
+const SPLIT_CANDIDATES = 4;
+/** A node that has refused this many parts in a row is taken to be full. */
+const MAX_REFUSALS = 16;
+
+const SET_FREE = 'x-berth.together: false on the service lets it run elsewhere';
+
+/** Where a part's tasks are to go. They wait for that node. */
+export interface Destination {
+  tie: Tie;
+  nodeId: string;
+  /** The node that the project leaves. What is still there follows once the part has started. */
+  leaves?: string | undefined;
+}
+
+/** What a layout needs to know of other stacks. */
+export interface Neighbours {
+  nodeOf(companion: Companion): string | undefined;
+  /** The nodes of the services that have to be with a project's, the one with most first. */
+  nodesOfServicesWith(project: Project): Node[];
+  /** Those of these services whose own projects have data on the node where they run. */
+  servicesHeldWith(project: Project): { service: string; nodeId: string }[];
+}
+
+export function isOpen(state: State, node: Node | undefined): boolean {
+  return node?.availability === 'active' && isAnswering(state, node.id);
+}
+
+function reservedBy(standings: Standing[]): Reservation[] {
+  const sums = new Map<string, Reservation>();
+  for (const { service } of standings.flatMap(({ seats, group }) => (group ? [] : seats))) {
+    for (const each of reservationsOf(service.spec))
+      sums.set(each.claim, { ...each, amount: each.amount + (sums.get(each.claim)?.amount ?? 0) });
+  }
+  return [...sums.values()];
+}
+
+/** The nodes with most of the parts first. */
+export function byParts(nodes: Node[]): Node[] {
+  const counts = new Map<Node, number>();
+  for (const node of nodes) counts.set(node, (counts.get(node) ?? 0) + 1);
+  return [...counts].sort(([a, x], [b, y]) => y - x || (a.name < b.name ? -1 : 1)).map(([node]) => node);
+}
+
+/**
+ * Chooses nodes for all of a project's parts that need one, for one look at the state. In this order, they wait for the
+ * node of the project's data, join the rest where it is, take the rest along to a node that suits all, or are split off.
+ */
+export class Layout {
+  readonly standings: Standing[];
+  readonly byPart: Map<Part, Standing>;
+  private readonly state: State;
+  private readonly project: Project;
+  private readonly neighbours: Neighbours;
+  private readonly rooms: Rooms;
+  /** Where the project runs or is going. */
+  readonly nodes: Node[];
+  private readonly destinations = new Map<Part, Destination>();
+
+  /** With `isFree`, it chooses nothing, and counts the room of all the parts as free. */
+  constructor(state: State, project: Project, neighbours: Neighbours, isFree = false) {
+    this.state = state;
+    this.project = project;
+    this.neighbours = neighbours;
+    this.standings = project.parts.flatMap((part) => standingOf(state, part) ?? []);
+    this.byPart = new Map(this.standings.map((each) => [each.part, each]));
+    this.nodes = byParts(this.standings.flatMap(({ node }) => node ?? []));
+    const placing = this.standings.filter(({ pending }) => isFree || pending.length > 0);
+    this.rooms = new Rooms(
+      state,
+      placing.flatMap(({ seats }) => seats),
+    );
+    for (const standing of this.standings) this.tieToCompanion(standing);
+    if (!isFree) this.choose(placing);
+  }
+
+  /** Nothing for a part that needs no node, or that none can take. */
+  destinationOf(service: string): Destination | undefined {
+    const part = this.project.byService.get(service);
+    return part && this.destinations.get(part);
+  }
+
+  obstacleOn(node: Node, standings: Standing[]): string | undefined {
+    return objectionTo(node, standings) ?? this.rooms.obstacle(node, standings);
+  }
+
+  fits(node: Node, standings: Standing[]): boolean {
+    return !objectionTo(node, standings) && this.rooms.fits(node, standings);
+  }
+
+  /** The best node that takes all of them: one that the project is on, or else the one with the fewest tasks. */
+  nodeForAll(standings: Standing[], isLeftOut: (node: Node) => boolean): Node | undefined {
+    const { state, project, neighbours, rooms } = this;
+    const reserved = reservedBy(standings);
+    // Adding up first spares a look at each part on each node that is too small.
+    const isLargeEnough = ({ id, fingerprint }: Node): boolean =>
+      reserved.every(
+        ({ claim, amount, capacity }) => amount + (rooms.takenOn(id).get(claim) ?? 0) <= capacity(fingerprint),
+      );
+    const suits = (node: Node): boolean =>
+      !isLeftOut(node) && isOpen(state, node) && isLargeEnough(node) && this.fits(node, standings);
+    return (
+      [...this.nodes, ...neighbours.nodesOfServicesWith(project)].find(suits) ?? this.ranked(standings, suits, 1)[0]
+    );
+  }
+
+  /** Up to `count` nodes that `accept`: those that have the parts' data first, and then as the scheduler ranks them. */
+  private ranked(standings: Standing[], accepts: (node: Node) => boolean, count: number): Node[] {
+    const { state } = this;
+    const spec = standings[0]?.seats[0]?.service.spec;
+    if (!spec) return [];
+    const likes = new Map<string, number>();
+    for (const [id, liking] of standings.flatMap((each) => [...each.likes]))
+      likes.set(id, (likes.get(id) ?? 0) + liking);
+    const found: Node[] = [];
+    for (const liking of likeCounts(likes)) {
+      const nodes =
+        likes.size > 0 ? [...state.nodes.values()].filter(({ id }) => (likes.get(id) ?? 0) === liking) : undefined;
+      const ranking = new Ranking(state, spec, nodes);
+      while (found.length < count) {
+        const node = ranking.take((each) => !found.includes(each) && accepts(each));
+        if (!node) break;
+        found.push(node);
+      }
+    }
+    return found;
+  }
+
+  /** A part that can't be on its companion's node is placed all the same, and a warning or its agent says what it lacks. */
+  private tieToCompanion(standing: Standing): void {
+    const { companion, members } = standing.part;
+    const node = companion && this.state.nodes.get(this.neighbours.nodeOf(companion));
+    if (!companion || !node) return;
+    const isThere = standing.node === node && standing.pending.length === 0;
+    const suits = (): boolean =>
+      isAnswering(this.state, node.id) ? this.fits(node, [standing]) : !objectionTo(node, [standing]);
+    if (!isThere && !suits()) return;
+    const { name } = companion.service;
+    const need =
+      companion.kind === 'proxy'
+        ? `has labels for ${name}, which sees only the containers on ${node.name}`
+        : `shares the network of ${name} on ${node.name}`;
+    standing.rules.push(onlyOn(node.id, `${members[0]?.name} ${need}`));
+  }
+
+  /** A companion that left would be lost to the services that have to wait there with their data. */
+  private holdForOthers(origin: string | undefined, standings: Standing[]): Standing[] {
+    const node = this.state.nodes.get(origin);
+    const isAway = node && !isOpen(this.state, node) && standings.length > 0;
+    const held = isAway && this.neighbours.servicesHeldWith(this.project).find(({ nodeId }) => nodeId === origin);
+    if (!held) return standings;
+    const tie = onlyOn(
+      node.id,
+      `${held.service} has to be on one node with it, and stays with its data on ${node.name}`,
+    );
+    const waiting = standings.filter((each) => !objectionTo(node, [each]));
+    for (const { part } of waiting) this.destinations.set(part, { nodeId: node.id, tie });
+    return standings.filter((each) => !waiting.includes(each));
+  }
+
+  private choose(placing: Standing[]): void {
+    const [main] = this.nodes;
+    const byOrigin = new Map<string | undefined, Standing[]>();
+    for (const standing of placing) {
+      const origin = standing.lastNodeId ?? main?.id;
+      if (!byOrigin.get(origin)?.push(standing)) byOrigin.set(origin, [standing]);
+    }
+    const unsettled = [...byOrigin].map(([origin, standings]) => {
+      const home = this.nodes.find(({ id }) => id === origin);
+      const free = this.holdForOthers(origin, this.holdForData(origin, standings)).filter((each) =>
+        this.fitsSomewhere(each, home),
+      );
+      const stays = home && !this.hasFailedOn(home, free) && this.stay(home, free);
+      return { origin, home, standings: stays ? [] : free };
+    });
+    for (const { origin, home, standings } of unsettled) {
+      if (standings.length === 0) continue;
+      // Data that turns up on a node which the project has left brings the project back.
+      const base = home ?? (standings.some(boundNodesOf) ? main : undefined);
+      const node = this.nodeToMoveTo(standings, home, base);
+      const left = base && base !== node ? base.id : origin;
+      if (node) this.send(standings, node, node.id === left ? undefined : left);
+      else this.split(standings, home);
+    }
+  }
+
+  /** For parts that don't simply stay at their `home`: a node that takes them, and what runs on `base` too. */
+  private nodeToMoveTo(standings: Standing[], home: Node | undefined, base: Node | undefined): Node | undefined {
+    const suits = (node: Node | undefined): boolean => node !== undefined && this.fits(node, standings);
+    if (!home && isOpen(this.state, base) && suits(base)) return base;
+    const rest = this.standings.filter(({ node, pending }) => base && node === base && pending.length === 0);
+    const all = [...standings, ...rest];
+    const untried = this.nodeForAll(all, (node) => node === home || this.hasFailedOn(node, standings));
+    // Where they have failed comes last, and their home first among those.
+    return untried ?? (suits(home) ? undefined : this.nodeForAll(all, (node) => node === home));
+  }
+
+  /** While a part waits for the node that has its data, the parts that ran with it wait too. Gives those that don't. */
+  private holdForData(origin: string | undefined, standings: Standing[]): Standing[] {
+    const { state } = this;
+    for (const holder of this.standings) {
+      const bound = boundNodesOf(holder) ?? [];
+      const nodeId = origin === undefined ? bound[0] : bound.find((id) => id === origin);
+      if (nodeId === undefined || bound.some((id) => isOpen(state, state.nodes.get(id)))) continue;
+      const node = state.nodes.get(nodeId);
+      const cause = holder.rules.find(({ nodeIds }) => nodeIds?.has(nodeId))?.reason;
+      const tie = onlyOn(nodeId, `it stays with the rest of ${this.project.stack}, and ${cause}`, SET_FREE);
+      const waits = (each: Standing): boolean =>
+        (boundNodesOf(each)?.includes(nodeId) ?? true) &&
+        each.seats.every(
+          ({ service }) =>
+            !node || judgeOf(state, service.spec).eligibility().of(state.roster.numberOf(nodeId)) !== false,
+        );
+      for (const each of standings.filter(waits)) {
+        const own = each.rules.find(({ nodeIds }) => nodeIds?.size === 1 && nodeIds.has(nodeId));
+        // A part that waits for its own data says so itself.
+        if (own?.filter !== 'data') this.destinations.set(each.part, { nodeId, tie: own ?? tie });
+      }
+      return standings.filter((each) => !waits(each));
+    }
+    return standings;
+  }
+
+  /** A part that no node can take has no say, and is left to the scheduler, which says what it lacks. */
+  private fitsSomewhere(standing: Standing, home: Node | undefined): boolean {
+    const { state } = this;
+    if (home && (!isAnswering(state, home.id) || this.fits(home, [standing]))) return true;
+    for (const node of state.nodes.values()) if (isOpen(state, node) && this.fits(node, [standing])) return true;
+    return false;
+  }
+
+  private hasFailedOn({ id }: Node, standings: Standing[]): boolean {
+    return standings.some(({ pending }) => pending.some(({ retry }) => retry?.nodeIds.includes(id)));
+  }
+
+  /** A node that is paused or in doubt is waited for. Only one that doesn't suit them moves a project. */
+  private stay(home: Node, standings: Standing[]): boolean {
+    const isInDoubt = !isAnswering(this.state, home.id);
+    if (isInDoubt ? objectionTo(home, standings) : !this.fits(home, standings)) return false;
+    this.send(standings, home);
+    return true;
+  }
+
+  private send(standings: Standing[], node: Node, leaves?: string): void {
+    this.rooms.take(node, standings);
+    if (!this.nodes.includes(node)) this.nodes.push(node);
+    const tie = onlyOn(node.id, `it stays with the rest of ${this.project.stack} on ${node.name}`, SET_FREE);
+    for (const { part } of standings) this.destinations.set(part, { tie, nodeId: node.id, leaves });
+  }
+
+  /** Those of the parts that a node takes, in their order. */
+  private takenBy(node: Node, standings: Standing[]): Standing[] {
+    const taken: Standing[] = [];
+    let refusals = 0;
+    this.rooms.rehearse(() => {
+      for (const standing of standings) {
+        if (objectionTo(node, [standing])) continue;
+        if (this.rooms.take(node, [standing])) {
+          taken.push(standing);
+          refusals = 0;
+        } else if (++refusals === MAX_REFUSALS) break;
+      }
+    });
+    return taken;
+  }
+
+  /** Fills the nodes that the project is on, and then each time the node that takes most, the choosiest parts first. */
+  private split(standings: Standing[], home: Node | undefined): void {
+    const { state } = this;
+    const choiceOf = (standing: Standing): number =>
+      standing.node
+        ? -1
+        : Math.min(
+            boundNodesOf(standing)?.length ?? Infinity,
+            ...standing.seats.map(({ service }) => judgeOf(state, service.spec).eligibility().count(PLENTY)),
+          );
+    let left = standings
+      .map((standing) => ({ standing, choice: choiceOf(standing) }))
+      .sort((a, b) => a.choice - b.choice)
+      .map(({ standing }) => standing);
+    const settle = (node: Node, taken: Standing[]): void => {
+      if (taken.length > 0) this.send(taken, node);
+      left = left.filter(({ part }) => !this.destinations.has(part));
+    };
+    for (const node of new Set([...(home ? [home] : []), ...this.nodes.filter((each) => isOpen(state, each))]))
+      settle(node, this.takenBy(node, left));
+    for (let first = left[0]; first; first = left[0]) {
+      const alone = [first];
+      const nodes = this.ranked(alone, (node) => isOpen(state, node) && this.fits(node, alone), SPLIT_CANDIDATES);
+      const [best] = nodes
+        .map((node) => ({ node, taken: this.takenBy(node, left) }))
+        .sort((a, b) => b.taken.length - a.taken.length);
+      if (best) settle(best.node, best.taken);
+      else left.shift();
+    }
+  }
+}

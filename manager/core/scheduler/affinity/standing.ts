@@ -1,0 +1,78 @@
+import { hasEnded, isWanted } from '../../state/queries.ts';
+import type { Node, Task } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { hadContainer } from '../../storage/pinning.ts';
+import type { Tie } from '../filter.ts';
+import { isProxy } from './companions.ts';
+import { commonNodes, onlyOn, TieFinder } from './data-affinity.ts';
+import { type Seat, seatsOf } from './groups.ts';
+import type { Part } from './projects.ts';
+import type { Load } from './room.ts';
+import { countLikes, latestFirst, settledTask } from './unit.ts';
+
+/** Where a part of a project is now, and what its data asks. */
+export interface Standing extends Load {
+  part: Part;
+  /** Its tasks that have no node. */
+  pending: Task[];
+  /** Where it runs, unless it is on its way off that node. */
+  node: Node | undefined;
+  /** Where it runs, or last did. */
+  lastNodeId: string | undefined;
+  rules: Tie[];
+  likes: Map<string, number>;
+}
+
+function newestOf({ tasks }: Seat): Task[] {
+  const task = tasks.findLast(isWanted);
+  return task && !hasEnded(task) ? [task] : [];
+}
+
+function projectFolderRules(state: State, { service: { name, spec } }: Seat): Tie[] {
+  const { projectNodeId } = spec.placement;
+  if (projectNodeId === undefined) return [];
+  const reason = `${name} binds the project's folder on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`;
+  return [onlyOn(projectNodeId, reason)];
+}
+
+/** Nothing for a part that has no task to run, such as a job between its runs. */
+export function standingOf(state: State, part: Part): Standing | undefined {
+  const seats = seatsOf(state, { members: part.members, isBySlot: false }, '1');
+  const newest = seats.flatMap(newestOf);
+  if (newest.length === 0) return undefined;
+  const data = seats.map((seat) => new TieFinder(state, seat.service.spec).ofSeat(seat));
+  const likes = countLikes(data.flatMap(({ wants }) => wants));
+  // A port can be bound to an address only on the node that has it.
+  const addresses = new Set(
+    seats.flatMap(({ service }) => service.spec.container.ports ?? []).map((port) => port.hostIp),
+  );
+  for (const address of [undefined, '127.0.0.1', '0.0.0.0']) addresses.delete(address);
+  for (const { id, address } of addresses.size > 0 ? state.nodes.values() : [])
+    if (addresses.has(address)) likes.set(id, (likes.get(id) ?? 0) + 1);
+  // A proxy can change to Berth's socket later only if its data is on a node that has that.
+  for (const { id, fingerprint } of part.members.some(({ name }) => isProxy(state, name)) ? state.nodes.values() : [])
+    if (fingerprint.swarmSocket) likes.set(id, (likes.get(id) ?? 0) + 1);
+  const [settled] = seats.flatMap((seat) => settledTask(state, seat) ?? []).sort(latestFirst);
+  return {
+    ...{ part, seats, group: part.group, likes },
+    pending: newest.filter(({ nodeId }) => nodeId === undefined),
+    node: state.nodes.get(settled?.nodeId),
+    lastNodeId: (settled ?? seats.flatMap(({ tasks }) => tasks.findLast(hadContainer) ?? [])[0])?.nodeId,
+    rules: [...data.flatMap(({ rules }) => rules), ...seats.flatMap((seat) => projectFolderRules(state, seat))],
+  };
+}
+
+/** The nodes that its data allows, if that names any. A volume that is being moved counts as being where it was. */
+export function boundNodesOf({ rules }: Standing): string[] | undefined {
+  return commonNodes(rules.filter(({ nodeIds }) => nodeIds?.size));
+}
+
+export function objectionTo(node: Node, standings: Standing[]): string | undefined {
+  for (const { rules } of standings) {
+    for (const rule of rules) {
+      const objection = rule.objection(node);
+      if (objection) return objection;
+    }
+  }
+  return undefined;
+}

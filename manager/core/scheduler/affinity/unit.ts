@@ -1,0 +1,141 @@
+import { baseOf, holdsRoom, isAnswering, isJob, isWanted } from '../../state/queries.ts';
+import type { Node, Task } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { judgeOf } from '../judge.ts';
+import { offerTo } from '../offers.ts';
+import { type Group, type Seat, seatsOf } from './groups.ts';
+import { Rooms } from './room.ts';
+import { type Want, Wants } from './wants.ts';
+
+/** The task that says where a slot is, or is going. One that is on its way off a node says nothing. */
+export function settledTask(state: State, { tasks }: Pick<Seat, 'tasks'>): Task | undefined {
+  const wanted = tasks.filter(isWanted);
+  const task = wanted.findLast(holdsRoom);
+  const node = state.nodes.get(task?.nodeId);
+  if (!node || node.availability === 'drain') return undefined;
+  const isAway = node.status === 'down' || node.engineLostAtMs !== undefined;
+  return isAway && task !== wanted.at(-1) ? undefined : task;
+}
+
+/** The latest placement has the say. */
+export const latestFirst = (a: Task, b: Task): number => (b.unitOrder ?? 0) - (a.unitOrder ?? 0) || a.serial - b.serial;
+
+/** How many of the wants each node has, by its id. */
+export function countLikes(wants: Want[], likes = new Map<string, number>()): Map<string, number> {
+  for (const { strength, nodes } of wants)
+    for (const id of strength === 'likes' ? nodes.keys() : []) likes.set(id, (likes.get(id) ?? 0) + 1);
+  return likes;
+}
+
+/** Of wants that ask the same, two slots' are kept, so that each slot finds another's among them. */
+class DistinctWants {
+  private readonly byKey = new Map<string, Map<string, Want>>();
+
+  add(slot: string, want: Want): void {
+    const key = `${want.strength} ${want.isChoice} ${[...want.nodes.keys()]} ${want.strength === 'exists' ? want.mounted.name : ''}`;
+    const wants = this.byKey.get(key) ?? new Map<string, Want>();
+    if (wants.size < 2 && !wants.has(slot)) this.byKey.set(key, wants.set(slot, want));
+  }
+
+  but(slot: string): Want[] {
+    return [...this.byKey.values()].flatMap((wants) => [...wants].find(([other]) => other !== slot)?.[1] ?? []);
+  }
+}
+
+const slotKey = (service: string, base: string): string => `${service}.${base}`;
+
+/** The slots of a group that go on one node. It is worked out once for all of them, so that a large group costs no more than its size. */
+export class Unit {
+  /** The `unitOrder` of the next task that is placed. */
+  nextOrder = 1;
+  private readonly state: State;
+  private readonly group: Group;
+  private readonly number: string;
+  private readonly pins = new DistinctWants();
+  /** By node id, the two that have most say there. */
+  private readonly settled = new Map<string, Task[]>();
+  private data: { firm: DistinctWants; likes: Map<string, number> } | undefined;
+  private trial: { seats: Seat[]; rooms: Rooms; obstacles: Map<string, string | undefined> } | undefined;
+
+  constructor(state: State, group: Group, number: string) {
+    this.state = state;
+    this.group = group;
+    this.number = number;
+    for (const seat of this.seats()) this.add(seat);
+  }
+
+  /** One of its tasks has been given a node. */
+  placed(task: Task): void {
+    const service = this.state.services.get(task.spec.service);
+    const tasks = this.state.slotTasks(task.spec.service, task.slot);
+    if (service) this.add({ service, base: baseOf(task), slot: task.slot, tasks });
+    this.data = undefined;
+  }
+
+  /** Some task has been given a node, and taken room there. */
+  forgetRoom(): void {
+    this.trial = undefined;
+  }
+
+  pinsBeside(task: Task): Want[] {
+    return this.pins.but(slotKey(task.spec.service, baseOf(task)));
+  }
+
+  /** What the data of the other slots asks, pins aside, and the nodes that any of the slots likes. */
+  dataBeside(task: Task): { firm: Want[]; likes: Map<string, number> } {
+    if (!this.data) {
+      this.data = { firm: new DistinctWants(), likes: new Map() };
+      for (const seat of this.seats()) {
+        const wants = new Wants(this.state, seat.service.spec, this.group).of(seat);
+        countLikes(wants, this.data.likes);
+        for (const want of wants.filter(({ strength }) => strength === 'must' || strength === 'exists'))
+          this.data.firm.add(slotKey(seat.service.name, seat.base), want);
+      }
+    }
+    return { firm: this.data.firm.but(slotKey(task.spec.service, baseOf(task))), likes: this.data.likes };
+  }
+
+  /** The node that the rest of the unit is on, if the task can join it there. */
+  anchorFor(task: Task, isAllowed: (node: Node) => boolean): Node | undefined {
+    const { state, group } = this;
+    const isOwn = (other: Task): number => Number(other.spec.service === task.spec.service && other.slot === task.slot);
+    const settled = [...this.settled.values()]
+      .flat()
+      .sort((a, b) => (b.unitOrder ?? 0) - (a.unitOrder ?? 0) || isOwn(a) - isOwn(b) || a.serial - b.serial);
+    const service = state.services.get(task.spec.service);
+    // A job's run waits for room, rather than move what it works on.
+    const isTooSmall = (node: Node): boolean =>
+      service !== undefined &&
+      !isJob(service) &&
+      judgeOf(state, task.spec).verdict(offerTo(state, node, task), ['capacity']) === false;
+    return [...new Set(settled.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []))].find(
+      (node) => isAllowed(node) && (!isAnswering(state, node.id) || (group.eligible.has(node) && !isTooSmall(node))),
+    );
+  }
+
+  /** Why a node can't take the whole unit, if it can't. */
+  obstacleOn(node: Node): string | undefined {
+    const { state, group } = this;
+    if (!this.trial) {
+      const seats = this.seats();
+      this.trial = { seats, rooms: new Rooms(state, seats, ['near']), obstacles: new Map() };
+    }
+    const { seats, rooms, obstacles } = this.trial;
+    if (!obstacles.has(node.id)) obstacles.set(node.id, rooms.obstacle(node, [{ seats, group }]));
+    return obstacles.get(node.id);
+  }
+
+  private seats(): Seat[] {
+    return seatsOf(this.state, this.group, this.number);
+  }
+
+  private add(seat: Seat): void {
+    const { service, base, tasks } = seat;
+    for (const want of new Wants(this.state, service.spec, this.group).pinsOf(base))
+      this.pins.add(slotKey(service.name, base), want);
+    for (const { unitOrder = 0 } of tasks) this.nextOrder = Math.max(this.nextOrder, unitOrder + 1);
+    const task = settledTask(this.state, seat);
+    if (task?.nodeId)
+      this.settled.set(task.nodeId, [task, ...(this.settled.get(task.nodeId) ?? [])].sort(latestFirst).slice(0, 2));
+  }
+}

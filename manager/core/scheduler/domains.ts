@@ -1,0 +1,79 @@
+import { type ConstrainedNode, parseTarget, type Target } from '../../../shared/constraints/index.ts';
+import { hasJoined } from '../network/membership.ts';
+import { RosterReader } from '../state/node-index.ts';
+import { hashOf } from '../state/random.ts';
+import type { State } from '../state/state.ts';
+
+/** Lists of preferences whose domains are kept. Services that spread alike share one. */
+const MAX_LAYOUTS = 64;
+
+/** The nodes that are up and share the values of the preferences so far, such as one rack of one zone. */
+export interface Domain {
+  /** Of its own value. */
+  hash: number;
+  /** By their numbers in the roster, in no order. */
+  members: number[];
+  /** By the value of the next preference. */
+  parts: Map<string, Domain>;
+}
+
+const newDomain = (value: string): Domain => ({ hash: hashOf(value), members: [], parts: new Map() });
+
+/** What rankings need to know of the nodes, by number, and that changes only when a node does. */
+export class Layout {
+  readonly root = newDomain('');
+  /** Of each node's name. */
+  readonly hashes: number[] = [];
+  readonly joined: boolean[] = [];
+  private readonly state: State;
+  private readonly reader: RosterReader;
+  private readonly targets: Target<ConstrainedNode>[];
+  private readonly values: (string[] | undefined)[] = [];
+
+  constructor(state: State, spreadOver: string[]) {
+    this.state = state;
+    this.reader = new RosterReader(state.roster);
+    this.targets = spreadOver.map(parseTarget);
+  }
+
+  catchUp(): this {
+    for (const number of this.reader.catchUp()) {
+      const node = this.state.roster.nodes[number];
+      this.hashes[number] = hashOf(node?.name ?? '');
+      this.joined[number] = node !== undefined && hasJoined(this.state, node);
+      const before = this.values[number];
+      if (before) this.leave(this.root, number, before);
+      const values = node?.status === 'ready' ? this.targets.map((target) => target.read(node) ?? '') : undefined;
+      if (values) this.enter(this.root, number, values);
+      this.values[number] = values;
+    }
+    return this;
+  }
+
+  private enter(domain: Domain, number: number, [value, ...rest]: string[]): void {
+    domain.members.push(number);
+    if (value === undefined) return;
+    const part = domain.parts.get(value) ?? newDomain(value);
+    domain.parts.set(value, part);
+    this.enter(part, number, rest);
+  }
+
+  private leave({ members, parts }: Domain, number: number, [value, ...rest]: string[]): void {
+    members.splice(members.indexOf(number), 1);
+    if (value === undefined) return;
+    const part = parts.get(value) as Domain;
+    this.leave(part, number, rest);
+    if (part.members.length === 0) parts.delete(value);
+  }
+}
+
+const layouts = new WeakMap<State, Map<string, Layout>>();
+
+export function layoutOf(state: State, spreadOver: string[]): Layout {
+  const known = layouts.get(state) ?? new Map<string, Layout>();
+  const key = JSON.stringify(spreadOver);
+  const layout = known.get(key) ?? new Layout(state, spreadOver);
+  if (!known.has(key) && known.size >= MAX_LAYOUTS) known.clear();
+  layouts.set(state, known.set(key, layout));
+  return layout.catchUp();
+}

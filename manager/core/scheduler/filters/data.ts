@@ -1,0 +1,63 @@
+import type { Spec } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { mountsOf, presenceOn } from '../../storage/mounts.ts';
+import { type Check, EFFORT, type Filter, type Offer, type Tie } from '../filter.ts';
+
+/** Asks those of an offer's ties that count under a filter. */
+export function tieCheck(filter: Tie['filter']): Check {
+  const broken = ({ node, ties }: Offer): Tie | undefined =>
+    ties?.rules.find((tie) => tie.filter === filter && tie.objection(node) !== undefined);
+  return {
+    kind: 'admission',
+    test: (offer) => offer.ties === undefined || broken(offer) === undefined,
+    explain(offer) {
+      const tie = broken(offer);
+      const text = tie?.fix?.(offer.node);
+      const message = tie?.objection(offer.node) ?? '';
+      // Costlier than bringing a node back, which loses nothing.
+      return text ? { message, fix: { text, effort: EFFORT.host, distance: 1 } } : { message };
+    },
+  };
+}
+
+function projectCheck(state: State, projectNodeId: string): Check {
+  return {
+    kind: 'eligibility',
+    test: ({ node }) => node.id === projectNodeId,
+    explain: ({ node }) => ({
+      message: `it binds the project's folder, which is on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`,
+      fix: { text: `copy the project to ${node.name}, and deploy from there`, effort: EFFORT.host, distance: 1 },
+    }),
+  };
+}
+
+function externalChecks(state: State, spec: Spec): Check[] {
+  return mountsOf(spec)
+    .filter(({ isExternal, name }) => isExternal && !name.includes('{{'))
+    .map((volume) => ({
+      kind: 'admission',
+      test: ({ node }) => presenceOn(state, node, volume) !== 'missing',
+      explain: ({ node }) => ({
+        message: `doesn't have the external volume ${volume.name}`,
+        fix: {
+          text: `"berth volume create ${volume.name} --node ${node.name}" makes an empty one`,
+          effort: EFFORT.host,
+          distance: 1,
+        },
+      }),
+    }));
+}
+
+/** A task waits for the node of its data, rather than start on an empty volume elsewhere. */
+export const data: Filter = {
+  name: 'data',
+  summary: (nodes) => `its data is not on ${nodes}`,
+  checks(spec, state) {
+    const { projectNodeId } = spec.placement;
+    return [
+      ...(projectNodeId === undefined ? [] : [projectCheck(state, projectNodeId)]),
+      tieCheck('data'),
+      ...externalChecks(state, spec),
+    ];
+  },
+};

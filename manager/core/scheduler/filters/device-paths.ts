@@ -1,0 +1,58 @@
+import { posix } from 'node:path';
+import { isCommonDevicePath } from '../../../../shared/model/device-paths.ts';
+import type { Device } from '../../../../shared/model/node.ts';
+import { deviceClaims } from '../../state/claims.ts';
+import type { Node } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { factCheck } from '../facts.ts';
+import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
+import { holderNames } from '../holders.ts';
+import { devices as requestedDevices } from './devices.ts';
+
+/** In the paths of a made-up node, which is taken to have them all. */
+export const EVERY_PATH = '*';
+
+function checksOf(path: string, state: State): Check[] {
+  const covers = (other: string): boolean => other === path || other.startsWith(`${path}/`);
+  const instancesOn = ({ fingerprint }: Node): Device[] =>
+    (fingerprint.devices ?? []).filter(({ paths = [], aliases = [] }) => [...paths, ...aliases].some(covers));
+  const heldAlone = ({ node, taken }: Offer): string[] =>
+    instancesOn(node)
+      .map(({ id }) => deviceClaims(id).exclusive)
+      .filter((key) => taken.has(key));
+  const remedy = path.startsWith('/dev/')
+    ? `attach ${path} to`
+    : `declare ${path} under devices in the agent's config on`;
+  const isListed = factCheck({
+    paths: ['devicePaths'],
+    read: (node) => node.fingerprint.devicePaths,
+    passes: (paths = []) => paths.some((other) => other === EVERY_PATH || covers(other)),
+    explain: (_paths, { name }) => ({
+      message: `has no ${path}`,
+      fix: { text: `${remedy} ${name}`, effort: EFFORT.host },
+    }),
+  });
+  return [
+    { ...isListed, test: (offer) => isListed.test(offer) || instancesOn(offer.node).some(({ healthy }) => healthy) },
+    {
+      kind: 'rivalry',
+      test: (offer) => heldAlone(offer).length === 0,
+      explain: (offer) => ({
+        message: `${path} is held exclusively by ${holderNames(state, offer.node.id, heldAlone(offer))}`,
+      }),
+      // Noted, so that nobody is given the device exclusively while this task can reach it.
+      grant: ({ node }) => ({ devices: instancesOn(node).map(({ id }) => ({ id })) }),
+    },
+  ];
+}
+
+/** Compose's `devices`. A CDI name is the engine's to find. */
+export const devicePaths: Filter = {
+  name: 'devices',
+  summary: requestedDevices.summary,
+  checks: ({ container: { devices = [] } }, state) =>
+    devices
+      .map(({ source }) => posix.normalize(source).replace(/\/$/, ''))
+      .filter((path) => path.startsWith('/') && !isCommonDevicePath(path))
+      .flatMap((path) => checksOf(path, state)),
+};

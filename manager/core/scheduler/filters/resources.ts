@@ -1,0 +1,79 @@
+import type { Fingerprint } from '../../../../shared/model/node.ts';
+import { MAX_HOST_SHARE_BYTES } from '../../../../shared/protocol/gates.ts';
+import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
+import { genericClaim, MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
+import type { Spec } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { entryOf, isUnknown } from '../facts.ts';
+import { type Check, EFFORT, type Filter } from '../filter.ts';
+import { holdersOf } from '../holders.ts';
+
+export interface Reservation {
+  claim: string;
+  /** Its path in the fingerprint. */
+  fact: string;
+  amount: number;
+  capacity(fingerprint: Fingerprint): number;
+  format(amount: number): string;
+}
+
+export function reservationsOf({ container: { reservations = {} } }: Spec): Reservation[] {
+  const all: Reservation[] = [
+    {
+      claim: MICRO_CPUS,
+      fact: 'cpus',
+      amount: toMicroCpus(reservations.cpus),
+      capacity: ({ cpus }) => toMicroCpus(cpus),
+      format: (amount) => plural(amount / 1e6, 'CPU'),
+    },
+    {
+      claim: MEMORY_BYTES,
+      fact: 'memoryBytes',
+      amount: reservations.memoryBytes ?? 0,
+      capacity: ({ memoryBytes = 0 }) => memoryBytes,
+      format: formatBytes,
+    },
+    ...Object.entries(reservations.generic ?? {}).map(
+      ([kind, amount]): Reservation => ({
+        claim: genericClaim(kind),
+        fact: 'genericResources',
+        amount,
+        capacity: ({ genericResources }) => entryOf(genericResources, kind) ?? 0,
+        format: (count) => `${count} ${kind}`,
+      }),
+    ),
+  ];
+  return all.filter(({ amount }) => amount > 0);
+}
+
+function checkOf({ claim, fact, amount, capacity, format }: Reservation, state: State): Check {
+  return {
+    kind: 'capacity',
+    test({ node: { fingerprint, formerMemoryBytes = 0 }, taken, held }) {
+      if (isUnknown(fingerprint, fact)) return 'unknown';
+      const lostToHostShare =
+        claim === MEMORY_BYTES && formerMemoryBytes - capacity(fingerprint) <= MAX_HOST_SHARE_BYTES;
+      const allowance = held && lostToHostShare ? formerMemoryBytes : 0;
+      return amount + (taken.get(claim) ?? 0) <= Math.max(capacity(fingerprint), allowance);
+    },
+    explain({ node, taken }) {
+      const total = capacity(node.fingerprint);
+      const free = Math.max(0, total - (taken.get(claim) ?? 0));
+      const holders = holdersOf(state, node.id, [claim]).map(([service, held]) => `${service} holds ${format(held)}`);
+      const ways = [
+        ...(free > 0 ? [`reserve ${format(free)} or less`] : []),
+        `${amount <= total ? 'free' : 'add'} ${format(amount - free)} on ${node.name}`,
+      ];
+      return {
+        message: `needs ${format(amount)}, ${format(free)} free${free < total ? `; ${holders.join(', ')}` : ''}`,
+        fix: { text: ways.join(', or '), effort: EFFORT.file, distance: (amount - free) / amount },
+      };
+    },
+  };
+}
+
+export const resources: Filter = {
+  name: 'resources',
+  summary: (nodes) => `insufficient resources on ${nodes}`,
+  checks: (spec, state) => reservationsOf(spec).map((reservation) => checkOf(reservation, state)),
+};

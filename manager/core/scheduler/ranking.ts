@@ -1,0 +1,174 @@
+import { wantsAddress } from '../network/attachments.ts';
+import { hashOf, mix } from '../state/random.ts';
+import type { Node, Spec } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { type Domain, type Layout, layoutOf } from './domains.ts';
+import type { Eligibility } from './eligibility.ts';
+import { type Reservation, reservationsOf } from './filters/resources.ts';
+import { Heap, LazyHeap } from './heap.ts';
+import { judgeOf } from './judge.ts';
+
+interface Rank {
+  /** 1 where the task would be cut off from the cluster network, which comes before all else. */
+  apart: number;
+  replicas: number;
+  tasks: number;
+  lot: number;
+}
+
+interface NodeEntry extends Rank {
+  number: number;
+  /** The share of the node that would be reserved with one more task. */
+  fullness: number;
+}
+
+interface DomainEntry extends Rank {
+  domain: Domain;
+  /** Made when the domain first comes out on top, so one task ranks the nodes of one domain. */
+  members: Entries | undefined;
+}
+
+type Entries = LazyHeap<NodeEntry> | Heap<DomainEntry>;
+
+const blankEntry = (): NodeEntry => ({ number: 0, apart: 0, replicas: 0, tasks: 0, fullness: 0, lot: 0 });
+
+const bySpread = (a: Rank, b: Rank): number =>
+  a.apart - b.apart || a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
+const byBinpack = (a: NodeEntry, b: NodeEntry): number =>
+  a.apart - b.apart || b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
+
+/**
+ * Nodes in the order in which a spec's tasks should take them: evenly over each preference in turn, then by its
+ * strategy. Ties fall by lot. The lots are drawn from the cluster's id and the names, so `plan` draws what `deploy` will.
+ */
+export class Ranking {
+  private readonly state: State;
+  private readonly spec: Spec;
+  private readonly layout: Layout;
+  private readonly eligibility: Eligibility;
+  private readonly seed: number;
+  private readonly isNetworked: boolean;
+  private readonly reservations: Reservation[];
+  private readonly candidates: Set<number> | undefined;
+  /** The service's tasks on each node. */
+  private readonly replicas: Uint32Array;
+  private readonly heap: Entries;
+
+  /** With no candidates named, every node is one. */
+  constructor(state: State, spec: Spec, candidates?: Node[]) {
+    const { spreadOver = [], strategy } = spec.placement;
+    this.state = state;
+    this.spec = spec;
+    this.layout = layoutOf(state, spreadOver);
+    this.eligibility = judgeOf(state, spec).shortlist();
+    this.seed = hashOf(`${state.cluster.id} ${spec.service}`);
+    this.isNetworked = wantsAddress(state, spec);
+    this.reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
+    this.candidates = candidates && new Set(candidates.map(({ id }) => state.roster.numberOf(id)));
+    this.replicas = new Uint32Array(state.roster.nodes.length);
+    state.roster.replicasOf(spec.service).forEach((count, number) => {
+      this.replicas[number] = count;
+    });
+    const { root } = this.layout;
+    this.heap =
+      spreadOver.length > 0
+        ? this.heapOf(root)
+        : this.heapOfNodes(this.candidates ? [...this.candidates] : root.members);
+  }
+
+  /** The best node on the judge's shortlist that `accepts`, counted as having one more task. A node that refuses is not asked again. */
+  take(accepts: (node: Node) => boolean): Node | undefined {
+    return this.takeFrom(this.heap, accepts);
+  }
+
+  private takeFrom(heap: Entries, accepts: (node: Node) => boolean): Node | undefined {
+    for (let best = heap.top; best; best = heap.top) {
+      const node = 'domain' in best ? this.takeWithin(best, accepts) : this.ask(best.number, accepts);
+      if (node) {
+        best.replicas++;
+        best.tasks++;
+        heap.resortTop();
+        return node;
+      }
+      heap.pop();
+    }
+    return undefined;
+  }
+
+  private takeWithin(entry: DomainEntry, accepts: (node: Node) => boolean): Node | undefined {
+    entry.members ??= this.heapOf(entry.domain);
+    return this.takeFrom(entry.members, accepts);
+  }
+
+  private ask(number: number, accepts: (node: Node) => boolean): Node | undefined {
+    const node = this.state.roster.nodes[number] as Node;
+    return this.eligibility.of(number) === true && accepts(node) ? node : undefined;
+  }
+
+  private heapOf({ members, parts }: Domain): Entries {
+    if (parts.size === 0) return this.heapOfNodes(members);
+    return new Heap<DomainEntry>(
+      [...parts.values()].map((part) => this.entryOf(part)),
+      bySpread,
+    );
+  }
+
+  /** A rack's count includes its nodes that are no candidates. */
+  private entryOf(domain: Domain): DomainEntry {
+    const { roster } = this.state;
+    let replicas = 0;
+    let tasks = 0;
+    for (const number of domain.members) {
+      replicas += this.replicas[number] as number;
+      tasks += roster.loads[number] as number;
+    }
+    return {
+      domain,
+      apart: this.isNetworked && !domain.members.some((number) => this.layout.joined[number]) ? 1 : 0,
+      replicas,
+      tasks: tasks / domain.members.length,
+      lot: mix(this.seed ^ domain.hash),
+      members: undefined,
+    };
+  }
+
+  private heapOfNodes(numbers: number[]): Entries {
+    const compare = this.spec.placement.strategy === 'binpack' ? byBinpack : bySpread;
+    const next = blankEntry();
+    let first: NodeEntry | undefined;
+    for (const number of numbers) {
+      if (first && compare(this.describe(next, number), first) >= 0) continue;
+      if (this.isOpen(number) && this.eligibility.of(number) === true)
+        first = this.describe(first ?? blankEntry(), number);
+    }
+    const others = (): NodeEntry[] =>
+      numbers
+        .filter((number) => number !== first?.number && this.isOpen(number))
+        .map((number) => this.describe(blankEntry(), number));
+    return new LazyHeap(first, others, compare);
+  }
+
+  private isOpen(number: number): boolean {
+    return this.candidates?.has(number) !== false && !this.eligibility.isRuledOut(number);
+  }
+
+  private describe(entry: NodeEntry, number: number): NodeEntry {
+    const { layout } = this;
+    const { roster } = this.state;
+    entry.number = number;
+    entry.apart = this.isNetworked && !layout.joined[number] ? 1 : 0;
+    entry.replicas = this.replicas[number] as number;
+    entry.tasks = roster.loads[number] as number;
+    entry.fullness = this.reservations.length > 0 ? this.fullnessOf(roster.nodes[number] as Node) : 0;
+    entry.lot = mix(this.seed ^ (layout.hashes[number] as number));
+    return entry;
+  }
+
+  private fullnessOf({ id, fingerprint }: Node): number {
+    const taken = this.state.ledger.on(id);
+    let fullness = 0;
+    for (const { claim, amount, capacity } of this.reservations)
+      fullness += (amount + (taken.get(claim) ?? 0)) / (capacity(fingerprint) || 1);
+    return fullness;
+  }
+}

@@ -1,0 +1,192 @@
+import type { Port } from '../../../shared/model/network.ts';
+import type { Endpoint } from '../../../shared/protocol/network.ts';
+import { portKey } from '../../../shared/util/address.ts';
+import { lanClaimsOf, possibleLansOf } from './network.ts';
+import type { Grants, Spec, Task } from './records.ts';
+
+/** What tasks take up on a node, as named amounts. Room filters read these and nothing else of other tasks. */
+export type Claims = ReadonlyMap<string, number>;
+
+export const TASKS = 'tasks';
+export const MICRO_CPUS = 'cpus';
+export const MEMORY_BYTES = 'memory';
+/** On the cluster network. */
+export const ADDRESSES = 'addresses';
+
+export const serviceClaim = (service: string): string => `service ${service}`;
+
+/** On a macvlan or ipvlan network. */
+export const poolClaim = (address: string): string => `lan ${address}`;
+/** Held by each task on a network that may be such a one. */
+export const lanUserClaim = (network: string): string => `lan-user ${network}`;
+export const stackClaim = (stack: string): string => `stack ${stack}`;
+export const genericClaim = (kind: string): string => `generic ${kind}`;
+/** Held by a task that must be the only one of its stack on its node. */
+export const aloneClaim = (stack: string): string => `alone ${stack}`;
+/** Held by a task that must be kept away from that service. */
+export const shunClaim = (service: string): string => `shun ${service}`;
+
+export function deviceClaims(id: string): { users: string; exclusive: string; bytes: string } {
+  return { users: `device ${id}`, exclusive: `device-exclusive ${id}`, bytes: `device-bytes ${id}` };
+}
+
+export const CSI_PREFIX = 'csi ';
+
+export function csiClaims({ plugin, volumeId }: { plugin: string; volumeId: string }): {
+  users: string;
+  writers: string;
+} {
+  return { users: `${CSI_PREFIX}${plugin} ${volumeId}`, writers: `csi-writer ${plugin} ${volumeId}` };
+}
+
+/** Whole numbers, so that ten tasks of 0.1 CPUs fill one CPU exactly. */
+export const toMicroCpus = (cpus: number | undefined): number => Math.round((cpus ?? 0) * 1e6);
+
+const EVERY_ADDRESS = new Set([undefined, '', '0.0.0.0', '::']);
+
+/** Held by any task that binds a port, as `8080/tcp`. */
+export const portClaim = (key: string): string => `port ${key}`;
+
+type RoutablePort = Endpoint['ports'][number];
+
+const routable = new WeakMap<Spec, ReadonlyMap<string, Port & RoutablePort>>();
+
+function isRoutable(port: Port): port is Port & RoutablePort {
+  const { mode, published, publishedEnd, protocol, hostIp } = port;
+  const isOnePort = published !== undefined && publishedEnd === undefined;
+  return mode === 'ingress' && isOnePort && protocol !== 'sctp' && (!hostIp || hostIp === '0.0.0.0');
+}
+
+/** The ports that can answer on every node, by `8080/tcp`. One that is written twice, as for IPv6 too, is left to Docker. */
+export function routablePorts(spec: Spec): ReadonlyMap<string, Port & RoutablePort> {
+  let ports = routable.get(spec);
+  if (!ports) {
+    const all = spec.container.ports ?? [];
+    const counts = new Map<string, number>();
+    for (const port of all) addClaim(counts, portKey(port), 1);
+    const single = all.filter(isRoutable).filter((port) => counts.get(portKey(port)) === 1);
+    ports = new Map(single.map((port) => [portKey(port), port]));
+    routable.set(spec, ports);
+  }
+  return ports;
+}
+
+/** All of its networks are internal. It has no way out, and as under Compose none of its ports is published. */
+export function isSealed({ spec, grants }: Pick<Task, 'spec' | 'grants'>): boolean {
+  const { networks = [] } = spec.container;
+  const shared = grants?.network?.shared;
+  return (
+    networks.length > 0 && networks.every((own) => (shared?.find(({ name }) => name === own.name) ?? own).internal)
+  );
+}
+
+/** Whether the cluster network carries one of its spec's ports to a task, which then binds nothing for it. */
+export function isRouted({ spec, grants }: Pick<Task, 'spec' | 'grants'>, port: Port): boolean {
+  const key = portKey(port);
+  return grants?.address !== undefined && routablePorts(spec).has(key) && !grants.network?.bound?.includes(key);
+}
+
+export function routedPorts(task: Pick<Task, 'spec' | 'grants'>): RoutablePort[] {
+  if (isSealed(task)) return [];
+  return [...routablePorts(task.spec).values()]
+    .filter((port) => isRouted(task, port))
+    .map(({ published, target, protocol }) => ({ published, target, protocol }));
+}
+
+export function fixedAddressesOf({ container }: Spec): { claim: string; address: string; network: string }[] {
+  return (container.networks ?? []).flatMap(({ name, ipv4Address, ipv6Address }) =>
+    [ipv4Address, ipv6Address].flatMap((address) =>
+      address ? [{ claim: `address ${address} ${name}`, address, network: name }] : [],
+    ),
+  );
+}
+
+/** A port is claimed twice: as in use at all, and on its one address or on every address. */
+function portClaims({ protocol, hostIp }: Port, published: number): { any: string; every: string; own: string } {
+  const any = portClaim(portKey({ published, protocol }));
+  const every = `${any} *`;
+  return { any, every, own: EVERY_ADDRESS.has(hostIp) ? every : `${any} ${hostIp}` };
+}
+
+/** The claims that, if anyone holds one, keep this port from being bound. */
+export function rivalPortClaims(port: Port, published: number): string[] {
+  const { any, every, own } = portClaims(port, published);
+  return own === every ? [any] : [every, own];
+}
+
+export function addClaim(claims: Map<string, number>, key: string, amount: number): void {
+  const total = (claims.get(key) ?? 0) + amount;
+  if (total === 0) claims.delete(key);
+  else claims.set(key, total);
+}
+
+export function addClaims(claims: Map<string, number>, more: Claims, sign: 1 | -1): Map<string, number> {
+  for (const [key, amount] of more) addClaim(claims, key, sign * amount);
+  return claims;
+}
+
+export function addPortClaim(claims: Map<string, number>, port: Port, published: number): void {
+  const { any, own } = portClaims(port, published);
+  addClaim(claims, any, 1);
+  addClaim(claims, own, 1);
+}
+
+/** The spec's ports, with each range narrowed to the port that was granted. */
+export function grantedPorts(spec: Spec, grants: Grants | undefined): Port[] {
+  const granted = (grants?.hostPorts ?? []).values();
+  return (spec.container.ports ?? []).map(({ publishedEnd, ...port }) =>
+    publishedEnd === undefined ? port : { ...port, published: granted.next().value },
+  );
+}
+
+function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
+  const claims = new Map([
+    [TASKS, 1],
+    [serviceClaim(spec.service), 1],
+    [stackClaim(spec.stack), 1],
+  ]);
+  const { container, placement } = spec;
+  addClaim(claims, MICRO_CPUS, toMicroCpus(container.reservations?.cpus));
+  addClaim(claims, MEMORY_BYTES, container.reservations?.memoryBytes ?? 0);
+  for (const [kind, count] of Object.entries(container.reservations?.generic ?? {}))
+    addClaim(claims, genericClaim(kind), count);
+  if (placement.distinctHosts === 'stack') addClaim(claims, aloneClaim(spec.stack), 1);
+  for (const service of placement.awayFrom ?? []) addClaim(claims, shunClaim(service), 1);
+  for (const mount of container.mounts ?? []) {
+    if (mount.type !== 'csi') continue;
+    claims.set(csiClaims(mount).users, 1);
+    if (!mount.readOnly) claims.set(csiClaims(mount).writers, 1);
+  }
+  for (const { id, request: index = -1 } of grants?.devices ?? []) {
+    const request = container.deviceRequests?.[index];
+    const { users, exclusive, bytes } = deviceClaims(id);
+    claims.set(users, 1);
+    if (request?.memoryBytes !== undefined) addClaim(claims, bytes, request.memoryBytes);
+    else if (request && !request.shared) claims.set(exclusive, 1);
+  }
+  const unbound = container.ports?.map((port) => isSealed({ spec, grants }) || isRouted({ spec, grants }, port));
+  for (const [index, port] of grantedPorts(spec, grants).entries()) {
+    if (port.published !== undefined && !unbound?.[index]) addPortClaim(claims, port, port.published);
+  }
+  if (grants?.address) claims.set(ADDRESSES, 1);
+  for (const { claim } of fixedAddressesOf(spec)) claims.set(claim, 1);
+  for (const address of lanClaimsOf({ spec, grants })) claims.set(poolClaim(address), 1);
+  for (const { name } of possibleLansOf({ spec, grants })) claims.set(lanUserClaim(name), 1);
+  return claims;
+}
+
+const known = new WeakMap<Spec | Grants, { spec: Spec; claims: Claims }>();
+/** Most tasks are granted an address and nothing else, and those of one spec claim the same. */
+const knownWithAddress: typeof known = new WeakMap();
+
+export function claimsOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): Claims {
+  const isPlain = grants?.address !== undefined && !grants.hostPorts && !grants.devices && !grants.network;
+  const cache = isPlain ? knownWithAddress : known;
+  const key = isPlain ? spec : (grants ?? spec);
+  let entry = cache.get(key);
+  if (entry?.spec !== spec) {
+    entry = { spec, claims: computeClaims(spec, grants) };
+    cache.set(key, entry);
+  }
+  return entry.claims;
+}

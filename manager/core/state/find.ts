@@ -1,0 +1,40 @@
+import { Refusal } from '../../../shared/util/errors.ts';
+import { didYouMean } from '../../../shared/util/suggest.ts';
+import type { Node, Service } from './records.ts';
+import type { State } from './state.ts';
+
+// Looks up what a user named, or refuses with the nearest name.
+
+export function findNode(state: State, nameOrId: string): Node {
+  const node = state.nodesByName.get(nameOrId) ?? state.nodes.get(nameOrId);
+  if (node) return node;
+  throw new Refusal('not-found', `there is no node ${nameOrId}${didYouMean(nameOrId, state.nodesByName.keys())}`);
+}
+
+function serviceHint(state: State, name: string, others: Iterable<string>): string {
+  const unprefixed = [...state.services.values()].find((service) => service.name === `${service.stack}_${name}`);
+  return unprefixed ? `; did you mean ${unprefixed.name}?` : didYouMean(name, [...state.services.keys(), ...others]);
+}
+
+export function findService(state: State, name: string): Service {
+  const service = state.services.get(name);
+  if (service) return service;
+  throw new Refusal('not-found', `there is no service ${name}${serviceHint(state, name, [])}`);
+}
+
+export function findStack(state: State, name: string): Service[] {
+  const services = [...state.servicesByStack.of(name).values()];
+  if (services.length > 0) return services;
+  const stack = state.services.get(name)?.stack;
+  const hint = stack ? `; that is a service of the stack ${stack}` : didYouMean(name, state.servicesByStack.names());
+  throw new Refusal('not-found', `there is no stack ${name}${hint}`);
+}
+
+/** The service of that name, or else the services of the stack of that name. */
+export function findServices(state: State, name: string): Service[] {
+  const service = state.services.get(name);
+  const services = service ? [service] : [...state.servicesByStack.of(name).values()];
+  if (services.length > 0) return services;
+  const hint = serviceHint(state, name, state.servicesByStack.names());
+  throw new Refusal('not-found', `there is no stack or service ${name}${hint}`);
+}

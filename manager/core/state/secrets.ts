@@ -1,0 +1,79 @@
+import type { ObjectKind } from '../../../shared/model/files.ts';
+import type { ProjectSource } from '../../../shared/model/spec.ts';
+import type { Change } from './records.ts';
+import { Groups, Table } from './table.ts';
+
+/** A part of one version of a secret, config or bind. It is cut up so that no record is large. */
+export interface Piece {
+  version: string;
+  index: number;
+  /** How many the version has. */
+  count: number;
+  sealed: string;
+}
+
+/** What `berth secret create` made. */
+export interface NamedObject {
+  kind: ObjectKind;
+  name: string;
+  version: string;
+  createdAtMs: number;
+  updatedAtMs: number;
+}
+
+/** Where a service last wrote to its project's folder. It outlives the service. */
+export interface Home {
+  service: string;
+  nodeId: string;
+  /** The source of each writable bind, by its target. */
+  paths: Record<string, string>;
+}
+
+/** The Compose files that a stack was last deployed from. */
+export interface StackSource {
+  stack: string;
+  source: ProjectSource;
+}
+
+export interface FileRecords {
+  source: StackSource;
+  piece: Piece;
+  object: NamedObject;
+  home: Home;
+}
+
+export const pieceKey = ({ version, index }: Piece): string => `${version}/${index}`;
+
+export class FileState {
+  readonly tables: { [K in keyof FileRecords]: Table<K> };
+  readonly piecesByVersion = new Groups<Piece>();
+  readonly homesByNode = new Groups<Home>();
+
+  constructor(journal: Change[]) {
+    this.tables = {
+      piece: new Table('piece', journal, pieceKey, (before, after) => {
+        const piece = after ?? before;
+        if (piece) this.piecesByVersion.move(pieceKey(piece), after, before?.version, after?.version);
+      }),
+      source: new Table('source', journal, ({ stack }) => stack),
+      object: new Table('object', journal, ({ kind, name }) => `${kind}/${name}`),
+      home: new Table(
+        'home',
+        journal,
+        ({ service }) => service,
+        (before, after) =>
+          this.homesByNode.move((after ?? before)?.service ?? '', after, before?.nodeId, after?.nodeId),
+      ),
+    };
+  }
+
+  object(kind: string, name: string): NamedObject | undefined {
+    return this.tables.object.get(`${kind}/${name}`);
+  }
+
+  /** In order. Nothing unless all are there. */
+  piecesOf(version: string): Piece[] | undefined {
+    const pieces = [...this.piecesByVersion.of(version).values()].sort((a, b) => a.index - b.index);
+    return pieces.length === pieces[0]?.count ? pieces : undefined;
+  }
+}

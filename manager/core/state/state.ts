@@ -1,0 +1,275 @@
+import { ImageState } from './images.ts';
+import { Ledger } from './ledger.ts';
+import { NetworkState, refile } from './network.ts';
+import { Roster } from './node-index.ts';
+import { PinState } from './pins.ts';
+import { isPerNode, isStopping, isWanted } from './queries.ts';
+import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
+import { FileState } from './secrets.ts';
+import { Tallies } from './slot-index.ts';
+import type { Step, StuckStep } from './stuck.ts';
+import { Groups, Table } from './table.ts';
+import { VolumeState } from './volumes.ts';
+
+const NO_TASKS: readonly Task[] = [];
+const PLACED_BY = ['spec', 'mode', 'replicas', 'together', 'asksForReplicas', 'updateConfig', 'schedule'] as const;
+
+export function revisionKey({ stack, number }: Revision): string {
+  return `${stack}/${number}`;
+}
+
+/** The whole cluster in memory, with the indexes that let work follow change. */
+export class State {
+  /** The writes since the last commit, oldest first. */
+  readonly journal: Change[] = [];
+
+  readonly clusters = new Table('cluster', this.journal, () => 'this');
+  readonly specs = new Table('spec', this.journal, (spec) => spec.id);
+  readonly nodes = new Table('node', this.journal, (node) => node.id, this.indexNode.bind(this));
+  readonly removedNodes = new Table('removedNode', this.journal, (node) => node.secretHash);
+  readonly services = new Table('service', this.journal, (service) => service.name, this.indexService.bind(this));
+  readonly tasks = new Table('task', this.journal, (task) => task.id, this.indexTask.bind(this));
+  readonly revisions = new Table('revision', this.journal, revisionKey, (before, after) => {
+    const revision = after ?? before;
+    if (revision) this.revisionsByStack.move(revisionKey(revision), after, before?.stack, after?.stack);
+  });
+  readonly tokens = new Table('token', this.journal, (token) => token.id);
+  readonly events = new Table(
+    'event',
+    this.journal,
+    (event) => String(event.sequence),
+    (before, after) => {
+      // Undoing an event gives its number back, so the numbers have no gaps.
+      if (!after && before?.sequence === this.lastEventSequence) this.lastEventSequence--;
+      this.lastEventSequence = Math.max(this.lastEventSequence, after?.sequence ?? 0);
+    },
+  );
+  readonly audit = new Table(
+    'audit',
+    this.journal,
+    (entry) => String(entry.sequence),
+    (before, after) => {
+      if (!after && before?.sequence === this.lastAuditSequence) this.lastAuditSequence--;
+      this.lastAuditSequence = Math.max(this.lastAuditSequence, after?.sequence ?? 0);
+    },
+  );
+
+  readonly roster = new Roster();
+  readonly files = new FileState(this.journal);
+  readonly images = new ImageState(this.journal);
+  readonly pins = new PinState(this.journal);
+  readonly volumes = new VolumeState(this.journal);
+  readonly network = new NetworkState(this.journal, this.roster);
+
+  /** In the order in which they are loaded: a spec comes before what refers to it. */
+  readonly tables: { [K in Kind]: Table<K> } = {
+    cluster: this.clusters,
+    spec: this.specs,
+    node: this.nodes,
+    removedNode: this.removedNodes,
+    service: this.services,
+    task: this.tasks,
+    revision: this.revisions,
+    token: this.tokens,
+    event: this.events,
+    audit: this.audit,
+    ...this.files.tables,
+    ...this.images.tables,
+    ...this.pins.tables,
+    ...this.volumes.tables,
+    ...this.network.tables,
+  };
+
+  readonly nodesByName = new Map<string, Node>();
+  readonly nodesBySecretHash = new Map<string, Node>();
+  readonly servicesByStack = new Groups<Service>();
+  readonly perNodeServices = new Map<string, Service>();
+  /** By the name of a service that they depend on. */
+  readonly dependents = new Groups<Service>();
+  /** By the name of a service that they are to be `near`. */
+  readonly followers = new Groups<Service>();
+  readonly revisionsByStack = new Groups<Revision>();
+  readonly tasksByNode = new Groups<Task>();
+  readonly pendingByService = new Groups<Task>();
+  /** Those of the pending tasks that the scheduler has found no node for, by their spec's id. */
+  readonly unplacedBySpec = new Groups<Task>();
+  readonly stoppingByNode = new Groups<Task>();
+  readonly stoppingByService = new Groups<Task>();
+  /** Tasks that were given up on, or that keep crashing. */
+  readonly failingByNode = new Groups<Task>();
+  /** Tasks whose project has left a node, by `movingKey`. */
+  readonly leaders = new Groups<Task>();
+  readonly ledger = new Ledger(this.roster);
+  /** A service's tasks by slot, oldest first. It also has services that were removed and are still stopping. */
+  readonly slotsByService = new Groups<readonly Task[]>();
+  readonly tallies = new Tallies(this.slotsByService);
+
+  lastEventSequence = 0;
+  lastAuditSequence = 0;
+  lastTaskSerial = 0;
+  /** Rises when a service comes or goes, or changes in what decides where it runs. */
+  servicesVersion = 0;
+
+  /** Told the id of a node whose presence is set, which no commit tells. They may only take note of it. */
+  readonly presenceWatchers = new Set<(nodeId: string) => void>();
+  /** New services whose tasks a later batch will make. Never stored: a manager that starts looks at every service. */
+  readonly postponed = new Set<string>();
+  /** The steps of deciding that threw. Never stored: a manager that starts tries them all. */
+  stuck: ReadonlyMap<Step, StuckStep> = new Map();
+
+  private readonly specUsers = new Map<string, number>();
+  private readonly presences = new Map<string, Presence>();
+  private readonly silent = new Set<string>();
+
+  get cluster(): Cluster {
+    const cluster = this.clusters.get('this');
+    if (!cluster) throw new Error('the cluster has not been set up');
+    return cluster;
+  }
+
+  slotTasks(service: string, slot: string): readonly Task[] {
+    return this.slotsByService.of(service).get(slot) ?? NO_TASKS;
+  }
+
+  tasksOf(service: string): Task[] {
+    return [...this.slotsByService.of(service).values()].flat();
+  }
+
+  presenceOf(nodeId: string | undefined): Presence {
+    return nodeId === undefined ? 'silent' : (this.presences.get(nodeId) ?? 'expected');
+  }
+
+  /** Asked for each placement, and quicker than `presenceOf` since few nodes are. */
+  isSilent(nodeId: string): boolean {
+    return this.silent.has(nodeId);
+  }
+
+  setPresence(nodeId: string, presence: Presence): void {
+    this.presences.set(nodeId, presence);
+    if (presence === 'silent') this.silent.add(nodeId);
+    else this.silent.delete(nodeId);
+    this.touchSlotsOn(nodeId);
+    for (const watcher of this.presenceWatchers) watcher(nodeId);
+  }
+
+  isUsed(spec: Spec): boolean {
+    return this.specUsers.has(spec.id);
+  }
+
+  /** Undoes every write but the journal's first `length`. */
+  rollBack(length: number): void {
+    for (const change of this.journal.splice(length).reverse()) this.undo(change);
+  }
+
+  private undo<K extends Kind>({ kind, key, before }: Change<K>): void {
+    this.tables[kind].restore(key, before);
+  }
+
+  private countUser(spec: Spec | undefined, step: 1 | -1): void {
+    if (!spec) return;
+    const users = (this.specUsers.get(spec.id) ?? 0) + step;
+    if (users === 0) this.specUsers.delete(spec.id);
+    else this.specUsers.set(spec.id, users);
+  }
+
+  private touchSlotsOn(nodeId: string): void {
+    for (const { spec, slot } of this.tasksByNode.of(nodeId).values()) this.tallies.touch(spec.service, slot);
+  }
+
+  private indexNode(before: Node | undefined, after: Node | undefined): void {
+    const id = (after ?? before)?.id ?? '';
+    this.roster.setNode(id, after);
+    this.network.indexLans(id, before?.fingerprint.lans, after?.fingerprint.lans);
+    this.touchSlotsOn(id);
+    if (before) {
+      this.nodesByName.delete(before.name);
+      this.nodesBySecretHash.delete(before.secretHash);
+    }
+    if (after) {
+      this.nodesByName.set(after.name, after);
+      this.nodesBySecretHash.set(after.secretHash, after);
+    } else if (before) {
+      this.presences.delete(before.id);
+      this.silent.delete(before.id);
+    }
+  }
+
+  private indexService(before: Service | undefined, after: Service | undefined): void {
+    const name = (after ?? before)?.name ?? '';
+    this.servicesByStack.move(name, after, before?.stack, after?.stack);
+    if (after && isPerNode(after)) this.perNodeServices.set(name, after);
+    else this.perNodeServices.delete(name);
+    if (PLACED_BY.some((key) => before?.[key] !== after?.[key])) this.servicesVersion++;
+    refile(this.dependents, name, after, awaitedNames(before), awaitedNames(after));
+    refile(this.followers, name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);
+    if (!after) this.tallies.forget(name);
+    this.network.indexService(before, after);
+    this.countUser(after?.spec, 1);
+    this.countUser(before?.spec, -1);
+  }
+
+  private indexTask(before: Task | undefined, after: Task | undefined): void {
+    const task = after ?? before;
+    if (!task) return;
+    const { id, slot, nodeId = before?.nodeId } = task;
+    const { service } = task.spec;
+
+    const slotBefore = this.slotTasks(service, slot);
+    const slotAfter = withTask(slotBefore, id, after);
+    this.slotsByService.move(slot, slotAfter, service, slotAfter.length > 0 ? service : undefined);
+    this.tallies.touch(service, slot);
+    if (nodeId !== undefined) this.ledger.rebook(nodeId, service, slotBefore, slotAfter);
+
+    this.tasksByNode.move(id, after, before?.nodeId, after?.nodeId);
+    if (isPending(before) || isPending(after)) {
+      this.pendingByService.move(id, after, service, isPending(after) ? service : undefined);
+      this.unplacedBySpec.move(id, after, unplacedGroup(before), unplacedGroup(after));
+    }
+    const [wasOn, isOn] = [stoppingOn(before), stoppingOn(after)];
+    this.stoppingByNode.move(id, after, wasOn, isOn);
+    this.stoppingByService.move(id, after, wasOn && service, isOn && service);
+    this.failingByNode.move(id, after, failingOn(before), failingOn(after));
+    this.leaders.move(id, after, leaderKeyOf(before), leaderKeyOf(after));
+    this.network.indexTask(before, after);
+    if (before?.spec !== after?.spec) {
+      this.countUser(after?.spec, 1);
+      this.countUser(before?.spec, -1);
+    }
+    this.lastTaskSerial = Math.max(this.lastTaskSerial, task.serial);
+  }
+}
+
+/** The arrays are made to size: one that was pushed to keeps room for seventeen, and there is one for each slot. */
+function withTask(slotTasks: readonly Task[], id: string, task: Task | undefined): readonly Task[] {
+  const index = slotTasks.findIndex((other) => other.id === id);
+  if (index >= 0) return task ? slotTasks.with(index, task) : slotTasks.toSpliced(index, 1);
+  if (!task) return slotTasks;
+  if (slotTasks.length === 0) return [task];
+  return slotTasks.toSpliced(slotTasks.findLastIndex(({ serial }) => serial <= task.serial) + 1, 0, task);
+}
+
+function awaitedNames(service: Service | undefined): string[] {
+  return service?.dependsOn?.map((dependency) => `${service.stack}_${dependency.service}`) ?? [];
+}
+
+function isPending(task: Task | undefined): boolean {
+  return task?.status.state === 'pending';
+}
+
+function unplacedGroup(task: Task | undefined): string | undefined {
+  return task?.unplacedAtMs !== undefined && isPending(task) ? task.spec.id : undefined;
+}
+
+export const movingKey = (stack: string, fromNodeId: string | undefined): string => `${stack} ${fromNodeId}`;
+
+function leaderKeyOf(task: Task | undefined): string | undefined {
+  return task?.projectLeft && isWanted(task) ? movingKey(task.spec.stack, task.projectLeft.nodeId) : undefined;
+}
+
+function failingOn(task: Task | undefined): string | undefined {
+  return task?.failed || task?.status.crashes ? task.nodeId : undefined;
+}
+
+function stoppingOn(task: Task | undefined): string | undefined {
+  return task && isStopping(task) ? task.nodeId : undefined;
+}

@@ -1,0 +1,89 @@
+import type { ClusterEvent } from '../../../shared/api/schemas.ts';
+import type { Following } from '../orchestrator/following.ts';
+import { remainingMs } from './queries.ts';
+import type { Random } from './random.ts';
+import type { Change } from './records.ts';
+import type { State } from './state.ts';
+import { isStuckStep, type Step } from './stuck.ts';
+import { Work } from './work.ts';
+
+export const MAX_EVENTS = 2000;
+export const MAX_AUDIT_ENTRIES = 10_000;
+
+export type Entry = Omit<ClusterEvent, 'sequence' | 'time'>;
+
+/**
+ * All that a command or a decision may use: the state, one reading of the clock and seeded randomness. Its changes
+ * are the state's journal, which the caller commits or undoes. Nothing that takes a Turn does I/O or sets a timer.
+ */
+export class Turn {
+  readonly state: State;
+  readonly nowMs: number;
+  readonly random: Random;
+  /** For a plan, which wants the outcome: nothing waits, and nothing is paced. */
+  readonly isRehearsal: boolean;
+  /** How much of the journal the decisions have seen. */
+  decidedUpTo = 0;
+  /** What needs a look for a reason that the journal doesn't show. */
+  work = new Work();
+  /** Services whose update has yet to be looked at. */
+  readonly updating = new Set<string>();
+  /** For each service, or its `paceOf`, that waits for time to pass, how long until it should be looked at again. */
+  readonly wakeInMs = new Map<string, number>();
+  /** Each round of decisions begins with a new one. */
+  following: Pick<Following, 'follow'> = { follow: () => false };
+  /** Says which steps the decisions leave out. It is unset while none is stuck. */
+  skips: ((step: Step) => boolean) | undefined;
+  /** The changes whose hooks were left out. `decide` offers them to the hooks again. */
+  unfollowed: readonly Change[] = [];
+
+  constructor(state: State, nowMs: number, random: Random, isRehearsal = false) {
+    this.state = state;
+    this.nowMs = nowMs;
+    this.random = random;
+    this.isRehearsal = isRehearsal;
+    this.skips = state.stuck.size > 0 ? (step) => isStuckStep(state, step) : undefined;
+  }
+
+  /** False for a service whose decisions throw. Its tasks are left as they are, so that those of the others can go on. */
+  mayDecide(service: string): boolean {
+    return !this.skips?.(`decide service/${service}`);
+  }
+
+  /** For decisions that were undone. */
+  forgetWork(): void {
+    this.work = new Work();
+    this.updating.clear();
+  }
+
+  /** Whether a deadline has passed. If not, the service is woken when it does. */
+  isOverdue(service: string, sinceMs: number, durationMs: number): boolean {
+    const leftMs = remainingMs(sinceMs, durationMs, this.nowMs);
+    if (leftMs > 0) this.wake(service, leftMs);
+    return leftMs === 0;
+  }
+
+  /** The same for a pause that only paces the work, and that a rehearsal skips. */
+  hasWaited(service: string, sinceMs: number, durationMs: number): boolean {
+    return this.isRehearsal || this.isOverdue(service, sinceMs, durationMs);
+  }
+
+  wake(service: string, inMs: number): void {
+    this.wakeInMs.set(service, Math.min(inMs, this.wakeInMs.get(service) ?? Infinity));
+  }
+
+  /** One with an actor goes in the audit trail too. */
+  emit(event: Entry): void {
+    const { events, lastEventSequence } = this.state;
+    events.put({ sequence: lastEventSequence + 1, time: new Date(this.nowMs).toISOString(), ...event });
+    events.delete(String(lastEventSequence + 1 - MAX_EVENTS));
+    if (event.actor !== undefined) this.audit(event);
+  }
+
+  /** The trail has a bound of its own, so that tasks that keep failing can't push a change out of it. */
+  audit(entry: Entry): void {
+    const { audit, lastAuditSequence } = this.state;
+    audit.put({ sequence: lastAuditSequence + 1, time: new Date(this.nowMs).toISOString(), ...entry });
+    audit.delete(String(lastAuditSequence + 1 - MAX_AUDIT_ENTRIES));
+  }
+}

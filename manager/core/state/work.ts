@@ -1,0 +1,86 @@
+import { sameContent } from '../../../shared/util/canonical.ts';
+import { holdsRoom } from './queries.ts';
+import type { Change } from './records.ts';
+import type { State } from './state.ts';
+
+const PACE = ' pace';
+
+/** What to wake for a wait that none of a service's slots has a step of its own after, so that they aren't all looked at. */
+export const paceOf = (service: string): string => service + PACE;
+
+/** An update has given out turns or taken them back, and nothing that a slot goes by is different. */
+function isProgress({ before, after }: Change<'service'>): boolean {
+  if (!before?.update || !after?.update || before.update === after.update) return false;
+  const { watched, failedSlots } = before.update;
+  return sameContent(before, { ...after, update: { ...after.update, watched, failedSlots } });
+}
+
+/** What has changed, and so what the next round of decisions looks at. */
+export class Work {
+  /** Services to look at whole. */
+  readonly services = new Set<string>();
+  /** Single slots, by service. */
+  readonly slots = new Map<string, Set<string>>();
+  /** Nodes whose record or presence changed. */
+  readonly nodes = new Set<string>();
+  /** Of those, the nodes whose record changed. */
+  readonly altered = new Set<string>();
+  /** Nodes that were given a task. */
+  readonly occupied = new Set<string>();
+  /** Nodes where a task gave up room. */
+  readonly roomier = new Set<string>();
+  /** Data has moved or was given up, or a group is on its way: a task that waits for either may have a node now. */
+  isRetied = false;
+
+  get isEmpty(): boolean {
+    return (
+      !this.isRetied &&
+      this.services.size + this.slots.size + this.nodes.size + this.roomier.size + this.occupied.size === 0
+    );
+  }
+
+  addSlot(service: string, slot: string): void {
+    const slots = this.slots.get(service);
+    if (slots) slots.add(slot);
+    else this.slots.set(service, new Set([slot]));
+  }
+
+  /** Has a service's update, runs and pending tasks looked at, and none of its slots. */
+  addPace(service: string): void {
+    if (!this.slots.has(service)) this.slots.set(service, new Set());
+  }
+
+  /** For a key of a turn's `wakeInMs` whose time has come. */
+  addWoken(key: string): void {
+    if (key.endsWith(PACE)) this.addPace(key.slice(0, -PACE.length));
+    else this.services.add(key);
+  }
+
+  addChange(change: Change): void {
+    if (change.kind === 'service' && isProgress(change)) this.addPace(change.key);
+    else if (change.kind === 'service') this.services.add(change.key);
+    if (change.kind === 'node') this.addNode(change.key);
+    if (change.kind !== 'task') return;
+    const { before, after } = change;
+    const task = after ?? before;
+    // A task that was just made or placed, to run at once in a slot of its own, leaves nothing to decide there.
+    const isRoutine =
+      after?.desired === 'running' && !before?.nodeId && !after.replaces && after.unplacedAtMs === undefined;
+    if (task && !isRoutine) this.addSlot(task.spec.service, task.slot);
+    if (after?.nodeId && !before?.nodeId) this.occupied.add(after.nodeId);
+    if (before?.nodeId && holdsRoom(before) && !(after && holdsRoom(after) && after.spec === before.spec)) {
+      this.roomier.add(before.nodeId);
+    }
+  }
+
+  /** For a manager that has just started, or has had to undo decisions. */
+  addEverything(state: State): void {
+    for (const name of [...state.services.keys(), ...state.slotsByService.names()]) this.services.add(name);
+    for (const id of state.nodes.keys()) this.addNode(id);
+  }
+
+  addNode(id: string): void {
+    this.nodes.add(id);
+    this.altered.add(id);
+  }
+}

@@ -1,0 +1,134 @@
+import type { TaskSpec } from '../../../shared/model/spec.ts';
+import { isAnonymous, isHostPath } from '../../../shared/model/storage.ts';
+import type { PathStorage } from '../../../shared/protocol/volumes.ts';
+import { type FoundVolume, MAX_STOCK_PATHS, type PathState } from '../../../shared/protocol/volumes.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { type Stock, setAsideKey } from '../state/volumes.ts';
+import { followMarks } from './marks.ts';
+
+export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string[] {
+  return mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
+}
+
+export function boundPathsOf({ container: { mounts = [] } }: TaskSpec): string[] {
+  const sources = mounts.flatMap((mount) => (mount.type === 'bind' ? [mount.source] : []));
+  return sources.filter((path) => path.startsWith('/') && !path.includes('{{') && !isHostPath(path));
+}
+
+/** The paths worth knowing about. Past the limit, those of `first` are the ones that stay. */
+export function pathsInUse(state: State, first: string[] = []): string[] {
+  const bound = [...state.specs.values()].flatMap(boundPathsOf).sort();
+  return [...new Set([...first, ...bound])].slice(0, MAX_STOCK_PATHS);
+}
+
+/** The anonymous volumes that slots are pinned to on a node, or that a move has set aside there. */
+export function anonymousOn(state: State, nodeId: string): string[] {
+  const pinned = [...state.pins.byNode.of(nodeId).values()].map(({ name }) => name);
+  return [...new Set([...pinned, ...state.volumes.setAsideByNode.of(nodeId).keys()])].filter(isAnonymous);
+}
+
+/** Those that slots are waiting for, whose machine may have joined again under another name. */
+export function lostAnonymous(state: State): string[] {
+  const lost = [...state.pins.byNode.names()].filter((nodeId) => state.nodes.get(nodeId)?.status !== 'ready');
+  return lost.flatMap((nodeId) => anonymousOn(state, nodeId));
+}
+
+export function hasVolume(stock: Stock | undefined, volume: string): boolean {
+  return Boolean(stock?.volumes.includes(volume) || stock?.networked?.some(({ name }) => name === volume));
+}
+
+export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }: Stock): FoundVolume[] {
+  const empty = new Set(emptyVolumes);
+  const stacks = new Map(madeBy.map(({ name, ...maker }) => [name, maker]));
+  return [
+    ...volumes.map((name) => ({
+      name,
+      driver: 'local',
+      isLocal: true,
+      ...stacks.get(name),
+      isEmpty: empty.has(name),
+    })),
+    ...networked.map(({ name, driver }) => ({ name, driver, isLocal: false, ...stacks.get(name) })),
+  ];
+}
+
+function putIfChanged({ state }: Turn, stock: Stock): void {
+  const table = state.volumes.tables.stock;
+  if (state.nodes.get(stock.nodeId) && !sameContent(table.get(stock.nodeId) ?? {}, stock)) table.put(stock);
+}
+
+/** Takes these as all the named volumes of the node. */
+export function recordVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
+  const { tables, setAsideByNode } = turn.state.volumes;
+  for (const kept of [...setAsideByNode.of(nodeId).values()]) {
+    const isGone = kept.what === 'original' && !found.some(({ name }) => name === kept.volume);
+    if (isGone) tables.setAside.delete(setAsideKey(kept));
+  }
+  putVolumes(turn, nodeId, followMarks(turn, nodeId, found));
+}
+
+function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
+  const { tables, setAsideByNode } = turn.state.volumes;
+  const aside = setAsideByNode.of(nodeId);
+  const usable = found.filter(({ name }) => !aside.has(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
+  const networked = usable.flatMap(({ name, driver, isLocal }) => (isLocal ? [] : [{ name, driver }]));
+  const madeBy = usable.flatMap(({ name, stack, isFromCompose }) =>
+    stack === undefined ? [] : [{ name, stack, isFromCompose }],
+  );
+  const emptyVolumes = usable.flatMap(({ name, isEmpty }) => (isEmpty ? [name] : []));
+  const { paths = {}, emptyPaths, storage } = tables.stock.get(nodeId) ?? {};
+  putIfChanged(turn, {
+    nodeId,
+    volumes: usable.flatMap(({ name, isLocal }) => (isLocal ? [name] : [])),
+    ...(networked.length > 0 && { networked }),
+    ...(madeBy.length > 0 && { madeBy }),
+    ...(emptyVolumes.length > 0 && { emptyVolumes }),
+    paths,
+    ...(emptyPaths && { emptyPaths }),
+    ...(storage && { storage }),
+  });
+}
+
+/** For what the manager itself has just done to one volume. */
+export function restock(turn: Turn, nodeId: string, volume: string, now: FoundVolume | undefined): void {
+  const stock = turn.state.volumes.tables.stock.get(nodeId);
+  const others = stock ? volumesIn(stock).filter(({ name }) => name !== volume) : [];
+  if (stock || now) putVolumes(turn, nodeId, now ? [...others, now] : others);
+}
+
+/** What a node has said of a path. */
+export interface PathFacts {
+  state: PathState;
+  storage?: PathStorage | undefined;
+}
+
+/** A mount point whose disk or share is missing is not the folder. What that was on is remembered until it is back. */
+function withMemory({ state, storage }: PathFacts, before: PathStorage | undefined): PathFacts {
+  const isUncovered =
+    (before?.backing === 'network' && storage?.backing !== 'network' && state === 'empty') ||
+    (before?.backing === 'disk' && storage?.backing === 'system' && state === 'empty');
+  if (storage?.isUnmounted || isUncovered)
+    return { state: 'missing', storage: { backing: 'disk', ...before, isUnmounted: true } };
+  return { state, storage: storage ?? (before && { ...before, isUnmounted: undefined }) };
+}
+
+/** A path that could not be told stays as it was last seen. Those that are not in `inUse` are dropped. */
+export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathFacts | null>, inUse: string[]): void {
+  const stock = turn.state.volumes.tables.stock.get(nodeId);
+  if (!stock) return;
+  const [paths, storage]: [Stock['paths'], NonNullable<Stock['storage']>] = [{}, {}];
+  const [wereEmpty, empty] = [new Set(stock.emptyPaths), [] as string[]];
+  for (const path of inUse) {
+    const [told, before] = [found.get(path), stock.storage?.[path]];
+    const now = told
+      ? withMemory(told, before)
+      : { state: wereEmpty.has(path) ? ('empty' as const) : stock.paths[path], storage: before };
+    if (now.state) paths[path] = now.state === 'empty' ? 'directory' : now.state;
+    if (now.state === 'empty') empty.push(path);
+    if (now.storage) storage[path] = now.storage;
+  }
+  const emptyPaths = empty.length > 0 ? empty.sort() : undefined;
+  putIfChanged(turn, { ...stock, paths, emptyPaths, storage: Object.keys(storage).length > 0 ? storage : undefined });
+}

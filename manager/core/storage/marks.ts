@@ -1,0 +1,122 @@
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { MARKS_SINCE, type MoveMark } from '../../../shared/protocol/volume-marks.ts';
+import type { FoundVolume } from '../../../shared/protocol/volumes.ts';
+import { retire } from '../orchestrator/tasks.ts';
+import { isWanted } from '../state/queries.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import { type MarkRecord, type SetAside, setAsideKey } from '../state/volumes.ts';
+import { restock } from './inventory.ts';
+import { pinsOf, repin, usersOf } from './repinning.ts';
+
+// The manager and a volume's node each keep its mark, and the later of the two counts. So a node that was away learns
+// that its copy was given up, and a manager that has lost its records learns where a volume went.
+
+export function markOf(state: State, nodeId: string, volume: string): MoveMark | undefined {
+  return state.volumes.tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark;
+}
+
+export function isNews(state: State, nodeId: string, volume: string, { atMs }: MoveMark): boolean {
+  return atMs > (markOf(state, nodeId, volume)?.atMs ?? -Infinity);
+}
+
+/** Records that a volume has changed places, or has been given up, for its nodes to be told. */
+export function markMove(
+  { state, nowMs }: Turn,
+  volume: string,
+  ends: { liveNodeId?: string | undefined; oldNodeId?: string; oldRole: 'original' | 'superseded' },
+): void {
+  const { volumeMark } = state.volumes.tables;
+  for (const record of [...volumeMark.values()])
+    if (!state.nodes.get(record.nodeId)) volumeMark.delete(setAsideKey(record));
+  const [live, old] = [state.nodes.get(ends.liveNodeId), state.nodes.get(ends.oldNodeId)];
+  // It must outrank the earlier marks even if the clock has gone back.
+  const atMs = Math.max(nowMs, ...[live, old].map((node) => (markOf(state, node?.id ?? '', volume)?.atMs ?? 0) + 1));
+  if (live) volumeMark.put({ volume, nodeId: live.id, mark: { role: 'live', peer: old?.name, atMs }, isPending: true });
+  if (old)
+    volumeMark.put({ volume, nodeId: old.id, mark: { role: ends.oldRole, peer: live?.name, atMs }, isPending: true });
+}
+
+/** A mark that sets a volume aside is not for a later volume of that name. */
+function isCurrent(state: State, record: MarkRecord): boolean {
+  return record.mark.role === 'live' || state.volumes.tables.setAside.get(setAsideKey(record))?.what === 'original';
+}
+
+export function pendingMarks(state: State, nodeId: string): MarkRecord[] {
+  if (!isAtLeast(state.nodes.get(nodeId)?.agentVersion ?? '', MARKS_SINCE)) return [];
+  return [...state.volumes.tables.volumeMark.values()].filter(
+    (record) => record.nodeId === nodeId && record.isPending && isCurrent(state, record),
+  );
+}
+
+export function noteMarkSent({ state }: Turn, { volume, nodeId, mark }: MarkRecord): void {
+  if (markOf(state, nodeId, volume) === mark) state.volumes.tables.volumeMark.put({ volume, nodeId, mark });
+}
+
+/** Takes a volume out of use, and deletes nothing. */
+export function putAside(turn: Turn, aside: Omit<SetAside, 'what'>): void {
+  const { volume, nodeId } = aside;
+  turn.state.volumes.tables.setAside.put({ ...aside, what: 'original' });
+  restock(turn, nodeId, volume, undefined);
+  for (const task of usersOf(turn.state, volume, nodeId).filter(isWanted))
+    retire(turn, task, `its node's copy of ${volume} may be out of date`);
+}
+
+/** Makes the manager's records agree with a mark that it did not know. */
+export function adoptMark(turn: Turn, record: MarkRecord): void {
+  const { volume, nodeId, mark } = record;
+  const { volumeMark, setAside } = turn.state.volumes.tables;
+  volumeMark.put(record);
+  if (mark.role === 'live') setAside.delete(setAsideKey(record));
+  else putAside(turn, { volume, nodeId, isSuperseded: mark.role === 'superseded', sinceMs: mark.atMs });
+}
+
+/** Where the marks lead from a node, through any number of moves. */
+export function liveNodeOf(state: State, volume: string, nodeId: string): string | undefined {
+  const passed = new Set<string>();
+  for (let id: string | undefined = nodeId; id !== undefined && !passed.has(id); ) {
+    const mark = markOf(state, id, volume);
+    if (mark ? mark.role === 'live' : state.volumes.tables.stock.get(id)?.volumes.includes(volume)) return id;
+    passed.add(id);
+    id = state.nodesByName.get(mark?.peer ?? '')?.id;
+  }
+  return undefined;
+}
+
+/** Slots that are pinned to a copy that is set aside go to the live one, if the marks say where that is. */
+export function followLiveCopy(turn: Turn, volume: string): void {
+  const { state } = turn;
+  for (const nodeId of new Set(pinsOf(state, volume).map((pin) => pin.nodeId))) {
+    const liveId = state.volumes.setAsideByNode.of(nodeId).has(volume) && liveNodeOf(state, volume, nodeId);
+    if (liveId && liveId !== nodeId) repin(turn, volume, nodeId, liveId);
+  }
+}
+
+/** Takes in the marks of volumes that a node has listed, and gives those volumes, but for unfinished copies. */
+export function followMarks(turn: Turn, nodeId: string, found: FoundVolume[]): FoundVolume[] {
+  const { state, nowMs } = turn;
+  const { volumeMark, setAside, endedMove } = state.volumes.tables;
+  if (!state.nodes.get(nodeId)) return found;
+  return found.filter(({ name: volume, mark }) => {
+    const key = setAsideKey({ nodeId, volume });
+    const [aside, known] = [setAside.get(key), volumeMark.get(key)];
+    if (mark?.role === 'unfinished') {
+      // The list may have been made just before the move finished.
+      if (endedMove.get(mark.copyId)?.view.state === 'moved') return true;
+      if (!aside) setAside.put({ volume, nodeId, what: 'copy', copyId: mark.copyId, sinceMs: nowMs });
+      return false;
+    }
+    const isForgotten = mark && mark.role !== 'live' && mark.atMs === known?.mark.atMs && !aside;
+    if (mark && (isForgotten || isNews(state, nodeId, volume, mark))) {
+      adoptMark(turn, { volume, nodeId, mark });
+      followLiveCopy(turn, volume);
+    } else if (known) {
+      const isLost = mark?.atMs !== known.mark.atMs && !known.isPending && isCurrent(state, known);
+      if (isLost) volumeMark.put({ ...known, isPending: true });
+    } else if (aside?.what === 'original' && aside.rival === undefined) {
+      // It was set aside before there were marks.
+      markMove(turn, volume, { oldNodeId: nodeId, oldRole: aside.isSuperseded ? 'superseded' : 'original' });
+    }
+    return true;
+  });
+}

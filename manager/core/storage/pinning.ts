@@ -1,0 +1,249 @@
+import type { Mount } from '../../../shared/model/mount.ts';
+import type { ContainerSpec } from '../../../shared/model/spec.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
+import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
+import { baseOf, hasEnded, isPerNode, isTiedToOneNode, isWanted } from '../state/queries.ts';
+import type { Node, Service, Spec, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Turn } from '../state/transaction.ts';
+import type { Stock } from '../state/volumes.ts';
+import {
+  anonymousPinsOf,
+  dataOf,
+  holdsData,
+  isAnonymousData,
+  isSoleReplica,
+  isUnnamed,
+  mountsOf,
+  nameOn,
+  nodesWith,
+  pinsOn,
+  stickyOf,
+  storageOn,
+  unnamedVolume,
+} from './mounts.ts';
+
+// When pins come and go, and what a task's agent is told of them.
+
+/** The `pin` of an assignment, until the user gives the data up for the first time. */
+const FIRST_ORIGIN = 'first';
+
+export function hadContainer({ status, upAtMs }: Task): boolean {
+  return status.containerId !== undefined || upAtMs !== undefined || ['complete', 'failed'].includes(status.state);
+}
+
+/** A deploy from another machine's project folder, with a constraint that names that node, says that the paths are there. */
+export function isSentAway({ placement }: Spec, { kind }: Data): boolean {
+  return kind === 'path' && placement.projectNodeId !== undefined && isTiedToOneNode(placement);
+}
+
+/** The pins that hold a slot, if it runs that spec. */
+export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
+  return dataOf(state, spec, slot).flatMap((mounted) => {
+    const pin = state.pins.get(spec.service, slot, mounted);
+    if (!pin || pin.isLastCopy || isSentAway(spec, mounted)) return [];
+    return pinsOn(state, pin.nodeId, { ...mounted, writes: true }) ? [pin] : [];
+  });
+}
+
+/** The same for all tasks that mount that data on that node, or one would leave an empty folder for another. */
+export function originOn(state: State, nodeId: string, data: Data): string {
+  const pin = state.pins.anyAt(nodeId, data);
+  return (pin ? pin.origin : state.pins.unpinnedAt(nodeId, data)?.origin) ?? FIRST_ORIGIN;
+}
+
+/** The task's container with its pinned anonymous volumes mounted by name, and the mounts that its agent must not make anew. */
+export function withPinnedData(
+  state: State,
+  task: Task,
+  container: ContainerSpec,
+): Pick<Assignment, 'container' | 'pinned'> {
+  const [{ spec, nodeId = '' }, slot] = [task, baseOf(task)];
+  const pinned = dataOf(state, spec, slot).flatMap((mounted) => {
+    const mayBeLost = mounted.isNetworked || (mounted.kind === 'volume' && mounted.isLifted);
+    if (mayBeLost || isUnnamed(mounted)) return [];
+    const index = spec.container.mounts?.findIndex((mount) => mount.target === mounted.target) ?? -1;
+    const [pin, origin] = [state.pins.anyAt(nodeId, mounted), originOn(state, nodeId, mounted)];
+    if (isAnonymousData(mounted) && !pin) return [];
+    return {
+      target: container.mounts?.[index]?.target ?? mounted.target,
+      name: nameOn(state.nodes.get(nodeId), mounted),
+      pin: origin,
+      wasSeen: pin?.isInherited || isAnonymousData(mounted) || undefined,
+      wasFull: pin?.isInherited,
+      mayBeEmpty: origin === state.pins.unpinnedAt(nodeId, mounted)?.origin || undefined,
+    };
+  });
+  const byTarget = new Map(container.mounts?.map((mount): [string, Mount] => [mount.target, mount]));
+  const anonymous = anonymousPinsOf(state, spec, slot).filter((pin) => pin.nodeId === nodeId && !isUnnamed(pin));
+  for (const { name: source, target = '' } of anonymous)
+    byTarget.set(target, { ...byTarget.get(target), type: 'volume', source, target });
+  return {
+    container: anonymous.length > 0 ? { ...container, mounts: [...byTarget.values()] } : container,
+    pinned: pinned.length > 0 ? pinned : undefined,
+  };
+}
+
+/** The user gave the data up while the task had it, so the task's last reports must not pin it again. */
+function wasGivenUp(state: State, { nodeId = '', serial }: Task, data: Data): boolean {
+  return serial <= (state.pins.unpinnedAt(nodeId, data)?.lastTaskSerial ?? 0);
+}
+
+function pinNamed(state: State, task: Task, node: Node, unprovenBy: string | undefined): void {
+  const [{ spec }, slot] = [task, baseOf(task)];
+  const { pin: table } = state.pins.tables;
+  const { service } = spec;
+  for (const mounted of dataOf(state, spec, slot)) {
+    if (isAnonymousData(mounted) || wasGivenUp(state, task, mounted)) continue;
+    const pin = state.pins.get(service, slot, mounted);
+    const { kind, name, target } = mounted;
+    if (!pinsOn(state, node.id, mounted)) {
+      if (pin && mounted.writes) table.delete(pinKey(pin));
+    } else if (pin?.nodeId !== node.id) {
+      const history = {
+        origin: originOn(state, node.id, mounted),
+        isInherited: state.pins.anyAt(node.id, mounted)?.isInherited,
+      };
+      table.put({ service, slot, kind, name, target, nodeId: node.id, nodeName: node.name, unprovenBy, ...history });
+    } else if (pin.unprovenBy !== undefined && pin.unprovenBy !== unprovenBy) {
+      // An earlier task has yet to say whether it had a container, so this one's failure must not undo the pin.
+      table.put({ ...pin, unprovenBy: undefined });
+    } else if (spec === state.services.get(service)?.spec && (pin.target !== target || pin.isLeft)) {
+      table.put({ ...pin, target, isLeft: undefined });
+    }
+  }
+}
+
+/** A task's anonymous volumes. An agent that can't say whether one was written to is taken to mean that it was. */
+function anonymousVolumesOf(state: State, task: Task): { name: string; target: string; isWritten?: boolean }[] {
+  const { spec, slot, status } = task;
+  if (status.volumes || state.slotTasks(spec.service, slot).findLast(hadContainer)?.id !== task.id)
+    return status.volumes ?? [];
+  return (status.anonymous ?? []).map((target) => ({ name: unnamedVolume(spec.service, target), target }));
+}
+
+function pinAnonymous(state: State, task: Task, node: Node): void {
+  const [{ service: name }, slot] = [task.spec, baseOf(task)];
+  const { pin: table } = state.pins.tables;
+  const service = state.services.get(name);
+  const isKept = slot === '1' || state.slotTasks(name, task.slot).some(isWanted);
+  for (const { isWritten, ...volume } of anonymousVolumesOf(state, task)) {
+    const pin = [...state.pins.anonymousByService.of(name).values()].find(
+      (each) => each.slot === slot && each.target === volume.target,
+    );
+    const data = { kind: 'volume', ...volume } as const;
+    const isSole = isSoleReplica(service) && !task.wasOneOfSeveral;
+    const holds = isKept && (stickyOf((service ?? task).spec.placement, volume.target) ?? isSole);
+    const isHere = pin?.nodeId === node.id;
+    if (isWritten === false) {
+      if (isHere && pin.isPresumed) table.delete(pinKey(pin));
+    } else if (!holds) {
+      // The slot has gone on with other data, and must not return to the old when it is the only replica again.
+      if (pin && !isHere && isWanted(task)) table.delete(pinKey(pin));
+    } else if ((!pin || (isHere && pin.isPresumed && isWritten)) && !wasGivenUp(state, task, data)) {
+      if (pin) table.delete(pinKey(pin));
+      const history = { origin: originOn(state, node.id, data), lineage: service?.lineage };
+      const place = { nodeId: node.id, nodeName: node.name };
+      table.put({
+        service: name,
+        slot,
+        ...data,
+        ...place,
+        ...history,
+        isAnonymous: true,
+        isPresumed: !isWritten || undefined,
+      });
+    }
+  }
+}
+
+/**
+ * A slot is pinned to what the file names as soon as its task may start, since the node can be lost before its first
+ * report. That pin goes again if the task ends without ever having had a container. It is pinned to an anonymous volume
+ * once that has been written to. A global service's slot is its node, and needs no pin.
+ */
+export function pinTask(state: State, task: Task): void {
+  if (task.nodeId === undefined || (mountsOf(task.spec).length === 0 && !task.status.anonymous)) return;
+  const [node, slot] = [state.nodes.get(task.nodeId), baseOf(task)];
+  if (!node || slot === node.id) return;
+  pinAnonymous(state, task, node);
+  if (task.desired === 'running' && !hasEnded(task)) {
+    pinNamed(state, task, node, hadContainer(task) ? undefined : task.id);
+    return;
+  }
+  for (const mounted of mountsOf(task.spec, slot)) {
+    const pin = state.pins.get(task.spec.service, slot, mounted);
+    if (pin?.unprovenBy !== task.id) continue;
+    if (hadContainer(task)) state.pins.tables.pin.put({ ...pin, unprovenBy: undefined });
+    else if (hasEnded(task)) state.pins.tables.pin.delete(pinKey(pin));
+  }
+}
+
+/** A service's only replica can get another number, as when it is scaled to 0 and back. Its anonymous volumes go with it. */
+export function renumberAnonymous(state: State, service: Service): void {
+  const pins = [...state.pins.anonymousByService.of(service.name).values()];
+  const slot = String(service.skippedSlots.length + 1);
+  const [from] = pins.map((pin) => pin.slot).sort((a, b) => Number(a) - Number(b));
+  if (service.replicas !== 1 || pins.some((pin) => pin.slot === slot)) return;
+  for (const pin of pins.filter((each) => each.slot === from)) {
+    state.pins.tables.pin.delete(pinKey(pin));
+    state.pins.tables.pin.put({ ...pin, slot });
+  }
+}
+
+/** For a node that is about to be removed. With its stock gone, nothing else would say that a library has had files. */
+export function pinLastCopies(state: State, node: Node): void {
+  for (const service of state.services.values()) {
+    for (const mounted of isPerNode(service) ? [] : dataOf(state, service.spec, '1')) {
+      const { kind, name, isLifted, isNetworked } = mounted;
+      const isPinned = state.pins.anyAt(node.id, mounted) || state.pins.get(service.name, '1', mounted);
+      if (isPinned || isNetworked || (kind === 'volume' && isLifted) || pinsOn(state, node.id, mounted)) continue;
+      const holders = nodesWith(state, mounted).filter((each) => holdsData(state, each, mounted));
+      const hasIt = holders.some(({ id }) => id === node.id) || storageOn(state, node.id, mounted)?.isUnmounted;
+      if (
+        !hasIt ||
+        holders.some(({ id }) => id !== node.id) ||
+        state.pins.unpinnedAt(node.id, mounted)?.services.includes(service.name)
+      )
+        continue;
+      const place = { nodeId: node.id, nodeName: node.name };
+      state.pins.tables.pin.put({ service: service.name, slot: '1', kind, name, ...place, isLastCopy: true });
+    }
+  }
+}
+
+/** Whether a node has what a removed one had. A copy that was there all along is some other slot's, or is stale. */
+function hasInherited(state: State, node: Node, pin: Pin, before: Stock | undefined): boolean {
+  const isNamesake = node.name === pin.nodeName;
+  if (pin.kind === 'host-volume') return isNamesake && Object.hasOwn(node.fingerprint.hostVolumes ?? {}, pin.name);
+  if (isUnnamed(pin)) return isNamesake;
+  // An empty one is a mount point whose disk is missing, or a volume into which a backup has yet to be restored.
+  if (!holdsData(state, node, pin)) return false;
+  // No other volume has an anonymous one's name.
+  if (isNamesake || pin.isAnonymous || pin.isLastCopy) return true;
+  if (pin.kind === 'path') return false;
+  const name = nameOn(node, pin);
+  // Docker makes one for whoever mounts it.
+  const isMadeHere = [...state.tasksByNode.of(node.id).values()].some((task) =>
+    mountsOf(task.spec, baseOf(task)).some((mounted) => dataKey(mounted) === dataKey(pin)),
+  );
+  const wasThere = before?.volumes.includes(name) && !before.emptyVolumes?.includes(name);
+  return !state.pins.anyAt(node.id, pin) && !isMadeHere && !wasThere;
+}
+
+/** Gives a node the slots that wait for data which it turns out to have. `before` is its stock until now. */
+export function adoptOrphans(turn: Turn, node: Node, before: Stock | undefined): void {
+  const { state } = turn;
+  const removed = [...state.pins.byNode.names()].filter((nodeId) => !state.nodes.get(nodeId));
+  for (const nodeId of removed) {
+    const inherited = [...state.pins.byNode.of(nodeId).values()].filter((pin) =>
+      hasInherited(state, node, pin, before),
+    );
+    for (const pin of inherited) {
+      if (pin.isLastCopy) state.pins.tables.pin.delete(pinKey(pin));
+      else state.pins.tables.pin.put({ ...pin, nodeId: node.id, nodeName: node.name, unprovenBy: undefined });
+      const message = `${pin.service}.${pin.slot} has found ${pin.name} again, on ${node.name}`;
+      turn.emit({ type: 'data.found', message, service: pin.service, node: node.name });
+    }
+  }
+}

@@ -1,0 +1,54 @@
+import type { Plan } from '../../../shared/api/schemas.ts';
+import type { FileMount } from '../../../shared/model/files.ts';
+import { canonicalJson, sameContent } from '../../../shared/util/canonical.ts';
+import type { Release } from '../state/records.ts';
+
+type FieldChange = Plan['services'][number]['changes'][number];
+
+/** Only these show their values. A command, a label or a mount's options may hold a password, as may a later field. */
+const SAFE =
+  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|together|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
+
+/** A field for each, such as `secrets.db_password`, so that a change is told by its name. */
+function fileFields(files: FileMount[]): Record<string, FileMount[]> {
+  const fields: Record<string, FileMount[]> = {};
+  for (const file of files) {
+    const field = `${file.kind}s.${file.name}`;
+    fields[field] ??= [];
+    fields[field].push(file);
+  }
+  return fields;
+}
+
+function fieldsOf({ name: _, labels, task: { container, ...task }, ...release }: Release): object {
+  const { files = [], ...settings } = container;
+  return { ...release, 'deploy.labels': labels, ...settings, ...fileFields(files), ...task };
+}
+
+function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+/** A network or a device request is shown whole, but for what is handed to its driver. */
+function withoutOptions(value: unknown): string {
+  const hide = (key: string, part: unknown): unknown => (/^(driverOptions|options|labels)$/.test(key) ? '***' : part);
+  return JSON.stringify(JSON.parse(canonicalJson(value)), hide);
+}
+
+function* differences(field: string, before: unknown, after: unknown): Generator<FieldChange> {
+  if (sameContent(before, after)) return;
+  const [from, to] = [before ?? {}, after ?? {}];
+  if (isRecord(from) && isRecord(to)) {
+    for (const key of [...new Set([...Object.keys(from), ...Object.keys(to)])].sort()) {
+      yield* differences(field ? `${field}.${key}` : key, from[key], to[key]);
+    }
+    return;
+  }
+  const show = (value: unknown): string =>
+    typeof value === 'string' ? value : value === undefined ? 'none' : withoutOptions(value);
+  yield SAFE.test(field) ? { field, from: show(before), to: show(after) } : { field };
+}
+
+export function changesBetween(before: Release, after: Release): FieldChange[] {
+  return [...differences('', fieldsOf(before), fieldsOf(after))];
+}

@@ -1,0 +1,27 @@
+import { baseOf, isWanted } from '../state/queries.ts';
+import type { Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { inWords } from '../storage/messages.ts';
+import { describe, isLocalOn, mountsOf } from '../storage/mounts.ts';
+
+/**
+ * What a task's slot does without, now that it is on another node: `X on NODE behind`. That can only be a volume with
+ * `sticky: false`, or an anonymous volume of one of several replicas.
+ */
+export function lossOf(state: State, task: Task): string | undefined {
+  const { spec, nodeId, status } = task;
+  const heir = state.slotTasks(spec.service, task.slot).findLast(isWanted);
+  if (heir?.nodeId === undefined || heir.nodeId === nodeId) return undefined;
+  const isMoved = (name: string): boolean =>
+    state.pins.anyAt(heir.nodeId ?? '', { kind: 'volume', name }) !== undefined;
+  const anonymous =
+    status.volumes?.flatMap(({ name, target, isWritten }) => (isWritten && !isMoved(name) ? target : [])) ??
+    status.anonymous ??
+    [];
+  // A path that is lifted is said to be the same on every node.
+  const lifted = mountsOf(heir.spec, baseOf(task)).filter(
+    (mounted) => mounted.kind === 'volume' && mounted.writes && mounted.isLifted && isLocalOn(state, nodeId, mounted),
+  );
+  const lost = [...anonymous.map((target) => `its anonymous volume at ${target}`), ...lifted.map(describe)];
+  return lost.length > 0 ? `${inWords(lost)} on ${state.nodes.get(nodeId)?.name} behind` : undefined;
+}

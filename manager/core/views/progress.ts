@@ -1,0 +1,335 @@
+import type { Progress, Verdict } from '../../../shared/api/schemas.ts';
+import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { plural } from '../../../shared/util/quantity.ts';
+import { networkWarnings } from '../network/warnings.ts';
+import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';
+import { findNode, findService } from '../state/find.ts';
+import {
+  holdsRoom,
+  isLost,
+  isPerNode,
+  isRoomComing,
+  isStopping,
+  isStuck,
+  isWanted,
+  occupantsOf,
+  remainingMs,
+} from '../state/queries.ts';
+import type { Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { stuckReason } from '../state/stuck.ts';
+import { giversOf } from '../storage/sharing.ts';
+import { lostWriter } from '../storage/writers.ts';
+import { lossOf } from './data-losses.ts';
+import { inParts, type Paced } from './parts.ts';
+import { projectWarnings } from './projects.ts';
+import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
+import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
+import { updateMessage, updateWarnings } from './updates.ts';
+
+// Whether a change has taken, for the commands that wait. It only reads: a verdict of `failed` stops nothing.
+
+/** A bad command often starts and exits at once, so a task has to stay up this long to count. */
+const SETTLE_MS = 1500;
+/** Nodes that were started a moment before the deploy get this long to turn up. */
+const UNPLACED_PATIENCE_MS = 3000;
+/** With the agent's back-off that is about ten seconds: enough for a database that a service crashes without. */
+const CRASHES_TO_FAIL = 6;
+
+/** `queued`: it waits for its turn in an update, so it is not what holds the service up. */
+interface Finding {
+  verdict: Verdict | 'queued';
+  task: Task;
+}
+
+/** What a service's tasks need of another service before they can start. */
+interface Wait {
+  message: string;
+  isHopeless: boolean;
+}
+
+type Row = Progress['services'][number];
+
+function overall(verdicts: Finding['verdict'][]): Verdict {
+  if (verdicts.includes('working')) return 'working';
+  if (verdicts.includes('failed')) return 'failed';
+  return verdicts.includes('queued') ? 'working' : 'converged';
+}
+
+function isHeldBack({ desired, status }: Task): boolean {
+  return desired === 'ready' && status.prepared === true;
+}
+
+/**
+ * Whether the service `giver` has what a task shares with it. As on the agent, replicas pair by number where they can,
+ * and a container that has exited still has its volumes. A task that is on its way to its giver's node counts too.
+ */
+function hasGiver(state: State, task: Task, giver: string, what: string): boolean {
+  const partners = state.slotTasks(giver, task.slot).filter(isWanted);
+  return (partners.length > 0 ? partners : state.tasksOf(giver)).some(({ status }) =>
+    what === 'volumes' ? status.started || status.up : status.up,
+  );
+}
+
+class Assessment {
+  private readonly state: State;
+  private readonly nowMs: number;
+  private readonly reasons: Reasons;
+  private readonly roomIsComing: boolean;
+  private readonly rows = new Map<Service, Row>();
+  private readonly warnings: Set<string>;
+
+  /** For one read of the state. It adds to `warnings`. */
+  constructor(state: State, nowMs: number, warnings: Set<string>) {
+    this.warnings = warnings;
+    this.state = state;
+    this.nowMs = nowMs;
+    this.reasons = new Reasons(state);
+    this.roomIsComing = isRoomComing(state);
+  }
+
+  /** One that waits for another has failed once that one has, or has settled without being what is asked. */
+  service(service: Service): Row {
+    let row = this.rows.get(service);
+    if (row) return row;
+    row = this.ownRow(service);
+    // Noted now, so that services which wait for each other come to an end.
+    this.rows.set(service, row);
+    const waits = row.verdict === 'converged' ? [] : [...this.dependencyWaits(service), ...this.sharingWaits(service)];
+    const hopeless = waits.find(({ isHopeless }) => isHopeless);
+    if (hopeless) {
+      const message = `${hopeless.message}, which it won't as things stand`;
+      row = { ...row, verdict: 'failed', message, failingTaskId: null };
+    } else if (row.verdict === 'working') row = { ...row, message: waits.at(-1)?.message ?? row.message };
+    this.rows.set(service, row);
+    return row;
+  }
+
+  private dependencyWaits(service: Service): Wait[] {
+    if (!this.state.tasksOf(service.name).some(isHeldBack)) return [];
+    return unmetDependencies(this.state, service, this.nowMs).map((awaited) => {
+      const { verdict } = this.service(awaited.service);
+      const hasSettled = verdict === 'converged' && awaited.dependency.condition !== 'completed';
+      return { message: describeWait(awaited), isHopeless: verdict === 'failed' || hasSettled };
+    });
+  }
+
+  /** Only the hopeless ones. While there is hope, the task's agent says what it waits for. */
+  private sharingWaits(service: Service): Wait[] {
+    const givers = giversOf(service.spec);
+    const tasks = givers.length > 0 ? this.state.tasksOf(service.name) : [];
+    const waiting = tasks.filter((task) => task.desired === 'running' && holdsRoom(task) && !task.status.up);
+    return givers.flatMap(([name, what]): Wait[] => {
+      const giver = this.state.services.get(name);
+      if (waiting.every((task) => hasGiver(this.state, task, name, what))) return [];
+      if (giver && this.service(giver).verdict === 'working') return [];
+      return [{ message: `it shares the ${what} of ${name}, and is waiting for that to run`, isHopeless: true }];
+    });
+  }
+
+  private ownRow(service: Service): Row {
+    const { state } = this;
+    const { name, job, update, schedule } = service;
+    const slots = desiredSlots(state, service);
+    const stuck = stuckReason(state, name);
+    if (stuck) {
+      const serving = slots.filter(({ current }) => isServing(state, current));
+      return { ...this.row(name, [], slots.length, serving.length), verdict: 'failed', message: stuck };
+    }
+    if (slots.length === 0 && matchesNoNode(state, service, slots)) this.warnings.add(`${name}: ${NO_MATCHING_NODE}`);
+    for (const warning of updateWarnings(service)) this.warnings.add(warning);
+    for (const task of slots.flatMap(({ current, successor }) => this.leaving(successor ?? current))) {
+      const loss = lossOf(state, task);
+      if (loss) this.warnings.add(`${name} leaves ${loss}`);
+    }
+    // A scheduled job is as it should be, whatever its runs do, unless someone has asked for this one.
+    const awaited = schedule && job?.run !== job?.awaitedRun ? [] : this.withoutExcused(service, slots);
+    const findings = [...awaited.map((slot) => this.slot(service, slot)), ...this.stopping(this.state.tasksOf(name))];
+    const running = slots.filter(
+      ({ current }) =>
+        current.status.state === 'complete' || (current.spec === service.spec && isServing(state, current)),
+    );
+    const row = this.row(name, findings, slots.length, running.length);
+
+    // A large deploy's tasks are made in lots.
+    const isUnmade =
+      state.postponed.has(name) || (service.mode === 'replicated' && service.replicas > 0 && slots.length === 0);
+    if (isUnmade) row.verdict = 'working';
+    if (update?.state === 'running' || (job?.isQueued && (!schedule || job.awaitedRun === job.run + 1)))
+      row.verdict = 'working';
+    const earlier = slots.filter(({ current }) => current.spec !== service.spec && isServing(state, current)).length;
+    if (earlier > 0) row.earlier = earlier;
+    const message = updateMessage(service);
+    if (message === undefined) return row;
+    const failingTaskId = state.tasks.get(update?.failure?.taskId)?.status.containerId
+      ? (update?.failure?.taskId ?? null)
+      : null;
+    return { ...row, verdict: update?.state === 'running' ? 'working' : 'failed', message, failingTaskId };
+  }
+
+  /** The task that one replaces, while that is under way. */
+  private leaving(task: Task): Task[] {
+    const isDone = task.upAtMs !== undefined && remainingMs(task.upAtMs, SETTLE_MS, this.nowMs) === 0;
+    const before = isDone ? undefined : this.state.tasks.get(task.replaces);
+    return before ? [before] : [];
+  }
+
+  removedService(name: string): Row {
+    return this.row(name, this.stopping(this.state.tasksOf(name)), 0, 0);
+  }
+
+  /** A drain is over when the node is empty, and the tasks that left it are up elsewhere or have nowhere to go. */
+  drained(name: string, tasksOnNode: Task[]): Row {
+    const service = this.state.services.get(name);
+    const findings = this.stopping(tasksOnNode);
+    for (const slot of new Set(tasksOnNode.map((task) => task.slot))) {
+      const { current, successor } = occupantsOf(this.state.slotTasks(name, slot));
+      if (!service || !current) continue;
+      const loss = lossOf(this.state, tasksOnNode.findLast((task) => task.slot === slot) as Task);
+      if (loss) this.warnings.add(`${name} leaves ${loss}`);
+      const leaving = tasksOnNode.includes(current) && holdsRoom(current);
+      const isTakingOver =
+        tasksOnNode.some(({ id }) => id === current.replaces) &&
+        ['assigned', 'starting'].includes(current.status.state);
+      if (this.isStranded({ current, successor }))
+        this.warnings.add(`${name}: slot ${slot} is pending: ${this.reasons.of(successor ?? current)}`);
+      else if (leaving || isTakingOver) findings.push(this.slot(service, { current, successor }));
+    }
+    const slots = service ? desiredSlots(this.state, service) : [];
+    return this.row(name, findings, slots.length, slots.filter(({ current }) => isServing(this.state, current)).length);
+  }
+
+  /** It has no task that runs, and no node for one. */
+  private isStranded({ current, successor }: FilledSlot): boolean {
+    const isAway = holdsRoom(current) && isLost(this.state.nodes.get(current.nodeId), this.nowMs);
+    return current.unplacedAtMs !== undefined || (isAway && (!successor || successor.unplacedAtMs !== undefined));
+  }
+
+  /** Slots that were stranded before the change are no failure of the change, as long as something runs. */
+  private withoutExcused(service: Service, slots: FilledSlot[]): FilledSlot[] {
+    const stranded = slots.filter((slot) => this.isStranded(slot));
+    const [first] = stranded;
+    if (!first || stranded.length > (service.excusedSlots ?? 0) || stranded.length === slots.length) return slots;
+    const reason = this.reasons.of(first.successor ?? first.current);
+    this.warnings.add(
+      `${service.name}: ${plural(stranded.length, 'task')} of ${slots.length} pending, as before: ${reason}`,
+    );
+    return slots.filter((slot) => !this.isStranded(slot));
+  }
+
+  private stopping(tasks: Task[]): Finding[] {
+    return tasks.filter(isStopping).flatMap((task): Finding[] => {
+      const node = this.state.nodes.get(task.nodeId);
+      if (!isLost(node, this.nowMs) && this.state.presenceOf(task.nodeId) !== 'silent')
+        return [{ verdict: 'working', task }];
+      this.warnings.add(`${node?.name} can't be reached; its containers of ${task.spec.service} stop when it is back`);
+      return [];
+    });
+  }
+
+  private slot(service: Service, slot: FilledSlot): Finding {
+    const { current, successor } = slot;
+    if (successor) return { verdict: this.verdictOn(successor), task: successor };
+    if (current.nodeId !== undefined && this.isStranded(slot)) {
+      // Under `stop` a replacement is only a matter of time.
+      const isFenced = service.spec.placement.onDisconnect === 'stop' && !isPerNode(service);
+      return { verdict: isFenced ? 'working' : 'failed', task: current };
+    }
+    // An old task that nothing is to replace, on a node that answers: the new spec matches no node.
+    const isLeftBehind = current.spec !== service.spec && !service.job && service.update?.state === 'blocked';
+    return { verdict: isLeftBehind ? 'failed' : this.verdictOn(current), task: current };
+  }
+
+  private verdictOn(task: Task): Finding['verdict'] {
+    const { status, unplacedAtMs, upAtMs = 0 } = task;
+    if (status.state === 'complete') return 'converged';
+    if (status.reason?.startsWith(HELD_FOR_DATA)) return 'failed';
+    if (status.state === 'failed' || isStuck(task) || (status.crashes ?? 0) >= CRASHES_TO_FAIL) return 'failed';
+    if (unplacedAtMs !== undefined) {
+      return this.roomIsComing || remainingMs(unplacedAtMs, UNPLACED_PATIENCE_MS, this.nowMs) > 0
+        ? 'working'
+        : 'failed';
+    }
+    if (isHeldBack(task)) return lostWriter(this.state, task) ? 'failed' : 'queued';
+    const isSteady = isServing(this.state, task) && !status.crashes && remainingMs(upAtMs, SETTLE_MS, this.nowMs) === 0;
+    return isSteady && task.run === undefined ? 'converged' : 'working';
+  }
+
+  private row(name: string, findings: Finding[], desired: number, running: number): Row {
+    const verdict = overall(findings.map((finding) => finding.verdict));
+    const failing = findings.find((finding) => finding.verdict === 'failed')?.task;
+    const awaited = findings.filter((finding) => finding.verdict === 'working').map((finding) => finding.task);
+    const telling = failing ?? awaited.find((task) => isWanted(task) && this.reasons.of(task)) ?? awaited[0];
+    const message = telling && (this.reasons.of(telling) ?? (failing && this.describeFailure(failing)));
+    const node = this.state.nodes.get(telling?.nodeId);
+    const where = node && telling?.status.reason && !message?.includes(node.name) ? ` (on ${node.name})` : '';
+    return {
+      name,
+      verdict,
+      desired,
+      running,
+      message: message ? `${isWanted(telling) ? '' : 'stopping a task: '}${message}${where}` : null,
+      failingTaskId: telling?.status.containerId ? telling.id : null,
+    };
+  }
+
+  private describeFailure({ status }: Task): string {
+    return status.crashes
+      ? `it has exited ${status.crashes} times in a row`
+      : `${NO_MATCHING_NODE}; the earlier release is left running`;
+  }
+}
+
+export interface ProgressQuery {
+  stack?: string | undefined;
+  services?: string[] | undefined;
+  /** A node that is being drained. */
+  node?: string | undefined;
+  /** The `sequence` of the change that is being waited for. */
+  since?: number | undefined;
+}
+
+export function* progressOf(state: State, nowMs: () => number, query: ProgressQuery): Paced<Progress> {
+  const named = (query.services ?? []).map((name) => findService(state, name).name);
+  const ofStack = query.stack === undefined ? [] : state.servicesByStack.of(query.stack).keys();
+  const names = [...new Set([...named, ...ofStack])];
+  const [rows, warnings]: [Row[], Set<string>] = [[], new Set()];
+  yield* inParts(state, names, (services) => {
+    const assessment = new Assessment(state, nowMs(), warnings);
+    for (const service of services) {
+      const row = assessment.service(service);
+      if ((service.releasedAt ?? 0) <= (query.since ?? Infinity)) rows.push(row);
+      else
+        rows.push({
+          ...row,
+          verdict: 'failed',
+          message: 'a later release has superseded this one',
+          failingTaskId: null,
+        });
+    }
+  });
+  const assessment = new Assessment(state, nowMs(), warnings);
+  for (const name of state.slotsByService.names()) {
+    const [tasks] = state.slotsByService.of(name).values();
+    if (!state.services.get(name) && tasks?.[0]?.spec.stack === query.stack) rows.push(assessment.removedService(name));
+  }
+  if (query.node !== undefined) {
+    const tasks = [...state.tasksByNode.of(findNode(state, query.node).id).values()];
+    for (const name of new Set(tasks.map((task) => task.spec.service))) {
+      rows.push(
+        assessment.drained(
+          name,
+          tasks.filter((task) => task.spec.service === name),
+        ),
+      );
+    }
+  }
+  const verdict = overall(rows.map((row) => row.verdict));
+  // Until the tasks have come to rest, one that is cut off may be about to go.
+  const settled = verdict === 'working' ? [] : names.flatMap((name) => state.services.get(name) ?? []);
+  return {
+    verdict,
+    services: rows,
+    warnings: [...warnings, ...projectWarnings(state, settled), ...networkWarnings(state, settled)],
+  };
+}

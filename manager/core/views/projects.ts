@@ -1,0 +1,94 @@
+// What plan, deploy and why say of services that are kept on one node.
+import { SWARM_SOCKET } from '../../../shared/model/swarm-socket.ts';
+import { Affinities, nodesOfService } from '../scheduler/affinity/affinities.ts';
+import { type Companion, companionOf, isProxy, servicesWith } from '../scheduler/affinity/companions.ts';
+import { Layout } from '../scheduler/affinity/layout.ts';
+import { type Project, projectOf } from '../scheduler/affinity/projects.ts';
+import type { Standing } from '../scheduler/affinity/standing.ts';
+import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { namesOf } from '../storage/messages.ts';
+import { pinsHolding } from '../storage/pinning.ts';
+
+type TraefikSocket = Extract<Companion, { kind: 'proxy' }>;
+
+const MAX_TOLD_NODES = 3;
+
+const membersOf = (standings: Standing[]): Service[] => standings.flatMap(({ part }) => part.members);
+const verbFor = (services: Service[]): string => (services.length > 1 ? 'are' : 'is');
+
+function projectsOf(state: State, services: Service[]): Project[] {
+  return state.nodes.size > 1 ? [...new Set(services.flatMap(({ spec }) => projectOf(state, spec) ?? []))] : [];
+}
+
+export function splitWarning(state: State, project: Project): string[] {
+  const layout = new Layout(state, project, new Affinities(state), true);
+  const [main, ...others] = layout.nodes;
+  if (!main || others.length === 0) return [];
+  const placed = layout.standings.filter(({ node }) => node);
+  const on = (node: unknown): Standing[] => placed.filter((each) => each.node === node);
+  const places = others.slice(0, MAX_TOLD_NODES).map((node) => {
+    const members = membersOf(on(node));
+    return `${namesOf(members)} ${verbFor(members)} on ${node.name}`;
+  });
+  const more = others.length > MAX_TOLD_NODES ? [`more on ${others.length - MAX_TOLD_NODES} other nodes`] : [];
+  const split = `${project.stack} is split: ${[...places, ...more].join(', ')}, and the rest on ${main.name}`;
+  if (layout.nodeForAll(placed, () => false))
+    return [`${split}; "berth rebalance ${project.stack}" brings it together`];
+  const causes = layout.nodes.slice(0, MAX_TOLD_NODES).flatMap((node) => {
+    const obstacle = layout.obstacleOn(node, [...on(node), ...placed.filter((each) => each.node !== node)]);
+    return obstacle ? `on ${node.name}, ${obstacle}` : [];
+  });
+  const hasVolumes = placed.some(({ seats }) =>
+    seats.some(({ service }) => pinsHolding(state, service.spec, '1').some(({ kind }) => kind === 'volume')),
+  );
+  const wayOut = hasVolumes ? '; "berth volume move" takes a volume to the rest' : '';
+  return [`${split}, since no node suits all of it (${causes.join('; ') || 'its nodes take no new tasks'})${wayOut}`];
+}
+
+function proxyWarnings(state: State, { service: reader, target }: TraefikSocket, services: Service[]): string[] {
+  const [node] = nodesOfService(state, reader.name);
+  if (!node) return [];
+  const isAway = ({ name }: Service): boolean => nodesOfService(state, name).some((each) => each !== node);
+  const [away, kept] = [
+    services.filter(isAway),
+    services.filter((each) => !isAway(each) && projectOf(state, each.spec)),
+  ];
+  const sees = `${reader.name} reads Docker's socket, which shows only the containers on ${node.name}`;
+  const setFree = `mount ${SWARM_SOCKET}:${target} in ${reader.name} in its place`;
+  return [
+    ...(kept.length > 0
+      ? [`${sees}, so ${namesOf(kept)} ${verbFor(kept)} kept there; to set them free, ${setFree}`]
+      : []),
+    ...(away.length > 0
+      ? [
+          `${sees}, and doesn't route to ${namesOf(away)} elsewhere; ${setFree}, or have "berth rebalance" bring them together, as far as their data allows`,
+        ]
+      : []),
+  ];
+}
+
+/** Projects that are not on one node, and services that a proxy holds on its node or can't see. */
+export function projectWarnings(state: State, services: Service[]): string[] {
+  if (state.nodes.size < 2) return [];
+  const behind = services.flatMap(({ name }) => (isProxy(state, name) ? servicesWith(state, name) : []));
+  const routed = new Map<TraefikSocket, Service[]>();
+  for (const service of new Set([...services, ...behind])) {
+    const proxy = service.replicas > 0 ? companionOf(state, service.spec) : undefined;
+    if (proxy?.kind === 'proxy' && !routed.get(proxy)?.push(service)) routed.set(proxy, [service]);
+  }
+  return [
+    ...projectsOf(state, services).flatMap((project) => splitWarning(state, project)),
+    ...[...routed].flatMap(([proxy, each]) => proxyWarnings(state, proxy, each)),
+  ];
+}
+
+/** Projects that are on one node. */
+export function projectNotes(state: State, services: Service[]): string[] {
+  return projectsOf(state, services).flatMap(({ parts }) => {
+    const members = parts.flatMap((part) => part.members);
+    const [node, other] = new Set(members.flatMap(({ name }) => nodesOfService(state, name)));
+    if (!node || other || parts.length < 2) return [];
+    return `${namesOf(members)} stay together on ${node.name}, and move as one; a replica count, a placement or x-berth.together: false lets a service spread`;
+  });
+}

@@ -1,0 +1,140 @@
+import { UNRELEASED } from '../../../shared/model/task.ts';
+import { awaitedBy } from '../orchestrator/dependencies.ts';
+import { Affinities } from '../scheduler/affinity/affinities.ts';
+import type { Offer, Ties } from '../scheduler/filter.ts';
+import { type Judge, judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
+import { candidatesFor } from '../scheduler/schedule.ts';
+import { baseOf, holdsRoom, isPerNode, isStopping, isWanted } from '../state/queries.ts';
+import type { Node, Service, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { stuckReason } from '../state/stuck.ts';
+import { inWords } from '../storage/messages.ts';
+import { describe } from '../storage/mounts.ts';
+import { disconnectRuleOf, formerWriter, lostWriter, solelyWritten } from '../storage/writers.ts';
+import { whatItWaitsFor } from './data-waits.ts';
+
+export const NO_MATCHING_NODE = 'no available node matches this global service';
+
+type Wording = (judge: Judge, offers: Offer[]) => string;
+
+/** The task is up, as far as anyone can know: what a silent node last said doesn't count. */
+export function isServing(state: State, task: Task | undefined): boolean {
+  return task?.status.up === true && state.presenceOf(task.nodeId) === 'heard';
+}
+
+/**
+ * Says why tasks aren't up, for one read of the state. Why a task has no node is worked out now and never stored, so it
+ * can't be stale.
+ */
+export class Reasons {
+  private readonly state: State;
+  private readonly summaries = new Map<string, string>();
+  private readonly causes = new Map<string, string>();
+  private readonly affinities: Affinities;
+
+  constructor(state: State) {
+    this.state = state;
+    this.affinities = new Affinities(state);
+  }
+
+  of(task: Task): string | undefined {
+    const { status, retry } = task;
+    const node = this.state.nodes.get(task.nodeId);
+    if (status.reason?.startsWith(UNRELEASED)) return status.reason;
+    if (!isWanted(task)) return (status.state === 'failed' && status.reason) || task.stopReason;
+    if (task.unplacedAtMs !== undefined) return this.unplaced(task);
+    if (node && holdsRoom(task) && this.state.presenceOf(node.id) !== 'heard') return this.unheard(task, node);
+    if (node?.engineLostAtMs !== undefined && holdsRoom(task))
+      return `${node.name}: ${status.reason ?? "Docker can't be reached"}`;
+    if (status.crashes && status.exitCode === 0)
+      return `${status.reason} (if it is meant to end, give it restart: "no")`;
+    if (status.state === 'running') return status.reason;
+    if (retry && !status.prepared) return retry.reason;
+    return (
+      status.reason ?? retry?.reason ?? (task.desired === 'ready' && status.prepared ? this.waiting(task) : undefined)
+    );
+  }
+
+  private unheard(task: Task, { name, status, leftAtMs }: Node): string {
+    if (status === 'ready')
+      return leftAtMs === undefined ? `${name} is not answering` : `the agent on ${name} was stopped`;
+    const { state } = this;
+    const service = state.services.get(task.spec.service);
+    if (!service || (isPerNode(service) && !service.spec.placement.onDisconnect)) return `${name} is down`;
+    const heir: Task = { ...task, spec: service.spec, desired: 'ready' };
+    const ties = this.tiesOf(heir);
+    if (
+      ties?.rules.some((tie) => tie.filter === 'data' && tie.nodeIds?.has(task.nodeId ?? '')) &&
+      ties.nodeIds?.length === 1
+    )
+      return whatItWaitsFor(state, heir, ties) ?? `${name} is down`;
+    const rule = disconnectRuleOf(state, service, task.nodeId);
+    if (rule === 'wait') {
+      const written = inWords(solelyWritten(state, service, task.nodeId).map(describe));
+      const cause = service.spec.placement.onDisconnect ? '' : `, since the task may still be writing to ${written}`;
+      return `${name} is down, and on_disconnect waits for it${cause}; "berth node rm ${name}" gives it up`;
+    }
+    return rule === 'stop'
+      ? `${name} is down, and has to have stopped the task before another starts`
+      : `${name} is down`;
+  }
+
+  private waiting(task: Task): string {
+    const { state } = this;
+    const lost = state.nodes.get(lostWriter(state, task)?.nodeId)?.name;
+    if (lost) return `${lost} is down, and an earlier task may still run there; "berth node rm ${lost}" gives it up`;
+    const stopping = state.slotTasks(task.spec.service, task.slot).find(isStopping);
+    const node = state.nodes.get(stopping?.nodeId);
+    if (node) return `waiting for the task that it replaces to stop on ${node.name}`;
+    const writer = formerWriter(state, task.spec, baseOf(task));
+    if (writer)
+      return `waiting for ${writer.spec.service}, which writes to the same data, to stop on ${state.nodes.get(writer.nodeId)?.name}`;
+    const service = state.services.get(task.spec.service);
+    return (service && awaitedBy(state, service)) ?? 'ready, and waiting for its turn';
+  }
+
+  tiesOf(task: Task): Ties | undefined {
+    return this.affinities.of(task);
+  }
+
+  /** In a word, why a pending task has no node: the name of the filter that refuses the most nodes. */
+  causeOf(task: Task): string {
+    const service = this.state.services.get(task.spec.service);
+    if (!service || task.unplacedAtMs === undefined) return 'waiting';
+    if (whatItWaitsFor(this.state, task, this.tiesOf(task))) return 'data';
+    return this.judged(service, task, this.causes, (judge, offers) => {
+      const counts = new Map<string, number>();
+      for (const offer of offers) {
+        const name = judge.refusal(offer)?.name;
+        if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
+      }
+      return [...counts].sort(([, a], [, b]) => b - a)[0]?.[0] ?? 'no-nodes';
+    });
+  }
+
+  private unplaced(task: Task): string | undefined {
+    const service = this.state.services.get(task.spec.service);
+    if (!service) return undefined;
+    const stuck = stuckReason(this.state, service.name);
+    if (stuck) return stuck;
+    const awaited = whatItWaitsFor(this.state, task, this.tiesOf(task));
+    if (awaited) return `no suitable node (${awaited})`;
+    return this.judged(service, task, this.summaries, (judge, offers) => judge.summarize(offers));
+  }
+
+  private judged(service: Service, task: Task, known: Map<string, string>, word: Wording): string {
+    const { state } = this;
+    const ties = this.tiesOf(task);
+    // A task with no room of its own to count on is like every other of its spec.
+    const key = isPerNode(service) || task.desired === 'ready' || ties ? task.id : task.spec.id;
+    const words =
+      known.get(key) ??
+      word(
+        judgeOf(state, task.spec),
+        candidatesFor(state, service, task).map((node) => offerTo(state, node, task, ties)),
+      );
+    known.set(key, words);
+    return words;
+  }
+}

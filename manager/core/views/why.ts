@@ -1,0 +1,132 @@
+import type { Explanation } from '../../../shared/api/schemas.ts';
+import { plural } from '../../../shared/util/quantity.ts';
+import type { Ties } from '../scheduler/filter.ts';
+import { FILTERS } from '../scheduler/filters/index.ts';
+import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
+import { serviceClaim } from '../state/claims.ts';
+import { findService } from '../state/find.ts';
+import { isPerNode, jobSlot, occupantsOf } from '../state/queries.ts';
+import type { Node, Service, Spec, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { stuckReason } from '../state/stuck.ts';
+import { projectNotes, projectWarnings } from './projects.ts';
+import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
+import { byName, desiredSlots, matchesNoNode } from './slots.ts';
+import { updateMessage } from './updates.ts';
+
+const MAX_TROUBLES = 50;
+
+interface Answer {
+  node: Node;
+  tasks: number;
+  objections: FilterObjection[];
+}
+
+function answerOf(
+  state: State,
+  service: Service,
+  node: Node,
+  unplaced: Task | undefined,
+  tiesOf: (task: Task) => Ties | undefined,
+): Answer {
+  const tasks = state.ledger.on(node.id).get(serviceClaim(service.name)) ?? 0;
+  let task = unplaced;
+  if (isPerNode(service)) {
+    const { current, successor } = occupantsOf(
+      state.slotTasks(service.name, service.job ? jobSlot(node.id, service.job.run) : node.id),
+    );
+    task = successor ?? current;
+    // It wants no second task there, so nothing is in its way.
+    if (task?.nodeId !== undefined && task.spec === service.spec) return { node, tasks, objections: [] };
+  }
+  return {
+    node,
+    tasks,
+    objections: judgeOf(state, task?.unplacedAtMs === undefined ? service.spec : task.spec).objections(
+      offerTo(state, node, task, task && tiesOf(task)),
+    ),
+  };
+}
+
+function groupsOf(answers: Answer[]): Explanation['groups'] {
+  const groups = new Map<string, Explanation['groups'][number]>();
+  for (const { node, tasks, objections } of answers) {
+    const said = objections.map(({ filter, message }) => ({ filter, message }));
+    const key = JSON.stringify([tasks, said]);
+    if (!groups.get(key)?.nodes.push(node.name)) groups.set(key, { nodes: [node.name], tasks, objections: said });
+  }
+  return [...groups.values()].sort(
+    (a, b) => a.objections.length - b.objections.length || b.nodes.length - a.nodes.length,
+  );
+}
+
+/** A global service's waiting tasks may be of several specs, so a filter that objected is listed whatever this one asks. */
+function filtersOf(state: State, spec: Spec, answers: Answer[]): string[] {
+  const objectors = new Set(answers.flatMap(({ objections }) => objections.map(({ filter }) => filter)));
+  const asked = FILTERS.filter((filter) => objectors.has(filter.name) || filter.checks(spec, state).length > 0);
+  return [...new Set(asked.map(({ name }) => name))];
+}
+
+/** The fixes for the node that is the least effort away from taking a task. */
+function smallestFix(answers: Answer[]): string | null {
+  const costOf = ({ objections }: Answer): number =>
+    objections.reduce((sum, { fix }) => sum + (fix ? fix.effort + (fix.distance ?? 0) * 0.99 : Infinity), 0) ||
+    Infinity;
+  const best = answers.reduce<Answer | undefined>(
+    (a, b) => (costOf(b) < (a ? costOf(a) : Infinity) ? b : a),
+    undefined,
+  );
+  if (answers.length === 0) return 'join a node: "berth token agent" here, then "berth agent --join TOKEN" there';
+  return best ? [...new Set(best.objections.map(({ fix }) => fix?.text))].join('; and ') : null;
+}
+
+/** Asks every filter about every node, for the task that is waiting, or else for one more. */
+export function explain(state: State, name: string): Explanation {
+  const service = findService(state, name);
+  const slots = desiredSlots(state, service);
+  const newest = slots.map(({ current, successor }) => successor ?? current);
+  const unplaced = newest.filter((task) => task.unplacedAtMs !== undefined);
+  const running = slots.filter(
+    ({ current, successor }) => isServing(state, current) || isServing(state, successor),
+  ).length;
+  const counts = { service: name, desired: slots.length, running, pending: unplaced.length };
+  const stuck = stuckReason(state, service.name);
+  if (stuck) {
+    const fix = "deploy a change to it, or remove it; the manager's log has the error's details, for a bug report";
+    return { ...counts, summary: stuck, filters: [], groups: [], troubles: [], fix };
+  }
+  const reasons = new Reasons(state);
+  const ties = unplaced[0] && reasons.tiesOf(unplaced[0]);
+  const tiesOf = (task: Task): Ties | undefined => (task === unplaced[0] ? ties : reasons.tiesOf(task));
+  const answers = [...state.nodes.values()]
+    .sort(byName)
+    .map((node) => answerOf(state, service, node, unplaced[0], tiesOf));
+  const troubles = newest
+    .filter((task) => task.unplacedAtMs === undefined && !isServing(state, task) && task.status.state !== 'complete')
+    .slice(0, MAX_TROUBLES)
+    .map((task) => ({
+      task: task.id,
+      node: state.nodes.get(task.nodeId)?.name ?? null,
+      message: reasons.of(task) ?? `it is ${task.status.state}`,
+    }));
+  const unmatched = matchesNoNode(state, service, slots);
+  const completed = newest.filter((task) => task.status.state === 'complete').length;
+  const pending = unplaced[0] && `${plural(unplaced.length, 'task')} pending: ${reasons.of(unplaced[0])}`;
+  return {
+    ...counts,
+    summary: [
+      unmatched ? NO_MATCHING_NODE : `${running} of ${slots.length} running`,
+      completed > 0 && `${completed} completed`,
+      pending,
+      updateMessage(service),
+    ]
+      .filter(Boolean)
+      .join('; '),
+    filters: filtersOf(state, unplaced[0]?.spec ?? service.spec, answers),
+    groups: groupsOf(answers),
+    troubles,
+    notes: [...projectNotes(state, [service]), ...projectWarnings(state, [service])],
+    fix: unmatched || unplaced.length > 0 ? smallestFix(answers) : null,
+  };
+}

@@ -1,0 +1,136 @@
+import { setMaxListeners } from 'node:events';
+import { AWAIT_QUIET, MAX_QUIET_ADDRESSES } from '../../../shared/protocol/draining.ts';
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import type { Cancel, Clock } from '../../../shared/util/clock.ts';
+import { Groups } from '../../core/state/table.ts';
+import type { Delta } from '../assignments.ts';
+import type { Session } from '../session.ts';
+
+/** A node that has not answered by then holds up no update. */
+export const APPLY_TIMEOUT_MS = 5000;
+/**
+ * For the requests that were sent to a task just before it left the rules. Many programs drop theirs at SIGTERM. It is
+ * cut short only when every node that knew the task says that there are none.
+ */
+export const LINGER_MS = 1000;
+
+export interface Leaver {
+  taskId: string;
+  nodeId: string;
+  address: string;
+}
+
+interface Hold {
+  id: string;
+  leavers: Leaver[];
+  /** The nodes that knew the tasks. */
+  readers: string[];
+  /** By node: the message that it has to have applied. */
+  awaited: Map<string, number>;
+  lingerMs: number;
+  cancel: Cancel;
+}
+
+/** Tasks that were serving and are to stop, whose agents are not told so until no node sends them new connections. */
+export class Departures {
+  private readonly clock: Clock;
+  private readonly release: (leavers: Leaver[]) => void;
+  private readonly sessions: ReadonlyMap<string, Session>;
+  private readonly holds = new Set<Hold>();
+  private readonly holdsByAwaited = new Groups<Hold>();
+  /** How many holds each task is in. */
+  private readonly heldByNode = new Groups<number>();
+  private lastId = 0;
+
+  constructor(clock: Clock, release: (leavers: Leaver[]) => void, sessions: ReadonlyMap<string, Session>) {
+    this.sessions = sessions;
+    this.clock = clock;
+    this.release = release;
+  }
+
+  hold(leavers: Leaver[], awaited: Map<string, number>, lingerMs: number): void {
+    const cancel = this.clock.after(awaited.size > 0 ? APPLY_TIMEOUT_MS : 0, () => this.linger(hold));
+    const hold: Hold = { id: String(++this.lastId), leavers, readers: [...awaited.keys()], awaited, lingerMs, cancel };
+    this.add(hold);
+    for (const nodeId of awaited.keys()) this.holdsByAwaited.move(hold.id, hold, undefined, nodeId);
+  }
+
+  /** Holds tasks until `wait` calls back as well, for a proxy that is slower than the nodes to learn that they are leaving. */
+  delay(leavers: Leaver[], wait: (done: () => void) => Cancel): void {
+    if (leavers.length === 0) return;
+    const cancel = wait(() => this.end(hold));
+    const hold: Hold = { id: String(++this.lastId), leavers, readers: [], awaited: new Map(), lingerMs: 0, cancel };
+    this.add(hold);
+  }
+
+  /** A full set stands for every message before it, on whichever connection. */
+  sentFullSet(nodeId: string, sequence: number): void {
+    for (const { awaited } of this.holdsByAwaited.of(nodeId).values()) awaited.set(nodeId, sequence);
+  }
+
+  applied(nodeId: string, sequence: number): void {
+    for (const hold of [...this.holdsByAwaited.of(nodeId).values()]) {
+      if (sequence < (hold.awaited.get(nodeId) ?? 0)) continue;
+      hold.awaited.delete(nodeId);
+      this.holdsByAwaited.move(hold.id, undefined, nodeId, undefined);
+      if (hold.awaited.size === 0) this.linger(hold);
+    }
+  }
+
+  /** Without the held tasks. A full set names them as `keep`, which leaves them as they are. */
+  withhold(nodeId: string, delta: Delta, isFull: boolean): Delta {
+    const held = this.heldByNode.of(nodeId);
+    if (held.size === 0) return delta;
+    const [tasks, removed] = [
+      delta.tasks.filter(({ id }) => !held.has(id)),
+      delta.removed.filter((id) => !held.has(id)),
+    ];
+    return isFull ? { tasks, removed, keep: [...held.keys()] } : { tasks, removed };
+  }
+
+  stop(): void {
+    for (const hold of this.holds) hold.cancel();
+  }
+
+  private add(hold: Hold): void {
+    this.holds.add(hold);
+    for (const leaver of hold.leavers) this.count(leaver, 1);
+  }
+
+  private count({ taskId, nodeId }: Leaver, step: 1 | -1): number {
+    const count = (this.heldByNode.of(nodeId).get(taskId) ?? 0) + step;
+    this.heldByNode.move(taskId, count, nodeId, count > 0 ? nodeId : undefined);
+    return count;
+  }
+
+  private linger(hold: Hold): void {
+    hold.cancel();
+    for (const nodeId of hold.awaited.keys()) this.holdsByAwaited.move(hold.id, undefined, nodeId, undefined);
+    const asking = new AbortController();
+    const cancelTimer = this.clock.after(hold.lingerMs, () => this.end(hold));
+    hold.cancel = () => {
+      cancelTimer();
+      asking.abort();
+    };
+    void this.isQuiet(hold, asking.signal).then((isQuiet) => isQuiet && !asking.signal.aborted && this.end(hold));
+  }
+
+  /** Any doubt is a no: a node that has not confirmed the change, is away, is too old to be asked, or fails. */
+  private async isQuiet({ leavers, readers, awaited, lingerMs }: Hold, signal: AbortSignal): Promise<boolean> {
+    if (lingerMs === 0 || awaited.size > 0 || leavers.length > MAX_QUIET_ADDRESSES) return false;
+    const nodeIds = new Set([...readers, ...leavers.map(({ nodeId }) => nodeId)]);
+    const sessions = [...nodeIds].flatMap((nodeId) => this.sessions.get(nodeId) ?? []);
+    if (sessions.length < nodeIds.size || !sessions.every(({ hello }) => isAtLeast(hello.version, AWAIT_QUIET.since)))
+      return false;
+    const params = { addresses: leavers.map(({ address }) => address) };
+    setMaxListeners(0, signal);
+    const asked = sessions.map(({ streams }) => streams.call(AWAIT_QUIET.name, params, signal).catch(() => false));
+    return (await Promise.all(asked)).every((answer) => answer === true);
+  }
+
+  private end(hold: Hold): void {
+    hold.cancel();
+    this.holds.delete(hold);
+    this.release(hold.leavers.filter((leaver) => this.count(leaver, -1) === 0));
+  }
+}

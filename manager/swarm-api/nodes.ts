@@ -1,0 +1,106 @@
+import type { ManagerView } from '../../shared/api/managers.ts';
+import { DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/util/address.ts';
+import type { Node } from '../core/state/records.ts';
+import { byName } from '../core/views/slots.ts';
+import { machineOf } from '../dispatcher/templates.ts';
+import { type Collection, metaOf, type Scene, theOne } from './collection.ts';
+import { Filters } from './filters.ts';
+import { int64, nanos } from './ids.ts';
+
+const PLUGIN_TYPES = { log: 'Log', network: 'Network', volume: 'Volume' } as const;
+
+/** A node that has yet to connect has said no hostname. */
+function hostnameOf({ hostname, name }: Node): string {
+  return hostname || name;
+}
+
+/** A manager and an agent are two programs, and only an address or a name shows that they share a machine. */
+export function runsOn({ addresses }: ManagerView, { address, hostname }: Node): boolean {
+  return addresses.some((each) => [address, hostname].includes(parseAddress(each).host));
+}
+
+function managerStatusOf({ managers, hostname }: Scene, node: Node): object | undefined {
+  if (node.role !== 'manager') return undefined;
+  const isOnly = managers.length === 1 && node.hostname === hostname;
+  const manager = isOnly ? managers[0] : managers.find((each) => runsOn(each, node));
+  const isUp = manager ? manager.role !== 'down' : node.status === 'ready';
+  const address = (manager ?? managers[0])?.addresses[0];
+  const port = address === undefined ? DEFAULT_PORT : parseAddress(address).port;
+  return {
+    Leader: manager?.role === 'leader' || undefined,
+    Reachability: isUp ? 'reachable' : 'unreachable',
+    Addr: formatAddress({ host: node.address, port }),
+  };
+}
+
+export function genericResourcesOf(counts: Record<string, number> = {}): object[] | undefined {
+  const all = Object.entries(counts).map(([Kind, count]) => ({
+    DiscreteResourceSpec: { Kind, Value: int64(count) },
+  }));
+  return all.length > 0 ? all : undefined;
+}
+
+function present(scene: Scene, node: Node): object {
+  const {
+    platform,
+    cpus,
+    memoryBytes = 0,
+    genericResources,
+    attributes,
+    engineLabels = {},
+    plugins,
+  } = node.fingerprint;
+  return {
+    ...metaOf(scene, node.id),
+    Spec: {
+      Name: node.name === hostnameOf(node) ? undefined : node.name,
+      Labels: node.labels,
+      Role: node.role,
+      Availability: node.availability,
+    },
+    Description: {
+      Hostname: hostnameOf(node),
+      Platform: { Architecture: platform && machineOf(platform), OS: platform?.os },
+      Resources: {
+        NanoCPUs: nanos(cpus, 1e9),
+        MemoryBytes: int64(memoryBytes),
+        GenericResources: genericResourcesOf(genericResources),
+      },
+      Engine: {
+        EngineVersion: attributes?.['engine.version'],
+        Labels: Object.keys(engineLabels).length > 0 ? engineLabels : undefined,
+        Plugins: (['log', 'network', 'volume'] as const).flatMap((kind) =>
+          (plugins?.[kind] ?? []).map((Name) => ({ Type: PLUGIN_TYPES[kind], Name })),
+        ),
+      },
+    },
+    Status: { State: node.status, Addr: node.address },
+    ManagerStatus: managerStatusOf(scene, node),
+  };
+}
+
+export function findNode({ state }: Scene, term: string): Node {
+  const known = state.nodes.get(term) ?? state.nodesByName.get(term);
+  if (known) return known;
+  const all = [...state.nodes.values()];
+  const named = all.filter(({ hostname }) => hostname === term);
+  return theOne('node', term, named.length > 0 ? named : all.filter(({ id }) => id.startsWith(term)));
+}
+
+export const NODES: Collection<Node> = {
+  select({ state }, query) {
+    const filters = new Filters(query, ['id', 'name', 'label', 'node.label', 'role', 'membership']);
+    filters.choose('role', ['manager', 'worker']);
+    filters.choose('membership', ['accepted', 'pending']);
+    const passes = (node: Node): boolean =>
+      filters.begins('id', node.id) &&
+      filters.begins('name', node.hostname, node.name) &&
+      filters.labelled('label', node.fingerprint.engineLabels ?? {}) &&
+      filters.labelled('node.label', node.labels) &&
+      filters.is('role', node.role) &&
+      filters.is('membership', 'accepted');
+    return [...state.nodes.values()].filter(passes).sort(byName);
+  },
+  find: findNode,
+  presenter: (scene) => (node) => present(scene, node),
+};

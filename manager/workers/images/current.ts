@@ -1,0 +1,107 @@
+import type { RegistryLogins } from '../../../shared/model/image.ts';
+import { fullName, referenceOf } from '../../../shared/model/image-reference.ts';
+import type { ServiceSpec, StackSpec, TaskSpec } from '../../../shared/model/spec.ts';
+import type { ApiParts } from '../../api/context.ts';
+import { type Current, type Found, pinnedImageOf } from '../../core/images/pinning.ts';
+import { knownImages, previousImage, writtenBy } from '../../core/images/previous.ts';
+import { startedTasks } from '../../core/images/running.ts';
+import { servicesWithData } from '../../core/images/uses.ts';
+import type { Service } from '../../core/state/records.ts';
+import type { State } from '../../core/state/state.ts';
+import { pinnedFrom, reportsFromNodes, runningImage } from './nodes.ts';
+
+/** One service of a deploy. */
+export interface Request {
+  /** `STACK_SERVICE` */
+  name: string;
+  sent: ServiceSpec;
+  deployed: Service | undefined;
+  found: Found;
+  /** It gets a new image whatever it has run, so the nodes need not be searched for that. */
+  isSettled: boolean;
+}
+
+function hasSameName(one: TaskSpec, other: TaskSpec): boolean {
+  return fullName(one.container.image) === fullName(other.container.image);
+}
+
+function digestOf(found: Found): string | undefined {
+  return found instanceof Error ? undefined : found?.digest;
+}
+
+function hasRun(state: State, service: Service): boolean {
+  return startedTasks(state, service).length > 0 || servicesWithData(state).has(service.name);
+}
+
+/** `from` is what still runs while an update to another `image` is stuck, and the file may have gone back to it. */
+async function ofDeployed(
+  parts: ApiParts,
+  { sent: { task }, found }: Request,
+  service: Service,
+  logins: RegistryLogins,
+): Promise<Current | undefined> {
+  const { stack, spec, update } = service;
+  const same = [spec, update?.from?.task].find((each) => each && hasSameName(each, task));
+  const pinned = same && pinnedImageOf(same);
+  if (pinned) return { pinned };
+  if (same !== spec || task.container.image.includes('@')) return undefined;
+  const isAlways = [spec, task].every(({ container }) => container.imageSource?.pullPolicy === 'always');
+  const image = isAlways ? undefined : await runningImage(parts, service);
+  if (image) return { pinned: await pinnedFrom(parts, { stack, task, logins, latest: digestOf(found) }, image) };
+  return (await parts.loop.read((state) => hasRun(state, service)))
+    ? { source: spec.container.imageSource }
+    : undefined;
+}
+
+async function ofNew(
+  parts: ApiParts,
+  stack: StackSpec,
+  requests: Request[],
+  logins: RegistryLogins,
+): Promise<(Current | undefined)[]> {
+  const queries = requests.map(({ sent: { name, task } }) => ({
+    name,
+    image: task.container.image,
+    data: writtenBy(task),
+  }));
+  const stackData = stack.services.flatMap(({ task }) => writtenBy(task));
+  const reports = await reportsFromNodes(parts, stack.name, queries, stackData);
+  const known = await parts.loop.read((state) =>
+    knownImages(
+      state,
+      queries.map(({ image }) => image),
+    ),
+  );
+  const finding = requests.map(async ({ name: service, sent: { task }, found }, index) => {
+    // The manager deletes the shipped image of a removed service that left no data.
+    const usable = (known.get(fullName(task.container.image)) ?? []).filter(
+      ({ pinned, removedAtMs }) => !removedAtMs || (pinned.shipped ?? []).every(({ id }) => parts.shelf.has(id)),
+    );
+    const about = { stack: stack.name, service, task, logins, latest: digestOf(found) };
+    const previous = previousImage(about, usable, reports[index] ?? [], about.latest);
+    if (!previous?.onNode) return previous;
+    return { node: previous.onNode.node, pinned: await pinnedFrom(parts, about, previous.onNode.image) };
+  });
+  return Promise.all(finding);
+}
+
+/** By service: the image that it runs or ran under the name that the file gives, if any. */
+export async function currentImages(
+  parts: ApiParts,
+  stack: StackSpec,
+  requests: Request[],
+  logins: RegistryLogins,
+): Promise<Map<string, Current | undefined>> {
+  const isTag = (image: string): boolean => referenceOf(image) !== undefined && !image.includes('@');
+  const added = requests.filter(
+    ({ deployed, isSettled, sent }) => !deployed && !isSettled && isTag(sent.task.container.image),
+  );
+  const [previous, running] = await Promise.all([
+    ofNew(parts, stack, added, logins),
+    Promise.all(requests.map((request) => request.deployed && ofDeployed(parts, request, request.deployed, logins))),
+  ]);
+  return new Map([
+    ...requests.map(({ name }, index) => [name, running[index]] as const),
+    ...added.map(({ name }, index) => [name, previous[index]] as const),
+  ]);
+}

@@ -1,0 +1,135 @@
+import { type NodeImage, UPLOAD_IMAGE } from '../../../shared/protocol/images.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import type { ApiParts } from '../../api/context.ts';
+import { imageReferenceOf } from '../../core/images/reference.ts';
+import { awaitsPin, pinRunningImage } from '../../core/images/running.ts';
+import { shippedIds } from '../../core/images/uses.ts';
+import type { PinnedImage } from '../../core/state/images.ts';
+import type { Change, Node, Service } from '../../core/state/records.ts';
+import { callNode } from '../../dispatcher/call-node.ts';
+import { NoSuchImage } from '../registry/index.ts';
+import { canTellImages, inspectOn, pinnedFrom, runningImage } from './nodes.ts';
+
+/** Lets the replicas of a service that start together be looked at together. */
+const SETTLE_MS = 200;
+const NODES_AT_ONCE = 20;
+
+/**
+ * Sees to it that every node can get the very image that a service runs. It pins a tag that a deploy could not, once a
+ * node runs it, and copies an image that no registry has from a node to the manager.
+ */
+export class ImageKeeper {
+  private readonly parts: ApiParts;
+  /** By service: whether a node has failed to get its image. */
+  private readonly due = new Map<string, boolean>();
+  private readonly copying = new Map<string, Promise<void>>();
+  private isWorking = false;
+
+  constructor(parts: ApiParts) {
+    this.parts = parts;
+  }
+
+  start(): void {
+    const { loop, dispatcher, state, stopping } = this.parts;
+    stopping.addEventListener(
+      'abort',
+      loop.listen((changes) => this.follow(changes)),
+    );
+    dispatcher.onConnect((nodeId) => {
+      for (const { spec } of state.tasksByNode.of(nodeId).values())
+        if (awaitsPin(spec) || this.lackedIds(spec).length > 0) this.checkSoon(spec.service);
+    });
+  }
+
+  /** Gets a shipped image that the manager lacks from a node that has it, if there is one. */
+  copyFromNode(id: string): Promise<void> {
+    const copy = this.copying.get(id) ?? this.copy(id).finally(() => this.copying.delete(id));
+    this.copying.set(id, copy);
+    return copy;
+  }
+
+  private lackedIds(spec: Service['spec']): string[] {
+    return shippedIds(spec).filter((id) => !this.parts.shelf.has(id));
+  }
+
+  private follow(changes: Change[]): void {
+    for (const change of changes) {
+      if (change.kind === 'spec' && change.after && this.lackedIds(change.after).length > 0)
+        this.checkSoon(change.after.service);
+      if (change.kind !== 'task' || !change.after) continue;
+      const [before, { status, spec }] = [change.before?.status, change.after];
+      if (status.state === before?.state && status.started === before.started) continue;
+      if (status.started && awaitsPin(spec)) this.checkSoon(spec.service);
+      if (status.state === 'rejected' && !status.prepared && spec.imageDigest) this.checkSoon(spec.service, true);
+    }
+  }
+
+  private checkSoon(service: string, hasFailed = false): void {
+    this.due.set(service, hasFailed || this.due.get(service) === true);
+    if (this.isWorking) return;
+    this.isWorking = true;
+    this.parts.clock.after(SETTLE_MS, () => void this.work());
+  }
+
+  private async work(): Promise<void> {
+    const { log, stopping } = this.parts;
+    for (const [service, hasFailed] of this.due) {
+      this.due.delete(service);
+      if (stopping.aborted) break;
+      await this.check(service, hasFailed).catch((error: unknown) =>
+        log.debug({ service }, `can't pin a service's image now: ${messageOf(error)}`),
+      );
+    }
+    this.isWorking = false;
+  }
+
+  private async check(name: string, hasFailed: boolean): Promise<void> {
+    const { loop } = this.parts;
+    const service = await loop.read((state) => (state.cluster.restored ? undefined : state.services.get(name)));
+    if (!service) return;
+    const { spec } = service;
+    for (const id of this.lackedIds(spec)) void this.copyFromNode(id);
+    const image = awaitsPin(spec) ? await this.running(service) : hasFailed && (await this.dropped(service));
+    if (image) await loop.submit((turn) => pinRunningImage(turn, name, spec, image));
+  }
+
+  private async running(service: Service): Promise<PinnedImage | undefined> {
+    const image = await runningImage(this.parts, service);
+    return image && pinnedFrom(this.parts, { stack: service.stack, task: service.spec }, image);
+  }
+
+  /** A node's copy of a digest that the registry no longer has, or has never confirmed. An outage is waited out. */
+  private async dropped({ stack, spec }: Service): Promise<PinnedImage | undefined> {
+    if (!spec.imageDigest) return undefined;
+    const reference = imageReferenceOf(spec);
+    const found = await this.parts.lookUps.one(stack, reference);
+    const isConfirmed = spec.placement.imagePlatforms !== undefined || (found && !(found instanceof Error));
+    if (isConfirmed && !(found instanceof NoSuchImage)) return undefined;
+    const { id, platform } = (await this.holderOf(reference))?.image ?? {};
+    return id && platform ? { shipped: [{ id, platform }] } : undefined;
+  }
+
+  private async holderOf(nameOrId: string): Promise<{ node: Node; image: NodeImage } | undefined> {
+    const nodes = await this.parts.loop.read((state) => [...state.nodes.values()].filter(canTellImages));
+    for (let from = 0; from < nodes.length; from += NODES_AT_ONCE) {
+      const asking = nodes.slice(from, from + NODES_AT_ONCE).map(async (node) => {
+        const image = await inspectOn(this.parts, node, { image: nameOrId });
+        return image && { node, image };
+      });
+      const holder = (await Promise.all(asking)).find(Boolean);
+      if (holder) return holder;
+    }
+    return undefined;
+  }
+
+  private async copy(id: string): Promise<void> {
+    const { shelf, stopping, log } = this.parts;
+    try {
+      await shelf.recheck([id]);
+      const holder = shelf.has(id) ? undefined : await this.holderOf(id);
+      if (holder) await callNode(this.parts, holder.node, { call: UPLOAD_IMAGE, params: { id }, signal: stopping });
+    } catch (error) {
+      log.warn({ image: id }, `can't copy an image from a node to the manager: ${messageOf(error)}`);
+    }
+  }
+}

@@ -1,0 +1,139 @@
+import type { RegistryLogins } from '../../../shared/model/image.ts';
+import type { TaskSpec } from '../../../shared/model/spec.ts';
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import {
+  FIND_PREVIOUS_IMAGES,
+  INSPECT_IMAGE,
+  NODE_IMAGES_SINCE,
+  type NodeImage,
+  type ServiceQuery,
+} from '../../../shared/protocol/images.ts';
+import { MAX_STOCK_PATHS } from '../../../shared/protocol/volumes.ts';
+import type { ApiParts } from '../../api/context.ts';
+import type { NodeReport } from '../../core/images/previous.ts';
+import { startedTasks } from '../../core/images/running.ts';
+import type { PinnedImage } from '../../core/state/images.ts';
+import type { Node, Service } from '../../core/state/records.ts';
+import type { State } from '../../core/state/state.ts';
+import { volumesIn } from '../../core/storage/inventory.ts';
+import { callNode } from '../../dispatcher/call-node.ts';
+import { BRIEF_PATIENCE_MS } from '../inventory/refresh.ts';
+import { NoSuchImage } from '../registry/index.ts';
+
+// Asks nodes which images their engines run and ran.
+
+const ANSWER_TIMEOUT_MS = 5000;
+/** In a larger cluster, only the nodes that have a stack's data are asked for its earlier containers. */
+const MAX_ASKED_NODES = 100;
+/** Of a service with more replicas, this many speak for all. */
+const MAX_ASKED_TASKS = 20;
+
+export function canTellImages({ agentVersion, fingerprint }: Node): boolean {
+  return fingerprint.engine !== undefined && isAtLeast(agentVersion, NODE_IMAGES_SINCE);
+}
+
+export async function inspectOn(
+  parts: ApiParts,
+  node: Node | undefined,
+  params: { image: string; containerId?: string | undefined },
+): Promise<NodeImage | undefined> {
+  if (!node || !canTellImages(node)) return undefined;
+  const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
+  return (await callNode(parts, node, { call: INSPECT_IMAGE, params, signal }).catch(() => undefined))?.found;
+}
+
+/** The image that a service's containers run, if all that can be asked run the same. */
+export async function runningImage(parts: ApiParts, service: Service): Promise<NodeImage | undefined> {
+  const { image } = service.spec.container;
+  const containers = await parts.loop.read((state) =>
+    startedTasks(state, service)
+      .filter(({ status }) => status.containerId)
+      .slice(0, MAX_ASKED_TASKS)
+      .map(({ nodeId, status: { containerId } }) => ({ node: state.nodes.get(nodeId), containerId })),
+  );
+  const answers = await Promise.all(
+    containers.map(({ node, containerId }) => inspectOn(parts, node, { image, containerId })),
+  );
+  const [first] = answers;
+  const isSame = (other: NodeImage | undefined): boolean =>
+    other?.id === first?.id || Boolean(other?.digests.some((digest) => first?.digests.includes(digest)));
+  return answers.every(isSame) ? first : undefined;
+}
+
+/** How other nodes can get an image that one node has: from the registry if that has it, and otherwise through the manager. */
+export async function pinnedFrom(
+  { lookUps }: ApiParts,
+  {
+    stack,
+    task,
+    logins,
+    latest,
+  }: { stack: string; task: TaskSpec; logins?: RegistryLogins; latest?: string | undefined },
+  { id, platform, digests }: NodeImage,
+): Promise<PinnedImage> {
+  const shipped = { shipped: [{ id, platform }] };
+  if (task.container.imageSource?.pullPolicy === 'never') return shipped;
+  // Under Docker's containerd store an image's id is its digest, and is all that is left of that once the tag has moved.
+  const digest = digests.find((each) => each === latest) ?? digests[0] ?? id;
+  const found = await lookUps.one(stack, `${task.container.image}@${digest}`, logins);
+  if (found && !(found instanceof Error)) return found;
+  return found instanceof NoSuchImage || digests.length === 0 ? shipped : { digest };
+}
+
+/** The volumes and folders on a node that have something in them, and whether the project made a volume there. */
+function dataOn(
+  state: State,
+  node: Node,
+  stack: string,
+  folders: string[],
+): { names: Set<string>; hasProject: boolean } {
+  const stock = state.volumes.tables.stock.get(node.id);
+  const volumes = stock ? volumesIn(stock) : [];
+  return {
+    names: new Set([...volumes.filter(({ isEmpty }) => !isEmpty).map(({ name }) => name), ...folders]),
+    hasProject: volumes.some((volume) => volume.stack === stack),
+  };
+}
+
+/** For each service, what the nodes know of its earlier containers and images. `stackData` is all that the stack writes to. */
+export async function reportsFromNodes(
+  parts: ApiParts,
+  stack: string,
+  services: ServiceQuery[],
+  stackData: string[],
+): Promise<NodeReport[][]> {
+  if (services.length === 0) return [];
+  const paths = [...new Set(stackData.filter((name) => name.startsWith('/')))].slice(0, MAX_STOCK_PATHS);
+  const patienceMs = stackData.length > 0 ? Infinity : BRIEF_PATIENCE_MS;
+  const survey = await parts.stock.survey(paths, { name: stack, volumes: [] }, patienceMs);
+  const nodes = await parts.loop.read((state) =>
+    [...state.nodes.values()].flatMap((node) => {
+      const folders = paths.filter((path) => survey.paths.get(node.id)?.get(path)?.state === 'directory');
+      const { names, hasProject } = dataOn(state, node, stack, folders);
+      const anonymous = survey.left.flatMap((left) => (left.node.id === node.id ? left.service : []));
+      const hasRun = survey.projects.some((project) => project.node.id === node.id);
+      const hasStack = hasProject || hasRun || anonymous.length > 0 || stackData.some((name) => names.has(name));
+      return hasStack || state.nodes.size <= MAX_ASKED_NODES ? [{ node, names, anonymous, hasStack }] : [];
+    }),
+  );
+  const request = { call: FIND_PREVIOUS_IMAGES, params: { stack, services } };
+  const answers = await Promise.all(
+    nodes.map(({ node }) =>
+      canTellImages(node)
+        ? callNode(parts, node, { ...request, signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS) }).catch(() => undefined)
+        : undefined,
+    ),
+  );
+  return services.map(({ name: service, data }, index) =>
+    nodes.map(({ node, names, anonymous, hasStack }, at) => ({
+      node: node.name,
+      holds:
+        data.some((name) => names.has(name)) || anonymous.includes(`${stack}_${service}`)
+          ? 'service'
+          : hasStack
+            ? 'stack'
+            : undefined,
+      images: answers[at]?.[index],
+    })),
+  );
+}

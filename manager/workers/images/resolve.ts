@@ -1,0 +1,137 @@
+import type { RegistryLogins } from '../../../shared/model/image.ts';
+import type { ServiceSpec, StackSpec, TaskSpec } from '../../../shared/model/spec.ts';
+import { canonicalJson, sameContent } from '../../../shared/util/canonical.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
+import type { ApiParts } from '../../api/context.ts';
+import { restartService } from '../../core/commands/stacks.ts';
+import {
+  type Current,
+  idsOf,
+  isNewBuild,
+  isPullDue,
+  pin,
+  pinnedImageOf,
+  wantsLookUp,
+} from '../../core/images/pinning.ts';
+import { namesSameImage, pinRunningImage } from '../../core/images/running.ts';
+import { registryOf, shippedIds } from '../../core/images/uses.ts';
+import { loginKey } from '../../core/state/images.ts';
+import type { Service } from '../../core/state/records.ts';
+import type { Turn } from '../../core/state/transaction.ts';
+import type { Vault } from '../../store/vault.ts';
+import type { Preparation } from '../deploy/preparation.ts';
+import { currentImages } from './current.ts';
+import { openLogin } from './look-up.ts';
+import type { Shelf } from './store.ts';
+
+/** They are no part of any spec, so a new password rolls nothing. One that isn't sent stays as it is. */
+function recordLogins({ state }: Turn, vault: Vault, { name: stack, services }: StackSpec, sent: RegistryLogins): void {
+  const { logins } = state.images;
+  const used = new Set(services.map(({ task }) => registryOf(task)));
+  for (const [registry, login] of Object.entries(sent)) {
+    if (!used.has(registry) || sameContent(login, openLogin(vault, logins.get(loginKey({ stack, registry })))))
+      continue;
+    logins.put({ stack, registry, sealed: vault.seal(Buffer.from(canonicalJson(login))) });
+  }
+}
+
+/** `required` must be on the manager. Any other shipped image is one that a service keeps, and is copied from a node. */
+function claimShipped(
+  { isRehearsal }: Turn,
+  shelf: Shelf,
+  { name: stack, services }: StackSpec,
+  required: Set<string>,
+): void {
+  if (isRehearsal) return;
+  for (const { name, task } of services) {
+    const ids = shippedIds(task);
+    if (!required.has(name) || (ids.length > 0 && ids.every((id) => shelf.has(id)))) continue;
+    const advice = 'deploy from a machine that has it, or can build it';
+    throw new Refusal(
+      'conflict',
+      `the manager doesn't have ${task.container.image}, the image of ${stack}_${name}; ${advice}`,
+    );
+  }
+  const claimed = services.flatMap(({ task }) => shippedIds(task));
+  // It looks at the state only once this deploy is committed or undone.
+  if (claimed.length > 0) void shelf.sweep(claimed);
+}
+
+/** Tells the state what a deployed service's containers run, so that the deploy replaces them only for another image. */
+function recordRunning(turn: Turn, { name, spec, job }: Service, current: Current | undefined, next: TaskSpec): void {
+  const now = turn.state.services.get(name)?.spec;
+  if (!now || !current) return;
+  if (pinnedImageOf(spec)) {
+    // Keeping what was read earlier would undo another deploy's pull.
+    if (namesSameImage(next, spec) && !namesSameImage(now, spec))
+      throw new Refusal('conflict', `the image of ${name} was changed during this deploy; deploy again`);
+  } else if (current.pinned) {
+    if (spec.container.image === next.container.image) pinRunningImage(turn, name, spec, current.pinned);
+  } else if (next.imageDigest && !spec.container.imageSource && !job) {
+    // A container is not replaced when its spec merely gains a digest, and this one may run an older image.
+    restartService(turn, name, 'deploy');
+  }
+}
+
+function recordSource({ state }: Turn, service: string, sent: TaskSpec, next: TaskSpec): void {
+  const { sourceHash, shipped } = sent.container.imageSource ?? {};
+  const pinned = pinnedImageOf(next);
+  const source = sourceHash && shipped?.length && pinned && { service, sourceHash, ids: idsOf(pinned) };
+  if (source && !sameContent(source, state.images.sources.get(service))) state.images.sources.put(source);
+}
+
+/** Settles each service's image and its platforms, and takes the logins out of the stack. */
+export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
+  const { shelf, lookUps } = parts;
+  const { name: stackName } = sent;
+  const { deployed, pulledAtMs, sources, nowMs } = await parts.loop.read((state, nowMs) => ({
+    deployed: new Map(state.servicesByStack.of(stackName)),
+    pulledAtMs: new Map(Object.entries(state.images.lookups.get(stackName)?.atMs ?? {})),
+    sources: new Map(sent.services.map(({ name }) => [name, state.images.sources.get(`${stackName}_${name}`)])),
+    nowMs,
+  }));
+  const images = sent.services.filter(({ task }) => wantsLookUp(task)).map(({ task }) => task.container.image);
+  const answers = await lookUps.forDeploy({ stack: stackName, images, logins });
+  const requests = sent.services.map((service) => {
+    const { task } = service;
+    const name = `${stackName}_${service.name}`;
+    const found = wantsLookUp(task) ? answers.get(task.container.image) : undefined;
+    const pulls = sent.pull === true || isPullDue(task, pulledAtMs.get(task.container.image) ?? nowMs, nowMs);
+    const hasLatest = shippedIds(task).length > 0 || !(found instanceof Error);
+    const isSettled = pulls && hasLatest;
+    return { name, sent: service, deployed: deployed.get(name), found, pulls, hasLatest, isSettled };
+  });
+  const current = await currentImages(parts, sent, requests, logins);
+  const warnings = new Set<string>();
+  // A deploy of only some services leaves the others' periods running.
+  const kept = new Set(sent.keep.map((name) => deployed.get(`${stackName}_${name}`)?.spec.container.image));
+  const atMs = new Map([...pulledAtMs].filter(([image]) => kept.has(image)));
+  const required = new Set<string>();
+  const settled = requests.map((request) => {
+    const { name, sent: service, found, pulls, hasLatest } = request;
+    const { image, imageSource } = service.task.container;
+    const moves = pulls || isNewBuild(service.task, current.get(name), sources.get(service.name));
+    const { task, warning } = pin(name, service.task, current.get(name), found, moves);
+    if (warning) warnings.add(warning);
+    const isSent = imageSource?.shipped?.every(({ id }) => shippedIds(task).includes(id));
+    if (isSent && !current.get(name)?.node) required.add(service.name);
+    const lastMs = pulls && hasLatest ? nowMs : (pulledAtMs.get(image) ?? nowMs);
+    if (imageSource?.refreshMs) atMs.set(image, Math.max(lastMs, atMs.get(image) ?? 0));
+    return { ...request, task };
+  });
+  const stack = { ...sent, services: settled.map(({ sent: service, task }): ServiceSpec => ({ ...service, task })) };
+  await shelf.recheck(settled.flatMap(({ task }) => shippedIds(task)));
+  const record = (turn: Turn): void => {
+    const { lookups } = turn.state.images;
+    claimShipped(turn, shelf, stack, required);
+    recordLogins(turn, parts.vault, stack, logins);
+    for (const { name, sent: asked, deployed: service, task } of settled) {
+      if (service) recordRunning(turn, service, current.get(name), task);
+      recordSource(turn, name, asked.task, task);
+    }
+    const times = { stack: stackName, atMs: Object.fromEntries(atMs) };
+    if (atMs.size === 0) lookups.delete(stackName);
+    else if (!sameContent(times, lookups.get(stackName))) lookups.put(times);
+  };
+  return { stack, warnings: [...warnings], record };
+}

@@ -1,0 +1,82 @@
+import { once } from 'node:events';
+import { createRequire } from 'node:module';
+import { dirname, join } from 'node:path';
+import { setImmediate as giveWay } from 'node:timers/promises';
+import { Worker } from 'node:worker_threads';
+import type { Plan } from '../../../shared/api/schemas.ts';
+import type { StackSpec } from '../../../shared/model/spec.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import type { BaseParts } from '../../api/context.ts';
+import { planStack } from '../../core/plan/plan.ts';
+import { isPerNode } from '../../core/state/queries.ts';
+import { Random } from '../../core/state/random.ts';
+import type { State } from '../../core/state/state.ts';
+import { Turn } from '../../core/state/transaction.ts';
+import { entriesOf } from '../../store/codec.ts';
+import type { Entry } from '../../store/store.ts';
+import type { Preparation } from '../deploy/preparation.ts';
+import type { PlanAnswer, PlanRequest } from './thread.ts';
+
+/** In tasks. Planning this many takes about a quarter of a second. */
+const MAX_COST_IN_PLACE = 5000;
+/** What a service costs beside its tasks, and what it costs for each node that may refuse it. */
+const SERVICE_COST = { own: 10, perNode: 0.1 };
+const ENTRIES_AT_ONCE = 2000;
+
+function costOf(state: State, { name: stack, services }: StackSpec): number {
+  const { size } = state.nodes;
+  const deployed = [...state.servicesByStack.of(stack).keys()].map((name) => state.slotsByService.of(name).size);
+  const wanted = services.map(
+    (service) => (isPerNode(service) ? size : (service.replicas ?? 1)) + SERVICE_COST.own + SERVICE_COST.perNode * size,
+  );
+  return [...deployed, ...wanted].reduce((sum, cost) => sum + cost, 0);
+}
+
+/** Plans deploys. A large plan is made in another thread, one at a time, so that the manager goes on answering. */
+export class Planner {
+  private readonly parts: Pick<BaseParts, 'loop' | 'stopping'>;
+  private queue: Promise<unknown> = Promise.resolve();
+
+  constructor(parts: Pick<BaseParts, 'loop' | 'stopping'>) {
+    this.parts = parts;
+  }
+
+  async plan(prepared: Required<Preparation>): Promise<Plan> {
+    const { stack, record, consent } = prepared;
+    const small = await this.parts.loop.read((state, nowMs) =>
+      costOf(state, stack) > MAX_COST_IN_PLACE ? undefined : planStack(state, nowMs, stack, record, consent),
+    );
+    if (small) return small;
+    const large = this.queue.then(() => this.inThread(prepared));
+    this.queue = large.catch(() => undefined);
+    return large;
+  }
+
+  private async requestFor({ stack, record, consent }: Required<Preparation>): Promise<PlanRequest> {
+    const { snapshot, ...rest } = await this.parts.loop.read((state, nowMs) => {
+      try {
+        record(new Turn(state, nowMs, new Random('plan'), true));
+        const presences: PlanRequest['presences'] = [...state.nodes.keys()].map((id) => [id, state.presenceOf(id)]);
+        return { snapshot: entriesOf(state), presences, nowMs };
+      } finally {
+        state.rollBack(0);
+      }
+    });
+    const entries: Entry[] = [];
+    for (const entry of snapshot) if (entries.push(entry) % ENTRIES_AT_ONCE === 0) await giveWay();
+    return { ...rest, entries, stack, consent };
+  }
+
+  private async inThread(prepared: Required<Preparation>): Promise<Plan> {
+    const root = dirname(createRequire(import.meta.url).resolve('#package'));
+    const workerData = await this.requestFor(prepared);
+    const thread = new Worker(join(root, 'dist/manager/workers/plans/thread.js'), { workerData, execArgv: [] });
+    try {
+      const [answer] = (await once(thread, 'message', { signal: this.parts.stopping })) as [PlanAnswer];
+      if ('plan' in answer) return answer.plan;
+      throw answer.code ? new Refusal(answer.code, answer.message) : new InputError(answer.message);
+    } finally {
+      await thread.terminate();
+    }
+  }
+}

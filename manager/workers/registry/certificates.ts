@@ -1,0 +1,54 @@
+// The CAs that a registry's certificate may come from, and the client certificate that the registry is shown.
+import { readdir, readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { createSecureContext, rootCertificates, type SecureContext, type SecureContextOptions } from 'node:tls';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+
+/** Where Debian and Alpine, Fedora, openSUSE, RHEL and macOS keep the system's CAs. */
+const SYSTEM_BUNDLES = [
+  '/etc/ssl/certs/ca-certificates.crt',
+  '/etc/pki/tls/certs/ca-bundle.crt',
+  '/etc/ssl/ca-bundle.pem',
+  '/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem',
+  '/etc/ssl/cert.pem',
+];
+const CERTIFICATE = /-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----/g;
+
+/** The last context for each set of files. Making one parses some 150 CAs, which holds the thread. */
+const contexts = new Map<string, { options: SecureContextOptions; context: SecureContext }>();
+
+async function filesIn(folder: string): Promise<string[]> {
+  const names = await readdir(folder).catch((): string[] => []);
+  return names.sort().map((name) => join(folder, name));
+}
+
+/** Node's `ca` option replaces its own CAs, so those are listed too. Most are also the system's, and count once. */
+async function authorities(files: string[]): Promise<string[]> {
+  const { SSL_CERT_FILE, NODE_EXTRA_CA_CERTS } = process.env;
+  const paths = [...(SSL_CERT_FILE ? [SSL_CERT_FILE] : SYSTEM_BUNDLES), NODE_EXTRA_CA_CERTS ?? [], ...files].flat();
+  const texts = await Promise.all(paths.map((path) => readFile(path, 'utf8').catch(() => '')));
+  const all = [...[...rootCertificates, ...texts].join('\n').matchAll(CERTIFICATE)];
+  return [...new Map(all.map(([whole, body = '']) => [body.replace(/\s/g, ''), whole])).values()];
+}
+
+async function clientCertificate(path: string): Promise<SecureContextOptions> {
+  return { cert: await readFile(path, 'utf8'), key: await readFile(path.replace(/cert$/, 'key'), 'utf8') };
+}
+
+/** `folders` are a registry's in Docker's `certs.d`: each `*.crt` holds CAs, and `NAME.cert` goes with `NAME.key`. */
+export async function secureContextFor(folders: string[]): Promise<SecureContext> {
+  const files = (await Promise.all(folders.map(filesIn))).flat();
+  const ca = await authorities(files.filter((path) => path.endsWith('.crt')));
+  const client = files.find((path) => path.endsWith('.cert'));
+  try {
+    const options = { ca, ...(client && (await clientCertificate(client))) };
+    const last = contexts.get(files.join());
+    if (last && sameContent(last.options, options)) return last.context;
+    const context = createSecureContext(options);
+    contexts.set(files.join(), { options, context });
+    return context;
+  } catch (error) {
+    throw new Error(`the client certificate ${client} can't be used: ${messageOf(error)}`);
+  }
+}

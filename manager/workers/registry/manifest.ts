@@ -1,0 +1,62 @@
+import { z } from 'zod';
+import { DIGEST } from '../../../shared/model/image-reference.ts';
+import { formatPlatform, normalPlatform } from '../../../shared/model/platform.ts';
+import { digestOf, type Repository, readJson } from './repository.ts';
+
+export interface ImageFacts {
+  /** Of what the reference names: the index, if there is one. */
+  digest: string;
+  /** `OS/ARCH[/VARIANT]`, sorted. Never empty. */
+  platforms: string[];
+}
+
+const MAX_INDEX_ENTRIES = 1000;
+
+const Word = z
+  .string()
+  .regex(/^[\w.-]{0,32}$/)
+  .optional();
+const Built = z.object({ os: Word, architecture: Word, variant: Word });
+
+const Entry = z.object({
+  platform: Built.nullish(),
+  artifactType: z.string().optional(),
+  annotations: z.record(z.string(), z.string()).nullish(),
+});
+
+const Manifest = z.object({
+  manifests: z.array(Entry).max(MAX_INDEX_ENTRIES).optional(),
+  config: z.object({ digest: z.string().regex(DIGEST) }).optional(),
+});
+
+/** An index also lists attestations and signatures. */
+function isImage({ platform, artifactType, annotations }: z.infer<typeof Entry>): boolean {
+  if (annotations?.['vnd.docker.reference.type'] === 'attestation-manifest') return false;
+  return platform ? platform.os !== 'unknown' : artifactType === undefined;
+}
+
+/** An image that names no platform may run anywhere, so a list without it would rule out too much. */
+function nameOf(built: z.infer<typeof Built> | null | undefined): string {
+  if (!built?.os || !built.architecture) throw new Error('the image does not say which platforms it is for');
+  return formatPlatform(normalPlatform({ os: built.os, arch: built.architecture, variant: built.variant }));
+}
+
+/** The platforms of a digest that has been read before. */
+export type KnownPlatforms = (digest: string) => string[] | undefined;
+
+async function readManifest(repository: Repository, version: string): Promise<ImageFacts> {
+  const body = await repository.read('manifests', version);
+  const { manifests, config } = readJson(Manifest, body, 'manifest');
+  const built = config
+    ? [readJson(Built, await repository.read('blobs', config.digest), 'image configuration')]
+    : (manifests ?? []).filter(isImage).map(({ platform }) => platform);
+  if (built.length === 0) throw new Error('its manifest lists no image');
+  return { digest: DIGEST.test(version) ? version : digestOf(body), platforms: [...new Set(built.map(nameOf))].sort() };
+}
+
+/** Docker Hub counts each GET of a manifest against the pull quota, which the nodes share. So only a new digest gets one. */
+export async function readImage(repository: Repository, version: string, known?: KnownPlatforms): Promise<ImageFacts> {
+  const digest = await repository.resolve(version);
+  const platforms = digest && known?.(digest);
+  return platforms ? { digest, platforms } : readManifest(repository, digest ?? version);
+}

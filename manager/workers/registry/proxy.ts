@@ -1,0 +1,35 @@
+// Which proxy a request to a registry takes, by the rules of Go's HTTP client, which are Docker's.
+import ipaddr from 'ipaddr.js';
+import { type ProxyVariable, parseProxy } from '../../../shared/util/proxy.ts';
+import { bareHost, portOf } from './trust.ts';
+
+export type ProxySettings = Partial<Record<ProxyVariable, string | undefined>>;
+
+/** `example.com` covers its subdomains too, `.example.com` only those, and a range only hosts that are written as addresses. */
+function covers(entry: string, url: URL): boolean {
+  const host = bareHost(url);
+  const address = ipaddr.isValid(host) ? ipaddr.process(host) : undefined;
+  if (entry === '*') return true;
+  if (ipaddr.isValidCIDR(entry)) {
+    const [base, bits] = ipaddr.parseCIDR(entry);
+    return address?.kind() === base.kind() && address.match(base, bits);
+  }
+  const [, bracketed, plain, port] = /^(?:\[(.+)\]|([^:]+))(?::(\d+))?$/.exec(entry) ?? [];
+  const name = (bracketed ?? plain ?? entry).replace(/^\*\./, '.');
+  if (port && port !== portOf(url)) return false;
+  if (address) return ipaddr.isValid(name) && ipaddr.process(name).toString() === address.toString();
+  return name.startsWith('.') ? host.endsWith(name) : `.${host}`.endsWith(`.${name}`);
+}
+
+function isListed(list: string, url: URL): boolean {
+  const entries = list.toLowerCase().split(',');
+  return entries.some((entry) => entry.trim() !== '' && covers(entry.trim(), url));
+}
+
+/** Loopback never takes a proxy, so the settings are not even read for it. */
+export async function proxyFor(url: URL, settings: () => Promise<ProxySettings>): Promise<URL | undefined> {
+  if (isListed('127.0.0.0/8,::1', url) || url.hostname === 'localhost') return undefined;
+  const variable = url.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY';
+  const { [variable]: proxy, NO_PROXY = '' } = await settings();
+  return proxy && !isListed(NO_PROXY, url) ? parseProxy(variable, proxy) : undefined;
+}

@@ -1,0 +1,71 @@
+import { contentKey, FILE_LIMITS, type FileMount, sizeOf, type Tree } from '../../../shared/model/files.ts';
+import type { ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
+import { canonicalJson } from '../../../shared/util/canonical.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import { formatBytes } from '../../../shared/util/quantity.ts';
+import type { ApiParts } from '../../api/context.ts';
+import { describeMissing, type Sealed } from '../../core/secrets/objects.ts';
+import { keepVersion } from '../../core/secrets/versions.ts';
+import type { Piece } from '../../core/state/secrets.ts';
+import type { State } from '../../core/state/state.ts';
+import type { Vault } from '../../store/vault.ts';
+import type { Preparation } from '../deploy/preparation.ts';
+
+/** A third more as a record. */
+const PIECE_BYTES = 192 * 1024;
+
+export function sealTree(vault: Vault, tree: Tree): Sealed {
+  const plain = Buffer.from(canonicalJson(tree));
+  const [version, count] = [vault.digest(plain), Math.ceil(plain.length / PIECE_BYTES)];
+  const pieces = Array.from({ length: count }, (_, index) => {
+    const sealed = vault.seal(plain.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES));
+    return { version, index, count, sealed };
+  });
+  return { version, pieces };
+}
+
+export function openTree(vault: Vault, pieces: Piece[]): Tree {
+  return JSON.parse(Buffer.concat(pieces.map(({ sealed }) => vault.open(sealed))).toString());
+}
+
+function externalVersion(state: State, service: string, { kind, name }: FileMount): string {
+  if (kind === 'bind') throw new InputError(`${service}: a bind can't be external`);
+  const object = state.files.object(kind, name);
+  if (object) return object.version;
+  const command = `berth secret create ${kind === 'config' ? '--config ' : ''}${name} FILE`;
+  throw new Refusal('not-found', `${service}: ${describeMissing(state, { kind, name })} ("${command}" makes it)`);
+}
+
+/** Takes the contents out of a stack, and gives each mount the version that it is to get. */
+export async function withSealedFiles({ vault, loop }: ApiParts, sent: StackSpec): Promise<Preparation> {
+  const { contents = {}, ...stack } = sent;
+  if (!stack.services.some(({ task }) => task.container.files)) return { stack };
+  if (sizeOf(Object.values(contents).flat()) > FILE_LIMITS.stackBytes) {
+    throw new InputError(`a stack's files may have ${formatBytes(FILE_LIMITS.stackBytes)} in all`);
+  }
+  const sealed = new Map<string, Sealed>();
+  const ownVersion = (service: string, file: FileMount): string => {
+    const key = contentKey(file);
+    const tree = contents[key];
+    if (!tree) throw new InputError(`${service}: "contents" has no ${key}`);
+    const known = sealed.get(key) ?? sealTree(vault, tree);
+    sealed.set(key, known);
+    return known.version;
+  };
+  const versioned = (state: State, service: ServiceSpec): ServiceSpec => {
+    const { task } = service;
+    const name = `${stack.name}_${service.name}`;
+    const files = task.container.files?.map((file) => ({
+      ...file,
+      version: file.external ? externalVersion(state, name, file) : ownVersion(name, file),
+    }));
+    return files ? { ...service, task: { ...task, container: { ...task.container, files } } } : service;
+  };
+  const services = await loop.read((state) => stack.services.map((service) => versioned(state, service)));
+  return {
+    stack: { ...stack, services },
+    record({ state }) {
+      for (const { pieces } of sealed.values()) keepVersion(state, pieces);
+    },
+  };
+}

@@ -1,0 +1,159 @@
+import type { VolumeChange, VolumeRequest } from '../../../shared/api/volumes.ts';
+import { isAnonymous, isLocalVolume } from '../../../shared/model/storage.ts';
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { CREATE_VOLUME, LIST_ANONYMOUS, REMOVE_VOLUME, VOLUMES_SINCE } from '../../../shared/protocol/volumes.ts';
+import { messageOf, Refusal } from '../../../shared/util/errors.ts';
+import type { ApiParts } from '../../api/context.ts';
+import { supersede } from '../../core/commands/volumes/originals.ts';
+import { findNode } from '../../core/state/find.ts';
+import { holdsRoom, isAnswering } from '../../core/state/queries.ts';
+import type { Node } from '../../core/state/records.ts';
+import type { State } from '../../core/state/state.ts';
+import { setAsideKey } from '../../core/state/volumes.ts';
+import { restock } from '../../core/storage/inventory.ts';
+import { wayBackTo } from '../../core/storage/messages.ts';
+import { allPlaces, byNameAndNode, choosePlace, isLive, type Place, placeOn } from '../../core/storage/places.ts';
+import { unpin, usersOf } from '../../core/storage/repinning.ts';
+import { callNode } from '../../dispatcher/call-node.ts';
+
+const LIST_TIMEOUT_MS = 10_000;
+/** Below the time for which a client waits. */
+const CHANGE_TIMEOUT_MS = 40_000;
+
+function ableNodes(state: State): Node[] {
+  return [...state.nodes.values()].filter(
+    ({ id, agentVersion }) => isAnswering(state, id) && isAtLeast(agentVersion, VOLUMES_SINCE),
+  );
+}
+
+/** Only those that a slot is pinned to are part of the stock. */
+async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<Place[]> {
+  const ask = async (node: Node): Promise<Place[]> => {
+    const signal = AbortSignal.timeout(LIST_TIMEOUT_MS);
+    const found = await callNode(parts, node, { call: LIST_ANONYMOUS, params: {}, signal }).catch(() => []);
+    return parts.loop.read((state) =>
+      found.map(({ volume, stack, service, target }) => ({
+        ...placeOn(state, node.id, volume),
+        stack,
+        usedBy: [...new Set(usersOf(state, volume, node.id).map(({ spec }) => spec.service))],
+        anonymous: { service, target },
+      })),
+    );
+  };
+  return (await Promise.all(nodes.map(ask))).flat();
+}
+
+export async function listVolumes(parts: ApiParts, withAnonymous: boolean): Promise<Place[]> {
+  await parts.stock.survey([]);
+  const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(ableNodes)) : [];
+  const places = await parts.loop.read(allPlaces);
+  const listed = new Set(places.map(({ nodeId, name }) => `${nodeId} ${name}`));
+  return [...places, ...anonymous.filter(({ nodeId, name }) => !listed.has(`${nodeId} ${name}`)).sort(byNameAndNode)];
+}
+
+/** A local volume is made on one node, since two of one name would be two sets of data. A share is made on all. */
+function nodesToCreateOn(state: State, { name, node, driver, options }: VolumeRequest): Node[] {
+  const places = allPlaces(state).filter((place) => place.name === name && place.state !== 'missing');
+  const isLocal = isLocalVolume(driver, options);
+  const load = ({ id, availability }: Node): number =>
+    (availability === 'active' ? 0 : 1e9) + state.tasksByNode.of(id).size;
+  const able = ableNodes(state).sort((a, b) => load(a) - load(b) || (a.name < b.name ? -1 : 1));
+  const wanted = node !== undefined ? [findNode(state, node)] : isLocal ? able.slice(0, 1) : able;
+  if (wanted.length === 0) throw new Refusal('conflict', `no node with agent ${VOLUMES_SINCE} or later is connected`);
+  const holders = new Set(places.map(({ nodeId }) => nodeId));
+  const lacking = wanted.filter(({ id }) => !holders.has(id));
+  const clash = node === undefined ? places.find((place) => isLocal || place.local) : undefined;
+  const holder = clash?.node ?? (lacking.length === 0 ? wanted[0]?.name : undefined);
+  if (holder !== undefined) throw new Refusal('conflict', `${holder} has a volume named ${name} already`);
+  return lacking;
+}
+
+export async function createVolume(parts: ApiParts, request: VolumeRequest, actor: string): Promise<VolumeChange> {
+  const { name, driver = 'local', options, labels } = request;
+  if (isAnonymous(name)) throw new Refusal('conflict', "64 hexadecimal digits are an anonymous volume's name");
+  await parts.stock.survey([]);
+  const nodes = await parts.loop.read((state) => nodesToCreateOn(state, request));
+  const create = async (node: Node): Promise<string> => {
+    const params = { volume: name, driver, options, labels };
+    await callNode(parts, node, { call: CREATE_VOLUME, params, signal: AbortSignal.timeout(CHANGE_TIMEOUT_MS) });
+    await parts.loop.submit((turn) => {
+      restock(turn, node.id, name, { name, driver, isLocal: isLocalVolume(driver, options) });
+      turn.emit({
+        type: 'volume.created',
+        message: `the volume ${name} was created on ${node.name}`,
+        node: node.name,
+        actor,
+      });
+    });
+    return node.name;
+  };
+  const results = await Promise.allSettled(nodes.map(create));
+  const failures = results.flatMap((result) => (result.status === 'rejected' ? [result.reason] : []));
+  if (failures.length === results.length) throw failures[0];
+  const done = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
+  return { name, nodes: done.sort(), warnings: failures.map(messageOf) };
+}
+
+function checkRemoval(state: State, place: Place, forget: boolean): void {
+  const { name, node, nodeId, nodeState, usedBy } = place;
+  const back = wayBackTo(state, name);
+  const move = state.volumes.tables.volumeMove.get(name);
+  const refuse = (message: string): never => {
+    throw new Refusal('conflict', message);
+  };
+  if (move && [move.fromNodeId, move.toNodeId].includes(nodeId))
+    refuse(`${name} is being moved; "berth volume move ${name} --cancel" stops that`);
+  if (forget && nodeState === 'connected')
+    refuse(`${node} is connected, so ${name} can be removed there; leave --forget out`);
+  if (!forget && nodeState !== 'connected') {
+    const wayOut = `if it is gone for good, "berth volume rm ${name} --node ${node} --forget" lets the volume's users start elsewhere, empty`;
+    refuse(
+      `${node} ${nodeState === 'removed' ? 'was removed' : 'is not answering'}; ${back && isLive(place) ? `${back}; or, ` : ''}${wayOut}`,
+    );
+  }
+  const live =
+    place.state === 'original' && !forget ? allPlaces(state).filter((each) => each.name === name && isLive(each)) : [];
+  if (live.length > 0 && live.every((each) => each.nodeState !== 'connected' || each.state === 'missing'))
+    refuse(`this may be the last copy of ${name}, since that on ${live[0]?.node} is out of reach; ${back}`);
+  if (!forget && usedBy.length > 0) refuse(`${name} on ${node} is in use by ${usedBy.join(', ')}`);
+}
+
+/** `volume ls` shows an anonymous volume by the start of its name. */
+function fullName(places: Place[], given: string): string {
+  if (given.length < 12 || places.some(({ name }) => name === given)) return given;
+  const matches = new Set(places.map(({ name }) => name).filter((name) => isAnonymous(name) && name.startsWith(given)));
+  return (matches.size === 1 && [...matches][0]) || given;
+}
+
+export async function removeVolume(
+  parts: ApiParts,
+  request: { name: string; node?: string | undefined; forget?: boolean | undefined },
+  actor: string,
+): Promise<VolumeChange> {
+  const { forget = false } = request;
+  const places = await listVolumes(parts, /^[0-9a-f]{12,64}$/.test(request.name));
+  const place = choosePlace(places, fullName(places, request.name), request.node, '--node');
+  const { name, nodeId } = place;
+  const { node, liveTaskIds } = await parts.loop.read((state) => {
+    checkRemoval(state, place, forget);
+    const tasks = [...state.tasksByNode.of(nodeId).values()].filter(holdsRoom);
+    return { node: state.nodes.get(nodeId), liveTaskIds: tasks.map(({ id }) => id) };
+  });
+  if (node && !forget) {
+    const signal = AbortSignal.timeout(CHANGE_TIMEOUT_MS);
+    await callNode(parts, node, { call: REMOVE_VOLUME, params: { volume: name, liveTaskIds }, signal });
+  }
+  const warnings = await parts.loop.submit((turn) => {
+    const { setAside, volumeMove } = turn.state.volumes.tables;
+    // What is set aside on a node that may yet come back has to stay so.
+    if (!forget && volumeMove.get(name)?.toNodeId !== nodeId) setAside.delete(setAsideKey({ nodeId, volume: name }));
+    restock(turn, nodeId, name, undefined);
+    unpin(turn, name, nodeId);
+    const message = `the volume ${name} on ${place.node} was ${forget ? 'given up' : 'removed'}`;
+    turn.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: place.node, actor });
+    const back = isLive(place) ? wayBackTo(turn.state, name, nodeId) : undefined;
+    if (back && forget) supersede(turn, nodeId, name);
+    return back ? [`its users start on an empty ${name}; ${back}`] : [];
+  });
+  return { name, nodes: [place.node], warnings };
+}

@@ -1,0 +1,42 @@
+import { randomUUID } from 'node:crypto';
+import { Transform } from 'node:stream';
+import { Refusal } from '../../../shared/util/errors.ts';
+
+type End = 'sender' | 'receiver';
+
+interface Transfer {
+  /** Each node is taken out when it has come. */
+  awaited: Partial<Record<End, string>>;
+  pipe: Transform;
+}
+
+/** Pipes from one node's upload to another's download. Nothing is stored, and a slow receiver slows the sender. */
+export class Transfers {
+  private readonly open = new Map<string, Transfer>();
+
+  /** Gives its id. It is cut when the signal is aborted. */
+  begin(nodeIds: Record<End, string>, signal: AbortSignal, onBytes: (count: number) => void): string {
+    signal.throwIfAborted();
+    const id = randomUUID();
+    const pipe = new Transform({
+      transform(chunk: Buffer, _encoding, done) {
+        onBytes(chunk.length);
+        done(null, chunk);
+      },
+    });
+    this.open.set(id, { awaited: { ...nodeIds }, pipe: pipe.on('error', () => undefined) });
+    signal.addEventListener('abort', () => {
+      this.open.delete(id);
+      if (!pipe.readableEnded) pipe.destroy(new Error('the transfer was given up'));
+    });
+    return id;
+  }
+
+  take(id: string, end: End, nodeId: string): Transform {
+    const transfer = this.open.get(id);
+    if (transfer?.awaited[end] !== nodeId)
+      throw new Refusal('forbidden', `this node is not the ${end} of such a transfer`);
+    delete transfer.awaited[end];
+    return transfer.pipe;
+  }
+}

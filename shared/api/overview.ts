@@ -1,0 +1,78 @@
+import { z } from 'zod';
+import { Device, Platform } from '../model/node.ts';
+import { NodeView, ServiceView, TaskView, TokenKind } from './schemas.ts';
+
+// What `GET /v1/overview` sends: the cluster in brief, and then only what changes.
+
+export const OverviewDevice = Device.pick({ id: true, vendor: true, type: true, model: true, healthy: true }).extend({
+  memoryBytes: z.number().nullable(),
+  /** All of its memory, if one task has it to itself. */
+  reservedBytes: z.number(),
+  tasks: z.int(),
+});
+
+export const OverviewNode = NodeView.omit({ fingerprint: true, network: true, hostname: true }).extend({
+  /** What tasks may reserve. */
+  cpus: z.number().nullable(),
+  memoryBytes: z.number().nullable(),
+  platform: Platform.nullable(),
+  cpuModel: z.string().nullable(),
+  /** Why its Docker can't be reached, if it can't. */
+  engineError: z.string().nullable(),
+  devices: z.array(OverviewDevice),
+});
+
+export const OverviewService = ServiceView.extend({
+  /** What `scale` would change. Null for a global service. */
+  replicas: z.int().nullable(),
+  /** Of `running`, the slots that are up on the current spec. */
+  updated: z.int(),
+});
+
+/**
+ * - `pending`: it has no node.
+ * - `waiting`: it has a node, and waits for its turn or for another service.
+ * - `failing`: it has failed, keeps exiting, is unhealthy, or follows tasks that could not be started.
+ * - `unknown`: its node is not being heard.
+ */
+export const Condition = z.enum([
+  'running',
+  'starting',
+  'waiting',
+  'pending',
+  'failing',
+  'unknown',
+  'stopping',
+  'complete',
+]);
+
+/** A task that is wanted, or has yet to stop. */
+export const OverviewTask = TaskView.pick({ id: true, service: true, slot: true, node: true, restarts: true }).extend({
+  condition: Condition,
+  /** Left out while it is pending or waiting: that depends on the rest of the cluster, and `why` tells it. */
+  reason: z.string().optional(),
+  /** It runs another spec than its service now has. */
+  earlier: z.boolean().optional(),
+});
+
+/** One line. Each record replaces the one of its name; a task's name is its id. */
+export const OverviewLine = z.object({
+  /** On the first line: who is asking, and whom. */
+  session: z.object({ token: z.string(), kind: TokenKind, version: z.string() }).optional(),
+  nodes: z.array(OverviewNode),
+  services: z.array(OverviewService),
+  tasks: z.array(OverviewTask),
+  /** It may name what was never sent. */
+  removed: z.object({ nodes: z.array(z.string()), services: z.array(z.string()), tasks: z.array(z.string()) }),
+  /** The sequence of the latest event. */
+  lastEvent: z.int(),
+  /** The next line belongs with this one. */
+  more: z.boolean(),
+});
+
+export type OverviewDevice = z.infer<typeof OverviewDevice>;
+export type OverviewNode = z.infer<typeof OverviewNode>;
+export type OverviewService = z.infer<typeof OverviewService>;
+export type Condition = z.infer<typeof Condition>;
+export type OverviewTask = z.infer<typeof OverviewTask>;
+export type OverviewLine = z.infer<typeof OverviewLine>;

@@ -1,0 +1,314 @@
+import { z } from 'zod';
+import { NodeLabels } from '../model/names.ts';
+import { Availability, Fingerprint, NodeRole } from '../model/node.ts';
+import { MAX_REPLICAS } from '../model/spec.ts';
+import { BoundPort, Desired } from '../model/task.ts';
+import { TASK_STATES } from '../model/task-state.ts';
+import { LogLine } from '../protocol/messages.ts';
+
+// The bodies of the HTTPS API, which are also what `--json` prints. The CLI imports only their types.
+// Times are RFC 3339. Nothing here carries an environment value.
+
+export const ClusterView = z.object({
+  id: z.string(),
+  version: z.string(),
+  epoch: z.int(),
+  managers: z.array(z.string()),
+});
+
+/**
+ * - `blocked`: the rest has no node to go to. The old tasks serve on, and it goes on by itself when there is room.
+ * - `paused`: too many tasks failed. It goes on at the next deploy.
+ */
+export const UpdateState = z.enum(['running', 'blocked', 'paused', 'completed']);
+
+export const ServiceView = z.object({
+  name: z.string(),
+  stack: z.string(),
+  mode: z.string(),
+  image: z.string(),
+  /** The images of the tasks that are up, while that is not `image` alone. */
+  runningImages: z.array(z.string()).optional(),
+  desired: z.int(),
+  /** Slots whose container is up now, on a node that is being heard. */
+  running: z.int(),
+  labels: z.record(z.string(), z.string()),
+  /** As the file asks for them: `8080:80/tcp`, or `80/tcp` where Docker chooses. */
+  ports: z.array(z.string()),
+  /** Why it isn't running as desired, if it isn't. */
+  reason: z.string().nullable(),
+  imageDigest: z.string().nullable(),
+  /** The latest one. */
+  update: z
+    .object({ kind: z.enum(['update', 'rollback', 'rebalance']), state: UpdateState, message: z.string().nullable() })
+    .nullable(),
+  job: z
+    .object({
+      schedule: z.string().nullable(),
+      /** Left out: UTC. */
+      timezone: z.string().optional(),
+      nextRunAt: z.string().nullable(),
+      /** Of the latest run, whose slots `desired` and `running` count too. */
+      completed: z.int(),
+      /** Of the latest run that has ended. */
+      lastResult: z.enum(['complete', 'failed', 'replaced']).nullable(),
+      lastRunAt: z.string().nullable(),
+    })
+    .nullable(),
+});
+
+export const TaskView = z.object({
+  id: z.string(),
+  service: z.string(),
+  stack: z.string(),
+  /** A replica number, or the node's name for a global service. */
+  slot: z.union([z.int(), z.string()]),
+  node: z.string().nullable(),
+  image: z.string(),
+  desired: Desired,
+  state: z.enum([...TASK_STATES, 'unknown']),
+  /** The container is running now, and healthy if it has a check. */
+  up: z.boolean(),
+  reason: z.string().nullable(),
+  restarts: z.int(),
+  exitCode: z.int().nullable(),
+  containerId: z.string().nullable(),
+  /** `address` is where the port answers: the host address that it is bound to, or else the node's. */
+  ports: z.array(
+    BoundPort.extend({
+      address: z.string(),
+      everyNode: z.boolean().optional(),
+      /** With `everyNode`: the first ten nodes that are up and don't answer on it. */
+      exceptOn: z.array(z.string()).optional(),
+    }),
+  ),
+  /** Its own, on the cluster network. */
+  address: z.string().nullable().optional(),
+  /** Its own on macvlan, ipvlan and external networks, where the file or the manager chose them. */
+  lanAddresses: z.array(z.string()).optional(),
+  /** The ids of the devices that it was given. */
+  devices: z.array(z.string()),
+  createdAt: z.string(),
+});
+
+export const NodeView = z.object({
+  name: z.string(),
+  id: z.string(),
+  hostname: z.string(),
+  role: NodeRole,
+  address: z.string(),
+  agentVersion: z.string(),
+  status: z.enum(['ready', 'down']),
+  /** Whether its agent is being heard right now. A node is silent for a while before it counts as down. */
+  connected: z.boolean(),
+  availability: Availability,
+  datacenter: z.string().nullable(),
+  class: z.string().nullable(),
+  labels: z.record(z.string(), z.string()),
+  fingerprint: Fingerprint,
+  /** Its part of the cluster network, and why new tasks there are not on that network, if they aren't. */
+  network: z.object({ subnet: z.string().nullable(), obstacle: z.string().nullable() }).optional(),
+  /** Tasks that hold room on it, and what they have reserved. */
+  tasks: z.int(),
+  reserved: z.object({ cpus: z.number(), memoryBytes: z.number() }),
+});
+
+export const NodeChange = z.strictObject({
+  availability: Availability.optional(),
+  setLabels: NodeLabels.optional(),
+  removeLabels: z.array(z.string()).optional(),
+});
+
+/** Full service names and their new replica counts. Applied whole or not at all. */
+/** Without `force`, a change that puts data at risk is answered 428, with its `risks`, and changes nothing. */
+export const ForceQuery = z.object({ force: z.stringbool().optional() });
+
+export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), z.int().min(0).max(MAX_REPLICAS)) });
+
+const Action = z.enum(['create', 'update', 'unchanged', 'remove']);
+
+export const RollbackRequest = z.strictObject({
+  /** A stack or a service. */
+  name: z.string(),
+  /** Left out: the latest that differs from what is deployed, and that didn't fail. */
+  revision: z.int().positive().optional(),
+});
+
+export const RebalanceRequest = z.strictObject({
+  /** Stacks or services. Left out: all. */
+  names: z.array(z.string()).optional(),
+});
+
+export const Revision = z.object({
+  revision: z.int(),
+  time: z.string(),
+  actor: z.string(),
+  /** `deploy`, `restart`, `rollback`, `automatic rollback`; or `earlier`, for what was there before history was kept. */
+  cause: z.string(),
+  current: z.boolean(),
+  services: z.array(
+    z.object({
+      name: z.string(),
+      image: z.string(),
+      imageDigest: z.string().nullable(),
+      /** Against the revision before. */
+      action: Action,
+      /** The names of the fields that changed. */
+      changes: z.array(z.string()),
+      /** Its update was paused or rolled back. */
+      failed: z.boolean(),
+    }),
+  ),
+});
+
+/** The answer to a deploy, a scale, a restart, a rollback, a rebalance or a removal. */
+export const Applied = z.object({
+  services: z.array(z.object({ name: z.string(), action: Action })),
+  warnings: z.array(z.string()),
+  /** Given to the progress route as `since`, it makes a service that a later release takes over count as failed. */
+  sequence: z.int().optional(),
+});
+
+/** `failed` means that waiting longer is not expected to help. The cluster still keeps trying. */
+export const Verdict = z.enum(['working', 'converged', 'failed']);
+
+export const Progress = z.object({
+  /** `working` while any service is; then `failed` if any is. */
+  verdict: Verdict,
+  services: z.array(
+    z.object({
+      name: z.string(),
+      verdict: Verdict,
+      desired: z.int(),
+      /** Slots that are up on the current spec, or have completed. */
+      running: z.int(),
+      /** Slots that are up on an earlier one, if any are. */
+      earlier: z.int().optional(),
+      /** What it is waiting for or failed of. */
+      message: z.string().nullable(),
+      /** The task whose log may tell why. */
+      failingTaskId: z.string().nullable(),
+    }),
+  ),
+  warnings: z.array(z.string()),
+});
+
+const TasksByNode = z.record(z.string(), z.int());
+
+export const Plan = z.object({
+  services: z.array(
+    z.object({
+      name: z.string(),
+      action: Action,
+      /** A field that may hold a secret has no `from` and `to`. */
+      changes: z.array(z.object({ field: z.string(), from: z.string().optional(), to: z.string().optional() })),
+      /** Where its tasks would be in the end. */
+      placed: TasksByNode,
+      start: TasksByNode,
+      stop: TasksByNode,
+      pending: z.int(),
+      reason: z.string().nullable(),
+    }),
+  ),
+  warnings: z.array(z.string()),
+  /** Why services are placed as they are, where that is nothing to warn of. */
+  notes: z.array(z.string()).optional(),
+});
+
+export const Explanation = z.object({
+  /** What keeps it on one node with other services, or apart from them. */
+  notes: z.array(z.string()).optional(),
+  service: z.string(),
+  desired: z.int(),
+  running: z.int(),
+  pending: z.int(),
+  summary: z.string(),
+  /** The filters that the service gives something to check, in the order in which they are asked. */
+  filters: z.array(z.string()),
+  /** Nodes that give the same answer to "could one more task go here?", those with the fewest objections first. */
+  groups: z.array(
+    z.object({
+      nodes: z.array(z.string()),
+      /** The service's tasks on each of them. */
+      tasks: z.int(),
+      objections: z.array(z.object({ filter: z.string(), message: z.string() })),
+    }),
+  ),
+  /** Tasks that have a node and are not up. */
+  troubles: z.array(z.object({ task: z.string(), node: z.string().nullable(), message: z.string() })),
+  /** The smallest change that would let a task be placed, when one can't be. */
+  fix: z.string().nullable(),
+});
+
+export const ClusterEvent = z.object({
+  sequence: z.int(),
+  time: z.string(),
+  /** `node.down`, `service.updated`, `task.failed` and the like. */
+  type: z.string(),
+  message: z.string(),
+  stack: z.string().optional(),
+  service: z.string().optional(),
+  task: z.string().optional(),
+  node: z.string().optional(),
+  /** The name of the token that asked for it; `NAME#ID` if an earlier token had that name. */
+  actor: z.string().optional(),
+});
+
+export const LogEntry = z.union([
+  LogLine.extend({ task: z.string(), service: z.string(), slot: TaskView.shape.slot, node: z.string() }),
+  z.object({ warning: z.string() }),
+]);
+
+export const TokenKind = z.enum(['agent', 'manager', 'admin', 'read']);
+
+export const TokenRequest = z.strictObject({
+  kind: TokenKind,
+  name: z
+    .string()
+    .regex(/^[\w.@-]{1,63}$/, 'a token name is up to 63 letters, digits and ".@-_"')
+    .optional(),
+  /** For an agent token: the role of the nodes that join with it. */
+  role: NodeRole.optional(),
+  /** For an agent token: a node that is gone. The token lets one agent take its place, and no other join. */
+  replaces: z.string().max(255).optional(),
+  /** Left out: a day for tokens that join a machine, and no end for the others. */
+  ttlMs: z
+    .int()
+    .positive()
+    .max(100 * 365 * 86_400_000)
+    .optional(),
+});
+
+export const TokenView = z.object({
+  id: z.string(),
+  name: z.string(),
+  kind: TokenKind,
+  role: NodeRole.nullable(),
+  createdAt: z.string(),
+  expiresAt: z.string().nullable(),
+});
+
+/** The only time that the token itself is told. */
+export const NewToken = TokenView.extend({ token: z.string() });
+
+export type ClusterView = z.infer<typeof ClusterView>;
+export type ServiceView = z.infer<typeof ServiceView>;
+export type TaskView = z.infer<typeof TaskView>;
+export type NodeView = z.infer<typeof NodeView>;
+export type NodeChange = z.infer<typeof NodeChange>;
+export type ScaleRequest = z.infer<typeof ScaleRequest>;
+export type UpdateState = z.infer<typeof UpdateState>;
+export type RollbackRequest = z.infer<typeof RollbackRequest>;
+export type RebalanceRequest = z.infer<typeof RebalanceRequest>;
+export type Revision = z.infer<typeof Revision>;
+export type Applied = z.infer<typeof Applied>;
+export type Verdict = z.infer<typeof Verdict>;
+export type Progress = z.infer<typeof Progress>;
+export type Plan = z.infer<typeof Plan>;
+export type Explanation = z.infer<typeof Explanation>;
+export type ClusterEvent = z.infer<typeof ClusterEvent>;
+export type LogEntry = z.infer<typeof LogEntry>;
+export type TokenKind = z.infer<typeof TokenKind>;
+export type TokenRequest = z.infer<typeof TokenRequest>;
+export type TokenView = z.infer<typeof TokenView>;
+export type NewToken = z.infer<typeof NewToken>;

@@ -1,0 +1,57 @@
+import { z } from 'zod';
+import { ObjectKind } from '../model/files.ts';
+import { StackName } from '../model/names.ts';
+import type { Call } from '../protocol/call.ts';
+
+export const ObjectRequest = z.object({ base64: z.base64() });
+
+/** A secret or config that stacks name as `external`. */
+export const ObjectView = z.object({
+  kind: ObjectKind,
+  name: z.string(),
+  /** It changes with the content, and says nothing of it. */
+  version: z.string(),
+  createdAt: z.string(),
+  updatedAt: z.string(),
+  usedBy: z.array(z.string()),
+  /** Those of its users that have an earlier version until their next deploy. */
+  outdated: z.array(z.string()),
+});
+
+export const ObjectChange = ObjectView.extend({ action: z.enum(['create', 'update', 'unchanged']) });
+
+/** A folder, and the running system that it was seen from. */
+export const Whereabouts = z.object({
+  /** The kernel's boot id and the network namespace. A machine id won't do: clones of a VM share it. */
+  system: z.string().max(200),
+  directory: z.string().max(4096),
+  /** The folder's device and inode. */
+  inode: z.string().max(100),
+});
+
+export const LocateRequest = z.object({
+  stack: StackName,
+  hostname: z.string().max(255),
+  addresses: z.array(z.string().max(64)).max(1000),
+  whereabouts: Whereabouts,
+});
+
+export const Location = z.object({
+  /** The node that the asking machine is. */
+  node: z.object({ id: z.string(), name: z.string() }).nullable(),
+  /** The stack's services, by their names in the file, that have copies of their binds or have run on other nodes. */
+  elsewhere: z.array(z.string()),
+});
+
+export const SEES_FOLDER: Call<Whereabouts, boolean> = {
+  name: 'sees-folder',
+  since: '0.4.0',
+  params: Whereabouts,
+  result: z.boolean(),
+};
+
+export type ObjectView = z.infer<typeof ObjectView>;
+export type ObjectChange = z.infer<typeof ObjectChange>;
+export type Whereabouts = z.infer<typeof Whereabouts>;
+export type LocateRequest = z.infer<typeof LocateRequest>;
+export type Location = z.infer<typeof Location>;

@@ -1,0 +1,69 @@
+import { z } from 'zod';
+import { Text } from '../model/values.ts';
+import { VolumeName } from '../protocol/volumes.ts';
+
+export const VolumeView = z.object({
+  name: z.string(),
+  /** Its name, or its id if it was removed. */
+  node: z.string(),
+  /** Unless it is `connected`, the volume is as it was last seen. */
+  nodeState: z.enum(['connected', 'away', 'removed']),
+  driver: z.string(),
+  /** Its data is on the node's own disks. */
+  local: z.boolean(),
+  stack: z.string().nullable(),
+  /**
+   * - `original`: what a move left behind.
+   * - `superseded`: a move's target that was given up, for the original or for an empty one.
+   * - `copy`: a move's target, until the move is done or the copy is discarded.
+   * - `missing`: a service is pinned to it, and the node no longer has it.
+   */
+  state: z.enum(['present', 'moving', 'original', 'superseded', 'copy', 'missing']),
+  movingTo: z.string().nullable(),
+  /** Services with a task on the node that mounts it. */
+  usedBy: z.array(z.string()),
+  pinned: z.array(z.string()),
+  /** For an anonymous one: whose it is, and where it is mounted. */
+  anonymous: z.object({ service: z.string(), target: z.string() }).nullable(),
+});
+
+export const VolumeRequest = z.object({
+  name: VolumeName,
+  node: z.string().optional(),
+  driver: z.string().min(1).max(255).optional(),
+  options: Text.optional(),
+  labels: Text.optional(),
+});
+
+export const VolumeChange = z.object({ name: z.string(), nodes: z.array(z.string()), warnings: z.array(z.string()) });
+
+export const MoveRequest = z.object({
+  to: z.string(),
+  from: z.string().optional(),
+  /** Copy nothing, and go back to what an earlier move left there. */
+  useOriginal: z.boolean().optional(),
+});
+
+/** `name` is a volume's, a host volume's, or a bound path. */
+export const UnpinRequest = z.object({ name: z.string().min(1).max(4096), node: z.string().optional() });
+
+export const MoveView = z.object({
+  id: z.string(),
+  /** The one that was named, and those that its users need beside it. */
+  volumes: z.array(z.string()),
+  from: z.string(),
+  to: z.string(),
+  services: z.array(z.string()),
+  state: z.enum(['stopping', 'waiting', 'copying', 'verifying', 'moved', 'undone']),
+  copiedBytes: z.number(),
+  /** What it waits for, or why it was undone. */
+  reason: z.string().nullable(),
+  warnings: z.array(z.string()),
+});
+
+export type VolumeView = z.infer<typeof VolumeView>;
+export type VolumeRequest = z.infer<typeof VolumeRequest>;
+export type VolumeChange = z.infer<typeof VolumeChange>;
+export type MoveRequest = z.infer<typeof MoveRequest>;
+export type UnpinRequest = z.infer<typeof UnpinRequest>;
+export type MoveView = z.infer<typeof MoveView>;

@@ -1,0 +1,222 @@
+import { Agent, type IncomingMessage, request } from 'node:http';
+import { Readable } from 'node:stream';
+import { json } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { TLSSocket } from 'node:tls';
+import { MANAGERS_HEADER, NOTICE_HEADER, ROLE_HEADER } from '../api/headers.ts';
+import type { Credential } from '../api/token.ts';
+import { usableAddresses } from '../util/address.ts';
+import {
+  InputError,
+  messageOf,
+  REFUSAL_STATUS,
+  Refusal,
+  type RefusalCode,
+  UNCONFIRMED_STATUS,
+  Unconfirmed,
+} from '../util/errors.ts';
+import { jsonLines } from '../util/streams.ts';
+import { dialManager, MANAGER_SERVER_NAME, NotDialled, Unreachable } from './dial.ts';
+import { untilSucceeded } from './successor.ts';
+
+export const DIAL_TIMEOUT_MS = 5000;
+const ANSWER_TIMEOUT_MS = 60_000;
+/** How long a request waits while there are standbys and no leader. */
+const ELECTION_MS = 12_000;
+const ELECTION_POLL_MS = 200;
+/** For the other managers, once one has answered. It grows with the wait, in case the leader is only slow. */
+const FIRST_REDIAL_TIMEOUT_MS = 1000;
+/** An answer that takes longer makes the client ask the other managers whether one of them leads by now. */
+const DOUBT_MS = 1000;
+
+export type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+
+export interface ClientListener {
+  /** A manager has named others that the credential lacks. This is the whole list. */
+  learnt?(managers: string[]): void;
+  notice?(message: string): void;
+}
+
+interface Request {
+  method: Method;
+  path: string;
+  body: unknown;
+  signal: AbortSignal | undefined;
+}
+
+interface Route {
+  managers: string[];
+  dialTimeoutMs: number;
+}
+
+/** The manager that has the request is frozen or cut off, and another leads. */
+class Superseded extends Unreachable {}
+
+export async function failureOf(response: IncomingMessage): Promise<Error> {
+  const { message, risks = [] } = (await json(response)) as { message: string; risks?: string[] };
+  if (response.statusCode === UNCONFIRMED_STATUS) return new Unconfirmed(risks);
+  if (response.statusCode === 400 || response.statusCode === 413) return new InputError(message);
+  const code = (Object.keys(REFUSAL_STATUS) as RefusalCode[]).find(
+    (key) => REFUSAL_STATUS[key] === response.statusCode,
+  );
+  return code ? new Refusal(code, message) : new Error(message);
+}
+
+/** Calls the API of whichever manager leads. Throws InputError, Refusal, or Unreachable when no answer came. */
+export class ManagerClient {
+  /** Where the latest answer came from. */
+  address: string | undefined;
+  private readonly credential: () => Credential;
+  private readonly listener: ClientListener;
+  private readonly pool = new Agent({ keepAlive: true });
+  private readonly addresses = new WeakMap<object, string>();
+  private learnt: string[] = [];
+
+  /** Given a function, it follows a list of managers that changes. */
+  constructor(credential: Credential | (() => Credential), listener: ClientListener = {}) {
+    this.credential = typeof credential === 'function' ? credential : () => credential;
+    this.listener = listener;
+    this.pool.createConnection = (options, done) => {
+      const { managers, dialTimeoutMs: timeoutMs } = options as Route;
+      dialManager({ managers, caHash: this.credential().caHash, timeoutMs }).then(
+        ({ socket, address }) => {
+          this.addresses.set(socket, address);
+          done?.(null, socket);
+        },
+        (error: Error) => done?.(error, undefined as never),
+      );
+      return undefined;
+    };
+  }
+
+  async call<Answer>(method: Method, path: string, body?: unknown): Promise<Answer> {
+    const response = await this.open(method, path, body, AbortSignal.timeout(ANSWER_TIMEOUT_MS));
+    return (await json(response)) as Answer;
+  }
+
+  /** Reads a route that answers with one JSON value a line. Empty lines only keep the connection alive. */
+  async *lines<Line>(path: string, signal?: AbortSignal): AsyncGenerator<Line> {
+    const response = await this.open('GET', path, undefined, signal);
+    try {
+      yield* jsonLines<Line>(response);
+    } catch (error) {
+      throw new Unreachable(`lost the connection to the manager (${messageOf(error)})`);
+    } finally {
+      response.destroy();
+    }
+  }
+
+  close(): void {
+    this.pool.destroy();
+  }
+
+  /** A body that is a stream is sent as bytes, and any other as JSON. There is no deadline but the signal. */
+  async open(method: Method, path: string, body: unknown, signal?: AbortSignal): Promise<IncomingMessage> {
+    const send = (route: Route): Promise<IncomingMessage> => this.send({ method, path, body, signal }, route);
+    const ask = (): Promise<IncomingMessage> => this.findLeader(send);
+    // A stream can't be sent twice, and a change that went unanswered may have counted.
+    const response = await (body instanceof Readable
+      ? send({ managers: this.candidates(), dialTimeoutMs: DIAL_TIMEOUT_MS })
+      : ask().catch((error: unknown) =>
+          error instanceof Superseded && method === 'GET' ? ask() : Promise.reject(error),
+        ));
+    if ((response.statusCode ?? 500) >= 400) throw await failureOf(response);
+    if (response.headers[NOTICE_HEADER]) this.listener.notice?.(String(response.headers[NOTICE_HEADER]));
+    return response;
+  }
+
+  private candidates(): string[] {
+    return usableAddresses([...this.learnt, ...this.credential().managers]);
+  }
+
+  /** A manager that doesn't lead has done nothing, so the request can go to the next. */
+  private async findLeader(send: (route: Route) => Promise<IncomingMessage>): Promise<IncomingMessage> {
+    const startMs = performance.now();
+    for (;;) {
+      const asked = new Map<string | undefined, IncomingMessage>();
+      const left = (): string[] => this.candidates().filter((address) => !asked.has(address));
+      const dropAsked = (): void => {
+        for (const other of asked.values()) other.destroy();
+      };
+      do {
+        const redialMs = FIRST_REDIAL_TIMEOUT_MS + (performance.now() - startMs) / 6;
+        const dialTimeoutMs = asked.size === 0 ? DIAL_TIMEOUT_MS : redialMs;
+        const response = await send({ managers: left(), dialTimeoutMs }).catch((error: unknown) => {
+          if (asked.size > 0 && error instanceof NotDialled) return;
+          dropAsked();
+          throw error;
+        });
+        if (!response) break;
+        if (!response.headers[ROLE_HEADER]) {
+          dropAsked();
+          return response;
+        }
+        const address = this.addresses.get(response);
+        // The pool may have had a second connection to the same one.
+        asked.get(address)?.destroy();
+        asked.set(address, response);
+      } while (left().length > 0);
+
+      const answers = [...asked.values()];
+      const isElecting = answers.some(({ headers }) => headers[ROLE_HEADER] === 'standby');
+      const isOver = !isElecting || performance.now() - startMs > ELECTION_MS;
+      const best = isOver ? (answers.find(({ statusCode }) => statusCode === 200) ?? answers[0]) : undefined;
+      for (const answer of answers) if (answer !== best) answer.destroy();
+      if (best) return best;
+      await sleep(ELECTION_POLL_MS);
+    }
+  }
+
+  private async send({ method, path, body, signal }: Request, route: Route): Promise<IncomingMessage> {
+    const isBytes = body instanceof Readable;
+    const headers = {
+      authorization: `Bearer ${this.credential().secret}`,
+      ...(body === undefined ? {} : { 'content-type': isBytes ? 'application/octet-stream' : 'application/json' }),
+    };
+    // Without a `servername`, Node spends 5 ms on finding out that the host is no IPv6 address.
+    const to = { agent: this.pool, host: MANAGER_SERVER_NAME, servername: MANAGER_SERVER_NAME };
+    const options = { ...to, method, path, headers, signal, ...route };
+    const answered = new AbortController();
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      const sent = request(options, resolve);
+      const doubt = method === 'GET' ? '' : '; the change may or may not have been made, and is safe to repeat';
+      sent.on('error', (error) =>
+        reject(
+          error instanceof Unreachable
+            ? error
+            : new Unreachable(`no answer from the manager (${error.message})${doubt}`),
+        ),
+      );
+      sent.once('socket', async (socket) => {
+        if (!(await this.isSuperseded(socket as TLSSocket, answered.signal))) return;
+        sent.destroy(new Superseded(`no answer from the manager, and another has taken over${doubt}`));
+      });
+      if (isBytes) pipeline(body, sent).catch(reject);
+      else sent.end(body === undefined ? undefined : JSON.stringify(body));
+    }).finally(() => answered.abort());
+    this.address = this.addresses.get(response.socket);
+    this.addresses.set(response, this.address ?? '');
+    this.learn(response.headers[MANAGERS_HEADER]);
+    return response;
+  }
+
+  /** TCP never tells that a process is frozen, and takes minutes to tell that its host is gone. */
+  private async isSuperseded(socket: TLSSocket, answered: AbortSignal): Promise<boolean> {
+    const address = this.addresses.get(socket);
+    const others = (): Credential => ({
+      ...this.credential(),
+      managers: this.candidates().filter((other) => other !== address),
+    });
+    if (!(await untilSucceeded(socket, others, DOUBT_MS, answered))) return false;
+    for (const idle of Object.values(this.pool.freeSockets).flat()) idle?.destroy();
+    return true;
+  }
+
+  private learn(header: string | string[] | undefined): void {
+    if (typeof header !== 'string') return;
+    const known = this.candidates();
+    this.learnt = usableAddresses(header.split(','));
+    if (this.learnt.some((address) => !known.includes(address))) this.listener.learnt?.(this.learnt);
+  }
+}

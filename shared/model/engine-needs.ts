@@ -1,0 +1,48 @@
+import type { ContainerSpec } from './spec.ts';
+
+/** A key that an older engine skips without a word. */
+export interface EngineNeed {
+  key: string;
+  /** The first Docker that takes it, and the version of its API. */
+  docker: number;
+  api: string;
+  /** Without it the container would see or change what it should not, so it is not run. */
+  isEssential: boolean;
+  isNeededBy(container: ContainerSpec): unknown;
+}
+
+const NEEDS: EngineNeed[] = [
+  { key: 'annotations', docker: 24, api: '1.43', isEssential: false, isNeededBy: (it) => it.settings?.annotations },
+  {
+    key: 'healthcheck.start_interval',
+    docker: 25,
+    api: '1.44',
+    isEssential: false,
+    isNeededBy: (it) => it.healthcheck?.startIntervalMs,
+  },
+  {
+    key: 'a mac_address on more than one network',
+    docker: 25,
+    api: '1.44',
+    isEssential: true,
+    isNeededBy: ({ networks = [] }) => networks.filter(({ macAddress }) => macAddress).length > 1,
+  },
+  {
+    key: 'bind.recursive: readonly',
+    docker: 25,
+    api: '1.44',
+    isEssential: true,
+    isNeededBy: (it) => it.mounts?.some((mount) => mount.type === 'bind' && mount.recursive === 'readonly'),
+  },
+  {
+    key: 'volume.subpath',
+    docker: 26,
+    api: '1.45',
+    isEssential: true,
+    isNeededBy: (it) => it.mounts?.some((mount) => mount.type === 'volume' && mount.subpath),
+  },
+];
+
+export function engineNeedsOf(container: ContainerSpec): EngineNeed[] {
+  return NEEDS.filter((need) => need.isNeededBy(container));
+}

@@ -1,0 +1,147 @@
+// What differs between Docker's two image stores. `npm run test:short` runs it on each engine.
+import { randomBytes } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
+import { Readable } from 'node:stream';
+import { gzipSync } from 'node:zlib';
+import { afterAll, expect, onTestFinished, test } from 'vitest';
+import { DockerApi } from '../../../../agent/docker/api.ts';
+import { greet } from '../../../../agent/docker/describe.ts';
+import { hasImage } from '../../../../agent/docker/has-image.ts';
+import { PULL_STALL_MS, Puller } from '../../../../agent/docker/pull.ts';
+import { loadImage } from '../../../../agent/hooks/images/load.ts';
+import { choose } from '../../../../cli/deploy/images/choose.ts';
+import { LocalEngine } from '../../../../cli/deploy/images/docker.ts';
+import { importBusybox } from '../../../../scripts/busybox.ts';
+import { terminate } from '../../../../scripts/process.ts';
+import { shippedTag } from '../../../../shared/model/image.ts';
+import { systemClock } from '../../../../shared/util/clock.ts';
+import { tarOf } from '../../../manager/workers/images/archives.ts';
+import { digestOf } from '../../../manager/workers/registry/servers.ts';
+import { eventually } from '../../../support/eventually.ts';
+import { BOX_1, lab, REGISTRY } from '../../../support/lab.ts';
+import { FakeClock } from '../../support/fakes.ts';
+
+const NEVER = new AbortController().signal;
+const api = new DockerApi({ socketPath: lab.socket('n1'), host: undefined }, systemClock, NEVER);
+const { Arch: ARCH } = await greet(api);
+const [HOST, FOREIGN] = [`linux/${ARCH}`, 'linux/s390x'];
+const IS_CONTAINERD = lab.engineName.endsWith('containerd');
+const MOCK = '127.0.0.1:5002';
+const OCI = 'application/vnd.oci.image';
+
+afterAll(() =>
+  lab.run('n1', ['sh', '-c', `docker images -aq --filter 'reference=*/store-*' | xargs -r docker rmi -f`]),
+);
+
+/** A registry on n1's loopback that has one index. With `stalls`, it goes silent in the middle of each layer. */
+async function startRegistry({ stalls = false } = {}) {
+  const files = {};
+  const add = (type, body, more = {}) => {
+    const [mediaType, digest] = [`${OCI}.${type}`, digestOf(body)];
+    files[digest] = { mediaType, body: Buffer.from(body).toString('base64'), stalls: stalls && type.includes('layer') };
+    return { mediaType, digest, size: body.length, ...more };
+  };
+  const document = (type, fields, more) =>
+    add(type, JSON.stringify({ schemaVersion: 2, mediaType: `${OCI}.${type}`, ...fields }), more);
+  const manifests = [];
+  for (const architecture of [ARCH, 's390x']) {
+    // containerd reports no download before its first MiB.
+    const layer = await tarOf({ noise: randomBytes(stalls ? 3 * 2 ** 20 : 16) });
+    const platform = { os: 'linux', architecture };
+    const rootfs = { type: 'layers', diff_ids: [digestOf(layer)] };
+    const config = add('config.v1+json', JSON.stringify({ ...platform, rootfs }));
+    const layers = [add('layer.v1.tar+gzip', gzipSync(layer))];
+    manifests.push(document('manifest.v1+json', { config, layers }, { platform }));
+  }
+  files.latest = files[document('index.v1+json', { manifests }).digest];
+  writeFileSync(lab.path('n1', 'mock-registry.json'), JSON.stringify(files));
+  const server = `
+    const files = require(process.argv[1]);
+    require('node:http').createServer(({ url }, response) => {
+      const { mediaType = 'text/plain', body = '', stalls } = files[url.split('/').at(-1)] ?? {};
+      const bytes = Buffer.from(body, 'base64');
+      response.writeHead(200, { 'content-type': mediaType, 'content-length': bytes.length });
+      if (stalls) response.write(bytes.subarray(0, -10));
+      else response.end(bytes);
+    }).listen(${MOCK.split(':')[1]}, '127.0.0.1');`;
+  const child = lab.daemon('n1', 'mock-registry', [
+    process.execPath,
+    '-e',
+    server,
+    lab.path('n1', 'mock-registry.json'),
+  ]);
+  onTestFinished(() => terminate(child, 'SIGKILL'));
+  await eventually(() => lab.output('n1', ['busybox', 'wget', '-qO-', `http://${MOCK}/latest`]));
+}
+
+test('a pull that stalls in the middle of a layer is given up, however often the engine repeats itself', async () => {
+  await startRegistry({ stalls: true });
+  const clock = new FakeClock();
+  let [said, failure] = ['', undefined];
+  const stream = async (call) => {
+    const answer = await api.stream(call);
+    return Readable.from(
+      answer.map((chunk) => {
+        said += chunk;
+        return chunk;
+      }),
+      { objectMode: false },
+    );
+  };
+  new Puller({ stream }, clock).pull(`${MOCK}/store-stalled:latest`, NEVER).catch((error) => {
+    failure = error.message;
+  });
+  await eventually(() => expect(said).toContain('Downloading'));
+  await eventually(
+    async () => {
+      await clock.advance(PULL_STALL_MS / 4);
+      expect(failure).toContain('no progress for 2m');
+    },
+    { intervalMs: 250, timeoutMs: 20_000 },
+  );
+});
+
+test("the node has an image only if it has the variant for the task's platform", async () => {
+  await startRegistry();
+  const image = `${MOCK}/store-both:latest`;
+  const pull = (platform) => new Puller(api, systemClock).pull(image, NEVER, platform);
+  const has = () =>
+    Promise.all([undefined, HOST, FOREIGN, 'linux/ppc64le'].map((each) => hasImage(api, image, HOST, each)));
+  expect(await has()).toEqual([false, false, false, false]);
+  // The classic store has one variant under a tag, and runs it whatever it is built for.
+  await pull(FOREIGN);
+  expect(await has()).toEqual([!IS_CONTAINERD, false, true, false]);
+  await pull(undefined);
+  expect(await has()).toEqual([true, true, IS_CONTAINERD, false]);
+  await lab.docker('n1', 'image', 'prune', '--force');
+});
+
+test('an image that cannot be unpacked fails its load, and does not stay', async () => {
+  const layer = 'not an archive';
+  const config = JSON.stringify({
+    os: 'linux',
+    architecture: ARCH,
+    rootfs: { type: 'layers', diff_ids: [digestOf(layer)] },
+  });
+  const id = digestOf(config);
+  const manifest = [{ Config: 'config.json', RepoTags: [shippedTag(id)], Layers: ['layer.tar'] }];
+  const archive = await tarOf({ 'layer.tar': layer, 'config.json': config, 'manifest.json': JSON.stringify(manifest) });
+  const context = { clock: systemClock, docker: () => api, manager: () => ({ open: () => Readable.from([archive]) }) };
+  await expect(loadImage(context, 'app', id, NEVER)).rejects.toThrow(/^image app can't be loaded \(.*EOF/);
+  expect(await hasImage(api, shippedTag(id), HOST)).toBe(false);
+});
+
+test("where the manager can't ask the registry, a pulled image is left to the nodes and a local one is sent", async () => {
+  const local = `${REGISTRY}/store-local:1`;
+  await Promise.all([lab.docker('n1', 'pull', BOX_1), importBusybox(lab.engine('n1'), local, 'only here')]);
+  const engine = new LocalEngine(lab.env('n1'), {});
+  const had = await engine.find([BOX_1, local]);
+  const useOf = async (image, status) =>
+    (await choose(had.get(image), { image, status, olderNodes: [] }, () => engine.isInRegistry(image, had.get(image))))
+      .use;
+  expect([await useOf(BOX_1, 'unknown'), await useOf(BOX_1, 'found'), await useOf(local, 'unknown')]).toEqual([
+    'registry',
+    'registry',
+    'send',
+  ]);
+});

@@ -1,0 +1,81 @@
+import { expect, test, vi } from 'vitest';
+import { shippedFor } from '../../../../agent/hooks/images/supply.ts';
+import { DEFAULT_KEEP_MS, Tidier } from '../../../../agent/hooks/images/tidy.ts';
+import { memoryState, recordingLog, task } from '../../support/builders.ts';
+import { FakeClock } from '../../support/fakes.ts';
+
+const HOUR_MS = 3_600_000;
+
+/** An engine that has no image until `pull`, and then `app:1`. */
+function node() {
+  const engine = { images: [], containers: [], looks: 0 };
+  const answer = async ({ method, path }) => {
+    if (method === 'DELETE') engine.images = [];
+    if (path === '/containers/json') engine.looks++;
+    return { '/images/json': engine.images, '/containers/json': engine.containers }[path] ?? engine.images[0];
+  };
+  const context = {
+    state: memoryState(),
+    clock: new FakeClock(),
+    log: recordingLog(),
+    docker: () => ({ call: answer, find: answer }),
+  };
+  const pull = async () => {
+    engine.images = [{ Id: 'sha256:1', RepoTags: ['app:1'] }];
+  };
+  return { ...context, engine, pull, open: (keepMs = DEFAULT_KEEP_MS) => Tidier.open(context, () => keepMs) };
+}
+
+test("an image's day without a task starts anew with each use, runs on over a restart, and costs no writes", async () => {
+  const { clock, state, engine, pull, open } = node();
+  const first = await open();
+  first.want(['app:1']);
+  await first.noting('app:1', pull);
+  for (const wanted of [['app:1'], [], ['app:1'], []]) {
+    first.want(wanted);
+    await clock.advance(20 * HOUR_MS);
+  }
+  await first.stop();
+  const write = vi.spyOn(state, 'write');
+  const second = await open();
+  second.want([]);
+  await clock.advance(3 * HOUR_MS);
+  expect([engine.images.length, write.mock.calls.length]).toEqual([1, 0]);
+  await clock.advance(2 * HOUR_MS);
+  expect(engine.images).toEqual([]);
+  expect(await state.read('images.json')).toBe('{}');
+});
+
+test('nothing is removed until a manager has said what the node needs', async () => {
+  const { clock, engine, pull, open } = node();
+  const tidier = await open();
+  await tidier.noting('app:1', pull);
+  await clock.advance(3 * DEFAULT_KEEP_MS);
+  expect(engine.images).toHaveLength(1);
+  await tidier.leave();
+  expect(engine.images).toEqual([]);
+});
+
+test('an image goes soon after a container that was slow to be removed, and one that is held costs few looks', async () => {
+  const { clock, engine, pull, open } = node();
+  const tidier = await open(0);
+  await tidier.noting('app:1', pull);
+  engine.containers = [{ ImageID: 'sha256:1' }];
+  tidier.want([]);
+  await clock.advance(10 * HOUR_MS);
+  expect(engine.looks).toBeLessThan(25);
+
+  tidier.lookSoon();
+  await clock.advance(5000);
+  expect(engine.images).toHaveLength(1);
+  engine.containers = [];
+  await clock.advance(5000);
+  expect(engine.images).toEqual([]);
+});
+
+test('a node takes the newest variant that it can run', () => {
+  const shipped = ['linux/amd64', 'linux/arm/v6', 'linux/arm/v7'].map((platform) => ({ id: platform, platform }));
+  const chosen = (arch, variant) =>
+    shippedFor(task('a', { imageSource: { shipped } }), { os: 'linux', arch, variant }).id;
+  expect([chosen('amd64'), chosen('arm', 'v6'), chosen('arm', 'v7')]).toEqual(shipped.map(({ id }) => id));
+});

@@ -1,0 +1,433 @@
+import { existsSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { BRIDGE, DNS_PORT, DOCKER_NETWORK, TUNNEL } from '../../../../agent/hooks/network/layout.ts';
+import { Cluster } from '../../../support/cluster.ts';
+import { eventually } from '../../../support/eventually.ts';
+import { BOX_1, HUB, idle, inspect, lab } from '../../../support/lab.ts';
+import { pinnedTo } from '../../../support/stacks.ts';
+import { ask, begin, endProbes, exec, get, knock, lookUp, resolve, sh, udp } from './lab.ts';
+import { DEMO, OTHER } from './stacks.ts';
+
+// One cluster and two stacks for all. The tests run in order, and the later ones take them apart.
+
+const OUTSIDE = '192.0.2.1';
+const [hub, n1, n2, n3] = [HUB, 'n1', 'n2', 'n3'].map((host) => lab.address(host));
+const cluster = new Cluster();
+/** By `STACK_SERVICE`; the two tasks of demo_web are web1 and web2, after their nodes. */
+const tasks = {};
+const vip = {};
+let forwardPolicy: string;
+
+async function findTasks() {
+  for (const task of (await cluster.ps()).filter(({ up }) => up)) {
+    const { State, NetworkSettings } = await inspect(task);
+    const { IPAddress: address, Gateway: gateway } = NetworkSettings.Networks[DOCKER_NETWORK];
+    const name = task.service === 'demo_web' ? `web${task.node[1]}` : task.service.replace('demo_', '');
+    tasks[name] = { ...task, pid: State.Pid, address, gateway };
+  }
+}
+
+async function factOf(node) {
+  return (await cluster.node(node)).fingerprint.clusterNetwork;
+}
+
+/** Names, a virtual address and a task on another node, the way out, and a published port, all through n1. */
+function expectWorking() {
+  return eventually(async () => {
+    const { web1, web2, db, client } = tasks;
+    expect(await ask(web1, knock(vip.db), lookUp(web1.gateway, 'db'), knock(hub, 9000), knock(web2.address))).toEqual([
+      `db ${web1.address}`,
+      vip.db,
+      `hub ${n1}`,
+      `web ${web1.address}`,
+    ]);
+    expect(await ask(HUB, knock(n1, 8080))).toEqual([`web ${hub}`]);
+    expect(await ask(client, knock(db.address))).toEqual(['SILENCE']);
+  });
+}
+
+beforeAll(async () => {
+  forwardPolicy = await sh('n1', 'iptables -S FORWARD | head -1; iptables -P FORWARD DROP');
+  await Promise.all([
+    begin(HUB, 'resolver', { host: hub, address: OUTSIDE }),
+    begin(HUB, 'echo', { name: 'hub', port: 9000 }),
+    begin('n1', 'resolver', { host: '127.0.0.53', address: '192.0.2.53' }),
+    begin('n2', 'echo', { name: 'squatter', host: '127.0.0.1', port: 8083 }).then((probe) => (tasks.squatter = probe)),
+    cluster.start({ managerArgs: ['--node-timeout', '120s'] }),
+  ]);
+  try {
+    await Promise.all([cluster.launch('demo', DEMO), cluster.launch('other', OTHER)]);
+    await findTasks();
+    await Promise.all([
+      ...['web1', 'web2'].map((name) => begin(tasks[name], 'echo', { name, port: 81 })),
+      begin(tasks.mixed, 'resolver', { address: '192.0.2.2' }),
+    ]);
+    [vip.db, vip.none] = await resolve(tasks.web1, 'db', 'none');
+    [vip.web] = await resolve(tasks.client, 'web');
+    await expectWorking();
+  } catch (error) {
+    cluster.printLogs();
+    throw error;
+  }
+});
+
+afterEach(({ task }) => void (task.result?.state === 'fail' && cluster.printLogs()));
+
+afterAll(async () => {
+  await endProbes();
+  await sh('n3', 'ip link set eth0 mtu 1500');
+  // Only Docker's start puts its own rules back after a flush.
+  if (!(await sh('n1', 'iptables -S')).includes('-A DOCKER-ISOLATION')) await lab.stopEngine('n1');
+  await cluster.close();
+  await sh('n1', `iptables ${forwardPolicy}`);
+});
+
+describe('reach', () => {
+  test('a node reports its address, MTU and routes, and its tasks get an MTU that fits the tunnel', async () => {
+    const fact = await factOf('n1');
+    expect(fact).toEqual({ address: n1, mtu: 1500, routes: ['10.77.0.0/24', '172.17.0.0/16'] });
+    const script = 'cat /sys/class/net/eth0/mtu; wget -qO- http://db/big | wc -l';
+    expect(await exec(tasks.web1, script)).toBe('1450\n20000');
+  });
+
+  test('tasks that share no network reach each other neither across nodes nor within one', async () => {
+    const { client, db, other_db: other, web1, web2 } = tasks;
+    const answers = await ask(
+      client,
+      get(web1.address),
+      get(web2.address),
+      ...[db.address, vip.db, other.address].map((to) => knock(to)),
+    );
+    expect(answers).toEqual([`web ${client.address}`, `web ${client.address}`, 'SILENCE', 'SILENCE', 'SILENCE']);
+  });
+
+  test("a task can't pass for its neighbour", async () => {
+    const { other_db: other, web1, web2 } = tasks;
+    const inside = `nsenter -t ${other.pid} -n`;
+    await eventually(async () =>
+      expect(await sh('n1', 'nft list set bridge berth senders')).toContain(`. ${other.address}`),
+    );
+    const count = async () => (await exec(web2, "awk '/^Udp: [0-9]/ { print $2 }' /proc/net/snmp")).trim();
+    const before = await count();
+    await sh(
+      'n1',
+      `${inside} ip address add ${web1.address}/32 dev eth0; ${inside} ip route add ${web2.address} via ${other.gateway} src ${web1.address}`,
+    );
+    await ask(other, udp(web2.address, 81, { timeoutMs: 300 }));
+    await sh('n1', `${inside} ip address delete ${web1.address}/32 dev eth0`);
+    expect(await count()).toBe(before);
+    expect(await ask(web1, udp(web2.address, 81))).toEqual([`web2 ${web1.address}`]);
+    expect(await count()).not.toBe(before);
+  });
+
+  test('an internal task has no way out: not to other hosts, its own host, a published port or a resolver', async () => {
+    const { db, web1 } = tasks;
+    const host = await begin('n2', 'echo', { name: 'n2', port: 9000 });
+    const closed = [
+      knock(hub, 9000),
+      knock(n2, 9000),
+      knock(db.gateway, 9000),
+      knock(n2, 8080),
+      knock(db.gateway, 8080),
+    ];
+    expect(await ask(db, ...closed, lookUp(db.gateway, 'a.example'), get(web1.address))).toEqual([
+      ...closed.map(() => 'SILENCE'),
+      'ENOTFOUND',
+      `web ${db.address}`,
+    ]);
+    await host.kill();
+  });
+
+  test("a node reaches every task, and a host outside none, though it has a route or speaks the tunnel's protocol", async () => {
+    const { web1, db } = tasks;
+    expect(await ask('n1', get(web1.address), get(db.address), get(vip.db))).toEqual(
+      ['web', 'db', 'db'].map((name) => `${name} ${web1.gateway}`),
+    );
+    await sh(HUB, `ip route add ${web1.address} via ${n1}`);
+    const routed = await ask(HUB, knock(web1.address));
+    await sh(HUB, `ip route delete ${web1.address}`);
+    expect(routed).toEqual(['SILENCE']);
+
+    // Counts the one-byte datagrams that get past Berth's rules.
+    await sh(
+      'n3',
+      `nft 'add table ip seen; add chain ip seen in { type filter hook input priority 10; }; add rule ip seen in udp dport 7373 udp length 9 counter'`,
+    );
+    const send = (from) => ask(from, udp(n3, 7373, { timeoutMs: 50 }));
+    await Promise.all([send(HUB), send(web1), send('n2')]);
+    expect(await sh('n3', 'nft list table ip seen; nft delete table ip seen')).toContain('counter packets 1 ');
+  });
+
+  test("a task can't use route_localnet to reach its host's loopback", async () => {
+    const { web2 } = tasks;
+    const inside = `nsenter -t ${web2.pid} -n`;
+    await sh(
+      'n2',
+      `${inside} sh -ec 'echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet; ip link set lo down; ip address flush dev lo; ip route add 127.0.0.1 via ${web2.gateway}'`,
+    );
+    const answers = await ask(web2, knock('127.0.0.1', 8083));
+    await sh('n2', `${inside} sh -ec 'ip route delete 127.0.0.1; ip link set lo up'`);
+    expect(answers).toEqual(['SILENCE']);
+  });
+
+  test('a task with a node-local network has both, and its default route on the cluster network', async () => {
+    const { mixed } = tasks;
+    const output = await exec(
+      mixed,
+      'ip route | grep default; wget -qO- http://client/cgi-bin/who; ping -c1 172.30.0.1 >/dev/null',
+    );
+    expect(output).toMatch(new RegExp(`^default via ${mixed.gateway} .*\nclient ${mixed.address}$`));
+  });
+});
+
+describe('names and virtual addresses', () => {
+  test('a caller sees the names of its own networks, on UDP and TCP, and other names go to the host’s resolver', async () => {
+    const { client, web1, web2 } = tasks;
+    expect(await resolve(client, 'WEB', 'demo_web', 'tasks.web', 'db', 'other_db', 'a.example')).toEqual([
+      vip.web,
+      vip.web,
+      [web1.address, web2.address].sort().join(),
+      'ENOTFOUND',
+      'ENOTFOUND',
+      OUTSIDE,
+    ]);
+    expect(
+      await ask(client, { kind: 'lookUpOnTcp', server: client.gateway, name: 'web' }, lookUp('127.0.0.11', 'web')),
+    ).toEqual([vip.web, vip.web]);
+    expect(await ask(HUB, udp(n1, DNS_PORT, { timeoutMs: 100 }))).toEqual(['SILENCE']);
+  });
+
+  test("the hostname of another stack's container on the same node hides no name", async () => {
+    const { web1, client } = tasks;
+    expect(await exec(web1, 'wget -qO- http://db/cgi-bin/who')).toBe(`db ${web1.address}`);
+    const ofDocker = [lookUp('127.0.0.11', 'db'), { kind: 'lookUpOnTcp', server: '127.0.0.11', name: 'db' }];
+    expect(await ask(web1, ...ofDocker, lookUp('127.0.0.11', 'a.example'))).toEqual([vip.db, vip.db, OUTSIDE]);
+    expect(await ask(client, lookUp('127.0.0.11', 'db'))).toEqual(['ENOTFOUND']);
+  });
+
+  test('a virtual address gives each task its turn, the caller itself too, and refuses at once when it has none', async () => {
+    const { web1 } = tasks;
+    const answers = await ask(web1, ...Array(4).fill(get(vip.web, 81)), knock(vip.none));
+    expect(answers.pop()).toBe('ECONNREFUSED');
+    const [own, other] = [`web1 ${web1.gateway}`, `web2 ${web1.address}`];
+    expect(answers.sort()).toEqual([own, own, other, other]);
+  });
+});
+
+describe('published ports', () => {
+  test("they answer on every node, and a local task is preferred and sees the client's address", async () => {
+    const answers = await ask(HUB, ...[n1, n1, n2, n3].flatMap((node) => [get(node, 8082), udp(node, 8081)]));
+    const far = expect.stringMatching(`^web[12] ${tasks.mixed.gateway}$`);
+    expect(answers).toEqual([...Array(4).fill(`web1 ${hub}`), `web2 ${hub}`, `web2 ${hub}`, far, far]);
+  });
+
+  test('they answer on localhost, and to containers, ours and foreign', async () => {
+    const web = expect.stringMatching(/^web/);
+    for (const [host, address, task] of [
+      ['n1', n1, tasks.other_db],
+      ['n3', n3, tasks.mixed],
+    ]) {
+      expect(await ask(host, get('127.0.0.1', 8080), udp('127.0.0.1', 8081), get(address, 8080))).toEqual([
+        web,
+        web,
+        web,
+      ]);
+      expect(await ask(task, get(address, 8080), udp(address, 8081), get(n2, 8080))).toEqual([web, web, web]);
+      expect(
+        await lab.docker(
+          host,
+          'run',
+          '--rm',
+          BOX_1,
+          'timeout',
+          '10',
+          'wget',
+          '-qO-',
+          `http://${address}:8080/cgi-bin/who`,
+        ),
+      ).toEqual(web);
+    }
+    expect(await ask(tasks.web1, get(n1, 8082))).toEqual([`web1 ${tasks.web1.gateway}`]);
+  });
+
+  test("a service publishes 53 beside systemd-resolved's address, and takes no query that is meant for others", async () => {
+    const asked = ['127.0.0.53', '127.0.0.1', n1].map((server) => lookUp(server, 'a.example'));
+    expect(await ask('n1', ...asked)).toEqual(['192.0.2.53', '192.0.2.2', '192.0.2.2']);
+    expect(await resolve(tasks.mixed, 'web', 'a.example')).toEqual([vip.web, OUTSIDE]);
+  });
+
+  test('a port that a host uses is left alone there, and taken when it comes free', async () => {
+    expect(await ask('n2', get('127.0.0.1', 8083), get(n2, 8083))).toEqual(['squatter 127.0.0.1', 'ECONNREFUSED']);
+    expect((await factOf('n2')).busyPorts).toEqual(['8083/tcp']);
+    await tasks.squatter.kill();
+    await eventually(async () => expect(await ask(HUB, get(n2, 8083))).toEqual([`web ${hub}`]));
+
+    // A flow that began while Docker had the port must not stay with it.
+    const id = await lab.docker('n3', 'run', '-d', '-p', '8081:81/udp', BOX_1, ...idle());
+    await eventually(async () => expect((await factOf('n3')).busyPorts).toEqual(['8081/udp']));
+    const flow = udp(n3, 8081, { from: 4000, timeoutMs: 300 });
+    expect(await ask(HUB, flow)).toEqual(['SILENCE']);
+    await lab.docker('n3', 'rm', '-f', id);
+    await eventually(async () => expect(await ask(HUB, flow)).toEqual([expect.stringMatching(/^web/)]), {
+      timeoutMs: 15_000,
+    });
+    expect((await factOf('n2')).busyPorts).toBeUndefined();
+  });
+});
+
+describe('without Berth', () => {
+  test('traffic and outside names outlast the daemons, and a restarted agent loses no packet and needs no manager', async () => {
+    const { web1, db } = tasks;
+    const load = await begin(web1, 'load', [get(vip.db), get(hub, 9000), udp(n2, 8081, { timeoutMs: 5000 })]);
+    await Promise.all([cluster.manager.kill(), cluster.agents.n1.kill(), cluster.agents.n2.stop()]);
+    expect(await resolve(web1, ...Array(10).fill('a.example'), 'db')).toEqual([
+      ...Array(10).fill(OUTSIDE),
+      'ENOTFOUND',
+    ]);
+    expect(await ask(db, lookUp(db.gateway, 'a.example'))).toEqual(['ECONNREFUSED']);
+
+    const handle = async () => (await sh('n1', 'nft -a list table ip berth')).split('\n')[0];
+    const before = await handle();
+    for (const node of ['n1', 'n2']) cluster.agents[node].start();
+    await eventually(async () => expect(await resolve(web1, 'db')).toEqual([vip.db]));
+    await eventually(async () => expect(await handle()).not.toBe(before));
+    await expectWorking();
+    expect(Object.keys(await load.finish()).sort()).toEqual([`db ${web1.address}`, `hub ${n1}`, `web2 ${n1}`]);
+  });
+
+  test.each([
+    ['iptables -F', 'iptables -F'],
+    ['a deleted tunnel', `ip link delete ${TUNNEL}`],
+    ['a deleted bridge', `ip link delete ${BRIDGE}`],
+  ])('the agent mends %s, with no manager', async (_name, damage) => {
+    await sh('n1', damage);
+    await expectWorking();
+  });
+
+  test('the agent mends a flushed ruleset', async () => {
+    await sh('n1', 'nft flush ruleset');
+    await expectWorking();
+    await eventually(async () =>
+      expect(await sh('n1', 'nft list set bridge berth senders')).toContain(tasks.web1.address),
+    );
+    const { findings } = JSON.parse(
+      (await cluster.run(['doctor', '--json'], { host: 'n1', env: { BERTH_DATA_DIR: join(cluster.dir, 'none') } }))
+        .stdout,
+    );
+    expect(findings).toContainEqual(
+      expect.objectContaining({ name: "Docker's rules", remedy: 'restart Docker on this node' }),
+    );
+  });
+
+  test('a port that a killed engine left on the bridge is removed, and those of tasks stay', async () => {
+    await sh('n1', `ip link add veth0123abc master ${BRIDGE} type veth peer name veth4567def`);
+    await eventually(async () => expect(await sh('n1', 'ls /sys/class/net')).not.toContain('veth0123abc'));
+    await expectWorking();
+  });
+
+  test('after a reboot, a node has its devices and rules back from what it saved', async () => {
+    await cluster.agents.n1.kill();
+    await lab.stopEngine('n1');
+    await sh('n1', `ip link delete ${TUNNEL}; ip link delete ${BRIDGE}; nft flush ruleset`);
+    cluster.agents.n1.start();
+    await lab.startEngine('n1');
+    for (const task of [tasks.web1, tasks.client])
+      task.pid = await eventually(async () => (await inspect(task)).State.Pid || false);
+    await begin(tasks.web1, 'echo', { name: 'web1', port: 81 });
+    await expectWorking();
+  });
+
+  test("the full set from a manager that is back doesn't have the saved file written anew", async () => {
+    const file = join(cluster.agents.n3.dataDir, 'agent', 'network.jsonl');
+    const { ino } = statSync(file);
+    cluster.manager.start();
+    await cluster.nodesReady();
+    await expectWorking();
+    expect(statSync(file).ino).toBe(ino);
+  });
+});
+
+describe('changes', () => {
+  test('a task is created while its rules are being written, and started only once they are', async () => {
+    const hold = join(cluster.dir, 'hold');
+    const slowNft = `#!/bin/sh\nwhile [ -e ${hold} ]; do sleep 0.05; done\nexec /usr/sbin/nft "$@"\n`;
+    writeFileSync(join(cluster.dir, 'nft'), slowNft, { mode: 0o755 });
+    const stackOf = (keys) => ({
+      services: { it: { image: BOX_1, command: idle(), deploy: pinnedTo('n1'), ...keys } },
+    });
+    const state = () => lab.docker('n1', 'ps', '-a', '-f', 'name=late_it', '--format', '{{.State}}');
+    cluster.agents.n1.env = { PATH: `${cluster.dir}:${process.env.PATH}` };
+    await cluster.agents.n1.restart();
+    await cluster.launch('early', stackOf({}));
+
+    writeFileSync(hold, '');
+    try {
+      await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('late', stackOf({})), 'late');
+      await eventually(async () => expect(await state()).not.toBe(''));
+      // One that needs no rules overtakes it.
+      await cluster.launch('alone', stackOf({ network_mode: 'none' }));
+      expect(await state()).toBe('created');
+    } finally {
+      rmSync(hold);
+    }
+    await eventually(async () => expect(await state()).toBe('running'));
+    await Promise.all(['early', 'late', 'alone'].map((stack) => cluster.berth('rm', stack)));
+  });
+
+  test('a smaller MTU leaves running tasks able to send large answers', async () => {
+    await sh('n3', 'ip link set eth0 mtu 1400; ip route add 198.51.100.0/24 dev eth0');
+    await eventually(async () => expect(await sh('n1', `cat /sys/class/net/${TUNNEL}/mtu`)).toBe('1350'));
+    const fetched = await eventually(() => exec(tasks.mixed, 'timeout 5 wget -qO- http://client/big | grep -c .'));
+    await sh('n3', 'ip link set eth0 mtu 1500; ip route delete 198.51.100.0/24');
+    expect(fetched).toBe('20000');
+  });
+
+  test('a UDP flow leaves a task that stops serving, and a TCP connection to it goes on', async () => {
+    const flow = udp(n2, 8081, { from: 4001 });
+    expect(await ask(HUB, flow)).toEqual([`web2 ${hub}`]);
+    const connection = await begin(HUB, 'talk', { host: n2, port: 8082 });
+    // Frozen, it sits out the stop signal as a slow shutdown would. Its echo server goes on.
+    process.kill(tasks.web2.pid, 'SIGSTOP');
+    await cluster.berth('node', 'drain', 'n2', '--detach');
+    await eventually(async () => expect(await ask(HUB, flow)).toEqual([`web1 ${tasks.web2.gateway}`]));
+    expect(await connection.say('still there?')).toBe('web2');
+    process.kill(tasks.web2.pid, 'SIGCONT');
+  });
+
+  test("an agent stays off a network that another's agent or tasks use, and takes over one that is dead", async () => {
+    await eventually(async () => expect(await lab.docker('n2', 'ps', '-q', '-f', 'name=demo_web')).toBe(''));
+    await Promise.all([cluster.agents.n1.kill(), cluster.agents.n2.kill()]);
+    await sh('n2', 'docker ps -q | xargs -r docker kill');
+    await Promise.all([
+      cluster.join('n1', { name: 'rival' }),
+      cluster.join('n2', { name: 'heir' }),
+      cluster.join('n3', { name: 'twin' }),
+      cluster.join(HUB, { name: 'afar', env: { DOCKER_HOST: `unix://${lab.socket('n2')}` } }),
+    ]);
+    await eventually(async () => {
+      const nodes = await cluster.json('node', 'ls');
+      expect(Object.fromEntries(nodes.map((node) => [node.name, node.fingerprint.clusterNetwork.obstacle]))).toEqual({
+        rival: expect.stringMatching(/^containers of another cluster or node are on the Docker network/),
+        twin: expect.stringMatching(/^another agent runs the cluster network on this host/),
+        afar: expect.stringMatching(/^the engine is remote, or in another network namespace/),
+      });
+    });
+    expect(await sh(HUB, 'ip link; nft list tables')).not.toMatch(/berth(0|-vx|$)/m);
+    const { containerId } = await eventually(async () => {
+      const found = (await cluster.ps('demo')).find(({ slot, up }) => slot === 'heir' && up);
+      return found ?? false;
+    });
+    const page = () => exec({ node: 'n2', containerId }, 'timeout 2 wget -qO- http://mixed/cgi-bin/who');
+    expect(await eventually(page)).toMatch(/^mixed /);
+  });
+
+  test('a node that is removed leaves nothing behind, and takes no rule that is not its own', async () => {
+    await sh('n3', 'iptables -I DOCKER-USER -s 203.0.113.1 -j DROP');
+    await cluster.berth('node', 'rm', '--force', 'n3');
+    await cluster.agents.n3.exited();
+    expect(await sh('n3', 'ip link; ip route; nft list tables; iptables-save; docker network ls')).not.toMatch(/berth/);
+    await sh('n3', 'iptables -D DOCKER-USER -s 203.0.113.1 -j DROP');
+    expect(existsSync(join(cluster.agents.n3.dataDir, 'agent', 'network.jsonl'))).toBe(false);
+  });
+});

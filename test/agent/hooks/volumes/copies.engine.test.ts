@@ -1,0 +1,91 @@
+import { cpSync } from 'node:fs';
+import { Readable } from 'node:stream';
+import { afterEach, expect, test } from 'vitest';
+import { DockerApi } from '../../../../agent/docker/api.ts';
+import { Copies } from '../../../../agent/hooks/volumes/copies.ts';
+import { listVolumes } from '../../../../agent/hooks/volumes/engine-volumes.ts';
+import { folderState } from '../../../../agent/util/saved-state.ts';
+import { systemClock } from '../../../../shared/util/clock.ts';
+import { quiet, tempDir } from '../../../manager/running.ts';
+import { BOX_1, lab, resetLab } from '../../../support/lab.ts';
+
+const COPY = { volume: 'data', copyId: 'move' };
+const TASK = { container: { mounts: [{ type: 'volume', source: 'data', target: '/data' }] } };
+const REFUSAL = 'a container may have written to its copy of data';
+
+/** An agent's part in moves, with that data directory. */
+async function agentIn(folder = tempDir()) {
+  const { signal } = new AbortController();
+  const api = new DockerApi({ socketPath: lab.socket('n1'), host: undefined }, systemClock, signal);
+  const copies = await Copies.open({
+    owner: { clusterId: 'cluster', nodeName: 'n1' },
+    state: folderState(folder),
+    log: quiet,
+    docker: () => api,
+    manager: () => ({ open: async () => Readable.from([Buffer.alloc(1024)]) }),
+  });
+  const ask = (name, more = {}) =>
+    copies
+      .handlers()
+      .find((handler) => handler.name === `volumes.${name}`)
+      .answer({ ...COPY, method: 'engine', transfer: 'transfer', labels: {}, ...more }, signal);
+  const marks = async () => Object.fromEntries(await copies.marksOf(await listVolumes(api)));
+  return { copies, ask, marks, folder };
+}
+
+const onData = (...args) => lab.docker('n1', 'run', '--network', 'none', '-v', 'data:/data', ...args);
+
+afterEach(async () => {
+  await resetLab();
+  await lab.docker('n1', 'image', 'prune', '-af', '--filter', 'label=berth.marked-volume');
+});
+
+test('a sealed copy is neither discarded nor overwritten, whatever the data directory says', async () => {
+  const agent = await agentIn();
+  await agent.ask('receive');
+  const older = tempDir();
+  cpSync(agent.folder, older, { recursive: true });
+  await agent.ask('seal');
+  await onData('--rm', BOX_1, 'touch', '/data/written');
+  for (const { ask, copies } of [agent, await agentIn(older), await agentIn()]) {
+    await expect(ask('discard')).rejects.toThrow(REFUSAL);
+    await expect(ask('receive')).rejects.toThrow(REFUSAL);
+    await expect(ask('receive', { copyId: 'another' })).rejects.toThrow('it has another volume named data');
+    await copies.discardAll();
+    await copies.guard(TASK);
+  }
+  expect(await onData('--rm', BOX_1, 'ls', '/data')).toContain('written');
+});
+
+test('an unfinished copy is known after a wipe, and is discarded unless a container has it', async () => {
+  await (await agentIn()).ask('receive');
+  const { ask, copies, marks } = await agentIn();
+  await expect(copies.guard(TASK)).rejects.toThrow('unfinished copy');
+  await copies.discardAll();
+  expect(await marks()).toEqual({});
+
+  await ask('receive');
+  await onData('--name', 'theirs', BOX_1, 'touch', '/data/written');
+  await expect(ask('discard')).rejects.toThrow(REFUSAL);
+  await lab.docker('n1', 'rm', 'theirs');
+  await expect(ask('discard')).rejects.toThrow(REFUSAL);
+});
+
+test("no task starts on a move's original, after a wipe or a prune, until it is gone back to or removed", async () => {
+  await lab.docker('n1', 'volume', 'create', 'data');
+  const { ask, copies, marks } = await agentIn();
+  const mark = { role: 'original', peer: 'n2', atMs: 2 };
+  await ask('mark', { mark });
+  await ask('mark', { mark: { role: 'live', atMs: 1 } });
+  expect(await (await agentIn()).marks()).toEqual({ data: mark });
+  await lab.docker('n1', 'image', 'prune', '-af', '--filter', 'label=berth.marked-volume');
+  await expect(copies.guard(TASK)).rejects.toThrow('"berth volume move data n1 --use-original"');
+  await ask('mark', { mark: { role: 'live', atMs: 3 } });
+  await copies.guard(TASK);
+
+  await ask('mark', { mark: { ...mark, atMs: 4 } });
+  await lab.docker('n1', 'volume', 'rm', 'data');
+  await lab.docker('n1', 'volume', 'create', '--label', 'berth.copy=later', 'data');
+  await copies.guard(TASK);
+  expect(await marks()).toEqual({ data: undefined });
+});

@@ -1,0 +1,120 @@
+import { expect, test } from 'vitest';
+import { followLaterMoves } from '../../../../../manager/core/commands/volumes/later-moves.ts';
+import { beginMove, finishMove } from '../../../../../manager/core/commands/volumes/moves.ts';
+import { useOriginal } from '../../../../../manager/core/commands/volumes/originals.ts';
+import { recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
+import { pendingMarks } from '../../../../../manager/core/storage/marks.ts';
+import { allPlaces } from '../../../../../manager/core/storage/places.ts';
+import { service, World } from '../../../world.ts';
+
+const DB = { db: service({ mounts: [{ type: 'volume', source: 'a', target: '/a' }] }) };
+const a = (more = {}) => ({ name: 'a', driver: 'local', isLocal: true, ...more });
+const marked = (role, peer, order = 1) => a({ mark: { role, peer, atMs: 4e12 + order } });
+const copy = (more = {}) => a({ copyId: 'move', ...more });
+
+/** `db` runs on n1, as the backup has it, or is at one of the steps of a move to n2. */
+function backupTaken(when: 'before' | 'during' | 'after') {
+  const world = new World(['n1', 'n2', 'n3']);
+  const id = (name) => world.node(name).id;
+  for (const name of ['n1', 'n2', 'n3']) world.run((turn) => recordVolumes(turn, id(name), name === 'n1' ? [a()] : []));
+  world.deploy(DB);
+  world.settle();
+  const move = { id: 'move', volumes: ['a'], fromNodeId: id('n1'), toNodeId: id('n2'), actor: 'ann', services: [] };
+  if (when !== 'before') world.run((turn) => beginMove(turn, move));
+  world.settle();
+  if (when === 'after') world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.settle();
+  const places = () => {
+    world.settle();
+    return allPlaces(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '));
+  };
+  const confirm = (found) => {
+    const surveys = new Map(Object.entries(found).map(([name, volumes]) => [id(name), { volumes, taskIds: [] }]));
+    let moved = [];
+    world.run((turn) => {
+      moved = followLaterMoves(turn, surveys);
+    });
+    return moved;
+  };
+  return { world, id, places, confirm };
+}
+
+const ON_N2 = ['n1 original', 'n2 present demo_db'];
+
+test.each([
+  ['before', 'both ends remember it', { n1: [marked('original', 'n2')], n2: [marked('live', 'n1')] }, ON_N2],
+  ['during', 'both ends remember it', { n1: [marked('original', 'n2')], n2: [marked('live', 'n1')] }, ON_N2],
+  ['before', 'its source is away', { n2: [marked('live', 'n1')] }, ON_N2],
+  ['before', 'its target is away', { n1: [marked('original', 'n2')] }, ['n1 original', 'n2 missing demo_db']],
+  ['before', 'the original was removed', { n1: [], n2: [marked('live', 'n1')] }, ['n2 present demo_db']],
+  [
+    'before',
+    'another followed it',
+    { n1: [marked('original', 'n2')], n2: [marked('original', 'n3', 2)], n3: [marked('live', 'n2', 2)] },
+    ['n1 original', 'n2 original', 'n3 present demo_db'],
+  ],
+  ['before', 'it left no marks, and its copy is in use', { n1: [a()], n2: [copy({ isInUse: true })] }, ON_N2],
+  ['during', 'it left no marks, and its copy is in use', { n1: [a()], n2: [copy({ isInUse: true })] }, ON_N2],
+  [
+    'after',
+    '--use-original undid it',
+    { n1: [marked('live', 'n2')], n2: [marked('superseded', 'n1')] },
+    ['n1 present demo_db', 'n2 superseded'],
+  ],
+  [
+    'after',
+    '--use-original undid it, with no marks',
+    { n1: [a({ isInUse: true })], n2: [copy()] },
+    ['n1 present demo_db', 'n2 superseded'],
+  ],
+] as const)('a backup from %s a move follows the live copy where %s', (when, _how, found, expected) => {
+  const { confirm, places } = backupTaken(when);
+  expect(confirm(found)).toContainEqual(expect.objectContaining({ volume: 'a', isFollowed: true }));
+  expect(places()).toEqual(expected);
+});
+
+test.each([
+  ['before', 'n1', ['n1 present demo_db', 'n2 superseded']],
+  ['before', 'n2', ['n1 superseded', 'n2 present demo_db']],
+  ['during', 'n2', ['n1 superseded', 'n2 present demo_db']],
+] as const)(
+  'with a backup from %s a move and nothing to go by, the service waits, and %s can be chosen',
+  (when, to, then) => {
+    const { world, confirm, places } = backupTaken(when);
+    expect(confirm({ n1: [a()], n2: [copy()] })).toEqual([
+      { volume: 'a', newer: null, others: ['n1', 'n2'], isFollowed: false },
+    ]);
+    expect(places()).toEqual(['n1 original', 'n2 superseded']);
+    world.run((turn) => useOriginal(turn, 'a', { to }, 'ann'));
+    expect(places()).toEqual(then);
+  },
+);
+
+test('a move that never finished is given up, and its half copy is left to be discarded', () => {
+  const { confirm, places } = backupTaken('during');
+  const half = copy({ mark: { role: 'unfinished', copyId: 'move', clusterId: 'c' } });
+  expect(confirm({ n1: [a()], n2: [half] })).toEqual([]);
+  expect(places()).toEqual(['n1 present demo_db', 'n2 copy']);
+});
+
+test('a move that the backup has is no news, and a mark that a node has lost is sent again', () => {
+  const { world, id, confirm, places } = backupTaken('after');
+  const marks = () => ['n1', 'n2'].map((name) => pendingMarks(world.state, id(name))[0]?.mark);
+  const [original, live] = marks();
+  expect([original, live]).toMatchObject([{ role: 'original' }, { role: 'live' }]);
+  world.run(({ state }) => {
+    const { volumeMark } = state.volumes.tables;
+    for (const record of [...volumeMark.values()]) volumeMark.put({ ...record, isPending: false });
+  });
+  expect(confirm({ n1: [a()], n2: [copy({ mark: live })] })).toEqual([]);
+  expect([places(), marks()]).toEqual([ON_N2, [original, undefined]]);
+});
+
+test("a new cluster does not take a move's original for the data", () => {
+  const world = new World(['n1', 'n2']);
+  world.run((turn) => recordVolumes(turn, world.node('n1').id, [marked('original', 'n2')]));
+  world.run((turn) => recordVolumes(turn, world.node('n2').id, [marked('live', 'n1')]));
+  world.deploy(DB);
+  world.settle();
+  expect(allPlaces(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '))).toEqual(ON_N2);
+});

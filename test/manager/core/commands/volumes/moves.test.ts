@@ -1,0 +1,125 @@
+import { expect, test } from 'vitest';
+import { removeNode } from '../../../../../manager/core/commands/nodes.ts';
+import { proposeMove } from '../../../../../manager/core/commands/volumes/move-checks.ts';
+import { beginMove, finishMove, undoMove } from '../../../../../manager/core/commands/volumes/moves.ts';
+import { recordPaths, recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
+import { allPlaces } from '../../../../../manager/core/storage/places.ts';
+import { GiB, service, World } from '../../../world.ts';
+
+const mount = (source, more = {}) => ({ type: 'volume', source, target: `/${source}`, ...more });
+const local = (name) => ({ name, driver: 'local', isLocal: true });
+
+function worldWith(volumes, services) {
+  const world = new World(['n1', 'n2', { name: 'small', memoryBytes: GiB }]);
+  world.stock = (node, found) => world.run((turn) => recordVolumes(turn, world.node(node).id, found));
+  world.propose = (volume, to, from) => proposeMove(world.state, world.nowMs, volume, { to, from });
+  world.begin = (...args) => {
+    const proposal = world.propose(...args);
+    world.run((turn) => beginMove(turn, { ...proposal, id: 'move', actor: 'ann' }));
+    world.settle();
+  };
+  world.places = () =>
+    allPlaces(world.state).map(({ name, node, state, usedBy }) => [name, node, state, ...usedBy].join(' '));
+  world.stock('n1', volumes.map(local));
+  for (const node of ['n2', 'small']) world.stock(node, []);
+  if (services) world.deploy(services);
+  world.settle();
+  return world;
+}
+
+test('a stock that has not changed writes nothing, and a path that could not be told stays as it was', () => {
+  const world = worldWith(['a', 'b']);
+  world.stock('n1', [local('b'), local('a')]);
+  expect(world.writes).toBe(0);
+  const { id } = world.node('n1');
+  const see = (found, inUse) => world.run((turn) => recordPaths(turn, id, new Map(Object.entries(found)), inUse));
+  see({ '/nfs': { state: 'directory' }, '/old': { state: 'missing' } }, ['/nfs', '/old']);
+  see({ '/nfs': null, '/new': null }, ['/nfs', '/new']);
+  expect(world.state.volumes.tables.stock.get(id).paths).toEqual({ '/nfs': 'directory' });
+  world.run((turn) => removeNode(turn, 'n1', true, 'ann'));
+  expect(world.state.volumes.tables.stock.get(id)).toBeUndefined();
+});
+
+test("a move takes its users' other volumes and their users along, and nothing else", () => {
+  const world = worldWith(['a', 'b', 'c', 'other'], {
+    one: service({ image: 'one', mounts: [mount('a'), mount('b')] }),
+    two: service({ mounts: [mount('b'), mount('c', { readOnly: true })] }),
+    apart: service({ mounts: [mount('other')] }),
+  });
+  expect(world.propose('a', 'n2')).toMatchObject({ volumes: ['a', 'b', 'c'], services: ['demo_one', 'demo_two'] });
+  expect(world.state.journal).toEqual([]);
+  world.begin('a', 'n2');
+  world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.settle();
+  expect(world.places().filter((place) => !place.endsWith('original'))).toEqual([
+    'a n2 present demo_one',
+    'b n2 present demo_one demo_two',
+    'c n2 present demo_two',
+    'other n1 present demo_apart',
+  ]);
+});
+
+test('neither a half copy nor a kept original is taken for the volume, until the original is gone', () => {
+  const world = worldWith(['a'], { db: service({ mounts: [mount('a')] }) });
+  world.begin('a', 'n2');
+  world.stock('n2', [local('a')]);
+  expect(world.places()).toEqual(['a n1 moving', 'a n2 copy']);
+  world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.stock('n1', [local('a')]);
+  world.settle();
+  expect(world.places()).toEqual(['a n1 original', 'a n2 present demo_db']);
+  expect(() => world.propose('a', 'small', 'n1')).toThrow('n1 has only the original from an earlier move of a');
+  world.stock('n1', []);
+  expect(world.places()).toEqual(['a n2 present demo_db']);
+  const events = [...world.state.events.values()].filter(({ type }) => type.startsWith('volume.mov'));
+  expect(events.map(({ type, actor }) => `${type} ${actor}`)).toEqual(['volume.moving ann', 'volume.moved ann']);
+});
+
+test('a move that was undone can not be finished, and removing its target undoes it', () => {
+  const world = worldWith(['a'], { db: service({ mounts: [mount('a')] }) });
+  world.begin('a', 'n2');
+  world.run((turn) => undoMove(turn, 'move', 'it was cancelled'));
+  world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.settle();
+  expect(world.places()).toEqual(['a n1 present demo_db', 'a n2 copy']);
+  world.begin('a', 'small');
+  world.run((turn) => removeNode(turn, 'small', true, 'ann'));
+  world.settle();
+  expect(world.places()).toEqual(['a n1 present demo_db', 'a n2 copy']);
+  expect(world.state.volumes.tables.endedMove.get('move').view.reason).toBe('small was removed');
+});
+
+test.each([
+  ['has no room', { reservations: { memoryBytes: 2 * GiB } }, /demo_db could not run on small: needs 2 GiB/],
+  ['is ruled out', { placement: { constraints: ['node.hostname == n1'] } }, /could not run on small: .*node.hostname/],
+  ['is ruled out, at no replicas', { placement: { constraints: ['node.hostname == n1'] }, scale: 0 }, /could not run/],
+  [
+    'writes to a folder too',
+    { mounts: [mount('a'), { type: 'bind', source: '/srv/x', target: '/x' }] },
+    /also writes to \/srv\/x/,
+  ],
+  ['is global', { mode: 'global', placement: { constraints: ['node.hostname == n1'] } }, /is a global service/],
+])('a move is refused if a user %s', (_what, { scale, ...keys }, message) => {
+  const world = worldWith(['a'], { db: service({ mounts: [mount('a')], ...keys }) });
+  if (scale !== undefined) world.deploy({ db: service({ mounts: [mount('a')], ...keys, replicas: scale }) });
+  world.settle();
+  expect(() => world.propose('a', 'small')).toThrow(message);
+});
+
+test('a move is refused if it is unclear which volume is meant, or there is nothing to move', () => {
+  const world = worldWith(['a']);
+  world.stock('n2', [local('a'), { name: 'share', driver: 'local', isLocal: false }]);
+  expect(() => world.propose('a', 'small')).toThrow('a is on n1, n2; say which with --from');
+  expect(world.propose('a', 'small', 'n2').fromNodeId).toBe(world.node('n2').id);
+  expect(() => world.propose('a', 'n2')).toThrow('n2 has a volume named a already');
+  expect(() => world.propose('a', 'n1', 'n1')).toThrow('a is on n1 already');
+  expect(() => world.propose('share', 'n1')).toThrow('there is nothing to move');
+  world.silence('small');
+  expect(() => world.propose('a', 'small', 'n1')).toThrow('small is not answering');
+});
+
+test("a move that the project's folder forbids names the way out", () => {
+  const world = worldWith(['a']);
+  world.deploy({ db: service({ mounts: [mount('a')], placement: { projectNodeId: world.node('n1').id } }) }).settle();
+  expect(() => world.propose('a', 'n2')).toThrow(/folder, which is on n1; give it .* as configs/);
+});

@@ -1,0 +1,24 @@
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { Rota } from '../../../manager/dispatcher/round-robin.ts';
+
+test('lines take a step each in turn, and what a slice leaves goes on in the next round', () => {
+  vi.useFakeTimers({ toFake: ['setImmediate'] });
+  let nowMs = 0;
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => nowMs);
+  onTestFinished(() => {
+    clock.mockRestore();
+    vi.useRealTimers();
+  });
+  const done = [];
+  const rota = new Rota((line) => {
+    const step = line.shift();
+    done.push(step);
+    if (step === 'slow') nowMs += 1000;
+    if (line.length > 0) rota.add(line);
+  });
+  rota.add(['slow', 'a1', 'a2']);
+  rota.add(['b1', 'b2']);
+  expect(done).toEqual(['slow']);
+  vi.runAllTimers();
+  expect(done).toEqual(['slow', 'a1', 'b1', 'a2', 'b2']);
+});

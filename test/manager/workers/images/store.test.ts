@@ -1,0 +1,171 @@
+import { readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { PassThrough, Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { expect, test } from 'vitest';
+import { State } from '../../../../manager/core/state/state.ts';
+import { Shelf, UNCLAIMED_MS } from '../../../../manager/workers/images/store.ts';
+import { shippedTag } from '../../../../shared/model/image.ts';
+import { FakeClock } from '../../../agent/support/fakes.ts';
+import { eventually } from '../../../support/eventually.ts';
+import { clientOf, quiet, runManager, tempDir } from '../../running.ts';
+import { service, stackOf } from '../../world.ts';
+import { digestOf } from '../registry/servers.ts';
+import { filesOf, LAYER, savedImage, tarOf } from './archives.ts';
+
+async function start() {
+  const manager = await runManager();
+  const send = async (id, bytes) =>
+    (
+      await manager.admin.open('PUT', `/v1/images/${id}`, Buffer.isBuffer(bytes) ? Readable.from([bytes]) : bytes)
+    ).resume();
+  const deploy = (services, more = {}) =>
+    manager.admin.call('PUT', '/v1/stacks/demo', { ...stackOf(services), ...more });
+  return { ...manager, send, deploy, files: () => readdirSync(join(manager.dataDir, 'manager', 'images')) };
+}
+
+const ON_N1 = { constraints: ['node.hostname == n1'] };
+const shipping = (...ids) => ({
+  web: service({ placement: ON_N1, imageSource: { shipped: ids.map((id) => ({ id, platform: 'linux/amd64' })) } }),
+});
+
+async function joinBoth(manager) {
+  const joined = await Promise.all(['n1', 'n2'].map((name) => manager.join(name)));
+  const fingerprint = {
+    platform: { os: 'linux', arch: 'amd64' },
+    drivers: { docker: { detected: true, healthy: true } },
+  };
+  for (const node of joined)
+    await manager.connect(node, { facts: { hostname: node.name, address: '127.0.0.1', fingerprint } });
+  return joined.map(({ secret }) => clientOf({ ...manager.credential, secret }));
+}
+
+test("only a node with a task for it gets an image, and with no tag but Berth's", async () => {
+  const manager = await start();
+  const [n1, n2] = await joinBoth(manager);
+  const { id, files } = savedImage();
+  await manager.send(id, await tarOf(files));
+  const fetchAs = async (client) => filesOf(await buffer(await client.open('GET', `/v1/node/images/${id}`)));
+  await expect(fetchAs(n1)).rejects.toThrow('no task of this node needs that image');
+  await manager.deploy(shipping(id));
+  const config = `${id.slice(7)}.json`;
+  expect(await fetchAs(n1)).toEqual({
+    [LAYER]: 'bytes',
+    [config]: files[config],
+    'manifest.json': JSON.stringify([{ Config: config, RepoTags: [shippedTag(id)], Layers: [LAYER, LAYER] }]),
+  });
+  await expect(fetchAs(n2)).rejects.toThrow('no task of this node needs that image');
+  await expect(fetchAs(manager.admin)).rejects.toThrow("a node's own secret");
+});
+
+test('only a node with a task for an image gets its login', async () => {
+  const manager = await start();
+  const [n1, n2] = await joinBoth(manager);
+  const login = { username: 'ann', password: 'first-password' };
+  const web = service({ image: 'lab.test/app', placement: ON_N1 });
+  await manager.deploy({ web }, { logins: { 'lab.test': login, 'unused.test': login } });
+  const ask = (client, image) => client.call('GET', `/v1/node/registry-login?image=${image}`);
+  expect(await ask(n1, 'lab.test/app:latest')).toEqual({ login });
+  expect(await ask(n1, 'lab.test/other:latest')).toEqual({});
+  expect(await ask(n2, 'lab.test/app:latest')).toEqual({});
+  await manager.deploy({ web, db: service({ image: 'unused.test/db:1', placement: ON_N1 }) });
+  expect(await ask(n1, 'unused.test/db:1')).toEqual({});
+  expect(await ask(n1, 'lab.test/app:latest')).toEqual({ login });
+});
+
+test("an image from containerd's store is taken under its manifest's digest", async () => {
+  const manager = await start();
+  const [layer, config] = ['gzipped', JSON.stringify({ rootfs: { diff_ids: [digestOf('plain')] } })];
+  const manifest = JSON.stringify({ config: { digest: digestOf(config) } });
+  const blob = (body) => `blobs/sha256/${digestOf(body).slice(7)}`;
+  const files = Object.fromEntries([layer, config, manifest].map((body) => [blob(body), body]));
+  files['manifest.json'] = JSON.stringify([{ Config: blob(config), Layers: [blob(layer)] }]);
+  await manager.send(digestOf(manifest), await tarOf(files));
+  expect(manager.files()).toHaveLength(1);
+  await expect(manager.send(digestOf(manifest), await tarOf({ ...files, [blob(layer)]: 'other' }))).rejects.toThrow(
+    'a layer',
+  );
+  const other = JSON.stringify({ rootfs: { diff_ids: [digestOf('another')] } });
+  const swapped = {
+    [blob(other)]: other,
+    'manifest.json': JSON.stringify([{ Config: blob(other), Layers: [blob(layer)] }]),
+  };
+  await expect(manager.send(digestOf(manifest), await tarOf({ ...files, ...swapped }))).rejects.toThrow(
+    'another image',
+  );
+});
+
+test('an upload that is not that image, whole, is refused and leaves nothing', async () => {
+  const manager = await start();
+  const { id, files } = savedImage('x'.repeat(300_000));
+  const { 'manifest.json': _, ...bare } = files;
+  const whole = await tarOf(files);
+  for (const [bytes, cause] of [
+    [await tarOf({ ...files, [LAYER]: 'changed' }), 'a layer is missing or has changed'],
+    [await tarOf(savedImage('other').files), 'it is another image than its id says'],
+    [await tarOf(bare), 'its manifest of one image is missing'],
+    [whole.subarray(0, 200_000), 'it is cut short'],
+    [Buffer.alloc(3_000_000, 'no tar'), 'is no tar archive'],
+  ]) {
+    await expect(manager.send(id, bytes)).rejects.toThrow(cause);
+    expect(manager.files()).toEqual([]);
+  }
+  const cut = new PassThrough();
+  const sending = manager.send(id, cut);
+  cut.write(whole.subarray(0, 200_000));
+  await eventually(() => manager.files().length === 1, { intervalMs: 10 });
+  cut.destroy(new Error('gone'));
+  await expect(sending).rejects.toThrow();
+  await eventually(() => manager.files().length === 0, { intervalMs: 10 });
+  await expect(manager.deploy(shipping(id))).rejects.toThrow("the manager doesn't have box:1, the image of demo_web");
+  await expect(manager.deploy(shipping())).rejects.toThrow("the manager doesn't have box:1");
+});
+
+test('an image whose file is lost is asked for again, and sending it rolls nothing', async () => {
+  const manager = await start();
+  const [n1] = await joinBoth(manager);
+  const { id, files } = savedImage();
+  const reserve = () => manager.admin.call('POST', `/v1/images/${id}/reserve`);
+  await manager.send(id, await tarOf(files));
+  await manager.deploy(shipping(id));
+  expect(await reserve()).toEqual({ stored: true });
+  rmSync(join(manager.dataDir, 'manager', 'images'), { recursive: true });
+  expect(await reserve()).toEqual({ stored: false });
+  await expect(n1.open('GET', `/v1/node/images/${id}`)).rejects.toThrow(
+    'deploy again from a machine that has the image',
+  );
+  await manager.send(id, await tarOf(files));
+  expect((await manager.deploy(shipping(id))).services).toEqual([{ name: 'demo_web', action: 'unchanged' }]);
+});
+
+test('an image stays for as long as a revision names it', async () => {
+  const manager = await start();
+  const images = Array.from({ length: 12 }, (_, index) => savedImage(`layer ${index}`));
+  for (const { id, files } of images) {
+    await manager.send(id, await tarOf(files));
+    await manager.deploy(shipping(id));
+  }
+  const nameOf = ({ id }) => `${id.slice(7)}.tar`;
+  await eventually(() => expect(manager.files()).not.toContain(nameOf(images[1])), { intervalMs: 10 });
+  expect(manager.files()).toEqual(expect.arrayContaining(images.slice(2).map(nameOf)));
+  await manager.admin.call('DELETE', '/v1/stacks/demo');
+  await eventually(() => expect(manager.files()).toEqual([]), { intervalMs: 10 });
+});
+
+test('an upload past the limit is refused, and one that no deploy follows is deleted', async () => {
+  const [folder, clock] = [tempDir(), new FakeClock()];
+  const loop = { listen() {}, read: async (view) => view(new State()) };
+  const shelf = new Shelf(
+    { folder, state: { cluster: {} }, loop, clock, log: quiet, stopping: new AbortController().signal },
+    102_400,
+  );
+  await shelf.open();
+  const store = async ({ id, files }) => shelf.store(id, Readable.from([await tarOf(files)]));
+  await expect(store(savedImage('x'.repeat(200_000)))).rejects.toThrow('larger than the limit of 100 KiB');
+  await store(savedImage());
+  await clock.advance(UNCLAIMED_MS - 1);
+  await shelf.sweep();
+  expect(readdirSync(join(folder, 'images'))).toHaveLength(1);
+  await clock.advance(1);
+  await eventually(() => expect(readdirSync(join(folder, 'images'))).toEqual([]), { intervalMs: 10 });
+});
