@@ -9,13 +9,13 @@ import type { Engine } from './docker/engine.ts';
 import { Fingerprinter } from './fingerprint/fingerprinter.ts';
 import type { Probe } from './fingerprint/probe.ts';
 import type { Schedule } from './fingerprint/schedule.ts';
-import { Facilities } from './hooks/runner.ts';
-import type { Facility } from './hooks/task-hook.ts';
+import { TaskHooks } from './hooks/runner.ts';
+import type { TaskHook } from './hooks/task-hook.ts';
 import type { Membership } from './host-hooks.ts';
 import { IDENTITY_FILE, IdentityFile } from './identity/identity.ts';
 import { type Enrolment, type JoinOptions, type JoinParts, prepareEnrolment } from './identity/join.ts';
 import type { LeaseParts } from './reconciler/lease.ts';
-import { Runtime } from './reconciler/reconciler.ts';
+import { Reconciler } from './reconciler/reconciler.ts';
 import { ASSIGNMENTS_FILE, TASKS_FILE, TaskFiles } from './reconciler/task-files.ts';
 import { waitAtMost } from './util/wait.ts';
 
@@ -34,7 +34,7 @@ export interface AgentParts extends JoinParts, LeaseParts {
   config: Pick<ConfigFile, 'current' | 'reload'>;
   schedule: Schedule;
   /** Left out: tasks need nothing but their containers. */
-  openFacilities?(membership: Membership): Promise<Facility[]>;
+  openTaskHooks?(membership: Membership): Promise<TaskHook[]>;
   random(): number;
   /** Differs for each run. */
   instance: string;
@@ -60,7 +60,7 @@ class Agent implements RunningAgent {
   private readonly stopping = new AbortController();
   private readonly life: Promise<Error | undefined>;
   private readonly fingerprinter: Fingerprinter;
-  private readonly facilities = new Facilities();
+  private readonly taskHooks = new TaskHooks();
   private link: Link | undefined;
 
   constructor(settings: AgentSettings, parts: AgentParts, enrolment: Enrolment) {
@@ -94,17 +94,17 @@ class Agent implements RunningAgent {
   private async live(enrolment: Enrolment, onSynced: () => void): Promise<void> {
     const { state, clock, log, engine, schedule, uptimeMs } = this.parts;
     const { signal } = this.stopping;
-    const { fingerprinter, facilities } = this;
+    const { fingerprinter, taskHooks } = this;
     const probed = fingerprinter.probe();
     const identity = new IdentityFile(state, await enrolment.complete(signal));
     this.name = identity.current.name;
     const owner = { clusterId: identity.current.clusterId, nodeName: this.name };
-    const runtime = new Runtime({
+    const runtime = new Reconciler({
       engine,
       clock,
       log,
       owner,
-      facilities,
+      taskHooks,
       uptimeMs,
       files: await TaskFiles.open(this.parts),
       onEngine: (status) => fingerprinter.noteEngine(status),
@@ -113,7 +113,7 @@ class Agent implements RunningAgent {
     const cancelSchedule = schedule((which) => void this.probeAgain(which, runtime));
     let removal: string | undefined;
     try {
-      const opened = await this.parts.openFacilities?.({
+      const opened = await this.parts.openTaskHooks?.({
         owner,
         nodeId: identity.current.nodeId,
         session: () => runtime.session(),
@@ -121,7 +121,7 @@ class Agent implements RunningAgent {
         factsChanged: () => this.link?.factsChanged(),
         reportsChanged: () => runtime.lookSoon(),
       });
-      facilities.add(...(opened ?? []));
+      taskHooks.add(...(opened ?? []));
       await waitAtMost(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
       const { removed } = identity.current;
       removal = removed ?? (await this.serve({ identity, runtime, onSynced }));
@@ -140,11 +140,11 @@ class Agent implements RunningAgent {
         );
       await runtime.until(() => runtime.isClear(), signal);
       signal.throwIfAborted();
-      await facilities.leave();
+      await taskHooks.leave();
     } finally {
       cancelSchedule();
       await Promise.all([this.link?.stop(), runtime.stop()]);
-      await facilities.stop();
+      await taskHooks.stop();
       await identity.settled();
     }
     await state.remove(ASSIGNMENTS_FILE);
@@ -153,7 +153,7 @@ class Agent implements RunningAgent {
     throw new Error(removal);
   }
 
-  private async probeAgain(which: 'all' | 'cheap', runtime: Runtime): Promise<void> {
+  private async probeAgain(which: 'all' | 'cheap', runtime: Reconciler): Promise<void> {
     const { config, log } = this.parts;
     void this.fingerprinter.probe(which);
     if (which === 'all') void runtime.describeEngine();
@@ -169,7 +169,7 @@ class Agent implements RunningAgent {
     return {
       hostname: this.parts.hostname.slice(0, 255),
       address,
-      fingerprint: { ...this.fingerprinter.current(), ...this.facilities.fingerprint(address) },
+      fingerprint: { ...this.fingerprinter.current(), ...this.taskHooks.fingerprint(address) },
       datacenter,
       class: nodeClass,
       configLabels: labels,
@@ -177,7 +177,11 @@ class Agent implements RunningAgent {
   }
 
   /** Follows the managers until the agent is stopped, or until the node is removed, which gives the manager's words. */
-  private serve(pieces: { identity: IdentityFile; runtime: Runtime; onSynced(): void }): Promise<string | undefined> {
+  private serve(pieces: {
+    identity: IdentityFile;
+    runtime: Reconciler;
+    onSynced(): void;
+  }): Promise<string | undefined> {
     const { join, managers = [] } = this.settings;
     const { signal } = this.stopping;
     return new Promise((resolve, reject) => {
@@ -186,7 +190,7 @@ class Agent implements RunningAgent {
       this.link = new Link({
         ...this.parts,
         ...pieces,
-        facilities: this.facilities,
+        taskHooks: this.taskHooks,
         preferred: managers,
         fallback: join === undefined ? [] : decodeToken(join).managers,
         facts: (local) => this.facts(local),

@@ -10,7 +10,7 @@ import { openImages } from './hooks/images/index.ts';
 import { openNetwork } from './hooks/network/index.ts';
 import { openFiles } from './hooks/secrets/index.ts';
 import { openSwarmLinks } from './hooks/swarm-api/index.ts';
-import type { Facility } from './hooks/task-hook.ts';
+import type { TaskHook } from './hooks/task-hook.ts';
 import { openVolumes } from './hooks/volumes/index.ts';
 import { openUsage } from './usage/index.ts';
 
@@ -35,7 +35,7 @@ export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'fact
 export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config'>;
 
 /** The facilities of a real host. */
-export async function hostFacilities(host: Host, { session, credential, ...member }: Membership): Promise<Facility[]> {
+export async function hostTaskHooks(host: Host, { session, credential, ...member }: Membership): Promise<TaskHook[]> {
   const client = new ManagerClient(credential);
   const context: HostContext = {
     ...host,

@@ -126,7 +126,7 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
   const folder = agentFolder(options.dataDir);
   const unlock = await lockFolder(folder, 'agent');
   try {
-    const [{ runAgent }, { dialWebSocket, postJoin }, { dockerEngine }, { hostProbes, thisHost }, { hostFacilities }] =
+    const [{ runAgent }, { dialWebSocket, postJoin }, { dockerEngine }, { hostProbes, thisHost }, { hostTaskHooks }] =
       await Promise.all([
         import('./agent.ts'),
         import('./connection/network.ts'),
@@ -137,7 +137,7 @@ export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
     const host = { folder, state: folderState(folder), clock: systemClock, log: options.log };
     const agent = await runAgent(options, {
       ...host,
-      openFacilities: (membership) => hostFacilities({ ...host, config: () => config.current }, membership),
+      openTaskHooks: (membership) => hostTaskHooks({ ...host, config: () => config.current }, membership),
       uptimeMs: () => uptime() * 1000,
       hostname: hostname(),
       engine: dockerEngine(systemClock),

@@ -1,13 +1,13 @@
 import type { Cancel, Clock } from '../shared/util/clock.ts';
 import { messageOf, Refusal } from '../shared/util/errors.ts';
 import type { Log } from '../shared/util/log.ts';
-import { Lots } from './core/chunks.ts';
+import { Chunks } from './core/chunks.ts';
 import { decide } from './core/decide.ts';
 import { describeStep, hasMendedSteps, Quarantine } from './core/quarantine.ts';
 import type { Random } from './core/state/random.ts';
 import type { Change } from './core/state/records.ts';
 import type { State } from './core/state/state.ts';
-import { Turn } from './core/state/transaction.ts';
+import { Transaction } from './core/state/transaction.ts';
 import type { Work } from './core/state/work.ts';
 import type { Paced } from './core/views/parts.ts';
 import { netChanges, toWrite } from './store/codec.ts';
@@ -19,18 +19,18 @@ export const BATCH_WRITES = 500;
 const RETRY_AFTER_FAILURE_MS = 2000;
 export const RETRY_STUCK_MS = 30_000;
 
-export type Command<Result> = (turn: Turn) => Result;
+export type Command<Result> = (tx: Transaction) => Result;
 export type Listener = (changes: Change[]) => void;
 
 interface Queued {
   /** Runs the command, and gives what to call once its changes are durable. */
-  run(turn: Turn): () => void;
+  run(tx: Transaction): () => void;
   reject(error: unknown): void;
 }
 
 /** A batch that has been decided, and has yet to be saved. */
 interface Decided {
-  turn: Turn;
+  tx: Transaction;
   /** One for each command that it took. */
   answers: (() => void)[];
   /** Set if its commands were decided one by one. */
@@ -55,7 +55,7 @@ export class Loop {
   private readonly parts: LoopParts;
   private readonly listeners = new Set<Listener>();
   private readonly wakes = new Map<string, { atMs: number; cancel: Cancel }>();
-  private readonly lots: Lots;
+  private readonly chunks: Chunks;
   private readonly commands: Queued[] = [];
   private readonly reads: (() => void)[] = [];
   private running: Promise<void> | undefined;
@@ -70,7 +70,7 @@ export class Loop {
 
   constructor(parts: LoopParts) {
     this.parts = parts;
-    this.lots = new Lots(parts.state);
+    this.chunks = new Chunks(parts.state);
   }
 
   /** False from a commit that failed until one succeeds, and once it is halted. */
@@ -84,8 +84,8 @@ export class Loop {
     if (this.commands.length >= MAX_QUEUED)
       return Promise.reject(new Refusal('unavailable', 'the manager is overloaded'));
     return new Promise((resolve, reject) => {
-      const run = (turn: Turn): (() => void) => {
-        const result = command(turn);
+      const run = (tx: Transaction): (() => void) => {
+        const result = command(tx);
         return () => resolve(result);
       };
       this.commands.push({ run, reject });
@@ -148,26 +148,26 @@ export class Loop {
   }
 
   private async drain(): Promise<void> {
-    while (this.commands.length > 0 || !(this.lots.isEmpty || this.halted)) {
+    while (this.commands.length > 0 || !(this.chunks.isEmpty || this.halted)) {
       const queued = this.commands.length;
       const taken = await this.runBatch();
       for (const read of this.reads.splice(0)) read();
       // There is a backlog. The answers must get out before the next batch takes the thread.
-      if (taken < queued || !this.lots.isEmpty) await this.giveWay();
+      if (taken < queued || !this.chunks.isEmpty) await this.giveWay();
     }
     this.running = undefined;
     for (const read of this.reads.splice(0)) read();
   }
 
   /** Runs the first commands, and gives what answers each. */
-  private runCommands(turn: Turn): (() => void)[] {
-    const { state } = turn;
+  private runCommands(tx: Transaction): (() => void)[] {
+    const { state } = tx;
     const answers: (() => void)[] = [];
     for (const { run, reject } of this.commands.slice(0, BATCH_WRITES)) {
       const mark = state.journal.length;
       if (mark >= BATCH_WRITES) break;
       try {
-        answers.push(run(turn));
+        answers.push(run(tx));
       } catch (error) {
         state.rollBack(mark);
         answers.push(() => reject(error));
@@ -178,14 +178,14 @@ export class Loop {
 
   private decideBatch(): Decided {
     const { state, clock, random } = this.parts;
-    const turn = new Turn(state, clock.nowMs(), random);
-    const answers = this.runCommands(turn);
-    const { work } = turn;
+    const tx = new Transaction(state, clock.nowMs(), random);
+    const answers = this.runCommands(tx);
+    const { work } = tx;
     if (!this.isStuckRetryDue && !hasMendedSteps(state)) {
       try {
-        this.lots.advance(turn);
-        decide(turn);
-        return { turn, answers };
+        this.chunks.advance(tx);
+        decide(tx);
+        return { tx, answers };
       } catch {
         // It is met again below, where it can be laid to one command and one step.
       }
@@ -197,11 +197,11 @@ export class Loop {
   /** `work` is from the first try. It has what running the commands again won't bring, such as a node's new presence. */
   private decideOneByOne(count: number, work: Work): Decided {
     const { state, clock, random, log } = this.parts;
-    const turn = new Turn(state, clock.nowMs(), random);
-    turn.work = work;
-    turn.unfollowed = this.unfollowed;
-    for (const name of this.lots.forget()) work.services.add(name);
-    const quarantine = new Quarantine(turn);
+    const tx = new Transaction(state, clock.nowMs(), random);
+    tx.work = work;
+    tx.unfollowed = this.unfollowed;
+    for (const name of this.chunks.forget()) work.services.add(name);
+    const quarantine = new Quarantine(tx);
     try {
       quarantine.run(() => undefined, this.isStuckRetryDue);
     } catch (error) {
@@ -215,7 +215,7 @@ export class Loop {
         return () => reject(error);
       }
     });
-    return { turn, answers, quarantine };
+    return { tx, answers, quarantine };
   }
 
   /** Gives how many commands it took. */
@@ -240,15 +240,15 @@ export class Loop {
     }
     state.journal.length = 0;
     this.noteStuck(decided);
-    for (const [service, delayMs] of decided.turn.wakeInMs) this.wake(service, delayMs);
+    for (const [service, delayMs] of decided.tx.wakeInMs) this.wake(service, delayMs);
     if (changes.length > 0) for (const listener of this.listeners) listener(changes);
     for (const answer of decided.answers) answer();
     return batch.length;
   }
 
-  private noteStuck({ turn, quarantine }: Decided): void {
+  private noteStuck({ tx, quarantine }: Decided): void {
     const { state, log } = this.parts;
-    this.unfollowed = netChanges([...(quarantine ? [] : this.unfollowed), ...turn.unfollowed]);
+    this.unfollowed = netChanges([...(quarantine ? [] : this.unfollowed), ...tx.unfollowed]);
     if (!quarantine) return;
     state.stuck = quarantine.stuck;
     for (const { step, error } of quarantine.news)
@@ -268,7 +268,7 @@ export class Loop {
   private abandon(batch: Queued[], error: unknown): void {
     const { state, clock, log } = this.parts;
     state.rollBack(0);
-    this.lots.forget();
+    this.chunks.forget();
     this.retryStuckLater();
     if (this.failure !== messageOf(error))
       log.error({ err: error }, 'a batch of changes could not be saved, and was undone');
@@ -283,7 +283,7 @@ export class Loop {
     for (const { reject } of batch) reject(refusal);
     this.cancelRetry ??= clock.after(RETRY_AFTER_FAILURE_MS, () => {
       this.cancelRetry = undefined;
-      this.post((turn) => turn.work.addEverything(state));
+      this.post((tx) => tx.work.addEverything(state));
     });
   }
 
@@ -295,7 +295,7 @@ export class Loop {
     earlier?.cancel();
     const cancel = clock.after(delayMs, () => {
       this.wakes.delete(service);
-      this.post((turn) => turn.work.addWoken(service));
+      this.post((tx) => tx.work.addWoken(service));
     });
     this.wakes.set(service, { atMs, cancel });
   }

@@ -12,9 +12,9 @@ import { sameContent } from '../../shared/util/canonical.ts';
 import { type Cancel, type Clock, every } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import type { Log } from '../../shared/util/log.ts';
-import type { Facilities } from '../hooks/runner.ts';
+import type { TaskHooks } from '../hooks/runner.ts';
 import type { IdentityFile } from '../identity/identity.ts';
-import type { Runtime } from '../reconciler/reconciler.ts';
+import type { Reconciler } from '../reconciler/reconciler.ts';
 import { ReportOutbox } from './outbox.ts';
 import { Streams } from './streams.ts';
 import type { Wire } from './wire.ts';
@@ -30,10 +30,10 @@ export interface ConversationParts {
   log: Log;
   identity: IdentityFile;
   runtime: Pick<
-    Runtime,
+    Reconciler,
     'assign' | 'reports' | 'taskIds' | 'containerNames' | 'logSource' | 'until' | 'lease' | 'needsFullSet'
   >;
-  facilities: Pick<Facilities, 'answer' | 'followNetwork'>;
+  taskHooks: Pick<TaskHooks, 'answer' | 'followNetwork'>;
   instance: string;
   version: string;
   facts(localAddress: string): NodeFacts;
@@ -87,7 +87,7 @@ export class Conversation {
     this.outbox = new ReportOutbox(parts.clock, (message) => this.send(message));
     this.streams = new Streams({
       tasks: parts.runtime,
-      answer: (name, params, signal) => parts.facilities.answer(name, params, signal),
+      answer: (name, params, signal) => parts.taskHooks.answer(name, params, signal),
       clock: parts.clock,
       send: (message) => this.send(message),
       drained: () => wire.drained?.(),
@@ -253,11 +253,11 @@ export class Conversation {
   }
 
   private followNetwork(message: MessageOf<ManagerMessage, 'network'>): void {
-    const { facilities, log } = this.parts;
+    const { taskHooks, log } = this.parts;
     this.refuseIfSuperseded(message.epoch);
     const network = { digest: message.digest, isApplied: false };
     this.memory.network = network;
-    facilities.followNetwork(message).then(
+    taskHooks.followNetwork(message).then(
       () => {
         network.isApplied = true;
         this.send({ type: 'network-applied', sequence: message.sequence });

@@ -9,7 +9,7 @@ import type { LogLine } from '../../shared/protocol/messages.ts';
 import { isOlder } from '../../shared/util/api-version.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hasCode } from '../../shared/util/fs.ts';
-import { Turns } from '../../shared/util/keyed-mutex.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
 import { createRequest } from './create-request.ts';
 import { describe } from './describe.ts';
@@ -56,7 +56,7 @@ export class DockerSession implements EngineSession {
   private readonly puller: Puller;
   private readonly clock: Clock;
   /** By `container_name`. The engine fails to rename a container that it is removing. */
-  private readonly nameTurns = new Turns();
+  private readonly nameTurns = new KeyedMutex();
 
   constructor(
     api: DockerApi,

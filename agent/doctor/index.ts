@@ -1,8 +1,8 @@
 import { CHECK_HOST, PROBE_PATHS, PROBE_TASKS, READ_CLOCK } from '../../shared/protocol/doctor.ts';
 import type { HostContext } from '../hooks/context.ts';
-import { type Facility, handle } from '../hooks/task-hook.ts';
+import { handle, type TaskHook } from '../hooks/task-hook.ts';
 
-export async function openDoctor({ clock, state, docker }: HostContext): Promise<Facility> {
+export async function openDoctor({ clock, state, docker }: HostContext): Promise<TaskHook> {
   return {
     handlers: [
       handle(READ_CLOCK, async () => clock.nowMs()),

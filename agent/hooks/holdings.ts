@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { Turns } from '../../shared/util/keyed-mutex.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { SavedState } from '../util/saved-state.ts';
 
 /** What a facility has to undo, by key. Nothing shows here before it is on disk, and the file goes with its last entry. */
@@ -7,7 +7,7 @@ export class Holdings<Entry> {
   private readonly state: SavedState;
   private readonly file: string;
   private entries: ReadonlyMap<string, Entry>;
-  private readonly writes = new Turns();
+  private readonly writes = new KeyedMutex();
 
   private constructor(state: SavedState, file: string, entries: ReadonlyMap<string, Entry>) {
     this.state = state;

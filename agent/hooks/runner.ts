@@ -3,7 +3,7 @@ import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import type { NetworkMessage } from '../../shared/protocol/network.ts';
 import type { ContainerView } from '../docker/engine.ts';
 import { imageOf } from '../docker/image.ts';
-import type { Facility, ImageSupply } from './task-hook.ts';
+import type { ImageSupply, TaskHook } from './task-hook.ts';
 
 const FROM_REGISTRY: ImageSupply = {
   has: (task, engine) => engine.hasImage(imageOf(task), task.container.platform),
@@ -11,11 +11,11 @@ const FROM_REGISTRY: ImageSupply = {
 };
 
 /** Several facilities as one. They prepare in order, and release and leave in reverse. */
-export class Facilities {
-  private readonly all: Facility[] = [];
+export class TaskHooks {
+  private readonly all: TaskHook[] = [];
 
-  add(...facilities: Facility[]): void {
-    this.all.push(...facilities);
+  add(...taskHooks: TaskHook[]): void {
+    this.all.push(...taskHooks);
   }
 
   get images(): ImageSupply {
@@ -24,52 +24,51 @@ export class Facilities {
 
   async prepare(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment> {
     let prepared = task;
-    for (const facility of this.all)
-      if (facility.prepare) prepared = await facility.prepare(prepared, signal, container);
+    for (const hook of this.all) if (hook.prepare) prepared = await hook.prepare(prepared, signal, container);
     return prepared;
   }
 
   afterStart(task: Assignment): void {
-    for (const facility of this.all) facility.afterStart?.(task);
+    for (const hook of this.all) hook.afterStart?.(task);
   }
 
   amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined {
     let amended: TaskReport | undefined = report;
-    for (const facility of this.all) if (amended && facility.amend) amended = facility.amend(amended, task, container);
+    for (const hook of this.all) if (amended && hook.amend) amended = hook.amend(amended, task, container);
     return amended;
   }
 
   foreignChanged(): void {
-    for (const facility of this.all) facility.foreignChanged?.();
+    for (const hook of this.all) hook.foreignChanged?.();
   }
 
   held(): Set<string> {
-    return new Set(this.all.flatMap((facility) => [...(facility.held?.() ?? [])]));
+    return new Set(this.all.flatMap((hook) => [...(hook.held?.() ?? [])]));
   }
 
   async release(taskId: string): Promise<void> {
-    for (const facility of this.all.toReversed())
-      if ([...(facility.held?.() ?? [])].includes(taskId)) await facility.release?.(taskId);
+    for (const hook of this.all.toReversed())
+      if ([...(hook.held?.() ?? [])].includes(taskId)) await hook.release?.(taskId);
   }
 
   async beforeRemove(container: ContainerView): Promise<void> {
-    for (const facility of this.all) await facility.beforeRemove?.(container);
+    for (const hook of this.all) await hook.beforeRemove?.(container);
   }
 
   engineFound(): void {
-    for (const facility of this.all) facility.engineFound?.();
+    for (const hook of this.all) hook.engineFound?.();
   }
 
   assigned(tasks: Assignment[]): void {
-    for (const facility of this.all) facility.assigned?.(tasks);
+    for (const hook of this.all) hook.assigned?.(tasks);
   }
 
   async followNetwork(message: NetworkMessage): Promise<void> {
-    await Promise.all(this.all.map((facility) => facility.followNetwork?.(message)));
+    await Promise.all(this.all.map((hook) => hook.followNetwork?.(message)));
   }
 
   fingerprint(localAddress: string): Fingerprint {
-    return Object.assign({}, ...this.all.map((facility) => facility.fingerprint?.(localAddress)));
+    return Object.assign({}, ...this.all.map((hook) => hook.fingerprint?.(localAddress)));
   }
 
   async answer(name: string, params: unknown, signal: AbortSignal): Promise<unknown> {
@@ -79,10 +78,10 @@ export class Facilities {
   }
 
   async leave(): Promise<void> {
-    for (const facility of this.all.toReversed()) await facility.leave?.();
+    for (const hook of this.all.toReversed()) await hook.leave?.();
   }
 
   async stop(): Promise<void> {
-    await Promise.all(this.all.map((facility) => facility.stop?.()));
+    await Promise.all(this.all.map((hook) => hook.stop?.()));
   }
 }

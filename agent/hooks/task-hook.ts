@@ -23,7 +23,7 @@ export interface ImageSupply {
 }
 
 /** Something on the host that tasks need besides their container: files, volumes, a network. */
-export interface Facility {
+export interface TaskHook {
   /**
    * Runs before a container is created and before each of its starts, so it must be repeatable, and give the same each
    * time: the task as the engine is to get it. An EngineError that is `refused` rejects the task, and any other error is

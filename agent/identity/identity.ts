@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { StorePosition } from '../../shared/protocol/messages.ts';
 import { sameContent } from '../../shared/util/canonical.ts';
 import { InputError } from '../../shared/util/errors.ts';
-import { Turns } from '../../shared/util/keyed-mutex.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { SavedState } from '../util/saved-state.ts';
 
 export const IDENTITY_FILE = 'identity.json';
@@ -51,7 +51,7 @@ export async function readSaved(state: SavedState): Promise<Saved> {
 export class IdentityFile {
   current: Identity;
   private readonly state: SavedState;
-  private readonly writes = new Turns();
+  private readonly writes = new KeyedMutex();
 
   constructor(state: SavedState, identity: Identity) {
     this.state = state;

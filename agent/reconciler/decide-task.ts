@@ -3,7 +3,7 @@ import { type ContainerView, containerName, hasFixedMac, isAlive, networksOf } f
 import { imageKeyOf } from '../docker/image.ts';
 import { judgeHealth } from './health.ts';
 import { NEW_TASK, type TaskMemory } from './memory.ts';
-import type { Scene } from './observed-state.ts';
+import type { ObservedState } from './observed-state.ts';
 import { afterExit, afterFencing, afterStart, afterUptime, DETACHED, exitOf, KILLED } from './restart.ts';
 import { isOutlived, type Loan, loanOf } from './shared-namespaces.ts';
 import { retryKey, type Step, subject, subjectOf } from './steps.ts';
@@ -36,7 +36,7 @@ interface Situation {
   name: string;
   container: ContainerView | undefined;
   loan: Loan | undefined;
-  scene: Scene;
+  scene: ObservedState;
   leavers: Leaver[];
   nowMs: number;
 }
@@ -237,7 +237,7 @@ function reportOf(situation: Situation, { memory, up = false, isUnhealthy, reaso
   };
 }
 
-export function decideTask(task: Assignment, scene: Scene, leavers: Leaver[], nowMs: number): TaskDecision {
+export function decideTask(task: Assignment, scene: ObservedState, leavers: Leaver[], nowMs: number): TaskDecision {
   const name = containerName(task);
   const container = scene.containers.get(name);
   const loan = task.desired === 'running' ? loanOf(task, container, scene) : undefined;

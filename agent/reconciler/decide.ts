@@ -4,7 +4,7 @@ import { type ContainerView, isAlive, networksOf } from '../docker/engine.ts';
 import { imageKeyOf } from '../docker/image.ts';
 import { decideTask, exclusivesOf, type Leaver } from './decide-task.ts';
 import type { TaskMemory } from './memory.ts';
-import type { DesiredSet, Scene } from './observed-state.ts';
+import type { DesiredSet, ObservedState } from './observed-state.ts';
 import { releases, unlessHeld } from './release.ts';
 import { afterFencing } from './restart.ts';
 import { retryKey, STEP_TYPES, type Step, subject, subjectOf } from './steps.ts';
@@ -24,7 +24,7 @@ function isOrphan({ taskId }: ContainerView, desired: DesiredSet): boolean {
   return !desired.tasks.has(taskId) && !desired.keep.has(taskId);
 }
 
-function leaversOf(scene: Scene, desired: DesiredSet): Leaver[] {
+function leaversOf(scene: ObservedState, desired: DesiredSet): Leaver[] {
   return [...scene.containers.values()].flatMap((container) => {
     const { name, taskId } = container;
     const task = desired.tasks.get(taskId);
@@ -43,7 +43,7 @@ function leaversOf(scene: Scene, desired: DesiredSet): Leaver[] {
   });
 }
 
-function* cleanUp(scene: Scene, desired: DesiredSet): Generator<Step> {
+function* cleanUp(scene: ObservedState, desired: DesiredSet): Generator<Step> {
   const used = new Set<string>();
   for (const container of scene.containers.values()) {
     const { name } = container;
@@ -61,7 +61,7 @@ function* cleanUp(scene: Scene, desired: DesiredSet): Generator<Step> {
 }
 
 /** The memory of tasks that the set doesn't list. That one was fenced matters for as long as it has a container. */
-function unlistedMemory(scene: Scene): Map<string, TaskMemory> {
+function unlistedMemory(scene: ObservedState): Map<string, TaskMemory> {
   const { desired, listed } = scene;
   if (!desired || desired.isRestored) return new Map(scene.memory);
   const present = new Set([...scene.containers.values()].map(({ taskId }) => taskId));
@@ -71,7 +71,7 @@ function unlistedMemory(scene: Scene): Map<string, TaskMemory> {
 }
 
 /** Stops the fenced containers that have no assignment at hand, as after a restart of the agent. */
-function* fenceUnlisted(scene: Scene, desired: DesiredSet, memory: Map<string, TaskMemory>): Generator<Step> {
+function* fenceUnlisted(scene: ObservedState, desired: DesiredSet, memory: Map<string, TaskMemory>): Generator<Step> {
   for (const container of scene.containers.values()) {
     const { name, taskId } = container;
     const known = memory.get(taskId);
@@ -83,7 +83,7 @@ function* fenceUnlisted(scene: Scene, desired: DesiredSet, memory: Map<string, T
 }
 
 /** Keeps the steps whose subject is free, whose retry is due, and whose type is below its bound. */
-function admit(wanted: Step[], scene: Scene, nowMs: number): Pick<Decision, 'steps' | 'wakeAtMs'> {
+function admit(wanted: Step[], scene: ObservedState, nowMs: number): Pick<Decision, 'steps' | 'wakeAtMs'> {
   const taken = new Set(scene.busy.keys());
   const counts = new Map<Step['type'], number>();
   for (const { type } of scene.busy.values()) counts.set(type, (counts.get(type) ?? 0) + 1);
@@ -105,7 +105,7 @@ function admit(wanted: Step[], scene: Scene, nowMs: number): Pick<Decision, 'ste
 }
 
 /** Compares what is wanted with what the engine showed. Pure: it changes nothing in `scene`. */
-export function decide(scene: Scene, nowMs: number): Decision {
+export function decide(scene: ObservedState, nowMs: number): Decision {
   const { desired } = scene;
   const canAct = scene.listed && scene.outage === undefined;
   const wanted = [...scene.stale].map((name): Step => ({ type: 'inspect', name }));

@@ -26,7 +26,7 @@ export interface Retry {
 }
 
 /** All that decisions are made from. Times are monotonic. */
-export interface Scene {
+export interface ObservedState {
   /** Left out until the first full set, or until the agent gives up waiting for it. Until then nothing is changed. */
   desired?: DesiredSet | undefined;
   /** No manager answered in time, and no full set has come since. Nothing that is fenced may run. */
@@ -53,7 +53,7 @@ export interface Scene {
   memory: Map<string, TaskMemory>;
 }
 
-export function emptyScene(memory: Map<string, TaskMemory> = new Map()): Scene {
+export function emptyObservedState(memory: Map<string, TaskMemory> = new Map()): ObservedState {
   return {
     isCutOff: false,
     onDisk: { fenced: new Set(), restorable: new Set() },

@@ -6,10 +6,10 @@ import {
   type NetworkView,
   networksOf,
 } from '../docker/engine.ts';
-import type { Facilities } from '../hooks/runner.ts';
+import type { TaskHooks } from '../hooks/runner.ts';
 import { runHooks, runPreStop } from './lifecycle-hooks.ts';
 import type { TaskMemory } from './memory.ts';
-import type { Scene } from './observed-state.ts';
+import type { ObservedState } from './observed-state.ts';
 import { afterStart } from './restart.ts';
 import { retryKey, STEP_TYPES, type Step, subjectOf } from './steps.ts';
 
@@ -30,7 +30,7 @@ export interface Finding {
 export async function perform(
   step: Step,
   engine: EngineSession,
-  facilities: Facilities,
+  taskHooks: TaskHooks,
   signal: AbortSignal,
 ): Promise<Finding> {
   const nothing = (): Finding => ({});
@@ -38,12 +38,12 @@ export async function perform(
     case 'inspect':
       return { container: await engine.inspect(step.name) };
     case 'create':
-      return { container: await engine.create(await facilities.prepare(step.task, signal)) };
+      return { container: await engine.create(await taskHooks.prepare(step.task, signal)) };
     case 'start': {
       const { task, container, rejoin } = step;
-      const prepared = await facilities.prepare(task, signal, container);
+      const prepared = await taskHooks.prepare(task, signal, container);
       // A call that fails may have started it all the same.
-      await engine.start(prepared, container, rejoin).finally(() => facilities.afterStart(task));
+      await engine.start(prepared, container, rejoin).finally(() => taskHooks.afterStart(task));
       return {};
     }
     case 'post-start':
@@ -57,36 +57,36 @@ export async function perform(
     case 'find-neighbour':
       return { neighbour: await engine.findNeighbour?.(step.name) };
     case 'remove':
-      await facilities.beforeRemove(step.container);
+      await taskHooks.beforeRemove(step.container);
       return engine.remove(step.container).then(nothing);
     case 'find-image':
-      return { hasImage: await facilities.images.has(step.forTask, engine) };
+      return { hasImage: await taskHooks.images.has(step.forTask, engine) };
     case 'pull':
-      return facilities.images.fetch(step.forTask, engine, signal).then(() => ({ hasImage: true }));
+      return taskHooks.images.fetch(step.forTask, engine, signal).then(() => ({ hasImage: true }));
     case 'ensure-network':
       return { network: await engine.ensureNetwork(step.network, step.stack) };
     case 'remove-network':
       return engine.removeNetwork(step.network).then(nothing);
     case 'release':
-      return facilities.release(step.name).then(nothing);
+      return taskHooks.release(step.name).then(nothing);
   }
 }
 
 /** Changes the memory of each task that was waiting for this step. Other replicas have no part in its trouble. */
-function tellTasks(scene: Scene, step: Step, change: (memory: TaskMemory) => TaskMemory): void {
+function tellTasks(scene: ObservedState, step: Step, change: (memory: TaskMemory) => TaskMemory): void {
   const awaited = subjectOf(step);
   for (const [id, memory] of scene.memory) {
     if ('task' in step ? id === step.task.id : memory.awaits === awaited) scene.memory.set(id, change(memory));
   }
 }
 
-export function noteBegun(scene: Scene, step: Step): void {
+export function noteBegun(scene: ObservedState, step: Step): void {
   scene.busy.set(subjectOf(step), step);
   if (step.type === 'inspect') scene.stale.delete(step.name);
   if (step.type === 'find-neighbour') scene.neighbours.set(step.name, 'asked');
 }
 
-export function noteSuccess(scene: Scene, step: Step, finding: Finding): void {
+export function noteSuccess(scene: ObservedState, step: Step, finding: Finding): void {
   const { container, network, hasImage, neighbour, hookFailure } = finding;
   scene.busy.delete(subjectOf(step));
   scene.retries.delete(retryKey(step));
@@ -123,7 +123,7 @@ export function noteSuccess(scene: Scene, step: Step, finding: Finding): void {
   }
 }
 
-export function noteFailure(scene: Scene, step: Step, { kind, message }: EngineError, nowMs: number): void {
+export function noteFailure(scene: ObservedState, step: Step, { kind, message }: EngineError, nowMs: number): void {
   scene.busy.delete(subjectOf(step));
   const about = STEP_TYPES[step.type].kind;
   if (about === 'container') scene.stale.add(step.name);

@@ -13,11 +13,11 @@ import {
   type NetworkView,
   type Owner,
 } from '../docker/engine.ts';
-import type { Facilities } from '../hooks/runner.ts';
+import type { TaskHooks } from '../hooks/runner.ts';
 import { EngineContact } from './contact.ts';
 import { decide } from './decide.ts';
 import { Lease, type LeaseParts } from './lease.ts';
-import { emptyScene, type Scene } from './observed-state.ts';
+import { emptyObservedState, type ObservedState } from './observed-state.ts';
 import { noteBegun, noteFailure, noteSuccess, perform } from './perform.ts';
 import { retryKey, type Step, subject } from './steps.ts';
 import type { TaskFiles } from './task-files.ts';
@@ -29,12 +29,12 @@ export interface SetChange {
   keep?: string[] | undefined;
 }
 
-export interface RuntimeParts extends LeaseParts {
+export interface ReconcilerParts extends LeaseParts {
   engine: Engine;
   owner: Owner;
   log: Log;
   files: TaskFiles;
-  facilities: Facilities;
+  taskHooks: TaskHooks;
   onEngine(status: EngineStatus): void;
   /** Those that changed. */
   onReports(reports: TaskReport[]): void;
@@ -50,10 +50,10 @@ export interface LogSource {
 }
 
 /** Takes the steps that `decide` names, and has it look again whenever anything changes. */
-export class Runtime {
+export class Reconciler {
   readonly lease: Lease;
-  private readonly parts: RuntimeParts;
-  private readonly scene: Scene;
+  private readonly parts: ReconcilerParts;
+  private readonly scene: ObservedState;
   private readonly contact: EngineContact;
   private readonly reported = new Map<string, { report: TaskReport; json: string }>();
   private readonly underWay = new Map<Step, AbortController>();
@@ -62,9 +62,9 @@ export class Runtime {
   private isLookDue = false;
   private isStopped = false;
 
-  constructor(parts: RuntimeParts) {
+  constructor(parts: ReconcilerParts) {
     this.parts = parts;
-    this.scene = emptyScene(parts.files.loadedMemory);
+    this.scene = emptyObservedState(parts.files.loadedMemory);
     this.lease = new Lease(parts, () => this.cutOff());
     parts.files.listen(() => this.lookSoon());
     this.contact = new EngineContact(parts, {
@@ -112,7 +112,7 @@ export class Runtime {
       desired.keep.delete(id);
     }
     for (const id of this.reported.keys()) if (!desired.tasks.has(id)) this.reported.delete(id);
-    this.parts.facilities.assigned([...desired.tasks.values()]);
+    this.parts.taskHooks.assigned([...desired.tasks.values()]);
     this.lookSoon();
   }
 
@@ -209,7 +209,7 @@ export class Runtime {
     scene.neighbours.clear();
     for (const { name } of containers) scene.stale.add(name);
     this.parts.onEngine({ reachable: true, facts: session.facts });
-    this.parts.facilities.engineFound();
+    this.parts.taskHooks.engineFound();
     this.lookSoon();
   }
 
@@ -224,7 +224,7 @@ export class Runtime {
   private neighbourChanged(id: string): void {
     const { neighbours, containers } = this.scene;
     const isOurs = [...containers.values()].some((container) => container.id === id);
-    if (!isOurs) this.parts.facilities.foreignChanged();
+    if (!isOurs) this.parts.taskHooks.foreignChanged();
     for (const [name, known] of neighbours) {
       if (typeof known === 'object' && known.id !== id) continue;
       neighbours.delete(name);
@@ -259,7 +259,7 @@ export class Runtime {
     const { session } = this.contact;
     this.lease.check();
     this.scene.onDisk = files.onDisk();
-    this.scene.held = this.parts.facilities.held();
+    this.scene.held = this.parts.taskHooks.held();
     const nowMs = clock.monotonicMs();
     const { steps, abandon, reports, memory, wakeAtMs } = decide(this.scene, nowMs);
     this.scene.memory = memory;
@@ -275,7 +275,7 @@ export class Runtime {
 
   private amended(report: TaskReport): TaskReport | undefined {
     const task = this.scene.desired?.tasks.get(report.id);
-    return task ? this.parts.facilities.amend(report, task, this.scene.containers.get(containerName(task))) : report;
+    return task ? this.parts.taskHooks.amend(report, task, this.scene.containers.get(containerName(task))) : report;
   }
 
   private publish(reports: TaskReport[]): void {
@@ -298,7 +298,7 @@ export class Runtime {
     this.underWay.set(step, abandoned);
     noteBegun(scene, step);
     try {
-      const finding = await perform(step, session, this.parts.facilities, abandoned.signal);
+      const finding = await perform(step, session, this.parts.taskHooks, abandoned.signal);
       for (const warning of finding.container?.warnings ?? []) log.warn({ name: step.name }, warning);
       if (finding.hookFailure) log.warn({ name: step.name }, finding.hookFailure);
       if (contact.session === session) noteSuccess(scene, step, finding);

@@ -1,7 +1,7 @@
 import type { Settings } from '../../shared/model/settings.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { type ContainerView, isAlive, type Neighbour } from '../docker/engine.ts';
-import type { Scene } from './observed-state.ts';
+import type { ObservedState } from './observed-state.ts';
 import { subject } from './steps.ts';
 
 const WORDS = { network: 'network', pid: 'processes', ipc: 'IPC', volumes: 'volumes' };
@@ -53,7 +53,7 @@ function isOf(service: string, { name }: ContainerView): boolean {
 }
 
 /** Replicas pair by number where they can. Otherwise: one that is to stay, and then the one that it has now. */
-function choose(want: Want, task: Assignment, borrowed: string[], scene: Scene): Neighbour | undefined {
+function choose(want: Want, task: Assignment, borrowed: string[], scene: ObservedState): Neighbour | undefined {
   const { desired, busy } = scene;
   const hasPartner = [...(desired?.tasks.values() ?? [])].some(
     (other) => other.service === want.from && other.slot === task.slot && other.desired !== 'shutdown',
@@ -76,7 +76,7 @@ function choose(want: Want, task: Assignment, borrowed: string[], scene: Scene):
   return candidates.sort((left, right) => (left.order < right.order ? -1 : 1))[0]?.lender;
 }
 
-function mayHaveChanged({ from, isService }: Want, scene: Scene): boolean {
+function mayHaveChanged({ from, isService }: Want, scene: ObservedState): boolean {
   if (!isService) return !scene.neighbours.has(from) || scene.neighbours.get(from) === 'asked';
   const isInDoubt = ({ name }: ContainerView): boolean =>
     scene.stale.has(name) || scene.busy.get(subject('container', name))?.type === 'inspect';
@@ -101,7 +101,7 @@ function withLenders(task: Assignment, found: (Want & Neighbour)[]): Assignment 
 }
 
 /** Undefined for a task that needs no other container. */
-export function loanOf(task: Assignment, container: ContainerView | undefined, scene: Scene): Loan | undefined {
+export function loanOf(task: Assignment, container: ContainerView | undefined, scene: ObservedState): Loan | undefined {
   const wants = wantsOf(task);
   if (wants.length === 0) return undefined;
   const borrowed = container?.borrowed ?? [];

@@ -1,9 +1,9 @@
 import type { LogLine } from '../../shared/protocol/messages.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { EngineError, type LogQuery } from '../docker/engine.ts';
-import type { LogSource, Runtime } from './reconciler.ts';
+import type { LogSource, Reconciler } from './reconciler.ts';
 
-export type TaskLogs = Pick<Runtime, 'logSource' | 'until'>;
+export type TaskLogs = Pick<Reconciler, 'logSource' | 'until'>;
 
 export interface LogRequest {
   taskId: string;

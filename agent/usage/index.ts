@@ -1,8 +1,8 @@
 import { READ_USAGE } from '../../shared/protocol/usage.ts';
-import { type Facility, handle } from '../hooks/task-hook.ts';
+import { handle, type TaskHook } from '../hooks/task-hook.ts';
 import type { Meter } from './meter.ts';
 
-export async function openUsage(): Promise<Facility> {
+export async function openUsage(): Promise<TaskHook> {
   let meter: Promise<Meter> | undefined;
   return {
     handlers: [

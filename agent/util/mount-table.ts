@@ -2,7 +2,6 @@
 
 import { posix } from 'node:path';
 import type { PathStorage } from '../../shared/protocol/volumes.ts';
-import type { FoundPath } from '../hooks/volumes/paths.ts';
 
 export interface FileSystem {
   mountPoint: string;
@@ -116,3 +115,14 @@ export function storageAt(table: MountTable, { kind, realPath }: FoundPath): Pat
     share: posix.resolve('/', posix.join(exported, root, posix.relative(mountPoint, realPath))),
   };
 }
+
+export interface FoundPath {
+  /** `empty` is a folder with no file in or below it. `special` is a socket, a pipe or a device. */
+  kind: (typeof KINDS)[number];
+  /** With links to folders followed. */
+  realPath: string;
+  /** The inode's number and birth time, if they were asked for. */
+  inode?: string | undefined;
+}
+
+export const KINDS = ['directory', 'empty', 'file', 'special', 'missing'] as const;

@@ -4,8 +4,8 @@ import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings, readHos
 import { readJoinToken } from '../daemon/hints.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
+import { announce } from '../daemon/ready.ts';
 import { examples, parsedBy } from '../flags.ts';
-import { announce } from '../install/ready.ts';
 
 /** Those of an agent that has no manager beside it. */
 export function nodeOptions(): Option[] {

@@ -5,9 +5,9 @@ import { addDaemonOptions } from '../daemon/flags.ts';
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
+import { announce } from '../daemon/ready.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples } from '../flags.ts';
-import { announce } from '../install/ready.ts';
 import { table } from '../output/table.ts';
 
 export function addManager(program: Command, context: Context): void {

@@ -9,12 +9,12 @@ import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '
 import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
 import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
+import { announce } from '../daemon/ready.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import type { Session } from '../deploy/rollout.ts';
 import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../deploy/stack.ts';
 import { examples, timeoutOption, type WaitFlags } from '../flags.ts';
 import { ownToken } from '../install/own-token.ts';
-import { announce } from '../install/ready.ts';
 import { endpointLines } from '../output/endpoints.ts';
 import { sleep } from '../time.ts';
 

@@ -5,9 +5,9 @@ import { localTokenFile } from '../../shared/util/data-dir.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import { Cluster } from '../client/cluster.ts';
 import { defaultDataDir, readToken } from '../client/credential.ts';
-import type { Ready } from '../install/ready.ts';
 import type { Output } from '../output/output.ts';
 import { within } from '../time.ts';
+import type { Ready } from './ready.ts';
 
 /** Nobody asked for it, and it stays in a terminal's scrollback, so its life is short. */
 const SHOWN_TOKEN: TokenRequest = { kind: 'agent', ttlMs: 3_600_000 };

@@ -1,21 +1,5 @@
-import type { StackSpec } from '../../shared/model/spec.ts';
-import type { BuildSpec } from '../compose/build-spec.ts';
-import type { LoadedProject } from '../compose/load.ts';
+import { type LocalStack } from '../compose/translate/draft.ts';
 import type { Session } from './rollout.ts';
-
-/** A stack as its files have it, with what only this machine can supply. */
-export interface LocalStack {
-  stack: StackSpec;
-  /** The project's folder. */
-  directory: string;
-  /** For the contents that are yet to be read, and the places to blame. */
-  project: Pick<LoadedProject, 'tree' | 'env'>;
-  /** By the service's name in the file. */
-  builds: Record<string, BuildSpec>;
-  /** `--no-build`. */
-  noBuild?: boolean;
-  warnings: string[];
-}
 
 /** A plan builds and sends nothing, and one that is offline has no cluster to ask either. */
 export type Purpose = 'deploy' | 'plan' | 'offline-plan';

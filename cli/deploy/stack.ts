@@ -7,11 +7,12 @@ import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { didYouMean } from '../../shared/util/suggest.ts';
 import { pathOf, withQuery } from '../client/cluster.ts';
 import type { loadProject } from '../compose/index.ts';
+import { type LocalStack } from '../compose/translate/draft.ts';
 import { repeatable } from '../flags.ts';
 import { type Endpoint, endpointsOf } from '../output/endpoints.ts';
 import type { Output } from '../output/output.ts';
 import { callConfirmed, type ForceFlag } from './confirm.ts';
-import { completeStack, type LocalStack } from './local-stack.ts';
+import { completeStack } from './local-stack.ts';
 import { followApplied, type Rollout, type RolloutOptions, type Session } from './rollout.ts';
 
 export interface FileFlags {

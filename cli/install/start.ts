@@ -5,9 +5,9 @@ import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../../shared/util/fs.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { type Ready, readReady } from '../daemon/ready.ts';
 import { sleep } from '../time.ts';
 import { proxyFileText, writeProxyFile } from './proxy-file.ts';
-import { type Ready, readReady } from './ready.ts';
 import { type Invocation, invocationOf, lastWords, removeUnit, systemctl, writeUnit } from './systemd.ts';
 import { joinFile, PROXY_FILE, type Role, readyFile, unitName } from './unit.ts';
 

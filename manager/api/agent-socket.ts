@@ -6,8 +6,8 @@ import type { Node } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { REMOVED } from '../dispatcher/dispatcher.ts';
 import { withoutPasswords } from '../dispatcher/passwords.ts';
-import { Rota } from '../dispatcher/round-robin.ts';
-import { Courier } from '../dispatcher/send-queue.ts';
+import { RoundRobin } from '../dispatcher/round-robin.ts';
+import { SendQueue } from '../dispatcher/send-queue.ts';
 import type { Peer } from '../dispatcher/session.ts';
 import { bearerOf } from './auth.ts';
 import type { ApiParts } from './context.ts';
@@ -30,7 +30,7 @@ function hidePasswords(state: State, message: AgentMessage): void {
 type Inbox = (() => void)[];
 
 /** Thousands of agents may report at once, so they are heard in turn. Only heartbeats overtake. */
-function serve(socket: WebSocket, peer: Peer, node: Node, rota: Rota<Inbox>, parts: ApiParts): void {
+function serve(socket: WebSocket, peer: Peer, node: Node, roundRobin: RoundRobin<Inbox>, parts: ApiParts): void {
   const { state, loop, dispatcher, log, stopping } = parts;
   const receiver = dispatcher.accept(node.id, peer);
   const inbox: Inbox = [];
@@ -56,7 +56,7 @@ function serve(socket: WebSocket, peer: Peer, node: Node, rota: Rota<Inbox>, par
   };
   const inTurn = (step: () => void): void => {
     inbox.push(step);
-    rota.add(inbox);
+    roundRobin.add(inbox);
   };
   socket.on('message', (bytes: Buffer) => {
     if (socket.readyState !== socket.OPEN) return;
@@ -76,10 +76,10 @@ function serve(socket: WebSocket, peer: Peer, node: Node, rota: Rota<Inbox>, par
 /** Only a node's own secret opens a connection. That of a removed node opens one that says so. */
 export function agentUpgrade(parts: ApiParts): Upgrade {
   const { state, guard } = parts;
-  const courier = new Courier();
-  const rota = new Rota<Inbox>((inbox) => {
+  const sendQueue = new SendQueue();
+  const roundRobin = new RoundRobin<Inbox>((inbox) => {
     inbox.shift()?.();
-    if (inbox.length > 0) rota.add(inbox);
+    if (inbox.length > 0) roundRobin.add(inbox);
   });
   const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_AGENT_MESSAGE_BYTES });
   return (request, stream, head) => {
@@ -88,8 +88,8 @@ export function agentUpgrade(parts: ApiParts): Upgrade {
     stream.once('close', guard.openStream(secretHash, 'sockets', LIMITS.agentSockets));
     guard.linger(request.socket);
     server.handleUpgrade(request, stream, head, (socket) => {
-      const peer = courier.peerOf(socket);
-      if (node) return serve(socket, peer, node, rota, parts);
+      const peer = sendQueue.peerOf(socket);
+      if (node) return serve(socket, peer, node, roundRobin, parts);
       socket.on('error', () => socket.terminate());
       peer.send(REMOVED);
       peer.close();

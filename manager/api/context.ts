@@ -9,10 +9,10 @@ import type { Node, Token } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import type { Dispatcher } from '../dispatcher/dispatcher.ts';
 import type { Loop } from '../loop.ts';
-import type { Vault } from '../store/vault.ts';
 import type { LookUps } from '../workers/images/look-up.ts';
-import type { Shelf } from '../workers/images/store.ts';
-import type { StockKeeper } from '../workers/inventory/inventory.ts';
+import type { ImageStore } from '../workers/images/store.ts';
+import type { InventoryWorker } from '../workers/inventory/inventory.ts';
+import type { Vault } from '../workers/secrets/vault.ts';
 import type { Access } from './auth.ts';
 import type { Guard } from './guard/guard.ts';
 
@@ -57,9 +57,9 @@ export interface BaseParts {
 }
 
 export interface ApiParts extends BaseParts {
-  shelf: Shelf;
+  imageStore: ImageStore;
   lookUps: LookUps;
-  stock: StockKeeper;
+  stock: InventoryWorker;
 }
 
 /** For a GET that tells nothing of the cluster. Its connection stays a stranger's. */

@@ -97,11 +97,11 @@ class ExecSession {
     const { loop, dispatcher } = this.parts;
     const actor = this.token().name;
     // On record before it runs. The command is left out, because people put passwords in it.
-    const target = await loop.submit((turn) => {
-      const chosen = chooseTarget(turn.state, { of, slot, node });
+    const target = await loop.submit((tx) => {
+      const chosen = chooseTarget(tx.state, { of, slot, node });
       const { id: task, spec } = chosen.task;
       const about = { stack: spec.stack, service: spec.service, task, node: chosen.node.name };
-      turn.emit({ type: 'task.exec', message: `a command was started in ${chosen.label}`, ...about, actor });
+      tx.emit({ type: 'task.exec', message: `a command was started in ${chosen.label}`, ...about, actor });
       return chosen;
     });
     if (this.isOver) return;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { diskIsFull, isDiskFull } from '../../shared/util/fs.ts';
 import type { Store } from '../store/store.ts';
-import type { Milestone } from './high-water-mark.ts';
+import type { HighWaterMark } from './high-water-mark.ts';
 import { explainLocal, openLocalStore } from './open.ts';
 import { hasCa, hashOfCa, readCa } from './pki/authority.ts';
 import type { Seat } from './process.ts';
@@ -21,7 +21,7 @@ export interface Tenure {
 }
 
 export interface TenureOptions {
-  milestone: Milestone;
+  highWaterMark: HighWaterMark;
   /** The manager has its keys, or has learnt of other managers. */
   onAddresses(caHash: string): Promise<void>;
 }
@@ -60,7 +60,7 @@ export class Alone implements Tenure {
     const { seat, options } = this;
     try {
       this.store ??= await openLocalStore(seat.folder);
-      this.term = await beginTerm(seat, await options.milestone.follow(this.store));
+      this.term = await beginTerm(seat, await options.highWaterMark.follow(this.store));
     } catch (error) {
       if (isDiskFull(error) && hasCa(seat.folder)) return;
       throw explainLocal(seat.folder, error);

@@ -214,9 +214,9 @@ export class Succession implements Tenure {
 
   /** Gives whether it holds a cluster. */
   private async lookAtStore(): Promise<boolean> {
-    const { milestone } = this.options;
-    const position = await readPosition(this.etcd, milestone.position);
-    milestone.pass(position);
+    const { highWaterMark } = this.options;
+    const position = await readPosition(this.etcd, highWaterMark.position);
+    highWaterMark.pass(position);
     return position.epoch > 0;
   }
 
@@ -230,7 +230,7 @@ export class Succession implements Tenure {
     await this.look();
     const bare = await openEtcdStore(etcd, leadership);
     const sealed = await openSealed(seat.folder, bare, () => dropClearHistory(etcd, seat.log));
-    const store = await this.options.milestone.follow(sealed);
+    const store = await this.options.highWaterMark.follow(sealed);
     const halted = this.term;
     this.term = await beginTerm(seat, store);
     await halted?.close();

@@ -13,7 +13,7 @@ const SAVE_EVERY_MS = 10_000;
  * The furthest that this manager has seen its store get. A store that is behind that was put back from a copy or a
  * snapshot, and acting on it would stop whatever is newer. The file is a best effort, and may lag.
  */
-export class Milestone {
+export class HighWaterMark {
   position = START;
   private readonly path: string;
   private readonly log: Log;
@@ -26,11 +26,11 @@ export class Milestone {
     this.log = log;
   }
 
-  static async load(folder: string, log: Log): Promise<Milestone> {
-    const milestone = new Milestone(folder, log);
-    const [, epoch, sequence] = /^(\d+) (\d+)\n$/.exec((await readFileIfThere(milestone.path)) ?? '') ?? [];
-    if (epoch) milestone.position = milestone.saved = { epoch: Number(epoch), sequence: Number(sequence) };
-    return milestone;
+  static async load(folder: string, log: Log): Promise<HighWaterMark> {
+    const highWaterMark = new HighWaterMark(folder, log);
+    const [, epoch, sequence] = /^(\d+) (\d+)\n$/.exec((await readFileIfThere(highWaterMark.path)) ?? '') ?? [];
+    if (epoch) highWaterMark.position = highWaterMark.saved = { epoch: Number(epoch), sequence: Number(sequence) };
+    return highWaterMark;
   }
 
   pass(position: Position): void {

@@ -3,7 +3,7 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { type Address, formatAddress } from '../../shared/util/address.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
-import { Strangers } from '../api/guard/anonymous-connections.ts';
+import { AnonymousConnections } from '../api/guard/anonymous-connections.ts';
 
 /** A large cluster's agents all dial at once after a restart. The kernel lowers it to `net.core.somaxconn`. */
 const BACKLOG = 8192;
@@ -12,10 +12,10 @@ const USE_HTTPS =
   'HTTP/1.1 400 Bad Request\r\nContent-Type: text/plain\r\nConnection: close\r\n\r\nThis port speaks TLS: begin the address with https://\n';
 
 /** The manager's port. It stays open while the server behind it changes, as the manager comes to lead and ceases to. */
-export class Front {
+export class TlsListener {
   private readonly listener = createServer({ noDelay: true }, (socket) => this.accept(socket));
   private readonly sockets = new Map<HttpsServer, Set<Socket>>();
-  private readonly strangers = new Strangers();
+  private readonly strangers = new AnonymousConnections();
   private current: HttpsServer | undefined;
 
   /** Gives the port. */

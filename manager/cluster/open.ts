@@ -10,7 +10,7 @@ import { Loop } from '../loop.ts';
 import { CLUSTER_KEY, entriesOf, loadState, readCluster, readFormat, readState } from '../store/codec.ts';
 import { isSealed, sealEntry, sealedStore } from '../store/sealed.ts';
 import { type BareStore, Damaged, type Store } from '../store/store.ts';
-import { openVault, type Vault, vaultOf } from '../store/vault.ts';
+import { openVault, type Vault, vaultOf } from '../workers/secrets/vault.ts';
 import { hasCa, hashOfCa, makeCa, readCa } from './pki/authority.ts';
 import type { KeyAndCert } from './pki/certificates.ts';
 
@@ -34,8 +34,7 @@ function checkIsWhole(folder: string, state: State): void {
 
 /** The state is made first, then the CA, then the note that both are there. So a crash at any point can be resumed. */
 async function caOf(folder: string, state: State, loop: Loop): Promise<KeyAndCert> {
-  if (state.clusters.size === 0)
-    await loop.submit((turn) => turn.state.clusters.put({ id: turn.random.id(), epoch: 0 }));
+  if (state.clusters.size === 0) await loop.submit((tx) => tx.state.clusters.put({ id: tx.random.id(), epoch: 0 }));
   if (state.cluster.caHash) {
     const ca = await readCa(folder);
     if (hashOfCa(ca) !== state.cluster.caHash) throw new Error('ca.crt is not the CA of the cluster in this store');

@@ -3,9 +3,9 @@ import type { ManagerView } from '../../shared/api/managers.ts';
 import type { Log } from '../../shared/util/log.ts';
 import type { NetworkOptions } from '../core/network/set-up.ts';
 import type { Token } from '../core/state/records.ts';
-import type { SwarmDoor } from '../swarm-api/swarm-socket.ts';
+import type { SwarmSocket } from '../swarm-api/swarm-socket.ts';
 import type { BackupOptions } from '../workers/backup/schedule.ts';
-import type { Front } from './listener.ts';
+import type { TlsListener } from './listener.ts';
 import type { KeyAndCert } from './pki/certificates.ts';
 
 /** The cluster's managers, as this one knows them. The lists are changed in place. */
@@ -22,8 +22,8 @@ export interface Peers {
 /** What a manager process has whether it leads or not. */
 export interface Seat {
   folder: string;
-  front: Front;
-  swarm: SwarmDoor;
+  front: TlsListener;
+  swarm: SwarmSocket;
   log: Log;
   peers: Peers;
   nodeTimeoutMs: number;

@@ -11,12 +11,12 @@ import { localTokenOf } from '../api/auth.ts';
 import type { NetworkOptions } from '../core/network/set-up.ts';
 import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
 import type { EtcdOptions } from '../store/etcd/options.ts';
-import { SwarmDoor } from '../swarm-api/swarm-socket.ts';
+import { SwarmSocket } from '../swarm-api/swarm-socket.ts';
 import type { BackupOptions } from '../workers/backup/schedule.ts';
 import { isEveryAddress, reachableHosts } from './addresses.ts';
 import { Alone, type Tenure } from './alone.ts';
-import { Milestone } from './high-water-mark.ts';
-import { Front } from './listener.ts';
+import { HighWaterMark } from './high-water-mark.ts';
+import { TlsListener } from './listener.ts';
 import { LocalTokenFile } from './local-token.ts';
 import { serverCertFor } from './pki/authority.ts';
 import { type CertificateFiles, publicCertificate } from './pki/public-certificate.ts';
@@ -67,13 +67,13 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const byName = options.certificate && (await publicCertificate(options.certificate, log));
 
   undos.push(await lockFolder(folder, 'manager'));
-  const front = new Front();
+  const front = new TlsListener();
   undos.push(() => front.close());
   const port = await front.listen(listen);
   const addresses = advertised.map((address) => formatAddress(parseAddress(address, port)));
   const secret = newSecret();
   const own = localTokenOf({ id: tokenId(secret), secretHash: sha256(secret) });
-  const swarm = new SwarmDoor(log);
+  const swarm = new SwarmSocket(log);
   undos.push(() => swarm.close());
   if (options.swarmSocket !== undefined) await swarm.open(options.swarmSocket);
   const seat: Seat = {
@@ -95,12 +95,12 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
     swarm.credential = { managers: seat.peers.addresses.filter((each) => !addresses.includes(each)), caHash, secret };
     return tokenFile.save(encodeToken({ managers, caHash, secret }));
   };
-  const milestone = await Milestone.load(folder, log);
-  undos.push(() => milestone.save());
+  const highWaterMark = await HighWaterMark.load(folder, log);
+  undos.push(() => highWaterMark.save());
 
   const tenure: Tenure = etcd
-    ? new (await import('./election.ts')).Succession(seat, { etcd, join, milestone, onAddresses })
-    : new Alone(seat, { milestone, onAddresses });
+    ? new (await import('./election.ts')).Succession(seat, { etcd, join, highWaterMark, onAddresses })
+    : new Alone(seat, { highWaterMark, onAddresses });
   undos.push(() => tenure.stop());
   await tenure.started;
   const failed = new Promise<Error>((resolve) => void tenure.life.catch(resolve));

@@ -18,8 +18,8 @@ import { Dispatcher } from '../dispatcher/dispatcher.ts';
 import type { Store } from '../store/store.ts';
 import { relayRoute, swarmSource } from '../swarm-api/source.ts';
 import { LookUps } from '../workers/images/look-up.ts';
-import { Shelf } from '../workers/images/store.ts';
-import { StockKeeper } from '../workers/inventory/inventory.ts';
+import { ImageStore } from '../workers/images/store.ts';
+import { InventoryWorker } from '../workers/inventory/inventory.ts';
 import { openCluster } from './open.ts';
 import { hashOfCa } from './pki/authority.ts';
 import type { Seat } from './process.ts';
@@ -47,11 +47,11 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
   const clock = systemClock;
   const { state, loop, ca, vault } = await openCluster(folder, store, clock, log);
   undos.push(() => loop.stop());
-  await loop.submit((turn) => {
-    recordTerm(turn);
-    setUpNetwork(turn, seat.network);
-    takeOver(turn);
-    announceHold(turn);
+  await loop.submit((tx) => {
+    recordTerm(tx);
+    setUpNetwork(tx, seat.network);
+    takeOver(tx);
+    announceHold(tx);
   });
   if (state.cluster.restored) log.warn({}, noticeOf(state.cluster.restored));
   loop.listen((changes) => {
@@ -79,7 +79,12 @@ async function assemble(seat: Seat, store: Store, undos: Undo[]): Promise<Omit<T
     ...{ state, loop, dispatcher, guard, clock, log, vault, folder },
     ...{ peers, managers, caHash, lookUpImages, stopping: stopping.signal },
   };
-  const parts: ApiParts = { ...base, shelf: new Shelf(base), lookUps: new LookUps(base), stock: new StockKeeper(base) };
+  const parts: ApiParts = {
+    ...base,
+    imageStore: new ImageStore(base),
+    lookUps: new LookUps(base),
+    stock: new InventoryWorker(base),
+  };
   const api = await createApi(parts, await seat.serverCert(ca));
   const swarm = swarmSource(parts);
   if (peers.forget) relayRoute(api, swarm);

@@ -3,10 +3,10 @@ import { companyOf, inPlacingOrder } from './scheduler/order.ts';
 import { isPerNode } from './state/queries.ts';
 import type { Service } from './state/records.ts';
 import type { State } from './state/state.ts';
-import type { Turn } from './state/transaction.ts';
+import type { Transaction } from './state/transaction.ts';
 
 /** Deciding and storing this many takes some tens of milliseconds. A service or a project is never split. */
-export const LOT_TASKS = 1000;
+export const CHUNK_TASKS = 1000;
 
 /** Where it goes hangs on the tasks of others, which have to be there in the same decision. */
 function mindsOthers(state: State, { spec }: Service): boolean {
@@ -25,7 +25,7 @@ function newServices(state: State): Service[] {
  * Spreads the making of a large deploy's tasks over several batches, so that reads and heartbeats get their turns. The
  * services themselves are stored at once, and a manager that starts makes whatever tasks they lack.
  */
-export class Lots {
+export class Chunks {
   private readonly state: State;
   private waiting: string[][] = [];
 
@@ -38,14 +38,14 @@ export class Lots {
   }
 
   /** Between a batch's commands and its decisions: postpones what they brought, if that is much, and takes the next lot. */
-  advance(turn: Turn): void {
+  advance(tx: Transaction): void {
     const { state } = this;
-    const lots = this.split(newServices(state));
-    for (const name of lots.flat()) state.postponed.add(name);
-    this.waiting.push(...lots);
+    const chunks = this.split(newServices(state));
+    for (const name of chunks.flat()) state.postponed.add(name);
+    this.waiting.push(...chunks);
     for (const name of this.waiting.shift() ?? []) {
       state.postponed.delete(name);
-      turn.work.services.add(name);
+      tx.work.services.add(name);
     }
   }
 
@@ -62,19 +62,19 @@ export class Lots {
     const { state } = this;
     const tasksOf = (service: Service): number => (isPerNode(service) ? state.nodes.size : service.replicas);
     const total = services.reduce((sum, service) => sum + tasksOf(service), 0);
-    if (total <= LOT_TASKS || services.some((service) => mindsOthers(state, service))) return [];
-    const lots: string[][] = [];
+    if (total <= CHUNK_TASKS || services.some((service) => mindsOthers(state, service))) return [];
+    const chunks: string[][] = [];
     let tasks = Infinity;
     let company: object | undefined;
     for (const service of inPlacingOrder(state, services)) {
       tasks += tasksOf(service);
-      if (tasks > LOT_TASKS && companyOf(state, service) !== company) {
-        lots.push([]);
+      if (tasks > CHUNK_TASKS && companyOf(state, service) !== company) {
+        chunks.push([]);
         tasks = tasksOf(service);
       }
       company = companyOf(state, service);
-      lots.at(-1)?.push(service.name);
+      chunks.at(-1)?.push(service.name);
     }
-    return lots;
+    return chunks;
   }
 }

@@ -1,3 +1,4 @@
+import { followVolumes } from './commands/volumes/change-hook.ts';
 import { enforce } from './enforcer/enforce.ts';
 import { followImages } from './images/change-hook.ts';
 import { followNetwork } from './network/change-hook.ts';
@@ -9,9 +10,8 @@ import { followFiles } from './secrets/change-hook.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
 import { followStepOf } from './state/stuck.ts';
-import type { Turn } from './state/transaction.ts';
+import type { Transaction } from './state/transaction.ts';
 import { Work } from './state/work.ts';
-import { followVolumes } from './storage/inventory-hook.ts';
 
 /** One change leads to a handful of rounds. More than this means that two decisions undo each other. */
 const MAX_ROUNDS = 100;
@@ -26,15 +26,15 @@ function dropUnusedSpecs(state: State, changes: Change[]): void {
   }
 }
 
-function follow(turn: Turn, changes: readonly Change[]): void {
-  const { skips } = turn;
+function follow(tx: Transaction, changes: readonly Change[]): void {
+  const { skips } = tx;
   const followed = changes.filter((change) => !skips?.(followStepOf(change)));
-  if (skips) turn.unfollowed = [...turn.unfollowed, ...changes.filter((change) => skips(followStepOf(change)))];
-  for (const follower of FOLLOWERS) follower(turn, followed);
+  if (skips) tx.unfollowed = [...tx.unfollowed, ...changes.filter((change) => skips(followStepOf(change)))];
+  for (const follower of FOLLOWERS) follower(tx, followed);
 }
 
 /** The work without the evictions that are stuck. The original stays whole, since a decision may be run again. */
-function evictionsOf({ skips }: Turn, work: Work): Work {
+function evictionsOf({ skips }: Transaction, work: Work): Work {
   if (!skips) return work;
   const evictions = new Work();
   for (const id of work.altered) if (!skips(`decide node/${id}`)) evictions.addNode(id);
@@ -42,32 +42,32 @@ function evictionsOf({ skips }: Turn, work: Work): Work {
 }
 
 /** Follows the journal's changes, and then its own, until there is nothing more to do. */
-export function decide(turn: Turn): void {
-  const { journal } = turn.state;
-  if (turn.state.clusters.get('this')?.restored) return;
-  let sweptUpTo = turn.decidedUpTo;
-  const missed = turn.unfollowed;
-  turn.unfollowed = [];
-  if (missed.length > 0) follow(turn, missed);
+export function decide(tx: Transaction): void {
+  const { journal } = tx.state;
+  if (tx.state.clusters.get('this')?.restored) return;
+  let sweptUpTo = tx.decidedUpTo;
+  const missed = tx.unfollowed;
+  tx.unfollowed = [];
+  if (missed.length > 0) follow(tx, missed);
   for (let round = 0; round < MAX_ROUNDS; round++) {
-    while (turn.decidedUpTo < journal.length) {
-      const changes = journal.slice(turn.decidedUpTo);
-      turn.decidedUpTo = journal.length;
-      for (const change of changes) turn.work.addChange(change);
-      follow(turn, changes);
+    while (tx.decidedUpTo < journal.length) {
+      const changes = journal.slice(tx.decidedUpTo);
+      tx.decidedUpTo = journal.length;
+      for (const change of changes) tx.work.addChange(change);
+      follow(tx, changes);
     }
-    const { work } = turn;
-    turn.work = new Work();
+    const { work } = tx;
+    tx.work = new Work();
     if (!work.isEmpty) {
-      enforce(turn, evictionsOf(turn, work));
-      orchestrate(turn, work);
-      schedule(turn, work);
-    } else if (turn.updating.size > 0) {
-      advanceUpdates(turn);
+      enforce(tx, evictionsOf(tx, work));
+      orchestrate(tx, work);
+      schedule(tx, work);
+    } else if (tx.updating.size > 0) {
+      advanceUpdates(tx);
     } else {
-      dropUnusedSpecs(turn.state, journal.slice(sweptUpTo));
+      dropUnusedSpecs(tx.state, journal.slice(sweptUpTo));
       sweptUpTo = journal.length;
-      if (turn.decidedUpTo === journal.length) return;
+      if (tx.decidedUpTo === journal.length) return;
     }
   }
   throw new Error(`decisions did not settle in ${MAX_ROUNDS} rounds`);

@@ -3,7 +3,7 @@ import { decide } from './decide.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
 import { followStepOf, isStuckStep, type Step, type StuckStep, serviceOf, subjectOf } from './state/stuck.ts';
-import type { Turn } from './state/transaction.ts';
+import type { Transaction } from './state/transaction.ts';
 
 /** A command was undone because the decisions that follow from it threw. The message is written for the user. */
 export class DecisionError extends Error {
@@ -38,31 +38,31 @@ export class Quarantine {
   stuck: ReadonlyMap<Step, StuckStep>;
   /** Those that were not stuck before, or not for this cause. */
   readonly news: Fault[] = [];
-  private readonly turn: Turn;
+  private readonly tx: Transaction;
 
-  constructor(turn: Turn) {
-    this.turn = turn;
-    this.stuck = turn.state.stuck;
+  constructor(tx: Transaction) {
+    this.tx = tx;
+    this.stuck = tx.state.stuck;
   }
 
   /**
    * Runs a command and decides. A user's command that breaks a step is undone, and throws. What a node or a timer says is
    * true whatever follows from it, so it is kept, and the step is stuck. `retriesAll` tries every stuck step again.
    */
-  run<Result>(command: (turn: Turn) => Result, retriesAll = false): Result {
-    const { turn } = this;
-    const { state } = turn;
-    const [start, unfollowed] = [state.journal.length, turn.unfollowed];
+  run<Result>(command: (tx: Transaction) => Result, retriesAll = false): Result {
+    const { tx } = this;
+    const { state } = tx;
+    const [start, unfollowed] = [state.journal.length, tx.unfollowed];
     try {
-      const result = command(turn);
+      const result = command(tx);
       const changes = state.journal.slice(start);
       const stuck = new Map(this.stuck);
       for (const [step, { service }] of stuck) {
         if (!retriesAll && service === serviceOf(state, step)) continue;
         stuck.delete(step);
         const { kind, key } = subjectOf(step);
-        if (kind === 'service') turn.work.services.add(key);
-        if (kind === 'node') turn.work.addNode(key);
+        if (kind === 'service') tx.work.services.add(key);
+        if (kind === 'node') tx.work.addNode(key);
       }
       const faults = this.decideWithout(stuck, [...unfollowed, ...changes]);
       const isUsers = changes.some(({ kind }) => kind === 'audit' || kind === 'service');
@@ -74,28 +74,28 @@ export class Quarantine {
       return result;
     } catch (error) {
       state.rollBack(start);
-      turn.unfollowed = unfollowed;
-      turn.forgetWork();
+      tx.unfollowed = unfollowed;
+      tx.forgetWork();
       throw error;
     } finally {
-      turn.decidedUpTo = state.journal.length;
+      tx.decidedUpTo = state.journal.length;
     }
   }
 
   /** Decides all that can be decided, and adds the steps that throw to `stuck`. */
   private decideWithout(stuck: Map<Step, StuckStep>, changes: Change[]): Fault[] {
-    const { turn } = this;
-    const { state, work, decidedUpTo, unfollowed } = turn;
+    const { tx } = this;
+    const { state, work, decidedUpTo, unfollowed } = tx;
     const start = state.journal.length;
     const undo = (): void => {
       state.rollBack(start);
-      turn.forgetWork();
-      Object.assign(turn, { work, decidedUpTo, unfollowed });
+      tx.forgetWork();
+      Object.assign(tx, { work, decidedUpTo, unfollowed });
     };
     const failureOf = (skips: (step: Step) => boolean): { error: unknown } | undefined => {
-      turn.skips = (step) => stuck.has(step) || skips(step);
+      tx.skips = (step) => stuck.has(step) || skips(step);
       try {
-        decide(turn);
+        decide(tx);
         return undefined;
       } catch (error) {
         return { error };
@@ -128,11 +128,11 @@ export class Quarantine {
   }
 
   private announce(stuck: ReadonlyMap<Step, StuckStep>, faults: Fault[]): void {
-    const { turn } = this;
+    const { tx } = this;
     const emit = (step: Step, type: string, what: string): void => {
-      const service = serviceOf(turn.state, step);
+      const service = serviceOf(tx.state, step);
       const about = service && { stack: service.stack, service: service.name };
-      turn.emit({ type, message: `decisions on ${describeStep(turn.state, step)} ${what}`, ...about });
+      tx.emit({ type, message: `decisions on ${describeStep(tx.state, step)} ${what}`, ...about });
     };
     for (const { step, error } of faults) {
       if (this.stuck.get(step)?.cause === messageOf(error)) continue;

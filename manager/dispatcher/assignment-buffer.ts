@@ -6,7 +6,7 @@ import type { Delta } from './assignments.ts';
 /** The longest that news of the network waits for a large deploy. */
 const NEWS_EVERY_MS = 5000;
 
-export interface GatheringEvents {
+export interface AssignmentBufferEvents {
   /** What the nodes have yet to hear of the network should go now. */
   newsDue(): void;
   /** No more will come for this node, so its tasks should be taken. */
@@ -14,15 +14,15 @@ export interface GatheringEvents {
 }
 
 /** Keeps a large deploy's tasks until its last lot is made. Sent with each lot, they would take a message each, and as many reports. */
-export class Gathering {
+export class AssignmentBuffer {
   private readonly state: State;
   private readonly clock: Clock;
-  private readonly events: GatheringEvents;
+  private readonly events: AssignmentBufferEvents;
   private readonly byNode = new Map<string, Assignment[]>();
   private readonly stacks = new Set<string | undefined>();
   private cancelTimer: Cancel | undefined;
 
-  constructor(state: State, clock: Clock, events: GatheringEvents) {
+  constructor(state: State, clock: Clock, events: AssignmentBufferEvents) {
     this.state = state;
     this.clock = clock;
     this.events = events;

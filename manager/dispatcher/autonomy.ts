@@ -1,8 +1,9 @@
 import type { Assignment } from '../../shared/model/task.ts';
+import { isHeldOnNode } from '../core/scheduler/affinity/projects.ts';
 import { isTiedToOneNode } from '../core/state/queries.ts';
 import type { Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import { disconnectRuleOf, isHeldOnNode } from '../core/storage/writers.ts';
+import { disconnectRuleOf } from '../core/storage/writers.ts';
 
 /** What the agent may do when it has no manager to ask. */
 export function autonomyOf(state: State, task: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {

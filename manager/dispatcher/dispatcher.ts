@@ -3,13 +3,13 @@ import type { Cancel, Clock } from '../../shared/util/clock.ts';
 import type { Log } from '../../shared/util/log.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports } from '../core/commands/agents.ts';
-import { emitNodeEvent } from '../core/commands/nodes.ts';
 import { positionOf } from '../core/commands/restore/history.ts';
 import { endsCredential } from '../core/state/credentials.ts';
+import { emitNodeEvent } from '../core/state/events.ts';
 import type { Change, Presence, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import type { Command, Loop } from '../loop.ts';
-import { Gathering } from './assignment-buffer.ts';
+import { AssignmentBuffer } from './assignment-buffer.ts';
 import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
 import { Liveness } from './liveness.ts';
 import { Departures, type Leaver } from './network/draining.ts';
@@ -63,7 +63,7 @@ export class Dispatcher {
   private readonly network: NetworkFeed;
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
-  private readonly gathering: Gathering;
+  private readonly gathering: AssignmentBuffer;
   private stopDelay: StopDelay | undefined;
   /** As of the last commit. */
   private position: StorePosition | undefined;
@@ -77,7 +77,7 @@ export class Dispatcher {
       down: (nodeId) => this.declareDown(nodeId),
       holding: (count) => {
         const message = `${count} nodes fell silent at once, which may be the manager's own link; their tasks stay for now`;
-        parts.loop.post((turn) => turn.emit({ type: 'cluster.holding', message }));
+        parts.loop.post((tx) => tx.emit({ type: 'cluster.holding', message }));
       },
     });
     for (const node of parts.state.nodes.values()) {
@@ -90,7 +90,7 @@ export class Dispatcher {
       this.sessions,
     );
     this.network = new NetworkFeed(parts.state, this.sessions, this.departures, parts.clock);
-    this.gathering = new Gathering(parts.state, parts.clock, {
+    this.gathering = new AssignmentBuffer(parts.state, parts.clock, {
       newsDue: () => this.network.flush(),
       complete: (nodeId) => this.tell(nodeId, { tasks: [], removed: [] }),
     });
@@ -155,7 +155,7 @@ export class Dispatcher {
       this.parts.log.warn({ nodeId: session.nodeId }, message);
       session.refuse('epoch', message, false);
       // A leader that has been deposed can't save this. Any other has an old store, and is held by the agent's next try.
-      this.parts.loop.post((turn) => this.restoration.check(turn, session));
+      this.parts.loop.post((tx) => this.restoration.check(tx, session));
     } else if (rival && rival.hello.instance !== hello.instance) {
       this.arbitrate(rival, session);
     } else {
@@ -180,10 +180,10 @@ export class Dispatcher {
       const where = first.hello.facts.address;
       const message = `an agent with this identity is already connected from ${where}. If this machine is a clone, delete the agent folder in its data directory and join under another name`;
       second.refuse('duplicate', message, true);
-      this.parts.loop.post((turn) => {
-        const node = turn.state.nodes.get(first.nodeId);
+      this.parts.loop.post((tx) => {
+        const node = tx.state.nodes.get(first.nodeId);
         const what = `has a second agent with its identity, at ${second.hello.facts.address}, which was refused`;
-        if (node) emitNodeEvent(turn, node, 'duplicate', what);
+        if (node) emitNodeEvent(tx, node, 'duplicate', what);
       });
     });
   }
@@ -204,12 +204,12 @@ export class Dispatcher {
       heartbeatMs: session.heartbeatMs,
       fenceAfterMs,
     });
-    const recorded = this.submit(session, (turn) => {
-      this.restoration.check(turn, session);
+    const recorded = this.submit(session, (tx) => {
+      this.restoration.check(tx, session);
       const hasTasks = [...state.tasksByNode.of(nodeId).values()].some(isAssigned);
       session.hasReported ||= !hasTasks;
-      recordFacts(turn, nodeId, hello.facts, hello.version, fenceAfterMs);
-      recordPresence(turn, nodeId, hasTasks ? 'expected' : 'heard');
+      recordFacts(tx, nodeId, hello.facts, hello.version, fenceAfterMs);
+      recordPresence(tx, nodeId, hasTasks ? 'expected' : 'heard');
     });
     // The node is given nothing before it is known whether it is ahead.
     recorded
@@ -247,7 +247,7 @@ export class Dispatcher {
     if (this.sessions.get(nodeId) !== session) return;
     if (message.type === 'goodbye') {
       this.liveness.saidGoodbye(nodeId);
-      this.parts.loop.post((turn) => recordGoodbye(turn, nodeId));
+      this.parts.loop.post((tx) => recordGoodbye(tx, nodeId));
       this.drop(session);
       return;
     }
@@ -261,15 +261,15 @@ export class Dispatcher {
       case 'facts':
         // Only a new hello tells what is on an engine that has come up since.
         if (this.parts.state.cluster.restored && !session.hasFullSet) this.drop(session);
-        void this.submit(session, (turn) =>
-          recordFacts(turn, nodeId, message.facts, session.hello.version, this.parts.nodeTimeoutMs),
+        void this.submit(session, (tx) =>
+          recordFacts(tx, nodeId, message.facts, session.hello.version, this.parts.nodeTimeoutMs),
         );
         break;
       case 'reports':
         session.hasReported = true;
-        void this.submit(session, (turn) => {
-          recordReports(turn, nodeId, message.reports);
-          recordPresence(turn, nodeId, 'heard');
+        void this.submit(session, (tx) => {
+          recordReports(tx, nodeId, message.reports);
+          recordPresence(tx, nodeId, 'heard');
           // A read that is asked for during a batch runs once that batch is durable.
           if (this.network.isDoubted(nodeId)) void this.parts.loop.read(() => this.network.believe(nodeId));
         });
@@ -305,14 +305,13 @@ export class Dispatcher {
   }
 
   private setPresence(nodeId: string, presence: Presence): void {
-    this.parts.loop.post((turn) => recordPresence(turn, nodeId, presence));
+    this.parts.loop.post((tx) => recordPresence(tx, nodeId, presence));
   }
 
   private declareDown(nodeId: string): void {
     const session = this.sessions.get(nodeId);
     if (session) this.drop(session);
-    if (this.parts.state.nodes.get(nodeId)?.status === 'ready')
-      this.parts.loop.post((turn) => recordDown(turn, nodeId));
+    if (this.parts.state.nodes.get(nodeId)?.status === 'ready') this.parts.loop.post((tx) => recordDown(tx, nodeId));
     else this.liveness.forget(nodeId);
   }
 

@@ -6,12 +6,12 @@ import type { Clock } from '../../shared/util/clock.ts';
 import { confirmRestore } from '../core/commands/cluster.ts';
 import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../core/commands/restore/history.ts';
 import { holdFor } from '../core/commands/restore/hold.ts';
+import { followLaterMoves, holdersOf, type NodeSurvey, showsLaterMove } from '../core/commands/restore/later-moves.ts';
 import { awaitNewerWriters } from '../core/commands/restore/newer-writers.ts';
-import { followLaterMoves, holdersOf, type NodeSurvey, showsLaterMove } from '../core/commands/volumes/later-moves.ts';
 import { baseOf, holdsRoom, isWanted } from '../core/state/queries.ts';
 import { Random } from '../core/state/random.ts';
 import type { State } from '../core/state/state.ts';
-import { Turn } from '../core/state/transaction.ts';
+import { Transaction } from '../core/state/transaction.ts';
 import { pinsHolding } from '../core/storage/pinning.ts';
 import { byName } from '../core/views/slots.ts';
 import type { Loop } from '../loop.ts';
@@ -65,8 +65,8 @@ export class Restoration {
   }
 
   /** Holds the manager if a node's hello shows that it is ahead. To be run before the hello is recorded. */
-  check(turn: Turn, { nodeId, hello }: Session): void {
-    const { state } = turn;
+  check(tx: Transaction, { nodeId, hello }: Session): void {
+    const { state } = tx;
     const { epoch, position, containerNames = [] } = hello;
     const node = state.nodes.get(nodeId);
     if (!node) return;
@@ -77,7 +77,7 @@ export class Restoration {
         : epoch === state.cluster.epoch && !this.welcomed.has(nodeId)) ||
       (!this.cleared.has(nodeId) && hasUnknownContainer(state, node, containerNames));
     if (epoch <= state.cluster.epoch) this.welcomed.add(nodeId);
-    if (isAhead) holdFor(turn, node, partedAtMs(state, position), epoch);
+    if (isAhead) holdFor(tx, node, partedAtMs(state, position), epoch);
   }
 
   /** An agent before 0.7.0 remembers no move, so its volumes are looked at before it is given anything. */
@@ -87,12 +87,12 @@ export class Restoration {
     if (isAtLeast(hello.version, MARKS_SINCE) || state.cluster.restored || this.cleared.has(nodeId)) return;
     if (!isWorthSurveying(state, session)) return;
     const survey = await surveyVolumes(state, clock, session);
-    await loop.submit((turn) => {
+    await loop.submit((tx) => {
       const node = state.nodes.get(nodeId);
       const isAhead = survey?.volumes.some(
         (volume) => showsLaterMove(state, nodeId, volume) && holdersOf(state, volume.name).length > 0,
       );
-      if (node && isAhead) holdFor(turn, node, partedAtMs(state, undefined), hello.epoch);
+      if (node && isAhead) holdFor(tx, node, partedAtMs(state, undefined), hello.epoch);
     });
   }
 
@@ -141,20 +141,20 @@ export class Restoration {
   }
 
   /** Ends the hold. With no actor, the nodes were found to match the state. */
-  confirm(turn: Turn, actor?: string): void {
-    const { state } = turn;
+  confirm(tx: Transaction, actor?: string): void {
+    const { state } = tx;
     const { restored, epoch } = state.cluster;
     if (!restored) return;
-    for (const moved of followLaterMoves(turn, this.surveys))
-      turn.emit({ type: moved.isFollowed ? 'volume.followed' : 'volume.undecided', message: describeMoved(moved) });
-    for (const [nodeId, { newer }] of this.differences) awaitNewerWriters(turn, nodeId, newer);
+    for (const moved of followLaterMoves(tx, this.surveys))
+      tx.emit({ type: moved.isFollowed ? 'volume.followed' : 'volume.undecided', message: describeMoved(moved) });
+    for (const [nodeId, { newer }] of this.differences) awaitNewerWriters(tx, nodeId, newer);
     const unheard = [...state.nodes.keys()].filter((id) => !this.differences.has(id));
     state.clusters.put({
       ...state.cluster,
       epoch: Math.max(epoch, (restored.epochToPass ?? 0) + 1),
       unheardNodeIds: unheard.length > 0 ? unheard : undefined,
     });
-    confirmRestore(turn, actor);
+    confirmRestore(tx, actor);
   }
 
   private async survey(session: Session): Promise<void> {
@@ -167,8 +167,8 @@ export class Restoration {
       this.surveys.set(nodeId, survey);
       this.unsurveyed.delete(nodeId);
     }
-    loop.post((turn) => {
-      if (this.isExact()) this.confirm(turn);
+    loop.post((tx) => {
+      if (this.isExact()) this.confirm(tx);
     });
   }
 
@@ -196,7 +196,7 @@ export class Restoration {
     const { state, clock } = this.parts;
     const { length } = state.journal;
     try {
-      return look(followLaterMoves(new Turn(state, clock.nowMs(), new Random('plan'), true), this.surveys));
+      return look(followLaterMoves(new Transaction(state, clock.nowMs(), new Random('plan'), true), this.surveys));
     } finally {
       state.rollBack(length);
     }

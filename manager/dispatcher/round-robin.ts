@@ -2,7 +2,7 @@
 const SLICE_MS = 5;
 
 /** Gives the connections that have work a step each in turn, for a slice of each round of the event loop. */
-export class Rota<Line> {
+export class RoundRobin<Line> {
   private readonly waiting = new Set<Line>();
   private readonly step: (line: Line) => void;
   private readonly isHeldUp: () => boolean;

@@ -1,6 +1,6 @@
 import type { WebSocket } from 'ws';
 import { MAX_MANAGER_MESSAGE_BYTES, type ManagerMessage } from '../../shared/protocol/messages.ts';
-import { Rota } from './round-robin.ts';
+import { RoundRobin } from './round-robin.ts';
 import type { Peer } from './session.ts';
 
 /** TLS keeps a buffer as large as a connection's largest write for as long as it lives, so a larger message goes in pieces. */
@@ -44,9 +44,9 @@ function encode(message: ManagerMessage): Buffer[] {
 }
 
 /** Writes to the agents in turn, since one commit may have news for thousands. Only heartbeats overtake. */
-export class Courier {
+export class SendQueue {
   private unsentBytes = 0;
-  private readonly rota = new Rota<Line>(
+  private readonly roundRobin = new RoundRobin<Line>(
     (line) => this.writeNext(line),
     () => this.unsentBytes >= UNSENT_BYTES,
   );
@@ -71,14 +71,14 @@ export class Courier {
     const isHeartbeat = message.type === 'heartbeat';
     if (!partial && (isHeartbeat || (queue.length === 0 && !isBulk(message)))) this.write(line, message);
     else if ((partial && isHeartbeat ? partial.heartbeats : queue).push(message) > MAX_QUEUED) socket.terminate();
-    else this.rota.add(line);
+    else this.roundRobin.add(line);
   }
 
   private writeNext(line: Line): void {
     const message = line.partial ? undefined : line.queue.shift();
     if (!message) return;
     this.write(line, message);
-    if (line.queue.length > 0) this.rota.add(line);
+    if (line.queue.length > 0) this.roundRobin.add(line);
   }
 
   private write(line: Line, message: ManagerMessage): void {
@@ -102,7 +102,7 @@ export class Courier {
       line.partial = undefined;
       this.unsentBytes -= bytes;
       for (const heartbeat of heartbeats) this.write(line, heartbeat);
-      this.rota.add(line);
+      this.roundRobin.add(line);
     };
     const goOn = (): void => {
       if (line.partial?.finish !== finish) return;

@@ -1,9 +1,9 @@
 import type { Call } from '../../shared/protocol/call.ts';
 import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/protocol/gates.ts';
 import { COPY_LABEL } from '../../shared/protocol/volume-marks.ts';
-import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_STOCK } from '../../shared/protocol/volumes.ts';
+import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_INVENTORY } from '../../shared/protocol/volumes.ts';
 import type { Clock } from '../../shared/util/clock.ts';
-import { holdersOf, type NodeSurvey } from '../core/commands/volumes/later-moves.ts';
+import { holdersOf, type NodeSurvey } from '../core/commands/restore/later-moves.ts';
 import { dataKey } from '../core/state/pins.ts';
 import { someOf } from '../core/state/queries.ts';
 import type { State } from '../core/state/state.ts';
@@ -19,7 +19,9 @@ export function isWorthSurveying({ pins, volumes, services }: State, { hello }: 
     (services.size > 0 && isAtLeast(hello.version, STORAGE_FACTS_SINCE)) ||
     someOf(pins.tables.pin.values(), ({ kind }) => kind === 'volume') ||
     someOf(volumes.tables.stock.values(), (stock) => stock.volumes.length > 0);
-  return hasVolumes && isAtLeast(hello.version, TAKE_STOCK.since) && hello.facts.fingerprint.engine?.reachable === true;
+  return (
+    hasVolumes && isAtLeast(hello.version, TAKE_INVENTORY.since) && hello.facts.fingerprint.engine?.reachable === true
+  );
 }
 
 /** Asks a node for its volumes, and more of those that may have been moved. It changes nothing. Undefined: no answer. */
@@ -38,7 +40,7 @@ export async function surveyVolumes(state: State, clock: Clock, session: Session
     const volumes: NodeSurvey['volumes'] = [];
     const anonymous = isAtLeast(hello.version, STORAGE_FACTS_SINCE) ? await ask(LIST_ANONYMOUS, {}) : [];
     const written = anonymous.flatMap(({ volume, isWritten }) => (isWritten ? volume : []));
-    for (const volume of (await ask(TAKE_STOCK, { paths: [], anonymous: written })).volumes) {
+    for (const volume of (await ask(TAKE_INVENTORY, { paths: [], anonymous: written })).volumes) {
       const seen = mayHaveMoved(volume.name) ? await ask(EXAMINE_VOLUME, { volume: volume.name }) : undefined;
       const isInUse = seen?.running.some(({ isTask }) => isTask) ?? false;
       volumes.push({ ...volume, copyId: seen?.found?.labels[COPY_LABEL], isInUse });

@@ -14,7 +14,7 @@ import { answerFrom, type Source } from './source.ts';
 const READ_ONLY = `this is Berth's read-only copy of Docker's API; make changes with the berth command, such as "berth deploy", "berth scale" or "berth node drain"`;
 
 /** The socket of the Swarm-compatible API. It stays open as the manager comes to lead and ceases to. */
-export class SwarmDoor {
+export class SwarmSocket {
   /** For the other managers. */
   credential: Credential | undefined;
   private readonly log: Log;

@@ -1,7 +1,7 @@
 import { type RunningAgent, runAgent } from '../../agent/agent.ts';
 import type { Wire } from '../../agent/connection/wire.ts';
 import type { HostContext } from '../../agent/hooks/context.ts';
-import type { Facility } from '../../agent/hooks/task-hook.ts';
+import type { TaskHook } from '../../agent/hooks/task-hook.ts';
 import type { Membership } from '../../agent/host-hooks.ts';
 import { IDENTITY_FILE, newApplicant } from '../../agent/identity/identity.ts';
 import { joinNode } from '../../manager/core/commands/nodes.ts';
@@ -53,7 +53,7 @@ export interface HostParts {
     host: Host,
     agent: Pick<HostContext, 'state' | 'log'> & { clock: Life },
     member: Membership,
-  ): Promise<Facility>;
+  ): Promise<TaskHook>;
 }
 
 /** A machine: its hardware, engine, cable and disk, and the production agent, started again whenever it ends. */
@@ -134,9 +134,9 @@ export class Host {
       { join: JOIN, name, labels: this.plan.labels },
       {
         ...own,
-        openFacilities: async (member) => (openVolumes ? [await openVolumes(this, own, member)] : []),
+        openTaskHooks: async (member) => (openVolumes ? [await openVolumes(this, own, member)] : []),
         hostname: this.name,
-        postJoin: (_credential, request) => manager.submit((turn) => joinNode(turn, request, this.token)),
+        postJoin: (_credential, request) => manager.submit((tx) => joinNode(tx, request, this.token)),
         engine: this.engine.client(life),
         dial: (credential, signal) => this.dial(life, credential, signal),
         probes: { host: { covers: ['cpus', 'memoryBytes', 'devices'], isCheap: true, find: async () => this.probe() } },

@@ -125,19 +125,19 @@ export class Manager {
     const submit = loop.submit.bind(loop);
     // The loop keeps quiet about a command of the dispatcher's that throws.
     loop.submit = (command) =>
-      submit((turn) => {
+      submit((tx) => {
         try {
-          return command(turn);
+          return command(tx);
         } catch (error) {
           if (!(error instanceof Refusal || error instanceof InputError)) log.error({ err: error }, 'a command threw');
           throw error;
         }
       });
-    if (state.clusters.size === 0) await loop.submit((turn) => state.clusters.put({ id: turn.random.id(), epoch: 0 }));
-    await loop.submit((turn) => {
-      recordTerm(turn);
-      takeOver(turn);
-      announceHold(turn);
+    if (state.clusters.size === 0) await loop.submit((tx) => state.clusters.put({ id: tx.random.id(), epoch: 0 }));
+    await loop.submit((tx) => {
+      recordTerm(tx);
+      takeOver(tx);
+      announceHold(tx);
     });
     const settings = { nodeTimeoutMs: DEFAULT_NODE_TIMEOUT_MS, managers: [MANAGER_ADDRESS] };
     const base = { state, loop, clock, log };

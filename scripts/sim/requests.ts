@@ -52,27 +52,27 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
       const mayRollBack = updateConfig?.failureAction === 'rollback';
       const values = { mode, image: task.container.image, replicas: replicas?.toString() };
       return {
-        command: (turn) => deployStack(turn, stack, ACTOR, FORCED),
+        command: (tx) => deployStack(tx, stack, ACTOR, FORCED),
         settings: serviceSettings(name, mayRollBack ? UNFORESEEN : values),
       };
     }
     case 'scale':
       return {
-        command: (turn) => scaleServices(turn, { [fullName(request.service)]: request.replicas }, ACTOR, FORCED),
+        command: (tx) => scaleServices(tx, { [fullName(request.service)]: request.replicas }, ACTOR, FORCED),
         settings: serviceSettings(request.service, { replicas: String(request.replicas) }),
       };
     case 'restart':
-      return { command: (turn) => restartService(turn, fullName(request.service), ACTOR), settings: [] };
+      return { command: (tx) => restartService(tx, fullName(request.service), ACTOR), settings: [] };
     case 'rollback':
       return {
-        command: (turn) => rollBack(turn, request.service, undefined, ACTOR, FORCED),
+        command: (tx) => rollBack(tx, request.service, undefined, ACTOR, FORCED),
         settings: serviceSettings(request.service, UNFORESEEN),
       };
     case 'rebalance':
-      return { command: (turn) => rebalance(turn, [request.service], ACTOR), settings: [] };
+      return { command: (tx) => rebalance(tx, [request.service], ACTOR), settings: [] };
     case 'remove':
       return {
-        command: (turn) => removeStack(turn, request.service, ACTOR),
+        command: (tx) => removeStack(tx, request.service, ACTOR),
         settings: serviceSettings(request.service, { mode: 'gone', image: 'gone', replicas: 'gone' }),
       };
     case 'label': {
@@ -80,7 +80,7 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
       const change = value === undefined ? { removeLabels: [key] } : { setLabels: { [key]: value } };
       const read: Setting['read'] = (stored) => String(stored.nodeNamed(host)?.labels[key]);
       return {
-        command: (turn) => changeNode(turn, host, change, ACTOR),
+        command: (tx) => changeNode(tx, host, change, ACTOR),
         settings: [{ key: `the ${key} of ${host}`, value: String(value), read }],
       };
     }
@@ -88,7 +88,7 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
       const { host, availability } = request;
       const read: Setting['read'] = (stored) => String(stored.nodeNamed(host)?.availability);
       return {
-        command: (turn) => changeNode(turn, host, { availability }, ACTOR),
+        command: (tx) => changeNode(tx, host, { availability }, ACTOR),
         settings: [{ key: `the availability of ${host}`, value: availability, read }],
       };
     }

@@ -21,7 +21,7 @@ export const ObjectView = z.object({
 export const ObjectChange = ObjectView.extend({ action: z.enum(['create', 'update', 'unchanged']) });
 
 /** A folder, and the running system that it was seen from. */
-export const Whereabouts = z.object({
+export const FolderIdentity = z.object({
   /** The kernel's boot id and the network namespace. A machine id won't do: clones of a VM share it. */
   system: z.string().max(200),
   directory: z.string().max(4096),
@@ -33,7 +33,7 @@ export const LocateRequest = z.object({
   stack: StackName,
   hostname: z.string().max(255),
   addresses: z.array(z.string().max(64)).max(1000),
-  whereabouts: Whereabouts,
+  whereabouts: FolderIdentity,
 });
 
 export const Location = z.object({
@@ -43,15 +43,15 @@ export const Location = z.object({
   elsewhere: z.array(z.string()),
 });
 
-export const SEES_FOLDER: Call<Whereabouts, boolean> = {
+export const SEES_FOLDER: Call<FolderIdentity, boolean> = {
   name: 'sees-folder',
   since: '0.4.0',
-  params: Whereabouts,
+  params: FolderIdentity,
   result: z.boolean(),
 };
 
 export type ObjectView = z.infer<typeof ObjectView>;
 export type ObjectChange = z.infer<typeof ObjectChange>;
-export type Whereabouts = z.infer<typeof Whereabouts>;
+export type FolderIdentity = z.infer<typeof FolderIdentity>;
 export type LocateRequest = z.infer<typeof LocateRequest>;
 export type Location = z.infer<typeof Location>;

@@ -95,3 +95,25 @@ export type NetworkView = z.infer<typeof NetworkView>;
 export type Port = z.infer<typeof Port>;
 export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
 export type Reach = z.infer<typeof Reach>;
+
+/** In a fingerprint. Left out: the agent is too old to join. */
+export const NetworkFact = z.object({
+  /** Why the node can't join, and what would mend that. Left out: it can. */
+  obstacle: z.string().max(1000).optional(),
+  /** Where peers send its tunnel packets. */
+  address: z.ipv4().optional(),
+  /** Of the interface that has that address. */
+  mtu: z.int().optional(),
+  /** The host's own routes, but for the default route and Berth's. */
+  routes: z.array(z.cidrv4()).max(1000).optional(),
+  /** Published ports, as `8080/tcp`, that something else uses on this host, and that are left alone here. */
+  busyPorts: z.array(z.string().max(16)).max(10_000).optional(),
+  /** Why the latest change could not be applied. */
+  error: z.string().max(1000).optional(),
+});
+
+/** In an assignment, whose container then lists neither the cluster's networks nor the ports that it publishes. */
+export const TaskNetwork = z.object({ address: z.ipv4() });
+
+export type NetworkFact = z.infer<typeof NetworkFact>;
+export type TaskNetwork = z.infer<typeof TaskNetwork>;

@@ -1,8 +1,7 @@
 import { z } from 'zod';
-import { NetworkFact } from '../protocol/network.ts';
 import { CsiFact } from './csi.ts';
 import { NodeLabels } from './names.ts';
-import { LanNetwork } from './network.ts';
+import { LanNetwork, NetworkFact } from './network.ts';
 
 const Fact = z.string().max(8192);
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import { TaskNetwork } from '../protocol/network.ts';
 import { ContainerDetails } from './container-details.ts';
 import { Id } from './names.ts';
+import { TaskNetwork } from './network.ts';
 import { ContainerSpec } from './spec.ts';
 import { TASK_STATES } from './task-state.ts';
 

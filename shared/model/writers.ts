@@ -106,7 +106,7 @@ function isState({ target, isImageVolume }: WriterMount): boolean {
  * The mount of `own` that would get a second writer in `other`, if they are twins. Two copies of a program that have
  * configs of their own and share a media folder are not, and nor are different programs.
  */
-export function twinMount(own: Writer, other: Writer): WriterMount | undefined {
+export function sharedDataMount(own: Writer, other: Writer): WriterMount | undefined {
   const [written, theirs] = [own.mounts.filter(({ writes }) => writes), other.mounts.filter(({ writes }) => writes)];
   if (own.service !== undefined && own.stack === other.stack && own.service === other.service)
     return written.find((mount) => theirs.some((each) => each.source === mount.source));

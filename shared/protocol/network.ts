@@ -10,25 +10,6 @@ const Name = z.string().max(MAX_NAME_LENGTH);
 const Protocol = z.enum(['tcp', 'udp']);
 export const Cidr = z.cidrv4();
 
-/** In a fingerprint. Left out: the agent is too old to join. */
-export const NetworkFact = z.object({
-  /** Why the node can't join, and what would mend that. Left out: it can. */
-  obstacle: z.string().max(1000).optional(),
-  /** Where peers send its tunnel packets. */
-  address: z.ipv4().optional(),
-  /** Of the interface that has that address. */
-  mtu: z.int().optional(),
-  /** The host's own routes, but for the default route and Berth's. */
-  routes: z.array(z.cidrv4()).max(1000).optional(),
-  /** Published ports, as `8080/tcp`, that something else uses on this host, and that are left alone here. */
-  busyPorts: z.array(z.string().max(16)).max(10_000).optional(),
-  /** Why the latest change could not be applied. */
-  error: z.string().max(1000).optional(),
-});
-
-/** In an assignment, whose container then lists neither the cluster's networks nor the ports that it publishes. */
-export const TaskNetwork = z.object({ address: z.ipv4() });
-
 export const NetworkSettings = z.object({
   /** It holds every node's subnet, and `serviceRange`. */
   range: z.cidrv4(),
@@ -104,9 +85,6 @@ export const NetworkMessage = z.object({
 });
 
 export const NetworkApplied = z.object({ type: z.literal('network-applied'), sequence: z.int() });
-
-export type NetworkFact = z.infer<typeof NetworkFact>;
-export type TaskNetwork = z.infer<typeof TaskNetwork>;
 export type NetworkSettings = z.infer<typeof NetworkSettings>;
 export type Peer = z.infer<typeof Peer>;
 export type NetworkService = z.infer<typeof NetworkService>;

@@ -26,9 +26,9 @@ export const PathStorage = z.object({
 export type PathStorage = z.infer<typeof PathStorage>;
 
 export const VOLUMES_SINCE = '0.4.0';
-export const MAX_STOCK_PATHS = 2000;
+export const MAX_INVENTORY_PATHS = 2000;
 /** With names of the greatest length, an answer still fits one message. */
-export const MAX_STOCK_VOLUMES = 5000;
+export const MAX_INVENTORY_VOLUMES = 5000;
 
 export const MAX_FOREIGN_WRITERS = 200;
 
@@ -75,10 +75,10 @@ const LeftVolume = z.object({
   isWritten: z.boolean(),
 });
 
-const StockRequest = z.object({
+const InventoryRequest = z.object({
   /** The anonymous volumes to list too, if they are there. */
   anonymous: z.array(z.string()).optional(),
-  paths: z.array(z.string()).max(MAX_STOCK_PATHS),
+  paths: z.array(z.string()).max(MAX_INVENTORY_PATHS),
   /** Asks who else writes to the paths or to these volumes, and for the anonymous volumes of a project of that name. */
   stack: z
     .object({
@@ -89,17 +89,17 @@ const StockRequest = z.object({
     })
     .optional(),
 });
-const StockAnswer = z.object({
+const InventoryAnswer = z.object({
   /** The named ones, and the anonymous ones that were asked for, left or moved. */
-  volumes: z.array(FoundVolume).max(MAX_STOCK_VOLUMES),
+  volumes: z.array(FoundVolume).max(MAX_INVENTORY_VOLUMES),
   /** One for each path that was asked about. Null: it can't be told. */
-  paths: z.array(PathKind.nullable()).max(MAX_STOCK_PATHS),
+  paths: z.array(PathKind.nullable()).max(MAX_INVENTORY_PATHS),
   /** The places in `paths` of the folders that have no file in or below them. */
-  emptyPaths: z.array(z.int()).max(MAX_STOCK_PATHS).optional(),
+  emptyPaths: z.array(z.int()).max(MAX_INVENTORY_PATHS).optional(),
   /** One for each path. */
-  storage: z.array(PathStorage.nullable()).max(MAX_STOCK_PATHS).optional(),
+  storage: z.array(PathStorage.nullable()).max(MAX_INVENTORY_PATHS).optional(),
   writers: z.array(ForeignWriter).max(MAX_FOREIGN_WRITERS).optional(),
-  left: z.array(LeftVolume).max(MAX_STOCK_VOLUMES).optional(),
+  left: z.array(LeftVolume).max(MAX_INVENTORY_VOLUMES).optional(),
   /** The Compose projects that have run there under the stack's name, or from its first file, wherever that was then. */
   projects: z.array(z.string().max(255)).max(1000).optional(),
   strangers: z.array(ForeignMount).max(MAX_FOREIGN_WRITERS).optional(),
@@ -110,9 +110,9 @@ export type PathKind = z.infer<typeof PathKind>;
 export type PathState = PathKind | 'empty';
 export type ForeignWriter = z.infer<typeof ForeignWriter>;
 export type LeftVolume = z.infer<typeof LeftVolume>;
-export type StockRequest = z.infer<typeof StockRequest>;
+export type InventoryRequest = z.infer<typeof InventoryRequest>;
 export type FoundVolume = z.infer<typeof FoundVolume>;
-export type StockAnswer = z.infer<typeof StockAnswer>;
+export type InventoryAnswer = z.infer<typeof InventoryAnswer>;
 
 export const VolumeName = z
   .string()
@@ -129,7 +129,7 @@ function call<Params, Result>(
 const Done = z.object({});
 const Named = z.object({ volume: VolumeName });
 
-export const TAKE_STOCK = call('stock', StockRequest, StockAnswer);
+export const TAKE_INVENTORY = call('stock', InventoryRequest, InventoryAnswer);
 
 const TaskVolume = z.object({
   volume: VolumeName,

@@ -1,5 +1,5 @@
 /** Runs the work for each key one piece at a time, in the order given. A failure holds up nothing after it. */
-export class Turns {
+export class KeyedMutex {
   private readonly lasts = new Map<string, Promise<unknown>>();
 
   take<Result>(key: string, work: () => Promise<Result>): Promise<Result> {

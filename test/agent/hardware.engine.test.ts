@@ -2,8 +2,8 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { dockerEngine } from '../../agent/docker/docker-engine.ts';
 import { devicePathsProbe } from '../../agent/fingerprint/device-paths.ts';
-import { Facilities } from '../../agent/hooks/runner.ts';
-import { Runtime } from '../../agent/reconciler/reconciler.ts';
+import { TaskHooks } from '../../agent/hooks/runner.ts';
+import { Reconciler } from '../../agent/reconciler/reconciler.ts';
 import { TaskFiles } from '../../agent/reconciler/task-files.ts';
 import { readTaskLog } from '../../agent/reconciler/task-log.ts';
 import { HostFiles } from '../../agent/util/host-files.ts';
@@ -36,8 +36,8 @@ let clusters = 0;
 async function startRuntime() {
   const log = recordingLog();
   const statuses = [];
-  const runtime = new Runtime({
-    facilities: new Facilities(),
+  const runtime = new Reconciler({
+    taskHooks: new TaskHooks(),
     engine: dockerEngine(systemClock, { socketPath: lab.socket('n1'), host: undefined }),
     owner: { clusterId: `hardware${++clusters}`, nodeName: 'n1' },
     clock: systemClock,

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { LOT_TASKS } from '../../manager/core/chunks.ts';
+import { CHUNK_TASKS } from '../../manager/core/chunks.ts';
 import { takeOver } from '../../manager/core/commands/cluster.ts';
 import { deployStack } from '../../manager/core/commands/stacks.ts';
 import { Random } from '../../manager/core/state/random.ts';
@@ -23,7 +23,7 @@ async function loopWith(gate = async () => {}) {
   const store = { ...real, commit: (writes) => gate().then(() => real.commit(writes)) };
   const loop = new Loop({ state, store, clock: systemClock, random: new Random('seed'), log: quiet });
   onTestFinished(() => loop.stop().then(() => real.close()));
-  const deploy = (name) => loop.submit((turn) => deployStack(turn, stackOf({ web: service() }, name), 'test'));
+  const deploy = (name) => loop.submit((tx) => deployStack(tx, stackOf({ web: service() }, name), 'test'));
   return { loop, state, real, deploy, stored: async () => [...(await loadState(real)).services.keys()] };
 }
 
@@ -46,8 +46,8 @@ test('a change that cannot be saved is refused, undone, and never seen', async (
 test('commands that arrive together share a commit, and one that throws spoils no other', async () => {
   let commits = 0;
   const { loop, deploy, stored } = await loopWith(async () => void commits++);
-  const spoiler = (turn) => {
-    deployStack(turn, stackOf({ web: service() }, 'half'), 'test');
+  const spoiler = (tx) => {
+    deployStack(tx, stackOf({ web: service() }, 'half'), 'test');
     throw new Error('refused');
   };
   const results = await Promise.allSettled([deploy('a'), loop.submit(spoiler), deploy('b')]);
@@ -57,15 +57,15 @@ test('commands that arrive together share a commit, and one that throws spoils n
 
 test('a read waits for one batch of bounded size, however many commands are queued', async () => {
   const { loop } = await loopWith();
-  const note = () => loop.submit((turn) => turn.emit({ type: 'test', message: 'test' }));
+  const note = () => loop.submit((tx) => tx.emit({ type: 'test', message: 'test' }));
   const notes = Array.from({ length: 2 * BATCH_WRITES }, note);
   expect(await loop.read((state) => state.lastEventSequence)).toBe(BATCH_WRITES);
   await Promise.all(notes);
   expect(await loop.read((state) => state.lastEventSequence)).toBe(2 * BATCH_WRITES);
 });
 
-const large = (keys = {}) => service({ replicas: LOT_TASKS, ...keys });
-const deployLarge = (turn) => deployStack(turn, stackOf({ a: large(), b: large(), c: large() }), 'test');
+const large = (keys = {}) => service({ replicas: CHUNK_TASKS, ...keys });
+const deployLarge = (tx) => deployStack(tx, stackOf({ a: large(), b: large(), c: large() }), 'test');
 
 test("a large deploy's services are stored at once, and it is not done until its last lot of tasks is", async () => {
   const { loop, state, stored } = await loopWith();
@@ -73,12 +73,12 @@ test("a large deploy's services are stored at once, and it is not done until its
   loop.listen(() => {
     const { services } = whole(progressOf(state, () => 0, { stack: 'demo' }));
     const unmade = services.filter(({ name }) => state.tasksOf(name).length === 0);
-    seen.push([state.services.size, state.tasks.size / LOT_TASKS, unmade.map(({ verdict }) => verdict)]);
+    seen.push([state.services.size, state.tasks.size / CHUNK_TASKS, unmade.map(({ verdict }) => verdict)]);
   });
   await loop.submit(deployLarge);
   expect(await stored()).toHaveLength(3);
   await eventually(() => seen.length === 3);
-  expect(seen).toEqual([1, 2, 3].map((lots) => [3, lots, Array(3 - lots).fill('working')]));
+  expect(seen).toEqual([1, 2, 3].map((chunks) => [3, chunks, Array(3 - chunks).fill('working')]));
 });
 
 test('the lots that a manager did not get to are made by the next', async () => {
@@ -88,11 +88,11 @@ test('the lots that a manager did not get to are made by the next', async () => 
   await loop.stop();
   const state = await loadState(real);
   state.clusters.restore('this', { id: 'cluster', epoch: 1 });
-  expect(state.tasks.size).toBe(LOT_TASKS);
+  expect(state.tasks.size).toBe(CHUNK_TASKS);
   const next = new Loop({ state, store: real, clock: systemClock, random: new Random('next'), log: quiet });
   await next.submit(takeOver);
   await next.stop();
-  expect(state.tasks.size).toBe(3 * LOT_TASKS);
+  expect(state.tasks.size).toBe(3 * CHUNK_TASKS);
 });
 
 test('a lot that cannot be saved is made once the store takes changes again', async () => {
@@ -101,18 +101,18 @@ test('a lot that cannot be saved is made once the store takes changes again', as
     if (++commits === 2) throw new Error('no space left');
   });
   await loop.submit(deployLarge);
-  await eventually(() => loop.read((state) => state.tasks.size === 3 * LOT_TASKS));
+  await eventually(() => loop.read((state) => state.tasks.size === 3 * CHUNK_TASKS));
 });
 
 test('a list of many tasks lets changes in between its parts, and leaves out a service that has gone by its turn', async () => {
   const { loop, state } = await loopWith();
   const [a, b] = [service({ replicas: PART_SLOTS }), service()];
-  await loop.submit((turn) => deployStack(turn, stackOf({ a, b, c: b }), 'test'));
+  await loop.submit((tx) => deployStack(tx, stackOf({ a, b, c: b }), 'test'));
   await eventually(() => state.tasks.size === PART_SLOTS + 2);
   await loop.read(() => undefined);
   const listed = loop.readPaced(serviceViews);
   const progress = loop.readPaced((_, nowMs) => progressOf(state, nowMs, { stack: 'demo' }));
-  await loop.submit((turn) => deployStack(turn, stackOf({ a, c: b }), 'test'));
+  await loop.submit((tx) => deployStack(tx, stackOf({ a, c: b }), 'test'));
   const rows = [
     ['demo_a', PART_SLOTS],
     ['demo_c', 1],

@@ -6,7 +6,7 @@ import { planStack } from '../../manager/core/plan/plan.ts';
 import { hasEnded } from '../../manager/core/state/queries.ts';
 import { Random } from '../../manager/core/state/random.ts';
 import { State } from '../../manager/core/state/state.ts';
-import { Turn } from '../../manager/core/state/transaction.ts';
+import { Transaction } from '../../manager/core/state/transaction.ts';
 import { progressOf } from '../../manager/core/views/progress.ts';
 import { serviceViews } from '../../manager/core/views/services.ts';
 import { taskViews } from '../../manager/core/views/tasks.ts';
@@ -65,12 +65,12 @@ export class World {
   }
 
   run(command) {
-    const turn = new Turn(this.state, this.nowMs, this.random);
+    const tx = new Transaction(this.state, this.nowMs, this.random);
     try {
-      const result = command(turn);
-      decide(turn);
+      const result = command(tx);
+      decide(tx);
       this.writes = this.state.journal.splice(0).length;
-      for (const [name, delayMs] of turn.wakeInMs) {
+      for (const [name, delayMs] of tx.wakeInMs) {
         this.wakes.set(name, Math.min(this.nowMs + delayMs, this.wakes.get(name) ?? Infinity));
       }
       return result;
@@ -87,7 +87,7 @@ export class World {
       if (!next || next[1] > endMs) break;
       this.nowMs = next[1];
       this.wakes.delete(next[0]);
-      this.run((turn) => turn.work.addWoken(next[0]));
+      this.run((tx) => tx.work.addWoken(next[0]));
     }
     this.nowMs = endMs;
     return this;
@@ -98,33 +98,33 @@ export class World {
   }
 
   join({ name, labels = {}, version = VERSION, ...fingerprint }) {
-    this.run((turn) => joinNode(turn, { name, labels, secret: name }, { name: 'join' }));
+    this.run((tx) => joinNode(tx, { name, labels, secret: name }, { name: 'join' }));
     return this.hello(name, { platform: { os: 'linux', arch: 'amd64' }, ...HEALTHY, ...fingerprint }, version);
   }
 
   /** The node's agent connects, or reports a change to its fingerprint. */
   hello(name, changes = {}, version = this.node(name).agentVersion) {
     const { id, fingerprint } = this.node(name);
-    this.run((turn) => {
+    this.run((tx) => {
       recordFacts(
-        turn,
+        tx,
         id,
         { hostname: name, address: '10.0.0.1', fingerprint: { ...fingerprint, ...changes } },
         version,
         6500,
       );
-      recordPresence(turn, id, 'heard');
+      recordPresence(tx, id, 'heard');
     });
     return this;
   }
 
   silence(name) {
-    this.run((turn) => recordPresence(turn, this.node(name).id, 'silent'));
+    this.run((tx) => recordPresence(tx, this.node(name).id, 'silent'));
     return this;
   }
 
   down(name) {
-    this.silence(name).run((turn) => recordDown(turn, this.node(name).id));
+    this.silence(name).run((tx) => recordDown(tx, this.node(name).id));
     return this;
   }
 
@@ -140,18 +140,18 @@ export class World {
   }
 
   change(name, change) {
-    this.run((turn) => changeNode(turn, name, change, 'test'));
+    this.run((tx) => changeNode(tx, name, change, 'test'));
     return this;
   }
 
   deploy(services, name = 'demo', keep = []) {
-    this.applied = this.run((turn) => deployStack(turn, stackOf(services, name, keep), 'test'));
+    this.applied = this.run((tx) => deployStack(tx, stackOf(services, name, keep), 'test'));
     return this;
   }
 
   /** With the user's word for whatever that puts at risk. */
   forceDeploy(services, name = 'demo') {
-    this.applied = this.run((turn) => deployStack(turn, stackOf(services, name), 'test', { isForced: true }));
+    this.applied = this.run((tx) => deployStack(tx, stackOf(services, name), 'test', { isForced: true }));
     return this;
   }
 
@@ -164,12 +164,12 @@ export class World {
   }
 
   scale(counts) {
-    this.run((turn) => scaleServices(turn, counts, 'test'));
+    this.run((tx) => scaleServices(tx, counts, 'test'));
     return this;
   }
 
   report(id, status) {
-    this.run((turn) => recordReports(turn, this.state.tasks.get(id).nodeId, [{ id, ...status }]));
+    this.run((tx) => recordReports(tx, this.state.tasks.get(id).nodeId, [{ id, ...status }]));
     return this;
   }
 
@@ -186,7 +186,7 @@ export class World {
 
   /** Runs a command whose first parameter is the turn and whose last is the actor. */
   do(command, ...args) {
-    this.applied = this.run((turn) => command(turn, ...args, 'test'));
+    this.applied = this.run((tx) => command(tx, ...args, 'test'));
     return this;
   }
 

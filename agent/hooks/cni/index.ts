@@ -8,7 +8,7 @@ import { waitAtMost } from '../../util/wait.ts';
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
 import { Preparations } from '../preparations.ts';
-import type { Facility } from '../task-hook.ts';
+import type { TaskHook } from '../task-hook.ts';
 import { Attachment, addAll, chooseVersion, deleteAll } from './chain.ts';
 import { examineForwarding } from './forwarding.ts';
 import { type Holder, Holders } from './holder.ts';
@@ -43,7 +43,7 @@ function capabilityArgsOf({ container: { ports = [], settings = {} } }: Assignme
   return { portMappings: portMappings.length > 0 ? portMappings : undefined, mac: settings.macAddress };
 }
 
-class Cni implements Facility {
+class Cni implements TaskHook {
   private readonly context: HostContext;
   private readonly holdings: Holdings<Entry>;
   private readonly holders: Holders;
@@ -186,6 +186,6 @@ export async function networksInUse(state: HostContext['state']): Promise<Networ
   return [...new Map(networks.map((network) => [network.name, network])).values()];
 }
 
-export async function openCni(context: HostContext): Promise<Facility> {
+export async function openCni(context: HostContext): Promise<TaskHook> {
   return new Cni(context, await Holdings.open(context.state, 'cni.json', Entry));
 }

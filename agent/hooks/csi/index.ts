@@ -5,13 +5,13 @@ import type { Mount } from '../../../shared/model/mount.ts';
 import type { Fingerprint } from '../../../shared/model/node.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
-import { Turns } from '../../../shared/util/keyed-mutex.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { CsiPluginConfig } from '../../config/schema.ts';
 import { EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
 import { Preparations } from '../preparations.ts';
-import type { Facility } from '../task-hook.ts';
+import type { TaskHook } from '../task-hook.ts';
 import { ASK_TIMEOUT_MS, Health } from './health.ts';
 import { Definition, keyOf, VolumeRecord } from './record.ts';
 import type { Endpoint } from './rpc.ts';
@@ -22,7 +22,7 @@ import { Volume } from './volume.ts';
 const MOUNT_DIR = '/run/berth-csi';
 const DEFAULT_TIMEOUT_MS = 120_000;
 
-class Csi implements Facility {
+class Csi implements TaskHook {
   private readonly context: HostContext;
   private readonly holdings: Holdings<VolumeRecord>;
   /** Each gives the paths of a task's volumes, by key. */
@@ -31,7 +31,7 @@ class Csi implements Facility {
   /** A plugin that leaves the config file has its tasks evicted, and still has to release their volumes. */
   private readonly lastConfigs = new Map<string, CsiPluginConfig>();
   /** One call for a volume at a time. A task has at most one place in the queue. */
-  private readonly turns = new Turns();
+  private readonly turns = new KeyedMutex();
   private readonly stopping = new AbortController();
   private wanted = new Set<string>();
 
@@ -163,6 +163,6 @@ class Csi implements Facility {
   }
 }
 
-export async function openCsi(context: HostContext): Promise<Facility> {
+export async function openCsi(context: HostContext): Promise<TaskHook> {
   return new Csi(context, await Holdings.open(context.state, 'csi.json', VolumeRecord));
 }

@@ -1,10 +1,10 @@
 import type { HostContext } from '../context.ts';
-import type { Facility } from '../task-hook.ts';
+import type { TaskHook } from '../task-hook.ts';
 import { imageHandlers } from './calls.ts';
 import { namesOf, Supply } from './supply.ts';
 import { DEFAULT_KEEP_MS, Tidier } from './tidy.ts';
 
-export async function openImages(context: HostContext): Promise<Facility> {
+export async function openImages(context: HostContext): Promise<TaskHook> {
   const tidier = await Tidier.open(context, () => context.config().images?.keep_unused ?? DEFAULT_KEEP_MS);
   const supply = new Supply(context, tidier);
   return {

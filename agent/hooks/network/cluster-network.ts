@@ -8,7 +8,7 @@ import { messageOf } from '../../../shared/util/errors.ts';
 import { type ContainerView, EngineError } from '../../docker/engine.ts';
 import { waitAtMost } from '../../util/wait.ts';
 import type { HostContext } from '../context.ts';
-import { type Facility, handle } from '../task-hook.ts';
+import { handle, type TaskHook } from '../task-hook.ts';
 import { Admission } from './admission.ts';
 import { Attachments } from './attachments.ts';
 import { Datapath, type Ground } from './datapath.ts';
@@ -44,7 +44,7 @@ function deferred(): { promise: Promise<void>; resolve(after?: Promise<void>): v
  * The node's side of the cluster network. All work on the host is done in turns, one at a time, and each turn takes
  * all that has come since the last, so a burst of changes is one transaction.
  */
-export class ClusterNetwork implements Facility {
+export class ClusterNetwork implements TaskHook {
   readonly handlers = [handle(AWAIT_QUIET, ({ addresses }, signal) => this.datapath.awaitQuiet(addresses, signal))];
   private readonly context: HostContext;
   private readonly stopping = new AbortController();

@@ -1,10 +1,10 @@
 import { EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
-import type { Facility } from '../task-hook.ts';
+import type { TaskHook } from '../task-hook.ts';
 
 const SWITCHED_OFF = 'the agent was started with BERTH_CLUSTER_NETWORK=off; start it without that';
 
-export async function openNetwork(context: HostContext): Promise<Facility> {
+export async function openNetwork(context: HostContext): Promise<TaskHook> {
   if (process.env.BERTH_CLUSTER_NETWORK === 'off') {
     return {
       fingerprint: () => ({ clusterNetwork: { obstacle: SWITCHED_OFF } }),

@@ -1,6 +1,6 @@
 import { lookup } from 'node:dns/promises';
 import { isIP, isIPv4 } from 'node:net';
-import type { NetworkFact } from '../../../shared/protocol/network.ts';
+import type { NetworkFact } from '../../../shared/model/network.ts';
 import { listeningPorts, routeTable } from './kernel/host.ts';
 import { isLoopback, TUNNEL } from './layout.ts';
 import { hostRoutes, surveyUnderlay, tunnelEnd, type Underlay } from './underlay.ts';

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, readdir } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { SEES_FOLDER, type Whereabouts } from '../../../shared/api/secrets.ts';
+import { type FolderIdentity, SEES_FOLDER } from '../../../shared/api/secrets.ts';
 import { type FileMount, isSensitive, Tree } from '../../../shared/model/files.ts';
 import type { Mount } from '../../../shared/model/mount.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
@@ -11,8 +11,8 @@ import { inodeOf, thisSystem } from '../../../shared/util/file-identity.ts';
 import { hasCode, removeIfEmpty } from '../../../shared/util/fs.ts';
 import { EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
-import { type Facility, handle } from '../task-hook.ts';
-import { isPrivate, memoryShelf, removeTree, tasksOn } from './secrets-folder.ts';
+import { handle, type TaskHook } from '../task-hook.ts';
+import { isPrivate, memorySecretsFolder, removeTree, tasksOn } from './secrets-folder.ts';
 import { writeTree } from './write.ts';
 
 const FETCH_TIMEOUT_MS = 60_000;
@@ -28,7 +28,7 @@ function memoryFolders(): string[] {
   return ['/run', '/dev/shm', ...(XDG_RUNTIME_DIR ? [XDG_RUNTIME_DIR] : [])];
 }
 
-async function seesFolder({ system, directory, inode }: Whereabouts): Promise<boolean> {
+async function seesFolder({ system, directory, inode }: FolderIdentity): Promise<boolean> {
   if (system !== (await thisSystem())) return false;
   // A folder that is closed to an agent which isn't root is still open to its engine.
   return inodeOf(directory).then(
@@ -44,7 +44,7 @@ async function holdsCopies(folder: string): Promise<boolean> {
 }
 
 /** Each task has copies of its own, so that none outlasts it and each has the owner that it asked for. */
-class TaskCopies implements Facility {
+class TaskCopies implements TaskHook {
   readonly handlers = [handle(SEES_FOLDER, seesFolder)];
   private readonly parts: Parts;
   private readonly onDisk: string;
@@ -73,7 +73,7 @@ class TaskCopies implements Facility {
     const selinux = existsSync('/sys/fs/selinux/enforce') ? 'z' : undefined;
     const binds: Mount[] = [];
     for (const [index, file] of files.entries()) {
-      const shelf = isSensitive(file) ? await memoryShelf(this.inMemory) : this.onDisk;
+      const shelf = isSensitive(file) ? await memorySecretsFolder(this.inMemory) : this.onDisk;
       const source = join(shelf, task.id, String(index));
       if (!existsSync(source)) {
         const tree = await this.fetch(`/v1/node/tasks/${task.id}/files/${index}`, file, signal);
@@ -113,6 +113,6 @@ class TaskCopies implements Facility {
   }
 }
 
-export function openFiles(parts: Parts, memory: string[] = memoryFolders()): Promise<Facility> {
+export function openFiles(parts: Parts, memory: string[] = memoryFolders()): Promise<TaskHook> {
   return new TaskCopies(parts, memory).load();
 }

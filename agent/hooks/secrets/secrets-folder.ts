@@ -29,7 +29,7 @@ async function claimInMemory(shelf: string): Promise<void> {
 }
 
 /** The first of these that is in memory and can be had. */
-export async function memoryShelf(candidates: string[]): Promise<string> {
+export async function memorySecretsFolder(candidates: string[]): Promise<string> {
   const reasons: string[] = [];
   for (const shelf of candidates) {
     try {

@@ -2,7 +2,7 @@ import { lstatSync } from 'node:fs';
 import { SWARM_SOCKET } from '../../../shared/model/swarm-socket.ts';
 import { every } from '../../../shared/util/clock.ts';
 import type { HostContext } from '../context.ts';
-import type { Facility } from '../task-hook.ts';
+import type { TaskHook } from '../task-hook.ts';
 import { DetailReporter } from './details.ts';
 import { SocketLinks } from './links.ts';
 
@@ -18,7 +18,7 @@ function hasSocket(): boolean {
 }
 
 /** The agent's part in the Swarm API: it says whether the host has the socket, links tasks to it, and reports what it shows. */
-export async function openSwarmLinks(context: HostContext): Promise<Facility> {
+export async function openSwarmLinks(context: HostContext): Promise<TaskHook> {
   const links = await new SocketLinks(context).load();
   const details = new DetailReporter(context);
   let reported: boolean | undefined;

@@ -20,8 +20,8 @@ import { explainContainerError } from '../../docker/explain.ts';
 import { inspectContainer } from '../../docker/lookups.ts';
 import { findOwn } from '../../docker/naming.ts';
 import type { HostContext } from '../context.ts';
-import { isPrivate, memoryShelf, removeTree, tasksOn } from '../secrets/secrets-folder.ts';
-import type { Facility } from '../task-hook.ts';
+import { isPrivate, memorySecretsFolder, removeTree, tasksOn } from '../secrets/secrets-folder.ts';
+import type { TaskHook } from '../task-hook.ts';
 
 /** Where a container has the socket's folder. */
 const INSIDE = '/.berth-swarm';
@@ -48,7 +48,7 @@ async function makeFolder(folder: string, { at, tmpfs }: Folder, target: string,
 }
 
 /** Gives a task that binds the Swarm API's socket a link to it instead, which outlasts the manager's restarts. */
-export class SocketLinks implements Facility {
+export class SocketLinks implements TaskHook {
   private readonly parts: Parts;
   private readonly shelves: string[];
   private readonly taskIds = new Set<string>();
@@ -99,7 +99,7 @@ export class SocketLinks implements Facility {
       if (made?.State.Status === 'created') await this.putLink(task, made.Id, target);
       return withMounts(all);
     }
-    const folder = join(await memoryShelf(this.shelves), task.id);
+    const folder = join(await memorySecretsFolder(this.shelves), task.id);
     this.taskIds.add(task.id);
     if (!made?.State.Running) await makeFolder(folder, place, target, others);
     return withMounts([...all, { type: 'bind', source: folder, target: place.at, readOnly: !place.tmpfs, selinux }]);

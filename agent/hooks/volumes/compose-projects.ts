@@ -1,6 +1,6 @@
 import type Docker from 'dockerode';
 import { imageName } from '../../../shared/model/writers.ts';
-import type { StockRequest } from '../../../shared/protocol/volumes.ts';
+import type { InventoryRequest } from '../../../shared/protocol/volumes.ts';
 import { originOf } from './container-origin.ts';
 import type { Disk } from './disk.ts';
 
@@ -47,7 +47,7 @@ export class ComposeProjects {
   }
 
   /** Those that have the stack's name or its file, or have its services and a file that is gone, as after a rename. */
-  async like({ name, file = '', images = {} }: NonNullable<StockRequest['stack']>): Promise<string[]> {
+  async like({ name, file = '', images = {} }: NonNullable<InventoryRequest['stack']>): Promise<string[]> {
     const found: string[] = [];
     for (const [each, project] of [...this.byName]) {
       const [first] = project.files;

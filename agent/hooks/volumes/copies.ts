@@ -14,7 +14,7 @@ import {
   SEND_VOLUME,
   transferPath,
 } from '../../../shared/protocol/volumes.ts';
-import { Turns } from '../../../shared/util/keyed-mutex.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { type ContainerView, EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle } from '../task-hook.ts';
@@ -46,7 +46,7 @@ export class Copies {
   private readonly context: HostContext;
   private readonly marks: Marks;
   private readonly tools: CopyTools;
-  private readonly turns = new Turns();
+  private readonly turns = new KeyedMutex();
 
   private constructor(context: HostContext, marks: Marks, tools: CopyTools) {
     this.tools = tools;

@@ -4,8 +4,14 @@ import { join } from 'node:path';
 import { sha256 } from '../../../shared/util/canonical.ts';
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
-import { type FileSystem, type MountTable, parseFstab, parseMountInfo } from '../../util/mount-table.ts';
-import { type FoundPath, PathLooker } from './paths.ts';
+import {
+  type FileSystem,
+  type FoundPath,
+  type MountTable,
+  parseFstab,
+  parseMountInfo,
+} from '../../util/mount-table.ts';
+import { PathLooker } from './paths.ts';
 
 /** A larger tree is not compared, and counts as written to. */
 const MAX_LISTED_ENTRIES = 2000;

@@ -1,10 +1,17 @@
 import type Docker from 'dockerode';
 import { isAnonymous, isSystemPath, shortVolumeName } from '../../../shared/model/storage.ts';
 import { type Assignment, HELD_FOR_DATA } from '../../../shared/model/task.ts';
-import { imageName, programOf, storageOf, twinMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
+import {
+  imageName,
+  programOf,
+  sharedDataMount,
+  storageOf,
+  type Writer,
+  writerOf,
+} from '../../../shared/model/writers.ts';
 import type { ForeignWriter } from '../../../shared/protocol/volumes.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
-import { Turns } from '../../../shared/util/keyed-mutex.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { type ContainerView, containerName, EngineError } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf } from '../../docker/labels.ts';
@@ -53,10 +60,10 @@ function withImage(writer: Writer, image: Image, entrypoint?: string[], command?
 }
 
 /** The agent's part of "no second writer". It sees every container of the engine, whoever made it, so it has the last word. */
-export class Twins {
+export class DuplicateWriters {
   private readonly context: HostContext;
   private readonly disk: Disk;
-  private readonly turns = new Turns();
+  private readonly turns = new KeyedMutex();
   /** By task id, from when a task is let start until the engine has answered. The engine doesn't list those as running. */
   private readonly starting = new Map<string, Rival & { sinceMs: number }>();
   private tasks = new Map<string, Assignment>();
@@ -224,7 +231,7 @@ export class Twins {
         ({ source }) => !isAnonymous(source) || other.mounts.some((each) => each.source === source),
       ),
     });
-    const shared = twinMount(await this.resolved(named(own, writer)), await this.resolved(named(writer, own)));
+    const shared = sharedDataMount(await this.resolved(named(own, writer)), await this.resolved(named(writer, own)));
     if (!shared) return;
     const source = shortVolumeName(own.mounts.find(({ target }) => target === shared.target)?.source ?? '');
     const who = `the container ${name} on ${this.context.owner.nodeName}, ${whose},`;

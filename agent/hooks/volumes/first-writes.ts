@@ -2,7 +2,7 @@ import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
 import { isFinal } from '../../../shared/model/task-state.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
-import { Turns } from '../../../shared/util/keyed-mutex.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import type { AnonymousVolumes } from './anonymous.ts';
@@ -30,7 +30,7 @@ export class FirstWrites {
   private readonly context: HostContext;
   private readonly disk: Disk;
   private readonly anonymous: AnonymousVolumes;
-  private readonly turns = new Turns();
+  private readonly turns = new KeyedMutex();
   /** By task id, and then by volume. */
   private readonly watches = new Map<string, Map<string, Watch>>();
   /** By task id. */

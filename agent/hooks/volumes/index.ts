@@ -1,25 +1,26 @@
 import { isAnonymous } from '../../../shared/model/storage.ts';
 import {
   CREATE_VOLUME,
+  type InventoryAnswer,
+  type InventoryRequest,
   LIST_ANONYMOUS,
   MAX_FOREIGN_WRITERS,
-  MAX_STOCK_VOLUMES,
+  MAX_INVENTORY_VOLUMES,
   type PathKind,
   REMOVE_VOLUME,
-  type StockAnswer,
-  type StockRequest,
-  TAKE_STOCK,
+  TAKE_INVENTORY,
 } from '../../../shared/protocol/volumes.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import type { FoundPath } from '../../util/mount-table.ts';
 import { waitAtMost } from '../../util/wait.ts';
 import type { HostContext } from '../context.ts';
-import { type Facility, type Handler, handle } from '../task-hook.ts';
+import { type Handler, handle, type TaskHook } from '../task-hook.ts';
 import { AnonymousVolumes } from './anonymous.ts';
 import { ComposeProjects } from './compose-projects.ts';
 import { Copies, type CopyTools } from './copies.ts';
 import { type Disk, hostDisk } from './disk.ts';
-import { Twins } from './duplicate-writers.ts';
+import { DuplicateWriters } from './duplicate-writers.ts';
 import {
   deleteVolume,
   findVolume,
@@ -29,7 +30,6 @@ import {
   usersOfVolume,
 } from './engine-volumes.ts';
 import { FirstWrites } from './first-writes.ts';
-import type { FoundPath } from './paths.ts';
 import { SeenData } from './seen-data.ts';
 
 /** A Compose project's containers come up in a burst, and one look serves them all. */
@@ -48,13 +48,13 @@ export async function openVolumes(
   context: HostContext,
   disk: Disk = hostDisk(context.clock),
   tools?: CopyTools,
-): Promise<Facility> {
+): Promise<TaskHook> {
   const { clock, docker, owner, log } = context;
   const anonymous = await AnonymousVolumes.open(context, disk);
   const firstWrites = new FirstWrites(context, disk, anonymous);
   const copies = await Copies.open(context, tools);
   const seen = await SeenData.open(context, disk);
-  const twins = new Twins(context, disk);
+  const twins = new DuplicateWriters(context, disk);
   const projects = new ComposeProjects(disk);
   let cancelNoting: Cancel | undefined;
   const openedAtMs = clock.monotonicMs();
@@ -86,10 +86,10 @@ export async function openVolumes(
     });
   }
 
-  async function takeStock(
-    { paths, stack, anonymous: asked = [] }: StockRequest,
+  async function takeInventory(
+    { paths, stack, anonymous: asked = [] }: InventoryRequest,
     signal: AbortSignal,
-  ): Promise<StockAnswer> {
+  ): Promise<InventoryAnswer> {
     const [found, writers, left] = await Promise.all([
       disk.look(paths),
       stack && twins.foreignWriters(new Set([...paths, ...stack.volumes])),
@@ -102,8 +102,9 @@ export async function openVolumes(
     const wanted = new Set([...asked, ...(left ?? []).map(({ volume }) => volume)]);
     const named = all.filter(({ Name }) => !isAnonymous(Name) || wanted.has(Name) || marks.get(Name));
     // A part of the list would pass for all of it.
-    if (named.length > MAX_STOCK_VOLUMES) throw new Error(`it has more than ${MAX_STOCK_VOLUMES} named volumes`);
-    const volumes: StockAnswer['volumes'] = [];
+    if (named.length > MAX_INVENTORY_VOLUMES)
+      throw new Error(`it has more than ${MAX_INVENTORY_VOLUMES} named volumes`);
+    const volumes: InventoryAnswer['volumes'] = [];
     for (const volume of named)
       volumes.push({
         ...foundVolumeOf(volume),
@@ -116,7 +117,7 @@ export async function openVolumes(
       emptyPaths: found.flatMap((path, index) => (path?.kind === 'empty' ? [index] : [])),
       storage: await seen.storageOf(paths, found),
       writers: writers?.slice(0, MAX_FOREIGN_WRITERS),
-      left: left?.slice(0, MAX_STOCK_VOLUMES),
+      left: left?.slice(0, MAX_INVENTORY_VOLUMES),
       projects: stack && (await projects.like(stack)),
     };
   }
@@ -172,9 +173,9 @@ export async function openVolumes(
       await copies.helpers.sweep().catch(warn);
     },
     handlers: [
-      handle(TAKE_STOCK, takeStock),
+      handle(TAKE_INVENTORY, takeInventory),
       handle(LIST_ANONYMOUS, async () =>
-        (await anonymous.list()).filter(({ lineage }) => lineage).slice(-MAX_STOCK_VOLUMES),
+        (await anonymous.list()).filter(({ lineage }) => lineage).slice(-MAX_INVENTORY_VOLUMES),
       ),
       handle(REMOVE_VOLUME, ({ volume, liveTaskIds }) => remove(volume, liveTaskIds)),
       handle(CREATE_VOLUME, async ({ volume, driver, options, labels }) => {

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process';
 import { createInterface } from 'node:readline';
 import type { Clock } from '../../../shared/util/clock.ts';
 import { programEnv } from '../../util/child-env.ts';
+import { type FoundPath, KINDS } from '../../util/mount-table.ts';
 
 const STALL_MS = 1500;
 /** A path that hung is not looked at again for this long, so that it slows one call and not each. */
@@ -9,17 +10,6 @@ const HUNG_FOR_MS = 60_000;
 /** A process that waits on a dead mount may outlive SIGKILL. */
 const MAX_STUCK = 8;
 const MAX_STALLS_PER_LOOK = 2;
-
-const KINDS = ['directory', 'empty', 'file', 'special', 'missing'] as const;
-
-export interface FoundPath {
-  /** `empty` is a folder with no file in or below it. `special` is a socket, a pipe or a device. */
-  kind: (typeof KINDS)[number];
-  /** With links to folders followed. */
-  realPath: string;
-  /** The inode's number and birth time, if they were asked for. */
-  inode?: string | undefined;
-}
 
 // A line for each path: kind, inode and real path, with tabs between. Only the error's words tell a missing path from
 // one that the agent may not look at. Folders alone are no data: Docker makes them for binds.

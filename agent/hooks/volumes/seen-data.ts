@@ -5,6 +5,7 @@ import type { PathStorage } from '../../../shared/protocol/volumes.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { EngineError } from '../../docker/engine.ts';
+import type { FoundPath } from '../../util/mount-table.ts';
 import {
   fileSystemOf,
   hasStableInodes,
@@ -19,7 +20,6 @@ import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
 import type { Disk } from './disk.ts';
 import { findVolume } from './engine-volumes.ts';
-import type { FoundPath } from './paths.ts';
 
 const FILE = 'pinned-data.json';
 const MAX_RECORDS = 10_000;

@@ -1,6 +1,6 @@
-import type { ContainerSpec, ServiceSpec } from '../../../shared/model/spec.ts';
+import type { ContainerSpec, ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
 import { canonicalJson } from '../../../shared/util/canonical.ts';
-import type { LocalStack } from '../../deploy/local-stack.ts';
+import type { BuildSpec } from '../build-spec.ts';
 import type { LoadedProject } from '../load.ts';
 import { compareText } from '../tree.ts';
 import type { Field } from './field.ts';
@@ -30,4 +30,18 @@ export function canonical<T>(items: T[], first: (item: T) => string = () => ''):
   const keyed = new Map(items.map((item) => [`${first(item)}\0${canonicalJson(item)}`, item]));
   const sorted = [...keyed].sort(([left], [right]) => compareText(left, right));
   return sorted.length > 0 ? sorted.map(([, item]) => item) : undefined;
+}
+
+/** A stack as its files have it, with what only this machine can supply. */
+export interface LocalStack {
+  stack: StackSpec;
+  /** The project's folder. */
+  directory: string;
+  /** For the contents that are yet to be read, and the places to blame. */
+  project: Pick<LoadedProject, 'tree' | 'env'>;
+  /** By the service's name in the file. */
+  builds: Record<string, BuildSpec>;
+  /** `--no-build`. */
+  noBuild?: boolean;
+  warnings: string[];
 }

@@ -1,11 +1,10 @@
 import { ServiceName } from '../../../shared/model/names.ts';
 import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../shared/model/spec.ts';
 import { canonicalJson } from '../../../shared/util/canonical.ts';
-import type { LocalStack } from '../../deploy/local-stack.ts';
 import type { LoadedProject } from '../load.ts';
 import { formatPlace, type Node } from '../tree.ts';
 import { applyBetween } from './between.ts';
-import type { Draft } from './draft.ts';
+import type { Draft, LocalStack } from './draft.ts';
 import { Field } from './field.ts';
 import { checkNoNearCycle } from './placement.ts';
 import { ROWS } from './table.ts';

@@ -1,7 +1,7 @@
 import { hostname, networkInterfaces } from 'node:os';
 import type { LocateRequest, Location } from '../../../shared/api/secrets.ts';
 import { inodeOf, thisSystem } from '../../../shared/util/file-identity.ts';
-import type { LocalStack } from '../local-stack.ts';
+import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Session } from '../rollout.ts';
 
 const MAX_ADDRESSES = 1000;

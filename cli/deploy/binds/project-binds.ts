@@ -1,8 +1,8 @@
 import { isAbsolute, relative, sep } from 'node:path';
 import type { Mount } from '../../../shared/model/mount.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
+import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Node } from '../../compose/tree.ts';
-import type { LocalStack } from '../local-stack.ts';
 
 export interface ProjectBind {
   mount: Extract<Mount, { type: 'bind' }>;

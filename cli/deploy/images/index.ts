@@ -4,7 +4,8 @@ import { fullName, referenceOf } from '../../../shared/model/image-reference.ts'
 import type { Platform } from '../../../shared/model/node.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
-import type { Completion, LocalStack, Purpose } from '../local-stack.ts';
+import type { LocalStack } from '../../compose/translate/draft.ts';
+import type { Completion, Purpose } from '../local-stack.ts';
 import type { Session } from '../rollout.ts';
 import { Builder, type BuildOrder, missingSource } from './build.ts';
 import { choose } from './choose.ts';

@@ -3,7 +3,7 @@ import { parsePlatform, runsOn } from '../../../shared/model/platform.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { InputError } from '../../../shared/util/errors.ts';
 import type { BuildSpec } from '../../compose/build-spec.ts';
-import type { LocalStack } from '../local-stack.ts';
+import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { BuildOrder } from './build.ts';
 
 export function buildOf({ builds }: LocalStack, service: string): BuildSpec | undefined {

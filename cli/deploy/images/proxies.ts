@@ -1,6 +1,6 @@
 // The `proxies` of Docker's config, which Compose puts into each container's environment.
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
-import type { LocalStack } from '../local-stack.ts';
+import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { LocalEngine } from './docker.ts';
 import type { DockerConfig } from './docker-config.ts';
 

@@ -16,7 +16,7 @@ function endsOf({ remoteAddress, remotePort, localAddress }: Socket): string {
  * The connections that have shown no credential yet. At a limit the oldest goes, and never the newcomer: an honest
  * client needs its place for one handshake, so nobody can keep it out by sitting in all of them, even from its address.
  */
-export class Strangers {
+export class AnonymousConnections {
   /** Oldest first, as are the sets. */
   private readonly all = new Map<string, Stranger>();
   private readonly byAddress = new Map<string, Set<string>>();

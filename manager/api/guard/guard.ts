@@ -2,7 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import type { Front } from '../../cluster/listener.ts';
+import type { TlsListener } from '../../cluster/listener.ts';
 import { hasExpired } from '../../core/commands/tokens.ts';
 import { endsCredential } from '../../core/state/credentials.ts';
 import type { Node, Token } from '../../core/state/records.ts';
@@ -10,13 +10,13 @@ import { type Access, authorize, authorizeNode, bearerOf } from '../auth.ts';
 import type { ApiParts } from '../context.ts';
 import { FailedLogins } from './failed-logins.ts';
 import { LIMITS } from './limits.ts';
-import { Tally } from './quota.ts';
+import { Quota } from './quota.ts';
 
 const TOKEN_CHECK_MS = 1000;
 /** A WebSocket is told why it ends, and from then on is not listened to. */
 const LAST_WORDS_MS = 2000;
 
-type Parts = Pick<ApiParts, 'state' | 'loop' | 'peers' | 'clock' | 'log'> & { front: Pick<Front, 'vouch'> };
+type Parts = Pick<ApiParts, 'state' | 'loop' | 'peers' | 'clock' | 'log'> & { front: Pick<TlsListener, 'vouch'> };
 
 export type Holder = Pick<Token, 'id'> & { kind: Token['kind'] | 'node' };
 
@@ -28,7 +28,7 @@ export class Guard {
   /** A proxy may carry the requests of several credentials on one connection. */
   private readonly holders = new Map<Socket, Set<Cancel>>();
   private readonly lingering = new WeakSet<Socket>();
-  private readonly streams = new Tally();
+  private readonly streams = new Quota();
   private readonly stopListening: Cancel;
   private cancelCheck: Cancel | undefined;
 

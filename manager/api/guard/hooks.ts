@@ -10,7 +10,7 @@ import type { Api, ApiParts } from '../context.ts';
 import type { Holder } from './guard.ts';
 import { checkJsonShape } from './json.ts';
 import { LIMITS } from './limits.ts';
-import { Tally } from './quota.ts';
+import { Quota } from './quota.ts';
 
 const BYTES = 'application/octet-stream';
 
@@ -44,7 +44,7 @@ function holderOf({ token, node }: FastifyRequest): Holder | undefined {
 
 /** Checks each request's credential before its body is read, and holds it to the limits. */
 export function guardRequests(api: Api, { guard, state, clock }: ApiParts): void {
-  const [bodies, answers] = [new Tally(), new Tally()];
+  const [bodies, answers] = [new Quota(), new Quota()];
 
   function authenticate(request: FastifyRequest, reply: FastifyReply, access: Access | 'node'): Holder {
     try {

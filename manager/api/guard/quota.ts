@@ -1,7 +1,7 @@
 import type { Cancel } from '../../../shared/util/clock.ts';
 
 /** How much of something each key holds now. One that holds nothing takes no memory. */
-export class Tally {
+export class Quota {
   private readonly amounts = new Map<string, number>();
 
   of(key: string): number {

@@ -12,7 +12,7 @@ export function backupRoutes(api: Api, parts: ApiParts): void {
     async ({ token }, reply) => {
       const content = await takeContent(parts);
       // A manager that has lost its store can note nothing, and that is when a backup is needed most.
-      loop.post((turn) => turn.emit({ type: 'backup.taken', message: 'a backup was taken', actor: token.name }));
+      loop.post((tx) => tx.emit({ type: 'backup.taken', message: 'a backup was taken', actor: token.name }));
       return reply.type('application/gzip').send(content);
     },
   );
@@ -34,9 +34,9 @@ export function backupRoutes(api: Api, parts: ApiParts): void {
     },
     async ({ token }) => {
       await restoration.refresh();
-      return loop.submit((turn) => {
+      return loop.submit((tx) => {
         const status = restoration.status();
-        restoration.confirm(turn, token.name);
+        restoration.confirm(tx, token.name);
         return status;
       });
     },

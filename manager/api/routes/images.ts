@@ -11,17 +11,17 @@ const params = z.object({ id: ImageId });
 const Stored = z.object({ stored: z.boolean() });
 
 export function imageRoutes(api: Api, parts: ApiParts): void {
-  const { loop, vault, shelf, lookUps } = parts;
+  const { loop, vault, imageStore, lookUps } = parts;
   const keeper = new ImageKeeper(parts);
   api.addHook('onReady', async () => {
-    await shelf.open();
+    await imageStore.open();
     keeper.start();
   });
 
   async function receive(id: string, raw: IncomingMessage): Promise<void> {
     try {
       // Destroying the request would take the answer with it, and the sender would never learn the cause.
-      await shelf.store(id, raw.iterator({ destroyOnReturn: false }));
+      await imageStore.store(id, raw.iterator({ destroyOnReturn: false }));
     } catch (error) {
       throw raw.errored ? new Refusal('unavailable', 'the upload was cut off') : error;
     } finally {
@@ -50,7 +50,7 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
         response: { 200: Stored },
       },
     },
-    async ({ params }) => ({ stored: await shelf.reserve(params.id) }),
+    async ({ params }) => ({ stored: await imageStore.reserve(params.id) }),
   );
 
   api.put(
@@ -65,7 +65,7 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
     async ({ params, raw, token }) => {
       await receive(params.id, raw);
       const message = `the image ${params.id} was sent`;
-      await loop.submit((turn) => turn.audit({ type: 'image.sent', message, actor: token.name }));
+      await loop.submit((tx) => tx.audit({ type: 'image.sent', message, actor: token.name }));
       return { stored: true };
     },
   );
@@ -77,7 +77,7 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
       if (!(await loop.read((state) => needsShipped(state, node, params.id))))
         throw new Refusal('forbidden', 'no task of this node needs that image');
       await keeper.copyFromNode(params.id);
-      const file = await shelf.read(params.id);
+      const file = await imageStore.read(params.id);
       return reply.type('application/x-tar').send(file.createReadStream());
     },
   );
@@ -92,9 +92,9 @@ export function imageRoutes(api: Api, parts: ApiParts): void {
     async ({ params, raw }) => {
       if (!(await loop.read((state) => namedImages(state).has(params.id))))
         throw new Refusal('forbidden', 'no service runs that image');
-      if (shelf.has(params.id)) raw.resume();
+      if (imageStore.has(params.id)) raw.resume();
       else await receive(params.id, raw);
-      void shelf.sweep([params.id]);
+      void imageStore.sweep([params.id]);
       return { stored: true };
     },
   );

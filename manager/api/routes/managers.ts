@@ -21,7 +21,7 @@ export function managerRoutes(api: Api, { loop, peers, folder }: ApiParts): void
     async ({ token, ip }) => {
       if (!peers.forget) throw new Refusal('conflict', 'this cluster is on LMDB; standbys need it restored into etcd');
       const message = `a manager at ${ip.replace(/^::ffff:/, '')} was given the cluster's keys`;
-      await loop.submit((turn) => turn.emit({ type: 'manager.joined', message, actor: token.name }));
+      await loop.submit((tx) => tx.emit({ type: 'manager.joined', message, actor: token.name }));
       return readKeys(folder);
     },
   );
@@ -41,7 +41,7 @@ export function managerRoutes(api: Api, { loop, peers, folder }: ApiParts): void
         throw new Refusal('not-found', `there is no manager at ${address}${didYouMean(address, peers.addresses)}`);
       if (manager.role !== 'down') throw new Refusal('conflict', `the manager at ${address} is running; stop it first`);
       const message = `the manager at ${address} was removed`;
-      await loop.submit((turn) => turn.emit({ type: 'manager.removed', message, actor: token.name }));
+      await loop.submit((tx) => tx.emit({ type: 'manager.removed', message, actor: token.name }));
       await peers.forget?.(manager);
       return manager;
     },

@@ -17,13 +17,13 @@ export function networkRoutes(api: Api, { loop }: ApiParts): void {
   api.post(
     '/v1/networks',
     { schema: { summary: 'Make a network for stacks to share', body: NetworkRequest, response } },
-    ({ body, token }) => loop.submit((turn) => createNetwork(turn, body, token.name)),
+    ({ body, token }) => loop.submit((tx) => createNetwork(tx, body, token.name)),
   );
 
   api.delete(
     '/v1/networks/:name',
     { schema: { summary: 'Remove a network that is not in use', params: z.object({ name: z.string() }), response } },
-    ({ params, token }) => loop.submit((turn) => removeNetwork(turn, params.name, token.name)),
+    ({ params, token }) => loop.submit((tx) => removeNetwork(tx, params.name, token.name)),
   );
 
   api.get(

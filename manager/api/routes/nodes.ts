@@ -4,7 +4,7 @@ import { JOIN_PATH, JoinAnswer, JoinRequest } from '../../../shared/protocol/mes
 import { changeNode, joinNode, removeNode } from '../../core/commands/nodes.ts';
 import { findNode } from '../../core/state/find.ts';
 import { nodeView, nodeViews } from '../../core/views/nodes.ts';
-import { refreshStockFor } from '../../workers/inventory/refresh.ts';
+import { refreshInventoryFor } from '../../workers/inventory/refresh.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 import { LIMITS } from '../guard/limits.ts';
 
@@ -21,7 +21,7 @@ export function nodeRoutes(api: Api, parts: ApiParts): void {
       bodyLimit: LIMITS.joinBodyBytes,
       schema: { summary: 'Join a node, with an agent token', body: JoinRequest, response: { 200: JoinAnswer } },
     },
-    ({ body, token }) => loop.submit((turn) => joinNode(turn, body, token)),
+    ({ body, token }) => loop.submit((tx) => joinNode(tx, body, token)),
   );
 
   api.get('/v1/nodes', { config: READ, schema: { summary: 'List nodes', response: { 200: z.array(NodeView) } } }, () =>
@@ -36,11 +36,11 @@ export function nodeRoutes(api: Api, parts: ApiParts): void {
     '/v1/nodes/:name',
     { schema: { summary: "Change a node's labels or availability", params, body: NodeChange, response } },
     async ({ params, body, token }) => {
-      await refreshStockFor(parts, (state) => {
+      await refreshInventoryFor(parts, (state) => {
         const tasks = state.tasksByNode.of(findNode(state, params.name).id).values();
         return body.availability === 'drain' ? [...tasks].map(({ spec }) => state.services.get(spec.service)) : [];
       });
-      return loop.submit((turn) => nodeView(turn.state, changeNode(turn, params.name, body, token.name)));
+      return loop.submit((tx) => nodeView(tx.state, changeNode(tx, params.name, body, token.name)));
     },
   );
 
@@ -55,6 +55,6 @@ export function nodeRoutes(api: Api, parts: ApiParts): void {
       },
     },
     ({ params, query, token }) =>
-      loop.submit((turn) => nodeView(turn.state, removeNode(turn, params.name, query.force ?? false, token.name))),
+      loop.submit((tx) => nodeView(tx.state, removeNode(tx, params.name, query.force ?? false, token.name))),
   );
 }

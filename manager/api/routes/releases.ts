@@ -5,7 +5,7 @@ import { restartService, rollBack } from '../../core/commands/stacks.ts';
 import { planDrain, planRebalance } from '../../core/plan/plan.ts';
 import { findServices } from '../../core/state/find.ts';
 import { historyOf } from '../../core/views/history.ts';
-import { refreshStockFor } from '../../workers/inventory/refresh.ts';
+import { refreshInventoryFor } from '../../workers/inventory/refresh.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
 
@@ -34,10 +34,10 @@ export function releaseRoutes(api: Api, parts: ApiParts): void {
       },
     },
     async ({ body: { name, revision }, query, token: { name: actor } }) => {
-      await refreshStockFor(parts, (state) => findServices(state, name));
+      await refreshInventoryFor(parts, (state) => findServices(state, name));
       const entry = { type: 'stack.rolled-back', message: `${name} was rolled back`, actor };
-      return loop.submit((turn) =>
-        audited(turn, entry, () => rollBack(turn, name, revision, actor, { isForced: query.force })),
+      return loop.submit((tx) =>
+        audited(tx, entry, () => rollBack(tx, name, revision, actor, { isForced: query.force })),
       );
     },
   );
@@ -45,15 +45,15 @@ export function releaseRoutes(api: Api, parts: ApiParts): void {
   api.post(
     '/v1/services/:name/restart',
     { schema: { summary: "Replace a service's tasks, or begin a run of a job", params, response: { 200: Applied } } },
-    ({ params, token }) => loop.submit((turn) => restartService(turn, params.name, token.name)),
+    ({ params, token }) => loop.submit((tx) => restartService(tx, params.name, token.name)),
   );
 
   api.post(
     '/v1/rebalance',
     { schema: { summary: 'Move tasks to even things out', body: RebalanceRequest, response: { 200: Applied } } },
     async ({ body, token }) => {
-      await refreshStockFor(parts, (state) => [...state.services.values()]);
-      return loop.submit((turn) => rebalance(turn, body.names, token.name));
+      await refreshInventoryFor(parts, (state) => [...state.services.values()]);
+      return loop.submit((tx) => rebalance(tx, body.names, token.name));
     },
   );
 

@@ -36,14 +36,14 @@ function objectRoutes(api: Api, { loop, vault }: ApiParts, kind: ObjectKind): vo
       if (bytes.length > FILE_LIMITS.bytes)
         throw new InputError(`a ${kind} may have ${formatBytes(FILE_LIMITS.bytes)}`);
       const sealed = sealTree(vault, treeOf(bytes));
-      return loop.submit((turn) => putObject(turn, { kind, name }, sealed, token.name));
+      return loop.submit((tx) => putObject(tx, { kind, name }, sealed, token.name));
     },
   );
 
   api.delete(
     `/v1/${kind}s/:name`,
     { schema: { summary: `Remove an external ${kind} that no service uses`, params, response: { 200: ObjectView } } },
-    ({ params: { name }, token }) => loop.submit((turn) => removeObject(turn, { kind, name }, token.name)),
+    ({ params: { name }, token }) => loop.submit((tx) => removeObject(tx, { kind, name }, token.name)),
   );
 }
 

@@ -17,7 +17,7 @@ import { serviceViews } from '../../core/views/services.ts';
 import { taskViews } from '../../core/views/tasks.ts';
 import { explain } from '../../core/views/why.ts';
 import { prepareStack } from '../../workers/deploy/preparation.ts';
-import { refreshStockFor } from '../../workers/inventory/refresh.ts';
+import { refreshInventoryFor } from '../../workers/inventory/refresh.ts';
 import { Planner } from '../../workers/plans/planner.ts';
 import { audited } from '../audited.ts';
 import { type Api, type ApiParts, READ } from '../context.ts';
@@ -41,19 +41,19 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
     async ({ body, params, query, raw }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
       const { stack, warnings, consent, record } = await prepareStack(parts, body);
-      const applied = await loop.submit((turn) => {
+      const applied = await loop.submit((tx) => {
         // Registries and nodes may have kept it waiting for longer than its token lasted.
         const about = { stack: stack.name, actor: guard.tokenOf(raw, 'admin').name };
-        const { journal } = turn.state;
-        return audited(turn, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
+        const { journal } = tx.state;
+        return audited(tx, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
           const mark = journal.length;
-          record(turn);
+          record(tx);
           for (const change of journal.slice(mark)) {
             if (change.kind !== 'login' || !change.after) continue;
             const message = `the login of ${stack.name} to ${change.after.registry} was set`;
-            turn.audit({ type: 'login.set', message, ...about });
+            tx.audit({ type: 'login.set', message, ...about });
           }
-          return deployStack(turn, stack, about.actor, { ...consent, isForced: query.force });
+          return deployStack(tx, stack, about.actor, { ...consent, isForced: query.force });
         });
       });
       return { ...applied, warnings: [...warnings, ...applied.warnings] };
@@ -84,7 +84,7 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
   api.delete(
     '/v1/stacks/:name',
     { schema: { summary: 'Remove a stack. Its volumes stay', params, response: { 200: Applied } } },
-    ({ params, token }) => loop.submit((turn) => removeStack(turn, params.name, token.name)),
+    ({ params, token }) => loop.submit((tx) => removeStack(tx, params.name, token.name)),
   );
 
   api.post(
@@ -98,10 +98,10 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
       },
     },
     async ({ body: { replicas }, query, token }) => {
-      await refreshStockFor(parts, (state) =>
+      await refreshInventoryFor(parts, (state) =>
         Object.entries(replicas).map(([name, count]) => (count > 1 ? state.services.get(name) : undefined)),
       );
-      return loop.submit((turn) => scaleServices(turn, replicas, token.name, { isForced: query.force }));
+      return loop.submit((tx) => scaleServices(tx, replicas, token.name, { isForced: query.force }));
     },
   );
 

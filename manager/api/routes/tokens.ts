@@ -22,7 +22,7 @@ export function tokenRoutes(api: Api, { loop, managers, caHash }: ApiParts): voi
     { config, schema: { summary: 'Make a token', body: TokenRequest, response: { 200: NewToken } } },
     async ({ body, token }) => {
       const secret = newSecret();
-      const created = await loop.submit((turn) => createToken(turn, body, secret, token.name));
+      const created = await loop.submit((tx) => createToken(tx, body, secret, token.name));
       return { ...tokenView(created), token: encodeToken({ managers, caHash, secret }) };
     },
   );
@@ -37,6 +37,6 @@ export function tokenRoutes(api: Api, { loop, managers, caHash }: ApiParts): voi
         response: { 200: TokenView },
       },
     },
-    ({ params, token }) => loop.submit((turn) => tokenView(revokeToken(turn, params.name, token.name))),
+    ({ params, token }) => loop.submit((tx) => tokenView(revokeToken(tx, params.name, token.name))),
   );
 }

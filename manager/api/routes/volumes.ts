@@ -10,9 +10,9 @@ import {
 } from '../../../shared/api/volumes.ts';
 import { transferPath, VolumeName } from '../../../shared/protocol/volumes.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { checkTarget, proposeMove } from '../../core/commands/volumes/move-checks.ts';
 import { beginMove, undoMove } from '../../core/commands/volumes/moves.ts';
 import { useOriginal } from '../../core/commands/volumes/originals.ts';
+import { checkTarget, proposeMove } from '../../core/plan/volume-move.ts';
 import { findNode } from '../../core/state/find.ts';
 import { fullVolumeName, release } from '../../core/storage/repinning.ts';
 import { examineRoute } from '../../workers/volumes/copy.ts';
@@ -42,7 +42,7 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       const name = await loop.read((state) => fullVolumeName(state, params.name));
       if (body.useOriginal) {
         await parts.stock.survey([]);
-        return loop.submit((turn) => useOriginal(turn, name, body, token.name));
+        return loop.submit((tx) => useOriginal(tx, name, body, token.name));
       }
       const { to, same } = await loop.read((state) => {
         const [to, move] = [findNode(state, body.to), state.volumes.tables.volumeMove.get(name)];
@@ -55,11 +55,11 @@ function moveRoutes(api: Api, parts: ApiParts): void {
       const proposal = await loop.read((state, nowMs) => proposeMove(state, nowMs, name, body));
       const from = await loop.read((state) => findNode(state, proposal.fromNodeId));
       const { warnings } = await examineRoute(parts, { volumes: proposal.volumes, from, to }, 'running');
-      return loop.submit((turn) => {
-        findNode(turn.state, from.id);
-        for (const volume of proposal.volumes) checkTarget(turn.state, volume, findNode(turn.state, to.id));
+      return loop.submit((tx) => {
+        findNode(tx.state, from.id);
+        for (const volume of proposal.volumes) checkTarget(tx.state, volume, findNode(tx.state, to.id));
         return {
-          ...beginMove(turn, { ...proposal, id: turn.random.id(), actor: token.name }),
+          ...beginMove(tx, { ...proposal, id: tx.random.id(), actor: token.name }),
           warnings: [...new Set(warnings)],
         };
       });
@@ -70,9 +70,9 @@ function moveRoutes(api: Api, parts: ApiParts): void {
     '/v1/volumes/:name/move',
     { schema: { summary: 'Cancel the move of a volume', params, response } },
     ({ params: { name }, token }) =>
-      loop.submit((turn) => {
-        const move = turn.state.volumes.tables.volumeMove.get(fullVolumeName(turn.state, name));
-        const view = move && undoMove(turn, move.id, 'the move was cancelled', token.name);
+      loop.submit((tx) => {
+        const move = tx.state.volumes.tables.volumeMove.get(fullVolumeName(tx.state, name));
+        const view = move && undoMove(tx, move.id, 'the move was cancelled', token.name);
         if (!view) throw new Refusal('not-found', `${name} is not being moved`);
         return view;
       }),
@@ -144,7 +144,7 @@ export function volumeRoutes(api: Api, parts: ApiParts): void {
     },
     async ({ body, token }) => {
       await parts.stock.refreshAll();
-      return parts.loop.submit((turn) => release(turn, body, token.name));
+      return parts.loop.submit((tx) => release(tx, body, token.name));
     },
   );
 

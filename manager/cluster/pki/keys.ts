@@ -5,7 +5,7 @@ import { decodeToken } from '../../../shared/api/token.ts';
 import { ManagerClient } from '../../../shared/client/client.ts';
 import { InputError, messageOf } from '../../../shared/util/errors.ts';
 import { writePrivateFile } from '../../../shared/util/fs.ts';
-import { SEALING_KEY_FILE } from '../../store/vault.ts';
+import { SEALING_KEY_FILE } from '../../workers/secrets/vault.ts';
 import { readCa } from './authority.ts';
 
 // The keys that a manager keeps beside the store, and never in it.

@@ -4,11 +4,11 @@ import type { TaskReport } from '../../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
 import { HOST_SHARE_SINCE, isAtLeast } from '../../../shared/protocol/gates.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
-import { causeIn, emitTaskEvent } from '../orchestrator/tasks.ts';
+import { emitNodeEvent, emitTaskEvent } from '../state/events.ts';
 import { isWanted, remainingMs } from '../state/queries.ts';
 import type { Node, Presence, Task } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
-import { emitNodeEvent } from './nodes.ts';
+import { causeIn } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 
 // What agents say, and what their silence says. Whatever is already known writes nothing.
 
@@ -33,16 +33,16 @@ function formerMemoryOf(node: Node, { fingerprint }: NodeFacts, agentVersion: st
 }
 
 export function recordFacts(
-  turn: Turn,
+  tx: Transaction,
   nodeId: string,
   facts: NodeFacts,
   agentVersion: string,
   fenceAfterMs?: number,
 ): void {
-  const before = turn.state.nodes.get(nodeId);
+  const before = tx.state.nodes.get(nodeId);
   if (!before) return;
   const { engine } = facts.fingerprint;
-  const engineLostAtMs = engine?.reachable === false ? (before.engineLostAtMs ?? turn.nowMs) : undefined;
+  const engineLostAtMs = engine?.reachable === false ? (before.engineLostAtMs ?? tx.nowMs) : undefined;
   // Named one by one, so that what the agent no longer says is cleared.
   const { datacenter, class: nodeClass, configLabels } = facts;
   const after: Node = {
@@ -63,47 +63,47 @@ export function recordFacts(
   if (sameContent(before, after)) return;
   // The copy has the shape that other nodes have, which the filters read several times faster.
   // It keeps the very id that the indexes have, which they then find without comparing letters.
-  turn.state.nodes.put(Object.assign(structuredClone(after), { id: before.id }));
-  if (before.status === 'down') emitNodeEvent(turn, after, 'ready', 'is ready');
+  tx.state.nodes.put(Object.assign(structuredClone(after), { id: before.id }));
+  if (before.status === 'down') emitNodeEvent(tx, after, 'ready', 'is ready');
   if (engineLostAtMs === before.engineLostAtMs) return;
-  if (engineLostAtMs === undefined) emitNodeEvent(turn, after, 'engine-up', 'can reach Docker again');
-  else emitNodeEvent(turn, after, 'engine-down', `can't reach Docker: ${engine?.error ?? 'no answer'}`);
+  if (engineLostAtMs === undefined) emitNodeEvent(tx, after, 'engine-up', 'can reach Docker again');
+  else emitNodeEvent(tx, after, 'engine-down', `can't reach Docker: ${engine?.error ?? 'no answer'}`);
 }
 
-export function recordPresence(turn: Turn, nodeId: string, presence: Presence): void {
-  if (!turn.state.nodes.get(nodeId) || turn.state.presenceOf(nodeId) === presence) return;
-  turn.state.setPresence(nodeId, presence);
-  turn.work.nodes.add(nodeId);
+export function recordPresence(tx: Transaction, nodeId: string, presence: Presence): void {
+  if (!tx.state.nodes.get(nodeId) || tx.state.presenceOf(nodeId) === presence) return;
+  tx.state.setPresence(nodeId, presence);
+  tx.work.nodes.add(nodeId);
 }
 
-export function recordGoodbye(turn: Turn, nodeId: string): void {
-  const node = turn.state.nodes.get(nodeId);
+export function recordGoodbye(tx: Transaction, nodeId: string): void {
+  const node = tx.state.nodes.get(nodeId);
   if (!node) return;
-  turn.state.nodes.put({ ...node, leftAtMs: turn.nowMs });
-  emitNodeEvent(turn, node, 'leaving', 'is having its agent stopped; its containers run on');
+  tx.state.nodes.put({ ...node, leftAtMs: tx.nowMs });
+  emitNodeEvent(tx, node, 'leaving', 'is having its agent stopped; its containers run on');
 }
 
-export function recordDown(turn: Turn, nodeId: string): void {
-  const node = turn.state.nodes.get(nodeId);
+export function recordDown(tx: Transaction, nodeId: string): void {
+  const node = tx.state.nodes.get(nodeId);
   if (node?.status !== 'ready') return;
-  turn.state.nodes.put({ ...node, status: 'down', downAtMs: turn.nowMs });
-  emitNodeEvent(turn, node, 'down', 'is down: its agent has not been heard');
+  tx.state.nodes.put({ ...node, status: 'down', downAtMs: tx.nowMs });
+  emitNodeEvent(tx, node, 'down', 'is down: its agent has not been heard');
 }
 
-function emitNews(turn: Turn, task: Task, { state, reason, restarts = 0 }: Task['status']): void {
+function emitNews(tx: Transaction, task: Task, { state, reason, restarts = 0 }: Task['status']): void {
   const because = reason ? `: ${reason}` : '';
   if (state !== task.status.state && (state === 'running' || isFinal(state))) {
     const what = { running: 'is running', shutdown: 'has stopped', complete: 'has completed' }[state as string];
-    emitTaskEvent(turn, task, `task.${state}`, what ?? `${state === 'failed' ? 'has' : 'was'} ${state}${because}`);
+    emitTaskEvent(tx, task, `task.${state}`, what ?? `${state === 'failed' ? 'has' : 'was'} ${state}${because}`);
   } else if (restarts > (task.status.restarts ?? 0)) {
     const cause = causeIn(task.status.reason ?? reason);
-    emitTaskEvent(turn, task, 'task.restarted', `was restarted${cause ? `: ${cause}` : ''}`);
+    emitTaskEvent(tx, task, 'task.restarted', `was restarted${cause ? `: ${cause}` : ''}`);
   }
 }
 
-export function recordReports(turn: Turn, nodeId: string, reports: TaskReport[]): void {
+export function recordReports(tx: Transaction, nodeId: string, reports: TaskReport[]): void {
   for (const { id, ...reported } of reports) {
-    const task = turn.state.tasks.get(id);
+    const task = tx.state.tasks.get(id);
     // A node speaks only for its own tasks.
     if (task?.nodeId !== nodeId || isFinal(task.status.state)) continue;
     // An agent that has lost its memory may start over, but the task's state never goes back.
@@ -112,12 +112,12 @@ export function recordReports(turn: Turn, nodeId: string, reports: TaskReport[])
     status.reason &&= cleanReason(status.reason, task.spec.container, task.spec.service);
     if (sameContent(status, task.status)) continue;
     const cameUp = status.up && (!task.status.up || status.restarts !== task.status.restarts);
-    if (isWanted(task) || isFinal(state)) emitNews(turn, task, status);
-    const hadLasted = task.status.up && remainingMs(task.upAtMs ?? 0, FAILURES_FORGOTTEN_MS, turn.nowMs) === 0;
-    turn.state.tasks.put({
+    if (isWanted(task) || isFinal(state)) emitNews(tx, task, status);
+    const hadLasted = task.status.up && remainingMs(task.upAtMs ?? 0, FAILURES_FORGOTTEN_MS, tx.nowMs) === 0;
+    tx.state.tasks.put({
       ...task,
       status,
-      ...(cameUp && { upAtMs: turn.nowMs }),
+      ...(cameUp && { upAtMs: tx.nowMs }),
       ...(hadLasted && { retry: undefined }),
     });
   }

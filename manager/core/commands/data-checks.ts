@@ -1,11 +1,12 @@
 import { plural } from '../../../shared/util/quantity.ts';
 import { type Group, groupsOf, isEligible, type Split, seatsOf } from '../scheduler/affinity/groups.ts';
+import { whatIsShared } from '../scheduler/affinity/messages.ts';
 import { dataKey } from '../state/pins.ts';
 import { isPerNode, isTiedToOneNode } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
-import { howToChoose, inWords, namesOf, unpinCommand, whatIsShared } from '../storage/messages.ts';
+import type { Transaction } from '../state/transaction.ts';
+import { howToChoose, inWords, namesOf, unpinCommand } from '../storage/messages.ts';
 import {
   composeHomeOf,
   dataOf,
@@ -120,7 +121,7 @@ function replicaWarnings({ name, spec, replicas }: Service, state: State): strin
 }
 
 /** What a stack's author may not expect of where its data goes. */
-export function checkData({ state }: Turn, stack: string): string[] {
+export function checkData({ state }: Transaction, stack: string): string[] {
   const { byService, splits } = groupsOf(state, stack);
   const all = [...state.servicesByStack.of(stack).values()];
   const services = all.filter((each) => !isPerNode(each) && each.replicas > 0);

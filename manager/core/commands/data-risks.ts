@@ -1,4 +1,4 @@
-import { IMAGE_PROGRAM, imageName, twinMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
+import { IMAGE_PROGRAM, imageName, sharedDataMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { Refusal, Unconfirmed } from '../../../shared/util/errors.ts';
 import { isEligible } from '../scheduler/affinity/groups.ts';
@@ -6,7 +6,7 @@ import { dataKey, type Pin } from '../state/pins.ts';
 import { isAnswering, isPerNode, someOf } from '../state/queries.ts';
 import type { Node, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { inWords, namesOf } from '../storage/messages.ts';
 import {
   anonymousPinsOf,
@@ -314,7 +314,7 @@ class TwinFinder {
     const { state } = this;
     const own = writerOfService(after);
     const sharedWith = (other: Writer): Mounted | undefined => {
-      const target = twinMount(own, other)?.target;
+      const target = sharedDataMount(own, other)?.target;
       return dataOf(state, after.spec).find((each) => each.target === target && !each.name.includes('{{'));
     };
     const risk = (mounted: Mounted, who: string): string[] => [
@@ -343,7 +343,7 @@ class TwinFinder {
 
   private wereTwins(...pair: Service[]): boolean {
     const [a, b] = pair.map((now) => (this.earlier.has(now.name) ? this.earlier.get(now.name)?.service : now));
-    return isActive(a) && isActive(b) && twinMount(writerOfService(a), writerOfService(b)) !== undefined;
+    return isActive(a) && isActive(b) && sharedDataMount(writerOfService(a), writerOfService(b)) !== undefined;
   }
 }
 
@@ -351,8 +351,8 @@ class TwinFinder {
  * Makes a change to these services. Unless it is forced, it throws `Unconfirmed` if that puts data at risk, and the loop
  * then undoes it. Gives the risks as warnings.
  */
-export function withRisksConfirmed(turn: Turn, names: string[], consent: Consent, change: () => void): string[] {
-  const { state } = turn;
+export function withRisksConfirmed(tx: Transaction, names: string[], consent: Consent, change: () => void): string[] {
+  const { state } = tx;
   const earlier = new Map(
     names.map((name): [string, Before] => {
       const service = state.services.get(name);
@@ -390,7 +390,7 @@ export function withRisksConfirmed(turn: Turn, names: string[], consent: Consent
     ]),
     ...writing.flatMap((each) => twins?.risksOf(each, consent.foreign ?? []) ?? []),
   ];
-  if (turn.isRehearsal) return risks.map((risk) => `${risk}; the deploy needs --force`);
+  if (tx.isRehearsal) return risks.map((risk) => `${risk}; the deploy needs --force`);
   if (risks.length > 0 && !consent.isForced) throw new Unconfirmed(risks);
   return risks;
 }

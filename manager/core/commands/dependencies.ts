@@ -4,7 +4,7 @@ import { endingOnSuccess, releaseOf } from '../orchestrator/release.ts';
 import { isJob } from '../state/queries.ts';
 import type { Release, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 
 // What `depends_on` means for a deploy, as opposed to when a task starts.
 
@@ -38,7 +38,7 @@ export function restartsAfter(state: State, stack: string, renewed: Set<string>)
 }
 
 /** A file has no cycle, but the rollback of one service, or a service that was kept, can close one. */
-export function checkDependencies({ state }: Turn, stack: string): string[] {
+export function checkDependencies({ state }: Transaction, stack: string): string[] {
   const services = state.servicesByStack.of(stack);
   const waits = new Map<string, Set<string>>();
   const warnings: string[] = [];

@@ -3,10 +3,11 @@ import type { JoinAnswer, JoinRequest } from '../../../shared/protocol/messages.
 import { sameContent, sha256 } from '../../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { plural } from '../../../shared/util/quantity.ts';
+import { emitNodeEvent } from '../state/events.ts';
 import { findNode } from '../state/find.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Task, Token } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { inWords } from '../storage/messages.ts';
 import { describe } from '../storage/mounts.ts';
 import { pinLastCopies, pinsHolding } from '../storage/pinning.ts';
@@ -15,17 +16,13 @@ export const MAX_NODES = 20_000;
 export const MAX_NODE_LABELS = 500;
 const MAX_REMOVED_NODES = 1000;
 
-export function emitNodeEvent(turn: Turn, node: Node, type: string, what: string, actor?: string): void {
-  turn.emit({ type: `node.${type}`, message: `${node.name} ${what}`, node: node.name, actor });
-}
-
 function checkLabelCount(labels: Record<string, string>): void {
   if (Object.keys(labels).length > MAX_NODE_LABELS)
     throw new InputError(`a node takes at most ${MAX_NODE_LABELS} labels`);
 }
 
-function admit(turn: Turn, { name, labels }: JoinRequest, secretHash: string, token: Token): Node {
-  const { state } = turn;
+function admit(tx: Transaction, { name, labels }: JoinRequest, secretHash: string, token: Token): Node {
+  const { state } = tx;
   // Handing a name over would let anyone with a join token take a silent node's tasks.
   if (state.nodesByName.has(name)) {
     const waysOut = `give this one another --name, or, if it replaces that one, run "berth node rm ${name}" first`;
@@ -34,7 +31,7 @@ function admit(turn: Turn, { name, labels }: JoinRequest, secretHash: string, to
   if (state.nodes.size >= MAX_NODES) throw new Refusal('conflict', `a cluster takes at most ${MAX_NODES} nodes`);
   checkLabelCount(labels);
   const node = state.nodes.put({
-    id: turn.random.id(),
+    id: tx.random.id(),
     name,
     role: token.role ?? 'worker',
     labels,
@@ -48,17 +45,17 @@ function admit(turn: Turn, { name, labels }: JoinRequest, secretHash: string, to
     fingerprint: {},
   });
   state.removedNodes.delete(secretHash);
-  emitNodeEvent(turn, node, 'joined', `joined as a ${node.role}`, token.name);
+  emitNodeEvent(tx, node, 'joined', `joined as a ${node.role}`, token.name);
   return node;
 }
 
-function retireSecret({ state, nowMs }: Turn, { secretHash, name }: Node): void {
+function retireSecret({ state, nowMs }: Transaction, { secretHash, name }: Node): void {
   state.removedNodes.put({ secretHash, name, removedAtMs: nowMs });
   const newestFirst = [...state.removedNodes.values()].sort((a, b) => b.removedAtMs - a.removedAtMs);
   for (const old of newestFirst.slice(MAX_REMOVED_NODES)) state.removedNodes.delete(old.secretHash);
 }
 
-function checkIsGone({ state }: Turn, { id, name, status, address }: Node): void {
+function checkIsGone({ state }: Transaction, { id, name, status, address }: Node): void {
   const presence = state.presenceOf(id);
   if (presence === 'heard')
     throw new Refusal('conflict', `the node ${name} is alive, at ${address}; give this one another --name`);
@@ -68,30 +65,30 @@ function checkIsGone({ state }: Turn, { id, name, status, address }: Node): void
 }
 
 /** The record stays, and with it the node's labels, tasks, pins, subnet and what moves have left on it. */
-function replace(turn: Turn, { name }: JoinRequest, secretHash: string, token: Token): Node {
-  const { state } = turn;
+function replace(tx: Transaction, { name }: JoinRequest, secretHash: string, token: Token): Node {
+  const { state } = tx;
   const before = state.nodesByName.get(name);
   if (!before || before.secretHash !== token.replaces)
     throw new Refusal('forbidden', 'this token was made to replace another node, or has been used');
-  checkIsGone(turn, before);
+  checkIsGone(tx, before);
   // What the earlier agent had seen is lost with it, and the new one would let Docker make a lost volume anew, empty.
   for (const pin of [...state.pins.byNode.of(before.id).values()])
     state.pins.tables.pin.put({ ...pin, isInherited: true, unprovenBy: undefined });
-  retireSecret(turn, before);
+  retireSecret(tx, before);
   state.removedNodes.delete(secretHash);
-  emitNodeEvent(turn, before, 'replaced', 'was taken over by a new agent', token.name);
+  emitNodeEvent(tx, before, 'replaced', 'was taken over by a new agent', token.name);
   return state.nodes.put({ ...before, secretHash });
 }
 
-export function joinNode(turn: Turn, request: JoinRequest, token: Token): JoinAnswer {
+export function joinNode(tx: Transaction, request: JoinRequest, token: Token): JoinAnswer {
   const secretHash = sha256(request.secret);
   const enter = token.replaces === undefined ? admit : replace;
-  const node = turn.state.nodesBySecretHash.get(secretHash) ?? enter(turn, request, secretHash, token);
-  return { clusterId: turn.state.cluster.id, nodeId: node.id, name: node.name };
+  const node = tx.state.nodesBySecretHash.get(secretHash) ?? enter(tx, request, secretHash, token);
+  return { clusterId: tx.state.cluster.id, nodeId: node.id, name: node.name };
 }
 
-export function changeNode(turn: Turn, name: string, change: NodeChange, actor: string): Node {
-  const before = findNode(turn.state, name);
+export function changeNode(tx: Transaction, name: string, change: NodeChange, actor: string): Node {
+  const before = findNode(tx.state, name);
   const { availability = before.availability, setLabels, removeLabels = [] } = change;
   const removed = new Set(removeLabels);
   const labels = Object.fromEntries(
@@ -100,13 +97,13 @@ export function changeNode(turn: Turn, name: string, change: NodeChange, actor: 
   checkLabelCount(labels);
   const relabelled = !sameContent(labels, before.labels);
   if (!relabelled && availability === before.availability) return before;
-  if (relabelled) emitNodeEvent(turn, before, 'labelled', 'had its labels changed', actor);
+  if (relabelled) emitNodeEvent(tx, before, 'labelled', 'had its labels changed', actor);
   if (availability !== before.availability)
-    emitNodeEvent(turn, before, availability, `was set to ${availability}`, actor);
-  return turn.state.nodes.put({ ...before, availability, labels });
+    emitNodeEvent(tx, before, availability, `was set to ${availability}`, actor);
+  return tx.state.nodes.put({ ...before, availability, labels });
 }
 
-function dataInUseOn({ state }: Turn, node: Node): string | undefined {
+function dataInUseOn({ state }: Transaction, node: Node): string | undefined {
   const pins = [...state.pins.byNode.of(node.id).values()].filter((pin) => {
     const spec = state.services.get(pin.service)?.spec;
     return spec && pinsHolding(state, spec, pin.slot).includes(pin);
@@ -114,8 +111,8 @@ function dataInUseOn({ state }: Turn, node: Node): string | undefined {
   return pins.length > 0 ? inWords(pins.map((pin) => `${describe(pin)} of ${pin.service}`)) : undefined;
 }
 
-export function removeNode(turn: Turn, name: string, force: boolean, actor: string): Node {
-  const { state } = turn;
+export function removeNode(tx: Transaction, name: string, force: boolean, actor: string): Node {
+  const { state } = tx;
   const node = findNode(state, name);
   const tasks = [...state.tasksByNode.of(node.id).values()];
   const held = tasks.filter(holdsRoom).length;
@@ -123,7 +120,7 @@ export function removeNode(turn: Turn, name: string, force: boolean, actor: stri
   if (held > 0 && isAsked) {
     throw new Refusal('conflict', `${node.name} still runs ${plural(held, 'task')}; drain it first, or use --force`);
   }
-  const data = dataInUseOn(turn, node);
+  const data = dataInUseOn(tx, node);
   if (data && isAsked) {
     throw new Refusal(
       'conflict',
@@ -135,9 +132,9 @@ export function removeNode(turn: Turn, name: string, force: boolean, actor: stri
   const isDone = (task: Task): boolean => isWanted(task) && ['complete', 'failed'].includes(task.status.state);
   for (const task of tasks) if (!isDone(task)) state.tasks.delete(task.id);
   state.nodes.delete(node.id);
-  retireSecret(turn, node);
+  retireSecret(tx, node);
   emitNodeEvent(
-    turn,
+    tx,
     node,
     'removed',
     data ? `was removed with ${data}, which will be waited for` : 'was removed',

@@ -1,18 +1,19 @@
 import type { Applied } from '../../../shared/api/schemas.ts';
 import { plural } from '../../../shared/util/quantity.ts';
 import { newUpdate, strandedSlots } from '../orchestrator/release.ts';
-import { createTask, emitServiceEvent } from '../orchestrator/tasks.ts';
 import { Affinities } from '../scheduler/affinity/affinities.ts';
 import { groupOf } from '../scheduler/affinity/groups.ts';
+import { whatIsShared } from '../scheduler/affinity/messages.ts';
 import { projectOf } from '../scheduler/affinity/projects.ts';
 import { bestMove, type Move } from '../scheduler/moves.ts';
 import { assign } from '../scheduler/schedule.ts';
+import { emitServiceEvent } from '../state/events.ts';
 import { findServices } from '../state/find.ts';
 import { isAnswering, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
-import { whatIsShared } from '../storage/messages.ts';
+import { createTask } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { pinsHolding } from '../storage/pinning.ts';
 import { splitWarning } from '../views/projects.ts';
 import { projectMoves } from './rebalance-projects.ts';
@@ -40,8 +41,8 @@ function reasonToStay(state: State, service: Service): string | undefined {
  * Gives the tasks that should move a successor on their new node. They then switch as in an update. Each service is
  * evened out by itself first, since that may be all that the nodes' totals need. Projects move whole.
  */
-export function rebalance(turn: Turn, names: string[] | undefined, actor: string): Applied {
-  const { state } = turn;
+export function rebalance(tx: Transaction, names: string[] | undefined, actor: string): Applied {
+  const { state } = tx;
   const named = names?.length ? names.flatMap((name) => findServices(state, name)) : [...state.services.values()];
   const spreading = [...new Set(named)].filter(
     ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack' && !projectOf(state, spec),
@@ -60,7 +61,7 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
     const fields = { desired: 'ready', replaces: task.id, isMove: true, targetNodeId: to.id } as const;
     const { spec } = state.services.get(task.spec.service) as Service;
     leaving.push(task);
-    return assign(state, createTask(turn, spec, task.slot, fields), to, { unitOrder });
+    return assign(state, createTask(tx, spec, task.slot, fields), to, { unitOrder });
   };
   let looksLeft = MAX_NODE_LOOKS;
   const moveProjects = (): void => {
@@ -100,14 +101,14 @@ export function rebalance(turn: Turn, names: string[] | undefined, actor: string
   const services = [...state.services.values()].flatMap((service) => {
     const count = counts.get(service.name);
     if (!count) return [];
-    const update = newUpdate(turn, service, 'rebalance', service.spec);
+    const update = newUpdate(tx, service, 'rebalance', service.spec);
     state.services.put({
       ...service,
       updating: true,
       update,
       excusedSlots: strandedSlots(state, service) || undefined,
     });
-    emitServiceEvent(turn, service, 'service.rebalanced', `is moving ${plural(count, 'task')}`, actor);
+    emitServiceEvent(tx, service, 'service.rebalanced', `is moving ${plural(count, 'task')}`, actor);
     return [{ name: service.name, action: 'update' as const }];
   });
   return { services, warnings };

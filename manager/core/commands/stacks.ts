@@ -13,13 +13,14 @@ import {
   rescaleRevisions,
   revisionsOf,
 } from '../orchestrator/revisions.ts';
-import { emitServiceEvent, retire } from '../orchestrator/tasks.ts';
 import { checkFiles } from '../secrets/check.ts';
+import { emitServiceEvent } from '../state/events.ts';
 import { findService, findServices, findStack } from '../state/find.ts';
 import { isPerNode, isWanted } from '../state/queries.ts';
 import type { Release, Revision, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { isSoleReplica } from '../storage/mounts.ts';
 import { checkData } from './data-checks.ts';
 import { type Consent, withRisksConfirmed } from './data-risks.ts';
@@ -56,19 +57,19 @@ function wantedTasks(state: State, service: Service): Task[] {
 }
 
 /** Whoever deploys again may have mended the cause, so what had failed gets a new chance at once. */
-function retryFailures(turn: Turn, service: Service): void {
-  for (const task of wantedTasks(turn.state, service)) {
-    if (task.status.state === 'failed' && !service.schedule) retire(turn, task, 'its service was deployed again');
-    else if (task.retry && task.status.state !== 'running') turn.state.tasks.put({ ...task, retry: undefined });
+function retryFailures(tx: Transaction, service: Service): void {
+  for (const task of wantedTasks(tx.state, service)) {
+    if (task.status.state === 'failed' && !service.schedule) retire(tx, task, 'its service was deployed again');
+    else if (task.retry && task.status.state !== 'running') tx.state.tasks.put({ ...task, retry: undefined });
   }
 }
 
-function removeService(turn: Turn, service: Service, actor: string): Outcome {
-  turn.state.services.delete(service.name);
+function removeService(tx: Transaction, service: Service, actor: string): Outcome {
+  tx.state.services.delete(service.name);
   // Not left to the orchestrator: a deploy in the same batch would inherit them, with no update to replace them.
-  for (const task of wantedTasks(turn.state, service))
-    retire(turn, isSoleReplica(service) ? task : { ...task, wasOneOfSeveral: true }, 'its service was removed');
-  emitServiceEvent(turn, service, 'service.removed', 'was removed', actor);
+  for (const task of wantedTasks(tx.state, service))
+    retire(tx, isSoleReplica(service) ? task : { ...task, wasOneOfSeveral: true }, 'its service was removed');
+  emitServiceEvent(tx, service, 'service.removed', 'was removed', actor);
   return { name: service.name, action: 'remove' };
 }
 
@@ -79,17 +80,17 @@ function noteReplicas(state: State, stack: string, { name, replicas }: Release):
   if (service && service.asksForReplicas !== asksForReplicas) state.services.put({ ...service, asksForReplicas });
 }
 
-function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [], consent = {} }: Order): Applied {
-  const { state } = turn;
+function carryOut(tx: Transaction, { cause, actor, stack, releases, leaving = [], consent = {} }: Order): Applied {
+  const { state } = tx;
   const warnings = cause === 'deploy' ? warningsFor(state, releases) : [];
-  recordRevision(turn, stack, 'earlier', 'unknown');
+  recordRevision(tx, stack, 'earlier', 'unknown');
   const renewed = new Set<string>();
   const apply = (release: Release): Outcome => {
     const before = state.services.get(`${stack}_${release.name}`);
-    if (before?.stack === stack) retryFailures(turn, before);
-    const { service, changed } = applyRelease(turn, stack, release, cause === 'rollback' ? 'rollback' : 'update');
+    if (before?.stack === stack) retryFailures(tx, before);
+    const { service, changed } = applyRelease(tx, stack, release, cause === 'rollback' ? 'rollback' : 'update');
     const what = { deploy: before ? 'updated' : 'created', restart: 'restarted', rollback: 'rolled-back' }[cause];
-    if (changed) emitServiceEvent(turn, service, `service.${what}`, `was ${what.replace('-', ' ')}`, actor);
+    if (changed) emitServiceEvent(tx, service, `service.${what}`, `was ${what.replace('-', ' ')}`, actor);
     if (before && !runsSameContainer(before.spec, service.spec)) {
       state.services.put({ ...service, releasedAt: state.lastEventSequence });
       renewed.add(service.name);
@@ -98,15 +99,15 @@ function carryOut(turn: Turn, { cause, actor, stack, releases, leaving = [], con
   };
   const outcomes: Outcome[] = [];
   const names = [...releases.map(({ name }) => `${stack}_${name}`), ...leaving.map(({ name }) => name)];
-  const risks = withRisksConfirmed(turn, names, consent, () => {
+  const risks = withRisksConfirmed(tx, names, consent, () => {
     const own = releases.map(apply);
     for (const release of cause === 'deploy' ? releases : []) noteReplicas(state, stack, release);
-    const removed = leaving.map((service) => removeService(turn, service, actor));
+    const removed = leaving.map((service) => removeService(tx, service, actor));
     outcomes.push(...own, ...restartsAfter(state, stack, renewed).map(apply), ...removed);
     checkReplicaTotal(state);
-    for (const check of STACK_CHECKS) warnings.push(...check(turn, stack));
+    for (const check of STACK_CHECKS) warnings.push(...check(tx, stack));
   });
-  recordRevision(turn, stack, cause, actor);
+  recordRevision(tx, stack, cause, actor);
   const services = [...new Map(outcomes.map((outcome) => [outcome.name, outcome])).values()];
   return { services, warnings: [...risks, ...warnings], sequence: state.lastEventSequence };
 }
@@ -123,8 +124,8 @@ function servicesOutside(state: State, stack: string, names: string[]): Service[
   return [...state.servicesByStack.of(stack).values()].filter(({ name }) => !staying.has(name));
 }
 
-export function deployStack(turn: Turn, spec: StackSpec, actor: string, consent: Consent = {}): Applied {
-  const { state } = turn;
+export function deployStack(tx: Transaction, spec: StackSpec, actor: string, consent: Consent = {}): Applied {
+  const { state } = tx;
   const { name: stack, services, keep, partial } = spec;
   const names = services.map((service) => service.name);
   if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
@@ -143,23 +144,23 @@ export function deployStack(turn: Turn, spec: StackSpec, actor: string, consent:
   const leaving = partial ? [] : servicesOutside(state, stack, [...names, ...keep]);
   const risks = [...projectRisks(state, spec, leaving), ...(consent.risks ?? [])];
   recordSource(state, spec);
-  return carryOut(turn, { cause: 'deploy', actor, stack, releases, leaving, consent: { ...consent, risks } });
+  return carryOut(tx, { cause: 'deploy', actor, stack, releases, leaving, consent: { ...consent, risks } });
 }
 
-export function removeStack(turn: Turn, name: string, actor: string): Applied {
-  forgetSource(turn.state, name, findStack(turn.state, name));
-  const services = findStack(turn.state, name).map((service) => removeService(turn, service, actor));
-  for (const revision of revisionsOf(turn.state, name)) forgetRevision(turn.state, revision);
+export function removeStack(tx: Transaction, name: string, actor: string): Applied {
+  forgetSource(tx.state, name, findStack(tx.state, name));
+  const services = findStack(tx.state, name).map((service) => removeService(tx, service, actor));
+  for (const revision of revisionsOf(tx.state, name)) forgetRevision(tx.state, revision);
   return { services, warnings: [] };
 }
 
 export function scaleServices(
-  turn: Turn,
+  tx: Transaction,
   counts: Record<string, number>,
   actor: string,
   consent: Consent = {},
 ): Applied {
-  const { state } = turn;
+  const { state } = tx;
   const scale = ([name, replicas]: [string, number]): Outcome => {
     const service = findService(state, name);
     if (isPerNode(service)) throw new InputError(`${name} is global: it runs once on each node, and can't be scaled`);
@@ -169,7 +170,7 @@ export function scaleServices(
     if (service.replicas === replicas && (update?.from?.replicas ?? replicas) === replicas)
       return { name, action: 'unchanged' };
     state.services.put({
-      ...resized(turn, service, replicas),
+      ...resized(tx, service, replicas),
       excusedSlots: strandedSlots(state, service) || undefined,
       // An earlier failure is not this change's, and a rollback is not to undo it.
       update: update && {
@@ -179,11 +180,11 @@ export function scaleServices(
       },
     });
     rescaleRevisions(state, service, replicas);
-    emitServiceEvent(turn, service, 'service.scaled', `was scaled from ${service.replicas} to ${replicas}`, actor);
+    emitServiceEvent(tx, service, 'service.scaled', `was scaled from ${service.replicas} to ${replicas}`, actor);
     return { name, action: 'update' };
   };
   const services: Outcome[] = [];
-  const warnings = withRisksConfirmed(turn, Object.keys(counts), consent, () => {
+  const warnings = withRisksConfirmed(tx, Object.keys(counts), consent, () => {
     services.push(...Object.entries(counts).map(scale));
     checkReplicaTotal(state);
   });
@@ -191,26 +192,26 @@ export function scaleServices(
 }
 
 /** Replaces every task, under the service's update rules. A job begins a run. */
-export function restartService(turn: Turn, name: string, actor: string): Applied {
-  const service = findService(turn.state, name);
+export function restartService(tx: Transaction, name: string, actor: string): Applied {
+  const service = findService(tx.state, name);
   if (service.job) {
-    turn.state.services.put({ ...service, job: { ...service.job, isQueued: true, awaitedRun: service.job.run + 1 } });
-    emitServiceEvent(turn, service, 'service.restarted', 'was told to run', actor);
+    tx.state.services.put({ ...service, job: { ...service.job, isQueued: true, awaitedRun: service.job.run + 1 } });
+    emitServiceEvent(tx, service, 'service.restarted', 'was told to run', actor);
     return { services: [{ name, action: 'update' }], warnings: [] };
   }
   const release = { ...releaseOf(service), restarts: (service.spec.restarts ?? 0) + 1 };
-  return carryOut(turn, { cause: 'restart', actor, stack: service.stack, releases: [release] });
+  return carryOut(tx, { cause: 'restart', actor, stack: service.stack, releases: [release] });
 }
 
 /** Brings a stack, or one service of it, back to a revision: by default the latest that differs and didn't fail. */
 export function rollBack(
-  turn: Turn,
+  tx: Transaction,
   name: string,
   number: number | undefined,
   actor: string,
   consent: Consent = {},
 ): Applied {
-  const { state } = turn;
+  const { state } = tx;
   const service = state.services.get(name);
   const { stack } = findServices(state, name)[0] as Service;
   const within = (releases: Release[]): Release[] =>
@@ -237,5 +238,5 @@ export function rollBack(
         stack,
         releases.map((release) => release.name),
       );
-  return carryOut(turn, { cause: 'rollback', actor, stack, releases, leaving, consent });
+  return carryOut(tx, { cause: 'rollback', actor, stack, releases, leaving, consent });
 }

@@ -4,7 +4,7 @@ import { sha256 } from '../../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { findNode } from '../state/find.ts';
 import type { Token } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 
 export const MAX_TOKENS = 10_000;
 const JOIN_TOKEN_TTL_MS = 24 * 3_600_000;
@@ -19,7 +19,7 @@ export function actorOf({ id, name, actor }: Token): string {
   return actor ?? (RESERVED_NAME.test(name) ? `${name}#${id.slice(0, 6)}` : name);
 }
 
-function isOnRecord({ state }: Turn, name: string): boolean {
+function isOnRecord({ state }: Transaction, name: string): boolean {
   return [...state.audit.values(), ...state.events.values(), ...state.revisions.values()].some(
     ({ actor }) => actor === name,
   );
@@ -29,16 +29,16 @@ export function hasExpired({ expiresAtMs }: Token, nowMs: number): boolean {
   return expiresAtMs !== undefined && expiresAtMs <= nowMs;
 }
 
-export function createToken(turn: Turn, request: TokenRequest, secret: string, actor: string): Token {
-  const { tokens } = turn.state;
+export function createToken(tx: Transaction, request: TokenRequest, secret: string, actor: string): Token {
+  const { tokens } = tx.state;
   const { kind, role } = request;
   if (role && kind !== 'agent') throw new InputError('only an agent token has a role');
   if (request.replaces !== undefined && kind !== 'agent') throw new InputError('only an agent token replaces a node');
-  const replaces = request.replaces === undefined ? undefined : findNode(turn.state, request.replaces).secretHash;
+  const replaces = request.replaces === undefined ? undefined : findNode(tx.state, request.replaces).secretHash;
   if (RESERVED_NAME.test(request.name ?? ''))
     throw new InputError(`the audit trail keeps the name ${request.name} for the manager; choose another`);
   for (const old of [...tokens.values()]) {
-    if (hasExpired(old, turn.nowMs - EXPIRED_TOKEN_MEMORY_MS)) tokens.delete(old.id);
+    if (hasExpired(old, tx.nowMs - EXPIRED_TOKEN_MEMORY_MS)) tokens.delete(old.id);
     else if (old.name === request.name) throw new Refusal('conflict', `there is already a token named ${old.name}`);
   }
   if (tokens.size >= MAX_TOKENS) throw new Refusal('conflict', `there are already ${MAX_TOKENS} tokens; revoke some`);
@@ -47,8 +47,8 @@ export function createToken(turn: Turn, request: TokenRequest, secret: string, a
     name = `${kind}-${id.slice(0, 6)}`,
     ttlMs = kind === 'agent' || kind === 'manager' ? JOIN_TOKEN_TTL_MS : undefined,
   } = request;
-  const own = isOnRecord(turn, name) ? `${name}#${id.slice(0, 6)}` : undefined;
-  turn.emit({ type: 'token.created', message: `the ${kind} token ${own ?? name} was created`, actor });
+  const own = isOnRecord(tx, name) ? `${name}#${id.slice(0, 6)}` : undefined;
+  tx.emit({ type: 'token.created', message: `the ${kind} token ${own ?? name} was created`, actor });
   return tokens.put({
     id,
     name,
@@ -57,17 +57,17 @@ export function createToken(turn: Turn, request: TokenRequest, secret: string, a
     role: kind === 'agent' ? (role ?? 'worker') : undefined,
     ...(replaces && { replaces }),
     secretHash: sha256(secret),
-    createdAtMs: turn.nowMs,
-    expiresAtMs: ttlMs === undefined ? undefined : turn.nowMs + ttlMs,
+    createdAtMs: tx.nowMs,
+    expiresAtMs: ttlMs === undefined ? undefined : tx.nowMs + ttlMs,
   });
 }
 
-export function revokeToken(turn: Turn, idOrName: string, actor: string): Token {
-  const { tokens } = turn.state;
+export function revokeToken(tx: Transaction, idOrName: string, actor: string): Token {
+  const { tokens } = tx.state;
   const token = tokens.get(idOrName) ?? [...tokens.values()].find(({ name }) => name === idOrName);
   // What was given is not repeated: it may be a mistyped secret.
   if (!token) throw new Refusal('not-found', 'there is no token with that id or name; "berth token ls" lists them');
   tokens.delete(token.id);
-  turn.emit({ type: 'token.revoked', message: `the ${token.kind} token ${actorOf(token)} was revoked`, actor });
+  tx.emit({ type: 'token.revoked', message: `the ${token.kind} token ${actorOf(token)} was revoked`, actor });
   return token;
 }

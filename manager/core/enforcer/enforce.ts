@@ -1,11 +1,11 @@
-import { retire } from '../orchestrator/tasks.ts';
 import { reservationsOf } from '../scheduler/filters/resources.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerToStay } from '../scheduler/offers.ts';
 import { addClaims, type Claims, claimsOf } from '../state/claims.ts';
 import { holdsRoom, isWanted, priorityOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import type { Work } from '../state/work.ts';
 
 /** How much of what the node is short of a task takes. */
@@ -20,8 +20,8 @@ function burdenOf(task: Task, node: Node, taken: Claims): number {
  * within one, the smallest, so as few as possible are left over. Each is judged by the spec that it runs, so a typo in
  * a new release evicts nothing.
  */
-function enforceOn(turn: Turn, node: Node): void {
-  const { state } = turn;
+function enforceOn(tx: Transaction, node: Node): void {
+  const { state } = tx;
   const queue = [...state.tasksByNode.of(node.id).values()]
     .filter((task) => isWanted(task) && holdsRoom(task))
     .map((task) => ({
@@ -45,16 +45,16 @@ function enforceOn(turn: Turn, node: Node): void {
     const offer = offerToStay(state, node, task, admitted);
     const complaint = judge.complaint(offer, ['eligibility']) ?? judge.complaint(offer, ['capacity']);
     if (complaint === undefined) staying.add(task);
-    else retire(turn, task, `it no longer fits ${node.name}: ${complaint}`);
+    else retire(tx, task, `it no longer fits ${node.name}: ${complaint}`);
     // A successor that stays takes over from its slot's task. One that doesn't gives that room back.
     for (const holder of complaint === undefined ? [task] : before) addClaims(admitted, claimsOf(holder), 1);
   }
 }
 
 /** Stops the tasks that no longer fit a node whose labels, fingerprint or capacity changed. Their slots are then refilled. */
-export function enforce(turn: Turn, work: Work): void {
+export function enforce(tx: Transaction, work: Work): void {
   for (const nodeId of work.altered) {
-    const node = turn.state.nodes.get(nodeId);
-    if (node) enforceOn(turn, node);
+    const node = tx.state.nodes.get(nodeId);
+    if (node) enforceOn(tx, node);
   }
 }

@@ -4,7 +4,7 @@ import { MAX_REASON_LENGTH } from '../../../shared/model/task.ts';
 import { loginKey } from '../state/images.ts';
 import type { Change, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { pinnedImageOf } from './pinning.ts';
 import { writtenBy } from './previous.ts';
 import { awaitsPin, pinRunningImage } from './running.ts';
@@ -36,13 +36,13 @@ function explainMissingLogin(state: State, taskId: string): void {
   state.tasks.put({ ...task, status: { ...task.status, reason: (TOO_OLD + reason).slice(0, MAX_REASON_LENGTH) } });
 }
 
-function rememberImage({ state, nowMs }: Turn, { name: service, spec }: Service): void {
+function rememberImage({ state, nowMs }: Transaction, { name: service, spec }: Service): void {
   const pinned = pinnedImageOf(spec);
   if (pinned && !state.services.get(service))
     state.images.last.put({ service, image: spec.container.image, pinned, data: writtenBy(spec), removedAtMs: nowMs });
 }
 
-function forgetOldImages({ state, nowMs }: Turn): void {
+function forgetOldImages({ state, nowMs }: Transaction): void {
   const { last, sources } = state.images;
   const old = [...last.values()].filter(
     ({ data, removedAtMs }) => data.length === 0 && nowMs - removedAtMs > STATELESS_MEMORY_MS,
@@ -55,20 +55,20 @@ function forgetOldImages({ state, nowMs }: Turn): void {
 }
 
 /** A rollback to a revision from before the tag was pinned must not leave it to the nodes again. */
-function keepPinned(turn: Turn, { spec: earlier }: Service, { name, spec }: Service): void {
+function keepPinned(tx: Transaction, { spec: earlier }: Service, { name, spec }: Service): void {
   const pinned = earlier !== spec && awaitsPin(spec) && !spec.container.imageSource?.repin && pinnedImageOf(earlier);
   if (pinned && fullName(earlier.container.image) === fullName(spec.container.image))
-    pinRunningImage(turn, name, spec, pinned);
+    pinRunningImage(tx, name, spec, pinned);
 }
 
-export function followImages(turn: Turn, changes: Change[]): void {
-  const { state } = turn;
+export function followImages(tx: Transaction, changes: Change[]): void {
+  const { state } = tx;
   const stacks = new Set<string>();
   for (const change of changes) {
     if (change.kind === 'service') {
       const { key, before, after } = change;
-      if (before && after) keepPinned(turn, before, after);
-      else if (before) rememberImage(turn, before);
+      if (before && after) keepPinned(tx, before, after);
+      else if (before) rememberImage(tx, before);
       else if (state.services.get(key)) state.images.last.delete(key);
     }
     if (change.kind === 'task' && change.after?.status.reason) explainMissingLogin(state, change.key);
@@ -76,5 +76,5 @@ export function followImages(turn: Turn, changes: Change[]): void {
     if (isGone && change.before) stacks.add(change.before.stack);
   }
   for (const stack of stacks) dropUnused(state, stack);
-  if (changes.some(({ kind, after }) => kind === 'service' && !after)) forgetOldImages(turn);
+  if (changes.some(({ kind, after }) => kind === 'service' && !after)) forgetOldImages(tx);
 }

@@ -6,7 +6,7 @@ import type { PinnedImage } from '../state/images.ts';
 import { isWanted } from '../state/queries.ts';
 import type { Release, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { pinnedImageOf, withImage } from './pinning.ts';
 import { isTooOld } from './uses.ts';
 
@@ -45,8 +45,8 @@ function suitsItsNodes(state: State, { name }: Service, { shipped }: PinnedImage
 }
 
 /** Does nothing if the service no longer names its image as `seen` does. Revisions follow, so a rollback keeps the image too. */
-export function pinRunningImage(turn: Turn, name: string, seen: TaskSpec, image: PinnedImage): void {
-  const { state } = turn;
+export function pinRunningImage(tx: Transaction, name: string, seen: TaskSpec, image: PinnedImage): void {
+  const { state } = tx;
   const before = state.services.get(name);
   if (!before || !namesSameImage(before.spec, seen) || !suitsItsNodes(state, before, image)) return;
   const own = releaseOf(before);
@@ -55,7 +55,7 @@ export function pinRunningImage(turn: Turn, name: string, seen: TaskSpec, image:
       ? { ...release, task: withImage(release.task, image) }
       : release;
   // Only the new spec is taken from the release: there is nothing to roll out, and an update under way goes on.
-  const { spec } = applyRelease(turn, before.stack, pinned(own), 'update').service;
+  const { spec } = applyRelease(tx, before.stack, pinned(own), 'update').service;
   const { update } = before;
   state.services.put({ ...before, spec, update: update?.from ? { ...update, from: pinned(update.from) } : update });
   for (const task of state.tasksOf(name)) if (task.spec === before.spec) state.tasks.put({ ...task, spec });

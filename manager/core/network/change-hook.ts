@@ -1,28 +1,28 @@
 import { portKey } from '../../../shared/util/address.ts';
-import { emitNodeEvent } from '../commands/nodes.ts';
+import { emitNodeEvent } from '../state/events.ts';
 import { holdsAddress, possibleLansOf } from '../state/network.ts';
 import type { Change } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { nodeCapacity, planOf } from './addresses.ts';
 import { tendListing, tendNetwork } from './listings.ts';
 import { obstacleOf } from './membership.ts';
 import { noteFreed, retireSubnet, tendSubnet } from './subnets.ts';
 
-function announceObstacle(turn: Turn, { before, after }: Change<'node'>): void {
-  const obstacle = after?.fingerprint.clusterNetwork && obstacleOf(turn.state, after);
-  if (obstacle && obstacle !== (before && obstacleOf(turn.state, before)))
-    emitNodeEvent(turn, after, 'off-network', `can't join the cluster network: ${obstacle}`);
+function announceObstacle(tx: Transaction, { before, after }: Change<'node'>): void {
+  const obstacle = after?.fingerprint.clusterNetwork && obstacleOf(tx.state, after);
+  if (obstacle && obstacle !== (before && obstacleOf(tx.state, before)))
+    emitNodeEvent(tx, after, 'off-network', `can't join the cluster network: ${obstacle}`);
 }
 
-function followNodes(turn: Turn, changes: Change[]): void {
-  const { state } = turn;
+function followNodes(tx: Transaction, changes: Change[]): void {
+  const { state } = tx;
   const { subnets } = state.network;
   const freed = new Map<string, string[]>();
   const nodeIds = new Set<string>();
   for (const change of changes) {
     if (change.kind === 'node') {
       nodeIds.add(change.key);
-      announceObstacle(turn, change);
+      announceObstacle(tx, change);
     } else if (change.kind === 'task' && holdsAddress(change.before) && !holdsAddress(change.after)) {
       const { nodeId, grants } = change.before;
       if (!freed.get(nodeId)?.push(grants.address)) freed.set(nodeId, [grants.address]);
@@ -34,15 +34,15 @@ function followNodes(turn: Turn, changes: Change[]): void {
   for (const nodeId of nodeIds) {
     const [node, addresses] = [state.nodes.get(nodeId), freed.get(nodeId)];
     if (node && addresses) noteFreed(state, nodeId, addresses);
-    if (node) tendSubnet(turn, node);
-    else retireSubnet(turn, nodeId, addresses !== undefined);
+    if (node) tendSubnet(tx, node);
+    else retireSubnet(tx, nodeId, addresses !== undefined);
   }
   const isReopened = subnets.size < sizeBefore && sizeBefore >= nodeCapacity(planOf(state));
-  if (isReopened) for (const node of state.nodes.values()) tendSubnet(turn, node);
+  if (isReopened) for (const node of state.nodes.values()) tendSubnet(tx, node);
 }
 
 /** The scheduler tries waiting tasks again only for a node that has changed, and one that was removed is none. */
-function followRemovals({ state, work }: Turn, changes: Change[]): void {
+function followRemovals({ state, work }: Transaction, changes: Change[]): void {
   const freesLanAddress = ({ kind, before }: Change): boolean =>
     kind === 'task' &&
     before?.nodeId !== undefined &&
@@ -51,7 +51,7 @@ function followRemovals({ state, work }: Turn, changes: Change[]): void {
   if (changes.some(freesLanAddress)) for (const id of state.nodes.keys()) work.roomier.add(id);
 }
 
-function followServices({ state }: Turn, changes: Change[]): void {
+function followServices({ state }: Transaction, changes: Change[]): void {
   const { specsByNetwork, specsByPort } = state.network;
   const [networks, services] = [new Set<string>(), new Set<string>()];
   for (const change of changes) {
@@ -79,8 +79,8 @@ function followServices({ state }: Turn, changes: Change[]): void {
 }
 
 /** Keeps the nodes' subnets, the shared networks and the services' listings in step with what changed. */
-export function followNetwork(turn: Turn, changes: Change[]): void {
-  followNodes(turn, changes);
-  followRemovals(turn, changes);
-  followServices(turn, changes);
+export function followNetwork(tx: Transaction, changes: Change[]): void {
+  followNodes(tx, changes);
+  followRemovals(tx, changes);
+  followServices(tx, changes);
 }

@@ -5,7 +5,7 @@ import { Refusal } from '../../../shared/util/errors.ts';
 import { holdsRoom, isPerNode } from '../state/queries.ts';
 import type { Service, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { planOf, serviceCapacity } from './addresses.ts';
 import {
   grantedNetworks,
@@ -121,7 +121,7 @@ function unappliedChanges(state: State, stack: string, services: Service[]): str
   );
 }
 
-export function checkNetwork({ state }: Turn, stack: string): string[] {
+export function checkNetwork({ state }: Transaction, stack: string): string[] {
   const services = [...state.servicesByStack.of(stack).values()];
   const before = specsBefore(state);
   checkServiceCount(state);

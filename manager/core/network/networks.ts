@@ -3,7 +3,7 @@ import { Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
 import type { Network } from '../state/network.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 
 /** Those that are being stopped count too. */
 function usersOf({ network }: State, name: string): string[] {
@@ -20,25 +20,25 @@ export function networkViews(state: State): NetworkView[] {
     .map((network) => viewOf(state, network));
 }
 
-export function createNetwork(turn: Turn, { name, internal }: NetworkRequest, actor: string): NetworkView {
-  const { networks } = turn.state.network;
+export function createNetwork(tx: Transaction, { name, internal }: NetworkRequest, actor: string): NetworkView {
+  const { networks } = tx.state.network;
   const existing = networks.get(name);
   if (existing) {
     const maker = existing.stack === undefined ? '' : `; the stack ${existing.stack} made it`;
     throw new Refusal('conflict', `a network named ${name} exists already${maker}`);
   }
-  turn.emit({ type: 'network.created', message: `the network ${name} was created`, actor });
-  return viewOf(turn.state, networks.put({ name, internal: internal || undefined }));
+  tx.emit({ type: 'network.created', message: `the network ${name} was created`, actor });
+  return viewOf(tx.state, networks.put({ name, internal: internal || undefined }));
 }
 
-export function removeNetwork(turn: Turn, name: string, actor: string): NetworkView {
-  const { networks } = turn.state.network;
+export function removeNetwork(tx: Transaction, name: string, actor: string): NetworkView {
+  const { networks } = tx.state.network;
   const network = networks.get(name);
   if (!network) throw new Refusal('not-found', `there is no network ${name}${didYouMean(name, [...networks.keys()])}`);
-  const view = viewOf(turn.state, network);
+  const view = viewOf(tx.state, network);
   if (view.services.length > 0)
     throw new Refusal('conflict', `the network ${name} is in use by ${view.services.join(', ')}`);
   networks.delete(name);
-  turn.emit({ type: 'network.removed', message: `the network ${name} was removed`, actor });
+  tx.emit({ type: 'network.removed', message: `the network ${name} was removed`, actor });
   return view;
 }

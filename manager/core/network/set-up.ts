@@ -3,7 +3,7 @@ import { plural } from '../../../shared/util/quantity.ts';
 import type { AddressPlan } from '../state/network.ts';
 import { Random } from '../state/random.ts';
 import type { State } from '../state/state.ts';
-import { Turn } from '../state/transaction.ts';
+import { Transaction } from '../state/transaction.ts';
 import { blockOf, cidrOf, covers, newPlan, nodeCapacity, planOf } from './addresses.ts';
 import { tendListing, tendNetwork } from './listings.ts';
 import { tendSubnet } from './subnets.ts';
@@ -45,8 +45,8 @@ function startAfresh(state: State, before: AddressPlan, after: AddressPlan): voi
 }
 
 /** At a manager's start: takes up its flags, and gives records to what a store from before the cluster network has. */
-export function setUpNetwork(turn: Turn, options: NetworkOptions): void {
-  const { state } = turn;
+export function setUpNetwork(tx: Transaction, options: NetworkOptions): void {
+  const { state } = tx;
   const { plans, specsByNetwork } = state.network;
   const before = planOf(state);
   const { range = before.range, nodePrefix = before.nodePrefix, port = before.port } = options;
@@ -55,7 +55,7 @@ export function setUpNetwork(turn: Turn, options: NetworkOptions): void {
   if (!isStored || nodePrefix !== before.nodePrefix || !covers(blockOf(range), blockOf(before.range)))
     startAfresh(state, before, newPlan(range, nodePrefix, port));
   else if (range !== before.range || port !== before.port) plans.put({ ...before, range, port });
-  for (const node of state.nodes.values()) tendSubnet(turn, node);
+  for (const node of state.nodes.values()) tendSubnet(tx, node);
   for (const name of specsByNetwork.names()) tendNetwork(state, name);
   for (const name of state.services.keys()) tendListing(state, name);
 }
@@ -64,5 +64,5 @@ export function setUpNetwork(turn: Turn, options: NetworkOptions): void {
 export function setUpOffline(state: State): void {
   const range = state.nodes.size > nodeCapacity(planOf(state)) ? USABLE[0] : undefined;
   state.network.isOffline = true;
-  setUpNetwork(new Turn(state, 0, new Random('offline')), { range });
+  setUpNetwork(new Transaction(state, 0, new Random('offline')), { range });
 }

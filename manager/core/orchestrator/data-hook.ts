@@ -1,19 +1,20 @@
 import { type Group, groupOf, seatsOf, unitNumberOf } from '../scheduler/affinity/groups.ts';
 import { projectOf } from '../scheduler/affinity/projects.ts';
+import { emitTaskEvent } from '../state/events.ts';
 import { type Pin, placeKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isPerNode, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
+import { lossOf } from '../storage/losses.ts';
 import { describe } from '../storage/mounts.ts';
 import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } from '../storage/pinning.ts';
 import { stopUsers } from '../storage/repinning.ts';
 import { writesToShare, writtenKeys } from '../storage/writers.ts';
-import { lossOf } from '../views/data-losses.ts';
 import { hasArrived } from './following.ts';
-import { emitTaskEvent, retire } from './tasks.ts';
 
 /** The rest of a unit may have to follow a task to its node. */
-function wakeUnits({ state, work }: Turn, leaders: Task[]): void {
+function wakeUnits({ state, work }: Transaction, leaders: Task[]): void {
   const woken = new Map<Group, Set<string>>();
   for (const task of leaders) {
     const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
@@ -29,7 +30,7 @@ function wakeUnits({ state, work }: Turn, leaders: Task[]): void {
 }
 
 /** The tasks on a node that a project has left may have to follow it. */
-function wakeLeftBehind({ state, work }: Turn, changed: Task[]): void {
+function wakeLeftBehind({ state, work }: Transaction, changed: Task[]): void {
   const leaders = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
   for (const nodeId of new Set(
     leaders.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []),
@@ -40,29 +41,29 @@ function wakeLeftBehind({ state, work }: Turn, changed: Task[]): void {
 }
 
 /** A move that nobody asked for, as from a lost node, has no command to warn in. */
-function tellOfLoss(turn: Turn, task: Task): void {
-  const last = turn.state.slotTasks(task.spec.service, task.slot).findLast(hadContainer);
-  const loss = last && last.id !== task.id && lossOf(turn.state, last);
-  if (loss) emitTaskEvent(turn, task, 'data.left', `leaves ${loss}`);
+function tellOfLoss(tx: Transaction, task: Task): void {
+  const last = tx.state.slotTasks(task.spec.service, task.slot).findLast(hadContainer);
+  const loss = last && last.id !== task.id && lossOf(tx.state, last);
+  if (loss) emitTaskEvent(tx, task, 'data.left', `leaves ${loss}`);
 }
 
 /**
  * The manager's part of "no empty start". Every task and every pin passes here before a node is told of it, so a task
  * that is on another node than its slot's data is stopped, whatever placed it there and whenever the pin was made.
  */
-function keepWithData(turn: Turn, task: Task): void {
+function keepWithData(tx: Transaction, task: Task): void {
   if (!isWanted(task) || !holdsRoom(task)) return;
-  const away = pinsHolding(turn.state, task.spec, baseOf(task)).find(({ nodeId }) => nodeId !== task.nodeId);
-  if (away) retire(turn, task, `${describe(away)} is on ${away.nodeName}`);
+  const away = pinsHolding(tx.state, task.spec, baseOf(task)).find(({ nodeId }) => nodeId !== task.nodeId);
+  if (away) retire(tx, task, `${describe(away)} is on ${away.nodeName}`);
 }
 
-function followPin(turn: Turn, before: Pin | undefined, after: Pin | undefined): void {
-  if (before && before.nodeId !== after?.nodeId) turn.work.isRetied = true;
-  const { state } = turn;
+function followPin(tx: Transaction, before: Pin | undefined, after: Pin | undefined): void {
+  if (before && before.nodeId !== after?.nodeId) tx.work.isRetied = true;
+  const { state } = tx;
   // With that gone, nothing says that the task is waiting for data, so it would not be tried again.
   for (const task of before?.isAnonymous && !after ? [...state.pendingByService.of(before.service).values()] : []) {
     state.tasks.put({ ...task, unplacedAtMs: undefined });
-    turn.work.addSlot(task.spec.service, task.slot);
+    tx.work.addSlot(task.spec.service, task.slot);
   }
   if (!after || before?.nodeId === after.nodeId) return;
   const tasks = state.services.get(after.service)?.job
@@ -71,29 +72,29 @@ function followPin(turn: Turn, before: Pin | undefined, after: Pin | undefined):
   for (const task of tasks) {
     // Its container may have been created already, with a volume of its own. Only a successor is given its predecessor's.
     const isUnaware = after.isAnonymous && !before && task.desired === 'ready' && holdsRoom(task) && !task.replaces;
-    if (isUnaware) retire(turn, task, `its slot has turned out to have data in ${describe(after)}`);
-    else keepWithData(turn, task);
+    if (isUnaware) retire(tx, task, `its slot has turned out to have data in ${describe(after)}`);
+    else keepWithData(tx, task);
   }
 }
 
-function followTask(turn: Turn, id: string): void {
-  const { tasks } = turn.state;
+function followTask(tx: Transaction, id: string): void {
+  const { tasks } = tx.state;
   const task = tasks.get(id);
-  if (task) keepWithData(turn, task);
-  if (task) pinTask(turn.state, tasks.get(id) ?? task);
+  if (task) keepWithData(tx, task);
+  if (task) pinTask(tx.state, tasks.get(id) ?? task);
 }
 
 /** Whether an anonymous volume holds its slot depends on the service's replicas and settings. */
-function followService(turn: Turn, { key, before, after }: Change<'service'>): void {
-  const service = turn.state.services.get(key);
+function followService(tx: Transaction, { key, before, after }: Change<'service'>): void {
+  const service = tx.state.services.get(key);
   if (!service || (before?.replicas === after?.replicas && before?.spec === after?.spec)) return;
-  renumberAnonymous(turn.state, service);
-  for (const task of before ? turn.state.tasksOf(key) : [])
-    if (task.status.anonymous && isWanted(task)) followTask(turn, task.id);
+  renumberAnonymous(tx.state, service);
+  for (const task of before ? tx.state.tasksOf(key) : [])
+    if (task.status.anonymous && isWanted(task)) followTask(tx, task.id);
 }
 
-function followTasks(turn: Turn, changes: Change<'task'>[]): void {
-  const { state, work } = turn;
+function followTasks(tx: Transaction, changes: Change<'task'>[]): void {
+  const { state, work } = tx;
   const roomier = new Set<string>();
   const [leaders, led]: [Task[], Task[]] = [[], []];
   let hasWriterLeft = false;
@@ -107,62 +108,61 @@ function followTasks(turn: Turn, changes: Change<'task'>[]): void {
           : writtenKeys(before.spec, baseOf(before)).length > 0;
     }
     if (after?.nodeId === undefined) continue;
-    if (before?.nodeId === undefined) tellOfLoss(turn, after);
-    followTask(turn, key);
+    if (before?.nodeId === undefined) tellOfLoss(tx, after);
+    followTask(tx, key);
     if (before?.desired !== after.desired || before.nodeId === undefined) leaders.push(after);
     if (after.projectLeft || (before && before.desired !== after.desired)) led.push(after);
   }
-  wakeUnits(turn, [...leaders, ...[...roomier].flatMap((nodeId) => [...state.tasksByNode.of(nodeId).values()])]);
-  wakeLeftBehind(turn, led);
-  if (hasWriterLeft) wakeWriters(turn);
+  wakeUnits(tx, [...leaders, ...[...roomier].flatMap((nodeId) => [...state.tasksByNode.of(nodeId).values()])]);
+  wakeLeftBehind(tx, led);
+  if (hasWriterLeft) wakeWriters(tx);
   if (changes.some(({ before, after }) => before?.unitOrder !== undefined && before.desired !== after?.desired))
     work.isRetied = true;
 }
 
-function wakeWriters({ state, work }: Turn): void {
+function wakeWriters({ state, work }: Transaction): void {
   for (const { name, spec } of state.services.values()) if (writtenKeys(spec, '1').length > 0) work.services.add(name);
 }
 
-function hasRemovedServices({ state }: Turn): boolean {
+function hasRemovedServices({ state }: Transaction): boolean {
   return [...state.slotsByService.names()].some((name) => !state.services.get(name));
 }
 
-function pinAll(turn: Turn): void {
-  for (const task of [...turn.state.tasks.values()])
-    if (isWanted(task) || !task.status.volumes) followTask(turn, task.id);
+function pinAll(tx: Transaction): void {
+  for (const task of [...tx.state.tasks.values()]) if (isWanted(task) || !task.status.volumes) followTask(tx, task.id);
 }
 
 /** The removed node's machine may have joined again under another name already. */
-function followRemoval(turn: Turn, nodeId: string): void {
-  const { state } = turn;
+function followRemoval(tx: Transaction, nodeId: string): void {
+  const { state } = tx;
   for (const node of state.pins.byNode.of(nodeId).size > 0 ? [...state.nodes.values()] : [])
-    adoptOrphans(turn, node, state.volumes.tables.stock.get(node.id));
+    adoptOrphans(tx, node, state.volumes.tables.stock.get(node.id));
   const { unpinned } = state.pins.tables;
   for (const record of [...unpinned.values()]) if (record.nodeId === nodeId) unpinned.delete(placeKey(nodeId, record));
 }
 
-export function followData(turn: Turn, changes: Change[]): void {
-  const { state, work } = turn;
+export function followData(tx: Transaction, changes: Change[]): void {
+  const { state, work } = tx;
   followTasks(
-    turn,
+    tx,
     changes.filter((change) => change.kind === 'task'),
   );
   for (const change of changes) {
     // A manager has started, perhaps on a store of 0.6.0, which pinned no anonymous volume.
-    if (change.kind === 'cluster' && change.before) pinAll(turn);
-    if (change.kind === 'pin') followPin(turn, change.before, change.after);
-    if (change.kind === 'service') followService(turn, change);
-    if (change.kind === 'node' && !change.after) followRemoval(turn, change.key);
+    if (change.kind === 'cluster' && change.before) pinAll(tx);
+    if (change.kind === 'pin') followPin(tx, change.before, change.after);
+    if (change.kind === 'service') followService(tx, change);
+    if (change.kind === 'node' && !change.after) followRemoval(tx, change.key);
     if (change.kind === 'unpinned') work.isRetied = true;
     if (change.kind === 'setAside' || change.kind === 'volumeMove') work.isRetied = true;
     if (change.kind === 'volumeMove') {
       const move = state.volumes.tables.volumeMove.get(change.key);
-      if (move) stopUsers(turn, move);
+      if (move) stopUsers(tx, move);
     }
     const node = change.kind === 'stock' || change.kind === 'node' ? state.nodes.get(change.key) : undefined;
     if (!node) continue;
     work.nodes.add(node.id);
-    adoptOrphans(turn, node, change.kind === 'stock' ? change.before : state.volumes.tables.stock.get(node.id));
-    if (change.kind === 'node' && node.status === 'down' && hasRemovedServices(turn)) wakeWriters(turn);
+    adoptOrphans(tx, node, change.kind === 'stock' ? change.before : state.volumes.tables.stock.get(node.id));
+    if (change.kind === 'node' && node.status === 'down' && hasRemovedServices(tx)) wakeWriters(tx);
   }
 }

@@ -3,7 +3,7 @@ import { isJob, isLost, isPerNode, isStuck, isWanted, someOf } from '../state/qu
 import type { Change, Service, Task } from '../state/records.ts';
 import type { SlotTasks } from '../state/slot-index.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { isGone } from './displacement.ts';
 import { runsSameContainer } from './fit.ts';
 
@@ -47,7 +47,7 @@ function basisOf({ spec, job }: Service): unknown[] {
 
 /** Every slot has to have, but for those of a global service whose node is lost. */
 function hasCompleted(state: State, { service, dependency }: Awaited, isLostNode: IsLost): boolean {
-  const slots = state.tallies.of(service.name, `completed ${dependency.optional}`, basisOf(service), (tasks) => {
+  const slots = state.slotIndexes.of(service.name, `completed ${dependency.optional}`, basisOf(service), (tasks) => {
     const task = tasks.findLast(isWanted);
     return task && (isOfRelease(task, service) && meets(task, dependency) ? 'done' : 'open');
   });
@@ -62,7 +62,7 @@ function hasCompleted(state: State, { service, dependency }: Awaited, isLostNode
 function hasOneThatMeets(state: State, awaited: Awaited, isUpdate: boolean, except?: Set<string>): boolean {
   const { service, dependency } = awaited;
   const { condition, optional } = dependency;
-  const slots = state.tallies.of(service.name, `${condition} ${optional}`, basisOf(service), (tasks) => {
+  const slots = state.slotIndexes.of(service.name, `${condition} ${optional}`, basisOf(service), (tasks) => {
     const meeting = tasks.filter((task) => meets(task, dependency));
     if (meeting.length === 0) return undefined;
     return meeting.some((task) => isOfRelease(task, service)) ? 'latest' : 'earlier';
@@ -111,15 +111,15 @@ export function awaitedBy(state: State, service: Service): string | undefined {
 }
 
 /** `isUpdate`: the new task would replace one that serves, and not only fill a gap. */
-export function mustAwait(turn: Turn, service: Service, isUpdate: boolean): boolean {
-  if (!service.dependsOn || turn.isRehearsal) return false;
-  const isLostNode: IsLost = (nodeId) => isGone(turn, service.name, nodeId);
-  return dependenciesOf(turn.state, service).some((awaited) => !isMet(turn.state, awaited, isUpdate, isLostNode));
+export function mustAwait(tx: Transaction, service: Service, isUpdate: boolean): boolean {
+  if (!service.dependsOn || tx.isRehearsal) return false;
+  const isLostNode: IsLost = (nodeId) => isGone(tx, service.name, nodeId);
+  return dependenciesOf(tx.state, service).some((awaited) => !isMet(tx.state, awaited, isUpdate, isLostNode));
 }
 
 /** Has a service looked at again when what it waits for may have come about. */
-export function followDependencies(turn: Turn, changes: Change[]): void {
-  const { state } = turn;
+export function followDependencies(tx: Transaction, changes: Change[]): void {
+  const { state } = tx;
   const changed = new Map<string, Map<string, Task | undefined>>();
   const note = (task: Task, before: Task | undefined): void => {
     const { service } = task.spec;
@@ -139,11 +139,11 @@ export function followDependencies(turn: Turn, changes: Change[]): void {
     if (kind !== 'service' || !before) continue;
     const isSame = before.spec === after?.spec && before.replicas === after.replicas && before.job === after.job;
     if (isSame && before.update?.state === after.update?.state) continue;
-    for (const name of state.dependents.of(before.name).keys()) turn.work.services.add(name);
+    for (const name of state.dependents.of(before.name).keys()) tx.work.services.add(name);
   }
   for (const [name, earlier] of changed) {
     for (const dependent of state.dependents.of(name).values()) {
-      const isLostNode: IsLost = (nodeId) => isGone(turn, dependent.name, nodeId);
+      const isLostNode: IsLost = (nodeId) => isGone(tx, dependent.name, nodeId);
       const isNews = (awaited: Awaited): boolean => {
         const { service, dependency } = awaited;
         if (service.name !== name) return false;
@@ -152,7 +152,7 @@ export function followDependencies(turn: Turn, changes: Change[]): void {
         const hasCome = [...fresh].some((id) => meets(state.tasks.get(id), dependency));
         return hasCome && !isMet(state, awaited, true, isLostNode, fresh);
       };
-      if (dependenciesOf(state, dependent).some(isNews)) turn.work.services.add(dependent.name);
+      if (dependenciesOf(state, dependent).some(isNews)) tx.work.services.add(dependent.name);
     }
   }
 }

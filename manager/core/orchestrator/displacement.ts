@@ -1,7 +1,7 @@
 import { isExclusive } from '../../../shared/model/csi.ts';
 import { ENGINE_PATIENCE_MS, hasEnded, stopGraceMsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { disconnectRuleOf } from '../storage/writers.ts';
 
 /** For the agent to notice that its time is up, and for the kill after the grace to land. */
@@ -14,34 +14,34 @@ export interface Displacement {
 }
 
 /** `isLost` for a decision, which is woken under that key when an engine that is away has been so for too long. */
-export function isGone(turn: Turn, wakeKey: string, nodeId: string | undefined): boolean {
-  const node = turn.state.nodes.get(nodeId);
+export function isGone(tx: Transaction, wakeKey: string, nodeId: string | undefined): boolean {
+  const node = tx.state.nodes.get(nodeId);
   if (node?.status !== 'ready') return true;
-  return node.engineLostAtMs !== undefined && turn.isOverdue(wakeKey, node.engineLostAtMs, ENGINE_PATIENCE_MS);
+  return node.engineLostAtMs !== undefined && tx.isOverdue(wakeKey, node.engineLostAtMs, ENGINE_PATIENCE_MS);
 }
 
 /** Why a task can't stay on its node, if it can't. */
-export function displacementOf(turn: Turn, task: Task): Displacement | undefined {
-  const node = turn.state.nodes.get(task.nodeId);
+export function displacementOf(tx: Transaction, task: Task): Displacement | undefined {
+  const node = tx.state.nodes.get(task.nodeId);
   if (!node || hasEnded(task)) return undefined;
   if (node.status === 'down') return { reason: `${node.name} is down`, reachable: false };
-  if (node.engineLostAtMs !== undefined && isGone(turn, task.spec.service, node.id)) {
+  if (node.engineLostAtMs !== undefined && isGone(tx, task.spec.service, node.id)) {
     return { reason: `Docker on ${node.name} is not answering`, reachable: false };
   }
   return node.availability === 'drain' ? { reason: `${node.name} is drained`, reachable: true } : undefined;
 }
 
 /** Whether the service's `on_disconnect` allows another copy of a task whose node is lost. */
-export function mayAbandon(turn: Turn, service: Service, task: Task): boolean {
-  const rule = disconnectRuleOf(turn.state, service, task.nodeId);
+export function mayAbandon(tx: Transaction, service: Service, task: Task): boolean {
+  const rule = disconnectRuleOf(tx.state, service, task.nodeId);
   if (task.desired === 'ready') return true;
   // Whatever the rule, and even if the container has stopped: only its own agent can release the volume.
   if (task.spec.container.mounts?.some((mount) => mount.type === 'csi' && isExclusive(mount))) return false;
   if (rule === undefined) return true;
-  const node = turn.state.nodes.get(task.nodeId);
+  const node = tx.state.nodes.get(task.nodeId);
   // Only an agent that knew the rule, and that lost the manager rather than its engine, has stopped the container.
   if (rule === 'wait' || task.spec.placement.onDisconnect !== 'stop' || node?.downAtMs === undefined) return false;
-  return turn.isOverdue(
+  return tx.isOverdue(
     service.name,
     node.downAtMs,
     (node.fenceAfterMs ?? 0) + stopGraceMsOf(task.spec) + FENCE_MARGIN_MS,

@@ -3,19 +3,19 @@ import { type Group, groupOf, seatsOf, unitNumberOf } from '../scheduler/affinit
 import { projectOf } from '../scheduler/affinity/projects.ts';
 import { Rooms } from '../scheduler/affinity/room.ts';
 import { objectionTo } from '../scheduler/affinity/standing.ts';
-import type { Ties } from '../scheduler/filter.ts';
+import type { TaskAffinity } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { assign } from '../scheduler/schedule.ts';
 import { holdsRoom, isAnswering, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import { movingKey, type State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
-import { createTask } from './tasks.ts';
+import { createTask } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 
 interface Move {
   node: Node;
-  ties: Ties;
+  ties: TaskAffinity;
 }
 
 /** Whether a task that was placed to take its project elsewhere has taken over there. Until then the rest stays. */
@@ -26,31 +26,31 @@ export function hasArrived(state: State, task: Task): boolean {
 
 /** Takes tasks to where their group or their project has gone, for one round of decisions. */
 export class Following {
-  private readonly turn: Turn;
+  private readonly tx: Transaction;
   private readonly affinities: Affinities;
   /** For each unit, the highest `unitOrder` on each node. */
   private readonly orders = new Map<Group, Map<string, Map<string, number>>>();
 
-  constructor(turn: Turn) {
-    this.turn = turn;
-    this.affinities = new Affinities(turn.state);
+  constructor(tx: Transaction) {
+    this.tx = tx;
+    this.affinities = new Affinities(tx.state);
   }
 
   /** Gives a task a successor there, if they have gone and there is room. */
   follow(task: Task): boolean {
-    const { turn, affinities } = this;
-    const { state } = turn;
+    const { tx, affinities } = this;
+    const { state } = tx;
     if (!holdsRoom(task) || task.run !== undefined || !isAnswering(state, task.nodeId)) return false;
     const asSuccessor: Task = { ...task, desired: 'ready' };
     const move = this.toGroup(asSuccessor) ?? this.toProject(asSuccessor);
     if (!move || judgeOf(state, task.spec).refusal(offerTo(state, move.node, asSuccessor, move.ties))) return false;
     const fields = { desired: 'ready', replaces: task.id, followsGroup: true } as const;
-    affinities.placed(assign(state, createTask(turn, task.spec, task.slot, fields), move.node, move.ties));
+    affinities.placed(assign(state, createTask(tx, task.spec, task.slot, fields), move.node, move.ties));
     return true;
   }
 
   private toGroup(task: Task): Move | undefined {
-    const group = groupOf(this.turn.state, task.spec);
+    const group = groupOf(this.tx.state, task.spec);
     const leading = [...(group ? this.ordersOf(group, task) : [])].flatMap(([nodeId, order]) =>
       nodeId !== task.nodeId && order > (task.unitOrder ?? 0) ? nodeId : [],
     );
@@ -66,7 +66,7 @@ export class Following {
     let orders = units.get(number);
     if (!orders) {
       orders = new Map();
-      for (const { tasks } of seatsOf(this.turn.state, group, number)) {
+      for (const { tasks } of seatsOf(this.tx.state, group, number)) {
         const { current } = occupantsOf(tasks);
         if (current?.nodeId && holdsRoom(current))
           orders.set(current.nodeId, Math.max(current.unitOrder ?? 0, orders.get(current.nodeId) ?? 0));
@@ -77,7 +77,7 @@ export class Following {
   }
 
   private toProject(task: Task): Move | undefined {
-    const { state } = this.turn;
+    const { state } = this.tx;
     const project = projectOf(state, task.spec);
     const part = project?.byService.get(task.spec.service);
     if (!project || !part) return undefined;

@@ -27,6 +27,6 @@ export function forgetOldTasks(state: State, service: string, slots: Iterable<st
     someVacated ||= isVacated(tasks);
   }
   if (!someVacated) return;
-  const tally = state.tallies.of(service, 'history', [], (tasks) => (isVacated(tasks) ? 'vacated' : undefined));
+  const tally = state.slotIndexes.of(service, 'history', [], (tasks) => (isVacated(tasks) ? 'vacated' : undefined));
   trimHistory(state, [...tally.of('vacated').values()].flat(), HISTORY_OF_VACATED_SLOTS);
 }

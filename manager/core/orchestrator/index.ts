@@ -1,39 +1,39 @@
 import { judgeOf } from '../scheduler/judge.ts';
 import { isJob, isWanted, jobSlot } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import type { Work } from '../state/work.ts';
 import { Following } from './following.ts';
 import { forgetOldTasks, trimHistory } from './history.ts';
 import { tendJob } from './job.ts';
 import { modeOf } from './modes.ts';
 import { Slot } from './slot.ts';
-import { retire } from './tasks.ts';
 import { advanceUpdate } from './update.ts';
 
-function vacate(turn: Turn, service: string, slot: string, reason: string): void {
-  for (const task of turn.state.slotTasks(service, slot)) if (isWanted(task)) retire(turn, task, reason);
+function vacate(tx: Transaction, service: string, slot: string, reason: string): void {
+  for (const task of tx.state.slotTasks(service, slot)) if (isWanted(task)) retire(tx, task, reason);
 }
 
-function tendService(turn: Turn, service: Service, slots: Set<string>): void {
-  const { state } = turn;
+function tendService(tx: Transaction, service: Service, slots: Set<string>): void {
+  const { state } = tx;
   const standingOf = modeOf(service).standingOf(state, service);
   const standings = [...slots].map((slot) => [slot, standingOf(slot, slot)] as const);
   // Those go first, since a new slot may have to wait for their tasks to stop.
   for (const [slot, standing] of standings)
-    if (typeof standing === 'object') vacate(turn, service.name, slot, standing.vacate);
+    if (typeof standing === 'object') vacate(tx, service.name, slot, standing.vacate);
   for (const [slot, standing] of standings)
-    if (typeof standing !== 'object') new Slot(turn, service, slot, { keepsSpec: standing === 'leave' }).tend();
+    if (typeof standing !== 'object') new Slot(tx, service, slot, { keepsSpec: standing === 'leave' }).tend();
 }
 
-function addSlotsOfChangedNodes(turn: Turn, work: Work): void {
-  const { state } = turn;
+function addSlotsOfChangedNodes(tx: Transaction, work: Work): void {
+  const { state } = tx;
   for (const nodeId of work.nodes) {
     for (const task of state.tasksByNode.of(nodeId).values()) work.addSlot(task.spec.service, task.slot);
   }
   if (work.nodes.size + work.roomier.size + work.occupied.size === 0) return;
   for (const { name, spec, updating, job } of state.perNodeServices.values()) {
-    if (!turn.mayDecide(name)) continue;
+    if (!tx.mayDecide(name)) continue;
     // Whether its release matches any node at all is a matter for every slot, and may hang on these nodes.
     const { size } = work.nodes;
     if (
@@ -58,12 +58,12 @@ function changedServices(work: Work): Set<string> {
 }
 
 /** Decides what should run, for the slots that something has happened to. Where it runs is the scheduler's to decide. */
-export function orchestrate(turn: Turn, work: Work): void {
-  const { state } = turn;
-  turn.following = new Following(turn);
-  addSlotsOfChangedNodes(turn, work);
+export function orchestrate(tx: Transaction, work: Work): void {
+  const { state } = tx;
+  tx.following = new Following(tx);
+  addSlotsOfChangedNodes(tx, work);
   for (const name of changedServices(work)) {
-    if ((state.postponed.has(name) && !turn.isRehearsal) || !turn.mayDecide(name)) continue;
+    if ((state.postponed.has(name) && !tx.isRehearsal) || !tx.mayDecide(name)) continue;
     const service = state.services.get(name);
     const everySlot = (): Set<string> =>
       new Set([
@@ -72,26 +72,26 @@ export function orchestrate(turn: Turn, work: Work): void {
       ]);
     const some = work.services.has(name) ? undefined : work.slots.get(name);
     const slots = some ?? everySlot();
-    if (!some) state.tallies.forget(name);
+    if (!some) state.slotIndexes.forget(name);
     if (!service) {
       for (const slot of slots) {
-        vacate(turn, name, slot, 'its service was removed');
+        vacate(tx, name, slot, 'its service was removed');
         trimHistory(state, state.slotTasks(name, slot), 0);
       }
       continue;
     }
-    if (isJob(service)) tendJob(turn, service, slots, !some);
-    else tendService(turn, service, slots);
+    if (isJob(service)) tendJob(tx, service, slots, !some);
+    else tendService(tx, service, slots);
     forgetOldTasks(state, name, slots);
-    if (service.updating) turn.updating.add(name);
+    if (service.updating) tx.updating.add(name);
   }
 }
 
 /** Updates judge their slots only once those have come to rest, so a step that is half taken is never seen as an outcome. */
-export function advanceUpdates(turn: Turn): void {
-  for (const name of turn.updating) {
-    const service = turn.state.services.get(name);
-    if (service?.updating) advanceUpdate(turn, service);
+export function advanceUpdates(tx: Transaction): void {
+  for (const name of tx.updating) {
+    const service = tx.state.services.get(name);
+    if (service?.updating) advanceUpdate(tx, service);
   }
-  turn.updating.clear();
+  tx.updating.clear();
 }

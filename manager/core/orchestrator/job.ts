@@ -1,14 +1,15 @@
 import { nextRunMs } from '../../../shared/model/cron.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
+import { emitServiceEvent } from '../state/events.ts';
 import { baseOf, hasEnded, isPerNode, isWanted, jobSlot, occupantsOf, someOf } from '../state/queries.ts';
 import type { Job, Service, Task } from '../state/records.ts';
-import type { SlotTasks, Tally } from '../state/slot-index.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { SlotIndex, SlotTasks } from '../state/slot-index.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { paceOf } from '../state/work.ts';
 import { isGone } from './displacement.ts';
 import { modeOf } from './modes.ts';
 import { Slot } from './slot.ts';
-import { emitServiceEvent, retire } from './tasks.ts';
 
 /** With `overlap: allow`, a job that never ends would otherwise fill the cluster. */
 const MAX_OPEN_RUNS = 10;
@@ -23,43 +24,43 @@ function newestOf(tasks: SlotTasks): Task | undefined {
 /** A job's runs. Each has slots of its own, and its tasks stay wanted, for `ps` and `logs`, until a later run begins. */
 class Runs {
   job: Job;
-  private readonly turn: Turn;
+  private readonly tx: Transaction;
   private readonly service: Service;
 
-  constructor(turn: Turn, service: Service) {
-    this.turn = turn;
+  constructor(tx: Transaction, service: Service) {
+    this.tx = tx;
     this.service = service;
     this.job = { run: 0, ...service.job };
   }
 
   /** Decided, and stored with the next due time in one commit, so no restart can repeat a run or lose it. */
   startIfDue(): void {
-    const { turn, service, job } = this;
+    const { tx, service, job } = this;
     const { schedule, name } = service;
-    if (schedule && job.nextAtMs !== undefined && turn.nowMs >= job.nextAtMs) {
+    if (schedule && job.nextAtMs !== undefined && tx.nowMs >= job.nextAtMs) {
       // Runs that were missed while no manager was up come to this one.
-      job.nextAtMs = nextRunMs(schedule, turn.nowMs);
+      job.nextAtMs = nextRunMs(schedule, tx.nowMs);
       const going = this.runs().filter((run) => this.newestIn(run).some((task) => this.isGoing(task)));
       if (going.length === 0 || schedule.overlap === 'replace') job.isQueued = true;
       else if (schedule.overlap === 'allow' && going.length < MAX_OPEN_RUNS) this.begin(going);
-      else emitServiceEvent(turn, service, 'job.skipped', 'skipped a run, since the last is still going');
+      else emitServiceEvent(tx, service, 'job.skipped', 'skipped a run, since the last is still going');
     }
-    if (job.nextAtMs !== undefined) turn.wake(paceOf(name), Math.min(job.nextAtMs - turn.nowMs, CLOCK_CHECK_MS));
+    if (job.nextAtMs !== undefined) tx.wake(paceOf(name), Math.min(job.nextAtMs - tx.nowMs, CLOCK_CHECK_MS));
     if (!job.isQueued) return;
     this.endRuns([]);
-    const stopping = turn.state.stoppingByService.of(name).values();
+    const stopping = tx.state.stoppingByService.of(name).values();
     if (!someOf(stopping, ({ nodeId }) => !this.isGone(nodeId))) this.begin([]);
   }
 
   /** `isWhole`: the names are of all the slots that have tasks, and those that have none yet are looked at too. */
   tend(names: Set<string>, isWhole: boolean): void {
-    const { turn, service, job } = this;
-    const { state } = turn;
+    const { tx, service, job } = this;
+    const { state } = tx;
     const mode = modeOf(service);
     const standingOf = mode.standingOf(state, service);
     const slots = new Map<string, { run: number; base: string }>();
     for (const task of [...names].flatMap((slot) => state.slotTasks(service.name, slot))) {
-      if (task.run === undefined && isWanted(task)) retire(turn, task, 'its service became a job');
+      if (task.run === undefined && isWanted(task)) retire(tx, task, 'its service became a job');
       else if (task.run !== undefined && (isWanted(task) || job.older?.includes(task.run)))
         slots.set(task.slot, { run: task.run, base: baseOf(task) });
     }
@@ -74,13 +75,13 @@ class Runs {
 
     for (const [slot, { run, base }] of slots) {
       const standing = standingOf(base, slot);
-      if (standing === 'fill') new Slot(turn, service, slot, { run, keepsSpec: true }).tend();
+      if (standing === 'fill') new Slot(tx, service, slot, { run, keepsSpec: true }).tend();
       else if (standing !== 'leave') {
         // What has been done stays done, or it would be done again when the node is back.
         const isKept = (task: Task): boolean =>
           isPerNode(service) && task.status.state === 'complete' && state.nodes.get(base) !== undefined;
         for (const task of state.slotTasks(service.name, slot))
-          if (isWanted(task) && !isKept(task)) retire(turn, task, standing.vacate);
+          if (isWanted(task) && !isKept(task)) retire(tx, task, standing.vacate);
       }
     }
   }
@@ -98,8 +99,8 @@ class Runs {
   }
 
   /** By run, the slots that have a wanted task: all of them, or those whose newest has yet to end. */
-  private tally(which: 'wanted' | 'open'): Tally<string> {
-    return this.turn.state.tallies.of(this.service.name, which, [], (tasks) => {
+  private tally(which: 'wanted' | 'open'): SlotIndex<string> {
+    return this.tx.state.slotIndexes.of(this.service.name, which, [], (tasks) => {
       const task = newestOf(tasks);
       return task?.run === undefined || (which === 'open' && hasEnded(task)) ? undefined : String(task.run);
     });
@@ -123,13 +124,13 @@ class Runs {
   }
 
   private isGone(nodeId: string | undefined): boolean {
-    return isGone(this.turn, paceOf(this.service.name), nodeId);
+    return isGone(this.tx, paceOf(this.service.name), nodeId);
   }
 
   /** A run that can't be placed or started is not going, and must not make every later one be skipped. */
   private isGoing(task: Task): boolean {
     const isAway = isPerNode(this.service) && this.isGone(task.nodeId);
-    const hasLostTwin = occupantsOf(this.turn.state.slotTasks(this.service.name, task.slot)).successor !== undefined;
+    const hasLostTwin = occupantsOf(this.tx.state.slotTasks(this.service.name, task.slot)).successor !== undefined;
     return (
       hasLostTwin ||
       (task.nodeId !== undefined && !hasEnded(task) && !isAway && !(task.retry && !task.status.containerId))
@@ -137,17 +138,17 @@ class Runs {
   }
 
   private noteResult(run: number, result: NonNullable<Job['last']>['result']): void {
-    this.job.last = { result, atMs: this.turn.nowMs };
+    this.job.last = { result, atMs: this.tx.nowMs };
     if (run === this.job.run) this.job.isClosed = true;
     const what = { complete: 'has completed', failed: 'has failed', replaced: 'was cut short by the next' }[result];
-    emitServiceEvent(this.turn, this.service, `job.${result}`, `run ${run} ${what}`);
+    emitServiceEvent(this.tx, this.service, `job.${result}`, `run ${run} ${what}`);
   }
 
   private endRun(run: number, newest: Task[]): void {
     for (const task of newest.flatMap(({ slot }) =>
-      this.turn.state.slotTasks(this.service.name, slot).filter(isWanted),
+      this.tx.state.slotTasks(this.service.name, slot).filter(isWanted),
     )) {
-      retire(this.turn, task, task.status.reason ?? 'a later run began');
+      retire(this.tx, task, task.status.reason ?? 'a later run began');
     }
     this.job.older = this.job.older?.filter((other) => other !== run);
   }
@@ -168,16 +169,16 @@ class Runs {
     this.endRuns(going);
     const { job } = this;
     Object.assign(job, { run: job.run + 1, older: going, isQueued: undefined, isClosed: undefined } satisfies Job);
-    emitServiceEvent(this.turn, this.service, 'job.started', `run ${job.run} has begun`);
+    emitServiceEvent(this.tx, this.service, 'job.started', `run ${job.run} has begun`);
   }
 }
 
-export function tendJob(turn: Turn, service: Service, slots: Set<string>, isWhole: boolean): void {
-  const runs = new Runs(turn, service);
+export function tendJob(tx: Transaction, service: Service, slots: Set<string>, isWhole: boolean): void {
+  const runs = new Runs(tx, service);
   runs.closeFinished();
   runs.startIfDue();
   runs.tend(slots, isWhole);
   // A slot that was added opens the run again, and a task that is merely made and placed brings no next look.
   runs.closeFinished();
-  if (!sameContent(runs.job, service.job)) turn.state.services.put({ ...service, job: runs.job });
+  if (!sameContent(runs.job, service.job)) tx.state.services.put({ ...service, job: runs.job });
 }

@@ -7,10 +7,10 @@ import { judgeOf } from '../scheduler/judge.ts';
 import { isJob, isPerNode, occupantsOf } from '../state/queries.ts';
 import type { Job, Release, Service, Spec, Update } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { runsSameContainer } from './fit.ts';
 import { resized } from './replicated.ts';
-import { retire } from './tasks.ts';
 
 /** A job that says nothing is given up on in the end, so that it can't hold up its later runs for ever. */
 const JOB_RESTARTS: RestartPolicy = { condition: 'on-failure', maxAttempts: 3 };
@@ -61,8 +61,8 @@ export function strandedSlots(state: State, service: Service): number {
 }
 
 /** Supersedes whatever was under way. Slots that it had down or doubled keep their turn, so that no more are down than may be. */
-export function newUpdate(turn: Turn, before: Service, kind: Update['kind'], spec: Spec): Update {
-  const { state } = turn;
+export function newUpdate(tx: Transaction, before: Service, kind: Update['kind'], spec: Spec): Update {
+  const { state } = tx;
   const unfinished = before.update && before.update.state !== 'completed' ? before.update : undefined;
   const watched: Update['watched'] = {};
   for (const [slot, tasks] of unfinished ? [...state.slotsByService.of(before.name)] : []) {
@@ -70,32 +70,32 @@ export function newUpdate(turn: Turn, before: Service, kind: Update['kind'], spe
     const wasInvolved = slot in (unfinished?.watched ?? {}) || unfinished?.failedSlots.includes(slot);
     const isUntouched = current?.status.up && !current.status.crashes && successor?.desired !== 'running';
     if (!current || !wasInvolved || isUntouched) continue;
-    watched[slot] = { sinceMs: turn.nowMs };
+    watched[slot] = { sinceMs: tx.nowMs };
     // Whoever deploys it again may have mended the cause, and its old crashes would fail it at once.
-    if (current.spec === spec && current.status.crashes) retire(turn, current, 'its service was deployed again');
+    if (current.spec === spec && current.status.crashes) retire(tx, current, 'its service was deployed again');
   }
   const lastGood = unfinished?.kind === 'update' ? unfinished.from : releaseOf(before);
   return { kind, state: 'running', from: kind === 'update' ? lastGood : undefined, watched, failedSlots: [] };
 }
 
-function jobAfter(turn: Turn, before: Service | undefined, { schedule }: Release, spec: Spec): Job {
+function jobAfter(tx: Transaction, before: Service | undefined, { schedule }: Release, spec: Spec): Job {
   const job = before?.job ?? { run: 0 };
   if (!schedule) {
     const isNew = job.run === 0 || !before || !runsSameContainer(before.spec, spec);
     return { ...job, nextAtMs: undefined, isQueued: job.isQueued || isNew || undefined };
   }
   const isSameClock = schedule.cron === before?.schedule?.cron && schedule.timezone === before.schedule.timezone;
-  return { ...job, nextAtMs: isSameClock ? job.nextAtMs : nextRunMs(schedule, turn.nowMs) };
+  return { ...job, nextAtMs: isSameClock ? job.nextAtMs : nextRunMs(schedule, tx.nowMs) };
 }
 
 /** Makes a release the service's. Gives the service, and whether that was any change. */
 export function applyRelease(
-  turn: Turn,
+  tx: Transaction,
   stack: string,
   release: Release,
   kind: 'update' | 'rollback',
 ): { service: Service; changed: boolean } {
-  const { state } = turn;
+  const { state } = tx;
   const name = `${stack}_${release.name}`;
   const before = state.services.get(name);
   if (before && before.stack !== stack) {
@@ -105,11 +105,11 @@ export function applyRelease(
   if (schedule && !isJob(release)) throw new InputError(`${name} has a schedule, so its mode must be a job's`);
   const spec = internSpec(state, stack, name, release);
   const replicas = isPerNode(release) ? 0 : (release.replicas ?? (before && !isPerNode(before) ? before.replicas : 1));
-  const job = isJob(release) ? jobAfter(turn, before, release, spec) : undefined;
+  const job = isJob(release) ? jobAfter(tx, before, release, spec) : undefined;
   const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, together, job };
   if (!before) {
     const [pin] = state.pins.anonymousByService.of(name).values();
-    const lineage = pin?.lineage ?? `${turn.nowMs}.${state.lastEventSequence}`;
+    const lineage = pin?.lineage ?? `${tx.nowMs}.${state.lastEventSequence}`;
     return {
       changed: true,
       service: state.services.put({ name, stack, replicas, skippedSlots: [], updating: false, lineage, ...fields }),
@@ -123,10 +123,10 @@ export function applyRelease(
   // What an earlier change had to say is not this one's news.
   const kept = before.update && { ...before.update, failure: undefined, ...(isOver && { stopFirst: undefined }) };
   const service: Service = {
-    ...resized(turn, before, replicas),
+    ...resized(tx, before, replicas),
     ...fields,
     updating: !job && (before.updating || rolls),
-    update: rolls ? newUpdate(turn, before, kind, spec) : job ? undefined : kept,
+    update: rolls ? newUpdate(tx, before, kind, spec) : job ? undefined : kept,
     excusedSlots: strandedSlots(state, before) || undefined,
   };
   const changed = rolls || !sameContent(releaseOf(before), releaseOf(service));

@@ -3,7 +3,7 @@ import { isPlain } from '../scheduler/affinity/projects.ts';
 import { isLost, jobSlot, occupantsOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { dataOf, isAnonymousData, pinsOn } from '../storage/mounts.ts';
 import type { Mode } from './mode.ts';
 
@@ -29,7 +29,7 @@ export const replicated: Mode = {
 };
 
 /** The slots to keep when there are to be fewer: those that are up, spread as evenly as they can be, the lowest first. */
-function survivors({ state, nowMs }: Turn, service: Service, replicas: number): number[] {
+function survivors({ state, nowMs }: Transaction, service: Service, replicas: number): number[] {
   // Growing and a new deploy take the lowest numbers, so those are where the data is looked for, what groups pair by, and
   // the one that was placed with its project.
   if (
@@ -53,11 +53,11 @@ function survivors({ state, nowMs }: Turn, service: Service, replicas: number): 
 }
 
 /** The service with that many slots. Growing takes the lowest free numbers. */
-export function resized(turn: Turn, service: Service, replicas: number): Service {
+export function resized(tx: Transaction, service: Service, replicas: number): Service {
   if (replicas >= service.replicas) {
     return { ...service, replicas, skippedSlots: service.skippedSlots.slice(replicas - service.replicas) };
   }
-  const kept = new Set(survivors(turn, service, replicas));
+  const kept = new Set(survivors(tx, service, replicas));
   const highest = [...kept].reduce((a, b) => Math.max(a, b), 0);
   const skippedSlots = Array.from({ length: highest }, (_, index) => index + 1).filter((slot) => !kept.has(slot));
   return { ...service, replicas, skippedSlots };

@@ -1,7 +1,7 @@
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { Release, Revision, Service } from '../state/records.ts';
 import { revisionKey, type State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { releaseOf } from './release.ts';
 
 export const MAX_REVISIONS = 10;
@@ -20,7 +20,7 @@ export function forgetRevision(state: State, revision: Revision): void {
 }
 
 /** Notes what the stack is now, unless that is what its latest revision says. */
-export function recordRevision({ state, nowMs }: Turn, stack: string, cause: string, actor: string): void {
+export function recordRevision({ state, nowMs }: Transaction, stack: string, cause: string, actor: string): void {
   const revisions = revisionsOf(state, stack);
   const [latest, releases] = [revisions.at(-1), releasesOf(state, stack)];
   if (releases.length === 0 || sameContent(latest?.releases, releases)) return;

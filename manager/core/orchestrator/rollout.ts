@@ -1,5 +1,6 @@
 import type { UpdateConfig } from '../../../shared/model/spec.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
+import { emitTaskEvent } from '../state/events.ts';
 import {
   hasEnded,
   isAnswering,
@@ -11,15 +12,15 @@ import {
   stopGraceMsOf,
 } from '../state/queries.ts';
 import type { Failure, Service, Task, Update } from '../state/records.ts';
-import type { SlotTasks, Tally } from '../state/slot-index.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { SlotIndex, SlotTasks } from '../state/slot-index.ts';
+import { causeIn, createTask, retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { paceOf } from '../state/work.ts';
 import { hasLocalData, wantsOneCopy } from '../storage/writers.ts';
 import { mustAwait } from './dependencies.ts';
 import { obstacleToOverlap, spareNode } from './fit.ts';
 import { startWhenClear } from './slot.ts';
 import { PULL_DEADLINE_MS, type Stage, stagesOf } from './stages.ts';
-import { causeIn, createTask, emitTaskEvent, retire } from './tasks.ts';
 import { hasPassedTrial } from './trial.ts';
 
 const DEFAULT_MONITOR_MS = 5000;
@@ -52,23 +53,23 @@ export class Rollout {
   deferred = 0;
   /** The first that this look found. */
   failure: Failure | undefined;
-  private readonly turn: Turn;
+  private readonly tx: Transaction;
   private readonly service: Service;
   private readonly config: UpdateConfig;
   private turnsTaken = 0;
 
-  constructor(turn: Turn, service: Service, update: Update, config: UpdateConfig) {
-    this.turn = turn;
+  constructor(tx: Transaction, service: Service, update: Update, config: UpdateConfig) {
+    this.tx = tx;
     this.service = service;
     this.config = config;
     this.update = { ...update, watched: { ...update.watched }, failedSlots: [...update.failedSlots] };
   }
 
   /** Finds out how things stand, and gives the stages of the slots unless none may switch now. It changes no task. */
-  survey(): Tally<Stage> | undefined {
-    const { turn, service, update } = this;
+  survey(): SlotIndex<Stage> | undefined {
+    const { tx, service, update } = this;
     for (const slot of Object.keys(update.watched)) this.watch(slot);
-    const stages = stagesOf(turn, service, update.failedSlots);
+    const stages = stagesOf(tx, service, update.failedSlots);
     const count = (...some: Stage[]): number => some.reduce((sum, stage) => sum + stages.of(stage).size, 0);
     const successorsAt = (stage: Stage): Task[] =>
       [...stages.of(stage).values()].map((tasks) => pairOf(tasks).successor);
@@ -78,14 +79,14 @@ export class Rollout {
     // These were started out of turn, while the node of the task before them was away.
     for (const slot of stages.of('started').keys()) {
       if (slot in update.watched) continue;
-      update.watched[slot] = { sinceMs: turn.nowMs };
+      update.watched[slot] = { sinceMs: tx.nowMs };
       this.watch(slot);
     }
     this.giveUpOnUnplaced(stages.of('unplaced'));
 
     const ready = count('ready', 'idle');
     // The old tasks serve on while, say, the migration that the new ones need runs or has failed.
-    const isHeld = ready > 0 && mustAwait(turn, service, true);
+    const isHeld = ready > 0 && mustAwait(tx, service, true);
     this.waiting = count('waiting', 'started', 'overdue') + (isHeld ? 0 : ready);
     this.blocked = count('unplaced') + (isHeld ? ready : 0);
     this.deferred = count('deferred');
@@ -93,15 +94,15 @@ export class Rollout {
   }
 
   /** Turns go to the slots in the order in which they became ready. */
-  switchOver(stages: Tally<Stage>): void {
+  switchOver(stages: SlotIndex<Stage>): void {
     const { parallelism = 1 } = this.config;
-    const limit = parallelism === 0 || this.turn.isRehearsal ? Infinity : parallelism;
+    const limit = parallelism === 0 || this.tx.isRehearsal ? Infinity : parallelism;
     const { watched } = this.update;
     const ready = stages.of('ready');
     const inTurn = Object.keys(watched).flatMap((slot) => (ready.has(slot) ? [ready.get(slot) as SlotTasks] : []));
     const giveTurn = (slot: string): void => {
       if (slot in watched) return;
-      watched[slot] = { sinceMs: this.turn.nowMs };
+      watched[slot] = { sinceMs: this.tx.nowMs };
       this.turnsTaken++;
     };
     // A task that isn't serving waits for no turn: a mended release has to get past a broken one.
@@ -116,7 +117,7 @@ export class Rollout {
   }
 
   private fail(task: Task, message: string): void {
-    const node = this.turn.state.nodes.get(task.nodeId);
+    const node = this.tx.state.nodes.get(task.nodeId);
     delete this.update.watched[task.slot];
     if (!this.update.failedSlots.includes(task.slot)) this.update.failedSlots.push(task.slot);
     this.failure ??= { message: node ? `${message} (on ${node.name})` : message, taskId: task.id };
@@ -124,36 +125,36 @@ export class Rollout {
 
   /** A slot holds its turn until its new task is up and the delay is over. The monitor period runs on beside the next. */
   private watch(slot: string): void {
-    const { turn, service } = this;
+    const { tx, service } = this;
     const { delayMs = 0, monitorMs = DEFAULT_MONITOR_MS } = this.config;
-    const { current, successor } = occupantsOf(turn.state.slotTasks(service.name, slot));
+    const { current, successor } = occupantsOf(tx.state.slotTasks(service.name, slot));
     const task = successor ?? current;
     const pace = paceOf(service.name);
     const { sinceMs = 0, upAtMs } = this.update.watched[slot] ?? {};
-    const isGone = task?.nodeId !== undefined && isLost(turn.state.nodes.get(task.nodeId), turn.nowMs);
+    const isGone = task?.nodeId !== undefined && isLost(tx.state.nodes.get(task.nodeId), tx.nowMs);
     if (!task || isGone || task.unplacedAtMs !== undefined || this.isUntouched(current, successor)) {
       delete this.update.watched[slot];
       return;
     }
     const { up, crashes, state, reason } = task.status;
     const isNew = task.spec === service.spec;
-    const isMonitored = upAtMs === undefined || !turn.hasWaited(pace, upAtMs, monitorMs);
-    const hasArrived = state === 'complete' || (up && hasPassedTrial(turn, service, task));
+    const isMonitored = upAtMs === undefined || !tx.hasWaited(pace, upAtMs, monitorMs);
+    const hasArrived = state === 'complete' || (up && hasPassedTrial(tx, service, task));
     // A slot whose failure was put up with gets another turn once its image has come.
     const isRefused = isStuck(task) && (task.retry?.sinceMs ?? 0) >= sinceMs;
     if (isNew && isMonitored && (crashes || state === 'failed' || isRefused)) {
       this.fail(task, (isRefused ? task.retry?.reason : causeIn(reason)) ?? 'its container exited');
     } else if (upAtMs !== undefined) {
-      if (!turn.hasWaited(pace, upAtMs, delayMs)) this.turnsTaken++;
+      if (!tx.hasWaited(pace, upAtMs, delayMs)) this.turnsTaken++;
       else if (!isMonitored) delete this.update.watched[slot];
     } else if (isNew && hasArrived && !successor && !this.isStillStopping(slot)) {
       this.update.isProven = true;
-      this.update.watched[slot] = { sinceMs, upAtMs: task.upAtMs ?? turn.nowMs };
+      this.update.watched[slot] = { sinceMs, upAtMs: task.upAtMs ?? tx.nowMs };
       this.watch(slot);
     } else {
       const deadlineMs =
         START_DEADLINE_MS + stopGraceMsOf(task.spec) + (task.spec.container.healthcheck?.startPeriodMs ?? 0);
-      if (turn.isOverdue(pace, sinceMs, deadlineMs))
+      if (tx.isOverdue(pace, sinceMs, deadlineMs))
         this.fail(
           task,
           [`it was not up after ${formatDuration(deadlineMs)}`, task.status.reason ?? []].flat().join(': '),
@@ -170,12 +171,12 @@ export class Rollout {
     // It was sent to a spare node in its turn, which it keeps so that the next slot finds that room free again.
     if (successor?.targetNodeId !== undefined) return false;
     if (successor) return successor.desired === 'ready' && current?.status.up === true && !current.status.crashes;
-    return current?.spec !== this.service.spec && isAnswering(this.turn.state, current?.nodeId);
+    return current?.spec !== this.service.spec && isAnswering(this.tx.state, current?.nodeId);
   }
 
   /** After start-first, the turn lasts until the old task has gone. Otherwise the extra containers would pile up. */
   private isStillStopping(slot: string): boolean {
-    const { state } = this.turn;
+    const { state } = this.tx;
     return state
       .slotTasks(this.service.name, slot)
       .some((task) => task.desired === 'shutdown' && !hasEnded(task) && isAnswering(state, task.nodeId));
@@ -183,50 +184,46 @@ export class Rollout {
 
   /** Waiting for room harms nothing, so it is a failure only to someone who has asked for a rollback. */
   private giveUpOnUnplaced(slots: ReadonlyMap<string, SlotTasks>): void {
-    const { turn, service, update } = this;
+    const { tx, service, update } = this;
     if (slots.size === 0 || this.config.failureAction !== 'rollback' || !update.from) return;
     const pace = paceOf(service.name);
-    if (isRoomComing(turn.state) || Object.keys(update.watched).length > 0) {
-      turn.wake(pace, UNPLACED_PATIENCE_MS);
+    if (isRoomComing(tx.state) || Object.keys(update.watched).length > 0) {
+      tx.wake(pace, UNPLACED_PATIENCE_MS);
       return;
     }
     for (const tasks of slots.values()) {
       const { current, successor: task = current } = occupantsOf(tasks);
-      if (task && turn.isOverdue(pace, task.unplacedAtMs ?? update.blockedAtMs ?? turn.nowMs, UNPLACED_PATIENCE_MS))
+      if (task && tx.isOverdue(pace, task.unplacedAtMs ?? update.blockedAtMs ?? tx.nowMs, UNPLACED_PATIENCE_MS))
         this.fail({ ...task, nodeId: undefined }, 'it has no suitable node');
     }
   }
 
   private switchSlot({ current, successor }: Pair): void {
-    const { turn, service, update } = this;
+    const { tx, service, update } = this;
     const stopOld = (): void =>
-      retire(
-        turn,
-        current,
-        update.kind === 'rebalance' ? 'it was moved to even things out' : 'its service was updated',
-      );
+      retire(tx, current, update.kind === 'rebalance' ? 'it was moved to even things out' : 'its service was updated');
     // Whoever sets `on_disconnect` wants one copy, which a move that they didn't describe must not overrule.
-    const isSingle = successor.isMove && current.spec === successor.spec && wantsOneCopy(turn.state, service, current);
+    const isSingle = successor.isMove && current.spec === successor.spec && wantsOneCopy(tx.state, service, current);
     if (this.config.order !== 'start-first' || isSingle || !current.status.up) {
       stopOld();
       return;
     }
-    const obstacle = obstacleToOverlap(turn.state, current, successor);
+    const obstacle = obstacleToOverlap(tx.state, current, successor);
     if (obstacle === undefined) {
-      startWhenClear(turn, service, successor);
+      startWhenClear(tx, service, successor);
       return;
     }
     const mayMove =
       successor.targetNodeId === undefined &&
       !isPerNode(service) &&
-      !hasLocalData(turn.state, service.spec, current) &&
-      !wantsOneCopy(turn.state, service, current);
+      !hasLocalData(tx.state, service.spec, current) &&
+      !wantsOneCopy(tx.state, service, current);
     const spare = mayMove
-      ? spareNode(turn.state, service.spec, [current.nodeId, ...(successor.retry?.nodeIds ?? [])])
+      ? spareNode(tx.state, service.spec, [current.nodeId, ...(successor.retry?.nodeIds ?? [])])
       : undefined;
     if (spare) {
-      retire(turn, successor, `there is room to start first on ${spare.name}`);
-      createTask(turn, service.spec, current.slot, {
+      retire(tx, successor, `there is room to start first on ${spare.name}`);
+      createTask(tx, service.spec, current.slot, {
         desired: 'ready',
         replaces: current.id,
         targetNodeId: spare.id,
@@ -234,7 +231,7 @@ export class Rollout {
       });
       return;
     }
-    emitTaskEvent(turn, current, 'update.stop-first', `is stopped first, with no room to overlap: ${obstacle}`);
+    emitTaskEvent(tx, current, 'update.stop-first', `is stopped first, with no room to overlap: ${obstacle}`);
     update.stopFirst ??= obstacle;
     stopOld();
   }

@@ -1,7 +1,7 @@
 import { hasEnded, isAnswering, isStuck, occupantsOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
-import type { SlotTasks, Tally } from '../state/slot-index.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { SlotIndex, SlotTasks } from '../state/slot-index.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { displacementOf } from './displacement.ts';
 
 /** For a pull that makes progress. The agent ends one that makes none. */
@@ -20,18 +20,18 @@ export const PULL_DEADLINE_MS = 3_600_000;
  */
 export type Stage = 'deferred' | 'unplaced' | 'stuck' | 'overdue' | 'waiting' | 'started' | 'ready' | 'idle';
 
-function stageOf(turn: Turn, service: Service, failedSlots: string[], tasks: SlotTasks): Stage | undefined {
-  const { state } = turn;
+function stageOf(tx: Transaction, service: Service, failedSlots: string[], tasks: SlotTasks): Stage | undefined {
+  const { state } = tx;
   const { current, successor } = occupantsOf(tasks);
   if (!current || (current.spec === service.spec && !successor?.isMove)) return undefined;
   const hasFailed = failedSlots.includes(current.slot);
-  if (displacementOf(turn, current)) return 'deferred';
+  if (displacementOf(tx, current)) return 'deferred';
   if (hasFailed && !(successor?.desired === 'ready' && successor.status.prepared)) return 'deferred';
   if (!hasEnded(current) && !isAnswering(state, current.nodeId)) return 'waiting';
   if (!successor || successor.unplacedAtMs !== undefined) return 'unplaced';
   if (isStuck(successor) && !hasFailed) return 'stuck';
   const { prepared } = successor.status;
-  if (!prepared && turn.isOverdue(service.name, successor.createdAtMs, PULL_DEADLINE_MS)) return 'overdue';
+  if (!prepared && tx.isOverdue(service.name, successor.createdAtMs, PULL_DEADLINE_MS)) return 'overdue';
   if (successor.desired === 'running') return 'started';
   const isHeard = state.presenceOf(successor.nodeId) === 'heard' && isAnswering(state, successor.nodeId);
   if (!prepared || !isHeard || successor.spec !== service.spec) return 'waiting';
@@ -39,8 +39,8 @@ function stageOf(turn: Turn, service: Service, failedSlots: string[], tasks: Slo
 }
 
 /** The deadlines that a stage hangs on wake the whole service, which has every slot's worked out again. */
-export function stagesOf(turn: Turn, service: Service, failedSlots: string[]): Tally<Stage> {
-  return turn.state.tallies.of(service.name, 'stages', [service.spec, failedSlots.join()], (tasks) =>
-    stageOf(turn, service, failedSlots, tasks),
+export function stagesOf(tx: Transaction, service: Service, failedSlots: string[]): SlotIndex<Stage> {
+  return tx.state.slotIndexes.of(service.name, 'stages', [service.spec, failedSlots.join()], (tasks) =>
+    stageOf(tx, service, failedSlots, tasks),
   );
 }

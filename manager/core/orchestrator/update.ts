@@ -1,12 +1,12 @@
 import type { UpdateConfig } from '../../../shared/model/spec.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
+import { emitServiceEvent } from '../state/events.ts';
 import { isWanted } from '../state/queries.ts';
 import type { Failure, Service, Update } from '../state/records.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { applyRelease } from './release.ts';
 import { markRelease, recordRevision } from './revisions.ts';
 import { Rollout } from './rollout.ts';
-import { emitServiceEvent } from './tasks.ts';
 
 /** For an update that a manager from before they had a record left half done. */
 const UNRECORDED: Update = { kind: 'update', state: 'running', watched: {}, failedSlots: [] };
@@ -15,38 +15,38 @@ function configOf(service: Service, { kind }: Update): UpdateConfig {
   return (kind === 'rollback' ? service.rollbackConfig : service.updateConfig) ?? {};
 }
 
-function pause(turn: Turn, service: Service, update: Update, failure: Failure): void {
+function pause(tx: Transaction, service: Service, update: Update, failure: Failure): void {
   const message = update.failure
     ? `${failure.message}; it was rolling back because: ${update.failure.message}`
     : failure.message;
-  turn.state.services.put({ ...service, update: { ...update, state: 'paused', failure: { ...failure, message } } });
-  emitServiceEvent(turn, service, `${update.kind}.paused`, `had its ${update.kind} paused: ${message}`);
+  tx.state.services.put({ ...service, update: { ...update, state: 'paused', failure: { ...failure, message } } });
+  emitServiceEvent(tx, service, `${update.kind}.paused`, `had its ${update.kind} paused: ${message}`);
 }
 
 function rollBack(
-  turn: Turn,
+  tx: Transaction,
   service: Service,
   update: Update,
   from: NonNullable<Update['from']>,
   failure: Failure,
 ): void {
-  const { services } = turn.state;
+  const { services } = tx.state;
   services.put({ ...service, update });
-  const back = applyRelease(turn, service.stack, from, 'rollback').service;
+  const back = applyRelease(tx, service.stack, from, 'rollback').service;
   // How to roll back is part of the release that failed.
   const config = service.rollbackConfig;
   services.put({ ...back, update: back.update && { ...back.update, failure, config } });
-  recordRevision(turn, service.stack, 'automatic rollback', 'manager');
-  emitServiceEvent(turn, service, 'update.rolling-back', `is being rolled back: ${failure.message}`);
+  recordRevision(tx, service.stack, 'automatic rollback', 'manager');
+  emitServiceEvent(tx, service, 'update.rolling-back', `is being rolled back: ${failure.message}`);
 }
 
 /** Takes an update, a rollback or a rebalance a step further, and ends it when there is no step left. */
-export function advanceUpdate(turn: Turn, service: Service): void {
-  const { state } = turn;
+export function advanceUpdate(tx: Transaction, service: Service): void {
+  const { state } = tx;
   const before = service.update ?? UNRECORDED;
   if (before.state === 'paused') return;
   const config = before.config ?? configOf(service, before);
-  const rollout = new Rollout(turn, service, before, config);
+  const rollout = new Rollout(tx, service, before, config);
   const stages = rollout.survey();
   const { update, failure } = rollout;
 
@@ -55,8 +55,8 @@ export function advanceUpdate(turn: Turn, service: Service): void {
     const slots = [...state.slotsByService.of(service.name).values()].filter((tasks) => tasks.some(isWanted)).length;
     if (update.failedSlots.length > maxFailureRatio * slots || update.failedSlots.length >= slots) {
       if (update.kind === 'update') markRelease(state, service, true);
-      if (failureAction === 'rollback' && update.from) rollBack(turn, service, update, update.from, failure);
-      else if (failureAction !== 'continue') pause(turn, service, update, failure);
+      if (failureAction === 'rollback' && update.from) rollBack(tx, service, update, update.from, failure);
+      else if (failureAction !== 'continue') pause(tx, service, update, failure);
       if (failureAction !== 'continue') return;
     }
   }
@@ -64,13 +64,13 @@ export function advanceUpdate(turn: Turn, service: Service): void {
   if (stages) rollout.switchOver(stages);
   const isActive = rollout.waiting > 0 || Object.keys(update.watched).length > 0;
   update.state = isActive ? 'running' : rollout.blocked > 0 ? 'blocked' : 'completed';
-  update.blockedAtMs = update.state === 'blocked' ? (before.blockedAtMs ?? turn.nowMs) : undefined;
+  update.blockedAtMs = update.state === 'blocked' ? (before.blockedAtMs ?? tx.nowMs) : undefined;
   if (update.state === 'completed') {
     // A node that returns next week, and fails, must not take the whole service back with it.
     update.from = undefined;
     if (before.state !== 'completed') {
       if (update.failedSlots.length === 0) markRelease(state, service, false);
-      emitServiceEvent(turn, service, `${update.kind}.completed`, `has finished its ${update.kind}`);
+      emitServiceEvent(tx, service, `${update.kind}.completed`, `has finished its ${update.kind}`);
     }
   }
   const updating = update.state !== 'completed' || rollout.deferred > 0 || failure !== undefined;

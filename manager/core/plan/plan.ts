@@ -6,28 +6,28 @@ import { rebalance } from '../commands/rebalance.ts';
 import { deployStack } from '../commands/stacks.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { releaseOf } from '../orchestrator/release.ts';
-import { rehearse } from '../rehearse.ts';
 import { findNode } from '../state/find.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import { Random } from '../state/random.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { Turn } from '../state/transaction.ts';
+import { Transaction } from '../state/transaction.ts';
+import { lossOf } from '../storage/losses.ts';
 import { changesBetween } from '../views/changes.ts';
-import { lossOf } from '../views/data-losses.ts';
 import { projectNotes, projectWarnings } from '../views/projects.ts';
 import { NO_MATCHING_NODE, Reasons } from '../views/reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
 import { updateWarnings } from '../views/updates.ts';
+import { rehearse } from './rehearse.ts';
 
 function placedTasks(state: State, service: string): Task[] {
   return state.tasksOf(service).filter((task) => isWanted(task) && holdsRoom(task));
 }
 
-type Tally = (tasks: Task[]) => Record<string, number>;
+type SlotIndex = (tasks: Task[]) => Record<string, number>;
 
 /** Counts tasks by node, in the order of the nodes' names. */
-function tallyFor(state: State): Tally {
+function tallyFor(state: State): SlotIndex {
   const rows = new Map([...state.nodes.values()].sort(byName).map(({ id, name }, rank) => [id, { name, rank }]));
   return (tasks) => {
     const counts: Record<string, number> = Object.create(null);
@@ -47,7 +47,7 @@ function outcomeOf(
   state: State,
   name: string,
   before: Task[],
-  byNode: Tally,
+  byNode: SlotIndex,
   reasons: Reasons,
 ): Omit<Plan['services'][number], 'name' | 'action' | 'changes'> {
   const service = state.services.get(name);
@@ -67,14 +67,14 @@ function outcomeOf(
 }
 
 /** Makes a change for real, with the cluster's own decisions, looks at the result, and undoes it all. */
-function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (turn: Turn) => Applied): Plan {
+function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (tx: Transaction) => Applied): Plan {
   const earlier = new Map(
     [...scope].map((name) => [name, { service: state.services.get(name), tasks: placedTasks(state, name) }]),
   );
-  const turn = new Turn(state, nowMs, new Random('plan'), true);
+  const tx = new Transaction(state, nowMs, new Random('plan'), true);
   try {
-    const applied = change(turn);
-    rehearse(turn);
+    const applied = change(tx);
+    rehearse(tx);
     const [byNode, reasons] = [tallyFor(state), new Reasons(state)];
     const warnings = [...applied.warnings];
     const services = applied.services.map(({ name, action }) => {
@@ -103,12 +103,12 @@ export function planStack(
   state: State,
   nowMs: number,
   stack: StackSpec,
-  first?: (turn: Turn) => void,
+  first?: (tx: Transaction) => void,
   consent?: Consent,
 ): Plan {
-  return planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (turn) => {
-    first?.(turn);
-    return deployStack(turn, stack, 'plan', consent);
+  return planOf(state, nowMs, state.servicesByStack.of(stack.name).keys(), (tx) => {
+    first?.(tx);
+    return deployStack(tx, stack, 'plan', consent);
   });
 }
 
@@ -117,12 +117,12 @@ export function planDrain(state: State, nowMs: number, node: string): Plan {
     (task) => isWanted(task) && holdsRoom(task),
   );
   const names = [...new Set(tasks.map((task) => task.spec.service))].sort();
-  return planOf(state, nowMs, names, (turn) => {
-    changeNode(turn, node, { availability: 'drain' }, 'plan');
+  return planOf(state, nowMs, names, (tx) => {
+    changeNode(tx, node, { availability: 'drain' }, 'plan');
     return { services: names.map((name) => ({ name, action: 'update' })), warnings: [] };
   });
 }
 
 export function planRebalance(state: State, nowMs: number, names: string[] | undefined): Plan {
-  return planOf(state, nowMs, state.services.keys(), (turn) => rebalance(turn, names, 'plan'));
+  return planOf(state, nowMs, state.services.keys(), (tx) => rebalance(tx, names, 'plan'));
 }

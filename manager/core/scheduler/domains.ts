@@ -1,6 +1,6 @@
 import { type ConstrainedNode, parseTarget, type Target } from '../../../shared/constraints/index.ts';
 import { hasJoined } from '../network/membership.ts';
-import { RosterReader } from '../state/node-index.ts';
+import { NodeIndexReader } from '../state/node-index.ts';
 import { hashOf } from '../state/random.ts';
 import type { State } from '../state/state.ts';
 
@@ -26,19 +26,19 @@ export class Layout {
   readonly hashes: number[] = [];
   readonly joined: boolean[] = [];
   private readonly state: State;
-  private readonly reader: RosterReader;
+  private readonly reader: NodeIndexReader;
   private readonly targets: Target<ConstrainedNode>[];
   private readonly values: (string[] | undefined)[] = [];
 
   constructor(state: State, spreadOver: string[]) {
     this.state = state;
-    this.reader = new RosterReader(state.roster);
+    this.reader = new NodeIndexReader(state.nodeIndex);
     this.targets = spreadOver.map(parseTarget);
   }
 
   catchUp(): this {
     for (const number of this.reader.catchUp()) {
-      const node = this.state.roster.nodes[number];
+      const node = this.state.nodeIndex.nodes[number];
       this.hashes[number] = hashOf(node?.name ?? '');
       this.joined[number] = node !== undefined && hasJoined(this.state, node);
       const before = this.values[number];

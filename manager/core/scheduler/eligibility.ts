@@ -1,5 +1,5 @@
 import type { Claims } from '../state/claims.ts';
-import { type Roster, RosterReader } from '../state/node-index.ts';
+import { type NodeIndex, NodeIndexReader } from '../state/node-index.ts';
 import type { Check, Verdict } from './filter.ts';
 
 const VERDICTS = [undefined, true, false, 'unknown'] as const;
@@ -11,21 +11,21 @@ const nothingOn = (): Claims => NOTHING;
 class Verdicts {
   /** Places in VERDICTS, by the node's number: a byte each, since every spec has some. */
   known = new Uint8Array(0);
-  private readonly roster: Roster;
-  private readonly reader: RosterReader;
+  private readonly nodeIndex: NodeIndex;
+  private readonly reader: NodeIndexReader;
   private readonly check: Check;
 
-  constructor(roster: Roster, check: Check) {
-    this.roster = roster;
-    this.reader = new RosterReader(roster);
+  constructor(nodeIndex: NodeIndex, check: Check) {
+    this.nodeIndex = nodeIndex;
+    this.reader = new NodeIndexReader(nodeIndex);
     this.check = check;
   }
 
   catchUp(): void {
     const { known } = this;
     const changed = this.reader.catchUp();
-    if (this.roster.nodes.length > known.length) {
-      this.known = new Uint8Array(Math.max(this.roster.nodes.length, 2 * known.length));
+    if (this.nodeIndex.nodes.length > known.length) {
+      this.known = new Uint8Array(Math.max(this.nodeIndex.nodes.length, 2 * known.length));
       this.known.set(known);
     }
     for (const number of changed) this.known[number] = 0;
@@ -34,7 +34,7 @@ class Verdicts {
   of(number: number): Verdict {
     let verdict = VERDICTS[this.known[number] as number];
     if (verdict === undefined) {
-      const node = this.roster.nodes[number];
+      const node = this.nodeIndex.nodes[number];
       verdict = node !== undefined && this.check.test({ node, taken: NOTHING, takenOn: nothingOn });
       this.known[number] = VERDICTS.indexOf(verdict);
     }
@@ -42,24 +42,24 @@ class Verdicts {
   }
 }
 
-const shared = new WeakMap<Roster, Map<string | Check, Verdicts>>();
+const shared = new WeakMap<NodeIndex, Map<string | Check, Verdicts>>();
 
-function verdictsOf(roster: Roster, check: Check): Verdicts {
-  const byKey = shared.get(roster) ?? new Map<string | Check, Verdicts>();
-  const verdicts = byKey.get(check.key ?? check) ?? new Verdicts(roster, check);
+function verdictsOf(nodeIndex: NodeIndex, check: Check): Verdicts {
+  const byKey = shared.get(nodeIndex) ?? new Map<string | Check, Verdicts>();
+  const verdicts = byKey.get(check.key ?? check) ?? new Verdicts(nodeIndex, check);
   if (byKey.size >= MAX_SHARED_CHECKS) byKey.clear();
-  shared.set(roster, byKey.set(check.key ?? check, verdicts));
+  shared.set(nodeIndex, byKey.set(check.key ?? check, verdicts));
   return verdicts;
 }
 
 /** Which nodes, by their numbers, pass some of a spec's checks for a new task. Those must read nothing but the node's record. */
 export class Eligibility {
-  private readonly roster: Roster;
+  private readonly nodeIndex: NodeIndex;
   private readonly all: Verdicts[];
 
-  constructor(roster: Roster, checks: Check[]) {
-    this.roster = roster;
-    this.all = checks.map((check) => verdictsOf(roster, check));
+  constructor(nodeIndex: NodeIndex, checks: Check[]) {
+    this.nodeIndex = nodeIndex;
+    this.all = checks.map((check) => verdictsOf(nodeIndex, check));
   }
 
   catchUp(): this {
@@ -69,7 +69,7 @@ export class Eligibility {
 
   /** A no outweighs an unknown. */
   of(number: number): Verdict {
-    let all: Verdict = this.roster.nodes[number] !== undefined;
+    let all: Verdict = this.nodeIndex.nodes[number] !== undefined;
     for (const verdicts of this.all) {
       const verdict = verdicts.of(number);
       if (verdict === false) return false;
@@ -87,8 +87,11 @@ export class Eligibility {
   /** How many nodes take new tasks, counting no further than `enough`. */
   count(enough: number): number {
     let count = 0;
-    for (let number = 0; number < this.roster.nodes.length && count < enough; number++)
+    for (let number = 0; number < this.nodeIndex.nodes.length && count < enough; number++)
       if (this.of(number) === true) count++;
     return count;
   }
 }
+
+/** Counting eligible nodes stops here: a service with this many has choice enough. */
+export const PLENTY = 200;

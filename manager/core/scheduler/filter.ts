@@ -12,11 +12,11 @@ export interface Offer {
   /** For a task that is there already: what it was given. Checks then judge that, and choose nothing. */
   held?: Grants | undefined;
   /** For a task that has no node yet: what its data and its group ask. */
-  ties?: Ties | undefined;
+  ties?: TaskAffinity | undefined;
 }
 
 /** One thing that holds a task to some nodes, or keeps it off some. */
-export interface Tie {
+export interface Affinity {
   filter: 'data' | 'together';
   /** The only nodes that it allows, if it can name them. One may have been removed. */
   nodeIds?: Set<string>;
@@ -26,8 +26,8 @@ export interface Tie {
   fix?(node?: Node): string;
 }
 
-export interface Ties {
-  rules: Tie[];
+export interface TaskAffinity {
+  rules: Affinity[];
   /** The nodes that all of the rules name, if any names some. */
   nodeIds: string[] | undefined;
   /** By node id. A node with a higher count is tried earlier. */

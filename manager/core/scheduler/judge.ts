@@ -40,11 +40,11 @@ export class Judge {
     this.looksAcrossNodes = this.checks.some(({ filter }) => filter.looksAcrossNodes);
     const all = this.checks.map(({ check }) => check);
     this.eligible = new Eligibility(
-      state.roster,
+      state.nodeIndex,
       all.filter(({ kind }) => kind === 'eligibility'),
     );
     const isRemembered = ({ kind, key }: Check): boolean => kind === 'eligibility' || key !== undefined;
-    this.shortlisted = new Eligibility(state.roster, all.filter(isRemembered));
+    this.shortlisted = new Eligibility(state.nodeIndex, all.filter(isRemembered));
     this.rest = all.filter((check) => !isRemembered(check));
   }
 

@@ -3,7 +3,7 @@ import { slotClaims } from '../state/ledger.ts';
 import { holdsRoom } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Offer, Ties } from './filter.ts';
+import type { Offer, TaskAffinity } from './filter.ts';
 
 // The ways in which a task can find a node. They differ in whose claims count.
 
@@ -12,7 +12,7 @@ function offerOf(node: Node, takenOn: (nodeId: string) => Claims, task?: Task): 
 }
 
 /** For a task that has no node yet. */
-export function offerTo(state: State, node: Node, task?: Task, ties?: Ties): Offer {
+export function offerTo(state: State, node: Node, task?: Task, ties?: TaskAffinity): Offer {
   const offer = roomFor(state, node, task);
   return ties ? { ...offer, ties } : offer;
 }

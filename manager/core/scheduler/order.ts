@@ -4,10 +4,8 @@ import type { State } from '../state/state.ts';
 import { isCompanion } from './affinity/companions.ts';
 import { groupOf } from './affinity/groups.ts';
 import { projectOf } from './affinity/projects.ts';
+import { PLENTY } from './eligibility.ts';
 import { judgeOf } from './judge.ts';
-
-/** Counting eligible nodes stops here: a service with this many has choice enough. */
-export const PLENTY = 200;
 
 /** The same for all services that are placed as one. */
 export function companyOf(state: State, service: Service): object {

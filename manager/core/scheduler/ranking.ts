@@ -64,9 +64,9 @@ export class Ranking {
     this.seed = hashOf(`${state.cluster.id} ${spec.service}`);
     this.isNetworked = wantsAddress(state, spec);
     this.reservations = strategy === 'binpack' ? reservationsOf(spec) : [];
-    this.candidates = candidates && new Set(candidates.map(({ id }) => state.roster.numberOf(id)));
-    this.replicas = new Uint32Array(state.roster.nodes.length);
-    state.roster.replicasOf(spec.service).forEach((count, number) => {
+    this.candidates = candidates && new Set(candidates.map(({ id }) => state.nodeIndex.numberOf(id)));
+    this.replicas = new Uint32Array(state.nodeIndex.nodes.length);
+    state.nodeIndex.replicasOf(spec.service).forEach((count, number) => {
       this.replicas[number] = count;
     });
     const { root } = this.layout;
@@ -101,7 +101,7 @@ export class Ranking {
   }
 
   private ask(number: number, accepts: (node: Node) => boolean): Node | undefined {
-    const node = this.state.roster.nodes[number] as Node;
+    const node = this.state.nodeIndex.nodes[number] as Node;
     return this.eligibility.of(number) === true && accepts(node) ? node : undefined;
   }
 
@@ -115,12 +115,12 @@ export class Ranking {
 
   /** A rack's count includes its nodes that are no candidates. */
   private entryOf(domain: Domain): DomainEntry {
-    const { roster } = this.state;
+    const { nodeIndex } = this.state;
     let replicas = 0;
     let tasks = 0;
     for (const number of domain.members) {
       replicas += this.replicas[number] as number;
-      tasks += roster.loads[number] as number;
+      tasks += nodeIndex.loads[number] as number;
     }
     return {
       domain,
@@ -154,12 +154,12 @@ export class Ranking {
 
   private describe(entry: NodeEntry, number: number): NodeEntry {
     const { layout } = this;
-    const { roster } = this.state;
+    const { nodeIndex } = this.state;
     entry.number = number;
     entry.apart = this.isNetworked && !layout.joined[number] ? 1 : 0;
     entry.replicas = this.replicas[number] as number;
-    entry.tasks = roster.loads[number] as number;
-    entry.fullness = this.reservations.length > 0 ? this.fullnessOf(roster.nodes[number] as Node) : 0;
+    entry.tasks = nodeIndex.loads[number] as number;
+    entry.fullness = this.reservations.length > 0 ? this.fullnessOf(nodeIndex.nodes[number] as Node) : 0;
     entry.lot = mix(this.seed ^ (layout.hashes[number] as number));
     return entry;
   }

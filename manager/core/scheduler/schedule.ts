@@ -2,13 +2,13 @@ import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { paceOf, type Work } from '../state/work.ts';
 import { anonymousTargetsOf } from '../storage/mounts.ts';
 import { hadContainer, pinTask } from '../storage/pinning.ts';
 import { Affinities, mayBeTied } from './affinity/affinities.ts';
 import { likeCounts } from './affinity/data-affinity.ts';
-import { ROOM, type Ties } from './filter.ts';
+import { ROOM, type TaskAffinity } from './filter.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
 import { inPlacingOrder } from './order.ts';
@@ -22,7 +22,7 @@ const MAX_RETRY_DELAY_MS = 120_000;
 const SUSPECT = { failures: 2, withinMs: 300_000 };
 
 interface Round {
-  turn: Turn;
+  tx: Transaction;
   affinities: Affinities;
 }
 
@@ -53,7 +53,7 @@ function homeOf(state: State, service: Service, task: Task): Node | undefined {
   return task.retry?.nodeIds.includes(before?.nodeId ?? '') ? undefined : state.nodes.get(before?.nodeId);
 }
 
-function isSuspect({ state, nowMs }: Turn, wanted: Spec, { id }: Node): boolean {
+function isSuspect({ state, nowMs }: Transaction, wanted: Spec, { id }: Node): boolean {
   const failing = state.failingByNode.of(id);
   if (failing.size === 0) return false;
   let failures = 0;
@@ -64,7 +64,12 @@ function isSuspect({ state, nowMs }: Turn, wanted: Spec, { id }: Node): boolean 
   return failures >= SUSPECT.failures;
 }
 
-export function assign(state: State, task: Task, node: Node, ties?: Pick<Ties, 'unitOrder' | 'projectLeft'>): Task {
+export function assign(
+  state: State,
+  task: Task,
+  node: Node,
+  ties?: Pick<TaskAffinity, 'unitOrder' | 'projectLeft'>,
+): Task {
   const grants = judgeOf(state, task.spec).grants(offerTo(state, node, task));
   const placed: Task = { ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined };
   if (ties?.unitOrder) placed.unitOrder = ties.unitOrder;
@@ -75,7 +80,7 @@ export function assign(state: State, task: Task, node: Node, ties?: Pick<Ties, '
 }
 
 /** The node for a task whose data or group has a say. Nodes where it has failed come after all others. */
-function tiedNode(state: State, service: Service, task: Task, ties: Ties): Node | undefined {
+function tiedNode(state: State, service: Service, task: Task, ties: TaskAffinity): Node | undefined {
   const judge = judgeOf(state, task.spec);
   const fits = (node: Node): boolean => judge.refusal(offerTo(state, node, task, ties)) === undefined;
   const home = homeOf(state, service, task);
@@ -118,15 +123,15 @@ function nodeForFollowers(
 }
 
 /** Places tasks of one spec, looking only at `nodes`, if given, for those that have no node of their own to go to. */
-function place({ turn, affinities }: Round, service: Service, spec: Spec, tasks: Task[], nodes?: Node[]): void {
-  const { state } = turn;
+function place({ tx, affinities }: Round, service: Service, spec: Spec, tasks: Task[], nodes?: Node[]): void {
+  const { state } = tx;
   const judge = judgeOf(state, spec);
   const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
   // A node that refuses one of these may take the next, so they can't share a ranking.
   const isOneOfAKind = (task: Task): boolean => judge.looksAcrossNodes && task.desired === 'ready';
-  const settle = (task: Task, node: Node | undefined, ties?: Ties): void => {
+  const settle = (task: Task, node: Node | undefined, ties?: TaskAffinity): void => {
     if (node) affinities.placed(assign(state, task, node, ties));
-    else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: turn.nowMs });
+    else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: tx.nowMs });
   };
 
   // Those that stay where they are go first, so that the rankings count them. Of the others, those that have failed on
@@ -157,7 +162,7 @@ function place({ turn, affinities }: Round, service: Service, spec: Spec, tasks:
         judge.admits(offerTo(state, node, isOneOfAKind(task) ? task : undefined));
       let node = sound.take((other) => {
         if (tried.includes(other.id)) return false;
-        if (!isSuspect(turn, spec, other)) return accepts(other);
+        if (!isSuspect(tx, spec, other)) return accepts(other);
         suspects.push(other);
         return false;
       });
@@ -172,7 +177,7 @@ function place({ turn, affinities }: Round, service: Service, spec: Spec, tasks:
 
 /** Tries the tasks that found no node on a few that have changed, and looks at no more of them than those may take. */
 function placeAgain(round: Round, work: Work, service: Service, spec: Spec, nodes: Node[]): void {
-  const { state } = round.turn;
+  const { state } = round.tx;
   const waiting = (): ReadonlyMap<string, Task> => state.unplacedBySpec.of(spec.id);
   // These may fit where no other task does: the node is their slot, or they share the room of the task before them.
   const slots = new Set(isPerNode(service) ? work.slots.get(service.name) : []);
@@ -214,7 +219,9 @@ function untriedOf(state: State, service: string): Task[] {
   const [oldest] = pending.values();
   if (!oldest || state.unplacedBySpec.of(oldest.spec.id).size < FIRST_BATCH)
     return [...pending.values()].filter(isUntried);
-  const slots = state.tallies.of(service, 'untried', [], (tasks) => (tasks.some(isUntried) ? 'untried' : undefined));
+  const slots = state.slotIndexes.of(service, 'untried', [], (tasks) =>
+    tasks.some(isUntried) ? 'untried' : undefined,
+  );
   return [...slots.of('untried').values()]
     .flat()
     .filter(isUntried)
@@ -222,8 +229,8 @@ function untriedOf(state: State, service: string): Task[] {
 }
 
 /** Gives pending tasks a node. One that found none before is tried again only on the nodes that have changed. */
-export function schedule(turn: Turn, work: Work): void {
-  const { state } = turn;
+export function schedule(tx: Transaction, work: Work): void {
+  const { state } = tx;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
   const isStirred = work.isRetied || changed.length + work.occupied.size + work.services.size > 0;
   const reopened = (spec: Spec): Node[] | 'all' => {
@@ -237,11 +244,11 @@ export function schedule(turn: Turn, work: Work): void {
   };
   const unplaced = isStirred ? unplacedSpecs(state) : new Map<string, Spec[]>();
   const due = [...state.pendingByService.names()]
-    .filter((name) => turn.mayDecide(name))
+    .filter((name) => tx.mayDecide(name))
     .flatMap((name) => state.services.get(name) ?? [])
     .filter(({ name, spec }) => work.services.has(name) || work.slots.has(name) || isReopened(spec));
 
-  const round = { turn, affinities: new Affinities(state) };
+  const round = { tx, affinities: new Affinities(state) };
   for (const service of inPlacingOrder(state, due)) {
     const { name } = service;
     for (const spec of unplaced.get(name) ?? []) {
@@ -250,7 +257,7 @@ export function schedule(turn: Turn, work: Work): void {
       else if (nodes.length > 0) placeAgain(round, work, service, spec, nodes);
     }
     const fresh = untriedOf(state, name).filter(
-      ({ retry }) => !retry || turn.hasWaited(paceOf(name), retry.sinceMs, retryDelayMs(retry)),
+      ({ retry }) => !retry || tx.hasWaited(paceOf(name), retry.sinceMs, retryDelayMs(retry)),
     );
     for (const spec of new Set(fresh.map((task) => task.spec)))
       place(

@@ -1,8 +1,8 @@
 import { Refusal } from '../../../shared/util/errors.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { checkHome } from './homes.ts';
 
-export function checkFiles({ state }: Turn, stack: string): string[] {
+export function checkFiles({ state }: Transaction, stack: string): string[] {
   for (const service of state.servicesByStack.of(stack).values()) {
     for (const { kind, name, version } of service.spec.container.files ?? []) {
       // An external one's version is looked up ahead of the command that deploys it.

@@ -5,7 +5,7 @@ import { didYouMean } from '../../../shared/util/suggest.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { NamedObject, Piece } from '../state/secrets.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { keepVersion } from './versions.ts';
 
 export interface ObjectId {
@@ -71,8 +71,8 @@ export function describeMissing(state: State, { kind, name }: ObjectId): string 
 }
 
 /** Its users keep the version that they have until they are deployed again. */
-export function putObject(turn: Turn, { kind, name }: ObjectId, sealed: Sealed, actor: string): ObjectChange {
-  const { state, nowMs } = turn;
+export function putObject(tx: Transaction, { kind, name }: ObjectId, sealed: Sealed, actor: string): ObjectChange {
+  const { state, nowMs } = tx;
   const { version, pieces } = sealed;
   const before = state.files.object(kind, name);
   if (before?.version === version) return { ...viewOf(before, usesIn(state)), action: 'unchanged' };
@@ -80,12 +80,12 @@ export function putObject(turn: Turn, { kind, name }: ObjectId, sealed: Sealed, 
   const createdAtMs = before?.createdAtMs ?? nowMs;
   const object = state.files.tables.object.put({ kind, name, version, createdAtMs, updatedAtMs: nowMs });
   const what = before ? 'updated' : 'created';
-  turn.emit({ type: `${kind}.${what}`, message: `the ${kind} ${name} was ${what}`, actor });
+  tx.emit({ type: `${kind}.${what}`, message: `the ${kind} ${name} was ${what}`, actor });
   return { ...viewOf(object, usesIn(state)), action: before ? 'update' : 'create' };
 }
 
-export function removeObject(turn: Turn, id: ObjectId, actor: string): ObjectView {
-  const { state } = turn;
+export function removeObject(tx: Transaction, id: ObjectId, actor: string): ObjectView {
+  const { state } = tx;
   const { kind, name } = id;
   const object = state.files.object(kind, name);
   if (!object) throw new Refusal('not-found', describeMissing(state, id));
@@ -95,6 +95,6 @@ export function removeObject(turn: Turn, id: ObjectId, actor: string): ObjectVie
     throw new Refusal('conflict', `the ${kind} ${name} is used by ${users}; deploy without it, or remove the stack`);
   }
   state.files.tables.object.delete(`${kind}/${name}`);
-  turn.emit({ type: `${kind}.removed`, message: `the ${kind} ${name} was removed`, actor });
+  tx.emit({ type: `${kind}.removed`, message: `the ${kind} ${name} was removed`, actor });
   return view;
 }

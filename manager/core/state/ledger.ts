@@ -1,5 +1,5 @@
 import { addClaim, addClaims, type Claims, CSI_PREFIX, claimsOf, TASKS } from './claims.ts';
-import type { Roster } from './node-index.ts';
+import type { NodeIndex } from './node-index.ts';
 import { holdsRoom } from './queries.ts';
 import type { Task } from './records.ts';
 import { Groups } from './table.ts';
@@ -28,10 +28,10 @@ export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
 export class Ledger {
   private readonly byNode = new Map<string, Map<string, number>>();
   private readonly csiUsers = new Groups<true>();
-  private readonly roster: Roster;
+  private readonly nodeIndex: NodeIndex;
 
-  constructor(roster: Roster) {
-    this.roster = roster;
+  constructor(nodeIndex: NodeIndex) {
+    this.nodeIndex = nodeIndex;
   }
 
   readonly on = (nodeId: string): Claims => this.byNode.get(nodeId) ?? NOTHING;
@@ -57,7 +57,7 @@ export class Ledger {
     this.book(nodeId, taken, after, 1);
     this.book(nodeId, taken, before, -1);
     if (taken.size === 0) this.byNode.delete(nodeId);
-    this.roster.addTasks(nodeId, service, (after.get(TASKS) ?? 0) - (before.get(TASKS) ?? 0));
+    this.nodeIndex.addTasks(nodeId, service, (after.get(TASKS) ?? 0) - (before.get(TASKS) ?? 0));
   }
 
   private book(nodeId: string, taken: Map<string, number>, claims: Claims, sign: 1 | -1): void {

@@ -7,7 +7,7 @@ import {
 import type { NetworkService } from '../../../shared/protocol/network.ts';
 import { portKey } from '../../../shared/util/address.ts';
 import { canonicalAddress } from '../../../shared/util/ip.ts';
-import type { Roster } from './node-index.ts';
+import type { NodeIndex } from './node-index.ts';
 import { holdsRoom } from './queries.ts';
 import type { Change, Service, Spec, Task } from './records.ts';
 import { Groups, Table } from './table.ts';
@@ -190,14 +190,14 @@ export class NetworkState {
   /** The nodes come from a file, and so nothing is known of what else the cluster has. */
   isOffline = false;
 
-  constructor(journal: Change[], roster: Roster) {
+  constructor(journal: Change[], nodeIndex: NodeIndex) {
     // Whether a node has joined hangs on the range and on its having a subnet.
     this.plans = new Table(
       'addressPlan',
       journal,
       () => 'this',
       (before, after) => {
-        if (before?.range !== after?.range) roster.touch();
+        if (before?.range !== after?.range) nodeIndex.touch();
       },
     );
     this.subnets = new Table(
@@ -205,7 +205,7 @@ export class NetworkState {
       journal,
       ({ nodeId }) => nodeId,
       (before, after) => {
-        if (!before || !after) roster.touch((after ?? before)?.nodeId);
+        if (!before || !after) nodeIndex.touch((after ?? before)?.nodeId);
         this.indexSubnet(before, after);
       },
     );

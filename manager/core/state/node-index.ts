@@ -6,7 +6,7 @@ const NO_REPLICAS: ReadonlyMap<number, number> = new Map();
  * The nodes under small numbers, with what a ranking compares them by. A pass over thousands of nodes then reads a few
  * arrays, and no record. A number is used again after its node was removed, and is never stored.
  */
-export class Roster {
+export class NodeIndex {
   readonly nodes: (Node | undefined)[] = [];
   /** How many tasks hold room on each. */
   readonly loads: number[] = [];
@@ -75,17 +75,17 @@ export class Roster {
 }
 
 /** Tells whoever keeps something for each node which of them have changed since it last asked. */
-export class RosterReader {
-  private readonly roster: Roster;
+export class NodeIndexReader {
+  private readonly nodeIndex: NodeIndex;
   private version = 0;
 
-  constructor(roster: Roster) {
-    this.roster = roster;
+  constructor(nodeIndex: NodeIndex) {
+    this.nodeIndex = nodeIndex;
   }
 
   catchUp(): number[] {
-    const { roster, version } = this;
-    this.version = roster.version;
-    return version === roster.version ? [] : roster.changedSince(version);
+    const { nodeIndex, version } = this;
+    this.version = nodeIndex.version;
+    return version === nodeIndex.version ? [] : nodeIndex.changedSince(version);
   }
 }

@@ -7,7 +7,7 @@ export type SlotTasks = readonly Task[];
 export type Classify<Kind extends string> = (tasks: SlotTasks) => Kind | undefined;
 
 /** A service's slots by their kind. Within one, the slot that has been of it for longest comes first. */
-export interface Tally<Kind extends string> {
+export interface SlotIndex<Kind extends string> {
   of(kind: Kind): ReadonlyMap<string, SlotTasks>;
   names(): IterableIterator<Kind>;
 }
@@ -23,7 +23,7 @@ interface Kept {
  * Lets a decision about a whole service, such as whose turn it is or whether a run is over, look again only at the slots
  * that have changed. Writes and their undoing both mark a slot, so a plan or a failed commit leaves no wrong count.
  */
-export class Tallies {
+export class SlotIndexes {
   private readonly slotsByService: Groups<SlotTasks>;
   private readonly byService = new Groups<Kept>();
 
@@ -32,7 +32,7 @@ export class Tallies {
   }
 
   /** One that is kept under that name is made anew if anything in `basis` is not what it was. */
-  of<Kind extends string>(service: string, name: string, basis: unknown[], classify: Classify<Kind>): Tally<Kind> {
+  of<Kind extends string>(service: string, name: string, basis: unknown[], classify: Classify<Kind>): SlotIndex<Kind> {
     const slots = this.slotsByService.of(service);
     let kept = this.byService.of(service).get(name);
     if (!kept || kept.basis.some((part, index) => part !== basis[index])) {
@@ -48,13 +48,13 @@ export class Tallies {
       else kinds.set(slot, kind);
     }
     stale.clear();
-    return byKind as Tally<string> as Tally<Kind>;
+    return byKind as SlotIndex<string> as SlotIndex<Kind>;
   }
 
   touch(service: string, slot: string): void {
-    const tallies = this.byService.of(service);
-    if (tallies.size === 0) return;
-    for (const [name, { stale, kinds }] of tallies) {
+    const slotIndexes = this.byService.of(service);
+    if (slotIndexes.size === 0) return;
+    for (const [name, { stale, kinds }] of slotIndexes) {
       stale.add(slot);
       // Nobody asks for it any more, and it would remember every slot that there ever was.
       if (stale.size > this.slotsByService.of(service).size + kinds.size)

@@ -1,12 +1,12 @@
 import { ImageState } from './images.ts';
 import { Ledger } from './ledger.ts';
 import { NetworkState, refile } from './network.ts';
-import { Roster } from './node-index.ts';
+import { NodeIndex } from './node-index.ts';
 import { PinState } from './pins.ts';
 import { isPerNode, isStopping, isWanted } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
 import { FileState } from './secrets.ts';
-import { Tallies } from './slot-index.ts';
+import { SlotIndexes } from './slot-index.ts';
 import type { Step, StuckStep } from './stuck.ts';
 import { Groups, Table } from './table.ts';
 import { VolumeState } from './volumes.ts';
@@ -54,12 +54,12 @@ export class State {
     },
   );
 
-  readonly roster = new Roster();
+  readonly nodeIndex = new NodeIndex();
   readonly files = new FileState(this.journal);
   readonly images = new ImageState(this.journal);
   readonly pins = new PinState(this.journal);
   readonly volumes = new VolumeState(this.journal);
-  readonly network = new NetworkState(this.journal, this.roster);
+  readonly network = new NetworkState(this.journal, this.nodeIndex);
 
   /** In the order in which they are loaded: a spec comes before what refers to it. */
   readonly tables: { [K in Kind]: Table<K> } = {
@@ -99,10 +99,10 @@ export class State {
   readonly failingByNode = new Groups<Task>();
   /** Tasks whose project has left a node, by `movingKey`. */
   readonly leaders = new Groups<Task>();
-  readonly ledger = new Ledger(this.roster);
+  readonly ledger = new Ledger(this.nodeIndex);
   /** A service's tasks by slot, oldest first. It also has services that were removed and are still stopping. */
   readonly slotsByService = new Groups<readonly Task[]>();
-  readonly tallies = new Tallies(this.slotsByService);
+  readonly slotIndexes = new SlotIndexes(this.slotsByService);
 
   lastEventSequence = 0;
   lastAuditSequence = 0;
@@ -173,12 +173,12 @@ export class State {
   }
 
   private touchSlotsOn(nodeId: string): void {
-    for (const { spec, slot } of this.tasksByNode.of(nodeId).values()) this.tallies.touch(spec.service, slot);
+    for (const { spec, slot } of this.tasksByNode.of(nodeId).values()) this.slotIndexes.touch(spec.service, slot);
   }
 
   private indexNode(before: Node | undefined, after: Node | undefined): void {
     const id = (after ?? before)?.id ?? '';
-    this.roster.setNode(id, after);
+    this.nodeIndex.setNode(id, after);
     this.network.indexLans(id, before?.fingerprint.lans, after?.fingerprint.lans);
     this.touchSlotsOn(id);
     if (before) {
@@ -202,7 +202,7 @@ export class State {
     if (PLACED_BY.some((key) => before?.[key] !== after?.[key])) this.servicesVersion++;
     refile(this.dependents, name, after, awaitedNames(before), awaitedNames(after));
     refile(this.followers, name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);
-    if (!after) this.tallies.forget(name);
+    if (!after) this.slotIndexes.forget(name);
     this.network.indexService(before, after);
     this.countUser(after?.spec, 1);
     this.countUser(before?.spec, -1);
@@ -217,7 +217,7 @@ export class State {
     const slotBefore = this.slotTasks(service, slot);
     const slotAfter = withTask(slotBefore, id, after);
     this.slotsByService.move(slot, slotAfter, service, slotAfter.length > 0 ? service : undefined);
-    this.tallies.touch(service, slot);
+    this.slotIndexes.touch(service, slot);
     if (nodeId !== undefined) this.ledger.rebook(nodeId, service, slotBefore, slotAfter);
 
     this.tasksByNode.move(id, after, before?.nodeId, after?.nodeId);

@@ -1,8 +1,7 @@
 import type { ClusterEvent } from '../../../shared/api/schemas.ts';
-import type { Following } from '../orchestrator/following.ts';
 import { remainingMs } from './queries.ts';
 import type { Random } from './random.ts';
-import type { Change } from './records.ts';
+import type { Change, Task } from './records.ts';
 import type { State } from './state.ts';
 import { isStuckStep, type Step } from './stuck.ts';
 import { Work } from './work.ts';
@@ -16,7 +15,7 @@ export type Entry = Omit<ClusterEvent, 'sequence' | 'time'>;
  * All that a command or a decision may use: the state, one reading of the clock and seeded randomness. Its changes
  * are the state's journal, which the caller commits or undoes. Nothing that takes a Turn does I/O or sets a timer.
  */
-export class Turn {
+export class Transaction {
   readonly state: State;
   readonly nowMs: number;
   readonly random: Random;
@@ -31,7 +30,7 @@ export class Turn {
   /** For each service, or its `paceOf`, that waits for time to pass, how long until it should be looked at again. */
   readonly wakeInMs = new Map<string, number>();
   /** Each round of decisions begins with a new one. */
-  following: Pick<Following, 'follow'> = { follow: () => false };
+  following: { follow(task: Task): boolean } = { follow: () => false };
   /** Says which steps the decisions leave out. It is unset while none is stuck. */
   skips: ((step: Step) => boolean) | undefined;
   /** The changes whose hooks were left out. `decide` offers them to the hooks again. */

@@ -5,7 +5,7 @@ import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
 
 /** What a node was last seen to have. A node without one has never said. */
-export interface Stock {
+export interface Inventory {
   nodeId: string;
   /** Its named local volumes, but for the unfinished copies and the left-over originals of moves. */
   volumes: string[];
@@ -69,7 +69,7 @@ export interface MarkRecord {
 
 export interface VolumeRecords {
   volumeMark: MarkRecord;
-  stock: Stock;
+  stock: Inventory;
   volumeMove: VolumeMove;
   setAside: SetAside;
   endedMove: EndedMove;
@@ -84,7 +84,7 @@ export class VolumeState {
   /** By node id, and then by volume. */
   readonly setAsideByNode = new Groups<SetAside>();
   /** Rises with each change to any stock, for those who index it in their own way. */
-  stockVersion = 0;
+  inventoryVersion = 0;
 
   constructor(journal: Change[]) {
     this.tables = {
@@ -92,7 +92,7 @@ export class VolumeState {
         'stock',
         journal,
         ({ nodeId }) => nodeId,
-        () => this.stockVersion++,
+        () => this.inventoryVersion++,
       ),
       volumeMove: new Table('volumeMove', journal, ({ volume }) => volume),
       volumeMark: new Table('volumeMark', journal, setAsideKey),

@@ -1,11 +1,11 @@
 import type { TaskSpec } from '../../../shared/model/spec.ts';
 import { isAnonymous, isHostPath } from '../../../shared/model/storage.ts';
 import type { PathStorage } from '../../../shared/protocol/volumes.ts';
-import { type FoundVolume, MAX_STOCK_PATHS, type PathState } from '../../../shared/protocol/volumes.ts';
+import { type FoundVolume, MAX_INVENTORY_PATHS, type PathState } from '../../../shared/protocol/volumes.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
-import { type Stock, setAsideKey } from '../state/volumes.ts';
+import type { Transaction } from '../state/transaction.ts';
+import { type Inventory, setAsideKey } from '../state/volumes.ts';
 import { followMarks } from './marks.ts';
 
 export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string[] {
@@ -20,7 +20,7 @@ export function boundPathsOf({ container: { mounts = [] } }: TaskSpec): string[]
 /** The paths worth knowing about. Past the limit, those of `first` are the ones that stay. */
 export function pathsInUse(state: State, first: string[] = []): string[] {
   const bound = [...state.specs.values()].flatMap(boundPathsOf).sort();
-  return [...new Set([...first, ...bound])].slice(0, MAX_STOCK_PATHS);
+  return [...new Set([...first, ...bound])].slice(0, MAX_INVENTORY_PATHS);
 }
 
 /** The anonymous volumes that slots are pinned to on a node, or that a move has set aside there. */
@@ -35,11 +35,11 @@ export function lostAnonymous(state: State): string[] {
   return lost.flatMap((nodeId) => anonymousOn(state, nodeId));
 }
 
-export function hasVolume(stock: Stock | undefined, volume: string): boolean {
+export function hasVolume(stock: Inventory | undefined, volume: string): boolean {
   return Boolean(stock?.volumes.includes(volume) || stock?.networked?.some(({ name }) => name === volume));
 }
 
-export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }: Stock): FoundVolume[] {
+export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }: Inventory): FoundVolume[] {
   const empty = new Set(emptyVolumes);
   const stacks = new Map(madeBy.map(({ name, ...maker }) => [name, maker]));
   return [
@@ -54,23 +54,23 @@ export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }
   ];
 }
 
-function putIfChanged({ state }: Turn, stock: Stock): void {
+function putIfChanged({ state }: Transaction, stock: Inventory): void {
   const table = state.volumes.tables.stock;
   if (state.nodes.get(stock.nodeId) && !sameContent(table.get(stock.nodeId) ?? {}, stock)) table.put(stock);
 }
 
 /** Takes these as all the named volumes of the node. */
-export function recordVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
-  const { tables, setAsideByNode } = turn.state.volumes;
+export function recordVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void {
+  const { tables, setAsideByNode } = tx.state.volumes;
   for (const kept of [...setAsideByNode.of(nodeId).values()]) {
     const isGone = kept.what === 'original' && !found.some(({ name }) => name === kept.volume);
     if (isGone) tables.setAside.delete(setAsideKey(kept));
   }
-  putVolumes(turn, nodeId, followMarks(turn, nodeId, found));
+  putVolumes(tx, nodeId, followMarks(tx, nodeId, found));
 }
 
-function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
-  const { tables, setAsideByNode } = turn.state.volumes;
+function putVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void {
+  const { tables, setAsideByNode } = tx.state.volumes;
   const aside = setAsideByNode.of(nodeId);
   const usable = found.filter(({ name }) => !aside.has(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
   const networked = usable.flatMap(({ name, driver, isLocal }) => (isLocal ? [] : [{ name, driver }]));
@@ -79,7 +79,7 @@ function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
   );
   const emptyVolumes = usable.flatMap(({ name, isEmpty }) => (isEmpty ? [name] : []));
   const { paths = {}, emptyPaths, storage } = tables.stock.get(nodeId) ?? {};
-  putIfChanged(turn, {
+  putIfChanged(tx, {
     nodeId,
     volumes: usable.flatMap(({ name, isLocal }) => (isLocal ? [name] : [])),
     ...(networked.length > 0 && { networked }),
@@ -92,10 +92,10 @@ function putVolumes(turn: Turn, nodeId: string, found: FoundVolume[]): void {
 }
 
 /** For what the manager itself has just done to one volume. */
-export function restock(turn: Turn, nodeId: string, volume: string, now: FoundVolume | undefined): void {
-  const stock = turn.state.volumes.tables.stock.get(nodeId);
+export function restock(tx: Transaction, nodeId: string, volume: string, now: FoundVolume | undefined): void {
+  const stock = tx.state.volumes.tables.stock.get(nodeId);
   const others = stock ? volumesIn(stock).filter(({ name }) => name !== volume) : [];
-  if (stock || now) putVolumes(turn, nodeId, now ? [...others, now] : others);
+  if (stock || now) putVolumes(tx, nodeId, now ? [...others, now] : others);
 }
 
 /** What a node has said of a path. */
@@ -115,10 +115,15 @@ function withMemory({ state, storage }: PathFacts, before: PathStorage | undefin
 }
 
 /** A path that could not be told stays as it was last seen. Those that are not in `inUse` are dropped. */
-export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathFacts | null>, inUse: string[]): void {
-  const stock = turn.state.volumes.tables.stock.get(nodeId);
+export function recordPaths(
+  tx: Transaction,
+  nodeId: string,
+  found: Map<string, PathFacts | null>,
+  inUse: string[],
+): void {
+  const stock = tx.state.volumes.tables.stock.get(nodeId);
   if (!stock) return;
-  const [paths, storage]: [Stock['paths'], NonNullable<Stock['storage']>] = [{}, {}];
+  const [paths, storage]: [Inventory['paths'], NonNullable<Inventory['storage']>] = [{}, {}];
   const [wereEmpty, empty] = [new Set(stock.emptyPaths), [] as string[]];
   for (const path of inUse) {
     const [told, before] = [found.get(path), stock.storage?.[path]];
@@ -130,5 +135,5 @@ export function recordPaths(turn: Turn, nodeId: string, found: Map<string, PathF
     if (now.storage) storage[path] = now.storage;
   }
   const emptyPaths = empty.length > 0 ? empty.sort() : undefined;
-  putIfChanged(turn, { ...stock, paths, emptyPaths, storage: Object.keys(storage).length > 0 ? storage : undefined });
+  putIfChanged(tx, { ...stock, paths, emptyPaths, storage: Object.keys(storage).length > 0 ? storage : undefined });
 }

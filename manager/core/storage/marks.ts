@@ -1,10 +1,10 @@
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
 import { MARKS_SINCE, type MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import type { FoundVolume } from '../../../shared/protocol/volumes.ts';
-import { retire } from '../orchestrator/tasks.ts';
 import { isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { type MarkRecord, type SetAside, setAsideKey } from '../state/volumes.ts';
 import { restock } from './inventory.ts';
 import { pinsOf, repin, usersOf } from './repinning.ts';
@@ -22,7 +22,7 @@ export function isNews(state: State, nodeId: string, volume: string, { atMs }: M
 
 /** Records that a volume has changed places, or has been given up, for its nodes to be told. */
 export function markMove(
-  { state, nowMs }: Turn,
+  { state, nowMs }: Transaction,
   volume: string,
   ends: { liveNodeId?: string | undefined; oldNodeId?: string; oldRole: 'original' | 'superseded' },
 ): void {
@@ -49,26 +49,26 @@ export function pendingMarks(state: State, nodeId: string): MarkRecord[] {
   );
 }
 
-export function noteMarkSent({ state }: Turn, { volume, nodeId, mark }: MarkRecord): void {
+export function noteMarkSent({ state }: Transaction, { volume, nodeId, mark }: MarkRecord): void {
   if (markOf(state, nodeId, volume) === mark) state.volumes.tables.volumeMark.put({ volume, nodeId, mark });
 }
 
 /** Takes a volume out of use, and deletes nothing. */
-export function putAside(turn: Turn, aside: Omit<SetAside, 'what'>): void {
+export function putAside(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
   const { volume, nodeId } = aside;
-  turn.state.volumes.tables.setAside.put({ ...aside, what: 'original' });
-  restock(turn, nodeId, volume, undefined);
-  for (const task of usersOf(turn.state, volume, nodeId).filter(isWanted))
-    retire(turn, task, `its node's copy of ${volume} may be out of date`);
+  tx.state.volumes.tables.setAside.put({ ...aside, what: 'original' });
+  restock(tx, nodeId, volume, undefined);
+  for (const task of usersOf(tx.state, volume, nodeId).filter(isWanted))
+    retire(tx, task, `its node's copy of ${volume} may be out of date`);
 }
 
 /** Makes the manager's records agree with a mark that it did not know. */
-export function adoptMark(turn: Turn, record: MarkRecord): void {
+export function adoptMark(tx: Transaction, record: MarkRecord): void {
   const { volume, nodeId, mark } = record;
-  const { volumeMark, setAside } = turn.state.volumes.tables;
+  const { volumeMark, setAside } = tx.state.volumes.tables;
   volumeMark.put(record);
   if (mark.role === 'live') setAside.delete(setAsideKey(record));
-  else putAside(turn, { volume, nodeId, isSuperseded: mark.role === 'superseded', sinceMs: mark.atMs });
+  else putAside(tx, { volume, nodeId, isSuperseded: mark.role === 'superseded', sinceMs: mark.atMs });
 }
 
 /** Where the marks lead from a node, through any number of moves. */
@@ -84,17 +84,17 @@ export function liveNodeOf(state: State, volume: string, nodeId: string): string
 }
 
 /** Slots that are pinned to a copy that is set aside go to the live one, if the marks say where that is. */
-export function followLiveCopy(turn: Turn, volume: string): void {
-  const { state } = turn;
+export function followLiveCopy(tx: Transaction, volume: string): void {
+  const { state } = tx;
   for (const nodeId of new Set(pinsOf(state, volume).map((pin) => pin.nodeId))) {
     const liveId = state.volumes.setAsideByNode.of(nodeId).has(volume) && liveNodeOf(state, volume, nodeId);
-    if (liveId && liveId !== nodeId) repin(turn, volume, nodeId, liveId);
+    if (liveId && liveId !== nodeId) repin(tx, volume, nodeId, liveId);
   }
 }
 
 /** Takes in the marks of volumes that a node has listed, and gives those volumes, but for unfinished copies. */
-export function followMarks(turn: Turn, nodeId: string, found: FoundVolume[]): FoundVolume[] {
-  const { state, nowMs } = turn;
+export function followMarks(tx: Transaction, nodeId: string, found: FoundVolume[]): FoundVolume[] {
+  const { state, nowMs } = tx;
   const { volumeMark, setAside, endedMove } = state.volumes.tables;
   if (!state.nodes.get(nodeId)) return found;
   return found.filter(({ name: volume, mark }) => {
@@ -108,14 +108,14 @@ export function followMarks(turn: Turn, nodeId: string, found: FoundVolume[]): F
     }
     const isForgotten = mark && mark.role !== 'live' && mark.atMs === known?.mark.atMs && !aside;
     if (mark && (isForgotten || isNews(state, nodeId, volume, mark))) {
-      adoptMark(turn, { volume, nodeId, mark });
-      followLiveCopy(turn, volume);
+      adoptMark(tx, { volume, nodeId, mark });
+      followLiveCopy(tx, volume);
     } else if (known) {
       const isLost = mark?.atMs !== known.mark.atMs && !known.isPending && isCurrent(state, known);
       if (isLost) volumeMark.put({ ...known, isPending: true });
     } else if (aside?.what === 'original' && aside.rival === undefined) {
       // It was set aside before there were marks.
-      markMove(turn, volume, { oldNodeId: nodeId, oldRole: aside.isSuperseded ? 'superseded' : 'original' });
+      markMove(tx, volume, { oldNodeId: nodeId, oldRole: aside.isSuperseded ? 'superseded' : 'original' });
     }
     return true;
   });

@@ -177,7 +177,7 @@ export function holdsData(state: State, node: Node, data: Data): boolean {
 const indexes = new WeakMap<State, { version: number; nodes: Map<string, Node[]> }>();
 
 function nodesWhere(state: State, key: string, test: (node: Node) => boolean): Node[] {
-  const version = state.roster.version + state.volumes.stockVersion;
+  const version = state.nodeIndex.version + state.volumes.inventoryVersion;
   let index = indexes.get(state);
   if (index?.version !== version) {
     index = { version, nodes: new Map() };

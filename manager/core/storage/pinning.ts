@@ -5,8 +5,8 @@ import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
 import { baseOf, hasEnded, isPerNode, isTiedToOneNode, isWanted } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
-import type { Stock } from '../state/volumes.ts';
+import type { Transaction } from '../state/transaction.ts';
+import type { Inventory } from '../state/volumes.ts';
 import {
   anonymousPinsOf,
   dataOf,
@@ -213,7 +213,7 @@ export function pinLastCopies(state: State, node: Node): void {
 }
 
 /** Whether a node has what a removed one had. A copy that was there all along is some other slot's, or is stale. */
-function hasInherited(state: State, node: Node, pin: Pin, before: Stock | undefined): boolean {
+function hasInherited(state: State, node: Node, pin: Pin, before: Inventory | undefined): boolean {
   const isNamesake = node.name === pin.nodeName;
   if (pin.kind === 'host-volume') return isNamesake && Object.hasOwn(node.fingerprint.hostVolumes ?? {}, pin.name);
   if (isUnnamed(pin)) return isNamesake;
@@ -232,8 +232,8 @@ function hasInherited(state: State, node: Node, pin: Pin, before: Stock | undefi
 }
 
 /** Gives a node the slots that wait for data which it turns out to have. `before` is its stock until now. */
-export function adoptOrphans(turn: Turn, node: Node, before: Stock | undefined): void {
-  const { state } = turn;
+export function adoptOrphans(tx: Transaction, node: Node, before: Inventory | undefined): void {
+  const { state } = tx;
   const removed = [...state.pins.byNode.names()].filter((nodeId) => !state.nodes.get(nodeId));
   for (const nodeId of removed) {
     const inherited = [...state.pins.byNode.of(nodeId).values()].filter((pin) =>
@@ -243,7 +243,7 @@ export function adoptOrphans(turn: Turn, node: Node, before: Stock | undefined):
       if (pin.isLastCopy) state.pins.tables.pin.delete(pinKey(pin));
       else state.pins.tables.pin.put({ ...pin, nodeId: node.id, nodeName: node.name, unprovenBy: undefined });
       const message = `${pin.service}.${pin.slot} has found ${pin.name} again, on ${node.name}`;
-      turn.emit({ type: 'data.found', message, service: pin.service, node: node.name });
+      tx.emit({ type: 'data.found', message, service: pin.service, node: node.name });
     }
   }
 }

@@ -2,12 +2,12 @@ import type { UnpinRequest, VolumeChange } from '../../../shared/api/volumes.ts'
 import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
 import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { retire } from '../orchestrator/tasks.ts';
 import { type Data, dataKey, type Pin, pinKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isAnswering, isWanted } from '../state/queries.ts';
 import type { Node, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import type { Turn } from '../state/transaction.ts';
+import { retire } from '../state/tasks.ts';
+import type { Transaction } from '../state/transaction.ts';
 import type { VolumeMove } from '../state/volumes.ts';
 import { inWords } from './messages.ts';
 import { dataOf, isUnnamed, type Mounted, nameOn, nodesWith, nodesWithUnmounted } from './mounts.ts';
@@ -45,7 +45,7 @@ export function pinsOf(state: State, volume: string, nodeId?: string): Pin[] {
 }
 
 /** The volume is now on another node, and its slots follow it. */
-export function repin({ state }: Turn, volume: string, fromNodeId: string, toNodeId: string): void {
+export function repin({ state }: Transaction, volume: string, fromNodeId: string, toNodeId: string): void {
   const nodeName = state.nodes.get(toNodeId)?.name ?? toNodeId;
   for (const pin of pinsOf(state, volume, fromNodeId)) {
     state.pins.tables.pin.put({ ...pin, nodeId: toNodeId, nodeName, unprovenBy: undefined });
@@ -67,7 +67,7 @@ export function fullVolumeName(state: State, given: string): string {
 }
 
 /** Notes the user's word that tasks need not find this data on this node again. `services` may also start away from it. */
-function giveUp({ state, random }: Turn, nodeId: string, { kind, name }: Data, services: string[] = []): void {
+function giveUp({ state, random }: Transaction, nodeId: string, { kind, name }: Data, services: string[] = []): void {
   if (!state.nodes.get(nodeId)) return;
   const earlier = state.pins.unpinnedAt(nodeId, { kind, name })?.services ?? [];
   const record = { nodeId, kind, name, origin: random.id(), lastTaskSerial: state.lastTaskSerial };
@@ -75,18 +75,18 @@ function giveUp({ state, random }: Turn, nodeId: string, { kind, name }: Data, s
 }
 
 /** The volume has been given up, on one node or on all, and its slots may start empty. */
-export function unpin(turn: Turn, volume: string, nodeId?: string): void {
-  const { state } = turn;
+export function unpin(tx: Transaction, volume: string, nodeId?: string): void {
+  const { state } = tx;
   const pins = pinsOf(state, volume, nodeId);
   for (const pin of pins) {
     // The same machine may have joined under another name, and nothing but its pin leads to an anonymous volume.
     const [other] = pin.isAnonymous ? nodesWith(state, pin).filter(({ id }) => id !== pin.nodeId) : [];
     if (other) state.pins.tables.pin.put({ ...pin, nodeId: other.id, nodeName: other.name });
     else state.pins.tables.pin.delete(pinKey(pin));
-    giveUp(turn, pin.nodeId, pin);
+    giveUp(tx, pin.nodeId, pin);
   }
   if (nodeId !== undefined && pins.length === 0 && !isAnonymous(volume))
-    giveUp(turn, nodeId, { kind: 'volume', name: volume });
+    giveUp(tx, nodeId, { kind: 'volume', name: volume });
 }
 
 /** Where a volume or a path holds some task back: by a pin, by its agent's guard, or by having the files that it waits for. */
@@ -115,8 +115,8 @@ function holdsOf(state: State, given: string): Hold[] {
 }
 
 /** Lets go of a volume or a path on one node, and deletes nothing. Its tasks there are placed anew, or they would pin it again. */
-export function release(turn: Turn, { name, node }: UnpinRequest, actor: string): VolumeChange {
-  const { state } = turn;
+export function release(tx: Transaction, { name, node }: UnpinRequest, actor: string): VolumeChange {
+  const { state } = tx;
   const given = fullVolumeName(state, name.replace(/(?<=.)\/+$/, ''));
   const shown = shortVolumeName(given);
   const all = holdsOf(state, given);
@@ -154,10 +154,10 @@ export function release(turn: Turn, { name, node }: UnpinRequest, actor: string)
     }
     const pins = holds.flatMap(({ pin }) => (pin?.nodeId === nodeId && dataKey(pin) === dataKey(data) ? pin : []));
     for (const pin of pins) state.pins.tables.pin.delete(pinKey(pin));
-    giveUp(turn, nodeId, data, [...waiting, ...(isAnswering(state, nodeId) ? [] : pins.map(({ service }) => service))]);
-    for (const task of users) retire(turn, task, `${shown} was unpinned`);
+    giveUp(tx, nodeId, data, [...waiting, ...(isAnswering(state, nodeId) ? [] : pins.map(({ service }) => service))]);
+    for (const task of users) retire(tx, task, `${shown} was unpinned`);
   }
-  turn.emit({
+  tx.emit({
     type: 'data.unpinned',
     message: `${shown} on ${first.nodeName} was unpinned`,
     node: first.nodeName,
@@ -166,7 +166,7 @@ export function release(turn: Turn, { name, node }: UnpinRequest, actor: string)
   return { name: given, nodes: [first.nodeName], warnings: [] };
 }
 
-export function stopUsers(turn: Turn, { volume, fromNodeId, toNodeId }: VolumeMove): void {
-  const users = [fromNodeId, toNodeId].flatMap((nodeId) => usersOf(turn.state, volume, nodeId));
-  for (const task of new Set(users)) if (isWanted(task)) retire(turn, task, `the volume ${volume} is being moved`);
+export function stopUsers(tx: Transaction, { volume, fromNodeId, toNodeId }: VolumeMove): void {
+  const users = [fromNodeId, toNodeId].flatMap((nodeId) => usersOf(tx.state, volume, nodeId));
+  for (const task of new Set(users)) if (isWanted(task)) retire(tx, task, `the volume ${volume} is being moved`);
 }

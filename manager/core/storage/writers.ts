@@ -1,8 +1,6 @@
-import { twinMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
-import { groupOf } from '../scheduler/affinity/groups.ts';
-import { projectOf } from '../scheduler/affinity/projects.ts';
+import { sharedDataMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
 import { dataKey } from '../state/pins.ts';
-import { baseOf, isPerNode, isStopping, someOf } from '../state/queries.ts';
+import { baseOf, isPerNode, isStopping } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import {
@@ -14,7 +12,6 @@ import {
   isSoleReplica,
   type Mounted,
   mountsOf,
-  pinsOn,
   stickyOf,
 } from './mounts.ts';
 
@@ -61,20 +58,6 @@ export function wantsOneCopy(state: State, service: Service, task: Task): boolea
 export function hasLocalData(state: State, spec: Spec, task: Task): boolean {
   const hasWritten = task.status.volumes?.some(({ isWritten }) => isWritten) ?? anonymousTargetsOf(task).length > 0;
   return hasWritten || dataOf(state, spec).some(({ writes, isNetworked }) => writes && !isNetworked);
-}
-
-/** Whether no other node could take the task over, for its own data or that of its group or project. */
-export function isHeldOnNode(state: State, task: Task): boolean {
-  const { spec, nodeId } = task;
-  const project = projectOf(state, spec);
-  if (project && someOf(state.pins.byNode.of(nodeId ?? '').values(), ({ service }) => project.byService.has(service)))
-    return true;
-  const specs = [spec, ...(groupOf(state, spec)?.members.map((member) => member.spec) ?? [])];
-  return specs.some(
-    (each) =>
-      each.placement.projectNodeId !== undefined ||
-      dataOf(state, each, baseOf(task)).some((own) => pinsOn(state, nodeId, own)),
-  );
 }
 
 /** What a task and its successor would both write to if they ran at once, in words. Replicas share their folders anyway. */
@@ -133,7 +116,9 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
       if (!mounted.writes || !keys.includes(dataKey(mounted))) return false;
       const isShared = isSharedOn(state, task.nodeId, mounted);
       if (task.spec.service !== spec.service && state.services.get(task.spec.service))
-        return isShared && task.spec.stack !== spec.stack && twinMount(writerOfSpec(spec), writerOfSpec(task.spec));
+        return (
+          isShared && task.spec.stack !== spec.stack && sharedDataMount(writerOfSpec(spec), writerOfSpec(task.spec))
+        );
       // On a node that is down, a local one is out of reach of any task that could start.
       return isShared || state.nodes.get(task.nodeId)?.status === 'ready';
     });

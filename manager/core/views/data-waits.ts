@@ -1,5 +1,5 @@
 import { isEligible } from '../scheduler/affinity/groups.ts';
-import type { Ties } from '../scheduler/filter.ts';
+import type { TaskAffinity } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { baseOf } from '../state/queries.ts';
@@ -10,7 +10,7 @@ import { pinsHolding } from '../storage/pinning.ts';
 
 const MAX_TOLD = 3;
 
-function complaintOn(state: State, task: Task, ties: Ties, node: Node): string[] {
+function complaintOn(state: State, task: Task, ties: TaskAffinity, node: Node): string[] {
   const [first] = judgeOf(state, task.spec).objections(offerTo(state, node, task, ties));
   if (!first) return [];
   return [`${node.name}${/^(is|has|can't|doesn't|runs|already) /.test(first.message) ? '' : ':'} ${first.message}`];
@@ -28,7 +28,7 @@ function missingExternal(state: State, { spec }: Task): string | undefined {
 }
 
 /** What a task that is tied to some nodes waits for, and what the user can do. Nothing, if the ties are not the cause. */
-export function whatItWaitsFor(state: State, task: Task, ties: Ties | undefined): string | undefined {
+export function whatItWaitsFor(state: State, task: Task, ties: TaskAffinity | undefined): string | undefined {
   const isPinned = pinsHolding(state, task.spec, baseOf(task)).length > 0;
   const missing =
     isPinned && !ties?.nodeIds?.some((id) => state.nodes.get(id)) ? undefined : missingExternal(state, task);

@@ -18,9 +18,9 @@ import {
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
+import { lossOf } from '../storage/losses.ts';
 import { giversOf } from '../storage/sharing.ts';
 import { lostWriter } from '../storage/writers.ts';
-import { lossOf } from './data-losses.ts';
 import { inParts, type Paced } from './parts.ts';
 import { projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';

@@ -1,7 +1,7 @@
 import { UNRELEASED } from '../../../shared/model/task.ts';
 import { awaitedBy } from '../orchestrator/dependencies.ts';
 import { Affinities } from '../scheduler/affinity/affinities.ts';
-import type { Offer, Ties } from '../scheduler/filter.ts';
+import type { Offer, TaskAffinity } from '../scheduler/filter.ts';
 import { type Judge, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { candidatesFor } from '../scheduler/schedule.ts';
@@ -94,7 +94,7 @@ export class Reasons {
     return (service && awaitedBy(state, service)) ?? 'ready, and waiting for its turn';
   }
 
-  tiesOf(task: Task): Ties | undefined {
+  tiesOf(task: Task): TaskAffinity | undefined {
     return this.affinities.of(task);
   }
 

@@ -38,8 +38,8 @@ export function slotsAtAGlance(state: State, service: Service): { settled: numbe
     if (successor || current.spec !== spec || !isServing(state, current) || current.run !== undefined) return 'other';
     return isDesired(current.slot) ? 'settled' : undefined;
   };
-  const tally = state.tallies.of(name, 'glance', [spec, mode, replicas, skippedSlots, job?.run], classify);
-  const placeOf = (base: string): number => (isPerNode(service) ? state.roster.numberOf(base) : Number(base));
+  const tally = state.slotIndexes.of(name, 'glance', [spec, mode, replicas, skippedSlots, job?.run], classify);
+  const placeOf = (base: string): number => (isPerNode(service) ? state.nodeIndex.numberOf(base) : Number(base));
   const others = [...tally.of('other').values()]
     .map((tasks) => occupantsOf(tasks) as FilledSlot)
     .filter(({ current }) => isDesired(baseOf(current)))

@@ -1,6 +1,6 @@
 import type { Explanation } from '../../../shared/api/schemas.ts';
 import { plural } from '../../../shared/util/quantity.ts';
-import type { Ties } from '../scheduler/filter.ts';
+import type { TaskAffinity } from '../scheduler/filter.ts';
 import { FILTERS } from '../scheduler/filters/index.ts';
 import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
@@ -28,7 +28,7 @@ function answerOf(
   service: Service,
   node: Node,
   unplaced: Task | undefined,
-  tiesOf: (task: Task) => Ties | undefined,
+  tiesOf: (task: Task) => TaskAffinity | undefined,
 ): Answer {
   const tasks = state.ledger.on(node.id).get(serviceClaim(service.name)) ?? 0;
   let task = unplaced;
@@ -98,7 +98,7 @@ export function explain(state: State, name: string): Explanation {
   }
   const reasons = new Reasons(state);
   const ties = unplaced[0] && reasons.tiesOf(unplaced[0]);
-  const tiesOf = (task: Task): Ties | undefined => (task === unplaced[0] ? ties : reasons.tiesOf(task));
+  const tiesOf = (task: Task): TaskAffinity | undefined => (task === unplaced[0] ? ties : reasons.tiesOf(task));
   const answers = [...state.nodes.values()]
     .sort(byName)
     .map((node) => answerOf(state, service, node, unplaced[0], tiesOf));

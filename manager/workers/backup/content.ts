@@ -9,7 +9,7 @@ import type { ApiParts } from '../../api/context.ts';
 import { readKeys } from '../../cluster/pki/keys.ts';
 import { entriesOf } from '../../store/codec.ts';
 import type { Entry } from '../../store/store.ts';
-import { checkSealingKey } from '../../store/vault.ts';
+import { checkSealingKey } from '../secrets/vault.ts';
 
 // What a backup file encrypts: gzipped lines of JSON. The first is the heading, and each other an entry of the store.
 

@@ -44,7 +44,7 @@ export function scheduleBackups(parts: ApiParts, options: BackupOptions): void {
     );
     isBusy = false;
     if (event.type === 'backup.failed') parts.log.error({}, event.message);
-    parts.loop.post((turn) => turn.emit({ ...event, actor: 'manager' }));
+    parts.loop.post((tx) => tx.emit({ ...event, actor: 'manager' }));
   };
   runWorker(parts, (signal) =>
     signal.addEventListener(

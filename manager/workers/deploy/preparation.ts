@@ -1,9 +1,9 @@
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import type { ApiParts } from '../../api/context.ts';
 import type { Consent } from '../../core/commands/data-risks.ts';
-import type { Turn } from '../../core/state/transaction.ts';
+import type { Transaction } from '../../core/state/transaction.ts';
 import { withImageFacts } from '../images/resolve.ts';
-import { withStock } from '../inventory/refresh.ts';
+import { withInventory } from '../inventory/refresh.ts';
 import { withSealedFiles } from '../secrets/seal.ts';
 
 /** A stack after the I/O that has to come before its deploy or its plan. */
@@ -13,13 +13,13 @@ export interface Preparation {
   /** What the nodes have said that bears on the deploy's risks. */
   consent?: Consent;
   /** Runs in the same command as the deploy, ahead of it. A plan undoes it. */
-  record?(turn: Turn): void;
+  record?(tx: Transaction): void;
 }
 
 const STEPS: ((parts: ApiParts, stack: StackSpec) => Promise<Preparation>)[] = [
   withSealedFiles,
   withImageFacts,
-  withStock,
+  withInventory,
 ];
 
 export async function prepareStack(parts: ApiParts, sent: StackSpec): Promise<Required<Preparation>> {
@@ -29,8 +29,8 @@ export async function prepareStack(parts: ApiParts, sent: StackSpec): Promise<Re
     stack: done.at(-1)?.stack ?? sent,
     warnings: done.flatMap(({ warnings = [] }) => warnings),
     consent: Object.assign({}, ...done.map(({ consent }) => consent)),
-    record(turn) {
-      for (const { record } of done) record?.(turn);
+    record(tx) {
+      for (const { record } of done) record?.(tx);
     },
   };
 }

@@ -75,7 +75,7 @@ async function ofNew(
   const finding = requests.map(async ({ name: service, sent: { task }, found }, index) => {
     // The manager deletes the shipped image of a removed service that left no data.
     const usable = (known.get(fullName(task.container.image)) ?? []).filter(
-      ({ pinned, removedAtMs }) => !removedAtMs || (pinned.shipped ?? []).every(({ id }) => parts.shelf.has(id)),
+      ({ pinned, removedAtMs }) => !removedAtMs || (pinned.shipped ?? []).every(({ id }) => parts.imageStore.has(id)),
     );
     const about = { stack: stack.name, service, task, logins, latest: digestOf(found) };
     const previous = previousImage(about, usable, reports[index] ?? [], about.latest);

@@ -49,7 +49,7 @@ export class ImageKeeper {
   }
 
   private lackedIds(spec: Service['spec']): string[] {
-    return shippedIds(spec).filter((id) => !this.parts.shelf.has(id));
+    return shippedIds(spec).filter((id) => !this.parts.imageStore.has(id));
   }
 
   private follow(changes: Change[]): void {
@@ -90,7 +90,7 @@ export class ImageKeeper {
     const { spec } = service;
     for (const id of this.lackedIds(spec)) void this.copyFromNode(id);
     const image = awaitsPin(spec) ? await this.running(service) : hasFailed && (await this.dropped(service));
-    if (image) await loop.submit((turn) => pinRunningImage(turn, name, spec, image));
+    if (image) await loop.submit((tx) => pinRunningImage(tx, name, spec, image));
   }
 
   private async running(service: Service): Promise<PinnedImage | undefined> {
@@ -123,10 +123,10 @@ export class ImageKeeper {
   }
 
   private async copy(id: string): Promise<void> {
-    const { shelf, stopping, log } = this.parts;
+    const { imageStore, stopping, log } = this.parts;
     try {
-      await shelf.recheck([id]);
-      const holder = shelf.has(id) ? undefined : await this.holderOf(id);
+      await imageStore.recheck([id]);
+      const holder = imageStore.has(id) ? undefined : await this.holderOf(id);
       if (holder) await callNode(this.parts, holder.node, { call: UPLOAD_IMAGE, params: { id }, signal: stopping });
     } catch (error) {
       log.warn({ image: id }, `can't copy an image from a node to the manager: ${messageOf(error)}`);

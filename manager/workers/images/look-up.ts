@@ -11,8 +11,8 @@ import type { Found } from '../../core/images/pinning.ts';
 import { olderNodesFor } from '../../core/images/uses.ts';
 import type { Login } from '../../core/state/images.ts';
 import type { State } from '../../core/state/state.ts';
-import type { Vault } from '../../store/vault.ts';
 import { Connections, type ImageFacts, inspectImage, NoSuchImage } from '../registry/index.ts';
+import type { Vault } from '../secrets/vault.ts';
 import { deployedDigests, digestKey, KnownDigests } from './known-digests.ts';
 
 /** For all of a stack's images together. A registry that is silent is given up sooner, at its first request. */

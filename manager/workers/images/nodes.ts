@@ -8,7 +8,7 @@ import {
   type NodeImage,
   type ServiceQuery,
 } from '../../../shared/protocol/images.ts';
-import { MAX_STOCK_PATHS } from '../../../shared/protocol/volumes.ts';
+import { MAX_INVENTORY_PATHS } from '../../../shared/protocol/volumes.ts';
 import type { ApiParts } from '../../api/context.ts';
 import type { NodeReport } from '../../core/images/previous.ts';
 import { startedTasks } from '../../core/images/running.ts';
@@ -103,7 +103,7 @@ export async function reportsFromNodes(
   stackData: string[],
 ): Promise<NodeReport[][]> {
   if (services.length === 0) return [];
-  const paths = [...new Set(stackData.filter((name) => name.startsWith('/')))].slice(0, MAX_STOCK_PATHS);
+  const paths = [...new Set(stackData.filter((name) => name.startsWith('/')))].slice(0, MAX_INVENTORY_PATHS);
   const patienceMs = stackData.length > 0 ? Infinity : BRIEF_PATIENCE_MS;
   const survey = await parts.stock.survey(paths, { name: stack, volumes: [] }, patienceMs);
   const nodes = await parts.loop.read((state) =>

@@ -17,15 +17,20 @@ import { namesSameImage, pinRunningImage } from '../../core/images/running.ts';
 import { registryOf, shippedIds } from '../../core/images/uses.ts';
 import { loginKey } from '../../core/state/images.ts';
 import type { Service } from '../../core/state/records.ts';
-import type { Turn } from '../../core/state/transaction.ts';
-import type { Vault } from '../../store/vault.ts';
+import type { Transaction } from '../../core/state/transaction.ts';
 import type { Preparation } from '../deploy/preparation.ts';
+import type { Vault } from '../secrets/vault.ts';
 import { currentImages } from './current.ts';
 import { openLogin } from './look-up.ts';
-import type { Shelf } from './store.ts';
+import type { ImageStore } from './store.ts';
 
 /** They are no part of any spec, so a new password rolls nothing. One that isn't sent stays as it is. */
-function recordLogins({ state }: Turn, vault: Vault, { name: stack, services }: StackSpec, sent: RegistryLogins): void {
+function recordLogins(
+  { state }: Transaction,
+  vault: Vault,
+  { name: stack, services }: StackSpec,
+  sent: RegistryLogins,
+): void {
   const { logins } = state.images;
   const used = new Set(services.map(({ task }) => registryOf(task)));
   for (const [registry, login] of Object.entries(sent)) {
@@ -37,15 +42,15 @@ function recordLogins({ state }: Turn, vault: Vault, { name: stack, services }: 
 
 /** `required` must be on the manager. Any other shipped image is one that a service keeps, and is copied from a node. */
 function claimShipped(
-  { isRehearsal }: Turn,
-  shelf: Shelf,
+  { isRehearsal }: Transaction,
+  imageStore: ImageStore,
   { name: stack, services }: StackSpec,
   required: Set<string>,
 ): void {
   if (isRehearsal) return;
   for (const { name, task } of services) {
     const ids = shippedIds(task);
-    if (!required.has(name) || (ids.length > 0 && ids.every((id) => shelf.has(id)))) continue;
+    if (!required.has(name) || (ids.length > 0 && ids.every((id) => imageStore.has(id)))) continue;
     const advice = 'deploy from a machine that has it, or can build it';
     throw new Refusal(
       'conflict',
@@ -54,26 +59,31 @@ function claimShipped(
   }
   const claimed = services.flatMap(({ task }) => shippedIds(task));
   // It looks at the state only once this deploy is committed or undone.
-  if (claimed.length > 0) void shelf.sweep(claimed);
+  if (claimed.length > 0) void imageStore.sweep(claimed);
 }
 
 /** Tells the state what a deployed service's containers run, so that the deploy replaces them only for another image. */
-function recordRunning(turn: Turn, { name, spec, job }: Service, current: Current | undefined, next: TaskSpec): void {
-  const now = turn.state.services.get(name)?.spec;
+function recordRunning(
+  tx: Transaction,
+  { name, spec, job }: Service,
+  current: Current | undefined,
+  next: TaskSpec,
+): void {
+  const now = tx.state.services.get(name)?.spec;
   if (!now || !current) return;
   if (pinnedImageOf(spec)) {
     // Keeping what was read earlier would undo another deploy's pull.
     if (namesSameImage(next, spec) && !namesSameImage(now, spec))
       throw new Refusal('conflict', `the image of ${name} was changed during this deploy; deploy again`);
   } else if (current.pinned) {
-    if (spec.container.image === next.container.image) pinRunningImage(turn, name, spec, current.pinned);
+    if (spec.container.image === next.container.image) pinRunningImage(tx, name, spec, current.pinned);
   } else if (next.imageDigest && !spec.container.imageSource && !job) {
     // A container is not replaced when its spec merely gains a digest, and this one may run an older image.
-    restartService(turn, name, 'deploy');
+    restartService(tx, name, 'deploy');
   }
 }
 
-function recordSource({ state }: Turn, service: string, sent: TaskSpec, next: TaskSpec): void {
+function recordSource({ state }: Transaction, service: string, sent: TaskSpec, next: TaskSpec): void {
   const { sourceHash, shipped } = sent.container.imageSource ?? {};
   const pinned = pinnedImageOf(next);
   const source = sourceHash && shipped?.length && pinned && { service, sourceHash, ids: idsOf(pinned) };
@@ -82,7 +92,7 @@ function recordSource({ state }: Turn, service: string, sent: TaskSpec, next: Ta
 
 /** Settles each service's image and its platforms, and takes the logins out of the stack. */
 export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
-  const { shelf, lookUps } = parts;
+  const { imageStore, lookUps } = parts;
   const { name: stackName } = sent;
   const { deployed, pulledAtMs, sources, nowMs } = await parts.loop.read((state, nowMs) => ({
     deployed: new Map(state.servicesByStack.of(stackName)),
@@ -120,14 +130,14 @@ export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: 
     return { ...request, task };
   });
   const stack = { ...sent, services: settled.map(({ sent: service, task }): ServiceSpec => ({ ...service, task })) };
-  await shelf.recheck(settled.flatMap(({ task }) => shippedIds(task)));
-  const record = (turn: Turn): void => {
-    const { lookups } = turn.state.images;
-    claimShipped(turn, shelf, stack, required);
-    recordLogins(turn, parts.vault, stack, logins);
+  await imageStore.recheck(settled.flatMap(({ task }) => shippedIds(task)));
+  const record = (tx: Transaction): void => {
+    const { lookups } = tx.state.images;
+    claimShipped(tx, imageStore, stack, required);
+    recordLogins(tx, parts.vault, stack, logins);
     for (const { name, sent: asked, deployed: service, task } of settled) {
-      if (service) recordRunning(turn, service, current.get(name), task);
-      recordSource(turn, name, asked.task, task);
+      if (service) recordRunning(tx, service, current.get(name), task);
+      recordSource(tx, name, asked.task, task);
     }
     const times = { stack: stackName, atMs: Object.fromEntries(atMs) };
     if (atMs.size === 0) lookups.delete(stackName);

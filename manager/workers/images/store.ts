@@ -22,7 +22,7 @@ const ARCHIVE = /^([0-9a-f]{64})\.tar$/;
 type Parts = Pick<ApiParts, 'folder' | 'state' | 'loop' | 'clock' | 'log' | 'stopping'>;
 
 /** The images that a manager holds for its nodes, a file each. One is kept while any record names it. */
-export class Shelf {
+export class ImageStore {
   private readonly parts: Parts;
   private readonly folder: string;
   private readonly maxBytes: number;

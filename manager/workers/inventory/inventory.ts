@@ -2,10 +2,10 @@ import { isAnonymous } from '../../../shared/model/storage.ts';
 import { isAtLeast, STORAGE_FACTS_SINCE } from '../../../shared/protocol/gates.ts';
 import {
   type ForeignWriter,
+  type InventoryAnswer,
+  type InventoryRequest,
   type LeftVolume,
-  type StockAnswer,
-  type StockRequest,
-  TAKE_STOCK,
+  TAKE_INVENTORY,
 } from '../../../shared/protocol/volumes.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import type { BaseParts } from '../../api/context.ts';
@@ -57,7 +57,7 @@ export interface Survey {
 }
 
 /** An agent before `STORAGE_FACTS_SINCE` tells only the writable mounts of containers that still run. */
-function fromForeignMounts({ strangers = [] }: StockAnswer): Pick<Answer, 'writers' | 'left'> {
+function fromForeignMounts({ strangers = [] }: InventoryAnswer): Pick<Answer, 'writers' | 'left'> {
   return {
     writers: strangers.map(({ container, project: stack, service, source, target }) => ({
       ...{ container, stack, service, images: [], program: '' },
@@ -76,7 +76,7 @@ function fromForeignMounts({ strangers = [] }: StockAnswer): Pick<Answer, 'write
 }
 
 /** Whether a task without a node may be waiting for someone to make a volume or a path by hand. */
-function isStockAwaited(state: State): boolean {
+function isInventoryAwaited(state: State): boolean {
   const specs = [...state.pendingByService.names()].flatMap((name) => state.services.get(name)?.spec ?? []);
   return specs.some(
     (spec) =>
@@ -85,7 +85,7 @@ function isStockAwaited(state: State): boolean {
 }
 
 /** Keeps the nodes' stock true: it asks when there is cause to, and never while all is at rest. */
-export class StockKeeper {
+export class InventoryWorker {
   private readonly parts: BaseParts;
   /** Until when a node that is about to connect is waited for. */
   private readonly arrivals = new Map<string, number>();
@@ -114,7 +114,7 @@ export class StockKeeper {
   }
 
   /** Asks every node that can answer, and records their volumes. The paths are the caller's to record. */
-  async survey(paths: string[], stack?: StockRequest['stack'], patienceMs = Infinity): Promise<Survey> {
+  async survey(paths: string[], stack?: InventoryRequest['stack'], patienceMs = Infinity): Promise<Survey> {
     const { loop, clock, dispatcher, stopping } = this.parts;
     const survey: Survey = { paths: new Map(), unheard: [], writers: [], left: [], projects: [] };
     const untilMs = clock.monotonicMs() + patienceMs;
@@ -125,7 +125,7 @@ export class StockKeeper {
         waiting.filter((id) => {
           const node = state.nodes.get(id);
           const isNew = node?.agentVersion === '';
-          if (!node || (!isNew && !isAtLeast(node.agentVersion, TAKE_STOCK.since))) return false;
+          if (!node || (!isNew && !isAtLeast(node.agentVersion, TAKE_INVENTORY.since))) return false;
           const isConnected = !isNew && dispatcher.streamsOf(id) !== undefined;
           if (!isConnected && clock.monotonicMs() < Math.min(untilMs, this.arrivals.get(id) ?? 0)) return true;
           const note = (answer?: Answer): void => {
@@ -151,26 +151,30 @@ export class StockKeeper {
   async refreshAll(patienceMs = Infinity): Promise<void> {
     const { loop } = this.parts;
     const survey = await this.survey(await loop.read((state) => pathsInUse(state)), undefined, patienceMs);
-    await loop.submit((turn) => {
-      const inUse = pathsInUse(turn.state);
-      for (const [nodeId, found] of survey.paths) recordPaths(turn, nodeId, found, inUse);
+    await loop.submit((tx) => {
+      const inUse = pathsInUse(tx.state);
+      for (const [nodeId, found] of survey.paths) recordPaths(tx, nodeId, found, inUse);
     });
   }
 
   /** Records the node's volumes at once, so that an old answer can't overwrite what happened since. */
-  private async ask(node: Node, params: StockRequest): Promise<Answer | undefined> {
+  private async ask(node: Node, params: InventoryRequest): Promise<Answer | undefined> {
     const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
     const { loop, state } = this.parts;
     const isOlder = !isAtLeast(node.agentVersion, STORAGE_FACTS_SINCE);
     try {
       const anonymous = [...anonymousOn(state, node.id), ...lostAnonymous(state)];
-      const answer = await callNode(this.parts, node, { call: TAKE_STOCK, params: { ...params, anonymous }, signal });
+      const answer = await callNode(this.parts, node, {
+        call: TAKE_INVENTORY,
+        params: { ...params, anonymous },
+        signal,
+      });
       this.working.throwIfAborted();
-      await loop.submit((turn) => {
+      await loop.submit((tx) => {
         // One that the agent was not asked about, or is too old to list, is taken to be there.
         const listed = new Set([...answer.volumes.map(({ name }) => name), ...(isOlder ? [] : anonymous)]);
-        const unasked = anonymousOn(turn.state, node.id).filter((name) => !listed.has(name));
-        recordVolumes(turn, node.id, [
+        const unasked = anonymousOn(tx.state, node.id).filter((name) => !listed.has(name));
+        recordVolumes(tx, node.id, [
           ...answer.volumes,
           ...unasked.map((name) => ({ name, driver: 'local', isLocal: true })),
         ]);
@@ -227,7 +231,7 @@ export class StockKeeper {
     this.cancelRecheck = clock.after(Math.max(RECHECK_MS, state.nodes.size * MS_PER_NODE), () => {
       this.cancelRecheck = undefined;
       void loop.read(() => {
-        const isAwaited = isStockAwaited(state);
+        const isAwaited = isInventoryAwaited(state);
         for (const id of isAwaited ? state.nodes.keys() : [...this.failures.keys()]) this.refresh(id);
         if (isAwaited) this.recheckSoon();
       });
@@ -264,13 +268,13 @@ export class StockKeeper {
     this.failures.delete(nodeId);
     if (!node || !dispatcher.streamsOf(nodeId) || node.engineLostAtMs !== undefined) return;
     this.arrivals.delete(nodeId);
-    if (!isAtLeast(node.agentVersion, TAKE_STOCK.since)) return;
+    if (!isAtLeast(node.agentVersion, TAKE_INVENTORY.since)) return;
     const found = (await this.ask(node, { paths }))?.paths;
     if (found) {
       // A deploy in the same batch may have brought paths that `inUse` doesn't have yet.
-      await loop.submit((turn) => {
-        const isCurrent = this.inUse && !turn.state.journal.some(({ kind }) => kind === 'spec');
-        recordPaths(turn, nodeId, found, (isCurrent && this.inUse) || pathsInUse(turn.state));
+      await loop.submit((tx) => {
+        const isCurrent = this.inUse && !tx.state.journal.some(({ kind }) => kind === 'spec');
+        recordPaths(tx, nodeId, found, (isCurrent && this.inUse) || pathsInUse(tx.state));
       });
     } else if (failures < MAX_RETRIES) {
       this.failures.set(nodeId, failures + 1);

@@ -1,6 +1,6 @@
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { writerOf } from '../../../shared/model/writers.ts';
-import { MAX_STOCK_PATHS } from '../../../shared/protocol/volumes.ts';
+import { MAX_INVENTORY_PATHS } from '../../../shared/protocol/volumes.ts';
 import type { ApiParts } from '../../api/context.ts';
 import {
   newSoleServices,
@@ -25,12 +25,12 @@ function pathsOf(state: State, { name: stack, services }: StackSpec): string[] {
   const pinned = pins.flatMap(({ kind, name }) => (kind === 'path' && !name.includes('{{') ? name : []));
   return [...new Set([...services.flatMap(({ task }) => boundPathsOf(task)), ...deployed, ...pinned])].slice(
     0,
-    MAX_STOCK_PATHS,
+    MAX_INVENTORY_PATHS,
   );
 }
 
 /** Asks the nodes where the stack's data is, and who else writes to it. */
-export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Preparation> {
+export async function withInventory(parts: ApiParts, stack: StackSpec): Promise<Preparation> {
   const { loop } = parts;
   const { paths, isNew, hadData } = await loop.read((state) => ({
     paths: pathsOf(state, stack),
@@ -62,17 +62,17 @@ export async function withStock(parts: ApiParts, stack: StackSpec): Promise<Prep
       unheard,
       foreign: writers.map((writer) => ({ ...writer, node: writer.node.name })),
     },
-    record(turn) {
-      takeOverVolumes(turn, stack, left);
+    record(tx) {
+      takeOverVolumes(tx, stack, left);
       if (paths.length === 0) return;
-      const inUse = pathsInUse(turn.state, paths);
-      for (const [nodeId, found] of survey.paths) recordPaths(turn, nodeId, found, inUse);
+      const inUse = pathsInUse(tx.state, paths);
+      for (const [nodeId, found] of survey.paths) recordPaths(tx, nodeId, found, inUse);
     },
   };
 }
 
 /** Ahead of a command that goes by which of these services' volumes and folders have files in them. */
-export async function refreshStockFor(
+export async function refreshInventoryFor(
   parts: ApiParts,
   servicesIn: (state: State) => (Service | undefined)[],
 ): Promise<void> {

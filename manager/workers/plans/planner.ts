@@ -11,7 +11,7 @@ import { planStack } from '../../core/plan/plan.ts';
 import { isPerNode } from '../../core/state/queries.ts';
 import { Random } from '../../core/state/random.ts';
 import type { State } from '../../core/state/state.ts';
-import { Turn } from '../../core/state/transaction.ts';
+import { Transaction } from '../../core/state/transaction.ts';
 import { entriesOf } from '../../store/codec.ts';
 import type { Entry } from '../../store/store.ts';
 import type { Preparation } from '../deploy/preparation.ts';
@@ -55,7 +55,7 @@ export class Planner {
   private async requestFor({ stack, record, consent }: Required<Preparation>): Promise<PlanRequest> {
     const { snapshot, ...rest } = await this.parts.loop.read((state, nowMs) => {
       try {
-        record(new Turn(state, nowMs, new Random('plan'), true));
+        record(new Transaction(state, nowMs, new Random('plan'), true));
         const presences: PlanRequest['presences'] = [...state.nodes.keys()].map((id) => [id, state.presenceOf(id)]);
         return { snapshot: entriesOf(state), presences, nowMs };
       } finally {

@@ -8,8 +8,8 @@ import { describeMissing, type Sealed } from '../../core/secrets/objects.ts';
 import { keepVersion } from '../../core/secrets/versions.ts';
 import type { Piece } from '../../core/state/secrets.ts';
 import type { State } from '../../core/state/state.ts';
-import type { Vault } from '../../store/vault.ts';
 import type { Preparation } from '../deploy/preparation.ts';
+import type { Vault } from './vault.ts';
 
 /** A third more as a record. */
 const PIECE_BYTES = 192 * 1024;

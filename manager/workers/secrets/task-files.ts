@@ -6,8 +6,8 @@ import { hasEnded, isWanted } from '../../core/state/queries.ts';
 import type { Node, Task } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { templateContextOf, withTemplatesExpanded } from '../../dispatcher/templates.ts';
-import type { Vault } from '../../store/vault.ts';
 import { openTree } from './seal.ts';
+import type { Vault } from './vault.ts';
 
 type Open = (file: FileMount) => Tree;
 

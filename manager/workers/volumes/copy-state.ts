@@ -1,11 +1,11 @@
 import { isAnonymous } from '../../../shared/model/storage.ts';
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
 import { COPY_LABEL, MARKS_SINCE } from '../../../shared/protocol/volume-marks.ts';
-import { EXAMINE_VOLUME, type FoundVolume, TAKE_STOCK } from '../../../shared/protocol/volumes.ts';
+import { EXAMINE_VOLUME, type FoundVolume, TAKE_INVENTORY } from '../../../shared/protocol/volumes.ts';
 import type { ApiParts } from '../../api/context.ts';
 import { supersede } from '../../core/commands/volumes/originals.ts';
 import type { Node } from '../../core/state/records.ts';
-import type { Turn } from '../../core/state/transaction.ts';
+import type { Transaction } from '../../core/state/transaction.ts';
 import { setAsideKey } from '../../core/state/volumes.ts';
 import { followMarks } from '../../core/storage/marks.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
@@ -30,7 +30,7 @@ export async function inspectCopy(
 ): Promise<CopyState> {
   const { found, running } = await callNode(parts, node, { call: EXAMINE_VOLUME, params: { volume }, signal });
   if (found?.labels[COPY_LABEL] !== copyId) return { state: 'absent' };
-  const { volumes } = await callNode(parts, node, { call: TAKE_STOCK, params: { paths: [] }, signal });
+  const { volumes } = await callNode(parts, node, { call: TAKE_INVENTORY, params: { paths: [] }, signal });
   const listed = volumes.find(({ name }) => name === volume);
   // An older agent leaves unfinished copies out of its stock, and anonymous volumes too.
   const isUnfinished = isAtLeast(node.agentVersion, MARKS_SINCE)
@@ -40,15 +40,15 @@ export async function inspectCopy(
 }
 
 /** The copy of a move that did not finish has been discarded, or is to be kept. */
-export function endCopy(turn: Turn, node: Node, { volume, copyId }: Copy, { state, listed }: CopyState): void {
-  const [{ setAside }, key] = [turn.state.volumes.tables, setAsideKey({ nodeId: node.id, volume })];
+export function endCopy(tx: Transaction, node: Node, { volume, copyId }: Copy, { state, listed }: CopyState): void {
+  const [{ setAside }, key] = [tx.state.volumes.tables, setAsideKey({ nodeId: node.id, volume })];
   // The node may know that the move did finish.
-  if (state === 'sealed' && listed) followMarks(turn, node.id, [listed]);
+  if (state === 'sealed' && listed) followMarks(tx, node.id, [listed]);
   if (setAside.get(key)?.copyId !== copyId) return;
   setAside.delete(key);
   if (state !== 'sealed') return;
-  supersede(turn, node.id, volume);
+  supersede(tx, node.id, volume);
   const remove = `"berth volume rm ${volume} --node ${node.name}" removes it`;
   const message = `the copy of ${volume} on ${node.name} is kept, since a container may have written to it; ${remove}`;
-  turn.emit({ type: 'volume.copy-kept', message, node: node.name });
+  tx.emit({ type: 'volume.copy-kept', message, node: node.name });
 }

@@ -141,7 +141,7 @@ export async function copyVolumes(
     ]);
     // Such an agent has no other way to show that the move ended long ago, and that the manager's store was put back.
     if (original.tree !== copy.tree && sealed.has(volume) && !isAtLeast(to.agentVersion, MARKS_SINCE))
-      await parts.loop.submit((turn) => holdFor(turn, to, partedAtMs(turn.state, undefined), 0));
+      await parts.loop.submit((tx) => holdFor(tx, to, partedAtMs(tx.state, undefined), 0));
     if (original.tree !== copy.tree) throw new Error(`the copy of ${volume} on ${to.name} differs from the original`);
     if (original.extras !== copy.extras)
       warnings.push(`${to.name} could not keep all the times and extended attributes in ${volume} as they were`);

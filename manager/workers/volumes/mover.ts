@@ -100,7 +100,7 @@ export class Mover {
         }
       }
       this.signal.throwIfAborted();
-      await loop.submit((turn) => endCopy(turn, node, params, copy));
+      await loop.submit((tx) => endCopy(tx, node, params, copy));
     }
   }
 
@@ -118,7 +118,7 @@ export class Mover {
       if (!node) return;
       const params = { volume: record.volume, mark: record.mark };
       await this.inTime((signal) => callNode(this.parts, node, { call: MARK_VOLUME, params, signal }));
-      await loop.submit((turn) => noteMarkSent(turn, record));
+      await loop.submit((tx) => noteMarkSent(tx, record));
     }
   }
 
@@ -176,14 +176,14 @@ export class Mover {
         if (!nodes) continue;
         await copyVolumes(parts, { ...nodes, volumes: move.volumes, copyId: move.id }, progress, signal);
         const { copiedBytes, warnings } = progress;
-        await loop.submit((turn) => finishMove(turn, move.id, { copiedBytes, warnings }));
+        await loop.submit((tx) => finishMove(tx, move.id, { copiedBytes, warnings }));
       } catch (error) {
         if (signal.aborted) return;
         const cause = messageOf(error);
         log.warn({ volumes: move.volumes }, `a try at moving a volume failed: ${cause}`);
         if (!(error instanceof Refusal && error.code === 'unavailable')) failures++;
         Object.assign(progress, { state: 'waiting', reason: `${cause}; trying again` });
-        if (failures >= MAX_FAILURES || tries >= MAX_TRIES) loop.post((turn) => void undoMove(turn, move.id, cause));
+        if (failures >= MAX_FAILURES || tries >= MAX_TRIES) loop.post((tx) => void undoMove(tx, move.id, cause));
         await pause(parts, RETRY_MS);
       }
     }
@@ -206,7 +206,7 @@ export class Mover {
         if (away !== to) targetSeenAtMs = clock.monotonicMs();
         if (clock.monotonicMs() - targetSeenAtMs > TARGET_PATIENCE_MS) {
           const reason = `${to.name} did not answer for ${formatDuration(TARGET_PATIENCE_MS)}`;
-          loop.post((turn) => void undoMove(turn, move.id, reason));
+          loop.post((tx) => void undoMove(tx, move.id, reason));
         }
         if (away) Object.assign(progress, { state: 'waiting', reason: `${away.name} is not answering` });
         else if (users.length > 0) Object.assign(progress, { state: 'stopping', reason: null });

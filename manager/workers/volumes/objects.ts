@@ -76,9 +76,9 @@ export async function createVolume(parts: ApiParts, request: VolumeRequest, acto
   const create = async (node: Node): Promise<string> => {
     const params = { volume: name, driver, options, labels };
     await callNode(parts, node, { call: CREATE_VOLUME, params, signal: AbortSignal.timeout(CHANGE_TIMEOUT_MS) });
-    await parts.loop.submit((turn) => {
-      restock(turn, node.id, name, { name, driver, isLocal: isLocalVolume(driver, options) });
-      turn.emit({
+    await parts.loop.submit((tx) => {
+      restock(tx, node.id, name, { name, driver, isLocal: isLocalVolume(driver, options) });
+      tx.emit({
         type: 'volume.created',
         message: `the volume ${name} was created on ${node.name}`,
         node: node.name,
@@ -143,16 +143,16 @@ export async function removeVolume(
     const signal = AbortSignal.timeout(CHANGE_TIMEOUT_MS);
     await callNode(parts, node, { call: REMOVE_VOLUME, params: { volume: name, liveTaskIds }, signal });
   }
-  const warnings = await parts.loop.submit((turn) => {
-    const { setAside, volumeMove } = turn.state.volumes.tables;
+  const warnings = await parts.loop.submit((tx) => {
+    const { setAside, volumeMove } = tx.state.volumes.tables;
     // What is set aside on a node that may yet come back has to stay so.
     if (!forget && volumeMove.get(name)?.toNodeId !== nodeId) setAside.delete(setAsideKey({ nodeId, volume: name }));
-    restock(turn, nodeId, name, undefined);
-    unpin(turn, name, nodeId);
+    restock(tx, nodeId, name, undefined);
+    unpin(tx, name, nodeId);
     const message = `the volume ${name} on ${place.node} was ${forget ? 'given up' : 'removed'}`;
-    turn.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: place.node, actor });
-    const back = isLive(place) ? wayBackTo(turn.state, name, nodeId) : undefined;
-    if (back && forget) supersede(turn, nodeId, name);
+    tx.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: place.node, actor });
+    const back = isLive(place) ? wayBackTo(tx.state, name, nodeId) : undefined;
+    if (back && forget) supersede(tx, nodeId, name);
     return back ? [`its users start on an empty ${name}; ${back}`] : [];
   });
   return { name, nodes: [place.node], warnings };

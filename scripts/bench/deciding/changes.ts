@@ -34,12 +34,12 @@ function sample(cluster: MemoryCluster, change: (index: number) => number): Time
 
 /** Half of the services ask for an ssd, so the node's tasks of those are evicted and placed anew. */
 function relabel(cluster: MemoryCluster, index: number): number {
-  return cluster.run((turn) => changeNode(turn, `n${index * 3 + 1}`, { setLabels: { disk: 'hdd' } }, 'bench'));
+  return cluster.run((tx) => changeNode(tx, `n${index * 3 + 1}`, { setLabels: { disk: 'hdd' } }, 'bench'));
 }
 
 function failTask(cluster: MemoryCluster, index: number): number {
   const { id = '', nodeId = '' } = cluster.state.tasksOf(`bench_s${index % SERVICES}`).find(isWanted) ?? {};
-  return cluster.run((turn) => recordReports(turn, nodeId, [{ id, state: 'rejected', reason: 'it would not start' }]));
+  return cluster.run((tx) => recordReports(tx, nodeId, [{ id, state: 'rejected', reason: 'it would not start' }]));
 }
 
 function jobLike({ services }: StackSpec): StackSpec {
@@ -50,14 +50,14 @@ function measure(nodes: number): Changes {
   const emptyBytes = heapBytes();
   const cluster = new MemoryCluster(nodes);
   const stack = benchStack(nodes, true);
-  cluster.run((turn) => deployStack(turn, stack, 'bench'));
+  cluster.run((tx) => deployStack(tx, stack, 'bench'));
   const report = timesOf(cluster.steps());
   const stateBytes = heapBytes() - emptyBytes;
   const labelChange = sample(cluster, (index) => relabel(cluster, index));
   const failedTask = sample(cluster, (index) => failTask(cluster, index));
-  cluster.run((turn) => restartService(turn, 'bench_s0', 'bench'));
+  cluster.run((tx) => restartService(tx, 'bench_s0', 'bench'));
   const updateStep = timesOf(cluster.steps());
-  cluster.run((turn) => deployStack(turn, jobLike(stack), 'bench'));
+  cluster.run((tx) => deployStack(tx, jobLike(stack), 'bench'));
   const jobStep = timesOf(cluster.steps());
   return { stateBytes, report, labelChange, failedTask, updateStep, jobStep };
 }

@@ -1,4 +1,4 @@
-import { Lots } from '../../../manager/core/chunks.ts';
+import { Chunks } from '../../../manager/core/chunks.ts';
 import { recordFacts, recordPresence, recordReports } from '../../../manager/core/commands/agents.ts';
 import { joinNode } from '../../../manager/core/commands/nodes.ts';
 import { decide } from '../../../manager/core/decide.ts';
@@ -7,7 +7,7 @@ import { hasEnded } from '../../../manager/core/state/queries.ts';
 import { Random } from '../../../manager/core/state/random.ts';
 import type { Task, Token } from '../../../manager/core/state/records.ts';
 import { State } from '../../../manager/core/state/state.ts';
-import { Turn } from '../../../manager/core/state/transaction.ts';
+import { Transaction } from '../../../manager/core/state/transaction.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
 import { VERSION } from '../../../shared/util/version.ts';
 import { benchNode, NETWORK_RANGE } from './workload.ts';
@@ -37,28 +37,28 @@ export class MemoryCluster {
   private readonly unanswered = new Set<string>();
   private readonly wakesAtMs = new Map<string, number>();
   private readonly random = new Random('bench');
-  private readonly lots = new Lots(this.state);
+  private readonly chunks = new Chunks(this.state);
   private nowMs = 1_700_000_000_000;
 
   constructor(nodeCount: number) {
-    this.run((turn) => {
+    this.run((tx) => {
       this.state.clusters.put({ id: 'bench', epoch: 1 });
-      setUpNetwork(turn, { range: NETWORK_RANGE });
+      setUpNetwork(tx, { range: NETWORK_RANGE });
     });
     for (let index = 0; index < nodeCount; index++) {
       const { name, labels, facts } = benchNode(index);
-      this.run((turn) => {
-        const { nodeId } = joinNode(turn, { name, labels, secret: name }, TOKEN);
-        recordFacts(turn, nodeId, facts, VERSION);
-        recordPresence(turn, nodeId, 'heard');
+      this.run((tx) => {
+        const { nodeId } = joinNode(tx, { name, labels, secret: name }, TOKEN);
+        recordFacts(tx, nodeId, facts, VERSION);
+        recordPresence(tx, nodeId, 'heard');
       });
     }
   }
 
   /** Gives how long the command and its decisions took, in all of its lots. */
-  run(command: (turn: Turn) => unknown): number {
+  run(command: (tx: Transaction) => unknown): number {
     let tookMs = this.runBatch(command);
-    while (!this.lots.isEmpty) tookMs += this.runBatch(() => undefined);
+    while (!this.chunks.isEmpty) tookMs += this.runBatch(() => undefined);
     return tookMs;
   }
 
@@ -69,23 +69,23 @@ export class MemoryCluster {
         this.unanswered.delete(id);
         const task = this.state.tasks.get(id);
         const report = task && nextReport(task);
-        if (report) yield this.run((turn) => recordReports(turn, task.nodeId ?? '', [report]));
+        if (report) yield this.run((tx) => recordReports(tx, task.nodeId ?? '', [report]));
         yield* this.wake(this.nowMs);
       }
       yield* this.wake(Math.min(...this.wakesAtMs.values(), this.nowMs + REST_MS));
     } while (this.unanswered.size > 0 || Math.min(...this.wakesAtMs.values()) <= this.nowMs + REST_MS);
   }
 
-  private runBatch(command: (turn: Turn) => unknown): number {
+  private runBatch(command: (tx: Transaction) => unknown): number {
     this.nowMs += TURN_MS;
     const startMs = performance.now();
-    const turn = new Turn(this.state, this.nowMs, this.random);
-    command(turn);
-    this.lots.advance(turn);
-    decide(turn);
+    const tx = new Transaction(this.state, this.nowMs, this.random);
+    command(tx);
+    this.chunks.advance(tx);
+    decide(tx);
     const tookMs = performance.now() - startMs;
     for (const { kind, key } of this.state.journal.splice(0)) if (kind === 'task') this.unanswered.add(key);
-    for (const [key, inMs] of turn.wakeInMs)
+    for (const [key, inMs] of tx.wakeInMs)
       this.wakesAtMs.set(key, Math.min(this.nowMs + inMs, this.wakesAtMs.get(key) ?? Infinity));
     return tookMs;
   }
@@ -95,7 +95,7 @@ export class MemoryCluster {
       if (atMs > untilMs) continue;
       this.wakesAtMs.delete(key);
       this.nowMs = Math.max(this.nowMs, atMs);
-      yield this.run((turn) => turn.work.addWoken(key));
+      yield this.run((tx) => tx.work.addWoken(key));
     }
   }
 }

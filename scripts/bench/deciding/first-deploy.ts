@@ -8,6 +8,6 @@ import { benchStack } from './workload.ts';
 const nodes = Number(process.argv[2]);
 const cluster = new MemoryCluster(nodes);
 const stack = benchStack(nodes, process.argv[3] === 'networked');
-const ms = cluster.run((turn) => deployStack(turn, stack, 'bench'));
+const ms = cluster.run((tx) => deployStack(tx, stack, 'bench'));
 const tasks = [...cluster.state.tasks.values()].filter(({ nodeId }) => nodeId !== undefined).length;
 console.log(JSON.stringify({ ms, tasks } satisfies FirstDeploy));

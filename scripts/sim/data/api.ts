@@ -6,7 +6,7 @@ import { stackRoutes } from '../../../manager/api/routes/stacks.ts';
 import { volumeRoutes } from '../../../manager/api/routes/volumes.ts';
 import { noticeOf } from '../../../manager/core/commands/restore/hold.ts';
 import type { Found } from '../../../manager/core/images/pinning.ts';
-import { StockKeeper } from '../../../manager/workers/inventory/inventory.ts';
+import { InventoryWorker } from '../../../manager/workers/inventory/inventory.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import type { RunningManager } from '../manager.ts';
 
@@ -25,8 +25,8 @@ export function openApi(manager: RunningManager, lookUp: (image: string) => Foun
   const base = { ...manager, stopping: new AbortController().signal, guard: { tokenOf: () => TOKEN } };
   const parts = {
     ...base,
-    stock: new StockKeeper(base as unknown as BaseParts),
-    shelf: { recheck: async () => undefined },
+    stock: new InventoryWorker(base as unknown as BaseParts),
+    imageStore: { recheck: async () => undefined },
     lookUps: {
       forDeploy: async ({ images }: { images: string[] }) => new Map(images.map((image) => [image, lookUp(image)])),
     },

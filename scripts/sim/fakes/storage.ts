@@ -1,7 +1,6 @@
 import { hash } from 'node:crypto';
 import { type Disk, NO_FILES } from '../../../agent/hooks/volumes/disk.ts';
-import type { FoundPath } from '../../../agent/hooks/volumes/paths.ts';
-import type { FileSystem } from '../../../agent/util/mount-table.ts';
+import type { FileSystem, FoundPath } from '../../../agent/util/mount-table.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { Dice } from '../dice.ts';
 import { type Life, Spell, type Time } from './time.ts';

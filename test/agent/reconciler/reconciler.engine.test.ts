@@ -3,8 +3,8 @@ import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
 import { ApiError } from '../../../agent/docker/api.ts';
 import { dockerEngine } from '../../../agent/docker/docker-engine.ts';
 import { containerName } from '../../../agent/docker/engine.ts';
-import { Facilities } from '../../../agent/hooks/runner.ts';
-import { Runtime } from '../../../agent/reconciler/reconciler.ts';
+import { TaskHooks } from '../../../agent/hooks/runner.ts';
+import { Reconciler } from '../../../agent/reconciler/reconciler.ts';
 import { TaskFiles } from '../../../agent/reconciler/task-files.ts';
 import { readTaskLog } from '../../../agent/reconciler/task-log.ts';
 import { isOlder } from '../../../shared/util/api-version.ts';
@@ -28,8 +28,8 @@ async function startRuntime({ state = memoryState(), clusterId = `c${++clusters}
   const log = recordingLog();
   const history = [];
   const statuses = [];
-  const runtime = new Runtime({
-    facilities: new Facilities(),
+  const runtime = new Reconciler({
+    taskHooks: new TaskHooks(),
     engine: dockerEngine(systemClock, { socketPath: lab.socket('n1'), host: undefined }),
     owner: { clusterId, nodeName: 'n1' },
     clock: systemClock,

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { containerName } from '../../../agent/docker/engine.ts';
 import { decide } from '../../../agent/reconciler/decide.ts';
-import { emptyScene } from '../../../agent/reconciler/observed-state.ts';
+import { emptyObservedState } from '../../../agent/reconciler/observed-state.ts';
 import { TaskReport } from '../../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
 import { task } from '../support/builders.ts';
@@ -11,7 +11,11 @@ import { node } from '../support/node.ts';
 const NETWORKS = [{ name: 'net', aliases: [] }];
 
 test('deciding changes nothing that it is given', () => {
-  const scene = { ...emptyScene(), listed: true, desired: { tasks: new Map([['a', task('a')]]), keep: new Set() } };
+  const scene = {
+    ...emptyObservedState(),
+    listed: true,
+    desired: { tasks: new Map([['a', task('a')]]), keep: new Set() },
+  };
   const before = structuredClone(scene);
   expect(decide(scene, 0).steps).toEqual([{ type: 'find-image', name: 'box:1', forTask: task('a') }]);
   expect(scene).toEqual(before);
@@ -19,7 +23,7 @@ test('deciding changes nothing that it is given', () => {
 
 test('a facility is given the container before each start, and is told after it, whatever the answer', async () => {
   const it = await node();
-  it.runtime.parts.facilities.add({
+  it.runtime.parts.taskHooks.add({
     async prepare(assigned, _signal, container) {
       it.engine.calls.push(`prepare ${container?.status}`);
       return assigned;

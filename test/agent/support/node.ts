@@ -1,6 +1,6 @@
 import { containerName } from '../../../agent/docker/engine.ts';
-import { Facilities } from '../../../agent/hooks/runner.ts';
-import { Runtime } from '../../../agent/reconciler/reconciler.ts';
+import { TaskHooks } from '../../../agent/hooks/runner.ts';
+import { Reconciler } from '../../../agent/reconciler/reconciler.ts';
 import { TaskFiles } from '../../../agent/reconciler/task-files.ts';
 import { memoryState, OWNER, recordingLog, task } from './builders.ts';
 import { FakeClock, FakeEngine } from './fakes.ts';
@@ -17,8 +17,8 @@ export async function node(...first) {
     history: [],
     async boot() {
       await it.runtime?.stop();
-      it.runtime = new Runtime({
-        facilities: new Facilities(),
+      it.runtime = new Reconciler({
+        taskHooks: new TaskHooks(),
         engine: it.engine,
         owner: OWNER,
         clock,

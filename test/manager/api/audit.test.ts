@@ -3,7 +3,7 @@ import { localTokenOf } from '../../../manager/api/auth.ts';
 import { actorOf } from '../../../manager/core/commands/tokens.ts';
 import { Random } from '../../../manager/core/state/random.ts';
 import { State } from '../../../manager/core/state/state.ts';
-import { MAX_AUDIT_ENTRIES, MAX_EVENTS, Turn } from '../../../manager/core/state/transaction.ts';
+import { MAX_AUDIT_ENTRIES, MAX_EVENTS, Transaction } from '../../../manager/core/state/transaction.ts';
 import { berth, isolate } from '../../cli/support.ts';
 import { clientOf, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
@@ -16,8 +16,8 @@ async function read(client, path = '/v1/audit') {
 
 test('only later changes push a change out of the trail, and one that is undone leaves no gap', () => {
   const state = new State();
-  const turn = new Turn(state, 0, new Random('1'));
-  const emit = (count, actor) => Array.from({ length: count }, () => turn.emit({ type: 't', message: 'm', actor }));
+  const tx = new Transaction(state, 0, new Random('1'));
+  const emit = (count, actor) => Array.from({ length: count }, () => tx.emit({ type: 't', message: 'm', actor }));
   emit(1, 'ann');
   emit(MAX_EVENTS + MAX_AUDIT_ENTRIES);
   const mark = state.journal.length;

@@ -5,7 +5,7 @@ import { deployStack } from '../../../manager/core/commands/stacks.ts';
 import { decide } from '../../../manager/core/decide.ts';
 import { planDrain } from '../../../manager/core/plan/plan.ts';
 import { ENGINE_PATIENCE_MS } from '../../../manager/core/state/queries.ts';
-import { Turn } from '../../../manager/core/state/transaction.ts';
+import { Transaction } from '../../../manager/core/state/transaction.ts';
 import { nodeViews } from '../../../manager/core/views/nodes.ts';
 import { GiB, port, service, stackOf, World } from '../world.ts';
 
@@ -61,7 +61,7 @@ test('whatever happens, no node is overcommitted, nothing is overlooked, and a g
       else if (name !== 'oneReport') world[name](...args);
       else if (task) world.report(task.id, world.nextReport(task));
       expectNoOvercommit(world);
-      world.run((turn) => turn.work.addEverything(turn.state));
+      world.run((tx) => tx.work.addEverything(tx.state));
       expect(world.writes).toBe(0);
     }
     for (const name of ['n1', 'n2', 'n3'])
@@ -84,9 +84,9 @@ test('undoing a turn restores every index', () => {
     specs: world.state.specs.size,
   });
   const before = look();
-  const turn = new Turn(world.state, world.nowMs, world.random);
-  deployStack(turn, stackOf({ web: service({ replicas: 9, image: 'box:2' }), db: service() }), 'test');
-  decide(turn);
+  const tx = new Transaction(world.state, world.nowMs, world.random);
+  deployStack(tx, stackOf({ web: service({ replicas: 9, image: 'box:2' }), db: service() }), 'test');
+  decide(tx);
   expect(look()).not.toEqual(before);
   world.state.rollBack(0);
   expect(look()).toEqual(before);

@@ -42,11 +42,11 @@ async function cluster() {
     world,
     loop,
     errors,
-    deploy: (name, keys) => loop.submit((turn) => deployStack(turn, stackOf({ web: service(keys) }, name), 'test')),
+    deploy: (name, keys) => loop.submit((tx) => deployStack(tx, stackOf({ web: service(keys) }, name), 'test')),
     lose: (name) =>
-      loop.submit((turn) => {
-        recordPresence(turn, world.node(name).id, 'silent');
-        recordDown(turn, world.node(name).id);
+      loop.submit((tx) => {
+        recordPresence(tx, world.node(name).id, 'silent');
+        recordDown(tx, world.node(name).id);
       }),
     retry: () => {
       retries.shift()();
@@ -97,7 +97,7 @@ test('a stuck service refuses a change that does not mend it, and takes one that
   const { bug, world, loop, deploy, lose } = await cluster();
   bug.isOn = true;
   await lose('n1');
-  await expect(loop.submit((turn) => scaleServices(turn, { bad_web: 5 }, 'test'))).rejects.toThrow('a bug in a filter');
+  await expect(loop.submit((tx) => scaleServices(tx, { bad_web: 5 }, 'test'))).rejects.toThrow('a bug in a filter');
   await deploy('bad', { replicas: 3 });
   expect(world.state.stuck.size).toBe(0);
   expect(world.live(10_000).ls('bad_web')).toMatchObject({ running: 3, image: 'box:1' });
@@ -107,13 +107,13 @@ test('a stuck service can be removed', async () => {
   const { bug, world, loop, lose } = await cluster();
   bug.isOn = true;
   await lose('n1');
-  await loop.submit((turn) => removeStack(turn, 'bad', 'test'));
+  await loop.submit((tx) => removeStack(tx, 'bad', 'test'));
   expect([world.state.tasksOf('bad_web').some(isWanted), world.state.stuck.size]).toEqual([false, 0]);
 });
 
 test.for([
   ['the look at everything after a start', takeOver],
-  ['a wake-up', (turn) => ['bad_web', 'good_web'].map((name) => turn.work.addWoken(name))],
+  ['a wake-up', (tx) => ['bad_web', 'good_web'].map((name) => tx.work.addWoken(name))],
 ])('%s gets past a service that throws', async ([, command]) => {
   const { bug, world, loop } = await cluster();
   for (const name of ['bad_web', 'good_web']) world.state.tasks.restore(world.ids(name)[0], undefined);
@@ -136,7 +136,7 @@ test("a node's report is kept when a change hook throws on it, and the hook sees
     return of(name);
   };
   const reports = [bad, good].map(({ id }) => ({ id, state: 'rejected', reason: 'no room' }));
-  await loop.submit((turn) => recordReports(turn, bad.nodeId, reports));
+  await loop.submit((tx) => recordReports(tx, bad.nodeId, reports));
   expect(state.tasks.get(bad.id).status.state).toBe('rejected');
   expect([bad, good].map(({ spec, slot }) => state.slotTasks(spec.service, slot).length)).toEqual([1, 2]);
   expect(world.ls('bad_web').reason).toMatch(/a bug in a hook/);

@@ -16,10 +16,10 @@ function reader(world) {
   const [feed, model] = [new Feed(world.state), new Model()];
   const run = world.run.bind(world);
   world.run = (command) =>
-    run((turn) => {
-      const result = command(turn);
-      decide(turn);
-      for (const change of netChanges(turn.state.journal)) feed.noteChange(change);
+    run((tx) => {
+      const result = command(tx);
+      decide(tx);
+      for (const change of netChanges(tx.state.journal)) feed.noteChange(change);
       return result;
     });
   world.state.presenceWatchers.add((id) => feed.noteNode(id));
@@ -63,13 +63,13 @@ const step = (name, ...args) => fc.tuple(fc.constant(name), ...args);
 
 const STEPS = {
   deploy: (world, name, web) => world.deploy({ web: service(web) }, name),
-  remove: (world, name) => world.run((turn) => removeStack(turn, name, 'test')),
+  remove: (world, name) => world.run((tx) => removeStack(tx, name, 'test')),
   scale: (world, name, replicas) => world.scale({ [`${name}_web`]: replicas }),
   change: (world, name, availability) => world.node(name) && world.change(name, { availability }),
   silence: (world, name) => world.node(name) && world.silence(name),
   down: (world, name) => world.node(name) && world.down(name),
   back: (world, name) => (world.node(name) ? world.hello(name) : world.join({ name })),
-  forget: (world, name) => world.run((turn) => removeNode(turn, name, true, 'test')),
+  forget: (world, name) => world.run((tx) => removeNode(tx, name, true, 'test')),
   settle: (world) => world.settle(),
   wait: (world) => world.wait(70_000),
 };

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { LOT_TASKS } from '../../../manager/core/chunks.ts';
+import { CHUNK_TASKS } from '../../../manager/core/chunks.ts';
 import { recordDown } from '../../../manager/core/commands/agents.ts';
 import { changeNode, removeNode } from '../../../manager/core/commands/nodes.ts';
 import { deployStack } from '../../../manager/core/commands/stacks.ts';
@@ -119,7 +119,7 @@ class Rig {
   }
 
   async do(command, ...args) {
-    await this.loop.submit((turn) => command(turn, ...args, 'test'));
+    await this.loop.submit((tx) => command(tx, ...args, 'test'));
     await this.time.pass(10);
   }
 
@@ -278,26 +278,26 @@ test('news that follows a message to many nodes waits and is merged, but never b
 test('the tasks of a deploy that is made in lots reach a node in one message, after their endpoints', async () => {
   const rig = await new Rig().start(Array.from({ length: 10 }, (_, index) => able(`n${index + 1}`)));
   for (const agent of rig.agents) Object.assign(agent, { messages: [], isMute: true });
-  const large = networked({ replicas: 0.6 * LOT_TASKS });
+  const large = networked({ replicas: 0.6 * CHUNK_TASKS });
   await rig.deploy({ a: large, b: large, c: large });
   for (const { messages, tasks, known } of rig.agents) {
     expect(messages.map(({ type }) => type).filter((type) => type !== 'heartbeat')).toEqual(['network', 'assignments']);
-    expect([tasks.size, known.endpoints.size]).toEqual([0.18 * LOT_TASKS, 1.8 * LOT_TASKS]);
+    expect([tasks.size, known.endpoints.size]).toEqual([0.18 * CHUNK_TASKS, 1.8 * CHUNK_TASKS]);
   }
 });
 
 test("another stack's task does not wait for a large deploy's last lot", async () => {
   const rig = await new Rig().start(Array.from({ length: 10 }, (_, index) => able(`n${index + 1}`)));
   for (const agent of rig.agents) agent.isMute = true;
-  const large = networked({ replicas: 0.6 * LOT_TASKS });
+  const large = networked({ replicas: 0.6 * CHUNK_TASKS });
   const [n1, n2] = rig.agents;
-  await rig.loop.submit((turn) => deployStack(turn, stackOf({ a: large, b: large, c: large }), 'test'));
+  await rig.loop.submit((tx) => deployStack(tx, stackOf({ a: large, b: large, c: large }), 'test'));
   const seen = rig.loop
-    .submit((turn) => deployStack(turn, stackOf({ web: networked({ placement: on('n1') }) }, 'small'), 'test'))
+    .submit((tx) => deployStack(tx, stackOf({ web: networked({ placement: on('n1') }) }, 'small'), 'test'))
     .then(() => [rig.world.state.postponed.size, [...n1.tasks.values()].at(-1).service, n2.tasks.size]);
   await rig.time.pass(10);
   expect(await seen).toEqual([1, 'small_web', 0]);
-  expect(n2.tasks.size).toBe(0.18 * LOT_TASKS);
+  expect(n2.tasks.size).toBe(0.18 * CHUNK_TASKS);
 });
 
 test('the tasks of a node that is down are out of service until it has said how they are', async () => {

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Rota } from '../../../manager/dispatcher/round-robin.ts';
+import { RoundRobin } from '../../../manager/dispatcher/round-robin.ts';
 
 test('lines take a step each in turn, and what a slice leaves goes on in the next round', () => {
   vi.useFakeTimers({ toFake: ['setImmediate'] });
@@ -10,14 +10,14 @@ test('lines take a step each in turn, and what a slice leaves goes on in the nex
     vi.useRealTimers();
   });
   const done = [];
-  const rota = new Rota((line) => {
+  const roundRobin = new RoundRobin((line) => {
     const step = line.shift();
     done.push(step);
     if (step === 'slow') nowMs += 1000;
-    if (line.length > 0) rota.add(line);
+    if (line.length > 0) roundRobin.add(line);
   });
-  rota.add(['slow', 'a1', 'a2']);
-  rota.add(['b1', 'b2']);
+  roundRobin.add(['slow', 'a1', 'a2']);
+  roundRobin.add(['b1', 'b2']);
   expect(done).toEqual(['slow']);
   vi.runAllTimers();
   expect(done).toEqual(['slow', 'a1', 'b1', 'a2', 'b2']);

@@ -1,10 +1,10 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Courier, PIECE_BYTES } from '../../../manager/dispatcher/send-queue.ts';
+import { PIECE_BYTES, SendQueue } from '../../../manager/dispatcher/send-queue.ts';
 
 const MIB = 1024 * 1024;
 
 /** A connection whose writes leave only when the test says so. */
-function lineOf(courier) {
+function lineOf(sendQueue) {
   const line = { messages: [], unsent: [], sizes: [], text: '' };
   const send = (bytes, { fin = true } = {}, done = undefined) => {
     line.text += bytes;
@@ -17,7 +17,7 @@ function lineOf(courier) {
   const drain = () => {
     while (line.unsent.length > 0) line.unsent.shift()();
   };
-  const peer = courier.peerOf({ send, close() {}, terminate() {}, bufferedAmount: 0, readyState: 1, OPEN: 1 });
+  const peer = sendQueue.peerOf({ send, close() {}, terminate() {}, bufferedAmount: 0, readyState: 1, OPEN: 1 });
   return Object.assign(line, { peer, drain, types: () => line.messages.map(({ type }) => type) });
 }
 
@@ -30,8 +30,8 @@ function network(sequence, bytes) {
 function blocked() {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const courier = new Courier();
-  const [slow, other] = [lineOf(courier), lineOf(courier)];
+  const sendQueue = new SendQueue();
+  const [slow, other] = [lineOf(sendQueue), lineOf(sendQueue)];
   slow.peer.send(network(1, 16 * MIB));
   other.peer.send(network(1, 0));
   other.peer.send({ type: 'cancel', stream: 1 });
@@ -41,7 +41,7 @@ function blocked() {
 test.each([10, MIB])('messages that share lists of %i bytes arrive whole, each with its own number', (bytes) => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const line = lineOf(new Courier());
+  const line = lineOf(new SendQueue());
   const first = network(1, bytes);
   const sent = [first, { ...first, sequence: 2 }];
   for (const message of sent) line.peer.send(message);

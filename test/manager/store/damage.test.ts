@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 import { restoreBackup } from '../../../manager/index.ts';
 import { openLmdb } from '../../../manager/store/lmdb.ts';
 import { Damaged } from '../../../manager/store/store.ts';
-import { Vault } from '../../../manager/store/vault.ts';
+import { Vault } from '../../../manager/workers/secrets/vault.ts';
 import { runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 

@@ -7,7 +7,7 @@ import { Command } from 'commander';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { managerOptions, managerSettings } from '../../../cli/daemon/flags.ts';
 import { listenAt } from '../../../manager/swarm-api/socket.ts';
-import { SwarmDoor } from '../../../manager/swarm-api/swarm-socket.ts';
+import { SwarmSocket } from '../../../manager/swarm-api/swarm-socket.ts';
 import { SWARM_SOCKET } from '../../../shared/model/swarm-socket.ts';
 import { quiet, runManager, tempDir } from '../running.ts';
 import { ask } from './ask.ts';
@@ -87,7 +87,7 @@ test.each([
 ])('a manager that can not have the default path goes on without it, and logs that as %s', async (level, error) => {
   vi.mocked(listenAt).mockRejectedValueOnce(error);
   const log = { ...quiet, [level]: vi.fn() };
-  const door = new SwarmDoor(log);
+  const door = new SwarmSocket(log);
   await door.open(SWARM_SOCKET);
   await door.close();
   expect(log[level]).toHaveBeenCalledWith({}, expect.stringContaining(error.message));

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { Turn } from '../../../manager/core/state/transaction.ts';
+import { Transaction } from '../../../manager/core/state/transaction.ts';
 import { Planner } from '../../../manager/workers/plans/planner.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { service, stackOf, volume, World } from '../world.ts';
@@ -15,7 +15,7 @@ function planOn(world, services, record = () => {}) {
 test('a large plan is the same as a small one would be, and the manager decides nothing for it', async () => {
   const world = new World().silence('n3');
   const stock = { nodeId: world.node('n2').id, volumes: ['data'], paths: {} };
-  const emit = vi.spyOn(Turn.prototype, 'emit');
+  const emit = vi.spyOn(Transaction.prototype, 'emit');
   const plan = await planOn(world, LARGE, ({ state }) => state.volumes.tables.stock.put(stock));
   expect([emit.mock.calls, world.state.volumes.tables.stock.size]).toEqual([[], 0]);
   emit.mockRestore();

@@ -1,14 +1,13 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { Copies } from '../../../agent/hooks/volumes/copies.ts';
-import { Twins } from '../../../agent/hooks/volumes/duplicate-writers.ts';
+import { DuplicateWriters } from '../../../agent/hooks/volumes/duplicate-writers.ts';
 import { FirstWrites } from '../../../agent/hooks/volumes/first-writes.ts';
 import { SeenData } from '../../../agent/hooks/volumes/seen-data.ts';
 import { Lease } from '../../../agent/reconciler/lease.ts';
-import { Runtime } from '../../../agent/reconciler/reconciler.ts';
+import { Reconciler } from '../../../agent/reconciler/reconciler.ts';
 import { Rollout } from '../../../manager/core/orchestrator/rollout.ts';
 import { Slot } from '../../../manager/core/orchestrator/slot.ts';
-import { retire } from '../../../manager/core/orchestrator/tasks.ts';
-import { TieFinder } from '../../../manager/core/scheduler/affinity/data-affinity.ts';
+import { DataAffinityFinder } from '../../../manager/core/scheduler/affinity/data-affinity.ts';
 import { devices } from '../../../manager/core/scheduler/filters/devices.ts';
 import { distinctHosts } from '../../../manager/core/scheduler/filters/distinct-hosts.ts';
 import { distinctProperty } from '../../../manager/core/scheduler/filters/distinct-property.ts';
@@ -16,6 +15,7 @@ import { hostPorts } from '../../../manager/core/scheduler/filters/host-ports.ts
 import { maxReplicas } from '../../../manager/core/scheduler/filters/max-replicas.ts';
 import { resources } from '../../../manager/core/scheduler/filters/resources.ts';
 import { Table } from '../../../manager/core/state/table.ts';
+import { retire } from '../../../manager/core/state/tasks.ts';
 import { Work } from '../../../manager/core/state/work.ts';
 import { Restoration } from '../../../manager/dispatcher/restoration.ts';
 import { Loop } from '../../../manager/loop.ts';
@@ -92,7 +92,7 @@ test.for([
   [
     'apart',
     'a task is placed without a look at its group',
-    () => wrap(TieFinder.prototype, 'withUnit', () => undefined),
+    () => wrap(DataAffinityFinder.prototype, 'withUnit', () => undefined),
   ],
   [
     'parallelism',
@@ -123,7 +123,7 @@ test.for([
     'a job that has completed is given a new task',
     () =>
       wrap(Slot.prototype, 'tendAlone', function (tendAlone, current) {
-        if (current.status.state === 'complete') retire(this.turn, current, 'it has completed');
+        if (current.status.state === 'complete') retire(this.tx, current, 'it has completed');
         else tendAlone(current);
       }),
   ],
@@ -173,7 +173,7 @@ test.for([
   [
     'stray',
     'an agent ignores the tasks that leave its set',
-    () => wrap(Runtime.prototype, 'assign', (assign, change) => assign({ ...change, removed: [] })),
+    () => wrap(Reconciler.prototype, 'assign', (assign, change) => assign({ ...change, removed: [] })),
   ],
 ])('"%s" is caught when %s', { timeout: 120_000 }, async ([invariant, , plant]) => {
   plant();
@@ -193,7 +193,7 @@ test.for([
         return report && { ...report, volumes: report.volumes?.map((each) => ({ ...each, isWritten: false })) };
       }),
   ],
-  ['second-writer', 'an agent starts a task beside any container', () => skip(Twins.prototype, 'guard')],
+  ['second-writer', 'an agent starts a task beside any container', () => skip(DuplicateWriters.prototype, 'guard')],
   [
     'data-loss',
     'a store that was put back is trusted, and an agent mounts any copy',

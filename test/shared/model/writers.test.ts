@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { twinMount, writerOf } from '../../../shared/model/writers.ts';
+import { sharedDataMount, writerOf } from '../../../shared/model/writers.ts';
 
 const PG = '/var/lib/postgresql/data';
 const bind = (source, target, more = {}) => ({ type: 'bind', source, target, ...more });
@@ -11,7 +11,8 @@ const nfs = (source, device) => ({
 });
 const postgres = (more = {}) => ({ image: 'postgres:16', mounts: [bind('/srv/pg', PG)], ...more });
 const sonarr = (config) => ({ image: 'sonarr', mounts: [bind(config, '/config'), bind('/srv/tv', '/tv')] });
-const twinAt = (a, b, multiWriter) => twinMount(writerOf('a', 'a_x', a, multiWriter), writerOf('b', 'b_y', b))?.target;
+const twinAt = (a, b, multiWriter) =>
+  sharedDataMount(writerOf('a', 'a_x', a, multiWriter), writerOf('b', 'b_y', b))?.target;
 
 test.for([
   ['the same service', postgres(), postgres()],
@@ -69,5 +70,5 @@ test.for([
 test('multi_writer allows a twin, and one service under two orchestrators is a twin whatever it runs', () => {
   expect(twinAt(postgres(), postgres(), [PG])).toBeUndefined();
   const [built, pulled] = ['shop-db', 'postgres'].map((image) => writerOf('shop', 'shop_db', postgres({ image })));
-  expect(twinMount(built, pulled)?.target).toBe(PG);
+  expect(sharedDataMount(built, pulled)?.target).toBe(PG);
 });

@@ -1,7 +1,7 @@
 import type { StorePosition } from '../../../../shared/protocol/messages.ts';
 import type { Node, TermRecord } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { MAX_EVENTS, type Turn } from '../../state/transaction.ts';
+import { MAX_EVENTS, type Transaction } from '../../state/transaction.ts';
 
 // Whether a node has seen changes that the store lacks. Changes are durable before a node hears of them, so that is never
 // so after a crash or a failover, and always means that the store was put back from a copy.
@@ -11,7 +11,7 @@ const MAX_TERMS = 200;
 const SETTLE_MS = 600_000;
 
 /** To be a manager's first write. A copy of the store goes on with terms of its own, whose ids no node has seen. */
-export function recordTerm({ state, random, nowMs }: Turn): void {
+export function recordTerm({ state, random, nowMs }: Transaction): void {
   const { cluster, lastEventSequence: afterSequence } = state;
   const lastTime = state.events.get(String(afterSequence))?.time;
   const asOfMs = cluster.restored?.backupAtMs ?? (lastTime ? Date.parse(lastTime) : nowMs);

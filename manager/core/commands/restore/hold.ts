@@ -1,7 +1,7 @@
 import { sameContent } from '../../../../shared/util/canonical.ts';
 import type { Hold, Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import type { Turn } from '../../state/transaction.ts';
+import type { Transaction } from '../../state/transaction.ts';
 import { UNCONFIRMED } from '../cluster.ts';
 
 /** More leaders than a cluster has had since its backup, for a host whose clock is wrong. */
@@ -32,8 +32,8 @@ export function setBack(state: State, backupAtMs: number, seenEpoch?: number): v
 }
 
 /** The same for a running manager, which has found a node ahead of it. `seenEpoch` is the highest that the node has seen. */
-export function holdFor(turn: Turn, node: Node, backupAtMs: number, seenEpoch: number): void {
-  const { state } = turn;
+export function holdFor(tx: Transaction, node: Node, backupAtMs: number, seenEpoch: number): void {
+  const { state } = tx;
   const { cluster } = state;
   const hold: Hold = { ...(cluster.restored ?? { backupAtMs, nodeNames: readyNodeNames(state), isFoundBehind: true }) };
   hold.nodeNames = [...new Set([...hold.nodeNames, node.name])];
@@ -45,11 +45,11 @@ export function holdFor(turn: Turn, node: Node, backupAtMs: number, seenEpoch: n
   if (!sameContent(next, cluster)) state.clusters.put(next);
   if (cluster.restored) return;
   const message = `${node.name} has seen changes that the manager lacks: ${BEHIND}`;
-  turn.emit({ type: 'cluster.behind', message, node: node.name });
+  tx.emit({ type: 'cluster.behind', message, node: node.name });
 }
 
 /** A manager that starts on a store that was set back says so. */
-export function announceHold(turn: Turn): void {
-  const { restored } = turn.state.cluster;
-  if (restored) turn.emit({ type: 'cluster.behind', message: noticeOf(restored) });
+export function announceHold(tx: Transaction): void {
+  const { restored } = tx.state.cluster;
+  if (restored) tx.emit({ type: 'cluster.behind', message: noticeOf(restored) });
 }

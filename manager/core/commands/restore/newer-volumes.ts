@@ -1,10 +1,10 @@
-import type { Turn } from '../../state/transaction.ts';
+import type { Transaction } from '../../state/transaction.ts';
 import { isSoleReplica, stickyOf } from '../../storage/mounts.ts';
 import { originOn } from '../../storage/pinning.ts';
-import type { Surveys } from '../volumes/later-moves.ts';
+import type { Surveys } from './later-moves.ts';
 
 /** Pins slots to the anonymous volumes that they first wrote to after the backup was taken. The latest one has the data. */
-export function pinNewerVolumes({ state }: Turn, surveys: Surveys): void {
+export function pinNewerVolumes({ state }: Transaction, surveys: Surveys): void {
   const written = [...surveys].flatMap(([nodeId, { anonymous = [] }]) =>
     anonymous.flatMap((volume) => (volume.isWritten ? { ...volume, nodeId } : [])),
   );

@@ -1,6 +1,6 @@
 import type { MoveView } from '../../../../shared/api/volumes.ts';
 import type { State } from '../../state/state.ts';
-import type { Turn } from '../../state/transaction.ts';
+import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey, type VolumeMove } from '../../state/volumes.ts';
 import { restock, volumesIn } from '../../storage/inventory.ts';
 import { markMove } from '../../storage/marks.ts';
@@ -34,20 +34,20 @@ export function moveView(state: State, { id, volumes, fromNodeId, toNodeId, serv
   return { id, volumes, from, to, services, state: 'stopping', copiedBytes: 0, reason: null, warnings: [] };
 }
 
-export function beginMove(turn: Turn, move: Move): MoveView {
+export function beginMove(tx: Transaction, move: Move): MoveView {
   const { volumes, ...shared } = move;
-  const { tables } = turn.state.volumes;
-  const view = moveView(turn.state, move);
+  const { tables } = tx.state.volumes;
+  const view = moveView(tx.state, move);
   for (const volume of volumes) {
     tables.volumeMove.put({ volume, ...shared });
-    tables.setAside.put({ volume, nodeId: move.toNodeId, what: 'copy', copyId: move.id, sinceMs: turn.nowMs });
+    tables.setAside.put({ volume, nodeId: move.toNodeId, what: 'copy', copyId: move.id, sinceMs: tx.nowMs });
     const message = `the volume ${volume} is being moved from ${view.from} to ${view.to}`;
-    turn.emit({ type: 'volume.moving', message, node: view.from, actor: move.actor });
+    tx.emit({ type: 'volume.moving', message, node: view.from, actor: move.actor });
   }
   return view;
 }
 
-export function endMove({ state, nowMs }: Turn, view: MoveView): MoveView {
+export function endMove({ state, nowMs }: Transaction, view: MoveView): MoveView {
   const { volumeMove, endedMove } = state.volumes.tables;
   for (const volume of view.volumes) volumeMove.delete(volume);
   const newestFirst = [...endedMove.values()].sort((a, b) => b.atMs - a.atMs);
@@ -56,34 +56,34 @@ export function endMove({ state, nowMs }: Turn, view: MoveView): MoveView {
 }
 
 /** Does nothing if the move was undone meanwhile. */
-export function finishMove(turn: Turn, id: string, outcome: Pick<MoveView, 'copiedBytes' | 'warnings'>): void {
-  const move = findMove(turn.state, id);
+export function finishMove(tx: Transaction, id: string, outcome: Pick<MoveView, 'copiedBytes' | 'warnings'>): void {
+  const move = findMove(tx.state, id);
   if (!move) return;
   const { fromNodeId, toNodeId, actor } = move;
-  const { stock, setAside } = turn.state.volumes.tables;
-  const view = endMove(turn, { ...moveView(turn.state, move), ...outcome, state: 'moved' });
+  const { stock, setAside } = tx.state.volumes.tables;
+  const view = endMove(tx, { ...moveView(tx.state, move), ...outcome, state: 'moved' });
   const source = stock.get(fromNodeId);
   for (const volume of move.volumes) {
     const stack = source && volumesIn(source).find(({ name }) => name === volume)?.stack;
     setAside.delete(setAsideKey({ nodeId: toNodeId, volume }));
-    setAside.put({ volume, nodeId: fromNodeId, what: 'original', sinceMs: turn.nowMs });
-    restock(turn, fromNodeId, volume, undefined);
-    restock(turn, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
-    repin(turn, volume, fromNodeId, toNodeId);
-    markMove(turn, volume, { liveNodeId: toNodeId, oldNodeId: fromNodeId, oldRole: 'original' });
+    setAside.put({ volume, nodeId: fromNodeId, what: 'original', sinceMs: tx.nowMs });
+    restock(tx, fromNodeId, volume, undefined);
+    restock(tx, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
+    repin(tx, volume, fromNodeId, toNodeId);
+    markMove(tx, volume, { liveNodeId: toNodeId, oldNodeId: fromNodeId, oldRole: 'original' });
     const message = `the volume ${volume} was moved to ${view.to}; the original is kept on ${view.from}`;
-    turn.emit({ type: 'volume.moved', message, node: view.to, actor });
+    tx.emit({ type: 'volume.moved', message, node: view.to, actor });
   }
 }
 
 /** The copy stays set aside until its node has discarded it, which the volume's users don't wait for. */
-export function undoMove(turn: Turn, id: string, reason: string, actor?: string): MoveView | undefined {
-  const move = findMove(turn.state, id);
+export function undoMove(tx: Transaction, id: string, reason: string, actor?: string): MoveView | undefined {
+  const move = findMove(tx.state, id);
   if (!move) return undefined;
-  const view = endMove(turn, { ...moveView(turn.state, move), state: 'undone', reason });
+  const view = endMove(tx, { ...moveView(tx.state, move), state: 'undone', reason });
   for (const volume of move.volumes) {
     const message = `the volume ${volume} stays on ${view.from}: ${reason}`;
-    turn.emit({ type: 'volume.move-undone', message, node: view.from, actor: actor ?? move.actor });
+    tx.emit({ type: 'volume.move-undone', message, node: view.from, actor: actor ?? move.actor });
   }
   return view;
 }

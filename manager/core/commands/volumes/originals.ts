@@ -1,10 +1,10 @@
 import type { MoveRequest, MoveView } from '../../../../shared/api/volumes.ts';
 import { Refusal } from '../../../../shared/util/errors.ts';
-import { retire } from '../../orchestrator/tasks.ts';
 import { findNode } from '../../state/find.ts';
 import { isAnswering, isWanted } from '../../state/queries.ts';
 import type { State } from '../../state/state.ts';
-import type { Turn } from '../../state/transaction.ts';
+import { retire } from '../../state/tasks.ts';
+import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey } from '../../state/volumes.ts';
 import { restock } from '../../storage/inventory.ts';
 import { markMove } from '../../storage/marks.ts';
@@ -18,11 +18,11 @@ function isKeptOn(state: State, nodeId: string, volume: string): boolean {
 }
 
 /** Keeps a copy that was given up from being taken for the volume, should its node come back. */
-export function supersede(turn: Turn, nodeId: string, volume: string, liveNodeId?: string): void {
-  markMove(turn, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
-  if (!turn.state.nodes.get(nodeId)) return;
-  turn.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: turn.nowMs });
-  restock(turn, nodeId, volume, undefined);
+export function supersede(tx: Transaction, nodeId: string, volume: string, liveNodeId?: string): void {
+  markMove(tx, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
+  if (!tx.state.nodes.get(nodeId)) return;
+  tx.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: tx.nowMs });
+  restock(tx, nodeId, volume, undefined);
 }
 
 /** The volume, and the others of its slots that were moved with it: half of a database must not go back alone. */
@@ -40,8 +40,8 @@ function fellowsOf(state: State, volume: string, fromNodeId: string, toNodeId: s
 }
 
 /** Goes back to what a move left on a node. Nothing is copied or deleted, so the node that has the volume may be dead. */
-export function useOriginal(turn: Turn, volume: string, request: MoveRequest, actor: string): MoveView {
-  const { state } = turn;
+export function useOriginal(tx: Transaction, volume: string, request: MoveRequest, actor: string): MoveView {
+  const { state } = tx;
   const { tables } = state.volumes;
   const to = findNode(state, request.to);
   if (!isKeptOn(state, to.id, volume))
@@ -66,26 +66,26 @@ export function useOriginal(turn: Turn, volume: string, request: MoveRequest, ac
   const services = new Set<string>();
   for (const name of volumes) {
     tables.setAside.delete(setAsideKey({ nodeId: to.id, volume: name }));
-    restock(turn, to.id, name, { name, driver: 'local', isLocal: true });
-    turn.emit({
+    restock(tx, to.id, name, { name, driver: 'local', isLocal: true });
+    tx.emit({
       type: 'volume.reverted',
       message: `the volume ${name} is the original on ${to.name} again`,
       node: to.name,
       actor,
     });
     if (!from) {
-      markMove(turn, name, { liveNodeId: to.id, oldRole: 'superseded' });
+      markMove(tx, name, { liveNodeId: to.id, oldRole: 'superseded' });
       continue;
     }
     for (const { service } of pinsOf(state, name, from.nodeId)) if (state.services.get(service)) services.add(service);
     for (const task of usersOf(state, name, from.nodeId).filter(isWanted))
-      retire(turn, task, `${name} went back to its original on ${to.name}`);
-    supersede(turn, from.nodeId, name, to.id);
-    repin(turn, name, from.nodeId, to.id);
+      retire(tx, task, `${name} went back to its original on ${to.name}`);
+    supersede(tx, from.nodeId, name, to.id);
+    repin(tx, name, from.nodeId, to.id);
   }
   const warnings = from
     ? [`what was written on ${from.node} since the move is not in the original; it stays there, unused`]
     : [];
   const route = { volumes, from: from?.node ?? 'no node', to: to.name, services: [...services].sort() };
-  return endMove(turn, { id: turn.random.id(), ...route, state: 'moved', copiedBytes: 0, reason: null, warnings });
+  return endMove(tx, { id: tx.random.id(), ...route, state: 'moved', copiedBytes: 0, reason: null, warnings });
 }

@@ -1,11 +1,11 @@
 // A new service takes over the anonymous volumes of the Compose project, Swarm stack or earlier cluster that it replaces.
 import type { StackSpec } from '../../../../shared/model/spec.ts';
-import { twinMount, writerOf } from '../../../../shared/model/writers.ts';
+import { sharedDataMount, writerOf } from '../../../../shared/model/writers.ts';
 import type { ForeignWriter, LeftVolume } from '../../../../shared/protocol/volumes.ts';
 import { isPerNode } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import type { Turn } from '../../state/transaction.ts';
+import type { Transaction } from '../../state/transaction.ts';
 import { namedVolumesOf, restock } from '../../storage/inventory.ts';
 import { originOn } from '../../storage/pinning.ts';
 
@@ -72,8 +72,8 @@ export function otherComposeName(state: State, stack: StackSpec, projects: OnNod
 }
 
 /** Pins the new services to those volumes, ahead of the deploy that makes the services. */
-export function takeOverVolumes(turn: Turn, stack: StackSpec, left: OnNode<LeftVolume>[]): void {
-  const { state } = turn;
+export function takeOverVolumes(tx: Transaction, stack: StackSpec, left: OnNode<LeftVolume>[]): void {
+  const { state } = tx;
   for (const [latest] of offersFor(state, stack, left)) {
     if (!latest) continue;
     const { service, target, volume: name, isWritten, node } = latest;
@@ -87,7 +87,7 @@ export function takeOverVolumes(turn: Turn, stack: StackSpec, left: OnNode<LeftV
       isAnonymous: true,
       isPresumed: !isWritten || undefined,
     });
-    restock(turn, node.id, name, { name, driver: 'local', isLocal: true });
+    restock(tx, node.id, name, { name, driver: 'local', isLocal: true });
   }
 }
 
@@ -96,7 +96,7 @@ export function takeoverWarnings(stack: StackSpec, writers: OnNode<ForeignWriter
   return stack.services.flatMap(({ name, task: { container, placement } }) => {
     const own = writerOf(stack.name, `${stack.name}_${name}`, container, placement.multiWriter);
     return writers.flatMap((other) => {
-      const source = twinMount(own, other)?.source;
+      const source = sharedDataMount(own, other)?.source;
       const who = `the container ${other.container} on ${other.node.name}`;
       return source
         ? `${stack.name}_${name} won't start beside ${who}, which writes to ${source}; stop that first`

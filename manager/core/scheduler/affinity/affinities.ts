@@ -2,9 +2,9 @@ import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { dataOf } from '../../storage/mounts.ts';
 import { hadContainer } from '../../storage/pinning.ts';
-import type { Ties } from '../filter.ts';
+import type { TaskAffinity } from '../filter.ts';
 import { type Companion, servicesWith } from './companions.ts';
-import { TieFinder } from './data-affinity.ts';
+import { DataAffinityFinder } from './data-affinity.ts';
 import { type Group, groupOf, unitNumberOf } from './groups.ts';
 import { byParts, Layout, type Neighbours } from './layout.ts';
 import { type Project, projectOf } from './projects.ts';
@@ -26,7 +26,7 @@ export function nodesOfService(state: State, service: string): Node[] {
 /** What tasks' data, groups and projects ask of their nodes, for one look at the state or one round of placements. */
 export class Affinities implements Neighbours {
   private readonly state: State;
-  private readonly finders = new Map<Spec, TieFinder>();
+  private readonly finders = new Map<Spec, DataAffinityFinder>();
   private readonly units = new Map<Group, Map<string, Unit>>();
   private readonly layouts = new Map<Project, Layout>();
   private readonly underWay = new Set<Project>();
@@ -38,12 +38,12 @@ export class Affinities implements Neighbours {
   }
 
   /** For a task that has no node, or for the one that would replace it. Nothing, if it may go anywhere. */
-  of(task: Task): Ties | undefined {
+  of(task: Task): TaskAffinity | undefined {
     const { state } = this;
     const { spec } = task;
     const service = mayBeTied(state, spec) ? state.services.get(spec.service) : undefined;
     if (!service) return undefined;
-    const finder = this.finders.get(spec) ?? new TieFinder(state, spec);
+    const finder = this.finders.get(spec) ?? new DataAffinityFinder(state, spec);
     this.finders.set(spec, finder);
     const [project, unit] = [projectOf(state, spec), this.unitOf(task)];
     const destination = project && this.layoutOf(project).destinationOf(service.name);

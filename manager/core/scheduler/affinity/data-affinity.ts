@@ -1,22 +1,23 @@
 import { baseOf, isPerNode } from '../../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { howToChoose, namesOf, wayBack, waysOut, whatIsShared, whereItIs } from '../../storage/messages.ts';
+import { howToChoose, namesOf, wayBack } from '../../storage/messages.ts';
 import { describe, nameOn, presenceOn } from '../../storage/mounts.ts';
 import { volumesOf } from '../../storage/repinning.ts';
-import type { Tie, Ties } from '../filter.ts';
+import type { Affinity, TaskAffinity } from '../filter.ts';
 import { type Group, groupOf, isEligible, type Seat } from './groups.ts';
+import { waysOut, whatIsShared, whereItIs } from './messages.ts';
 import { countLikes, type Unit } from './unit.ts';
 import { type Want, Wants } from './wants.ts';
 
-export function commonNodes(ties: Tie[]): string[] | undefined {
+export function commonNodes(ties: Affinity[]): string[] | undefined {
   const [first, ...rest] = ties.flatMap(({ nodeIds }) => (nodeIds ? [nodeIds] : []));
   return first && [...first].filter((id) => rest.every((nodeIds) => nodeIds.has(id)));
 }
 
 /** Holds a task to the node of its group or project. */
-export function onlyOn(nodeId: string, reason: string, fix?: string): Tie {
-  const tie: Tie = {
+export function onlyOn(nodeId: string, reason: string, fix?: string): Affinity {
+  const tie: Affinity = {
     filter: 'together',
     reason,
     nodeIds: new Set([nodeId]),
@@ -30,12 +31,12 @@ export function likeCounts(likes: Map<string, number>): Set<number> {
   return new Set([...[...likes.values()].sort((a, b) => b - a), 0]);
 }
 
-function areCompatible(ties: Tie[]): boolean {
+function areCompatible(ties: Affinity[]): boolean {
   return commonNodes(ties)?.length !== 0;
 }
 
 /** Works out what a spec's data and group ask of its tasks' nodes, for one look at the state. */
-export class TieFinder {
+export class DataAffinityFinder {
   private readonly state: State;
   private readonly spec: Spec;
   private readonly group: Group | undefined;
@@ -49,13 +50,13 @@ export class TieFinder {
   }
 
   /** What a slot's own data asks. */
-  ofSeat(seat: Seat): { wants: Want[]; rules: Tie[] } {
+  ofSeat(seat: Seat): { wants: Want[]; rules: Affinity[] } {
     const wants = this.wants.of(seat);
     return { wants, rules: [...this.moves(seat, wants), ...this.firm(wants)] };
   }
 
   /** For a task that has no node, or for the one that would replace it. Nothing, if it may go anywhere. */
-  of(task: Task, service: Service, unit: Unit | undefined, ofProject: Tie | undefined): Ties | undefined {
+  of(task: Task, service: Service, unit: Unit | undefined, ofProject: Affinity | undefined): TaskAffinity | undefined {
     const tasks = this.state.slotTasks(service.name, task.slot);
     const { wants, rules } = this.ofSeat({ service, base: baseOf(task), slot: task.slot, tasks });
     if (ofProject) rules.push(ofProject);
@@ -69,7 +70,7 @@ export class TieFinder {
   }
 
   /** A wrong pick among copies would stick, so none is made while more than one is left. */
-  private undecided(wants: Want[], rules: Tie[]): Tie[] {
+  private undecided(wants: Want[], rules: Affinity[]): Affinity[] {
     const { state, spec, group } = this;
     const choices = wants.filter(({ isChoice }) => isChoice);
     const allowed = choices.length > 0 ? commonNodes(rules) : undefined;
@@ -84,11 +85,11 @@ export class TieFinder {
     return [];
   }
 
-  private firm(wants: Want[]): Tie[] {
+  private firm(wants: Want[]): Affinity[] {
     return wants.filter(({ strength }) => strength !== 'likes').map((want) => this.tieOf(want));
   }
 
-  private tieOf(want: Want): Tie {
+  private tieOf(want: Want): Affinity {
     const { state, group } = this;
     const { mounted, nodes } = want;
     const whose = group && want.service !== this.spec.service ? `${whatIsShared(group)}, and ` : '';
@@ -113,13 +114,13 @@ export class TieFinder {
   }
 
   /** A slot whose copy of the volume is on a third node has nothing to do with its move. */
-  private moves({ service, base }: Seat, wants: Want[]): Tie[] {
+  private moves({ service, base }: Seat, wants: Want[]): Affinity[] {
     const { state } = this;
     const { tables, setAsideByNode } = state.volumes;
     const [firstAside] = setAsideByNode.names();
     if (tables.volumeMove.size === 0 && firstAside === undefined) return [];
     const volumes = volumesOf(state, this.spec, base);
-    const moving = volumes.flatMap((volume): Tie[] => {
+    const moving = volumes.flatMap((volume): Affinity[] => {
       const move = tables.volumeMove.get(volume.name);
       if (!move) return [];
       const ends = [move.fromNodeId, move.toNodeId];
@@ -157,7 +158,13 @@ export class TieFinder {
    * Adds what the rest of the unit asks. Slots that have written on different nodes already can't be brought together,
    * and each then goes by its own data, or it could never be restarted.
    */
-  private withUnit(task: Task, group: Group, unit: Unit, rules: Tie[], wants: Want[]): Partial<Ties> | undefined {
+  private withUnit(
+    task: Task,
+    group: Group,
+    unit: Unit,
+    rules: Affinity[],
+    wants: Want[],
+  ): Partial<TaskAffinity> | undefined {
     const pins = this.firm(unit.pinsBeside(task));
     if (!areCompatible([...rules, ...pins])) return undefined;
     rules.push(...pins);

@@ -31,7 +31,7 @@ interface Grouping {
 }
 
 export function isEligible(state: State, spec: Spec, node: Node): boolean {
-  return judgeOf(state, spec).eligibility().of(state.roster.numberOf(node.id)) !== false;
+  return judgeOf(state, spec).eligibility().of(state.nodeIndex.numberOf(node.id)) !== false;
 }
 
 /** A group while it is put together. */
@@ -133,7 +133,7 @@ const remembered = new WeakMap<object, Grouping & { version: number }>();
 
 export function groupsOf(state: State, stack: string): Grouping {
   const now = state.servicesByStack.of(stack);
-  const version = state.roster.version + state.volumes.stockVersion + state.servicesVersion;
+  const version = state.nodeIndex.version + state.volumes.inventoryVersion + state.servicesVersion;
   let known = remembered.get(now);
   if (known?.version !== version) {
     const services = [...now.values()].sort((a, b) => (a.name < b.name ? -1 : 1));

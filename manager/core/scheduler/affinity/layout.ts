@@ -1,10 +1,10 @@
 import { isAnswering } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import type { Tie } from '../filter.ts';
+import { PLENTY } from '../eligibility.ts';
+import type { Affinity } from '../filter.ts';
 import { type Reservation, reservationsOf } from '../filters/resources.ts';
 import { judgeOf } from '../judge.ts';
-import { PLENTY } from '../order.ts';
 import { Ranking } from '../ranking.ts';
 import type { Companion } from './companions.ts';
 import { likeCounts, onlyOn } from './data-affinity.ts';
@@ -21,7 +21,7 @@ const SET_FREE = 'x-berth.together: false on the service lets it run elsewhere';
 
 /** Where a part's tasks are to go. They wait for that node. */
 export interface Destination {
-  tie: Tie;
+  tie: Affinity;
   nodeId: string;
   /** The node that the project leaves. What is still there follows once the part has started. */
   leaves?: string | undefined;
@@ -223,7 +223,7 @@ export class Layout {
         (boundNodesOf(each)?.includes(nodeId) ?? true) &&
         each.seats.every(
           ({ service }) =>
-            !node || judgeOf(state, service.spec).eligibility().of(state.roster.numberOf(nodeId)) !== false,
+            !node || judgeOf(state, service.spec).eligibility().of(state.nodeIndex.numberOf(nodeId)) !== false,
         );
       for (const each of standings.filter(waits)) {
         const own = each.rules.find(({ nodeIds }) => nodeIds?.size === 1 && nodeIds.has(nodeId));

@@ -1,10 +1,11 @@
 // Which services of a stack stay on one node, as they would under Compose.
 import type { Placement } from '../../../../shared/model/placement.ts';
-import { isPerNode } from '../../state/queries.ts';
-import type { Service, Spec } from '../../state/records.ts';
+import { baseOf, isPerNode, someOf } from '../../state/queries.ts';
+import type { Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
+import { dataOf, pinsOn } from '../../storage/mounts.ts';
 import { type Companion, companionOf, isCompanion } from './companions.ts';
-import { type Group, groupsOf } from './groups.ts';
+import { type Group, groupOf, groupsOf } from './groups.ts';
 
 /** What can't be split: a group, or one service. The records are as they were when it was worked out. */
 export interface Part {
@@ -83,4 +84,18 @@ export function projectOfStack(state: State, stack: string): Project | undefined
 export function projectOf(state: State, { stack, service }: Pick<Spec, 'stack' | 'service'>): Project | undefined {
   const project = projectOfStack(state, stack);
   return project?.byService.has(service) ? project : undefined;
+}
+
+/** Whether no other node could take the task over, for its own data or that of its group or project. */
+export function isHeldOnNode(state: State, task: Task): boolean {
+  const { spec, nodeId } = task;
+  const project = projectOf(state, spec);
+  if (project && someOf(state.pins.byNode.of(nodeId ?? '').values(), ({ service }) => project.byService.has(service)))
+    return true;
+  const specs = [spec, ...(groupOf(state, spec)?.members.map((member) => member.spec) ?? [])];
+  return specs.some(
+    (each) =>
+      each.placement.projectNodeId !== undefined ||
+      dataOf(state, each, baseOf(task)).some((own) => pinsOn(state, nodeId, own)),
+  );
 }

@@ -2,9 +2,9 @@ import { hasEnded, isWanted } from '../../state/queries.ts';
 import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { hadContainer } from '../../storage/pinning.ts';
-import type { Tie } from '../filter.ts';
+import type { Affinity } from '../filter.ts';
 import { isProxy } from './companions.ts';
-import { commonNodes, onlyOn, TieFinder } from './data-affinity.ts';
+import { commonNodes, DataAffinityFinder, onlyOn } from './data-affinity.ts';
 import { type Seat, seatsOf } from './groups.ts';
 import type { Part } from './projects.ts';
 import type { Load } from './room.ts';
@@ -19,7 +19,7 @@ export interface Standing extends Load {
   node: Node | undefined;
   /** Where it runs, or last did. */
   lastNodeId: string | undefined;
-  rules: Tie[];
+  rules: Affinity[];
   likes: Map<string, number>;
 }
 
@@ -28,7 +28,7 @@ function newestOf({ tasks }: Seat): Task[] {
   return task && !hasEnded(task) ? [task] : [];
 }
 
-function projectFolderRules(state: State, { service: { name, spec } }: Seat): Tie[] {
+function projectFolderRules(state: State, { service: { name, spec } }: Seat): Affinity[] {
   const { projectNodeId } = spec.placement;
   if (projectNodeId === undefined) return [];
   const reason = `${name} binds the project's folder on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`;
@@ -40,7 +40,7 @@ export function standingOf(state: State, part: Part): Standing | undefined {
   const seats = seatsOf(state, { members: part.members, isBySlot: false }, '1');
   const newest = seats.flatMap(newestOf);
   if (newest.length === 0) return undefined;
-  const data = seats.map((seat) => new TieFinder(state, seat.service.spec).ofSeat(seat));
+  const data = seats.map((seat) => new DataAffinityFinder(state, seat.service.spec).ofSeat(seat));
   const likes = countLikes(data.flatMap(({ wants }) => wants));
   // A port can be bound to an address only on the node that has it.
   const addresses = new Set(

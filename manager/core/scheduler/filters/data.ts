@@ -1,11 +1,11 @@
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { mountsOf, presenceOn } from '../../storage/mounts.ts';
-import { type Check, EFFORT, type Filter, type Offer, type Tie } from '../filter.ts';
+import { type Affinity, type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 
 /** Asks those of an offer's ties that count under a filter. */
-export function tieCheck(filter: Tie['filter']): Check {
-  const broken = ({ node, ties }: Offer): Tie | undefined =>
+export function tieCheck(filter: Affinity['filter']): Check {
+  const broken = ({ node, ties }: Offer): Affinity | undefined =>
     ties?.rules.find((tie) => tie.filter === filter && tie.objection(node) !== undefined);
   return {
     kind: 'admission',

@@ -16,8 +16,8 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
 
   /** A node that is down doesn't count, or its tasks could never be replaced within their rack. */
   const peersOf = (value: string | undefined): string[] => {
-    if (indexed.atVersion !== state.roster.version) {
-      indexed = { atVersion: state.roster.version, nodeIds: new Map() };
+    if (indexed.atVersion !== state.nodeIndex.version) {
+      indexed = { atVersion: state.nodeIndex.version, nodeIds: new Map() };
       for (const node of state.nodes.values()) {
         if (node.status !== 'ready') continue;
         const peers = indexed.nodeIds.get(target.read(node));

@@ -7,7 +7,7 @@ import { linkTo } from '../data/route.ts';
 import { needsAttention, nodeStatus, serviceStatus } from '../data/status.ts';
 import { count, Empty, matches, Paged, Pill, Search } from '../parts/basics.tsx';
 import { amountsOf, Meter, sumOf } from '../parts/meters.tsx';
-import { NodeCard, Tally } from '../parts/node-card.tsx';
+import { NodeCard, Quota } from '../parts/node-card.tsx';
 import { isRollingOut, Rollout } from '../parts/services.tsx';
 
 const CARDS_AT_ONCE = 48;
@@ -23,7 +23,7 @@ function Totals({ model, nodes, usage }: { model: Model; nodes: OverviewNode[]; 
         <p class="headline">
           <b>{count(up.length)}</b> of {count(nodes.length)} nodes up
         </p>
-        <Tally tasks={model.tasks.values()} />
+        <Quota tasks={model.tasks.values()} />
       </div>
       <Meter label="CPU" unit="CPUs" {...sumOf(amounts.map(({ cpu }) => cpu))} />
       <Meter label="Memory" unit="GiB" {...sumOf(amounts.map(({ memory }) => memory))} />

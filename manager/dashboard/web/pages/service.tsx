@@ -8,7 +8,7 @@ import { Facts, Heading, Note, Tabs, Time } from '../parts/basics.tsx';
 import { Events } from '../parts/events.tsx';
 import { History } from '../parts/history.tsx';
 import { Logs } from '../parts/logs.tsx';
-import { Tally } from '../parts/node-card.tsx';
+import { Quota } from '../parts/node-card.tsx';
 import { ServiceActions } from '../parts/service-actions.tsx';
 import { Rollout } from '../parts/services.tsx';
 import { TaskTable } from '../parts/tasks.tsx';
@@ -77,7 +77,7 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
         </section>
         <section class="card padded" aria-label="Progress">
           <Rollout service={service} />
-          <Tally tasks={tasks} />
+          <Quota tasks={tasks} />
         </section>
       </div>
       <Tabs tabs={TABS} current={current} linkOf={(each) => linkTo('services', name, each)} />

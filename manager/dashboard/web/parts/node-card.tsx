@@ -26,7 +26,7 @@ function devicesOf({ devices }: OverviewNode): string[] {
   return [...counts].map(([name, alike]) => (alike > 1 ? `${alike} × ${name}` : name));
 }
 
-export function Tally({ tasks }: { tasks: Iterable<OverviewTask> }): VNode {
+export function Quota({ tasks }: { tasks: Iterable<OverviewTask> }): VNode {
   return (
     <span class="tally">
       {countConditions(tasks).map(([condition, amount]) => (
@@ -55,7 +55,7 @@ function Tasks({ tasks }: { tasks: OverviewTask[] }): VNode {
             <i key={id} class={`dot ${CONDITION_TONES[condition]}`} title={`${service}.${slot}: ${condition}`} />
           ))}
         </div>
-        <Tally tasks={tasks} />
+        <Quota tasks={tasks} />
       </>
     );
   }

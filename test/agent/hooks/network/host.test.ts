@@ -94,9 +94,9 @@ describe('what keeps a node off', () => {
   });
 
   test('the switch, which is off in unit tests', async () => {
-    const facility = await openNetwork({});
-    expect(facility.fingerprint('192.0.2.1').clusterNetwork.obstacle).toContain('BERTH_CLUSTER_NETWORK=off');
-    expect(facility.followNetwork).toBeUndefined();
+    const hook = await openNetwork({});
+    expect(hook.fingerprint('192.0.2.1').clusterNetwork.obstacle).toContain('BERTH_CLUSTER_NETWORK=off');
+    expect(hook.followNetwork).toBeUndefined();
   });
 
   test("a listener on the tunnel's port, until it has gone, though the manager takes the settings back", async () => {

@@ -141,8 +141,8 @@ test('a lower replica cap spares the tasks that still fit', () => {
 test("a change to the agent's config labels is applied once, and leaves the operator's alone", () => {
   const world = new World(['n1']);
   const configure = (configLabels) => {
-    world.run((turn) =>
-      recordFacts(turn, world.node('n1').id, { hostname: 'n1', address: '', fingerprint: {}, configLabels }, '0.2.0'),
+    world.run((tx) =>
+      recordFacts(tx, world.node('n1').id, { hostname: 'n1', address: '', fingerprint: {}, configLabels }, '0.2.0'),
     );
     return world.node('n1').labels;
   };

@@ -86,10 +86,10 @@ test.each([
   const spec = () => world.state.services.get('demo_db').spec;
   const ids = () => world.ps().map(({ id }) => id);
   const before = ids();
-  world.run((turn) => pinRunningImage(turn, 'demo_db', spec(), image));
+  world.run((tx) => pinRunningImage(tx, 'demo_db', spec(), image));
   expect(ids()).toEqual(before);
   expect(world.state.tasks.get(before[0]).spec).toBe(spec());
-  world.run((turn) => rollBack(turn, 'demo', undefined, 'ann'));
+  world.run((tx) => rollBack(tx, 'demo', undefined, 'ann'));
   expect([spec().container.command, pinnedImageOf(spec())]).toEqual([['one'], image]);
   world.deploy(db('three'));
   expect(pinnedImageOf(spec())).toEqual(image);

@@ -27,16 +27,16 @@ test('the default range takes 960 nodes, and widened to a /11 more than 5,000, w
   const world = worldOf().deploy({ web: networked() }).settle();
   const before = [addresses(world), listingOf(world)];
   expect(nodeCapacity(planOf(world.state))).toBe(960);
-  world.run((turn) => setUpNetwork(turn, { range: '10.192.0.0/11' }));
+  world.run((tx) => setUpNetwork(tx, { range: '10.192.0.0/11' }));
   expect(nodeCapacity(planOf(world.state))).toBe(8128);
   expect([addresses(world), listingOf(world)]).toEqual(before);
-  world.run((turn) => setUpNetwork(turn, {}));
+  world.run((tx) => setUpNetwork(tx, {}));
   expect([planOf(world.state).range, world.writes]).toEqual(['10.192.0.0/11', 0]);
 });
 
 test('another range is refused while a task has an address, and renumbers the nodes once none has', () => {
   const world = worldOf().deploy({ web: networked() }).settle();
-  const move = () => world.run((turn) => setUpNetwork(turn, { range: '172.28.0.0/16' }));
+  const move = () => world.run((tx) => setUpNetwork(tx, { range: '172.28.0.0/16' }));
   expect(move).toThrow('the cluster network is 10.212.0.0/14, with a /24 for each node, and has 1 task on it');
   world.scale({ demo_web: 0 }).settle();
   move();

@@ -13,7 +13,7 @@ export const networked = (keys = {}) => service({ networks: [net()], ...keys });
 
 export function worldOf(nodes = [able('n1'), able('n2'), able('n3')], options = {}) {
   const world = new World([]);
-  world.run((turn) => setUpNetwork(turn, options));
+  world.run((tx) => setUpNetwork(tx, options));
   for (const node of nodes) world.join(node);
   return world;
 }

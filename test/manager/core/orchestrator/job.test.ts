@@ -111,7 +111,7 @@ test('runs that were missed come to one, and a clock that is set back repeats no
   const restartAt = (time) => {
     world.nowMs = Date.parse(time);
     world.wakes.clear();
-    world.run((turn) => turn.work.addEverything(turn.state));
+    world.run((tx) => tx.work.addEverything(tx.state));
     return starts(world.settle());
   };
   expect(restartAt('2026-01-01T05:00:10Z')).toHaveLength(1);

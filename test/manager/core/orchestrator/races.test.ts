@@ -12,9 +12,9 @@ const PULLED = { state: 'assigned', prepared: true };
 
 test('a stack that is removed and deployed in one batch runs the new release', () => {
   const world = new World().deploy({ web: service() }).settle();
-  world.run((turn) => {
-    removeStack(turn, 'demo', 'test');
-    deployStack(turn, stackOf({ web: service({ image: 'box:2' }) }), 'test');
+  world.run((tx) => {
+    removeStack(tx, 'demo', 'test');
+    deployStack(tx, stackOf({ web: service({ image: 'box:2' }) }), 'test');
   });
   expect(imagesUp(world.live(10_000))).toEqual(['box:2']);
 });
@@ -98,7 +98,7 @@ test('a move that a deploy inherits makes no second copy under `on_disconnect`',
     .deploy({ web: service({ replicas: 2 }) })
     .settle()
     .join({ name: 'n2' });
-  world.run((turn) => rebalance(turn, undefined, 'test'));
+  world.run((tx) => rebalance(tx, undefined, 'test'));
   world.deploy({ web: service({ placement: { onDisconnect: 'wait' }, own }) });
   world.live(10_000, () => expect(world.up().length).toBeLessThanOrEqual(2));
   expect(world.spread()).toEqual({ n1: 1, n2: 1 });

@@ -76,8 +76,8 @@ describe('a node that is lost', () => {
 
   test('can be removed, but a live one with tasks only by force', () => {
     const world = running({ replicas: 3 });
-    expect(() => world.run((turn) => removeNode(turn, 'n3', false, 'test'))).toThrow('drain it first');
-    world.silence('n3').run((turn) => removeNode(turn, 'n3', false, 'test'));
+    expect(() => world.run((tx) => removeNode(tx, 'n3', false, 'test'))).toThrow('drain it first');
+    world.silence('n3').run((tx) => removeNode(tx, 'n3', false, 'test'));
     expect(world.settle().ls().running).toBe(3);
   });
 });
@@ -122,7 +122,7 @@ describe('a task that is rejected', () => {
   test('does not wait for decades when the clock is set back', () => {
     const world = running({ image: 'missing' }).live(5000);
     world.nowMs = 0;
-    world.run((turn) => turn.work.addEverything(turn.state));
+    world.run((tx) => tx.work.addEverything(tx.state));
     expect(world.ps()).toMatchObject([{ state: 'assigned' }]);
   });
 });
@@ -146,7 +146,7 @@ test("a task's state never goes back, and a repeated report writes nothing", () 
 
 test('a removed stack leaves no task or spec once its containers have stopped', () => {
   const world = running({ replicas: 3 });
-  world.run((turn) => removeStack(turn, 'demo', 'test'));
+  world.run((tx) => removeStack(tx, 'demo', 'test'));
   expect(world.progress().verdict).toBe('working');
   expect(world.settle().progress()).toEqual({ verdict: 'converged', services: [], warnings: [] });
   expect([world.state.tasks.size, world.state.specs.size]).toEqual([0, 0]);

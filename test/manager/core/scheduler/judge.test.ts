@@ -79,7 +79,7 @@ function expectCachedVerdictsTrue({ state }) {
     for (const node of state.nodes.values()) {
       const offer = offerTo(state, node);
       expect(judgeOf(state, known).objections(offer)).toEqual(new Judge(state, known).objections(offer));
-      const remembered = judgeOf(state, known).eligibility().of(state.roster.numberOf(node.id));
+      const remembered = judgeOf(state, known).eligibility().of(state.nodeIndex.numberOf(node.id));
       expect(remembered).toBe(judgeOf(state, known).verdict(offer, ['eligibility']));
     }
   }

@@ -11,9 +11,9 @@ const using = (version) => service({ files: [{ kind: 'secret', name: 'key', targ
 const kept = (world) => [...world.state.files.piecesByVersion.names()];
 
 function deployVersion(world, version, stack = 'demo') {
-  world.run((turn) => {
-    keepVersion(turn.state, [{ version, index: 0, count: 1, sealed: 'x' }]);
-    deployStack(turn, stackOf({ web: using(version) }, stack), 'test');
+  world.run((tx) => {
+    keepVersion(tx.state, [{ version, index: 0, count: 1, sealed: 'x' }]);
+    deployStack(tx, stackOf({ web: using(version) }, stack), 'test');
   });
   world.live(6000);
 }

@@ -26,7 +26,7 @@ afterAll(() => {
   Table.prototype.put = put;
 });
 
-const deploy = (services) => (turn) => deployStack(turn, stackOf(services), 'test');
+const deploy = (services) => (tx) => deployStack(tx, stackOf(services), 'test');
 const placement = { constraints: ['node.labels.disk == ssd'], spreadOver: ['node.labels.zone'] };
 const web = (replicas, more = {}) =>
   service({ replicas, placement, networks: [{ name: 'demo_default', aliases: [] }], ...more });
@@ -48,7 +48,7 @@ function costsAfter(cluster, command) {
 function expectFlat(costsOf) {
   const [small, large] = clusters.map((cluster, index) => {
     const costs = costsOf(cluster, SIZES[index]);
-    costsAfter(cluster, (turn) => removeStack(turn, 'demo', 'test'));
+    costsAfter(cluster, (tx) => removeStack(tx, 'demo', 'test'));
     return costs.reduce((sum, cost) => sum + cost) / costs.length;
   });
   expect(large).toBeLessThan(1.5 * small);
@@ -75,14 +75,14 @@ test.for([
   expectFlat((cluster, nodes) => costsAfter(cluster, deploy(servicesOf(2 * nodes))));
 });
 
-const restart = (turn) => restartService(turn, 'demo_web', 'test');
+const restart = (tx) => restartService(tx, 'demo_web', 'test');
 
 test.for([
   ['a rolling update', { own: { updateConfig: { monitorMs: 500 } } }, restart],
   ['a start-first update', { own: { updateConfig: { monitorMs: 500, order: 'start-first', delayMs: 300 } } }, restart],
   ['an update of a global service', { mode: 'global', own: { updateConfig: { monitorMs: 500 } } }, restart],
   ["a job's second run", { mode: 'replicated-job' }, restart],
-  ['scaling down', {}, (turn) => scaleServices(turn, { demo_web: 1 }, 'test')],
+  ['scaling down', {}, (tx) => scaleServices(tx, { demo_web: 1 }, 'test')],
 ])('a step of %s costs the same in a larger cluster', ([, keys, command]) => {
   expectFlat((cluster, nodes) => {
     costsAfter(cluster, deploy({ web: web(3 * nodes, keys) }));
@@ -93,20 +93,17 @@ test.for([
 });
 
 test.for([
-  [
-    'a label that evicts tasks',
-    (turn, { nodeId }) => changeNode(turn, nodeId, { setLabels: { disk: 'tape' } }, 'test'),
-  ],
-  ['a task that fails', (turn, { id, nodeId }) => recordReports(turn, nodeId, [{ id, state: 'rejected' }])],
-  ['a node that falls silent', (turn, { nodeId }) => recordPresence(turn, nodeId, 'silent')],
+  ['a label that evicts tasks', (tx, { nodeId }) => changeNode(tx, nodeId, { setLabels: { disk: 'tape' } }, 'test')],
+  ['a task that fails', (tx, { id, nodeId }) => recordReports(tx, nodeId, [{ id, state: 'rejected' }])],
+  ['a node that falls silent', (tx, { nodeId }) => recordPresence(tx, nodeId, 'silent')],
 ])('%s costs the same in a larger cluster', ([, change]) => {
   expectFlat((cluster, nodes) => {
     costsAfter(cluster, deploy({ web: web(3 * nodes), each: web(undefined, { mode: 'global' }) }));
     const task = cluster.state.tasksOf('demo_web').find(isWanted);
     reads = 0;
-    cluster.run((turn) => change(turn, task));
+    cluster.run((tx) => change(tx, task));
     const cost = reads;
-    cluster.run((turn) => recordPresence(turn, task.nodeId, 'heard'));
+    cluster.run((tx) => recordPresence(tx, task.nodeId, 'heard'));
     return [cost];
   });
 });

@@ -236,7 +236,7 @@ test('a removed node is waited for until it joins again with the volume, or the 
 
   world.stock('n1', {}).down('n2').do(removeNode, 'n2', false).live(2000);
   expect(world.up()).toEqual([]);
-  world.run((turn) => unpin(turn, 'data'));
+  world.run((tx) => unpin(tx, 'data'));
   expect(world.live(2000).up()).toHaveLength(1);
 });
 
@@ -255,10 +255,10 @@ function move(world, name, from, to) {
   world.run(() => volumeMove.put({ volume: name, fromNodeId, toNodeId }));
   world.live(2000);
   return () => {
-    world.run((turn) => {
+    world.run((tx) => {
       volumeMove.delete(name);
       setAside.put({ volume: name, nodeId: fromNodeId, what: 'original', sinceMs: 0 });
-      repin(turn, name, fromNodeId, toNodeId);
+      repin(tx, name, fromNodeId, toNodeId);
     });
     return world.live(2000);
   };

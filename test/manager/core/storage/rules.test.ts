@@ -4,13 +4,13 @@ import { removeNode } from '../../../../manager/core/commands/nodes.ts';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
 import { awaitNewerWriters } from '../../../../manager/core/commands/restore/newer-writers.ts';
 import { deployStack, removeStack, restartService, rollBack } from '../../../../manager/core/commands/stacks.ts';
-import { proposeMove } from '../../../../manager/core/commands/volumes/move-checks.ts';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import {
   otherComposeName,
   takeOverVolumes,
   takeoverRisks,
 } from '../../../../manager/core/commands/volumes/takeover.ts';
+import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
 import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
 import { allPlaces } from '../../../../manager/core/storage/places.ts';
 import { release } from '../../../../manager/core/storage/repinning.ts';
@@ -43,7 +43,7 @@ function see(world, paths) {
     const { id } = world.node(name);
     if (!world.state.volumes.tables.stock.get(id)) world.stock(name, {});
     const found = new Map(Object.entries(paths).map(([path, kinds]) => [path, FOLDERS[kinds.split(' ')[at]]]));
-    world.run((turn) => recordPaths(turn, id, found, Object.keys(paths)));
+    world.run((tx) => recordPaths(tx, id, found, Object.keys(paths)));
   }
   return world;
 }
@@ -122,8 +122,8 @@ describe('an anonymous volume', () => {
       { name: HEX, usedBy: ['demo_db'], anonymous: { service: 'demo_db', target: PG } },
     ]);
     const proposal = proposeMove(world.state, world.nowMs, HEX, { to });
-    world.run((turn) => beginMove(turn, { ...proposal, id: 'move', actor: 'ann' }));
-    world.settle().run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+    world.run((tx) => beginMove(tx, { ...proposal, id: 'move', actor: 'ann' }));
+    world.settle().run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
     expect(world.live(2000).spread()).toEqual({ [to]: 1 });
     expect(assigned(world)).toMatchObject({
       container: { mounts: [{ type: 'volume', source: HEX, target: PG }] },
@@ -176,7 +176,7 @@ describe('an anonymous volume', () => {
   test.for(NODES)('that Compose left on %s is taken over', (name) => {
     const world = new World();
     const left = [{ volume: HEX, service: 'demo_db', target: PG, sinceMs: 1, isWritten: true, node: world.node(name) }];
-    world.run((turn) => takeOverVolumes(turn, stackOf(db()), left));
+    world.run((tx) => takeOverVolumes(tx, stackOf(db()), left));
     expect(() => world.deploy(db([volume('pg', { target: PG })]))).toThrow('in place of the anonymous volume abab');
     expect(world.deploy(db()).live(2000).home()).toBe(name);
     expect(assigned(world).container.mounts).toMatchObject([{ source: HEX }]);
@@ -287,7 +287,7 @@ describe('a folder', () => {
       .live(2000);
     const other = world.node(NODES.find((name) => name !== world.home()));
     const [restored] = world.ids();
-    world.run((turn) => awaitNewerWriters(turn, other.id, ['demo_db.1.newer']));
+    world.run((tx) => awaitNewerWriters(tx, other.id, ['demo_db.1.newer']));
     const wanted = () => world.state.tasksOf('demo_db').at(-1).desired;
     world.report(restored, { state: 'shutdown' });
     expect(wanted()).toBe('ready');
@@ -563,7 +563,7 @@ describe('a change that needs --force', () => {
   test('is a new volume while a node that could have it does not answer', () => {
     const world = new World().down('n3');
     const deploy = (services) =>
-      world.run((turn) => deployStack(turn, stackOf(services), 'test', { unheard: [world.node('n3')] }));
+      world.run((tx) => deployStack(tx, stackOf(services), 'test', { unheard: [world.node('n3')] }));
     expectRefused(world, () => deploy(db([data])), 'n3 could not be asked');
     expect(deploy(db([data], { placement: on('n1') })).warnings).toEqual([]);
   });
@@ -641,7 +641,7 @@ describe('a change that needs --force', () => {
   test('is a first write to a share while a node that could run a twin does not answer', () => {
     const world = see(new World(), { '/mnt/nas': 'nas nas nas' }).down('n3');
     const stack = stackOf(db([bind('/mnt/nas')], { placement: on('n1') }));
-    const deploy = () => world.run((turn) => deployStack(turn, stack, 'test', { unheard: [world.node('n3')] }));
+    const deploy = () => world.run((tx) => deployStack(tx, stack, 'test', { unheard: [world.node('n3')] }));
     expectRefused(world, deploy, 'n3 could not be asked whether the same program runs on it there');
     world.change('n3', { availability: 'drain' });
     expect(deploy().warnings.join()).not.toContain('could not be asked');
@@ -659,7 +659,7 @@ describe('a deploy from another file', () => {
   const [HERE, THERE] = [from('n1', '/srv/docker/compose.yaml'), from('n3', '/srv/docker/compose.yaml')];
   const project = (more = {}) => ({ ...db([volume('docker_data')], more), web: service() });
   const deploy = (world, services, source, more = {}) =>
-    world.run((turn) => deployStack(turn, { ...stackOf(services, 'docker'), source, ...more }, 'test'));
+    world.run((tx) => deployStack(tx, { ...stackOf(services, 'docker'), source, ...more }, 'test'));
 
   function deployed() {
     const world = new World();

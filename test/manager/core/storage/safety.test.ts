@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
 import { removeStack, restartService } from '../../../../manager/core/commands/stacks.ts';
-import { proposeMove } from '../../../../manager/core/commands/volumes/move-checks.ts';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import { supersede, useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
 import { planDrain, planRebalance } from '../../../../manager/core/plan/plan.ts';
+import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
 import { recordPaths, recordVolumes, restock } from '../../../../manager/core/storage/inventory.ts';
 import { allPlaces } from '../../../../manager/core/storage/places.ts';
 import { release, unpin } from '../../../../manager/core/storage/repinning.ts';
@@ -24,9 +24,9 @@ function see(world, found, names = ['data']) {
   for (const node of NODES) {
     const [{ id }, how] = [world.node(node), found[node]];
     const volumes = names.map((name) => ({ name, driver: 'local', isLocal: true, isEmpty: how === 'empty' }));
-    world.run((turn) => {
-      recordVolumes(turn, id, how ? volumes : []);
-      recordPaths(turn, id, new Map([['/srv/db', { state: how === 'full' ? 'directory' : (how ?? 'missing') }]]), [
+    world.run((tx) => {
+      recordVolumes(tx, id, how ? volumes : []);
+      recordPaths(tx, id, new Map([['/srv/db', { state: how === 'full' ? 'directory' : (how ?? 'missing') }]]), [
         '/srv/db',
       ]);
     });
@@ -129,8 +129,8 @@ function movedToDeadNode() {
   const world = worldWith({ n3: 'full' }, ['data', 'wal']);
   world.deploy({ db: service({ mounts: [volume('data'), volume('wal')] }) }).live(2000);
   const proposal = proposeMove(world.state, world.nowMs, 'data', { to: 'n1' });
-  world.run((turn) => beginMove(turn, { ...proposal, id: 'move', actor: 'ann' }));
-  world.settle().run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.run((tx) => beginMove(tx, { ...proposal, id: 'move', actor: 'ann' }));
+  world.settle().run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
   return world.live(2000).down('n1').live(5000);
 }
 
@@ -153,13 +153,13 @@ test("when a move's target dies, the originals are offered, and its copies are s
 test('the original can still be had after the volume was given up and its service started empty', () => {
   const world = movedToDeadNode();
   for (const name of ['data', 'wal']) {
-    world.run((turn) => {
-      unpin(turn, name, world.node('n1').id);
-      supersede(turn, world.node('n1').id, name);
+    world.run((tx) => {
+      unpin(tx, name, world.node('n1').id);
+      supersede(tx, world.node('n1').id, name);
     });
   }
   expect(world.live(5000).ps()).toContainEqual(expect.objectContaining({ node: 'n2', up: true }));
-  world.run((turn) => restock(turn, world.node('n2').id, 'data', { name: 'data', driver: 'local', isLocal: true }));
+  world.run((tx) => restock(tx, world.node('n2').id, 'data', { name: 'data', driver: 'local', isLocal: true }));
   expect(world.do(useOriginal, 'data', { to: 'n3' }).live(5000).ps()).toContainEqual(
     expect.objectContaining({ node: 'n3', up: true }),
   );

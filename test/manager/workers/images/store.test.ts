@@ -4,7 +4,7 @@ import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { State } from '../../../../manager/core/state/state.ts';
-import { Shelf, UNCLAIMED_MS } from '../../../../manager/workers/images/store.ts';
+import { ImageStore, UNCLAIMED_MS } from '../../../../manager/workers/images/store.ts';
 import { shippedTag } from '../../../../shared/model/image.ts';
 import { FakeClock } from '../../../agent/support/fakes.ts';
 import { eventually } from '../../../support/eventually.ts';
@@ -155,16 +155,16 @@ test('an image stays for as long as a revision names it', async () => {
 test('an upload past the limit is refused, and one that no deploy follows is deleted', async () => {
   const [folder, clock] = [tempDir(), new FakeClock()];
   const loop = { listen() {}, read: async (view) => view(new State()) };
-  const shelf = new Shelf(
+  const imageStore = new ImageStore(
     { folder, state: { cluster: {} }, loop, clock, log: quiet, stopping: new AbortController().signal },
     102_400,
   );
-  await shelf.open();
-  const store = async ({ id, files }) => shelf.store(id, Readable.from([await tarOf(files)]));
+  await imageStore.open();
+  const store = async ({ id, files }) => imageStore.store(id, Readable.from([await tarOf(files)]));
   await expect(store(savedImage('x'.repeat(200_000)))).rejects.toThrow('larger than the limit of 100 KiB');
   await store(savedImage());
   await clock.advance(UNCLAIMED_MS - 1);
-  await shelf.sweep();
+  await imageStore.sweep();
   expect(readdirSync(join(folder, 'images'))).toHaveLength(1);
   await clock.advance(1);
   await eventually(() => expect(readdirSync(join(folder, 'images'))).toEqual([]), { intervalMs: 10 });

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { removeNode } from '../../../../../manager/core/commands/nodes.ts';
-import { proposeMove } from '../../../../../manager/core/commands/volumes/move-checks.ts';
 import { beginMove, finishMove, undoMove } from '../../../../../manager/core/commands/volumes/moves.ts';
+import { proposeMove } from '../../../../../manager/core/plan/volume-move.ts';
 import { recordPaths, recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
 import { allPlaces } from '../../../../../manager/core/storage/places.ts';
 import { GiB, service, World } from '../../../world.ts';
@@ -11,11 +11,11 @@ const local = (name) => ({ name, driver: 'local', isLocal: true });
 
 function worldWith(volumes, services) {
   const world = new World(['n1', 'n2', { name: 'small', memoryBytes: GiB }]);
-  world.stock = (node, found) => world.run((turn) => recordVolumes(turn, world.node(node).id, found));
+  world.stock = (node, found) => world.run((tx) => recordVolumes(tx, world.node(node).id, found));
   world.propose = (volume, to, from) => proposeMove(world.state, world.nowMs, volume, { to, from });
   world.begin = (...args) => {
     const proposal = world.propose(...args);
-    world.run((turn) => beginMove(turn, { ...proposal, id: 'move', actor: 'ann' }));
+    world.run((tx) => beginMove(tx, { ...proposal, id: 'move', actor: 'ann' }));
     world.settle();
   };
   world.places = () =>
@@ -32,11 +32,11 @@ test('a stock that has not changed writes nothing, and a path that could not be 
   world.stock('n1', [local('b'), local('a')]);
   expect(world.writes).toBe(0);
   const { id } = world.node('n1');
-  const see = (found, inUse) => world.run((turn) => recordPaths(turn, id, new Map(Object.entries(found)), inUse));
+  const see = (found, inUse) => world.run((tx) => recordPaths(tx, id, new Map(Object.entries(found)), inUse));
   see({ '/nfs': { state: 'directory' }, '/old': { state: 'missing' } }, ['/nfs', '/old']);
   see({ '/nfs': null, '/new': null }, ['/nfs', '/new']);
   expect(world.state.volumes.tables.stock.get(id).paths).toEqual({ '/nfs': 'directory' });
-  world.run((turn) => removeNode(turn, 'n1', true, 'ann'));
+  world.run((tx) => removeNode(tx, 'n1', true, 'ann'));
   expect(world.state.volumes.tables.stock.get(id)).toBeUndefined();
 });
 
@@ -49,7 +49,7 @@ test("a move takes its users' other volumes and their users along, and nothing e
   expect(world.propose('a', 'n2')).toMatchObject({ volumes: ['a', 'b', 'c'], services: ['demo_one', 'demo_two'] });
   expect(world.state.journal).toEqual([]);
   world.begin('a', 'n2');
-  world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
   world.settle();
   expect(world.places().filter((place) => !place.endsWith('original'))).toEqual([
     'a n2 present demo_one',
@@ -64,7 +64,7 @@ test('neither a half copy nor a kept original is taken for the volume, until the
   world.begin('a', 'n2');
   world.stock('n2', [local('a')]);
   expect(world.places()).toEqual(['a n1 moving', 'a n2 copy']);
-  world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
   world.stock('n1', [local('a')]);
   world.settle();
   expect(world.places()).toEqual(['a n1 original', 'a n2 present demo_db']);
@@ -78,12 +78,12 @@ test('neither a half copy nor a kept original is taken for the volume, until the
 test('a move that was undone can not be finished, and removing its target undoes it', () => {
   const world = worldWith(['a'], { db: service({ mounts: [mount('a')] }) });
   world.begin('a', 'n2');
-  world.run((turn) => undoMove(turn, 'move', 'it was cancelled'));
-  world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  world.run((tx) => undoMove(tx, 'move', 'it was cancelled'));
+  world.run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
   world.settle();
   expect(world.places()).toEqual(['a n1 present demo_db', 'a n2 copy']);
   world.begin('a', 'small');
-  world.run((turn) => removeNode(turn, 'small', true, 'ann'));
+  world.run((tx) => removeNode(tx, 'small', true, 'ann'));
   world.settle();
   expect(world.places()).toEqual(['a n1 present demo_db', 'a n2 copy']);
   expect(world.state.volumes.tables.endedMove.get('move').view.reason).toBe('small was removed');

@@ -93,9 +93,9 @@ test("one member's data holds all of them, and its move takes all of them", () =
   const [fromNodeId, toNodeId] = [world.node(home).id, world.node(to).id];
   const { volumeMove } = world.state.volumes.tables;
   world.run(() => volumeMove.put({ volume: 'data', fromNodeId, toNodeId }));
-  world.live(2000).run((turn) => {
+  world.live(2000).run((tx) => {
     volumeMove.delete('data');
-    repin(turn, 'data', fromNodeId, toNodeId);
+    repin(tx, 'data', fromNodeId, toNodeId);
   });
   expect(world.live(5000).spread()).toEqual({ [to]: 2 });
 });

@@ -2,8 +2,8 @@
 import { describe, expect, test, vi } from 'vitest';
 import { rebalance } from '../../../../../manager/core/commands/rebalance.ts';
 import { restartService } from '../../../../../manager/core/commands/stacks.ts';
-import { proposeMove } from '../../../../../manager/core/commands/volumes/move-checks.ts';
 import { beginMove, finishMove } from '../../../../../manager/core/commands/volumes/moves.ts';
+import { proposeMove } from '../../../../../manager/core/plan/volume-move.ts';
 import { Judge } from '../../../../../manager/core/scheduler/judge.ts';
 import { fullSet } from '../../../../../manager/dispatcher/assignments.ts';
 import { bind, GiB, gpu, on, port, service, volume, World } from '../../../world.ts';
@@ -86,8 +86,8 @@ describe('a project', () => {
     const to = node === 'n1' ? 'n2' : 'n1';
     world.stock(to, {});
     const proposal = proposeMove(world.state, world.nowMs, 'data', { to });
-    world.run((turn) => beginMove(turn, { ...proposal, id: 'move', actor: 'ann' }));
-    world.live(2000).run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+    world.run((tx) => beginMove(tx, { ...proposal, id: 'move', actor: 'ann' }));
+    world.live(2000).run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
     expect(world.live(5000).spread()).toEqual({ [to]: 2 });
   });
 

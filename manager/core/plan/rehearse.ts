@@ -1,10 +1,10 @@
-import type { TaskReport } from '../../shared/model/task.ts';
-import { recordReports } from './commands/agents.ts';
-import { decide } from './decide.ts';
-import { holdsRoom, isWanted } from './state/queries.ts';
-import type { Task } from './state/records.ts';
-import type { State } from './state/state.ts';
-import type { Turn } from './state/transaction.ts';
+import type { TaskReport } from '../../../shared/model/task.ts';
+import { recordReports } from '../commands/agents.ts';
+import { decide } from '../decide.ts';
+import { holdsRoom, isWanted } from '../state/queries.ts';
+import type { Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import type { Transaction } from '../state/transaction.ts';
 
 /** Each act ends some task or starts one, and a chain of slots that wait for each other's room is no longer than this. */
 const MAX_ACTS = 10_000;
@@ -24,19 +24,19 @@ function nextReport(state: State, task: Task): TaskReport | undefined {
 }
 
 /** Decides, has make-believe agents do as they are told, and goes on until the cluster is at rest. */
-export function rehearse(turn: Turn): void {
-  const { state } = turn;
+export function rehearse(tx: Transaction): void {
+  const { state } = tx;
   const underWay = new Set([...state.services.values()].flatMap(({ name, updating }) => (updating ? [name] : [])));
   let tasks = [...state.tasks.values()].filter((task) => !isWanted(task) || underWay.has(task.spec.service));
   for (let act = 0, seen = 0; act < MAX_ACTS; act++) {
-    decide(turn);
+    decide(tx);
     for (const change of state.journal.slice(seen))
       if (change.kind === 'task' && change.after && isAwaited(change.after)) tasks.push(change.after);
     seen = state.journal.length;
     for (const id of new Set(tasks.map((task) => task.id))) {
       const task = state.tasks.get(id);
       const report = task && nextReport(state, task);
-      if (report) recordReports(turn, task.nodeId ?? '', [report]);
+      if (report) recordReports(tx, task.nodeId ?? '', [report]);
     }
     if (state.journal.length === seen) return;
     tasks = [];

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { followLaterMoves } from '../../../../../manager/core/commands/volumes/later-moves.ts';
+import { followLaterMoves } from '../../../../../manager/core/commands/restore/later-moves.ts';
 import { beginMove, finishMove } from '../../../../../manager/core/commands/volumes/moves.ts';
 import { useOriginal } from '../../../../../manager/core/commands/volumes/originals.ts';
 import { recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
@@ -16,13 +16,13 @@ const copy = (more = {}) => a({ copyId: 'move', ...more });
 function backupTaken(when: 'before' | 'during' | 'after') {
   const world = new World(['n1', 'n2', 'n3']);
   const id = (name) => world.node(name).id;
-  for (const name of ['n1', 'n2', 'n3']) world.run((turn) => recordVolumes(turn, id(name), name === 'n1' ? [a()] : []));
+  for (const name of ['n1', 'n2', 'n3']) world.run((tx) => recordVolumes(tx, id(name), name === 'n1' ? [a()] : []));
   world.deploy(DB);
   world.settle();
   const move = { id: 'move', volumes: ['a'], fromNodeId: id('n1'), toNodeId: id('n2'), actor: 'ann', services: [] };
-  if (when !== 'before') world.run((turn) => beginMove(turn, move));
+  if (when !== 'before') world.run((tx) => beginMove(tx, move));
   world.settle();
-  if (when === 'after') world.run((turn) => finishMove(turn, 'move', { copiedBytes: 1, warnings: [] }));
+  if (when === 'after') world.run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
   world.settle();
   const places = () => {
     world.settle();
@@ -31,8 +31,8 @@ function backupTaken(when: 'before' | 'during' | 'after') {
   const confirm = (found) => {
     const surveys = new Map(Object.entries(found).map(([name, volumes]) => [id(name), { volumes, taskIds: [] }]));
     let moved = [];
-    world.run((turn) => {
-      moved = followLaterMoves(turn, surveys);
+    world.run((tx) => {
+      moved = followLaterMoves(tx, surveys);
     });
     return moved;
   };
@@ -85,7 +85,7 @@ test.each([
       { volume: 'a', newer: null, others: ['n1', 'n2'], isFollowed: false },
     ]);
     expect(places()).toEqual(['n1 original', 'n2 superseded']);
-    world.run((turn) => useOriginal(turn, 'a', { to }, 'ann'));
+    world.run((tx) => useOriginal(tx, 'a', { to }, 'ann'));
     expect(places()).toEqual(then);
   },
 );
@@ -112,8 +112,8 @@ test('a move that the backup has is no news, and a mark that a node has lost is 
 
 test("a new cluster does not take a move's original for the data", () => {
   const world = new World(['n1', 'n2']);
-  world.run((turn) => recordVolumes(turn, world.node('n1').id, [marked('original', 'n2')]));
-  world.run((turn) => recordVolumes(turn, world.node('n2').id, [marked('live', 'n1')]));
+  world.run((tx) => recordVolumes(tx, world.node('n1').id, [marked('original', 'n2')]));
+  world.run((tx) => recordVolumes(tx, world.node('n2').id, [marked('live', 'n1')]));
   world.deploy(DB);
   world.settle();
   expect(allPlaces(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '))).toEqual(ON_N2);

@@ -8,12 +8,12 @@ import {
   randomBytes,
 } from 'node:crypto';
 import { join } from 'node:path';
-import { sha256 } from '../../shared/util/canonical.ts';
-import { readFileIfThere, writePrivateFile } from '../../shared/util/fs.ts';
-import type { Cluster } from '../core/state/records.ts';
-import type { State } from '../core/state/state.ts';
-import type { Loop } from '../loop.ts';
-import type { Sealer } from './sealed.ts';
+import { sha256 } from '../../../shared/util/canonical.ts';
+import { readFileIfThere, writePrivateFile } from '../../../shared/util/fs.ts';
+import type { Cluster } from '../../core/state/records.ts';
+import type { State } from '../../core/state/state.ts';
+import type { Loop } from '../../loop.ts';
+import type { Sealer } from '../../store/sealed.ts';
 
 export const SEALING_KEY_FILE = 'sealing.key';
 

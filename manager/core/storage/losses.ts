@@ -1,8 +1,8 @@
 import { baseOf, isWanted } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { inWords } from '../storage/messages.ts';
-import { describe, isLocalOn, mountsOf } from '../storage/mounts.ts';
+import { inWords } from './messages.ts';
+import { describe, isLocalOn, mountsOf } from './mounts.ts';
 
 /**
  * What a task's slot does without, now that it is on another node: `X on NODE behind`. That can only be a volume with

@@ -1,21 +1,21 @@
-import type { MoveRequest } from '../../../../shared/api/volumes.ts';
-import { isAnonymous, shortVolumeName } from '../../../../shared/model/storage.ts';
-import { Refusal } from '../../../../shared/util/errors.ts';
-import { rehearse } from '../../rehearse.ts';
-import { judgeOf } from '../../scheduler/judge.ts';
-import { offerTo } from '../../scheduler/offers.ts';
-import { findNode } from '../../state/find.ts';
-import { baseOf, holdsRoom, isAnswering, isPerNode, isWanted } from '../../state/queries.ts';
-import { Random } from '../../state/random.ts';
-import type { Node, Spec } from '../../state/records.ts';
-import type { State } from '../../state/state.ts';
-import { Turn } from '../../state/transaction.ts';
-import { hasVolume } from '../../storage/inventory.ts';
-import { wayBack, wayBackTo } from '../../storage/messages.ts';
-import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../../storage/mounts.ts';
-import { allPlaces, choosePlace, isLive } from '../../storage/places.ts';
-import { pinsOf, usersOf, volumesOf } from '../../storage/repinning.ts';
-import { beginMove, finishMove, type Move } from './moves.ts';
+import type { MoveRequest } from '../../../shared/api/volumes.ts';
+import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
+import { beginMove, finishMove, type Move } from '../commands/volumes/moves.ts';
+import { judgeOf } from '../scheduler/judge.ts';
+import { offerTo } from '../scheduler/offers.ts';
+import { findNode } from '../state/find.ts';
+import { baseOf, holdsRoom, isAnswering, isPerNode, isWanted } from '../state/queries.ts';
+import { Random } from '../state/random.ts';
+import type { Node, Spec } from '../state/records.ts';
+import type { State } from '../state/state.ts';
+import { Transaction } from '../state/transaction.ts';
+import { hasVolume } from '../storage/inventory.ts';
+import { wayBack, wayBackTo } from '../storage/messages.ts';
+import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../storage/mounts.ts';
+import { allPlaces, choosePlace, isLive } from '../storage/places.ts';
+import { pinsOf, usersOf, volumesOf } from '../storage/repinning.ts';
+import { rehearse } from './rehearse.ts';
 
 // Whether a move can be made, as far as the manager's own records tell.
 
@@ -106,12 +106,12 @@ export function checkTarget(state: State, volume: string, to: Node): void {
 
 /** Makes the move with make-believe agents, sees where its users end up, and undoes it all. */
 function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[], to: Node): void {
-  const turn = new Turn(state, nowMs, new Random('plan'), true);
+  const tx = new Transaction(state, nowMs, new Random('plan'), true);
   try {
-    beginMove(turn, { ...proposal, id: 'plan', actor: 'plan' });
-    rehearse(turn);
-    finishMove(turn, 'plan', { copiedBytes: 0, warnings: [] });
-    rehearse(turn);
+    beginMove(tx, { ...proposal, id: 'plan', actor: 'plan' });
+    rehearse(tx);
+    finishMove(tx, 'plan', { copiedBytes: 0, warnings: [] });
+    rehearse(tx);
     for (const { service: name, slot } of slots) {
       const service = state.services.get(name);
       if (!service) continue;

@@ -3,13 +3,13 @@ import { isAtLeast } from '../../../../shared/protocol/gates.ts';
 import { MARKS_SINCE } from '../../../../shared/protocol/volume-marks.ts';
 import type { FoundVolume, TaskVolume } from '../../../../shared/protocol/volumes.ts';
 import type { State } from '../../state/state.ts';
-import type { Turn } from '../../state/transaction.ts';
+import type { Transaction } from '../../state/transaction.ts';
 import { type MarkRecord, setAsideKey } from '../../state/volumes.ts';
 import { hasVolume, recordVolumes } from '../../storage/inventory.ts';
 import { adoptMark, followLiveCopy, isNews, liveNodeOf, markMove, markOf, putAside } from '../../storage/marks.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
-import { pinNewerVolumes } from '../restore/newer-volumes.ts';
-import { endMove, movesUnderWay, moveView, undoMove } from './moves.ts';
+import { endMove, movesUnderWay, moveView, undoMove } from '../volumes/moves.ts';
+import { pinNewerVolumes } from './newer-volumes.ts';
 
 // Brings a store that was put back up to date with the moves that it lacks. Nothing here deletes a volume.
 
@@ -72,18 +72,18 @@ function newMarks(state: State, surveys: Surveys): MarkRecord[] {
   return [...own, ...implied].sort((a, b) => a.mark.atMs - b.mark.atMs);
 }
 
-function followNewMarks(turn: Turn, surveys: Surveys): MovedVolume[] {
-  const { state } = turn;
+function followNewMarks(tx: Transaction, surveys: Surveys): MovedVolume[] {
+  const { state } = tx;
   const changed = new Map<string, MarkRecord>();
   for (const record of newMarks(state, surveys)) {
     const { volume, nodeId, mark } = record;
     if (!isNews(state, nodeId, volume, mark)) continue;
     const wasAside = state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
     if (mark.role !== 'live' && !wasAside) changed.set(setAsideKey(record), record);
-    adoptMark(turn, record);
+    adoptMark(tx, record);
   }
   return [...changed.values()].flatMap(({ volume, nodeId }) => {
-    followLiveCopy(turn, volume);
+    followLiveCopy(tx, volume);
     const [mark, liveId] = [markOf(state, nodeId, volume), liveNodeOf(state, volume, nodeId)];
     if (liveId === nodeId) return [];
     const newer = liveId ? nameOf(state, liveId) : (mark?.peer ?? null);
@@ -92,8 +92,8 @@ function followNewMarks(turn: Turn, surveys: Surveys): MovedVolume[] {
 }
 
 /** For moves that left no marks, as under an agent before 0.7.0. `copyIds` are the nodes that may have a newer copy. */
-function followUnmarked(turn: Turn, surveys: Surveys, volume: string, copyIds: string[]): MovedVolume[] {
-  const { state, nowMs } = turn;
+function followUnmarked(tx: Transaction, surveys: Surveys, volume: string, copyIds: string[]): MovedVolume[] {
+  const { state, nowMs } = tx;
   const on = (id: string): SurveyedVolume | undefined => surveys.get(id)?.volumes.find(({ name }) => name === volume);
   // A move would have stopped the task.
   const isUnmoved = (id: string): boolean =>
@@ -112,7 +112,7 @@ function followUnmarked(turn: Turn, surveys: Surveys, volume: string, copyIds: s
       // Its node has not been heard, and this may be half a copy.
       if (nodeId === move?.toNodeId && !on(nodeId)) continue;
       const rival = nameOf(state, all.find((id) => id !== nodeId) ?? nodeId);
-      putAside(turn, { volume, nodeId, rival, isSuperseded: copyIds.includes(nodeId), sinceMs: nowMs });
+      putAside(tx, { volume, nodeId, rival, isSuperseded: copyIds.includes(nodeId), sinceMs: nowMs });
     }
     return [{ volume, newer: null, others: all.map((id) => nameOf(state, id)), isFollowed: false }];
   }
@@ -120,13 +120,13 @@ function followUnmarked(turn: Turn, surveys: Surveys, volume: string, copyIds: s
   state.volumes.tables.setAside.delete(setAsideKey({ nodeId: liveId, volume }));
   for (const nodeId of oldIds) {
     const isSuperseded = on(nodeId)?.copyId !== undefined;
-    putAside(turn, { volume, nodeId, isSuperseded, sinceMs: nowMs });
-    markMove(turn, volume, {
+    putAside(tx, { volume, nodeId, isSuperseded, sinceMs: nowMs });
+    markMove(tx, volume, {
       liveNodeId: liveId,
       oldNodeId: nodeId,
       oldRole: isSuperseded ? 'superseded' : 'original',
     });
-    repin(turn, volume, nodeId, liveId);
+    repin(tx, volume, nodeId, liveId);
   }
   return [{ volume, newer: nameOf(state, liveId), others: oldIds.map((id) => nameOf(state, id)), isFollowed: true }];
 }
@@ -154,24 +154,24 @@ function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Ma
  * Has slots follow the copy that went live, and sets the others aside. Where that can't be told, all are set aside, and
  * the slots wait for the user's choice. No move of the store's is carried on. Gives what was found.
  */
-export function followLaterMoves(turn: Turn, surveys: Surveys): MovedVolume[] {
-  const { state } = turn;
-  pinNewerVolumes(turn, surveys);
-  const moved = followNewMarks(turn, surveys);
+export function followLaterMoves(tx: Transaction, surveys: Surveys): MovedVolume[] {
+  const { state } = tx;
+  pinNewerVolumes(tx, surveys);
+  const moved = followNewMarks(tx, surveys);
   for (const [volume, nodeIds] of unmarkedCopies(state, surveys, new Set(moved.map(({ volume }) => volume))))
-    moved.push(...followUnmarked(turn, surveys, volume, nodeIds));
+    moved.push(...followUnmarked(tx, surveys, volume, nodeIds));
   for (const move of movesUnderWay(state)) {
     const view = moveView(state, move);
     const isDone = move.volumes.every((name) =>
       moved.some(({ volume, newer }) => volume === name && newer === view.to),
     );
-    if (isDone) endMove(turn, { ...view, state: 'moved' });
-    else undoMove(turn, move.id, "the manager's state was put back while it was being moved");
+    if (isDone) endMove(tx, { ...view, state: 'moved' });
+    else undoMove(tx, move.id, "the manager's state was put back while it was being moved");
   }
   const { setAside } = state.volumes.tables;
   for (const aside of [...setAside.values()])
     if (aside.what === 'copy') setAside.put({ ...aside, predatesRestore: true });
-  for (const [nodeId, { volumes }] of surveys) recordVolumes(turn, nodeId, volumes);
+  for (const [nodeId, { volumes }] of surveys) recordVolumes(tx, nodeId, volumes);
   // An agent may not have seen a volume under this pin, and would let Docker make a missing one anew, empty.
   for (const pin of moved.flatMap(({ volume }) => pinsOf(state, volume)))
     state.pins.tables.pin.put({ ...pin, isInherited: true, unprovenBy: undefined });

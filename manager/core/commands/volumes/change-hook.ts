@@ -1,0 +1,17 @@
+import type { Change } from '../../state/records.ts';
+import type { Transaction } from '../../state/transaction.ts';
+import { setAsideKey } from '../../state/volumes.ts';
+import { movesUnderWay, undoMove } from './moves.ts';
+
+export function followVolumes(tx: Transaction, changes: Change[]): void {
+  const { tables, setAsideByNode } = tx.state.volumes;
+  for (const change of changes) {
+    if (change.kind !== 'node' || change.after) continue;
+    const { key: nodeId, before } = change;
+    for (const move of movesUnderWay(tx.state)) {
+      if ([move.fromNodeId, move.toNodeId].includes(nodeId)) undoMove(tx, move.id, `${before?.name} was removed`);
+    }
+    tables.stock.delete(nodeId);
+    for (const aside of [...setAsideByNode.of(nodeId).values()]) tables.setAside.delete(setAsideKey(aside));
+  }
+}

@@ -1,0 +1,64 @@
+import { shortVolumeName } from '../../../../shared/model/storage.ts';
+import type { State } from '../../state/state.ts';
+import { inWords, namesOf, unpinCommand, wayBackTo } from '../../storage/messages.ts';
+import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn } from '../../storage/mounts.ts';
+import type { Group } from './groups.ts';
+import type { Want } from './wants.ts';
+
+export function whereItIs(state: State, { mounted, nodes }: Want): string {
+  const names = [...nodes].map(([id, name]) => (state.nodes.get(id) ? name : `${name} (removed from the cluster)`));
+  const isUnmounted = [...nodes.keys()].every((id) => storageOn(state, id, mounted)?.isUnmounted);
+  return `${describe(mounted)} is on ${inWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
+}
+
+/** What the user can do about data that is not where a task can go. None of it may delete or overwrite anything. */
+export function waysOut(state: State, { strength, mounted, nodes }: Want, to = 'NODE'): string {
+  const [{ kind }, name] = [mounted, shortVolumeName(mounted.name)];
+  const there = inWords(nodes.values(), 'or');
+  const isGone = [...nodes.keys()].every((id) => !state.nodes.get(id));
+  const isAway = [...nodes.keys()].every((id) => state.nodes.get(id)?.status !== 'ready');
+  const [only = 'NODE'] = nodes.size === 1 ? nodes.values() : [];
+  const unpin = unpinCommand(mounted, only);
+  if (kind === 'path' && strength !== 'pin')
+    return `mount or copy it on ${to === 'NODE' ? 'a node that it can run on' : to}; ${unpin} lets it start without those files`;
+  if (isUnnamed(mounted))
+    return `with agent 0.7.0 on ${there}, "berth volume move" takes it elsewhere; ${unpin} lets it start empty`;
+  const isPinned = [...nodes.keys()].some((id) => state.pins.anyAt(id, mounted));
+  const others = nodesWith(state, mounted).filter(
+    (node) => !nodes.has(node.id) && holdsData(state, node, mounted) && !state.pins.anyAt(node.id, mounted),
+  );
+  const useIt = isAnonymousData(mounted) ? `"berth node rm ${only}"` : unpin;
+  const rival =
+    isPinned && others.length > 0 && `there is another on ${namesOf(others)}, and ${useIt} lets it use that as it is`;
+  const isBack = isGone && state.nodesByName.has(only);
+  const comeBack = isBack
+    ? `${only} has joined again with no files in it, and it goes on once it has some, or after ${unpin}`
+    : `it goes on when ${there} joins again with it`;
+  if (isBack && !rival) return comeBack;
+  const first = [isGone && comeBack, rival];
+  if (kind !== 'volume') {
+    const copy = isGone
+      ? `${unpin} lets it start without`
+      : `to take it elsewhere, stop the service, copy it to a node that has none, and run ${unpin}`;
+    return [...first, copy].filter(Boolean).join('; ');
+  }
+  const forget = isAway ? `"berth volume rm ${name} --node ${only} --forget" or ` : '';
+  const move = isGone
+    ? ''
+    : `${isAway ? `once ${there} is back ` : ''}"berth volume move ${name} ${to}" takes it elsewhere, and `;
+  const ways = [
+    ...first,
+    isAway && wayBackTo(state, mounted.name),
+    `${move}${forget}x-berth.sticky: false on that mount lets it start empty`,
+  ];
+  return ways.filter(Boolean).join('; ');
+}
+
+const sharedWords = new WeakMap<Group, string>();
+
+export function whatIsShared(group: Group): string {
+  const words =
+    sharedWords.get(group) ?? `${namesOf(group.members)} share ${inWords(group.sharings.map(({ what }) => what))}`;
+  sharedWords.set(group, words);
+  return words;
+}
