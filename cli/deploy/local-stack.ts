@@ -1,4 +1,4 @@
-import { type LocalStack } from '../compose/translate/draft.ts';
+import type { LocalStack } from '../compose/translate/draft.ts';
 import type { Session } from './rollout.ts';
 
 /** A plan builds and sends nothing, and one that is offline has no cluster to ask either. */

@@ -7,7 +7,7 @@ import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { didYouMean } from '../../shared/util/suggest.ts';
 import { pathOf, withQuery } from '../client/cluster.ts';
 import type { loadProject } from '../compose/index.ts';
-import { type LocalStack } from '../compose/translate/draft.ts';
+import type { LocalStack } from '../compose/translate/draft.ts';
 import { repeatable } from '../flags.ts';
 import { type Endpoint, endpointsOf } from '../output/endpoints.ts';
 import type { Output } from '../output/output.ts';

@@ -8,7 +8,7 @@ import { TaskFiles } from '../../agent/reconciler/task-files.ts';
 import { readTaskLog } from '../../agent/reconciler/task-log.ts';
 import { HostFiles } from '../../agent/util/host-files.ts';
 import { systemClock } from '../../shared/util/clock.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, lab, REGISTRY, resetLab } from '../support/lab.ts';
 import { memoryState, recordingLog, task } from './support/builders.ts';
 import { find } from './support/tree.ts';
@@ -159,6 +159,6 @@ test("the engine's plugins, runtimes and registries are found, and a reload is n
   for (const labels of [{ disk: 'ssd' }, {}]) {
     writeFileSync(path, JSON.stringify({ ...settings, labels: Object.entries(labels).map((pair) => pair.join('=')) }));
     process.kill(Number(readFileSync(lab.path('n1', 'dockerd.pid'), 'utf8')), 'SIGHUP');
-    await eventually(() => expect(statuses.at(-1).facts.labels).toEqual(labels));
+    await untilPasses(() => expect(statuses.at(-1).facts.labels).toEqual(labels));
   }
 });

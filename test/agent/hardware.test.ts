@@ -7,7 +7,7 @@ import { startManager } from '../../manager/index.ts';
 import { decodeToken } from '../../shared/api/token.ts';
 import { ManagerClient } from '../../shared/client/client.ts';
 import { VERSION } from '../../shared/util/version.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { recordingLog } from './support/builders.ts';
 import { tree } from './support/tree.ts';
 
@@ -75,7 +75,7 @@ test("an edit of the config file and a failing nvidia-smi reach the manager, and
   const agent = await startAgent({ dataDir, join, name: 'n1', labels: {}, log, ...options });
   onTestFinished(() => agent.stop());
   const shows = (fingerprint) =>
-    eventually(async () => expect(await client.call('GET', '/v1/nodes/n1')).toMatchObject({ fingerprint }));
+    untilPasses(async () => expect(await client.call('GET', '/v1/nodes/n1')).toMatchObject({ fingerprint }));
   const devices = expect.arrayContaining([expect.objectContaining({ id: 'GPU-0a0a', healthy: true })]);
   await shows({ genericResources: { ssd: 1 }, devices });
   write({ '/agent.yaml': 'generic_resources: {ssd: 2}', '/bin/nvidia-smi': { script: 'exit 18' } });

@@ -13,7 +13,7 @@ import {
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { beforeAll, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { berth, isolate, scratch } from './support.ts';
 
 // The built program as a process. Its agents are pointed at a socket where no engine listens.
@@ -49,7 +49,7 @@ function launch(...args) {
 
 async function launchUntil(text, ...args) {
   const daemon = launch(...args);
-  await eventually(() => expect(daemon.stdout + daemon.stderr).toContain(text), { timeoutMs: 20_000 });
+  await untilPasses(() => expect(daemon.stdout + daemon.stderr).toContain(text), { timeoutMs: 20_000 });
   return daemon;
 }
 
@@ -125,7 +125,7 @@ test('a node is labelled, paused, drained and removed', async () => {
   await launchUntil('The manager is up', 'manager', ...LOOPBACK);
   const { token } = await json('token', 'agent');
   launch('agent', '--join', token, '--name', 'n1', '--label', 'a=1', '--data-dir', scratch());
-  await eventually(async () => expect((await berth('node', 'ls')).stdout).toMatch(/n1 +ready .*engine unreachable/));
+  await untilPasses(async () => expect((await berth('node', 'ls')).stdout).toMatch(/n1 +ready .*engine unreachable/));
   expect((await berth('node', 'label', 'n1', 'b=2', 'a-')).stdout).toBe('n1: b=2\n');
   expect(await json('node', 'pause', 'n1')).toMatchObject({ availability: 'pause' });
   expect(await json('node', 'drain', 'n1')).toMatchObject({ node: 'n1', outcome: 'converged' });

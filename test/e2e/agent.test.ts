@@ -1,7 +1,7 @@
 import { availableParallelism, totalmem } from 'node:os';
 import { expect, onTestFinished, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { BOX_1, inspect, lab, runningContainers } from '../support/lab.ts';
 import { containerIds, pageOf, settled, webStack } from '../support/stacks.ts';
 
@@ -31,7 +31,7 @@ test('an agent outlives an engine that is absent, restarted or killed, and its t
   const cluster = await startCluster({ hosts: [] });
   await lab.stopEngine('n1');
   const agent = cluster.daemon({ host: 'n1', name: 'n1', args: ['agent', '--join', cluster.joinToken] });
-  await eventually(async () => expect(await cluster.node('n1')).toMatchObject({ connected: true }));
+  await untilPasses(async () => expect(await cluster.node('n1')).toMatchObject({ connected: true }));
   await cluster.deploy('demo', webStack({ replicas: 2 }), '--detach');
   expect(await cluster.service('demo_web')).toMatchObject({ running: 0 });
 
@@ -41,7 +41,7 @@ test('an agent outlives an engine that is absent, restarted or killed, and its t
   for (const signal of ['SIGTERM', 'SIGKILL']) {
     await lab.stopEngine('n1', signal);
     await lab.startEngine('n1');
-    await eventually(async () => {
+    await untilPasses(async () => {
       const tasks = await cluster.ps('demo');
       expect(tasks).toMatchObject([{ up: true }, { up: true }]);
       expect(await runningContainers(['n1'])).toEqual(containerIds(tasks));
@@ -61,14 +61,14 @@ test('a container that dies is restarted in place, with no manager, and one that
   await cluster.manager.kill();
 
   process.kill(pid, 'SIGKILL');
-  await eventually(async () => expect([0, pid]).not.toContain((await inspect(task)).State.Pid));
+  await untilPasses(async () => expect([0, pid]).not.toContain((await inspect(task)).State.Pid));
   cluster.manager.start();
-  await eventually(async () => {
+  await untilPasses(async () => {
     expect(await cluster.ps('demo')).toMatchObject([{ id: task.id, containerId: task.containerId, restarts: 1 }]);
   });
 
   await lab.docker('n1', 'rm', '-f', task.containerId);
-  await eventually(async () => {
+  await untilPasses(async () => {
     const tasks = await cluster.ps('demo');
     expect(tasks).toMatchObject([{ state: 'running', up: true }]);
     expect(await runningContainers(['n1'])).toEqual(containerIds(tasks));
@@ -91,7 +91,7 @@ test('a container that keeps failing is restarted at once and then ever more slo
       .map((nanoseconds) => Number(nanoseconds) / 1e6);
   };
   // The wait doubles, so a few restarts in it dwarfs the first, however slow the engine is.
-  await eventually(
+  await untilPasses(
     async () => {
       const starts = await timesMs('demo_loop', 'start');
       const gapsMs = starts.slice(1).map((timeMs, index) => timeMs - starts[index]);

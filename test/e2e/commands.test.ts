@@ -3,7 +3,7 @@ import { afterEach, expect, onTestFinished, test } from 'vitest';
 import { Lab } from '../../scripts/lab/lab.ts';
 import { output, run } from '../../scripts/process.ts';
 import { copyCheckout, npmStart } from '../support/checkout.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { HUB, lab, resetLab, runningContainers } from '../support/lab.ts';
 import { SQLITE } from '../support/programs.ts';
 import { spread } from '../support/stacks.ts';
@@ -44,7 +44,7 @@ test('npm start runs an engine of its own where there is none, for as long as it
 
   start.child.kill('SIGTERM');
   expect(await start.exitCode, start.output).toBe(0);
-  await eventually(async () => expect(await programsOn(HUB, own)).toEqual(before));
+  await untilPasses(async () => expect(await programsOn(HUB, own)).toEqual(before));
 });
 
 test('npm start names a DOCKER_HOST that does not answer, and starts no engine in its place', async () => {

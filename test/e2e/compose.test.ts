@@ -7,7 +7,7 @@ import { ROOT } from '../../scripts/checkout.ts';
 import { dockerCompose } from '../../scripts/docker-compose.ts';
 import { isOnPath } from '../../scripts/packages.ts';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab } from '../support/lab.ts';
 
 const FILE = join(ROOT, 'test/e2e/compose/compose.yaml');
@@ -148,7 +148,9 @@ test('a named container is updated in place, with its hooks and templates, and w
   const before = await cluster.launch('demo', file('one'));
   await cluster.deploy('demo', file('two'));
   expect(await lab.docker('n1', 'exec', 'db', 'sh', '-c', 'echo $(hostname) $RELEASE')).toBe('n1-1 two');
-  await eventually(async () => expect(await cluster.berth('exec', 'demo_app', 'wget', '-qO-', 'http://db/')).toBe('1'));
+  await untilPasses(async () =>
+    expect(await cluster.berth('exec', 'demo_app', 'wget', '-qO-', 'http://db/')).toBe('1'),
+  );
   const appOf = (tasks) => tasks.find(({ service }) => service === 'demo_app').id;
   expect(appOf(await cluster.ps('demo'))).toBe(appOf(before));
   expect((await cluster.run(['scale', 'demo_vpn=2'])).stderr).toContain('has a container_name');

@@ -2,7 +2,7 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, inspect, lab, runningContainers } from '../support/lab.ts';
 import { apart, pinnedTo } from '../support/stacks.ts';
 import { peak, watchEngines } from './rollouts.ts';
@@ -176,11 +176,11 @@ test('what is on a node already attracts its task, and services that share somet
 test('a pinned task is back after a power cut with no manager, and waits for a node that was removed to rejoin', async () => {
   const { db } = await launchOn('n2', 'back', { services: { db: writer('db:/data') }, volumes: { db: {} } });
   const agent = cluster.agents.n2;
-  await eventually(() => expect(readFileSync(join(agent.dataDir, 'agent/assignments.json'), 'utf8')).toContain(db.id));
+  await untilPasses(() => expect(readFileSync(join(agent.dataDir, 'agent/assignments.json'), 'utf8')).toContain(db.id));
   await Promise.all([cluster.manager.kill(), agent.kill()]);
   await lab.docker('n2', 'kill', db.containerId);
   agent.start();
-  await eventually(async () => expect(await runningContainers(['n2'])).toEqual([db.containerId]));
+  await untilPasses(async () => expect(await runningContainers(['n2'])).toEqual([db.containerId]));
   cluster.manager.start();
   await cluster.nodesReady();
 

@@ -7,7 +7,7 @@ import { berthCommand, ROOT } from '../../scripts/checkout.ts';
 import { dockerCompose } from '../../scripts/docker-compose.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import { type Cluster, startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
 import { containersOf, NGINX, POSTGRES, postgres, REDIS, sql, startWriter, withImages } from '../support/programs.ts';
 import { buildRelease } from '../support/releases.ts';
@@ -38,9 +38,9 @@ async function expectExit(running, code, words = '') {
 }
 
 const runsOn = (...hosts) =>
-  eventually(async () => expect((await containersOf(DB)).map(({ host }) => host)).toEqual(hosts));
+  untilPasses(async () => expect((await containersOf(DB)).map(({ host }) => host)).toEqual(hosts));
 const saysOf = (cluster: Cluster, service, words) =>
-  eventually(async () => expect((await cluster.service(service)).reason).toMatch(words));
+  untilPasses(async () => expect((await cluster.service(service)).reason).toMatch(words));
 
 async function hasAllRows(writer, host) {
   await runsOn(host);
@@ -123,11 +123,11 @@ test("a project with no volumes: moves from Compose, and keeps every row through
   rmSync(join(cluster.manager.dataDir, 'manager/state.mdb'));
   await expectExit(cluster.run(['restore', 'shop.backup'], { env }), 0);
   cluster.manager.start();
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect((await cluster.read('/v1/restore')).nodes.filter(({ heard }) => heard)).toHaveLength(3),
   );
   await cluster.berth('restore', '--confirm');
-  await eventually(async () => expect(await cluster.ps('shop_db')).toMatchObject([{ node: 'n1', up: true }]));
+  await untilPasses(async () => expect(await cluster.ps('shop_db')).toMatchObject([{ node: 'n1', up: true }]));
   await hasAllRows(writer, 'n1');
 
   await cluster.berth('rm', 'shop');
@@ -178,7 +178,7 @@ test('a database in the project folder has one writer: beside Compose, under ano
     /the container shop-db-1 on n1, which is not Berth's, writes to (\/srv\/shop\/pgdata|shop_logs)/,
   );
   await shop.compose('down');
-  await eventually(async () => expect((await cluster.ps('shop')).filter(({ up }) => up)).toHaveLength(2));
+  await untilPasses(async () => expect((await cluster.ps('shop')).filter(({ up }) => up)).toHaveLength(2));
   await hasAllRows(writer, 'n1');
 
   await expectExit(shop.berth('deploy', 'second'), 2, 'second_db would be a second writer of /srv/shop/pgdata');
@@ -227,7 +227,7 @@ test('Redis, which writes its first file as it stops, is not drained away from i
   const idler = { image: REDIS, command: idle(), deploy: { replicas: 1 } };
   const [cache] = await cluster.launch('shop', { services: { cache: { image: REDIS }, idler } });
   const redis = ({ node, containerId }, ...args) => lab.docker(node, 'exec', containerId, 'redis-cli', ...args);
-  await eventually(async () => expect(await redis(cache, 'set', 'cart', '3 items')).toContain('OK'));
+  await untilPasses(async () => expect(await redis(cache, 'set', 'cart', '3 items')).toContain('OK'));
   await cluster.join('n2');
   await cluster.berth('node', 'drain', 'n1');
   await saysOf(cluster, 'shop_cache', 'is on n1; n1 is drained');
@@ -270,7 +270,7 @@ test('a 0.6.0 cluster is upgraded with no container recreated, and its anonymous
   const running = await runningContainers();
   cluster.agents.n1.build = ROOT;
   await cluster.agents.n1.restart();
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(await cluster.node('n1')).toMatchObject({ agentVersion: VERSION, connected: true }),
   );
   const { name } = await eventually(

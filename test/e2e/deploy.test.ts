@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, BOX_2, httpGet, idle, inspect, lab, runningContainers, SERVE } from '../support/lab.ts';
 import { containerIds, pageOf, pinnedTo, spread, web, webStack } from '../support/stacks.ts';
 
@@ -41,7 +41,7 @@ test('a redeploy replaces what changed, removes what left the file, and spares t
   expect(containerIds(of(after, 'demo_same'))).toEqual(containerIds(of(before, 'demo_same')));
   expect(await Promise.all(of(after, 'demo_changed').map(pageOf))).toEqual(['2', '2']);
   expect((await cluster.json('ls')).map((service) => service.name).sort()).toEqual(['demo_changed', 'demo_same']);
-  await eventually(async () => expect(await runningContainers()).toEqual(containerIds(after)));
+  await untilPasses(async () => expect(await runningContainers()).toEqual(containerIds(after)));
 });
 
 test('a service whose profile is merely inactive is kept, and a file with no service is refused', async () => {
@@ -93,8 +93,8 @@ test('rm takes the containers and the network away, and the volume stays with it
   await cluster.berth('rm', 'shop');
   expect(await cluster.json('ls')).toEqual([]);
   expect(await runningContainers()).toEqual([]);
-  await eventually(async () => expect(await runningContainers(lab.hosts, { all: true })).toEqual([]));
-  await eventually(async () => expect(await networks()).not.toContain('shop_default'));
+  await untilPasses(async () => expect(await runningContainers(lab.hosts, { all: true })).toEqual([]));
+  await untilPasses(async () => expect(await networks()).not.toContain('shop_default'));
   expect(await lab.docker('n2', 'volume', 'ls', '-q')).toBe('shop_data');
 
   await pageOfLog(await cluster.launch('shop', file), 'run\nrun');
@@ -149,7 +149,7 @@ test('logs brings the lines of every node, and with -f those that come later', a
   const tasks = await cluster.launch('demo', webStack({ replicas: 3 }, { command }));
   const hostnames = await Promise.all(tasks.map(async (task) => (await inspect(task)).Config.Hostname));
 
-  await eventually(async () => {
+  await untilPasses(async () => {
     const { code, stdout, stderr } = await cluster.run(['logs', 'demo_web']);
     expect(code).toBe(0);
     for (const name of hostnames)
@@ -157,9 +157,9 @@ test('logs brings the lines of every node, and with -f those that come later', a
   });
 
   const follower = cluster.follow('logs', '-f', 'demo_web');
-  await eventually(() => expect(follower.log).toContain(`out of ${hostnames[0]}`));
+  await untilPasses(() => expect(follower.log).toContain(`out of ${hostnames[0]}`));
   await lab.docker(tasks[0].node, 'exec', tasks[0].containerId, 'sh', '-c', 'echo a later line >/proc/1/fd/1');
-  await eventually(() => expect(follower.log).toContain('a later line'));
+  await untilPasses(() => expect(follower.log).toContain('a later line'));
   await follower.stop();
 });
 

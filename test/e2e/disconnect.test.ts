@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
-import { eventually, throughout } from '../support/eventually.ts';
+import { throughout, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, inspect, lab, runningContainers } from '../support/lab.ts';
 import { containerIds, pinnedTo, settled } from '../support/stacks.ts';
 
@@ -25,7 +25,7 @@ test('a fenced task has stopped before its replacement starts, and one that has 
 
   await lab.heal('n1');
   expect(await settled(cluster, 'stay', { n1: 1 })).toMatchObject([{ containerId: stayer.containerId }]);
-  await eventually(async () => expect(await runningContainers(['n1'])).toEqual([stayer.containerId]));
+  await untilPasses(async () => expect(await runningContainers(['n1'])).toEqual([stayer.containerId]));
 });
 
 test('with no manager, a node brings back only what nobody can replace, and stops what is fenced', async () => {
@@ -42,17 +42,17 @@ test('with no manager, a node brings back only what nobody can replace, and stop
 
   await Promise.all([cluster.manager.kill(), agent.kill()]);
   agent.start();
-  await eventually(runs('pinned', 'free'));
+  await untilPasses(runs('pinned', 'free'));
 
   await agent.kill();
   await lab.docker('n1', 'kill', idOf('pinned'), idOf('free'));
   await lab.stopEngine('n1', 'SIGKILL');
   agent.start();
   await lab.startEngine('n1');
-  await eventually(runs('pinned'));
+  await untilPasses(runs('pinned'));
   await throughout(1000, runs('pinned'));
   expect(await runningContainers(['n1'], { all: true })).toEqual(containerIds(tasks));
 
   cluster.manager.start();
-  await eventually(runs('pinned', 'free', 'fenced'));
+  await untilPasses(runs('pinned', 'free', 'fenced'));
 });

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
 import { clockAt } from '../support/daemon.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { lab } from '../support/lab.ts';
 
 test('doctor passes a sound cluster, and names a wrong clock, a closed port and a narrow path, each with its cure', async () => {
@@ -17,7 +17,7 @@ test('doctor passes a sound cluster, and names a wrong clock, a closed port and 
       .filter(({ name, problem }) => problem && name !== 'disk' && name !== 'clock')
       .map(({ node, problem, remedy }) => `${node}: ${problem}: ${remedy}`);
   };
-  await eventually(async () => expect(await problems()).toEqual([]));
+  await untilPasses(async () => expect(await problems()).toEqual([]));
 
   const [n1, n2, n3] = lab.hosts.map((host) => lab.address(host));
   const rules = `table ip fault {

@@ -6,7 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { berthCommand } from '../../scripts/checkout.ts';
 import { Cluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, HUB, idle, lab } from '../support/lab.ts';
 
 const cluster = new Cluster();
@@ -89,7 +89,7 @@ test.for([
   await once(child.stdout, 'readable');
   await cut(child, cluster.agents[node]);
   expect(await child.exited).not.toBe(0);
-  await eventually(async () => expect(await processes()).not.toContain('committed'));
+  await untilPasses(async () => expect(await processes()).not.toContain('committed'));
   expect(await lab.docker(node, 'exec', containerId, 'ls', '/')).not.toContain('committed');
   await eventually(() => cluster.berth('exec', '--node', node, 'demo_box', 'true'));
 });
@@ -108,7 +108,7 @@ test("a reader that doesn't read holds its command back and no other, and when i
   expect(await cluster.run(['exec', 'demo_box', 'ls', '/flooded'])).toMatchObject({ code: 1 });
   expect(await processes()).toContain('50000000');
   child.kill('SIGKILL');
-  await eventually(async () => expect(await processes()).not.toMatch(/50000000|4321/));
+  await untilPasses(async () => expect(await processes()).not.toMatch(/50000000|4321/));
 });
 
 test('a terminal is raw, follows resizes, and is given back as it was', async () => {
@@ -119,7 +119,7 @@ test('a terminal is raw, follows resizes, and is given back as it was', async ()
   const child = spawn(['script', '-qec', session, '/dev/null']);
   let screen = '';
   const shows = (text, keys = '') =>
-    eventually(() => {
+    untilPasses(() => {
       screen += child.stdout.read() ?? '';
       if (!screen.includes(text) && keys) child.stdin.write(keys);
       expect(screen).toContain(text);
@@ -130,9 +130,9 @@ test('a terminal is raw, follows resizes, and is given back as it was', async ()
   await shows('41 123', 'stty size\r');
 
   child.stdin.write('sleep 5432\r');
-  await eventually(async () => expect(await processes()).toContain('sleep 5432'));
+  await untilPasses(async () => expect(await processes()).toContain('sleep 5432'));
   child.stdin.write('\x03');
-  await eventually(async () => expect(await processes()).not.toContain('sleep 5432'));
+  await untilPasses(async () => expect(await processes()).not.toContain('sleep 5432'));
   child.stdin.write('exit 5\r');
   await shows('code 5');
   await shows('restored');
@@ -143,7 +143,7 @@ test("a slot's log and the events are followed through a manager's crash, with n
   const ticks = () => [...logs.log.matchAll(/\| tick (\d+)\n/g)].map(([, n]) => Number(n));
   await eventually(() => ticks().length > 0 && events.log.includes('demo_box'));
   await cluster.manager.kill();
-  await eventually(() => expect(logs.log).toContain('still trying'));
+  await untilPasses(() => expect(logs.log).toContain('still trying'));
   const before = ticks().length;
   cluster.manager.start();
   await cluster.nodesReady();
@@ -167,7 +167,7 @@ test('a cut ends a command, and costs logs a warning and a follower no line', as
 
   await lab.cut(node);
   const during = await cluster.run(['logs', '-n', '1', 'demo']);
-  await eventually(() => expect(follower.log).toContain(`${node} is not answering`));
+  await untilPasses(() => expect(follower.log).toContain(`${node} is not answering`));
   const before = ticksOf(follower.log).length;
   await lab.heal(node);
   expect(during).toMatchObject({ code: 0, stdout: expect.stringContaining('tick') });

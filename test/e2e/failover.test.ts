@@ -3,7 +3,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { etcdCommand } from '../../scripts/etcd.ts';
 import { terminate } from '../../scripts/process.ts';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, BOX_2, HUB, idle, lab, runningContainers } from '../support/lab.ts';
 
 const HUB_ADDRESS = '10.77.0.1';
@@ -31,7 +31,7 @@ test('when the leader is killed or frozen in mid-update, a standby finishes it a
     return JSON.parse(stdout);
   };
   const roles = async () => (await run('manager', 'ls')).map(({ role, addresses }) => `${role} ${addresses[0]}`);
-  await eventually(async () => expect(await roles()).toHaveLength(2));
+  await untilPasses(async () => expect(await roles()).toHaveLength(2));
 
   const stack = (image) => ({
     services: {
@@ -41,7 +41,7 @@ test('when the leader is killed or frozen in mid-update, a standby finishes it a
   });
   const [still] = (await cluster.launch('demo', stack(BOX_1))).filter(({ service }) => service === 'demo_still');
   const expectRolledTo = (image) =>
-    eventually(async () => {
+    untilPasses(async () => {
       const tasks = await run('ps', 'demo');
       expect(tasks.map((task) => [task.image, task.up])).toEqual([[BOX_1, true], ...Array(3).fill([image, true])]);
       expect([tasks[0].containerId, tasks[0].restarts]).toEqual([still.containerId, 0]);
@@ -55,7 +55,7 @@ test('when the leader is killed or frozen in mid-update, a standby finishes it a
   await expectRolledTo(BOX_2);
 
   cluster.manager.start();
-  await eventually(async () => expect((await roles())[1]).toMatch(/^standby/));
+  await untilPasses(async () => expect((await roles())[1]).toMatch(/^standby/));
   // Its connection to the leader stays open and silent, and it has to find the next by itself.
   const file = cluster.composeFile('demo', stack(BOX_1));
   const waiting = cluster.daemon({
@@ -70,7 +70,7 @@ test('when the leader is killed or frozen in mid-update, a standby finishes it a
   expect([await waiting.exited(), (await roles())[0]]).toEqual([0, `leader ${HUB_ADDRESS}:7373`]);
   standby.signal('SIGCONT');
   await expectRolledTo(BOX_1);
-  await eventually(async () => expect((await roles())[1]).toMatch(/^standby/));
+  await untilPasses(async () => expect((await roles())[1]).toMatch(/^standby/));
   expect((await cluster.run(['exec', 'demo_still', 'echo', 'here'], { token, env })).stdout).toContain('here');
 });
 
@@ -100,7 +100,7 @@ test('a backup of LMDB, restored into etcd on another machine, adopts what runs 
     }),
   );
 
-  await eventually(async () => {
+  await untilPasses(async () => {
     const { nodes } = await cluster.json('restore', '--status');
     expect(nodes.map(({ heard }) => heard)).toEqual([true, true]);
     expect(nodes.flatMap((node) => [...node.newer, ...node.gone])).toEqual([`newer_web.1.${newer.id}`]);
@@ -113,7 +113,7 @@ test('a backup of LMDB, restored into etcd on another machine, adopts what runs 
   expect(await runningContainers()).toEqual(before);
 
   await cluster.berth('restore', '--confirm');
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(await runningContainers()).toEqual(old.map(({ containerId }) => containerId).sort()),
   );
   await cluster.berth('scale', 'old_web=3');

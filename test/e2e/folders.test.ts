@@ -3,7 +3,7 @@ import { mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { BOX_1, BOX_2, idle, lab, runningContainers } from '../support/lab.ts';
 import { apart, pinnedTo } from '../support/stacks.ts';
 
@@ -12,7 +12,7 @@ const sh = (host, script) => lab.output(host, ['sh', '-ec', script]);
 const box = (volumes, keys = {}) => ({ image: BOX_1, command: idle(), volumes, ...keys });
 const nodesOf = async (service) => (await cluster.ps(service)).flatMap(({ up, node }) => (up ? node : [])).sort();
 const saysOf = (service, words) =>
-  eventually(async () => expect((await cluster.ps(service)).map(({ reason }) => reason).join()).toMatch(words));
+  untilPasses(async () => expect((await cluster.ps(service)).map(({ reason }) => reason).join()).toMatch(words));
 
 function removeAfterwards(...paths) {
   const script = paths.map((path) => `umount -l ${path} || true; rm -rf ${path}`).join('; ');
@@ -59,7 +59,7 @@ test('a share needs no setting, its task goes only where it is mounted, and a vo
   await saysOf('media_get', /not mounted/);
   expect(await runningContainers()).toEqual([]);
   await sh('n3', mount);
-  await eventually(async () => expect(await nodesOf('media_get')).toEqual(['n3']));
+  await untilPasses(async () => expect(await nodesOf('media_get')).toEqual(['n3']));
 });
 
 test('a library is not made empty on another node, and programs that share a folder all run', async () => {
@@ -107,5 +107,5 @@ test('a global service, a folder that is not sticky and one under /run/media eac
   for (const name of ['all', 'loose', 'usb']) await saysOf(`disks_${name}`, 'not mounted');
   expect([await runningContainers(), await sh('n1', `ls ${disk}`)]).toEqual([[], '']);
   await sh('n1', mount);
-  await eventually(async () => expect(await nodesOf('disks')).toEqual(['n1', 'n1', 'n1']));
+  await untilPasses(async () => expect(await nodesOf('disks')).toEqual(['n1', 'n1', 'n1']));
 });

@@ -4,7 +4,7 @@ import { BUSYBOX } from '../../scripts/busybox.ts';
 import { ROOT } from '../../scripts/checkout.ts';
 import { referenceOf } from '../../scripts/lab/images/push.ts';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, HUB, idle, lab, REGISTRY } from '../support/lab.ts';
 import { POSTGRES, REDIS, sql, withImages } from '../support/programs.ts';
 import { importTraefik, TRAEFIK } from './swarm/site.ts';
@@ -48,7 +48,7 @@ test("the homelab example runs unchanged on three hosts, behind a Traefik that r
     const get = [BUSYBOX, 'wget', '-qO-', '--header', 'Host: visits.home.arpa', `http://${address}/`];
     expect(await eventually(() => lab.output(HUB, get, { timeoutMs: 5000 }))).toBe(`Visit ${index + 1}`);
   }
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(await sql({ stack: 'visits', service: 'db' }, 'SELECT count(*) FROM visits')).toBe('3'),
   );
 }, 400_000);

@@ -5,7 +5,7 @@ import { importBusybox } from '../../scripts/busybox.ts';
 import { terminate } from '../../scripts/process.ts';
 import { shippedTag } from '../../shared/model/image.ts';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, HUB, idle, inspect, lab, REGISTRY } from '../support/lab.ts';
 import { pinnedTo } from '../support/stacks.ts';
 
@@ -88,7 +88,7 @@ test('a build reaches only the node that needs it, rolls on an edit alone, and c
   await deploy('img', services);
   expect(await page(await running('img_web'))).toBe('two');
   // So the rollback has to come from the manager's disk.
-  await eventually(async () => expect(await idsOn('n1')).not.toContain(firstId));
+  await untilPasses(async () => expect(await idsOn('n1')).not.toContain(firstId));
   await cluster.manager.restart();
   await cluster.nodesReady();
   await cluster.berth('rollback', 'img');
@@ -96,7 +96,7 @@ test('a build reaches only the node that needs it, rolls on an edit alone, and c
 
   expect(shelved()).toHaveLength(2);
   await cluster.berth('rm', 'img');
-  await eventually(() => expect(shelved()).toEqual([]));
+  await untilPasses(() => expect(shelved()).toEqual([]));
 });
 
 test("a local image is sent only if no registry has it, and a node removes no image but Berth's own", async () => {
@@ -128,7 +128,7 @@ test("a local image is sent only if no registry has it, and a node removes no im
   await lab.docker('n1', 'create', ids[2], 'true');
   await cluster.agents.n1.restart();
   await cluster.berth('rm', 'own');
-  await eventually(async () => {
+  await untilPasses(async () => {
     const left = await idsOn('n1');
     expect(ids.map((id) => left.includes(id))).toEqual([false, true, true, true, false]);
   });
@@ -140,7 +140,7 @@ test("a local image is sent only if no registry has it, and a node removes no im
     { flags: ['--detach'] },
   );
   expect(refused).not.toContain('the registry');
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(JSON.stringify(await cluster.ps('never', '--all'))).toContain(
       'is not on the node, and its pull_policy is never',
     ),

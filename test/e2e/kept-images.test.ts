@@ -4,7 +4,7 @@ import { afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { importBusybox } from '../../scripts/busybox.ts';
 import { dockerCompose } from '../../scripts/docker-compose.ts';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { HUB, idle, lab, REGISTRY } from '../support/lab.ts';
 import { pinnedTo } from '../support/stacks.ts';
 
@@ -107,7 +107,7 @@ test('a tag that no look-up pinned is held to the image that the node runs', asy
   onTestFinished(async () => void (await heal()));
   await lab.docker('n3', 'rmi', image);
   expect(await deploy('away', { db: on('n1', { image }) })).toContain('is not pinned until a node runs it');
-  await eventually(async () => expect((await cluster.service('away_db')).imageDigest).toBe(old));
+  await untilPasses(async () => expect((await cluster.service('away_db')).imageDigest).toBe(old));
   const { containerId } = await taskOf('away_db');
   await heal();
   await publish(image, 'new');
@@ -131,7 +131,7 @@ test('a digest that the registry has dropped reaches another node from the one t
   rmSync(join(manifests, 'revisions', ...old.split(':')), { recursive: true });
 
   await cluster.berth('volume', 'move', 'dropped_data', to, '--detach');
-  await eventually(async () => expect(await runs('dropped_db')).toBe(`old on ${to}`), { timeoutMs: 90_000 });
+  await untilPasses(async () => expect(await runs('dropped_db')).toBe(`old on ${to}`), { timeoutMs: 90_000 });
 });
 
 test("an image that only a node has is kept by the manager, and the node's tag moves it only with --pull", async () => {
@@ -142,7 +142,7 @@ test("an image that only a node has is kept by the manager, and the node's tag m
   await deploy('never', db('n1'));
   const { containerId } = await taskOf('never_db');
   const stored = () => readdirSync(join(cluster.manager.dataDir, 'manager', 'images'));
-  await eventually(() => expect(stored()).toContain(`${Id.slice(7)}.tar`));
+  await untilPasses(() => expect(stored()).toContain(`${Id.slice(7)}.tar`));
   expect(await deploy('never', db('n1'))).toContain('Unchanged: never_db');
   expect((await taskOf('never_db')).containerId).toBe(containerId);
   await deploy('never', db('n2'));

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, BOX_2, lab, SERVE } from '../support/lab.ts';
 import { pinnedTo } from '../support/stacks.ts';
 
@@ -13,7 +13,7 @@ async function createEverywhere(name, ...flags) {
   for (const host of lab.hosts)
     await lab.docker(host, 'network', 'create', '-d', 'macvlan', '-o', 'parent=eth0', ...flags, name);
   for (const host of lab.hosts)
-    await eventually(async () => expect((await cluster.node(host)).fingerprint.lans).toMatchObject([{ name }]));
+    await untilPasses(async () => expect((await cluster.node(host)).fingerprint.lans).toMatchObject([{ name }]));
 }
 
 async function removeEverywhere(name, ...stacks) {
@@ -40,7 +40,7 @@ test('on an external network, the tasks of two stacks and a container started by
   await createEverywhere('house', '--subnet', '10.79.0.0/24', '--ip-range', '10.79.0.64/28');
   const byHand = ['run', '-d', '--name', 'by-hand', '--network', 'house', '--ip', '10.79.0.72', BOX_1, 'sleep', '600'];
   await lab.docker('n3', ...byHand);
-  await eventually(async () => expect(JSON.stringify(await cluster.node('n3'))).toContain('10.79.0.72'));
+  await untilPasses(async () => expect(JSON.stringify(await cluster.node('n3'))).toContain('10.79.0.72'));
   const file = (node, keys) => ({ services: { web: server(pinnedTo(node), keys) }, networks: externalLan('house') });
   await cluster.launch('one', file('n1'));
   const [two] = await cluster.launch('two', file('n2'));
@@ -60,7 +60,7 @@ test('a network with no subnet spans the nodes, and its tasks reach each other',
   await expectDistinct('bare_lan', 2);
   await reaches(a, b);
   await cluster.berth('rm', 'bare');
-  await eventually(async () => {
+  await untilPasses(async () => {
     for (const host of lab.hosts) expect((await cluster.node(host)).fingerprint.lans).toEqual([]);
   });
 });
@@ -80,11 +80,11 @@ test("when a node's agent is lost and its containers run on, no replacement gets
   await cluster.launch('two', { services: { dns }, networks: externalLan('house') });
   for (const host of ['n2', 'n3']) await cluster.berth('node', 'activate', host);
   await cluster.agents.n1.kill();
-  await eventually(() => expectDistinct('house', 3), { timeoutMs: 90_000 });
+  await untilPasses(() => expectDistinct('house', 3), { timeoutMs: 90_000 });
   expect(await cluster.berth('why', 'two_dns')).toContain('held by two_dns on n1, which may still run it');
   expect(await endpointsOn('house')).toHaveLength(3);
   cluster.agents.n1.start();
   await cluster.nodesReady();
-  await eventually(async () => expect(await cluster.service('two_dns')).toMatchObject({ running: 1 }));
+  await untilPasses(async () => expect(await cluster.service('two_dns')).toMatchObject({ running: 1 }));
   await removeEverywhere('house', 'one', 'two');
 });

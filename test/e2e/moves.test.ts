@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually, throughout } from '../support/eventually.ts';
+import { throughout, untilPasses } from '../support/eventually.ts';
 import { idle, lab, runningContainers } from '../support/lab.ts';
 import { containerIds, pinnedTo, settled, spread } from '../support/stacks.ts';
 import { peak, release, releasesOf, story, watchEngines } from './rollouts.ts';
@@ -34,7 +34,7 @@ test('six replicas at two a node are updated with a node paused, drained or down
     expect(await cluster.service('demo_web')).toMatchObject({ desired: 6, running: 4 });
   };
   const allRun = (number) =>
-    eventually(async () => expect(await releasesOf('demo_web')).toEqual(Array(6).fill(number)));
+    untilPasses(async () => expect(await releasesOf('demo_web')).toEqual(Array(6).fill(number)));
   const recordOf = await watchEngines();
   await cluster.deploy('demo', file(1, 3));
 
@@ -49,7 +49,7 @@ test('six replicas at two a node are updated with a node paused, drained or down
   await allRun(3);
 
   await cutOff('n3');
-  await eventually(async () => expect(await cluster.node('n3')).toMatchObject({ status: 'down' }));
+  await untilPasses(async () => expect(await cluster.node('n3')).toMatchObject({ status: 'down' }));
   await updatesFour(4, 2);
   await reconnect('n3');
   await allRun(4);
@@ -75,7 +75,7 @@ test('drain --plan tells what moves and what has nowhere to go, and a drain star
   expect(await cluster.node('n3')).toMatchObject({ availability: 'active', tasks: 2 });
 
   await cluster.run(['node', 'drain', 'n3']);
-  await eventually(async () => expect(await runningContainers(['n3'])).toEqual([]));
+  await untilPasses(async () => expect(await runningContainers(['n3'])).toEqual([]));
   expect((await recordOf('demo_web')).slice(3)).toMatchObject([
     { action: 'start', node: 'n2' },
     { action: 'die', node: 'n3' },
@@ -91,14 +91,14 @@ test('across a cut, on_disconnect: wait gets no second copy, and rebalance refil
   await cluster.deploy('demo', { services });
 
   await cutOff('n3');
-  await eventually(async () => expect(await releasesOf('demo_web', ['n1', 'n2'])).toHaveLength(3));
+  await untilPasses(async () => expect(await releasesOf('demo_web', ['n1', 'n2'])).toHaveLength(3));
   expect(await cluster.service('demo_db')).toMatchObject({
     desired: 3,
     running: 2,
     reason: expect.stringContaining('n3'),
   });
   await reconnect('n3');
-  await eventually(async () => expect(await releasesOf('demo_web', ['n3'])).toEqual([]));
+  await untilPasses(async () => expect(await releasesOf('demo_web', ['n3'])).toEqual([]));
   await settled(cluster, 'demo_db', { n1: 1, n2: 1, n3: 1 });
 
   const before = await runningContainers();
@@ -129,7 +129,7 @@ test('a task that crashes on one node only moves to another', async () => {
   const keys = { command: idle('test ! -e /srv/crash/here || exit 7'), volumes: ['/srv:/srv:ro'] };
   await cluster.deploy('demo', { services: { web: release(1, { replicas: 3 }, keys) } }, '--detach');
 
-  await eventually(async () => expect(await releasesOf('demo_web', ['n1', 'n3'])).toHaveLength(3));
-  await eventually(async () => expect(await runningContainers(['n2'])).toEqual([]));
+  await untilPasses(async () => expect(await releasesOf('demo_web', ['n1', 'n3'])).toHaveLength(3));
+  await untilPasses(async () => expect(await runningContainers(['n2'])).toEqual([]));
   expect(await cluster.ps('demo', '--all', '--node', 'n2')).toMatchObject([{ reason: expect.stringContaining('7') }]);
 });

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { ROOT } from '../../scripts/checkout.ts';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, BOX_2, HUB, httpGet, idle, lab, SERVE } from '../support/lab.ts';
 import { pinnedTo, spread } from '../support/stacks.ts';
 
@@ -13,7 +13,7 @@ const server = (node, keys = {}) => ({ image: BOX_1, command: SERVE, deploy: pin
 const taskOf = (tasks, name) => tasks.find(({ service }) => service.endsWith(`_${name}`));
 const inside = ({ node, containerId }, script) => lab.run(node, ['docker', 'exec', containerId, 'sh', '-c', script]);
 const pageFrom = async (task, host) => (await inside(task, `timeout 1 wget -qO- http://${host}/`)).stdout.trim();
-const reaches = (task, host) => eventually(async () => expect(await pageFrom(task, host)).toBe('1'));
+const reaches = (task, host) => untilPasses(async () => expect(await pageFrom(task, host)).toBe('1'));
 
 async function addressesOf(task, name) {
   const { stdout } = await inside(task, `nslookup -type=a ${name}.`);
@@ -169,7 +169,7 @@ test('a node that is down leaves the names, and comes back into them', async () 
   });
   const asker = tasks.find(({ node }) => node === 'n1');
   const answersWith = (some) =>
-    eventually(async () => expect(await addressesOf(asker, 'web')).toEqual(some.map(({ address }) => address).sort()));
+    untilPasses(async () => expect(await addressesOf(asker, 'web')).toEqual(some.map(({ address }) => address).sort()));
   await answersWith(tasks);
   await lab.cut('n3');
   await answersWith(tasks.filter(({ node }) => node !== 'n3'));
@@ -182,7 +182,7 @@ test('a node whose routes clash with the range runs tasks on networks of its own
   await route('add');
   onTestFinished(async () => void (await route('del')));
   await cluster.agents.n3.restart();
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(await cluster.berth('node', 'ls')).toContain('its route to 10.213.7.0/24 overlaps'),
   );
 

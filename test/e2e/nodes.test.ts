@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { runningContainers } from '../support/lab.ts';
 import { containerIds, settled, spread, webStack } from '../support/stacks.ts';
 
@@ -17,7 +17,7 @@ test('labels steer placement, and a pending task starts when a node gets its lab
   const cluster = await startCluster();
   const constrained = (constraint) => webStack({ replicas: 2, placement: { constraints: [constraint] } });
   await cluster.deploy('fast', constrained('node.labels.disk == ssd'), '--detach');
-  await eventually(async () => {
+  await untilPasses(async () => {
     const reason = 'no suitable node (scheduling constraints not satisfied on 3 nodes)';
     expect(await cluster.ps('fast')).toMatchObject(Array(2).fill({ state: 'pending', reason }));
   });
@@ -44,7 +44,7 @@ test('pause keeps tasks and takes no more, drain moves them, and activate takes 
   await cluster.berth('node', 'drain', 'n1');
   expect(await cluster.node('n1')).toMatchObject({ availability: 'drain' });
   expect(await runningContainers(['n1'])).toEqual([]);
-  await eventually(async () => expect(await runningContainers(['n2', 'n3'])).toHaveLength(5));
+  await untilPasses(async () => expect(await runningContainers(['n2', 'n3'])).toHaveLength(5));
 
   await cluster.berth('node', 'activate', 'n1');
   await cluster.berth('scale', 'demo_web=7');
@@ -56,7 +56,7 @@ test('a node that is removed loses its tasks to the others, and its agent is ref
   await cluster.launch('demo', webStack({ replicas: 2 }));
   const agent = cluster.agents.n2;
   await agent.kill();
-  await eventually(async () => expect(await cluster.node('n2')).toMatchObject({ status: 'down' }));
+  await untilPasses(async () => expect(await cluster.node('n2')).toMatchObject({ status: 'down' }));
 
   await cluster.berth('node', 'rm', 'n2');
   expect(await cluster.json('node', 'ls')).toMatchObject([{ name: 'n1' }]);

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
-import { eventually, throughout } from '../support/eventually.ts';
+import { throughout, untilPasses } from '../support/eventually.ts';
 import { inspect, lab, runningContainers } from '../support/lab.ts';
 import { containerIds, pageOf, pinnedTo, settled, web, webStack } from '../support/stacks.ts';
 
@@ -16,7 +16,7 @@ test('a host that is cut off has its tasks replaced, and on its return only the 
 
   await lab.cut('n3');
   const cutAtMs = Date.now();
-  await eventually(async () => expect(await runningContainers(['n1', 'n2'])).toHaveLength(6));
+  await untilPasses(async () => expect(await runningContainers(['n1', 'n2'])).toHaveLength(6));
   const moved = await settled(cluster, 'demo', { n1: 3, n2: 3 });
   const startsMs = await Promise.all(moved.map(async (task) => Date.parse((await inspect(task)).State.StartedAt)));
   const failoverMs = Math.max(...startsMs) - cutAtMs;
@@ -30,7 +30,7 @@ test('a host that is cut off has its tasks replaced, and on its return only the 
   expect(await runningContainers(['n3'])).toHaveLength(3);
 
   await lab.heal('n3');
-  await eventually(async () => expect(await runningContainers(['n3'])).toEqual([pinned.containerId]));
+  await untilPasses(async () => expect(await runningContainers(['n3'])).toEqual([pinned.containerId]));
   expect(await settled(cluster, 'stay', { n3: 1 })).toMatchObject([{ containerId: pinned.containerId, restarts: 0 }]);
   expect(containerIds(await cluster.ps('demo'))).toEqual(containerIds(moved));
 });
@@ -55,7 +55,7 @@ test('with a longer timeout nothing moves, and ls does not count the tasks of th
 
   await lab.cut('n2');
   await throughout(9000, async () => expect(await runningContainers()).toEqual(containerIds(tasks)));
-  await eventually(async () => expect(await cluster.service('demo_web')).toMatchObject({ desired: 3, running: 2 }));
+  await untilPasses(async () => expect(await cluster.service('demo_web')).toMatchObject({ desired: 3, running: 2 }));
   expect(await cluster.ps('demo')).toContainEqual(expect.objectContaining({ node: 'n2', state: 'unknown' }));
 
   await lab.heal('n2');

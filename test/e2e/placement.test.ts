@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, inspect, lab, REGISTRY, runningContainers } from '../support/lab.ts';
 import { containerIds, settled, web, webStack } from '../support/stacks.ts';
 
@@ -25,7 +25,7 @@ test('labels start, move and stop real containers, and why tells the way', async
   await settled(cluster, 'demo', { n1: 2, n2: 1 });
   await cluster.berth('node', 'label', 'n1', 'disk-');
   const tasks = await settled(cluster, 'demo', { n2: 2 });
-  await eventually(async () => expect(await runningContainers()).toEqual(containerIds(tasks)));
+  await untilPasses(async () => expect(await runningContainers()).toEqual(containerIds(tasks)));
   const evicted = (await cluster.ps('demo', '--all')).filter((task) => task.node === 'n1');
   expect(evicted).toMatchObject(Array(2).fill({ reason: expect.stringContaining('node.labels.disk is not set') }));
 });
@@ -69,7 +69,7 @@ test('a declared device, a host volume and a generic resource reach the containe
   expect(second).toMatchObject({ code: 1, stderr: expect.stringContaining('no matching device on 1 node') });
 
   writeFileSync(config, JSON.stringify(offered));
-  await eventually(async () => expect(await runningContainers()).toEqual([]));
+  await untilPasses(async () => expect(await runningContainers()).toEqual([]));
 });
 
 test("an image goes only where its manifest says that it runs, and anywhere if the registry can't say", async () => {

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { startCluster } from '../support/cluster.ts';
 import { clockAt } from '../support/daemon.ts';
-import { eventually, throughout } from '../support/eventually.ts';
+import { throughout, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
 import { containerIds, settled, spread, webStack } from '../support/stacks.ts';
 
@@ -21,7 +21,7 @@ async function expectWorking(cluster) {
   const probe = { image: BOX_1, command: idle(), network_mode: 'none', deploy: { mode: 'global' } };
   expect(spread(await cluster.launch('probe', { services: { probe } }))).toEqual(EVEN);
   await cluster.berth('rm', 'probe');
-  await eventually(async () => expect(await runningContainers(lab.hosts, { all: true })).toHaveLength(3));
+  await untilPasses(async () => expect(await runningContainers(lab.hosts, { all: true })).toHaveLength(3));
 }
 
 test('after kill -9 of an agent, of the manager, and of all of them, the same containers run', async () => {
@@ -72,7 +72,7 @@ test('an agent that is stopped cleanly is waited for, and one that is killed is 
   await expectUntouched(cluster, tasks);
 
   await cluster.agents.n2.kill();
-  await eventually(async () => expect(await runningContainers(['n1', 'n3'])).toHaveLength(3), { timeoutMs: 30_000 });
+  await untilPasses(async () => expect(await runningContainers(['n1', 'n3'])).toHaveLength(3), { timeoutMs: 30_000 });
   expect(await cluster.node('n2')).toMatchObject({ status: 'down' });
 });
 

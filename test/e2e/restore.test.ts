@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { ROOT } from '../../scripts/checkout.ts';
 import { type Cluster, startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, HUB, idle, lab, runningContainers } from '../support/lab.ts';
 import { containersOf, postgres, startWriter, withImages } from '../support/programs.ts';
 import { buildRelease } from '../support/releases.ts';
@@ -28,9 +28,9 @@ async function clusterWith(db, agentBuild = ROOT) {
 const places = async (cluster: Cluster) =>
   (await cluster.read('/v1/volumes')).map(({ node, state }) => `${node} ${state}`);
 const runsOn = (...hosts) =>
-  eventually(async () => expect((await containersOf(DB)).map(({ host }) => host)).toEqual(hosts));
+  untilPasses(async () => expect((await containersOf(DB)).map(({ host }) => host)).toEqual(hosts));
 const held = (cluster: Cluster, volumes) =>
-  eventually(async () => {
+  untilPasses(async () => {
     const status = await cluster.read('/v1/restore');
     expect(status).toMatchObject({ nodes: HOSTS.map((name) => ({ name, heard: true })), volumes });
   });
@@ -101,7 +101,7 @@ test('PostgreSQL loses no row to a backup from the middle of a move, a snapshot,
   expect(cluster.manager.log).toContain('has seen changes that the manager lacks');
   expect(await runningContainers()).toEqual(before);
   expect(await cluster.berth('restore', '--confirm')).toMatch(/stop newer_web.*deployed again/s);
-  await eventually(async () => expect((await runningContainers()).filter((id) => before.includes(id))).toEqual([]));
+  await untilPasses(async () => expect((await runningContainers()).filter((id) => before.includes(id))).toEqual([]));
   await runsOn('n1');
   expect([await writer.missing(), await places(cluster)]).toEqual([[], ['n1 present', 'n2 original']]);
 

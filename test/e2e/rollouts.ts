@@ -2,7 +2,7 @@ import { mkdtempSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { expect, onTestFinished } from 'vitest';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
 
 /** A service whose containers carry the label `release`, and say theirs. Its updates are watched only briefly. */
@@ -56,7 +56,7 @@ export async function watchEngines() {
   }
   return async (service) => {
     // The record is whole once it adds up to what runs.
-    await eventually(async () =>
+    await untilPasses(async () =>
       expect([...(aliveAfterEach(events).at(-1) ?? [])].sort()).toEqual(await runningContainers()),
     );
     return events.filter((event) => event.service === service).sort((a, b) => a.timeNano - b.timeNano);

@@ -7,7 +7,7 @@ import { SWARM_SOCKET } from '../../shared/model/swarm-socket.ts';
 import { DEFAULT_PORT } from '../../shared/util/address.ts';
 import { clientOf } from '../manager/running.ts';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, HUB, idle, lab } from '../support/lab.ts';
 
 const MARK = 'k4nary';
@@ -76,7 +76,7 @@ test('no value and no argument reaches an output, a log or a stored file, whatev
   for (const name of names.filter((each) => !['kept', 'init'].includes(each))) expect(reasons[name]).toContain('***');
 
   const assignments = join(agents.n1.dataDir, 'agent/assignments.json');
-  await eventually(() => expect(filesWithMark(agents.n1.dataDir)).toEqual([assignments]));
+  await untilPasses(() => expect(filesWithMark(agents.n1.dataDir)).toEqual([assignments]));
   expect(statSync(assignments).mode & 0o777).toBe(0o600);
 
   const outputs = { logs: await cluster.berth('logs', 'a') };
@@ -108,7 +108,7 @@ test('no value and no argument reaches an output, a log or a stored file, whatev
   expect(outputs['/tasks']).toContain('app ***');
 
   await cluster.berth('rm', 'a');
-  await eventually(() => expect(filesWithMark(agents.n1.dataDir)).toEqual([]));
+  await untilPasses(() => expect(filesWithMark(agents.n1.dataDir)).toEqual([]));
   expect(agents.n1.log).toContain('pre_stop hook failed');
   expect(filesWithMark(manager.dataDir)).toEqual([]);
   const lines = Object.entries({ ...outputs, manager: manager.log, agent: agents.n1.log }).flatMap(([name, output]) =>

@@ -3,7 +3,7 @@ import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, 
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, inspect, lab } from '../support/lab.ts';
 import { pinnedTo } from '../support/stacks.ts';
 
@@ -121,14 +121,14 @@ test('after a reboot with no manager, a task with configs comes back and one wit
   await lab.output('n1', ['sh', '-c', 'rm -r /run/berth-secrets.*']);
   agent.start();
   try {
-    await eventually(() => expect(agent.log).toContain('waiting for a manager to send the secret key'));
-    await eventually(async () => expect(await inside(web, 'cat /site')).toBe('hello'));
+    await untilPasses(() => expect(agent.log).toContain('waiting for a manager to send the secret key'));
+    await untilPasses(async () => expect(await inside(web, 'cat /site')).toBe('hello'));
     expect((await inspect(db)).State.Running).toBe(false);
   } finally {
     cluster.manager.start();
     await cluster.nodesReady();
   }
-  await eventually(async () => expect(await inside(db, 'cat /run/secrets/key')).toBe('opens'));
+  await untilPasses(async () => expect(await inside(db, 'cat /run/secrets/key')).toBe('opens'));
 });
 
 test('from a machine that is no node, a read-only bind travels and rolls, and a writable one is refused', async () => {
@@ -175,7 +175,7 @@ test('berth up -f knows that it is the node', async () => {
   write('solo', 'data/note', 'here');
   const path = cluster.composeFile('solo', { services: { db: box({ volumes: ['./data:/data'] }) } });
   const up = cluster.daemon({ host: 'n3', name: 'solo', args: ['up', '-f', path] });
-  await eventually(() => expect(up.log).toContain('Deployed solo.'));
+  await untilPasses(() => expect(up.log).toContain('Deployed solo.'));
   const containerId = await lab.docker('n3', 'ps', '-q', '--filter', 'label=berth.service=solo_db');
   expect(await inside({ node: 'n3', containerId }, 'cat /data/note')).toBe('here');
 });

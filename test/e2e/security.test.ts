@@ -9,7 +9,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { WebSocket } from 'ws';
 import { decodeToken, encodeToken } from '../../shared/api/token.ts';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { HUB, lab, runningContainers } from '../support/lab.ts';
 import { containerIds, pinnedTo, webStack } from '../support/stacks.ts';
 
@@ -167,7 +167,7 @@ test("a node can neither see nor report another node's tasks", async () => {
   socket.send(JSON.stringify({ type: 'reports', reports: [{ id: task.id, state: 'failed', reason: 'not so' }] }));
   // Messages are handled in order, so the report has been read once this shows.
   socket.send(JSON.stringify({ type: 'facts', facts: { hostname: 'read', address: '10.77.0.200', fingerprint: {} } }));
-  await eventually(async () => expect(await cluster.node('nosy')).toMatchObject({ hostname: 'read' }));
+  await untilPasses(async () => expect(await cluster.node('nosy')).toMatchObject({ hostname: 'read' }));
 
   expect(await cluster.ps('demo', '--all')).toMatchObject([{ id: task.id, state: 'running', reason: null }]);
   expect(JSON.stringify(received)).not.toContain(task.id);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { berthCommand } from '../../scripts/checkout.ts';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab } from '../support/lab.ts';
 
 test('uninstall names the database that it stops, and the commands that it prints bring that back with its data', async () => {
@@ -11,7 +11,7 @@ test('uninstall names the database that it stops, and the commands that it print
   const up = cluster.daemon({ host: 'n1', name: 'lone', args: ['up', '--name', 'nas'] });
   const env = { BERTH_DATA_DIR: up.dataDir };
   const berth = (...args) => lab.run('n1', berthCommand(args), { env, cwd: cluster.dir });
-  await eventually(() => expect(up.log).toContain('Berth is up'));
+  await untilPasses(() => expect(up.log).toContain('Berth is up'));
   const db = { image: BOX_1, command: idle('true'), volumes: ['data:/named', '/anonymous'] };
   const file = cluster.composeFile('shop', { services: { db }, volumes: { data: {} } });
   expect(await berth('deploy', '-f', file)).toMatchObject({ code: 0 });
@@ -35,5 +35,5 @@ test('uninstall names the database that it stops, and the commands that it print
   for (const [, copy] of stdout.matchAll(/^ {2}sudo (cp .*)$/gm)) await lab.output('n1', ['sh', '-c', copy]);
   up.start();
   const rows = () => berth('exec', '--no-interactive', 'shop_db', 'cat', '/named/row', '/anonymous/row');
-  await eventually(async () => expect(await rows()).toMatchObject({ stdout: 'one\ntwo\n' }));
+  await untilPasses(async () => expect(await rows()).toMatchObject({ stdout: 'one\ntwo\n' }));
 });

@@ -1,13 +1,13 @@
 import { expect, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually, throughout } from '../support/eventually.ts';
+import { eventually, throughout, untilPasses } from '../support/eventually.ts';
 import { idle, REGISTRY, runningContainers } from '../support/lab.ts';
 import { containerIds, HOST_PORT, pinnedTo } from '../support/stacks.ts';
 import { gate, peak, release, releasesOf, story, watchEngines } from './rollouts.ts';
 
 const cluster = sharedCluster();
 
-const running = (releases) => eventually(async () => expect(await releasesOf('demo_web')).toEqual(releases));
+const running = (releases) => untilPasses(async () => expect(await releasesOf('demo_web')).toEqual(releases));
 
 test('an update takes as many slots as it may and waits for their health, through a kill -9 of the manager', async () => {
   const { keys, open } = gate(cluster);

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { ROOT } from '../../scripts/checkout.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import { startCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_2, httpGet, lab, runningContainers } from '../support/lab.ts';
 import { buildRelease } from '../support/releases.ts';
 import { containerIds, pageOf, pinnedTo, settled, spread, web, webStack } from '../support/stacks.ts';
@@ -20,7 +20,7 @@ test('a 0.1.0 cluster is upgraded, manager first, with no container recreated an
   };
   const original = containerIds(await cluster.deploy('demo', file));
   const expectOriginals = () =>
-    eventually(async () => {
+    untilPasses(async () => {
       expect(containerIds((await cluster.ps('demo')).filter((task) => task.up && task.restarts === 0))).toEqual(
         original,
       );
@@ -46,7 +46,7 @@ test('a 0.1.0 cluster is upgraded, manager first, with no container recreated an
   for (const [index, name] of ['n1', 'n2', 'n3'].entries()) {
     cluster.agents[name].build = ROOT;
     await cluster.agents[name].restart();
-    await eventually(async () =>
+    await untilPasses(async () =>
       expect(await cluster.node(name)).toMatchObject({ agentVersion: VERSION, connected: true }),
     );
     await expectOriginals();

@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { Cluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
 import { folderOf, gate, gatedTools, helpers, openGates, treeOf, volumesOn } from './volume-support.ts';
 
@@ -20,7 +20,7 @@ const volume = (...args) => cluster.run(['volume', ...args]);
 const places = async () =>
   (await cluster.json('volume', 'ls')).map(({ name, node, state }) => `${name} ${node} ${state}`);
 const runsOnlyOn = (host) =>
-  eventually(async () => {
+  untilPasses(async () => {
     const counts = await Promise.all(['n1', 'n2'].map(async (each) => (await runningContainers([each])).length));
     expect(counts).toEqual(host === 'n1' ? [1, 0] : [0, 1]);
   });
@@ -83,7 +83,7 @@ test('a move that is cancelled while its target is away leaves the service where
 
   writing.open();
   cluster.agents.n2.start();
-  await eventually(async () => expect(await places()).toEqual(['demo_data n1 present', 'demo_logs n1 present']));
+  await untilPasses(async () => expect(await places()).toEqual(['demo_data n1 present', 'demo_logs n1 present']));
   expect([await volumesOn('n2'), await helpers()]).toEqual([[], []]);
 });
 
@@ -95,7 +95,7 @@ test('a copy that differs by one byte is thrown away', async () => {
   // No try was lost to the connection that the cancelled move had used.
   expect(cluster.manager.log.match(/a try at moving a volume failed: the copy/g)).toHaveLength(3);
   await runsOnlyOn('n1');
-  await eventually(async () => expect(await volumesOn('n2')).toEqual([]));
+  await untilPasses(async () => expect(await volumesOn('n2')).toEqual([]));
 });
 
 test('a move outlasts the death of the CLI, the manager and both agents, and keeps every file as it was', async () => {

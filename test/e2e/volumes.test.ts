@@ -1,7 +1,7 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
-import { eventually } from '../support/eventually.ts';
+import { eventually, untilPasses } from '../support/eventually.ts';
 import { BOX_1, idle, lab, runningContainers } from '../support/lab.ts';
 import { pinnedTo } from '../support/stacks.ts';
 import { folderOf, volumesOn } from './volume-support.ts';
@@ -53,7 +53,7 @@ test('a task that waits for an external volume starts where someone makes it by 
   await cluster.berth('deploy', '--detach', '-f', file, 'demo');
   expect(await cluster.ps('demo')).toMatchObject([{ state: 'pending' }]);
   await lab.docker('n2', 'volume', 'create', 'late');
-  await eventually(async () => expect(await runningContainers(['n2'])).toHaveLength(1));
+  await untilPasses(async () => expect(await runningContainers(['n2'])).toHaveLength(1));
 });
 
 test('anonymous volumes pass to the next task of a slot and the next run of a job, and go only when asked', async () => {
@@ -78,7 +78,7 @@ test('anonymous volumes pass to the next task of a slot and the next run of a jo
   const logs = async () => (await volumesOn('n1')).map((name) => readFileSync(`${folderOf('n1', name)}/log`, 'utf8'));
   const roll = async (release, expected) => {
     await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('demo', file(release)), 'demo');
-    await eventually(async () => expect(await logs()).toEqual(Array(6).fill(expected)));
+    await untilPasses(async () => expect(await logs()).toEqual(Array(6).fill(expected)));
   };
   await roll('1', '1\n');
   // An agent from before this kept no note of them.
@@ -109,7 +109,7 @@ test('anonymous volumes pass to the next task of a slot and the next run of a jo
   await cluster.berth('rm', 'demo');
   await cluster.agents.n1.restart();
   await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('demo', file('3')), 'demo');
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect((await logs()).sort()).toEqual([
       ...Array(4).fill('1\n2\n'),
       '1\n2\n3\n',
@@ -157,7 +157,7 @@ test("a writer waits for Compose's container, and for pinned data that has vanis
   expect(stderr).toMatch(/safe_db won't start beside the container old-db on n1/);
   const reasons = async () => (await cluster.ps('safe')).map(({ up, reason }) => (up ? 'up' : reason));
   const until = (...expected) =>
-    eventually(async () =>
+    untilPasses(async () =>
       expect(await reasons()).toEqual(expected.map((each) => (each === 'up' ? each : expect.stringContaining(each)))),
     );
   await until("the container old-db on n1, which is not Berth's, writes to safe_data", 'up', 'up');
@@ -166,7 +166,7 @@ test("a writer waits for Compose's container, and for pinned data that has vanis
 
   const [db, ...others] = (await cluster.ps('safe')).map(({ containerId }) => containerId);
   const agent = cluster.agents.n1;
-  await eventually(() =>
+  await untilPasses(() =>
     expect(readFileSync(`${agent.dataDir}/agent/pinned-data.json`, 'utf8')).toContain('/srv/plain'),
   );
   await Promise.all([cluster.manager.kill(), agent.kill()]);

@@ -6,7 +6,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { stringify } from 'yaml';
 import { BOX_1, Lab } from '../../scripts/lab/lab.ts';
 import { TEST_LAB } from '../../scripts/lab/orphans.ts';
-import { eventually } from '../support/eventually.ts';
+import { untilPasses } from '../support/eventually.ts';
 import { Machine } from './machine.ts';
 import { copyTree, installFromGit, offlineNpm, writeStandIns } from './packages.ts';
 import { vagrantIn } from './vagrant.ts';
@@ -108,13 +108,13 @@ describe("the Vagrantfile's provisioning", () => {
     expect(await placeOf(manager, 'placement_cache')).toEqual({ worker3: 2 });
     expect(await manager.sh('berth why placement_web')).toContain('max replicas per node limit exceeded on 2 nodes');
     await manager.sh('berth node activate worker1');
-    await eventually(async () => expect(await placeOf(manager, 'placement_web')).toHaveProperty('worker1', 1));
+    await untilPasses(async () => expect(await placeOf(manager, 'placement_web')).toHaveProperty('worker1', 1));
   });
 
   test('a node that is removed stays out, though its unit restarts it', async () => {
     const [manager, worker] = machines;
     await manager.sh('berth node rm --force worker1');
-    await eventually(async () => expect(await worker.sh('systemctl is-active berth-agent || true')).toBe('failed'));
+    await untilPasses(async () => expect(await worker.sh('systemctl is-active berth-agent || true')).toBe('failed'));
     expect(await worker.sh('journalctl -u berth-agent')).toContain('this node has not joined a cluster');
     await worker.sh('berth uninstall --yes');
     expect((await worker.traces()).filter((line) => /^\/etc.*berth|var\/lib\/berth(\/|$)|^berth/.test(line))).toEqual(

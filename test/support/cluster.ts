@@ -9,7 +9,7 @@ import { ManagerClient } from '../../shared/client/client.ts';
 import { DEFAULT_PORT } from '../../shared/util/address.ts';
 import { localTokenFile } from '../../shared/util/data-dir.ts';
 import { Daemon } from './daemon.ts';
-import { eventually } from './eventually.ts';
+import { eventually, untilPasses } from './eventually.ts';
 import { HUB, lab, resetLab } from './lab.ts';
 
 const LOG_TAIL_LINES = 60;
@@ -56,7 +56,7 @@ export class Cluster {
 
   /** Waits until the manager answers and hears these nodes. */
   nodesReady(names = Object.keys(this.agents)) {
-    return eventually(async () => {
+    return untilPasses(async () => {
       const ready = (await this.read('/v1/nodes')).filter((node) => node.status === 'ready' && node.connected);
       expect(ready.map((node) => node.name)).toEqual(expect.arrayContaining(names));
     });

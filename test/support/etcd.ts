@@ -10,7 +10,7 @@ import { Candidacy } from '../../manager/store/etcd/election.ts';
 import { openEtcdStore } from '../../manager/store/etcd/store.ts';
 import { etcdCommand } from '../../scripts/etcd.ts';
 import { terminate } from '../../scripts/process.ts';
-import { eventually } from './eventually.ts';
+import { eventually, untilPasses } from './eventually.ts';
 
 export async function freePorts(count) {
   const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
@@ -37,7 +37,7 @@ export class LocalEtcd {
     this.endpoints = this.members.map(({ host, clientPort }) => `${host}:${clientPort}`);
     for (const index of this.members.keys()) this.run(index);
     const etcd = new Etcd(this.options());
-    await eventually(() => etcd.get('ready'), { intervalMs: 50 }).finally(() => etcd.close());
+    await untilPasses(() => etcd.get('ready'), { intervalMs: 50 }).finally(() => etcd.close());
     return this;
   }
 

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, onTestFinished } from 'vitest';
 import { pushImage, referenceOf } from '../../scripts/lab/images/push.ts';
 import type { ImageName } from '../../scripts/lab/images/recipes.ts';
-import { eventually } from './eventually.ts';
+import { eventually, untilPasses } from './eventually.ts';
 import { lab } from './lab.ts';
 
 /** Needs POSTGRES_PASSWORD to make a database. Has `VOLUME /var/lib/postgresql/data`. */
@@ -86,7 +86,7 @@ class Writer {
   /** Waits until `count` more commits are acknowledged. */
   async wrote(count = 10) {
     const goal = this.acknowledged.length + count;
-    await eventually(() => expect(this.acknowledged.length, 'acknowledged commits').toBeGreaterThanOrEqual(goal));
+    await untilPasses(() => expect(this.acknowledged.length, 'acknowledged commits').toBeGreaterThanOrEqual(goal));
   }
 
   /** The acknowledged rows that the database lacks now. Waits for it to answer, and works while writing goes on. */

@@ -5,7 +5,6 @@ import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { wantedNetworks } from './attachments.ts';
-import { duplicateWarnings } from './lan-conflicts.ts';
 import { whyNotJoined } from './membership.ts';
 
 const MAX_OF_A_KIND = 10;
@@ -90,4 +89,24 @@ export function networkWarnings(state: State, services: Service[]): string[] {
     return node ? [cutWarning(state, node, cut)] : [];
   });
   return [...capped(cuts.sort()), ...nodeWarnings(state, services), ...duplicateWarnings(state, services)];
+}
+
+/** Clashes that Berth did not bring about: a container that was started by hand later, or tasks from an earlier release. */
+function duplicateWarnings(state: State, services: Service[]): string[] {
+  const { containersByLanAddress, tasksByLanAddress } = state.network;
+  const asked = new Set(services.map(({ name }) => name));
+  return [...containersByLanAddress.names()].flatMap((address) => {
+    const found = [...containersByLanAddress.of(address).values()].filter(({ isStopped }) => !isStopped);
+    const holders = [
+      ...found.map(({ nodeId, container, taskId }) => ({ nodeId, container, task: state.tasks.get(taskId) })),
+      ...[...tasksByLanAddress.of(address).values()].map((task) => ({ nodeId: task.nodeId, container: '', task })),
+    ];
+    const service = holders.find(({ task }) => asked.has(task?.spec.service ?? ''))?.task?.spec.service;
+    if (!service || new Set(holders.map(({ nodeId }) => nodeId)).size < 2) return [];
+    const names = holders.map(
+      ({ nodeId, container, task }) =>
+        `${task?.spec.service ?? container} on ${state.nodes.get(nodeId)?.name ?? 'a removed node'}`,
+    );
+    return `${names.join(' and ')} have the same address, ${address}; "berth restart ${service}" gives it another`;
+  });
 }

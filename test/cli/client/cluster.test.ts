@@ -5,7 +5,7 @@ import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { Cluster } from '../../../cli/client/cluster.ts';
 import { startManager } from '../../../manager/index.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { berth, isolate, start } from '../support.ts';
 
 // Commands against a real manager that has no nodes.
@@ -46,7 +46,7 @@ test('a stack is deployed, listed, scaled and removed', async () => {
   });
   expect((await berth('deploy', '-f', composeFile(0), 'demo')).stdout).toMatch(/^Unchanged: demo_web\n.*Deployed/s);
   expect(await json('scale', 'demo_web=2', '--detach')).toMatchObject({ outcome: 'detached' });
-  await eventually(async () => expect(await json('ps', 'demo')).toMatchObject([{ state: 'pending' }, { node: null }]));
+  await untilPasses(async () => expect(await json('ps', 'demo')).toMatchObject([{ state: 'pending' }, { node: null }]));
   expect((await berth('ls')).stdout).toMatch(/\ndemo_web +replicated +0\/2 +app +80\/tcp/);
   expect(await berth('rm', 'demo')).toMatchObject({ code: 0, stdout: expect.stringContaining('Removed demo.') });
   expect(await json('ls')).toEqual([]);
@@ -137,7 +137,7 @@ test('plan changes nothing, and why explains what a deploy leaves pending', asyn
   });
   expect(await json('ls')).toEqual([]);
   await json('deploy', '-f', composeFile(2), 'demo', '--detach');
-  await eventually(async () => expect(await json('why', 'demo_web')).toMatchObject({ desired: 2, pending: 2 }));
+  await untilPasses(async () => expect(await json('why', 'demo_web')).toMatchObject({ desired: 2, pending: 2 }));
   expect((await berth('why', 'demo_web')).stdout).toContain('demo_web');
   expect(await berth('why', 'demo_wbe')).toMatchObject({ code: 1, stderr: expect.stringContaining('demo_web') });
 });

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { berthCommand } from '../../../scripts/checkout.ts';
 import { isOnPath } from '../../../scripts/packages.ts';
-import { eventually } from '../../support/eventually.ts';
+import { untilPasses } from '../../support/eventually.ts';
 import { berth, sharedManager } from '../support.ts';
 import { DEMO } from './support.ts';
 
@@ -72,7 +72,7 @@ test.concurrent.for([
     onTestFinished(() => shell.kill('SIGKILL') && closed);
     let screen = '';
     shell.stdout.setEncoding('utf8').on('data', (text) => (screen += text));
-    await eventually(() => expect(screen).toContain('ready>'), { timeoutMs: 20_000 });
+    await untilPasses(() => expect(screen).toContain('ready>'), { timeoutMs: 20_000 });
     shell.stdin.write(`${TYPED.map(([keys]) => `${keys}\r`).join('')}exit\r`);
     await closed;
     expect(readFileSync(calls, 'utf8').trim().split('\n'), screen).toEqual(TYPED.map(([, args]) => args));

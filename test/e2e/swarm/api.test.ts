@@ -6,7 +6,7 @@ import { condaProgram } from '../../../scripts/conda.ts';
 import { terminate } from '../../../scripts/process.ts';
 import { ask, filtered } from '../../manager/swarm-api/ask.ts';
 import { Cluster } from '../../support/cluster.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { BOX_1, BOX_2, HUB, httpGet, idle, lab, runningContainers, SERVE } from '../../support/lab.ts';
 import { containerIds } from '../../support/stacks.ts';
 import { comparable, DIFFERENCES, differences } from './differences.ts';
@@ -70,7 +70,7 @@ const get = (side, path) => ask(SIDES[side](), `/v1.41${path}`);
 const leaveSwarm = () => lab.run('n3', ['docker', 'swarm', 'leave', '--force']);
 
 function demoStarted(side) {
-  return eventually(async () => {
+  return untilPasses(async () => {
     const statuses = (await get(side, '/tasks')).body.map(({ Status }) => Status);
     const states = statuses.map(({ State }) => State).sort();
     expect(states, `${side}: ${JSON.stringify(statuses)}`).toEqual(['pending', 'running', 'running']);
@@ -312,11 +312,11 @@ test('Traefik routes by deploy.labels to other nodes, and with lbswarm an update
     cluster.launch('edge', traefikStack('--providers.swarm.refreshSeconds=1')),
   ]);
   expect(new Set(tasks.map(({ node }) => node))).toEqual(new Set(['n2', 'n3']));
-  for (const host of ['direct', 'virtual']) await eventually(async () => expect(await through(host)).toBe('1'));
+  for (const host of ['direct', 'virtual']) await untilPasses(async () => expect(await through(host)).toBe('1'));
 
   const stop = await sendRequests(['virtual']);
   await cluster.deploy('app', apps(BOX_2));
-  await eventually(async () => expect([await through('direct'), await through('direct')]).toEqual(['2', '2']));
+  await untilPasses(async () => expect([await through('direct'), await through('direct')]).toEqual(['2', '2']));
   expect(await stop()).toEqual({ virtual: { 1: expect.any(Number), 2: expect.any(Number) } });
   const [{ containerId }] = await cluster.ps('edge');
   const { stdout, stderr } = await lab.run('n1', ['docker', 'logs', containerId]);
@@ -363,7 +363,7 @@ test("a task keeps the socket through the manager's restart, and after a reboot 
   await cluster.nodesReady(lab.hosts);
   await haveTheSocket();
   await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('late', apps(BOX_2, ['late'])), 'late');
-  await eventually(async () => expect(await through('late')).toBe('2'));
+  await untilPasses(async () => expect(await through('late')).toBe('2'));
   expect(await runningContainers()).toEqual(expect.arrayContaining(before));
 
   // A reboot empties /run. Then the agent is up before the manager, and so is a container that isn't Berth's.
@@ -374,13 +374,13 @@ test("a task keeps the socket through the manager's restart, and after a reboot 
   const { args } = cluster.manager;
   cluster.manager.args = [...args, '--swarm-api', 'off'];
   cluster.manager.start();
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(await runningContainers(['n1'])).toEqual(expect.arrayContaining(containerIds(readers))),
   );
   cluster.manager.args = args;
   await cluster.manager.restart();
-  await eventually(haveTheSocket);
+  await untilPasses(haveTheSocket);
   await cluster.nodesReady(lab.hosts);
   await cluster.berth('rm', 'tools');
-  await eventually(async () => expect(await lab.output('n1', ['sh', '-c', 'ls /run/berth-links.*'])).toBe(''));
+  await untilPasses(async () => expect(await lab.output('n1', ['sh', '-c', 'ls /run/berth-links.*'])).toBe(''));
 });

@@ -2,7 +2,7 @@ import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { condaProgram } from '../../../scripts/conda.ts';
 import { ask, filtered } from '../../manager/swarm-api/ask.ts';
 import { Cluster } from '../../support/cluster.ts';
-import { eventually } from '../../support/eventually.ts';
+import { untilPasses } from '../../support/eventually.ts';
 import { BOX_1, HUB, idle, lab, SERVE } from '../../support/lab.ts';
 import { withImages } from '../../support/programs.ts';
 import {
@@ -142,7 +142,7 @@ test("Traefik is placed by the socket, and its docker provider routes to other n
   expect(await cluster.ps('edge')).toMatchObject([{ node: 'n1' }]);
   // Two have no rule, and so get Traefik's default, which is made of Compose's labels.
   for (const host of ['plain', 'exposed-kinds', 'image', 'host-kinds', 'guest', 'single'])
-    await eventually(async () => expect(await through(host), host).toEqual(['1']));
+    await untilPasses(async () => expect(await through(host), host).toEqual(['1']));
   expect(new Set(await through('relabelled', '/name', 6)).size).toBe(2);
   expect(new Set(await through('sticky', '/name', 6)).size).toBe(1);
 });
@@ -201,8 +201,8 @@ test("with Traefik's defaults, an update loses no request", async () => {
   const hosts = Object.keys(apps(1).services);
   const stop = await sendRequests(hosts);
   await cluster.deploy('app', apps(2));
-  for (const host of hosts) await eventually(async () => expect(await through(host, '/', 2)).toEqual(['2', '2']));
-  await eventually(async () => expect(await get(filtered('/containers/json', { status: ['removing'] }))).toEqual([]));
+  for (const host of hosts) await untilPasses(async () => expect(await through(host, '/', 2)).toEqual(['2', '2']));
+  await untilPasses(async () => expect(await get(filtered('/containers/json', { status: ['removing'] }))).toEqual([]));
   const both = { 1: expect.any(Number), 2: expect.any(Number) };
   expect(await stop()).toEqual({ single: both, sticky: both, relabelled: both });
   const [{ containerId }] = await cluster.ps('edge');

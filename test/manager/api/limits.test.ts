@@ -6,7 +6,7 @@ import { withoutPasswords } from '../../../manager/dispatcher/passwords.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
 import { MAX_REPLICAS } from '../../../shared/model/spec.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { quiet, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 import { firstWords, head, jsonOf, wireTo } from './wire.ts';
@@ -57,11 +57,11 @@ test('strangers push out the oldest of their own address, then of all, and never
   };
   const gone = () => sockets.flatMap(({ destroyed }, index) => (destroyed ? index : []));
   await come(2, 1, 1, 1, 1, 1);
-  await eventually(() => expect(gone()).toEqual([2]));
+  await untilPasses(() => expect(gone()).toEqual([2]));
   await come(3, 4);
-  await eventually(() => expect(gone()).toEqual([1, 2]));
+  await untilPasses(() => expect(gone()).toEqual([1, 2]));
   expect(await wire.ask(admin, 'GET', '/v1/cluster')).toMatchObject({ status: 200 });
-  await eventually(() => expect(gone()).toEqual([1, 2, 3]));
+  await untilPasses(() => expect(gone()).toEqual([1, 2, 3]));
 });
 
 test('a slow stranger, head or body is cut, and a quiet stream or a slow upload is not', async () => {
@@ -97,7 +97,7 @@ test('a credential is held to its connections, and a full manager still lets an 
   expect((await open(admin)).words).toContain('200 OK');
   manager.admin.close();
   first.socket.destroy();
-  await eventually(async () => expect((await open(one)).words).toContain('200 OK'));
+  await untilPasses(async () => expect((await open(one)).words).toContain('200 OK'));
 });
 
 test('streams and sockets are counted for each credential, and given back however they end', async () => {

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { LIMITS } from '../../../manager/api/guard/limits.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
-import { eventually } from '../../support/eventually.ts';
+import { untilPasses } from '../../support/eventually.ts';
 import { clientOf, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 
@@ -24,7 +24,7 @@ test('an agent token expires, and gives its nodes their role', async () => {
   await manager.join('boss', await manager.token('agent', { role: 'manager' }));
   expect(await manager.admin.call('GET', '/v1/nodes/boss')).toMatchObject({ role: 'manager' });
   const brief = clientOf(await manager.token('agent', { ttlMs: 1 }));
-  await eventually(() => expect(brief.call('POST', '/v1/join', {})).rejects.toThrow('expired'));
+  await untilPasses(() => expect(brief.call('POST', '/v1/join', {})).rejects.toThrow('expired'));
 });
 
 test('a join can be repeated, but a name is not handed to another machine', async () => {

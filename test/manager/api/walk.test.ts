@@ -5,7 +5,7 @@ import { SOCKETS } from '../../../manager/api/sockets.ts';
 import { newSecret } from '../../../shared/api/token.ts';
 import { ToCommand } from '../../../shared/protocol/exec.ts';
 import { AgentMessage } from '../../../shared/protocol/messages.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { service, stackOf } from '../world.ts';
 import { CANARY, PRIVATE_IMAGE, scene, secretStack } from './support.ts';
 
@@ -305,7 +305,7 @@ test("no message of a node reaches another node's tasks, streams, calls or recor
   const toCommand = { ack: {}, input: { data: 'AAAA' }, 'input-end': {}, resize: { size: { rows: 1, columns: 1 } } };
   expect(Object.keys(toCommand)).toEqual(typesOf(ToCommand));
   agents.n1.send({ type: 'data', stream: execStream, source: 'stdout', data: 'BBBB' });
-  await eventually(() => expect(exec.messages).toMatchObject([{ type: 'started' }, { data: 'BBBB' }]));
+  await untilPasses(() => expect(exec.messages).toMatchObject([{ type: 'started' }, { data: 'BBBB' }]));
   agents.n1.messages.length = 0;
   for (const [type, rest] of Object.entries(toCommand)) {
     exec.send({ type, ...rest, stream: 999 });

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { decodeToken } from '../../../shared/api/token.ts';
 import { ManagerClient } from '../../../shared/client/client.ts';
 import { connectTo, sharedEtcd, startEtcd } from '../../support/etcd.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { fetchFrom } from '../../support/https.ts';
 import { clientOf, runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
@@ -81,12 +81,12 @@ test('with etcd down the API reads, says why it does not write, and heals with e
   await expect(deploy(first.admin, 2)).rejects.toThrow(/read-only, and its containers run on: etcd can't be reached/);
   await expect(first.admin.call('POST', '/v1/doctor')).rejects.toThrow("etcd can't be reached");
   for (const manager of [first, second])
-    await eventually(async () => expect(await health(manager)).toEqual([503, 'failing']));
+    await untilPasses(async () => expect(await health(manager)).toEqual([503, 'failing']));
 
   server.run();
-  await eventually(() => deploy(client, 3));
+  await untilPasses(() => deploy(client, 3));
   for (const manager of [first, second])
-    await eventually(async () => expect(await health(manager)).toEqual([200, 'ok']));
+    await untilPasses(async () => expect(await health(manager)).toEqual([200, 'ok']));
   expect(await first.admin.call('GET', '/v1/services')).toMatchObject([{ desired: 3 }]);
 });
 
@@ -100,7 +100,7 @@ test('a manager that starts before etcd waits for it, unless it is new', async (
   const again = await runManager({ etcd, dataDir });
   await expect(again.admin.call('GET', '/v1/services')).rejects.toThrow('no manager can lead');
   server.run();
-  await eventually(() => deploy(again.admin));
+  await untilPasses(() => deploy(again.admin));
 });
 
 test('a manager that does not belong is told why, and changes nothing', async () => {

@@ -4,7 +4,7 @@ import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { restoreBackup } from '../../../manager/index.ts';
 import { connectTo, sharedEtcd, startEtcd } from '../../support/etcd.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { clientOf, NO_VOLUMES, runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 
@@ -29,14 +29,14 @@ test.each(['', 'records/'])(
   async (prefix) => {
     const { options, admin, etcd, erase } = await pair();
     await erase(prefix);
-    await eventually(() =>
+    await untilPasses(() =>
       expect(admin.call('POST', '/v1/scale', { replicas: {} })).rejects.toThrow(/holds no cluster.*berth backup/),
     );
     expect([await names(admin), await etcd.list('records/')]).toEqual([['old_web'], []]);
 
     const backup = await buffer(await admin.open('GET', '/v1/backup'));
     await eventually(() => restoreBackup(backup, tempDir(), options));
-    await eventually(() => deploy(admin, 'new'));
+    await untilPasses(() => deploy(admin, 'new'));
     expect(await names(admin)).toEqual(['new_web', 'old_web']);
   },
 );
@@ -45,7 +45,7 @@ test("a leader whose key is erased stands again, and a damaged manager's entry h
   const { admin, erase, put } = await pair();
   await put('election/known/other', '{"addr');
   await erase('election/leader');
-  await eventually(async () => expect(await admin.call('GET', '/v1/cluster')).toMatchObject({ epoch: 2 }));
+  await untilPasses(async () => expect(await admin.call('GET', '/v1/cluster')).toMatchObject({ epoch: 2 }));
   await deploy(admin, 'new');
 });
 
@@ -55,8 +55,8 @@ test('a standby that finds a damaged record names it, and leads once it is mende
   await put('records/service/old_web', value.subarray(0, 20));
   await first.stop();
   const words = /holds a damaged cluster: the record service\/old_web is damaged: it is not as it was sealed/;
-  await eventually(() => expect(names(admin)).rejects.toThrow(words));
-  await eventually(() => expect(runManager({ etcd: options, dataDir: first.dataDir })).rejects.toThrow(words));
+  await untilPasses(() => expect(names(admin)).rejects.toThrow(words));
+  await untilPasses(() => expect(runManager({ etcd: options, dataDir: first.dataDir })).rejects.toThrow(words));
   await put('records/service/old_web', value);
   expect(await eventually(() => names(admin))).toEqual(['old_web']);
 });
@@ -81,7 +81,7 @@ test('an etcd that is put back to a snapshot stops nothing newer until that is c
   rmSync(data, { recursive: true });
   cpSync(snapshot, data, { recursive: true });
   server.run();
-  await eventually(async () => expect((await admin.call('GET', '/v1/restore')).backupTakenAt).not.toBeNull());
+  await untilPasses(async () => expect((await admin.call('GET', '/v1/restore')).backupTakenAt).not.toBeNull());
   await runManager({ etcd: options, dataDir: second.dataDir });
   const facts = { hostname: 'n1', address: '127.0.0.1', fingerprint: { engine: { reachable: true } } };
   const again = await first.connect(node, { epoch: 1, facts, taskIds, results: NO_VOLUMES });
@@ -90,6 +90,6 @@ test('an etcd that is put back to a snapshot stops nothing newer until that is c
 
   await admin.call('POST', '/v1/restore/confirm');
   await first.stop();
-  await eventually(() => deploy(admin, 'next'));
+  await untilPasses(() => deploy(admin, 'next'));
   expect(await names(admin)).toEqual(['next_web', 'old_web']);
 });

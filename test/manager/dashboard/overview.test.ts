@@ -3,7 +3,7 @@ import { MAX_OVERVIEW_STREAMS } from '../../../manager/api/routes/dashboard.ts';
 import { MAX_BACKLOG } from '../../../manager/dashboard/feed.ts';
 import { sendOverview } from '../../../manager/dashboard/overview.ts';
 import { systemClock } from '../../../shared/util/clock.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { clientOf, runManager } from '../running.ts';
 import { World } from '../world.ts';
 
@@ -20,11 +20,11 @@ test('the overview says who asks, tells of a node that falls silent, and ends wi
   const manager = await runManager({ nodeTimeoutMs: 15_000 });
   const agent = await manager.connect(await manager.join('n1'));
   const { lines, ended } = follow(clientOf(await manager.token('read', { name: 'wall' })));
-  await eventually(() => expect(lines[0]).toMatchObject({ session: { token: 'wall', kind: 'read' }, more: false }));
+  await untilPasses(() => expect(lines[0]).toMatchObject({ session: { token: 'wall', kind: 'read' }, more: false }));
   expect(lines[0].nodes).toMatchObject([{ name: 'n1', connected: true, cpus: 4 }]);
 
   agent.ws.terminate();
-  await eventually(() => expect(lines.at(-1).nodes).toMatchObject([{ status: 'ready', connected: false }]));
+  await untilPasses(() => expect(lines.at(-1).nodes).toMatchObject([{ status: 'ready', connected: false }]));
   expect(lines.at(-1).session).toBeUndefined();
 
   await manager.admin.call('DELETE', '/v1/tokens/wall');
@@ -37,7 +37,7 @@ test('a token has only so many streams of the overview, and gets one back when i
   await eventually(() => open.every(({ lines }) => lines.length > 0));
   expect((await follow(admin).ended).message).toMatch(/16 streams of the overview open/);
   open[0].stop();
-  await eventually(async () => expect(await admin.call('GET', '/v1/overview')).toMatchObject({ nodes: [] }));
+  await untilPasses(async () => expect(await admin.call('GET', '/v1/overview')).toMatchObject({ nodes: [] }));
 });
 
 function sending(write) {
@@ -60,7 +60,7 @@ function sending(write) {
 test('the overview ends when its manager ceases to lead, and leaves no listener', async () => {
   const write = vi.fn();
   const { state, listeners, stopping, done } = sending(write);
-  await eventually(() => expect(write).toHaveBeenCalled());
+  await untilPasses(() => expect(write).toHaveBeenCalled());
   stopping.abort();
   await done;
   expect([listeners.size, state.presenceWatchers.size]).toEqual([0, 0]);
@@ -69,7 +69,7 @@ test('the overview ends when its manager ceases to lead, and leaves no listener'
 test('a reader that has stopped reading is sent no more, and is cut off once it is far behind', async () => {
   const write = vi.fn(() => new Promise(() => {}));
   const { listeners, cutOff } = sending(write);
-  await eventually(() => expect(write).toHaveBeenCalled());
+  await untilPasses(() => expect(write).toHaveBeenCalled());
   const [commit] = listeners;
   const removals = (prefix, length) => Array.from({ length }, (_, index) => ({ kind: 'service', key: prefix + index }));
   commit(removals('early', MAX_BACKLOG));

@@ -1,7 +1,7 @@
 import type { Browser } from 'playwright-core';
 import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
 import { launchBrowser } from '../../../scripts/dashboard/browser.ts';
-import { eventually } from '../../support/eventually.ts';
+import { untilPasses } from '../../support/eventually.ts';
 
 /** Gives what opens a page in a profile of its own. A test fails if its page throws, breaks its policy or leaves its origin. */
 export function sharedBrowser() {
@@ -32,7 +32,7 @@ export function sharedBrowser() {
 }
 
 export function reads(locator, expected) {
-  return eventually(async () => expect((await locator.innerText()).replaceAll(/\s+/g, ' ')).toMatch(expected), {
+  return untilPasses(async () => expect((await locator.innerText()).replaceAll(/\s+/g, ' ')).toMatch(expected), {
     intervalMs: 50,
   });
 }

@@ -14,7 +14,7 @@ import { decodeToken } from '../../../shared/api/token.ts';
 import { DEFAULT_PORT } from '../../../shared/util/address.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { startEtcd } from '../../support/etcd.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { BOX_1, HUB, idle, lab } from '../../support/lab.ts';
 import { runManager, tempDir } from '../running.ts';
 import { begin, button, confirm, reads, sharedBrowser, visit } from './pages.ts';
@@ -52,7 +52,7 @@ test('the map has hardware, reserved and used amounts and tasks, and leads to wh
       .evaluate((chip) => getComputedStyle(chip).backgroundColor);
   expect(await colourOf('home_camera failing')).not.toBe(await colourOf('net_pihole running'));
   await page.getByRole('searchbox').fill('nvidia media_');
-  await eventually(async () => expect(await page.locator('article h3').allInnerTexts()).toEqual(['nas']));
+  await untilPasses(async () => expect(await page.locator('article h3').allInnerTexts()).toEqual(['nas']));
 
   await page.getByRole('link', { name: 'ai_whisper' }).click();
   const grid = page.getByRole('region', { name: 'Nodes against filters' });
@@ -288,7 +288,7 @@ test('berth ui opens a browser signed in, with neither token nor key in its argu
   expect(page.url()).toBe(url.replace(/#.*/, '#/'));
   const held = await page.evaluate(() => JSON.stringify([localStorage, sessionStorage, document.body.outerHTML]));
   expect(held + url).not.toContain(decodeToken(token).secret);
-  await eventually(() => expect(readdirSync(home).filter((name) => name.startsWith('berth-ui'))).toEqual([]));
+  await untilPasses(() => expect(readdirSync(home).filter((name) => name.startsWith('berth-ui'))).toEqual([]));
   await reads((await open(new URL(url).origin)).getByRole('alert'), /needs the link that "berth ui" printed/);
 
   ui.kill('SIGINT');
@@ -310,7 +310,7 @@ test('an empty cluster says what to do, and the page goes on with the standby th
   await reads(page.getByRole('main'), /Nothing is deployed yet/);
 
   await first.stop();
-  await eventually(() => second.join('later'));
+  await untilPasses(() => second.join('later'));
   await visit(page, '#/');
   await card(page, 'later').waitFor();
 });

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { expect, test } from 'vitest';
 import { MAX_AGENT_MESSAGE_BYTES, STREAM_WINDOW } from '../../../shared/protocol/messages.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { openSocket, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 
@@ -56,7 +56,7 @@ test('all that an agent said just before it hung up is taken, in order', async (
   for (let count = 1; count <= 1000; count++)
     agent.send({ type: 'facts', facts: { hostname: `name${count}`, address: '', fingerprint: {} } });
   agent.ws.close();
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(await manager.admin.call('GET', '/v1/nodes/n1')).toMatchObject({ hostname: 'name1000', connected: false }),
   );
 });

@@ -7,7 +7,7 @@ import { EtcdError } from '../../../manager/store/etcd/connection.ts';
 import { standIn } from '../../../manager/store/etcd/stand-in.ts';
 import { OutcomeUnknown } from '../../../manager/store/store.ts';
 import { connectTo, leadOn, sharedEtcd, startEtcd } from '../../support/etcd.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { quiet, tempDir } from '../running.ts';
 
 const shared = sharedEtcd();
@@ -153,7 +153,7 @@ test('history is compacted, and a store is read whole across pages meanwhile', a
   await store.commit(batch(1200, 'b'));
   void keepCompact(etcd, quiet, store.leadership.ended, 10);
   const old = () => etcd.ask((client) => client.kv.range({ key: etcd.key('records/task/0'), revision }));
-  await eventually(() => expect(old()).rejects.toThrow('compacted'));
+  await untilPasses(() => expect(old()).rejects.toThrow('compacted'));
   expect(await valuesIn(store)).toHaveLength(1200);
 });
 

@@ -6,7 +6,7 @@ import { berthCommand } from '../../../scripts/checkout.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { Daemon } from '../../support/daemon.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { BOX_1, HUB, idle, lab, runningContainers } from '../../support/lab.ts';
 import { clientOf } from '../running.ts';
 
@@ -58,14 +58,14 @@ test('a full disk is an error to each caller, also across a restart, and all hea
   await manager.kill();
   await fill();
   manager.start();
-  await eventually(async () => expect(JSON.stringify(await cluster.run(['ls']))).toMatch(/shop_web|is full/));
+  await untilPasses(async () => expect(JSON.stringify(await cluster.run(['ls']))).toMatch(/shop_web|is full/));
 
   // A lock file is never there after a move to another machine, and can't be made.
   await manager.kill();
   await sh(`rm ${DISK}/data/manager/state.mdb-lock`);
   await fill();
   manager.start();
-  await eventually(async () => expect((await cluster.run(['ls'])).stderr).toMatch(FULL));
+  await untilPasses(async () => expect((await cluster.run(['ls'])).stderr).toMatch(FULL));
 
   await makeRoom();
   await cluster.nodesReady();

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { eventually } from '../../support/eventually.ts';
+import { untilPasses } from '../../support/eventually.ts';
 import { CANARY, secretStack } from '../api/support.ts';
 import { runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
@@ -41,7 +41,7 @@ test('of all the places where people put a password, container reads and events 
     [{ state: 'failed', exitCode: 1, reason }, 'die'],
   ]) {
     report(status);
-    await eventually(() => expect(events.at(-1)?.Action).toBe(action));
+    await untilPasses(() => expect(events.at(-1)?.Action).toBe(action));
     answers.push(await get('/containers/json?all=1&size=1'), await get(`/containers/c-${tasks[0].id}/json?size=1`));
   }
   expect(answers.filter(({ status }) => status !== 200)).toEqual([]);
@@ -54,7 +54,7 @@ test('of all the places where people put a password, container reads and events 
 test('a container that is missing or ambiguous, and a bad filter, are refused', async () => {
   const { report, get } = await start(stackOf({ web: service({ replicas: 2 }) }));
   report({ state: 'running', up: true });
-  await eventually(async () => expect((await get('/info')).body).toMatchObject({ ContainersRunning: 2 }));
+  await untilPasses(async () => expect((await get('/info')).body).toMatchObject({ ContainersRunning: 2 }));
   expect(await get('/containers/none/json')).toMatchObject({
     status: 404,
     body: { message: 'No such container: none' },
@@ -73,9 +73,9 @@ test('Traefik is told of what happened between its list and its stream of events
   const { socket, report, get } = await start(stackOf({ web: service() }));
   expect((await ask(socket, '/containers/json', 'GET', AS_TRAEFIK)).body).toEqual([]);
   report({ state: 'running', up: true });
-  await eventually(async () => expect((await get('/containers/json')).body).toHaveLength(1));
+  await untilPasses(async () => expect((await get('/containers/json')).body).toHaveLength(1));
   const { events } = await watch(socket, filtered('/events', { type: ['container'] }), AS_TRAEFIK);
-  await eventually(() => expect(events).toMatchObject([{ Action: 'create' }, { Action: 'start', scope: 'local' }]));
+  await untilPasses(() => expect(events).toMatchObject([{ Action: 'create' }, { Action: 'start', scope: 'local' }]));
 });
 
 test('Traefik inspects containers as its list had them, and other clients as they are', async () => {
@@ -84,9 +84,9 @@ test('Traefik inspects containers as its list had them, and other clients as the
     (await ask(socket, `/containers/c-${tasks[0].id}/json`, 'GET', headers)).body.State?.Status;
   const list = () => ask(socket, '/containers/json?all=1', 'GET', AS_TRAEFIK);
   report({ state: 'running', up: true });
-  await eventually(async () => expect((await list()).body).toHaveLength(1));
+  await untilPasses(async () => expect((await list()).body).toHaveLength(1));
   report({ state: 'running', crashes: 1 });
-  await eventually(async () => expect((await get('/containers/json')).body).toEqual([]));
+  await untilPasses(async () => expect((await get('/containers/json')).body).toEqual([]));
   expect([await statusFor(AS_TRAEFIK), await statusFor({})]).toEqual(['running', 'restarting']);
   await list();
   expect(await statusFor(AS_TRAEFIK)).toBe('restarting');

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { sharedEtcd } from '../../support/etcd.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { clientOf, runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 import { AS_TRAEFIK, ask, filtered, watch } from './ask.ts';
@@ -13,20 +13,20 @@ test("a standby's socket gives the leader's answers, and its own once it leads",
   const [one, two] = [join(tempDir(), 'swarm.sock'), join(tempDir(), 'swarm.sock')];
   const leader = await runManager({ etcd, swarmSocket: one, nodeTimeoutMs: 600_000 });
   await runManager({ etcd, swarmSocket: two, join: await leader.token('manager') });
-  await eventually(async () => expect((await ask(two, '/_ping')).headers).toMatchObject({ 'api-version': '1.52' }));
+  await untilPasses(async () => expect((await ask(two, '/_ping')).headers).toMatchObject({ 'api-version': '1.52' }));
   const stream = await watch(two);
   await leader.admin.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ replicas: 250 }) }));
-  await eventually(() => expect(stream.events).toMatchObject([{ Type: 'service', Action: 'create' }]));
+  await untilPasses(() => expect(stream.events).toMatchObject([{ Type: 'service', Action: 'create' }]));
 
   const agent = await leader.connect(await leader.join('n1'));
   agent.send({ type: 'reports', reports: [] });
   const [{ id }] = (await agent.next(({ tasks }) => tasks?.length > 0)).tasks;
   const report = (status) => agent.send({ type: 'reports', reports: [{ id, containerId: 'abc', ...status }] });
   report({ state: 'running', up: true });
-  await eventually(() => expect(stream.events.at(-1)).toMatchObject({ Type: 'container', Action: 'start' }));
+  await untilPasses(() => expect(stream.events.at(-1)).toMatchObject({ Type: 'container', Action: 'start' }));
   expect((await ask(two, '/containers/json', 'GET', AS_TRAEFIK)).body).toMatchObject([{ Id: 'abc' }]);
   report({ state: 'running', crashes: 1 });
-  await eventually(() => expect(stream.events.at(-1)).toMatchObject({ Action: 'die' }));
+  await untilPasses(() => expect(stream.events.at(-1)).toMatchObject({ Action: 'die' }));
   // The leader has been told who asks, and so gives Traefik the container as its list had it.
   expect((await ask(two, '/containers/abc/json', 'GET', AS_TRAEFIK)).body.State.Status).toBe('running');
 

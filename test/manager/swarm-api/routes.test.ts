@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { SWARM_LIMITS } from '../../../manager/swarm-api/http.ts';
-import { eventually } from '../../support/eventually.ts';
+import { untilPasses } from '../../support/eventually.ts';
 import { CANARY, secretStack } from '../api/support.ts';
 import { runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
@@ -126,7 +126,7 @@ test('events tell of nodes, services and networks, live and afterwards, until th
   await deploy({ web: service({ replicas: 2, networks: [{ name: 'demo_default', aliases: [] }] }) });
   expect((await get('/services/demo_web')).body.Version.Index).toBeGreaterThan(before.Version.Index);
   await manager.admin.call('DELETE', '/v1/stacks/demo');
-  await eventually(() =>
+  await untilPasses(() =>
     expect(all.events.map(({ Type, Action, Actor }) => [Type, Action, Actor.Attributes])).toEqual([
       ['node', 'create', { name: 'n1' }],
       ['node', 'update', { name: 'n1', 'availability.new': 'drain', 'availability.old': 'active' }],
@@ -153,5 +153,5 @@ test('only so many events are kept, and only so many streams are open', async ()
   const streams = await Promise.all(Array.from({ length: SWARM_LIMITS.eventStreams }, () => watch(socket)));
   expect(await get('/events')).toMatchObject({ status: 503, body: { message: expect.stringContaining('close one') } });
   streams[0].close();
-  await eventually(async () => expect((await watch(socket)).status).toBe(200), { intervalMs: 10 });
+  await untilPasses(async () => expect((await watch(socket)).status).toBe(200), { intervalMs: 10 });
 });

@@ -8,7 +8,7 @@ import { promisify } from 'node:util';
 import { beforeAll, expect, onTestFinished, test, vi } from 'vitest';
 import { buildBundle } from '../../../scripts/build/bundle.ts';
 import { berth, isolate, scratch } from '../../cli/support.ts';
-import { eventually } from '../../support/eventually.ts';
+import { untilPasses } from '../../support/eventually.ts';
 
 // What a daemon loads is most of its memory. Its agents are pointed at a socket where no engine listens.
 
@@ -48,7 +48,7 @@ async function witness(text, args, meanwhile = async () => {}) {
   onTestFinished(() => void child.kill('SIGKILL'));
   let said = '';
   for (const stream of [child.stdout, child.stderr]) stream.on('data', (chunk) => (said += chunk));
-  await eventually(() => expect(said).toContain(text));
+  await untilPasses(() => expect(said).toContain(text));
   const outcome = await meanwhile();
   child.kill();
   await once(child, 'close');

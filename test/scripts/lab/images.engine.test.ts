@@ -1,6 +1,6 @@
 import { beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
 import { startCluster } from '../../support/cluster.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { httpGet, lab, resetLab } from '../../support/lab.ts';
 import { NGINX, POSTGRES, postgres, REDIS, SQLITE, sql, startWriter, withImages } from '../../support/programs.ts';
 
@@ -68,11 +68,11 @@ test('Redis answers other containers, and saves to its volume when it is stopped
   await docker('run', '-d', '--name=cache', '-p', '6379:6379', REDIS);
   const cli = (...args) =>
     docker('run', '--rm', '--network=host', REDIS, 'redis-cli', '-h', lab.address('n1'), ...args);
-  await eventually(async () => expect(await cli('set', 'key', 'kept')).toBe('OK'));
+  await untilPasses(async () => expect(await cli('set', 'key', 'kept')).toBe('OK'));
   expect(await volumesOf('cache')).toBe('volume /data');
   await expectCleanStop('cache');
   await docker('start', 'cache');
-  await eventually(async () => expect(await cli('get', 'key')).toBe('kept'));
+  await untilPasses(async () => expect(await cli('get', 'key')).toBe('kept'));
 });
 
 test('nginx serves its page, and has no volume', async () => {

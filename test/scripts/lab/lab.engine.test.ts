@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { Lab } from '../../../scripts/lab/lab.ts';
 import { cgroupsOf, namespacesOf, processesOf } from '../../../scripts/lab/teardown.ts';
-import { eventually } from '../../support/eventually.ts';
+import { eventually, untilPasses } from '../../support/eventually.ts';
 import { BOX_1, BOX_2, httpGet, lab, resetLab, SERVE } from '../../support/lab.ts';
 
 afterAll(resetLab);
@@ -63,7 +63,7 @@ test('a second lab replaces a stale one of its name, leaves nothing behind, and 
   expect(cgroupsOf(fresh.prefix)).not.toEqual([]);
   await fresh.down();
 
-  await eventually(() => expect(pids.filter(isAlive)).toEqual([]));
+  await untilPasses(() => expect(pids.filter(isAlive)).toEqual([]));
   expect([...cgroupsOf(fresh.prefix), ...namespacesOf(fresh.prefix)]).toEqual([]);
   expect(Lab.names()).not.toContain(name);
   expect(await lab.docker('n1', 'run', '--rm', BOX_1, 'echo', 'spared')).toBe('spared');

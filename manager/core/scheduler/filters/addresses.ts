@@ -1,6 +1,5 @@
 import { addressesPerNode, freeTaskAddress, planOf, tasksPerNode } from '../../network/addresses.ts';
 import { networkGrant, wantsAddress } from '../../network/attachments.ts';
-import { lanConflict } from '../../network/lan-conflicts.ts';
 import { hasJoined, obstacleOf } from '../../network/membership.ts';
 import { pickPooled } from '../../network/pools.ts';
 import { ADDRESSES, fixedAddressesOf } from '../../state/claims.ts';
@@ -9,6 +8,7 @@ import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
 import { holderNames } from '../holders.ts';
+import { lanConflict } from '../lan-conflicts.ts';
 
 /** A node that can't join the cluster network passes: its tasks use networks of its own. */
 function clusterCheck(spec: Spec, state: State): Check {

@@ -6,7 +6,7 @@ import { DockerApi } from '../../../../agent/docker/api.ts';
 import { openCni } from '../../../../agent/hooks/cni/index.ts';
 import { sharedCluster } from '../../../support/cluster.ts';
 import type { Daemon } from '../../../support/daemon.ts';
-import { eventually, throughout } from '../../../support/eventually.ts';
+import { eventually, throughout, untilPasses } from '../../../support/eventually.ts';
 import { BOX_1, httpGet, lab, runningContainers, SERVE } from '../../../support/lab.ts';
 import { dyingAt, hostContext } from '../../support/host-context.ts';
 import { namesOf, watchedPlugins } from './watched.ts';
@@ -64,11 +64,11 @@ const leases = () =>
   readdirSync(join(cluster.dir, 'leases'), { recursive: true }).flatMap(
     (path) => /\/(10\.[\d.]+)$/.exec(path)?.[1] ?? [],
   );
-const serves = () => eventually(async () => expect(await httpGet(`http://${leases()[0]}`, 'n1')).toContain('1'));
+const serves = () => untilPasses(async () => expect(await httpGet(`http://${leases()[0]}`, 'n1')).toContain('1'));
 const reaches = (call) => eventually(() => plugins.calls().at(-1)?.call === call, { intervalMs: 20 });
 
 async function expectNothingLeft() {
-  await eventually(async () => {
+  await untilPasses(async () => {
     expect(await lab.engine('n1').listContainers({ all: true })).toEqual([]);
     expect(existsSync(join(agent.dataDir, 'agent', 'cni.json'))).toBe(false);
   });
@@ -174,7 +174,7 @@ test('an agent that is killed in ADD or in DEL waits for the plugin that it left
 
 test("a plugin's error is the task's reason and its ADD is undone, and a lone plugin of an old version works", async () => {
   await deploy('bad');
-  await eventually(async () =>
+  await untilPasses(async () =>
     expect(await cluster.berth('ps', '--all', 'demo')).toMatch(
       /the CNI plugin portmap failed ADD on bad: .*MasqMarkBit/,
     ),

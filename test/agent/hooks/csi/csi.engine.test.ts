@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
 import { terminate } from '../../../../scripts/process.ts';
 import { startCluster } from '../../../support/cluster.ts';
-import { eventually, throughout } from '../../../support/eventually.ts';
+import { eventually, throughout, untilPasses } from '../../../support/eventually.ts';
 import { BOX_1, idle, lab } from '../../../support/lab.ts';
 import { NAME, PASSWORD, storage } from './plugin.mjs';
 
@@ -54,7 +54,7 @@ test('a volume follows its one writer through a crash, a reboot, an update and a
       media: { 'x-berth': { csi: { plugin: NAME, volume_id: 'media', access_mode: 'multi-node-reader-only' } } },
     },
   });
-  const hasWritten = (...words) => eventually(() => expect(disk.lines('volumes/db/log')).toEqual(words));
+  const hasWritten = (...words) => untilPasses(() => expect(disk.lines('volumes/db/log')).toEqual(words));
   const lastCallIs = (method) => eventually(() => disk.calls('db').at(-1).method === method, { intervalMs: 20 });
   const killDuring = async (method, node) => {
     await lastCallIs(method);
@@ -71,7 +71,7 @@ test('a volume follows its one writer through a crash, a reboot, an update and a
   await killDuring('NodeStageVolume', first);
   cluster.agents[first].start();
   await hasWritten('one');
-  const { containerId } = await eventually(async () => (await cluster.ps('demo')).find((task) => task.up) ?? false);
+  const { containerId } = await eventually(async () => (await cluster.ps('demo')).find((task) => task.up));
   const inside = await lab.docker(first, 'exec', containerId, 'cat', '/proc/mounts');
   expect(inside).toMatch(/ \/db \S+ rw,\S*noexec/);
   expect(inside).toMatch(/ \/media \S+ ro,/);
@@ -93,7 +93,7 @@ test('a volume follows its one writer through a crash, a reboot, an update and a
   await cluster.berth('node', 'activate', second);
   disk.plant('NodeUnstageVolume', 'INTERNAL');
   await cluster.berth('node', 'drain', first, '--detach');
-  await eventually(async () => expect(await cluster.berth('ps', '--all', 'demo')).toContain('NodeUnstageVolume'));
+  await untilPasses(async () => expect(await cluster.berth('ps', '--all', 'demo')).toContain('NodeUnstageVolume'));
   disk.plant('NodeUnstageVolume', 'hang');
   await killDuring('NodeUnstageVolume', first);
   await throughout(1000, () => expect(disk.calls('db').at(-1).node).toBe(first));
@@ -102,7 +102,7 @@ test('a volume follows its one writer through a crash, a reboot, an update and a
   expect(disk.attached().sort()).toEqual([`db/${second}`, `media/${second}`]);
 
   await cluster.berth('rm', 'demo');
-  await eventually(() => expect(disk.attached()).toEqual([]));
+  await untilPasses(() => expect(disk.attached()).toEqual([]));
   expect([...(await mountsOn(first)), ...(await mountsOn(second)), ...disk.lines('breaches')]).toEqual([]);
   expect(HOSTS.map((host) => cluster.agents[host].log).join()).not.toContain('sesame');
 });

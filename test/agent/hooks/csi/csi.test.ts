@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { parseConfig } from '../../../../agent/config/parse.ts';
 import { openCsi } from '../../../../agent/hooks/csi/index.ts';
 import { systemClock } from '../../../../shared/util/clock.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { untilPasses } from '../../../support/eventually.ts';
 import { dyingAt, hostContext } from '../../support/host-context.ts';
 import { NAME, PASSWORD, servePlugin, storage } from './plugin.mjs';
 
@@ -209,13 +209,13 @@ test('a slow call goes on in the background, and one past its deadline is tried 
   disk.plant('NodeStageVolume', 'hang');
   await expect(csi.prepare(task('a'), signal)).rejects.toThrow('waiting for the CSI plugin to mount v');
   disk.mend('NodeStageVolume');
-  await eventually(() => csi.prepare(task('a'), signal));
+  await untilPasses(() => csi.prepare(task('a'), signal));
   expect(methods()).toEqual(UP);
   own.timeout = 1000;
   disk.plant('NodeUnstageVolume', 'hang');
   await expect(csi.release('a')).rejects.toThrow('no answer within 1');
   disk.mend('NodeUnstageVolume');
-  await eventually(() => csi.release('a'));
+  await untilPasses(() => csi.release('a'));
   expectClean(csi);
 });
 
@@ -247,7 +247,7 @@ test('the fingerprint follows the plugin, its controller and the config', async 
   const { open, config, own, disk, server, serve, expectClean } = await setUp({ serves: ['Identity', 'Node'] });
   const csi = await open({ clock: hurried });
   const becomes = (fact, name = NAME) =>
-    eventually(() => expect(csi.fingerprint().csi[name]).toMatchObject(fact), { intervalMs: 10 });
+    untilPasses(() => expect(csi.fingerprint().csi[name]).toMatchObject(fact), { intervalMs: 10 });
   const ails = (words, name) => becomes({ healthy: false, problem: expect.stringContaining(words) }, name);
   expect(csi.fingerprint().csi[NAME].healthy).toBe(false);
   await ails('set its controller_socket');
@@ -258,7 +258,7 @@ test('the fingerprint follows the plugin, its controller and the config', async 
   await ails(`can't connect to ${own.socket}2`);
   await serve({ socket: `${own.socket}2`, serves: ['Identity', 'Controller'] });
   await becomes({ healthy: true });
-  await eventually(() => csi.prepare(task('a'), signal));
+  await untilPasses(() => csi.prepare(task('a'), signal));
   expect(disk.attached()).toEqual(['v/n1']);
   await csi.release('a');
   expectClean(csi);

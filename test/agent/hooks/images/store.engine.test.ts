@@ -17,7 +17,7 @@ import { shippedTag } from '../../../../shared/model/image.ts';
 import { systemClock } from '../../../../shared/util/clock.ts';
 import { tarOf } from '../../../manager/workers/images/archives.ts';
 import { digestOf } from '../../../manager/workers/registry/servers.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { BOX_1, lab, REGISTRY } from '../../../support/lab.ts';
 import { FakeClock } from '../../support/fakes.ts';
 
@@ -91,8 +91,8 @@ test('a pull that stalls in the middle of a layer is given up, however often the
   new Puller({ stream }, clock).pull(`${MOCK}/store-stalled:latest`, NEVER).catch((error) => {
     failure = error.message;
   });
-  await eventually(() => expect(said).toContain('Downloading'));
-  await eventually(
+  await untilPasses(() => expect(said).toContain('Downloading'));
+  await untilPasses(
     async () => {
       await clock.advance(PULL_STALL_MS / 4);
       expect(failure).toContain('no progress for 2m');

@@ -3,7 +3,7 @@ import { fileURLToPath } from 'node:url';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { output } from '../../../../scripts/process.ts';
 import { Cluster } from '../../../support/cluster.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { BOX_1, HUB, httpGet, inspect, lab, SERVE } from '../../../support/lab.ts';
 import { pinnedTo } from '../../../support/stacks.ts';
 import { ask, begin, endProbes, exec, get, knock, sh } from './lab.ts';
@@ -162,7 +162,7 @@ describe('health', () => {
   });
 
   test('a service with no healthy task answers by its name and its port', async () => {
-    await eventually(async () => expect(await exec(tasks.client, 'wget -qO- sick tasks.sick')).toBe('1\n1'));
+    await untilPasses(async () => expect(await exec(tasks.client, 'wget -qO- sick tasks.sick')).toBe('1\n1'));
     for (const node of [n1, n2]) expect(await httpGet(`http://${node}:8080/`)).toBe('1');
   });
 });
@@ -177,9 +177,9 @@ test('multicast and broadcast are heard once by the tasks of a shared network on
   );
   const answers = ({ address, ...task }) =>
     ask(task, ...[group, '255.255.255.255', '10.215.255.255'].map((host) => ({ kind: 'call', host, from: address })));
-  await eventually(async () => expect(await answers(client)).toEqual(Array(3).fill('api client searcher')));
-  await eventually(async () => expect(await answers(searcher)).toEqual(Array(3).fill('client searcher')));
-  await eventually(async () => expect(await answers(api)).toEqual(Array(3).fill('api client')));
+  await untilPasses(async () => expect(await answers(client)).toEqual(Array(3).fill('api client searcher')));
+  await untilPasses(async () => expect(await answers(searcher)).toEqual(Array(3).fill('client searcher')));
+  await untilPasses(async () => expect(await answers(api)).toEqual(Array(3).fill('api client')));
   expect(await Promise.all(members.map((member) => member.finish()))).toEqual(
     [
       [client, searcher, api],
@@ -195,7 +195,7 @@ describe("beside Docker's own networks and rules", () => {
     onTestFinished(() => lab.docker('n1', 'rm', '-f', id));
     const address = await lab.docker('n1', 'inspect', '-f', '{{.NetworkSettings.Networks.bridge.IPAddress}}', id);
     const page = { path: '/', timeoutMs: 2000 };
-    await eventually(async () => expect(await ask(tasks.client, get(n1, 8082, page))).toEqual(['1']));
+    await untilPasses(async () => expect(await ask(tasks.client, get(n1, 8082, page))).toEqual(['1']));
     expect(await ask(tasks.client, knock(address))).toEqual(['SILENCE']);
   });
 
@@ -218,7 +218,7 @@ describe("beside Docker's own networks and rules", () => {
     onTestFinished(() => change('-D', ...rules));
     // The loss of this rule has the agent put all of its own back in their places.
     await sh('n1', 'iptables -F OUTPUT');
-    await eventually(async () => expect(await sh('n1', 'iptables -S OUTPUT')).toContain('berth:canary'));
+    await untilPasses(async () => expect(await sh('n1', 'iptables -S OUTPUT')).toContain('berth:canary'));
     const ports = (more) => [get(n1, 8080, { path: '/', ...more }), get(n1, 8081, more)];
     expect(await ask(HUB, ...ports())).toEqual(['1', `api ${hub}`]);
     expect(await ask('n3', ...ports({ timeoutMs: 400 }))).toEqual(['SILENCE', 'SILENCE']);

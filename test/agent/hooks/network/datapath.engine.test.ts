@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { BRIDGE, DNS_PORT, DOCKER_NETWORK, TUNNEL } from '../../../../agent/hooks/network/layout.ts';
 import { Cluster } from '../../../support/cluster.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { BOX_1, HUB, idle, inspect, lab } from '../../../support/lab.ts';
 import { pinnedTo } from '../../../support/stacks.ts';
 import { ask, begin, endProbes, exec, get, knock, lookUp, resolve, sh, udp } from './lab.ts';
@@ -34,7 +34,7 @@ async function factOf(node) {
 
 /** Names, a virtual address and a task on another node, the way out, and a published port, all through n1. */
 function expectWorking() {
-  return eventually(async () => {
+  return untilPasses(async () => {
     const { web1, web2, db, client } = tasks;
     expect(await ask(web1, knock(vip.db), lookUp(web1.gateway, 'db'), knock(hub, 9000), knock(web2.address))).toEqual([
       `db ${web1.address}`,
@@ -105,7 +105,7 @@ describe('reach', () => {
   test("a task can't pass for its neighbour", async () => {
     const { other_db: other, web1, web2 } = tasks;
     const inside = `nsenter -t ${other.pid} -n`;
-    await eventually(async () =>
+    await untilPasses(async () =>
       expect(await sh('n1', 'nft list set bridge berth senders')).toContain(`. ${other.address}`),
     );
     const count = async () => (await exec(web2, "awk '/^Udp: [0-9]/ { print $2 }' /proc/net/snmp")).trim();
@@ -261,15 +261,15 @@ describe('published ports', () => {
     expect(await ask('n2', get('127.0.0.1', 8083), get(n2, 8083))).toEqual(['squatter 127.0.0.1', 'ECONNREFUSED']);
     expect((await factOf('n2')).busyPorts).toEqual(['8083/tcp']);
     await tasks.squatter.kill();
-    await eventually(async () => expect(await ask(HUB, get(n2, 8083))).toEqual([`web ${hub}`]));
+    await untilPasses(async () => expect(await ask(HUB, get(n2, 8083))).toEqual([`web ${hub}`]));
 
     // A flow that began while Docker had the port must not stay with it.
     const id = await lab.docker('n3', 'run', '-d', '-p', '8081:81/udp', BOX_1, ...idle());
-    await eventually(async () => expect((await factOf('n3')).busyPorts).toEqual(['8081/udp']));
+    await untilPasses(async () => expect((await factOf('n3')).busyPorts).toEqual(['8081/udp']));
     const flow = udp(n3, 8081, { from: 4000, timeoutMs: 300 });
     expect(await ask(HUB, flow)).toEqual(['SILENCE']);
     await lab.docker('n3', 'rm', '-f', id);
-    await eventually(async () => expect(await ask(HUB, flow)).toEqual([expect.stringMatching(/^web/)]), {
+    await untilPasses(async () => expect(await ask(HUB, flow)).toEqual([expect.stringMatching(/^web/)]), {
       timeoutMs: 15_000,
     });
     expect((await factOf('n2')).busyPorts).toBeUndefined();
@@ -290,8 +290,8 @@ describe('without Berth', () => {
     const handle = async () => (await sh('n1', 'nft -a list table ip berth')).split('\n')[0];
     const before = await handle();
     for (const node of ['n1', 'n2']) cluster.agents[node].start();
-    await eventually(async () => expect(await resolve(web1, 'db')).toEqual([vip.db]));
-    await eventually(async () => expect(await handle()).not.toBe(before));
+    await untilPasses(async () => expect(await resolve(web1, 'db')).toEqual([vip.db]));
+    await untilPasses(async () => expect(await handle()).not.toBe(before));
     await expectWorking();
     expect(Object.keys(await load.finish()).sort()).toEqual([`db ${web1.address}`, `hub ${n1}`, `web2 ${n1}`]);
   });
@@ -308,7 +308,7 @@ describe('without Berth', () => {
   test('the agent mends a flushed ruleset', async () => {
     await sh('n1', 'nft flush ruleset');
     await expectWorking();
-    await eventually(async () =>
+    await untilPasses(async () =>
       expect(await sh('n1', 'nft list set bridge berth senders')).toContain(tasks.web1.address),
     );
     const { findings } = JSON.parse(
@@ -322,7 +322,7 @@ describe('without Berth', () => {
 
   test('a port that a killed engine left on the bridge is removed, and those of tasks stay', async () => {
     await sh('n1', `ip link add veth0123abc master ${BRIDGE} type veth peer name veth4567def`);
-    await eventually(async () => expect(await sh('n1', 'ls /sys/class/net')).not.toContain('veth0123abc'));
+    await untilPasses(async () => expect(await sh('n1', 'ls /sys/class/net')).not.toContain('veth0123abc'));
     await expectWorking();
   });
 
@@ -364,20 +364,20 @@ describe('changes', () => {
     writeFileSync(hold, '');
     try {
       await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('late', stackOf({})), 'late');
-      await eventually(async () => expect(await state()).not.toBe(''));
+      await untilPasses(async () => expect(await state()).not.toBe(''));
       // One that needs no rules overtakes it.
       await cluster.launch('alone', stackOf({ network_mode: 'none' }));
       expect(await state()).toBe('created');
     } finally {
       rmSync(hold);
     }
-    await eventually(async () => expect(await state()).toBe('running'));
+    await untilPasses(async () => expect(await state()).toBe('running'));
     await Promise.all(['early', 'late', 'alone'].map((stack) => cluster.berth('rm', stack)));
   });
 
   test('a smaller MTU leaves running tasks able to send large answers', async () => {
     await sh('n3', 'ip link set eth0 mtu 1400; ip route add 198.51.100.0/24 dev eth0');
-    await eventually(async () => expect(await sh('n1', `cat /sys/class/net/${TUNNEL}/mtu`)).toBe('1350'));
+    await untilPasses(async () => expect(await sh('n1', `cat /sys/class/net/${TUNNEL}/mtu`)).toBe('1350'));
     const fetched = await eventually(() => exec(tasks.mixed, 'timeout 5 wget -qO- http://client/big | grep -c .'));
     await sh('n3', 'ip link set eth0 mtu 1500; ip route delete 198.51.100.0/24');
     expect(fetched).toBe('20000');
@@ -390,13 +390,13 @@ describe('changes', () => {
     // Frozen, it sits out the stop signal as a slow shutdown would. Its echo server goes on.
     process.kill(tasks.web2.pid, 'SIGSTOP');
     await cluster.berth('node', 'drain', 'n2', '--detach');
-    await eventually(async () => expect(await ask(HUB, flow)).toEqual([`web1 ${tasks.web2.gateway}`]));
+    await untilPasses(async () => expect(await ask(HUB, flow)).toEqual([`web1 ${tasks.web2.gateway}`]));
     expect(await connection.say('still there?')).toBe('web2');
     process.kill(tasks.web2.pid, 'SIGCONT');
   });
 
   test("an agent stays off a network that another's agent or tasks use, and takes over one that is dead", async () => {
-    await eventually(async () => expect(await lab.docker('n2', 'ps', '-q', '-f', 'name=demo_web')).toBe(''));
+    await untilPasses(async () => expect(await lab.docker('n2', 'ps', '-q', '-f', 'name=demo_web')).toBe(''));
     await Promise.all([cluster.agents.n1.kill(), cluster.agents.n2.kill()]);
     await sh('n2', 'docker ps -q | xargs -r docker kill');
     await Promise.all([
@@ -405,7 +405,7 @@ describe('changes', () => {
       cluster.join('n3', { name: 'twin' }),
       cluster.join(HUB, { name: 'afar', env: { DOCKER_HOST: `unix://${lab.socket('n2')}` } }),
     ]);
-    await eventually(async () => {
+    await untilPasses(async () => {
       const nodes = await cluster.json('node', 'ls');
       expect(Object.fromEntries(nodes.map((node) => [node.name, node.fingerprint.clusterNetwork.obstacle]))).toEqual({
         rival: expect.stringMatching(/^containers of another cluster or node are on the Docker network/),

@@ -8,7 +8,7 @@ import { answer } from '../../../../agent/hooks/network/dns/answer.ts';
 import { messagesOn } from '../../../../agent/hooks/network/dns/forward.ts';
 import { MAX_CONNECTIONS, MAX_FORWARDS, NameServer } from '../../../../agent/hooks/network/dns/server.ts';
 import { systemClock } from '../../../../shared/util/clock.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { endpoint, SETTINGS, service, viewOf } from './support.ts';
 
 const BOTH = { networks: ['a_default', 'shared'] };
@@ -331,8 +331,8 @@ describe('the server', () => {
     const port = await serve([], undefined, clock);
     const sockets = Array.from({ length: MAX_CONNECTIONS.each + 1 }, () => connect(port, '127.0.0.1').resume());
     const closed = () => sockets.filter((socket) => socket.closed).length;
-    await eventually(() => expect([closed(), timers.size]).toEqual([1, MAX_CONNECTIONS.each]), { intervalMs: 10 });
+    await untilPasses(() => expect([closed(), timers.size]).toEqual([1, MAX_CONNECTIONS.each]), { intervalMs: 10 });
     for (const callback of timers) callback();
-    await eventually(() => expect(closed()).toBe(sockets.length), { intervalMs: 10 });
+    await untilPasses(() => expect(closed()).toBe(sockets.length), { intervalMs: 10 });
   });
 });

@@ -5,7 +5,7 @@ import { started } from '../../../../scripts/daemon.ts';
 import { answers } from '../../../../scripts/engine.ts';
 import { engineNamed, enginePrograms } from '../../../../scripts/lab/engines.ts';
 import { startCluster } from '../../../support/cluster.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { untilPasses } from '../../../support/eventually.ts';
 import { httpGet, lab } from '../../../support/lab.ts';
 import { containerIds, pinnedTo } from '../../../support/stacks.ts';
 import { exec, sh } from './lab.ts';
@@ -51,7 +51,7 @@ test('after an upgrade of Docker from 20.10 to 28, tasks are reached from other 
   const tasks = await cluster.launch('demo', file);
   const client = tasks.find(({ node }) => node === 'n1');
   const expectReached = () =>
-    eventually(async () => {
+    untilPasses(async () => {
       expect(await exec(client, 'timeout 2 wget -qO- web/cgi-bin/who')).toBe(`web ${client.address}`);
       for (const host of ['n1', HOST]) expect(await httpGet(`http://${lab.address(host)}:8080/`)).toBe('1');
     });
@@ -66,5 +66,5 @@ test('after an upgrade of Docker from 20.10 to 28, tasks are reached from other 
   await cluster.berth('rm', 'demo');
   await cluster.launch('demo', file);
   expect(await lab.docker(HOST, 'network', 'inspect', DOCKER_NETWORK)).toContain('nat-unprotected');
-  await eventually(async () => expect(await httpGet(`http://${lab.address('n1')}:8080/`)).toBe('1'));
+  await untilPasses(async () => expect(await httpGet(`http://${lab.address('n1')}:8080/`)).toBe('1'));
 }, 240_000);

@@ -4,7 +4,7 @@ import { buffer } from 'node:stream/consumers';
 import { describe, expect, test } from 'vitest';
 import { restoreBackup } from '../../../../manager/index.ts';
 import { decryptBackup, encryptBackup } from '../../../../shared/util/backup-file.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { clientOf, NO_VOLUMES, runManager, tempDir } from '../../running.ts';
 import { service, stackOf } from '../../world.ts';
 
@@ -62,7 +62,7 @@ test('a restored manager has its agents back, and goes on by itself if they hold
   await expect(deploy(manager, 'next')).rejects.toThrow('berth restore --status');
   const agent = await hello({ taskIds: [task.id] });
   expect((await agent.next(({ full }) => full)).tasks).toEqual([task]);
-  await eventually(() => deploy(manager, 'next'));
+  await untilPasses(() => deploy(manager, 'next'));
   expect(await manager.admin.call('GET', '/v1/restore')).toEqual({ backupTakenAt: null, nodes: [] });
 });
 

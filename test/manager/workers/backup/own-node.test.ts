@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { ownToken } from '../../../../cli/install/own-token.ts';
 import { restoreBackup } from '../../../../manager/index.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { runManager, tempDir } from '../../running.ts';
 import { service, stackOf } from '../../world.ts';
 
@@ -37,13 +37,13 @@ test("after a restore, only an admin's token for it takes a node's place, once i
   await expect(manager.join('n1', token)).rejects.toMatchObject(refusal('unavailable', 'waiting to be sure'));
   const alive = await manager.connect(old, { epoch: 50, facts: FACTS });
   alive.send({ type: 'reports', reports: [] });
-  await eventually(() => expect(manager.join('n1', token)).rejects.toMatchObject(refusal('conflict', 'is alive')));
+  await untilPasses(() => expect(manager.join('n1', token)).rejects.toMatchObject(refusal('conflict', 'is alive')));
 
   alive.ws.terminate();
   await eventually(async () => !(await manager.admin.call('GET', '/v1/nodes/n1')).connected);
   await expect(manager.join('n1')).rejects.toMatchObject(refusal('conflict', 'already joined'));
   await expect(manager.join('n2', token)).rejects.toMatchObject(refusal('forbidden', 'another node'));
-  const heir = await eventually(() => manager.join('n1', token));
+  const heir = await untilPasses(() => manager.join('n1', token));
   expect(heir.nodeId).toBe(old.nodeId);
   await expect(manager.join('n1', token)).rejects.toMatchObject(refusal('forbidden', 'has been used'));
 

@@ -7,7 +7,7 @@ import { State } from '../../../../manager/core/state/state.ts';
 import { ImageStore, UNCLAIMED_MS } from '../../../../manager/workers/images/store.ts';
 import { shippedTag } from '../../../../shared/model/image.ts';
 import { FakeClock } from '../../../agent/support/fakes.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { clientOf, quiet, runManager, tempDir } from '../../running.ts';
 import { service, stackOf } from '../../world.ts';
 import { digestOf } from '../registry/servers.ts';
@@ -146,10 +146,10 @@ test('an image stays for as long as a revision names it', async () => {
     await manager.deploy(shipping(id));
   }
   const nameOf = ({ id }) => `${id.slice(7)}.tar`;
-  await eventually(() => expect(manager.files()).not.toContain(nameOf(images[1])), { intervalMs: 10 });
+  await untilPasses(() => expect(manager.files()).not.toContain(nameOf(images[1])), { intervalMs: 10 });
   expect(manager.files()).toEqual(expect.arrayContaining(images.slice(2).map(nameOf)));
   await manager.admin.call('DELETE', '/v1/stacks/demo');
-  await eventually(() => expect(manager.files()).toEqual([]), { intervalMs: 10 });
+  await untilPasses(() => expect(manager.files()).toEqual([]), { intervalMs: 10 });
 });
 
 test('an upload past the limit is refused, and one that no deploy follows is deleted', async () => {
@@ -167,5 +167,5 @@ test('an upload past the limit is refused, and one that no deploy follows is del
   await imageStore.sweep();
   expect(readdirSync(join(folder, 'images'))).toHaveLength(1);
   await clock.advance(1);
-  await eventually(() => expect(readdirSync(join(folder, 'images'))).toEqual([]), { intervalMs: 10 });
+  await untilPasses(() => expect(readdirSync(join(folder, 'images'))).toEqual([]), { intervalMs: 10 });
 });

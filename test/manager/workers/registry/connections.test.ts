@@ -8,7 +8,7 @@ import { afterEach, beforeAll, beforeEach, expect, onTestFinished, test, vi } fr
 import { createCa, issueServerCert } from '../../../../manager/cluster/pki/certificates.ts';
 import { proxyFor } from '../../../../manager/workers/registry/proxy.ts';
 import { PROXY_VARIABLES } from '../../../../shared/util/proxy.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { untilPasses } from '../../../support/eventually.ts';
 import { tempDir } from '../../running.ts';
 import { connectionsFor, lookUp, serve } from './servers.ts';
 
@@ -163,7 +163,7 @@ test('a proxy that never answers is given up, and its connection is closed', asy
     /through the proxy .* did not answer within 5s/,
   );
   connections.close();
-  await eventually(() => expect(clients.map(({ destroyed }) => destroyed)).toEqual([true]));
+  await untilPasses(() => expect(clients.map(({ destroyed }) => destroyed)).toEqual([true]));
 });
 
 test.each([

@@ -10,7 +10,7 @@ import { expect, onTestFinished } from 'vitest';
 import { createCa, issueServerCert } from '../../../../manager/cluster/pki/certificates.ts';
 import { Connections, inspectImage } from '../../../../manager/workers/registry/index.ts';
 import { terminate } from '../../../../scripts/process.ts';
-import { eventually } from '../../../support/eventually.ts';
+import { untilPasses } from '../../../support/eventually.ts';
 
 export const digestOf = (body) => `sha256:${createHash('sha256').update(body).digest('hex')}`;
 
@@ -51,7 +51,7 @@ export async function startRegistry() {
     log += text;
   });
   const listening = /listening on (127\.0\.0\.1:\d+)/;
-  await eventually(async () => expect(log).toMatch(listening));
+  await untilPasses(async () => expect(log).toMatch(listening));
   const host = listening.exec(log)[1];
 
   async function put(url, mediaType, value) {

@@ -1,11 +1,11 @@
 import type { LanNetwork, NetworkAttachment } from '../../../shared/model/network.ts';
 import { overlaps } from '../../../shared/util/ip.ts';
-import { EFFORT, type Objection, type Offer } from '../scheduler/filter.ts';
+import { isSharedLan, reportsOf } from '../network/pools.ts';
 import { type Claims, lanUserClaim, poolClaim } from '../state/claims.ts';
 import { fixedOnLan, isOnLan } from '../state/network.ts';
-import type { Service, Spec } from '../state/records.ts';
+import type { Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { isSharedLan, reportsOf } from './pools.ts';
+import { EFFORT, type Objection, type Offer } from './filter.ts';
 
 // What keeps two containers from one address on a macvlan or ipvlan network, where Berth doesn't hand that address out.
 
@@ -100,23 +100,4 @@ export function lanConflict(state: State, spec: Spec, offer: Offer): Objection |
     }
   }
   return undefined;
-}
-
-/** Clashes that Berth did not bring about: a container that was started by hand later, or tasks from an earlier release. */
-export function duplicateWarnings(state: State, services: Service[]): string[] {
-  const { containersByLanAddress, tasksByLanAddress } = state.network;
-  const asked = new Set(services.map(({ name }) => name));
-  return [...containersByLanAddress.names()].flatMap((address) => {
-    const found = [...containersByLanAddress.of(address).values()].filter(({ isStopped }) => !isStopped);
-    const holders = [
-      ...found.map(({ nodeId, container, taskId }) => ({ nodeId, container, task: state.tasks.get(taskId) })),
-      ...[...tasksByLanAddress.of(address).values()].map((task) => ({ nodeId: task.nodeId, container: '', task })),
-    ];
-    const service = holders.find(({ task }) => asked.has(task?.spec.service ?? ''))?.task?.spec.service;
-    if (!service || new Set(holders.map(({ nodeId }) => nodeId)).size < 2) return [];
-    const names = holders.map(
-      ({ nodeId, container, task }) => `${task?.spec.service ?? container} on ${nameOf(state, nodeId)}`,
-    );
-    return `${names.join(' and ')} have the same address, ${address}; "berth restart ${service}" gives it another`;
-  });
 }
