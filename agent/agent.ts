@@ -2,6 +2,7 @@ import { isIP } from 'node:net';
 import { decodeToken } from '../shared/api/token.ts';
 import type { NodeFacts } from '../shared/model/node.ts';
 import { InputError, messageOf } from '../shared/util/errors.ts';
+import { pause } from '../shared/util/wait.ts';
 import type { ConfigFile } from './config/config-file.ts';
 import { Link } from './connection/link.ts';
 import type { Dial } from './connection/wire.ts';
@@ -17,7 +18,6 @@ import { type Enrolment, type JoinOptions, type JoinParts, prepareEnrolment } fr
 import type { LeaseParts } from './reconciler/lease.ts';
 import { Reconciler } from './reconciler/reconciler.ts';
 import { ASSIGNMENTS_FILE, TASKS_FILE, TaskFiles } from './reconciler/task-files.ts';
-import { waitAtMost } from './util/wait.ts';
 
 /** How long `hello` waits for the first facts. Those that take longer follow it. */
 const FIRST_FACTS_MS = 2000;
@@ -122,7 +122,7 @@ class Agent implements RunningAgent {
         reportsChanged: () => runtime.lookSoon(),
       });
       taskHooks.add(...(opened ?? []));
-      await waitAtMost(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
+      await pause(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
       const { removed } = identity.current;
       removal = removed ?? (await this.serve({ identity, runtime, onSynced }));
       if (removal === undefined) return;

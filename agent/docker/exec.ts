@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import type { ExecCommand, TerminalSize } from '../../shared/protocol/exec.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hasCode } from '../../shared/util/fs.ts';
-import { waitAtMost } from '../util/wait.ts';
+import { pause } from '../../shared/util/wait.ts';
 import { ApiError, type DockerApi } from './api.ts';
 import type { RunningCommand } from './engine.ts';
 import { type Frame, frames } from './frames.ts';
@@ -107,7 +107,7 @@ class DockerCommand implements RunningCommand {
       if (!info) throw new Error('its container was removed');
       this.hasExited = !info.Running && info.ExitCode !== null;
       if (this.hasExited) return Number(info.ExitCode);
-      await waitAtMost(this.clock, EXIT_POLL_MS, this.signal);
+      await pause(this.clock, EXIT_POLL_MS, this.signal);
     }
     throw new Error('the Docker engine closed the output of the command, and gave no exit code');
   }

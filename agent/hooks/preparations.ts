@@ -1,6 +1,6 @@
 import type { Clock } from '../../shared/util/clock.ts';
+import { pause } from '../../shared/util/wait.ts';
 import { EngineError } from '../docker/engine.ts';
-import { waitAtMost } from '../util/wait.ts';
 
 export const PATIENCE_MS = 10_000;
 
@@ -27,7 +27,7 @@ export class Preparations<Result> {
     const ended = work.finally(() => {
       hasEnded = true;
     });
-    await waitAtMost(this.clock, PATIENCE_MS, signal, ended);
+    await pause(this.clock, PATIENCE_MS, signal, ended);
     if (!hasEnded) throw new EngineError('transient', `waiting for ${awaited}`);
     this.underWay.delete(taskId);
     return work;

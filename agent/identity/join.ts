@@ -5,8 +5,8 @@ import { parseAddress, usableAddresses } from '../../shared/util/address.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import type { Log } from '../../shared/util/log.ts';
+import { pause } from '../../shared/util/wait.ts';
 import type { SavedState } from '../util/saved-state.ts';
-import { waitAtMost } from '../util/wait.ts';
 import { IDENTITY_FILE, type Identity, newApplicant, readSaved, type Saved } from './identity.ts';
 
 const FIRST_RETRY_MS = 250;
@@ -55,7 +55,7 @@ async function askToJoin(
         parts.log.warn({}, `can't join yet, and will keep trying: ${messageOf(error)}`);
       lastMessage = messageOf(error);
     }
-    await waitAtMost(parts.clock, delayMs, signal);
+    await pause(parts.clock, delayMs, signal);
   }
 }
 

@@ -3,12 +3,12 @@ import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/protocol/gates.ts';
 import { COPY_LABEL } from '../../shared/protocol/volume-marks.ts';
 import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_INVENTORY } from '../../shared/protocol/volumes.ts';
 import type { Clock } from '../../shared/util/clock.ts';
+import { withDeadline } from '../../shared/util/wait.ts';
 import { holdersOf, type NodeSurvey } from '../core/commands/restore/later-moves.ts';
 import { dataKey } from '../core/state/pins.ts';
 import { someOf } from '../core/state/queries.ts';
 import type { State } from '../core/state/state.ts';
 import { hasVolume } from '../core/storage/inventory.ts';
-import { withDeadline } from './deadline.ts';
 import type { Session } from './session.ts';
 
 const ANSWER_TIMEOUT_MS = 15_000;

@@ -18,10 +18,6 @@ const FACTS: [prefix: string, since: string][] = [
   ['attributes.disk.', '0.2.0'],
 ];
 
-/** From this version, `memoryBytes` leaves out a share for the host. */
-export const HOST_SHARE_SINCE = '0.2.0';
-export const MAX_HOST_SHARE_BYTES = 1024 ** 3;
-
 /** From this version, an agent runs commands for `berth exec`. */
 export const EXEC_SINCE = '0.3.0';
 

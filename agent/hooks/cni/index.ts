@@ -1,10 +1,10 @@
 import { z } from 'zod';
 import type { Assignment } from '../../../shared/model/task.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { pause } from '../../../shared/util/wait.ts';
 import { binDirsOf, missingPlugin, type Network, readNetworks } from '../../config/cni-networks.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { HostFiles } from '../../util/host-files.ts';
-import { waitAtMost } from '../../util/wait.ts';
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
 import { Preparations } from '../preparations.ts';
@@ -154,7 +154,7 @@ class Cni implements TaskHook {
     const { signal } = this.stopping;
     const deadlineMs = clock.monotonicMs() + PLUGIN_TIMEOUT_MS;
     while (this.interrupted.has(taskId) && clock.monotonicMs() < deadlineMs && (await isAnyRunning(containerId))) {
-      await waitAtMost(clock, STRAY_POLL_MS, signal);
+      await pause(clock, STRAY_POLL_MS, signal);
       signal.throwIfAborted();
     }
     this.interrupted.delete(taskId);

@@ -5,8 +5,8 @@ import { AWAIT_QUIET } from '../../../shared/protocol/draining.ts';
 import type { NetworkMessage, NetworkSettings } from '../../../shared/protocol/network.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { pause } from '../../../shared/util/wait.ts';
 import { type ContainerView, EngineError } from '../../docker/engine.ts';
-import { waitAtMost } from '../../util/wait.ts';
 import type { HostContext } from '../context.ts';
 import { handle, type TaskHook } from '../task-hook.ts';
 import { Admission } from './admission.ts';
@@ -95,7 +95,7 @@ export class ClusterNetwork implements TaskHook {
     // After a reboot there is nothing to listen on yet, and the first turn tries again. It also reports a failed survey.
     if (settings) await this.datapath.serveNames(settings).catch(() => undefined);
     const surveyed = this.site.survey(settings?.port, true).catch(() => undefined);
-    await waitAtMost(this.context.clock, FIRST_CHECK_MS, this.stopping.signal, Promise.all([this.check(), surveyed]));
+    await pause(this.context.clock, FIRST_CHECK_MS, this.stopping.signal, Promise.all([this.check(), surveyed]));
     await surveyed;
   }
 

@@ -1,7 +1,7 @@
 import type { NetworkSettings } from '../../../shared/protocol/network.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
-import { waitAtMost } from '../../util/wait.ts';
+import { pause } from '../../../shared/util/wait.ts';
 import type { HostContext } from '../context.ts';
 import { BridgePorts } from './bridge-ports.ts';
 import type { NameServer } from './dns/server.ts';
@@ -99,8 +99,7 @@ export class Datapath {
       if (!rules || !sameContent(this.basis, this.basisOf(ground))) return await this.build(ground);
       if (due.listeners) await this.findBusyPorts();
       if (due.peers) await this.peers.follow([...this.view.peers.values()]);
-      if (due.ports)
-        await waitAtMost(this.context.clock, PORTS_WAIT_MS, new AbortController().signal, this.ports.look());
+      if (due.ports) await pause(this.context.clock, PORTS_WAIT_MS, new AbortController().signal, this.ports.look());
       // A port that came meanwhile has yet to be held against the host's listeners.
       if (this.due.listeners) await this.findBusyPorts();
       const changes = rules.take();

@@ -12,8 +12,8 @@ import {
 } from '../../../shared/protocol/volumes.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { pause } from '../../../shared/util/wait.ts';
 import type { FoundPath } from '../../util/mount-table.ts';
-import { waitAtMost } from '../../util/wait.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle, type TaskHook } from '../task-hook.ts';
 import { AnonymousVolumes } from './anonymous.ts';
@@ -69,7 +69,7 @@ export async function openVolumes(
       name,
       async answer(params, signal) {
         const patienceMs = openedAtMs + FIRST_CONTACT_MS - clock.monotonicMs();
-        if (patienceMs > 0) await waitAtMost(clock, patienceMs, signal, engineFound);
+        if (patienceMs > 0) await pause(clock, patienceMs, signal, engineFound);
         return answer(params, signal);
       },
     };

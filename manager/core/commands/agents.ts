@@ -2,7 +2,6 @@ import type { NodeFacts } from '../../../shared/model/node.ts';
 import { cleanReason } from '../../../shared/model/reasons.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
-import { HOST_SHARE_SINCE, isAtLeast } from '../../../shared/protocol/gates.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { emitNodeEvent, emitTaskEvent } from '../state/events.ts';
 import { isWanted, remainingMs } from '../state/queries.ts';
@@ -21,15 +20,6 @@ function relabelled(node: Node, now: Record<string, string> = {}): Record<string
   const kept = Object.entries(node.labels).filter(([key, value]) => Object.hasOwn(now, key) || before[key] !== value);
   const changed = Object.entries(now).filter(([key, value]) => before[key] !== value);
   return Object.fromEntries([...kept, ...changed]);
-}
-
-/** An upgrade must recreate no container. The allowance ends when the node's memory really changes. */
-function formerMemoryOf(node: Node, { fingerprint }: NodeFacts, agentVersion: string): number | undefined {
-  const { memoryBytes } = node.fingerprint;
-  if (!isAtLeast(node.agentVersion, HOST_SHARE_SINCE) && isAtLeast(agentVersion, HOST_SHARE_SINCE)) return memoryBytes;
-  const changed =
-    memoryBytes !== undefined && fingerprint.memoryBytes !== undefined && fingerprint.memoryBytes !== memoryBytes;
-  return changed ? undefined : node.formerMemoryBytes;
 }
 
 export function recordFacts(
@@ -54,7 +44,6 @@ export function recordFacts(
     labels: relabelled(before, configLabels),
     agentVersion,
     engineLostAtMs,
-    formerMemoryBytes: formerMemoryOf(before, facts, agentVersion),
     fenceAfterMs,
     leftAtMs: undefined,
     downAtMs: undefined,

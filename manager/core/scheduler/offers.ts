@@ -38,7 +38,7 @@ export function offerBeside(state: State, node: Node, successor: Task): Offer {
         (taken: Claims, mate) => addClaims(new Map(taken), claimsOf(mate), 1),
         state.ledger.without(nodeId, slotTasks),
       );
-  return offerOf({ ...node, formerMemoryBytes: undefined }, takenOn, successor);
+  return offerOf(node, takenOn, successor);
 }
 
 /** For a task that is on the node, counting there only what `taken` has. */

@@ -43,8 +43,6 @@ export interface Cluster {
   unheardNodeIds?: string[] | undefined;
   /** The latest, oldest first. */
   terms?: TermRecord[];
-  /** Set once the tasks of a store from before there were pins have been given theirs. */
-  hasPins?: boolean;
 }
 
 export interface Node extends NodeFacts {
@@ -57,8 +55,6 @@ export interface Node extends NodeFacts {
   agentVersion: string;
   secretHash: string;
   engineLostAtMs?: number;
-  /** What its agent offered before an upgrade made it keep a share for the host. Tasks that fit that are not evicted. */
-  formerMemoryBytes?: number;
   /** When its agent said goodbye, until it is back. */
   leftAtMs?: number;
   /** When it was declared down, until it is back. */
@@ -218,8 +214,6 @@ export interface Task {
   unplacedAtMs?: number;
   /** The task that was in the slot when this one was made. */
   replaces?: string;
-  /** Where its slot had data, in a store from before there were pins. Nothing writes it. */
-  dataNodeId?: string;
   /** Where it should go, if it fits there. */
   targetNodeId?: string;
   /** It replaces a task that is fine, to even things out. */

@@ -49,6 +49,14 @@ export class Transaction {
     return !this.skips?.(`decide service/${service}`);
   }
 
+  /** Runs `command`, and returns its result with the changes that it made, apart from those of the rest of the batch. */
+  track<Result>(command: () => Result): { result: Result; changes: Change[] } {
+    const { journal } = this.state;
+    const start = journal.length;
+    const result = command();
+    return { result, changes: journal.slice(start) };
+  }
+
   /** For decisions that were undone. */
   forgetWork(): void {
     this.work = new Work();

@@ -11,12 +11,12 @@ import {
   SEND_VOLUME,
 } from '../../../shared/protocol/volumes.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
+import { withDeadline } from '../../../shared/util/wait.ts';
 import type { ApiParts } from '../../api/context.ts';
 import { partedAtMs } from '../../core/commands/restore/history.ts';
 import { holdFor } from '../../core/commands/restore/hold.ts';
 import type { Node } from '../../core/state/records.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
-import { withDeadline } from '../../dispatcher/deadline.ts';
 import { inspectCopy } from './copy-state.ts';
 import { pause } from './pause.ts';
 import type { Transfers } from './transfers.ts';

@@ -4,6 +4,7 @@ import { MARKS_SINCE } from '../../../shared/protocol/volume-marks.ts';
 import { DISCARD_COPY, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
+import { withDeadline } from '../../../shared/util/wait.ts';
 import type { ApiParts } from '../../api/context.ts';
 import {
   findMove,
@@ -19,7 +20,6 @@ import type { State } from '../../core/state/state.ts';
 import { noteMarkSent, pendingMarks } from '../../core/storage/marks.ts';
 import { usersOf } from '../../core/storage/repinning.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
-import { withDeadline } from '../../dispatcher/deadline.ts';
 import { runWorker } from '../run.ts';
 import { type CopyProgress, copyVolumes } from './copy.ts';
 import { type CopyState, endCopy, inspectCopy } from './copy-state.ts';

@@ -1,5 +1,4 @@
 import type { Fingerprint } from '../../../../shared/model/node.ts';
-import { MAX_HOST_SHARE_BYTES } from '../../../../shared/protocol/gates.ts';
 import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
 import { genericClaim, MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
 import type { Spec } from '../../state/records.ts';
@@ -49,12 +48,9 @@ export function reservationsOf({ container: { reservations = {} } }: Spec): Rese
 function checkOf({ claim, fact, amount, capacity, format }: Reservation, state: State): Check {
   return {
     kind: 'capacity',
-    test({ node: { fingerprint, formerMemoryBytes = 0 }, taken, held }) {
+    test({ node: { fingerprint }, taken }) {
       if (isUnknown(fingerprint, fact)) return 'unknown';
-      const lostToHostShare =
-        claim === MEMORY_BYTES && formerMemoryBytes - capacity(fingerprint) <= MAX_HOST_SHARE_BYTES;
-      const allowance = held && lostToHostShare ? formerMemoryBytes : 0;
-      return amount + (taken.get(claim) ?? 0) <= Math.max(capacity(fingerprint), allowance);
+      return amount + (taken.get(claim) ?? 0) <= capacity(fingerprint);
     },
     explain({ node, taken }) {
       const total = capacity(node.fingerprint);
