@@ -11,5 +11,11 @@ export const ManagerView = z.object({
   version: z.string(),
 });
 
+export const HEALTH_PATH = '/health';
+
+/** Anyone may ask for a manager's health, so the answer gives no cause. */
+export const Health = z.object({ status: z.enum(['ok', 'failing']), role: z.enum(['leader', 'standby']) });
+
+export type Health = z.infer<typeof Health>;
 export type ManagerKeys = z.infer<typeof ManagerKeys>;
 export type ManagerView = z.infer<typeof ManagerView>;
