@@ -5,15 +5,20 @@ import type { Service } from './state/records.ts';
 import type { State } from './state/state.ts';
 import type { Transaction } from './state/transaction.ts';
 
-/** Deciding and storing this many takes some tens of milliseconds. A service or a project is never split. */
+/**
+ * The tasks in one chunk. Deciding and storing them takes tens of milliseconds. A service or project is never split.
+ */
 export const CHUNK_TASKS = 1000;
 
-/** Where it goes hangs on the tasks of others, which have to be there in the same decision. */
+/** Whether a service's placement depends on other services' tasks, which must then be made in the same decision. */
 function mindsOthers(state: State, { spec }: Service): boolean {
   return Boolean(spec.placement.near ?? spec.placement.awayFrom ?? spec.container.shares ?? groupOf(state, spec));
 }
 
-/** Nothing if the batch changes a service that was there before, since that has its own place in the order. */
+/**
+ * The services that the batch created. There are none if it also changed an existing service, since chunks would upset
+ * the order of placement.
+ */
 function newServices(state: State): Service[] {
   const changes = state.journal.filter((change) => change.kind === 'service');
   const names = new Set(changes.flatMap(({ key, before }) => (before ? [] : [key])));
@@ -22,8 +27,8 @@ function newServices(state: State): Service[] {
 }
 
 /**
- * Spreads the making of a large deploy's tasks over several batches, so that reads and heartbeats get their turns. The
- * services themselves are stored at once, and a manager that starts makes whatever tasks they lack.
+ * Spreads the making of a large deploy's tasks over several batches, so that reads and heartbeats are served in
+ * between. The services themselves are stored at once, and a manager that starts makes whatever tasks they lack.
  */
 export class Chunks {
   private readonly state: State;
@@ -37,7 +42,9 @@ export class Chunks {
     return this.waiting.length === 0;
   }
 
-  /** Between a batch's commands and its decisions: postpones what they brought, if that is much, and takes the next lot. */
+  /**
+   * Call this between a batch's commands and its decisions. It postpones a large deploy, and releases the next chunk.
+   */
   advance(tx: Transaction): void {
     const { state } = this;
     const chunks = this.split(newServices(state));
@@ -49,7 +56,7 @@ export class Chunks {
     }
   }
 
-  /** Gives up the lots, and returns the services that were in them, for the caller to look at. */
+  /** Drops the waiting chunks, and returns their services for the caller to decide on. */
   forget(): string[] {
     const names = this.waiting.flat();
     this.waiting = [];
@@ -57,7 +64,7 @@ export class Chunks {
     return names;
   }
 
-  /** In the order in which one decision would place them, so that the outcome is what a plan foretold. */
+  /** Keeps the order in which one decision would place the services, so that the outcome matches the plan. */
   private split(services: Service[]): string[][] {
     const { state } = this;
     const tasksOf = (service: Service): number => (isPerNode(service) ? state.nodes.size : service.replicas);

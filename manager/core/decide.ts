@@ -13,10 +13,12 @@ import { followStepOf } from './state/stuck.ts';
 import type { Transaction } from './state/transaction.ts';
 import { Work } from './state/work.ts';
 
-/** One change leads to a handful of rounds. More than this means that two decisions undo each other. */
+/** One change leads to a handful of rounds. More than this means that two decisions keep undoing each other. */
 const MAX_ROUNDS = 100;
 
-/** Each sees every change once, before the round that decides on it. It may write, and may add to `turn.work`. */
+/**
+ * Each hook sees every change once, before the round that decides on it. A hook may write, and may add to `tx.work`.
+ */
 const FOLLOWERS = [followNetwork, followVolumes, followData, followDependencies, followFiles, followImages];
 
 function dropUnusedSpecs(state: State, changes: Change[]): void {
@@ -33,7 +35,7 @@ function follow(tx: Transaction, changes: readonly Change[]): void {
   for (const follower of FOLLOWERS) follower(tx, followed);
 }
 
-/** The work without the evictions that are stuck. The original stays whole, since a decision may be run again. */
+/** The work for the enforcer, without the nodes whose step is stuck. `work` is not changed, since it may be retried. */
 function evictionsOf({ skips }: Transaction, work: Work): Work {
   if (!skips) return work;
   const evictions = new Work();
@@ -41,7 +43,11 @@ function evictionsOf({ skips }: Transaction, work: Work): Work {
   return evictions;
 }
 
-/** Follows the journal's changes, and then its own, until there is nothing more to do. */
+/**
+ * Makes all the decisions that follow from the journal's changes. Each round runs the change hooks, evicts,
+ * orchestrates and schedules, and the next round takes up what that wrote, until nothing changes. While a restore waits
+ * to be confirmed, nothing is decided.
+ */
 export function decide(tx: Transaction): void {
   const { journal } = tx.state;
   if (tx.state.clusters.get('this')?.restored) return;

@@ -12,31 +12,33 @@ export class DecisionError extends Error {
   }
 }
 
+/** A step of a decision, and what it threw. */
 export interface Fault {
   step: Step;
   error: unknown;
 }
 
-/** `demo_web`, `node n1`, `pin KEY` */
+/** A step's subject for a message, such as `demo_web`, `node n1` or `pin KEY`. */
 export function describeStep(state: State, step: Step): string {
   const { kind, key } = subjectOf(step);
   if (kind === 'service') return key;
   return `${kind} ${(kind === 'node' && state.nodes.get(key)?.name) || key}`;
 }
 
-/** Whether a step's service has been changed or removed since it got stuck. */
+/** Whether the service of any stuck step has been changed or removed since, which may have fixed the fault. */
 export function hasMendedSteps(state: State): boolean {
   return [...state.stuck.keys()].some((step) => !isStuckStep(state, step));
 }
 
 /**
- * Decides for one command at a time, after a batch's decisions have thrown. The step at fault is found by bisection, so no
- * decision needs a handler of its own, and one that never settles is found too. The decisions then run again without it.
+ * Keeps one faulty decision from stopping the whole cluster. After a batch's decisions have thrown, it runs the
+ * commands one at a time, finds the step at fault by bisection, and decides again without that step. So no decision
+ * needs its own error handler, and a decision that never settles is found too.
  */
 export class Quarantine {
-  /** What `state.stuck` becomes once the turn is saved. */
+  /** What `state.stuck` becomes once the transaction is saved. */
   stuck: ReadonlyMap<Step, StuckStep>;
-  /** Those that were not stuck before, or not for this cause. */
+  /** The faults of steps that were not stuck before, or were stuck for another cause. */
   readonly news: Fault[] = [];
   private readonly tx: Transaction;
 
@@ -46,8 +48,9 @@ export class Quarantine {
   }
 
   /**
-   * Runs a command and decides. A user's command that breaks a step is undone, and throws. What a node or a timer says is
-   * true whatever follows from it, so it is kept, and the step is stuck. `retriesAll` tries every stuck step again.
+   * Runs a command and decides. A user's command that breaks a step is undone, and throws. What a node or a timer
+   * reports is true whatever follows from it, so it is kept and the step becomes stuck. `retriesAll` tries every stuck
+   * step again.
    */
   run<Result>(command: (tx: Transaction) => Result, retriesAll = false): Result {
     const { tx } = this;
@@ -65,9 +68,9 @@ export class Quarantine {
         if (kind === 'node') tx.work.addNode(key);
       }
       const faults = this.decideWithout(stuck, [...unfollowed, ...changes]);
-      const isUsers = changes.some(({ kind }) => kind === 'audit' || kind === 'service');
+      const isFromUser = changes.some(({ kind }) => kind === 'audit' || kind === 'service');
       // A service that is stuck already can still be removed.
-      const broken = isUsers && faults.find(({ step }) => !this.stuck.has(step) || serviceOf(state, step));
+      const broken = isFromUser && faults.find(({ step }) => !this.stuck.has(step) || serviceOf(state, step));
       if (broken) throw new DecisionError(describeStep(state, broken.step), broken.error);
       this.announce(stuck, faults);
       this.stuck = stuck;
@@ -106,7 +109,7 @@ export class Quarantine {
       undo();
       const steps = stepsOf(state, changes).filter((step) => !stuck.has(step));
       const ranks = new Map(steps.map((step, index) => [step, index]));
-      // The first `sound` steps decide without an error, and the first `faulty` don't.
+      // Running only the first `sound` steps succeeds, and running the first `faulty` steps throws.
       let [sound, faulty] = [-1, steps.length];
       while (faulty - sound > 1) {
         const count = Math.floor((sound + faulty) / 2);
@@ -120,13 +123,14 @@ export class Quarantine {
       const service = serviceOf(state, step);
       const entry = { cause: messageOf(failure.error), service };
       stuck.set(step, entry);
-      // The hooks pin data and hand out addresses, so a service that they have missed must start nothing.
+      // The hooks pin data and hand out addresses, so a service whose hooks were skipped must start nothing.
       if (service) stuck.set(`decide service/${service.name}`, entry);
       faults.push({ step, error: failure.error });
     }
     return faults;
   }
 
+  /** Emits an event for each step that has become stuck, or is no longer stuck. */
   private announce(stuck: ReadonlyMap<Step, StuckStep>, faults: Fault[]): void {
     const { tx } = this;
     const emit = (step: Step, type: string, what: string): void => {
@@ -144,7 +148,10 @@ export class Quarantine {
   }
 }
 
-/** Hooks come first, so that one which throws on a decision's writes is blamed on that decision. */
+/**
+ * All the steps that may be at fault. Hooks come first, so that a hook which throws on a decision's writes is blamed on
+ * that decision.
+ */
 function stepsOf(state: State, changes: Change[]): Step[] {
   const services = new Set([...state.services.keys(), ...state.slotsByService.names()]);
   return [

@@ -8,7 +8,7 @@ import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { Work } from '../state/work.ts';
 
-/** How much of what the node is short of a task takes. */
+/** A task's share of the resources that its node is short of. */
 function burdenOf(task: Task, node: Node, taken: Claims): number {
   return reservationsOf(task.spec)
     .filter(({ claim, capacity }) => (taken.get(claim) ?? 0) > capacity(node.fingerprint))
@@ -16,9 +16,9 @@ function burdenOf(task: Task, node: Node, taken: Claims): number {
 }
 
 /**
- * Admits a node's tasks again, one by one, and evicts those that no longer get in. The highest priority goes first and,
- * within one, the smallest, so as few as possible are left over. Each is judged by the spec that it runs, so a typo in
- * a new release evicts nothing.
+ * Admits a node's tasks again, one by one, and evicts those that no longer get in. Higher priorities go first, and
+ * within a priority smaller tasks, so that as few as possible are evicted. Each task is judged by the spec that it
+ * runs, so a typo in a new release evicts nothing.
  */
 function enforceOn(tx: Transaction, node: Node): void {
   const { state } = tx;
@@ -39,6 +39,7 @@ function enforceOn(tx: Transaction, node: Node): void {
   const admitted = new Map<string, number>();
   const staying = new Set<Task>();
   for (const { task, waits } of queue) {
+    // A successor that hasn't started shares the room of the task that it replaces.
     const before = waits ? state.slotTasks(task.spec.service, task.slot).filter((mate) => staying.has(mate)) : [];
     for (const mate of before) addClaims(admitted, claimsOf(mate), -1);
     const judge = judgeOf(state, task.spec);
@@ -46,12 +47,15 @@ function enforceOn(tx: Transaction, node: Node): void {
     const complaint = judge.complaint(offer, ['eligibility']) ?? judge.complaint(offer, ['capacity']);
     if (complaint === undefined) staying.add(task);
     else retire(tx, task, `it no longer fits ${node.name}: ${complaint}`);
-    // A successor that stays takes over from its slot's task. One that doesn't gives that room back.
+    // An admitted successor keeps the room that it shares. An evicted one gives it back to the task that it was to
+    // replace.
     for (const holder of complaint === undefined ? [task] : before) addClaims(admitted, claimsOf(holder), 1);
   }
 }
 
-/** Stops the tasks that no longer fit a node whose labels, fingerprint or capacity changed. Their slots are then refilled. */
+/**
+ * Stops the tasks that no longer fit a node whose labels or fingerprint changed. The orchestrator refills their slots.
+ */
 export function enforce(tx: Transaction, work: Work): void {
   for (const nodeId of work.altered) {
     const node = tx.state.nodes.get(nodeId);

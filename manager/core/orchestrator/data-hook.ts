@@ -4,6 +4,7 @@ import { emitTaskEvent } from '../state/events.ts';
 import { type Pin, placeKey } from '../state/pins.ts';
 import { baseOf, holdsRoom, isPerNode, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
+import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { lossOf } from '../storage/losses.ts';
@@ -13,7 +14,10 @@ import { stopUsers } from '../storage/repinning.ts';
 import { writesToShare, writtenKeys } from '../storage/writers.ts';
 import { hasArrived } from './following.ts';
 
-/** The rest of a unit may have to follow a task to its node. */
+// The change hook that keeps tasks with their data. It pins slots, stops a task that is away from its data, and has
+// tasks reconciled when the data, group or project that they wait for has moved.
+
+/** Has the other slots of each task's unit reconciled, since they may have to follow the task to its node. */
 function wakeUnits({ state, work }: Transaction, leaders: Task[]): void {
   const woken = new Map<Group, Set<string>>();
   for (const task of leaders) {
@@ -29,7 +33,7 @@ function wakeUnits({ state, work }: Transaction, leaders: Task[]): void {
   }
 }
 
-/** The tasks on a node that a project has left may have to follow it. */
+/** Has the tasks reconciled that are still on a node which their project has left, since they may have to follow. */
 function wakeLeftBehind({ state, work }: Transaction, changed: Task[]): void {
   const leaders = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
   for (const nodeId of new Set(
@@ -40,7 +44,7 @@ function wakeLeftBehind({ state, work }: Transaction, changed: Task[]): void {
   }
 }
 
-/** A move that nobody asked for, as from a lost node, has no command to warn in. */
+/** Emits an event if a slot leaves data behind. A move from a lost node has no command that could warn the user. */
 function tellOfLoss(tx: Transaction, task: Task): void {
   const last = tx.state.slotTasks(task.spec.service, task.slot).findLast(hadContainer);
   const loss = last && last.id !== task.id && lossOf(tx.state, last);
@@ -48,8 +52,8 @@ function tellOfLoss(tx: Transaction, task: Task): void {
 }
 
 /**
- * The manager's part of "no empty start". Every task and every pin passes here before a node is told of it, so a task
- * that is on another node than its slot's data is stopped, whatever placed it there and whenever the pin was made.
+ * The manager's part of the rule "no empty start". Every task and pin passes here before a node is told of it. So a
+ * task on another node than its slot's data is stopped, whatever placed it there and whenever the pin was made.
  */
 function keepWithData(tx: Transaction, task: Task): void {
   if (!isWanted(task) || !holdsRoom(task)) return;
@@ -60,7 +64,7 @@ function keepWithData(tx: Transaction, task: Task): void {
 function followPin(tx: Transaction, before: Pin | undefined, after: Pin | undefined): void {
   if (before && before.nodeId !== after?.nodeId) tx.work.isRetied = true;
   const { state } = tx;
-  // With that gone, nothing says that the task is waiting for data, so it would not be tried again.
+  // With the pin gone, nothing shows that a pending task was waiting for data, so the scheduler would not retry it.
   for (const task of before?.isAnonymous && !after ? [...state.pendingByService.of(before.service).values()] : []) {
     state.tasks.put({ ...task, unplacedAtMs: undefined });
     tx.work.addSlot(task.spec.service, task.slot);
@@ -70,7 +74,7 @@ function followPin(tx: Transaction, before: Pin | undefined, after: Pin | undefi
     ? state.tasksOf(after.service)
     : state.slotTasks(after.service, after.slot);
   for (const task of tasks) {
-    // Its container may have been created already, with a volume of its own. Only a successor is given its predecessor's.
+    // The task's container may already exist, with a new volume of its own. Only a successor inherits the old volume.
     const isUnaware = after.isAnonymous && !before && task.desired === 'ready' && holdsRoom(task) && !task.replaces;
     if (isUnaware) retire(tx, task, `its slot has turned out to have data in ${describe(after)}`);
     else keepWithData(tx, task);
@@ -84,7 +88,9 @@ function followTask(tx: Transaction, id: string): void {
   if (task) pinTask(tx.state, tasks.get(id) ?? task);
 }
 
-/** Whether an anonymous volume holds its slot depends on the service's replicas and settings. */
+/**
+ * Checks the pins again, since whether an anonymous volume pins its slot depends on the service's replicas and spec.
+ */
 function followService(tx: Transaction, { key, before, after }: Change<'service'>): void {
   const service = tx.state.services.get(key);
   if (!service || (before?.replicas === after?.replicas && before?.spec === after?.spec)) return;
@@ -93,33 +99,39 @@ function followService(tx: Transaction, { key, before, after }: Change<'service'
     if (task.status.anonymous && isWanted(task)) followTask(tx, task.id);
 }
 
+/** Whether a task that has ended may have been keeping another task from writing to the same data. */
+function wasWriter(state: State, task: Task): boolean {
+  const service = state.services.get(task.spec.service);
+  const isModeUnchanged = service && isPerNode(service) === (baseOf(task) === task.nodeId);
+  return isModeUnchanged ? writesToShare(state, task) : writtenKeys(task.spec, baseOf(task)).length > 0;
+}
+
 function followTasks(tx: Transaction, changes: Change<'task'>[]): void {
   const { state, work } = tx;
-  const roomier = new Set<string>();
-  const [leaders, led]: [Task[], Task[]] = [[], []];
-  let hasWriterLeft = false;
+  const freedNodeIds = new Set<string>();
+  const mayMoveUnit: Task[] = [];
+  const mayMoveProject: Task[] = [];
+  let hasWriterEnded = false;
   for (const { key, before, after } of changes) {
     if (before?.nodeId !== undefined && holdsRoom(before) && !(after && holdsRoom(after))) {
-      roomier.add(before.nodeId);
-      const service = state.services.get(before.spec.service);
-      hasWriterLeft ||=
-        service && isPerNode(service) === (baseOf(before) === before.nodeId)
-          ? writesToShare(state, before)
-          : writtenKeys(before.spec, baseOf(before)).length > 0;
+      freedNodeIds.add(before.nodeId);
+      hasWriterEnded ||= wasWriter(state, before);
     }
     if (after?.nodeId === undefined) continue;
     if (before?.nodeId === undefined) tellOfLoss(tx, after);
     followTask(tx, key);
-    if (before?.desired !== after.desired || before.nodeId === undefined) leaders.push(after);
-    if (after.projectLeft || (before && before.desired !== after.desired)) led.push(after);
+    if (before?.desired !== after.desired || before.nodeId === undefined) mayMoveUnit.push(after);
+    if (after.projectLeft || (before && before.desired !== after.desired)) mayMoveProject.push(after);
   }
-  wakeUnits(tx, [...leaders, ...[...roomier].flatMap((nodeId) => [...state.tasksByNode.of(nodeId).values()])]);
-  wakeLeftBehind(tx, led);
-  if (hasWriterLeft) wakeWriters(tx);
+  const onFreedNodes = [...freedNodeIds].flatMap((nodeId) => [...state.tasksByNode.of(nodeId).values()]);
+  wakeUnits(tx, [...mayMoveUnit, ...onFreedNodes]);
+  wakeLeftBehind(tx, mayMoveProject);
+  if (hasWriterEnded) wakeWriters(tx);
   if (changes.some(({ before, after }) => before?.unitOrder !== undefined && before.desired !== after?.desired))
     work.isRetied = true;
 }
 
+/** Has every service that writes data reconciled, since it may be waiting for an earlier writer to end. */
 function wakeWriters({ state, work }: Transaction): void {
   for (const { name, spec } of state.services.values()) if (writtenKeys(spec, '1').length > 0) work.services.add(name);
 }
@@ -132,7 +144,7 @@ function pinAll(tx: Transaction): void {
   for (const task of [...tx.state.tasks.values()]) if (isWanted(task) || !task.status.volumes) followTask(tx, task.id);
 }
 
-/** The removed node's machine may have joined again under another name already. */
+/** Offers a removed node's pins to the other nodes, since its machine may already have rejoined under another name. */
 function followRemoval(tx: Transaction, nodeId: string): void {
   const { state } = tx;
   for (const node of state.pins.byNode.of(nodeId).size > 0 ? [...state.nodes.values()] : [])
@@ -148,7 +160,7 @@ export function followData(tx: Transaction, changes: Change[]): void {
     changes.filter((change) => change.kind === 'task'),
   );
   for (const change of changes) {
-    // A manager has started, perhaps on a store of 0.6.0, which pinned no anonymous volume.
+    // A manager has started. Its store may be from 0.6.0, which pinned no anonymous volumes.
     if (change.kind === 'cluster' && change.before) pinAll(tx);
     if (change.kind === 'pin') followPin(tx, change.before, change.after);
     if (change.kind === 'service') followService(tx, change);

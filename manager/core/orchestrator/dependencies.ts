@@ -7,12 +7,16 @@ import type { Transaction } from '../state/transaction.ts';
 import { isGone } from './displacement.ts';
 import { runsSameContainer } from './fit.ts';
 
-// `depends_on`: a new task is placed and gets its image, and starts only when the services before it are as it asks.
+// `depends_on`. A new task is placed and pulls its image at once, but starts only when its dependencies meet their
+// conditions.
 
-/** With the agent's back-off that is a second or two of nothing but crashes. */
+/**
+ * An optional dependency is skipped after this many crashes in a row, which the agent's back-off makes a second or two.
+ */
 const CRASHES_TO_SKIP = 3;
 const WANTED = { started: 'start', healthy: 'be healthy', completed: 'complete' };
 
+/** One entry of `depends_on`, with the service that it names. */
 export interface Awaited {
   service: Service;
   dependency: Dependency;
@@ -34,18 +38,19 @@ function meets(task: Task | undefined, { condition, optional }: Dependency): boo
   return started === true || state === 'running' || state === 'complete' || state === 'failed';
 }
 
+/** Whether a task belongs to its service's current release, and for a job, to the latest run. */
 function isOfRelease({ spec, run }: Task, service: Service): boolean {
   return runsSameContainer(spec, service.spec) && (!service.job || (run === service.job.run && !service.job.isQueued));
 }
 
-/** Whether a node's tasks can no longer be counted on. */
+/** Whether a node's tasks can no longer be relied on. */
 type IsLost = (nodeId: string | undefined) => boolean;
 
 function basisOf({ spec, job }: Service): unknown[] {
   return [spec, job?.run, job?.isQueued];
 }
 
-/** Every slot has to have, but for those of a global service whose node is lost. */
+/** Whether every slot has completed. A global service's slots on lost nodes don't count. */
 function hasCompleted(state: State, { service, dependency }: Awaited, isLostNode: IsLost): boolean {
   const slots = state.slotIndexes.of(service.name, `completed ${dependency.optional}`, basisOf(service), (tasks) => {
     const task = tasks.findLast(isWanted);
@@ -56,8 +61,9 @@ function hasCompleted(state: State, { service, dependency }: Awaited, isLostNode
 }
 
 /**
- * One task of the latest release is enough, since a replica that has no room would otherwise hold everything up. Where
- * that release has come to a halt, the tasks of the one before serve on, and do for a task that only fills a gap.
+ * Whether some task meets the condition. One task of the latest release is enough, or a replica with no room would
+ * block everything. If that release's update is paused or blocked, a task of the earlier release counts too, unless the
+ * dependent is itself being updated. The tasks in `except` don't count.
  */
 function hasOneThatMeets(state: State, awaited: Awaited, isUpdate: boolean, except?: Set<string>): boolean {
   const { service, dependency } = awaited;
@@ -92,7 +98,9 @@ function dependenciesOf(state: State, { stack, dependsOn = [] }: Service): Await
   });
 }
 
-/** For a view. With no time given, an engine that is away is still being waited for. */
+/**
+ * The dependencies that a service is waiting for, for views. Without `nowMs`, only a node that is down counts as lost.
+ */
 export function unmetDependencies(state: State, service: Service, nowMs?: number): Awaited[] {
   const isLostNode: IsLost = (nodeId) => {
     const node = state.nodes.get(nodeId);
@@ -105,54 +113,66 @@ export function describeWait({ service, dependency }: Awaited): string {
   return `waiting for ${service.name} to ${WANTED[dependency.condition]}`;
 }
 
+/** Describes the first dependency that a service is waiting for, if there is one. */
 export function awaitedBy(state: State, service: Service): string | undefined {
   const [first] = unmetDependencies(state, service);
   return first && describeWait(first);
 }
 
-/** `isUpdate`: the new task would replace one that serves, and not only fill a gap. */
+/** Whether a new task must wait for a dependency. `isUpdate` says that it would replace a task that is serving. */
 export function mustAwait(tx: Transaction, service: Service, isUpdate: boolean): boolean {
   if (!service.dependsOn || tx.isRehearsal) return false;
   const isLostNode: IsLost = (nodeId) => isGone(tx, service.name, nodeId);
   return dependenciesOf(tx.state, service).some((awaited) => !isMet(tx.state, awaited, isUpdate, isLostNode));
 }
 
-/** Has a service looked at again when what it waits for may have come about. */
-export function followDependencies(tx: Transaction, changes: Change[]): void {
-  const { state } = tx;
-  const changed = new Map<string, Map<string, Task | undefined>>();
+/** For each changed task of one service, by id: its earlier record, or undefined if that can't have met a condition. */
+type EarlierTasks = Map<string, Task | undefined>;
+
+/** The tasks that these changes affect, by service. Only services that others depend on are included. */
+function changedDependencyTasks(state: State, changes: Change[]): Map<string, EarlierTasks> {
+  const changed = new Map<string, EarlierTasks>();
   const note = (task: Task, before: Task | undefined): void => {
     const { service } = task.spec;
     if (state.dependents.of(service).size === 0) return;
-    const earlier = changed.get(service) ?? new Map<string, Task | undefined>();
+    const earlier: EarlierTasks = changed.get(service) ?? new Map();
     if (!earlier.has(task.id)) changed.set(service, earlier.set(task.id, before));
   };
   for (const { kind, before, after } of changes) {
     if (kind === 'task' && before) note(before, before.spec === after?.spec && isWanted(after) ? before : undefined);
     if (kind === 'task' && !before && after?.retry) note(after, undefined);
-    if (
-      kind === 'node' &&
-      before &&
-      (before.status !== after?.status || before.engineLostAtMs !== after.engineLostAtMs)
-    )
-      for (const task of state.tasksByNode.of(before.id).values()) note(task, undefined);
+    if (kind !== 'node' || !before) continue;
+    if (before.status === after?.status && before.engineLostAtMs === after.engineLostAtMs) continue;
+    for (const task of state.tasksByNode.of(before.id).values()) note(task, undefined);
+  }
+  return changed;
+}
+
+/** Whether the changes to a dependency's tasks are what has made its condition hold. */
+function isNewlyMet(tx: Transaction, dependent: Service, awaited: Awaited, earlier: EarlierTasks): boolean {
+  const { state } = tx;
+  const { dependency } = awaited;
+  const isLostNode: IsLost = (nodeId) => isGone(tx, dependent.name, nodeId);
+  const unmetBefore = new Set([...earlier].flatMap(([id, before]) => (meets(before, dependency) ? [] : [id])));
+  if (dependency.condition === 'completed') return unmetBefore.size > 0 && isMet(state, awaited, true, isLostNode);
+  const meetsNow = [...unmetBefore].some((id) => meets(state.tasks.get(id), dependency));
+  return meetsNow && !isMet(state, awaited, true, isLostNode, unmetBefore);
+}
+
+/** The change hook that has a service reconciled when one of its dependencies may have been met. */
+export function followDependencies(tx: Transaction, changes: Change[]): void {
+  const { state, work } = tx;
+  for (const { kind, before, after } of changes) {
     if (kind !== 'service' || !before) continue;
     const isSame = before.spec === after?.spec && before.replicas === after.replicas && before.job === after.job;
     if (isSame && before.update?.state === after.update?.state) continue;
-    for (const name of state.dependents.of(before.name).keys()) tx.work.services.add(name);
+    for (const name of state.dependents.of(before.name).keys()) work.services.add(name);
   }
-  for (const [name, earlier] of changed) {
+  for (const [name, earlier] of changedDependencyTasks(state, changes)) {
     for (const dependent of state.dependents.of(name).values()) {
-      const isLostNode: IsLost = (nodeId) => isGone(tx, dependent.name, nodeId);
-      const isNews = (awaited: Awaited): boolean => {
-        const { service, dependency } = awaited;
-        if (service.name !== name) return false;
-        const fresh = new Set([...earlier].flatMap(([id, before]) => (meets(before, dependency) ? [] : [id])));
-        if (dependency.condition === 'completed') return fresh.size > 0 && isMet(state, awaited, true, isLostNode);
-        const hasCome = [...fresh].some((id) => meets(state.tasks.get(id), dependency));
-        return hasCome && !isMet(state, awaited, true, isLostNode, fresh);
-      };
-      if (dependenciesOf(state, dependent).some(isNews)) tx.work.services.add(dependent.name);
+      const onThisService = dependenciesOf(state, dependent).filter(({ service }) => service.name === name);
+      if (onThisService.some((awaited) => isNewlyMet(tx, dependent, awaited, earlier)))
+        work.services.add(dependent.name);
     }
   }
 }

@@ -4,16 +4,19 @@ import type { Service, Task } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { disconnectRuleOf } from '../storage/writers.ts';
 
-/** For the agent to notice that its time is up, and for the kill after the grace to land. */
+// When a task has to leave its node, and when another copy may start although the node can't be reached.
+
+/** Time for a cut-off agent to notice that it must stop its fenced tasks, and for the final kill to take effect. */
 const FENCE_MARGIN_MS = 2000;
 
+/** Why a task has to leave its node. */
 export interface Displacement {
   reason: string;
   /** The node can still be told to stop the task. */
   reachable: boolean;
 }
 
-/** `isLost` for a decision, which is woken under that key when an engine that is away has been so for too long. */
+/** `isLost` for decisions. If the node's engine is away but not yet for too long, it also asks for a wake-up then. */
 export function isGone(tx: Transaction, wakeKey: string, nodeId: string | undefined): boolean {
   const node = tx.state.nodes.get(nodeId);
   if (node?.status !== 'ready') return true;
@@ -34,12 +37,13 @@ export function displacementOf(tx: Transaction, task: Task): Displacement | unde
 /** Whether the service's `on_disconnect` allows another copy of a task whose node is lost. */
 export function mayAbandon(tx: Transaction, service: Service, task: Task): boolean {
   const rule = disconnectRuleOf(tx.state, service, task.nodeId);
+  // A task that was never allowed to start can't be a second writer.
   if (task.desired === 'ready') return true;
-  // Whatever the rule, and even if the container has stopped: only its own agent can release the volume.
+  // Only the node's own agent can release an exclusive CSI volume, whatever the rule and even if the container stopped.
   if (task.spec.container.mounts?.some((mount) => mount.type === 'csi' && isExclusive(mount))) return false;
   if (rule === undefined) return true;
   const node = tx.state.nodes.get(task.nodeId);
-  // Only an agent that knew the rule, and that lost the manager rather than its engine, has stopped the container.
+  // The container has been stopped only if its agent knew the rule, and lost the manager rather than its engine.
   if (rule === 'wait' || task.spec.placement.onDisconnect !== 'stop' || node?.downAtMs === undefined) return false;
   return tx.isOverdue(
     service.name,

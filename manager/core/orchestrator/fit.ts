@@ -9,39 +9,45 @@ import type { Node, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { contestedData } from '../storage/writers.ts';
 
-// What the orchestrator asks the judge.
+// The orchestrator's questions to the scheduler about whether a task fits a node.
 
-/** A spec from before digests were pinned, or from when the registry was away, is not replaced for gaining one. */
+/**
+ * Whether two specs make the same container. A spec that has no digest, because the registry was away, is not replaced
+ * just to gain one.
+ */
 export function runsSameContainer(old: Spec, next: Spec): boolean {
   return old.containerHash === next.containerHash && (old.imageDigest ?? next.imageDigest) === next.imageDigest;
 }
 
-/** Whether a task that has a node could simply be relabelled as one of `spec`. */
+/** Whether a placed task can switch to `spec` and keep its container. */
 export function canAdopt(state: State, task: Task, spec: Spec): boolean {
   if (!runsSameContainer(task.spec, spec)) return false;
   const node = state.nodes.get(task.nodeId);
   if (!node || hasEnded(task)) return true;
-  // The news could be lost with the node, and the manager would then count on a stop that the agent knows nothing of.
+  // If the node were lost before it heard of the new rule, the manager would count on a stop that never happens.
   if (spec.placement.onDisconnect === 'stop' && task.spec.placement.onDisconnect !== 'stop') return false;
   const [judge, offer] = [judgeOf(state, spec), offerToAdopt(state, node, task)];
   const isWelcome = ['agent-version', 'near', 'away-from'].every((filter) => judge.satisfies(offer, filter));
   return isWelcome && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
 }
 
-/** Why a successor that has its place can't run while the task that it replaces does, if it can't. */
+/** Why a placed successor can't run at the same time as the task that it replaces. Undefined if it can. */
 export function obstacleToOverlap(state: State, current: Task, successor: Task): string | undefined {
   const node = state.nodes.get(successor.nodeId);
   if (!node) return 'it has no node';
   const data = contestedData(state, current, successor);
   if (data) return `${data} takes one writer`;
-  // The rest of a group follows only once the task has taken over, and it may not come up without them.
+  // The rest of a group follows only once the successor has taken over, and the successor may not come up without it.
   const isLeading = successor.unitOrder !== undefined && current.nodeId !== node.id;
   if (isLeading && state.nodes.get(current.nodeId)?.availability !== 'drain') return 'its group is moving';
   const [judge, offer] = [judgeOf(state, successor.spec), offerBeside(state, node, successor)];
   return judge.verdict(offer, ROOM) === true ? undefined : (judge.complaint(offer, ROOM) ?? 'its room is not known');
 }
 
-/** The best node, but for those left out, that has room for one more task of the spec. */
+/**
+ * The best node with room for one more task of the spec, except those in `leftOut`. Undefined for a member of a group
+ * or project, which can't move alone.
+ */
 export function spareNode(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
   if (groupOf(state, spec) || projectOf(state, spec)) return undefined;
   const judge = judgeOf(state, spec);

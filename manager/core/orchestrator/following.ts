@@ -18,13 +18,16 @@ interface Move {
   ties: TaskAffinity;
 }
 
-/** Whether a task that was placed to take its project elsewhere has taken over there. Until then the rest stays. */
+/** Whether a task that was placed to move its project has taken over on the new node. Until then the rest stays. */
 export function hasArrived(state: State, task: Task): boolean {
   const isCurrent = occupantsOf(state.slotTasks(task.spec.service, task.slot)).current?.id === task.id;
   return task.projectLeft !== undefined && isCurrent && (task.status.up === true || task.status.state === 'complete');
 }
 
-/** Takes tasks to where their group or their project has gone, for one round of decisions. */
+/**
+ * Moves tasks to the node that their group or project has gone to. It caches, so each round of decisions makes a new
+ * one.
+ */
 export class Following {
   private readonly tx: Transaction;
   private readonly affinities: Affinities;
@@ -36,7 +39,9 @@ export class Following {
     this.affinities = new Affinities(tx.state);
   }
 
-  /** Gives a task a successor there, if they have gone and there is room. */
+  /**
+   * Gives a task a successor on that node, if its group or project has moved and there is room. Returns whether it did.
+   */
   follow(task: Task): boolean {
     const { tx, affinities } = this;
     const { state } = tx;
@@ -49,6 +54,7 @@ export class Following {
     return true;
   }
 
+  /** The move to the node of a task that was placed later in the same unit. */
   private toGroup(task: Task): Move | undefined {
     const group = groupOf(this.tx.state, task.spec);
     const leading = [...(group ? this.ordersOf(group, task) : [])].flatMap(([nodeId, order]) =>
@@ -76,6 +82,7 @@ export class Following {
     return orders;
   }
 
+  /** The move to the node where another task of the project has arrived, if all that stayed behind would fit there. */
   private toProject(task: Task): Move | undefined {
     const { state } = this.tx;
     const project = projectOf(state, task.spec);

@@ -3,7 +3,7 @@ import { offerTo } from '../scheduler/offers.ts';
 import { occupantsOf } from '../state/queries.ts';
 import type { Mode } from './mode.ts';
 
-/** A slot for each eligible node. */
+/** A global service has a slot for each eligible node. */
 export const global: Mode = {
   slots: (state) => [...state.nodes.keys()],
   standingOf(state, service) {
@@ -18,10 +18,10 @@ export const global: Mode = {
       if (current?.nodeId === undefined) return { vacate: `${node.name} takes no task of its service` };
       const complaint = judge.complaint(offer, ['eligibility']);
       if (complaint === undefined) return 'fill';
-      // A release that matches no node at all is a typo, and must not take the service off every node.
+      // A release that matches no node at all is probably a typo, and must not take the service off every node.
       if (current.spec !== service.spec) {
         if (service.job || service.update?.state === 'paused') return 'fill';
-        if (judge.eligibility().count(1) === 0) return 'leave';
+        if (judge.eligibility().count(1) === 0) return 'freeze';
       }
       return { vacate: `it no longer fits ${node.name}: ${complaint}` };
     };

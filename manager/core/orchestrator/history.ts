@@ -2,22 +2,24 @@ import { hasEnded, isWanted } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
+// Limits how many ended tasks are kept for `berth ps --all` and `berth logs`.
+
 export const HISTORY_PER_SLOT = 4;
-/** In all, for the slots that a service no longer has. */
+/** The total for all the slots that a service no longer has. */
 const HISTORY_OF_VACATED_SLOTS = 20;
 
 function isHistory(task: Task): boolean {
   return !isWanted(task) && hasEnded(task);
 }
 
-/** Forgets all but the newest `keep` of the tasks that are over. */
+/** Deletes all but the newest `keep` of the tasks that have ended and are no longer wanted. */
 export function trimHistory(state: State, tasks: readonly Task[], keep: number): void {
   if (tasks.length <= keep) return;
   const newestFirst = tasks.filter(isHistory).sort((a, b) => b.serial - a.serial);
   for (const task of newestFirst.slice(keep)) state.tasks.delete(task.id);
 }
 
-/** Bounds the history of these slots, and that of all the slots that the service no longer has. */
+/** Trims the history of these slots, and the shared history of the slots that the service no longer has. */
 export function forgetOldTasks(state: State, service: string, slots: Iterable<string>): void {
   const isVacated = (tasks: readonly Task[]): boolean => !tasks.some(isWanted) && tasks.some(isHistory);
   let someVacated = false;

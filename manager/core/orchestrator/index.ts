@@ -1,6 +1,7 @@
 import { judgeOf } from '../scheduler/judge.ts';
 import { isJob, isWanted, jobSlot } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
+import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { Work } from '../state/work.ts';
@@ -15,17 +16,24 @@ function vacate(tx: Transaction, service: string, slot: string, reason: string):
   for (const task of tx.state.slotTasks(service, slot)) if (isWanted(task)) retire(tx, task, reason);
 }
 
-function tendService(tx: Transaction, service: Service, slots: Set<string>): void {
-  const { state } = tx;
-  const standingOf = modeOf(service).standingOf(state, service);
-  const standings = [...slots].map((slot) => [slot, standingOf(slot, slot)] as const);
-  // Those go first, since a new slot may have to wait for their tasks to stop.
-  for (const [slot, standing] of standings)
-    if (typeof standing === 'object') vacate(tx, service.name, slot, standing.vacate);
-  for (const [slot, standing] of standings)
-    if (typeof standing !== 'object') new Slot(tx, service, slot, { keepsSpec: standing === 'leave' }).tend();
+function tendService(tx: Transaction, service: Service, slots: Set<string>, relocator: Following): void {
+  const standingOf = modeOf(service).standingOf(tx.state, service);
+  const intents = [...slots].map((slot) => [slot, standingOf(slot, slot)] as const);
+  // Slots are vacated first, since a new slot may have to wait for their tasks to stop.
+  for (const [slot, intent] of intents) if (typeof intent === 'object') vacate(tx, service.name, slot, intent.vacate);
+  for (const [slot, intent] of intents) {
+    if (typeof intent !== 'object') new Slot(tx, service, slot, { keepsSpec: intent === 'freeze', relocator }).tend();
+  }
 }
 
+function tendRemovedService(tx: Transaction, name: string, slots: Set<string>): void {
+  for (const slot of slots) {
+    vacate(tx, name, slot, 'its service was removed');
+    trimHistory(tx.state, tx.state.slotTasks(name, slot), 0);
+  }
+}
+
+/** Adds the slots that have tasks on a changed node, and each global service's slot for that node. */
 function addSlotsOfChangedNodes(tx: Transaction, work: Work): void {
   const { state } = tx;
   for (const nodeId of work.nodes) {
@@ -34,60 +42,51 @@ function addSlotsOfChangedNodes(tx: Transaction, work: Work): void {
   if (work.nodes.size + work.roomier.size + work.occupied.size === 0) return;
   for (const { name, spec, updating, job } of state.perNodeServices.values()) {
     if (!tx.mayDecide(name)) continue;
-    // Whether its release matches any node at all is a matter for every slot, and may hang on these nodes.
+    // Every slot depends on whether the new release matches any node at all, and these nodes may have changed that.
     const { size } = work.nodes;
-    if (
-      updating &&
-      size > 0 &&
-      judgeOf(state, spec)
-        .eligibility()
-        .count(size + 1) <= size
-    )
-      work.services.add(name);
-    // Where it may go can hang on what else is there.
-    const mindsCompany = spec.placement.near ?? spec.placement.awayFrom ?? spec.container.shares;
-    for (const nodeId of [...work.nodes, ...work.roomier, ...(mindsCompany ? work.occupied : [])]) {
+    const eligibility = updating && size > 0 ? judgeOf(state, spec).eligibility() : undefined;
+    if (eligibility && eligibility.count(size + 1) <= size) work.services.add(name);
+    const dependsOnNeighbours = spec.placement.near ?? spec.placement.awayFrom ?? spec.container.shares;
+    for (const nodeId of [...work.nodes, ...work.roomier, ...(dependsOnNeighbours ? work.occupied : [])]) {
       if (!job) work.addSlot(name, nodeId);
       else for (const run of [job.run, ...(job.older ?? [])]) work.addSlot(name, jobSlot(nodeId, run));
     }
   }
 }
 
-function changedServices(work: Work): Set<string> {
-  return new Set([...work.services, ...work.slots.keys()]);
+/** The slots that a service should have, and those that still have tasks. A job adds its own, for each run. */
+function allSlotsOf(state: State, name: string): Set<string> {
+  const service = state.services.get(name);
+  const wanted = service && !isJob(service) ? modeOf(service).slots(state, service) : [];
+  return new Set([...wanted, ...state.slotsByService.of(name).keys()]);
 }
 
-/** Decides what should run, for the slots that something has happened to. Where it runs is the scheduler's to decide. */
+/** Decides which tasks should exist, in the slots that `work` names. The scheduler then decides where they run. */
 export function orchestrate(tx: Transaction, work: Work): void {
   const { state } = tx;
-  tx.following = new Following(tx);
+  const relocator = new Following(tx);
   addSlotsOfChangedNodes(tx, work);
-  for (const name of changedServices(work)) {
+  for (const name of new Set([...work.services, ...work.slots.keys()])) {
     if ((state.postponed.has(name) && !tx.isRehearsal) || !tx.mayDecide(name)) continue;
     const service = state.services.get(name);
-    const everySlot = (): Set<string> =>
-      new Set([
-        ...(service && !isJob(service) ? modeOf(service).slots(state, service) : []),
-        ...state.slotsByService.of(name).keys(),
-      ]);
-    const some = work.services.has(name) ? undefined : work.slots.get(name);
-    const slots = some ?? everySlot();
-    if (!some) state.slotIndexes.forget(name);
+    const changedSlots = work.services.has(name) ? undefined : work.slots.get(name);
+    const slots = changedSlots ?? allSlotsOf(state, name);
+    if (!changedSlots) state.slotIndexes.forget(name);
     if (!service) {
-      for (const slot of slots) {
-        vacate(tx, name, slot, 'its service was removed');
-        trimHistory(state, state.slotTasks(name, slot), 0);
-      }
+      tendRemovedService(tx, name, slots);
       continue;
     }
-    if (isJob(service)) tendJob(tx, service, slots, !some);
-    else tendService(tx, service, slots);
+    if (isJob(service)) tendJob(tx, service, slots, !changedSlots);
+    else tendService(tx, service, slots, relocator);
     forgetOldTasks(state, name, slots);
     if (service.updating) tx.updating.add(name);
   }
 }
 
-/** Updates judge their slots only once those have come to rest, so a step that is half taken is never seen as an outcome. */
+/**
+ * Advances the updates of the services that were reconciled. It runs only once their slots have come to rest, so that
+ * an update never takes a half-finished step for an outcome.
+ */
 export function advanceUpdates(tx: Transaction): void {
   for (const name of tx.updating) {
     const service = tx.state.services.get(name);

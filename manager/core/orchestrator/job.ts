@@ -11,9 +11,9 @@ import { isGone } from './displacement.ts';
 import { modeOf } from './modes.ts';
 import { Slot } from './slot.ts';
 
-/** With `overlap: allow`, a job that never ends would otherwise fill the cluster. */
+/** With `overlap: allow`, a job that never ends would otherwise fill the cluster with runs. */
 const MAX_OPEN_RUNS = 10;
-/** A timer knows nothing of the wall clock being set, as it is on a host that booted in 1970. */
+/** A schedule is checked this often, since timers don't notice the wall clock being set, as after a boot in 1970. */
 const CLOCK_CHECK_MS = 60_000;
 
 function newestOf(tasks: SlotTasks): Task | undefined {
@@ -21,7 +21,10 @@ function newestOf(tasks: SlotTasks): Task | undefined {
   return successor;
 }
 
-/** A job's runs. Each has slots of its own, and its tasks stay wanted, for `ps` and `logs`, until a later run begins. */
+/**
+ * Starts and ends a job's runs. Each run has its own slots, and its tasks stay wanted, for `ps` and `logs`, until a
+ * later run begins.
+ */
 class Runs {
   job: Job;
   private readonly tx: Transaction;
@@ -33,12 +36,15 @@ class Runs {
     this.job = { run: 0, ...service.job };
   }
 
-  /** Decided, and stored with the next due time in one commit, so no restart can repeat a run or lose it. */
+  /**
+   * Begins a run that is due or queued. The next due time is stored in the same commit, so a restart can't repeat or
+   * lose a run.
+   */
   startIfDue(): void {
     const { tx, service, job } = this;
     const { schedule, name } = service;
     if (schedule && job.nextAtMs !== undefined && tx.nowMs >= job.nextAtMs) {
-      // Runs that were missed while no manager was up come to this one.
+      // All the runs that were missed while no manager was up are made up for by this one.
       job.nextAtMs = nextRunMs(schedule, tx.nowMs);
       const going = this.runs().filter((run) => this.newestIn(run).some((task) => this.isGoing(task)));
       if (going.length === 0 || schedule.overlap === 'replace') job.isQueued = true;
@@ -52,7 +58,7 @@ class Runs {
     if (!someOf(stopping, ({ nodeId }) => !this.isGone(nodeId))) this.begin([]);
   }
 
-  /** `isWhole`: the names are of all the slots that have tasks, and those that have none yet are looked at too. */
+  /** Reconciles the named slots. With `isWhole`, the latest run's slots that have no task yet are filled too. */
   tend(names: Set<string>, isWhole: boolean): void {
     const { tx, service, job } = this;
     const { state } = tx;
@@ -76,8 +82,8 @@ class Runs {
     for (const [slot, { run, base }] of slots) {
       const standing = standingOf(base, slot);
       if (standing === 'fill') new Slot(tx, service, slot, { run, keepsSpec: true }).tend();
-      else if (standing !== 'leave') {
-        // What has been done stays done, or it would be done again when the node is back.
+      else if (standing !== 'freeze') {
+        // A global job's completed task is kept, or the job would run again when the node is back.
         const isKept = (task: Task): boolean =>
           isPerNode(service) && task.status.state === 'complete' && state.nodes.get(base) !== undefined;
         for (const task of state.slotTasks(service.name, slot))
@@ -86,6 +92,7 @@ class Runs {
     }
   }
 
+  /** Records the result of each run that is over. */
   closeFinished(): void {
     const { job } = this;
     for (const run of this.runs()) {
@@ -98,7 +105,7 @@ class Runs {
     }
   }
 
-  /** By run, the slots that have a wanted task: all of them, or those whose newest has yet to end. */
+  /** Slots by run: all that have a wanted task (`wanted`), or those whose newest task has not ended (`open`). */
   private tally(which: 'wanted' | 'open'): SlotIndex<string> {
     return this.tx.state.slotIndexes.of(this.service.name, which, [], (tasks) => {
       const task = newestOf(tasks);
@@ -106,7 +113,7 @@ class Runs {
     });
   }
 
-  /** Those that have a wanted task, oldest first. */
+  /** The runs that have a wanted task, oldest first. */
   private runs(): number[] {
     return [...this.tally('wanted').names()].map(Number).sort((a, b) => a - b);
   }
@@ -116,7 +123,9 @@ class Runs {
     return [...this.tally('wanted').of(String(run)).values()].flatMap((tasks) => newestOf(tasks) ?? []);
   }
 
-  /** Some task has ended, and the others have too, or are a global job's on a node that is lost. */
+  /**
+   * A run is over when at least one task has ended and the rest have too, except a global job's tasks on lost nodes.
+   */
   private isOver(run: number): boolean {
     const open = this.tally('open').of(String(run));
     const isAwaited = (slot: string): boolean => !isPerNode(this.service) || !this.isGone(baseOf({ slot, run }));
@@ -127,12 +136,13 @@ class Runs {
     return isGone(this.tx, paceOf(this.service.name), nodeId);
   }
 
-  /** A run that can't be placed or started is not going, and must not make every later one be skipped. */
+  /** A task that can't be placed or started doesn't count as going, or every later run would be skipped. */
   private isGoing(task: Task): boolean {
     const isAway = isPerNode(this.service) && this.isGone(task.nodeId);
-    const hasLostTwin = occupantsOf(this.tx.state.slotTasks(this.service.name, task.slot)).successor !== undefined;
+    // A slot has a successor when its task's node is lost, and the task may still be running there.
+    const isBeingReplaced = occupantsOf(this.tx.state.slotTasks(this.service.name, task.slot)).successor !== undefined;
     return (
-      hasLostTwin ||
+      isBeingReplaced ||
       (task.nodeId !== undefined && !hasEnded(task) && !isAway && !(task.retry && !task.status.containerId))
     );
   }
@@ -165,6 +175,7 @@ class Runs {
     }
   }
 
+  /** Begins the next run, and ends all earlier runs except those in `going`. */
   private begin(going: number[]): void {
     this.endRuns(going);
     const { job } = this;
@@ -173,12 +184,13 @@ class Runs {
   }
 }
 
+/** Starts and ends a job's runs, and reconciles their slots. `isWhole` says that `slots` has all slots with tasks. */
 export function tendJob(tx: Transaction, service: Service, slots: Set<string>, isWhole: boolean): void {
   const runs = new Runs(tx, service);
   runs.closeFinished();
   runs.startIfDue();
   runs.tend(slots, isWhole);
-  // A slot that was added opens the run again, and a task that is merely made and placed brings no next look.
+  // A slot that was just added reopens the run. That must be noted now, since a new task causes no further round.
   runs.closeFinished();
   if (!sameContent(runs.job, service.job)) tx.state.services.put({ ...service, job: runs.job });
 }

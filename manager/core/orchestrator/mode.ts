@@ -1,13 +1,18 @@
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-/** `leave`: it keeps the spec that it has. */
-export type Standing = 'fill' | 'leave' | { vacate: string };
+/**
+ * What should become of a slot.
+ * - `fill`: it should have a task of the service's spec.
+ * - `freeze`: it keeps a task, of the spec that it runs now.
+ * - `vacate`: its tasks are stopped, for that reason.
+ */
+export type Standing = 'fill' | 'freeze' | { vacate: string };
 
-/** What sets replicated and global services apart: which slots there are. */
+/** What sets replicated and global services apart: which slots they have. */
 export interface Mode {
   /** Every slot that may be wanted. */
   slots(state: State, service: Service): string[];
-  /** `base` is one of `slots`, and `slot` is where its tasks are, which differs for a job. */
+  /** `base` is one of `slots`. `slot` is the name that its tasks have, which for a job includes the run. */
   standingOf(state: State, service: Service): (base: string, slot: string) => Standing;
 }

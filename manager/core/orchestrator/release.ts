@@ -12,14 +12,18 @@ import type { Transaction } from '../state/transaction.ts';
 import { runsSameContainer } from './fit.ts';
 import { resized } from './replicated.ts';
 
-/** A job that says nothing is given up on in the end, so that it can't hold up its later runs for ever. */
+// Turns a release, which is what a deploy says of a service, into the service's record, and back.
+
+/** A job with no restart policy is given up on in the end, so that it can't block its later runs for ever. */
 const JOB_RESTARTS: RestartPolicy = { condition: 'on-failure', maxAttempts: 3 };
 
+/** The container with a restart policy that lets it end, for a job or another service that is expected to complete. */
 export function endingOnSuccess(container: ContainerSpec): ContainerSpec {
   if ((container.restart?.condition ?? 'any') !== 'any') return container;
   return { ...container, restart: { ...(container.restart ?? JOB_RESTARTS), condition: 'on-failure' } };
 }
 
+/** The release that would produce the service as it is now. */
 export function releaseOf({ name, stack, mode, replicas, labels, spec, ...service }: Service): Release {
   const { container, placement, imageDigest, restarts } = spec;
   const { updateConfig, rollbackConfig, schedule, dependsOn, reach, together } = service;
@@ -40,6 +44,7 @@ export function releaseOf({ name, stack, mode, replicas, labels, spec, ...servic
   };
 }
 
+/** The stored spec for a release. It is added if no spec with the same content exists. */
 function internSpec(state: State, stack: string, service: string, release: Release): Spec {
   const { restarts, task } = release;
   const container = isJob(release) ? endingOnSuccess(task.container) : task.container;
@@ -47,20 +52,23 @@ function internSpec(state: State, stack: string, service: string, release: Relea
   const id = sha256(canonicalJson(content)).slice(0, 22);
   const containerHash = sha256(canonicalJson({ ...container, restarts })).slice(0, 22);
   const spec = state.specs.get(id) ?? state.specs.put({ id, containerHash, ...content });
-  // Reads every constraint now, so that a bad one is this caller's error and can't stop the loop.
+  // Parse every constraint now, so that a bad one fails this command and not a later decision.
   judgeOf(state, spec);
   for (const target of spec.placement.spreadOver ?? []) parseTarget(target);
   return spec;
 }
 
-/** Slots that have no node, or a silent one. A change that leaves no more of them than it found hasn't failed. */
+/** Counts the slots whose task has no node or a silent one. A change that doesn't add to them has not failed. */
 export function strandedSlots(state: State, service: Service): number {
   return [...state.slotsByService.of(service.name).values()]
     .map(occupantsOf)
     .filter(({ current }) => current && state.presenceOf(current.nodeId) === 'silent').length;
 }
 
-/** Supersedes whatever was under way. Slots that it had down or doubled keep their turn, so that no more are down than may be. */
+/**
+ * An update that supersedes any under way. Slots that the earlier update had stopped or doubled keep their turn, so
+ * that no more slots are down than `parallelism` allows.
+ */
 export function newUpdate(tx: Transaction, before: Service, kind: Update['kind'], spec: Spec): Update {
   const { state } = tx;
   const unfinished = before.update && before.update.state !== 'completed' ? before.update : undefined;
@@ -71,13 +79,15 @@ export function newUpdate(tx: Transaction, before: Service, kind: Update['kind']
     const isUntouched = current?.status.up && !current.status.crashes && successor?.desired !== 'running';
     if (!current || !wasInvolved || isUntouched) continue;
     watched[slot] = { sinceMs: tx.nowMs };
-    // Whoever deploys it again may have mended the cause, and its old crashes would fail it at once.
+    // Whoever deploys the same spec again may have fixed the cause. The task's old crashes would fail the update at
+    // once.
     if (current.spec === spec && current.status.crashes) retire(tx, current, 'its service was deployed again');
   }
   const lastGood = unfinished?.kind === 'update' ? unfinished.from : releaseOf(before);
   return { kind, state: 'running', from: kind === 'update' ? lastGood : undefined, watched, failedSlots: [] };
 }
 
+/** A job's record after a release. A job with no schedule gets a new run if it is new or its container has changed. */
 function jobAfter(tx: Transaction, before: Service | undefined, { schedule }: Release, spec: Spec): Job {
   const job = before?.job ?? { run: 0 };
   if (!schedule) {
@@ -88,7 +98,7 @@ function jobAfter(tx: Transaction, before: Service | undefined, { schedule }: Re
   return { ...job, nextAtMs: isSameClock ? job.nextAtMs : nextRunMs(schedule, tx.nowMs) };
 }
 
-/** Makes a release the service's. Gives the service, and whether that was any change. */
+/** Creates or updates a service from a release. Returns the service, and whether the release changed anything. */
 export function applyRelease(
   tx: Transaction,
   stack: string,
@@ -120,7 +130,7 @@ export function applyRelease(
     before.update?.state === 'paused' || (before.updating && (before.update?.failedSlots.length ?? 0) > 0);
   const rolls = !job && (before.spec !== spec || isResumed);
   const isOver = before.update?.state === 'completed' && !before.updating;
-  // What an earlier change had to say is not this one's news.
+  // An earlier update's failure and warnings must not be reported as this deploy's.
   const kept = before.update && { ...before.update, failure: undefined, ...(isOver && { stopFirst: undefined }) };
   const service: Service = {
     ...resized(tx, before, replicas),

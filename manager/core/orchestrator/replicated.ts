@@ -7,6 +7,7 @@ import type { Transaction } from '../state/transaction.ts';
 import { dataOf, isAnonymousData, pinsOn } from '../storage/mounts.ts';
 import type { Mode } from './mode.ts';
 
+/** The replica numbers of a replicated service, lowest first. */
 function slotNumbers({ replicas, skippedSlots }: Service): number[] {
   const skipped = new Set(skippedSlots);
   return Array.from({ length: replicas + skipped.size }, (_, index) => index + 1).filter((slot) => !skipped.has(slot));
@@ -14,6 +15,7 @@ function slotNumbers({ replicas, skippedSlots }: Service): number[] {
 
 const skippedSets = new WeakMap<number[], Set<number>>();
 
+/** A replicated service has a numbered slot for each replica. */
 export const replicated: Mode = {
   slots: (_state: State, service: Service) => slotNumbers(service).map(String),
   standingOf(_state, { replicas, skippedSlots }) {
@@ -28,10 +30,12 @@ export const replicated: Mode = {
   },
 };
 
-/** The slots to keep when there are to be fewer: those that are up, spread as evenly as they can be, the lowest first. */
+/**
+ * The slots to keep when scaling down: those that are up, spread as evenly as possible, and then the lowest numbers.
+ */
 function survivors({ state, nowMs }: Transaction, service: Service, replicas: number): number[] {
-  // Growing and a new deploy take the lowest numbers, so those are where the data is looked for, what groups pair by, and
-  // the one that was placed with its project.
+  // Some services must keep their lowest slots: a later scale-up or deploy looks for data there, groups pair their
+  // slots by number, and slot 1 is the one that was placed with its project.
   if (
     groupOf(state, service.spec) ||
     (replicas === 1 && isPlain(service) && state.servicesByStack.of(service.stack).size > 1) ||
@@ -52,7 +56,7 @@ function survivors({ state, nowMs }: Transaction, service: Service, replicas: nu
   return ranked.slice(0, replicas).map(({ slot }) => slot);
 }
 
-/** The service with that many slots. Growing takes the lowest free numbers. */
+/** The service scaled to that many replicas. Scaling up takes the lowest free slot numbers. */
 export function resized(tx: Transaction, service: Service, replicas: number): Service {
   if (replicas >= service.replicas) {
     return { ...service, replicas, skippedSlots: service.skippedSlots.slice(replicas - service.replicas) };

@@ -4,9 +4,11 @@ import { revisionKey, type State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { releaseOf } from './release.ts';
 
+// The history of each stack, which `berth rollback` goes back in.
+
 export const MAX_REVISIONS = 10;
 
-/** Oldest first. */
+/** A stack's revisions, oldest first. */
 export function revisionsOf(state: State, stack: string): Revision[] {
   return [...state.revisionsByStack.of(stack).values()].sort((a, b) => a.number - b.number);
 }
@@ -19,7 +21,7 @@ export function forgetRevision(state: State, revision: Revision): void {
   state.revisions.delete(revisionKey(revision));
 }
 
-/** Notes what the stack is now, unless that is what its latest revision says. */
+/** Records the stack's current releases as a revision, unless they are the same as the latest revision's. */
 export function recordRevision({ state, nowMs }: Transaction, stack: string, cause: string, actor: string): void {
   const revisions = revisionsOf(state, stack);
   const [latest, releases] = [revisions.at(-1), releasesOf(state, stack)];
@@ -28,7 +30,10 @@ export function recordRevision({ state, nowMs }: Transaction, stack: string, cau
   for (const old of revisions.slice(0, 1 - MAX_REVISIONS)) forgetRevision(state, old);
 }
 
-/** Scaling is no release. It rewrites the count as far back as that has been the same, so no rollback undoes it unasked. */
+/**
+ * Scaling makes no revision. It rewrites the count in the latest revisions that had the old count, so that a rollback
+ * doesn't undo the scaling unasked.
+ */
 export function rescaleRevisions(state: State, service: Service, replicas: number): void {
   const { name } = releaseOf(service);
   for (const revision of revisionsOf(state, service.stack).reverse()) {
@@ -38,7 +43,9 @@ export function rescaleRevisions(state: State, service: Service, replicas: numbe
   }
 }
 
-/** Marks the revisions that have the service's present task, so that a rollback passes over them. */
+/**
+ * Marks the service's current release as failed or not, in every revision that has it. A rollback skips failed ones.
+ */
 export function markRelease(state: State, service: Service, hasFailed: boolean): void {
   const { name, task, restarts } = releaseOf(service);
   for (const revision of revisionsOf(state, service.stack)) {

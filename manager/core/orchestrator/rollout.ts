@@ -19,13 +19,16 @@ import { paceOf } from '../state/work.ts';
 import { hasLocalData, wantsOneCopy } from '../storage/writers.ts';
 import { mustAwait } from './dependencies.ts';
 import { obstacleToOverlap, spareNode } from './fit.ts';
-import { startWhenClear } from './slot.ts';
+import { hasPassedTrial, startWhenClear } from './slot.ts';
 import { PULL_DEADLINE_MS, type Stage, stagesOf } from './stages.ts';
-import { hasPassedTrial } from './trial.ts';
 
 const DEFAULT_MONITOR_MS = 5000;
-/** From a slot's turn until its new task is up, on top of the old one's stop grace and the new one's start period. */
+/**
+ * The time from a slot's turn until its new task must be up. The stop grace and the health check's start period are
+ * added.
+ */
 const START_DEADLINE_MS = 600_000;
+/** How long a successor may have no node before an update with `failure_action: rollback` fails. */
 const UNPLACED_PATIENCE_MS = 3000;
 
 interface Pair {
@@ -33,25 +36,35 @@ interface Pair {
   successor: Task;
 }
 
-/** Of a slot that has both. */
+/** Only for a slot that has both a current task and a successor. */
 const pairOf = (tasks: SlotTasks): Pair => occupantsOf(tasks) as Pair;
 
+/** Why a new task has failed in the turn that began at `sinceMs`, if it has. */
+function failureOf(task: Task, sinceMs: number): string | undefined {
+  const { status, retry } = task;
+  // Rejections from before the turn don't count: a slot whose failed pull was tolerated gets a new turn with its image.
+  if (retry && isStuck(task) && retry.sinceMs >= sinceMs) return retry.reason;
+  if (status.crashes || status.state === 'failed') return causeIn(status.reason) ?? 'its container exited';
+  return undefined;
+}
+
 /**
- * One look at an update under way: it watches the slots that have had their turn, and gives turns to the next.
+ * One pass over an update that is under way. It monitors the slots that have had their turn to switch to the new spec,
+ * and gives turns to the next.
  *
- * Every successor is placed and fetches its image up front. So a release that can't be placed or pulled stops nothing,
- * and a slot that has no place takes no turn and holds up no other: that is why an update can't deadlock.
+ * Every successor is placed and pulls its image up front. So a release that can't be placed or pulled stops nothing. A
+ * slot whose successor has no node takes no turn and blocks no other slot, which is why an update can't deadlock.
  */
 export class Rollout {
-  /** The update as this look leaves it. */
+  /** A copy of the update's record, which this pass changes. */
   readonly update: Update;
-  /** Slots that wait for a pull, for their turn or for a silent node. */
+  /** How many slots wait for a pull, for their turn or for a silent node. */
   waiting = 0;
-  /** Slots whose successor has no node, or waits for a dependency. */
+  /** How many slots have a successor that has no node, or that waits for a dependency. */
   blocked = 0;
-  /** Slots that are left for later: their node is lost, or their failure was put up with. */
+  /** How many slots are left for later, because their node is lost or their failure was tolerated. */
   deferred = 0;
-  /** The first that this look found. */
+  /** The first failure that this pass found. */
   failure: Failure | undefined;
   private readonly tx: Transaction;
   private readonly service: Service;
@@ -65,7 +78,10 @@ export class Rollout {
     this.update = { ...update, watched: { ...update.watched }, failedSlots: [...update.failedSlots] };
   }
 
-  /** Finds out how things stand, and gives the stages of the slots unless none may switch now. It changes no task. */
+  /**
+   * Counts the slots and finds failures, without changing any task. Returns the slots by stage, or undefined if none
+   * may switch yet.
+   */
   survey(): SlotIndex<Stage> | undefined {
     const { tx, service, update } = this;
     for (const slot of Object.keys(update.watched)) this.watch(slot);
@@ -76,7 +92,7 @@ export class Rollout {
     for (const successor of successorsAt('stuck')) this.fail(successor, successor.retry?.reason ?? '');
     for (const successor of successorsAt('overdue'))
       this.fail(successor, `its image was not there after ${formatDuration(PULL_DEADLINE_MS)}`);
-    // These were started out of turn, while the node of the task before them was away.
+    // These successors were started out of turn, while their predecessor's node was away. They are monitored too.
     for (const slot of stages.of('started').keys()) {
       if (slot in update.watched) continue;
       update.watched[slot] = { sinceMs: tx.nowMs };
@@ -85,7 +101,7 @@ export class Rollout {
     this.giveUpOnUnplaced(stages.of('unplaced'));
 
     const ready = count('ready', 'idle');
-    // The old tasks serve on while, say, the migration that the new ones need runs or has failed.
+    // The old tasks keep serving while a dependency is unmet, as when a migration is running or has failed.
     const isHeld = ready > 0 && mustAwait(tx, service, true);
     this.waiting = count('waiting', 'started', 'overdue') + (isHeld ? 0 : ready);
     this.blocked = count('unplaced') + (isHeld ? ready : 0);
@@ -93,7 +109,10 @@ export class Rollout {
     return isHeld ? undefined : stages;
   }
 
-  /** Turns go to the slots in the order in which they became ready. */
+  /**
+   * Gives turns to slots in the order in which they became ready, up to `parallelism`, and switches those that have
+   * one.
+   */
   switchOver(stages: SlotIndex<Stage>): void {
     const { parallelism = 1 } = this.config;
     const limit = parallelism === 0 || this.tx.isRehearsal ? Infinity : parallelism;
@@ -105,7 +124,7 @@ export class Rollout {
       watched[slot] = { sinceMs: this.tx.nowMs };
       this.turnsTaken++;
     };
-    // A task that isn't serving waits for no turn: a mended release has to get past a broken one.
+    // A slot that isn't serving switches at once, so that a fixed release can get past a broken one.
     const idle = stages.of('idle');
     for (const slot of idle.keys()) giveTurn(slot);
     for (const [slot, tasks] of ready) {
@@ -123,58 +142,65 @@ export class Rollout {
     this.failure ??= { message: node ? `${message} (on ${node.name})` : message, taskId: task.id };
   }
 
-  /** A slot holds its turn until its new task is up and the delay is over. The monitor period runs on beside the next. */
+  /**
+   * Monitors a slot that has been given its turn. The slot holds the turn until its new task is up and `delay` is over.
+   * The rest of its monitor period overlaps the next slot's turn.
+   */
   private watch(slot: string): void {
     const { tx, service } = this;
+    const { watched } = this.update;
     const { delayMs = 0, monitorMs = DEFAULT_MONITOR_MS } = this.config;
     const { current, successor } = occupantsOf(tx.state.slotTasks(service.name, slot));
     const task = successor ?? current;
     const pace = paceOf(service.name);
-    const { sinceMs = 0, upAtMs } = this.update.watched[slot] ?? {};
-    const isGone = task?.nodeId !== undefined && isLost(tx.state.nodes.get(task.nodeId), tx.nowMs);
-    if (!task || isGone || task.unplacedAtMs !== undefined || this.isUntouched(current, successor)) {
-      delete this.update.watched[slot];
+    const { sinceMs = 0, upAtMs } = watched[slot] ?? {};
+    const isNodeLost = task?.nodeId !== undefined && isLost(tx.state.nodes.get(task.nodeId), tx.nowMs);
+    if (!task || isNodeLost || task.unplacedAtMs !== undefined || this.isUntouched(current, successor)) {
+      delete watched[slot];
       return;
     }
-    const { up, crashes, state, reason } = task.status;
     const isNew = task.spec === service.spec;
     const isMonitored = upAtMs === undefined || !tx.hasWaited(pace, upAtMs, monitorMs);
-    const hasArrived = state === 'complete' || (up && hasPassedTrial(tx, service, task));
-    // A slot whose failure was put up with gets another turn once its image has come.
-    const isRefused = isStuck(task) && (task.retry?.sinceMs ?? 0) >= sinceMs;
-    if (isNew && isMonitored && (crashes || state === 'failed' || isRefused)) {
-      this.fail(task, (isRefused ? task.retry?.reason : causeIn(reason)) ?? 'its container exited');
+    const isUp = task.status.state === 'complete' || (task.status.up && hasPassedTrial(tx, service, task));
+    const failure = isNew && isMonitored ? failureOf(task, sinceMs) : undefined;
+    if (failure !== undefined) {
+      this.fail(task, failure);
     } else if (upAtMs !== undefined) {
       if (!tx.hasWaited(pace, upAtMs, delayMs)) this.turnsTaken++;
-      else if (!isMonitored) delete this.update.watched[slot];
-    } else if (isNew && hasArrived && !successor && !this.isStillStopping(slot)) {
+      else if (!isMonitored) delete watched[slot];
+    } else if (isNew && isUp && !successor && !this.isStillStopping(slot)) {
       this.update.isProven = true;
-      this.update.watched[slot] = { sinceMs, upAtMs: task.upAtMs ?? tx.nowMs };
+      watched[slot] = { sinceMs, upAtMs: task.upAtMs ?? tx.nowMs };
       this.watch(slot);
     } else {
-      const deadlineMs =
-        START_DEADLINE_MS + stopGraceMsOf(task.spec) + (task.spec.container.healthcheck?.startPeriodMs ?? 0);
-      if (tx.isOverdue(pace, sinceMs, deadlineMs))
-        this.fail(
-          task,
-          [`it was not up after ${formatDuration(deadlineMs)}`, task.status.reason ?? []].flat().join(': '),
-        );
-      else this.turnsTaken++;
+      this.awaitStart(task, sinceMs);
+    }
+  }
+
+  /** Lets a task that isn't up yet hold its turn, until the deadline for starting. */
+  private awaitStart(task: Task, sinceMs: number): void {
+    const { spec, status } = task;
+    const deadlineMs = START_DEADLINE_MS + stopGraceMsOf(spec) + (spec.container.healthcheck?.startPeriodMs ?? 0);
+    if (this.tx.isOverdue(paceOf(this.service.name), sinceMs, deadlineMs)) {
+      this.fail(task, [`it was not up after ${formatDuration(deadlineMs)}`, status.reason ?? []].flat().join(': '));
+    } else {
+      this.turnsTaken++;
     }
   }
 
   /**
-   * Its old task serves, or is to stay, and no new one has started. Slots that a superseded update had down, and that
-   * have come up since, would otherwise all keep their turn and be stopped together.
+   * Whether a slot's old task is serving or staying, and no new one has started. Such a slot gives its turn back.
+   * Otherwise the slots that a superseded update had down, and that have come up since, would all be stopped together.
    */
   private isUntouched(current: Task | undefined, successor: Task | undefined): boolean {
-    // It was sent to a spare node in its turn, which it keeps so that the next slot finds that room free again.
+    // A successor that was sent to another node keeps its turn, so that the next slot finds the room that this one
+    // frees.
     if (successor?.targetNodeId !== undefined) return false;
     if (successor) return successor.desired === 'ready' && current?.status.up === true && !current.status.crashes;
     return current?.spec !== this.service.spec && isAnswering(this.tx.state, current?.nodeId);
   }
 
-  /** After start-first, the turn lasts until the old task has gone. Otherwise the extra containers would pile up. */
+  /** With start-first, a turn lasts until the old task has ended. Otherwise the extra containers would pile up. */
   private isStillStopping(slot: string): boolean {
     const { state } = this.tx;
     return state
@@ -182,7 +208,9 @@ export class Rollout {
       .some((task) => task.desired === 'shutdown' && !hasEnded(task) && isAnswering(state, task.nodeId));
   }
 
-  /** Waiting for room harms nothing, so it is a failure only to someone who has asked for a rollback. */
+  /**
+   * Fails the successors that have no node, but only under `failure_action: rollback`. Otherwise waiting does no harm.
+   */
   private giveUpOnUnplaced(slots: ReadonlyMap<string, SlotTasks>): void {
     const { tx, service, update } = this;
     if (slots.size === 0 || this.config.failureAction !== 'rollback' || !update.from) return;
@@ -198,11 +226,12 @@ export class Rollout {
     }
   }
 
+  /** Switches one slot in the configured order. If start-first has no room here or on another node, it stops first. */
   private switchSlot({ current, successor }: Pair): void {
     const { tx, service, update } = this;
     const stopOld = (): void =>
       retire(tx, current, update.kind === 'rebalance' ? 'it was moved to even things out' : 'its service was updated');
-    // Whoever sets `on_disconnect` wants one copy, which a move that they didn't describe must not overrule.
+    // A service with `on_disconnect` wants one copy. Its start-first is meant for updates, and must not double a move.
     const isSingle = successor.isMove && current.spec === successor.spec && wantsOneCopy(tx.state, service, current);
     if (this.config.order !== 'start-first' || isSingle || !current.status.up) {
       stopOld();

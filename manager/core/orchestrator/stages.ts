@@ -4,19 +4,19 @@ import type { SlotIndex, SlotTasks } from '../state/slot-index.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { displacementOf } from './displacement.ts';
 
-/** For a pull that makes progress. The agent ends one that makes none. */
+/** The limit for a pull that keeps making progress. The agent itself ends a pull that stalls. */
 export const PULL_DEADLINE_MS = 3_600_000;
 
 /**
- * How far a slot that has yet to switch has come.
- * - `deferred`: its node is lost, or its failure was put up with.
+ * How far a slot has come that has yet to switch to the new spec.
+ * - `deferred`: its node is lost, or its failure was tolerated.
  * - `unplaced`: it has no successor with a node.
  * - `stuck`: its successor keeps being rejected.
- * - `overdue`: its successor's image has not come in time.
- * - `waiting`: for a pull, or for a silent node.
- * - `started`: its successor was let start.
+ * - `overdue`: its successor's image was not pulled in time.
+ * - `waiting`: it waits for a pull, or for a silent node.
+ * - `started`: its successor has been told to start.
  * - `ready`: it could switch now.
- * - `idle`: so could this, and its old task isn't serving.
+ * - `idle`: it could switch now, and its old task isn't serving.
  */
 export type Stage = 'deferred' | 'unplaced' | 'stuck' | 'overdue' | 'waiting' | 'started' | 'ready' | 'idle';
 
@@ -38,7 +38,7 @@ function stageOf(tx: Transaction, service: Service, failedSlots: string[], tasks
   return current.status.up && !current.status.crashes ? 'ready' : 'idle';
 }
 
-/** The deadlines that a stage hangs on wake the whole service, which has every slot's worked out again. */
+/** A service's slots by stage. A deadline that can change a stage wakes all of the slots, which rebuilds this index. */
 export function stagesOf(tx: Transaction, service: Service, failedSlots: string[]): SlotIndex<Stage> {
   return tx.state.slotIndexes.of(service.name, 'stages', [service.spec, failedSlots.join()], (tasks) =>
     stageOf(tx, service, failedSlots, tasks),

@@ -8,9 +8,6 @@ import { applyRelease } from './release.ts';
 import { markRelease, recordRevision } from './revisions.ts';
 import { Rollout } from './rollout.ts';
 
-/** For an update that a manager from before they had a record left half done. */
-const UNRECORDED: Update = { kind: 'update', state: 'running', watched: {}, failedSlots: [] };
-
 function configOf(service: Service, { kind }: Update): UpdateConfig {
   return (kind === 'rollback' ? service.rollbackConfig : service.updateConfig) ?? {};
 }
@@ -23,6 +20,7 @@ function pause(tx: Transaction, service: Service, update: Update, failure: Failu
   emitServiceEvent(tx, service, `${update.kind}.paused`, `had its ${update.kind} paused: ${message}`);
 }
 
+/** Replaces a failed update with a rollback to the release `from`. */
 function rollBack(
   tx: Transaction,
   service: Service,
@@ -33,18 +31,18 @@ function rollBack(
   const { services } = tx.state;
   services.put({ ...service, update });
   const back = applyRelease(tx, service.stack, from, 'rollback').service;
-  // How to roll back is part of the release that failed.
+  // The `rollback_config` that counts is that of the release that failed.
   const config = service.rollbackConfig;
   services.put({ ...back, update: back.update && { ...back.update, failure, config } });
   recordRevision(tx, service.stack, 'automatic rollback', 'manager');
   emitServiceEvent(tx, service, 'update.rolling-back', `is being rolled back: ${failure.message}`);
 }
 
-/** Takes an update, a rollback or a rebalance a step further, and ends it when there is no step left. */
+/** Takes an update, a rollback or a rebalance a step further, and completes it when no step is left. */
 export function advanceUpdate(tx: Transaction, service: Service): void {
   const { state } = tx;
-  const before = service.update ?? UNRECORDED;
-  if (before.state === 'paused') return;
+  const before = service.update;
+  if (!before || before.state === 'paused') return;
   const config = before.config ?? configOf(service, before);
   const rollout = new Rollout(tx, service, before, config);
   const stages = rollout.survey();
@@ -66,7 +64,7 @@ export function advanceUpdate(tx: Transaction, service: Service): void {
   update.state = isActive ? 'running' : rollout.blocked > 0 ? 'blocked' : 'completed';
   update.blockedAtMs = update.state === 'blocked' ? (before.blockedAtMs ?? tx.nowMs) : undefined;
   if (update.state === 'completed') {
-    // A node that returns next week, and fails, must not take the whole service back with it.
+    // Forget the way back, so that a node which returns next week and fails doesn't roll back the whole service.
     update.from = undefined;
     if (before.state !== 'completed') {
       if (update.failedSlots.length === 0) markRelease(state, service, false);

@@ -4,34 +4,39 @@ import { portKey } from '../../../shared/util/address.ts';
 import { lanClaimsOf, possibleLansOf } from './network.ts';
 import type { Grants, Spec, Task } from './records.ts';
 
-/** What tasks take up on a node, as named amounts. Room filters read these and nothing else of other tasks. */
+/** What tasks take up on a node, as named amounts. Filters learn about a node's other tasks only through these. */
 export type Claims = ReadonlyMap<string, number>;
 
 export const TASKS = 'tasks';
 export const MICRO_CPUS = 'cpus';
 export const MEMORY_BYTES = 'memory';
-/** On the cluster network. */
+/** Addresses on the cluster network. */
 export const ADDRESSES = 'addresses';
 
+/** Counts one service's tasks. */
 export const serviceClaim = (service: string): string => `service ${service}`;
 
-/** On a macvlan or ipvlan network. */
+/** An address on a macvlan or ipvlan network. */
 export const poolClaim = (address: string): string => `lan ${address}`;
-/** Held by each task on a network that may be such a one. */
+/** Counts the tasks on a network that is, or may be, a macvlan or ipvlan network. */
 export const lanUserClaim = (network: string): string => `lan-user ${network}`;
+/** Counts one stack's tasks. */
 export const stackClaim = (stack: string): string => `stack ${stack}`;
+/** An amount of a generic resource. */
 export const genericClaim = (kind: string): string => `generic ${kind}`;
 /** Held by a task that must be the only one of its stack on its node. */
 export const aloneClaim = (stack: string): string => `alone ${stack}`;
-/** Held by a task that must be kept away from that service. */
+/** Held by a task whose placement has `away_from` that service. */
 export const shunClaim = (service: string): string => `shun ${service}`;
 
+/** The claims on one device: its users, the users that want it to themselves, and its reserved memory. */
 export function deviceClaims(id: string): { users: string; exclusive: string; bytes: string } {
   return { users: `device ${id}`, exclusive: `device-exclusive ${id}`, bytes: `device-bytes ${id}` };
 }
 
 export const CSI_PREFIX = 'csi ';
 
+/** The claims on one CSI volume: all of its users, and those that write. */
 export function csiClaims({ plugin, volumeId }: { plugin: string; volumeId: string }): {
   users: string;
   writers: string;
@@ -39,12 +44,12 @@ export function csiClaims({ plugin, volumeId }: { plugin: string; volumeId: stri
   return { users: `${CSI_PREFIX}${plugin} ${volumeId}`, writers: `csi-writer ${plugin} ${volumeId}` };
 }
 
-/** Whole numbers, so that ten tasks of 0.1 CPUs fill one CPU exactly. */
+/** CPUs are counted in whole millionths, so that ten tasks of 0.1 CPUs fill one CPU exactly. */
 export const toMicroCpus = (cpus: number | undefined): number => Math.round((cpus ?? 0) * 1e6);
 
 const EVERY_ADDRESS = new Set([undefined, '', '0.0.0.0', '::']);
 
-/** Held by any task that binds a port, as `8080/tcp`. */
+/** Held by any task that binds the port. The key looks like `8080/tcp`. */
 export const portClaim = (key: string): string => `port ${key}`;
 
 type RoutablePort = Endpoint['ports'][number];
@@ -57,13 +62,16 @@ function isRoutable(port: Port): port is Port & RoutablePort {
   return mode === 'ingress' && isOnePort && protocol !== 'sctp' && (!hostIp || hostIp === '0.0.0.0');
 }
 
-/** The ports that can answer on every node, by `8080/tcp`. One that is written twice, as for IPv6 too, is left to Docker. */
+/**
+ * The published ports that the cluster network can serve on every node, by keys like `8080/tcp`. A port that the file
+ * lists twice, as for IPv4 and IPv6, is left to Docker.
+ */
 export function routablePorts(spec: Spec): ReadonlyMap<string, Port & RoutablePort> {
   let ports = routable.get(spec);
   if (!ports) {
     const all = spec.container.ports ?? [];
     const counts = new Map<string, number>();
-    for (const port of all) addClaim(counts, portKey(port), 1);
+    for (const key of all.map(portKey)) counts.set(key, (counts.get(key) ?? 0) + 1);
     const single = all.filter(isRoutable).filter((port) => counts.get(portKey(port)) === 1);
     ports = new Map(single.map((port) => [portKey(port), port]));
     routable.set(spec, ports);
@@ -71,7 +79,7 @@ export function routablePorts(spec: Spec): ReadonlyMap<string, Port & RoutablePo
   return ports;
 }
 
-/** All of its networks are internal. It has no way out, and as under Compose none of its ports is published. */
+/** Whether all of a task's networks are internal. As under Compose, none of such a task's ports is published. */
 export function isSealed({ spec, grants }: Pick<Task, 'spec' | 'grants'>): boolean {
   const { networks = [] } = spec.container;
   const shared = grants?.network?.shared;
@@ -80,12 +88,13 @@ export function isSealed({ spec, grants }: Pick<Task, 'spec' | 'grants'>): boole
   );
 }
 
-/** Whether the cluster network carries one of its spec's ports to a task, which then binds nothing for it. */
+/** Whether the cluster network routes a published port to the task, which then doesn't bind that port on its node. */
 export function isRouted({ spec, grants }: Pick<Task, 'spec' | 'grants'>, port: Port): boolean {
   const key = portKey(port);
   return grants?.address !== undefined && routablePorts(spec).has(key) && !grants.network?.bound?.includes(key);
 }
 
+/** The published ports that the cluster network routes to the task. */
 export function routedPorts(task: Pick<Task, 'spec' | 'grants'>): RoutablePort[] {
   if (isSealed(task)) return [];
   return [...routablePorts(task.spec).values()]
@@ -93,6 +102,7 @@ export function routedPorts(task: Pick<Task, 'spec' | 'grants'>): RoutablePort[]
     .map(({ published, target, protocol }) => ({ published, target, protocol }));
 }
 
+/** The `ipv4_address` and `ipv6_address` settings of a spec, each with its claim. */
 export function fixedAddressesOf({ container }: Spec): { claim: string; address: string; network: string }[] {
   return (container.networks ?? []).flatMap(({ name, ipv4Address, ipv6Address }) =>
     [ipv4Address, ipv6Address].flatMap((address) =>
@@ -108,12 +118,13 @@ function portClaims({ protocol, hostIp }: Port, published: number): { any: strin
   return { any, every, own: EVERY_ADDRESS.has(hostIp) ? every : `${any} ${hostIp}` };
 }
 
-/** The claims that, if anyone holds one, keep this port from being bound. */
+/** The claims that conflict with binding a port: the port is free only if no task holds any of them. */
 export function rivalPortClaims(port: Port, published: number): string[] {
   const { any, every, own } = portClaims(port, published);
   return own === every ? [any] : [every, own];
 }
 
+/** Adds an amount, which may be negative. A claim that comes to zero is removed. */
 export function addClaim(claims: Map<string, number>, key: string, amount: number): void {
   const total = (claims.get(key) ?? 0) + amount;
   if (total === 0) claims.delete(key);
@@ -175,10 +186,12 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
   return claims;
 }
 
+/** Claims by a task's grants, or by its spec if it has no grants. */
 const known = new WeakMap<Spec | Grants, { spec: Spec; claims: Claims }>();
-/** Most tasks are granted an address and nothing else, and those of one spec claim the same. */
+/** Claims by spec, for the many tasks that are granted an address and nothing else. */
 const knownWithAddress: typeof known = new WeakMap();
 
+/** What a task takes up on its node. The result is cached, and shared between tasks. */
 export function claimsOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): Claims {
   const isPlain = grants?.address !== undefined && !grants.hostPorts && !grants.devices && !grants.network;
   const cache = isPlain ? knownWithAddress : known;

@@ -1,6 +1,6 @@
 import type { Change } from './records.ts';
 
-/** A token or a node is gone, or a node has another secret. */
+/** Whether a change invalidates a credential: a token or a node was removed, or a node got a new secret. */
 export function endsCredential({ before, after }: Extract<Change, { kind: 'token' | 'node' }>): boolean {
   return !after || (before !== undefined && before.secretHash !== after.secretHash);
 }

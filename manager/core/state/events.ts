@@ -2,6 +2,8 @@ import { baseOf } from './queries.ts';
 import type { Node, Service, Task } from './records.ts';
 import type { Transaction } from './transaction.ts';
 
+// Events about a node, a service or a task. Each message is the subject's name followed by `what`.
+
 export function emitNodeEvent(tx: Transaction, node: Node, type: string, what: string, actor?: string): void {
   tx.emit({ type: `node.${type}`, message: `${node.name} ${what}`, node: node.name, actor });
 }

@@ -3,7 +3,7 @@ import { didYouMean } from '../../../shared/util/suggest.ts';
 import type { Node, Service } from './records.ts';
 import type { State } from './state.ts';
 
-// Looks up what a user named, or refuses with the nearest name.
+// Looks up the node, service or stack that a user named. An unknown name is refused, with the nearest match as a hint.
 
 export function findNode(state: State, nameOrId: string): Node {
   const node = state.nodesByName.get(nameOrId) ?? state.nodes.get(nameOrId);

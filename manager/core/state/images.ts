@@ -2,6 +2,8 @@ import type { ShippedImage } from '../../../shared/model/image.ts';
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
 
+// The stored records about images: registry logins, digest look-ups, and the images that services are pinned to.
+
 /** One stack's login to one registry. */
 export interface Login {
   stack: string;
@@ -9,21 +11,23 @@ export interface Login {
   sealed: string;
 }
 
-/** When a deploy last had a digest from the registry, for each image whose `pull_policy` is a period. */
+/**
+ * For a stack's images whose `pull_policy` is a period: when a deploy last asked the registry for each one's digest.
+ */
 export interface ImageLookups {
   stack: string;
   atMs: Record<string, number>;
 }
 
-/** The one image that a tag is held to: a registry's by its digest, or one that the manager ships. */
+/** The exact image that a tag is pinned to: a registry's image by its digest, or an image that the manager ships. */
 export type PinnedImage =
   | { digest: string; platforms?: string[] | undefined; shipped?: undefined }
   | { shipped: ShippedImage[]; digest?: undefined };
 
-/** The image that a service ran when it was removed, for when it is deployed again. */
+/** The image that a service ran when it was removed. It is consulted if the service is deployed again. */
 export interface LastImage {
   service: string;
-  /** As the file had it. */
+  /** The image's name, as written in the Compose file. */
   image: string;
   pinned: PinnedImage;
   /** The named volumes and the paths that the service wrote to. */
@@ -31,7 +35,7 @@ export interface LastImage {
   removedAtMs: number;
 }
 
-/** The source that a service's shipped images were deployed for. It lasts as long as the service or its `LastImage`. */
+/** The build source that a service's shipped images came from. It is kept as long as the service or its `LastImage`. */
 export interface BuildSource {
   service: string;
   sourceHash: string;
@@ -49,13 +53,14 @@ export function loginKey({ stack, registry }: Pick<Login, 'stack' | 'registry'>)
   return `${stack}/${registry}`;
 }
 
+/** The tables of image records, and their indexes. */
 export class ImageState {
   readonly logins: Table<'login'>;
   readonly lookups: Table<'imageLookups'>;
   readonly last: Table<'lastImage'>;
   readonly sources: Table<'buildSource'>;
   readonly tables: { [K in keyof ImageRecords]: Table<K> };
-  /** By registry. */
+  /** By stack, and then by registry. */
   readonly loginsByStack = new Groups<Login>();
 
   constructor(journal: Change[]) {

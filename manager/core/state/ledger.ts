@@ -7,8 +7,8 @@ import { Groups } from './table.ts';
 const NOTHING: Claims = new Map();
 
 /**
- * What one slot's tasks take up on a node. A task that is only `ready` starts after the others have stopped, so it
- * shares their room. That is what lets a full node be updated in place.
+ * What one slot's tasks take up on a node. A successor that hasn't started yet shares its predecessor's reservations,
+ * so a full node can be updated in place.
  */
 export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
   const isHolder = (task: Task): boolean => task.nodeId === nodeId && holdsRoom(task);
@@ -24,7 +24,7 @@ export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
   return total;
 }
 
-/** What is taken on each node. */
+/** Keeps the sum of the claims on each node, up to date with every write to a task. */
 export class Ledger {
   private readonly byNode = new Map<string, Map<string, number>>();
   private readonly csiUsers = new Groups<true>();
@@ -36,7 +36,7 @@ export class Ledger {
 
   readonly on = (nodeId: string): Claims => this.byNode.get(nodeId) ?? NOTHING;
 
-  /** What would be taken if these slots' tasks were gone. */
+  /** What would be taken on a node if these slots' tasks were gone. */
   without(nodeId: string, ...slots: (readonly Task[])[]): Claims {
     const theirs = slots.map((slotTasks) => slotClaims(slotTasks, nodeId)).filter((claims) => claims.size > 0);
     if (theirs.length === 0) return this.on(nodeId);
@@ -48,6 +48,7 @@ export class Ledger {
     return this.csiUsers.of(csiClaim).keys();
   }
 
+  /** Replaces the claims that a slot had on a node with those that it has now. */
   rebook(nodeId: string, service: string, slotBefore: readonly Task[], slotAfter: readonly Task[]): void {
     const before = slotClaims(slotBefore, nodeId);
     const after = slotClaims(slotAfter, nodeId);

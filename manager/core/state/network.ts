@@ -12,26 +12,29 @@ import { holdsRoom } from './queries.ts';
 import type { Change, Service, Spec, Task } from './records.ts';
 import { Groups, Table } from './table.ts';
 
+// The stored records of the cluster network, and indexes of tasks and services by network, address and port.
+
 /** How the cluster's addresses are divided. */
 export interface AddressPlan {
   range: string;
   serviceRange: string;
   nodePrefix: number;
   port: number;
-  /** Where the next searches begin, so that what was given up last is handed out last. */
+  /** Where the next searches for a free subnet and service address begin, so that a freed one is reused last. */
   nextSubnet: number;
   nextService: number;
 }
 
+/** One node's part of the cluster network's range. */
 export interface Subnet {
   nodeId: string;
   cidr: string;
-  /** The node's own, as it last reported them. */
+  /** The address and MTU of the node's own link, as the node last reported them. */
   address?: string | undefined;
   mtu: number;
-  /** The latest task addresses to be given up, oldest first. */
+  /** The task addresses that were freed most recently, oldest first. */
   freed: string[];
-  /** Its node was removed with tasks on it, which may run on. */
+  /** Set if the node was removed while it had tasks. Those may still be running, so the subnet stays reserved. */
   removedAtMs?: number;
 }
 
@@ -39,7 +42,7 @@ export interface Subnet {
 export interface Network {
   name: string;
   internal?: boolean | undefined;
-  /** The stack that made it. It goes with the last service on it. Left out: a user made it. */
+  /** The stack that created the network, which is then removed with its last service. Unset if a user created it. */
   stack?: string;
 }
 
@@ -47,17 +50,20 @@ export interface Network {
 export interface PooledAddress {
   name: string;
   address: string;
-  /** For a network whose file names none: the one that Berth chose. */
+  /** The subnet that Berth chose, if the Compose file names none for the network. */
   subnet?: string;
 }
 
-/** What was so when a task was placed, and has to stay so for its container. */
+/** Network decisions that were made when a task was placed, and that must hold for as long as its container does. */
 export interface NetworkGrant {
-  /** Its `external` networks that are the cluster's. */
+  /** Those of the task's `external` networks that are cluster networks. */
   shared?: Pick<Network, 'name' | 'internal'>[] | undefined;
-  /** Cluster networks whose namesake on the node it joins too, for the tasks there that have no address. */
+  /**
+   * Cluster networks for which the task also joins the node's local network of the same name, to reach tasks there that
+   * have no cluster address.
+   */
   local?: string[] | undefined;
-  /** Ports, as `8080/tcp`, that it binds on its node because another service has them too. */
+  /** Ports, like `8080/tcp`, that the task binds on its node because another service publishes them too. */
   bound?: string[] | undefined;
   pooled?: PooledAddress[] | undefined;
 }
@@ -66,12 +72,13 @@ export interface NetworkRecords {
   addressPlan: AddressPlan;
   subnet: Subnet;
   network: Network;
-  /** A service as the nodes are told of it. */
+  /** A service as it is announced to the nodes. */
   listing: NetworkService;
 }
 
 export type AddressedTask = Task & { nodeId: string; grants: { address: string } };
 
+/** Whether a task has an address on the cluster network and has not ended. */
 export function holdsAddress(task: Task | undefined): task is AddressedTask {
   return task?.grants?.address !== undefined && holdsRoom(task);
 }
@@ -87,32 +94,28 @@ export function addressKey(text: string): number {
   return address | byte;
 }
 
-/** Files a row under all of `to` instead of all of `from`. */
-export function refile<Row>(groups: Groups<Row>, id: string, row: Row | undefined, from: string[], to: string[]): void {
-  for (const group of from) groups.move(id, undefined, group, undefined);
-  for (const group of to) groups.move(id, row, undefined, group);
-}
-
 const networksOf = (spec: Spec | undefined): string[] => spec?.container.networks?.map(({ name }) => name) ?? [];
 const fixedPortsOf = (spec: Spec | undefined): string[] =>
   spec?.container.ports?.filter((port) => port.published && !port.publishedEnd).map(portKey) ?? [];
 
+/** Whether a network is a LAN, which here means that its driver is macvlan or ipvlan. */
 export function isOnLan({ driver }: NetworkAttachment): boolean {
   return LAN_DRIVERS.includes(driver ?? '');
 }
 
 const lansOf = (spec: Spec | undefined): NetworkAttachment[] => spec?.container.networks?.filter(isOnLan) ?? [];
 
-/** An `external` network may be a LAN too, unless it is the cluster's. */
+/** A task's networks that are or may be LANs. An `external` network may be one, unless it is a cluster network. */
 export function possibleLansOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): NetworkAttachment[] {
   const isShared = (name: string): boolean => grants?.network?.shared?.some((it) => it.name === name) ?? false;
   return spec.container.networks?.filter((net) => isOnLan(net) || (net.external && !isShared(net.name))) ?? [];
 }
 
-/** The IP and MAC addresses that the file gives a task on one network. */
+/** The IP and MAC addresses that the Compose file gives a task on one network. */
 export function fixedOnLan({ container }: Spec, network: NetworkAttachment): string[] {
   const { networks = [], settings } = container;
-  // A service's own `mac_address` goes to its first network, and that is the cluster's if it is on one.
+  // A service's own `mac_address` applies to its first network. If the service is on the cluster network, that comes
+  // first.
   const isFirst = networks[0] === network && networks.every(({ driver, external }) => driver || external);
   const { ipv4Address, ipv6Address, macAddress = isFirst ? settings?.macAddress : undefined } = network;
   return [ipv4Address, ipv6Address, macAddress].flatMap((address) => (address ? canonicalAddress(address) : []));
@@ -121,7 +124,7 @@ export function fixedOnLan({ container }: Spec, network: NetworkAttachment): str
 const fixedOnLans = (spec: Spec | undefined): string[] =>
   spec ? possibleLansOf({ spec }).flatMap((network) => fixedOnLan(spec, network)) : [];
 
-/** Its IP addresses, fixed or granted. */
+/** A task's IP addresses on LANs, whether fixed in the file or granted from a pool. */
 export function lanAddressesOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
   const pooled = task.grants?.network?.pooled ?? [];
   return possibleLansOf(task).flatMap(({ name, ipv4Address, ipv6Address }) => [
@@ -131,7 +134,7 @@ export function lanAddressesOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
   ]);
 }
 
-/** Those, and its fixed MAC addresses. */
+/** All the addresses that a task claims on LANs: its IP addresses and its fixed MAC addresses. */
 export function lanClaimsOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
   return [...new Set([...lanAddressesOf(task), ...possibleLansOf(task).flatMap((net) => fixedOnLan(task.spec, net))])];
 }
@@ -146,7 +149,7 @@ const outsiderOn = (task: Task | undefined): string | undefined =>
 
 const variants = new WeakMap<object, string>();
 
-/** Tasks of one variant have the same networks, names and ports. */
+/** A key that is the same for tasks with the same networks, names and ports. */
 function variantOf({ spec, grants }: Task): string {
   if (!grants?.network) return spec.id;
   if (!variants.has(grants.network))
@@ -154,6 +157,7 @@ function variantOf({ spec, grants }: Task): string {
   return `${spec.id} ${variants.get(grants.network)}`;
 }
 
+/** The tables of network records, and their indexes. */
 export class NetworkState {
   readonly plans: Table<'addressPlan'>;
   readonly subnets: Table<'subnet'>;
@@ -162,36 +166,38 @@ export class NetworkState {
   readonly tables: { [K in keyof NetworkRecords]: Table<K> };
 
   readonly subnetsByCidr = new Map<string, Subnet>();
-  /** Without those of removed nodes. */
+  /** Leaves out the subnets of removed nodes. */
   readonly subnetsByMtu = new Groups<Subnet>();
   readonly listingsByAddress = new Map<string, NetworkService>();
   readonly listingsByPort = new Groups<NetworkService>();
   readonly listingsByNetwork = new Groups<NetworkService>();
-  /** What services ask for now, by their names. */
+  /** The services' current specs, by network or by published port, and then by service. */
   readonly specsByNetwork = new Groups<Spec>();
   readonly specsByPort = new Groups<Spec>();
-  /** The ids of the tasks that hold an address, by node and then by its `addressKey`. */
+  /** The ids of the tasks that hold a cluster address, by node and then by `addressKey`. */
   readonly holdersByNode = new Groups<string, number>();
   /** By service and then by variant: how many tasks hold an address, and what they have in common. */
   readonly variantsByService = new Groups<Pick<Task, 'spec' | 'grants'> & { count: number }>();
-  /** Tasks that have networks and no address, by node. */
+  /** The tasks that have networks but no cluster address, by node. */
   readonly outsidersByNode = new Groups<Task>();
-  /** By network and then by service. */
+  /** The LANs that services declare, by network name and then by service. */
   readonly lansByName = new Groups<NetworkAttachment>();
   readonly specsByFixedAddress = new Groups<Spec>();
-  /** Until they have stopped. By the address alone, since networks of two names may be one LAN. */
+  /**
+   * Tasks that have not ended, by LAN address. The network's name is not in the key, since two names may be one LAN.
+   */
   readonly tasksByLanAddress = new Groups<Task>();
-  /** The name of the task's network, by the subnet that Berth chose for that, and then by task. */
+  /** The names of the networks whose subnet Berth chose, by subnet and then by task. */
   readonly tasksBySpareSubnet = new Groups<string>();
-  /** What the nodes' engines have, by network and then by node. */
+  /** The LANs that the nodes' engines report, by network name and then by node. */
   readonly lanReports = new Groups<LanNetwork>();
-  /** The addresses in those that the manager did not give out. */
+  /** The addresses on those LANs that the manager did not give out. */
   readonly containersByLanAddress = new Groups<LanAddress & { nodeId: string }>();
-  /** The nodes come from a file, and so nothing is known of what else the cluster has. */
+  /** Set for an offline plan. Its nodes come from a file, so the cluster's other networks and services are unknown. */
   isOffline = false;
 
   constructor(journal: Change[], nodeIndex: NodeIndex) {
-    // Whether a node has joined hangs on the range and on its having a subnet.
+    // Whether a node is on the cluster network depends on the range and on its subnet, so both count as changes to it.
     this.plans = new Table(
       'addressPlan',
       journal,
@@ -217,13 +223,14 @@ export class NetworkState {
   indexService(before: Service | undefined, after: Service | undefined): void {
     if (before?.spec === after?.spec) return;
     const name = (after ?? before)?.name ?? '';
-    refile(this.specsByNetwork, name, after?.spec, networksOf(before?.spec), networksOf(after?.spec));
-    refile(this.specsByPort, name, after?.spec, fixedPortsOf(before?.spec), fixedPortsOf(after?.spec));
-    refile(this.specsByFixedAddress, name, after?.spec, fixedOnLans(before?.spec), fixedOnLans(after?.spec));
+    this.specsByNetwork.moveAll(name, after?.spec, networksOf(before?.spec), networksOf(after?.spec));
+    this.specsByPort.moveAll(name, after?.spec, fixedPortsOf(before?.spec), fixedPortsOf(after?.spec));
+    this.specsByFixedAddress.moveAll(name, after?.spec, fixedOnLans(before?.spec), fixedOnLans(after?.spec));
     for (const lan of lansOf(before?.spec)) this.lansByName.move(name, undefined, lan.name, undefined);
     for (const lan of lansOf(after?.spec)) this.lansByName.move(name, lan, undefined, lan.name);
   }
 
+  /** Indexes the LANs in a node's fingerprint. */
   indexLans(nodeId: string, before: LanNetwork[] = [], after: LanNetwork[] = []): void {
     const { lanReports, containersByLanAddress } = this;
     for (const { name, addresses } of before) {
@@ -245,7 +252,7 @@ export class NetworkState {
     if (!task || (before?.nodeId === undefined && after?.nodeId === undefined)) return;
     this.outsidersByNode.move(task.id, after, outsiderOn(before), outsiderOn(after));
     if (mayBeOnLan(before) || mayBeOnLan(after)) {
-      refile(this.tasksByLanAddress, task.id, after, heldOnLans(before), heldOnLans(after));
+      this.tasksByLanAddress.moveAll(task.id, after, heldOnLans(before), heldOnLans(after));
       for (const { subnet } of pooledOf(before)) this.tasksBySpareSubnet.move(task.id, undefined, subnet, undefined);
       for (const { subnet, name } of pooledOf(after)) this.tasksBySpareSubnet.move(task.id, name, undefined, subnet);
     }
@@ -281,7 +288,7 @@ export class NetworkState {
     if (after?.address) this.listingsByAddress.set(after.address, after);
     const name = (after ?? before)?.name ?? '';
     const namesOf = (listing: NetworkService | undefined): string[] => listing?.networks.map((net) => net.name) ?? [];
-    refile(this.listingsByPort, name, after, before?.ports.map(portKey) ?? [], after?.ports.map(portKey) ?? []);
-    refile(this.listingsByNetwork, name, after, namesOf(before), namesOf(after));
+    this.listingsByPort.moveAll(name, after, before?.ports.map(portKey) ?? [], after?.ports.map(portKey) ?? []);
+    this.listingsByNetwork.moveAll(name, after, namesOf(before), namesOf(after));
   }
 }

@@ -3,22 +3,22 @@ import type { Node } from './records.ts';
 const NO_REPLICAS: ReadonlyMap<number, number> = new Map();
 
 /**
- * The nodes under small numbers, with what a ranking compares them by. A pass over thousands of nodes then reads a few
- * arrays, and no record. A number is used again after its node was removed, and is never stored.
+ * Numbers the nodes, and keeps what a ranking compares them by in arrays, so that a pass over thousands of nodes reads
+ * no records. A removed node's number is reused, so numbers are never stored.
  */
 export class NodeIndex {
   readonly nodes: (Node | undefined)[] = [];
-  /** How many tasks hold room on each. */
+  /** How many tasks hold room on each node. */
   readonly loads: number[] = [];
   /** Rises with each change to a node's record, or to whether it is on the cluster network. */
   version = 0;
-  /** The version at each node's latest change. */
+  /** The value of `version` at each node's latest change. */
   private readonly versions: number[] = [];
   private readonly numbers = new Map<string, number>();
   private readonly unused: number[] = [];
   private readonly replicas = new Map<string, Map<number, number>>();
 
-  /** Only for a node that is there, or that has a task. */
+  /** Call this only for a node that exists or has a task. Any other id would take up a number for good. */
   numberOf(nodeId: string): number {
     let number = this.numbers.get(nodeId);
     if (number === undefined) {
@@ -31,11 +31,12 @@ export class NodeIndex {
     return number;
   }
 
-  /** A service's share of `loads`, for the nodes that have any. */
+  /** How many of a service's tasks hold room on each node, by node number. Nodes with none are left out. */
   replicasOf(service: string): ReadonlyMap<number, number> {
     return this.replicas.get(service) ?? NO_REPLICAS;
   }
 
+  /** The numbers of the nodes that have changed since `version` had that value. */
   changedSince(version: number): number[] {
     const changed: number[] = [];
     const { versions } = this;
@@ -53,7 +54,7 @@ export class NodeIndex {
     this.unused.push(number);
   }
 
-  /** With no id, all nodes count as changed. */
+  /** Marks a node as changed, or all nodes if no id is given. */
   touch(nodeId?: string): void {
     const number = nodeId === undefined ? undefined : this.numbers.get(nodeId);
     if (nodeId === undefined) this.versions.fill(++this.version);
@@ -74,7 +75,7 @@ export class NodeIndex {
   }
 }
 
-/** Tells whoever keeps something for each node which of them have changed since it last asked. */
+/** Tells the owner of a per-node cache which nodes have changed since it last asked. */
 export class NodeIndexReader {
   private readonly nodeIndex: NodeIndex;
   private version = 0;

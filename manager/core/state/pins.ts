@@ -1,48 +1,53 @@
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
 
-/** Something on a node that a container mounts. */
+/** A volume or folder on a node that a container mounts. */
 export interface Data {
   kind: 'volume' | 'path' | 'host-volume';
-  /** For a volume, the engine's name. Templates that speak of the node are left in. */
+  /** A path, or a volume's name in the engine. Templates that refer to the node are left unexpanded. */
   name: string;
 }
 
-/** Where a slot has written one of its volumes or paths. It outlives the service, and the node. */
+/** Records the node on which a slot has written a volume or path. A pin outlives both its service and its node. */
 export interface Pin extends Data {
   service: string;
   /** A replica number, without a job's run. */
   slot: string;
   nodeId: string;
-  /** For when the node has been removed. */
+  /** Kept for messages after the node has been removed. */
   nodeName: string;
-  /** The task that was let start there, until a container has been reported. */
+  /** The id of the task that was allowed to start on the node. It is cleared once the agent reports a container. */
   unprovenBy?: string;
-  /** Where the container mounts it. A pin of 0.6.0 gets this when its task is next looked at. */
+  /** Where the container mounts the data. A pin stored by 0.6.0 gains this when its task next passes the data hook. */
   target?: string;
-  /** Changes when the user gives the data up, which tells the agent not to wait for what it saw before. */
+  /** Changes when the user unpins the data, which tells the agent to stop expecting the data that it saw before. */
   origin?: string;
-  /** Its node's agent was replaced, and the new one has no memory of having seen the data. */
+  /** The node's agent was replaced, so the new agent has no record of having seen the data. */
   isInherited?: boolean | undefined;
-  /** The user has confirmed that the service goes on without it. */
+  /** The user has confirmed that the service may go on without this data. */
   isLeft?: true | undefined;
-  /** The service could move, but only this node had the files when it was removed. The pin goes once any node has them. */
+  /**
+   * The service was free to move, but only this node had the files when the node was removed. The pin is dropped once
+   * any node has them.
+   */
   isLastCopy?: true;
   isAnonymous?: true;
-  /** An anonymous volume that no agent has yet found written to. The pin goes if one finds that it wasn't. */
+  /** An anonymous volume that no agent has yet seen written to. The pin is dropped if an agent finds it unwritten. */
   isPresumed?: true | undefined;
-  /** That of the service that wrote to an anonymous volume. One that is deployed again under the name gets it back. */
+  /**
+   * The `lineage` of the service that wrote to an anonymous volume. A service redeployed under the name takes it over.
+   */
   lineage?: string | undefined;
 }
 
 /** The user has given up a volume or a path on a node, with `volume unpin` or `volume rm`. */
 export interface Unpinned extends Data {
   nodeId: string;
-  /** For the pins and assignments from then on. */
+  /** The `origin` for pins and assignments that are made from now on. */
   origin: string;
-  /** Tasks up to this one had the data before it was given up. */
+  /** Tasks with a serial up to this one had the data before it was given up. */
   lastTaskSerial: number;
-  /** These may start elsewhere, though the path's files are on that node. */
+  /** The services that may start elsewhere, although the path's files are on this node. */
   services: string[];
 }
 
@@ -59,10 +64,12 @@ export function pinKey(pin: Pick<Pin, 'service' | 'slot' | 'kind' | 'name'>): st
   return `${pin.service}/${pin.slot}/${dataKey(pin)}`;
 }
 
+/** Identifies one volume or path on one node. */
 export function placeKey(nodeId: string, data: Data): string {
   return `${nodeId} ${dataKey(data)}`;
 }
 
+/** The tables of pins and unpinned data, and their indexes. */
 export class PinState {
   readonly tables: { [K in keyof PinRecords]: Table<K> };
   /** By `dataKey`. */

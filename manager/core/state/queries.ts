@@ -4,37 +4,40 @@ import { isFinal } from '../../../shared/model/task-state.ts';
 import type { Node, Service, Spec, Task } from './records.ts';
 import type { State } from './state.ts';
 
-/** An engine that is restarted or upgraded is back well within this, and its tasks are left where they are. */
+// Small questions about records that many decisions and views ask.
+
+/** How long a node's engine may be unreachable before its tasks are replaced. A restart or upgrade takes far less. */
 export const ENGINE_PATIENCE_MS = 60_000;
 
-/** How much of a wait is left. A clock that was set back ends the wait, where it would otherwise last for decades. */
+/** How much of a wait is left. If the clock was set back, the wait ends at once rather than lasting for decades. */
 export function remainingMs(sinceMs: number, durationMs: number, nowMs: number): number {
   return nowMs < sinceMs ? 0 : Math.max(0, sinceMs + durationMs - nowMs);
 }
 
-/** Stops at the first, where spreading an index into an array would cost its whole size. */
+/** `Array.some` for any iterable, so that a large index need not be copied into an array first. */
 export function someOf<Item>(items: Iterable<Item>, test: (item: Item) => boolean): boolean {
   for (const item of items) if (test(item)) return true;
   return false;
 }
 
-/** Its tasks can no longer be counted on, nor stopped. */
+/** Whether a node is down, or has been without its engine for too long. Its tasks can't be relied on or stopped. */
 export function isLost(node: Node | undefined, nowMs: number): boolean {
   if (node?.status !== 'ready') return true;
   return node.engineLostAtMs !== undefined && remainingMs(node.engineLostAtMs, ENGINE_PATIENCE_MS, nowMs) === 0;
 }
 
-/** Its agent and its engine are there, as far as is known. */
+/** Whether a node's agent and engine are both reachable, as far as the manager knows. */
 export function isAnswering(state: State, nodeId: string | undefined): boolean {
   const node = state.nodes.get(nodeId);
   return node?.status === 'ready' && node.engineLostAtMs === undefined && state.presenceOf(nodeId) !== 'silent';
 }
 
-/** A container is being stopped, and so a task that has no node may be about to get one. */
+/** Whether a container is being stopped anywhere, which may soon make room for a pending task. */
 export function isRoomComing(state: State): boolean {
   return someOf(state.stoppingByNode.names(), (nodeId) => isAnswering(state, nodeId));
 }
 
+/** Whether a service has one slot for each node. */
 export function isPerNode({ mode }: Pick<Service, 'mode'>): boolean {
   return mode === 'global' || mode === 'global-job';
 }
@@ -43,6 +46,7 @@ export function isJob({ mode }: Pick<Service, 'mode'>): boolean {
   return mode === 'replicated-job' || mode === 'global-job';
 }
 
+/** The name of a job's slot in one run. `base` is the replica number or node id. */
 export function jobSlot(base: string, run: number): string {
   return `${base}-${run}`;
 }
@@ -59,6 +63,7 @@ export function stopGraceMsOf({ container }: Spec): number {
 const NAMES_ONE_NODE = new Set(['node.id', 'node.name', 'node.hostname']);
 const tied = new WeakMap<Placement, boolean>();
 
+/** Whether a constraint names one node by its id, name or hostname. */
 export function isTiedToOneNode(placement: Placement): boolean {
   let isTied = tied.get(placement);
   if (isTied === undefined) {
@@ -71,7 +76,9 @@ export function isTiedToOneNode(placement: Placement): boolean {
   return isTied;
 }
 
-/** It has been rejected three times, and twice on one node, which means that there was no other left to try. */
+/**
+ * Whether a task's slot has been rejected three times, and twice on one node, which means that no other node was left.
+ */
 export function isStuck({ retry, status }: Task): boolean {
   return retry !== undefined && retry.count >= 3 && retry.count > retry.nodeIds.length && status.state !== 'running';
 }
@@ -80,6 +87,7 @@ export function priorityOf({ placement }: Spec): number {
   return placement.priority ?? DEFAULT_PRIORITY;
 }
 
+/** Whether the manager wants a task to run, now or as a successor. */
 export function isWanted(task: Task): boolean {
   return task.desired !== 'shutdown';
 }
@@ -88,7 +96,10 @@ export function hasEnded(task: Task): boolean {
   return isFinal(task.status.state);
 }
 
-/** Room is held until the agent says that the container has stopped, not merely until it is told to stop it. */
+/**
+ * A task holds its claims from when it is placed until the agent reports that it has ended, not only until it is told
+ * to stop.
+ */
 export function holdsRoom(task: Task): boolean {
   return task.nodeId !== undefined && !hasEnded(task);
 }
@@ -97,10 +108,11 @@ export function isStopping(task: Task): boolean {
   return !isWanted(task) && holdsRoom(task);
 }
 
+/** The wanted tasks of one slot. */
 export interface Occupants {
   /** The task that fills the slot. */
   current: Task | undefined;
-  /** The task that is to take over from it. */
+  /** The task that is to take over from `current`. */
   successor: Task | undefined;
 }
 

@@ -15,7 +15,7 @@ export class Random {
     this.counter = bytes.readInt32LE(12);
   }
 
-  /** From 0 up to, but not including, 1. */
+  /** A number from 0 up to, but not including, 1. */
   next(): number {
     const result = (this.a + this.b + this.counter) | 0;
     this.counter = (this.counter + 1) | 0;
@@ -37,14 +37,14 @@ export class Random {
   }
 }
 
-/** FNV-1a. */
+/** The 32-bit FNV-1a hash of a text. */
 export function hashOf(text: string): number {
   let hash = 0x811c9dc5;
   for (let index = 0; index < text.length; index++) hash = Math.imul(hash ^ text.charCodeAt(index), 0x01000193);
   return hash;
 }
 
-/** Spreads every bit of a number over all of the result, so that alike hashes give unlike lots. */
+/** Spreads every bit of a number over the whole result, so that similar hashes give unrelated tie-breaks. */
 export function mix(value: number): number {
   const once = Math.imul(value ^ (value >>> 16), 0x45d9f3b);
   const twice = Math.imul(once ^ (once >>> 16), 0x45d9f3b);

@@ -8,43 +8,47 @@ import type { PinRecords } from './pins.ts';
 import type { FileRecords } from './secrets.ts';
 import type { VolumeRecords } from './volumes.ts';
 
-// What the manager stores. A record is never changed in place, so anything derived from one can be cached by identity.
+// The records that the manager stores. Their fields are the stored format, so they can't be renamed.
+// A record is never changed in place, so anything derived from one can be cached by identity.
 // Times are wall-clock milliseconds; measure from them with `remainingMs`, which copes with a clock that jumps.
 
-/** The state is of an earlier time, and nothing is decided until that is confirmed. */
+/** Set while the state may be older than the nodes, as after a restore. Nothing is decided until it is confirmed. */
 export interface Hold {
   backupAtMs: number;
-  /** The nodes that were up then, and any that has since been found ahead. */
+  /** The nodes that were up at `backupAtMs`, and any that has since been found ahead of the state. */
   nodeNames: string[];
   /** Nobody ran `berth restore`: the store was put back from a copy or a snapshot. */
   isFoundBehind?: boolean;
-  /** That of a manager which was restored in this one's place. Confirming takes the nodes back from it. */
+  /** The epoch of a manager that was restored in this one's place. Confirming passes it, to take the nodes back. */
   epochToPass?: number;
 }
 
-/** One manager's spell of leading, and how far the store was when it began. */
+/** One term of a leading manager, and how far the store had got when the term began. */
 export interface TermRecord {
   id: string;
   afterEpoch: number;
-  /** The number of the last event before it, and that event's time, or the time of the backup that it began from. */
+  /** The sequence and time of the last event before the term. A term that began from a backup has the backup's time. */
   afterSequence: number;
   asOfMs: number;
 }
 
+/** The cluster's own record. There is exactly one. */
 export interface Cluster {
   id: string;
+  /** Raised at each start of a manager. Agents refuse assignments below the highest epoch that they have seen. */
   epoch: number;
   /** Set once the CA is safely on disk. */
   caHash?: string;
-  /** Set once the key that seals secrets is. */
+  /** Set once the key that seals secrets is safely on disk. */
   sealingKeyHash?: string;
   restored?: Hold | undefined;
-  /** Nodes that were away when a restore was confirmed, and have been since. */
+  /** The nodes that were away when a restore was confirmed, and have not connected since. */
   unheardNodeIds?: string[] | undefined;
-  /** The latest, oldest first. */
+  /** The most recent terms, oldest first. */
   terms?: TermRecord[];
 }
 
+/** A host that has joined the cluster: what its agent reported, and what users set. */
 export interface Node extends NodeFacts {
   id: string;
   name: string;
@@ -54,16 +58,19 @@ export interface Node extends NodeFacts {
   status: 'ready' | 'down';
   agentVersion: string;
   secretHash: string;
+  /** When the agent reported that it can't reach Docker. Cleared when it can again. */
   engineLostAtMs?: number;
-  /** When its agent said goodbye, until it is back. */
+  /** When the agent said goodbye. Cleared when it is back. */
   leftAtMs?: number;
-  /** When it was declared down, until it is back. */
+  /** When the node was declared down. Cleared when it is back. */
   downAtMs?: number;
-  /** What its agent was told: it stops fenced tasks after this long without a manager. */
+  /** The agent was told to stop its fenced tasks after this long without a manager. */
   fenceAfterMs?: number;
 }
 
-/** Lets a node that was away when it was removed be told so, rather than run its containers for ever. */
+/**
+ * Remembers a removed node, so that one which was away is told of its removal and doesn't run its containers for ever.
+ */
 export interface RemovedNode {
   secretHash: string;
   name: string;
@@ -72,54 +79,58 @@ export interface RemovedNode {
 
 /** One version of what a service's tasks are. It is stored once, however many tasks run it. */
 export interface Spec extends TaskSpec {
-  /** A hash of all the rest. */
+  /** A hash of all the other fields. */
   id: string;
   /** A hash of `container` alone. Specs that share it differ only in where they may run. */
   containerHash: string;
   stack: string;
   service: string;
-  /** How often `berth restart` was run. It is part of `containerHash`, which is what makes that replace the tasks. */
+  /** How often `berth restart` was run. It counts towards `containerHash`, so that a restart replaces the tasks. */
   restarts?: number;
 }
 
 /** All that a deploy says of one service. */
 export interface Release extends ServiceSpec, Pick<Spec, 'restarts'> {}
 
+/** Why an update failed, and the task that showed it. */
 export interface Failure {
   message: string;
   taskId: string;
 }
 
+/** The progress of a rolling update, a rollback or a rebalance. */
 export interface Update {
   kind: 'update' | 'rollback' | 'rebalance';
   state: UpdateState;
-  /** The last release that was rolled out in full, until this one is. */
+  /** The release to roll back to: the last that was rolled out in full. Cleared when this update completes. */
   from?: Release;
-  /** In place of the service's own. */
+  /** Used in place of the service's own settings. An automatic rollback takes it from the release that failed. */
   config?: UpdateConfig;
-  /** The slots whose turn has come, until their monitor period is over. */
+  /** The slots that have been given their turn to switch, until their monitor period is over. */
   watched: Record<string, { sinceMs: number; upAtMs?: number }>;
   failedSlots: string[];
   /** A task of the new spec has stayed up. */
   isProven?: boolean;
-  /** What paused it, or what it is the automatic rollback of. */
+  /** The failure that paused the update, or that caused this automatic rollback. */
   failure?: Failure;
   blockedAtMs?: number;
-  /** Why start-first found no room, the first time that it didn't. */
+  /** Why start-first had to fall back to stop-first, the first time that it did. */
   stopFirst?: string;
 }
 
+/** The runs of a service whose mode is a job. */
 export interface Job {
   /** The number of the latest run, or 0. */
   run: number;
-  /** Earlier runs that are still going. */
+  /** The numbers of earlier runs that are still going. */
   older?: number[];
-  /** The latest run's result has been noted. */
+  /** The latest run's result has been recorded. */
   isClosed?: boolean;
-  /** The next run begins as soon as the others have stopped. */
+  /** The next run begins as soon as the tasks of earlier runs have stopped. */
   isQueued?: boolean;
   /** The run that `berth restart` asked for. */
   awaitedRun?: number;
+  /** When the schedule is next due. */
   nextAtMs?: number;
   last?: { result: 'complete' | 'failed' | 'replaced'; atMs: number };
 }
@@ -136,6 +147,7 @@ export interface Revision {
   failed: string[];
 }
 
+/** One service of a stack: its current release, and the progress of its update or job. */
 export interface Service
   extends Pick<ServiceSpec, 'updateConfig' | 'rollbackConfig' | 'schedule' | 'dependsOn' | 'reach' | 'together'> {
   /** `STACK_SERVICE`. */
@@ -143,30 +155,31 @@ export interface Service
   stack: string;
   mode: ServiceSpec['mode'];
   replicas: number;
-  /** Its file gives a number of replicas, so it doesn't stay with its project. */
+  /** The Compose file gives a number of replicas, so the service spreads and doesn't stay with its project. */
   asksForReplicas?: true;
   /** Replica numbers that scaling down left out. The slots are the first `replicas` numbers that aren't here. */
   skippedSlots: number[];
   labels: Record<string, string>;
   spec: Spec;
-  /** Some slots may still run an earlier spec, or be watched. */
+  /** Some slots may still run an earlier spec, or still be in their monitor period. */
   updating: boolean;
-  /** The latest one. */
+  /** The latest update, finished or not. */
   update?: Update;
   job?: Job;
-  /** The event sequence at which a user last gave it other tasks to run. */
+  /** The event sequence at which a user last changed what the service's tasks run. */
   releasedAt?: number;
   /** How many slots had no node, or a silent one, before the latest change. */
   excusedSlots?: number;
-  /** Tells it from a removed service of the same name. */
+  /** Tells this service from a removed one of the same name. */
   lineage?: string;
 }
 
+/** A device that the scheduler gave to a task. */
 export interface DeviceGrant {
   id: string;
-  /** The index of the spec's request that it answers. Left out: the spec names its path. */
+  /** The index of the device request that this answers. Unset if the spec names the device's path. */
   request?: number;
-  /** As they were when it was granted, since an assignment never changes. */
+  /** The device's paths when it was granted. They are copied here because an assignment must never change. */
   paths?: string[];
   isNvidiaGpu?: boolean;
 }
@@ -178,22 +191,23 @@ export interface Grants {
   devices?: DeviceGrant[];
   /** The path of each host volume, by its name. */
   hostVolumes?: Record<string, string>;
-  /** What its templates say of its node. */
+  /** The node's values for the task's templates, fixed at placement. */
   node?: { hostname: string; platform?: Platform };
-  /** On the cluster network. */
+  /** The task's address on the cluster network. */
   address?: string;
   network?: NetworkGrant;
 }
 
-/** The failures in a row that a task follows in its slot. */
+/** The consecutive failures that came before a task in its slot. */
 export interface Retry {
   count: number;
-  /** The last few nodes that it failed on, the latest last. */
+  /** The last few nodes on which the slot failed, the latest last. */
   nodeIds: string[];
   reason: string;
   sinceMs: number;
 }
 
+/** One placement of one replica on one node. */
 export interface Task {
   id: string;
   /** Orders tasks by age, whatever the clock does. */
@@ -205,43 +219,50 @@ export interface Task {
   nodeId?: string;
   grants?: Grants;
   desired: Desired;
-  /** The agent's latest report. Until there is one, the manager's own word. */
+  /** The agent's latest report. Until the first one, the manager sets the state itself. */
   status: Omit<TaskReport, 'id'>;
   createdAtMs: number;
-  /** When it last came up. */
+  /** When the task last came up. */
   upAtMs?: number;
-  /** When the scheduler first found no node for it. It is then tried again only when something changes. */
+  /** When the scheduler first found no node for the task. It is then tried again only when something changes. */
   unplacedAtMs?: number;
-  /** The task that was in the slot when this one was made. */
+  /** The id of the task that was in the slot when this one was made. */
   replaces?: string;
-  /** Where it should go, if it fits there. */
+  /** The node that the task should go to, if it fits there. */
   targetNodeId?: string;
-  /** It replaces a task that is fine, to even things out. */
+  /** The task replaces a healthy one, for a rebalance. */
   isMove?: boolean;
-  /** In a group: how late it was placed among the tasks that go on one node with it. The others follow the latest. */
+  /** In a group: the order in which the unit's tasks were placed. The others follow the one that was placed last. */
   unitOrder?: number;
-  /** The node that its project left when it was placed. The project's tasks there follow it, up to that serial. */
+  /**
+   * The node that the task's project left when the task was placed. The project's tasks there follow, up to
+   * `lastSerial`.
+   */
   projectLeft?: { nodeId: string; lastSerial: number };
-  /** It replaces a task that is fine, since the rest of its group or project has gone to another node. */
+  /** The task replaces a healthy one, because the rest of its group or project has moved to another node. */
   followsGroup?: boolean;
   retry?: Retry;
-  /** Its service was removed while it had several replicas, so its anonymous volumes pin nothing. */
+  /** The service was removed while it had several replicas, so the task's anonymous volumes pin nothing. */
   wasOneOfSeveral?: true;
-  /** Why the manager stopped wanting it. */
+  /** Why the manager stopped the task. */
   stopReason?: string;
   stoppedAtMs?: number;
-  /** It was given up on, and its container is kept for its logs. */
+  /** The manager gave up on the task. Its container is kept for its logs. */
   failed?: boolean;
 }
 
+/** A credential for a user, or for joining a node. */
 export interface Token {
   id: string;
   name: string;
-  /** What its changes are recorded under, if an earlier token had its name. */
+  /** The name that the audit trail uses for this token, if an earlier token had the same `name`. */
   actor?: string;
   kind: TokenKind;
   role?: NodeRole;
-  /** The hash of the secret of the node whose place it gives. Its use changes that secret, so it works once. */
+  /**
+   * For a token that replaces a node's agent: the hash of that node's secret. Using the token changes the secret, so it
+   * works once.
+   */
   replaces?: string;
   secretHash: string;
   createdAtMs: number;
@@ -249,11 +270,12 @@ export interface Token {
 }
 
 /**
- * Whether a node's agent is being heard. Never stored, so that an idle cluster writes nothing.
- * `expected`: it has not reported since the manager started or it reconnected, but is taken to be fine.
+ * Whether a node's agent is being heard. It is never stored, so that an idle cluster writes nothing.
+ * `expected` means that the agent has not reported since it or the manager restarted, but is assumed to be fine.
  */
 export type Presence = 'heard' | 'expected' | 'silent';
 
+/** Every kind of record. A kind's name is part of its stored keys. */
 export interface Records extends FileRecords, ImageRecords, PinRecords, VolumeRecords, NetworkRecords {
   cluster: Cluster;
   spec: Spec;
@@ -264,12 +286,13 @@ export interface Records extends FileRecords, ImageRecords, PinRecords, VolumeRe
   revision: Revision;
   token: Token;
   event: ClusterEvent;
-  /** What was done with a token. It is numbered by itself. */
+  /** The audit trail: what was done with a token. Its entries are numbered separately from the events. */
   audit: ClusterEvent;
 }
 
 export type Kind = keyof Records;
 
+/** One write to one record. `before` is unset for a new record, and `after` for a deleted one. */
 export type Change<K extends Kind = Kind> = {
   [Each in K]: { kind: Each; key: string; before: Records[Each] | undefined; after: Records[Each] | undefined };
 }[K];

@@ -3,16 +3,18 @@ import type { ProjectSource } from '../../../shared/model/spec.ts';
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
 
-/** A part of one version of a secret, config or bind. It is cut up so that no record is large. */
+// The stored records about secrets, configs, and the files of Compose projects.
+
+/** A piece of one version of a secret, a config or a shipped bind. Content is cut up so that no record is large. */
 export interface Piece {
   version: string;
   index: number;
-  /** How many the version has. */
+  /** How many pieces the version has. */
   count: number;
   sealed: string;
 }
 
-/** What `berth secret create` made. */
+/** A secret or config that a user created by name, as with `berth secret create`. */
 export interface NamedObject {
   kind: ObjectKind;
   name: string;
@@ -21,7 +23,9 @@ export interface NamedObject {
   updatedAtMs: number;
 }
 
-/** Where a service last wrote to its project's folder. It outlives the service. */
+/**
+ * The node on which a service last wrote to its project's folder. It outlives the service. Its stored kind is `home`.
+ */
 export interface Home {
   service: string;
   nodeId: string;
@@ -44,6 +48,7 @@ export interface FileRecords {
 
 export const pieceKey = ({ version, index }: Piece): string => `${version}/${index}`;
 
+/** The tables of records about secrets, configs and project files, and their indexes. */
 export class FileState {
   readonly tables: { [K in keyof FileRecords]: Table<K> };
   readonly piecesByVersion = new Groups<Piece>();
@@ -71,7 +76,7 @@ export class FileState {
     return this.tables.object.get(`${kind}/${name}`);
   }
 
-  /** In order. Nothing unless all are there. */
+  /** A version's pieces in order, or undefined if any is missing. */
   piecesOf(version: string): Piece[] | undefined {
     const pieces = [...this.piecesByVersion.of(version).values()].sort((a, b) => a.index - b.index);
     return pieces.length === pieces[0]?.count ? pieces : undefined;

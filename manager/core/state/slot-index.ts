@@ -3,10 +3,13 @@ import { Groups } from './table.ts';
 
 export type SlotTasks = readonly Task[];
 
-/** The kind that a slot is of, or nothing to leave it out. It may read the slot's tasks, their nodes and a basis. */
+/**
+ * Gives a slot's kind, or undefined to leave the slot out. The result is cached, so it may depend only on the slot's
+ * tasks, their nodes and the index's `basis`.
+ */
 export type Classify<Kind extends string> = (tasks: SlotTasks) => Kind | undefined;
 
-/** A service's slots by their kind. Within one, the slot that has been of it for longest comes first. */
+/** A service's slots by kind. Within a kind, the slot that has had it for longest comes first. */
 export interface SlotIndex<Kind extends string> {
   of(kind: Kind): ReadonlyMap<string, SlotTasks>;
   names(): IterableIterator<Kind>;
@@ -16,12 +19,14 @@ interface Kept {
   basis: readonly unknown[];
   byKind: Groups<SlotTasks>;
   kinds: Map<string, string>;
+  /** The slots that have changed since they were last classified. */
   stale: Set<string>;
 }
 
 /**
- * Lets a decision about a whole service, such as whose turn it is or whether a run is over, look again only at the slots
- * that have changed. Writes and their undoing both mark a slot, so a plan or a failed commit leaves no wrong count.
+ * Keeps slot indexes up to date, so that a question about a whole service, such as whether a job's run is over, costs
+ * only as much as the slots that have changed. Undoing a write marks its slot too, so a dry run or a failed commit
+ * leaves no wrong count.
  */
 export class SlotIndexes {
   private readonly slotsByService: Groups<SlotTasks>;
@@ -31,7 +36,7 @@ export class SlotIndexes {
     this.slotsByService = slotsByService;
   }
 
-  /** One that is kept under that name is made anew if anything in `basis` is not what it was. */
+  /** The service's index of that name. It is rebuilt if any value in `basis` differs from the last call's. */
   of<Kind extends string>(service: string, name: string, basis: unknown[], classify: Classify<Kind>): SlotIndex<Kind> {
     const slots = this.slotsByService.of(service);
     let kept = this.byService.of(service).get(name);
@@ -51,18 +56,19 @@ export class SlotIndexes {
     return byKind as SlotIndex<string> as SlotIndex<Kind>;
   }
 
+  /** Marks a slot as changed in all of its service's indexes. */
   touch(service: string, slot: string): void {
     const slotIndexes = this.byService.of(service);
     if (slotIndexes.size === 0) return;
     for (const [name, { stale, kinds }] of slotIndexes) {
       stale.add(slot);
-      // Nobody asks for it any more, and it would remember every slot that there ever was.
+      // Drop an index that is no longer read, or `stale` would collect every slot that the service ever had.
       if (stale.size > this.slotsByService.of(service).size + kinds.size)
         this.byService.move(name, undefined, service, undefined);
     }
   }
 
-  /** For when time may have changed a slot's kind. */
+  /** Drops a service's indexes, as when a deadline has passed that may have changed a slot's kind. */
   forget(service: string): void {
     this.byService.delete(service);
   }

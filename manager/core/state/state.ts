@@ -1,6 +1,6 @@
 import { ImageState } from './images.ts';
 import { Ledger } from './ledger.ts';
-import { NetworkState, refile } from './network.ts';
+import { NetworkState } from './network.ts';
 import { NodeIndex } from './node-index.ts';
 import { PinState } from './pins.ts';
 import { isPerNode, isStopping, isWanted } from './queries.ts';
@@ -12,13 +12,17 @@ import { Groups, Table } from './table.ts';
 import { VolumeState } from './volumes.ts';
 
 const NO_TASKS: readonly Task[] = [];
+/** The fields of a service that affect where its tasks go. */
 const PLACED_BY = ['spec', 'mode', 'replicas', 'together', 'asksForReplicas', 'updateConfig', 'schedule'] as const;
 
 export function revisionKey({ stack, number }: Revision): string {
   return `${stack}/${number}`;
 }
 
-/** The whole cluster in memory, with the indexes that let work follow change. */
+/**
+ * The whole cluster in memory: a table for each kind of record, the indexes that spare decisions from scanning, and a
+ * journal of writes that can be undone.
+ */
 export class State {
   /** The writes since the last commit, oldest first. */
   readonly journal: Change[] = [];
@@ -84,37 +88,40 @@ export class State {
   readonly nodesBySecretHash = new Map<string, Node>();
   readonly servicesByStack = new Groups<Service>();
   readonly perNodeServices = new Map<string, Service>();
-  /** By the name of a service that they depend on. */
+  /** Services by the name of a service that they depend on. */
   readonly dependents = new Groups<Service>();
-  /** By the name of a service that they are to be `near`. */
+  /** Services by the name of a service that they must be `near`. */
   readonly followers = new Groups<Service>();
   readonly revisionsByStack = new Groups<Revision>();
   readonly tasksByNode = new Groups<Task>();
   readonly pendingByService = new Groups<Task>();
-  /** Those of the pending tasks that the scheduler has found no node for, by their spec's id. */
+  /** The pending tasks that the scheduler has found no node for, by their spec's id. */
   readonly unplacedBySpec = new Groups<Task>();
   readonly stoppingByNode = new Groups<Task>();
   readonly stoppingByService = new Groups<Task>();
   /** Tasks that were given up on, or that keep crashing. */
   readonly failingByNode = new Groups<Task>();
-  /** Tasks whose project has left a node, by `movingKey`. */
+  /** The tasks that were placed to take their project to another node, by `relocationKey`. */
   readonly leaders = new Groups<Task>();
   readonly ledger = new Ledger(this.nodeIndex);
-  /** A service's tasks by slot, oldest first. It also has services that were removed and are still stopping. */
+  /** Tasks by service and then by slot, oldest first. It includes removed services whose tasks are still stopping. */
   readonly slotsByService = new Groups<readonly Task[]>();
   readonly slotIndexes = new SlotIndexes(this.slotsByService);
 
   lastEventSequence = 0;
   lastAuditSequence = 0;
   lastTaskSerial = 0;
-  /** Rises when a service comes or goes, or changes in what decides where it runs. */
+  /** Rises when a service is added or removed, or changes in a way that affects placement. */
   servicesVersion = 0;
 
-  /** Told the id of a node whose presence is set, which no commit tells. They may only take note of it. */
+  /**
+   * Called with a node's id when its presence is set, since no commit shows that. A watcher must not write to the
+   * state.
+   */
   readonly presenceWatchers = new Set<(nodeId: string) => void>();
   /** New services whose tasks a later batch will make. Never stored: a manager that starts looks at every service. */
   readonly postponed = new Set<string>();
-  /** The steps of deciding that threw. Never stored: a manager that starts tries them all. */
+  /** The decision steps that threw. They are never stored, so a manager that starts tries them all again. */
   stuck: ReadonlyMap<Step, StuckStep> = new Map();
 
   private readonly specUsers = new Map<string, number>();
@@ -139,7 +146,7 @@ export class State {
     return nodeId === undefined ? 'silent' : (this.presences.get(nodeId) ?? 'expected');
   }
 
-  /** Asked for each placement, and quicker than `presenceOf` since few nodes are. */
+  /** Faster than `presenceOf`, since few nodes are silent. The scheduler asks this for each placement. */
   isSilent(nodeId: string): boolean {
     return this.silent.has(nodeId);
   }
@@ -152,11 +159,12 @@ export class State {
     for (const watcher of this.presenceWatchers) watcher(nodeId);
   }
 
+  /** Whether any service or task has this spec. */
   isUsed(spec: Spec): boolean {
     return this.specUsers.has(spec.id);
   }
 
-  /** Undoes every write but the journal's first `length`. */
+  /** Undoes all writes after the journal's first `length`. */
   rollBack(length: number): void {
     for (const change of this.journal.splice(length).reverse()) this.undo(change);
   }
@@ -200,8 +208,8 @@ export class State {
     if (after && isPerNode(after)) this.perNodeServices.set(name, after);
     else this.perNodeServices.delete(name);
     if (PLACED_BY.some((key) => before?.[key] !== after?.[key])) this.servicesVersion++;
-    refile(this.dependents, name, after, awaitedNames(before), awaitedNames(after));
-    refile(this.followers, name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);
+    this.dependents.moveAll(name, after, awaitedNames(before), awaitedNames(after));
+    this.followers.moveAll(name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);
     if (!after) this.slotIndexes.forget(name);
     this.network.indexService(before, after);
     this.countUser(after?.spec, 1);
@@ -239,7 +247,10 @@ export class State {
   }
 }
 
-/** The arrays are made to size: one that was pushed to keeps room for seventeen, and there is one for each slot. */
+/**
+ * A copy of a slot's tasks with one added, replaced or removed. It avoids `push`, which reserves room for seventeen
+ * elements in each slot's array.
+ */
 function withTask(slotTasks: readonly Task[], id: string, task: Task | undefined): readonly Task[] {
   const index = slotTasks.findIndex((other) => other.id === id);
   if (index >= 0) return task ? slotTasks.with(index, task) : slotTasks.toSpliced(index, 1);
@@ -260,6 +271,7 @@ function unplacedGroup(task: Task | undefined): string | undefined {
   return task?.unplacedAtMs !== undefined && isPending(task) ? task.spec.id : undefined;
 }
 
+/** Identifies a stack's project that is leaving a node. */
 export const movingKey = (stack: string, fromNodeId: string | undefined): string => `${stack} ${fromNodeId}`;
 
 function leaderKeyOf(task: Task | undefined): string | undefined {

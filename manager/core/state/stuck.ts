@@ -1,22 +1,27 @@
 import type { Change, Kind, Service } from './records.ts';
 import type { State } from './state.ts';
 
-/**
- * A part of deciding that can be left out alone. `follow KIND/KEY` runs the change hooks for one record, a service's tasks
- * counting as the service. `decide service/NAME` makes and places its tasks, and `decide node/ID` evicts those that don't fit.
- */
-export type Step = `${'follow' | 'decide'} ${Kind}/${string}`;
+// Names the parts of a decision that can be skipped when they throw. `quarantine.ts` finds the ones that do.
 
-/** A step that threw, and that decisions leave out until it is tried again. */
+/**
+ * A part of a decision that can be skipped by itself.
+ * - `hooks KIND/KEY` runs the change hooks for one record. A task counts as its service.
+ * - `decide service/NAME` makes and places a service's tasks.
+ * - `decide node/ID` evicts the tasks that no longer fit a node.
+ */
+export type Step = `${'hooks' | 'decide'} ${Kind}/${string}`;
+
+/** A step that threw. Decisions skip it until it is retried. */
 export interface StuckStep {
   cause: string;
-  /** The record of the step's service at that time. A new one may have mended the fault. */
+  /** The record of the step's service when the step threw. A newer record may have fixed the fault. */
   service: Service | undefined;
 }
 
+/** The step that runs the change hooks for a change. */
 export function followStepOf(change: Change): Step {
   const task = change.kind === 'task' ? (change.after ?? change.before) : undefined;
-  return task ? `follow service/${task.spec.service}` : `follow ${change.kind}/${change.key}`;
+  return task ? `hooks service/${task.spec.service}` : `hooks ${change.kind}/${change.key}`;
 }
 
 /** The record that a step is about. */
@@ -30,12 +35,13 @@ export function serviceOf(state: State, step: Step): Service | undefined {
   return kind === 'service' ? state.services.get(key) : undefined;
 }
 
+/** Whether a step threw, and its service has not changed since. */
 export function isStuckStep(state: State, step: Step): boolean {
   const stuck = state.stuck.get(step);
   return stuck !== undefined && stuck.service === serviceOf(state, step);
 }
 
-/** Why nothing is being decided for a service, if that is so. */
+/** Why nothing is being decided for a service, or undefined if it isn't stuck. */
 export function stuckReason(state: State, service: string): string | undefined {
   const stuck = state.stuck.get(`decide service/${service}`);
   return stuck && `stuck on an error in the manager, so its tasks are left as they are: ${stuck.cause}`;

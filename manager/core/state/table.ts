@@ -1,8 +1,9 @@
 import type { Change, Kind, Records } from './records.ts';
 
+/** Brings indexes up to date after a row was added, replaced or removed. */
 export type Reindex<Row> = (before: Row | undefined, after: Row | undefined) => void;
 
-/** The records of one kind. Every write keeps the indexes true and is noted in the journal, so it can be undone. */
+/** The records of one kind. Every write updates the indexes and goes into the journal, so that it can be undone. */
 export class Table<K extends Kind> {
   private readonly rows = new Map<string, Records[K]>();
   private readonly kind: K;
@@ -42,7 +43,7 @@ export class Table<K extends Kind> {
     if (this.rows.has(key)) this.write(key, undefined);
   }
 
-  /** Sets a row with no entry in the journal: for loading, and for undoing. */
+  /** Sets a row without a journal entry. Only for loading from the store and for undoing. */
   restore(key: string, row: Records[K] | undefined): void {
     this.set(key, this.rows.get(key), row);
   }
@@ -62,7 +63,7 @@ export class Table<K extends Kind> {
 
 const NO_ROWS: ReadonlyMap<never, never> = new Map<never, never>();
 
-/** Rows by id within a group, such as the tasks of a node. An empty group takes no memory. */
+/** A two-level index: rows by group and then by id, such as tasks by node. An empty group takes no memory. */
 export class Groups<Row, Id = string> {
   private readonly groups = new Map<string, Map<Id, Row>>();
 
@@ -78,7 +79,7 @@ export class Groups<Row, Id = string> {
     this.groups.delete(group);
   }
 
-  /** Files a row under `to` instead of `from`. Either may be no group at all. */
+  /** Moves a row from one group to another. Leave `from` undefined to only add the row, or `to` to only remove it. */
   move(id: Id, row: Row | undefined, from: string | undefined, to: string | undefined): void {
     if (from !== undefined && from !== to) {
       const rows = this.groups.get(from);
@@ -89,4 +90,22 @@ export class Groups<Row, Id = string> {
     if (rows) rows.set(id, row);
     else this.groups.set(to, new Map([[id, row]]));
   }
+
+  /** Like `move`, for a row that is in several groups at once. */
+  moveAll(id: Id, row: Row | undefined, from: string[], to: string[]): void {
+    for (const group of from) this.move(id, undefined, group, undefined);
+    for (const group of to) this.move(id, row, undefined, group);
+  }
+}
+
+/** `Map.groupBy`, which Node 20 lacks. */
+export function groupBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => string): Map<string, Item[]> {
+  const groups = new Map<string, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
 }

@@ -3,13 +3,16 @@ import { hasEnded } from './queries.ts';
 import type { Retry, Spec, Task } from './records.ts';
 import type { Transaction } from './transaction.ts';
 
+// The beginning and the end of a task's life in the manager.
+
 const REMEMBERED_FAILED_NODES = 5;
 
-/** An agent's reason, less its word that the container is being restarted. */
+/** An agent's reason for a failure, without the note that the container is being restarted. */
 export function causeIn(reason: string | undefined): string | undefined {
   return reason?.replace(/; restarting$/, '');
 }
 
+/** Adds a pending task to a slot. The scheduler then finds it a node. */
 export function createTask(
   tx: Transaction,
   spec: Spec,
@@ -22,7 +25,7 @@ export function createTask(
     spec,
     slot,
     status: { state: 'pending' },
-    // Named now, so that the copy that fills them in has the same shape, and is quick to make.
+    // These are named now so that the placed copy has the same V8 shape, which makes copying faster.
     nodeId: undefined,
     grants: undefined,
     unplacedAtMs: undefined,
@@ -31,7 +34,10 @@ export function createTask(
   });
 }
 
-/** Stops wanting a task. One that was never allowed a container has nothing to stop, and ends here and now. */
+/**
+ * Marks a task for shutdown. A task with no node is deleted, and one that was never allowed to start ends at once,
+ * since neither has anything to stop.
+ */
 export function retire(tx: Transaction, task: Task, stopReason: string): void {
   if (task.nodeId === undefined) {
     tx.state.tasks.delete(task.id);
@@ -39,13 +45,13 @@ export function retire(tx: Transaction, task: Task, stopReason: string): void {
   }
   const endsNow = task.desired === 'ready' && !hasEnded(task);
   const status = endsNow ? { state: 'shutdown' as const } : task.status;
-  // The container of one that was crashing is kept, so that its last lines can be shown.
+  // A failed task's container is kept, so that its last log lines can be shown.
   const failed = task.failed || Boolean(task.status.crashes) || task.status.state === 'failed' || undefined;
   tx.state.tasks.put({ ...task, desired: 'shutdown', failed, status, stopReason, stoppedAtMs: tx.nowMs });
   if (!endsNow && !hasEnded(task)) emitTaskEvent(tx, task, 'task.stopping', `is being stopped: ${stopReason}`);
 }
 
-/** Retires a task that failed, and gives what its next attempt has to know. */
+/** Retires a task that failed, and returns the retry record for the slot's next task. */
 export function giveUp(tx: Transaction, task: Task): Retry {
   const reason = causeIn(task.status.reason) ?? `its task ended as ${task.status.state}`;
   const { nodeId = '' } = task;

@@ -1,7 +1,7 @@
 import type { ClusterEvent } from '../../../shared/api/schemas.ts';
 import { remainingMs } from './queries.ts';
 import type { Random } from './random.ts';
-import type { Change, Task } from './records.ts';
+import type { Change } from './records.ts';
 import type { State } from './state.ts';
 import { isStuckStep, type Step } from './stuck.ts';
 import { Work } from './work.ts';
@@ -9,31 +9,30 @@ import { Work } from './work.ts';
 export const MAX_EVENTS = 2000;
 export const MAX_AUDIT_ENTRIES = 10_000;
 
+/** An event or audit entry before it is given its number and time. */
 export type Entry = Omit<ClusterEvent, 'sequence' | 'time'>;
 
 /**
- * All that a command or a decision may use: the state, one reading of the clock and seeded randomness. Its changes
- * are the state's journal, which the caller commits or undoes. Nothing that takes a Turn does I/O or sets a timer.
+ * All that a command or a decision may use: the state, one reading of the clock and seeded randomness. Its changes are
+ * the state's journal, which the caller commits or undoes. Nothing that takes a transaction does I/O or sets a timer.
  */
 export class Transaction {
   readonly state: State;
   readonly nowMs: number;
   readonly random: Random;
-  /** For a plan, which wants the outcome: nothing waits, and nothing is paced. */
+  /** Set for a plan, which wants only the outcome, so pauses and `depends_on` are skipped. */
   readonly isRehearsal: boolean;
-  /** How much of the journal the decisions have seen. */
+  /** How many of the journal's entries the decisions have seen. */
   decidedUpTo = 0;
-  /** What needs a look for a reason that the journal doesn't show. */
+  /** What the next round of decisions looks at. Add to it for a reason that the journal doesn't show. */
   work = new Work();
-  /** Services whose update has yet to be looked at. */
+  /** The services whose update is advanced once their slots have come to rest. */
   readonly updating = new Set<string>();
   /** For each service, or its `paceOf`, that waits for time to pass, how long until it should be looked at again. */
   readonly wakeInMs = new Map<string, number>();
-  /** Each round of decisions begins with a new one. */
-  following: { follow(task: Task): boolean } = { follow: () => false };
-  /** Says which steps the decisions leave out. It is unset while none is stuck. */
+  /** Whether decisions must skip a step. It is unset while no step is stuck. */
   skips: ((step: Step) => boolean) | undefined;
-  /** The changes whose hooks were left out. `decide` offers them to the hooks again. */
+  /** The changes whose hooks were skipped. The next `decide` offers them to the hooks again. */
   unfollowed: readonly Change[] = [];
 
   constructor(state: State, nowMs: number, random: Random, isRehearsal = false) {
@@ -44,7 +43,7 @@ export class Transaction {
     this.skips = state.stuck.size > 0 ? (step) => isStuckStep(state, step) : undefined;
   }
 
-  /** False for a service whose decisions throw. Its tasks are left as they are, so that those of the others can go on. */
+  /** False for a service whose decisions throw. Its tasks are left as they are, so that other services can go on. */
   mayDecide(service: string): boolean {
     return !this.skips?.(`decide service/${service}`);
   }
@@ -57,7 +56,7 @@ export class Transaction {
     return { result, changes: journal.slice(start) };
   }
 
-  /** For decisions that were undone. */
+  /** Drops the work that was noted by decisions which have been undone. */
   forgetWork(): void {
     this.work = new Work();
     this.updating.clear();
@@ -79,7 +78,7 @@ export class Transaction {
     this.wakeInMs.set(service, Math.min(inMs, this.wakeInMs.get(service) ?? Infinity));
   }
 
-  /** One with an actor goes in the audit trail too. */
+  /** Records an event. An event with an actor also goes into the audit trail. */
   emit(event: Entry): void {
     const { events, lastEventSequence } = this.state;
     events.put({ sequence: lastEventSequence + 1, time: new Date(this.nowMs).toISOString(), ...event });
@@ -87,7 +86,7 @@ export class Transaction {
     if (event.actor !== undefined) this.audit(event);
   }
 
-  /** The trail has a bound of its own, so that tasks that keep failing can't push a change out of it. */
+  /** Adds to the audit trail. The trail has its own limit, so that a flood of task events can't push entries out. */
   audit(entry: Entry): void {
     const { audit, lastAuditSequence } = this.state;
     audit.put({ sequence: lastAuditSequence + 1, time: new Date(this.nowMs).toISOString(), ...entry });

@@ -4,66 +4,73 @@ import type { PathKind, PathStorage } from '../../../shared/protocol/volumes.ts'
 import type { Change } from './records.ts';
 import { Groups, Table } from './table.ts';
 
-/** What a node was last seen to have. A node without one has never said. */
+// The stored records about volumes: what each node has, moves between nodes, and what moves leave behind.
+
+/**
+ * The volumes and paths that a node was last seen to have. A node that has never reported has no record. Its stored
+ * kind is `stock`.
+ */
 export interface Inventory {
   nodeId: string;
-  /** Its named local volumes, but for the unfinished copies and the left-over originals of moves. */
+  /** The node's named local volumes, except the unfinished copies and left-over originals of moves. */
   volumes: string[];
-  /** Its named volumes whose data is elsewhere: NFS, CIFS, a plugin's. */
+  /** The node's named volumes whose data is elsewhere: on NFS or CIFS, or behind a plugin. */
   networked?: { name: string; driver: string }[];
   /** The volumes that a stack or a Compose project made. */
   madeBy?: { name: string; stack: string; isFromCompose?: boolean | undefined }[];
-  /** What is at each path that a service binds. One that is left out is unknown. */
+  /** What is at each path that a service binds. A path that is left out is unknown. */
   paths: Record<string, PathKind>;
-  /** What each path is on, where the agent has said. */
+  /** The file system that each path is on, if the agent has reported it. */
   storage?: Record<string, PathStorage>;
-  /** Those that are known to have nothing in them. */
+  /** The volumes and paths that are known to be empty. */
   emptyVolumes?: string[];
   emptyPaths?: string[];
 }
 
-/** While there is one, no task that mounts the volume runs on either node. */
+/** A move that is under way. Meanwhile no task that mounts the volume runs on either node. */
 export interface VolumeMove {
   volume: string;
   fromNodeId: string;
   toNodeId: string;
   /** Volumes that have to stay together are moved under one id, and all at once. */
   id: string;
-  /** The name of the token that asked for it. */
+  /** The name of the token that asked for the move. */
   actor: string;
-  /** Those that were stopped for it. */
+  /** The services that were stopped for the move. */
   services: string[];
 }
 
-/** For a client that asks after the end. */
+/** The outcome of a move, kept for a client that asks after the move has ended. */
 export interface EndedMove {
   view: MoveView;
   atMs: number;
 }
 
-/** A volume that has the right name and not the right data. No task that mounts that name may go to its node. */
+/** A volume that has the right name but not the right data. No task that mounts that name may go to its node. */
 export interface SetAside {
   volume: string;
   nodeId: string;
-  /** What a move left where it began, which is the user's to remove, or a copy that no move has finished. */
+  /**
+   * `original`: what a move left on its source node, for the user to remove. `copy`: the copy of an unfinished move.
+   */
   what: 'original' | 'copy';
-  /** It is not where a move began but where one ended, and was given up since. It is kept like an original. */
+  /** The volume was the destination of a move, and was given up later. It is kept like an original. */
   isSuperseded?: boolean;
-  /** After a restore, it can't be told whether this or the volume on that node (by name) is newer. The user chooses. */
+  /** The name of another node with this volume, if a restore left it unclear which is newer. The user has to choose. */
   rival?: string;
-  /** The id of the move that made the copy, which is its label too. */
+  /** The id of the move that made the copy. The copy also has it as a label. */
   copyId?: string;
-  /** The copy was in a store that was put back, so its move may have ended since. */
+  /** This record came back with a restored store, so the copy's move may have finished since. */
   predatesRestore?: boolean;
   sinceMs: number;
 }
 
-/** The mark that a volume has on its node, or is about to be given. It outlives the volume. */
+/** The mark that a move has put on a volume on its node, or is about to. It outlives the volume. */
 export interface MarkRecord {
   volume: string;
   nodeId: string;
   mark: MoveMark;
-  /** The node has yet to be told. */
+  /** The node has not been given the mark yet. */
   isPending?: boolean;
 }
 
@@ -75,15 +82,17 @@ export interface VolumeRecords {
   endedMove: EndedMove;
 }
 
+/** The key of a record about one volume on one node. */
 export function setAsideKey({ nodeId, volume }: Pick<SetAside, 'nodeId' | 'volume'>): string {
   return `${nodeId}/${volume}`;
 }
 
+/** The tables of volume records, and their indexes. */
 export class VolumeState {
   readonly tables: { [K in keyof VolumeRecords]: Table<K> };
   /** By node id, and then by volume. */
   readonly setAsideByNode = new Groups<SetAside>();
-  /** Rises with each change to any stock, for those who index it in their own way. */
+  /** Rises with each change to any inventory, so that caches built from the inventories know when to rebuild. */
   inventoryVersion = 0;
 
   constructor(journal: Change[]) {

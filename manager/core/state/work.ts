@@ -8,28 +8,28 @@ const PACE = ' pace';
 /** What to wake for a wait that none of a service's slots has a step of its own after, so that they aren't all looked at. */
 export const paceOf = (service: string): string => service + PACE;
 
-/** An update has given out turns or taken them back, and nothing that a slot goes by is different. */
+/** Whether only an update's lists of watched and failed slots have changed. No slot's next step depends on those. */
 function isProgress({ before, after }: Change<'service'>): boolean {
   if (!before?.update || !after?.update || before.update === after.update) return false;
   const { watched, failedSlots } = before.update;
   return sameContent(before, { ...after, update: { ...after.update, watched, failedSlots } });
 }
 
-/** What has changed, and so what the next round of decisions looks at. */
+/** What has changed, and so what the next round of decisions has to look at. */
 export class Work {
-  /** Services to look at whole. */
+  /** Services to reconcile in all of their slots. */
   readonly services = new Set<string>();
-  /** Single slots, by service. */
+  /** Single slots to reconcile, by service. */
   readonly slots = new Map<string, Set<string>>();
   /** Nodes whose record or presence changed. */
   readonly nodes = new Set<string>();
-  /** Of those, the nodes whose record changed. */
+  /** Those of `nodes` whose record changed. */
   readonly altered = new Set<string>();
   /** Nodes that were given a task. */
   readonly occupied = new Set<string>();
-  /** Nodes where a task gave up room. */
+  /** Nodes where a task released its claims. */
   readonly roomier = new Set<string>();
-  /** Data has moved or was given up, or a group is on its way: a task that waits for either may have a node now. */
+  /** Data has moved or was unpinned, or a group is moving, so a task that waits for either may have a node now. */
   isRetied = false;
 
   get isEmpty(): boolean {
@@ -45,7 +45,7 @@ export class Work {
     else this.slots.set(service, new Set([slot]));
   }
 
-  /** Has a service's update, runs and pending tasks looked at, and none of its slots. */
+  /** Adds a service's update, job runs and pending tasks, but none of its slots. */
   addPace(service: string): void {
     if (!this.slots.has(service)) this.slots.set(service, new Set());
   }
@@ -63,7 +63,7 @@ export class Work {
     if (change.kind !== 'task') return;
     const { before, after } = change;
     const task = after ?? before;
-    // A task that was just made or placed, to run at once in a slot of its own, leaves nothing to decide there.
+    // A new task that replaces none and may start at once leaves nothing to decide in its slot, even once it is placed.
     const isRoutine =
       after?.desired === 'running' && !before?.nodeId && !after.replaces && after.unplacedAtMs === undefined;
     if (task && !isRoutine) this.addSlot(task.spec.service, task.slot);
@@ -73,7 +73,7 @@ export class Work {
     }
   }
 
-  /** For a manager that has just started, or has had to undo decisions. */
+  /** Adds all services and nodes, for a manager that has just started or has had to undo decisions. */
   addEverything(state: State): void {
     for (const name of [...state.services.keys(), ...state.slotsByService.names()]) this.services.add(name);
     for (const id of state.nodes.keys()) this.addNode(id);

@@ -27,16 +27,16 @@ import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
 import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
 import { updateMessage, updateWarnings } from './updates.ts';
 
-// Whether a change has taken, for the commands that wait. It only reads: a verdict of `failed` stops nothing.
+// Whether a change has converged, for the commands that wait. This only reads, so a verdict of `failed` stops nothing.
 
 /** A bad command often starts and exits at once, so a task has to stay up this long to count. */
 const SETTLE_MS = 1500;
 /** Nodes that were started a moment before the deploy get this long to turn up. */
 const UNPLACED_PATIENCE_MS = 3000;
-/** With the agent's back-off that is about ten seconds: enough for a database that a service crashes without. */
+/** With the agent's back-off this is about ten seconds, in which a database that the service needs can come up. */
 const CRASHES_TO_FAIL = 6;
 
-/** `queued`: it waits for its turn in an update, so it is not what holds the service up. */
+/** The verdict on one task. `queued` means that the task waits for its turn, so it is not what delays the service. */
 interface Finding {
   verdict: Verdict | 'queued';
   task: Task;
@@ -56,13 +56,15 @@ function overall(verdicts: Finding['verdict'][]): Verdict {
   return verdicts.includes('queued') ? 'working' : 'converged';
 }
 
+/** Whether a task has its image, and waits only for the manager to let it start. */
 function isHeldBack({ desired, status }: Task): boolean {
   return desired === 'ready' && status.prepared === true;
 }
 
 /**
- * Whether the service `giver` has what a task shares with it. As on the agent, replicas pair by number where they can,
- * and a container that has exited still has its volumes. A task that is on its way to its giver's node counts too.
+ * Whether the service `provider` has the namespace or volumes that a task shares with it. As on the agent, replicas
+ * pair by number where they can, and an exited container still has its volumes. A task that is on its way to the
+ * provider's node counts too.
  */
 function hasGiver(state: State, task: Task, giver: string, what: string): boolean {
   const partners = state.slotTasks(giver, task.slot).filter(isWanted);
@@ -71,6 +73,7 @@ function hasGiver(state: State, task: Task, giver: string, what: string): boolea
   );
 }
 
+/** Works out the progress of services, from one read of the state. */
 class Assessment {
   private readonly state: State;
   private readonly nowMs: number;
@@ -79,7 +82,7 @@ class Assessment {
   private readonly rows = new Map<Service, Row>();
   private readonly warnings: Set<string>;
 
-  /** For one read of the state. It adds to `warnings`. */
+  /** Warnings that turn up are added to `warnings`. */
   constructor(state: State, nowMs: number, warnings: Set<string>) {
     this.warnings = warnings;
     this.state = state;
@@ -88,12 +91,15 @@ class Assessment {
     this.roomIsComing = isRoomComing(state);
   }
 
-  /** One that waits for another has failed once that one has, or has settled without being what is asked. */
+  /**
+   * A service's progress. A service that waits for another has failed if that one has failed, or has settled without
+   * meeting the condition.
+   */
   service(service: Service): Row {
     let row = this.rows.get(service);
     if (row) return row;
     row = this.ownRow(service);
-    // Noted now, so that services which wait for each other come to an end.
+    // Cache the row now, so that services which wait for each other don't recurse for ever.
     this.rows.set(service, row);
     const waits = row.verdict === 'converged' ? [] : [...this.dependencyWaits(service), ...this.sharingWaits(service)];
     const hopeless = waits.find(({ isHopeless }) => isHopeless);
@@ -114,7 +120,7 @@ class Assessment {
     });
   }
 
-  /** Only the hopeless ones. While there is hope, the task's agent says what it waits for. */
+  /** The waits for shared namespaces and volumes that can't end. The task's agent reports the other waits itself. */
   private sharingWaits(service: Service): Wait[] {
     const givers = giversOf(service.spec);
     const tasks = givers.length > 0 ? this.state.tasksOf(service.name) : [];
@@ -127,6 +133,7 @@ class Assessment {
     });
   }
 
+  /** A service's progress, apart from what it waits for from other services. */
   private ownRow(service: Service): Row {
     const { state } = this;
     const { name, job, update, schedule } = service;
@@ -142,7 +149,7 @@ class Assessment {
       const loss = lossOf(state, task);
       if (loss) this.warnings.add(`${name} leaves ${loss}`);
     }
-    // A scheduled job is as it should be, whatever its runs do, unless someone has asked for this one.
+    // A scheduled job has converged whatever its runs do, unless `berth restart` asked for this run.
     const awaited = schedule && job?.run !== job?.awaitedRun ? [] : this.withoutExcused(service, slots);
     const findings = [...awaited.map((slot) => this.slot(service, slot)), ...this.stopping(this.state.tasksOf(name))];
     const running = slots.filter(
@@ -167,7 +174,7 @@ class Assessment {
     return { ...row, verdict: update?.state === 'running' ? 'working' : 'failed', message, failingTaskId };
   }
 
-  /** The task that one replaces, while that is under way. */
+  /** The task that `task` replaces, until `task` has settled. */
   private leaving(task: Task): Task[] {
     const isDone = task.upAtMs !== undefined && remainingMs(task.upAtMs, SETTLE_MS, this.nowMs) === 0;
     const before = isDone ? undefined : this.state.tasks.get(task.replaces);
@@ -178,7 +185,10 @@ class Assessment {
     return this.row(name, this.stopping(this.state.tasksOf(name)), 0, 0);
   }
 
-  /** A drain is over when the node is empty, and the tasks that left it are up elsewhere or have nowhere to go. */
+  /**
+   * A service's progress in a drain, which is over when its tasks have left the node and are up elsewhere or have
+   * nowhere to go.
+   */
   drained(name: string, tasksOnNode: Task[]): Row {
     const service = this.state.services.get(name);
     const findings = this.stopping(tasksOnNode);
@@ -199,13 +209,13 @@ class Assessment {
     return this.row(name, findings, slots.length, slots.filter(({ current }) => isServing(this.state, current)).length);
   }
 
-  /** It has no task that runs, and no node for one. */
+  /** Whether a slot has no running task, and no node for one. */
   private isStranded({ current, successor }: FilledSlot): boolean {
     const isAway = holdsRoom(current) && isLost(this.state.nodes.get(current.nodeId), this.nowMs);
     return current.unplacedAtMs !== undefined || (isAway && (!successor || successor.unplacedAtMs !== undefined));
   }
 
-  /** Slots that were stranded before the change are no failure of the change, as long as something runs. */
+  /** Leaves out slots that were already stranded before the change, with a warning, as long as some other slot runs. */
   private withoutExcused(service: Service, slots: FilledSlot[]): FilledSlot[] {
     const stranded = slots.filter((slot) => this.isStranded(slot));
     const [first] = stranded;
@@ -217,6 +227,7 @@ class Assessment {
     return slots.filter((slot) => !this.isStranded(slot));
   }
 
+  /** Findings for the tasks that are stopping. A task on an unreachable node isn't waited for, and gives a warning. */
   private stopping(tasks: Task[]): Finding[] {
     return tasks.filter(isStopping).flatMap((task): Finding[] => {
       const node = this.state.nodes.get(task.nodeId);
@@ -231,11 +242,11 @@ class Assessment {
     const { current, successor } = slot;
     if (successor) return { verdict: this.verdictOn(successor), task: successor };
     if (current.nodeId !== undefined && this.isStranded(slot)) {
-      // Under `stop` a replacement is only a matter of time.
+      // With `on_disconnect: stop`, a replacement is only a matter of time.
       const isFenced = service.spec.placement.onDisconnect === 'stop' && !isPerNode(service);
       return { verdict: isFenced ? 'working' : 'failed', task: current };
     }
-    // An old task that nothing is to replace, on a node that answers: the new spec matches no node.
+    // A blocked update leaves an old task with no successor when the new spec matches no node.
     const isLeftBehind = current.spec !== service.spec && !service.job && service.update?.state === 'blocked';
     return { verdict: isLeftBehind ? 'failed' : this.verdictOn(current), task: current };
   }
@@ -255,6 +266,7 @@ class Assessment {
     return isSteady && task.run === undefined ? 'converged' : 'working';
   }
 
+  /** Sums up findings, with the message of the task that best explains the verdict. */
   private row(name: string, findings: Finding[], desired: number, running: number): Row {
     const verdict = overall(findings.map((finding) => finding.verdict));
     const failing = findings.find((finding) => finding.verdict === 'failed')?.task;
@@ -280,6 +292,7 @@ class Assessment {
   }
 }
 
+/** What to report on. The parts add up. */
 export interface ProgressQuery {
   stack?: string | undefined;
   services?: string[] | undefined;
@@ -289,6 +302,7 @@ export interface ProgressQuery {
   since?: number | undefined;
 }
 
+/** The progress of a deploy, a removal or a drain. */
 export function* progressOf(state: State, nowMs: () => number, query: ProgressQuery): Paced<Progress> {
   const named = (query.services ?? []).map((name) => findService(state, name).name);
   const ofStack = query.stack === undefined ? [] : state.servicesByStack.of(query.stack).keys();
@@ -325,7 +339,7 @@ export function* progressOf(state: State, nowMs: () => number, query: ProgressQu
     }
   }
   const verdict = overall(rows.map((row) => row.verdict));
-  // Until the tasks have come to rest, one that is cut off may be about to go.
+  // Placement and network warnings wait for the tasks to come to rest, since a task that is cut off may be about to go.
   const settled = verdict === 'working' ? [] : names.flatMap((name) => state.services.get(name) ?? []);
   return {
     verdict,

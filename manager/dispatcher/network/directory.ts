@@ -1,12 +1,11 @@
-import { refile } from '../../core/state/network.ts';
-import { Groups } from '../../core/state/table.ts';
+import { Groups, groupBy } from '../../core/state/table.ts';
 import type { News } from './deltas.ts';
 import { Sums } from './sums.ts';
 
-/** In place of its networks, for an entry with a published port. No network has this name. */
+/** The topic of the entries that have a published port, which every node needs. No network can have this name. */
 const EVERYONE = '*';
 
-/** Who is on which cluster network. */
+/** Which nodes are on which cluster networks. */
 export interface Audience {
   everyone(): Iterable<string>;
   nodesOn(network: string): Iterable<string>;
@@ -14,8 +13,9 @@ export interface Audience {
 }
 
 /**
- * The services, or the endpoints, as the nodes are told of them. A node needs an entry that shares a network with one
- * of its tasks, or that has a published port. So what a node knows follows from its networks, and is not recorded.
+ * The services or the endpoints that nodes are told of. A node needs an entry that has a published port, or that shares
+ * a network with one of the node's tasks. So what a node knows follows from its networks, and need not be recorded. An
+ * entry's topics are its networks, or `EVERYONE`.
  */
 export class Directory<Entry extends { ports: unknown[] }> {
   private readonly entries = new Map<string, Entry>();
@@ -35,7 +35,7 @@ export class Directory<Entry extends { ports: unknown[] }> {
     return this.entries.get(key);
   }
 
-  /** Tells nobody. */
+  /** Sets an entry without telling any node. */
   set(key: string, after: Entry | undefined): void {
     const before = this.entries.get(key);
     const [from, to] = [this.topicsOf(before), this.topicsOf(after)];
@@ -43,56 +43,57 @@ export class Directory<Entry extends { ports: unknown[] }> {
     if (after) this.sums.count(after, to, 1);
     if (after) this.entries.set(key, after);
     else this.entries.delete(key);
-    refile(this.byTopic, key, after, from, to);
+    this.byTopic.moveAll(key, after, from, to);
   }
 
-  /** The nodes that need any of these. */
+  /** The nodes that need any of these entries. */
   readersOf(entries: Entry[]): Set<string> {
     return this.readersOfTopics(new Set(entries.flatMap((entry) => this.topicsOf(entry))));
   }
 
-  /** Sets entries, and tells the nodes that knew one or need it now. */
+  /** Sets entries, and tells the nodes that knew an entry or need it now. */
   change(changes: News<Entry>): void {
-    type Piles = Map<string, { topics: string[]; news: News<Entry> }>;
-    const [gone, come]: [Piles, Piles] = [new Map(), new Map()];
-    const pile = (piles: Piles, topics: string[], key: string, entry?: Entry): void => {
-      const own = piles.get(topics.join()) ?? { topics, news: new Map() };
-      piles.set(topics.join(), own);
-      own.news.set(key, entry);
+    // Entries with the same topics go to the same nodes, so they are posted as one delta.
+    type Batches = Map<string, { topics: string[]; changes: News<Entry> }>;
+    const removals: Batches = new Map();
+    const additions: Batches = new Map();
+    const addTo = (batches: Batches, topics: string[], key: string, entry?: Entry): void => {
+      const batch = batches.get(topics.join()) ?? { topics, changes: new Map() };
+      batches.set(topics.join(), batch);
+      batch.changes.set(key, entry);
     };
     for (const [key, after] of changes) {
       const [from, to] = [this.topicsOf(this.entries.get(key)), this.topicsOf(after)];
-      if (from.some((topic) => !to.includes(topic))) pile(gone, from, key);
-      if (after) pile(come, to, key, after);
+      if (from.some((topic) => !to.includes(topic))) addTo(removals, from, key);
+      if (after) addTo(additions, to, key, after);
       this.set(key, after);
     }
-    for (const { topics, news } of [...gone.values(), ...come.values()]) this.post(news, this.readersOfTopics(topics));
+    for (const batch of [...removals.values(), ...additions.values()])
+      this.post(batch.changes, this.readersOfTopics(batch.topics));
   }
 
-  /** Tells nodes what they gain by having joined a network. */
+  /** Sends a network's entries to nodes that have joined it. */
   joined(network: string, nodeIds: string[]): void {
     this.post(new Map(this.byTopic.of(network)), nodeIds);
   }
 
-  /** Tells nodes what they lose by having left one. They keep what is on another of theirs too. */
+  /**
+   * Withdraws a network's entries from nodes that have left it, except entries that are on another of their networks.
+   */
   left(network: string, nodeIds: string[]): void {
-    const alike = new Map<string, string[]>();
-    for (const nodeId of nodeIds) {
-      const networks = this.topicsFor(nodeId).join();
-      if (!alike.get(networks)?.push(nodeId)) alike.set(networks, [nodeId]);
-    }
-    for (const group of alike.values()) {
+    for (const group of groupBy(nodeIds, (nodeId) => this.topicsFor(nodeId).join()).values()) {
       const own = this.audience.networksOf(group[0] ?? '');
       const lost = [...this.byTopic.of(network)].filter(([, entry]) => !this.networksOf(entry).some((n) => own.has(n)));
       this.post(new Map(lost.map(([key]) => [key, undefined])), group);
     }
   }
 
+  /** Every entry that a node needs. */
   allFor(nodeId: string): Entry[] {
     return [...new Set(this.topicsFor(nodeId).flatMap((topic) => [...this.byTopic.of(topic).values()]))];
   }
 
-  /** The same whenever `allFor` is, under whichever manager. */
+  /** Checksums of what `allFor` returns. Any manager gets the same checksums for the same entries. */
   sumsFor(nodeId: string): number[] {
     return this.topicsFor(nodeId).map((topic) => this.sums.of(topic));
   }

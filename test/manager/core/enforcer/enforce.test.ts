@@ -50,12 +50,6 @@ test('a node that shrinks loses as few tasks as it can', () => {
   expect(serving(world.hello('n1', { memoryBytes: 4 * GiB }))).toEqual(['a', 'b', 'c']);
 });
 
-test('an agent that is upgraded, and so keeps a share for the host, loses no task to that', () => {
-  const world = new World([{ name: 'n1', version: '0.1.0' }]).deploy({ a: holding(4), b: holding(4) }).settle();
-  expect(serving(world.hello('n1', { memoryBytes: 7 * GiB }, '0.2.0').hello('n1', { cpus: 2 }))).toEqual(['a', 'b']);
-  expect(serving(world.hello('n1', { memoryBytes: 6 * GiB }))).toHaveLength(1);
-});
-
 test('a full node in the middle of an update loses nothing when it changes', () => {
   const world = new World(['n1']).deploy({ web: holding(8) }).settle();
   world.deploy({ web: service({ image: 'box:2', reservations: { memoryBytes: 8 * GiB } }) });
