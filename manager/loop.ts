@@ -1,6 +1,7 @@
 import type { Cancel, Clock } from '../shared/util/clock.ts';
 import { messageOf, Refusal } from '../shared/util/errors.ts';
 import type { Log } from '../shared/util/log.ts';
+import { pause } from '../shared/util/wait.ts';
 import { Chunks } from './core/chunks.ts';
 import { decide } from './core/decide.ts';
 import { describeStep, hasMendedSteps, Quarantine } from './core/quarantine.ts';
@@ -14,26 +15,28 @@ import { netChanges, toWrite } from './store/codec.ts';
 import { OutcomeUnknown, type Store } from './store/store.ts';
 
 const MAX_QUEUED = 100_000;
-/** Reads wait for a batch, so one takes no more commands once they have written this much. */
+/** Reads wait for the running batch, so a batch takes no more commands once they have made this many writes. */
 export const BATCH_WRITES = 500;
 const RETRY_AFTER_FAILURE_MS = 2000;
 export const RETRY_STUCK_MS = 30_000;
 
+/** Changes the state. It must do no I/O, and it may be run again if the decisions of its batch throw. */
 export type Command<Result> = (tx: Transaction) => Result;
+/** Gets the net changes of each commit, once they are durable. */
 export type Listener = (changes: Change[]) => void;
 
 interface Queued {
-  /** Runs the command, and gives what to call once its changes are durable. */
+  /** Runs the command, and returns the function that answers its caller once its changes are durable. */
   run(tx: Transaction): () => void;
   reject(error: unknown): void;
 }
 
-/** A batch that has been decided, and has yet to be saved. */
+/** A batch that has been decided but not yet saved. */
 interface Decided {
   tx: Transaction;
-  /** One for each command that it took. */
+  /** One answer for each command in the batch. */
   answers: (() => void)[];
-  /** Set if its commands were decided one by one. */
+  /** Set if the batch's commands were decided one by one. */
   quarantine?: Quarantine;
 }
 
@@ -46,11 +49,12 @@ export interface LoopParts {
 }
 
 /**
- * The one writer of the state. It runs a batch of commands, decides, commits, and only then answers and tells its
- * listeners. What arrives during a commit waits for the next batch. Reads run between batches, so they see only what is durable.
+ * The only writer of the state. It runs a batch of commands, decides, commits, and only then answers the callers and
+ * tells its listeners. Commands that arrive during a commit wait for the next batch. Reads run between batches, so they
+ * see only what is durable.
  */
 export class Loop {
-  /** Told of each batch that was saved. One that changed nothing has no commit. */
+  /** Called with the timings of each saved batch. `commitMs` is undefined for a batch that changed nothing. */
   onTimed: ((times: { decideMs: number; commitMs: number | undefined }) => void) | undefined;
   private readonly parts: LoopParts;
   private readonly listeners = new Set<Listener>();
@@ -62,10 +66,13 @@ export class Loop {
   private cancelRetry: Cancel | undefined;
   private cancelStuckRetry: Cancel | undefined;
   private isStuckRetryDue = false;
-  /** The changes that the hooks of stuck steps have yet to see. */
+  /** The changes that the hooks have not seen, because their step is stuck. */
   private unfollowed: Change[] = [];
   private halted: Refusal | undefined;
-  /** Why the last commit failed. A full disk is met again at each agent's every attempt, and is logged once. */
+  /**
+   * Why the last commit failed. It is kept so that a full disk, which fails every later commit too, is logged only
+   * once.
+   */
   private failure: string | undefined;
 
   constructor(parts: LoopParts) {
@@ -73,12 +80,15 @@ export class Loop {
     this.chunks = new Chunks(parts.state);
   }
 
-  /** False from a commit that failed until one succeeds, and once it is halted. */
+  /** False from a failed commit until the next that succeeds, and after `halt`. */
   get isSaving(): boolean {
     return !this.halted && this.failure === undefined;
   }
 
-  /** Resolves once the command's changes, and the decisions that follow, are on disk. One that throws, or whose decisions do, changes nothing. */
+  /**
+   * Resolves once the command's changes, and the decisions that follow from them, are on disk. If the command or those
+   * decisions throw, nothing is changed.
+   */
   submit<Result>(command: Command<Result>): Promise<Result> {
     if (this.halted) return Promise.reject(this.halted);
     if (this.commands.length >= MAX_QUEUED)
@@ -93,13 +103,16 @@ export class Loop {
     });
   }
 
-  /** Like `submit`, for a caller with nobody to answer. After a failure to save, the loop looks at everything. */
+  /**
+   * Like `submit`, for a caller that needs no answer. If the commit fails, the loop later reconciles everything anyway.
+   */
   post(command: Command<void>): void {
     this.submit(command).catch((error: unknown) => {
       if (!(error instanceof Refusal)) this.parts.log.error({ err: error }, 'a command failed');
     });
   }
 
+  /** Runs a view between two batches. */
   read<Result>(view: (state: State, nowMs: number) => Result): Promise<Result> {
     return new Promise((resolve, reject) => {
       const run = (): void => {
@@ -114,7 +127,7 @@ export class Loop {
     });
   }
 
-  /** Takes a read for each of a long view's parts. */
+  /** Runs a long view in parts, and lets batches run between the parts. */
   async readPaced<Result>(view: (state: State, nowMs: () => number) => Paced<Result>): Promise<Result> {
     const { state, clock } = this.parts;
     const parts = view(state, () => clock.nowMs());
@@ -130,7 +143,7 @@ export class Loop {
     return () => this.listeners.delete(listener);
   }
 
-  /** Refuses every later command with this. Reads go on. */
+  /** Rejects every later command with this refusal. Reads go on. */
   halt(refusal: Refusal): void {
     this.halted = refusal;
   }
@@ -143,8 +156,9 @@ export class Loop {
     for (const { cancel } of this.wakes.values()) cancel();
   }
 
+  /** Lets the event loop handle I/O. */
   private giveWay(): Promise<void> {
-    return new Promise((resolve) => void this.parts.clock.after(0, resolve));
+    return pause(this.parts.clock, 0);
   }
 
   private async drain(): Promise<void> {
@@ -152,14 +166,14 @@ export class Loop {
       const queued = this.commands.length;
       const taken = await this.runBatch();
       for (const read of this.reads.splice(0)) read();
-      // There is a backlog. The answers must get out before the next batch takes the thread.
+      // With a backlog, the answers must be sent before the next batch takes the thread.
       if (taken < queued || !this.chunks.isEmpty) await this.giveWay();
     }
     this.running = undefined;
     for (const read of this.reads.splice(0)) read();
   }
 
-  /** Runs the first commands, and gives what answers each. */
+  /** Runs as many queued commands as fit in a batch, and returns their answers. A command that throws is undone. */
   private runCommands(tx: Transaction): (() => void)[] {
     const { state } = tx;
     const answers: (() => void)[] = [];
@@ -187,14 +201,17 @@ export class Loop {
         decide(tx);
         return { tx, answers };
       } catch {
-        // It is met again below, where it can be laid to one command and one step.
+        // `decideOneByOne` meets the same error again, and traces it to one command and one step.
       }
     }
     state.rollBack(0);
     return this.decideOneByOne(answers.length, work);
   }
 
-  /** `work` is from the first try. It has what running the commands again won't bring, such as a node's new presence. */
+  /**
+   * Runs the first `count` commands again, in quarantine. `work` is from the first attempt, and has what running them
+   * again won't repeat, such as a node's new presence.
+   */
   private decideOneByOne(count: number, work: Work): Decided {
     const { state, clock, random, log } = this.parts;
     const tx = new Transaction(state, clock.nowMs(), random);
@@ -218,7 +235,7 @@ export class Loop {
     return { tx, answers, quarantine };
   }
 
-  /** Gives how many commands it took. */
+  /** Decides, commits and answers one batch. Returns how many commands it took. */
   private async runBatch(): Promise<number> {
     const { state, store, clock } = this.parts;
     const startedAtMs = clock.monotonicMs();
@@ -265,6 +282,7 @@ export class Loop {
     });
   }
 
+  /** Undoes a batch whose commit failed, rejects its commands, and arranges to reconcile everything a little later. */
   private abandon(batch: Queued[], error: unknown): void {
     const { state, clock, log } = this.parts;
     state.rollBack(0);

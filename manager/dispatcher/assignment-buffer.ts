@@ -3,22 +3,26 @@ import type { Cancel, Clock } from '../../shared/util/clock.ts';
 import type { State } from '../core/state/state.ts';
 import type { Delta } from './assignments.ts';
 
-/** The longest that news of the network waits for a large deploy. */
+/** The longest that network deltas are held back for a large deploy. */
 const NEWS_EVERY_MS = 5000;
 
 export interface AssignmentBufferEvents {
-  /** What the nodes have yet to hear of the network should go now. */
+  /** The network deltas that were held back should be sent now. */
   newsDue(): void;
-  /** No more will come for this node, so its tasks should be taken. */
+  /** The deploy's last chunk is made, so this node's buffered tasks should be taken and sent. */
   complete(nodeId: string): void;
 }
 
-/** Keeps a large deploy's tasks until its last lot is made. Sent with each lot, they would take a message each, and as many reports. */
+/**
+ * Holds back a large deploy's assignments until its last chunk is made. Otherwise each node would get a message for
+ * every chunk, and would answer each one with a report.
+ */
 export class AssignmentBuffer {
   private readonly state: State;
   private readonly clock: Clock;
   private readonly events: AssignmentBufferEvents;
   private readonly byNode = new Map<string, Assignment[]>();
+  /** The stacks whose deploys are being buffered. */
   private readonly stacks = new Set<string | undefined>();
   private cancelTimer: Cancel | undefined;
 
@@ -28,7 +32,7 @@ export class AssignmentBuffer {
     this.events = events;
   }
 
-  /** Takes what a commit has for the nodes, and calls `tell` with all that is not to wait. */
+  /** Buffers the deltas of one commit that may wait, and calls `tell` with the others. */
   sort(deltas: Iterable<[nodeId: string, delta: Delta]>, tell: (nodeId: string, delta: Delta) => void): void {
     const { state, byNode } = this;
     for (const name of state.postponed) this.stacks.add(state.services.get(name)?.stack);
@@ -39,6 +43,7 @@ export class AssignmentBuffer {
     this.watch();
   }
 
+  /** Removes and returns the assignments that are buffered for a node. */
   take(nodeId: string): Delta {
     const tasks = this.byNode.get(nodeId) ?? [];
     this.byNode.delete(nodeId);
@@ -50,18 +55,20 @@ export class AssignmentBuffer {
     this.cancelTimer = undefined;
   }
 
+  /** Only new tasks of the large deploy wait. A stop, a replacement or a retry is urgent. */
   private mayWait({ id, stack, desired }: Assignment): boolean {
     if (!this.stacks.has(stack) || desired === 'shutdown') return false;
     const task = this.state.tasks.get(id);
     return !task?.replaces && !task?.retry;
   }
 
+  /** Keeps a timer running while chunks are left, and releases everything after the last. */
   private watch(): void {
     if (this.state.postponed.size > 0) {
       this.cancelTimer ??= this.clock.after(NEWS_EVERY_MS, () => {
         this.cancelTimer = undefined;
         this.events.newsDue();
-        // After a commit that failed, no other may follow.
+        // Check again now, since after a failed commit there may be no further call of `add`.
         this.watch();
       });
     } else if (this.stacks.size > 0) {

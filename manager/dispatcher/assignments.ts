@@ -1,6 +1,7 @@
 import type { Assignment } from '../../shared/model/task.ts';
 import { withNetwork } from '../core/network/hand-over.ts';
 import { projectOf } from '../core/scheduler/affinity/projects.ts';
+import type { Pin } from '../core/state/pins.ts';
 import { hasEnded, isWanted } from '../core/state/queries.ts';
 import type { Change, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
@@ -8,20 +9,24 @@ import { withPinnedData } from '../core/storage/pinning.ts';
 import { autonomyOf } from './autonomy.ts';
 import { handOver } from './hand-over.ts';
 
+// Builds the assignments that agents are sent: a node's full set, or the delta after a commit.
+
+/** A change to a node's set of tasks, or the whole set. */
 export interface Delta {
   tasks: Assignment[];
   removed: string[];
+  /** In a full set: the ids of tasks that the agent must leave as they are, although they are not listed. */
   keep?: string[];
 }
 
-/** Whether its node should hold it. The container of one that failed is kept for its logs, while the task is remembered. */
+/** Whether a task belongs in its node's set. A failed task stays in it, so that its container is kept for its logs. */
 export function isAssigned(task: Task | undefined): task is Task & { nodeId: string } {
   return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || task.failed === true);
 }
 
 function toAssignment(state: State, task: Task): Assignment {
   const { id, slot, spec } = task;
-  // An agent that has lost its memory must not run a finished task again.
+  // An ended task is sent as `shutdown`, so that an agent that has lost its records doesn't run it again.
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
   const { stack, service } = spec;
   const handed = handOver(task);
@@ -41,7 +46,7 @@ export function fullSet(state: State, nodeId: string): Delta {
   };
 }
 
-/** What a node has to be told of some of its tasks, as they are now. */
+/** The delta that brings a node up to date on these tasks. */
 export function deltaFor(state: State, taskIds: string[]): Delta {
   const tasks = taskIds.map((id) => state.tasks.get(id)).filter(isAssigned);
   return {
@@ -50,11 +55,28 @@ export function deltaFor(state: State, taskIds: string[]): Delta {
   };
 }
 
-function isNews({ before, after }: Change<'task'>): boolean {
+/** Whether a change to a task has to be sent to its node as an assignment. */
+function changesAssignment({ before, after }: Change<'task'>): boolean {
   return isAssigned(after) && (!isAssigned(before) || before.desired !== after.desired || before.spec !== after.spec);
 }
 
-/** What each node has to be told of a commit. */
+/**
+ * The tasks whose assignments a new pin changes: from now on the agent must guard the slot's anonymous volume, and must
+ * restart the rest of the project by itself after a power cut. `seenProjects` keeps a project from being listed twice.
+ */
+function tasksAffectedBy(state: State, pin: Pin, seenProjects: Set<string>): Task[] {
+  const { service, slot, nodeId, isAnonymous } = pin;
+  const own = isAnonymous ? state.slotTasks(service, slot) : [];
+  const spec = state.services.get(service)?.spec;
+  const project = spec && projectOf(state, spec);
+  const isFirstOfProject = project && !seenProjects.has(`${nodeId} ${project.stack}`);
+  if (isFirstOfProject) seenProjects.add(`${nodeId} ${project.stack}`);
+  const others = isFirstOfProject ? [...project.byService.keys()].filter((name) => name !== service) : [];
+  const tasks = [...own, ...others.flatMap((name) => state.tasksOf(name))];
+  return tasks.filter((task) => task.nodeId === nodeId && isWanted(task));
+}
+
+/** The delta for each node that a commit affects. */
 export function deltasByNode(state: State, changes: readonly Change[]): Map<string, Delta> {
   const deltas = new Map<string, Delta>();
   const deltaOf = (nodeId: string): Delta => {
@@ -62,29 +84,17 @@ export function deltasByNode(state: State, changes: readonly Change[]): Map<stri
     deltas.set(nodeId, delta);
     return delta;
   };
-  const held = new Set<string>();
-  const told = new Set(changes.flatMap((change) => (change.kind === 'task' && isNews(change) ? change.key : [])));
-  for (const change of changes) {
-    if (change.kind === 'pin' && change.after && !change.before) {
-      const { service, slot, nodeId, isAnonymous } = change.after;
-      // The agent is to guard the volume from now on, and to bring the task and its project back after a power cut.
-      const own = isAnonymous ? state.slotTasks(service, slot) : [];
-      const spec = state.services.get(service)?.spec;
-      const project = spec && projectOf(state, spec);
-      const isFirst = project && !held.has(`${nodeId} ${project.stack}`);
-      if (isFirst) held.add(`${nodeId} ${project.stack}`);
-      const rest = isFirst
-        ? [...project.byService.keys()].flatMap((name) => (name === service ? [] : state.tasksOf(name)))
-        : [];
-      for (const task of [...own, ...rest])
-        if (task.nodeId === nodeId && isWanted(task) && !told.has(task.id))
-          deltaOf(nodeId).tasks.push(toAssignment(state, task));
-    }
-    if (change.kind !== 'task') continue;
-    const { before, after } = change;
-    if (isAssigned(after)) {
-      if (isNews(change)) deltaOf(after.nodeId).tasks.push(toAssignment(state, after));
-    } else if (isAssigned(before)) {
+  const seenProjects = new Set<string>();
+  const changedIds = new Set(
+    changes.flatMap((change) => (change.kind === 'task' && changesAssignment(change) ? change.key : [])),
+  );
+  for (const { kind, key, before, after } of changes) {
+    if (kind === 'pin' && after && !before) {
+      for (const task of tasksAffectedBy(state, after, seenProjects))
+        if (!changedIds.has(task.id)) deltaOf(after.nodeId).tasks.push(toAssignment(state, task));
+    } else if (kind === 'task' && isAssigned(after)) {
+      if (changedIds.has(key)) deltaOf(after.nodeId).tasks.push(toAssignment(state, after));
+    } else if (kind === 'task' && isAssigned(before)) {
       deltaOf(before.nodeId).removed.push(before.id);
     }
   }

@@ -5,7 +5,10 @@ import type { Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { disconnectRuleOf } from '../core/storage/writers.ts';
 
-/** What the agent may do when it has no manager to ask. */
+/**
+ * What an agent does with a task when it has no manager. It stops a `fenced` task. It restarts an `irreplaceable` one
+ * by itself, since no other node can have been given a copy.
+ */
 export function autonomyOf(state: State, task: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
   const { spec, slot, nodeId, run } = task;
   const service = state.services.get(spec.service);

@@ -1,13 +1,16 @@
 import type { Call } from '../../shared/protocol/call.ts';
 import { isAtLeast } from '../../shared/protocol/gates.ts';
 import { messageOf, Refusal } from '../../shared/util/errors.ts';
-import type { ApiParts } from '../api/context.ts';
 import type { Node } from '../core/state/records.ts';
+import type { Dispatcher } from './dispatcher.ts';
 import { NodeAway } from './streams.ts';
 
-/** Refuses as `unavailable` if the node is away, and as `conflict` if its agent is too old or says no. */
+/**
+ * Makes a call to a node's agent. It is refused as `unavailable` if the node is away, and as `conflict` if the agent is
+ * too old or answers with an error.
+ */
 export async function callNode<Params, Result>(
-  { dispatcher }: Pick<ApiParts, 'dispatcher'>,
+  { dispatcher }: { dispatcher: Pick<Dispatcher, 'streamsOf'> },
   node: Node,
   request: { call: Call<Params, Result>; params: Params; signal: AbortSignal },
 ): Promise<Result> {

@@ -8,6 +8,7 @@ import { endsCredential } from '../core/state/credentials.ts';
 import { emitNodeEvent } from '../core/state/events.ts';
 import type { Change, Presence, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
+import { groupBy } from '../core/state/table.ts';
 import type { Command, Loop } from '../loop.ts';
 import { AssignmentBuffer } from './assignment-buffer.ts';
 import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
@@ -21,9 +22,10 @@ import type { Streams } from './streams.ts';
 const HELLO_TIMEOUT_MS = 10_000;
 /** How long a connection has to show that it is alive when another claims its identity. */
 const PROBE_TIMEOUT_MS = 2000;
-/** An agent that talks this much faster than the manager can save loses its connection. */
+/** An agent loses its connection when this many of its messages are waiting to be saved. */
 const MAX_BACKLOG = 2000;
 
+/** The last message to the agent of a removed node. */
 export const REMOVED: ManagerMessage = {
   type: 'refused',
   code: 'removed',
@@ -40,10 +42,11 @@ export interface DispatcherParts {
   managers: string[];
 }
 
-/** Keeps the stop of some tasks from their nodes for a while. */
+/** Delays telling agents to stop some tasks, as for a proxy that must first learn that the tasks are going. */
 export interface StopDelay {
-  /** Picks them from a commit. */
+  /** The tasks of a commit whose stop is to be delayed. */
   tasksOf(changes: readonly Change[]): Task[];
+  /** Calls `done` when the delay is over. */
   wait(done: () => void): Cancel;
 }
 
@@ -53,7 +56,10 @@ export interface Receiver {
   closed(): void;
 }
 
-/** Keeps one session for each node: sends it its tasks, and turns what it says, or fails to say, into commands. */
+/**
+ * Keeps one session for each node. It sends the node its tasks, and turns the agent's messages, or its silence, into
+ * commands.
+ */
 export class Dispatcher {
   readonly restoration: Restoration;
   private readonly parts: DispatcherParts;
@@ -65,7 +71,9 @@ export class Dispatcher {
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
   private readonly gathering: AssignmentBuffer;
   private stopDelay: StopDelay | undefined;
-  /** As of the last commit. */
+  /**
+   * The store's position as of the last commit. Agents remember it, which is how a store that was put back is noticed.
+   */
   private position: StorePosition | undefined;
 
   constructor(parts: DispatcherParts) {
@@ -97,14 +105,14 @@ export class Dispatcher {
     this.stopListening = parts.loop.listen((changes) => this.publish(changes));
   }
 
-  /** Takes a connection that has proved to be that node's. */
+  /** Takes over a connection that has authenticated as that node. */
   accept(nodeId: string, peer: Peer): Receiver {
     let session: Session | undefined;
     const cancelTimeout = this.parts.clock.after(HELLO_TIMEOUT_MS, () => peer.close());
     return {
       receive: (message) => {
         if (session) return this.receive(session, message);
-        if (message.type !== 'hello') throw new Error('it did not start with hello');
+        if (message.type !== 'hello') throw new Error('the agent did not start with hello');
         cancelTimeout();
         const heartbeatMs = this.liveness.heartbeatMsFor(this.parts.state.nodes.size);
         session = new Session(nodeId, message, peer, heartbeatMs, () => this.position);
@@ -117,11 +125,15 @@ export class Dispatcher {
     };
   }
 
+  /** The logs, execs and calls on a node's connection. Undefined if the node is silent or not connected. */
   streamsOf(nodeId: string): Streams | undefined {
     return this.parts.state.presenceOf(nodeId) === 'silent' ? undefined : this.sessions.get(nodeId)?.streams;
   }
 
-  /** An agent that comes back as it left changes no record, so the loop's listeners don't hear of it. */
+  /**
+   * Calls `listener` when a node has been sent its full set. A reconnection may change no record, so the loop's
+   * listeners can miss it.
+   */
   onConnect(listener: (nodeId: string) => void): void {
     this.connectListeners.push(listener);
   }
@@ -130,6 +142,7 @@ export class Dispatcher {
     this.stopDelay = stopDelay;
   }
 
+  /** Sends every agent the current list of managers' addresses. */
   announceManagers(): void {
     for (const session of this.sessions.values()) session.send({ type: 'managers', managers: this.parts.managers });
   }
@@ -144,6 +157,7 @@ export class Dispatcher {
     this.sessions.clear();
   }
 
+  /** Admits or refuses a session that has just said hello. */
   private greet(session: Session): void {
     const { cluster } = this.parts.state;
     const { hello } = session;
@@ -154,7 +168,8 @@ export class Dispatcher {
       const message = `the agent has seen epoch ${hello.epoch}, and this manager is at ${cluster.epoch}: its data is out of date`;
       this.parts.log.warn({ nodeId: session.nodeId }, message);
       session.refuse('epoch', message, false);
-      // A leader that has been deposed can't save this. Any other has an old store, and is held by the agent's next try.
+      // A deposed leader can't save this command. Any other manager has an old store, and is held by the agent's next
+      // try.
       this.parts.loop.post((tx) => this.restoration.check(tx, session));
     } else if (rival && rival.hello.instance !== hello.instance) {
       this.arbitrate(rival, session);
@@ -164,8 +179,9 @@ export class Dispatcher {
   }
 
   /**
-   * A second process has the node's identity: the same agent after a restart, or a clone. The first one's pulse tells.
-   * It is judged only at the end, since a dead agent's last messages can arrive late, just ahead of its connection's end.
+   * Decides between two processes with one node's identity: the same agent after a restart, or a clone. The first is
+   * probed, and wins if it answers. The verdict waits for the whole timeout, since a dead agent's last messages can
+   * arrive late, just before its connection ends.
    */
   private arbitrate(first: Session, second: Session): void {
     const heardBefore = first.messageCount;
@@ -211,14 +227,17 @@ export class Dispatcher {
       recordFacts(tx, nodeId, hello.facts, hello.version, fenceAfterMs);
       recordPresence(tx, nodeId, hasTasks ? 'expected' : 'heard');
     });
-    // The node is given nothing before it is known whether it is ahead.
+    // The node is sent no tasks until it is known whether it is ahead of the store.
     recorded
       .then(() => this.restoration.checkVolumes(session))
       .then(() => loop.read(() => this.direct(session)))
       .catch(() => this.drop(session));
   }
 
-  /** During a hold it is told nothing of the network, which would cut off the tasks that the store doesn't know. */
+  /**
+   * Sends an admitted node its first assignments. During a restore hold the node is sent no network, which would cut
+   * off the tasks that the store doesn't know.
+   */
   private direct(session: Session): void {
     const { state } = this.parts;
     if (!state.nodes.get(session.nodeId)) this.drop(session);
@@ -232,6 +251,7 @@ export class Dispatcher {
     }
   }
 
+  /** Sends a node the whole network and its full set of tasks. */
   private tellAll(session: Session): void {
     const { state } = this.parts;
     const { nodeId } = session;
@@ -259,7 +279,7 @@ export class Dispatcher {
         session.send({ type: 'heartbeat' });
         break;
       case 'facts':
-        // Only a new hello tells what is on an engine that has come up since.
+        // Make the agent reconnect, since only a hello lists the containers of an engine that has come up since.
         if (this.parts.state.cluster.restored && !session.hasFullSet) this.drop(session);
         void this.submit(session, (tx) =>
           recordFacts(tx, nodeId, message.facts, session.hello.version, this.parts.nodeTimeoutMs),
@@ -270,7 +290,7 @@ export class Dispatcher {
         void this.submit(session, (tx) => {
           recordReports(tx, nodeId, message.reports);
           recordPresence(tx, nodeId, 'heard');
-          // A read that is asked for during a batch runs once that batch is durable.
+          // A read that is requested during a batch runs once that batch is durable.
           if (this.network.isDoubted(nodeId)) void this.parts.loop.read(() => this.network.believe(nodeId));
         });
         break;
@@ -284,13 +304,16 @@ export class Dispatcher {
         session.streams.receive(message);
         break;
       case 'hello':
-        throw new Error('it said hello twice');
+        throw new Error('the agent said hello twice');
     }
   }
 
-  /** What can't be saved costs the connection, and the agent says it all again on the next. */
+  /**
+   * Submits a command for an agent's message. If it can't be saved, the connection is dropped, and the agent repeats
+   * everything on the next one.
+   */
   private submit(session: Session, command: Command<void>): Promise<void> {
-    if (++session.backlog > MAX_BACKLOG) throw new Error('it sends faster than its messages can be saved');
+    if (++session.backlog > MAX_BACKLOG) throw new Error('the agent sends faster than its messages can be saved');
     return this.parts.loop.submit(command).then(
       () => void session.backlog--,
       () => this.drop(session),
@@ -315,13 +338,17 @@ export class Dispatcher {
     else this.liveness.forget(nodeId);
   }
 
-  /** A node keeps its position during a hold, so that it shows again if the store is put back once more. */
+  /**
+   * During a restore hold no position is sent. Nodes keep their later one, so it shows again if the store is put back
+   * again.
+   */
   private notePosition(): void {
     const { state } = this.parts;
     const position = state.cluster.restored ? undefined : positionOf(state);
     if (position?.sequence !== this.position?.sequence) this.position = position;
   }
 
+  /** Tells the agents what a commit means for them. */
   private publish(changes: Change[]): void {
     this.notePosition();
     for (const change of changes) {
@@ -352,12 +379,15 @@ export class Dispatcher {
     this.gathering.sort(deltas, (nodeId, delta) => this.tell(nodeId, delta));
   }
 
+  /** Tells nodes to stop the tasks whose connections have drained. */
   private letGo(leavers: Leaver[]): void {
-    const byNode = new Map<string, string[]>();
-    for (const { nodeId, taskId } of leavers) if (!byNode.get(nodeId)?.push(taskId)) byNode.set(nodeId, [taskId]);
-    for (const [nodeId, taskIds] of byNode) this.tell(nodeId, deltaFor(this.parts.state, taskIds));
+    for (const [nodeId, own] of groupBy(leavers, (task) => task.nodeId)) {
+      const taskIds = own.map(({ taskId }) => taskId);
+      this.tell(nodeId, deltaFor(this.parts.state, taskIds));
+    }
   }
 
+  /** Sends a node a delta, after its network deltas and its buffered assignments. */
   private tell(nodeId: string, delta: Delta): void {
     const session = this.sessions.get(nodeId);
     for (const each of [this.gathering.take(nodeId), delta]) {

@@ -6,7 +6,7 @@ import { grantedPorts } from '../core/state/claims.ts';
 import type { DeviceGrant, Task } from '../core/state/records.ts';
 import { withTemplatesExpanded } from './templates.ts';
 
-/** As Swarm tells a task of its generic resources. */
+/** The environment variables that tell a task of its generic resources, named as in Swarm. */
 function genericVariables({ reservations }: ContainerSpec): [string, string][] {
   return Object.entries(reservations?.generic ?? {}).map(([kind, count]) => [
     `DOCKER_RESOURCE_${kind.toUpperCase()}`,
@@ -26,7 +26,10 @@ function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]):
   };
 }
 
-/** A task's container with the scheduler's choices filled in, so that an agent has nothing left to choose. */
+/**
+ * A task's container with the scheduler's choices filled in: digest, ports, devices and host volumes. The agent then
+ * has nothing left to choose.
+ */
 export function handOver(task: Task): Pick<Assignment, 'container' | 'gpus'> {
   const { spec, grants } = task;
   const container = withTemplatesExpanded(task);

@@ -3,7 +3,10 @@ import { hider, MIN_SECRET_LENGTH } from '../../shared/util/hide.ts';
 
 const SECRET_KEY = /pass|secret|token|key|cred|auth/i;
 
-/** Every option that a driver or plugin is handed, with those of a list such as `o: user=a,password=b` one by one. */
+/**
+ * Every option that is passed to a driver or plugin, as `key=value`. A list such as `o: user=a,password=b` is also
+ * split.
+ */
 function optionsOf({ mounts = [], networks = [], deviceRequests = [], logging, settings }: ContainerSpec): string[] {
   const records = [
     ...mounts.map((mount) => (mount.type === 'csi' ? mount.context : mount.type === 'volume' && mount.driverOptions)),
@@ -21,8 +24,9 @@ function optionsOf({ mounts = [], networks = [], deviceRequests = [], logging, s
 }
 
 /**
- * An engine or a plugin that can't mount a share quotes its options, and any read token sees a task's reason. The
- * patterns are for the volumes that no spec describes. Environment values are hidden by the agent.
+ * Hides passwords in a task's reason, which any read token can see. An engine or plugin that can't mount a share quotes
+ * the share's options. The two patterns cover volumes that no spec describes. The agent hides environment values
+ * itself.
  */
 export function withoutPasswords(reason: string, container: ContainerSpec): string {
   const secrets = optionsOf(container).flatMap((option) => {

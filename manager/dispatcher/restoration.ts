@@ -20,6 +20,7 @@ import type { Hello, Session } from './session.ts';
 import { isWorthSurveying, surveyVolumes } from './volume-survey.ts';
 
 type NodeStatus = RestoreStatus['nodes'][number];
+/** How a node differs from the store: the containers that only the node has, and the tasks that only the store has. */
 type Difference = Pick<NodeStatus, 'newer' | 'gone'>;
 
 interface Parts {
@@ -28,7 +29,10 @@ interface Parts {
   clock: Clock;
 }
 
-/** Leaves out a task that won't start on its node since its data has moved, and a container whose task was only waiting for a node. */
+/**
+ * Corrects a node's differences for volumes that have moved. A task that won't start on the node is not `gone`, and a
+ * container is not `newer` if its task is only waiting to be placed on that node.
+ */
 function withoutMoved(state: State): (node: NodeStatus) => NodeStatus {
   const starts = (name: string): boolean => {
     const task = state.tasks.get(taskIdIn(name));
@@ -45,18 +49,20 @@ function withoutMoved(state: State): (node: NodeStatus) => NodeStatus {
 }
 
 /**
- * Holds the manager when its nodes may be further on than its state is. Until that is ruled out or the user confirms, each
- * node is given only the tasks that it holds already: an old one that was started again might be a second writer.
+ * Holds the manager when its nodes may be ahead of its store, as after a restore. Until that is ruled out or the user
+ * confirms, each node is sent only the tasks that it already has, since restarting an old task might make a second
+ * writer.
  */
 export class Restoration {
   private readonly parts: Parts;
   private readonly sessions: ReadonlyMap<string, Session>;
   private readonly differences = new Map<string, Difference>();
   private readonly surveys = new Map<string, NodeSurvey>();
-  /** Nodes that could tell of their volumes, and have not. */
+  /** The nodes that have been asked for their volumes and have not answered. */
   private readonly unsurveyed = new Set<string>();
-  /** Nodes that this manager has welcomed, and those that it has also given their whole set. */
+  /** The nodes that this manager has welcomed. */
   private readonly welcomed = new Set<string>();
+  /** The nodes that this manager has also sent their full set. */
   private readonly cleared = new Set<string>();
 
   constructor(parts: Parts, sessions: ReadonlyMap<string, Session>) {
@@ -64,7 +70,7 @@ export class Restoration {
     this.sessions = sessions;
   }
 
-  /** Holds the manager if a node's hello shows that it is ahead. To be run before the hello is recorded. */
+  /** Holds the manager if a node's hello shows that the node is ahead. Run this before the hello is recorded. */
   check(tx: Transaction, { nodeId, hello }: Session): void {
     const { state } = tx;
     const { epoch, position, containerNames = [] } = hello;
@@ -80,7 +86,7 @@ export class Restoration {
     if (isAhead) holdFor(tx, node, partedAtMs(state, position), epoch);
   }
 
-  /** An agent before 0.7.0 remembers no move, so its volumes are looked at before it is given anything. */
+  /** An agent before 0.7.0 keeps no record of volume moves, so its volumes are checked before it is sent any task. */
   async checkVolumes(session: Session): Promise<void> {
     const { state, clock, loop } = this.parts;
     const { nodeId, hello } = session;
@@ -96,7 +102,7 @@ export class Restoration {
     });
   }
 
-  /** The node is being given its whole set. */
+  /** Notes that a node is being sent its full set, and so is no longer suspected of being ahead. */
   clear(nodeId: string): void {
     const { state, loop } = this.parts;
     this.cleared.add(nodeId);
@@ -107,7 +113,7 @@ export class Restoration {
     });
   }
 
-  /** A hold has begun while the manager ran. The nodes that it was directing have the tasks that it says. */
+  /** Call this when a hold begins in a running manager. The nodes that already have their full set match the store. */
   begin(): void {
     const directed = [...this.sessions.values()].filter(({ hasFullSet }) => hasFullSet);
     for (const session of directed) {
@@ -116,11 +122,15 @@ export class Restoration {
     }
   }
 
+  /** Call this when the hold has ended. */
   end(): void {
     for (const found of [this.differences, this.surveys, this.unsurveyed]) found.clear();
   }
 
-  /** Gives the set for a node during a hold. Undefined for one that can't say what it holds, as its engine is away. */
+  /**
+   * Compares a node with the store during a hold, and returns the set to send it. Undefined if the node's engine is
+   * away, so that it can't say what it has.
+   */
   compare(session: Session): Delta | undefined {
     const set = this.setFor(session.nodeId, session.hello);
     void this.survey(session);
@@ -133,6 +143,7 @@ export class Restoration {
       await Promise.all([...this.sessions.values()].map((each) => this.survey(each)));
   }
 
+  /** What differs between the nodes and the store, and what confirming would do. */
   status(): RestoreStatus {
     const { state } = this.parts;
     if (!state.cluster.restored) return { backupTakenAt: null, nodes: [] };
@@ -140,7 +151,7 @@ export class Restoration {
     return this.rehearse((volumes) => ({ backupTakenAt, nodes: this.nodes().map(withoutMoved(state)), volumes }));
   }
 
-  /** Ends the hold. With no actor, the nodes were found to match the state. */
+  /** Ends the hold. There is no actor if it ends by itself, because the nodes were found to match the store. */
   confirm(tx: Transaction, actor?: string): void {
     const { state } = tx;
     const { restored, epoch } = state.cluster;
@@ -157,6 +168,7 @@ export class Restoration {
     confirmRestore(tx, actor);
   }
 
+  /** Asks a node for its volumes, and then ends the hold if nothing differs. */
   private async survey(session: Session): Promise<void> {
     const { state, clock, loop } = this.parts;
     const { nodeId } = session;
@@ -172,7 +184,9 @@ export class Restoration {
     });
   }
 
-  /** Every node that was up when the state was last right holds just what it held then. */
+  /**
+   * Whether every node that was up at the store's time has been heard, and has exactly the tasks and volumes expected.
+   */
   private isExact(): boolean {
     const { restored } = this.parts.state.cluster;
     if (!restored || this.unsurveyed.size > 0) return false;
@@ -191,7 +205,7 @@ export class Restoration {
     }));
   }
 
-  /** What confirming would find. It is done, and undone. */
+  /** Follows the later volume moves as confirming would, lets `look` see the result, and undoes it all. */
   private rehearse<Result>(look: (moved: MovedVolume[]) => Result): Result {
     const { state, clock } = this.parts;
     const { length } = state.journal;
@@ -202,6 +216,7 @@ export class Restoration {
     }
   }
 
+  /** Records how a node differs, and returns a set that makes it neither start nor stop anything new. */
   private setFor(nodeId: string, { taskIds, containerNames = [], facts }: Hello): Delta | undefined {
     if (facts.fingerprint.engine?.reachable !== true) return undefined;
     const { state } = this.parts;

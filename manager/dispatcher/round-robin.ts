@@ -1,7 +1,10 @@
-/** Work goes on for this long, and then requests and heartbeats are read. */
+/** How long the steps may run before the event loop gets to read requests and heartbeats. */
 const SLICE_MS = 5;
 
-/** Gives the connections that have work a step each in turn, for a slice of each round of the event loop. */
+/**
+ * Shares the thread between connections that have work. Each gets one step in turn, for a short slice of each round of
+ * the event loop.
+ */
 export class RoundRobin<Line> {
   private readonly waiting = new Set<Line>();
   private readonly step: (line: Line) => void;
@@ -9,7 +12,10 @@ export class RoundRobin<Line> {
   private sliceEndMs: number | undefined;
   private isWorking = false;
 
-  /** A step that leaves more to do adds its line again. Call `work` when `isHeldUp` has ceased to be so. */
+  /**
+   * A step that leaves work undone must `add` its item again. No step runs while `isPaused`; call `work` once that
+   * ends.
+   */
   constructor(step: (line: Line) => void, isHeldUp: () => boolean = () => false) {
     this.step = step;
     this.isHeldUp = isHeldUp;

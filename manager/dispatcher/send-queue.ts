@@ -3,115 +3,138 @@ import { MAX_MANAGER_MESSAGE_BYTES, type ManagerMessage } from '../../shared/pro
 import { RoundRobin } from './round-robin.ts';
 import type { Peer } from './session.ts';
 
-/** TLS keeps a buffer as large as a connection's largest write for as long as it lives, so a larger message goes in pieces. */
-export const PIECE_BYTES = 16_000;
-/** No more of such messages are begun while this much of them is unsent. */
-const UNSENT_BYTES = 4 * 1024 * 1024;
-/** Then the rest goes at once. An agent that reads slowly keeps the others, and its own heartbeats, waiting no longer. */
-const UNSENT_MS = 1000;
+/**
+ * A larger message is sent in WebSocket fragments of this size, because TLS keeps a buffer as large as a connection's
+ * largest write for as long as the connection lives.
+ */
+export const FRAGMENT_BYTES = 16_000;
+/** No queued message is begun while fragmented messages of this total size are under way, which bounds memory. */
+const MAX_UNSENT_BYTES = 4 * 1024 * 1024;
+/** After this long, a message's other fragments are written at once, so a slow reader holds nothing up any longer. */
+const FRAGMENT_TIMEOUT_MS = 1000;
+/** A connection with more queued messages than this is cut. */
 const MAX_QUEUED = 10_000;
-/** Time for a last message to get out, before a connection that may be dead is cut. */
+/** The time for a last message to get out, before a connection that may be dead is cut. */
 const CLOSE_TIMEOUT_MS = 2000;
 
-interface Line {
+/** What is waiting to be written to one connection. */
+interface Outbox {
   socket: WebSocket;
   queue: ManagerMessage[];
-  /** While a message is going in pieces, which nothing can come between. */
-  partial?: { heartbeats: ManagerMessage[]; finish(): void } | undefined;
+  /** Set while a message is going out in fragments. No other message may come between those, so heartbeats wait here. */
+  transfer?: { heartbeats: ManagerMessage[]; finish(): void } | undefined;
 }
 
+/** The messages that one commit can produce for thousands of nodes. */
 const isBulk = ({ type }: ManagerMessage): boolean => type === 'assignments' || type === 'network';
 
-/** By `removed`, which messages share just when they share all of their lists. */
+/** The JSON of a network message's lists, by its `removed` object. Messages that share that share all of their lists. */
 const encodedLists = new WeakMap<object, Buffer>();
 
-function piecesOf(bytes: Buffer): Buffer[] {
-  const pieces: Buffer[] = [];
-  for (let at = 0; at < bytes.length; at += PIECE_BYTES) pieces.push(bytes.subarray(at, at + PIECE_BYTES));
-  return pieces;
+function fragmentsOf(bytes: Buffer): Buffer[] {
+  const fragments: Buffer[] = [];
+  for (let at = 0; at < bytes.length; at += FRAGMENT_BYTES) fragments.push(bytes.subarray(at, at + FRAGMENT_BYTES));
+  return fragments;
 }
 
-/** The lists of a network message are spelt out only once for all the nodes that get them. */
+/**
+ * A message's JSON, in fragments. The lists of a network message can be megabytes, and are the same for hundreds of
+ * nodes. So they are encoded once and joined to each node's own fields: encoding costs several times as much as sending.
+ */
 function encode(message: ManagerMessage): Buffer[] {
-  if (message.type !== 'network') return piecesOf(Buffer.from(JSON.stringify(message)));
+  if (message.type !== 'network') return fragmentsOf(Buffer.from(JSON.stringify(message)));
   const { peers, services, endpoints, removed, ...own } = message;
-  const lists =
+  // `{"own":1}` and `{"lists":2}` are joined as `{"own":1,` and `"lists":2}`.
+  const head = Buffer.from(`${JSON.stringify(own).slice(0, -1)},`);
+  const tail =
     encodedLists.get(removed) ?? Buffer.from(JSON.stringify({ peers, services, endpoints, removed })).subarray(1);
-  encodedLists.set(removed, lists);
-  const start = Buffer.from(`${JSON.stringify(own).slice(0, -1)},`);
-  const room = PIECE_BYTES - start.length;
-  return [Buffer.concat([start, lists.subarray(0, room)]), ...piecesOf(lists.subarray(room))];
+  encodedLists.set(removed, tail);
+  const room = FRAGMENT_BYTES - head.length;
+  return [Buffer.concat([head, tail.subarray(0, room)]), ...fragmentsOf(tail.subarray(room))];
 }
 
-/** Writes to the agents in turn, since one commit may have news for thousands. Only heartbeats overtake. */
+/**
+ * Writes to the agents' connections in turn, so that a commit with messages for thousands of nodes doesn't block the
+ * thread. Each connection's messages keep their order, except that heartbeats overtake the others.
+ */
 export class SendQueue {
   private unsentBytes = 0;
-  private readonly roundRobin = new RoundRobin<Line>(
-    (line) => this.writeNext(line),
-    () => this.unsentBytes >= UNSENT_BYTES,
+  private readonly roundRobin = new RoundRobin<Outbox>(
+    (outbox) => this.writeNext(outbox),
+    () => this.unsentBytes >= MAX_UNSENT_BYTES,
   );
 
+  /** Wraps a socket, so that all that is sent to it goes through this queue. */
   peerOf(socket: WebSocket): Peer {
-    const line: Line = { socket, queue: [] };
-    return {
-      send: (message) => this.send(line, message),
-      close: () => {
-        // The next connection starts with full sets.
-        const lastWords = line.queue.splice(0).filter((message) => !isBulk(message));
-        line.partial?.finish();
-        for (const message of lastWords) socket.send(JSON.stringify(message));
-        socket.close();
-        setTimeout(() => socket.terminate(), CLOSE_TIMEOUT_MS).unref();
-      },
-    };
+    const outbox: Outbox = { socket, queue: [] };
+    return { send: (message) => this.send(outbox, message), close: () => this.close(outbox) };
   }
 
-  private send(line: Line, message: ManagerMessage): void {
-    const { socket, queue, partial } = line;
+  private send(outbox: Outbox, message: ManagerMessage): void {
+    const { queue, transfer } = outbox;
     const isHeartbeat = message.type === 'heartbeat';
-    if (!partial && (isHeartbeat || (queue.length === 0 && !isBulk(message)))) this.write(line, message);
-    else if ((partial && isHeartbeat ? partial.heartbeats : queue).push(message) > MAX_QUEUED) socket.terminate();
-    else this.roundRobin.add(line);
+    const isSmallAndNext = !isBulk(message) && queue.length === 0 && !transfer;
+    if (isHeartbeat && transfer) this.enqueue(outbox, transfer.heartbeats, message);
+    else if (isHeartbeat || isSmallAndNext) this.write(outbox, message);
+    else this.enqueue(outbox, queue, message);
   }
 
-  private writeNext(line: Line): void {
-    const message = line.partial ? undefined : line.queue.shift();
+  private enqueue(outbox: Outbox, list: ManagerMessage[], message: ManagerMessage): void {
+    list.push(message);
+    if (list.length > MAX_QUEUED) outbox.socket.terminate();
+    else this.roundRobin.add(outbox);
+  }
+
+  /** Drops the queued bulk messages, since the next connection starts with full sets, and sends the rest. */
+  private close({ socket, queue, transfer }: Outbox): void {
+    const lastMessages = queue.splice(0).filter((message) => !isBulk(message));
+    transfer?.finish();
+    for (const message of lastMessages) socket.send(JSON.stringify(message));
+    socket.close();
+    setTimeout(() => socket.terminate(), CLOSE_TIMEOUT_MS).unref();
+  }
+
+  private writeNext(outbox: Outbox): void {
+    const message = outbox.transfer ? undefined : outbox.queue.shift();
     if (!message) return;
-    this.write(line, message);
-    if (line.queue.length > 0) this.roundRobin.add(line);
+    this.write(outbox, message);
+    if (outbox.queue.length > 0) this.roundRobin.add(outbox);
   }
 
-  private write(line: Line, message: ManagerMessage): void {
-    const { socket } = line;
-    // An agent that doesn't read must not make the manager grow.
+  private write(outbox: Outbox, message: ManagerMessage): void {
+    const { socket } = outbox;
+    // An agent that doesn't read must not make the manager's memory grow.
     if (socket.bufferedAmount > MAX_MANAGER_MESSAGE_BYTES) socket.terminate();
     if (socket.readyState !== socket.OPEN) return;
-    const pieces = encode(message);
-    if (pieces.length > 1) this.writeInPieces(line, pieces);
-    else socket.send(pieces[0] as Buffer, { binary: false });
+    const fragments = encode(message);
+    if (fragments.length > 1) this.startTransfer(outbox, fragments);
+    else socket.send(fragments[0] as Buffer, { binary: false });
   }
 
-  private writeInPieces(line: Line, pieces: Buffer[]): void {
-    const bytes = pieces.length * PIECE_BYTES;
-    const heartbeats: ManagerMessage[] = [];
-    const writeOne = (written?: () => void): void =>
-      line.socket.send(pieces.shift() as Buffer, { binary: false, fin: pieces.length === 0 }, written);
-    const finish = (): void => {
-      clearTimeout(timer);
-      while (pieces.length > 0) writeOne();
-      line.partial = undefined;
-      this.unsentBytes -= bytes;
-      for (const heartbeat of heartbeats) this.write(line, heartbeat);
-      this.roundRobin.add(line);
+  /** Writes each fragment once the one before has left, and then lets the connection's other messages go on. */
+  private startTransfer(outbox: Outbox, fragments: Buffer[]): void {
+    const bytes = fragments.length * FRAGMENT_BYTES;
+    const writeFragment = (onWritten?: () => void): void =>
+      outbox.socket.send(fragments.shift() as Buffer, { binary: false, fin: fragments.length === 0 }, onWritten);
+    const transfer: NonNullable<Outbox['transfer']> = {
+      heartbeats: [],
+      finish: () => {
+        clearTimeout(timer);
+        while (fragments.length > 0) writeFragment();
+        outbox.transfer = undefined;
+        this.unsentBytes -= bytes;
+        for (const heartbeat of transfer.heartbeats) this.write(outbox, heartbeat);
+        this.roundRobin.add(outbox);
+      },
     };
-    const goOn = (): void => {
-      if (line.partial?.finish !== finish) return;
-      if (pieces.length > 0) writeOne(goOn);
-      else finish();
+    const writeMore = (): void => {
+      if (outbox.transfer !== transfer) return;
+      if (fragments.length > 0) writeFragment(writeMore);
+      else transfer.finish();
     };
-    const timer = setTimeout(finish, UNSENT_MS).unref();
+    const timer = setTimeout(transfer.finish, FRAGMENT_TIMEOUT_MS).unref();
     this.unsentBytes += bytes;
-    line.partial = { heartbeats, finish };
-    goOn();
+    outbox.transfer = transfer;
+    writeMore();
   }
 }

@@ -16,14 +16,15 @@ export class Session {
   readonly hello: Hello;
   readonly heartbeatMs: number;
   readonly streams = new Streams((message) => this.send(message));
-  /** It has said how its tasks are since it connected. Until then, what is stored of them may be stale. */
+  /** The agent has reported on its tasks since it connected. Until then, their stored status may be stale. */
   hasReported = false;
-  /** It has been looked at for being ahead of the manager. */
+  /** The node has been checked for being ahead of the store. */
   isChecked = false;
+  /** How many messages the agent has sent since its hello. */
   messageCount = 0;
-  /** Commands of its own that the loop has yet to finish. */
+  /** How many of this session's commands the loop has yet to finish. */
   backlog = 0;
-  /** Of the latest `network` message. */
+  /** The sequence number of the latest `network` message, or 0 before the first. */
   networkSequence = 0;
   isClosed = false;
   private readonly peer: Peer;
@@ -49,6 +50,9 @@ export class Session {
     return this.sequence > 0;
   }
 
+  /**
+   * Sends a message. Assignments and calls also carry the store's position, if that has changed since it was last sent.
+   */
   send(message: ManagerMessage): void {
     if (this.isClosed) return;
     const position = this.position();
@@ -64,6 +68,7 @@ export class Session {
     this.send({ type: 'assignments', epoch, full, sequence: ++this.sequence, ...delta });
   }
 
+  /** Sends a refusal and closes the connection. `final` tells the agent not to try again. */
   refuse(code: string, message: string, final: boolean): void {
     this.send({ type: 'refused', code, message, final });
     this.close();

@@ -9,9 +9,10 @@ import {
 
 export type LogRequest = Omit<MessageOf<ManagerMessage, 'logs'>, 'type' | 'stream'>;
 
-/** The way to the node failed, rather than the request. */
+/** A stream or call failed because the node could not be reached, and not because the agent refused it. */
 export class NodeAway extends Error {}
 
+/** The client's end of a command that runs in a task's container. */
 export interface ExecStream {
   /** Throws if the client breaks the protocol. */
   send(message: ToCommand): void;
@@ -26,13 +27,16 @@ interface LogStream {
 
 interface Exec {
   deliver(message: FromCommand): void;
-  /** Messages each way that have not been acknowledged. */
+  /** How many messages in each direction have not been acknowledged. */
   inputs: number;
   outputs: number;
   hasInputEnded: boolean;
 }
 
-/** The streams on one agent's connection. A chunk is acknowledged only once it is read, so a slow reader slows the agent. */
+/**
+ * The log streams, execs and calls that share one agent's connection. Output is acknowledged only once it has been
+ * read, so a slow reader slows the agent down and nothing piles up in the manager.
+ */
 export class Streams {
   private readonly send: (message: ManagerMessage) => void;
   private readonly open = new Map<number, LogStream>();
@@ -83,11 +87,13 @@ export class Streams {
     return {
       send: (message) => {
         if (!this.execs.has(stream)) return;
-        if (message.type === 'ack' && --exec.outputs < 0) throw new Error('it acknowledged output that was not sent');
+        if (message.type === 'ack' && --exec.outputs < 0)
+          throw new Error('the client acknowledged output that was not sent');
         if (message.type === 'input' || message.type === 'input-end') {
-          if (exec.hasInputEnded) throw new Error('it sent input after its end');
+          if (exec.hasInputEnded) throw new Error('the client sent input after its end');
           exec.hasInputEnded = message.type === 'input-end';
-          if (!exec.hasInputEnded && ++exec.inputs > STREAM_WINDOW) throw new Error('it sent input beyond the window');
+          if (!exec.hasInputEnded && ++exec.inputs > STREAM_WINDOW)
+            throw new Error('the client sent input beyond the window');
         }
         this.send({ ...message, stream });
       },
@@ -97,7 +103,7 @@ export class Streams {
     };
   }
 
-  /** Aborting the signal cancels the call on the agent too. */
+  /** Asks the agent one question. Aborting the signal cancels the call on the agent too. */
   call(name: string, params: unknown, signal: AbortSignal): Promise<unknown> {
     return new Promise((resolve, reject) => {
       if (this.closedBecause) throw new NodeAway(this.closedBecause);
@@ -118,26 +124,29 @@ export class Streams {
     });
   }
 
+  /** Passes an agent's message to its stream. Throws if the agent breaks the protocol. */
   receive(message: Extract<AgentMessage, { stream: number }>): void {
     const exec = this.execs.get(message.stream);
     const log = this.open.get(message.stream);
     if (exec && message.type !== 'output') {
       const { stream, ...rest } = message;
-      if (rest.type === 'data' && ++exec.outputs > STREAM_WINDOW) throw new Error('it sent output beyond the window');
-      if (rest.type === 'input-ack' && --exec.inputs < 0) throw new Error('it acknowledged input that was not sent');
+      if (rest.type === 'data' && ++exec.outputs > STREAM_WINDOW)
+        throw new Error('the agent sent output beyond the window');
+      if (rest.type === 'input-ack' && --exec.inputs < 0)
+        throw new Error('the agent acknowledged input that was not sent');
       if (rest.type === 'end') this.execs.delete(stream);
       exec.deliver(rest);
     } else if (log && message.type === 'end') {
       this.endLog(message.stream, log, message.error ? new Error(message.error) : undefined);
     } else if (log && message.type === 'output') {
-      if (log.chunks.push(message.lines) > STREAM_WINDOW) throw new Error('it sent output beyond the window');
+      if (log.chunks.push(message.lines) > STREAM_WINDOW) throw new Error('the agent sent output beyond the window');
       log.wake?.();
     } else if (message.type === 'end') {
       this.calls.get(message.stream)?.(message.error ? new Error(message.error) : undefined, message.result);
     }
   }
 
-  /** For a node that has fallen silent. Its readers get what has arrived, and then the error. */
+  /** Ends the log streams of a node that has fallen silent. Their readers get what has arrived, and then the error. */
   giveUpLogs(error: string): void {
     for (const [id, log] of this.open) {
       this.send({ type: 'cancel', stream: id });

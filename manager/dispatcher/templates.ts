@@ -6,19 +6,21 @@ import { expandTemplates, type TemplateContext } from '../../shared/model/templa
 import { baseOf } from '../core/state/queries.ts';
 import type { Task } from '../core/state/records.ts';
 
+// Expands Swarm's templates, such as `{{.Task.Slot}}`, in a task's container.
+
 const MACHINES = new Map([
   ['amd64', 'x86_64'],
   ['arm64', 'aarch64'],
   ['386', 'i686'],
 ]);
 
-/** Swarm gives the architecture as `uname -m` does. */
+/** A platform's architecture as `uname -m` names it, which is how Swarm does. */
 export function machineOf(platform: Platform): string {
   const { arch = '', variant = 'v7' } = normalPlatform(platform);
   return arch === 'arm' ? `arm${variant}l` : (MACHINES.get(arch) ?? arch);
 }
 
-/** All of it holds for the task's life. Labels don't, so the CLI has filled those in. */
+/** The values for a task's templates. They hold for the task's life. Labels can change, so the CLI expands those. */
 export function templateContextOf(task: Task): TemplateContext {
   const { id, slot, nodeId = '', grants } = task;
   const { service } = task.spec;
@@ -38,7 +40,7 @@ export function templateContextOf(task: Task): TemplateContext {
   };
 }
 
-/** A task that was placed before templates were expanded has no note of its node, and keeps the text that it runs with. */
+/** A task's container with its templates expanded. Only a task that has templates is granted its node's values. */
 export function withTemplatesExpanded(task: Task): ContainerSpec {
   if (!task.grants?.node) return task.spec.container;
   const context = templateContextOf(task);

@@ -11,9 +11,14 @@ import type { State } from '../core/state/state.ts';
 import { hasVolume } from '../core/storage/inventory.ts';
 import type { Session } from './session.ts';
 
+// Asks a node for its volumes after a restore, to find the moves and writes that the store doesn't know of.
+
 const ANSWER_TIMEOUT_MS = 15_000;
 
-/** Whether the node can tell of its volumes, and the store has any that could have been moved, or services that could have made some. */
+/**
+ * Whether the node can list its volumes, and the store has volumes that could have moved or services that could have
+ * made some.
+ */
 export function isWorthSurveying({ pins, volumes, services }: State, { hello }: Session): boolean {
   const hasVolumes =
     (services.size > 0 && isAtLeast(hello.version, STORAGE_FACTS_SINCE)) ||
@@ -24,7 +29,7 @@ export function isWorthSurveying({ pins, volumes, services }: State, { hello }: 
   );
 }
 
-/** Asks a node for its volumes, and more of those that may have been moved. It changes nothing. Undefined: no answer. */
+/** Lists a node's volumes, with details of those that may have been moved. Undefined if the node doesn't answer. */
 export async function surveyVolumes(state: State, clock: Clock, session: Session): Promise<NodeSurvey | undefined> {
   const { nodeId, hello, streams } = session;
   async function ask<Params, Result>(call: Call<Params, Result>, params: Params): Promise<Result> {

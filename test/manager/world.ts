@@ -23,7 +23,7 @@ const HEALTHY = {
   networks: ['bridge'],
 };
 
-/** A paced view's result, with no pause. */
+/** Runs a view that is read in parts to its end, with no pause. */
 export function whole(view) {
   const part = view.next();
   return part.done ? part.value : whole(view);
@@ -50,11 +50,16 @@ export const on = (node) => ({ constraints: [`node.hostname == ${node}`] });
 
 export const port = (published, more = {}) => ({ target: 80, published, protocol: 'tcp', mode: 'ingress', ...more });
 
-/** The manager's decisions with no I/O. Its agents do as they are told, but can't pull `missing` or start `broken`. `crashing` exits at once, `slow` waits for the test to call it healthy, and `done` completes. */
+/**
+ * Runs the manager's decisions with no I/O. Its agents do as they are told, except for these images:
+ * - `missing` can't be pulled, and `broken` can't be started.
+ * - `crashing` exits at once, and `done` completes.
+ * - `slow` waits for the test to call it healthy.
+ */
 export class World {
   state = new State();
   nowMs = 1_000_000;
-  /** How many writes the last turn made. */
+  /** How many writes the last transaction made. */
   writes = 0;
   wakes = new Map();
 
@@ -128,7 +133,7 @@ export class World {
     return this;
   }
 
-  /** What the node's engine and disk are found to have. */
+  /** Sets the node's inventory: what its engine and disk are found to have. */
   stock(name, { volumes = [], paths = {}, ...more }) {
     this.run(({ state }) => state.volumes.tables.stock.put({ nodeId: this.node(name).id, volumes, paths, ...more }));
     return this;
@@ -149,7 +154,7 @@ export class World {
     return this;
   }
 
-  /** With the user's word for whatever that puts at risk. */
+  /** Deploys with `--force`. */
   forceDeploy(services, name = 'demo') {
     this.applied = this.run((tx) => deployStack(tx, stackOf(services, name), 'test', { isForced: true }));
     return this;
@@ -184,7 +189,7 @@ export class World {
     return this.settle();
   }
 
-  /** Runs a command whose first parameter is the turn and whose last is the actor. */
+  /** Runs a command whose first parameter is the transaction and whose last is the actor. */
   do(command, ...args) {
     this.applied = this.run((tx) => command(tx, ...args, 'test'));
     return this;

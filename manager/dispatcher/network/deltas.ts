@@ -1,17 +1,21 @@
 import type { Endpoint, NetworkMessage, NetworkService, Peer } from '../../../shared/protocol/network.ts';
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 
-/** News that follows a message to many nodes waits this long for each of them, so that a burst takes few messages. */
+/**
+ * After a send to many nodes, the next waits this long for each of them, so that a burst of changes takes few messages.
+ */
 export const PAUSE_MS_PER_NODE = 0.4;
-/** The same for news of peers alone. A new cluster would otherwise spend its manager's time on that, and not on joins. */
+/**
+ * The same pause while only peers have changed. It is longer, or a new cluster's manager would have no time for joins.
+ */
 export const PEERS_PAUSE_MS_PER_NODE = 2;
-/** After a message to this many nodes or fewer there is no pause. */
+/** A send to this many nodes or fewer causes no pause. */
 export const FEW_NODES = 50;
 
-/** Changes to entries, by key. Nothing stands for a removal. */
+/** Changes to entries, by key. `undefined` means that the entry was removed. */
 export type News<Entry> = Map<string, Entry | undefined>;
 
-/** One piece of news, which all of the nodes that need it share. */
+/** One change to the network. All the nodes that need it share the same object. */
 export interface Bulletin {
   peers?: News<Peer>;
   services?: News<NetworkService>;
@@ -21,13 +25,17 @@ export interface Bulletin {
 
 export type Lists = Pick<NetworkMessage, 'peers' | 'services' | 'endpoints' | 'removed'>;
 
-/** The bulletins that some nodes have yet to get. Nodes that are owed the same ones have the same backlog. */
+/**
+ * A linked list of the deltas that a node has yet to get. Nodes that are owed the same deltas share one list, so it is
+ * merged and encoded only once for them all.
+ */
 interface Backlog {
   latest: Bulletin;
   earlier: Backlog | undefined;
   merged?: { lists: Lists; hasSettings: boolean };
 }
 
+/** Applies changes in order, and returns the entries that are left and the keys that were removed. */
 function split<Entry>(pieces: (News<Entry> | undefined)[]): [present: Entry[], absent: string[]] {
   const all: News<Entry> = new Map();
   for (const news of pieces) for (const [key, entry] of news ?? []) all.set(key, entry);
@@ -50,11 +58,15 @@ function merge(backlog: Backlog): Required<Backlog>['merged'] {
   return { lists: { peers, services, endpoints, removed }, hasSettings: bulletins.some((one) => one.hasSettings) };
 }
 
-/** What the nodes have yet to be told. The work is for each bulletin and each node, and never for each entry on each node. */
+/**
+ * Queues network deltas for the nodes, and sends each node's as one message. The cost grows with the deltas times the
+ * nodes, and never with the entries times the nodes.
+ */
 export class Bulletins {
   private readonly clock: Clock;
   private readonly deliver: (nodeId: string, lists: Lists, hasSettings: boolean) => void;
   private readonly backlogs = new Map<string, Backlog>();
+  /** When the last send to many nodes was, and to how many. */
   private latest = { atMs: 0, nodes: 0 };
   private pauseMsPerNode = PEERS_PAUSE_MS_PER_NODE;
   private cancelPause: Cancel | undefined;
@@ -64,6 +76,7 @@ export class Bulletins {
     this.deliver = deliver;
   }
 
+  /** Queues a delta for these nodes. */
   post(latest: Bulletin, nodeIds: Iterable<string>): void {
     if (!latest.peers) this.pauseMsPerNode = PAUSE_MS_PER_NODE;
     const longer = new Map<Backlog | undefined, Backlog>();
@@ -79,6 +92,7 @@ export class Bulletins {
     this.backlogs.delete(nodeId);
   }
 
+  /** Sends one node's queued deltas now. */
   sendTo(nodeId: string): void {
     const backlog = this.backlogs.get(nodeId);
     if (!backlog) return;
@@ -87,6 +101,7 @@ export class Bulletins {
     this.deliver(nodeId, backlog.merged.lists, backlog.merged.hasSettings);
   }
 
+  /** Sends all queued deltas, once the pause after the last large send is over. */
   sendSoon(): void {
     const { atMs, nodes } = this.latest;
     const leftMs = atMs + nodes * this.pauseMsPerNode - this.clock.monotonicMs();

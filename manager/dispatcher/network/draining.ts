@@ -6,32 +6,36 @@ import { Groups } from '../../core/state/table.ts';
 import type { Delta } from '../assignments.ts';
 import type { Session } from '../session.ts';
 
-/** A node that has not answered by then holds up no update. */
+/** How long a stop waits for a node to confirm that it has taken the task out of its rules. */
 export const APPLY_TIMEOUT_MS = 5000;
 /**
- * For the requests that were sent to a task just before it left the rules. Many programs drop theirs at SIGTERM. It is
- * cut short only when every node that knew the task says that there are none.
+ * How long a task then keeps running, for the requests that were sent to it just before, since many programs drop
+ * theirs at SIGTERM. It is cut short only if every node that knew the task reports that none is under way.
  */
 export const LINGER_MS = 1000;
 
+/** A task whose stop is being held back. */
 export interface Leaver {
   taskId: string;
   nodeId: string;
   address: string;
 }
 
+/** Tasks whose stops are held back together. */
 interface Hold {
   id: string;
   leavers: Leaver[];
   /** The nodes that knew the tasks. */
   readers: string[];
-  /** By node: the message that it has to have applied. */
+  /** For each node that has yet to confirm: the sequence number of the network message that it must apply. */
   awaited: Map<string, number>;
   lingerMs: number;
   cancel: Cancel;
 }
 
-/** Tasks that were serving and are to stop, whose agents are not told so until no node sends them new connections. */
+/**
+ * Holds back the stop of a serving task until no node sends it new connections and its requests have had time to end.
+ */
 export class Departures {
   private readonly clock: Clock;
   private readonly release: (leavers: Leaver[]) => void;
@@ -48,6 +52,7 @@ export class Departures {
     this.release = release;
   }
 
+  /** Holds tasks until the `awaited` nodes have confirmed or timed out, and then for up to `lingerMs`. */
   hold(leavers: Leaver[], awaited: Map<string, number>, lingerMs: number): void {
     const cancel = this.clock.after(awaited.size > 0 ? APPLY_TIMEOUT_MS : 0, () => this.linger(hold));
     const hold: Hold = { id: String(++this.lastId), leavers, readers: [...awaited.keys()], awaited, lingerMs, cancel };
@@ -55,7 +60,7 @@ export class Departures {
     for (const nodeId of awaited.keys()) this.holdsByAwaited.move(hold.id, hold, undefined, nodeId);
   }
 
-  /** Holds tasks until `wait` calls back as well, for a proxy that is slower than the nodes to learn that they are leaving. */
+  /** Also holds tasks until `wait` calls back, for a proxy that learns of their stop later than the nodes do. */
   delay(leavers: Leaver[], wait: (done: () => void) => Cancel): void {
     if (leavers.length === 0) return;
     const cancel = wait(() => this.end(hold));
@@ -63,11 +68,14 @@ export class Departures {
     this.add(hold);
   }
 
-  /** A full set stands for every message before it, on whichever connection. */
+  /**
+   * A full set replaces all earlier messages, even those of an earlier connection, so it is the one to wait for now.
+   */
   sentFullSet(nodeId: string, sequence: number): void {
     for (const { awaited } of this.holdsByAwaited.of(nodeId).values()) awaited.set(nodeId, sequence);
   }
 
+  /** Notes that a node has applied the network messages up to `sequence`. */
   applied(nodeId: string, sequence: number): void {
     for (const hold of [...this.holdsByAwaited.of(nodeId).values()]) {
       if (sequence < (hold.awaited.get(nodeId) ?? 0)) continue;
@@ -77,7 +85,7 @@ export class Departures {
     }
   }
 
-  /** Without the held tasks. A full set names them as `keep`, which leaves them as they are. */
+  /** A delta without the held tasks. A full set names them in `keep`, so that the agent leaves them as they are. */
   withhold(nodeId: string, delta: Delta, isFull: boolean): Delta {
     const held = this.heldByNode.of(nodeId);
     if (held.size === 0) return delta;
@@ -115,7 +123,10 @@ export class Departures {
     void this.isQuiet(hold, asking.signal).then((isQuiet) => isQuiet && !asking.signal.aborted && this.end(hold));
   }
 
-  /** Any doubt is a no: a node that has not confirmed the change, is away, is too old to be asked, or fails. */
+  /**
+   * Asks the nodes whether the tasks have no request under way. The answer is no if any node has not confirmed the
+   * change, is away, is too old to be asked, or fails.
+   */
   private async isQuiet({ leavers, readers, awaited, lingerMs }: Hold, signal: AbortSignal): Promise<boolean> {
     if (lingerMs === 0 || awaited.size > 0 || leavers.length > MAX_QUIET_ADDRESSES) return false;
     const nodeIds = new Set([...readers, ...leavers.map(({ nodeId }) => nodeId)]);

@@ -7,7 +7,7 @@ import { holdsAddress, type Subnet } from '../../core/state/network.ts';
 import { hasEnded, isWanted } from '../../core/state/queries.ts';
 import type { Change } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
-import { Groups } from '../../core/state/table.ts';
+import { Groups, groupBy } from '../../core/state/table.ts';
 import type { Session } from '../session.ts';
 import { type Bulletin, Bulletins, type Lists, type News } from './deltas.ts';
 import { type Audience, Directory } from './directory.ts';
@@ -18,7 +18,7 @@ import { Sums } from './sums.ts';
 
 const PEERS = 'peers';
 
-/** What to look at again. `members` are node ids. */
+/** The keys of what may have changed: node ids, service names and task ids. */
 interface Stale {
   members: Set<string>;
   services: Set<string>;
@@ -37,11 +37,12 @@ function peerOf({ nodeId, address, cidr }: Subnet): Peer | undefined {
   return address === undefined ? undefined : { nodeId, address, subnet: cidr };
 }
 
-/** Tells each node what it needs of the cluster network: all of it on a new connection, and then what changes. */
+/** Tells each node what it needs of the cluster network: everything on a new connection, and then what changes. */
 export class NetworkFeed {
   private readonly state: State;
   private readonly sessions: ReadonlyMap<string, Session>;
   private readonly departures: Departures;
+  /** The subnets of the nodes that are on the cluster network. */
   private readonly members = new Map<string, Subnet>();
   private readonly peers = new Map<string, Peer>();
   private readonly sums = new Sums();
@@ -50,10 +51,13 @@ export class NetworkFeed {
   private readonly nodesByNetwork = new Groups<true>();
   private readonly services: Directory<NetworkService>;
   private readonly endpoints: Directory<Endpoint>;
-  /** Nodes that have been down and have not reported since. They may have rebooted, with nothing running. */
+  /**
+   * The nodes that were down and have not reported since. They may have rebooted, so their tasks get no connections.
+   */
   private readonly doubted = new Set<string>();
   private readonly serving = new ServingTasks();
   private readonly bulletins: Bulletins;
+  /** The settings that are the same on every node. */
   private common: Omit<NetworkSettings, 'subnet'> | undefined;
 
   constructor(state: State, sessions: ReadonlyMap<string, Session>, departures: Departures, clock: Clock) {
@@ -82,13 +86,13 @@ export class NetworkFeed {
     this.load();
   }
 
-  /** To be called before the session's first assignments. */
+  /** Sends a node the whole network. Call this before the session's first assignments. */
   greet(session: Session): void {
     const { nodeId, hello, networkSequence } = session;
     const isMember = this.members.has(nodeId);
     this.bulletins.discard(nodeId);
     if (!isMember && !hello.facts.fingerprint.clusterNetwork && networkSequence === 0) return;
-    // Sending every node all of its peers after a restart would take the square of their number.
+    // A node whose digest matches gets no lists. Sending all peers to all nodes after a restart would be quadratic.
     const hasAll = isMember && networkSequence === 0 && hello.networkDigest === this.digestFor(nodeId);
     const lists = noLists();
     if (isMember && !hasAll) {
@@ -100,7 +104,7 @@ export class NetworkFeed {
     this.departures.sentFullSet(nodeId, session.networkSequence);
   }
 
-  /** Sends what is waiting, for one node or for all. To be called before assignments are sent. */
+  /** Sends the queued deltas of one node, or of all. Call this before sending assignments. */
   flush(nodeId?: string): void {
     if (nodeId === undefined) this.bulletins.sendNow();
     else this.bulletins.sendTo(nodeId);
@@ -114,13 +118,13 @@ export class NetworkFeed {
     return this.doubted.has(nodeId);
   }
 
-  /** What the node has said of its tasks is now in the state. */
+  /** Puts a node's tasks back in service, now that its report of them is stored. */
   believe(nodeId: string): void {
     if (this.state.nodes.get(nodeId)?.status !== 'ready' || !this.doubted.delete(nodeId)) return;
     this.refresh({ ...nothingStale(), tasks: new Set(this.state.network.holdersByNode.of(nodeId).values()) });
   }
 
-  /** To be called before the commit's assignments are sent. */
+  /** Queues the deltas for a commit. Call this before sending the commit's assignments. */
   publish(changes: readonly Change[]): void {
     const stale = nothingStale();
     for (const change of changes) {
@@ -141,6 +145,7 @@ export class NetworkFeed {
     if (stale.members.size + stale.services.size + stale.tasks.size > 0) this.refresh(stale);
   }
 
+  /** Builds the feed from the state, when a manager starts. */
   private load(): void {
     const { network, nodes, tasks } = this.state;
     this.common = this.commonSettings();
@@ -156,7 +161,7 @@ export class NetworkFeed {
       if (!endpoint) continue;
       this.endpoints.set(task.id, endpoint);
       for (const name of endpoint.networks) this.count(endpoint.nodeId, name, 1);
-      // The manager before may have stopped between deciding this and telling the nodes.
+      // The previous manager may have stopped between deciding to stop this task and telling the nodes.
       const mayHaveServed = task.status.up || task.status.awaitsHealth;
       if (!isWanted(task) && mayHaveServed && !this.doubted.has(endpoint.nodeId)) leaving.push(endpoint);
     }
@@ -181,6 +186,7 @@ export class NetworkFeed {
     return health && { service: task.spec.service, health };
   }
 
+  /** Compares what may have changed with what the nodes know, and queues the differences. */
   private refresh(stale: Stale): void {
     const joinedOrLeft = this.refreshMembers(stale.members);
     const common = this.commonSettings();
@@ -197,7 +203,7 @@ export class NetworkFeed {
     );
     const readers = this.readersOf(leaving);
     this.endpoints.change(new Map(changed.map(({ taskId, after }) => [taskId, after])));
-    // Arrivals first, so that a node whose one task is replaced doesn't leave the network in between.
+    // Count the new endpoints first, so that a node whose only task is replaced doesn't leave the network in between.
     this.moveNodes(
       changed.flatMap(({ before, after }) => (after && !before ? [after] : [])),
       1,
@@ -212,13 +218,13 @@ export class NetworkFeed {
       this.bulletins.discard(nodeId);
       if (session?.hasFullSet) this.greet(session);
     }
-    // The dispatcher flushes once a large deploy's last tasks are made.
+    // During a large deploy the deltas wait, and the dispatcher flushes them after the last chunk.
     if (leaving.length > 0) this.bulletins.sendNow();
     else if (this.state.postponed.size === 0) this.bulletins.sendSoon();
     this.holdBack(leaving, readers);
   }
 
-  /** Gives the nodes whose own subnet is another than it was. */
+  /** Queues the changes to peers. Returns the nodes whose own subnet has changed. */
   private refreshMembers(nodeIds: Set<string>): string[] {
     const peers: News<Peer> = new Map();
     const joinedOrLeft = new Set<string>();
@@ -253,6 +259,7 @@ export class NetworkFeed {
     return member;
   }
 
+  /** Counts a task onto or off a network, and returns how many of the node's tasks are on the network now. */
   private count(nodeId: string, network: string, step: 1 | -1): number {
     const count = (this.networksByNode.of(nodeId).get(network) ?? 0) + step;
     this.networksByNode.move(network, count, nodeId, count > 0 ? nodeId : undefined);
@@ -260,17 +267,21 @@ export class NetworkFeed {
     return count;
   }
 
+  /** Counts endpoints that were added (1) or removed (-1), and tells the nodes that thereby join or leave a network. */
   private moveNodes(endpoints: Endpoint[], step: 1 | -1): void {
-    const movers = new Map<string, string[]>();
+    const moves: { nodeId: string; network: string }[] = [];
     for (const { nodeId, networks } of endpoints) {
       for (const network of networks) {
-        if (this.count(nodeId, network, step) !== Math.max(step, 0)) continue;
-        if (!movers.get(network)?.push(nodeId)) movers.set(network, [nodeId]);
+        const count = this.count(nodeId, network, step);
+        if (count === (step > 0 ? 1 : 0)) moves.push({ nodeId, network });
       }
     }
-    for (const [network, nodeIds] of movers) {
-      for (const directory of [this.services, this.endpoints])
-        directory[step > 0 ? 'joined' : 'left'](network, nodeIds);
+    for (const [network, own] of groupBy(moves, (move) => move.network)) {
+      const nodeIds = own.map(({ nodeId }) => nodeId);
+      for (const directory of [this.services, this.endpoints]) {
+        if (step > 0) directory.joined(network, nodeIds);
+        else directory.left(network, nodeIds);
+      }
     }
   }
 
@@ -279,20 +290,21 @@ export class NetworkFeed {
     return !task || (!isWanted(task) && !hasEnded(task));
   }
 
-  /** Nodes that are down are not waited for. */
+  /** The nodes that know these endpoints, except those that are down, which a stop doesn't wait for. */
   private readersOf(endpoints: Endpoint[]): string[] {
     return [...this.endpoints.readersOf(endpoints)].filter((id) => this.state.nodes.get(id)?.status === 'ready');
   }
 
+  /** Holds back the stop of tasks that were serving. Those of removed services don't linger. */
   private holdBack(leaving: Endpoint[], readers: string[]): void {
     if (leaving.length === 0) return;
-    // One that has no connection is waited for until it has applied its next full set.
+    // A node with no connection is waited for until it has applied its next full set.
     const awaited = new Map(readers.map((nodeId) => [nodeId, this.sessions.get(nodeId)?.networkSequence || Infinity]));
     const isStaying = leaving.some(({ service }) => this.state.services.get(service));
     this.departures.hold(leaving, awaited, isStaying ? LINGER_MS : 0);
   }
 
-  /** Not to a node that has yet to get its full set, which will have it all. */
+  /** Queues a delta, except for nodes that have yet to get their full set, which will include the change. */
   private post(bulletin: Bulletin, nodeIds: Iterable<string>): void {
     this.bulletins.post(
       bulletin,
@@ -300,7 +312,7 @@ export class NetworkFeed {
     );
   }
 
-  /** Of all that a member knows once it has had its news. */
+  /** A digest of all that a node knows of the network once it has applied its deltas. */
   private digestFor(nodeId: string): string {
     const sums = [this.sums.of(PEERS), this.services.sumsFor(nodeId), this.endpoints.sumsFor(nodeId)];
     return sha256(JSON.stringify([this.common, this.members.get(nodeId)?.cidr, sums]));

@@ -1,14 +1,14 @@
 import { Groups } from '../../core/state/table.ts';
 
-/** Of a task that is wanted and whose container runs. `awaited`: it has not been healthy since it started. */
+/** The health of a wanted task whose container runs. `awaited` means that it has not been healthy since it started. */
 export interface TaskHealth {
   service: string;
   health: 'healthy' | 'awaited';
 }
 
 /**
- * Which tasks get a service's connections: its healthy ones, or while it has none, those that run. Without the latter,
- * two services whose health checks call each other would never become healthy.
+ * Tracks which tasks get a service's connections: the healthy ones, or while there are none, all that run. Without that
+ * fallback, two services whose health checks call each other would never become healthy.
  */
 export class ServingTasks {
   private readonly tasks = new Map<string, TaskHealth>();
@@ -19,7 +19,7 @@ export class ServingTasks {
     return task !== undefined && (task.health === 'healthy' || !this.hasHealthy(task.service));
   }
 
-  /** Gives the other tasks for which `has` may have changed with these. */
+  /** Sets the health of some tasks. Returns the other tasks for which `has` may have changed as a result. */
   update(changes: [taskId: string, health: TaskHealth | undefined][]): string[] {
     const hadHealthy = new Map<string, boolean>();
     for (const [taskId, after] of changes) {

@@ -15,7 +15,7 @@ function hostnameOf(task: Task): string | undefined {
   return hostname && task.grants?.node ? expandTemplates(hostname, templateContextOf(task)) : hostname;
 }
 
-/** The names of one task's container, beside those of its service, and the names that it alone calls others by. */
+/** The DNS names of a task's own container, besides its service's names, and the aliases from its `external_links`. */
 export function namesOf(task: Task): Pick<Endpoint, 'names' | 'fullHostname' | 'links'> {
   const { domainname, externalLinks } = task.spec.container.settings ?? {};
   const shortId = task.status.containerId?.slice(0, SHORT_ID_LENGTH);

@@ -3,7 +3,10 @@ import { hash } from 'node:crypto';
 const HEX_DIGITS = 12;
 const MODULUS = 16 ** HEX_DIGITS;
 
-/** For each of several sets, a number that tells its content. It follows a change without a look at the other entries. */
+/**
+ * Keeps a checksum for each of several sets. It is the sum of the entries' hashes, so a change needs no pass over the
+ * set.
+ */
 export class Sums {
   private readonly sums = new Map<string, number>();
 
@@ -11,7 +14,7 @@ export class Sums {
     return this.sums.get(set) ?? 0;
   }
 
-  /** Adds an entry to sets, or takes it out of them. */
+  /** Adds an entry to these sets (1), or removes it from them (-1). */
   count(entry: object, sets: string[], step: 1 | -1): void {
     const own = Number.parseInt(hash('sha256', JSON.stringify(entry)).slice(0, HEX_DIGITS), 16);
     for (const set of sets) {

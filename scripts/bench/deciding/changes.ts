@@ -8,6 +8,7 @@ import { MemoryCluster } from './cluster.ts';
 import type { Changes, Times } from './index.ts';
 import { benchStack, SERVICES } from './workload.ts';
 
+// Times the decisions on single changes to a running cluster.
 // Usage: node --expose-gc changes.js NODES. It prints one line of JSON.
 
 const SAMPLES = 100;

@@ -14,9 +14,9 @@ import { benchNode, NETWORK_RANGE } from './workload.ts';
 
 const TOKEN: Token = { id: 'join', name: 'join', kind: 'agent', secretHash: '', createdAtMs: 0 };
 
-/** What passes on the cluster's clock with each turn. */
+/** How far the cluster's clock moves with each batch. */
 const TURN_MS = 200;
-/** With nothing to wake for this long, the cluster is at rest. */
+/** The cluster is at rest when no wake-up is due within this time. */
 const REST_MS = 10_000;
 
 /** What an agent that never fails says next of a task. */
@@ -30,7 +30,7 @@ function nextReport(task: Task): TaskReport | undefined {
   return task.run === undefined ? undefined : { id, state: 'complete', started: true, exitCode: 0, containerId };
 }
 
-/** The manager's commands and decisions as its loop runs them, with no store and no agents. */
+/** Runs the manager's commands and decisions as its loop does, with no store and no agents. */
 export class MemoryCluster {
   readonly state = new State();
   /** The tasks that were written and whose agents have yet to answer, oldest first. */
@@ -55,14 +55,14 @@ export class MemoryCluster {
     }
   }
 
-  /** Gives how long the command and its decisions took, in all of its lots. */
+  /** Returns how long the command and its decisions took, over all of its chunks. */
   run(command: (tx: Transaction) => unknown): number {
     let tookMs = this.runBatch(command);
     while (!this.chunks.isEmpty) tookMs += this.runBatch(() => undefined);
     return tookMs;
   }
 
-  /** Takes a turn for each agent's report and for each wake, until the cluster is at rest. Yields how long each took. */
+  /** Runs a batch for each agent's report and each wake-up, until the cluster is at rest. Yields how long each took. */
   *steps(): Generator<number> {
     do {
       for (const id of this.unanswered) {

@@ -3,6 +3,7 @@ import { MemoryCluster } from './cluster.ts';
 import type { FirstDeploy } from './index.ts';
 import { benchStack } from './workload.ts';
 
+// Times the decisions on the first deploy of the benchmark's stack.
 // Usage: node first-deploy.js NODES [networked]. It prints one line of JSON.
 
 const nodes = Number(process.argv[2]);

@@ -3,6 +3,8 @@ import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { profileFlags } from '../profile.ts';
 
+// The benchmark of the manager's decisions. Each measurement runs in a process of its own.
+
 const DEPLOYS = 5;
 
 export interface Times {
@@ -10,10 +12,10 @@ export interface Times {
   p99Ms: number;
 }
 
-/** The whole stack's, in a cluster that is empty. */
+/** The time to decide on the whole stack in an empty cluster. */
 export interface FirstDeploy {
   ms: number;
-  /** Those that were given a node. */
+  /** How many tasks were given a node. */
   tasks: number;
 }
 
@@ -21,13 +23,13 @@ export interface FirstDeploy {
 export interface Changes {
   /** The heap that the nodes and the running tasks keep, with all indexes. */
   stateBytes: number;
-  /** One agent's word that one task is up. */
+  /** An agent's report that one task is up. */
   report: Times;
-  /** One that evicts about half of the node's tasks, which are placed anew. */
+  /** A label change that evicts about half of the node's tasks, which are placed again. */
   labelChange: Times;
-  /** One that is given up on, and replaced on another node. */
+  /** A task that is rejected, and replaced on another node. */
   failedTask: Times;
-  /** Each report and each wake in a rolling update of one service. */
+  /** Each report and each wake-up in a rolling update of one service. */
   updateStep: Times;
   /** Each report in a run of a job of that service's size. */
   jobStep: Times;
@@ -40,7 +42,7 @@ export interface Deciding extends Changes {
   networkedDeploy: FirstDeploy;
 }
 
-/** In a new process each time, so that it meets code as cold as a new manager's. */
+/** Runs a script in a new process, so that the code is as cold as in a manager that has just started. */
 async function ask<Answer>(profileFolder: string | undefined, script: string, ...args: string[]): Promise<Answer> {
   const path = fileURLToPath(new URL(`${script}.js`, import.meta.url));
   const flags = ['--expose-gc', ...profileFlags(profileFolder, ['decide', ...args, script].join('-'))];
@@ -53,7 +55,7 @@ async function medianDeploy(profileFolder: string | undefined, ...args: string[]
   return runs.sort((a, b) => a.ms - b.ms)[DEPLOYS >> 1] as FirstDeploy;
 }
 
-/** It takes 300 nodes or more. */
+/** Needs 300 nodes or more. */
 export async function measureDeciding(nodes: number, profileFolder: string | undefined): Promise<Deciding> {
   return {
     deploy: await medianDeploy(profileFolder, String(nodes)),

@@ -1,7 +1,7 @@
 import type { NodeFacts } from '../../../shared/model/node.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 
-// The cluster that the figures at scale are of: unlike nodes, and one stack.
+// The cluster that the scale benchmarks measure: nodes that differ from each other, and one stack.
 
 const GiB = 1024 ** 3;
 export const SERVICES = 100;

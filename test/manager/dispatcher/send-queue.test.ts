@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { PIECE_BYTES, SendQueue } from '../../../manager/dispatcher/send-queue.ts';
+import { FRAGMENT_BYTES, SendQueue } from '../../../manager/dispatcher/send-queue.ts';
 
 const MIB = 1024 * 1024;
 
@@ -47,7 +47,7 @@ test.each([10, MIB])('messages that share lists of %i bytes arrive whole, each w
   for (const message of sent) line.peer.send(message);
   line.drain();
   expect(line.messages).toEqual(sent);
-  expect(Math.max(...line.sizes)).toBeLessThanOrEqual(PIECE_BYTES);
+  expect(Math.max(...line.sizes)).toBeLessThanOrEqual(FRAGMENT_BYTES);
 });
 
 test('while too much is unsent only heartbeats go, and the rest follows in order', () => {
@@ -78,7 +78,7 @@ test('a piece waits for the one before, and heartbeats for the last, but not for
   slow.peer.send({ type: 'cancel', stream: 1 });
   slow.peer.send({ type: 'heartbeat' });
   slow.unsent.shift()();
-  expect(slow.sizes).toEqual([PIECE_BYTES, PIECE_BYTES]);
+  expect(slow.sizes).toEqual([FRAGMENT_BYTES, FRAGMENT_BYTES]);
   vi.advanceTimersByTime(1000);
   slow.drain();
   expect(slow.types()).toEqual(['network', 'heartbeat', 'cancel']);
