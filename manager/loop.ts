@@ -8,7 +8,7 @@ import { describeStep, hasMendedSteps, Quarantine } from './core/quarantine.ts';
 import type { Random } from './core/state/random.ts';
 import type { Change } from './core/state/records.ts';
 import type { State } from './core/state/state.ts';
-import { Transaction } from './core/state/transaction.ts';
+import { Transaction, type WakeUp } from './core/state/transaction.ts';
 import type { Work } from './core/state/work.ts';
 import type { Paced } from './core/views/parts.ts';
 import { netChanges, toWrite } from './store/codec.ts';
@@ -257,7 +257,7 @@ export class Loop {
     }
     state.journal.length = 0;
     this.noteStuck(decided);
-    for (const [service, delayMs] of decided.tx.wakeInMs) this.wake(service, delayMs);
+    for (const [key, wakeUp] of decided.tx.wakeUps) this.wake(key, wakeUp);
     if (changes.length > 0) for (const listener of this.listeners) listener(changes);
     for (const answer of decided.answers) answer();
     return batch.length;
@@ -305,16 +305,17 @@ export class Loop {
     });
   }
 
-  private wake(service: string, delayMs: number): void {
+  /** Sets the timer for a wake-up, unless its target has one that fires sooner. */
+  private wake(key: string, { target, inMs }: WakeUp): void {
     const { clock } = this.parts;
-    const atMs = clock.monotonicMs() + delayMs;
-    const earlier = this.wakes.get(service);
+    const atMs = clock.monotonicMs() + inMs;
+    const earlier = this.wakes.get(key);
     if (earlier && earlier.atMs <= atMs) return;
     earlier?.cancel();
-    const cancel = clock.after(delayMs, () => {
-      this.wakes.delete(service);
-      this.post((tx) => tx.work.addWoken(service));
+    const cancel = clock.after(inMs, () => {
+      this.wakes.delete(key);
+      this.post((tx) => tx.work.addWoken(target));
     });
-    this.wakes.set(service, { atMs, cancel });
+    this.wakes.set(key, { atMs, cancel });
   }
 }

@@ -75,8 +75,8 @@ export class World {
       const result = command(tx);
       decide(tx);
       this.writes = this.state.journal.splice(0).length;
-      for (const [name, delayMs] of tx.wakeInMs) {
-        this.wakes.set(name, Math.min(this.nowMs + delayMs, this.wakes.get(name) ?? Infinity));
+      for (const [key, { target, inMs }] of tx.wakeUps) {
+        this.wakes.set(key, { target, atMs: Math.min(this.nowMs + inMs, this.wakes.get(key)?.atMs ?? Infinity) });
       }
       return result;
     } finally {
@@ -88,11 +88,11 @@ export class World {
   wait(ms) {
     const endMs = this.nowMs + ms;
     for (;;) {
-      const [next] = [...this.wakes].sort((a, b) => a[1] - b[1]);
-      if (!next || next[1] > endMs) break;
-      this.nowMs = next[1];
-      this.wakes.delete(next[0]);
-      this.run((tx) => tx.work.addWoken(next[0]));
+      const [key, next] = [...this.wakes].sort((a, b) => a[1].atMs - b[1].atMs)[0] ?? [];
+      if (!next || next.atMs > endMs) break;
+      this.nowMs = next.atMs;
+      this.wakes.delete(key);
+      this.run((tx) => tx.work.addWoken(next.target));
     }
     this.nowMs = endMs;
     return this;

@@ -4,6 +4,7 @@ import type { Change, Service, Task } from '../state/records.ts';
 import type { SlotTasks } from '../state/slot-index.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
+import { serviceAndSlots } from '../state/work.ts';
 import { isGone } from './displacement.ts';
 import { runsSameContainer } from './fit.ts';
 
@@ -122,7 +123,7 @@ export function awaitedBy(state: State, service: Service): string | undefined {
 /** Whether a new task must wait for a dependency. `isUpdate` says that it would replace a task that is serving. */
 export function mustAwait(tx: Transaction, service: Service, isUpdate: boolean): boolean {
   if (!service.dependsOn || tx.isRehearsal) return false;
-  const isLostNode: IsLost = (nodeId) => isGone(tx, service.name, nodeId);
+  const isLostNode: IsLost = (nodeId) => isGone(tx, serviceAndSlots(service.name), nodeId);
   return dependenciesOf(tx.state, service).some((awaited) => !isMet(tx.state, awaited, isUpdate, isLostNode));
 }
 
@@ -152,7 +153,7 @@ function changedDependencyTasks(state: State, changes: Change[]): Map<string, Ea
 function isNewlyMet(tx: Transaction, dependent: Service, awaited: Awaited, earlier: EarlierTasks): boolean {
   const { state } = tx;
   const { dependency } = awaited;
-  const isLostNode: IsLost = (nodeId) => isGone(tx, dependent.name, nodeId);
+  const isLostNode: IsLost = (nodeId) => isGone(tx, serviceAndSlots(dependent.name), nodeId);
   const unmetBefore = new Set([...earlier].flatMap(([id, before]) => (meets(before, dependency) ? [] : [id])));
   if (dependency.condition === 'completed') return unmetBefore.size > 0 && isMet(state, awaited, true, isLostNode);
   const meetsNow = [...unmetBefore].some((id) => meets(state.tasks.get(id), dependency));

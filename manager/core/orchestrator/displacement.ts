@@ -2,6 +2,7 @@ import { isExclusive } from '../../../shared/model/csi.ts';
 import { ENGINE_PATIENCE_MS, hasEnded, stopGraceMsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
+import { serviceAndSlots, type WakeTarget } from '../state/work.ts';
 import { disconnectRuleOf } from '../storage/writers.ts';
 
 // When a task has to leave its node, and when another copy may start although the node can't be reached.
@@ -16,11 +17,11 @@ export interface Displacement {
   reachable: boolean;
 }
 
-/** `isLost` for decisions. If the node's engine is away but not yet for too long, it also asks for a wake-up then. */
-export function isGone(tx: Transaction, wakeKey: string, nodeId: string | undefined): boolean {
+/** `isLost` for decisions. If the node's engine is away but not yet for too long, `target` is woken when it is. */
+export function isGone(tx: Transaction, target: WakeTarget, nodeId: string | undefined): boolean {
   const node = tx.state.nodes.get(nodeId);
   if (node?.status !== 'ready') return true;
-  return node.engineLostAtMs !== undefined && tx.isOverdue(wakeKey, node.engineLostAtMs, ENGINE_PATIENCE_MS);
+  return node.engineLostAtMs !== undefined && tx.isOverdue(target, node.engineLostAtMs, ENGINE_PATIENCE_MS);
 }
 
 /** Why a task can't stay on its node, if it can't. */
@@ -28,7 +29,7 @@ export function displacementOf(tx: Transaction, task: Task): Displacement | unde
   const node = tx.state.nodes.get(task.nodeId);
   if (!node || hasEnded(task)) return undefined;
   if (node.status === 'down') return { reason: `${node.name} is down`, reachable: false };
-  if (node.engineLostAtMs !== undefined && isGone(tx, task.spec.service, node.id)) {
+  if (node.engineLostAtMs !== undefined && isGone(tx, serviceAndSlots(task.spec.service), node.id)) {
     return { reason: `Docker on ${node.name} is not answering`, reachable: false };
   }
   return node.availability === 'drain' ? { reason: `${node.name} is drained`, reachable: true } : undefined;
@@ -46,7 +47,7 @@ export function mayAbandon(tx: Transaction, service: Service, task: Task): boole
   // The container has been stopped only if its agent knew the rule, and lost the manager rather than its engine.
   if (rule === 'wait' || task.spec.placement.onDisconnect !== 'stop' || node?.downAtMs === undefined) return false;
   return tx.isOverdue(
-    service.name,
+    serviceAndSlots(service.name),
     node.downAtMs,
     (node.fenceAfterMs ?? 0) + stopGraceMsOf(task.spec) + FENCE_MARGIN_MS,
   );

@@ -3,6 +3,7 @@ import { baseOf, hasEnded, isAnswering, isPerNode, isStopping, occupantsOf } fro
 import type { Service, Spec, Task } from '../state/records.ts';
 import { createTask, giveUp, retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
+import { serviceAndSlots } from '../state/work.ts';
 import { disconnectRuleOf, formerWriter, hasLocalData, wantsOneCopy } from '../storage/writers.ts';
 import { mustAwait } from './dependencies.ts';
 import { type Displacement, displacementOf, mayAbandon } from './displacement.ts';
@@ -27,7 +28,7 @@ function neverRan({ status }: Task): boolean {
  */
 export function hasPassedTrial(tx: Transaction, { name, update, updateConfig }: Service, task: Task): boolean {
   if (update?.kind !== 'update' || update.isProven || update.state === 'paused') return true;
-  return tx.hasWaited(name, task.upAtMs ?? 0, Math.min(TRIAL_MS, updateConfig?.monitorMs ?? TRIAL_MS));
+  return tx.hasWaited(serviceAndSlots(name), task.upAtMs ?? 0, Math.min(TRIAL_MS, updateConfig?.monitorMs ?? TRIAL_MS));
 }
 
 /** Lets a task that is `ready` start, unless something blocks it. */

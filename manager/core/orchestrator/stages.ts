@@ -2,6 +2,7 @@ import { hasEnded, isAnswering, isStuck, occupantsOf } from '../state/queries.ts
 import type { Service } from '../state/records.ts';
 import type { SlotIndex, SlotTasks } from '../state/slot-index.ts';
 import type { Transaction } from '../state/transaction.ts';
+import { serviceAndSlots } from '../state/work.ts';
 import { displacementOf } from './displacement.ts';
 
 /** The limit for a pull that keeps making progress. The agent itself ends a pull that stalls. */
@@ -31,7 +32,8 @@ function stageOf(tx: Transaction, service: Service, failedSlots: string[], tasks
   if (!successor || successor.unplacedAtMs !== undefined) return 'unplaced';
   if (isStuck(successor) && !hasFailed) return 'stuck';
   const { prepared } = successor.status;
-  if (!prepared && tx.isOverdue(service.name, successor.createdAtMs, PULL_DEADLINE_MS)) return 'overdue';
+  if (!prepared && tx.isOverdue(serviceAndSlots(service.name), successor.createdAtMs, PULL_DEADLINE_MS))
+    return 'overdue';
   if (successor.desired === 'running') return 'started';
   const isHeard = state.presenceOf(successor.nodeId) === 'heard' && isAnswering(state, successor.nodeId);
   if (!prepared || !isHeard || successor.spec !== service.spec) return 'waiting';

@@ -4,13 +4,19 @@ import type { Random } from './random.ts';
 import type { Change } from './records.ts';
 import type { State } from './state.ts';
 import { isStuckStep, type Step } from './stuck.ts';
-import { Work } from './work.ts';
+import { type WakeTarget, Work } from './work.ts';
 
 export const MAX_EVENTS = 2000;
 export const MAX_AUDIT_ENTRIES = 10_000;
 
 /** An event or audit entry before it is given its number and time. */
 export type Entry = Omit<ClusterEvent, 'sequence' | 'time'>;
+
+/** A request to decide on a service again once some time has passed. */
+export interface WakeUp {
+  target: WakeTarget;
+  inMs: number;
+}
 
 /**
  * All that a command or a decision may use: the state, one reading of the clock and seeded randomness. Its changes are
@@ -28,8 +34,8 @@ export class Transaction {
   work = new Work();
   /** The services whose update is advanced once their slots have come to rest. */
   readonly updating = new Set<string>();
-  /** For each service, or its `paceOf`, that waits for time to pass, how long until it should be looked at again. */
-  readonly wakeInMs = new Map<string, number>();
+  /** The wake-ups that decisions have asked for, the soonest for each target. Equal targets have equal keys. */
+  readonly wakeUps = new Map<string, WakeUp>();
   /** Whether decisions must skip a step. It is unset while no step is stuck. */
   skips: ((step: Step) => boolean) | undefined;
   /** The changes whose hooks were skipped. The next `decide` offers them to the hooks again. */
@@ -62,20 +68,22 @@ export class Transaction {
     this.updating.clear();
   }
 
-  /** Whether a deadline has passed. If not, the service is woken when it does. */
-  isOverdue(service: string, sinceMs: number, durationMs: number): boolean {
+  /** Whether a deadline has passed. If it has not, `target` is woken when it does. */
+  isOverdue(target: WakeTarget, sinceMs: number, durationMs: number): boolean {
     const leftMs = remainingMs(sinceMs, durationMs, this.nowMs);
-    if (leftMs > 0) this.wake(service, leftMs);
+    if (leftMs > 0) this.wake(target, leftMs);
     return leftMs === 0;
   }
 
-  /** The same for a pause that only paces the work, and that a rehearsal skips. */
-  hasWaited(service: string, sinceMs: number, durationMs: number): boolean {
-    return this.isRehearsal || this.isOverdue(service, sinceMs, durationMs);
+  /** Like `isOverdue`, for a pause that only paces the work. A dry run skips such pauses. */
+  hasWaited(target: WakeTarget, sinceMs: number, durationMs: number): boolean {
+    return this.isRehearsal || this.isOverdue(target, sinceMs, durationMs);
   }
 
-  wake(service: string, inMs: number): void {
-    this.wakeInMs.set(service, Math.min(inMs, this.wakeInMs.get(service) ?? Infinity));
+  /** Asks the loop to decide on `target` again after that long. */
+  wake(target: WakeTarget, inMs: number): void {
+    const key = `${target.includesSlots} ${target.service}`;
+    if (inMs < (this.wakeUps.get(key)?.inMs ?? Infinity)) this.wakeUps.set(key, { target, inMs });
   }
 
   /** Records an event. An event with an actor also goes into the audit trail. */

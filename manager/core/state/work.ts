@@ -3,10 +3,17 @@ import { holdsRoom } from './queries.ts';
 import type { Change } from './records.ts';
 import type { State } from './state.ts';
 
-const PACE = ' pace';
+/** What to look at when a wait is over. */
+export interface WakeTarget {
+  service: string;
+  /** False for a wait that only the service's update, job runs or pending tasks depend on. */
+  includesSlots: boolean;
+}
 
-/** What to wake for a wait that none of a service's slots has a step of its own after, so that they aren't all looked at. */
-export const paceOf = (service: string): string => service + PACE;
+export const serviceAndSlots = (service: string): WakeTarget => ({ service, includesSlots: true });
+
+/** Waking this costs the same however many slots the service has. */
+export const paceOf = (service: string): WakeTarget => ({ service, includesSlots: false });
 
 /** Whether only an update's lists of watched and failed slots have changed. No slot's next step depends on those. */
 function isProgress({ before, after }: Change<'service'>): boolean {
@@ -50,10 +57,9 @@ export class Work {
     if (!this.slots.has(service)) this.slots.set(service, new Set());
   }
 
-  /** For a key of a turn's `wakeInMs` whose time has come. */
-  addWoken(key: string): void {
-    if (key.endsWith(PACE)) this.addPace(key.slice(0, -PACE.length));
-    else this.services.add(key);
+  addWoken({ service, includesSlots }: WakeTarget): void {
+    if (includesSlots) this.services.add(service);
+    else this.addPace(service);
   }
 
   addChange(change: Change): void {

@@ -8,6 +8,7 @@ import { Random } from '../../../manager/core/state/random.ts';
 import type { Task, Token } from '../../../manager/core/state/records.ts';
 import { State } from '../../../manager/core/state/state.ts';
 import { Transaction } from '../../../manager/core/state/transaction.ts';
+import type { WakeTarget } from '../../../manager/core/state/work.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
 import { VERSION } from '../../../shared/util/version.ts';
 import { benchNode, NETWORK_RANGE } from './workload.ts';
@@ -15,7 +16,7 @@ import { benchNode, NETWORK_RANGE } from './workload.ts';
 const TOKEN: Token = { id: 'join', name: 'join', kind: 'agent', secretHash: '', createdAtMs: 0 };
 
 /** How far the cluster's clock moves with each batch. */
-const TURN_MS = 200;
+const BATCH_MS = 200;
 /** The cluster is at rest when no wake-up is due within this time. */
 const REST_MS = 10_000;
 
@@ -35,7 +36,7 @@ export class MemoryCluster {
   readonly state = new State();
   /** The tasks that were written and whose agents have yet to answer, oldest first. */
   private readonly unanswered = new Set<string>();
-  private readonly wakesAtMs = new Map<string, number>();
+  private readonly wakes = new Map<string, { target: WakeTarget; atMs: number }>();
   private readonly random = new Random('bench');
   private readonly chunks = new Chunks(this.state);
   private nowMs = 1_700_000_000_000;
@@ -72,12 +73,12 @@ export class MemoryCluster {
         if (report) yield this.run((tx) => recordReports(tx, task.nodeId ?? '', [report]));
         yield* this.wake(this.nowMs);
       }
-      yield* this.wake(Math.min(...this.wakesAtMs.values(), this.nowMs + REST_MS));
-    } while (this.unanswered.size > 0 || Math.min(...this.wakesAtMs.values()) <= this.nowMs + REST_MS);
+      yield* this.wake(Math.min(this.nextWakeMs(), this.nowMs + REST_MS));
+    } while (this.unanswered.size > 0 || this.nextWakeMs() <= this.nowMs + REST_MS);
   }
 
   private runBatch(command: (tx: Transaction) => unknown): number {
-    this.nowMs += TURN_MS;
+    this.nowMs += BATCH_MS;
     const startMs = performance.now();
     const tx = new Transaction(this.state, this.nowMs, this.random);
     command(tx);
@@ -85,17 +86,21 @@ export class MemoryCluster {
     decide(tx);
     const tookMs = performance.now() - startMs;
     for (const { kind, key } of this.state.journal.splice(0)) if (kind === 'task') this.unanswered.add(key);
-    for (const [key, inMs] of tx.wakeInMs)
-      this.wakesAtMs.set(key, Math.min(this.nowMs + inMs, this.wakesAtMs.get(key) ?? Infinity));
+    for (const [key, { target, inMs }] of tx.wakeUps)
+      this.wakes.set(key, { target, atMs: Math.min(this.nowMs + inMs, this.wakes.get(key)?.atMs ?? Infinity) });
     return tookMs;
   }
 
+  private nextWakeMs(): number {
+    return Math.min(...[...this.wakes.values()].map(({ atMs }) => atMs));
+  }
+
   private *wake(untilMs: number): Generator<number> {
-    for (const [key, atMs] of [...this.wakesAtMs]) {
+    for (const [key, { target, atMs }] of [...this.wakes]) {
       if (atMs > untilMs) continue;
-      this.wakesAtMs.delete(key);
+      this.wakes.delete(key);
       this.nowMs = Math.max(this.nowMs, atMs);
-      yield this.run((tx) => tx.work.addWoken(key));
+      yield this.run((tx) => tx.work.addWoken(target));
     }
   }
 }

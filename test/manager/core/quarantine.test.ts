@@ -6,6 +6,7 @@ import { takeOver } from '../../../manager/core/commands/cluster.ts';
 import { deployStack, removeStack, scaleServices } from '../../../manager/core/commands/stacks.ts';
 import { FILTERS } from '../../../manager/core/scheduler/filters/index.ts';
 import { isWanted } from '../../../manager/core/state/queries.ts';
+import { serviceAndSlots } from '../../../manager/core/state/work.ts';
 import { Loop, RETRY_STUCK_MS } from '../../../manager/loop.ts';
 import { openLmdb } from '../../../manager/store/lmdb.ts';
 import { systemClock } from '../../../shared/util/clock.ts';
@@ -113,7 +114,7 @@ test('a stuck service can be removed', async () => {
 
 test.for([
   ['the look at everything after a start', takeOver],
-  ['a wake-up', (tx) => ['bad_web', 'good_web'].map((name) => tx.work.addWoken(name))],
+  ['a wake-up', (tx) => ['bad_web', 'good_web'].map((name) => tx.work.addWoken(serviceAndSlots(name)))],
 ])('%s gets past a service that throws', async ([, command]) => {
   const { bug, world, loop } = await cluster();
   for (const name of ['bad_web', 'good_web']) world.state.tasks.restore(world.ids(name)[0], undefined);
