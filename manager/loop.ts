@@ -85,6 +85,11 @@ export class Loop {
     return !this.halted && this.failure === undefined;
   }
 
+  /** The new services of a large deploy whose tasks later batches will make. */
+  get postponed(): ReadonlySet<string> {
+    return this.chunks.postponed;
+  }
+
   /**
    * Resolves once the command's changes, and the decisions that follow from them, are on disk. If the command or those
    * decisions throw, nothing is changed.

@@ -31,6 +31,8 @@ function newServices(state: State): Service[] {
  * between. The services themselves are stored at once, and a manager that starts makes whatever tasks they lack.
  */
 export class Chunks {
+  /** The services of the chunks that are waiting. */
+  readonly postponed = new Set<string>();
   private readonly state: State;
   private waiting: string[][] = [];
 
@@ -46,21 +48,21 @@ export class Chunks {
    * Call this between a batch's commands and its decisions. It postpones a large deploy, and releases the next chunk.
    */
   advance(tx: Transaction): void {
-    const { state } = this;
-    const chunks = this.split(newServices(state));
-    for (const name of chunks.flat()) state.postponed.add(name);
+    const chunks = this.split(newServices(this.state));
+    for (const name of chunks.flat()) this.postponed.add(name);
     this.waiting.push(...chunks);
     for (const name of this.waiting.shift() ?? []) {
-      state.postponed.delete(name);
+      this.postponed.delete(name);
       tx.work.services.add(name);
     }
+    tx.postponed = this.postponed;
   }
 
   /** Drops the waiting chunks, and returns their services for the caller to decide on. */
   forget(): string[] {
     const names = this.waiting.flat();
     this.waiting = [];
-    this.state.postponed.clear();
+    this.postponed.clear();
     return names;
   }
 

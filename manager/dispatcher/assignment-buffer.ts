@@ -19,6 +19,7 @@ export interface AssignmentBufferEvents {
  */
 export class AssignmentBuffer {
   private readonly state: State;
+  private readonly postponed: ReadonlySet<string>;
   private readonly clock: Clock;
   private readonly events: AssignmentBufferEvents;
   private readonly byNode = new Map<string, Assignment[]>();
@@ -26,19 +27,26 @@ export class AssignmentBuffer {
   private readonly stacks = new Set<string | undefined>();
   private cancelTimer: Cancel | undefined;
 
-  constructor(state: State, clock: Clock, events: AssignmentBufferEvents) {
+  /** `postponed` is the loop's live set of the services whose chunks are still to come. */
+  constructor(state: State, postponed: ReadonlySet<string>, clock: Clock, events: AssignmentBufferEvents) {
     this.state = state;
+    this.postponed = postponed;
     this.clock = clock;
     this.events = events;
+  }
+
+  /** Whether a large deploy has chunks to come. */
+  get isBuffering(): boolean {
+    return this.postponed.size > 0;
   }
 
   /** Buffers the deltas of one commit that may wait, and calls `tell` with the others. */
   sort(deltas: Iterable<[nodeId: string, delta: Delta]>, tell: (nodeId: string, delta: Delta) => void): void {
     const { state, byNode } = this;
-    for (const name of state.postponed) this.stacks.add(state.services.get(name)?.stack);
+    for (const name of this.postponed) this.stacks.add(state.services.get(name)?.stack);
     for (const [nodeId, delta] of deltas) {
       if (delta.removed.length > 0 || !delta.tasks.every((task) => this.mayWait(task))) tell(nodeId, delta);
-      else if (!byNode.get(nodeId)?.push(...delta.tasks)) byNode.set(nodeId, delta.tasks);
+      else byNode.set(nodeId, [...(byNode.get(nodeId) ?? []), ...delta.tasks]);
     }
     this.watch();
   }
@@ -64,7 +72,7 @@ export class AssignmentBuffer {
 
   /** Keeps a timer running while chunks are left, and releases everything after the last. */
   private watch(): void {
-    if (this.state.postponed.size > 0) {
+    if (this.isBuffering) {
       this.cancelTimer ??= this.clock.after(NEWS_EVERY_MS, () => {
         this.cancelTimer = undefined;
         this.events.newsDue();

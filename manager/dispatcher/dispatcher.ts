@@ -97,8 +97,14 @@ export class Dispatcher {
       (leavers) => void parts.loop.read(() => this.letGo(leavers)),
       this.sessions,
     );
-    this.network = new NetworkFeed(parts.state, this.sessions, this.departures, parts.clock);
-    this.gathering = new AssignmentBuffer(parts.state, parts.clock, {
+    this.network = new NetworkFeed(
+      parts.state,
+      this.sessions,
+      this.departures,
+      parts.clock,
+      () => this.gathering.isBuffering,
+    );
+    this.gathering = new AssignmentBuffer(parts.state, parts.loop.postponed, parts.clock, {
       newsDue: () => this.network.flush(),
       complete: (nodeId) => this.tell(nodeId, { tasks: [], removed: [] }),
     });

@@ -67,7 +67,7 @@ export function orchestrate(tx: Transaction, work: Work): void {
   const relocator = new Following(tx);
   addSlotsOfChangedNodes(tx, work);
   for (const name of new Set([...work.services, ...work.slots.keys()])) {
-    if ((state.postponed.has(name) && !tx.isRehearsal) || !tx.mayDecide(name)) continue;
+    if (tx.postponed.has(name) || !tx.mayDecide(name)) continue;
     const service = state.services.get(name);
     const changedSlots = work.services.has(name) ? undefined : work.slots.get(name);
     const slots = changedSlots ?? allSlotsOf(state, name);

@@ -119,8 +119,6 @@ export class State {
    * state.
    */
   readonly presenceWatchers = new Set<(nodeId: string) => void>();
-  /** New services whose tasks a later batch will make. Never stored: a manager that starts looks at every service. */
-  readonly postponed = new Set<string>();
   /** The decision steps that threw. They are never stored, so a manager that starts tries them all again. */
   stuck: ReadonlyMap<Step, StuckStep> = new Map();
 

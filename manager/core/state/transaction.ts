@@ -36,6 +36,8 @@ export class Transaction {
   readonly updating = new Set<string>();
   /** The wake-ups that decisions have asked for, the soonest for each target. Equal targets have equal keys. */
   readonly wakeUps = new Map<string, WakeUp>();
+  /** New services of a large deploy that this batch leaves without tasks, since a later chunk makes those. */
+  postponed: ReadonlySet<string> = new Set();
   /** Whether decisions must skip a step. It is unset while no step is stuck. */
   skips: ((step: Step) => boolean) | undefined;
   /** The changes whose hooks were skipped. The next `decide` offers them to the hooks again. */

@@ -3,6 +3,7 @@ import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
 import { plural } from '../../../shared/util/quantity.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { describeWait, unmetDependencies } from '../orchestrator/dependencies.ts';
+import { modeOf } from '../orchestrator/modes.ts';
 import { findNode, findService } from '../state/find.ts';
 import {
   holdsRoom,
@@ -14,6 +15,7 @@ import {
   isWanted,
   occupantsOf,
   remainingMs,
+  someOf,
 } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -71,6 +73,14 @@ function hasGiver(state: State, task: Task, giver: string, what: string): boolea
   return (partners.length > 0 ? partners : state.tasksOf(giver)).some(({ status }) =>
     what === 'volumes' ? status.started || status.up : status.up,
   );
+}
+
+/** Whether a service should have tasks and has none yet, as when a large deploy's later chunks are still to be made. */
+function awaitsFirstTasks(state: State, service: Service, slots: FilledSlot[]): boolean {
+  if (service.mode === 'replicated') return service.replicas > 0 && slots.length === 0;
+  if (service.mode !== 'global' || state.slotsByService.of(service.name).size > 0) return false;
+  const standingOf = modeOf(service).standingOf(state, service);
+  return someOf(state.nodes.keys(), (nodeId) => standingOf(nodeId, nodeId) === 'fill');
 }
 
 /** Works out the progress of services, from one read of the state. */
@@ -158,10 +168,7 @@ class Assessment {
     );
     const row = this.row(name, findings, slots.length, running.length);
 
-    // A large deploy's tasks are made in lots.
-    const isUnmade =
-      state.postponed.has(name) || (service.mode === 'replicated' && service.replicas > 0 && slots.length === 0);
-    if (isUnmade) row.verdict = 'working';
+    if (awaitsFirstTasks(state, service, slots)) row.verdict = 'working';
     if (update?.state === 'running' || (job?.isQueued && (!schedule || job.awaitedRun === job.run + 1)))
       row.verdict = 'working';
     const earlier = slots.filter(({ current }) => current.spec !== service.spec && isServing(state, current)).length;

@@ -42,6 +42,7 @@ export class NetworkFeed {
   private readonly state: State;
   private readonly sessions: ReadonlyMap<string, Session>;
   private readonly departures: Departures;
+  private readonly isBuffering: () => boolean;
   /** The subnets of the nodes that are on the cluster network. */
   private readonly members = new Map<string, Subnet>();
   private readonly peers = new Map<string, Peer>();
@@ -60,7 +61,15 @@ export class NetworkFeed {
   /** The settings that are the same on every node. */
   private common: Omit<NetworkSettings, 'subnet'> | undefined;
 
-  constructor(state: State, sessions: ReadonlyMap<string, Session>, departures: Departures, clock: Clock) {
+  /** While `isBuffering`, deltas wait for a `flush`, unless a stop depends on them. */
+  constructor(
+    state: State,
+    sessions: ReadonlyMap<string, Session>,
+    departures: Departures,
+    clock: Clock,
+    isBuffering: () => boolean,
+  ) {
+    this.isBuffering = isBuffering;
     this.state = state;
     this.sessions = sessions;
     this.departures = departures;
@@ -218,9 +227,8 @@ export class NetworkFeed {
       this.bulletins.discard(nodeId);
       if (session?.hasFullSet) this.greet(session);
     }
-    // During a large deploy the deltas wait, and the dispatcher flushes them after the last chunk.
     if (leaving.length > 0) this.bulletins.sendNow();
-    else if (this.state.postponed.size === 0) this.bulletins.sendSoon();
+    else if (!this.isBuffering()) this.bulletins.sendSoon();
     this.holdBack(leaving, readers);
   }
 

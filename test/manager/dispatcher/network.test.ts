@@ -294,7 +294,7 @@ test("another stack's task does not wait for a large deploy's last lot", async (
   await rig.loop.submit((tx) => deployStack(tx, stackOf({ a: large, b: large, c: large }), 'test'));
   const seen = rig.loop
     .submit((tx) => deployStack(tx, stackOf({ web: networked({ placement: on('n1') }) }, 'small'), 'test'))
-    .then(() => [rig.world.state.postponed.size, [...n1.tasks.values()].at(-1).service, n2.tasks.size]);
+    .then(() => [rig.loop.postponed.size, [...n1.tasks.values()].at(-1).service, n2.tasks.size]);
   await rig.time.pass(10);
   expect(await seen).toEqual([1, 'small_web', 0]);
   expect(n2.tasks.size).toBe(0.18 * CHUNK_TASKS);

@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
-import { service, World } from '../../world.ts';
+import { deployStack } from '../../../../manager/core/commands/stacks.ts';
+import { service, stackOf, World } from '../../world.ts';
 
 const STARTED = { prepared: true, started: true, containerId: 'c' };
 const rowOf = (world, name) => world.progress().services.find((row) => row.name === name);
@@ -62,4 +63,17 @@ test('a deploy says that it waits for a container that is unhealthy, and its upd
   ]);
   expect(world.wait(120_000).progress().verdict).toBe('failed');
   expect(world.ls('demo_db').update.state).toBe('paused');
+});
+
+test.each([
+  ['replicated', {}, 'working'],
+  ['global', {}, 'working'],
+  ['global', { constraints: ['node.labels.no == such'] }, 'converged'],
+])('a %s service with placement %j whose chunk is still to come is %s', (mode, placement, verdict) => {
+  const world = new World();
+  world.run((tx) => {
+    deployStack(tx, stackOf({ web: service({ mode, placement }) }), 'test');
+    tx.postponed = new Set(['demo_web']);
+  });
+  expect([world.ps(), world.progress().verdict]).toEqual([[], verdict]);
 });
