@@ -76,13 +76,16 @@ export class Restoration {
     const { epoch, position, containerNames = [] } = hello;
     const node = state.nodes.get(nodeId);
     if (!node) return;
+    const hasLaterEpoch = epoch > state.cluster.epoch;
+    // With no position, a node that has this epoch and was never welcomed here must have had it from another store.
+    const knowsLaterStore = position
+      ? isUnknownPosition(state, position, epoch)
+      : epoch === state.cluster.epoch && !this.welcomed.has(nodeId);
     const isAhead =
-      epoch > state.cluster.epoch ||
-      (position
-        ? isUnknownPosition(state, position, epoch)
-        : epoch === state.cluster.epoch && !this.welcomed.has(nodeId)) ||
+      hasLaterEpoch ||
+      knowsLaterStore ||
       (!this.cleared.has(nodeId) && hasUnknownContainer(state, node, containerNames));
-    if (epoch <= state.cluster.epoch) this.welcomed.add(nodeId);
+    if (!hasLaterEpoch) this.welcomed.add(nodeId);
     if (isAhead) holdFor(tx, node, partedAtMs(state, position), epoch);
   }
 
@@ -208,12 +211,8 @@ export class Restoration {
   /** Follows the later volume moves as confirming would, lets `look` see the result, and undoes it all. */
   private rehearse<Result>(look: (moved: MovedVolume[]) => Result): Result {
     const { state, clock } = this.parts;
-    const { length } = state.journal;
-    try {
-      return look(followLaterMoves(new Transaction(state, clock.nowMs(), new Random('plan'), true), this.surveys));
-    } finally {
-      state.rollBack(length);
-    }
+    const tx = new Transaction(state, clock.nowMs(), new Random('plan'), true);
+    return state.dryRun(() => look(followLaterMoves(tx, this.surveys)));
   }
 
   /** Records how a node differs, and returns a set that makes it neither start nor stop anything new. */

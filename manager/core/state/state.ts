@@ -167,6 +167,16 @@ export class State {
     for (const change of this.journal.splice(length).reverse()) this.undo(change);
   }
 
+  /** Runs `work`, and then undoes whatever it wrote. */
+  dryRun<Result>(work: () => Result): Result {
+    const { length } = this.journal;
+    try {
+      return work();
+    } finally {
+      this.rollBack(length);
+    }
+  }
+
   private undo<K extends Kind>({ kind, key, before }: Change<K>): void {
     this.tables[kind].restore(key, before);
   }
