@@ -4,7 +4,7 @@ import type { Log } from '../shared/util/log.ts';
 import { pause } from '../shared/util/wait.ts';
 import { Chunks } from './core/chunks.ts';
 import { decide } from './core/decide.ts';
-import { describeStep, hasMendedSteps, Quarantine } from './core/quarantine.ts';
+import { describeStep, hasChangedStuckService, Quarantine } from './core/quarantine.ts';
 import type { Random } from './core/state/random.ts';
 import type { Change } from './core/state/records.ts';
 import type { State } from './core/state/state.ts';
@@ -67,7 +67,7 @@ export class Loop {
   private cancelStuckRetry: Cancel | undefined;
   private isStuckRetryDue = false;
   /** The changes that the hooks have not seen, because their step is stuck. */
-  private unfollowed: Change[] = [];
+  private missedChanges: Change[] = [];
   private halted: Refusal | undefined;
   /**
    * Why the last commit failed. It is kept so that a full disk, which fails every later commit too, is logged only
@@ -200,7 +200,7 @@ export class Loop {
     const tx = new Transaction(state, clock.nowMs(), random);
     const answers = this.runCommands(tx);
     const { work } = tx;
-    if (!this.isStuckRetryDue && !hasMendedSteps(state)) {
+    if (!this.isStuckRetryDue && !hasChangedStuckService(state)) {
       try {
         this.chunks.advance(tx);
         decide(tx);
@@ -221,7 +221,7 @@ export class Loop {
     const { state, clock, random, log } = this.parts;
     const tx = new Transaction(state, clock.nowMs(), random);
     tx.work = work;
-    tx.unfollowed = this.unfollowed;
+    tx.missedChanges = this.missedChanges;
     for (const name of this.chunks.forget()) work.services.add(name);
     const quarantine = new Quarantine(tx);
     try {
@@ -270,10 +270,10 @@ export class Loop {
 
   private noteStuck({ tx, quarantine }: Decided): void {
     const { state, log } = this.parts;
-    this.unfollowed = netChanges([...(quarantine ? [] : this.unfollowed), ...tx.unfollowed]);
+    this.missedChanges = netChanges([...(quarantine ? [] : this.missedChanges), ...tx.missedChanges]);
     if (!quarantine) return;
     state.stuck = quarantine.stuck;
-    for (const { step, error } of quarantine.news)
+    for (const { step, error } of quarantine.newFaults)
       log.error({ err: error }, `decisions on ${describeStep(state, step)} failed; the rest of the cluster goes on`);
     this.retryStuckLater();
   }

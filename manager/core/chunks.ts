@@ -11,7 +11,7 @@ import type { Transaction } from './state/transaction.ts';
 export const CHUNK_TASKS = 1000;
 
 /** Whether a service's placement depends on other services' tasks, which must then be made in the same decision. */
-function mindsOthers(state: State, { spec }: Service): boolean {
+function dependsOnOtherTasks(state: State, { spec }: Service): boolean {
   return Boolean(spec.placement.near ?? spec.placement.awayFrom ?? spec.container.shares ?? groupOf(state, spec));
 }
 
@@ -71,7 +71,7 @@ export class Chunks {
     const { state } = this;
     const tasksOf = (service: Service): number => (isPerNode(service) ? state.nodes.size : service.replicas);
     const total = services.reduce((sum, service) => sum + tasksOf(service), 0);
-    if (total <= CHUNK_TASKS || services.some((service) => mindsOthers(state, service))) return [];
+    if (total <= CHUNK_TASKS || services.some((service) => dependsOnOtherTasks(state, service))) return [];
     const chunks: string[][] = [];
     let tasks = Infinity;
     let company: object | undefined;

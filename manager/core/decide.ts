@@ -2,14 +2,14 @@ import { followVolumes } from './commands/volumes/change-hook.ts';
 import { enforce } from './enforcer/enforce.ts';
 import { followImages } from './images/change-hook.ts';
 import { followNetwork } from './network/change-hook.ts';
-import { followData } from './orchestrator/data-hook.ts';
-import { followDependencies } from './orchestrator/dependencies.ts';
-import { advanceUpdates, orchestrate } from './orchestrator/index.ts';
+import { onDataChanges } from './orchestrator/data-hook.ts';
+import { onDependencyChanges } from './orchestrator/dependencies.ts';
+import { advanceUpdates, orchestrate } from './orchestrator/orchestrate.ts';
 import { schedule } from './scheduler/schedule.ts';
 import { followFiles } from './secrets/change-hook.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
-import { followStepOf } from './state/stuck.ts';
+import { hookStepOf } from './state/stuck.ts';
 import type { Transaction } from './state/transaction.ts';
 import { Work } from './state/work.ts';
 
@@ -19,7 +19,7 @@ const MAX_ROUNDS = 100;
 /**
  * Each hook sees every change once, before the round that decides on it. A hook may write, and may add to `tx.work`.
  */
-const FOLLOWERS = [followNetwork, followVolumes, followData, followDependencies, followFiles, followImages];
+const CHANGE_HOOKS = [followNetwork, followVolumes, onDataChanges, onDependencyChanges, followFiles, followImages];
 
 function dropUnusedSpecs(state: State, changes: Change[]): void {
   for (const { kind, before, after } of changes) {
@@ -28,18 +28,18 @@ function dropUnusedSpecs(state: State, changes: Change[]): void {
   }
 }
 
-function follow(tx: Transaction, changes: readonly Change[]): void {
+function runHooks(tx: Transaction, changes: readonly Change[]): void {
   const { skips } = tx;
-  const followed = changes.filter((change) => !skips?.(followStepOf(change)));
-  if (skips) tx.unfollowed = [...tx.unfollowed, ...changes.filter((change) => skips(followStepOf(change)))];
-  for (const follower of FOLLOWERS) follower(tx, followed);
+  const included = changes.filter((change) => !skips?.(hookStepOf(change)));
+  if (skips) tx.missedChanges = [...tx.missedChanges, ...changes.filter((change) => skips(hookStepOf(change)))];
+  for (const hook of CHANGE_HOOKS) hook(tx, included);
 }
 
 /** The work for the enforcer, without the nodes whose step is stuck. `work` is not changed, since it may be retried. */
 function evictionsOf({ skips }: Transaction, work: Work): Work {
   if (!skips) return work;
   const evictions = new Work();
-  for (const id of work.altered) if (!skips(`decide node/${id}`)) evictions.addNode(id);
+  for (const id of work.alteredNodes) if (!skips(`decide node/${id}`)) evictions.addNode(id);
   return evictions;
 }
 
@@ -52,15 +52,15 @@ export function decide(tx: Transaction): void {
   const { journal } = tx.state;
   if (tx.state.clusters.get('this')?.restored) return;
   let sweptUpTo = tx.decidedUpTo;
-  const missed = tx.unfollowed;
-  tx.unfollowed = [];
-  if (missed.length > 0) follow(tx, missed);
+  const missed = tx.missedChanges;
+  tx.missedChanges = [];
+  if (missed.length > 0) runHooks(tx, missed);
   for (let round = 0; round < MAX_ROUNDS; round++) {
     while (tx.decidedUpTo < journal.length) {
       const changes = journal.slice(tx.decidedUpTo);
       tx.decidedUpTo = journal.length;
       for (const change of changes) tx.work.addChange(change);
-      follow(tx, changes);
+      runHooks(tx, changes);
     }
     const { work } = tx;
     tx.work = new Work();

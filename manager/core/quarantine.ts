@@ -2,7 +2,7 @@ import { messageOf } from '../../shared/util/errors.ts';
 import { decide } from './decide.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
-import { followStepOf, isStuckStep, type Step, type StuckStep, serviceOf, subjectOf } from './state/stuck.ts';
+import { hookStepOf, isStuckStep, type Step, type StuckStep, serviceOf, subjectOf } from './state/stuck.ts';
 import type { Transaction } from './state/transaction.ts';
 
 /** A command was undone because the decisions that follow from it threw. The message is written for the user. */
@@ -26,7 +26,7 @@ export function describeStep(state: State, step: Step): string {
 }
 
 /** Whether the service of any stuck step has been changed or removed since, which may have fixed the fault. */
-export function hasMendedSteps(state: State): boolean {
+export function hasChangedStuckService(state: State): boolean {
   return [...state.stuck.keys()].some((step) => !isStuckStep(state, step));
 }
 
@@ -39,7 +39,7 @@ export class Quarantine {
   /** What `state.stuck` becomes once the transaction is saved. */
   stuck: ReadonlyMap<Step, StuckStep>;
   /** The faults of steps that were not stuck before, or were stuck for another cause. */
-  readonly news: Fault[] = [];
+  readonly newFaults: Fault[] = [];
   private readonly tx: Transaction;
 
   constructor(tx: Transaction) {
@@ -55,7 +55,7 @@ export class Quarantine {
   run<Result>(command: (tx: Transaction) => Result, retriesAll = false): Result {
     const { tx } = this;
     const { state } = tx;
-    const [start, unfollowed] = [state.journal.length, tx.unfollowed];
+    const [start, missedChanges] = [state.journal.length, tx.missedChanges];
     try {
       const result = command(tx);
       const changes = state.journal.slice(start);
@@ -67,7 +67,7 @@ export class Quarantine {
         if (kind === 'service') tx.work.services.add(key);
         if (kind === 'node') tx.work.addNode(key);
       }
-      const faults = this.decideWithout(stuck, [...unfollowed, ...changes]);
+      const faults = this.decideWithout(stuck, [...missedChanges, ...changes]);
       const isFromUser = changes.some(({ kind }) => kind === 'audit' || kind === 'service');
       // A service that is stuck already can still be removed.
       const broken = isFromUser && faults.find(({ step }) => !this.stuck.has(step) || serviceOf(state, step));
@@ -77,7 +77,7 @@ export class Quarantine {
       return result;
     } catch (error) {
       state.rollBack(start);
-      tx.unfollowed = unfollowed;
+      tx.missedChanges = missedChanges;
       tx.forgetWork();
       throw error;
     } finally {
@@ -88,12 +88,12 @@ export class Quarantine {
   /** Decides all that can be decided, and adds the steps that throw to `stuck`. */
   private decideWithout(stuck: Map<Step, StuckStep>, changes: Change[]): Fault[] {
     const { tx } = this;
-    const { state, work, decidedUpTo, unfollowed } = tx;
+    const { state, work, decidedUpTo, missedChanges } = tx;
     const start = state.journal.length;
     const undo = (): void => {
       state.rollBack(start);
       tx.forgetWork();
-      Object.assign(tx, { work, decidedUpTo, unfollowed });
+      Object.assign(tx, { work, decidedUpTo, missedChanges });
     };
     const failureOf = (skips: (step: Step) => boolean): { error: unknown } | undefined => {
       tx.skips = (step) => stuck.has(step) || skips(step);
@@ -141,7 +141,7 @@ export class Quarantine {
     for (const { step, error } of faults) {
       if (this.stuck.get(step)?.cause === messageOf(error)) continue;
       emit(step, 'decision.stuck', `are stuck on an error in the manager: ${messageOf(error)}`);
-      this.news.push({ step, error });
+      this.newFaults.push({ step, error });
     }
     for (const step of this.stuck.keys())
       if (step.startsWith('decide ') && !stuck.has(step)) emit(step, 'decision.resumed', 'are no longer stuck');
@@ -155,7 +155,7 @@ export class Quarantine {
 function stepsOf(state: State, changes: Change[]): Step[] {
   const services = new Set([...state.services.keys(), ...state.slotsByService.names()]);
   return [
-    ...new Set(changes.map(followStepOf)),
+    ...new Set(changes.map(hookStepOf)),
     ...[...state.nodes.keys()].map((id): Step => `decide node/${id}`),
     ...[...services].map((name): Step => `decide service/${name}`),
   ];

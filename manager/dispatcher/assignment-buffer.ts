@@ -4,11 +4,11 @@ import type { State } from '../core/state/state.ts';
 import type { Delta } from './assignments.ts';
 
 /** The longest that network deltas are held back for a large deploy. */
-const NEWS_EVERY_MS = 5000;
+const NETWORK_FLUSH_MS = 5000;
 
 export interface AssignmentBufferEvents {
   /** The network deltas that were held back should be sent now. */
-  newsDue(): void;
+  networkDue(): void;
   /** The deploy's last chunk is made, so this node's buffered tasks should be taken and sent. */
   complete(nodeId: string): void;
 }
@@ -41,14 +41,14 @@ export class AssignmentBuffer {
   }
 
   /** Buffers the deltas of one commit that may wait, and calls `tell` with the others. */
-  sort(deltas: Iterable<[nodeId: string, delta: Delta]>, tell: (nodeId: string, delta: Delta) => void): void {
+  add(deltas: Iterable<[nodeId: string, delta: Delta]>, send: (nodeId: string, delta: Delta) => void): void {
     const { state, byNode } = this;
     for (const name of this.postponed) this.stacks.add(state.services.get(name)?.stack);
     for (const [nodeId, delta] of deltas) {
-      if (delta.removed.length > 0 || !delta.tasks.every((task) => this.mayWait(task))) tell(nodeId, delta);
+      if (delta.removed.length > 0 || !delta.tasks.every((task) => this.mayWait(task))) send(nodeId, delta);
       else byNode.set(nodeId, [...(byNode.get(nodeId) ?? []), ...delta.tasks]);
     }
-    this.watch();
+    this.releaseOrWait();
   }
 
   /** Removes and returns the assignments that are buffered for a node. */
@@ -71,18 +71,18 @@ export class AssignmentBuffer {
   }
 
   /** Keeps a timer running while chunks are left, and releases everything after the last. */
-  private watch(): void {
+  private releaseOrWait(): void {
     if (this.isBuffering) {
-      this.cancelTimer ??= this.clock.after(NEWS_EVERY_MS, () => {
+      this.cancelTimer ??= this.clock.after(NETWORK_FLUSH_MS, () => {
         this.cancelTimer = undefined;
-        this.events.newsDue();
+        this.events.networkDue();
         // Check again now, since after a failed commit there may be no further call of `add`.
-        this.watch();
+        this.releaseOrWait();
       });
     } else if (this.stacks.size > 0) {
       this.stop();
       this.stacks.clear();
-      this.events.newsDue();
+      this.events.networkDue();
       for (const nodeId of this.byNode.keys()) this.events.complete(nodeId);
     }
   }

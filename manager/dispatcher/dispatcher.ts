@@ -13,9 +13,9 @@ import type { Command, Loop } from '../loop.ts';
 import { AssignmentBuffer } from './assignment-buffer.ts';
 import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
 import { Liveness } from './liveness.ts';
-import { Departures, type Leaver } from './network/draining.ts';
+import { Departures, type DrainingTask } from './network/draining.ts';
 import { NetworkFeed } from './network/feed.ts';
-import { Restoration } from './restoration.ts';
+import { RestoreGuard } from './restore-guard.ts';
 import { type Peer, Session } from './session.ts';
 import type { Streams } from './streams.ts';
 
@@ -61,15 +61,15 @@ export interface Receiver {
  * commands.
  */
 export class Dispatcher {
-  readonly restoration: Restoration;
+  readonly restoration: RestoreGuard;
   private readonly parts: DispatcherParts;
   private readonly liveness: Liveness;
   private readonly sessions = new Map<string, Session>();
-  private readonly departures: Departures;
+  private readonly draining: Departures;
   private readonly network: NetworkFeed;
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
-  private readonly gathering: AssignmentBuffer;
+  private readonly buffer: AssignmentBuffer;
   private stopDelay: StopDelay | undefined;
   /**
    * The store's position as of the last commit. Agents remember it, which is how a store that was put back is noticed.
@@ -78,7 +78,7 @@ export class Dispatcher {
 
   constructor(parts: DispatcherParts) {
     this.parts = parts;
-    this.restoration = new Restoration(parts, this.sessions);
+    this.restoration = new RestoreGuard(parts, this.sessions);
     this.notePosition();
     this.liveness = new Liveness(parts.clock, parts.nodeTimeoutMs, {
       silent: (nodeId) => this.setPresence(nodeId, 'silent'),
@@ -92,21 +92,21 @@ export class Dispatcher {
       if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs, parts.state.nodes.size);
       else parts.state.setPresence(node.id, 'silent');
     }
-    this.departures = new Departures(
+    this.draining = new Departures(
       parts.clock,
-      (leavers) => void parts.loop.read(() => this.letGo(leavers)),
+      (tasks) => void parts.loop.read(() => this.sendDrainedStops(tasks)),
       this.sessions,
     );
     this.network = new NetworkFeed(
       parts.state,
       this.sessions,
-      this.departures,
+      this.draining,
       parts.clock,
-      () => this.gathering.isBuffering,
+      () => this.buffer.isBuffering,
     );
-    this.gathering = new AssignmentBuffer(parts.state, parts.loop.postponed, parts.clock, {
-      newsDue: () => this.network.flush(),
-      complete: (nodeId) => this.tell(nodeId, { tasks: [], removed: [] }),
+    this.buffer = new AssignmentBuffer(parts.state, parts.loop.postponed, parts.clock, {
+      networkDue: () => this.network.flush(),
+      complete: (nodeId) => this.sendDelta(nodeId, { tasks: [], removed: [] }),
     });
     this.stopListening = parts.loop.listen((changes) => this.publish(changes));
   }
@@ -156,9 +156,9 @@ export class Dispatcher {
   stop(): void {
     this.stopListening();
     this.liveness.stop();
-    this.departures.stop();
+    this.draining.stop();
     this.network.stop();
-    this.gathering.stop();
+    this.buffer.stop();
     for (const session of this.sessions.values()) session.close();
     this.sessions.clear();
   }
@@ -167,7 +167,7 @@ export class Dispatcher {
   private greet(session: Session): void {
     const { cluster } = this.parts.state;
     const { hello } = session;
-    const rival = this.sessions.get(session.nodeId);
+    const existing = this.sessions.get(session.nodeId);
     if (hello.clusterId !== cluster.id) {
       session.refuse('cluster', 'this manager belongs to a different cluster', false);
     } else if (hello.epoch > cluster.epoch) {
@@ -177,8 +177,8 @@ export class Dispatcher {
       // A deposed leader can't save this command. Any other manager has an old store, and is held by the agent's next
       // try.
       this.parts.loop.post((tx) => this.restoration.check(tx, session));
-    } else if (rival && rival.hello.instance !== hello.instance) {
-      this.arbitrate(rival, session);
+    } else if (existing && existing.hello.instance !== hello.instance) {
+      this.arbitrate(existing, session);
     } else {
       this.admit(session);
     }
@@ -236,7 +236,7 @@ export class Dispatcher {
     // The node is sent no tasks until it is known whether it is ahead of the store.
     recorded
       .then(() => this.restoration.checkVolumes(session))
-      .then(() => loop.read(() => this.direct(session)))
+      .then(() => loop.read(() => this.sendFirstSet(session)))
       .catch(() => this.drop(session));
   }
 
@@ -244,7 +244,7 @@ export class Dispatcher {
    * Sends an admitted node its first assignments. During a restore hold the node is sent no network, which would cut
    * off the tasks that the store doesn't know.
    */
-  private direct(session: Session): void {
+  private sendFirstSet(session: Session): void {
     const { state } = this.parts;
     if (!state.nodes.get(session.nodeId)) this.drop(session);
     if (session.isClosed) return;
@@ -253,18 +253,18 @@ export class Dispatcher {
       const set = this.restoration.compare(session);
       if (set) session.assign(state.cluster.epoch, set, true);
     } else {
-      this.tellAll(session);
+      this.sendFullSet(session);
     }
   }
 
   /** Sends a node the whole network and its full set of tasks. */
-  private tellAll(session: Session): void {
+  private sendFullSet(session: Session): void {
     const { state } = this.parts;
     const { nodeId } = session;
     this.restoration.clear(nodeId);
-    this.gathering.take(nodeId);
+    this.buffer.take(nodeId);
     this.network.greet(session);
-    session.assign(state.cluster.epoch, this.departures.withhold(nodeId, fullSet(state, nodeId), true), true);
+    session.assign(state.cluster.epoch, this.draining.withhold(nodeId, fullSet(state, nodeId), true), true);
     for (const listener of this.connectListeners) listener(nodeId);
   }
 
@@ -297,11 +297,11 @@ export class Dispatcher {
           recordReports(tx, nodeId, message.reports);
           recordPresence(tx, nodeId, 'heard');
           // A read that is requested during a batch runs once that batch is durable.
-          if (this.network.isDoubted(nodeId)) void this.parts.loop.read(() => this.network.believe(nodeId));
+          if (this.network.isUnconfirmed(nodeId)) void this.parts.loop.read(() => this.network.confirmTasks(nodeId));
         });
         break;
       case 'network-applied':
-        this.departures.applied(nodeId, message.sequence);
+        this.draining.applied(nodeId, message.sequence);
         break;
       case 'output':
       case 'data':
@@ -369,34 +369,34 @@ export class Dispatcher {
     if (cluster?.after?.restored && !cluster.before?.restored) this.restoration.begin();
     if (cluster?.before?.restored && !cluster.after?.restored) {
       this.restoration.end();
-      for (const session of this.sessions.values()) if (session.isChecked) this.tellAll(session);
+      for (const session of this.sessions.values()) if (session.isChecked) this.sendFullSet(session);
       return;
     }
     if (this.stopDelay) {
-      const leaverOf = ({ id, nodeId = '', grants }: Task): Leaver => ({
+      const drainingTaskOf = ({ id, nodeId = '', grants }: Task): DrainingTask => ({
         taskId: id,
         nodeId,
         address: grants?.address ?? '',
       });
-      this.departures.delay(this.stopDelay.tasksOf(changes).map(leaverOf), this.stopDelay.wait);
+      this.draining.delay(this.stopDelay.tasksOf(changes).map(drainingTaskOf), this.stopDelay.wait);
     }
     const deltas = deltasByNode(this.parts.state, changes);
-    for (const [nodeId, delta] of deltas) deltas.set(nodeId, this.departures.withhold(nodeId, delta, false));
-    this.gathering.sort(deltas, (nodeId, delta) => this.tell(nodeId, delta));
+    for (const [nodeId, delta] of deltas) deltas.set(nodeId, this.draining.withhold(nodeId, delta, false));
+    this.buffer.add(deltas, (nodeId, delta) => this.sendDelta(nodeId, delta));
   }
 
   /** Tells nodes to stop the tasks whose connections have drained. */
-  private letGo(leavers: Leaver[]): void {
-    for (const [nodeId, own] of groupBy(leavers, (task) => task.nodeId)) {
+  private sendDrainedStops(tasks: DrainingTask[]): void {
+    for (const [nodeId, own] of groupBy(tasks, (task) => task.nodeId)) {
       const taskIds = own.map(({ taskId }) => taskId);
-      this.tell(nodeId, deltaFor(this.parts.state, taskIds));
+      this.sendDelta(nodeId, deltaFor(this.parts.state, taskIds));
     }
   }
 
   /** Sends a node a delta, after its network deltas and its buffered assignments. */
-  private tell(nodeId: string, delta: Delta): void {
+  private sendDelta(nodeId: string, delta: Delta): void {
     const session = this.sessions.get(nodeId);
-    for (const each of [this.gathering.take(nodeId), delta]) {
+    for (const each of [this.buffer.take(nodeId), delta]) {
       if (!session?.hasFullSet || each.tasks.length + each.removed.length === 0) continue;
       this.network.flush(nodeId);
       session.assign(this.parts.state.cluster.epoch, each, false);

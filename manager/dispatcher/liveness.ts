@@ -14,7 +14,7 @@ export const START_GRACE_MS = 15_000;
 /** Added to that grace for each node, since the manager makes their TLS handshakes one at a time. */
 export const START_GRACE_MS_PER_NODE = 5;
 /** The grace goes on while this many nodes reconnect within one timeout, since the others may be queued behind them. */
-export const QUEUE_SIGN_NODES = 20;
+export const RECONNECT_QUEUE_NODES = 20;
 /** The timeout for an agent that said goodbye. It is enough for an upgrade or a restart. */
 export const GOODBYE_GRACE_MS = 60_000;
 /**
@@ -69,7 +69,7 @@ export class Liveness {
   private readonly events: LivenessEvents;
   private readonly watches = new Map<string, Watch>();
   /** When the last few expected nodes reconnected, oldest first. */
-  private readonly returnsAtMs: number[] = [];
+  private readonly reconnectsAtMs: number[] = [];
   private isHolding = false;
 
   constructor(clock: Clock, timeoutMs: number, events: LivenessEvents) {
@@ -99,8 +99,8 @@ export class Liveness {
     const wasSilent = !before || isReportedSilent(before);
     const watch = this.watch(nodeId, HEARTBEATS_TO_SILENCE * heartbeatMs, this.timeoutMs);
     const { wasHeld, isExpected } = watch;
-    if (isExpected) this.returnsAtMs.push(this.clock.monotonicMs());
-    if (this.returnsAtMs.length > QUEUE_SIGN_NODES) this.returnsAtMs.shift();
+    if (isExpected) this.reconnectsAtMs.push(this.clock.monotonicMs());
+    if (this.reconnectsAtMs.length > RECONNECT_QUEUE_NODES) this.reconnectsAtMs.shift();
     watch.isExpected = watch.isAccountedFor = watch.wasHeld = false;
     if (wasHeld) this.endHoldIfOver();
     return wasSilent;
@@ -166,7 +166,7 @@ export class Liveness {
 
   /** While many nodes are still reconnecting after the manager's start, this one may be queued behind them. */
   private waitForReconnectQueue(watch: Watch): void {
-    const busySinceMs = this.returnsAtMs.at(-QUEUE_SIGN_NODES);
+    const busySinceMs = this.reconnectsAtMs.at(-RECONNECT_QUEUE_NODES);
     if (busySinceMs !== undefined) watch.downAtMs = Math.max(watch.downAtMs, busySinceMs + this.timeoutMs);
   }
 

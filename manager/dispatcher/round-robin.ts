@@ -5,10 +5,10 @@ const SLICE_MS = 5;
  * Shares the thread between connections that have work. Each gets one step in turn, for a short slice of each round of
  * the event loop.
  */
-export class RoundRobin<Line> {
-  private readonly waiting = new Set<Line>();
-  private readonly step: (line: Line) => void;
-  private readonly isHeldUp: () => boolean;
+export class RoundRobin<Item> {
+  private readonly waiting = new Set<Item>();
+  private readonly step: (item: Item) => void;
+  private readonly isPaused: () => boolean;
   private sliceEndMs: number | undefined;
   private isWorking = false;
 
@@ -16,18 +16,18 @@ export class RoundRobin<Line> {
    * A step that leaves work undone must `add` its item again. No step runs while `isPaused`; call `work` once that
    * ends.
    */
-  constructor(step: (line: Line) => void, isHeldUp: () => boolean = () => false) {
+  constructor(step: (item: Item) => void, isPaused: () => boolean = () => false) {
     this.step = step;
-    this.isHeldUp = isHeldUp;
+    this.isPaused = isPaused;
   }
 
-  add(line: Line): void {
-    this.waiting.add(line);
+  add(item: Item): void {
+    this.waiting.add(item);
     this.work();
   }
 
   work(): void {
-    if (this.isWorking || this.waiting.size === 0 || this.isHeldUp()) return;
+    if (this.isWorking || this.waiting.size === 0 || this.isPaused()) return;
     if (this.sliceEndMs === undefined) {
       this.sliceEndMs = performance.now() + SLICE_MS;
       setImmediate(() => {
@@ -37,10 +37,10 @@ export class RoundRobin<Line> {
     }
     this.isWorking = true;
     try {
-      for (const line of this.waiting) {
-        if (performance.now() >= this.sliceEndMs || this.isHeldUp()) return;
-        this.waiting.delete(line);
-        this.step(line);
+      for (const item of this.waiting) {
+        if (performance.now() >= this.sliceEndMs || this.isPaused()) return;
+        this.waiting.delete(item);
+        this.step(item);
       }
     } finally {
       this.isWorking = false;

@@ -67,7 +67,7 @@ test('a read waits for one batch of bounded size, however many commands are queu
 const large = (keys = {}) => service({ replicas: CHUNK_TASKS, ...keys });
 const deployLarge = (tx) => deployStack(tx, stackOf({ a: large(), b: large(), c: large() }), 'test');
 
-test("a large deploy's services are stored at once, and it is not done until its last lot of tasks is", async () => {
+test("a large deploy's services are stored at once, and it is not done until its last chunk of tasks is", async () => {
   const { loop, state, stored } = await loopWith();
   const seen = [];
   loop.listen(() => {
@@ -81,7 +81,7 @@ test("a large deploy's services are stored at once, and it is not done until its
   expect(seen).toEqual([1, 2, 3].map((chunks) => [3, chunks, Array(3 - chunks).fill('working')]));
 });
 
-test('the lots that a manager did not get to are made by the next', async () => {
+test('the chunks that a manager did not get to are made by the next', async () => {
   const { loop, real } = await loopWith();
   loop.listen(() => void loop.stop());
   await loop.submit(deployLarge);
@@ -95,7 +95,7 @@ test('the lots that a manager did not get to are made by the next', async () => 
   expect(state.tasks.size).toBe(3 * CHUNK_TASKS);
 });
 
-test('a lot that cannot be saved is made once the store takes changes again', async () => {
+test('a chunk that cannot be saved is made once the store takes changes again', async () => {
   let commits = 0;
   const { loop } = await loopWith(async () => {
     if (++commits === 2) throw new Error('no space left');

@@ -9,7 +9,7 @@ import type { Transaction } from '../state/transaction.ts';
 import type { Work } from '../state/work.ts';
 
 /** A task's share of the resources that its node is short of. */
-function burdenOf(task: Task, node: Node, taken: Claims): number {
+function shareOfShortage(task: Task, node: Node, taken: Claims): number {
   return reservationsOf(task.spec)
     .filter(({ claim, capacity }) => (taken.get(claim) ?? 0) > capacity(node.fingerprint))
     .reduce((sum, { claim, amount }) => sum + amount / (taken.get(claim) ?? 1), 0);
@@ -27,21 +27,21 @@ function enforceOn(tx: Transaction, node: Node): void {
     .map((task) => ({
       task,
       waits: Number(task.desired === 'ready'),
-      burden: burdenOf(task, node, state.ledger.on(node.id)),
+      share: shareOfShortage(task, node, state.ledger.on(node.id)),
     }))
     .sort(
       (a, b) =>
         a.waits - b.waits ||
         priorityOf(b.task.spec) - priorityOf(a.task.spec) ||
-        a.burden - b.burden ||
+        a.share - b.share ||
         a.task.serial - b.task.serial,
     );
   const admitted = new Map<string, number>();
   const staying = new Set<Task>();
   for (const { task, waits } of queue) {
     // A successor that hasn't started shares the room of the task that it replaces.
-    const before = waits ? state.slotTasks(task.spec.service, task.slot).filter((mate) => staying.has(mate)) : [];
-    for (const mate of before) addClaims(admitted, claimsOf(mate), -1);
+    const before = waits ? state.slotTasks(task.spec.service, task.slot).filter((other) => staying.has(other)) : [];
+    for (const other of before) addClaims(admitted, claimsOf(other), -1);
     const judge = judgeOf(state, task.spec);
     const offer = offerToStay(state, node, task, admitted);
     const complaint = judge.complaint(offer, ['eligibility']) ?? judge.complaint(offer, ['capacity']);
@@ -57,7 +57,7 @@ function enforceOn(tx: Transaction, node: Node): void {
  * Stops the tasks that no longer fit a node whose labels or fingerprint changed. The orchestrator refills their slots.
  */
 export function enforce(tx: Transaction, work: Work): void {
-  for (const nodeId of work.altered) {
+  for (const nodeId of work.alteredNodes) {
     const node = tx.state.nodes.get(nodeId);
     if (node) enforceOn(tx, node);
   }

@@ -12,15 +12,15 @@ import { describe } from '../storage/mounts.ts';
 import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } from '../storage/pinning.ts';
 import { stopUsers } from '../storage/repinning.ts';
 import { writesToShare, writtenKeys } from '../storage/writers.ts';
-import { hasArrived } from './following.ts';
+import { hasArrived } from './relocator.ts';
 
 // The change hook that keeps tasks with their data. It pins slots, stops a task that is away from its data, and has
 // tasks reconciled when the data, group or project that they wait for has moved.
 
 /** Has the other slots of each task's unit reconciled, since they may have to follow the task to its node. */
-function wakeUnits({ state, work }: Transaction, leaders: Task[]): void {
+function wakeUnits({ state, work }: Transaction, relocatedTasks: Task[]): void {
   const woken = new Map<Group, Set<string>>();
-  for (const task of leaders) {
+  for (const task of relocatedTasks) {
     const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
     if (!group) continue;
     const [keys, number] = [woken.get(group) ?? new Set<string>(), unitNumberOf(group, task)];
@@ -35,9 +35,9 @@ function wakeUnits({ state, work }: Transaction, leaders: Task[]): void {
 
 /** Has the tasks reconciled that are still on a node which their project has left, since they may have to follow. */
 function wakeLeftBehind({ state, work }: Transaction, changed: Task[]): void {
-  const leaders = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
+  const relocatedTasks = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
   for (const nodeId of new Set(
-    leaders.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []),
+    relocatedTasks.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []),
   )) {
     for (const task of state.tasksByNode.of(nodeId).values())
       if (isWanted(task) && projectOf(state, task.spec)) work.addSlot(task.spec.service, task.slot);
@@ -45,7 +45,7 @@ function wakeLeftBehind({ state, work }: Transaction, changed: Task[]): void {
 }
 
 /** Emits an event if a slot leaves data behind. A move from a lost node has no command that could warn the user. */
-function tellOfLoss(tx: Transaction, task: Task): void {
+function reportDataLeft(tx: Transaction, task: Task): void {
   const last = tx.state.slotTasks(task.spec.service, task.slot).findLast(hadContainer);
   const loss = last && last.id !== task.id && lossOf(tx.state, last);
   if (loss) emitTaskEvent(tx, task, 'data.left', `leaves ${loss}`);
@@ -61,7 +61,7 @@ function keepWithData(tx: Transaction, task: Task): void {
   if (away) retire(tx, task, `${describe(away)} is on ${away.nodeName}`);
 }
 
-function followPin(tx: Transaction, before: Pin | undefined, after: Pin | undefined): void {
+function onPinChange(tx: Transaction, before: Pin | undefined, after: Pin | undefined): void {
   if (before && before.nodeId !== after?.nodeId) tx.work.isRetied = true;
   const { state } = tx;
   // With the pin gone, nothing shows that a pending task was waiting for data, so the scheduler would not retry it.
@@ -81,7 +81,7 @@ function followPin(tx: Transaction, before: Pin | undefined, after: Pin | undefi
   }
 }
 
-function followTask(tx: Transaction, id: string): void {
+function checkAndPin(tx: Transaction, id: string): void {
   const { tasks } = tx.state;
   const task = tasks.get(id);
   if (task) keepWithData(tx, task);
@@ -91,12 +91,12 @@ function followTask(tx: Transaction, id: string): void {
 /**
  * Checks the pins again, since whether an anonymous volume pins its slot depends on the service's replicas and spec.
  */
-function followService(tx: Transaction, { key, before, after }: Change<'service'>): void {
+function onServiceChange(tx: Transaction, { key, before, after }: Change<'service'>): void {
   const service = tx.state.services.get(key);
   if (!service || (before?.replicas === after?.replicas && before?.spec === after?.spec)) return;
   renumberAnonymous(tx.state, service);
   for (const task of before ? tx.state.tasksOf(key) : [])
-    if (task.status.anonymous && isWanted(task)) followTask(tx, task.id);
+    if (task.status.anonymous && isWanted(task)) checkAndPin(tx, task.id);
 }
 
 /** Whether a task that has ended may have been keeping another task from writing to the same data. */
@@ -106,7 +106,7 @@ function wasWriter(state: State, task: Task): boolean {
   return isModeUnchanged ? writesToShare(state, task) : writtenKeys(task.spec, baseOf(task)).length > 0;
 }
 
-function followTasks(tx: Transaction, changes: Change<'task'>[]): void {
+function onTaskChanges(tx: Transaction, changes: Change<'task'>[]): void {
   const { state, work } = tx;
   const freedNodeIds = new Set<string>();
   const mayMoveUnit: Task[] = [];
@@ -118,8 +118,8 @@ function followTasks(tx: Transaction, changes: Change<'task'>[]): void {
       hasWriterEnded ||= wasWriter(state, before);
     }
     if (after?.nodeId === undefined) continue;
-    if (before?.nodeId === undefined) tellOfLoss(tx, after);
-    followTask(tx, key);
+    if (before?.nodeId === undefined) reportDataLeft(tx, after);
+    checkAndPin(tx, key);
     if (before?.desired !== after.desired || before.nodeId === undefined) mayMoveUnit.push(after);
     if (after.projectLeft || (before && before.desired !== after.desired)) mayMoveProject.push(after);
   }
@@ -141,11 +141,11 @@ function hasRemovedServices({ state }: Transaction): boolean {
 }
 
 function pinAll(tx: Transaction): void {
-  for (const task of [...tx.state.tasks.values()]) if (isWanted(task) || !task.status.volumes) followTask(tx, task.id);
+  for (const task of [...tx.state.tasks.values()]) if (isWanted(task) || !task.status.volumes) checkAndPin(tx, task.id);
 }
 
 /** Offers a removed node's pins to the other nodes, since its machine may already have rejoined under another name. */
-function followRemoval(tx: Transaction, nodeId: string): void {
+function onNodeRemoved(tx: Transaction, nodeId: string): void {
   const { state } = tx;
   for (const node of state.pins.byNode.of(nodeId).size > 0 ? [...state.nodes.values()] : [])
     adoptOrphans(tx, node, state.volumes.tables.stock.get(node.id));
@@ -153,18 +153,18 @@ function followRemoval(tx: Transaction, nodeId: string): void {
   for (const record of [...unpinned.values()]) if (record.nodeId === nodeId) unpinned.delete(placeKey(nodeId, record));
 }
 
-export function followData(tx: Transaction, changes: Change[]): void {
+export function onDataChanges(tx: Transaction, changes: Change[]): void {
   const { state, work } = tx;
-  followTasks(
+  onTaskChanges(
     tx,
     changes.filter((change) => change.kind === 'task'),
   );
   for (const change of changes) {
     // A manager has started. Its store may be from 0.6.0, which pinned no anonymous volumes.
     if (change.kind === 'cluster' && change.before) pinAll(tx);
-    if (change.kind === 'pin') followPin(tx, change.before, change.after);
-    if (change.kind === 'service') followService(tx, change);
-    if (change.kind === 'node' && !change.after) followRemoval(tx, change.key);
+    if (change.kind === 'pin') onPinChange(tx, change.before, change.after);
+    if (change.kind === 'service') onServiceChange(tx, change);
+    if (change.kind === 'node' && !change.after) onNodeRemoved(tx, change.key);
     if (change.kind === 'unpinned') work.isRetied = true;
     if (change.kind === 'setAside' || change.kind === 'volumeMove') work.isRetied = true;
     if (change.kind === 'volumeMove') {

@@ -161,7 +161,7 @@ function isNewlyMet(tx: Transaction, dependent: Service, awaited: Awaited, earli
 }
 
 /** The change hook that has a service reconciled when one of its dependencies may have been met. */
-export function followDependencies(tx: Transaction, changes: Change[]): void {
+export function onDependencyChanges(tx: Transaction, changes: Change[]): void {
   const { state, work } = tx;
   for (const { kind, before, after } of changes) {
     if (kind !== 'service' || !before) continue;

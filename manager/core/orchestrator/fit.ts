@@ -27,8 +27,8 @@ export function canAdopt(state: State, task: Task, spec: Spec): boolean {
   // If the node were lost before it heard of the new rule, the manager would count on a stop that never happens.
   if (spec.placement.onDisconnect === 'stop' && task.spec.placement.onDisconnect !== 'stop') return false;
   const [judge, offer] = [judgeOf(state, spec), offerToAdopt(state, node, task)];
-  const isWelcome = ['agent-version', 'near', 'away-from'].every((filter) => judge.satisfies(offer, filter));
-  return isWelcome && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
+  const isAllowed = ['agent-version', 'near', 'away-from'].every((filter) => judge.satisfies(offer, filter));
+  return isAllowed && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
 }
 
 /** Why a placed successor can't run at the same time as the task that it replaces. Undefined if it can. */
@@ -48,7 +48,7 @@ export function obstacleToOverlap(state: State, current: Task, successor: Task):
  * The best node with room for one more task of the spec, except those in `leftOut`. Undefined for a member of a group
  * or project, which can't move alone.
  */
-export function spareNode(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
+export function otherNodeWithRoom(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
   if (groupOf(state, spec) || projectOf(state, spec)) return undefined;
   const judge = judgeOf(state, spec);
   return new Ranking(state, spec).take((node) => !leftOut.includes(node.id) && judge.admits(offerTo(state, node)));

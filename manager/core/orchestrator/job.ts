@@ -59,7 +59,7 @@ class Runs {
   }
 
   /** Reconciles the named slots. With `isWhole`, the latest run's slots that have no task yet are filled too. */
-  tend(names: Set<string>, isWhole: boolean): void {
+  reconcile(names: Set<string>, isWhole: boolean): void {
     const { tx, service, job } = this;
     const { state } = tx;
     const mode = modeOf(service);
@@ -80,14 +80,14 @@ class Runs {
     }
 
     for (const [slot, { run, base }] of slots) {
-      const standing = standingOf(base, slot);
-      if (standing === 'fill') new Slot(tx, service, slot, { run, keepsSpec: true }).tend();
-      else if (standing !== 'freeze') {
+      const intent = standingOf(base, slot);
+      if (intent === 'fill') new Slot(tx, service, slot, { run, keepsSpec: true }).reconcile();
+      else if (intent !== 'freeze') {
         // A global job's completed task is kept, or the job would run again when the node is back.
         const isKept = (task: Task): boolean =>
           isPerNode(service) && task.status.state === 'complete' && state.nodes.get(base) !== undefined;
         for (const task of state.slotTasks(service.name, slot))
-          if (isWanted(task) && !isKept(task)) retire(tx, task, standing.vacate);
+          if (isWanted(task) && !isKept(task)) retire(tx, task, intent.vacate);
       }
     }
   }
@@ -106,7 +106,7 @@ class Runs {
   }
 
   /** Slots by run: all that have a wanted task (`wanted`), or those whose newest task has not ended (`open`). */
-  private tally(which: 'wanted' | 'open'): SlotIndex<string> {
+  private slotsByRun(which: 'wanted' | 'open'): SlotIndex<string> {
     return this.tx.state.slotIndexes.of(this.service.name, which, [], (tasks) => {
       const task = newestOf(tasks);
       return task?.run === undefined || (which === 'open' && hasEnded(task)) ? undefined : String(task.run);
@@ -115,21 +115,21 @@ class Runs {
 
   /** The runs that have a wanted task, oldest first. */
   private runs(): number[] {
-    return [...this.tally('wanted').names()].map(Number).sort((a, b) => a - b);
+    return [...this.slotsByRun('wanted').names()].map(Number).sort((a, b) => a - b);
   }
 
   /** The newest wanted task of each slot. */
   private newestIn(run: number): Task[] {
-    return [...this.tally('wanted').of(String(run)).values()].flatMap((tasks) => newestOf(tasks) ?? []);
+    return [...this.slotsByRun('wanted').of(String(run)).values()].flatMap((tasks) => newestOf(tasks) ?? []);
   }
 
   /**
    * A run is over when at least one task has ended and the rest have too, except a global job's tasks on lost nodes.
    */
   private isOver(run: number): boolean {
-    const open = this.tally('open').of(String(run));
+    const open = this.slotsByRun('open').of(String(run));
     const isAwaited = (slot: string): boolean => !isPerNode(this.service) || !this.isGone(baseOf({ slot, run }));
-    return open.size < this.tally('wanted').of(String(run)).size && !someOf(open.keys(), isAwaited);
+    return open.size < this.slotsByRun('wanted').of(String(run)).size && !someOf(open.keys(), isAwaited);
   }
 
   private isGone(nodeId: string | undefined): boolean {
@@ -185,11 +185,11 @@ class Runs {
 }
 
 /** Starts and ends a job's runs, and reconciles their slots. `isWhole` says that `slots` has all slots with tasks. */
-export function tendJob(tx: Transaction, service: Service, slots: Set<string>, isWhole: boolean): void {
+export function reconcileJob(tx: Transaction, service: Service, slots: Set<string>, isWhole: boolean): void {
   const runs = new Runs(tx, service);
   runs.closeFinished();
   runs.startIfDue();
-  runs.tend(slots, isWhole);
+  runs.reconcile(slots, isWhole);
   // A slot that was just added reopens the run. That must be noted now, since a new task causes no further round.
   runs.closeFinished();
   if (!sameContent(runs.job, service.job)) tx.state.services.put({ ...service, job: runs.job });

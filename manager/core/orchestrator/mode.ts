@@ -7,12 +7,12 @@ import type { State } from '../state/state.ts';
  * - `freeze`: it keeps a task, of the spec that it runs now.
  * - `vacate`: its tasks are stopped, for that reason.
  */
-export type Standing = 'fill' | 'freeze' | { vacate: string };
+export type SlotIntent = 'fill' | 'freeze' | { vacate: string };
 
 /** What sets replicated and global services apart: which slots they have. */
 export interface Mode {
   /** Every slot that may be wanted. */
   slots(state: State, service: Service): string[];
   /** `base` is one of `slots`. `slot` is the name that its tasks have, which for a job includes the run. */
-  standingOf(state: State, service: Service): (base: string, slot: string) => Standing;
+  standingOf(state: State, service: Service): (base: string, slot: string) => SlotIntent;
 }

@@ -128,18 +128,21 @@ export function applyRelease(
 
   const isResumed =
     before.update?.state === 'paused' || (before.updating && (before.update?.failedSlots.length ?? 0) > 0);
-  const rolls = !job && (before.spec !== spec || isResumed);
+  const startsUpdate = !job && (before.spec !== spec || isResumed);
   const isOver = before.update?.state === 'completed' && !before.updating;
   // An earlier update's failure and warnings must not be reported as this deploy's.
   const kept = before.update && { ...before.update, failure: undefined, ...(isOver && { stopFirst: undefined }) };
   const service: Service = {
     ...resized(tx, before, replicas),
     ...fields,
-    updating: !job && (before.updating || rolls),
-    update: rolls ? newUpdate(tx, before, kind, spec) : job ? undefined : kept,
+    updating: !job && (before.updating || startsUpdate),
+    update: startsUpdate ? newUpdate(tx, before, kind, spec) : job ? undefined : kept,
     excusedSlots: strandedSlots(state, before) || undefined,
   };
-  const changed = rolls || !sameContent(releaseOf(before), releaseOf(service));
+  const changed = startsUpdate || !sameContent(releaseOf(before), releaseOf(service));
   if (sameContent(before, service)) return { service: before, changed };
-  return { service: state.services.put(isOver && !rolls ? { ...service, update: undefined } : service), changed };
+  return {
+    service: state.services.put(isOver && !startsUpdate ? { ...service, update: undefined } : service),
+    changed,
+  };
 }

@@ -18,7 +18,7 @@ import type { Transaction } from '../state/transaction.ts';
 import { paceOf } from '../state/work.ts';
 import { hasLocalData, wantsOneCopy } from '../storage/writers.ts';
 import { mustAwait } from './dependencies.ts';
-import { obstacleToOverlap, spareNode } from './fit.ts';
+import { obstacleToOverlap, otherNodeWithRoom } from './fit.ts';
 import { hasPassedTrial, startWhenClear } from './slot.ts';
 import { PULL_DEADLINE_MS, type Stage, stagesOf } from './stages.ts';
 
@@ -82,7 +82,7 @@ export class Rollout {
    * Counts the slots and finds failures, without changing any task. Returns the slots by stage, or undefined if none
    * may switch yet.
    */
-  survey(): SlotIndex<Stage> | undefined {
+  assess(): SlotIndex<Stage> | undefined {
     const { tx, service, update } = this;
     for (const slot of Object.keys(update.watched)) this.watch(slot);
     const stages = stagesOf(tx, service, update.failedSlots);
@@ -152,7 +152,7 @@ export class Rollout {
     const { delayMs = 0, monitorMs = DEFAULT_MONITOR_MS } = this.config;
     const { current, successor } = occupantsOf(tx.state.slotTasks(service.name, slot));
     const task = successor ?? current;
-    const pace = paceOf(service.name);
+    const target = paceOf(service.name);
     const { sinceMs = 0, upAtMs } = watched[slot] ?? {};
     const isNodeLost = task?.nodeId !== undefined && isLost(tx.state.nodes.get(task.nodeId), tx.nowMs);
     if (!task || isNodeLost || task.unplacedAtMs !== undefined || this.isUntouched(current, successor)) {
@@ -160,13 +160,13 @@ export class Rollout {
       return;
     }
     const isNew = task.spec === service.spec;
-    const isMonitored = upAtMs === undefined || !tx.hasWaited(pace, upAtMs, monitorMs);
+    const isMonitored = upAtMs === undefined || !tx.hasWaited(target, upAtMs, monitorMs);
     const isUp = task.status.state === 'complete' || (task.status.up && hasPassedTrial(tx, service, task));
     const failure = isNew && isMonitored ? failureOf(task, sinceMs) : undefined;
     if (failure !== undefined) {
       this.fail(task, failure);
     } else if (upAtMs !== undefined) {
-      if (!tx.hasWaited(pace, upAtMs, delayMs)) this.turnsTaken++;
+      if (!tx.hasWaited(target, upAtMs, delayMs)) this.turnsTaken++;
       else if (!isMonitored) delete watched[slot];
     } else if (isNew && isUp && !successor && !this.isStillStopping(slot)) {
       this.update.isProven = true;
@@ -214,14 +214,14 @@ export class Rollout {
   private giveUpOnUnplaced(slots: ReadonlyMap<string, SlotTasks>): void {
     const { tx, service, update } = this;
     if (slots.size === 0 || this.config.failureAction !== 'rollback' || !update.from) return;
-    const pace = paceOf(service.name);
+    const target = paceOf(service.name);
     if (isRoomComing(tx.state) || Object.keys(update.watched).length > 0) {
-      tx.wake(pace, UNPLACED_PATIENCE_MS);
+      tx.wake(target, UNPLACED_PATIENCE_MS);
       return;
     }
     for (const tasks of slots.values()) {
       const { current, successor: task = current } = occupantsOf(tasks);
-      if (task && tx.isOverdue(pace, task.unplacedAtMs ?? update.blockedAtMs ?? tx.nowMs, UNPLACED_PATIENCE_MS))
+      if (task && tx.isOverdue(target, task.unplacedAtMs ?? update.blockedAtMs ?? tx.nowMs, UNPLACED_PATIENCE_MS))
         this.fail({ ...task, nodeId: undefined }, 'it has no suitable node');
     }
   }
@@ -247,15 +247,15 @@ export class Rollout {
       !isPerNode(service) &&
       !hasLocalData(tx.state, service.spec, current) &&
       !wantsOneCopy(tx.state, service, current);
-    const spare = mayMove
-      ? spareNode(tx.state, service.spec, [current.nodeId, ...(successor.retry?.nodeIds ?? [])])
+    const otherNode = mayMove
+      ? otherNodeWithRoom(tx.state, service.spec, [current.nodeId, ...(successor.retry?.nodeIds ?? [])])
       : undefined;
-    if (spare) {
-      retire(tx, successor, `there is room to start first on ${spare.name}`);
+    if (otherNode) {
+      retire(tx, successor, `there is room to start first on ${otherNode.name}`);
       createTask(tx, service.spec, current.slot, {
         desired: 'ready',
         replaces: current.id,
-        targetNodeId: spare.id,
+        targetNodeId: otherNode.id,
         retry: successor.retry,
       });
       return;

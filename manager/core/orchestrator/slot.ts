@@ -7,8 +7,8 @@ import { serviceAndSlots } from '../state/work.ts';
 import { disconnectRuleOf, formerWriter, hasLocalData, wantsOneCopy } from '../storage/writers.ts';
 import { mustAwait } from './dependencies.ts';
 import { type Displacement, displacementOf, mayAbandon } from './displacement.ts';
-import { canAdopt, obstacleToOverlap, spareNode } from './fit.ts';
-import type { Following } from './following.ts';
+import { canAdopt, obstacleToOverlap, otherNodeWithRoom } from './fit.ts';
+import type { Relocator } from './relocator.ts';
 
 /** A task is tried on another node after this many crashes in a row, which the agent's back-off makes about 5 s. */
 const CRASHES_TO_MOVE = 5;
@@ -116,7 +116,7 @@ const SINGLE_CASES: Case<Single>[] = [
     name: 'the task is up to date, so it follows its group or project, or else starts where it is',
     applies: ({ isOutdated }) => !isOutdated,
     act({ tx, service, slot, current }) {
-      if (!slot.relocator?.follow(current)) startWhenClear(tx, service, current);
+      if (!slot.relocator?.relocate(current)) startWhenClear(tx, service, current);
     },
   },
 ];
@@ -171,7 +171,7 @@ function shouldTryElsewhere({ tx: { state }, service, current }: Single): boolea
   if ((status.crashes ?? 0) < CRASHES_TO_MOVE || status.up || (retry?.count ?? 0) >= MAX_MOVES) return false;
   if (status.state === 'failed' || status.state === 'complete' || spec.container.restart?.maxAttempts) return false;
   if (isPerNode(service) || hasLocalData(state, spec, current)) return false;
-  return spareNode(state, spec, [nodeId, ...(retry?.nodeIds ?? [])]) !== undefined;
+  return otherNodeWithRoom(state, spec, [nodeId, ...(retry?.nodeIds ?? [])]) !== undefined;
 }
 
 /**
@@ -204,7 +204,7 @@ interface SlotOptions {
   run?: number;
   keepsSpec: boolean;
   /** Unset for a job, whose tasks finish where they are. */
-  relocator?: Following;
+  relocator?: Relocator;
 }
 
 /**
@@ -212,7 +212,7 @@ interface SlotOptions {
  * back in the next round. When a slot's turn in an update comes is decided in `rollout.ts`.
  */
 export class Slot {
-  readonly relocator: Following | undefined;
+  readonly relocator: Relocator | undefined;
   private readonly tx: Transaction;
   private readonly service: Service;
   private readonly name: string;
@@ -229,13 +229,13 @@ export class Slot {
     this.isFrozen = keepsSpec || service.update?.state === 'paused';
   }
 
-  tend(): void {
+  reconcile(): void {
     const tasks = this.tx.state.slotTasks(this.service.name, this.name);
     const { current, successor } = occupantsOf(tasks);
     if (!current) this.fill(tasks.findLast((task) => task.status.containerId !== undefined));
     else if (this.adoptsSpec(current) || (successor && !this.isFrozen && this.adoptsSpec(successor))) return;
-    else if (successor) this.tendPair(current, successor);
-    else this.tendAlone(current);
+    else if (successor) this.reconcilePair(current, successor);
+    else this.reconcileSingle(current);
   }
 
   /** The spec for the task that follows `task` in this slot. */
@@ -265,11 +265,11 @@ export class Slot {
     return true;
   }
 
-  private tendAlone(current: Task): void {
+  private reconcileSingle(current: Task): void {
     actOnFirst(SINGLE_CASES, this.factsOf(current));
   }
 
-  private tendPair(current: Task, successor: Task): void {
+  private reconcilePair(current: Task, successor: Task): void {
     const facts = this.factsOf(current);
     const displaced = facts.displaced ?? this.leftBehind(current, successor);
     const isRebalancing = successor.isMove === true && !this.isFrozen;

@@ -45,7 +45,7 @@ export function advanceUpdate(tx: Transaction, service: Service): void {
   if (!before || before.state === 'paused') return;
   const config = before.config ?? configOf(service, before);
   const rollout = new Rollout(tx, service, before, config);
-  const stages = rollout.survey();
+  const stages = rollout.assess();
   const { update, failure } = rollout;
 
   const { failureAction = 'pause', maxFailureRatio = 0 } = config;

@@ -187,14 +187,14 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
 }
 
 /** Claims by a task's grants, or by its spec if it has no grants. */
-const known = new WeakMap<Spec | Grants, { spec: Spec; claims: Claims }>();
+const claimsCache = new WeakMap<Spec | Grants, { spec: Spec; claims: Claims }>();
 /** Claims by spec, for the many tasks that are granted an address and nothing else. */
-const knownWithAddress: typeof known = new WeakMap();
+const addressOnlyClaimsCache: typeof claimsCache = new WeakMap();
 
 /** What a task takes up on its node. The result is cached, and shared between tasks. */
 export function claimsOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): Claims {
   const isPlain = grants?.address !== undefined && !grants.hostPorts && !grants.devices && !grants.network;
-  const cache = isPlain ? knownWithAddress : known;
+  const cache = isPlain ? addressOnlyClaimsCache : claimsCache;
   const key = isPlain ? spec : (grants ?? spec);
   let entry = cache.get(key);
   if (entry?.spec !== spec) {

@@ -1,6 +1,6 @@
 import type { ShippedImage } from '../../../shared/model/image.ts';
 import type { Change } from './records.ts';
-import { Groups, Table } from './table.ts';
+import { MultiMap, Table } from './table.ts';
 
 // The stored records about images: registry logins, digest look-ups, and the images that services are pinned to.
 
@@ -61,7 +61,7 @@ export class ImageState {
   readonly sources: Table<'buildSource'>;
   readonly tables: { [K in keyof ImageRecords]: Table<K> };
   /** By stack, and then by registry. */
-  readonly loginsByStack = new Groups<Login>();
+  readonly loginsByStack = new MultiMap<Login>();
 
   constructor(journal: Change[]) {
     this.logins = new Table('login', journal, loginKey, (before, after) => {

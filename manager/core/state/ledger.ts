@@ -2,7 +2,7 @@ import { addClaim, addClaims, type Claims, CSI_PREFIX, claimsOf, TASKS } from '.
 import type { NodeIndex } from './node-index.ts';
 import { holdsRoom } from './queries.ts';
 import type { Task } from './records.ts';
-import { Groups } from './table.ts';
+import { MultiMap } from './table.ts';
 
 const NOTHING: Claims = new Map();
 
@@ -27,7 +27,7 @@ export function slotClaims(slotTasks: readonly Task[], nodeId: string): Claims {
 /** Keeps the sum of the claims on each node, up to date with every write to a task. */
 export class Ledger {
   private readonly byNode = new Map<string, Map<string, number>>();
-  private readonly csiUsers = new Groups<true>();
+  private readonly csiUsers = new MultiMap<true>();
   private readonly nodeIndex: NodeIndex;
 
   constructor(nodeIndex: NodeIndex) {
@@ -49,7 +49,7 @@ export class Ledger {
   }
 
   /** Replaces the claims that a slot had on a node with those that it has now. */
-  rebook(nodeId: string, service: string, slotBefore: readonly Task[], slotAfter: readonly Task[]): void {
+  update(nodeId: string, service: string, slotBefore: readonly Task[], slotAfter: readonly Task[]): void {
     const before = slotClaims(slotBefore, nodeId);
     const after = slotClaims(slotAfter, nodeId);
     if (before === after) return;

@@ -10,7 +10,7 @@ import { canonicalAddress } from '../../../shared/util/ip.ts';
 import type { NodeIndex } from './node-index.ts';
 import { holdsRoom } from './queries.ts';
 import type { Change, Service, Spec, Task } from './records.ts';
-import { Groups, Table } from './table.ts';
+import { MultiMap, Table } from './table.ts';
 
 // The stored records of the cluster network, and indexes of tasks and services by network, address and port.
 
@@ -144,7 +144,7 @@ const mayBeOnLan = (task: Task | undefined): boolean =>
 const heldOnLans = (task: Task | undefined): string[] => (task && holdsRoom(task) ? lanClaimsOf(task) : []);
 const pooledOf = (task: Task | undefined): PooledAddress[] =>
   (task && holdsRoom(task) && task.grants?.network?.pooled) || [];
-const outsiderOn = (task: Task | undefined): string | undefined =>
+const unaddressedOn = (task: Task | undefined): string | undefined =>
   task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
 
 const variants = new WeakMap<object, string>();
@@ -167,32 +167,32 @@ export class NetworkState {
 
   readonly subnetsByCidr = new Map<string, Subnet>();
   /** Leaves out the subnets of removed nodes. */
-  readonly subnetsByMtu = new Groups<Subnet>();
+  readonly subnetsByMtu = new MultiMap<Subnet>();
   readonly listingsByAddress = new Map<string, NetworkService>();
-  readonly listingsByPort = new Groups<NetworkService>();
-  readonly listingsByNetwork = new Groups<NetworkService>();
+  readonly listingsByPort = new MultiMap<NetworkService>();
+  readonly listingsByNetwork = new MultiMap<NetworkService>();
   /** The services' current specs, by network or by published port, and then by service. */
-  readonly specsByNetwork = new Groups<Spec>();
-  readonly specsByPort = new Groups<Spec>();
+  readonly specsByNetwork = new MultiMap<Spec>();
+  readonly specsByPort = new MultiMap<Spec>();
   /** The ids of the tasks that hold a cluster address, by node and then by `addressKey`. */
-  readonly holdersByNode = new Groups<string, number>();
+  readonly holdersByNode = new MultiMap<string, number>();
   /** By service and then by variant: how many tasks hold an address, and what they have in common. */
-  readonly variantsByService = new Groups<Pick<Task, 'spec' | 'grants'> & { count: number }>();
+  readonly variantsByService = new MultiMap<Pick<Task, 'spec' | 'grants'> & { count: number }>();
   /** The tasks that have networks but no cluster address, by node. */
-  readonly outsidersByNode = new Groups<Task>();
+  readonly outsidersByNode = new MultiMap<Task>();
   /** The LANs that services declare, by network name and then by service. */
-  readonly lansByName = new Groups<NetworkAttachment>();
-  readonly specsByFixedAddress = new Groups<Spec>();
+  readonly lansByName = new MultiMap<NetworkAttachment>();
+  readonly specsByFixedAddress = new MultiMap<Spec>();
   /**
    * Tasks that have not ended, by LAN address. The network's name is not in the key, since two names may be one LAN.
    */
-  readonly tasksByLanAddress = new Groups<Task>();
+  readonly tasksByLanAddress = new MultiMap<Task>();
   /** The names of the networks whose subnet Berth chose, by subnet and then by task. */
-  readonly tasksBySpareSubnet = new Groups<string>();
+  readonly tasksBySpareSubnet = new MultiMap<string>();
   /** The LANs that the nodes' engines report, by network name and then by node. */
-  readonly lanReports = new Groups<LanNetwork>();
+  readonly lanReports = new MultiMap<LanNetwork>();
   /** The addresses on those LANs that the manager did not give out. */
-  readonly containersByLanAddress = new Groups<LanAddress & { nodeId: string }>();
+  readonly containersByLanAddress = new MultiMap<LanAddress & { nodeId: string }>();
   /** Set for an offline plan. Its nodes come from a file, so the cluster's other networks and services are unknown. */
   isOffline = false;
 
@@ -250,7 +250,7 @@ export class NetworkState {
   indexTask(before: Task | undefined, after: Task | undefined): void {
     const task = after ?? before;
     if (!task || (before?.nodeId === undefined && after?.nodeId === undefined)) return;
-    this.outsidersByNode.move(task.id, after, outsiderOn(before), outsiderOn(after));
+    this.outsidersByNode.move(task.id, after, unaddressedOn(before), unaddressedOn(after));
     if (mayBeOnLan(before) || mayBeOnLan(after)) {
       this.tasksByLanAddress.moveAll(task.id, after, heldOnLans(before), heldOnLans(after));
       for (const { subnet } of pooledOf(before)) this.tasksBySpareSubnet.move(task.id, undefined, subnet, undefined);

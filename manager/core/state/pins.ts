@@ -1,5 +1,5 @@
 import type { Change } from './records.ts';
-import { Groups, Table } from './table.ts';
+import { MultiMap, Table } from './table.ts';
 
 /** A volume or folder on a node that a container mounts. */
 export interface Data {
@@ -73,11 +73,11 @@ export function placeKey(nodeId: string, data: Data): string {
 export class PinState {
   readonly tables: { [K in keyof PinRecords]: Table<K> };
   /** By `dataKey`. */
-  readonly byData = new Groups<Pin>();
-  readonly byNode = new Groups<Pin>();
-  readonly byService = new Groups<Pin>();
-  readonly anonymousByService = new Groups<Pin>();
-  private readonly byPlace = new Groups<Pin>();
+  readonly byData = new MultiMap<Pin>();
+  readonly byNode = new MultiMap<Pin>();
+  readonly byService = new MultiMap<Pin>();
+  readonly anonymousByService = new MultiMap<Pin>();
+  private readonly byPlace = new MultiMap<Pin>();
 
   constructor(journal: Change[]) {
     this.tables = {

@@ -61,19 +61,19 @@ export function stopGraceMsOf({ container }: Spec): number {
 }
 
 const NAMES_ONE_NODE = new Set(['node.id', 'node.name', 'node.hostname']);
-const tied = new WeakMap<Placement, boolean>();
+const isOnOneNodeCache = new WeakMap<Placement, boolean>();
 
 /** Whether a constraint names one node by its id, name or hostname. */
 export function isTiedToOneNode(placement: Placement): boolean {
-  let isTied = tied.get(placement);
-  if (isTied === undefined) {
+  let isOnOneNode = isOnOneNodeCache.get(placement);
+  if (isOnOneNode === undefined) {
     const constraints = (placement.constraints ?? []).map(parseConstraint);
-    isTied = constraints.some(
+    isOnOneNode = constraints.some(
       ({ left, operator, right }) => NAMES_ONE_NODE.has(left.name) && operator === '==' && !right,
     );
-    tied.set(placement, isTied);
+    isOnOneNodeCache.set(placement, isOnOneNode);
   }
-  return isTied;
+  return isOnOneNode;
 }
 
 /**

@@ -1,7 +1,7 @@
 import type { ObjectKind } from '../../../shared/model/files.ts';
 import type { ProjectSource } from '../../../shared/model/spec.ts';
 import type { Change } from './records.ts';
-import { Groups, Table } from './table.ts';
+import { MultiMap, Table } from './table.ts';
 
 // The stored records about secrets, configs, and the files of Compose projects.
 
@@ -51,8 +51,8 @@ export const pieceKey = ({ version, index }: Piece): string => `${version}/${ind
 /** The tables of records about secrets, configs and project files, and their indexes. */
 export class FileState {
   readonly tables: { [K in keyof FileRecords]: Table<K> };
-  readonly piecesByVersion = new Groups<Piece>();
-  readonly homesByNode = new Groups<Home>();
+  readonly piecesByVersion = new MultiMap<Piece>();
+  readonly homesByNode = new MultiMap<Home>();
 
   constructor(journal: Change[]) {
     this.tables = {

@@ -1,5 +1,5 @@
 import type { Task } from './records.ts';
-import { Groups } from './table.ts';
+import { MultiMap } from './table.ts';
 
 export type SlotTasks = readonly Task[];
 
@@ -15,9 +15,9 @@ export interface SlotIndex<Kind extends string> {
   names(): IterableIterator<Kind>;
 }
 
-interface Kept {
+interface CachedIndex {
   basis: readonly unknown[];
-  byKind: Groups<SlotTasks>;
+  byKind: MultiMap<SlotTasks>;
   kinds: Map<string, string>;
   /** The slots that have changed since they were last classified. */
   stale: Set<string>;
@@ -29,22 +29,22 @@ interface Kept {
  * leaves no wrong count.
  */
 export class SlotIndexes {
-  private readonly slotsByService: Groups<SlotTasks>;
-  private readonly byService = new Groups<Kept>();
+  private readonly slotsByService: MultiMap<SlotTasks>;
+  private readonly byService = new MultiMap<CachedIndex>();
 
-  constructor(slotsByService: Groups<SlotTasks>) {
+  constructor(slotsByService: MultiMap<SlotTasks>) {
     this.slotsByService = slotsByService;
   }
 
   /** The service's index of that name. It is rebuilt if any value in `basis` differs from the last call's. */
   of<Kind extends string>(service: string, name: string, basis: unknown[], classify: Classify<Kind>): SlotIndex<Kind> {
     const slots = this.slotsByService.of(service);
-    let kept = this.byService.of(service).get(name);
-    if (!kept || kept.basis.some((part, index) => part !== basis[index])) {
-      kept = { basis, byKind: new Groups(), kinds: new Map(), stale: new Set(slots.keys()) };
-      this.byService.move(name, kept, undefined, service);
+    let cached = this.byService.of(service).get(name);
+    if (!cached || cached.basis.some((part, index) => part !== basis[index])) {
+      cached = { basis, byKind: new MultiMap(), kinds: new Map(), stale: new Set(slots.keys()) };
+      this.byService.move(name, cached, undefined, service);
     }
-    const { byKind, kinds, stale } = kept;
+    const { byKind, kinds, stale } = cached;
     for (const slot of stale) {
       const tasks = slots.get(slot);
       const kind = tasks && classify(tasks);

@@ -8,7 +8,7 @@ import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Ta
 import { FileState } from './secrets.ts';
 import { SlotIndexes } from './slot-index.ts';
 import type { Step, StuckStep } from './stuck.ts';
-import { Groups, Table } from './table.ts';
+import { MultiMap, Table } from './table.ts';
 import { VolumeState } from './volumes.ts';
 
 const NO_TASKS: readonly Task[] = [];
@@ -86,26 +86,26 @@ export class State {
 
   readonly nodesByName = new Map<string, Node>();
   readonly nodesBySecretHash = new Map<string, Node>();
-  readonly servicesByStack = new Groups<Service>();
+  readonly servicesByStack = new MultiMap<Service>();
   readonly perNodeServices = new Map<string, Service>();
   /** Services by the name of a service that they depend on. */
-  readonly dependents = new Groups<Service>();
+  readonly dependents = new MultiMap<Service>();
   /** Services by the name of a service that they must be `near`. */
-  readonly followers = new Groups<Service>();
-  readonly revisionsByStack = new Groups<Revision>();
-  readonly tasksByNode = new Groups<Task>();
-  readonly pendingByService = new Groups<Task>();
+  readonly followers = new MultiMap<Service>();
+  readonly revisionsByStack = new MultiMap<Revision>();
+  readonly tasksByNode = new MultiMap<Task>();
+  readonly pendingByService = new MultiMap<Task>();
   /** The pending tasks that the scheduler has found no node for, by their spec's id. */
-  readonly unplacedBySpec = new Groups<Task>();
-  readonly stoppingByNode = new Groups<Task>();
-  readonly stoppingByService = new Groups<Task>();
+  readonly unplacedBySpec = new MultiMap<Task>();
+  readonly stoppingByNode = new MultiMap<Task>();
+  readonly stoppingByService = new MultiMap<Task>();
   /** Tasks that were given up on, or that keep crashing. */
-  readonly failingByNode = new Groups<Task>();
+  readonly failingByNode = new MultiMap<Task>();
   /** The tasks that were placed to take their project to another node, by `relocationKey`. */
-  readonly leaders = new Groups<Task>();
+  readonly relocatedTasks = new MultiMap<Task>();
   readonly ledger = new Ledger(this.nodeIndex);
   /** Tasks by service and then by slot, oldest first. It includes removed services whose tasks are still stopping. */
-  readonly slotsByService = new Groups<readonly Task[]>();
+  readonly slotsByService = new MultiMap<readonly Task[]>();
   readonly slotIndexes = new SlotIndexes(this.slotsByService);
 
   lastEventSequence = 0;
@@ -234,7 +234,7 @@ export class State {
     const slotAfter = withTask(slotBefore, id, after);
     this.slotsByService.move(slot, slotAfter, service, slotAfter.length > 0 ? service : undefined);
     this.slotIndexes.touch(service, slot);
-    if (nodeId !== undefined) this.ledger.rebook(nodeId, service, slotBefore, slotAfter);
+    if (nodeId !== undefined) this.ledger.update(nodeId, service, slotBefore, slotAfter);
 
     this.tasksByNode.move(id, after, before?.nodeId, after?.nodeId);
     if (isPending(before) || isPending(after)) {
@@ -245,7 +245,7 @@ export class State {
     this.stoppingByNode.move(id, after, wasOn, isOn);
     this.stoppingByService.move(id, after, wasOn && service, isOn && service);
     this.failingByNode.move(id, after, failingOn(before), failingOn(after));
-    this.leaders.move(id, after, leaderKeyOf(before), leaderKeyOf(after));
+    this.relocatedTasks.move(id, after, relocationKeyOf(before), relocationKeyOf(after));
     this.network.indexTask(before, after);
     if (before?.spec !== after?.spec) {
       this.countUser(after?.spec, 1);
@@ -280,10 +280,10 @@ function unplacedGroup(task: Task | undefined): string | undefined {
 }
 
 /** Identifies a stack's project that is leaving a node. */
-export const movingKey = (stack: string, fromNodeId: string | undefined): string => `${stack} ${fromNodeId}`;
+export const relocationKey = (stack: string, fromNodeId: string | undefined): string => `${stack} ${fromNodeId}`;
 
-function leaderKeyOf(task: Task | undefined): string | undefined {
-  return task?.projectLeft && isWanted(task) ? movingKey(task.spec.stack, task.projectLeft.nodeId) : undefined;
+function relocationKeyOf(task: Task | undefined): string | undefined {
+  return task?.projectLeft && isWanted(task) ? relocationKey(task.spec.stack, task.projectLeft.nodeId) : undefined;
 }
 
 function failingOn(task: Task | undefined): string | undefined {

@@ -19,7 +19,7 @@ export interface StuckStep {
 }
 
 /** The step that runs the change hooks for a change. */
-export function followStepOf(change: Change): Step {
+export function hookStepOf(change: Change): Step {
   const task = change.kind === 'task' ? (change.after ?? change.before) : undefined;
   return task ? `hooks service/${task.spec.service}` : `hooks ${change.kind}/${change.key}`;
 }

@@ -64,7 +64,7 @@ export class Table<K extends Kind> {
 const NO_ROWS: ReadonlyMap<never, never> = new Map<never, never>();
 
 /** A two-level index: rows by group and then by id, such as tasks by node. An empty group takes no memory. */
-export class Groups<Row, Id = string> {
+export class MultiMap<Row, Id = string> {
   private readonly groups = new Map<string, Map<Id, Row>>();
 
   of(group: string): ReadonlyMap<Id, Row> {

@@ -41,7 +41,7 @@ export class Transaction {
   /** Whether decisions must skip a step. It is unset while no step is stuck. */
   skips: ((step: Step) => boolean) | undefined;
   /** The changes whose hooks were skipped. The next `decide` offers them to the hooks again. */
-  unfollowed: readonly Change[] = [];
+  missedChanges: readonly Change[] = [];
 
   constructor(state: State, nowMs: number, random: Random, isRehearsal = false) {
     this.state = state;

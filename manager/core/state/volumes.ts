@@ -2,7 +2,7 @@ import type { MoveView } from '../../../shared/api/volumes.ts';
 import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import type { PathKind, PathStorage } from '../../../shared/protocol/volumes.ts';
 import type { Change } from './records.ts';
-import { Groups, Table } from './table.ts';
+import { MultiMap, Table } from './table.ts';
 
 // The stored records about volumes: what each node has, moves between nodes, and what moves leave behind.
 
@@ -91,7 +91,7 @@ export function setAsideKey({ nodeId, volume }: Pick<SetAside, 'nodeId' | 'volum
 export class VolumeState {
   readonly tables: { [K in keyof VolumeRecords]: Table<K> };
   /** By node id, and then by volume. */
-  readonly setAsideByNode = new Groups<SetAside>();
+  readonly setAsideByNode = new MultiMap<SetAside>();
   /** Rises with each change to any inventory, so that caches built from the inventories know when to rebuild. */
   inventoryVersion = 0;
 

@@ -16,7 +16,7 @@ export const serviceAndSlots = (service: string): WakeTarget => ({ service, incl
 export const paceOf = (service: string): WakeTarget => ({ service, includesSlots: false });
 
 /** Whether only an update's lists of watched and failed slots have changed. No slot's next step depends on those. */
-function isProgress({ before, after }: Change<'service'>): boolean {
+function isOnlyUpdateProgress({ before, after }: Change<'service'>): boolean {
   if (!before?.update || !after?.update || before.update === after.update) return false;
   const { watched, failedSlots } = before.update;
   return sameContent(before, { ...after, update: { ...after.update, watched, failedSlots } });
@@ -31,7 +31,7 @@ export class Work {
   /** Nodes whose record or presence changed. */
   readonly nodes = new Set<string>();
   /** Those of `nodes` whose record changed. */
-  readonly altered = new Set<string>();
+  readonly alteredNodes = new Set<string>();
   /** Nodes that were given a task. */
   readonly occupied = new Set<string>();
   /** Nodes where a task released its claims. */
@@ -53,17 +53,17 @@ export class Work {
   }
 
   /** Adds a service's update, job runs and pending tasks, but none of its slots. */
-  addPace(service: string): void {
+  addServiceOnly(service: string): void {
     if (!this.slots.has(service)) this.slots.set(service, new Set());
   }
 
   addWoken({ service, includesSlots }: WakeTarget): void {
     if (includesSlots) this.services.add(service);
-    else this.addPace(service);
+    else this.addServiceOnly(service);
   }
 
   addChange(change: Change): void {
-    if (change.kind === 'service' && isProgress(change)) this.addPace(change.key);
+    if (change.kind === 'service' && isOnlyUpdateProgress(change)) this.addServiceOnly(change.key);
     else if (change.kind === 'service') this.services.add(change.key);
     if (change.kind === 'node') this.addNode(change.key);
     if (change.kind !== 'task') return;
@@ -87,6 +87,6 @@ export class Work {
 
   addNode(id: string): void {
     this.nodes.add(id);
-    this.altered.add(id);
+    this.alteredNodes.add(id);
   }
 }

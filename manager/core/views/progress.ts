@@ -68,9 +68,9 @@ function isHeldBack({ desired, status }: Task): boolean {
  * pair by number where they can, and an exited container still has its volumes. A task that is on its way to the
  * provider's node counts too.
  */
-function hasGiver(state: State, task: Task, giver: string, what: string): boolean {
-  const partners = state.slotTasks(giver, task.slot).filter(isWanted);
-  return (partners.length > 0 ? partners : state.tasksOf(giver)).some(({ status }) =>
+function hasProvider(state: State, task: Task, provider: string, what: string): boolean {
+  const partners = state.slotTasks(provider, task.slot).filter(isWanted);
+  return (partners.length > 0 ? partners : state.tasksOf(provider)).some(({ status }) =>
     what === 'volumes' ? status.started || status.up : status.up,
   );
 }
@@ -132,13 +132,13 @@ class Assessment {
 
   /** The waits for shared namespaces and volumes that can't end. The task's agent reports the other waits itself. */
   private sharingWaits(service: Service): Wait[] {
-    const givers = giversOf(service.spec);
-    const tasks = givers.length > 0 ? this.state.tasksOf(service.name) : [];
+    const providers = giversOf(service.spec);
+    const tasks = providers.length > 0 ? this.state.tasksOf(service.name) : [];
     const waiting = tasks.filter((task) => task.desired === 'running' && holdsRoom(task) && !task.status.up);
-    return givers.flatMap(([name, what]): Wait[] => {
-      const giver = this.state.services.get(name);
-      if (waiting.every((task) => hasGiver(this.state, task, name, what))) return [];
-      if (giver && this.service(giver).verdict === 'working') return [];
+    return providers.flatMap(([name, what]): Wait[] => {
+      const provider = this.state.services.get(name);
+      if (waiting.every((task) => hasProvider(this.state, task, name, what))) return [];
+      if (provider && this.service(provider).verdict === 'working') return [];
       return [{ message: `it shares the ${what} of ${name}, and is waiting for that to run`, isHopeless: true }];
     });
   }
@@ -155,7 +155,7 @@ class Assessment {
     }
     if (slots.length === 0 && matchesNoNode(state, service, slots)) this.warnings.add(`${name}: ${NO_MATCHING_NODE}`);
     for (const warning of updateWarnings(service)) this.warnings.add(warning);
-    for (const task of slots.flatMap(({ current, successor }) => this.leaving(successor ?? current))) {
+    for (const task of slots.flatMap(({ current, successor }) => this.predecessorOf(successor ?? current))) {
       const loss = lossOf(state, task);
       if (loss) this.warnings.add(`${name} leaves ${loss}`);
     }
@@ -182,7 +182,7 @@ class Assessment {
   }
 
   /** The task that `task` replaces, until `task` has settled. */
-  private leaving(task: Task): Task[] {
+  private predecessorOf(task: Task): Task[] {
     const isDone = task.upAtMs !== undefined && remainingMs(task.upAtMs, SETTLE_MS, this.nowMs) === 0;
     const before = isDone ? undefined : this.state.tasks.get(task.replaces);
     return before ? [before] : [];
@@ -204,13 +204,13 @@ class Assessment {
       if (!service || !current) continue;
       const loss = lossOf(this.state, tasksOnNode.findLast((task) => task.slot === slot) as Task);
       if (loss) this.warnings.add(`${name} leaves ${loss}`);
-      const leaving = tasksOnNode.includes(current) && holdsRoom(current);
+      const isLeaving = tasksOnNode.includes(current) && holdsRoom(current);
       const isTakingOver =
         tasksOnNode.some(({ id }) => id === current.replaces) &&
         ['assigned', 'starting'].includes(current.status.state);
       if (this.isStranded({ current, successor }))
         this.warnings.add(`${name}: slot ${slot} is pending: ${this.reasons.of(successor ?? current)}`);
-      else if (leaving || isTakingOver) findings.push(this.slot(service, { current, successor }));
+      else if (isLeaving || isTakingOver) findings.push(this.slot(service, { current, successor }));
     }
     const slots = service ? desiredSlots(this.state, service) : [];
     return this.row(name, findings, slots.length, slots.filter(({ current }) => isServing(this.state, current)).length);
@@ -278,17 +278,17 @@ class Assessment {
     const verdict = overall(findings.map((finding) => finding.verdict));
     const failing = findings.find((finding) => finding.verdict === 'failed')?.task;
     const awaited = findings.filter((finding) => finding.verdict === 'working').map((finding) => finding.task);
-    const telling = failing ?? awaited.find((task) => isWanted(task) && this.reasons.of(task)) ?? awaited[0];
-    const message = telling && (this.reasons.of(telling) ?? (failing && this.describeFailure(failing)));
-    const node = this.state.nodes.get(telling?.nodeId);
-    const where = node && telling?.status.reason && !message?.includes(node.name) ? ` (on ${node.name})` : '';
+    const explaining = failing ?? awaited.find((task) => isWanted(task) && this.reasons.of(task)) ?? awaited[0];
+    const message = explaining && (this.reasons.of(explaining) ?? (failing && this.describeFailure(failing)));
+    const node = this.state.nodes.get(explaining?.nodeId);
+    const where = node && explaining?.status.reason && !message?.includes(node.name) ? ` (on ${node.name})` : '';
     return {
       name,
       verdict,
       desired,
       running,
-      message: message ? `${isWanted(telling) ? '' : 'stopping a task: '}${message}${where}` : null,
-      failingTaskId: telling?.status.containerId ? telling.id : null,
+      message: message ? `${isWanted(explaining) ? '' : 'stopping a task: '}${message}${where}` : null,
+      failingTaskId: explaining?.status.containerId ? explaining.id : null,
     };
   }
 

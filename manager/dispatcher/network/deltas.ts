@@ -13,13 +13,13 @@ export const PEERS_PAUSE_MS_PER_NODE = 2;
 export const FEW_NODES = 50;
 
 /** Changes to entries, by key. `undefined` means that the entry was removed. */
-export type News<Entry> = Map<string, Entry | undefined>;
+export type EntryChanges<Entry> = Map<string, Entry | undefined>;
 
 /** One change to the network. All the nodes that need it share the same object. */
-export interface Bulletin {
-  peers?: News<Peer>;
-  services?: News<NetworkService>;
-  endpoints?: News<Endpoint>;
+export interface NetworkDelta {
+  peers?: EntryChanges<Peer>;
+  services?: EntryChanges<NetworkService>;
+  endpoints?: EntryChanges<Endpoint>;
   hasSettings?: boolean;
 }
 
@@ -30,15 +30,15 @@ export type Lists = Pick<NetworkMessage, 'peers' | 'services' | 'endpoints' | 'r
  * merged and encoded only once for them all.
  */
 interface Backlog {
-  latest: Bulletin;
+  latest: NetworkDelta;
   earlier: Backlog | undefined;
   merged?: { lists: Lists; hasSettings: boolean };
 }
 
 /** Applies changes in order, and returns the entries that are left and the keys that were removed. */
-function split<Entry>(pieces: (News<Entry> | undefined)[]): [present: Entry[], absent: string[]] {
-  const all: News<Entry> = new Map();
-  for (const news of pieces) for (const [key, entry] of news ?? []) all.set(key, entry);
+function split<Entry>(changeSets: (EntryChanges<Entry> | undefined)[]): [present: Entry[], absent: string[]] {
+  const all: EntryChanges<Entry> = new Map();
+  for (const changes of changeSets) for (const [key, entry] of changes ?? []) all.set(key, entry);
   const [present, absent]: [Entry[], string[]] = [[], []];
   for (const [key, entry] of all) {
     if (entry) present.push(entry);
@@ -48,21 +48,21 @@ function split<Entry>(pieces: (News<Entry> | undefined)[]): [present: Entry[], a
 }
 
 function merge(backlog: Backlog): Required<Backlog>['merged'] {
-  const bulletins: Bulletin[] = [];
-  for (let at: Backlog | undefined = backlog; at; at = at.earlier) bulletins.push(at.latest);
-  bulletins.reverse();
-  const [peers, gonePeers] = split(bulletins.map((bulletin) => bulletin.peers));
-  const [services, goneServices] = split(bulletins.map((bulletin) => bulletin.services));
-  const [endpoints, goneEndpoints] = split(bulletins.map((bulletin) => bulletin.endpoints));
+  const deltas: NetworkDelta[] = [];
+  for (let at: Backlog | undefined = backlog; at; at = at.earlier) deltas.push(at.latest);
+  deltas.reverse();
+  const [peers, gonePeers] = split(deltas.map((delta) => delta.peers));
+  const [services, goneServices] = split(deltas.map((delta) => delta.services));
+  const [endpoints, goneEndpoints] = split(deltas.map((delta) => delta.endpoints));
   const removed = { peers: gonePeers, services: goneServices, endpoints: goneEndpoints };
-  return { lists: { peers, services, endpoints, removed }, hasSettings: bulletins.some((one) => one.hasSettings) };
+  return { lists: { peers, services, endpoints, removed }, hasSettings: deltas.some((one) => one.hasSettings) };
 }
 
 /**
  * Queues network deltas for the nodes, and sends each node's as one message. The cost grows with the deltas times the
  * nodes, and never with the entries times the nodes.
  */
-export class Bulletins {
+export class DeltaQueue {
   private readonly clock: Clock;
   private readonly deliver: (nodeId: string, lists: Lists, hasSettings: boolean) => void;
   private readonly backlogs = new Map<string, Backlog>();
@@ -71,13 +71,13 @@ export class Bulletins {
   private pauseMsPerNode = PEERS_PAUSE_MS_PER_NODE;
   private cancelPause: Cancel | undefined;
 
-  constructor(clock: Clock, deliver: Bulletins['deliver']) {
+  constructor(clock: Clock, deliver: DeltaQueue['deliver']) {
     this.clock = clock;
     this.deliver = deliver;
   }
 
   /** Queues a delta for these nodes. */
-  post(latest: Bulletin, nodeIds: Iterable<string>): void {
+  post(latest: NetworkDelta, nodeIds: Iterable<string>): void {
     if (!latest.peers) this.pauseMsPerNode = PAUSE_MS_PER_NODE;
     const longer = new Map<Backlog | undefined, Backlog>();
     for (const nodeId of nodeIds) {

@@ -1,12 +1,12 @@
-import { Groups, groupBy } from '../../core/state/table.ts';
-import type { News } from './deltas.ts';
-import { Sums } from './sums.ts';
+import { hash } from 'node:crypto';
+import { groupBy, MultiMap } from '../../core/state/table.ts';
+import type { EntryChanges } from './deltas.ts';
 
 /** The topic of the entries that have a published port, which every node needs. No network can have this name. */
 const EVERYONE = '*';
 
 /** Which nodes are on which cluster networks. */
-export interface Audience {
+export interface Membership {
   everyone(): Iterable<string>;
   nodesOn(network: string): Iterable<string>;
   networksOf(nodeId: string): ReadonlyMap<string, unknown>;
@@ -19,14 +19,14 @@ export interface Audience {
  */
 export class Directory<Entry extends { ports: unknown[] }> {
   private readonly entries = new Map<string, Entry>();
-  private readonly byTopic = new Groups<Entry>();
-  private readonly sums = new Sums();
-  private readonly audience: Audience;
+  private readonly byTopic = new MultiMap<Entry>();
+  private readonly checksums = new Checksums();
+  private readonly membership: Membership;
   private readonly networksOf: (entry: Entry) => string[];
-  private readonly post: (news: News<Entry>, nodeIds: Iterable<string>) => void;
+  private readonly post: (changes: EntryChanges<Entry>, nodeIds: Iterable<string>) => void;
 
-  constructor(audience: Audience, networksOf: (entry: Entry) => string[], post: Directory<Entry>['post']) {
-    this.audience = audience;
+  constructor(membership: Membership, networksOf: (entry: Entry) => string[], post: Directory<Entry>['post']) {
+    this.membership = membership;
     this.networksOf = networksOf;
     this.post = post;
   }
@@ -39,22 +39,22 @@ export class Directory<Entry extends { ports: unknown[] }> {
   set(key: string, after: Entry | undefined): void {
     const before = this.entries.get(key);
     const [from, to] = [this.topicsOf(before), this.topicsOf(after)];
-    if (before) this.sums.count(before, from, -1);
-    if (after) this.sums.count(after, to, 1);
+    if (before) this.checksums.count(before, from, -1);
+    if (after) this.checksums.count(after, to, 1);
     if (after) this.entries.set(key, after);
     else this.entries.delete(key);
     this.byTopic.moveAll(key, after, from, to);
   }
 
   /** The nodes that need any of these entries. */
-  readersOf(entries: Entry[]): Set<string> {
-    return this.readersOfTopics(new Set(entries.flatMap((entry) => this.topicsOf(entry))));
+  subscribersOf(entries: Entry[]): Set<string> {
+    return this.subscribersOfTopics(new Set(entries.flatMap((entry) => this.topicsOf(entry))));
   }
 
   /** Sets entries, and tells the nodes that knew an entry or need it now. */
-  change(changes: News<Entry>): void {
+  change(changes: EntryChanges<Entry>): void {
     // Entries with the same topics go to the same nodes, so they are posted as one delta.
-    type Batches = Map<string, { topics: string[]; changes: News<Entry> }>;
+    type Batches = Map<string, { topics: string[]; changes: EntryChanges<Entry> }>;
     const removals: Batches = new Map();
     const additions: Batches = new Map();
     const addTo = (batches: Batches, topics: string[], key: string, entry?: Entry): void => {
@@ -69,7 +69,7 @@ export class Directory<Entry extends { ports: unknown[] }> {
       this.set(key, after);
     }
     for (const batch of [...removals.values(), ...additions.values()])
-      this.post(batch.changes, this.readersOfTopics(batch.topics));
+      this.post(batch.changes, this.subscribersOfTopics(batch.topics));
   }
 
   /** Sends a network's entries to nodes that have joined it. */
@@ -82,7 +82,7 @@ export class Directory<Entry extends { ports: unknown[] }> {
    */
   left(network: string, nodeIds: string[]): void {
     for (const group of groupBy(nodeIds, (nodeId) => this.topicsFor(nodeId).join()).values()) {
-      const own = this.audience.networksOf(group[0] ?? '');
+      const own = this.membership.networksOf(group[0] ?? '');
       const lost = [...this.byTopic.of(network)].filter(([, entry]) => !this.networksOf(entry).some((n) => own.has(n)));
       this.post(new Map(lost.map(([key]) => [key, undefined])), group);
     }
@@ -94,8 +94,8 @@ export class Directory<Entry extends { ports: unknown[] }> {
   }
 
   /** Checksums of what `allFor` returns. Any manager gets the same checksums for the same entries. */
-  sumsFor(nodeId: string): number[] {
-    return this.topicsFor(nodeId).map((topic) => this.sums.of(topic));
+  checksumsFor(nodeId: string): number[] {
+    return this.topicsFor(nodeId).map((topic) => this.checksums.of(topic));
   }
 
   private topicsOf(entry: Entry | undefined): string[] {
@@ -104,13 +104,38 @@ export class Directory<Entry extends { ports: unknown[] }> {
   }
 
   private topicsFor(nodeId: string): string[] {
-    return [EVERYONE, ...[...this.audience.networksOf(nodeId).keys()].sort()];
+    return [EVERYONE, ...[...this.membership.networksOf(nodeId).keys()].sort()];
   }
 
-  private readersOfTopics(topics: Iterable<string>): Set<string> {
-    const { audience } = this;
+  private subscribersOfTopics(topics: Iterable<string>): Set<string> {
+    const { membership } = this;
     return new Set(
-      [...topics].flatMap((topic) => [...(topic === EVERYONE ? audience.everyone() : audience.nodesOn(topic))]),
+      [...topics].flatMap((topic) => [...(topic === EVERYONE ? membership.everyone() : membership.nodesOn(topic))]),
     );
+  }
+}
+
+const HEX_DIGITS = 12;
+const MODULUS = 16 ** HEX_DIGITS;
+
+/**
+ * Keeps a checksum for each of several sets. It is the sum of the entries' hashes, so a change needs no pass over the
+ * set.
+ */
+export class Checksums {
+  private readonly checksums = new Map<string, number>();
+
+  of(set: string): number {
+    return this.checksums.get(set) ?? 0;
+  }
+
+  /** Adds an entry to these sets (1), or removes it from them (-1). */
+  count(entry: object, sets: string[], step: 1 | -1): void {
+    const own = Number.parseInt(hash('sha256', JSON.stringify(entry)).slice(0, HEX_DIGITS), 16);
+    for (const set of sets) {
+      const sum = (this.of(set) + step * own + MODULUS) % MODULUS;
+      if (sum === 0) this.checksums.delete(set);
+      else this.checksums.set(set, sum);
+    }
   }
 }

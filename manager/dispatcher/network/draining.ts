@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { AWAIT_QUIET, MAX_QUIET_ADDRESSES } from '../../../shared/protocol/draining.ts';
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
-import { Groups } from '../../core/state/table.ts';
+import { MultiMap } from '../../core/state/table.ts';
 import type { Delta } from '../assignments.ts';
 import type { Session } from '../session.ts';
 
@@ -15,7 +15,7 @@ export const APPLY_TIMEOUT_MS = 5000;
 export const LINGER_MS = 1000;
 
 /** A task whose stop is being held back. */
-export interface Leaver {
+export interface DrainingTask {
   taskId: string;
   nodeId: string;
   address: string;
@@ -24,9 +24,9 @@ export interface Leaver {
 /** Tasks whose stops are held back together. */
 interface Hold {
   id: string;
-  leavers: Leaver[];
+  tasks: DrainingTask[];
   /** The nodes that knew the tasks. */
-  readers: string[];
+  subscribers: string[];
   /** For each node that has yet to confirm: the sequence number of the network message that it must apply. */
   awaited: Map<string, number>;
   lingerMs: number;
@@ -38,33 +38,40 @@ interface Hold {
  */
 export class Departures {
   private readonly clock: Clock;
-  private readonly release: (leavers: Leaver[]) => void;
+  private readonly release: (tasks: DrainingTask[]) => void;
   private readonly sessions: ReadonlyMap<string, Session>;
   private readonly holds = new Set<Hold>();
-  private readonly holdsByAwaited = new Groups<Hold>();
+  private readonly holdsByAwaited = new MultiMap<Hold>();
   /** How many holds each task is in. */
-  private readonly heldByNode = new Groups<number>();
+  private readonly heldByNode = new MultiMap<number>();
   private lastId = 0;
 
-  constructor(clock: Clock, release: (leavers: Leaver[]) => void, sessions: ReadonlyMap<string, Session>) {
+  constructor(clock: Clock, release: (tasks: DrainingTask[]) => void, sessions: ReadonlyMap<string, Session>) {
     this.sessions = sessions;
     this.clock = clock;
     this.release = release;
   }
 
   /** Holds tasks until the `awaited` nodes have confirmed or timed out, and then for up to `lingerMs`. */
-  hold(leavers: Leaver[], awaited: Map<string, number>, lingerMs: number): void {
+  hold(tasks: DrainingTask[], awaited: Map<string, number>, lingerMs: number): void {
     const cancel = this.clock.after(awaited.size > 0 ? APPLY_TIMEOUT_MS : 0, () => this.linger(hold));
-    const hold: Hold = { id: String(++this.lastId), leavers, readers: [...awaited.keys()], awaited, lingerMs, cancel };
+    const hold: Hold = {
+      id: String(++this.lastId),
+      tasks,
+      subscribers: [...awaited.keys()],
+      awaited,
+      lingerMs,
+      cancel,
+    };
     this.add(hold);
     for (const nodeId of awaited.keys()) this.holdsByAwaited.move(hold.id, hold, undefined, nodeId);
   }
 
   /** Also holds tasks until `wait` calls back, for a proxy that learns of their stop later than the nodes do. */
-  delay(leavers: Leaver[], wait: (done: () => void) => Cancel): void {
-    if (leavers.length === 0) return;
+  delay(tasks: DrainingTask[], wait: (done: () => void) => Cancel): void {
+    if (tasks.length === 0) return;
     const cancel = wait(() => this.end(hold));
-    const hold: Hold = { id: String(++this.lastId), leavers, readers: [], awaited: new Map(), lingerMs: 0, cancel };
+    const hold: Hold = { id: String(++this.lastId), tasks, subscribers: [], awaited: new Map(), lingerMs: 0, cancel };
     this.add(hold);
   }
 
@@ -102,10 +109,10 @@ export class Departures {
 
   private add(hold: Hold): void {
     this.holds.add(hold);
-    for (const leaver of hold.leavers) this.count(leaver, 1);
+    for (const task of hold.tasks) this.count(task, 1);
   }
 
-  private count({ taskId, nodeId }: Leaver, step: 1 | -1): number {
+  private count({ taskId, nodeId }: DrainingTask, step: 1 | -1): number {
     const count = (this.heldByNode.of(nodeId).get(taskId) ?? 0) + step;
     this.heldByNode.move(taskId, count, nodeId, count > 0 ? nodeId : undefined);
     return count;
@@ -127,13 +134,13 @@ export class Departures {
    * Asks the nodes whether the tasks have no request under way. The answer is no if any node has not confirmed the
    * change, is away, is too old to be asked, or fails.
    */
-  private async isQuiet({ leavers, readers, awaited, lingerMs }: Hold, signal: AbortSignal): Promise<boolean> {
-    if (lingerMs === 0 || awaited.size > 0 || leavers.length > MAX_QUIET_ADDRESSES) return false;
-    const nodeIds = new Set([...readers, ...leavers.map(({ nodeId }) => nodeId)]);
+  private async isQuiet({ tasks, subscribers, awaited, lingerMs }: Hold, signal: AbortSignal): Promise<boolean> {
+    if (lingerMs === 0 || awaited.size > 0 || tasks.length > MAX_QUIET_ADDRESSES) return false;
+    const nodeIds = new Set([...subscribers, ...tasks.map(({ nodeId }) => nodeId)]);
     const sessions = [...nodeIds].flatMap((nodeId) => this.sessions.get(nodeId) ?? []);
     if (sessions.length < nodeIds.size || !sessions.every(({ hello }) => isAtLeast(hello.version, AWAIT_QUIET.since)))
       return false;
-    const params = { addresses: leavers.map(({ address }) => address) };
+    const params = { addresses: tasks.map(({ address }) => address) };
     setMaxListeners(0, signal);
     const asked = sessions.map(({ streams }) => streams.call(AWAIT_QUIET.name, params, signal).catch(() => false));
     return (await Promise.all(asked)).every((answer) => answer === true);
@@ -142,6 +149,6 @@ export class Departures {
   private end(hold: Hold): void {
     hold.cancel();
     this.holds.delete(hold);
-    this.release(hold.leavers.filter((leaver) => this.count(leaver, -1) === 0));
+    this.release(hold.tasks.filter((task) => this.count(task, -1) === 0));
   }
 }

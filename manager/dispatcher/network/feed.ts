@@ -7,14 +7,13 @@ import { holdsAddress, type Subnet } from '../../core/state/network.ts';
 import { hasEnded, isWanted } from '../../core/state/queries.ts';
 import type { Change } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
-import { Groups, groupBy } from '../../core/state/table.ts';
+import { groupBy, MultiMap } from '../../core/state/table.ts';
 import type { Session } from '../session.ts';
-import { type Bulletin, Bulletins, type Lists, type News } from './deltas.ts';
-import { type Audience, Directory } from './directory.ts';
+import { DeltaQueue, type EntryChanges, type Lists, type NetworkDelta } from './deltas.ts';
+import { Checksums, Directory, type Membership } from './directory.ts';
 import { type Departures, LINGER_MS } from './draining.ts';
-import { ServingTasks, type TaskHealth } from './health.ts';
-import { namesOf } from './names.ts';
-import { Sums } from './sums.ts';
+import { endpointNamesOf } from './endpoint-names.ts';
+import { ServingTasks, type TaskHealth } from './serving-tasks.ts';
 
 const PEERS = 'peers';
 
@@ -41,54 +40,54 @@ function peerOf({ nodeId, address, cidr }: Subnet): Peer | undefined {
 export class NetworkFeed {
   private readonly state: State;
   private readonly sessions: ReadonlyMap<string, Session>;
-  private readonly departures: Departures;
+  private readonly draining: Departures;
   private readonly isBuffering: () => boolean;
   /** The subnets of the nodes that are on the cluster network. */
   private readonly members = new Map<string, Subnet>();
   private readonly peers = new Map<string, Peer>();
-  private readonly sums = new Sums();
+  private readonly checksums = new Checksums();
   /** How many of a node's tasks are on each network. */
-  private readonly networksByNode = new Groups<number>();
-  private readonly nodesByNetwork = new Groups<true>();
+  private readonly networksByNode = new MultiMap<number>();
+  private readonly nodesByNetwork = new MultiMap<true>();
   private readonly services: Directory<NetworkService>;
   private readonly endpoints: Directory<Endpoint>;
   /**
    * The nodes that were down and have not reported since. They may have rebooted, so their tasks get no connections.
    */
-  private readonly doubted = new Set<string>();
+  private readonly unconfirmed = new Set<string>();
   private readonly serving = new ServingTasks();
-  private readonly bulletins: Bulletins;
+  private readonly deltas: DeltaQueue;
   /** The settings that are the same on every node. */
-  private common: Omit<NetworkSettings, 'subnet'> | undefined;
+  private sharedSettings: Omit<NetworkSettings, 'subnet'> | undefined;
 
   /** While `isBuffering`, deltas wait for a `flush`, unless a stop depends on them. */
   constructor(
     state: State,
     sessions: ReadonlyMap<string, Session>,
-    departures: Departures,
+    draining: Departures,
     clock: Clock,
     isBuffering: () => boolean,
   ) {
     this.isBuffering = isBuffering;
     this.state = state;
     this.sessions = sessions;
-    this.departures = departures;
-    const audience: Audience = {
+    this.draining = draining;
+    const membership: Membership = {
       everyone: () => this.members.keys(),
       nodesOn: (network) => this.nodesByNetwork.of(network).keys(),
       networksOf: (nodeId) => this.networksByNode.of(nodeId),
     };
-    this.bulletins = new Bulletins(clock, (nodeId, lists, hasSettings) => {
+    this.deltas = new DeltaQueue(clock, (nodeId, lists, hasSettings) => {
       const session = sessions.get(nodeId);
       if (session?.networkSequence) this.send(session, lists, false, hasSettings);
     });
     this.services = new Directory<NetworkService>(
-      audience,
+      membership,
       ({ networks }) => networks.map(({ name }) => name),
       (services, nodeIds) => services.size > 0 && this.post({ services }, nodeIds),
     );
     this.endpoints = new Directory<Endpoint>(
-      audience,
+      membership,
       ({ networks }) => networks,
       (endpoints, nodeIds) => endpoints.size > 0 && this.post({ endpoints }, nodeIds),
     );
@@ -99,7 +98,7 @@ export class NetworkFeed {
   greet(session: Session): void {
     const { nodeId, hello, networkSequence } = session;
     const isMember = this.members.has(nodeId);
-    this.bulletins.discard(nodeId);
+    this.deltas.discard(nodeId);
     if (!isMember && !hello.facts.fingerprint.clusterNetwork && networkSequence === 0) return;
     // A node whose digest matches gets no lists. Sending all peers to all nodes after a restart would be quadratic.
     const hasAll = isMember && networkSequence === 0 && hello.networkDigest === this.digestFor(nodeId);
@@ -110,26 +109,26 @@ export class NetworkFeed {
       lists.endpoints = this.endpoints.allFor(nodeId);
     }
     this.send(session, lists, !hasAll, true);
-    this.departures.sentFullSet(nodeId, session.networkSequence);
+    this.draining.sentFullSet(nodeId, session.networkSequence);
   }
 
   /** Sends the queued deltas of one node, or of all. Call this before sending assignments. */
   flush(nodeId?: string): void {
-    if (nodeId === undefined) this.bulletins.sendNow();
-    else this.bulletins.sendTo(nodeId);
+    if (nodeId === undefined) this.deltas.sendNow();
+    else this.deltas.sendTo(nodeId);
   }
 
   stop(): void {
-    this.bulletins.stop();
+    this.deltas.stop();
   }
 
-  isDoubted(nodeId: string): boolean {
-    return this.doubted.has(nodeId);
+  isUnconfirmed(nodeId: string): boolean {
+    return this.unconfirmed.has(nodeId);
   }
 
   /** Puts a node's tasks back in service, now that its report of them is stored. */
-  believe(nodeId: string): void {
-    if (this.state.nodes.get(nodeId)?.status !== 'ready' || !this.doubted.delete(nodeId)) return;
+  confirmTasks(nodeId: string): void {
+    if (this.state.nodes.get(nodeId)?.status !== 'ready' || !this.unconfirmed.delete(nodeId)) return;
     this.refresh({ ...nothingStale(), tasks: new Set(this.state.network.holdersByNode.of(nodeId).values()) });
   }
 
@@ -146,8 +145,8 @@ export class NetworkFeed {
         if (sameContent(change.before?.ports ?? [], change.after?.ports ?? [])) continue;
         for (const { id } of this.state.tasksOf(change.key)) stale.tasks.add(id);
       } else if (change.kind === 'node' && change.before?.status !== change.after?.status) {
-        if (!change.after) this.doubted.delete(change.key);
-        else if (change.before && change.after.status === 'down') this.doubted.add(change.key);
+        if (!change.after) this.unconfirmed.delete(change.key);
+        else if (change.before && change.after.status === 'down') this.unconfirmed.add(change.key);
         for (const taskId of this.state.network.holdersByNode.of(change.key).values()) stale.tasks.add(taskId);
       }
     }
@@ -157,10 +156,10 @@ export class NetworkFeed {
   /** Builds the feed from the state, when a manager starts. */
   private load(): void {
     const { network, nodes, tasks } = this.state;
-    this.common = this.commonSettings();
+    this.sharedSettings = this.currentSharedSettings();
     for (const subnet of network.subnets.values()) {
       this.refreshMember(subnet.nodeId);
-      if (nodes.get(subnet.nodeId)?.status === 'down') this.doubted.add(subnet.nodeId);
+      if (nodes.get(subnet.nodeId)?.status === 'down') this.unconfirmed.add(subnet.nodeId);
     }
     for (const listing of network.listings.values()) this.services.set(listing.name, listing);
     this.serving.update([...tasks.values()].map(({ id }) => [id, this.healthOf(id)]));
@@ -172,12 +171,12 @@ export class NetworkFeed {
       for (const name of endpoint.networks) this.count(endpoint.nodeId, name, 1);
       // The previous manager may have stopped between deciding to stop this task and telling the nodes.
       const mayHaveServed = task.status.up || task.status.awaitsHealth;
-      if (!isWanted(task) && mayHaveServed && !this.doubted.has(endpoint.nodeId)) leaving.push(endpoint);
+      if (!isWanted(task) && mayHaveServed && !this.unconfirmed.has(endpoint.nodeId)) leaving.push(endpoint);
     }
-    this.holdBack(leaving, this.readersOf(leaving));
+    this.holdBack(leaving, this.subscribersOf(leaving));
   }
 
-  private commonSettings(): Omit<NetworkSettings, 'subnet'> {
+  private currentSharedSettings(): Omit<NetworkSettings, 'subnet'> {
     const { range, serviceRange, port } = planOf(this.state);
     return { range, serviceRange, port, mtu: tunnelMtu(this.state) };
   }
@@ -185,12 +184,12 @@ export class NetworkFeed {
   private endpointOf(taskId: string): Endpoint | undefined {
     const task = this.state.tasks.get(taskId);
     if (!holdsAddress(task)) return undefined;
-    return { ...endpointOf(this.state, task), ...namesOf(task), isServing: this.serving.has(taskId) };
+    return { ...endpointOf(this.state, task), ...endpointNamesOf(task), isServing: this.serving.has(taskId) };
   }
 
   private healthOf(taskId: string): TaskHealth | undefined {
     const task = this.state.tasks.get(taskId);
-    if (!holdsAddress(task) || this.doubted.has(task.nodeId)) return undefined;
+    if (!holdsAddress(task) || this.unconfirmed.has(task.nodeId)) return undefined;
     const health = healthOf(this.state, task);
     return health && { service: task.spec.service, health };
   }
@@ -198,9 +197,9 @@ export class NetworkFeed {
   /** Compares what may have changed with what the nodes know, and queues the differences. */
   private refresh(stale: Stale): void {
     const joinedOrLeft = this.refreshMembers(stale.members);
-    const common = this.commonSettings();
-    if (!sameContent(common, this.common)) this.post({ hasSettings: true }, this.members.keys());
-    this.common = common;
+    const settings = this.currentSharedSettings();
+    if (!sameContent(settings, this.sharedSettings)) this.post({ hasSettings: true }, this.members.keys());
+    this.sharedSettings = settings;
     this.services.change(new Map([...stale.services].map((name) => [name, this.state.network.listings.get(name)])));
 
     const others = this.serving.update([...stale.tasks].map((taskId) => [taskId, this.healthOf(taskId)]));
@@ -210,7 +209,7 @@ export class NetworkFeed {
     const leaving = changed.flatMap(({ taskId, before }) =>
       before?.isServing && this.isToStop(taskId) ? [before] : [],
     );
-    const readers = this.readersOf(leaving);
+    const subscribers = this.subscribersOf(leaving);
     this.endpoints.change(new Map(changed.map(({ taskId, after }) => [taskId, after])));
     // Count the new endpoints first, so that a node whose only task is replaced doesn't leave the network in between.
     this.moveNodes(
@@ -224,17 +223,17 @@ export class NetworkFeed {
 
     for (const nodeId of joinedOrLeft) {
       const session = this.sessions.get(nodeId);
-      this.bulletins.discard(nodeId);
+      this.deltas.discard(nodeId);
       if (session?.hasFullSet) this.greet(session);
     }
-    if (leaving.length > 0) this.bulletins.sendNow();
-    else if (!this.isBuffering()) this.bulletins.sendSoon();
-    this.holdBack(leaving, readers);
+    if (leaving.length > 0) this.deltas.sendNow();
+    else if (!this.isBuffering()) this.deltas.sendSoon();
+    this.holdBack(leaving, subscribers);
   }
 
   /** Queues the changes to peers. Returns the nodes whose own subnet has changed. */
   private refreshMembers(nodeIds: Set<string>): string[] {
-    const peers: News<Peer> = new Map();
+    const peers: EntryChanges<Peer> = new Map();
     const joinedOrLeft = new Set<string>();
     for (const nodeId of nodeIds) {
       const [before, after] = [this.members.get(nodeId), this.refreshMember(nodeId)];
@@ -258,8 +257,8 @@ export class NetworkFeed {
     const stored = this.state.network.subnets.get(nodeId);
     const member = stored?.removedAtMs === undefined ? stored : undefined;
     const [before, after] = [this.peers.get(nodeId), member && peerOf(member)];
-    if (before) this.sums.count(before, [PEERS], -1);
-    if (after) this.sums.count(after, [PEERS], 1);
+    if (before) this.checksums.count(before, [PEERS], -1);
+    if (after) this.checksums.count(after, [PEERS], 1);
     if (after) this.peers.set(nodeId, after);
     else this.peers.delete(nodeId);
     if (member) this.members.set(nodeId, member);
@@ -299,31 +298,37 @@ export class NetworkFeed {
   }
 
   /** The nodes that know these endpoints, except those that are down, which a stop doesn't wait for. */
-  private readersOf(endpoints: Endpoint[]): string[] {
-    return [...this.endpoints.readersOf(endpoints)].filter((id) => this.state.nodes.get(id)?.status === 'ready');
+  private subscribersOf(endpoints: Endpoint[]): string[] {
+    return [...this.endpoints.subscribersOf(endpoints)].filter((id) => this.state.nodes.get(id)?.status === 'ready');
   }
 
   /** Holds back the stop of tasks that were serving. Those of removed services don't linger. */
-  private holdBack(leaving: Endpoint[], readers: string[]): void {
+  private holdBack(leaving: Endpoint[], subscribers: string[]): void {
     if (leaving.length === 0) return;
     // A node with no connection is waited for until it has applied its next full set.
-    const awaited = new Map(readers.map((nodeId) => [nodeId, this.sessions.get(nodeId)?.networkSequence || Infinity]));
+    const awaited = new Map(
+      subscribers.map((nodeId) => [nodeId, this.sessions.get(nodeId)?.networkSequence || Infinity]),
+    );
     const isStaying = leaving.some(({ service }) => this.state.services.get(service));
-    this.departures.hold(leaving, awaited, isStaying ? LINGER_MS : 0);
+    this.draining.hold(leaving, awaited, isStaying ? LINGER_MS : 0);
   }
 
   /** Queues a delta, except for nodes that have yet to get their full set, which will include the change. */
-  private post(bulletin: Bulletin, nodeIds: Iterable<string>): void {
-    this.bulletins.post(
-      bulletin,
+  private post(delta: NetworkDelta, nodeIds: Iterable<string>): void {
+    this.deltas.post(
+      delta,
       [...nodeIds].filter((nodeId) => this.sessions.get(nodeId)?.networkSequence),
     );
   }
 
   /** A digest of all that a node knows of the network once it has applied its deltas. */
   private digestFor(nodeId: string): string {
-    const sums = [this.sums.of(PEERS), this.services.sumsFor(nodeId), this.endpoints.sumsFor(nodeId)];
-    return sha256(JSON.stringify([this.common, this.members.get(nodeId)?.cidr, sums]));
+    const checksums = [
+      this.checksums.of(PEERS),
+      this.services.checksumsFor(nodeId),
+      this.endpoints.checksumsFor(nodeId),
+    ];
+    return sha256(JSON.stringify([this.sharedSettings, this.members.get(nodeId)?.cidr, checksums]));
   }
 
   private send(session: Session, lists: Lists, full: boolean, withSettings: boolean): void {
@@ -334,7 +339,7 @@ export class NetworkFeed {
       sequence: ++session.networkSequence,
       full,
       digest: subnet && this.digestFor(session.nodeId),
-      settings: withSettings && subnet && this.common ? { ...this.common, subnet } : undefined,
+      settings: withSettings && subnet && this.sharedSettings ? { ...this.sharedSettings, subnet } : undefined,
       ...lists,
     });
   }

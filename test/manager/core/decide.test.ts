@@ -76,20 +76,20 @@ test('whatever happens, no node is overcommitted, nothing is overlooked, and a g
   fc.assert(property, { seed: 1, numRuns: 150 });
 });
 
-test('undoing a turn restores every index', () => {
+test('undoing a transaction restores every index', () => {
   const world = new World().deploy({ web: service({ replicas: 4, reservations: { cpus: 1 } }) }).settle();
-  const look = () => ({
+  const snapshot = () => ({
     tasks: world.ps(undefined, true),
     nodes: nodeViews(world.state),
     specs: world.state.specs.size,
   });
-  const before = look();
+  const before = snapshot();
   const tx = new Transaction(world.state, world.nowMs, world.random);
   deployStack(tx, stackOf({ web: service({ replicas: 9, image: 'box:2' }), db: service() }), 'test');
   decide(tx);
-  expect(look()).not.toEqual(before);
+  expect(snapshot()).not.toEqual(before);
   world.state.rollBack(0);
-  expect(look()).toEqual(before);
+  expect(snapshot()).toEqual(before);
 });
 
 test('plans that are made in the middle of an update leave no trace in it', () => {

@@ -94,7 +94,7 @@ test('when a lost node makes one service throw, the others fail over, and it say
   expect(world.why('bad_web').summary).not.toMatch(/stuck/);
 });
 
-test('a stuck service refuses a change that does not mend it, and takes one that does', async () => {
+test('a stuck service refuses a change that does not fix it, and takes one that does', async () => {
   const { bug, world, loop, deploy, lose } = await cluster();
   bug.isOn = true;
   await lose('n1');
@@ -113,7 +113,7 @@ test('a stuck service can be removed', async () => {
 });
 
 test.for([
-  ['the look at everything after a start', takeOver],
+  ['reconciling everything after a start', takeOver],
   ['a wake-up', (tx) => ['bad_web', 'good_web'].map((name) => tx.work.addWoken(serviceAndSlots(name)))],
 ])('%s gets past a service that throws', async ([, command]) => {
   const { bug, world, loop } = await cluster();

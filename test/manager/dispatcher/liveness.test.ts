@@ -1,5 +1,5 @@
 import { beforeEach, expect, onTestFinished, test, vi } from 'vitest';
-import { Liveness, QUEUE_SIGN_NODES } from '../../../manager/dispatcher/liveness.ts';
+import { Liveness, RECONNECT_QUEUE_NODES } from '../../../manager/dispatcher/liveness.ts';
 import { systemClock } from '../../../shared/util/clock.ts';
 
 let liveness: Liveness;
@@ -47,8 +47,8 @@ test("after a manager's start, a large cluster's nodes get longer to come back",
 });
 
 test.each([
-  [QUEUE_SIGN_NODES, 26_500],
-  [QUEUE_SIGN_NODES - 1, 21_500],
+  [RECONNECT_QUEUE_NODES, 26_500],
+  [RECONNECT_QUEUE_NODES - 1, 21_500],
 ])('if %i nodes come back late after a start, one that does not is down at %i ms', (count, downAtMs) => {
   const others = Array.from({ length: count }, (_, index) => `n${index}`);
   for (const id of ['late', ...others]) liveness.expect(id, undefined);

@@ -9,7 +9,7 @@ import { holdsAddress } from '../../../manager/core/state/network.ts';
 import { Dispatcher } from '../../../manager/dispatcher/dispatcher.ts';
 import { FEW_NODES, PAUSE_MS_PER_NODE } from '../../../manager/dispatcher/network/deltas.ts';
 import { APPLY_TIMEOUT_MS, LINGER_MS } from '../../../manager/dispatcher/network/draining.ts';
-import { namesOf } from '../../../manager/dispatcher/network/names.ts';
+import { endpointNamesOf } from '../../../manager/dispatcher/network/endpoint-names.ts';
 import { Loop } from '../../../manager/loop.ts';
 import { Life, Time } from '../../../scripts/sim/fakes/time.ts';
 import { VERSION } from '../../../shared/util/version.ts';
@@ -260,7 +260,7 @@ test('a node that gives back its digest is sent the network again only if that h
   expect(n3.known).toEqual({ ...n2.known, peers: n3.known.peers });
 });
 
-test('news that follows a message to many nodes waits and is merged, but never behind a task or a stop', async () => {
+test('deltas that follow a message to many nodes wait and are merged, but never behind a task or a stop', async () => {
   const count = 4 * FEW_NODES;
   const rig = await new Rig().start(Array.from({ length: count }, (_, index) => able(`n${index + 1}`)));
   const [n1, n2] = rig.agents;
@@ -275,7 +275,7 @@ test('news that follows a message to many nodes waits and is merged, but never b
   expect(n2.serving()).toHaveLength(1);
 });
 
-test('the tasks of a deploy that is made in lots reach a node in one message, after their endpoints', async () => {
+test('the tasks of a deploy that is made in chunks reach a node in one message, after their endpoints', async () => {
   const rig = await new Rig().start(Array.from({ length: 10 }, (_, index) => able(`n${index + 1}`)));
   for (const agent of rig.agents) Object.assign(agent, { messages: [], isMute: true });
   const large = networked({ replicas: 0.6 * CHUNK_TASKS });
@@ -286,7 +286,7 @@ test('the tasks of a deploy that is made in lots reach a node in one message, af
   }
 });
 
-test("another stack's task does not wait for a large deploy's last lot", async () => {
+test("another stack's task does not wait for a large deploy's last chunk", async () => {
   const rig = await new Rig().start(Array.from({ length: 10 }, (_, index) => able(`n${index + 1}`)));
   for (const agent of rig.agents) agent.isMute = true;
   const large = networked({ replicas: 0.6 * CHUNK_TASKS });
@@ -396,7 +396,7 @@ test('whatever happens, the changes that a node has been sent add up to exactly 
 
       const endpoints = [...state.tasks.values()]
         .filter(holdsAddress)
-        .map((task) => ({ ...endpointOf(state, task), ...namesOf(task) }));
+        .map((task) => ({ ...endpointOf(state, task), ...endpointNamesOf(task) }));
       for (const { name, known } of rig.agents.slice(0, 3).filter(({ link }) => link)) {
         const own = endpoints.filter(({ nodeId }) => nodeId === rig.world.node(name).id).flatMap((one) => one.networks);
         const isNeeded = (entry) =>

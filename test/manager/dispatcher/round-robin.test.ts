@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { RoundRobin } from '../../../manager/dispatcher/round-robin.ts';
 
-test('lines take a step each in turn, and what a slice leaves goes on in the next round', () => {
+test('items take a step each in turn, and what a slice leaves goes on in the next round', () => {
   vi.useFakeTimers({ toFake: ['setImmediate'] });
   let nowMs = 0;
   const clock = vi.spyOn(performance, 'now').mockImplementation(() => nowMs);
@@ -10,11 +10,11 @@ test('lines take a step each in turn, and what a slice leaves goes on in the nex
     vi.useRealTimers();
   });
   const done = [];
-  const roundRobin = new RoundRobin((line) => {
-    const step = line.shift();
+  const roundRobin = new RoundRobin((item) => {
+    const step = item.shift();
     done.push(step);
     if (step === 'slow') nowMs += 1000;
-    if (line.length > 0) roundRobin.add(line);
+    if (item.length > 0) roundRobin.add(item);
   });
   roundRobin.add(['slow', 'a1', 'a2']);
   roundRobin.add(['b1', 'b2']);

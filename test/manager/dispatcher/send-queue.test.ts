@@ -4,21 +4,21 @@ import { FRAGMENT_BYTES, SendQueue } from '../../../manager/dispatcher/send-queu
 const MIB = 1024 * 1024;
 
 /** A connection whose writes leave only when the test says so. */
-function lineOf(sendQueue) {
-  const line = { messages: [], unsent: [], sizes: [], text: '' };
+function connectionOf(sendQueue) {
+  const connection = { messages: [], unsent: [], sizes: [], text: '' };
   const send = (bytes, { fin = true } = {}, done = undefined) => {
-    line.text += bytes;
-    line.sizes.push(bytes.length);
-    if (done) line.unsent.push(done);
+    connection.text += bytes;
+    connection.sizes.push(bytes.length);
+    if (done) connection.unsent.push(done);
     if (!fin) return;
-    line.messages.push(JSON.parse(line.text));
-    line.text = '';
+    connection.messages.push(JSON.parse(connection.text));
+    connection.text = '';
   };
   const drain = () => {
-    while (line.unsent.length > 0) line.unsent.shift()();
+    while (connection.unsent.length > 0) connection.unsent.shift()();
   };
   const peer = sendQueue.peerOf({ send, close() {}, terminate() {}, bufferedAmount: 0, readyState: 1, OPEN: 1 });
-  return Object.assign(line, { peer, drain, types: () => line.messages.map(({ type }) => type) });
+  return Object.assign(connection, { peer, drain, types: () => connection.messages.map(({ type }) => type) });
 }
 
 function network(sequence, bytes) {
@@ -26,12 +26,12 @@ function network(sequence, bytes) {
   return { type: 'network', epoch: 1, sequence, full: false, peers: [], services: [], endpoints: [], removed };
 }
 
-/** The first line has taken up all the room for unsent bytes, and the second has two messages waiting. */
+/** The first connection has taken up all the room for unsent bytes, and the second has two messages waiting. */
 function blocked() {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
   const sendQueue = new SendQueue();
-  const [slow, other] = [lineOf(sendQueue), lineOf(sendQueue)];
+  const [slow, other] = [connectionOf(sendQueue), connectionOf(sendQueue)];
   slow.peer.send(network(1, 16 * MIB));
   other.peer.send(network(1, 0));
   other.peer.send({ type: 'cancel', stream: 1 });
@@ -41,13 +41,13 @@ function blocked() {
 test.each([10, MIB])('messages that share lists of %i bytes arrive whole, each with its own number', (bytes) => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const line = lineOf(new SendQueue());
+  const connection = connectionOf(new SendQueue());
   const first = network(1, bytes);
   const sent = [first, { ...first, sequence: 2 }];
-  for (const message of sent) line.peer.send(message);
-  line.drain();
-  expect(line.messages).toEqual(sent);
-  expect(Math.max(...line.sizes)).toBeLessThanOrEqual(FRAGMENT_BYTES);
+  for (const message of sent) connection.peer.send(message);
+  connection.drain();
+  expect(connection.messages).toEqual(sent);
+  expect(Math.max(...connection.sizes)).toBeLessThanOrEqual(FRAGMENT_BYTES);
 });
 
 test('while too much is unsent only heartbeats go, and the rest follows in order', () => {
@@ -66,14 +66,14 @@ test('an agent that never reads holds the others up for a second', () => {
   expect(other.types()).toEqual(['network', 'cancel']);
 });
 
-test('a connection that is closed still gets its last words', () => {
+test('a connection that is closed still gets its last messages', () => {
   const { other } = blocked();
   other.peer.send({ type: 'refused', code: 'removed', message: '', final: true });
   other.peer.close();
   expect(other.types()).toEqual(['cancel', 'refused']);
 });
 
-test('a piece waits for the one before, and heartbeats for the last, but not for more than a second', () => {
+test('a fragment waits for the one before, and heartbeats for the last, but not for more than a second', () => {
   const { slow } = blocked();
   slow.peer.send({ type: 'cancel', stream: 1 });
   slow.peer.send({ type: 'heartbeat' });
@@ -84,7 +84,7 @@ test('a piece waits for the one before, and heartbeats for the last, but not for
   expect(slow.types()).toEqual(['network', 'heartbeat', 'cancel']);
 });
 
-test('last words come after the rest of a message that is on its way', () => {
+test('last messages come after the rest of a message that is on its way', () => {
   const { slow } = blocked();
   slow.peer.send({ type: 'refused', code: 'removed', message: '', final: true });
   slow.peer.close();

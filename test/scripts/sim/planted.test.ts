@@ -17,7 +17,7 @@ import { resources } from '../../../manager/core/scheduler/filters/resources.ts'
 import { Table } from '../../../manager/core/state/table.ts';
 import { retire } from '../../../manager/core/state/tasks.ts';
 import { Work } from '../../../manager/core/state/work.ts';
-import { Restoration } from '../../../manager/dispatcher/restoration.ts';
+import { RestoreGuard } from '../../../manager/dispatcher/restore-guard.ts';
 import { Loop } from '../../../manager/loop.ts';
 import { dataScenarioOf } from '../../../scripts/sim/data/scenario.ts';
 import { run } from '../../../scripts/sim/run.ts';
@@ -91,7 +91,7 @@ test.for([
   ],
   [
     'apart',
-    'a task is placed without a look at its group',
+    'a task is placed without regard to its group',
     () => wrap(DataAffinityFinder.prototype, 'withUnit', () => undefined),
   ],
   [
@@ -122,9 +122,9 @@ test.for([
     'job',
     'a job that has completed is given a new task',
     () =>
-      wrap(Slot.prototype, 'tendAlone', function (tendAlone, current) {
+      wrap(Slot.prototype, 'reconcileSingle', function (reconcileSingle, current) {
         if (current.status.state === 'complete') retire(this.tx, current, 'it has completed');
-        else tendAlone(current);
+        else reconcileSingle(current);
       }),
   ],
   ['stuck-update', 'nothing wakes a service whose wait is over', () => wrap(Loop.prototype, 'wake', () => undefined)],
@@ -183,7 +183,7 @@ test.for([
 const skip = (owner, name) => wrap(owner, name, async () => undefined);
 
 test.for([
-  ['empty-start', 'an agent starts a task without a look at its disks', () => skip(SeenData.prototype, 'guard')],
+  ['empty-start', 'an agent starts a task without checking its disks', () => skip(SeenData.prototype, 'guard')],
   [
     'empty-start',
     'no anonymous volume is said to be written to',
@@ -198,7 +198,7 @@ test.for([
     'data-loss',
     'a store that was put back is trusted, and an agent mounts any copy',
     () => {
-      wrap(Restoration.prototype, 'check', () => undefined);
+      wrap(RestoreGuard.prototype, 'check', () => undefined);
       skip(Copies.prototype, 'guard');
       skip(Copies.prototype, 'mark');
     },

@@ -122,7 +122,7 @@ test('a node that is moved into a taken rack loses its task', () => {
   ).toEqual({ n1: 1 });
 });
 
-test('a lower replica cap spares the tasks that still fit', () => {
+test('a lower replica cap keeps the tasks that still fit', () => {
   const world = new World(['n1'])
     .deploy({ web: service({ replicas: 3 }) })
     .settle()

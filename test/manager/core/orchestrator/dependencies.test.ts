@@ -52,7 +52,7 @@ test('a global job is awaited on a node whose engine is briefly away, until that
   expect(world.wait(1).settle().up('demo_web')).toHaveLength(1);
 });
 
-test('a failed migration leaves the old release serving and fails the deploy, and a mended one lets it go on', () => {
+test('a failed migration leaves the old release serving and fails the deploy, and a fixed one lets it go on', () => {
   const stack = (migration, image) => ({
     web: after('migrate', 'completed', {}, { image, replicas: 2 }),
     migrate: service({ image: migration, command: [image] }),

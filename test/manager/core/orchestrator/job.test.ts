@@ -124,7 +124,7 @@ test.each([
   ['skip', 1, 1],
   ['replace', 3, 1],
   ['allow', 3, 3],
-])('overlap %s begins %i runs in three turns, and has %i going', (overlap, begun, going) => {
+])('overlap %s begins %i runs in three due times, and has %i going', (overlap, begun, going) => {
   const world = at('2026-01-01T00:00:30Z').deploy(job({ image: 'box:1' }, { cron: '* * * * *', overlap }));
   for (let minute = 0; minute < 3; minute++)
     world.wait(MINUTE).settle(() => expect(world.up().length).toBeLessThanOrEqual(going));

@@ -77,29 +77,29 @@ test('a task that keeps crashing tries two other nodes, unless it has data', () 
 describe('a task with data', () => {
   function database() {
     const world = new World().deploy({ db: service(DATA) }).settle();
-    return { world, home: world.ps()[0].node };
+    return { world, dataNode: world.ps()[0].node };
   }
 
-  test('fails where its data is, however often, and is mended there', () => {
-    const { world, home } = database();
+  test('fails where its data is, however often, and is fixed there', () => {
+    const { world, dataNode } = database();
     world.deploy({ db: service({ ...DATA, image: 'broken' }) }).live(120_000);
-    expect(new Set(world.ps('demo', true).flatMap((task) => task.node ?? []))).toEqual(new Set([home]));
+    expect(new Set(world.ps('demo', true).flatMap((task) => task.node ?? []))).toEqual(new Set([dataNode]));
     expect(
       world
         .deploy({ db: service({ ...DATA, image: 'box:2' }) })
         .settle()
         .spread(),
-    ).toEqual({ [home]: 1 });
+    ).toEqual({ [dataNode]: 1 });
   });
 
   test('waits for room there, and says so', () => {
-    const { world, home } = database();
+    const { world, dataNode } = database();
     world
-      .hello(home, { cpus: 1 })
+      .hello(dataNode, { cpus: 1 })
       .deploy({ db: service({ ...DATA, reservations: { cpus: 2 } }) })
       .settle();
     expect(world.ls('demo_db').reason).toContain(
-      `the volume demo_data is on ${home}; ${home}: needs 2 CPUs, 1 CPU free`,
+      `the volume demo_data is on ${dataNode}; ${dataNode}: needs 2 CPUs, 1 CPU free`,
     );
   });
 });

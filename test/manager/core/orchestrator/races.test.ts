@@ -35,7 +35,7 @@ test('a global release that matches no node ends the update that it supersedes',
   expect(wanted(world).map(({ spec }) => spec.container.image)).toEqual(['box:1']);
 });
 
-test('slots whose failed pulls were put up with are updated, one at a time, once the image can be pulled', () => {
+test('slots whose failed pulls were tolerated are updated, one at a time, once the image can be pulled', () => {
   const own = { updateConfig: { failureAction: 'continue' } };
   const world = new World(['n1']).deploy({ web: service({ replicas: 2 }) }).settle();
   world.deploy({ web: service({ image: 'box:2', own }) });

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { removeNode } from '../../../../manager/core/commands/nodes.ts';
 import { removeStack } from '../../../../manager/core/commands/stacks.ts';
-import { HISTORY_PER_SLOT } from '../../../../manager/core/orchestrator/history.ts';
+import { HISTORY_PER_SLOT } from '../../../../manager/core/orchestrator/task-history.ts';
 import { MAX_EVENTS } from '../../../../manager/core/state/transaction.ts';
 import { port, service, World } from '../../world.ts';
 

@@ -122,7 +122,7 @@ describe('start-first', () => {
     expect([images(world), world.progress().warnings]).toEqual([times(3, 'box:2'), []]);
   });
 
-  test('uses a spare node where a port is in the way', () => {
+  test('uses another node where a port is in the way', () => {
     const world = roll({ replicas: 2, ports: [port(80)] }, new World(), (now) =>
       expect([2, 3]).toContain(now.up().length),
     );
@@ -186,7 +186,7 @@ describe('a release that fails', () => {
     expect(images(world.report(first.id, { state: 'running', crashes: 1 }).live(8000))).toEqual(times(left, 'box:1'));
   });
 
-  test('is put up with, up to max_failure_ratio, or always with continue', () => {
+  test('is tolerated, up to max_failure_ratio, or always with continue', () => {
     expect(failing({ maxFailureRatio: 0.5 }).up()).toHaveLength(1);
     expect(failing({ failureAction: 'continue' }).ls()).toMatchObject({ running: 0, update: { state: 'completed' } });
   });
@@ -251,7 +251,7 @@ describe('history', () => {
     web: { ...service(), task: { ...service().task, imageDigest: `sha256:${digit.repeat(64)}` } },
   });
 
-  test('a change of labels or replicas alone spares every task', () => {
+  test('a change of labels or replicas alone keeps every task', () => {
     const world = serving({ replicas: 2 });
     const before = world.ids();
     expect(
@@ -328,7 +328,7 @@ describe('history', () => {
     );
   });
 
-  test('a rollback after a restart that failed spares the tasks that it never reached, and why tells of the pause', () => {
+  test('a rollback after a restart that failed keeps the tasks that it never reached, and why tells of the pause', () => {
     const world = serving({ replicas: 2 });
     const before = world.ids();
     world

@@ -35,7 +35,7 @@ test.each([
   expect(world.progress().services).toMatchObject([{ verdict: 'failed', message: expect.stringContaining(cause) }]);
 });
 
-test('a release that cannot start costs one slot, and a mended one gets past it', () => {
+test('a release that cannot start costs one slot, and a fixed one gets past it', () => {
   const { world, apply } = update({ replicas: 3 }, { image: 'broken' });
   expect(images(apply().live(8000))).toEqual(['box:1', 'box:1']);
   expect(world.progress().verdict).toBe('failed');
@@ -43,7 +43,7 @@ test('a release that cannot start costs one slot, and a mended one gets past it'
   expect(images(world)).toEqual(['box:2', 'box:2', 'box:2']);
 });
 
-test('a change of placement spares the tasks that still fit', () => {
+test('a change of placement keeps the tasks that still fit', () => {
   const { world, before, apply } = update({ replicas: 3 }, { placement: { constraints: ['node.hostname != n1'] } });
   const kept = apply().settle().ids();
   expect(before.filter((task) => !kept.includes(task.id)).map((task) => task.node)).toEqual(['n1']);

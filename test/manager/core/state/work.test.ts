@@ -32,7 +32,7 @@ const web = (replicas, more = {}) =>
   service({ replicas, placement, networks: [{ name: 'demo_default', aliases: [] }], ...more });
 const after = (name, condition) => ({ own: { dependsOn: [{ service: name, condition }] } });
 
-/** The reads of each turn that follows a command. */
+/** The reads of each batch that follows a command. */
 function costsAfter(cluster, command) {
   cluster.run(command);
   const costs = [];
@@ -44,7 +44,7 @@ function costsAfter(cluster, command) {
   return costs;
 }
 
-/** With six times the nodes and tasks, a turn that scanned either would cost about six times as much. */
+/** With six times the nodes and tasks, a batch that scanned either would cost about six times as much. */
 function expectFlat(costsOf) {
   const [small, large] = clusters.map((cluster, index) => {
     const costs = costsOf(cluster, SIZES[index]);

@@ -53,7 +53,7 @@ function withoutMoved(state: State): (node: NodeStatus) => NodeStatus {
  * confirms, each node is sent only the tasks that it already has, since restarting an old task might make a second
  * writer.
  */
-export class Restoration {
+export class RestoreGuard {
   private readonly parts: Parts;
   private readonly sessions: ReadonlyMap<string, Session>;
   private readonly differences = new Map<string, Difference>();
@@ -151,7 +151,7 @@ export class Restoration {
     const { state } = this.parts;
     if (!state.cluster.restored) return { backupTakenAt: null, nodes: [] };
     const backupTakenAt = new Date(state.cluster.restored.backupAtMs).toISOString();
-    return this.rehearse((volumes) => ({ backupTakenAt, nodes: this.nodes().map(withoutMoved(state)), volumes }));
+    return this.dryRun((volumes) => ({ backupTakenAt, nodes: this.nodes().map(withoutMoved(state)), volumes }));
   }
 
   /** Ends the hold. There is no actor if it ends by itself, because the nodes were found to match the store. */
@@ -197,7 +197,7 @@ export class Restoration {
     const isSame = this.nodes().every(({ name, heard, newer, gone }) =>
       heard ? newer.length + gone.length === 0 : !awaited.has(name),
     );
-    return isSame && this.rehearse((volumes) => volumes.length === 0);
+    return isSame && this.dryRun((volumes) => volumes.length === 0);
   }
 
   private nodes(): RestoreStatus['nodes'] {
@@ -209,10 +209,10 @@ export class Restoration {
   }
 
   /** Follows the later volume moves as confirming would, lets `look` see the result, and undoes it all. */
-  private rehearse<Result>(look: (moved: MovedVolume[]) => Result): Result {
+  private dryRun<Result>(view: (moved: MovedVolume[]) => Result): Result {
     const { state, clock } = this.parts;
     const tx = new Transaction(state, clock.nowMs(), new Random('plan'), true);
-    return state.dryRun(() => look(followLaterMoves(tx, this.surveys)));
+    return state.dryRun(() => view(followLaterMoves(tx, this.surveys)));
   }
 
   /** Records how a node differs, and returns a set that makes it neither start nor stop anything new. */

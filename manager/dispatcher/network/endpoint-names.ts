@@ -16,7 +16,7 @@ function hostnameOf(task: Task): string | undefined {
 }
 
 /** The DNS names of a task's own container, besides its service's names, and the aliases from its `external_links`. */
-export function namesOf(task: Task): Pick<Endpoint, 'names' | 'fullHostname' | 'links'> {
+export function endpointNamesOf(task: Task): Pick<Endpoint, 'names' | 'fullHostname' | 'links'> {
   const { domainname, externalLinks } = task.spec.container.settings ?? {};
   const shortId = task.status.containerId?.slice(0, SHORT_ID_LENGTH);
   const hostname = hostnameOf(task);

@@ -29,6 +29,6 @@ export function forgetOldTasks(state: State, service: string, slots: Iterable<st
     someVacated ||= isVacated(tasks);
   }
   if (!someVacated) return;
-  const tally = state.slotIndexes.of(service, 'history', [], (tasks) => (isVacated(tasks) ? 'vacated' : undefined));
-  trimHistory(state, [...tally.of('vacated').values()].flat(), HISTORY_OF_VACATED_SLOTS);
+  const index = state.slotIndexes.of(service, 'history', [], (tasks) => (isVacated(tasks) ? 'vacated' : undefined));
+  trimHistory(state, [...index.of('vacated').values()].flat(), HISTORY_OF_VACATED_SLOTS);
 }

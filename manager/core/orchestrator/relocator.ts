@@ -9,13 +9,13 @@ import { offerTo } from '../scheduler/offers.ts';
 import { assign } from '../scheduler/schedule.ts';
 import { holdsRoom, isAnswering, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
-import { movingKey, type State } from '../state/state.ts';
+import { relocationKey, type State } from '../state/state.ts';
 import { createTask } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 
 interface Move {
   node: Node;
-  ties: TaskAffinity;
+  affinity: TaskAffinity;
 }
 
 /** Whether a task that was placed to move its project has taken over on the new node. Until then the rest stays. */
@@ -28,7 +28,7 @@ export function hasArrived(state: State, task: Task): boolean {
  * Moves tasks to the node that their group or project has gone to. It caches, so each round of decisions makes a new
  * one.
  */
-export class Following {
+export class Relocator {
   private readonly tx: Transaction;
   private readonly affinities: Affinities;
   /** For each unit, the highest `unitOrder` on each node. */
@@ -42,26 +42,28 @@ export class Following {
   /**
    * Gives a task a successor on that node, if its group or project has moved and there is room. Returns whether it did.
    */
-  follow(task: Task): boolean {
+  relocate(task: Task): boolean {
     const { tx, affinities } = this;
     const { state } = tx;
     if (!holdsRoom(task) || task.run !== undefined || !isAnswering(state, task.nodeId)) return false;
     const asSuccessor: Task = { ...task, desired: 'ready' };
     const move = this.toGroup(asSuccessor) ?? this.toProject(asSuccessor);
-    if (!move || judgeOf(state, task.spec).refusal(offerTo(state, move.node, asSuccessor, move.ties))) return false;
+    if (!move || judgeOf(state, task.spec).refusal(offerTo(state, move.node, asSuccessor, move.affinity))) return false;
     const fields = { desired: 'ready', replaces: task.id, followsGroup: true } as const;
-    affinities.placed(assign(state, createTask(tx, task.spec, task.slot, fields), move.node, move.ties));
+    affinities.placed(assign(state, createTask(tx, task.spec, task.slot, fields), move.node, move.affinity));
     return true;
   }
 
   /** The move to the node of a task that was placed later in the same unit. */
   private toGroup(task: Task): Move | undefined {
     const group = groupOf(this.tx.state, task.spec);
-    const leading = [...(group ? this.ordersOf(group, task) : [])].flatMap(([nodeId, order]) =>
+    const laterNodeIds = [...(group ? this.ordersOf(group, task) : [])].flatMap(([nodeId, order]) =>
       nodeId !== task.nodeId && order > (task.unitOrder ?? 0) ? nodeId : [],
     );
-    const ties = leading.length > 0 ? this.affinities.of(task) : undefined;
-    return ties?.anchor && leading.includes(ties.anchor.id) ? { node: ties.anchor, ties } : undefined;
+    const affinity = laterNodeIds.length > 0 ? this.affinities.of(task) : undefined;
+    return affinity?.anchor && laterNodeIds.includes(affinity.anchor.id)
+      ? { node: affinity.anchor, affinity }
+      : undefined;
   }
 
   private ordersOf(group: Group, task: Task): Map<string, number> {
@@ -88,10 +90,10 @@ export class Following {
     const project = projectOf(state, task.spec);
     const part = project?.byService.get(task.spec.service);
     if (!project || !part) return undefined;
-    const leader = [project.stack, ...project.companionStacks]
-      .flatMap((stack) => [...state.leaders.of(movingKey(stack, task.nodeId)).values()])
+    const arrived = [project.stack, ...project.companionStacks]
+      .flatMap((stack) => [...state.relocatedTasks.of(relocationKey(stack, task.nodeId)).values()])
       .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
-    const node = state.nodes.get(leader?.nodeId);
+    const node = state.nodes.get(arrived?.nodeId);
     if (!node) return undefined;
     const { byPart, standings } = this.affinities.layoutOf(project);
     const standing = byPart.get(part);
@@ -99,7 +101,7 @@ export class Following {
     if (!standing || objectionTo(node, staying) || !new Rooms(state, standing.seats).fits(node, [standing]))
       return undefined;
     const unitOrder = this.affinities.unitOf(task)?.nextOrder;
-    const ties = { rules: [], nodeIds: undefined, likes: new Map(), company: part.group?.names, unitOrder };
-    return { node, ties };
+    const affinity = { rules: [], nodeIds: undefined, likes: new Map(), company: part.group?.names, unitOrder };
+    return { node, affinity };
   }
 }

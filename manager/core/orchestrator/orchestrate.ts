@@ -5,28 +5,29 @@ import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { Work } from '../state/work.ts';
-import { Following } from './following.ts';
-import { forgetOldTasks, trimHistory } from './history.ts';
-import { tendJob } from './job.ts';
+import { reconcileJob } from './job.ts';
 import { modeOf } from './modes.ts';
+import { Relocator } from './relocator.ts';
 import { Slot } from './slot.ts';
+import { forgetOldTasks, trimHistory } from './task-history.ts';
 import { advanceUpdate } from './update.ts';
 
 function vacate(tx: Transaction, service: string, slot: string, reason: string): void {
   for (const task of tx.state.slotTasks(service, slot)) if (isWanted(task)) retire(tx, task, reason);
 }
 
-function tendService(tx: Transaction, service: Service, slots: Set<string>, relocator: Following): void {
+function reconcileService(tx: Transaction, service: Service, slots: Set<string>, relocator: Relocator): void {
   const standingOf = modeOf(service).standingOf(tx.state, service);
   const intents = [...slots].map((slot) => [slot, standingOf(slot, slot)] as const);
   // Slots are vacated first, since a new slot may have to wait for their tasks to stop.
   for (const [slot, intent] of intents) if (typeof intent === 'object') vacate(tx, service.name, slot, intent.vacate);
   for (const [slot, intent] of intents) {
-    if (typeof intent !== 'object') new Slot(tx, service, slot, { keepsSpec: intent === 'freeze', relocator }).tend();
+    if (typeof intent !== 'object')
+      new Slot(tx, service, slot, { keepsSpec: intent === 'freeze', relocator }).reconcile();
   }
 }
 
-function tendRemovedService(tx: Transaction, name: string, slots: Set<string>): void {
+function reconcileRemovedService(tx: Transaction, name: string, slots: Set<string>): void {
   for (const slot of slots) {
     vacate(tx, name, slot, 'its service was removed');
     trimHistory(tx.state, tx.state.slotTasks(name, slot), 0);
@@ -64,7 +65,7 @@ function allSlotsOf(state: State, name: string): Set<string> {
 /** Decides which tasks should exist, in the slots that `work` names. The scheduler then decides where they run. */
 export function orchestrate(tx: Transaction, work: Work): void {
   const { state } = tx;
-  const relocator = new Following(tx);
+  const relocator = new Relocator(tx);
   addSlotsOfChangedNodes(tx, work);
   for (const name of new Set([...work.services, ...work.slots.keys()])) {
     if (tx.postponed.has(name) || !tx.mayDecide(name)) continue;
@@ -73,11 +74,11 @@ export function orchestrate(tx: Transaction, work: Work): void {
     const slots = changedSlots ?? allSlotsOf(state, name);
     if (!changedSlots) state.slotIndexes.forget(name);
     if (!service) {
-      tendRemovedService(tx, name, slots);
+      reconcileRemovedService(tx, name, slots);
       continue;
     }
-    if (isJob(service)) tendJob(tx, service, slots, !changedSlots);
-    else tendService(tx, service, slots, relocator);
+    if (isJob(service)) reconcileJob(tx, service, slots, !changedSlots);
+    else reconcileService(tx, service, slots, relocator);
     forgetOldTasks(state, name, slots);
     if (service.updating) tx.updating.add(name);
   }

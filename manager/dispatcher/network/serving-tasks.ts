@@ -1,4 +1,4 @@
-import { Groups } from '../../core/state/table.ts';
+import { MultiMap } from '../../core/state/table.ts';
 
 /** The health of a wanted task whose container runs. `awaited` means that it has not been healthy since it started. */
 export interface TaskHealth {
@@ -12,7 +12,7 @@ export interface TaskHealth {
  */
 export class ServingTasks {
   private readonly tasks = new Map<string, TaskHealth>();
-  private readonly byService = { healthy: new Groups<true>(), awaited: new Groups<true>() };
+  private readonly byService = { healthy: new MultiMap<true>(), awaited: new MultiMap<true>() };
 
   has(taskId: string): boolean {
     const task = this.tasks.get(taskId);
