@@ -2,7 +2,7 @@ import type { Mount } from '../../shared/model/mount.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { imageReferenceOf } from '../core/images/reference.ts';
-import { grantedPorts } from '../core/state/claims.ts';
+import { grantedPorts } from '../core/state/ports.ts';
 import type { DeviceGrant, Task } from '../core/state/records.ts';
 import { withTemplatesExpanded } from './templates.ts';
 

@@ -10,7 +10,7 @@ import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { runsSameContainer } from './fit.ts';
-import { resized } from './replicated.ts';
+import { resized } from './scaling.ts';
 
 // Turns a release, which is what a deploy says of a service, into the service's record, and back.
 

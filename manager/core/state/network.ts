@@ -1,12 +1,8 @@
-import {
-  LAN_DRIVERS,
-  type LanAddress,
-  type LanNetwork,
-  type NetworkAttachment,
-} from '../../../shared/model/network.ts';
+import type { LanAddress, LanNetwork, NetworkAttachment } from '../../../shared/model/network.ts';
 import type { NetworkService } from '../../../shared/protocol/network.ts';
 import { portKey } from '../../../shared/util/address.ts';
 import { canonicalAddress } from '../../../shared/util/ip.ts';
+import { fixedOnLan, isOnLan, lanClaimsOf, possibleLansOf } from './lans.ts';
 import type { NodeIndex } from './node-index.ts';
 import { holdsRoom } from './queries.ts';
 import type { Change, Service, Spec, Task } from './records.ts';
@@ -98,46 +94,10 @@ const networksOf = (spec: Spec | undefined): string[] => spec?.container.network
 const fixedPortsOf = (spec: Spec | undefined): string[] =>
   spec?.container.ports?.filter((port) => port.published && !port.publishedEnd).map(portKey) ?? [];
 
-/** Whether a network is a LAN, which here means that its driver is macvlan or ipvlan. */
-export function isOnLan({ driver }: NetworkAttachment): boolean {
-  return LAN_DRIVERS.includes(driver ?? '');
-}
-
 const lansOf = (spec: Spec | undefined): NetworkAttachment[] => spec?.container.networks?.filter(isOnLan) ?? [];
-
-/** A task's networks that are or may be LANs. An `external` network may be one, unless it is a cluster network. */
-export function possibleLansOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): NetworkAttachment[] {
-  const isShared = (name: string): boolean => grants?.network?.shared?.some((it) => it.name === name) ?? false;
-  return spec.container.networks?.filter((net) => isOnLan(net) || (net.external && !isShared(net.name))) ?? [];
-}
-
-/** The IP and MAC addresses that the Compose file gives a task on one network. */
-export function fixedOnLan({ container }: Spec, network: NetworkAttachment): string[] {
-  const { networks = [], settings } = container;
-  // A service's own `mac_address` applies to its first network. If the service is on the cluster network, that comes
-  // first.
-  const isFirst = networks[0] === network && networks.every(({ driver, external }) => driver || external);
-  const { ipv4Address, ipv6Address, macAddress = isFirst ? settings?.macAddress : undefined } = network;
-  return [ipv4Address, ipv6Address, macAddress].flatMap((address) => (address ? canonicalAddress(address) : []));
-}
 
 const fixedOnLans = (spec: Spec | undefined): string[] =>
   spec ? possibleLansOf({ spec }).flatMap((network) => fixedOnLan(spec, network)) : [];
-
-/** A task's IP addresses on LANs, whether fixed in the file or granted from a pool. */
-export function lanAddressesOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
-  const pooled = task.grants?.network?.pooled ?? [];
-  return possibleLansOf(task).flatMap(({ name, ipv4Address, ipv6Address }) => [
-    ...(ipv4Address ? [ipv4Address] : []),
-    ...pooled.filter((it) => it.name === name).map(({ address }) => address),
-    ...(ipv6Address ? [canonicalAddress(ipv6Address)] : []),
-  ]);
-}
-
-/** All the addresses that a task claims on LANs: its IP addresses and its fixed MAC addresses. */
-export function lanClaimsOf(task: Pick<Task, 'spec' | 'grants'>): string[] {
-  return [...new Set([...lanAddressesOf(task), ...possibleLansOf(task).flatMap((net) => fixedOnLan(task.spec, net))])];
-}
 
 const mayBeOnLan = (task: Task | undefined): boolean =>
   task?.spec.container.networks?.some((network) => isOnLan(network) || network.external) === true;
@@ -292,3 +252,4 @@ export class NetworkState {
     this.listingsByNetwork.moveAll(name, after, namesOf(before), namesOf(after));
   }
 }
+export { fixedOnLan, isOnLan, lanAddressesOf, possibleLansOf } from './lans.ts'; // moved
