@@ -44,7 +44,7 @@ export const replicated: Mode = {
 };
 
 /** A global service has a slot for each eligible node. */
-export const global: Mode = {
+const global: Mode = {
   slots: (state) => [...state.nodes.keys()],
   standingOf(state, service) {
     const judge = judgeOf(state, service.spec);
