@@ -8,6 +8,8 @@ import { Damaged, type Entry, type Store, type Write } from './store.ts';
 
 /** Raised whenever an older manager would misread what a newer one stores. From 4 on, records are sealed (sealed.ts). */
 export const FORMAT_VERSION = 4;
+/** The format of 0.6.0, the first release. */
+const OLDEST_FORMAT = 3;
 const CLEAN_REASONS_SINCE = 4;
 export const FORMAT_KEY = 'format';
 export const CLUSTER_KEY = 'cluster/this';
@@ -83,13 +85,19 @@ async function loadTable<K extends Kind>(state: State, store: Pick<Store, 'range
   }
 }
 
-/** Refuses a newer format. A store that has never been marked has format 0. */
+/** Reads the store's format, and throws if this version can't open it. A new store is unmarked, and gives 0. */
 export async function readFormat(store: Pick<Store, 'range'>): Promise<number> {
-  const [{ value } = { value: '0' }] = await store.range(FORMAT_KEY);
-  if (!/^\d{1,9}$/.test(value)) throw new Damaged(`the record ${FORMAT_KEY} is no number`);
-  if (Number(value) > FORMAT_VERSION)
-    throw new Error(`it has format ${value}, and this Berth reads up to format ${FORMAT_VERSION}; upgrade Berth`);
-  return Number(value);
+  const [entry] = await store.range(FORMAT_KEY);
+  if (!entry) return 0;
+  if (!/^\d{1,9}$/.test(entry.value)) throw new Damaged(`the record ${FORMAT_KEY} is no number`);
+  const format = Number(entry.value);
+  if (format > FORMAT_VERSION)
+    throw new Error(`it has format ${format}, and this Berth reads up to format ${FORMAT_VERSION}; upgrade Berth`);
+  if (format < OLDEST_FORMAT)
+    throw new Error(
+      `it has format ${format}, from a build before Berth 0.6.0, and no release reads that; start a new cluster in another data directory, and deploy the stacks again`,
+    );
+  return format;
 }
 
 /** Refuses a newer format. */

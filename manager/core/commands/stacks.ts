@@ -83,7 +83,6 @@ function noteReplicas(state: State, stack: string, { name, replicas }: Release):
 function carryOut(tx: Transaction, { cause, actor, stack, releases, leaving = [], consent = {} }: Order): Applied {
   const { state } = tx;
   const warnings = cause === 'deploy' ? warningsFor(state, releases) : [];
-  recordRevision(tx, stack, 'earlier', 'unknown');
   const renewed = new Set<string>();
   const apply = (release: Release): Outcome => {
     const before = state.services.get(`${stack}_${release.name}`);

@@ -1,6 +1,4 @@
-import { IMAGE_SUPPLY_SINCE } from '../../../shared/model/image.ts';
 import { fullName } from '../../../shared/model/image-reference.ts';
-import { MAX_REASON_LENGTH } from '../../../shared/model/task.ts';
 import { loginKey } from '../state/images.ts';
 import type { Change, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -8,11 +6,7 @@ import type { Transaction } from '../state/transaction.ts';
 import { pinnedImageOf } from './pinning.ts';
 import { writtenBy } from './previous.ts';
 import { awaitsPin, pinRunningImage } from './running.ts';
-import { isTooOld, loginOf, registryOf, servicesWithData, versionsIn } from './uses.ts';
-
-/** The words of agents that are already released. */
-const WANTS_LOGIN = 'its registry wants a login';
-const TOO_OLD = `its agent pulls without the stack's login, which takes ${IMAGE_SUPPLY_SINCE}: `;
+import { registryOf, servicesWithData, versionsIn } from './uses.ts';
 
 /** How long the image of a removed service that left no data is remembered. */
 const STATELESS_MEMORY_MS = 30 * 24 * 3_600_000;
@@ -25,15 +19,6 @@ function dropUnused(state: State, stack: string): void {
   for (const login of [...loginsByStack.of(stack).values()]) {
     if (!used.has(login.registry)) logins.delete(loginKey(login));
   }
-}
-
-/** An older agent can't know that there was a login to be had. */
-function explainMissingLogin(state: State, taskId: string): void {
-  const task = state.tasks.get(taskId);
-  const reason = task?.status.reason;
-  if (!task || !reason?.includes(WANTS_LOGIN) || reason.startsWith(TOO_OLD)) return;
-  if (!isTooOld(state.nodes.get(task.nodeId)) || !loginOf(state, task.spec)) return;
-  state.tasks.put({ ...task, status: { ...task.status, reason: (TOO_OLD + reason).slice(0, MAX_REASON_LENGTH) } });
 }
 
 function rememberImage({ state, nowMs }: Transaction, { name: service, spec }: Service): void {
@@ -71,7 +56,6 @@ export function followImages(tx: Transaction, changes: Change[]): void {
       else if (before) rememberImage(tx, before);
       else if (state.services.get(key)) state.images.last.delete(key);
     }
-    if (change.kind === 'task' && change.after?.status.reason) explainMissingLogin(state, change.key);
     const isGone = (change.kind === 'revision' || change.kind === 'service') && !change.after;
     if (isGone && change.before) stacks.add(change.before.stack);
   }

@@ -1,5 +1,5 @@
 import type { Revision } from '../../../shared/api/schemas.ts';
-import { releasesOf, revisionsOf } from '../orchestrator/revisions.ts';
+import { revisionsOf } from '../orchestrator/revisions.ts';
 import { findStack } from '../state/find.ts';
 import type { Release } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -12,18 +12,9 @@ function rowOf(stack: string, release: Release, action: Row['action'], changes: 
   return { name: `${stack}_${release.name}`, image: container.image, imageDigest, action, changes, failed };
 }
 
-export function historyOf(state: State, nowMs: number, stack: string): Revision[] {
+export function historyOf(state: State, _nowMs: number, stack: string): Revision[] {
   findStack(state, stack);
-  const stored = revisionsOf(state, stack);
-  const unrecorded = {
-    number: 1,
-    atMs: nowMs,
-    actor: 'unknown',
-    cause: 'earlier',
-    releases: releasesOf(state, stack),
-    failed: [] as string[],
-  };
-  const revisions = stored.length > 0 ? stored : [unrecorded];
+  const revisions = revisionsOf(state, stack);
   return revisions.map(({ number, atMs, actor, cause, releases, failed }, index) => {
     // What came before the oldest revision that is kept is not known.
     const earlier = revisions[index - 1]?.releases ?? (number === 1 ? [] : releases);

@@ -158,16 +158,10 @@ test("a deploy takes over the answers that its CLI was given, and an outage does
   expect((await ask()).status).toBe('absent');
 });
 
-test("an older agent's failed pull says that it had no login, and its image is not shipped from under it", () => {
+test('the nodes that run an image under an agent too old to be sent it are named', () => {
   const world = new World([{ name: 'old', version: '0.3.0' }]);
-  world.run(({ state }) => state.images.logins.put({ stack: 'demo', registry: 'lab.test', sealed: '' }));
   world.deploy({ web: service({ image: 'lab.test/app' }) });
   world.join({ name: 'new' });
   expect(olderNodesFor(world.state, 'demo', 'lab.test/app')).toEqual(['old']);
   expect(olderNodesFor(world.state, 'demo', 'other')).toEqual([]);
-  const reason = 'image lab.test/app was not found, or its registry wants a login (no basic auth credentials)';
-  world.report(world.ps()[0].id, { state: 'rejected', reason });
-  expect(JSON.stringify(world.ps('demo', true))).toContain(
-    `pulls without the stack's login, which takes 0.4.0: ${reason}`,
-  );
 });
