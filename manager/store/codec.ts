@@ -1,12 +1,16 @@
+// Converts between the state and a store. Each record is JSON under the key KIND/ID, and a record that refers to a spec
+// holds only the spec's id.
+
 import { messageOf } from '../../shared/util/errors.ts';
 import type { Change, Cluster, Kind, Records } from '../core/state/records.ts';
 import { State } from '../core/state/state.ts';
-import { cleanOldReasons } from './old-reasons.ts';
+import { cleanOldReasons } from './format-3.ts';
 import { Damaged, type Entry, type Store, type Write } from './store.ts';
 
-// A record is JSON under the key KIND/ID. One that refers to a spec holds the spec's id.
-
-/** Raised whenever an older manager would misread what a newer one stores. From 4 on, records are sealed (sealed.ts). */
+/**
+ * Raise this whenever an older manager would misread what a newer one stores. From 4 on, records are sealed
+ * (sealed.ts).
+ */
 export const FORMAT_VERSION = 4;
 /** The format of 0.6.0, the first release. */
 const OLDEST_FORMAT = 3;
@@ -14,7 +18,7 @@ const CLEAN_REASONS_SINCE = 4;
 export const FORMAT_KEY = 'format';
 export const CLUSTER_KEY = 'cluster/this';
 
-/** The journal with one change for each record, and none for a record that came and went. */
+/** Collapses a journal to one change for each record. A record that was created and deleted again has none. */
 export function netChanges(journal: readonly Change[]): Change[] {
   const byKind = new Map<Kind, Map<string, Change>>();
   for (const change of journal) {
@@ -25,7 +29,7 @@ export function netChanges(journal: readonly Change[]): Change[] {
   return [...byKind.values()].flatMap((net) => [...net.values()]).filter(({ before, after }) => before !== after);
 }
 
-/** Padded so that events load oldest first. */
+/** An event's number is padded, so that events load oldest first. */
 export function storedKey(kind: Kind, key: string): string {
   return `${kind}/${kind === 'event' ? key.padStart(16, '0') : key}`;
 }
@@ -38,7 +42,10 @@ export function toWrite({ kind, key, after }: Change): Write {
   return { key: storedKey(kind, key), value: after && toStored(after) };
 }
 
-/** All that a store would hold of the state as it is now, however much later it is gone through. */
+/**
+ * Everything that a store would hold of the state. The records are captured now and encoded lazily, so the state may
+ * change while the result is iterated.
+ */
 export function entriesOf(state: State): Iterable<Entry> {
   const tables = (Object.keys(state.tables) as Kind[]).map((kind) => ({
     kind,
@@ -53,20 +60,21 @@ export function entriesOf(state: State): Iterable<Entry> {
   })();
 }
 
-function reading<Result>(key: string, value: string, read: (record: Record<string, unknown>) => Result): Result {
+/** Parses a stored record and hands it to `read`. Any failure is reported as damage to that record. */
+function parseRecord<Result>(key: string, value: string, read: (record: Record<string, unknown>) => Result): Result {
   try {
     const record = JSON.parse(value);
     if (record?.constructor !== Object) throw new Error('it is no record');
     return read(record);
   } catch (error) {
-    // The parser's message would quote the record, which may hold an environment value.
+    // Don't pass on the JSON parser's message: it quotes the record, which may hold a password.
     const cause = error instanceof SyntaxError ? 'it is not JSON' : messageOf(error);
     throw new Damaged(`the record ${key} is damaged: ${cause}`);
   }
 }
 
 export function readCluster(value: string): Cluster {
-  return reading(CLUSTER_KEY, value, (record) => {
+  return parseRecord(CLUSTER_KEY, value, (record) => {
     if (typeof record.id !== 'string' || !Number.isInteger(record.epoch)) throw new Error('it has no id or no epoch');
     return record as unknown as Cluster;
   });
@@ -74,7 +82,7 @@ export function readCluster(value: string): Cluster {
 
 async function loadTable<K extends Kind>(state: State, store: Pick<Store, 'range'>, kind: K): Promise<void> {
   for (const { key, value } of await store.range(`${kind}/`)) {
-    reading(key, value, (record) => {
+    parseRecord(key, value, (record) => {
       if ('spec' in record) {
         record.spec = state.specs.get(record.spec as string);
         if (!record.spec) throw new Error('its spec is missing');
@@ -100,7 +108,7 @@ export async function readFormat(store: Pick<Store, 'range'>): Promise<number> {
   return format;
 }
 
-/** Refuses a newer format. */
+/** Reads a whole store into a new state, and writes nothing. */
 export async function readState(store: Pick<Store, 'range'>): Promise<State> {
   const format = await readFormat(store);
   const state = new State();
@@ -110,7 +118,7 @@ export async function readState(store: Pick<Store, 'range'>): Promise<State> {
   return state;
 }
 
-/** Reads a store whole, and then marks it with today's format, unless `check` throws. */
+/** Reads a whole store, and then marks it with the current format, unless `check` throws. */
 export async function loadState(store: Store, check?: (state: State) => void): Promise<State> {
   const state = await readState(store);
   check?.(state);

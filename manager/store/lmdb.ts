@@ -1,3 +1,5 @@
+// The store on LMDB: one local file, for a cluster with one manager.
+
 import { randomBytes } from 'node:crypto';
 import { chmodSync, existsSync } from 'node:fs';
 import { open as openFolder, realpath, rename, rm, writeFile } from 'node:fs/promises';
@@ -5,11 +7,12 @@ import { dirname } from 'node:path';
 import { crc32 } from 'node:zlib';
 import { open } from 'lmdb';
 import { diskIsFull, isDiskFull } from '../../shared/util/fs.ts';
-import { checkLmdbFile } from './lmdb-file.ts';
+import { checkLmdbFile } from './lmdb-check.ts';
 import { type BareStore, Damaged, type Entry, type Store } from './store.ts';
 
+/** Sorts after every character of a record's key. */
 const LAST = '\x7f';
-/** The sum of the entries' checksums, since LMDB has none of its own. It sorts after every range. */
+/** Holds the sum of the entries' checksums, since LMDB has none of its own. It sorts after every range. */
 const SUM_KEY = `${LAST}sum`;
 
 const checksum = (key: string, value: string | undefined): number =>
@@ -17,7 +20,7 @@ const checksum = (key: string, value: string | undefined): number =>
 
 const TRIAL_BYTES = 128 * 1024;
 
-/** By trying, since what a file system says is free leaves out quotas and its own reserve. */
+/** Tries a write, since the free space that a file system reports ignores quotas and its own reserve. */
 async function isNearlyFull(path: string): Promise<boolean> {
   const trial = `${path}-trial`;
   const failure = await writeFile(trial, randomBytes(TRIAL_BYTES), { mode: 0o600 }).catch((error: unknown) => error);
@@ -27,20 +30,20 @@ async function isNearlyFull(path: string): Promise<boolean> {
 
 async function openFile(path: string): Promise<Store> {
   const files = [path, `${path}-lock`];
-  // LMDB maps its new files before they have any blocks, which on a full disk is a SIGBUS.
+  // LMDB maps new files before they have any blocks, which on a full disk ends the process with SIGBUS.
   if (!files.every(existsSync) && (await isNearlyFull(path))) throw diskIsFull(path);
   if (existsSync(path)) await checkLmdbFile(path);
-  // Without overlappingSync, a commit's promise includes the flush. With event-turn batching, a failed commit also
-  // rejects a promise that only the library holds, which would end the process.
+  // With overlappingSync off, a commit's promise includes the flush. Event-turn batching is off because a failed commit
+  // would also reject a promise that only the library holds, which would end the process.
   const db = open<string, string>({ path, encoding: 'string', overlappingSync: false, eventTurnBatching: false });
   for (const file of files) chmodSync(file, 0o600);
 
-  /** By key, so that a commit need not read what it replaces. */
+  /** Each entry's checksum, so that a commit can update the sum without reading what it replaces. */
   const checksums = new Map<string, number>();
   for (const { key, value } of db.getRange({ end: LAST })) checksums.set(String(key), checksum(String(key), value));
   let sum = 0;
   for (const each of checksums.values()) sum = (sum + each) >>> 0;
-  // Earlier releases kept no sum.
+  // A file has no sum until its first commit.
   if ((db.get(SUM_KEY) ?? String(sum)) !== String(sum)) {
     await db.close();
     throw new Damaged('its records are not those that were written');
@@ -58,7 +61,8 @@ async function openFile(path: string): Promise<Store> {
           void db.put(SUM_KEY, String(next));
         });
       } catch (error) {
-        // The cause comes in a second rejected promise. For a write that was cut short, it is only an I/O error.
+        // The library gives the cause in a second rejected promise. A write that a full disk cut short shows there only
+        // as an I/O error.
         const cause = await (error as { commitError?: Promise<void> }).commitError?.catch((inner: unknown) => inner);
         const isFull = /No space|quota/i.test(String(cause)) || (await isNearlyFull(path));
         throw isFull ? diskIsFull(path) : (cause ?? error);
@@ -73,10 +77,10 @@ async function openFile(path: string): Promise<Store> {
   };
 }
 
-/** Writes a whole store beside `path`, and gives its name. */
+/** Writes a whole new store beside `path`, and returns its path. */
 async function writeDraft(path: string, entries: Entry[]): Promise<string> {
   const draft = `${path}.new`;
-  // A start that was cut short may have left one.
+  // An interrupted rewrite may have left a draft.
   await rm(draft, { force: true });
   try {
     const store = await openFile(draft);
@@ -90,14 +94,16 @@ async function writeDraft(path: string, entries: Entry[]): Promise<string> {
   }
 }
 
-/** Makes the file if there is none. Throws Damaged for one that is not as it was written, and leaves it as it is. */
+/**
+ * Opens the store, and creates the file if there is none. Throws Damaged for a damaged file, and leaves that untouched.
+ */
 export async function openLmdb(path: string): Promise<BareStore> {
   let store = await openFile(path);
   return {
     range: (prefix) => store.range(prefix),
     commit: (writes) => store.commit(writes),
     close: () => store.close(),
-    // LMDB keeps old values in its free pages, so only a new file is rid of them.
+    // LMDB keeps old values in its free pages, so the only way to get rid of them is a new file.
     async rewrite(entries) {
       const target = await realpath(path);
       const draft = await writeDraft(target, entries);

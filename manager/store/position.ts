@@ -1,7 +1,10 @@
 import { CLUSTER_KEY, readCluster } from './codec.ts';
 import type { Write } from './store.ts';
 
-/** How far a store has got: its epoch, and the number of its latest event. It only ever moves on. */
+/**
+ * How far a store has got: its epoch, and the number of its latest event. A position never goes back, unless the store
+ * is restored.
+ */
 export interface Position {
   epoch: number;
   sequence: number;
@@ -14,6 +17,7 @@ export function isBefore(a: Position, b: Position): boolean {
   return (a.epoch - b.epoch || a.sequence - b.sequence) < 0;
 }
 
+/** The position of a store once these writes have been applied to it. */
 export function positionAfter({ epoch, sequence }: Position, writes: Iterable<Write>): Position {
   for (const { key, value } of writes) {
     if (value === undefined) continue;

@@ -1,21 +1,24 @@
+// Encrypts ("seals") every record whole on its way into a store, so that no field can be missed. The format stays in
+// clear, and so do four fields of the cluster's record, which standbys and 0.6.0 read before they have a key.
+
 import { CLUSTER_KEY, FORMAT_KEY, readCluster } from './codec.ts';
 import { Damaged, type Entry, type Store, type Write } from './store.ts';
 
-// Every record is sealed whole on its way into a store, so that no field can be missed. The format stays in clear, and so
-// do four fields of the cluster's own record, which standbys and earlier releases read before they have a key.
-
 const SPECS = 'spec/';
 
-/** What sealing takes of the cluster's sealing key. */
+/** The operations of the cluster's sealing key that the store needs. */
 export interface Sealer {
   readonly keyHash: string;
   seal(plain: string): string;
-  /** Throws for what was changed, or sealed under another key. */
+  /** Throws if the text was altered, or sealed under another key. */
   open(sealed: string): Buffer;
   digest(plain: string): string;
 }
 
-/** A spec's id is a plain hash of its content, against which a weak password could be guessed. */
+/**
+ * A spec's id is a plain hash of its content, against which a weak password could be guessed. So a spec is stored under
+ * a keyed digest of it.
+ */
 function keyInStore(key: string, sealer: Sealer): string {
   return key.startsWith(SPECS) ? SPECS + sealer.digest(key) : key;
 }
@@ -41,12 +44,15 @@ function openEntry({ key, value }: Entry, sealer: Sealer): Entry {
   }
 }
 
-/** Whether a store's records are sealed, going by the cluster's own as it is stored. */
+/** Whether a store's records are sealed, judged by the cluster's record as it is stored. */
 export function isSealed(clusterRecord: string): boolean {
   return 'sealed' in readCluster(clusterRecord);
 }
 
-/** Takes and gives records in clear, and keeps them sealed in `store`. Specs come in no order, and only all at once. */
+/**
+ * Wraps a store so that callers read and write records in clear while it holds them sealed. Since their keys are
+ * digests, specs can only be read all together, and in no order.
+ */
 export function sealedStore(store: Store, sealer: Sealer): Store {
   const sealWrite = ({ key, value }: Write): Write =>
     value === undefined ? { key: keyInStore(key, sealer), value } : sealEntry({ key, value }, sealer);

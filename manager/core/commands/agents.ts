@@ -1,3 +1,5 @@
+// Commands that record what agents report, and that an agent has gone silent. A report with no news writes nothing.
+
 import type { NodeFacts } from '../../../shared/model/node.ts';
 import { cleanReason } from '../../../shared/model/reasons.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
@@ -9,12 +11,10 @@ import type { Node, Presence, Task } from '../state/records.ts';
 import { causeIn } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 
-// What agents say, and what their silence says. Whatever is already known writes nothing.
+/** A task that has stayed up this long has its restart back-off reset. */
+const BACK_OFF_RESET_MS = 60_000;
 
-/** A task that was up this long has nothing to do with the failures before it. */
-const FAILURES_FORGOTTEN_MS = 60_000;
-
-/** Applies what changed in the agent's config file, and only that, so that `node label` isn't undone at each connect. */
+/** Applies only the labels that changed in the agent's config file, so that a reconnect doesn't undo `node label`. */
 function relabelled(node: Node, now: Record<string, string> = {}): Record<string, string> {
   const before = node.configLabels ?? {};
   const kept = Object.entries(node.labels).filter(([key, value]) => Object.hasOwn(now, key) || before[key] !== value);
@@ -22,6 +22,7 @@ function relabelled(node: Node, now: Record<string, string> = {}): Record<string
   return Object.fromEntries([...kept, ...changed]);
 }
 
+/** Records what an agent says about its node, and marks the node ready. */
 export function recordFacts(
   tx: Transaction,
   nodeId: string,
@@ -33,7 +34,7 @@ export function recordFacts(
   if (!before) return;
   const { engine } = facts.fingerprint;
   const engineLostAtMs = engine?.reachable === false ? (before.engineLostAtMs ?? tx.nowMs) : undefined;
-  // Named one by one, so that what the agent no longer says is cleared.
+  // These are optional in `facts`. Naming them clears a value that the agent no longer reports.
   const { datacenter, class: nodeClass, configLabels } = facts;
   const after: Node = {
     ...before,
@@ -50,8 +51,8 @@ export function recordFacts(
     status: 'ready',
   };
   if (sameContent(before, after)) return;
-  // The copy has the shape that other nodes have, which the filters read several times faster.
-  // It keeps the very id that the indexes have, which they then find without comparing letters.
+  // Cloning gives all nodes one object shape, which the filters read several times faster. Reusing the stored id string
+  // keeps look-ups in the indexes fast.
   tx.state.nodes.put(Object.assign(structuredClone(after), { id: before.id }));
   if (before.status === 'down') emitNodeEvent(tx, after, 'ready', 'is ready');
   if (engineLostAtMs === before.engineLostAtMs) return;
@@ -59,12 +60,14 @@ export function recordFacts(
   else emitNodeEvent(tx, after, 'engine-down', `can't reach Docker: ${engine?.error ?? 'no answer'}`);
 }
 
+/** Records whether the node's agent is being heard. Presence is kept in memory only. */
 export function recordPresence(tx: Transaction, nodeId: string, presence: Presence): void {
   if (!tx.state.nodes.get(nodeId) || tx.state.presenceOf(nodeId) === presence) return;
   tx.state.setPresence(nodeId, presence);
   tx.work.nodes.add(nodeId);
 }
 
+/** Records that the node's agent is shutting down on purpose. */
 export function recordGoodbye(tx: Transaction, nodeId: string): void {
   const node = tx.state.nodes.get(nodeId);
   if (!node) return;
@@ -79,7 +82,7 @@ export function recordDown(tx: Transaction, nodeId: string): void {
   emitNodeEvent(tx, node, 'down', 'is down: its agent has not been heard');
 }
 
-function emitNews(tx: Transaction, task: Task, { state, reason, restarts = 0 }: Task['status']): void {
+function emitStatusEvent(tx: Transaction, task: Task, { state, reason, restarts = 0 }: Task['status']): void {
   const because = reason ? `: ${reason}` : '';
   if (state !== task.status.state && (state === 'running' || isFinal(state))) {
     const what = { running: 'is running', shutdown: 'has stopped', complete: 'has completed' }[state as string];
@@ -90,19 +93,20 @@ function emitNews(tx: Transaction, task: Task, { state, reason, restarts = 0 }: 
   }
 }
 
+/** Stores the task statuses that a node's agent has reported. */
 export function recordReports(tx: Transaction, nodeId: string, reports: TaskReport[]): void {
   for (const { id, ...reported } of reports) {
     const task = tx.state.tasks.get(id);
-    // A node speaks only for its own tasks.
+    // Ignore reports about another node's tasks, and about tasks that have already ended.
     if (task?.nodeId !== nodeId || isFinal(task.status.state)) continue;
-    // An agent that has lost its memory may start over, but the task's state never goes back.
+    // An agent that has lost its state may report a task from the start again. The stored state never goes back.
     const state = mayFollow(task.status.state, reported.state) ? reported.state : task.status.state;
     const status = { ...reported, state, up: (reported.up && !isFinal(state)) || undefined };
     status.reason &&= cleanReason(status.reason, task.spec.container, task.spec.service);
     if (sameContent(status, task.status)) continue;
     const cameUp = status.up && (!task.status.up || status.restarts !== task.status.restarts);
-    if (isWanted(task) || isFinal(state)) emitNews(tx, task, status);
-    const hadLasted = task.status.up && remainingMs(task.upAtMs ?? 0, FAILURES_FORGOTTEN_MS, tx.nowMs) === 0;
+    if (isWanted(task) || isFinal(state)) emitStatusEvent(tx, task, status);
+    const hadLasted = task.status.up && remainingMs(task.upAtMs ?? 0, BACK_OFF_RESET_MS, tx.nowMs) === 0;
     tx.state.tasks.put({
       ...task,
       status,

@@ -1,3 +1,5 @@
+// Commands on nodes: join, replace, label, drain and remove.
+
 import type { NodeChange } from '../../../shared/api/schemas.ts';
 import type { JoinAnswer, JoinRequest } from '../../../shared/protocol/messages.ts';
 import { sameContent, sha256 } from '../../../shared/util/canonical.ts';
@@ -21,9 +23,9 @@ function checkLabelCount(labels: Record<string, string>): void {
     throw new InputError(`a node takes at most ${MAX_NODE_LABELS} labels`);
 }
 
-function admit(tx: Transaction, { name, labels }: JoinRequest, secretHash: string, token: Token): Node {
+function addNode(tx: Transaction, { name, labels }: JoinRequest, secretHash: string, token: Token): Node {
   const { state } = tx;
-  // Handing a name over would let anyone with a join token take a silent node's tasks.
+  // Reusing the name would let anyone with a join token take over a silent node's tasks.
   if (state.nodesByName.has(name)) {
     const waysOut = `give this one another --name, or, if it replaces that one, run "berth node rm ${name}" first`;
     throw new Refusal('conflict', `a node named ${name} has already joined; ${waysOut}`);
@@ -36,7 +38,7 @@ function admit(tx: Transaction, { name, labels }: JoinRequest, secretHash: strin
     role: token.role ?? 'worker',
     labels,
     availability: 'active',
-    // Until its agent says hello.
+    // The node becomes ready when its agent first connects.
     status: 'down',
     secretHash,
     agentVersion: '',
@@ -49,29 +51,36 @@ function admit(tx: Transaction, { name, labels }: JoinRequest, secretHash: strin
   return node;
 }
 
+/** Remembers a node's secret as removed, so that its agent is told why it is refused. */
 function retireSecret({ state, nowMs }: Transaction, { secretHash, name }: Node): void {
   state.removedNodes.put({ secretHash, name, removedAtMs: nowMs });
   const newestFirst = [...state.removedNodes.values()].sort((a, b) => b.removedAtMs - a.removedAtMs);
   for (const old of newestFirst.slice(MAX_REMOVED_NODES)) state.removedNodes.delete(old.secretHash);
 }
 
+/** Refuses to replace a node whose agent may still be alive. */
 function checkIsGone({ state }: Transaction, { id, name, status, address }: Node): void {
   const presence = state.presenceOf(id);
   if (presence === 'heard')
     throw new Refusal('conflict', `the node ${name} is alive, at ${address}; give this one another --name`);
-  // A restored manager holds back from calling nodes down while most are silent, as they are if its address is new.
+  // A restored manager marks no node down while most are silent, as they are if its address has changed. So after a
+  // restore, silence is enough.
   if (presence === 'expected' || (status !== 'down' && !state.cluster.restored))
     throw new Refusal('unavailable', `waiting to be sure that the earlier ${name} is gone, before taking its place`);
 }
 
-/** The record stays, and with it the node's labels, tasks, pins, subnet and what moves have left on it. */
-function replace(tx: Transaction, { name }: JoinRequest, secretHash: string, token: Token): Node {
+/**
+ * Gives an existing node to a new agent. The node keeps its labels, tasks, pins, subnet and the volumes that moves left
+ * on it.
+ */
+function replaceNode(tx: Transaction, { name }: JoinRequest, secretHash: string, token: Token): Node {
   const { state } = tx;
   const before = state.nodesByName.get(name);
   if (!before || before.secretHash !== token.replaces)
     throw new Refusal('forbidden', 'this token was made to replace another node, or has been used');
   checkIsGone(tx, before);
-  // What the earlier agent had seen is lost with it, and the new one would let Docker make a lost volume anew, empty.
+  // The new agent has no record of the volumes that the old one saw. Without `isInherited` it would let Docker recreate
+  // a lost volume, empty.
   for (const pin of [...state.pins.byNode.of(before.id).values()])
     state.pins.tables.pin.put({ ...pin, isInherited: true, unprovenBy: undefined });
   retireSecret(tx, before);
@@ -80,9 +89,12 @@ function replace(tx: Transaction, { name }: JoinRequest, secretHash: string, tok
   return state.nodes.put({ ...before, secretHash });
 }
 
+/**
+ * Adds a node, or replaces one if the token says so. A join that is repeated with the same secret gets the same answer.
+ */
 export function joinNode(tx: Transaction, request: JoinRequest, token: Token): JoinAnswer {
   const secretHash = sha256(request.secret);
-  const enter = token.replaces === undefined ? admit : replace;
+  const enter = token.replaces === undefined ? addNode : replaceNode;
   const node = tx.state.nodesBySecretHash.get(secretHash) ?? enter(tx, request, secretHash, token);
   return { clusterId: tx.state.cluster.id, nodeId: node.id, name: node.name };
 }
@@ -103,6 +115,7 @@ export function changeNode(tx: Transaction, name: string, change: NodeChange, ac
   return tx.state.nodes.put({ ...before, availability, labels });
 }
 
+/** Describes the data on a node that deployed services are pinned to, if there is any. */
 function dataInUseOn({ state }: Transaction, node: Node): string | undefined {
   const pins = [...state.pins.byNode.of(node.id).values()].filter((pin) => {
     const spec = state.services.get(pin.service)?.spec;
@@ -111,24 +124,25 @@ function dataInUseOn({ state }: Transaction, node: Node): string | undefined {
   return pins.length > 0 ? inWords(pins.map((pin) => `${describe(pin)} of ${pin.service}`)) : undefined;
 }
 
+/** Removes a node. Without `force`, it refuses a live node that still has tasks, or data in use. */
 export function removeNode(tx: Transaction, name: string, force: boolean, actor: string): Node {
   const { state } = tx;
   const node = findNode(state, name);
   const tasks = [...state.tasksByNode.of(node.id).values()];
   const held = tasks.filter(holdsRoom).length;
-  const isAsked = !force && node.status === 'ready' && state.presenceOf(node.id) !== 'silent';
-  if (held > 0 && isAsked) {
+  const isGuarded = !force && node.status === 'ready' && state.presenceOf(node.id) !== 'silent';
+  if (held > 0 && isGuarded) {
     throw new Refusal('conflict', `${node.name} still runs ${plural(held, 'task')}; drain it first, or use --force`);
   }
   const data = dataInUseOn(tx, node);
-  if (data && isAsked) {
+  if (data && isGuarded) {
     throw new Refusal(
       'conflict',
       `${node.name} has ${data}; "berth volume move" takes a volume elsewhere, and with --force its service waits for it`,
     );
   }
   pinLastCopies(state, node);
-  // A task that has had its one run stays as the record of that, or a migration would be run again.
+  // Keep a task that has finished its one run. Without that record, a migration would run again.
   const isDone = (task: Task): boolean => isWanted(task) && ['complete', 'failed'].includes(task.status.state);
   for (const task of tasks) if (!isDone(task)) state.tasks.delete(task.id);
   state.nodes.delete(node.id);

@@ -1,3 +1,5 @@
+// The part of `berth rebalance` that moves Compose projects, whose services stay together on one node.
+
 import { Affinities } from '../scheduler/affinity/affinities.ts';
 import { byParts, isOpen, Layout } from '../scheduler/affinity/layout.ts';
 import type { Project } from '../scheduler/affinity/projects.ts';
@@ -9,7 +11,7 @@ import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing } from '../views/reasons.ts';
 
-/** The node with the fewest tasks that takes the whole project, if moving it there evens things out. */
+/** The least loaded node that fits the whole project, if moving its `size` tasks there evens out the load. */
 function emptierNode(state: State, layout: Layout, from: Node, size: number, leaving: Task[]): Node | undefined {
   const loads = new Map([...state.nodes.keys()].map((id) => [id, state.ledger.on(id).get(TASKS) ?? 0]));
   for (const { nodeId = '' } of leaving) loads.set(nodeId, (loads.get(nodeId) ?? 0) - 1);
@@ -21,30 +23,34 @@ function emptierNode(state: State, layout: Layout, from: Node, size: number, lea
 }
 
 /**
- * The moves that bring a project together, or to those that it has to be with, or else take all of it to an emptier node. None while any of
- * it is not at rest. `leaving` are the tasks that have been moved already, and still stand in the ledger.
+ * The moves that rebalance a project. There are none unless all of its tasks are serving or have ended. `leaving` are
+ * the tasks that this rebalance has moved already, which the ledger still counts on their old nodes.
  */
 export function projectMoves(state: State, project: Project, leaving: Task[]): Move[] {
   const affinities = new Affinities(state);
   const layout = new Layout(state, project, affinities, true);
-  const { standings, nodes } = layout;
-  const seats = standings.flatMap((each) => each.seats).filter(({ service }) => !isJob(service));
-  const occupants = seats.map(({ tasks }) => occupantsOf(tasks));
+  const slots = layout.standings.flatMap((each) => each.seats).filter(({ service }) => !isJob(service));
+  const occupants = slots.map(({ tasks }) => occupantsOf(tasks));
   const tasks = occupants.flatMap(({ current }) => (current?.status.up ? current : []));
   const isAtRest =
-    seats.every(({ service }) => !service.updating) &&
+    slots.every(({ service }) => !service.updating) &&
     occupants.every(
       ({ current, successor }) => !successor && current && (hasEnded(current) || isServing(state, current)),
     );
-  const [home] = nodes;
-  if (!home || !isAtRest) return [];
-  const isAstray = nodes.length > 1 || objectionTo(home, standings) !== undefined;
-  const [held] = byParts(affinities.servicesHeldWith(project).flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []));
+  const [from] = layout.nodes;
+  if (!from || !isAtRest) return [];
   const choose = (): Node | undefined => {
-    if (held && isOpen(state, held) && layout.fits(held, standings)) return held;
-    if (isAstray) return layout.nodeForAll(standings, () => false);
-    const isFollowed = affinities.nodesOfServicesWith(project).length > 0;
-    return isFollowed ? undefined : emptierNode(state, layout, home, tasks.length, leaving);
+    // Join the services that the project has to be with, if those can't move.
+    const [required] = byParts(
+      affinities.servicesHeldWith(project).flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []),
+    );
+    if (required && isOpen(state, required) && layout.fits(required, layout.standings)) return required;
+    // Reunite a project that is split, or move one whose node no longer suits it.
+    if (layout.nodes.length > 1 || objectionTo(from, layout.standings) !== undefined)
+      return layout.nodeForAll(layout.standings, () => false);
+    // Stay if other services were placed beside this project.
+    if (affinities.nodesOfServicesWith(project).length > 0) return undefined;
+    return emptierNode(state, layout, from, tasks.length, leaving);
   };
   const to = choose();
   return to ? tasks.filter(({ nodeId }) => nodeId !== to.id).map((task) => ({ task, to })) : [];

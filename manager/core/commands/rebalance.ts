@@ -1,10 +1,12 @@
+// `berth rebalance`: moves running tasks so that the nodes' loads even out.
+
 import type { Applied } from '../../../shared/api/schemas.ts';
 import { plural } from '../../../shared/util/quantity.ts';
 import { newUpdate, strandedSlots } from '../orchestrator/release.ts';
 import { Affinities } from '../scheduler/affinity/affinities.ts';
 import { groupOf } from '../scheduler/affinity/groups.ts';
 import { whatIsShared } from '../scheduler/affinity/messages.ts';
-import { projectOf } from '../scheduler/affinity/projects.ts';
+import { type Project, projectOf } from '../scheduler/affinity/projects.ts';
 import { bestMove, type Move } from '../scheduler/moves.ts';
 import { assign } from '../scheduler/schedule.ts';
 import { emitServiceEvent } from '../state/events.ts';
@@ -18,8 +20,8 @@ import { pinsHolding } from '../storage/pinning.ts';
 import { splitWarning } from '../views/projects.ts';
 import { projectMoves } from './rebalance-projects.ts';
 
-/** Each move looks at every node. This many looks take a second or two. */
-const MAX_NODE_LOOKS = 500_000;
+/** Choosing one move visits every node. This many visits take a second or two, and end the rebalance. */
+const MAX_NODE_VISITS = 500_000;
 
 function movableTasks(state: State, service: Service): Task[] {
   return [...state.slotsByService.of(service.name).values()]
@@ -38,67 +40,54 @@ function reasonToStay(state: State, service: Service): string | undefined {
 }
 
 /**
- * Gives the tasks that should move a successor on their new node. They then switch as in an update. Each service is
- * evened out by itself first, since that may be all that the nodes' totals need. Projects move whole.
+ * Creates a successor on its new node for each task that should move, and returns the tasks that will be replaced. Each
+ * service is first evened out by itself, since that may be all that the nodes' totals need.
  */
-export function rebalance(tx: Transaction, names: string[] | undefined, actor: string): Applied {
+function createMoves(
+  tx: Transaction,
+  services: Service[],
+  projects: Project[],
+): { leaving: Task[]; isComplete: boolean } {
   const { state } = tx;
-  const named = names?.length ? names.flatMap((name) => findServices(state, name)) : [...state.services.values()];
-  const spreading = [...new Set(named)].filter(
-    ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack' && !projectOf(state, spec),
-  );
-  // Companions go first, since other services go by them.
-  const projects = [...new Set(named.flatMap(({ spec }) => projectOf(state, spec) ?? []))].sort(
-    (a, b) => b.companions.length - a.companions.length || b.parts.length - a.parts.length,
-  );
-  const movable = new Map(
-    spreading
-      .filter((service) => !reasonToStay(state, service))
-      .map((service) => [service, movableTasks(state, service)]),
-  );
+  const movable = new Map(services.map((service) => [service, movableTasks(state, service)]));
   const leaving: Task[] = [];
+  let visitsLeft = MAX_NODE_VISITS;
   const begin = ({ task, to }: Move, unitOrder?: number): Task => {
     const fields = { desired: 'ready', replaces: task.id, isMove: true, targetNodeId: to.id } as const;
     const { spec } = state.services.get(task.spec.service) as Service;
     leaving.push(task);
     return assign(state, createTask(tx, spec, task.slot, fields), to, { unitOrder });
   };
-  let looksLeft = MAX_NODE_LOOKS;
-  const moveProjects = (): void => {
-    for (const project of projects) {
-      looksLeft -= state.nodes.size + leaving.length;
-      const affinities = new Affinities(state);
-      for (const move of looksLeft > 0 ? projectMoves(state, project, leaving) : [])
-        affinities.placed(begin(move, affinities.unitOf(move.task)?.nextOrder));
-    }
-  };
-  for (const countsAllTasks of [false, true]) {
-    if (countsAllTasks) moveProjects();
+  const moveServices = (countsAllTasks: boolean): void => {
     for (const [service, tasks] of movable) {
-      while (looksLeft > 0) {
-        looksLeft -= state.nodes.size + leaving.length;
+      while (visitsLeft > 0) {
+        visitsLeft -= state.nodes.size + leaving.length;
         const move = bestMove(state, service, tasks, leaving, { countsAllTasks, mindsTies: true });
         if (!move) break;
         begin(move);
         tasks.splice(tasks.indexOf(move.task), 1);
       }
     }
-  }
+  };
 
-  const warnings = spreading
-    .filter(
-      (service) =>
-        reasonToStay(state, service) &&
-        bestMove(state, service, movableTasks(state, service), leaving, { countsAllTasks: false, mindsTies: false }),
-    )
-    .map((service) => `${service.name} is uneven, and is left as it is: ${reasonToStay(state, service)}`);
-  const moved = new Set(leaving.map(({ spec }) => spec.stack));
-  warnings.push(...projects.flatMap((project) => (moved.has(project.stack) ? [] : splitWarning(state, project))));
-  if (looksLeft <= 0)
-    warnings.push('there was more to look at than one rebalance takes on; run it again, or name a stack');
+  moveServices(false);
+  for (const project of projects) {
+    visitsLeft -= state.nodes.size + leaving.length;
+    if (visitsLeft <= 0) break;
+    const affinities = new Affinities(state);
+    for (const move of projectMoves(state, project, leaving))
+      affinities.placed(begin(move, affinities.unitOf(move.task)?.nextOrder));
+  }
+  moveServices(true);
+  return { leaving, isComplete: visitsLeft > 0 };
+}
+
+/** Starts an update of each service that has tasks leaving. The update switches them to their successors. */
+function startUpdates(tx: Transaction, leaving: Task[], actor: string): Applied['services'] {
+  const { state } = tx;
   const counts = new Map<string, number>();
   for (const { spec } of leaving) counts.set(spec.service, (counts.get(spec.service) ?? 0) + 1);
-  const services = [...state.services.values()].flatMap((service) => {
+  return [...state.services.values()].flatMap((service) => {
     const count = counts.get(service.name);
     if (!count) return [];
     const update = newUpdate(tx, service, 'rebalance', service.spec);
@@ -111,5 +100,35 @@ export function rebalance(tx: Transaction, names: string[] | undefined, actor: s
     emitServiceEvent(tx, service, 'service.rebalanced', `is moving ${plural(count, 'task')}`, actor);
     return [{ name: service.name, action: 'update' as const }];
   });
-  return { services, warnings };
+}
+
+/** Rebalances the named stacks and services, or all of them. A Compose project moves as a whole. */
+export function rebalance(tx: Transaction, names: string[] | undefined, actor: string): Applied {
+  const { state } = tx;
+  const named = names?.length ? names.flatMap((name) => findServices(state, name)) : [...state.services.values()];
+  const spreading = [...new Set(named)].filter(
+    ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack' && !projectOf(state, spec),
+  );
+  // Projects that other services are placed beside, such as a proxy's, go first.
+  const projects = [...new Set(named.flatMap(({ spec }) => projectOf(state, spec) ?? []))].sort(
+    (a, b) => b.companions.length - a.companions.length || b.parts.length - a.parts.length,
+  );
+  const { leaving, isComplete } = createMoves(
+    tx,
+    spreading.filter((service) => !reasonToStay(state, service)),
+    projects,
+  );
+
+  const warnings = spreading.flatMap((service) => {
+    const reason = reasonToStay(state, service);
+    const isUneven =
+      reason &&
+      bestMove(state, service, movableTasks(state, service), leaving, { countsAllTasks: false, mindsTies: false });
+    return isUneven ? `${service.name} is uneven, and is left as it is: ${reason}` : [];
+  });
+  const moved = new Set(leaving.map(({ spec }) => spec.stack));
+  warnings.push(...projects.flatMap((project) => (moved.has(project.stack) ? [] : splitWarning(state, project))));
+  if (!isComplete)
+    warnings.push('there was more to look at than one rebalance takes on; run it again, or name a stack');
+  return { services: startUpdates(tx, leaving, actor), warnings };
 }

@@ -1,3 +1,5 @@
+// Commands on stacks and services: deploy, remove, scale, restart and roll back.
+
 import type { Applied } from '../../../shared/api/schemas.ts';
 import type { ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
@@ -13,7 +15,8 @@ import {
   rescaleRevisions,
   revisionsOf,
 } from '../orchestrator/revisions.ts';
-import { checkFiles } from '../secrets/check.ts';
+import { checkProjectFolders } from '../secrets/homes.ts';
+import { checkVersionsExist } from '../secrets/objects.ts';
 import { emitServiceEvent } from '../state/events.ts';
 import { findService, findServices, findStack } from '../state/find.ts';
 import { isPerNode, isWanted } from '../state/queries.ts';
@@ -22,25 +25,27 @@ import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { isSoleReplica } from '../storage/mounts.ts';
-import { checkData } from './data-checks.ts';
+import { dataWarnings } from './checks/data-warnings.ts';
+import { checkAwaitedAreDeployed, checkDependencies, restartsAfter, withCompletions } from './checks/dependencies.ts';
+import { forgetSource, projectRisks, recordSource } from './checks/project-source.ts';
+import { warningsForServices } from './checks/service-warnings.ts';
 import { type Consent, withRisksConfirmed } from './data-risks.ts';
-import { checkAwaitedAreDeployed, checkDependencies, restartsAfter, withCompletions } from './dependencies.ts';
-import { forgetSource, projectRisks, recordSource } from './projects.ts';
-import { warningsFor } from './warnings.ts';
 
-/** Over all replicated services. It keeps a slip of the finger from exhausting the manager's memory. */
+/** The limit on all services' replicas together. It keeps a mistyped count from exhausting the manager's memory. */
 export const MAX_CLUSTER_REPLICAS = 250_000;
 
-/** Each is given a stack as a change has left it. It throws to refuse the change, and gives warnings. */
-const STACK_CHECKS = [checkDependencies, checkFiles, checkData, checkNetwork];
+/** Each check is given the stack as a change has left it. It throws to refuse the change, or returns warnings. */
+const STACK_CHECKS = [checkDependencies, checkVersionsExist, checkProjectFolders, dataWarnings, checkNetwork];
 
 type Outcome = Applied['services'][number];
 
-interface Order {
+/** What a deploy, a restart or a rollback does to a stack. */
+interface StackChange {
   cause: 'deploy' | 'restart' | 'rollback';
   actor: string;
   stack: string;
   releases: Release[];
+  /** The services to remove. */
   leaving?: Service[];
   consent?: Consent;
 }
@@ -56,7 +61,7 @@ function wantedTasks(state: State, service: Service): Task[] {
   return state.tasksOf(service.name).filter(isWanted);
 }
 
-/** Whoever deploys again may have mended the cause, so what had failed gets a new chance at once. */
+/** Retries failed tasks at once, since whoever deploys again may have fixed the cause. */
 function retryFailures(tx: Transaction, service: Service): void {
   for (const task of wantedTasks(tx.state, service)) {
     if (task.status.state === 'failed' && !service.schedule) retire(tx, task, 'its service was deployed again');
@@ -66,23 +71,31 @@ function retryFailures(tx: Transaction, service: Service): void {
 
 function removeService(tx: Transaction, service: Service, actor: string): Outcome {
   tx.state.services.delete(service.name);
-  // Not left to the orchestrator: a deploy in the same batch would inherit them, with no update to replace them.
+  // Retire the tasks now, not in the orchestrator: a deploy later in the same batch would inherit them, with no update
+  // to replace them.
   for (const task of wantedTasks(tx.state, service))
     retire(tx, isSoleReplica(service) ? task : { ...task, wasOneOfSeveral: true }, 'its service was removed');
   emitServiceEvent(tx, service, 'service.removed', 'was removed', actor);
   return { name: service.name, action: 'remove' };
 }
 
-/** Only a deploy shows whether the file has a count: the releases of a restart or a rollback always have one. */
+/**
+ * Records whether the Compose file gives a replica count. Only a deploy shows that: the releases of a restart or a
+ * rollback always have one.
+ */
 function noteReplicas(state: State, stack: string, { name, replicas }: Release): void {
   const service = state.services.get(`${stack}_${name}`);
   const asksForReplicas = replicas === undefined ? undefined : true;
   if (service && service.asksForReplicas !== asksForReplicas) state.services.put({ ...service, asksForReplicas });
 }
 
-function carryOut(tx: Transaction, { cause, actor, stack, releases, leaving = [], consent = {} }: Order): Applied {
+/** Applies the releases, runs every check on the result, and records a revision. */
+function applyStackChange(
+  tx: Transaction,
+  { cause, actor, stack, releases, leaving = [], consent = {} }: StackChange,
+): Applied {
   const { state } = tx;
-  const warnings = cause === 'deploy' ? warningsFor(state, releases) : [];
+  const warnings = cause === 'deploy' ? warningsForServices(state, releases) : [];
   const renewed = new Set<string>();
   const apply = (release: Release): Outcome => {
     const before = state.services.get(`${stack}_${release.name}`);
@@ -111,10 +124,13 @@ function carryOut(tx: Transaction, { cause, actor, stack, releases, leaving = []
   return { services, warnings: [...risks, ...warnings], sequence: state.lastEventSequence };
 }
 
-/** Only `restart` changes how often a service has been restarted, or a deploy after it would restart it once more. */
+/**
+ * Carries the service's restart count into a release. The count is part of the spec, so losing it would restart the
+ * service once more.
+ */
 function keepingRestarts(state: State, stack: string, release: Release): Release {
   const { spec, update } = state.services.get(`${stack}_${release.name}`) ?? {};
-  // A restart that was paused is dropped, so that going back spares the tasks that it never reached.
+  // A paused restart is dropped, so that going back doesn't replace the tasks that it never reached.
   return { ...release, restarts: update?.state === 'paused' && update.from ? update.from.restarts : spec?.restarts };
 }
 
@@ -123,13 +139,17 @@ function servicesOutside(state: State, stack: string, names: string[]): Service[
   return [...state.servicesByStack.of(stack).values()].filter(({ name }) => !staying.has(name));
 }
 
+/**
+ * Makes a stack match its Compose file. Services that the file lacks are removed, unless the deploy is partial or keeps
+ * them.
+ */
 export function deployStack(tx: Transaction, spec: StackSpec, actor: string, consent: Consent = {}): Applied {
   const { state } = tx;
   const { name: stack, services, keep, partial } = spec;
   const names = services.map((service) => service.name);
   if (new Set(names).size < names.length) throw new InputError('two services of the stack have one name');
-  // The rule is about all of the stack's tasks, whichever service states it. A service that this deploy leaves as
-  // it is doesn't get it, and is kept off these tasks' nodes by their `aloneClaim`.
+  // `distinct_hosts: stack` on one service applies to all of the stack's tasks, so copy it to each. A service that this
+  // deploy leaves untouched is kept off these tasks' nodes by their claims.
   const isApart = services.some(({ task }) => task.placement.distinctHosts === 'stack');
   const apart = ({ task, ...service }: ServiceSpec): ServiceSpec => ({
     ...service,
@@ -143,9 +163,10 @@ export function deployStack(tx: Transaction, spec: StackSpec, actor: string, con
   const leaving = partial ? [] : servicesOutside(state, stack, [...names, ...keep]);
   const risks = [...projectRisks(state, spec, leaving), ...(consent.risks ?? [])];
   recordSource(state, spec);
-  return carryOut(tx, { cause: 'deploy', actor, stack, releases, leaving, consent: { ...consent, risks } });
+  return applyStackChange(tx, { cause: 'deploy', actor, stack, releases, leaving, consent: { ...consent, risks } });
 }
 
+/** Removes a stack's services and its history. Volumes and pins stay. */
 export function removeStack(tx: Transaction, name: string, actor: string): Applied {
   forgetSource(tx.state, name, findStack(tx.state, name));
   const services = findStack(tx.state, name).map((service) => removeService(tx, service, actor));
@@ -153,6 +174,7 @@ export function removeStack(tx: Transaction, name: string, actor: string): Appli
   return { services, warnings: [] };
 }
 
+/** Sets replica counts, by service name. Scaling makes no revision. */
 export function scaleServices(
   tx: Transaction,
   counts: Record<string, number>,
@@ -171,7 +193,8 @@ export function scaleServices(
     state.services.put({
       ...resized(tx, service, replicas),
       excusedSlots: strandedSlots(state, service) || undefined,
-      // An earlier failure is not this change's, and a rollback is not to undo it.
+      // Put the new count in the update's rollback target, so that a rollback doesn't undo the scaling. Clear a past
+      // failure, which would be reported as this command's.
       update: update && {
         ...update,
         from: update.from && { ...update.from, replicas },
@@ -190,7 +213,7 @@ export function scaleServices(
   return { services, warnings };
 }
 
-/** Replaces every task, under the service's update rules. A job begins a run. */
+/** Replaces every task of a service, under its update rules. For a job, it queues a run. */
 export function restartService(tx: Transaction, name: string, actor: string): Applied {
   const service = findService(tx.state, name);
   if (service.job) {
@@ -199,10 +222,13 @@ export function restartService(tx: Transaction, name: string, actor: string): Ap
     return { services: [{ name, action: 'update' }], warnings: [] };
   }
   const release = { ...releaseOf(service), restarts: (service.spec.restarts ?? 0) + 1 };
-  return carryOut(tx, { cause: 'restart', actor, stack: service.stack, releases: [release] });
+  return applyStackChange(tx, { cause: 'restart', actor, stack: service.stack, releases: [release] });
 }
 
-/** Brings a stack, or one service of it, back to a revision: by default the latest that differs and didn't fail. */
+/**
+ * Rolls a stack, or one of its services, back to a revision. The default is the latest one that differs and didn't
+ * fail.
+ */
 export function rollBack(
   tx: Transaction,
   name: string,
@@ -218,24 +244,19 @@ export function rollBack(
       .filter((release) => !service || `${stack}_${release.name}` === name)
       .map((release) => keepingRestarts(state, stack, release));
   const now = within(releasesOf(state, stack));
-  const isWayBack = ({ releases, failed }: Revision): boolean =>
+  const isRollbackTarget = ({ releases, failed }: Revision): boolean =>
     within(releases).length > 0 &&
     !sameContent(within(releases), now) &&
     !within(releases).some((release) => failed.includes(release.name));
   const target = revisionsOf(state, stack).findLast((revision) =>
-    number === undefined ? isWayBack(revision) : revision.number === number,
+    number === undefined ? isRollbackTarget(revision) : revision.number === number,
   );
   const releases = within(target?.releases ?? []);
   if (releases.length === 0) {
     const what = number === undefined ? 'no earlier revision to go back to' : `no revision ${number}`;
     throw new Refusal('not-found', `${name} has ${what}; "berth history ${stack}" lists them`);
   }
-  const leaving = service
-    ? []
-    : servicesOutside(
-        state,
-        stack,
-        releases.map((release) => release.name),
-      );
-  return carryOut(tx, { cause: 'rollback', actor, stack, releases, leaving, consent });
+  const names = releases.map((release) => release.name);
+  const leaving = service ? [] : servicesOutside(state, stack, names);
+  return applyStackChange(tx, { cause: 'rollback', actor, stack, releases, leaving, consent });
 }

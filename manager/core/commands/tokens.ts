@@ -1,3 +1,5 @@
+// Commands on access tokens. Only a hash of each token's secret is stored.
+
 import type { TokenRequest } from '../../../shared/api/schemas.ts';
 import { tokenId } from '../../../shared/api/token.ts';
 import { sha256 } from '../../../shared/util/canonical.ts';
@@ -8,17 +10,21 @@ import type { Transaction } from '../state/transaction.ts';
 
 export const MAX_TOKENS = 10_000;
 const JOIN_TOKEN_TTL_MS = 24 * 3_600_000;
-/** Expired tokens are listed, and refused as expired rather than unknown, for this long. */
+/** An expired token is kept this long, so that it is listed, and is refused as expired rather than as unknown. */
 const EXPIRED_TOKEN_MEMORY_MS = 7 * 24 * 3_600_000;
 
-/** Actors that are no stored token. */
+/** Names that the audit trail uses for actors that are not tokens. */
 const RESERVED_NAME = /^(local(@.*)?|manager|unknown)$/;
 
-/** What a token's changes are recorded under. No name has a `#`, so it can't be another's. */
+/**
+ * The name under which a token's changes are recorded. A `#ID` suffix keeps it distinct, since no token's name has a
+ * `#`.
+ */
 export function actorOf({ id, name, actor }: Token): string {
   return actor ?? (RESERVED_NAME.test(name) ? `${name}#${id.slice(0, 6)}` : name);
 }
 
+/** Whether an earlier token of this name still appears in the history, where a new one must not be confused with it. */
 function isOnRecord({ state }: Transaction, name: string): boolean {
   return [...state.audit.values(), ...state.events.values(), ...state.revisions.values()].some(
     ({ actor }) => actor === name,
@@ -65,7 +71,7 @@ export function createToken(tx: Transaction, request: TokenRequest, secret: stri
 export function revokeToken(tx: Transaction, idOrName: string, actor: string): Token {
   const { tokens } = tx.state;
   const token = tokens.get(idOrName) ?? [...tokens.values()].find(({ name }) => name === idOrName);
-  // What was given is not repeated: it may be a mistyped secret.
+  // Don't echo the argument: the user may have pasted a secret by mistake.
   if (!token) throw new Refusal('not-found', 'there is no token with that id or name; "berth token ls" lists them');
   tokens.delete(token.id);
   tx.emit({ type: 'token.revoked', message: `the ${token.kind} token ${actorOf(token)} was revoked`, actor });

@@ -1,24 +1,29 @@
+// Decides which image a deploy gives a service. A service keeps its image until its `image` key changes or a pull is
+// due.
+
 import type { ImageSource } from '../../../shared/model/image.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { BuildSource, PinnedImage } from '../state/images.ts';
 import { remainingMs } from '../state/queries.ts';
+import type { Spec } from '../state/records.ts';
 
-// Which image a deploy gives a service. The rule: a service keeps its image until its `image` changes or a pull is due.
-
-/** What a registry said of a tag. Nothing: it was not asked. */
+/** What a registry answered for a tag. Undefined if it was not asked. */
 export type Found = { digest: string; platforms: string[] } | Error | undefined;
 
 /** The image that a service already runs, or ran before this deploy. */
 export interface Current {
-  /** Left out: it has run, and no node can say on which image. Each node then uses its own copy of the tag. */
+  /**
+   * Undefined if the service has run and no node can say on which image. Each node then uses its own copy of the tag.
+   */
   pinned?: PinnedImage | undefined;
-  /** The deployed spec's, while it is not pinned. */
+  /** The deployed spec's image source, while its image is not pinned. */
   source?: ImageSource | undefined;
-  /** The node that it is taken over from. */
+  /** The node whose image is taken over, as from a Compose container. */
   node?: string;
 }
 
+/** A task spec with its image decided. */
 export interface Pinned {
   task: TaskSpec;
   warning?: string | undefined;
@@ -26,10 +31,16 @@ export interface Pinned {
 
 const PULL = '"berth deploy --pull" moves to it';
 
+/** The exact image that a spec is pinned to: a registry digest, or images shipped from the CLI's machine. */
 export function pinnedImageOf({ imageDigest, container, placement }: TaskSpec): PinnedImage | undefined {
   const { shipped } = container.imageSource ?? {};
   if (shipped) return shipped.length > 0 ? { shipped } : undefined;
   return imageDigest ? { digest: imageDigest, platforms: placement.imagePlatforms } : undefined;
+}
+
+/** The reference that an agent gives its engine, with the pinned digest added. */
+export function imageReferenceOf({ imageDigest, container: { image } }: Spec): string {
+  return imageDigest && !image.includes('@') ? `${image}@${imageDigest}` : image;
 }
 
 export function idsOf(image: PinnedImage): string[] {
@@ -37,8 +48,8 @@ export function idsOf(image: PinnedImage): string[] {
 }
 
 /**
- * Whether a build that the CLI has sent is an update: its source was edited, or may have been. A service that is taken over
- * from Compose has no recorded source, and starts on the image that it ran there.
+ * Whether a build that the CLI has sent should update the service, because its source was edited or may have been. A
+ * service that is taken over from Compose has no recorded source, and starts on the image that it ran there.
  */
 export function isNewBuild(
   { container: { imageSource } }: TaskSpec,
@@ -51,11 +62,15 @@ export function isNewBuild(
   return last ? last.sourceHash !== imageSource.sourceHash || !sameContent(last.ids, ids) : current?.node === undefined;
 }
 
+/** Whether a deploy should ask the registry about this image. */
 export function wantsLookUp({ container: { imageSource } }: TaskSpec): boolean {
   return imageSource?.pullPolicy !== 'never' && (!imageSource?.shipped || imageSource.localId !== undefined);
 }
 
-/** Whether `pull_policy` has this deploy move the service to what its tag now stands for. `lastMs` is the last pull. */
+/**
+ * Whether `pull_policy` makes this deploy move the service to the tag's current image. `lastMs` is the time of the last
+ * pull.
+ */
 export function isPullDue({ container: { imageSource } }: TaskSpec, lastMs: number, nowMs: number): boolean {
   const { pullPolicy, refreshMs } = imageSource ?? {};
   return pullPolicy === 'always' || (refreshMs !== undefined && remainingMs(lastMs, refreshMs, nowMs) === 0);
@@ -74,7 +89,10 @@ function withSource(
   };
 }
 
-/** Of the policies, only `never` is left for a node to act on. Leaving the others out keeps the task open to older agents. */
+/**
+ * Pins a spec to an image. Only `pull_policy: never` still matters to a node; dropping the other policies lets older
+ * agents run the task.
+ */
 export function withImage(task: TaskSpec, image: PinnedImage): TaskSpec {
   const { shipped } = image;
   if (shipped) {
@@ -85,6 +103,7 @@ export function withImage(task: TaskSpec, image: PinnedImage): TaskSpec {
   return withSource(task, pullPolicy === 'never' ? { pullPolicy } : undefined, image.platforms, image.digest);
 }
 
+/** Leaves the tag for each node to resolve. */
 function unpinned(task: TaskSpec): TaskSpec {
   const { image, imageSource: { pullPolicy } = {} } = task.container;
   const isForNode = pullPolicy === 'never' || (pullPolicy === 'always' && !image.includes('@'));
@@ -95,8 +114,13 @@ function noDigest(image: string, error: Error): string {
   return `the registry gave no digest for ${image} (${error.message})`;
 }
 
-/** What a user should know when a service stays on an image that its tag may no longer stand for. */
-function noticeOf(service: string, task: TaskSpec, { pinned, node }: Current, found: Found): string | undefined {
+/** The warning for a service that stays on an image which its tag may no longer point to. */
+function staleImageWarning(
+  service: string,
+  task: TaskSpec,
+  { pinned, node }: Current,
+  found: Found,
+): string | undefined {
   const { image, imageSource: { shipped, localId } = {} } = task.container;
   if (!pinned) {
     const cause = 'its replicas run different images, or their node is away or has an agent older than 0.7.0';
@@ -119,15 +143,16 @@ function noticeOf(service: string, task: TaskSpec, { pinned, node }: Current, fo
   return `${keeps}; the registry has a ${pinned.shipped ? 'different, perhaps ' : ''}newer ${image}, and ${PULL}`;
 }
 
+/** Keeps the service on the image that it has. */
 function keep(service: string, task: TaskSpec, current: Current, found: Found): Pinned {
   const { pinned, source } = current;
-  const warning = noticeOf(service, task, current, found);
+  const warning = staleImageWarning(service, task, current, found);
   if (!pinned) return { task: source?.repin ? withSource(task, source) : unpinned(task), warning };
   const isConfirmed = found && !(found instanceof Error) && found.digest === pinned.digest;
   return { task: withImage(task, isConfirmed ? found : pinned), warning };
 }
 
-/** What the tag stands for now, if the CLI's machine or the registry has said. */
+/** Pins the tag's current image, if the CLI's machine or the registry has supplied one. */
 function latest(task: TaskSpec, found: Found): Pinned | undefined {
   const { image, imageSource: { pullPolicy, shipped, localId } = {} } = task.container;
   if (shipped?.length) {
@@ -141,7 +166,10 @@ function latest(task: TaskSpec, found: Found): Pinned | undefined {
   return { task: withImage(task, found), warning };
 }
 
-/** A pull is due, and nobody has said what the tag stands for. If the registry wasn't even asked, the nodes find out. */
+/**
+ * A pull is due, but the tag's current image is unknown. If the registry failed, the service keeps its image. If it was
+ * not asked, the nodes pull.
+ */
 function unresolvedPull(service: string, task: TaskSpec, current: Current, found: Found): Pinned {
   const { image, imageSource: { pullPolicy } = {} } = task.container;
   if (found || image.includes('@')) return keep(service, task, current, found);
@@ -150,6 +178,7 @@ function unresolvedPull(service: string, task: TaskSpec, current: Current, found
   return current.pinned?.shipped ? keep(service, task, current, found) : { task: unpinned(task) };
 }
 
+/** A new service whose tag could not be resolved. It is pinned later, once a node has run it. */
 function firstUnpinned(task: TaskSpec, found: Found): Pinned {
   const plain = unpinned(task);
   if (!(found instanceof Error)) return { task: { ...plain, placement: task.placement } };
@@ -157,7 +186,10 @@ function firstUnpinned(task: TaskSpec, found: Found): Pinned {
   return { task: plain, warning: `${noDigest(task.container.image, found)}, ${until}` };
 }
 
-/** Settles which image a service's tasks run. `pulls`: `--pull`, the policy or a new build asks for what the tag now stands for. */
+/**
+ * Decides which image a service's tasks run. `pulls` is true if `--pull`, the pull policy or a new build asks for the
+ * tag's current image.
+ */
 export function pin(
   service: string,
   task: TaskSpec,
@@ -165,10 +197,10 @@ export function pin(
   found: Found,
   pulls: boolean,
 ): Pinned {
-  // The CLI has not built it, and asks for the build that is deployed.
+  // An empty list means that the CLI skipped the build, and asks to keep the one that is deployed.
   if (task.container.imageSource?.shipped?.length === 0)
     return { task: withImage(task, { shipped: current?.pinned?.shipped ?? [] }) };
-  // A client of the API may name the digest itself.
+  // An API client may give the digest itself.
   if (!found && task.imageDigest && !task.container.imageSource?.shipped)
     return { task: withImage(task, { digest: task.imageDigest, platforms: task.placement.imagePlatforms }) };
   if (current && !pulls) return keep(service, task, current, found);

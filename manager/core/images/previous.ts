@@ -1,3 +1,6 @@
+// Finds the image that a service ran before this deploy: under Compose or Swarm, before `berth rm`, or under another
+// name. The service starts on that image, since a newer one could migrate or damage its data.
+
 import { fullName } from '../../../shared/model/image-reference.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
 import { isSystemPath } from '../../../shared/model/storage.ts';
@@ -7,21 +10,22 @@ import type { LastImage, PinnedImage } from '../state/images.ts';
 import type { State } from '../state/state.ts';
 import { pinnedImageOf } from './pinning.ts';
 
-// Which image a service ran before it was deployed here: under Compose or Swarm, before "berth rm", or by another name.
-
-/** What one node knows of a service. */
+/** What one node knows about a service's earlier image. */
 export interface NodeReport {
   node: string;
-  /** Whose data it has: the service's own, or only that of others in its stack. */
+  /** Whose data the node has: the service's own, or only that of other services in its stack. */
   holds?: 'service' | 'stack' | undefined;
-  /** Left out: the node is away, or its agent is too old to say. */
+  /** Undefined if the node is away, or its agent is too old to say. */
   images?: PreviousImages | undefined;
 }
 
 /** An image that a service of this cluster runs or ran. */
 export type Known = Pick<LastImage, 'service' | 'pinned' | 'data'> & { stack?: string; removedAtMs?: number };
 
-/** With neither: the service has data, and the node that gets it is to run its own copy of the tag. */
+/**
+ * The earlier image: one that this cluster pinned, or one that a node has. With neither, the service has data but its
+ * image is unknown, and its node is to run its own copy of the tag.
+ */
 export type Previous = { pinned?: PinnedImage; onNode?: { node: string; image: NodeImage } };
 
 /** The named volumes and the paths that a service writes to. */
@@ -33,7 +37,10 @@ export function writtenBy({ container: { mounts = [] } }: TaskSpec): string[] {
   );
 }
 
-/** By full name, for each of these images. Deployed services come first, and then the latest to be removed. */
+/**
+ * For each of these images, by full name, the services that run or ran it. Deployed ones come first, then the most
+ * recently removed.
+ */
 export function knownImages(state: State, images: string[]): Map<string, Known[]> {
   const known = new Map(images.map((image): [string, Known[]] => [fullName(image), []]));
   if (known.size === 0) return known;
@@ -47,8 +54,16 @@ export function knownImages(state: State, images: string[]): Map<string, Known[]
   return known;
 }
 
-/** What a node that has the service's data, and none of its containers, would have run it on. */
-function leftOn(service: string, image: string, { node, images }: NodeReport, digest?: string): NodeImage | undefined {
+/**
+ * The image that a node with the service's data, but none of its containers, probably ran it on. Swarm pulls by digest
+ * and leaves images untagged, so there may be several. This refuses to guess between them.
+ */
+function imageLeftOn(
+  service: string,
+  image: string,
+  { node, images }: NodeReport,
+  digest?: string,
+): NodeImage | undefined {
   const { tagged, untagged = [] } = images ?? {};
   if (untagged.length === 0) return tagged;
   const candidates = tagged ? [tagged, ...untagged] : untagged;
@@ -64,8 +79,13 @@ function leftOn(service: string, image: string, { node, images }: NodeReport, di
 }
 
 /**
- * In order: the service's container, what this cluster last ran on its data, the tag on the node with that data, and the
- * image of the same name in its stack. `digest` is what the registry has for the tag now.
+ * Takes the first of these that exists:
+ * 1. the image of the service's container on a node;
+ * 2. the image that this cluster last ran for the service, or on its data;
+ * 3. the tag on the node that has the data;
+ * 4. the image of the same name elsewhere in the stack.
+ *
+ * `digest` is what the registry has for the tag now.
  */
 export function previousImage(
   { stack, service, task }: { stack: string; service: string; task: TaskSpec },
@@ -79,14 +99,14 @@ export function previousImage(
   const [container] = reports
     .flatMap(({ node, images }) => (images?.container ? [{ node, ...images.container }] : []))
     .sort((a, b) => Number(b.isRunning) - Number(a.isRunning) || b.createdAtMs - a.createdAtMs);
-  // A container that was left stopped says nothing of what Berth has run since.
+  // Ignore a container that is older than what Berth has run since.
   if (container && (!own || container.createdAtMs > (own.removedAtMs ?? Infinity))) return { onNode: container };
   if (own) return { pinned: own.pinned };
 
   const scope = reports.some(({ holds }) => holds === 'service') ? 'service' : 'stack';
   const holders = reports.filter(({ holds }) => holds === scope);
   const left = holders.flatMap((report) => {
-    const image = leftOn(service, task.container.image, report, digest);
+    const image = imageLeftOn(service, task.container.image, report, digest);
     return image ? [{ node: report.node, image }] : [];
   });
   const sibling = known.find((each) => each.stack === stack);

@@ -1,3 +1,5 @@
+// Pins a service to the image that its containers already run, without replacing any of them.
+
 import { parsePlatform, runsOn } from '../../../shared/model/platform.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
@@ -8,9 +10,7 @@ import type { Release, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { pinnedImageOf, withImage } from './pinning.ts';
-import { isTooOld } from './uses.ts';
-
-// Pins a service to the image that its containers already run, and replaces none of them.
+import { predatesImageSupply } from './uses.ts';
 
 export function namesSameImage(one: TaskSpec, other: TaskSpec): boolean {
   const naming = ({ container, imageDigest }: TaskSpec): unknown => [
@@ -21,7 +21,10 @@ export function namesSameImage(one: TaskSpec, other: TaskSpec): boolean {
   return sameContent(naming(one), naming(other));
 }
 
-/** Whether its nodes still resolve a tag, which could give each a different image. `pull_policy: always` asks for that. */
+/**
+ * Whether each node still resolves the tag for itself, and so may get a different image. `pull_policy: always` asks for
+ * just that, and is left alone.
+ */
 export function awaitsPin(task: TaskSpec): boolean {
   const { image, imageSource } = task.container;
   if (pinnedImageOf(task) || image.includes('@')) return false;
@@ -34,17 +37,23 @@ export function startedTasks(state: State, { name, spec }: Service): Task[] {
   return state.tasksOf(name).filter((task) => isWanted(task) && hasStarted(task) && namesSameImage(task.spec, spec));
 }
 
-/** A shipped image is for one platform, and would evict the service's tasks from nodes that can't take it. */
+/**
+ * Whether all of the service's nodes can run the image. A shipped image is for certain platforms, and pinning it would
+ * evict tasks from other nodes.
+ */
 function suitsItsNodes(state: State, { name }: Service, { shipped }: PinnedImage): boolean {
   if (!shipped) return true;
   const nodes = state.tasksOf(name).flatMap((task) => (isWanted(task) && state.nodes.get(task.nodeId)) || []);
   return nodes.every((node) => {
     const own = node.fingerprint.platform;
-    return !isTooOld(node) && shipped.some(({ platform }) => !own || runsOn(parsePlatform(platform), own));
+    return !predatesImageSupply(node) && shipped.some(({ platform }) => !own || runsOn(parsePlatform(platform), own));
   });
 }
 
-/** Does nothing if the service no longer names its image as `seen` does. Revisions follow, so a rollback keeps the image too. */
+/**
+ * Pins the service, and its revisions so that a rollback keeps the image. Does nothing if the service's image has
+ * changed since the spec `seen`.
+ */
 export function pinRunningImage(tx: Transaction, name: string, seen: TaskSpec, image: PinnedImage): void {
   const { state } = tx;
   const before = state.services.get(name);
@@ -54,7 +63,7 @@ export function pinRunningImage(tx: Transaction, name: string, seen: TaskSpec, i
     release.name === own.name && namesSameImage(release.task, seen)
       ? { ...release, task: withImage(release.task, image) }
       : release;
-  // Only the new spec is taken from the release: there is nothing to roll out, and an update under way goes on.
+  // Keep only the new spec from `applyRelease`: there is nothing to roll out, and an update under way goes on.
   const { spec } = applyRelease(tx, before.stack, pinned(own), 'update').service;
   const { update } = before;
   state.services.put({ ...before, spec, update: update?.from ? { ...update, from: pinned(update.from) } : update });

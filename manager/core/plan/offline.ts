@@ -1,3 +1,5 @@
+// Plans a deploy with no manager, on nodes that a JSON file describes.
+
 import { z } from 'zod';
 import { NodeView, type Plan } from '../../../shared/api/schemas.ts';
 import { Availability, Device, Fingerprint, NodeRole, Platform } from '../../../shared/model/node.ts';
@@ -12,6 +14,7 @@ import type { Node } from '../state/records.ts';
 import { State } from '../state/state.ts';
 import { planStack } from './plan.ts';
 
+/** The fingerprint that a described node has where the file says nothing. */
 const TYPICAL = {
   cpus: 8,
   memoryBytes: 32 * 1024 ** 3,
@@ -26,11 +29,11 @@ const TYPICAL = {
   devicePaths: [EVERY_PATH],
 } satisfies Fingerprint;
 
-/** People write `"rack": 1`. */
+/** Accepts numbers and booleans as text, since people write `"rack": 1`. */
 const Text = z.union([z.string(), z.number(), z.boolean()], 'expected text').transform(String);
 const Texts = z.record(z.string(), Text);
 
-/** A node as `node ls --json` prints it, of which only the name is needed. */
+/** A node as `node ls --json` prints it. Only the name is required. */
 const DescribedNode = z.object({
   name: Text,
   id: Text.optional(),
@@ -81,7 +84,7 @@ function toNode({ fingerprint, network, ...described }: z.infer<typeof Described
       ...TYPICAL,
       ...fingerprint,
       platform: { os: 'linux', arch: 'amd64', ...fingerprint.platform },
-      // Without its routes, since the file doesn't say which range they must stay clear of.
+      // The node's routes are left out, since the file doesn't say which cluster range they could clash with.
       clusterNetwork: { obstacle: network?.obstacle ?? fingerprint.clusterNetwork?.obstacle },
       plugins: { ...TYPICAL.plugins, ...fingerprint.plugins },
     },
@@ -96,7 +99,7 @@ function stateOf(described: unknown): State {
   }
   const state = new State();
   state.clusters.put({ id: 'offline', epoch: 0 });
-  // Objects that were put together by spreading each get a shape of their own, and reading them is then several times slower.
+  // Cloning gives all nodes one object shape, which the filters read several times faster.
   for (const [index, node] of structuredClone(parsed.data.map(toNode)).entries()) {
     if (state.nodesByName.has(node.name) || state.nodes.get(node.id)) {
       throw new InputError(`[${index}]: an earlier node has the same name or id as ${node.name}`);
@@ -109,7 +112,7 @@ function stateOf(described: unknown): State {
   return state;
 }
 
-/** A misspelt key would otherwise leave its default in place without a word. */
+/** Warns of keys that are not read. A misspelt key would otherwise silently leave its default in place. */
 function unknownKeys(nodes: { fingerprint?: object }[]): string[] {
   const warnings = new Map<string, string>();
   const check = (path: string, value: object, known: string[]): void => {
@@ -126,7 +129,7 @@ function unknownKeys(nodes: { fingerprint?: object }[]): string[] {
   return [...warnings.values()];
 }
 
-/** Plans on empty nodes that a file describes. */
+/** Plans a stack on empty nodes. `nodes` is the file's parsed JSON, not yet validated. */
 export function planOffline(stack: StackSpec, nodes: unknown): Plan {
   const state = stateOf(nodes);
   const plan = planStack(state, 0, stack);

@@ -1,3 +1,5 @@
+// Plans: what a deploy, a drain or a rebalance would do. Each is a dry run of the real command.
+
 import type { Applied, Plan } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import type { Consent } from '../commands/data-risks.ts';
@@ -15,19 +17,18 @@ import { Transaction } from '../state/transaction.ts';
 import { lossOf } from '../storage/losses.ts';
 import { changesBetween } from '../views/changes.ts';
 import { projectNotes, projectWarnings } from '../views/projects.ts';
-import { NO_MATCHING_NODE, Reasons } from '../views/reasons.ts';
+import { NO_MATCHING_NODE, Reasons, updateWarnings } from '../views/reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
-import { updateWarnings } from '../views/updates.ts';
-import { rehearse } from './rehearse.ts';
+import { dryRun } from './dry-run.ts';
 
 function placedTasks(state: State, service: string): Task[] {
   return state.tasksOf(service).filter((task) => isWanted(task) && holdsRoom(task));
 }
 
-type SlotIndex = (tasks: Task[]) => Record<string, number>;
+type CountByNode = (tasks: Task[]) => Record<string, number>;
 
-/** Counts tasks by node, in the order of the nodes' names. */
-function tallyFor(state: State): SlotIndex {
+/** Gives a function that counts tasks by node name, in the order of the names. */
+function nodeCounter(state: State): CountByNode {
   const rows = new Map([...state.nodes.values()].sort(byName).map(({ id, name }, rank) => [id, { name, rank }]));
   return (tasks) => {
     const counts: Record<string, number> = Object.create(null);
@@ -42,12 +43,12 @@ function without(tasks: Task[], others: Task[]): Task[] {
   return tasks.filter(({ id }) => !ids.has(id));
 }
 
-/** Where a service's tasks end up, against where they were. */
+/** Compares where a service's tasks are after the dry run with where they were. */
 function outcomeOf(
   state: State,
   name: string,
   before: Task[],
-  byNode: SlotIndex,
+  byNode: CountByNode,
   reasons: Reasons,
 ): Omit<Plan['services'][number], 'name' | 'action' | 'changes'> {
   const service = state.services.get(name);
@@ -66,7 +67,10 @@ function outcomeOf(
   };
 }
 
-/** Makes a change for real, with the cluster's own decisions, looks at the result, and undoes it all. */
+/**
+ * Applies a change to the real state, runs the real decisions, reads the result, and rolls it all back. `scope` names
+ * the services that the change may touch.
+ */
 function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (tx: Transaction) => Applied): Plan {
   const earlier = new Map(
     [...scope].map((name) => [name, { service: state.services.get(name), tasks: placedTasks(state, name) }]),
@@ -74,8 +78,8 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
   const tx = new Transaction(state, nowMs, new Random('plan'), true);
   try {
     const applied = change(tx);
-    rehearse(tx);
-    const [byNode, reasons] = [tallyFor(state), new Reasons(state)];
+    dryRun(tx);
+    const [byNode, reasons] = [nodeCounter(state), new Reasons(state)];
     const warnings = [...applied.warnings];
     const services = applied.services.map(({ name, action }) => {
       const { service: before, tasks = [] } = earlier.get(name) ?? {};
@@ -99,6 +103,10 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
   }
 }
 
+/**
+ * `first` makes the writes that a real deploy makes before its command, such as storing secrets and taking volumes
+ * over.
+ */
 export function planStack(
   state: State,
   nowMs: number,

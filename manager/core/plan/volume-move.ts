@@ -1,3 +1,6 @@
+// Checks a volume move against the manager's own records, and works out which volumes and services it takes along. The
+// move's stored steps are in ../commands/volume-move/steps.ts.
+
 import type { MoveRequest } from '../../../shared/api/volumes.ts';
 import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
@@ -15,10 +18,9 @@ import { wayBack, wayBackTo } from '../storage/messages.ts';
 import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../storage/mounts.ts';
 import { allPlaces, choosePlace, isLive } from '../storage/places.ts';
 import { pinsOf, usersOf, volumesOf } from '../storage/repinning.ts';
-import { rehearse } from './rehearse.ts';
+import { dryRun } from './dry-run.ts';
 
-// Whether a move can be made, as far as the manager's own records tell.
-
+/** A move that has passed the checks, and has not begun. */
 export type Proposal = Omit<Move, 'id' | 'actor'>;
 
 interface Slot {
@@ -34,7 +36,7 @@ function namespacesOf({ container: { shares } }: Spec): (string | undefined)[] {
   return [shares?.network, shares?.pid, shares?.ipc];
 }
 
-/** The slots on a node that share a namespace with a service, one way or the other. */
+/** The slots on a node that share a namespace with a service, in either direction. */
 function sharersOf(state: State, service: string, nodeId: string): Slot[] {
   const own = state.services.get(service)?.spec;
   const shares = (spec: Spec): boolean =>
@@ -43,15 +45,15 @@ function sharersOf(state: State, service: string, nodeId: string): Slot[] {
   return tasks.map((task) => ({ service: task.spec.service, slot: baseOf(task) }));
 }
 
-/** The volumes that a slot would miss on the target. Refuses if it would miss something that can't be moved. */
-function luggageOf(state: State, { service, slot }: Slot, from: Node, to: Node): string[] {
+/** The volumes that have to move with a slot. Refuses if the slot also needs data that a move can't copy. */
+function volumesToMove(state: State, { service, slot }: Slot, from: Node, to: Node): string[] {
   const spec = state.services.get(service)?.spec;
   const { stock } = state.volumes.tables;
   const pins = [...state.pins.byNode.of(from.id).values()].filter(
     (pin) => pin.service === service && pin.slot === slot,
   );
   const mounted = spec && dataOf(state, spec, slot).filter((each) => !each.isLifted && isLocalOn(state, from.id, each));
-  // A pin outlives the mount that made it.
+  // Ignore pins of mounts that the service no longer has.
   const held = pins.filter((pin) => mounted?.some(({ kind, name }) => kind === pin.kind && name === pin.name) ?? true);
   const fixed = spec && held.find(({ kind }) => kind !== 'volume');
   if (fixed) {
@@ -70,14 +72,14 @@ function luggageOf(state: State, { service, slot }: Slot, from: Node, to: Node):
   return names.filter((name) => stock.get(from.id)?.volumes.includes(name));
 }
 
-/** A volume's users go with it, their other volumes with them, and so on. */
-function gather(state: State, volume: string, from: Node, to: Node): { volumes: string[]; slots: Slot[] } {
+/** Everything that moves together: the volume, the slots that use it, their other volumes, and so on. */
+function whatMovesWith(state: State, volume: string, from: Node, to: Node): { volumes: string[]; slots: Slot[] } {
   const volumes = new Set([volume]);
   const slots = new Map<string, Slot>();
   const add = ({ service, slot }: Slot): void => {
     if (slots.has(`${service}/${slot}`)) return;
     slots.set(`${service}/${slot}`, { service, slot });
-    for (const name of luggageOf(state, { service, slot }, from, to)) volumes.add(name);
+    for (const name of volumesToMove(state, { service, slot }, from, to)) volumes.add(name);
     for (const sharer of sharersOf(state, service, from.id)) add(sharer);
   };
   for (const name of volumes) {
@@ -87,6 +89,7 @@ function gather(state: State, volume: string, from: Node, to: Node): { volumes: 
   return { volumes: [...volumes].sort(), slots: [...slots.values()] };
 }
 
+/** Refuses if the volume is being moved, or the target has any volume of that name. A move never overwrites one. */
 export function checkTarget(state: State, volume: string, to: Node): void {
   const { tables, setAsideByNode } = state.volumes;
   const aside = setAsideByNode.of(to.id).get(volume);
@@ -104,14 +107,14 @@ export function checkTarget(state: State, volume: string, to: Node): void {
     );
 }
 
-/** Makes the move with make-believe agents, sees where its users end up, and undoes it all. */
+/** Makes the move as a dry run, and refuses if a service that uses the volumes could not run on the target. */
 function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[], to: Node): void {
   const tx = new Transaction(state, nowMs, new Random('plan'), true);
   try {
     beginMove(tx, { ...proposal, id: 'plan', actor: 'plan' });
-    rehearse(tx);
+    dryRun(tx);
     finishMove(tx, 'plan', { copiedBytes: 0, warnings: [] });
-    rehearse(tx);
+    dryRun(tx);
     for (const { service: name, slot } of slots) {
       const service = state.services.get(name);
       if (!service) continue;
@@ -121,8 +124,10 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
       const offer = offerTo(state, to, task);
       const isUnplaced = task?.nodeId === undefined && task?.unplacedAtMs !== undefined;
       const complaint = isUnplaced ? judge.objections(offer)[0]?.message : judge.complaint(offer, ['eligibility']);
-      const isTied = (service.spec.placement.projectNodeId ?? to.id) !== to.id;
-      const wayOut = isTied ? "; give it the project's files as configs, which go to any node, and deploy first" : '';
+      const needsProjectFolder = (service.spec.placement.projectNodeId ?? to.id) !== to.id;
+      const wayOut = needsProjectFolder
+        ? "; give it the project's files as configs, which go to any node, and deploy first"
+        : '';
       if (complaint && task?.nodeId !== to.id) refuse(`${name} could not run on ${to.name}: ${complaint}${wayOut}`);
     }
   } finally {
@@ -130,16 +135,16 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
   }
 }
 
-/** For a read of the state, which it leaves as it was. */
-export function proposeMove(state: State, nowMs: number, volume: string, request: MoveRequest): Proposal {
-  const to = findNode(state, request.to);
+/** Finds the node to move the volume from. Refuses if that is ambiguous, or the node has no live local copy. */
+function sourceOf(state: State, volume: string, request: MoveRequest, to: Node): Node {
   const all = allPlaces(state);
   if (isAnonymous(volume) && !all.some(({ name }) => name === volume))
     refuse(
       `${shortVolumeName(volume)} holds no task on its node: it has never been written to, or is one of several replicas'`,
     );
   const live = all.filter((place) => place.name !== volume || isLive(place));
-  // With the volume on the target and one other node, the trouble is the target's, not which was meant.
+  // Prefer a copy that is not on the target. If the target has one too, `checkTarget` then says so, which is more use
+  // than asking which copy was meant.
   const elsewhere = live.filter((place) => place.name !== volume || place.nodeId !== to.id);
   const choices = request.from
     ? all
@@ -149,17 +154,24 @@ export function proposeMove(state: State, nowMs: number, volume: string, request
   const orBack = back ? `; ${back}` : '';
   if (place.nodeId === to.id && isLive(place)) refuse(`${volume} is on ${to.name} already`);
   if (place.nodeState === 'removed') refuse(`${volume} was on ${place.node}, which was removed${orBack}`);
-  if (!isLive(place))
-    refuse(
-      `${place.node} has only ${place.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move'} of ${volume}${orBack}`,
-    );
+  if (!isLive(place)) {
+    const what = place.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move';
+    refuse(`${place.node} has only ${what} of ${volume}${orBack}`);
+  }
   if (place.state === 'missing') refuse(`${place.node} no longer has ${volume}${orBack}`);
   if (!place.local) refuse(`${volume} is not on the disks of ${place.node}, so there is nothing to move`);
   const from = findNode(state, place.nodeId);
-  for (const node of [from, to])
-    if (!isAnswering(state, node.id)) refuse(`${node.name} is not answering${node === from ? orBack : ''}`);
+  if (!isAnswering(state, from.id)) refuse(`${from.name} is not answering${orBack}`);
+  return from;
+}
 
-  const { volumes, slots } = gather(state, volume, from, to);
+/** Checks a requested move, and gives what it would move. It leaves the state as it was, so it can run as a read. */
+export function proposeMove(state: State, nowMs: number, volume: string, request: MoveRequest): Proposal {
+  const to = findNode(state, request.to);
+  const from = sourceOf(state, volume, request, to);
+  if (!isAnswering(state, to.id)) refuse(`${to.name} is not answering`);
+
+  const { volumes, slots } = whatMovesWith(state, volume, from, to);
   for (const name of volumes) checkTarget(state, name, to);
   const services = [...new Set(slots.map(({ service }) => service))].filter((name) => state.services.get(name)).sort();
   const proposal = { volumes, services, fromNodeId: from.id, toNodeId: to.id };

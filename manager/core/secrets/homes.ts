@@ -1,3 +1,7 @@
+// A service that binds a path in its project's folder runs on the node that has the folder. Another machine may have a
+// copy of the project, without the data. This file remembers where each service wrote (in the table `home`), and
+// refuses a deploy that would start it on such a copy.
+
 import { parseConstraint } from '../../../shared/constraints/index.ts';
 import { isSystemPath } from '../../../shared/model/storage.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
@@ -6,8 +10,10 @@ import { holdsRoom } from '../state/queries.ts';
 import type { Change, Node, Service, Spec } from '../state/records.ts';
 import type { Home } from '../state/secrets.ts';
 import type { State } from '../state/state.ts';
+import type { Transaction } from '../state/transaction.ts';
 import { mountsOf } from '../storage/mounts.ts';
 
+/** The host paths that a spec binds writable, by their target. */
 function writtenPaths(spec: Spec): Home['paths'] {
   const written = new Set(
     mountsOf(spec).flatMap(({ kind, name, writes }) => (kind === 'path' && writes && !isSystemPath(name) ? name : [])),
@@ -19,8 +25,11 @@ function writtenPaths(spec: Spec): Home['paths'] {
   );
 }
 
-/** A service has a home from when a task that may write there is placed, until that node is removed. */
-export function followHomes(state: State, changes: Change[]): void {
+/**
+ * Records a service's project folder when a task that may write to it is placed, and forgets it when that node is
+ * removed.
+ */
+export function recordProjectFolders(state: State, changes: Change[]): void {
   const { home: homes } = state.files.tables;
   for (const change of changes) {
     if (change.kind === 'node' && !change.after) {
@@ -35,8 +44,11 @@ export function followHomes(state: State, changes: Change[]): void {
   }
 }
 
-/** For a service that ran with the same binds and was not pinned, as under an earlier release. */
-function impliedHome(state: State, { name, spec }: Service): Home | undefined {
+/**
+ * Where a service with no recorded folder is writing now. It has none if it was deployed with no project node, as when
+ * the same paths were written as absolute ones.
+ */
+function folderInUse(state: State, { name, spec }: Service): Home | undefined {
   const sources = Object.values(writtenPaths(spec));
   const writers = state
     .tasksOf(name)
@@ -47,6 +59,7 @@ function impliedHome(state: State, { name, spec }: Service): Home | undefined {
     : { service: name, nodeId: task.nodeId, paths: writtenPaths(task.spec) };
 }
 
+/** Whether the spec has the constraint `node.name == NODE`, which is how the user says that the service is to move. */
 function asksForNode({ placement: { constraints = [] } }: Spec, node: Node): boolean {
   return constraints
     .map(parseConstraint)
@@ -55,16 +68,15 @@ function asksForNode({ placement: { constraints = [] } }: Spec, node: Node): boo
     );
 }
 
-/** Refuses a change that would start a service on another machine's copy of the folder that it writes to. */
-export function checkHome(state: State, service: Service): void {
+function checkProjectFolder(state: State, service: Service): void {
   const { name, spec } = service;
   const node = state.nodes.get(spec.placement.projectNodeId);
   const paths = writtenPaths(spec);
   if (!node || Object.keys(paths).length === 0) return;
-  const home = state.files.tables.home.get(name) ?? impliedHome(state, service);
-  const former = state.nodes.get(home?.nodeId);
-  if (!home || !former || former.id === node.id || asksForNode(spec, node)) return;
-  const data = `${Object.values(home.paths).join(', ')} on ${former.name}`;
+  const folder = state.files.tables.home.get(name) ?? folderInUse(state, service);
+  const former = state.nodes.get(folder?.nodeId);
+  if (!folder || !former || former.id === node.id || asksForNode(spec, node)) return;
+  const data = `${Object.values(folder.paths).join(', ')} on ${former.name}`;
   throw new Refusal(
     'conflict',
     `${name} keeps its data in ${data}, and this would start it on the project's folder on ${node.name}. ` +
@@ -73,14 +85,23 @@ export function checkHome(state: State, service: Service): void {
   );
 }
 
-/** The services that reading a bind from `nodeId` would pull away from where they are. */
+/** Refuses a change that would start a service on another machine's copy of the folder that it writes to. */
+export function checkProjectFolders({ state }: Transaction, stack: string): string[] {
+  for (const service of state.servicesByStack.of(stack).values()) checkProjectFolder(state, service);
+  return [];
+}
+
+/**
+ * The short names of the stack's services that binding the project's folder on `nodeId` would pull away from where they
+ * are.
+ */
 export function settledElsewhere(state: State, stack: string, nodeId: string | undefined): string[] {
   const isElsewhere = ({ name, spec }: Service): boolean =>
     spec.container.files?.some(({ kind }) => kind === 'bind') ||
     (spec.placement.projectNodeId ?? nodeId) !== nodeId ||
     state.tasksOf(name).some((task) => holdsRoom(task) && task.nodeId !== nodeId);
   const names = new Set([...state.servicesByStack.of(stack).values()].filter(isElsewhere).map(({ name }) => name));
-  // Pins are there after the stack has been removed too.
+  // Pins outlive their service, so this also covers a stack that was removed.
   for (const pin of state.pins.tables.pin.values())
     if (pin.nodeId !== nodeId && pin.service.startsWith(`${stack}_`)) names.add(pin.service);
   return [...names].map((name) => name.slice(stack.length + 1));

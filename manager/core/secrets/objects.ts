@@ -1,26 +1,49 @@
+// The content of secrets and configs, which is stored by version, and the named objects that `berth secret` and `berth
+// config` manage.
+
 import type { ObjectChange, ObjectView } from '../../../shared/api/secrets.ts';
 import { contentKey, type ObjectKind } from '../../../shared/model/files.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
-import type { NamedObject, Piece } from '../state/secrets.ts';
+import { type NamedObject, type Piece, pieceKey } from '../state/secrets.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { keepVersion } from './versions.ts';
 
 export interface ObjectId {
   kind: ObjectKind;
   name: string;
 }
 
+/** One version's content, encrypted and cut into pieces. */
 export interface Sealed {
   version: string;
   pieces: Piece[];
 }
 
+/** Stores a version's content, unless it is there already. The change hook deletes it once nothing refers to it. */
+export function keepVersion(state: State, pieces: Piece[]): void {
+  const { piece: table } = state.files.tables;
+  for (const piece of pieces) if (!table.get(pieceKey(piece))) table.put(piece);
+}
+
+/**
+ * Refuses a deploy that refers to a version which is no longer stored. An external object's version is looked up before
+ * the command runs, and may have been replaced in between.
+ */
+export function checkVersionsExist({ state }: Transaction, stack: string): string[] {
+  for (const service of state.servicesByStack.of(stack).values()) {
+    for (const { kind, name, version } of service.spec.container.files ?? []) {
+      if (version !== undefined && !state.files.piecesOf(version))
+        throw new Refusal('conflict', `the ${kind} ${name} was replaced or removed just now; deploy again`);
+    }
+  }
+  return [];
+}
+
 type Uses = Map<string, { service: string; version: string | undefined }[]>;
 
-/** By `contentKey`. A task that an update has not reached yet is a user too. */
+/** The services that use each named object, by `contentKey`. A task that an update has not reached yet counts too. */
 function usesIn(state: State): Uses {
   const uses: Uses = new Map();
   for (const spec of state.specs.values()) {
@@ -62,7 +85,7 @@ export function objectViews(state: State, kind: ObjectKind): ObjectView[] {
     .map((object) => viewOf(object, uses));
 }
 
-/** `there is no secret NAME`, and what may have been meant. */
+/** The message for an object that doesn't exist, with what may have been meant. */
 export function describeMissing(state: State, { kind, name }: ObjectId): string {
   const other = kind === 'secret' ? 'config' : 'secret';
   if (state.files.object(other, name)) return `there is no ${kind} ${name}, only a ${other} of that name`;
@@ -70,7 +93,7 @@ export function describeMissing(state: State, { kind, name }: ObjectId): string 
   return `there is no ${kind} ${name}${didYouMean(name, names)}`;
 }
 
-/** Its users keep the version that they have until they are deployed again. */
+/** Creates or updates a named object. Services keep the version that they have until they are deployed again. */
 export function putObject(tx: Transaction, { kind, name }: ObjectId, sealed: Sealed, actor: string): ObjectChange {
   const { state, nowMs } = tx;
   const { version, pieces } = sealed;

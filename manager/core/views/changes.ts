@@ -1,3 +1,5 @@
+// Which fields differ between two releases of a service, for `plan` and `history`.
+
 import type { Plan } from '../../../shared/api/schemas.ts';
 import type { FileMount } from '../../../shared/model/files.ts';
 import { canonicalJson, sameContent } from '../../../shared/util/canonical.ts';
@@ -5,11 +7,14 @@ import type { Release } from '../state/records.ts';
 
 type FieldChange = Plan['services'][number]['changes'][number];
 
-/** Only these show their values. A command, a label or a mount's options may hold a password, as may a later field. */
+/**
+ * Only these fields show their values. Commands, labels and mount options may hold a password, as may a field that is
+ * added later.
+ */
 const SAFE =
   /^(image\w*|\w+Config|schedule|restarts|mode|replicas|together|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
 
-/** A field for each, such as `secrets.db_password`, so that a change is told by its name. */
+/** Gives each secret and config its own field, such as `secrets.db_password`, so that a change names it. */
 function fileFields(files: FileMount[]): Record<string, FileMount[]> {
   const fields: Record<string, FileMount[]> = {};
   for (const file of files) {
@@ -29,7 +34,10 @@ function isRecord(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-/** A network or a device request is shown whole, but for what is handed to its driver. */
+/**
+ * Shows a value as JSON, but hides the driver options and labels of networks and device requests, which may hold a
+ * password.
+ */
 function withoutOptions(value: unknown): string {
   const hide = (key: string, part: unknown): unknown => (/^(driverOptions|options|labels)$/.test(key) ? '***' : part);
   return JSON.stringify(JSON.parse(canonicalJson(value)), hide);

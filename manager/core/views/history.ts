@@ -1,3 +1,5 @@
+// `berth history`: a stack's revisions, and what each one changed.
+
 import type { Revision } from '../../../shared/api/schemas.ts';
 import { revisionsOf } from '../orchestrator/revisions.ts';
 import { findStack } from '../state/find.ts';
@@ -16,18 +18,13 @@ export function historyOf(state: State, _nowMs: number, stack: string): Revision
   findStack(state, stack);
   const revisions = revisionsOf(state, stack);
   return revisions.map(({ number, atMs, actor, cause, releases, failed }, index) => {
-    // What came before the oldest revision that is kept is not known.
+    // What came before the oldest revision kept is unknown, so that revision shows no changes.
     const earlier = revisions[index - 1]?.releases ?? (number === 1 ? [] : releases);
     const rows = releases.map((release) => {
       const before = earlier.find(({ name }) => name === release.name);
       const changes = before ? changesBetween(before, release).map(({ field }) => field) : [];
-      return rowOf(
-        stack,
-        release,
-        !before ? 'create' : changes.length > 0 ? 'update' : 'unchanged',
-        changes,
-        failed.includes(release.name),
-      );
+      const action = !before ? 'create' : changes.length > 0 ? 'update' : 'unchanged';
+      return rowOf(stack, release, action, changes, failed.includes(release.name));
     });
     const removed = earlier.filter(({ name }) => !releases.some((release) => release.name === name));
     return {

@@ -1,3 +1,5 @@
+// The rows of the dashboard's overview: nodes, services and tasks.
+
 import type {
   Condition,
   OverviewDevice,
@@ -14,7 +16,7 @@ import type { State } from '../state/state.ts';
 import { nodeView } from './nodes.ts';
 import { isServing, type Reasons } from './reasons.ts';
 import { viewsOfServices } from './services.ts';
-import { slotLabel, slotsAtAGlance } from './slots.ts';
+import { slotLabel, summarizeSlots } from './slots.ts';
 
 function overviewDevice(device: Device, taken: Claims): OverviewDevice {
   const { id, vendor, type, model, healthy } = device;
@@ -42,12 +44,13 @@ export function overviewServices(state: State, services: Service[]): OverviewSer
   return viewsOfServices(state, services).map((view) => {
     const service = state.services.get(view.name) as Service;
     const isUpdated = (task: Task | undefined): boolean => task?.spec === service.spec && isServing(state, task);
-    const { settled, others } = slotsAtAGlance(state, service);
+    const { settled, others } = summarizeSlots(state, service);
     const updated = settled + others.filter((slot) => isUpdated(slot.current) || isUpdated(slot.successor)).length;
     return { ...view, replicas: isPerNode(service) ? null : service.replicas, updated };
   });
 }
 
+/** Sums a task's status up in one word. The first case that applies wins. */
 function conditionOf(state: State, task: Task): Condition {
   const { status } = task;
   if (task.nodeId === undefined) return 'pending';

@@ -1,4 +1,5 @@
-// What plan, deploy and why say of services that are kept on one node.
+// What `plan`, `deploy` and `why` say about Compose projects, whose services are kept on one node.
+
 import { SWARM_SOCKET } from '../../../shared/model/swarm-socket.ts';
 import { Affinities, nodesOfService } from '../scheduler/affinity/affinities.ts';
 import { type Companion, companionOf, isProxy, servicesWith } from '../scheduler/affinity/companions.ts';
@@ -12,40 +13,45 @@ import { pinsHolding } from '../storage/pinning.ts';
 
 type TraefikSocket = Extract<Companion, { kind: 'proxy' }>;
 
-const MAX_TOLD_NODES = 3;
+const MAX_LISTED_NODES = 3;
 
-const membersOf = (standings: Standing[]): Service[] => standings.flatMap(({ part }) => part.members);
+const membersOf = (parts: Standing[]): Service[] => parts.flatMap(({ part }) => part.members);
 const verbFor = (services: Service[]): string => (services.length > 1 ? 'are' : 'is');
 
 function projectsOf(state: State, services: Service[]): Project[] {
   return state.nodes.size > 1 ? [...new Set(services.flatMap(({ spec }) => projectOf(state, spec) ?? []))] : [];
 }
 
+/** Warns of a project that is spread over several nodes, and says why, or how to bring it together. */
 export function splitWarning(state: State, project: Project): string[] {
   const layout = new Layout(state, project, new Affinities(state), true);
   const [main, ...others] = layout.nodes;
   if (!main || others.length === 0) return [];
   const placed = layout.standings.filter(({ node }) => node);
   const on = (node: unknown): Standing[] => placed.filter((each) => each.node === node);
-  const places = others.slice(0, MAX_TOLD_NODES).map((node) => {
+  const places = others.slice(0, MAX_LISTED_NODES).map((node) => {
     const members = membersOf(on(node));
     return `${namesOf(members)} ${verbFor(members)} on ${node.name}`;
   });
-  const more = others.length > MAX_TOLD_NODES ? [`more on ${others.length - MAX_TOLD_NODES} other nodes`] : [];
+  const more = others.length > MAX_LISTED_NODES ? [`more on ${others.length - MAX_LISTED_NODES} other nodes`] : [];
   const split = `${project.stack} is split: ${[...places, ...more].join(', ')}, and the rest on ${main.name}`;
   if (layout.nodeForAll(placed, () => false))
     return [`${split}; "berth rebalance ${project.stack}" brings it together`];
-  const causes = layout.nodes.slice(0, MAX_TOLD_NODES).flatMap((node) => {
+  const causes = layout.nodes.slice(0, MAX_LISTED_NODES).flatMap((node) => {
     const obstacle = layout.obstacleOn(node, [...on(node), ...placed.filter((each) => each.node !== node)]);
     return obstacle ? `on ${node.name}, ${obstacle}` : [];
   });
-  const hasVolumes = placed.some(({ seats }) =>
-    seats.some(({ service }) => pinsHolding(state, service.spec, '1').some(({ kind }) => kind === 'volume')),
-  );
+  const hasVolumes = placed
+    .flatMap((each) => each.seats)
+    .some(({ service }) => pinsHolding(state, service.spec, '1').some(({ kind }) => kind === 'volume'));
   const wayOut = hasVolumes ? '; "berth volume move" takes a volume to the rest' : '';
   return [`${split}, since no node suits all of it (${causes.join('; ') || 'its nodes take no new tasks'})${wayOut}`];
 }
 
+/**
+ * A proxy that reads Docker's socket sees only its own node. Warns of the services that this keeps there, or leaves
+ * unrouted.
+ */
 function proxyWarnings(state: State, { service: reader, target }: TraefikSocket, services: Service[]): string[] {
   const [node] = nodesOfService(state, reader.name);
   if (!node) return [];
@@ -68,7 +74,7 @@ function proxyWarnings(state: State, { service: reader, target }: TraefikSocket,
   ];
 }
 
-/** Projects that are not on one node, and services that a proxy holds on its node or can't see. */
+/** Warns of projects that are split over nodes, and of services that a proxy holds on its node or can't see. */
 export function projectWarnings(state: State, services: Service[]): string[] {
   if (state.nodes.size < 2) return [];
   const behind = services.flatMap(({ name }) => (isProxy(state, name) ? servicesWith(state, name) : []));
@@ -83,7 +89,7 @@ export function projectWarnings(state: State, services: Service[]): string[] {
   ];
 }
 
-/** Projects that are on one node. */
+/** Notes for projects that are on one node, so that users know why their services don't spread. */
 export function projectNotes(state: State, services: Service[]): string[] {
   return projectsOf(state, services).flatMap(({ parts }) => {
     const members = parts.flatMap((part) => part.members);

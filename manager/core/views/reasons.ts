@@ -1,3 +1,5 @@
+// Why a task is not up, and what went wrong with an update, in the words that `ps`, `ls` and `why` show.
+
 import { UNRELEASED } from '../../../shared/model/task.ts';
 import { awaitedBy } from '../orchestrator/dependencies.ts';
 import { Affinities } from '../scheduler/affinity/affinities.ts';
@@ -12,20 +14,32 @@ import { stuckReason } from '../state/stuck.ts';
 import { inWords } from '../storage/messages.ts';
 import { describe } from '../storage/mounts.ts';
 import { disconnectRuleOf, formerWriter, lostWriter, solelyWritten } from '../storage/writers.ts';
-import { whatItWaitsFor } from './data-waits.ts';
+import { explainAffinityWait } from './affinity-waits.ts';
 
 export const NO_MATCHING_NODE = 'no available node matches this global service';
 
 type Wording = (judge: Judge, offers: Offer[]) => string;
 
-/** The task is up, as far as anyone can know: what a silent node last said doesn't count. */
+/** Whether a task is up and its node is being heard. What a silent node last reported doesn't count. */
 export function isServing(state: State, task: Task | undefined): boolean {
   return task?.status.up === true && state.presenceOf(task.nodeId) === 'heard';
 }
 
+/** What went wrong with a service's latest update, if anything did. */
+export function updateMessage({ update }: Service): string | undefined {
+  if (!update?.failure) return undefined;
+  if (update.state === 'paused') return `the ${update.kind} is paused: ${update.failure.message}`;
+  return `the update ${update.state === 'completed' ? 'was' : 'is being'} rolled back: ${update.failure.message}`;
+}
+
+export function updateWarnings({ name, update }: Service): string[] {
+  if (!update?.stopFirst) return [];
+  return [`${name}: start-first has no room to overlap, so it goes stop-first (${update.stopFirst})`];
+}
+
 /**
- * Says why tasks aren't up, for one read of the state. Why a task has no node is worked out now and never stored, so it
- * can't be stale.
+ * Explains why tasks are not up. Why a task has no node is worked out on request and never stored, so it can't be
+ * stale. An instance caches its answers, so use it for one read of the state only.
  */
 export class Reasons {
   private readonly state: State;
@@ -38,6 +52,7 @@ export class Reasons {
     this.affinities = new Affinities(state);
   }
 
+  /** The reason to show beside a task, if there is one. The first case that applies wins. */
   of(task: Task): string | undefined {
     const { status, retry } = task;
     const node = this.state.nodes.get(task.nodeId);
@@ -56,19 +71,19 @@ export class Reasons {
     );
   }
 
+  /** For a task on a silent node: says what, if anything, keeps it from being replaced. */
   private unheard(task: Task, { name, status, leftAtMs }: Node): string {
     if (status === 'ready')
       return leftAtMs === undefined ? `${name} is not answering` : `the agent on ${name} was stopped`;
     const { state } = this;
     const service = state.services.get(task.spec.service);
     if (!service || (isPerNode(service) && !service.spec.placement.onDisconnect)) return `${name} is down`;
-    const heir: Task = { ...task, spec: service.spec, desired: 'ready' };
-    const ties = this.tiesOf(heir);
-    if (
-      ties?.rules.some((tie) => tie.filter === 'data' && tie.nodeIds?.has(task.nodeId ?? '')) &&
-      ties.nodeIds?.length === 1
-    )
-      return whatItWaitsFor(state, heir, ties) ?? `${name} is down`;
+    // Ask where a replacement could go. If its data holds it on this node, that is the reason.
+    const replacement: Task = { ...task, spec: service.spec, desired: 'ready' };
+    const affinity = this.affinityOf(replacement);
+    const hasDataThere = affinity?.rules.some((rule) => rule.filter === 'data' && rule.nodeIds?.has(task.nodeId ?? ''));
+    if (hasDataThere && affinity?.nodeIds?.length === 1)
+      return explainAffinityWait(state, replacement, affinity) ?? `${name} is down`;
     const rule = disconnectRuleOf(state, service, task.nodeId);
     if (rule === 'wait') {
       const written = inWords(solelyWritten(state, service, task.nodeId).map(describe));
@@ -80,6 +95,7 @@ export class Reasons {
       : `${name} is down`;
   }
 
+  /** For a task that is placed and prepared: says what it waits for before it may start. */
   private waiting(task: Task): string {
     const { state } = this;
     const lost = state.nodes.get(lostWriter(state, task)?.nodeId)?.name;
@@ -94,15 +110,15 @@ export class Reasons {
     return (service && awaitedBy(state, service)) ?? 'ready, and waiting for its turn';
   }
 
-  tiesOf(task: Task): TaskAffinity | undefined {
+  affinityOf(task: Task): TaskAffinity | undefined {
     return this.affinities.of(task);
   }
 
-  /** In a word, why a pending task has no node: the name of the filter that refuses the most nodes. */
+  /** A one-word cause for a pending task: the name of the filter that refuses the most nodes. */
   causeOf(task: Task): string {
     const service = this.state.services.get(task.spec.service);
     if (!service || task.unplacedAtMs === undefined) return 'waiting';
-    if (whatItWaitsFor(this.state, task, this.tiesOf(task))) return 'data';
+    if (explainAffinityWait(this.state, task, this.affinityOf(task))) return 'data';
     return this.judged(service, task, this.causes, (judge, offers) => {
       const counts = new Map<string, number>();
       for (const offer of offers) {
@@ -118,21 +134,22 @@ export class Reasons {
     if (!service) return undefined;
     const stuck = stuckReason(this.state, service.name);
     if (stuck) return stuck;
-    const awaited = whatItWaitsFor(this.state, task, this.tiesOf(task));
+    const awaited = explainAffinityWait(this.state, task, this.affinityOf(task));
     if (awaited) return `no suitable node (${awaited})`;
     return this.judged(service, task, this.summaries, (judge, offers) => judge.summarize(offers));
   }
 
+  /** Has `word` describe the task's offers on all candidate nodes, and caches the text in `known`. */
   private judged(service: Service, task: Task, known: Map<string, string>, word: Wording): string {
     const { state } = this;
-    const ties = this.tiesOf(task);
-    // A task with no room of its own to count on is like every other of its spec.
-    const key = isPerNode(service) || task.desired === 'ready' || ties ? task.id : task.spec.id;
+    const affinity = this.affinityOf(task);
+    // Pending tasks of one spec get the same answer, unless a task has its own node, predecessor or affinity.
+    const key = isPerNode(service) || task.desired === 'ready' || affinity ? task.id : task.spec.id;
     const words =
       known.get(key) ??
       word(
         judgeOf(state, task.spec),
-        candidatesFor(state, service, task).map((node) => offerTo(state, node, task, ties)),
+        candidatesFor(state, service, task).map((node) => offerTo(state, node, task, affinity)),
       );
     known.set(key, words);
     return words;

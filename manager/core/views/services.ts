@@ -1,12 +1,42 @@
+// The rows of `berth ls`, and how a view of many services is read without holding up the loop.
+
 import type { ServiceView } from '../../../shared/api/schemas.ts';
 import type { Port } from '../../../shared/model/network.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
-import { inParts, type Paced } from './parts.ts';
-import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
-import { byName, type FilledSlot, matchesNoNode, slotsAtAGlance } from './slots.ts';
-import { updateMessage } from './updates.ts';
+import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
+import { byName, type FilledSlot, matchesNoNode, summarizeSlots } from './slots.ts';
+
+/** How many slots a view reads before it yields. This many take about ten milliseconds. */
+export const PART_SLOTS = 4000;
+
+/**
+ * A view that yields now and then, so that the loop can run batches and other reads. The state may change at each
+ * yield.
+ */
+export type Paced<Result> = Generator<void, Result>;
+
+/**
+ * Visits the named services in chunks, and yields between them. It skips services that are removed meanwhile, and never
+ * splits one.
+ */
+export function* inParts(state: State, names: string[], visit: (services: Service[]) => void): Paced<void> {
+  let chunk: Service[] = [];
+  let slots = 0;
+  for (const name of names) {
+    if (slots >= PART_SLOTS) {
+      visit(chunk);
+      chunk = [];
+      slots = 0;
+      yield;
+    }
+    const service = state.services.get(name);
+    if (service) chunk.push(service);
+    slots += state.slotsByService.of(name).size;
+  }
+  visit(chunk);
+}
 
 function formatPort({ hostIp, published, publishedEnd, target, protocol }: Port): string {
   const host = publishedEnd === undefined ? published : `${published}-${publishedEnd}`;
@@ -30,7 +60,10 @@ function jobView({ job, schedule }: Service, slots: FilledSlot[]): ServiceView['
   };
 }
 
-/** During an update, and for good after one that was paused, the service's own image says nothing of what runs. */
+/**
+ * The images that are serving, if any differs from the spec's. That is so during an update, and for as long as one is
+ * paused.
+ */
 function runningImagesOf(
   state: State,
   { spec }: Service,
@@ -55,17 +88,15 @@ export function viewsOfServices(state: State, services: Iterable<Service>): Serv
   const reasons = new Reasons(state);
   return [...services].sort(byName).map((service) => {
     const { update, spec } = service;
-    const { settled, others: slots } = slotsAtAGlance(state, service);
+    const { settled, others: slots } = summarizeSlots(state, service);
     const idle = slots.filter(({ current, successor }) => !isServing(state, current) && !isServing(state, successor));
     const stuck =
       idle.find((slot) => !isComplete(slot)) ??
       slots.find(({ successor }) => successor?.retry ?? successor?.unplacedAtMs);
-    const otherwise = (): string | null =>
-      settled === 0 && matchesNoNode(state, service, slots)
-        ? NO_MATCHING_NODE
-        : idle.length > 0 && !service.job
-          ? 'it has completed'
-          : null;
+    const otherwise = (): string | null => {
+      if (settled === 0 && matchesNoNode(state, service, slots)) return NO_MATCHING_NODE;
+      return idle.length > 0 && !service.job ? 'it has completed' : null;
+    };
     const reason =
       stuckReason(state, service.name) ??
       (stuck ? (reasons.of(stuck.successor ?? stuck.current) ?? null) : otherwise());

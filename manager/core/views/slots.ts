@@ -1,3 +1,5 @@
+// A service's slots as the views count, name and sort them.
+
 import { modeOf } from '../orchestrator/modes.ts';
 import { replicated } from '../orchestrator/replicated.ts';
 import { baseOf, isPerNode, jobSlot, type Occupants, occupantsOf } from '../state/queries.ts';
@@ -6,11 +8,15 @@ import type { SlotTasks } from '../state/slot-index.ts';
 import type { State } from '../state/state.ts';
 import { isServing } from './reasons.ts';
 
+/** A slot that has a task. */
 export interface FilledSlot extends Occupants {
   current: Task;
 }
 
-/** The slots that count as desired; of a job, those of its latest run. A global service wants nothing of a node that is down. */
+/**
+ * The slots that count as desired. For a job they are those of its latest run; a global service has none on a node that
+ * is down.
+ */
 export function desiredSlots(state: State, service: Service): FilledSlot[] {
   return modeOf(service)
     .slots(state, service)
@@ -24,30 +30,30 @@ export function desiredSlots(state: State, service: Service): FilledSlot[] {
 }
 
 /**
- * The desired slots again, at the cost of those that have changed. `settled` counts the ones that serve the service's
- * spec with no successor, and `others` has the rest.
+ * Like `desiredSlots`, but reads only the slots that have changed since the last call. `settled` counts those that
+ * serve the service's spec and have no successor, and `others` has the rest.
  */
-export function slotsAtAGlance(state: State, service: Service): { settled: number; others: FilledSlot[] } {
+export function summarizeSlots(state: State, service: Service): { settled: number; others: FilledSlot[] } {
   const { name, spec, mode, replicas, skippedSlots, job } = service;
-  const standingOf = replicated.standingOf(state, service);
+  const slotRoleOf = replicated.standingOf(state, service);
   const isDesired = (base: string): boolean =>
-    isPerNode(service) ? state.nodes.get(base)?.status === 'ready' : standingOf(base, base) === 'fill';
+    isPerNode(service) ? state.nodes.get(base)?.status === 'ready' : slotRoleOf(base, base) === 'fill';
   const classify = (tasks: SlotTasks): 'settled' | 'other' | undefined => {
     const { current, successor } = occupantsOf(tasks);
     if (!current || current.run !== job?.run) return undefined;
     if (successor || current.spec !== spec || !isServing(state, current) || current.run !== undefined) return 'other';
     return isDesired(current.slot) ? 'settled' : undefined;
   };
-  const tally = state.slotIndexes.of(name, 'glance', [spec, mode, replicas, skippedSlots, job?.run], classify);
+  const index = state.slotIndexes.of(name, 'glance', [spec, mode, replicas, skippedSlots, job?.run], classify);
   const placeOf = (base: string): number => (isPerNode(service) ? state.nodeIndex.numberOf(base) : Number(base));
-  const others = [...tally.of('other').values()]
+  const others = [...index.of('other').values()]
     .map((tasks) => occupantsOf(tasks) as FilledSlot)
     .filter(({ current }) => isDesired(baseOf(current)))
     .sort((a, b) => placeOf(baseOf(a.current)) - placeOf(baseOf(b.current)));
-  return { settled: tally.of('settled').size, others };
+  return { settled: index.of('settled').size, others };
 }
 
-/** A global service that has, or is about to have, no task of its spec anywhere. */
+/** Whether a global service has no task of its current spec on any node, and none is coming. */
 export function matchesNoNode(state: State, service: Service, slots: FilledSlot[]): boolean {
   if (!isPerNode(service) || service.job?.run === 0 || service.job?.isQueued) return false;
   const isFrozen = service.job !== undefined || service.update?.state === 'paused';
@@ -63,9 +69,21 @@ export function slotLabel(state: State, task: Task): number | string {
   return state.nodes.get(base)?.name ?? (/^\d+$/.test(base) ? Number(base) : base);
 }
 
+/**
+ * Parses a slot's name as `ps` and `logs` print it: `demo_web.2` or `demo_web.n1`. A service with that whole name wins.
+ */
+export function splitSlotName(state: State, name: string): { of: string; slot?: string } {
+  if (state.services.get(name)) return { of: name };
+  // The names of services and of nodes may both have dots, so try the longest service name first.
+  for (let dot = name.lastIndexOf('.'); dot > 0; dot = name.lastIndexOf('.', dot - 1)) {
+    if (state.services.get(name.slice(0, dot))) return { of: name.slice(0, dot), slot: name.slice(dot + 1) };
+  }
+  return { of: name };
+}
+
 const collator = new Intl.Collator('en', { numeric: true });
 
-/** n2 before n10. */
+/** Sorts by name, with numbers in numeric order: n2 before n10. */
 export function byName(a: { name: string }, b: { name: string }): number {
   return collator.compare(a.name, b.name);
 }

@@ -1,3 +1,5 @@
+// The rows of `berth ps`.
+
 import type { TaskView } from '../../../shared/api/schemas.ts';
 import { portKey } from '../../../shared/util/address.ts';
 import { listedPorts } from '../network/listings.ts';
@@ -13,17 +15,20 @@ export interface TaskQuery {
   /** A stack or a service. */
   of?: string | undefined;
   node?: string | undefined;
-  /** With those that were stopped or replaced, and those that wait to take over. */
+  /** Also list tasks that were stopped or replaced, and successors that wait to take over. */
   all?: boolean | undefined;
 }
 
-/** A successor that only waits for its turn is left out, or an update would seem to double the service. */
+/**
+ * Whether a task is listed by default. A successor that only waits for its turn is not, or an update would seem to
+ * double the service.
+ */
 function isCurrent(state: State, task: Task): boolean {
   if (task.desired !== 'ready' || task.nodeId === undefined || task.retry) return isWanted(task);
   return occupantsOf(state.slotTasks(task.spec.service, task.slot)).current === task;
 }
 
-/** By service and slot, and within a slot the newest first. */
+/** The tasks that match, sorted by service and slot, and within a slot newest first. */
 export function findTasks(state: State, query: TaskQuery): Task[] {
   const nodeId = query.node === undefined ? undefined : findNode(state, query.node).id;
   const asked = query.of === undefined ? undefined : findServices(state, query.of).map(({ name }) => name);
@@ -44,6 +49,7 @@ export function findTasks(state: State, query: TaskQuery): Task[] {
     .map(({ task }) => task);
 }
 
+/** Whether a node answers on a published port. `key` is a `portKey`. */
 function answersAt(state: State, { id, status, fingerprint }: Node, key: string): boolean {
   const isBusy = fingerprint.clusterNetwork?.busyPorts?.includes(key);
   return status === 'ready' && !isBusy && state.network.subnets.get(id) !== undefined;
@@ -53,7 +59,7 @@ const MAX_EXCEPTIONS = 10;
 
 type Exceptions = (key: string) => string[] | undefined;
 
-/** The nodes that are up and don't answer on a port, looked for once for each port. */
+/** Gives a function that names the ready nodes which don't answer on a port. It scans the nodes once for each port. */
 function exceptionsIn(state: State): Exceptions {
   const known = new Map<string, string[]>();
   return (key) => {
@@ -69,7 +75,10 @@ function exceptionsIn(state: State): Exceptions {
   };
 }
 
-/** A port that answers on every node is shown at the task's own, unless something else has it there. */
+/**
+ * A task's ports. One that is published on every node is shown at the task's own node, unless another program has the
+ * port there.
+ */
 function portsOf(state: State, task: Task, node: Node | undefined, exceptions: Exceptions): TaskView['ports'] {
   const bound = (task.status.ports ?? []).map((port) => ({ ...port, address: port.hostIp ?? node?.address ?? '' }));
   if (!node || !holdsAddress(task) || task.status.containerId === undefined) return bound;

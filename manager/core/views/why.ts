@@ -1,3 +1,5 @@
+// `berth why`: what every filter says about every node for one service, and the smallest fix.
+
 import type { Explanation } from '../../../shared/api/schemas.ts';
 import { plural } from '../../../shared/util/quantity.ts';
 import type { TaskAffinity } from '../scheduler/filter.ts';
@@ -11,12 +13,12 @@ import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
 import { projectNotes, projectWarnings } from './projects.ts';
-import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
+import { isServing, NO_MATCHING_NODE, Reasons, updateMessage } from './reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from './slots.ts';
-import { updateMessage } from './updates.ts';
 
 const MAX_TROUBLES = 50;
 
+/** One node's objections, and how many of the service's tasks it has. */
 interface Answer {
   node: Node;
   tasks: number;
@@ -28,7 +30,7 @@ function answerOf(
   service: Service,
   node: Node,
   unplaced: Task | undefined,
-  tiesOf: (task: Task) => TaskAffinity | undefined,
+  affinityOf: (task: Task) => TaskAffinity | undefined,
 ): Answer {
   const tasks = state.ledger.on(node.id).get(serviceClaim(service.name)) ?? 0;
   let task = unplaced;
@@ -37,18 +39,19 @@ function answerOf(
       state.slotTasks(service.name, service.job ? jobSlot(node.id, service.job.run) : node.id),
     );
     task = successor ?? current;
-    // It wants no second task there, so nothing is in its way.
+    // The global service already has its task on this node, and wants no second one.
     if (task?.nodeId !== undefined && task.spec === service.spec) return { node, tasks, objections: [] };
   }
   return {
     node,
     tasks,
     objections: judgeOf(state, task?.unplacedAtMs === undefined ? service.spec : task.spec).objections(
-      offerTo(state, node, task, task && tiesOf(task)),
+      offerTo(state, node, task, task && affinityOf(task)),
     ),
   };
 }
 
+/** Groups the nodes that gave the same answer, those with the fewest objections first. */
 function groupsOf(answers: Answer[]): Explanation['groups'] {
   const groups = new Map<string, Explanation['groups'][number]>();
   for (const { node, tasks, objections } of answers) {
@@ -61,14 +64,17 @@ function groupsOf(answers: Answer[]): Explanation['groups'] {
   );
 }
 
-/** A global service's waiting tasks may be of several specs, so a filter that objected is listed whatever this one asks. */
+/**
+ * The filters that apply to the spec, and any other that objected: a global service's pending tasks may be of several
+ * specs.
+ */
 function filtersOf(state: State, spec: Spec, answers: Answer[]): string[] {
   const objectors = new Set(answers.flatMap(({ objections }) => objections.map(({ filter }) => filter)));
   const asked = FILTERS.filter((filter) => objectors.has(filter.name) || filter.checks(spec, state).length > 0);
   return [...new Set(asked.map(({ name }) => name))];
 }
 
-/** The fixes for the node that is the least effort away from taking a task. */
+/** The fixes for the node that needs the least effort to take a task. */
 function smallestFix(answers: Answer[]): string | null {
   const costOf = ({ objections }: Answer): number =>
     objections.reduce((sum, { fix }) => sum + (fix ? fix.effort + (fix.distance ?? 0) * 0.99 : Infinity), 0) ||
@@ -81,7 +87,7 @@ function smallestFix(answers: Answer[]): string | null {
   return best ? [...new Set(best.objections.map(({ fix }) => fix?.text))].join('; and ') : null;
 }
 
-/** Asks every filter about every node, for the task that is waiting, or else for one more. */
+/** Asks every filter about every node, for the first pending task, or else for one more task of the service. */
 export function explain(state: State, name: string): Explanation {
   const service = findService(state, name);
   const slots = desiredSlots(state, service);
@@ -97,11 +103,12 @@ export function explain(state: State, name: string): Explanation {
     return { ...counts, summary: stuck, filters: [], groups: [], troubles: [], fix };
   }
   const reasons = new Reasons(state);
-  const ties = unplaced[0] && reasons.tiesOf(unplaced[0]);
-  const tiesOf = (task: Task): TaskAffinity | undefined => (task === unplaced[0] ? ties : reasons.tiesOf(task));
+  const affinity = unplaced[0] && reasons.affinityOf(unplaced[0]);
+  const affinityOf = (task: Task): TaskAffinity | undefined =>
+    task === unplaced[0] ? affinity : reasons.affinityOf(task);
   const answers = [...state.nodes.values()]
     .sort(byName)
-    .map((node) => answerOf(state, service, node, unplaced[0], tiesOf));
+    .map((node) => answerOf(state, service, node, unplaced[0], affinityOf));
   const troubles = newest
     .filter((task) => task.unplacedAtMs === undefined && !isServing(state, task) && task.status.state !== 'complete')
     .slice(0, MAX_TROUBLES)

@@ -1,3 +1,5 @@
+// Compacts etcd's history, which keeps every old value until it is told otherwise.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../../shared/util/errors.ts';
 import type { Log } from '../../../shared/util/log.ts';
@@ -17,7 +19,10 @@ async function compact(etcd: Etcd, revision: string | undefined): Promise<void> 
   );
 }
 
-/** Drops the history in which the records were in clear, and says what only etcd's operator can get rid of. */
+/**
+ * Drops the history from before the records were sealed, and warns of the clear copies that only etcd's operator can
+ * remove.
+ */
 export async function dropClearHistory(etcd: Etcd, log: Log): Promise<void> {
   const isCompacted =
     etcd.options.compacts !== false &&
@@ -33,8 +38,8 @@ export async function dropClearHistory(etcd: Etcd, log: Log): Promise<void> {
 }
 
 /**
- * etcd keeps every old value until it is told otherwise, and would fill its quota with them. This drops what was already
- * history one period ago, so that other programs' watches have that long to keep up.
+ * Compacts periodically until `signal` is aborted, so that old values don't fill etcd's quota. Each round keeps the
+ * last period's history, which gives other programs' watches that long to catch up.
  */
 export async function keepCompact(etcd: Etcd, log: Log, signal: AbortSignal, everyMs = EVERY_MS): Promise<void> {
   let seen: string | undefined;

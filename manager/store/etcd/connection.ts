@@ -1,12 +1,29 @@
 import { Etcd3, type IKeyValue, type IOptions, type IRequestOp } from 'etcd3';
 import { messageOf } from '../../../shared/util/errors.ts';
-import type { EtcdOptions } from './options.ts';
+
+/** Where an etcd is, and how to log in to it. */
+export interface EtcdOptions {
+  /** `HOST:PORT` of each member. */
+  endpoints: string[];
+  /** What all of the cluster's keys start with. It ends in a slash. */
+  prefix: string;
+  /** Undefined means plain text. With no `ca`, the host's own CAs are trusted. */
+  tls?: { ca?: Buffer | undefined; cert?: Buffer | undefined; key?: Buffer | undefined } | undefined;
+  login?: { username: string; password: string } | undefined;
+  /** How long a leader may be silent before another takes over. */
+  leaderTimeoutMs?: number | undefined;
+  /** Whether the leader compacts etcd's history. The default is true. */
+  compacts?: boolean | undefined;
+}
 
 const CALL_TIMEOUT_MS = 2000;
 const PAGE_TIMEOUT_MS = 10_000;
 const PAGE_KEYS = 500;
 
-/** etcd's own words, and what they mean for Berth. Any other failure may pass, or another member may not share it. */
+/**
+ * Errors that a retry won't cure, and what to tell the user. Any other failure may be temporary, or be one member's
+ * alone.
+ */
 const REFUSALS: [pattern: RegExp, meaning: string][] = [
   [/database space exceeded/, 'etcd is over its quota; compact and defragment it, then run "etcdctl alarm disarm"'],
   [/too many operations/, 'etcd takes fewer than 128 operations a transaction; raise its --max-txn-ops'],
@@ -17,14 +34,16 @@ const REFUSALS: [pattern: RegExp, meaning: string][] = [
   [/permission denied/, "etcd's user may not read and write the cluster's keys"],
 ];
 
-/** In place of the client's own retries, and of its circuit breaker, which would turn reads away after a refused write. */
+/**
+ * A policy that turns off etcd3's own retries, and its circuit breaker, which would reject reads after a refused write.
+ */
 const JUST_ONCE = { execute: async (call: () => unknown) => call() } as NonNullable<
   IOptions['faultHandling']
 >['global'] &
   object;
 
 export class EtcdError extends Error {
-  /** etcd answered, and asking again won't change its mind. */
+  /** True if etcd answered with an error that a retry won't cure. */
   readonly isRefusal: boolean;
 
   constructor(message: string, isRefusal: boolean) {
@@ -36,8 +55,8 @@ export class EtcdError extends Error {
 export type Ask<Answer> = (client: Etcd3, options: { deadline: number }) => Promise<Answer>;
 
 /**
- * Talks to one member for as long as that answers, and then to the next. The client's own pool picks members at random,
- * so with one of three frozen a third of all calls would run out of time.
+ * A connection to an etcd cluster, under Berth's key prefix. It uses one member for as long as that answers, and then
+ * the next. etcd3's own pool picks members at random, so with one of three frozen, a third of all calls would time out.
  */
 export class Etcd {
   readonly options: EtcdOptions;
@@ -52,11 +71,12 @@ export class Etcd {
     return Buffer.from(this.options.prefix + name);
   }
 
-  /** The keys that start with `prefix`. */
+  /** The range of all keys that start with `prefix`. */
   span(prefix: string): { key: Buffer; range_end: Buffer } {
     return { key: this.key(prefix), range_end: Buffer.concat([this.key(prefix), Buffer.of(0xff)]) };
   }
 
+  /** An entry's key without the cluster's prefix. */
   nameOf({ key }: IKeyValue): string {
     return key.subarray(Buffer.byteLength(this.options.prefix)).toString();
   }
@@ -65,7 +85,7 @@ export class Etcd {
     return { request_put: { key: this.key(name), value: Buffer.from(value), lease } };
   }
 
-  /** Tries each member once, so the request must be safe to repeat. Throws EtcdError. */
+  /** Makes a request, trying each member at most once, so the request must be safe to repeat. Throws EtcdError. */
   async ask<Answer>(ask: Ask<Answer>, timeoutMs = CALL_TIMEOUT_MS): Promise<Answer> {
     const { endpoints } = this.options;
     const causes = new Map<string | undefined, string>();
@@ -77,7 +97,8 @@ export class Etcd {
         const refusal = REFUSALS.find(([pattern]) => pattern.test(messageOf(error)));
         if (refusal) throw new EtcdError(refusal[1], true);
         causes.set(endpoints[index], causeOf(error));
-        // A new client even for a lone member, since the old one would back off for up to two minutes.
+        // Make a new client even for a lone member, since the old one would back off for up to two minutes. A
+        // concurrent request may have done so already.
         if (this.current.client !== client) continue;
         this.current = this.connect((index + 1) % endpoints.length);
         client.close();
@@ -87,7 +108,10 @@ export class Etcd {
     throw new EtcdError(`etcd can't be reached (${tried})`, false);
   }
 
-  /** Each page is read at the latest revision, which no compaction can take away. Only the leader writes meanwhile. */
+  /**
+   * Reads a prefix page by page. Each page is read at the latest revision, which a compaction can't remove. The pages
+   * agree because only the leader writes.
+   */
   async list(prefix: string, keysOnly = false): Promise<IKeyValue[]> {
     const all: IKeyValue[] = [];
     const request = { ...this.span(prefix), limit: PAGE_KEYS, keys_only: keysOnly };
@@ -129,7 +153,7 @@ function causeOf(error: unknown): string {
   const message = messageOf(error);
   if (/DEADLINE_EXCEEDED/.test(message)) return 'no answer, or no quorum';
   const code = /\b(ECONN\w+|E\w+UNREACH)\b/.exec(message)?.[1];
-  // The library drops the cause of a failed handshake.
+  // The gRPC library drops the cause of a failed TLS handshake.
   if (!code && /No connection established/.test(message))
     return 'the handshake failed; check the certificates, and that both sides use TLS or neither';
   return code ?? message.replace(/^\d+ \w+: /, '').slice(0, 300);

@@ -1,3 +1,5 @@
+// Leader election on etcd. Each manager holds a lease, and the one whose lease is on the leader key leads.
+
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { IKeyValue } from 'etcd3';
@@ -6,20 +8,26 @@ import type { Etcd } from './connection.ts';
 import { standIn } from './stand-in.ts';
 import { LEADER_KEY, type Leadership } from './writer.ts';
 
-/** With the half second that etcd may take to notice, and the agents' redial, a failover stays within 8 s. */
+/**
+ * Chosen so that a failover takes under 8 s, with the half second that etcd may take to notice, and the agents' redial.
+ */
 export const DEFAULT_LEADER_TIMEOUT_MS = 4000;
 const RENEWALS_PER_TIMEOUT = 4;
 
 const ELECTION = 'election/';
-/** By first address. They outlast their process, so that clients keep the address of a manager that is down. */
+/**
+ * Every manager that has run, by its first address. These keys have no lease, so clients keep the address of a manager
+ * that is down.
+ */
 const KNOWN = `${ELECTION}known/`;
-/** By lease. */
+/** The managers that are running, by lease id. */
 const ALIVE = `${ELECTION}alive/`;
 
+/** What a manager publishes about itself. */
 export interface Candidate {
   addresses: string[];
   version: string;
-  /** Of the admin token in its data directory, which the leader takes for as long as this manager runs. */
+  /** The admin token in this manager's data directory. The leader accepts it for as long as this manager runs. */
   localToken?: { id: string; secretHash: string };
 }
 
@@ -29,15 +37,16 @@ export interface Member extends Candidate {
 
 const nameOf = ({ addresses }: Candidate): string => addresses[0] ?? '';
 
+/** The election's keys, as read at one moment. */
 export interface Election {
-  /** The leader first. */
+  /** The leader comes first. */
   members: Member[];
   leader: IKeyValue | undefined;
-  /** Of the managers that run. */
+  /** The lease ids of the running managers. */
   leases: string[];
 }
 
-/** One that is damaged is left out, or it would keep all the others from being elected. */
+/** Skips a damaged entry, which would otherwise keep every manager from being elected. */
 function readCandidate(value: Buffer): Candidate[] {
   try {
     const candidate = JSON.parse(value.toString());
@@ -67,9 +76,9 @@ export async function forgetMember(etcd: Etcd, member: Candidate): Promise<void>
   await etcd.ask((client, options) => client.kv.deleteRange({ key: etcd.key(KNOWN + nameOf(member)) }, options));
 }
 
-/** One lease on etcd, and with it the chance to lead. It ends when it can't be renewed in time. */
+/** One lease on etcd, and with it the chance to lead. The candidacy ends when the lease can't be renewed in time. */
 export class Candidacy {
-  /** Aborted with the cause. */
+  /** Aborted, with the cause, when the candidacy ends. */
   readonly ended: AbortSignal;
   readonly lease: string;
   private readonly controller = new AbortController();
@@ -84,7 +93,9 @@ export class Candidacy {
     this.ended = this.controller.signal;
   }
 
-  /** Without a candidate, it is no manager that others should hear of. */
+  /**
+   * Takes a lease, and keeps renewing it. With no `candidate`, as for a restore, the holder is not listed as a manager.
+   */
   static async open(etcd: Etcd, candidate?: Candidate): Promise<Candidacy> {
     const wanted = { TTL: Math.ceil((etcd.options.leaderTimeoutMs ?? DEFAULT_LEADER_TIMEOUT_MS) / 1000) };
     const { ID, TTL } = await etcd.ask((client, options) => client.leaseClient.leaseGrant(wanted, options));
@@ -98,7 +109,10 @@ export class Candidacy {
     return candidacy;
   }
 
-  /** Takes the leader's key if nobody has it, as of `leader`. Gives the leadership if the key is this candidacy's. */
+  /**
+   * Tries to take the leader key if `leader`, its last known entry, is undefined. Returns the leadership if this
+   * candidacy holds the key.
+   */
   async claim(leader: IKeyValue | undefined): Promise<Leadership | undefined> {
     const { etcd, lease, ended } = this;
     if (!leader) {
@@ -118,7 +132,10 @@ export class Candidacy {
     this.controller.abort(cause);
   }
 
-  /** Lets another take over at once. If etcd can't be told, the lease runs out by itself. */
+  /**
+   * Revokes the lease, so that another manager can take over at once. If etcd can't be reached, the lease expires by
+   * itself.
+   */
   async resign(): Promise<void> {
     this.end('this manager has resigned');
     const revoke = { ID: this.lease };
@@ -131,7 +148,8 @@ export class Candidacy {
     const everyMs = this.ttlMs / RENEWALS_PER_TIMEOUT;
     let cause = 'etcd has not renewed its lease';
     let expiry: NodeJS.Timeout | undefined;
-    // A leader that is cut off from etcd has to let its agents go by the time that another can be elected.
+    // A leader that is cut off from etcd must drop its agents before another can be elected, so it times the lease
+    // itself. Renewals by the lease thread count too.
     const expireIn = (leftMs: number): void => {
       clearTimeout(expiry);
       if (leftMs <= 0) this.end(cause);

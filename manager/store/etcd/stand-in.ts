@@ -1,5 +1,5 @@
 import { Worker } from 'node:worker_threads';
-import type { EtcdOptions } from './options.ts';
+import type { EtcdOptions } from './connection.ts';
 
 /** A main thread that is busy for longer is taken to be stuck, and loses the lease. */
 const MAX_BUSY_MS = 60_000;

@@ -1,17 +1,22 @@
+// The store on etcd.
+//
+// An etcd transaction takes at most 128 operations and 1.5 MiB. A larger batch is first written whole under `staged/`,
+// and is committed from the moment that `staged/whole` exists. It is then copied to its keys, by the next leader if
+// need be, so nobody ever loads half a batch. A record that is too large for one transaction continues under `parts/`.
+
 import type { IRequestOp } from 'etcd3';
+import { CLUSTER_KEY, storedKey } from '../codec.ts';
+import { EVENTS, type Position, positionAfter, START } from '../position.ts';
 import { type BareStore, Damaged, type Entry, type Write } from '../store.ts';
 import type { Etcd } from './connection.ts';
 import { type Leadership, Writer } from './writer.ts';
-
-// etcd takes 128 operations and 1.5 MiB a transaction. A batch that needs more is first staged whole, and counts from
-// the moment that its last piece is there. It is then copied to its keys, by the next leader if need be. So nobody ever
-// loads half of one. A record too large for a transaction goes on under `parts/`.
 
 export const RECORDS = 'records/';
 const PARTS = 'parts/';
 const STAGED = 'staged/';
 const STAGED_WHOLE = `${STAGED}whole`;
 
+/** One of etcd's 128 is left for the writer's own key. */
 const MAX_OPERATIONS = 127;
 const MAX_TRANSACTION_BYTES = 1000 * 1024;
 const PIECE_BYTES = 512 * 1024;
@@ -24,6 +29,7 @@ function piecesOf(text: string): Buffer[] {
   return Array.from({ length: count }, (_, index) => bytes.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES));
 }
 
+/** Packs operations, in order, into as few transactions as etcd's limits allow. */
 function inTransactions(operations: IRequestOp[]): IRequestOp[][] {
   const transactions: IRequestOp[][] = [];
   let bytes = Infinity;
@@ -50,9 +56,9 @@ function readStaged(text: string): Write[] {
 class EtcdStore implements BareStore {
   private readonly etcd: Etcd;
   private readonly writer: Writer;
-  /** For each record that has parts, at least as many as it has. */
+  /** For each record that has parts, an upper bound on their number, so that a write can delete the old ones. */
   private readonly partCounts = new Map<string, number>();
-  /** What is left to do of a batch that is staged whole. */
+  /** The transactions that are left to finish a staged batch, or to clear away an incomplete one. */
   private unfinished: IRequestOp[][] = [];
 
   constructor(etcd: Etcd, leadership: Leadership) {
@@ -99,11 +105,12 @@ class EtcdStore implements BareStore {
       await writer.write([etcd.put(numbered(STAGED, index), piece)]);
     await writer.write([etcd.put(STAGED_WHOLE, '')]);
     this.unfinished = [...transactions, this.unstaging()];
-    // It is durable by now. What stops the copying is met again by the next commit, which has someone to tell.
+    // The batch is durable by now, so a failure to copy it is not this commit's. The next commit retries, and reports
+    // it.
     await this.finish().catch(() => undefined);
   }
 
-  /** What it held stays in etcd's history until that is compacted. */
+  /** The old values stay in etcd's history until that is compacted. */
   async rewrite(entries: Entry[]): Promise<void> {
     const kept = new Set(entries.map(({ key }) => key));
     const held = await this.range('');
@@ -129,7 +136,7 @@ class EtcdStore implements BareStore {
 
   private transactionsFor(writes: Write[]): IRequestOp[][] {
     const { etcd, partCounts } = this;
-    // A transaction may name a key only once.
+    // A transaction may name a key only once, so keep the last write of each.
     const latest = new Map(writes.map(({ key, value }) => [key, value]));
     const operations = [...latest].flatMap(([key, value]) => {
       const pieces = value === undefined ? [] : piecesOf(value);
@@ -144,9 +151,27 @@ class EtcdStore implements BareStore {
   }
 }
 
-/** First finishes, or discards, the batch that the leader before was cut short in. */
+/** Opens the store for a new leader, and first finishes or discards any batch that the previous leader left staged. */
 export async function openEtcdStore(etcd: Etcd, leadership: Leadership): Promise<BareStore> {
   const store = new EtcdStore(etcd, leadership);
   await store.recover();
   return store;
+}
+
+/**
+ * Reads how far the store has got, which needs neither leadership nor the sealing key. It scans only the events from
+ * `known` on.
+ */
+export async function readPosition(etcd: Etcd, known: Position): Promise<Position> {
+  const events = { ...etcd.span(RECORDS + EVENTS), key: etcd.key(RECORDS + storedKey('event', `${known.sequence}`)) };
+  const success = [
+    { request_range: { key: etcd.key(RECORDS + CLUSTER_KEY) } },
+    { request_range: { ...events, sort_order: 'Descend', sort_target: 'Key', limit: 1, keys_only: true } } as const,
+  ];
+  const { responses } = await etcd.ask((client, options) => client.kv.txn({ success }, options), 1000);
+  const entries = responses.flatMap(({ response_range }) => response_range.kvs);
+  return positionAfter(
+    START,
+    entries.map((entry) => ({ key: etcd.nameOf(entry).slice(RECORDS.length), value: String(entry.value) })),
+  );
 }

@@ -7,22 +7,22 @@ import { type Etcd, EtcdError } from './connection.ts';
 export const LEADER_KEY = 'election/leader';
 const LAST_WRITE_KEY = 'last-write';
 
-/** Long enough for etcd to elect a leader of its own. */
-const PATIENCE_MS = 8000;
+/** How long a write is retried. It is long enough for etcd to elect a leader of its own. */
+const RETRY_FOR_MS = 8000;
 const RETRY_MS = 100;
 
-/** One spell of being the leader. */
+/** One manager's term as the leader. */
 export interface Leadership {
-  /** At which the leader's key was created. */
+  /** The etcd revision at which the leader key was created. It fences this leader's writes. */
   revision: string;
-  /** Aborted, with the cause, once it is over. */
+  /** Aborted, with the cause, when the term ends. */
   ended: AbortSignal;
   end(cause: string): void;
 }
 
 /**
- * Makes transactions that count only while this manager leads, and at most once. Each names the one before it, so a
- * copy that a frozen member passes on minutes later can't undo what was written since.
+ * Makes etcd transactions that apply only while this manager leads, and at most once. Each is conditional on the one
+ * before it, so a duplicate that a frozen member passes on minutes later can't undo newer writes.
  */
 export class Writer {
   private readonly etcd: Etcd;
@@ -35,28 +35,31 @@ export class Writer {
     this.leadership = leadership;
   }
 
-  /** Takes 127 operations. Throws OutcomeUnknown, and ends the leadership, if it can't find out what became of them. */
+  /**
+   * Applies up to 127 operations. If it can't find out whether they were applied, it ends the leadership and throws
+   * OutcomeUnknown.
+   */
   async write(operations: IRequestOp[]): Promise<void> {
     const { etcd, leadership } = this;
     if (leadership.ended.aborted) throw new Error(String(leadership.ended.reason));
     this.lastRevision ??= (await etcd.get(LAST_WRITE_KEY))?.mod_revision ?? '0';
     const id = `${leadership.revision}.${++this.count}`;
-    const giveUpAtMs = performance.now() + PATIENCE_MS;
+    const giveUpAtMs = performance.now() + RETRY_FOR_MS;
     let isInDoubt = false;
     let cause: string;
     do {
       try {
         if (await this.attempt(id, operations)) return;
-        // Its writes would hide an earlier attempt that did count, so the outcome is unknown here too.
+        // The new leader's writes would hide an earlier attempt that was applied, so the outcome is unknown here too.
         cause = 'another manager has taken over';
         break;
       } catch (error) {
         cause = messageOf(error);
         const isRefusal = error instanceof EtcdError && error.isRefusal;
-        // The request that takes etcd over its quota is applied, and answered with the error all the same.
-        const counted = isRefusal ? await this.hasCounted(id).catch(() => undefined) : undefined;
-        if (counted) return;
-        if (counted === false && !isInDoubt) throw error;
+        // The request that takes etcd over its quota is applied, yet answered with an error.
+        const applied = isRefusal ? await this.wasApplied(id).catch(() => undefined) : undefined;
+        if (applied) return;
+        if (applied === false && !isInDoubt) throw error;
         isInDoubt = true;
         await sleep(RETRY_MS);
       }
@@ -80,10 +83,11 @@ export class Writer {
       ),
     );
     if (succeeded) this.lastRevision = header.revision;
-    return succeeded || this.hasCounted(id);
+    return succeeded || this.wasApplied(id);
   }
 
-  private async hasCounted(id: string): Promise<boolean> {
+  /** Whether the write with this id is the last one that etcd applied. */
+  private async wasApplied(id: string): Promise<boolean> {
     const last = await this.etcd.get(LAST_WRITE_KEY);
     if (last?.value.toString() !== id) return false;
     this.lastRevision = last.mod_revision;

@@ -1,4 +1,5 @@
-// The CAs that a registry's certificate may come from, and the client certificate that the registry is shown.
+// TLS settings for a registry: the CAs to trust, and the client certificate to present.
+
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createSecureContext, rootCertificates, type SecureContext, type SecureContextOptions } from 'node:tls';
@@ -15,7 +16,7 @@ const SYSTEM_BUNDLES = [
 ];
 const CERTIFICATE = /-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----/g;
 
-/** The last context for each set of files. Making one parses some 150 CAs, which holds the thread. */
+/** The last TLS context for each set of files. Creating one parses some 150 CAs, which blocks the thread. */
 const contexts = new Map<string, { options: SecureContextOptions; context: SecureContext }>();
 
 async function filesIn(folder: string): Promise<string[]> {
@@ -23,7 +24,10 @@ async function filesIn(folder: string): Promise<string[]> {
   return names.sort().map((name) => join(folder, name));
 }
 
-/** Node's `ca` option replaces its own CAs, so those are listed too. Most are also the system's, and count once. */
+/**
+ * Node's CAs, the system's, and those in `files`, without duplicates. Node's own are needed because the `ca` option
+ * replaces them.
+ */
 async function authorities(files: string[]): Promise<string[]> {
   const { SSL_CERT_FILE, NODE_EXTRA_CA_CERTS } = process.env;
   const paths = [...(SSL_CERT_FILE ? [SSL_CERT_FILE] : SYSTEM_BUNDLES), NODE_EXTRA_CA_CERTS ?? [], ...files].flat();
@@ -36,7 +40,10 @@ async function clientCertificate(path: string): Promise<SecureContextOptions> {
   return { cert: await readFile(path, 'utf8'), key: await readFile(path.replace(/cert$/, 'key'), 'utf8') };
 }
 
-/** `folders` are a registry's in Docker's `certs.d`: each `*.crt` holds CAs, and `NAME.cert` goes with `NAME.key`. */
+/**
+ * `folders` are a registry's folders in Docker's `certs.d`. Each `*.crt` there holds CAs, and `NAME.cert` with
+ * `NAME.key` is a client certificate.
+ */
 export async function secureContextFor(folders: string[]): Promise<SecureContext> {
   const files = (await Promise.all(folders.map(filesIn))).flat();
   const ca = await authorities(files.filter((path) => path.endsWith('.crt')));

@@ -10,18 +10,21 @@ import { secureContextFor } from './certificates.ts';
 import { type ProxySettings, proxyFor } from './proxy.ts';
 import { insecureHosts, type MayBeInsecure } from './trust.ts';
 
-/** Node gives up on each of a host's addresses but the last after 250 ms, which is less than some round trips. */
+/**
+ * By default Node gives up on each of a host's addresses but the last after 250 ms, which is less than some round
+ * trips.
+ */
 const ADDRESS_TIMEOUT_MS = 2000;
 
 export interface ConnectionSettings {
-  /** `host:port` or a CIDR range, as the engines list them. */
+  /** Each is `host:port` or a CIDR range, as the engines list them. */
   insecureRegistries: string[];
-  /** Has `certs.d` and `daemon.json`. */
+  /** The folder with Docker's `certs.d` and `daemon.json`. */
   dockerFolder?: string;
   resolve?: (name: string) => Promise<LookupAddress[]>;
 }
 
-/** How requests get to one origin. */
+/** How requests reach one origin. */
 export interface Route {
   agent: HttpAgent;
   proxy: URL | undefined;
@@ -29,15 +32,16 @@ export interface Route {
   secureContext: SecureContext | undefined;
 }
 
-function once<Value>(made: Map<string, Value>, key: string, make: () => Value): Value {
+function cached<Value>(made: Map<string, Value>, key: string, make: () => Value): Value {
   const value = made.get(key) ?? make();
   made.set(key, value);
   return value;
 }
 
 /**
- * The connections that one deploy's look-ups share, made as Docker on this machine makes them: through its proxy, and
- * with its certificates. Each name is resolved once, and each setting is read once, so the next deploy sees a change.
+ * The connections that one deploy's image look-ups share. They are made as Docker on this machine makes them: through
+ * its proxy, and with its certificates. Names and settings are cached only in this object, so the next deploy sees a
+ * change.
  */
 export class Connections {
   private readonly dockerFolder: string;
@@ -54,16 +58,19 @@ export class Connections {
   }: ConnectionSettings) {
     const addresses = new Map<string, Promise<LookupAddress[]>>();
     this.dockerFolder = dockerFolder;
-    this.resolve = (name) => once(addresses, name, () => resolve(name));
+    this.resolve = (name) => cached(addresses, name, () => resolve(name));
     this.mayBeInsecure = insecureHosts(insecureRegistries, async (name) =>
       (await this.resolve(name)).map(({ address }) => address),
     );
     setMaxListeners(0, this.closed.signal);
   }
 
-  /** `registryNames` are folders in `certs.d`. A registry's certificates also serve for the hosts that it points to. */
+  /**
+   * `registryNames` are folders in `certs.d`. A registry's certificates are also used for the hosts that it redirects
+   * to.
+   */
   routeTo(url: URL, registryNames: string[]): Promise<Route> {
-    return once(this.routes, [url.origin, ...registryNames].join(' '), () => this.newRoute(url, registryNames));
+    return cached(this.routes, [url.origin, ...registryNames].join(' '), () => this.newRoute(url, registryNames));
   }
 
   close(): void {
@@ -92,7 +99,8 @@ export class Connections {
       autoSelectFamilyAttemptTimeout: ADDRESS_TIMEOUT_MS,
       lookup: this.lookup,
     };
-    // The signal ends a connection to a proxy that never answers, which its agent doesn't know of yet.
+    // The signal closes a connection to a proxy that never answers. `agent.destroy()` can't, as the agent doesn't have
+    // that socket yet.
     const agent = proxy
       ? (await import('./proxy-agent.ts')).proxyAgent(proxy, url, {
           ...options,
@@ -103,7 +111,7 @@ export class Connections {
     return { agent, proxy, isInsecure, secureContext };
   }
 
-  /** With `autoSelectFamily`, Node always asks for all addresses. */
+  /** Resolves through the cache. With `autoSelectFamily`, Node always asks for all addresses. */
   private readonly lookup: LookupFunction = (name, _options, done) => {
     this.resolve(name).then(
       (addresses) => done(null, addresses),

@@ -1,14 +1,18 @@
+// HTTP requests to registries, with limits on time, size and redirects. This uses node:http because `fetch` can't be
+// given a proxy or certificates for one host.
+
 import { request as httpRequest, type IncomingHttpHeaders, type IncomingMessage } from 'node:http';
 import { request as httpsRequest } from 'node:https';
+import { systemClock } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { formatBytes, formatDuration } from '../../../shared/util/quantity.ts';
 import { readAtMost } from '../../../shared/util/streams.ts';
+import { withDeadline } from '../../../shared/util/wait.ts';
 import type { Route } from './connections.ts';
-import { within } from './deadline.ts';
 
-/** What registries themselves take as a manifest at most. */
+/** The largest manifest that registries themselves accept. */
 const MAX_BODY_BYTES = 4 * 1024 * 1024;
-/** For each request. A registry that is slow goes on for longer than one that is silent. */
+/** The limit for one request. A look-up has a longer one, so a slow registry gets more time than a silent one. */
 const ANSWER_TIMEOUT_MS = 5000;
 const MAX_REDIRECTS = 5;
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -36,13 +40,14 @@ export interface Request {
 }
 
 export interface Answer {
-  /** After redirects. */
+  /** The URL that answered, after redirects. */
   url: URL;
   status: number;
   headers: IncomingHttpHeaders;
   body: Buffer;
 }
 
+/** The connection failed, as opposed to the registry answering with an error. */
 export class NoAnswer extends Error {}
 
 function proxyRefusal(status: number | undefined): Error {
@@ -63,31 +68,32 @@ function send(
   const options = { method, headers, signal, agent, secureContext, rejectUnauthorized: !isInsecure };
   return new Promise((resolve, reject) => {
     (url.protocol === 'https:' ? httpsRequest : httpRequest)(url, options)
-      // The agent would pass a refused tunnel on as the registry's own answer.
+      // The proxy agent would pass a refused tunnel on as if it were the registry's own answer.
       .on('proxyConnect', ({ statusCode = 200 }: { statusCode?: number }) => {
         if (statusCode !== 200) reject(proxyRefusal(statusCode));
       })
-      .on('response', (response) =>
-        proxy && response.statusCode === 407 ? reject(proxyRefusal(407)) : resolve(response),
-      )
+      .on('response', (response) => {
+        if (!proxy || response.statusCode !== 407) return resolve(response);
+        reject(proxyRefusal(407));
+        response.destroy();
+      })
       .on('error', reject)
       .end(body);
   });
 }
 
-/** Follows no redirect. Not `fetch`: that can't be given a proxy or certificates for one host. */
+/** Makes one request, and follows no redirect. */
 export async function askOnce(url: URL, request: Request, transport: Transport): Promise<Answer> {
   const isTls = url.protocol === 'https:';
   if (!isTls && url.protocol !== 'http:') throw new Error('the registry points to an address that is not HTTP');
   const limit = formatDuration(ANSWER_TIMEOUT_MS);
-  const route = await within(ANSWER_TIMEOUT_MS, `the name ${url.hostname} did not resolve within ${limit}`, () =>
-    transport.routeTo(url),
-  );
+  const unresolved = new Error(`the name ${url.hostname} did not resolve within ${limit}`);
+  const route = await withDeadline(systemClock, ANSWER_TIMEOUT_MS, () => transport.routeTo(url), unresolved);
   if (!isTls && !route.isInsecure)
     throw new Error(`${url.host} is plain HTTP, and no engine lists it in insecure-registries`);
   transport.signal.throwIfAborted();
   const target = route.proxy ? `${url.host} through the proxy ${route.proxy.host}` : url.host;
-  return within(ANSWER_TIMEOUT_MS, `${target} did not answer within ${limit}`, async (ended) => {
+  const exchange = async (ended: AbortSignal): Promise<Answer> => {
     try {
       const response = await send(url, request, route, AbortSignal.any([transport.signal, ended]));
       const body = await readAtMost(response, MAX_BODY_BYTES);
@@ -97,10 +103,14 @@ export async function askOnce(url: URL, request: Request, transport: Transport):
       throw new NoAnswer(`can't reach ${target}: ${cause}`);
     }
     throw new Error(`the answer of ${url.host} is larger than the limit of ${formatBytes(MAX_BODY_BYTES)}`);
-  });
+  };
+  return withDeadline(systemClock, ANSWER_TIMEOUT_MS, exchange, new Error(`${target} did not answer within ${limit}`));
 }
 
-/** Follows redirects. `authorizations` are by origin, and each goes only to its own. */
+/**
+ * Makes a request, and follows redirects. `authorizations` is by origin, so that a redirect never carries a credential
+ * to another host.
+ */
 export async function ask(
   first: URL,
   request: Request,

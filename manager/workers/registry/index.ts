@@ -1,9 +1,12 @@
+// Looks an image up in its registry, or in Docker Hub's mirrors, to learn its digest and platforms.
+
 import type { RegistryLogin } from '../../../shared/model/image.ts';
 import { DOCKER_HUB, parseReference, type Reference } from '../../../shared/model/image-reference.ts';
+import { systemClock } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
+import { withDeadline } from '../../../shared/util/wait.ts';
 import type { Connections } from './connections.ts';
-import { within } from './deadline.ts';
 import { NoAnswer, type Transport } from './http.ts';
 import { type ImageFacts, type KnownPlatforms, readImage } from './manifest.ts';
 import { NoSuchImage, Repository } from './repository.ts';
@@ -16,10 +19,10 @@ export interface RegistryOptions {
   connections: Connections;
   /** URLs that are asked before Docker Hub. */
   mirrors: string[];
-  /** For the image's own registry. A mirror is never shown it. */
+  /** The login for the image's own registry. It is never sent to a mirror. */
   login?: RegistryLogin | undefined;
   known?: KnownPlatforms;
-  /** For the whole inspection. */
+  /** The limit for the whole look-up, mirrors included. */
   timeoutMs: number;
   /** `HOST[:PORT]` to ask in place of Docker Hub. */
   hub?: string;
@@ -28,7 +31,10 @@ export interface RegistryOptions {
 const HUB_HOST = 'registry-1.docker.io';
 const MAX_MIRRORS = 8;
 
-/** A source is a mirror's URL, or a host. As the engine does, an insecure host is tried with TLS and then without. */
+/**
+ * Asks one source, which is a mirror's URL or a registry's host. As in Docker, an insecure host is tried with TLS and
+ * then without.
+ */
 async function askSource(
   source: string,
   image: Reference,
@@ -47,14 +53,14 @@ async function askSource(
   } catch (error) {
     const plain = new URL(`http://${source}`);
     if (!(error instanceof NoAnswer) || !(await transport.routeTo(plain)).isInsecure) throw error;
-    // A server that does speak TLS answers this with a bare 400, which says less than the first error.
+    // A server that does speak TLS answers plain HTTP with a bare 400, so the first error is the useful one.
     return ask(plain).catch((second: unknown) => {
       throw messageOf(second).endsWith('status 400') ? error : second;
     });
   }
 }
 
-/** Asks the image's registry which platforms it is built for. */
+/** Gives an image's digest and platforms. Throws NoSuchImage if its registry says that it doesn't exist. */
 export async function inspectImage(reference: string, options: RegistryOptions): Promise<ImageFacts> {
   const image = parseReference(reference);
   const mirrors = [...new Set(options.mirrors)].filter((mirror) => /^https?:\/\//.test(mirror) && URL.canParse(mirror));
@@ -63,18 +69,19 @@ export async function inspectImage(reference: string, options: RegistryOptions):
   const endMs = performance.now() + options.timeoutMs;
   const causes: unknown[] = [];
   for (const [index, source] of sources.entries()) {
-    // An even share of what is left, so that a mirror that hangs doesn't use up the others' time.
+    // Each source gets an even share of the time left, so that a mirror that hangs doesn't use up the others' time.
     const shareMs = Math.max(0, Math.ceil((endMs - performance.now()) / (sources.length - index)));
     const host = source.includes('://') ? new URL(source).host : source;
     const names = host === HUB_HOST ? [DOCKER_HUB, host] : [host];
     const routeTo: Transport['routeTo'] = (url) => options.connections.routeTo(url, names);
     try {
-      const late = `${host} did not answer within ${formatDuration(shareMs)}`;
-      return await within(shareMs, late, (signal) => askSource(source, image, { routeTo, signal }, options));
+      const late = new Error(`${host} did not answer within ${formatDuration(shareMs)}`);
+      const ask = (signal: AbortSignal): Promise<ImageFacts> => askSource(source, image, { routeTo, signal }, options);
+      return await withDeadline(systemClock, shareMs, ask, late);
     } catch (error) {
       causes.push(error);
     }
   }
-  // Only the registry itself, which is asked last, knows that it has no such image.
+  // Only the registry itself, which is asked last, can say that the image doesn't exist.
   throw new (causes.at(-1) instanceof NoSuchImage ? NoSuchImage : Error)(causes.map(messageOf).join('; '));
 }

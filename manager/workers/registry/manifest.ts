@@ -1,10 +1,12 @@
+// Reads an image's digest and platforms from its OCI or Docker manifest.
+
 import { z } from 'zod';
 import { DIGEST } from '../../../shared/model/image-reference.ts';
 import { formatPlatform, normalPlatform } from '../../../shared/model/platform.ts';
 import { digestOf, type Repository, readJson } from './repository.ts';
 
 export interface ImageFacts {
-  /** Of what the reference names: the index, if there is one. */
+  /** The digest of what the reference names, which is the index if there is one. */
   digest: string;
   /** `OS/ARCH[/VARIANT]`, sorted. Never empty. */
   platforms: string[];
@@ -29,19 +31,22 @@ const Manifest = z.object({
   config: z.object({ digest: z.string().regex(DIGEST) }).optional(),
 });
 
-/** An index also lists attestations and signatures. */
+/** Tells images from the attestations and signatures that an index also lists. */
 function isImage({ platform, artifactType, annotations }: z.infer<typeof Entry>): boolean {
   if (annotations?.['vnd.docker.reference.type'] === 'attestation-manifest') return false;
   return platform ? platform.os !== 'unknown' : artifactType === undefined;
 }
 
-/** An image that names no platform may run anywhere, so a list without it would rule out too much. */
+/**
+ * Throws for an image that names no platform. It may run anywhere, so a list that left it out would rule out too many
+ * nodes.
+ */
 function nameOf(built: z.infer<typeof Built> | null | undefined): string {
   if (!built?.os || !built.architecture) throw new Error('the image does not say which platforms it is for');
   return formatPlatform(normalPlatform({ os: built.os, arch: built.architecture, variant: built.variant }));
 }
 
-/** The platforms of a digest that has been read before. */
+/** Gives the platforms of a digest that has been read before. */
 export type KnownPlatforms = (digest: string) => string[] | undefined;
 
 async function readManifest(repository: Repository, version: string): Promise<ImageFacts> {
@@ -54,7 +59,10 @@ async function readManifest(repository: Repository, version: string): Promise<Im
   return { digest: DIGEST.test(version) ? version : digestOf(body), platforms: [...new Set(built.map(nameOf))].sort() };
 }
 
-/** Docker Hub counts each GET of a manifest against the pull quota, which the nodes share. So only a new digest gets one. */
+/**
+ * Fetches the manifest only for a digest that is not known. Docker Hub counts each GET of one against the pull quota,
+ * which the nodes share.
+ */
 export async function readImage(repository: Repository, version: string, known?: KnownPlatforms): Promise<ImageFacts> {
   const digest = await repository.resolve(version);
   const platforms = digest && known?.(digest);

@@ -1,10 +1,14 @@
+// A file of its own, so that the proxy libraries are loaded only when a proxy is used.
+
 import type { Agent, AgentOptions } from 'node:http';
 import type { ConnectionOptions } from 'node:tls';
 import { HttpProxyAgent } from 'http-proxy-agent';
 import { HttpsProxyAgent } from 'https-proxy-agent';
 import { SocksProxyAgent } from 'socks-proxy-agent';
 
-/** As Docker does it: TLS is tunnelled, plain HTTP is handed to the proxy, and the proxy resolves every name. */
+/**
+ * Uses a proxy as Docker does: TLS is tunnelled, plain HTTP is handed to the proxy, and the proxy resolves every name.
+ */
 export function proxyAgent(
   proxy: URL,
   target: URL,

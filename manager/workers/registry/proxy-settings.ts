@@ -1,4 +1,6 @@
-// The manager's proxy: its own variables, and for each that isn't set, what Docker on the same machine uses.
+// The manager's proxy settings: its own environment variables, and for each that is unset, what Docker on the same
+// machine uses. This file is loaded only when a look-up leaves loopback.
+
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import Modem from 'docker-modem';
@@ -26,7 +28,7 @@ async function reportedByEngine(): Promise<ProxySettings> {
   return { HTTP_PROXY, HTTPS_PROXY, NO_PROXY: NoProxy };
 }
 
-/** Unlike the engine's report, the file has the password. */
+/** Reads the proxies in daemon.json. Unlike the engine's report, the file has the password. */
 async function inDaemonConfig(dockerFolder: string): Promise<ProxySettings> {
   const { proxies } = DaemonConfig.parse(JSON.parse(await readFile(join(dockerFolder, 'daemon.json'), 'utf8')));
   return { HTTP_PROXY: proxies['http-proxy'], HTTPS_PROXY: proxies['https-proxy'], NO_PROXY: proxies['no-proxy'] };

@@ -1,11 +1,15 @@
-// Which proxy a request to a registry takes, by the rules of Go's HTTP client, which are Docker's.
+// Chooses the proxy for a request to a registry, by the rules of Go's HTTP client, which Docker uses.
+
 import ipaddr from 'ipaddr.js';
 import { type ProxyVariable, parseProxy } from '../../../shared/util/proxy.ts';
 import { bareHost, portOf } from './trust.ts';
 
 export type ProxySettings = Partial<Record<ProxyVariable, string | undefined>>;
 
-/** `example.com` covers its subdomains too, `.example.com` only those, and a range only hosts that are written as addresses. */
+/**
+ * Whether a NO_PROXY entry covers a URL. `example.com` covers its subdomains too, `.example.com` only the subdomains,
+ * and a CIDR range only hosts that are written as addresses.
+ */
 function covers(entry: string, url: URL): boolean {
   const host = bareHost(url);
   const address = ipaddr.isValid(host) ? ipaddr.process(host) : undefined;
@@ -26,7 +30,7 @@ function isListed(list: string, url: URL): boolean {
   return entries.some((entry) => entry.trim() !== '' && covers(entry.trim(), url));
 }
 
-/** Loopback never takes a proxy, so the settings are not even read for it. */
+/** Loopback never uses a proxy, so `settings` is not even called for it. */
 export async function proxyFor(url: URL, settings: () => Promise<ProxySettings>): Promise<URL | undefined> {
   if (isListed('127.0.0.0/8,::1', url) || url.hostname === 'localhost') return undefined;
   const variable = url.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY';

@@ -22,7 +22,7 @@ export function digestOf(body: Buffer, algorithm = 'sha256'): string {
   return `${algorithm}:${createHash(algorithm).update(body).digest('hex')}`;
 }
 
-/** The message repeats nothing of the body, which is a stranger's text. */
+/** Parses and validates a registry's answer. The error quotes nothing of the body, which is untrusted text. */
 export function readJson<T>(schema: z.ZodType<T>, body: Buffer, what: string): T {
   try {
     return schema.parse(JSON.parse(body.toString()));
@@ -33,6 +33,7 @@ export function readJson<T>(schema: z.ZodType<T>, body: Buffer, what: string): T
 
 export class NoSuchImage extends Error {}
 
+/** What a 401 or 403 means, by what was done with the login. */
 const REFUSALS = {
   unused: 'needs a login for this image, or has no such image',
   sent: 'refused the login, or has no such image',
@@ -41,7 +42,7 @@ const REFUSALS = {
 
 /** Statuses after which a GET would fare no better than the HEAD did. */
 const FINAL_STATUSES = [401, 403, 429];
-/** The registry's, and those of the hosts that it redirects to. */
+/** How many hosts may ask for authentication in one request: the registry, and those that it redirects to. */
 const MAX_CHALLENGES = 3;
 
 const FORM = { 'content-type': 'application/x-www-form-urlencoded' };
@@ -50,14 +51,16 @@ function basic({ username = '', password = '' }: RegistryLogin): string {
   return `Basic ${Buffer.from(`${username}:${password}`).toString('base64')}`;
 }
 
-/** One repository at one address, with the tokens that it and the hosts that it redirects to have handed out. */
+/**
+ * A client for one repository in one registry. It answers authentication challenges, and keeps the tokens that it gets.
+ */
 export class Repository {
   readonly #base: URL;
   readonly #name: string;
   readonly #transport: Transport;
   readonly #login: RegistryLogin | undefined;
   #loginFate: keyof typeof REFUSALS = 'unused';
-  /** By origin. */
+  /** The value of the Authorization header, by origin. */
   readonly #authorizations = new Map<string, string>();
 
   constructor(base: URL, name: string, transport: Transport, login?: RegistryLogin) {
@@ -67,7 +70,10 @@ export class Repository {
     this.#transport = transport;
   }
 
-  /** The digest of a manifest, by a HEAD, which Docker Hub doesn't count as a pull. Nothing: only a GET can tell. */
+  /**
+   * Gets a manifest's digest with a HEAD request, which Docker Hub doesn't count as a pull. Undefined if only a GET can
+   * tell.
+   */
   async resolve(version: string): Promise<string | undefined> {
     const answer = await this.#request('HEAD', 'manifests', version);
     if (FINAL_STATUSES.includes(answer.status)) this.#checkStatus(answer, 'manifests');
@@ -75,7 +81,7 @@ export class Repository {
     return answer.status === 200 && DIGEST.test(digest) ? digest : undefined;
   }
 
-  /** `version` is a tag or a digest. What is asked for by digest is held to it. */
+  /** `version` is a tag or a digest. Content that is asked for by digest is verified against it. */
   async read(kind: 'manifests' | 'blobs', version: string): Promise<Buffer> {
     const answer = await this.#request('GET', kind, version);
     this.#checkStatus(answer, kind);
@@ -85,7 +91,7 @@ export class Repository {
     return answer.body;
   }
 
-  /** Answers each host's challenge once. */
+  /** Makes a request, and answers each host's authentication challenge once. */
   async #request(method: 'GET' | 'HEAD', kind: 'manifests' | 'blobs', version: string): Promise<Answer> {
     const url = new URL(`${this.#base.href.replace(/\/$/, '')}/v2/${this.#name}/${kind}/${version}`);
     const headers = { accept: kind === 'manifests' ? MANIFEST_TYPES.join(', ') : '*/*' };
@@ -99,7 +105,7 @@ export class Repository {
     }
   }
 
-  /** Answers a challenge, with the login where that may go. False if it can't be answered. */
+  /** Answers a Basic or Bearer challenge, using the login where that is safe. Returns false if it can't be answered. */
   async #authorize(refusal: Answer): Promise<boolean> {
     const challenge = refusal.headers['www-authenticate'] ?? '';
     // A host that the registry redirected to must not choose where the login goes.
@@ -124,7 +130,7 @@ export class Repository {
     return Boolean(token);
   }
 
-  /** A login that has expired must not stand in the way of a public image. */
+  /** Asks with the login, and then without, so that an expired login doesn't block a public image. */
   async #askForToken(realm: URL, wanted: Record<string, string>, login: RegistryLogin | undefined): Promise<Answer> {
     const url = new URL(realm);
     for (const [name, value] of Object.entries(wanted)) url.searchParams.set(name, value);

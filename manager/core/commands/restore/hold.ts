@@ -1,27 +1,36 @@
+// The hold after a restore. A manager whose store is older than its nodes decides nothing until the restore is
+// confirmed, since it would stop newer containers and start tasks on stale data.
+
 import { sameContent } from '../../../../shared/util/canonical.ts';
 import type { Hold, Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
-import { UNCONFIRMED } from '../cluster.ts';
 
-/** More leaders than a cluster has had since its backup, for a host whose clock is wrong. */
+/**
+ * How far a restore raises the epoch. It exceeds the number of leaders since any backup, in case the host's clock is
+ * wrong.
+ */
 const EPOCHS_SKIPPED = 100_000;
 
+const RESTORED =
+  'the cluster was restored from a backup, and changes nothing until that is confirmed; see "berth restore --status"';
 const BEHIND =
   'the manager\'s state is older than its nodes\', and it changes nothing until that is confirmed; see "berth restore --status"';
 
+/** What users are told while the hold lasts. */
 export function noticeOf({ isFoundBehind }: Hold): string {
-  return isFoundBehind ? BEHIND : UNCONFIRMED;
+  return isFoundBehind ? BEHIND : RESTORED;
 }
 
 function readyNodeNames(state: State): string[] {
   return [...state.nodes.values()].flatMap(({ name, status }) => (status === 'ready' ? name : []));
 }
 
-/** Marks a state as that of an earlier time, so that nothing is decided from it until that is confirmed. */
+/** Puts a hold on a state that has just been loaded from an older copy, and raises its epoch. */
 export function setBack(state: State, backupAtMs: number, seenEpoch?: number): void {
   const { cluster } = state;
-  // Agents refuse an epoch below one that they have seen, and the same backup may have been restored before.
+  // Agents refuse an epoch below one that they have seen. The clock is used because the same backup may have been
+  // restored before.
   const epoch = Math.max(Math.max(cluster.epoch, seenEpoch ?? 0) + EPOCHS_SKIPPED, Math.floor(Date.now() / 1000));
   const hold = {
     backupAtMs,
@@ -31,16 +40,20 @@ export function setBack(state: State, backupAtMs: number, seenEpoch?: number): v
   state.clusters.put({ ...cluster, epoch, restored: cluster.restored ?? (state.nodes.size > 0 ? hold : undefined) });
 }
 
-/** The same for a running manager, which has found a node ahead of it. `seenEpoch` is the highest that the node has seen. */
+/**
+ * Puts a hold on a running manager that has found `node` ahead of it. `seenEpoch` is the highest epoch that the node
+ * has seen.
+ */
 export function holdFor(tx: Transaction, node: Node, backupAtMs: number, seenEpoch: number): void {
   const { state } = tx;
   const { cluster } = state;
   const hold: Hold = { ...(cluster.restored ?? { backupAtMs, nodeNames: readyNodeNames(state), isFoundBehind: true }) };
   hold.nodeNames = [...new Set([...hold.nodeNames, node.name])];
-  // Such a node follows a manager that was restored in this one's place, and only the user's word takes it back.
-  const isTaken = seenEpoch - cluster.epoch >= EPOCHS_SKIPPED / 2;
-  if (isTaken) hold.epochToPass = Math.max(hold.epochToPass ?? 0, seenEpoch);
-  const epoch = seenEpoch > cluster.epoch && !isTaken ? seenEpoch + 1 : cluster.epoch;
+  // An epoch this far ahead means that the node follows another manager, restored in this one's place. Only the user's
+  // confirmation takes the node back.
+  const followsAnotherManager = seenEpoch - cluster.epoch >= EPOCHS_SKIPPED / 2;
+  if (followsAnotherManager) hold.epochToPass = Math.max(hold.epochToPass ?? 0, seenEpoch);
+  const epoch = seenEpoch > cluster.epoch && !followsAnotherManager ? seenEpoch + 1 : cluster.epoch;
   const next = { ...cluster, epoch, restored: hold };
   if (!sameContent(next, cluster)) state.clusters.put(next);
   if (cluster.restored) return;
@@ -48,8 +61,20 @@ export function holdFor(tx: Transaction, node: Node, backupAtMs: number, seenEpo
   tx.emit({ type: 'cluster.behind', message, node: node.name });
 }
 
-/** A manager that starts on a store that was set back says so. */
+/** Emits an event if the manager starts under a hold. */
 export function announceHold(tx: Transaction): void {
   const { restored } = tx.state.cluster;
   if (restored) tx.emit({ type: 'cluster.behind', message: noticeOf(restored) });
+}
+
+/**
+ * Lifts the hold, so that decisions resume from the restored state. With no actor, the nodes were found to match it.
+ */
+export function confirmRestore(tx: Transaction, actor?: string): void {
+  const { state } = tx;
+  if (!state.cluster.restored) return;
+  state.clusters.put({ ...state.cluster, restored: undefined });
+  const message = actor ? 'the restore was confirmed' : 'the nodes hold just what the restored backup has';
+  tx.emit({ type: 'cluster.restored', message, actor });
+  tx.work.addEverything(state);
 }

@@ -1,3 +1,6 @@
+// Brings a restored store up to date with the volume moves that were made after its backup, so that no service starts
+// on a stale original. Nothing here deletes a volume.
+
 import type { MovedVolume } from '../../../../shared/api/restore.ts';
 import { isAtLeast } from '../../../../shared/protocol/gates.ts';
 import { MARKS_SINCE } from '../../../../shared/protocol/volume-marks.ts';
@@ -9,18 +12,17 @@ import { hasVolume, recordVolumes } from '../../storage/inventory.ts';
 import { adoptMark, followLiveCopy, isNews, liveNodeOf, markMove, markOf, putAside } from '../../storage/marks.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, movesUnderWay, moveView, undoMove } from '../volumes/moves.ts';
-import { pinNewerVolumes } from './newer-volumes.ts';
+import { pinNewerVolumes } from './newer-writers.ts';
 
-// Brings a store that was put back up to date with the moves that it lacks. Nothing here deletes a volume.
-
+/** A volume as its node reported it after the restore. */
 export interface SurveyedVolume extends FoundVolume {
-  /** Of the move that made it. */
+  /** The id of the move that created the volume, if one did. */
   copyId?: string | undefined;
-  /** A task's container is running on it. */
+  /** A task's container is running on the volume. */
   isInUse?: boolean;
 }
 
-/** What a node has now. */
+/** What a node reported after the restore. */
 export interface NodeSurvey {
   volumes: SurveyedVolume[];
   taskIds: string[];
@@ -34,24 +36,30 @@ function nameOf(state: State, nodeId: string): string {
   return state.nodes.get(nodeId)?.name ?? 'a removed node';
 }
 
-/** The nodes on which the store has the volume in use, or ready for use. */
+/** The ids of the nodes where, according to the store, the volume is in use or ready for use. */
 export function holdersOf(state: State, volume: string): string[] {
-  const stocked = [...state.volumes.tables.stock.values()].filter((stock) => hasVolume(stock, volume));
-  const nodeIds = [...pinsOf(state, volume), ...stocked].map(({ nodeId }) => nodeId);
+  const inventories = [...state.volumes.tables.stock.values()].filter((stock) => hasVolume(stock, volume));
+  const nodeIds = [...pinsOf(state, volume), ...inventories].map(({ nodeId }) => nodeId);
   return [...new Set(nodeIds)].filter((id) => state.nodes.get(id) && !state.volumes.setAsideByNode.of(id).has(volume));
 }
 
-/** Whether a volume that has no mark to say so shows that it was moved, or gone back to, without the store's knowledge. */
+/**
+ * Whether a volume with no move mark shows signs of a move, or of a return to an original, that the store doesn't know
+ * of.
+ */
 export function showsLaterMove(state: State, nodeId: string, { name, copyId, isInUse }: SurveyedVolume): boolean {
   const { setAside, stock, endedMove } = state.volumes.tables;
   const aside = setAside.get(setAsideKey({ nodeId, volume: name }));
-  // A node that was away may still run a task on a copy that was given up meanwhile.
+  // A superseded copy proves nothing by being in use: a node that was away may still run its old task on it.
   if (aside) return isInUse === true && !aside.isSuperseded && usersOf(state, name, nodeId).length === 0;
   const known = stock.get(nodeId);
   return copyId !== undefined && known !== undefined && !hasVolume(known, name) && !endedMove.get(copyId);
 }
 
-/** The marks that the store lacks, and what each implies of the move's other end, oldest first. */
+/**
+ * The move marks on the nodes that the store lacks, with the mark that each implies at the move's other end, oldest
+ * first.
+ */
 function newMarks(state: State, surveys: Surveys): MarkRecord[] {
   const [own, implied]: [MarkRecord[], MarkRecord[]] = [[], []];
   for (const [nodeId, { volumes }] of surveys) {
@@ -72,7 +80,8 @@ function newMarks(state: State, surveys: Surveys): MarkRecord[] {
   return [...own, ...implied].sort((a, b) => a.mark.atMs - b.mark.atMs);
 }
 
-function followNewMarks(tx: Transaction, surveys: Surveys): MovedVolume[] {
+/** Replays the moves that the nodes' marks record. */
+function replayMarkedMoves(tx: Transaction, surveys: Surveys): MovedVolume[] {
   const { state } = tx;
   const changed = new Map<string, MarkRecord>();
   for (const record of newMarks(state, surveys)) {
@@ -91,28 +100,34 @@ function followNewMarks(tx: Transaction, surveys: Surveys): MovedVolume[] {
   });
 }
 
-/** For moves that left no marks, as under an agent before 0.7.0. `copyIds` are the nodes that may have a newer copy. */
-function followUnmarked(tx: Transaction, surveys: Surveys, volume: string, copyIds: string[]): MovedVolume[] {
+/**
+ * Works out a move that left no marks, as under an agent before 0.7.0. `newerNodeIds` are the nodes that may have a
+ * newer copy.
+ */
+function inferUnmarkedMove(tx: Transaction, surveys: Surveys, volume: string, newerNodeIds: string[]): MovedVolume[] {
   const { state, nowMs } = tx;
   const on = (id: string): SurveyedVolume | undefined => surveys.get(id)?.volumes.find(({ name }) => name === volume);
-  // A move would have stopped the task.
+  // A node that still runs the store's task on the volume was not the source of a move, which would have stopped the
+  // task.
   const isUnmoved = (id: string): boolean =>
     usersOf(state, volume, id).some((task) => surveys.get(id)?.taskIds.includes(task.id)) && on(id)?.isInUse === true;
   const move = state.volumes.tables.volumeMove.get(volume);
   let holders = (move ? [move.fromNodeId] : holdersOf(state, volume)).filter((id) => !isUnmoved(id));
-  // Each replica has a volume of that name.
+  // With several replicas, each node has its own volume of that name. Those that are in use were not moved.
   if (holders.length > 1) holders = holders.filter((id) => !on(id)?.isInUse);
   if (holders.length === 0) return [];
 
-  const all = [...new Set([...holders, ...copyIds])];
+  const all = [...new Set([...holders, ...newerNodeIds])];
+  // The live copy is the only one in use, or failing that, the only one that may still exist.
   const [inUse, left] = [all.filter((id) => on(id)?.isInUse), all.filter((id) => on(id) || !surveys.has(id))];
   const [liveId] = (holders.length === 1 && [inUse, left].find((ids) => ids.length === 1)) || [];
   if (liveId === undefined) {
+    // The live copy can't be told. Set all of them aside until the user chooses.
     for (const nodeId of all) {
-      // Its node has not been heard, and this may be half a copy.
+      // Skip the target of a move under way if its node has not reported the volume: it may be half a copy.
       if (nodeId === move?.toNodeId && !on(nodeId)) continue;
       const rival = nameOf(state, all.find((id) => id !== nodeId) ?? nodeId);
-      putAside(tx, { volume, nodeId, rival, isSuperseded: copyIds.includes(nodeId), sinceMs: nowMs });
+      putAside(tx, { volume, nodeId, rival, isSuperseded: newerNodeIds.includes(nodeId), sinceMs: nowMs });
     }
     return [{ volume, newer: null, others: all.map((id) => nameOf(state, id)), isFollowed: false }];
   }
@@ -131,7 +146,7 @@ function followUnmarked(tx: Transaction, surveys: Surveys, volume: string, copyI
   return [{ volume, newer: nameOf(state, liveId), others: oldIds.map((id) => nameOf(state, id)), isFollowed: true }];
 }
 
-/** By volume, the nodes whose copy of it may be newer than the one that the store has in use. */
+/** By volume name, the nodes whose unmarked copy may be newer than the one that the store has in use. */
 function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Map<string, string[]> {
   const copies = new Map<string, string[]>();
   const add = (volume: string, nodeId: string): void => {
@@ -151,15 +166,16 @@ function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Ma
 }
 
 /**
- * Has slots follow the copy that went live, and sets the others aside. Where that can't be told, all are set aside, and
- * the slots wait for the user's choice. No move of the store's is carried on. Gives what was found.
+ * Pins slots to the copy of each volume that went live, and sets the other copies aside. Where the live copy can't be
+ * told, all are set aside and the slots wait for the user's choice. Moves that the store has under way are ended, never
+ * resumed. Returns the moves that were found.
  */
 export function followLaterMoves(tx: Transaction, surveys: Surveys): MovedVolume[] {
   const { state } = tx;
   pinNewerVolumes(tx, surveys);
-  const moved = followNewMarks(tx, surveys);
+  const moved = replayMarkedMoves(tx, surveys);
   for (const [volume, nodeIds] of unmarkedCopies(state, surveys, new Set(moved.map(({ volume }) => volume))))
-    moved.push(...followUnmarked(tx, surveys, volume, nodeIds));
+    moved.push(...inferUnmarkedMove(tx, surveys, volume, nodeIds));
   for (const move of movesUnderWay(state)) {
     const view = moveView(state, move);
     const isDone = move.volumes.every((name) =>
@@ -172,7 +188,8 @@ export function followLaterMoves(tx: Transaction, surveys: Surveys): MovedVolume
   for (const aside of [...setAside.values()])
     if (aside.what === 'copy') setAside.put({ ...aside, predatesRestore: true });
   for (const [nodeId, { volumes }] of surveys) recordVolumes(tx, nodeId, volumes);
-  // An agent may not have seen a volume under this pin, and would let Docker make a missing one anew, empty.
+  // The agent may never have seen the volume under this pin. Without `isInherited` it would let Docker recreate a
+  // missing one, empty.
   for (const pin of moved.flatMap(({ volume }) => pinsOf(state, volume)))
     state.pins.tables.pin.put({ ...pin, isInherited: true, unprovenBy: undefined });
   return moved.sort((a, b) => (a.volume < b.volume ? -1 : 1));

@@ -1,15 +1,50 @@
+// Accounts for tasks that started after the backup was taken: the anonymous volumes that they wrote, and the containers
+// that they still run.
+
+import type { TaskVolume } from '../../../../shared/protocol/volumes.ts';
 import { isWanted } from '../../state/queries.ts';
 import type { Task } from '../../state/records.ts';
 import { retire } from '../../state/tasks.ts';
 import type { Transaction } from '../../state/transaction.ts';
+import { isSoleReplica, stickyOf } from '../../storage/mounts.ts';
 import { pinsHolding, pinTask } from '../../storage/pinning.ts';
 import { writtenKeys } from '../../storage/writers.ts';
+import { pinAnonymousVolume } from '../volumes/takeover.ts';
 import { taskIdIn } from './history.ts';
 
 /**
- * Confirming a restore stops a node's newer containers, and starts the backup's tasks. On a share the two would be writers
- * at once, and no agent would see both. So a newer container of a slot with data gets a task that is being stopped,
- * which the slot waits for.
+ * Pins slots to the anonymous volumes that they first wrote to after the backup. Of several, the newest has the data.
+ * `surveys` is by node id.
+ */
+export function pinNewerVolumes(
+  { state }: Transaction,
+  surveys: ReadonlyMap<string, { anonymous?: TaskVolume[] }>,
+): void {
+  const newestFirst = [...surveys]
+    .flatMap(([nodeId, { anonymous = [] }]) =>
+      anonymous.flatMap((volume) => (volume.isWritten ? { ...volume, nodeId } : [])),
+    )
+    .sort((a, b) => (b.sinceMs ?? 0) - (a.sinceMs ?? 0));
+  for (const { service: serviceName, volume: name, slot = '', target, lineage, nodeId } of newestFirst) {
+    const [service, node] = [state.services.get(serviceName), state.nodes.get(nodeId)];
+    if (!service || !node || (service.lineage ?? 'first') !== lineage) continue;
+    const isSticky = stickyOf(service.spec.placement, target) ?? isSoleReplica(service);
+    // A global service's slot is its node's id, and needs no pin.
+    const isReplica = slot !== nodeId && (slot === '1' || state.slotTasks(serviceName, slot).length > 0);
+    const isPinned = [...state.pins.byService.of(serviceName).values()].some(
+      (pin) => pin.slot === slot && pin.target === target,
+    );
+    if (isSticky && isReplica && !isPinned && !state.pins.unpinnedAt(nodeId, { kind: 'volume', name }))
+      pinAnonymousVolume(state, node, { service: serviceName, slot, name, target, lineage });
+  }
+}
+
+/**
+ * Makes slots with data wait for their newer containers on this node to stop.
+ *
+ * Confirming a restore stops those containers and starts the backup's tasks. On a network share both would write at
+ * once, and no agent would see both. So each such container is given a task that is being stopped, which its slot waits
+ * for.
  */
 export function awaitNewerWriters(tx: Transaction, nodeId: string, containerNames: string[]): void {
   const { state } = tx;
@@ -26,7 +61,7 @@ export function awaitNewerWriters(tx: Transaction, nodeId: string, containerName
       desired: 'running',
       status: { state: 'running' },
     };
-    // The slot's first container ran only after the backup, so that is where its data is.
+    // The slot's first container ran only after the backup, so its data is on this node.
     if (hadNoData) pinTask(state, newer);
     retire(tx, newer, 'it is newer than the restored state');
   }

@@ -3,6 +3,7 @@ import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey } from '../../state/volumes.ts';
 import { movesUnderWay, undoMove } from './moves.ts';
 
+/** The change hook for volumes. When a node is removed, it undoes the moves to or from it, and forgets its volumes. */
 export function followVolumes(tx: Transaction, changes: Change[]): void {
   const { tables, setAsideByNode } = tx.state.volumes;
   for (const change of changes) {

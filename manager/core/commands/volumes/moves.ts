@@ -1,3 +1,11 @@
+// The stored steps of a volume move. The rest of a move is elsewhere:
+// - manager/core/plan/volume-move.ts checks that it can be made, and works out what has to move together;
+// - manager/workers/volumes/ has the agents copy the data, between `beginMove` and `finishMove`;
+// - use-original.ts goes back to the original that a move left behind;
+// - ../restore/later-moves.ts catches up with the moves that a restored store has missed.
+//
+// Until `finishMove` the volume is still where it was, and everything since `beginMove` can be repeated from the start.
+
 import type { MoveView } from '../../../../shared/api/volumes.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
@@ -6,12 +14,10 @@ import { restock, volumesIn } from '../../storage/inventory.ts';
 import { markMove } from '../../storage/marks.ts';
 import { repin } from '../../storage/repinning.ts';
 
-// A move has two durable steps. Until the second, the volume is where it was, and all that happens between them can be
-// done again from its start.
-
+/** How many ended moves are kept, for clients that ask for the outcome later. */
 const MAX_ENDED = 100;
 
-/** The records of one move, as one. */
+/** One move of one or more volumes. The state has a `VolumeMove` record for each volume. */
 export interface Move extends Omit<VolumeMove, 'volume'> {
   volumes: string[];
 }
@@ -34,6 +40,10 @@ export function moveView(state: State, { id, volumes, fromNodeId, toNodeId, serv
   return { id, volumes, from, to, services, state: 'stopping', copiedBytes: 0, reason: null, warnings: [] };
 }
 
+/**
+ * Records the move, which stops the tasks that use its volumes. The copies on the target are set aside until it is
+ * finished.
+ */
 export function beginMove(tx: Transaction, move: Move): MoveView {
   const { volumes, ...shared } = move;
   const { tables } = tx.state.volumes;
@@ -47,6 +57,7 @@ export function beginMove(tx: Transaction, move: Move): MoveView {
   return view;
 }
 
+/** Replaces a move's records with its outcome. */
 export function endMove({ state, nowMs }: Transaction, view: MoveView): MoveView {
   const { volumeMove, endedMove } = state.volumes.tables;
   for (const volume of view.volumes) volumeMove.delete(volume);
@@ -55,7 +66,10 @@ export function endMove({ state, nowMs }: Transaction, view: MoveView): MoveView
   return endedMove.put({ view, atMs: nowMs }).view;
 }
 
-/** Does nothing if the move was undone meanwhile. */
+/**
+ * Makes the copies live, pins their slots to the target, and keeps the originals set aside. Does nothing if the move
+ * was undone meanwhile.
+ */
 export function finishMove(tx: Transaction, id: string, outcome: Pick<MoveView, 'copiedBytes' | 'warnings'>): void {
   const move = findMove(tx.state, id);
   if (!move) return;
@@ -76,7 +90,10 @@ export function finishMove(tx: Transaction, id: string, outcome: Pick<MoveView, 
   }
 }
 
-/** The copy stays set aside until its node has discarded it, which the volume's users don't wait for. */
+/**
+ * Abandons a move. The unfinished copy stays set aside until its node discards it; the volume's users restart without
+ * waiting for that.
+ */
 export function undoMove(tx: Transaction, id: string, reason: string, actor?: string): MoveView | undefined {
   const move = findMove(tx.state, id);
   if (!move) return undefined;

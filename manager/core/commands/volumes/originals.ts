@@ -1,3 +1,5 @@
+// Going back to the original that a volume move left on its source node.
+
 import type { MoveRequest, MoveView } from '../../../../shared/api/volumes.ts';
 import { Refusal } from '../../../../shared/util/errors.ts';
 import { findNode } from '../../state/find.ts';
@@ -13,11 +15,11 @@ import { allPlaces, choosePlace, isLive } from '../../storage/places.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove } from './moves.ts';
 
-function isKeptOn(state: State, nodeId: string, volume: string): boolean {
+function hasOriginal(state: State, nodeId: string, volume: string): boolean {
   return state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
 }
 
-/** Keeps a copy that was given up from being taken for the volume, should its node come back. */
+/** Marks a copy as superseded, so that it is not taken for the live volume if its node comes back. */
 export function supersede(tx: Transaction, nodeId: string, volume: string, liveNodeId?: string): void {
   markMove(tx, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
   if (!tx.state.nodes.get(nodeId)) return;
@@ -25,29 +27,35 @@ export function supersede(tx: Transaction, nodeId: string, volume: string, liveN
   restock(tx, nodeId, volume, undefined);
 }
 
-/** The volume, and the others of its slots that were moved with it: half of a database must not go back alone. */
-function fellowsOf(state: State, volume: string, fromNodeId: string, toNodeId: string): string[] {
+/**
+ * The volume, and the other volumes of its slots that were moved with it. Half of a database must not go back alone.
+ */
+function volumesMovedWith(state: State, volume: string, fromNodeId: string, toNodeId: string): string[] {
   const volumes = new Set([volume]);
   const pins = [...state.pins.byNode.of(fromNodeId).values()].filter(({ kind }) => kind === 'volume');
   for (const each of volumes) {
     const slots = new Set(pinsOf(state, each, fromNodeId).map(({ service, slot }) => `${service}/${slot}`));
     for (const pin of pins) {
       const name = nameOn(state.nodes.get(fromNodeId), pin);
-      if (slots.has(`${pin.service}/${pin.slot}`) && isKeptOn(state, toNodeId, name)) volumes.add(name);
+      if (slots.has(`${pin.service}/${pin.slot}`) && hasOriginal(state, toNodeId, name)) volumes.add(name);
     }
   }
   return [...volumes].sort();
 }
 
-/** Goes back to what a move left on a node. Nothing is copied or deleted, so the node that has the volume may be dead. */
+/**
+ * Makes the original on `request.to` the live volume again. Nothing is copied or deleted, so this works when the node
+ * with the live copy is dead.
+ */
 export function useOriginal(tx: Transaction, volume: string, request: MoveRequest, actor: string): MoveView {
   const { state } = tx;
   const { tables } = state.volumes;
   const to = findNode(state, request.to);
-  if (!isKeptOn(state, to.id, volume))
+  if (!hasOriginal(state, to.id, volume))
     throw new Refusal('conflict', `${to.name} has no original of ${volume} from a move`);
   if (!isAnswering(state, to.id)) throw new Refusal('conflict', `${to.name} is not answering`);
-  // A slot is pinned to a volume that is set aside when a restore could not tell where its data went.
+  // If a restore could not tell which copy is live, slots are pinned to copies that are set aside. Those count as live
+  // here.
   const { rival } = tables.setAside.get(setAsideKey({ nodeId: to.id, volume })) ?? {};
   const live = allPlaces(state).filter(
     (place) =>
@@ -58,7 +66,7 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   const choices = request.from === undefined && pinned.length > 0 ? pinned : live;
   const from = live.length > 0 ? choosePlace(choices, volume, request.from, '--from') : undefined;
   const pinnedOn = pinsOf(state, volume, to.id).length > 0 && !from?.pinned.length ? to.id : from?.nodeId;
-  const volumes = pinnedOn ? fellowsOf(state, volume, pinnedOn, to.id) : [volume];
+  const volumes = pinnedOn ? volumesMovedWith(state, volume, pinnedOn, to.id) : [volume];
   const moving = volumes.find((name) => tables.volumeMove.get(name));
   if (moving)
     throw new Refusal('conflict', `${moving} is being moved; "berth volume move ${moving} --cancel" stops that`);

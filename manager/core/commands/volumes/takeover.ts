@@ -1,7 +1,10 @@
-// A new service takes over the anonymous volumes of the Compose project, Swarm stack or earlier cluster that it replaces.
+// A new service takes over the anonymous volumes of the Compose project, Swarm stack or earlier cluster that it
+// replaces.
+
 import type { StackSpec } from '../../../../shared/model/spec.ts';
 import { sharedDataMount, writerOf } from '../../../../shared/model/writers.ts';
 import type { ForeignWriter, LeftVolume } from '../../../../shared/protocol/volumes.ts';
+import type { Pin } from '../../state/pins.ts';
 import { isPerNode } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -9,9 +12,13 @@ import type { Transaction } from '../../state/transaction.ts';
 import { namedVolumesOf, restock } from '../../storage/inventory.ts';
 import { originOn } from '../../storage/pinning.ts';
 
+/** Something that an agent reported, with its node. */
 export type OnNode<Thing> = Thing & { node: Node };
 
-/** The full names of the stack's services that are not deployed yet, and will have one replica. */
+/**
+ * The full names of the stack's services that are not deployed yet and will have one replica. Only those take volumes
+ * over.
+ */
 export function newSoleServices(state: State, { name: stack, services }: StackSpec): string[] {
   return services
     .filter((service) => !isPerNode(service) && (service.replicas ?? 1) <= 1)
@@ -19,10 +26,10 @@ export function newSoleServices(state: State, { name: stack, services }: StackSp
     .filter((name) => !state.services.get(name));
 }
 
-/** For each service and target with no pin yet, the volumes that nodes have for it, the latest first. */
-function offersFor(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): OnNode<LeftVolume>[][] {
+/** For each service and mount target that has no pin yet, the volumes that nodes have for it, newest first. */
+function candidateVolumes(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): OnNode<LeftVolume>[][] {
   const services = new Set(newSoleServices(state, stack));
-  const offers = new Map<string, OnNode<LeftVolume>[]>();
+  const candidates = new Map<string, OnNode<LeftVolume>[]>();
   for (const each of left.toSorted((a, b) => b.sinceMs - a.sinceMs)) {
     const { service, target, volume, node } = each;
     const isPinned = [...state.pins.byService.of(service).values()].some((pin) => pin.target === target);
@@ -30,34 +37,43 @@ function offersFor(state: State, stack: StackSpec, left: OnNode<LeftVolume>[]): 
       state.volumes.setAsideByNode.of(node.id).has(volume) ||
       state.pins.unpinnedAt(node.id, { kind: 'volume', name: volume });
     if (!services.has(service) || isPinned || isGivenUp || !state.nodes.get(node.id)) continue;
-    offers.set(`${service} ${target}`, [...(offers.get(`${service} ${target}`) ?? []), each]);
+    candidates.set(`${service} ${target}`, [...(candidates.get(`${service} ${target}`) ?? []), each]);
   }
-  return [...offers.values()];
+  return [...candidates.values()];
 }
 
-/** Compose most likely ran the project where its files are. */
-function unheardHome(state: State, stack: StackSpec, unheard: Node[]): string[] {
-  const home = unheard.find(
+/**
+ * Risk: the node with the project's files could not be asked for its volumes, and Compose most likely ran the project
+ * there.
+ */
+function unheardProjectNode(state: State, stack: StackSpec, unheard: Node[]): string[] {
+  const projectNode = unheard.find(
     ({ hostname, availability }) => hostname === stack.source?.host && availability !== 'drain',
   );
   const isNew = state.servicesByStack.of(stack.name).size === 0 && newSoleServices(state, stack).length > 0;
-  return home && isNew
+  return projectNode && isNew
     ? [
-        `${home.name} could not be asked for anonymous volumes that ${stack.name} has left there, and it would start without them`,
+        `${projectNode.name} could not be asked for anonymous volumes that ${stack.name} has left there, and it would start without them`,
       ]
     : [];
 }
 
+/**
+ * The risks of starting on the wrong anonymous volume: two nodes have one, or the likeliest node could not be asked.
+ */
 export function takeoverRisks(state: State, stack: StackSpec, left: OnNode<LeftVolume>[], unheard: Node[]): string[] {
-  const doubles = offersFor(state, stack, left).flatMap(([latest, other]) =>
+  const doubles = candidateVolumes(state, stack, left).flatMap(([latest, other]) =>
     latest && other
       ? `${latest.service} has left an anonymous volume at ${latest.target} on both ${latest.node.name} and ${other.node.name}, and would start on the later one, on ${latest.node.name}`
       : [],
   );
-  return [...doubles, ...unheardHome(state, stack, unheard)];
+  return [...doubles, ...unheardProjectNode(state, stack, unheard)];
 }
 
-/** The file ran as `docker compose -p NAME`, or in a folder of another name, so its volumes are named for that. */
+/**
+ * Risk: Compose ran this file under another project name, with `-p` or from another folder, so its volumes have other
+ * names.
+ */
 export function otherComposeName(state: State, stack: StackSpec, projects: OnNode<{ name: string }>[]): string[] {
   const isNew = stack.source?.isNamedByFolder && !state.files.tables.source.get(stack.name);
   const others = projects.filter(({ name }) => state.servicesByStack.of(name).size === 0);
@@ -71,27 +87,37 @@ export function otherComposeName(state: State, stack: StackSpec, projects: OnNod
   ];
 }
 
-/** Pins the new services to those volumes, ahead of the deploy that makes the services. */
+/** Pins a slot to an anonymous volume that was found on a node, and that no task known to the store has written. */
+export function pinAnonymousVolume(
+  state: State,
+  node: Node,
+  pin: Pick<Pin, 'service' | 'slot' | 'name' | 'target' | 'lineage' | 'isPresumed'>,
+): void {
+  const origin = originOn(state, node.id, { kind: 'volume', name: pin.name });
+  state.pins.tables.pin.put({
+    ...pin,
+    kind: 'volume',
+    nodeId: node.id,
+    nodeName: node.name,
+    origin,
+    isAnonymous: true,
+  });
+}
+
+/**
+ * Pins the stack's new services to the volumes that were left for them. Call this before the deploy that creates the
+ * services.
+ */
 export function takeOverVolumes(tx: Transaction, stack: StackSpec, left: OnNode<LeftVolume>[]): void {
-  const { state } = tx;
-  for (const [latest] of offersFor(state, stack, left)) {
+  for (const [latest] of candidateVolumes(tx.state, stack, left)) {
     if (!latest) continue;
     const { service, target, volume: name, isWritten, node } = latest;
-    const data = { kind: 'volume', name, target } as const;
-    const place = { nodeId: node.id, nodeName: node.name, origin: originOn(state, node.id, data) };
-    state.pins.tables.pin.put({
-      service,
-      slot: '1',
-      ...data,
-      ...place,
-      isAnonymous: true,
-      isPresumed: !isWritten || undefined,
-    });
+    pinAnonymousVolume(tx.state, node, { service, slot: '1', name, target, isPresumed: !isWritten || undefined });
     restock(tx, node.id, name, { name, driver: 'local', isLocal: true });
   }
 }
 
-/** The services that will wait for a running container which is not the cluster's. */
+/** Warns of each service that will wait for a foreign container to stop, because that writes to the same data. */
 export function takeoverWarnings(stack: StackSpec, writers: OnNode<ForeignWriter>[]): string[] {
   return stack.services.flatMap(({ name, task: { container, placement } }) => {
     const own = writerOf(stack.name, `${stack.name}_${name}`, container, placement.multiWriter);

@@ -3,7 +3,7 @@ import { removeNode } from '../../../../manager/core/commands/nodes.ts';
 import { deployStack, removeStack, rollBack } from '../../../../manager/core/commands/stacks.ts';
 import { MAX_REVISIONS } from '../../../../manager/core/orchestrator/revisions.ts';
 import { settledElsewhere } from '../../../../manager/core/secrets/homes.ts';
-import { keepVersion } from '../../../../manager/core/secrets/versions.ts';
+import { keepVersion } from '../../../../manager/core/secrets/objects.ts';
 import { historyOf } from '../../../../manager/core/views/history.ts';
 import { service, stackOf, World } from '../../world.ts';
 
@@ -63,13 +63,13 @@ test('asked to, it moves to a node that has the project under the same path', ()
   expect(world.spread()).toEqual({ n2: 1 });
 });
 
-test('a service that ran unpinned on another node is not pulled away from its data', () => {
+test('a service that ran with no project node on another node is not pulled away from its data', () => {
   const world = new World();
   world.deploy(database(world, undefined, { constraints: ['node.name == n3'] })).settle();
   expect(() => world.deploy(database(world, 'n1'))).toThrow(/keeps its data in \/app\/data on n3/);
 });
 
-test('a home goes with its node', () => {
+test('the record of a project folder goes with its node', () => {
   const world = new World();
   world.deploy(database(world, 'n1')).settle().do(removeStack, 'demo').settle();
   expect(world.state.files.tables.home.size).toBe(1);

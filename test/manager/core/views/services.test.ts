@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { serviceTable } from '../../../../cli/output/views.ts';
-import { splitSlotName } from '../../../../manager/core/views/slot-name.ts';
+import { splitSlotName } from '../../../../manager/core/views/slots.ts';
 import { service, World } from '../../world.ts';
 
 const web = (image) => ({ web: { ...service({ replicas: 2, image }), updateConfig: { order: 'start-first' } } });

@@ -1,25 +1,26 @@
-// Keeps a deploy from changing another project than its own. Two folders of one name give their stacks one name.
+// Keeps a deploy from changing another Compose project's stack, or from duplicating its own. Stacks are named after
+// folders by default, so two projects can get one name, and one project two.
 
-import type { ProjectSource, ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
-import { imageName } from '../../../shared/model/writers.ts';
-import { sameContent } from '../../../shared/util/canonical.ts';
-import type { Pin } from '../state/pins.ts';
-import { someOf } from '../state/queries.ts';
-import type { Service } from '../state/records.ts';
-import type { State } from '../state/state.ts';
-import { inWords } from '../storage/messages.ts';
+import type { ProjectSource, ServiceSpec, StackSpec } from '../../../../shared/model/spec.ts';
+import { imageName } from '../../../../shared/model/writers.ts';
+import { sameContent } from '../../../../shared/util/canonical.ts';
+import type { Pin } from '../../state/pins.ts';
+import { someOf } from '../../state/queries.ts';
+import type { Service } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import { inWords } from '../../storage/messages.ts';
 
-/** More files are the same project with an override. */
+/** Whether two sources are one project. Added files count as overrides of the same project. */
 function isSameProject(earlier: ProjectSource | undefined, now: ProjectSource | undefined): boolean {
   if (!earlier || !now) return earlier === now;
   return earlier.host === now.host && earlier.files.every((file) => now.files.includes(file));
 }
 
-function shown(source: ProjectSource | undefined): string {
+function describeSource(source: ProjectSource | undefined): string {
   return source ? `${source.files.join(', ')} on ${source.host}` : 'a file that was not recorded';
 }
 
-/** `berth deploy web`, out of habit from `docker compose up web`, names a stack. */
+/** Risk: `berth deploy web`, typed out of habit from `docker compose up web`, would create a second stack named web. */
 function serviceAsStack(state: State, { name, services, source }: StackSpec): string[] {
   if (!source || name === source.defaultName || state.servicesByStack.of(name).size > 0) return [];
   const full = state.services.get(name);
@@ -39,7 +40,10 @@ function serviceAsStack(state: State, { name, services, source }: StackSpec): st
   ];
 }
 
-/** The folder names the stack, and has been renamed. Or the stack was given a name, which has been left out this time. */
+/**
+ * Risk: this folder was deployed under another stack name, because the folder has been renamed, or because a name that
+ * was given then is left out now.
+ */
 function sameFolder(state: State, { name, source, services }: StackSpec): string[] {
   const { source: sources } = state.files.tables;
   if (!source?.isNamedByFolder || !source.folderId || sources.get(name) || state.servicesByStack.of(name).size > 0)
@@ -61,21 +65,22 @@ function sameFolder(state: State, { name, source, services }: StackSpec): string
   ];
 }
 
-/** What a deploy from another file would do to the services and the data of the project that has the stack's name. */
+/** Risk: the stack was deployed from other files, and this deploy would remove or take over that project's services. */
 function otherProject(state: State, { name: stack, services, source }: StackSpec, leaving: Service[]): string[] {
   const earlier = state.files.tables.source.get(stack)?.source;
   if (isSameProject(earlier, source)) return [];
-  // A name that was given says which stack is meant. A folder's name may be a coincidence.
+  // A name that the user typed says which stack is meant. A name that comes from the folder may match by coincidence.
   const isCoincidence = earlier !== undefined && source?.isNamedByFolder === true;
   const isTaken = ({ name, task: { container } }: ServiceSpec): boolean => {
     const deployed = state.services.get(`${stack}_${name}`)?.spec.container;
     const hasData = state.pins.byService.of(`${stack}_${name}`).size > 0;
     if (!deployed) {
-      const isStacks = (volume: string): boolean =>
+      const isStackVolume = (volume: string): boolean =>
         volume.startsWith(`${stack}_`) && state.pins.byData.of(`volume ${volume}`).size > 0;
       return (
         isCoincidence &&
-        (hasData || container.mounts?.some((mount) => mount.type === 'volume' && isStacks(mount.source ?? '')) === true)
+        (hasData ||
+          container.mounts?.some((mount) => mount.type === 'volume' && isStackVolume(mount.source ?? '')) === true)
       );
     }
     if (imageName(deployed.image) !== imageName(container.image))
@@ -95,16 +100,19 @@ function otherProject(state: State, { name: stack, services, source }: StackSpec
   ];
   if (effects.length === 0) return [];
   return [
-    `the stack ${stack} was deployed from ${shown(earlier)}, and this is ${shown(source)}: it would ${effects.join(', and ')}. If this is another project, give it another name: "berth deploy NAME"`,
+    `the stack ${stack} was deployed from ${describeSource(earlier)}, and this is ${describeSource(source)}: it would ${effects.join(', and ')}. If this is another project, give it another name: "berth deploy NAME"`,
   ];
 }
 
-/** Ask before the deploy is applied. `leaving` are the services that it would remove. */
+/** Call this before the deploy is applied. `leaving` are the services that the deploy would remove. */
 export function projectRisks(state: State, stack: StackSpec, leaving: Service[]): string[] {
   return [...serviceAsStack(state, stack), ...sameFolder(state, stack), ...otherProject(state, stack, leaving)];
 }
 
-/** A deploy of some services doesn't make its file the stack's, which would let the next one remove the rest. */
+/**
+ * Records which files a stack was deployed from. A `deploy --only` into an existing stack records nothing, or the next
+ * full deploy of that file could remove the other services unasked.
+ */
 export function recordSource(state: State, { name: stack, source, partial }: StackSpec): void {
   const { source: sources } = state.files.tables;
   const earlier = sources.get(stack);
@@ -113,7 +121,7 @@ export function recordSource(state: State, { name: stack, source, partial }: Sta
   else if (!sameContent(earlier?.source, source)) sources.put({ stack, source });
 }
 
-/** The source outlives its stack for as long as the stack's data does. */
+/** Forgets a removed stack's source, unless the stack leaves data behind. */
 export function forgetSource(state: State, stack: string, services: Service[]): void {
   if (services.every(({ name }) => state.pins.byService.of(name).size === 0)) state.files.tables.source.delete(stack);
 }

@@ -1,10 +1,21 @@
-import { parseConstraint } from '../../../shared/constraints/index.ts';
-import type { ServiceSpec } from '../../../shared/model/spec.ts';
-import { isBindOf, linkPlaceOf, SOCKET_NAME, SWARM_SOCKET, socketFolder } from '../../../shared/model/swarm-socket.ts';
-import { engineWarnings } from '../scheduler/filters/engine-version.ts';
-import type { State } from '../state/state.ts';
+// Warnings about a service's own settings: engine versions, mounted sockets and GPUs.
 
-/** Most programs that mount Docker's socket change containers or want one node's, and Berth's socket is no use to those. */
+import { parseConstraint } from '../../../../shared/constraints/index.ts';
+import type { ServiceSpec } from '../../../../shared/model/spec.ts';
+import {
+  isBindOf,
+  linkPlaceOf,
+  SOCKET_NAME,
+  SWARM_SOCKET,
+  socketFolder,
+} from '../../../../shared/model/swarm-socket.ts';
+import { engineWarnings } from '../../scheduler/filters/engine-version.ts';
+import type { State } from '../../state/state.ts';
+
+/**
+ * Whether a service that mounts Docker's socket probably wants to see the whole cluster. Most such programs change
+ * containers, or want one node's, and Berth's Swarm socket is no use to them.
+ */
 function mayWantCluster({ task: { container, placement } }: ServiceSpec): boolean {
   const wantsManager = (placement.constraints ?? [])
     .map(parseConstraint)
@@ -45,7 +56,7 @@ function serviceWarnings(state: State, service: ServiceSpec): string[] {
   return warnings;
 }
 
-/** What a deploy does that its author may not expect. Ask before it is applied. */
-export function warningsFor(state: State, services: ServiceSpec[]): string[] {
+/** Call this before the deploy is applied. */
+export function warningsForServices(state: State, services: ServiceSpec[]): string[] {
   return services.flatMap((service) => serviceWarnings(state, service));
 }

@@ -1,7 +1,12 @@
+// Upgrades a state that was loaded from format 3, which 0.6.0 wrote.
+
 import { withoutOutput } from '../../shared/model/reasons.ts';
 import type { State } from '../core/state/state.ts';
 
-/** Until format 4, a reason could quote a command's arguments. Takes them out of each record that a reason is copied to. */
+/**
+ * In format 3, a task's reason could quote a command's arguments, and so a password. This removes them from every
+ * record that a reason is copied to.
+ */
 export function cleanOldReasons({ tasks, services, revisions, events }: State): void {
   for (const task of [...tasks.values()]) {
     const { status, stopReason, retry } = task;

@@ -1,14 +1,17 @@
-import type { ServiceSpec } from '../../../shared/model/spec.ts';
-import { InputError } from '../../../shared/util/errors.ts';
-import { endingOnSuccess, releaseOf } from '../orchestrator/release.ts';
-import { isJob } from '../state/queries.ts';
-import type { Release, Service } from '../state/records.ts';
-import type { State } from '../state/state.ts';
-import type { Transaction } from '../state/transaction.ts';
+// What `depends_on` means for a deploy. When a dependent task starts is decided in the orchestrator.
 
-// What `depends_on` means for a deploy, as opposed to when a task starts.
+import type { ServiceSpec } from '../../../../shared/model/spec.ts';
+import { InputError } from '../../../../shared/util/errors.ts';
+import { endingOnSuccess, releaseOf } from '../../orchestrator/release.ts';
+import { isJob } from '../../state/queries.ts';
+import type { Release, Service } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import type { Transaction } from '../../state/transaction.ts';
 
-/** A service that is awaited for completion would otherwise be restarted, and never complete. */
+/**
+ * Stops services that others await with `service_completed_successfully` from restarting after a clean exit, since they
+ * would otherwise never complete.
+ */
 export function withCompletions(services: ServiceSpec[], untouched: Service[]): ServiceSpec[] {
   const dependencies = [...services, ...untouched].flatMap(({ dependsOn = [] }) => dependsOn);
   const awaited = new Set(dependencies.flatMap(({ service, condition }) => (condition === 'completed' ? service : [])));
@@ -19,7 +22,7 @@ export function withCompletions(services: ServiceSpec[], untouched: Service[]): 
   );
 }
 
-/** For `deploy --only`, whose services would otherwise start without what they depend on. */
+/** Refuses a `deploy --only` whose services would start without a service that they depend on. */
 export function checkAwaitedAreDeployed(services: ServiceSpec[], untouched: Service[]): void {
   const known = new Set([...services.map(({ name }) => name), ...untouched.map((service) => releaseOf(service).name)]);
   for (const { name, dependsOn = [] } of services) {
@@ -28,7 +31,10 @@ export function checkAwaitedAreDeployed(services: ServiceSpec[], untouched: Serv
   }
 }
 
-/** The releases that restart the services which ask for that when one of these gets new containers. */
+/**
+ * The releases that restart each service with `restart: true` on a dependency in `renewed`, which are the services that
+ * get new containers.
+ */
 export function restartsAfter(state: State, stack: string, renewed: Set<string>): Release[] {
   const follows = ({ name, dependsOn = [] }: Service): boolean =>
     !renewed.has(name) && dependsOn.some(({ service, restart }) => restart && renewed.has(`${stack}_${service}`));
@@ -37,7 +43,10 @@ export function restartsAfter(state: State, stack: string, renewed: Set<string>)
     .map((service) => ({ ...releaseOf(service), restarts: (service.spec.restarts ?? 0) + 1 }));
 }
 
-/** A file has no cycle, but the rollback of one service, or a service that was kept, can close one. */
+/**
+ * Refuses a dependency cycle, and warns of dependencies on scheduled jobs. A Compose file has no cycle, but rolling one
+ * service back, or keeping one from an earlier deploy, can close one.
+ */
 export function checkDependencies({ state }: Transaction, stack: string): string[] {
   const services = state.servicesByStack.of(stack);
   const waits = new Map<string, Set<string>>();
@@ -48,6 +57,7 @@ export function checkDependencies({ state }: Transaction, stack: string): string
     for (const other of others.filter(({ schedule }) => schedule))
       warnings.push(`${name} doesn't wait for ${other.name}, which runs on a schedule`);
   }
+  // Remove the services that wait for nothing, until none is left. Those that remain are in a cycle, or wait for one.
   const free = [...waits].flatMap(([name, others]) => (others.size === 0 ? [name] : []));
   for (const name of free) {
     waits.delete(name);

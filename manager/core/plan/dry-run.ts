@@ -6,15 +6,18 @@ import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 
-/** Each act ends some task or starts one, and a chain of slots that wait for each other's room is no longer than this. */
-const MAX_ACTS = 10_000;
+/**
+ * A bound on the rounds of a dry run. Each round stops or starts a task, and slots may wait for each other's room in a
+ * chain.
+ */
+const MAX_ROUNDS = 10_000;
 
-/** Whether a decision may be waiting for its agent's report. */
+/** Whether a decision may be waiting for a report on this task. */
 function isAwaited(task: Task): boolean {
   return holdsRoom(task) && (task.desired !== 'running' || task.replaces !== undefined);
 }
 
-/** What an agent that never fails would report. */
+/** What an agent that never fails would report next. */
 function nextReport(state: State, task: Task): TaskReport | undefined {
   const { id, status } = task;
   if (!isAwaited(task) || state.presenceOf(task.nodeId) === 'silent') return undefined;
@@ -23,12 +26,15 @@ function nextReport(state: State, task: Task): TaskReport | undefined {
   return status.state === 'running' ? undefined : { id, state: 'running', prepared: true, up: true };
 }
 
-/** Decides, has make-believe agents do as they are told, and goes on until the cluster is at rest. */
-export function rehearse(tx: Transaction): void {
+/**
+ * Decides, has simulated agents do as they are told, and repeats until nothing changes. The caller rolls the state
+ * back.
+ */
+export function dryRun(tx: Transaction): void {
   const { state } = tx;
   const underWay = new Set([...state.services.values()].flatMap(({ name, updating }) => (updating ? [name] : [])));
   let tasks = [...state.tasks.values()].filter((task) => !isWanted(task) || underWay.has(task.spec.service));
-  for (let act = 0, seen = 0; act < MAX_ACTS; act++) {
+  for (let round = 0, seen = 0; round < MAX_ROUNDS; round++) {
     decide(tx);
     for (const change of state.journal.slice(seen))
       if (change.kind === 'task' && change.after && isAwaited(change.after)) tasks.push(change.after);

@@ -1,12 +1,14 @@
-import { plural } from '../../../shared/util/quantity.ts';
-import { type Group, groupsOf, isEligible, type Split, seatsOf } from '../scheduler/affinity/groups.ts';
-import { whatIsShared } from '../scheduler/affinity/messages.ts';
-import { dataKey } from '../state/pins.ts';
-import { isPerNode, isTiedToOneNode } from '../state/queries.ts';
-import type { Service } from '../state/records.ts';
-import type { State } from '../state/state.ts';
-import type { Transaction } from '../state/transaction.ts';
-import { howToChoose, inWords, namesOf, unpinCommand } from '../storage/messages.ts';
+// Warnings about where a stack's data goes. They refuse nothing; data-risks.ts has the checks that do.
+
+import { plural } from '../../../../shared/util/quantity.ts';
+import { type Group, groupsOf, isEligible, type Split, seatsOf } from '../../scheduler/affinity/groups.ts';
+import { whatIsShared } from '../../scheduler/affinity/messages.ts';
+import { dataKey } from '../../state/pins.ts';
+import { isPerNode, isTiedToOneNode } from '../../state/queries.ts';
+import type { Service } from '../../state/records.ts';
+import type { State } from '../../state/state.ts';
+import type { Transaction } from '../../state/transaction.ts';
+import { howToChoose, inWords, namesOf, unpinCommand } from '../../storage/messages.ts';
 import {
   composeHomeOf,
   dataOf,
@@ -18,17 +20,19 @@ import {
   mountsOf,
   nodesWith,
   presenceOn,
-} from '../storage/mounts.ts';
-import { pinsHolding } from '../storage/pinning.ts';
-import { isNodeLocal } from '../storage/sharing.ts';
-import { solelyWritten } from '../storage/writers.ts';
+} from '../../storage/mounts.ts';
+import { pinsHolding } from '../../storage/pinning.ts';
+import { isNodeLocal } from '../../storage/sharing.ts';
+import { solelyWritten } from '../../storage/writers.ts';
 
+/** Services share something on a node, but can't be placed together. */
 function splitWarning({ sharing: { what, services, kind }, because }: Split): string {
   const effect =
     kind === 'data' ? 'each node has its own, with other contents' : 'it works only between those on one node';
   return `${inWords(services.map(({ name }) => name))} share ${what}, and can't be kept on one node: ${because}; ${effect}`;
 }
 
+/** Sharing holds a group's replicas on one node, gives each node its own copy, or is defeated by existing pins. */
 function groupWarnings(state: State, group: Group): string[] {
   const { members, isBySlot } = group;
   const several = members.filter(({ replicas }) => replicas > 1);
@@ -47,6 +51,7 @@ function groupWarnings(state: State, group: Group): string[] {
   return [`${whatIsShared(group)}, and are apart, since ${where}; "berth volume move" brings them together`];
 }
 
+/** A service writes to network storage, where a replacement task could become a second writer. */
 function sharedStorageWarnings(state: State, service: Service): string[] {
   const { name, spec } = service;
   const [rule, written] = [spec.placement.onDisconnect, solelyWritten(state, service, undefined)];
@@ -59,8 +64,8 @@ function sharedStorageWarnings(state: State, service: Service): string[] {
     : [];
 }
 
-/** Only the user knows which of several volumes or folders of one name has the data. */
-function choiceWarnings(state: State, { name, spec, replicas }: Service): string[] {
+/** Several nodes have a volume or folder of the same name, and only the user knows which one has the data. */
+function ambiguousDataWarnings(state: State, { name, spec, replicas }: Service): string[] {
   return dataOf(state, spec, '1').flatMap((mounted) => {
     if (!mounted.writes || mounted.isLifted || isSharedOn(state, undefined, mounted)) return [];
     const what = describe(mounted);
@@ -71,11 +76,11 @@ function choiceWarnings(state: State, { name, spec, replicas }: Service): string
     if (unclaimed.length === 0 || (mounted.kind === 'path' && spec.placement.projectNodeId)) return [];
     const pin = state.pins.get(name, '1', mounted);
     if (pin) {
-      const home = state.nodes.get(pin.nodeId);
-      if (!home || presenceOn(state, home, mounted) !== 'there' || filled.includes(home)) return [];
-      const wayOut = `${unpinCommand(pin, home.name)} lets it go`;
+      const pinnedNode = state.nodes.get(pin.nodeId);
+      if (!pinnedNode || presenceOn(state, pinnedNode, mounted) !== 'there' || filled.includes(pinnedNode)) return [];
+      const wayOut = `${unpinCommand(pin, pinnedNode.name)} lets it go`;
       return [
-        `${name} stays with ${what} on ${home.name}, which is empty, while that on ${namesOf(unclaimed)} is not; ${wayOut}`,
+        `${name} stays with ${what} on ${pinnedNode.name}, which is empty, while that on ${namesOf(unclaimed)} is not; ${wayOut}`,
       ];
     }
     if (mounted.kind === 'volume' && state.pins.byData.of(dataKey(mounted)).size > 0) return [];
@@ -86,7 +91,8 @@ function choiceWarnings(state: State, { name, spec, replicas }: Service): string
   });
 }
 
-function goneWarnings(state: State, { name, spec, replicas }: Service): string[] {
+/** The data that a slot is pinned to has disappeared from its node. */
+function missingDataWarnings(state: State, { name, spec, replicas }: Service): string[] {
   if (dataOf(state, spec).length === 0) return [];
   const pins = Array.from({ length: replicas }, (_, at) => pinsHolding(state, spec, String(at + 1))).flat();
   return pins.flatMap((pin) => {
@@ -99,11 +105,14 @@ function goneWarnings(state: State, { name, spec, replicas }: Service): string[]
   });
 }
 
-/** Under Compose they would all see the same files. One that allows one replica to a node knows that they don't. */
+/**
+ * Spread replicas each get their own copy of a local volume, where under Compose they shared one. A service that limits
+ * itself to one replica a node is taken to know that.
+ */
 function replicaWarnings({ name, spec, replicas }: Service, state: State): string[] {
   const { placement } = spec;
-  const isMeant = placement.maxReplicasPerNode === 1 || placement.distinctHosts !== undefined;
-  if (replicas < 2 || isMeant || placement.projectNodeId || isTiedToOneNode(placement)) return [];
+  const isIntended = placement.maxReplicasPerNode === 1 || placement.distinctHosts !== undefined;
+  if (replicas < 2 || isIntended || placement.projectNodeId || isTiedToOneNode(placement)) return [];
   const volumes = mountsOf(spec).filter(
     (mounted) =>
       mounted.kind === 'volume' &&
@@ -120,22 +129,22 @@ function replicaWarnings({ name, spec, replicas }: Service, state: State): strin
     : [];
 }
 
-/** What a stack's author may not expect of where its data goes. */
-export function checkData({ state }: Transaction, stack: string): string[] {
+/** Gives the warnings for a stack as a change has left it. */
+export function dataWarnings({ state }: Transaction, stack: string): string[] {
   const { byService, splits } = groupsOf(state, stack);
   const all = [...state.servicesByStack.of(stack).values()];
   const services = all.filter((each) => !isPerNode(each) && each.replicas > 0);
-  const ofPlaces = [
+  const aboutPlacement = [
     ...splits.map(splitWarning),
     ...[...new Set(byService.values())].flatMap((group) => groupWarnings(state, group)),
     ...services.flatMap((service) => (byService.has(service.name) ? [] : replicaWarnings(service, state))),
-    ...services.flatMap((service) => choiceWarnings(state, service)),
+    ...services.flatMap((service) => ambiguousDataWarnings(state, service)),
   ];
   return [
     ...new Set([
-      ...(state.nodes.size > 1 ? ofPlaces : []),
+      ...(state.nodes.size > 1 ? aboutPlacement : []),
       ...services.flatMap((each) => sharedStorageWarnings(state, each)),
-      ...all.flatMap((each) => goneWarnings(state, each)),
+      ...all.flatMap((each) => missingDataWarnings(state, each)),
     ]),
   ];
 }

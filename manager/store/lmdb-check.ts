@@ -1,3 +1,5 @@
+// Checks an LMDB file for damage before the manager opens it.
+
 import { execFile } from 'node:child_process';
 import { open } from 'node:fs/promises';
 import { createRequire } from 'node:module';
@@ -5,13 +7,15 @@ import { endianness } from 'node:os';
 import { promisify } from 'node:util';
 import { Damaged } from './store.ts';
 
-/** What each of the file's first two pages has, after a header whose length depends on the machine. */
+/**
+ * LMDB's magic number. Each of the file's first two pages has it, after a header whose length depends on the machine.
+ */
 const MAGIC = Buffer.from(endianness() === 'LE' ? 'dec0efbe' : 'beefc0de', 'hex');
 const HEADER_BYTES = 64;
 const CRASHES = ['SIGBUS', 'SIGSEGV', 'SIGABRT', 'SIGILL', 'SIGTRAP'];
 const TIMEOUT_MS = 600_000;
 
-/** Reads every record, and the list of free pages by a write that it undoes. */
+/** The child process's script. It reads every record, and checks the list of free pages with a write that it aborts. */
 const READER = `
   const [library, path] = process.argv.slice(1);
   const { open, ABORT } = require(library);
@@ -29,13 +33,16 @@ const READER = `
   process.stdout.write(JSON.stringify({ pageSize, fault }));`;
 
 async function hasHeaderAt(path: string, position: number): Promise<boolean> {
-  // For writing, so that a file which may not be written is told as that.
+  // Open for writing, so that a file without write permission is reported as such, and not as damaged.
   const file = await open(path, 'r+');
   const { buffer } = await file.read({ buffer: Buffer.alloc(HEADER_BYTES), position }).finally(() => file.close());
   return buffer.includes(MAGIC);
 }
 
-/** LMDB trusts its file, and ends the process that reads a damaged one with a signal. So another process reads it first. */
+/**
+ * Throws Damaged if the file can't be read whole. LMDB trusts its file, and a damaged one kills the reader with a
+ * signal, so a child process reads it.
+ */
 export async function checkLmdbFile(path: string): Promise<void> {
   if (!(await hasHeaderAt(path, 0))) throw new Damaged('it is empty, or does not start as a store does');
   const library = createRequire(import.meta.url).resolve('lmdb');
@@ -50,6 +57,6 @@ export async function checkLmdbFile(path: string): Promise<void> {
   );
   const { pageSize, fault } = JSON.parse(stdout) as { pageSize: number; fault?: string };
   if (fault !== undefined) throw new Damaged(fault);
-  // LMDB would go by the other, which may be that of the commit before.
+  // With one header gone, LMDB would silently use the other, which may be that of the previous commit.
   if (!(await hasHeaderAt(path, pageSize))) throw new Damaged('one of its two headers is gone');
 }
