@@ -42,6 +42,19 @@ const JUST_ONCE = { execute: async (call: () => unknown) => call() } as NonNulla
 >['global'] &
   object;
 
+/** The client options for reaching one member. They are plain data, so that they can be sent to another thread. */
+export function addressOptions({ tls }: EtcdOptions, endpoint: string): IOptions {
+  return {
+    hosts: `${tls ? 'https' : 'http'}://${endpoint}`,
+    credentials: tls && { rootCertificate: tls.ca as Buffer, certChain: tls.cert, privateKey: tls.key },
+    grpcOptions: {
+      'grpc.max_receive_message_length': -1,
+      'grpc.enable_http_proxy': 0,
+      'grpc.use_local_subchannel_pool': 1,
+    },
+  };
+}
+
 export class EtcdError extends Error {
   /** True if etcd answered with an error that a retry won't cure. */
   readonly isRefusal: boolean;
@@ -133,17 +146,11 @@ export class Etcd {
   }
 
   private connect(index: number): Etcd['current'] {
-    const { endpoints, tls, login } = this.options;
+    const { endpoints, login } = this.options;
     const client = new Etcd3({
-      hosts: `${tls ? 'https' : 'http'}://${endpoints[index]}`,
-      credentials: tls && { rootCertificate: tls.ca as Buffer, certChain: tls.cert, privateKey: tls.key },
+      ...addressOptions(this.options, endpoints[index] ?? ''),
       auth: login && { ...login, callOptions: () => ({ deadline: Date.now() + CALL_TIMEOUT_MS }) },
       faultHandling: { global: JUST_ONCE, host: () => JUST_ONCE },
-      grpcOptions: {
-        'grpc.max_receive_message_length': -1,
-        'grpc.enable_http_proxy': 0,
-        'grpc.use_local_subchannel_pool': 1,
-      },
     });
     return { index, client };
   }

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { IKeyValue } from 'etcd3';
 import { messageOf } from '../../../shared/util/errors.ts';
 import type { Etcd } from './connection.ts';
-import { standIn } from './stand-in.ts';
+import { renewWhileBusy } from './lease-thread.ts';
 import { LEADER_KEY, type Leadership } from './writer.ts';
 
 /**
@@ -84,7 +84,7 @@ export class Candidacy {
   private readonly controller = new AbortController();
   private readonly etcd: Etcd;
   private readonly ttlMs: number;
-  private standInLeftMs: (() => number) | undefined;
+  private threadLeftMs: (() => number) | undefined;
 
   private constructor(etcd: Etcd, lease: string, ttlMs: number) {
     this.ttlMs = ttlMs;
@@ -124,7 +124,7 @@ export class Candidacy {
     const key = leader ?? (await etcd.get(LEADER_KEY));
     if (key?.lease !== lease) return undefined;
     const held = { id: lease, ttlMs: this.ttlMs, renewEveryMs: this.ttlMs / RENEWALS_PER_TIMEOUT };
-    if (!ended.aborted) this.standInLeftMs ??= standIn(etcd.options, held, ended);
+    if (!ended.aborted) this.threadLeftMs ??= renewWhileBusy(etcd.options, held, ended);
     return { revision: key.create_revision, ended, end: (cause) => this.end(cause) };
   }
 
@@ -153,7 +153,7 @@ export class Candidacy {
     const expireIn = (leftMs: number): void => {
       clearTimeout(expiry);
       if (leftMs <= 0) this.end(cause);
-      else if (!this.ended.aborted) expiry = setTimeout(() => expireIn(this.standInLeftMs?.() ?? 0), leftMs);
+      else if (!this.ended.aborted) expiry = setTimeout(() => expireIn(this.threadLeftMs?.() ?? 0), leftMs);
     };
     expireIn(this.ttlMs);
     this.ended.addEventListener('abort', () => clearTimeout(expiry));

@@ -4,7 +4,7 @@ import { expect, test } from 'vitest';
 import { createCa, issueServerCert } from '../../../manager/cluster/pki/certificates.ts';
 import { keepCompact } from '../../../manager/store/etcd/compaction.ts';
 import { EtcdError } from '../../../manager/store/etcd/connection.ts';
-import { standIn } from '../../../manager/store/etcd/stand-in.ts';
+import { renewWhileBusy } from '../../../manager/store/etcd/lease-thread.ts';
 import { OutcomeUnknown } from '../../../manager/store/store.ts';
 import { connectTo, leadOn, sharedEtcd, startEtcd } from '../../support/etcd.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
@@ -96,11 +96,28 @@ test('a leader that is busy for longer than its lease keeps it', async () => {
   expect([await valuesIn(store), store.leadership.ended.aborted]).toEqual([['b'], false]);
 });
 
-test('the lease of one that is stuck runs out', async () => {
+test('a busy leader keeps its lease though the first member that it knows refuses connections', async () => {
+  const etcd = connectTo(shared.options());
+  const gone = await startEtcd();
+  const endpoints = [...gone.options().endpoints, ...etcd.options.endpoints];
+  gone.children[0].kill('SIGKILL');
+  const { ID } = await etcd.ask((client) => client.leaseClient.leaseGrant({ TTL: 3 }));
+  const over = new AbortController();
+  const leftMs = renewWhileBusy(
+    { ...etcd.options, endpoints },
+    { id: ID, ttlMs: 3000, renewEveryMs: 500 },
+    over.signal,
+  );
+  beBusy(5000);
+  over.abort();
+  expect(leftMs()).toBeGreaterThan(0);
+});
+
+test('the lease of a leader that is stuck runs out', async () => {
   const etcd = connectTo(shared.options());
   const { ID } = await etcd.ask((client) => client.leaseClient.leaseGrant({ TTL: 2 }));
   const over = new AbortController();
-  const leftMs = standIn(etcd.options, { id: ID, ttlMs: 2000, renewEveryMs: 200 }, over.signal, 600);
+  const leftMs = renewWhileBusy(etcd.options, { id: ID, ttlMs: 2000, renewEveryMs: 200 }, over.signal, 600);
   beBusy(3500);
   over.abort();
   expect(leftMs()).toBeLessThan(0);
