@@ -19,7 +19,7 @@ import { changesBetween } from '../views/changes.ts';
 import { projectNotes, projectWarnings } from '../views/projects.ts';
 import { NO_MATCHING_NODE, Reasons, updateWarnings } from '../views/reasons.ts';
 import { byName, desiredSlots, matchesNoNode } from '../views/slots.ts';
-import { dryRun } from './dry-run.ts';
+import { simulateUntilSettled } from './simulate.ts';
 
 function placedTasks(state: State, service: string): Task[] {
   return state.tasksOf(service).filter((task) => isWanted(task) && holdsRoom(task));
@@ -76,9 +76,9 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
     [...scope].map((name) => [name, { service: state.services.get(name), tasks: placedTasks(state, name) }]),
   );
   const tx = new Transaction(state, nowMs, new Random('plan'), true);
-  try {
+  return state.dryRun(() => {
     const applied = change(tx);
-    dryRun(tx);
+    simulateUntilSettled(tx);
     const [byNode, reasons] = [nodeCounter(state), new Reasons(state)];
     const warnings = [...applied.warnings];
     const services = applied.services.map(({ name, action }) => {
@@ -98,9 +98,7 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
     const planned = services.flatMap(({ name }) => state.services.get(name) ?? []);
     warnings.push(...projectWarnings(state, planned), ...networkWarnings(state, planned));
     return { services, warnings, notes: projectNotes(state, planned) };
-  } finally {
-    state.rollBack(0);
-  }
+  });
 }
 
 /**

@@ -18,7 +18,7 @@ import { wayBack, wayBackTo } from '../storage/messages.ts';
 import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../storage/mounts.ts';
 import { allPlaces, choosePlace, isLive } from '../storage/places.ts';
 import { pinsOf, usersOf, volumesOf } from '../storage/repinning.ts';
-import { dryRun } from './dry-run.ts';
+import { simulateUntilSettled } from './simulate.ts';
 
 /** A move that has passed the checks, and has not begun. */
 export type Proposal = Omit<Move, 'id' | 'actor'>;
@@ -110,11 +110,11 @@ export function checkTarget(state: State, volume: string, to: Node): void {
 /** Makes the move as a dry run, and refuses if a service that uses the volumes could not run on the target. */
 function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[], to: Node): void {
   const tx = new Transaction(state, nowMs, new Random('plan'), true);
-  try {
+  state.dryRun(() => {
     beginMove(tx, { ...proposal, id: 'plan', actor: 'plan' });
-    dryRun(tx);
+    simulateUntilSettled(tx);
     finishMove(tx, 'plan', { copiedBytes: 0, warnings: [] });
-    dryRun(tx);
+    simulateUntilSettled(tx);
     for (const { service: name, slot } of slots) {
       const service = state.services.get(name);
       if (!service) continue;
@@ -130,9 +130,7 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
         : '';
       if (complaint && task?.nodeId !== to.id) refuse(`${name} could not run on ${to.name}: ${complaint}${wayOut}`);
     }
-  } finally {
-    state.rollBack(0);
-  }
+  });
 }
 
 /** Finds the node to move the volume from. Refuses if that is ambiguous, or the node has no live local copy. */

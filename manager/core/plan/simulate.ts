@@ -1,3 +1,5 @@
+// Simulated agents, which take a dry run to the state that the real ones would reach.
+
 import type { TaskReport } from '../../../shared/model/task.ts';
 import { recordReports } from '../commands/agents.ts';
 import { decide } from '../decide.ts';
@@ -30,7 +32,7 @@ function nextReport(state: State, task: Task): TaskReport | undefined {
  * Decides, has simulated agents do as they are told, and repeats until nothing changes. The caller rolls the state
  * back.
  */
-export function dryRun(tx: Transaction): void {
+export function simulateUntilSettled(tx: Transaction): void {
   const { state } = tx;
   const underWay = new Set([...state.services.values()].flatMap(({ name, updating }) => (updating ? [name] : [])));
   let tasks = [...state.tasks.values()].filter((task) => !isWanted(task) || underWay.has(task.spec.service));
