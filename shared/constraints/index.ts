@@ -15,23 +15,29 @@ import {
 
 export type { ConstrainedNode, Target } from './targets.ts';
 
+// Parses placement constraints, such as `node.role == manager`, for nodes and for devices. targets.ts has what can be
+// read, operators.ts how it is compared, and versions.ts the version ranges.
+
 type Test = (left: string | undefined, right: string | undefined) => boolean;
 
+/** A parsed constraint: `TARGET OPERATOR VALUE`. */
 export interface Constraint<Subject = ConstrainedNode> {
   text: string;
   left: Target<Subject>;
-  /** Where the value is itself a target. */
+  /** Set if the value is itself a target. */
   right: Target<Subject> | undefined;
-  /** In one spelling: `==` for `=` and `is`, `!=` for `not`, `set_contains` for `set_contains_all`. */
+  /** The canonical spelling: `==` for `=` and `is`, `!=` for `not`, `set_contains` for `set_contains_all`. */
   operator: string;
-  /** Where the value is a literal. */
+  /** Set if the value is a literal. */
   value: string | undefined;
-  /** Judges the values that were read. `right` is ignored for a literal. It never throws. */
+  /** Compares values that were read from the targets. `right` is ignored for a literal. It never throws. */
   test: Test;
   holds(subject: Subject): boolean;
 }
 
-/** Target, operator and value. Swarm's form is tried first, so that nothing in its value is taken for an operator. */
+/**
+ * Each pattern captures target, operator and value. Swarm's form is first, so that its values may contain operators.
+ */
 const FORMS = [
   /^([^\s=!]+)\s*(==|!=)(.*)$/s,
   /^([^\s=!<>]+)\s*([=!<>~]+)(.*)$/s,
@@ -63,7 +69,7 @@ function testFor(operator: string, left: string, right: string | undefined, valu
   const comparison = COMPARISONS.get(operator);
   const compile = comparison ?? equality(left, right);
   const literal = value === undefined ? undefined : compile(value);
-  // Only equality knows of ARM's variants. To the other operators the architecture is `arm`.
+  // Only equality compares ARM variants. For the other operators the architecture is plain `arm`.
   const seen = (target: string | undefined, read: string): string =>
     comparison && target === ARCHITECTURE ? read.replace(/\/.*/s, '') : read;
   const matches: Test = (actual, other) => {
@@ -72,7 +78,8 @@ function testFor(operator: string, left: string, right: string | undefined, valu
     try {
       return other !== undefined && compile(seen(right, other))(seen(left, actual));
     } catch (error) {
-      // What a node's label holds is no fault of the file: it only matches nothing.
+      // The right-hand target's value on this node can't be parsed. That is no error in the file; it just doesn't
+      // match.
       if (error instanceof InputError) return false;
       throw error;
     }
@@ -89,7 +96,7 @@ function parse<Subject>(text: string, targets: Targets<Subject>): Constraint<Sub
   const wanted = rest.trim();
   const takesValue = operator !== 'is_set' && operator !== 'is_not_set';
   if (takesValue !== (wanted !== '')) throw new InputError(`${written} ${takesValue ? 'needs a' : 'takes no'} value`);
-  // A device's constraint can't see the node, and must not take its target for text.
+  // `targetIn` refuses a node target in a device constraint, which would otherwise be compared as plain text.
   const right = findTarget(wanted, NODE_TARGETS) ? targetIn(targets, wanted) : findTarget(wanted, targets);
   const value = takesValue && !right ? wanted : undefined;
   const test = testFor(operator, left.name, right?.name, value);
@@ -104,6 +111,7 @@ function parse<Subject>(text: string, targets: Targets<Subject>): Constraint<Sub
   };
 }
 
+/** Parses a constraint, and puts its text into any error. */
 function parseNaming<Subject>(text: string, targets: Targets<Subject>): Constraint<Subject> {
   try {
     return parse(text, targets);
@@ -120,7 +128,7 @@ export function parseDeviceConstraint(text: string): Constraint<Device> {
   return parseNaming(text, DEVICE_TARGETS);
 }
 
-/** Reads what is spread over or kept distinct. */
+/** Parses a node target on its own, as in `spread` and `distinct_property`. */
 export function parseTarget(text: string): Target<ConstrainedNode> {
   return targetIn(NODE_TARGETS, text.trim());
 }

@@ -8,9 +8,10 @@ import { compare, inRanges, ORDERS } from './versions.ts';
 
 export type Matcher = (actual: string) => boolean;
 
-/** Reads the value once, for many nodes. It throws an `InputError` if it can't. */
+/** Parses the wanted value once, and returns a matcher for many nodes. It throws InputError for a malformed value. */
 export type Compile = (wanted: string) => Matcher;
 
+/** Equal text in any case, or equal quantities in different units. */
 const sameText: Compile = (wanted) => {
   const [lowered, quantity] = [wanted.toLowerCase(), parseQuantity(wanted)];
   return (actual) => {
@@ -55,7 +56,7 @@ function ordered(accepts: (order: number) => boolean): Compile {
   return (wanted) => {
     const quantity = parseQuantity(wanted);
     return (actual) => {
-      // Serial numbers are longer than a double is exact.
+      // Compare as BigInt, because a serial number can have more digits than a double holds exactly.
       if (WHOLE_NUMBER.test(actual) && WHOLE_NUMBER.test(wanted))
         return accepts(compare(BigInt(actual), BigInt(wanted)));
       const other = quantity && parseQuantity(actual);
@@ -66,7 +67,7 @@ function ordered(accepts: (order: number) => boolean): Compile {
 }
 
 const regexp: Compile = (wanted) => {
-  // Not imported: most stacks have no regexp, and every command would pay for loading it.
+  // Loaded on first use: most stacks have no regexp, and a static import would slow every command's start.
   const { RE2JS } = createRequire(import.meta.url)('re2js') as typeof import('re2js');
   try {
     const pattern = RE2JS.compile(wanted);

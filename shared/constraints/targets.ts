@@ -15,15 +15,16 @@ export interface ConstrainedNode {
   fingerprint: Fingerprint;
 }
 
+/** Something that a constraint can read from a node or a device, such as `node.role`. */
 export interface Target<Subject> {
-  /** Lower-cased, but for a label's or an attribute's key. */
+  /** In lower case, except for the key of a label or an attribute. */
   name: string;
   read(subject: Subject): string | undefined;
-  /** Its path in the fingerprint, if it comes from there. */
+  /** The value's path in the node's fingerprint, if it comes from there. */
   fact?: string;
 }
 
-/** The targets of one kind of subject. */
+/** The targets of nodes, or of devices. A `keyed` target is a prefix and a key, such as `node.labels.rack`. */
 export interface Targets<Subject> {
   plain: Target<Subject>[];
   keyed: {
@@ -36,7 +37,7 @@ export interface Targets<Subject> {
 export const ADDRESS = 'node.ip';
 export const ARCHITECTURE = 'node.platform.arch';
 
-/** 32-bit ARM keeps its variant, as in `arm/v6`: in Swarm, `!= armv6l` spares the nodes that are armv7l. */
+/** 32-bit ARM keeps its variant, as in `arm/v6`, because in Swarm `!= armv6l` still allows an armv7l node. */
 function architectureOf({ fingerprint: { platform } }: ConstrainedNode): string | undefined {
   if (!platform) return undefined;
   const { arch, variant } = normalPlatform(platform);
@@ -88,7 +89,7 @@ export function findTarget<Subject>(text: string, { plain, keyed }: Targets<Subj
   };
 }
 
-/** The right spelling that `text` was most likely meant as. */
+/** The valid target that `text` is most likely a misspelling of. */
 export function nearestTarget<Subject>(text: string, { plain, keyed }: Targets<Subject>): string | undefined {
   const parts = text.split('.');
   // The key may follow a prefix of two words, or of one: `node.label.rack`, `labels.rack`.

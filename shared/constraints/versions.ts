@@ -1,6 +1,7 @@
 import { InputError } from '../util/errors.ts';
 
-// The semver package reads neither `24.04` nor `535.104.05` nor four numbers, and hosts print all of them.
+// Version ranges for the `version` and `semver` operators. The semver package isn't used, because it can't parse
+// versions that hosts report, such as `24.04`, `535.104.05` or those with four numbers.
 
 interface Version {
   numbers: bigint[];
@@ -18,7 +19,7 @@ export function compare<T extends string | number | bigint>(left: T, right: T): 
   return left < right ? -1 : Number(left > right);
 }
 
-/** By their first `length` numbers. A number that is left out is 0. */
+/** Compares the first `length` numbers of two versions. A missing number counts as 0. */
 function compareNumbers(
   left: Version,
   right: Version,
@@ -57,6 +58,7 @@ const SIGNS: Record<string, (order: number) => boolean> = {
   '~>': ORDERS['>='],
 };
 
+/** `version` has `~>`, and accepts a prerelease only if the bound is a prerelease of the same version. */
 type Dialect = 'version' | 'semver';
 
 function readRange(text: string, dialect: Dialect): (version: Version) => boolean {
@@ -75,7 +77,7 @@ function readRange(text: string, dialect: Dialect): (version: Version) => boolea
   };
 }
 
-/** Reads comma-joined ranges, all of which must hold. Text that is no version is in none. */
+/** Parses comma-separated ranges, all of which must hold. Text that is not a version matches none. */
 export function inRanges(text: string, dialect: Dialect): (actual: string) => boolean {
   const ranges = text.split(',').map((range) => readRange(range.trim(), dialect));
   return (actual) => {

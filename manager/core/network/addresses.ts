@@ -1,17 +1,25 @@
 import { type AddressPlan, addressKey, type Subnet } from '../state/network.ts';
 import type { State } from '../state/state.ts';
 
-/** Clear of the defaults of Docker, Swarm, Podman, k3s, kubeadm, flannel and Tailscale. It has room for 960 nodes. */
+// Divides the cluster network's IPv4 range into a subnet for each node and a range of virtual addresses for services,
+// and allocates from them.
+
+/**
+ * Avoids the default ranges of Docker, Swarm, Podman, k3s, kubeadm, flannel and Tailscale. It has room for 960 nodes.
+ */
 export const DEFAULT_RANGE = '10.212.0.0/14';
 export const DEFAULT_NODE_PREFIX = 24;
-/** The manager's number. Swarm and flannel, which may share a host, have VXLAN's usual 4789 and 8472. */
+/**
+ * The same number as the manager's port. Swarm and flannel, which may share a host, use VXLAN's usual 4789 and 8472.
+ */
 export const DEFAULT_TUNNEL_PORT = 7373;
 /** Ethernet, IPv4, UDP and VXLAN headers. */
 const TUNNEL_OVERHEAD_BYTES = 50;
 export const USUAL_MTU = 1500;
-/** The subnet's own address and the gateway's. The last one is for broadcasts. */
+/** A subnet's first two addresses are its own and the gateway's. Its last address is reserved too, for broadcasts. */
 const RESERVED_FIRST = 2;
 
+/** An IPv4 CIDR block, with its first address as a number. */
 export interface Block {
   first: number;
   size: number;
@@ -22,7 +30,7 @@ export function dotted(address: number): string {
   return `${address >>> 24}.${(address >>> 16) & 255}.${(address >>> 8) & 255}.${address & 255}`;
 }
 
-/** Of a well-formed IPv4 CIDR. */
+/** `cidr` must be a well-formed IPv4 CIDR. */
 export function blockOf(cidr: string): Block {
   const prefix = Number(cidr.slice(cidr.indexOf('/') + 1));
   const address = addressKey(cidr) >>> 0;
@@ -42,7 +50,7 @@ export function overlap(a: Block, b: Block): boolean {
   return covers(a, b) || covers(b, a);
 }
 
-/** Services get the last sixteenth of the range, or as much as a node if that is more. */
+/** Services get the last sixteenth of the range, or one node's share if that is larger. */
 export function newPlan(range: string, nodePrefix: number, port: number): AddressPlan {
   const { first, size, prefix: rangePrefix } = blockOf(range);
   const prefix = Math.min(nodePrefix, rangePrefix + 4);
@@ -56,6 +64,7 @@ export function planOf(state: State): AddressPlan {
   return state.network.plans.get('this') ?? DEFAULT_PLAN;
 }
 
+/** How many nodes can have a subnet. */
 export function nodeCapacity({ range, serviceRange, nodePrefix }: AddressPlan): number {
   return (blockOf(range).size - blockOf(serviceRange).size) / 2 ** (32 - nodePrefix);
 }
@@ -68,7 +77,7 @@ export function addressesPerNode({ nodePrefix }: AddressPlan): number {
   return 2 ** (32 - nodePrefix) - RESERVED_FIRST - 1;
 }
 
-/** A few addresses are kept for successors, so that a node that is full can still be updated in place. */
+/** Three addresses are held back for successors, so that a full node can still be updated in place. */
 export function tasksPerNode(plan: AddressPlan): number {
   return addressesPerNode(plan) - 3;
 }
@@ -78,7 +87,7 @@ export function tunnelMtu(state: State): number {
   return (mtus.length > 0 ? Math.min(...mtus) : USUAL_MTU) - TUNNEL_OVERHEAD_BYTES;
 }
 
-/** The first free one from `start`, round the end. */
+/** The first free index below `count`, searching from `start` and wrapping around. */
 function search(start: number, count: number, isFree: (index: number) => boolean): number | undefined {
   for (let step = 0; step < count; step++) if (isFree((start + step) % count)) return (start + step) % count;
   return undefined;
@@ -108,13 +117,16 @@ export function takeServiceAddress(state: State): string | undefined {
   return at(index);
 }
 
-/** One that was given up lately comes last: clients and connection tables may still take it for the task that had it. */
+/**
+ * A free address in a node's subnet. Recently freed addresses come last, because clients and connection tracking may
+ * still associate them with the task that had them.
+ */
 export function freeTaskAddress(state: State, { nodeId, cidr, freed }: Subnet): string | undefined {
   const held = state.network.holdersByNode.of(nodeId);
   const { first, size } = blockOf(cidr);
   const at = (index: number): number => (first + RESERVED_FIRST + index) | 0;
   const isFresh = (index: number): boolean => !held.has(at(index)) && !freed.includes(dotted(at(index)));
-  // Where a subnet that fills from the bottom has its first gap.
+  // A subnet fills from the bottom, so its first gap is usually at `held.size`.
   const index = search(held.size, size - RESERVED_FIRST - 1, isFresh);
   return index === undefined ? freed.find((address) => !held.has(addressKey(address))) : dotted(at(index));
 }

@@ -5,16 +5,19 @@ import type { NetworkGrant } from '../state/network.ts';
 import type { Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-/** A stack's own network that spans the nodes. */
+// Says which cluster networks a task is on, and which of its ports the cluster network routes.
+
+/** Whether a network is one that the stack declares, and that spans the nodes. */
 export function spansNodes({ external, driver, isLocal }: NetworkAttachment): boolean {
   return !external && !driver && !isLocal;
 }
 
+/** Whether an `external` network is a cluster network, made by a user or by another stack. */
 function isShared(state: State, { external, name }: NetworkAttachment): boolean {
   return external === true && state.network.networks.get(name) !== undefined;
 }
 
-/** Whether a new task would get an address, on a node that has joined. */
+/** Whether a new task would get a cluster network address, on a node that has joined. */
 export function wantsAddress(state: State, { container }: Spec): boolean {
   return container.networks?.some((network) => spansNodes(network) || isShared(state, network)) ?? false;
 }
@@ -32,7 +35,9 @@ export function grantedNetworks({ spec, grants }: Pick<Task, 'spec' | 'grants'>)
   });
 }
 
-/** Whether all of a new task's networks would be internal, on a node that has joined. */
+/**
+ * Whether all of a new task's networks would be internal, on a node that has joined. Such a task publishes no ports.
+ */
 export function wouldBeSealed(state: State, { container: { networks = [] } }: Spec): boolean {
   return (
     networks.length > 0 &&
@@ -40,17 +45,20 @@ export function wouldBeSealed(state: State, { container: { networks = [] } }: Sp
   );
 }
 
-/** The services that publish a port, as `8080/tcp`, in any mode. */
+/** The specs of the services that publish a port, in any mode. `key` is as in `8080/tcp`. */
 export function publishersOf(state: State, key: string): Spec[] {
   return [...state.network.specsByPort.of(key).values()].filter((spec) => !wouldBeSealed(state, spec));
 }
 
-/** Whether the service asks for that port, as `8080/tcp`, on every node. */
+/** Whether the service wants a port routed from every node. `key` is as in `8080/tcp`. */
 export function wantsOnEveryNode(state: State, spec: Spec, key: string): boolean {
   return routablePorts(spec).has(key) && wantsAddress(state, spec) && !wouldBeSealed(state, spec);
 }
 
-/** Two services can have one port only from before there was a cluster network, or after an automatic rollback. */
+/**
+ * Whether another service publishes the port too. A deploy refuses that, so it arises only from services that were
+ * deployed without a cluster network, or from an automatic rollback.
+ */
 export function isContested(state: State, spec: Spec, port: Port): boolean {
   return publishersOf(state, portKey(port)).some(({ service }) => service !== spec.service);
 }
@@ -59,6 +67,7 @@ function someOrNone<Item>(items: Item[]): Item[] | undefined {
   return items.length > 0 ? items : undefined;
 }
 
+/** The network facts to record in a task's grants at placement, so that later changes don't alter its container. */
 export function networkGrant(state: State, spec: Spec, nodeId: string): NetworkGrant | undefined {
   const { networks, outsidersByNode } = state.network;
   const { container } = spec;

@@ -14,6 +14,7 @@ function announceObstacle(tx: Transaction, { before, after }: Change<'node'>): v
     emitNodeEvent(tx, after, 'off-network', `can't join the cluster network: ${obstacle}`);
 }
 
+/** Keeps subnets in step with the nodes, and notes the task addresses that were freed. */
 function followNodes(tx: Transaction, changes: Change[]): void {
   const { state } = tx;
   const { subnets } = state.network;
@@ -37,11 +38,15 @@ function followNodes(tx: Transaction, changes: Change[]): void {
     if (node) tendSubnet(tx, node);
     else retireSubnet(tx, nodeId, addresses !== undefined);
   }
+  // The range was full and a subnet is free again, so a node that had none may get it.
   const isReopened = subnets.size < sizeBefore && sizeBefore >= nodeCapacity(planOf(state));
   if (isReopened) for (const node of state.nodes.values()) tendSubnet(tx, node);
 }
 
-/** The scheduler tries waiting tasks again only for a node that has changed, and one that was removed is none. */
+/**
+ * Wakes the scheduler when a task on a removed node frees a LAN address. The scheduler retries unplaced tasks only on
+ * nodes that have changed, and a removed node is no longer among them.
+ */
 function followRemovals({ state, work }: Transaction, changes: Change[]): void {
   const freesLanAddress = ({ kind, before }: Change): boolean =>
     kind === 'task' &&
@@ -51,6 +56,7 @@ function followRemovals({ state, work }: Transaction, changes: Change[]): void {
   if (changes.some(freesLanAddress)) for (const id of state.nodes.keys()) work.roomier.add(id);
 }
 
+/** Keeps the network records and the listings in step with the services and their tasks. */
 function followServices({ state }: Transaction, changes: Change[]): void {
   const { specsByNetwork, specsByPort } = state.network;
   const [networks, services] = [new Set<string>(), new Set<string>()];
@@ -69,7 +75,7 @@ function followServices({ state }: Transaction, changes: Change[]): void {
     } else if (change.kind === 'network') {
       for (const name of specsByNetwork.of(change.key).keys()) services.add(name);
     } else if (change.kind === 'listing') {
-      // Another service may have been waiting for one of its ports.
+      // Another service may have been waiting for one of this listing's ports.
       for (const port of change.before?.ports ?? [])
         for (const name of specsByPort.of(portKey(port)).keys()) services.add(name);
     }
@@ -78,7 +84,7 @@ function followServices({ state }: Transaction, changes: Change[]): void {
   for (const name of services) tendListing(state, name);
 }
 
-/** Keeps the nodes' subnets, the shared networks and the services' listings in step with what changed. */
+/** The network's change hook. It keeps subnets, shared networks and service listings in step with what changed. */
 export function followNetwork(tx: Transaction, changes: Change[]): void {
   followNodes(tx, changes);
   followRemovals(tx, changes);

@@ -18,6 +18,8 @@ import {
 import { hasJoined } from './membership.ts';
 import { isSharedLan } from './pools.ts';
 
+// Checks the networks and ports of a stack that is being deployed.
+
 function specsBefore(state: State): Map<string, Spec | undefined> {
   const specs = new Map<string, Spec | undefined>();
   for (const change of state.journal)
@@ -25,7 +27,10 @@ function specsBefore(state: State): Map<string, Spec | undefined> {
   return specs;
 }
 
-/** Two services that had one port before there was a cluster network may keep it, or they could not be deployed again. */
+/**
+ * Refuses a port that another service publishes, if either wants it on every node. A service that had the port before
+ * this deploy only gets a warning, or it could never be deployed again.
+ */
 function checkPorts(state: State, { name, spec }: Service, before: Spec | undefined): string[] {
   if (spec.container.ports?.length && wouldBeSealed(state, spec)) {
     return [
@@ -82,7 +87,10 @@ function attachmentWarnings(state: State, service: Service, network: NetworkAtta
   ];
 }
 
-/** Nodes report only their macvlan and ipvlan networks, so only a task that runs on one shows that another is there. */
+/**
+ * Warns of an external network that may not exist. Nodes report only their macvlan and ipvlan networks, so only a
+ * running task proves that any other network is there.
+ */
 function externalWarnings(state: State, service: Service, { name, external }: NetworkAttachment): string[] {
   const { networks, specsByNetwork, isOffline, lanReports } = state.network;
   if (!external || isOffline || networks.get(name) || lanReports.of(name).size > 0) return [];
@@ -99,7 +107,10 @@ function kindOf({ internal, driver, driverOptions, ipam, enableIpv6 }: NetworkAt
   return canonicalJson({ internal, driver, driverOptions, ipam, enableIpv6 });
 }
 
-/** An agent uses a Docker network that exists as it is. */
+/**
+ * Warns of changes to a network's settings that won't be applied, because an agent uses an existing Docker network as
+ * it is.
+ */
 function unappliedChanges(state: State, stack: string, services: Service[]): string[] {
   const wanted = new Map(services.flatMap(({ spec }) => spec.container.networks ?? []).map((net) => [net.name, net]));
   const stale = new Set<string>();
@@ -121,6 +132,7 @@ function unappliedChanges(state: State, stack: string, services: Service[]): str
   );
 }
 
+/** Throws a Refusal for a port conflict or too many services, and otherwise returns warnings. */
 export function checkNetwork({ state }: Transaction, stack: string): string[] {
   const services = [...state.servicesByStack.of(stack).values()];
   const before = specsBefore(state);

@@ -6,6 +6,8 @@ import type { Task } from '../state/records.ts';
 import { grantedNetworks } from './attachments.ts';
 import { composeNamesOf } from './compose-names.ts';
 
+// Fills a task's network choices into the assignment that its agent is sent.
+
 function withAddress(network: NetworkAttachment, { address, subnet }: PooledAddress): NetworkAttachment {
   if (address.includes(':')) return { ...network, ipv6Address: address };
   if (subnet === undefined) return { ...network, ipv4Address: address };
@@ -22,7 +24,7 @@ function withPooled(assignment: Assignment, { grants }: Task): Assignment {
   return { ...assignment, container: { ...assignment.container, networks } };
 }
 
-/** On a network of the node's own, it is Docker that answers for the names that Compose would give the container. */
+/** Adds Compose's container names as aliases, because on a node's own networks it is Docker's DNS that answers. */
 function withComposeNames(assignment: Assignment, task: Task): Assignment {
   const networks = assignment.container.networks?.map((network) => ({
     ...network,
@@ -31,7 +33,10 @@ function withComposeNames(assignment: Assignment, task: Task): Assignment {
   return networks ? { ...assignment, container: { ...assignment.container, networks } } : assignment;
 }
 
-/** Takes from a container what the cluster network does for it. It reads only the task, and so never changes. */
+/**
+ * Adds the task's addresses and aliases, and removes the networks and ports that the cluster network provides in
+ * Docker's place. It reads only the task, so a running task's assignment never changes.
+ */
 export function withNetwork(plain: Assignment, task: Task): Assignment {
   const assignment = withComposeNames(withPooled(plain, task), task);
   const { spec, grants } = task;
@@ -40,7 +45,7 @@ export function withNetwork(plain: Assignment, task: Task): Assignment {
   const taken = new Set(grantedNetworks(task).map(({ name }) => name));
   for (const name of grants.network?.local ?? []) taken.delete(name);
   const networks = container.networks?.filter(({ name }) => !taken.has(name));
-  // By position, since a range has by now become one port, which looks like any other.
+  // Match ports by position, because a range has by now been replaced by the one port that was chosen.
   const routed = spec.container.ports?.map((port) => isRouted(task, port));
   const ports = isSealed(task) ? [] : container.ports?.filter((_port, index) => !routed?.[index]);
   return {

@@ -9,7 +9,10 @@ import type { State } from '../state/state.ts';
 import { takeServiceAddress } from './addresses.ts';
 import { grantedNetworks, publishersOf, spansNodes, wantedNetworks } from './attachments.ts';
 
-/** Keeps the record of a network that a stack declares, for as long as any service is on it. */
+// Keeps the records that nodes learn the cluster network from. A listing is one service's entry: its virtual address,
+// its names on each network, and its routed ports.
+
+/** Keeps the record of a network that a stack declares for as long as any service is on it. A user's network stays. */
 export function tendNetwork(state: State, name: string): void {
   const { networks, specsByNetwork } = state.network;
   const before = networks.get(name);
@@ -31,7 +34,10 @@ function merged(attachments: NetworkAttachment[]): NetworkService['networks'] {
   return [...aliases.keys()].sort().map((name) => ({ name, aliases: [...new Set(aliases.get(name))].sort() }));
 }
 
-/** A port that a service has given up stays with its last tasks, until the tasks of one that wants it turn up. */
+/**
+ * Whether a service's listing may have a port. A port that a service no longer publishes stays with its remaining
+ * tasks, until a service that does publish it has tasks.
+ */
 function mayList(state: State, service: string, key: string): boolean {
   const { listingsByPort } = state.network;
   const wanting = new Set(publishersOf(state, key).map((spec) => spec.service));
@@ -41,8 +47,8 @@ function mayList(state: State, service: string, key: string): boolean {
 }
 
 /**
- * Keeps what the nodes are told of a service. It has the names and ports of its earlier tasks too, so a release that
- * fails takes nothing away. Ports come from tasks alone: those from before the cluster network have theirs bound.
+ * Brings a service's listing up to date. The listing includes the names and ports of the service's older tasks, so that
+ * a failed release takes nothing away. Ports come only from tasks with a cluster address: other tasks bind theirs.
  */
 export function tendListing(state: State, name: string): void {
   const { listings, variantsByService, listingsByPort } = state.network;
@@ -79,8 +85,8 @@ export function listedPorts(state: State, task: AddressedTask): Endpoint['ports'
 }
 
 /**
- * Undefined for a task that is to get no connection. It goes by what is stored, and not by who is being heard, so a
- * manager's restart takes nothing out of service.
+ * Undefined for a task that must get no connections. It reads stored state, and not which agents are connected, so that
+ * restarting the manager takes no task out of service.
  */
 export function healthOf(state: State, task: AddressedTask): 'healthy' | 'awaited' | undefined {
   if (!isWanted(task) || state.nodes.get(task.nodeId)?.status !== 'ready') return undefined;
@@ -88,7 +94,10 @@ export function healthOf(state: State, task: AddressedTask): 'healthy' | 'awaite
   return task.status.awaitsHealth ? 'awaited' : undefined;
 }
 
-/** Without its names. A task that awaits its health may serve as well, which depends on the others of its service. */
+/**
+ * A task's endpoint, without its names. `isServing` is true only for a healthy task: the caller decides whether one
+ * that awaits its health check serves, since that depends on the service's other tasks.
+ */
 export function endpointOf(state: State, task: AddressedTask): Endpoint {
   const { id, nodeId, spec, grants } = task;
   const networks = grantedNetworks(task);

@@ -3,8 +3,10 @@ import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { blockOf, overlap, planOf } from './addresses.ts';
 
+// Says whether a node is on the cluster network, and if not, why.
+
 const NETWORK_SINCE = '0.5.0';
-/** Anything wider is a default route in pieces, as VPN clients set it. */
+/** A route wider than this is a piece of a default route, as VPN clients set them, and is no conflict. */
 const WIDEST_ROUTE_PREFIX = 8;
 
 function findObstacle(
@@ -26,7 +28,10 @@ function findObstacle(
 
 const obstacles = new WeakMap<Node, { range: string; obstacle: string | undefined }>();
 
-/** Why the node itself can't be on the cluster network. Its new tasks then use networks of its own. */
+/**
+ * What on the node itself keeps it off the cluster network, if anything. Its new tasks then use the node's own
+ * networks.
+ */
 export function obstacleOf(state: State, node: Node): string | undefined {
   const { range } = planOf(state);
   let known = obstacles.get(node);
@@ -34,12 +39,12 @@ export function obstacleOf(state: State, node: Node): string | undefined {
     known = { range, obstacle: findObstacle(node, range) };
     obstacles.set(node, known);
   }
-  // One that has joined stays through a report that lacks the fact.
+  // A node that has a subnet stays joined when one report lacks the `clusterNetwork` fact.
   const isUnheard = !node.fingerprint.clusterNetwork && !state.network.subnets.get(node.id);
   return known.obstacle ?? (isUnheard ? 'its agent has not said whether it can join' : undefined);
 }
 
-/** Whether new tasks there get an address. */
+/** Whether new tasks on the node get a cluster network address. */
 export function hasJoined(state: State, node: Node): boolean {
   return state.network.subnets.get(node.id) !== undefined && obstacleOf(state, node) === undefined;
 }

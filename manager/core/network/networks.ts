@@ -5,7 +5,9 @@ import type { Network } from '../state/network.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 
-/** Those that are being stopped count too. */
+// The commands `berth network ls`, `create` and `rm`.
+
+/** The names of the services on a network, including removed ones whose tasks are still stopping. */
 function usersOf({ network }: State, name: string): string[] {
   return [...new Set([...network.specsByNetwork.of(name).keys(), ...network.listingsByNetwork.of(name).keys()])].sort();
 }

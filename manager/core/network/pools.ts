@@ -5,13 +5,18 @@ import { isOnLan, type PooledAddress } from '../state/network.ts';
 import type { Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-// A macvlan or ipvlan network is one LAN under many engines, each of which would hand out the same addresses.
+// Allocates addresses on macvlan and ipvlan networks. Such a network is one LAN under many engines, and each engine
+// would hand out the same addresses if left to itself.
 
-/** For networks whose file names no subnet. Docker's own default pools begin just above these. */
+/** The subnets for networks whose Compose file names none. Docker's own default pools begin just above them. */
 const SPARE_SUBNETS = Array.from({ length: 64 }, (_, index) => `172.16.${192 + index}.0/24`);
-/** An engine gives `docker run` the lowest address that it thinks free, so on a user's network those come last. */
+/**
+ * An engine gives `docker run` the lowest address that it thinks is free, so on an existing network Berth uses this
+ * many of the lowest addresses last.
+ */
 const LEFT_TO_ENGINES = 16n;
 
+/** A range of addresses to allocate from. */
 export interface Pool extends AddressRange {
   cidr: string;
   /** Where the search for a free address begins. */
@@ -26,11 +31,11 @@ const known = new WeakMap<IpamPool[], Pool[]>();
 function readPool({ subnet = '', ipRange, gateway, auxAddresses = {} }: IpamPool): Pool[] {
   const cidr = ipRange || subnet;
   const [whole, part] = [rangeOf(subnet), rangeOf(cidr)];
-  // The engine refuses what is malformed, in its own words.
+  // A malformed pool is left for the engine to refuse, with its own message.
   if (!whole || !part) return [];
   const first = part.first > whole.first ? part.first : whole.first + 1n;
   const last = part.last < whole.last ? part.last : whole.last - 1n;
-  // Given no gateway, the engine takes the first address for it.
+  // If the pool names no gateway, the engine uses the first address.
   const reserved = [gateway || addressAt(first, part.family), ...Object.values(auxAddresses)].map(canonicalAddress);
   return [{ cidr, first, last, start: first, family: part.family, reserved: new Set(reserved) }];
 }
@@ -41,12 +46,12 @@ function readPools(configs: IpamPool[] | undefined): Pool[] {
   return known.get(configs) ?? [];
 }
 
-/** Another IPAM driver, such as one for DHCP, chooses for itself. */
+/** Whether another IPAM driver, such as one for DHCP, chooses the addresses. */
 function hasOwnIpam({ ipam }: NetworkAttachment): boolean {
   return (ipam?.driver ?? 'default') !== 'default';
 }
 
-/** The file's word on a LAN. That of an `external` one may be in another stack's. */
+/** The Compose declaration of a LAN. An `external` one may be declared in another stack's file. */
 function declarationOf(state: State, network: NetworkAttachment): NetworkAttachment | undefined {
   if (!network.external) return isOnLan(network) ? network : undefined;
   const [declared] = state.network.lansByName.of(network.name).values();
@@ -59,13 +64,13 @@ export function reportsOf(state: State, network: NetworkAttachment): ReadonlyMap
   return isOther ? new Map() : state.network.lanReports.of(network.name);
 }
 
-/** Whether tasks on different nodes share the network's addresses. With no `parent` it ends at its node. */
+/** Whether tasks on different nodes share the network's addresses. A network with no `parent` ends at its node. */
 export function isSharedLan(state: State, network: NetworkAttachment): boolean {
   if (network.external && state.network.networks.get(network.name)) return false;
   return Boolean(declarationOf(state, network)?.driverOptions?.parent) || reportsOf(state, network).size > 0;
 }
 
-/** A network keeps the spare subnet that it has, on a node or in a task's grant. */
+/** The fallback subnet that a network has already, on a node or in a task's grants, or else the first unused one. */
 function spareSubnetOf(state: State, name: string): string | undefined {
   const { lanReports, tasksBySpareSubnet } = state.network;
   const reports = [...lanReports.names()].flatMap((other) => [...lanReports.of(other).values()]);
@@ -87,7 +92,8 @@ function sparePools(state: State, name: string): Pool[] {
 }
 
 function reportedPools(reports: ReadonlyMap<string, LanNetwork>, report: LanNetwork): Pool[] {
-  // An engine that chose an IPv6 prefix takes no address in it from Berth. No other engine has that prefix, though.
+  // An engine accepts no address from Berth in a subnet that it chose itself. An IPv6 prefix that no other engine has
+  // may be such a subnet, and can't cause a clash, so it is left to its engine.
   const isElsewhere = ({ cidr }: Pool): boolean =>
     [...reports.values()].some((other) => other !== report && other.pools.some(({ subnet }) => overlaps(subnet, cidr)));
   return readPools(report.pools)
@@ -98,7 +104,10 @@ function reportedPools(reports: ReadonlyMap<string, LanNetwork>, report: LanNetw
     });
 }
 
-/** Where a task's addresses on a node come from. A family has none if the file fixes its address, or the engine chooses. */
+/**
+ * The pools for a task's addresses on a node. An address family has none if the Compose file fixes the address, or if
+ * the engine chooses it.
+ */
 export function poolsOf(state: State, network: NetworkAttachment, nodeId?: string): Pool[] {
   const declared = declarationOf(state, network);
   if ((declared && hasOwnIpam(declared)) || (network.external && state.network.networks.get(network.name))) return [];
@@ -107,7 +116,7 @@ export function poolsOf(state: State, network: NetworkAttachment, nodeId?: strin
   const pools = [...readPools(declared?.ipam?.pools)];
   const lacks = (family: 4 | 6): boolean => !pools.some((pool) => pool.family === family);
   if (report) pools.push(...reportedPools(reports, report).filter(({ family }) => lacks(family)));
-  // An older agent doesn't say that its engine has the network already, with a subnet of the engine's choice.
+  // An agent that reports no `lans` may have the network already, with a subnet that its engine chose.
   const isToBeCreated = !report && (nodeId === undefined || state.nodes.get(nodeId)?.fingerprint.lans !== undefined);
   if (isToBeCreated && lacks(4) && network.driverOptions?.parent && isOnLan(network))
     pools.push(...sparePools(state, network.name));
@@ -126,8 +135,8 @@ function find(pools: Pool[], accepts: (address: string) => boolean): Omit<Pooled
 }
 
 /**
- * An address of each family on each of the spec's networks that has a pool, or else the network that is full. With none
- * free, a successor takes that of the task that it waits for on the same node, or a full pool could never be updated.
+ * Picks an address of each family on each of the spec's networks that has a pool, or returns the network that is full.
+ * If no address is free, a successor takes its predecessor's on the same node, so that a full pool can be updated.
  */
 export function pickPooled(
   state: State,

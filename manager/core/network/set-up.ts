@@ -8,7 +8,9 @@ import { blockOf, cidrOf, covers, newPlan, nodeCapacity, planOf } from './addres
 import { tendListing, tendNetwork } from './listings.ts';
 import { tendSubnet } from './subnets.ts';
 
-/** What is left out stays as it is stored. */
+// Applies the manager's network flags when it starts.
+
+/** The manager's network flags. One that is left out keeps its stored value. */
 export interface NetworkOptions {
   range?: string | undefined;
   nodePrefix?: number | undefined;
@@ -31,6 +33,7 @@ function checkRange(range: string, nodePrefix: number): void {
   }
 }
 
+/** Replaces the address plan, which renumbers every node and service. It refuses while any task has an address. */
 function startAfresh(state: State, before: AddressPlan, after: AddressPlan): void {
   const { holdersByNode, subnets, listings, plans } = state.network;
   const held = [...holdersByNode.names()].reduce((sum, nodeId) => sum + holdersByNode.of(nodeId).size, 0);
@@ -44,7 +47,10 @@ function startAfresh(state: State, before: AddressPlan, after: AddressPlan): voi
   plans.put(after);
 }
 
-/** At a manager's start: takes up its flags, and gives records to what a store from before the cluster network has. */
+/**
+ * Applies the flags, and creates any subnet, network or listing record that the store lacks. A range that contains the
+ * stored one widens it, and nothing is renumbered.
+ */
 export function setUpNetwork(tx: Transaction, options: NetworkOptions): void {
   const { state } = tx;
   const { plans, specsByNetwork } = state.network;
@@ -60,7 +66,7 @@ export function setUpNetwork(tx: Transaction, options: NetworkOptions): void {
   for (const name of state.services.keys()) tendListing(state, name);
 }
 
-/** For nodes that a file describes. Where they outnumber the default range, their owner has set a wider one. */
+/** Sets the network up for `plan --nodes`. If the nodes outnumber the default range, it assumes a wider one. */
 export function setUpOffline(state: State): void {
   const range = state.nodes.size > nodeCapacity(planOf(state)) ? USABLE[0] : undefined;
   state.network.isOffline = true;

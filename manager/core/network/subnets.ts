@@ -5,8 +5,13 @@ import type { Transaction } from '../state/transaction.ts';
 import { takeSubnet, USUAL_MTU } from './addresses.ts';
 import { obstacleOf } from './membership.ts';
 
+// Gives nodes their subnets of the cluster network, and takes them back.
+
 const REMEMBERED_ADDRESSES = 32;
-/** After this long, and only when there is no other, the subnet of a node that was removed with its tasks is reused. */
+/**
+ * A node that was removed with tasks may still run them. Its subnet is reused only after this long, and only if no
+ * other is free.
+ */
 const REMOVED_HOLD_MS = 7 * 86_400_000;
 
 function reclaimSubnet({ state, nowMs }: Transaction): string | undefined {
@@ -18,7 +23,10 @@ function reclaimSubnet({ state, nowMs }: Transaction): string | undefined {
   return old?.cidr;
 }
 
-/** Gives a subnet to a node that can join, and takes it from one that can't once no task there has an address. */
+/**
+ * Gives a subnet to a node that can join. A node that can't join loses its subnet once none of its tasks has an
+ * address.
+ */
 export function tendSubnet(tx: Transaction, node: Node): void {
   const { state } = tx;
   const { subnets, holdersByNode } = state.network;
@@ -36,6 +44,7 @@ export function tendSubnet(tx: Transaction, node: Node): void {
   }
 }
 
+/** Frees a removed node's subnet, or holds it back if the node still had tasks. */
 export function retireSubnet({ state, nowMs }: Transaction, nodeId: string, hadTasks: boolean): void {
   const { subnets } = state.network;
   const subnet = subnets.get(nodeId);
@@ -43,6 +52,7 @@ export function retireSubnet({ state, nowMs }: Transaction, nodeId: string, hadT
   else subnets.delete(nodeId);
 }
 
+/** Remembers the addresses that were freed last, so that they are reused last. */
 export function noteFreed(state: State, nodeId: string, addresses: string[]): void {
   const subnet = state.network.subnets.get(nodeId);
   if (!subnet) return;

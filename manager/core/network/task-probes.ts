@@ -5,9 +5,13 @@ import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { grantedNetworks } from './attachments.ts';
 
-/** One path for `berth doctor` to try. */
+// Chooses the connections between tasks that `berth doctor` tests.
+
+/** One connection to test. */
 export interface TaskProbe {
-  /** Left out: the node itself, as none of its tasks shares a network with one on the other. */
+  /**
+   * Undefined if the node itself sends the probe, because none of its tasks shares a network with a task on the peer.
+   */
   from: AddressedTask | undefined;
   to: AddressedTask;
 }
@@ -15,7 +19,7 @@ export interface TaskProbe {
 /** By node and then by network, the tasks that can take part in a probe. */
 export type ProbeTasks = Map<string, Map<string, AddressedTask[]>>;
 
-/** Not one that may have a firewall or a network stack of its own, whose silence would prove nothing. */
+/** Excludes a task that may have its own firewall or network stack, since its silence would prove nothing. */
 export function canBeProbed(task: Task | undefined): task is AddressedTask {
   if (!holdsAddress(task) || !task.status.up || !isWanted(task)) return false;
   const { runtime, settings } = task.spec.container;

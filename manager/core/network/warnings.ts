@@ -7,6 +7,8 @@ import type { State } from '../state/state.ts';
 import { wantedNetworks } from './attachments.ts';
 import { whyNotJoined } from './membership.ts';
 
+// Warns where the cluster network, as it runs now, doesn't do what the Compose files say.
+
 const MAX_OF_A_KIND = 10;
 
 function capped(warnings: string[]): string[] {
@@ -14,17 +16,20 @@ function capped(warnings: string[]): string[] {
   return more > 0 ? [...warnings.slice(0, MAX_OF_A_KIND), `and the like on ${more} more nodes`] : warnings;
 }
 
-/** The node whose own Docker network of that name the task is on, if it is on one. */
+/** The id of the task's node if the task is on that node's own Docker network of this name, and else undefined. */
 function localSide({ nodeId, grants }: Task, network: string): string | undefined {
   return grants?.address === undefined || grants.network?.local?.includes(network) ? nodeId : undefined;
 }
 
+/**
+ * The services on one node that are off the cluster network (`inside`), and those that they can't reach (`outside`).
+ */
 interface Cut {
   inside: Set<string>;
   outside: Set<string>;
 }
 
-/** By node: the services there that have no address, and those on their networks that they can't reach. */
+/** The partitions that affect these services, by node id. */
 function cutsOf(state: State, services: Service[]): Map<string, Cut> {
   const asked = new Set(services.map(({ name }) => name));
   const cuts = new Map<string, Cut>();
@@ -39,7 +44,7 @@ function cutsOf(state: State, services: Service[]): Map<string, Cut> {
     }
     for (const [nodeId, inside] of outsiders) {
       const isAsked = [...inside].some((name) => asked.has(name));
-      // A name that has a task on this side still answers.
+      // A service that also has a task on this node's own network is still reachable.
       const outside = [...sidesByService].filter(([name, sides]) => !sides.has(nodeId) && (isAsked || asked.has(name)));
       if (outside.length === 0) continue;
       const cut = cuts.get(nodeId) ?? { inside: new Set(), outside: new Set() };
@@ -55,7 +60,7 @@ function cutWarning(state: State, node: Node, { inside, outside }: Cut): string 
   const why = whyNotJoined(state, node);
   const cause =
     why === undefined
-      ? `${inside.size > 1 ? 'they were' : 'it was'} started before ${node.name} joined the cluster network; "berth restart" mends that`
+      ? `${inside.size > 1 ? 'they were' : 'it was'} started before ${node.name} joined the cluster network; "berth restart" fixes that`
       : `${node.name} is not on the cluster network: ${why}`;
   return `${someNames(inside)} on ${node.name} ${inside.size > 1 ? 'are' : 'is'} cut off from ${someNames(outside)}, since ${cause}`;
 }
@@ -70,7 +75,7 @@ function nodeWarnings(state: State, services: Service[]): string[] {
     if (status !== 'ready' || !state.network.subnets.get(id)) continue;
     const { busyPorts = [], error } = fingerprint.clusterNetwork ?? {};
     if (error) errors.push(`${name} could not apply the cluster network's latest change: ${error}`);
-    // An earlier task that has the port bound is no stranger.
+    // Skip a port that one of Berth's own earlier tasks has bound.
     for (const key of busyPorts.filter((busy) => owners.has(busy) && !state.ledger.on(id).has(portClaim(busy))))
       if (!busyOn.get(key)?.push(name)) busyOn.set(key, [name]);
   }
@@ -81,7 +86,6 @@ function nodeWarnings(state: State, services: Service[]): string[] {
   return [...busy, ...capped(errors)];
 }
 
-/** Where the network doesn't do for these services what their files say. */
 export function networkWarnings(state: State, services: Service[]): string[] {
   const hasOutsiders = !state.network.outsidersByNode.names().next().done;
   const cuts = [...(hasOutsiders ? cutsOf(state, services) : [])].flatMap(([nodeId, cut]) => {
@@ -91,7 +95,10 @@ export function networkWarnings(state: State, services: Service[]): string[] {
   return [...capped(cuts.sort()), ...nodeWarnings(state, services), ...duplicateWarnings(state, services)];
 }
 
-/** Clashes that Berth did not bring about: a container that was started by hand later, or tasks from an earlier release. */
+/**
+ * Warns of duplicate LAN addresses that Berth couldn't prevent: a container that was started by hand later, or tasks of
+ * an earlier release.
+ */
 function duplicateWarnings(state: State, services: Service[]): string[] {
   const { containersByLanAddress, tasksByLanAddress } = state.network;
   const asked = new Set(services.map(({ name }) => name));

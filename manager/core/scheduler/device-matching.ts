@@ -4,13 +4,16 @@ import type { DeviceRequest } from '../../../shared/model/spec.ts';
 import { parseBytes } from '../../../shared/util/quantity.ts';
 import { type Claims, deviceClaims } from '../state/claims.ts';
 
-/** A request, made ready for matching. */
+// Matches a task's device requests to the devices of one node.
+
+/** A device request, parsed for matching. */
 export interface Want {
-  /** Its place among the spec's requests. */
+  /** The request's position in the spec's `deviceRequests`. */
   index: number;
   request: DeviceRequest;
+  /** Whether the device has the requested type, and the vendor and model if the request gives them. */
   isNamed(device: Device): boolean;
-  /** Why a device of the right name is the wrong kind, if it is. Its health and its users aren't looked at. */
+  /** Why a device with the right name still doesn't match, if it doesn't. Health and current users are ignored. */
   flawOf(device: Device): string | undefined;
 }
 
@@ -25,6 +28,7 @@ export function memoryOf(device: Device): number | undefined {
 
 const answersTo = (device: Device, id: string): boolean => device.id === id || device.attributes?.index === id;
 
+/** A request's name is `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`. */
 export function wantOf(request: DeviceRequest, index: number): Want {
   const [first, second, ...rest] = request.name.toLowerCase().split('/');
   const [vendor, type, model] =
@@ -64,16 +68,16 @@ export function hasRoomFor({ shared, memoryBytes }: DeviceRequest, device: Devic
 }
 
 /**
- * Sharers under Compose's rules take the least used. The others take the tightest fit, which leaves whole cards and
- * large ones for the requests that need them.
+ * Lower is better. A shared request, as Compose's are, takes the least used device. Other requests take the tightest
+ * fit, which leaves whole cards and large cards for the requests that need them.
  */
 function costOf({ shared }: DeviceRequest, device: Device, taken: Claims): number {
   return shared ? (taken.get(deviceClaims(device.id).users) ?? 0) : freeMemoryOf(device, taken);
 }
 
 /**
- * Gives every request instances of its own, or undefined if that can't be done. Taking the first that suits would
- * fail where a broad request takes the only card that a narrow one could use, so earlier choices are moved as needed.
+ * Gives every request its own devices, or returns undefined if that is impossible. This is bipartite matching by
+ * augmenting paths: with first fit, a broad request could take the only card that a narrow request can use.
  */
 export function matchDevices(wants: Want[], devices: Device[], taken: Claims): Match[] | undefined {
   const options = wants.map((want) => ({
@@ -82,28 +86,30 @@ export function matchDevices(wants: Want[], devices: Device[], taken: Claims): M
       .filter((device) => suits(want, device) && hasRoomFor(want.request, device, taken))
       .sort((a, b) => costOf(want.request, a, taken) - costOf(want.request, b, taken)),
   }));
-  const seats = options.flatMap(({ want, candidates }) => {
+  // One demand for each device that is needed.
+  const demands = options.flatMap(({ want, candidates }) => {
     const { ids, count } = want.request;
     if (ids) return ids.map((id) => ({ want, candidates: candidates.filter((device) => answersTo(device, id)) }));
     return Array.from({ length: count === 'all' ? 1 : count }, () => ({ want, candidates }));
   });
-  const seated = new Map<Device, (typeof seats)[number]>();
-  const fill = (seat: (typeof seats)[number], tried: Set<Device>): boolean => {
-    const makeWay = (device: Device): boolean => {
-      const sitter = seated.get(device);
-      return sitter !== undefined && !tried.has(device) && fill(sitter, tried.add(device));
+  const matched = new Map<Device, (typeof demands)[number]>();
+  const satisfy = (demand: (typeof demands)[number], tried: Set<Device>): boolean => {
+    const canBeFreed = (device: Device): boolean => {
+      const holder = matched.get(device);
+      return holder !== undefined && !tried.has(device) && satisfy(holder, tried.add(device));
     };
-    const device = seat.candidates.find((candidate) => !seated.has(candidate)) ?? seat.candidates.find(makeWay);
-    if (device) seated.set(device, seat);
+    const device = demand.candidates.find((each) => !matched.has(each)) ?? demand.candidates.find(canBeFreed);
+    if (device) matched.set(device, demand);
     return device !== undefined;
   };
-  if (seats.length > devices.length || !seats.every((seat) => fill(seat, new Set()))) return undefined;
+  if (demands.length > devices.length || !demands.every((demand) => satisfy(demand, new Set()))) return undefined;
+  // `count: all` has one device by now, and also takes those that no other request needed.
   for (const option of options) {
     if (option.want.request.count !== 'all') continue;
-    for (const device of option.candidates) if (!seated.has(device)) seated.set(device, option);
+    for (const device of option.candidates) if (!matched.has(device)) matched.set(device, option);
   }
   return devices.flatMap((device) => {
-    const want = seated.get(device)?.want;
+    const want = matched.get(device)?.want;
     return want ? [{ want, device }] : [];
   });
 }

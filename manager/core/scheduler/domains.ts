@@ -4,26 +4,32 @@ import { NodeIndexReader } from '../state/node-index.ts';
 import { hashOf } from '../state/random.ts';
 import type { State } from '../state/state.ts';
 
-/** Lists of preferences whose domains are kept. Services that spread alike share one. */
+/** How many topologies are cached. Services with the same placement preferences share one. */
 const MAX_LAYOUTS = 64;
 
-/** The nodes that are up and share the values of the preferences so far, such as one rack of one zone. */
+/**
+ * A failure domain: the ready nodes that agree on the first few placement preferences, such as one rack of one zone.
+ */
 export interface Domain {
-  /** Of its own value. */
+  /** The hash of the domain's value, for tie-breaks. */
   hash: number;
-  /** By their numbers in the roster, in no order. */
+  /** The nodes' numbers in the node index, in no order. */
   members: number[];
-  /** By the value of the next preference. */
+  /** The domains within this one, by their value for the next preference. */
   parts: Map<string, Domain>;
 }
 
 const newDomain = (value: string): Domain => ({ hash: hashOf(value), members: [], parts: new Map() });
 
-/** What rankings need to know of the nodes, by number, and that changes only when a node does. */
+/**
+ * The ready nodes as a tree of domains, with a level for each placement preference. It also caches what a ranking reads
+ * of each node. The arrays are indexed by node number.
+ */
 export class Layout {
   readonly root = newDomain('');
-  /** Of each node's name. */
+  /** The hash of each node's name, for tie-breaks. */
   readonly hashes: number[] = [];
+  /** Whether each node is on the cluster network. */
   readonly joined: boolean[] = [];
   private readonly state: State;
   private readonly reader: NodeIndexReader;
@@ -36,6 +42,7 @@ export class Layout {
     this.targets = spreadOver.map(parseTarget);
   }
 
+  /** Applies the node changes since the last call. */
   catchUp(): this {
     for (const number of this.reader.catchUp()) {
       const node = this.state.nodeIndex.nodes[number];

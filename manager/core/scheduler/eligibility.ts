@@ -2,14 +2,16 @@ import type { Claims } from '../state/claims.ts';
 import { type NodeIndex, NodeIndexReader } from '../state/node-index.ts';
 import type { Check, Verdict } from './filter.ts';
 
+// Caches the verdicts of the checks that read only a node's record, so that placing a task doesn't test every node.
+
 const VERDICTS = [undefined, true, false, 'unknown'] as const;
 const MAX_SHARED_CHECKS = 1000;
 const NOTHING: Claims = new Map();
 const nothingOn = (): Claims => NOTHING;
 
-/** One check's verdict on each node. A node is judged when it is asked about, and not again until it changes. */
+/** One check's verdict on each node. A node is tested on first use, and again only after it has changed. */
 class Verdicts {
-  /** Places in VERDICTS, by the node's number: a byte each, since every spec has some. */
+  /** Indexes into VERDICTS, by node number; 0 is "not tested yet". A byte each, because every spec has such arrays. */
   known = new Uint8Array(0);
   private readonly nodeIndex: NodeIndex;
   private readonly reader: NodeIndexReader;
@@ -21,6 +23,7 @@ class Verdicts {
     this.check = check;
   }
 
+  /** Forgets the verdicts on the nodes that have changed since the last call. */
   catchUp(): void {
     const { known } = this;
     const changed = this.reader.catchUp();
@@ -44,6 +47,7 @@ class Verdicts {
 
 const shared = new WeakMap<NodeIndex, Map<string | Check, Verdicts>>();
 
+/** Checks with the same `key` share one cache, even if they come from different specs. */
 function verdictsOf(nodeIndex: NodeIndex, check: Check): Verdicts {
   const byKey = shared.get(nodeIndex) ?? new Map<string | Check, Verdicts>();
   const verdicts = byKey.get(check.key ?? check) ?? new Verdicts(nodeIndex, check);
@@ -52,7 +56,7 @@ function verdictsOf(nodeIndex: NodeIndex, check: Check): Verdicts {
   return verdicts;
 }
 
-/** Which nodes, by their numbers, pass some of a spec's checks for a new task. Those must read nothing but the node's record. */
+/** Says which nodes, by number, pass a set of checks for a new task. The checks must read only the node's record. */
 export class Eligibility {
   private readonly nodeIndex: NodeIndex;
   private readonly all: Verdicts[];
@@ -67,7 +71,7 @@ export class Eligibility {
     return this;
   }
 
-  /** A no outweighs an unknown. */
+  /** The verdict of all the checks together. `false` outweighs `unknown`. */
   of(number: number): Verdict {
     let all: Verdict = this.nodeIndex.nodes[number] !== undefined;
     for (const verdicts of this.all) {
@@ -78,13 +82,13 @@ export class Eligibility {
     return all;
   }
 
-  /** Whether it is known, with nothing more judged, to take no new task. */
+  /** Whether a cached verdict already excludes the node. It runs no check. */
   isRuledOut(number: number): boolean {
     for (const { known } of this.all) if ((known[number] as number) > 1) return true;
     return false;
   }
 
-  /** How many nodes take new tasks, counting no further than `enough`. */
+  /** How many nodes pass, counting no further than `enough`. */
   count(enough: number): number {
     let count = 0;
     for (let number = 0; number < this.nodeIndex.nodes.length && count < enough; number++)
@@ -93,5 +97,5 @@ export class Eligibility {
   }
 }
 
-/** Counting eligible nodes stops here: a service with this many has choice enough. */
+/** Counting eligible nodes stops here: services with this many are all equally unconstrained. */
 export const PLENTY = 200;

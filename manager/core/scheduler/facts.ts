@@ -4,9 +4,14 @@ import { canonicalJson } from '../../../shared/util/canonical.ts';
 import type { Node } from '../state/records.ts';
 import type { Check, CheckKind, Objection } from './filter.ts';
 
+// Helpers for checks on facts: what a node is or has, as its agent's fingerprint reports it.
+
 const MAX_CLASSES = 10_000;
 
-/** Agents from before 0.2.0 don't name the probes that have yet to answer, but the gaps show. */
+/**
+ * Whether a basic fact is absent though `unknown` doesn't list it, as on a node that has yet to send a full
+ * fingerprint.
+ */
 function isVisiblyMissing({ cpus, memoryBytes, platform, engine, engineLabels }: Fingerprint, path: string): boolean {
   if (cpus !== undefined && memoryBytes !== undefined && platform && engineLabels) return false;
   if (path === 'platform') return platform === undefined;
@@ -21,7 +26,7 @@ export function isUnknown(fingerprint: Fingerprint, path: string): boolean {
   return fingerprint.unknown?.some((prefix) => path.startsWith(prefix)) || isVisiblyMissing(fingerprint, path);
 }
 
-/** Remembers a function's answers by class of alike nodes. `classOf` must cover all that the function reads. */
+/** Caches `answer` for each class of alike nodes. `classOf` must cover everything that `answer` reads. */
 export function byClass<View, Answer>(
   classOf: (view: View) => unknown,
   answer: (view: View) => Answer,
@@ -41,7 +46,7 @@ export function byClass<View, Answer>(
 
 const contents = new WeakMap<object, string>();
 
-/** A fact's class is its content. Records never change, so each is spelled out once, however many services ask. */
+/** A fact's content, as the key of its class. Records are immutable, so each is serialized only once. */
 export function contentOf(fact: unknown): unknown {
   if (typeof fact !== 'object' || fact === null) return fact;
   let content = contents.get(fact);
@@ -52,23 +57,24 @@ export function contentOf(fact: unknown): unknown {
   return content;
 }
 
-/** Whether an agent's version is at least `since`. Few versions are in use, and comparing them is slow. */
+/** Returns a test for agents of version `since` or later. It is cached, because comparing versions is slow. */
 export function versionGate(since: string): (agentVersion: string) => boolean {
   return byClass(String, (agentVersion: string) => isAtLeast(agentVersion, since));
 }
 
+/** The description of a check on one fact, for `factCheck`. */
 export interface FactRule<Fact> {
   kind?: CheckKind;
   key?: Check['key'];
-  /** Where in the fingerprint the fact comes from, if it does. */
+  /** The fingerprint paths that the fact comes from. The verdict is `unknown` while the probe for any of them is. */
   paths: (string | undefined)[];
   read(node: Node): Fact;
-  /** It sees nothing but the fact, so nodes with the same fact are one class, and are judged once. */
+  /** Sees only the fact, so it runs once for all nodes with the same fact. */
   passes(fact: Fact): boolean;
   explain(fact: Fact, node: Node): Objection;
 }
 
-/** A check on something that a node is or has. It passes an agent that is too old to report the fact. */
+/** Makes a check on one fact. A node passes if its agent is too old to report that fact. */
 export function factCheck<Fact>({ kind = 'eligibility', read, passes, explain, ...rule }: FactRule<Fact>): Check {
   const paths = rule.paths.filter((path) => path !== undefined);
   const gates = paths.flatMap((path) => factSince(path) ?? []).map(versionGate);
@@ -85,7 +91,7 @@ export function factCheck<Fact>({ kind = 'eligibility', read, passes, explain, .
   };
 }
 
-/** An entry of a record whose keys are users' text, such as `constructor`. */
+/** Reads `record[key]` safely where users choose the keys, so that `constructor` finds nothing. */
 export function entryOf<Value>(record: Record<string, Value> | undefined, key: string): Value | undefined {
   return record && Object.hasOwn(record, key) ? record[key] : undefined;
 }

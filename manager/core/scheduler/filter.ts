@@ -2,88 +2,99 @@ import type { Claims } from '../state/claims.ts';
 import type { Grants, Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-/** A node as one task finds it. */
+// The types that filters are written against. The filters themselves are in filters/, and judge.ts runs them.
+
+/** A node as it is offered to one task: the input of every check. */
 export interface Offer {
   node: Node;
-  /** What other tasks hold there. */
+  /** What other tasks have claimed on the node. */
   taken: Claims;
-  /** The same for any node, for the rules that look further. */
+  /** The same as `taken` for any node, for checks that look across nodes. */
   takenOn(nodeId: string): Claims;
-  /** For a task that is there already: what it was given. Checks then judge that, and choose nothing. */
+  /** Set for a task that is on the node already: what it was granted. Checks then verify that, and choose nothing. */
   held?: Grants | undefined;
-  /** For a task that has no node yet: what its data and its group ask. */
+  /** Set for a task that has no node yet: where its data, group and project require it to run. */
   ties?: TaskAffinity | undefined;
 }
 
-/** One thing that holds a task to some nodes, or keeps it off some. */
+/** One affinity rule: it holds a task to some nodes, or keeps the task off some. */
 export interface Affinity {
+  /** The filter that reports the rule to the user. */
   filter: 'data' | 'together';
-  /** The only nodes that it allows, if it can name them. One may have been removed. */
+  /** The only nodes that the rule allows, if it can list them. They may include a removed node. */
   nodeIds?: Set<string>;
-  /** The cause, whichever node is asked. */
+  /** Why the rule exists, in words that hold for any node. */
   reason?: string;
+  /** Why the rule refuses this node, or undefined if it allows the node. */
   objection(node: Node): string | undefined;
+  /** What the user can do so that the task may run on `node`. */
   fix?(node?: Node): string;
 }
 
+/** Everything that a task's data, group and project say about its node. affinity/affinities.ts computes it. */
 export interface TaskAffinity {
+  /** The required rules: a node must satisfy all of them. */
   rules: Affinity[];
-  /** The nodes that all of the rules name, if any names some. */
+  /** The nodes that every rule with `nodeIds` allows. Undefined if no rule lists nodes. */
   nodeIds: string[] | undefined;
-  /** By node id. A node with a higher count is tried earlier. */
+  /** Scores by node id. A node with a higher score is tried earlier. */
   likes: Map<string, number>;
-  /** The services that will be on whichever node it goes to. */
+  /** The services that are placed with the task, and so will be on whichever node it gets. */
   company?: Set<string> | undefined;
-  /** Where the rest of its group is. */
+  /** The node that the rest of the task's group is on. */
   anchor?: Node;
+  /** Stored on the task when it is placed. See `GroupInstance.nextOrder`. */
   unitOrder?: number | undefined;
-  /** The id of the node that its project leaves by this placement. */
+  /** The id of the node that the task's project leaves with this placement. */
   projectLeft?: string | undefined;
 }
 
-/** `unknown`: a probe failed. That admits no new task, and evicts none. */
+/** `unknown` means that a probe has failed: the node gets no new task, and loses none. */
 export type Verdict = boolean | 'unknown';
 
-/** How much it asks of the user, so that `why` can name the least. */
+/** How much work a fix is for the user. `berth why` suggests the fix with the least effort. */
 export const EFFORT = { typo: 1, command: 2, file: 3, host: 4 } as const;
 
+/** Why a check refuses a node, and what would help. */
 export interface Objection {
-  /** With the wanted and the actual values, and without the node's name, so that alike nodes say the same. */
+  /** Gives the wanted and the actual values. It omits the node's name, so that alike nodes can be listed together. */
   message: string;
-  /** `distance` orders fixes of one effort, from 0 to 1. */
+  /** `distance`, from 0 to 1, orders fixes of the same effort. */
   fix?: { text: string; effort: number; distance?: number };
 }
 
 /**
- * - `eligibility`: the node is not the right kind. A global service has no task there, and one that is there is evicted.
- *   For a new task it reads the node's record and nothing else, so the verdict is remembered.
- * - `capacity`: it is full. A global service has a pending task there, and tasks are evicted if the node shrinks.
- * - `rivalry`: another task is in the way. Like capacity, but nothing that happens to a node can bring it about.
- * - `admission`: it takes no new task for now. What runs there stays.
+ * What a failed check means for new and for running tasks.
+ * - `eligibility`: the node is the wrong kind. A global service gets no task there, and a running task is evicted. For
+ *   a new task the check must read only the node's record, because the verdict is cached.
+ * - `capacity`: the node is full. A global service has a pending task there. Tasks are evicted if the node shrinks.
+ * - `rivalry`: another task is in the way, as on a host port. Like `capacity`, but no change to a node causes it.
+ * - `admission`: the node takes no new task for now. Running tasks stay.
  */
 export type CheckKind = 'eligibility' | 'capacity' | 'rivalry' | 'admission';
 
+/** The kinds of check that depend on the other tasks of a node. */
 export const ROOM: readonly CheckKind[] = ['capacity', 'rivalry'];
 
 /** One thing that a spec asks of a node. */
 export interface Check {
   kind: CheckKind;
-  /** For a check that reads nothing but the node's record. Those with one key share their verdicts, whatever their spec. */
+  /** Set it only if the check reads nothing but the node's record. Checks with the same key share cached verdicts. */
   key?: string | undefined;
   test(offer: Offer): Verdict;
-  /** Asked only when `test` gave false. */
+  /** Called only after `test` has returned false. */
   explain(offer: Offer): Objection;
-  /** What the task gets on a node that passes. */
+  /** What the task is given on a node that passes, such as devices or a port. */
   grant?(offer: Offer): Grants | undefined;
 }
 
 /** One reason why a node can't take a task. */
 export interface Filter {
   name: string;
-  /** Its part of a pending task's reason, given `2 nodes`. */
+  /** The filter's part of a pending task's reason. `nodes` is a count in words, such as `2 nodes`. */
   summary(nodes: string): string;
-  /** What happens on one node can change its answer for another. */
+  /** Set if a change on one node can change the filter's verdict on another. */
   looksAcrossNodes?: boolean;
-  /** None, when the spec asks for nothing that this filter looks at. Throws InputError for a spec that it can't read. */
+  /** Returns no checks if the filter doesn't apply to the spec. Throws InputError for a spec that it can't parse. */
   checks(spec: Spec, state: State): Check[];
 }

@@ -3,7 +3,7 @@ export class Heap<Item> {
   private readonly items: Item[];
   private readonly compare: (a: Item, b: Item) => number;
 
-  /** Takes the array over. */
+  /** The heap keeps `items`, and reorders it in place. */
   constructor(items: Item[], compare: (a: Item, b: Item) => number) {
     this.items = items;
     this.compare = compare;
@@ -40,7 +40,10 @@ export class Heap<Item> {
   }
 }
 
-/** A heap whose first top is known beforehand. Its items are made only if another is asked for, which is seldom. */
+/**
+ * A heap that is given its first top, and builds the rest only when a second is needed. Most rankings place one task,
+ * so they never pay for an entry for every node.
+ */
 export class LazyHeap<Item> {
   private first: Item | undefined;
   private isFirstStale = false;

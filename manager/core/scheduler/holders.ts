@@ -4,7 +4,10 @@ import type { State } from '../state/state.ts';
 
 const MAX_NAMED = 3;
 
-/** The services that hold most of some claims on a node, with their amounts. For explanations only: it scans the node. */
+/**
+ * The services that hold the most of these claims on a node, with their amounts. It scans the node's tasks, so use it
+ * only for explanations.
+ */
 export function holdersOf(state: State, nodeId: string, keys: string[]): [service: string, amount: number][] {
   const amounts = new Map<string, number>();
   for (const task of state.tasksByNode.of(nodeId).values()) {

@@ -23,16 +23,16 @@ function mergeGrants(all: Grants | undefined, more: Grants): Grants {
 }
 
 /**
- * The one judge of whether a spec fits a node. The scheduler, the global orchestrator, the enforcer, `plan` and `why`
- * all ask it, so they can't disagree and leave a task stuck between them.
+ * Runs the filters' checks for one spec, to decide whether the spec fits a node. The scheduler, the global
+ * orchestrator, the enforcer, `plan` and `why` all use it, so they can't disagree and leave a task stuck between them.
  */
 export class Judge {
-  /** A change on one node can open up another. */
+  /** Whether a change on one node can make the spec fit another. */
   readonly looksAcrossNodes: boolean;
   private readonly checks: { filter: Filter; check: Check }[];
   private readonly eligible: Eligibility;
   private readonly shortlisted: Eligibility;
-  /** The checks whose verdicts are not remembered. */
+  /** The checks whose verdicts are not cached. */
   private readonly rest: Check[];
 
   constructor(state: State, spec: Spec) {
@@ -48,34 +48,34 @@ export class Judge {
     this.rest = all.filter((check) => !isRemembered(check));
   }
 
-  /** For a new task, and good until a node changes. */
+  /** The cached verdicts of the `eligibility` checks, for a new task. Call it again after a node has changed. */
   eligibility(): Eligibility {
     return this.eligible.catchUp();
   }
 
-  /** The same for all the checks that read nothing but the node's record. */
+  /** Like `eligibility`, but with every check that can be cached. A ranking offers only the nodes that pass these. */
   shortlist(): Eligibility {
     return this.shortlisted.catchUp();
   }
 
-  /** Whether a node that is on the shortlist, as a ranking's are, takes a new task. */
+  /** Whether a node takes a new task. It skips the cached checks, so the node must have passed `shortlist`. */
   admits(offer: Offer): boolean {
     for (const check of this.rest) if (check.test(offer) !== true) return false;
     return true;
   }
 
-  /** The first filter that won't admit a new task. */
+  /** The first filter that refuses a new task, or undefined if the task fits. */
   refusal(offer: Offer): Filter | undefined {
     for (const { filter, check } of this.checks) if (check.test(offer) !== true) return filter;
     return undefined;
   }
 
-  /** Whether those filters, by name, admit a new task. */
+  /** Whether a new task passes all the filters whose names `isAsked` accepts. */
   passes(offer: Offer, isAsked: (filter: string) => boolean): boolean {
     return this.checks.every(({ filter, check }) => check.test(offer) === true || !isAsked(filter.name));
   }
 
-  /** A no outweighs an unknown. */
+  /** The verdict of all checks of these kinds together. `false` outweighs `unknown`. */
   verdict(offer: Offer, kinds: readonly CheckKind[]): Verdict {
     let all: Verdict = true;
     for (const { check } of this.checks) {
@@ -86,11 +86,12 @@ export class Judge {
     return all;
   }
 
-  /** Whether one filter, by name, has nothing against it. */
+  /** Whether the named filter has no definite objection. `unknown` passes. */
   satisfies(offer: Offer, name: string): boolean {
     return this.checks.every(({ filter, check }) => filter.name !== name || check.test(offer) !== false);
   }
 
+  /** Every objection to the node, for `berth why`. */
   objections(offer: Offer): FilterObjection[] {
     return this.checks.flatMap(({ filter, check }) => {
       const verdict = check.test(offer);
@@ -101,18 +102,19 @@ export class Judge {
     });
   }
 
-  /** The name of the filter that gives the first definite no. */
+  /** The name of the first filter with a definite objection of these kinds. */
   objector(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
     return this.checks.find(({ check }) => kinds.includes(check.kind) && check.test(offer) === false)?.filter.name;
   }
 
-  /** The words of the first definite no. */
+  /** The message of the first definite objection of these kinds. */
   complaint(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
     return this.checks
       .find(({ check }) => kinds.includes(check.kind) && check.test(offer) === false)
       ?.check.explain(offer).message;
   }
 
+  /** What a task is given on a node that it fits: addresses, ports, devices and host volumes. */
   grants(offer: Offer): Grants | undefined {
     let all: Grants | undefined;
     for (const { check } of this.checks) {
@@ -122,7 +124,7 @@ export class Judge {
     return all;
   }
 
-  /** `no suitable node (A; B)`, the commonest refusal first. */
+  /** A pending task's reason, as `no suitable node (A; B)`, with the most common refusal first. */
   summarize(offers: Offer[]): string {
     const counts = new Map(FILTERS.map((filter) => [filter.summary, 0]));
     for (const offer of offers) {
@@ -139,7 +141,7 @@ export class Judge {
 
 const judges = new WeakMap<Spec, Judge>();
 
-/** A spec record belongs to one state, so its judge, with the verdicts that it remembers, is made once. */
+/** A spec record belongs to one state, so the spec alone is the key under which its judge is cached. */
 export function judgeOf(state: State, spec: Spec): Judge {
   let judge = judges.get(spec);
   if (!judge) {

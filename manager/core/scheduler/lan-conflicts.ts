@@ -7,18 +7,22 @@ import type { Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { EFFORT, type Objection, type Offer } from './filter.ts';
 
-// What keeps two containers from one address on a macvlan or ipvlan network, where Berth doesn't hand that address out.
+// Keeps two containers from having one address on a macvlan or ipvlan network (a LAN), in the cases where Berth doesn't
+// allocate the address. network/pools.ts covers the addresses that it does allocate.
 
 type Rule = (state: State, spec: Spec, network: NetworkAttachment, offer: Offer) => Objection | undefined;
 
 const nameOf = (state: State, nodeId: string | undefined): string => state.nodes.get(nodeId)?.name ?? 'a removed node';
 
-/** A node that can't be heard may still be on the LAN, unless the service's `on_disconnect` says to go on without it. */
+/** A silent node may still run its containers on the LAN, unless `on_disconnect` says to go on without that node. */
 function mayRunOn(state: State, { placement }: Spec, nodeId: string): boolean {
   return state.isSilent(nodeId) && (placement.onDisconnect ?? 'wait') === 'wait';
 }
 
-/** The task that a successor replaces is stopped first, so its claims don't count, if its node can be told. */
+/**
+ * The claims on a node that count against the offer. A successor may reuse its predecessor's address, because the
+ * predecessor stops first. That doesn't hold on a silent node, which can't be told to stop it.
+ */
 function claimsOn(state: State, spec: Spec, { takenOn }: Offer, nodeId: string): Claims {
   return mayRunOn(state, spec, nodeId) ? state.ledger.on(nodeId) : takenOn(nodeId);
 }
@@ -38,7 +42,7 @@ const fixedAddressIsHeld: Rule = (state, spec, network, offer) => {
       if (state.isSilent(nodeId)) return { message: `${held}, which may still run it`, fix: giveUp(state, nodeId) };
       return { message: held, fix: { text: 'give each fixed address to one task', effort: EFFORT.file } };
     }
-    // The node's own engine refuses an address that is in use there.
+    // A clash on the same node needs no check here: that node's engine refuses the address.
     for (const { nodeId, container, isStopped } of containersByLanAddress.of(address).values()) {
       if (isStopped || nodeId === offer.node.id || offer.held) continue;
       const where = `${container} on ${nameOf(state, nodeId)}`;
@@ -51,7 +55,10 @@ const fixedAddressIsHeld: Rule = (state, spec, network, offer) => {
   return undefined;
 };
 
-/** A task that went there would be given no address, and the network may be created before it starts. */
+/**
+ * Refuses a node that lacks an external network. A task there would get no address from Berth, and if the network were
+ * created before the task started, Docker would choose an address that may be in use.
+ */
 const networkIsMissing: Rule = (state, _spec, network, { node, held }) => {
   const reports = reportsOf(state, network);
   const isDeclared = state.network.lansByName.of(network.name).size > 0;
@@ -61,14 +68,14 @@ const networkIsMissing: Rule = (state, _spec, network, { node, held }) => {
 };
 
 /**
- * An engine that chose a network's subnet itself takes no address in it from Berth, and other engines choose the same
- * subnet. So only one node at a time may have containers in it.
+ * An engine that chose a network's subnet itself accepts no address in it from Berth, and other engines choose the same
+ * subnet. So only one node at a time may have containers in that subnet.
  */
 const engineWouldCollide: Rule = (state, spec, network, offer) => {
   const { lanReports } = state.network;
   const own = lanReports.of(network.name).get(offer.node.id);
   if (own ? !own.isAutomatic : !isOnLan(network) || network.ipam) return undefined;
-  // Created afresh on this node, the network would get another subnet than its other tasks are in.
+  // If this node lacks the network, it would create it with another subnet than the network's other tasks are in.
   const collides = (other: LanNetwork): boolean =>
     own
       ? other.pools.some(({ subnet }) => own.pools.some((pool) => overlaps(pool.subnet, subnet)))
@@ -90,7 +97,7 @@ const engineWouldCollide: Rule = (state, spec, network, offer) => {
   return undefined;
 };
 
-/** Why a task of the spec, on that node, could have the address of another container. */
+/** Why a task of the spec could get another container's address on the offered node, if it could. */
 export function lanConflict(state: State, spec: Spec, offer: Offer): Objection | undefined {
   for (const network of spec.container.networks ?? []) {
     if (!isSharedLan(state, network)) continue;

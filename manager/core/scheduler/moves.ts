@@ -8,20 +8,23 @@ import { Affinities } from './affinity/affinities.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
 
+// Chooses the moves of `berth rebalance` for services that spread.
+
 export interface Move {
   task: Task;
   to: Node;
 }
 
+/** A node, with the loads that a ranking would compare. */
 interface Position {
   node: Node;
-  /** Its group under each preference, the outermost first. */
+  /** The node's domain for each placement preference, the outermost first. */
   groups: string[];
-  /** What the ranking would compare: the replicas in each of those groups, its own replicas, and all its tasks. */
+  /** In order: the service's replicas in each of those domains, its replicas on the node, and all tasks on the node. */
   loads: number[];
 }
 
-/** By how much a move evens things out, at the first level where it makes a difference. Zero or less: it doesn't. */
+/** How much a move evens the loads, at the first level where it changes anything. Zero or less means no gain. */
 function gainOf(from: Position, to: Position, levels: number): number {
   for (let level = 0; level < levels; level++) {
     if (level < from.groups.length && from.groups[level] === to.groups[level]) continue;
@@ -36,7 +39,7 @@ function byLoad(a: Position, b: Position): number {
   return level < 0 ? (a.node.name < b.node.name ? -1 : 1) : (a.loads[level] ?? 0) - (b.loads[level] ?? 0);
 }
 
-/** Nodes of one innermost group differ only in their own loads, so the first of each stands for the rest. */
+/** The first accepted position of each innermost domain. If its task has no useful move, nor has any later one's. */
 function firstOfEachGroup(positions: Position[], accepts: (position: Position) => boolean): Position[] {
   const firsts = new Map<string | undefined, Position>();
   for (const position of positions) {
@@ -46,9 +49,10 @@ function firstOfEachGroup(positions: Position[], accepts: (position: Position) =
 }
 
 /**
- * The one move of a service that evens things out most, from the fullest node to the emptiest that can take the task.
- * `leaving` are the tasks of any service that have been moved already, and still stand in the ledger. Without
- * `countsAllTasks`, only the service's own spread is looked at.
+ * The move that evens a service out most: from the fullest node to the emptiest that can take the task.
+ *
+ * `leaving` holds the tasks, of any service, that are being moved already but still count in the ledger. With
+ * `countsAllTasks`, the nodes' task totals are evened too. Without `respectsAffinity`, data and groups are ignored.
  */
 export function bestMove(
   state: State,

@@ -5,13 +5,13 @@ import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Offer, TaskAffinity } from './filter.ts';
 
-// The ways in which a task can find a node. They differ in whose claims count.
+// The ways to offer a node to a task. They differ in which other tasks' claims count as taken.
 
 function offerOf(node: Node, takenOn: (nodeId: string) => Claims, task?: Task): Offer {
   return { node, taken: takenOn(node.id), takenOn, held: task && (task.grants ?? {}) };
 }
 
-/** For a task that has no node yet. */
+/** The offer for a task that has no node yet. */
 export function offerTo(state: State, node: Node, task?: Task, ties?: TaskAffinity): Offer {
   const offer = roomFor(state, node, task);
   return ties ? { ...offer, ties } : offer;
@@ -20,14 +20,14 @@ export function offerTo(state: State, node: Node, task?: Task, ties?: TaskAffini
 function roomFor(state: State, node: Node, task: Task | undefined): Offer {
   const { ledger } = state;
   if (task?.desired !== 'ready') return offerOf(node, ledger.on);
-  // The task starts only after the rest of its slot has stopped, so their room is its own.
+  // A successor starts only after its predecessors have stopped, so it may use their reservations.
   const slotTasks = state.slotTasks(task.spec.service, task.slot);
-  // A pause refuses more work, not a new release of what is there.
+  // A paused node takes no new work, but a task that is there already may be updated in place.
   const inPlace = node.availability === 'pause' && slotTasks.some((mate) => mate.nodeId === node.id && holdsRoom(mate));
   return offerOf(inPlace ? { ...node, availability: 'active' } : node, (nodeId) => ledger.without(nodeId, slotTasks));
 }
 
-/** For a successor that would run beside the task that it replaces. */
+/** The offer for a successor that would run at the same time as its predecessor, as under `start-first`. */
 export function offerBeside(state: State, node: Node, successor: Task): Offer {
   const slotTasks = state.slotTasks(successor.spec.service, successor.slot);
   const mates = slotTasks.filter((mate) => mate.id !== successor.id && holdsRoom(mate));
@@ -41,20 +41,23 @@ export function offerBeside(state: State, node: Node, successor: Task): Offer {
   return offerOf(node, takenOn, successor);
 }
 
-/** For a task that is on the node, counting there only what `taken` has. */
+/** The offer for a task that is on the node already. On that node, only the claims in `taken` count against it. */
 export function offerToStay(state: State, node: Node, task: Task, taken: Claims): Offer {
   const slotTasks = state.slotTasks(task.spec.service, task.slot);
   return offerOf(node, (nodeId) => (nodeId === node.id ? taken : state.ledger.without(nodeId, slotTasks)), task);
 }
 
-/** For a task that would take on new placement rules. Its siblings that have yet to do so don't count against it. */
+/**
+ * The offer for a running task that would adopt a new spec's placement rules without a restart. Replicas that still
+ * have the old spec don't count against it.
+ */
 export function offerToAdopt(state: State, node: Node, task: Task): Offer {
   const takenOn = (nodeId: string): Claims => {
     const slots = new Set<string>();
     for (const other of state.tasksByNode.of(nodeId).values()) if (other.spec === task.spec) slots.add(other.slot);
     const siblings = [...slots].map((slot) => state.slotTasks(task.spec.service, slot));
     const taken = new Map(state.ledger.without(nodeId, ...siblings));
-    // What those slots have of other specs does count: a successor, or the task that followed one that has ended.
+    // Those slots' tasks of other specs do count: a successor, or the replacement of a task that has ended.
     for (const slotTasks of siblings) {
       const others = slotTasks.filter(({ spec, slot }) => spec !== task.spec && slot !== task.slot);
       addClaims(taken, slotClaims(others, nodeId), 1);

@@ -7,15 +7,12 @@ import { projectOf } from './affinity/projects.ts';
 import { PLENTY } from './eligibility.ts';
 import { judgeOf } from './judge.ts';
 
-/** The same for all services that are placed as one. */
+/** The project or group that a service is placed with, or else the service itself. Compare the results by identity. */
 export function companyOf(state: State, service: Service): object {
   return projectOf(state, service.spec) ?? groupOf(state, service.spec) ?? service;
 }
 
-/**
- * The order in which services get their pick of the nodes: those that follow others, or go everywhere that
- * others aren't, after the rest, then by priority, then services that others have to be with, then the most constrained first, then the largest first.
- */
+/** Sorts services into the order in which they choose nodes. Ties go by name. */
 export function inPlacingOrder(state: State, services: Service[]): Service[] {
   if (services.length < 2) return services;
   const keyed = services.map((service) => {
@@ -24,12 +21,16 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
       (request) => !request.shared && request.memoryBytes === undefined,
     );
     const key = [
+      // Last come the services whose place depends on where others are.
       placement.near || container.shares || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
       -priorityOf(service.spec),
+      // Colocation targets come before the services that have to join them.
       isCompanion(state, service.name) ? 0 : 1,
+      // Then the most constrained: fewest eligible nodes, most exclusive devices, limits on replicas per node.
       isPerNode(service) ? 1 : judgeOf(state, service.spec).eligibility().count(PLENTY),
       -(wholeDevices?.length ?? 0),
       placement.distinctHosts || placement.distinctProperty || placement.maxReplicasPerNode ? 0 : 1,
+      // Then the largest.
       -(container.reservations?.memoryBytes ?? 0),
       -(container.reservations?.cpus ?? 0),
     ];
@@ -39,7 +40,8 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
     const index = a.key.findIndex((part, at) => part !== b.key[at]);
     return index < 0 ? (a.service.name < b.service.name ? -1 : 1) : (a.key[index] ?? 0) - (b.key[index] ?? 0);
   });
-  // The members of a project or a group go one after another, so that nobody takes the room that the first has found for all.
+  // Members of a project or group are placed one after another, so that no other service takes the room that the first
+  // member found for all of them.
   const turns = new Map<object, Service[]>();
   for (const { service } of keyed) {
     const owner = companyOf(state, service);

@@ -8,10 +8,13 @@ import { type Reservation, reservationsOf } from './filters/resources.ts';
 import { Heap, LazyHeap } from './heap.ts';
 import { judgeOf } from './judge.ts';
 
+/** What nodes and domains are sorted by, in this order. Lower is better. */
 interface Rank {
-  /** 1 where the task would be cut off from the cluster network, which comes before all else. */
+  /** 1 if the task would be cut off from the cluster network there, else 0. */
   apart: number;
+  /** The service's own tasks. */
   replicas: number;
+  /** All tasks. For a domain, the average per node. */
   tasks: number;
   lot: number;
 }
@@ -24,7 +27,7 @@ interface NodeEntry extends Rank {
 
 interface DomainEntry extends Rank {
   domain: Domain;
-  /** Made when the domain first comes out on top, so one task ranks the nodes of one domain. */
+  /** Built when the domain first comes out on top, so that placing one task ranks the nodes of only one domain. */
   members: Entries | undefined;
 }
 
@@ -38,8 +41,9 @@ const byBinpack = (a: NodeEntry, b: NodeEntry): number =>
   a.apart - b.apart || b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
 
 /**
- * Nodes in the order in which a spec's tasks should take them: evenly over each preference in turn, then by its
- * strategy. Ties fall by lot. The lots are drawn from the cluster's id and the names, so `plan` draws what `deploy` will.
+ * Hands out nodes in the order in which a spec's tasks should take them: evenly over each placement preference in turn,
+ * then by the spec's strategy. The tie-break is a hash of the cluster's id and the names, so that `plan` and `deploy`
+ * choose the same nodes.
  */
 export class Ranking {
   private readonly state: State;
@@ -50,11 +54,11 @@ export class Ranking {
   private readonly isNetworked: boolean;
   private readonly reservations: Reservation[];
   private readonly candidates: Set<number> | undefined;
-  /** The service's tasks on each node. */
+  /** How many tasks of the service each node has, by node number. */
   private readonly replicas: Uint32Array;
   private readonly heap: Entries;
 
-  /** With no candidates named, every node is one. */
+  /** Ranks `candidates`, or all ready nodes if none are given. */
   constructor(state: State, spec: Spec, candidates?: Node[]) {
     const { spreadOver = [], strategy } = spec.placement;
     this.state = state;
@@ -76,7 +80,10 @@ export class Ranking {
         : this.heapOfNodes(this.candidates ? [...this.candidates] : root.members);
   }
 
-  /** The best node on the judge's shortlist that `accepts`, counted as having one more task. A node that refuses is not asked again. */
+  /**
+   * Returns the best node on the judge's shortlist that `accepts` allows, and counts one more task on it. A node that
+   * is refused drops out of the ranking.
+   */
   take(accepts: (node: Node) => boolean): Node | undefined {
     return this.takeFrom(this.heap, accepts);
   }
@@ -113,7 +120,7 @@ export class Ranking {
     );
   }
 
-  /** A rack's count includes its nodes that are no candidates. */
+  /** A domain's counts include its nodes that are not candidates. */
   private entryOf(domain: Domain): DomainEntry {
     const { nodeIndex } = this.state;
     let replicas = 0;
@@ -132,6 +139,7 @@ export class Ranking {
     };
   }
 
+  /** Finds the best node in one pass that reuses its entries. The entries of the other nodes are built on demand. */
   private heapOfNodes(numbers: number[]): Entries {
     const compare = this.spec.placement.strategy === 'binpack' ? byBinpack : bySpread;
     const next = blankEntry();

@@ -1,3 +1,4 @@
+import { backOffMs } from '../../../shared/util/back-off.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
@@ -14,33 +15,41 @@ import { offerTo } from './offers.ts';
 import { inPlacingOrder } from './order.ts';
 import { Ranking } from './ranking.ts';
 
-/** How many waiting tasks are tried on nodes that gained room, before it is asked whether any is left. Then it doubles. */
+// The scheduler's entry point: `schedule` gives pending tasks their nodes. For each task, affinity/ says where its
+// data, group and project require it to be, the judge says which nodes pass the filters, and a ranking picks the best.
+
+/** How many unplaced tasks are first retried on nodes that gained room. The batch doubles while room is left. */
 const FIRST_BATCH = 8;
 const FIRST_RETRY_DELAY_MS = 500;
 const MAX_RETRY_DELAY_MS = 120_000;
-/** A node where a service failed this often within this time comes last for all of its tasks. */
+/** A node on which a spec has failed this often within this time is the last choice for that spec's tasks. */
 const SUSPECT = { failures: 2, withinMs: 300_000 };
 
+/** One call of `schedule`. */
 interface Round {
   tx: Transaction;
   affinities: Affinities;
 }
 
-/** None after a first failure, which another node may not share. Then it doubles. */
+/** The first failure is retried at once, because another node may not have the same problem. */
 function retryDelayMs({ count }: Retry): number {
-  return count <= 1 ? 0 : Math.min(MAX_RETRY_DELAY_MS, FIRST_RETRY_DELAY_MS * 2 ** (count - 2));
+  return count <= 1 ? 0 : backOffMs(count - 2, FIRST_RETRY_DELAY_MS, MAX_RETRY_DELAY_MS);
 }
 
 function nodesOf(state: State, ids: Iterable<string | undefined>): Node[] {
   return [...ids].flatMap((id) => state.nodes.get(id) ?? []);
 }
 
-/** The nodes that a task may go to at all. */
+/** The nodes that a task could go to before any filter is asked. A global service's task has only its slot's node. */
 export function candidatesFor(state: State, service: Service, task: Task): Node[] {
   return isPerNode(service) ? nodesOf(state, [baseOf(task)]) : [...state.nodes.values()];
 }
 
-/** Where the task that this one replaces is, with its volumes and most of its image, unless the slot has failed there. */
+/**
+ * The node to try before any ranking. It is, in this order: a global task's own node; the target of a move; the node
+ * with the slot's anonymous volumes; or the predecessor's node, which has the volumes and most of the image, unless the
+ * slot has failed there.
+ */
 function homeOf(state: State, service: Service, task: Task): Node | undefined {
   if (isPerNode(service)) return state.nodes.get(baseOf(task));
   if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
@@ -64,6 +73,7 @@ function isSuspect({ state, nowMs }: Transaction, wanted: Spec, { id }: Node): b
   return failures >= SUSPECT.failures;
 }
 
+/** Puts a task on a node, with what the filters grant it there. The caller has checked that the task fits. */
 export function assign(
   state: State,
   task: Task,
@@ -74,12 +84,15 @@ export function assign(
   const placed: Task = { ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined };
   if (ties?.unitOrder) placed.unitOrder = ties.unitOrder;
   if (ties?.projectLeft) placed.projectLeft = { nodeId: ties.projectLeft, lastSerial: state.lastTaskSerial };
-  // At once, since the next task that is placed may want the same volume.
+  // Pin now rather than in the change hook, because the next task of this round may mount the same volume.
   pinTask(state, state.tasks.put(placed));
   return placed;
 }
 
-/** The node for a task whose data or group has a say. Nodes where it has failed come after all others. */
+/**
+ * Chooses the node for a task that has an affinity: its sticky node, then the allowed nodes from the most preferred
+ * down, and last the nodes where it has failed.
+ */
 function tiedNode(state: State, service: Service, task: Task, ties: TaskAffinity): Node | undefined {
   const judge = judgeOf(state, task.spec);
   const fits = (node: Node): boolean => judge.refusal(offerTo(state, node, task, ties)) === undefined;
@@ -102,7 +115,10 @@ function tiedNode(state: State, service: Service, task: Task, ties: TaskAffinity
   return tried.find(fits);
 }
 
-/** Where a service's first task should go, so that those waiting to be near it can follow. */
+/**
+ * The node for a service's first task, chosen so that pending services with `near` on it fit there too. Undefined if
+ * there are no such services, or the service already runs on a node that suits them.
+ */
 function nodeForFollowers(
   state: State,
   service: Service,
@@ -122,87 +138,128 @@ function nodeForFollowers(
   return new Ranking(state, service.spec, suitable).take(fits);
 }
 
-/** Places tasks of one spec, looking only at `nodes`, if given, for those that have no node of their own to go to. */
-function place({ tx, affinities }: Round, service: Service, spec: Spec, tasks: Task[], nodes?: Node[]): void {
-  const { state } = tx;
+/** Assigns the task to the node. With no node, it marks the task as unplaced, to be retried when something changes. */
+function settle({ tx, affinities }: Round, task: Task, node: Node | undefined, ties?: TaskAffinity): void {
+  if (node) affinities.placed(assign(tx.state, task, node, ties));
+  else if (task.unplacedAtMs === undefined) tx.state.tasks.put({ ...task, unplacedAtMs: tx.nowMs });
+}
+
+/** Pending tasks of one spec. `nodes`, if given, limits the ranking; a task may still go to its sticky node. */
+interface Batch {
+  service: Service;
+  spec: Spec;
+  tasks: Task[];
+  nodes?: Node[];
+}
+
+/** One way to place a task without ranking all nodes. It returns undefined if it doesn't apply to the task. */
+type Case = (round: Round, batch: Batch, task: Task) => { node: Node | undefined; ties?: TaskAffinity } | undefined;
+
+function fitsOn(state: State, spec: Spec, node: Node, task?: Task): boolean {
+  return judgeOf(state, spec).refusal(offerTo(state, node, task)) === undefined;
+}
+
+/** A task with data, a group or a project goes where they allow, or waits. */
+const byAffinity: Case = ({ tx, affinities }, { service }, task) => {
+  const ties = affinities.of(task);
+  return ties && { node: tiedNode(tx.state, service, task, ties), ties };
+};
+
+/** A task returns to its sticky node if it fits there. A first task without one may go where `near` needs it. */
+const onFirstChoice: Case = ({ tx: { state } }, { service, spec, tasks, nodes }, task) => {
+  const isFirst = task === tasks[0] && !task.retry;
+  const node =
+    homeOf(state, service, task) ??
+    (isFirst ? nodeForFollowers(state, service, nodes, (other) => fitsOn(state, spec, other)) : undefined);
+  return node && fitsOn(state, spec, node, task) ? { node } : undefined;
+};
+
+/** A global service's task that doesn't fit its own node can go nowhere else. */
+const waitsForOwnNode: Case = (_round, { service }) => (isPerNode(service) ? { node: undefined } : undefined);
+
+/** The first case that applies decides. A task to which none applies is placed by ranking. */
+const CASES = [byAffinity, onFirstChoice, waitsForOwnNode];
+
+/**
+ * A successor may reuse its predecessor's claims. If a filter looks across nodes, a node that refuses one successor may
+ * therefore take the next, and they can't share a ranking.
+ */
+function needsOwnRanking(state: State, task: Task): boolean {
+  return task.desired === 'ready' && judgeOf(state, task.spec).looksAcrossNodes;
+}
+
+/**
+ * Places tasks that have all failed on the same nodes, if on any. Each takes the best sound node, else the best suspect
+ * one, else a node where it has failed.
+ */
+function placeByRanking(round: Round, { spec, tasks, nodes }: Batch): void {
+  const { state } = round.tx;
   const judge = judgeOf(state, spec);
-  const fits = (node: Node, task?: Task): boolean => judge.refusal(offerTo(state, node, task)) === undefined;
-  // A node that refuses one of these may take the next, so they can't share a ranking.
-  const isOneOfAKind = (task: Task): boolean => judge.looksAcrossNodes && task.desired === 'ready';
-  const settle = (task: Task, node: Node | undefined, ties?: TaskAffinity): void => {
-    if (node) affinities.placed(assign(state, task, node, ties));
-    else if (task.unplacedAtMs === undefined) state.tasks.put({ ...task, unplacedAtMs: tx.nowMs });
-  };
-
-  // Those that stay where they are go first, so that the rankings count them. Of the others, those that have failed on
-  // the same nodes share a ranking.
-  const groups = new Map<string, Task[]>();
+  const tried = tasks[0]?.retry?.nodeIds ?? [];
+  const sound = new Ranking(state, spec, nodes);
+  // The sound ranking sets suspect nodes aside as it meets them, so the list is complete when that ranking runs out.
+  const suspects: Node[] = [];
+  let suspect: Ranking | undefined;
   for (const task of tasks) {
-    const ties = affinities.of(task);
-    if (ties) {
-      settle(task, tiedNode(state, service, task, ties), ties);
-      continue;
+    const successor = needsOwnRanking(state, task) ? task : undefined;
+    const accepts = (node: Node): boolean => judge.admits(offerTo(state, node, successor));
+    let node = sound.take((other) => {
+      if (tried.includes(other.id)) return false;
+      if (!isSuspect(round.tx, spec, other)) return accepts(other);
+      suspects.push(other);
+      return false;
+    });
+    if (!node && suspects.length > 0) {
+      suspect ??= new Ranking(state, spec, suspects);
+      node = suspect.take(accepts);
     }
-    const isFirst = task === tasks[0] && !task.retry;
-    const home = homeOf(state, service, task) ?? (isFirst ? nodeForFollowers(state, service, nodes, fits) : undefined);
-    const key = isOneOfAKind(task) ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
-    if (home && fits(home, task)) settle(task, home);
-    else if (isPerNode(service)) settle(task, undefined);
-    else if (!groups.get(key)?.push(task)) groups.set(key, [task]);
-  }
-
-  for (const group of groups.values()) {
-    const tried = group[0]?.retry?.nodeIds ?? [];
-    const sound = new Ranking(state, spec, nodes);
-    // All are known by the time that they are needed, since the others have then run out.
-    const suspects: Node[] = [];
-    let suspect: Ranking | undefined;
-    for (const task of group) {
-      const accepts = (node: Node): boolean =>
-        judge.admits(offerTo(state, node, isOneOfAKind(task) ? task : undefined));
-      let node = sound.take((other) => {
-        if (tried.includes(other.id)) return false;
-        if (!isSuspect(tx, spec, other)) return accepts(other);
-        suspects.push(other);
-        return false;
-      });
-      if (!node && suspects.length > 0) {
-        suspect ??= new Ranking(state, spec, suspects);
-        node = suspect.take(accepts);
-      }
-      settle(task, node ?? nodesOf(state, task.retry?.nodeIds ?? []).find((again) => fits(again, task)));
-    }
+    node ??= nodesOf(state, task.retry?.nodeIds ?? []).find((again) => fitsOn(state, spec, again, task));
+    settle(round, task, node);
   }
 }
 
-/** Tries the tasks that found no node on a few that have changed, and looks at no more of them than those may take. */
+/** Gives each task of the batch a node, or marks it as unplaced. Ranked tasks go last, so that the others are counted. */
+function place(round: Round, batch: Batch): void {
+  const toRank = new Map<string, Task[]>();
+  for (const task of batch.tasks) {
+    let choice: ReturnType<Case>;
+    for (const each of CASES) choice ??= each(round, batch, task);
+    if (choice) {
+      settle(round, task, choice.node, choice.ties);
+    } else {
+      const key = needsOwnRanking(round.tx.state, task) ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
+      if (!toRank.get(key)?.push(task)) toRank.set(key, [task]);
+    }
+  }
+  for (const tasks of toRank.values()) placeByRanking(round, { ...batch, tasks });
+}
+
+/**
+ * Retries a spec's unplaced tasks on the nodes that have changed. It stops once those nodes are full, so a long queue
+ * of unplaced tasks costs little.
+ */
 function placeAgain(round: Round, work: Work, service: Service, spec: Spec, nodes: Node[]): void {
   const { state } = round.tx;
   const waiting = (): ReadonlyMap<string, Task> => state.unplacedBySpec.of(spec.id);
-  // These may fit where no other task does: the node is their slot, or they share the room of the task before them.
+  // First the slots that are on these nodes already. Their tasks may fit where no other does: the node is a global
+  // task's own, and a successor shares its predecessor's reservations.
   const slots = new Set(isPerNode(service) ? work.slots.get(service.name) : []);
   for (const { id } of nodes)
     for (const task of state.tasksByNode.of(id).values()) if (task.spec.service === service.name) slots.add(task.slot);
   const residents = [...slots].flatMap((slot) => state.slotTasks(service.name, slot));
-  place(
-    round,
-    service,
-    spec,
-    residents.filter(({ id }) => waiting().has(id)).sort((a, b) => a.serial - b.serial),
-    nodes,
-  );
+  const tasks = residents.filter(({ id }) => waiting().has(id)).sort((a, b) => a.serial - b.serial);
+  place(round, { service, spec, tasks, nodes });
   if (isPerNode(service)) return;
 
-  const judge = judgeOf(state, spec);
-  for (let count = FIRST_BATCH; nodes.some((node) => !judge.refusal(offerTo(state, node))); count *= 2) {
+  for (let count = FIRST_BATCH; nodes.some((node) => fitsOn(state, spec, node)); count *= 2) {
     const batch: Task[] = [];
     for (const task of waiting().values()) if (batch.push(task) === count) break;
-    place(round, service, spec, batch, nodes);
+    place(round, { service, spec, tasks: batch, nodes });
     if (batch.length < count) return;
   }
 }
 
-/** There is more than one while an update is paused. */
+/** The specs of the unplaced tasks, by service. A service has more than one while its update is paused. */
 function unplacedSpecs(state: State): Map<string, Spec[]> {
   const byService = new Map<string, Spec[]>();
   for (const id of state.unplacedBySpec.names()) {
@@ -212,7 +269,10 @@ function unplacedSpecs(state: State): Map<string, Spec[]> {
   return byService;
 }
 
-/** The pending tasks that no node has been sought for. It reads the others only if they are few. */
+/**
+ * A service's pending tasks that the scheduler has not tried yet. If many tasks are unplaced, it uses a slot index so
+ * as not to scan them all.
+ */
 function untriedOf(state: State, service: string): Task[] {
   const isUntried = (task: Task): boolean => task.status.state === 'pending' && task.unplacedAtMs === undefined;
   const pending = state.pendingByService.of(service);
@@ -228,7 +288,7 @@ function untriedOf(state: State, service: string): Task[] {
     .sort((a, b) => a.serial - b.serial);
 }
 
-/** Gives pending tasks a node. One that found none before is tried again only on the nodes that have changed. */
+/** Gives pending tasks their nodes. A task that found no node earlier is retried only on nodes that may now take it. */
 export function schedule(tx: Transaction, work: Work): void {
   const { state } = tx;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
@@ -253,18 +313,13 @@ export function schedule(tx: Transaction, work: Work): void {
     const { name } = service;
     for (const spec of unplaced.get(name) ?? []) {
       const nodes = reopened(spec);
-      if (nodes === 'all') place(round, service, spec, [...state.unplacedBySpec.of(spec.id).values()]);
+      if (nodes === 'all') place(round, { service, spec, tasks: [...state.unplacedBySpec.of(spec.id).values()] });
       else if (nodes.length > 0) placeAgain(round, work, service, spec, nodes);
     }
     const fresh = untriedOf(state, name).filter(
       ({ retry }) => !retry || tx.hasWaited(paceOf(name), retry.sinceMs, retryDelayMs(retry)),
     );
     for (const spec of new Set(fresh.map((task) => task.spec)))
-      place(
-        round,
-        service,
-        spec,
-        fresh.filter((task) => task.spec === spec),
-      );
+      place(round, { service, spec, tasks: fresh.filter((task) => task.spec === spec) });
   }
 }

@@ -8,6 +8,9 @@ import type { Transaction } from '../state/transaction.ts';
 import { type Inventory, setAsideKey } from '../state/volumes.ts';
 import { followMarks } from './marks.ts';
 
+// Records each node's inventory: the volumes and bound paths that the node was last seen to have. The table is called
+// `stock`, which is its key in the store.
+
 export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string[] {
   return mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
 }
@@ -17,7 +20,7 @@ export function boundPathsOf({ container: { mounts = [] } }: TaskSpec): string[]
   return sources.filter((path) => path.startsWith('/') && !path.includes('{{') && !isHostPath(path));
 }
 
-/** The paths worth knowing about. Past the limit, those of `first` are the ones that stay. */
+/** The paths to ask the nodes about. If there are too many, those in `first` are kept. */
 export function pathsInUse(state: State, first: string[] = []): string[] {
   const bound = [...state.specs.values()].flatMap(boundPathsOf).sort();
   return [...new Set([...first, ...bound])].slice(0, MAX_INVENTORY_PATHS);
@@ -29,7 +32,7 @@ export function anonymousOn(state: State, nodeId: string): string[] {
   return [...new Set([...pinned, ...state.volumes.setAsideByNode.of(nodeId).keys()])].filter(isAnonymous);
 }
 
-/** Those that slots are waiting for, whose machine may have joined again under another name. */
+/** The anonymous volumes of nodes that are down or removed. Such a machine may have joined again under another name. */
 export function lostAnonymous(state: State): string[] {
   const lost = [...state.pins.byNode.names()].filter((nodeId) => state.nodes.get(nodeId)?.status !== 'ready');
   return lost.flatMap((nodeId) => anonymousOn(state, nodeId));
@@ -59,7 +62,7 @@ function putIfChanged({ state }: Transaction, stock: Inventory): void {
   if (state.nodes.get(stock.nodeId) && !sameContent(table.get(stock.nodeId) ?? {}, stock)) table.put(stock);
 }
 
-/** Takes these as all the named volumes of the node. */
+/** Records `found` as the complete list of a node's named volumes. */
 export function recordVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void {
   const { tables, setAsideByNode } = tx.state.volumes;
   for (const kept of [...setAsideByNode.of(nodeId).values()]) {
@@ -91,20 +94,25 @@ function putVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void
   });
 }
 
-/** For what the manager itself has just done to one volume. */
+/**
+ * Updates one volume in a node's inventory, after the manager itself has changed it. `now` is undefined if it is gone.
+ */
 export function restock(tx: Transaction, nodeId: string, volume: string, now: FoundVolume | undefined): void {
   const stock = tx.state.volumes.tables.stock.get(nodeId);
   const others = stock ? volumesIn(stock).filter(({ name }) => name !== volume) : [];
   if (stock || now) putVolumes(tx, nodeId, now ? [...others, now] : others);
 }
 
-/** What a node has said of a path. */
+/** What a node has reported about a path. */
 export interface PathFacts {
   state: PathState;
   storage?: PathStorage | undefined;
 }
 
-/** A mount point whose disk or share is missing is not the folder. What that was on is remembered until it is back. */
+/**
+ * Counts the empty mount point of a missing disk or share as `missing`, so that no task starts on it. The path's former
+ * storage is remembered until the disk is back.
+ */
 function withMemory({ state, storage }: PathFacts, before: PathStorage | undefined): PathFacts {
   const isUncovered =
     (before?.backing === 'network' && storage?.backing !== 'network' && state === 'empty') ||
@@ -114,7 +122,9 @@ function withMemory({ state, storage }: PathFacts, before: PathStorage | undefin
   return { state, storage: storage ?? (before && { ...before, isUnmounted: undefined }) };
 }
 
-/** A path that could not be told stays as it was last seen. Those that are not in `inUse` are dropped. */
+/**
+ * Records a node's report on its paths. A path with no result keeps its last state. Paths not in `inUse` are dropped.
+ */
 export function recordPaths(
   tx: Transaction,
   nodeId: string,

@@ -5,8 +5,8 @@ import { inWords } from './messages.ts';
 import { describe, isLocalOn, mountsOf } from './mounts.ts';
 
 /**
- * What a task's slot does without, now that it is on another node: `X on NODE behind`. That can only be a volume with
- * `sticky: false`, or an anonymous volume of one of several replicas.
+ * What a task's slot leaves behind if its replacement is on another node, as `X on NODE behind`. That can only be a
+ * volume with `sticky: false`, or an anonymous volume of one of several replicas.
  */
 export function lossOf(state: State, task: Task): string | undefined {
   const { spec, nodeId, status } = task;
@@ -18,7 +18,7 @@ export function lossOf(state: State, task: Task): string | undefined {
     status.volumes?.flatMap(({ name, target, isWritten }) => (isWritten && !isMoved(name) ? target : [])) ??
     status.anonymous ??
     [];
-  // A path that is lifted is said to be the same on every node.
+  // Only volumes are lost: `sticky: false` on a path declares that it is the same on every node.
   const lifted = mountsOf(heir.spec, baseOf(task)).filter(
     (mounted) => mounted.kind === 'volume' && mounted.writes && mounted.isLifted && isLocalOn(state, nodeId, mounted),
   );

@@ -9,8 +9,9 @@ import { type MarkRecord, type SetAside, setAsideKey } from '../state/volumes.ts
 import { restock } from './inventory.ts';
 import { pinsOf, repin, usersOf } from './repinning.ts';
 
-// The manager and a volume's node each keep its mark, and the later of the two counts. So a node that was away learns
-// that its copy was given up, and a manager that has lost its records learns where a volume went.
+// A mark records a volume's role after a move: the live copy, the original, or a superseded copy. The manager and the
+// volume's node each store the mark, and the newer one wins. That is how a node that was away learns that its copy was
+// given up, and how a manager restored from a backup learns where a volume went.
 
 export function markOf(state: State, nodeId: string, volume: string): MoveMark | undefined {
   return state.volumes.tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark;
@@ -20,7 +21,7 @@ export function isNews(state: State, nodeId: string, volume: string, { atMs }: M
   return atMs > (markOf(state, nodeId, volume)?.atMs ?? -Infinity);
 }
 
-/** Records that a volume has changed places, or has been given up, for its nodes to be told. */
+/** Records that a volume has moved, or has been given up. The marks are pending until their nodes have been told. */
 export function markMove(
   { state, nowMs }: Transaction,
   volume: string,
@@ -30,18 +31,19 @@ export function markMove(
   for (const record of [...volumeMark.values()])
     if (!state.nodes.get(record.nodeId)) volumeMark.delete(setAsideKey(record));
   const [live, old] = [state.nodes.get(ends.liveNodeId), state.nodes.get(ends.oldNodeId)];
-  // It must outrank the earlier marks even if the clock has gone back.
+  // The new marks must be newer than the existing ones, even if the clock has gone back.
   const atMs = Math.max(nowMs, ...[live, old].map((node) => (markOf(state, node?.id ?? '', volume)?.atMs ?? 0) + 1));
   if (live) volumeMark.put({ volume, nodeId: live.id, mark: { role: 'live', peer: old?.name, atMs }, isPending: true });
   if (old)
     volumeMark.put({ volume, nodeId: old.id, mark: { role: ends.oldRole, peer: live?.name, atMs }, isPending: true });
 }
 
-/** A mark that sets a volume aside is not for a later volume of that name. */
+/** Whether a mark still applies. Once a set-aside volume is gone, its mark must not reach a new volume of that name. */
 function isCurrent(state: State, record: MarkRecord): boolean {
   return record.mark.role === 'live' || state.volumes.tables.setAside.get(setAsideKey(record))?.what === 'original';
 }
 
+/** The marks that a node has yet to be sent. There are none for an agent that is too old to store marks. */
 export function pendingMarks(state: State, nodeId: string): MarkRecord[] {
   if (!isAtLeast(state.nodes.get(nodeId)?.agentVersion ?? '', MARKS_SINCE)) return [];
   return [...state.volumes.tables.volumeMark.values()].filter(
@@ -53,7 +55,7 @@ export function noteMarkSent({ state }: Transaction, { volume, nodeId, mark }: M
   if (markOf(state, nodeId, volume) === mark) state.volumes.tables.volumeMark.put({ volume, nodeId, mark });
 }
 
-/** Takes a volume out of use, and deletes nothing. */
+/** Takes a node's copy of a volume out of use, and stops the tasks that use it. It deletes nothing. */
 export function putAside(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
   const { volume, nodeId } = aside;
   tx.state.volumes.tables.setAside.put({ ...aside, what: 'original' });
@@ -62,7 +64,7 @@ export function putAside(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
     retire(tx, task, `its node's copy of ${volume} may be out of date`);
 }
 
-/** Makes the manager's records agree with a mark that it did not know. */
+/** Makes the manager's records agree with a mark that it learned from a node. */
 export function adoptMark(tx: Transaction, record: MarkRecord): void {
   const { volume, nodeId, mark } = record;
   const { volumeMark, setAside } = tx.state.volumes.tables;
@@ -71,7 +73,7 @@ export function adoptMark(tx: Transaction, record: MarkRecord): void {
   else putAside(tx, { volume, nodeId, isSuperseded: mark.role === 'superseded', sinceMs: mark.atMs });
 }
 
-/** Where the marks lead from a node, through any number of moves. */
+/** Follows the marks from a node, through any number of moves, to the id of the node with the live copy. */
 export function liveNodeOf(state: State, volume: string, nodeId: string): string | undefined {
   const passed = new Set<string>();
   for (let id: string | undefined = nodeId; id !== undefined && !passed.has(id); ) {
@@ -83,7 +85,7 @@ export function liveNodeOf(state: State, volume: string, nodeId: string): string
   return undefined;
 }
 
-/** Slots that are pinned to a copy that is set aside go to the live one, if the marks say where that is. */
+/** Moves the pins from set-aside copies of a volume to the live copy, if the marks show where that is. */
 export function followLiveCopy(tx: Transaction, volume: string): void {
   const { state } = tx;
   for (const nodeId of new Set(pinsOf(state, volume).map((pin) => pin.nodeId))) {
@@ -92,7 +94,10 @@ export function followLiveCopy(tx: Transaction, volume: string): void {
   }
 }
 
-/** Takes in the marks of volumes that a node has listed, and gives those volumes, but for unfinished copies. */
+/**
+ * Reconciles the manager's marks with those on the volumes that a node has listed. Returns the volumes without the
+ * unfinished copies.
+ */
 export function followMarks(tx: Transaction, nodeId: string, found: FoundVolume[]): FoundVolume[] {
   const { state, nowMs } = tx;
   const { volumeMark, setAside, endedMove } = state.volumes.tables;
@@ -101,7 +106,7 @@ export function followMarks(tx: Transaction, nodeId: string, found: FoundVolume[
     const key = setAsideKey({ nodeId, volume });
     const [aside, known] = [setAside.get(key), volumeMark.get(key)];
     if (mark?.role === 'unfinished') {
-      // The list may have been made just before the move finished.
+      // The node may have made its list just before the move finished.
       if (endedMove.get(mark.copyId)?.view.state === 'moved') return true;
       if (!aside) setAside.put({ volume, nodeId, what: 'copy', copyId: mark.copyId, sinceMs: nowMs });
       return false;
@@ -111,10 +116,11 @@ export function followMarks(tx: Transaction, nodeId: string, found: FoundVolume[
       adoptMark(tx, { volume, nodeId, mark });
       followLiveCopy(tx, volume);
     } else if (known) {
+      // The node lacks the manager's mark, so send it again.
       const isLost = mark?.atMs !== known.mark.atMs && !known.isPending && isCurrent(state, known);
       if (isLost) volumeMark.put({ ...known, isPending: true });
     } else if (aside?.what === 'original' && aside.rival === undefined) {
-      // It was set aside before there were marks.
+      // The volume was set aside by a release that had no marks.
       markMove(tx, volume, { oldNodeId: nodeId, oldRole: aside.isSuperseded ? 'superseded' : 'original' });
     }
     return true;

@@ -2,8 +2,11 @@ import { shortVolumeName } from '../../../shared/model/storage.ts';
 import type { Data } from '../state/pins.ts';
 import type { State } from '../state/state.ts';
 
+// Phrases about data that several commands and views share.
+
 const MAX_NAMED = 3;
 
+/** `a, b and c`. A long list ends with a count of the rest. */
 export function inWords(names: Iterable<string>, last = 'and'): string {
   const all = [...new Set(names)];
   const shown = all.length > MAX_NAMED ? [...all.slice(0, MAX_NAMED), `${all.length - MAX_NAMED} more`] : all;
@@ -27,7 +30,7 @@ export function wayBack(volume: string, node: string): string {
   return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
 }
 
-/** The way back to what the latest move of a volume left behind, if that is still kept. */
+/** The command that goes back to the original of a volume's latest move, if that original is still kept. */
 export function wayBackTo(state: State, volume: string, butNodeId?: string): string | undefined {
   const [latest] = [...state.volumes.tables.setAside.values()]
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)

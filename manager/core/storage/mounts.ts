@@ -14,25 +14,26 @@ import { isPerNode } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 
-// Which of a spec's mounts are data, and what the nodes have said of each.
+// Says which of a spec's mounts are data, and what the nodes' inventories show about each.
 
+/** A mount that may be data: a volume, a host volume or a bound path. */
 export interface Mounted extends Data {
   target: string;
   writes: boolean;
   /** `x-berth.sticky`, from the mount, else its volume, else its service. */
   sticky: boolean | undefined;
-  /** It holds its slot on no node: `sticky` is false, or it is an anonymous volume of one of several replicas. */
+  /** The mount pins nothing: `sticky` is false, or it is an anonymous volume of one of several replicas. */
   isLifted: boolean;
   isExternal: boolean;
-  /** A volume that the file says is on the network. */
+  /** The Compose file shows that the volume is on network storage. */
   isNetworked: boolean;
-  /** Its service has one replica. Left out: not known. */
+  /** Whether the service has one replica. Only `dataOf` sets it. */
   isSole?: boolean;
 }
 
 type VolumeMount = Extract<Mount, { type: 'volume' }>;
 
-/** A name with one of these is new for each task. */
+/** A name with one of these templates is different for each task, so it never holds a slot's data. */
 const PER_TASK = /\{\{[^{}]*\.Task\.(ID|Name)/;
 
 function backingOf({ driver = 'local', driverOptions = {} }: VolumeMount): PathStorage['backing'] {
@@ -49,7 +50,7 @@ export function stickyOf(
   return stickyMounts?.[target] ?? (looseVolumes?.includes(volume) ? false : sticky);
 }
 
-/** Nothing for a mount that can't be data on any node. */
+/** The mount as data, in a list of one. The list is empty if the mount can't be data on any node, as with a tmpfs. */
 export function mountedOf({ placement }: Pick<Spec, 'placement'>, mount: Mount): Mounted[] {
   if (mount.type === 'tmpfs') return [];
   const name = mount.type === 'csi' ? mount.volumeId : mount.source;
@@ -66,7 +67,7 @@ export function mountedOf({ placement }: Pick<Spec, 'placement'>, mount: Mount):
 
 const declared = new WeakMap<Spec, Mounted[]>();
 
-/** Its named volumes, host volumes and binds, each once. With no slot, templates are left in the names. */
+/** A spec's named volumes, host volumes and binds, each once. Without `slot`, templates stay in the names. */
 export function mountsOf(spec: Spec, slot?: string): Mounted[] {
   let all = declared.get(spec);
   if (!all) {
@@ -79,12 +80,15 @@ export function mountsOf(spec: Spec, slot?: string): Mounted[] {
   return all.map((each) => inSlot(each, spec, slot));
 }
 
-/** It runs one container at a time. A service that was removed keeps what its last replica had. */
+/**
+ * Whether a service runs one container at a time. A removed service counts too, so that its last replica's data is
+ * kept.
+ */
 export function isSoleReplica(service: Service | undefined): boolean {
   return !service || (!isPerNode(service) && service.replicas <= 1 && service.schedule?.overlap !== 'allow');
 }
 
-/** The pins to a service's anonymous volumes, but for those at whose target the spec now mounts something else. */
+/** The pins on a service's anonymous volumes, except where the spec now mounts something else at the same target. */
 export function anonymousPinsOf(state: State, spec: Spec, slot?: string): Pin[] {
   const pins = state.pins.anonymousByService.of(spec.service);
   if (pins.size === 0) return [];
@@ -94,13 +98,15 @@ export function anonymousPinsOf(state: State, spec: Spec, slot?: string): Pin[] 
   return [...pins.values()].filter((pin) => (slot ?? pin.slot) === pin.slot && !isCovered(pin));
 }
 
-/** A path such as /run/docker.sock is data only if some node has found a real file system there. */
+/** A system path such as /run/docker.sock is data only if it is pinned, or some node has a real file system there. */
 function mayBeData(state: State, mounted: Mounted): boolean {
   if (mounted.kind !== 'path' || !isSystemPath(mounted.name)) return true;
   return state.pins.byData.of(dataKey(mounted)).size > 0 || holdersOf(state, mounted).length > 0;
 }
 
-/** All that a slot mounts and that may be data: what the file names, and the anonymous volumes that it has written to. */
+/**
+ * All of a slot's data: the mounts that the Compose file names, and the anonymous volumes that the slot has written to.
+ */
 export function dataOf(state: State, spec: Spec, slot?: string): Mounted[] {
   const [named, pins] = [mountsOf(spec, slot), anonymousPinsOf(state, spec, slot)];
   if (named.length + pins.length === 0) return named;
@@ -121,21 +127,26 @@ export function dataOf(state: State, spec: Spec, slot?: string): Mounted[] {
   return [...named.filter((each) => mayBeData(state, each)), ...anonymous].map((each) => ({ ...each, isSole }));
 }
 
-/** Whether a slot's mount got its name from a template, so that each slot has its own. */
+/** Whether the mount's name has a `.Task` template, so that each slot has its own volume or path. */
 export function isPerSlot(spec: Spec, { target }: Mounted): boolean {
   return mountsOf(spec).some((own) => own.target === target && /\{\{[^{}]*\.Task\./.test(own.name));
 }
 
+/** Expands the service and slot templates in a mount's name. */
 export function inSlot(mounted: Mounted, { service }: Spec, slot: string): Mounted {
   const context = { Service: { ID: service, Name: service }, Task: { Slot: slot } };
   return { ...mounted, name: expandTemplates(mounted.name, context) };
 }
 
+/** Expands the node templates in the name of a volume or path. */
 export function nameOn(node: Node | undefined, { name }: Data): string {
   return node && name.includes('{{') ? expandTemplates(name, { Node: { ID: node.id, Hostname: node.hostname } }) : name;
 }
 
-/** An agent before 0.7.0 says where a container has an anonymous volume, and not which. No volume can have this name. */
+/**
+ * A placeholder name for an anonymous volume. An agent before 0.7.0 reports the target of such a volume, but not its
+ * name. No real volume can have this name.
+ */
 export function unnamedVolume(service: string, target: string): string {
   return `${service}:${target}`;
 }
@@ -148,7 +159,7 @@ export function storageOn(state: State, nodeId: string | undefined, { kind, name
   return kind === 'path' ? state.volumes.tables.stock.get(nodeId)?.storage?.[name] : undefined;
 }
 
-/** What the node last said of it. A single file counts as being there. */
+/** Whether the node had the volume or path when it last reported. A single file counts as `there`. */
 export function presenceOn(state: State, node: Node, data: Data): 'there' | 'missing' | 'unknown' {
   const stock = state.volumes.tables.stock.get(node.id);
   if (!stock || data.kind === 'host-volume' || isUnnamed(data)) return 'unknown';
@@ -160,7 +171,9 @@ export function presenceOn(state: State, node: Node, data: Data): 'there' | 'mis
   return stock.paths[name] === 'missing' ? 'missing' : 'there';
 }
 
-/** Whether the node has something in it, or has it as a share. What its agent can't see into may be data. */
+/**
+ * Whether the node's volume or path has something in it, or is a share. A volume that the agent can't look into counts.
+ */
 export function holdsData(state: State, node: Node, data: Data): boolean {
   if (presenceOn(state, node, data) !== 'there') return false;
   const [stock, name] = [state.volumes.tables.stock.get(node.id), nameOn(node, data)];
@@ -176,6 +189,7 @@ export function holdsData(state: State, node: Node, data: Data): boolean {
 
 const indexes = new WeakMap<State, { version: number; nodes: Map<string, Node[]> }>();
 
+/** The nodes that pass `test`, cached under `key` until a node or an inventory changes. */
 function nodesWhere(state: State, key: string, test: (node: Node) => boolean): Node[] {
   const version = state.nodeIndex.version + state.volumes.inventoryVersion;
   let index = indexes.get(state);
@@ -188,12 +202,12 @@ function nodesWhere(state: State, key: string, test: (node: Node) => boolean): N
   return nodes;
 }
 
-/** The nodes that are known to have it, empty or not. */
+/** The nodes that are known to have the volume or path, empty or not. */
 export function nodesWith(state: State, data: Data): Node[] {
   return nodesWhere(state, dataKey(data), (node) => presenceOn(state, node, data) === 'there');
 }
 
-/** The nodes on which a path is on a real file system, whether that is mounted just now or not. */
+/** The nodes on which a path is on a real file system, whether or not that is mounted now. */
 function holdersOf(state: State, data: Data): Node[] {
   return nodesWhere(
     state,
@@ -202,7 +216,7 @@ function holdersOf(state: State, data: Data): Node[] {
   );
 }
 
-/** The one node that has a volume with data which Compose made. The service's replicas shared it there, and go on doing so. */
+/** The only node with data in a volume, if Compose created the volume there. */
 export function composeHomeOf(state: State, data: Data): Node | undefined {
   const [node, other] =
     data.kind === 'volume' ? nodesWith(state, data).filter((each) => holdsData(state, each, data)) : [];
@@ -214,7 +228,9 @@ export function nodesWithUnmounted(state: State, data: Data): Node[] {
   return holdersOf(state, data).filter(({ id }) => storageOn(state, id, data)?.isUnmounted);
 }
 
-/** The file doesn't say what backs a path or an external volume, but a node that has it does. */
+/**
+ * Whether the mount is network storage on a node. For a path or an external volume, only the node's inventory can say.
+ */
 export function isNetworkedOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
   if (mounted.kind === 'path') return storageOn(state, nodeId, mounted)?.backing === 'network';
   if (!mounted.isExternal) return mounted.isNetworked;
@@ -222,14 +238,17 @@ export function isNetworkedOn(state: State, nodeId: string | undefined, mounted:
   return networked?.some(({ name, driver }) => name === mounted.name && !driver.startsWith('local-')) === true;
 }
 
-/** Whether other nodes reach the same files. `sticky: false` says so of a folder. With no node: whether any does. */
+/**
+ * Whether other nodes reach the same files, as on network storage or in a folder with `sticky: false`. Without
+ * `nodeId`: whether that holds on any node.
+ */
 export function isSharedOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
   const nodeIds = nodeId === undefined ? nodesWith(state, mounted).map(({ id }) => id) : [nodeId];
   if (mounted.isNetworked || nodeIds.some((id) => isNetworkedOn(state, id, mounted))) return true;
   return mounted.kind !== 'volume' && mounted.isLifted && isLocalOn(state, nodeIds[0], mounted);
 }
 
-/** Whether it is data that lives on this node. A single file is that only for a service of one replica. */
+/** Whether the mount is data that lives on this node. A single file counts only for a service with one replica. */
 export function isLocalOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
   if (isNetworkedOn(state, nodeId, mounted)) return mounted.kind === 'path' && mounted.sticky === true;
   if (mounted.kind !== 'path') return true;
@@ -239,11 +258,15 @@ export function isLocalOn(state: State, nodeId: string | undefined, mounted: Mou
   return state.volumes.tables.stock.get(nodeId)?.paths[mounted.name] !== 'other';
 }
 
+/** Whether running on this node would pin the slot to it through this mount. */
 export function pinsOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
   return mounted.writes && !mounted.isLifted && isLocalOn(state, nodeId, mounted);
 }
 
-/** Where a task can write to an anonymous volume. Its agent also knows those of the image. */
+/**
+ * The targets of a task's writable anonymous volumes: those in the spec, and those of the image that the agent
+ * reported.
+ */
 export function anonymousTargetsOf({ spec, status }: Task): string[] {
   const listed = (spec.container.mounts ?? []).filter(
     (mount) => mount.type === 'volume' && !mount.source && !mount.readOnly,

@@ -23,21 +23,25 @@ import {
   unnamedVolume,
 } from './mounts.ts';
 
-// When pins come and go, and what a task's agent is told of them.
+// Creates and removes pins as tasks run, and tells agents about them. A pin records the node on which a slot has
+// written a volume or path. repinning.ts has the changes that users and volume moves make.
 
-/** The `pin` of an assignment, until the user gives the data up for the first time. */
+/** The `pin` value in an assignment until the user first gives the data up. */
 const FIRST_ORIGIN = 'first';
 
 export function hadContainer({ status, upAtMs }: Task): boolean {
   return status.containerId !== undefined || upAtMs !== undefined || ['complete', 'failed'].includes(status.state);
 }
 
-/** A deploy from another machine's project folder, with a constraint that names that node, says that the paths are there. */
+/**
+ * Whether a deploy has declared that a bound path is now on another node. It has if it ran from the project's folder on
+ * that node, and a constraint names one node. Earlier pins on the path then hold nothing.
+ */
 export function isSentAway({ placement }: Spec, { kind }: Data): boolean {
   return kind === 'path' && placement.projectNodeId !== undefined && isTiedToOneNode(placement);
 }
 
-/** The pins that hold a slot, if it runs that spec. */
+/** The pins that hold a slot on a node while the slot runs this spec. */
 export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
   return dataOf(state, spec, slot).flatMap((mounted) => {
     const pin = state.pins.get(spec.service, slot, mounted);
@@ -46,13 +50,19 @@ export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
   });
 }
 
-/** The same for all tasks that mount that data on that node, or one would leave an empty folder for another. */
+/**
+ * The token that changes when the user gives data up. All tasks that mount the data on a node must get the same token,
+ * or one task could create an empty folder that another then takes for its data.
+ */
 export function originOn(state: State, nodeId: string, data: Data): string {
   const pin = state.pins.anyAt(nodeId, data);
   return (pin ? pin.origin : state.pins.unpinnedAt(nodeId, data)?.origin) ?? FIRST_ORIGIN;
 }
 
-/** The task's container with its pinned anonymous volumes mounted by name, and the mounts that its agent must not make anew. */
+/**
+ * The data fields of a task's assignment: the container, with its pinned anonymous volumes mounted by name, and the
+ * mounts that the agent must not recreate empty.
+ */
 export function withPinnedData(
   state: State,
   task: Task,
@@ -84,11 +94,14 @@ export function withPinnedData(
   };
 }
 
-/** The user gave the data up while the task had it, so the task's last reports must not pin it again. */
+/** Whether the user gave the data up while this task had it. The task's last reports must not pin the data again. */
 function wasGivenUp(state: State, { nodeId = '', serial }: Task, data: Data): boolean {
   return serial <= (state.pins.unpinnedAt(nodeId, data)?.lastTaskSerial ?? 0);
 }
 
+/**
+ * Pins a task's slot to the data that the Compose file names. `unprovenBy` is the task's id until it has a container.
+ */
 function pinNamed(state: State, task: Task, node: Node, unprovenBy: string | undefined): void {
   const [{ spec }, slot] = [task, baseOf(task)];
   const { pin: table } = state.pins.tables;
@@ -106,7 +119,7 @@ function pinNamed(state: State, task: Task, node: Node, unprovenBy: string | und
       };
       table.put({ service, slot, kind, name, target, nodeId: node.id, nodeName: node.name, unprovenBy, ...history });
     } else if (pin.unprovenBy !== undefined && pin.unprovenBy !== unprovenBy) {
-      // An earlier task has yet to say whether it had a container, so this one's failure must not undo the pin.
+      // Some task has had a container, or an earlier one may have, so no task's failure may remove the pin any more.
       table.put({ ...pin, unprovenBy: undefined });
     } else if (spec === state.services.get(service)?.spec && (pin.target !== target || pin.isLeft)) {
       table.put({ ...pin, target, isLeft: undefined });
@@ -114,7 +127,9 @@ function pinNamed(state: State, task: Task, node: Node, unprovenBy: string | und
   }
 }
 
-/** A task's anonymous volumes. An agent that can't say whether one was written to is taken to mean that it was. */
+/**
+ * A task's anonymous volumes. `isWritten` is undefined if the agent can't tell, and the volume then counts as written.
+ */
 function anonymousVolumesOf(state: State, task: Task): { name: string; target: string; isWritten?: boolean }[] {
   const { spec, slot, status } = task;
   if (status.volumes || state.slotTasks(spec.service, slot).findLast(hadContainer)?.id !== task.id)
@@ -138,7 +153,8 @@ function pinAnonymous(state: State, task: Task, node: Node): void {
     if (isWritten === false) {
       if (isHere && pin.isPresumed) table.delete(pinKey(pin));
     } else if (!holds) {
-      // The slot has gone on with other data, and must not return to the old when it is the only replica again.
+      // The slot now runs elsewhere with other data. It must not return to the old data when it is the only replica
+      // again.
       if (pin && !isHere && isWanted(task)) table.delete(pinKey(pin));
     } else if ((!pin || (isHere && pin.isPresumed && isWritten)) && !wasGivenUp(state, task, data)) {
       if (pin) table.delete(pinKey(pin));
@@ -158,9 +174,11 @@ function pinAnonymous(state: State, task: Task, node: Node): void {
 }
 
 /**
- * A slot is pinned to what the file names as soon as its task may start, since the node can be lost before its first
- * report. That pin goes again if the task ends without ever having had a container. It is pinned to an anonymous volume
- * once that has been written to. A global service's slot is its node, and needs no pin.
+ * Brings a slot's pins up to date with one of its tasks.
+ * - Named data is pinned as soon as the task may start, because the node could be lost before its first report. That
+ *   pin is removed if the task ends without ever having had a container.
+ * - An anonymous volume is pinned once it has been written to.
+ * - A global service's slot is its node, and needs no pin.
  */
 export function pinTask(state: State, task: Task): void {
   if (task.nodeId === undefined || (mountsOf(task.spec).length === 0 && !task.status.anonymous)) return;
@@ -179,7 +197,10 @@ export function pinTask(state: State, task: Task): void {
   }
 }
 
-/** A service's only replica can get another number, as when it is scaled to 0 and back. Its anonymous volumes go with it. */
+/**
+ * Moves the anonymous volumes' pins to a service's only replica when its number changes, as after scaling to 0 and
+ * back.
+ */
 export function renumberAnonymous(state: State, service: Service): void {
   const pins = [...state.pins.anonymousByService.of(service.name).values()];
   const slot = String(service.skippedSlots.length + 1);
@@ -191,7 +212,10 @@ export function renumberAnonymous(state: State, service: Service): void {
   }
 }
 
-/** For a node that is about to be removed. With its stock gone, nothing else would say that a library has had files. */
+/**
+ * Call before removing a node. It pins services to the data that they only read or share, if no other node has it. Once
+ * the node's inventory is gone, nothing else would keep those services from starting without their files.
+ */
 export function pinLastCopies(state: State, node: Node): void {
   for (const service of state.services.values()) {
     for (const mounted of isPerNode(service) ? [] : dataOf(state, service.spec, '1')) {
@@ -212,18 +236,21 @@ export function pinLastCopies(state: State, node: Node): void {
   }
 }
 
-/** Whether a node has what a removed one had. A copy that was there all along is some other slot's, or is stale. */
+/**
+ * Whether a node now has the data of a pin whose node was removed. A copy that the node has had all along doesn't
+ * count: it is another slot's, or is stale.
+ */
 function hasInherited(state: State, node: Node, pin: Pin, before: Inventory | undefined): boolean {
   const isNamesake = node.name === pin.nodeName;
   if (pin.kind === 'host-volume') return isNamesake && Object.hasOwn(node.fingerprint.hostVolumes ?? {}, pin.name);
   if (isUnnamed(pin)) return isNamesake;
-  // An empty one is a mount point whose disk is missing, or a volume into which a backup has yet to be restored.
+  // An empty copy is a mount point whose disk is missing, or a volume that a backup has yet to be restored into.
   if (!holdsData(state, node, pin)) return false;
-  // No other volume has an anonymous one's name.
+  // An anonymous volume's name is unique, so any node that has it has the right data.
   if (isNamesake || pin.isAnonymous || pin.isLastCopy) return true;
   if (pin.kind === 'path') return false;
   const name = nameOn(node, pin);
-  // Docker makes one for whoever mounts it.
+  // Docker creates a volume for any task that mounts it, so a volume that a task here mounts proves nothing.
   const isMadeHere = [...state.tasksByNode.of(node.id).values()].some((task) =>
     mountsOf(task.spec, baseOf(task)).some((mounted) => dataKey(mounted) === dataKey(pin)),
   );
@@ -231,7 +258,9 @@ function hasInherited(state: State, node: Node, pin: Pin, before: Inventory | un
   return !state.pins.anyAt(node.id, pin) && !isMadeHere && !wasThere;
 }
 
-/** Gives a node the slots that wait for data which it turns out to have. `before` is its stock until now. */
+/**
+ * Moves removed nodes' pins to `node` if it turns out to have their data. `before` is the node's previous inventory.
+ */
 export function adoptOrphans(tx: Transaction, node: Node, before: Inventory | undefined): void {
   const { state } = tx;
   const removed = [...state.pins.byNode.names()].filter((nodeId) => !state.nodes.get(nodeId));

@@ -8,6 +8,8 @@ import { volumesIn } from './inventory.ts';
 import { isUnnamed, nameOn } from './mounts.ts';
 import { volumesOf } from './repinning.ts';
 
+// Lists volumes by node, for `berth volume ls` and the commands that act on one volume.
+
 /** One volume on one node. */
 export interface Place extends VolumeView {
   nodeId: string;
@@ -31,7 +33,7 @@ export function placeOn(state: State, nodeId: string, name: string, nodeName = n
   };
 }
 
-/** An anonymous volume's pin says whose it is, on whichever node a copy of it is. */
+/** Adds the owner of an anonymous volume, from its pin. The owner is the same for every node's copy. */
 function withOwner(state: State, place: Place): Place {
   const [pin] = state.pins.byData.of(dataKey({ kind: 'volume', name: place.name })).values();
   if (!pin?.isAnonymous) return place;
@@ -71,7 +73,7 @@ function placesOn(state: State, nodeId: string): Place[] {
   return [...places.values()].map((place) => withOwner(state, place));
 }
 
-/** It is the volume itself, and not something that a move has set aside. */
+/** Whether this is the volume in use, and not a copy that a move has set aside. */
 export function isLive({ state }: Place): boolean {
   return !['original', 'superseded', 'copy'].includes(state);
 }
@@ -92,7 +94,9 @@ const NOTES: Partial<Record<Place['state'], string>> = {
   copy: ' (an unfinished copy)',
 };
 
-/** The one place that the user means. `flag` is how to name a node. */
+/**
+ * The one location that the user means, or a refusal that lists the choices. `flag` is the option that names a node.
+ */
 export function choosePlace(all: Place[], name: string, node: string | undefined, flag: string): Place {
   const named = all.filter((place) => place.name === name);
   if (named.length === 0) {
@@ -105,7 +109,7 @@ export function choosePlace(all: Place[], name: string, node: string | undefined
   const where = named.slice(0, 10).map((place) => place.node + (NOTES[place.state] ?? ''));
   const list = where.join(', ') + (named.length > where.length ? ` and ${named.length - where.length} more` : '');
   const meant = named.filter((place) => node === undefined || place.node === node || place.nodeId === node);
-  // A node that was removed and joined again under its name is there twice.
+  // A node that was removed and joined again under the same name is listed twice. The removed one comes first.
   const [first] = meant.toSorted((a, b) => Number(b.nodeState === 'removed') - Number(a.nodeState === 'removed'));
   if (!first) throw new Refusal('not-found', `${node} has no volume ${name}; it is on ${list}`);
   if (node === undefined && meant.length > 1)

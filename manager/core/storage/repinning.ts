@@ -13,6 +13,8 @@ import { inWords } from './messages.ts';
 import { dataOf, isUnnamed, type Mounted, nameOn, nodesWith, nodesWithUnmounted } from './mounts.ts';
 import { originOn } from './pinning.ts';
 
+// Moves and removes pins on the user's command: `berth volume move`, `rm` and `unpin`.
+
 /** The named volumes that a slot's container gets: its own, and those of `volumes_from`. */
 export function volumesOf(state: State, spec: Spec, slot: string): Mounted[] {
   const specs = new Set([spec]);
@@ -36,7 +38,7 @@ export function usersOf(state: State, volume: string, nodeId: string): Task[] {
   );
 }
 
-/** The slots that a volume holds on a node, or on any. Those of removed services and removed nodes are among them. */
+/** The pins on a volume, on one node or on all. They include the pins of removed services and removed nodes. */
 export function pinsOf(state: State, volume: string, nodeId?: string): Pin[] {
   const pins = nodeId === undefined ? state.pins.tables.pin.values() : state.pins.byNode.of(nodeId).values();
   return [...pins].filter(
@@ -44,7 +46,7 @@ export function pinsOf(state: State, volume: string, nodeId?: string): Pin[] {
   );
 }
 
-/** The volume is now on another node, and its slots follow it. */
+/** Moves a volume's pins to the node that the volume has moved to. */
 export function repin({ state }: Transaction, volume: string, fromNodeId: string, toNodeId: string): void {
   const nodeName = state.nodes.get(toNodeId)?.name ?? toNodeId;
   for (const pin of pinsOf(state, volume, fromNodeId)) {
@@ -52,13 +54,16 @@ export function repin({ state }: Transaction, volume: string, fromNodeId: string
   }
 }
 
-/** An anonymous volume's whole name, from the twelve digits or more that the user gave. Any other name stays as it is. */
+/**
+ * Expands twelve or more hex digits to an anonymous volume's full name, if they match only one. Other names pass
+ * through.
+ */
 export function fullVolumeName(state: State, given: string): string {
   if (!/^[0-9a-f]{12,63}$/.test(given)) return given;
-  const { stock, setAside } = state.volumes.tables;
+  const { tables } = state.volumes;
   const known = [
-    ...[...stock.values()].flatMap(({ volumes }) => volumes),
-    ...[...setAside.values()].map(({ volume }) => volume),
+    ...[...tables.stock.values()].flatMap(({ volumes }) => volumes),
+    ...[...tables.setAside.values()].map(({ volume }) => volume),
     ...[...state.pins.tables.pin.values()].map(({ name }) => name),
     ...[...state.tasks.values()].flatMap(({ status }) => status.volumes ?? []).map(({ name }) => name),
   ];
@@ -66,7 +71,10 @@ export function fullVolumeName(state: State, given: string): string {
   return (matches.size === 1 && [...matches][0]) || given;
 }
 
-/** Notes the user's word that tasks need not find this data on this node again. `services` may also start away from it. */
+/**
+ * Records that the user has given the data up on this node, so tasks need not find it there again. The `services` may
+ * also start on nodes that lack it.
+ */
 function giveUp({ state, random }: Transaction, nodeId: string, { kind, name }: Data, services: string[] = []): void {
   if (!state.nodes.get(nodeId)) return;
   const earlier = state.pins.unpinnedAt(nodeId, { kind, name })?.services ?? [];
@@ -74,12 +82,13 @@ function giveUp({ state, random }: Transaction, nodeId: string, { kind, name }: 
   state.pins.tables.unpinned.put({ ...record, services: [...new Set([...earlier, ...services])] });
 }
 
-/** The volume has been given up, on one node or on all, and its slots may start empty. */
+/** Removes the pins of a volume that the user has removed, on one node or on all. Its slots may then start empty. */
 export function unpin(tx: Transaction, volume: string, nodeId?: string): void {
   const { state } = tx;
   const pins = pinsOf(state, volume, nodeId);
   for (const pin of pins) {
-    // The same machine may have joined under another name, and nothing but its pin leads to an anonymous volume.
+    // The same machine may have joined under another name. Keep the pin then: nothing else leads to an anonymous
+    // volume.
     const [other] = pin.isAnonymous ? nodesWith(state, pin).filter(({ id }) => id !== pin.nodeId) : [];
     if (other) state.pins.tables.pin.put({ ...pin, nodeId: other.id, nodeName: other.name });
     else state.pins.tables.pin.delete(pinKey(pin));
@@ -89,13 +98,16 @@ export function unpin(tx: Transaction, volume: string, nodeId?: string): void {
     giveUp(tx, nodeId, { kind: 'volume', name: volume });
 }
 
-/** Where a volume or a path holds some task back: by a pin, by its agent's guard, or by having the files that it waits for. */
+/**
+ * One way in which data on a node holds a task back: a pin, the agent's guard against missing data, or files that a
+ * pending task waits for.
+ */
 interface Hold {
   nodeId: string;
   nodeName: string;
   data: Data;
   pin?: Pin;
-  /** One that has no node. */
+  /** The pending task, if that is what is held. */
   waiting?: Task;
 }
 
@@ -114,7 +126,18 @@ function holdsOf(state: State, given: string): Hold[] {
   return [...pins.map((pin) => ({ nodeId: pin.nodeId, nodeName: pin.nodeName, data: pin, pin })), ...others];
 }
 
-/** Lets go of a volume or a path on one node, and deletes nothing. Its tasks there are placed anew, or they would pin it again. */
+/** Lets the `waiting` services start away from the data, and leaves the pins and the running tasks alone. */
+function releaseWaiting(state: State, { nodeId, data }: Hold, waiting: string[]): void {
+  const earlier = state.pins.unpinnedAt(nodeId, data) ?? { lastTaskSerial: 0, services: [] };
+  const services = [...new Set([...earlier.services, ...waiting])];
+  const origin = originOn(state, nodeId, data);
+  state.pins.tables.unpinned.put({ ...earlier, nodeId, kind: data.kind, name: data.name, origin, services });
+}
+
+/**
+ * `berth volume unpin`: lets go of a volume or path on one node, and deletes nothing. The tasks that mount it there are
+ * replaced, or they would pin it again. But if they are all up and other services wait for the data, only those are freed.
+ */
 export function release(tx: Transaction, { name, node }: UnpinRequest, actor: string): VolumeChange {
   const { state } = tx;
   const given = fullVolumeName(state, name.replace(/(?<=.)\/+$/, ''));
@@ -128,10 +151,11 @@ export function release(tx: Transaction, { name, node }: UnpinRequest, actor: st
   if (holds.some(({ nodeName }) => nodeName !== first.nodeName))
     throw new Refusal('conflict', `slots are pinned to ${shown} on ${where}; say which with --node`);
   if (state.volumes.tables.volumeMove.get(given)) throw new Refusal('conflict', `${shown} is being moved`);
+
   const waiting = holds.flatMap((hold) => hold.waiting?.spec.service ?? []);
-  for (const { nodeId, data } of new Map(
-    holds.map((hold) => [`${hold.nodeId} ${dataKey(hold.data)}`, hold]),
-  ).values()) {
+  const distinct = new Map(holds.map((hold) => [`${hold.nodeId} ${dataKey(hold.data)}`, hold]));
+  for (const hold of distinct.values()) {
+    const { nodeId, data } = hold;
     const users = [...state.tasksByNode.of(nodeId).values()].filter(
       (task) =>
         isWanted(task) &&
@@ -139,17 +163,7 @@ export function release(tx: Transaction, { name, node }: UnpinRequest, actor: st
         dataOf(state, task.spec, baseOf(task)).some((own) => dataKey(own) === dataKey(data)),
     );
     if (waiting.length > 0 && users.length > 0 && users.every(({ status }) => status.up)) {
-      // It is the waiting services that are let go. Those that run on the data are not touched.
-      const earlier = state.pins.unpinnedAt(nodeId, data) ?? { lastTaskSerial: 0, services: [] };
-      const services = [...new Set([...earlier.services, ...waiting])];
-      state.pins.tables.unpinned.put({
-        ...earlier,
-        nodeId,
-        kind: data.kind,
-        name: data.name,
-        origin: originOn(state, nodeId, data),
-        services,
-      });
+      releaseWaiting(state, hold, waiting);
       continue;
     }
     const pins = holds.flatMap(({ pin }) => (pin?.nodeId === nodeId && dataKey(pin) === dataKey(data) ? pin : []));
@@ -166,6 +180,7 @@ export function release(tx: Transaction, { name, node }: UnpinRequest, actor: st
   return { name: given, nodes: [first.nodeName], warnings: [] };
 }
 
+/** Stops the tasks that use a volume on either node of its move. */
 export function stopUsers(tx: Transaction, { volume, fromNodeId, toNodeId }: VolumeMove): void {
   const users = [fromNodeId, toNodeId].flatMap((nodeId) => usersOf(tx.state, volume, nodeId));
   for (const task of new Set(users)) if (isWanted(task)) retire(tx, task, `the volume ${volume} is being moved`);

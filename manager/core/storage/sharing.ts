@@ -4,8 +4,11 @@ import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { dataOf, describe, isAnonymousData, isSharedOn, type Mounted } from './mounts.ts';
 
+// Finds what a stack's services share on a node. The scheduler makes groups from that.
+
 /** Something on a node that several services use. */
 export interface Sharing {
+  /** The shared thing, in words for messages. */
   what: string;
   services: Service[];
   kind: 'container' | 'data' | 'network';
@@ -18,7 +21,7 @@ interface Use {
 
 const NAMESPACES = { network: 'network', pid: 'processes', ipc: 'IPC namespace' } as const;
 
-/** The services whose container this one's needs on its node, each with what it takes from them. */
+/** The services whose containers a spec needs on its node, each with what it shares: a namespace, or volumes. */
 export function giversOf({ container: { shares } }: Service['spec']): [service: string, what: string][] {
   if (!shares) return [];
   const namespaces = Object.entries(NAMESPACES).flatMap(([key, what]): [string, string][] => {
@@ -38,7 +41,10 @@ function containerSharings(services: Service[]): Sharing[] {
   );
 }
 
-/** A volume that is lifted is still one node's. A path or a host volume that is lifted is said to be the same on all. */
+/**
+ * Whether sharing this mount needs one node. A volume with `sticky: false` still belongs to one node, while a path or
+ * host volume with `sticky: false` is declared to be the same on all.
+ */
 export function isNodeLocal(state: State, mounted: Mounted): boolean {
   if (mounted.kind === 'volume') return !isSharedOn(state, undefined, mounted);
   return mounted.sticky ?? !isSharedOn(state, undefined, mounted);
@@ -48,6 +54,7 @@ function foldersAbove(path: string): string[] {
   return [...path.matchAll(/(?<=.)\//g)].map(({ index }) => path.slice(0, index));
 }
 
+/** Node-local data that several services mount and at least one writes to. A path inside another's path counts. */
 function dataSharings(state: State, services: Service[]): Sharing[] {
   const uses = new Map<string, Use[]>();
   for (const service of services) {
@@ -67,6 +74,7 @@ function dataSharings(state: State, services: Service[]): Sharing[] {
   });
 }
 
+/** Networks that exist on one node only: local ones, and those with a fixed address. */
 function networkSharings(services: Service[]): Sharing[] {
   const users = new Map<string, Service[]>();
   const local = new Set<string>();
@@ -95,7 +103,7 @@ function hostSharings(services: Service[]): Sharing[] {
   return [{ what: "their host's own addresses", services: [...local, ...onHost], kind: 'network' }];
 }
 
-/** What a stack's services share on a node. Those that a container can't start without come first. */
+/** Everything that the services share. Shared containers come first, because a task can't start without them. */
 export function sharingsOf(state: State, services: Service[]): Sharing[] {
   return [
     ...containerSharings(services),

@@ -15,9 +15,9 @@ import {
   stickyOf,
 } from './mounts.ts';
 
-// What keeps a volume to one writer.
+// The manager's rules against two tasks writing to the same data at once.
 
-/** The shared storage that a service's only replica writes to, when it is on that node. */
+/** The shared storage that a service's only replica writes to on this node, except mounts with `multi_writer`. */
 export function solelyWritten(state: State, service: Service, nodeId: string | undefined): Mounted[] {
   if (isPerNode(service) || service.replicas !== 1) return [];
   const hasOneNode = service.spec.placement.projectNodeId !== undefined;
@@ -30,7 +30,10 @@ export function solelyWritten(state: State, service: Service, nodeId: string | u
   );
 }
 
-/** What `on_disconnect` comes to for a service's task on that node. Nothing: it is replaced. */
+/**
+ * The effective `on_disconnect` for a service's task on this node. Undefined means `replace`. The single writer of
+ * shared storage defaults to `wait`, because its node may be cut off and still writing.
+ */
 export function disconnectRuleOf(
   state: State,
   service: Service,
@@ -41,26 +44,31 @@ export function disconnectRuleOf(
   return solelyWritten(state, service, nodeId).length > 0 ? 'wait' : undefined;
 }
 
-/** Where the task has an anonymous volume that will pin its slot if it is written to, as it may be by the task's stop. */
+/**
+ * The targets of the anonymous volumes that will pin the slot once written to. Stopping the task may be what writes.
+ */
 function unsettledTargets(state: State, task: Task): string[] {
   const isSole = isSoleReplica(state.services.get(task.spec.service));
   return anonymousTargetsOf(task).filter((target) => stickyOf(task.spec.placement, target) ?? isSole);
 }
 
-/** Whether a move that the user didn't describe has to stop the task before it starts the next. */
+/** Whether a move that Berth starts by itself, as in a drain, must stop the task before starting its replacement. */
 export function wantsOneCopy(state: State, service: Service, task: Task): boolean {
   const { nodeId } = task;
   if (disconnectRuleOf(state, service, nodeId) !== undefined) return true;
   return solelyWritten(state, service, nodeId).length + unsettledTargets(state, task).length > 0;
 }
 
-/** Whether it may have written something that it would miss on another node. */
+/** Whether the task may have written data that it wouldn't find on another node. */
 export function hasLocalData(state: State, spec: Spec, task: Task): boolean {
   const hasWritten = task.status.volumes?.some(({ isWritten }) => isWritten) ?? anonymousTargetsOf(task).length > 0;
   return hasWritten || dataOf(state, spec).some(({ writes, isNetworked }) => writes && !isNetworked);
 }
 
-/** What a task and its successor would both write to if they ran at once, in words. Replicas share their folders anyway. */
+/**
+ * The data that a task and its successor would both write to if they ran at once, in words. The folders of a service
+ * with several replicas don't count, because its replicas share them anyway.
+ */
 export function contestedData(state: State, current: Task, successor: Task): string | undefined {
   const service = state.services.get(successor.spec.service);
   const isOneToANode = service !== undefined && (isPerNode(service) || isSoleReplica(service));
@@ -81,7 +89,7 @@ export function contestedData(state: State, current: Task, successor: Task): str
   const named = dataOf(state, successor.spec, baseOf(successor)).find(
     (mounted) => mounted.writes && isTheirs(mounted) && !isAllowed(mounted.target) && isContested(mounted),
   );
-  // The successor has no container yet, and will get the image's volumes from the task that has.
+  // The successor has no container yet, and will inherit the anonymous volumes of the current task.
   const isInherited = (target: string): boolean =>
     !isAllowed(target) &&
     !successor.spec.container.mounts?.some(
@@ -95,7 +103,7 @@ export function writtenKeys(spec: Spec, slot: string): string[] {
   return mountsOf(spec, slot).flatMap((mounted) => (mounted.writes ? [dataKey(mounted)] : []));
 }
 
-/** Whether a task wrote to storage that a task on another node can reach. */
+/** Whether a task writes to storage that a task on another node can reach. */
 export function writesToShare(state: State, task: Task): boolean {
   return mountsOf(task.spec, baseOf(task)).some((mounted) => mounted.writes && isSharedOn(state, undefined, mounted));
 }
@@ -105,8 +113,8 @@ function writerOfSpec({ stack, service, container, placement }: Spec): Writer {
 }
 
 /**
- * A task that is being stopped, and may still be writing to what this slot will: one of a service that was removed, renamed
- * or given another mode, or a twin on a share, which this slot's agent can't see.
+ * A stopping task that may still be writing to this slot's data. It belongs to a service that was removed, renamed or
+ * given another mode, or it is a duplicate writer on a share, which this slot's agent can't see.
  */
 export function formerWriter(state: State, spec: Spec, slot: string): Task | undefined {
   const keys = dataOf(state, spec, slot).flatMap((mounted) => (mounted.writes ? dataKey(mounted) : []));
@@ -119,11 +127,12 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
         return (
           isShared && task.spec.stack !== spec.stack && sharedDataMount(writerOfSpec(spec), writerOfSpec(task.spec))
         );
-      // On a node that is down, a local one is out of reach of any task that could start.
+      // Local data on a node that is down is out of reach of any task that could start, so there is no conflict.
       return isShared || state.nodes.get(task.nodeId)?.status === 'ready';
     });
   for (const name of state.stoppingByService.names()) {
     for (const task of state.stoppingByService.of(name).values()) {
+      // A global slot is named after its node, and a replicated slot is a number.
       const isOfOtherMode = (baseOf(task) === task.nodeId) === /^\d{1,7}$/.test(slot);
       if ((name !== spec.service || isOfOtherMode) && isRival(task)) return task;
     }
@@ -131,7 +140,9 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
   return undefined;
 }
 
-/** A task on a node that is down, which this one won't start beside however long it waits. */
+/**
+ * An earlier writer on a node that is down, which keeps this task from starting until that node returns or is removed.
+ */
 export function lostWriter(state: State, task: Task): Task | undefined {
   const service = state.services.get(task.spec.service);
   const isAway = (other: Task): boolean => state.nodes.get(other.nodeId)?.status === 'down';

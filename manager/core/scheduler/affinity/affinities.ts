@@ -1,3 +1,17 @@
+// Affinity is what a task's data and related services say about its node, as opposed to what the filters say about the
+// nodes themselves. `Affinities.of(task)` computes it, and the `data` and `together` filters enforce it. It has three
+// sources, from the strongest to the weakest:
+//
+// 1. Data. A slot goes where its volumes and folders are. mount-affinity.ts finds the nodes for each mount, and
+//    data-affinity.ts turns them into rules.
+// 2. Groups. Services that share a container, a volume or a fixed address must be on one node (groups.ts). A group
+//    instance is the set of slots that go together, such as `app.2` with `vpn.2` (group-instance.ts).
+// 3. Projects. A stack's plain services stay on one node, as under Compose, but are split if no node suits them all
+//    (projects.ts). components.ts reads where each indivisible piece is now, and project-placement.ts chooses the
+//    nodes. colocation.ts links projects across stacks.
+//
+// Groups and projects both use trial-placement.ts to see whether several slots fit a node at once.
+
 import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { dataOf } from '../../storage/mounts.ts';
@@ -10,7 +24,7 @@ import { byParts, Layout, type Neighbours } from './layout.ts';
 import { type Project, projectOf } from './projects.ts';
 import { settledTask, Unit } from './unit.ts';
 
-/** Whether anything but the nodes themselves can have a say in where a spec's tasks go. */
+/** Whether a spec's tasks can have an affinity at all. It is a cheap test, which lets most tasks skip this folder. */
 export function mayBeTied(state: State, spec: Spec): boolean {
   return (
     dataOf(state, spec).length > 0 || Boolean(spec.container.shares ?? groupOf(state, spec) ?? projectOf(state, spec))
@@ -23,21 +37,25 @@ export function nodesOfService(state: State, service: string): Node[] {
   return slots.flatMap((tasks) => state.nodes.get(settledTask(state, { tasks })?.nodeId) ?? []);
 }
 
-/** What tasks' data, groups and projects ask of their nodes, for one look at the state or one round of placements. */
+/**
+ * Computes tasks' affinities. It caches its work, so make a new one for each view or round of scheduling, and call
+ * `placed` for every task that is assigned meanwhile.
+ */
 export class Affinities implements Neighbours {
   private readonly state: State;
   private readonly finders = new Map<Spec, DataAffinityFinder>();
   private readonly units = new Map<Group, Map<string, Unit>>();
   private readonly layouts = new Map<Project, Layout>();
+  /** The projects whose placement is being computed. It stops the recursion when two projects depend on each other. */
   private readonly underWay = new Set<Project>();
-  /** The units that have added up the room on some node. */
+  /** The group instances that may have cached which nodes have room for them. */
   private readonly measured = new Set<Unit>();
 
   constructor(state: State) {
     this.state = state;
   }
 
-  /** For a task that has no node, or for the one that would replace it. Nothing, if it may go anywhere. */
+  /** The affinity of a pending task, or of the task that would replace a placed one. Undefined if any node will do. */
   of(task: Task): TaskAffinity | undefined {
     const { state } = this;
     const { spec } = task;
@@ -49,14 +67,14 @@ export class Affinities implements Neighbours {
     const destination = project && this.layoutOf(project).destinationOf(service.name);
     if (unit) this.measured.add(unit);
     const ties = finder.of(task, service, unit, destination?.tie);
-    // A task that is replaced before it has come up hands its project's move on.
+    // If the predecessor was moving the project and never came up, this task carries that move on.
     const before = destination && state.slotTasks(service.name, task.slot).findLast(({ nodeId }) => nodeId);
     const isUnfinished = before?.nodeId === destination?.nodeId && before?.upAtMs === undefined;
     const projectLeft = destination?.leaves ?? (isUnfinished ? before?.projectLeft?.nodeId : undefined);
     return ties && projectLeft ? { ...ties, projectLeft } : ties;
   }
 
-  /** The task has been given a node. */
+  /** Call after a task has been assigned to a node, to bring the caches up to date. */
   placed(task: Task): void {
     const group = groupOf(this.state, task.spec);
     if (group) this.units.get(group)?.get(unitNumberOf(group, task))?.placed(task);
@@ -75,7 +93,7 @@ export class Affinities implements Neighbours {
 
   nodeOf({ service: { name, spec } }: Companion): string | undefined {
     const project = projectOf(this.state, spec);
-    // Two stacks may each have a companion of the other's.
+    // Two stacks may each have a colocation target in the other.
     const isPending = project && !this.underWay.has(project) && this.state.pendingByService.of(name).size > 0;
     const going = isPending ? this.layoutOf(project).destinationOf(name)?.nodeId : undefined;
     const [pin] = this.state.pins.byService.of(name).values();
@@ -105,6 +123,7 @@ export class Affinities implements Neighbours {
     return layout;
   }
 
+  /** The services of other stacks that must be on one node with a service of this project. */
   private othersWith({ stack, companions }: Project): Service[] {
     const all = companions.flatMap((name) => servicesWith(this.state, name));
     return all.filter((service) => service.stack !== stack && service.replicas > 0);

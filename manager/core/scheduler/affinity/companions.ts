@@ -1,30 +1,37 @@
-// Services that others have to be on one node with, whatever their stacks.
+// Finds the services that other services must share a node with, in their own stack or in another.
+
 import { isBindOf } from '../../../../shared/model/swarm-socket.ts';
 import { imageName } from '../../../../shared/model/writers.ts';
 import { isPerNode } from '../../state/queries.ts';
 import type { Service, Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 
-/** Its record is as it was when the list was made: only its name and spec hold. */
+/**
+ * A service with one task, whose node other services must run on. The `service` record is cached, so rely only on its
+ * name and spec.
+ */
 export type Companion =
-  /** It mounts Docker's socket at `target`, for a Traefik that therefore sees only that node's containers. */
+  /** It mounts Docker's socket at `target` for a Traefik, which therefore sees only the containers on that node. */
   | { kind: 'proxy'; service: Service; target: string; networks: Set<string> }
-  /** Its `container_name` is in another service's `network_mode: container:NAME`. */
+  /** Another service names its `container_name` in `network_mode: container:NAME`. */
   | { kind: 'network'; service: Service };
 
+/** All the colocation targets of a cluster, as of one `servicesVersion`. */
 interface Companions {
   version: number;
   proxies: Extract<Companion, { kind: 'proxy' }>[];
-  /** By `network_mode`. */
+  /** By the `network_mode` that refers to them. */
   networks: Map<string | undefined, Companion>;
   names: Set<string>;
 }
 
+/** Whether the spec runs a Traefik with the Docker provider. The Swarm provider sees every node, and doesn't count. */
 function isTraefik({ container: { image, entrypoint = [], command = [], environment = {} } }: Spec): boolean {
   const settings = [...entrypoint, ...command, ...Object.keys(environment)].join(' ');
   if (/providers[._]docker[._]swarmmode(?!=false)/i.test(settings)) return false;
   if (/providers[._]docker/i.test(settings)) return true;
-  // Its providers are in a file.
+  // No provider is set in the command or environment, so a config file sets it. Assume Docker's, unless Swarm's is
+  // named.
   return imageName(image) === 'traefik' && !/providers[._]swarm/i.test(settings);
 }
 
@@ -34,7 +41,7 @@ function socketTargetOf({ container }: Spec): string | undefined {
 
 const hasOneTask = (service: Service): boolean => !isPerNode(service) && service.replicas === 1;
 
-/** Traefik itself, or a socket proxy in its stack. */
+/** The service that mounts Docker's socket for a Traefik: Traefik itself, or a socket proxy in its stack. */
 function proxyOf(state: State, traefik: Service): Companions['proxies'] {
   const stack = state.servicesByStack.of(traefik.stack).values();
   const socketProxies = [...stack].filter(({ spec }) => /socket-?proxy/.test(spec.container.image));
@@ -74,7 +81,10 @@ export function isProxy(state: State, name: string): boolean {
   return companionsIn(state).proxies.some(({ service }) => service.name === name);
 }
 
-/** The container whose network it shares, or else the proxy that its labels are for: its own stack's, or one on a network of its. */
+/**
+ * The service that a spec's tasks must share a node with: the container whose network they join, or else the proxy that
+ * their `traefik.*` labels are for. Of several proxies, the stack's own wins, then one on a shared network.
+ */
 export function companionOf(state: State, { stack, service: name, container }: Spec): Companion | undefined {
   const { proxies, networks: lenders } = companionsIn(state);
   const lender = lenders.get(container.networkMode);

@@ -10,12 +10,15 @@ import { waysOut, whatIsShared, whereItIs } from './messages.ts';
 import { countLikes, type Unit } from './unit.ts';
 import { type Want, Wants } from './wants.ts';
 
+// Turns what a slot's mounts and group ask for into the affinity rules that the filters enforce.
+
+/** The nodes that every rule with `nodeIds` allows. Undefined if no rule lists nodes. */
 export function commonNodes(ties: Affinity[]): string[] | undefined {
   const [first, ...rest] = ties.flatMap(({ nodeIds }) => (nodeIds ? [nodeIds] : []));
   return first && [...first].filter((id) => rest.every((nodeIds) => nodeIds.has(id)));
 }
 
-/** Holds a task to the node of its group or project. */
+/** A rule that holds a task to the node of its group or project. */
 export function onlyOn(nodeId: string, reason: string, fix?: string): Affinity {
   const tie: Affinity = {
     filter: 'together',
@@ -26,7 +29,7 @@ export function onlyOn(nodeId: string, reason: string, fix?: string): Affinity {
   return fix ? { ...tie, fix: () => fix } : tie;
 }
 
-/** The counts in `likes` from the highest down, and then 0 for the other nodes. */
+/** The distinct scores from the highest down, and then 0 for the nodes that have no score. */
 export function likeCounts(likes: Map<string, number>): Set<number> {
   return new Set([...[...likes.values()].sort((a, b) => b - a), 0]);
 }
@@ -35,7 +38,7 @@ function areCompatible(ties: Affinity[]): boolean {
   return commonNodes(ties)?.length !== 0;
 }
 
-/** Works out what a spec's data and group ask of its tasks' nodes, for one look at the state. */
+/** Builds the affinity of one spec's tasks from their data and their group. It is valid until the state changes. */
 export class DataAffinityFinder {
   private readonly state: State;
   private readonly spec: Spec;
@@ -49,19 +52,19 @@ export class DataAffinityFinder {
     this.wants = new Wants(state, spec, this.group);
   }
 
-  /** What a slot's own data asks. */
+  /** What a slot's own data asks for, without its group or project. */
   ofSeat(seat: Seat): { wants: Want[]; rules: Affinity[] } {
     const wants = this.wants.of(seat);
     return { wants, rules: [...this.moves(seat, wants), ...this.firm(wants)] };
   }
 
-  /** For a task that has no node, or for the one that would replace it. Nothing, if it may go anywhere. */
+  /** The task's whole affinity, with `projectRule` if its project has chosen a node. Undefined if any node will do. */
   of(task: Task, service: Service, unit: Unit | undefined, ofProject: Affinity | undefined): TaskAffinity | undefined {
     const tasks = this.state.slotTasks(service.name, task.slot);
     const { wants, rules } = this.ofSeat({ service, base: baseOf(task), slot: task.slot, tasks });
     if (ofProject) rules.push(ofProject);
     const together = unit && this.group && this.withUnit(task, this.group, unit, rules, wants);
-    // Where a project happens to go says nothing about which copy has the data.
+    // The project's choice of node says nothing about which copy has the data, so it must not settle an ambiguity.
     const telling = rules.filter((tie) => tie !== ofProject);
     if (!together?.anchor) rules.push(...this.undecided(wants, telling));
     const likes = countLikes(wants);
@@ -69,7 +72,10 @@ export class DataAffinityFinder {
     return { rules, nodeIds: commonNodes(rules), likes, ...together };
   }
 
-  /** A wrong pick among copies would stick, so none is made while more than one is left. */
+  /**
+   * Makes the task wait while several allowed nodes have a non-empty copy of its data. The slot would be pinned to
+   * whichever copy it got, so a wrong guess would be permanent.
+   */
   private undecided(wants: Want[], rules: Affinity[]): Affinity[] {
     const { state, spec, group } = this;
     const choices = wants.filter(({ isChoice }) => isChoice);
@@ -113,7 +119,10 @@ export class DataAffinityFinder {
     };
   }
 
-  /** A slot whose copy of the volume is on a third node has nothing to do with its move. */
+  /**
+   * Rules for `berth volume move`. A task waits while one of its volumes is being moved, and never goes to a node where
+   * a move has set a copy of that volume aside.
+   */
   private moves({ service, base }: Seat, wants: Want[]): Affinity[] {
     const { state } = this;
     const { tables, setAsideByNode } = state.volumes;
@@ -125,6 +134,7 @@ export class DataAffinityFinder {
       if (!move) return [];
       const ends = [move.fromNodeId, move.toNodeId];
       const pin = wants.find(({ strength, mounted }) => strength === 'pin' && mounted.name === volume.name);
+      // The slot uses a third node's volume of the same name, so this move doesn't concern it.
       if (isPerNode(service) ? !ends.includes(base) : pin && !ends.some((id) => pin.nodes.has(id))) return [];
       const [from, to] = ends.map((id) => state.nodes.get(id)?.name ?? 'a removed node');
       const reason = `${describe(volume)} is being moved from ${from} to ${to}`;
@@ -155,8 +165,9 @@ export class DataAffinityFinder {
   }
 
   /**
-   * Adds what the rest of the unit asks. Slots that have written on different nodes already can't be brought together,
-   * and each then goes by its own data, or it could never be restarted.
+   * Appends the rules of the task's group to `rules`, and what the other slots' mounts require to `mountAffinities`. It
+   * adds nothing if the slots are pinned to different nodes already: each then follows its own data, since it could
+   * otherwise never be restarted.
    */
   private withUnit(
     task: Task,
@@ -174,6 +185,7 @@ export class DataAffinityFinder {
       rules.push(onlyOn(anchor.id, `${whatIsShared(group)}, and are on ${anchor.name}`));
       return { ...together, anchor };
     }
+    // No member has a node to join, so this task chooses for all: it needs their data, and room for all of them.
     const { firm, likes } = unit.dataBeside(task);
     for (const tie of this.firm(firm)) if (areCompatible([...rules, tie])) rules.push(tie);
     wants.push(...firm);

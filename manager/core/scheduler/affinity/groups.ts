@@ -5,21 +5,26 @@ import type { State } from '../../state/state.ts';
 import { type Sharing, sharingsOf } from '../../storage/sharing.ts';
 import { judgeOf } from '../judge.ts';
 
-/** More replicas than this of one service are not put on one node for the sake of another. */
+// Works out which services of a stack must be placed together. storage/sharing.ts lists what they share.
+
+/** A service with more replicas than this is not gathered on one node for the sake of its group. */
 const MAX_GATHERED_REPLICAS = 50;
 
-/** Services that are placed together. Their records are as they were when it was worked out: only the specs hold. */
+/**
+ * Services that must be on one node, because they share something there. The records in `members` are cached, so rely
+ * only on their names and specs.
+ */
 export interface Group {
   members: Service[];
   names: Set<string>;
   sharings: Sharing[];
-  /** They have the same number of replicas, and those of one number go together. Otherwise all of them do. */
+  /** True if all members have the same replica count: replicas then pair up by number. If false, all go on one node. */
   isBySlot: boolean;
-  /** The nodes that all of them may run on. A member that may run nowhere has no say. */
+  /** The nodes on which every member may run. A member that is eligible nowhere is ignored. */
   eligible: Set<Node>;
 }
 
-/** Services that share something, and can't be on one node. */
+/** Services that share something but can't be on one node, with the reason. */
 export interface Split {
   sharing: Sharing;
   because: string;
@@ -30,13 +35,14 @@ interface Grouping {
   splits: Split[];
 }
 
+/** Whether no eligibility check refuses the node. A verdict of `unknown` passes. */
 export function isEligible(state: State, spec: Spec, node: Node): boolean {
   return judgeOf(state, spec).eligibility().of(state.nodeIndex.numberOf(node.id)) !== false;
 }
 
-/** A group while it is put together. */
+/** A group that is still being built. */
 interface Draft extends Group {
-  /** What its members claim on their node. */
+  /** The sum of the members' claims. */
   taken: Map<string, number>;
 }
 
@@ -53,7 +59,10 @@ function alone(state: State, service: Service): Draft {
   };
 }
 
-/** Adds the services' claims to `taken`, unless something keeps them apart on any node: a port, a cap on replicas, a rule. */
+/**
+ * Adds the services' claims to `taken`. If a host port, a replica limit or a placement rule keeps the services apart on
+ * every node, it leaves `taken` as it was and returns the reason.
+ */
 function claimTogether(
   state: State,
   services: Service[],
@@ -85,7 +94,7 @@ function claimTogether(
   return undefined;
 }
 
-/** Takes the smaller group into the larger, or says why they can't be one. */
+/** Merges the smaller group into the larger, or returns the reason why they can't be on one node. */
 function absorb(state: State, large: Draft, small: Draft): string | undefined {
   const isBySlot = large.isBySlot && small.isBySlot && large.members[0]?.replicas === small.members[0]?.replicas;
   const eligible = new Set([...large.eligible].filter((node) => small.eligible.has(node)));
@@ -131,6 +140,7 @@ function groupingOf(state: State, services: Service[]): Grouping {
 
 const remembered = new WeakMap<object, Grouping & { version: number }>();
 
+/** A stack's groups and splits, cached until a service, a node or an inventory changes. */
 export function groupsOf(state: State, stack: string): Grouping {
   const now = state.servicesByStack.of(stack);
   const version = state.nodeIndex.version + state.volumes.inventoryVersion + state.servicesVersion;
@@ -147,16 +157,16 @@ export function groupOf(state: State, { stack, service }: Pick<Spec, 'stack' | '
   return groupsOf(state, stack).byService.get(service);
 }
 
-/** A slot of a group's member. */
+/** One slot of a service in a group or project, with the slot's tasks. */
 export interface Seat {
   service: Service;
-  /** Without a job's run. */
+  /** The replica number: `slot` without the run number that a job's slots have. */
   base: string;
   slot: string;
   tasks: readonly Task[];
 }
 
-/** The slots that go on one node with a replica number of any member, that one's included. */
+/** The slots of the group instance that has the given replica number. */
 export function seatsOf(
   state: State,
   { members, isBySlot }: Pick<Group, 'members' | 'isBySlot'>,
@@ -176,7 +186,7 @@ export function seatsOf(
   });
 }
 
-/** Tells a group's units apart. */
+/** The number of the group instance that a task belongs to. */
 export function unitNumberOf({ members, isBySlot }: Group, task: Task): string {
   return isBySlot && (members[0]?.replicas ?? 1) > 1 ? baseOf(task) : '1';
 }

@@ -12,34 +12,37 @@ import type { Part, Project } from './projects.ts';
 import { Rooms } from './room.ts';
 import { boundNodesOf, objectionTo, type Standing, standingOf } from './standing.ts';
 
-/** A split tries this many nodes for the one that takes most. */
+/** How many nodes a split compares, to find the one that takes the most components. */
 const SPLIT_CANDIDATES = 4;
-/** A node that has refused this many parts in a row is taken to be full. */
+/** A node that has refused this many components in a row is assumed to be full. */
 const MAX_REFUSALS = 16;
 
 const SET_FREE = 'x-berth.together: false on the service lets it run elsewhere';
 
-/** Where a part's tasks are to go. They wait for that node. */
+/** The node chosen for a component. Its tasks go there or wait. */
 export interface Destination {
   tie: Affinity;
   nodeId: string;
-  /** The node that the project leaves. What is still there follows once the part has started. */
+  /** The id of the node that the project is leaving. The tasks still there follow once this component has started. */
   leaves?: string | undefined;
 }
 
-/** What a layout needs to know of other stacks. */
+/** What a project's placement needs to know about other stacks. */
 export interface Neighbours {
+  /** The id of the node that a colocation target is on, or is going to. */
   nodeOf(companion: Companion): string | undefined;
-  /** The nodes of the services that have to be with a project's, the one with most first. */
+  /** The nodes of other stacks' services that must be with this project. The node with the most comes first. */
   nodesOfServicesWith(project: Project): Node[];
-  /** Those of these services whose own projects have data on the node where they run. */
+  /** Those of these services whose own project has data on the node where they run, so that they can't move. */
   servicesHeldWith(project: Project): { service: string; nodeId: string }[];
 }
 
+/** Whether a node takes new tasks: it is active, and its agent answers. */
 export function isOpen(state: State, node: Node | undefined): boolean {
   return node?.availability === 'active' && isAnswering(state, node.id);
 }
 
+/** The total reservations of the components' slots. Groups are left out, so the total is a lower bound. */
 function reservedBy(standings: Standing[]): Reservation[] {
   const sums = new Map<string, Reservation>();
   for (const { service } of standings.flatMap(({ seats, group }) => (group ? [] : seats))) {
@@ -49,7 +52,7 @@ function reservedBy(standings: Standing[]): Reservation[] {
   return [...sums.values()];
 }
 
-/** The nodes with most of the parts first. */
+/** The distinct nodes of a list, the most frequent first. */
 export function byParts(nodes: Node[]): Node[] {
   const counts = new Map<Node, number>();
   for (const node of nodes) counts.set(node, (counts.get(node) ?? 0) + 1);
@@ -57,8 +60,14 @@ export function byParts(nodes: Node[]): Node[] {
 }
 
 /**
- * Chooses nodes for all of a project's parts that need one, for one look at the state. In this order, they wait for the
- * node of the project's data, join the rest where it is, take the rest along to a node that suits all, or are split off.
+ * Chooses a node for each component of a project that has a pending task. It is valid until the state changes. The
+ * first of these cases that applies decides:
+ * 1. The project's data is on an unavailable node: the component waits for that node (`holdForData`).
+ * 2. Another stack needs the project on an unavailable node: it waits too (`holdForOthers`).
+ * 3. It fits no node: it is left to the scheduler (`fitsSomewhere`).
+ * 4. It fits where the project runs: it stays there (`stay`).
+ * 5. Another node suits the whole project: it goes there, and the rest follows (`nodeToMoveTo`).
+ * 6. Otherwise the project is split over as few nodes as a greedy search finds (`split`).
  */
 export class Layout {
   readonly standings: Standing[];
@@ -67,11 +76,14 @@ export class Layout {
   private readonly project: Project;
   private readonly neighbours: Neighbours;
   private readonly rooms: Rooms;
-  /** Where the project runs or is going. */
+  /** The nodes that the project runs on or is going to, the one with the most components first. */
   readonly nodes: Node[];
   private readonly destinations = new Map<Part, Destination>();
 
-  /** With `isFree`, it chooses nothing, and counts the room of all the parts as free. */
+  /**
+   * With `isDryRun` it chooses no nodes, and treats the room that the project holds as free. Use that to ask where the
+   * whole project would fit.
+   */
   constructor(state: State, project: Project, neighbours: Neighbours, isFree = false) {
     this.state = state;
     this.project = project;
@@ -88,7 +100,7 @@ export class Layout {
     if (!isFree) this.choose(placing);
   }
 
-  /** Nothing for a part that needs no node, or that none can take. */
+  /** Undefined if the service has no pending task, no node can take it, or its own data rule makes it wait. */
   destinationOf(service: string): Destination | undefined {
     const part = this.project.byService.get(service);
     return part && this.destinations.get(part);
@@ -102,11 +114,13 @@ export class Layout {
     return !objectionTo(node, standings) && this.rooms.fits(node, standings);
   }
 
-  /** The best node that takes all of them: one that the project is on, or else the one with the fewest tasks. */
+  /**
+   * The best node that takes all the components: one that the project or its dependents are on, else the best ranked.
+   */
   nodeForAll(standings: Standing[], isLeftOut: (node: Node) => boolean): Node | undefined {
     const { state, project, neighbours, rooms } = this;
     const reserved = reservedBy(standings);
-    // Adding up first spares a look at each part on each node that is too small.
+    // Comparing totals first avoids running the filters for each component on each node that is too small.
     const isLargeEnough = ({ id, fingerprint }: Node): boolean =>
       reserved.every(
         ({ claim, amount, capacity }) => amount + (rooms.takenOn(id).get(claim) ?? 0) <= capacity(fingerprint),
@@ -118,7 +132,7 @@ export class Layout {
     );
   }
 
-  /** Up to `count` nodes that `accept`: those that have the parts' data first, and then as the scheduler ranks them. */
+  /** Up to `count` accepted nodes: first those with most of the components' data, then in the scheduler's ranking. */
   private ranked(standings: Standing[], accepts: (node: Node) => boolean, count: number): Node[] {
     const { state } = this;
     const spec = standings[0]?.seats[0]?.service.spec;
@@ -140,7 +154,10 @@ export class Layout {
     return found;
   }
 
-  /** A part that can't be on its companion's node is placed all the same, and a warning or its agent says what it lacks. */
+  /**
+   * Holds a component to the node of its colocation target. If it doesn't fit there it gets no such rule and runs
+   * elsewhere, and a warning or its agent reports the problem.
+   */
   private tieToCompanion(standing: Standing): void {
     const { companion, members } = standing.part;
     const node = companion && this.state.nodes.get(this.neighbours.nodeOf(companion));
@@ -157,16 +174,16 @@ export class Layout {
     standing.rules.push(onlyOn(node.id, `${members[0]?.name} ${need}`));
   }
 
-  /** A companion that left would be lost to the services that have to wait there with their data. */
+  /**
+   * Makes the components wait for an unavailable `origin` if another stack's service needs this project and is pinned
+   * there. If the project moved, that service would come back without it. Returns the components that don't wait.
+   */
   private holdForOthers(origin: string | undefined, standings: Standing[]): Standing[] {
     const node = this.state.nodes.get(origin);
     const isAway = node && !isOpen(this.state, node) && standings.length > 0;
     const held = isAway && this.neighbours.servicesHeldWith(this.project).find(({ nodeId }) => nodeId === origin);
     if (!held) return standings;
-    const tie = onlyOn(
-      node.id,
-      `${held.service} has to be on one node with it, and stays with its data on ${node.name}`,
-    );
+    const tie = onlyOn(node.id, `it must share a node with ${held.service}, which stays with its data on ${node.name}`);
     const waiting = standings.filter((each) => !objectionTo(node, [each]));
     for (const { part } of waiting) this.destinations.set(part, { nodeId: node.id, tie });
     return standings.filter((each) => !waiting.includes(each));
@@ -174,11 +191,13 @@ export class Layout {
 
   private choose(placing: Standing[]): void {
     const [main] = this.nodes;
+    // A project that is split already is decided piece by piece, by the node that each component last ran on.
     const byOrigin = new Map<string | undefined, Standing[]>();
     for (const standing of placing) {
       const origin = standing.lastNodeId ?? main?.id;
       if (!byOrigin.get(origin)?.push(standing)) byOrigin.set(origin, [standing]);
     }
+    // Everything that waits or stays is settled first, so that the moves don't take its room.
     const unsettled = [...byOrigin].map(([origin, standings]) => {
       const home = this.nodes.find(({ id }) => id === origin);
       const free = this.holdForOthers(origin, this.holdForData(origin, standings)).filter((each) =>
@@ -189,7 +208,7 @@ export class Layout {
     });
     for (const { origin, home, standings } of unsettled) {
       if (standings.length === 0) continue;
-      // Data that turns up on a node which the project has left brings the project back.
+      // If the components' data is on a node that the project has left, the rest of the project goes back with them.
       const base = home ?? (standings.some(boundNodesOf) ? main : undefined);
       const node = this.nodeToMoveTo(standings, home, base);
       const left = base && base !== node ? base.id : origin;
@@ -198,18 +217,21 @@ export class Layout {
     }
   }
 
-  /** For parts that don't simply stay at their `home`: a node that takes them, and what runs on `base` too. */
+  /** A node for components that can't stay on `current`. If possible, it also takes what still runs on `base`. */
   private nodeToMoveTo(standings: Standing[], home: Node | undefined, base: Node | undefined): Node | undefined {
     const suits = (node: Node | undefined): boolean => node !== undefined && this.fits(node, standings);
     if (!home && isOpen(this.state, base) && suits(base)) return base;
     const rest = this.standings.filter(({ node, pending }) => base && node === base && pending.length === 0);
     const all = [...standings, ...rest];
     const untried = this.nodeForAll(all, (node) => node === home || this.hasFailedOn(node, standings));
-    // Where they have failed comes last, and their home first among those.
+    // Nodes where the components have failed come last. If `current` still fits them, `split` keeps them there.
     return untried ?? (suits(home) ? undefined : this.nodeForAll(all, (node) => node === home));
   }
 
-  /** While a part waits for the node that has its data, the parts that ran with it wait too. Gives those that don't. */
+  /**
+   * While one component waits for the unavailable node that has its data, the components that ran with it wait too.
+   * Returns the components that don't wait.
+   */
   private holdForData(origin: string | undefined, standings: Standing[]): Standing[] {
     const { state } = this;
     for (const holder of this.standings) {
@@ -227,7 +249,7 @@ export class Layout {
         );
       for (const each of standings.filter(waits)) {
         const own = each.rules.find(({ nodeIds }) => nodeIds?.size === 1 && nodeIds.has(nodeId));
-        // A part that waits for its own data says so itself.
+        // A component that waits for its own data has that rule already, with a better message.
         if (own?.filter !== 'data') this.destinations.set(each.part, { nodeId, tie: own ?? tie });
       }
       return standings.filter((each) => !waits(each));
@@ -235,7 +257,7 @@ export class Layout {
     return standings;
   }
 
-  /** A part that no node can take has no say, and is left to the scheduler, which says what it lacks. */
+  /** A component that fits no node must not hold the project back. The scheduler reports what it lacks. */
   private fitsSomewhere(standing: Standing, home: Node | undefined): boolean {
     const { state } = this;
     if (home && (!isAnswering(state, home.id) || this.fits(home, [standing]))) return true;
@@ -247,7 +269,10 @@ export class Layout {
     return standings.some(({ pending }) => pending.some(({ retry }) => retry?.nodeIds.includes(id)));
   }
 
-  /** A node that is paused or in doubt is waited for. Only one that doesn't suit them moves a project. */
+  /**
+   * Keeps the components on the project's node, if it suits them. A paused or silent node is waited for: only a node
+   * that is unsuitable makes a project move.
+   */
   private stay(home: Node, standings: Standing[]): boolean {
     const isInDoubt = !isAnswering(this.state, home.id);
     if (isInDoubt ? objectionTo(home, standings) : !this.fits(home, standings)) return false;
@@ -262,7 +287,7 @@ export class Layout {
     for (const { part } of standings) this.destinations.set(part, { tie, nodeId: node.id, leaves });
   }
 
-  /** Those of the parts that a node takes, in their order. */
+  /** The components that would fit on a node together, taken greedily in order. It reserves nothing. */
   private takenBy(node: Node, standings: Standing[]): Standing[] {
     const taken: Standing[] = [];
     let refusals = 0;
@@ -278,7 +303,10 @@ export class Layout {
     return taken;
   }
 
-  /** Fills the nodes that the project is on, and then each time the node that takes most, the choosiest parts first. */
+  /**
+   * Fills the nodes that the project is on, and then repeatedly the node that takes the most of what is left. The
+   * components with the fewest possible nodes go first.
+   */
   private split(standings: Standing[], home: Node | undefined): void {
     const { state } = this;
     const choiceOf = (standing: Standing): number =>

@@ -5,13 +5,15 @@ import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn }
 import type { Group } from './groups.ts';
 import type { Want } from './wants.ts';
 
+// The messages of the data and group rules, as `berth why` and a pending task's reason show them.
+
 export function whereItIs(state: State, { mounted, nodes }: Want): string {
   const names = [...nodes].map(([id, name]) => (state.nodes.get(id) ? name : `${name} (removed from the cluster)`));
   const isUnmounted = [...nodes.keys()].every((id) => storageOn(state, id, mounted)?.isUnmounted);
   return `${describe(mounted)} is on ${inWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
 }
 
-/** What the user can do about data that is not where a task can go. None of it may delete or overwrite anything. */
+/** What the user can do when a task can't go where its data is. No suggestion may delete or overwrite data. */
 export function waysOut(state: State, { strength, mounted, nodes }: Want, to = 'NODE'): string {
   const [{ kind }, name] = [mounted, shortVolumeName(mounted.name)];
   const there = inWords(nodes.values(), 'or');
@@ -56,6 +58,7 @@ export function waysOut(state: State, { strength, mounted, nodes }: Want, to = '
 
 const sharedWords = new WeakMap<Group, string>();
 
+/** `A and B share X`. It is cached, because every task of a large group asks for it. */
 export function whatIsShared(group: Group): string {
   const words =
     sharedWords.get(group) ?? `${namesOf(group.members)} share ${inWords(group.sharings.map(({ what }) => what))}`;

@@ -1,4 +1,5 @@
-// Which services of a stack stay on one node, as they would under Compose.
+// Works out which services of a stack stay on one node, as they would under Compose.
+
 import type { Placement } from '../../../../shared/model/placement.ts';
 import { baseOf, isPerNode, someOf } from '../../state/queries.ts';
 import type { Service, Spec, Task } from '../../state/records.ts';
@@ -7,26 +8,31 @@ import { dataOf, pinsOn } from '../../storage/mounts.ts';
 import { type Companion, companionOf, isCompanion } from './companions.ts';
 import { type Group, groupOf, groupsOf } from './groups.ts';
 
-/** What can't be split: a group, or one service. The records are as they were when it was worked out. */
+/**
+ * The smallest piece that a project can be split into: a group, or a single service. The records in `members` are
+ * cached, so rely only on their names and specs.
+ */
 export interface Part {
   members: Service[];
   group: Group | undefined;
-  /** Of another stack. */
+  /** The service of another stack that these services must share a node with. */
   companion: Companion | undefined;
 }
 
-/** The services of a stack that go on one node if any suits them all. Unlike a group, a project is split when none does. */
+/**
+ * The services of a stack that go on one node if any suits them all. Unlike a group, a project is split if none does.
+ */
 export interface Project {
   stack: string;
   parts: Part[];
   byService: Map<string, Part>;
-  /** Its services that others have to be with. */
+  /** The names of the project's services that are colocation targets. */
   companions: string[];
-  /** The stacks of its parts' companions. */
+  /** The other stacks that have a colocation target of this project's services. */
   companionStacks: string[];
 }
 
-/** A service with any of these has said where it wants to run. */
+/** A service with any of these settings has said where it wants to run, and is not part of the project. */
 const ASKS_FOR_PLACEMENT = [
   'constraints',
   'spreadOver',
@@ -38,7 +44,7 @@ const ASKS_FOR_PLACEMENT = [
   'awayFrom',
 ] satisfies (keyof Placement)[];
 
-/** Whether a service stays with its stack while it has one replica. */
+/** Whether a service belongs to its stack's project while it has one replica. */
 export function isPlain({ together, mode, schedule, asksForReplicas, updateConfig, spec }: Service): boolean {
   const hasNoMode = mode === 'replicated' || (mode === 'replicated-job' && schedule !== undefined);
   return (
@@ -66,6 +72,7 @@ function projectIn(state: State, stack: string, groups: Map<string, Group>): Pro
   }
   const parts = [...new Set(byService.values())];
   const companions = services.flatMap(({ name }) => (isCompanion(state, name) ? name : []));
+  // A single task with nothing to stay with is no project.
   const isTied =
     parts.length > 1 || parts[0]?.companion || companions.length > 0 || services.some(({ replicas }) => replicas > 1);
   const companionStacks = [...new Set(parts.flatMap(({ companion }) => companion?.service.stack ?? []))];
@@ -75,7 +82,7 @@ function projectIn(state: State, stack: string, groups: Map<string, Group>): Pro
 const remembered = new WeakMap<object, Project | undefined>();
 
 export function projectOfStack(state: State, stack: string): Project | undefined {
-  // A new grouping is made whenever a service changes.
+  // The grouping is the cache's key, because `groupsOf` makes a new one whenever a service changes.
   const grouping = groupsOf(state, stack);
   if (!remembered.has(grouping)) remembered.set(grouping, projectIn(state, stack, grouping.byService));
   return remembered.get(grouping);
@@ -86,7 +93,7 @@ export function projectOf(state: State, { stack, service }: Pick<Spec, 'stack' |
   return project?.byService.has(service) ? project : undefined;
 }
 
-/** Whether no other node could take the task over, for its own data or that of its group or project. */
+/** Whether the task's data, or that of its group or project, keeps any other node from taking the task over. */
 export function isHeldOnNode(state: State, task: Task): boolean {
   const { spec, nodeId } = task;
   const project = projectOf(state, spec);

@@ -6,21 +6,27 @@ import type { Offer } from '../filter.ts';
 import { judgeOf } from '../judge.ts';
 import type { Group, Seat } from './groups.ts';
 
-/** Slots that go on one node. */
+/** Slots that must go on one node. */
 export interface Load {
   seats: Seat[];
   group: Group | undefined;
 }
 
-/** Whether a node takes new tasks at all is for the caller to ask, and the slots are each other's company. */
+/**
+ * The filters that a trial skips. The caller checks `ready` itself, and `together` would miss the trial's own slots.
+ */
 const UNASKED = ['ready', 'together'];
 
-/** Tries several slots on a node at once. What the slots that are being placed hold there already is theirs to use. */
+/**
+ * Tries several slots on a node at once, on a private copy of the ledger. The room that the slots in `placing` hold
+ * already counts as free.
+ */
 export class Rooms {
   private readonly state: State;
   private readonly unasked: string[];
   private readonly slotsByNode = new Map<string, (readonly Task[])[]>();
   private readonly offers = new Map<string, Offer & { taken: Map<string, number> }>();
+  /** The undo log of the claims that have been added. */
   private readonly added: [taken: Map<string, number>, claims: Claims][] = [];
 
   constructor(state: State, placing: Seat[], unasked: string[] = []) {
@@ -35,7 +41,7 @@ export class Rooms {
   readonly takenOn = (nodeId: string): Claims =>
     this.offers.get(nodeId)?.taken ?? this.state.ledger.without(nodeId, ...(this.slotsByNode.get(nodeId) ?? []));
 
-  /** Why the node can't take all of them, if it can't. */
+  /** Why the node can't take all the slots, if it can't. */
   obstacle(node: Node, loads: Load[]): string | undefined {
     return this.rehearse(() => this.fill(node, loads)?.());
   }
@@ -44,7 +50,7 @@ export class Rooms {
     return this.rehearse(() => !this.fill(node, loads));
   }
 
-  /** If the node can take them all, they count as being there from now on. */
+  /** Reserves room for all the slots for the rest of the trial, or for none. Returns whether they fit. */
   take(node: Node, loads: Load[]): boolean {
     const { length } = this.added;
     const isRefused = this.fill(node, loads) !== undefined;
@@ -52,7 +58,7 @@ export class Rooms {
     return !isRefused;
   }
 
-  /** Gives back whatever `trial` takes. */
+  /** Runs `trial`, and then releases whatever it reserved. */
   rehearse<Result>(trial: () => Result): Result {
     const { length } = this.added;
     const result = trial();
@@ -64,7 +70,10 @@ export class Rooms {
     for (const [taken, claims] of this.added.splice(length)) addClaims(taken, claims, -1);
   }
 
-  /** Adds the slots until one is refused. What it then gives puts that in words, which few callers want. */
+  /**
+   * Adds the slots' claims until a slot is refused. It then returns a function that builds the reason, because most
+   * callers don't need the words.
+   */
   private fill(node: Node, loads: Load[]): (() => string) | undefined {
     const offer = this.offers.get(node.id) ?? {
       node: { ...node, availability: 'active' as const },
@@ -78,7 +87,7 @@ export class Rooms {
         const { spec } = newest ?? service;
         const judge = judgeOf(this.state, spec);
         const isUnfit = judge.verdict(offer, ['eligibility']) === false;
-        // A group's member that may run nowhere has no say.
+        // An unfit member on a node that its group is eligible for can run nowhere, and must not block the others.
         if (isUnfit && !group?.eligible.has(node))
           return () => `${service.name}: ${judge.complaint(offer, ['eligibility'])}`;
         if (isUnfit || !newest || hasEnded(newest)) continue;

@@ -10,16 +10,17 @@ import type { Part } from './projects.ts';
 import type { Load } from './room.ts';
 import { countLikes, latestFirst, settledTask } from './unit.ts';
 
-/** Where a part of a project is now, and what its data asks. */
+/** One indivisible piece of a project as it is now: its slots, its node, and what its data asks for. */
 export interface Standing extends Load {
   part: Part;
-  /** Its tasks that have no node. */
+  /** The component's tasks that have no node. */
   pending: Task[];
-  /** Where it runs, unless it is on its way off that node. */
+  /** The node that the component runs on. Undefined if that node is drained or lost. */
   node: Node | undefined;
-  /** Where it runs, or last did. */
+  /** The node that the component runs on, or last ran on. */
   lastNodeId: string | undefined;
   rules: Affinity[];
+  /** Scores by node id. A node with a higher score is tried earlier. */
   likes: Map<string, number>;
 }
 
@@ -35,26 +36,30 @@ function projectFolderRules(state: State, { service: { name, spec } }: Seat): Af
   return [onlyOn(projectNodeId, reason)];
 }
 
-/** Nothing for a part that has no task to run, such as a job between its runs. */
+/** Undefined if the services have no task to run, as with a job between its runs. */
 export function standingOf(state: State, part: Part): Standing | undefined {
   const seats = seatsOf(state, { members: part.members, isBySlot: false }, '1');
   const newest = seats.flatMap(newestOf);
   if (newest.length === 0) return undefined;
   const data = seats.map((seat) => new DataAffinityFinder(state, seat.service.spec).ofSeat(seat));
   const likes = countLikes(data.flatMap(({ wants }) => wants));
-  // A port can be bound to an address only on the node that has it.
+  // Prefer a node that has an address which a port is bound to, since the bind fails anywhere else.
   const addresses = new Set(
     seats.flatMap(({ service }) => service.spec.container.ports ?? []).map((port) => port.hostIp),
   );
   for (const address of [undefined, '127.0.0.1', '0.0.0.0']) addresses.delete(address);
   for (const { id, address } of addresses.size > 0 ? state.nodes.values() : [])
     if (addresses.has(address)) likes.set(id, (likes.get(id) ?? 0) + 1);
-  // A proxy can change to Berth's socket later only if its data is on a node that has that.
+  // For a proxy, prefer a node with Berth's Swarm socket. Once its data pins it elsewhere, it can't switch to that
+  // socket.
   for (const { id, fingerprint } of part.members.some(({ name }) => isProxy(state, name)) ? state.nodes.values() : [])
     if (fingerprint.swarmSocket) likes.set(id, (likes.get(id) ?? 0) + 1);
   const [settled] = seats.flatMap((seat) => settledTask(state, seat) ?? []).sort(latestFirst);
   return {
-    ...{ part, seats, group: part.group, likes },
+    part,
+    seats,
+    group: part.group,
+    likes,
     pending: newest.filter(({ nodeId }) => nodeId === undefined),
     node: state.nodes.get(settled?.nodeId),
     lastNodeId: (settled ?? seats.flatMap(({ tasks }) => tasks.findLast(hadContainer) ?? [])[0])?.nodeId,
@@ -62,11 +67,12 @@ export function standingOf(state: State, part: Part): Standing | undefined {
   };
 }
 
-/** The nodes that its data allows, if that names any. A volume that is being moved counts as being where it was. */
+/** The nodes that a component's rules allow, if they list any. A volume that is being moved counts as not moved yet. */
 export function boundNodesOf({ rules }: Standing): string[] | undefined {
   return commonNodes(rules.filter(({ nodeIds }) => nodeIds?.size));
 }
 
+/** The first objection of the components' affinity rules to a node. */
 export function objectionTo(node: Node, standings: Standing[]): string | undefined {
   for (const { rules } of standings) {
     for (const rule of rules) {

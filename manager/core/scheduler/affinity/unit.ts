@@ -7,7 +7,7 @@ import { type Group, type Seat, seatsOf } from './groups.ts';
 import { Rooms } from './room.ts';
 import { type Want, Wants } from './wants.ts';
 
-/** The task that says where a slot is, or is going. One that is on its way off a node says nothing. */
+/** The task that shows where a slot is, or is going. Undefined if that task is leaving a drained or lost node. */
 export function settledTask(state: State, { tasks }: Pick<Seat, 'tasks'>): Task | undefined {
   const wanted = tasks.filter(isWanted);
   const task = wanted.findLast(holdsRoom);
@@ -17,17 +17,20 @@ export function settledTask(state: State, { tasks }: Pick<Seat, 'tasks'>): Task 
   return isAway && task !== wanted.at(-1) ? undefined : task;
 }
 
-/** The latest placement has the say. */
+/** Sorts the most recently placed task first. Its node is where the rest of its group must go. */
 export const latestFirst = (a: Task, b: Task): number => (b.unitOrder ?? 0) - (a.unitOrder ?? 0) || a.serial - b.serial;
 
-/** How many of the wants each node has, by its id. */
+/** Adds one to a node's score for each mount that prefers the node. */
 export function countLikes(wants: Want[], likes = new Map<string, number>()): Map<string, number> {
   for (const { strength, nodes } of wants)
     for (const id of strength === 'likes' ? nodes.keys() : []) likes.set(id, (likes.get(id) ?? 0) + 1);
   return likes;
 }
 
-/** Of wants that ask the same, two slots' are kept, so that each slot finds another's among them. */
+/**
+ * The mount affinities of many slots, without duplicates. It keeps each affinity for two slots, so that `except` still
+ * finds it when one of them is excluded.
+ */
 class DistinctWants {
   private readonly byKey = new Map<string, Map<string, Want>>();
 
@@ -37,22 +40,25 @@ class DistinctWants {
     if (wants.size < 2 && !wants.has(slot)) this.byKey.set(key, wants.set(slot, want));
   }
 
-  but(slot: string): Want[] {
+  except(slot: string): Want[] {
     return [...this.byKey.values()].flatMap((wants) => [...wants].find(([other]) => other !== slot)?.[1] ?? []);
   }
 }
 
 const slotKey = (service: string, base: string): string => `${service}.${base}`;
 
-/** The slots of a group that go on one node. It is worked out once for all of them, so that a large group costs no more than its size. */
+/**
+ * The slots of a group that go on one node, such as `app.2` and `vpn.2`. All their tasks share one instance, so that
+ * the cost of placing a group is linear in its size.
+ */
 export class Unit {
-  /** The `unitOrder` of the next task that is placed. */
+  /** The `unitOrder` to store on the next task that is placed. It rises with each placement, which shows the newest. */
   nextOrder = 1;
   private readonly state: State;
   private readonly group: Group;
   private readonly number: string;
   private readonly pins = new DistinctWants();
-  /** By node id, the two that have most say there. */
+  /** The two most recently placed tasks on each node, by node id. */
   private readonly settled = new Map<string, Task[]>();
   private data: { firm: DistinctWants; likes: Map<string, number> } | undefined;
   private trial: { seats: Seat[]; rooms: Rooms; obstacles: Map<string, string | undefined> } | undefined;
@@ -64,7 +70,7 @@ export class Unit {
     for (const seat of this.seats()) this.add(seat);
   }
 
-  /** One of its tasks has been given a node. */
+  /** Call after one of the instance's tasks has been assigned to a node. */
   placed(task: Task): void {
     const service = this.state.services.get(task.spec.service);
     const tasks = this.state.slotTasks(task.spec.service, task.slot);
@@ -72,16 +78,17 @@ export class Unit {
     this.data = undefined;
   }
 
-  /** Some task has been given a node, and taken room there. */
+  /** Call after any task has been assigned to a node, since the cached trial no longer shows the free room. */
   forgetRoom(): void {
     this.trial = undefined;
   }
 
+  /** The pins of the instance's other slots. */
   pinsBeside(task: Task): Want[] {
-    return this.pins.but(slotKey(task.spec.service, baseOf(task)));
+    return this.pins.except(slotKey(task.spec.service, baseOf(task)));
   }
 
-  /** What the data of the other slots asks, pins aside, and the nodes that any of the slots likes. */
+  /** What the other slots' mounts require, apart from their pins, and the nodes that any slot prefers. */
   dataBeside(task: Task): { firm: Want[]; likes: Map<string, number> } {
     if (!this.data) {
       this.data = { firm: new DistinctWants(), likes: new Map() };
@@ -92,10 +99,10 @@ export class Unit {
           this.data.firm.add(slotKey(seat.service.name, seat.base), want);
       }
     }
-    return { firm: this.data.firm.but(slotKey(task.spec.service, baseOf(task))), likes: this.data.likes };
+    return { firm: this.data.firm.except(slotKey(task.spec.service, baseOf(task))), likes: this.data.likes };
   }
 
-  /** The node that the rest of the unit is on, if the task can join it there. */
+  /** The node that the rest of the instance is on, if the task can join it there. A silent node is waited for. */
   anchorFor(task: Task, isAllowed: (node: Node) => boolean): Node | undefined {
     const { state, group } = this;
     const isOwn = (other: Task): number => Number(other.spec.service === task.spec.service && other.slot === task.slot);
@@ -103,7 +110,7 @@ export class Unit {
       .flat()
       .sort((a, b) => (b.unitOrder ?? 0) - (a.unitOrder ?? 0) || isOwn(a) - isOwn(b) || a.serial - b.serial);
     const service = state.services.get(task.spec.service);
-    // A job's run waits for room, rather than move what it works on.
+    // A job's run waits for room, rather than making the services that it works on move.
     const isTooSmall = (node: Node): boolean =>
       service !== undefined &&
       !isJob(service) &&
@@ -113,7 +120,7 @@ export class Unit {
     );
   }
 
-  /** Why a node can't take the whole unit, if it can't. */
+  /** Why a node can't take all of the instance's slots, if it can't. */
   obstacleOn(node: Node): string | undefined {
     const { state, group } = this;
     if (!this.trial) {

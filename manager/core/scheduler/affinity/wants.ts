@@ -25,38 +25,39 @@ import { hadContainer, isSentAway, pinsHolding } from '../../storage/pinning.ts'
 import { type Group, groupsOf, isEligible, type Seat } from './groups.ts';
 
 /**
- * Where one of a slot's mounts would have it go.
- * - `pin`: it has written there.
- * - `must`: the data is there, whoever wrote it.
- * - `likes`: it goes there if it can.
- * - `exists`: it has run with the path, and goes to no node that lacks it. The nodes are those where it ran.
+ * The nodes that one mount of a slot points to, and how strongly.
+ * - `pin`: the slot has written there, and must go there.
+ * - `required`: the data is there, whoever wrote it, and the slot must go there.
+ * - `preferred`: the slot goes there if it can.
+ * - `exists`: the slot has run with this path, and may go to no node that lacks it. `nodes` are those that it ran on.
  */
 export interface Want {
   strength: 'pin' | 'must' | 'likes' | 'exists';
   service: string;
   mounted: Mounted;
-  /** Names by id. A pin's node may have been removed. */
+  /** Node names by id. A pin's node may have been removed from the cluster. */
   nodes: Map<string, string>;
-  /** Each of the nodes has something in it, and the slot would stick to the one that it gets. */
+  /** Several nodes have a non-empty copy, and the slot would be pinned to whichever it got. The user must choose. */
   isChoice?: boolean;
 }
 
-/** Who has some data, as one service sees it. */
+/** The pins on one volume or path, as one service sees them. */
 interface Holders {
-  /** Pins of services outside its group, or of any where its replicas don't spread. */
+  /** All the pins, except those of sibling replicas. */
   pins: Pin[];
-  /** Nodes where it is the data of another of its replicas. */
+  /** The ids of the nodes where a sibling is pinned: a replica of this service or its group, if the replicas spread. */
   siblings: Set<string>;
 }
 
 const named = (nodes: Node[]): Map<string, string> => new Map(nodes.map(({ id, name }) => [id, name]));
 
-/** Works out the wants of one service's slots, for one look at the state. */
+/** Finds the nodes that the mounts of one spec's slots point to. It is valid until the state changes. */
 export class Wants {
   private readonly state: State;
   private readonly spec: Spec;
+  /** The names of the service and of the other members of its group. */
   private readonly family: Set<string>;
-  /** Each replica has a node, and so a volume, of its own. */
+  /** Whether the replicas spread over nodes, so that each has its own copy of a volume. */
   private readonly spreads: boolean;
   private readonly holders = new Map<string, Holders>();
 
@@ -79,7 +80,7 @@ export class Wants {
 
   of(seat: Seat): Want[] {
     const pins = this.pinsOf(seat.base);
-    // A global service's data is each node's own, unless it is a share.
+    // A global service uses each node's own data, so only a shared path limits where it runs.
     const isPlaced = (mounted: Mounted): boolean =>
       !isPerNode(seat.service) || (mounted.kind === 'path' && isSharedOn(this.state, undefined, mounted));
     const others = dataOf(this.state, this.spec, seat.base)
@@ -94,7 +95,10 @@ export class Wants {
     return nodes.size > 0 ? [{ strength, service: this.spec.service, mounted, nodes }] : [];
   }
 
-  /** Of the nodes that have it, those where it isn't empty, if there are any. */
+  /**
+   * An affinity to data that the inventories show. If any of the nodes has a non-empty copy, the empty copies are
+   * ignored.
+   */
   private found(strength: Want['strength'], seat: Seat, mounted: Mounted, nodes: Map<string, string>): Want[] {
     const { state } = this;
     const filled = named(
@@ -107,10 +111,14 @@ export class Wants {
     return this.want(strength, mounted, wanted).map((want) => ({ ...want, isChoice }));
   }
 
+  /** The affinities of a named volume or host volume that the slot isn't pinned to. The first case that applies decides. */
   private ofVolume(seat: Seat, mounted: Mounted): Want[] {
     const { state } = this;
     const stocked = named(nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted)));
+    // Not sticky: the slot may start empty anywhere.
     if (mounted.isLifted) return this.found('likes', seat, mounted, this.open(seat, mounted, stocked));
+
+    // Read-only: the slot goes where a writer is pinned, or else where the volume has files.
     if (!mounted.writes) {
       const written = this.pinned([...state.pins.byData.of(dataKey(mounted)).values()]);
       const filled = named(
@@ -121,22 +129,29 @@ export class Wants {
         ...this.want('likes', mounted, stocked),
       ];
     }
-    const home = this.spreads ? composeHomeOf(state, mounted) : undefined;
-    if (home && stocked.has(home.id)) return this.want('must', mounted, named([home]));
-    // Berth knows what was written under a pin. Of a volume that is merely there, it knows the name.
-    const written = this.open(seat, mounted, this.pinned(this.holdersOf(mounted).pins));
+
+    // Made by Compose: the replicas shared one volume then, and go on sharing it.
+    const composeNode = this.spreads ? composeHomeOf(state, mounted) : undefined;
+    if (composeNode && stocked.has(composeNode.id)) return this.want('must', mounted, named([composeNode]));
+
+    // Pinned by another slot: a pin proves that the data was written there, while an inventory shows only a name.
+    const pinned = this.pinned(this.holdersOf(mounted).pins);
+    const written = this.open(seat, mounted, pinned);
     if (written.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, written));
-    const shared = this.spreads ? new Map() : this.pinned(this.holdersOf(mounted).pins);
+
+    // Otherwise the slot goes where a volume of that name exists, if one does.
     return [
       ...this.found('must', seat, mounted, this.open(seat, mounted, stocked)),
-      ...this.want('likes', mounted, shared),
+      ...this.want('likes', mounted, this.spreads ? new Map() : pinned),
     ];
   }
 
+  /** The affinities of a bound path that the slot isn't pinned to. */
   private ofPath(seat: Seat, mounted: Mounted): Want[] {
     const { state } = this;
     const sticks = mounted.writes && (mounted.sticky ?? !isSharedOn(state, undefined, mounted));
     const { pins } = this.holdersOf(mounted);
+    // A removed service's pin passes to the next service that writes to the path.
     const left = pins.filter((pin) => !state.services.get(pin.service) && isLocalOn(state, pin.nodeId, mounted));
     const inherited = sticks ? this.open(seat, mounted, this.pinned(left)) : new Map();
     if (inherited.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, inherited));
@@ -144,12 +159,12 @@ export class Wants {
     const ranWithIt = seat.tasks.filter(
       (task) => hadContainer(task) && mountsOf(task.spec, seat.base).some((own) => dataKey(own) === dataKey(mounted)),
     );
-    // A folder that would pin the slot and doesn't has been let go of, and the slot begins again.
+    // If the path would pin the slot on an earlier node but no pin exists, the user has unpinned it. Ignore that node.
     const earlier = ranWithIt
       .flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? [])
       .filter(({ id }) => !pinsOn(state, id, mounted));
     const onRemovedNodes = pins.filter((pin) => !state.nodes.get(pin.nodeId) && (pin.isLastCopy || !sticks));
-    // A disk that is not mounted may turn out to have an empty folder.
+    // While a removed node is known to have the files, don't settle for an unmounted disk, whose folder may be empty.
     const sources = this.sourcesOf(mounted, sticks, earlier).filter(
       ({ id }) => onRemovedNodes.length === 0 || !storageOn(state, id, mounted)?.isUnmounted,
     );
@@ -158,17 +173,21 @@ export class Wants {
       ...this.want('likes', mounted, having.length === state.nodes.size ? new Map() : named(having)),
       ...this.want('likes', mounted, this.spreads ? new Map() : this.pinned(pins)),
     ];
+    // No node has the files. Wait for a removed node that had them, and don't move to a node that lacks the path.
     if (sources.length === 0) {
       const waitedFor = this.want('must', mounted, this.pinned(onRemovedNodes));
       return [...waitedFor, ...this.want('exists', mounted, named(earlier)), ...liked];
     }
-    // Each replica writes to a folder of its own node.
+    // Replicas that spread each write to a folder on their own node, so existing files are only a preference.
     if (sticks && this.spreads && earlier.length === 0) return this.want('likes', mounted, named(sources));
     const isChoice = sticks && sources.filter(({ id }) => !storageOn(state, id, mounted)?.isFile).length > 1;
     return this.want('must', mounted, named([...sources, ...earlier])).map((want) => ({ ...want, isChoice }));
   }
 
-  /** The nodes on which a path leads to its files, for a slot that has run with it on the `earlier` ones. */
+  /**
+   * The nodes on which a path has the files that the slot needs. `earlier` are the nodes where the slot has run with
+   * it.
+   */
   private sourcesOf(mounted: Mounted, sticks: boolean, earlier: Node[]): Node[] {
     const { state, spec } = this;
     const isCounted = ({ id }: Node): boolean => !state.pins.unpinnedAt(id, mounted)?.services.includes(spec.service);
@@ -178,13 +197,15 @@ export class Wants {
     const shares = filled.filter(
       (node) => isNetworkedOn(state, node.id, mounted) && (used ?? shareOn(node)) === shareOn(node),
     );
-    // Beside a share, files on a node's own disk are what was written while that was not mounted. An older agent can't tell.
+    // If the path is a network share, files on a node's own disk were written while the share was unmounted, and don't
+    // count. An agent that reports no storage can't tell the two apart, so its files count if the mount is non-sticky
+    // or read-only.
     const unknown = filled.filter(({ id }) => !storageOn(state, id, mounted));
     if (!sticks && (used !== undefined || shares.some((node) => isEligible(state, spec, node))))
       return [...shares, ...(mounted.isLifted || !mounted.writes ? unknown : []), ...earlier];
     const writerOn = ({ id }: Node): Pin | undefined => state.pins.anyAt(id, mounted);
     if (sticks) {
-      // The same program with the same path on another node is another instance of it.
+      // If the same image writes to the path on a node that this service may not use, that is another instance's data.
       const isAnotherInstance = (node: Node): boolean => {
         const image = state.services.get(writerOn(node)?.service)?.spec.container.image;
         return (
@@ -194,9 +215,9 @@ export class Wants {
       const own = filled.filter((node) => !isAnotherInstance(node));
       return own.length > 0 ? own : nodesWithUnmounted(state, mounted).filter(isCounted);
     }
-    // What a writer has made on another node is not the library that this slot has been reading.
+    // Once the slot has been reading the path, what a writer has created on another node is different data.
     const isSameLibrary = (node: Node): boolean => earlier.length === 0 || earlier.includes(node) || !writerOn(node);
-    // A writer's folder may have been filled since its node last said that it was empty.
+    // A writer may have filled its folder since the node last reported the folder as empty.
     const written = mounted.writes
       ? []
       : this.holdersOf(mounted).pins.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []);
@@ -223,7 +244,7 @@ export class Wants {
     return holders;
   }
 
-  /** Without the copies that are another replica's, or out of bounds. */
+  /** Drops the nodes whose copy belongs to a sibling replica, or to a service that this one is kept apart from. */
   private open(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
     const claim = serviceClaim(spec.service);
@@ -238,7 +259,10 @@ export class Wants {
     );
   }
 
-  /** A service that it was found unable to be with has the data there. The deploy has warned that each gets its own. */
+  /**
+   * Whether the node's copy belongs to a service that shares the data but can't be in this one's group. The deploy has
+   * warned that each of them gets its own copy.
+   */
   private isOutOfBounds(node: Node | undefined, mounted: Mounted): boolean {
     const { state, spec } = this;
     const rivals = groupsOf(state, spec.stack)
@@ -253,7 +277,10 @@ export class Wants {
     return rivals.some((rival) => isThere(rival.name) && !(isPerNode(rival) && isEligible(state, spec, node)));
   }
 
-  /** As many replicas wait as there are copies for them. The others start afresh, as they would have. */
+  /**
+   * Returns `nodes` only for as many pending replicas as there are copies, lowest numbers first. The other replicas get
+   * no nodes, and start with empty data as new replicas do.
+   */
   private inTurn(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
     if (!this.spreads || nodes.size === 0 || isPerSlot(spec, mounted)) return nodes;

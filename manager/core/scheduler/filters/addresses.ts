@@ -10,7 +10,10 @@ import { type Check, EFFORT, type Filter } from '../filter.ts';
 import { holderNames } from '../holders.ts';
 import { lanConflict } from '../lan-conflicts.ts';
 
-/** A node that can't join the cluster network passes: its tasks use networks of its own. */
+/**
+ * Checks that the node has a free cluster network address, and grants the task all of its addresses. A node that can't
+ * join the cluster network passes, because its tasks use Docker networks on that node.
+ */
 function clusterCheck(spec: Spec, state: State): Check {
   const { subnets, holdersByNode } = state.network;
   return {
@@ -40,6 +43,7 @@ function clusterCheck(spec: Spec, state: State): Check {
   };
 }
 
+/** Two tasks on one node can't have the same fixed address. */
 function fixedCheck({ claim, address, network }: ReturnType<typeof fixedAddressesOf>[number], state: State): Check {
   return {
     kind: 'rivalry',
@@ -59,6 +63,7 @@ function lanCheck(spec: Spec, state: State): Check {
   };
 }
 
+/** Refuses a node that can't give the task its addresses. */
 export const addresses: Filter = {
   name: 'addresses',
   summary: (nodes) => `no free network address on ${nodes}`,

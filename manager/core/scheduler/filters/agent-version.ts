@@ -2,6 +2,7 @@ import { abilitiesFor } from '../../../../shared/protocol/gates.ts';
 import { versionGate } from '../facts.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
+/** Refuses a node whose agent is too old for something in the spec, and would silently drop it. */
 export const agentVersion: Filter = {
   name: 'agent-version',
   summary: (nodes) => `agent too old on ${nodes}`,

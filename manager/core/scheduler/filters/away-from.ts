@@ -2,7 +2,7 @@ import { serviceClaim, shunClaim } from '../../state/claims.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 import { holderNames } from '../holders.ts';
 
-/** It holds both ways, or the outcome would hang on which service was placed first. */
+/** `away_from` holds in both directions. Otherwise the outcome would depend on which service was placed first. */
 export const awayFrom: Filter = {
   name: 'away-from',
   summary: (nodes) => `away_from not satisfied on ${nodes}`,

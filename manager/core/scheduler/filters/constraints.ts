@@ -19,12 +19,12 @@ function describe(target: Target<ConstrainedNode>, node: Node): string {
   return `${target.name} is ${value.length > MAX_SHOWN_LENGTH ? `${value.slice(0, MAX_SHOWN_LENGTH)}…` : value || 'empty'}`;
 }
 
-/** Fixes are pasted into a shell. */
+/** Quotes a word for the shell, into which users paste fixes. */
 function quoted(word: string): string {
   return /^[\w.,:=@/+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 }
 
-/** `n1` and `n2`, or `a` and `b`, are one letter apart and both meant. */
+/** Whether two values look like a misspelling. Short values and numbered ones (`a` and `b`, `n1` and `n2`) don't. */
 function isTypo(wanted: string, actual: string): boolean {
   const [a, b] = [wanted.toLowerCase(), actual.toLowerCase()];
   if (Math.max(a.length, b.length) > 100 || Math.max(a.length, b.length) < 3) return false;
@@ -33,6 +33,7 @@ function isTypo(wanted: string, actual: string): boolean {
   );
 }
 
+/** The smallest change that would make the node pass: a corrected spelling, or else a change to the node's labels. */
 function fixFor({ left, operator, value, test }: Constraint<ConstrainedNode>, node: Node): Objection['fix'] {
   const actual = left.read(node);
   const key = left.name.startsWith(LABEL) ? left.name.slice(LABEL.length) : undefined;
@@ -59,7 +60,7 @@ function fixFor({ left, operator, value, test }: Constraint<ConstrainedNode>, no
     const text = `${node.name} has ${actual}, not ${value}: write ${left.name} == ${actual}`;
     return { text: relabel ? `${text}, or run: ${relabel}` : text, effort: EFFORT.typo };
   }
-  // Giving a node a label that it lacks upsets nothing. Changing one may evict other tasks.
+  // Adding a label disturbs nothing, while changing one may evict other tasks, so a change has the greater distance.
   if (relabel) return { text: relabel, effort: EFFORT.command, distance: actual === undefined ? 0 : 0.5 };
   if (key === undefined) return undefined;
   if (operator === 'is_set') return { text: label(`${key}=true`), effort: EFFORT.command };
@@ -94,6 +95,7 @@ function checkOf(constraint: Constraint<ConstrainedNode>): Check {
   });
 }
 
+/** `deploy.placement.constraints`. */
 export const constraints: Filter = {
   name: 'constraints',
   summary: (nodes) => `scheduling constraints not satisfied on ${nodes}`,

@@ -10,7 +10,7 @@ function pluginChecks(plugin: string, mounts: CsiMount[]): Check[] {
   const own = mounts.map((mount) => csiClaims(mount).users);
   const volumesWith = ({ taken }: Offer): number =>
     new Set([...taken.keys(), ...own].filter((key) => key.startsWith(prefix))).size;
-  // The CSI specification has 0 for no limit.
+  // In the CSI specification, 0 means no limit.
   const limitOf = ({ node }: Offer): number => entryOf(node.fingerprint.csi, plugin)?.maxVolumes || Infinity;
   return [
     factCheck({
@@ -41,7 +41,7 @@ function pluginChecks(plugin: string, mounts: CsiMount[]): Check[] {
   ];
 }
 
-/** Why the volume's access mode forbids one more user here, if it does. */
+/** Why the volume's access mode forbids one more user on this node, if it does. */
 function breach(mount: CsiMount, { node, takenOn }: Offer, state: State): string | undefined {
   const { accessMode: mode, readOnly } = mount;
   const { users, writers } = csiClaims(mount);
@@ -65,6 +65,7 @@ function accessCheck(mount: CsiMount, state: State): Check {
   };
 }
 
+/** Refuses a node that lacks a healthy CSI plugin, is at the plugin's volume limit, or would break an access mode. */
 export const csi: Filter = {
   name: 'csi',
   looksAcrossNodes: true,

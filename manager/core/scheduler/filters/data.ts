@@ -3,7 +3,7 @@ import type { State } from '../../state/state.ts';
 import { mountsOf, presenceOn } from '../../storage/mounts.ts';
 import { type Affinity, type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 
-/** Asks those of an offer's ties that count under a filter. */
+/** A check that applies those of the offer's affinity rules that belong to `filter`. */
 export function tieCheck(filter: Affinity['filter']): Check {
   const broken = ({ node, ties }: Offer): Affinity | undefined =>
     ties?.rules.find((tie) => tie.filter === filter && tie.objection(node) !== undefined);
@@ -14,7 +14,7 @@ export function tieCheck(filter: Affinity['filter']): Check {
       const tie = broken(offer);
       const text = tie?.fix?.(offer.node);
       const message = tie?.objection(offer.node) ?? '';
-      // Costlier than bringing a node back, which loses nothing.
+      // The greatest effort and distance, so that `why` first suggests bringing a node back, which loses nothing.
       return text ? { message, fix: { text, effort: EFFORT.host, distance: 1 } } : { message };
     },
   };
@@ -48,7 +48,7 @@ function externalChecks(state: State, spec: Spec): Check[] {
     }));
 }
 
-/** A task waits for the node of its data, rather than start on an empty volume elsewhere. */
+/** Makes a task wait for the node that has its data, rather than start with an empty volume elsewhere. */
 export const data: Filter = {
   name: 'data',
   summary: (nodes) => `its data is not on ${nodes}`,

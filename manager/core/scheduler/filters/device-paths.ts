@@ -9,7 +9,7 @@ import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 import { holderNames } from '../holders.ts';
 import { devices as requestedDevices } from './devices.ts';
 
-/** In the paths of a made-up node, which is taken to have them all. */
+/** A wildcard among a node's device paths. `plan --nodes` uses it for a node that is assumed to have every path. */
 export const EVERY_PATH = '*';
 
 function checksOf(path: string, state: State): Check[] {
@@ -40,13 +40,13 @@ function checksOf(path: string, state: State): Check[] {
       explain: (offer) => ({
         message: `${path} is held exclusively by ${holderNames(state, offer.node.id, heldAlone(offer))}`,
       }),
-      // Noted, so that nobody is given the device exclusively while this task can reach it.
+      // The grant keeps any other task from getting the device exclusively while this task can reach it.
       grant: ({ node }) => ({ devices: instancesOn(node).map(({ id }) => ({ id })) }),
     },
   ];
 }
 
-/** Compose's `devices`. A CDI name is the engine's to find. */
+/** Compose's `devices`. Only paths are checked: the engine resolves CDI names itself. */
 export const devicePaths: Filter = {
   name: 'devices',
   summary: requestedDevices.summary,

@@ -17,7 +17,7 @@ function someProbeFailed({ unknown }: Fingerprint): boolean {
   return unknown?.some((prefix) => prefix.startsWith('devices')) ?? false;
 }
 
-/** Without those that are only remembered from before their probe failed. */
+/** The node's devices, without those that are only remembered from before their probe failed. */
 function knownDevices(fingerprint: Fingerprint): Device[] {
   const { devices = NO_DEVICES, unknown = [] } = fingerprint;
   if (!someProbeFailed(fingerprint)) return devices;
@@ -30,7 +30,7 @@ function describeRequest({ name, count, ids, constraints, memoryBytes }: DeviceR
   return `${share}${what}${constraints ? ` with ${constraints.join(' and ')}` : ''}`;
 }
 
-/** Alike devices are counted rather than listed. */
+/** Lists phrases, and counts repeated ones: `2 × PHRASE`. */
 function tally(phrases: string[]): string {
   const counts = new Map<string, number>();
   for (const phrase of phrases) counts.set(phrase, (counts.get(phrase) ?? 0) + 1);
@@ -39,7 +39,7 @@ function tally(phrases: string[]): string {
   );
 }
 
-/** What a task was given, with undefined for a device that has gone. */
+/** The devices that a placed task was granted. `device` is undefined if the node no longer has it. */
 function heldMatches(wants: Want[], { node, held }: Offer): { id: string; want: Want; device: Device | undefined }[] {
   return (held?.devices ?? []).flatMap(({ id, request = -1 }) => {
     const want = wants[request];
@@ -47,6 +47,7 @@ function heldMatches(wants: Want[], { node, held }: Offer): { id: string; want: 
   });
 }
 
+/** Checks that the node has suitable devices at all, whoever uses them. */
 function kindCheck(wants: Want[], needs: string): Check {
   const couldEverMatch = byClass(contentOf, (devices: Device[]) => matchDevices(wants, devices, NOBODY) !== undefined);
   const lostBy = (offer: Offer): ReturnType<typeof heldMatches> =>
@@ -57,7 +58,7 @@ function kindCheck(wants: Want[], needs: string): Check {
       const { fingerprint } = offer.node;
       const passes = offer.held ? lostBy(offer).length === 0 : couldEverMatch(knownDevices(fingerprint));
       if (passes || !someProbeFailed(fingerprint)) return passes;
-      // A device that is listed, by a probe that works, and is wrong, is wrong whatever another probe is doing.
+      // A failed probe makes the verdict unknown, unless a working probe shows that a granted device no longer suits.
       const known = knownDevices(fingerprint);
       return lostBy(offer).some(({ device }) => device && known.includes(device)) ? false : 'unknown';
     },
@@ -93,6 +94,7 @@ function toGrant({ want, device: { id, vendor, paths } }: Match): DeviceGrant {
   return { id, request: want.index, paths, isNvidiaGpu: (vendor === 'nvidia' && !paths) || undefined };
 }
 
+/** Checks that enough of the suitable devices are free, and grants them. */
 function roomCheck(wants: Want[], needs: string, state: State, kind: Check): Check {
   const match = ({ node, taken }: Offer): Match[] | undefined =>
     matchDevices(wants, knownDevices(node.fingerprint), taken);
@@ -103,7 +105,7 @@ function roomCheck(wants: Want[], needs: string, state: State, kind: Check): Che
         ? heldMatches(wants, offer).every(
             ({ want, device }) => !device || hasRoomFor(want.request, device, offer.taken),
           )
-        : // A node that has no such device is the other check's to refuse.
+        : // A node with no suitable device passes here, so that only `kindCheck` reports it.
           kind.test(offer) !== true || match(offer) !== undefined,
     explain({ node, taken }) {
       const uses = knownDevices(node.fingerprint)
@@ -121,6 +123,7 @@ function roomCheck(wants: Want[], needs: string, state: State, kind: Check): Che
   };
 }
 
+/** Device requests: `x-berth.devices`, and Compose's `gpus` and device reservations. */
 export const devices: Filter = {
   name: 'devices',
   summary: (nodes) => `no matching device on ${nodes}`,

@@ -2,11 +2,12 @@ import { aloneClaim, serviceClaim, stackClaim } from '../../state/claims.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 import { holderNames } from '../holders.ts';
 
+/** `x-berth.distinct_hosts`: one task of the service, or of the whole stack, on each node. */
 export const distinctHosts: Filter = {
   name: 'distinct-hosts',
   summary: (nodes) => `distinct_hosts not satisfied on ${nodes}`,
   checks({ service, stack, placement: { distinctHosts: scope } }, state) {
-    // A task with no rule of its own still keeps off the node of one that asked to be its stack's only task there.
+    // Even a task without the setting must avoid a node where a task of its stack has `distinct_hosts: stack`.
     const rivals = {
       stack: [stackClaim(stack)],
       service: [serviceClaim(service), aloneClaim(stack)],

@@ -14,7 +14,7 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
   const claim = scope === 'stack' ? stackClaim(spec.stack) : serviceClaim(spec.service);
   let indexed = { atVersion: -1, nodeIds: new Map<string | undefined, string[]>() };
 
-  /** A node that is down doesn't count, or its tasks could never be replaced within their rack. */
+  /** The ready nodes with this value. If down nodes counted, their tasks could never be replaced in the same rack. */
   const peersOf = (value: string | undefined): string[] => {
     if (indexed.atVersion !== state.nodeIndex.version) {
       indexed = { atVersion: state.nodeIndex.version, nodeIds: new Map() };
@@ -29,7 +29,10 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
   };
   const countFor = ({ node, takenOn }: Offer): number =>
     peersOf(target.read(node)).reduce((sum, nodeId) => sum + (takenOn(nodeId).get(claim) ?? 0), 0);
-  /** The tasks of a release that raises or lifts the limit must not push out those that still wait for their turn. */
+  /**
+   * A running task is held to the higher of its own limit and the newest release's. Otherwise the tasks of a release
+   * that raises or drops the limit would evict the tasks that have yet to be updated.
+   */
   const limitFor = ({ held }: Offer): number => {
     const latest = held && state.services.get(spec.service)?.spec;
     if (!latest || latest === spec) return limit;
@@ -58,6 +61,7 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
   ];
 }
 
+/** `x-berth.distinct_property`: a limit on the tasks that share one value of a node property, such as a rack. */
 export const distinctProperty: Filter = {
   name: 'distinct-property',
   looksAcrossNodes: true,

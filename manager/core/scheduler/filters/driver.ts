@@ -3,7 +3,7 @@ import { EFFORT, type Filter } from '../filter.ts';
 
 const reportsDrivers = versionGate('0.2.0');
 
-/** It only guards admission, so that an engine which is being restarted evicts nothing. */
+/** Refuses a node without a healthy Docker. It is an admission check, so that restarting Docker evicts nothing. */
 export const driver: Filter = {
   name: 'driver',
   summary: (nodes) => `Docker not available on ${nodes}`,

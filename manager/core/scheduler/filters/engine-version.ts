@@ -8,7 +8,10 @@ function versionOf({ fingerprint }: Node): string | undefined {
   return fingerprint.attributes?.['engine.version'];
 }
 
-/** Docker's versions began at 17 when they took this form. Any other is another engine's, which its agent judges. */
+/**
+ * Whether the node's Docker is too old. A major version below 17 is another engine's, such as Podman's, and is left to
+ * the agent to judge.
+ */
 function lacks(node: Node, { docker }: EngineNeed): boolean {
   const major = Number.parseInt(versionOf(node) ?? '', 10);
   return major >= 17 && major < docker;
@@ -25,6 +28,7 @@ function checkOf(need: EngineNeed): Check {
   };
 }
 
+/** Refuses a node whose Docker is too old for a Compose key that the task can't run without. */
 export const engineVersion: Filter = {
   name: 'engine-version',
   summary: (nodes) => `Docker too old on ${nodes}`,
@@ -34,7 +38,7 @@ export const engineVersion: Filter = {
       .map(checkOf),
 };
 
-/** For the keys that a task runs without on an engine that is too old for them. */
+/** Warnings about the optional Compose keys that some node's Docker is too old to apply. */
 export function engineWarnings(state: State, service: string, container: ContainerSpec): string[] {
   return engineNeedsOf(container)
     .filter((need) => !need.isEssential && [...state.nodes.values()].some((node) => lacks(node, need)))

@@ -43,7 +43,7 @@ function pickPorts(state: State, ranges: Port[], taken: Claims, own: Claims): nu
 function fixedCheck(fixed: Port[], spec: Spec, state: State): Check {
   const rivalsOf = (ports: Port[]): string[] => ports.flatMap((port) => rivalPortClaims(port, port.published ?? 0));
   const rivals = rivalsOf(fixed);
-  /** Those that the task would bind there, and that the cluster network would not carry. */
+  /** The ports that the task would bind on the node itself, because the cluster network wouldn't route them. */
   const boundAt = ({ node, held }: Offer): Port[] => {
     if (isSealed({ spec, grants: held })) return [];
     if (held) return fixed.filter((port) => !isRouted({ spec, grants: held }, port));
@@ -81,6 +81,7 @@ function rangesCheck(ranges: Port[], fixed: Port[], state: State): Check {
   };
 }
 
+/** Refuses a node on which another task has bound one of the task's ports, and picks a port from each range. */
 export const hostPorts: Filter = {
   name: 'host-ports',
   summary: (nodes) => `host-mode port already in use on ${nodes}`,

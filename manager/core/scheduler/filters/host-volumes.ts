@@ -28,6 +28,7 @@ function checkOf(source: string, writes: boolean): Check {
   };
 }
 
+/** Refuses a node whose agent doesn't offer a host volume that the task mounts, and grants the volume's path. */
 export const hostVolumes: Filter = {
   name: 'host-volumes',
   summary: (nodes) => `missing host volume on ${nodes}`,

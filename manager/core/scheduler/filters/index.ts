@@ -26,7 +26,10 @@ import { swarmSocket } from './swarm-socket.ts';
 import { templates } from './templates.ts';
 import { together } from './together.ts';
 
-/** In a pending task's reason, a node counts under the first of these that refuses it. */
+/**
+ * Every filter. To add one, write its file in this folder and list it here. The order matters: a pending task's reason
+ * counts each node under the first filter that refuses it.
+ */
 export const FILTERS: readonly Filter[] = [
   ready,
   driver,

@@ -2,6 +2,7 @@ import { plural } from '../../../../shared/util/quantity.ts';
 import { serviceClaim } from '../../state/claims.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
+/** `deploy.placement.max_replicas_per_node`. */
 export const maxReplicas: Filter = {
   name: 'max-replicas',
   summary: (nodes) => `max replicas per node limit exceeded on ${nodes}`,

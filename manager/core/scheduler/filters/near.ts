@@ -1,6 +1,7 @@
 import { serviceClaim } from '../../state/claims.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
+/** `x-berth.near`: the node must run a task of each named service. */
 export const near: Filter = {
   name: 'near',
   summary: (nodes) => `near not satisfied on ${nodes}`,

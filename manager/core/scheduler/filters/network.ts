@@ -9,6 +9,7 @@ function networkOf({ networkMode, networks = [] }: ContainerSpec): string | unde
     : undefined;
 }
 
+/** Refuses a node that lacks the bridge or the CNI network that the container needs. */
 export const network: Filter = {
   name: 'network',
   summary: (nodes) => `missing network on ${nodes}`,

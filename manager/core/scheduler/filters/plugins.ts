@@ -4,7 +4,7 @@ import { type Check, EFFORT, type Filter } from '../filter.ts';
 
 type PluginKind = 'volume' | 'network' | 'log';
 
-/** An engine lists neither of these, and has both. */
+/** Every engine has these two plugins, but doesn't list them. */
 const BUILT_IN = new Set(['volume local', 'log none']);
 
 function wantedBy({ mounts = [], networks = [], logging }: ContainerSpec): [PluginKind, string | undefined][] {
@@ -24,7 +24,7 @@ function checkOf(kind: PluginKind, name: string): Check {
   return factCheck({
     paths: ['plugins'],
     read: (node) => node.fingerprint.plugins?.[kind],
-    // Old engines list no log plugins at all, though they have them.
+    // Old engines have log plugins but list none.
     passes: (names = []) => (kind === 'log' && names.length === 0) || names.map(untagged).includes(untagged(name)),
     explain: (names, node) => ({
       message: `needs the ${kind} plugin ${name}, has ${listed(names)}`,
@@ -33,6 +33,7 @@ function checkOf(kind: PluginKind, name: string): Check {
   });
 }
 
+/** Refuses a node whose Docker lacks a volume, network or log driver that the task uses. */
 export const plugins: Filter = {
   name: 'plugins',
   summary: (nodes) => `missing plugin on ${nodes}`,

@@ -5,7 +5,7 @@ import type { Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
 
-/** The addresses themselves are granted with the task's other ones, by the filter `addresses`. */
+/** Only checks that the pools have room. The `addresses` filter grants the addresses, along with the task's others. */
 function poolCheck(spec: Spec, state: State): Check {
   return {
     kind: 'rivalry',
@@ -23,7 +23,7 @@ function poolCheck(spec: Spec, state: State): Check {
   };
 }
 
-/** A file may fix an address that a task was given earlier. */
+/** A Compose file may fix an address that another service's task was allocated earlier. */
 function fixedCheck(address: string, { service }: Spec, state: State): Check {
   const holder = (): Task | undefined =>
     [...state.network.tasksByLanAddress.of(address).values()].find(
@@ -34,11 +34,15 @@ function fixedCheck(address: string, { service }: Spec, state: State): Check {
     test: ({ held }) => held !== undefined || !holder(),
     explain: () => ({
       message: `needs the address ${address}, which ${holder()?.spec.service} was given`,
-      fix: { text: `move that to another with "berth restart ${holder()?.spec.service}"`, effort: EFFORT.command },
+      fix: {
+        text: `give that service another address with "berth restart ${holder()?.spec.service}"`,
+        effort: EFFORT.command,
+      },
     }),
   };
 }
 
+/** Refuses a node if the address pool of one of the task's macvlan or ipvlan networks is full. */
 export const pools: Filter = {
   name: 'pools',
   looksAcrossNodes: true,

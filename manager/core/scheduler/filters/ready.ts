@@ -10,6 +10,7 @@ function explain({ name, status, availability }: Node): Objection {
   return { message: availability === 'pause' ? 'is paused' : 'is drained', fix };
 }
 
+/** Refuses a node that is down, silent, paused or drained. */
 export const ready: Filter = {
   name: 'ready',
   summary: (nodes) => `${nodes} not available for new tasks`,

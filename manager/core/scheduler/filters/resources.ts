@@ -7,9 +7,10 @@ import { entryOf, isUnknown } from '../facts.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
 import { holdersOf } from '../holders.ts';
 
+/** An amount of CPU, memory or a generic resource that each task of a spec reserves. */
 export interface Reservation {
   claim: string;
-  /** Its path in the fingerprint. */
+  /** The fingerprint path that reports the node's capacity. */
   fact: string;
   amount: number;
   capacity(fingerprint: Fingerprint): number;
@@ -68,6 +69,7 @@ function checkOf({ claim, fact, amount, capacity, format }: Reservation, state: 
   };
 }
 
+/** Refuses a node that has too little unreserved CPU, memory or generic resource. */
 export const resources: Filter = {
   name: 'resources',
   summary: (nodes) => `insufficient resources on ${nodes}`,

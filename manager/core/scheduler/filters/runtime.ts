@@ -1,6 +1,7 @@
 import { entryOf, factCheck, listed } from '../facts.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
+/** Compose's `runtime`. A node without the runtime is ineligible; one where it is unhealthy keeps its running tasks. */
 export const runtime: Filter = {
   name: 'runtime',
   summary: (nodes) => `missing or unhealthy runtime on ${nodes}`,

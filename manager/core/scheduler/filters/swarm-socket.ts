@@ -16,17 +16,21 @@ function objectionTo({ name, fingerprint }: Node): Objection {
   };
 }
 
-/** Puts a task that binds the Swarm API's socket where a manager serves it. It evicts none, since that manager may only be restarting. */
+/**
+ * Puts a task that binds the Swarm API's socket on a node where a manager serves that socket. It evicts no task,
+ * because the manager may only be restarting.
+ */
 export const swarmSocket: Filter = {
   name: 'swarm-socket',
   summary: (nodes) => `no manager's socket on ${nodes}`,
   checks(spec, state) {
     if (!spec.container.mounts?.some((mount) => PATHS.some((path) => isBindOf(mount, path)))) return [];
-    // Of a node that doesn't say, its role or the user's own choice of nodes is all that is known.
+    // If the agent doesn't report the socket, trust the node's role, or the user's own constraints.
     const isChosen = Boolean(spec.placement.constraints?.length);
     const hasSocket = ({ fingerprint, role }: Node): boolean =>
       fingerprint.swarmSocket ?? (role === 'manager' || isChosen);
-    // A global service's slot is named after its node, and is judged as for a new task even while it is filled.
+    // The orchestrator judges a global service's slot as if for a new task, even while the slot is filled. A filled
+    // slot must pass, or its task would be stopped.
     const fillsSlotOf = ({ id }: Node): boolean =>
       state.slotTasks(spec.service, id).some((task) => task.spec === spec && isWanted(task) && holdsRoom(task));
     return [

@@ -8,7 +8,10 @@ const NOTE_NODE: Check = {
   grant: ({ node }) => ({ node: { hostname: node.hostname, platform: node.fingerprint.platform } }),
 };
 
-/** Refuses no node. It notes what templates say of the node, since a host can be renamed under a running task. */
+/**
+ * Refuses no node. It records the node's values for templates in the task's grants, so that renaming the host doesn't
+ * change a running container.
+ */
 export const templates: Filter = {
   name: 'templates',
   summary: () => '',

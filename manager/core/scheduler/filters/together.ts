@@ -3,7 +3,10 @@ import { giversOf } from '../../storage/sharing.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
 import { tieCheck } from './data.ts';
 
-/** A task goes with its group. Where it has none, it still needs the containers that it shares something with. */
+/**
+ * Keeps a task with its group and project. Even without a group, a task needs the containers whose namespaces or
+ * volumes it shares to be on its node.
+ */
 export const together: Filter = {
   name: 'together',
   summary: (nodes) => `its group can't be on ${nodes}`,

@@ -115,7 +115,7 @@ test('a task from before its node joined is named as cut off from other nodes, w
   world.deploy({ web: networked({ placement: on('n1') }), db: networked({ placement: on('n2') }) }).settle();
   expect(warningsOf(world)).toEqual([expect.stringContaining('its agent is 0.3.0, and needs to be 0.5.0')]);
   world.hello('n2', able('n2'), VERSION);
-  expect(warningsOf(world)).toEqual([expect.stringContaining('"berth restart" mends that')]);
+  expect(warningsOf(world)).toEqual([expect.stringContaining('"berth restart" fixes that')]);
   expect(warningsOf(world.do(restartService, 'demo_db').live(10_000))).toEqual([]);
 });
 
