@@ -38,7 +38,7 @@ export function grantedNetworks({ spec, grants }: Pick<Task, 'spec' | 'grants'>)
 /**
  * Whether all of a new task's networks would be internal, on a node that has joined. Such a task publishes no ports.
  */
-export function wouldBeSealed(state: State, { container: { networks = [] } }: Spec): boolean {
+export function wouldBeInternalOnly(state: State, { container: { networks = [] } }: Spec): boolean {
   return (
     networks.length > 0 &&
     networks.every((own) => (own.external ? state.network.networks.get(own.name) : own)?.internal)
@@ -47,12 +47,12 @@ export function wouldBeSealed(state: State, { container: { networks = [] } }: Sp
 
 /** The specs of the services that publish a port, in any mode. `key` is as in `8080/tcp`. */
 export function publishersOf(state: State, key: string): Spec[] {
-  return [...state.network.specsByPort.of(key).values()].filter((spec) => !wouldBeSealed(state, spec));
+  return [...state.network.specsByPort.of(key).values()].filter((spec) => !wouldBeInternalOnly(state, spec));
 }
 
 /** Whether the service wants a port routed from every node. `key` is as in `8080/tcp`. */
 export function wantsOnEveryNode(state: State, spec: Spec, key: string): boolean {
-  return routablePorts(spec).has(key) && wantsAddress(state, spec) && !wouldBeSealed(state, spec);
+  return routablePorts(spec).has(key) && wantsAddress(state, spec) && !wouldBeInternalOnly(state, spec);
 }
 
 /**
@@ -78,13 +78,13 @@ export function networkGrant(state: State, spec: Spec, nodeId: string): NetworkG
   )
     return undefined;
   const wanted = wantedNetworks(state, spec);
-  const outsiders = [...outsidersByNode.of(nodeId).values()].filter((task) => task.spec.service !== spec.service);
-  const hasOutsider = ({ name }: NetworkAttachment): boolean =>
-    outsiders.some((task) => task.spec.container.networks?.some((other) => other.name === name && spansNodes(other)));
+  const addressless = [...outsidersByNode.of(nodeId).values()].filter((task) => task.spec.service !== spec.service);
+  const hasAddressless = ({ name }: NetworkAttachment): boolean =>
+    addressless.some((task) => task.spec.container.networks?.some((other) => other.name === name && spansNodes(other)));
   const shared = someOrNone(
     wanted.filter(({ external }) => external).map(({ name }) => ({ name, internal: networks.get(name)?.internal })),
   );
-  const local = someOrNone(wanted.filter(hasOutsider).map(({ name }) => name));
+  const local = someOrNone(wanted.filter(hasAddressless).map(({ name }) => name));
   const bound = someOrNone(
     [...routablePorts(spec).values()].filter((port) => isContested(state, spec, port)).map(portKey),
   );

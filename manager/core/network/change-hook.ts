@@ -4,9 +4,9 @@ import { holdsAddress, possibleLansOf } from '../state/network.ts';
 import type { Change } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { nodeCapacity, planOf } from './addresses.ts';
-import { tendListing, tendNetwork } from './listings.ts';
+import { syncListing, syncNetwork } from './listings.ts';
 import { obstacleOf } from './membership.ts';
-import { noteFreed, retireSubnet, tendSubnet } from './subnets.ts';
+import { noteFreed, retireSubnet, syncSubnet } from './subnets.ts';
 
 function announceObstacle(tx: Transaction, { before, after }: Change<'node'>): void {
   const obstacle = after?.fingerprint.clusterNetwork && obstacleOf(tx.state, after);
@@ -15,7 +15,7 @@ function announceObstacle(tx: Transaction, { before, after }: Change<'node'>): v
 }
 
 /** Keeps subnets in step with the nodes, and notes the task addresses that were freed. */
-function followNodes(tx: Transaction, changes: Change[]): void {
+function syncSubnets(tx: Transaction, changes: Change[]): void {
   const { state } = tx;
   const { subnets } = state.network;
   const freed = new Map<string, string[]>();
@@ -35,19 +35,19 @@ function followNodes(tx: Transaction, changes: Change[]): void {
   for (const nodeId of nodeIds) {
     const [node, addresses] = [state.nodes.get(nodeId), freed.get(nodeId)];
     if (node && addresses) noteFreed(state, nodeId, addresses);
-    if (node) tendSubnet(tx, node);
+    if (node) syncSubnet(tx, node);
     else retireSubnet(tx, nodeId, addresses !== undefined);
   }
   // The range was full and a subnet is free again, so a node that had none may get it.
   const isReopened = subnets.size < sizeBefore && sizeBefore >= nodeCapacity(planOf(state));
-  if (isReopened) for (const node of state.nodes.values()) tendSubnet(tx, node);
+  if (isReopened) for (const node of state.nodes.values()) syncSubnet(tx, node);
 }
 
 /**
  * Wakes the scheduler when a task on a removed node frees a LAN address. The scheduler retries unplaced tasks only on
  * nodes that have changed, and a removed node is no longer among them.
  */
-function followRemovals({ state, work }: Transaction, changes: Change[]): void {
+function retryAfterRemoval({ state, work }: Transaction, changes: Change[]): void {
   const freesLanAddress = ({ kind, before }: Change): boolean =>
     kind === 'task' &&
     before?.nodeId !== undefined &&
@@ -57,7 +57,7 @@ function followRemovals({ state, work }: Transaction, changes: Change[]): void {
 }
 
 /** Keeps the network records and the listings in step with the services and their tasks. */
-function followServices({ state }: Transaction, changes: Change[]): void {
+function syncListings({ state }: Transaction, changes: Change[]): void {
   const { specsByNetwork, specsByPort } = state.network;
   const [networks, services] = [new Set<string>(), new Set<string>()];
   for (const change of changes) {
@@ -80,13 +80,13 @@ function followServices({ state }: Transaction, changes: Change[]): void {
         for (const name of specsByPort.of(portKey(port)).keys()) services.add(name);
     }
   }
-  for (const name of networks) tendNetwork(state, name);
-  for (const name of services) tendListing(state, name);
+  for (const name of networks) syncNetwork(state, name);
+  for (const name of services) syncListing(state, name);
 }
 
 /** The network's change hook. It keeps subnets, shared networks and service listings in step with what changed. */
 export function followNetwork(tx: Transaction, changes: Change[]): void {
-  followNodes(tx, changes);
-  followRemovals(tx, changes);
-  followServices(tx, changes);
+  syncSubnets(tx, changes);
+  retryAfterRemoval(tx, changes);
+  syncListings(tx, changes);
 }

@@ -13,7 +13,7 @@ import {
   spansNodes,
   wantsAddress,
   wantsOnEveryNode,
-  wouldBeSealed,
+  wouldBeInternalOnly,
 } from './attachments.ts';
 import { hasJoined } from './membership.ts';
 import { isSharedLan } from './pools.ts';
@@ -32,12 +32,12 @@ function specsBefore(state: State): Map<string, Spec | undefined> {
  * this deploy only gets a warning, or it could never be deployed again.
  */
 function checkPorts(state: State, { name, spec }: Service, before: Spec | undefined): string[] {
-  if (spec.container.ports?.length && wouldBeSealed(state, spec)) {
+  if (spec.container.ports?.length && wouldBeInternalOnly(state, spec)) {
     return [
       `${name}: its ports are not published, since all of its networks are internal; to publish them, add one that is not`,
     ];
   }
-  const published = before && !wouldBeSealed(state, before) ? before.container.ports : [];
+  const published = before && !wouldBeInternalOnly(state, before) ? before.container.ports : [];
   const had = new Set(published?.map((port) => canonicalJson({ ...port, target: 0 })));
   return (spec.container.ports ?? []).flatMap((port) => {
     const key = portKey(port);
@@ -81,9 +81,9 @@ function attachmentWarnings(state: State, service: Service, network: NetworkAtta
   }
   if (!spansNodes(network) || !shared || shared.stack === service.stack || shared.internal === network.internal)
     return [];
-  const maker = shared.stack === undefined ? '"berth network create"' : `the stack ${shared.stack}`;
+  const creator = shared.stack === undefined ? '"berth network create"' : `the stack ${shared.stack}`;
   return [
-    `network ${network.name}: ${maker} made it ${shared.internal ? 'internal' : 'not internal'}, and this stack's tasks go by its own file`,
+    `network ${network.name}: ${creator} made it ${shared.internal ? 'internal' : 'not internal'}, and this stack's tasks go by its own file`,
   ];
 }
 
@@ -94,10 +94,10 @@ function attachmentWarnings(state: State, service: Service, network: NetworkAtta
 function externalWarnings(state: State, service: Service, { name, external }: NetworkAttachment): string[] {
   const { networks, specsByNetwork, isOffline, lanReports } = state.network;
   if (!external || isOffline || networks.get(name) || lanReports.of(name).size > 0) return [];
-  const namesakes = ({ container }: Spec): NetworkAttachment[] =>
+  const attachmentsOf = ({ container }: Spec): NetworkAttachment[] =>
     container.networks?.filter((it) => it.name === name) ?? [];
-  const isFound = state.tasksOf(service.name).some(({ spec, status }) => status.up && namesakes(spec).length > 0);
-  if (isFound || [...specsByNetwork.of(name).values()].flatMap(namesakes).some(spansNodes)) return [];
+  const isFound = state.tasksOf(service.name).some(({ spec, status }) => status.up && attachmentsOf(spec).length > 0);
+  if (isFound || [...specsByNetwork.of(name).values()].flatMap(attachmentsOf).some(spansNodes)) return [];
   return [
     `network ${name} is external and is no cluster network, so a task fails on a node whose Docker lacks it; "berth network create ${name}" makes one for the whole cluster`,
   ];

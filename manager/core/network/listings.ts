@@ -13,16 +13,16 @@ import { grantedNetworks, publishersOf, spansNodes, wantedNetworks } from './att
 // its names on each network, and its routed ports.
 
 /** Keeps the record of a network that a stack declares for as long as any service is on it. A user's network stays. */
-export function tendNetwork(state: State, name: string): void {
+export function syncNetwork(state: State, name: string): void {
   const { networks, specsByNetwork } = state.network;
   const before = networks.get(name);
   if (before && before.stack === undefined) return;
   const uses = [...specsByNetwork.of(name).values()].flatMap(({ stack, container }) =>
     (container.networks ?? []).filter((network) => network.name === name).map((network) => ({ stack, network })),
   );
-  const makers = uses.filter(({ network }) => spansNodes(network));
-  const maker = makers.find(({ stack }) => stack === before?.stack) ?? makers[0];
-  const after = maker && { name, internal: maker.network.internal, stack: maker.stack };
+  const creators = uses.filter(({ network }) => spansNodes(network));
+  const creator = creators.find(({ stack }) => stack === before?.stack) ?? creators[0];
+  const after = creator && { name, internal: creator.network.internal, stack: creator.stack };
   if (after && !sameContent(after, before ?? null)) networks.put(after);
   else if (!after && !uses.some(({ network }) => network.external)) networks.delete(name);
 }
@@ -50,7 +50,7 @@ function mayList(state: State, service: string, key: string): boolean {
  * Brings a service's listing up to date. The listing includes the names and ports of the service's older tasks, so that
  * a failed release takes nothing away. Ports come only from tasks with a cluster address: other tasks bind theirs.
  */
-export function tendListing(state: State, name: string): void {
+export function syncListing(state: State, name: string): void {
   const { listings, variantsByService, listingsByPort } = state.network;
   const [service, before] = [state.services.get(name), listings.get(name)];
   const variants = [...variantsByService.of(name).values()];

@@ -40,8 +40,8 @@ export function obstacleOf(state: State, node: Node): string | undefined {
     obstacles.set(node, known);
   }
   // A node that has a subnet stays joined when one report lacks the `clusterNetwork` fact.
-  const isUnheard = !node.fingerprint.clusterNetwork && !state.network.subnets.get(node.id);
-  return known.obstacle ?? (isUnheard ? 'its agent has not said whether it can join' : undefined);
+  const hasNotReported = !node.fingerprint.clusterNetwork && !state.network.subnets.get(node.id);
+  return known.obstacle ?? (hasNotReported ? 'its agent has not said whether it can join' : undefined);
 }
 
 /** Whether new tasks on the node get a cluster network address. */

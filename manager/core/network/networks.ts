@@ -26,8 +26,8 @@ export function createNetwork(tx: Transaction, { name, internal }: NetworkReques
   const { networks } = tx.state.network;
   const existing = networks.get(name);
   if (existing) {
-    const maker = existing.stack === undefined ? '' : `; the stack ${existing.stack} made it`;
-    throw new Refusal('conflict', `a network named ${name} exists already${maker}`);
+    const creator = existing.stack === undefined ? '' : `; the stack ${existing.stack} made it`;
+    throw new Refusal('conflict', `a network named ${name} exists already${creator}`);
   }
   tx.emit({ type: 'network.created', message: `the network ${name} was created`, actor });
   return viewOf(tx.state, networks.put({ name, internal: internal || undefined }));

@@ -9,7 +9,7 @@ import type { State } from '../state/state.ts';
 // would hand out the same addresses if left to itself.
 
 /** The subnets for networks whose Compose file names none. Docker's own default pools begin just above them. */
-const SPARE_SUBNETS = Array.from({ length: 64 }, (_, index) => `172.16.${192 + index}.0/24`);
+const FALLBACK_SUBNETS = Array.from({ length: 64 }, (_, index) => `172.16.${192 + index}.0/24`);
 /**
  * An engine gives `docker run` the lowest address that it thinks is free, so on an existing network Berth uses this
  * many of the lowest addresses last.
@@ -23,7 +23,7 @@ export interface Pool extends AddressRange {
   start: bigint;
   reserved: Set<string>;
   /** Berth chose the subnet, and the node has to create the network with it. */
-  isSpare?: boolean;
+  isFallback?: boolean;
 }
 
 const known = new WeakMap<IpamPool[], Pool[]>();
@@ -71,7 +71,7 @@ export function isSharedLan(state: State, network: NetworkAttachment): boolean {
 }
 
 /** The fallback subnet that a network has already, on a node or in a task's grants, or else the first unused one. */
-function spareSubnetOf(state: State, name: string): string | undefined {
+function fallbackSubnetOf(state: State, name: string): string | undefined {
   const { lanReports, tasksBySpareSubnet } = state.network;
   const reports = [...lanReports.names()].flatMap((other) => [...lanReports.of(other).values()]);
   const usersOf = (subnet: string): string[] => [
@@ -79,16 +79,16 @@ function spareSubnetOf(state: State, name: string): string | undefined {
     ...reports.filter(({ pools }) => pools.some((pool) => pool.subnet === subnet)).map((report) => report.name),
   ];
   return (
-    SPARE_SUBNETS.find((subnet) => usersOf(subnet).includes(name)) ??
-    SPARE_SUBNETS.find((subnet) => usersOf(subnet).length === 0)
+    FALLBACK_SUBNETS.find((subnet) => usersOf(subnet).includes(name)) ??
+    FALLBACK_SUBNETS.find((subnet) => usersOf(subnet).length === 0)
   );
 }
 
-function sparePools(state: State, name: string): Pool[] {
-  const subnet = spareSubnetOf(state, name);
-  const pools = readPool({ subnet: subnet ?? SPARE_SUBNETS[0] });
+function fallbackPools(state: State, name: string): Pool[] {
+  const subnet = fallbackSubnetOf(state, name);
+  const pools = readPool({ subnet: subnet ?? FALLBACK_SUBNETS[0] });
   // With no subnet left the pool is empty, and the task waits.
-  return pools.map((pool) => ({ ...pool, isSpare: true, last: subnet ? pool.last : 0n }));
+  return pools.map((pool) => ({ ...pool, isFallback: true, last: subnet ? pool.last : 0n }));
 }
 
 function reportedPools(reports: ReadonlyMap<string, LanNetwork>, report: LanNetwork): Pool[] {
@@ -119,16 +119,16 @@ export function poolsOf(state: State, network: NetworkAttachment, nodeId?: strin
   // An agent that reports no `lans` may have the network already, with a subnet that its engine chose.
   const isToBeCreated = !report && (nodeId === undefined || state.nodes.get(nodeId)?.fingerprint.lans !== undefined);
   if (isToBeCreated && lacks(4) && network.driverOptions?.parent && isOnLan(network))
-    pools.push(...sparePools(state, network.name));
+    pools.push(...fallbackPools(state, network.name));
   return pools.filter(({ family }) => !(family === 4 ? network.ipv4Address : network.ipv6Address));
 }
 
 function find(pools: Pool[], accepts: (address: string) => boolean): Omit<PooledAddress, 'name'> | undefined {
-  for (const { first, last, start, family, reserved, cidr, isSpare } of pools) {
+  for (const { first, last, start, family, reserved, cidr, isFallback } of pools) {
     const size = last - first + 1n;
     for (let step = 0n; step < size; step++) {
       const address = addressAt(first + ((start - first + step) % size), family);
-      if (!reserved.has(address) && accepts(address)) return { address, ...(isSpare && { subnet: cidr }) };
+      if (!reserved.has(address) && accepts(address)) return { address, ...(isFallback && { subnet: cidr }) };
     }
   }
   return undefined;

@@ -5,8 +5,8 @@ import { Random } from '../state/random.ts';
 import type { State } from '../state/state.ts';
 import { Transaction } from '../state/transaction.ts';
 import { blockOf, cidrOf, covers, newPlan, nodeCapacity, planOf } from './addresses.ts';
-import { tendListing, tendNetwork } from './listings.ts';
-import { tendSubnet } from './subnets.ts';
+import { syncListing, syncNetwork } from './listings.ts';
+import { syncSubnet } from './subnets.ts';
 
 // Applies the manager's network flags when it starts.
 
@@ -34,7 +34,7 @@ function checkRange(range: string, nodePrefix: number): void {
 }
 
 /** Replaces the address plan, which renumbers every node and service. It refuses while any task has an address. */
-function startAfresh(state: State, before: AddressPlan, after: AddressPlan): void {
+function replacePlan(state: State, before: AddressPlan, after: AddressPlan): void {
   const { holdersByNode, subnets, listings, plans } = state.network;
   const held = [...holdersByNode.names()].reduce((sum, nodeId) => sum + holdersByNode.of(nodeId).size, 0);
   if (held > 0) {
@@ -59,11 +59,11 @@ export function setUpNetwork(tx: Transaction, options: NetworkOptions): void {
   checkRange(range, nodePrefix);
   const isStored = plans.size > 0;
   if (!isStored || nodePrefix !== before.nodePrefix || !covers(blockOf(range), blockOf(before.range)))
-    startAfresh(state, before, newPlan(range, nodePrefix, port));
+    replacePlan(state, before, newPlan(range, nodePrefix, port));
   else if (range !== before.range || port !== before.port) plans.put({ ...before, range, port });
-  for (const node of state.nodes.values()) tendSubnet(tx, node);
-  for (const name of specsByNetwork.names()) tendNetwork(state, name);
-  for (const name of state.services.keys()) tendListing(state, name);
+  for (const node of state.nodes.values()) syncSubnet(tx, node);
+  for (const name of specsByNetwork.names()) syncNetwork(state, name);
+  for (const name of state.services.keys()) syncListing(state, name);
 }
 
 /** Sets the network up for `plan --nodes`. If the nodes outnumber the default range, it assumes a wider one. */

@@ -27,7 +27,7 @@ function reclaimSubnet({ state, nowMs }: Transaction): string | undefined {
  * Gives a subnet to a node that can join. A node that can't join loses its subnet once none of its tasks has an
  * address.
  */
-export function tendSubnet(tx: Transaction, node: Node): void {
+export function syncSubnet(tx: Transaction, node: Node): void {
   const { state } = tx;
   const { subnets, holdersByNode } = state.network;
   const subnet = subnets.get(node.id);

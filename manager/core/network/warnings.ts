@@ -24,39 +24,39 @@ function localSide({ nodeId, grants }: Task, network: string): string | undefine
 /**
  * The services on one node that are off the cluster network (`inside`), and those that they can't reach (`outside`).
  */
-interface Cut {
+interface Partition {
   inside: Set<string>;
   outside: Set<string>;
 }
 
 /** The partitions that affect these services, by node id. */
-function cutsOf(state: State, services: Service[]): Map<string, Cut> {
+function partitionsOf(state: State, services: Service[]): Map<string, Partition> {
   const asked = new Set(services.map(({ name }) => name));
-  const cuts = new Map<string, Cut>();
+  const partitions = new Map<string, Partition>();
   for (const network of new Set(services.flatMap(({ spec }) => wantedNetworks(state, spec).map(({ name }) => name)))) {
     const sidesByService = new Map<string, Set<string | undefined>>();
-    const outsiders = new Map<string, Set<string>>();
+    const addressless = new Map<string, Set<string>>();
     for (const name of state.network.specsByNetwork.of(network).keys()) {
       const tasks = state.tasksOf(name).filter((task) => isWanted(task) && holdsRoom(task));
       if (tasks.length > 0) sidesByService.set(name, new Set(tasks.map((task) => localSide(task, network))));
       for (const { nodeId = '', grants } of tasks)
-        if (grants?.address === undefined) outsiders.set(nodeId, (outsiders.get(nodeId) ?? new Set()).add(name));
+        if (grants?.address === undefined) addressless.set(nodeId, (addressless.get(nodeId) ?? new Set()).add(name));
     }
-    for (const [nodeId, inside] of outsiders) {
+    for (const [nodeId, inside] of addressless) {
       const isAsked = [...inside].some((name) => asked.has(name));
       // A service that also has a task on this node's own network is still reachable.
       const outside = [...sidesByService].filter(([name, sides]) => !sides.has(nodeId) && (isAsked || asked.has(name)));
       if (outside.length === 0) continue;
-      const cut = cuts.get(nodeId) ?? { inside: new Set(), outside: new Set() };
-      for (const name of inside) cut.inside.add(name);
-      for (const [name] of outside) cut.outside.add(name);
-      cuts.set(nodeId, cut);
+      const partition = partitions.get(nodeId) ?? { inside: new Set(), outside: new Set() };
+      for (const name of inside) partition.inside.add(name);
+      for (const [name] of outside) partition.outside.add(name);
+      partitions.set(nodeId, partition);
     }
   }
-  return cuts;
+  return partitions;
 }
 
-function cutWarning(state: State, node: Node, { inside, outside }: Cut): string {
+function partitionWarning(state: State, node: Node, { inside, outside }: Partition): string {
   const why = whyNotJoined(state, node);
   const cause =
     why === undefined
@@ -87,12 +87,12 @@ function nodeWarnings(state: State, services: Service[]): string[] {
 }
 
 export function networkWarnings(state: State, services: Service[]): string[] {
-  const hasOutsiders = !state.network.outsidersByNode.names().next().done;
-  const cuts = [...(hasOutsiders ? cutsOf(state, services) : [])].flatMap(([nodeId, cut]) => {
+  const hasAddressless = !state.network.outsidersByNode.names().next().done;
+  const partitions = [...(hasAddressless ? partitionsOf(state, services) : [])].flatMap(([nodeId, partition]) => {
     const node = state.nodes.get(nodeId);
-    return node ? [cutWarning(state, node, cut)] : [];
+    return node ? [partitionWarning(state, node, partition)] : [];
   });
-  return [...capped(cuts.sort()), ...nodeWarnings(state, services), ...duplicateWarnings(state, services)];
+  return [...capped(partitions.sort()), ...nodeWarnings(state, services), ...duplicateWarnings(state, services)];
 }
 
 /**

@@ -7,18 +7,18 @@ import { type Claims, deviceClaims } from '../state/claims.ts';
 // Matches a task's device requests to the devices of one node.
 
 /** A device request, parsed for matching. */
-export interface Want {
+export interface ParsedRequest {
   /** The request's position in the spec's `deviceRequests`. */
   index: number;
   request: DeviceRequest;
   /** Whether the device has the requested type, and the vendor and model if the request gives them. */
   isNamed(device: Device): boolean;
   /** Why a device with the right name still doesn't match, if it doesn't. Health and current users are ignored. */
-  flawOf(device: Device): string | undefined;
+  mismatchOf(device: Device): string | undefined;
 }
 
 export interface Match {
-  want: Want;
+  parsed: ParsedRequest;
   device: Device;
 }
 
@@ -29,7 +29,7 @@ export function memoryOf(device: Device): number | undefined {
 const answersTo = (device: Device, id: string): boolean => device.id === id || device.attributes?.index === id;
 
 /** A request's name is `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`. */
-export function wantOf(request: DeviceRequest, index: number): Want {
+export function parseRequest(request: DeviceRequest, index: number): ParsedRequest {
   const [first, second, ...rest] = request.name.toLowerCase().split('/');
   const [vendor, type, model] =
     second === undefined ? [undefined, first] : [first, second, rest.join('/') || undefined];
@@ -41,7 +41,7 @@ export function wantOf(request: DeviceRequest, index: number): Want {
       device.type.toLowerCase() === type &&
       (vendor === undefined || device.vendor.toLowerCase() === vendor) &&
       (model === undefined || device.model.toLowerCase() === model),
-    flawOf(device) {
+    mismatchOf(device) {
       if (request.ids && !request.ids.some((id) => answersTo(device, id))) return 'is not among the ids';
       const failed = constraints.find((constraint) => !constraint.holds(device));
       if (failed) return `has ${failed.left.name} ${failed.left.read(device) ?? 'not set'}`;
@@ -52,8 +52,8 @@ export function wantOf(request: DeviceRequest, index: number): Want {
   };
 }
 
-export function suits(want: Want, device: Device): boolean {
-  return device.healthy && want.isNamed(device) && want.flawOf(device) === undefined;
+export function suits(parsed: ParsedRequest, device: Device): boolean {
+  return device.healthy && parsed.isNamed(device) && parsed.mismatchOf(device) === undefined;
 }
 
 export function freeMemoryOf(device: Device, taken: Claims): number {
@@ -79,18 +79,18 @@ function costOf({ shared }: DeviceRequest, device: Device, taken: Claims): numbe
  * Gives every request its own devices, or returns undefined if that is impossible. This is bipartite matching by
  * augmenting paths: with first fit, a broad request could take the only card that a narrow request can use.
  */
-export function matchDevices(wants: Want[], devices: Device[], taken: Claims): Match[] | undefined {
-  const options = wants.map((want) => ({
-    want,
+export function matchDevices(requests: ParsedRequest[], devices: Device[], taken: Claims): Match[] | undefined {
+  const options = requests.map((parsed) => ({
+    parsed,
     candidates: devices
-      .filter((device) => suits(want, device) && hasRoomFor(want.request, device, taken))
-      .sort((a, b) => costOf(want.request, a, taken) - costOf(want.request, b, taken)),
+      .filter((device) => suits(parsed, device) && hasRoomFor(parsed.request, device, taken))
+      .sort((a, b) => costOf(parsed.request, a, taken) - costOf(parsed.request, b, taken)),
   }));
   // One demand for each device that is needed.
-  const demands = options.flatMap(({ want, candidates }) => {
-    const { ids, count } = want.request;
-    if (ids) return ids.map((id) => ({ want, candidates: candidates.filter((device) => answersTo(device, id)) }));
-    return Array.from({ length: count === 'all' ? 1 : count }, () => ({ want, candidates }));
+  const demands = options.flatMap(({ parsed, candidates }) => {
+    const { ids, count } = parsed.request;
+    if (ids) return ids.map((id) => ({ parsed, candidates: candidates.filter((device) => answersTo(device, id)) }));
+    return Array.from({ length: count === 'all' ? 1 : count }, () => ({ parsed, candidates }));
   });
   const matched = new Map<Device, (typeof demands)[number]>();
   const satisfy = (demand: (typeof demands)[number], tried: Set<Device>): boolean => {
@@ -105,11 +105,11 @@ export function matchDevices(wants: Want[], devices: Device[], taken: Claims): M
   if (demands.length > devices.length || !demands.every((demand) => satisfy(demand, new Set()))) return undefined;
   // `count: all` has one device by now, and also takes those that no other request needed.
   for (const option of options) {
-    if (option.want.request.count !== 'all') continue;
+    if (option.parsed.request.count !== 'all') continue;
     for (const device of option.candidates) if (!matched.has(device)) matched.set(device, option);
   }
   return devices.flatMap((device) => {
-    const want = matched.get(device)?.want;
-    return want ? [{ want, device }] : [];
+    const parsed = matched.get(device)?.parsed;
+    return parsed ? [{ parsed, device }] : [];
   });
 }

@@ -95,7 +95,3 @@ export function factCheck<Fact>({ kind = 'eligibility', read, passes, explain, .
 export function entryOf<Value>(record: Record<string, Value> | undefined, key: string): Value | undefined {
   return record && Object.hasOwn(record, key) ? record[key] : undefined;
 }
-
-export function listed(names: Iterable<string> | undefined): string {
-  return [...(names ?? [])].join(', ') || 'none';
-}

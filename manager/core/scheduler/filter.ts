@@ -14,7 +14,7 @@ export interface Offer {
   /** Set for a task that is on the node already: what it was granted. Checks then verify that, and choose nothing. */
   held?: Grants | undefined;
   /** Set for a task that has no node yet: where its data, group and project require it to run. */
-  ties?: TaskAffinity | undefined;
+  affinity?: TaskAffinity | undefined;
 }
 
 /** One affinity rule: it holds a task to some nodes, or keeps the task off some. */

@@ -27,7 +27,7 @@ function claimsOn(state: State, spec: Spec, { takenOn }: Offer, nodeId: string):
   return mayRunOn(state, spec, nodeId) ? state.ledger.on(nodeId) : takenOn(nodeId);
 }
 
-function giveUp(state: State, nodeId: string): Objection['fix'] {
+function silentNodeFix(state: State, nodeId: string): Objection['fix'] {
   const name = nameOf(state, nodeId);
   return { text: `bring ${name} back, or once it is off: berth node rm ${name}`, effort: EFFORT.command };
 }
@@ -39,7 +39,8 @@ const fixedAddressIsHeld: Rule = (state, spec, network, offer) => {
     for (const { nodeId = '', spec: holder } of tasksByLanAddress.of(address).values()) {
       if (!claimsOn(state, spec, offer, nodeId).has(poolClaim(address))) continue;
       const held = `${needs}, held by ${holder.service} on ${nameOf(state, nodeId)}`;
-      if (state.isSilent(nodeId)) return { message: `${held}, which may still run it`, fix: giveUp(state, nodeId) };
+      if (state.isSilent(nodeId))
+        return { message: `${held}, which may still run it`, fix: silentNodeFix(state, nodeId) };
       return { message: held, fix: { text: 'give each fixed address to one task', effort: EFFORT.file } };
     }
     // A clash on the same node needs no check here: that node's engine refuses the address.
@@ -89,7 +90,7 @@ const engineWouldCollide: Rule = (state, spec, network, offer) => {
       return {
         message: `Docker chooses the addresses on ${network.name}, so its containers stay together on ${nameOf(state, nodeId)}`,
         fix: state.isSilent(nodeId)
-          ? giveUp(state, nodeId)
+          ? silentNodeFix(state, nodeId)
           : { text: `to have ${network.name} span nodes, ${how}`, effort: EFFORT.file },
       };
     }

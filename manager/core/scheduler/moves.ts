@@ -19,7 +19,7 @@ export interface Move {
 interface Position {
   node: Node;
   /** The node's domain for each placement preference, the outermost first. */
-  groups: string[];
+  domains: string[];
   /** In order: the service's replicas in each of those domains, its replicas on the node, and all tasks on the node. */
   loads: number[];
 }
@@ -27,7 +27,7 @@ interface Position {
 /** How much a move evens the loads, at the first level where it changes anything. Zero or less means no gain. */
 function gainOf(from: Position, to: Position, levels: number): number {
   for (let level = 0; level < levels; level++) {
-    if (level < from.groups.length && from.groups[level] === to.groups[level]) continue;
+    if (level < from.domains.length && from.domains[level] === to.domains[level]) continue;
     const gain = (from.loads[level] ?? 0) - (to.loads[level] ?? 0) - 1;
     if (gain !== 0) return gain;
   }
@@ -40,10 +40,10 @@ function byLoad(a: Position, b: Position): number {
 }
 
 /** The first accepted position of each innermost domain. If its task has no useful move, nor has any later one's. */
-function firstOfEachGroup(positions: Position[], accepts: (position: Position) => boolean): Position[] {
+function firstOfEachDomain(positions: Position[], accepts: (position: Position) => boolean): Position[] {
   const firsts = new Map<string | undefined, Position>();
   for (const position of positions) {
-    if (!firsts.has(position.groups.at(-1)) && accepts(position)) firsts.set(position.groups.at(-1), position);
+    if (!firsts.has(position.domains.at(-1)) && accepts(position)) firsts.set(position.domains.at(-1), position);
   }
   return [...firsts.values()];
 }
@@ -64,7 +64,7 @@ export function bestMove(
   const targets = (service.spec.placement.spreadOver ?? []).map(parseTarget);
   const gone = new Map<string | undefined, Task[]>();
   for (const task of leaving) if (!gone.get(task.nodeId)?.push(task)) gone.set(task.nodeId, [task]);
-  const inGroup = new Map<string, number>();
+  const inDomain = new Map<string, number>();
   const positions = [...state.nodes.values()]
     .filter(({ status }) => status === 'ready')
     .map((node): Position => {
@@ -72,29 +72,29 @@ export function bestMove(
       const replicas =
         (taken.get(serviceClaim(service.name)) ?? 0) - left.filter(({ spec }) => spec.service === service.name).length;
       const values = targets.map((target) => target.read(node) ?? '');
-      const groups = values.map((_value, level) => JSON.stringify(values.slice(0, level + 1)));
-      for (const group of groups) inGroup.set(group, (inGroup.get(group) ?? 0) + replicas);
-      return { node, groups, loads: [replicas, (taken.get(TASKS) ?? 0) - left.length] };
+      const domains = values.map((_value, level) => JSON.stringify(values.slice(0, level + 1)));
+      for (const domain of domains) inDomain.set(domain, (inDomain.get(domain) ?? 0) + replicas);
+      return { node, domains, loads: [replicas, (taken.get(TASKS) ?? 0) - left.length] };
     })
     .map((position) => ({
       ...position,
-      loads: [...position.groups.map((group) => inGroup.get(group) ?? 0), ...position.loads],
+      loads: [...position.domains.map((domain) => inDomain.get(domain) ?? 0), ...position.loads],
     }))
     .sort(byLoad);
 
   const judge = judgeOf(state, service.spec);
   const taskOn = new Map(movable.map((task) => [task.nodeId, task]));
   const levels = targets.length + (countsAllTasks ? 2 : 1);
-  for (const from of firstOfEachGroup(positions.toReversed(), ({ node }) => taskOn.has(node.id))) {
+  for (const from of firstOfEachDomain(positions.toReversed(), ({ node }) => taskOn.has(node.id))) {
     const task = taskOn.get(from.node.id) as Task;
     const asSuccessor: Task = { ...task, desired: 'ready' };
-    const ties = mindsTies ? new Affinities(state).of(asSuccessor) : undefined;
+    const affinity = mindsTies ? new Affinities(state).of(asSuccessor) : undefined;
     const to = positions.find(
       (other) =>
         other !== from &&
         (hasJoined(state, other.node) || !hasJoined(state, from.node) || !wantsAddress(state, service.spec)) &&
         gainOf(from, other, levels) > 0 &&
-        judge.refusal(offerTo(state, other.node, asSuccessor, ties)) === undefined,
+        judge.refusal(offerTo(state, other.node, asSuccessor, affinity)) === undefined,
     );
     if (to) return { task, to: to.node };
   }

@@ -12,9 +12,9 @@ function offerOf(node: Node, takenOn: (nodeId: string) => Claims, task?: Task): 
 }
 
 /** The offer for a task that has no node yet. */
-export function offerTo(state: State, node: Node, task?: Task, ties?: TaskAffinity): Offer {
+export function offerTo(state: State, node: Node, task?: Task, affinity?: TaskAffinity): Offer {
   const offer = roomFor(state, node, task);
-  return ties ? { ...offer, ties } : offer;
+  return affinity ? { ...offer, affinity: affinity } : offer;
 }
 
 function roomFor(state: State, node: Node, task: Task | undefined): Offer {
@@ -23,19 +23,20 @@ function roomFor(state: State, node: Node, task: Task | undefined): Offer {
   // A successor starts only after its predecessors have stopped, so it may use their reservations.
   const slotTasks = state.slotTasks(task.spec.service, task.slot);
   // A paused node takes no new work, but a task that is there already may be updated in place.
-  const inPlace = node.availability === 'pause' && slotTasks.some((mate) => mate.nodeId === node.id && holdsRoom(mate));
+  const inPlace =
+    node.availability === 'pause' && slotTasks.some((other) => other.nodeId === node.id && holdsRoom(other));
   return offerOf(inPlace ? { ...node, availability: 'active' } : node, (nodeId) => ledger.without(nodeId, slotTasks));
 }
 
 /** The offer for a successor that would run at the same time as its predecessor, as under `start-first`. */
 export function offerBeside(state: State, node: Node, successor: Task): Offer {
   const slotTasks = state.slotTasks(successor.spec.service, successor.slot);
-  const mates = slotTasks.filter((mate) => mate.id !== successor.id && holdsRoom(mate));
+  const predecessors = slotTasks.filter((other) => other.id !== successor.id && holdsRoom(other));
   const takenOn = (nodeId: string): Claims =>
-    mates
-      .filter((mate) => mate.nodeId === nodeId)
+    predecessors
+      .filter((other) => other.nodeId === nodeId)
       .reduce(
-        (taken: Claims, mate) => addClaims(new Map(taken), claimsOf(mate), 1),
+        (taken: Claims, other) => addClaims(new Map(taken), claimsOf(other), 1),
         state.ledger.without(nodeId, slotTasks),
       );
   return offerOf(node, takenOn, successor);

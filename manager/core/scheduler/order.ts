@@ -1,7 +1,7 @@
 import { isPerNode, priorityOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { isCompanion } from './affinity/companions.ts';
+import { isColocationTarget } from './affinity/companions.ts';
 import { groupOf } from './affinity/groups.ts';
 import { projectOf } from './affinity/projects.ts';
 import { PLENTY } from './eligibility.ts';
@@ -25,7 +25,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
       placement.near || container.shares || (placement.awayFrom && isPerNode(service)) ? 1 : 0,
       -priorityOf(service.spec),
       // Colocation targets come before the services that have to join them.
-      isCompanion(state, service.name) ? 0 : 1,
+      isColocationTarget(state, service.name) ? 0 : 1,
       // Then the most constrained: fewest eligible nodes, most exclusive devices, limits on replicas per node.
       isPerNode(service) ? 1 : judgeOf(state, service.spec).eligibility().count(PLENTY),
       -(wholeDevices?.length ?? 0),
@@ -42,10 +42,10 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
   });
   // Members of a project or group are placed one after another, so that no other service takes the room that the first
   // member found for all of them.
-  const turns = new Map<object, Service[]>();
+  const byOwner = new Map<object, Service[]>();
   for (const { service } of keyed) {
     const owner = companyOf(state, service);
-    if (!turns.get(owner)?.push(service)) turns.set(owner, [service]);
+    if (!byOwner.get(owner)?.push(service)) byOwner.set(owner, [service]);
   }
-  return [...turns.values()].flat();
+  return [...byOwner.values()].flat();
 }

@@ -2,21 +2,21 @@ import { wantsAddress } from '../network/attachments.ts';
 import { hashOf, mix } from '../state/random.ts';
 import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { type Domain, type Layout, layoutOf } from './domains.ts';
 import type { Eligibility } from './eligibility.ts';
 import { type Reservation, reservationsOf } from './filters/resources.ts';
 import { Heap, LazyHeap } from './heap.ts';
 import { judgeOf } from './judge.ts';
+import { type Domain, type Topology, topologyOf } from './topology.ts';
 
 /** What nodes and domains are sorted by, in this order. Lower is better. */
 interface Rank {
   /** 1 if the task would be cut off from the cluster network there, else 0. */
-  apart: number;
+  offNetwork: number;
   /** The service's own tasks. */
   replicas: number;
   /** All tasks. For a domain, the average per node. */
   tasks: number;
-  lot: number;
+  tieBreak: number;
 }
 
 interface NodeEntry extends Rank {
@@ -33,12 +33,12 @@ interface DomainEntry extends Rank {
 
 type Entries = LazyHeap<NodeEntry> | Heap<DomainEntry>;
 
-const blankEntry = (): NodeEntry => ({ number: 0, apart: 0, replicas: 0, tasks: 0, fullness: 0, lot: 0 });
+const blankEntry = (): NodeEntry => ({ number: 0, offNetwork: 0, replicas: 0, tasks: 0, fullness: 0, tieBreak: 0 });
 
 const bySpread = (a: Rank, b: Rank): number =>
-  a.apart - b.apart || a.replicas - b.replicas || a.tasks - b.tasks || a.lot - b.lot;
+  a.offNetwork - b.offNetwork || a.replicas - b.replicas || a.tasks - b.tasks || a.tieBreak - b.tieBreak;
 const byBinpack = (a: NodeEntry, b: NodeEntry): number =>
-  a.apart - b.apart || b.fullness - a.fullness || b.tasks - a.tasks || a.lot - b.lot;
+  a.offNetwork - b.offNetwork || b.fullness - a.fullness || b.tasks - a.tasks || a.tieBreak - b.tieBreak;
 
 /**
  * Hands out nodes in the order in which a spec's tasks should take them: evenly over each placement preference in turn,
@@ -48,7 +48,7 @@ const byBinpack = (a: NodeEntry, b: NodeEntry): number =>
 export class Ranking {
   private readonly state: State;
   private readonly spec: Spec;
-  private readonly layout: Layout;
+  private readonly topology: Topology;
   private readonly eligibility: Eligibility;
   private readonly seed: number;
   private readonly isNetworked: boolean;
@@ -63,7 +63,7 @@ export class Ranking {
     const { spreadOver = [], strategy } = spec.placement;
     this.state = state;
     this.spec = spec;
-    this.layout = layoutOf(state, spreadOver);
+    this.topology = topologyOf(state, spreadOver);
     this.eligibility = judgeOf(state, spec).shortlist();
     this.seed = hashOf(`${state.cluster.id} ${spec.service}`);
     this.isNetworked = wantsAddress(state, spec);
@@ -73,7 +73,7 @@ export class Ranking {
     state.nodeIndex.replicasOf(spec.service).forEach((count, number) => {
       this.replicas[number] = count;
     });
-    const { root } = this.layout;
+    const { root } = this.topology;
     this.heap =
       spreadOver.length > 0
         ? this.heapOf(root)
@@ -112,10 +112,10 @@ export class Ranking {
     return this.eligibility.of(number) === true && accepts(node) ? node : undefined;
   }
 
-  private heapOf({ members, parts }: Domain): Entries {
-    if (parts.size === 0) return this.heapOfNodes(members);
+  private heapOf({ members, children }: Domain): Entries {
+    if (children.size === 0) return this.heapOfNodes(members);
     return new Heap<DomainEntry>(
-      [...parts.values()].map((part) => this.entryOf(part)),
+      [...children.values()].map((child) => this.entryOf(child)),
       bySpread,
     );
   }
@@ -131,10 +131,10 @@ export class Ranking {
     }
     return {
       domain,
-      apart: this.isNetworked && !domain.members.some((number) => this.layout.joined[number]) ? 1 : 0,
+      offNetwork: this.isNetworked && !domain.members.some((number) => this.topology.joined[number]) ? 1 : 0,
       replicas,
       tasks: tasks / domain.members.length,
-      lot: mix(this.seed ^ domain.hash),
+      tieBreak: mix(this.seed ^ domain.hash),
       members: undefined,
     };
   }
@@ -145,30 +145,30 @@ export class Ranking {
     const next = blankEntry();
     let first: NodeEntry | undefined;
     for (const number of numbers) {
-      if (first && compare(this.describe(next, number), first) >= 0) continue;
-      if (this.isOpen(number) && this.eligibility.of(number) === true)
-        first = this.describe(first ?? blankEntry(), number);
+      if (first && compare(this.fillEntry(next, number), first) >= 0) continue;
+      if (this.isCandidate(number) && this.eligibility.of(number) === true)
+        first = this.fillEntry(first ?? blankEntry(), number);
     }
     const others = (): NodeEntry[] =>
       numbers
-        .filter((number) => number !== first?.number && this.isOpen(number))
-        .map((number) => this.describe(blankEntry(), number));
+        .filter((number) => number !== first?.number && this.isCandidate(number))
+        .map((number) => this.fillEntry(blankEntry(), number));
     return new LazyHeap(first, others, compare);
   }
 
-  private isOpen(number: number): boolean {
+  private isCandidate(number: number): boolean {
     return this.candidates?.has(number) !== false && !this.eligibility.isRuledOut(number);
   }
 
-  private describe(entry: NodeEntry, number: number): NodeEntry {
-    const { layout } = this;
+  private fillEntry(entry: NodeEntry, number: number): NodeEntry {
+    const { topology } = this;
     const { nodeIndex } = this.state;
     entry.number = number;
-    entry.apart = this.isNetworked && !layout.joined[number] ? 1 : 0;
+    entry.offNetwork = this.isNetworked && !topology.joined[number] ? 1 : 0;
     entry.replicas = this.replicas[number] as number;
     entry.tasks = nodeIndex.loads[number] as number;
     entry.fullness = this.reservations.length > 0 ? this.fullnessOf(nodeIndex.nodes[number] as Node) : 0;
-    entry.lot = mix(this.seed ^ (layout.hashes[number] as number));
+    entry.tieBreak = mix(this.seed ^ (topology.hashes[number] as number));
     return entry;
   }
 

@@ -7,8 +7,8 @@ import type { Transaction } from '../state/transaction.ts';
 import { paceOf, type Work } from '../state/work.ts';
 import { anonymousTargetsOf } from '../storage/mounts.ts';
 import { hadContainer, pinTask } from '../storage/pinning.ts';
-import { Affinities, mayBeTied } from './affinity/affinities.ts';
-import { likeCounts } from './affinity/data-affinity.ts';
+import { Affinities, mayHaveAffinity } from './affinity/affinities.ts';
+import { distinctScores } from './affinity/data-affinity.ts';
 import { ROOM, type TaskAffinity } from './filter.ts';
 import { judgeOf } from './judge.ts';
 import { offerTo } from './offers.ts';
@@ -50,7 +50,7 @@ export function candidatesFor(state: State, service: Service, task: Task): Node[
  * with the slot's anonymous volumes; or the predecessor's node, which has the volumes and most of the image, unless the
  * slot has failed there.
  */
-function homeOf(state: State, service: Service, task: Task): Node | undefined {
+function stickyNodeOf(state: State, service: Service, task: Task): Node | undefined {
   if (isPerNode(service)) return state.nodes.get(baseOf(task));
   if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
   const last = state.slotTasks(service.name, task.slot).findLast(hadContainer);
@@ -58,7 +58,7 @@ function homeOf(state: State, service: Service, task: Task): Node | undefined {
   if (task.replaces === undefined && task.desired !== 'ready') return undefined;
   const before = state
     .slotTasks(service.name, task.slot)
-    .findLast((mate) => mate.id === task.replaces || holdsRoom(mate));
+    .findLast((other) => other.id === task.replaces || holdsRoom(other));
   return task.retry?.nodeIds.includes(before?.nodeId ?? '') ? undefined : state.nodes.get(before?.nodeId);
 }
 
@@ -78,12 +78,12 @@ export function assign(
   state: State,
   task: Task,
   node: Node,
-  ties?: Pick<TaskAffinity, 'unitOrder' | 'projectLeft'>,
+  affinity?: Pick<TaskAffinity, 'unitOrder' | 'projectLeft'>,
 ): Task {
   const grants = judgeOf(state, task.spec).grants(offerTo(state, node, task));
   const placed: Task = { ...task, nodeId: node.id, grants, status: { state: 'assigned' }, unplacedAtMs: undefined };
-  if (ties?.unitOrder) placed.unitOrder = ties.unitOrder;
-  if (ties?.projectLeft) placed.projectLeft = { nodeId: ties.projectLeft, lastSerial: state.lastTaskSerial };
+  if (affinity?.unitOrder) placed.unitOrder = affinity.unitOrder;
+  if (affinity?.projectLeft) placed.projectLeft = { nodeId: affinity.projectLeft, lastSerial: state.lastTaskSerial };
   // Pin now rather than in the change hook, because the next task of this round may mount the same volume.
   pinTask(state, state.tasks.put(placed));
   return placed;
@@ -93,23 +93,23 @@ export function assign(
  * Chooses the node for a task that has an affinity: its sticky node, then the allowed nodes from the most preferred
  * down, and last the nodes where it has failed.
  */
-function tiedNode(state: State, service: Service, task: Task, ties: TaskAffinity): Node | undefined {
+function nodeByAffinity(state: State, service: Service, task: Task, affinity: TaskAffinity): Node | undefined {
   const judge = judgeOf(state, task.spec);
-  const fits = (node: Node): boolean => judge.refusal(offerTo(state, node, task, ties)) === undefined;
-  const home = homeOf(state, service, task);
-  if (home && fits(home)) return home;
+  const fits = (node: Node): boolean => judge.refusal(offerTo(state, node, task, affinity)) === undefined;
+  const sticky = stickyNodeOf(state, service, task);
+  if (sticky && fits(sticky)) return sticky;
   if (isPerNode(service)) return undefined;
   const tried = nodesOf(state, task.retry?.nodeIds ?? []);
-  const untried = (ties.nodeIds ? nodesOf(state, ties.nodeIds) : [...state.nodes.values()]).filter(
+  const untried = (affinity.nodeIds ? nodesOf(state, affinity.nodeIds) : [...state.nodes.values()]).filter(
     (node) => !tried.includes(node),
   );
   if (untried.length === 1) return [...untried, ...tried].find(fits);
-  for (const liking of likeCounts(ties.likes)) {
-    const nodes = untried.filter(({ id }) => (ties.likes.get(id) ?? 0) === liking);
+  for (const score of distinctScores(affinity.likes)) {
+    const nodes = untried.filter(({ id }) => (affinity.likes.get(id) ?? 0) === score);
     const node =
       nodes.length === 0
         ? undefined
-        : (nodeForFollowers(state, service, nodes, fits) ?? new Ranking(state, task.spec, nodes).take(fits));
+        : (nodeForNearServices(state, service, nodes, fits) ?? new Ranking(state, task.spec, nodes).take(fits));
     if (node) return node;
   }
   return tried.find(fits);
@@ -119,28 +119,26 @@ function tiedNode(state: State, service: Service, task: Task, ties: TaskAffinity
  * The node for a service's first task, chosen so that pending services with `near` on it fit there too. Undefined if
  * there are no such services, or the service already runs on a node that suits them.
  */
-function nodeForFollowers(
+function nodeForNearServices(
   state: State,
   service: Service,
   nodes: Node[] | undefined,
   fits: (node: Node) => boolean,
 ): Node | undefined {
-  const followers = [...state.followers.of(service.name).values()].filter(
+  const waiting = [...state.followers.of(service.name).values()].filter(
     ({ name }) => state.pendingByService.of(name).size > 0,
   );
-  if (followers.length === 0) return undefined;
+  if (waiting.length === 0) return undefined;
   const suits = (node: Node): boolean =>
-    followers.every(
-      ({ spec }) => judgeOf(state, spec).verdict(offerTo(state, node), ['eligibility', ...ROOM]) === true,
-    );
+    waiting.every(({ spec }) => judgeOf(state, spec).verdict(offerTo(state, node), ['eligibility', ...ROOM]) === true);
   const suitable = (nodes ?? [...state.nodes.values()]).filter(suits);
   if (suitable.some(({ id }) => state.ledger.on(id).has(serviceClaim(service.name)))) return undefined;
   return new Ranking(state, service.spec, suitable).take(fits);
 }
 
 /** Assigns the task to the node. With no node, it marks the task as unplaced, to be retried when something changes. */
-function settle({ tx, affinities }: Round, task: Task, node: Node | undefined, ties?: TaskAffinity): void {
-  if (node) affinities.placed(assign(tx.state, task, node, ties));
+function settle({ tx, affinities }: Round, task: Task, node: Node | undefined, affinity?: TaskAffinity): void {
+  if (node) affinities.placed(assign(tx.state, task, node, affinity));
   else if (task.unplacedAtMs === undefined) tx.state.tasks.put({ ...task, unplacedAtMs: tx.nowMs });
 }
 
@@ -153,7 +151,7 @@ interface Batch {
 }
 
 /** One way to place a task without ranking all nodes. It returns undefined if it doesn't apply to the task. */
-type Case = (round: Round, batch: Batch, task: Task) => { node: Node | undefined; ties?: TaskAffinity } | undefined;
+type Case = (round: Round, batch: Batch, task: Task) => { node: Node | undefined; affinity?: TaskAffinity } | undefined;
 
 function fitsOn(state: State, spec: Spec, node: Node, task?: Task): boolean {
   return judgeOf(state, spec).refusal(offerTo(state, node, task)) === undefined;
@@ -161,16 +159,16 @@ function fitsOn(state: State, spec: Spec, node: Node, task?: Task): boolean {
 
 /** A task with data, a group or a project goes where they allow, or waits. */
 const byAffinity: Case = ({ tx, affinities }, { service }, task) => {
-  const ties = affinities.of(task);
-  return ties && { node: tiedNode(tx.state, service, task, ties), ties };
+  const affinity = affinities.of(task);
+  return affinity && { node: nodeByAffinity(tx.state, service, task, affinity), affinity };
 };
 
 /** A task returns to its sticky node if it fits there. A first task without one may go where `near` needs it. */
 const onFirstChoice: Case = ({ tx: { state } }, { service, spec, tasks, nodes }, task) => {
   const isFirst = task === tasks[0] && !task.retry;
   const node =
-    homeOf(state, service, task) ??
-    (isFirst ? nodeForFollowers(state, service, nodes, (other) => fitsOn(state, spec, other)) : undefined);
+    stickyNodeOf(state, service, task) ??
+    (isFirst ? nodeForNearServices(state, service, nodes, (other) => fitsOn(state, spec, other)) : undefined);
   return node && fitsOn(state, spec, node, task) ? { node } : undefined;
 };
 
@@ -225,7 +223,7 @@ function place(round: Round, batch: Batch): void {
     let choice: ReturnType<Case>;
     for (const each of CASES) choice ??= each(round, batch, task);
     if (choice) {
-      settle(round, task, choice.node, choice.ties);
+      settle(round, task, choice.node, choice.affinity);
     } else {
       const key = needsOwnRanking(round.tx.state, task) ? task.id : (task.retry?.nodeIds.toSorted().join() ?? '');
       if (!toRank.get(key)?.push(task)) toRank.set(key, [task]);
@@ -292,9 +290,9 @@ function untriedOf(state: State, service: string): Task[] {
 export function schedule(tx: Transaction, work: Work): void {
   const { state } = tx;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
-  const isStirred = work.isRetied || changed.length + work.occupied.size + work.services.size > 0;
+  const hasChanges = work.isRetied || changed.length + work.occupied.size + work.services.size > 0;
   const reopened = (spec: Spec): Node[] | 'all' => {
-    if (isStirred && mayBeTied(state, spec)) return 'all';
+    if (hasChanges && mayHaveAffinity(state, spec)) return 'all';
     if (changed.length > 0 && judgeOf(state, spec).looksAcrossNodes) return 'all';
     return spec.placement.near ? [...new Set([...changed, ...nodesOf(state, work.occupied)])] : changed;
   };
@@ -302,7 +300,7 @@ export function schedule(tx: Transaction, work: Work): void {
     const nodes = reopened(spec);
     return nodes === 'all' || nodes.length > 0;
   };
-  const unplaced = isStirred ? unplacedSpecs(state) : new Map<string, Spec[]>();
+  const unplaced = hasChanges ? unplacedSpecs(state) : new Map<string, Spec[]>();
   const due = [...state.pendingByService.names()]
     .filter((name) => tx.mayDecide(name))
     .flatMap((name) => state.services.get(name) ?? [])

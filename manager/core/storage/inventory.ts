@@ -38,8 +38,8 @@ export function lostAnonymous(state: State): string[] {
   return lost.flatMap((nodeId) => anonymousOn(state, nodeId));
 }
 
-export function hasVolume(stock: Inventory | undefined, volume: string): boolean {
-  return Boolean(stock?.volumes.includes(volume) || stock?.networked?.some(({ name }) => name === volume));
+export function hasVolume(inventory: Inventory | undefined, volume: string): boolean {
+  return Boolean(inventory?.volumes.includes(volume) || inventory?.networked?.some(({ name }) => name === volume));
 }
 
 export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }: Inventory): FoundVolume[] {
@@ -57,9 +57,10 @@ export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }
   ];
 }
 
-function putIfChanged({ state }: Transaction, stock: Inventory): void {
+function putIfChanged({ state }: Transaction, inventory: Inventory): void {
   const table = state.volumes.tables.stock;
-  if (state.nodes.get(stock.nodeId) && !sameContent(table.get(stock.nodeId) ?? {}, stock)) table.put(stock);
+  if (state.nodes.get(inventory.nodeId) && !sameContent(table.get(inventory.nodeId) ?? {}, inventory))
+    table.put(inventory);
 }
 
 /** Records `found` as the complete list of a node's named volumes. */
@@ -98,9 +99,9 @@ function putVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void
  * Updates one volume in a node's inventory, after the manager itself has changed it. `now` is undefined if it is gone.
  */
 export function restock(tx: Transaction, nodeId: string, volume: string, now: FoundVolume | undefined): void {
-  const stock = tx.state.volumes.tables.stock.get(nodeId);
-  const others = stock ? volumesIn(stock).filter(({ name }) => name !== volume) : [];
-  if (stock || now) putVolumes(tx, nodeId, now ? [...others, now] : others);
+  const inventory = tx.state.volumes.tables.stock.get(nodeId);
+  const others = inventory ? volumesIn(inventory).filter(({ name }) => name !== volume) : [];
+  if (inventory || now) putVolumes(tx, nodeId, now ? [...others, now] : others);
 }
 
 /** What a node has reported about a path. */
@@ -113,7 +114,7 @@ export interface PathFacts {
  * Counts the empty mount point of a missing disk or share as `missing`, so that no task starts on it. The path's former
  * storage is remembered until the disk is back.
  */
-function withMemory({ state, storage }: PathFacts, before: PathStorage | undefined): PathFacts {
+function withUnmountedDisk({ state, storage }: PathFacts, before: PathStorage | undefined): PathFacts {
   const isUncovered =
     (before?.backing === 'network' && storage?.backing !== 'network' && state === 'empty') ||
     (before?.backing === 'disk' && storage?.backing === 'system' && state === 'empty');
@@ -131,19 +132,19 @@ export function recordPaths(
   found: Map<string, PathFacts | null>,
   inUse: string[],
 ): void {
-  const stock = tx.state.volumes.tables.stock.get(nodeId);
-  if (!stock) return;
+  const inventory = tx.state.volumes.tables.stock.get(nodeId);
+  if (!inventory) return;
   const [paths, storage]: [Inventory['paths'], NonNullable<Inventory['storage']>] = [{}, {}];
-  const [wereEmpty, empty] = [new Set(stock.emptyPaths), [] as string[]];
+  const [wereEmpty, empty] = [new Set(inventory.emptyPaths), [] as string[]];
   for (const path of inUse) {
-    const [told, before] = [found.get(path), stock.storage?.[path]];
-    const now = told
-      ? withMemory(told, before)
-      : { state: wereEmpty.has(path) ? ('empty' as const) : stock.paths[path], storage: before };
+    const [reported, before] = [found.get(path), inventory.storage?.[path]];
+    const now = reported
+      ? withUnmountedDisk(reported, before)
+      : { state: wereEmpty.has(path) ? ('empty' as const) : inventory.paths[path], storage: before };
     if (now.state) paths[path] = now.state === 'empty' ? 'directory' : now.state;
     if (now.state === 'empty') empty.push(path);
     if (now.storage) storage[path] = now.storage;
   }
   const emptyPaths = empty.length > 0 ? empty.sort() : undefined;
-  putIfChanged(tx, { ...stock, paths, emptyPaths, storage: Object.keys(storage).length > 0 ? storage : undefined });
+  putIfChanged(tx, { ...inventory, paths, emptyPaths, storage: Object.keys(storage).length > 0 ? storage : undefined });
 }

@@ -10,18 +10,18 @@ import { describe, isLocalOn, mountsOf } from './mounts.ts';
  */
 export function lossOf(state: State, task: Task): string | undefined {
   const { spec, nodeId, status } = task;
-  const heir = state.slotTasks(spec.service, task.slot).findLast(isWanted);
-  if (heir?.nodeId === undefined || heir.nodeId === nodeId) return undefined;
+  const replacement = state.slotTasks(spec.service, task.slot).findLast(isWanted);
+  if (replacement?.nodeId === undefined || replacement.nodeId === nodeId) return undefined;
   const isMoved = (name: string): boolean =>
-    state.pins.anyAt(heir.nodeId ?? '', { kind: 'volume', name }) !== undefined;
+    state.pins.anyAt(replacement.nodeId ?? '', { kind: 'volume', name }) !== undefined;
   const anonymous =
     status.volumes?.flatMap(({ name, target, isWritten }) => (isWritten && !isMoved(name) ? target : [])) ??
     status.anonymous ??
     [];
   // Only volumes are lost: `sticky: false` on a path declares that it is the same on every node.
-  const lifted = mountsOf(heir.spec, baseOf(task)).filter(
+  const nonSticky = mountsOf(replacement.spec, baseOf(task)).filter(
     (mounted) => mounted.kind === 'volume' && mounted.writes && mounted.isLifted && isLocalOn(state, nodeId, mounted),
   );
-  const lost = [...anonymous.map((target) => `its anonymous volume at ${target}`), ...lifted.map(describe)];
+  const lost = [...anonymous.map((target) => `its anonymous volume at ${target}`), ...nonSticky.map(describe)];
   return lost.length > 0 ? `${inWords(lost)} on ${state.nodes.get(nodeId)?.name} behind` : undefined;
 }

@@ -101,7 +101,7 @@ export function anonymousPinsOf(state: State, spec: Spec, slot?: string): Pin[] 
 /** A system path such as /run/docker.sock is data only if it is pinned, or some node has a real file system there. */
 function mayBeData(state: State, mounted: Mounted): boolean {
   if (mounted.kind !== 'path' || !isSystemPath(mounted.name)) return true;
-  return state.pins.byData.of(dataKey(mounted)).size > 0 || holdersOf(state, mounted).length > 0;
+  return state.pins.byData.of(dataKey(mounted)).size > 0 || nodesBacking(state, mounted).length > 0;
 }
 
 /**
@@ -161,14 +161,16 @@ export function storageOn(state: State, nodeId: string | undefined, { kind, name
 
 /** Whether the node had the volume or path when it last reported. A single file counts as `there`. */
 export function presenceOn(state: State, node: Node, data: Data): 'there' | 'missing' | 'unknown' {
-  const stock = state.volumes.tables.stock.get(node.id);
-  if (!stock || data.kind === 'host-volume' || isUnnamed(data)) return 'unknown';
+  const inventory = state.volumes.tables.stock.get(node.id);
+  if (!inventory || data.kind === 'host-volume' || isUnnamed(data)) return 'unknown';
   const name = nameOn(node, data);
   if (data.kind === 'volume') {
-    return stock.volumes.includes(name) || stock.networked?.some((each) => each.name === name) ? 'there' : 'missing';
+    return inventory.volumes.includes(name) || inventory.networked?.some((each) => each.name === name)
+      ? 'there'
+      : 'missing';
   }
-  if (!Object.hasOwn(stock.paths, name)) return 'unknown';
-  return stock.paths[name] === 'missing' ? 'missing' : 'there';
+  if (!Object.hasOwn(inventory.paths, name)) return 'unknown';
+  return inventory.paths[name] === 'missing' ? 'missing' : 'there';
 }
 
 /**
@@ -176,14 +178,14 @@ export function presenceOn(state: State, node: Node, data: Data): 'there' | 'mis
  */
 export function holdsData(state: State, node: Node, data: Data): boolean {
   if (presenceOn(state, node, data) !== 'there') return false;
-  const [stock, name] = [state.volumes.tables.stock.get(node.id), nameOn(node, data)];
-  if (data.kind === 'volume') return !stock?.emptyVolumes?.includes(name);
+  const [inventory, name] = [state.volumes.tables.stock.get(node.id), nameOn(node, data)];
+  if (data.kind === 'volume') return !inventory?.emptyVolumes?.includes(name);
   const { backing, isFile } = storageOn(state, node.id, data) ?? { backing: isSystemPath(name) ? 'system' : 'disk' };
   if (backing === 'system') return false;
   return (
     backing === 'network' ||
     isFile === true ||
-    (stock?.paths[name] === 'directory' && !stock.emptyPaths?.includes(name))
+    (inventory?.paths[name] === 'directory' && !inventory.emptyPaths?.includes(name))
   );
 }
 
@@ -208,7 +210,7 @@ export function nodesWith(state: State, data: Data): Node[] {
 }
 
 /** The nodes on which a path is on a real file system, whether or not that is mounted now. */
-function holdersOf(state: State, data: Data): Node[] {
+function nodesBacking(state: State, data: Data): Node[] {
   return nodesWhere(
     state,
     `real ${dataKey(data)}`,
@@ -225,7 +227,7 @@ export function composeHomeOf(state: State, data: Data): Node | undefined {
 }
 
 export function nodesWithUnmounted(state: State, data: Data): Node[] {
-  return holdersOf(state, data).filter(({ id }) => storageOn(state, id, data)?.isUnmounted);
+  return nodesBacking(state, data).filter(({ id }) => storageOn(state, id, data)?.isUnmounted);
 }
 
 /**

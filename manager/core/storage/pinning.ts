@@ -240,14 +240,14 @@ export function pinLastCopies(state: State, node: Node): void {
  * Whether a node now has the data of a pin whose node was removed. A copy that the node has had all along doesn't
  * count: it is another slot's, or is stale.
  */
-function hasInherited(state: State, node: Node, pin: Pin, before: Inventory | undefined): boolean {
-  const isNamesake = node.name === pin.nodeName;
-  if (pin.kind === 'host-volume') return isNamesake && Object.hasOwn(node.fingerprint.hostVolumes ?? {}, pin.name);
-  if (isUnnamed(pin)) return isNamesake;
+function hasDataOf(state: State, node: Node, pin: Pin, before: Inventory | undefined): boolean {
+  const hasSameName = node.name === pin.nodeName;
+  if (pin.kind === 'host-volume') return hasSameName && Object.hasOwn(node.fingerprint.hostVolumes ?? {}, pin.name);
+  if (isUnnamed(pin)) return hasSameName;
   // An empty copy is a mount point whose disk is missing, or a volume that a backup has yet to be restored into.
   if (!holdsData(state, node, pin)) return false;
   // An anonymous volume's name is unique, so any node that has it has the right data.
-  if (isNamesake || pin.isAnonymous || pin.isLastCopy) return true;
+  if (hasSameName || pin.isAnonymous || pin.isLastCopy) return true;
   if (pin.kind === 'path') return false;
   const name = nameOn(node, pin);
   // Docker creates a volume for any task that mounts it, so a volume that a task here mounts proves nothing.
@@ -265,9 +265,7 @@ export function adoptOrphans(tx: Transaction, node: Node, before: Inventory | un
   const { state } = tx;
   const removed = [...state.pins.byNode.names()].filter((nodeId) => !state.nodes.get(nodeId));
   for (const nodeId of removed) {
-    const inherited = [...state.pins.byNode.of(nodeId).values()].filter((pin) =>
-      hasInherited(state, node, pin, before),
-    );
+    const inherited = [...state.pins.byNode.of(nodeId).values()].filter((pin) => hasDataOf(state, node, pin, before));
     for (const pin of inherited) {
       if (pin.isLastCopy) state.pins.tables.pin.delete(pinKey(pin));
       else state.pins.tables.pin.put({ ...pin, nodeId: node.id, nodeName: node.name, unprovenBy: undefined });

@@ -44,9 +44,9 @@ function withOwner(state: State, place: Place): Place {
 function placesOn(state: State, nodeId: string): Place[] {
   const { tables, setAsideByNode } = state.volumes;
   const node = state.nodes.get(nodeId);
-  const stock = tables.stock.get(nodeId);
+  const inventory = tables.stock.get(nodeId);
   const places = new Map<string, Place>();
-  for (const { name, driver, isLocal, stack = null } of stock ? volumesIn(stock) : []) {
+  for (const { name, driver, isLocal, stack = null } of inventory ? volumesIn(inventory) : []) {
     const place = { ...placeOn(state, nodeId, name), driver, local: isLocal, stack };
     const move = tables.volumeMove.get(name);
     const movingTo = move?.fromNodeId === nodeId ? state.nodes.get(move.toNodeId)?.name : undefined;
@@ -61,7 +61,7 @@ function placesOn(state: State, nodeId: string): Place[] {
     const name = nameOn(node, pin);
     const place = places.get(name) ?? {
       ...placeOn(state, nodeId, name, pin.nodeName),
-      state: stock ? 'missing' : 'present',
+      state: inventory ? 'missing' : 'present',
     };
     places.set(name, place);
     add(place.pinned, pin.service);

@@ -20,8 +20,8 @@ export function volumesOf(state: State, spec: Spec, slot: string): Mounted[] {
   const specs = new Set([spec]);
   for (const { container } of specs) {
     for (const { service } of container.shares?.volumesFrom ?? []) {
-      const giver = state.services.get(service);
-      if (giver) specs.add(giver.spec);
+      const provider = state.services.get(service);
+      if (provider) specs.add(provider.spec);
     }
   }
   return [...specs].flatMap((each) => dataOf(state, each, slot)).filter(({ kind }) => kind === 'volume');

@@ -25,18 +25,18 @@ const NAMESPACES = { network: 'network', pid: 'processes', ipc: 'IPC namespace' 
 export function giversOf({ container: { shares } }: Service['spec']): [service: string, what: string][] {
   if (!shares) return [];
   const namespaces = Object.entries(NAMESPACES).flatMap(([key, what]): [string, string][] => {
-    const giver = shares[key as keyof typeof NAMESPACES];
-    return giver ? [[giver, what]] : [];
+    const provider = shares[key as keyof typeof NAMESPACES];
+    return provider ? [[provider, what]] : [];
   });
   return [...namespaces, ...(shares.volumesFrom ?? []).map(({ service }): [string, string] => [service, 'volumes'])];
 }
 
 function containerSharings(services: Service[]): Sharing[] {
   const byName = new Map(services.map((service) => [service.name, service]));
-  return services.flatMap((taker) =>
-    giversOf(taker.spec).flatMap(([name, what]): Sharing[] => {
-      const giver = byName.get(name);
-      return giver ? [{ what: `the ${what} of ${name}`, services: [giver, taker], kind: 'container' }] : [];
+  return services.flatMap((consumer) =>
+    giversOf(consumer.spec).flatMap(([name, what]): Sharing[] => {
+      const provider = byName.get(name);
+      return provider ? [{ what: `the ${what} of ${name}`, services: [provider, consumer], kind: 'container' }] : [];
     }),
   );
 }

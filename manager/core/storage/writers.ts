@@ -47,7 +47,7 @@ export function disconnectRuleOf(
 /**
  * The targets of the anonymous volumes that will pin the slot once written to. Stopping the task may be what writes.
  */
-function unsettledTargets(state: State, task: Task): string[] {
+function targetsThatMayPin(state: State, task: Task): string[] {
   const isSole = isSoleReplica(state.services.get(task.spec.service));
   return anonymousTargetsOf(task).filter((target) => stickyOf(task.spec.placement, target) ?? isSole);
 }
@@ -56,7 +56,7 @@ function unsettledTargets(state: State, task: Task): string[] {
 export function wantsOneCopy(state: State, service: Service, task: Task): boolean {
   const { nodeId } = task;
   if (disconnectRuleOf(state, service, nodeId) !== undefined) return true;
-  return solelyWritten(state, service, nodeId).length + unsettledTargets(state, task).length > 0;
+  return solelyWritten(state, service, nodeId).length + targetsThatMayPin(state, task).length > 0;
 }
 
 /** Whether the task may have written data that it wouldn't find on another node. */
@@ -95,7 +95,7 @@ export function contestedData(state: State, current: Task, successor: Task): str
     !successor.spec.container.mounts?.some(
       (mount) => mount.target === target && (mount.type !== 'volume' || mount.source),
     );
-  const [target] = (isSameNode ? anonymousTargetsOf(current) : unsettledTargets(state, current)).filter(isInherited);
+  const [target] = (isSameNode ? anonymousTargetsOf(current) : targetsThatMayPin(state, current)).filter(isInherited);
   return named ? describe(named) : target && `the volume at ${target}`;
 }
 

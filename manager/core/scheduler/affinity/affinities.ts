@@ -19,13 +19,13 @@ import { hadContainer } from '../../storage/pinning.ts';
 import type { TaskAffinity } from '../filter.ts';
 import { type Companion, servicesWith } from './companions.ts';
 import { DataAffinityFinder } from './data-affinity.ts';
+import { GroupInstance, locatingTask } from './group-instance.ts';
 import { type Group, groupOf, unitNumberOf } from './groups.ts';
 import { byParts, Layout, type Neighbours } from './layout.ts';
 import { type Project, projectOf } from './projects.ts';
-import { settledTask, Unit } from './unit.ts';
 
 /** Whether a spec's tasks can have an affinity at all. It is a cheap test, which lets most tasks skip this folder. */
-export function mayBeTied(state: State, spec: Spec): boolean {
+export function mayHaveAffinity(state: State, spec: Spec): boolean {
   return (
     dataOf(state, spec).length > 0 || Boolean(spec.container.shares ?? groupOf(state, spec) ?? projectOf(state, spec))
   );
@@ -34,7 +34,7 @@ export function mayBeTied(state: State, spec: Spec): boolean {
 /** The nodes that a service's slots are on, or are going to. */
 export function nodesOfService(state: State, service: string): Node[] {
   const slots = [...state.slotsByService.of(service).values()];
-  return slots.flatMap((tasks) => state.nodes.get(settledTask(state, { tasks })?.nodeId) ?? []);
+  return slots.flatMap((tasks) => state.nodes.get(locatingTask(state, { tasks })?.nodeId) ?? []);
 }
 
 /**
@@ -44,12 +44,12 @@ export function nodesOfService(state: State, service: string): Node[] {
 export class Affinities implements Neighbours {
   private readonly state: State;
   private readonly finders = new Map<Spec, DataAffinityFinder>();
-  private readonly units = new Map<Group, Map<string, Unit>>();
+  private readonly instances = new Map<Group, Map<string, GroupInstance>>();
   private readonly layouts = new Map<Project, Layout>();
   /** The projects whose placement is being computed. It stops the recursion when two projects depend on each other. */
-  private readonly underWay = new Set<Project>();
+  private readonly inProgress = new Set<Project>();
   /** The group instances that may have cached which nodes have room for them. */
-  private readonly measured = new Set<Unit>();
+  private readonly measured = new Set<GroupInstance>();
 
   constructor(state: State) {
     this.state = state;
@@ -59,42 +59,45 @@ export class Affinities implements Neighbours {
   of(task: Task): TaskAffinity | undefined {
     const { state } = this;
     const { spec } = task;
-    const service = mayBeTied(state, spec) ? state.services.get(spec.service) : undefined;
+    const service = mayHaveAffinity(state, spec) ? state.services.get(spec.service) : undefined;
     if (!service) return undefined;
     const finder = this.finders.get(spec) ?? new DataAffinityFinder(state, spec);
     this.finders.set(spec, finder);
-    const [project, unit] = [projectOf(state, spec), this.unitOf(task)];
+    const [project, instance] = [projectOf(state, spec), this.unitOf(task)];
     const destination = project && this.layoutOf(project).destinationOf(service.name);
-    if (unit) this.measured.add(unit);
-    const ties = finder.of(task, service, unit, destination?.tie);
+    if (instance) this.measured.add(instance);
+    const affinity = finder.of(task, service, instance, destination?.rule);
     // If the predecessor was moving the project and never came up, this task carries that move on.
     const before = destination && state.slotTasks(service.name, task.slot).findLast(({ nodeId }) => nodeId);
     const isUnfinished = before?.nodeId === destination?.nodeId && before?.upAtMs === undefined;
     const projectLeft = destination?.leaves ?? (isUnfinished ? before?.projectLeft?.nodeId : undefined);
-    return ties && projectLeft ? { ...ties, projectLeft } : ties;
+    return affinity && projectLeft ? { ...affinity, projectLeft } : affinity;
   }
 
   /** Call after a task has been assigned to a node, to bring the caches up to date. */
   placed(task: Task): void {
     const group = groupOf(this.state, task.spec);
-    if (group) this.units.get(group)?.get(unitNumberOf(group, task))?.placed(task);
-    for (const unit of this.measured) unit.forgetRoom();
+    if (group) this.instances.get(group)?.get(unitNumberOf(group, task))?.placed(task);
+    for (const instance of this.measured) instance.forgetRoom();
     this.measured.clear();
   }
 
-  unitOf(task: Task): Unit | undefined {
+  unitOf(task: Task): GroupInstance | undefined {
     const group = groupOf(this.state, task.spec);
     if (!group) return undefined;
-    const [units, number] = [this.units.get(group) ?? new Map<string, Unit>(), unitNumberOf(group, task)];
-    const unit = units.get(number) ?? new Unit(this.state, group, number);
-    this.units.set(group, units.set(number, unit));
-    return unit;
+    const [instances, number] = [
+      this.instances.get(group) ?? new Map<string, GroupInstance>(),
+      unitNumberOf(group, task),
+    ];
+    const instance = instances.get(number) ?? new GroupInstance(this.state, group, number);
+    this.instances.set(group, instances.set(number, instance));
+    return instance;
   }
 
   nodeOf({ service: { name, spec } }: Companion): string | undefined {
     const project = projectOf(this.state, spec);
     // Two stacks may each have a colocation target in the other.
-    const isPending = project && !this.underWay.has(project) && this.state.pendingByService.of(name).size > 0;
+    const isPending = project && !this.inProgress.has(project) && this.state.pendingByService.of(name).size > 0;
     const going = isPending ? this.layoutOf(project).destinationOf(name)?.nodeId : undefined;
     const [pin] = this.state.pins.byService.of(name).values();
     return nodesOfService(this.state, name)[0]?.id ?? going ?? pin?.nodeId;
@@ -116,9 +119,9 @@ export class Affinities implements Neighbours {
   }
 
   layoutOf(project: Project): Layout {
-    this.underWay.add(project);
+    this.inProgress.add(project);
     const layout = this.layouts.get(project) ?? new Layout(this.state, project, this);
-    this.underWay.delete(project);
+    this.inProgress.delete(project);
     this.layouts.set(project, layout);
     return layout;
   }

@@ -17,7 +17,7 @@ export type Companion =
   | { kind: 'network'; service: Service };
 
 /** All the colocation targets of a cluster, as of one `servicesVersion`. */
-interface Companions {
+interface ColocationTargets {
   version: number;
   proxies: Extract<Companion, { kind: 'proxy' }>[];
   /** By the `network_mode` that refers to them. */
@@ -42,7 +42,7 @@ function socketTargetOf({ container }: Spec): string | undefined {
 const hasOneTask = (service: Service): boolean => !isPerNode(service) && service.replicas === 1;
 
 /** The service that mounts Docker's socket for a Traefik: Traefik itself, or a socket proxy in its stack. */
-function proxyOf(state: State, traefik: Service): Companions['proxies'] {
+function proxyOf(state: State, traefik: Service): ColocationTargets['proxies'] {
   const stack = state.servicesByStack.of(traefik.stack).values();
   const socketProxies = [...stack].filter(({ spec }) => /socket-?proxy/.test(spec.container.image));
   const networks = new Set(traefik.spec.container.networks?.map(({ name }) => name));
@@ -53,32 +53,32 @@ function proxyOf(state: State, traefik: Service): Companions['proxies'] {
   return [];
 }
 
-const remembered = new WeakMap<State, Companions>();
+const cache = new WeakMap<State, ColocationTargets>();
 
-function companionsIn(state: State): Companions {
-  const known = remembered.get(state);
+function targetsIn(state: State): ColocationTargets {
+  const known = cache.get(state);
   if (known?.version === state.servicesVersion) return known;
   const services = [...state.services.values()];
   const traefiks = services.filter(({ spec }) => isTraefik(spec)).sort((a, b) => (a.name < b.name ? -1 : 1));
   const proxies = traefiks.flatMap((each) => proxyOf(state, each));
   const modes = new Set(services.map(({ spec }) => spec.container.networkMode));
-  const networks: Companions['networks'] = new Map();
+  const networks: ColocationTargets['networks'] = new Map();
   for (const service of services) {
     const mode = `container:${service.spec.container.settings?.containerName}`;
     if (modes.has(mode) && hasOneTask(service)) networks.set(mode, { kind: 'network', service });
   }
   const names = new Set([...proxies, ...networks.values()].map(({ service }) => service.name));
   const found = { version: state.servicesVersion, proxies, networks, names };
-  remembered.set(state, found);
+  cache.set(state, found);
   return found;
 }
 
-export function isCompanion(state: State, name: string): boolean {
-  return companionsIn(state).names.has(name);
+export function isColocationTarget(state: State, name: string): boolean {
+  return targetsIn(state).names.has(name);
 }
 
 export function isProxy(state: State, name: string): boolean {
-  return companionsIn(state).proxies.some(({ service }) => service.name === name);
+  return targetsIn(state).proxies.some(({ service }) => service.name === name);
 }
 
 /**
@@ -86,9 +86,9 @@ export function isProxy(state: State, name: string): boolean {
  * their `traefik.*` labels are for. Of several proxies, the stack's own wins, then one on a shared network.
  */
 export function companionOf(state: State, { stack, service: name, container }: Spec): Companion | undefined {
-  const { proxies, networks: lenders } = companionsIn(state);
-  const lender = lenders.get(container.networkMode);
-  if (lender || proxies.length === 0 || isProxy(state, name)) return lender;
+  const { proxies, networks: owners } = targetsIn(state);
+  const owner = owners.get(container.networkMode);
+  if (owner || proxies.length === 0 || isProxy(state, name)) return owner;
   const { labels = {}, networks = [] } = container;
   if (labels['traefik.enable'] === 'false' || !Object.keys(labels).some((key) => key.startsWith('traefik.')))
     return undefined;

@@ -5,37 +5,37 @@ import { howToChoose, namesOf, wayBack } from '../../storage/messages.ts';
 import { describe, nameOn, presenceOn } from '../../storage/mounts.ts';
 import { volumesOf } from '../../storage/repinning.ts';
 import type { Affinity, TaskAffinity } from '../filter.ts';
+import { type GroupInstance, scoreNodes } from './group-instance.ts';
 import { type Group, groupOf, isEligible, type Seat } from './groups.ts';
-import { waysOut, whatIsShared, whereItIs } from './messages.ts';
-import { countLikes, type Unit } from './unit.ts';
-import { type Want, Wants } from './wants.ts';
+import { fixesFor, whatIsShared, whereItIs } from './messages.ts';
+import { type MountAffinity, MountAffinityFinder } from './mount-affinity.ts';
 
 // Turns what a slot's mounts and group ask for into the affinity rules that the filters enforce.
 
 /** The nodes that every rule with `nodeIds` allows. Undefined if no rule lists nodes. */
-export function commonNodes(ties: Affinity[]): string[] | undefined {
-  const [first, ...rest] = ties.flatMap(({ nodeIds }) => (nodeIds ? [nodeIds] : []));
+export function commonNodes(rules: Affinity[]): string[] | undefined {
+  const [first, ...rest] = rules.flatMap(({ nodeIds }) => (nodeIds ? [nodeIds] : []));
   return first && [...first].filter((id) => rest.every((nodeIds) => nodeIds.has(id)));
 }
 
 /** A rule that holds a task to the node of its group or project. */
 export function onlyOn(nodeId: string, reason: string, fix?: string): Affinity {
-  const tie: Affinity = {
+  const rule: Affinity = {
     filter: 'together',
     reason,
     nodeIds: new Set([nodeId]),
     objection: ({ id }) => (id === nodeId ? undefined : reason),
   };
-  return fix ? { ...tie, fix: () => fix } : tie;
+  return fix ? { ...rule, fix: () => fix } : rule;
 }
 
 /** The distinct scores from the highest down, and then 0 for the nodes that have no score. */
-export function likeCounts(likes: Map<string, number>): Set<number> {
+export function distinctScores(likes: Map<string, number>): Set<number> {
   return new Set([...[...likes.values()].sort((a, b) => b - a), 0]);
 }
 
-function areCompatible(ties: Affinity[]): boolean {
-  return commonNodes(ties)?.length !== 0;
+function areCompatible(rules: Affinity[]): boolean {
+  return commonNodes(rules)?.length !== 0;
 }
 
 /** Builds the affinity of one spec's tasks from their data and their group. It is valid until the state changes. */
@@ -43,31 +43,39 @@ export class DataAffinityFinder {
   private readonly state: State;
   private readonly spec: Spec;
   private readonly group: Group | undefined;
-  private readonly wants: Wants;
+  private readonly mountFinder: MountAffinityFinder;
 
   constructor(state: State, spec: Spec) {
     this.state = state;
     this.spec = spec;
     this.group = groupOf(state, spec);
-    this.wants = new Wants(state, spec, this.group);
+    this.mountFinder = new MountAffinityFinder(state, spec, this.group);
   }
 
   /** What a slot's own data asks for, without its group or project. */
-  ofSeat(seat: Seat): { wants: Want[]; rules: Affinity[] } {
-    const wants = this.wants.of(seat);
-    return { wants, rules: [...this.moves(seat, wants), ...this.firm(wants)] };
+  ofSlot(seat: Seat): { mountAffinities: MountAffinity[]; rules: Affinity[] } {
+    const mountAffinities = this.mountFinder.of(seat);
+    return {
+      mountAffinities,
+      rules: [...this.moveRules(seat, mountAffinities), ...this.requiredRules(mountAffinities)],
+    };
   }
 
   /** The task's whole affinity, with `projectRule` if its project has chosen a node. Undefined if any node will do. */
-  of(task: Task, service: Service, unit: Unit | undefined, ofProject: Affinity | undefined): TaskAffinity | undefined {
+  of(
+    task: Task,
+    service: Service,
+    instance: GroupInstance | undefined,
+    projectRule: Affinity | undefined,
+  ): TaskAffinity | undefined {
     const tasks = this.state.slotTasks(service.name, task.slot);
-    const { wants, rules } = this.ofSeat({ service, base: baseOf(task), slot: task.slot, tasks });
-    if (ofProject) rules.push(ofProject);
-    const together = unit && this.group && this.withUnit(task, this.group, unit, rules, wants);
+    const { mountAffinities, rules } = this.ofSlot({ service, base: baseOf(task), slot: task.slot, tasks });
+    if (projectRule) rules.push(projectRule);
+    const together = instance && this.group && this.withUnit(task, this.group, instance, rules, mountAffinities);
     // The project's choice of node says nothing about which copy has the data, so it must not settle an ambiguity.
-    const telling = rules.filter((tie) => tie !== ofProject);
-    if (!together?.anchor) rules.push(...this.undecided(wants, telling));
-    const likes = countLikes(wants);
+    const dataRules = rules.filter((rule) => rule !== projectRule);
+    if (!together?.anchor) rules.push(...this.ambiguityRules(mountAffinities, dataRules));
+    const likes = scoreNodes(mountAffinities);
     if (rules.length === 0 && likes.size === 0 && !together) return undefined;
     return { rules, nodeIds: commonNodes(rules), likes, ...together };
   }
@@ -76,9 +84,9 @@ export class DataAffinityFinder {
    * Makes the task wait while several allowed nodes have a non-empty copy of its data. The slot would be pinned to
    * whichever copy it got, so a wrong guess would be permanent.
    */
-  private undecided(wants: Want[], rules: Affinity[]): Affinity[] {
+  private ambiguityRules(mountAffinities: MountAffinity[], rules: Affinity[]): Affinity[] {
     const { state, spec, group } = this;
-    const choices = wants.filter(({ isChoice }) => isChoice);
+    const choices = mountAffinities.filter(({ isChoice }) => isChoice);
     const allowed = choices.length > 0 ? commonNodes(rules) : undefined;
     for (const { mounted, nodes } of choices) {
       const left = (allowed ?? [...nodes.keys()])
@@ -91,31 +99,33 @@ export class DataAffinityFinder {
     return [];
   }
 
-  private firm(wants: Want[]): Affinity[] {
-    return wants.filter(({ strength }) => strength !== 'likes').map((want) => this.tieOf(want));
+  private requiredRules(mountAffinities: MountAffinity[]): Affinity[] {
+    return mountAffinities
+      .filter(({ strength }) => strength !== 'preferred')
+      .map((mountAffinity) => this.ruleOf(mountAffinity));
   }
 
-  private tieOf(want: Want): Affinity {
+  private ruleOf(mountAffinity: MountAffinity): Affinity {
     const { state, group } = this;
-    const { mounted, nodes } = want;
-    const whose = group && want.service !== this.spec.service ? `${whatIsShared(group)}, and ` : '';
-    if (want.strength === 'exists') {
+    const { mounted, nodes } = mountAffinity;
+    const whose = group && mountAffinity.service !== this.spec.service ? `${whatIsShared(group)}, and ` : '';
+    if (mountAffinity.strength === 'exists') {
       return {
         filter: 'data',
         objection: (node) =>
           nodes.has(node.id) || presenceOn(state, node, mounted) !== 'missing'
             ? undefined
-            : `has no ${mounted.name}, and a task of ${want.service} moves only to where that is`,
+            : `has no ${mounted.name}, and a task of ${mountAffinity.service} moves only to where that is`,
         fix: (node) => `mount or copy ${mounted.name} on ${node?.name ?? 'another node'}, and deploy again`,
       };
     }
-    const reason = `${whose}${whereItIs(state, want)}`;
+    const reason = `${whose}${whereItIs(state, mountAffinity)}`;
     return {
       filter: 'data',
       reason,
       nodeIds: new Set(nodes.keys()),
       objection: ({ id }) => (nodes.has(id) ? undefined : reason),
-      fix: (node) => waysOut(state, want, node?.name),
+      fix: (node) => fixesFor(state, mountAffinity, node?.name),
     };
   }
 
@@ -123,7 +133,7 @@ export class DataAffinityFinder {
    * Rules for `berth volume move`. A task waits while one of its volumes is being moved, and never goes to a node where
    * a move has set a copy of that volume aside.
    */
-  private moves({ service, base }: Seat, wants: Want[]): Affinity[] {
+  private moveRules({ service, base }: Seat, mountAffinities: MountAffinity[]): Affinity[] {
     const { state } = this;
     const { tables, setAsideByNode } = state.volumes;
     const [firstAside] = setAsideByNode.names();
@@ -133,7 +143,7 @@ export class DataAffinityFinder {
       const move = tables.volumeMove.get(volume.name);
       if (!move) return [];
       const ends = [move.fromNodeId, move.toNodeId];
-      const pin = wants.find(({ strength, mounted }) => strength === 'pin' && mounted.name === volume.name);
+      const pin = mountAffinities.find(({ strength, mounted }) => strength === 'pin' && mounted.name === volume.name);
       // The slot uses a third node's volume of the same name, so this move doesn't concern it.
       if (isPerNode(service) ? !ends.includes(base) : pin && !ends.some((id) => pin.nodes.has(id))) return [];
       const [from, to] = ends.map((id) => state.nodes.get(id)?.name ?? 'a removed node');
@@ -172,28 +182,28 @@ export class DataAffinityFinder {
   private withUnit(
     task: Task,
     group: Group,
-    unit: Unit,
+    instance: GroupInstance,
     rules: Affinity[],
-    wants: Want[],
+    mountAffinities: MountAffinity[],
   ): Partial<TaskAffinity> | undefined {
-    const pins = this.firm(unit.pinsBeside(task));
+    const pins = this.requiredRules(instance.pinsOfOthers(task));
     if (!areCompatible([...rules, ...pins])) return undefined;
     rules.push(...pins);
-    const together = { company: group.names, unitOrder: unit.nextOrder };
-    const anchor = unit.anchorFor(task, (node) => rules.every((tie) => tie.objection(node) === undefined));
+    const together = { company: group.names, unitOrder: instance.nextOrder };
+    const anchor = instance.anchorFor(task, (node) => rules.every((rule) => rule.objection(node) === undefined));
     if (anchor) {
       rules.push(onlyOn(anchor.id, `${whatIsShared(group)}, and are on ${anchor.name}`));
       return { ...together, anchor };
     }
     // No member has a node to join, so this task chooses for all: it needs their data, and room for all of them.
-    const { firm, likes } = unit.dataBeside(task);
-    for (const tie of this.firm(firm)) if (areCompatible([...rules, tie])) rules.push(tie);
-    wants.push(...firm);
+    const { required, likes } = instance.dataOfOthers(task);
+    for (const rule of this.requiredRules(required)) if (areCompatible([...rules, rule])) rules.push(rule);
+    mountAffinities.push(...required);
     rules.push({
       filter: 'together',
       reason: `${whatIsShared(group)}, and need one node for all`,
       objection(node) {
-        const obstacle = unit.obstacleOn(node);
+        const obstacle = instance.obstacleOn(node);
         return obstacle && `can't take the whole group (${obstacle})`;
       },
       fix: (node) => `make room for all of them on ${node?.name ?? 'one node'}`,

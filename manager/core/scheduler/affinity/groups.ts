@@ -138,17 +138,17 @@ function groupingOf(state: State, services: Service[]): Grouping {
   return { byService: groups, splits: [...splits.values()] };
 }
 
-const remembered = new WeakMap<object, Grouping & { version: number }>();
+const cache = new WeakMap<object, Grouping & { version: number }>();
 
 /** A stack's groups and splits, cached until a service, a node or an inventory changes. */
 export function groupsOf(state: State, stack: string): Grouping {
   const now = state.servicesByStack.of(stack);
   const version = state.nodeIndex.version + state.volumes.inventoryVersion + state.servicesVersion;
-  let known = remembered.get(now);
+  let known = cache.get(now);
   if (known?.version !== version) {
     const services = [...now.values()].sort((a, b) => (a.name < b.name ? -1 : 1));
     known = { ...groupingOf(state, services), version };
-    remembered.set(now, known);
+    cache.set(now, known);
   }
   return known;
 }

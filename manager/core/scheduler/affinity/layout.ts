@@ -7,7 +7,7 @@ import { type Reservation, reservationsOf } from '../filters/resources.ts';
 import { judgeOf } from '../judge.ts';
 import { Ranking } from '../ranking.ts';
 import type { Companion } from './companions.ts';
-import { likeCounts, onlyOn } from './data-affinity.ts';
+import { distinctScores, onlyOn } from './data-affinity.ts';
 import type { Part, Project } from './projects.ts';
 import { Rooms } from './room.ts';
 import { boundNodesOf, objectionTo, type Standing, standingOf } from './standing.ts';
@@ -21,7 +21,7 @@ const SET_FREE = 'x-berth.together: false on the service lets it run elsewhere';
 
 /** The node chosen for a component. Its tasks go there or wait. */
 export interface Destination {
-  tie: Affinity;
+  rule: Affinity;
   nodeId: string;
   /** The id of the node that the project is leaving. The tasks still there follow once this component has started. */
   leaves?: string | undefined;
@@ -75,7 +75,7 @@ export class Layout {
   private readonly state: State;
   private readonly project: Project;
   private readonly neighbours: Neighbours;
-  private readonly rooms: Rooms;
+  private readonly trial: Rooms;
   /** The nodes that the project runs on or is going to, the one with the most components first. */
   readonly nodes: Node[];
   private readonly destinations = new Map<Part, Destination>();
@@ -84,20 +84,20 @@ export class Layout {
    * With `isDryRun` it chooses no nodes, and treats the room that the project holds as free. Use that to ask where the
    * whole project would fit.
    */
-  constructor(state: State, project: Project, neighbours: Neighbours, isFree = false) {
+  constructor(state: State, project: Project, neighbours: Neighbours, isDryRun = false) {
     this.state = state;
     this.project = project;
     this.neighbours = neighbours;
     this.standings = project.parts.flatMap((part) => standingOf(state, part) ?? []);
     this.byPart = new Map(this.standings.map((each) => [each.part, each]));
     this.nodes = byParts(this.standings.flatMap(({ node }) => node ?? []));
-    const placing = this.standings.filter(({ pending }) => isFree || pending.length > 0);
-    this.rooms = new Rooms(
+    const placing = this.standings.filter(({ pending }) => isDryRun || pending.length > 0);
+    this.trial = new Rooms(
       state,
       placing.flatMap(({ seats }) => seats),
     );
-    for (const standing of this.standings) this.tieToCompanion(standing);
-    if (!isFree) this.choose(placing);
+    for (const standing of this.standings) this.colocate(standing);
+    if (!isDryRun) this.choose(placing);
   }
 
   /** Undefined if the service has no pending task, no node can take it, or its own data rule makes it wait. */
@@ -107,23 +107,23 @@ export class Layout {
   }
 
   obstacleOn(node: Node, standings: Standing[]): string | undefined {
-    return objectionTo(node, standings) ?? this.rooms.obstacle(node, standings);
+    return objectionTo(node, standings) ?? this.trial.obstacle(node, standings);
   }
 
   fits(node: Node, standings: Standing[]): boolean {
-    return !objectionTo(node, standings) && this.rooms.fits(node, standings);
+    return !objectionTo(node, standings) && this.trial.fits(node, standings);
   }
 
   /**
    * The best node that takes all the components: one that the project or its dependents are on, else the best ranked.
    */
   nodeForAll(standings: Standing[], isLeftOut: (node: Node) => boolean): Node | undefined {
-    const { state, project, neighbours, rooms } = this;
+    const { state, project, neighbours, trial } = this;
     const reserved = reservedBy(standings);
     // Comparing totals first avoids running the filters for each component on each node that is too small.
     const isLargeEnough = ({ id, fingerprint }: Node): boolean =>
       reserved.every(
-        ({ claim, amount, capacity }) => amount + (rooms.takenOn(id).get(claim) ?? 0) <= capacity(fingerprint),
+        ({ claim, amount, capacity }) => amount + (trial.takenOn(id).get(claim) ?? 0) <= capacity(fingerprint),
       );
     const suits = (node: Node): boolean =>
       !isLeftOut(node) && isOpen(state, node) && isLargeEnough(node) && this.fits(node, standings);
@@ -138,12 +138,11 @@ export class Layout {
     const spec = standings[0]?.seats[0]?.service.spec;
     if (!spec) return [];
     const likes = new Map<string, number>();
-    for (const [id, liking] of standings.flatMap((each) => [...each.likes]))
-      likes.set(id, (likes.get(id) ?? 0) + liking);
+    for (const [id, score] of standings.flatMap((each) => [...each.likes])) likes.set(id, (likes.get(id) ?? 0) + score);
     const found: Node[] = [];
-    for (const liking of likeCounts(likes)) {
+    for (const score of distinctScores(likes)) {
       const nodes =
-        likes.size > 0 ? [...state.nodes.values()].filter(({ id }) => (likes.get(id) ?? 0) === liking) : undefined;
+        likes.size > 0 ? [...state.nodes.values()].filter(({ id }) => (likes.get(id) ?? 0) === score) : undefined;
       const ranking = new Ranking(state, spec, nodes);
       while (found.length < count) {
         const node = ranking.take((each) => !found.includes(each) && accepts(each));
@@ -158,7 +157,7 @@ export class Layout {
    * Holds a component to the node of its colocation target. If it doesn't fit there it gets no such rule and runs
    * elsewhere, and a warning or its agent reports the problem.
    */
-  private tieToCompanion(standing: Standing): void {
+  private colocate(standing: Standing): void {
     const { companion, members } = standing.part;
     const node = companion && this.state.nodes.get(this.neighbours.nodeOf(companion));
     if (!companion || !node) return;
@@ -183,9 +182,12 @@ export class Layout {
     const isAway = node && !isOpen(this.state, node) && standings.length > 0;
     const held = isAway && this.neighbours.servicesHeldWith(this.project).find(({ nodeId }) => nodeId === origin);
     if (!held) return standings;
-    const tie = onlyOn(node.id, `it must share a node with ${held.service}, which stays with its data on ${node.name}`);
+    const rule = onlyOn(
+      node.id,
+      `it must share a node with ${held.service}, which stays with its data on ${node.name}`,
+    );
     const waiting = standings.filter((each) => !objectionTo(node, [each]));
-    for (const { part } of waiting) this.destinations.set(part, { nodeId: node.id, tie });
+    for (const { part } of waiting) this.destinations.set(part, { nodeId: node.id, rule });
     return standings.filter((each) => !waiting.includes(each));
   }
 
@@ -199,33 +201,33 @@ export class Layout {
     }
     // Everything that waits or stays is settled first, so that the moves don't take its room.
     const unsettled = [...byOrigin].map(([origin, standings]) => {
-      const home = this.nodes.find(({ id }) => id === origin);
+      const current = this.nodes.find(({ id }) => id === origin);
       const free = this.holdForOthers(origin, this.holdForData(origin, standings)).filter((each) =>
-        this.fitsSomewhere(each, home),
+        this.fitsSomewhere(each, current),
       );
-      const stays = home && !this.hasFailedOn(home, free) && this.stay(home, free);
-      return { origin, home, standings: stays ? [] : free };
+      const stays = current && !this.hasFailedOn(current, free) && this.stay(current, free);
+      return { origin, current, standings: stays ? [] : free };
     });
-    for (const { origin, home, standings } of unsettled) {
+    for (const { origin, current, standings } of unsettled) {
       if (standings.length === 0) continue;
       // If the components' data is on a node that the project has left, the rest of the project goes back with them.
-      const base = home ?? (standings.some(boundNodesOf) ? main : undefined);
-      const node = this.nodeToMoveTo(standings, home, base);
+      const base = current ?? (standings.some(boundNodesOf) ? main : undefined);
+      const node = this.nodeToMoveTo(standings, current, base);
       const left = base && base !== node ? base.id : origin;
       if (node) this.send(standings, node, node.id === left ? undefined : left);
-      else this.split(standings, home);
+      else this.split(standings, current);
     }
   }
 
   /** A node for components that can't stay on `current`. If possible, it also takes what still runs on `base`. */
-  private nodeToMoveTo(standings: Standing[], home: Node | undefined, base: Node | undefined): Node | undefined {
+  private nodeToMoveTo(standings: Standing[], current: Node | undefined, base: Node | undefined): Node | undefined {
     const suits = (node: Node | undefined): boolean => node !== undefined && this.fits(node, standings);
-    if (!home && isOpen(this.state, base) && suits(base)) return base;
+    if (!current && isOpen(this.state, base) && suits(base)) return base;
     const rest = this.standings.filter(({ node, pending }) => base && node === base && pending.length === 0);
     const all = [...standings, ...rest];
-    const untried = this.nodeForAll(all, (node) => node === home || this.hasFailedOn(node, standings));
+    const untried = this.nodeForAll(all, (node) => node === current || this.hasFailedOn(node, standings));
     // Nodes where the components have failed come last. If `current` still fits them, `split` keeps them there.
-    return untried ?? (suits(home) ? undefined : this.nodeForAll(all, (node) => node === home));
+    return untried ?? (suits(current) ? undefined : this.nodeForAll(all, (node) => node === current));
   }
 
   /**
@@ -240,7 +242,7 @@ export class Layout {
       if (nodeId === undefined || bound.some((id) => isOpen(state, state.nodes.get(id)))) continue;
       const node = state.nodes.get(nodeId);
       const cause = holder.rules.find(({ nodeIds }) => nodeIds?.has(nodeId))?.reason;
-      const tie = onlyOn(nodeId, `it stays with the rest of ${this.project.stack}, and ${cause}`, SET_FREE);
+      const rule = onlyOn(nodeId, `it stays with the rest of ${this.project.stack}, and ${cause}`, SET_FREE);
       const waits = (each: Standing): boolean =>
         (boundNodesOf(each)?.includes(nodeId) ?? true) &&
         each.seats.every(
@@ -250,7 +252,7 @@ export class Layout {
       for (const each of standings.filter(waits)) {
         const own = each.rules.find(({ nodeIds }) => nodeIds?.size === 1 && nodeIds.has(nodeId));
         // A component that waits for its own data has that rule already, with a better message.
-        if (own?.filter !== 'data') this.destinations.set(each.part, { nodeId, tie: own ?? tie });
+        if (own?.filter !== 'data') this.destinations.set(each.part, { nodeId, rule: own ?? rule });
       }
       return standings.filter((each) => !waits(each));
     }
@@ -258,9 +260,9 @@ export class Layout {
   }
 
   /** A component that fits no node must not hold the project back. The scheduler reports what it lacks. */
-  private fitsSomewhere(standing: Standing, home: Node | undefined): boolean {
+  private fitsSomewhere(standing: Standing, current: Node | undefined): boolean {
     const { state } = this;
-    if (home && (!isAnswering(state, home.id) || this.fits(home, [standing]))) return true;
+    if (current && (!isAnswering(state, current.id) || this.fits(current, [standing]))) return true;
     for (const node of state.nodes.values()) if (isOpen(state, node) && this.fits(node, [standing])) return true;
     return false;
   }
@@ -273,28 +275,28 @@ export class Layout {
    * Keeps the components on the project's node, if it suits them. A paused or silent node is waited for: only a node
    * that is unsuitable makes a project move.
    */
-  private stay(home: Node, standings: Standing[]): boolean {
-    const isInDoubt = !isAnswering(this.state, home.id);
-    if (isInDoubt ? objectionTo(home, standings) : !this.fits(home, standings)) return false;
-    this.send(standings, home);
+  private stay(current: Node, standings: Standing[]): boolean {
+    const isSilent = !isAnswering(this.state, current.id);
+    if (isSilent ? objectionTo(current, standings) : !this.fits(current, standings)) return false;
+    this.send(standings, current);
     return true;
   }
 
   private send(standings: Standing[], node: Node, leaves?: string): void {
-    this.rooms.take(node, standings);
+    this.trial.take(node, standings);
     if (!this.nodes.includes(node)) this.nodes.push(node);
-    const tie = onlyOn(node.id, `it stays with the rest of ${this.project.stack} on ${node.name}`, SET_FREE);
-    for (const { part } of standings) this.destinations.set(part, { tie, nodeId: node.id, leaves });
+    const rule = onlyOn(node.id, `it stays with the rest of ${this.project.stack} on ${node.name}`, SET_FREE);
+    for (const { part } of standings) this.destinations.set(part, { rule, nodeId: node.id, leaves });
   }
 
   /** The components that would fit on a node together, taken greedily in order. It reserves nothing. */
   private takenBy(node: Node, standings: Standing[]): Standing[] {
     const taken: Standing[] = [];
     let refusals = 0;
-    this.rooms.rehearse(() => {
+    this.trial.dryRun(() => {
       for (const standing of standings) {
         if (objectionTo(node, [standing])) continue;
-        if (this.rooms.take(node, [standing])) {
+        if (this.trial.take(node, [standing])) {
           taken.push(standing);
           refusals = 0;
         } else if (++refusals === MAX_REFUSALS) break;
@@ -307,7 +309,7 @@ export class Layout {
    * Fills the nodes that the project is on, and then repeatedly the node that takes the most of what is left. The
    * components with the fewest possible nodes go first.
    */
-  private split(standings: Standing[], home: Node | undefined): void {
+  private split(standings: Standing[], current: Node | undefined): void {
     const { state } = this;
     const choiceOf = (standing: Standing): number =>
       standing.node
@@ -324,7 +326,7 @@ export class Layout {
       if (taken.length > 0) this.send(taken, node);
       left = left.filter(({ part }) => !this.destinations.has(part));
     };
-    for (const node of new Set([...(home ? [home] : []), ...this.nodes.filter((each) => isOpen(state, each))]))
+    for (const node of new Set([...(current ? [current] : []), ...this.nodes.filter((each) => isOpen(state, each))]))
       settle(node, this.takenBy(node, left));
     for (let first = left[0]; first; first = left[0]) {
       const alone = [first];

@@ -3,18 +3,18 @@ import type { State } from '../../state/state.ts';
 import { inWords, namesOf, unpinCommand, wayBackTo } from '../../storage/messages.ts';
 import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn } from '../../storage/mounts.ts';
 import type { Group } from './groups.ts';
-import type { Want } from './wants.ts';
+import type { MountAffinity } from './mount-affinity.ts';
 
 // The messages of the data and group rules, as `berth why` and a pending task's reason show them.
 
-export function whereItIs(state: State, { mounted, nodes }: Want): string {
+export function whereItIs(state: State, { mounted, nodes }: MountAffinity): string {
   const names = [...nodes].map(([id, name]) => (state.nodes.get(id) ? name : `${name} (removed from the cluster)`));
   const isUnmounted = [...nodes.keys()].every((id) => storageOn(state, id, mounted)?.isUnmounted);
   return `${describe(mounted)} is on ${inWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
 }
 
 /** What the user can do when a task can't go where its data is. No suggestion may delete or overwrite data. */
-export function waysOut(state: State, { strength, mounted, nodes }: Want, to = 'NODE'): string {
+export function fixesFor(state: State, { strength, mounted, nodes }: MountAffinity, to = 'NODE'): string {
   const [{ kind }, name] = [mounted, shortVolumeName(mounted.name)];
   const there = inWords(nodes.values(), 'or');
   const isGone = [...nodes.keys()].every((id) => !state.nodes.get(id));
@@ -56,12 +56,12 @@ export function waysOut(state: State, { strength, mounted, nodes }: Want, to = '
   return ways.filter(Boolean).join('; ');
 }
 
-const sharedWords = new WeakMap<Group, string>();
+const sharedCache = new WeakMap<Group, string>();
 
 /** `A and B share X`. It is cached, because every task of a large group asks for it. */
 export function whatIsShared(group: Group): string {
   const words =
-    sharedWords.get(group) ?? `${namesOf(group.members)} share ${inWords(group.sharings.map(({ what }) => what))}`;
-  sharedWords.set(group, words);
+    sharedCache.get(group) ?? `${namesOf(group.members)} share ${inWords(group.sharings.map(({ what }) => what))}`;
+  sharedCache.set(group, words);
   return words;
 }

@@ -5,7 +5,7 @@ import { baseOf, isPerNode, someOf } from '../../state/queries.ts';
 import type { Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { dataOf, pinsOn } from '../../storage/mounts.ts';
-import { type Companion, companionOf, isCompanion } from './companions.ts';
+import { type Companion, companionOf, isColocationTarget } from './companions.ts';
 import { type Group, groupOf, groupsOf } from './groups.ts';
 
 /**
@@ -56,7 +56,7 @@ export function isPlain({ together, mode, schedule, asksForReplicas, updateConfi
 function belongs(state: State, service: Service): boolean {
   if (isPerNode(service) || service.replicas === 0) return false;
   if (service.together !== undefined) return service.together;
-  if (companionOf(state, service.spec) || isCompanion(state, service.name)) return true;
+  if (companionOf(state, service.spec) || isColocationTarget(state, service.name)) return true;
   return service.replicas === 1 && isPlain(service);
 }
 
@@ -71,21 +71,21 @@ function projectIn(state: State, stack: string, groups: Map<string, Group>): Pro
     if (!byService.has(service.name)) for (const { name } of part.members) byService.set(name, part);
   }
   const parts = [...new Set(byService.values())];
-  const companions = services.flatMap(({ name }) => (isCompanion(state, name) ? name : []));
+  const companions = services.flatMap(({ name }) => (isColocationTarget(state, name) ? name : []));
   // A single task with nothing to stay with is no project.
-  const isTied =
+  const isProject =
     parts.length > 1 || parts[0]?.companion || companions.length > 0 || services.some(({ replicas }) => replicas > 1);
   const companionStacks = [...new Set(parts.flatMap(({ companion }) => companion?.service.stack ?? []))];
-  return isTied ? { stack, parts, byService, companions, companionStacks } : undefined;
+  return isProject ? { stack, parts, byService, companions, companionStacks } : undefined;
 }
 
-const remembered = new WeakMap<object, Project | undefined>();
+const cache = new WeakMap<object, Project | undefined>();
 
 export function projectOfStack(state: State, stack: string): Project | undefined {
   // The grouping is the cache's key, because `groupsOf` makes a new one whenever a service changes.
   const grouping = groupsOf(state, stack);
-  if (!remembered.has(grouping)) remembered.set(grouping, projectIn(state, stack, grouping.byService));
-  return remembered.get(grouping);
+  if (!cache.has(grouping)) cache.set(grouping, projectIn(state, stack, grouping.byService));
+  return cache.get(grouping);
 }
 
 export function projectOf(state: State, { stack, service }: Pick<Spec, 'stack' | 'service'>): Project | undefined {

@@ -7,7 +7,7 @@ import { judgeOf } from '../judge.ts';
 import type { Group, Seat } from './groups.ts';
 
 /** Slots that must go on one node. */
-export interface Load {
+export interface SlotSet {
   seats: Seat[];
   group: Group | undefined;
 }
@@ -15,7 +15,7 @@ export interface Load {
 /**
  * The filters that a trial skips. The caller checks `ready` itself, and `together` would miss the trial's own slots.
  */
-const UNASKED = ['ready', 'together'];
+const SKIPPED_FILTERS = ['ready', 'together'];
 
 /**
  * Tries several slots on a node at once, on a private copy of the ledger. The room that the slots in `placing` hold
@@ -23,15 +23,15 @@ const UNASKED = ['ready', 'together'];
  */
 export class Rooms {
   private readonly state: State;
-  private readonly unasked: string[];
+  private readonly skipped: string[];
   private readonly slotsByNode = new Map<string, (readonly Task[])[]>();
   private readonly offers = new Map<string, Offer & { taken: Map<string, number> }>();
   /** The undo log of the claims that have been added. */
   private readonly added: [taken: Map<string, number>, claims: Claims][] = [];
 
-  constructor(state: State, placing: Seat[], unasked: string[] = []) {
+  constructor(state: State, placing: Seat[], skipped: string[] = []) {
     this.state = state;
-    this.unasked = [...UNASKED, ...unasked];
+    this.skipped = [...SKIPPED_FILTERS, ...skipped];
     for (const { tasks } of placing) {
       for (const nodeId of new Set(tasks.flatMap((task) => (holdsRoom(task) && task.nodeId) || [])))
         if (!this.slotsByNode.get(nodeId)?.push(tasks)) this.slotsByNode.set(nodeId, [tasks]);
@@ -42,26 +42,26 @@ export class Rooms {
     this.offers.get(nodeId)?.taken ?? this.state.ledger.without(nodeId, ...(this.slotsByNode.get(nodeId) ?? []));
 
   /** Why the node can't take all the slots, if it can't. */
-  obstacle(node: Node, loads: Load[]): string | undefined {
-    return this.rehearse(() => this.fill(node, loads)?.());
+  obstacle(node: Node, slotSets: SlotSet[]): string | undefined {
+    return this.dryRun(() => this.fill(node, slotSets)?.());
   }
 
-  fits(node: Node, loads: Load[]): boolean {
-    return this.rehearse(() => !this.fill(node, loads));
+  fits(node: Node, slotSets: SlotSet[]): boolean {
+    return this.dryRun(() => !this.fill(node, slotSets));
   }
 
   /** Reserves room for all the slots for the rest of the trial, or for none. Returns whether they fit. */
-  take(node: Node, loads: Load[]): boolean {
+  take(node: Node, slotSets: SlotSet[]): boolean {
     const { length } = this.added;
-    const isRefused = this.fill(node, loads) !== undefined;
+    const isRefused = this.fill(node, slotSets) !== undefined;
     if (isRefused) this.undo(length);
     return !isRefused;
   }
 
-  /** Runs `trial`, and then releases whatever it reserved. */
-  rehearse<Result>(trial: () => Result): Result {
+  /** Runs `attempt`, and then releases whatever it reserved. */
+  dryRun<Result>(attempt: () => Result): Result {
     const { length } = this.added;
-    const result = trial();
+    const result = attempt();
     this.undo(length);
     return result;
   }
@@ -74,14 +74,14 @@ export class Rooms {
    * Adds the slots' claims until a slot is refused. It then returns a function that builds the reason, because most
    * callers don't need the words.
    */
-  private fill(node: Node, loads: Load[]): (() => string) | undefined {
+  private fill(node: Node, slotSets: SlotSet[]): (() => string) | undefined {
     const offer = this.offers.get(node.id) ?? {
       node: { ...node, availability: 'active' as const },
       taken: new Map(this.takenOn(node.id)),
       takenOn: this.takenOn,
     };
     this.offers.set(node.id, offer);
-    for (const { seats, group } of loads) {
+    for (const { seats, group } of slotSets) {
       for (const { service, tasks } of seats) {
         const newest = tasks.findLast(isWanted);
         const { spec } = newest ?? service;
@@ -91,7 +91,7 @@ export class Rooms {
         if (isUnfit && !group?.eligible.has(node))
           return () => `${service.name}: ${judge.complaint(offer, ['eligibility'])}`;
         if (isUnfit || !newest || hasEnded(newest)) continue;
-        const isAsked = (filter: string): boolean => !this.unasked.includes(filter);
+        const isAsked = (filter: string): boolean => !this.skipped.includes(filter);
         if (!judge.passes(offer, isAsked))
           return () => `${service.name}: ${judge.objections(offer).find(({ filter }) => isAsked(filter))?.message}`;
         const claims = claimsOf({ spec, grants: judge.grants(offer) });

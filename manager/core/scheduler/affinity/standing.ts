@@ -5,13 +5,13 @@ import { hadContainer } from '../../storage/pinning.ts';
 import type { Affinity } from '../filter.ts';
 import { isProxy } from './companions.ts';
 import { commonNodes, DataAffinityFinder, onlyOn } from './data-affinity.ts';
+import { locatingTask, newestFirst, scoreNodes } from './group-instance.ts';
 import { type Seat, seatsOf } from './groups.ts';
 import type { Part } from './projects.ts';
-import type { Load } from './room.ts';
-import { countLikes, latestFirst, settledTask } from './unit.ts';
+import type { SlotSet } from './room.ts';
 
 /** One indivisible piece of a project as it is now: its slots, its node, and what its data asks for. */
-export interface Standing extends Load {
+export interface Standing extends SlotSet {
   part: Part;
   /** The component's tasks that have no node. */
   pending: Task[];
@@ -41,8 +41,8 @@ export function standingOf(state: State, part: Part): Standing | undefined {
   const seats = seatsOf(state, { members: part.members, isBySlot: false }, '1');
   const newest = seats.flatMap(newestOf);
   if (newest.length === 0) return undefined;
-  const data = seats.map((seat) => new DataAffinityFinder(state, seat.service.spec).ofSeat(seat));
-  const likes = countLikes(data.flatMap(({ wants }) => wants));
+  const data = seats.map((seat) => new DataAffinityFinder(state, seat.service.spec).ofSlot(seat));
+  const likes = scoreNodes(data.flatMap(({ mountAffinities }) => mountAffinities));
   // Prefer a node that has an address which a port is bound to, since the bind fails anywhere else.
   const addresses = new Set(
     seats.flatMap(({ service }) => service.spec.container.ports ?? []).map((port) => port.hostIp),
@@ -54,7 +54,7 @@ export function standingOf(state: State, part: Part): Standing | undefined {
   // socket.
   for (const { id, fingerprint } of part.members.some(({ name }) => isProxy(state, name)) ? state.nodes.values() : [])
     if (fingerprint.swarmSocket) likes.set(id, (likes.get(id) ?? 0) + 1);
-  const [settled] = seats.flatMap((seat) => settledTask(state, seat) ?? []).sort(latestFirst);
+  const [settled] = seats.flatMap((seat) => locatingTask(state, seat) ?? []).sort(newestFirst);
   return {
     part,
     seats,

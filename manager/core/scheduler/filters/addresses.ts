@@ -6,8 +6,8 @@ import { ADDRESSES, fixedAddressesOf } from '../../state/claims.ts';
 import { possibleLansOf } from '../../state/network.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
+import { holderNames } from '../explanations.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
-import { holderNames } from '../holders.ts';
 import { lanConflict } from '../lan-conflicts.ts';
 
 /**

@@ -1,6 +1,6 @@
 import { serviceClaim, shunClaim } from '../../state/claims.ts';
+import { holderNames } from '../explanations.ts';
 import { EFFORT, type Filter } from '../filter.ts';
-import { holderNames } from '../holders.ts';
 
 /** `away_from` holds in both directions. Otherwise the outcome would depend on which service was placed first. */
 export const awayFrom: Filter = {

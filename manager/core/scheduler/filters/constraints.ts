@@ -43,10 +43,10 @@ function fixFor({ left, operator, value, test }: Constraint<ConstrainedNode>, no
       key,
       Object.keys(node.labels).filter((other) => test(node.labels[other], undefined)),
     );
-    const mend = label(`${key}=${node.labels[meant ?? '']}`);
+    const addLabel = label(`${key}=${node.labels[meant ?? '']}`);
     if (meant)
       return {
-        text: `${node.name} has the label ${meant}, not ${key}: write ${LABEL}${meant}, or run: ${mend}`,
+        text: `${node.name} has the label ${meant}, not ${key}: write ${LABEL}${meant}, or run: ${addLabel}`,
         effort: EFFORT.typo,
       };
   }

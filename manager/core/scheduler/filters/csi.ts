@@ -2,7 +2,8 @@ import { type CsiMount, hasOneWriter } from '../../../../shared/model/csi.ts';
 import { plural } from '../../../../shared/util/quantity.ts';
 import { csiClaims } from '../../state/claims.ts';
 import type { State } from '../../state/state.ts';
-import { entryOf, factCheck, listed } from '../facts.ts';
+import { listed } from '../explanations.ts';
+import { entryOf, factCheck } from '../facts.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 
 function pluginChecks(plugin: string, mounts: CsiMount[]): Check[] {

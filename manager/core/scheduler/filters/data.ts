@@ -4,16 +4,16 @@ import { mountsOf, presenceOn } from '../../storage/mounts.ts';
 import { type Affinity, type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 
 /** A check that applies those of the offer's affinity rules that belong to `filter`. */
-export function tieCheck(filter: Affinity['filter']): Check {
-  const broken = ({ node, ties }: Offer): Affinity | undefined =>
-    ties?.rules.find((tie) => tie.filter === filter && tie.objection(node) !== undefined);
+export function affinityCheck(filter: Affinity['filter']): Check {
+  const broken = ({ node, affinity }: Offer): Affinity | undefined =>
+    affinity?.rules.find((rule) => rule.filter === filter && rule.objection(node) !== undefined);
   return {
     kind: 'admission',
-    test: (offer) => offer.ties === undefined || broken(offer) === undefined,
+    test: (offer) => offer.affinity === undefined || broken(offer) === undefined,
     explain(offer) {
-      const tie = broken(offer);
-      const text = tie?.fix?.(offer.node);
-      const message = tie?.objection(offer.node) ?? '';
+      const rule = broken(offer);
+      const text = rule?.fix?.(offer.node);
+      const message = rule?.objection(offer.node) ?? '';
       // The greatest effort and distance, so that `why` first suggests bringing a node back, which loses nothing.
       return text ? { message, fix: { text, effort: EFFORT.host, distance: 1 } } : { message };
     },
@@ -56,7 +56,7 @@ export const data: Filter = {
     const { projectNodeId } = spec.placement;
     return [
       ...(projectNodeId === undefined ? [] : [projectCheck(state, projectNodeId)]),
-      tieCheck('data'),
+      affinityCheck('data'),
       ...externalChecks(state, spec),
     ];
   },

@@ -4,9 +4,9 @@ import type { Device } from '../../../../shared/model/node.ts';
 import { deviceClaims } from '../../state/claims.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
+import { holderNames } from '../explanations.ts';
 import { factCheck } from '../facts.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
-import { holderNames } from '../holders.ts';
 import { devices as requestedDevices } from './devices.ts';
 
 /** A wildcard among a node's device paths. `plan --nodes` uses it for a node that is assumed to have every path. */

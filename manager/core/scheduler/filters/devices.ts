@@ -4,10 +4,18 @@ import { formatBytes } from '../../../../shared/util/quantity.ts';
 import { type Claims, deviceClaims } from '../../state/claims.ts';
 import type { DeviceGrant } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { freeMemoryOf, hasRoomFor, type Match, matchDevices, suits, type Want, wantOf } from '../device-matching.ts';
-import { byClass, contentOf, listed } from '../facts.ts';
+import {
+  freeMemoryOf,
+  hasRoomFor,
+  type Match,
+  matchDevices,
+  type ParsedRequest,
+  parseRequest,
+  suits,
+} from '../device-matching.ts';
+import { holderNames, listed } from '../explanations.ts';
+import { byClass, contentOf } from '../facts.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
-import { holderNames } from '../holders.ts';
 
 const NOBODY: Claims = new Map();
 const NO_DEVICES: Device[] = [];
@@ -31,7 +39,7 @@ function describeRequest({ name, count, ids, constraints, memoryBytes }: DeviceR
 }
 
 /** Lists phrases, and counts repeated ones: `2 × PHRASE`. */
-function tally(phrases: string[]): string {
+function counted(phrases: string[]): string {
   const counts = new Map<string, number>();
   for (const phrase of phrases) counts.set(phrase, (counts.get(phrase) ?? 0) + 1);
   return listed(
@@ -40,18 +48,24 @@ function tally(phrases: string[]): string {
 }
 
 /** The devices that a placed task was granted. `device` is undefined if the node no longer has it. */
-function heldMatches(wants: Want[], { node, held }: Offer): { id: string; want: Want; device: Device | undefined }[] {
+function heldMatches(
+  requests: ParsedRequest[],
+  { node, held }: Offer,
+): { id: string; parsed: ParsedRequest; device: Device | undefined }[] {
   return (held?.devices ?? []).flatMap(({ id, request = -1 }) => {
-    const want = wants[request];
-    return want ? [{ id, want, device: node.fingerprint.devices?.find((device) => device.id === id) }] : [];
+    const parsed = requests[request];
+    return parsed ? [{ id, parsed, device: node.fingerprint.devices?.find((device) => device.id === id) }] : [];
   });
 }
 
 /** Checks that the node has suitable devices at all, whoever uses them. */
-function kindCheck(wants: Want[], needs: string): Check {
-  const couldEverMatch = byClass(contentOf, (devices: Device[]) => matchDevices(wants, devices, NOBODY) !== undefined);
+function kindCheck(requests: ParsedRequest[], needs: string): Check {
+  const couldEverMatch = byClass(
+    contentOf,
+    (devices: Device[]) => matchDevices(requests, devices, NOBODY) !== undefined,
+  );
   const lostBy = (offer: Offer): ReturnType<typeof heldMatches> =>
-    heldMatches(wants, offer).filter(({ want, device }) => !device || !suits(want, device));
+    heldMatches(requests, offer).filter(({ parsed, device }) => !device || !suits(parsed, device));
   return {
     kind: 'eligibility',
     test(offer) {
@@ -65,19 +79,19 @@ function kindCheck(wants: Want[], needs: string): Check {
     explain(offer) {
       const [lost] = lostBy(offer);
       if (lost) {
-        const flaw = lost.device && (lost.want.flawOf(lost.device) ?? 'is unhealthy');
-        return { message: `its device ${lost.id} ${flaw ?? 'is gone'}` };
+        const mismatch = lost.device && (lost.parsed.mismatchOf(lost.device) ?? 'is unhealthy');
+        return { message: `its device ${lost.id} ${mismatch ?? 'is gone'}` };
       }
       const has = knownDevices(offer.node.fingerprint).map((device) => {
-        const named = wants.filter((want) => want.isNamed(device));
-        const flaw = device.healthy
-          ? named.every((want) => want.flawOf(device)) && named[0]?.flawOf(device)
+        const named = requests.filter((parsed) => parsed.isNamed(device));
+        const mismatch = device.healthy
+          ? named.every((parsed) => parsed.mismatchOf(device)) && named[0]?.mismatchOf(device)
           : 'is unhealthy';
-        return `${device.vendor}/${device.type}/${device.model}${flaw ? `, which ${flaw}` : ''}`;
+        return `${device.vendor}/${device.type}/${device.model}${mismatch ? `, which ${mismatch}` : ''}`;
       });
-      const fix = { text: `ask for what ${offer.node.name} has: ${tally(has)}`, effort: EFFORT.file, distance: 0.8 };
+      const fix = { text: `ask for what ${offer.node.name} has: ${counted(has)}`, effort: EFFORT.file, distance: 0.8 };
       return {
-        message: `needs ${needs}; has ${tally(has)}`,
+        message: `needs ${needs}; has ${counted(has)}`,
         fix:
           has.length > 0
             ? fix
@@ -90,26 +104,26 @@ function kindCheck(wants: Want[], needs: string): Check {
   };
 }
 
-function toGrant({ want, device: { id, vendor, paths } }: Match): DeviceGrant {
-  return { id, request: want.index, paths, isNvidiaGpu: (vendor === 'nvidia' && !paths) || undefined };
+function toGrant({ parsed, device: { id, vendor, paths } }: Match): DeviceGrant {
+  return { id, request: parsed.index, paths, isNvidiaGpu: (vendor === 'nvidia' && !paths) || undefined };
 }
 
 /** Checks that enough of the suitable devices are free, and grants them. */
-function roomCheck(wants: Want[], needs: string, state: State, kind: Check): Check {
+function roomCheck(requests: ParsedRequest[], needs: string, state: State, kind: Check): Check {
   const match = ({ node, taken }: Offer): Match[] | undefined =>
-    matchDevices(wants, knownDevices(node.fingerprint), taken);
+    matchDevices(requests, knownDevices(node.fingerprint), taken);
   return {
     kind: 'capacity',
     test: (offer) =>
       offer.held
-        ? heldMatches(wants, offer).every(
-            ({ want, device }) => !device || hasRoomFor(want.request, device, offer.taken),
+        ? heldMatches(requests, offer).every(
+            ({ parsed, device }) => !device || hasRoomFor(parsed.request, device, offer.taken),
           )
         : // A node with no suitable device passes here, so that only `kindCheck` reports it.
           kind.test(offer) !== true || match(offer) !== undefined,
     explain({ node, taken }) {
       const uses = knownDevices(node.fingerprint)
-        .filter((device) => wants.some((want) => suits(want, device)))
+        .filter((device) => requests.some((parsed) => suits(parsed, device)))
         .map((device) => {
           const { users, exclusive, bytes } = deviceClaims(device.id);
           if (!taken.has(users)) return `${device.model} free`;
@@ -117,7 +131,7 @@ function roomCheck(wants: Want[], needs: string, state: State, kind: Check): Che
           return `${device.model} ${taken.has(exclusive) ? 'held' : 'shared'} by ${holderNames(state, node.id, [users])}${left}`;
         });
       const text = `free a device on ${node.name}, or have its users ask for memory shares`;
-      return { message: `needs ${needs}; ${tally(uses)}`, fix: { text, effort: EFFORT.file, distance: 0.5 } };
+      return { message: `needs ${needs}; ${counted(uses)}`, fix: { text, effort: EFFORT.file, distance: 0.5 } };
     },
     grant: (offer) => ({ devices: match(offer)?.map(toGrant) }),
   };
@@ -129,9 +143,9 @@ export const devices: Filter = {
   summary: (nodes) => `no matching device on ${nodes}`,
   checks({ container: { deviceRequests = [] } }, state) {
     if (deviceRequests.length === 0) return [];
-    const wants = deviceRequests.map(wantOf);
+    const requests = deviceRequests.map(parseRequest);
     const needs = deviceRequests.map(describeRequest).join(' and ');
-    const kind = kindCheck(wants, needs);
-    return [kind, roomCheck(wants, needs, state, kind)];
+    const kind = kindCheck(requests, needs);
+    return [kind, roomCheck(requests, needs, state, kind)];
   },
 };

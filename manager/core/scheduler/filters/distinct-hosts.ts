@@ -1,6 +1,6 @@
 import { aloneClaim, serviceClaim, stackClaim } from '../../state/claims.ts';
+import { holderNames } from '../explanations.ts';
 import { EFFORT, type Filter } from '../filter.ts';
-import { holderNames } from '../holders.ts';
 
 /** `x-berth.distinct_hosts`: one task of the service, or of the whole stack, on each node. */
 export const distinctHosts: Filter = {

@@ -1,12 +1,12 @@
 import type { Port } from '../../../../shared/model/network.ts';
 import { portKey } from '../../../../shared/util/address.ts';
-import { isContested, wantsAddress, wantsOnEveryNode, wouldBeSealed } from '../../network/attachments.ts';
+import { isContested, wantsAddress, wantsOnEveryNode, wouldBeInternalOnly } from '../../network/attachments.ts';
 import { hasJoined } from '../../network/membership.ts';
 import { addPortClaim, type Claims, isRouted, isSealed, rivalPortClaims, routablePorts } from '../../state/claims.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
+import { holderNames } from '../explanations.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
-import { holderNames } from '../holders.ts';
 
 const FIX = {
   text: 'publish another port, or give only the container port so that Docker chooses',
@@ -48,7 +48,7 @@ function fixedCheck(fixed: Port[], spec: Spec, state: State): Check {
     if (isSealed({ spec, grants: held })) return [];
     if (held) return fixed.filter((port) => !isRouted({ spec, grants: held }, port));
     if (!hasJoined(state, node) || !wantsAddress(state, spec)) return fixed;
-    if (wouldBeSealed(state, spec)) return [];
+    if (wouldBeInternalOnly(state, spec)) return [];
     return fixed.filter((port) => !routablePorts(spec).has(portKey(port)) || isContested(state, spec, port));
   };
   const blockedAt = (offer: Offer): Port[] =>

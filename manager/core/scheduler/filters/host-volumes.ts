@@ -1,5 +1,6 @@
 import { nearest } from '../../../../shared/util/suggest.ts';
-import { entryOf, factCheck, listed } from '../facts.ts';
+import { listed } from '../explanations.ts';
+import { entryOf, factCheck } from '../facts.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
 
 function checkOf(source: string, writes: boolean): Check {

@@ -1,5 +1,6 @@
 import type { ContainerSpec } from '../../../../shared/model/spec.ts';
-import { factCheck, listed } from '../facts.ts';
+import { listed } from '../explanations.ts';
+import { factCheck } from '../facts.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
 function networkOf({ networkMode, networks = [] }: ContainerSpec): string | undefined {

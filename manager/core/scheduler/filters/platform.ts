@@ -1,5 +1,6 @@
 import { parsePlatform, runsOn } from '../../../../shared/model/platform.ts';
-import { factCheck, listed } from '../facts.ts';
+import { listed } from '../explanations.ts';
+import { factCheck } from '../facts.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
 /** Refuses a node that can't run the platforms in the Compose file or, if the file names none, those of the image. */

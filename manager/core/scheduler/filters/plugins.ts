@@ -1,5 +1,6 @@
 import type { ContainerSpec } from '../../../../shared/model/spec.ts';
-import { factCheck, listed } from '../facts.ts';
+import { listed } from '../explanations.ts';
+import { factCheck } from '../facts.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
 
 type PluginKind = 'volume' | 'network' | 'log';

@@ -3,9 +3,9 @@ import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
 import { genericClaim, MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
+import { holdersOf } from '../explanations.ts';
 import { entryOf, isUnknown } from '../facts.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
-import { holdersOf } from '../holders.ts';
 
 /** An amount of CPU, memory or a generic resource that each task of a spec reserves. */
 export interface Reservation {

@@ -1,4 +1,5 @@
-import { entryOf, factCheck, listed } from '../facts.ts';
+import { listed } from '../explanations.ts';
+import { entryOf, factCheck } from '../facts.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
 /** Compose's `runtime`. A node without the runtime is ineligible; one where it is unhealthy keeps its running tasks. */

@@ -1,7 +1,7 @@
 import { serviceClaim } from '../../state/claims.ts';
 import { giversOf } from '../../storage/sharing.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
-import { tieCheck } from './data.ts';
+import { affinityCheck } from './data.ts';
 
 /**
  * Keeps a task with its group and project. Even without a group, a task needs the containers whose namespaces or
@@ -11,14 +11,14 @@ export const together: Filter = {
   name: 'together',
   summary: (nodes) => `its group can't be on ${nodes}`,
   checks: (spec) => [
-    tieCheck('together'),
+    affinityCheck('together'),
     ...giversOf(spec).map(
-      ([giver, what]): Check => ({
+      ([provider, what]): Check => ({
         kind: 'admission',
-        test: ({ taken, ties }) => taken.has(serviceClaim(giver)) || ties?.company?.has(giver) === true,
+        test: ({ taken, affinity }) => taken.has(serviceClaim(provider)) || affinity?.company?.has(provider) === true,
         explain: ({ node }) => ({
-          message: `doesn't run ${giver}, whose ${what} it shares`,
-          fix: { text: `get a task of ${giver} onto ${node.name}`, effort: EFFORT.file, distance: 0.5 },
+          message: `doesn't run ${provider}, whose ${what} it shares`,
+          fix: { text: `get a task of ${provider} onto ${node.name}`, effort: EFFORT.file, distance: 0.5 },
         }),
       }),
     ),

@@ -22,7 +22,7 @@ test.each([
   ['a host address', [port(8080, { hostIp: '127.0.0.1' })]],
   ['sctp', [port(8080, { protocol: 'sctp' })]],
   ['a range', [port(8080, { publishedEnd: 8080 })]],
-  ['an IPv6 twin', [port(8080, { hostIp: '0.0.0.0' }), port(8080, { hostIp: '::' })]],
+  ['an IPv6 counterpart', [port(8080, { hostIp: '0.0.0.0' }), port(8080, { hostIp: '::' })]],
 ])('a port with %s is bound where the task runs', (_what, ports) => {
   const world = worldOf([able('n1')])
     .deploy({ web: networked({ ports, replicas: 2 }) })

@@ -14,7 +14,7 @@ test('a task with a subpath waits for an engine that would not mount the whole v
 test.each([
   ['24.0.9', ['service web: healthcheck.start_interval is not applied on the nodes whose Docker is below 25']],
   ['25.0.0', []],
-])('a task runs without a key that it can spare, with a warning on Docker %s', (version, warnings) => {
+])('a task runs without an optional key, with a warning on Docker %s', (version, warnings) => {
   const world = new World([engine('n1', version)]).deploy({ web: service({ healthcheck: { startIntervalMs: 1000 } }) });
   expect(world.applied.warnings).toEqual(warnings);
   expect(world.settle().up()).toHaveLength(1);

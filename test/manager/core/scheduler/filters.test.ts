@@ -69,7 +69,7 @@ describe('distinct rules', () => {
   });
 });
 
-describe('company', () => {
+describe('near and away_from', () => {
   test('near follows a service that is placed later, and evicts nothing when that leaves', () => {
     const web = service({ replicas: 2, placement: { near: ['demo_cache'] } });
     const world = new World().deploy({ web, cache: service({ replicas: 0 }) });
@@ -78,7 +78,7 @@ describe('company', () => {
     expect(world.scale({ demo_cache: 0 }).settle().hello(node, { cpus: 5 }).spread()).toEqual({ [node]: 2 });
   });
 
-  test.each(['n1', 'n2'])('a service that only fits %s has its company placed to suit it', (node) => {
+  test.each(['n1', 'n2'])('a service that only fits %s has the service that it is near placed to suit it', (node) => {
     for (const rule of [{ near: ['demo_b'] }, { awayFrom: ['demo_b'] }]) {
       const world = new World(['n1', 'n2']).deploy({
         a: service({ placement: { ...rule, constraints: [`node.name == ${node}`] } }),

@@ -53,7 +53,7 @@ const spec = some({
     spreadOver: fc.constant(['node.labels.rack']),
   }),
 });
-/** Few keys at a time, or nothing would ever fit. */
+/** Sets only a few placement keys at a time, or nothing would ever fit. */
 const sparseSpec = fc
   .tuple(spec, fc.nat())
   .map(([keys, mask]) =>
@@ -85,7 +85,7 @@ function expectCachedVerdictsTrue({ state }) {
   }
 }
 
-/** Counted from the tasks that are wanted running. Those that a shrunken node is stopping can't be helped. */
+/** Counts only the tasks that are wanted running: a node that has shrunk may still be stopping the others. */
 function expectNoOvercommit({ state }) {
   for (const { id, fingerprint: has } of state.nodes.values()) {
     const tasks = [...state.tasks.values()].filter((task) => task.nodeId === id && task.desired === 'running');
@@ -115,9 +115,9 @@ function expectNothingPlaceable(world) {
   const { state } = world;
   for (const { id, reason, service } of stuck) {
     const task = state.tasks.get(id);
-    const ties = new Affinities(state).of(task);
+    const affinity = new Affinities(state).of(task);
     const nodes = candidatesFor(state, state.services.get(service), task);
-    const open = nodes.filter((node) => !judgeOf(state, task.spec).refusal(offerTo(state, node, task, ties)));
+    const open = nodes.filter((node) => !judgeOf(state, task.spec).refusal(offerTo(state, node, task, affinity)));
     expect(open, reason).toEqual([]);
   }
 }

@@ -8,17 +8,17 @@ const NODES = ['n1', 'n2', 'n3'];
 const db = (mount, more = {}) => service({ mounts: [mount], ...more });
 const nfs = volume('files', { driverOptions: { type: 'nfs', o: 'addr=10.0.0.9', device: ':/files' } });
 
-function worldWith(stocks) {
+function worldWith(inventories) {
   const world = new World();
-  for (const name of NODES) world.stock(name, stocks[name] ?? { paths: { '/srv/db': 'missing' } });
+  for (const name of NODES) world.stock(name, inventories[name] ?? { paths: { '/srv/db': 'missing' } });
   return world;
 }
 
 test.for(NODES)('a volume or a folder that is on %s already attracts the task', (name) => {
-  const stock = { [name]: { volumes: ['data'], paths: { '/srv/db': 'directory' } } };
+  const inventories = { [name]: { volumes: ['data'], paths: { '/srv/db': 'directory' } } };
   for (const mount of [volume('data'), bind('/srv/db')].flatMap((each) => [each, { ...each, readOnly: true }])) {
     expect(
-      worldWith(stock)
+      worldWith(inventories)
         .deploy({ db: db(mount) })
         .live(2000)
         .home(),

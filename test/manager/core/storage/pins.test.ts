@@ -11,7 +11,7 @@ const db = (more = {}) => service({ mounts: [volume('data')], ...more });
 const pins = (world) => [...world.state.pins.tables.pin.values()].map((pin) => `${pin.name} ${pin.nodeName}`);
 const reason = (world, name = 'demo_db') => world.ls(name).reason;
 
-/** It has written on n2, and nothing in its spec says n2. */
+/** A world in which the service has written on n2, though nothing in its spec names n2. */
 function settledOnN2(more = {}) {
   return new World()
     .deploy({ db: db({ ...more, placement: on('n2') }) })
@@ -62,7 +62,7 @@ test.for([
   expect([pins(world), world.home() === home]).toEqual([[], false]);
 });
 
-test('a host volume pins, unless it is lifted', () => {
+test('a host volume pins, unless it has sticky: false', () => {
   const hostVolumes = { media: { path: '/mnt/media' } };
   const world = new World(['n1', 'n2'].map((name) => ({ name, hostVolumes })));
   const mounts = [{ type: 'host-volume', source: 'media', target: '/media' }];

@@ -53,7 +53,7 @@ function reportVolume(world, id, isWritten, status = { state: 'running', up: tru
   return world.report(id, { ...status, prepared: true, containerId: `c-${id}`, anonymous: [PG], volumes });
 }
 
-/** Its image has a VOLUME. `isWritten` is left out by an agent that can't say. */
+/** A service whose image has a VOLUME. `isWritten` is left out by an agent that can't tell. */
 function withImageVolume(isWritten, more = {}) {
   const world = new World().deploy(db([], more)).live(2000);
   for (const { id } of world.up()) reportVolume(world, id, isWritten);
@@ -258,7 +258,7 @@ describe('a folder', () => {
     expect(drained(both).ls('demo_db').reason).toContain('the volume config is on');
   });
 
-  test('on a share is not written by a twin until the task that was scaled away has stopped', () => {
+  test('on a share is not written by a duplicate writer until the task that was scaled away has stopped', () => {
     const nas = bind('/mnt/nas', { target: PG });
     const world = see(new World(), { '/mnt/nas': 'nas nas nas' })
       .deploy(db([nas]))
@@ -419,7 +419,7 @@ describe('a folder', () => {
 describe('a change that needs --force', () => {
   const data = volume('data', { target: PG });
 
-  /** It has run with the mount on n2, and written to it. */
+  /** A world in which the service has run with the mount on n2, and written to it. */
   function written(mount = data, more = {}) {
     const world = see(new World().stock('n2', { volumes: ['data'] }), {
       '/srv/db': 'missing files missing',
@@ -532,7 +532,7 @@ describe('a change that needs --force', () => {
     ).toEqual({ n2: 3 });
   });
 
-  test('is a twin in another stack or in the same file, also when it is scaled up from 0', () => {
+  test('is a duplicate writer in another stack or in the same file, also when it is scaled up from 0', () => {
     const folder = bind('/srv/db', { target: PG });
     const world = written(folder);
     const words = 'would be a second writer of /srv/db: demo_db runs the same program';
@@ -638,7 +638,7 @@ describe('a change that needs --force', () => {
     expect(risksWith('j1_data')).toEqual([]);
   });
 
-  test('is a first write to a share while a node that could run a twin does not answer', () => {
+  test('is a first write to a share while a node that could run a duplicate writer does not answer', () => {
     const world = see(new World(), { '/mnt/nas': 'nas nas nas' }).down('n3');
     const stack = stackOf(db([bind('/mnt/nas')], { placement: on('n1') }));
     const deploy = () => world.run((tx) => deployStack(tx, stack, 'test', { unheard: [world.node('n3')] }));

@@ -5,7 +5,7 @@ import { hashOf } from '../state/random.ts';
 import type { State } from '../state/state.ts';
 
 /** How many topologies are cached. Services with the same placement preferences share one. */
-const MAX_LAYOUTS = 64;
+const MAX_TOPOLOGIES = 64;
 
 /**
  * A failure domain: the ready nodes that agree on the first few placement preferences, such as one rack of one zone.
@@ -16,16 +16,16 @@ export interface Domain {
   /** The nodes' numbers in the node index, in no order. */
   members: number[];
   /** The domains within this one, by their value for the next preference. */
-  parts: Map<string, Domain>;
+  children: Map<string, Domain>;
 }
 
-const newDomain = (value: string): Domain => ({ hash: hashOf(value), members: [], parts: new Map() });
+const newDomain = (value: string): Domain => ({ hash: hashOf(value), members: [], children: new Map() });
 
 /**
  * The ready nodes as a tree of domains, with a level for each placement preference. It also caches what a ranking reads
  * of each node. The arrays are indexed by node number.
  */
-export class Layout {
+export class Topology {
   readonly root = newDomain('');
   /** The hash of each node's name, for tie-breaks. */
   readonly hashes: number[] = [];
@@ -60,27 +60,27 @@ export class Layout {
   private enter(domain: Domain, number: number, [value, ...rest]: string[]): void {
     domain.members.push(number);
     if (value === undefined) return;
-    const part = domain.parts.get(value) ?? newDomain(value);
-    domain.parts.set(value, part);
-    this.enter(part, number, rest);
+    const child = domain.children.get(value) ?? newDomain(value);
+    domain.children.set(value, child);
+    this.enter(child, number, rest);
   }
 
-  private leave({ members, parts }: Domain, number: number, [value, ...rest]: string[]): void {
+  private leave({ members, children }: Domain, number: number, [value, ...rest]: string[]): void {
     members.splice(members.indexOf(number), 1);
     if (value === undefined) return;
-    const part = parts.get(value) as Domain;
-    this.leave(part, number, rest);
-    if (part.members.length === 0) parts.delete(value);
+    const child = children.get(value) as Domain;
+    this.leave(child, number, rest);
+    if (child.members.length === 0) children.delete(value);
   }
 }
 
-const layouts = new WeakMap<State, Map<string, Layout>>();
+const topologies = new WeakMap<State, Map<string, Topology>>();
 
-export function layoutOf(state: State, spreadOver: string[]): Layout {
-  const known = layouts.get(state) ?? new Map<string, Layout>();
+export function topologyOf(state: State, spreadOver: string[]): Topology {
+  const known = topologies.get(state) ?? new Map<string, Topology>();
   const key = JSON.stringify(spreadOver);
-  const layout = known.get(key) ?? new Layout(state, spreadOver);
-  if (!known.has(key) && known.size >= MAX_LAYOUTS) known.clear();
-  layouts.set(state, known.set(key, layout));
-  return layout.catchUp();
+  const topology = known.get(key) ?? new Topology(state, spreadOver);
+  if (!known.has(key) && known.size >= MAX_TOPOLOGIES) known.clear();
+  topologies.set(state, known.set(key, topology));
+  return topology.catchUp();
 }

@@ -4,11 +4,11 @@ import type { State } from '../../state/state.ts';
 import { judgeOf } from '../judge.ts';
 import { offerTo } from '../offers.ts';
 import { type Group, type Seat, seatsOf } from './groups.ts';
+import { type MountAffinity, MountAffinityFinder } from './mount-affinity.ts';
 import { Rooms } from './room.ts';
-import { type Want, Wants } from './wants.ts';
 
 /** The task that shows where a slot is, or is going. Undefined if that task is leaving a drained or lost node. */
-export function settledTask(state: State, { tasks }: Pick<Seat, 'tasks'>): Task | undefined {
+export function locatingTask(state: State, { tasks }: Pick<Seat, 'tasks'>): Task | undefined {
   const wanted = tasks.filter(isWanted);
   const task = wanted.findLast(holdsRoom);
   const node = state.nodes.get(task?.nodeId);
@@ -18,12 +18,12 @@ export function settledTask(state: State, { tasks }: Pick<Seat, 'tasks'>): Task 
 }
 
 /** Sorts the most recently placed task first. Its node is where the rest of its group must go. */
-export const latestFirst = (a: Task, b: Task): number => (b.unitOrder ?? 0) - (a.unitOrder ?? 0) || a.serial - b.serial;
+export const newestFirst = (a: Task, b: Task): number => (b.unitOrder ?? 0) - (a.unitOrder ?? 0) || a.serial - b.serial;
 
 /** Adds one to a node's score for each mount that prefers the node. */
-export function countLikes(wants: Want[], likes = new Map<string, number>()): Map<string, number> {
-  for (const { strength, nodes } of wants)
-    for (const id of strength === 'likes' ? nodes.keys() : []) likes.set(id, (likes.get(id) ?? 0) + 1);
+export function scoreNodes(mountAffinities: MountAffinity[], likes = new Map<string, number>()): Map<string, number> {
+  for (const { strength, nodes } of mountAffinities)
+    for (const id of strength === 'preferred' ? nodes.keys() : []) likes.set(id, (likes.get(id) ?? 0) + 1);
   return likes;
 }
 
@@ -31,17 +31,20 @@ export function countLikes(wants: Want[], likes = new Map<string, number>()): Ma
  * The mount affinities of many slots, without duplicates. It keeps each affinity for two slots, so that `except` still
  * finds it when one of them is excluded.
  */
-class DistinctWants {
-  private readonly byKey = new Map<string, Map<string, Want>>();
+class DistinctAffinities {
+  private readonly byKey = new Map<string, Map<string, MountAffinity>>();
 
-  add(slot: string, want: Want): void {
-    const key = `${want.strength} ${want.isChoice} ${[...want.nodes.keys()]} ${want.strength === 'exists' ? want.mounted.name : ''}`;
-    const wants = this.byKey.get(key) ?? new Map<string, Want>();
-    if (wants.size < 2 && !wants.has(slot)) this.byKey.set(key, wants.set(slot, want));
+  add(slot: string, mountAffinity: MountAffinity): void {
+    const key = `${mountAffinity.strength} ${mountAffinity.isChoice} ${[...mountAffinity.nodes.keys()]} ${mountAffinity.strength === 'exists' ? mountAffinity.mounted.name : ''}`;
+    const mountAffinities = this.byKey.get(key) ?? new Map<string, MountAffinity>();
+    if (mountAffinities.size < 2 && !mountAffinities.has(slot))
+      this.byKey.set(key, mountAffinities.set(slot, mountAffinity));
   }
 
-  except(slot: string): Want[] {
-    return [...this.byKey.values()].flatMap((wants) => [...wants].find(([other]) => other !== slot)?.[1] ?? []);
+  except(slot: string): MountAffinity[] {
+    return [...this.byKey.values()].flatMap(
+      (mountAffinities) => [...mountAffinities].find(([other]) => other !== slot)?.[1] ?? [],
+    );
   }
 }
 
@@ -51,17 +54,17 @@ const slotKey = (service: string, base: string): string => `${service}.${base}`;
  * The slots of a group that go on one node, such as `app.2` and `vpn.2`. All their tasks share one instance, so that
  * the cost of placing a group is linear in its size.
  */
-export class Unit {
+export class GroupInstance {
   /** The `unitOrder` to store on the next task that is placed. It rises with each placement, which shows the newest. */
   nextOrder = 1;
   private readonly state: State;
   private readonly group: Group;
   private readonly number: string;
-  private readonly pins = new DistinctWants();
+  private readonly pins = new DistinctAffinities();
   /** The two most recently placed tasks on each node, by node id. */
   private readonly settled = new Map<string, Task[]>();
-  private data: { firm: DistinctWants; likes: Map<string, number> } | undefined;
-  private trial: { seats: Seat[]; rooms: Rooms; obstacles: Map<string, string | undefined> } | undefined;
+  private data: { required: DistinctAffinities; likes: Map<string, number> } | undefined;
+  private roomCheck: { seats: Seat[]; trial: Rooms; obstacles: Map<string, string | undefined> } | undefined;
 
   constructor(state: State, group: Group, number: string) {
     this.state = state;
@@ -80,26 +83,28 @@ export class Unit {
 
   /** Call after any task has been assigned to a node, since the cached trial no longer shows the free room. */
   forgetRoom(): void {
-    this.trial = undefined;
+    this.roomCheck = undefined;
   }
 
   /** The pins of the instance's other slots. */
-  pinsBeside(task: Task): Want[] {
+  pinsOfOthers(task: Task): MountAffinity[] {
     return this.pins.except(slotKey(task.spec.service, baseOf(task)));
   }
 
   /** What the other slots' mounts require, apart from their pins, and the nodes that any slot prefers. */
-  dataBeside(task: Task): { firm: Want[]; likes: Map<string, number> } {
+  dataOfOthers(task: Task): { required: MountAffinity[]; likes: Map<string, number> } {
     if (!this.data) {
-      this.data = { firm: new DistinctWants(), likes: new Map() };
+      this.data = { required: new DistinctAffinities(), likes: new Map() };
       for (const seat of this.seats()) {
-        const wants = new Wants(this.state, seat.service.spec, this.group).of(seat);
-        countLikes(wants, this.data.likes);
-        for (const want of wants.filter(({ strength }) => strength === 'must' || strength === 'exists'))
-          this.data.firm.add(slotKey(seat.service.name, seat.base), want);
+        const mountAffinities = new MountAffinityFinder(this.state, seat.service.spec, this.group).of(seat);
+        scoreNodes(mountAffinities, this.data.likes);
+        for (const mountAffinity of mountAffinities.filter(
+          ({ strength }) => strength === 'required' || strength === 'exists',
+        ))
+          this.data.required.add(slotKey(seat.service.name, seat.base), mountAffinity);
       }
     }
-    return { firm: this.data.firm.except(slotKey(task.spec.service, baseOf(task))), likes: this.data.likes };
+    return { required: this.data.required.except(slotKey(task.spec.service, baseOf(task))), likes: this.data.likes };
   }
 
   /** The node that the rest of the instance is on, if the task can join it there. A silent node is waited for. */
@@ -123,12 +128,12 @@ export class Unit {
   /** Why a node can't take all of the instance's slots, if it can't. */
   obstacleOn(node: Node): string | undefined {
     const { state, group } = this;
-    if (!this.trial) {
+    if (!this.roomCheck) {
       const seats = this.seats();
-      this.trial = { seats, rooms: new Rooms(state, seats, ['near']), obstacles: new Map() };
+      this.roomCheck = { seats, trial: new Rooms(state, seats, ['near']), obstacles: new Map() };
     }
-    const { seats, rooms, obstacles } = this.trial;
-    if (!obstacles.has(node.id)) obstacles.set(node.id, rooms.obstacle(node, [{ seats, group }]));
+    const { seats, trial, obstacles } = this.roomCheck;
+    if (!obstacles.has(node.id)) obstacles.set(node.id, trial.obstacle(node, [{ seats, group }]));
     return obstacles.get(node.id);
   }
 
@@ -138,11 +143,11 @@ export class Unit {
 
   private add(seat: Seat): void {
     const { service, base, tasks } = seat;
-    for (const want of new Wants(this.state, service.spec, this.group).pinsOf(base))
-      this.pins.add(slotKey(service.name, base), want);
+    for (const mountAffinity of new MountAffinityFinder(this.state, service.spec, this.group).pinsOf(base))
+      this.pins.add(slotKey(service.name, base), mountAffinity);
     for (const { unitOrder = 0 } of tasks) this.nextOrder = Math.max(this.nextOrder, unitOrder + 1);
-    const task = settledTask(this.state, seat);
+    const task = locatingTask(this.state, seat);
     if (task?.nodeId)
-      this.settled.set(task.nodeId, [task, ...(this.settled.get(task.nodeId) ?? [])].sort(latestFirst).slice(0, 2));
+      this.settled.set(task.nodeId, [task, ...(this.settled.get(task.nodeId) ?? [])].sort(newestFirst).slice(0, 2));
   }
 }

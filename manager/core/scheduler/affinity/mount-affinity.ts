@@ -31,8 +31,8 @@ import { type Group, groupsOf, isEligible, type Seat } from './groups.ts';
  * - `preferred`: the slot goes there if it can.
  * - `exists`: the slot has run with this path, and may go to no node that lacks it. `nodes` are those that it ran on.
  */
-export interface Want {
-  strength: 'pin' | 'must' | 'likes' | 'exists';
+export interface MountAffinity {
+  strength: 'pin' | 'required' | 'preferred' | 'exists';
   service: string;
   mounted: Mounted;
   /** Node names by id. A pin's node may have been removed from the cluster. */
@@ -52,11 +52,11 @@ interface Holders {
 const named = (nodes: Node[]): Map<string, string> => new Map(nodes.map(({ id, name }) => [id, name]));
 
 /** Finds the nodes that the mounts of one spec's slots point to. It is valid until the state changes. */
-export class Wants {
+export class MountAffinityFinder {
   private readonly state: State;
   private readonly spec: Spec;
   /** The names of the service and of the other members of its group. */
-  private readonly family: Set<string>;
+  private readonly members: Set<string>;
   /** Whether the replicas spread over nodes, so that each has its own copy of a volume. */
   private readonly spreads: boolean;
   private readonly holders = new Map<string, Holders>();
@@ -64,11 +64,11 @@ export class Wants {
   constructor(state: State, spec: Spec, group: Group | undefined) {
     this.state = state;
     this.spec = spec;
-    this.family = group?.names ?? new Set([spec.service]);
+    this.members = group?.names ?? new Set([spec.service]);
     this.spreads = (state.services.get(spec.service)?.replicas ?? 0) > 1 && group?.isBySlot !== false;
   }
 
-  pinsOf(base: string): Want[] {
+  pinsOf(base: string): MountAffinity[] {
     const mounts = dataOf(this.state, this.spec, base);
     return pinsHolding(this.state, this.spec, base).map((pin) => ({
       strength: 'pin',
@@ -78,7 +78,7 @@ export class Wants {
     }));
   }
 
-  of(seat: Seat): Want[] {
+  of(seat: Seat): MountAffinity[] {
     const pins = this.pinsOf(seat.base);
     // A global service uses each node's own data, so only a shared path limits where it runs.
     const isPlaced = (mounted: Mounted): boolean =>
@@ -91,7 +91,11 @@ export class Wants {
     return [...pins, ...others];
   }
 
-  private want(strength: Want['strength'], mounted: Mounted, nodes: Map<string, string>): Want[] {
+  private affinityTo(
+    strength: MountAffinity['strength'],
+    mounted: Mounted,
+    nodes: Map<string, string>,
+  ): MountAffinity[] {
     return nodes.size > 0 ? [{ strength, service: this.spec.service, mounted, nodes }] : [];
   }
 
@@ -99,62 +103,68 @@ export class Wants {
    * An affinity to data that the inventories show. If any of the nodes has a non-empty copy, the empty copies are
    * ignored.
    */
-  private found(strength: Want['strength'], seat: Seat, mounted: Mounted, nodes: Map<string, string>): Want[] {
+  private found(
+    strength: MountAffinity['strength'],
+    seat: Seat,
+    mounted: Mounted,
+    nodes: Map<string, string>,
+  ): MountAffinity[] {
     const { state } = this;
     const filled = named(
       [...nodes.keys()].flatMap((id) => state.nodes.get(id) ?? []).filter((node) => holdsData(state, node, mounted)),
     );
     const best = filled.size > 0 ? filled : nodes;
     const hasOneWriter = !this.spreads || isPerSlot(this.spec, mounted);
-    const isChoice = strength !== 'likes' && hasOneWriter && filled.size > 1;
-    const wanted = strength === 'must' ? this.inTurn(seat, mounted, best) : best;
-    return this.want(strength, mounted, wanted).map((want) => ({ ...want, isChoice }));
+    const isChoice = strength !== 'preferred' && hasOneWriter && filled.size > 1;
+    const wanted = strength === 'required' ? this.forFirstReplicas(seat, mounted, best) : best;
+    return this.affinityTo(strength, mounted, wanted).map((each) => ({ ...each, isChoice }));
   }
 
   /** The affinities of a named volume or host volume that the slot isn't pinned to. The first case that applies decides. */
-  private ofVolume(seat: Seat, mounted: Mounted): Want[] {
+  private ofVolume(seat: Seat, mounted: Mounted): MountAffinity[] {
     const { state } = this;
-    const stocked = named(nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted)));
+    const having = named(nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted)));
     // Not sticky: the slot may start empty anywhere.
-    if (mounted.isLifted) return this.found('likes', seat, mounted, this.open(seat, mounted, stocked));
+    if (mounted.isLifted) return this.found('preferred', seat, mounted, this.usable(seat, mounted, having));
 
     // Read-only: the slot goes where a writer is pinned, or else where the volume has files.
     if (!mounted.writes) {
       const written = this.pinned([...state.pins.byData.of(dataKey(mounted)).values()]);
       const filled = named(
-        nodesWith(state, mounted).filter((node) => stocked.has(node.id) && holdsData(state, node, mounted)),
+        nodesWith(state, mounted).filter((node) => having.has(node.id) && holdsData(state, node, mounted)),
       );
       return [
-        ...this.want('must', mounted, written.size > 0 ? written : filled),
-        ...this.want('likes', mounted, stocked),
+        ...this.affinityTo('required', mounted, written.size > 0 ? written : filled),
+        ...this.affinityTo('preferred', mounted, having),
       ];
     }
 
     // Made by Compose: the replicas shared one volume then, and go on sharing it.
     const composeNode = this.spreads ? composeHomeOf(state, mounted) : undefined;
-    if (composeNode && stocked.has(composeNode.id)) return this.want('must', mounted, named([composeNode]));
+    if (composeNode && having.has(composeNode.id)) return this.affinityTo('required', mounted, named([composeNode]));
 
     // Pinned by another slot: a pin proves that the data was written there, while an inventory shows only a name.
     const pinned = this.pinned(this.holdersOf(mounted).pins);
-    const written = this.open(seat, mounted, pinned);
-    if (written.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, written));
+    const written = this.usable(seat, mounted, pinned);
+    if (written.size > 0) return this.affinityTo('required', mounted, this.forFirstReplicas(seat, mounted, written));
 
     // Otherwise the slot goes where a volume of that name exists, if one does.
     return [
-      ...this.found('must', seat, mounted, this.open(seat, mounted, stocked)),
-      ...this.want('likes', mounted, this.spreads ? new Map() : pinned),
+      ...this.found('required', seat, mounted, this.usable(seat, mounted, having)),
+      ...this.affinityTo('preferred', mounted, this.spreads ? new Map() : pinned),
     ];
   }
 
   /** The affinities of a bound path that the slot isn't pinned to. */
-  private ofPath(seat: Seat, mounted: Mounted): Want[] {
+  private ofPath(seat: Seat, mounted: Mounted): MountAffinity[] {
     const { state } = this;
     const sticks = mounted.writes && (mounted.sticky ?? !isSharedOn(state, undefined, mounted));
     const { pins } = this.holdersOf(mounted);
     // A removed service's pin passes to the next service that writes to the path.
     const left = pins.filter((pin) => !state.services.get(pin.service) && isLocalOn(state, pin.nodeId, mounted));
-    const inherited = sticks ? this.open(seat, mounted, this.pinned(left)) : new Map();
-    if (inherited.size > 0) return this.want('must', mounted, this.inTurn(seat, mounted, inherited));
+    const inherited = sticks ? this.usable(seat, mounted, this.pinned(left)) : new Map();
+    if (inherited.size > 0)
+      return this.affinityTo('required', mounted, this.forFirstReplicas(seat, mounted, inherited));
 
     const ranWithIt = seat.tasks.filter(
       (task) => hadContainer(task) && mountsOf(task.spec, seat.base).some((own) => dataKey(own) === dataKey(mounted)),
@@ -169,19 +179,22 @@ export class Wants {
       ({ id }) => onRemovedNodes.length === 0 || !storageOn(state, id, mounted)?.isUnmounted,
     );
     const having = nodesWith(state, mounted);
-    const liked = [
-      ...this.want('likes', mounted, having.length === state.nodes.size ? new Map() : named(having)),
-      ...this.want('likes', mounted, this.spreads ? new Map() : this.pinned(pins)),
+    const preferred = [
+      ...this.affinityTo('preferred', mounted, having.length === state.nodes.size ? new Map() : named(having)),
+      ...this.affinityTo('preferred', mounted, this.spreads ? new Map() : this.pinned(pins)),
     ];
     // No node has the files. Wait for a removed node that had them, and don't move to a node that lacks the path.
     if (sources.length === 0) {
-      const waitedFor = this.want('must', mounted, this.pinned(onRemovedNodes));
-      return [...waitedFor, ...this.want('exists', mounted, named(earlier)), ...liked];
+      const waitedFor = this.affinityTo('required', mounted, this.pinned(onRemovedNodes));
+      return [...waitedFor, ...this.affinityTo('exists', mounted, named(earlier)), ...preferred];
     }
     // Replicas that spread each write to a folder on their own node, so existing files are only a preference.
-    if (sticks && this.spreads && earlier.length === 0) return this.want('likes', mounted, named(sources));
+    if (sticks && this.spreads && earlier.length === 0) return this.affinityTo('preferred', mounted, named(sources));
     const isChoice = sticks && sources.filter(({ id }) => !storageOn(state, id, mounted)?.isFile).length > 1;
-    return this.want('must', mounted, named([...sources, ...earlier])).map((want) => ({ ...want, isChoice }));
+    return this.affinityTo('required', mounted, named([...sources, ...earlier])).map((each) => ({
+      ...each,
+      isChoice,
+    }));
   }
 
   /**
@@ -234,7 +247,7 @@ export class Wants {
     if (!holders) {
       const all = [...this.state.pins.byData.of(dataKey(mounted)).values()];
       const isSibling = ({ service, isLastCopy }: Pin): boolean =>
-        this.spreads && !isLastCopy && this.family.has(service);
+        this.spreads && !isLastCopy && this.members.has(service);
       holders = {
         pins: all.filter((pin) => !isSibling(pin)),
         siblings: new Set(all.filter(isSibling).map(({ nodeId }) => nodeId)),
@@ -245,7 +258,7 @@ export class Wants {
   }
 
   /** Drops the nodes whose copy belongs to a sibling replica, or to a service that this one is kept apart from. */
-  private open(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
+  private usable(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
     const claim = serviceClaim(spec.service);
     const isOneForAll = this.spreads && !isPerSlot(spec, mounted);
@@ -254,7 +267,7 @@ export class Wants {
       (state.ledger.on(id).get(claim) ?? 0) > (slotClaims(seat.tasks, id).get(claim) ?? 0);
     return new Map(
       [...nodes].filter(
-        ([id]) => !(isOneForAll && isSiblings(id)) && !this.isOutOfBounds(state.nodes.get(id), mounted),
+        ([id]) => !(isOneForAll && isSiblings(id)) && !this.belongsToRival(state.nodes.get(id), mounted),
       ),
     );
   }
@@ -263,13 +276,13 @@ export class Wants {
    * Whether the node's copy belongs to a service that shares the data but can't be in this one's group. The deploy has
    * warned that each of them gets its own copy.
    */
-  private isOutOfBounds(node: Node | undefined, mounted: Mounted): boolean {
+  private belongsToRival(node: Node | undefined, mounted: Mounted): boolean {
     const { state, spec } = this;
     const rivals = groupsOf(state, spec.stack)
       .splits.flatMap(({ sharing: { services } }) =>
         services.some(({ name }) => name === spec.service) ? services : [],
       )
-      .filter(({ name }) => !this.family.has(name));
+      .filter(({ name }) => !this.members.has(name));
     if (!node || rivals.length === 0) return false;
     const isThere = (name: string): boolean =>
       this.holdersOf(mounted).pins.some(({ nodeId, service }) => nodeId === node.id && service === name) ||
@@ -281,7 +294,7 @@ export class Wants {
    * Returns `nodes` only for as many pending replicas as there are copies, lowest numbers first. The other replicas get
    * no nodes, and start with empty data as new replicas do.
    */
-  private inTurn(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
+  private forFirstReplicas(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
     if (!this.spreads || nodes.size === 0 || isPerSlot(spec, mounted)) return nodes;
     let ahead = 0;

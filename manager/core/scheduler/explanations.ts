@@ -2,6 +2,8 @@ import { claimsOf } from '../state/claims.ts';
 import { holdsRoom } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 
+// Helpers for the words of filters' objections.
+
 const MAX_NAMED = 3;
 
 /**
@@ -25,4 +27,8 @@ export function holderNames(state: State, nodeId: string, keys: string[]): strin
       .map(([service]) => service)
       .join(', ') || 'another task'
   );
+}
+
+export function listed(names: Iterable<string> | undefined): string {
+  return [...(names ?? [])].join(', ') || 'none';
 }
