@@ -20,10 +20,13 @@ import { isSharedLan } from './pools.ts';
 
 // Checks the networks and ports of a stack that is being deployed.
 
-function specsBefore(state: State): Map<string, Spec | undefined> {
-  const specs = new Map<string, Spec | undefined>();
-  for (const change of state.journal)
-    if (change.kind === 'service' && !specs.has(change.key)) specs.set(change.key, change.before?.spec);
+function specsInJournal(state: State, stack: string): Map<string, Spec> {
+  const specs = new Map([...state.servicesByStack.of(stack)].map(([name, { spec }]) => [name, spec]));
+  for (const change of state.journal.toReversed()) {
+    if (change.kind !== 'service') continue;
+    if (change.before) specs.set(change.key, change.before.spec);
+    else specs.delete(change.key);
+  }
   return specs;
 }
 
@@ -132,13 +135,19 @@ function unappliedChanges(state: State, stack: string, services: Service[]): str
   );
 }
 
-/** Throws a Refusal for a port conflict or too many services, and otherwise returns warnings. */
-export function checkNetwork({ state }: Transaction, stack: string): string[] {
+/**
+ * Throws a Refusal for a port conflict or too many services, and otherwise returns warnings. `before` has the specs that
+ * the stack's services had before the change, by name.
+ */
+export function checkNetwork(
+  { state }: Transaction,
+  stack: string,
+  before: ReadonlyMap<string, Spec> = specsInJournal(state, stack),
+): string[] {
   const services = [...state.servicesByStack.of(stack).values()];
-  const before = specsBefore(state);
   checkServiceCount(state);
   const warnings = services.flatMap((service) => [
-    ...checkPorts(state, service, before.has(service.name) ? before.get(service.name) : service.spec),
+    ...checkPorts(state, service, before.get(service.name)),
     ...(service.spec.container.networks ?? []).flatMap((network) => [
       ...attachmentWarnings(state, service, network),
       ...externalWarnings(state, service, network),
