@@ -1,3 +1,4 @@
+import ipaddr from 'ipaddr.js';
 import type { LanAddress, LanNetwork, NetworkAttachment } from '../../../shared/model/network.ts';
 import type { NetworkService } from '../../../shared/protocol/network.ts';
 import { portKey } from '../../../shared/util/address.ts';
@@ -79,15 +80,10 @@ export function holdsAddress(task: Task | undefined): task is AddressedTask {
   return task?.grants?.address !== undefined && holdsRoom(task);
 }
 
-/** A well-formed IPv4 address, or a CIDR's, as a signed 32-bit number. It is read for each task, so nothing is split. */
+/** A well-formed IPv4 address, or a CIDR's address, as a signed 32-bit number. */
 export function addressKey(text: string): number {
-  let address = 0;
-  let byte = 0;
-  for (let index = 0; index < text.length && text[index] !== '/'; index++) {
-    if (text[index] === '.') address = (address | byte) << 8;
-    byte = text[index] === '.' ? 0 : byte * 10 + text.charCodeAt(index) - '0'.charCodeAt(0);
-  }
-  return address | byte;
+  const [address = ''] = text.split('/');
+  return ipaddr.IPv4.parse(address).octets.reduce((number, octet) => (number << 8) | octet);
 }
 
 const networksOf = (spec: Spec | undefined): string[] => spec?.container.networks?.map(({ name }) => name) ?? [];
