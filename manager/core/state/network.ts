@@ -103,14 +103,9 @@ const pooledOf = (task: Task | undefined): PooledAddress[] =>
 const unaddressedOn = (task: Task | undefined): string | undefined =>
   task?.spec.container.networks && !task.grants?.address && holdsRoom(task) ? task.nodeId : undefined;
 
-const variants = new WeakMap<object, string>();
-
 /** A key that is the same for tasks with the same networks, names and ports. */
 function variantOf({ spec, grants }: Task): string {
-  if (!grants?.network) return spec.id;
-  if (!variants.has(grants.network))
-    variants.set(grants.network, JSON.stringify({ ...grants.network, pooled: undefined }));
-  return `${spec.id} ${variants.get(grants.network)}`;
+  return grants?.network ? `${spec.id} ${JSON.stringify({ ...grants.network, pooled: undefined })}` : spec.id;
 }
 
 /** The tables of network records, and their indexes. */

@@ -124,7 +124,6 @@ export class State {
 
   private readonly specUsers = new Map<string, number>();
   private readonly presences = new Map<string, Presence>();
-  private readonly silent = new Set<string>();
 
   get cluster(): Cluster {
     const cluster = this.clusters.get('this');
@@ -144,15 +143,12 @@ export class State {
     return nodeId === undefined ? 'silent' : (this.presences.get(nodeId) ?? 'expected');
   }
 
-  /** Faster than `presenceOf`, since few nodes are silent. The scheduler asks this for each placement. */
   isSilent(nodeId: string): boolean {
-    return this.silent.has(nodeId);
+    return this.presences.get(nodeId) === 'silent';
   }
 
   setPresence(nodeId: string, presence: Presence): void {
     this.presences.set(nodeId, presence);
-    if (presence === 'silent') this.silent.add(nodeId);
-    else this.silent.delete(nodeId);
     this.touchSlotsOn(nodeId);
     for (const watcher of this.presenceWatchers) watcher(nodeId);
   }
@@ -206,7 +202,6 @@ export class State {
       this.nodesBySecretHash.set(after.secretHash, after);
     } else if (before) {
       this.presences.delete(before.id);
-      this.silent.delete(before.id);
     }
   }
 
