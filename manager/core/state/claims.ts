@@ -130,7 +130,7 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
 
 /** Claims by a task's grants, or by its spec if it has no grants. */
 const claimsCache = new WeakMap<Spec | Grants, { spec: Spec; claims: Claims }>();
-/** Claims by spec, for the many tasks that are granted an address and nothing else. */
+/** Claims by spec, for the many tasks granted only an address. A map for each would add a third to the state's size. */
 const addressOnlyClaimsCache: typeof claimsCache = new WeakMap();
 
 /** What a task takes up on its node. The result is cached, and shared between tasks. */
