@@ -1,19 +1,20 @@
-import type { Settings } from '../../shared/model/settings.ts';
+// Turns a spec's settings (shared/model/settings.ts) into fields of Docker's create request.
+import { SETTING_ROWS, type Settings } from '../../shared/model/settings.ts';
 
 const ALL_PATHS = 'systempaths=unconfined';
 
-/** The part of a create request's top level that settings give. */
-export function configOf(settings: Settings): object {
-  return {
-    Domainname: settings.domainname,
-    User: settings.user,
-    WorkingDir: settings.workingDir,
-    Tty: settings.tty,
-    OpenStdin: settings.stdinOpen,
-  };
+/** The settings that Docker takes unchanged in one section of the request, under Docker's names. */
+function unchanged(section: 'Config.' | 'HostConfig.', settings: Settings): object {
+  const rows = SETTING_ROWS.filter(({ engine }) => engine.startsWith(section));
+  return Object.fromEntries(rows.map(({ field, engine }) => [engine.slice(section.length), settings[field]]));
 }
 
-/** Older engines take a range for a port that they can't read. */
+/** The settings that go at the top level of the request. */
+export function configOf(settings: Settings): object {
+  return unchanged('Config.', settings);
+}
+
+/** Lists the exposed ports one by one, since older engines can't read a range. */
 export function exposedPortsOf({ expose = [] }: Settings): string[] {
   return expose.flatMap((entry) => {
     const [range = '', protocol] = entry.split('/');
@@ -35,42 +36,15 @@ function blkioOf({ blkio = {} }: Settings): object {
   };
 }
 
-/** The part of `HostConfig` that settings give, but for what belongs to the owner of the network namespace. */
+/** The settings that go in `HostConfig`. Those of the network namespace are added by create-request.ts. */
 export function hostConfigOf(settings: Settings): object {
   return {
-    Init: settings.init,
-    Annotations: settings.annotations,
-    GroupAdd: settings.groupAdd,
-    DnsSearch: settings.dnsSearch,
-    DnsOptions: settings.dnsOptions,
-    Privileged: settings.privileged,
-    ReadonlyRootfs: settings.readOnly,
-    CapAdd: settings.capAdd,
-    CapDrop: settings.capDrop,
-    // That option is the client's to carry out: the engine doesn't know it.
+    ...unchanged('HostConfig.', settings),
+    // Docker's engine doesn't know `systempaths`: its CLI turns the option into these two empty lists.
     SecurityOpt: settings.securityOptions?.filter((option) => option !== ALL_PATHS),
     ...(settings.securityOptions?.includes(ALL_PATHS) && { MaskedPaths: [], ReadonlyPaths: [] }),
-    DeviceCgroupRules: settings.deviceCgroupRules,
-    PidMode: settings.pidMode,
-    IpcMode: settings.ipcMode,
-    UTSMode: settings.utsMode,
-    UsernsMode: settings.usernsMode,
-    CgroupnsMode: settings.cgroupnsMode,
-    CgroupParent: settings.cgroupParent,
     VolumesFrom: settings.volumesFrom?.map(({ container, readOnly }) => (readOnly ? `${container}:ro` : container)),
-    StorageOpt: settings.storageOptions,
     Ulimits: settings.ulimits?.map(({ name, soft, hard }) => ({ Name: name, Soft: soft, Hard: hard })),
-    ShmSize: settings.shmBytes,
-    MemorySwap: settings.memorySwapBytes,
-    MemorySwappiness: settings.swappiness,
-    OomKillDisable: settings.oomKillDisable,
-    OomScoreAdj: settings.oomScoreAdjust,
-    CpuShares: settings.cpuShares,
-    CpusetCpus: settings.cpuset,
-    CpuPeriod: settings.cpuPeriodUs,
-    CpuQuota: settings.cpuQuotaUs,
-    CpuRealtimePeriod: settings.cpuRealtimePeriodUs,
-    CpuRealtimeRuntime: settings.cpuRealtimeRuntimeUs,
     ...blkioOf(settings),
   };
 }

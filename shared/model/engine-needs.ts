@@ -1,3 +1,4 @@
+import { SETTING_ROWS } from './settings.ts';
 import type { ContainerSpec } from './spec.ts';
 
 /** A key that an older engine skips without a word. */
@@ -12,7 +13,9 @@ export interface EngineNeed {
 }
 
 const NEEDS: EngineNeed[] = [
-  { key: 'annotations', docker: 24, api: '1.43', isEssential: false, isNeededBy: (it) => it.settings?.annotations },
+  ...SETTING_ROWS.flatMap(({ key, field, needs }): EngineNeed[] =>
+    needs ? [{ key, ...needs, isEssential: false, isNeededBy: (it) => it.settings?.[field] }] : [],
+  ),
   {
     key: 'healthcheck.start_interval',
     docker: 25,

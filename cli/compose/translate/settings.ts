@@ -1,5 +1,6 @@
+// Translates the Compose keys that are listed in shared/model/settings.ts.
 import { isIP } from 'node:net';
-import type { Hook, Settings } from '../../../shared/model/settings.ts';
+import { type Hook, SETTING_ROWS, type SettingRow, type Settings } from '../../../shared/model/settings.ts';
 import { portRange } from '../schema/ports.ts';
 import { didYouMean } from '../tree.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
@@ -15,25 +16,8 @@ const ULIMITS = 'core cpu data fsize locks memlock msgqueue nice nofile nproc rs
   ' ',
 );
 
-/** A value that says nothing is left out, so that writing a default down replaces no task. */
-function setting<Key extends keyof Settings>(key: Key, read: Read<Settings[Key]>): Row {
-  return async (field, draft) => {
-    const value = await read(field, draft);
-    if (value === undefined || (Array.isArray(value) && value.length === 0)) return;
-    draft.container.settings = { ...draft.container.settings, [key]: value };
-  };
-}
-
-function ofOwnNetwork(key: string, row: Row): Record<string, Row> {
-  return { [key]: (field, draft) => (borrowsNetwork(draft) ? warnOfBorrowed(key, field, draft) : row(field, draft)) };
-}
-
-const text = (field: Field): string => field.text;
-const on = (field: Field): true | undefined => field.on;
 const inOrder = (field: Field): string[] => [...new Set(field.texts.filter(Boolean))];
 const asSet = (field: Field): string[] | undefined => canonical(inOrder(field));
-const dictionary = (field: Field): Field['dictionary'] => field.dictionary;
-const nonZero = (field: Field): number | undefined => field.number || undefined;
 
 function oneOf(...words: string[]): Read<string> {
   return ({ text, node }) =>
@@ -129,56 +113,63 @@ function containerName(field: Field, { spec, warn }: Draft): string {
   return field.text;
 }
 
-/** They come after `network_mode`. */
-export const SETTING_ROWS: Record<string, Row> = {
-  container_name: setting('containerName', containerName),
-  ...ofOwnNetwork('hostname', setting('hostname', text)),
-  domainname: setting('domainname', text),
-  user: setting('user', text),
-  group_add: setting('groupAdd', asSet),
-  working_dir: setting('workingDir', text),
-  tty: setting('tty', on),
-  stdin_open: setting('stdinOpen', on),
-  // An engine can have an init by default, so `false` says something.
-  init: setting('init', (field) => field.on ?? false),
-  annotations: setting('annotations', dictionary),
-  post_start: setting('postStart', hooks),
-  pre_stop: setting('preStop', hooks),
-  ...ofOwnNetwork('dns', setting('dns', dns)),
-  dns_search: setting('dnsSearch', inOrder),
-  dns_opt: setting('dnsOptions', inOrder),
-  ...ofOwnNetwork('extra_hosts', setting('extraHosts', extraHosts)),
-  ...ofOwnNetwork('expose', setting('expose', expose)),
-  ...ofOwnNetwork('mac_address', setting('macAddress', macAddress)),
-  ...ofOwnNetwork('external_links', setting('externalLinks', externalLinks)),
-  privileged: setting('privileged', on),
-  read_only: setting('readOnly', on),
-  cap_add: setting('capAdd', asSet),
-  cap_drop: setting('capDrop', asSet),
-  security_opt: setting('securityOptions', securityOptions),
-  device_cgroup_rules: setting('deviceCgroupRules', asSet),
-  sysctls: setting('sysctls', dictionary),
-  uts: setting('utsMode', oneOf('host')),
-  userns_mode: setting('usernsMode', text),
-  cgroup: setting('cgroupnsMode', text),
-  cgroup_parent: setting('cgroupParent', text),
-  storage_opt: setting('storageOptions', dictionary),
-  ulimits: setting('ulimits', ulimits),
-  shm_size: setting('shmBytes', nonZero),
-  memswap_limit: setting('memorySwapBytes', nonZero),
-  mem_swappiness: setting('swappiness', (field) => field.number),
-  oom_kill_disable: setting('oomKillDisable', on),
-  oom_score_adj: setting('oomScoreAdjust', nonZero),
-  cpu_shares: setting('cpuShares', nonZero),
-  cpuset: setting('cpuset', text),
-  cpu_period: setting('cpuPeriodUs', nonZero),
-  cpu_quota: setting('cpuQuotaUs', nonZero),
-  cpu_rt_period: setting('cpuRealtimePeriodUs', nonZero),
-  cpu_rt_runtime: setting('cpuRealtimeRuntimeUs', nonZero),
-  blkio_config: setting('blkio', blkio),
+/** How a setting is read unless `OWN_READERS` has it, by the type of its value. `false` and 0 count as not set. */
+const READERS_BY_TYPE: Partial<Record<SettingRow['type'], Read<unknown>>> = {
+  string: (field) => field.text,
+  boolean: (field) => field.on,
+  number: (field) => field.number || undefined,
+  array: inOrder,
+  record: (field) => field.dictionary,
+};
+
+const OWN_READERS: { [Name in keyof Settings]: Read<Settings[Name]> } = {
+  containerName,
+  groupAdd: asSet,
+  // An engine can be configured to add an init by default, so `false` has to reach it.
+  init: (field) => field.on ?? false,
+  postStart: hooks,
+  preStop: hooks,
+  dns,
+  extraHosts,
+  expose,
+  macAddress,
+  externalLinks,
+  capAdd: asSet,
+  capDrop: asSet,
+  securityOptions,
+  deviceCgroupRules: asSet,
+  utsMode: oneOf('host'),
+  ulimits,
+  swappiness: (field) => field.number,
+  blkio,
+};
+
+/** Docker refuses these keys for a container that is in another container's network namespace. */
+const NEED_OWN_NETWORK = ['hostname', 'dns', 'extra_hosts', 'expose', 'mac_address', 'external_links'];
+
+/** These keys may name another service, so namespaces.ts translates them. */
+const MAY_NAME_A_SERVICE = ['pid', 'ipc', 'volumes_from'];
+
+/** An empty value is left out of the spec, so that writing a default into the file replaces no task. */
+function rowOf({ key, field: name, type }: SettingRow): Row {
+  const read = OWN_READERS[name] ?? READERS_BY_TYPE[type];
+  if (!read) throw new Error(`the setting ${name} needs an entry in OWN_READERS`);
+  return async (field, draft) => {
+    if (NEED_OWN_NETWORK.includes(key) && borrowsNetwork(draft)) return warnOfBorrowed(key, field, draft);
+    const value = await read(field, draft);
+    if (value === undefined || (Array.isArray(value) && value.length === 0)) return;
+    draft.container.settings = { ...draft.container.settings, [name]: value };
+  };
+}
+
+/** These rows must run after `network_mode`. */
+export const CONTAINER_ROWS: Record<string, Row> = {
+  ...Object.fromEntries(
+    SETTING_ROWS.filter(({ key }) => !MAY_NAME_A_SERVICE.includes(key)).map((row) => [row.key, rowOf(row)]),
+  ),
   isolation: (field, { warn }) => {
     if (field.text !== 'default') warn(field, 'isolation is not applied: it is for Windows containers');
   },
-  // It says whether `docker compose up` prints the service's log, and a deploy prints none.
+  // `attach` says whether `docker compose up` prints the service's log, and a deploy prints no logs.
   attach: () => {},
 };

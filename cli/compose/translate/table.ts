@@ -11,7 +11,7 @@ import { besideSchedule, mode, replicas, schedule, together } from './mode.ts';
 import { tmpfs } from './mounts.ts';
 import { NETWORK_ROWS } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
-import { SETTING_ROWS } from './settings.ts';
+import { CONTAINER_ROWS } from './settings.ts';
 import { ipc, networkMode, pid, volumesFrom } from './shares.ts';
 import { rollbackConfig, updateConfig } from './updates.ts';
 
@@ -85,7 +85,7 @@ export const ROWS: Record<string, Row> = {
   'deploy.labels': (field, { spec }) => {
     spec.labels = field.dictionary;
   },
-  ...SETTING_ROWS,
+  ...CONTAINER_ROWS,
   ...PLACEMENT_ROWS,
   'x-berth.together': together,
   'x-berth.sticky': sticky,
