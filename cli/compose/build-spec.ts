@@ -1,7 +1,7 @@
 export interface BuildSecret {
   id: string;
   file?: string | undefined;
-  /** The variable that it comes from. `value` is left out if that is not set. */
+  /** The environment variable that holds the secret. `value` is left out if the variable is not set. */
   variable?: string | undefined;
   value?: string | undefined;
 }
@@ -15,7 +15,7 @@ export interface BuildOption {
 
 /** How to build one service's image. */
 export interface BuildSpec {
-  /** Where the file says `build`, for messages. */
+  /** The position of `build` in the Compose file, for messages. */
   place: string;
   /** A folder, or a URL. */
   context: string;
@@ -27,8 +27,10 @@ export interface BuildSpec {
   options: BuildOption[];
   /** Services whose images are additional contexts, by the context's name. */
   serviceContexts: Record<string, string>;
-  /** The file gives an `image` too, so a registry may have it. Compose's default name is never pulled. */
+  /**
+   * The service has an `image` too, so a registry may have it. An image with Compose's default name is never pulled.
+   */
   isNamed: boolean;
-  /** Its `pull_policy` is `build` or `always`, so each deploy runs what the build gives. */
+  /** The service's `pull_policy` is `build` or `always`, so each deploy runs the result of the build. */
   isForced: boolean;
 }

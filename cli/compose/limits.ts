@@ -2,10 +2,10 @@ import type { Node } from './tree.ts';
 
 const MIB = 1024 * 1024;
 
-/** The largest real files are near 50 KiB and 3,000 values. docs/compose.md states these. */
+/** The manual states these limits. The largest real files have about 50 KiB and 3,000 values. */
 export const LIMITS = {
   fileBytes: MIB,
-  /** Of mappings and lists, and of variables inside defaults. */
+  /** The depth of mappings and lists, and of variables inside defaults. */
   nesting: 64,
   includeDepth: 16,
   extendsDepth: 32,
@@ -15,10 +15,16 @@ export const LIMITS = {
   textBytes: 32 * MIB,
 } as const;
 
-/** Merging walks values again without keeping them, so it may do so several times over. */
+/**
+ * What one pass over a value costs, as a share of a stored value. Merging walks values several times without keeping
+ * them.
+ */
 export const WALK_COST = 1 / 16;
 
-/** What one project may still expand to: a few lines can otherwise ask for gigabytes. */
+/**
+ * Counts what a project expands to, and fails at the limits. Without it, a few lines of aliases could ask for
+ * gigabytes.
+ */
 export class Budget {
   #values: number = LIMITS.values;
   #textBytes: number = LIMITS.textBytes;
@@ -32,7 +38,7 @@ export class Budget {
     }
   }
 
-  /** Pays for one more copy of `copied`. */
+  /** Charges for one more copy of `copied`. */
   spendCopy(blamed: Node, copied: Node): void {
     this.spend(blamed, 1, copied.text.length);
     for (const item of copied.items) this.spendCopy(blamed, item);
@@ -42,7 +48,7 @@ export class Budget {
     }
   }
 
-  /** Pays for the time that one more pass over `walked` takes. */
+  /** Charges for one more pass over `walked`. */
   spendWalk(blamed: Node, walked: Node): void {
     this.spend(blamed, WALK_COST);
     for (const item of walked.items) this.spendWalk(blamed, item);

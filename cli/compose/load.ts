@@ -24,14 +24,17 @@ export interface ComposeOptions {
 }
 
 export interface LoadedProject {
-  /** In the shape of `docker compose config --format json`; as there, `$` is written `$$`, so it reads back the same. */
+  /**
+   * The project as `docker compose config --format json` prints it. `$` is written `$$`, so that the output reads back
+   * the same.
+   */
   config: Record<string, Json>;
-  /** Those of reading. Translating has its own. */
+  /** The warnings from reading the files. Translation adds its own later. */
   warnings: string[];
   name: string;
   /** The project's folder. */
   directory: string;
-  /** Where the files are, but for the host. */
+  /** Where the Compose files are. The deploy adds the host's name. */
   source: Omit<ProjectSource, 'host'>;
   /** The variables that the files were read with. */
   env: ReadonlyMap<string, string>;
@@ -43,6 +46,7 @@ export interface LoadedProject {
   read(path: string, namedBy: Node): Promise<Source>;
 }
 
+/** Finds, reads, merges and checks a project's Compose files, as Docker Compose does. */
 export async function loadProject(options: ComposeOptions): Promise<LoadedProject> {
   const cwd = resolve(options.cwd);
   const env = new Map(Object.entries(options.env).filter((entry): entry is [string, string] => entry[1] !== undefined));
@@ -86,7 +90,7 @@ export async function loadProject(options: ComposeOptions): Promise<LoadedProjec
   };
 }
 
-/** With none asked for, the profile with the empty name is active: files rely on it with `profiles: ["${X:-}"]`. */
+/** With no profile asked for, the one with the empty name is active. Files rely on that with `profiles: ["${X:-}"]`. */
 function activeProfiles(given: string[], context: Context): Set<string> {
   const names = given.length > 0 ? given : (context.env.get('COMPOSE_PROFILES') ?? '').split(',');
   return new Set(names.map((name) => name.trim()));

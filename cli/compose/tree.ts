@@ -8,17 +8,18 @@ export interface Place {
   column: number;
 }
 
+/** Where and how a value was written. */
 export interface Origin {
   at: Place;
   /** Where the key that holds this value is written. */
   keyAt?: Place | undefined;
-  /** Such as `services.web.ports[0]`. */
+  /** The value's path in the file, such as `services.web.ports[0]`. */
   path: string;
-  /** Written without quotes, so YAML may mean a number or a boolean by it. */
+  /** The value has no quotes, so YAML may read it as a number or a boolean. */
   bare?: boolean;
-  /** Holds a variable's value, which no message may repeat. */
+  /** The value contains a variable's value, which may be a secret, so no message may quote it. */
   interpolated?: boolean;
-  /** Filled in by the reader, so no warning may blame the user for it. */
+  /** The reader filled the value in, so no warning may blame the user for it. */
   implied?: boolean;
   /** A bind's source that was written as a relative path. */
   relative?: boolean;
@@ -74,7 +75,7 @@ export class Node {
     return new Node(this.data, this.origin, tag);
   }
 
-  /** New values that count as written at this place. */
+  /** Builds new values that count as written at this value's place. */
   make(literal: Literal): Node {
     if (literal instanceof Node) return literal;
     const origin = { ...this.origin, bare: false };
@@ -86,7 +87,7 @@ export class Node {
     return new Node(new Map(), origin).set(literal);
   }
 
-  /** New values that the user didn't write. */
+  /** Builds new values that are marked as filled in by the reader. */
   imply(literal: Literal): Node {
     return new Node(null, { ...this.origin, implied: true }).make(literal);
   }
@@ -101,7 +102,7 @@ export class Node {
     return this.with(map);
   }
 
-  /** A copy with those of these keys that it lacks. */
+  /** A copy that has these defaults for the keys that it lacks. */
   defaults(values: Record<string, Literal>): Node {
     const lacking = Object.entries(values).filter(([key]) => !this.get(key) || this.get(key)?.tag === 'reset');
     return this.set(Object.fromEntries(lacking.map(([key, value]) => [key, this.imply(value)])));
@@ -140,7 +141,9 @@ export function formatPlace({ file, line, column }: Place): string {
 
 const MAX_SHOWN_CHARS = 120;
 
-/** Stops at `=`: a misplaced `NAME=value` must not put its value in a message. */
+/**
+ * A key as a message shows it. It is cut at `=`, so that a misplaced `NAME=value` doesn't put its value in the message.
+ */
 export function showKey(key: string): string {
   return printable(key.replace(/=.*/s, '=…').slice(0, MAX_SHOWN_CHARS));
 }
@@ -154,7 +157,7 @@ export function didYouMean(word: string, candidates: string[]): string {
   return best ? `; did you mean ${quote(best)}?` : '';
 }
 
-/** By code unit, so that the order is the same in every locale. */
+/** Compares by code unit, so that the order is the same in every locale. */
 export function compareText(left: string, right: string): number {
   return left < right ? -1 : Number(left > right);
 }

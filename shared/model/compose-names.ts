@@ -1,8 +1,11 @@
 import { formatBytes } from '../util/quantity.ts';
 
-// The API names a changed field as the model does, and scripts rely on that. People are shown the key that they wrote.
+// Turns the fields of a spec back into Compose's keys, for plans and history. The API keeps the spec's field names,
+// because scripts rely on them, while people are shown the key that they wrote.
 
-/** By a field or the start of one. What isn't here is Compose's key in camel case, with a unit at its end. */
+/**
+ * The exceptions, by a field's path or a prefix of it. Any other field is its Compose key in camel case, plus a unit.
+ */
 const NAMES: Record<string, string> = {
   mode: 'deploy.mode',
   replicas: 'deploy.replicas',
@@ -59,7 +62,7 @@ const NAMES: Record<string, string> = {
   'placement.looseVolumes': 'volumes that are not sticky',
 };
 
-/** Below these come the user's own names, which stay as they are. */
+/** Matches a field whose last part the user chose, such as a variable's name. That part is shown unchanged. */
 const OWN_NAMES =
   /^((?:environment|labels|deploy\.labels|secrets|configs|binds|logging\.options|reservations\.generic|settings\.(?:annotations|sysctls|storageOptions))\.)(.*)$/s;
 
@@ -76,7 +79,7 @@ export function composeName(field: string): string {
   return [start, ...parts.slice(known).map(keyOf), own].filter(Boolean).join('.');
 }
 
-/** Exactly, so that two different values never look alike. */
+/** Adds the unit to an amount without rounding it, so that two different values never look alike. */
 function withUnit(name: string, amount: number): string | undefined {
   if (name.endsWith('Ms')) {
     const [unit, ms] =

@@ -1,16 +1,16 @@
 import { z } from 'zod';
 
-/** Every task's details are stored, so an image can't be allowed to make them large. */
+/** The manager stores every task's details, so these limits keep an image from making them large. */
 export const DETAIL_LIMITS = { labelCharacters: 16 * 1024, exposedPorts: 100, networks: 32 };
 
-/** What the Swarm API shows of a container, and only its node's engine knows. */
+/** The facts about a container that the Swarm API shows and only the node's engine knows. */
 export const ContainerDetails = z.object({
   imageId: z.string().max(128),
   /** The labels that come from its image. */
   labels: z.record(z.string(), z.string()).optional(),
   /** From its image's `EXPOSE` and the file's `expose`, as `80/tcp`. The lowest come first. */
   exposed: z.array(z.string().max(16)).max(DETAIL_LIMITS.exposedPorts).optional(),
-  /** On the node's own Docker networks. */
+  /** The container's addresses on the node's own Docker networks. */
   addresses: z
     .array(z.object({ network: z.string(), address: z.string().max(64), prefix: z.int() }))
     .max(DETAIL_LIMITS.networks)

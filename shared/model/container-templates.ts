@@ -2,7 +2,7 @@ import type { Mount } from './mount.ts';
 import type { ContainerSpec } from './spec.ts';
 import { hasTemplates } from './templates.ts';
 
-/** `key` is the service's Compose key that the text came from, and `name` its name there. */
+/** `key` is the Compose key that the text came from, and `name` is the entry's name below that key. */
 type Rewrite = (text: string, key: 'environment' | 'hostname' | 'volumes', name?: string) => string;
 
 function mapValues(map: Record<string, string>, change: (value: string, name: string) => string): typeof map {

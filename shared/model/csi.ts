@@ -26,11 +26,11 @@ export const CsiMount = z.object({
   readOnly: z.boolean().optional(),
 });
 
-/** A plugin on a node, by its name. */
+/** What a fingerprint says about one CSI plugin on a node. */
 export const CsiFact = z.object({
   healthy: z.boolean(),
   maxVolumes: z.int().nonnegative().optional(),
-  /** Why it is unhealthy. */
+  /** Why the plugin is unhealthy. */
   problem: z.string().max(MAX_PROBLEM_LENGTH).optional(),
 });
 
@@ -41,7 +41,7 @@ export function hasOneWriter(mode: CsiMount['accessMode']): boolean {
   return mode.endsWith('single-writer') || mode === 'single-node-writer';
 }
 
-/** No other node can have the volume in this way until this one has released it. */
+/** Whether the access mode keeps other nodes from mounting the volume until this node has released it. */
 export function isExclusive({ accessMode, readOnly }: CsiMount): boolean {
   return accessMode.startsWith('single-node') || (hasOneWriter(accessMode) && !readOnly);
 }

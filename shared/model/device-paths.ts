@@ -1,6 +1,8 @@
 const COMMON = /^\/dev\/?$|^\/dev\/((pts|shm|mqueue|hugepages|fd|char|block|cpu)(\/|$)|(tty|vcs[au]?|loop|ram)\d*$)/;
 
-/** Paths that every host has, by the hundred or for a moment. Agents don't list them, and they filter no node. */
+/**
+ * Whether every host has this path under /dev, such as /dev/tty1. Agents don't list these, and no filter checks them.
+ */
 export function isCommonDevicePath(path: string): boolean {
   return COMMON.test(path);
 }

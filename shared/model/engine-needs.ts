@@ -1,13 +1,13 @@
 import { SETTING_ROWS } from './settings.ts';
 import type { ContainerSpec } from './spec.ts';
 
-/** A key that an older engine skips without a word. */
+/** A Compose key that an older Docker ignores silently. */
 export interface EngineNeed {
   key: string;
-  /** The first Docker that takes it, and the version of its API. */
+  /** The first Docker release that takes the key, and that release's API version. */
   docker: number;
   api: string;
-  /** Without it the container would see or change what it should not, so it is not run. */
+  /** Without the key the container would see or change what it should not, so an older Docker doesn't get the task. */
   isEssential: boolean;
   isNeededBy(container: ContainerSpec): unknown;
 }

@@ -2,9 +2,9 @@ import { z } from 'zod';
 
 const MIB = 1024 * 1024;
 
-/** docs/secrets.md states these. In base64, a stack's contents leave a third of a request to its services. */
+/** The manual states these limits. A stack's contents, in base64, leave a third of a request for its services. */
 export const FILE_LIMITS = {
-  /** Of one secret, config or bind, with the names in it. */
+  /** The size of one secret, config or bind, including its file names. */
   bytes: 2 * MIB,
   stackBytes: 4 * MIB,
   entries: 1000,
@@ -29,20 +29,22 @@ export const ObjectName = z
 /** A secret, a config or a copy of a read-only bind from the project's folder, as a container gets it. */
 export const FileMount = z.object({
   kind: z.enum([...ObjectKind.options, 'bind']),
-  /** Its key in the Compose file; an external one's name in the cluster; a bind's path from the project's folder. */
+  /**
+   * The key in the Compose file, an external secret's name in the cluster, or a bind's path in the project's folder.
+   */
   name: z.string().max(4096),
   target: z.string().max(4096),
-  /** In place of those of its entries. */
+  /** An owner or mode here overrides those of the entries. */
   ...access,
-  /** It was made by `berth secret create`. */
+  /** The content comes from `berth secret create`, not from the deploy. */
   external: z.boolean().optional(),
-  /** The manager expands it for each task. */
+  /** The content is a template, which the manager expands for each task. */
   template: z.boolean().optional(),
   /** A keyed digest of the content. The manager fills it in. */
   version: z.string().max(64).optional(),
 });
 
-/** `path` is empty for the top one, and otherwise leads down from there. */
+/** `path` is empty for the top entry, and otherwise relative to it. */
 const common = { path: z.string().max(4096), ...access };
 
 const Entry = z.discriminatedUnion('type', [
@@ -61,7 +63,7 @@ export function sizeOf(entries: Entry[]): number {
   return entries.reduce((sum, entry) => sum + Buffer.byteLength(entry.path) + bodyBytes(entry), 0);
 }
 
-/** Each entry lies in a folder that came before it, so that writing them in order can't leave the top one. */
+/** Whether each entry lies in a folder listed before it. Writing such entries in order can't escape the top folder. */
 function isTree([top, ...rest]: Entry[]): boolean {
   if (top?.path !== '' || top.type === 'link') return false;
   const types = new Map<string, Entry['type']>([['', top.type]]);
@@ -74,14 +76,14 @@ function isTree([top, ...rest]: Entry[]): boolean {
   });
 }
 
-/** One file, or a folder with all that is in it. */
+/** The content of a secret, config or bind: one file, or a folder with everything in it. */
 export const Tree = z
   .array(Entry)
   .max(FILE_LIMITS.entries)
   .refine(isTree, 'each entry must lie in a folder that is listed before it')
   .refine((entries) => sizeOf(entries) <= FILE_LIMITS.bytes, `it is larger than ${FILE_LIMITS.bytes / MIB} MiB`);
 
-/** What a deploy sends beside its services, by `contentKey`. */
+/** The contents that a deploy sends with its services, by `contentKey`. */
 export const FileContents = z.record(z.string(), Tree);
 
 export function contentKey({ kind, name }: Pick<FileMount, 'kind' | 'name'>): string {
@@ -92,7 +94,7 @@ export function treeOf(bytes: Buffer): Tree {
   return [{ type: 'file', path: '', mode: 0o444, base64: bytes.toString('base64') }];
 }
 
-/** Whether it may lie nowhere but in memory. A template can quote a secret. */
+/** Whether the file must be kept off the node's disk. A template counts, because it can quote a secret. */
 export function isSensitive({ kind, template }: FileMount): boolean {
   return kind === 'secret' || template === true;
 }

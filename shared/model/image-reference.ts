@@ -14,7 +14,9 @@ const TAG = /^\w[\w.-]{0,127}$/;
 const MAX_NAME_LENGTH = 255;
 export const DIGEST = /^(?:sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128})$/;
 
-/** By Docker's rules: the first component is a host only if it couldn't be a user's name on Docker Hub. */
+/**
+ * Parses an image's name as Docker does: the first component is a host only if it can't be a Docker Hub user's name.
+ */
 export function parseReference(text: string): Reference {
   const [, name = '', tag = 'latest', digest] = /^([^@]+?)(?::([^:/@]*))?(?:@(.*))?$/s.exec(text) ?? [];
   const [first = '', ...rest] = name.split('/');
@@ -33,7 +35,7 @@ export function parseReference(text: string): Reference {
   return { registry, repository: path.join('/'), version: digest ?? tag };
 }
 
-/** Nothing for a name that isn't valid, which an engine refuses in its own words. */
+/** As `parseReference`, but undefined for an invalid name, which the engine will refuse with its own message. */
 export function referenceOf(text: string): Reference | undefined {
   try {
     return parseReference(text);
@@ -42,12 +44,12 @@ export function referenceOf(text: string): Reference | undefined {
   }
 }
 
-/** Asked for an image with no tag, an engine would take every tag that it has. */
+/** Adds `:latest` to a name with no tag, because the Engine API would otherwise pull or export every tag. */
 export function withTag(image: string): string {
   return /[:@][^/]*$/.test(image) ? image : `${image}:latest`;
 }
 
-/** The same for `app`, `app:latest` and `docker.io/library/app`. */
+/** One spelling for `app`, `app:latest` and `docker.io/library/app`. */
 export function fullName(image: string): string {
   const reference = referenceOf(image);
   return reference ? `${reference.registry}/${reference.repository}:${reference.version}` : image;

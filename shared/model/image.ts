@@ -7,30 +7,40 @@ export const MAX_SHIPPED_PLATFORMS = 16;
 /** From this version, an agent fetches images and registry logins from its manager. */
 export const IMAGE_SUPPLY_SINCE = '0.4.0';
 
-/** What the engine that it came from calls it. */
+/** An image's id on the engine that built or exported it. */
 export const ImageId = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'an image id is "sha256:" and 64 hex digits');
 
+/** An image that the CLI uploaded to the manager, from which nodes fetch it without a registry. */
 export const ShippedImage = z.object({
   id: ImageId,
   platform: z.string().regex(/^[\w.-]{1,32}(\/[\w.-]{1,32}){1,2}$/),
 });
 
-/** How a node gets the image. Left out: it pulls one that it lacks. */
+/** How a node gets the image. Left out: the node pulls the image if it lacks it. */
 export const ImageSource = z.object({
-  /** The manager acts on `missing`, and on `always` if it can pin the tag, and then stores neither. */
+  /**
+   * The manager handles `missing` itself, and `always` too if it can pin the tag. It doesn't store a policy that it
+   * handled.
+   */
   pullPolicy: z.enum(['always', 'never', 'missing']).optional(),
   /** With `missing`: how old the last look-up must be for a deploy to ask the registry again. */
   refreshMs: DurationMs.optional(),
-  /** From the manager, one for each platform. A deploy that sends none asks to keep those that the service has. */
+  /** The shipped images, one for each platform. An empty list in a deploy keeps those that the service has. */
   shipped: z.array(ShippedImage).max(MAX_SHIPPED_PLATFORMS).optional(),
   /**
-   * The image that has this tag on the CLI's machine, if it isn't the registry's. It marks `shipped` as that image rather
-   * than a build, so that it doesn't replace a deployed one unasked. It is never stored.
+   * The id of the image with this tag on the CLI's machine, if it differs from the registry's. It marks `shipped` as a
+   * local image rather than a build, which replaces a deployed image only on request. It is never stored.
    */
   localId: ImageId.optional(),
-  /** With a build in `shipped`: what it was built from. The same source doesn't replace a deployed build. It is in no spec. */
+  /**
+   * A hash of a build's source. A rebuild of the same source doesn't replace the deployed build. It is stored outside
+   * the spec.
+   */
   sourceHash: z.string().max(64).optional(),
-  /** Set by the manager when it is to pull and can't ask the registry: the nodes resolve the tag, and it pins the result. */
+  /**
+   * Set by a manager that must pull but can't reach the registry. The nodes resolve the tag, and the manager pins their
+   * result.
+   */
   repin: z.boolean().optional(),
 });
 
@@ -43,9 +53,12 @@ export const RegistryLogin = z.object({
   identityToken: Credential.optional(),
 });
 
-/** What a deploy sends beside its services, by `HOST[:PORT]` as in an image's name. Docker Hub is `docker.io`. */
+/**
+ * The logins that a deploy sends with its services, by `HOST[:PORT]` as in an image's name. Docker Hub is `docker.io`.
+ */
 export const RegistryLogins = z.record(z.string().max(300), RegistryLogin);
 
+/** The CLI asks the manager which of a stack's images a registry has, to know which ones to ship. */
 export const ImageQuestion = z.object({
   stack: StackName,
   images: z.array(z.string().min(1).max(1000)).max(1000),

@@ -12,7 +12,7 @@ export const Mount = z.discriminatedUnion('type', [
     noCopy: z.boolean().optional(),
     /** Only this folder or file of the volume. */
     subpath: z.string().optional(),
-    /** It must exist already, and is never created. */
+    /** The volume must exist already. Berth never creates it. */
     external: z.boolean().optional(),
     driver: z.string().optional(),
     driverOptions: Text.optional(),
@@ -25,7 +25,7 @@ export const Mount = z.discriminatedUnion('type', [
     readOnly: z.boolean().optional(),
     createHostPath: z.boolean().optional(),
     propagation: z.string().optional(),
-    /** Whether mounts below the source come along, and are read-only with it. Left out: as the engine likes. */
+    /** Whether mounts below the source are included, and made read-only with it. Left out: the engine's default. */
     recursive: z.enum(['disabled', 'writable', 'readonly']).optional(),
     selinux: z.enum(['z', 'Z']).optional(),
   }),
@@ -38,7 +38,10 @@ export const Mount = z.discriminatedUnion('type', [
     /** The kernel's other options, such as `exec` and `uid=1000`. */
     options: z.array(z.string()).optional(),
   }),
-  /** A folder that the node offers under this name. Agents are given it as a bind. */
+  /**
+   * A folder that the agent's config file offers under the name `source`. The manager turns it into a bind for the
+   * agent.
+   */
   z.object({
     type: z.literal('host-volume'),
     source: z.string(),

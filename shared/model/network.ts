@@ -5,7 +5,7 @@ export const Port = z.object({
   target: PortNumber,
   /** Left out: Docker chooses. */
   published: PortNumber.optional(),
-  /** With `published`, a range of which the scheduler picks one port. Agents are given only that one. */
+  /** With `published`, the end of a range from which the scheduler picks one port. The agent is told only that port. */
   publishedEnd: PortNumber.optional(),
   protocol: z.enum(['tcp', 'udp', 'sctp']),
   hostIp: z.string().optional(),
@@ -13,6 +13,7 @@ export const Port = z.object({
   mode: z.enum(['ingress', 'host']),
 });
 
+/** The Docker network drivers that put a container directly on the host's LAN. */
 export const LAN_DRIVERS = ['macvlan', 'ipvlan'];
 
 const Pool = z.object({
@@ -26,48 +27,49 @@ const Pool = z.object({
 const LanAddress = z.object({
   address: z.string().max(64),
   container: z.string().max(8192),
-  /** It is one of this node's tasks, and the engine chose the address. */
+  /** Set if the container is one of this node's tasks and the engine chose its address. */
   taskId: z.string().max(64).optional(),
-  /** It will ask for the address again when it starts. */
+  /** The container is stopped, and will ask for the same address when it starts. */
   isStopped: z.boolean().optional(),
 });
 
 /** A macvlan or ipvlan network as one node's engine has it. */
 export const LanNetwork = z.object({
   name: z.string().max(8192),
-  /** None if another IPAM driver, such as one for DHCP, chooses the addresses. */
+  /** Empty if another IPAM driver, such as one for DHCP, chooses the addresses. */
   pools: z.array(Pool),
   /** The engine chose the IPv4 subnet, and so takes no fixed address in it. */
   isAutomatic: z.boolean().optional(),
   addresses: z.array(LanAddress),
 });
 
+/** A network that a service joins. */
 export const NetworkAttachment = z.object({
   /** The engine's name for it, such as `demo_default`. */
   name: z.string(),
   aliases: z.array(z.string()),
-  /** It must exist already, and is never created or removed. */
+  /** The network must exist already. Berth never creates or removes it. */
   external: z.boolean().optional(),
   internal: z.boolean().optional(),
-  /** Left out for `bridge` and `overlay`, which are both the stack's own kind of network. */
+  /** Left out for `bridge` and `overlay`, which both become a cluster network. */
   driver: z.string().optional(),
-  /** A bridge with fixed addresses. Each node would have its own, so the services on it stay together. */
+  /** A bridge network with fixed addresses. It can't span nodes, so the services on it are placed on one node. */
   isLocal: z.boolean().optional(),
-  /** For a network that is made on each node by itself. */
+  /** The next four fields are for a network that Docker creates on each node separately. */
   driverOptions: Text.optional(),
   labels: Text.optional(),
   enableIpv6: z.boolean().optional(),
   ipam: z.object({ driver: z.string().optional(), options: Text.optional(), pools: z.array(Pool) }).optional(),
-  /** The container's own, on such a network. */
+  /** The container's own addresses on such a network. */
   ipv4Address: z.string().optional(),
   ipv6Address: z.string().optional(),
   macAddress: z.string().optional(),
   linkLocalIps: z.array(z.string()).optional(),
 });
 
-/** A service's fields that say how it is reached. They replace no task. */
+/** How a service is reached. Changing these fields replaces no task. */
 export const Reach = z.object({
-  /** Left out: its names give one virtual address. */
+  /** Left out: the service's names resolve to one virtual address. */
   endpointMode: z.literal('dnsrr').optional(),
 });
 
@@ -82,7 +84,7 @@ export const NetworkRequest = z.strictObject({
 export const NetworkView = z.object({
   name: z.string(),
   internal: z.boolean(),
-  /** The stack that made it, unless `berth network create` did. */
+  /** The stack that created the network, or null if `berth network create` did. */
   stack: z.string().nullable(),
   services: z.array(z.string()),
 });
@@ -96,23 +98,25 @@ export type Port = z.infer<typeof Port>;
 export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
 export type Reach = z.infer<typeof Reach>;
 
-/** In a fingerprint. Left out: the agent is too old to join. */
+/** What a node's fingerprint says about the cluster network. An agent that is too old to join leaves it out. */
 export const NetworkFact = z.object({
-  /** Why the node can't join, and what would mend that. Left out: it can. */
+  /** Why the node can't join, and how to fix that. Left out: it can join. */
   obstacle: z.string().max(1000).optional(),
-  /** Where peers send its tunnel packets. */
+  /** The address to which other nodes send tunnel packets. */
   address: z.ipv4().optional(),
-  /** Of the interface that has that address. */
+  /** The MTU of the interface that has `address`. */
   mtu: z.int().optional(),
   /** The host's own routes, but for the default route and Berth's. */
   routes: z.array(z.cidrv4()).max(1000).optional(),
-  /** Published ports, as `8080/tcp`, that something else uses on this host, and that are left alone here. */
+  /** Published ports, as `8080/tcp`, that another program uses on this host. Berth doesn't take them over. */
   busyPorts: z.array(z.string().max(16)).max(10_000).optional(),
   /** Why the latest change could not be applied. */
   error: z.string().max(1000).optional(),
 });
 
-/** In an assignment, whose container then lists neither the cluster's networks nor the ports that it publishes. */
+/**
+ * A task's address on the cluster network. The container spec beside it lists no cluster network and no ingress port.
+ */
 export const TaskNetwork = z.object({ address: z.ipv4() });
 
 export type NetworkFact = z.infer<typeof NetworkFact>;

@@ -15,7 +15,7 @@ export const Device = z.object({
   /** Unique on its node, and the same after a reboot. */
   id: Fact,
   healthy: z.boolean(),
-  /** `memory` is what shares are taken from. */
+  /** Tasks that ask for a share of the device take it from the attribute `memory`. */
   attributes: z.record(Fact, Fact).optional(),
   /** The device nodes that a task is given. An NVIDIA GPU has none: the engine is given its id. */
   paths: z.array(Fact).optional(),
@@ -28,7 +28,7 @@ const Names = z.array(Fact);
 /** What an agent found on its host. A fact that is left out is unknown. */
 export const Fingerprint = z.object({
   platform: Platform.optional(),
-  /** What tasks may reserve. */
+  /** `cpus` and `memoryBytes` are what tasks may reserve: the host's total, less a share for the host itself. */
   cpus: z.number().nonnegative().optional(),
   memoryBytes: z.number().nonnegative().optional(),
   /** `kernel.version`, `os.name`, `engine.version` and the like. */
@@ -67,14 +67,14 @@ export const Fingerprint = z.object({
   unknown: Names.optional(),
 });
 
-/** All that an agent says of its node. Name and role are the manager's to give. */
+/** Everything that an agent reports about its node. The node's name and role come from the manager. */
 export const NodeFacts = z.object({
   hostname: z.string().max(255),
   address: z.string().max(255),
   fingerprint: Fingerprint,
   datacenter: z.string().max(255).optional(),
   class: z.string().max(255).optional(),
-  /** From the agent's config file. A change to them is applied to the node's labels. */
+  /** The labels in the agent's config file. When they change, the manager applies the change to the node's labels. */
   configLabels: NodeLabels.optional(),
 });
 

@@ -30,7 +30,7 @@ export function readArchitecture(spelling: string): { arch: string; variant?: st
   return ALIASES.get(lowered) ?? { arch: lowered };
 }
 
-/** What an image is built for. What is left out can be anything. */
+/** The platform that an image is built for. A field that is left out matches anything. */
 export interface ImagePlatform {
   os: string;
   arch?: string;
@@ -39,7 +39,7 @@ export interface ImagePlatform {
 
 export const ARCHITECTURES = ['amd64', 'arm64', 'arm', '386', 'ppc64le', 's390x', 'riscv64', 'loong64', 'mips64le'];
 
-/** In OCI's spelling. */
+/** Respells a platform as OCI does, such as `amd64` for `x86_64`. */
 export function normalPlatform({ os, arch, variant }: ImagePlatform): ImagePlatform {
   return {
     os: os.toLowerCase(),
@@ -65,7 +65,7 @@ export function runsOn(image: ImagePlatform, node: Platform): boolean {
   if (built.os !== host.os) return false;
   if (built.arch === undefined) return true;
   if (built.arch !== host.arch) return false;
-  // A variant that is missing or can't be read is NaN, which is newer than nothing.
+  // A missing or unreadable variant gives NaN, so the comparison below lets it pass.
   const generation = ({ variant }: ImagePlatform): number => Number.parseInt(variant?.slice(1) ?? '', 10);
   return built.arch !== 'arm' || !(generation(built) > generation(host));
 }

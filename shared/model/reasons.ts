@@ -1,10 +1,11 @@
 import { hider, MIN_SECRET_LENGTH } from '../util/hide.ts';
 import type { ContainerSpec } from './spec.ts';
 
-// Any read token sees a task's reason, and an engine, a health check or a hook may quote whatever the container was
-// given. The agent hides that before it logs or reports a reason, and the manager again before it stores one.
+// Keeps secrets out of tasks' reasons. Any read token can see a reason, and an engine, a health check or a hook may
+// quote whatever the container was given. The agent hides those values before it logs or reports a reason, and the
+// manager does so again before it stores one.
 
-/** The parts of a container that may hold a password. */
+/** A container's spec, or as much of it as is known. The values to hide come from it. */
 export type Given = Partial<ContainerSpec>;
 
 const HIDDEN = '***';
@@ -13,16 +14,16 @@ const SECRET_KEY = /pass|secret|token|key|cred|auth/i;
 /** What a shell, or an error that quotes a word, puts between words. */
 const BETWEEN_WORDS = /[\s\p{Cc}"'`;|&<>()[\]{}\\,]+/u;
 const LETTERS_AND_DIGITS = new RegExp(`[\\p{L}\\p{N}]{${MIN_SECRET_LENGTH},}`, 'gu');
-/** Such a word may well be in Berth's own sentence, as `exit` is in "exit code 1". */
+/** A word that may also occur in Berth's own sentence, as `exit` does in "exit code 1", and so is not hidden there. */
 const ORDINARY_WORD = /^(?:[A-Za-z][a-z]{0,10}[.:]?|[\d.]{1,7})$/;
 
-/** A reason that quotes a program's name, which is the second group. A very long one has lost its end. */
+/** Matches a reason that quotes a program's name, as group 2. A very long name was cut off before its closing words. */
 const QUOTES_PROGRAM = /(executable "|(?<=^|: |\()")(.*?(?="? not found in the image|"? is not executable)|.{580,})/s;
-/** A reason that quotes an engine, a health check or a hook, which is the second group. */
+/** Matches a reason that quotes the output of an engine, a health check or a hook, as group 2. */
 const QUOTES_OUTPUT =
   /((?:health check|hook failed) \(exit code -?\d+: |can't (?:create|start) the container: |hook could not be run: )(.*?)(?=\)?(?:; restarting|; gave up after \d+ restarts?)?$)/s;
 
-/** The start of a command's first word that names a program: `app --token x` and `TOKEN=x` lose their `x`. */
+/** The program's name in a command's first word, with the rest hidden: `app --token x` and `TOKEN=x` lose their `x`. */
 export function programOf(firstWord: string): string {
   const [start = ''] = /^\s*(?:-\w|[\p{L}\p{N}_./+-]*)/u.exec(firstWord) ?? [];
   const rest = firstWord.slice(start.length);
@@ -34,7 +35,7 @@ function commandsOf({ entrypoint = [], command = [], healthcheck, settings }: Gi
   return [[...entrypoint, ...command], healthcheck?.test?.slice(1) ?? [], ...hooks.map((hook) => hook.command)];
 }
 
-/** A short value is hidden only behind its key. */
+/** The environment's values. A short one is given as `KEY=value`, since hiding it everywhere would garble the text. */
 function environmentValuesOf({ environment, settings }: Given): string[] {
   const hooks = [...(settings?.postStart ?? []), ...(settings?.preStop ?? [])];
   return [environment, ...hooks.map((hook) => hook.environment)]
@@ -59,14 +60,17 @@ function passwordsOf({ mounts = [], networks = [], deviceRequests = [], logging,
   });
 }
 
-/** What views show of a container anyway. With `PGDATA: /data`, a reason may still name the mount at `/data`. */
+/**
+ * The parts of a spec that the API shows anyway, so need no hiding. With `PGDATA: /data`, a reason may still name
+ * `/data`.
+ */
 function shownOf({ image, mounts = [], files = [], ports, devices, networks = [], shares, settings }: Given): string {
   const paths = [...mounts, ...files].map((mount) => ['source' in mount && mount.source, mount.target]);
   const names = [networks.map(({ name }) => name), settings?.containerName];
   return JSON.stringify([image, paths, ports, devices, shares, names]);
 }
 
-/** For text that no spec describes, such as a mount's error: `password=x`, and the password in a URL. */
+/** Hides `password=x` and a URL's password, in text that no spec describes, such as a mount's error. */
 export function hidePasswords(text: string): string {
   return text
     .replace(/((?:pass(?:word|wd)?2?|secret|token)=)[^\s,]*[^\s,:"]/gi, `$1${HIDDEN}`)
@@ -109,11 +113,11 @@ class Secrets {
       .replace(/[^\s"'`]*[^\s"'`:,]/g, (word) => (this.shortWords.has(word) ? HIDDEN : word));
   }
 
-  /** Berth's own words stay readable, whatever words a command shares with them. */
+  /** Cleans a sentence that Berth wrote. Its ordinary words stay, even if a command contains the same words. */
   inSentence(sentence: string, service: string): string {
-    const isTelling = (word: string): boolean =>
+    const mayBeSecret = (word: string): boolean =>
       sentence.includes(word) && !ORDINARY_WORD.test(word) && !`${service} ${this.shown}`.includes(word);
-    return hidePasswords(hider([...this.passwords, ...[...this.values, ...this.words].filter(isTelling)])(sentence));
+    return hidePasswords(hider([...this.passwords, ...[...this.values, ...this.words].filter(mayBeSecret)])(sentence));
   }
 }
 
@@ -145,7 +149,9 @@ export function cleanReason(reason: string, given: Given, service = ''): string 
   return `${cleanReason(before, given, service)}${opening}${cleaned}${cleanReason(after, given, service)}`;
 }
 
-/** Cleans a reason whose container is no longer known, so that nothing that it quotes can be told to be harmless. */
+/**
+ * Cleans a reason whose container's spec is gone. All quoted output is hidden, since none of it is known to be safe.
+ */
 export function withoutOutput(reason: string): string {
   return cleanReason(reason.replace(QUOTES_OUTPUT, `$1${HIDDEN}`), UNKNOWN);
 }

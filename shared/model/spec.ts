@@ -8,33 +8,39 @@ import { Placement } from './placement.ts';
 import { Settings, Shares } from './settings.ts';
 import { Bytes, Cpus, DurationMs, Text } from './values.ts';
 
-// A spec's content is its identity: a task is replaced when that changes. So no field here has a default, and a field
-// that a later release adds is optional and left out when unused. Otherwise an upgrade would restart every container.
+// A spec's content is its identity: a task is replaced when its spec changes. So no field here has a default, and a
+// field that a later release adds is optional and left out when unused. Otherwise an upgrade would restart every
+// container. Each field of `ContainerSpec` also needs a version gate, in shared/protocol/gates.ts.
 
 export const MAX_REPLICAS = 100_000;
 export const MAX_SERVICES_PER_STACK = 1000;
 
-/** A device by its path on the host, or by its CDI name (`vendor.com/class=name`). It is shared with other tasks. */
+/**
+ * A Compose `devices` entry: a path on the host, or a CDI name (`vendor.com/class=name`). Other tasks may use it too.
+ */
 export const DeviceMapping = z.object({
   source: z.string(),
   target: z.string().optional(),
   permissions: z.string().optional(),
 });
 
-/** Devices by kind. The scheduler chooses the instances, and agents are given only those. */
+/**
+ * A request for devices of some kind, such as GPUs. The scheduler chooses the instances, and tells the agent only
+ * those.
+ */
 export const DeviceRequest = z.object({
   /** `TYPE`, `VENDOR/TYPE` or `VENDOR/TYPE/MODEL`. */
   name: z.string().max(300),
-  /** `all` is every one that matches and that nobody holds exclusively, and at least one. */
+  /** `all` takes every matching instance that no task holds exclusively, and needs at least one. */
   count: z.union([z.int().min(1).max(256), z.literal('all')]),
-  /** Only these, each by its id or its `index` attribute. */
+  /** Limits the choice to these instances, each named by its id or its `index` attribute. */
   ids: z.array(z.string()).optional(),
   constraints: z.array(z.string().max(2000)).max(100).optional(),
   /** A share of each instance's memory. It is bookkeeping: nothing stops the task from using more. */
   memoryBytes: Bytes.optional(),
-  /** It takes no part of the instance, as under Compose. With neither this nor a share, the instance is exclusive. */
+  /** The task reserves nothing, as under Compose. Without this or `memoryBytes`, it holds each instance exclusively. */
   shared: z.boolean().optional(),
-  /** For the engine's request for NVIDIA GPUs. */
+  /** `capabilities` and `options` go into Docker's device request for NVIDIA GPUs. */
   capabilities: z.array(z.string()).optional(),
   options: Text.optional(),
 });
@@ -49,7 +55,7 @@ export const RestartPolicy = z.object({
   windowMs: DurationMs.optional(),
 });
 
-/** What is left out comes from the image. */
+/** A container's health check. A field that is left out comes from the image. */
 export const Healthcheck = z.object({
   /** As the engine takes it: `["CMD", …]`, `["CMD-SHELL", "…"]` or `["NONE"]`. */
   test: z.array(z.string()).optional(),
@@ -62,7 +68,7 @@ export const Healthcheck = z.object({
 
 const Amounts = z.object({ cpus: Cpus.optional(), memoryBytes: Bytes.optional() });
 
-/** All that an agent needs to run a container. */
+/** Everything that an agent needs to run a container. */
 export const ContainerSpec = z.object({
   image: z.string().min(1).max(1000),
   imageSource: ImageSource.optional(),
@@ -94,20 +100,22 @@ export const ContainerSpec = z.object({
   shares: Shares.optional(),
 });
 
+/** What every task of a service runs, and where it may run. */
 export const TaskSpec = z.object({
   container: ContainerSpec,
   placement: Placement,
-  /** What the image's tag stood for at the deploy. The manager fills it in. */
+  /** The digest that the image's tag resolved to at the deploy. The manager fills it in. */
   imageDigest: z
     .string()
     .regex(/^\w+:[0-9a-f]{32,128}$/)
     .optional(),
 });
 
+/** Compose's `update_config` or `rollback_config`. */
 export const UpdateConfig = z.object({
-  /** Slots at a time, and 0 for all. Left out: 1. */
+  /** How many slots are updated at a time; 0 means all. Left out: 1. */
   parallelism: z.int().nonnegative().optional(),
-  /** After a slot is up, before the next takes its turn. */
+  /** The pause between one slot coming up and the next being updated. */
   delayMs: DurationMs.optional(),
   /** Left out: `pause`. A rollback can't itself roll back. */
   failureAction: z.enum(['pause', 'continue', 'rollback']).optional(),
@@ -118,40 +126,45 @@ export const UpdateConfig = z.object({
   order: z.enum(['stop-first', 'start-first']).optional(),
 });
 
+/** When a scheduled job runs. */
 export const Schedule = z.object({
   cron: z.string().max(200),
   /** Left out: UTC. */
   timezone: z.string().max(100).optional(),
-  /** When a run is due and the last is still going. Left out: `skip`. */
+  /** What happens when a run is due and the last is still going. Left out: `skip`. */
   overlap: z.enum(['skip', 'replace', 'allow']).optional(),
 });
 
+/** One entry of `depends_on`. */
 export const Dependency = z.object({
-  /** As in the file. */
+  /** The service's name in the Compose file. */
   service: ServiceName,
   condition: z.enum(['started', 'healthy', 'completed']),
-  /** It is not waited for if it is missing or has failed. */
+  /** A missing or failed dependency holds nothing back. */
   optional: z.boolean().optional(),
-  /** When a deploy or a restart gives that service new containers, this one gets new ones too. */
+  /** When a deploy or a restart recreates the dependency's containers, the dependent's are recreated too. */
   restart: z.boolean().optional(),
 });
 
 export const ServiceSpec = z.object({
-  /** As in the file, without the stack's name. */
+  /** The name in the Compose file, without the stack's name. */
   name: ServiceName,
   mode: z.enum(['replicated', 'global', 'replicated-job', 'global-job']),
-  /** Left out: one at first, and afterwards what the service has, so that a deploy doesn't undo `scale`. */
+  /** Left out: 1 for a new service, and otherwise the current count, so that a deploy doesn't undo `berth scale`. */
   replicas: z.int().min(0).max(MAX_REPLICAS).optional(),
   /** `deploy.labels`. */
   labels: Text.optional(),
   task: TaskSpec,
   updateConfig: UpdateConfig.optional(),
   rollbackConfig: UpdateConfig.optional(),
-  /** Only with a job's mode. */
+  /** Allowed only when `mode` is a job's. */
   schedule: Schedule.optional(),
   dependsOn: z.array(Dependency).max(MAX_SERVICES_PER_STACK).optional(),
   reach: Reach.optional(),
-  /** Whether it runs on one node with the rest of its stack. Left out: if it asks for no replicas, mode, placement or update rules. */
+  /**
+   * Whether the service runs on one node with the rest of its stack. Left out: it does unless it sets replicas, a mode,
+   * placement or update rules.
+   */
   together: z.boolean().optional(),
 });
 
@@ -168,6 +181,7 @@ export const ProjectSource = z.object({
   folderId: z.string().max(64).optional(),
 });
 
+/** The body of a deploy: a Compose project, translated by the CLI. */
 export const StackSpec = z.object({
   name: StackName,
   services: z.array(ServiceSpec).min(1, 'a stack needs at least one service').max(MAX_SERVICES_PER_STACK),
@@ -178,7 +192,7 @@ export const StackSpec = z.object({
   partial: z.boolean().optional(),
   /** `deploy --pull`: the services move to what their tags now stand for. */
   pull: z.boolean().optional(),
-  /** These two are taken out and sealed before anything is stored. */
+  /** The manager takes `contents` and `logins` out and encrypts them before it stores anything. */
   contents: FileContents.optional(),
   logins: RegistryLogins.optional(),
 });

@@ -6,7 +6,7 @@ export function isLocalVolume(driver = 'local', options: Record<string, string> 
   return driver === 'local' && !NETWORK_VOLUME_TYPE.test(options.type ?? '') && !/(^|,)addr=/.test(options.o ?? '');
 }
 
-/** The engine names them so. */
+/** Docker names an anonymous volume with 64 hex digits. */
 export function isAnonymous(volume: string): boolean {
   return /^[0-9a-f]{64}$/.test(volume);
 }
@@ -30,7 +30,10 @@ export function isHostPath(path: string): boolean {
   return HOST_PATH.test(path);
 }
 
-/** The same, or a path that is taken for no data until a node finds a real file system there. */
+/**
+ * Whether this is a host path, or one such as /run or a socket that holds no data unless a node finds a disk mounted
+ * there.
+ */
 export function isSystemPath(path: string): boolean {
   return isHostPath(path) || /^\/(dev|(var\/)?run(?!\/media\/))(\/|$)|\.sock(et)?$/.test(path);
 }

@@ -1,8 +1,9 @@
 import type { Mount } from './mount.ts';
 import type { ContainerSpec } from './spec.ts';
 
-// A socket is a new file at each start of its manager, and a container that has the file mounted would keep the old one.
-// So the socket lives in a folder of its own, which stays, and a task that asks for the file gets that folder and a link.
+// Where the Swarm API's socket is, and how a task mounts it. Each start of the manager creates a new socket file, and a
+// container that had the file mounted would keep the dead one. So the socket lives in a folder that stays, and a task
+// that asks for the file gets that folder and a symbolic link.
 
 export const SWARM_SOCKET = '/run/berth/swarm.sock';
 /** The socket's name in its folder. */
@@ -14,7 +15,7 @@ export function socketFolder(path: string): string {
   return `${path}.d`;
 }
 
-/** Hosts and images alike have /var/run as a link to /run. */
+/** Spells /var/run as /run. The first is a link to the second, on hosts and in images. */
 export function underRun(path: string): string {
   return path.replace(/^\/var\/run(?=\/|$)/, '/run');
 }
@@ -28,9 +29,9 @@ export function isBelow(path: string, folder: string): boolean {
 }
 
 /**
- * - `layer`: the link goes among the container's own files.
- * - `folder`: those are read-only or under a tmpfs, so it goes in a folder that is mounted `at` that place.
- * - `nowhere`: the task gets the file itself.
+ * Where the link to the socket goes. `layer`: in the container's writable layer. `folder`: in a folder mounted `at`
+ * that place, because the layer is read-only or covered by a tmpfs. `nowhere`: no link is possible, so the task gets
+ * the socket file itself.
  */
 export type LinkPlace =
   { kind: 'layer' } | { kind: 'folder'; at: string; tmpfs?: Mount } | { kind: 'nowhere'; obstacle: string };
@@ -47,7 +48,7 @@ export function linkPlaceOf({ mounts = [], settings }: ContainerSpec, { target }
   if (cover) return { kind: 'nowhere', obstacle: `it is under the mount ${cover.target}` };
   if (!settings?.readOnly) return { kind: 'layer' };
   const at = target.slice(0, target.lastIndexOf('/'));
-  // The folder hides what the image has there, and only in /run is that nothing of note.
+  // The mounted folder hides the image's files at that place, which is harmless only under /run.
   if (isBelow(target, '/run')) return { kind: 'folder', at };
   return { kind: 'nowhere', obstacle: 'the service is read_only, and the target is not in /run' };
 }

@@ -1,4 +1,4 @@
-/** In order. A task's state only moves forwards, and the last four are final. */
+/** A task's states, in order. The state only moves forwards, and the last four are final. */
 export const TASK_STATES = [
   'pending',
   'assigned',

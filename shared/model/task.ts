@@ -6,9 +6,9 @@ import { ContainerSpec } from './spec.ts';
 import { TASK_STATES } from './task-state.ts';
 
 export const MAX_REASON_LENGTH = 1000;
-/** How a task's reason starts while its end waits for that. */
+/** Starts the reason of a stopped task whose CSI volume, CNI network or the like can't be released yet. */
 export const UNRELEASED = "it has stopped, and what it held can't be released";
-/** How a task's reason starts while its agent won't start it, for the sake of its data. It goes on trying. */
+/** Starts the reason of a task that its agent refuses to start, to protect data. The agent keeps retrying. */
 export const HELD_FOR_DATA = 'not started, to protect its data';
 export const MAX_ANONYMOUS_TARGETS = 50;
 
@@ -20,7 +20,7 @@ export const MAX_ANONYMOUS_TARGETS = 50;
  */
 export const Desired = z.enum(['ready', 'running', 'shutdown']);
 
-/** A task as its agent is given it. Its container never has to be made anew, whatever changes here. */
+/** A task as its agent receives it. A later assignment of the same task never requires a new container. */
 export const Assignment = z.object({
   id: Id,
   stack: z.string(),
@@ -29,35 +29,43 @@ export const Assignment = z.object({
   /** A replica number, or the node's id for a global service. */
   slot: z.string(),
   desired: Desired,
-  /** With the scheduler's choices filled in: no port range, host volume or device request is left. */
+  /** The spec with the scheduler's choices filled in, so no port range, host volume or device request is left. */
   container: ContainerSpec,
   network: TaskNetwork.optional(),
-  /** Nobody can replace it, so an agent that starts and reaches no manager brings it back from its own disk. */
+  /**
+   * No other node can take the task over, so an agent that boots and reaches no manager starts it from its saved copy.
+   */
   irreplaceable: z.boolean().optional(),
-  /** The agent stops it when no manager has been heard for `welcome.fenceAfterMs`, and starts it again if it is still wanted. */
+  /**
+   * `on_disconnect: stop`. The agent stops the task after `welcome.fenceAfterMs` without a manager, and starts it again
+   * if it is still wanted.
+   */
   fenced: z.boolean().optional(),
-  /** The mounts whose data must not go missing. What the agent has seen under one `pin` has to be there at every later start. */
+  /**
+   * The mounts whose data must not go missing. Once the agent has seen data under a `pin`, it refuses a start without
+   * it.
+   */
   pinned: z
     .array(
       z.object({
         target: z.string(),
-        /** The one that the user knows it by. */
+        /** The volume's name or the path, for messages. */
         name: z.string(),
         pin: z.string(),
-        /** It was there before this agent could see it. */
+        /** The volume or folder existed before this agent could see it. */
         wasSeen: z.boolean().optional(),
-        /** The same, and it is taken to have had files. */
+        /** As `wasSeen`, and it is assumed to have held files. */
         wasFull: z.boolean().optional(),
-        /** The user has given up what was there before this `pin`. */
+        /** The user has given up the data that was there before this `pin`. */
         mayBeEmpty: z.boolean().optional(),
       }),
     )
     .optional(),
-  /** The targets of the mounts that a twin of the task may write to as well. */
+  /** The targets of the mounts that another container of the same program may write to as well. */
   multiWriter: z.array(z.string()).optional(),
-  /** Differs between a service and a removed one of the same name, whose anonymous volumes it doesn't get. */
+  /** Tells a service from a removed one of the same name, so that it doesn't inherit that one's anonymous volumes. */
   lineage: z.string().optional(),
-  /** The NVIDIA GPUs and MIG slices that it was given, by UUID. */
+  /** The NVIDIA GPUs and MIG slices that the task was given, by UUID. */
   gpus: z
     .object({
       ids: z.array(z.string()),
@@ -75,7 +83,7 @@ export const BoundPort = z.object({
   hostIp: z.string().max(64).optional(),
 });
 
-/** All that an agent knows of a task now. Each report stands for itself: what it leaves out no longer holds. */
+/** Everything that an agent knows of a task. A report replaces the last one whole, so a lost report does no harm. */
 export const TaskReport = z.object({
   id: Id,
   /**
@@ -97,20 +105,20 @@ export const TaskReport = z.object({
   awaitsHealth: z.boolean().optional(),
   /** The container is running now, and the engine calls it unhealthy. Agents before 0.7.0 don't say. */
   unhealthy: z.boolean().optional(),
-  /** Restarts in place, ever. */
+  /** How often the agent has restarted the container, in all. */
   restarts: z.int().nonnegative().optional(),
-  /** Exits in a row that led to a restart. A run that lasts resets it. */
+  /** How many exits in a row led to a restart. A run that lasts long enough resets the count. */
   crashes: z.int().nonnegative().optional(),
   exitCode: z.int().optional(),
-  /** Why it is not up, for the user. */
+  /** Why the task is not up, in words for the user. */
   reason: z.string().max(MAX_REASON_LENGTH).optional(),
   containerId: z.string().max(128).optional(),
   ports: z.array(BoundPort).optional(),
-  /** Once its container has run. Agents before 0.7.0 don't say. */
+  /** Sent once the container has run. Agents before 0.7.0 don't send it. */
   details: ContainerDetails.optional(),
-  /** Where its container can write to an anonymous volume, those of the image's `VOLUME` included. */
+  /** The targets of the container's writable anonymous volumes, including those from the image's `VOLUME`. */
   anonymous: z.array(z.string().max(4096)).max(MAX_ANONYMOUS_TARGETS).optional(),
-  /** Those of them that are its own, and not from `volumes_from`. Agents before 0.7.0 don't say. */
+  /** The anonymous volumes that are the task's own, not from `volumes_from`. Agents before 0.7.0 don't send them. */
   volumes: z
     .array(z.object({ name: z.string().max(64), target: z.string().max(4096), isWritten: z.boolean() }))
     .max(MAX_ANONYMOUS_TARGETS)

@@ -1,19 +1,19 @@
 // The part of Go's templates that Swarm's users write. Whatever else stands between `{{` and `}}` is left as it is:
 // under Compose such text belongs to the program in the container.
 
-/** A template that needs something that is left out here stays as it is. */
+/** The values that templates can read. A template that needs a missing value stays unexpanded. */
 export interface TemplateContext {
   Node?: { ID?: string; Hostname?: string; Platform?: { OS: string; Architecture: string } };
   Service?: { ID?: string; Name?: string; Labels?: Record<string, string> };
   Task?: { ID?: string; Name?: string; Slot?: string };
-  /** Of one argument, such as `secret`, `config` and `env` in a file. What they throw is passed on. */
+  /** Functions of one argument, such as `secret`, `config` and `env`. Their errors reach the caller. */
   functions?: Record<string, (argument: string) => string | undefined>;
 }
 
 type Value = string | object | undefined;
 
 const MAX_ACTION_LENGTH = 500;
-/** No brace inside, so that a text full of unclosed actions is still read once. */
+/** An action may not contain a brace, so that a text full of unclosed actions is still scanned in linear time. */
 const ACTION = /\{\{(-\s)?([^{}]*?)(\s-)?\}\}/g;
 const TOKEN = /"(?:[^"\\]|\\.)*"|`[^`]*`|[()|]|[^\s()|]+/g;
 const FIELD = /^\$?\.(Node|Service|Task)\./;
@@ -39,7 +39,7 @@ function call(name: string, values: Value[], { functions }: TemplateContext): Va
   return values.length === 1 && functions && Object.hasOwn(functions, name) ? functions[name]?.(first) : undefined;
 }
 
-/** Takes tokens up to a closing bracket. What one command gives is the last argument of the next. */
+/** Evaluates tokens up to a closing bracket. As in Go, each command's result is the last argument of the next. */
 function pipeline(tokens: string[], context: TemplateContext): Value {
   let piped: Value[] = [];
   for (let token: string | undefined = '|'; token === '|'; ) {
@@ -79,7 +79,7 @@ export function expandTemplates(text: string, context: TemplateContext): string 
   return pieces.join('') + literal(text.length);
 }
 
-/** Whether an action in it speaks of the node, the service or the task, be it one that can be expanded or not. */
+/** Whether the text has a template that names the node, the service or the task, expandable or not. */
 export function hasTemplates(text: string): boolean {
   for (const [, , action = ''] of text.matchAll(ACTION))
     if (/(^|[\s($])\.(Node|Service|Task)\./.test(action)) return true;

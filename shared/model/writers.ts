@@ -1,20 +1,20 @@
-// What makes two containers twins: the same program writing to the same data, as two PostgreSQL servers on one folder.
-// The agent asks this before each start, and the manager before each change to a service.
+// Detects duplicate writers: two containers that run the same program on the same data, such as two PostgreSQL servers
+// on one folder. The agent checks before each start, and the manager before each change to a service.
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { sha256 } from '../util/canonical.ts';
 import type { ContainerSpec } from './spec.ts';
 import { isLocalVolume, isSystemPath } from './storage.ts';
 
-/** A container, or the containers of a service, as far as they matter for telling twins. */
+/** What the check needs to know about a container, or about all the containers of a service. */
 export const Writer = z.object({
   /** Its Berth stack, Compose project or Swarm stack. */
   stack: z.string().optional(),
-  /** Without the stack's name. */
+  /** The service's name, without the stack's. */
   service: z.string().optional(),
   /** Its image's id, if known, and its names without registry, owner or tag. */
   images: z.array(z.string()),
-  /** `IMAGE_PROGRAM`, or a hash of the command: that may hold a secret. */
+  /** `IMAGE_PROGRAM`, or a hash of the command. It is a hash because the command may hold a secret. */
   program: z.string(),
   mounts: z.array(
     z.object({
@@ -31,12 +31,12 @@ export const Writer = z.object({
 export type Writer = z.infer<typeof Writer>;
 type WriterMount = Writer['mounts'][number];
 
-/** It runs what its image is for, with whatever options. */
+/** The `program` of a container that runs its image's usual program, with any options. */
 export const IMAGE_PROGRAM = '';
 
-/** An image of such a name runs whichever program it is given. */
+/** Images with these names run whatever program they are given. */
 const INTERPRETER = /^(bash|busybox|bun|deno|java|node|perl|php|python|ruby)$/;
-/** Two copies of a database have their own of these, and are twins all the same. */
+/** Targets for logs, caches and the like. Two databases that differ only in these are still duplicate writers. */
 const SCRATCH_TARGET = /(^|\/)(logs?|cache|te?mp|run|backups?|secrets)(\/|$)/;
 
 export function imageName(reference: string): string {
@@ -50,7 +50,10 @@ function isServerOf(image: string, [first = '-', second = '-']: string[]): boole
   return isNamedLikeImage && !INTERPRETER.test(image) && /^[-/]/.test(second);
 }
 
-/** `entrypoint` and `command` are those that replace the image's. Options don't make another program. */
+/**
+ * Identifies the program that a container runs, ignoring its options. `entrypoint` and `command` are the spec's
+ * overrides.
+ */
 export function programOf(images: string[], entrypoint: string[] | undefined, command: string[] = []): string {
   const words = [...(entrypoint ?? []), ...command];
   if (images.some((image) => isServerOf(image, words))) return IMAGE_PROGRAM;
@@ -65,7 +68,7 @@ export function storageOf(volume: string, driver: string | undefined, options: R
   return `${/(?:^|,)addr=([^,]*)/.exec(o)?.[1] ?? ''}${device}`;
 }
 
-/** `multiWriter` has the targets at which the file allows twins. */
+/** Describes a service as a `Writer`. Mounts whose target is in `multiWriter` don't count as written. */
 export function writerOf(stack: string, service: string, container: ContainerSpec, multiWriter: string[] = []): Writer {
   const { image, entrypoint, command, mounts = [], files = [] } = container;
   const images = [imageName(image)];
@@ -97,14 +100,14 @@ function covers(outer: WriterMount, inner: WriterMount): boolean {
   return `${inner.target}/`.startsWith(`${outer.target}/`) && outer.source + below === inner.source;
 }
 
-/** Where a program keeps its own state, as opposed to files that it works on. */
+/** Whether the mount holds a program's own state, as opposed to files that the program works on. */
 function isState({ target, isImageVolume }: WriterMount): boolean {
   return isImageVolume === true || target.startsWith('/var/lib/');
 }
 
 /**
- * The mount of `own` that would get a second writer in `other`, if they are twins. Two copies of a program that have
- * configs of their own and share a media folder are not, and nor are different programs.
+ * The mount of `own` that `other` would be a duplicate writer of, if any. Different programs may share a folder, and so
+ * may two copies of one program that each have their own config.
  */
 export function sharedDataMount(own: Writer, other: Writer): WriterMount | undefined {
   const [written, theirs] = [own.mounts.filter(({ writes }) => writes), other.mounts.filter(({ writes }) => writes)];

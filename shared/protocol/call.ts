@@ -1,9 +1,9 @@
 import type { z } from 'zod';
 
-/** Something that a manager asks of one agent, and waits for. Like the rest of the protocol, its fields only grow. */
+/** A remote procedure call from a manager to one agent. As in the rest of the protocol, fields may only be added. */
 export interface Call<Params, Result> {
   name: string;
-  /** The first agent version that answers it. */
+  /** The first agent version that answers the call, from `SINCE` in gates.ts. */
   since: string;
   params: z.ZodType<Params>;
   result: z.ZodType<Result>;

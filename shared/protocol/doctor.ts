@@ -1,13 +1,14 @@
 import { z } from 'zod';
 import type { Call } from './call.ts';
+import { SINCE } from './gates.ts';
 
-const Words = z.string().max(2000);
+const Message = z.string().max(2000);
 
 export const Finding = z.object({
-  name: Words,
-  /** Left out: all is well. */
-  problem: Words.optional(),
-  remedy: Words.optional(),
+  name: Message,
+  /** Left out if the check passed. */
+  problem: Message.optional(),
+  remedy: Message.optional(),
 });
 
 /** What `berth doctor --json` prints. A finding's `node` is null for the machine that the command ran on. */
@@ -21,14 +22,14 @@ export type Diagnosis = z.infer<typeof Diagnosis>;
 
 export const CHECK_HOST: Call<null, Finding[]> = {
   name: 'doctor.host',
-  since: '0.5.0',
+  since: SINCE.doctor,
   params: z.null(),
   result: z.array(Finding).max(100),
 };
 
 export const READ_CLOCK: Call<null, number> = {
   name: 'doctor.clock',
-  since: '0.5.0',
+  since: SINCE.doctor,
   params: z.null(),
   result: z.number(),
 };
@@ -37,21 +38,21 @@ export const MAX_PROBED_PEERS = 256;
 
 const Probe = z.object({ subnet: z.cidrv4(), peers: z.array(z.cidrv4()).max(MAX_PROBED_PEERS), mtu: z.int() });
 
-/** For each peer's subnet, the packets that get there through the tunnel. */
+/** Tests the tunnel to each peer's subnet: do all packets get through, only small ones, or none? */
 export const PROBE_PATHS: Call<z.infer<typeof Probe>, ('all' | 'small' | 'none')[]> = {
   name: 'doctor.paths',
-  since: '0.5.0',
+  since: SINCE.doctor,
   params: Probe,
   result: z.array(z.enum(['all', 'small', 'none'])),
 };
 
-/** On one node. Each takes a process. */
+/** The most tasks that one node probes from. Each probe takes a process. */
 export const MAX_PROBING_TASKS = 4;
 
 const TaskProbes = z
   .array(
     z.object({
-      /** Left out: the node itself. */
+      /** Left out to probe from the node itself. */
       containerId: z.string().max(128).optional(),
       addresses: z.array(z.ipv4()).max(MAX_PROBED_PEERS + 1),
     }),
@@ -60,10 +61,10 @@ const TaskProbes = z
 
 export type TaskProbes = z.infer<typeof TaskProbes>;
 
-/** For each container, which of the tasks at those addresses answer it. Null: it could not be tried. */
+/** For each container, says which of the addresses answer it, or null if the container could not be tested. */
 export const PROBE_TASKS: Call<TaskProbes, (boolean[] | null)[]> = {
   name: 'doctor.tasks',
-  since: '0.7.0',
+  since: SINCE.taskProbes,
   params: TaskProbes,
   result: z.array(z.array(z.boolean()).nullable()),
 };

@@ -1,16 +1,20 @@
 import { z } from 'zod';
 import type { Call } from './call.ts';
+import { SINCE } from './gates.ts';
 
-/** Each costs a node a look at its connections. A larger batch pays the whole wait, once for all of them. */
+/**
+ * Each address costs the node a scan of its connections. For a larger batch the manager waits out the full delay
+ * instead.
+ */
 export const MAX_QUIET_ADDRESSES = 8;
 
 /**
- * Asked of a node that has taken these tasks out of its rules and names. True once nothing on it, or passing through
- * it, can have a request under way to one of them. False if it can't tell.
+ * Asks a node that has stopped routing to these tasks to wait until their connections have drained. The answer is true
+ * once no request to them can be under way on or through the node, and false if the node can't tell.
  */
 export const AWAIT_QUIET: Call<{ addresses: string[] }, boolean> = {
   name: 'await-quiet',
-  since: '0.6.0',
+  since: SINCE.connectionDraining,
   params: z.object({ addresses: z.array(z.ipv4()).max(MAX_QUIET_ADDRESSES) }),
   result: z.boolean(),
 };

@@ -1,7 +1,8 @@
 import { z } from 'zod';
 
-// `berth exec` has a WebSocket of its own to the manager, which passes its messages on over the agent's connection.
-// Bytes are acknowledged from end to end, so nobody has to stop reading a socket, and miss that it has closed.
+// The messages of `berth exec`. The CLI opens a WebSocket to the manager, which relays them over the agent's
+// connection. Data is acknowledged from end to end, so that no side has to pause its socket and thereby miss that it
+// has closed.
 
 export const EXEC_PATH = '/v1/exec';
 export const MAX_EXEC_MESSAGE_BYTES = 1024 * 1024;

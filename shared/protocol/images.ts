@@ -2,22 +2,26 @@ import { z } from 'zod';
 import { ImageId, ShippedImage } from '../model/image.ts';
 import { DIGEST } from '../model/image-reference.ts';
 import type { Call } from './call.ts';
+import { SINCE } from './gates.ts';
 
 // What managers ask of agents about the images on their engines.
 
-export const NODE_IMAGES_SINCE = '0.7.0';
+export const NODE_IMAGES_SINCE = SINCE.nodeImages;
 export const MAX_LISTED = 20;
 
 const NodeImage = ShippedImage.extend({
-  /** Its digests in the repository that was asked about. Docker's containerd store lists one for a local build too. */
+  /**
+   * The image's digests in the repository that was asked about. Docker's containerd store lists one for a local build
+   * too.
+   */
   digests: z.array(z.string().regex(DIGEST)).max(MAX_LISTED),
 });
 
 const ServiceQuery = z.object({
-  /** As in the file. */
+  /** The service's name in the Compose file. */
   name: z.string(),
   image: z.string(),
-  /** The named volumes and the paths that it writes to. */
+  /** The named volumes and the paths that the service writes to. */
   data: z.array(z.string()),
 });
 
@@ -26,7 +30,10 @@ const PreviousImages = z.object({
   container: z.object({ image: NodeImage, isRunning: z.boolean(), createdAtMs: z.number() }).optional(),
   /** What the tag stands for on this engine. */
   tagged: NodeImage.optional(),
-  /** Swarm pulls by digest, which sets no tag. Where it made one of the service's volumes: the repository's untagged images. */
+  /**
+   * The repository's untagged images, on a node where Swarm created one of the service's volumes. Swarm pulls by
+   * digest, which sets no tag.
+   */
   untagged: z.array(NodeImage).max(MAX_LISTED),
 });
 
@@ -38,21 +45,21 @@ function call<Params, Result>(
   return { name: `images.${name}`, since: NODE_IMAGES_SINCE, params, result };
 }
 
-/** One answer for each service, in order. */
+/** Finds the image that each service ran under Compose or Swarm. The answers are in the order of the services. */
 export const FIND_PREVIOUS_IMAGES = call(
   'previous',
   z.object({ stack: z.string(), services: z.array(ServiceQuery) }),
   z.array(PreviousImages),
 );
 
-/** The image of a container, or else the one that has this name or id. */
+/** Inspects the image of `containerId` if that is given, and otherwise the image with this name or id. */
 export const INSPECT_IMAGE = call(
   'inspect',
   z.object({ image: z.string(), containerId: z.string().optional() }),
   z.object({ found: NodeImage.optional() }),
 );
 
-/** Answered once the manager has stored the image. */
+/** Has the agent upload an image to the manager's image store. The agent answers once the image is stored. */
 export const UPLOAD_IMAGE = call('upload', z.object({ id: ImageId }), z.object({}));
 
 export type NodeImage = z.infer<typeof NodeImage>;

@@ -1,9 +1,11 @@
 import type { LogLine } from './messages.ts';
 
-/** stdout and stderr are stamped apart, so a line can be a little older than the one before it. */
+/** Docker stamps stdout and stderr separately, so a line can be a little older than the one before it. */
 const OVERLAP_MS = 100;
 
-/** Where a reader is in one task's log. It is asked for again with an overlap, which is dropped here. */
+/**
+ * A reader's position in one task's log. A reader that reconnects asks again with some overlap, which `unseen` drops.
+ */
 export class Cursor {
   /** The time of the last line, and how many in a row had it. */
   private last: { time: string; count: number } | undefined;

@@ -6,8 +6,9 @@ import { parseToFirstFault } from '../util/first-fault.ts';
 import { Data, ExecCommand, Input, InputAck, InputEnd, Resize } from './exec.ts';
 import { NetworkApplied, NetworkMessage } from './network.ts';
 
-// The protocol only grows. Both sides skip a message type or a field that they don't know, so a new field is optional,
-// and a new value of an enum is sent only to a peer whose version knows it.
+// The messages between a manager and an agent. The protocol only grows: both sides skip a message type or a field that
+// they don't know. So a new field is optional, and a new value of an enum is sent only to a peer whose version knows
+// it.
 
 export const JOIN_PATH = '/v1/join';
 export const AGENT_PATH = '/v1/agent';
@@ -15,8 +16,9 @@ export const AGENT_PATH = '/v1/agent';
 export const MAX_AGENT_MESSAGE_BYTES = 4 * 1024 * 1024;
 export const MAX_MANAGER_MESSAGE_BYTES = 128 * 1024 * 1024;
 
-/** Messages that a stream may have sent each way and not had acknowledged, and the text that an `output` may hold. */
+/** How many unacknowledged messages a stream may have in each direction. */
 export const STREAM_WINDOW = 4;
+/** The most text that one `output` message may hold. */
 export const MAX_OUTPUT_BYTES = 64 * 1024;
 
 /**
@@ -36,7 +38,9 @@ export const LogLine = z.object({
 const Epoch = z.int().nonnegative();
 const StreamId = z.int();
 
-/** How far the manager's store had got: its term's id, and its latest event. An agent only keeps it and gives it back. */
+/**
+ * How far the manager's store has got: the term's id and the latest event. An agent only saves it and sends it back.
+ */
 export const StorePosition = z.object({ term: Id, sequence: z.int(), time: z.string().max(64) });
 
 export const AgentMessage = z.discriminatedUnion('type', [
@@ -49,19 +53,19 @@ export const AgentMessage = z.discriminatedUnion('type', [
     clusterId: Id,
     /** The highest epoch that the agent has been given. */
     epoch: Epoch,
-    /** The last that it was given. It tells a manager whose store was put back from a copy that it is behind. */
+    /** The last position that the agent was sent. It tells a manager whose store was rolled back that it is behind. */
     position: StorePosition.optional(),
     facts: NodeFacts,
-    /** The tasks that it holds, for a manager that was restored from a backup and doesn't know them all. */
+    /** The agent's tasks. A manager that was restored from a backup may not know them all. */
     taskIds: z.array(Id),
     containerNames: z.array(z.string().max(512)).optional(),
     /** The `digest` of the last `network` message, if that has been applied. */
     networkDigest: z.string().max(64).optional(),
   }),
   z.object({ type: z.literal('heartbeat') }),
-  /** Sent when something in them changed. */
+  /** Sent when the node's facts have changed. */
   z.object({ type: z.literal('facts'), facts: NodeFacts }),
-  /** Every task after a full set, and afterwards those that changed. */
+  /** Reports every task after a full set of assignments, and after that only the tasks that changed. */
   z.object({ type: z.literal('reports'), reports: z.array(TaskReport) }),
   /** The agent is being stopped and its containers run on. The manager waits a minute for it. */
   z.object({ type: z.literal('goodbye') }),
@@ -73,7 +77,7 @@ export const AgentMessage = z.discriminatedUnion('type', [
     stream: StreamId,
     error: z.string().max(2000).optional(),
     exitCode: z.int().optional(),
-    /** Of a call. */
+    /** The result of a call. */
     result: z.unknown().optional(),
   }),
   NetworkApplied,
@@ -92,7 +96,7 @@ export const ManagerMessage = z.discriminatedUnion('type', [
     /** See `fenced` in an assignment. */
     fenceAfterMs: z.number().positive().optional(),
   }),
-  /** Answers each heartbeat. Unasked, with `probe`, it wants a heartbeat at once. */
+  /** Answers each heartbeat. With `probe` it is unprompted, and asks the agent for a heartbeat at once. */
   z.object({ type: z.literal('heartbeat'), probe: z.boolean().optional() }),
   z.object({
     type: z.literal('assignments'),
@@ -103,9 +107,9 @@ export const ManagerMessage = z.discriminatedUnion('type', [
     full: z.boolean(),
     tasks: z.array(Assignment),
     removed: z.array(Id),
-    /** With a full set: tasks that it doesn't list and that are to be left exactly as they are. */
+    /** With a full set: tasks that the manager doesn't know, and that the agent must leave exactly as they are. */
     keep: z.array(Id).optional(),
-    /** Given here or with a call when it has changed, and never while a restore waits. */
+    /** Sent here or with a call whenever it has changed, but never while a restore waits to be confirmed. */
     position: StorePosition.optional(),
   }),
   /** Replaces the list of manager addresses. */
@@ -125,9 +129,9 @@ export const ManagerMessage = z.discriminatedUnion('type', [
     /** Asks for smaller `output` messages. A line is never split for it. */
     chunkBytes: z.int().positive().optional(),
   }),
-  /** Only for an agent of EXEC_SINCE or later: an older one would skip it, and never answer. */
+  /** Sent only to an agent of `SINCE.exec` or later. An older agent would skip it and never answer. */
   ExecCommand.extend({ type: z.literal('exec'), stream: StreamId, taskId: Id }),
-  /** Only for an agent that knows this call. It is answered by `end`. */
+  /** Sent only to an agent that knows the call. The agent answers with `end`. */
   z.object({
     type: z.literal('call'),
     stream: StreamId,
@@ -139,7 +143,7 @@ export const ManagerMessage = z.discriminatedUnion('type', [
   Input.extend({ stream: StreamId }),
   InputEnd.extend({ stream: StreamId }),
   Resize.extend({ stream: StreamId }),
-  /** One `output` or `data` has been passed on. */
+  /** Acknowledges one `output` or `data` message, once the manager has passed it on. */
   z.object({ type: z.literal('ack'), stream: StreamId }),
   z.object({ type: z.literal('cancel'), stream: StreamId }),
 ]);
@@ -175,6 +179,6 @@ function reader<Message>(
   };
 }
 
-/** These give undefined for a message of a later release, and throw on a malformed one. */
+/** These two return undefined for a message type from a later release, and throw for a malformed message. */
 export const readAgentMessage: (text: string) => AgentMessage | undefined = reader(AgentMessage);
 export const readManagerMessage: (text: string) => ManagerMessage | undefined = reader(ManagerMessage);

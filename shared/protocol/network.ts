@@ -11,27 +11,27 @@ const Protocol = z.enum(['tcp', 'udp']);
 export const Cidr = z.cidrv4();
 
 export const NetworkSettings = z.object({
-  /** It holds every node's subnet, and `serviceRange`. */
+  /** The cluster's whole address range, which holds every node's subnet and `serviceRange`. */
   range: z.cidrv4(),
   serviceRange: z.cidrv4(),
-  /** This node's. The first two addresses are the node's own, and tasks have the others. */
+  /** This node's subnet. The node takes the first two addresses, and its tasks get the others. */
   subnet: z.cidrv4(),
-  /** The tunnel's, UDP. */
+  /** The tunnel's UDP port. */
   port: PortNumber,
-  /** What tasks may send: the smallest that any node's interface takes, less the tunnel's header. */
+  /** The tasks' MTU: the smallest MTU of any node's interface, less the tunnel's header. */
   mtu: z.int(),
 });
 
 export const Peer = z.object({ nodeId: Id, address: z.ipv4(), subnet: z.cidrv4() });
 
 export const NetworkService = z.object({
-  /** The full name. */
+  /** The full name, `STACK_SERVICE`. */
   name: Name,
   stack: Name,
-  /** Its virtual address. Left out: its names give its tasks' addresses. */
+  /** The virtual address. Left out: the service's names resolve to its tasks' addresses. */
   address: z.ipv4().optional(),
   networks: z.array(z.object({ name: Name, aliases: z.array(Name) })),
-  /** What it publishes on every node. */
+  /** The ports that the service publishes on every node. */
   ports: z.array(z.object({ published: PortNumber, protocol: Protocol })),
 });
 
@@ -40,42 +40,44 @@ export const Endpoint = z.object({
   taskId: Id,
   service: Name,
   stack: Name,
-  /** A task and its replacement have the same. */
+  /** A task and its successor have the same slot. */
   slot: Name.optional(),
   nodeId: Id,
   address: z.ipv4(),
   networks: z.array(Name),
-  /** Its container's, on each of its networks. A reverse look-up prefers the first. */
+  /** The container's own DNS names, on each of its networks. A reverse look-up gives the first. */
   names: z.array(Name).optional(),
   /** Its `hostname` with its `domainname`. */
   fullHostname: Name.optional(),
   /** Its `external_links`: when this task asks for `alias`, it gets `name`. */
   links: z.array(z.object({ alias: Name, name: Name })).optional(),
-  /** All of its networks are internal, so it has no way out. */
+  /** All of the task's networks are internal, so it can't reach anything outside them. */
   isInternal: z.boolean().optional(),
-  /** Its own `dns`, which gets the names that are not the cluster's. Left out: the host's resolvers. */
+  /** The task's `dns` servers, which are asked for names outside the cluster. Left out: the host's resolvers. */
   resolvers: z.array(Name).optional(),
   ports: z.array(z.object({ published: PortNumber, target: PortNumber, protocol: Protocol })),
   /**
-   * It is in its service's names and is given new connections. It is wanted, is on a node that is not down, and is healthy,
-   * or else runs while no task of its service is healthy.
+   * The task gets new connections, and its service's names resolve to it. That holds while it is wanted, its node is
+   * not down, and it is healthy or no task of its service is.
    */
   isServing: z.boolean(),
 });
 
-/** To a node that has joined: all that it needs on a new connection, and changes after that. */
+/** Tells a node about the network: everything that it needs on a new connection, and deltas after that. */
 export const NetworkMessage = z.object({
   type: z.literal('network'),
   epoch: z.int().nonnegative(),
-  /** Rises on a connection. The agent answers `network-applied` once the kernel and its names have it. */
+  /**
+   * Counts up on each connection. The agent answers `network-applied` once its kernel rules and DNS have the change.
+   */
   sequence: z.int(),
   full: z.boolean(),
   /**
-   * Stands for all that the node knows once it has this message. An agent that gives it back in `hello` is spared the
-   * full set if that would be the same, and gets an empty change instead.
+   * A digest of everything that the node knows after this message. An agent that sends it back in `hello` gets an empty
+   * delta instead of the full set, if nothing has changed.
    */
   digest: z.string().max(64).optional(),
-  /** In a full set, and when they change. A full set without them takes the node off the network. */
+  /** Sent in a full set, and when they change. A full set without settings takes the node off the network. */
   settings: NetworkSettings.optional(),
   peers: z.array(Peer),
   services: z.array(NetworkService),

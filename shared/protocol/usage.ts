@@ -1,24 +1,25 @@
 import { z } from 'zod';
 import type { Call } from './call.ts';
+import { SINCE } from './gates.ts';
 
 export const MAX_GPUS = 256;
 
 const Gpu = z.object({ id: z.string(), vendor: z.string() });
 
 export const DeviceUsage = z.object({
-  /** As in the fingerprint. */
+  /** The device's id in the fingerprint. */
   id: z.string().max(256),
   memoryBytes: z.number().nonnegative().optional(),
   /** From 0 to 1. */
   busy: z.number().min(0).max(1).optional(),
 });
 
-/** What a whole host uses now, Berth's tasks and all else. It is read when somebody asks, and never stored. */
+/** What a whole host is using, including programs that aren't Berth's. It is read on request, and never stored. */
 export const Usage = z.object({
   /** Busy CPUs, as an average since the last reading. */
   cpus: z.number().nonnegative(),
   totalCpus: z.number().nonnegative(),
-  /** Without what the kernel could reclaim. */
+  /** Memory in use, not counting caches that the kernel could reclaim. */
   memoryBytes: z.number().nonnegative(),
   totalMemoryBytes: z.number().nonnegative(),
   devices: z.array(DeviceUsage).max(MAX_GPUS),
@@ -34,7 +35,7 @@ export type NodeUsage = z.infer<typeof NodeUsage>;
 
 export const READ_USAGE: Call<{ gpus: Gpu[] }, Usage> = {
   name: 'usage',
-  since: '0.6.0',
+  since: SINCE.usage,
   params: z.object({ gpus: z.array(Gpu).max(MAX_GPUS) }),
   result: Usage,
 };

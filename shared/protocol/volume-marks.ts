@@ -1,14 +1,16 @@
 import { z } from 'zod';
 import { Id } from '../model/names.ts';
+import { SINCE } from './gates.ts';
 
-// What a node remembers of the moves of its volumes. A manager that was restored, or is of a new cluster, goes by this.
+// Marks are what a node remembers about the moves of its volumes. A restored manager, or the manager of a new cluster,
+// relies on them to tell the live copy from a stale one.
 
-export const MARKS_SINCE = '0.7.0';
+export const MARKS_SINCE = SINCE.volumeMarks;
 
-/** On a volume that a move made. Its value is the move's id. */
+/** The label on a volume that a move created. Its value is the move's id. */
 export const COPY_LABEL = 'berth.copy';
 
-/** A move is still writing this volume, or was cut short, and no task has been let near it. */
+/** A move is still writing this volume, or was interrupted. No task has mounted it. */
 export const UnfinishedMark = z.object({ role: z.literal('unfinished'), copyId: Id, clusterId: Id });
 
 /** What the latest move, or `--use-original`, made of a volume on one node. */
@@ -17,7 +19,7 @@ export const MoveMark = z.object({
   role: z.enum(['live', 'original', 'superseded']),
   /** The name of the node at the move's other end. */
   peer: z.string().max(255).optional(),
-  /** Of two marks of a volume, the later counts. */
+  /** When a volume has two marks, the later one counts. */
   atMs: z.coerce.number(),
 });
 

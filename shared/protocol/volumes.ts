@@ -3,11 +3,12 @@ import { Id } from '../model/names.ts';
 import { Text } from '../model/values.ts';
 import { Writer } from '../model/writers.ts';
 import type { Call } from './call.ts';
+import { SINCE } from './gates.ts';
 import { MARKS_SINCE, MoveMark, VolumeMark } from './volume-marks.ts';
 
 // What managers ask of agents about volumes.
 
-/** What a node's agent found a bound path to be on. */
+/** The kind of file system that holds a bound path on a node. */
 export const PathStorage = z.object({
   /**
    * - `disk`: a local file system.
@@ -16,18 +17,20 @@ export const PathStorage = z.object({
    * - `system`: /run, /proc and the like, or a socket or a device. It is nobody's data.
    */
   backing: z.enum(['disk', 'network', 'memory', 'system']),
-  /** For `network`: the folder's path on the server. Servers go by several names, so that is left out. */
+  /**
+   * For `network`: the folder's path on the server. The server's name is left out, since one server can have several.
+   */
   share: z.string().optional(),
   isFile: z.boolean().optional(),
-  /** The disk or share that should hold it is not mounted. */
+  /** The disk or share that should hold the path is not mounted. */
   isUnmounted: z.boolean().optional(),
 });
 
 export type PathStorage = z.infer<typeof PathStorage>;
 
-export const VOLUMES_SINCE = '0.4.0';
+export const VOLUMES_SINCE = SINCE.volumes;
 export const MAX_INVENTORY_PATHS = 2000;
-/** With names of the greatest length, an answer still fits one message. */
+/** An answer with this many volumes fits one message, even with the longest names. */
 export const MAX_INVENTORY_VOLUMES = 5000;
 
 export const MAX_FOREIGN_WRITERS = 200;
@@ -37,24 +40,26 @@ export const PathKind = z.enum(['directory', 'other', 'missing']);
 export const FoundVolume = z.object({
   name: z.string().max(255),
   driver: z.string().max(255),
-  /** Its data is on the node's own disks. */
+  /** The volume's data is on the node's own disks. */
   isLocal: z.boolean(),
   /** The stack or Compose project that made it. */
   stack: z.string().max(255).optional(),
-  /** Compose made it, so all the replicas of its service shared it. */
+  /** Compose created the volume, so all the replicas of its service shared it. */
   isFromCompose: z.boolean().optional(),
-  /** Left out: it has something in it, or the agent can't see. */
+  /** Left out if the volume has files, or if the agent can't see into it. */
   isEmpty: z.boolean().optional(),
-  /** An agent from before `MARKS_SINCE` has none, and leaves unfinished copies out of its stock. */
+  /** An agent older than `SINCE.volumeMarks` sends no marks, and leaves unfinished copies out of its inventory. */
   mark: VolumeMark.optional(),
 });
 
-/** A writable mount of a running container that is not a task's, from an agent before `STORAGE_FACTS_SINCE`. */
+/**
+ * A writable mount of a running container that is not a task. Only agents older than `SINCE.storageFacts` send these.
+ */
 const ForeignMount = z.object({
   container: z.string(),
   /** Its Compose project or Swarm stack. */
   project: z.string().optional(),
-  /** Its service there, without the stack's name. */
+  /** The container's service in that project, without the project's name. */
   service: z.string().optional(),
   /** A volume's name, or a path. */
   source: z.string(),
@@ -64,14 +69,14 @@ const ForeignMount = z.object({
 /** A running container that is not one of the node's tasks. */
 const ForeignWriter = Writer.extend({ container: z.string() });
 
-/** An anonymous volume of a service that a Compose project, a Swarm stack or a Berth cluster has run on the node. */
+/** An anonymous volume that a Compose project, a Swarm stack or a Berth cluster left on the node. */
 const LeftVolume = z.object({
   volume: z.string(),
   /** `STACK_SERVICE`. */
   service: z.string(),
   target: z.string(),
   sinceMs: z.number(),
-  /** False: it has no data yet, and its container still runs. */
+  /** False if the volume has no data yet and its container still runs. */
   isWritten: z.boolean(),
 });
 
@@ -79,7 +84,10 @@ const InventoryRequest = z.object({
   /** The anonymous volumes to list too, if they are there. */
   anonymous: z.array(z.string()).optional(),
   paths: z.array(z.string()).max(MAX_INVENTORY_PATHS),
-  /** Asks who else writes to the paths or to these volumes, and for the anonymous volumes of a project of that name. */
+  /**
+   * Asks which other containers write to `paths` or to these volumes, and which anonymous volumes a project of this
+   * name left.
+   */
   stack: z
     .object({
       name: z.string(),
@@ -90,23 +98,27 @@ const InventoryRequest = z.object({
     .optional(),
 });
 const InventoryAnswer = z.object({
-  /** The named ones, and the anonymous ones that were asked for, left or moved. */
+  /** The named volumes, and the anonymous ones that were asked for, left behind or moved. */
   volumes: z.array(FoundVolume).max(MAX_INVENTORY_VOLUMES),
-  /** One for each path that was asked about. Null: it can't be told. */
+  /** One entry for each requested path, or null where the agent can't tell. */
   paths: z.array(PathKind.nullable()).max(MAX_INVENTORY_PATHS),
-  /** The places in `paths` of the folders that have no file in or below them. */
+  /** The indexes in `paths` of the folders that have no file in or below them. */
   emptyPaths: z.array(z.int()).max(MAX_INVENTORY_PATHS).optional(),
-  /** One for each path. */
+  /** One entry for each requested path. */
   storage: z.array(PathStorage.nullable()).max(MAX_INVENTORY_PATHS).optional(),
   writers: z.array(ForeignWriter).max(MAX_FOREIGN_WRITERS).optional(),
   left: z.array(LeftVolume).max(MAX_INVENTORY_VOLUMES).optional(),
-  /** The Compose projects that have run there under the stack's name, or from its first file, wherever that was then. */
+  /**
+   * The Compose projects that have run on the node under the stack's name or from its first file, even if that has
+   * moved.
+   */
   projects: z.array(z.string().max(255)).max(1000).optional(),
+  /** Foreign containers' mounts. The field keeps the name that 0.6.0 agents send. */
   strangers: z.array(ForeignMount).max(MAX_FOREIGN_WRITERS).optional(),
 });
 
 export type PathKind = z.infer<typeof PathKind>;
-/** `empty` is a directory too. */
+/** `empty` is a directory with no file in or below it. */
 export type PathState = PathKind | 'empty';
 export type ForeignWriter = z.infer<typeof ForeignWriter>;
 export type LeftVolume = z.infer<typeof LeftVolume>;
@@ -129,6 +141,7 @@ function call<Params, Result>(
 const Done = z.object({});
 const Named = z.object({ volume: VolumeName });
 
+/** Lists a node's volumes and checks its bound paths. The call keeps the name that 0.6.0 agents know. */
 export const TAKE_INVENTORY = call('stock', InventoryRequest, InventoryAnswer);
 
 const TaskVolume = z.object({
@@ -144,7 +157,7 @@ const TaskVolume = z.object({
 
 export type TaskVolume = z.infer<typeof TaskVolume>;
 
-/** The anonymous volumes that tasks have had. */
+/** Lists the anonymous volumes that the node's tasks have had. */
 export const LIST_ANONYMOUS = call('anonymous', Done, z.array(TaskVolume));
 
 export const CREATE_VOLUME = call(
@@ -153,7 +166,7 @@ export const CREATE_VOLUME = call(
   Done,
 );
 
-/** The stopped containers of tasks that are not in `liveTaskIds` go with it. */
+/** Removes a volume, with the stopped containers that mount it, except those of the tasks in `liveTaskIds`. */
 export const REMOVE_VOLUME = call(
   'remove',
   Named.extend({ liveTaskIds: z.array(Id) }),
@@ -161,7 +174,7 @@ export const REMOVE_VOLUME = call(
 );
 
 export const Examination = z.object({
-  /** Left out: there is no such volume. */
+  /** Left out if the node has no such volume. */
   found: z.object({ driver: z.string(), hasOptions: z.boolean(), labels: Text }).optional(),
   /** The running containers that mount it. */
   running: z.array(z.object({ name: z.string(), isTask: z.boolean() })),
@@ -171,26 +184,32 @@ export const Examination = z.object({
 
 export const EXAMINE_VOLUME = call('examine', Named, Examination);
 
-/** `files`: GNU tar on the volume's folder. `engine`: Docker's archive API, which any agent can use, and keeps less. */
+/**
+ * How a volume is copied. `files` runs GNU tar on its folder. `engine` uses Docker's archive API, which works for any
+ * agent but keeps less metadata.
+ */
 export const CopyMethod = z.enum(['files', 'engine']);
 
 const Reading = Named.extend({ method: CopyMethod });
 const Copy = Named.extend({ copyId: Id });
 
 export const TreeDigest = z.object({
-  /** Of names, kinds, contents, links, owners and modes. */
+  /** A digest of the names, file types, contents, links, owners and modes. */
   tree: z.string(),
-  /** Of times and extended attributes, which not every file system can hold. */
+  /** A digest of the times and extended attributes, which not every file system can hold. */
   extras: z.string(),
 });
 
 export const SEND_VOLUME = call('send', Reading.extend({ transfer: Id }), Done);
-/** Replaces an unfinished try with the same `copyId`, and nothing else. */
+/**
+ * Receives a copy into a new volume. The only volume that it may overwrite is an unfinished copy with the same
+ * `copyId`.
+ */
 export const RECEIVE_COPY = call('receive', Copy.extend({ method: CopyMethod, transfer: Id, labels: Text }), Done);
 export const DIGEST_VOLUME = call('digest', Reading, TreeDigest);
 /** Flushes a verified copy to disk, and lets tasks mount it. */
 export const SEAL_COPY = call('seal', Copy, Done);
-/** Refused for a copy that was sealed, but only since `MARKS_SINCE`. */
+/** Deletes an unfinished copy. Agents of `SINCE.volumeMarks` or later refuse to delete a sealed one. */
 export const DISCARD_COPY = call('discard', Copy, Done);
 export const MARK_VOLUME = { ...call('mark', Named.extend({ mark: MoveMark }), Done), since: MARKS_SINCE };
 

@@ -1,6 +1,9 @@
 import { STREAM_WINDOW } from './messages.ts';
 
-/** The sender's count of messages that have not been acknowledged. One caller waits on it at a time. */
+/**
+ * Flow control for a stream: holds the sender back while too many messages are unacknowledged. Only one caller may
+ * wait.
+ */
 export class SendWindow {
   private readonly signal: AbortSignal;
   private unacknowledged = 0;

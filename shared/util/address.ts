@@ -24,7 +24,10 @@ export function formatAddress({ host, port }: Address): string {
 
 const MAX_MANAGERS = 64;
 
-/** In order and once each. One address that can't be read would otherwise fail every dial. */
+/**
+ * Drops duplicates and unreadable addresses, and keeps the order. One unreadable address would otherwise fail every
+ * dial.
+ */
 export function usableAddresses(addresses: string[]): string[] {
   const isUsable = (address: string): boolean => {
     try {
@@ -36,7 +39,7 @@ export function usableAddresses(addresses: string[]): string[] {
   return [...new Set(addresses)].filter(isUsable).slice(0, MAX_MANAGERS);
 }
 
-/** As `8080/tcp`, which is how agents and managers name a published port to each other. */
+/** Names a published port as `8080/tcp`, which is how agents and managers exchange it. */
 export function portKey({ published, protocol }: { published?: number | undefined; protocol: string }): string {
   return `${published}/${protocol}`;
 }

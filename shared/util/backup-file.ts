@@ -9,7 +9,7 @@ const SALT_BYTES = 16;
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 const HEADER_BYTES = FIRST_LINE.length + SALT_BYTES + NONCE_BYTES;
-/** 32 MiB, which a Raspberry Pi can spare, and three passes to make up for that. */
+/** scrypt's cost: only 32 MiB, which a Raspberry Pi can spare, and three passes to make up for that. */
 const COST = { N: 2 ** 15, r: 8, p: 3, maxmem: 64 * 1024 ** 2 };
 
 function keyFor(secret: Buffer, header: Buffer): Promise<Buffer> {
@@ -29,7 +29,7 @@ function formatOf(file: Buffer): string | undefined {
   return /^berth-backup (\d+)\n/.exec(file.toString('latin1', 0, 32))?.[1];
 }
 
-/** By a file's first bytes. */
+/** Whether a file is a backup, judged by its first bytes. */
 export function isBackup(start: Buffer): boolean {
   return formatOf(start) !== undefined;
 }

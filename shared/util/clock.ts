@@ -1,16 +1,22 @@
 export type Cancel = () => void;
 
-/** All that the daemons know of time, so that a simulator can supply its own. */
+/** The daemons' only source of time and timers, so that the simulator can supply its own. */
 export interface Clock {
   /** Wall time. It can jump either way: a Raspberry Pi boots in 1970. */
   nowMs(): number;
-  /** Time since some point in this process. Use it for every timeout. */
+  /** Time since an arbitrary point in this process. It never jumps, so use it for every timeout. */
   monotonicMs(): number;
-  /** A `routine` timer of whole seconds may come up to a second early, so that all such share one wake-up. */
+  /**
+   * Sets a timer. A `routine` timer of whole seconds may fire up to a second early, so that all such timers share one
+   * wake-up.
+   */
   after(delayMs: number, callback: () => void, kind?: 'routine'): Cancel;
 }
 
-/** setTimeout fires at once when given more than this. Callers are woken early instead, and look at the time. */
+/**
+ * setTimeout fires at once when given a longer delay. Such a timer fires early instead, so its caller must check the
+ * time.
+ */
 const MAX_TIMER_MS = 2 ** 31 - 1;
 
 const BEAT_MS = 1000;
@@ -27,7 +33,7 @@ export const systemClock: Clock = {
   },
 };
 
-/** Calls `tick` as a routine, until it is cancelled. */
+/** Calls `tick` at an interval, on a `routine` timer, until it is cancelled. */
 export function every(clock: Clock, intervalMs: number, tick: () => void): Cancel {
   const next = (): void => {
     cancel = clock.after(intervalMs, next, 'routine');

@@ -1,7 +1,7 @@
 /** Something wrong with what a user typed or wrote. It has changed nothing; the CLI exits 2 and the API answers 400. */
 export class InputError extends Error {}
 
-/** The API's status for an `Unconfirmed` change. */
+/** The HTTP status for an `Unconfirmed` change. */
 export const UNCONFIRMED_STATUS = 428;
 
 /** A change that puts data at risk, and was not forced. Each risk is a sentence for the user. */

@@ -1,6 +1,8 @@
 import { readFile, readlink, stat } from 'node:fs/promises';
 
-/** The same for the processes of one running Linux host, whoever's they are. Nothing on any other system. */
+/**
+ * An id that is equal for all processes on one running Linux host and network namespace. Undefined on other systems.
+ */
 export async function thisSystem(): Promise<string | undefined> {
   try {
     const bootId = await readFile('/proc/sys/kernel/random/boot_id', 'utf8');

@@ -5,7 +5,7 @@ export function hasCode(error: unknown, ...codes: string[]): boolean {
   return error instanceof Error && 'code' in error && codes.includes(String(error.code));
 }
 
-/** Also for an error that a full disk has caused. */
+/** Whether the error, or any error in its `cause` chain, says that the disk or quota is full. */
 export function isDiskFull(error: unknown): boolean {
   return hasCode(error, 'ENOSPC', 'EDQUOT') || (error instanceof Error && isDiskFull(error.cause));
 }
@@ -22,7 +22,7 @@ export async function writePrivateFile(path: string, text: string | Buffer): Pro
     await draft.sync();
     await rename(`${path}.new`, path);
   } catch (error) {
-    // On a full disk it would keep the last of the room.
+    // On a full disk, the partial file would hold on to the last free space.
     await rm(`${path}.new`, { force: true });
     throw error;
   } finally {

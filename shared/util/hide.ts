@@ -1,7 +1,10 @@
-/** Shorter values, such as `1` or `on`, would riddle any sentence. */
+/** Shorter values, such as `1` or `on`, are not hidden, because that would garble any sentence. */
 export const MIN_SECRET_LENGTH = 4;
 
-/** Hides each secret, also as a quoted text spells it. The longest goes first, or one inside it would leave the rest bare. */
+/**
+ * Returns a function that hides each secret, also in its JSON-escaped spelling. Longer secrets go first, because hiding
+ * one that is inside another would leave the rest of the longer one visible.
+ */
 export function hider(secrets: string[]): (text: string) => string {
   const spellings = secrets
     .filter(Boolean)

@@ -1,6 +1,6 @@
 import ipaddr from 'ipaddr.js';
 
-// IPv4 and IPv6 alike, as numbers.
+// Arithmetic on IPv4 and IPv6 address ranges.
 
 export interface AddressRange {
   first: bigint;
@@ -8,7 +8,7 @@ export interface AddressRange {
   family: 4 | 6;
 }
 
-/** Undefined if it is malformed. */
+/** The addresses of a CIDR range as numbers, or undefined if the text is malformed. */
 export function rangeOf(cidr = ''): AddressRange | undefined {
   if (!ipaddr.isValidCIDR(cidr)) return undefined;
   const [address, prefix] = ipaddr.parseCIDR(cidr);

@@ -1,4 +1,4 @@
-/** Runs the work for each key one piece at a time, in the order given. A failure holds up nothing after it. */
+/** Runs async work one piece at a time for each key, in the order given. A failure doesn't block the work after it. */
 export class KeyedMutex {
   private readonly lasts = new Map<string, Promise<unknown>>();
 

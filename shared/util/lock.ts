@@ -21,9 +21,9 @@ export async function isListening(path: string): Promise<boolean> {
 }
 
 /**
- * Makes the folder and claims it for this process. The claim is a listening socket, which the kernel ends with the
- * process: unlike a process id it can't be stale after a reboot, and it is seen from other namespaces. Each claimant
- * listens first and looks for others second, so two that start together can't both win.
+ * Creates the folder and locks it for this process. The lock is a listening socket, which the kernel closes when the
+ * process ends. Unlike a pid file, it can't be stale after a reboot, and it is visible from other namespaces. Each
+ * process listens first and looks for others second, so two that start together can't both win.
  */
 export async function lockFolder(folder: string, holder: string): Promise<Unlock> {
   await mkdir(folder, { recursive: true, mode: 0o700 });

@@ -6,7 +6,10 @@ export type ProxyVariable = (typeof PROXY_VARIABLES)[number];
 
 const SCHEMES = ['http:', 'https:', 'socks5:', 'socks5h:'];
 
-/** As Docker reads it: an address with no scheme is HTTP. The error doesn't quote the text, which may hold a password. */
+/**
+ * Parses a proxy's URL as Docker does: with no scheme it is HTTP. The error doesn't quote the text, which may hold a
+ * password.
+ */
 export function parseProxy(variable: ProxyVariable, text: string): URL {
   const whole = text.includes('://') ? text : `http://${text}`;
   const url = URL.canParse(whole) ? new URL(whole) : undefined;

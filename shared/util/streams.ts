@@ -1,6 +1,8 @@
 import type { Readable } from 'node:stream';
 
-/** Nothing if there is more. It reads no further then, so a pipe or a peer that never ends is refused too. */
+/**
+ * Reads a whole stream, or returns undefined as soon as it passes the limit, so that an endless stream is refused too.
+ */
 export async function readAtMost(stream: Readable, limitBytes: number): Promise<Buffer | undefined> {
   const chunks: Buffer[] = [];
   let sizeBytes = 0;
@@ -13,8 +15,8 @@ export async function readAtMost(stream: Readable, limitBytes: number): Promise<
 }
 
 /**
- * One JSON value a line, of which empty ones are skipped. Not `node:readline`: in newer releases of Node that also ends
- * a line at U+2028 and U+2029, which JSON leaves as they are inside a text.
+ * Parses one JSON value from each line that isn't empty. `node:readline` won't do: newer releases of Node also end a
+ * line at U+2028 and U+2029, which JSON allows inside a string.
  */
 export async function* jsonLines<Value>(stream: Readable): AsyncGenerator<Value> {
   let rest = '';

@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { parse } from 'yaml';
-import { SETTING_ROWS } from '../../cli/compose/translate/settings.ts';
+import { CONTAINER_ROWS } from '../../cli/compose/translate/settings.ts';
 import { ROOT } from '../../scripts/checkout.ts';
 import { dockerCompose } from '../../scripts/docker-compose.ts';
 import { isOnPath } from '../../scripts/packages.ts';
@@ -84,7 +84,7 @@ async function survey(host, serviceOf) {
 
 test('the file that is compared has every setting, but those that need a newer engine or a special host', () => {
   const used = new Set(Object.values(services).flatMap(Object.keys));
-  const unused = Object.keys(SETTING_ROWS).filter((key) => !used.has(key));
+  const unused = Object.keys(CONTAINER_ROWS).filter((key) => !used.has(key));
   expect(unused).toEqual([
     'annotations',
     'pre_stop',

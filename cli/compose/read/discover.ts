@@ -13,7 +13,7 @@ const OVERRIDE_NAMES = [
   'docker-compose.override.yaml',
 ];
 
-/** Finds the project's Compose files, and gives the context with its folder and its variables. */
+/** Finds the project's Compose files, and returns them with a context that has the project's folder and variables. */
 export async function discover(
   given: { files: string[]; envFiles: string[] },
   shell: Context,

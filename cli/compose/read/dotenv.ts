@@ -16,7 +16,7 @@ const ESCAPES: Record<string, string> = {
   $: '$$',
 };
 
-/** Walks a text once, and knows the line and column that it is at. */
+/** Scans a text from start to end, and tracks the current line and column. */
 class Scanner {
   readonly #source: Source;
   #offset = 0;
@@ -31,7 +31,7 @@ class Scanner {
     return this.#source.text[this.#offset];
   }
 
-  /** `pattern` must be sticky. */
+  /** Consumes and returns what `pattern` matches at the current position. The pattern needs the `y` flag. */
   take(pattern: RegExp): string {
     pattern.lastIndex = this.#offset;
     const taken = pattern.exec(this.#source.text)?.[0] ?? '';
@@ -110,7 +110,10 @@ export function parseRawEnv(source: Source, into: Map<string, Node>, outer: Look
   }
 }
 
-/** The context's variables, and below them those of these files, of which later ones win. */
+/**
+ * Adds the variables of these env files to the context's. The context's win, and so does a later file over an earlier
+ * one.
+ */
 export async function withEnvFiles(files: (string | Node)[], context: Context): Promise<Variables> {
   const read = new Map<string, Node>();
   for (const file of files) {

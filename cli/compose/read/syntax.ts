@@ -6,7 +6,7 @@ import type { Source } from './text.ts';
 
 export const TOO_DEEP = `nested deeper than the limit of ${LIMITS.nesting} levels`;
 
-/** The parser's own messages can quote the line, and with it a password. */
+/** Our wording for the YAML parser's errors. Its own messages can quote the line, which may hold a password. */
 const CAUSES: Partial<Record<ErrorCode, string>> = {
   BAD_DQ_ESCAPE: 'unknown escape in double quotes; double the backslash, or use single quotes',
   BAD_INDENT: 'wrong indentation, or a bracket that is never closed',
@@ -21,7 +21,7 @@ const CAUSES: Partial<Record<ErrorCode, string>> = {
 interface Syntax {
   documents: Document.Parsed[];
   place(offset: number): Place;
-  /** The first thing that is wrong, as a message. */
+  /** The first syntax error, as a message. */
   fault?: string | undefined;
 }
 
@@ -29,7 +29,8 @@ interface Syntax {
 export function parseSyntax(source: Source): Syntax {
   const syntax = parseWith(lenientLexer(), source);
   if (!syntax.fault) return syntax;
-  // The strict lexer blames the line of an unclosed quote or bracket, and the lenient one some line far below.
+  // The strict lexer gives the better error: it names the line of an unclosed quote or bracket, not some line far
+  // below.
   throw new InputError(parseWith(new Lexer(), source).fault ?? syntax.fault);
 }
 
@@ -47,7 +48,7 @@ function parseWith(lexer: Lexer, { file, text }: Source): Syntax {
   const tokens: CST.Token[] = [];
   for (const lexeme of lexer.lex(text)) {
     tokens.push(...parser.next(lexeme));
-    // Checked as it grows, since the library unwinds it by recursion.
+    // The depth is checked as it grows, because the library unwinds its stack by recursion and would overflow.
     if (parser.stack.length > MAX_STACK) {
       return { documents: [], place, fault: `${formatPlace(place(parser.offset))}: ${TOO_DEEP}` };
     }
@@ -65,7 +66,7 @@ function compose(tokens: CST.Token[]): Document.Parsed[] {
   const { stackTraceLimit } = Error;
   Error.stackTraceLimit = 0;
   try {
-    // Its check for repeated keys takes quadratic time; ours is made while expanding.
+    // The library's check for repeated keys takes quadratic time, so yaml.ts checks them instead.
     const options = { schema: 'failsafe', resolveKnownTags: false, uniqueKeys: false, strict: false };
     return [...new Composer(options).compose(tokens)];
   } finally {

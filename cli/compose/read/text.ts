@@ -12,7 +12,7 @@ import { Node } from '../tree.ts';
 export const STDIN = '-';
 
 export interface Source {
-  /** As messages name the file. */
+  /** The file's name as messages show it. */
   file: string;
   text: string;
 }
@@ -25,7 +25,7 @@ const REASONS: Record<string, string> = {
   ERR_ENCODING_INVALID_ENCODED_DATA: 'it is not UTF-8 text; save it as UTF-8',
 };
 
-/** Even an empty file costs this much of the budget, which so bounds the number of files opened. */
+/** Even an empty file costs this much of the budget, which limits how many files a project can open. */
 const FILE_COST_BYTES = 4096;
 
 export async function isFile(path: string): Promise<boolean> {
@@ -50,7 +50,7 @@ export async function readText(path: string, limitBytes: number, refuse: (reason
   return refuse(`it is larger than the limit of ${formatBytes(limitBytes)}`);
 }
 
-/** `namedBy` is blamed for failure. */
+/** Reads one of the project's text files. An error points at `namedBy`, the value that named the file. */
 export async function readSource(path: string, context: Context, namedBy?: Node): Promise<Source> {
   const file = displayPath(path, context.cwd);
   const text = await readText(path, LIMITS.fileBytes, (reason) => {

@@ -25,7 +25,10 @@ class Expander {
   readonly #place: (offset: number) => Place;
   readonly #context: Context;
   readonly #anchors = new Map<string, ParsedNode>();
-  /** An anchor can be defined again, so an alias keeps the meaning that it had where it was first met. */
+  /**
+   * What each alias refers to. An anchor can be redefined, so an alias keeps the target that it had when it was first
+   * met.
+   */
   readonly #targets = new Map<ParsedNode, ParsedNode>();
   readonly #met = new Set<ParsedNode>();
 

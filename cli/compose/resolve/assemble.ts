@@ -22,7 +22,9 @@ export async function readDocuments(path: string, context: Context, namedBy?: No
   return parseYaml(source, context).map((tree) => ({ path, tree }));
 }
 
-/** Lays documents over each other, each with what it includes and extends. `including` is the chain that led here. */
+/**
+ * Merges documents in order, each with its `include` and `extends` resolved. `including` lists the files that led here.
+ */
 export async function assemble(documents: Document[], context: Context, including: string[] = []): Promise<Node> {
   let project: Node | undefined;
   for (const { path, tree } of documents) {
@@ -39,7 +41,7 @@ export async function assemble(documents: Document[], context: Context, includin
 }
 
 function layer(base: Node | undefined, over: Node, context: Context): Node {
-  // Each layer walks all that is below it, so thousands of them would take quadratic time.
+  // Each merge walks everything merged so far, so thousands of documents would take quadratic time without this charge.
   if (base) context.budget.spendWalk(over, base);
   return settle(merge(base, over));
 }

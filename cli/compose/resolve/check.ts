@@ -1,6 +1,6 @@
 import { didYouMean, type Node, quote } from '../tree.ts';
 
-/** The rules that span keys or services, which only the merged project can be held to. */
+/** Checks the rules that span keys or services, which can only be checked after the files are merged. */
 export function checkServices(services: Node, inactive: string[]): void {
   for (const [, service] of services.entries) {
     if (!['image', 'build', 'provider'].some((key) => service.get(key)))
@@ -22,7 +22,7 @@ export function checkServices(services: Node, inactive: string[]): void {
 }
 
 /** Older keys, and the key under `deploy` that says the same. */
-const TWINS = {
+const DEPLOY_EQUIVALENTS = {
   scale: 'replicas',
   cpus: 'resources.limits.cpus',
   mem_limit: 'resources.limits.memory',
@@ -31,7 +31,7 @@ const TWINS = {
 };
 
 function checkAgreement(service: Node): void {
-  for (const [key, path] of Object.entries(TWINS)) {
+  for (const [key, path] of Object.entries(DEPLOY_EQUIVALENTS)) {
     const older = service.get(key);
     const newer = path.split('.').reduce((node: Node | undefined, step) => node?.get(step), service.get('deploy'));
     const unset = key !== 'scale' && older?.text === '0';
@@ -40,10 +40,13 @@ function checkAgreement(service: Node): void {
   }
 }
 
-/** The services that one names, each with the place where it does. */
+/** Gives the services that a service refers to, each with the place of the reference. */
 type Edges = (service: Node) => [name: string, at: Node][];
 
-/** Depth first, on a stack of its own: a long chain of services must not overflow the call stack. */
+/**
+ * Fails if the edges form a cycle. The search keeps its own stack, so that a long chain of services can't overflow the
+ * call stack.
+ */
 export function checkNoCycle(services: Node, edges: Edges, cause: string): void {
   const finished = new Set<string>();
   const open = new Set<string>();

@@ -1,6 +1,6 @@
 import type { Node } from '../tree.ts';
 
-/** Paths are from the top of the file, with `*` for a name that the user chose. */
+/** Matches the paths whose keys are names that the user chose. In the paths below, such a name is written `*`. */
 const NAMED_BELOW = /^(services|networks|volumes|secrets|configs|models|services\.\*\.(networks|ulimits))$/;
 
 export const SERVICE_PATH = 'services.*';
@@ -47,7 +47,10 @@ const SERVICE_LISTS: Record<string, Identity> = {
 };
 const IDENTITIES = new Map(Object.entries(SERVICE_LISTS).map(([key, identity]) => [`services.*.${key}`, identity]));
 
-/** Lays `over` on a settled `base`. The tags of `over` stay in the result, since they bear on earlier files too. */
+/**
+ * Merges `over` into `base`, which must have been through `settle`. The result keeps the `!reset` and `!override` tags
+ * of `over`, since they apply to earlier files too.
+ */
 export function merge(base: Node | undefined, over: Node, path = ''): Node {
   if (!base || over.tag || REPLACED.has(path)) return over;
   if (path === 'networks.*.ipam.config') return mergeSubnets(base, over);
@@ -72,7 +75,7 @@ function mergeSubnets(base: Node, over: Node): Node {
   return over.with([...bySubnet.values()]);
 }
 
-/** Ends a merge: what was reset goes, tags go, and repeated entries collapse. */
+/** Finishes a merge: drops the values that were reset, removes the tags, and collapses repeated list entries. */
 export function settle(node: Node, path = ''): Node {
   const untagged = node.tagged(undefined);
   if (node.isMap) {

@@ -10,7 +10,7 @@ function splitWords(node: Node, context: Context): string[] {
   const words: string[] = [];
   let word: string | undefined;
   let quote = '';
-  /** What ends the `$(…)` or backquotes that we are in. Spaces there don't split. */
+  /** The character that ends the open `$(…)` or backquotes. Spaces inside them don't split words. */
   let closer = '';
   for (let index = 0; index < line.length; index++) {
     let char = line.charAt(index);

@@ -1,3 +1,4 @@
+// The `x-berth` keys of services, volumes and mounts.
 import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
 import { count, integer, size } from './quantities.ts';
 import { flag, list, mapOf, oneOf, record, type Shape, shape, text } from './shapes.ts';
@@ -7,7 +8,9 @@ function described(value: Shape, description: string): Shape {
   return shape({ ...value.schema, description }, value);
 }
 
-/** Nothing else reads these keys, so a misspelt one would otherwise do nothing, unnoticed. */
+/**
+ * A mapping that refuses unknown keys. No other tool reads `x-berth`, so a misspelt key would otherwise go unnoticed.
+ */
 function closed(fields: Record<string, [value: Shape, description: string]>): Shape {
   const shapes = Object.entries(fields).map(([key, field]): [string, Shape] => [key, described(...field)]);
   return record(Object.fromEntries(shapes), { closed: true });

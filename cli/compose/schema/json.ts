@@ -26,7 +26,7 @@ const VARIABLE = '\\$[{A-Za-z_]';
 
 const RESET = '^(null)?$';
 
-/** An unquoted `8080` or `true` is text to Berth where text goes. */
+/** Where Berth expects text, it also takes an unquoted `8080` or `true`. */
 export const TEXT: JsonSchema = { type: ['string', 'number', 'boolean'] };
 
 /** Text that matches `pattern` or has a variable in it, or a value of the other types. */
@@ -48,7 +48,7 @@ export function choice(words: (string | boolean)[], more?: string): JsonSchema {
   return { type, anyOf: [{ enum: words }, { type: ['string'], pattern, patternErrorMessage }] };
 }
 
-/** For schemas that have no type in common. */
+/** Accepts what either schema accepts. The two must have no type in common. */
 export function either(first: JsonSchema, second: JsonSchema): JsonSchema {
   return { ...first, ...second, type: [...new Set([...(first.type ?? []), ...(second.type ?? [])])] };
 }

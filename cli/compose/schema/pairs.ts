@@ -16,7 +16,9 @@ import {
   textOf,
 } from './shapes.ts';
 
-/** Compose turns an unquoted `1.10` into `1.1`. A container must get what it got under Compose, but not unnoticed. */
+/**
+ * Compose turns an unquoted `1.10` into `1.1`. Berth gives the container the same value, and warns about the change.
+ */
 function valueText(node: Node, context: Context): Node {
   const written = textOf(node);
   const number = bareNumber(node);
@@ -54,10 +56,10 @@ const pairs: Shape = shape(either(mappingOf(pairValue.schema), listOf(TEXT)), (n
   return node.with(map);
 });
 
-/** Labels and their like: no value means an empty one. */
+/** Pairs such as labels, where a name with no value gets an empty one. */
 export const dictionary: Shape = chain(pairs, (node) => node.mapValues((value) => value.with(value.text)));
 
-/** No value means that of the variable of the same name. */
+/** Pairs such as `environment`, where a name with no value takes it from the variable of the same name. */
 export const variables: Shape = chain(pairs, (node, context) =>
   node.mapValues((value, name) => {
     if (value.data !== null) return value;

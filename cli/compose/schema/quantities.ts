@@ -3,7 +3,7 @@ import { inAnyCase, spelled } from './json.ts';
 
 const DECIMAL = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
 
-// For editors, whose YAML takes some of Compose's numbers for text.
+// Patterns for the JSON Schema. An editor's YAML parser reads some of Compose's numbers as text.
 const UNSIGNED = '(\\d[\\d_]*(\\.[\\d_]*)?|\\.\\d+)([eE][-+]?\\d+)?|0[xXoObB][\\da-fA-F_]+';
 const WHOLE = '\\d[\\d_]*(\\.0*)?([eE]\\+?\\d+)?|0[xXoObB][\\da-fA-F_]+';
 const DURATION = '0|((\\d+(\\.\\d*)?|\\.\\d+)(ns|[uµμm]s|[smhdw]))+';

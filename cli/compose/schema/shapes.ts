@@ -1,3 +1,4 @@
+// Shapes check the values of a Compose file, turn short forms into long ones, and produce the JSON Schema for editors.
 import { homedir } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import type { Context } from '../context.ts';
@@ -19,17 +20,17 @@ import { bareNumber } from './quantities.ts';
 export const EXTENSION = 'x-berth';
 const NAME = /^[\w.-]+$/;
 
-/** Checks a value, and gives it in its long form, so that merging and translating meet one form only. */
+/** Checks a value and returns its long form, so that merging and translating only ever see that form. */
 export type Reader = (node: Node, context: Context) => Node;
 
-/** A reader, and what it takes as an editor is told it. */
+/** A reader, with the JSON Schema of what it accepts. */
 export type Shape = Reader & { schema: JsonSchema };
 
 export function shape(schema: JsonSchema, reader: Reader): Shape {
   return Object.assign((node: Node, context: Context) => reader(node, context), { schema });
 }
 
-/** Applies a shape and keeps the value's merge tag. What follows `!reset` doesn't matter. */
+/** Applies a reader and keeps the value's merge tag. The value after `!reset` is ignored. */
 export function read(reader: Reader, node: Node, context: Context): Node {
   if (node.tag === 'reset') return node.with(null);
   const result = reader(node, context);
@@ -48,7 +49,7 @@ export function textOf(node: Node): string {
 
 export const text: Shape = shape(TEXT, (node) => node.with(textOf(node)));
 
-/** Text that is held to these words only once the files are merged. An editor can tell sooner. */
+/** Any text, while editors are offered these words. The translator checks the value, after the files are merged. */
 export function textSuchAs(words: (string | boolean)[], more: string = ''): Shape {
   return shape(choice(words, more ? `|${more}` : ''), text);
 }
@@ -120,7 +121,9 @@ export function nullable(value: Shape): Shape {
   return shape(orNothing(value.schema), (node, context) => (node.data === null ? node : value(node, context)));
 }
 
-/** A mapping with known keys, and extensions (`x-…`) unless it is `closed`. Nothing at all counts as an empty one. */
+/**
+ * A mapping with known keys. It also takes `x-…` keys unless it is `closed`. An empty value counts as an empty mapping.
+ */
 export function record(fields: Record<string, Shape>, rules: { required?: string[]; closed?: boolean } = {}): Shape {
   const shapes = new Map(Object.entries(fields));
   const schema: JsonSchema = {

@@ -10,7 +10,7 @@ import { constraintsOf } from './placement.ts';
 const CDI_NAME = /^[a-z][\w.-]*\/[\w.-]+=[\w.:-]+$/i;
 const REQUEST_NAME = /^[^/]+(\/[^/]+(\/.+)?)?$/;
 
-/** Those by which Docker chooses its NVIDIA driver when a request names none. */
+/** The capabilities that make Docker choose its NVIDIA driver when a request names no driver. */
 const GPU_CAPABILITIES = ['gpu', 'nvidia', 'compute', 'compat32', 'graphics', 'utility', 'video', 'display'];
 
 function addDevices(container: ContainerSpec, added: DeviceMapping[]): void {
@@ -36,7 +36,10 @@ function mappingOf(item: Field): DeviceMapping {
 
 export const devices: Row = (field, { container }) => addDevices(container, field.items.map(mappingOf));
 
-/** Each request is matched to other instances, so Berth's own count twice when repeated. Compose's don't, as under Compose. */
+/**
+ * Each `x-berth.devices` request gets its own instances, so repeats are kept. Repeats of Compose's shared requests are
+ * dropped.
+ */
 function addRequests(container: ContainerSpec, added: DeviceRequest[]): void {
   const all = [...(container.deviceRequests ?? []), ...added];
   const own = all.filter(({ shared }) => !shared).sort((a, b) => compareText(canonicalJson(a), canonicalJson(b)));

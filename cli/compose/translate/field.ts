@@ -5,8 +5,8 @@ import { EXTENSION } from '../schema/shapes.ts';
 import { compareText, didYouMean, type Node, showKey } from '../tree.ts';
 
 /**
- * A value of the resolved project that remembers which of its keys were asked for. What nobody asked for
- * is what isn't applied, so no list of unsupported keys exists to fall out of date.
+ * A value of the resolved project that records which of its keys the translator read. A key that was never read is
+ * reported as not applied, so there is no list of unsupported keys to go out of date.
  */
 export class Field {
   readonly node: Node;
@@ -25,7 +25,7 @@ export class Field {
     return Number(this.node.data);
   }
 
-  /** `true` or nothing, as the spec wants its flags. */
+  /** `true` or undefined, since a spec leaves false flags out. */
   get on(): true | undefined {
     return this.node.data === true || undefined;
   }
@@ -53,7 +53,7 @@ export class Field {
     return set.length > 0 ? Object.fromEntries(set.map(([key, value]) => [key, value.text])) : undefined;
   }
 
-  /** Counts the key as applied. To look without that, use `node`. */
+  /** Reads a key, which counts it as applied. To look at a key without that, use `node.get`. */
   get(key: string): Field | undefined {
     const node = this.node.get(key);
     if (node && !this.#asked.has(key)) this.#asked.set(key, new Field(node));
@@ -65,7 +65,7 @@ export class Field {
     return path.split('.').reduce((field: Field | undefined, key) => field?.get(key), this);
   }
 
-  /** The keys that say something and were never asked for, each at its highest level. */
+  /** The keys that have a value and were never read. Keys below such a key are not listed. */
   *unapplied(path = ''): Generator<{ key: string; node: Node }> {
     for (const item of this.items) yield* item.unapplied(path);
     for (const [name, node] of this.node.entries) {
@@ -73,7 +73,7 @@ export class Field {
       const asked = this.#asked.get(name);
       if (asked) yield* asked.unapplied(key);
       else if (name === EXTENSION) yield* new Field(node).unapplied(key);
-      else if (!name.startsWith('x-') && saysSomething(node)) yield { key, node };
+      else if (!name.startsWith('x-') && hasValue(node)) yield { key, node };
     }
   }
 
@@ -94,14 +94,14 @@ export class Field {
     }
   }
 
-  /** Blames this place for what the manager would refuse. */
+  /** Validates `value` as the manager will, so that an error points at this place in the file. */
   check<T>(schema: z.ZodType, value: T): T {
     const [issue] = schema.safeParse(value).error?.issues ?? [];
     return issue ? this.node.fail(issue.message) : value;
   }
 }
 
-function saysSomething(node: Node): boolean {
+function hasValue(node: Node): boolean {
   if (node.origin.implied) return false;
   return node.isMap || node.isList ? node.entries.length + node.items.length > 0 : node.data !== null;
 }

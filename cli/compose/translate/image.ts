@@ -1,3 +1,4 @@
+// Translates `image`, `build` and `pull_policy`.
 import { type ImageSource, MAX_SHIPPED_PLATFORMS } from '../../../shared/model/image.ts';
 import { referenceOf } from '../../../shared/model/image-reference.ts';
 import { InputError } from '../../../shared/util/errors.ts';
@@ -10,7 +11,7 @@ import { platformOf } from './placement.ts';
 
 const SERVICE_CONTEXT = 'service:';
 
-/** Each value is one use of the flag. `true` is the flag alone. */
+/** Gives the values for a `docker build` flag, which is repeated for each. `true` is the flag with no value. */
 type Values = (field: Field) => (string | true)[];
 
 const one: Values = ({ text }) => (text ? [text] : []);
@@ -87,7 +88,7 @@ function platformsOf(build: Field): string[] {
   return platforms;
 }
 
-/** Compose's name, mended where Docker would refuse it. */
+/** Compose's default name for a built image, corrected where Docker would refuse it. */
 function defaultName(stack: string, service: string): string {
   const name = `${stack}-${service}`.toLowerCase();
   return referenceOf(name) ? name : name.replace(/[^a-z0-9]+/g, '-').replace(/-$/, '');

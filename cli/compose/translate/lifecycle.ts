@@ -1,9 +1,10 @@
-import type { RestartPolicy } from '../../../shared/model/spec.ts';
+// Translates restart policies, health checks and `depends_on`.
+import type { Dependency, RestartPolicy } from '../../../shared/model/spec.ts';
 import { durationNs } from '../schema/quantities.ts';
 import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
 
-const CONDITIONS = new Map<string, RestartPolicy['condition']>([
+const RESTART_CONDITIONS = new Map<string, RestartPolicy['condition']>([
   ['any', 'any'],
   ['always', 'any'],
   ['unless-stopped', 'any'],
@@ -26,17 +27,17 @@ function unlessDefault(policy: RestartPolicy): RestartPolicy | undefined {
 
 export const restart: Row = (field, { container }) => {
   const [, attempts] = /^on-failure:(\d+)$/.exec(field.text) ?? [];
-  const condition = attempts ? 'on-failure' : CONDITIONS.get(field.text);
+  const condition = attempts ? 'on-failure' : RESTART_CONDITIONS.get(field.text);
   if (!condition) return field.node.fail('expected no, always, unless-stopped, on-failure or on-failure:N');
   container.restart = unlessDefault({ condition, maxAttempts: Number(attempts) || undefined });
 };
 
-/** Comes after `restart`, and wins over it. */
+/** Must run after `restart`, which it overrides. */
 export const restartPolicy: Row = (field, { service, container, warn }) => {
   const older = service.get('restart');
   const olderCondition = container.restart?.condition ?? 'any';
   const written = field.get('condition');
-  const condition = written ? CONDITIONS.get(written.text) : olderCondition;
+  const condition = written ? RESTART_CONDITIONS.get(written.text) : olderCondition;
   if (!condition) return (written ?? field).node.fail('expected any, on-failure or none');
   const agrees = condition === olderCondition;
   if (older && !agrees) warn(older, 'restart is not applied, since deploy.restart_policy says otherwise');
@@ -63,4 +64,24 @@ export const healthcheck: Row = (field, { container }) => {
     retries: field.get('retries')?.number,
   };
   if (Object.values(check).some((value) => value !== undefined)) container.healthcheck = check;
+};
+
+const DEPENDENCY_CONDITIONS: Record<string, Dependency['condition']> = {
+  service_healthy: 'healthy',
+  service_completed_successfully: 'completed',
+};
+
+export const dependsOn: Row = (field, { spec }) => {
+  const all = field.entries.map(([service, dependency]): Dependency => {
+    const restart = dependency.get('restart');
+    return {
+      service,
+      condition: DEPENDENCY_CONDITIONS[dependency.get('condition')?.text ?? ''] ?? 'started',
+      optional: dependency.get('required')?.node.data === false || undefined,
+      // Compose implies `restart` for `links` and shared namespaces. Berth needn't: names outlast tasks, and agents
+      // rejoin namespaces.
+      restart: restart?.node.origin.implied ? undefined : restart?.on,
+    };
+  });
+  if (all.length > 0) spec.dependsOn = all;
 };

@@ -1,9 +1,11 @@
+// Translates `volumes` and `tmpfs`, with the `x-berth` keys that say whether a task stays with its data.
+
+import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
 import { Mount } from '../../../shared/model/mount.ts';
 import { cleanPath } from '../schema/mounts.ts';
 import { modeBits, size } from '../schema/quantities.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
-import { offeredVolume } from './offered.ts';
 
 /** What Docker gives every tmpfs. */
 const TMPFS_DEFAULTS = ['rw', 'noexec', 'nosuid', 'nodev'];
@@ -23,13 +25,13 @@ function mountsRow(translate: (item: Field, draft: Draft) => Mount): Row {
   };
 }
 
-export const volumes = mountsRow((item, draft) => {
+const mountVolumes = mountsRow((item, draft) => {
   const type = item.get('type')?.text;
   const common = { target: item.get('target')?.text ?? '', readOnly: item.get('read_only')?.on };
-  // Only Docker Desktop's file sharing ever read it.
+  // Counts `consistency` as applied. It only ever mattered to Docker Desktop's file sharing.
   item.get('consistency');
   if (type === 'volume') {
-    // The engine gives every volume the shared label.
+    // Counts `z` as applied, because Docker gives every volume the shared SELinux label anyway.
     if (item.node.get('bind')?.get('selinux')?.text === 'z') item.at('bind.selinux');
     const key = item.get('source')?.text;
     const volume = key === undefined ? undefined : draft.project.get('volumes')?.get(key);
@@ -110,3 +112,67 @@ export const tmpfs = mountsRow((item) => {
   }
   return mount;
 });
+
+/** A volume that a node or a CSI plugin offers, rather than one of the engine's. */
+function offeredVolume(volume: Field, common: Pick<Mount, 'target' | 'readOnly'>): Mount | undefined {
+  const [hostVolume, csi] = [volume.at('x-berth.host_volume'), volume.at('x-berth.csi')];
+  if (hostVolume && csi) csi.node.failAtKey('"host_volume" and "csi" exclude each other');
+  // Counts `external` as applied, since Berth never creates either kind of volume.
+  if (hostVolume || csi) volume.get('external');
+  if (!csi) return hostVolume && { type: 'host-volume', source: hostVolume.text, ...common };
+  const mountFlags = csi.get('mount_flags')?.texts;
+  return {
+    type: 'csi',
+    plugin: csi.get('plugin')?.text ?? csi.node.failAtKey('"plugin" is missing'),
+    volumeId: (csi.get('volume_id') ?? volume.get('name'))?.text ?? '',
+    accessMode: CSI_ACCESS_MODES.find((mode) => mode === csi.get('access_mode')?.text) ?? 'single-node-writer',
+    fsType: csi.get('fs_type')?.text,
+    mountFlags: mountFlags?.length ? mountFlags : undefined,
+    context: csi.get('context')?.dictionary,
+    ...common,
+  };
+}
+
+function looseVolumes(field: Field, { project, container }: Draft): string[] | undefined {
+  const sources = field.items.flatMap((item) => {
+    const key = item.get('type')?.text === 'volume' ? item.get('source')?.text : undefined;
+    const volume = key === undefined ? undefined : project.get('volumes')?.get(key);
+    if (volume?.at('x-berth.sticky')?.node.data !== false) return [];
+    const mount = container.mounts?.find(({ target }) => target === item.get('target')?.text);
+    return (mount?.type === 'volume' || mount?.type === 'host-volume') && mount.source ? [mount.source] : [];
+  });
+  return canonical(sources, String);
+}
+
+/**
+ * Each mount's own `sticky`, by target. A volume's `sticky: true` is listed too, where it overrules the service's
+ * `false`.
+ */
+function stickyMounts(field: Field, { project, service }: Draft): Record<string, boolean> | undefined {
+  const isServiceUnpinned = service.node.get('x-berth')?.get('sticky')?.data === false;
+  const entries = field.items.flatMap((item): [string, boolean][] => {
+    const key = item.get('type')?.text === 'volume' ? item.get('source')?.text : undefined;
+    const ofVolume = key !== undefined && project.get('volumes')?.get(key)?.at('x-berth.sticky')?.node.data === true;
+    const sticky = item.at('x-berth.sticky')?.node.data ?? ((ofVolume && isServiceUnpinned) || undefined);
+    return typeof sticky === 'boolean' ? [[item.get('target')?.text ?? '', sticky]] : [];
+  });
+  return entries.length > 0 ? Object.fromEntries(entries) : undefined;
+}
+
+// `sticky` goes into the placement, not the container's spec, so that changing it recreates no container.
+
+export const sticky: Row = (field, { spec }) => {
+  if (field.node.data === false) spec.task.placement.sticky = false;
+};
+
+export const volumes: Row = async (field, draft) => {
+  await mountVolumes(field, draft);
+  const { placement } = draft.spec.task;
+  const shared = field.items.filter((item) => item.at('x-berth.multi_writer')?.on);
+  placement.looseVolumes = looseVolumes(field, draft);
+  placement.stickyMounts = stickyMounts(field, draft);
+  placement.multiWriter = canonical(
+    shared.map((item) => item.get('target')?.text ?? ''),
+    String,
+  );
+};

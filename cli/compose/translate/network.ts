@@ -1,11 +1,14 @@
+// Translates `networks`, `ports` and `endpoint_mode`.
 import { isIP } from 'node:net';
 import { type NetworkAttachment, Port } from '../../../shared/model/network.ts';
 import { portRange } from '../schema/ports.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
-import { borrowsNetwork, MODES, warnOfBorrowed } from './shares.ts';
+import { MODES, sharesNetwork, warnOfSharedNetwork } from './namespaces.ts';
 
-/** A cluster network stands in for these, with a warning. The engine makes no second network of them. */
+/**
+ * Docker can't create a second network with these drivers. Such a network becomes a cluster network, with a warning.
+ */
 const UNAPPLIED_DRIVERS = ['host', 'null'];
 
 function driverOf(network: Field | undefined): string | undefined {
@@ -49,7 +52,10 @@ function addressOf(field: Field | undefined, version: 4 | 6): string | undefined
   return field?.text || undefined;
 }
 
-/** What only Docker can honour. On a cluster network nobody asks for these keys, and so they are warned of. */
+/**
+ * The addresses that only a Docker network can give. On a cluster network these keys aren't read, so they are warned
+ * about.
+ */
 function ownAddresses(attachment: Field): Partial<NetworkAttachment> {
   return {
     ipv4Address: addressOf(attachment.get('ipv4_address'), 4),
@@ -79,7 +85,10 @@ function kindOf(network: Field | undefined, attachment: Field, hasFixedAddresses
 
 const warnedOfEncryption = new WeakSet<Field>();
 
-/** Swarm's way to ask for IPsec. Whoever wrote it must not take it for a harmless option. */
+/**
+ * `encrypted` is how Swarm is asked for IPsec. It gets its own warning, so that nobody believes the traffic is
+ * encrypted.
+ */
 function warnOfEncryption(network: Field | undefined, warn: Draft['warn']): void {
   if (network?.node.get('driver')?.text !== 'overlay' || !network.node.get('driver_opts')?.get('encrypted')) return;
   const option = network.at('driver_opts.encrypted');
@@ -96,7 +105,8 @@ const networks: Row = (field, { stack, project, spec, container, warn }) => {
     const name = network?.get('name')?.text ?? key;
     const external = network?.get('external')?.on;
     if (external && MODES.includes(name)) {
-      // How a Swarm stack says network_mode. The engine takes no aliases on these, and no other network beside them.
+      // This is how a Swarm stack sets `network_mode`. Docker allows no aliases on these networks, and no other network
+      // beside them.
       if (attachments.length > 1) attachment.node.failAtKey(`Docker's ${name} network can't be joined with others`);
       container.networkMode = name;
       return;
@@ -124,7 +134,7 @@ const ports: Row = (field, draft) => {
     return item.check(Port, port) as Port;
   });
   if (all.length === 0) return;
-  if (borrowsNetwork(draft)) warnOfBorrowed('ports', field, draft);
+  if (sharesNetwork(draft)) warnOfSharedNetwork('ports', field, draft);
   else if (container.networkMode === 'host' || container.networkMode === 'none')
     warn(field, `ports is not applied, since the network_mode is ${container.networkMode}`);
   else container.ports = canonical(all, (port) => String(port.target).padStart(5, '0'));

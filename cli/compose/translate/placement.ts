@@ -56,7 +56,7 @@ function fullNames(field: Field, { stack, spec, known }: Draft): string[] | unde
   return canonical(names, String);
 }
 
-/** Comes after `near`. */
+/** Must run after `near`. */
 function awayFrom(field: Field, draft: Draft): string[] | undefined {
   const near = new Set(draft.spec.task.placement.near);
   const both = field.items.find((item) => near.has(`${draft.stack}_${item.text}`));

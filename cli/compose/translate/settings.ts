@@ -1,16 +1,16 @@
 // Translates the Compose keys that are listed in shared/model/settings.ts.
 import { isIP } from 'node:net';
+import { resolve } from 'node:path';
 import { type Hook, SETTING_ROWS, type SettingRow, type Settings } from '../../../shared/model/settings.ts';
 import { portRange } from '../schema/ports.ts';
 import { didYouMean } from '../tree.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
-import { securityOptions } from './security.ts';
-import { borrowsNetwork, warnOfBorrowed } from './shares.ts';
+import { sharesNetwork, warnOfSharedNetwork } from './namespaces.ts';
 
 type Read<Value> = (field: Field, draft: Draft) => Value | Promise<Value>;
 
-/** Every port, for TCP and UDP. The engine is sent each by itself. */
+/** Every TCP and UDP port. There is a limit because Docker is sent each port separately. */
 const MAX_EXPOSED_PORTS = 131_070;
 const ULIMITS = 'core cpu data fsize locks memlock msgqueue nice nofile nproc rss rtprio rttime sigpending stack'.split(
   ' ',
@@ -97,7 +97,7 @@ function externalLinks(field: Field): string[] | undefined {
   return canonical(field.texts.map((link) => (link.includes(':') ? link : `${link}:${link}`)));
 }
 
-/** Comes after the mode, the replicas and the update's settings. */
+/** Must run after the rows for the mode, the replicas and `update_config`. */
 function containerName(field: Field, { spec, warn }: Draft): string {
   if ((spec.replicas ?? 1) > 1)
     field.node.failAtKey(
@@ -155,7 +155,7 @@ function rowOf({ key, field: name, type }: SettingRow): Row {
   const read = OWN_READERS[name] ?? READERS_BY_TYPE[type];
   if (!read) throw new Error(`the setting ${name} needs an entry in OWN_READERS`);
   return async (field, draft) => {
-    if (NEED_OWN_NETWORK.includes(key) && borrowsNetwork(draft)) return warnOfBorrowed(key, field, draft);
+    if (NEED_OWN_NETWORK.includes(key) && sharesNetwork(draft)) return warnOfSharedNetwork(key, field, draft);
     const value = await read(field, draft);
     if (value === undefined || (Array.isArray(value) && value.length === 0)) return;
     draft.container.settings = { ...draft.container.settings, [name]: value };
@@ -173,3 +173,29 @@ export const CONTAINER_ROWS: Record<string, Row> = {
   // `attach` says whether `docker compose up` prints the service's log, and a deploy prints no logs.
   attach: () => {},
 };
+
+const BUILT_IN_PROFILES = ['unconfined', 'builtin'];
+
+/** Reads a seccomp profile into the spec. Docker takes the profile's JSON, so the nodes need no copy of the file. */
+async function profileOf(path: string, item: Field, { loaded }: Draft): Promise<string> {
+  const { file, text } = await loaded.read(resolve(loaded.directory, path), item.node);
+  try {
+    JSON.parse(text);
+  } catch {
+    item.node.fail(`the seccomp profile${item.node.origin.interpolated ? '' : ` ${file}`} is not valid JSON`);
+  }
+  // Strips the white space by pattern, because parsing and printing would round the 64-bit masks in a profile.
+  return text.replace(/("[^"\\]*(?:\\.[^"\\]*)*")|\s+/g, '$1');
+}
+
+async function securityOptions(field: Field, draft: Draft): Promise<string[] | undefined> {
+  const options: string[] = [];
+  for (const item of field.items) {
+    const [, name, value] = /^([^=:]+)(?:[=:](.+))?$/s.exec(item.text) ?? [];
+    if (value === undefined && name !== 'no-new-privileges') item.node.fail('expected NAME=VALUE or no-new-privileges');
+    const isFile = name === 'seccomp' && value !== undefined && !BUILT_IN_PROFILES.includes(value);
+    // Always with "=": engines warn of the older ":".
+    options.push(value === undefined ? item.text : `${name}=${isFile ? await profileOf(value, item, draft) : value}`);
+  }
+  return canonical(options);
+}

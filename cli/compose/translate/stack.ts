@@ -3,14 +3,17 @@ import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../sh
 import { canonicalJson } from '../../../shared/util/canonical.ts';
 import type { LoadedProject } from '../load.ts';
 import { formatPlace, type Node } from '../tree.ts';
-import { applyBetween } from './between.ts';
 import type { Draft, LocalStack } from './draft.ts';
 import { Field } from './field.ts';
+import { applyLinks } from './links.ts';
 import { checkNoNearCycle } from './placement.ts';
 import { ROWS } from './table.ts';
 import { applyTemplates } from './templates.ts';
 
-/** `mayBeEmpty`: a file with no active service is warned of, not refused. */
+/**
+ * Translates a loaded project into the spec that a deploy sends. With `mayBeEmpty`, a file with no active service gets
+ * a warning, not an error.
+ */
 export async function toStackSpec(loaded: LoadedProject, { mayBeEmpty = false } = {}): Promise<LocalStack> {
   const project = new Field(loaded.tree);
   const listed = project.get('services') ?? project;
@@ -58,7 +61,7 @@ export async function toStackSpec(loaded: LoadedProject, { mayBeEmpty = false } 
     await applyRows(draft);
     drafts.set(name, draft);
   }
-  applyBetween(listed.node, drafts);
+  applyLinks(listed.node, drafts);
   for (const [name, { service }] of drafts) warnUnapplied(`service ${name}`, service);
   const services = [...drafts.values()].map(({ spec }) => spec);
   checkNoNearCycle(listed.node);
@@ -90,7 +93,7 @@ async function applyRows(draft: Draft): Promise<void> {
     const field = draft.service.at(path);
     if (!field || field.node.data === null) continue;
     await row(field, draft);
-    // After each row, so that the key to blame is known.
+    // Validates after each row, so that an error points at the key that caused it.
     field.check(ServiceSpec, draft.spec);
   }
   applyTemplates(draft);

@@ -1,19 +1,16 @@
 import type { ContainerSpec } from '../../../shared/model/spec.ts';
-import { sticky, volumes } from './data.ts';
-import { dependsOn } from './dependencies.ts';
 import { berthRequests, composeRequests, devices, genericResources } from './devices.ts';
 import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
-import { FILE_ROWS } from './files.ts';
 import { IMAGE_ROWS } from './image.ts';
-import { healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
-import { besideSchedule, mode, replicas, schedule, together } from './mode.ts';
-import { tmpfs } from './mounts.ts';
+import { dependsOn, healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
+import { mode, needsSchedule, replicas, rollbackConfig, schedule, together, updateConfig } from './mode.ts';
+import { sticky, tmpfs, volumes } from './mounts.ts';
+import { ipc, networkMode, pid, volumesFrom } from './namespaces.ts';
 import { NETWORK_ROWS } from './network.ts';
 import { PLACEMENT_ROWS, platformOf } from './placement.ts';
+import { SECRET_ROWS } from './secrets.ts';
 import { CONTAINER_ROWS } from './settings.ts';
-import { ipc, networkMode, pid, volumesFrom } from './shares.ts';
-import { rollbackConfig, updateConfig } from './updates.ts';
 
 function sets<Key extends keyof ContainerSpec>(key: Key, value: (field: Field) => ContainerSpec[Key]): Row {
   return (field, { container }) => {
@@ -50,8 +47,9 @@ function logging(field: Field): ContainerSpec['logging'] {
 }
 
 /**
- * The service keys that Berth applies, in the order in which they are. A row runs if its key is present.
- * Every key, and every key below one, that no row asks for is warned of.
+ * The service keys that Berth applies, in the order in which they are applied. A row runs if its key is present. Any
+ * key that no row reads gets a warning. A key that only configures the container needs no row here: add it to
+ * shared/model/settings.ts.
  */
 export const ROWS: Record<string, Row> = {
   ...IMAGE_ROWS,
@@ -61,7 +59,7 @@ export const ROWS: Record<string, Row> = {
   labels,
   volumes,
   tmpfs,
-  ...FILE_ROWS,
+  ...SECRET_ROWS,
   network_mode: networkMode,
   ...NETWORK_ROWS,
   pid,
@@ -72,12 +70,12 @@ export const ROWS: Record<string, Row> = {
   healthcheck,
   stop_signal: sets('stopSignal', (field) => field.text),
   stop_grace_period: sets('stopGraceMs', milliseconds),
-  // Loading has applied it.
+  // The loader has already applied `profiles`.
   profiles: () => {},
   'deploy.mode': mode,
   'x-berth.schedule': schedule,
-  'x-berth.timezone': besideSchedule,
-  'x-berth.overlap': besideSchedule,
+  'x-berth.timezone': needsSchedule,
+  'x-berth.overlap': needsSchedule,
   'deploy.update_config': updateConfig,
   'deploy.rollback_config': rollbackConfig,
   'deploy.replicas': replicas,

@@ -3,7 +3,7 @@ import { expandTemplates, hasTemplates, type TemplateContext } from '../../../sh
 import { showKey } from '../tree.ts';
 import type { Draft } from './draft.ts';
 
-/** Of the shape that the manager has for a task. */
+/** A stand-in for the values that the manager has for a task, to find the templates that it couldn't expand. */
 const ANY_TASK: TemplateContext = {
   Node: { ID: '', Hostname: '', Platform: { OS: '', Architecture: '' } },
   Service: { ID: '', Name: '' },

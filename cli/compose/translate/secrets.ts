@@ -1,3 +1,4 @@
+// Translates a service's `secrets` and `configs`.
 import { posix } from 'node:path';
 import { type FileMount, MAX_OWNER_ID, type ObjectKind, ObjectName } from '../../../shared/model/files.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
@@ -5,7 +6,7 @@ import type { Field } from './field.ts';
 
 const DEFAULT_FOLDERS = { secret: '/run/secrets', config: '/' };
 
-/** Root is left out, as the default. */
+/** A uid or gid. 0 is the default, and is left out. */
 function ownerOf(field: Field | undefined): number | undefined {
   if (!field?.text) return undefined;
   if (!/^\d+$/.test(field.text) || field.number > MAX_OWNER_ID) field.node.fail('expected a number, such as "1000"');
@@ -32,7 +33,10 @@ function sourceOf(kind: ObjectKind, key: string, draft: Draft): Pick<FileMount, 
   return { name: name.check(ObjectName, name.text), external: true, template };
 }
 
-/** Says only what is mounted where. The contents are read later, by cli/binds/, since an offline plan can do without. */
+/**
+ * Records only what is mounted where. cli/deploy/binds/ reads the contents later, since an offline plan doesn't need
+ * them.
+ */
 function grants(kind: ObjectKind): Row {
   return (field, draft) => {
     const { container } = draft;
@@ -51,4 +55,4 @@ function grants(kind: ObjectKind): Row {
   };
 }
 
-export const FILE_ROWS: Record<string, Row> = { secrets: grants('secret'), configs: grants('config') };
+export const SECRET_ROWS: Record<string, Row> = { secrets: grants('secret'), configs: grants('config') };

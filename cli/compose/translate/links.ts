@@ -1,3 +1,4 @@
+// Applies the keys by which one service affects another: links, aliases and shared namespaces.
 import { hasTemplates } from '../../../shared/model/templates.ts';
 import { checkNoCycle } from '../resolve/check.ts';
 import type { Node } from '../tree.ts';
@@ -11,7 +12,7 @@ interface Link {
   field: Field;
 }
 
-/** Docker's resolver knows a container by these too, and files rely on that. */
+/** A container's `container_name` and `hostname`. Docker's DNS resolves these too, and Compose files rely on that. */
 function ownNames({ container: { settings } }: Draft): string[] {
   return [settings?.containerName ?? '', settings?.hostname ?? ''].filter((name) => name && !hasTemplates(name));
 }
@@ -26,19 +27,22 @@ function linksOf(drafts: Map<string, Draft>): Link[] {
   );
 }
 
-/** The alias holds for this service alone. */
+/** Adds an alias that only this service resolves. */
 function addOwnLink({ container, stack }: Draft, to: Draft, alias: string): void {
   const links = [...(container.settings?.externalLinks ?? []), `${stack}_${to.spec.name}:${alias}`];
   container.settings = { ...container.settings, externalLinks: canonical(links, String) };
 }
 
-/** A link's alias becomes a name on the network, unless it would then lead to two services. */
+/**
+ * Adds containers' own names and links' aliases to the networks. An alias that would lead to two services is resolved
+ * only for the service that links.
+ */
 function addNames(drafts: Map<string, Draft>): void {
   const links = linksOf(drafts);
   const owners = new Map<string, Set<Draft>>();
   const claim = (name: string, draft: Draft): void => void owners.set(name, (owners.get(name) ?? new Set()).add(draft));
   for (const draft of drafts.values()) {
-    // With no alias at all, it is a network that `network_mode` names.
+    // A network with no alias at all is one that `network_mode` names, and gets no names.
     for (const network of draft.container.networks?.filter(({ aliases }) => aliases.length > 0) ?? []) {
       network.aliases.push(...ownNames(draft));
       for (const alias of network.aliases) claim(alias, draft);
@@ -58,32 +62,32 @@ function addNames(drafts: Map<string, Draft>): void {
   }
 }
 
-/** The engine lets nobody into an IPC namespace that wasn't made to be shared. */
+/** Makes an IPC namespace `shareable` if another service joins it, since Docker refuses to share it otherwise. */
 function shareIpc(drafts: Map<string, Draft>): void {
   for (const { stack, service, container } of drafts.values()) {
-    const lender = container.shares?.ipc && drafts.get(container.shares.ipc.slice(stack.length + 1));
-    if (!lender || lender.container.shares?.ipc) continue;
-    const mode = lender.container.settings?.ipcMode ?? 'shareable';
+    const owner = container.shares?.ipc && drafts.get(container.shares.ipc.slice(stack.length + 1));
+    if (!owner || owner.container.shares?.ipc) continue;
+    const mode = owner.container.settings?.ipcMode ?? 'shareable';
     if (mode === 'private' || mode === 'none')
-      service.get('ipc')?.node.fail(`the service ${lender.spec.name} has "ipc: ${mode}"; make that "shareable"`);
-    lender.container.settings = { ...lender.container.settings, ipcMode: mode };
+      service.get('ipc')?.node.fail(`the service ${owner.spec.name} has "ipc: ${mode}"; make that "shareable"`);
+    owner.container.settings = { ...owner.container.settings, ipcMode: mode };
   }
 }
 
-/** Loading has refused the cycles of `service:`, but knows no service by its `container_name`. */
+/** The loader refuses cycles of `service:` references. This also catches those that go through a `container_name`. */
 function checkNoSharingCycle(services: Node, drafts: Map<string, Draft>): void {
   const byNode = new Map([...drafts.values()].map((draft) => [draft.service.node, draft]));
-  const lendersOf = (node: Node): [string, Node][] => {
+  const ownersOf = (node: Node): [string, Node][] => {
     const { stack = '', container } = byNode.get(node) ?? {};
     const { network, pid, ipc, volumesFrom = [] } = container?.shares ?? {};
     const names = [network, pid, ipc, ...volumesFrom.map(({ service }) => service)];
     return names.flatMap((name) => (name ? [[name.slice(stack.length + 1), node]] : []));
   };
-  checkNoCycle(services, lendersOf, "services share each other's containers in a cycle");
+  checkNoCycle(services, ownersOf, "services share each other's containers in a cycle");
 }
 
-/** What one service's keys ask of another. `drafts` is by the name in the file. */
-export function applyBetween(services: Node, drafts: Map<string, Draft>): void {
+/** `drafts` is keyed by each service's name in the file. */
+export function applyLinks(services: Node, drafts: Map<string, Draft>): void {
   checkNoSharingCycle(services, drafts);
   addNames(drafts);
   shareIpc(drafts);

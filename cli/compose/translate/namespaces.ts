@@ -1,3 +1,4 @@
+// Translates the keys that can share another container's namespaces or volumes.
 import { ContainerName, type Shares } from '../../../shared/model/settings.ts';
 import { didYouMean } from '../tree.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
@@ -7,24 +8,27 @@ export const MODES = ['host', 'bridge', 'none'];
 const CNI_MODE = /^cni\/[a-zA-Z0-9][\w.-]*$/;
 const NETWORK_NAME = /^[a-zA-Z0-9][\w.-]*$/;
 
-/** A service by its full name, or a container that is not this file's. */
-type Lender = { service: string } | { container: string };
+/** Whose namespace or volumes are shared: a service by its full name, or a container from outside this file. */
+type Owner = { service: string } | { container: string };
 
 /** `container:NAME` is taken as the service that has that `container_name`, so that the two are placed together. */
-function lenderOf(kind: string, name: string, field: Field, { stack, spec, containerNames }: Draft): Lender {
+function ownerOf(kind: string, name: string, field: Field, { stack, spec, containerNames }: Draft): Owner {
   const service = kind === 'service' ? name : containerNames.get(name);
   if (service === undefined) return { container: field.check(ContainerName, name) };
   if (service === spec.name || service === '') field.node.fail('expected the name of another service');
   return { service: `${stack}_${service}` };
 }
 
-/** Notes a service's namespace as shared. Any other is given back as the engine's mode for it. */
+/**
+ * Records a namespace that is shared with another service, and returns undefined. Any other mode is returned for
+ * Docker.
+ */
 function modeOf(key: Exclude<keyof Shares, 'volumesFrom'>, field: Field, draft: Draft): string | undefined {
   const [, kind, name = ''] = /^(service|container):(.*)$/s.exec(field.text) ?? [];
   if (!kind) return field.text;
-  const lender = lenderOf(kind, name, field, draft);
-  if ('container' in lender) return field.text;
-  draft.container.shares = { ...draft.container.shares, [key]: lender.service };
+  const owner = ownerOf(kind, name, field, draft);
+  if ('container' in owner) return field.text;
+  draft.container.shares = { ...draft.container.shares, [key]: owner.service };
   return undefined;
 }
 
@@ -44,12 +48,12 @@ export const networkMode: Row = (field, draft) => {
   }
 };
 
-export function borrowsNetwork({ container: { shares, networkMode } }: Draft): boolean {
+export function sharesNetwork({ container: { shares, networkMode } }: Draft): boolean {
   return shares?.network !== undefined || Boolean(networkMode?.startsWith('container:'));
 }
 
-/** For a key that the engine refuses to a container in another's network namespace. */
-export function warnOfBorrowed(key: string, field: Field, { warn }: Draft): void {
+/** Warns about a key that Docker refuses for a container in another container's network namespace. */
+export function warnOfSharedNetwork(key: string, field: Field, { warn }: Draft): void {
   warn(field, `${key} is not applied, since the network is another container's; set it there`);
 }
 
@@ -71,7 +75,7 @@ export const volumesFrom: Row = (field, draft) => {
   const all = field.items.map((item) => {
     const [, kind = 'service', name, access] = /^(?:(container):)?([^:]+)(?::(ro|rw))?$/.exec(item.text) ?? [];
     if (!name) return item.node.fail('expected SERVICE or container:NAME, with :ro or :rw if any');
-    return { ...lenderOf(kind, name, item, draft), readOnly: access === 'ro' || undefined };
+    return { ...ownerOf(kind, name, item, draft), readOnly: access === 'ro' || undefined };
   });
   const [services, containers] = [all.filter((each) => 'service' in each), all.filter((each) => 'container' in each)];
   if (services.length > 0) container.shares = { ...container.shares, volumesFrom: canonical(services) };
