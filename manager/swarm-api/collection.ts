@@ -1,32 +1,37 @@
 import type { ManagerView } from '../../shared/api/managers.ts';
 import type { State } from '../core/state/state.ts';
-import type { Stamp } from './chronicle.ts';
+import { timeOf } from './encoding.ts';
+import type { Stamp } from './event-log.ts';
 import { DockerError } from './http.ts';
-import { timeOf } from './ids.ts';
 
-/** All that an answer is made from. */
-export interface Scene {
+/** The cluster as one request sees it. */
+export interface ClusterSnapshot {
   state: State;
   nowMs: number;
   managers: ManagerView[];
   stamps: ReadonlyMap<string, Stamp>;
-  /** Of the machine whose socket was asked. */
+  /** The hostname of the machine whose socket got the request. */
   hostname: string;
 }
 
 /** The records of one kind, as Swarm would show them. */
 export interface Collection<Row> {
-  select(scene: Scene, query: URLSearchParams): Row[];
-  /** Throws Docker's error if there is none, or several. */
-  find(scene: Scene, term: string, query: URLSearchParams): Row;
-  /** What it gives is for one read of the state. */
-  presenter(scene: Scene, query: URLSearchParams): (row: Row) => object;
+  select(cluster: ClusterSnapshot, query: URLSearchParams): Row[];
+  /** Finds one record by id, name or prefix. Throws Docker's error if none matches, or several do. */
+  find(cluster: ClusterSnapshot, term: string, query: URLSearchParams): Row;
+  /** Returns a function that renders a row. The function is valid for one read of the state. */
+  presenter(cluster: ClusterSnapshot, query: URLSearchParams): (row: Row) => object;
 }
 
-/** More than a term has changes, so that a version never falls. */
+/** This is more than the changes in any term, so a record's version never falls when a new term begins. */
 const VERSIONS_PER_EPOCH = 1e9;
 
-export function metaOf({ state, stamps }: Scene, id: string, createdMs?: number, updatedMs = createdMs): object {
+export function metaOf(
+  { state, stamps }: ClusterSnapshot,
+  id: string,
+  createdMs?: number,
+  updatedMs = createdMs,
+): object {
   const stamp = stamps.get(id);
   return {
     ID: id,
@@ -36,7 +41,7 @@ export function metaOf({ state, stamps }: Scene, id: string, createdMs?: number,
   };
 }
 
-export function theOne<Row>(kind: string, term: string, found: Row[]): Row {
+export function exactlyOne<Row>(kind: string, term: string, found: Row[]): Row {
   if (found.length > 1) throw new DockerError(400, `${kind} ${term} is ambiguous (${found.length} matches found)`);
   if (!found[0]) throw new DockerError(404, `${kind} ${term} not found`);
   return found[0];

@@ -1,28 +1,28 @@
 import { sameContent } from '../../shared/util/canonical.ts';
 import type { Change, Node, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import type { SwarmEvent } from './chronicle.ts';
-import { type ContainerTask, hasContainer, labelsOf, nameOf, type Phase, phaseOf } from './container.ts';
+import { type ContainerTask, hasContainer, labelsOf, nameOf, type Phase, phaseOf } from './container-status.ts';
+import type { SwarmEvent } from './event-log.ts';
 
-/** A container on one side of a commit. */
-interface Seen extends Phase {
+/** A container as it was before a commit, or as it is after. */
+interface ContainerState extends Phase {
   task: ContainerTask;
   node: Node | undefined;
 }
 
-function see(task: Task | undefined, nodeOf: (id: string) => Node | undefined): Seen | undefined {
+function stateOf(task: Task | undefined, nodeOf: (id: string) => Node | undefined): ContainerState | undefined {
   if (!hasContainer(task)) return undefined;
   const node = nodeOf(task.nodeId);
   return { task, node, ...phaseOf(task, node) };
 }
 
-/** What a proxy has to read again when it changes. */
-function routeOf({ task: { status } }: Seen): unknown {
+/** The details that a proxy routes by. When they change, a `start` event makes the proxy read them again. */
+function routeOf({ task: { status } }: ContainerState): unknown {
   return [status.details?.labels ?? {}, status.details?.exposed ?? [], status.details?.addresses ?? []];
 }
 
-/** Docker's actions, for one container. */
-function actionsOf(before: Seen | undefined, after: Seen | undefined): string[] {
+/** The Docker event actions for one container's change. */
+function actionsOf(before: ContainerState | undefined, after: ContainerState | undefined): string[] {
   const ran = before?.status === 'running';
   const runs = after?.status === 'running';
   const isRestarted = ran && runs && (before.task.status.restarts ?? 0) !== (after.task.status.restarts ?? 0);
@@ -37,7 +37,7 @@ function actionsOf(before: Seen | undefined, after: Seen | undefined): string[] 
   ].filter((action) => action !== false);
 }
 
-function eventsOf(before: Seen | undefined, after: Seen | undefined, atMs: number): SwarmEvent[] {
+function eventsOf(before: ContainerState | undefined, after: ContainerState | undefined, atMs: number): SwarmEvent[] {
   const seen = after ?? before;
   if (!seen) return [];
   const { task, node } = seen;
@@ -65,6 +65,6 @@ export function containerEvents(state: State, changes: readonly Change[], atMs: 
   const nodeNow = (id: string): Node | undefined => state.nodes.get(id);
   const nodeBefore = (id: string): Node | undefined => (nodesBefore.has(id) ? nodesBefore.get(id) : nodeNow(id));
   return [...tasksBefore].flatMap(([id, task]) =>
-    eventsOf(see(task, nodeBefore), see(state.tasks.get(id), nodeNow), atMs),
+    eventsOf(stateOf(task, nodeBefore), stateOf(state.tasks.get(id), nodeNow), atMs),
   );
 }

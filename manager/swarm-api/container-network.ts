@@ -5,14 +5,14 @@ import { routedPorts } from '../core/state/claims.ts';
 import { holdsAddress } from '../core/state/network.ts';
 import { hasEnded, isWanted } from '../core/state/queries.ts';
 import type { Node } from '../core/state/records.ts';
-import type { Scene } from './collection.ts';
-import { type ContainerTask, hasContainer, nameOf } from './container.ts';
+import type { ClusterSnapshot } from './collection.ts';
+import { type ContainerTask, hasContainer, nameOf } from './container-status.ts';
 
 export interface Attachment {
   network: string;
   address: string;
   prefix: number;
-  /** Only on a cluster network. */
+  /** Set only for a cluster network. */
   aliases?: string[];
 }
 
@@ -30,8 +30,11 @@ export interface ContainerPort {
   hostIp?: string | undefined;
 }
 
-/** The container on the task's node whose network it uses. Replicas pair by number where they can, as the agent pairs them. */
-function lenderOf({ state }: Scene, task: ContainerTask): ContainerTask | undefined {
+/**
+ * The task whose network namespace this task shares. Replicas pair by slot number where they can, as the agent pairs
+ * them.
+ */
+function namespaceOwnerOf({ state }: ClusterSnapshot, task: ContainerTask): ContainerTask | undefined {
   const { shares, networkMode } = task.spec.container;
   const candidates = [...state.tasksByNode.of(task.nodeId).values()]
     .filter(hasContainer)
@@ -40,7 +43,11 @@ function lenderOf({ state }: Scene, task: ContainerTask): ContainerTask | undefi
   return candidates.find(({ slot }) => slot === task.slot) ?? candidates[0];
 }
 
-function ownAttachments({ state, hostname }: Scene, task: ContainerTask, node: Node | undefined): Attachment[] {
+function ownAttachments(
+  { state, hostname }: ClusterSnapshot,
+  task: ContainerTask,
+  node: Node | undefined,
+): Attachment[] {
   const { prefix } = blockOf(planOf(state).range);
   const cluster = holdsAddress(task)
     ? grantedNetworks(task).map(({ name, aliases }) => ({
@@ -50,7 +57,8 @@ function ownAttachments({ state, hostname }: Scene, task: ContainerTask, node: N
         aliases,
       }))
     : [];
-  // On any other machine, the address that a node's own bridge gave belongs to another container or to none.
+  // An address on a node's own bridge is shown only on that node. Elsewhere it belongs to another container, or to
+  // none.
   const local = (task.status.details?.addresses ?? []).filter(
     ({ network, address }) =>
       isIPv4(address) && (node?.hostname === hostname || node?.fingerprint.lans?.some(({ name }) => name === network)),
@@ -58,19 +66,20 @@ function ownAttachments({ state, hostname }: Scene, task: ContainerTask, node: N
   return [...local, ...cluster];
 }
 
-export function networkOf(scene: Scene, task: ContainerTask, node: Node | undefined): ContainerNetwork {
+export function networkOf(cluster: ClusterSnapshot, task: ContainerTask, node: Node | undefined): ContainerNetwork {
   const { networkMode, networks, shares } = task.spec.container;
   if (shares?.network !== undefined || networkMode?.startsWith('container:')) {
-    const lender = lenderOf(scene, task)?.status.containerId;
-    return { mode: lender ? `container:${lender}` : 'none', attachments: [] };
+    const owner = namespaceOwnerOf(cluster, task)?.status.containerId;
+    return { mode: owner ? `container:${owner}` : 'none', attachments: [] };
   }
   if (networkMode === 'host') {
-    // Traefik takes the mode `host` for its own host, whatever address the container has.
-    const mode = node?.hostname === scene.hostname ? 'host' : 'default';
+    // Traefik takes the mode `host` to mean its own host, so a container on another node is shown with that node's
+    // address.
+    const mode = node?.hostname === cluster.hostname ? 'host' : 'default';
     const address = mode !== 'host' && node && isIPv4(node.address) ? node.address : '';
     return { mode, attachments: [{ network: 'host', address, prefix: address ? 32 : 0 }] };
   }
-  return { mode: networkMode ?? networks?.[0]?.name ?? 'default', attachments: ownAttachments(scene, task, node) };
+  return { mode: networkMode ?? networks?.[0]?.name ?? 'default', attachments: ownAttachments(cluster, task, node) };
 }
 
 /** Go's clients refuse a whole list for one port that they can't read. */
@@ -78,7 +87,7 @@ function isPort({ target, published = 0, protocol }: ContainerPort): boolean {
   return [target, published].every((port) => port >= 0 && port <= 65_535) && /^(tcp|udp|sctp)$/.test(protocol);
 }
 
-/** Each published port, and each other that is exposed. Like Docker, it has none for a container with no network of its own. */
+/** A container's published and exposed ports. As in Docker, a container without its own network namespace has none. */
 export function portsOf(task: ContainerTask): ContainerPort[] {
   const { networkMode = '', shares, ports = [], settings } = task.spec.container;
   if (shares?.network !== undefined || /^(host$|none$|container:)/.test(networkMode)) return [];

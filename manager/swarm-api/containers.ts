@@ -1,17 +1,17 @@
-import type { Collection, Scene } from './collection.ts';
-import { type ContainerTask, hasContainer, imageNamesOf, labelsOf, nameOf, phaseOf } from './container.ts';
+import type { ClusterSnapshot, Collection } from './collection.ts';
+import { type Container, summaryOf } from './container-json.ts';
 import { networkOf, portsOf } from './container-network.ts';
-import { type Container, summaryOf } from './container-shapes.ts';
+import { type ContainerTask, hasContainer, imageNamesOf, labelsOf, nameOf, phaseOf } from './container-status.ts';
+import { idOf } from './encoding.ts';
 import { Filters } from './filters.ts';
 import { DockerError } from './http.ts';
-import { idOf } from './ids.ts';
 import { overridesFor } from './traefik.ts';
 
 const FILTER_KEYS = [
   ...['id', 'name', 'label', 'status', 'health', 'exited', 'ancestor', 'before', 'since'],
   ...['network', 'volume', 'publish', 'expose', 'is-task', 'isolation'],
 ];
-/** What Docker takes for a filter's value. */
+/** The values that Docker accepts for these filters. */
 const VALUES = {
   status: /^(created|running|paused|restarting|removing|exited|dead)$/,
   health: /^(starting|healthy|unhealthy|none)$/,
@@ -21,28 +21,28 @@ const VALUES = {
   expose: /^\d{1,5}(-\d{1,5})?(\/(tcp|udp|sctp))?$/,
 };
 
-function allTasks({ state }: Scene): ContainerTask[] {
+function allTasks({ state }: ClusterSnapshot): ContainerTask[] {
   return [...state.tasks.values()].filter(hasContainer).sort((a, b) => b.serial - a.serial);
 }
 
-/** What it gives is for one read of the state. */
-function describer(scene: Scene): (task: ContainerTask) => Container {
-  const overridesOf = overridesFor(scene.state);
+/** Returns a function that describes a task's container. The function is valid for one read of the state. */
+function describer(cluster: ClusterSnapshot): (task: ContainerTask) => Container {
+  const overridesOf = overridesFor(cluster.state);
   return (task) => {
-    const node = scene.state.nodes.get(task.nodeId);
+    const node = cluster.state.nodes.get(task.nodeId);
     return {
       id: task.status.containerId,
       task,
       ...phaseOf(task, node),
       labels: { ...labelsOf(task, node), ...overridesOf(task) },
-      network: networkOf(scene, task, node),
+      network: networkOf(cluster, task, node),
     };
   };
 }
 
-/** By its id, its name, or the start of its id. Several can have one `container_name`, and the newest that runs is meant. */
-function findTask(scene: Scene, term: string): ContainerTask {
-  const tasks = [...scene.state.tasks.values()].filter(hasContainer);
+/** Finds a container by id, name or id prefix. If several have one `container_name`, the newest running one wins. */
+function findTask(cluster: ClusterSnapshot, term: string): ContainerTask {
+  const tasks = [...cluster.state.tasks.values()].filter(hasContainer);
   const named = tasks.filter((task) => task.status.containerId === term || nameOf(task) === term.replace(/^\//, ''));
   const [newest] = named.sort((a, b) => Number(!a.status.up) - Number(!b.status.up) || b.serial - a.serial);
   const [found, another] = newest ? [newest] : tasks.filter(({ status }) => status.containerId.startsWith(term));
@@ -64,13 +64,13 @@ function hasPort(wanted: string[], task: ContainerTask, side: 'published' | 'tar
   });
 }
 
-function matcherOf(scene: Scene, filters: Filters): (container: Container) => boolean {
+function matcherOf(cluster: ClusterSnapshot, filters: Filters): (container: Container) => boolean {
   for (const [key, pattern] of Object.entries(VALUES)) {
     const wrong = filters.get(key).find((value) => !pattern.test(value));
     if (wrong !== undefined) throw new DockerError(400, `invalid filter '${key}=${wrong}'`);
   }
   const hasName = filters.matcher('name');
-  const serialsOf = (key: string): number[] => filters.get(key).map((term) => findTask(scene, term).serial);
+  const serialsOf = (key: string): number[] => filters.get(key).map((term) => findTask(cluster, term).serial);
   const [before, since] = [Math.min(...serialsOf('before')), Math.max(...serialsOf('since'))];
   const isOn = ({ network }: Container): boolean =>
     filters.get('network').length === 0 ||
@@ -95,7 +95,7 @@ function matcherOf(scene: Scene, filters: Filters): (container: Container) => bo
         'volume',
         ...mounts.flatMap((mount) => [mount.target, ('source' in mount && mount.source) || mount.target]),
       ) &&
-      // As on its node, where Swarm has no part in it.
+      // `is-task` means a Swarm task, and the node's own engine would say that this container is none.
       filters.is('is-task', 'false', '0') &&
       isOn(container) &&
       hasPort(filters.get('publish'), task, 'published') &&
@@ -104,23 +104,23 @@ function matcherOf(scene: Scene, filters: Filters): (container: Container) => bo
   };
 }
 
-/** The newest first. */
-function select(scene: Scene, query: URLSearchParams): Container[] {
+/** The containers that match the query, newest first. */
+function select(cluster: ClusterSnapshot, query: URLSearchParams): Container[] {
   const filters = new Filters(query, FILTER_KEYS);
   const limit = Number(query.get('limit'));
   if (!Number.isInteger(limit)) throw new DockerError(400, 'invalid value for limit: write a whole number');
   const wantsAll =
     !/^(|0|no|false|none)$/i.test(query.get('all') ?? '') || limit > 0 || filters.get('status').length > 0;
-  const matches = matcherOf(scene, filters);
-  return allTasks(scene)
-    .map(describer(scene))
+  const matches = matcherOf(cluster, filters);
+  return allTasks(cluster)
+    .map(describer(cluster))
     .filter((container) => (wantsAll || container.status === 'running') && matches(container))
     .slice(0, limit > 0 ? limit : undefined);
 }
 
 export const CONTAINERS: Collection<Container> = {
   select,
-  find: (scene, term) => describer(scene)(findTask(scene, term)),
+  find: (cluster, term) => describer(cluster)(findTask(cluster, term)),
   presenter:
     ({ nowMs }) =>
     (container) =>

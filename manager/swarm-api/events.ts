@@ -1,13 +1,15 @@
 import type { ServerResponse } from 'node:http';
-import { type SwarmEvent, scopeOf } from './chronicle.ts';
-import { imageNamesOf } from './container.ts';
+import { imageNamesOf } from './container-status.ts';
+import { type SwarmEvent, scopeOf } from './event-log.ts';
 import { Filters } from './filters.ts';
 import { DockerError, SWARM_LIMITS } from './http.ts';
-import type { Question, Source } from './source.ts';
+import type { Source, SwarmRequest } from './source.ts';
 
-/** Docker holds each of these against an event's id and name, whatever the event's type. */
+/** Docker matches each of these filters against an event's id and name, whatever the event's type. */
 const ACTOR_KEYS = ['config', 'container', 'daemon', 'network', 'node', 'plugin', 'secret', 'service', 'volume'];
-/** A timer takes no more. The stream ends then, as it does when the manager stops. */
+/**
+ * The longest delay that a timer takes. A stream with a later `until` ends early, as it does when the manager stops.
+ */
 const LONGEST_WAIT_MS = 2 ** 31 - 1;
 
 function readTime(query: URLSearchParams, name: string): number | undefined {
@@ -33,7 +35,7 @@ function passes(filters: Filters, event: SwarmEvent): boolean {
 
 function lineOf(event: SwarmEvent): string {
   const { type, action, id, attributes, atMs } = event;
-  // Docker has these three up to API 1.51, and older clients read them.
+  // Docker sends these three fields up to API 1.51, and older clients read them.
   const older = type === 'container' && { status: action, id, from: attributes.image };
   const line = {
     ...older,
@@ -46,8 +48,8 @@ function lineOf(event: SwarmEvent): string {
 }
 
 export function streamEvents(
-  { chronicle, clock, stopping, traefik }: Source,
-  question: Question,
+  { eventLog, clock, stopping, traefik }: Source,
+  request: SwarmRequest,
   query: URLSearchParams,
   response: ServerResponse,
 ): void {
@@ -58,7 +60,7 @@ export function streamEvents(
     const [since, until] = [query.get('since'), query.get('until')];
     throw new DockerError(400, `\`since\` time (${since}) cannot be after \`until\` time (${until})`);
   }
-  if (chronicle.listeners.size >= SWARM_LIMITS.eventStreams)
+  if (eventLog.listeners.size >= SWARM_LIMITS.eventStreams)
     throw new DockerError(503, `${SWARM_LIMITS.eventStreams} streams of events are open, which is the most; close one`);
 
   const send = (event: SwarmEvent): void => {
@@ -67,23 +69,23 @@ export function streamEvents(
     else response.write(lineOf(event));
   };
   response.writeHead(200, { 'Content-Type': 'application/json' }).flushHeaders();
-  if (sinceMs !== undefined || untilMs !== undefined) chronicle.past().forEach(send);
+  if (sinceMs !== undefined || untilMs !== undefined) eventLog.past().forEach(send);
   const leftMs = toMs - clock.nowMs();
-  // A connection that has closed already would never say so again.
+  // A connection that is already closed would never emit `close`, so it must not wait for that.
   if (leftMs <= 0 || stopping.aborted || response.req.socket.destroyed || response.req.method === 'HEAD')
     return void response.end();
 
   const end = (): void => {
     stopListening();
-    follower?.stop();
+    traefikStream?.stop();
     cancelEnd?.();
     stopping.removeEventListener('abort', end);
     response.req.socket.off('close', end);
     response.end();
   };
-  const stopListening = chronicle.listen(send);
-  const follower = filters.is('type', 'container') ? traefik.follow(question) : undefined;
-  if (follower) for (const event of chronicle.past()) if (event.atMs >= follower.listedAtMs) send(event);
+  const stopListening = eventLog.listen(send);
+  const traefikStream = filters.is('type', 'container') ? traefik.follow(request) : undefined;
+  if (traefikStream) for (const event of eventLog.past()) if (event.atMs >= traefikStream.listedAtMs) send(event);
   const cancelEnd = untilMs === undefined ? undefined : clock.after(Math.min(leftMs, LONGEST_WAIT_MS), end);
   stopping.addEventListener('abort', end);
   response.req.socket.once('close', end);

@@ -1,38 +1,29 @@
 import { createRequire } from 'node:module';
+import { z } from 'zod';
 import { DockerError, SWARM_LIMITS } from './http.ts';
 
 type Labels = Record<string, string>;
 
-function valuesOf(given: unknown): string[] | undefined {
-  if (Array.isArray(given)) return given.every((each) => typeof each === 'string') ? given : undefined;
-  if (given === null) return [];
-  const isSet = typeof given === 'object' && Object.values(given).every((each) => typeof each === 'boolean');
-  return isSet ? Object.keys(given) : undefined;
-}
+const Values = z.union([
+  z.array(z.string()),
+  z.record(z.string(), z.boolean()).transform(Object.keys),
+  z.null().transform((): string[] => []),
+]);
+const Given = z.record(z.string(), Values);
 
 function parse(text: string): Map<string, string[]> {
-  const malformed = new DockerError(400, 'invalid filter: write JSON such as {"name":["web"]}');
-  let json: unknown;
   try {
-    json = JSON.parse(text) ?? {};
+    return new Map(Object.entries(Given.parse(JSON.parse(text) ?? {})));
   } catch {
-    throw malformed;
+    throw new DockerError(400, 'invalid filter: write JSON such as {"name":["web"]}');
   }
-  if (typeof json !== 'object' || Array.isArray(json)) throw malformed;
-  return new Map(
-    Object.entries(json as object).map(([key, given]) => {
-      const values = valuesOf(given);
-      if (!values) throw malformed;
-      return [key, values];
-    }),
-  );
 }
 
 /** The `filters` of a request, as `{"KEY":["VALUE"]}` or `{"KEY":{"VALUE":true}}`. A key that isn't given lets all pass. */
 export class Filters {
   private readonly values: Map<string, string[]>;
 
-  /** With no `accepted`, any key is. */
+  /** Without `accepted`, any key is allowed. */
   constructor(query: URLSearchParams, accepted?: string[]) {
     this.values = parse(query.get('filters') || '{}');
     const unknown = [...this.values.keys()].find((key) => accepted && !accepted.includes(key));
@@ -45,7 +36,7 @@ export class Filters {
     return this.values.get(key) ?? [];
   }
 
-  /** Holds a key's values to those that Docker knows, in any case. */
+  /** Refuses a value of `key` that isn't in `known`, ignoring case. */
   choose(key: string, known: string[]): void {
     const given = this.get(key).filter((value) => value !== '');
     const wrong = given.find((value) => !known.includes(value.toLowerCase()));
@@ -66,7 +57,10 @@ export class Filters {
     return wanted.length === 0 || wanted.some((start) => values.some((value) => value.startsWith(start)));
   }
 
-  /** All of the key's `NAME` and `NAME=VALUE`. Swarm takes `NAME=` for `NAME`, and the engine takes it as written. */
+  /**
+   * Whether the labels have every `NAME` and `NAME=VALUE` of the filter. Swarm reads `NAME=` as `NAME`; the engine
+   * doesn't.
+   */
   labelled(key: string, labels: Labels, reader: 'swarm' | 'engine' = 'swarm'): boolean {
     return this.get(key).every((wanted) => {
       const [name = '', value] = wanted.split(/=(.*)/s);
@@ -75,7 +69,7 @@ export class Filters {
     });
   }
 
-  /** Go's regular expressions, in linear time. One that can't be read matches only itself. */
+  /** Matches by Go's regular expressions, in linear time. An invalid pattern matches only its own text. */
   matcher(key: string): (value: string) => boolean {
     const wanted = this.get(key);
     if (wanted.length === 0) return () => true;

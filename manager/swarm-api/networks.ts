@@ -2,10 +2,10 @@ import { blockOf, planOf } from '../core/network/addresses.ts';
 import type { Network } from '../core/state/network.ts';
 import type { State } from '../core/state/state.ts';
 import { byName } from '../core/views/slots.ts';
-import { type Collection, metaOf, type Scene, theOne } from './collection.ts';
+import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
+import { idOf, NAMESPACE_LABEL, NEVER } from './encoding.ts';
 import { Filters } from './filters.ts';
 import { DockerError } from './http.ts';
-import { idOf, NAMESPACE_LABEL, NEVER } from './ids.ts';
 
 /** What Swarm calls a network that spans the nodes, and what tools look for. */
 const DRIVER = 'overlay';
@@ -19,13 +19,13 @@ function labelsOf({ stack }: Network): Record<string, string> {
   return stack === undefined ? {} : { [NAMESPACE_LABEL]: stack };
 }
 
-/** A network in the shape that a task has it in. */
-export function attachedNetwork(scene: Scene, name: string): object {
-  const { state } = scene;
+/** A network as it appears inside a task. */
+export function attachedNetwork(cluster: ClusterSnapshot, name: string): object {
+  const { state } = cluster;
   // A stack's network is gone before its last tasks have stopped.
   const network = state.network.networks.get(name) ?? { name };
   return {
-    ...metaOf(scene, idOf('network', name)),
+    ...metaOf(cluster, idOf('network', name)),
     Spec: {
       Name: name,
       Labels: labelsOf(network),
@@ -84,9 +84,9 @@ export const NETWORKS: Collection<Network> = {
     return [...state.network.networks.values()].filter(passes).sort(byName);
   },
   find({ state: { network } }, term, query) {
-    if ((query.get('scope') || 'swarm') !== 'swarm') return theOne<Network>('network', term, []);
+    if ((query.get('scope') || 'swarm') !== 'swarm') return exactlyOne<Network>('network', term, []);
     const hasId = ({ name }: Network): boolean => idOf('network', name).startsWith(term);
-    return network.networks.get(term) ?? theOne('network', term, [...network.networks.values()].filter(hasId));
+    return network.networks.get(term) ?? exactlyOne('network', term, [...network.networks.values()].filter(hasId));
   },
   presenter:
     ({ state }) =>

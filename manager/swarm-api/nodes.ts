@@ -3,23 +3,23 @@ import { DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/util/add
 import type { Node } from '../core/state/records.ts';
 import { byName } from '../core/views/slots.ts';
 import { machineOf } from '../dispatcher/templates.ts';
-import { type Collection, metaOf, type Scene, theOne } from './collection.ts';
+import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
+import { int64, nanos } from './encoding.ts';
 import { Filters } from './filters.ts';
-import { int64, nanos } from './ids.ts';
 
 const PLUGIN_TYPES = { log: 'Log', network: 'Network', volume: 'Volume' } as const;
 
-/** A node that has yet to connect has said no hostname. */
+/** A node that has never connected has no hostname yet, so its name is used. */
 function hostnameOf({ hostname, name }: Node): string {
   return hostname || name;
 }
 
-/** A manager and an agent are two programs, and only an address or a name shows that they share a machine. */
+/** Whether a manager runs on this node. They are separate programs, so only an address or a hostname can show it. */
 export function runsOn({ addresses }: ManagerView, { address, hostname }: Node): boolean {
   return addresses.some((each) => [address, hostname].includes(parseAddress(each).host));
 }
 
-function managerStatusOf({ managers, hostname }: Scene, node: Node): object | undefined {
+function managerStatusOf({ managers, hostname }: ClusterSnapshot, node: Node): object | undefined {
   if (node.role !== 'manager') return undefined;
   const isOnly = managers.length === 1 && node.hostname === hostname;
   const manager = isOnly ? managers[0] : managers.find((each) => runsOn(each, node));
@@ -40,7 +40,7 @@ export function genericResourcesOf(counts: Record<string, number> = {}): object[
   return all.length > 0 ? all : undefined;
 }
 
-function present(scene: Scene, node: Node): object {
+function present(cluster: ClusterSnapshot, node: Node): object {
   const {
     platform,
     cpus,
@@ -51,7 +51,7 @@ function present(scene: Scene, node: Node): object {
     plugins,
   } = node.fingerprint;
   return {
-    ...metaOf(scene, node.id),
+    ...metaOf(cluster, node.id),
     Spec: {
       Name: node.name === hostnameOf(node) ? undefined : node.name,
       Labels: node.labels,
@@ -75,16 +75,16 @@ function present(scene: Scene, node: Node): object {
       },
     },
     Status: { State: node.status, Addr: node.address },
-    ManagerStatus: managerStatusOf(scene, node),
+    ManagerStatus: managerStatusOf(cluster, node),
   };
 }
 
-export function findNode({ state }: Scene, term: string): Node {
+export function findNode({ state }: ClusterSnapshot, term: string): Node {
   const known = state.nodes.get(term) ?? state.nodesByName.get(term);
   if (known) return known;
   const all = [...state.nodes.values()];
   const named = all.filter(({ hostname }) => hostname === term);
-  return theOne('node', term, named.length > 0 ? named : all.filter(({ id }) => id.startsWith(term)));
+  return exactlyOne('node', term, named.length > 0 ? named : all.filter(({ id }) => id.startsWith(term)));
 }
 
 export const NODES: Collection<Node> = {
@@ -102,5 +102,5 @@ export const NODES: Collection<Node> = {
     return [...state.nodes.values()].filter(passes).sort(byName);
   },
   find: findNode,
-  presenter: (scene) => (node) => present(scene, node),
+  presenter: (cluster) => (node) => present(cluster, node),
 };

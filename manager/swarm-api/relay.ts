@@ -7,17 +7,20 @@ import type { Credential } from '../../shared/api/token.ts';
 import { dialManager } from '../../shared/client/dial.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { CLIENT_HEADER, HOSTNAME_HEADER, RELAY_PATH, URL_HEADER } from './http.ts';
-import type { Question } from './source.ts';
+import type { SwarmRequest } from './source.ts';
 
 const DIAL_TIMEOUT_MS = 3000;
 const ANSWER_TIMEOUT_MS = 10_000;
-/** Less than the leader keeps an idle connection. */
+/** Shorter than the time for which the leader keeps an idle connection. */
 const IDLE_MS = 30_000;
-/** A stream of events may be silent for days, and a leader that loses power closes nothing. */
+/**
+ * TCP keep-alive is needed because a stream of events may be silent for days, and a leader that loses power closes
+ * nothing.
+ */
 const PROBE_AFTER_MS = 15_000;
 const PASSED_HEADERS = ['api-version', 'content-type', 'docker-experimental', 'ostype', 'server', 'swarm'];
 
-/** Connections to one manager, once it has shown the pinned certificate. */
+/** A pool of connections to one manager, each checked against the pinned CA. */
 class PinnedAgent extends Agent {
   private readonly target: Pick<Credential, 'managers' | 'caHash'>;
 
@@ -34,24 +37,26 @@ class PinnedAgent extends Agent {
   }
 }
 
-/** Passes a standby's reads to the leader. */
+/** Forwards the requests on a standby's socket to the leader. */
 export class Relay {
   private readonly agents = new Map<string, PinnedAgent>();
-  /** A manager may list addresses that can't be reached from here, and each would cost every request a wait. */
+  /**
+   * The address that answered last, which is tried first. Each unreachable address before it would delay every request.
+   */
   private lastGood: string | undefined;
 
-  /** The managers are listed with the leader first, but that may have just changed. */
-  async forward(credential: Credential, question: Question, response: ServerResponse): Promise<void> {
+  /** Tries each manager until one leads. The list has the leader first, but the leader may have just changed. */
+  async forward(credential: Credential, swarmRequest: SwarmRequest, response: ServerResponse): Promise<void> {
     const causes: string[] = [];
     const { managers } = credential;
     for (const address of new Set([...managers.filter((each) => each === this.lastGood), ...managers])) {
-      const answer = await this.ask(address, credential, question).catch((error: unknown) => {
+      const answer = await this.ask(address, credential, swarmRequest).catch((error: unknown) => {
         causes.push(messageOf(error));
       });
       this.lastGood = undefined;
       if (!answer) continue;
       if (answer.headers[ROLE_HEADER] === undefined || answer.statusCode !== 503) {
-        // One that is cut off from its store answers with what it knew, and is asked again only in its turn.
+        // A manager that is cut off from its store answers from stale state, so it isn't preferred next time.
         this.lastGood = answer.headers[ROLE_HEADER] === undefined ? address : undefined;
         const passed = Object.entries(answer.headers).filter(([name]) => PASSED_HEADERS.includes(name));
         response.writeHead(answer.statusCode ?? 502, Object.fromEntries(passed)).flushHeaders();
@@ -70,7 +75,7 @@ export class Relay {
   private async ask(
     address: string,
     { caHash, secret }: Credential,
-    { url, hostname, client }: Question,
+    { url, hostname, client }: SwarmRequest,
   ): Promise<IncomingMessage> {
     const agent = this.agents.get(address) ?? new PinnedAgent(address, caHash);
     this.agents.set(address, agent);
@@ -82,7 +87,7 @@ export class Relay {
     };
     const sent = request({ agent, headers, path: RELAY_PATH }).end();
     const deadline = setTimeout(() => sent.destroy(new Error(`${address} gave no answer`)), ANSWER_TIMEOUT_MS);
-    // A later error reaches the answer too.
+    // An error after the response has begun is reported on the response too.
     sent.on('error', () => undefined);
     const [answer] = await once(sent, 'response').finally(() => clearTimeout(deadline));
     return answer;

@@ -6,12 +6,12 @@ import type { Service, Spec, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { byName, desiredSlots } from '../core/views/slots.ts';
 import { updateMessage } from '../core/views/updates.ts';
-import { updateStateOf } from './chronicle.ts';
-import { type Collection, metaOf, type Scene, theOne } from './collection.ts';
+import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
+import { idOf, NAMESPACE_LABEL, nanos } from './encoding.ts';
+import { updateStateOf } from './event-log.ts';
 import { Filters, readFlag } from './filters.ts';
-import { idOf, NAMESPACE_LABEL, nanos } from './ids.ts';
 import { inRange } from './networks.ts';
-import { templateOf } from './template.ts';
+import { templateOf } from './task-template.ts';
 
 const ids = new WeakMap<Spec, string>();
 const namesById = new WeakMap<State, Map<string, string>>();
@@ -27,8 +27,8 @@ export function labelsOf({ labels, stack, spec }: Service): Record<string, strin
 }
 
 /**
- * It goes by what is stored, as the cluster network does. By who has been heard, a manager that had just started would
- * have a proxy drop every route.
+ * Whether a task counts as up, by the stored node status as on the cluster network. Going by heartbeats instead, a
+ * manager that had just started would make a proxy drop every route.
  */
 export function isUp(state: State, task: Task | undefined): boolean {
   return task?.status.up === true && state.nodes.get(task.nodeId)?.status === 'ready';
@@ -74,8 +74,8 @@ function statusOf(state: State, service: Service): object {
   };
 }
 
-function present(scene: Scene, service: Service, withDefaults: boolean, withStatus: boolean): object {
-  const { state } = scene;
+function present(cluster: ClusterSnapshot, service: Service, withDefaults: boolean, withStatus: boolean): object {
+  const { state } = cluster;
   const { name, spec, job, lineage } = service;
   const { address, networks = [] } = state.network.listings.get(name) ?? {};
   const Ports = spec.container.ports?.map((port) => portOf(spec, port));
@@ -84,7 +84,7 @@ function present(scene: Scene, service: Service, withDefaults: boolean, withStat
   // A lineage begins with the time at which the service was made.
   const createdMs = Number.parseInt(lineage ?? '', 10);
   return {
-    ...metaOf(scene, serviceIdOf(spec), createdMs, revisionsOf(state, service.stack).at(-1)?.atMs),
+    ...metaOf(cluster, serviceIdOf(spec), createdMs, revisionsOf(state, service.stack).at(-1)?.atMs),
     Spec: {
       Name: name,
       Labels: labelsOf(service),
@@ -108,12 +108,12 @@ function present(scene: Scene, service: Service, withDefaults: boolean, withStat
 }
 
 /** Traefik asks for each service by its id at every poll, so that must not be a search. */
-export function findService({ state }: Scene, term: string): Service {
+export function findService({ state }: ClusterSnapshot, term: string): Service {
   const known = state.services.get(namesById.get(state)?.get(term) ?? term);
   if (known) return known;
   const all = [...state.services.values()];
   namesById.set(state, new Map(all.map(({ spec, name }) => [serviceIdOf(spec), name])));
-  return theOne(
+  return exactlyOne(
     'service',
     term,
     all.filter(({ spec }) => serviceIdOf(spec).startsWith(term)),
@@ -132,8 +132,8 @@ export const SERVICES: Collection<Service> = {
     return [...state.services.values()].filter(passes).sort(byName);
   },
   find: findService,
-  presenter(scene, query) {
+  presenter(cluster, query) {
     const [withDefaults, withStatus] = [readFlag(query, 'insertDefaults'), readFlag(query, 'status')];
-    return (service) => present(scene, service, withDefaults, withStatus);
+    return (service) => present(cluster, service, withDefaults, withStatus);
   },
 };

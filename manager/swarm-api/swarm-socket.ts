@@ -7,15 +7,15 @@ import { messageOf } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import type { Log } from '../../shared/util/log.ts';
 import { SWARM_LIMITS, sendError } from './http.ts';
+import { listenAt } from './listen.ts';
 import type { Relay } from './relay.ts';
-import { listenAt } from './socket.ts';
 import { answerFrom, type Source } from './source.ts';
 
 const READ_ONLY = `this is Berth's read-only copy of Docker's API; make changes with the berth command, such as "berth deploy", "berth scale" or "berth node drain"`;
 
-/** The socket of the Swarm-compatible API. It stays open as the manager comes to lead and ceases to. */
+/** The socket of the Swarm-compatible API. It stays open whether this manager leads or is a standby. */
 export class SwarmSocket {
-  /** For the other managers. */
+  /** What a standby needs to relay requests to the leader. */
   credential: Credential | undefined;
   private readonly log: Log;
   private source: Source | undefined;
@@ -26,10 +26,10 @@ export class SwarmSocket {
     this.log = log;
   }
 
-  /** A path that the user chose has to work. The default is for root, and for one manager of a machine. */
+  /** Fails only if the user chose the path. The default path works only for root, and for one manager on a machine. */
   async open(path: string): Promise<void> {
     const maxHeaderSize = SWARM_LIMITS.requestBytes;
-    // A client that polls would now and then send into a connection that had just timed out.
+    // Idle connections never time out, because a polling client would now and then send into one that had just closed.
     const server = createServer({ maxHeaderSize, keepAliveTimeout: 0 }, (request, response) => {
       this.answer(request, response).catch((error: unknown) => sendError(response, 503, messageOf(error)));
     });
@@ -43,7 +43,7 @@ export class SwarmSocket {
     }
   }
 
-  /** Answers from this term's state, until what it gives is called. */
+  /** Answers from this term's state, until the returned function is called. */
   serve(source: Source): Cancel {
     this.source = source;
     return () => {
@@ -60,10 +60,10 @@ export class SwarmSocket {
     const { method, url = '/' } = request;
     if (method !== 'GET' && method !== 'HEAD')
       return sendError(response.setHeader('Allow', 'GET, HEAD'), 405, READ_ONLY);
-    const question = { url, hostname: hostname(), client: request.headers['user-agent']?.slice(0, 64) ?? '' };
-    if (this.source) return answerFrom(this.source, question, response);
+    const swarmRequest = { url, hostname: hostname(), client: request.headers['user-agent']?.slice(0, 64) ?? '' };
+    if (this.source) return answerFrom(this.source, swarmRequest, response);
     if (!this.credential?.managers.length) throw new Error('the manager does not lead yet; try again');
     this.relay ??= import('./relay.ts').then(({ Relay }) => new Relay());
-    return (await this.relay).forward(this.credential, question, response);
+    return (await this.relay).forward(this.credential, swarmRequest, response);
   }
 }

@@ -2,9 +2,9 @@ import { machine, release } from 'node:os';
 import { readArchitecture } from '../../shared/model/platform.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import { planOf } from '../core/network/addresses.ts';
-import { metaOf, type Scene } from './collection.ts';
-import { hasContainer, phaseOf } from './container.ts';
-import { int64, timeOf } from './ids.ts';
+import { type ClusterSnapshot, metaOf } from './collection.ts';
+import { hasContainer, phaseOf } from './container-status.ts';
+import { int64, timeOf } from './encoding.ts';
 import { runsOn } from './nodes.ts';
 
 /** The answers are the same in every version: these reads have only gained fields since Swarm came. */
@@ -31,12 +31,12 @@ export function versionOf(): object {
   return { Platform: { Name: 'Berth' }, Components, Version: VERSION, ...facts };
 }
 
-/** It has no join tokens. */
-export function swarmOf(scene: Scene): object {
-  const { range, nodePrefix, port } = planOf(scene.state);
+/** The answer to `/swarm`, without Swarm's join tokens. */
+export function swarmOf(cluster: ClusterSnapshot): object {
+  const { range, nodePrefix, port } = planOf(cluster.state);
   const unused = { Orchestration: {}, Raft: {}, Dispatcher: {}, CAConfig: {}, TaskDefaults: {} };
   return {
-    ...metaOf(scene, scene.state.cluster.id),
+    ...metaOf(cluster, cluster.state.cluster.id),
     Spec: { Name: 'default', Labels: {}, ...unused, EncryptionConfig: { AutoLockManagers: false } },
     RootRotationInProgress: false,
     DefaultAddrPool: [range],
@@ -45,8 +45,8 @@ export function swarmOf(scene: Scene): object {
   };
 }
 
-export function infoOf(scene: Scene): object {
-  const { state, managers, hostname, nowMs } = scene;
+export function infoOf(cluster: ClusterSnapshot): object {
+  const { state, managers, hostname, nowMs } = cluster;
   const nodes = [...state.nodes.values()];
   const self = nodes.find((node) => node.hostname === hostname);
   const containers = [...state.tasks.values()].filter(hasContainer);
@@ -79,9 +79,9 @@ export function infoOf(scene: Scene): object {
       })),
       Nodes: nodes.length,
       Managers: managers.length,
-      Cluster: swarmOf(scene),
+      Cluster: swarmOf(cluster),
     },
-    // Given none, the docker command would make up warnings of its own from the engine's facts that are missing here.
+    // Without a warning here, the docker command would invent its own from the engine's facts that this answer lacks.
     Warnings: [
       "This is Berth's read-only copy of Docker's API. It has the whole cluster's containers, and no images or volumes.",
     ],

@@ -4,13 +4,13 @@ import { baseOf, hasEnded, holdsRoom, isWanted } from '../core/state/queries.ts'
 import type { Spec, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { Reasons } from '../core/views/reasons.ts';
-import { type Collection, metaOf, type Scene, theOne } from './collection.ts';
+import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
+import { NAMESPACE_LABEL, timeOf } from './encoding.ts';
 import { Filters } from './filters.ts';
-import { NAMESPACE_LABEL, timeOf } from './ids.ts';
 import { attachedNetwork, inRange } from './networks.ts';
 import { findNode } from './nodes.ts';
 import { findService, isUp, labelsOf, serviceIdOf } from './services.ts';
-import { templateOf } from './template.ts';
+import { templateOf } from './task-template.ts';
 
 /** Swarm's states, and the message that it gives with each. */
 const MESSAGES = {
@@ -30,7 +30,7 @@ const MESSAGES = {
   orphaned: 'orphaned',
 };
 
-/** Tools send requests to what is `running`, so a task that is being restarted in place, or is on a lost node, is not. */
+/** Tools route to a `running` task, so one that is being restarted in place or is on a lost node gets another state. */
 function stateOf(state: State, task: Task): keyof typeof MESSAGES {
   const { status } = task;
   if (holdsRoom(task) && state.nodes.get(task.nodeId)?.status !== 'ready') return 'orphaned';
@@ -84,13 +84,13 @@ function once<Key>(make: (key: Key) => object): (key: Key) => object {
   };
 }
 
-function presenter(scene: Scene): (task: Task) => object {
-  const { state } = scene;
+function presenter(cluster: ClusterSnapshot): (task: Task) => object {
+  const { state } = cluster;
   const reasons = new Reasons(state);
   const template = once((spec: Spec) => templateOf(state, spec));
-  const network = once((name: string) => attachedNetwork(scene, name));
+  const network = once((name: string) => attachedNetwork(cluster, name));
   return (task) => ({
-    ...metaOf(scene, task.id, task.createdAtMs, task.stoppedAtMs ?? task.upAtMs),
+    ...metaOf(cluster, task.id, task.createdAtMs, task.stoppedAtMs ?? task.upAtMs),
     Labels: {},
     Spec: template(task.spec),
     ServiceID: serviceIdOf(task.spec),
@@ -109,13 +109,13 @@ function presenter(scene: Scene): (task: Task) => object {
   });
 }
 
-function select(scene: Scene, query: URLSearchParams): Task[] {
-  const { state } = scene;
+function select(cluster: ClusterSnapshot, query: URLSearchParams): Task[] {
+  const { state } = cluster;
   const keys = ['id', 'name', 'label', 'service', 'node', 'desired-state', 'runtime', '_up-to-date'];
   const filters = new Filters(query, keys);
   filters.choose('desired-state', Object.keys(MESSAGES));
-  const services = new Set(filters.get('service').map((term) => findService(scene, term).name));
-  const nodeIds = new Set(filters.get('node').map((term) => findNode(scene, term).id));
+  const services = new Set(filters.get('service').map((term) => findService(cluster, term).name));
+  const nodeIds = new Set(filters.get('node').map((term) => findNode(cluster, term).id));
   const isLabelled = (name: string, { spec }: Task): boolean => {
     const service = state.services.get(name);
     return filters.labelled('label', service ? labelsOf(service) : { [NAMESPACE_LABEL]: spec.stack });
@@ -133,11 +133,11 @@ function select(scene: Scene, query: URLSearchParams): Task[] {
   });
 }
 
-/** By its id, the start of that, or its container's name. */
-function find({ state }: Scene, term: string): Task {
+/** Finds a task by its id, a prefix of its id, or its container's name. */
+function find({ state }: ClusterSnapshot, term: string): Task {
   const named = state.tasks.get(term.slice(term.lastIndexOf('.') + 1));
   if (named && (term === named.id || term.startsWith(`${named.spec.service}.`))) return named;
-  return theOne(
+  return exactlyOne(
     'task',
     term,
     [...state.tasks.values()].filter(({ id }) => id.startsWith(term)),

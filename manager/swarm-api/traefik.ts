@@ -3,19 +3,19 @@ import type { Cancel, Clock } from '../../shared/util/clock.ts';
 import { isStopping, isWanted } from '../core/state/queries.ts';
 import type { Change, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import { givenLabelsOf, isServing, type Labels, phaseOf } from './container.ts';
-import type { Container } from './container-shapes.ts';
-import type { Question } from './source.ts';
+import type { Container } from './container-json.ts';
+import { givenLabelsOf, isServing, type Labels, phaseOf } from './container-status.ts';
+import type { SwarmRequest } from './source.ts';
 
-// What Traefik's docker provider needs to follow an update. At each event it lists the containers and inspects them one
-// by one, and it applies the result at most once in `providersThrottleDuration`.
+// Keeps Traefik's docker provider from dropping requests during an update. At each event Traefik lists the containers
+// and inspects them one by one, and it applies the result at most once in `providersThrottleDuration`.
 
 /**
- * From when Traefik has read a change: its default throttle of 2 s, 3 s to reload, which has taken 2 s on a busy
- * machine, and a second for its last requests.
+ * How long Traefik may keep routing to a container after it has read a change: its default throttle of 2 s, 3 s to
+ * reload (2 s has been seen on a busy machine), and a second for its last requests.
  */
 export const APPLY_MS = 6000;
-/** A Traefik that hangs holds up no update for longer. */
+/** The longest that an update waits for a Traefik that hangs. */
 export const READ_TIMEOUT_MS = 15_000;
 
 const DISABLED: Labels = { 'traefik.enable': 'false' };
@@ -37,9 +37,9 @@ function mayBeRouted(task: Task): boolean {
 }
 
 /**
- * Traefik drops a router that two containers define differently, as old and new replicas do while an update changes their
- * labels. So a service's routing is that of its newest task that serves, and tasks that differ from it are shown disabled.
- * What it gives is for one read of the state.
+ * Traefik drops a router that two containers define differently, as old and new replicas do while an update changes
+ * their labels. So the newest serving task defines a service's routing, and tasks that differ from it are shown as
+ * disabled. The returned function is valid for one read of the state.
  */
 export function overridesFor(state: State): (task: Task) => Labels | undefined {
   const routings = new Map<string, Labels | undefined>();
@@ -50,17 +50,17 @@ export function overridesFor(state: State): (task: Task) => Labels | undefined {
         .tasksOf(service)
         .filter(isWanted)
         .sort((a, b) => b.serial - a.serial);
-      const leader = newestFirst.find((each) => serves(state, each));
-      routings.set(service, leader && routingOf(leader));
+      const newest = newestFirst.find((each) => serves(state, each));
+      routings.set(service, newest && routingOf(newest));
     }
     const [own, current] = [routingOf(task), routings.get(service)];
-    // One that isn't running may not have its image's labels yet.
+    // A task that isn't running may not have reported its image's labels yet, so it is never disabled.
     const isRunning = phaseOf(task, state.nodes.get(task.nodeId)).status === 'running';
     return isRunning && current && !sameContent(own, current) ? DISABLED : undefined;
   };
 }
 
-function isTraefik({ client }: Question): boolean {
+function isTraefik({ client }: SwarmRequest): boolean {
   return client.startsWith('Traefik');
 }
 
@@ -69,19 +69,19 @@ interface List {
   number: number;
   atMs: number;
   byId: Map<string, Container>;
-  /** Traefik inspects them in order, so it has read all once it asks for this one. */
+  /** Traefik inspects containers in order, so it has read the whole list once it asks for this one. */
   lastId: string | undefined;
 }
 
-/** The Traefiks that read containers from this manager. They are told apart by the machine whose socket they use. */
+/** Tracks the Traefik instances that read containers from this manager, by the machine whose socket each uses. */
 export class TraefikClients {
   private readonly state: State;
   private readonly clock: Clock;
-  /** The latest, by hostname. */
+  /** The latest list that each machine's Traefik was sent. */
   private readonly lists = new Map<string, List>();
   /** The open streams of container events. */
-  private readonly followers = new Set<Question>();
-  /** Each is told when a machine's Traefik has read a list to its end. */
+  private readonly eventStreams = new Set<SwarmRequest>();
+  /** Callbacks for when a machine's Traefik has inspected a whole list. */
   private readonly waiters = new Set<(hostname: string, list: List) => void>();
   private listCount = 0;
 
@@ -90,34 +90,37 @@ export class TraefikClients {
     this.clock = clock;
   }
 
-  noteList(question: Question, containers: Container[], atMs: number): void {
-    if (!isTraefik(question)) return;
+  noteList(request: SwarmRequest, containers: Container[], atMs: number): void {
+    if (!isTraefik(request)) return;
     const byId = new Map(containers.map((each) => [each.id, each]));
-    this.lists.set(question.hostname, { number: ++this.listCount, atMs, byId, lastId: containers.at(-1)?.id });
+    this.lists.set(request.hostname, { number: ++this.listCount, atMs, byId, lastId: containers.at(-1)?.id });
   }
 
   /**
-   * A container as Traefik's latest list had it. If it inspected a new task before a switch and the old one after, it
-   * would find that neither serves, and answer 404 until its throttle let it look again.
+   * A container as Traefik's latest list had it. If Traefik inspected a new task before a switch and the old task after
+   * it, it would find that neither serves, and would answer 404 until its throttle let it read again.
    */
-  asListed(question: Question, id: string): Container | undefined {
-    const list = isTraefik(question) ? this.lists.get(question.hostname) : undefined;
-    if (list?.lastId === id) for (const waiter of this.waiters) waiter(question.hostname, list);
+  asListed(request: SwarmRequest, id: string): Container | undefined {
+    const list = isTraefik(request) ? this.lists.get(request.hostname) : undefined;
+    if (list?.lastId === id) for (const waiter of this.waiters) waiter(request.hostname, list);
     return list?.byId.get(id);
   }
 
-  /** For a stream of container events. Traefik opens it after its first list, so it is owed the events since `listedAtMs`. */
-  follow(question: Question): { listedAtMs: number; stop: Cancel } | undefined {
-    if (!isTraefik(question)) return undefined;
-    this.followers.add(question);
-    const listedAtMs = this.lists.get(question.hostname)?.atMs ?? Infinity;
-    return { listedAtMs, stop: () => void this.followers.delete(question) };
+  /**
+   * Registers Traefik's stream of events. Traefik opens it after its first list, so it must be sent the events since
+   * `listedAtMs`.
+   */
+  follow(request: SwarmRequest): { listedAtMs: number; stop: Cancel } | undefined {
+    if (!isTraefik(request)) return undefined;
+    this.eventStreams.add(request);
+    const listedAtMs = this.lists.get(request.hostname)?.atMs ?? Infinity;
+    return { listedAtMs, stop: () => void this.eventStreams.delete(request) };
   }
 
   /** Calls `done` once every Traefik that follows events has read the containers as they are now, and has had time to apply that. */
   afterReload(done: () => void): Cancel {
     const { clock, listCount } = this;
-    const unread = new Set([...this.followers].map(({ hostname }) => hostname));
+    const unread = new Set([...this.eventStreams].map(({ hostname }) => hostname));
     const awaitApplied = (): void => {
       this.waiters.delete(waiter);
       cancelTimer();
@@ -135,19 +138,19 @@ export class TraefikClients {
   }
 
   /**
-   * The tasks that a commit has told to stop, and that must answer until `afterReload`, since a Traefik still sends to
-   * them. A service's last serving task is not among them: its wait would only make the gap longer.
+   * The tasks that a commit stops while Traefik still routes to them. They must keep running until `afterReload`. A
+   * service's last serving task is not among them, since waiting would only lengthen the outage.
    */
   stillRouted(changes: readonly Change[]): Task[] {
-    if (this.followers.size === 0) return [];
+    if (this.eventStreams.size === 0) return [];
     const { state } = this;
-    const leaving = changes.flatMap((change) => {
+    const stopping = changes.flatMap((change) => {
       if (change.kind !== 'task' || !change.before || !change.after) return [];
       const { before, after } = change;
       return isStopping(after) && serves(state, before) && mayBeRouted(before) ? [after] : [];
     });
-    const services = new Set(leaving.map(({ spec }) => spec.service));
+    const services = new Set(stopping.map(({ spec }) => spec.service));
     const staying = new Set([...services].filter((name) => state.tasksOf(name).some((task) => serves(state, task))));
-    return leaving.filter(({ spec }) => staying.has(spec.service));
+    return stopping.filter(({ spec }) => staying.has(spec.service));
   }
 }

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { containerEvents } from '../../../manager/swarm-api/container-events.ts';
-import { inspectionOf } from '../../../manager/swarm-api/container-shapes.ts';
+import { inspectionOf } from '../../../manager/swarm-api/container-json.ts';
 import { CONTAINERS } from '../../../manager/swarm-api/containers.ts';
 import { APPLY_MS, READ_TIMEOUT_MS, TraefikClients } from '../../../manager/swarm-api/traefik.ts';
 import { on, port, service, World } from '../world.ts';
@@ -29,11 +29,11 @@ function watched(nodes = ['n1', 'n2']) {
     delayed.push(...traefik.stillRouted(changes).map(({ id }) => id));
     return writes;
   };
-  const scene = () => ({ state: world.state, nowMs: world.nowMs, managers: [], stamps: new Map(), hostname: 'n1' });
+  const cluster = () => ({ state: world.state, nowMs: world.nowMs, managers: [], stamps: new Map(), hostname: 'n1' });
   const plain = (value) => JSON.parse(JSON.stringify(value));
   const list = (query = {}) =>
-    plain(CONTAINERS.select(scene(), new URLSearchParams(query)).map(CONTAINERS.presenter(scene())));
-  const inspect = (term) => plain(inspectionOf(CONTAINERS.find(scene(), term)));
+    plain(CONTAINERS.select(cluster(), new URLSearchParams(query)).map(CONTAINERS.presenter(cluster())));
+  const inspect = (term) => plain(inspectionOf(CONTAINERS.find(cluster(), term)));
   const report = (id, status, details = {}) =>
     world.report(id, { state: 'running', containerId: `c-${id}`, details: { imageId: 'i', ...details }, ...status });
   return { world, traefik, timers, events, delayed, list, inspect, report };
@@ -141,13 +141,13 @@ test("an update that changes Traefik's labels never shows it two definitions of 
 test('the wait for Traefik runs from when each has read a newer list to its end, or from a timeout', () => {
   const { traefik, timers } = watched();
   const [one, two] = [TRAEFIK, { ...TRAEFIK, hostname: 'n2' }];
-  const list = (question) => traefik.noteList(question, [{ id: 'a' }, { id: 'z' }], 0);
-  for (const question of [one, two]) traefik.follow(question);
+  const list = (swarmRequest) => traefik.noteList(swarmRequest, [{ id: 'a' }, { id: 'z' }], 0);
+  for (const swarmRequest of [one, two]) traefik.follow(swarmRequest);
   list(one);
   const done = () => {};
   const cancel = traefik.afterReload(done);
   list(two);
-  for (const question of [one, two]) traefik.asListed(question, 'z');
+  for (const swarmRequest of [one, two]) traefik.asListed(swarmRequest, 'z');
   list(one);
   traefik.asListed(one, 'a');
   expect([...timers.keys()]).toEqual([READ_TIMEOUT_MS]);
@@ -173,10 +173,10 @@ test.each([
   expect(traefik.follow({ ...TRAEFIK, client: 'Docker-Client/28' })).toBeUndefined();
   update('box:2');
   expect(delayed).toEqual([]);
-  const follower = traefik.follow(TRAEFIK);
+  const traefikStream = traefik.follow(TRAEFIK);
   update('box:3');
   expect(delayed).toHaveLength(count);
-  follower.stop();
+  traefikStream.stop();
   update('box:4');
   expect(delayed).toHaveLength(count);
 });

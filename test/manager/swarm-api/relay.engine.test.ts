@@ -11,14 +11,14 @@ const server = sharedEtcd();
 test("a standby's socket gives the leader's answers, and its own once it leads", async () => {
   const etcd = server.options({ leaderTimeoutMs: 10_000 });
   const [one, two] = [join(tempDir(), 'swarm.sock'), join(tempDir(), 'swarm.sock')];
-  const leader = await runManager({ etcd, swarmSocket: one, nodeTimeoutMs: 600_000 });
-  await runManager({ etcd, swarmSocket: two, join: await leader.token('manager') });
+  const newest = await runManager({ etcd, swarmSocket: one, nodeTimeoutMs: 600_000 });
+  await runManager({ etcd, swarmSocket: two, join: await newest.token('manager') });
   await untilPasses(async () => expect((await ask(two, '/_ping')).headers).toMatchObject({ 'api-version': '1.52' }));
   const stream = await watch(two);
-  await leader.admin.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ replicas: 250 }) }));
+  await newest.admin.call('PUT', '/v1/stacks/demo', stackOf({ web: service({ replicas: 250 }) }));
   await untilPasses(() => expect(stream.events).toMatchObject([{ Type: 'service', Action: 'create' }]));
 
-  const agent = await leader.connect(await leader.join('n1'));
+  const agent = await newest.connect(await newest.join('n1'));
   agent.send({ type: 'reports', reports: [] });
   const [{ id }] = (await agent.next(({ tasks }) => tasks?.length > 0)).tasks;
   const report = (status) => agent.send({ type: 'reports', reports: [{ id, containerId: 'abc', ...status }] });
@@ -45,10 +45,10 @@ test("a standby's socket gives the leader's answers, and its own once it leads",
   }
   expect((await ask(two, '/services/demo_web', 'DELETE')).status).toBe(405);
   for (const kind of ['read', 'agent', 'manager'])
-    await expect(clientOf(await leader.token(kind)).call('GET', '/v1/swarm')).rejects.toThrow('of the kind admin');
+    await expect(clientOf(await newest.token(kind)).call('GET', '/v1/swarm')).rejects.toThrow('of the kind admin');
 
   const { body: before } = await ask(two, '/services/demo_web');
-  await leader.stop();
+  await newest.stop();
   await stream.ended;
   const after = await eventually(async () => {
     const { status, body } = await ask(two, '/services/demo_web');

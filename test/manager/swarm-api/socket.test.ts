@@ -6,13 +6,13 @@ import { join } from 'node:path';
 import { Command } from 'commander';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { managerOptions, managerSettings } from '../../../cli/daemon/flags.ts';
-import { listenAt } from '../../../manager/swarm-api/socket.ts';
+import { listenAt } from '../../../manager/swarm-api/listen.ts';
 import { SwarmSocket } from '../../../manager/swarm-api/swarm-socket.ts';
 import { SWARM_SOCKET } from '../../../shared/model/swarm-socket.ts';
 import { quiet, runManager, tempDir } from '../running.ts';
 import { ask } from './ask.ts';
 
-vi.mock('../../../manager/swarm-api/socket.ts', { spy: true });
+vi.mock('../../../manager/swarm-api/listen.ts', { spy: true });
 
 const somePath = () => join(tempDir(), 'berth', 'swarm.sock');
 const pings = async (path) => expect(await ask(path, '/_ping')).toMatchObject({ status: 200, body: 'OK' });

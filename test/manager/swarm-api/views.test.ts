@@ -8,9 +8,9 @@ const SOCKET = '/run/berth/swarm.sock';
 const ON_MANAGER = { constraints: ['node.role == manager'] };
 
 function list(world, of, { managers = [], ...query } = {}) {
-  const scene = { state: world.state, nowMs: world.nowMs, managers, stamps: new Map(), hostname: 'elsewhere' };
+  const cluster = { state: world.state, nowMs: world.nowMs, managers, stamps: new Map(), hostname: 'elsewhere' };
   const params = new URLSearchParams(query);
-  return JSON.parse(JSON.stringify(of.select(scene, params).map(of.presenter(scene, params))));
+  return JSON.parse(JSON.stringify(of.select(cluster, params).map(of.presenter(cluster, params))));
 }
 
 const states = (world) => list(world, TASKS).map(({ DesiredState, Status }) => `${DesiredState}/${Status.State}`);

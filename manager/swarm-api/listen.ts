@@ -17,8 +17,8 @@ async function clear(path: string): Promise<void> {
 }
 
 /**
- * Listens in the socket's own folder, and gives the socket the name `path` as well. Gives what ends that. The folder is
- * never removed, since containers have it mounted.
+ * Listens in the socket's own folder, and hard-links the socket to `path`. Returns a function that stops listening. The
+ * folder is never removed, since containers have it mounted.
  */
 export async function listenAt(server: Server, path: string): Promise<() => Promise<void>> {
   const folder = socketFolder(path);
@@ -29,7 +29,7 @@ export async function listenAt(server: Server, path: string): Promise<() => Prom
     throw error instanceof Refusal ? new Error('another manager is listening there') : error;
   });
   try {
-    // Docker may have made the folder. Closed, it keeps others out until the socket has its own mode.
+    // Docker may have created the folder. Mode 0700 keeps other users out until the socket has its own mode.
     await chmod(folder, 0o700);
     await clear(inner);
     await once(server.listen(inner), 'listening');

@@ -2,7 +2,7 @@ import type { ContainerDetails } from '../../shared/model/container-details.ts';
 import { baseOf, hasEnded, isWanted } from '../core/state/queries.ts';
 import type { Node, Task } from '../core/state/records.ts';
 
-// A task as Docker would describe its container. The container reads and the container events both go by this.
+// A task as Docker would describe its container. The container routes and the container events both use this.
 
 export type Labels = Record<string, string>;
 export type ContainerTask = Task & { nodeId: string; status: { containerId: string } };
@@ -20,8 +20,9 @@ export function hasContainer(task: Task | undefined): task is ContainerTask {
 }
 
 /**
- * Proxies send requests to a container that is `running` and has no health but `healthy`, so only a task that is up and
- * wanted is that. One that is to stop is `removing` from that moment, while it still answers.
+ * A task's container status. Proxies route to a container that is `running` and, if it has a health check, `healthy`.
+ * So only a task that is up and wanted is shown that way. A task that is about to stop shows as `removing` while it
+ * still answers.
  */
 export function phaseOf(task: Task, node: Node | undefined): Phase {
   const { up, state, details } = task.status;
@@ -41,7 +42,7 @@ export function nameOf({ spec, slot, id }: Task): string {
   return spec.container.settings?.containerName ?? `${spec.service}.${slot}.${id}`;
 }
 
-/** Its image's and its file's. */
+/** The labels from the task's image and from its Compose file. */
 export function givenLabelsOf({ spec, status }: Task): Labels {
   return { ...status.details?.labels, ...spec.container.labels };
 }

@@ -8,11 +8,12 @@ import { wantedNetworks } from '../core/network/attachments.ts';
 import { stopGraceMsOf } from '../core/state/queries.ts';
 import type { Spec } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import { idOf, NAMESPACE_LABEL, nanos } from './ids.ts';
+import { idOf, NAMESPACE_LABEL, nanos } from './encoding.ts';
 import { genericResourcesOf } from './nodes.ts';
 
-// Each field is copied by name, so that nothing which a spec gains can leak. The environment, the command, the entrypoint,
-// a health check's test and all drivers' options are left out on purpose: people put passwords in each of them.
+// Renders a spec as Swarm's task template. Each field is copied by name, so that a field which a spec gains can't leak.
+// The environment, the command, the entrypoint, a health check's test and all drivers' options are left out on purpose:
+// people put passwords in each of them.
 
 function some<Item>(items: Item[] | undefined): Item[] | undefined {
   return items?.length ? items : undefined;

@@ -5,10 +5,10 @@ export const NAMESPACE_LABEL = 'com.docker.stack.namespace';
 export const NEVER = '0001-01-01T00:00:00Z';
 
 const ID_LENGTH = 25;
-/** Or near it, in a number that is written exactly. */
+/** Nearly the largest int64, as a number that JSON writes without rounding. */
 const MAX_INT64 = 9e18;
 
-/** For what Berth knows by its name alone. It looks like Swarm's, and is the same on every manager. */
+/** A Swarm-style id for an object that Berth knows only by name. Every manager derives the same id. */
 export function idOf(kind: 'service' | 'network' | 'secret' | 'config', name: string): string {
   const hash = BigInt(`0x${createHash('sha256').update(`${kind} ${name}`).digest('hex')}`);
   return hash.toString(36).slice(-ID_LENGTH);

@@ -1,13 +1,13 @@
 import { isIP } from 'node:net';
 import type { Mount } from '../../shared/model/mount.ts';
-import { type ContainerTask, type Labels, nameOf, type Phase } from './container.ts';
 import { type ContainerNetwork, type ContainerPort, portsOf } from './container-network.ts';
-import { idOf, timeOf } from './ids.ts';
+import { type ContainerTask, type Labels, nameOf, type Phase } from './container-status.ts';
+import { idOf, timeOf } from './encoding.ts';
 
-// Each field is copied by name, as in template.ts, and the same are left out. So is a task's reason, which may quote a
-// health check's output.
+// Renders a container for Docker's list and inspect routes. As in task-template.ts, each field is copied by name, and the
+// fields that may hold passwords are left out. So is a task's reason, which may quote a health check's output.
 
-/** All that an answer says of one container, as of one moment. */
+/** A snapshot of one container, from which the answers are rendered. */
 export interface Container extends Phase {
   id: string;
   task: ContainerTask;
@@ -49,7 +49,7 @@ function mountOf(mount: Mount): object {
   return { Type: 'volume', Name: mount.source, ...common };
 }
 
-/** The address of a container that isn't running may be another's by now. */
+/** Only a running container shows its addresses. A stopped one's may belong to another container by now. */
 function networksOf({ network, status }: Container): object {
   return Object.fromEntries(
     network.attachments.map(({ network: name, address, prefix, aliases }) => [
@@ -120,7 +120,7 @@ export function inspectionOf(container: Container): object {
     RestartCount: restarts,
     State: {
       Status: status,
-      // Docker has this true while it restarts a container, and Traefik 2 goes by nothing else.
+      // Docker keeps `Running` true during a restart. Berth doesn't, because Traefik 2 routes by this field alone.
       Running: status === 'running',
       Paused: false,
       Restarting: status === 'restarting',

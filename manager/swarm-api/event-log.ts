@@ -5,8 +5,8 @@ import { isPerNode } from '../core/state/queries.ts';
 import type { Change, Node, Service } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { containerEvents } from './container-events.ts';
+import { idOf } from './encoding.ts';
 import { SWARM_LIMITS } from './http.ts';
-import { idOf } from './ids.ts';
 
 export interface SwarmEvent {
   type: 'node' | 'service' | 'network' | 'container';
@@ -16,6 +16,7 @@ export interface SwarmEvent {
   atMs: number;
 }
 
+/** When a node, service or network last changed, and the number of that change within the term. */
 export interface Stamp {
   count: number;
   atMs: number;
@@ -44,7 +45,7 @@ function nodeFacts({ availability, role, status }: Node): Facts {
   return { availability, role, state: status };
 }
 
-/** `KEY.old` and `KEY.new` for each that differs. */
+/** The attributes `KEY.old` and `KEY.new` for each fact that differs, as in Docker's update events. */
 function differences(before: Facts, after: Facts): Record<string, string> {
   const changed = Object.keys(after).filter((key) => before[key] !== after[key]);
   const pairs = changed.flatMap((key) => [
@@ -54,7 +55,10 @@ function differences(before: Facts, after: Facts): Record<string, string> {
   return Object.fromEntries(pairs.filter(([, value]) => value !== undefined));
 }
 
-/** Undefined if none of what the API shows has changed, as at each step of an update. */
+/**
+ * The attributes of a change's event. Undefined if nothing that the API shows has changed, as at each step of an
+ * update.
+ */
 function updateOf(change: Change): Record<string, string> | undefined {
   if (change.kind === 'service' && change.before && change.after) {
     const { before, after } = change;
@@ -74,12 +78,12 @@ function updateOf(change: Change): Record<string, string> | undefined {
   return {};
 }
 
-/** A term's changes as Docker's events. Like Docker's own, they are in memory only. */
-export class Chronicle {
+/** Turns the changes of one term into Docker's events. Like Docker's own, the events are kept in memory only. */
+export class EventLog {
   readonly listeners = new Set<(event: SwarmEvent) => void>();
   /** The latest change of each node, service and network that has had one in this term, by id. */
   readonly stamps = new Map<string, Stamp>();
-  /** Apart, since a large deploy's containers would push out all other events. */
+  /** Recent events by scope, so that a large deploy's container events don't push out all the others. */
   private readonly kept: Record<Scope, SwarmEvent[]> = { swarm: [], local: [] };
   private readonly state: State;
   private readonly clock: Clock;
@@ -112,7 +116,7 @@ export class Chronicle {
     for (const event of containerEvents(this.state, changes, this.clock.nowMs())) this.emit(event);
   }
 
-  /** The latest of the cluster's events and the latest of its containers', in order. */
+  /** The recent events of both scopes, oldest first. */
   past(): SwarmEvent[] {
     return [...this.kept.swarm, ...this.kept.local].sort((a, b) => a.atMs - b.atMs);
   }
