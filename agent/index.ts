@@ -9,7 +9,7 @@ import { formatDuration } from '../shared/util/quantity.ts';
 import { VERSION } from '../shared/util/version.ts';
 import type { RunningAgent } from './agent.ts';
 import type { ConfigFile, ConfigOptions } from './config/config-file.ts';
-import type { RunningContainer } from './docker/running.ts';
+import type { RunningContainer } from './docker/own-containers.ts';
 import type { Schedule } from './fingerprint/schedule.ts';
 import type { SurveyedNode } from './fingerprint/survey.ts';
 import { folderState } from './util/saved-state.ts';
@@ -57,16 +57,15 @@ export async function checkEnrolment(
 
 /** What `clearHost` would stop. Rejects if the engine doesn't answer. */
 export async function listRunning(dataDir: string): Promise<RunningContainer[]> {
-  const [{ DockerApi }, { greet }, { runningContainers }, { readSaved }] = await Promise.all([
-    import('./docker/api.ts'),
-    import('./docker/describe.ts'),
-    import('./docker/running.ts'),
+  const [{ DockerClient }, { runningContainers }, { readSaved }] = await Promise.all([
+    import('./docker/client.ts'),
+    import('./docker/own-containers.ts'),
     import('./identity/identity.ts'),
   ]);
   const { identity } = await readSaved(folderState(agentFolder(dataDir)));
   if (!identity) return [];
-  const api = new DockerApi({}, systemClock, new AbortController().signal);
-  await greet(api);
+  const api = new DockerClient({}, systemClock, new AbortController().signal);
+  await api.negotiateVersion();
   return runningContainers(api, { clusterId: identity.clusterId, nodeName: identity.name });
 }
 

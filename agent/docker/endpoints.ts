@@ -1,9 +1,10 @@
 // How a container's place on each of its networks is asked for, which depends on the version of the API.
-
+import type Docker from 'dockerode';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import { isOlder } from '../../shared/util/api-version.ts';
-import { networksOf } from './engine.ts';
+import { networksOf, type Owner } from './engine.ts';
+import { ownerLabels } from './labels.ts';
 
 /** From this API a create request takes several networks, each with its MAC address. `connect` drops one until 1.54. */
 const ENDPOINTS_SINCE = '1.44';
@@ -41,7 +42,7 @@ function endpointSysctlsOf(task: Assignment, apiVersion: string): [key: string, 
   return Object.entries(task.container.settings?.sysctls ?? {}).filter(([key]) => OF_ETH0.test(key));
 }
 
-export function endpointOf(network: NetworkAttachment, task: Assignment, apiVersion: string): object {
+export function endpointOf(network: NetworkAttachment, task: Assignment, apiVersion: string): Docker.EndpointSettings {
   const { name, aliases, ipv4Address, ipv6Address, linkLocalIps, macAddress } = network;
   const sysctls = name === primaryOf(task) ? endpointSysctlsOf(task, apiVersion) : [];
   const option = sysctls.map(([key, value]) => `${key.replace(OF_ETH0, '$1IFNAME')}=${value}`).join(',');
@@ -68,5 +69,29 @@ export function networkingOf(task: Assignment, apiVersion: string): Networking {
     endpoints: Object.fromEntries(joined.map((network) => [network.name, endpointOf(network, task, apiVersion)])),
     macAddress: takesOne ? joined[0]?.macAddress : undefined,
     sysctls: sysctls && Object.fromEntries(Object.entries(sysctls).filter(([key]) => !moved.has(key))),
+  };
+}
+
+/** The body of `POST /networks/create`. */
+export function networkRequest(network: NetworkAttachment, stack: string, owner: Owner): Docker.NetworkCreateOptions {
+  const { name, driver = 'bridge', ipam } = network;
+  return {
+    Name: name,
+    Driver: driver,
+    CheckDuplicate: true,
+    Internal: network.internal,
+    EnableIPv6: network.enableIpv6,
+    Options: network.driverOptions,
+    Labels: { ...network.labels, ...ownerLabels(owner), 'berth.stack': stack },
+    IPAM: ipam && {
+      Driver: ipam.driver ?? 'default',
+      Options: ipam.options,
+      Config: ipam.pools.map(({ subnet, ipRange, gateway, auxAddresses }) => ({
+        Subnet: subnet,
+        IPRange: ipRange,
+        Gateway: gateway,
+        AuxiliaryAddresses: auxAddresses,
+      })),
+    },
   };
 }

@@ -1,24 +1,20 @@
 import { readFileSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
+import type Docker from 'dockerode';
+import type { Hook } from '../../shared/model/settings.ts';
 import type { ExecCommand, TerminalSize } from '../../shared/protocol/exec.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hasCode } from '../../shared/util/fs.ts';
-import { pause } from '../../shared/util/wait.ts';
-import { ApiError, type DockerApi } from './api.ts';
-import type { RunningCommand } from './engine.ts';
-import { type Frame, frames } from './frames.ts';
+import { pause, withDeadline } from '../../shared/util/wait.ts';
+import type { DockerClient } from './client.ts';
+import type { HookResult, RunningCommand } from './engine.ts';
+import { hasStatus } from './errors.ts';
+import { type Frame, frames } from './output.ts';
 
 /** The engine may close the stream a moment before it knows the exit code. */
 const EXIT_POLL_MS = 50;
 const MAX_EXIT_POLLS = 200;
 const END_OF_TRANSMISSION = Buffer.from([4]);
-
-interface ExecInfo {
-  Running: boolean;
-  ExitCode: number | null;
-  Pid: number;
-  ContainerID: string;
-}
 
 /** A command that exits with input unread resets the connection, and what it printed before must not go with that. */
 async function* untilClosed(socket: Duplex): AsyncGenerator<Buffer> {
@@ -49,9 +45,9 @@ async function* outputOf(socket: Duplex, tty: boolean): AsyncGenerator<Frame> {
 
 class DockerCommand implements RunningCommand {
   readonly output: AsyncIterable<Frame>;
-  private readonly api: DockerApi;
+  private readonly api: DockerClient;
   private readonly clock: Clock;
-  private readonly path: string;
+  private readonly id: string;
   private readonly socket: Duplex;
   private readonly request: ExecCommand;
   private readonly signal: AbortSignal;
@@ -59,15 +55,15 @@ class DockerCommand implements RunningCommand {
   private isInputRefused = false;
   /** The command has had some of its input, and not the end of it. */
   private isMidInput = false;
-  private process: ExecInfo | undefined;
+  private process: Docker.ExecInspectInfo | undefined;
 
   constructor(
-    parts: { api: DockerApi; clock: Clock; path: string; socket: Duplex; signal: AbortSignal },
+    parts: { api: DockerClient; clock: Clock; id: string; socket: Duplex; signal: AbortSignal },
     request: ExecCommand,
   ) {
     this.api = parts.api;
     this.clock = parts.clock;
-    this.path = parts.path;
+    this.id = parts.id;
     this.socket = parts.socket;
     this.signal = parts.signal;
     this.request = request;
@@ -94,11 +90,10 @@ class DockerCommand implements RunningCommand {
     this.isMidInput = false;
   }
 
-  async resize({ rows, columns }: TerminalSize): Promise<void> {
+  async resize(size: TerminalSize): Promise<void> {
     if (!this.request.tty) return;
-    const call = { path: `${this.path}/resize`, query: { h: rows, w: columns }, signal: this.signal };
-    // It fails when the command has just ended.
-    await this.api.call({ method: 'POST', ...call }).catch(() => undefined);
+    // The call fails if the command has just ended.
+    await this.api.resizeExec(this.id, size, this.signal).catch(() => undefined);
   }
 
   async exitCode(): Promise<number> {
@@ -131,23 +126,24 @@ class DockerCommand implements RunningCommand {
       const info = await this.inspect();
       if (!info || info.ExitCode !== null) return;
       if (info.Pid > 1) this.process = info;
-      else await new Promise<void>((resolve) => this.clock.after(EXIT_POLL_MS, resolve));
+      else await pause(this.clock, EXIT_POLL_MS);
     }
   }
 
-  private inspect(): Promise<ExecInfo | undefined> {
-    return this.api.find<ExecInfo>({ method: 'GET', path: `${this.path}/json` });
+  private inspect(): Promise<Docker.ExecInspectInfo | undefined> {
+    return this.api.inspectExec(this.id);
   }
 }
 
 export async function execIn(
-  { api, clock }: { api: DockerApi; clock: Clock },
+  { api, clock }: { api: DockerClient; clock: Clock },
   containerId: string,
   request: ExecCommand & { privileged?: boolean | undefined },
   signal: AbortSignal,
 ): Promise<RunningCommand> {
   const { command, stdin = false, tty = false, size, user, workingDir, environment } = request;
-  const terminal = { Tty: tty, ConsoleSize: tty && size ? [size.rows, size.columns] : undefined };
+  const ConsoleSize: [number, number] | undefined = tty && size ? [size.rows, size.columns] : undefined;
+  const terminal = { Tty: tty, ConsoleSize };
   const streams = { AttachStdin: stdin, AttachStdout: true, AttachStderr: true };
   const body = {
     ...terminal,
@@ -159,19 +155,13 @@ export async function execIn(
     Privileged: request.privileged,
   };
   try {
-    const { Id } = await api.call<{ Id: string }>({
-      method: 'POST',
-      path: `/containers/${containerId}/exec`,
-      body,
-      signal,
-    });
-    const path = `/exec/${Id}`;
+    const id = await api.createExec(containerId, body, signal);
     let running: DockerCommand | undefined;
     const hangUp = (): void => void running?.hangUp().catch(() => undefined);
     // Listeners run in order, and this one has to come before the one that closes the connection.
     signal.addEventListener('abort', hangUp);
-    const socket = await api.hijack({ method: 'POST', path: `${path}/start`, body: terminal, signal });
-    running = new DockerCommand({ api, clock, path, socket, signal }, request);
+    const socket = await api.startExec(id, terminal, signal);
+    running = new DockerCommand({ api, clock, id, socket, signal }, request);
     if (signal.aborted) hangUp();
     // A cut leaves no time to look for the process.
     if (stdin) await running.findProcess();
@@ -179,7 +169,32 @@ export async function execIn(
     if (size) await running.resize(size);
     return running;
   } catch (error) {
-    if (error instanceof ApiError && [404, 409].includes(error.status)) throw new Error('its container is not running');
+    if (hasStatus(error, 404, 409)) throw new Error('its container is not running');
     throw error;
   }
+}
+
+/** Far more than a reason shows, so that no secret is cut in two before it is hidden. */
+const MAX_KEPT_BYTES = 64 * 1024;
+
+/** Runs a lifecycle hook in a container. Gives undefined if the hook doesn't end in time. */
+export function runHook(
+  parts: { api: DockerClient; clock: Clock },
+  containerId: string,
+  hook: Hook,
+  timeoutMs: number,
+): Promise<HookResult | undefined> {
+  const environment = Object.entries(hook.environment ?? {}).map(([key, value]) => `${key}=${value}`);
+  return withDeadline(parts.clock, timeoutMs, async (deadline) => {
+    try {
+      const running = await execIn(parts, containerId, { ...hook, environment }, deadline);
+      let kept = Buffer.alloc(0);
+      for await (const { bytes } of running.output)
+        if (kept.length < MAX_KEPT_BYTES) kept = Buffer.concat([kept, bytes]);
+      return { exitCode: await running.exitCode(), output: kept.toString() };
+    } catch (error) {
+      if (deadline.aborted) return undefined;
+      throw error;
+    }
+  });
 }

@@ -10,10 +10,9 @@ import { isOlder } from '../../shared/util/api-version.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
-import { ApiError, type DockerApi, inPath, isNotFound } from './api.ts';
+import type { DockerClient } from './client.ts';
 import { createRequest } from './create-request.ts';
-import { describe } from './describe.ts';
-import { endpointOf } from './endpoints.ts';
+import { endpointOf, networkRequest } from './endpoints.ts';
 import {
   type ContainerView,
   containerName,
@@ -29,29 +28,33 @@ import {
   type Owner,
   type RunningCommand,
 } from './engine.ts';
-import { execIn } from './exec.ts';
-import { explainContainerError, explainNetworkError, explainPullError, missingBindPath } from './explain.ts';
-import { hasImage } from './has-image.ts';
-import { runHook } from './hook.ts';
+import {
+  ApiError,
+  explainContainerError,
+  explainNetworkError,
+  explainPullError,
+  hasStatus,
+  missingBindPath,
+} from './errors.ts';
+import { execIn, runHook } from './exec.ts';
+import { describe } from './facts.ts';
 import { imageOf } from './image.ts';
+import { hasImage, Puller } from './images.ts';
 import { ownerFilter } from './labels.ts';
-import { justAfter, logLines } from './log-lines.ts';
-import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
-import { findOwn, giveName } from './naming.ts';
-import { networkRequest } from './networks.ts';
-import { Puller } from './pull.ts';
+import { justAfter, logLines } from './output.ts';
+import { findOwn, giveName } from './own-containers.ts';
 import { redact } from './redact.ts';
 import { borrowedBy, networkViewOf, sketchOf } from './views.ts';
 
 /** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
-const CHANGE_TIMEOUT_MS = 300_000;
+const SLOW_CHANGE = { timeoutMs: 300_000 };
 const SHORT_ID_LENGTH = 12;
 const KILL_TIMEOUT_MS = 30_000;
 
 export class DockerSession implements EngineSession {
   readonly facts: EngineFacts;
   private readonly version: Docker.DockerVersion;
-  readonly api: DockerApi;
+  readonly api: DockerClient;
   private readonly owner: Owner;
   private readonly puller: Puller;
   private readonly clock: Clock;
@@ -59,7 +62,7 @@ export class DockerSession implements EngineSession {
   private readonly nameTurns = new KeyedMutex();
 
   constructor(
-    api: DockerApi,
+    api: DockerClient,
     owner: Owner,
     engine: { facts: EngineFacts; version: Docker.DockerVersion },
     clock: Clock,
@@ -69,7 +72,7 @@ export class DockerSession implements EngineSession {
     this.facts = engine.facts;
     this.version = engine.version;
     this.clock = clock;
-    this.puller = new Puller(api, clock);
+    this.puller = new Puller(() => api, clock);
   }
 
   ping(kind?: 'routine'): Promise<void> {
@@ -81,7 +84,7 @@ export class DockerSession implements EngineSession {
   }
 
   async listContainers(): Promise<ContainerView[]> {
-    const all = await listContainers(this.api, { label: ownerFilter(this.owner) });
+    const all = await this.api.listContainers({ label: ownerFilter(this.owner) });
     return all.flatMap((info) => sketchOf(info, this.owner));
   }
 
@@ -90,7 +93,7 @@ export class DockerSession implements EngineSession {
   }
 
   async findNeighbour(name: string): Promise<Neighbour | undefined> {
-    const info = await inspectContainer(this.api, name);
+    const info = await this.api.inspectContainer(name);
     if (!info || (info.Name !== `/${name}` && name.length < SHORT_ID_LENGTH)) return undefined;
     return { id: info.Id, isRunning: info.State.Running && !info.State.Restarting, startedAt: info.State.StartedAt };
   }
@@ -99,15 +102,13 @@ export class DockerSession implements EngineSession {
     const name = containerName(task);
     try {
       await this.checkBeforeCreate(task);
-      const image = await inspectImage(this.api, imageOf(task));
+      const image = await this.api.inspectImage(imageOf(task));
       const body = createRequest(task, this.owner, this.apiVersion(), image?.Config?.Labels ?? {});
-      const { Id: id, Warnings } = await this.api.call<{ Id: string; Warnings?: string[] | null }>({
-        method: 'POST',
-        path: '/containers/create',
-        query: { name, platform: task.container.platform },
+      const { Id: id, Warnings } = await this.api.createContainer(
+        { name, platform: task.container.platform },
         body,
-        timeoutMs: CHANGE_TIMEOUT_MS,
-      });
+        SLOW_CHANGE,
+      );
       const skipped = this.unmetNeeds(task).map(
         ({ key, docker }) => `${key} is not applied: it needs Docker ${docker}`,
       );
@@ -131,28 +132,24 @@ export class DockerSession implements EngineSession {
       const givenName = task.container.settings?.containerName;
       if (givenName) await this.nameTurns.take(givenName, () => giveName(this.api, id, givenName, this.owner));
       for (const network of networksOf(task)) {
-        const path = `/networks/${inPath(network.name)}`;
         if (networks.includes(network.name)) {
           if (!rejoin) continue;
-          await this.api.call({ method: 'POST', path: `${path}/disconnect`, body: { Container: id, Force: true } });
+          await this.api.disconnectNetwork(network.name, id);
         }
-        const body = { Container: id, EndpointConfig: endpointOf(network, task, this.apiVersion()) };
-        await this.api.call({ method: 'POST', path: `${path}/connect`, body });
+        await this.api.connectNetwork(network.name, id, endpointOf(network, task, this.apiVersion()));
       }
-      await this.api.call({ method: 'POST', path: `/containers/${id}/start`, timeoutMs: CHANGE_TIMEOUT_MS });
+      await this.api.startContainer(id, SLOW_CHANGE);
     } catch (error) {
       throw explainContainerError(error, task, 'start');
     }
   }
 
   async stop({ id, stopGraceMs = DEFAULT_GRACE_MS }: ContainerView): Promise<void> {
-    await this.api.find({ method: 'POST', path: `/containers/${id}/stop`, timeoutMs: stopGraceMs + KILL_TIMEOUT_MS });
+    await this.api.stopContainer(id, { timeoutMs: stopGraceMs + KILL_TIMEOUT_MS });
   }
 
   async remove({ id, name, givenName }: ContainerView): Promise<void> {
-    await this.nameTurns.take(givenName ?? name, () =>
-      this.api.find({ method: 'DELETE', path: `/containers/${id}`, timeoutMs: CHANGE_TIMEOUT_MS }),
-    );
+    await this.nameTurns.take(givenName ?? name, () => this.api.removeContainer(id, SLOW_CHANGE));
   }
 
   async hasImage(image: string, platform?: string): Promise<boolean> {
@@ -168,7 +165,7 @@ export class DockerSession implements EngineSession {
   }
 
   async listNetworks(): Promise<NetworkView[]> {
-    const all = await this.api.call<Docker.NetworkInspectInfo[]>({ method: 'GET', path: '/networks' });
+    const all = await this.api.listNetworks();
     return all.map((info) => networkViewOf(info, this.owner));
   }
 
@@ -183,7 +180,7 @@ export class DockerSession implements EngineSession {
     }
     const body = networkRequest(wanted, stack, this.owner);
     try {
-      const { Id: id } = await this.api.call<{ Id: string }>({ method: 'POST', path: '/networks/create', body });
+      const id = await this.api.createNetwork(body);
       return { id, name, isOurs: true };
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
@@ -195,18 +192,17 @@ export class DockerSession implements EngineSession {
   }
 
   async removeNetwork({ id }: NetworkView): Promise<void> {
-    await this.api.find({ method: 'DELETE', path: `/networks/${id}` });
+    await this.api.removeNetwork(id);
   }
 
   async *logs(containerId: string, { follow, tail, after }: LogQuery, signal: AbortSignal): AsyncGenerator<LogLine[]> {
-    const query = { stdout: true, stderr: true, timestamps: true, follow, tail, since: after && justAfter(after) };
+    const query = { follow, tail, since: after && justAfter(after) };
     try {
-      const hasTerminal = (await inspectContainer(this.api, containerId))?.Config.Tty;
-      const path = `/containers/${containerId}/logs`;
-      yield* logLines(await this.api.stream({ method: 'GET', path, query, signal }), hasTerminal);
+      const hasTerminal = (await this.api.inspectContainer(containerId))?.Config.Tty;
+      yield* logLines(await this.api.logs(containerId, query, signal), hasTerminal);
     } catch (error) {
       // 409: the container is being removed.
-      if (isNotFound(error) || (error instanceof ApiError && error.status === 409)) return;
+      if (hasStatus(error, 404, 409)) return;
       if (error instanceof ApiError && /does not support reading/.test(error.message)) {
         throw new EngineError('refused', 'its logging driver keeps no log that the engine can read back');
       }
@@ -223,7 +219,7 @@ export class DockerSession implements EngineSession {
   }
 
   private apiVersion(): string {
-    return this.api.version ?? this.version.ApiVersion;
+    return this.api.apiVersion ?? this.version.ApiVersion;
   }
 
   private unmetNeeds({ container }: Assignment): EngineNeed[] {
@@ -246,7 +242,7 @@ export class DockerSession implements EngineSession {
     }
     for (const mount of mounts) {
       if (mount.type === 'volume' && mount.external && mount.source) {
-        const found = await this.api.find({ method: 'GET', path: `/volumes/${inPath(mount.source)}` });
+        const found = await this.api.inspectVolume(mount.source);
         if (!found) throw new EngineError('refused', `external volume ${mount.source} does not exist on the node`);
       }
       // The only form of bind that relabels always creates its path.

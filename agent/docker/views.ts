@@ -1,5 +1,5 @@
 import type Docker from 'dockerode';
-import { readArchitecture } from '../../shared/model/platform.ts';
+
 import { isAnonymous } from '../../shared/model/storage.ts';
 import { type BoundPort, MAX_ANONYMOUS_TARGETS } from '../../shared/model/task.ts';
 import type { ContainerView, NetworkView, Owner } from './engine.ts';
@@ -98,15 +98,6 @@ export function sketchOf(info: Docker.ContainerInfo, owner: Owner): ContainerVie
     const networks = Object.keys(info.NetworkSettings?.Networks ?? {});
     return [{ id: info.Id, ...identity, status: statusOf(info.State), ports, networks }];
   });
-}
-
-export function isBuiltFor(
-  image: { Os: string; Architecture: string; Variant?: string | undefined },
-  platform: string,
-): boolean {
-  const [os, spelling = image.Architecture, written] = platform.toLowerCase().split('/');
-  const { arch, variant = written } = readArchitecture(spelling);
-  return os === image.Os && arch === image.Architecture && (!variant || !image.Variant || variant === image.Variant);
 }
 
 export function networkViewOf(info: Docker.NetworkInspectInfo, owner: Owner): NetworkView {

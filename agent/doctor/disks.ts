@@ -1,17 +1,14 @@
 import { statfs } from 'node:fs/promises';
 import type { Finding } from '../../shared/protocol/doctor.ts';
 import { formatBytes } from '../../shared/util/quantity.ts';
-import type { EngineInfo } from '../docker/describe.ts';
+import type { EngineInfo } from '../docker/client.ts';
 import { finding } from '../util/finding.ts';
 import { HostFiles } from '../util/host-files.ts';
 
 const LEAST_FREE_BYTES = 1024 ** 3;
 
 /** The parts of `/info` that say where the engine keeps things. */
-type StorageInfo = Pick<EngineInfo, 'DockerRootDir'> & {
-  DriverStatus?: string[][] | null;
-  Containerd?: { Address?: string };
-};
+type StorageInfo = Pick<EngineInfo, 'DockerRootDir' | 'DriverStatus' | 'Containerd'>;
 
 /**
  * With the containerd image store, images and containers' own files are in containerd's folder, wherever `data-root` is.

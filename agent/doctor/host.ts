@@ -2,9 +2,8 @@ import type { Finding } from '../../shared/protocol/doctor.ts';
 import { isOlder } from '../../shared/util/api-version.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
-import { DockerApi } from '../docker/api.ts';
-import { type EngineInfo, greet } from '../docker/describe.ts';
-import { inspectNetwork } from '../docker/lookups.ts';
+import type { EngineInfo } from '../docker/client.ts';
+import { DockerClient } from '../docker/client.ts';
 import { examineForwarding } from '../hooks/cni/forwarding.ts';
 import type { HostContext } from '../hooks/context.ts';
 import { engineFindings, hostFindings, obstacleIn } from '../hooks/network/checks.ts';
@@ -19,8 +18,8 @@ const EARLIEST_MS = Date.UTC(2026, 0);
 const MAX_CNI_FINDINGS = 20;
 
 /** Only a start of Docker puts its rules back. They can be seen only by root, on the engine's own host. */
-async function chainFindings(api: DockerApi, { FirewallBackend }: EngineInfo): Promise<Finding[]> {
-  const bridge = await inspectNetwork(api, 'bridge');
+async function chainFindings(api: DockerClient, { FirewallBackend }: EngineInfo): Promise<Finding[]> {
+  const bridge = await api.inspectNetwork('bridge');
   // An engine that is told to leave iptables alone turns this off too.
   const hasRules = bridge?.Options?.['com.docker.network.bridge.enable_ip_masquerade'] === 'true';
   if (!hasRules || FirewallBackend?.Driver?.startsWith('nftables')) return [];
@@ -41,11 +40,11 @@ async function cniFindings(state: HostContext['state'] | undefined): Promise<Fin
 
 async function dockerFindings(signal: AbortSignal, agentFolder: string | undefined): Promise<Finding[]> {
   try {
-    const api = new DockerApi({}, systemClock, signal);
-    const { Version, ApiVersion } = await greet(api);
+    const api = new DockerClient({}, systemClock, signal);
+    const { Version, ApiVersion } = await api.negotiateVersion();
     const isOld = isOlder(ApiVersion, OLDEST_API);
     // With no version, and so in the engine's newest API: below 1.49, `/info` leaves the firewall's backend out.
-    const { findings, info } = await engineFindings(new DockerApi({}, systemClock, signal));
+    const { findings, info } = await engineFindings(new DockerClient({}, systemClock, signal));
     return [
       finding('engine', isOld && `Docker is ${Version}`, 'upgrade it to 20.10 or later'),
       finding(

@@ -1,5 +1,5 @@
 import type { Finding } from '../../shared/protocol/doctor.ts';
-import type { EngineInfo } from '../docker/describe.ts';
+import type { EngineInfo } from '../docker/client.ts';
 import { finding } from '../util/finding.ts';
 
 /** The folders that a snap has in common with its host. */

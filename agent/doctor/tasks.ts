@@ -1,6 +1,5 @@
 import type { TaskProbes } from '../../shared/protocol/doctor.ts';
-import type { DockerApi } from '../docker/api.ts';
-import { inspectContainer } from '../docker/lookups.ts';
+import type { DockerClient } from '../docker/client.ts';
 import { run, unlessRefused } from '../hooks/network/kernel/programs.ts';
 import { PROBE_PORT } from '../hooks/network/layout.ts';
 
@@ -24,12 +23,12 @@ Promise.all(process.argv.slice(1).map(knock)).then((answers) => {
 
 /** Which of the addresses answer a container, or the host. Null if the container's network can't be entered. */
 export async function probeTasks(
-  docker: () => DockerApi,
+  docker: () => DockerClient,
   { containerId, addresses }: TaskProbes[number],
 ): Promise<boolean[] | null> {
   const knock = ['-e', KNOCK, ...addresses];
   if (containerId === undefined) return JSON.parse(await run(process.execPath, knock));
-  const namespace = (await inspectContainer(docker(), containerId))?.NetworkSettings.SandboxKey;
+  const namespace = (await docker().inspectContainer(containerId))?.NetworkSettings.SandboxKey;
   if (!namespace) return null;
   const answers = await run('nsenter', [`--net=${namespace}`, process.execPath, ...knock]).catch(unlessRefused);
   return answers === undefined ? null : JSON.parse(answers);

@@ -4,7 +4,7 @@ import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import type { ConfigFile } from '../config/config-file.ts';
-import { describeOnce } from '../docker/describe.ts';
+import { describeOnce } from '../docker/facts.ts';
 import { Fingerprinter } from './fingerprinter.ts';
 import { hostProbes, thisHost } from './probes.ts';
 

@@ -2,7 +2,7 @@ import type { ManagerClient } from '../../shared/client/client.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import type { Log } from '../../shared/util/log.ts';
 import type { AgentConfig } from '../config/schema.ts';
-import type { DockerApi } from '../docker/api.ts';
+import type { DockerClient } from '../docker/client.ts';
 import type { Owner } from '../docker/engine.ts';
 import type { SavedState } from '../util/saved-state.ts';
 
@@ -17,7 +17,7 @@ export interface HostContext {
   log: Log;
   config(): AgentConfig;
   /** Throws a transient EngineError while the engine can't be reached. */
-  docker(): DockerApi;
+  docker(): DockerClient;
   /** With the node's own credential. */
   manager(): ManagerClient;
   factsChanged(): void;

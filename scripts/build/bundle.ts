@@ -30,6 +30,8 @@ const STAND_INS: [path: RegExp, contents: string][] = [
     /docker-modem\/lib\/ssh\.js$/,
     "module.exports = (options) => requireInstalled('docker-modem/lib/ssh.js')(options);",
   ],
+  // dockerode uses these only to build images, which the agent never does. They would load gRPC, protobufjs and tar-stream.
+  [/node_modules\/(dockerode\/lib\/(session|buildkit)\.js$|tar-fs\/|@balena\/dockerignore\/)/, 'module.exports = {};'],
 ];
 
 /** The CommonJS libraries need a `require`. The bundler doesn't follow one by another name. */

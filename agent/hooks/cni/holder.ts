@@ -1,11 +1,10 @@
 import { Readable } from 'node:stream';
-import { buffer } from 'node:stream/consumers';
+
 import type Docker from 'dockerode';
 import type { Assignment } from '../../../shared/model/task.ts';
-import { ApiError, inPath } from '../../docker/api.ts';
 import { containerName, EngineError } from '../../docker/engine.ts';
+import { ApiError } from '../../docker/errors.ts';
 import { isOwnedBy, ownerLabels } from '../../docker/labels.ts';
-import { inspectContainer, inspectImage } from '../../docker/lookups.ts';
 import type { HostContext } from '../context.ts';
 import { ARCHITECTURES, pauseProgram } from './pause.ts';
 
@@ -37,7 +36,7 @@ export class Holders {
   async start(task: Assignment): Promise<Holder> {
     try {
       const id = (await this.find(task.id))?.Id ?? (await this.create(task));
-      await this.context.docker().call({ method: 'POST', path: `/containers/${id}/start` });
+      await this.context.docker().startContainer(id);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       throw new EngineError(
@@ -54,23 +53,22 @@ export class Holders {
   async removeStranded(task: Assignment, holder: Holder): Promise<void> {
     const own = await this.inspect(containerName(task));
     if (!own || own.HostConfig.NetworkMode === `container:${holder.Id}`) return;
-    await this.context.docker().find({ method: 'DELETE', path: `/containers/${own.Id}` });
+    await this.context.docker().removeContainer(own.Id);
     throw new EngineError('transient', 'the container that held its network was removed');
   }
 
   async remove(taskId: string): Promise<void> {
     const holder = await this.find(taskId);
-    if (holder)
-      await this.context.docker().find({ method: 'DELETE', path: `/containers/${holder.Id}`, query: { force: true } });
+    if (holder) await this.context.docker().removeContainer(holder.Id, { force: true });
   }
 
   async removeImage(): Promise<void> {
-    await this.context.docker().find({ method: 'DELETE', path: `/images/${inPath(IMAGE)}` });
+    await this.context.docker().removeImage(IMAGE);
   }
 
   private async inspect(name: string): Promise<Holder | undefined> {
     const { docker, owner } = this.context;
-    const found = await inspectContainer(docker(), name);
+    const found = await docker().inspectContainer(name);
     return isOwnedBy(found?.Config.Labels, owner) ? found : undefined;
   }
 
@@ -100,25 +98,19 @@ export class Holders {
         LogConfig: { Type: 'none' },
       },
     };
-    const query = { name: nameOf(id) };
-    return (
-      await this.context.docker().call<{ Id: string }>({ method: 'POST', path: '/containers/create', query, body })
-    ).Id;
+    return (await this.context.docker().createContainer({ name: nameOf(id) }, body)).Id;
   }
 
   private async importImage(): Promise<void> {
     const docker = this.context.docker();
-    if (await inspectImage(docker, IMAGE)) return;
-    const { Arch: arch } = await docker.call<Docker.DockerVersion>({ method: 'GET', path: '/version' });
+    if (await docker.inspectImage(IMAGE)) return;
+    const { Arch: arch } = await docker.version();
     const program = pauseProgram(arch);
     if (!program)
       throw new EngineError('refused', `CNI networks need an engine for ${ARCHITECTURES.join(', ')}, not ${arch}`);
     const archive = (await import('tar-stream')).pack();
     archive.entry({ name: 'pause', mode: 0o555 }, program);
     archive.finalize();
-    const query = { fromSrc: '-', repo: IMAGE };
-    await buffer(
-      await docker.stream({ method: 'POST', path: '/images/create', query, archive: Readable.from(archive) }),
-    );
+    await docker.importImage(IMAGE, Readable.from(archive));
   }
 }

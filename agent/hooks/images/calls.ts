@@ -10,17 +10,16 @@ import {
   type ServiceQuery,
   UPLOAD_IMAGE,
 } from '../../../shared/protocol/images.ts';
-import { type DockerApi, inPath } from '../../docker/api.ts';
+import type { DockerClient } from '../../docker/client.ts';
 import { isOwnedBy } from '../../docker/labels.ts';
-import { inspectContainer, inspectImage, listContainers } from '../../docker/lookups.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle } from '../task-hook.ts';
 import { listImages } from './engine-images.ts';
 
 const SWARM_STACK_LABEL = 'com.docker.stack.namespace';
 
-async function describe(api: DockerApi, nameOrId: string, repository: string): Promise<NodeImage | undefined> {
-  const found: (Docker.ImageInspectInfo & { Variant?: string }) | undefined = await inspectImage(api, nameOrId);
+async function describe(api: DockerClient, nameOrId: string, repository: string): Promise<NodeImage | undefined> {
+  const found = await api.inspectImage(nameOrId);
   if (!found) return undefined;
   const names = (found.RepoDigests ?? []).filter((name) => isSameRepository(name, repository));
   return {
@@ -46,27 +45,22 @@ function isRunning({ State }: Docker.ContainerInfo): boolean {
 }
 
 async function previousContainer(
-  api: DockerApi,
+  api: DockerClient,
   candidates: Docker.ContainerInfo[],
   name: string,
 ): Promise<PreviousImages['container']> {
   for (const info of candidates.sort((a, b) => Number(isRunning(b)) - Number(isRunning(a)) || b.Created - a.Created)) {
     // The list shows an id in place of the name once the tag has moved. Swarm and Berth add a digest to the name.
-    const [createdFrom = ''] = (await inspectContainer(api, info.Id))?.Config.Image.split('@') ?? [];
+    const [createdFrom = ''] = (await api.inspectContainer(info.Id))?.Config.Image.split('@') ?? [];
     const image = fullName(createdFrom) === fullName(name) && (await describe(api, info.ImageID, name));
     if (image) return { image, isRunning: isRunning(info), createdAtMs: info.Created * 1000 };
   }
   return undefined;
 }
 
-async function pulledBySwarm(api: DockerApi, stack: string, { image, data }: ServiceQuery): Promise<NodeImage[]> {
-  const filters = JSON.stringify({ label: [`${SWARM_STACK_LABEL}=${stack}`] });
-  const { Volumes } = await api.call<{ Volumes: { Name: string }[] | null }>({
-    method: 'GET',
-    path: '/volumes',
-    query: { filters },
-  });
-  if (!Volumes?.some(({ Name }) => data.includes(Name))) return [];
+async function pulledBySwarm(api: DockerClient, stack: string, { image, data }: ServiceQuery): Promise<NodeImage[]> {
+  const volumes = await api.listVolumes({ label: [`${SWARM_STACK_LABEL}=${stack}`] });
+  if (!volumes.some(({ Name }) => data.includes(Name))) return [];
   const untagged = (await listImages(api)).filter(({ names }) => {
     const own = names.filter((name) => isSameRepository(name, image));
     return own.length > 0 && own.every((name) => name.includes('@'));
@@ -80,7 +74,7 @@ export function imageHandlers({ docker, owner, manager }: HostContext): Handler[
   return [
     handle(FIND_PREVIOUS_IMAGES, async ({ stack, services }) => {
       const api = docker();
-      const foreign = (await listContainers(api, {})).filter(({ Labels }) => !isOwnedBy(Labels, owner));
+      const foreign = (await api.listContainers()).filter(({ Labels }) => !isOwnedBy(Labels, owner));
       const answers: PreviousImages[] = [];
       for (const service of services) {
         const { image, data } = service;
@@ -94,13 +88,12 @@ export function imageHandlers({ docker, owner, manager }: HostContext): Handler[
       return answers;
     }),
     handle(INSPECT_IMAGE, async ({ image, containerId }) => {
-      const nameOrId = containerId ? (await inspectContainer(docker(), containerId))?.Image : image;
+      const nameOrId = containerId ? (await docker().inspectContainer(containerId))?.Image : image;
       return { found: nameOrId ? await describe(docker(), nameOrId, image) : undefined };
     }),
     handle(UPLOAD_IMAGE, async ({ id }, signal) => {
       // An engine may copy the whole image before it answers.
-      const path = `/images/${inPath(id)}/get`;
-      const archive = await docker().stream({ method: 'GET', path, signal, timeoutMs: Infinity });
+      const archive = await docker().saveImage(id, { signal, timeoutMs: Infinity });
       try {
         (await manager().open('PUT', `/v1/node/images/${id}`, archive, signal)).resume();
       } finally {

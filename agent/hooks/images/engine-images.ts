@@ -1,6 +1,5 @@
 import type Docker from 'dockerode';
-import { type DockerApi, inPath } from '../../docker/api.ts';
-import { inspectImage, listContainers } from '../../docker/lookups.ts';
+import type { DockerClient } from '../../docker/client.ts';
 
 /** An image on the node's engine. */
 export interface KnownImage {
@@ -14,25 +13,24 @@ function knownImage({ Id, RepoTags, RepoDigests }: Docker.ImageInfo | Docker.Ima
 }
 
 /** The first of these names or ids that the engine has. */
-export async function findImage(api: DockerApi, ...names: string[]): Promise<KnownImage | undefined> {
+export async function findImage(api: DockerClient, ...names: string[]): Promise<KnownImage | undefined> {
   for (const name of names) {
-    const found = await inspectImage(api, name);
+    const found = await api.inspectImage(name);
     if (found) return knownImage(found);
   }
   return undefined;
 }
 
-export async function listImages(api: DockerApi): Promise<KnownImage[]> {
-  const query = { all: true, digests: true };
-  return (await api.call<Docker.ImageInfo[]>({ method: 'GET', path: '/images/json', query })).map(knownImage);
+export async function listImages(api: DockerClient): Promise<KnownImage[]> {
+  return (await api.listImages({ all: true, digests: true })).map(knownImage);
 }
 
 /** By any container, stopped ones too, of this image or of one that was built on it. */
-export async function isInUse(api: DockerApi, id: string): Promise<boolean> {
-  return (await listContainers(api, { ancestor: [id] })).length > 0;
+export async function isInUse(api: DockerClient, id: string): Promise<boolean> {
+  return (await api.listContainers({ ancestor: [id] })).length > 0;
 }
 
 /** The image goes with its last name. */
-export async function removeName(api: DockerApi, name: string): Promise<void> {
-  await api.find({ method: 'DELETE', path: `/images/${inPath(name)}`, query: { noprune: true }, timeoutMs: 300_000 });
+export async function removeName(api: DockerClient, name: string): Promise<void> {
+  await api.removeImage(name, { noprune: true, timeoutMs: 300_000 });
 }

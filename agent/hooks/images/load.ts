@@ -2,10 +2,9 @@ import { Readable } from 'node:stream';
 import { shippedTag } from '../../../shared/model/image.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
-import { jsonLines } from '../../../shared/util/streams.ts';
-import { ApiError } from '../../docker/api.ts';
 import { EngineError } from '../../docker/engine.ts';
-import { type Progress, PULL_STALL_MS } from '../../docker/pull.ts';
+import { ApiError } from '../../docker/errors.ts';
+import { PULL_STALL_MS } from '../../docker/images.ts';
 import { redact } from '../../docker/redact.ts';
 import type { HostContext } from '../context.ts';
 import { removeName } from './engine-images.ts';
@@ -49,15 +48,8 @@ export async function loadImage(
     watch(PULL_STALL_MS);
     const bytes = await context.manager().open('GET', `/v1/node/images/${id}`, undefined, signal);
     const archive = Readable.from(watched(bytes), { objectMode: false });
-    const answer = await api.stream({
-      method: 'POST',
-      path: '/images/load',
-      query: { quiet: true },
-      archive,
-      signal,
-      timeoutMs: Infinity,
-    });
-    for await (const { errorDetail, error, stream = '' } of jsonLines<Progress>(answer)) {
+    const answer = await api.loadImage(archive, { signal, timeoutMs: Infinity });
+    for await (const { errorDetail, error, stream = '' } of answer) {
       const [, notUnpacked] = UNPACK_FAILURE.exec(stream) ?? [];
       // Left there, it would pass for an image that the node has, and never be tidied away.
       if (notUnpacked) await removeName(api, shippedTag(id)).catch(() => undefined);

@@ -6,7 +6,7 @@ import type { Assignment } from '../../../shared/model/task.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { EngineError, type EngineSession } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
-import { Puller } from '../../docker/pull.ts';
+import { Puller } from '../../docker/images.ts';
 import type { HostContext } from '../context.ts';
 import type { ImageSupply } from '../task-hook.ts';
 import { findImage } from './engine-images.ts';
@@ -39,7 +39,7 @@ export class Supply implements ImageSupply {
   constructor(context: HostContext, tidier: Tidier) {
     this.context = context;
     this.tidier = tidier;
-    this.puller = new Puller({ stream: (call) => context.docker().stream(call) }, context.clock);
+    this.puller = new Puller(() => context.docker(), context.clock);
   }
 
   async has(task: Assignment, engine: EngineSession): Promise<boolean> {

@@ -3,8 +3,9 @@ import { shippedTag } from '../../../shared/model/image.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
-import { ApiError, type DockerApi } from '../../docker/api.ts';
+import type { DockerClient } from '../../docker/client.ts';
 import { EngineError } from '../../docker/engine.ts';
+import { ApiError } from '../../docker/errors.ts';
 import { KeptFile } from '../../util/kept-file.ts';
 import type { HostContext } from '../context.ts';
 import { findImage, isInUse, listImages, removeName } from './engine-images.ts';
@@ -146,7 +147,7 @@ export class Tidier {
   }
 
   /** Whether Berth is done with it. */
-  private async remove(api: DockerApi, id: string, { names }: Entry): Promise<boolean> {
+  private async remove(api: DockerClient, id: string, { names }: Entry): Promise<boolean> {
     const image = await findImage(api, id);
     if (!image) return true;
     try {

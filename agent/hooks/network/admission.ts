@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:net';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
-import { DockerApi } from '../../docker/api.ts';
-import type { EngineInfo } from '../../docker/describe.ts';
+import type { EngineInfo } from '../../docker/client.ts';
+import { DockerClient } from '../../docker/client.ts';
 import { HostFiles } from '../../util/host-files.ts';
 import type { HostContext } from '../context.ts';
 import { engineFindings, hostFindings, obstacleIn } from './checks.ts';
@@ -40,7 +40,7 @@ export class Admission {
   async check(): Promise<void> {
     if (this.isAdmitted) return;
     // Its own connection, since the answer is needed for the first hello, which doesn't wait for anything later.
-    const api = new DockerApi({}, this.context.clock, this.signal);
+    const api = new DockerClient({}, this.context.clock, this.signal);
     const asking = Promise.all([engineFindings(api), findNetwork(api)]).catch(() => undefined);
     try {
       const hostObstacle = this.isHostFit ? undefined : (obstacleIn(await hostFindings()) ?? (await this.takeLock()));

@@ -1,7 +1,6 @@
 import { isIPv4 } from 'node:net';
 import type Docker from 'dockerode';
 import { messageOf } from '../../../shared/util/errors.ts';
-import { inspectContainer } from '../../docker/lookups.ts';
 import type { HostContext } from '../context.ts';
 import { findNetwork } from './docker-network.ts';
 import { type Link, links } from './kernel/devices.ts';
@@ -227,7 +226,7 @@ export class BridgePorts {
     for (const [id, { MacAddress, IPv4Address }] of Object.entries(network?.Containers ?? {})) {
       const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
       if (known.has(alias) || !ALIAS.test(alias)) continue;
-      const container = await inspectContainer(api, id);
+      const container = await api.inspectContainer(id);
       inside.set(alias, container ? await enter(container) : []);
     }
     return network !== undefined;

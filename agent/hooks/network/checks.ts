@@ -1,8 +1,6 @@
 import { readFile, realpath } from 'node:fs/promises';
 import type { Finding } from '../../../shared/protocol/doctor.ts';
-import type { DockerApi } from '../../docker/api.ts';
-import { type EngineInfo, infoOf } from '../../docker/describe.ts';
-import { inspectNetwork } from '../../docker/lookups.ts';
+import type { DockerClient, EngineInfo } from '../../docker/client.ts';
 import { finding } from '../../util/finding.ts';
 import { HostFiles, ifThere } from '../../util/host-files.ts';
 import { deviceNames } from './kernel/host.ts';
@@ -80,8 +78,8 @@ async function isSocketOfThisNamespace(path: string): Promise<boolean> {
 }
 
 /** Throws if the engine can't be reached. */
-export async function engineFindings(api: DockerApi): Promise<{ findings: Finding[]; info: EngineInfo }> {
-  const [info, builtIn] = await Promise.all([infoOf(api), inspectNetwork(api, 'bridge')]);
+export async function engineFindings(api: DockerClient): Promise<{ findings: Finding[]; info: EngineInfo }> {
+  const [info, builtIn] = await Promise.all([api.info(), api.inspectNetwork('bridge')]);
   const isDesktop = /Docker Desktop/i.test(info.OperatingSystem ?? '');
   const isRootless = info.SecurityOptions?.includes('name=rootless');
   const findings = [

@@ -1,9 +1,9 @@
 import type Docker from 'dockerode';
 import type { NetworkSettings } from '../../../shared/protocol/network.ts';
 import { isOlder } from '../../../shared/util/api-version.ts';
-import { ApiError, type DockerApi } from '../../docker/api.ts';
+import type { DockerClient } from '../../docker/client.ts';
 import { EngineError, type Owner } from '../../docker/engine.ts';
-import { inspectNetwork } from '../../docker/lookups.ts';
+import { ApiError, unlessNotFound } from '../../docker/errors.ts';
 import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
 
 const MTU = 'com.docker.network.driver.mtu';
@@ -17,8 +17,8 @@ function labelOf({ clusterId, nodeName }: Owner): string {
   return `${clusterId}/${nodeName}`;
 }
 
-export function findNetwork(api: DockerApi): Promise<DockerNetwork | undefined> {
-  return inspectNetwork(api, DOCKER_NETWORK);
+export function findNetwork(api: DockerClient): Promise<DockerNetwork | undefined> {
+  return api.inspectNetwork(DOCKER_NETWORK);
 }
 
 /** Another node's network may be taken over once nothing runs on it: its cluster is dead, or has nothing to lose. */
@@ -30,13 +30,12 @@ export function ownerObstacle(network: DockerNetwork | undefined, owner: Owner):
   return `containers of another cluster or node are on the Docker network ${DOCKER_NETWORK}; remove them`;
 }
 
-async function remove(api: DockerApi, { Id, Containers = {} }: DockerNetwork): Promise<void> {
-  for (const Container of Object.keys(Containers))
-    await api.find({ method: 'POST', path: `/networks/${Id}/disconnect`, body: { Container, Force: true } });
-  await api.find({ method: 'DELETE', path: `/networks/${Id}` });
+async function remove(api: DockerClient, { Id, Containers = {} }: DockerNetwork): Promise<void> {
+  for (const container of Object.keys(Containers)) await api.disconnectNetwork(Id, container).catch(unlessNotFound);
+  await api.removeNetwork(Id);
 }
 
-export async function removeNetwork(api: DockerApi, owner: Owner): Promise<void> {
+export async function removeNetwork(api: DockerClient, owner: Owner): Promise<void> {
   const network = await findNetwork(api);
   if (network?.Labels?.[OWNER_LABEL] === labelOf(owner)) await remove(api, network);
 }
@@ -46,7 +45,12 @@ function gatewayModeFor(apiVersion: string): string | undefined {
   return isOlder(apiVersion, '1.48') ? undefined : 'nat-unprotected';
 }
 
-export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: Owner, apiVersion = ''): object {
+export function networkRequest(
+  { range, subnet, mtu }: NetworkSettings,
+  owner: Owner,
+  apiVersion = '',
+): Docker.NetworkCreateOptions {
+  const gatewayMode = gatewayModeFor(apiVersion);
   return {
     Name: DOCKER_NETWORK,
     Driver: 'bridge',
@@ -60,7 +64,7 @@ export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: O
       'com.docker.network.bridge.enable_icc': 'true',
       'com.docker.network.bridge.enable_ip_masquerade': 'false',
       'com.docker.network.bridge.trusted_host_interfaces': TUNNEL,
-      [GATEWAY_MODE]: gatewayModeFor(apiVersion),
+      ...(gatewayMode && { [GATEWAY_MODE]: gatewayMode }),
     },
   };
 }
@@ -70,7 +74,7 @@ export function networkRequest({ range, subnet, mtu }: NetworkSettings, owner: O
  * True if it was made now.
  */
 export async function ensureNetwork(
-  api: DockerApi,
+  api: DockerClient,
   { settings, owner, isIdle }: { settings: NetworkSettings; owner: Owner; isIdle(): boolean },
 ): Promise<boolean> {
   const found = await findNetwork(api);
@@ -80,14 +84,14 @@ export async function ensureNetwork(
   const isUsable = found?.Labels?.[OWNER_LABEL] === labelOf(owner) && pool?.IPRange === settings.subnet;
   if (isUsable && (!isIdle() || Object.keys(found.Containers ?? {}).length > 0)) return false;
   try {
-    const { ApiVersion } = await api.call<Docker.DockerVersion>({ method: 'GET', path: '/version' });
+    const { ApiVersion } = await api.version();
     const isCurrent =
       pool?.Subnet === settings.range &&
       found?.Options?.[MTU] === String(settings.mtu) &&
       found.Options[GATEWAY_MODE] === gatewayModeFor(ApiVersion);
     if (isUsable && isCurrent) return false;
     if (found) await remove(api, found);
-    await api.call({ method: 'POST', path: '/networks/create', body: networkRequest(settings, owner, ApiVersion) });
+    await api.createNetwork(networkRequest(settings, owner, ApiVersion));
     return true;
   } catch (error) {
     if (!(error instanceof ApiError)) throw error;

@@ -3,7 +3,6 @@ import { type ContainerDetails, DETAIL_LIMITS } from '../../../shared/model/cont
 import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { type ContainerView, isAlive } from '../../docker/engine.ts';
-import { inspectContainer } from '../../docker/lookups.ts';
 import type { HostContext } from '../context.ts';
 
 const RETRY_MS = 1000;
@@ -92,7 +91,7 @@ export class DetailReporter {
   private async inspect(inspection: Inspection, task: Assignment, containerId: string): Promise<void> {
     const { docker, clock, log, reportsChanged } = this.parts;
     try {
-      const info = await inspectContainer(docker(), containerId);
+      const info = await docker().inspectContainer(containerId);
       if (info) inspection.details = detailsOf(info, task);
     } catch (error) {
       log.debug({ task: task.id, err: error }, "a container can't be inspected for the Swarm API");

@@ -16,9 +16,8 @@ import {
 } from '../../../shared/model/swarm-socket.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import { containerName } from '../../docker/engine.ts';
-import { explainContainerError } from '../../docker/explain.ts';
-import { inspectContainer } from '../../docker/lookups.ts';
-import { findOwn } from '../../docker/naming.ts';
+import { explainContainerError } from '../../docker/errors.ts';
+import { findOwn } from '../../docker/own-containers.ts';
 import type { HostContext } from '../context.ts';
 import { isPrivate, memorySecretsFolder, removeTree, tasksOn } from '../secrets/secrets-folder.ts';
 import type { TaskHook } from '../task-hook.ts';
@@ -74,7 +73,7 @@ export class SocketLinks implements TaskHook {
     if (sockets.length === 0) return task;
     const api = this.parts.docker();
     const view = await findOwn(api, containerName(task), this.parts.owner);
-    const made = view && (await inspectContainer(api, view.id));
+    const made = view && (await api.inspectContainer(view.id));
     // After a reboot, only the container itself shows that a path of the user's choosing was a manager's.
     const given = made?.Mounts.find(({ Destination }) => Destination === INSIDE)?.Source;
     const bind = sockets.find((mount) => {
@@ -119,10 +118,9 @@ export class SocketLinks implements TaskHook {
     const archive = (await import('tar-stream')).pack();
     archive.entry({ name: target.slice(1), type: 'symlink', linkname: DESTINATION });
     archive.finalize();
-    const path = `/containers/${containerId}/archive`;
     await this.parts
       .docker()
-      .call({ method: 'PUT', path, query: { path: '/' }, archive: Readable.from(archive) })
+      .putArchive(containerId, '/', Readable.from(archive))
       .catch((error: unknown) => Promise.reject(explainContainerError(error, task, 'start')));
   }
 }

@@ -8,12 +8,11 @@ import type { LeftVolume } from '../../../shared/protocol/volumes.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf, ownerFilter } from '../../docker/labels.ts';
-import { inspectContainer, inspectImage, listContainers } from '../../docker/lookups.ts';
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
 import { originOf, withoutRun } from './container-origin.ts';
 import { type Disk, NO_FILES } from './disk.ts';
-import { findVolume, listVolumes, usersOfVolume } from './engine-volumes.ts';
+import { usersOfVolume } from './engine-volumes.ts';
 
 const FILE = 'anonymous-volumes.json';
 const LINEAGE_LABEL = 'berth.lineage';
@@ -68,7 +67,7 @@ export class AnonymousVolumes {
 
   /** Notes the volumes of every service's containers, while those still say whose they are. Gives the containers. */
   async noteAll(): Promise<Docker.ContainerInfo[]> {
-    const containers = await listContainers(this.context.docker(), {});
+    const containers = await this.context.docker().listContainers();
     for (const info of containers) await this.noteIfNew(info);
     return containers;
   }
@@ -77,7 +76,7 @@ export class AnonymousVolumes {
   async list(): Promise<AnonymousVolume[]> {
     await this.noteAll();
     const gone = new Set(this.saved.all.keys());
-    for (const { Name } of await listVolumes(this.context.docker())) gone.delete(Name);
+    for (const { Name } of await this.context.docker().listVolumes()) gone.delete(Name);
     if (gone.size > 0) await this.saved.saveAll(new Map([...gone].map((volume) => [volume, undefined])));
     return [...this.saved.all.values()];
   }
@@ -90,7 +89,7 @@ export class AnonymousVolumes {
     const latest = new Map<string, LeftVolume>();
     for (const record of records.sort((a, b) => b.sinceMs - a.sinceMs)) {
       const { volume, service, target, sinceMs, imageFiles = NO_FILES } = record;
-      const found = latest.has(`${service} ${target}`) ? undefined : await findVolume(this.context.docker(), volume);
+      const found = latest.has(`${service} ${target}`) ? undefined : await this.context.docker().inspectVolume(volume);
       if (!found) continue;
       const isWritten = record.isWritten === true || (await this.disk.list(found.Mountpoint))?.digest !== imageFiles;
       if (isWritten || inUse.has(volume))
@@ -102,7 +101,7 @@ export class AnonymousVolumes {
   /** `task` is given for a container that has never run, whose new volumes hold only what the image put there. */
   async note({ id }: Pick<ContainerView, 'id'>, task?: Assignment): Promise<void> {
     const { docker, owner } = this.context;
-    const info = await inspectContainer(docker(), id);
+    const info = await docker().inspectContainer(id);
     const { stack = '', service, slot } = originOf(info?.Config.Labels) ?? {};
     if (!info || slot === undefined) return;
     const isOurs = identityOf(info.Name.slice(1), info.Config.Labels, owner) !== undefined;
@@ -138,7 +137,7 @@ export class AnonymousVolumes {
       `${task.service}.${withoutRun(task.slot)}`,
       ...(settings?.containerName ? [settings.containerName] : []),
     ];
-    for (const info of await listContainers(docker(), { label: ownerFilter(owner), name })) await this.noteIfNew(info);
+    for (const info of await docker().listContainers({ label: ownerFilter(owner), name })) await this.noteIfNew(info);
     const inherit = async (mount: Mount): Promise<Mount | undefined> => {
       if (mount.type !== 'volume' || mount.source) return undefined;
       const source = await this.inherited(task, tidy(mount.target));
@@ -164,12 +163,12 @@ export class AnonymousVolumes {
   /** What `volumes_from` brought stays its owner's. */
   private async volumesOf(lenders: string[]): Promise<Set<string | undefined>> {
     const api = this.context.docker();
-    const found = await Promise.all(lenders.map((lender) => inspectContainer(api, lender.split(':')[0] ?? '')));
+    const found = await Promise.all(lenders.map((lender) => api.inspectContainer(lender.split(':')[0] ?? '')));
     return new Set(found.flatMap((info) => info?.Mounts ?? []).map(({ Name }) => Name));
   }
 
   private async imageVolumes(task: Assignment): Promise<string[]> {
-    const image = await inspectImage(this.context.docker(), imageOf(task));
+    const image = await this.context.docker().inspectImage(imageOf(task));
     return Object.keys(image?.Config?.Volumes ?? {}).map(tidy);
   }
 
@@ -185,7 +184,7 @@ export class AnonymousVolumes {
       .filter((each) => (each.lineage ?? lineage) === lineage)
       .sort((a, b) => isOwn(b) - isOwn(a) || b.sinceMs - a.sinceMs);
     for (const record of candidates) {
-      if (!(await findVolume(docker(), record.volume))) {
+      if (!(await docker().inspectVolume(record.volume))) {
         await this.saved.save(record.volume, undefined);
         continue;
       }

@@ -7,10 +7,8 @@ import { PassThrough, type Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { promisify } from 'node:util';
 import type { CopyMethod } from '../../../shared/protocol/volumes.ts';
-import type { DockerApi } from '../../docker/api.ts';
-import { infoOf } from '../../docker/describe.ts';
+import type { DockerClient, VolumeInfo } from '../../docker/client.ts';
 import { programEnv } from '../../util/child-env.ts';
-import type { EngineVolume } from './engine-volumes.ts';
 import { MOUNT_PATH } from './helper.ts';
 
 /** The engine answers an upload when it has all of it. A transfer that stalls is ended by the manager. */
@@ -23,8 +21,8 @@ const TAR_KEEPS = ['--numeric-owner', '--xattrs', '--xattrs-include=*', '--xattr
 const run = promisify(execFile);
 
 export interface OpenVolume {
-  api: DockerApi;
-  volume: EngineVolume;
+  api: DockerClient;
+  volume: VolumeInfo;
   helperId: string;
   signal: AbortSignal;
 }
@@ -41,8 +39,8 @@ export interface Archiver {
 }
 
 /** Where users are remapped, the owners on disk are not the ones that containers see. */
-export async function reachesFiles(api: DockerApi): Promise<boolean> {
-  const { Name, DockerRootDir, SecurityOptions } = await infoOf(api);
+export async function reachesFiles(api: DockerClient): Promise<boolean> {
+  const { Name, DockerRootDir, SecurityOptions } = await api.info();
   const isRemapped = SecurityOptions?.some((option) => /name=(userns|rootless)/.test(option));
   if (process.getuid?.() !== 0 || Name !== hostname() || isRemapped) return false;
   const probes = [
@@ -63,7 +61,7 @@ async function withTar<Result>(
   use: (tar: { stdin: NodeJS.WritableStream; stdout: Readable }) => Promise<Result>,
 ): Promise<Result> {
   // Proves that the folder is this engine's, and not one of the same name beside the agent.
-  await access(join((await infoOf(api)).DockerRootDir, 'containers', helperId));
+  await access(join((await api.info()).DockerRootDir, 'containers', helperId));
   const all = ['--file=-', `--directory=${volume.Mountpoint}`, '--warning=none', ...TAR_KEEPS, ...args];
   const tar = spawn('tar', all, { env: programEnv(), signal, killSignal: 'SIGKILL' });
   let complaint = '';
@@ -99,20 +97,18 @@ export const ARCHIVERS: Record<CopyMethod, Archiver> = {
   },
   engine: {
     async read({ api, helperId, signal }, _form, use) {
-      const query = { path: MOUNT_PATH };
-      const archive = await api.stream({ method: 'GET', path: `/containers/${helperId}/archive`, query, signal });
+      const archive = await api.getArchive(helperId, MOUNT_PATH, { signal });
       return use(archive).finally(() => archive.destroy());
     },
     async write({ api, helperId, signal }, archive) {
       // Into the root, so that the archive's first entry gives the volume's own folder its owner and mode.
-      const [path, query] = [`/containers/${helperId}/archive`, { path: '/' }];
-      await api.call({ method: 'PUT', path, query, archive, signal, timeoutMs: UPLOAD_TIMEOUT_MS });
+      await api.putArchive(helperId, '/', archive, { signal, timeoutMs: UPLOAD_TIMEOUT_MS });
     },
   },
 };
 
 /** A copy that is verified from the page cache would not outlast a power cut. Only root may name the folder. */
-export async function flush({ Mountpoint }: EngineVolume, signal: AbortSignal): Promise<void> {
+export async function flush({ Mountpoint }: VolumeInfo, signal: AbortSignal): Promise<void> {
   const options = { env: programEnv(), signal, timeout: FLUSH_TIMEOUT_MS };
   await run('sync', ['-f', Mountpoint], options).catch(() => run('sync', [], options));
 }

@@ -15,12 +15,13 @@ import {
   transferPath,
 } from '../../../shared/protocol/volumes.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
+import type { VolumeInfo } from '../../docker/client.ts';
 import { type ContainerView, EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle } from '../task-hook.ts';
 import { ARCHIVERS, flush, reachesFiles } from './archives.ts';
 import { digestOf } from './digest.ts';
-import { deleteVolume, type EngineVolume, findVolume, usersOfVolume } from './engine-volumes.ts';
+import { usersOfVolume } from './engine-volumes.ts';
 import { HELPER_PREFIX, Helpers } from './helper.ts';
 import { identityOf, Marks, markOn, rankOf } from './marks.ts';
 
@@ -81,7 +82,7 @@ export class Copies {
   }
 
   /** Takes all of the engine's volumes, and gives the marks of those that have one. */
-  async marksOf(volumes: EngineVolume[]): Promise<Map<string, VolumeMark | undefined>> {
+  async marksOf(volumes: VolumeInfo[]): Promise<Map<string, VolumeMark | undefined>> {
     const marks = await this.marks.all();
     const found = new Map(volumes.map((volume) => [volume.Name, markOn(volume, marks.get(volume.Name))]));
     for (const name of marks.keys()) if (!found.has(name)) await this.forgetIfGone(name);
@@ -92,7 +93,7 @@ export class Copies {
   async forgetIfGone(name: string): Promise<void> {
     if (this.turns.isBusy(name)) return;
     await this.turns.take(name, async () => {
-      if (!(await findVolume(this.context.docker(), name))) await this.marks.set(name, undefined);
+      if (!(await this.context.docker().inspectVolume(name))) await this.marks.set(name, undefined);
     });
   }
 
@@ -104,7 +105,7 @@ export class Copies {
     const marks = await this.marks.all();
     const node = this.context.owner.nodeName;
     for (const name of names.filter((each) => marks.has(each))) {
-      const volume = await findVolume(this.context.docker(), name);
+      const volume = await this.context.docker().inspectVolume(name);
       if (!volume && !this.turns.isBusy(name)) {
         await this.forgetIfGone(name);
         continue;
@@ -141,7 +142,7 @@ export class Copies {
 
   private async examine(name: string): Promise<Examination> {
     const api = this.context.docker();
-    const volume = await findVolume(api, name);
+    const volume = await api.inspectVolume(name);
     const users = await usersOfVolume(api, this.context.owner, name);
     return {
       found: volume && {
@@ -163,7 +164,7 @@ export class Copies {
     use: (archive: Readable) => Promise<Result>,
   ): Promise<Result> {
     const api = this.context.docker();
-    const volume = await findVolume(api, name);
+    const volume = await api.inspectVolume(name);
     if (!volume) throw new Error(`the volume ${name} is gone`);
     return this.helpers.with(name, 'read', (helperId) =>
       ARCHIVERS[method].read({ api, volume, helperId, signal }, form, use),
@@ -177,12 +178,11 @@ export class Copies {
     const { volume: name, copyId, method, transfer, labels } = request;
     const api = this.context.docker();
     await this.discard(request);
-    if (await findVolume(api, name)) throw new Error(`it has another volume named ${name}`);
+    if (await api.inspectVolume(name)) throw new Error(`it has another volume named ${name}`);
     await this.marks.set(name, { role: 'unfinished', copyId, clusterId: this.context.owner.clusterId });
-    // The engine answers with the volume that is there, if one is.
-    const body = { Name: name, Driver: 'local', Labels: { ...labels, [COPY_LABEL]: copyId } };
-    const volume = await api.call<EngineVolume>({ method: 'POST', path: '/volumes/create', body });
-    await this.findCopy(request);
+    await api.createVolume({ Name: name, Driver: 'local', Labels: { ...labels, [COPY_LABEL]: copyId } });
+    // Creating also succeeds if someone has just made a volume of that name, so check that this one is the copy.
+    const volume = await this.findCopy(request);
     await this.helpers.with(name, 'write', async (helperId) => {
       const archive = await this.context.manager().open('GET', transferPath(transfer), undefined, signal);
       await ARCHIVERS[method].write({ api, volume, helperId, signal }, archive).finally(() => archive.destroy());
@@ -190,8 +190,8 @@ export class Copies {
     return {};
   }
 
-  private async findCopy({ volume: name, copyId }: Copy): Promise<EngineVolume> {
-    const volume = await findVolume(this.context.docker(), name);
+  private async findCopy({ volume: name, copyId }: Copy): Promise<VolumeInfo> {
+    const volume = await this.context.docker().inspectVolume(name);
     if (volume?.Labels?.[COPY_LABEL] === copyId) return volume;
     throw new Error(volume ? `it has another volume named ${name}` : `the copy of ${name} is gone`);
   }
@@ -210,7 +210,7 @@ export class Copies {
   }
 
   private async mark({ volume, mark }: { volume: string; mark: MoveMark }): Promise<object> {
-    const found = await findVolume(this.context.docker(), volume);
+    const found = await this.context.docker().inspectVolume(volume);
     if (found && rankOf(mark) > rankOf(markOn(found, (await this.marks.all()).get(volume))))
       await this.marks.set(volume, { ...mark, identity: identityOf(found) });
     return {};
@@ -223,7 +223,7 @@ export class Copies {
   private async discard({ volume: name, copyId }: Copy): Promise<object> {
     const api = this.context.docker();
     await this.helpers.sweep();
-    const [volume, mark] = [await findVolume(api, name), await this.markOf(name)];
+    const [volume, mark] = [await api.inspectVolume(name), await this.markOf(name)];
     const isUnfinished = mark?.role === 'unfinished' && mark.copyId === copyId;
     if (volume?.Labels?.[COPY_LABEL] === copyId) {
       const users = await usersOfVolume(api, this.context.owner, name);
@@ -231,7 +231,7 @@ export class Copies {
         if (isUnfinished) await this.marks.set(name, undefined);
         throw new Error(`a container may have written to its copy of ${name}, which only "berth volume rm" removes`);
       }
-      await deleteVolume(api, name);
+      await api.removeVolume(name);
     }
     if (isUnfinished) await this.marks.set(name, undefined);
     return {};

@@ -15,12 +15,11 @@ import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { type ContainerView, containerName, EngineError } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf } from '../../docker/labels.ts';
-import { inspectContainer, inspectImage, listContainers } from '../../docker/lookups.ts';
 import { fileSystemOf, hostPathsOf } from '../../util/mount-table.ts';
 import type { HostContext } from '../context.ts';
 import { originOf } from './container-origin.ts';
 import type { Disk } from './disk.ts';
-import { findVolume, nameOf } from './engine-volumes.ts';
+import { nameOf } from './engine-volumes.ts';
 
 type Image = Docker.ImageInspectInfo | undefined;
 
@@ -113,7 +112,7 @@ export class DuplicateWriters {
   }
 
   private running(): Promise<Docker.ContainerInfo[]> {
-    return listContainers(this.context.docker(), { status: ['running', 'paused', 'restarting'] });
+    return this.context.docker().listContainers({ status: ['running', 'paused', 'restarting'] });
   }
 
   private taskIdOf(info: Docker.ContainerInfo): string | undefined {
@@ -122,7 +121,7 @@ export class DuplicateWriters {
 
   private async withImageOf(task: Assignment, declared: Writer): Promise<Writer> {
     const { entrypoint, command } = task.container;
-    return withImage(declared, await inspectImage(this.context.docker(), imageOf(task)), entrypoint, command);
+    return withImage(declared, await this.context.docker().inspectImage(imageOf(task)), entrypoint, command);
   }
 
   private rivalOf(task: Assignment, writer: Writer): Rival {
@@ -165,7 +164,7 @@ export class DuplicateWriters {
   /** By target, the paths of a running container's bound folders that have been renamed or moved since it started. */
   private async renamedFolders({ Id, Mounts = [] }: Docker.ContainerInfo): Promise<Map<string, string>> {
     const binds = Mounts.filter(({ Name, Source, RW }) => RW && !Name && Source && !isSystemPath(Source));
-    const pid = binds.length > 0 ? (await inspectContainer(this.context.docker(), Id))?.State?.Pid : undefined;
+    const pid = binds.length > 0 ? (await this.context.docker().inspectContainer(Id))?.State?.Pid : undefined;
     if (!pid) return new Map();
     const [table, mounted] = await Promise.all([this.disk.mounts(), this.disk.mountsOf(pid)]);
     const found = await this.disk.look(binds.map(({ Source }) => Source));
@@ -184,13 +183,13 @@ export class DuplicateWriters {
 
   private async inspect({ Id }: Docker.ContainerInfo): Promise<Writer | undefined> {
     const api = this.context.docker();
-    const info = await inspectContainer(api, Id);
+    const info = await api.inspectContainer(Id);
     if (!info) return undefined;
     const { Image: reference, Entrypoint, Cmd, Labels } = info.Config;
     const mounts: Writer['mounts'] = [];
     for (const { Name, Source, Destination: target, RW: writes } of info.Mounts) {
       if (!Name && (!Source || isSystemPath(Source))) continue;
-      const volume = Name ? await findVolume(api, Name) : undefined;
+      const volume = Name ? await api.inspectVolume(Name) : undefined;
       const source = Name ? storageOf(Name, volume?.Driver, volume?.Options ?? {}) : Source;
       const options = info.HostConfig.Mounts?.find(({ Target }) => Target === target)?.VolumeOptions;
       mounts.push({ source: options?.Subpath ? `${source}/${options.Subpath}` : source, target, writes });
@@ -199,7 +198,7 @@ export class DuplicateWriters {
     const writer = { stack, service, images: [imageName(reference)], program: '', mounts };
     return withImage(
       writer,
-      await inspectImage(api, info.Image),
+      await api.inspectImage(info.Image),
       Entrypoint ? [Entrypoint].flat() : undefined,
       Cmd ?? undefined,
     );
@@ -210,7 +209,7 @@ export class DuplicateWriters {
     const folders: string[] = [];
     for (const { source } of writer.mounts) {
       const [, name, subpath = ''] = /^([\w][\w.-]*)(\/.*)?$/.exec(source) ?? [];
-      const volume = name ? await findVolume(this.context.docker(), name) : undefined;
+      const volume = name ? await this.context.docker().inspectVolume(name) : undefined;
       const storage = volume && storageOf(volume.Name, volume.Driver, volume.Options ?? {});
       folders.push(volume ? `${(storage === name && volume.Mountpoint) || storage}${subpath}` : source);
     }

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { Readable } from 'node:stream';
-import { text } from 'node:stream/consumers';
-import { ApiError, type DockerApi } from '../../docker/api.ts';
-import { listContainers } from '../../docker/lookups.ts';
+
+import type { DockerClient } from '../../docker/client.ts';
+import { hasStatus } from '../../docker/errors.ts';
 import type { HostContext } from '../context.ts';
 import { nameOf } from './engine-volumes.ts';
 
@@ -15,19 +15,13 @@ export const MOUNT_PATH = '/volume';
 export const HELPER_PREFIX = 'berth-volume-helper-';
 
 /** The labels' values must hold no space or quote. */
-export async function createEmptyImage(api: DockerApi, name: string, labels: Record<string, string>): Promise<void> {
-  const changes = ['LABEL', ...Object.entries(labels).map(([key, value]) => `${key}=${value}`)].join(' ');
-  const archive = Readable.from([Buffer.alloc(EMPTY_TAR_BYTES)]);
-  const query = { fromSrc: '-', repo: name, changes };
-  await text(await api.stream({ method: 'POST', path: '/images/create', query, archive }));
+export async function createEmptyImage(api: DockerClient, name: string, labels: Record<string, string>): Promise<void> {
+  await api.importImage(name, Readable.from([Buffer.alloc(EMPTY_TAR_BYTES)]), labels);
 }
 
-/** `label` is KEY or KEY=VALUE. */
-export function listLabelledImages(
-  api: DockerApi,
-  label: string,
-): Promise<{ Id: string; Labels: Record<string, string> }[]> {
-  return api.call({ method: 'GET', path: '/images/json', query: { filters: JSON.stringify({ label: [label] }) } });
+/** For `catch`: a conflict means that another sweep is removing the same thing. */
+function unlessConflict(error: unknown): void {
+  if (!hasStatus(error, 409)) throw error;
 }
 
 /**
@@ -59,12 +53,7 @@ export class Helpers {
         VolumeOptions: { NoCopy: true },
       };
       const body = { Image: name, Cmd: ['never-started'], HostConfig: { NetworkMode: 'none', Mounts: [mount] } };
-      const { Id } = await api.call<{ Id: string }>({
-        method: 'POST',
-        path: '/containers/create',
-        query: { name },
-        body,
-      });
+      const { Id } = await api.createContainer({ name }, body);
       return await use(Id);
     } finally {
       this.inUse.delete(name);
@@ -77,17 +66,14 @@ export class Helpers {
   /** Removes those that nothing here uses, which a crash may have left. */
   async sweep(): Promise<void> {
     const api = this.context.docker();
-    const label = `${OWNER_LABEL}=${this.mark}`;
-    const remove = (path: string): Promise<unknown> =>
-      api.find({ method: 'DELETE', path }).catch((error: unknown) => {
-        // Another sweep is at it.
-        if (!(error instanceof ApiError && error.status === 409)) throw error;
-      });
-    for (const info of await listContainers(api, { label: [label] })) {
+    const filters = { label: [`${OWNER_LABEL}=${this.mark}`] };
+    for (const info of await api.listContainers(filters)) {
       const name = nameOf(info);
-      if (info.Labels[NAME_LABEL] === name && !this.inUse.has(name)) await remove(`/containers/${info.Id}`);
+      if (info.Labels[NAME_LABEL] === name && !this.inUse.has(name))
+        await api.removeContainer(info.Id).catch(unlessConflict);
     }
-    const images = await listLabelledImages(api, label);
-    for (const { Id, Labels } of images) if (!this.inUse.has(Labels[NAME_LABEL] ?? '')) await remove(`/images/${Id}`);
+    const images = await api.listImages({ filters });
+    for (const { Id, Labels } of images)
+      if (!this.inUse.has(Labels[NAME_LABEL] ?? '')) await api.removeImage(Id).catch(unlessConflict);
   }
 }

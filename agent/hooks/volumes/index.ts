@@ -21,14 +21,7 @@ import { ComposeProjects } from './compose-projects.ts';
 import { Copies, type CopyTools } from './copies.ts';
 import { type Disk, hostDisk } from './disk.ts';
 import { DuplicateWriters } from './duplicate-writers.ts';
-import {
-  deleteVolume,
-  findVolume,
-  foundVolumeOf,
-  isPlainVolume,
-  listVolumes,
-  usersOfVolume,
-} from './engine-volumes.ts';
+import { foundVolumeOf, isPlainVolume, usersOfVolume } from './engine-volumes.ts';
 import { FirstWrites } from './first-writes.ts';
 import { SeenData } from './seen-data.ts';
 
@@ -97,7 +90,7 @@ export async function openVolumes(
       seen.noteNew(),
     ]);
     if (stack) projects.note(await anonymous.noteAll());
-    const all = await listVolumes(docker(), signal);
+    const all = await docker().listVolumes({}, { signal });
     const marks = await copies.marksOf(all);
     const wanted = new Set([...asked, ...(left ?? []).map(({ volume }) => volume)]);
     const named = all.filter(({ Name }) => !isAnonymous(Name) || wanted.has(Name) || marks.get(Name));
@@ -124,7 +117,7 @@ export async function openVolumes(
 
   async function remove(volume: string, liveTaskIds: string[]): Promise<{ wasThere: boolean }> {
     const api = docker();
-    if (!(await findVolume(api, volume))) return { wasThere: false };
+    if (!(await api.inspectVolume(volume))) return { wasThere: false };
     await copies.helpers.sweep();
     const users = await usersOfVolume(api, owner, volume);
     const holder = users.find(({ isRunning, taskId }) => isRunning || !taskId || liveTaskIds.includes(taskId));
@@ -132,9 +125,9 @@ export async function openVolumes(
       throw new Error(`the ${holder.isRunning ? 'running' : 'stopped'} container ${holder.name} uses ${volume}`);
     for (const user of users) {
       await anonymous.note(user);
-      await api.find({ method: 'DELETE', path: `/containers/${user.id}` });
+      await api.removeContainer(user.id);
     }
-    await deleteVolume(api, volume);
+    await api.removeVolume(volume);
     await seen.forget(volume);
     await copies.forgetIfGone(volume);
     return { wasThere: true };
@@ -179,8 +172,7 @@ export async function openVolumes(
       ),
       handle(REMOVE_VOLUME, ({ volume, liveTaskIds }) => remove(volume, liveTaskIds)),
       handle(CREATE_VOLUME, async ({ volume, driver, options, labels }) => {
-        const body = { Name: volume, Driver: driver, DriverOpts: options, Labels: labels };
-        await docker().call({ method: 'POST', path: '/volumes/create', body });
+        await docker().createVolume({ Name: volume, Driver: driver, DriverOpts: options, Labels: labels });
         return {};
       }),
       ...copies.handlers(),

@@ -2,10 +2,10 @@ import { randomUUID } from 'node:crypto';
 import { parse, stringify } from 'node:querystring';
 import { z } from 'zod';
 import { COPY_LABEL, MoveMark, UnfinishedMark, type VolumeMark } from '../../../shared/protocol/volume-marks.ts';
+import type { VolumeInfo } from '../../docker/client.ts';
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
-import type { EngineVolume } from './engine-volumes.ts';
-import { createEmptyImage, listLabelledImages } from './helper.ts';
+import { createEmptyImage } from './helper.ts';
 
 const FILE = 'moved-volumes.json';
 const VOLUME_LABEL = 'berth.marked-volume';
@@ -21,12 +21,12 @@ type StoredMoveMark = z.infer<typeof StoredMoveMark>;
 type StoredMark = z.infer<typeof StoredMark>;
 
 /** Tells a volume from a later one of its name. On Docker 20.10, writing to a volume's top folder changes `CreatedAt`. */
-export function identityOf({ Labels, CreatedAt = '' }: EngineVolume & { CreatedAt?: string }): string {
+export function identityOf({ Labels, CreatedAt = '' }: VolumeInfo): string {
   return Labels?.[COPY_LABEL] ?? String(Date.parse(CreatedAt));
 }
 
 /** The mark, unless it was for an earlier volume of that name. `live` forbids nothing, and its volume is written to. */
-export function markOn(volume: EngineVolume, stored: StoredMark | undefined): VolumeMark | undefined {
+export function markOn(volume: VolumeInfo, stored: StoredMark | undefined): VolumeMark | undefined {
   if (!stored) return undefined;
   if (stored.role === 'unfinished') return stored.copyId === identityOf(volume) ? stored : undefined;
   const { identity, ...mark } = stored;
@@ -59,7 +59,7 @@ export class Marks {
   /** By volume. */
   async all(): Promise<Map<string, StoredMark>> {
     const marks = new Map<string, StoredMark>(this.saved.all);
-    for (const { Labels } of await listLabelledImages(this.context.docker(), VOLUME_LABEL)) {
+    for (const { Labels } of await this.context.docker().listImages({ filters: { label: [VOLUME_LABEL] } })) {
       const volume = Labels[VOLUME_LABEL] ?? '';
       const mark = StoredMark.safeParse(parse(Labels[MARK_LABEL] ?? '')).data;
       if (mark && rankOf(mark) > rankOf(marks.get(volume))) marks.set(volume, mark);
@@ -70,12 +70,12 @@ export class Marks {
   /** Undefined removes the mark. */
   async set(volume: string, mark: StoredMark | undefined): Promise<void> {
     const api = this.context.docker();
-    const earlier = await listLabelledImages(api, `${VOLUME_LABEL}=${volume}`);
+    const earlier = await api.listImages({ filters: { label: [`${VOLUME_LABEL}=${volume}`] } });
     if (mark) {
       const name = `berth-volume-mark-${randomUUID()}`;
       await createEmptyImage(api, name, { [VOLUME_LABEL]: volume, [MARK_LABEL]: stringify(mark), [NAME_LABEL]: name });
     }
-    for (const { Id } of earlier) await api.find({ method: 'DELETE', path: `/images/${Id}` });
+    for (const { Id } of earlier) await api.removeImage(Id);
     const lasting = mark?.role === 'unfinished' ? undefined : mark;
     if (lasting || this.saved.all.has(volume)) await this.saved.save(volume, lasting);
   }

@@ -19,7 +19,6 @@ import {
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
 import type { Disk } from './disk.ts';
-import { findVolume } from './engine-volumes.ts';
 
 const FILE = 'pinned-data.json';
 const MAX_RECORDS = 10_000;
@@ -150,7 +149,7 @@ export class SeenData {
     const before = saved?.pin === pin || (saved?.pin === undefined && !mayBeEmpty) ? saved : undefined;
     if (type === 'bind') return this.examineFolder(source, expected, before);
     const what = `the ${isAnonymous(source) ? 'anonymous ' : ''}volume ${shortVolumeName(source)}`;
-    const volume = await findVolume(this.context.docker(), source);
+    const volume = await this.context.docker().inspectVolume(source);
     if (!volume) return before || wasSeen ? { loss: `${what} is gone` } : {};
     const { device, o = '' } = volume.Options ?? {};
     if (device && /(^|,)r?bind(,|$)/.test(o)) return this.examineFolder(device, expected, before);

@@ -1,9 +1,14 @@
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { ApiError, type Call, type DockerApi, isNotFound } from '../../../agent/docker/api.ts';
+import type { DockerClient, Filters, VolumeInfo } from '../../../agent/docker/client.ts';
+import { ApiError, unlessNotFound } from '../../../agent/docker/errors.ts';
 import { imageName } from '../../../shared/model/writers.ts';
 import type { Container, FakeEngine } from './engine.ts';
 import { type Attachment, DATABASE, type Folder, mountpointOf, type Storage } from './storage.ts';
+
+/** The longest that a call takes, in simulated time. */
+const CALL_MS = 10;
+const ARCHIVE_MS = 2000;
 
 type Labels = Record<string, string>;
 
@@ -47,9 +52,11 @@ function mountsOf({ mounts }: Listed): object[] {
   }));
 }
 
-function hasLabel(labels: Labels, filter: string): boolean {
-  const [key = '', value] = filter.split('=');
-  return key in labels && (value === undefined || labels[key] === value);
+function hasLabels(labels: Labels, { label = [] }: Filters): boolean {
+  return label.every((filter) => {
+    const [key = '', value] = filter.split('=');
+    return key in labels && (value === undefined || labels[key] === value);
+  });
 }
 
 function found<Thing>(thing: Thing | undefined): Thing {
@@ -72,103 +79,98 @@ export class FakeDockerApi {
     this.listener = listener;
   }
 
-  client(later: Caller): DockerApi {
-    const call = async (request: Call): Promise<unknown> => {
-      const archive = request.archive && (await text(request.archive));
-      return later(request.path.endsWith('/archive') ? 2000 : 10, () => this.answer(request, archive));
-    };
-    const api: Record<'call' | 'find' | 'stream', (request: Call) => Promise<unknown>> = {
-      call,
-      find: (request) =>
-        call(request).catch((error: unknown) => (isNotFound(error) ? undefined : Promise.reject(error))),
-      stream: async (request) => Readable.from([Buffer.from(JSON.stringify(await call(request)))]),
-    };
-    return api as unknown as DockerApi;
+  /** Its answers have only the fields that the volume hook reads. */
+  client(later: Caller): DockerClient {
+    const { storage, images, listener } = this;
+    const call = <Result>(work: () => Result): Promise<Result> => later(CALL_MS, work);
+    const ifThere = <Result>(work: () => Result): Promise<Result | undefined> => call(work).catch(unlessNotFound);
+    const client = {
+      info: () => call(() => ({ Name: 'a machine other than the one that runs the simulator' })),
+
+      listVolumes: () => call(() => [...storage.volumes.keys()].map((name) => this.volume(name))),
+      inspectVolume: (name: string) => ifThere(() => this.volume(name)),
+      createVolume: ({ Name, Labels }: { Name: string; Labels?: Labels }) =>
+        call(() => storage.createVolume(Name, Labels)),
+      removeVolume: (name: string) => ifThere(() => this.removeVolume(name)),
+
+      listContainers: (filters: Filters = {}) => call(() => this.listContainers(filters)),
+      inspectContainer: (id: string) => ifThere(() => this.inspectContainer(id)),
+      createContainer: ({ name }: { name: string }, { HostConfig }: { HostConfig: { Mounts: { Source: string }[] } }) =>
+        call(() => this.createHelper(name, found(HostConfig.Mounts[0]).Source)),
+      removeContainer: (id: string) => ifThere(() => this.removeContainer(id)),
+      getArchive: (id: string) =>
+        later(ARCHIVE_MS, () => Readable.from([Buffer.from(JSON.stringify([...this.folderOf(id).rows]))])),
+      putArchive: async (id: string, _path: string, archive: Readable) => {
+        const rows = await text(archive);
+        await later(ARCHIVE_MS, () => {
+          const folder = this.folderOf(id);
+          listener.filling(folder);
+          for (const row of JSON.parse(rows)) folder.add(row);
+        });
+      },
+
+      listImages: ({ filters }: { filters: Filters }) =>
+        call(() => [...images].flatMap(([Id, Labels]) => (hasLabels(Labels, filters) ? { Id, Labels } : []))),
+      inspectImage: (name: string) =>
+        call(() => ({
+          Id: imageName(name),
+          Config: { Volumes: name.startsWith(DATABASE.image) ? { [DATABASE.target]: {} } : {} },
+        })),
+      importImage: (name: string, _files: Readable, labels: Labels) => call(() => images.set(name, labels)),
+      removeImage: (name: string) =>
+        call(() => {
+          if (this.helpers.has(name)) throw new ApiError(409, 'the image is in use');
+          images.delete(name);
+        }),
+    } satisfies Partial<Record<keyof DockerClient, unknown>>;
+    return client as unknown as DockerClient;
   }
 
-  private answer({ method, path, query = {}, body }: Call, archive = ''): unknown {
-    const { storage, images, helpers, listener } = this;
-    const [, kind, id = '', verb] = path.split('/').map(decodeURIComponent);
-    const filters: Record<string, string[] | undefined> = JSON.parse(String(query.filters ?? '{}'));
-    const isLabelled = (labels: Labels): boolean => (filters.label ?? []).every((each) => hasLabel(labels, each));
-    const isFixed = ['', 'json', 'create'].includes(id);
-    switch (`${method} ${[kind, isFixed ? id : 'ID', verb].filter(Boolean).join('/')}`) {
-      case 'GET info':
-        return { Name: 'a machine other than the one that runs the simulator' };
-      case 'GET volumes':
-        return { Volumes: [...storage.volumes.keys()].map((name) => this.volume(name)) };
-      case 'GET volumes/ID':
-        return this.volume(id);
-      case 'POST volumes/create': {
-        const { Name, Labels } = body as { Name: string; Labels?: Labels };
-        storage.createVolume(Name, Labels);
-        return this.volume(Name);
-      }
-      case 'DELETE volumes/ID':
-        if (this.containers().some(({ mounts }) => mounts.some(({ source }) => source === id)))
-          throw new ApiError(409, 'the volume is in use');
-        listener.deleting(id, found(storage.volumes.get(id)).folder);
-        return storage.volumes.delete(id);
-      case 'GET containers/json':
-        return this.containers()
-          .filter(
-            ({ labels, status, name, mounts }) =>
-              isLabelled(labels) &&
-              (filters.status?.includes(status) ?? true) &&
-              (filters.name?.some((part) => name.includes(part)) ?? true) &&
-              (!filters.volume || mounts.some(({ source }) => filters.volume?.includes(source))),
-          )
-          .map((each) => ({
-            ...{ Id: each.id, Names: [`/${each.name}`], State: each.status, Labels: each.labels },
-            ...{ Image: each.image, ImageID: imageName(each.image), Mounts: mountsOf(each) },
-          }));
-      case 'GET containers/ID/json': {
-        const each = this.container(id);
-        return {
-          ...{ Id: id, Name: `/${each.name}`, Created: new Date(each.createdAtMs).toISOString(), Image: each.image },
-          ...{ Config: { Image: each.image, Labels: each.labels }, HostConfig: {}, Mounts: mountsOf(each) },
-        };
-      }
-      case 'POST containers/create': {
-        const name = String(query.name);
-        const { Source: source } = found(
-          (body as { HostConfig: { Mounts: { Source: string }[] } }).HostConfig.Mounts[0],
-        );
-        const { folder } = storage.createVolume(source);
-        const mounts: Attachment[] = [{ type: 'volume', source, target: '/volume', writes: true, folder }];
-        const labels = found(images.get(name));
-        helpers.set(name, { id: name, name, status: 'created', image: name, labels, createdAtMs: 0, mounts });
-        return { Id: name };
-      }
-      case 'DELETE containers/ID':
-        return helpers.delete(id) || this.engine.remove(found(this.engine.containers.get(this.container(id).name)));
-      case 'GET containers/ID/archive':
-        return [...found(this.container(id).mounts[0]?.folder).rows];
-      case 'PUT containers/ID/archive': {
-        const folder = found(this.container(id).mounts[0]?.folder);
-        listener.filling(folder);
-        for (const row of JSON.parse(archive)) folder.add(row);
-        return {};
-      }
-      case 'GET images/json':
-        return [...images].flatMap(([Id, Labels]) => (isLabelled(Labels) ? { Id, Labels } : []));
-      case 'GET images/ID/json':
-        return {
-          Id: imageName(id),
-          Config: { Volumes: id.startsWith(DATABASE.image) ? { [DATABASE.target]: {} } : {} },
-        };
-      case 'POST images/create': {
-        const pairs = [...String(query.changes).matchAll(/ ([^= ]+)=(\S*)/g)];
-        images.set(String(query.repo), Object.fromEntries(pairs.map(([, key, value]) => [key, value])));
-        return {};
-      }
-      case 'DELETE images/ID':
-        if (helpers.has(id)) throw new ApiError(409, 'the image is in use');
-        found(images.get(id));
-        return images.delete(id);
-      default:
-        throw new Error(`the fake engine has no ${method} ${path}`);
-    }
+  private removeVolume(name: string): void {
+    if (this.containers().some(({ mounts }) => mounts.some(({ source }) => source === name)))
+      throw new ApiError(409, 'the volume is in use');
+    this.listener.deleting(name, found(this.storage.volumes.get(name)).folder);
+    this.storage.volumes.delete(name);
+  }
+
+  private listContainers(filters: Filters): object[] {
+    return this.containers()
+      .filter(
+        ({ labels, status, name, mounts }) =>
+          hasLabels(labels, filters) &&
+          (filters.status?.includes(status) ?? true) &&
+          (filters.name?.some((part) => name.includes(part)) ?? true) &&
+          (!filters.volume || mounts.some(({ source }) => filters.volume?.includes(source))),
+      )
+      .map((each) => ({
+        ...{ Id: each.id, Names: [`/${each.name}`], State: each.status, Labels: each.labels },
+        ...{ Image: each.image, ImageID: imageName(each.image), Mounts: mountsOf(each) },
+      }));
+  }
+
+  private inspectContainer(id: string): object {
+    const each = this.container(id);
+    return {
+      ...{ Id: id, Name: `/${each.name}`, Created: new Date(each.createdAtMs).toISOString(), Image: each.image },
+      ...{ Config: { Image: each.image, Labels: each.labels }, HostConfig: {}, Mounts: mountsOf(each) },
+    };
+  }
+
+  private createHelper(name: string, source: string): { Id: string } {
+    const { folder } = this.storage.createVolume(source);
+    const mounts: Attachment[] = [{ type: 'volume', source, target: '/volume', writes: true, folder }];
+    const labels = found(this.images.get(name));
+    this.helpers.set(name, { id: name, name, status: 'created', image: name, labels, createdAtMs: 0, mounts });
+    return { Id: name };
+  }
+
+  private removeContainer(id: string): void {
+    if (!this.helpers.delete(id)) this.engine.remove(found(this.engine.containers.get(this.container(id).name)));
+  }
+
+  /** The folder of the one volume that a helper container mounts. */
+  private folderOf(helperId: string): Folder {
+    return found(this.container(helperId).mounts[0]?.folder);
   }
 
   private containers(): Listed[] {
@@ -179,7 +181,7 @@ export class FakeDockerApi {
     return found(this.containers().find((each) => each.id === id));
   }
 
-  private volume(Name: string): object {
+  private volume(Name: string): VolumeInfo {
     const { labels: Labels, createdAtMs } = found(this.storage.volumes.get(Name));
     return {
       Name,

@@ -1,9 +1,10 @@
 import { PassThrough, Readable } from 'node:stream';
 import { expect, test } from 'vitest';
-import { chooseApiVersion, inPath } from '../../../agent/docker/api.ts';
-import { justAfter, logLines } from '../../../agent/docker/log-lines.ts';
-import { PULL_STALL_MS, Puller } from '../../../agent/docker/pull.ts';
+import { chooseApiVersion, inPath } from '../../../agent/docker/client.ts';
+import { PULL_STALL_MS, Puller } from '../../../agent/docker/images.ts';
+import { justAfter, logLines } from '../../../agent/docker/output.ts';
 import { redact } from '../../../agent/docker/redact.ts';
+import { jsonLines } from '../../../shared/util/streams.ts';
 import { FakeClock } from '../support/fakes.ts';
 
 test.each([
@@ -47,11 +48,11 @@ test('environment values are hidden, quoted or not, and short ones only behind t
 function pulls() {
   const clock = new FakeClock();
   const streams = {};
-  const stream = async ({ query, signal }) => {
-    streams[query.fromImage] = new PassThrough({ signal });
-    return streams[query.fromImage];
+  const pullImage = async (image, { signal }) => {
+    streams[image] = new PassThrough({ signal });
+    return jsonLines(streams[image]);
   };
-  const puller = new Puller({ stream }, clock);
+  const puller = new Puller(() => ({ pullImage }), clock);
   const ends = {};
   return {
     clock,

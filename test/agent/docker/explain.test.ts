@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
-import { ApiError } from '../../../agent/docker/api.ts';
-import { explainContainerError, explainNetworkError } from '../../../agent/docker/explain.ts';
+import { ApiError, explainContainerError, explainNetworkError } from '../../../agent/docker/errors.ts';
 
 test.each([
   'iptables failed: iptables --wait -t nat -A DOCKER -p tcp --dport 80: iptables: No chain/target/match by that name.',

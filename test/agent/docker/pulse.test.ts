@@ -4,7 +4,8 @@ import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { DockerApi, PING_TIMEOUT_MS } from '../../../agent/docker/api.ts';
+import { DockerClient } from '../../../agent/docker/client.ts';
+import { PING_TIMEOUT_MS } from '../../../agent/docker/transport.ts';
 import { eventually } from '../../support/eventually.ts';
 import { FakeClock } from '../support/fakes.ts';
 
@@ -18,7 +19,7 @@ async function engine() {
     sockets: [],
     clock,
     ending,
-    api: new DockerApi({ socketPath, host: undefined }, clock, ending.signal),
+    api: new DockerClient({ socketPath, host: undefined }, clock, ending.signal),
   };
   const server = createServer((_request, response) => {
     it.requests++;

@@ -1,8 +1,8 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest';
-import { ApiError } from '../../../agent/docker/api.ts';
 import { dockerEngine } from '../../../agent/docker/docker-engine.ts';
 import { containerName } from '../../../agent/docker/engine.ts';
+import { ApiError } from '../../../agent/docker/errors.ts';
 import { TaskHooks } from '../../../agent/hooks/runner.ts';
 import { Reconciler } from '../../../agent/reconciler/reconciler.ts';
 import { TaskFiles } from '../../../agent/reconciler/task-files.ts';
@@ -201,7 +201,7 @@ describe('a container', () => {
   test.for(['its usual', "the engine's newest"])('has its MAC addresses and sysctls in %s API', async (which) => {
     const node = await startRuntime();
     const { ApiVersion } = await lab.engine('n1').version();
-    if (which !== 'its usual') node.runtime.session().api.version = ApiVersion;
+    if (which !== 'its usual') node.runtime.session().api.apiVersion = ApiVersion;
     const macs = ['02:42:0a:00:00:01', '02:42:0a:00:00:02'].slice(0, isOlder(ApiVersion, '1.44') ? 1 : 2);
     const networks = macs.map((macAddress, index) => ({ name: `${node.clusterId}_${index}`, aliases: [], macAddress }));
     const settings = { macAddress: '02:42:0a:00:00:03', sysctls: { 'net.ipv4.conf.eth0.log_martians': '1' } };
@@ -332,12 +332,10 @@ test('a task whose predecessor could not be renamed, or is being removed, gets i
   const node = await startRuntime();
   const named = (id) => box(id, { settings: { containerName: 'handed-on' } });
   const { api } = node.runtime.session();
-  const call = api.call.bind(api);
+  const rename = api.renameContainer.bind(api);
   const failures = [new ApiError(500, 'invalid output path: stat /var/lib/docker/containers/1: no such file')];
-  api.call = (request) =>
-    request.query?.name === 'demo_web.first.first' && request.path.endsWith('/rename') && failures.length > 0
-      ? Promise.reject(failures.pop())
-      : call(request);
+  api.renameContainer = (id, name) =>
+    name === 'demo_web.first.first' && failures.length > 0 ? Promise.reject(failures.pop()) : rename(id, name);
   node.assign(named('first'));
   await node.reaches('first', { up: true });
   node.assign({ ...named('first'), desired: 'shutdown' }, named('second'));

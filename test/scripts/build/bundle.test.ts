@@ -20,10 +20,10 @@ const ON_DEMAND = [
   '@peculiar/x509',
   'ajv',
   'cron-parser',
-  'dockerode',
   'etcd3',
   'node-cron',
   'prom-client',
+  'protobufjs',
   're2js',
   'ssh2',
   'tar-stream',
@@ -79,12 +79,12 @@ test('a daemon loads no costly library before it has a use for it, and the bundl
 
   expect(onDemand(agent)).toEqual([]);
   expect(agent.uses).toEqual([]);
-  expect(agent.packages).toEqual(expect.arrayContaining(['docker-modem', 'zod']));
+  expect(agent.packages).toEqual(expect.arrayContaining(['dockerode', 'docker-modem', 'zod']));
   expect(agent.packages).not.toContain('fastify');
   expect(agent.sources.filter((path) => /zod.*locales\/(?!en|index)|\/manager\/(?!index)/.test(path))).toEqual([]);
 
   const notices = readFileSync(join(folder, 'NOTICES.txt'), 'utf8');
-  for (const name of ['docker-modem', 'pino', 'ws', 'zod']) expect(notices).toContain(`==== ${name} `);
+  for (const name of ['dockerode', 'docker-modem', 'pino', 'ws', 'zod']) expect(notices).toContain(`==== ${name} `);
   expect(notices).toContain('Apache License');
 }, 120_000);
 

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
-import { DockerApi } from '../../../../agent/docker/api.ts';
+import { DockerClient } from '../../../../agent/docker/client.ts';
 import { openCni } from '../../../../agent/hooks/cni/index.ts';
 import { sharedCluster } from '../../../support/cluster.ts';
 import type { Daemon } from '../../../support/daemon.ts';
@@ -191,7 +191,7 @@ test('an agent that dies at any write leaves no ADD without its DEL, and no hold
   const plugin = watchedPlugins(join(host.folder, 'bin'), { a: 'echo {}' });
   writeFileSync(join(host.folder, 'lan.conf'), JSON.stringify({ cniVersion: '1.0.0', name: 'lan', type: 'a' }));
   const { signal } = new AbortController();
-  const api = new DockerApi({ socketPath: lab.socket('n1'), host: undefined, protocol: 'http' }, host.clock, signal);
+  const api = new DockerClient({ socketPath: lab.socket('n1'), host: undefined, protocol: 'http' }, host.clock, signal);
   const context = { ...host, owner: { clusterId: 'other', nodeName: 'n1' }, docker: () => api };
   const task = { id: 't', stack: 'demo', service: 'demo_web', slot: '1', container: { networkMode: 'cni/lan' } };
   const stories = [];

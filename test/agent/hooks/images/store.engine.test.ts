@@ -4,10 +4,8 @@ import { writeFileSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
-import { DockerApi } from '../../../../agent/docker/api.ts';
-import { greet } from '../../../../agent/docker/describe.ts';
-import { hasImage } from '../../../../agent/docker/has-image.ts';
-import { PULL_STALL_MS, Puller } from '../../../../agent/docker/pull.ts';
+import { DockerClient } from '../../../../agent/docker/client.ts';
+import { hasImage, PULL_STALL_MS, Puller } from '../../../../agent/docker/images.ts';
 import { loadImage } from '../../../../agent/hooks/images/load.ts';
 import { choose } from '../../../../cli/deploy/images/choose.ts';
 import { LocalEngine } from '../../../../cli/deploy/images/docker.ts';
@@ -22,8 +20,8 @@ import { BOX_1, lab, REGISTRY } from '../../../support/lab.ts';
 import { FakeClock } from '../../support/fakes.ts';
 
 const NEVER = new AbortController().signal;
-const api = new DockerApi({ socketPath: lab.socket('n1'), host: undefined }, systemClock, NEVER);
-const { Arch: ARCH } = await greet(api);
+const api = new DockerClient({ socketPath: lab.socket('n1'), host: undefined }, systemClock, NEVER);
+const { Arch: ARCH } = await api.negotiateVersion();
 const [HOST, FOREIGN] = [`linux/${ARCH}`, 'linux/s390x'];
 const IS_CONTAINERD = lab.engineName.endsWith('containerd');
 const MOCK = '127.0.0.1:5002';
@@ -78,17 +76,14 @@ test('a pull that stalls in the middle of a layer is given up, however often the
   await startRegistry({ stalls: true });
   const clock = new FakeClock();
   let [said, failure] = ['', undefined];
-  const stream = async (call) => {
-    const answer = await api.stream(call);
-    return Readable.from(
-      answer.map((chunk) => {
-        said += chunk;
-        return chunk;
-      }),
-      { objectMode: false },
-    );
-  };
-  new Puller({ stream }, clock).pull(`${MOCK}/store-stalled:latest`, NEVER).catch((error) => {
+  async function* recorded(progress) {
+    for await (const line of progress) {
+      said += line.status;
+      yield line;
+    }
+  }
+  const pullImage = async (...args) => recorded(await api.pullImage(...args));
+  new Puller(() => ({ pullImage }), clock).pull(`${MOCK}/store-stalled:latest`, NEVER).catch((error) => {
     failure = error.message;
   });
   await untilPasses(() => expect(said).toContain('Downloading'));
@@ -104,7 +99,7 @@ test('a pull that stalls in the middle of a layer is given up, however often the
 test("the node has an image only if it has the variant for the task's platform", async () => {
   await startRegistry();
   const image = `${MOCK}/store-both:latest`;
-  const pull = (platform) => new Puller(api, systemClock).pull(image, NEVER, platform);
+  const pull = (platform) => new Puller(() => api, systemClock).pull(image, NEVER, platform);
   const has = () =>
     Promise.all([undefined, HOST, FOREIGN, 'linux/ppc64le'].map((each) => hasImage(api, image, HOST, each)));
   expect(await has()).toEqual([false, false, false, false]);

@@ -9,16 +9,22 @@ const HOUR_MS = 3_600_000;
 /** An engine that has no image until `pull`, and then `app:1`. */
 function node() {
   const engine = { images: [], containers: [], looks: 0 };
-  const answer = async ({ method, path }) => {
-    if (method === 'DELETE') engine.images = [];
-    if (path === '/containers/json') engine.looks++;
-    return { '/images/json': engine.images, '/containers/json': engine.containers }[path] ?? engine.images[0];
+  const docker = {
+    listImages: async () => engine.images,
+    inspectImage: async () => engine.images[0],
+    async removeImage() {
+      engine.images = [];
+    },
+    async listContainers() {
+      engine.looks++;
+      return engine.containers;
+    },
   };
   const context = {
     state: memoryState(),
     clock: new FakeClock(),
     log: recordingLog(),
-    docker: () => ({ call: answer, find: answer }),
+    docker: () => docker,
   };
   const pull = async () => {
     engine.images = [{ Id: 'sha256:1', RepoTags: ['app:1'] }];

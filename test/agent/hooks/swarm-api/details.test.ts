@@ -17,9 +17,9 @@ test("an image's labels and ports are cut to what a report may hold, the long an
 test('a report waits for the first answer of the engine, but not for an engine that fails', async () => {
   const timers = [];
   let [asked, changes] = [0, 0];
-  const find = async () => (++asked === 1 ? Promise.reject(new Error('busy')) : info({}));
+  const inspectContainer = async () => (++asked === 1 ? Promise.reject(new Error('busy')) : info({}));
   const reporter = new DetailReporter({
-    docker: () => ({ find }),
+    docker: () => ({ inspectContainer }),
     clock: { after: (_, callback) => timers.push(callback) && (() => {}) },
     log: { debug() {} },
     reportsChanged: () => changes++,

@@ -1,9 +1,9 @@
 import { cpSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { afterEach, expect, test } from 'vitest';
-import { DockerApi } from '../../../../agent/docker/api.ts';
+import { DockerClient } from '../../../../agent/docker/client.ts';
 import { Copies } from '../../../../agent/hooks/volumes/copies.ts';
-import { listVolumes } from '../../../../agent/hooks/volumes/engine-volumes.ts';
+
 import { folderState } from '../../../../agent/util/saved-state.ts';
 import { systemClock } from '../../../../shared/util/clock.ts';
 import { quiet, tempDir } from '../../../manager/running.ts';
@@ -16,7 +16,7 @@ const REFUSAL = 'a container may have written to its copy of data';
 /** An agent's part in moves, with that data directory. */
 async function agentIn(folder = tempDir()) {
   const { signal } = new AbortController();
-  const api = new DockerApi({ socketPath: lab.socket('n1'), host: undefined }, systemClock, signal);
+  const api = new DockerClient({ socketPath: lab.socket('n1'), host: undefined }, systemClock, signal);
   const copies = await Copies.open({
     owner: { clusterId: 'cluster', nodeName: 'n1' },
     state: folderState(folder),
@@ -29,7 +29,7 @@ async function agentIn(folder = tempDir()) {
       .handlers()
       .find((handler) => handler.name === `volumes.${name}`)
       .answer({ ...COPY, method: 'engine', transfer: 'transfer', labels: {}, ...more }, signal);
-  const marks = async () => Object.fromEntries(await copies.marksOf(await listVolumes(api)));
+  const marks = async () => Object.fromEntries(await copies.marksOf(await api.listVolumes()));
   return { copies, ask, marks, folder };
 }
 

@@ -1,8 +1,28 @@
 import { cleanReason, hidePasswords } from '../../shared/model/reasons.ts';
 import type { Assignment } from '../../shared/model/task.ts';
-import { ApiError } from './api.ts';
+
 import { EngineError, type FailureKind } from './engine.ts';
 import { oneLine, redact } from './redact.ts';
+
+/** An error that the engine answered with. Its message may quote environment values, so redact it before it is shown. */
+export class ApiError extends Error {
+  readonly status: number;
+
+  constructor(status: number, message: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function hasStatus(error: unknown, ...statuses: number[]): boolean {
+  return error instanceof ApiError && statuses.includes(error.status);
+}
+
+/** For `catch`: turns the engine's 404 into undefined, and throws anything else again. */
+export function unlessNotFound(error: unknown): undefined {
+  if (hasStatus(error, 404)) return undefined;
+  throw error;
+}
 
 type Rule = [pattern: RegExp, kind: FailureKind, words: (found: string) => string];
 

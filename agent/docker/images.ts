@@ -1,23 +1,13 @@
 import type { RegistryLogin } from '../../shared/model/image.ts';
+import { readArchitecture } from '../../shared/model/platform.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hider } from '../../shared/util/hide.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
-import { jsonLines } from '../../shared/util/streams.ts';
-import { ApiError, type DockerApi } from './api.ts';
+import type { DockerClient } from './client.ts';
 import { EngineError } from './engine.ts';
-import { explainPullError } from './explain.ts';
+import { ApiError, explainPullError } from './errors.ts';
 
 export const PULL_STALL_MS = 120_000;
-
-export interface Progress {
-  id?: string;
-  status?: string;
-  progressDetail?: { current?: number };
-  /** Plain text, which a load prints. */
-  stream?: string;
-  error?: string;
-  errorDetail?: { message?: string };
-}
 
 /** The engine passes on a registry's answer, which may quote the request. */
 function withoutLogin(message: string, { username, password, identityToken }: RegistryLogin = {}): string {
@@ -29,12 +19,12 @@ function withoutLogin(message: string, { username, password, identityToken }: Re
 }
 
 export class Puller {
-  private readonly api: Pick<DockerApi, 'stream'>;
+  private readonly api: () => Pick<DockerClient, 'pullImage'>;
   private readonly clock: Clock;
   /** When any pull last moved a layer's bytes. */
   private transferMs = -Infinity;
 
-  constructor(api: Pick<DockerApi, 'stream'>, clock: Clock) {
+  constructor(api: () => Pick<DockerClient, 'pullImage'>, clock: Clock) {
     this.api = api;
     this.clock = clock;
   }
@@ -56,15 +46,13 @@ export class Puller {
     };
     let cancelWatch = clock.after(PULL_STALL_MS, watch);
     try {
-      const stream = await this.api.stream({
-        method: 'POST',
-        path: '/images/create',
-        query: { fromImage: image, platform },
-        auth: login && { username: login.username, password: login.password, identitytoken: login.identityToken },
+      const progress = await this.api().pullImage(image, {
+        platform,
+        login,
         timeoutMs: 2 * PULL_STALL_MS,
         signal: AbortSignal.any([abandoned, stalled.signal]),
       });
-      for await (const { id, status = '', progressDetail, error, errorDetail } of jsonLines<Progress>(stream)) {
+      for await (const { id, status = '', progressDetail, error, errorDetail } of progress) {
         const failure = errorDetail?.message ?? error;
         if (failure) throw explain(failure);
         const state = `${status} ${progressDetail?.current}`;
@@ -86,4 +74,41 @@ export class Puller {
 
 function explainStall(image: string): EngineError {
   return new EngineError('refused', `image ${image} can't be pulled: no progress for ${formatDuration(PULL_STALL_MS)}`);
+}
+
+function isBuiltFor(
+  image: { Os: string; Architecture: string; Variant?: string | undefined },
+  platform: string,
+): boolean {
+  const [os, spelling = image.Architecture, written] = platform.toLowerCase().split('/');
+  const { arch, variant = written } = readArchitecture(spelling);
+  return os === image.Os && arch === image.Architecture && (!variant || !image.Variant || variant === image.Variant);
+}
+
+/** For each of an image's variants that is built for this platform, whether the engine has its layers. */
+async function variantsFor(api: DockerClient, id: string, platform: string): Promise<boolean[]> {
+  // Only the containerd store lists `Manifests`, from API 1.47.
+  const images = await api.listImages({ all: true, manifests: true });
+  return (images.find(({ Id }) => Id === id)?.Manifests ?? []).flatMap(({ Available, ImageData }) => {
+    const { os = '', architecture = '', variant } = ImageData?.Platform ?? {};
+    return isBuiltFor({ Os: os, Architecture: architecture, Variant: variant }, platform) ? [Available] : [];
+  });
+}
+
+/**
+ * Whether a container can be made without a pull. The containerd store keeps several platforms' variants under one name,
+ * and an inspection shows only the one that suits the host best. With no `platform`, a task wants the host's variant, and
+ * takes another only if the image has none.
+ */
+export async function hasImage(
+  api: DockerClient,
+  image: string,
+  hostPlatform: string,
+  platform?: string,
+): Promise<boolean> {
+  const found = await api.inspectImage(image);
+  if (!found) return false;
+  if (isBuiltFor(found, platform ?? hostPlatform)) return true;
+  const variants = await variantsFor(api, found.Id, platform ?? hostPlatform);
+  return variants.length > 0 ? variants.includes(true) : platform === undefined;
 }

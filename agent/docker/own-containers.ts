@@ -2,40 +2,38 @@
 // before it starts, and gives it back only when another container of ours needs it.
 
 import type Docker from 'dockerode';
-import { ApiError, type DockerApi } from './api.ts';
+import type { DockerClient } from './client.ts';
 import { type ContainerView, EngineError, isAlive, type Owner } from './engine.ts';
-import { NAME_LABEL, ownerFilter } from './labels.ts';
-import { inspectContainer, inspectImage, listContainers } from './lookups.ts';
+import { ApiError } from './errors.ts';
+import { identityOf, NAME_LABEL, ownerFilter } from './labels.ts';
 import { redact } from './redact.ts';
 import { viewOf } from './views.ts';
 
 /** What someone runs from a `docker commit` of ours, under the same name, has all its labels, but from its image. */
 async function ownView(
-  api: DockerApi,
+  api: DockerClient,
   info: Docker.ContainerInspectInfo | undefined,
   owner: Owner,
 ): Promise<ContainerView | undefined> {
   const view = info && viewOf(info, owner);
   if (!info || !view?.givenName) return view;
-  const image = await inspectImage(api, info.Image);
+  const image = await api.inspectImage(info.Image);
   return image?.Config?.Labels?.['berth.task'] === view.taskId ? undefined : view;
 }
 
 /** The container of ours that was created under this name, whichever of its two it has now. */
-export async function findOwn(api: DockerApi, name: string, owner: Owner): Promise<ContainerView | undefined> {
-  const info = await inspectContainer(api, name);
+export async function findOwn(api: DockerClient, name: string, owner: Owner): Promise<ContainerView | undefined> {
+  const info = await api.inspectContainer(name);
   if (info?.Name === `/${name}`) return viewOf(info, owner);
-  for (const { Id } of await listContainers(api, { label: [...ownerFilter(owner), `${NAME_LABEL}=${name}`] })) {
-    const view = await ownView(api, await inspectContainer(api, Id), owner);
+  for (const { Id } of await api.listContainers({ label: [...ownerFilter(owner), `${NAME_LABEL}=${name}`] })) {
+    const view = await ownView(api, await api.inspectContainer(Id), owner);
     if (view) return view;
   }
   return undefined;
 }
 
-export async function giveName(api: DockerApi, id: string, wanted: string, owner: Owner): Promise<void> {
-  const rename = (containerId: string, name: string): Promise<unknown> =>
-    api.call({ method: 'POST', path: `/containers/${containerId}/rename`, query: { name } });
-  const info = await inspectContainer(api, wanted);
+export async function giveName(api: DockerClient, id: string, wanted: string, owner: Owner): Promise<void> {
+  const info = await api.inspectContainer(wanted);
   if (info?.Name === `/${wanted}`) {
     if (info.Id === id) return;
     const holder = await ownView(api, info, owner);
@@ -44,12 +42,31 @@ export async function giveName(api: DockerApi, id: string, wanted: string, owner
       throw new EngineError('refused', `a container that Berth didn't make is named ${wanted} on the node; ${wayOut}`);
     }
     if (isAlive(holder)) throw new EngineError('refused', `its container_name ${wanted} is in use by ${holder.name}`);
-    await rename(holder.id, holder.name).catch((error: unknown) => {
+    await api.renameContainer(holder.id, holder.name).catch((error: unknown) => {
       if (!(error instanceof ApiError)) throw error;
       // That container may be on its way out. Whatever is wrong with it is no fault of this task's.
       const cause = redact(error.message, {});
       throw new EngineError('transient', `can't take its container_name ${wanted} from ${holder.name} yet: ${cause}`);
     });
   }
-  await rename(id, wanted);
+  await api.renameContainer(id, wanted);
+}
+
+export interface RunningContainer {
+  name: string;
+  service: string;
+  /** The volumes and host paths that it can write to. */
+  data: string[];
+}
+
+/** The node's tasks that run now, by name. */
+export async function runningContainers(api: DockerClient, owner: Owner): Promise<RunningContainer[]> {
+  const all = await api.listContainers({ label: ownerFilter(owner), status: ['running', 'paused', 'restarting'] });
+  const tasks = all.flatMap(({ Names, Labels, Mounts }) => {
+    const name = Names.map((each) => each.slice(1)).find((each) => identityOf(each, Labels, owner));
+    const written = Mounts.filter(({ RW, Source, Destination }) => RW && Source && Destination !== '/etc/resolv.conf');
+    const data = written.map(({ Name, Source }) => (Name ? `the volume ${Name}` : Source));
+    return name ? { name, service: Labels['berth.service'] ?? '', data } : [];
+  });
+  return tasks.sort((a, b) => (a.name < b.name ? -1 : 1));
 }
