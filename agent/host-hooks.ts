@@ -1,3 +1,4 @@
+// Lists the task hooks of a real host, and opens them.
 import type { Credential } from '../shared/api/token.ts';
 import { ManagerClient } from '../shared/client/client.ts';
 import { EngineError, type EngineSession } from './docker/engine.ts';
@@ -14,6 +15,7 @@ import type { TaskHook } from './hooks/task-hook.ts';
 import { openVolumes } from './hooks/volumes/index.ts';
 import { openUsage } from './usage/index.ts';
 
+/** In the order in which the hooks prepare a task. */
 const OPENERS = [
   openImages,
   openFiles,
@@ -26,7 +28,7 @@ const OPENERS = [
   openUsage,
 ];
 
-/** What only a running agent knows. */
+/** The part of a hook's context that is known only once the node has joined a cluster. */
 export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'factsChanged' | 'reportsChanged'> {
   session(): EngineSession | undefined;
   credential(): Credential;
@@ -34,7 +36,6 @@ export interface Membership extends Pick<HostContext, 'owner' | 'nodeId' | 'fact
 
 export type Host = Pick<HostContext, 'folder' | 'state' | 'clock' | 'log' | 'config'>;
 
-/** The facilities of a real host. */
 export async function hostTaskHooks(host: Host, { session, credential, ...member }: Membership): Promise<TaskHook[]> {
   const client = new ManagerClient(credential);
   const context: HostContext = {

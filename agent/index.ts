@@ -1,3 +1,4 @@
+// The agent's entry points for the CLI. Each imports what it needs late, so that a command loads no more than it uses.
 import { randomUUID } from 'node:crypto';
 import { hostname, uptime } from 'node:os';
 import type { Finding } from '../shared/protocol/doctor.ts';
@@ -17,7 +18,7 @@ import { folderState } from './util/saved-state.ts';
 export type { RunningAgent, RunningContainer, SurveyedNode };
 
 export interface HostOptions extends ConfigOptions {
-  /** A cron pattern. */
+  /** When to probe the host again, as a cron pattern. */
   probeSchedule?: string | undefined;
 }
 
@@ -25,18 +26,18 @@ export interface AgentOptions extends HostOptions {
   dataDir: string;
   /** An agent token. Needed at the first start only. */
   join?: string | undefined;
-  /** Left out: the name that the node joined with, or else the host's. */
+  /** The default is the name that the node joined with, or else the host's name. */
   name?: string | undefined;
-  /** They count at the first join only. */
+  /** Used at the first join only. */
   labels: Record<string, string>;
-  /** Left out: the local address of the connection to the manager. */
+  /** The default is the local address of the connection to the manager. */
   advertise?: string | undefined;
-  /** Tried before the saved list. */
+  /** Managers' addresses to try before the saved ones. */
   managers?: string[] | undefined;
   log: Log;
 }
 
-/** Undefined until the node has joined. */
+/** The node's name, or undefined if it has not joined. */
 export async function joinedName(dataDir: string): Promise<string | undefined> {
   const { readSaved } = await import('./identity/identity.ts');
   return (await readSaved(folderState(agentFolder(dataDir)))).identity?.name;
@@ -55,7 +56,7 @@ export async function checkEnrolment(
   await checkJoin(options, parts);
 }
 
-/** What `clearHost` would stop. Rejects if the engine doesn't answer. */
+/** The containers that `clearHost` would stop. Rejects if the engine doesn't answer. */
 export async function listRunning(dataDir: string): Promise<RunningContainer[]> {
   const [{ DockerClient }, { runningContainers }, { readSaved }] = await Promise.all([
     import('./docker/client.ts'),
@@ -69,7 +70,10 @@ export async function listRunning(dataDir: string): Promise<RunningContainer[]> 
   return runningContainers(api, { clusterId: identity.clusterId, nodeName: identity.name });
 }
 
-/** Takes back what the node put on this host, as after its removal from the cluster, with no manager. Its agent is stopped. */
+/**
+ * Removes everything that the node put on this host, as if it had been removed from the cluster, but without a manager.
+ * The node's agent must not be running.
+ */
 export async function clearHost(
   options: Pick<AgentOptions, 'dataDir' | 'config' | 'log'>,
   timeoutMs: number,
@@ -92,7 +96,7 @@ export async function clearHost(
     void agent.failed.then(resolve).then(cancel);
   });
   await agent.stop();
-  // Forgetting its identity is an agent's last step.
+  // A removed agent deletes its identity last, so the host is clear only if that has gone.
   if (await hasJoined(options.dataDir)) throw ended;
 }
 
@@ -105,7 +109,7 @@ export async function readHostOptions(options: HostOptions): Promise<{ config: C
   return { config: await ConfigFile.open(options), schedule: cronSchedule(options.probeSchedule) };
 }
 
-/** What an agent with these options would find here. It needs no cluster, no engine and no data folder. */
+/** The node that an agent with these options would report. This needs no cluster, engine or data directory. */
 export async function surveyHost(options: ConfigOptions, warn: (message: string) => void): Promise<SurveyedNode> {
   const [{ ConfigFile }, { survey }] = await Promise.all([
     import('./config/config-file.ts'),
@@ -114,12 +118,15 @@ export async function surveyHost(options: ConfigOptions, warn: (message: string)
   return survey(await ConfigFile.open(options), warn);
 }
 
-/** Whether this host is fit to be a node. It needs no cluster. */
+/** The doctor's findings on whether this host is fit to be a node. This needs no cluster. */
 export async function examineThisHost(): Promise<Finding[]> {
   return (await import('./doctor/host.ts')).examineHost(new AbortController().signal);
 }
 
-/** Rejects on wrong options or a folder that is in use. It doesn't wait for a manager: a refused join is `failed`. */
+/**
+ * Starts an agent. Rejects if the options are wrong or another agent uses the folder. It doesn't wait for a manager, so
+ * a refused join is reported through `failed`.
+ */
 export async function startAgent(options: AgentOptions): Promise<RunningAgent> {
   const { config, schedule } = await readHostOptions(options);
   const folder = agentFolder(options.dataDir);

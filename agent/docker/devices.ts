@@ -1,27 +1,36 @@
+// The parts of a create request that give a container its devices and GPUs.
 import type { DeviceMapping } from '../../shared/model/spec.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 
+/** A name of the Container Device Interface, such as `nvidia.com/gpu=0`, as opposed to a path. */
 function isCdiName({ source }: DeviceMapping): boolean {
   return !source.startsWith('/') && source.includes('=');
 }
 
-/** For a folder the engine swaps one path for the other as text, so `/dev/dri/` to `/dev/dri` would give `/dev/dricard0`. */
-function tidy(path: string): string {
+/**
+ * For a folder, the engine swaps one path for the other as text, so `/dev/dri/:/dev/dri` would give `/dev/dricard0`.
+ */
+function withoutTrailingSlash(path: string): string {
   return path.endsWith('/') && path !== '/' ? path.slice(0, -1) : path;
 }
 
-/** The engine follows a link and walks a folder itself, at each start, so a stick that is plugged in again is found. */
+/**
+ * Paths are passed on unresolved. The engine follows links and walks folders at each start, so it finds a USB stick
+ * that has been plugged in again.
+ */
 export function deviceNodesOf({ container: { devices = [] } }: Assignment): object[] {
   return devices
     .filter((device) => !isCdiName(device))
     .map(({ source, target = source, permissions = 'rwm' }) => ({
-      PathOnHost: tidy(source),
-      PathInContainer: tidy(target),
+      PathOnHost: withoutTrailingSlash(source),
+      PathInContainer: withoutTrailingSlash(target),
       CgroupPermissions: permissions,
     }));
 }
 
-/** Never with `Count`: the engine takes that for the first cards, whoever holds them. */
+/**
+ * GPUs are always requested by id. Given a `Count`, the engine takes the first cards, even those that other tasks hold.
+ */
 export function deviceRequestsOf({ container: { devices = [] }, gpus }: Assignment): object[] {
   const requests: object[] = [];
   if (gpus?.ids.length) {
@@ -34,8 +43,8 @@ export function deviceRequestsOf({ container: { devices = [] }, gpus }: Assignme
 }
 
 /**
- * NVIDIA's runtime, named or as the engine's default, hands over what this variable lists, and CUDA images set it to
- * `all`. So a task that was given GPUs always has it set to just those.
+ * NVIDIA's runtime, whether named or the engine's default, hands over the GPUs that NVIDIA_VISIBLE_DEVICES lists, and
+ * CUDA images set that to `all`. So for a task that was given GPUs, the variable always lists exactly those.
  */
 export function environmentOf({ container: { environment = {} }, gpus }: Assignment): Record<string, string> {
   return gpus ? { ...environment, NVIDIA_VISIBLE_DEVICES: gpus.ids.join(',') || 'void' } : environment;

@@ -1,3 +1,4 @@
+// Connects to a real Docker engine, and passes its events on to the reconciler.
 import type Modem from 'docker-modem';
 import { LAN_DRIVERS } from '../../shared/model/network.ts';
 import type { Clock } from '../../shared/util/clock.ts';
@@ -11,8 +12,12 @@ import { DockerSession } from './session.ts';
 
 const EVENTS = ['create', 'start', 'die', 'destroy', 'health_status', 'pause', 'unpause', 'rename'];
 
-/** Those of all containers, since a task can share with one that isn't ours. */
-async function follow(events: AsyncIterable<EngineEvent>, owner: Owner, watcher: EngineWatcher): Promise<void> {
+/** Takes the events of all containers, since a task can share namespaces or volumes with one that Berth didn't make. */
+async function watchContainers(
+  events: AsyncIterable<EngineEvent>,
+  owner: Owner,
+  watcher: EngineWatcher,
+): Promise<void> {
   for await (const { Action, Actor } of events) {
     const name = isOwnedBy(Actor.Attributes, owner) && Actor.Attributes[NAME_LABEL];
     if (name && /^[a-zA-Z0-9][\w.-]+$/.test(name)) watcher.changed(name, Action === 'create');
@@ -20,7 +25,8 @@ async function follow(events: AsyncIterable<EngineEvent>, owner: Owner, watcher:
   }
 }
 
-async function followSettings(events: AsyncIterable<EngineEvent>, watcher: EngineWatcher): Promise<void> {
+/** Takes the events that change the node's fingerprint: plugins, a reload of the daemon, and LAN networks. */
+async function watchSettings(events: AsyncIterable<EngineEvent>, watcher: EngineWatcher): Promise<void> {
   for await (const { Type, Actor } of events)
     if (Type !== 'network' || LAN_DRIVERS.includes(Actor.Attributes.type ?? '')) watcher.reconfigured();
 }
@@ -32,12 +38,12 @@ export function dockerEngine(clock: Clock, options: Modem.ConstructorOptions = {
       const api = new DockerClient(options, clock, signal);
       const version = await api.negotiateVersion();
       const { facts, time } = await describe(api, version, owner);
-      // The engine answers before it subscribes. `since` replays what falls in between.
+      // The engine answers a request for events before it has subscribed. `since` replays what happens in between.
       const since = justAfter(time);
       const lost = (): void => watcher.lost('it closed the connection');
-      follow(await api.events({ type: ['container'], event: EVENTS }, since), owner, watcher).then(lost, lost);
-      // A stream of its own, because the filter on events would drop these.
-      followSettings(await api.events({ type: ['plugin', 'daemon', 'network'] }, since), watcher).then(lost, lost);
+      watchContainers(await api.events({ type: ['container'], event: EVENTS }, since), owner, watcher).then(lost, lost);
+      // These need a second stream, because the first one's filter on `event` would drop them.
+      watchSettings(await api.events({ type: ['plugin', 'daemon', 'network'] }, since), watcher).then(lost, lost);
       return new DockerSession(api, owner, { facts, version }, clock);
     },
   };

@@ -1,4 +1,4 @@
-// How a container's place on each of its networks is asked for, which depends on the version of the API.
+// The requests that create a task's networks and attach its container to them. They depend on the API version.
 import type Docker from 'dockerode';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Assignment } from '../../shared/model/task.ts';
@@ -6,9 +6,14 @@ import { isOlder } from '../../shared/util/api-version.ts';
 import { networksOf, type Owner } from './engine.ts';
 import { ownerLabels } from './labels.ts';
 
-/** From this API a create request takes several networks, each with its MAC address. `connect` drops one until 1.54. */
+/**
+ * From this version, a create request takes several networks, each with a MAC address. `connect` ignores a MAC address
+ * until 1.54.
+ */
 const ENDPOINTS_SINCE = '1.44';
-/** From this API an interface's sysctls are an option of its endpoint. From 1.48 they are refused anywhere else. */
+/**
+ * From this version, an interface's sysctls are an option of its endpoint. From 1.48 they are refused anywhere else.
+ */
 const ENDPOINT_SYSCTLS_SINCE = '1.46';
 const SYSCTLS_OPTION = 'com.docker.network.endpoint.sysctls';
 const OF_ETH0 = /^(net\.[^.]+\.[^.]+\.)eth0(?=\.)/;
@@ -16,15 +21,15 @@ const OF_ETH0 = /^(net\.[^.]+\.[^.]+\.)eth0(?=\.)/;
 /** The parts of a create request that are about networks. */
 export interface Networking {
   mode: string;
-  /** By network. The container joins any others before it starts. */
+  /** By network name. The container is connected to its other networks just before it starts. */
   endpoints: Record<string, object>;
-  /** For the whole container, as engines below 25 take it. */
+  /** Engines before Docker 25 take one MAC address for the whole container. */
   macAddress: string | undefined;
-  /** Those that no endpoint has. */
+  /** The sysctls that were not moved to an endpoint. */
   sysctls: Record<string, string> | undefined;
 }
 
-/** Those that the container has an interface of its own on. */
+/** The networks on which the container has an interface of its own. */
 function attachmentsOf(task: Assignment): NetworkAttachment[] {
   const { networkMode = 'bridge', settings } = task.container;
   if (/^(host$|none$|container:)/.test(networkMode)) return [];
@@ -32,7 +37,7 @@ function attachmentsOf(task: Assignment): NetworkAttachment[] {
   return [{ ...first, macAddress: first.macAddress ?? settings?.macAddress }, ...others];
 }
 
-/** The one that a container is created on. Engines below 25 take a MAC address for that one alone. */
+/** The network that the container is created on. Engines before Docker 25 take a MAC address for this network alone. */
 function primaryOf(task: Assignment): string | undefined {
   return (networksOf(task).find(({ macAddress }) => macAddress) ?? attachmentsOf(task)[0])?.name;
 }
@@ -72,7 +77,7 @@ export function networkingOf(task: Assignment, apiVersion: string): Networking {
   };
 }
 
-/** The body of `POST /networks/create`. */
+/** The request that creates one of a stack's node-local networks. */
 export function networkRequest(network: NetworkAttachment, stack: string, owner: Owner): Docker.NetworkCreateOptions {
   const { name, driver = 'bridge', ipam } = network;
   return {

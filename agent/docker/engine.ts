@@ -1,3 +1,5 @@
+// What the reconciler needs of a container engine. docker-engine.ts implements it for Docker, and the simulator fakes
+// it.
 import type { LanNetwork, NetworkAttachment } from '../../shared/model/network.ts';
 import type { Hook } from '../../shared/model/settings.ts';
 import type { Assignment, BoundPort } from '../../shared/model/task.ts';
@@ -6,49 +8,54 @@ import type { LogLine } from '../../shared/protocol/messages.ts';
 
 export const DEFAULT_GRACE_MS = 10_000;
 
-/** Whose containers and networks an engine session shows. It hides all others. */
+/** The cluster and node that an engine session works for. The session hides all other containers. */
 export interface Owner {
   clusterId: string;
   nodeName: string;
 }
 
+/** What the agent knows of one task's container. */
 export interface ContainerView {
   id: string;
-  /** The one that it was created under, by `containerName`. */
+  /** The name that the container was created with: see `containerName`. */
   name: string;
-  /** Its service's `container_name`, while it has that instead. */
+  /** The service's `container_name`, while the container has been renamed to that. */
   givenName?: string | undefined;
   taskId: string;
-  /** `dead` can only be removed. */
+  /** A `dead` container can only be removed. */
   status: 'created' | 'running' | 'paused' | 'exited' | 'removing' | 'dead';
-  /** Differs from one run to the next. */
+  /** Tells one run of the container from the next. */
   startedAt?: string | undefined;
   exitCode?: number | undefined;
-  /** The kernel killed a process of this run for memory: not always its first, and perhaps long before it ended. */
+  /**
+   * The kernel killed a process of this run for lack of memory. That need not be the main process, nor why the run
+   * ended.
+   */
   outOfMemory?: boolean | undefined;
-  /** Left out: it has no check. */
+  /** Undefined if the container has no health check. */
   health?: 'starting' | 'healthy' | 'unhealthy' | undefined;
-  /** At least how long its checks had failed in a row when it was inspected, not counting its `start_period`. */
+  /** A lower bound on how long the health checks had been failing at the inspection, not counting `start_period`. */
   failingMs?: number | undefined;
   lastCheck?: { exitCode: number; output: string } | undefined;
   stopGraceMs?: number | undefined;
   ports: BoundPort[];
   networks: string[];
-  /** The ids of the containers whose namespaces or volumes it was made with. */
+  /** The ids of the containers whose namespaces or volumes this container was created with. */
   borrowed?: string[] | undefined;
-  /** The anonymous volumes that it can write to, each with its folder on the host. */
+  /** The container's writable anonymous volumes, each with its folder on the host. */
   anonymous?: { name: string; target: string; folder: string }[] | undefined;
-  /** From `create` alone: what the engine has left out. */
+  /** The settings that the engine did not apply. Only `create` gives these. */
   warnings?: string[] | undefined;
 }
 
-/** A container, ours or not, that a task shares something with. */
+/** A container, Berth's or not, whose namespaces or volumes a task shares. */
 export interface Neighbour {
   id: string;
   isRunning: boolean;
   startedAt?: string | undefined;
 }
 
+/** How a lifecycle hook (`post_start` or `pre_stop`) ended. */
 export interface HookResult {
   exitCode: number;
   output: string;
@@ -60,6 +67,7 @@ export interface NetworkView {
   isOurs: boolean;
 }
 
+/** What the engine contributes to the node's fingerprint. */
 export interface EngineFacts {
   version: string;
   os: string;
@@ -77,15 +85,16 @@ export type EngineStatus = { reachable: true; facts: EngineFacts } | { reachable
 export interface LogQuery {
   follow: boolean;
   tail?: number | undefined;
-  /** RFC 3339. Lines of this time and before are left out. */
+  /** An RFC 3339 time. Only later lines are given. */
   after?: string | undefined;
 }
 
 /**
- * - `refused`: the engine won't do this for this task, and the message says why in words fit for the user.
- * - `transient`: no fault of the task's. Look again, and retry.
- * - `held`: starting it now would put its data at risk. It is tried again every few seconds.
- * - `image-gone`, `network-gone`: it was removed after the agent saw it.
+ * What the reconciler should do about a failure.
+ * - `refused`: the engine won't do this for this task. The message says why, in words fit for the user.
+ * - `transient`: the task is not at fault. Inspect the container again, and retry.
+ * - `held`: starting the task now would put its data at risk. Retry every few seconds.
+ * - `image-gone`, `network-gone`: the image or network was removed after the agent saw it.
  */
 export type FailureKind = 'refused' | 'transient' | 'held' | 'image-gone' | 'network-gone';
 
@@ -98,36 +107,47 @@ export class EngineError extends Error {
   }
 }
 
-/** A command in a container. */
+/** A command that is running in a container, as with `docker exec`. */
 export interface RunningCommand {
-  /** It is read from the engine only as fast as it is taken. */
+  /** Output is read from the engine only as fast as the caller takes it. */
   output: AsyncIterable<{ source: 'stdout' | 'stderr'; bytes: Buffer }>;
-  /** One at a time. Resolves when the engine has taken them, or with false if it takes no more. */
+  /**
+   * Resolves when the engine has taken the bytes, or with false if it takes no more input. Wait for one write before
+   * the next.
+   */
   write(bytes: Buffer): Promise<boolean>;
   endInput(): Promise<void>;
   resize(size: TerminalSize): Promise<void>;
-  /** To be asked once the output has ended. */
+  /** Call this after the output has ended. */
   exitCode(): Promise<number>;
 }
 
-/** One spell of contact with an engine. Every call has a deadline, and fails once the session's signal is aborted. */
+/**
+ * One connection to an engine, until it is lost. Every call has a deadline, and fails once the session's signal is
+ * aborted.
+ */
 export interface EngineSession {
   facts: EngineFacts;
-  /** A `routine` one only has to find an engine that hangs. They come one at a time. */
+  /** A `routine` ping only has to find an engine that hangs. Wait for one routine ping before the next. */
   ping(kind?: 'routine'): Promise<void>;
-  /** The facts as they are now. */
+  /** Reads the facts again. `facts` stays as it was when the session began. */
   describe(): Promise<EngineFacts>;
-  /** Sketches only: they lack health, exit code, start time, anonymous volumes and what is borrowed. */
+  /**
+   * Gives summaries, which lack health, exit code, start time, anonymous volumes and shared containers. `inspect` gives
+   * those.
+   */
   listContainers(): Promise<ContainerView[]>;
   inspect(name: string): Promise<ContainerView | undefined>;
-  /** By name or id, among all of the engine's containers. */
+  /** Finds any of the engine's containers, by name or id. */
   findNeighbour?(name: string): Promise<Neighbour | undefined>;
   create(task: Assignment): Promise<ContainerView>;
-  /** Joins the networks that the container lacks first, or with `rejoin` all of them anew. */
+  /**
+   * First connects the container to the networks that it lacks. With `rejoin`, it reconnects to all of its networks.
+   */
   start(task: Assignment, container: ContainerView, rejoin: boolean): Promise<void>;
-  /** With the signal and grace that it was created with. */
+  /** Uses the signal and the grace period that the container was created with. */
   stop(container: ContainerView): Promise<void>;
-  /** Leaves its volumes. */
+  /** Leaves the container's volumes. */
   remove(container: ContainerView): Promise<void>;
   hasImage(image: string, platform?: string): Promise<boolean>;
   pull(image: string, signal: AbortSignal, platform?: string): Promise<void>;
@@ -137,23 +157,24 @@ export interface EngineSession {
   logs(containerId: string, query: LogQuery, signal: AbortSignal): AsyncIterable<LogLine[]>;
   /** Aborting the signal hangs up on the command. */
   exec?(containerId: string, command: ExecCommand, signal: AbortSignal): Promise<RunningCommand>;
-  /** Undefined if it didn't end in time. */
+  /** Gives undefined if the hook didn't end in time. */
   runHook?(containerId: string, hook: Hook, timeoutMs: number): Promise<HookResult | undefined>;
 }
 
+/** Is told of the engine's events. */
 export interface EngineWatcher {
-  /** The container of this name may have changed. */
+  /** The task's container that was created with this name may have changed. */
   changed(name: string, isCreation: boolean): void;
-  /** The same for any container of the engine. */
+  /** Any container of the engine may have changed. A task's container is reported both ways. */
   neighbourChanged(id: string): void;
   /** A plugin or the engine's settings changed. */
   reconfigured(): void;
-  /** Changes can no longer be followed. */
+  /** The stream of events has ended, so the session is of no more use. */
   lost(cause: string): void;
 }
 
 export interface Engine {
-  /** No change after this resolves is missed, until `lost`. */
+  /** Once this resolves, the watcher is told of every change until `lost`. */
   connect(owner: Owner, watcher: EngineWatcher, signal: AbortSignal): Promise<EngineSession>;
 }
 
@@ -169,6 +190,7 @@ export function hasFixedMac(task: Assignment): boolean {
   return Boolean(task.container.settings?.macAddress) || networksOf(task).some(({ macAddress }) => macAddress);
 }
 
+/** The Docker networks that a task is attached to. A `network_mode` replaces them all. */
 export function networksOf(task: Assignment): NetworkAttachment[] {
   return task.container.networkMode === undefined ? (task.container.networks ?? []) : [];
 }

@@ -1,3 +1,4 @@
+// The engine's errors, and their translation into reasons that a user can act on.
 import { cleanReason, hidePasswords } from '../../shared/model/reasons.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 
@@ -26,15 +27,17 @@ export function unlessNotFound(error: unknown): undefined {
 
 type Rule = [pattern: RegExp, kind: FailureKind, words: (found: string) => string];
 
+/** The engine or containerd is going away, which is no fault of the task's. */
 const ENGINE_TROUBLE = /is shutting down|transport is closing|containerd\.sock|client connection is closing/i;
 
+/** What iptables says after something has flushed Docker's chains. */
 const FLUSHED =
   /No chain\/target\/match by that name|Chain '?DOCKER[\w-]*'? does not exist|Couldn't load target .DOCKER/i;
 const FLUSHED_WORDS = "Docker's own firewall rules are gone, as after a flush; restart Docker on the node";
 
-/** The engine tells causes apart only in prose. The first rule that matches counts. */
+/** The engine tells causes apart only by its message. The first rule that matches counts. */
 const CONTAINER_RULES: Rule[] = [
-  // These two come first, since the command that they quote may have the words of any other rule.
+  // These two come first, because they quote the task's command, which could match any other rule.
   [
     /exec: \\?"(.*?)\\?": (?:executable file not found|stat .*no such file)/,
     'refused',

@@ -1,3 +1,4 @@
+// Runs commands in containers: for `berth exec`, and for lifecycle hooks.
 import { readFileSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 import type Docker from 'dockerode';
@@ -16,7 +17,10 @@ const EXIT_POLL_MS = 50;
 const MAX_EXIT_POLLS = 200;
 const END_OF_TRANSMISSION = Buffer.from([4]);
 
-/** A command that exits with input unread resets the connection, and what it printed before must not go with that. */
+/**
+ * Reads the socket to its end. A command that exits with unread input resets the connection, and the output that is
+ * still buffered must not be lost with it.
+ */
 async function* untilClosed(socket: Duplex): AsyncGenerator<Buffer> {
   try {
     yield* socket;
@@ -26,7 +30,10 @@ async function* untilClosed(socket: Duplex): AsyncGenerator<Buffer> {
   }
 }
 
-/** Joins neighbours, so that a command that prints line by line doesn't cost a message for each. */
+/**
+ * Joins consecutive frames of one source, so that a command that prints line by line doesn't cost a message for each
+ * line.
+ */
 async function* outputOf(socket: Duplex, tty: boolean): AsyncGenerator<Frame> {
   if (tty) {
     for await (const bytes of untilClosed(socket)) yield { source: 'stdout', bytes };
@@ -53,7 +60,7 @@ class DockerCommand implements RunningCommand {
   private readonly signal: AbortSignal;
   private hasExited = false;
   private isInputRefused = false;
-  /** The command has had some of its input, and not the end of it. */
+  /** The command has been sent some input, but not yet the end of it. */
   private isMidInput = false;
   private process: Docker.ExecInspectInfo | undefined;
 
@@ -68,7 +75,8 @@ class DockerCommand implements RunningCommand {
     this.signal = parts.signal;
     this.request = request;
     this.output = outputOf(parts.socket, request.tty ?? false);
-    // A write that fails, because the command has exited, would destroy the socket with output still unread in it.
+    // A write fails once the command has exited. Hide that from the socket, which would destroy itself with output
+    // unread.
     const write = this.socket._write.bind(this.socket);
     this.socket._write = (bytes, encoding, done) =>
       write(bytes, encoding, (error) => {
@@ -108,14 +116,16 @@ class DockerCommand implements RunningCommand {
   }
 
   /**
-   * The engine has no call to end a command, and would leave a shell waiting for ever. It also passes a closed connection
-   * on as the end of input, at which a restore would commit half a dump. So a command in mid-input is killed, and at once.
+   * Signals the command's process group, because the engine has no call to end a command and would leave a shell
+   * waiting for ever.
+   * The engine passes a closed connection on as the end of input, at which a database restore would commit half a dump.
+   * So a command that is in the middle of its input gets SIGKILL, before the connection is closed.
    */
   async hangUp(): Promise<void> {
     if (!this.process) await this.findProcess();
     if (!this.process || this.hasExited) return;
     const { Pid, ContainerID } = this.process;
-    // With an engine on another host, or an agent in a container, that number is some other process.
+    // If the engine is on another host, or the agent is in a container, this pid belongs to some other process.
     if (!readFileSync(`/proc/${Pid}/cgroup`, 'utf8').includes(ContainerID)) return;
     process.kill(-Pid, this.isMidInput && !this.request.tty ? 'SIGKILL' : 'SIGHUP');
   }
@@ -158,12 +168,12 @@ export async function execIn(
     const id = await api.createExec(containerId, body, signal);
     let running: DockerCommand | undefined;
     const hangUp = (): void => void running?.hangUp().catch(() => undefined);
-    // Listeners run in order, and this one has to come before the one that closes the connection.
+    // Listeners run in the order added, and this one must run before the client's, which closes the connection.
     signal.addEventListener('abort', hangUp);
     const socket = await api.startExec(id, terminal, signal);
     running = new DockerCommand({ api, clock, id, socket, signal }, request);
     if (signal.aborted) hangUp();
-    // A cut leaves no time to look for the process.
+    // Find the process now: on an abort it must be killed before the connection closes, with no time to ask the engine.
     if (stdin) await running.findProcess();
     // Engines before API 1.42 ignore ConsoleSize.
     if (size) await running.resize(size);
@@ -174,7 +184,10 @@ export async function execIn(
   }
 }
 
-/** Far more than a reason shows, so that no secret is cut in two before it is hidden. */
+/**
+ * How much of a hook's output is kept. It is far more than a reason shows, so that no secret is cut in two before it is
+ * redacted.
+ */
 const MAX_KEPT_BYTES = 64 * 1024;
 
 /** Runs a lifecycle hook in a container. Gives undefined if the hook doesn't end in time. */

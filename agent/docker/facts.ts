@@ -21,11 +21,12 @@ async function enabledPlugins(api: DockerClient): Promise<PluginInfo[]> {
   }
 }
 
-/** A mirror's URL may hold a login. */
+/** A mirror's URL may hold a user and password, which must not reach the manager. */
 function withoutLogin(url: string): string {
   return url.replace(/\/\/[^/]*@/, '//');
 }
 
+/** Gives the engine's facts, and the time on its clock. */
 export async function describe(
   api: DockerClient,
   version: Docker.DockerVersion,
@@ -59,7 +60,7 @@ export async function describe(
   return { facts, time: info.SystemTime };
 }
 
-/** Of the engine that `DOCKER_HOST` names. */
+/** The facts of the engine that `DOCKER_HOST` names, for a caller that has no session. */
 export async function describeOnce(clock: Clock): Promise<EngineFacts> {
   const api = new DockerClient({}, clock, new AbortController().signal);
   return (await describe(api, await api.negotiateVersion())).facts;
@@ -67,10 +68,13 @@ export async function describeOnce(clock: Clock): Promise<EngineFacts> {
 
 type IpamConfig = NonNullable<Docker.IPAM['Config']>[number];
 
-/** What the engine takes from its default address pools for a network that is created with no subnet. */
+/** The subnets that the engine picks from its built-in address pools for a network that is created without one. */
 const DEFAULT_SUBNET = /^(172\.(1[7-9]|2\d|3[01])\.0\.0\/16|192\.168\.\d+\.0\/20)$/;
 
-/** The engine doesn't say who chose a subnet. A user's that looks just like its own only keeps tasks on one node. */
+/**
+ * Guesses whether the engine picked a subnet by itself, which it doesn't record. If a user's subnet looks the same, the
+ * only harm is that the network's tasks stay on one node.
+ */
 function isEnginesChoice(
   { Subnet = '', IPRange, Gateway }: IpamConfig,
   isInOwnPools: (subnet: string) => boolean,
@@ -79,7 +83,7 @@ function isEnginesChoice(
   return !IPRange && hasFirstAsGateway && (DEFAULT_SUBNET.test(Subnet) || isInOwnPools(Subnet));
 }
 
-/** Those that the manager can't know: it did not choose them. */
+/** The addresses in use on a network that the manager can't know of, because it did not assign them. */
 async function addressesOn(
   api: DockerClient,
   network: Docker.NetworkInspectInfo,

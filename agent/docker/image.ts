@@ -5,7 +5,7 @@ export function imageOf(task: Assignment): string {
   return withTag(task.container.image);
 }
 
-/** Tasks wait for the same image only if they want it for the same platform, and from the same source. */
+/** The key under which tasks share a pull: the same image, for the same platform, from the same source. */
 export function imageKeyOf(task: Assignment): string {
   const { platform, imageSource: { shipped, pullPolicy } = {} } = task.container;
   const key = platform ? `${imageOf(task)} for ${platform}` : imageOf(task);

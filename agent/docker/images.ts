@@ -1,3 +1,4 @@
+// Pulling an image, and telling whether a pull is needed.
 import type { RegistryLogin } from '../../shared/model/image.ts';
 import { readArchitecture } from '../../shared/model/platform.ts';
 import type { Clock } from '../../shared/util/clock.ts';
@@ -7,9 +8,10 @@ import type { DockerClient } from './client.ts';
 import { EngineError } from './engine.ts';
 import { ApiError, explainPullError } from './errors.ts';
 
+/** A pull that makes no progress for this long is given up. */
 export const PULL_STALL_MS = 120_000;
 
-/** The engine passes on a registry's answer, which may quote the request. */
+/** Hides the login in an error. The engine passes on the registry's answer, which may quote the request. */
 function withoutLogin(message: string, { username, password, identityToken }: RegistryLogin = {}): string {
   const header = password && Buffer.from(`${username}:${password}`).toString('base64');
   const secrets = [header, password, identityToken].flatMap((secret) =>
@@ -18,10 +20,11 @@ function withoutLogin(message: string, { username, password, identityToken }: Re
   return hider(secrets)(message);
 }
 
+/** Pulls images, and gives up on a pull that has stalled. */
 export class Puller {
   private readonly api: () => Pick<DockerClient, 'pullImage'>;
   private readonly clock: Clock;
-  /** When any pull last moved a layer's bytes. */
+  /** When any pull last downloaded or extracted some bytes. */
   private transferMs = -Infinity;
 
   constructor(api: () => Pick<DockerClient, 'pullImage'>, clock: Clock) {
@@ -33,7 +36,7 @@ export class Puller {
     const { clock } = this;
     const explain = (message: string): EngineError => explainPullError(image, withoutLogin(message, login), platform);
     const stalled = new AbortController();
-    // The engine downloads three layers at a time, so a layer may rightly wait long behind another image's.
+    // The engine downloads three layers at a time. A pull with queued layers has not stalled while another pull moves.
     const queued = new Set<string | undefined>();
     // The containerd store repeats each open layer's line ten times a second, whether or not the layer has moved.
     const lastStates = new Map<string | undefined, string>();
@@ -96,9 +99,9 @@ async function variantsFor(api: DockerClient, id: string, platform: string): Pro
 }
 
 /**
- * Whether a container can be made without a pull. The containerd store keeps several platforms' variants under one name,
- * and an inspection shows only the one that suits the host best. With no `platform`, a task wants the host's variant, and
- * takes another only if the image has none.
+ * Whether a container can be created without a pull. The containerd store keeps several platforms' variants under one
+ * name, and an inspection shows only the one that suits the host best. With no `platform`, a task wants the host's
+ * variant, and takes another only if the image has none for the host.
  */
 export async function hasImage(
   api: DockerClient,

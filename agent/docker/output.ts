@@ -1,3 +1,4 @@
+// Reads what containers print: the engine's multiplexed stream, and its timestamped log.
 import { StringDecoder } from 'node:string_decoder';
 import { type LogLine, MAX_OUTPUT_BYTES } from '../../shared/protocol/messages.ts';
 
@@ -10,7 +11,10 @@ export interface Frame {
   bytes: Buffer;
 }
 
-/** Reads a stream in which the engine has mixed stdout and stderr. It reads on only when asked, which is the back-pressure. */
+/**
+ * Splits a stream in which the engine has multiplexed stdout and stderr. It reads only as fast as the caller takes
+ * frames. dockerode's `demuxStream` has no back-pressure, and would pass the engine's error frames on as output.
+ */
 export async function* frames(stream: AsyncIterable<Buffer>): AsyncGenerator<Frame[]> {
   let rest: Buffer = Buffer.alloc(0);
   for await (const chunk of stream) {
@@ -64,7 +68,7 @@ class LineJoiner {
     return this.text ? [this.line(this.text)] : [];
   }
 
-  /** Gives off lines of the greatest length, never through a character, until the rest fits in one. */
+  /** Moves lines of the greatest allowed length to `lines`, never splitting a character, and gives the rest. */
   private splitOff(text: string, lines: LogLine[]): string {
     let rest = text;
     while (Buffer.byteLength(rest) > MAX_OUTPUT_BYTES) {
@@ -80,7 +84,10 @@ class LineJoiner {
   }
 }
 
-/** Where the first entry ends: with its line, or where a long line was cut. Stored as JSON, a piece can have grown. */
+/**
+ * Where the first entry of a terminal's log ends: at its newline, or where the engine cut a long line. A piece can have
+ * grown past 16 KiB by being stored as JSON, so the cut is found by the next timestamp.
+ */
 function entryEnd(bytes: Buffer): number | undefined {
   const cut = STAMP_BYTES + PIECE_BYTES;
   const lineEnd = bytes.indexOf(NEWLINE) + 1;
@@ -89,7 +96,7 @@ function entryEnd(bytes: Buffer): number | undefined {
   return next >= 0 ? cut + next : lineEnd || undefined;
 }
 
-/** The log of a container with a terminal is one source, and has no frames. */
+/** Splits the log of a container with a terminal into entries. Such a log has one source, and no frames. */
 async function* terminalEntries(stream: AsyncIterable<Buffer>): AsyncGenerator<Frame[]> {
   let rest: Buffer = Buffer.alloc(0);
   for await (const chunk of stream) {
@@ -116,7 +123,10 @@ export async function* logLines(stream: AsyncIterable<Buffer>, hasTerminal = fal
   yield [...stdout.finish(), ...stderr.finish()];
 }
 
-/** The engine's `since` for what is later than an RFC 3339 time. It counts nanoseconds, which a Date would drop. */
+/**
+ * The value of `since` that asks the engine for everything later than an RFC 3339 time. It keeps the nanoseconds, which
+ * a Date would drop.
+ */
 export function justAfter(time: string): string {
   const [fraction = '', digits = ''] = /\.(\d{1,9})/.exec(time) ?? [];
   const wholeMs = Math.max(0, Date.parse(time.replace(fraction, '')));

@@ -1,5 +1,5 @@
-// A container is created under its task's name, which no other can have. One with a `container_name` takes that just
-// before it starts, and gives it back only when another container of ours needs it.
+// Finds and names this node's containers. A container is created under its task's name, which is unique. If its service
+// has a `container_name`, it is renamed to that just before it starts, and back only when another task needs the name.
 
 import type Docker from 'dockerode';
 import type { DockerClient } from './client.ts';
@@ -9,7 +9,10 @@ import { identityOf, NAME_LABEL, ownerFilter } from './labels.ts';
 import { redact } from './redact.ts';
 import { viewOf } from './views.ts';
 
-/** What someone runs from a `docker commit` of ours, under the same name, has all its labels, but from its image. */
+/**
+ * The view of a container, if it is one of this node's. Someone may run a `docker commit` of a task under the same
+ * `container_name`. That container has all the task's labels, and is told apart by its image having them too.
+ */
 async function ownView(
   api: DockerClient,
   info: Docker.ContainerInspectInfo | undefined,
@@ -21,7 +24,7 @@ async function ownView(
   return image?.Config?.Labels?.['berth.task'] === view.taskId ? undefined : view;
 }
 
-/** The container of ours that was created under this name, whichever of its two it has now. */
+/** This node's container that was created with `name`, even if it has its `container_name` now. */
 export async function findOwn(api: DockerClient, name: string, owner: Owner): Promise<ContainerView | undefined> {
   const info = await api.inspectContainer(name);
   if (info?.Name === `/${name}`) return viewOf(info, owner);
@@ -32,6 +35,7 @@ export async function findOwn(api: DockerClient, name: string, owner: Owner): Pr
   return undefined;
 }
 
+/** Renames a container to its `container_name`. Takes the name from a stopped task, but from no other container. */
 export async function giveName(api: DockerClient, id: string, wanted: string, owner: Owner): Promise<void> {
   const info = await api.inspectContainer(wanted);
   if (info?.Name === `/${wanted}`) {
@@ -44,7 +48,7 @@ export async function giveName(api: DockerClient, id: string, wanted: string, ow
     if (isAlive(holder)) throw new EngineError('refused', `its container_name ${wanted} is in use by ${holder.name}`);
     await api.renameContainer(holder.id, holder.name).catch((error: unknown) => {
       if (!(error instanceof ApiError)) throw error;
-      // That container may be on its way out. Whatever is wrong with it is no fault of this task's.
+      // The holder may be in the middle of its removal. Whatever is wrong with it, this task is not at fault.
       const cause = redact(error.message, {});
       throw new EngineError('transient', `can't take its container_name ${wanted} from ${holder.name} yet: ${cause}`);
     });
@@ -55,11 +59,11 @@ export async function giveName(api: DockerClient, id: string, wanted: string, ow
 export interface RunningContainer {
   name: string;
   service: string;
-  /** The volumes and host paths that it can write to. */
+  /** The volumes and host paths that the container can write to. */
   data: string[];
 }
 
-/** The node's tasks that run now, by name. */
+/** The containers of this node's tasks that are running, sorted by name. */
 export async function runningContainers(api: DockerClient, owner: Owner): Promise<RunningContainer[]> {
   const all = await api.listContainers({ label: ownerFilter(owner), status: ['running', 'paused', 'restarting'] });
   const tasks = all.flatMap(({ Names, Labels, Mounts }) => {

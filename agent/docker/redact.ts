@@ -9,7 +9,10 @@ export function oneLine(text: string): string {
     .slice(0, MAX_QUOTED_LENGTH);
 }
 
-/** Makes what an engine, a health check or a hook printed fit for a reason: one line, with no value or argument. */
+/**
+ * Makes the output of the engine, a health check or a hook fit for a task's reason: one line, with the container's
+ * environment values and arguments hidden.
+ */
 export function redact(text: string, container: Given): string {
   return oneLine(cleanOutput(text, container));
 }

@@ -44,13 +44,17 @@ import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './output.ts';
 import { findOwn, giveName } from './own-containers.ts';
 import { redact } from './redact.ts';
-import { borrowedBy, networkViewOf, sketchOf } from './views.ts';
+import { borrowedBy, networkViewOf, summaryOf } from './views.ts';
 
-/** Creating copies an image's files into new volumes, which on an SD card takes minutes. */
+/**
+ * For creating, starting and removing a container. Creating copies the image's files into new volumes, which takes
+ * minutes on an SD card.
+ */
 const SLOW_CHANGE = { timeoutMs: 300_000 };
 const SHORT_ID_LENGTH = 12;
 const KILL_TIMEOUT_MS = 30_000;
 
+/** An EngineSession on a real Docker engine. */
 export class DockerSession implements EngineSession {
   readonly facts: EngineFacts;
   private readonly version: Docker.DockerVersion;
@@ -58,8 +62,11 @@ export class DockerSession implements EngineSession {
   private readonly owner: Owner;
   private readonly puller: Puller;
   private readonly clock: Clock;
-  /** By `container_name`. The engine fails to rename a container that it is removing. */
-  private readonly nameTurns = new KeyedMutex();
+  /**
+   * Keeps renames and removals of one `container_name` apart: the engine fails to rename a container that it is
+   * removing.
+   */
+  private readonly nameMutex = new KeyedMutex();
 
   constructor(
     api: DockerClient,
@@ -85,7 +92,7 @@ export class DockerSession implements EngineSession {
 
   async listContainers(): Promise<ContainerView[]> {
     const all = await this.api.listContainers({ label: ownerFilter(this.owner) });
-    return all.flatMap((info) => sketchOf(info, this.owner));
+    return all.flatMap((info) => summaryOf(info, this.owner));
   }
 
   inspect(name: string): Promise<ContainerView | undefined> {
@@ -94,6 +101,7 @@ export class DockerSession implements EngineSession {
 
   async findNeighbour(name: string): Promise<Neighbour | undefined> {
     const info = await this.api.inspectContainer(name);
+    // The engine also matches the start of an id, which a short name such as `db` can be by chance.
     if (!info || (info.Name !== `/${name}` && name.length < SHORT_ID_LENGTH)) return undefined;
     return { id: info.Id, isRunning: info.State.Running && !info.State.Restarting, startedAt: info.State.StartedAt };
   }
@@ -130,7 +138,7 @@ export class DockerSession implements EngineSession {
   async start(task: Assignment, { id, networks }: ContainerView, rejoin: boolean): Promise<void> {
     try {
       const givenName = task.container.settings?.containerName;
-      if (givenName) await this.nameTurns.take(givenName, () => giveName(this.api, id, givenName, this.owner));
+      if (givenName) await this.nameMutex.take(givenName, () => giveName(this.api, id, givenName, this.owner));
       for (const network of networksOf(task)) {
         if (networks.includes(network.name)) {
           if (!rejoin) continue;
@@ -149,7 +157,7 @@ export class DockerSession implements EngineSession {
   }
 
   async remove({ id, name, givenName }: ContainerView): Promise<void> {
-    await this.nameTurns.take(givenName ?? name, () => this.api.removeContainer(id, SLOW_CHANGE));
+    await this.nameMutex.take(givenName ?? name, () => this.api.removeContainer(id, SLOW_CHANGE));
   }
 
   async hasImage(image: string, platform?: string): Promise<boolean> {
@@ -171,7 +179,7 @@ export class DockerSession implements EngineSession {
 
   async ensureNetwork(wanted: NetworkAttachment, stack: string): Promise<NetworkView> {
     const { name, external, driver = 'bridge' } = wanted;
-    // Asked for one network by name, the engine would also match the start of an id.
+    // Search the list, because an inspection by name would also match the start of another network's id.
     const found = (await this.listNetworks()).find((network) => network.name === name);
     if (found) return found;
     if (external) {
@@ -226,7 +234,7 @@ export class DockerSession implements EngineSession {
     return engineNeedsOf(container).filter(({ api }) => isOlder(this.version.ApiVersion, api));
   }
 
-  /** What the engine would let pass, or would refuse in words that quote a secret. */
+  /** Refuses what the engine would silently accept, or would refuse with a message that quotes a secret. */
   private async checkBeforeCreate(task: Assignment): Promise<void> {
     const { mounts = [], environment = {} } = task.container;
     const unmet = this.unmetNeeds(task).find(({ isEssential }) => isEssential);
@@ -245,7 +253,7 @@ export class DockerSession implements EngineSession {
         const found = await this.api.inspectVolume(mount.source);
         if (!found) throw new EngineError('refused', `external volume ${mount.source} does not exist on the node`);
       }
-      // The only form of bind that relabels always creates its path.
+      // An SELinux label needs the `SOURCE:TARGET` form of bind, for which the engine would create a missing path.
       if (mount.type === 'bind' && mount.selinux && !mount.createHostPath) {
         await stat(mount.source).catch((error: unknown) => {
           if (hasCode(error, 'ENOENT')) throw new EngineError('refused', missingBindPath(mount.source));

@@ -1,3 +1,4 @@
+// Turns the engine's descriptions of containers and networks into the reconciler's views.
 import type Docker from 'dockerode';
 
 import { isAnonymous } from '../../shared/model/storage.ts';
@@ -10,7 +11,10 @@ const HEALTHS = ['starting', 'healthy', 'unhealthy'] as const;
 const DEFAULT_CHECK_INTERVAL_MS = 30_000;
 const EVERY_ADDRESS = ['', '0.0.0.0', '::'];
 
-/** The one status left over is `restarting`, which `docker restart` and `docker update` can bring about. */
+/**
+ * The only other status is `restarting`, which `docker restart` and `docker update` can bring about. It counts as
+ * running.
+ */
 function statusOf(text: string): ContainerView['status'] {
   return STATUSES.find((status) => status === text) ?? 'running';
 }
@@ -31,6 +35,7 @@ function boundPorts(ports: Docker.ContainerInspectInfo['NetworkSettings']['Ports
   });
 }
 
+/** The ids of the containers whose namespaces or volumes a container shares. Undefined if there are none. */
 export function borrowedBy({
   NetworkMode,
   PidMode,
@@ -67,6 +72,7 @@ function healthOf({
   };
 }
 
+/** Undefined for a container that is not one of this node's tasks. */
 export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): ContainerView | undefined {
   const identity = identityOf(info.Name.slice(1), info.Config.Labels, owner);
   if (!identity) return undefined;
@@ -88,7 +94,11 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
   };
 }
 
-export function sketchOf(info: Docker.ContainerInfo, owner: Owner): ContainerView[] {
+/**
+ * The partial view that an entry of the container list gives. Empty for a container that is not one of this node's
+ * tasks.
+ */
+export function summaryOf(info: Docker.ContainerInfo, owner: Owner): ContainerView[] {
   return (info.Names ?? []).flatMap((path) => {
     const identity = identityOf(path.slice(1), info.Labels, owner);
     if (!identity) return [];

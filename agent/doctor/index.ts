@@ -2,20 +2,18 @@ import { CHECK_HOST, PROBE_PATHS, PROBE_TASKS, READ_CLOCK } from '../../shared/p
 import type { HostContext } from '../hooks/context.ts';
 import { handle, type TaskHook } from '../hooks/task-hook.ts';
 
+/** The task hook that answers `berth doctor`. The checks are imported only when they are asked for. */
 export async function openDoctor({ clock, state, docker }: HostContext): Promise<TaskHook> {
   return {
     handlers: [
       handle(READ_CLOCK, async () => clock.nowMs()),
       handle(CHECK_HOST, async (_none, signal) => (await import('./host.ts')).examineHost(signal, state)),
       handle(PROBE_PATHS, async ({ subnet, peers, mtu }) => {
-        const [{ probePath }, { gatewayOf }] = await Promise.all([
-          import('./paths.ts'),
-          import('../hooks/network/layout.ts'),
-        ]);
-        return Promise.all(peers.map((peer) => probePath(gatewayOf(subnet), gatewayOf(peer), mtu)));
+        const { probePath } = await import('./probes.ts');
+        return Promise.all(peers.map((peer) => probePath(subnet, peer, mtu)));
       }),
       handle(PROBE_TASKS, async (probes) => {
-        const { probeTasks } = await import('./tasks.ts');
+        const { probeTasks } = await import('./probes.ts');
         return Promise.all(probes.map((probe) => probeTasks(docker, probe)));
       }),
     ],

@@ -6,11 +6,11 @@ import type { DockerClient } from '../docker/client.ts';
 import type { Owner } from '../docker/engine.ts';
 import type { SavedState } from '../util/saved-state.ts';
 
-/** What a facility is opened with. */
+/** What the agent gives each task hook when it opens it. */
 export interface HostContext {
   owner: Owner;
   nodeId: string;
-  /** The agent's own, in the data directory. `state` writes there. */
+  /** The agent's folder in the data directory. `state` reads and writes files there. */
   folder: string;
   state: SavedState;
   clock: Clock;
@@ -18,9 +18,10 @@ export interface HostContext {
   config(): AgentConfig;
   /** Throws a transient EngineError while the engine can't be reached. */
   docker(): DockerClient;
-  /** With the node's own credential. */
+  /** A client that uses the node's own credential. */
   manager(): ManagerClient;
+  /** Tells the agent that a hook's `fingerprint` has changed. */
   factsChanged(): void;
-  /** A facility's `amend` has something new to say. */
+  /** Tells the agent that a hook's `amend` would now give something else. */
   reportsChanged(): void;
 }

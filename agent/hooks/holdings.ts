@@ -2,7 +2,10 @@ import { z } from 'zod';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { SavedState } from '../util/saved-state.ts';
 
-/** What a facility has to undo, by key. Nothing shows here before it is on disk, and the file goes with its last entry. */
+/**
+ * A map that is kept in a JSON file, such as a task hook's record of what it must undo. A change shows in `all` only
+ * once it is on disk. The file is removed with its last entry.
+ */
 export class Holdings<Entry> {
   private readonly state: SavedState;
   private readonly file: string;
@@ -15,7 +18,9 @@ export class Holdings<Entry> {
     this.entries = entries;
   }
 
-  /** Throws if the file is damaged: going on without it would report as released what is still in use. */
+  /**
+   * Throws if the file is damaged. Starting with an empty map would report things as released that are still in use.
+   */
   static async open<Entry>(state: SavedState, file: string, schema: z.ZodType<Entry>): Promise<Holdings<Entry>> {
     const text = (await state.read(file)) ?? '{}';
     try {

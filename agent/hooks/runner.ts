@@ -3,14 +3,15 @@ import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import type { NetworkMessage } from '../../shared/protocol/network.ts';
 import type { ContainerView } from '../docker/engine.ts';
 import { imageOf } from '../docker/image.ts';
-import type { ImageSupply, TaskHook } from './task-hook.ts';
+import type { ImageProvider, TaskHook } from './task-hook.ts';
 
-const FROM_REGISTRY: ImageSupply = {
+/** Used when no hook provides images, as in the simulator. */
+const FROM_REGISTRY: ImageProvider = {
   has: (task, engine) => engine.hasImage(imageOf(task), task.container.platform),
   fetch: (task, engine, signal) => engine.pull(imageOf(task), signal, task.container.platform),
 };
 
-/** Several facilities as one. They prepare in order, and release and leave in reverse. */
+/** Runs all the task hooks as one. They prepare in the order added, and release and leave in reverse. */
 export class TaskHooks {
   private readonly all: TaskHook[] = [];
 
@@ -18,7 +19,7 @@ export class TaskHooks {
     this.all.push(...taskHooks);
   }
 
-  get images(): ImageSupply {
+  get images(): ImageProvider {
     return this.all.find(({ images }) => images)?.images ?? FROM_REGISTRY;
   }
 

@@ -4,12 +4,13 @@ import type { Call } from '../../shared/protocol/call.ts';
 import type { NetworkMessage } from '../../shared/protocol/network.ts';
 import type { ContainerView, EngineSession } from '../docker/engine.ts';
 
-/** Answers one call. What it throws is told to the user. */
+/** Answers one kind of call from the manager. The message of an error that it throws is shown to the user. */
 export interface Handler {
   name: string;
   answer(params: unknown, signal: AbortSignal): Promise<unknown>;
 }
 
+/** Makes a handler that checks the call's parameters against its schema. */
 export function handle<Params, Result>(
   call: Call<Params, Result>,
   answer: (params: Params, signal: AbortSignal) => Promise<Result>,
@@ -17,42 +18,47 @@ export function handle<Params, Result>(
   return { name: call.name, answer: (params, signal) => answer(call.params.parse(params), signal) };
 }
 
-export interface ImageSupply {
+/** Gets tasks' images onto the node. */
+export interface ImageProvider {
   has(task: Assignment, engine: EngineSession): Promise<boolean>;
   fetch(task: Assignment, engine: EngineSession, signal: AbortSignal): Promise<void>;
 }
 
-/** Something on the host that tasks need besides their container: files, volumes, a network. */
+/** Provides something on the host that tasks need besides their container, such as secrets, volumes or a network. */
 export interface TaskHook {
   /**
-   * Runs before a container is created and before each of its starts, so it must be repeatable, and give the same each
-   * time: the task as the engine is to get it. An EngineError that is `refused` rejects the task, and any other error is
-   * shown as its reason and tried again. Before a start it is given the container, whose mounts can no longer change.
+   * Gives the task as the engine is to get it. This runs before the container is created and before each of its starts,
+   * so it must be repeatable and give the same result each time. Before a start it is also given the container, whose
+   * mounts can no longer change.
+   * An EngineError of the kind `refused` rejects the task. Any other error becomes the task's reason, and is retried.
    */
   prepare?(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment>;
-  /** The engine has answered a call to start the task's container. */
+  /** Called when a request to start the task's container has ended, whether or not it succeeded. */
   afterStart?(task: Assignment): void;
-  /** Adds to a task's report, at each look. Undefined holds the report back, until `reportsChanged`. */
+  /** Adds to a task's report on each pass of the reconciler. Undefined holds the report back until `reportsChanged`. */
   amend?(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined;
-  /** A container that is not one of the node's tasks has changed. */
+  /** Called when a container that is not one of the node's tasks has changed. */
   foreignChanged?(): void;
-  /** The tasks for which something is to be undone, those of the agent's earlier runs too. */
+  /** The ids of the tasks that still need `release`, including those from earlier runs of the agent. */
   held?(): Iterable<string>;
-  /** Once the task's container will never run again. It is tried until it succeeds, and only then is the end reported. */
+  /**
+   * Undoes `prepare`, once the task's container will never run again. It is retried until it succeeds, and only then is
+   * the task's end reported.
+   */
   release?(taskId: string): Promise<void>;
   beforeRemove?(container: ContainerView): Promise<void>;
-  images?: ImageSupply;
-  /** Each time that the engine is reached, the first time too. */
+  images?: ImageProvider;
+  /** Called each time the agent connects to the engine, the first time too. */
   engineFound?(): void;
-  /** The node's whole set, each time that a manager has changed it. */
+  /** Called with all of the node's tasks, each time a manager changes them. */
   assigned?(tasks: Assignment[]): void;
-  /** Resolves once the change has taken effect. */
+  /** Applies a change of the cluster network, and resolves once it has taken effect. */
   followNetwork?(message: NetworkMessage): Promise<void>;
-  /** `localAddress` is the node's, as the manager is told it. */
+  /** The hook's part of the node's fingerprint. `localAddress` is the address that the node reports to the manager. */
   fingerprint?(localAddress: string): Fingerprint;
   handlers?: Handler[];
-  /** The node was removed, and its containers are gone. Takes back what it put on the host. */
+  /** Removes what the hook put on the host. Called when the node has been removed and its containers are gone. */
   leave?(): Promise<void>;
-  /** The agent is stopping. What tasks use stays as it is. */
+  /** Called when the agent stops. It must leave everything that running tasks use. */
   stop?(): Promise<void>;
 }

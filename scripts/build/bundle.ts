@@ -8,22 +8,23 @@ import { ROOT } from '../checkout.ts';
 const CHUNK = 'chunk-';
 const NOTICES = 'NOTICES.txt';
 
-/** Loaded from node_modules, if at all. */
+/** Packages that stay out of the bundle, and are loaded from node_modules if at all. */
 const LEFT_OUT = [
   // These read files of their own.
   'lmdb',
   'etcd3',
   '@grpc/grpc-js',
   'protobufjs',
-  // It imports its own CommonJS files late.
+  // This one loads its own CommonJS files with `import()`.
   'systeminformation',
-  // Fastify's, for what Berth doesn't use. A `require` can't be split off, so their text would stay in memory.
+  // Fastify requires these for features that Berth doesn't use. A `require` can't be split into a chunk, so their text
+  // would stay in memory.
   '@fastify/ajv-compiler',
   '@fastify/fast-json-stringify-compiler',
   'light-my-request',
 ];
 
-/** Modules that a library loads at once, by the end of their path, and what stands in for each. */
+/** Modules that a library loads eagerly and Berth seldom or never needs, each with the source that replaces it. */
 const STAND_INS: [path: RegExp, contents: string][] = [
   [/zod\/v4\/locales\/index\.js$/, "export { default as en } from './en.js';"],
   [
@@ -34,7 +35,10 @@ const STAND_INS: [path: RegExp, contents: string][] = [
   [/node_modules\/(dockerode\/lib\/(session|buildkit)\.js$|tar-fs\/|@balena\/dockerignore\/)/, 'module.exports = {};'],
 ];
 
-/** The CommonJS libraries need a `require`. The bundler doesn't follow one by another name. */
+/**
+ * The CommonJS libraries need a `require`. `requireInstalled` is the same function under a name that the bundler
+ * doesn't follow.
+ */
 const BANNER = `import { createRequire as requireFrom } from 'node:module';
 const require = requireFrom(import.meta.url), requireInstalled = require;`;
 
@@ -45,7 +49,10 @@ const standIns: Plugin = {
   },
 };
 
-/** Bundled, a CommonJS package would give `import()` a default export and no other. Import one of ours that imports it. */
+/**
+ * Leaves a package that is loaded with `import()` out of the bundle: bundled, a CommonJS package would have only a
+ * default export. To bundle such a package, `import()` a file of Berth's that imports it.
+ */
 const latePackages: Plugin = {
   name: 'late-packages',
   setup({ onResolve }) {
@@ -53,7 +60,10 @@ const latePackages: Plugin = {
   },
 };
 
-/** Code goes into a chunk by which `import()`s reach it. If all reach these, a command loads a few chunks and not thirty. */
+/**
+ * esbuild splits code into chunks by which `import()`s reach it. Every `import()` is made to reach these files, so that
+ * they and their imports form one chunk, and a command loads a few chunks instead of thirty.
+ */
 const COMMON = ['cli/program.ts', 'cli/output/views.ts'];
 
 const commonChunk: Plugin = {
@@ -69,7 +79,10 @@ const commonChunk: Plugin = {
   },
 };
 
-/** An `import` of one of Node's own runs all its lazy getters, which load a fetch client, Web Crypto and the public roots. */
+/**
+ * Gets Node's built-in modules without `import`, which would run all their lazy getters and so load a fetch client, Web
+ * Crypto and the root certificates.
+ */
 const lazyBuiltins: Plugin = {
   name: 'lazy-builtins',
   setup({ onResolve, onLoad }) {
@@ -82,9 +95,12 @@ const lazyBuiltins: Plugin = {
   },
 };
 
-/** A module's `import.meta` goes on naming the place where the compiler puts it, so it finds what lies near that. */
-const ownPlaces: Plugin = {
-  name: 'own-places',
+/**
+ * Makes each module's `import.meta` name the path that the compiler gives the module, so that it still finds the files
+ * beside that.
+ */
+const compiledPaths: Plugin = {
+  name: 'compiled-paths',
   setup({ onLoad }) {
     onLoad({ filter: /\.ts$/ }, async ({ path }) => {
       const place = `../${relative(ROOT, path).replace(/\.ts$/, '.js')}`;
@@ -97,7 +113,7 @@ const ownPlaces: Plugin = {
   },
 };
 
-/** Such an import would fail only when it is reached. */
+/** Fails the build if a CommonJS file is loaded with `import()`. Otherwise that would fail only when it is run. */
 function refuseLateCommonJs({ inputs }: Metafile): void {
   for (const [importer, { imports }] of Object.entries(inputs)) {
     const late = imports.find(({ kind, path }) => kind === 'dynamic-import' && inputs[path]?.format === 'cjs');
@@ -130,9 +146,10 @@ export async function buildBundle(folder = join(ROOT, 'dist/cli')): Promise<void
     platform: 'node',
     target: 'node20.19',
     external: LEFT_OUT,
-    plugins: [standIns, latePackages, commonChunk, lazyBuiltins, ownPlaces],
+    plugins: [standIns, latePackages, commonChunk, lazyBuiltins, compiledPaths],
     banner: { js: BANNER },
-    // Names stay, for stack traces. One dash in a library's comment would have V8 keep a whole file in two bytes a letter.
+    // Names are not minified, for stack traces. Comments go: one non-Latin-1 character in a library's comment would
+    // make V8 store the whole file at two bytes a character.
     minifyWhitespace: true,
     lineLimit: 120,
     legalComments: 'external',

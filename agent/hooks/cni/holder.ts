@@ -8,7 +8,7 @@ import { isOwnedBy, ownerLabels } from '../../docker/labels.ts';
 import type { HostContext } from '../context.ts';
 import { ARCHITECTURES, pauseProgram } from './pause.ts';
 
-/** Under a host name that can't exist, so that no registry can be asked for it. */
+/** The image's registry can't exist, so the image is never pulled from anywhere. */
 const IMAGE = 'berth.invalid/holder:1';
 const HOLDS_LABEL = 'berth.holds';
 
@@ -18,7 +18,10 @@ function nameOf(taskId: string): string {
   return `berth-net.${taskId}`;
 }
 
-/** The containers that keep a task's network namespace while its own container is stopped. */
+/**
+ * Manages holders. Like Kubernetes' pause container, a holder does nothing but keep a task's network namespace, so that
+ * CNI plugins can set it up before the task's own container starts, and it outlasts that container's restarts.
+ */
 export class Holders {
   private readonly context: Pick<HostContext, 'docker' | 'owner'>;
   private importing: Promise<void> | undefined;
@@ -32,7 +35,7 @@ export class Holders {
     return found?.Config.Labels[HOLDS_LABEL] === taskId ? found : undefined;
   }
 
-  /** Uses the one that is there, since the task's container knows it by its id. */
+  /** Starts the task's holder. An existing one is reused, because the task's container refers to it by id. */
   async start(task: Assignment): Promise<Holder> {
     try {
       const id = (await this.find(task.id))?.Id ?? (await this.create(task));
@@ -49,7 +52,10 @@ export class Holders {
     return holder;
   }
 
-  /** A container whose holder was removed, as by `docker container prune`, can never start again. */
+  /**
+   * Removes the task's container, and throws, if it was created with an earlier holder. Once that holder has been
+   * removed, as by `docker container prune`, the container can never start again.
+   */
   async removeStranded(task: Assignment, holder: Holder): Promise<void> {
     const own = await this.inspect(containerName(task));
     if (!own || own.HostConfig.NetworkMode === `container:${holder.Id}`) return;
@@ -72,7 +78,9 @@ export class Holders {
     return isOwnedBy(found?.Config.Labels, owner) ? found : undefined;
   }
 
-  /** The engine has the task's container take its host name, hosts and resolvers from this one. */
+  /**
+   * The task's host name, hosts and resolvers are set here, because the engine gives its container those of the holder.
+   */
   private async create({ id, container: { settings = {} } }: Assignment): Promise<string> {
     this.importing ??= this.importImage().finally(() => {
       this.importing = undefined;
@@ -85,7 +93,7 @@ export class Holders {
       Hostname: settings.hostname,
       Domainname: settings.domainname,
       Labels: { ...ownerLabels(this.context.owner), [HOLDS_LABEL]: id },
-      // Process 1 ignores SIGTERM, and would hold up the engine's shutdown.
+      // As process 1, the program ignores SIGTERM, which would hold up the engine's shutdown.
       StopSignal: 'SIGKILL',
       HostConfig: {
         NetworkMode: 'none',

@@ -1,3 +1,5 @@
+// Answers the manager's calls about this engine's images. A deploy uses them to keep a service on the image that last
+// wrote its data.
 import type Docker from 'dockerode';
 import { fullName, isSameRepository, referenceOf, withTag } from '../../../shared/model/image-reference.ts';
 import { formatPlatform, normalPlatform } from '../../../shared/model/platform.ts';
@@ -18,6 +20,7 @@ import { listImages } from './engine-images.ts';
 
 const SWARM_STACK_LABEL = 'com.docker.stack.namespace';
 
+/** An image's id and platform, and its digests in one repository. */
 async function describe(api: DockerClient, nameOrId: string, repository: string): Promise<NodeImage | undefined> {
   const found = await api.inspectImage(nameOrId);
   if (!found) return undefined;
@@ -44,13 +47,15 @@ function isRunning({ State }: Docker.ContainerInfo): boolean {
   return ['running', 'paused', 'restarting'].includes(State);
 }
 
+/** The candidate that was created from the image `name`: one that is running if any is, and otherwise the newest. */
 async function previousContainer(
   api: DockerClient,
   candidates: Docker.ContainerInfo[],
   name: string,
 ): Promise<PreviousImages['container']> {
   for (const info of candidates.sort((a, b) => Number(isRunning(b)) - Number(isRunning(a)) || b.Created - a.Created)) {
-    // The list shows an id in place of the name once the tag has moved. Swarm and Berth add a digest to the name.
+    // Inspect, because the list shows an id in place of the name once the tag has moved. Swarm and Berth add a digest
+    // to the name.
     const [createdFrom = ''] = (await api.inspectContainer(info.Id))?.Config.Image.split('@') ?? [];
     const image = fullName(createdFrom) === fullName(name) && (await describe(api, info.ImageID, name));
     if (image) return { image, isRunning: isRunning(info), createdAtMs: info.Created * 1000 };
@@ -58,6 +63,7 @@ async function previousContainer(
   return undefined;
 }
 
+/** The images that Swarm may have run on the service's volumes. Swarm pulls by digest, so they have no tag. */
 async function pulledBySwarm(api: DockerClient, stack: string, { image, data }: ServiceQuery): Promise<NodeImage[]> {
   const volumes = await api.listVolumes({ label: [`${SWARM_STACK_LABEL}=${stack}`] });
   if (!volumes.some(({ Name }) => data.includes(Name))) return [];
@@ -69,7 +75,7 @@ async function pulledBySwarm(api: DockerClient, stack: string, { image, data }: 
   return found.filter((each) => each !== undefined);
 }
 
-/** Tells the manager which images this engine ran and runs, and sends it one that no registry has. */
+/** Tells the manager which images this engine has run, and uploads an image that no registry has. */
 export function imageHandlers({ docker, owner, manager }: HostContext): Handler[] {
   return [
     handle(FIND_PREVIOUS_IMAGES, async ({ stack, services }) => {
@@ -92,7 +98,7 @@ export function imageHandlers({ docker, owner, manager }: HostContext): Handler[
       return { found: nameOrId ? await describe(docker(), nameOrId, image) : undefined };
     }),
     handle(UPLOAD_IMAGE, async ({ id }, signal) => {
-      // An engine may copy the whole image before it answers.
+      // There is no deadline, because an engine may copy the whole image before it answers.
       const archive = await docker().saveImage(id, { signal, timeoutMs: Infinity });
       try {
         (await manager().open('PUT', `/v1/node/images/${id}`, archive, signal)).resume();

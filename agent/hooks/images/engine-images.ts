@@ -4,7 +4,7 @@ import type { DockerClient } from '../../docker/client.ts';
 /** An image on the node's engine. */
 export interface KnownImage {
   id: string;
-  /** Its tags and digests. */
+  /** The image's tags and digests. */
   names: string[];
 }
 
@@ -12,7 +12,7 @@ function knownImage({ Id, RepoTags, RepoDigests }: Docker.ImageInfo | Docker.Ima
   return { id: Id, names: [...(RepoTags ?? []), ...(RepoDigests ?? [])].filter((name) => !name.startsWith('<none>')) };
 }
 
-/** The first of these names or ids that the engine has. */
+/** The image of the first of these names or ids that the engine has. */
 export async function findImage(api: DockerClient, ...names: string[]): Promise<KnownImage | undefined> {
   for (const name of names) {
     const found = await api.inspectImage(name);
@@ -25,12 +25,12 @@ export async function listImages(api: DockerClient): Promise<KnownImage[]> {
   return (await api.listImages({ all: true, digests: true })).map(knownImage);
 }
 
-/** By any container, stopped ones too, of this image or of one that was built on it. */
+/** Whether any container, even a stopped one, uses this image or one that was built on it. */
 export async function isInUse(api: DockerClient, id: string): Promise<boolean> {
   return (await api.listContainers({ ancestor: [id] })).length > 0;
 }
 
-/** The image goes with its last name. */
+/** Removes one tag or digest. The engine removes the image with its last name. */
 export async function removeName(api: DockerClient, name: string): Promise<void> {
   await api.removeImage(name, { noprune: true, timeoutMs: 300_000 });
 }

@@ -9,13 +9,16 @@ import { redact } from '../../docker/redact.ts';
 import type { HostContext } from '../context.ts';
 import { removeName } from './engine-images.ts';
 
-/** An engine may say nothing while it unpacks a large image onto a slow card. */
+/** An engine may send nothing for this long while it unpacks a large image onto a slow SD card. */
 const UNPACK_TIMEOUT_MS = 3_600_000;
 
-/** The containerd store reports this as plain text, in a load that otherwise succeeds, and keeps the image. */
+/**
+ * The containerd store reports a failure to unpack as plain text, in a load that otherwise succeeds, and keeps the
+ * image.
+ */
 const UNPACK_FAILURE = /^Error unpacking image \S+: (.+)/m;
 
-/** Streams an image from the manager into the engine, which holds each layer to its digest. */
+/** Streams an image from the manager into the engine, which checks each layer against its digest. */
 export async function loadImage(
   context: HostContext,
   image: string,
@@ -51,7 +54,7 @@ export async function loadImage(
     const answer = await api.loadImage(archive, { signal, timeoutMs: Infinity });
     for await (const { errorDetail, error, stream = '' } of answer) {
       const [, notUnpacked] = UNPACK_FAILURE.exec(stream) ?? [];
-      // Left there, it would pass for an image that the node has, and never be tidied away.
+      // If the broken image stayed, it would pass for one that the node has, and would never be collected.
       if (notUnpacked) await removeName(api, shippedTag(id)).catch(() => undefined);
       const failure = errorDetail?.message ?? error ?? notUnpacked;
       if (failure) throw new ApiError(500, failure);

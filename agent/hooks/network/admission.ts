@@ -9,21 +9,31 @@ import type { HostContext } from '../context.ts';
 import { engineFindings, hostFindings, obstacleIn } from './checks.ts';
 import { findNetwork, ownerObstacle } from './docker-network.ts';
 
-/** An abstract socket belongs to one network namespace, as the devices do, and is let go when its process ends. */
+/**
+ * The lock is an abstract socket: like the network's devices it belongs to one network namespace, and it is freed when
+ * its process ends.
+ */
 const LOCK = '\0berth-cluster-network';
 
-/** Snap's engine, one with remapped users, and one outside the agent's container can't bind the agent's files. */
+/**
+ * Whether the engine can bind-mount the agent's files. It can't if it is from snap, remaps users, or runs outside the
+ * agent's container.
+ */
 async function seesAgentsFiles({ DockerRootDir, SecurityOptions }: EngineInfo): Promise<boolean> {
   if (DockerRootDir.startsWith('/var/snap/') || SecurityOptions?.includes('name=userns')) return false;
   return new HostFiles('/').has(DockerRootDir);
 }
 
-/** Whether this agent may run the cluster network on this host. What can't be found out now is no obstacle. */
+/**
+ * Decides whether this agent may run the cluster network on this host. A check that can't be made now is not an
+ * obstacle.
+ */
 export class Admission {
+  /** Why the node can't join the cluster network, with the remedy. */
   obstacle: string | undefined;
-  /** The host has what it takes, and no other agent runs the network on it. */
+  /** The host passes its checks, and no other agent runs the network on it. */
   isHostFit = false;
-  /** So has the engine, and it is in the agent's network namespace. This is never taken back. */
+  /** The engine passes its checks too, and is in the agent's network namespace. Once true, this stays true. */
   isAdmitted = false;
   canBindFiles = false;
   private readonly context: HostContext;
@@ -36,10 +46,11 @@ export class Admission {
     this.signal = signal;
   }
 
-  /** One call at a time. It never rejects. */
+  /** Runs the checks, until the node is admitted. It never rejects. Wait for one call before the next. */
   async check(): Promise<void> {
     if (this.isAdmitted) return;
-    // Its own connection, since the answer is needed for the first hello, which doesn't wait for anything later.
+    // This uses a client of its own, because the agent's first hello needs the answer and doesn't wait for the engine
+    // session.
     const api = new DockerClient({}, this.context.clock, this.signal);
     const asking = Promise.all([engineFindings(api), findNetwork(api)]).catch(() => undefined);
     try {
@@ -53,7 +64,7 @@ export class Admission {
       this.obstacle = obstacleIn(findings) ?? ownerObstacle(network, this.context.owner);
       this.isEngineUnfit = this.obstacle !== undefined;
       this.isAdmitted = !this.isEngineUnfit;
-      // An agent that can't use the devices must not keep them from one that can.
+      // Free the lock, so that an agent that can't use the devices doesn't keep them from one that can.
       if (this.isEngineUnfit) await this.close();
     } catch (error) {
       this.context.log.warn({}, `can't tell yet whether this node can join the cluster network: ${messageOf(error)}`);

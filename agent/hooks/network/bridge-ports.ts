@@ -1,3 +1,4 @@
+// Binds each port of the cluster network's bridge to its task, so that no container can send as another.
 import { isIPv4 } from 'node:net';
 import type Docker from 'dockerode';
 import { messageOf } from '../../../shared/util/errors.ts';
@@ -9,19 +10,26 @@ import { batch, nft, run, unlessRefused } from './kernel/programs.ts';
 import { BRIDGE, DOCKER_NETWORK, DOCKER_RESOLVER, markOf, TABLE } from './layout.ts';
 import { dropTable } from './rules/frame.ts';
 
-/** A port's alias says whose it is, so that this is known still after the agent or the bridge has gone. */
+/**
+ * A port's alias holds its task's MAC and IP address. The kernel keeps it when the agent restarts or the bridge is
+ * deleted.
+ */
 const ALIAS = /^berth:((?:[0-9a-f]{2}:){5}[0-9a-f]{2}):(\d{1,3}(?:\.\d{1,3}){3})$/;
 const PORT_NAME = /^[\w-]{1,15}$/;
 const MAX_TRIES = 20;
-/** A routing table in a container's own namespace. */
+/** The number of a routing table that is made in a container's own namespace. */
 const SOURCE_TABLE = 7373;
-const DOCKERS_PORT = /^veth[0-9a-f]{7}$/;
-/** Docker lists a container moments after it has added its port. */
-const STRAY_AFTER_MS = 10_000;
+const DOCKER_PORT = /^veth[0-9a-f]{7}$/;
+/**
+ * How long a port may belong to no container before it is removed. Docker lists a container moments after adding its
+ * port.
+ */
+const ORPHAN_AFTER_MS = 10_000;
 
 /**
- * Each port may send only as its own task. The `ip` table, which judges what the bridge floods, can't see the port that a
- * copy leaves by, so each copy is marked with its receiver. Other bridges' ports are not touched.
+ * The nftables rules that let each port send only from its own task's addresses. They also mark each copy of a
+ * broadcast or multicast with its receiver, because the `ip` table, which filters those copies, can't see the port that
+ * one leaves by. The ports of other bridges are not affected.
  */
 export function portRules(aliases: Map<string, string>): string[] {
   const elements = [...aliases].flatMap(([port, alias]) => {
@@ -53,8 +61,8 @@ export function portRules(aliases: Map<string, string>): string[] {
 }
 
 /**
- * Programs such as nginx are told Docker's resolver by its address, and it answers for every container on the bridge.
- * This goes into the container's own namespace, and sends those queries to the agent.
+ * The rules, for a container's own namespace, that redirect queries for Docker's resolver to the agent's. Programs such
+ * as nginx are configured with that resolver's address, and it would answer for every container on the bridge.
  */
 function resolverRules(gateway: string): string {
   return `${dropTable('ip')}
@@ -71,16 +79,22 @@ table ip ${TABLE} {
 }
 
 /**
- * Docker gives the default route to a network with IPv6, whatever its name. What a task sends from its cluster address, such
- * as a reply from a published port, still has to leave by the bridge.
+ * The commands that route what a task sends from its cluster address, such as a reply from a published port, by the
+ * bridge. They are needed if the task also has a network with IPv6, because Docker always gives such a network the
+ * default route.
  */
 function sourceRoute(address: string, gateway: string): string {
   const [rule, table] = [`from ${address} table ${SOURCE_TABLE}`, `table ${SOURCE_TABLE}`];
   return `ip route replace default via ${gateway} ${table}; ip rule delete ${rule}; ip rule add ${rule}; `;
 }
 
-/** Gives the container's links. One that has a node-local network too needs Docker's resolver, and keeps it. */
-async function enter({ NetworkSettings: { SandboxKey, Networks } }: Docker.ContainerInspectInfo): Promise<Link[]> {
+/**
+ * Sets up the route and the DNS redirect inside a container's network namespace, and gives its links. A container that
+ * is also on a node-local network needs Docker's resolver, and keeps it.
+ */
+async function setUpNamespace({
+  NetworkSettings: { SandboxKey, Networks },
+}: Docker.ContainerInspectInfo): Promise<Link[]> {
   if (!SandboxKey) return [];
   const { IPAddress: address = '', Gateway: gateway = '' } = Networks[DOCKER_NETWORK] ?? {};
   const hasIpv6 = Object.values(Networks).some(({ IPv6Gateway }) => IPv6Gateway);
@@ -103,65 +117,68 @@ async function listPorts(): Promise<Link[]> {
   return (await links()).filter((link) => PORT_NAME.test(link.ifname) && (link.master === BRIDGE || isKnown(link)));
 }
 
-/** Never one that is some task's already. */
+/** The host's end of one of a container's veth pairs. A port that already belongs to a task is never chosen. */
 function portOf(ends: Link[], ports: Link[]): Link | undefined {
   return ports.find(
     (port) => !isKnown(port) && ends.some((end) => end.link_index === port.ifindex && end.ifindex === port.link_index),
   );
 }
 
-/** Looks after the ports that Docker adds to the bridge as it starts containers. */
+/**
+ * Sets up the ports that Docker adds to the bridge as it starts containers, and removes those that it leaves behind.
+ */
 export class BridgePorts {
   private readonly context: Pick<HostContext, 'docker' | 'log' | 'clock'>;
-  /** Since when each has been no container's. */
-  private strays = new Map<string, number>();
+  /** For each port that belongs to no container, when that was first seen. */
+  private orphans = new Map<string, number>();
   private seenDevices = '';
   private triesLeft = 0;
+  /** The ports that the loaded rules cover. Undefined if that is not known. */
   private guarded: Set<string> | undefined;
   private isDue = false;
-  private looking: Promise<void> | undefined;
-  private complaint: string | undefined;
+  private syncing: Promise<void> | undefined;
+  private warning: string | undefined;
 
   constructor(context: Pick<HostContext, 'docker' | 'log' | 'clock'>) {
     this.context = context;
   }
 
-  /** The next look takes nothing for granted. */
+  /** Makes the next sync check every port and load the rules again. */
   forget(): void {
     this.seenDevices = '';
     this.guarded = undefined;
   }
 
-  /** The last look left a port that it could not tie to a task. */
+  /** Whether the last sync left a port that it could not match to a task. */
   get isUnfinished(): boolean {
     return this.triesLeft > 0;
   }
 
-  /** It starts no program unless the host's devices have changed, and never rejects. */
+  /** Brings the ports up to date. It starts no program unless the host's devices have changed, and never rejects. */
   look(): Promise<void> {
-    // A look that is under way may have listed the ports before this caller's came.
+    // A sync that is in progress may have listed the ports before the caller's port was added, so ask for another.
     this.isDue = true;
-    this.looking ??= this.lookWhileDue();
-    return this.looking;
+    this.syncing ??= this.syncWhileDue();
+    return this.syncing;
   }
 
   async settled(): Promise<void> {
-    await this.looking;
+    await this.syncing;
   }
 
-  private async lookWhileDue(): Promise<void> {
+  private async syncWhileDue(): Promise<void> {
     while (this.isDue) {
       this.isDue = false;
-      await this.mend().catch((error: unknown) => {
-        const complaint = `can't tie the bridge's ports to their tasks: ${messageOf(error)}`;
-        if (this.triesLeft === 0 && complaint !== this.complaint) this.context.log.warn({}, complaint);
-        if (this.triesLeft === 0) this.complaint = complaint;
+      await this.syncOnce().catch((error: unknown) => {
+        const warning = `can't match the bridge's ports to their tasks: ${messageOf(error)}`;
+        if (this.triesLeft === 0 && warning !== this.warning) this.context.log.warn({}, warning);
+        if (this.triesLeft === 0) this.warning = warning;
       });
     }
-    this.looking = undefined;
+    this.syncing = undefined;
   }
 
-  private async mend(): Promise<void> {
+  private async syncOnce(): Promise<void> {
     const devices = deviceNames().join();
     if (devices !== this.seenDevices) this.triesLeft = MAX_TRIES;
     this.seenDevices = devices;
@@ -172,7 +189,7 @@ export class BridgePorts {
     const found = new Map<string, string>();
     let hasNetwork = false;
     try {
-      if (!ports.every(isKnown)) hasNetwork = await this.enterUnknown(new Set(aliasesOf(ports).values()), inside);
+      if (!ports.every(isKnown)) hasNetwork = await this.setUpNewContainers(new Set(aliasesOf(ports).values()), inside);
       // A port that was listed while its container was starting didn't show its other end yet.
       if ([...inside.values()].some((ends) => ends.length > 0 && !portOf(ends, ports))) ports = await listPorts();
     } finally {
@@ -184,18 +201,21 @@ export class BridgePorts {
     }
     const unknown = ports.filter((port) => !isKnown(port) && !found.has(port.ifname));
     const hasAll = hasNetwork && found.size === inside.size;
-    const strays = hasAll ? unknown.filter(({ ifname }) => DOCKERS_PORT.test(ifname)) : [];
-    await this.removeInTime(strays);
-    if (strays.length > 0) this.triesLeft = MAX_TRIES;
-    if (unknown.length > 0) throw new Error("the agent can't look into a container on the bridge");
+    const orphans = hasAll ? unknown.filter(({ ifname }) => DOCKER_PORT.test(ifname)) : [];
+    await this.removeOrphans(orphans);
+    if (orphans.length > 0) this.triesLeft = MAX_TRIES;
+    if (unknown.length > 0) throw new Error("the agent can't enter the network namespace of a container on the bridge");
     this.triesLeft = 0;
   }
 
-  /** An engine that is killed as it starts a container leaves its port, which answers for an address that will be reused. */
-  private async removeInTime(strays: Link[]): Promise<void> {
+  /**
+   * An engine that is killed while it starts a container leaves the port behind. The port would go on answering for an
+   * address that another task will be given.
+   */
+  private async removeOrphans(orphans: Link[]): Promise<void> {
     const nowMs = this.context.clock.monotonicMs();
-    this.strays = new Map(strays.map(({ ifname }) => [ifname, this.strays.get(ifname) ?? nowMs]));
-    const due = [...this.strays].filter(([, sinceMs]) => nowMs - sinceMs >= STRAY_AFTER_MS).map(([port]) => port);
+    this.orphans = new Map(orphans.map(({ ifname }) => [ifname, this.orphans.get(ifname) ?? nowMs]));
+    const due = [...this.orphans].filter(([, sinceMs]) => nowMs - sinceMs >= ORPHAN_AFTER_MS).map(([port]) => port);
     for (const port of due) this.context.log.warn({ port }, 'removing a port of the bridge that no container has');
     await batch(
       'ip',
@@ -207,7 +227,8 @@ export class BridgePorts {
     const commands = ports.flatMap(({ ifname, master, linkinfo }) => [
       ...(found.has(ifname) ? [`link set dev ${ifname} alias ${found.get(ifname)}`] : []),
       ...(master ? [] : [`link set dev ${ifname} master ${BRIDGE}`]),
-      // A task that calls its own service may be given itself, and the bridge must send that back the way it came.
+      // A task that calls its own service may be routed to itself, so the bridge must be able to send a packet back out
+      // of its port.
       ...(linkinfo?.info_slave_data?.hairpin ? [] : [`link set dev ${ifname} type bridge_slave hairpin on`]),
     ]);
     const { guarded } = this;
@@ -217,17 +238,18 @@ export class BridgePorts {
   }
 
   /**
-   * Fills `inside` with the links of each container that has no known port, by its alias. The addresses are the engine's
-   * word, and only the pairing of the two ends is read from the container. Gives whether the engine has the network.
+   * Sets up each container that has no known port, and puts its links in `inside` under its alias. The addresses come
+   * from the engine; a container is trusted only for which veth ends are a pair. Gives whether the engine has the
+   * network.
    */
-  private async enterUnknown(known: Set<string>, inside: Map<string, Link[]>): Promise<boolean> {
+  private async setUpNewContainers(known: Set<string>, inside: Map<string, Link[]>): Promise<boolean> {
     const api = this.context.docker();
     const network = await findNetwork(api);
     for (const [id, { MacAddress, IPv4Address }] of Object.entries(network?.Containers ?? {})) {
       const alias = `berth:${MacAddress}:${IPv4Address.split('/')[0]}`;
       if (known.has(alias) || !ALIAS.test(alias)) continue;
       const container = await api.inspectContainer(id);
-      inside.set(alias, container ? await enter(container) : []);
+      inside.set(alias, container ? await setUpNamespace(container) : []);
     }
     return network !== undefined;
   }

@@ -1,3 +1,4 @@
+// Checks for what keeps a host or its engine off the cluster network. No check changes anything.
 import { readFile, realpath } from 'node:fs/promises';
 import type { Finding } from '../../../shared/protocol/doctor.ts';
 import type { DockerClient, EngineInfo } from '../../docker/client.ts';
@@ -7,8 +8,7 @@ import { deviceNames } from './kernel/host.ts';
 import { isInstalled, nft, ProgramError, run } from './kernel/programs.ts';
 import { frame } from './rules/frame.ts';
 
-// What keeps a host off the cluster network. No check changes anything.
-
+/** The programs that the network needs, each with its Debian package. */
 const PACKAGES = {
   ip: 'iproute2',
   bridge: 'iproute2',
@@ -17,11 +17,13 @@ const PACKAGES = {
   iptables: 'iptables',
   nsenter: 'util-linux',
 };
+/** The kernel modules that the network needs, each with a path that exists once it is loaded. */
 const MODULES = { vxlan: '/sys/module/vxlan', br_netfilter: '/proc/sys/net/bridge' };
 const SAMPLE = { range: '10.0.0.0/16', serviceRange: '10.0.0.0/24', subnet: '10.0.1.0/24', port: 7373, mtu: 1450 };
 const MORE_MODULES =
   "install the kernel's extra modules (on Ubuntu, linux-modules-extra), or reboot after a kernel upgrade";
 
+/** The first problem among the findings, with its remedy. */
 export function obstacleIn(findings: Finding[]): string | undefined {
   const first = findings.find(({ problem }) => problem);
   return first && `${first.problem}; ${first.remedy}`;
@@ -56,7 +58,7 @@ async function rulesFinding(): Promise<Finding> {
   return finding('nftables', refusal !== undefined && `the host can't load Berth's rules (${refusal})`, remedy);
 }
 
-/** In order. Those that an earlier problem would make meaningless are left out. */
+/** The host's findings, most basic first. A check is left out if an earlier problem would make it meaningless. */
 export async function hostFindings(): Promise<Finding[]> {
   const linux = finding(
     'linux',
@@ -88,7 +90,8 @@ export async function engineFindings(api: DockerClient): Promise<{ findings: Fin
   ];
   if (obstacleIn(findings) || process.platform !== 'linux') return { findings, info };
   const socket = /^unix:\/\/(.+)/.exec(process.env.DOCKER_HOST || 'unix:///var/run/docker.sock')?.[1];
-  // A proxy's socket is in this namespace, wherever its engine is.
+  // A socket proxy passes the first test wherever its engine is, so Docker's default bridge must be in this namespace
+  // too.
   const device = builtIn?.Options?.['com.docker.network.bridge.name'];
   const isHere = socket && (await isSocketOfThisNamespace(socket)) && (!device || deviceNames().includes(device));
   const problem = !isHere && 'the engine is remote, or in another network namespace';

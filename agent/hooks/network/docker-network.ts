@@ -1,3 +1,4 @@
+// The Docker network that puts containers on the cluster network's bridge.
 import type Docker from 'dockerode';
 import type { NetworkSettings } from '../../../shared/protocol/network.ts';
 import { isOlder } from '../../../shared/util/api-version.ts';
@@ -8,7 +9,7 @@ import { BRIDGE, DOCKER_NETWORK, gatewayOf, TUNNEL } from './layout.ts';
 
 const MTU = 'com.docker.network.driver.mtu';
 const GATEWAY_MODE = 'com.docker.network.bridge.gateway_mode_ipv4';
-/** Not the runtime's labels: it removes a network with those as soon as no task's spec lists it. */
+/** Not the labels of stacks' networks: the reconciler removes a network with those as soon as no task lists it. */
 const OWNER_LABEL = 'berth.cluster-network';
 
 export type DockerNetwork = Docker.NetworkInspectInfo;
@@ -21,7 +22,10 @@ export function findNetwork(api: DockerClient): Promise<DockerNetwork | undefine
   return api.inspectNetwork(DOCKER_NETWORK);
 }
 
-/** Another node's network may be taken over once nothing runs on it: its cluster is dead, or has nothing to lose. */
+/**
+ * Why this node can't use or replace the network that exists. One that another node or cluster made may be replaced
+ * once no container is on it.
+ */
 export function ownerObstacle(network: DockerNetwork | undefined, owner: Owner): string | undefined {
   const label = network?.Labels?.[OWNER_LABEL];
   if (!network || label === labelOf(owner)) return undefined;
@@ -40,7 +44,10 @@ export async function removeNetwork(api: DockerClient, owner: Owner): Promise<vo
   if (network?.Labels?.[OWNER_LABEL] === labelOf(owner)) await remove(api, network);
 }
 
-/** From 28 on, Docker drops what is routed to a container's address. Berth's table does that job here. */
+/**
+ * From version 28, Docker drops packets that are routed to a container's address. That is turned off, and Berth's own
+ * rules filter them.
+ */
 function gatewayModeFor(apiVersion: string): string | undefined {
   return isOlder(apiVersion, '1.48') ? undefined : 'nat-unprotected';
 }
@@ -70,8 +77,8 @@ export function networkRequest(
 }
 
 /**
- * A network can't be changed, so it takes a new MTU, a wider range or a newer engine's gateway mode only while `isIdle`.
- * True if it was made now.
+ * Creates the network if needed, and gives true if it did. Docker can't change a network, so a new MTU, range or
+ * gateway mode means creating it again, which is done only while `isIdle` and no container is on it.
  */
 export async function ensureNetwork(
   api: DockerClient,

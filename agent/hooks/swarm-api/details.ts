@@ -6,20 +6,23 @@ import { type ContainerView, isAlive } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 
 const RETRY_MS = 1000;
-/** The manager has these from the task itself. */
+/** The manager already knows these labels from the task. */
 const OWN_LABEL = /^(berth|com\.docker\.compose)\./;
 
 type Parts = Pick<HostContext, 'docker' | 'clock' | 'log' | 'reportsChanged'>;
 
-/** One look at one run of a container. */
+/** The inspection of one run of a container. */
 interface Inspection {
   run: string;
-  isAwaited: boolean;
+  isPending: boolean;
   details: ContainerDetails | undefined;
   cancelRetry?: Cancel;
 }
 
-/** Past the limit, the longest are left out: those are descriptions and licences, and not a proxy's settings. */
+/**
+ * The labels that come from the image. Over the size limit the longest are dropped: those are descriptions and
+ * licences, not a proxy's settings.
+ */
 function imageLabelsOf(all: Record<string, string>, task: Assignment): ContainerDetails['labels'] {
   const sizeOf = ([name, value]: [string, string]): number => name.length + value.length;
   let total = 0;
@@ -73,18 +76,21 @@ export class DetailReporter {
     }
   }
 
-  /** Undefined until the engine has answered. A proxy drops the route of a container that is reported without its port. */
+  /**
+   * Holds the report back until the engine has answered, because a proxy drops the route to a container that is
+   * reported without its port.
+   */
   amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined {
     let inspection = this.inspections.get(task.id);
     if (!container || !isAlive(container)) return inspection ? { ...report, details: inspection.details } : report;
     const run = `${container.id} ${container.startedAt}`;
     if (inspection?.run !== run) {
       inspection?.cancelRetry?.();
-      inspection = { run, isAwaited: true, details: inspection?.details };
+      inspection = { run, isPending: true, details: inspection?.details };
       this.inspections.set(task.id, inspection);
       void this.inspect(inspection, task, container.id);
     }
-    if (inspection.isAwaited) return undefined;
+    if (inspection.isPending) return undefined;
     return { ...report, details: inspection.details && { ...inspection.details, health: container.health } };
   }
 
@@ -98,7 +104,7 @@ export class DetailReporter {
       if (this.inspections.get(task.id) === inspection)
         inspection.cancelRetry = clock.after(RETRY_MS, () => void this.inspect(inspection, task, containerId));
     }
-    inspection.isAwaited = false;
+    inspection.isPending = false;
     reportsChanged();
   }
 }

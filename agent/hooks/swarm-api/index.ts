@@ -6,7 +6,7 @@ import type { TaskHook } from '../task-hook.ts';
 import { DetailReporter } from './details.ts';
 import { SocketLinks } from './links.ts';
 
-/** A manager on this host may start after the agent, or be stopped for good. */
+/** The socket is polled, because a manager on this host may start after the agent, or be stopped for good. */
 const SOCKET_POLL_MS = 5000;
 
 function hasSocket(): boolean {
@@ -17,7 +17,10 @@ function hasSocket(): boolean {
   }
 }
 
-/** The agent's part in the Swarm API: it says whether the host has the socket, links tasks to it, and reports what it shows. */
+/**
+ * The task hook for the Swarm API. It reports whether the host has the socket, links tasks to the socket, and adds the
+ * details that the API shows to tasks' reports.
+ */
 export async function openSwarmLinks(context: HostContext): Promise<TaskHook> {
   const links = await new SocketLinks(context).load();
   const details = new DetailReporter(context);

@@ -22,20 +22,21 @@ import type { HostContext } from '../context.ts';
 import { isPrivate, memorySecretsFolder, removeTree, tasksOn } from '../secrets/secrets-folder.ts';
 import type { TaskHook } from '../task-hook.ts';
 
-/** Where a container has the socket's folder. */
+/** Where the socket's folder is mounted in a container. */
 const INSIDE = '/.berth-swarm';
 const DESTINATION = `${INSIDE}/${SOCKET_NAME}`;
 
 type Parts = Pick<HostContext, 'owner' | 'nodeId' | 'docker'>;
 type Folder = Extract<LinkPlace, { kind: 'folder' }>;
 
-/** The engine can't make a mount's place in a folder that is read-only. */
-async function makePlaceFor(mount: Mount, path: string): Promise<void> {
+/** Creates the mount point for another mount, which the engine can't do inside a read-only folder. */
+async function makeMountPoint(mount: Mount, path: string): Promise<void> {
   const isFile = mount.type === 'bind' && (await stat(mount.source).catch(() => undefined))?.isDirectory() === false;
   await mkdir(isFile ? dirname(path) : path, { recursive: true });
   if (isFile) await writeFile(path, '');
 }
 
+/** Builds the host folder that holds the link, to be mounted over the folder that the task expects the socket in. */
 async function makeFolder(folder: string, { at, tmpfs }: Folder, target: string, others: Mount[]): Promise<void> {
   const inFolder = (path: string): string => join(folder, relative(underRun(at), underRun(path)));
   await removeTree(folder);
@@ -43,23 +44,27 @@ async function makeFolder(folder: string, { at, tmpfs }: Folder, target: string,
   await chmod(folder, tmpfs ? 0o1777 : 0o755);
   await symlink(DESTINATION, inFolder(target));
   if (tmpfs) return;
-  for (const mount of others) if (isBelow(mount.target, at)) await makePlaceFor(mount, inFolder(mount.target));
+  for (const mount of others) if (isBelow(mount.target, at)) await makeMountPoint(mount, inFolder(mount.target));
 }
 
-/** Gives a task that binds the Swarm API's socket a link to it instead, which outlasts the manager's restarts. */
+/**
+ * Gives a task that binds the Swarm API's socket a mount of the socket's folder and a symbolic link into it. A bind of
+ * the socket itself would go dead when the manager restarts and creates a new socket.
+ */
 export class SocketLinks implements TaskHook {
   private readonly parts: Parts;
-  private readonly shelves: string[];
+  /** The in-memory folders that may hold tasks' link folders, in order of preference. */
+  private readonly roots: string[];
   private readonly taskIds = new Set<string>();
 
   constructor(parts: Parts) {
     const name = `berth-links.${parts.owner.clusterId}.${parts.nodeId}`;
     this.parts = parts;
-    this.shelves = [join('/run', name), join('/dev/shm', name)];
+    this.roots = [join('/run', name), join('/dev/shm', name)];
   }
 
   async load(): Promise<this> {
-    for (const shelf of this.shelves) for (const id of await tasksOn(shelf)) this.taskIds.add(id);
+    for (const root of this.roots) for (const id of await tasksOn(root)) this.taskIds.add(id);
     return this;
   }
 
@@ -74,7 +79,8 @@ export class SocketLinks implements TaskHook {
     const api = this.parts.docker();
     const view = await findOwn(api, containerName(task), this.parts.owner);
     const made = view && (await api.inspectContainer(view.id));
-    // After a reboot, only the container itself shows that a path of the user's choosing was a manager's.
+    // After a reboot the socket's folder may not exist yet. Then only the container's mounts show that a custom path
+    // was a manager's socket.
     const given = made?.Mounts.find(({ Destination }) => Destination === INSIDE)?.Source;
     const bind = sockets.find((mount) => {
       const folder = socketFolder(mount.source);
@@ -86,7 +92,8 @@ export class SocketLinks implements TaskHook {
     const withMounts = (all: Mount[]): Assignment => ({ ...task, container: { ...task.container, mounts: all } });
     const place = linkPlaceOf(task.container, bind);
     const others = mounts.filter((mount) => mount !== bind && (place.kind !== 'folder' || mount !== place.tmpfs));
-    // Before the manager is up, the engine would make a folder in the socket's place, and mount that for good.
+    // There is no place for a link, so the socket is bound directly. The engine must not create the path: before the
+    // manager is up, it would make a folder there and keep that mounted.
     if (place.kind === 'nowhere') return withMounts([...others, { ...bind, createHostPath: undefined }]);
     const { selinux, target } = bind;
     const source = socketFolder(bind.source);
@@ -98,7 +105,7 @@ export class SocketLinks implements TaskHook {
       if (made?.State.Status === 'created') await this.putLink(task, made.Id, target);
       return withMounts(all);
     }
-    const folder = join(await memorySecretsFolder(this.shelves), task.id);
+    const folder = join(await memorySecretsFolder(this.roots), task.id);
     this.taskIds.add(task.id);
     if (!made?.State.Running) await makeFolder(folder, place, target, others);
     return withMounts([...all, { type: 'bind', source: folder, target: place.at, readOnly: !place.tmpfs, selinux }]);
@@ -106,12 +113,12 @@ export class SocketLinks implements TaskHook {
 
   async release(taskId: string): Promise<void> {
     if (!this.taskIds.has(taskId)) return;
-    for (const shelf of this.shelves) await removeTree(join(shelf, taskId));
+    for (const root of this.roots) await removeTree(join(root, taskId));
     this.taskIds.delete(taskId);
   }
 
   async leave(): Promise<void> {
-    for (const shelf of this.shelves) if (await isPrivate(shelf)) await removeTree(shelf);
+    for (const root of this.roots) if (await isPrivate(root)) await removeTree(root);
   }
 
   private async putLink(task: Assignment, containerId: string, target: string): Promise<void> {

@@ -10,33 +10,38 @@ import { imageOf } from '../../docker/image.ts';
 import { identityOf, ownerFilter } from '../../docker/labels.ts';
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
-import { originOf, withoutRun } from './container-origin.ts';
+import { originOf, usersOfVolume, withoutRun } from './containers.ts';
 import { type Disk, NO_FILES } from './disk.ts';
-import { usersOfVolume } from './engine-volumes.ts';
 
 const FILE = 'anonymous-volumes.json';
 const LINEAGE_LABEL = 'berth.lineage';
 
-/** Whose an anonymous volume is. Docker forgets that when the container is removed. */
+/** Which slot an anonymous volume belongs to. Docker forgets that when the container is removed. */
 const AnonymousVolume = z.object({
   volume: z.string(),
   stack: z.string(),
   service: z.string(),
-  /** Without a job's run. */
+  /** For a job, without the number of its run. */
   slot: z.string(),
   target: z.string(),
-  /** When the first container that had it was made. */
+  /** When the first container that had the volume was created. */
   sinceMs: z.number(),
-  /** Its service's. Left out: Compose, Swarm or another cluster made it, and the first service of that name gets it. */
+  /**
+   * The lineage of the volume's service. Undefined if Compose, Swarm or another cluster made the volume: the first
+   * service of that name then inherits it.
+   */
   lineage: z.string().optional(),
-  /** The digest of the files that the image put there. Left out: any file in it was written by a container. */
+  /**
+   * The digest of the files that the image put in the volume. If undefined, any file in it counts as written by a
+   * container.
+   */
   imageFiles: z.string().optional(),
   isWritten: z.boolean().optional(),
 });
 
 export type AnonymousVolume = z.infer<typeof AnonymousVolume>;
 
-function tidy(target: string): string {
+function normalTarget(target: string): string {
   return posix.resolve('/', target);
 }
 
@@ -65,14 +70,17 @@ export class AnonymousVolumes {
     if (record && !record.isWritten) await this.saved.save(volume, { ...record, isWritten: true });
   }
 
-  /** Notes the volumes of every service's containers, while those still say whose they are. Gives the containers. */
+  /**
+   * Records the anonymous volumes of every service's containers, while those still exist to say origin they are. Gives
+   * all the containers.
+   */
   async noteAll(): Promise<Docker.ContainerInfo[]> {
     const containers = await this.context.docker().listContainers();
     for (const info of containers) await this.noteIfNew(info);
     return containers;
   }
 
-  /** Those that are still there. The rest are forgotten. */
+  /** The recorded volumes that still exist. The others are forgotten. */
   async list(): Promise<AnonymousVolume[]> {
     await this.noteAll();
     const gone = new Set(this.saved.all.keys());
@@ -81,7 +89,10 @@ export class AnonymousVolumes {
     return [...this.saved.all.values()];
   }
 
-  /** For each target of each service of a stack, the latest volume of its first replica, if that has data or may yet get some. */
+  /**
+   * The anonymous volumes that an earlier run of the stack left here. For each target of each service, that is the
+   * first replica's latest volume that has data or is in use by a running container.
+   */
   async leftBy(stack: string): Promise<LeftVolume[]> {
     const running = (await this.noteAll()).filter(({ State }) => State === 'running');
     const inUse = new Set(running.flatMap(({ Mounts }) => Mounts ?? []).map(({ Name }) => Name));
@@ -98,30 +109,37 @@ export class AnonymousVolumes {
     return [...latest.values()];
   }
 
-  /** `task` is given for a container that has never run, whose new volumes hold only what the image put there. */
+  /**
+   * Records a container's anonymous volumes. Pass `task` for a container that has never run: its new volumes then hold
+   * only what the image put there, and a digest of that is kept.
+   */
   async note({ id }: Pick<ContainerView, 'id'>, task?: Assignment): Promise<void> {
     const { docker, owner } = this.context;
     const info = await docker().inspectContainer(id);
     const { stack = '', service, slot } = originOf(info?.Config.Labels) ?? {};
     if (!info || slot === undefined) return;
-    const isOurs = identityOf(info.Name.slice(1), info.Config.Labels, owner) !== undefined;
-    const lineage = isOurs ? info.Config.Labels[LINEAGE_LABEL] : undefined;
-    const whose = { stack, service: `${stack}_${service}`, slot, sinceMs: Date.parse(info.Created), lineage };
-    const borrowed = await this.volumesOf(info.HostConfig.VolumesFrom ?? []);
+    const isTask = identityOf(info.Name.slice(1), info.Config.Labels, owner) !== undefined;
+    const lineage = isTask ? info.Config.Labels[LINEAGE_LABEL] : undefined;
+    const origin = { stack, service: `${stack}_${service}`, slot, sinceMs: Date.parse(info.Created), lineage };
+    const shared = await this.volumesOf(info.HostConfig.VolumesFrom ?? []);
     for (const { Name: volume = '', Destination, Source } of info.Mounts) {
-      if (!isAnonymous(volume) || borrowed.has(volume)) continue;
+      if (!isAnonymous(volume) || shared.has(volume)) continue;
       const isPinned = task?.container.mounts?.some((mount) => mount.type === 'volume' && mount.source === volume);
       const isFresh =
         task &&
         !isPinned &&
         !this.get(volume)?.isWritten &&
-        (this.get(volume)?.sinceMs ?? whose.sinceMs) === whose.sinceMs;
+        (this.get(volume)?.sinceMs ?? origin.sinceMs) === origin.sinceMs;
       if (!isFresh && this.get(volume)) continue;
       const contents = isFresh ? { imageFiles: (await this.disk.list(Source))?.digest } : {};
-      await this.saved.save(volume, { volume, ...whose, target: tidy(Destination), ...contents });
+      await this.saved.save(volume, { volume, ...origin, target: normalTarget(Destination), ...contents });
     }
   }
 
+  /**
+   * Before a container is created, mounts the slot's earlier anonymous volumes in it. Before its first start, records
+   * its new ones.
+   */
   async prepare(task: Assignment, container?: ContainerView): Promise<Assignment> {
     if (container) {
       if (container.status === 'created') await this.note(container, task);
@@ -129,10 +147,11 @@ export class AnonymousVolumes {
     }
     const { docker, owner } = this.context;
     const { mounts = [], settings } = task.container;
-    const taken = new Set(mounts.map(({ target }) => tidy(target)));
+    const taken = new Set(mounts.map(({ target }) => normalTarget(target)));
     const ofImage = (await this.imageVolumes(task)).filter((target) => !taken.has(target));
-    const isOpen = (mount: Mount): boolean => mount.type === 'volume' && (!mount.source || isAnonymous(mount.source));
-    if (ofImage.length === 0 && !mounts.some(isOpen)) return task;
+    const isAnonymousMount = (mount: Mount): boolean =>
+      mount.type === 'volume' && (!mount.source || isAnonymous(mount.source));
+    if (ofImage.length === 0 && !mounts.some(isAnonymousMount)) return task;
     const name = [
       `${task.service}.${withoutRun(task.slot)}`,
       ...(settings?.containerName ? [settings.containerName] : []),
@@ -140,7 +159,7 @@ export class AnonymousVolumes {
     for (const info of await docker().listContainers({ label: ownerFilter(owner), name })) await this.noteIfNew(info);
     const inherit = async (mount: Mount): Promise<Mount | undefined> => {
       if (mount.type !== 'volume' || mount.source) return undefined;
-      const source = await this.inherited(task, tidy(mount.target));
+      const source = await this.inherited(task, normalTarget(mount.target));
       return source === undefined ? undefined : { ...mount, source };
     };
     const listed = await Promise.all(mounts.map(async (mount) => (await inherit(mount)) ?? mount));
@@ -160,19 +179,22 @@ export class AnonymousVolumes {
     if (hasNew && originOf(Labels)) await this.note({ id: Id });
   }
 
-  /** What `volumes_from` brought stays its owner's. */
-  private async volumesOf(lenders: string[]): Promise<Set<string | undefined>> {
+  /** The volumes that come through `volumes_from`. They go on belonging to the container that has them first. */
+  private async volumesOf(containers: string[]): Promise<Set<string | undefined>> {
     const api = this.context.docker();
-    const found = await Promise.all(lenders.map((lender) => api.inspectContainer(lender.split(':')[0] ?? '')));
+    const found = await Promise.all(containers.map((from) => api.inspectContainer(from.split(':')[0] ?? '')));
     return new Set(found.flatMap((info) => info?.Mounts ?? []).map(({ Name }) => Name));
   }
 
   private async imageVolumes(task: Assignment): Promise<string[]> {
     const image = await this.context.docker().inspectImage(imageOf(task));
-    return Object.keys(image?.Config?.Volumes ?? {}).map(tidy);
+    return Object.keys(image?.Config?.Volumes ?? {}).map(normalTarget);
   }
 
-  /** The slot's latest volume at that target. Runs of a job that overlap don't share one. */
+  /**
+   * The slot's latest volume at that target, preferring the service's own lineage. Overlapping runs of a job don't
+   * share a volume.
+   */
   private async inherited(
     { service, slot, lineage = 'first' }: Assignment,
     target: string,

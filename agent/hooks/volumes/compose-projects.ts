@@ -1,19 +1,22 @@
 import type Docker from 'dockerode';
 import { imageName } from '../../../shared/model/writers.ts';
 import type { InventoryRequest } from '../../../shared/protocol/volumes.ts';
-import { originOf } from './container-origin.ts';
+import { originOf } from './containers.ts';
 import type { Disk } from './disk.ts';
 
 const MAX_PROJECTS = 1000;
 
 interface Project {
   files: string[];
-  /** Each one's image, by its name. */
+  /** Each service's image, by the service's name. */
   services: Map<string, string>;
   hasVolumes: boolean;
 }
 
-/** The engine lists an image by its id once its tag has moved on, and Compose names a build for its project. */
+/**
+ * Whether a listed image may be the wanted one. The engine lists an image by its id once its tag has moved, and Compose
+ * names a built image after its project, so both of those match too.
+ */
 function runsAs(wanted: string | undefined, listed: string): boolean {
   if (wanted === undefined) return false;
   const [name, other] = [imageName(wanted), imageName(listed)];
@@ -22,7 +25,10 @@ function runsAs(wanted: string | undefined, listed: string): boolean {
   );
 }
 
-/** The Compose projects whose containers this agent has seen since it started. After `docker compose down`, nothing else tells of them. */
+/**
+ * Remembers the Compose projects whose containers this agent has seen since it started. After `docker compose down`,
+ * nothing else shows that they were here.
+ */
 export class ComposeProjects {
   private readonly disk: Disk;
   private readonly byName = new Map<string, Project>();
@@ -46,7 +52,10 @@ export class ComposeProjects {
     for (const name of [...this.byName.keys()].slice(0, -MAX_PROJECTS)) this.byName.delete(name);
   }
 
-  /** Those that have the stack's name or its file, or have its services and a file that is gone, as after a rename. */
+  /**
+   * The projects that may be this stack: those with its name or its file, and those with its services whose own file is
+   * gone, as after their folder was renamed.
+   */
   async like({ name, file = '', images = {} }: NonNullable<InventoryRequest['stack']>): Promise<string[]> {
     const found: string[] = [];
     for (const [each, project] of [...this.byName]) {

@@ -19,10 +19,9 @@ import type { VolumeInfo } from '../../docker/client.ts';
 import { type ContainerView, EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle } from '../task-hook.ts';
-import { ARCHIVERS, flush, reachesFiles } from './archives.ts';
-import { digestOf } from './digest.ts';
-import { usersOfVolume } from './engine-volumes.ts';
-import { HELPER_PREFIX, Helpers } from './helper.ts';
+import { ARCHIVERS, digestOf, flush, reachesFiles } from './archives.ts';
+import { usersOfVolume } from './containers.ts';
+import { HELPER_PREFIX, HelperContainers } from './helper-containers.ts';
 import { identityOf, Marks, markOn, rankOf } from './marks.ts';
 
 interface Copy {
@@ -35,25 +34,28 @@ interface Reading {
   method: CopyMethod;
 }
 
-/** The steps of a move that take real time outside the engine, so that a simulator can supply its own. */
+/** The steps of a move that work outside the engine and take real time. The simulator replaces them. */
 export interface CopyTools {
   digestOf: typeof digestOf;
   flush: typeof flush;
 }
 
-/** A node's part in moves: it reads volumes, and writes copies, which nothing may mount until they are sealed. */
+/**
+ * A node's part in volume moves. The source sends the volume. The destination receives it into a copy that is marked
+ * `unfinished`, which no task may mount until the manager has compared the digests and sealed it.
+ */
 export class Copies {
-  readonly helpers: Helpers;
+  readonly helpers: HelperContainers;
   private readonly context: HostContext;
   private readonly marks: Marks;
   private readonly tools: CopyTools;
-  private readonly turns = new KeyedMutex();
+  private readonly mutex = new KeyedMutex();
 
   private constructor(context: HostContext, marks: Marks, tools: CopyTools) {
     this.tools = tools;
     this.context = context;
     this.marks = marks;
-    this.helpers = new Helpers(context);
+    this.helpers = new HelperContainers(context);
   }
 
   static async open(context: HostContext, tools: CopyTools = { digestOf, flush }): Promise<Copies> {
@@ -64,7 +66,7 @@ export class Copies {
     return [
       handle(EXAMINE_VOLUME, ({ volume }) => this.examine(volume)),
       handle(SEND_VOLUME, (request, signal) =>
-        this.inTurn(request, signal, () =>
+        this.exclusively(request, signal, () =>
           this.read(request, 'compact', signal, async (archive) => {
             await text(await this.context.manager().open('PUT', transferPath(request.transfer), archive, signal));
             return {};
@@ -72,16 +74,19 @@ export class Copies {
         ),
       ),
       handle(DIGEST_VOLUME, (request, signal) =>
-        this.inTurn(request, signal, () => this.read(request, 'plain', signal, this.tools.digestOf)),
+        this.exclusively(request, signal, () => this.read(request, 'plain', signal, this.tools.digestOf)),
       ),
-      handle(RECEIVE_COPY, (request, signal) => this.inTurn(request, signal, () => this.receive(request, signal))),
-      handle(SEAL_COPY, (copy, signal) => this.inTurn(copy, signal, () => this.seal(copy, signal))),
-      handle(MARK_VOLUME, (request, signal) => this.inTurn(request, signal, () => this.mark(request))),
-      handle(DISCARD_COPY, (copy, signal) => this.inTurn(copy, signal, () => this.discard(copy))),
+      handle(RECEIVE_COPY, (request, signal) => this.exclusively(request, signal, () => this.receive(request, signal))),
+      handle(SEAL_COPY, (copy, signal) => this.exclusively(copy, signal, () => this.seal(copy, signal))),
+      handle(MARK_VOLUME, (request, signal) => this.exclusively(request, signal, () => this.mark(request))),
+      handle(DISCARD_COPY, (copy, signal) => this.exclusively(copy, signal, () => this.discard(copy))),
     ];
   }
 
-  /** Takes all of the engine's volumes, and gives the marks of those that have one. */
+  /**
+   * Gives each volume's mark, if it has one, and forgets the marks of volumes that are gone. Pass all of the engine's
+   * volumes.
+   */
   async marksOf(volumes: VolumeInfo[]): Promise<Map<string, VolumeMark | undefined>> {
     const marks = await this.marks.all();
     const found = new Map(volumes.map((volume) => [volume.Name, markOn(volume, marks.get(volume.Name))]));
@@ -89,15 +94,18 @@ export class Copies {
     return found;
   }
 
-  /** A later volume of the same name must not inherit the mark. */
+  /** Removes the mark of a volume that no longer exists, so that a later volume of the same name doesn't inherit it. */
   async forgetIfGone(name: string): Promise<void> {
-    if (this.turns.isBusy(name)) return;
-    await this.turns.take(name, async () => {
+    if (this.mutex.isBusy(name)) return;
+    await this.mutex.take(name, async () => {
       if (!(await this.context.docker().inspectVolume(name))) await this.marks.set(name, undefined);
     });
   }
 
-  /** The manager places no task on an unfinished copy, or on what a move left behind. This holds even if it is wrong. */
+  /**
+   * Throws if a volume is an unfinished copy, or an old copy that a move left behind. The manager places no task on
+   * either, and this check holds even if the manager is wrong.
+   */
   async guard({ container: { mounts = [] } }: Assignment, container?: ContainerView): Promise<void> {
     const named = mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
     const names = [...new Set([...named, ...(container?.anonymous ?? []).map(({ name }) => name)])];
@@ -106,7 +114,7 @@ export class Copies {
     const node = this.context.owner.nodeName;
     for (const name of names.filter((each) => marks.has(each))) {
       const volume = await this.context.docker().inspectVolume(name);
-      if (!volume && !this.turns.isBusy(name)) {
+      if (!volume && !this.mutex.isBusy(name)) {
         await this.forgetIfGone(name);
         continue;
       }
@@ -120,7 +128,7 @@ export class Copies {
     }
   }
 
-  /** Those of this cluster's moves. */
+  /** Discards the unfinished copies that this cluster's moves left. */
   async discardAll(): Promise<void> {
     for (const [volume, mark] of await this.marks.all()) {
       if (mark.role === 'unfinished' && mark.clusterId === this.context.owner.clusterId)
@@ -128,13 +136,16 @@ export class Copies {
     }
   }
 
-  /** A call that was cut off may still be cleaning up when the manager tries again. */
-  private inTurn<Result>(
+  /**
+   * Runs one call at a time for each volume. A call that was cut off may still be cleaning up when the manager tries
+   * again.
+   */
+  private exclusively<Result>(
     { volume }: { volume: string },
     signal: AbortSignal,
     work: () => Promise<Result>,
   ): Promise<Result> {
-    return this.turns.take(volume, () => {
+    return this.mutex.take(volume, () => {
       signal.throwIfAborted();
       return work();
     });
@@ -190,6 +201,7 @@ export class Copies {
     return {};
   }
 
+  /** The volume that this move created. Throws if it is gone, or if another volume has its name. */
   private async findCopy({ volume: name, copyId }: Copy): Promise<VolumeInfo> {
     const volume = await this.context.docker().inspectVolume(name);
     if (volume?.Labels?.[COPY_LABEL] === copyId) return volume;
@@ -200,15 +212,17 @@ export class Copies {
     return (await this.marks.all()).get(name);
   }
 
+  /** Makes a verified copy durable, and then lets tasks mount it. */
   private async seal(copy: Copy, signal: AbortSignal): Promise<object> {
     const volume = await this.findCopy(copy);
     await this.tools.flush(volume, signal);
     if ((await this.markOf(copy.volume))?.role === 'unfinished') await this.marks.set(copy.volume, undefined);
-    // A power cut must not bring the mark back once tasks have written.
+    // Flush again: if a power cut brought the mark back after tasks had written, their data could be discarded.
     await this.tools.flush(volume, signal);
     return {};
   }
 
+  /** Marks a volume, unless it already has a later mark. */
   private async mark({ volume, mark }: { volume: string; mark: MoveMark }): Promise<object> {
     const found = await this.context.docker().inspectVolume(volume);
     if (found && rankOf(mark) > rankOf(markOn(found, (await this.marks.all()).get(volume))))
@@ -217,8 +231,9 @@ export class Copies {
   }
 
   /**
-   * The one place where a volume is deleted, or made way for another, without a user's command that names it. Whatever
-   * the manager says, it takes only a copy that the engine itself shows was never sealed, and that no container has.
+   * Deletes an unfinished copy. This is the only place where a volume is deleted without a user's command that names
+   * it. Whatever the manager says, it deletes only a copy that the engine itself shows was never sealed, and that no
+   * container but a helper mounts.
    */
   private async discard({ volume: name, copyId }: Copy): Promise<object> {
     const api = this.context.docker();
@@ -228,6 +243,7 @@ export class Copies {
     if (volume?.Labels?.[COPY_LABEL] === copyId) {
       const users = await usersOfVolume(api, this.context.owner, name);
       if (!isUnfinished || users.some((user) => !user.name.startsWith(HELPER_PREFIX))) {
+        // Drop the mark, so that the copy stays protected after that container has been removed.
         if (isUnfinished) await this.marks.set(name, undefined);
         throw new Error(`a container may have written to its copy of ${name}, which only "berth volume rm" removes`);
       }

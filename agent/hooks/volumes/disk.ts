@@ -11,13 +11,14 @@ import {
   parseFstab,
   parseMountInfo,
 } from '../../util/mount-table.ts';
-import { PathLooker } from './paths.ts';
+import { PathProber } from './paths.ts';
 
 /** A larger tree is not compared, and counts as written to. */
 const MAX_LISTED_ENTRIES = 2000;
 
+/** A summary of a folder tree, by which a write to it is noticed. */
 export interface Listing {
-  /** Changes when a file is made, written or removed. A new folder or another owner changes nothing. */
+  /** Changes when a file is created, written or removed. A new folder or another owner doesn't change it. */
   digest: string;
   folders: string[];
 }
@@ -25,18 +26,21 @@ export interface Listing {
 /** The digest of a tree with no file in it. */
 export const NO_FILES: string = sha256('');
 
-/** All that the volumes' code asks of the host's file systems, so that a simulator can supply its own. */
+/** Everything that the volume hook asks of the host's file systems. The simulator replaces it. */
 export interface Disk {
-  /** Null for a path that can't be told. */
+  /** What is at each path, or null where that can't be found out. It is safe on a mount that hangs. */
   look(paths: string[], options?: { withInode: boolean }): Promise<(FoundPath | null)[]>;
   mounts(): Promise<MountTable>;
-  /** What a container's process has mounted. None where the agent can't see it. */
+  /** What a container's process has mounted. Empty if the agent can't see the process. */
   mountsOf(pid: number): Promise<FileSystem[]>;
-  /** False where the agent can't see. This and the next two are for Docker's own folders, which don't hang. */
+  /**
+   * False if the agent can't read the folder. Use this, `list` and `watch` only on Docker's own folders, which don't
+   * hang.
+   */
   isEmpty(folder: string): Promise<boolean>;
-  /** Undefined for a tree that is too large, or that the agent can't see. */
+  /** Undefined for a tree that is too large, or that the agent can't read. */
   list(folder: string): Promise<Listing | undefined>;
-  /** Tells of changes directly in the folder. Throws if it can't. */
+  /** Reports changes in the folder itself, but not in its subfolders. Throws if the folder can't be watched. */
   watch(folder: string, onChange: () => void): Cancel;
 }
 
@@ -68,15 +72,15 @@ async function list(root: string): Promise<Listing | undefined> {
   return { digest: sha256(files.sort().join('\0')), folders };
 }
 
-/** Only Linux has both. */
+/** Reads mountinfo or fstab. A missing file counts as empty, since only Linux has both. */
 function readTable(path: string): Promise<string> {
   return readFile(path, 'utf8').catch((error: unknown) => (hasCode(error, 'ENOENT') ? '' : Promise.reject(error)));
 }
 
 export function hostDisk(clock: Clock): Disk {
-  const looker = new PathLooker(clock);
+  const prober = new PathProber(clock);
   return {
-    look: (paths, options) => looker.look(paths, options),
+    look: (paths, options) => prober.probe(paths, options),
     mounts: async () => ({
       mounted: parseMountInfo(await readTable('/proc/self/mountinfo')),
       configured: parseFstab(await readTable('/etc/fstab')),

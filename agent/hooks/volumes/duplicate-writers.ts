@@ -17,22 +17,21 @@ import { imageOf } from '../../docker/image.ts';
 import { identityOf } from '../../docker/labels.ts';
 import { fileSystemOf, hostPathsOf } from '../../util/mount-table.ts';
 import type { HostContext } from '../context.ts';
-import { originOf } from './container-origin.ts';
+import { nameOf, originOf } from './containers.ts';
 import type { Disk } from './disk.ts';
-import { nameOf } from './engine-volumes.ts';
 
 type Image = Docker.ImageInspectInfo | undefined;
 
-/** A container that runs, or is being started. */
-interface Rival {
+/** A container that is running or being started, and so may be a duplicate writer of the task that is being checked. */
+interface Candidate {
   name: string;
   writer: Writer;
-  /** What it is and how to stop it, for the user. */
+  /** For the message: whose container it is, and the command that stops it. */
   whose: string;
   wayOut: string;
 }
 
-/** A task that is told to stop while it is being started may still start. After this long it won't. */
+/** How long a start may still be in progress after its task was told to stop. */
 const MAX_START_MS = 30_000;
 const HOW_TO_STOP = { Compose: '"docker compose down" without -v', Swarm: '"docker stack rm"' };
 
@@ -40,17 +39,20 @@ function namesOf(image: Image): string[] {
   return image ? [image.Id, ...[...(image.RepoTags ?? []), ...(image.RepoDigests ?? [])].map(imageName)] : [];
 }
 
-/** Adds what only the image tells: its other names, its `VOLUME`s, and whether the command is just its own. */
+/**
+ * Adds what only the image can tell: its other names, its `VOLUME`s, and whether the command is just the image's
+ * default.
+ */
 function withImage(writer: Writer, image: Image, entrypoint?: string[], command?: string[]): Writer {
   const { Entrypoint, Cmd, Volumes } = image?.Config ?? {};
-  const unlessImages = (words: string[] | undefined, own: unknown): string[] | undefined =>
+  const unlessDefault = (words: string[] | undefined, own: unknown): string[] | undefined =>
     sameContent(words ?? [], own ?? []) ? undefined : words;
   const images = [...new Set([...writer.images, ...namesOf(image)])];
   const volumes = Object.keys(Volumes ?? {}).map((target) => `${target.replace(/\/$/, '')}/`);
   return {
     ...writer,
     images,
-    program: programOf(images, unlessImages(entrypoint, Entrypoint), unlessImages(command, Cmd)),
+    program: programOf(images, unlessDefault(entrypoint, Entrypoint), unlessDefault(command, Cmd)),
     mounts: writer.mounts.map((mount) => ({
       ...mount,
       isImageVolume: volumes.some((volume) => volume.startsWith(`${mount.target}/`)) || undefined,
@@ -58,13 +60,40 @@ function withImage(writer: Writer, image: Image, entrypoint?: string[], command?
   };
 }
 
-/** The agent's part of "no second writer". It sees every container of the engine, whoever made it, so it has the last word. */
+/** The engine lists an image by its id once its tag has moved, and such an image could be any. */
+function mayRunImageOf({ images }: Writer, { Image, ImageID }: Docker.ContainerInfo): boolean {
+  return images.includes(imageName(Image)) || images.includes(ImageID) || /^(sha256:)?[0-9a-f]{12,}$/.test(Image);
+}
+
+/** Replaces the sources of the mounts whose targets are in `byTarget`. */
+function withSources(writer: Writer, byTarget: Map<string, string>): Writer {
+  const mounts = writer.mounts.map((mount) => ({ ...mount, source: byTarget.get(mount.target) ?? mount.source }));
+  return { ...writer, mounts };
+}
+
+/**
+ * Drops the anonymous volumes that `other` doesn't mount too. They would pass for a separate config or state, and make
+ * two copies of a database look like two different ones.
+ */
+function withoutPrivateVolumes(writer: Writer, other: Writer): Writer {
+  const isShared = (source: string): boolean => other.mounts.some((mount) => mount.source === source);
+  return { ...writer, mounts: writer.mounts.filter(({ source }) => !isAnonymous(source) || isShared(source)) };
+}
+
+/**
+ * Enforces "no second writer" on the node: a task doesn't start while another container runs the same program on the
+ * same data. The agent sees every container of the engine, whoever made it, so it has the last word. `sharedDataMount`
+ * holds the rule itself.
+ */
 export class DuplicateWriters {
   private readonly context: HostContext;
   private readonly disk: Disk;
-  private readonly turns = new KeyedMutex();
-  /** By task id, from when a task is let start until the engine has answered. The engine doesn't list those as running. */
-  private readonly starting = new Map<string, Rival & { sinceMs: number }>();
+  private readonly mutex = new KeyedMutex();
+  /**
+   * By id, the tasks that `guard` has let start and whose start the engine has not answered yet. The engine doesn't
+   * list those as running.
+   */
+  private readonly starting = new Map<string, Candidate & { sinceMs: number }>();
   private tasks = new Map<string, Assignment>();
 
   constructor(context: HostContext, disk: Disk) {
@@ -80,31 +109,39 @@ export class DuplicateWriters {
     this.starting.delete(id);
   }
 
-  /** Throws while a twin of the task runs. With `container`, the task is about to be started. */
+  /**
+   * Throws while a duplicate writer of the task is running or starting. With `container`, the task is about to be
+   * started.
+   */
   async guard(task: Assignment, container?: ContainerView): Promise<void> {
     const declared = writerOf(task.stack, task.service, task.container, task.multiWriter);
     for (const { name, target } of container?.anonymous ?? [])
       declared.mounts.push({ source: name, target, writes: true });
     if (!declared.mounts.some(({ writes }) => writes)) return;
     const own = await this.withImageOf(task, declared);
-    await this.turns.take('start', async () => {
+    // One check at a time, so that two duplicates that start together can't both pass.
+    await this.mutex.take('start', async () => {
       const nowMs = this.context.clock.monotonicMs();
       for (const [id, { sinceMs }] of this.starting)
         if (this.tasks.get(id)?.desired !== 'running' && nowMs - sinceMs > MAX_START_MS) this.starting.delete(id);
       const starting = [...this.starting.values()].filter(({ writer }) => writer.stack !== task.stack);
-      for (const rival of [...starting, ...(await this.runningBeside(own))]) await this.refuseIfTwin(own, rival);
-      if (container) this.starting.set(task.id, { ...this.rivalOf(task, own), sinceMs: nowMs });
+      for (const candidate of [...starting, ...(await this.runningCandidates(own))])
+        await this.refuseIfDuplicate(own, candidate);
+      if (container) this.starting.set(task.id, { ...this.candidateOf(task, own), sinceMs: nowMs });
     });
   }
 
-  /** The running containers that are not this node's tasks, and write to any of these volumes or paths, or to a share. */
+  /**
+   * The running containers that are not this node's tasks, and that write to any of these volumes, paths or network
+   * shares.
+   */
   async foreignWriters(sources: Set<string>): Promise<ForeignWriter[]> {
     const found: ForeignWriter[] = [];
     for (const info of await this.running()) {
       const isWriter = info.Mounts?.some(
         ({ RW, Name, Source }) => RW && (Name ? !isAnonymous(Name) : sources.has(Source)),
       );
-      const writer = isWriter && !this.taskIdOf(info) ? await this.inspect(info) : undefined;
+      const writer = isWriter && !this.taskIdOf(info) ? await this.inspectWriter(info) : undefined;
       if (writer?.mounts.some(({ source, writes }) => writes && sources.has(source)))
         found.push({ ...writer, container: nameOf(info) });
     }
@@ -124,44 +161,52 @@ export class DuplicateWriters {
     return withImage(declared, await this.context.docker().inspectImage(imageOf(task)), entrypoint, command);
   }
 
-  private rivalOf(task: Assignment, writer: Writer): Rival {
+  private candidateOf(task: Assignment, writer: Writer): Candidate {
     const wayOut = `"berth scale ${task.service}=0" or "berth rm ${task.stack}"`;
     return { name: containerName(task), writer, whose: `of the stack ${task.stack}`, wayOut };
   }
 
-  /** Those that may be twins. Within one stack the file says who shares what, and the manager has checked that by the paths. */
-  private async runningBeside(own: Writer): Promise<Rival[]> {
-    const rivals: Rival[] = [];
+  private async runningCandidates(own: Writer): Promise<Candidate[]> {
+    const candidates: Candidate[] = [];
     for (const info of await this.running()) {
-      const [origin, taskId] = [originOf(info.Labels), this.taskIdOf(info)];
-      const isOfStack = taskId !== undefined && origin?.stack === own.stack;
-      if (!info.Mounts?.some(({ RW }) => RW) || (isOfStack && origin?.service === own.service)) continue;
-      // The engine lists an image by its id once its tag has moved on.
-      const isAlike = [imageName(info.Image), info.ImageID].some((name) => own.images.includes(name));
-      if (!isAlike && !/^(sha256:)?[0-9a-f]{12,}$/.test(info.Image) && origin?.service !== own.service) continue;
-      const task = this.tasks.get(taskId ?? '');
-      const renamed = await this.renamedFolders(info);
-      if (isOfStack && renamed.size === 0) continue;
-      const asMounted = (writer: Writer): Writer => ({
-        ...writer,
-        mounts: writer.mounts.map((mount) => ({ ...mount, source: renamed.get(mount.target) ?? mount.source })),
-      });
-      if (task) {
-        const declared = writerOf(task.stack, task.service, task.container, task.multiWriter);
-        rivals.push(this.rivalOf(task, asMounted(await this.withImageOf(task, declared))));
-        continue;
-      }
-      const [name, writer] = [nameOf(info), await this.inspect(info)];
-      const madeBy = origin?.madeBy;
-      const whose = madeBy === 'Berth' ? 'which an earlier Berth cluster or agent left' : "which is not Berth's";
-      // In a renamed folder, Compose takes the project for another.
-      const wayOut = madeBy && madeBy !== 'Berth' && renamed.size === 0 ? HOW_TO_STOP[madeBy] : `"docker stop ${name}"`;
-      if (writer) rivals.push({ name, writer: asMounted(writer), whose, wayOut });
+      const candidate = await this.asCandidate(info, own);
+      if (candidate) candidates.push(candidate);
     }
-    return rivals;
+    return candidates;
   }
 
-  /** By target, the paths of a running container's bound folders that have been renamed or moved since it started. */
+  /** Undefined if the running container can't be a duplicate writer of `own`. The cheap tests come first. */
+  private async asCandidate(info: Docker.ContainerInfo, own: Writer): Promise<Candidate | undefined> {
+    const [origin, taskId] = [originOf(info.Labels), this.taskIdOf(info)];
+    const isSameStack = taskId !== undefined && origin?.stack === own.stack;
+    const hasSameServiceName = origin?.service === own.service;
+
+    const writesNothing = !info.Mounts?.some(({ RW }) => RW);
+    const isOwnReplica = isSameStack && hasSameServiceName;
+    const isOtherProgram = !mayRunImageOf(own, info) && !hasSameServiceName;
+    if (writesNothing || isOwnReplica || isOtherProgram) return undefined;
+
+    const task = this.tasks.get(taskId ?? '');
+    const renamed = await this.renamedFolders(info);
+    // Within one stack the manager has checked who shares what. It went by the paths, so it can't know of a renamed folder.
+    if (isSameStack && renamed.size === 0) return undefined;
+
+    if (task) {
+      const declared = writerOf(task.stack, task.service, task.container, task.multiWriter);
+      return this.candidateOf(task, withSources(await this.withImageOf(task, declared), renamed));
+    }
+    const [name, writer] = [nameOf(info), await this.inspectWriter(info)];
+    const madeBy = origin?.madeBy;
+    const whose = madeBy === 'Berth' ? 'which an earlier Berth cluster or agent left' : "which is not Berth's";
+    // In a renamed folder, "docker compose down" would look for a project of another name.
+    const wayOut = madeBy && madeBy !== 'Berth' && renamed.size === 0 ? HOW_TO_STOP[madeBy] : `"docker stop ${name}"`;
+    return writer && { name, writer: withSources(writer, renamed), whose, wayOut };
+  }
+
+  /**
+   * By target, the current paths of a running container's bound folders that have been renamed or moved since it
+   * started.
+   */
   private async renamedFolders({ Id, Mounts = [] }: Docker.ContainerInfo): Promise<Map<string, string>> {
     const binds = Mounts.filter(({ Name, Source, RW }) => RW && !Name && Source && !isSystemPath(Source));
     const pid = binds.length > 0 ? (await this.context.docker().inspectContainer(Id))?.State?.Pid : undefined;
@@ -181,7 +226,8 @@ export class DuplicateWriters {
     );
   }
 
-  private async inspect({ Id }: Docker.ContainerInfo): Promise<Writer | undefined> {
+  /** Describes a container that has no assignment, from what the engine says of it. Undefined if it has gone. */
+  private async inspectWriter({ Id }: Docker.ContainerInfo): Promise<Writer | undefined> {
     const api = this.context.docker();
     const info = await api.inspectContainer(Id);
     if (!info) return undefined;
@@ -204,7 +250,10 @@ export class DuplicateWriters {
     );
   }
 
-  /** With each source as the folder that it leads to, so that a link or a volume's own folder hides nothing. */
+  /**
+   * Replaces each source with the real folder that it leads to, so that a symbolic link, or a bind of a volume's own
+   * folder, can't hide shared data.
+   */
   private async resolved(writer: Writer): Promise<Writer> {
     const folders: string[] = [];
     for (const { source } of writer.mounts) {
@@ -220,17 +269,13 @@ export class DuplicateWriters {
     return { ...writer, mounts: writer.mounts.map((mount, index) => ({ ...mount, source: sourceAt(index) })) };
   }
 
-  private async refuseIfTwin(own: Writer, { name, writer, whose, wayOut }: Rival): Promise<void> {
+  private async refuseIfDuplicate(own: Writer, { name, writer, whose, wayOut }: Candidate): Promise<void> {
     const isSameService = writer.stack === own.stack && writer.service === own.service;
     if (!isSameService && writer.program !== own.program) return;
-    // An anonymous volume that only one of them has is no config of its own.
-    const named = (of: Writer, other: Writer): Writer => ({
-      ...of,
-      mounts: of.mounts.filter(
-        ({ source }) => !isAnonymous(source) || other.mounts.some((each) => each.source === source),
-      ),
-    });
-    const shared = sharedDataMount(await this.resolved(named(own, writer)), await this.resolved(named(writer, own)));
+    const shared = sharedDataMount(
+      await this.resolved(withoutPrivateVolumes(own, writer)),
+      await this.resolved(withoutPrivateVolumes(writer, own)),
+    );
     if (!shared) return;
     const source = shortVolumeName(own.mounts.find(({ target }) => target === shared.target)?.source ?? '');
     const who = `the container ${name} on ${this.context.owner.nodeName}, ${whose},`;

@@ -8,32 +8,32 @@ import type { HostContext } from '../context.ts';
 import type { AnonymousVolumes } from './anonymous.ts';
 import { type Disk, NO_FILES } from './disk.ts';
 
-/** One anonymous volume of one task. */
+/** The watch on one anonymous volume of one task. */
 interface Watch {
   volume: string;
   folder: string;
-  /** Left out until it has been looked at. */
+  /** Undefined until the first check. */
   isWritten?: boolean;
-  /** `ending`: the task has ended, and a last look is under way. */
+  /** `ending` means that the task has ended, and the last check is in progress. */
   phase: 'watching' | 'ending' | 'ended';
-  isLookDue: boolean;
+  isCheckDue: boolean;
   /** By folder. */
   watchers: Map<string, Cancel>;
 }
 
 /**
- * Tells the manager when an anonymous volume is first written to, which pins its slot. It uses inotify, since a node
- * that is lost before it has said so takes the data with it. A task's end is reported only after a last look: Redis
- * writes its first file when it is stopped.
+ * Tells the manager when an anonymous volume is first written to, which pins its slot to this node. It uses inotify so
+ * as to report at once: if the node is lost first, the manager starts the slot elsewhere without the data. A task's end
+ * is reported only after a last check, because Redis, for one, writes its first file when it is stopped.
  */
 export class FirstWrites {
   private readonly context: HostContext;
   private readonly disk: Disk;
   private readonly anonymous: AnonymousVolumes;
-  private readonly turns = new KeyedMutex();
+  private readonly mutex = new KeyedMutex();
   /** By task id, and then by volume. */
   private readonly watches = new Map<string, Map<string, Watch>>();
-  /** By task id. */
+  /** By task id, the anonymous volumes that its container last had. */
   private readonly lastSeen = new Map<string, ContainerView['anonymous']>();
 
   constructor(context: HostContext, disk: Disk, anonymous: AnonymousVolumes) {
@@ -52,9 +52,11 @@ export class FirstWrites {
     for (const id of this.lastSeen.keys()) if (!ids.has(id)) this.lastSeen.delete(id);
   }
 
-  /** The report with the task's own anonymous volumes. Undefined while one of them has yet to be looked at. */
+  /**
+   * Adds the task's own anonymous volumes to its report. Holds the report back while one of them has yet to be checked.
+   */
   amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport | undefined {
-    // A container that has stopped may be removed before the last look at its volumes.
+    // A container that has stopped may be removed before the last check of its volumes.
     const anonymous = container ? container.anonymous : this.lastSeen.get(task.id);
     if (!anonymous) return report;
     if (container?.status === 'created') return { ...report, volumes: [] };
@@ -64,7 +66,7 @@ export class FirstWrites {
     for (const watch of isFinal(report.state) ? watches : []) {
       if (watch.phase !== 'watching') continue;
       watch.phase = 'ending';
-      this.lookSoon(watch);
+      this.checkSoon(watch);
     }
     if (watches.some(({ isWritten, phase }) => isWritten === undefined || (phase === 'ending' && !isWritten)))
       return undefined;
@@ -84,20 +86,20 @@ export class FirstWrites {
         folder,
         isWritten: this.anonymous.get(volume)?.isWritten,
         phase: 'watching',
-        isLookDue: false,
+        isCheckDue: false,
         watchers: new Map(),
       };
       watches.set(volume, watch);
-      this.lookSoon(watch);
+      this.checkSoon(watch);
     }
     return watch;
   }
 
-  private lookSoon(watch: Watch): void {
-    if (watch.isLookDue || watch.isWritten) return;
-    watch.isLookDue = true;
-    void this.turns.take(watch.volume, async () => {
-      watch.isLookDue = false;
+  private checkSoon(watch: Watch): void {
+    if (watch.isCheckDue || watch.isWritten) return;
+    watch.isCheckDue = true;
+    void this.mutex.take(watch.volume, async () => {
+      watch.isCheckDue = false;
       const [before, isLast] = [watch.isWritten, watch.phase === 'ending'];
       watch.isWritten ||= await this.hasChanged(watch);
       if (watch.isWritten || isLast) this.end(watch);
@@ -109,7 +111,10 @@ export class FirstWrites {
     });
   }
 
-  /** A volume that can't be read or watched counts as written to. */
+  /**
+   * Whether the volume differs from what the image put there. If not, its folders are watched. A volume that can't be
+   * read or watched counts as written to.
+   */
   private async hasChanged(watch: Watch): Promise<boolean> {
     const listing = await this.disk.list(watch.folder);
     if (listing?.digest !== (this.anonymous.get(watch.volume)?.imageFiles ?? NO_FILES)) return true;
@@ -118,12 +123,12 @@ export class FirstWrites {
       for (const folder of unwatched)
         watch.watchers.set(
           folder,
-          this.disk.watch(folder, () => this.lookSoon(watch)),
+          this.disk.watch(folder, () => this.checkSoon(watch)),
         );
     } catch {
       return true;
     }
-    // A file may have been made between the listing and the watch.
+    // Check again, since a file may have been created between the listing and the watch.
     return unwatched.length > 0 && this.hasChanged(watch);
   }
 

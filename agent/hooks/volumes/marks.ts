@@ -5,27 +5,33 @@ import { COPY_LABEL, MoveMark, UnfinishedMark, type VolumeMark } from '../../../
 import type { VolumeInfo } from '../../docker/client.ts';
 import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
-import { createEmptyImage } from './helper.ts';
+import { createEmptyImage } from './helper-containers.ts';
 
 const FILE = 'moved-volumes.json';
 const VOLUME_LABEL = 'berth.marked-volume';
 const MARK_LABEL = 'berth.mark';
-/** Keeps two images with the same mark from having one id. */
+/** A unique value, so that two images with the same mark don't get the same id. */
 const NAME_LABEL = 'berth.mark-name';
 
-/** `identity` is that of the volume when it was marked. */
+/** `identity` is what `identityOf` gave for the volume when it was marked. */
 const StoredMoveMark = MoveMark.extend({ identity: z.string() });
 const StoredMark = z.union([UnfinishedMark, StoredMoveMark]);
 
 type StoredMoveMark = z.infer<typeof StoredMoveMark>;
 type StoredMark = z.infer<typeof StoredMark>;
 
-/** Tells a volume from a later one of its name. On Docker 20.10, writing to a volume's top folder changes `CreatedAt`. */
+/**
+ * Tells a volume from a later one of the same name. A move's id is preferred, because on Docker 20.10 a write to the
+ * volume's top folder changes `CreatedAt`.
+ */
 export function identityOf({ Labels, CreatedAt = '' }: VolumeInfo): string {
   return Labels?.[COPY_LABEL] ?? String(Date.parse(CreatedAt));
 }
 
-/** The mark, unless it was for an earlier volume of that name. `live` forbids nothing, and its volume is written to. */
+/**
+ * The stored mark, unless it was for an earlier volume of that name. A `live` mark is not checked: it forbids nothing,
+ * and writes to its volume can change the identity.
+ */
 export function markOn(volume: VolumeInfo, stored: StoredMark | undefined): VolumeMark | undefined {
   if (!stored) return undefined;
   if (stored.role === 'unfinished') return stored.copyId === identityOf(volume) ? stored : undefined;
@@ -39,9 +45,10 @@ export function rankOf(mark: VolumeMark | undefined): number {
 }
 
 /**
- * Stores each volume's mark. A volume's labels can't change, so the mark is a label of an empty image: that stays true
- * when the agent's data directory is wiped or put back from a copy. The marks of finished moves are also kept in a file,
- * which outlasts `docker image prune -a`. `unfinished` never is, since an old file would then condemn a live volume.
+ * Stores the marks that say what a move made of each volume. A volume's labels can't change, so a mark is a label on an
+ * empty image. There it stays correct when the agent's data directory is wiped or restored from a copy.
+ * The marks of finished moves are also kept in a file, which survives `docker image prune -a`. An `unfinished` mark
+ * never is, because an old copy of the file would then allow a live volume to be discarded.
  */
 export class Marks {
   private readonly context: HostContext;
@@ -56,7 +63,7 @@ export class Marks {
     return new Marks(context, await Holdings.open(context.state, FILE, StoredMoveMark));
   }
 
-  /** By volume. */
+  /** Each volume's highest-ranking mark, by the volume's name. */
   async all(): Promise<Map<string, StoredMark>> {
     const marks = new Map<string, StoredMark>(this.saved.all);
     for (const { Labels } of await this.context.docker().listImages({ filters: { label: [VOLUME_LABEL] } })) {

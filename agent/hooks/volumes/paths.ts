@@ -5,14 +5,17 @@ import { programEnv } from '../../util/child-env.ts';
 import { type FoundPath, KINDS } from '../../util/mount-table.ts';
 
 const STALL_MS = 1500;
-/** A path that hung is not looked at again for this long, so that it slows one call and not each. */
+/** A path that hung is skipped for this long, so that it slows down one call and not every call. */
 const HUNG_FOR_MS = 60_000;
-/** A process that waits on a dead mount may outlive SIGKILL. */
+/**
+ * How many killed probes may linger before no more are started. A process that waits on a dead mount can outlive
+ * SIGKILL.
+ */
 const MAX_STUCK = 8;
-const MAX_STALLS_PER_LOOK = 2;
+const MAX_STALLS_PER_CALL = 2;
 
-// A line for each path: kind, inode and real path, with tabs between. Only the error's words tell a missing path from
-// one that the agent may not look at. Folders alone are no data: Docker makes them for binds.
+// Prints a line for each path: kind, inode and real path, separated by tabs. Only the text of the error tells a missing
+// path from a forbidden one. A tree of folders with no file counts as empty, because Docker creates folders for binds.
 const SCRIPT = `with_inode=$1; shift
 for path; do
   inode= real= rest= folder=$path
@@ -33,8 +36,11 @@ for path; do
   printf '%s\\t%s\\t%s\\n' "$kind" "$inode" "$real"
 done`;
 
-/** Tells what is at paths, from a child process: a look at a dead NFS mount would take one of four threads for good. */
-export class PathLooker {
+/**
+ * Finds out what is at host paths. It uses a child process, because a `stat` on a dead NFS mount would block one of
+ * Node's four I/O threads for good.
+ */
+export class PathProber {
   private readonly clock: Clock;
   private readonly hungAtMs = new Map<string, number>();
   private stuck = 0;
@@ -43,8 +49,8 @@ export class PathLooker {
     this.clock = clock;
   }
 
-  /** Null for a path that can't be told. */
-  async look(paths: string[], { withInode = false } = {}): Promise<(FoundPath | null)[]> {
+  /** Gives null for a path that hangs or can't be examined. */
+  async probe(paths: string[], { withInode = false } = {}): Promise<(FoundPath | null)[]> {
     const lines = await this.run(paths, withInode);
     return paths.map((path, index) => {
       const [word, inode, ...real] = lines[index]?.split('\t') ?? [];
@@ -57,15 +63,15 @@ export class PathLooker {
     for (const [path, atMs] of this.hungAtMs)
       if (this.clock.monotonicMs() > atMs + HUNG_FOR_MS) this.hungAtMs.delete(path);
     const found = new Map<string, string>();
-    for (let stalls = 0; stalls < MAX_STALLS_PER_LOOK && this.stuck < MAX_STUCK; stalls++) {
+    for (let stalls = 0; stalls < MAX_STALLS_PER_CALL && this.stuck < MAX_STUCK; stalls++) {
       const left = paths.filter((path) => !found.has(path) && !this.hungAtMs.has(path) && /^\/[^\0]*$/.test(path));
       if (left.length === 0) break;
-      await this.lookUntilStall(left, withInode, found);
+      await this.probeUntilStall(left, withInode, found);
     }
     return paths.map((path) => found.get(path));
   }
 
-  private lookUntilStall(paths: string[], withInode: boolean, found: Map<string, string>): Promise<void> {
+  private probeUntilStall(paths: string[], withInode: boolean, found: Map<string, string>): Promise<void> {
     return new Promise((resolve) => {
       const child = spawn('/bin/sh', ['-c', SCRIPT, 'sh', withInode ? 'yes' : '', ...paths], {
         // A birth time must read the same after the host's time zone has changed.

@@ -22,33 +22,41 @@ import type { Disk } from './disk.ts';
 
 const FILE = 'pinned-data.json';
 const MAX_RECORDS = 10_000;
-/** Disks and containers' mounts come and go below these. */
+/** Folders below which disks and containers' mounts come and go, so a mount that vanishes there is not a loss. */
 const CHANGING_FOLDER = /^(\/var(\/lib)?|\/run(\/media(\/[^/]+)?)?|\/media(\/[^/]+)?|\/home(\/[^/]+)?)$/;
 
-/** A volume or a bound path, as it was when a task last had it. */
+/** The record of a volume or a bound path, as it was when a task last used it. This is the format of the file. */
 const Seen = z.object({
-  /** The assignment's `pin`. Left out: a manager has asked about the path, and no task has had it. */
+  /**
+   * The id of the pin under which a task used the data. Undefined if a manager has asked about the path, but no task
+   * has used it.
+   */
   pin: z.string().optional(),
-  /** Of the file system that held the folder. */
+  /** The mount point of the file system that held the folder. */
   mountPoint: z.string().optional(),
+  /** The mount points of other disks inside the folder. */
   mountPointsBelow: z.array(z.string()).optional(),
   /** Tells a folder that was emptied from a new one in its place. */
   inode: z.string().optional(),
-  /** It is in memory or a socket, so a reboot takes it away. */
+  /** The path is in memory or belongs to the system, as a socket does, so a reboot may remove it. */
   isVolatile: z.boolean().optional(),
 });
 
 type Seen = z.infer<typeof Seen>;
 
+/** A volume or bind that the manager has pinned to this node for a task. */
 type Expected = NonNullable<Assignment['pinned']>[number] & {
   type: 'volume' | 'bind';
   source: string;
-  /** It asks to see mounts that come and go. */
+  /** The bind has shared or slave propagation, so the task expects mounts below it to come and go. */
   followsMounts: boolean;
 };
 
-/** What has been lost, in words, or else how it is now. Neither, if that can't be told. */
-interface Finding {
+/**
+ * Either what has been lost, in words for the user, or the record to keep. It has neither if the data can't be examined
+ * or is yet to be created.
+ */
+interface Verdict {
   loss?: string;
   now?: Seen;
 }
@@ -62,7 +70,10 @@ function expectedBy({ pinned = [], container: { mounts = [] } }: Assignment): Ex
   });
 }
 
-/** Where a disk was mounted that held the path, which now leads to what lies beneath, or to nothing. */
+/**
+ * The mount point of the disk that held the path, if that disk is no longer mounted and the path now leads to what lies
+ * beneath it, or to nothing.
+ */
 function lostMountPoint(table: MountTable, found: FoundPath, { mountPoint }: Seen): string | undefined {
   if (mountPoint === undefined || isMounted(table, mountPoint)) return undefined;
   const isBeneath =
@@ -71,8 +82,9 @@ function lostMountPoint(table: MountTable, found: FoundPath, { mountPoint }: See
 }
 
 /**
- * The agent's part of "no empty start". It remembers the volumes and folders that tasks have had, and starts no task
- * without them: Docker would make them anew, empty. It reads only the node's own disks, so it holds with no manager.
+ * Enforces "no empty start" on the node. It records the volumes and folders that tasks have used, and starts no task
+ * whose data is missing, because Docker would create it again, empty. It reads only the node's own disks, so it works
+ * without a manager.
  */
 export class SeenData {
   private readonly context: HostContext;
@@ -107,7 +119,7 @@ export class SeenData {
     }
   }
 
-  /** Remembers what a task's first start has made, which was not there before it. */
+  /** Records the volumes and folders that did not exist until a task's first start created them. */
   async noteNew(tasks: Assignment[] = this.tasks): Promise<void> {
     const all = tasks.filter(({ desired }) => desired === 'running').flatMap(expectedBy);
     for (const expected of new Map(all.map((each) => [each.source, each])).values()) {
@@ -118,7 +130,10 @@ export class SeenData {
     }
   }
 
-  /** For a manager that asks about paths. Remembers which were on a disk of their own, to tell later that it is missing. */
+  /**
+   * Tells a manager what kind of storage each path is on. It also records which paths are on a separate disk, so as to
+   * notice later that the disk is not mounted.
+   */
   async storageOf(paths: string[], found: (FoundPath | null)[]): Promise<(PathStorage | null)[]> {
     const table = await this.disk.mounts();
     const news = new Map<string, Seen>();
@@ -138,30 +153,34 @@ export class SeenData {
     return storage;
   }
 
-  /** The user has had the volume removed. */
+  /** Call this when the user has removed the volume, so that its absence is not taken for a loss. */
   async forget(volume: string): Promise<void> {
     if (this.saved.all.has(volume)) await this.saved.save(volume, undefined);
   }
 
-  private async examine(expected: Expected): Promise<Finding> {
+  private async examine(expected: Expected): Promise<Verdict> {
     const { type, source, pin, mayBeEmpty, wasSeen } = expected;
     const saved = this.saved.all.get(source);
+    // A record counts if it is of this pin. So does one from a manager's question, unless the user has given the data
+    // up.
     const before = saved?.pin === pin || (saved?.pin === undefined && !mayBeEmpty) ? saved : undefined;
     if (type === 'bind') return this.examineFolder(source, expected, before);
     const what = `the ${isAnonymous(source) ? 'anonymous ' : ''}volume ${shortVolumeName(source)}`;
     const volume = await this.context.docker().inspectVolume(source);
     if (!volume) return before || wasSeen ? { loss: `${what} is gone` } : {};
     const { device, o = '' } = volume.Options ?? {};
+    // A volume that binds a host folder is checked as that folder.
     if (device && /(^|,)r?bind(,|$)/.test(o)) return this.examineFolder(device, expected, before);
     const [found] =
       device || volume.Driver !== 'local' ? [] : await this.disk.look([volume.Mountpoint], { withInode: true });
-    // Docker's own folder may be closed to this agent, or in another mount namespace.
+    // The agent may not be allowed into Docker's folder, or may be in another mount namespace. That the volume exists
+    // must then do.
     if (!found || found.kind === 'missing') return { now: { pin, isVolatile: false } };
     const { loss, now } = this.compare(what, found, await this.disk.mounts(), expected, before);
     return { loss, now: now && { pin, inode: now.inode, isVolatile: false } };
   }
 
-  private async examineFolder(folder: string, expected: Expected, before?: Seen): Promise<Finding> {
+  private async examineFolder(folder: string, expected: Expected, before?: Seen): Promise<Verdict> {
     const [found] = await this.disk.look([folder], { withInode: true });
     if (!found) return {};
     const table = await this.disk.mounts();
@@ -178,8 +197,12 @@ export class SeenData {
     return wasThere ? { loss: `${folder} is gone, or its disk is not mounted` } : {};
   }
 
-  /** A folder that was emptied where it stands is still the task's: a queue or a download folder often is empty. */
-  private compare(what: string, found: FoundPath, table: MountTable, expected: Expected, before?: Seen): Finding {
+  /**
+   * Judges a path that exists. An empty folder is a loss if it is a new one in place of the recorded one, or if there
+   * is no record and the manager says that it had files. A folder that was emptied in place is fine, as queues and
+   * download folders often are.
+   */
+  private compare(what: string, found: FoundPath, table: MountTable, expected: Expected, before?: Seen): Verdict {
     const { kind, realPath } = found;
     const fileSystem = fileSystemOf(table, realPath);
     const isVolatile = ['memory', 'system'].includes(storageAt(table, found).backing);
@@ -193,7 +216,10 @@ export class SeenData {
     return { now: { pin: expected.pin, ...mounts, inode, isVolatile } };
   }
 
-  /** A full disk under the agent must not keep a task down. */
+  /**
+   * Saves the records that have changed. A failure is only logged, so that a full disk under the agent doesn't keep a
+   * task down.
+   */
   private async remember(records: Map<string, Seen>): Promise<void> {
     const { all } = this.saved;
     const changed = [...records].filter(([source, now]) => !sameContent(all.get(source), now));

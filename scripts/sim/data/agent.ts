@@ -12,7 +12,10 @@ import type { ApiClient } from './api.ts';
 
 const FLUSH_MS = 200;
 
-/** Opens the production code for volumes on one host's fake engine and disks, for each run of its agent. */
+/**
+ * Gives a function that opens the real volume hook on one host's fake engine and disks. It is called at each start of
+ * the host's agent.
+ */
 export function volumeOpener(
   storage: Storage,
   listener: VolumeListener,
@@ -24,7 +27,7 @@ export function volumeOpener(
     const engineApi = docker ?? new FakeDockerApi(host.engine, storage, listener);
     docker = engineApi;
 
-    /** One end of a move's transfer. */
+    /** Stands in for the agent's HTTP request that uploads or downloads a moving volume. */
     async function open(method: string, path: string, body: Readable | undefined): Promise<Readable> {
       await clock.sleep(host.cable.latencyMs());
       if (host.cable.isCut) throw new Error('no answer from the manager');

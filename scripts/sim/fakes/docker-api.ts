@@ -12,7 +12,7 @@ const ARCHIVE_MS = 2000;
 
 type Labels = Record<string, string>;
 
-/** What the API tells of a container, be it a task's or a move's helper. */
+/** What the fake knows of a container, whether a task's or a move's helper. */
 interface Listed {
   id: string;
   name: string;
@@ -23,13 +23,14 @@ interface Listed {
   mounts: Attachment[];
 }
 
+/** Lets the simulator's checks see a volume just before it is deleted or overwritten. */
 export interface VolumeListener {
   deleting(volume: string, folder: Folder): void;
-  /** An archive is about to be unpacked in it. */
+  /** An archive is about to be unpacked into the folder. */
   filling(folder: Folder): void;
 }
 
-/** Runs a call after some time, and fails if the engine is away. */
+/** Runs `work` after a random delay of up to `mostMs`, and fails if the engine is down. */
 export type Caller = <Result>(mostMs: number, work: () => Result) => Promise<Result>;
 
 function listed({ task, view, labels, createdAtMs, mounts }: Container): Listed {
@@ -64,7 +65,7 @@ function found<Thing>(thing: Thing | undefined): Thing {
   return thing;
 }
 
-/** The calls of Docker's HTTP API that the agent's volume code makes. An archive is a folder's rows, as JSON. */
+/** Fakes the methods of DockerClient that the volume hook calls. An archive is a folder's rows, as JSON. */
 export class FakeDockerApi {
   private readonly engine: FakeEngine;
   private readonly storage: Storage;
@@ -79,7 +80,7 @@ export class FakeDockerApi {
     this.listener = listener;
   }
 
-  /** Its answers have only the fields that the volume hook reads. */
+  /** The client's answers have only the fields that the volume hook reads. */
   client(later: Caller): DockerClient {
     const { storage, images, listener } = this;
     const call = <Result>(work: () => Result): Promise<Result> => later(CALL_MS, work);

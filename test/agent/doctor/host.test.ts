@@ -4,9 +4,8 @@ import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { engineFolders } from '../../../agent/doctor/disks.ts';
+import { engineFolders, snapFindings } from '../../../agent/doctor/engine.ts';
 import { examineHost } from '../../../agent/doctor/host.ts';
-import { snapFindings } from '../../../agent/doctor/snap.ts';
 import { HostFiles } from '../../../agent/util/host-files.ts';
 
 function scratch() {

@@ -299,7 +299,7 @@ test('the log of a container with a terminal comes in whole lines too', async ()
   expect(lines.map(({ text }) => text)).toEqual(['é', 'oops', 'x'.repeat(40_000), 'unfinished']);
 });
 
-test('a container_name passes from a kept container to its successor, and a stranger keeps its own', async () => {
+test('a container_name passes from a kept container to its successor, and a foreign container keeps its own', async () => {
   const node = await startRuntime();
   const settings = { containerName: 'db' };
   const [failed, next] = [once('one', 'echo kept; exit 1', { settings }), box('two', { settings })];
@@ -320,10 +320,10 @@ test('a container_name passes from a kept container to its successor, and a stra
   await docker('commit', 'db', 'copy-of-db');
   again.assign();
   await eventually(() => again.runtime.isClear());
-  const stranger = await docker('create', '--name', 'db', 'copy-of-db');
+  const foreign = await docker('create', '--name', 'db', 'copy-of-db');
   again.assign(box('three', { settings }));
   await again.reaches('three', { state: 'rejected', reason: expect.stringContaining("didn't make is named db") });
-  expect((await inspect('db')).Id).toBe(stranger);
+  expect((await inspect('db')).Id).toBe(foreign);
   await docker('rm', 'db');
   await docker('rmi', 'copy-of-db');
 });
@@ -374,7 +374,7 @@ test('a task is never left in the namespaces of a container that is gone, be tha
   await isInBoth(3);
 });
 
-test('a hook that fails or hangs is told of, and so is a key that the engine is too old for', async () => {
+test('a hook that fails or hangs is reported, and so is a key that the engine is too old for', async () => {
   const node = await startRuntime();
   const fails = { command: ['sh', '-c', 'echo no $TOKEN; exit 4'], environment: { TOKEN: 'hunter2' } };
   const hangs = box('hangs', { stopGraceMs: 300, settings: { preStop: [{ command: ['sleep', '600'] }] } });

@@ -2,11 +2,11 @@ import { execFileSync } from 'node:child_process';
 import { mkdirSync, readFileSync, realpathSync, rmdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { PathLooker } from '../../../../agent/hooks/volumes/paths.ts';
+import { PathProber } from '../../../../agent/hooks/volumes/paths.ts';
 import { systemClock } from '../../../../shared/util/clock.ts';
 import { tempDir } from '../../../manager/running.ts';
 
-const kindsAt = async (looker, paths) => (await looker.look(paths)).map((found) => found?.kind ?? null);
+const kindsAt = async (prober, paths) => (await prober.probe(paths)).map((found) => found?.kind ?? null);
 
 test('folders, other files and missing paths are told apart, whatever their names', async () => {
   const dir = tempDir();
@@ -33,10 +33,10 @@ test('folders, other files and missing paths are told apart, whatever their name
     'nul\0': null,
   };
   const paths = Object.keys(expected).map((name) => join(dir, name));
-  expect(await kindsAt(new PathLooker(systemClock), paths)).toEqual(Object.values(expected));
+  expect(await kindsAt(new PathProber(systemClock), paths)).toEqual(Object.values(expected));
 });
 
-test('a path that hangs is given up on and then skipped, and those after it are still told', async () => {
+test('a path that hangs is given up on and then skipped, and those after it are still answered', async () => {
   const dir = tempDir();
   // A missing path is looked at with ls. This one never answers, as on a dead mount.
   execFileSync('mkfifo', [join(dir, 'never')]);
@@ -46,10 +46,10 @@ test('a path that hangs is given up on and then skipped, and those after it are 
     vi.unstubAllEnvs();
     writeFileSync(join(dir, 'never'), '');
   });
-  const looker = new PathLooker(systemClock);
+  const prober = new PathProber(systemClock);
   const paths = [dir, join(dir, 'dead'), join(dir, 'ls')];
-  expect(await kindsAt(looker, paths)).toEqual(['directory', null, 'file']);
-  expect(await kindsAt(looker, paths)).toEqual(['directory', null, 'file']);
+  expect(await kindsAt(prober, paths)).toEqual(['directory', null, 'file']);
+  expect(await kindsAt(prober, paths)).toEqual(['directory', null, 'file']);
   expect(readFileSync(join(dir, 'calls'), 'utf8')).toBe('\n');
 });
 
@@ -57,12 +57,12 @@ test('links are followed as far as the path exists, and a folder that is made an
   const dir = realpathSync(tempDir());
   mkdirSync(join(dir, 'real'));
   symlinkSync('real', join(dir, 'link'));
-  const looker = new PathLooker(systemClock);
-  const look = () => looker.look([join(dir, 'link'), join(dir, 'link/no/such'), '/'], { withInode: true });
-  const before = await look();
+  const prober = new PathProber(systemClock);
+  const probe = () => prober.probe([join(dir, 'link'), join(dir, 'link/no/such'), '/'], { withInode: true });
+  const before = await probe();
   expect(before.map(({ realPath }) => realPath)).toEqual([join(dir, 'real'), join(dir, 'real/no/such'), '/']);
-  expect((await look())[0].inode).toBe(before[0].inode);
+  expect((await probe())[0].inode).toBe(before[0].inode);
   rmdirSync(join(dir, 'real'));
   mkdirSync(join(dir, 'real'));
-  expect((await look())[0].inode).not.toBe(before[0].inode);
+  expect((await probe())[0].inode).not.toBe(before[0].inode);
 });

@@ -8,17 +8,23 @@ import { EngineError, type EngineSession } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { Puller } from '../../docker/images.ts';
 import type { HostContext } from '../context.ts';
-import type { ImageSupply } from '../task-hook.ts';
+import type { ImageProvider } from '../task-hook.ts';
+import type { ImageCollector } from './collector.ts';
 import { findImage } from './engine-images.ts';
 import { loadImage } from './load.ts';
-import type { Tidier } from './tidy.ts';
 
-/** What the engine may know a task's image by. An engine that built it has it without Berth's tag. */
+/**
+ * The names that the engine may have a task's image under. The engine that built a shipped image has it by id only,
+ * without Berth's tag.
+ */
 export function namesOf(task: Assignment): string[] {
   return task.container.imageSource?.shipped?.flatMap(({ id }) => [shippedTag(id), id]) ?? [imageOf(task)];
 }
 
-/** The newest variant that runs here. If none does, the file has said that the node can emulate one. */
+/**
+ * The newest variant of a shipped image that runs on this node. If none does, the Compose file has said that the node
+ * can emulate one.
+ */
 export function shippedFor({ container }: Assignment, node: Platform): ShippedImage | undefined {
   const { shipped = [] } = container.imageSource ?? {};
   return shipped.findLast(({ platform }) => runsOn(parsePlatform(platform), node)) ?? shipped[0];
@@ -29,16 +35,19 @@ function isRefusal(error: unknown): error is EngineError {
 }
 
 /** Gets a task's image from its registry or from the manager. */
-export class Supply implements ImageSupply {
+export class ImageFetcher implements ImageProvider {
   private readonly context: HostContext;
-  private readonly tidier: Tidier;
+  private readonly collector: ImageCollector;
   private readonly puller: Puller;
-  /** The engine's, once it has been asked for an image. Only the kernel tells one 32-bit ARM from another. */
+  /**
+   * The engine's platform, once `has` has been called. The variant comes from the kernel, which alone tells ARMv6 from
+   * ARMv7.
+   */
   private platform: Platform = { os: 'linux', ...readArchitecture(machine()) };
 
-  constructor(context: HostContext, tidier: Tidier) {
+  constructor(context: HostContext, collector: ImageCollector) {
     this.context = context;
-    this.tidier = tidier;
+    this.collector = collector;
     this.puller = new Puller(() => context.docker(), context.clock);
   }
 
@@ -51,25 +60,25 @@ export class Supply implements ImageSupply {
   }
 
   async fetch(task: Assignment, engine: EngineSession, signal: AbortSignal): Promise<void> {
-    const { context, tidier } = this;
+    const { context, collector } = this;
     const { imageSource, platform } = task.container;
     const image = imageOf(task);
     const shipped = shippedFor(task, this.platform);
-    if (shipped) return tidier.noting(shippedTag(shipped.id), () => loadImage(context, image, shipped.id, signal));
+    if (shipped) return collector.track(shippedTag(shipped.id), () => loadImage(context, image, shipped.id, signal));
     if (imageSource?.pullPolicy === 'never')
       throw new EngineError('refused', `image ${image} is not on the node, and its pull_policy is never`);
     try {
-      await tidier.noting(image, () => this.pull(image, platform, signal));
+      await collector.track(image, () => this.pull(image, platform, signal));
     } catch (error) {
-      // A registry that is away must not keep a service down on a node that has its image.
-      // Under `repin` the service still runs, and the node's copy may be older than that.
+      // With `pull_policy: always`, a registry that is down must not stop a service whose image the node has. `repin`
+      // is the exception: the service is still running then, and the node's copy may be older than what it runs.
       if (imageSource?.pullPolicy !== 'always' || imageSource.repin || !(await engine.hasImage(image, platform)))
         throw error;
       context.log.warn({ image }, `using the image that the node has: ${messageOf(error)}`);
     }
   }
 
-  /** A shipped image is run by its id: its name may be another image's on this node. */
+  /** Runs a shipped image by its id, because on this node its name may belong to another image. */
   async prepare(task: Assignment): Promise<Assignment> {
     const shipped = shippedFor(task, this.platform);
     if (!shipped) return task;
@@ -86,7 +95,7 @@ export class Supply implements ImageSupply {
       if (!login || !isRefusal(error) || !/login|denied|unauthori[sz]ed|forbidden/i.test(error.message)) throw error;
       if (login instanceof Error)
         throw new EngineError('transient', `can't ask the manager for a login (${login.message}): ${error.message}`);
-      // A login that has expired must not stand in the way of a public image.
+      // Try again without the login, so that an expired one doesn't block a public image.
       await pull().catch((second: unknown) => {
         const advice = 'the login of the last deploy was tried; after "docker login", deploy again';
         throw isRefusal(second) ? new EngineError('refused', `${error.message}; ${advice}`) : second;
@@ -94,7 +103,10 @@ export class Supply implements ImageSupply {
     }
   }
 
-  /** Asked for at each pull and kept nowhere, so it is always the latest. */
+  /**
+   * Asks the manager for the registry's login. It is asked for at each pull and never stored, so it is always the
+   * latest.
+   */
   private async loginFor(image: string): Promise<RegistryLogin | Error | undefined> {
     try {
       const path = `/v1/node/registry-login?${new URLSearchParams({ image })}`;

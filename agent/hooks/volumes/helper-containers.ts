@@ -4,7 +4,7 @@ import { Readable } from 'node:stream';
 import type { DockerClient } from '../../docker/client.ts';
 import { hasStatus } from '../../docker/errors.ts';
 import type { HostContext } from '../context.ts';
-import { nameOf } from './engine-volumes.ts';
+import { nameOf } from './containers.ts';
 
 const OWNER_LABEL = 'berth.helper';
 const NAME_LABEL = 'berth.helper-name';
@@ -14,7 +14,7 @@ const EMPTY_TAR_BYTES = 1024;
 export const MOUNT_PATH = '/volume';
 export const HELPER_PREFIX = 'berth-volume-helper-';
 
-/** The labels' values must hold no space or quote. */
+/** Creates an image with labels and no files. No label may hold a space or a quote. */
 export async function createEmptyImage(api: DockerClient, name: string, labels: Record<string, string>): Promise<void> {
   await api.importImage(name, Readable.from([Buffer.alloc(EMPTY_TAR_BYTES)]), labels);
 }
@@ -25,26 +25,29 @@ function unlessConflict(error: unknown): void {
 }
 
 /**
- * Containers that are made from an empty image and never started. Through one the engine reads or writes a volume for
- * an agent that is not root, and while it is there no `docker volume prune` takes the volume.
+ * Manages helper containers, which mount a volume, are made from an empty image, and are never started. Through a
+ * helper, the engine reads or writes the volume for an agent that is not root. A helper also keeps `docker volume
+ * prune` off its volume.
  */
-export class Helpers {
+export class HelperContainers {
   private readonly context: HostContext;
   private readonly inUse = new Set<string>();
-  private readonly mark: string;
+  private readonly owner: string;
 
   constructor(context: HostContext) {
     this.context = context;
-    this.mark = `${context.owner.clusterId}/${context.owner.nodeName}`;
+    this.owner = `${context.owner.clusterId}/${context.owner.nodeName}`;
   }
 
-  /** The volume must exist: the engine would make it. */
+  /**
+   * Runs `use` with a helper that mounts the volume. Check first that the volume exists, or the engine will create it.
+   */
   async with<Result>(volume: string, access: 'read' | 'write', use: (id: string) => Promise<Result>): Promise<Result> {
     const api = this.context.docker();
     const name = `${HELPER_PREFIX}${randomUUID()}`;
     this.inUse.add(name);
     try {
-      await createEmptyImage(api, name, { [OWNER_LABEL]: this.mark, [NAME_LABEL]: name });
+      await createEmptyImage(api, name, { [OWNER_LABEL]: this.owner, [NAME_LABEL]: name });
       const mount = {
         Type: 'volume',
         Source: volume,
@@ -58,15 +61,15 @@ export class Helpers {
     } finally {
       this.inUse.delete(name);
       await this.sweep().catch((error: unknown) =>
-        this.context.log.debug({ err: error }, 'a helper was left for later'),
+        this.context.log.debug({ err: error }, "can't remove a helper container now"),
       );
     }
   }
 
-  /** Removes those that nothing here uses, which a crash may have left. */
+  /** Removes this node's helpers and their images that are not in use, including any that a crash left. */
   async sweep(): Promise<void> {
     const api = this.context.docker();
-    const filters = { label: [`${OWNER_LABEL}=${this.mark}`] };
+    const filters = { label: [`${OWNER_LABEL}=${this.owner}`] };
     for (const info of await api.listContainers(filters)) {
       const name = nameOf(info);
       if (info.Labels[NAME_LABEL] === name && !this.inUse.has(name))

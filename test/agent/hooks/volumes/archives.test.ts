@@ -4,8 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
-import { keptOutput } from '../../../../agent/hooks/volumes/archives.ts';
-import { digestOf } from '../../../../agent/hooks/volumes/digest.ts';
+import { digestOf, keptOutput } from '../../../../agent/hooks/volumes/archives.ts';
 import { tempDir } from '../../../manager/running.ts';
 
 async function digestAfterExit(content) {

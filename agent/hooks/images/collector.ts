@@ -1,42 +1,55 @@
 import { z } from 'zod';
 import { shippedTag } from '../../../shared/model/image.ts';
+import { backOffMs } from '../../../shared/util/back-off.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { DockerClient } from '../../docker/client.ts';
 import { EngineError } from '../../docker/engine.ts';
-import { ApiError } from '../../docker/errors.ts';
+import { ApiError, hasStatus } from '../../docker/errors.ts';
 import { KeptFile } from '../../util/kept-file.ts';
 import type { HostContext } from '../context.ts';
 import { findImage, isInUse, listImages, removeName } from './engine-images.ts';
 
 const FILE = 'images.json';
 export const DEFAULT_KEEP_MS = 24 * 3_600_000;
-/** Lets a burst of changes, such as an update's, pass as one. */
+/** A sweep waits this long, so that a burst of changes, such as an update's, needs only one. */
 const SETTLE_MS = 1000;
-/** For a setting or a clock that has changed, and the longest wait for an image that is due and can't be removed yet. */
+/**
+ * The longest time between sweeps while an image is unused. It bounds how late a change of `keep_unused` or of the
+ * clock is noticed.
+ */
 const RECHECK_MS = 3_600_000;
 
-/** By id: the images that the node has only because Berth fetched them, with the names that this gave them. */
+/**
+ * The file's format. By id, it has the images that the node has only because Berth fetched them, with the names that
+ * the fetch added.
+ */
 const Fetched = z.record(z.string(), z.object({ names: z.array(z.string()), unusedSinceMs: z.number().optional() }));
 type Entry = z.infer<typeof Fetched>[string];
 
 type Context = Pick<HostContext, 'state' | 'clock' | 'log' | 'docker'>;
 
-/** Removes the images that Berth fetched, once no task has needed them for a while. In doubt, an image stays. */
-export class Tidier {
+/**
+ * Garbage-collects the images that Berth fetched, once no task has needed them for a while. In doubt, an image stays.
+ */
+export class ImageCollector {
   private readonly context: Context;
   private readonly keepMs: () => number;
   private readonly fetched: Map<string, Entry>;
   private readonly file: KeptFile;
-  /** Unknown until a manager has said, and until then nothing is removed. */
-  private wanted: string[] | undefined;
+  /**
+   * The names of the images that the node's tasks need. Undefined until a manager has sent the tasks, and until then
+   * nothing is removed.
+   */
+  private needed: string[] | undefined;
   private timer: { atMs: number; cancel: Cancel } | undefined;
-  private sweeping: Promise<void> = Promise.resolve();
-  private retryMs = SETTLE_MS;
+  private readonly sweeps = new KeyedMutex();
+  private retries = 0;
   private stopped = false;
 
-  static async open(context: Context, keepMs: () => number): Promise<Tidier> {
+  static async open(context: Context, keepMs: () => number): Promise<ImageCollector> {
     let fetched: z.infer<typeof Fetched> = {};
     try {
       fetched = Fetched.parse(JSON.parse((await context.state.read(FILE)) ?? '{}'));
@@ -46,7 +59,7 @@ export class Tidier {
         `${context.state.pathOf(FILE)} can't be read, so the images that were fetched so far will stay`,
       );
     }
-    return new Tidier(context, keepMs, fetched);
+    return new ImageCollector(context, keepMs, fetched);
   }
 
   private constructor(context: Context, keepMs: () => number, fetched: z.infer<typeof Fetched>) {
@@ -56,8 +69,8 @@ export class Tidier {
     this.file = new KeptFile(context, { name: FILE }, { text: JSON.stringify(fetched), taskIds: [] });
   }
 
-  /** Runs a pull or a load, and notes its image unless the engine had that already under any name. */
-  async noting(name: string, fetch: () => Promise<void>): Promise<void> {
+  /** Runs a pull or a load, and records its image for collection unless the engine already had it under any name. */
+  async track(name: string, fetch: () => Promise<void>): Promise<void> {
     const earlier = await listImages(this.context.docker());
     await fetch();
     const image = await findImage(this.context.docker(), name);
@@ -68,24 +81,24 @@ export class Tidier {
     const added = image.names.filter((each) => !before?.names.includes(each));
     this.fetched.set(image.id, { names: [...new Set([...(own?.names ?? []), ...added])] });
     this.save();
-    this.lookSoon();
+    this.sweepSoon();
   }
 
-  want(names: string[]): void {
-    const wanted = [...new Set(names)].sort();
-    if (sameContent(wanted, this.wanted)) return;
-    this.wanted = wanted;
-    this.lookSoon();
+  setNeeded(names: string[]): void {
+    const needed = [...new Set(names)].sort();
+    if (sameContent(needed, this.needed)) return;
+    this.needed = needed;
+    this.sweepSoon();
   }
 
-  lookSoon(): void {
-    this.retryMs = SETTLE_MS;
-    this.lookIn(SETTLE_MS);
+  sweepSoon(): void {
+    this.retries = 0;
+    this.sweepIn(SETTLE_MS);
   }
 
-  /** Removes at once all that can be. */
+  /** Removes every fetched image that can be removed, without waiting for `keep_unused`. */
   async leave(): Promise<void> {
-    this.wanted = [];
+    this.needed = [];
     await this.queueSweep(() => 0);
   }
 
@@ -95,7 +108,7 @@ export class Tidier {
     await this.file.close();
   }
 
-  private lookIn(delayMs: number): void {
+  private sweepIn(delayMs: number): void {
     const { clock } = this.context;
     const atMs = clock.monotonicMs() + delayMs;
     if (this.stopped || this.fetched.size === 0 || (this.timer && this.timer.atMs <= atMs)) return;
@@ -107,57 +120,57 @@ export class Tidier {
     this.timer = { atMs, cancel };
   }
 
-  /** Soon at first, since a busy engine may still be removing the image's last container. */
+  /** The first retries come soon, since a busy engine may still be removing the image's last container. */
   private tryAgain(): void {
-    this.retryMs = Math.min(2 * this.retryMs, RECHECK_MS);
-    this.lookIn(this.retryMs);
+    this.sweepIn(backOffMs(++this.retries, SETTLE_MS, RECHECK_MS));
   }
 
   private queueSweep(keepMs: () => number): Promise<void> {
-    this.sweeping = this.sweeping
-      .then(() => this.sweep(keepMs()))
-      .catch((error: unknown) => {
+    return this.sweeps.take(FILE, async () => {
+      try {
+        await this.sweep(keepMs());
+      } catch (error) {
         this.context.log.debug({}, `can't clean up images now: ${messageOf(error)}`);
         this.tryAgain();
-      })
-      .finally(() => this.save());
-    return this.sweeping;
+      }
+      this.save();
+    });
   }
 
   private async sweep(keepMs: number): Promise<void> {
-    const { wanted, fetched, context } = this;
-    if (!wanted || fetched.size === 0) return;
+    const { needed, fetched, context } = this;
+    if (!needed || fetched.size === 0) return;
     const api = context.docker();
     const entries = [...fetched];
-    const needed = new Set<string | undefined>();
-    for (const name of wanted) needed.add((await findImage(api, name).catch(unlessInvalid))?.id);
-    let isAnyHeld = false;
+    const neededIds = new Set<string | undefined>();
+    for (const name of needed) neededIds.add((await findImage(api, name).catch(unlessInvalid))?.id);
+    let isAnyInUse = false;
     for (const [id, entry] of entries) {
-      // Whatever changed has asked for another look.
-      if (this.wanted !== wanted || this.stopped) return;
+      // If the needed images have changed meanwhile, `setNeeded` has asked for another sweep.
+      if (this.needed !== needed || this.stopped) return;
       const nowMs = context.clock.nowMs();
-      entry.unusedSinceMs = needed.has(id) ? undefined : Math.min(entry.unusedSinceMs ?? nowMs, nowMs);
+      entry.unusedSinceMs = neededIds.has(id) ? undefined : Math.min(entry.unusedSinceMs ?? nowMs, nowMs);
       if (entry.unusedSinceMs === undefined) continue;
       const leftMs = entry.unusedSinceMs + keepMs - nowMs;
-      if (leftMs > 0) this.lookIn(Math.min(leftMs, RECHECK_MS));
-      else if (!(await this.remove(api, id, entry))) isAnyHeld = true;
+      if (leftMs > 0) this.sweepIn(Math.min(leftMs, RECHECK_MS));
+      else if (!(await this.remove(api, id, entry))) isAnyInUse = true;
       else if (fetched.get(id) === entry) fetched.delete(id);
     }
-    if (isAnyHeld) this.tryAgain();
+    if (isAnyInUse) this.tryAgain();
   }
 
-  /** Whether Berth is done with it. */
+  /** Gives true if the image need not be tracked any more, and false if its removal is to be tried again. */
   private async remove(api: DockerClient, id: string, { names }: Entry): Promise<boolean> {
     const image = await findImage(api, id);
     if (!image) return true;
     try {
       if (image.names.some((name) => !names.includes(name))) {
-        // Someone has made it theirs, and it stays.
+        // Someone has added a name of their own, so the image stays and only Berth's tag goes.
         for (const name of image.names) if (name.startsWith(shippedTag(''))) await removeName(api, name);
         return true;
       }
       if (await isInUse(api, id)) return false;
-      // By name where it has one, so that a tag that is added meanwhile saves it.
+      // Remove by name where there is one, so that the image survives if someone tags it meanwhile.
       for (const name of image.names.length > 0 ? image.names : [id]) await removeName(api, name);
     } catch (error) {
       if (error instanceof ApiError) return false;
@@ -172,9 +185,11 @@ export class Tidier {
   }
 }
 
-/** One task with a misspelt image must not stop the clean-up for good. */
+/**
+ * For `catch`: ignores an invalid image name, so that one task with a misspelt image doesn't stop the collection for
+ * good.
+ */
 function unlessInvalid(error: unknown): undefined {
-  if (error instanceof EngineError ? error.kind === 'refused' : error instanceof ApiError && error.status === 400)
-    return undefined;
+  if (error instanceof EngineError ? error.kind === 'refused' : hasStatus(error, 400)) return undefined;
   throw error;
 }

@@ -1,6 +1,6 @@
 import { expect, test, vi } from 'vitest';
-import { shippedFor } from '../../../../agent/hooks/images/supply.ts';
-import { DEFAULT_KEEP_MS, Tidier } from '../../../../agent/hooks/images/tidy.ts';
+import { DEFAULT_KEEP_MS, ImageCollector } from '../../../../agent/hooks/images/collector.ts';
+import { shippedFor } from '../../../../agent/hooks/images/fetcher.ts';
 import { memoryState, recordingLog, task } from '../../support/builders.ts';
 import { FakeClock } from '../../support/fakes.ts';
 
@@ -8,7 +8,7 @@ const HOUR_MS = 3_600_000;
 
 /** An engine that has no image until `pull`, and then `app:1`. */
 function node() {
-  const engine = { images: [], containers: [], looks: 0 };
+  const engine = { images: [], containers: [], checks: 0 };
   const docker = {
     listImages: async () => engine.images,
     inspectImage: async () => engine.images[0],
@@ -16,7 +16,7 @@ function node() {
       engine.images = [];
     },
     async listContainers() {
-      engine.looks++;
+      engine.checks++;
       return engine.containers;
     },
   };
@@ -29,22 +29,22 @@ function node() {
   const pull = async () => {
     engine.images = [{ Id: 'sha256:1', RepoTags: ['app:1'] }];
   };
-  return { ...context, engine, pull, open: (keepMs = DEFAULT_KEEP_MS) => Tidier.open(context, () => keepMs) };
+  return { ...context, engine, pull, open: (keepMs = DEFAULT_KEEP_MS) => ImageCollector.open(context, () => keepMs) };
 }
 
 test("an image's day without a task starts anew with each use, runs on over a restart, and costs no writes", async () => {
   const { clock, state, engine, pull, open } = node();
   const first = await open();
-  first.want(['app:1']);
-  await first.noting('app:1', pull);
+  first.setNeeded(['app:1']);
+  await first.track('app:1', pull);
   for (const wanted of [['app:1'], [], ['app:1'], []]) {
-    first.want(wanted);
+    first.setNeeded(wanted);
     await clock.advance(20 * HOUR_MS);
   }
   await first.stop();
   const write = vi.spyOn(state, 'write');
   const second = await open();
-  second.want([]);
+  second.setNeeded([]);
   await clock.advance(3 * HOUR_MS);
   expect([engine.images.length, write.mock.calls.length]).toEqual([1, 0]);
   await clock.advance(2 * HOUR_MS);
@@ -54,24 +54,24 @@ test("an image's day without a task starts anew with each use, runs on over a re
 
 test('nothing is removed until a manager has said what the node needs', async () => {
   const { clock, engine, pull, open } = node();
-  const tidier = await open();
-  await tidier.noting('app:1', pull);
+  const collector = await open();
+  await collector.track('app:1', pull);
   await clock.advance(3 * DEFAULT_KEEP_MS);
   expect(engine.images).toHaveLength(1);
-  await tidier.leave();
+  await collector.leave();
   expect(engine.images).toEqual([]);
 });
 
-test('an image goes soon after a container that was slow to be removed, and one that is held costs few looks', async () => {
+test('an image goes soon after a container that was slow to be removed, and one that is in use costs few checks', async () => {
   const { clock, engine, pull, open } = node();
-  const tidier = await open(0);
-  await tidier.noting('app:1', pull);
+  const collector = await open(0);
+  await collector.track('app:1', pull);
   engine.containers = [{ ImageID: 'sha256:1' }];
-  tidier.want([]);
+  collector.setNeeded([]);
   await clock.advance(10 * HOUR_MS);
-  expect(engine.looks).toBeLessThan(25);
+  expect(engine.checks).toBeLessThan(25);
 
-  tidier.lookSoon();
+  collector.sweepSoon();
   await clock.advance(5000);
   expect(engine.images).toHaveLength(1);
   engine.containers = [];
