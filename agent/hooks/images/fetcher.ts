@@ -3,7 +3,7 @@ import { RegistryLogin, type ShippedImage, shippedTag } from '../../../shared/mo
 import type { Platform } from '../../../shared/model/node.ts';
 import { parsePlatform, readArchitecture, runsOn } from '../../../shared/model/platform.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
-import { messageOf, Refusal } from '../../../shared/util/errors.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
 import { EngineError, type EngineSession } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { Puller } from '../../docker/images.ts';
@@ -114,9 +114,7 @@ export class ImageFetcher implements ImageProvider {
         (await this.context.manager().call<{ login?: unknown }>('GET', path)).login,
       );
     } catch (error) {
-      // An older manager has no such route, and doesn't know a node's secret on any.
-      const isOlder = error instanceof Refusal && (error.code === 'not-found' || error.code === 'unauthorized');
-      return isOlder ? undefined : new Error(messageOf(error));
+      return new Error(messageOf(error));
     }
   }
 }
