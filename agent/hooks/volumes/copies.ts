@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
-import { type Assignment, HELD_FOR_DATA } from '../../../shared/model/task.ts';
+import { HELD_FOR_DATA } from '../../../shared/model/task.ts';
 import { COPY_LABEL, type MoveMark, type VolumeMark } from '../../../shared/protocol/volume-marks.ts';
 import {
   type CopyMethod,
@@ -16,7 +16,7 @@ import {
 } from '../../../shared/protocol/volumes.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { VolumeInfo } from '../../docker/client.ts';
-import { type ContainerView, EngineError } from '../../docker/engine.ts';
+import { EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle } from '../task-hook.ts';
 import { ARCHIVERS, digestOf, flush, reachesFiles } from './archives.ts';
@@ -106,9 +106,7 @@ export class Copies {
    * Throws if a volume is an unfinished copy, or an old copy that a move left behind. The manager places no task on
    * either, and this check holds even if the manager is wrong.
    */
-  async guard({ container: { mounts = [] } }: Assignment, container?: ContainerView): Promise<void> {
-    const named = mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
-    const names = [...new Set([...named, ...(container?.anonymous ?? []).map(({ name }) => name)])];
+  async guard(names: string[]): Promise<void> {
     if (names.length === 0) return;
     const marks = await this.marks.all();
     const node = this.context.owner.nodeName;

@@ -1,3 +1,4 @@
+import type { Assignment } from '../../../shared/model/task.ts';
 import {
   CREATE_VOLUME,
   LIST_ANONYMOUS,
@@ -8,6 +9,7 @@ import {
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { pause } from '../../../shared/util/wait.ts';
+import type { ContainerView } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { type Handler, handle, type TaskHook } from '../task-hook.ts';
 import { AnonymousVolumes } from './anonymous.ts';
@@ -27,6 +29,12 @@ const FOREIGN_SETTLE_MS = 500;
  * the engine.
  */
 const FIRST_CONTACT_MS = 10_000;
+
+/** The names of the volumes that a task mounts, and of its container's anonymous ones. */
+function volumesOf({ container: { mounts = [] } }: Assignment, container?: ContainerView): string[] {
+  const named = mounts.flatMap((mount) => (mount.type === 'volume' && mount.source ? [mount.source] : []));
+  return [...new Set([...named, ...(container?.anonymous ?? []).map(({ name }) => name)])];
+}
 
 /**
  * The task hook for volumes and bound folders. It holds back a task that would put data at risk (seen-data.ts,
@@ -102,10 +110,13 @@ export async function openVolumes(
 
   return {
     async prepare(task, _signal, container) {
-      await copies.guard(task);
+      // This comes first, or `seen` would record an unfinished or old copy as the task's data.
+      const declared = volumesOf(task);
+      await copies.guard(declared);
       await seen.guard(task);
       const prepared = await anonymous.prepare(task, container);
-      await copies.guard(prepared, container);
+      // The anonymous volumes are known only now.
+      await copies.guard(volumesOf(prepared, container).filter((name) => !declared.includes(name)));
       await writers.guard(prepared, container);
       return prepared;
     },

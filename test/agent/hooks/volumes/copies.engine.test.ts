@@ -10,7 +10,6 @@ import { quiet, tempDir } from '../../../manager/running.ts';
 import { BOX_1, lab, resetLab } from '../../../support/lab.ts';
 
 const COPY = { volume: 'data', copyId: 'move' };
-const TASK = { container: { mounts: [{ type: 'volume', source: 'data', target: '/data' }] } };
 const REFUSAL = 'a container may have written to its copy of data';
 
 /** An agent's part in moves, with that data directory. */
@@ -52,7 +51,7 @@ test('a sealed copy is neither discarded nor overwritten, whatever the data dire
     await expect(ask('receive')).rejects.toThrow(REFUSAL);
     await expect(ask('receive', { copyId: 'another' })).rejects.toThrow('it has another volume named data');
     await copies.discardAll();
-    await copies.guard(TASK);
+    await copies.guard(['data']);
   }
   expect(await onData('--rm', BOX_1, 'ls', '/data')).toContain('written');
 });
@@ -60,7 +59,7 @@ test('a sealed copy is neither discarded nor overwritten, whatever the data dire
 test('an unfinished copy is known after a wipe, and is discarded unless a container has it', async () => {
   await (await agentIn()).ask('receive');
   const { ask, copies, marks } = await agentIn();
-  await expect(copies.guard(TASK)).rejects.toThrow('unfinished copy');
+  await expect(copies.guard(['data'])).rejects.toThrow('unfinished copy');
   await copies.discardAll();
   expect(await marks()).toEqual({});
 
@@ -79,13 +78,13 @@ test("no task starts on a move's original, after a wipe or a prune, until it is 
   await ask('mark', { mark: { role: 'live', atMs: 1 } });
   expect(await (await agentIn()).marks()).toEqual({ data: mark });
   await lab.docker('n1', 'image', 'prune', '-af', '--filter', 'label=berth.marked-volume');
-  await expect(copies.guard(TASK)).rejects.toThrow('"berth volume move data n1 --use-original"');
+  await expect(copies.guard(['data'])).rejects.toThrow('"berth volume move data n1 --use-original"');
   await ask('mark', { mark: { role: 'live', atMs: 3 } });
-  await copies.guard(TASK);
+  await copies.guard(['data']);
 
   await ask('mark', { mark: { ...mark, atMs: 4 } });
   await lab.docker('n1', 'volume', 'rm', 'data');
   await lab.docker('n1', 'volume', 'create', '--label', 'berth.copy=later', 'data');
-  await copies.guard(TASK);
+  await copies.guard(['data']);
   expect(await marks()).toEqual({ data: undefined });
 });
