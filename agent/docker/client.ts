@@ -1,4 +1,4 @@
-// The agent's one Docker client. No other file calls dockerode or knows a path of the Engine API.
+// The agent's one Docker client. Only this file and its transport call dockerode or know a path of the Engine API.
 import { type Duplex, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import type Modem from 'docker-modem';

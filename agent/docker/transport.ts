@@ -1,12 +1,13 @@
+import { Agent, request as httpRequest } from 'node:http';
 import { addAbortSignal, Readable } from 'node:stream';
 import Modem from 'docker-modem';
 import type { Clock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { withDeadline } from '../../shared/util/wait.ts';
 import { EngineError } from './engine.ts';
 import { ApiError } from './errors.ts';
-import { Pulse } from './pulse.ts';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 export const PING_TIMEOUT_MS = 8000;
@@ -44,7 +45,7 @@ export class Transport {
   private readonly modem: Modem;
   private readonly clock: Clock;
   private readonly signal: AbortSignal;
-  private pulse: Pulse | undefined;
+  private keptAlive: Agent | undefined;
 
   /** Aborting `signal` ends every request and stream, and fails all later ones. */
   constructor(options: Modem.ConstructorOptions, clock: Clock, signal: AbortSignal) {
@@ -89,14 +90,24 @@ export class Transport {
     });
   }
 
-  /** Pings on a connection that stays open. Throws if the engine hangs. False means that an ordinary ping has to tell. */
+  /**
+   * Pings on a connection that stays open. Throws if the engine hangs. False means that an ordinary ping has to tell.
+   * This bypasses dockerode: with its new connection for each, pings took a fifth of an idle agent's CPU time.
+   */
   async pingKeptAlive(): Promise<boolean> {
-    if (!this.pulse) {
-      const path = await (this.modem as Modem & { getSocketPath(): Promise<string> | undefined }).getSocketPath();
-      if (path) this.pulse = new Pulse(path, this.clock, this.signal);
+    const socketPath = await (this.modem as Modem & { getSocketPath(): Promise<string> | undefined }).getSocketPath();
+    if (!socketPath || this.signal.aborted) return false;
+    if (!this.keptAlive) {
+      this.keptAlive = new Agent({ keepAlive: true });
+      this.signal.addEventListener('abort', () => this.keptAlive?.destroy());
     }
-    const answer = !this.signal.aborted && (await this.pulse?.take(PING_TIMEOUT_MS));
-    if (answer === 'silent') throw noAnswer(PING_TIMEOUT_MS);
-    return answer === 'well';
+    const ping = (signal: AbortSignal): Promise<boolean> =>
+      new Promise((resolve, reject) => {
+        httpRequest({ socketPath, agent: this.keptAlive, method: 'HEAD', path: '/_ping', signal })
+          .on('response', (answer) => answer.resume().on('close', () => resolve(answer.statusCode === 200)))
+          .on('error', () => (signal.aborted ? reject(noAnswer(PING_TIMEOUT_MS)) : resolve(false)))
+          .end();
+      });
+    return withDeadline(this.clock, PING_TIMEOUT_MS, ping);
   }
 }
