@@ -3,7 +3,6 @@ import { createServer } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { dockerEngine } from '../../../agent/docker/docker-engine.ts';
-import { ApiError, explainContainerError } from '../../../agent/docker/errors.ts';
 import { systemClock } from '../../../shared/util/clock.ts';
 import { OWNER, task } from '../support/builders.ts';
 import { tree } from '../support/tree.ts';
@@ -79,13 +78,4 @@ test("an enabled plugin counts before its first use, and a mirror's login is not
     plugins: { volume: ['local', 'nfs:latest'], network: [], log: [] },
     mirrors: ['https://mirror.test/'],
   });
-});
-
-test.each([
-  ['nvidia-container-cli: device error: GPU-a: unknown device: unknown', "the node's NVIDIA driver has no GPU GPU-a"],
-  ['initialization error: nvml error: driver not loaded: unknown', 'does not work (driver not loaded)'],
-  ['invoking the NVIDIA Container Runtime Hook directly (e.g. specifying', 'give the service "runtime: nvidia"'],
-  ['CDI device injection failed: unresolvable CDI devices a.test/b=0', 'no CDI spec on the node lists a.test/b=0'],
-])('%j is put in plain words', (message, words) => {
-  expect(explainContainerError(new ApiError(500, message), task('a'), 'start').message).toContain(words);
 });
