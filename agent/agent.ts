@@ -1,3 +1,4 @@
+// The agent's life cycle: join, probe the host, reconcile tasks, follow the managers, and clean up after a removal.
 import { isIP } from 'node:net';
 import { decodeToken } from '../shared/api/token.ts';
 import type { NodeFacts } from '../shared/model/node.ts';
@@ -14,40 +15,40 @@ import { TaskHooks } from './hooks/runner.ts';
 import type { TaskHook } from './hooks/task-hook.ts';
 import type { Membership } from './host-hooks.ts';
 import { IDENTITY_FILE, IdentityFile } from './identity/identity.ts';
-import { type Enrolment, type JoinOptions, type JoinParts, prepareEnrolment } from './identity/join.ts';
+import { type JoinOptions, type JoinParts, type PreparedJoin, prepareJoin } from './identity/join.ts';
 import type { LeaseParts } from './reconciler/lease.ts';
 import { Reconciler } from './reconciler/reconciler.ts';
 import { ASSIGNMENTS_FILE, TASKS_FILE, TaskFiles } from './reconciler/task-files.ts';
 
-/** How long `hello` waits for the first facts. Those that take longer follow it. */
+/** How long `hello` waits for the first fingerprint. Facts that take longer are sent in a later message. */
 const FIRST_FACTS_MS = 2000;
 
 export interface AgentSettings extends JoinOptions {
   advertise?: string | undefined;
 }
 
-/** All that the agent knows of the world, so that a simulator can supply its own. */
+/** Everything that the agent needs from the outside world, so that the simulator can supply its own. */
 export interface AgentParts extends JoinParts, LeaseParts {
   engine: Engine;
   dial: Dial;
   probes: Record<string, Probe>;
   config: Pick<ConfigFile, 'current' | 'reload'>;
   schedule: Schedule;
-  /** Left out: tasks need nothing but their containers. */
+  /** If this is undefined, tasks get nothing but their containers. */
   openTaskHooks?(membership: Membership): Promise<TaskHook[]>;
   random(): number;
-  /** Differs for each run. */
+  /** An id that differs for each agent process. */
   instance: string;
   version: string;
 }
 
 export interface RunningAgent {
   name: string;
-  /** Resolves when the first full set has been received. */
+  /** Resolves when the first full set of assignments has arrived. */
   connected: Promise<void>;
-  /** Resolves when the node is finally refused. The process should then exit with 1. */
+  /** Resolves when a manager refuses the node for good. The process should then exit with code 1. */
   failed: Promise<Error>;
-  /** Says goodbye to the manager. Stops no container. */
+  /** Says goodbye to the manager and stops the agent. Containers keep running. */
   stop(): Promise<void>;
 }
 
@@ -58,13 +59,13 @@ class Agent implements RunningAgent {
   private readonly settings: AgentSettings;
   private readonly parts: AgentParts;
   private readonly stopping = new AbortController();
-  private readonly life: Promise<Error | undefined>;
+  private readonly running: Promise<Error | undefined>;
   private readonly fingerprinter: Fingerprinter;
   private readonly taskHooks = new TaskHooks();
-  private link: Link | undefined;
+  private connection: Link | undefined;
 
-  constructor(settings: AgentSettings, parts: AgentParts, enrolment: Enrolment) {
-    this.name = enrolment.name;
+  constructor(settings: AgentSettings, parts: AgentParts, joining: PreparedJoin) {
+    this.name = joining.name;
     this.settings = settings;
     this.parts = parts;
     let onSynced = (): void => undefined;
@@ -74,29 +75,31 @@ class Agent implements RunningAgent {
     this.fingerprinter = new Fingerprinter({
       ...parts,
       warn: (message, probe) => parts.log.warn({ probe }, message),
-      onChange: () => this.link?.factsChanged(),
+      onChange: () => this.connection?.factsChanged(),
     });
-    this.life = this.live(enrolment, onSynced)
+    this.running = this.run(joining, onSynced)
       .finally(() => this.fingerprinter.stop())
       .then(
         () => undefined,
         (error: Error) => (this.stopping.signal.aborted ? undefined : error),
       );
-    this.failed = new Promise((resolve) => void this.life.then((error) => error && resolve(error)));
+    this.failed = new Promise((resolve) => void this.running.then((error) => error && resolve(error)));
   }
 
   async stop(): Promise<void> {
     this.stopping.abort();
-    await this.life;
+    await this.running;
   }
 
-  /** Returns when the agent is stopped, and throws when it is refused. Either way nothing of it is left running. */
-  private async live(enrolment: Enrolment, onSynced: () => void): Promise<void> {
+  /**
+   * Returns when the agent is stopped, and throws when the node is refused. Either way, it stops all that it started.
+   */
+  private async run(joining: PreparedJoin, onSynced: () => void): Promise<void> {
     const { state, clock, log, engine, schedule, uptimeMs } = this.parts;
     const { signal } = this.stopping;
     const { fingerprinter, taskHooks } = this;
     const probed = fingerprinter.probe();
-    const identity = new IdentityFile(state, await enrolment.complete(signal));
+    const identity = new IdentityFile(state, await joining.complete(signal));
     this.name = identity.current.name;
     const owner = { clusterId: identity.current.clusterId, nodeName: this.name };
     const runtime = new Reconciler({
@@ -108,7 +111,7 @@ class Agent implements RunningAgent {
       uptimeMs,
       files: await TaskFiles.open(this.parts),
       onEngine: (status) => fingerprinter.noteEngine(status),
-      onReports: (reports) => this.link?.report(reports),
+      onReports: (reports) => this.connection?.report(reports),
     });
     const cancelSchedule = schedule((which) => void this.probeAgain(which, runtime));
     let removal: string | undefined;
@@ -117,9 +120,9 @@ class Agent implements RunningAgent {
         owner,
         nodeId: identity.current.nodeId,
         session: () => runtime.session(),
-        credential: () => this.link?.credential() ?? identity.current,
-        factsChanged: () => this.link?.factsChanged(),
-        reportsChanged: () => runtime.lookSoon(),
+        credential: () => this.connection?.credential() ?? identity.current,
+        factsChanged: () => this.connection?.factsChanged(),
+        reportsChanged: () => runtime.reconcileSoon(),
       });
       taskHooks.add(...(opened ?? []));
       await pause(clock, FIRST_FACTS_MS, signal, Promise.all([probed, runtime.start()]));
@@ -128,22 +131,12 @@ class Agent implements RunningAgent {
       if (removal === undefined) return;
       if (removed) log.info({}, "going on with the removal of this node's containers and networks");
       else log.warn({}, 'this node was removed from the cluster; removing its containers and networks');
-      // Saved, so that an agent that is stopped half-way finishes the job at its next start.
+      // Saved first, so that an agent that is stopped half-way finishes the job at its next start.
       await identity.update({ removed: removal }).catch((error: unknown) => log.warn({}, messageOf(error)));
-      runtime.lease.end();
-      runtime.assign({ full: true, tasks: [], removed: [] });
-      await runtime.until(() => runtime.isClear() || runtime.outage() !== undefined, signal);
-      if (runtime.outage() !== undefined)
-        log.warn(
-          {},
-          `waiting for the Docker engine, to remove this node's containers before exiting; ${runtime.outage()}`,
-        );
-      await runtime.until(() => runtime.isClear(), signal);
-      signal.throwIfAborted();
-      await taskHooks.leave();
+      await this.clearNode(runtime);
     } finally {
       cancelSchedule();
-      await Promise.all([this.link?.stop(), runtime.stop()]);
+      await Promise.all([this.connection?.stop(), runtime.stop()]);
       await taskHooks.stop();
       await identity.settled();
     }
@@ -153,6 +146,21 @@ class Agent implements RunningAgent {
     throw new Error(removal);
   }
 
+  /** Removes the node's containers and networks, and whatever the task hooks put on the host. */
+  private async clearNode(runtime: Reconciler): Promise<void> {
+    const { signal } = this.stopping;
+    runtime.lease.end();
+    runtime.assign({ full: true, tasks: [], removed: [] });
+    await runtime.until(() => runtime.isClear() || runtime.outage() !== undefined, signal);
+    if (runtime.outage() !== undefined) {
+      const waiting = "waiting for the Docker engine, to remove this node's containers before exiting";
+      this.parts.log.warn({}, `${waiting}; ${runtime.outage()}`);
+    }
+    await runtime.until(() => runtime.isClear(), signal);
+    signal.throwIfAborted();
+    await this.taskHooks.leave();
+  }
+
   private async probeAgain(which: 'all' | 'cheap', runtime: Reconciler): Promise<void> {
     const { config, log } = this.parts;
     void this.fingerprinter.probe(which);
@@ -160,7 +168,7 @@ class Agent implements RunningAgent {
     if (!(await config.reload((message) => log.warn({}, message)))) return;
     log.info({}, 'the config file has changed');
     void this.fingerprinter.probe();
-    this.link?.factsChanged();
+    this.connection?.factsChanged();
   }
 
   private facts(localAddress: string): NodeFacts {
@@ -176,7 +184,10 @@ class Agent implements RunningAgent {
     };
   }
 
-  /** Follows the managers until the agent is stopped, or until the node is removed, which gives the manager's words. */
+  /**
+   * Stays connected to the managers. Resolves with undefined when the agent is stopped, or with the manager's message
+   * when the node is removed.
+   */
   private serve(pieces: {
     identity: IdentityFile;
     runtime: Reconciler;
@@ -187,7 +198,7 @@ class Agent implements RunningAgent {
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
       signal.addEventListener('abort', () => resolve(undefined));
-      this.link = new Link({
+      this.connection = new Link({
         ...this.parts,
         ...pieces,
         taskHooks: this.taskHooks,
@@ -197,12 +208,12 @@ class Agent implements RunningAgent {
         onRefused: ({ code, message }) => (code === 'removed' ? resolve(message) : reject(new Error(message))),
       });
       pieces.runtime.lease.begin();
-      this.link.start();
+      this.connection.start();
     });
   }
 }
 
-/** Throws InputError if the settings are wrong. Joining and connecting go on after it has returned. */
+/** Starts an agent, which joins and connects in the background. Throws InputError if the settings are wrong. */
 export async function runAgent(settings: AgentSettings, parts: AgentParts): Promise<RunningAgent> {
   const { advertise } = settings;
   if (advertise !== undefined && !isIP(advertise) && !/^[\w.-]{1,255}$/.test(advertise)) {
@@ -210,5 +221,5 @@ export async function runAgent(settings: AgentSettings, parts: AgentParts): Prom
       `${JSON.stringify(advertise)} can't be advertised; give an IP address or a host name, with no port`,
     );
   }
-  return new Agent(settings, parts, await prepareEnrolment(settings, parts));
+  return new Agent(settings, parts, await prepareJoin(settings, parts));
 }

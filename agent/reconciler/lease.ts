@@ -1,19 +1,22 @@
 import type { Cancel, Clock } from '../../shared/util/clock.ts';
 
-/** For an agent that has just started, and can't know how long the node has been without a manager. */
+/** How long a new agent waits for a manager. It is short because the node may have been cut off for a long time. */
 const FIRST_ANSWER_MS = 3000;
-/** With a manager that names no span, and so fences nothing. */
+/** The lease's length if the manager gives none. Such a manager fences no task. */
 const DEFAULT_SPAN_MS = 10_000;
-/** Timers stand still while the host is suspended, so the time is looked at this often while a task is fenced. */
+/** Timers stop while the host is suspended, so the lease is polled this often while any task is fenced. */
 const POLL_MS = 500;
 
 export interface LeaseParts {
   clock: Clock;
-  /** Monotonic time that, unlike the clock's, counts on while the host is suspended. */
+  /** Monotonic time that, unlike the clock's, keeps counting while the host is suspended. */
   uptimeMs?: (() => number) | undefined;
 }
 
-/** How long the node may go on believing that the managers count it as up. */
+/**
+ * Tracks how long the node may assume that the managers still count it as up. Each answer from a manager renews the
+ * lease. When the lease lapses, tasks with `on_disconnect: stop` are stopped.
+ */
 export class Lease {
   private readonly parts: LeaseParts;
   private readonly onLapse: () => void;
@@ -35,7 +38,10 @@ export class Lease {
     this.renew(this.nowMs(), FIRST_ANSWER_MS);
   }
 
-  /** It counts from the question. An answer may have lain on the network, or before a frozen agent, for any time. */
+  /**
+   * The span counts from when the request was sent, because the answer may have been delayed for any length of time in
+   * the network or behind a frozen agent.
+   */
   renew(askedAtMs: number, spanMs = DEFAULT_SPAN_MS): void {
     const nowMs = this.nowMs();
     this.check(nowMs);
@@ -44,7 +50,7 @@ export class Lease {
     this.watch(nowMs);
   }
 
-  /** Gives whether it holds. It notices a lapse whose timer has yet to fire. */
+  /** Returns whether the lease still holds. A lapse is noticed here even if its timer hasn't fired yet. */
   check(nowMs = this.nowMs()): boolean {
     if (!this.hasLapsed && nowMs >= this.endsAtMs) {
       this.hasLapsed = true;
@@ -53,7 +59,7 @@ export class Lease {
     return !this.hasLapsed;
   }
 
-  /** Only a fenced task makes a lapse urgent. */
+  /** Turns polling on while the node has a fenced task, since only then is a lapse urgent. */
   setFencing(hasFenced: boolean): void {
     const isPolled = hasFenced && this.parts.uptimeMs !== undefined;
     if (isPolled === this.isPolled) return;
@@ -70,7 +76,7 @@ export class Lease {
   private watch(nowMs = this.nowMs()): void {
     this.cancelTimer?.();
     if (!this.check(nowMs)) return;
-    // At least a millisecond, because a remainder that rounding left would never pass.
+    // Wait at least 1 ms: a timer for a fraction left by rounding would fire again and again at the same time.
     const delayMs = Math.max(1, Math.min(this.endsAtMs - nowMs, this.isPolled ? POLL_MS : Infinity));
     this.cancelTimer = this.parts.clock.after(delayMs, () => this.watch());
   }

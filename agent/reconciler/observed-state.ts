@@ -1,21 +1,22 @@
 import type { Assignment } from '../../shared/model/task.ts';
 import type { ContainerView, Neighbour, NetworkView } from '../docker/engine.ts';
-import type { TaskMemory } from './memory.ts';
-import type { Step } from './steps.ts';
+import { type Step, subject } from './steps.ts';
+import type { TaskRecord } from './task-record.ts';
 
+/** The tasks that this node should have. */
 export interface DesiredSet {
   tasks: Map<string, Assignment>;
-  /** Tasks that are to be left exactly as they are. */
+  /** The ids of tasks that the manager doesn't know, and wants left exactly as they are. */
   keep: Set<string>;
-  /** It is from the node's own disk, not from a manager, so all that it doesn't list is left as it is. */
+  /** The set was read from the node's own disk and not sent by a manager, so whatever it omits is left alone. */
   isRestored?: boolean;
 }
 
-/** Task ids, as a power cut now would leave them. */
+/** Which task ids the agent's files would hold after a power cut at this moment. */
 export interface OnDisk {
-  /** Surely saved as fenced. */
+  /** Certainly saved as fenced in tasks.json. */
   fenced: Set<string>;
-  /** Perhaps saved to be brought back. */
+  /** Possibly saved in assignments.json, from which the agent would bring them back. */
   restorable: Set<string>;
 }
 
@@ -25,35 +26,42 @@ export interface Retry {
   reason: string;
 }
 
-/** All that decisions are made from. Times are monotonic. */
+/** Everything that the reconciler decides from. Times are monotonic. */
 export interface ObservedState {
-  /** Left out until the first full set, or until the agent gives up waiting for it. Until then nothing is changed. */
+  /** Undefined until the first full set arrives or the lease lapses. Until then the agent changes nothing. */
   desired?: DesiredSet | undefined;
-  /** No manager answered in time, and no full set has come since. Nothing that is fenced may run. */
+  /** The lease has lapsed and no full set has arrived since. No fenced task may run. */
   isCutOff: boolean;
   onDisk: OnDisk;
-  /** Why the engine can't be used now. */
+  /** Why the engine can't be used at the moment. */
   outage?: string | undefined;
-  /** Whether the engine has ever listed its containers to this run of the agent. */
+  /** Whether this agent process has ever received the engine's list of containers. */
   listed: boolean;
-  /** By name, as last seen. */
+  /** This node's containers by name, as last inspected. */
   containers: Map<string, ContainerView>;
-  /** Names of containers that may have changed since. */
+  /** The names of containers that may have changed since they were last inspected. */
   stale: Set<string>;
   networks: Map<string, NetworkView>;
-  /** The containers that tasks name as `container:NAME`. One that may have changed is taken out. */
-  neighbours: Map<string, Neighbour | 'absent' | 'asked'>;
-  /** The ids of tasks for which a facility holds something. */
+  /**
+   * The containers that tasks refer to as `container:NAME`. An entry is deleted when its container may have changed.
+   */
+  namedContainers: Map<string, Neighbour | 'absent' | 'asked'>;
+  /** The ids of tasks for which a task hook holds something, such as a mounted volume. */
   held: Set<string>;
-  /** Steps under way, by subject. */
+  /** The steps in progress, by subject. */
   busy: Map<string, Step>;
-  /** Steps that failed through no task's fault, by `retryKey`. */
+  /** The steps that failed through no task's fault and will be tried again, by `retryKey`. */
   retries: Map<string, Retry>;
   /** By task id. */
-  memory: Map<string, TaskMemory>;
+  records: Map<string, TaskRecord>;
 }
 
-export function emptyObservedState(memory: Map<string, TaskMemory> = new Map()): ObservedState {
+/** Whether the container has a step in progress or has yet to be inspected, so that its last state can't be trusted. */
+export function isInFlux(observed: ObservedState, containerName: string): boolean {
+  return observed.stale.has(containerName) || observed.busy.has(subject('container', containerName));
+}
+
+export function emptyObservedState(records: Map<string, TaskRecord> = new Map()): ObservedState {
   return {
     isCutOff: false,
     onDisk: { fenced: new Set(), restorable: new Set() },
@@ -61,10 +69,10 @@ export function emptyObservedState(memory: Map<string, TaskMemory> = new Map()):
     containers: new Map(),
     stale: new Set(),
     networks: new Map(),
-    neighbours: new Map(),
+    namedContainers: new Map(),
     held: new Set(),
     busy: new Map(),
     retries: new Map(),
-    memory,
+    records,
   };
 }

@@ -14,14 +14,16 @@ import {
   type Owner,
 } from '../docker/engine.ts';
 import type { TaskHooks } from '../hooks/runner.ts';
-import { EngineContact } from './contact.ts';
-import { decide } from './decide.ts';
+import { decide } from './decide/decide.ts';
+import { EngineConnection } from './engine-connection.ts';
 import { Lease, type LeaseParts } from './lease.ts';
 import { emptyObservedState, type ObservedState } from './observed-state.ts';
-import { noteBegun, noteFailure, noteSuccess, perform } from './perform.ts';
+import { perform } from './perform/perform.ts';
+import { recordFailure, recordStart, recordSuccess } from './perform/results.ts';
 import { retryKey, type Step, subject } from './steps.ts';
 import type { TaskFiles } from './task-files.ts';
 
+/** A full set of assignments from a manager, or a change to the last one. */
 export interface SetChange {
   full: boolean;
   tasks: Assignment[];
@@ -36,39 +38,42 @@ export interface ReconcilerParts extends LeaseParts {
   files: TaskFiles;
   taskHooks: TaskHooks;
   onEngine(status: EngineStatus): void;
-  /** Those that changed. */
+  /** Receives only the reports that have changed. */
   onReports(reports: TaskReport[]): void;
 }
 
-/** Where a task's log can be read now. */
+/** Where a task's log can be read at the moment. */
 export interface LogSource {
   session: EngineSession | undefined;
   outage: string | undefined;
   container: ContainerView | undefined;
-  /** Nothing more will be written to it. */
+  /** The task has ended, so its log will not grow. */
   isOver: boolean;
 }
 
-/** Takes the steps that `decide` names, and has it look again whenever anything changes. */
+/**
+ * Makes the node's containers match its assignments. Whenever anything changes, it calls the pure `decide` on the
+ * observed state, performs the steps that come back, and records their results, which leads to the next pass.
+ */
 export class Reconciler {
   readonly lease: Lease;
   private readonly parts: ReconcilerParts;
-  private readonly scene: ObservedState;
-  private readonly contact: EngineContact;
+  private readonly observed: ObservedState;
+  private readonly connection: EngineConnection;
   private readonly reported = new Map<string, { report: TaskReport; json: string }>();
-  private readonly underWay = new Map<Step, AbortController>();
+  private readonly inProgress = new Map<Step, AbortController>();
   private readonly watchers = new Set<() => void>();
   private cancelWake: Cancel | undefined;
-  private isLookDue = false;
+  private isPassDue = false;
   private isStopped = false;
 
   constructor(parts: ReconcilerParts) {
     this.parts = parts;
-    this.scene = emptyObservedState(parts.files.loadedMemory);
+    this.observed = emptyObservedState(parts.files.loadedRecords);
     this.lease = new Lease(parts, () => this.cutOff());
-    parts.files.listen(() => this.lookSoon());
-    this.contact = new EngineContact(parts, {
-      found: (session, containers, networks) => this.found(session, containers, networks),
+    parts.files.listen(() => this.reconcileSoon());
+    this.connection = new EngineConnection(parts, {
+      connected: (session, containers, networks) => this.connected(session, containers, networks),
       changed: (name, isCreation) => this.changed(name, isCreation),
       neighbourChanged: (id) => this.neighbourChanged(id),
       described: (facts) => parts.onEngine({ reachable: true, facts }),
@@ -76,32 +81,32 @@ export class Reconciler {
     });
   }
 
-  /** Resolves once the engine has answered or failed to. */
+  /** Resolves once the first attempt to connect to the engine has succeeded or failed. */
   start(): Promise<void> {
-    return this.contact.open();
+    return this.connection.open();
   }
 
-  /** The answer goes to `onEngine`. */
+  /** Reads the engine's facts again, and passes them to `onEngine`. */
   describeEngine(): Promise<void> {
-    return this.contact.describe();
+    return this.connection.describe();
   }
 
-  /** Stops no container. */
+  /** Stops reconciling. Containers keep running. */
   async stop(): Promise<void> {
     this.isStopped = true;
     this.cancelWake?.();
-    this.contact.close();
+    this.connection.close();
     this.lease.end();
     await this.parts.files.close();
   }
 
   assign({ full, tasks, removed, keep }: SetChange): void {
     if (full) {
-      this.scene.desired = { tasks: new Map(), keep: new Set(keep) };
-      // A set that was long on its way says nothing of the present.
-      if (this.lease.check()) this.scene.isCutOff = false;
+      this.observed.desired = { tasks: new Map(), keep: new Set(keep) };
+      // A set that arrives after the lease has lapsed may be out of date, so it doesn't let fenced tasks start.
+      if (this.lease.check()) this.observed.isCutOff = false;
     }
-    const { desired } = this.scene;
+    const { desired } = this.observed;
     if (!desired) return;
     for (const task of tasks) {
       desired.tasks.set(task.id, task);
@@ -113,59 +118,59 @@ export class Reconciler {
     }
     for (const id of this.reported.keys()) if (!desired.tasks.has(id)) this.reported.delete(id);
     this.parts.taskHooks.assigned([...desired.tasks.values()]);
-    this.lookSoon();
+    this.reconcileSoon();
   }
 
-  /** Whether fenced tasks are held back until a new full set says that they are still wanted. */
+  /** Whether fenced tasks are being held back until a new full set confirms that they are still wanted. */
   needsFullSet(): boolean {
-    return this.scene.isCutOff && this.hasFenced();
+    return this.observed.isCutOff && this.hasFenced();
   }
 
   session(): EngineSession | undefined {
-    return this.contact.session;
+    return this.connection.session;
   }
 
-  /** Why the engine can't be used now. */
+  /** Why the engine can't be used at the moment. */
   outage(): string | undefined {
-    return this.scene.outage;
+    return this.observed.outage;
   }
 
   reports(): TaskReport[] {
     return [...this.reported.values()].map(({ report }) => report);
   }
 
-  /** As `containerName` gives them. */
+  /** The names of this node's containers, in the form that `containerName` returns. */
   containerNames(): string[] {
-    return [...this.scene.containers.keys()];
+    return [...this.observed.containers.keys()];
   }
 
   taskIds(): string[] {
-    const { containers, memory } = this.scene;
-    return [...new Set([...[...containers.values()].map(({ taskId }) => taskId), ...memory.keys()])];
+    const { containers, records } = this.observed;
+    return [...new Set([...[...containers.values()].map(({ taskId }) => taskId), ...records.keys()])];
   }
 
-  /** Whether nothing of ours is left on the engine, but for networks that it refuses to remove. */
+  /** Whether nothing of this node's is left on the engine, apart from networks that the engine refuses to remove. */
   isClear(): boolean {
-    const { listed, outage, containers, stale, busy, held, networks, retries } = this.scene;
+    const { listed, outage, containers, stale, busy, held, networks, retries } = this.observed;
     const isDone = ({ isOurs, name }: NetworkView): boolean =>
       !isOurs || retries.has(retryKey({ type: 'remove-network', name }));
     const isIdle = listed && outage === undefined && containers.size + stale.size + busy.size + held.size === 0;
     return isIdle && [...networks.values()].every(isDone);
   }
 
-  /** Undefined for a task that the node doesn't have. */
+  /** Returns undefined if the node doesn't have the task. */
   logSource(taskId: string): LogSource | undefined {
-    const { desired, containers, memory, outage } = this.scene;
+    const { desired, containers, records, outage } = this.observed;
     const task = desired?.tasks.get(taskId);
     const container = task
       ? containers.get(containerName(task))
       : [...containers.values()].find((candidate) => candidate.taskId === taskId);
     if (!task && !container) return undefined;
-    const isOver = task ? memory.get(taskId)?.outcome !== undefined : !isAlive(container);
-    return { session: this.contact.session, outage, container, isOver };
+    const isOver = task ? records.get(taskId)?.outcome !== undefined : !isAlive(container);
+    return { session: this.connection.session, outage, container, isOver };
   }
 
-  /** Resolves when `holds`, which is asked now and after each look, or when the signal is aborted. */
+  /** Resolves when `holds` returns true or the signal is aborted. `holds` is called now and after each pass. */
   until(holds: () => boolean, signal: AbortSignal): Promise<void> {
     return new Promise((resolve) => {
       const watcher = (): void => {
@@ -181,101 +186,103 @@ export class Reconciler {
   }
 
   private hasFenced(): boolean {
-    return [...this.scene.memory.values()].some(({ fenced }) => fenced);
+    return [...this.observed.records.values()].some(({ fenced }) => fenced);
   }
 
+  /** Runs when the lease lapses. If no manager has ever sent a set, the one saved on disk is used. */
   private cutOff(): void {
-    const { scene } = this;
+    const { observed } = this;
     const { files, log } = this.parts;
-    if (scene.isCutOff) return;
-    scene.isCutOff = true;
+    if (observed.isCutOff) return;
+    observed.isCutOff = true;
     if (this.needsFullSet()) log.warn({}, 'no manager has answered; stopping the tasks that have on_disconnect: stop');
-    if (!scene.desired) {
+    if (!observed.desired) {
       const tasks = new Map(files.restorable.map((task) => [task.id, task]));
-      scene.desired = { tasks, keep: new Set(), isRestored: true };
+      observed.desired = { tasks, keep: new Set(), isRestored: true };
       if (tasks.size > 0)
         log.warn({ tasks: tasks.size }, 'no manager has answered; bringing back the tasks that nobody can replace');
     }
-    this.lookSoon();
+    this.reconcileSoon();
   }
 
-  private found(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void {
-    const { scene } = this;
+  private connected(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void {
+    const { observed } = this;
     this.parts.log.info({ version: session.facts.version }, 'connected to the Docker engine');
-    scene.listed = true;
-    scene.outage = undefined;
-    scene.containers = new Map(containers.map((container) => [container.name, container]));
-    scene.networks = new Map(networks.map((network) => [network.name, network]));
-    scene.neighbours.clear();
-    for (const { name } of containers) scene.stale.add(name);
+    observed.listed = true;
+    observed.outage = undefined;
+    observed.containers = new Map(containers.map((container) => [container.name, container]));
+    observed.networks = new Map(networks.map((network) => [network.name, network]));
+    observed.namedContainers.clear();
+    for (const { name } of containers) observed.stale.add(name);
     this.parts.onEngine({ reachable: true, facts: session.facts });
     this.parts.taskHooks.engineFound();
-    this.lookSoon();
+    this.reconcileSoon();
   }
 
   private changed(name: string, isCreation: boolean): void {
-    const { containers, busy, stale } = this.scene;
-    // Inspecting what the agent has just created itself would delay every start.
+    const { containers, busy, stale } = this.observed;
+    // Skip the event for a container that the agent has just created: inspecting it would delay every start.
     if (isCreation && (containers.has(name) || busy.get(subject('container', name))?.type === 'create')) return;
     stale.add(name);
-    this.lookSoon();
+    this.reconcileSoon();
   }
 
   private neighbourChanged(id: string): void {
-    const { neighbours, containers } = this.scene;
+    const { namedContainers, containers } = this.observed;
     const isOurs = [...containers.values()].some((container) => container.id === id);
     if (!isOurs) this.parts.taskHooks.foreignChanged();
-    for (const [name, known] of neighbours) {
+    for (const [name, known] of namedContainers) {
       if (typeof known === 'object' && known.id !== id) continue;
-      neighbours.delete(name);
-      this.lookSoon();
+      namedContainers.delete(name);
+      this.reconcileSoon();
     }
   }
 
   private lost(cause: string): void {
-    const { scene } = this;
+    const { observed } = this;
     const outage = `the Docker engine can't be reached: ${cause}`;
-    if (scene.outage === outage) return;
+    if (observed.outage === outage) return;
     this.parts.log.warn({}, outage);
-    scene.outage = outage;
-    scene.busy.clear();
-    scene.stale.clear();
-    scene.retries.clear();
+    observed.outage = outage;
+    observed.busy.clear();
+    observed.stale.clear();
+    observed.retries.clear();
     this.parts.onEngine({ reachable: false, error: cause });
-    this.lookSoon();
+    this.reconcileSoon();
   }
 
-  lookSoon(): void {
-    if (this.isLookDue) return;
-    this.isLookDue = true;
+  /** Schedules one pass, however many changes ask for it in the same tick. */
+  reconcileSoon(): void {
+    if (this.isPassDue) return;
+    this.isPassDue = true;
     queueMicrotask(() => {
-      this.isLookDue = false;
-      if (!this.isStopped) this.look();
+      this.isPassDue = false;
+      if (!this.isStopped) this.reconcile();
     });
   }
 
-  private look(): void {
+  private reconcile(): void {
     const { clock, files } = this.parts;
-    const { session } = this.contact;
+    const { session } = this.connection;
     this.lease.check();
-    this.scene.onDisk = files.onDisk();
-    this.scene.held = this.parts.taskHooks.held();
+    this.observed.onDisk = files.onDisk();
+    this.observed.held = this.parts.taskHooks.held();
     const nowMs = clock.monotonicMs();
-    const { steps, abandon, reports, memory, wakeAtMs } = decide(this.scene, nowMs);
-    this.scene.memory = memory;
+    const { steps, abandon, reports, records, wakeAtMs } = decide(this.observed, nowMs);
+    this.observed.records = records;
     this.lease.setFencing(this.hasFenced());
-    if (session) for (const step of steps) void this.take(step, session);
-    for (const step of abandon) this.underWay.get(step)?.abort();
+    if (session) for (const step of steps) void this.runStep(step, session);
+    for (const step of abandon) this.inProgress.get(step)?.abort();
     this.cancelWake?.();
-    if (wakeAtMs < Infinity) this.cancelWake = clock.after(wakeAtMs - nowMs, () => this.lookSoon());
+    if (wakeAtMs < Infinity) this.cancelWake = clock.after(wakeAtMs - nowMs, () => this.reconcileSoon());
     this.publish(reports.flatMap((report) => this.amended(report) ?? []));
-    files.save(this.scene.desired, memory);
+    files.save(this.observed.desired, records);
     for (const watcher of this.watchers) watcher();
   }
 
   private amended(report: TaskReport): TaskReport | undefined {
-    const task = this.scene.desired?.tasks.get(report.id);
-    return task ? this.parts.taskHooks.amend(report, task, this.scene.containers.get(containerName(task))) : report;
+    const task = this.observed.desired?.tasks.get(report.id);
+    return task ? this.parts.taskHooks.amend(report, task, this.observed.containers.get(containerName(task))) : report;
   }
 
   private publish(reports: TaskReport[]): void {
@@ -291,29 +298,29 @@ export class Reconciler {
     if (changed.length > 0) this.parts.onReports(changed);
   }
 
-  private async take(step: Step, session: EngineSession): Promise<void> {
-    const { scene, contact } = this;
+  private async runStep(step: Step, session: EngineSession): Promise<void> {
+    const { observed, connection } = this;
     const { log } = this.parts;
     const abandoned = new AbortController();
-    this.underWay.set(step, abandoned);
-    noteBegun(scene, step);
+    this.inProgress.set(step, abandoned);
+    recordStart(observed, step);
     try {
-      const finding = await perform(step, session, this.parts.taskHooks, abandoned.signal);
-      for (const warning of finding.container?.warnings ?? []) log.warn({ name: step.name }, warning);
-      if (finding.hookFailure) log.warn({ name: step.name }, finding.hookFailure);
-      if (contact.session === session) noteSuccess(scene, step, finding);
+      const result = await perform(step, session, this.parts.taskHooks, abandoned.signal);
+      for (const warning of result.container?.warnings ?? []) log.warn({ name: step.name }, warning);
+      if (result.hookFailure) log.warn({ name: step.name }, result.hookFailure);
+      if (connection.session === session) recordSuccess(observed, step, result);
     } catch (error) {
-      // An engine on its way down fails calls in many ways, and none of them may be held against a task.
-      await contact.check(session);
-      if (contact.session !== session) return;
+      // An engine that is shutting down fails calls in many ways, and none of those failures may count against a task.
+      await connection.check(session);
+      if (connection.session !== session) return;
       const failure = error instanceof EngineError ? error : new EngineError('transient', messageOf(error));
-      if (!scene.retries.has(retryKey(step)) && !abandoned.signal.aborted) {
+      if (!observed.retries.has(retryKey(step)) && !abandoned.signal.aborted) {
         log.warn({ step: step.type, name: step.name }, failure.message);
       }
-      noteFailure(scene, step, failure, this.parts.clock.monotonicMs());
+      recordFailure(observed, step, failure, this.parts.clock.monotonicMs());
     } finally {
-      this.underWay.delete(step);
-      this.lookSoon();
+      this.inProgress.delete(step);
+      this.reconcileSoon();
     }
   }
 }

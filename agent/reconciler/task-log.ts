@@ -19,7 +19,10 @@ function mayHoldMore(now: LogSource, read: LogSource | undefined): boolean {
   return now.session !== read?.session || id !== last?.id || startedAt !== last.startedAt || status !== last.status;
 }
 
-/** A task's log. The engine ends a followed log at each exit, so this takes it up again after the last line it gave. */
+/**
+ * Reads a task's log. The engine ends a followed log whenever the container exits, so this resumes after the last line
+ * once the container has restarted.
+ */
 export async function* readTaskLog(
   tasks: TaskLogs,
   { taskId, follow, tail, sinceMs }: LogRequest,

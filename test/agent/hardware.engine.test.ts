@@ -33,10 +33,10 @@ afterAll(async () => {
 
 let clusters = 0;
 
-async function startRuntime() {
+async function startReconciler() {
   const log = recordingLog();
   const statuses = [];
-  const runtime = new Reconciler({
+  const reconciler = new Reconciler({
     taskHooks: new TaskHooks(),
     engine: dockerEngine(systemClock, { socketPath: lab.socket('n1'), host: undefined }),
     owner: { clusterId: `hardware${++clusters}`, nodeName: 'n1' },
@@ -46,8 +46,8 @@ async function startRuntime() {
     onEngine: (status) => statuses.push(status),
     onReports: () => undefined,
   });
-  onTestFinished(() => runtime.stop());
-  await runtime.start();
+  onTestFinished(() => reconciler.stop());
+  await reconciler.start();
   const id = `h${clusters}`;
   return {
     statuses,
@@ -59,14 +59,14 @@ async function startRuntime() {
         networkMode: 'none',
         ...container,
       };
-      runtime.assign({ full: true, tasks: [task(id, spec, rest)], removed: [] });
+      reconciler.assign({ full: true, tasks: [task(id, spec, rest)], removed: [] });
       const isOver = ({ state }) => ['complete', 'failed', 'rejected'].includes(state);
-      return eventually(() => runtime.reports().find(isOver) ?? false, { timeoutMs: 60_000, intervalMs: 25 });
+      return eventually(() => reconciler.reports().find(isOver) ?? false, { timeoutMs: 60_000, intervalMs: 25 });
     },
     async read(follow = false) {
       const lines = [];
       for await (const batch of readTaskLog(
-        runtime,
+        reconciler,
         { taskId: id, follow },
         systemClock,
         AbortSignal.timeout(25_000),
@@ -88,7 +88,7 @@ test('device nodes and the links to them are listed', async () => {
 });
 
 test('a node, a folder and a link are handed over as devices that work', async () => {
-  const node = await startRuntime();
+  const node = await startReconciler();
   const devices = [
     { source: STICK },
     { source: '/srv/dev/dri/', target: '/dev/dri' },
@@ -100,7 +100,7 @@ test('a node, a folder and a link are handed over as devices that work', async (
 });
 
 test('the runtime, platform and logging reach the engine', async () => {
-  const node = await startRuntime();
+  const node = await startReconciler();
   const { os, arch } = node.statuses[0].facts;
   const { state, containerId } = await node.run('true', {
     runtime: 'io.containerd.runc.v2',
@@ -115,7 +115,7 @@ test('the runtime, platform and logging reach the engine', async () => {
 });
 
 test("a log that the driver can't give back says so", async () => {
-  const node = await startRuntime();
+  const node = await startReconciler();
   await node.run('echo lost', { logging: { driver: 'none' } });
   for (const follow of [false, true])
     await expect(node.read(follow)).rejects.toThrow('its logging driver keeps no log');
@@ -137,13 +137,13 @@ test.each(
     ],
   ].map(([words, container, rest = {}]) => [words, container, rest]),
 )('a task is rejected with: %s', async (words, container, rest) => {
-  const { state, reason } = await (await startRuntime()).run('true', container, rest);
+  const { state, reason } = await (await startReconciler()).run('true', container, rest);
   expect(reason).toMatch(words);
   expect(state).toBe('rejected');
 });
 
 test("the engine's plugins, runtimes and registries are found, and a reload is noticed", async () => {
-  const { statuses } = await startRuntime();
+  const { statuses } = await startReconciler();
   expect(statuses[0].facts).toMatchObject({
     plugins: {
       volume: ['local'],

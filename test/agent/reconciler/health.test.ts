@@ -33,7 +33,7 @@ test('a container that has not yet been healthy is reported as unhealthy, and le
   expect(it.report('a')).toMatchObject({ state: 'running', up: true, unhealthy: undefined, restarts: 0 });
 });
 
-test('one that never gets healthy is restarted when its time is up, and each run gets the whole time', async () => {
+test('a container that never gets healthy is restarted when its time is up, and each run gets the whole time', async () => {
   const it = await checked();
   for (const crashes of [1, 2]) {
     await it.turn('unhealthy');
@@ -44,7 +44,7 @@ test('one that never gets healthy is restarted when its time is up, and each run
   }
 });
 
-test('with no restart it fails then, and says why', async () => {
+test('a task that never gets healthy and has no restart policy fails, and says why', async () => {
   const it = await checked({ restart: { condition: 'none' } });
   await it.turn('unhealthy');
   await it.clock.advance(START_ALLOWANCE_MS);
@@ -52,7 +52,7 @@ test('with no restart it fails then, and says why', async () => {
   expect(it.report('a')).toMatchObject({ state: 'failed', reason });
 });
 
-test('a restart of the agent neither ends that time nor starts it again', async () => {
+test('a restart of the agent neither ends the time allowed for a start nor begins it again', async () => {
   const it = await checked();
   await it.turn('unhealthy', { failingMs: START_ALLOWANCE_MS - 60_000 });
   await it.restartAgent();
@@ -62,7 +62,7 @@ test('a restart of the agent neither ends that time nor starts it again', async 
   expect(it.report('a').restarts).toBe(1);
 });
 
-test('one that was healthy is restarted at once, and its next run is left to start', async () => {
+test('a container that was healthy and turns unhealthy is restarted at once, and its next run is given time to start', async () => {
   const it = await checked();
   await it.turn('healthy');
   await it.turn('unhealthy');
@@ -75,7 +75,7 @@ test('one that was healthy is restarted at once, and its next run is left to sta
 test('a restarted agent knows that a container has been healthy', async () => {
   const it = await checked();
   await it.turn('healthy');
-  await it.runtime.stop();
+  await it.reconciler.stop();
   await it.turn('unhealthy');
   await it.restartAgent();
   expect(it.report('a').restarts).toBe(1);

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { containerName } from '../../../agent/docker/engine.ts';
-import { decide } from '../../../agent/reconciler/decide.ts';
+import { decide } from '../../../agent/reconciler/decide/decide.ts';
 import { emptyObservedState } from '../../../agent/reconciler/observed-state.ts';
 import { TaskReport } from '../../../shared/model/task.ts';
 import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
@@ -11,19 +11,19 @@ import { node } from '../support/node.ts';
 const NETWORKS = [{ name: 'net', aliases: [] }];
 
 test('deciding changes nothing that it is given', () => {
-  const scene = {
+  const observed = {
     ...emptyObservedState(),
     listed: true,
     desired: { tasks: new Map([['a', task('a')]]), keep: new Set() },
   };
-  const before = structuredClone(scene);
-  expect(decide(scene, 0).steps).toEqual([{ type: 'find-image', name: 'box:1', forTask: task('a') }]);
-  expect(scene).toEqual(before);
+  const before = structuredClone(observed);
+  expect(decide(observed, 0).steps).toEqual([{ type: 'find-image', name: 'box:1', forTask: task('a') }]);
+  expect(observed).toEqual(before);
 });
 
-test('a facility is given the container before each start, and is told after it, whatever the answer', async () => {
+test('a task hook is given the container before each start, and is told after the start even if that failed', async () => {
   const it = await node();
-  it.runtime.parts.taskHooks.add({
+  it.reconciler.parts.taskHooks.add({
     async prepare(assigned, _signal, container) {
       it.engine.calls.push(`prepare ${container?.status}`);
       return assigned;
@@ -191,7 +191,7 @@ test('nothing is touched before the first full set, nor ever a task that is to b
   it.engine.calls = [];
   await it.boot();
   await it.clock.advance(60_000);
-  expect(it.runtime.taskIds().sort()).toEqual(['a', 'b']);
+  expect(it.reconciler.taskIds().sort()).toEqual(['a', 'b']);
   expect(it.engine.calls).toEqual([]);
   await it.assign([], ['a']);
   expect(it.engine.calls).toEqual(['stop b', 'remove b']);
@@ -250,7 +250,7 @@ test('whatever happens, states only go forwards, no slot runs twice, and the nod
 
       const states = new Map();
       for (const report of it.history) {
-        // A new run of the agent may find a task less far on than its last report, short of running.
+        // A restarted agent may report a task as less advanced than before, as long as the task wasn't running yet.
         if (report === 'reboot') {
           for (const [id, state] of states) if (state === 'starting') states.delete(id);
           continue;

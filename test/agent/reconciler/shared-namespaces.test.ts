@@ -16,7 +16,7 @@ test('a task waits, with a reason, for the service whose network it shares', asy
   expect(containerOf(it, app)).toMatchObject({ status: 'running', borrowed: [containerOf(it, vpn('v1')).id] });
 });
 
-test('it is down while the other is, and then restarts at no cost to its policy', async () => {
+test('a task is down while its provider is, and then restarts without using up an attempt', async () => {
   const slow = vpn('v1', {}, { restart: { condition: 'any', delayMs: 5000 } });
   const it = await node(app, slow);
   const { id } = containerOf(it, app);
@@ -30,7 +30,7 @@ test('it is down while the other is, and then restarts at no cost to its policy'
 });
 
 test.each([[{ network: 'demo_vpn' }], [{ ipc: 'demo_vpn' }], [{ volumesFrom: [{ service: 'demo_vpn' }] }]])(
-  'with %j it is made anew when the other is replaced',
+  'with %j a task gets a new container when its provider is replaced',
   async (shares) => {
     const it = await node(user(shares), vpn('v1'));
     await it.assign([user(shares), vpn('v1', { desired: 'shutdown' }), vpn('v2')]);
@@ -40,7 +40,7 @@ test.each([[{ network: 'demo_vpn' }], [{ ipc: 'demo_vpn' }], [{ volumesFrom: [{ 
   },
 );
 
-test('another replica, or a restart of the agent, leaves it alone', async () => {
+test('another replica of the provider, or a restart of the agent, leaves the task alone', async () => {
   const it = await node(app, vpn('v2', { slot: '2' }));
   await it.boot();
   await it.assign([app, vpn('v1'), vpn('v2', { slot: '2' })]);
@@ -55,9 +55,9 @@ test('a replica waits for the one of its own number, if that is on the node', as
   expect(containerOf(it, second).borrowed).toEqual([containerOf(it, vpn('v2', { slot: '2' })).id]);
 });
 
-test('an agent that was away finds that the other has restarted', async () => {
+test('a restarted agent notices that the provider restarted while it was away', async () => {
   const it = await node(app, vpn('v1'));
-  await it.runtime.stop();
+  await it.reconciler.stop();
   it.engine.start(vpn('v1'));
   await it.boot();
   await it.assign([app, vpn('v1')]);
@@ -75,16 +75,19 @@ test('volumes are taken from a container that has exited', async () => {
 test.each([
   [true, { up: true, crashes: 0 }],
   [false, { state: 'failed', exitCode: 137 }],
-])("a kill in shared processes is its own unless the other's end follows (%s)", async (follows, report) => {
-  const it = await node(user({ pid: 'demo_vpn' }), vpn('v1'));
-  await it.exit('app', 137);
-  await it.clock.advance(500);
-  if (follows) it.engine.exit(containerName(vpn('v1')), 1);
-  await it.clock.advance(5000);
-  expect(it.report('app')).toMatchObject(report);
-});
+])(
+  "a kill in shared processes counts against the task unless the provider's stop follows (%s)",
+  async (follows, report) => {
+    const it = await node(user({ pid: 'demo_vpn' }), vpn('v1'));
+    await it.exit('app', 137);
+    await it.clock.advance(500);
+    if (follows) it.engine.exit(containerName(vpn('v1')), 1);
+    await it.clock.advance(5000);
+    expect(it.report('app')).toMatchObject(report);
+  },
+);
 
-test('its own failure counts as ever', async () => {
+test("a task's own failure still counts against its restart policy", async () => {
   const it = await node(app, vpn('v1'));
   await it.exit('app', 3);
   expect(it.report('app')).toMatchObject({ state: 'failed', exitCode: 3 });

@@ -28,14 +28,14 @@ test("a task's values are for the agent's user only, and go with the task", asyn
   expect(textIn(folder)).not.toContain('hunter2');
 });
 
-test('values go from a draft, a damaged file and an old reason', async () => {
+test("a task's values are removed from an unfinished write, a damaged file and an old reason", async () => {
   const folder = tempDir();
   for (const name of ['assignments.json', 'assignments.json.new']) writeFileSync(join(folder, name), '{"A":"hunter2');
   const outcome = { state: 'rejected', reason: 'executable "app hunter2" not found in the image' };
   const tasks = [{ id: 'a', started: false, ran: false, restarts: 0, attempts: 0, outcome }];
   writeFileSync(join(folder, 'tasks.json'), JSON.stringify({ tasks }));
   const files = await open(folder);
-  files.save(undefined, files.loadedMemory);
+  files.save(undefined, files.loadedRecords);
   await files.close();
   expect(textIn(folder)).toContain('app ***');
   expect(textIn(folder)).not.toContain('hunter2');

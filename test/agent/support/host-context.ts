@@ -5,7 +5,7 @@ import { onTestFinished } from 'vitest';
 import { folderState } from '../../../agent/util/saved-state.ts';
 import { systemClock } from '../../../shared/util/clock.ts';
 
-/** What a facility is opened with, in a folder of this test's. */
+/** The context that a task hook is opened with, in a folder of the test's own. */
 export function hostContext(config) {
   const folder = mkdtempSync(join(tmpdir(), 'berth-'));
   onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
@@ -15,7 +15,7 @@ export function hostContext(config) {
   return { folder, state: folderState(folder), clock: systemClock, log, logged, config, factsChanged() {} };
 }
 
-/** A disk on which the agent dies at its write number `count`, just before it lands. */
+/** A disk on which the agent dies at write number `count`, just before that write completes. */
 export function dyingAt(state, count) {
   let writes = 0;
   const unlessDead =

@@ -5,7 +5,7 @@ import { TaskFiles } from '../../../agent/reconciler/task-files.ts';
 import { memoryState, OWNER, recordingLog, task } from './builders.ts';
 import { FakeClock, FakeEngine } from './fakes.ts';
 
-/** A runtime on an engine in memory, with these tasks assigned. */
+/** A reconciler on an in-memory engine, with these tasks assigned. */
 export async function node(...first) {
   const clock = new FakeClock();
   const log = recordingLog();
@@ -16,8 +16,8 @@ export async function node(...first) {
     state: memoryState(),
     history: [],
     async boot() {
-      await it.runtime?.stop();
-      it.runtime = new Reconciler({
+      await it.reconciler?.stop();
+      it.reconciler = new Reconciler({
         taskHooks: new TaskHooks(),
         engine: it.engine,
         owner: OWNER,
@@ -27,18 +27,18 @@ export async function node(...first) {
         onEngine: () => undefined,
         onReports: (reports) => it.history.push(...reports),
       });
-      void it.runtime.start();
+      void it.reconciler.start();
       await clock.advance();
     },
     assign(tasks, keep) {
-      it.runtime.assign({ full: true, tasks, removed: [], keep });
+      it.reconciler.assign({ full: true, tasks, removed: [], keep });
       return clock.advance();
     },
     exit(id, code) {
       it.engine.exit(containerName(task(id)), code);
       return clock.advance();
     },
-    report: (id) => it.runtime.reports().find((report) => report.id === id),
+    report: (id) => it.reconciler.reports().find((report) => report.id === id),
   };
   await it.boot();
   if (first.length > 0) await it.assign(first);

@@ -1,14 +1,15 @@
-import { cleanReason } from '../../shared/model/reasons.ts';
-import type { Assignment } from '../../shared/model/task.ts';
-import { messageOf } from '../../shared/util/errors.ts';
-import { formatDuration } from '../../shared/util/quantity.ts';
-import { type ContainerView, DEFAULT_GRACE_MS, type EngineSession } from '../docker/engine.ts';
-import { redact } from '../docker/redact.ts';
+// Runs a service's `post_start` and `pre_stop` commands inside its container.
+import { cleanReason } from '../../../shared/model/reasons.ts';
+import type { Assignment } from '../../../shared/model/task.ts';
+import { messageOf } from '../../../shared/util/errors.ts';
+import { formatDuration } from '../../../shared/util/quantity.ts';
+import { type ContainerView, DEFAULT_GRACE_MS, type EngineSession } from '../../docker/engine.ts';
+import { redact } from '../../docker/redact.ts';
 
-/** A task is not up until its hooks are done, and an update must not wait for that for ever. */
+/** A task isn't up until its `post_start` hooks end, so a hook that hangs would otherwise block an update for ever. */
 const POST_START_TIMEOUT_MS = 300_000;
 
-/** Runs them in turn, until one fails. Gives what to say of that. */
+/** Runs the hooks in order until one fails. Returns the reason for that failure, or undefined if all succeeded. */
 export async function runHooks(
   key: 'post_start' | 'pre_stop',
   { container: spec }: Assignment,
@@ -29,7 +30,7 @@ export async function runHooks(
   return undefined;
 }
 
-/** Whatever becomes of them, the container is stopped. */
+/** Returns any failure as a reason and never throws, because the container must be stopped regardless. */
 export async function runPreStop(
   task: Assignment,
   container: ContainerView,

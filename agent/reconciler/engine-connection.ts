@@ -12,19 +12,20 @@ import type {
 } from '../docker/engine.ts';
 
 const RECONNECT_MS = 500;
-/** A hung engine closes no connection, so it has to be asked. */
+/** A hung engine keeps its connections open, so only a ping reveals that it has stopped answering. */
 const PING_EVERY_MS = 3000;
 
-export interface ContactListener {
-  found(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void;
+export interface EngineListener {
+  /** A session was opened. The lists are everything of this node's that the engine has. */
+  connected(session: EngineSession, containers: ContainerView[], networks: NetworkView[]): void;
   changed: EngineWatcher['changed'];
   neighbourChanged: EngineWatcher['neighbourChanged'];
   described(facts: EngineFacts): void;
   lost(cause: string): void;
 }
 
-/** Keeps a session with the engine, and opens another whenever that one is lost. */
-export class EngineContact {
+/** Keeps a session with the Docker engine open, and reconnects whenever the session is lost. */
+export class EngineConnection {
   session: EngineSession | undefined;
   private attempt = new AbortController();
   private isDescribing = false;
@@ -33,9 +34,9 @@ export class EngineContact {
   private readonly engine: Engine;
   private readonly owner: Owner;
   private readonly clock: Clock;
-  private readonly listener: ContactListener;
+  private readonly listener: EngineListener;
 
-  constructor(parts: { engine: Engine; owner: Owner; clock: Clock }, listener: ContactListener) {
+  constructor(parts: { engine: Engine; owner: Owner; clock: Clock }, listener: EngineListener) {
     this.engine = parts.engine;
     this.owner = parts.owner;
     this.clock = parts.clock;
@@ -47,7 +48,7 @@ export class EngineContact {
     const { signal } = this.attempt;
     setMaxListeners(0, signal);
     const lost = (cause: string): void => {
-      if (!signal.aborted) this.lose(cause);
+      if (!signal.aborted) this.disconnect(cause);
     };
     try {
       const { changed, neighbourChanged } = this.listener;
@@ -56,7 +57,7 @@ export class EngineContact {
       const [containers, networks] = await Promise.all([session.listContainers(), session.listNetworks()]);
       if (signal.aborted) return;
       this.session = session;
-      this.listener.found(session, containers, networks);
+      this.listener.connected(session, containers, networks);
       this.pingLater(session);
       if (this.isDescriptionDue) void this.describe();
     } catch (error) {
@@ -64,17 +65,17 @@ export class EngineContact {
     }
   }
 
-  /** Ends the session unless the engine still answers. */
+  /** Pings the engine, and ends the session if there is no answer. */
   async check(session: EngineSession, kind?: 'routine'): Promise<void> {
     if (this.session !== session) return;
     try {
       await session.ping(kind);
     } catch (error) {
-      if (this.session === session) this.lose(messageOf(error));
+      if (this.session === session) this.disconnect(messageOf(error));
     }
   }
 
-  /** Asks for the engine's facts again. One question at a time, so that an older answer can't follow a newer. */
+  /** Reads the engine's facts again. Only one request runs at a time, so an old answer can't overwrite a newer one. */
   async describe(): Promise<void> {
     const { session } = this;
     this.isDescriptionDue = true;
@@ -103,7 +104,7 @@ export class EngineContact {
     this.cancelTimer = this.clock.after(PING_EVERY_MS, ping, 'routine');
   }
 
-  private lose(cause: string): void {
+  private disconnect(cause: string): void {
     this.close();
     this.cancelTimer = this.clock.after(RECONNECT_MS, () => void this.open());
     this.listener.lost(cause);
