@@ -1,10 +1,10 @@
+// Reads the host's CNI network files, and finds the plugins that they name.
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { messageOf } from '../../shared/util/errors.ts';
-import { type HostFiles, ifThere } from '../util/host-files.ts';
+import { type HostFiles, ifThere, readSmallFile } from '../util/host-files.ts';
 import type { AgentConfig } from './schema.ts';
-import { readSmallFile } from './text.ts';
 
 const CONFIG_DIRS = ['/etc/cni/net.d', '/opt/cni/config'];
 const BIN_DIRS = ['/opt/cni/bin', '/usr/lib/cni', '/usr/libexec/cni'];
@@ -32,12 +32,15 @@ async function readNetwork(path: string): Promise<Network> {
     const written = JSON.parse(text);
     return Network.parse(written.plugins ? written : { ...written, plugins: [written] });
   } catch {
-    // The parser's message would quote the file, and some plugins keep a token there.
+    // The parser's error isn't passed on: it would quote the file, and some plugins keep a token there.
     throw new Error('it is not JSON with a "name" and either a "type" or "plugins"');
   }
 }
 
-/** By path, in the order in which they count. `lastGood` stands in for a file that is caught half written. */
+/**
+ * Returns the networks by file path, in order of precedence. For a file that can't be read, as when it is half written,
+ * the entry in `lastGood` is used.
+ */
 export async function readNetworks(
   files: HostFiles,
   settings: AgentConfig['cni'],
@@ -66,6 +69,7 @@ export async function findPlugin(files: HostFiles, type: string, dirs: string[])
   return undefined;
 }
 
+/** Returns the name of the first plugin that the network needs and the host lacks. */
 export async function missingPlugin(
   files: HostFiles,
   { plugins }: Network,

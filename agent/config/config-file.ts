@@ -1,16 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { z } from 'zod';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { readSmallFile } from '../util/host-files.ts';
 import { type AgentConfig, Bytes, Cpus } from './schema.ts';
-import { readSmallFile } from './text.ts';
 
-/** An editor empties a file before it writes it, and the first half of a good file is often a good file too. */
+/**
+ * A changed file must stay the same for this long before it is used. Editors empty a file before writing it, and the
+ * first half of a valid file is often valid too.
+ */
 const SETTLE_MS = 250;
 
 export interface ConfigOptions {
   /** The path of the agent's config file. */
   config?: string | undefined;
-  /** As the user wrote them. They win over the file. */
+  /** The flags as the user typed them. They override the file. */
   reservedMemory?: string | undefined;
   reservedCpus?: string | undefined;
 }
@@ -21,7 +24,7 @@ function readFlag(flag: string, schema: z.ZodType<number>, text: string | undefi
   throw new InputError(`${flag}: can't read "${text}": ${parsed.error.issues[0]?.message}`);
 }
 
-/** The last good contents of the config file, with the flags laid over them. */
+/** The agent's config: the last valid contents of its config file, overridden by the command-line flags. */
 export class ConfigFile {
   current: AgentConfig;
   private readonly path: string | undefined;
@@ -39,14 +42,14 @@ export class ConfigFile {
     this.current = { reserved: this.flags };
   }
 
-  /** Throws InputError. */
+  /** Throws InputError if the file or a flag is invalid. */
   static async open(options: ConfigOptions): Promise<ConfigFile> {
     const file = new ConfigFile(options);
     if (file.path !== undefined) await file.take(file.path, await read(file.path));
     return file;
   }
 
-  /** Whether the file was changed. A bad edit changes nothing, and is warned of once. */
+  /** Reads the file again, and returns whether the config changed. An invalid edit is ignored, with one warning. */
   async reload(warn: (message: string) => void): Promise<boolean> {
     if (this.path === undefined || this.isReading) return false;
     this.isReading = true;

@@ -1,3 +1,4 @@
+// Parses the agent's config file, with errors that give the line and column and never quote a value.
 import {
   type Document,
   isAlias,
@@ -18,7 +19,7 @@ const MAX_NESTING = 16;
 
 type Refuse = (offset: number, cause: string) => never;
 
-/** The library builds a document by recursion, and takes long over a file of nothing but brackets. */
+/** Refuses deep nesting first, because the library parses recursively and is very slow on a file full of brackets. */
 function checkNesting(text: string, lines: LineCounter, refuse: Refuse): void {
   const parser = new Parser(lines.addNewLine);
   for (const lexeme of new Lexer().lex(text)) {
@@ -29,7 +30,7 @@ function checkNesting(text: string, lines: LineCounter, refuse: Refuse): void {
   }
 }
 
-/** The library's own check takes quadratic time. */
+/** Refuses duplicate and unsafe keys. The library's own check for duplicates takes quadratic time. */
 function checkKeys(document: Document, refuse: Refuse): void {
   visit(document, {
     Map(_key, map) {
@@ -44,7 +45,7 @@ function checkKeys(document: Document, refuse: Refuse): void {
   });
 }
 
-/** Where the key or item at `path` is written, or else the nearest one that holds it. */
+/** Finds the position of the key or item at `path`. If that isn't in the file, finds its nearest ancestor that is. */
 function locate(document: Document, path: PropertyKey[]): { offset: number; isWritten: boolean } {
   let node: unknown = document.contents;
   let offset = document.contents?.range?.[0] ?? 0;
@@ -59,17 +60,20 @@ function locate(document: Document, path: PropertyKey[]): { offset: number; isWr
   return { offset, isWritten: true };
 }
 
-function spell(path: PropertyKey[]): string {
+function formatPath(path: PropertyKey[]): string {
   const steps = path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step).slice(0, 200)}`));
   return steps.length > 0 ? `${steps.join('').slice(1)}: ` : '';
 }
 
-/** The library ends some messages with the text at fault, which may be a secret that starts with `*`, `!` or `|`. */
+/**
+ * Cuts off the source text that ends some of the library's messages. It may be a secret that starts with `*`, `!` or
+ * `|`.
+ */
 function withoutQuotation(message: string): string {
   return message.replace(/(: |(?<=escape sequence) ).*/s, '').slice(0, 200);
 }
 
-/** Reads YAML, and so JSON too. */
+/** Parses YAML or JSON. Throws InputError. */
 export function parseConfig(file: string, written: string): AgentConfig {
   const text = written.replace(/\r\n?/g, '\n');
   const lines = new LineCounter();
@@ -93,11 +97,11 @@ export function parseConfig(file: string, written: string): AgentConfig {
   }
   const parsed = AgentConfig.safeParse(value ?? {});
   if (parsed.success) return parsed.data;
-  // A misspelt key is also a missing one, and the misspelling is what to tell.
+  // A misspelt key also shows up as a missing key. The misspelling is the more useful of the two to report.
   const { issues } = parsed.error;
   const issue = issues.find(({ code }) => code === 'unrecognized_keys') ?? issues[0];
   const path = [...(issue?.path ?? []), ...(issue?.code === 'unrecognized_keys' ? issue.keys.slice(0, 1) : [])];
   const { offset, isWritten } = locate(document, path);
   const isMissing = !isWritten && issue?.code === 'invalid_type';
-  return refuse(offset, spell(path) + (isMissing ? 'it is missing' : issue?.message));
+  return refuse(offset, formatPath(path) + (isMissing ? 'it is missing' : issue?.message));
 }

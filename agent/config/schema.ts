@@ -3,7 +3,8 @@ import { NodeLabels } from '../../shared/model/names.ts';
 import { parseDurationMs } from '../../shared/util/quantity.ts';
 import { didYouMean } from '../../shared/util/suggest.ts';
 
-// Every scalar arrives as the text that was written, so `rack: 010` and `version: 1.10` stay as they look.
+// The schema of the agent's config file. Every scalar arrives as a string, exactly as written, so `rack: 010` and
+// `version: 1.10` aren't changed by being read as numbers.
 
 const MAX_ITEMS = 1000;
 
@@ -11,7 +12,7 @@ function text(maxLength: number): z.ZodString {
   return z.string('expected text').max(maxLength, `it is longer than ${maxLength} characters`);
 }
 
-/** A key with nothing after it is as good as left out. */
+/** A key with no value counts as absent. */
 function optional<Schema extends z.ZodType>(schema: Schema): z.ZodOptional<z.ZodPreprocess<z.ZodOptional<Schema>>> {
   return z.preprocess((value) => value ?? undefined, schema.optional()).optional();
 }
@@ -49,7 +50,9 @@ export const Cpus = text(255)
   .regex(/^(\d{1,6}(\.\d*)?|\.\d+)(e[+-]?0?\d)?$/i, 'expected a number of CPUs, such as 0.5')
   .transform(Number);
 
-/** `512m` and `512MiB` count in 1024s, and `512MB` in 1000s. A small bare number is likelier a slip than bytes. */
+/**
+ * `512m` and `512MiB` count in 1024s, and `512MB` in 1000s. A small number with no unit is refused as a likely mistake.
+ */
 export const Bytes = text(255).transform((written, context) => {
   const [, amount, prefix = '', suffix = ''] = /^(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(ib?|b)?$/i.exec(written) ?? [];
   const base = suffix.toLowerCase() === 'b' ? 1000 : 1024;
@@ -84,7 +87,7 @@ const Timeout = text(255)
   .regex(/^[1-9]\d{0,3}(ms|s|m)$/, 'expected a time with its unit, such as 30s or 5m')
   .transform(parseDurationMs);
 
-/** A plugin's own flag spells it as a URL, and people copy that. */
+/** Accepts `unix://` too, because people copy the value from the plugin's own flag, which is a URL. */
 const Socket = text(4096)
   .transform((written) => written.replace(/^unix:(\/\/)?/, ''))
   .pipe(Path.max(107, "a socket's path takes at most 107 characters"));

@@ -1,5 +1,7 @@
+// The agent's side of `berth exec`.
 import type { TerminalSize } from '../../shared/protocol/exec.ts';
 import { type ManagerMessage, type MessageOf, STREAM_WINDOW } from '../../shared/protocol/messages.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { RunningCommand } from '../docker/engine.ts';
 import type { TaskLogs } from '../reconciler/task-log.ts';
 
@@ -17,12 +19,11 @@ export async function startExec(
   return session.exec(container.id, request, signal);
 }
 
-/** What a client sends to a command, in order, and from before the command has started. */
+/** Passes a client's input and terminal size on to a command, in order. Both may arrive before the command starts. */
 export class ExecInput {
   private readonly started: Promise<RunningCommand | undefined>;
   private readonly acknowledge: () => void;
-  private writing: Promise<unknown>;
-  private resizing: Promise<unknown>;
+  private readonly queue = new KeyedMutex();
   private waitingCount = 0;
   private hasEnded = false;
   private nextSize: TerminalSize | undefined;
@@ -30,19 +31,17 @@ export class ExecInput {
   constructor(started: Promise<RunningCommand>, acknowledge: () => void) {
     this.started = started.catch(() => undefined);
     this.acknowledge = acknowledge;
-    this.writing = this.started;
-    this.resizing = this.started;
   }
 
   receive(message: MessageOf<ManagerMessage, 'input' | 'input-end' | 'resize'>): void {
     if (message.type === 'resize') {
       const isDue = this.nextSize !== undefined;
       this.nextSize = message.size;
-      if (!isDue) this.resizing = this.resizing.then(() => this.resize());
+      if (!isDue) void this.queue.take('resize', () => this.resize());
     } else if (!this.hasEnded) {
       this.hasEnded = message.type === 'input-end';
       if (!this.hasEnded && ++this.waitingCount > STREAM_WINDOW) throw new Error('it sent input beyond the window');
-      this.writing = this.writing.then(() => this.write(message));
+      void this.queue.take('input', () => this.write(message));
     }
   }
 

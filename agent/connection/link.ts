@@ -3,122 +3,130 @@ import type { TaskReport } from '../../shared/model/task.ts';
 import { usableAddresses } from '../../shared/util/address.ts';
 import type { Cancel } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
-import { Conversation, type ConversationParts, type Memory, type Refused } from './conversation.ts';
-import { Dialler } from './dialler.ts';
-import { type Dial, TurnedAway, type Wire } from './wire.ts';
+import { Reconnector } from './reconnector.ts';
+import { type CarriedState, ManagerSession, type Refused, type SessionParts } from './session.ts';
+import { type Dial, HandshakeRefused, type Wire } from './wire.ts';
 
-const QUIET_HEARTBEATS = 2;
-/** A manager may spend some seconds checking on another connection of this node before it answers `hello`. */
+const SILENT_HEARTBEATS = 2;
+/** Before it answers `hello`, a manager may spend several seconds checking on another connection from this node. */
 const WELCOME_TIMEOUT_MS = 10_000;
-/** A wire that stays quiet this much longer is closed, so that what is sent on it doesn't pile up. */
+/** A transport that stays silent for this much longer is closed, so that unsent messages don't pile up in it. */
 const ABANDON_MS = 30_000;
 const REFUSED_RETRY_MS = 2000;
 const UNKNOWN_NODE_RETRY_MS = 10_000;
 
-export interface LinkParts extends ConversationParts {
+export interface LinkParts extends SessionParts {
   dial: Dial;
   random(): number;
-  /** Tried before the saved addresses. */
+  /** Manager addresses to try before the saved ones. */
   preferred: string[];
-  /** Tried after them. */
+  /** Manager addresses to try after the saved ones. */
   fallback: string[];
   onSynced(): void;
-  /** The link has given up for good. */
+  /** The node was refused for good, and no further attempt will be made. */
   onRefused(refusal: Refused): void;
 }
 
 /**
- * Keeps a conversation with a manager. After a short cut, TCP's back-off can keep a sound connection silent for longer
- * than the manager waits, so a quiet one is raced against a fresh one and whichever speaks first is kept.
+ * Keeps the agent connected to a manager, and replaces the session whenever it ends or falls silent.
+ *
+ * After a short network outage, TCP's back-off can keep a working connection silent for longer than the manager waits.
+ * So a silent connection is raced against a new one, and whichever responds first is kept.
  */
 export class Link {
   private readonly parts: LinkParts;
-  private readonly dialler: Dialler;
-  private readonly memory: Memory = {};
-  private conversation: Conversation | undefined;
+  private readonly reconnector: Reconnector;
+  private readonly carried: CarriedState = {};
+  private session: ManagerSession | undefined;
   private cancelWatch: Cancel | undefined;
-  /** It was quiet, and has not answered since. Each direction backs off by itself, so ours may still be stuck. */
-  private isDoubted = false;
-  /** Addresses that answered but were of no use, the latest last. Otherwise the first would win every dial. */
-  private readonly shunned = new Set<string>();
-  /** What has been logged since the last full set. */
-  private readonly complaints = new Set<string>();
+  /**
+   * The session fell silent and no heartbeat has been answered since. TCP backs off in each direction separately, so
+   * the agent's messages may still be stuck although the manager's arrive.
+   */
+  private wasSilent = false;
+  /**
+   * Addresses that answered but could not be used, most recent last. They are tried last, or they would win every dial.
+   */
+  private readonly demoted = new Set<string>();
+  /** The warnings logged since the last full set, so that each is logged only once. */
+  private readonly warnings = new Set<string>();
 
   constructor(parts: LinkParts) {
     this.parts = parts;
-    this.dialler = new Dialler({
+    this.reconnector = new Reconnector({
       ...parts,
       credential: () => this.credential(),
-      onWire: (wire) => this.adopt(wire),
+      onConnected: (transport) => this.startSession(transport),
       onFailure: (error) => this.dialFailed(error),
     });
   }
 
   start(): void {
-    this.dialler.start();
+    this.reconnector.start();
   }
 
   async stop(): Promise<void> {
-    const { conversation } = this;
-    this.forget();
-    this.dialler.stop();
-    await conversation?.sayGoodbye();
+    const { session } = this;
+    this.forgetSession();
+    this.reconnector.stop();
+    await session?.sayGoodbye();
   }
 
   report(reports: TaskReport[]): void {
-    this.conversation?.report(reports);
+    this.session?.report(reports);
   }
 
   factsChanged(): void {
-    this.conversation?.sendFactsIfChanged();
+    this.session?.sendFactsIfChanged();
   }
 
   credential(): Credential {
     const { preferred, fallback, identity } = this.parts;
     const { managers, caHash, secret } = identity.current;
-    const trusted = [...preferred, ...managers, ...fallback].filter((address) => !this.shunned.has(address));
-    return { managers: usableAddresses([...trusted, ...this.shunned]), caHash, secret };
+    const trusted = [...preferred, ...managers, ...fallback].filter((address) => !this.demoted.has(address));
+    return { managers: usableAddresses([...trusted, ...this.demoted]), caHash, secret };
   }
 
-  private adopt(wire: Wire): void {
-    const previous = this.conversation;
-    const { address } = wire;
-    this.conversation = new Conversation(wire, this.parts, this.memory, {
+  private startSession(transport: Wire): void {
+    const previous = this.session;
+    const { address } = transport;
+    this.session = new ManagerSession(transport, this.parts, this.carried, {
       heard: (isAnswer) => {
-        if (isAnswer) this.isDoubted = false;
-        this.watch();
+        if (isAnswer) this.wasSilent = false;
+        this.watchForSilence();
       },
       synced: () => this.synced(address),
       ended: (cause, isUnfit) => this.redial(address, `left the manager at ${address}: ${cause}`, isUnfit),
       refused: (refusal) => this.refused(address, refusal),
     });
-    this.watch();
-    this.conversation.begin();
+    this.watchForSilence();
+    this.session.begin();
     previous?.drop();
   }
 
-  private watch(): void {
+  /** Restarts the timer that dials a second connection if the session falls silent. */
+  private watchForSilence(): void {
     const { clock } = this.parts;
-    const { conversation } = this;
-    if (!conversation) return;
-    const { heartbeatMs, wire } = conversation;
-    this.dialler.stop();
+    const { session } = this;
+    if (!session) return;
+    const { heartbeatMs, transport } = session;
+    this.reconnector.stop();
     this.cancelWatch?.();
-    const quietMs = heartbeatMs ? heartbeatMs * (this.isDoubted ? 1 : QUIET_HEARTBEATS) : WELCOME_TIMEOUT_MS;
-    this.cancelWatch = clock.after(quietMs, () => {
-      this.isDoubted = true;
-      if (!heartbeatMs) this.shun(wire.address);
-      this.dialler.start();
+    const silenceMs = heartbeatMs ? heartbeatMs * (this.wasSilent ? 1 : SILENT_HEARTBEATS) : WELCOME_TIMEOUT_MS;
+    this.cancelWatch = clock.after(silenceMs, () => {
+      this.wasSilent = true;
+      if (!heartbeatMs) this.demote(transport.address);
+      this.reconnector.start();
       this.cancelWatch = clock.after(ABANDON_MS, () => {
-        conversation.drop();
-        this.redial(wire.address, `left the manager at ${wire.address}: it fell silent`, false);
+        session.drop();
+        this.redial(transport.address, `left the manager at ${transport.address}: it fell silent`, false);
       });
     });
   }
 
   private synced(address: string): void {
-    this.shunned.clear();
-    this.complaints.clear();
+    this.demoted.clear();
+    this.warnings.clear();
     this.parts.log.info({ manager: address }, 'connected to the manager');
     this.parts.onSynced();
   }
@@ -128,48 +136,48 @@ export class Link {
       this.redial(address, `the manager at ${address} refused this node for now: ${refusal.message}`, true);
       return;
     }
-    this.forget();
-    this.dialler.stop();
+    this.forgetSession();
+    this.reconnector.stop();
     this.parts.onRefused(refusal);
   }
 
-  private redial(address: string, complaint: string, isUnfit: boolean): void {
-    this.forget();
-    this.complain(complaint);
+  private redial(address: string, warning: string, isUnfit: boolean): void {
+    this.forgetSession();
+    this.warnOnce(warning);
     if (isUnfit) {
-      this.shun(address);
-      this.dialler.holdOff(REFUSED_RETRY_MS);
+      this.demote(address);
+      this.reconnector.holdOff(REFUSED_RETRY_MS);
     }
-    this.dialler.start();
+    this.reconnector.start();
   }
 
   private dialFailed(error: unknown): void {
-    if (error instanceof TurnedAway) this.shun(error.address);
-    if (!(error instanceof TurnedAway && error.status === 401)) {
-      this.complain(messageOf(error));
+    if (error instanceof HandshakeRefused) this.demote(error.address);
+    if (!(error instanceof HandshakeRefused && error.status === 401)) {
+      this.warnOnce(messageOf(error));
       return;
     }
-    this.complain(
+    this.warnOnce(
       `the manager at ${error.address} doesn't know this node. Its containers are kept, and it keeps trying. ` +
         "To join as a new node, delete the agent's folder in the data directory and give --join",
     );
-    this.dialler.holdOff(UNKNOWN_NODE_RETRY_MS);
+    this.reconnector.holdOff(UNKNOWN_NODE_RETRY_MS);
   }
 
-  private shun(address: string): void {
-    this.shunned.delete(address);
-    this.shunned.add(address);
+  private demote(address: string): void {
+    this.demoted.delete(address);
+    this.demoted.add(address);
   }
 
-  private forget(): void {
-    this.conversation = undefined;
+  private forgetSession(): void {
+    this.session = undefined;
     this.cancelWatch?.();
   }
 
-  private complain(message: string): void {
-    if (this.complaints.has(message)) return;
-    if (this.complaints.size >= 100) this.complaints.clear();
-    this.complaints.add(message);
+  private warnOnce(message: string): void {
+    if (this.warnings.has(message)) return;
+    if (this.warnings.size >= 100) this.warnings.clear();
+    this.warnings.add(message);
     this.parts.log.warn({}, message);
   }
 }

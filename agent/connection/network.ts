@@ -1,3 +1,4 @@
+// The real network behind the agent's Dial and `postJoin`. The simulator supplies its own.
 import { once } from 'node:events';
 import type { TLSSocket } from 'node:tls';
 import WebSocket from 'ws';
@@ -5,13 +6,13 @@ import type { Credential } from '../../shared/api/token.ts';
 import { ManagerClient } from '../../shared/client/client.ts';
 import { dialManager, MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
 import { AGENT_PATH, JOIN_PATH, type JoinRequest, MAX_MANAGER_MESSAGE_BYTES } from '../../shared/protocol/messages.ts';
-import { DIAL_TIMEOUT_MS } from './dialler.ts';
-import { TurnedAway, type Wire } from './wire.ts';
+import { DIAL_TIMEOUT_MS } from './reconnector.ts';
+import { HandshakeRefused, type Wire } from './wire.ts';
 
 const END_TIMEOUT_MS = 1000;
 
-function wireOf(webSocket: WebSocket, socket: TLSSocket, address: string): Wire {
-  // Nothing may be read before there is a listener for it.
+function transportOf(webSocket: WebSocket, socket: TLSSocket, address: string): Wire {
+  // Paused until `listen`, so that no message is lost for lack of a listener.
   webSocket.pause();
   let lastSent = Promise.resolve();
   return {
@@ -60,16 +61,17 @@ export async function dialWebSocket(
     signal.addEventListener('abort', giveUp);
     webSocket.on('error', (error) => webSocket.readyState !== WebSocket.OPEN && fail(error));
     webSocket.on('unexpected-response', (_request, response) =>
-      fail(new TurnedAway(address, response.statusCode ?? 0)),
+      fail(new HandshakeRefused(address, response.statusCode ?? 0)),
     );
     webSocket.on('open', () => {
       signal.removeEventListener('abort', giveUp);
-      resolve(wireOf(webSocket, socket, address));
+      resolve(transportOf(webSocket, socket, address));
     });
     if (signal.aborted) giveUp();
   });
 }
 
+/** Asks a manager to admit this node. Rejects as soon as the signal is aborted, even during the dial. */
 export function postJoin(credential: Credential, request: JoinRequest, signal: AbortSignal): Promise<unknown> {
   const client = new ManagerClient(credential);
   let giveUp: () => void;

@@ -9,13 +9,14 @@ import {
 import { SendWindow } from '../../shared/protocol/window.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import { readTaskLog, type TaskLogs } from '../reconciler/task-log.ts';
 import { ExecInput, startExec } from './exec.ts';
-import { chunks } from './outbox.ts';
+import { chunks } from './report-batcher.ts';
 
 const MAX_LOGS = 1024;
 const MAX_EXECS = 64;
-/** What a line costs beside its text, so that a flood of empty lines is bounded too. */
+/** Counted for each log line on top of its text, so that a flood of empty lines is limited too. */
 const LINE_OVERHEAD_BYTES = 64;
 
 export type StreamMessage = Extract<ManagerMessage, { stream: number }>;
@@ -34,11 +35,11 @@ interface Stream {
   input: ExecInput | undefined;
 }
 
-/** The logs, commands and calls of one connection. */
+/** Serves the log streams, `exec` commands and calls that a manager opens in one session. */
 export class Streams {
   private readonly streams = new Map<number, Stream>();
   private readonly parts: StreamParts;
-  private lastTurn: Promise<void> = Promise.resolve();
+  private readonly sending = new KeyedMutex();
 
   constructor(parts: StreamParts) {
     this.parts = parts;
@@ -88,18 +89,16 @@ export class Streams {
   }
 
   /**
-   * Streams take turns, with one message in the connection's queue between them. With a window of each there,
-   * heartbeats and reports would wait behind megabytes on a slow link.
+   * All streams together have only one message in the transport's queue at a time. If each could queue its whole
+   * window, heartbeats and reports would wait behind megabytes on a slow network.
    */
-  private async sendInTurn({ window, cancelled }: Stream, message: AgentMessage): Promise<void> {
+  private async sendFairly({ window, cancelled }: Stream, message: AgentMessage): Promise<void> {
     await window.take();
-    const turn = this.lastTurn.then(() => {
+    await this.sending.take('transport', async () => {
       if (cancelled.signal.aborted) return;
       this.parts.send(message);
-      return this.parts.drained();
+      await this.parts.drained();
     });
-    this.lastTurn = turn.catch(() => undefined);
-    await turn;
   }
 
   private async pumpLog(request: MessageOf<ManagerMessage, 'logs'>, stream: Stream): Promise<void> {
@@ -108,7 +107,7 @@ export class Streams {
     const bytesOf = (line: LogLine): number => Buffer.byteLength(line.text) + LINE_OVERHEAD_BYTES;
     for await (const batch of readTaskLog(tasks, request, clock, stream.cancelled.signal)) {
       for (const lines of chunks(batch, maxBytes, bytesOf))
-        await this.sendInTurn(stream, { type: 'output', stream: request.stream, lines });
+        await this.sendFairly(stream, { type: 'output', stream: request.stream, lines });
     }
   }
 
@@ -119,10 +118,10 @@ export class Streams {
     stream.input = new ExecInput(started, () => send({ type: 'input-ack', stream: id }));
     const running = await started;
     for await (const { source, bytes } of running.output) {
-      for (const data of chunksOf(bytes)) await this.sendInTurn(stream, { type: 'data', stream: id, source, data });
+      for (const data of chunksOf(bytes)) await this.sendFairly(stream, { type: 'data', stream: id, source, data });
     }
     const exitCode = await running.exitCode();
-    // The manager closes the client's connection at the end, and a slow client must have had everything by then.
+    // The manager closes the client's connection on `end`, so wait until a slow client has received all the output.
     await stream.window.emptied();
     return exitCode;
   }

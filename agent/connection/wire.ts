@@ -1,28 +1,32 @@
 import type { Credential } from '../../shared/api/token.ts';
 
-export interface WireListener {
+export interface TransportListener {
   message(text: string): void;
-  /** Bytes arrived. A large set on a slow link is a sign of life long before it is whole. */
+  /**
+   * Bytes have arrived. On a slow network, a large message shows that the manager is alive long before it is complete.
+   */
   heard(): void;
   closed(cause: string): void;
 }
 
 /** An open, authenticated connection to a manager. */
 export interface Wire {
-  /** The entry of the manager list that it went to. */
+  /** The entry in the list of managers that was dialled. */
   address: string;
   localAddress: string;
-  listen(listener: WireListener): void;
+  listen(listener: TransportListener): void;
   send(text: string): void;
-  /** Resolves when what was sent has left this process, or the wire has closed. Left out: sending never queues. */
+  /**
+   * Resolves once all that was sent has left this process, or the transport has closed. Omit it if sends never queue.
+   */
   drained?(): Promise<void>;
-  /** Sends what is queued, then closes. It takes a second at most. */
+  /** Sends whatever is queued and then closes, within a second. */
   end(): Promise<void>;
   destroy(): void;
 }
 
-/** A manager of the pinned cluster answered, but not with a connection. */
-export class TurnedAway extends Error {
+/** A manager of this cluster answered with an HTTP error instead of opening a WebSocket. */
+export class HandshakeRefused extends Error {
   readonly address: string;
   readonly status: number;
 
@@ -34,7 +38,7 @@ export class TurnedAway extends Error {
 }
 
 /**
- * Rejects soon after the signal is aborted. The signal has no hold on a wire that was returned. `reached` is called if
- * the manager's host has taken the connection, so that only the manager itself is still to answer.
+ * Opens a transport, and rejects soon after the signal is aborted. The signal has no effect once the transport is open.
+ * `reached` is called when the manager's host has accepted the TCP connection, and only the manager has yet to answer.
  */
 export type Dial = (credential: Credential, signal: AbortSignal, reached?: () => void) => Promise<Wire>;

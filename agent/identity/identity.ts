@@ -1,3 +1,4 @@
+// identity.json: the node's secret, its cluster, and what it last learnt about the managers.
 import { z } from 'zod';
 import { StorePosition } from '../../shared/protocol/messages.ts';
 import { sameContent } from '../../shared/util/canonical.ts';
@@ -8,29 +9,30 @@ import type { SavedState } from '../util/saved-state.ts';
 export const IDENTITY_FILE = 'identity.json';
 const FORMAT = 1;
 
-/** Saved before the join is asked for, so that one whose answer was lost can be repeated. */
-const Applicant = z.looseObject({ format: z.literal(FORMAT), secret: z.string(), caHash: z.string() });
+/** Saved before the join request is sent, so that a join whose answer was lost can be repeated with the same secret. */
+const PendingJoin = z.looseObject({ format: z.literal(FORMAT), secret: z.string(), caHash: z.string() });
 
-/** Loose, so that going back to this release drops nothing that a later one saved. */
-const Identity = Applicant.extend({
+/** Unknown fields are kept, so that a downgrade drops nothing that a later version saved. */
+const Identity = PendingJoin.extend({
   clusterId: z.string(),
   nodeId: z.string(),
   name: z.string(),
   managers: z.array(z.string()),
   epoch: z.int(),
   position: StorePosition.optional(),
-  /** The manager's words, once the node has been removed and until its containers are gone. */
+  /** The manager's message about the node's removal. It stays here until the node's containers are gone. */
   removed: z.string().optional(),
 });
 
-export type Applicant = z.infer<typeof Applicant>;
+export type PendingJoin = z.infer<typeof PendingJoin>;
 export type Identity = z.infer<typeof Identity>;
-export type Saved = { identity?: Identity; applicant?: Applicant };
+export type Saved = { identity?: Identity; pending?: PendingJoin };
 
-export function newApplicant(secret: string, caHash: string): Applicant {
+export function newApplicant(secret: string, caHash: string): PendingJoin {
   return { format: FORMAT, secret, caHash };
 }
 
+/** Reads identity.json. Throws InputError if the file is damaged or in a later format. */
 export async function readSaved(state: SavedState): Promise<Saved> {
   const text = await state.read(IDENTITY_FILE);
   if (text === undefined) return {};
@@ -39,15 +41,15 @@ export async function readSaved(state: SavedState): Promise<Saved> {
   try {
     const value = JSON.parse(text);
     format = value.format;
-    return 'clusterId' in value ? { identity: Identity.parse(value) } : { applicant: Applicant.parse(value) };
+    return 'clusterId' in value ? { identity: Identity.parse(value) } : { pending: PendingJoin.parse(value) };
   } catch {
-    // The parser's own message would quote the secret.
+    // The parser's error isn't passed on, because it would quote the secret.
     if (Number(format) > FORMAT) throw new InputError(`${path} was written by a later release of Berth; upgrade`);
     throw new InputError(`${path} is damaged; restore it, or delete it and join again with --join`);
   }
 }
 
-/** A joined node's identity. `current` shows a change only once it is on disk. */
+/** The identity of a node that has joined. A change shows in `current` only once it is on disk. */
 export class IdentityFile {
   current: Identity;
   private readonly state: SavedState;

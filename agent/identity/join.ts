@@ -1,7 +1,9 @@
+// Joining a cluster: checks the options, and exchanges the join token for a node identity.
 import { type Credential, decodeToken, newSecret } from '../../shared/api/token.ts';
 import { NodeLabels, NodeName } from '../../shared/model/names.ts';
 import { JoinAnswer, type JoinRequest } from '../../shared/protocol/messages.ts';
 import { parseAddress, usableAddresses } from '../../shared/util/address.ts';
+import { backOffMs } from '../../shared/util/back-off.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import type { Log } from '../../shared/util/log.ts';
@@ -24,13 +26,13 @@ export interface JoinParts {
   clock: Clock;
   log: Log;
   hostname: string;
-  /** Rejects as ManagerClient does, and at once when the signal is aborted. */
+  /** Rejects with the errors of ManagerClient, and at once when the signal is aborted. */
   postJoin(credential: Credential, request: JoinRequest, signal: AbortSignal): Promise<unknown>;
 }
 
-export interface Enrolment {
+export interface PreparedJoin {
   name: string;
-  /** Joins, if the node has not yet. Rejects when it is refused or the signal is aborted. */
+  /** Joins unless the node already has. Rejects if the node is refused or the signal is aborted. */
   complete(signal: AbortSignal): Promise<Identity>;
 }
 
@@ -45,7 +47,7 @@ async function askToJoin(
   signal: AbortSignal,
 ): Promise<JoinAnswer> {
   let lastMessage: string | undefined;
-  for (let delayMs = FIRST_RETRY_MS; ; delayMs = Math.min(2 * delayMs, MAX_RETRY_MS)) {
+  for (let retry = 0; ; retry++) {
     signal.throwIfAborted();
     try {
       return JoinAnswer.parse(await parts.postJoin(token, request, signal));
@@ -55,7 +57,7 @@ async function askToJoin(
         parts.log.warn({}, `can't join yet, and will keep trying: ${messageOf(error)}`);
       lastMessage = messageOf(error);
     }
-    await pause(parts.clock, delayMs, signal);
+    await pause(parts.clock, backOffMs(retry, FIRST_RETRY_MS, MAX_RETRY_MS), signal);
   }
 }
 
@@ -74,7 +76,7 @@ function checkAgainst(identity: Identity, token: Credential | undefined, name: s
   }
 }
 
-/** Checks the options against what is saved. It changes nothing, and throws InputError if they don't fit. */
+/** Checks the options against the saved identity, and throws InputError if they conflict. It changes nothing. */
 export async function checkJoin(
   options: JoinOptions,
   parts: Pick<JoinParts, 'state' | 'hostname'>,
@@ -83,7 +85,7 @@ export async function checkJoin(
   const { labels, managers: preferred = [] } = options;
   for (const address of preferred) parseAddress(address);
   const token = options.join === undefined ? undefined : decodeToken(options.join);
-  const { identity, applicant } = await readSaved(state);
+  const { identity, pending } = await readSaved(state);
   if (identity) {
     checkAgainst(identity, token, options.name, state.pathOf(IDENTITY_FILE));
     return { name: identity.name, token, identity };
@@ -97,14 +99,14 @@ export async function checkJoin(
     const message = badLabel.code === 'invalid_key' ? badLabel.issues[0]?.message : badLabel.message;
     throw new InputError(`label ${JSON.stringify(String(badLabel.path[0]))}: ${message}`);
   }
-  return { name, token, applicant };
+  return { name, token, pending };
 }
 
-/** Throws as `checkJoin` does, and if the node has neither joined nor a token. */
-export async function prepareEnrolment(options: JoinOptions, parts: JoinParts): Promise<Enrolment> {
+/** Throws InputError as `checkJoin` does, and also if the node has not joined and has no token. */
+export async function prepareJoin(options: JoinOptions, parts: JoinParts): Promise<PreparedJoin> {
   const { state } = parts;
   const { labels, managers: preferred = [] } = options;
-  const { name, token, identity, applicant: earlier } = await checkJoin(options, parts);
+  const { name, token, identity, pending: earlier } = await checkJoin(options, parts);
   if (identity) return { name, complete: async () => identity };
   if (!token) {
     throw new InputError('this node has not joined a cluster; give --join with a token from `berth token agent`');
@@ -112,12 +114,12 @@ export async function prepareEnrolment(options: JoinOptions, parts: JoinParts): 
   return {
     name,
     async complete(signal) {
-      // A secret that one cluster may know is never shown to another.
-      const applicant = earlier?.caHash === token.caHash ? earlier : newApplicant(newSecret(), token.caHash);
-      if (applicant !== earlier) await state.write(IDENTITY_FILE, JSON.stringify(applicant));
+      // A secret that one cluster may have seen is never sent to another cluster.
+      const pending = earlier?.caHash === token.caHash ? earlier : newApplicant(newSecret(), token.caHash);
+      if (pending !== earlier) await state.write(IDENTITY_FILE, JSON.stringify(pending));
       const managers = usableAddresses([...preferred, ...token.managers]);
-      const answer = await askToJoin(parts, { ...token, managers }, { name, labels, secret: applicant.secret }, signal);
-      const joined = { ...applicant, ...answer, managers, epoch: 0 };
+      const answer = await askToJoin(parts, { ...token, managers }, { name, labels, secret: pending.secret }, signal);
+      const joined = { ...pending, ...answer, managers, epoch: 0 };
       await state.write(IDENTITY_FILE, JSON.stringify(joined));
       parts.log.info({ node: answer.name, cluster: answer.clusterId }, 'joined the cluster');
       return joined;

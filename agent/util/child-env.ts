@@ -1,17 +1,17 @@
-// The agent's own variables may hold a token, so no program that it starts inherits them.
+// The environment for programs that the agent starts. None gets the agent's own variables, which may hold a token.
 import { delimiter } from 'node:path';
 
-/** Cron and `su` leave the sbin folders out. */
+/** PATH plus the sbin folders, which cron and `su` leave out. */
 export function searchPath(): string[] {
   return [...(process.env.PATH?.split(delimiter) ?? []), '/usr/sbin', '/sbin'].filter(Boolean);
 }
 
-/** For the system's tools: no setting such as TAR_OPTIONS, and names as the bytes that they are. */
+/** For system tools. Settings such as TAR_OPTIONS don't reach them, and they print file names as raw bytes. */
 export function programEnv(): NodeJS.ProcessEnv {
   return { PATH: searchPath().join(delimiter), LC_ALL: 'C' };
 }
 
-/** For drivers and plugins, which may need what the operator has set. */
+/** For drivers and plugins, which may need variables that the operator has set. */
 export function inheritedEnv(): NodeJS.ProcessEnv {
   return Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(BERTH|CNI)_/.test(name)));
 }

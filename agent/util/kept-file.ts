@@ -13,21 +13,26 @@ export interface FileParts {
 
 export interface Content {
   text: string;
-  /** The tasks of which something waits to know whether the disk has them. */
+  /** The tasks that this content lists, for callers that must know which of them have reached the disk. */
   taskIds: string[];
 }
 
 export interface FileRules {
   name: string;
-  /** What the file is to hold if it can't be written, as on a full disk, and is better gone than out of date. */
+  /**
+   * If set, a file that can't be written, as on a full disk, is removed rather than left out of date. This is the
+   * content that a missing file stands for.
+   */
   whenRemoved?: Content;
 }
 
-/** A file that is saved in the background, and only when it changes. */
+/** A file that is saved in the background whenever its content changes. A failed write is retried until it succeeds. */
 export class KeptFile {
-  /** The tasks that the file would list after a power cut now, whatever became of a write under way. */
+  /**
+   * The tasks that the file would certainly list after a power cut now, whether or not a write in progress completed.
+   */
   surely: Set<string>;
-  /** Those that it might list. */
+  /** The tasks that the file might list after a power cut now. */
   maybe: Set<string>;
   onSaved = (): void => undefined;
   private readonly parts: FileParts;

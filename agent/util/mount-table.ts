@@ -1,4 +1,4 @@
-// Which file system a path is on, from the kernel's table of mounts and from /etc/fstab.
+// Works out which file system a path is on, from the kernel's mount table and /etc/fstab.
 
 import { posix } from 'node:path';
 import type { PathStorage } from '../../shared/protocol/volumes.ts';
@@ -6,9 +6,9 @@ import type { PathStorage } from '../../shared/protocol/volumes.ts';
 export interface FileSystem {
   mountPoint: string;
   type: string;
-  /** A device, or a server's export. */
+  /** A device, or a file server's export. */
   source: string;
-  /** The folder of it that is mounted, which is not `/` for a bind mount. */
+  /** The folder of the file system that is mounted. For a bind mount, this isn't `/`. */
   root: string;
   /** `MAJOR:MINOR` */
   device?: string | undefined;
@@ -16,22 +16,25 @@ export interface FileSystem {
 
 export interface MountTable {
   mounted: FileSystem[];
-  /** The mount points of /etc/fstab. */
+  /** The mount points that /etc/fstab lists. */
   configured: string[];
 }
 
-/** Not every FUSE type: mergerfs and Unraid's shfs are a host's own disks. Nor 9p or virtiofs, which differ for each VM. */
+/**
+ * File systems that several hosts can share. Not every FUSE type is one: mergerfs and Unraid's shfs are a host's own
+ * disks. Nor are 9p and virtiofs, which differ for each VM.
+ */
 const NETWORK_TYPE =
   /^(nfs\d?|cifs|smb\w*|ceph|lustre|beegfs|afs|gfs2|ocfs2|davfs|(fuse\.)?glusterfs|fuse\.(sshfs|rclone|s3fs|gcsfuse|juicefs|ceph-fuse|seaweedfs|mfs|moosefs|davfs|nfs))$/;
 const KERNEL_TYPE =
   /^(proc|sysfs|devtmpfs|devpts|cgroup2?|mqueue|debugfs|tracefs|securityfs|configfs|bpf|efivarfs|hugetlbfs|nsfs|pstore)$/;
 const MEMORY_TYPE = /^(tmpfs|ramfs)$/;
-/** Where the system itself mounts a tmpfs. */
+/** The places where the operating system itself mounts a tmpfs. */
 const SYSTEM_MOUNT_POINT = /^\/(run|run\/(lock|shm|user\/.*)|tmp|(dev|sys)(\/.*)?)$/;
-/** A folder of these has the same inode and birth time each time that it is mounted. */
+/** On these file systems, a folder keeps its inode number and birth time from one mount to the next. */
 const STABLE_INODE_TYPE = /^(ext[234]|xfs|btrfs|zfs|f2fs|bcachefs)$/;
 
-/** Both tables write a space as `\040`. */
+/** Decodes octal escapes: both mountinfo and fstab write a space as `\040`. */
 function unescaped(field = ''): string {
   return field.replace(/\\([0-7]{3})/g, (_match, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
 }
@@ -57,7 +60,7 @@ export function isWithin(folder: string, path: string): boolean {
   return folder === '/' || `${path}/`.startsWith(`${folder}/`);
 }
 
-/** An automount point that has nothing on it counts as not mounted. */
+/** Leaves out automount points, which count as not mounted until something is mounted on them. */
 function realMounts({ mounted }: MountTable): FileSystem[] {
   return mounted.filter(({ type }) => type !== 'autofs');
 }
@@ -67,7 +70,10 @@ export function fileSystemOf(table: MountTable, realPath: string): FileSystem | 
   return above.sort((a, b) => a.mountPoint.length - b.mountPoint.length).at(-1);
 }
 
-/** Where the host has the folder of a container's mount now. The kernel follows a rename, and Docker's record doesn't. */
+/**
+ * The host paths at which a container's mounted folder is now. The kernel's table follows a renamed folder, whereas
+ * Docker keeps the old path.
+ */
 export function hostPathsOf(table: MountTable, { device, root }: FileSystem): string[] {
   return realMounts(table)
     .filter((each) => each.device === device && isWithin(each.root, root))
@@ -78,7 +84,7 @@ export function isMounted(table: MountTable, mountPoint: string): boolean {
   return table.mounted.length === 0 || realMounts(table).some((each) => each.mountPoint === mountPoint);
 }
 
-/** A mount point that /etc/fstab has at or above the path, and that nothing is mounted on. */
+/** Finds a mount point at or above the path that /etc/fstab lists but that has nothing mounted on it. */
 export function missingMountAbove(table: MountTable, realPath: string): string | undefined {
   return table.configured.find((point) => point !== '/' && isWithin(point, realPath) && !isMounted(table, point));
 }
@@ -88,7 +94,7 @@ function backingOf({ type, mountPoint }: FileSystem): PathStorage['backing'] {
   return KERNEL_TYPE.test(type) ? 'system' : NETWORK_TYPE.test(type) ? 'network' : 'disk';
 }
 
-/** The disks and shares that are mounted inside a folder. Those of containers are not among them. */
+/** The mount points of the disks and network shares inside a folder. Containers' own file systems are left out. */
 export function mountPointsBelow(table: MountTable, realPath: string): string[] {
   const isData = (each: FileSystem): boolean =>
     ['disk', 'network'].includes(backingOf(each)) && !/^(overlay|squashfs)$/.test(each.type);
@@ -100,7 +106,7 @@ export function hasStableInodes(fileSystem: FileSystem | undefined): boolean {
   return STABLE_INODE_TYPE.test(fileSystem?.type ?? '');
 }
 
-/** For a path that is there. */
+/** Says what kind of storage an existing path is on. */
 export function storageAt(table: MountTable, { kind, realPath }: FoundPath): PathStorage {
   if (kind === 'special') return { backing: 'system' };
   const fileSystem = fileSystemOf(table, realPath);
@@ -119,7 +125,7 @@ export function storageAt(table: MountTable, { kind, realPath }: FoundPath): Pat
 export interface FoundPath {
   /** `empty` is a folder with no file in or below it. `special` is a socket, a pipe or a device. */
   kind: (typeof KINDS)[number];
-  /** With links to folders followed. */
+  /** The path with symbolic links to folders resolved. */
   realPath: string;
   /** The inode's number and birth time, if they were asked for. */
   inode?: string | undefined;

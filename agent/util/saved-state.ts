@@ -2,7 +2,10 @@ import { open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { readFileIfThere, writePrivateFile } from '../../shared/util/fs.ts';
 
-/** The agent's disk. A write or a removal is whole and durable when it resolves. One file takes one write at a time. */
+/**
+ * The agent's folder in the data directory. A write or removal is atomic, and durable once it resolves. Callers must
+ * not write the same file twice at once.
+ */
 export interface SavedState {
   pathOf(file: string): string;
   read(file: string): Promise<string | undefined>;

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { TurnedAway } from '../../agent/connection/wire.ts';
+import { HandshakeRefused } from '../../agent/connection/wire.ts';
 import { encodeToken } from '../../shared/api/token.ts';
 import { Unreachable } from '../../shared/client/dial.ts';
 import { STREAM_WINDOW } from '../../shared/protocol/messages.ts';
@@ -28,7 +28,7 @@ describe('joining', () => {
     expect(it.log.lines.join()).not.toContain(secrets[0]);
   });
 
-  test('fails with the words of a refusal', async () => {
+  test('fails with the message of a refusal', async () => {
     const it = world();
     it.postJoin.mockRejectedValue(new Refusal('conflict', 'that name is taken'));
     await it.start();
@@ -72,7 +72,7 @@ describe('joining', () => {
 describe('the connection', () => {
   test('says hello with its facts and tasks, and a hung probe or engine delays it by two seconds at most', async () => {
     const it = await connected(task('a'));
-    expect(it.wires[0].sent[0].facts).toMatchObject({
+    expect(it.transports[0].sent[0].facts).toMatchObject({
       address: '10.0.0.5',
       fingerprint: { cpus: 2, engine: { reachable: true }, attributes: { 'engine.version': '20.10.24' } },
     });
@@ -80,12 +80,12 @@ describe('the connection', () => {
     it.engine.delayMs = () => 1e9;
     await it.start({ advertise: 'node.example' });
     await it.clock.advance(2000);
-    expect(it.wires[1].sent).toMatchObject([
+    expect(it.transports[1].sent).toMatchObject([
       { type: 'hello', epoch: 1, taskIds: ['a'], facts: { address: 'node.example' } },
     ]);
   });
 
-  test('beats on time and when probed, skips unknown messages, and writes nothing while idle', async () => {
+  test('sends heartbeats on time and when probed, skips unknown messages, and writes nothing while idle', async () => {
     const it = await connected(task('a'));
     const { writes } = it.state;
     for (let beat = 0; beat < 20; beat++) {
@@ -93,45 +93,45 @@ describe('the connection', () => {
       await it.say({ type: 'heartbeat' }, { type: 'from-the-future' }, { type: 'managers', managers: [] });
     }
     await it.say({ type: 'heartbeat', probe: true });
-    expect([it.wires[0].of('heartbeat').length, it.dials.length, it.state.writes]).toEqual([21, 1, writes]);
+    expect([it.transports[0].of('heartbeat').length, it.dials.length, it.state.writes]).toEqual([21, 1, writes]);
   });
 
-  test('tells of an engine outage once, and says goodbye without stopping a container or leaving a timer', async () => {
+  test('reports an engine outage once, and says goodbye without stopping a container or leaving a timer', async () => {
     const it = await connected(task('a'));
     await it.agent.stop();
-    expect(it.wires[0].sent.at(-1)).toEqual({ type: 'goodbye' });
+    expect(it.transports[0].sent.at(-1)).toEqual({ type: 'goodbye' });
     expect([it.engine.running(), it.clock.timers.size]).toEqual([['a'], 0]);
     await it.start({});
     await it.say(WELCOME, set([]));
     it.engine.goDown();
     await it.clock.advance(1900);
-    expect(it.wires[1].of('facts').map(({ facts }) => facts.fingerprint.engine.error)).toEqual([
+    expect(it.transports[1].of('facts').map(({ facts }) => facts.fingerprint.engine.error)).toEqual([
       'it closed the connection',
       'no socket',
     ]);
   });
 
-  test('is replaced by a fresh one when it stays quiet, though the first dials were lost', async () => {
+  test('is replaced by a new one when it stays silent, even if the first dials were lost', async () => {
     const it = await connected(task('a'));
     it.connect = (signal) => (it.clock.timeMs < 4000 ? never(signal) : undefined);
     await it.clock.advance(3999);
-    expect(it.wires.map(({ isOpen }) => isOpen)).toEqual([true]);
+    expect(it.transports.map(({ isOpen }) => isOpen)).toEqual([true]);
     await it.clock.advance(750);
-    expect(it.wires.map(({ isOpen }) => isOpen)).toEqual([false, true]);
+    expect(it.transports.map(({ isOpen }) => isOpen)).toEqual([false, true]);
     await it.say(WELCOME, set([task('a')]));
-    expect(it.wires[1].sent).toMatchObject([{ instance: 'run1' }, { reports: [{ id: 'a', up: true }] }]);
+    expect(it.transports[1].sent).toMatchObject([{ instance: 'run1' }, { reports: [{ id: 'a', up: true }] }]);
   });
 
-  test('is kept when it speaks before the fresh one is through', async () => {
+  test('is kept if it responds before the new one has connected', async () => {
     const it = await connected();
     it.connect = never;
     await it.clock.advance(3000);
     await it.say({ type: 'heartbeat' });
     expect(it.dials.slice(1).map(({ signal }) => signal.aborted)).toEqual([true, true]);
-    expect(it.wires[0].isOpen).toBe(true);
+    expect(it.transports[0].isOpen).toBe(true);
   });
 
-  test('is soon doubted again when it speaks after a silence but answers no heartbeat', async () => {
+  test('is soon raced again if it responds after a silence but answers no heartbeat', async () => {
     const it = await connected();
     it.connect = never;
     await it.clock.advance(3000);
@@ -144,13 +144,13 @@ describe('the connection', () => {
     const it = await connected();
     it.connect = () => it.clock.sleep(4000);
     await it.clock.advance(9000);
-    expect(it.wires.filter(({ isOpen }) => isOpen)).toEqual([it.wires[1]]);
+    expect(it.transports.filter(({ isOpen }) => isOpen)).toEqual([it.transports[1]]);
   });
 
   test('is tried at least every two seconds while no manager answers, and containers are restarted meanwhile', async () => {
     const it = await connected(task('a'));
     it.connect = () => Promise.reject(new Unreachable('refused'));
-    it.wires[0].listener.closed('reset');
+    it.transports[0].listener.closed('reset');
     it.engine.exit('demo_web.a.a', 1);
     await it.clock.advance(120_000);
     const gapsMs = it.dials.slice(1).map(({ atMs }, index) => atMs - it.dials[index].atMs);
@@ -171,7 +171,7 @@ describe('the connection', () => {
     await it.start({});
     await it.say(...messages);
     await it.clock.advance(2000);
-    expect(it.wires.map(({ isOpen }) => isOpen)).toEqual([false, false, true]);
+    expect(it.transports.map(({ isOpen }) => isOpen)).toEqual([false, false, true]);
     expect(it.engine.running()).toEqual(['a']);
   });
 
@@ -183,20 +183,20 @@ describe('the connection', () => {
     expect(it.saved().managers).toEqual(['m2:7373', 'm1:7373']);
   });
 
-  test('acts on a higher epoch only once that is on disk, and beats meanwhile', async () => {
+  test('acts on a higher epoch only once that is on disk, and sends heartbeats meanwhile', async () => {
     const it = await connected(task('a'));
     const { write } = it.state;
     it.state.write = (file, text) => it.clock.sleep(1500).then(() => write(file, text));
     await it.say(set([], { epoch: 2, sequence: 2 }), { type: 'heartbeat', probe: true });
     await it.clock.advance(1499);
-    expect([it.engine.running(), it.wires[0].of('heartbeat').length]).toEqual([['a'], 2]);
+    expect([it.engine.running(), it.transports[0].of('heartbeat').length]).toEqual([['a'], 2]);
     await it.clock.advance(1);
     expect([it.engine.running(), it.saved().epoch]).toEqual([[], 2]);
   });
 
-  test('is tried slowly, with one complaint, when the manager does not know the node', async () => {
+  test('is retried slowly, with one warning, when the manager does not know the node', async () => {
     const it = await connected(task('a'));
-    it.connect = (_signal, address) => Promise.reject(new TurnedAway(address, 401));
+    it.connect = (_signal, address) => Promise.reject(new HandshakeRefused(address, 401));
     await it.start({});
     await it.clock.advance(60_000);
     expect(it.dials).toHaveLength(10);
@@ -208,8 +208,8 @@ describe('the connection', () => {
     const it = await connected();
     const ids = Array.from({ length: 35_000 }, (_, index) => String(index).padStart(64, 'x'));
     await it.say(set(ids.map((id) => task(id, {}, { desired: 'shutdown' }))));
-    expect(it.wires[0].of('reports').flatMap(({ reports }) => reports)).toHaveLength(ids.length);
-    expect(it.wires[0].of('reports').length).toBeGreaterThan(4);
+    expect(it.transports[0].of('reports').flatMap(({ reports }) => reports)).toHaveLength(ids.length);
+    expect(it.transports[0].of('reports').length).toBeGreaterThan(4);
   });
 });
 
@@ -241,9 +241,9 @@ describe('a log stream', () => {
     const it = await connected(task('a'));
     it.engine.log = batches(STREAM_WINDOW + 1);
     await it.say(request);
-    expect([it.wires[0].of('output').length, it.wires[0].of('end')]).toEqual([STREAM_WINDOW, []]);
+    expect([it.transports[0].of('output').length, it.transports[0].of('end')]).toEqual([STREAM_WINDOW, []]);
     await it.say({ type: 'ack', stream: 7 });
-    expect(it.wires[0].sent.slice(-2)).toMatchObject([{ type: 'output' }, { type: 'end', stream: 7 }]);
+    expect(it.transports[0].sent.slice(-2)).toMatchObject([{ type: 'output' }, { type: 'end', stream: 7 }]);
   });
 
   test('stops reading when it is cancelled, and ends with an error for an unknown task', async () => {
@@ -255,6 +255,6 @@ describe('a log stream', () => {
     await it.say(request);
     await it.say({ type: 'cancel', stream: 7 }, { ...request, stream: 8, taskId: 'other' });
     expect(source.next().done).toBe(true);
-    expect(it.wires[0].of('end')).toEqual([{ type: 'end', stream: 8, error: 'the node does not have this task' }]);
+    expect(it.transports[0].of('end')).toEqual([{ type: 'end', stream: 8, error: 'the node does not have this task' }]);
   });
 });

@@ -10,7 +10,9 @@ const fenced = (id, container = {}, rest = {}) => task(id, container, { fenced: 
 const delta = (sequence, tasks, removed = []) => set(tasks, { full: false, sequence, removed });
 const savedIds = (it) => JSON.parse(it.state.files.get('assignments.json')).tasks.map(({ id }) => id);
 const lastReport = (it, id) =>
-  it.wires.flatMap((wire) => wire.of('reports').flatMap(({ reports }) => reports)).findLast((one) => one.id === id);
+  it.transports
+    .flatMap((transport) => transport.of('reports').flatMap(({ reports }) => reports))
+    .findLast((one) => one.id === id);
 
 async function fencing(...tasks) {
   const it = world();
@@ -27,13 +29,13 @@ async function powerCut(it) {
 }
 
 async function reconnect(it, ...messages) {
-  it.wires.at(-1).listener.closed('reset');
+  it.transports.at(-1).listener.closed('reset');
   await it.clock.advance(1000);
   await it.say(...messages);
   await it.clock.advance(50);
 }
 
-/** Gives a function that lets writes through again. */
+/** Returns a function that lets writes through again. */
 function holdWrites(it) {
   const { write } = it.state;
   let release = () => undefined;
@@ -140,14 +142,14 @@ describe('a fenced task', () => {
     },
   );
 
-  test('runs on while heartbeats are answered, whatever the calendar does', async () => {
+  test('keeps running while heartbeats are answered, however the wall clock jumps', async () => {
     const it = await fencing(fenced('a'));
     for (let beat = 0; beat < 20; beat++) {
       it.clock.nowMs = () => beat * 1e9;
       await it.clock.advance(1000);
       await it.say(ANSWER);
     }
-    expect([it.engine.calls.includes('stop a'), it.wires.length]).toEqual([false, 1]);
+    expect([it.engine.calls.includes('stop a'), it.transports.length]).toEqual([false, 1]);
   });
 
   test('is not started for the first time, nor restarted, without a manager', async () => {
@@ -187,7 +189,7 @@ describe('a fenced task', () => {
     expect(it.engine.running()).toEqual(['a', 'b']);
   });
 
-  test('is spared by a restarted agent that reaches a manager', async () => {
+  test('keeps running when a restarted agent reaches a manager', async () => {
     const it = await fencing(fenced('a'));
     await it.start({});
     await it.clock.advance(1000);
@@ -237,7 +239,7 @@ describe('a fenced task', () => {
     it.connect = () => Promise.reject(new Error('no route'));
     await it.clock.advance(5500);
     await it.say(ANSWER);
-    expect([it.wires[0].isOpen, it.engine.running()]).toEqual([false, []]);
+    expect([it.transports[0].isOpen, it.engine.running()]).toEqual([false, []]);
   });
 });
 

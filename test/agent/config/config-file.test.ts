@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { ConfigFile } from '../../../agent/config/config-file.ts';
-import { MAX_FILE_BYTES } from '../../../agent/config/text.ts';
+import { MAX_FILE_BYTES } from '../../../agent/util/host-files.ts';
 import { InputError } from '../../../shared/util/errors.ts';
 import { tree } from '../support/tree.ts';
 

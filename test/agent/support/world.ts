@@ -24,22 +24,22 @@ export const set = (tasks, fields = {}) => ({
   ...fields,
 });
 
-function fakeWire(address) {
-  const wire = {
+function fakeTransport(address) {
+  const transport = {
     address,
     localAddress: '10.0.0.5',
     sent: [],
     isOpen: true,
-    listen: (listener) => Object.assign(wire, { listener }),
+    listen: (listener) => Object.assign(transport, { listener }),
     send(text) {
       expect(text.length).toBeLessThan(MAX_AGENT_MESSAGE_BYTES);
-      wire.sent.push(readAgentMessage(text));
+      transport.sent.push(readAgentMessage(text));
     },
-    destroy: () => Object.assign(wire, { isOpen: false }),
-    end: async () => wire.destroy(),
-    of: (type) => wire.sent.filter((message) => message.type === type),
+    destroy: () => Object.assign(transport, { isOpen: false }),
+    end: async () => transport.destroy(),
+    of: (type) => transport.sent.filter((message) => message.type === type),
   };
-  return wire;
+  return transport;
 }
 
 export function world() {
@@ -57,17 +57,17 @@ export function world() {
     instance: 'run1',
     version: '0.1.0',
     postJoin: vi.fn(async (_credential, { name }) => ({ clusterId: 'c1', nodeId: 'id', name })),
-    wires: [],
+    transports: [],
     dials: [],
     connect: async () => undefined,
     async dial({ managers }, signal) {
       it.dials.push({ atMs: clock.timeMs, managers, signal });
       await it.connect(signal, managers[0]);
-      it.wires.push(fakeWire(managers[0]));
-      return it.wires.at(-1);
+      it.transports.push(fakeTransport(managers[0]));
+      return it.transports.at(-1);
     },
     say(...messages) {
-      for (const message of messages) it.wires.at(-1).listener.message(JSON.stringify(message));
+      for (const message of messages) it.transports.at(-1).listener.message(JSON.stringify(message));
       return clock.advance();
     },
     saved: () => JSON.parse(it.state.files.get('identity.json')),

@@ -2,11 +2,11 @@ import type { TaskReport } from '../../shared/model/task.ts';
 import { type AgentMessage, MAX_AGENT_MESSAGE_BYTES } from '../../shared/protocol/messages.ts';
 import type { Cancel, Clock } from '../../shared/util/clock.ts';
 
-/** Reports that follow a message this closely go out together. */
-const GATHER_MS = 10;
+/** Reports that arrive within this time of the last message are sent together. */
+const BATCH_MS = 10;
 const CHUNK_BYTES = MAX_AGENT_MESSAGE_BYTES / 4;
 
-/** Splits a list into runs whose sizes add up to `maxBytes` at most. An item that is larger goes alone. */
+/** Splits a list into chunks of at most `maxBytes` each. An item that is larger than that gets a chunk of its own. */
 export function* chunks<Item>(items: Item[], maxBytes: number, bytesOf: (item: Item) => number): Generator<Item[]> {
   let chunk: Item[] = [];
   let totalBytes = 0;
@@ -23,12 +23,12 @@ export function* chunks<Item>(items: Item[], maxBytes: number, bytesOf: (item: I
   if (chunk.length > 0) yield chunk;
 }
 
-/** Sends a lone report at once, and of a burst only the latest for each task. */
-export class ReportOutbox {
+/** Sends a single report at once, and batches a burst of them, keeping only the latest report for each task. */
+export class ReportBatcher {
   private readonly clock: Clock;
   private readonly send: (message: AgentMessage) => void;
   private readonly waiting = new Map<string, TaskReport>();
-  private cancelGather: Cancel | undefined;
+  private cancelBatch: Cancel | undefined;
 
   constructor(clock: Clock, send: (message: AgentMessage) => void) {
     this.clock = clock;
@@ -37,7 +37,7 @@ export class ReportOutbox {
 
   add(reports: TaskReport[]): void {
     for (const report of reports) this.waiting.set(report.id, report);
-    if (!this.cancelGather) this.flush();
+    if (!this.cancelBatch) this.flush();
   }
 
   flush(): void {
@@ -45,14 +45,14 @@ export class ReportOutbox {
     if (this.waiting.size === 0) return;
     const all = [...this.waiting.values()];
     this.waiting.clear();
-    this.cancelGather = this.clock.after(GATHER_MS, () => this.flush());
+    this.cancelBatch = this.clock.after(BATCH_MS, () => this.flush());
     for (const reports of chunks(all, CHUNK_BYTES, (report) => Buffer.byteLength(JSON.stringify(report)))) {
       this.send({ type: 'reports', reports });
     }
   }
 
   close(): void {
-    this.cancelGather?.();
-    this.cancelGather = undefined;
+    this.cancelBatch?.();
+    this.cancelBatch = undefined;
   }
 }

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { DIAL_TIMEOUT_MS, Dialler } from '../../../agent/connection/dialler.ts';
+import { DIAL_TIMEOUT_MS, Reconnector } from '../../../agent/connection/reconnector.ts';
 import { Life, Time } from '../../../scripts/sim/fakes/time.ts';
 
-/** Dials a manager that never answers, and gives the attempts so far. */
+/** Dials a manager that never answers, and returns the attempts so far. */
 async function attemptsAfter(durationMs, isReached) {
   const time = new Time();
   let attempts = 0;
@@ -12,13 +12,13 @@ async function attemptsAfter(durationMs, isReached) {
       if (isReached) reached();
       signal.addEventListener('abort', reject);
     });
-  const parts = { dial, clock: new Life(time), random: () => 0, credential() {}, onWire() {}, onFailure() {} };
-  new Dialler(parts).start();
+  const parts = { dial, clock: new Life(time), random: () => 0, credential() {}, onConnected() {}, onFailure() {} };
+  new Reconnector(parts).start();
   await time.pass(durationMs);
   return attempts;
 }
 
-test('an attempt whose packets may be lost is not waited for', async () => {
+test('a new attempt does not wait for one whose packets may have been lost', async () => {
   expect(await attemptsAfter(2100, false)).toBe(5);
 });
 

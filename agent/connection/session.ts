@@ -15,17 +15,17 @@ import type { Log } from '../../shared/util/log.ts';
 import type { TaskHooks } from '../hooks/runner.ts';
 import type { IdentityFile } from '../identity/identity.ts';
 import type { Reconciler } from '../reconciler/reconciler.ts';
-import { ReportOutbox } from './outbox.ts';
+import { ReportBatcher } from './report-batcher.ts';
 import { Streams } from './streams.ts';
 import type { Wire } from './wire.ts';
 
-/** Messages that may wait while an epoch is being saved. */
+/** How many messages may queue up while a new epoch is being written to disk. */
 const MAX_WAITING = 10_000;
 const MAX_UNANSWERED = 10_000;
 
 export type Refused = MessageOf<ManagerMessage, 'refused'>;
 
-export interface ConversationParts {
+export interface SessionParts {
   clock: Clock;
   log: Log;
   identity: IdentityFile;
@@ -39,39 +39,40 @@ export interface ConversationParts {
   facts(localAddress: string): NodeFacts;
 }
 
-export interface ConversationListener {
-  /** `isAnswer`: it shows that the manager hears the agent too. */
+export interface SessionListener {
+  /** A message or part of one has arrived. `isAnswer` means that it also proves that the manager hears the agent. */
   heard(isAnswer: boolean): void;
-  /** A full set has been taken. */
+  /** A full set of assignments has been applied. */
   synced(): void;
-  /** `isUnfit`: this manager is not one to follow, so others should be tried first. */
+  /** `isUnfit` means that this manager must not be followed, so other addresses should be tried first. */
   ended(cause: string, isUnfit: boolean): void;
   refused(refusal: Refused): void;
 }
 
-/** What one conversation leaves to the next. */
-export interface Memory {
-  /** Of the latest `network` message. */
+/** The state that one session passes on to the next. */
+export interface CarriedState {
+  /** The digest of the latest `network` message, and whether that message has taken effect. */
   network?: { digest: string | undefined; isApplied: boolean };
-  /** The latest, which may not be on disk yet. */
+  /** The latest store position that a manager sent. It may not be on disk yet. */
   position?: StorePosition;
   isSavingPosition?: boolean;
 }
 
+/** The manager belongs to another cluster, or a later leader has superseded it. */
 class UnfitManager extends Error {}
 
-/** The protocol on one wire, from `hello` to its end. */
-export class Conversation {
-  readonly wire: Wire;
-  /** Known once the manager has answered `hello`. */
+/** Speaks the agent protocol over one transport, from `hello` until the transport closes. */
+export class ManagerSession {
+  readonly transport: Wire;
+  /** Undefined until the manager has answered `hello`. */
   heartbeatMs: number | undefined;
-  private readonly parts: ConversationParts;
-  private readonly listener: ConversationListener;
-  private readonly memory: Memory;
-  private readonly outbox: ReportOutbox;
+  private readonly parts: SessionParts;
+  private readonly listener: SessionListener;
+  private readonly carried: CarriedState;
+  private readonly batcher: ReportBatcher;
   private readonly streams: Streams;
   private readonly waiting: ManagerMessage[] = [];
-  /** When `hello` and each heartbeat that has no answer yet was sent. Answers come in the same order. */
+  /** The send times of `hello` and the heartbeats that are still unanswered. Answers arrive in the same order. */
   private readonly askedAtMs: number[] = [];
   private fenceAfterMs: number | undefined;
   private sentFacts: NodeFacts;
@@ -79,26 +80,26 @@ export class Conversation {
   private cancelHeartbeat: Cancel | undefined;
   private isOver = false;
 
-  constructor(wire: Wire, parts: ConversationParts, memory: Memory, listener: ConversationListener) {
-    this.memory = memory;
-    this.wire = wire;
+  constructor(transport: Wire, parts: SessionParts, carried: CarriedState, listener: SessionListener) {
+    this.carried = carried;
+    this.transport = transport;
     this.parts = parts;
     this.listener = listener;
-    this.outbox = new ReportOutbox(parts.clock, (message) => this.send(message));
+    this.batcher = new ReportBatcher(parts.clock, (message) => this.send(message));
     this.streams = new Streams({
       tasks: parts.runtime,
       answer: (name, params, signal) => parts.taskHooks.answer(name, params, signal),
       clock: parts.clock,
       send: (message) => this.send(message),
-      drained: () => wire.drained?.(),
+      drained: () => transport.drained?.(),
     });
-    this.sentFacts = parts.facts(wire.localAddress);
+    this.sentFacts = parts.facts(transport.localAddress);
   }
 
   begin(): void {
     const { instance, version, identity, runtime } = this.parts;
     const { clusterId, epoch } = identity.current;
-    this.wire.listen({
+    this.transport.listen({
       message: (text) => this.receive(text),
       heard: () => this.isOver || this.listener.heard(false),
       closed: (cause) => this.fail(new Error(cause)),
@@ -109,41 +110,41 @@ export class Conversation {
       version,
       clusterId,
       epoch,
-      position: this.memory.position ?? identity.current.position,
+      position: this.carried.position ?? identity.current.position,
       facts: this.sentFacts,
       taskIds: runtime.taskIds(),
       containerNames: runtime.containerNames(),
-      networkDigest: this.memory.network?.isApplied ? this.memory.network.digest : undefined,
+      networkDigest: this.carried.network?.isApplied ? this.carried.network.digest : undefined,
     });
   }
 
   report(reports: TaskReport[]): void {
-    if (this.sequence !== undefined && !this.isOver) this.outbox.add(reports);
+    if (this.sequence !== undefined && !this.isOver) this.batcher.add(reports);
   }
 
   sendFactsIfChanged(): void {
-    const facts = this.parts.facts(this.wire.localAddress);
+    const facts = this.parts.facts(this.transport.localAddress);
     if (this.heartbeatMs === undefined || sameContent(facts, this.sentFacts)) return;
     this.sentFacts = facts;
     this.send({ type: 'facts', facts });
   }
 
   async sayGoodbye(): Promise<void> {
-    this.outbox.flush();
+    this.batcher.flush();
     this.send({ type: 'goodbye' });
-    this.fallSilent();
-    await this.wire.end();
+    this.stopSending();
+    await this.transport.end();
   }
 
   drop(): void {
-    this.fallSilent();
-    this.wire.destroy();
+    this.stopSending();
+    this.transport.destroy();
   }
 
-  private fallSilent(): void {
+  private stopSending(): void {
     this.isOver = true;
     this.cancelHeartbeat?.();
-    this.outbox.close();
+    this.batcher.close();
     this.streams.close();
   }
 
@@ -157,9 +158,10 @@ export class Conversation {
     if (this.isOver) return;
     const isQuestion = message.type === 'hello' || message.type === 'heartbeat';
     if (isQuestion && this.askedAtMs.length < MAX_UNANSWERED) this.askedAtMs.push(this.parts.runtime.lease.nowMs());
-    this.wire.send(JSON.stringify(message));
+    this.transport.send(JSON.stringify(message));
   }
 
+  /** Renews the lease from the time at which the oldest unanswered message was sent. */
   private answered(): void {
     const { runtime } = this.parts;
     const askedAtMs = this.askedAtMs.shift();
@@ -169,7 +171,7 @@ export class Conversation {
       throw new Error('it was silent for so long that its set of tasks may be out of date');
   }
 
-  /** What keeps the node alive is done here, and never waits behind a write to disk. */
+  /** Handles heartbeats at once, so that the node's liveness never waits for the disk. Other messages are queued. */
   private receive(text: string): void {
     if (this.isOver) return;
     try {
@@ -186,7 +188,7 @@ export class Conversation {
       } else if (message) {
         if (this.heartbeatMs === undefined) throw new Error(`it sent "${message.type}" before its welcome`);
         if (this.waiting.length >= MAX_WAITING) throw new Error('its messages come faster than the disk allows');
-        if (this.waiting.push(message) === 1) this.work().catch((error: unknown) => this.fail(error));
+        if (this.waiting.push(message) === 1) this.handleQueued().catch((error: unknown) => this.fail(error));
       }
     } catch (error) {
       this.fail(error);
@@ -209,7 +211,8 @@ export class Conversation {
     if (epoch < highest) throw new UnfitManager(`it has been superseded: its epoch is ${epoch}, below ${highest}`);
   }
 
-  private async work(): Promise<void> {
+  /** Handles queued messages in order. A higher epoch is saved before its message takes effect. */
+  private async handleQueued(): Promise<void> {
     const { identity } = this.parts;
     for (let message = this.waiting[0]; message && !this.isOver; message = this.waiting[0]) {
       if ('epoch' in message && message.epoch > identity.current.epoch) await identity.update({ epoch: message.epoch });
@@ -218,20 +221,20 @@ export class Conversation {
     }
   }
 
-  /** Tasks don't wait for this write, and a burst of messages shares one. */
+  /** Saves the position in the background, so that tasks don't wait for it. A burst of messages shares one write. */
   private async savePosition(position: StorePosition): Promise<void> {
-    const { memory } = this;
+    const { carried } = this;
     const { identity, log } = this.parts;
-    memory.position = position;
-    if (memory.isSavingPosition) return;
-    memory.isSavingPosition = true;
-    for (let saved: StorePosition | undefined; saved !== memory.position; ) {
-      saved = memory.position;
+    carried.position = position;
+    if (carried.isSavingPosition) return;
+    carried.isSavingPosition = true;
+    for (let saved: StorePosition | undefined; saved !== carried.position; ) {
+      saved = carried.position;
       await identity
         .update({ position: saved })
         .catch((error: unknown) => log.warn({}, `can't save how far the manager has got: ${messageOf(error)}`));
     }
-    memory.isSavingPosition = false;
+    carried.isSavingPosition = false;
   }
 
   private handle(message: ManagerMessage): void {
@@ -256,7 +259,7 @@ export class Conversation {
     const { taskHooks, log } = this.parts;
     this.refuseIfSuperseded(message.epoch);
     const network = { digest: message.digest, isApplied: false };
-    this.memory.network = network;
+    this.carried.network = network;
     taskHooks.followNetwork(message).then(
       () => {
         network.isApplied = true;
@@ -268,9 +271,9 @@ export class Conversation {
 
   private saveManagers(managers: string[]): void {
     const { identity, log } = this.parts;
-    // A manager behind NAT doesn't know the address by which this node reaches it.
+    // The address in use is saved too, because a manager behind NAT doesn't know how this node reaches it.
     identity
-      .update({ managers: usableAddresses([this.wire.address, ...managers]) })
+      .update({ managers: usableAddresses([this.transport.address, ...managers]) })
       .catch((error: unknown) => log.warn({}, `can't save the managers' addresses: ${messageOf(error)}`));
   }
 
@@ -282,7 +285,7 @@ export class Conversation {
     this.sequence = message.sequence;
     runtime.assign(message);
     if (!message.full) return;
-    this.outbox.add(runtime.reports());
+    this.batcher.add(runtime.reports());
     this.listener.synced();
   }
 }
