@@ -1,9 +1,10 @@
+// Lists the device nodes in /dev and the links to them, so that a service's `devices` can be matched to a node.
 import { isCommonDevicePath } from '../../shared/model/device-paths.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import type { HostFiles } from '../util/host-files.ts';
 import type { Probe } from './probe.ts';
 
-/** At 100 bytes each they fill a quarter of the largest message that a manager takes. */
+/** At about 100 bytes each, this many entries fill a quarter of the largest message that a manager accepts. */
 const MAX_ENTRIES = 10_000;
 const MAX_LINK_STEPS = 8;
 
@@ -24,7 +25,7 @@ async function list(files: HostFiles, maxEntries: number): Promise<Listing> {
     for (const entry of entries) {
       const path = `${folder}/${entry.name}`;
       if (isCommonDevicePath(path)) continue;
-      // A list that was cut short would make the rest look absent.
+      // Fail instead of truncating the list, which would make the remaining devices seem absent.
       if (++seen > maxEntries) throw new Error(`/dev has more than ${maxEntries} entries`);
       if (entry.isDirectory()) folders.push(path);
       else if (entry.isSymbolicLink()) listing.links.set(path, await files.linkTarget(path));
@@ -37,7 +38,7 @@ async function list(files: HostFiles, maxEntries: number): Promise<Listing> {
 function leadsToDevice(link: string, { nodes, links }: Listing): boolean {
   let path = links.get(link);
   for (let step = 0; path && step < MAX_LINK_STEPS; step++, path = links.get(path)) {
-    // The links in /dev/disk to loop devices come and go with each snap and mounted image.
+    // Links from /dev/disk to loop devices are left out: they come and go with each snap and mounted image.
     if (nodes.has(path) || (isCommonDevicePath(path) && !link.startsWith('/dev/disk/'))) return true;
   }
   return false;

@@ -1,22 +1,23 @@
+// The part of the fingerprint that describes the Docker engine.
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { EngineFacts, EngineStatus } from '../docker/engine.ts';
-import { platformOf } from './platform.ts';
-import { cut, knownFacts, numbersOf, sortedSet } from './probe.ts';
+import { knownFacts, numbersOf, sortedSet, truncate } from './probe.ts';
+import { platformOf } from './system.ts';
 
-/** The platform is among them because a 64-bit kernel may have a 32-bit engine. */
+/** The platform is unknown too until the engine answers, because a 64-bit kernel may run a 32-bit engine. */
 export const ENGINE_NOT_SEEN: Fingerprint = {
   unknown: ['attributes.engine.', 'drivers', 'engineLabels', 'platform', 'plugins'],
 };
 
 function names(all: string[] = []): string[] {
-  return sortedSet(all.map(cut));
+  return sortedSet(all.map(truncate));
 }
 
 function seen(facts: EngineFacts): Fingerprint {
   const { version, labels, os, arch, plugins, runtimes, insecureRegistries, mirrors, lans } = facts;
   return {
-    engine: { reachable: true, insecureRegistries: names(insecureRegistries), mirrors: mirrors?.map(cut) ?? [] },
-    engineLabels: Object.fromEntries(Object.entries(labels).map(([key, value]) => [cut(key), cut(value)])),
+    engine: { reachable: true, insecureRegistries: names(insecureRegistries), mirrors: mirrors?.map(truncate) ?? [] },
+    engineLabels: Object.fromEntries(Object.entries(labels).map(([key, value]) => [truncate(key), truncate(value)])),
     attributes: knownFacts({ 'engine.version': numbersOf(version) }),
     platform: platformOf(os, arch),
     drivers: Object.fromEntries(
@@ -27,12 +28,12 @@ function seen(facts: EngineFacts): Fingerprint {
   };
 }
 
-/** An outage keeps the facts from `before`, so that it doesn't make constraints on them fail. */
+/** During an outage the facts in `before` are kept, so that constraints on them don't start to fail. */
 export function engineFingerprint(status: EngineStatus, before: Fingerprint): Fingerprint {
   if (status.reachable) return seen(status.facts);
   return {
     ...before,
-    engine: { ...before.engine, reachable: false, error: cut(status.error) },
+    engine: { ...before.engine, reachable: false, error: truncate(status.error) },
     drivers: { ...before.drivers, docker: { detected: before.drivers?.docker?.detected ?? false, healthy: false } },
   };
 }

@@ -16,19 +16,19 @@ export interface FingerprinterParts {
   onChange(): void;
 }
 
-interface Watched {
+interface ProbeState {
   name: string;
   probe: Probe;
   lastSeen: Fingerprint;
   isKnown: boolean;
   warnings: string[];
-  /** Set until the probe itself returns, so that one that hangs is never started twice. It resolves by the deadline. */
+  /** Set until the probe returns, so that a hung probe is never started twice. The promise resolves by the deadline. */
   run?: Promise<void> | undefined;
   isDueAgain?: boolean;
   cancelDeadline?: Cancel;
 }
 
-/** Of two devices with one id the later stays, which is the config file's. */
+/** If two devices have the same id, the later one wins. The config file's devices come last. */
 function merge(parts: Fingerprint[]): Fingerprint {
   const devices = new Map(parts.flatMap((part) => part.devices ?? []).map((device) => [device.id, device]));
   const unknown = sortedSet(parts.flatMap((part) => part.unknown ?? []));
@@ -41,16 +41,19 @@ function merge(parts: Fingerprint[]): Fingerprint {
   };
 }
 
-/** Gathers facts as they come, so that a probe that fails or hangs costs only its own. */
+/**
+ * Runs the probes and combines their facts into the node's fingerprint. Each probe has its own deadline, so one that
+ * fails or hangs makes only its own facts unknown.
+ */
 export class Fingerprinter {
   private readonly parts: FingerprinterParts;
-  private readonly watched: Watched[];
+  private readonly states: ProbeState[];
   private engine = ENGINE_NOT_SEEN;
   private isStopped = false;
 
   constructor(parts: FingerprinterParts) {
     this.parts = parts;
-    this.watched = Object.entries(parts.probes).map(([name, probe]) => ({
+    this.states = Object.entries(parts.probes).map(([name, probe]) => ({
       name,
       probe,
       lastSeen: {},
@@ -60,21 +63,21 @@ export class Fingerprinter {
   }
 
   current(): Fingerprint {
-    const found = this.watched.map(({ probe, lastSeen, isKnown }) =>
+    const found = this.states.map(({ probe, lastSeen, isKnown }) =>
       isKnown ? lastSeen : { ...lastSeen, unknown: probe.covers },
     );
     const host = found.find((part) => part.platform)?.platform;
     const { platform: engine = host } = this.engine;
-    // The engine decides which images run: Raspberry Pi OS has a 32-bit one on a 64-bit kernel. Only the host knows
-    // the variant.
+    // The engine's platform decides which images run: Raspberry Pi OS has a 32-bit engine on a 64-bit kernel. If the
+    // two agree, the host's is used, because only the host knows the CPU variant.
     const platform = host?.os === engine?.os && host?.arch === engine?.arch ? host : engine;
     return { ...merge([...found, this.engine]), platform };
   }
 
-  /** Resolves when each has answered, failed or run out of time. */
+  /** Runs the probes, and resolves when each has answered, failed or timed out. */
   async probe(which: 'all' | 'cheap' = 'all'): Promise<void> {
-    const due = this.watched.filter(({ probe }) => which === 'all' || probe.isCheap);
-    await Promise.all(due.map((watched) => this.start(watched)));
+    const due = this.states.filter(({ probe }) => which === 'all' || probe.isCheap);
+    await Promise.all(due.map((state) => this.start(state)));
   }
 
   noteEngine(status: EngineStatus): void {
@@ -85,44 +88,44 @@ export class Fingerprinter {
 
   stop(): void {
     this.isStopped = true;
-    for (const { cancelDeadline } of this.watched) cancelDeadline?.();
+    for (const { cancelDeadline } of this.states) cancelDeadline?.();
   }
 
-  private start(watched: Watched): Promise<void> | undefined {
+  private start(state: ProbeState): Promise<void> | undefined {
     if (this.isStopped) return undefined;
-    // The run under way may have begun before the change that this one is for.
-    watched.isDueAgain = watched.run !== undefined;
-    watched.run ??= new Promise((resolve) => {
+    // A run in progress may have begun before the change that caused this call, so run the probe again after it.
+    state.isDueAgain = state.run !== undefined;
+    state.run ??= new Promise((resolve) => {
       const fail = (cause: string): void =>
-        this.note(watched, undefined, [`the ${watched.name} probe failed, so its facts are unknown: ${cause}`]);
-      watched.cancelDeadline = this.parts.clock.after(PROBE_TIMEOUT_MS, () => {
+        this.record(state, undefined, [`the ${state.name} probe failed, so its facts are unknown: ${cause}`]);
+      state.cancelDeadline = this.parts.clock.after(PROBE_TIMEOUT_MS, () => {
         fail(`no answer within ${formatDuration(PROBE_TIMEOUT_MS)}`);
         resolve();
       });
       const warnings: string[] = [];
-      void watched.probe
+      void state.probe
         .find((message) => warnings.push(message))
         .then(
-          (found) => this.note(watched, found, warnings),
+          (found) => this.record(state, found, warnings),
           (error: unknown) => fail(messageOf(error)),
         )
         .finally(() => {
-          watched.cancelDeadline?.();
-          watched.run = undefined;
-          resolve(watched.isDueAgain ? this.start(watched) : undefined);
+          state.cancelDeadline?.();
+          state.run = undefined;
+          resolve(state.isDueAgain ? this.start(state) : undefined);
         });
     });
-    return watched.run;
+    return state.run;
   }
 
-  private note(watched: Watched, found: Fingerprint | undefined, warnings: string[]): void {
+  private record(state: ProbeState, found: Fingerprint | undefined, warnings: string[]): void {
     if (this.isStopped) return;
-    const told = new Set(watched.warnings);
-    for (const message of warnings) if (!told.has(message)) this.parts.warn(message, watched.name);
-    const isSame = found ? watched.isKnown && sameContent(found, watched.lastSeen) : !watched.isKnown;
-    watched.warnings = warnings;
-    watched.isKnown = found !== undefined;
-    watched.lastSeen = found ?? watched.lastSeen;
+    const logged = new Set(state.warnings);
+    for (const message of warnings) if (!logged.has(message)) this.parts.warn(message, state.name);
+    const isSame = found ? state.isKnown && sameContent(found, state.lastSeen) : !state.isKnown;
+    state.warnings = warnings;
+    state.isKnown = found !== undefined;
+    state.lastSeen = found ?? state.lastSeen;
     if (!isSame) this.parts.onChange();
   }
 }

@@ -6,7 +6,9 @@ import type { HostFiles } from '../util/host-files.ts';
 import { isWithin, parseFstab, parseMountInfo } from '../util/mount-table.ts';
 import type { Probe } from './probe.ts';
 
-/** The mount points of /etc/fstab that are bare folders now. An automount point is mounted when a task opens it. */
+/**
+ * The mount points in /etc/fstab that have nothing mounted. An automount point isn't one: it mounts when it is used.
+ */
 async function bareMountPoints(files: HostFiles): Promise<string[]> {
   const mounted = parseMountInfo((await files.text('/proc/self/mountinfo')) ?? '').map(({ mountPoint }) => mountPoint);
   if (mounted.length === 0) return [];
@@ -15,6 +17,7 @@ async function bareMountPoints(files: HostFiles): Promise<string[]> {
   );
 }
 
+/** Reports the config file's host volumes whose paths exist. */
 export function hostVolumesProbe(files: HostFiles, declared: () => AgentConfig['host_volumes']): Probe {
   return {
     covers: ['hostVolumes'],
@@ -24,17 +27,17 @@ export function hostVolumesProbe(files: HostFiles, declared: () => AgentConfig['
       const unknown: string[] = [];
       const volumes = Object.entries(declared() ?? {});
       const bare = volumes.length > 0 ? await bareMountPoints(files) : [];
-      // One at a time: each look at a dead NFS mount takes one of the process's four file threads for good.
+      // Check one at a time: each `stat` of a dead NFS mount blocks one of Node's four file threads for good.
       for (const [name, { path, read_only: readOnly = false }] of volumes) {
         const isThere = await files.has(path).catch((error: unknown) => {
-          // The engine mounts it as root, whoever the agent is.
+          // The engine mounts the path as root, so it doesn't matter that the agent can't read it.
           if (hasCode(error, 'EACCES')) return true;
           warn(`the state of host volume ${name} is unknown: ${messageOf(error)}`);
           unknown.push(`hostVolumes.${name}`);
           return true;
         });
         const point = isThere && bare.find((each) => isWithin(each, path));
-        // As unknown, it takes no new task, which would find it empty, and evicts none.
+        // An unknown volume gets no new task, which would find it empty, and its current tasks aren't evicted.
         if (point) {
           warn(`host volume ${name} takes no new task: nothing is mounted at ${point}`);
           unknown.push(`hostVolumes.${name}`);

@@ -1,29 +1,31 @@
 import type { Fingerprint } from '../../shared/model/node.ts';
 
-/** Tells the user of something amiss. It is logged once, however many runs in a row repeat it. */
+/** Tells the user about a problem. The message is logged once, however many consecutive runs repeat it. */
 export type Warn = (message: string) => void;
 
-/** Finds some of the facts of a host. None may differ between two runs on an unchanged host. */
+/** Finds some of a host's facts. On an unchanged host, every run must give the same result. */
 export interface Probe {
-  /** Its facts, as prefixes of their paths. They are unknown until it answers, and while it fails or hangs. */
+  /** The path prefixes of the probe's facts. These facts are unknown until it answers, and while it fails or hangs. */
   covers: string[];
-  /** It runs every few seconds, and not only on the schedule. */
+  /** A cheap probe runs every few seconds, as well as on the probe schedule. */
   isCheap?: boolean;
-  /** What it leaves out is absent, so a probe that can't tell must throw. */
+  /** A fact that is left out counts as absent from the host, so a probe that can't tell must throw. */
   find(warn: Warn): Promise<Fingerprint>;
 }
 
-/** `6.1.0` of `6.1.0-18-arm64`. */
+/** Extracts the version number: `6.1.0` from `6.1.0-18-arm64`. */
 export function numbersOf(version: string | undefined): string | undefined {
   return /\d+(\.\d+)*/.exec(version ?? '')?.[0];
 }
 
-/** Leaves out what is empty, and cuts what would make the manager refuse the whole message. */
+/** Drops empty facts, and truncates any that are long enough to make the manager refuse the whole message. */
 export function knownFacts(facts: Record<string, string | undefined>): Record<string, string> {
-  return Object.fromEntries(Object.entries(facts).flatMap(([key, value]) => (value ? [[cut(key), cut(value)]] : [])));
+  return Object.fromEntries(
+    Object.entries(facts).flatMap(([key, value]) => (value ? [[truncate(key), truncate(value)]] : [])),
+  );
 }
 
-export function cut(fact: string): string {
+export function truncate(fact: string): string {
   return fact.slice(0, 8192);
 }
 

@@ -1,34 +1,26 @@
+// The list of probes that an agent runs. To add a fact, write a Probe and list it in `hostProbes`.
 import { machine, release, type } from 'node:os';
 import type { AgentConfig } from '../config/schema.ts';
 import { HostFiles } from '../util/host-files.ts';
-import { bridgeProbe } from './bridge.ts';
-import { cniProbe } from './cni.ts';
-import { cpuProbe } from './cpu.ts';
-import { askCpuModel, cpuModelProbe } from './cpu-model.ts';
-import { declaredDevicesProbe } from './declared-devices.ts';
 import { devicePathsProbe } from './device-paths.ts';
-import { diskProbe } from './disk.ts';
+import { declaredDevicesProbe, renderNodesProbe, serialProbe } from './devices.ts';
 import { PROBE_TIMEOUT_MS } from './fingerprinter.ts';
 import { hostVolumesProbe } from './host-volumes.ts';
-import { type Kernel, kernelProbe } from './kernel.ts';
-import { memoryProbe } from './memory.ts';
-import { NvidiaProbe } from './nvidia/index.ts';
-import { Program } from './nvidia/program.ts';
-import { osProbe } from './os.ts';
-import { platformProbe } from './platform.ts';
+import { bridgeProbe, cniProbe } from './networks.ts';
+import { NvidiaProbe } from './nvidia/probe.ts';
+import { NvidiaSmi } from './nvidia/smi.ts';
 import type { Probe } from './probe.ts';
-import { renderNodesProbe } from './render-nodes.ts';
-import { serialProbe } from './serial.ts';
-import { virtualProbe } from './virtual.ts';
+import { askCpuModel, cpuModelProbe, cpuProbe, diskProbe, memoryProbe } from './resources.ts';
+import { type Kernel, kernelProbe, osProbe, platformProbe, virtualProbe } from './system.ts';
 
-/** Twice a probe's deadline: an answer that comes late still makes the facts known again. */
+/** Twice a probe's deadline, so that a late answer can still make the facts known again. */
 const NVIDIA_KILL_AFTER_MS = 2 * PROBE_TIMEOUT_MS;
 
-/** All that the probes know of the world, so that a test can make one up. */
+/** Everything that the probes read from the host, so that a test can supply its own. */
 export interface Host {
   files: HostFiles;
   kernel: Kernel;
-  nvidiaSmi: Program;
+  nvidiaSmi: NvidiaSmi;
   askCpuModel(): Promise<string>;
 }
 
@@ -36,8 +28,8 @@ export function thisHost(): Host {
   return {
     files: new HostFiles('/'),
     kernel: { name: type().toLowerCase(), release: release(), machine: machine() },
-    // WSL keeps it in a folder that is not on root's PATH.
-    nvidiaSmi: new Program(['nvidia-smi', '/usr/lib/wsl/lib/nvidia-smi'], NVIDIA_KILL_AFTER_MS),
+    // WSL keeps nvidia-smi in a folder that isn't in root's PATH.
+    nvidiaSmi: new NvidiaSmi(['nvidia-smi', '/usr/lib/wsl/lib/nvidia-smi'], NVIDIA_KILL_AFTER_MS),
     askCpuModel,
   };
 }

@@ -1,11 +1,11 @@
 import { basename } from 'node:path';
 import type { DeviceUsage, Gpu } from '../../shared/protocol/usage.ts';
-import type { Program } from '../fingerprint/nvidia/program.ts';
+import type { NvidiaSmi } from '../fingerprint/nvidia/smi.ts';
 import type { HostFiles } from '../util/host-files.ts';
 
 const QUERY = ['--query-gpu=uuid,memory.used,utilization.gpu', '--format=csv,noheader,nounits'];
 
-/** `[N/A]` and its like are unknown, never zero. */
+/** A value that isn't a number, such as `[N/A]`, is left out and never reported as zero. */
 function usageOf(id: string, memory: { amount: string | undefined; unitBytes: number }, percent = ''): DeviceUsage {
   const isNumber = (text = ''): boolean => /^\d{1,15}$/.test(text);
   return {
@@ -15,7 +15,7 @@ function usageOf(id: string, memory: { amount: string | undefined; unitBytes: nu
   };
 }
 
-async function nvidiaUsage(program: Pick<Program, 'run'>, gpus: Gpu[]): Promise<DeviceUsage[]> {
+async function nvidiaUsage(program: Pick<NvidiaSmi, 'run'>, gpus: Gpu[]): Promise<DeviceUsage[]> {
   if (gpus.length === 0) return [];
   const rows = ((await program.run(QUERY))?.stdout ?? '').split('\n').map((line) => line.trim().split(/, */));
   return gpus.flatMap(({ id }) => {
@@ -30,9 +30,12 @@ async function amdUsage(files: HostFiles, { id }: Gpu): Promise<DeviceUsage[]> {
   return [usageOf(id, { amount, unitBytes: 1 }, await files.text(`${folder}/gpu_busy_percent`))];
 }
 
-/** A card that can't be read is left out, so that the rest of the host still shows. The fingerprint tells of its fault. */
+/**
+ * Reads the usage of each GPU. A GPU that can't be read is left out, so that the rest of the host's usage is still
+ * reported. The fingerprint reports that GPU's fault.
+ */
 export async function gpuUsage(
-  { files, nvidiaSmi }: { files: HostFiles; nvidiaSmi: Pick<Program, 'run'> },
+  { files, nvidiaSmi }: { files: HostFiles; nvidiaSmi: Pick<NvidiaSmi, 'run'> },
   gpus: Gpu[],
 ): Promise<DeviceUsage[]> {
   const of = (vendor: string): Gpu[] => gpus.filter((gpu) => gpu.vendor === vendor);

@@ -4,7 +4,10 @@ import type { Gpu, Usage } from '../../shared/protocol/usage.ts';
 import { type Host, thisHost } from '../fingerprint/probes.ts';
 import { gpuUsage } from './gpus.ts';
 
-/** A shorter span holds too few of the kernel's ticks, and an average over a longer one says little of now. */
+/**
+ * Limits on the time that CPU usage is averaged over: a shorter one has too few kernel ticks, a longer one is out of
+ * date.
+ */
 const MIN_SPAN_MS = 250;
 const MAX_SPAN_MS = 120_000;
 
@@ -26,7 +29,7 @@ function readTicks(): Ticks {
   return ticks;
 }
 
-/** Reads what the host uses. It does nothing between readings. */
+/** Measures the host's CPU, memory and GPU usage on request. It does no work between requests. */
 export class Meter {
   private readonly host: Host = thisHost();
   private last: Ticks | undefined;
@@ -41,7 +44,7 @@ export class Meter {
     await sleep(Math.max(0, from.atMs + MIN_SPAN_MS - performance.now()));
     const to = readTicks();
     this.last = to;
-    // The sums go down when a CPU is taken offline.
+    // The tick counts go down when a CPU is taken offline, so the share is clamped.
     const share = Math.min(1, Math.max(0, (to.busy - from.busy) / (to.all - from.all) || 0));
     return { cpus: Math.round(share * to.count * 1000) / 1000, totalCpus: to.count };
   }

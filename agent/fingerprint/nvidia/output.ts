@@ -1,7 +1,8 @@
+// Parses the output of nvidia-smi.
 const UUID = /^(GPU-)?[0-9a-f][\w-]{3,63}$/i;
 const MAX_LINE_LENGTH = 1000;
 
-/** One line of `--query-gpu`. A value that the card did not give is left out. */
+/** One row of `--query-gpu`. A value that the GPU did not give is undefined. */
 export interface Card {
   uuid: string;
   index: string;
@@ -9,7 +10,7 @@ export interface Card {
   memoryMib: number | undefined;
   driverVersion: string | undefined;
   computeCapability: string | undefined;
-  /** It has no memory of its own to report, rather than failing to report it. */
+  /** The GPU has no memory of its own, as opposed to having failed to report its memory. */
   lacksMemory: boolean;
   isMig: boolean | undefined;
   needsReset: boolean;
@@ -25,7 +26,7 @@ function linesOf(text: string): string[] {
   return text.split(/\r?\n/).filter((line) => line.length <= MAX_LINE_LENGTH);
 }
 
-/** `fields` ends in `name`, which may hold commas. Error lines come between the rows, and are skipped. */
+/** The last of `fields` must be `name`, whose value may contain commas. Error lines between the rows are skipped. */
 export function readCards(csv: string, fields: string[]): Card[] {
   return linesOf(csv).flatMap((line) => {
     const cells = line.split(',');
@@ -52,7 +53,7 @@ export function readCards(csv: string, fields: string[]): Card[] {
   });
 }
 
-/** From `-L`: each card's MIG slices, by the card's UUID. */
+/** Parses the output of `-L` into each GPU's MIG slices, by the GPU's UUID. */
 export function readSlices(listing: string): Map<string, Slice[]> {
   const cards = new Map<string, Slice[]>();
   let slices: Slice[] = [];
@@ -69,8 +70,8 @@ export function readSlices(listing: string): Map<string, Slice[]> {
 }
 
 /**
- * From `-q -x`: the memory of each slice of a card, by its index. The compute instances of one GPU instance each
- * report all of the memory that they share, so it is divided between them.
+ * Parses the output of `-q -x` into the memory of each of a GPU's slices, by slice index. The compute instances of one
+ * GPU instance each report all the memory that they share, so that amount is divided between them.
  */
 export function readSliceMemoryMib(xml: string, cardUuid: string): Map<string, number> {
   const card = xml.split('<gpu ').find((part) => part.includes(`<uuid>${cardUuid}</uuid>`)) ?? '';

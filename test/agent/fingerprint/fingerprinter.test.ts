@@ -1,9 +1,9 @@
 import { cpus, release, totalmem } from 'node:os';
 import { expect, test, vi } from 'vitest';
 import { Fingerprinter, PROBE_TIMEOUT_MS } from '../../../agent/fingerprint/fingerprinter.ts';
-import { platformProbe } from '../../../agent/fingerprint/platform.ts';
 import { hostProbes, thisHost } from '../../../agent/fingerprint/probes.ts';
 import { cronSchedule } from '../../../agent/fingerprint/schedule.ts';
+import { platformProbe } from '../../../agent/fingerprint/system.ts';
 import { Fingerprint } from '../../../shared/model/node.ts';
 import { eventually } from '../../support/eventually.ts';
 import { FakeClock } from '../support/fakes.ts';

@@ -2,8 +2,8 @@ import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import fc from 'fast-check';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { NvidiaProbe } from '../../../agent/fingerprint/nvidia/index.ts';
-import { Program } from '../../../agent/fingerprint/nvidia/program.ts';
+import { NvidiaProbe } from '../../../agent/fingerprint/nvidia/probe.ts';
+import { NvidiaSmi } from '../../../agent/fingerprint/nvidia/smi.ts';
 import { Fingerprint } from '../../../shared/model/node.ts';
 import { eventually } from '../../support/eventually.ts';
 import { find, tree } from '../support/tree.ts';
@@ -25,7 +25,7 @@ const card = (index, fields = {}) => ({
 function machine() {
   const host = tree();
   host.write({ '/nvidia-smi': { script: `exec "${process.execPath}" "${STAND_IN}" "${host.root}/answer" "$@"` } });
-  const probe = new NvidiaProbe(host.files, new Program([`${host.root}/absent`, `${host.root}/nvidia-smi`], 20_000));
+  const probe = new NvidiaProbe(host.files, new NvidiaSmi([`${host.root}/absent`, `${host.root}/nvidia-smi`], 20_000));
   async function answer(script) {
     host.write({ '/answer': JSON.stringify(script) });
     return (await find(probe)).devices;
@@ -149,16 +149,16 @@ test('MIG slices stand in place of their card, and memory that they share is cou
 test('a program that hangs is killed with its children, and may then be run again', async () => {
   const { root, write } = tree();
   write({ '/hangs': { script: '[ "$1" = ok ] && exit; sleep 600 & wait' } });
-  const program = new Program([`${root}/hangs`], 500);
+  const program = new NvidiaSmi([`${root}/hangs`], 500);
   await expect(program.run([])).rejects.toThrow('did not answer within 500ms');
   expect(await eventually(() => program.run(['ok']))).toMatchObject({ exitCode: 0 });
 });
 
-test('one that outlives its kill is not waited for, and no other starts while it lives', async () => {
+test('an nvidia-smi that survives its kill is not waited for, and no other starts while it lives', async () => {
   const { root, write } = tree();
-  // No test can sleep in a driver. A process outside the killed group that holds the pipes looks the same.
+  // A test can't hang inside a driver. A process outside the killed group that holds the pipes has the same effect.
   write({ '/stuck': { script: `[ "$1" = ok ] && exit; setsid sh -c 'echo $$ >${root}/pid; exec sleep 60'` } });
-  const program = new Program([`${root}/stuck`], 2000);
+  const program = new NvidiaSmi([`${root}/stuck`], 2000);
   await expect(program.run([])).rejects.toThrow('did not answer');
   const pid = Number(readFileSync(`${root}/pid`, 'utf8'));
   await expect(program.run(['ok']))
@@ -168,7 +168,7 @@ test('one that outlives its kill is not waited for, and no other starts while it
 });
 
 test('output without end is cut off', async () => {
-  await expect(new Program(['yes'], 20_000).run([])).rejects.toThrow('printed more than 4 MiB');
+  await expect(new NvidiaSmi(['yes'], 20_000).run([])).rejects.toThrow('printed more than 4 MiB');
 });
 
 test('garbage gives a failure or valid devices, and never loses a card or its memory', async () => {
@@ -203,7 +203,7 @@ test("the program gets the operator's variables, and none of the agent's own", a
   vi.stubEnv('BERTH_JOIN', 'a token');
   vi.stubEnv('LD_LIBRARY_PATH', '/usr/lib/wsl/lib');
   onTestFinished(() => vi.unstubAllEnvs());
-  const { stdout } = await new Program(['env'], 20_000).run([]);
+  const { stdout } = await new NvidiaSmi(['env'], 20_000).run([]);
   expect(stdout.split('\n').filter((line) => /^(BERTH_|LD_LIBRARY_PATH)/.test(line))).toEqual([
     'LD_LIBRARY_PATH=/usr/lib/wsl/lib',
   ]);

@@ -1,16 +1,11 @@
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { bridgeProbe } from '../../../agent/fingerprint/bridge.ts';
-import { cniProbe } from '../../../agent/fingerprint/cni.ts';
-import { cpuProbe } from '../../../agent/fingerprint/cpu.ts';
-import { declaredDevicesProbe } from '../../../agent/fingerprint/declared-devices.ts';
 import { devicePathsProbe } from '../../../agent/fingerprint/device-paths.ts';
+import { declaredDevicesProbe, renderNodesProbe, serialProbe } from '../../../agent/fingerprint/devices.ts';
 import { hostVolumesProbe } from '../../../agent/fingerprint/host-volumes.ts';
-import { memoryProbe } from '../../../agent/fingerprint/memory.ts';
-import { osProbe } from '../../../agent/fingerprint/os.ts';
-import { renderNodesProbe } from '../../../agent/fingerprint/render-nodes.ts';
-import { serialProbe } from '../../../agent/fingerprint/serial.ts';
-import { virtualProbe } from '../../../agent/fingerprint/virtual.ts';
+import { bridgeProbe, cniProbe } from '../../../agent/fingerprint/networks.ts';
+import { cpuProbe, memoryProbe } from '../../../agent/fingerprint/resources.ts';
+import { osProbe, virtualProbe } from '../../../agent/fingerprint/system.ts';
 import { find, tree } from '../support/tree.ts';
 
 const MIB = 1024 ** 2;

@@ -2,18 +2,21 @@ import type { Device, Fingerprint } from '../../../shared/model/node.ts';
 import type { HostFiles } from '../../util/host-files.ts';
 import { knownFacts, type Probe, type Warn } from '../probe.ts';
 import { type Card, readCards, readSliceMemoryMib, readSlices, type Slice } from './output.ts';
-import type { Answer, Program } from './program.ts';
+import type { NvidiaSmi, SmiResult } from './smi.ts';
 
 const NEEDED = ['index', 'uuid', 'memory.total', 'driver_version'];
-/** Older programs refuse some of these. The temperature is asked only because a card that needs a reset says so there. */
+/**
+ * Older versions of nvidia-smi refuse some of these. The temperature is requested only because a GPU that needs a reset
+ * says so in that field.
+ */
 const OPTIONAL = ['compute_cap', 'mig.mode.current', 'gpu_recovery_action', 'temperature.gpu'];
 const MAX_CARDS = 256;
 const MAX_SLICES_PER_CARD = 64;
 
-function failureOf(answer: Answer | undefined): Error {
-  if (!answer) return new Error("there is an NVIDIA driver, but nvidia-smi can't be found");
-  const words = `${answer.stdout}\n${answer.stderr}`.trim().split('\n', 1)[0]?.slice(0, 300);
-  return new Error(`nvidia-smi exited with ${answer.exitCode}: ${words || 'it printed nothing'}`);
+function failureOf(result: SmiResult | undefined): Error {
+  if (!result) return new Error("there is an NVIDIA driver, but nvidia-smi can't be found");
+  const output = `${result.stdout}\n${result.stderr}`.trim().split('\n', 1)[0]?.slice(0, 300);
+  return new Error(`nvidia-smi exited with ${result.exitCode}: ${output || 'it printed nothing'}`);
 }
 
 function mib(amount: number | undefined): string | undefined {
@@ -32,7 +35,9 @@ function deviceOf(card: Card, own: { id: string; suffix?: string; attributes: No
   };
 }
 
-/** Unified memory is the host's, and is in `memoryBytes` already. As the card's too it would be given out twice. */
+/**
+ * Unified memory isn't reported for the GPU: it is already in the host's `memoryBytes`, and would be given out twice.
+ */
 function wholeCard(card: Card): Device {
   const unified = card.lacksMemory && !card.memoryMib ? 'true' : undefined;
   const attributes = { index: card.index, memory: mib(card.memoryMib), unified_memory: unified };
@@ -49,20 +54,23 @@ function sliceOf(card: Card, { uuid, index, profile }: Slice, memoryMib: number 
   return deviceOf(card, { id: uuid, suffix: ` MIG ${profile}`, attributes });
 }
 
-/** A value that fails to read for a moment must not look like a card without it. */
+/**
+ * Keeps the last known value of each field that could not be read this time, so that the GPU doesn't seem to lack it.
+ */
 function filledIn(card: Card, last: Card | undefined): Card {
   const read = Object.entries(card).filter(([, value]) => value !== undefined);
   return { ...card, ...last, ...Object.fromEntries(read) };
 }
 
+/** Reports NVIDIA GPUs and their MIG slices. A GPU that disappears stays in the list as unhealthy. */
 export class NvidiaProbe implements Probe {
   readonly covers = ['devices.nvidia'];
   private readonly files: HostFiles;
-  private readonly program: Pick<Program, 'run'>;
+  private readonly program: Pick<NvidiaSmi, 'run'>;
   private readonly seen = new Map<string, { card: Card; devices: Device[] }>();
   private optional = OPTIONAL;
 
-  constructor(files: HostFiles, program: Pick<Program, 'run'>) {
+  constructor(files: HostFiles, program: Pick<NvidiaSmi, 'run'>) {
     this.files = files;
     this.program = program;
   }
@@ -103,27 +111,27 @@ export class NvidiaProbe implements Probe {
   }
 
   private async print(...args: string[]): Promise<string> {
-    const answer = await this.program.run(args);
-    if (!answer?.stdout.includes('GPU')) throw failureOf(answer);
-    return answer.stdout;
+    const result = await this.program.run(args);
+    if (!result?.stdout.includes('GPU')) throw failureOf(result);
+    return result.stdout;
   }
 
-  /** Rows count whatever the exit code: a corrupt infoROM or one lost card leaves the others working. */
+  /** Rows are used whatever the exit code, because a corrupt infoROM or one lost GPU leaves the others working. */
   private async query(): Promise<Card[]> {
     const fields = [...NEEDED, ...this.optional, 'name'];
-    const answer = await this.program.run([`--query-gpu=${fields.join(',')}`, '--format=csv,noheader,nounits']);
-    if (!answer) {
-      // The program is missing for a moment while its package is upgraded.
-      if (this.seen.size > 0 || (await this.files.has('/proc/driver/nvidia/version'))) throw failureOf(answer);
+    const result = await this.program.run([`--query-gpu=${fields.join(',')}`, '--format=csv,noheader,nounits']);
+    if (!result) {
+      // nvidia-smi is missing for a moment while its package is upgraded. That must not look like a host without GPUs.
+      if (this.seen.size > 0 || (await this.files.has('/proc/driver/nvidia/version'))) throw failureOf(result);
       return [];
     }
-    const cards = readCards(answer.stdout, fields);
-    const words = `${answer.stdout}\n${answer.stderr}`;
-    if (cards.length > 0 || /^No devices were found/m.test(words)) return cards;
-    const refused = /Field "([\w.]+)" is not a valid field/.exec(words)?.[1] ?? '';
+    const cards = readCards(result.stdout, fields);
+    const output = `${result.stdout}\n${result.stderr}`;
+    if (cards.length > 0 || /^No devices were found/m.test(output)) return cards;
+    const refused = /Field "([\w.]+)" is not a valid field/.exec(output)?.[1] ?? '';
     if (!this.optional.includes(refused)) {
       this.optional = OPTIONAL;
-      throw failureOf(answer);
+      throw failureOf(result);
     }
     this.optional = this.optional.filter((field) => field !== refused);
     return this.query();

@@ -4,20 +4,20 @@ import { hasCode } from '../../../shared/util/fs.ts';
 import { formatBytes, formatDuration } from '../../../shared/util/quantity.ts';
 import { inheritedEnv } from '../../util/child-env.ts';
 
-/** The XML of one GPU takes up to 50 kB. */
+/** The XML for one GPU takes up to 50 kB. */
 const MAX_OUTPUT_BYTES = 4 * 1024 ** 2;
 
-export interface Answer {
+export interface SmiResult {
   exitCode: number;
   stdout: string;
   stderr: string;
 }
 
 /**
- * nvidia-smi. It can sleep in the driver, where no signal ends it, until the next boot. So a call gives up at its
- * deadline without waiting for the process, and no other is started while that one lives.
+ * Runs nvidia-smi, which can hang inside the driver until the next boot, where no signal ends it. So a call fails at
+ * its deadline without waiting for the process, and no new process is started while the old one is alive.
  */
-export class Program {
+export class NvidiaSmi {
   private readonly commands: string[];
   private readonly timeoutMs: number;
   private isAlive = false;
@@ -27,23 +27,23 @@ export class Program {
     this.timeoutMs = timeoutMs;
   }
 
-  /** Runs the first of the commands that is installed. Undefined if none is. */
-  async run(args: string[]): Promise<Answer | undefined> {
+  /** Runs the first of the commands that is installed. Returns undefined if none is. */
+  async run(args: string[]): Promise<SmiResult | undefined> {
     if (this.isAlive) throw new Error('an earlier nvidia-smi is still stuck');
     for (const command of this.commands) {
       try {
         return await this.start(command, args);
       } catch (error) {
-        // A folder of the PATH that can't be searched gives EACCES, whether or not the program is there.
+        // A folder in PATH that can't be searched gives EACCES, whether or not the program is in it.
         if (!hasCode(error, 'ENOENT', 'ENOTDIR', 'EACCES')) throw error;
       }
     }
     return undefined;
   }
 
-  private start(command: string, args: string[]): Promise<Answer> {
+  private start(command: string, args: string[]): Promise<SmiResult> {
     return new Promise((resolve, reject) => {
-      // In a group of its own, so that what a wrapper script started is killed with it.
+      // The child gets its own process group, so that anything a wrapper script started is killed with it.
       const child = spawn(command, args, { env: inheritedEnv(), stdio: ['ignore', 'pipe', 'pipe'], detached: true });
       child.on('error', reject);
       const { pid } = child;
@@ -53,7 +53,7 @@ export class Program {
         try {
           process.kill(-pid, 'SIGKILL');
         } catch {
-          // It has just ended.
+          // The process has just exited.
         }
       };
       const giveUp = (cause: string): void => {
@@ -69,7 +69,7 @@ export class Program {
         });
         (child[name] as Socket).unref();
       }
-      // A stuck one must not keep the agent from exiting.
+      // A stuck process must not prevent the agent from exiting.
       child.unref();
       deadline.unref();
       process.on('exit', kill);
