@@ -12,26 +12,30 @@ import type { HostContext } from '../context.ts';
 import { Holdings } from '../holdings.ts';
 import { Preparations } from '../preparations.ts';
 import type { TaskHook } from '../task-hook.ts';
-import { ASK_TIMEOUT_MS, Health } from './health.ts';
+import { askTraits } from './capabilities.ts';
+import { ASK_TIMEOUT_MS, HealthMonitor } from './health.ts';
 import { Definition, keyOf, VolumeRecord } from './record.ts';
 import type { Endpoint } from './rpc.ts';
-import { askTraits } from './traits.ts';
 import { Volume } from './volume.ts';
 
-/** Not in the data directory, nor in a folder that systemd clears: whatever deletes those would empty the volumes. */
+/** Outside the data directory and any folder that systemd clears, because deleting those would empty the volumes. */
 const MOUNT_DIR = '/run/berth-csi';
 const DEFAULT_TIMEOUT_MS = 120_000;
 
-class Csi implements TaskHook {
+/** The task hook that mounts CSI volumes on the host, and hands them to the task's container as bind mounts. */
+class CsiHook implements TaskHook {
   private readonly context: HostContext;
   private readonly holdings: Holdings<VolumeRecord>;
-  /** Each gives the paths of a task's volumes, by key. */
+  /** Each preparation resolves with the host paths of the task's volumes, by volume key. */
   private readonly preparations: Preparations<Map<string, string>>;
-  private readonly healths = new Map<string, Health>();
-  /** A plugin that leaves the config file has its tasks evicted, and still has to release their volumes. */
+  private readonly monitors = new Map<string, HealthMonitor>();
+  /**
+   * Kept after a plugin is removed from the config file: its tasks are evicted, and their volumes must still be
+   * released.
+   */
   private readonly lastConfigs = new Map<string, CsiPluginConfig>();
-  /** One call for a volume at a time. A task has at most one place in the queue. */
-  private readonly turns = new KeyedMutex();
+  /** Allows one operation on each volume at a time. A task is in a volume's queue at most once. */
+  private readonly volumeLocks = new KeyedMutex();
   private readonly stopping = new AbortController();
   private wanted = new Set<string>();
 
@@ -43,11 +47,11 @@ class Csi implements TaskHook {
     this.followConfig();
   }
 
-  /** It is asked after each change to the config file. */
+  /** The agent calls this after each change to the config file, so it is also where that change is picked up. */
   fingerprint(): Fingerprint {
     this.followConfig();
-    if (this.healths.size === 0) return {};
-    return { csi: Object.fromEntries([...this.healths].map(([name, { fact }]) => [name, fact])) };
+    if (this.monitors.size === 0) return {};
+    return { csi: Object.fromEntries([...this.monitors].map(([name, { fact }]) => [name, fact])) };
   }
 
   assigned(tasks: Assignment[]): void {
@@ -80,27 +84,27 @@ class Csi implements TaskHook {
       const record = this.holdings.all.get(key);
       if (record) await this.volume(record).unmount(taskId);
     };
-    const outcomes = await Promise.allSettled(keys.map((key) => this.turns.take(key, () => unmount(key))));
+    const outcomes = await Promise.allSettled(keys.map((key) => this.volumeLocks.take(key, () => unmount(key))));
     for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
   }
 
   async stop(): Promise<void> {
     this.stopping.abort();
-    for (const health of this.healths.values()) health.stop();
+    for (const health of this.monitors.values()) health.stop();
     await this.holdings.settled();
   }
 
   private followConfig(): void {
     if (this.stopping.signal.aborted) return;
     const configs = new Map(Object.entries(this.context.config().csi ?? {}));
-    for (const [name, health] of this.healths) {
+    for (const [name, health] of this.monitors) {
       if (configs.has(name) && sameContent(configs.get(name), health.config)) continue;
       health.stop();
-      this.healths.delete(name);
+      this.monitors.delete(name);
     }
     for (const [name, config] of configs) {
       this.lastConfigs.set(name, config);
-      if (!this.healths.has(name)) this.healths.set(name, new Health(name, config, this.context));
+      if (!this.monitors.has(name)) this.monitors.set(name, new HealthMonitor(name, config, this.context));
     }
   }
 
@@ -109,7 +113,7 @@ class Csi implements TaskHook {
     for (const mount of mounts) {
       const key = keyOf(mount);
       const writes = mounts.some((other) => keyOf(other) === key && !other.readOnly);
-      paths.set(key, await this.turns.take(key, () => this.mount(taskId, Definition.parse(mount), writes)));
+      paths.set(key, await this.volumeLocks.take(key, () => this.mount(taskId, Definition.parse(mount), writes)));
     }
     return paths;
   }
@@ -118,17 +122,17 @@ class Csi implements TaskHook {
     const record = this.holdings.all.get(keyOf(definition)) ?? (await this.newRecord(definition));
     const users = Object.entries(record.users);
     const differs = !sameContent(record.definition, definition);
-    const rivals = users.filter(
+    const conflicts = users.filter(
       ([, user]) => differs || (writes && user.writes && hasOneWriter(definition.accessMode)),
     );
-    if (rivals.length > 0 && !record.users[taskId]) {
-      const ids = rivals.map(([id]) => id);
-      const stayer = ids.find((id) => this.wanted.has(id));
+    if (conflicts.length > 0 && !record.users[taskId]) {
+      const ids = conflicts.map(([id]) => id);
+      const staying = ids.find((id) => this.wanted.has(id));
       const { volumeId } = definition;
-      if (differs && stayer)
+      if (differs && staying)
         throw new EngineError(
           'refused',
-          `the task ${stayer} has the volume ${volumeId} on this node with other settings`,
+          `the task ${staying} has the volume ${volumeId} on this node with other settings`,
         );
       throw new EngineError('transient', `waiting for the task ${ids[0]} to release the volume ${volumeId}`);
     }
@@ -136,7 +140,7 @@ class Csi implements TaskHook {
   }
 
   private async newRecord(definition: Definition): Promise<VolumeRecord> {
-    const config = this.healths.get(definition.plugin)?.config;
+    const config = this.monitors.get(definition.plugin)?.config;
     if (!config) throw new EngineError('refused', `the agent's config file names no CSI plugin ${definition.plugin}`);
     return {
       definition,
@@ -164,5 +168,5 @@ class Csi implements TaskHook {
 }
 
 export async function openCsi(context: HostContext): Promise<TaskHook> {
-  return new Csi(context, await Holdings.open(context.state, 'csi.json', VolumeRecord));
+  return new CsiHook(context, await Holdings.open(context.state, 'csi.json', VolumeRecord));
 }

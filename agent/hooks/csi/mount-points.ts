@@ -2,7 +2,7 @@ import { readFile, realpath, rmdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { hasCode } from '../../../shared/util/fs.ts';
 
-/** Never touches the path itself, which hangs when it is a mount of a server that is gone. */
+/** Reads the mount table and never touches the path itself, which would hang if its file server were gone. */
 export async function isMounted(path: string): Promise<boolean> {
   const parent = await realpath(dirname(path)).catch((error: unknown) => {
     if (!hasCode(error, 'ENOENT')) throw error;
@@ -15,7 +15,7 @@ export async function isMounted(path: string): Promise<boolean> {
   return (await readFile('/proc/self/mountinfo', 'utf8')).split('\n').some((line) => line.split(' ')[4] === spelt);
 }
 
-/** Only if it is empty: what is in it may be a volume's data. */
+/** Removes the folder only if it is empty, because anything in it may be a volume's data. */
 export async function removeFolder(path: string): Promise<void> {
   await rmdir(path).catch((error: unknown) => {
     if (!hasCode(error, 'ENOENT', 'ENOTEMPTY')) throw error;

@@ -1,15 +1,16 @@
+// Calls to a CSI plugin. gRPC and protobuf are loaded at the first call, so an agent without plugins never pays for them.
 import type { Root } from 'protobufjs';
 import { hider } from '../../../shared/util/hide.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
 import type { CsiPluginConfig } from '../../config/schema.ts';
 import { EngineError } from '../../docker/engine.ts';
-import { type Answer, MESSAGES, METHODS, type Method } from './messages.ts';
+import { CSI_PROTO, type Method, type Request, type Response } from './protocol.ts';
 
 const MAX_MESSAGE_LENGTH = 500;
 
 /**
- * The specification has the caller mend something before it tries these again, and the plugin has done nothing. Every
- * other code is tried again, with the runtime's back-off.
+ * After these status codes, the specification says that the plugin has done nothing and that the caller must fix
+ * something before it tries again. The reconciler retries every other code with back-off.
  */
 const REFUSALS = [
   'INVALID_ARGUMENT',
@@ -21,7 +22,7 @@ const REFUSALS = [
 ];
 
 export class CsiError extends EngineError {
-  /** gRPC's name for it. */
+  /** The name of the gRPC status code. */
   readonly code: string;
 
   constructor(code: string, message: string) {
@@ -30,37 +31,38 @@ export class CsiError extends EngineError {
   }
 }
 
-export interface Request {
-  volumeId?: string;
-  [field: string]: unknown;
-}
-
+/** A plugin, and the limits on calls to it. */
 export interface Endpoint {
   name: string;
   config: CsiPluginConfig;
   timeoutMs: number;
   signal: AbortSignal;
-  /** What to keep out of its errors, besides its secrets. */
+  /** Values to keep out of error messages, besides the plugin's secrets. */
   hidden?: string[];
 }
 
-let messages: Root | undefined;
+let definitions: Root | undefined;
 
-/** Plugins quote the command line of a mount that failed. */
+/** Removes secrets from a plugin's error, which may quote the command line of a mount that failed. */
 function conceal(text: string, { config, hidden = [] }: Endpoint): string {
   return hider([...Object.values(config.secrets ?? {}), ...hidden])(text)
     .replace(/[\s\p{Cc}]+/gu, ' ')
     .slice(0, MAX_MESSAGE_LENGTH);
 }
 
-/** Each call has its own connection, so a plugin that has just come back isn't kept waiting by gRPC's back-off. */
-export async function call(endpoint: Endpoint, method: Method, request: Request = {}): Promise<Answer> {
+/** Each call opens its own connection, so that gRPC's back-off doesn't delay calls to a plugin that has just come back. */
+export async function call(endpoint: Endpoint, method: Method, request: Request): Promise<Response> {
   const [grpc, { default: protobuf }] = await Promise.all([import('@grpc/grpc-js'), import('protobufjs')]);
-  messages ??= protobuf.parse(MESSAGES).root;
+  definitions ??= protobuf.parse(CSI_PROTO).root;
   const { name, config, timeoutMs, signal } = endpoint;
   signal.throwIfAborted();
-  const [service, requestName, answerName] = METHODS[method];
-  const [requestType, answerType] = [messages.lookupType(requestName), messages.lookupType(answerName)];
+  const service = /^(Controller|Node)/.exec(method)?.[0] ?? 'Identity';
+  const rpc = definitions.lookupService(service).methods[method];
+  if (!rpc) throw new Error(`CSI_PROTO has no method ${method}`);
+  const [requestType, responseType] = [
+    definitions.lookupType(rpc.requestType),
+    definitions.lookupType(rpc.responseType),
+  ];
   const socket = (service === 'Controller' && config.controller_socket) || config.socket;
   const client = new grpc.Client(`unix:${socket}`, grpc.credentials.createInsecure(), {
     'grpc.enable_http_proxy': 0,
@@ -72,14 +74,14 @@ export async function call(endpoint: Endpoint, method: Method, request: Request 
     const cancel = (): void => pending.cancel();
     const pending = client.makeUnaryRequest(
       `/csi.v1.${service}/${method}`,
-      (value: Request) => Buffer.from(requestType.encode(value).finish()),
-      (bytes): Answer => answerType.toObject(answerType.decode(bytes), { longs: Number }),
+      (value: Request) => Buffer.from(requestType.encode(requestType.fromObject(value)).finish()),
+      (bytes): Response => responseType.toObject(responseType.decode(bytes), { longs: Number, enums: String }),
       request,
       { deadline: Date.now() + timeoutMs },
-      (error, answer = {}) => {
+      (error, response = {}) => {
         signal.removeEventListener('abort', cancel);
         client.close();
-        if (!error) return resolve(answer);
+        if (!error) return resolve(response);
         const code = grpc.status[error.code] ?? 'UNKNOWN';
         let cause = `${conceal(error.details, endpoint)} (${code})`;
         if (code === 'DEADLINE_EXCEEDED') cause = `no answer within ${formatDuration(timeoutMs)}`;

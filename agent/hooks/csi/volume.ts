@@ -2,18 +2,20 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { EngineError } from '../../docker/engine.ts';
 import type { Holdings } from '../holdings.ts';
-import { MODE_NUMBERS } from './messages.ts';
 import { isMounted, removeFolder } from './mount-points.ts';
 import { hasTargetPerTask, keyOf, modeOf, type Progress, type VolumeRecord } from './record.ts';
 import { CsiError, call, type Endpoint } from './rpc.ts';
 
-/** One of the three steps, as the record has it. */
+/** One of the steps attach, stage and publish: its saved progress, and the way to save new progress. */
 interface Step {
   progress: Progress;
   mark(progress: Progress): Promise<void>;
 }
 
-/** The calls for one volume on this node, in the specification's order. It serves one request and is dropped. */
+/**
+ * Mounts or unmounts one volume for one task, making the CSI calls in the order that the specification requires.
+ * Progress is saved around each call, so that a restarted agent can finish or undo it.
+ */
 export class Volume {
   private record: VolumeRecord;
   private readonly holdings: Holdings<VolumeRecord>;
@@ -28,7 +30,7 @@ export class Volume {
     this.endpoint = { ...endpoint, hidden };
   }
 
-  /** Gives the path where the task finds it. */
+  /** Returns the host path at which the volume is mounted for the task. */
   async mount(taskId: string, writes: boolean): Promise<string> {
     const { definition, traits, users, folder } = this.record;
     const isOwn = hasTargetPerTask(this.record);
@@ -38,28 +40,32 @@ export class Volume {
     if (await this.isInPlace(target)) return path;
 
     const { volumeId, context, fsType, mountFlags, accessMode } = definition;
-    const use = { mount: { fsType, mountFlags }, access: { mode: MODE_NUMBERS[modeOf(this.record)] } };
-    const common = { volumeId, context, use, secrets: this.endpoint.config.secrets };
+    const volumeCapability = {
+      mount: { fsType, mountFlags },
+      accessMode: { mode: modeOf(this.record).toUpperCase().replaceAll('-', '_') },
+    };
+    const common = { volumeId, volumeContext: context, volumeCapability, secrets: this.endpoint.config.secrets };
     const isReaderOnly = accessMode.endsWith('reader-only');
-    const stagingPath = traits.stages ? join(folder, 'staging') : undefined;
-    await mkdir(stagingPath ?? folder, { recursive: true, mode: 0o750 });
-    // Only a mount shows that the earlier steps still hold. After a reboot the record says `done` of them all.
+    const stagingTargetPath = traits.stages ? join(folder, 'staging') : undefined;
+    await mkdir(stagingTargetPath ?? folder, { recursive: true, mode: 0o750 });
+    // Only an existing mount proves that the volume is still attached and staged: `done` stays in the record after a
+    // reboot.
     const inPlace = await Promise.all(Object.keys(this.record.published).map((other) => this.isInPlace(other)));
     if (traits.attaches && !inPlace.includes(true)) {
-      await this.take(this.step('attached'), async () => {
-        const request = { ...common, nodeId: traits.nodeId, readOnly: isReaderOnly && traits.attachesReadOnly };
+      await this.runStep(this.step('attached'), async () => {
+        const request = { ...common, nodeId: traits.nodeId, readonly: isReaderOnly && traits.attachesReadOnly };
         const { publishContext } = await call(this.endpoint, 'ControllerPublishVolume', request);
         this.record = { ...this.record, publishContext };
       });
     }
-    const onNode = { ...common, stagingPath, publishContext: this.record.publishContext };
+    const onNode = { ...common, stagingTargetPath, publishContext: this.record.publishContext };
     if (traits.stages && !inPlace.includes(true))
-      await this.take(this.step('staged'), () => call(this.endpoint, 'NodeStageVolume', onNode));
-    const readOnly = isOwn ? !writes : isReaderOnly;
-    await this.take(this.publishing(target), () =>
-      call(this.endpoint, 'NodePublishVolume', { ...onNode, path, readOnly }),
+      await this.runStep(this.step('staged'), () => call(this.endpoint, 'NodeStageVolume', onNode));
+    const readonly = isOwn ? !writes : isReaderOnly;
+    await this.runStep(this.publishing(target), () =>
+      call(this.endpoint, 'NodePublishVolume', { ...onNode, targetPath: path, readonly }),
     );
-    // The task would write to an empty folder, and lose it all.
+    // If nothing is mounted, the task would write to an empty folder on the host, and its data would be lost.
     if (await isMounted(path)) return path;
     throw new EngineError(
       'refused',
@@ -67,7 +73,7 @@ export class Volume {
     );
   }
 
-  /** The task stays a user until the last step, so that an agent that is killed on the way comes back to it. */
+  /** The task stays in `users` until the last step, so that an agent that is killed midway resumes the unmount. */
   async unmount(taskId: string): Promise<void> {
     const { definition, traits, folder } = this.record;
     const { volumeId } = definition;
@@ -79,7 +85,7 @@ export class Volume {
     await this.undoMount(this.step('staged'), 'NodeUnstageVolume', join(folder, 'staging'));
     if (this.record.attached) {
       const request = { volumeId, nodeId: traits.nodeId, secrets: this.endpoint.config.secrets };
-      // Here NOT_FOUND means that it may still be attached, unless the plugin never said that it was.
+      // After NOT_FOUND the volume may still be attached, so that counts as success only if the attach never succeeded.
       await call(this.endpoint, 'ControllerUnpublishVolume', request).catch((error: unknown) => {
         if (!isNotFound(error) || this.record.attached === 'done') throw error;
       });
@@ -92,12 +98,13 @@ export class Volume {
     return this.record.published[target] === 'done' && isMounted(join(this.record.folder, target));
   }
 
-  private async take({ progress, mark }: Step, act: () => Promise<unknown>): Promise<void> {
+  private async runStep({ progress, mark }: Step, act: () => Promise<unknown>): Promise<void> {
     if (!progress) await mark('unsure');
     try {
       await act();
     } catch (error) {
-      // The reverse of a call with a wrong id or secret would be refused as well, and the task would never end.
+      // A refused call did nothing. Undoing it with the same wrong id or secret would be refused too, and the task
+      // would never end.
       if (!progress && error instanceof CsiError && error.kind === 'refused' && error.code !== 'ALREADY_EXISTS')
         await mark(undefined);
       throw error;
@@ -113,7 +120,8 @@ export class Volume {
     if (progress) {
       const { plugin, volumeId } = this.record.definition;
       if (progress === 'done') await mark('unsure');
-      await call(this.endpoint, method, { volumeId, path }).catch(async (error: unknown) => {
+      const request = method === 'NodeUnstageVolume' ? { stagingTargetPath: path } : { targetPath: path };
+      await call(this.endpoint, method, { volumeId, ...request }).catch(async (error: unknown) => {
         if (!isNotFound(error) || (await isMounted(path))) throw error;
       });
       if (await isMounted(path)) throw new Error(`the CSI plugin ${plugin} has left ${volumeId} mounted at ${path}`);

@@ -59,7 +59,7 @@ test('a volume follows its one writer through a crash, a reboot, an update and a
   const killDuring = async (method, node) => {
     await lastCallIs(method);
     await cluster.agents[node].kill();
-    disk.mend(method);
+    disk.recover(method);
   };
 
   disk.plant('NodeStageVolume', 'hang');

@@ -8,7 +8,7 @@ import { untilPasses } from '../../../support/eventually.ts';
 import { dyingAt, hostContext } from '../../support/host-context.ts';
 import { NAME, PASSWORD, servePlugin, storage } from './plugin.mjs';
 
-// The calls are real and the mounts are a set. csi.engine.test.ts has the kernel's.
+// The gRPC calls are real, and the mounts are entries in a set. csi.engine.test.ts uses real mounts.
 const mounted = vi.hoisted(() => new Set());
 vi.mock('../../../../agent/hooks/csi/mount-points.ts', async (original) => ({
   ...(await original()),
@@ -124,7 +124,7 @@ test.each([
   },
 );
 
-test.each(['resumed', 'undone'])('what an agent left when it died at any write is %s', async (fate) => {
+test.each(['resumed', 'undone'])("work that was interrupted by the agent's death at any write is %s", async (fate) => {
   const { context, open, expectClean } = await setUp();
   let count = 0;
   for (let hasDied = true; hasDied; ) {
@@ -170,7 +170,7 @@ test.each([
       kind,
       message: `the CSI plugin ${NAME} failed ${method} of v: planted (${code})`,
     });
-    disk.mend(method);
+    disk.recover(method);
     await csi.release('a');
     expectClean(csi);
   }
@@ -187,7 +187,7 @@ test('a wrong id or secret rejects the task and lets it end, and the secret is i
   expectClean(csi);
 });
 
-test('a task is held until each reverse has succeeded, even when its plugin has left the config', async () => {
+test('a task is held until every step has been undone, even when its plugin has left the config', async () => {
   const { open, config, disk, expectClean } = await setUp();
   const csi = await open();
   await csi.prepare(task('a'), signal);
@@ -197,7 +197,7 @@ test('a task is held until each reverse has succeeded, even when its plugin has 
     disk.plant(method, 'NOT_FOUND');
     await expect(csi.release('a')).rejects.toThrow(method);
     expect([...csi.held()]).toEqual(['a']);
-    disk.mend(method);
+    disk.recover(method);
   }
   await csi.release('a');
   expectClean(csi);
@@ -208,13 +208,13 @@ test('a slow call goes on in the background, and one past its deadline is tried 
   const csi = await open({ clock: hurried });
   disk.plant('NodeStageVolume', 'hang');
   await expect(csi.prepare(task('a'), signal)).rejects.toThrow('waiting for the CSI plugin to mount v');
-  disk.mend('NodeStageVolume');
+  disk.recover('NodeStageVolume');
   await untilPasses(() => csi.prepare(task('a'), signal));
   expect(methods()).toEqual(UP);
   own.timeout = 1000;
   disk.plant('NodeUnstageVolume', 'hang');
   await expect(csi.release('a')).rejects.toThrow('no answer within 1');
-  disk.mend('NodeUnstageVolume');
+  disk.recover('NodeUnstageVolume');
   await untilPasses(() => csi.release('a'));
   expectClean(csi);
 });

@@ -23,7 +23,7 @@ import protobuf from 'protobufjs';
 export const NAME = 'strict.berth.test';
 export const PASSWORD = 'open-"sesame"';
 
-// Not the agent's definitions, so that a slip in either shows.
+// These definitions are separate from the agent's, so that a mistake in either shows.
 const MAP = 'map<string,string>';
 const MESSAGES = {
   Kind: 'int32 type=1',
@@ -246,7 +246,7 @@ export function storage(dir, ...volumes) {
         .filter(({ volumeId }) => volumeId === id),
     attached: () => readdirSync(join(dir, 'attached'), { recursive: true }).filter((path) => path.includes('/')),
     plant: (method, fault) => writeFileSync(join(dir, 'faults', method), fault),
-    mend: (method) => writeFileSync(join(dir, 'faults', method), ''),
+    recover: (method) => writeFileSync(join(dir, 'faults', method), ''),
   };
 }
 
