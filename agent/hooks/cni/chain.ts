@@ -1,3 +1,4 @@
+// Runs the chain of plugins of a CNI network: ADD in order, and DEL in reverse.
 import { z } from 'zod';
 import { messageOf } from '../../../shared/util/errors.ts';
 import type { Log } from '../../../shared/util/log.ts';
@@ -5,32 +6,35 @@ import { Network, type Plugin } from '../../config/cni-networks.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { invoke } from './invoke.ts';
 
-/** Newest first. */
+/** The versions of the CNI specification that Berth supports, newest first. */
 const VERSIONS = ['1.1.0', '1.0.0', '0.4.0', '0.3.1', '0.3.0', '0.2.0', '0.1.0'];
 const INTERFACE = 'eth0';
 
 const Json = z.record(z.string(), z.unknown());
 
-/** One run of a network's plugins for one namespace, with all that DEL takes, whatever becomes of the file. */
+/**
+ * One namespace's attachment to a network. It is saved with all that DEL needs, so that it can be undone even if the
+ * network's file changes or is deleted.
+ */
 export const Attachment = z.object({
-  /** Its `cniVersion` is the one that was chosen. */
+  /** Its `cniVersion` is the version that `chooseVersion` picked. */
   network: Network,
   binDirs: z.array(z.string()),
   containerId: z.string(),
   netns: z.string(),
   args: z.string(),
   capabilityArgs: Json,
-  /** How many plugins, from the first, have answered ADD, and how many, from the last, have had their DEL. */
+  /** How many plugins have completed ADD, counted from the first, and how many have completed DEL, from the last. */
   added: z.int(),
   deleted: z.int(),
-  /** Of the last that answered ADD. */
+  /** The result of the last plugin that completed ADD. */
   result: Json.optional(),
 });
 
 export type Attachment = z.infer<typeof Attachment>;
 type Save = (attachment: Attachment) => Promise<void>;
 
-/** The newest that the file allows and, where it allows several, that all of its plugins speak. */
+/** Picks the newest version that the file allows. If it allows several, every plugin must support the one picked. */
 export async function chooseVersion(
   { name, cniVersion, cniVersions = [], plugins }: Network,
   binDirs: string[],
@@ -69,7 +73,7 @@ function run(
   return invoke({ command, type: plugin.type, binDirs, config, variables });
 }
 
-/** It is saved before the first plugin runs, and after each. */
+/** Runs ADD for each plugin. The attachment is saved before the first plugin runs, and again after each one. */
 export async function addAll(fresh: Attachment, save: Save): Promise<Attachment> {
   let attachment = fresh;
   await save(attachment);
@@ -82,13 +86,14 @@ export async function addAll(fresh: Attachment, save: Save): Promise<Attachment>
   return attachment;
 }
 
-/** Goes on from the plugin that it had reached. */
+/** Runs DEL for each plugin, resuming where an earlier attempt stopped. */
 export async function deleteAll(attachment: Attachment, save: Save, log: Log): Promise<void> {
   const { network, added } = attachment;
   const left = [...network.plugins.entries()].toReversed().slice(attachment.deleted);
   for (const [index, plugin] of left) {
     await run('DEL', attachment, plugin).catch((error: unknown) => {
-      // A plugin that can't read its config fails DEL as it failed ADD, and the task would never end.
+      // Ignore a refusal from a plugin that never completed ADD. One that can't read its config fails DEL in the same
+      // way, and the task would never end.
       if (index < added || !(error instanceof EngineError) || error.kind !== 'refused') throw error;
       log.warn({}, messageOf(error));
     });

@@ -4,8 +4,9 @@ import { finding } from '../../util/finding.ts';
 import { run } from '../network/kernel/programs.ts';
 
 /**
- * Docker sets FORWARD's policy to DROP, and `bridge` and `ptp` route through the host. The plugin `firewall` lets a
- * task out, but lets no new connection in. `listing` is that of `iptables -S`.
+ * Finds the traffic of a CNI network that the host's firewall would drop. Docker sets the FORWARD policy to DROP, and
+ * the `bridge` and `ptp` plugins route through the host. The `firewall` plugin lets a task's traffic out, but lets no
+ * new connection in. `listing` is the output of `iptables -S`.
  */
 export function forwardingFindings({ name, plugins }: Network, listing: string): Finding[] {
   const routed = plugins.find(({ type }) => type === 'bridge' || type === 'ptp');
@@ -31,7 +32,7 @@ export function forwardingFindings({ name, plugins }: Network, listing: string):
 
 export async function examineForwarding(networks: Network[]): Promise<Finding[]> {
   if (networks.length === 0) return [];
-  // A host without iptables has no such policy.
+  // A host without iptables has no FORWARD policy to worry about.
   const listing = await run('iptables', ['-w', '-S']).catch(() => '');
   return networks.flatMap((network) => forwardingFindings(network, listing));
 }

@@ -10,18 +10,20 @@ import { Holdings } from '../holdings.ts';
 import { Preparations } from '../preparations.ts';
 import type { TaskHook } from '../task-hook.ts';
 import { Attachment, addAll, chooseVersion, deleteAll } from './chain.ts';
+import { addressesOf, writeNames } from './etc-files.ts';
 import { examineForwarding } from './forwarding.ts';
 import { type Holder, Holders } from './holder.ts';
 import { isAnyRunning, PLUGIN_TIMEOUT_MS } from './invoke.ts';
-import { addressesOf, writeNames } from './names.ts';
 
 const PREFIX = 'cni/';
-const STRAY_POLL_MS = 250;
+const ORPHAN_POLL_MS = 250;
 
-/** A task's entry is saved before its holder is made, and removed after that is gone. */
+/**
+ * A task's entry in cni.json. It is saved before the task's pause container is created, and removed after that is gone.
+ */
 const Entry = z.object({
   attachment: Attachment.optional(),
-  /** Of the holder's run that has the attachment's namespace. */
+  /** The start time of the pause container's run whose namespace was attached. */
   startedAt: z.string().optional(),
   isReady: z.boolean().optional(),
 });
@@ -43,13 +45,17 @@ function capabilityArgsOf({ container: { ports = [], settings = {} } }: Assignme
   return { portMappings: portMappings.length > 0 ? portMappings : undefined, mac: settings.macAddress };
 }
 
-class Cni implements TaskHook {
+/**
+ * The task hook for `network_mode: cni/NAME`. It starts a pause container to hold a network namespace, runs the
+ * network's plugins on that namespace, and has the task's container join it.
+ */
+class CniHook implements TaskHook {
   private readonly context: HostContext;
   private readonly holdings: Holdings<Entry>;
   private readonly holders: Holders;
-  /** Each gives the holder's id. */
+  /** Each preparation resolves with the id of the task's pause container. */
   private readonly preparations: Preparations<string>;
-  /** The tasks for which the agent's last run may have left a plugin running. */
+  /** The tasks for which the previous agent process may have left a plugin running. */
   private readonly interrupted: Set<string>;
   private readonly stopping = new AbortController();
 
@@ -83,7 +89,7 @@ class Cni implements TaskHook {
   }
 
   async leave(): Promise<void> {
-    // Another agent on this engine may still use it.
+    // Removing the image may fail, because another agent on this engine may still use it.
     await this.holders.removeImage().catch((error: unknown) => this.context.log.debug({}, messageOf(error)));
   }
 
@@ -118,7 +124,8 @@ class Cni implements TaskHook {
     };
     const attachment = await addAll(fresh, (next) => this.save(task.id, { attachment: next, startedAt })).catch(
       async (error: unknown) => {
-        // The next try may be a minute away. If this fails too, that try or the release goes on with it.
+        // Undo now, because the next attempt may be a minute away. If this fails too, that attempt or `release`
+        // finishes it.
         await this.detach(task.id).catch((second: unknown) => log.warn({ task: task.id }, messageOf(second)));
         throw error;
       },
@@ -137,9 +144,10 @@ class Cni implements TaskHook {
     const entry = this.holdings.all.get(taskId);
     if (!entry?.attachment) return;
     const { attachment, startedAt } = entry;
-    await this.outwaitStrays(taskId, attachment.containerId);
+    await this.awaitOrphanedPlugins(taskId, attachment.containerId);
     const netns = hasNamespace(await this.holders.find(taskId), entry) ? attachment.netns : '';
-    // Also when it was never ready: with a full disk, each try would repeat a DEL that it can't note.
+    // Saved even if the entry was never ready. On a full disk this fails first, so that each attempt doesn't repeat a
+    // DEL that it can't record.
     await this.save(taskId, { attachment, startedAt });
     await deleteAll(
       { ...attachment, netns },
@@ -149,28 +157,31 @@ class Cni implements TaskHook {
     await this.save(taskId, {});
   }
 
-  private async outwaitStrays(taskId: string, containerId: string): Promise<void> {
+  /**
+   * Waits for plugins that the previous agent process started for this task, so that DEL doesn't race with their ADD.
+   */
+  private async awaitOrphanedPlugins(taskId: string, containerId: string): Promise<void> {
     const { clock } = this.context;
     const { signal } = this.stopping;
     const deadlineMs = clock.monotonicMs() + PLUGIN_TIMEOUT_MS;
     while (this.interrupted.has(taskId) && clock.monotonicMs() < deadlineMs && (await isAnyRunning(containerId))) {
-      await pause(clock, STRAY_POLL_MS, signal);
+      await pause(clock, ORPHAN_POLL_MS, signal);
       signal.throwIfAborted();
     }
     this.interrupted.delete(taskId);
   }
 
-  /** The first of that name that the fingerprint would offer. */
+  /** Finds the first network of that name whose plugins are all installed, as the fingerprint does. */
   private async findNetwork(name: string, binDirs: string[]): Promise<Network> {
     const files = new HostFiles('/');
-    const troubles: string[] = [];
-    const networks = await readNetworks(files, this.context.config().cni, (trouble) => troubles.push(trouble));
+    const problems: string[] = [];
+    const networks = await readNetworks(files, this.context.config().cni, (problem) => problems.push(problem));
     for (const network of [...networks.values()].filter((each) => each.name === name)) {
       const missing = await missingPlugin(files, network, binDirs);
       if (!missing) return { name, plugins: network.plugins, cniVersion: await chooseVersion(network, binDirs) };
-      troubles.unshift(`its plugin ${missing} is in none of ${binDirs.join(', ')}`);
+      problems.unshift(`its plugin ${missing} is in none of ${binDirs.join(', ')}`);
     }
-    throw new EngineError('refused', [`the node has no CNI network ${name}`, ...troubles.slice(0, 1)].join('; '));
+    throw new EngineError('refused', [`the node has no CNI network ${name}`, ...problems.slice(0, 1)].join('; '));
   }
 
   private async save(taskId: string, entry: Entry | undefined): Promise<void> {
@@ -179,7 +190,7 @@ class Cni implements TaskHook {
   }
 }
 
-/** Those that tasks are on, as they were when the tasks joined. */
+/** The CNI networks that tasks are attached to, as they were defined when the tasks joined. */
 export async function networksInUse(state: HostContext['state']): Promise<Network[]> {
   const { all } = await Holdings.open(state, 'cni.json', Entry);
   const networks = [...all.values()].flatMap(({ attachment }) => attachment?.network ?? []);
@@ -187,5 +198,5 @@ export async function networksInUse(state: HostContext['state']): Promise<Networ
 }
 
 export async function openCni(context: HostContext): Promise<TaskHook> {
-  return new Cni(context, await Holdings.open(context.state, 'cni.json', Entry));
+  return new CniHook(context, await Holdings.open(context.state, 'cni.json', Entry));
 }

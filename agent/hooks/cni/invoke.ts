@@ -29,7 +29,7 @@ function parse(text: string): unknown {
   }
 }
 
-/** Runs one plugin, and gives the JSON object that it printed, if any. */
+/** Runs one plugin, and returns the JSON object that it printed, if any. */
 export async function invoke({
   command,
   type,
@@ -37,9 +37,9 @@ export async function invoke({
   config,
   variables,
 }: Invocation): Promise<Record<string, unknown> | undefined> {
-  const failed = (cause: string, isPassing = false): EngineError =>
+  const failed = (cause: string, isTransient = false): EngineError =>
     new EngineError(
-      isPassing ? 'transient' : 'refused',
+      isTransient ? 'transient' : 'refused',
       `the CNI plugin ${type} failed ${command} on ${config.name}: ${cause
         .replace(/[\s\p{Cc}]+/gu, ' ')
         .trim()
@@ -55,18 +55,23 @@ export async function invoke({
       (error, stdout, stderr) => {
         if (!error) return resolve(z.record(z.string(), z.unknown()).safeParse(parse(stdout)).data);
         if (error.killed) return reject(failed(`no answer within ${formatDuration(PLUGIN_TIMEOUT_MS)}`, true));
-        const told = Failure.safeParse(parse(stdout)).data;
-        if (told)
-          return reject(failed([told.msg, told.details].filter(Boolean).join('; '), told.code === TRY_AGAIN_LATER));
+        const failure = Failure.safeParse(parse(stdout)).data;
+        if (failure)
+          return reject(
+            failed([failure.msg, failure.details].filter(Boolean).join('; '), failure.code === TRY_AGAIN_LATER),
+          );
         reject(failed(stderr.trim() || `it ended with ${error.signal ?? error.code}`, Boolean(error.signal)));
       },
     );
-    // A plugin that fails early doesn't read its input.
+    // A plugin that fails early doesn't read its input, so a write error is ignored.
     child.stdin?.on('error', () => undefined).end(JSON.stringify(config));
   });
 }
 
-/** A plugin outlives the agent that ran it, and could take an address after the next agent's DEL has found none. */
+/**
+ * Whether a plugin is running for this container. A plugin outlives the agent that started it, and could allocate an
+ * address after the next agent's DEL has found none.
+ */
 export async function isAnyRunning(containerId: string): Promise<boolean> {
   for (const pid of (await readdir('/proc')).filter((name) => /^\d+$/.test(name))) {
     const variables = await readFile(`/proc/${pid}/environ`, 'latin1').catch(() => '');

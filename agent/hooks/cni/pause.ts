@@ -1,7 +1,7 @@
-// A program that does nothing for ever, as an ELF file, so that a node needs no image, compiler or libc to hold a namespace.
+// Builds an ELF program that sleeps for ever, so that a node needs no image, compiler or libc for a pause container.
 
 interface Machine {
-  /** `e_machine` and `e_flags`. */
+  /** `id` and `flags` are the ELF header's `e_machine` and `e_flags`. */
   id: number;
   flags: number;
   wordBytes: 4 | 8;
@@ -22,11 +22,11 @@ function instructions(...words: number[]): Buffer {
   return littleEndian(...words.map((word): [number, number] => [word, 4]));
 }
 
-/** By the engine's name for the architecture. */
+/** Keyed by the engine's name for the architecture. */
 const MACHINES: Record<string, Machine> = {
   // mov eax, 34 (pause); syscall; jmp start
   amd64: { id: 62, flags: 0, wordBytes: 8, code: Buffer.from('b822000000' + '0f05' + 'ebf7', 'hex') },
-  // It has no pause. mov x0 to x3, 0; mov x8, 73 (ppoll); svc 0; b start
+  // arm64 has no `pause` call. mov x0 to x3, 0; mov x8, 73 (ppoll); svc 0; b start
   arm64: {
     id: 183,
     flags: 0,
@@ -39,7 +39,7 @@ const MACHINES: Record<string, Machine> = {
 
 export const ARCHITECTURES = Object.keys(MACHINES);
 
-/** A multiple of every page size. */
+/** Where the program is loaded. Both values are multiples of every page size. */
 const ADDRESS = 0x400000;
 const ALIGNMENT = 0x10000;
 const READ_AND_RUN = 5;
@@ -55,7 +55,7 @@ export function pauseProgram(arch: string): Buffer | undefined {
   identity.write('\x7fELF');
   // Word size, little-endian, version.
   identity.set([word / 4, 1, 1], 4);
-  // Executable, machine, version, entry, where the segments and sections are, flags.
+  // e_type (executable), e_machine, e_version, e_entry, e_phoff, e_shoff, e_flags.
   const kind = littleEndian(
     [2, 2],
     [id, 2],
@@ -65,9 +65,9 @@ export function pauseProgram(arch: string): Buffer | undefined {
     [0, word],
     [flags, 4],
   );
-  // One segment, and no section.
+  // The sizes of the headers, one segment, and no sections.
   const counts = littleEndian([headerBytes, 2], [segmentBytes, 2], [1, 2], [0, 6]);
-  // The whole file is loaded. The two word sizes have the permissions in different places.
+  // The segment covers the whole file. 32-bit and 64-bit ELF put its permissions in different places.
   const extent = littleEndian([0, word], [ADDRESS, word], [ADDRESS, word], [size, word], [size, word]);
   const permissions = littleEndian([READ_AND_RUN, 4]);
   const segment = word === 8 ? [permissions, extent] : [extent, permissions];

@@ -3,32 +3,37 @@ import { isIP } from 'node:net';
 import { join, resolve } from 'node:path';
 import { Id } from '../../../shared/model/names.ts';
 import type { Settings } from '../../../shared/model/settings.ts';
-import type { Assignment } from '../../../shared/model/task.ts';
+import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
 import { removeIfEmpty } from '../../../shared/util/fs.ts';
+import type { ContainerView } from '../../docker/engine.ts';
 import { ifThere } from '../../util/host-files.ts';
 import { type ResolverConfig, resolverConfig } from './kernel/host.ts';
 import { DOCKER_NETWORK } from './layout.ts';
 
 const RESOLV_CONF = '/etc/resolv.conf';
 
-/** What Docker would write, but for the server. A value with a space in it would be a line of its own. */
+/**
+ * The resolv.conf that Docker would write, except for the server. A value with white space in it is dropped, because it
+ * could add a line to the file.
+ */
 export function resolverFile(gateway: string, { dnsSearch, dnsOptions }: Settings, host: ResolverConfig): string {
   const words = (values: string[]): string[] => values.filter((value) => /^\S+$/.test(value) && value !== '.');
   const search = words(dnsSearch?.length ? dnsSearch : host.search);
   const given = words(dnsOptions?.length ? dnsOptions : host.options.filter((each) => !each.startsWith('ndots:')));
-  // Or `db` would be tried in each search domain first.
+  // Without ndots:0, a name such as `db` would be tried in each search domain first.
   const options = given.some((each) => each.startsWith('ndots:')) ? given : [...given, 'ndots:0'];
   return `nameserver ${gateway}\n${search.length > 0 ? `search ${search.join(' ')}\n` : ''}options ${options.join(' ')}\n`;
 }
 
 /**
- * Docker's resolver answers for the name and `hostname` of every container on the bridge, whatever its stack. So a task
- * gets a resolv.conf that goes past it, unless it needs that resolver for a node-local network.
+ * Returns the task with the cluster's bridge added. Docker's resolver answers for the name and `hostname` of every
+ * container on the bridge, whatever its stack. So the task gets a resolv.conf that bypasses Docker's resolver, unless
+ * it needs that resolver for a node-local network.
  */
 export function attached(task: Assignment, gateway: string, file: string | undefined): Assignment {
   const { networks = [], mounts = [], settings } = task.container;
   const bridge = { name: DOCKER_NETWORK, aliases: [], external: true, ipv4Address: task.network?.address };
-  // The host may have no way to a resolver on a node-local network, such as a macvlan.
+  // The task asks these servers itself, because the host may have no route to a node-local network such as a macvlan.
   const nearby = networks.length > 0 ? (settings?.dns ?? []).filter((server) => isIP(server)).slice(0, 2) : [];
   const bypasses = file !== undefined && networks.length === 0 && !mounts.some(({ target }) => target === RESOLV_CONF);
   const container: Assignment['container'] = {
@@ -40,7 +45,7 @@ export function attached(task: Assignment, gateway: string, file: string | undef
   return { ...task, container };
 }
 
-/** The tasks that have been given the bridge, each with its resolv.conf. */
+/** The tasks that are attached to the cluster's bridge. Each has a resolv.conf in the agent's folder. */
 export class Attachments {
   readonly taskIds = new Set<string>();
   private readonly folder: string;
@@ -51,7 +56,7 @@ export class Attachments {
 
   async load(): Promise<void> {
     for (const id of (await ifThere(readdir(this.folder))) ?? []) {
-      // A file that a user put here would be removed as a stopped task's.
+      // Only files that look like the agent's count. Otherwise a user's file here would be removed as a stopped task's.
       const text = await readFile(join(this.folder, id), 'utf8').catch(() => undefined);
       if (Id.safeParse(id).success && (text === '' || text?.startsWith('nameserver '))) this.taskIds.add(id);
     }
@@ -62,7 +67,7 @@ export class Attachments {
     this.taskIds.add(task.id);
     await mkdir(this.folder, { recursive: true });
     await writeFile(file, resolverFile(gateway, task.container.settings ?? {}, resolverConfig()));
-    // Whatever the agent's umask, the container's user has to read it.
+    // The container's user must be able to read the file, whatever the agent's umask is.
     await chmod(file, 0o644);
     return attached(task, gateway, canBindFiles ? file : undefined);
   }
@@ -75,5 +80,25 @@ export class Attachments {
   async clear(): Promise<void> {
     for (const id of [...this.taskIds]) await this.release(id);
     await removeIfEmpty(this.folder);
+  }
+}
+
+/**
+ * Marks the reports of containers that haven't been up since they started. Such a container may be sent connections,
+ * unlike one that was up and is now unhealthy and due to be restarted.
+ */
+export class FirstHealth {
+  /** For each task, the start time of the last run of its container that has been up. */
+  private readonly upStarts = new Map<string, string | undefined>();
+
+  amend(report: TaskReport, container: ContainerView | undefined): TaskReport {
+    if (container?.status !== 'running') return report;
+    if (report.up) this.upStarts.set(report.id, container.startedAt);
+    const hasBeenUp = this.upStarts.has(report.id) && this.upStarts.get(report.id) === container.startedAt;
+    return hasBeenUp ? report : { ...report, awaitsHealth: true };
+  }
+
+  forget(taskId: string): void {
+    this.upStarts.delete(taskId);
   }
 }

@@ -3,6 +3,7 @@ import type { Fingerprint } from '../../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
 import { AWAIT_QUIET } from '../../../shared/protocol/draining.ts';
 import type { NetworkMessage, NetworkSettings } from '../../../shared/protocol/network.ts';
+import { backOffMs } from '../../../shared/util/back-off.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { pause } from '../../../shared/util/wait.ts';
@@ -10,27 +11,30 @@ import { type ContainerView, EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { handle, type TaskHook } from '../task-hook.ts';
 import { Admission } from './admission.ts';
-import { Attachments } from './attachments.ts';
-import { Datapath, type Ground } from './datapath.ts';
+import { Attachments, FirstHealth } from './attachments.ts';
+import { Datapath, type DatapathConfig } from './datapath.ts';
 import { ensureNetwork, removeNetwork } from './docker-network.ts';
-import { FirstHealth } from './first-health.ts';
 import { Journal } from './journal.ts';
 import { gatewayOf, macOf, TUNNEL } from './layout.ts';
+import { NodeAddress } from './node-address.ts';
 import { Poller } from './poller.ts';
-import { Site } from './site.ts';
 import { isEmpty, View } from './view.ts';
 
-const LOOK_EVERY_MS = 2000;
+const POLL_EVERY_MS = 2000;
 const THOROUGH_EVERY_MS = 30_000;
-/** How long the agent's start waits for the checks, so that the first hello has their result. */
+/** How long the agent's start waits for the host checks, so that the first `hello` can include their result. */
 const FIRST_CHECK_MS = 3000;
 const PREPARE_WAIT_MS = 10_000;
 const FIRST_RETRY_MS = 250;
-/** About as long as a container takes to start or stop. */
+/** How long to poll faster when a change is expected: about as long as a container takes to start or stop. */
 const HURRY_MS = 3000;
 const MAX_FACT_LENGTH = 1000;
 
-type Turn = 'change' | 'look' | 'thorough';
+/**
+ * How much one sync does. `change` applies what the manager has sent. `check` first looks for changes that others made
+ * to the host, without running a program. `thorough` runs programs to look as well.
+ */
+type SyncKind = 'change' | 'check' | 'thorough';
 
 function deferred(): { promise: Promise<void>; resolve(after?: Promise<void>): void } {
   let resolve: (after?: Promise<void>) => void = () => undefined;
@@ -41,37 +45,39 @@ function deferred(): { promise: Promise<void>; resolve(after?: Promise<void>): v
 }
 
 /**
- * The node's side of the cluster network. All work on the host is done in turns, one at a time, and each turn takes
- * all that has come since the last, so a burst of changes is one transaction.
+ * The task hook for the node's side of the cluster network. All changes to the host are made in syncs, which run one at
+ * a time. Each sync applies everything that has arrived since the previous one, so a burst of changes becomes one
+ * nftables transaction.
  */
 export class ClusterNetwork implements TaskHook {
-  readonly handlers = [handle(AWAIT_QUIET, ({ addresses }, signal) => this.datapath.awaitQuiet(addresses, signal))];
+  readonly handlers = [handle(AWAIT_QUIET, ({ addresses }, signal) => this.datapath.awaitDrained(addresses, signal))];
   private readonly context: HostContext;
   private readonly stopping = new AbortController();
   private readonly view = new View();
-  private readonly site = new Site();
+  private readonly nodeAddress = new NodeAddress();
   private readonly firstHealth = new FirstHealth();
-  private readonly turns = new EventEmitter().setMaxListeners(0);
+  private readonly syncs = new EventEmitter().setMaxListeners(0);
   private readonly journal: Journal;
   private readonly admission: Admission;
   private readonly attachments: Attachments;
   private readonly datapath: Datapath;
   private readonly pollers: { host: Poller; ports: Poller };
-  /** The tasks that have come or changed since the kernel was last brought up to date. */
+  /** The tasks whose endpoints have changed since the last sync, each with the `changeCount` of that change. */
   private readonly unapplied = new Map<string, number>();
   private changeCount = 0;
-  private next = deferred();
-  private due: Turn | undefined;
-  private working: Promise<void> | undefined;
+  /** Resolves when the next sync succeeds. */
+  private nextSync = deferred();
+  private due: SyncKind | undefined;
+  private syncing: Promise<void> | undefined;
   private checking: Promise<void> | undefined;
   private ensuring: Promise<void> | undefined;
   private cancelRetry: Cancel | undefined;
   private thoroughAtMs = 0;
   private failures = 0;
   private error: string | undefined;
-  private toldFact = '';
-  /** The host may have devices and rules of this node's. */
-  private hasTraces = false;
+  private reportedFact = '';
+  /** Whether the host may have devices and firewall rules that this node created. */
+  private isInstalled = false;
   private isUp = false;
 
   constructor(context: HostContext) {
@@ -81,42 +87,47 @@ export class ClusterNetwork implements TaskHook {
     this.attachments = new Attachments(context.folder);
     this.datapath = new Datapath(context, this.view);
     this.pollers = {
-      host: new Poller(context.clock, LOOK_EVERY_MS, async () => this.look()),
-      ports: new Poller(context.clock, LOOK_EVERY_MS, async () => (this.isUp ? this.datapath.ports.look() : undefined)),
+      host: new Poller(context.clock, POLL_EVERY_MS, async () => this.poll()),
+      ports: new Poller(context.clock, POLL_EVERY_MS, async () => (this.isUp ? this.datapath.ports.look() : undefined)),
     };
   }
 
   async open(): Promise<void> {
     await Promise.all([this.journal.load(), this.attachments.load()]);
     const { settings } = this.view;
-    this.hasTraces = settings !== undefined;
-    this.site.resolved = this.journal.address;
+    this.isInstalled = settings !== undefined;
+    this.nodeAddress.resolved = this.journal.address;
     this.thoroughAtMs = this.context.clock.monotonicMs() + THOROUGH_EVERY_MS;
-    // After a reboot there is nothing to listen on yet, and the first turn tries again. It also reports a failed survey.
-    if (settings) await this.datapath.serveNames(settings).catch(() => undefined);
-    const surveyed = this.site.survey(settings?.port, true).catch(() => undefined);
-    await pause(this.context.clock, FIRST_CHECK_MS, this.stopping.signal, Promise.all([this.check(), surveyed]));
+    // Failures are ignored here. After a reboot the gateway address doesn't exist yet, and the first sync tries again.
+    // That sync also reports a failed survey.
+    if (settings) await this.datapath.startDns(settings).catch(() => undefined);
+    const surveyed = this.nodeAddress.survey(settings?.port, true).catch(() => undefined);
+    await pause(this.context.clock, FIRST_CHECK_MS, this.stopping.signal, Promise.all([this.checkHost(), surveyed]));
     await surveyed;
   }
 
   fingerprint(localAddress: string): Fingerprint {
-    const { site, datapath } = this;
-    if (localAddress !== site.advertised) {
-      site.advertised = localAddress;
-      void site.resolve().then(() => this.ask('change'));
+    const { nodeAddress, datapath } = this;
+    if (localAddress !== nodeAddress.advertised) {
+      nodeAddress.advertised = localAddress;
+      void nodeAddress.resolve().then(() => this.requestSync('change'));
     }
     const obstacle = this.obstacle()?.slice(0, MAX_FACT_LENGTH);
     const busyPorts = datapath.busyPorts.length > 0 ? datapath.busyPorts.slice(0, 10_000) : undefined;
-    return { clusterNetwork: { ...site.fact(), obstacle, busyPorts, error: this.error?.slice(0, MAX_FACT_LENGTH) } };
+    return {
+      clusterNetwork: { ...nodeAddress.fact(), obstacle, busyPorts, error: this.error?.slice(0, MAX_FACT_LENGTH) },
+    };
   }
 
   engineFound(): void {
-    // A check that is under way may have asked before the engine was there.
-    void Promise.resolve(this.checking).then(() => (this.admission.isAdmitted ? this.ask('thorough') : this.check()));
+    // Wait for any check in progress, which may have asked the engine before it was reachable.
+    void Promise.resolve(this.checking).then(() =>
+      this.admission.isAdmitted ? this.requestSync('thorough') : this.checkHost(),
+    );
   }
 
   assigned(): void {
-    // A container of ours that has the port through Docker may be about to stop.
+    // A busy port may belong to one of this node's own containers, which may be about to stop.
     if (this.datapath.busyPorts.length > 0) this.pollers.host.hurry(HURRY_MS * 5);
   }
 
@@ -129,19 +140,22 @@ export class ClusterNetwork implements TaskHook {
       for (const { taskId } of change.endpoints) this.unapplied.set(taskId, this.changeCount);
       for (const taskId of change.removed.endpoints) this.unapplied.delete(taskId);
     }
-    const { promise } = this.next;
-    this.ask('change');
+    const { promise } = this.nextSync;
+    this.requestSync('change');
     return promise;
   }
 
   async prepare(task: Assignment, signal: AbortSignal, container?: ContainerView): Promise<Assignment> {
     if (!task.network) return task;
-    const settings = await this.whenKnown(task, container !== undefined, signal);
+    const settings = await this.waitUntilKnown(task, container !== undefined, signal);
     await this.ensureDockerNetwork();
     return this.attachments.attach(task, gatewayOf(settings.subnet), this.admission.canBindFiles);
   }
 
-  /** A look during the start would only wait for it, since the engine shows no container while it starts it. */
+  /**
+   * Looks for the container's bridge port. Doing so any earlier would only block, because the engine doesn't answer for
+   * a container while it starts it.
+   */
   afterStart({ network }: Assignment): void {
     if (!network || !this.isUp || this.stopping.signal.aborted) return;
     const { ports } = this.datapath;
@@ -162,12 +176,12 @@ export class ClusterNetwork implements TaskHook {
   }
 
   async leave(): Promise<void> {
-    // An agent that was stopped while leaving gets here right after its start.
+    // Finish the host checks first: an agent that was stopped while leaving gets here right after it starts.
     await this.checking;
-    await this.check();
-    await this.rest();
-    if (this.hasTraces && this.admission.isAdmitted) {
-      await this.takeBack().catch((error: unknown) =>
+    await this.checkHost();
+    await this.stopWork();
+    if (this.isInstalled && this.admission.isAdmitted) {
+      await this.tearDown().catch((error: unknown) =>
         this.context.log.warn({}, `can't remove the cluster network from this host: ${messageOf(error)}`),
       );
     }
@@ -177,144 +191,146 @@ export class ClusterNetwork implements TaskHook {
   }
 
   async stop(): Promise<void> {
-    await this.rest();
-    await Promise.all([this.datapath.closeNames(), this.admission.close()]);
+    await this.stopWork();
+    await Promise.all([this.datapath.stopDns(), this.admission.close()]);
   }
 
-  private async rest(): Promise<void> {
+  private async stopWork(): Promise<void> {
     this.stopping.abort();
     this.cancelRetry?.();
-    await Promise.all([this.pollers.host.stop(), this.pollers.ports.stop(), this.checking, this.working]);
+    await Promise.all([this.pollers.host.stop(), this.pollers.ports.stop(), this.checking, this.syncing]);
     await Promise.allSettled([this.ensuring, this.datapath.ports.settled()]);
   }
 
   private obstacle(): string | undefined {
-    return this.admission.obstacle ?? this.site.obstacle;
+    return this.admission.obstacle ?? this.nodeAddress.obstacle;
   }
 
-  private check(): Promise<void> {
+  private checkHost(): Promise<void> {
     if (this.stopping.signal.aborted) return Promise.resolve();
     this.checking ??= this.admission.check().then(() => {
       this.checking = undefined;
-      this.ask('change');
+      this.requestSync('change');
     });
     return this.checking;
   }
 
-  private look(): void {
+  private poll(): void {
     const nowMs = this.context.clock.monotonicMs();
     const isThorough = nowMs >= this.thoroughAtMs;
     if (isThorough) {
       this.thoroughAtMs = nowMs + THOROUGH_EVERY_MS;
-      if (!this.admission.isAdmitted) void this.check();
-      void this.site.resolve();
+      if (!this.admission.isAdmitted) void this.checkHost();
+      void this.nodeAddress.resolve();
     }
-    // After a failure the retries set the pace.
-    if (this.admission.isHostFit && this.failures === 0) this.ask(isThorough ? 'thorough' : 'look');
+    // After a failure, the back-off decides when the next sync runs.
+    if (this.admission.isHostFit && this.failures === 0) this.requestSync(isThorough ? 'thorough' : 'check');
   }
 
-  private ask(kind: Turn): void {
+  /** Schedules a sync. If one is already due, the more thorough of the two kinds runs. */
+  private requestSync(kind: SyncKind): void {
     if (this.stopping.signal.aborted) return;
     if (this.due === undefined || this.due === 'change' || kind === 'thorough') this.due = kind;
-    this.working ??= this.work();
+    this.syncing ??= this.runSyncs();
   }
 
-  private async work(): Promise<void> {
+  private async runSyncs(): Promise<void> {
     const { clock, log } = this.context;
-    // Messages that came in one read are all in by then.
+    // Yield once, so that all the messages from one read of the socket go into the same sync.
     await new Promise(setImmediate);
     while (this.due && !this.stopping.signal.aborted) {
-      const { due, next, changeCount } = this;
+      const { due, nextSync, changeCount } = this;
       this.due = undefined;
-      this.next = deferred();
+      this.nextSync = deferred();
       this.cancelRetry?.();
       try {
-        await this.turn(due);
+        await this.sync(due);
         for (const [id, count] of this.unapplied) if (count <= changeCount) this.unapplied.delete(id);
         this.failures = 0;
         this.error = undefined;
-        next.resolve();
+        nextSync.resolve();
       } catch (error) {
         if (messageOf(error) !== this.error) log.warn({}, `can't set up the cluster network: ${messageOf(error)}`);
         this.error = messageOf(error);
         this.isUp = false;
-        // Those who wait go on waiting, and with them those who came meanwhile.
-        this.next.resolve(next.promise);
-        this.next = next;
-        const delayMs = Math.min(FIRST_RETRY_MS * 2 ** this.failures++, THOROUGH_EVERY_MS);
-        this.cancelRetry = clock.after(delayMs, () => this.ask('thorough'));
+        // Callers that waited for this sync, and any that arrived during it, wait for the retry.
+        this.nextSync.resolve(nextSync.promise);
+        this.nextSync = nextSync;
+        const delayMs = backOffMs(this.failures++, FIRST_RETRY_MS, THOROUGH_EVERY_MS);
+        this.cancelRetry = clock.after(delayMs, () => this.requestSync('thorough'));
       }
-      this.turns.emit('done');
-      this.tellIfChanged();
+      this.syncs.emit('done');
+      this.reportIfChanged();
     }
     if (this.stopping.signal.aborted) this.cancelRetry?.();
-    this.working = undefined;
+    this.syncing = undefined;
   }
 
-  private tellIfChanged(): void {
-    const { advertised } = this.site;
+  private reportIfChanged(): void {
+    const { advertised } = this.nodeAddress;
     const fact = JSON.stringify(advertised && this.fingerprint(advertised));
-    if (fact === this.toldFact) return;
-    this.toldFact = fact;
+    if (fact === this.reportedFact) return;
+    this.reportedFact = fact;
     this.context.factsChanged();
   }
 
-  private async turn(kind: Turn): Promise<void> {
-    const { site, journal, view, datapath } = this;
-    if (this.admission.isHostFit) await site.survey(view.settings?.port, kind === 'thorough');
-    if (site.address) journal.noteAddress(site.address);
+  private async sync(kind: SyncKind): Promise<void> {
+    const { nodeAddress, journal, view, datapath } = this;
+    if (this.admission.isHostFit) await nodeAddress.survey(view.settings?.port, kind === 'thorough');
+    if (nodeAddress.address) journal.noteAddress(nodeAddress.address);
     const saving = journal
       .save()
       .catch((error: unknown) => this.context.log.warn({}, `can't save the cluster network: ${messageOf(error)}`));
     try {
-      const ground = this.ground();
+      const config = this.config();
       const wasUp = this.isUp;
-      if (ground) {
-        this.hasTraces = true;
-        if (kind !== 'change') await datapath.inspect(ground, kind === 'thorough');
-        await datapath.apply(ground);
+      if (config) {
+        this.isInstalled = true;
+        if (kind !== 'change') await datapath.inspect(config, kind === 'thorough');
+        await datapath.apply(config);
       } else datapath.pause();
-      this.isUp = ground !== undefined;
-      // Ahead of the first task, whose `prepare` tells of a failure.
+      this.isUp = config !== undefined;
+      // Create the Docker network before the first task needs it. If that fails, the task's `prepare` reports it.
       if (this.isUp && !wasUp && this.admission.isAdmitted) this.ensureDockerNetwork().catch(() => undefined);
-      if (!view.settings && this.hasTraces && this.admission.isAdmitted) await this.takeBack();
+      if (!view.settings && this.isInstalled && this.admission.isAdmitted) await this.tearDown();
     } finally {
       await saving;
     }
   }
 
-  /** Left out: the kernel is not to be touched. */
-  private ground(): Ground | undefined {
+  /** Returns undefined if the kernel must not be touched. */
+  private config(): DatapathConfig | undefined {
     const { settings } = this.view;
-    const { underlay } = this.site;
+    const { underlay } = this.nodeAddress;
     const { address } = this.journal;
     const { isAdmitted, isHostFit } = this.admission;
     if (!settings || !underlay || !address || !isHostFit || this.obstacle()) return undefined;
-    // While the engine is down, the tunnel that an earlier run made shows as well that this is the right namespace.
+    // The engine can't confirm this network namespace while it is down, but a tunnel from an earlier run proves it too.
     const isOurs = underlay.links.some(
       (link) => link.ifname === TUNNEL && link.address === macOf(TUNNEL, settings.subnet),
     );
-    return isAdmitted || (this.hasTraces && isOurs) ? { settings, underlay, address } : undefined;
+    return isAdmitted || (this.isInstalled && isOurs) ? { settings, underlay, address } : undefined;
   }
 
-  private async takeBack(): Promise<void> {
+  private async tearDown(): Promise<void> {
     await Promise.allSettled([this.ensuring]);
     try {
       await removeNetwork(this.context.docker(), this.context.owner);
     } finally {
       await this.datapath.remove();
     }
-    this.hasTraces = false;
+    this.isInstalled = false;
   }
 
-  /** Tasks that start together share one look at the engine. */
+  /** Tasks that start together share one request to the engine. */
   private ensureDockerNetwork(): Promise<void> {
     const ensure = async (): Promise<void> => {
       const { settings } = this.view;
       if (!settings) return;
       const isIdle = (): boolean => this.attachments.taskIds.size === 0;
-      // Docker may have made the bridge anew.
-      if (await ensureNetwork(this.context.docker(), { settings, owner: this.context.owner, isIdle })) this.ask('look');
+      const { owner } = this.context;
+      // Docker may have recreated the bridge, which then lacks Berth's settings.
+      if (await ensureNetwork(this.context.docker(), { settings, owner, isIdle })) this.requestSync('check');
     };
     this.ensuring ??= ensure().finally(() => {
       this.ensuring = undefined;
@@ -322,8 +338,11 @@ export class ClusterNetwork implements TaskHook {
     return this.ensuring;
   }
 
-  /** A start waits until the kernel's rules have the task, or its first packets would be dropped. Creating it doesn't. */
-  private async whenKnown(
+  /**
+   * Waits until the network is up and the manager has sent the task's endpoint. A start also waits until the kernel's
+   * rules include the task, or its first packets would be dropped.
+   */
+  private async waitUntilKnown(
     { id, network }: Assignment,
     isStart: boolean,
     signal: AbortSignal,
@@ -340,7 +359,7 @@ export class ClusterNetwork implements TaskHook {
         const cause = this.obstacle() ?? this.error;
         if (cause || late.signal.aborted)
           throw new EngineError('transient', `waiting for the cluster network${cause ? `: ${cause}` : ''}`);
-        await once(this.turns, 'done', { signal: late.signal }).catch(() => undefined);
+        await once(this.syncs, 'done', { signal: late.signal }).catch(() => undefined);
       }
     } finally {
       cancel();

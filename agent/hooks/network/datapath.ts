@@ -5,7 +5,7 @@ import { pause } from '../../../shared/util/wait.ts';
 import type { HostContext } from '../context.ts';
 import { BridgePorts } from './bridge-ports.ts';
 import type { NameServer } from './dns/server.ts';
-import { awaitQuiet } from './draining.ts';
+import { awaitDrained } from './draining.ts';
 import { ensureDevices, isBridgeSetUp, PeerRoutes, removeDevices } from './kernel/devices.ts';
 import { forgetStaleFlows } from './kernel/flows.ts';
 import { directResolvers, listeningPorts, resolverConfig, socketCounts } from './kernel/host.ts';
@@ -17,28 +17,32 @@ import { type Changes, Ruleset } from './rules/ruleset.ts';
 import { hostAddresses, type Underlay } from './underlay.ts';
 import type { Update, View } from './view.ts';
 
-/** How long a task that has begun to serve waits for its port's hairpin. A slow engine must not hold up the rules. */
+/** How long a sync waits for hairpin mode on a new task's bridge port. A slow engine must not delay the rules. */
 const PORTS_WAIT_MS = 500;
 
-export interface Ground {
+/** What the datapath is built from, besides the view. */
+export interface DatapathConfig {
   settings: NetworkSettings;
   underlay: Underlay;
-  /** The node's. */
+  /** The node's own address. */
   address: string;
 }
 
-/** Makes the kernel and the name server follow the view. Its caller makes one call at a time, but for `note`. */
+/**
+ * Keeps the kernel's devices, routes and rules, and the DNS server, in step with the view. `note` may be called at any
+ * time; the other calls must not overlap.
+ */
 export class Datapath {
   readonly ports: BridgePorts;
   busyPorts: string[] = [];
   private readonly context: HostContext;
   private readonly view: View;
   private readonly peers = new PeerRoutes();
-  /** Left out: the next `apply` starts from nothing. */
+  /** If this is undefined, the next `apply` rebuilds everything. */
   private rules: Ruleset | undefined;
-  /** What the table's frame and the devices were made from. */
-  private basis: unknown;
-  private names: NameServer | undefined;
+  /** The inputs that the base table and the devices were built from. When they change, both are rebuilt. */
+  private builtFrom: unknown;
+  private dns: NameServer | undefined;
   private hostResolvers: string[] = [];
   private directResolvers: string[] = [];
   private socketCounts = '';
@@ -55,6 +59,7 @@ export class Datapath {
     return (['tcp', 'udp'] as const).filter((protocol) => published.some((port) => port.endsWith(protocol)));
   }
 
+  /** Takes note of a change to the view, for the next `apply`. */
   note(change: Update): void {
     const subnet = this.view.settings?.subnet;
     this.rules?.apply(change);
@@ -64,61 +69,70 @@ export class Datapath {
     this.due.ports ||= change.endpoints.some((each) => each.isServing && subnet && within(each.address, subnet));
   }
 
-  /** Keeps changes from piling up while nothing applies them. */
+  /** Drops the ruleset, so that changes don't pile up in it while nothing applies them. */
   pause(): void {
     this.rules = undefined;
   }
 
-  /** Changes nothing in the kernel, so it needn't wait for the engine. It fails while the host lacks the address. */
-  async serveNames({ subnet }: NetworkSettings): Promise<void> {
+  /**
+   * Starts the DNS server. This changes nothing in the kernel, so it needn't wait for the engine. It fails if the host
+   * doesn't have the gateway address yet.
+   */
+  async startDns({ subnet }: NetworkSettings): Promise<void> {
     const gateway = gatewayOf(subnet);
-    if (this.names?.address === gateway) return;
-    await this.closeNames();
+    if (this.dns?.address === gateway) return;
+    await this.stopDns();
     const { NameServer } = await import('./dns/server.ts');
     this.readResolvers();
     const parts = { view: this.view, clock: this.context.clock, hostResolvers: () => this.hostResolvers };
-    this.names = await NameServer.listen(parts, gateway, DNS_PORT);
+    this.dns = await NameServer.listen(parts, gateway, DNS_PORT);
   }
 
-  /** A caller that has been given a task's own address may be about to connect, and no flow shows that. */
-  async awaitQuiet(addresses: string[], signal: AbortSignal): Promise<boolean> {
-    return this.names?.hasNamedTask === false && awaitQuiet(addresses, signal);
+  /**
+   * Whether the connections to these addresses have ended. It is false while a recent DNS answer gave out a task's own
+   * address, because that client may be about to connect, and conntrack can't show that.
+   */
+  async awaitDrained(addresses: string[], signal: AbortSignal): Promise<boolean> {
+    return this.dns?.hasNamedTask === false && awaitDrained(addresses, signal);
   }
 
-  async closeNames(): Promise<void> {
-    const { names } = this;
-    this.names = undefined;
-    await names?.close();
+  async stopDns(): Promise<void> {
+    const { dns } = this;
+    this.dns = undefined;
+    await dns?.close();
   }
 
-  async apply(ground: Ground): Promise<void> {
+  async apply(config: DatapathConfig): Promise<void> {
     const { due } = this;
     this.due = { peers: false, listeners: false, ports: false };
     try {
       const { rules } = this;
-      if (!rules || !sameContent(this.basis, this.basisOf(ground))) return await this.build(ground);
+      if (!rules || !sameContent(this.builtFrom, this.inputsOf(config))) return await this.build(config);
       if (due.listeners) await this.findBusyPorts();
       if (due.peers) await this.peers.follow([...this.view.peers.values()]);
       if (due.ports) await pause(this.context.clock, PORTS_WAIT_MS, new AbortController().signal, this.ports.look());
-      // A port that came meanwhile has yet to be held against the host's listeners.
+      // A port that was published in the meantime hasn't been checked against the host's listeners yet.
       if (this.due.listeners) await this.findBusyPorts();
       const changes = rules.take();
       await nft(changes.commands);
-      if (changes.hasLostEndpoint || changes.udpPorts.size > 0) await this.forgetFlows(changes, ground);
+      if (changes.hasLostEndpoint || changes.udpPorts.size > 0) await this.forgetFlows(changes, config);
     } catch (error) {
       this.rules = undefined;
       throw error;
     }
   }
 
-  /** Looks for what others have undone or changed, for `apply` to mend. Only a `thorough` look starts a program. */
-  async inspect({ settings, underlay }: Ground, isThorough: boolean): Promise<void> {
-    const { names } = this;
-    if (!this.rules || !names) return;
+  /**
+   * Looks for rules and devices that others have removed or changed, so that `apply` restores them. No program is run
+   * unless `isThorough` is set or something is wrong.
+   */
+  async inspect({ settings, underlay }: DatapathConfig, isThorough: boolean): Promise<void> {
+    const { dns } = this;
+    if (!this.rules || !dns) return;
     this.readResolvers();
     const [hasTable, hasAccepts] = await Promise.all([
-      names.isBlocked(CANARY_PORTS.nftables),
-      names.isBlocked(CANARY_PORTS.iptables),
+      dns.isBlocked(CANARY_PORTS.nftables),
+      dns.isBlocked(CANARY_PORTS.iptables),
       this.watchListeners(isThorough),
     ]);
     if (!hasTable || !isBridgeSetUp() || !this.peers.areIn(underlay.routes, settings)) {
@@ -130,15 +144,15 @@ export class Datapath {
   async remove(): Promise<void> {
     this.rules = undefined;
     this.busyPorts = [];
-    await Promise.all([this.closeNames(), this.ports.settled()]);
-    // The devices go first, so that they are never there unguarded.
+    await Promise.all([this.stopDns(), this.ports.settled()]);
+    // Remove the devices first, so that they never exist without the rules that guard them.
     await removeDevices();
     await nft([dropTable('ip')]);
     await ensureIptables(undefined);
     await nft([dropTable('bridge')]).catch((error: unknown) => this.context.log.warn({}, messageOf(error)));
   }
 
-  private basisOf({ settings, underlay, address }: Ground): {
+  private inputsOf({ settings, underlay, address }: DatapathConfig): {
     settings: NetworkSettings;
     own: string | undefined;
     resolvers: string[];
@@ -147,15 +161,17 @@ export class Datapath {
     return { settings, own, resolvers: this.directResolvers };
   }
 
-  /** Every step leaves what is right as it is, or replaces it at one stroke, so no packet is lost. */
-  private async build(ground: Ground): Promise<void> {
+  /**
+   * Builds everything. Each step either leaves a correct setting alone or replaces it atomically, so no packet is lost.
+   */
+  private async build(config: DatapathConfig): Promise<void> {
     this.readResolvers();
-    const basis = this.basisOf(ground);
-    const { settings, own, resolvers } = basis;
-    const rules = new Ruleset({ settings, resolvers, addresses: hostAddresses(ground.underlay) });
+    const builtFrom = this.inputsOf(config);
+    const { settings, own, resolvers } = builtFrom;
+    const rules = new Ruleset({ settings, resolvers, addresses: hostAddresses(config.underlay) });
     rules.apply(this.view.whole());
     this.rules = rules;
-    this.basis = basis;
+    this.builtFrom = builtFrom;
     await this.findBusyPorts();
     const changes = rules.take();
     await nft([frame(settings, own), ...changes.commands]);
@@ -163,8 +179,8 @@ export class Datapath {
     await this.peers.replace([...this.view.peers.values()], settings);
     this.ports.forget();
     void this.ports.look();
-    await this.serveNames(settings);
-    if (this.view.endpoints.size > 0) await this.forgetFlows(changes, ground);
+    await this.startDns(settings);
+    if (this.view.endpoints.size > 0) await this.forgetFlows(changes, config);
   }
 
   private readResolvers(): void {
@@ -183,10 +199,10 @@ export class Datapath {
   private async findBusyPorts(): Promise<void> {
     const listening = new Set((await Promise.all(this.protocols.map(listeningPorts))).flat());
     this.busyPorts = (this.rules?.ports ?? []).filter((port) => listening.has(port)).sort();
-    this.rules?.leaveAlone(new Set(this.busyPorts));
+    this.rules?.setBusyPorts(new Set(this.busyPorts));
   }
 
-  private async forgetFlows({ udpPorts }: Changes, { underlay }: Ground): Promise<void> {
+  private async forgetFlows({ udpPorts }: Changes, { underlay }: DatapathConfig): Promise<void> {
     const scope = { ports: udpPorts, busy: new Set(this.busyPorts), addresses: hostAddresses(underlay) };
     await forgetStaleFlows(this.view, scope).catch((error: unknown) =>
       this.context.log.warn({}, `can't forget the UDP flows to tasks that have left: ${messageOf(error)}`),

@@ -4,6 +4,7 @@ import type { TaskHook } from '../task-hook.ts';
 
 const SWITCHED_OFF = 'the agent was started with BERTH_CLUSTER_NETWORK=off; start it without that';
 
+/** Opens the cluster network's task hook. The code behind it isn't loaded if the network is switched off. */
 export async function openNetwork(context: HostContext): Promise<TaskHook> {
   if (process.env.BERTH_CLUSTER_NETWORK === 'off') {
     return {

@@ -17,14 +17,18 @@ function parse(line: string): z.infer<typeof Line> | undefined {
   }
 }
 
-/** The view on disk: a line with all of it, then a line for each change, until those outweigh the first. */
+/**
+ * Saves the view in network.jsonl, so that a restarted agent can restore the network without a manager. The first line
+ * has the whole view, and each further line has a change. The file is rewritten once the changes outgrow the first
+ * line.
+ */
 export class Journal {
-  /** The node's own, which an agent that reaches no manager has no other way to know. */
+  /** The node's own address. An agent that can't reach a manager has no other way to know it. */
   address: string | undefined;
   private readonly state: SavedState;
   private readonly view: View;
   private unsaved: string[] = [];
-  /** How much more may be appended. Below zero, the file is written anew. */
+  /** How many more characters may be appended. If this is negative, the next save rewrites the file. */
   private roomLength = -1;
   private isDue = false;
 
@@ -33,7 +37,7 @@ export class Journal {
     this.view = view;
   }
 
-  /** Takes the lines up to the first that a power cut has damaged. */
+  /** Replays the file up to the first damaged line, which a power cut may have left. */
   async load(): Promise<void> {
     for (const text of (await this.state.read(JOURNAL_FILE))?.split('\n') ?? []) {
       const line = parse(text);
@@ -57,7 +61,7 @@ export class Journal {
     this.isDue ||= this.view.settings !== undefined;
   }
 
-  /** One call at a time. */
+  /** Calls must not overlap. */
   async save(): Promise<void> {
     if (!this.isDue) return;
     const lines = this.unsaved.splice(0).join('');

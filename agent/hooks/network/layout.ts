@@ -1,20 +1,26 @@
 import ipaddr from 'ipaddr.js';
 
-// What the cluster network is called on a host, and the addresses that follow from a node's subnet.
+// The names and ports that the cluster network uses on a host, and the addresses derived from a node's subnet.
 
 export const BRIDGE = 'berth0';
 export const TUNNEL = 'berth-vx';
-/** In the families `ip` and `bridge`. */
+/** The name of Berth's nftables table, in both the `ip` and the `bridge` family. */
 export const TABLE = 'berth';
-/** Docker gives a container the default route of the network whose name sorts first, unless another has IPv6 too. */
+/**
+ * The name sorts first because Docker gives a container the default route of the network whose name sorts first, unless
+ * another of its networks also has IPv6.
+ */
 export const DOCKER_NETWORK = '0-berth';
-/** In each container's own namespace. */
+/** Docker's embedded DNS server, inside each container's own namespace. */
 export const DOCKER_RESOLVER = '127.0.0.11';
-/** On the gateway's address. Port 53 stays free for a service to publish. */
+/** The agent's DNS server listens here on the gateway address, so that port 53 stays free for a service to publish. */
 export const DNS_PORT = 17353;
-/** Closed, on the gateway. A peer that is refused there knows that the tunnel works. */
+/** A closed port on the gateway. A peer that is refused there knows that the tunnel works. */
 export const PROBE_PORT = 17355;
-/** Each firewall drops packets from DNS_PORT to one of these on the gateway, so a send that succeeds shows a flush. */
+/**
+ * Berth's rules in each firewall drop packets from DNS_PORT to one of these ports on the gateway. If such a send
+ * succeeds, somebody has flushed that firewall.
+ */
 export const CANARY_PORTS = { nftables: 17353, iptables: 17354 } as const;
 
 export function gatewayOf(subnet: string): string {
@@ -22,7 +28,7 @@ export function gatewayOf(subnet: string): string {
   return [a, b, c, d + 1].join('.');
 }
 
-/** A task's address as a packet mark. */
+/** A task's address as a 32-bit packet mark. */
 export function markOf(address: string): number {
   return Buffer.from(ipaddr.IPv4.parse(address).octets).readUInt32BE();
 }
@@ -39,7 +45,10 @@ export function isLoopback(address: string): boolean {
   return address === '::1' || within(address, '127.0.0.0/8');
 }
 
-/** Peers work it out for themselves, and a device that is made anew leaves no neighbour with a stale one. */
+/**
+ * The MAC address is derived from the subnet, so that peers can compute it, and so that recreating a device leaves no
+ * stale entry in a neighbour's cache.
+ */
 export function macOf(device: typeof BRIDGE | typeof TUNNEL, subnet: string): string {
   const bytes = [0x02, device === BRIDGE ? 0xbd : 0xbe, ...ipaddr.IPv4.parse(gatewayOf(subnet)).octets];
   return bytes.map((byte) => byte.toString(16).padStart(2, '0')).join(':');

@@ -6,7 +6,7 @@ import { BRIDGE, isLoopback, prefixOf, TUNNEL } from './layout.ts';
 const MAX_ROUTES = 1000;
 const CONTAINER_BRIDGE = /^(docker|br-[0-9a-f]{12}$|cni|virbr)/;
 
-/** The host's own network, beneath the tunnel. */
+/** The host's own network, which carries the tunnel. */
 export interface Underlay {
   links: Link[];
   routes: Route[];
@@ -28,15 +28,18 @@ export function hostAddresses({ links }: Underlay): string[] {
   return links.flatMap(addressesOn);
 }
 
-/** A VPN takes all traffic with two halves of the default route. */
+/**
+ * The host's routes, which the cluster's range must not overlap. Default routes are left out, as are the two /1 routes
+ * with which a VPN takes all traffic.
+ */
 export function hostRoutes({ routes }: Underlay): string[] {
   const own = routes.filter(({ device, cidr }) => !isBerths(device) && prefixOf(cidr) > 1);
   return [...new Set(own.map(({ cidr }) => cidr))].sort().slice(0, MAX_ROUTES);
 }
 
 /**
- * Where peers reach a node that calls itself `address`. For a loopback address that is the one with the default route.
- * One that no device has is taken to be a NAT's, in front of that same device.
+ * The address and MTU at which peers reach a node that advertises `address`. A loopback address stands for the device
+ * with the default route. An address that no device has is taken to belong to a NAT in front of that device.
  */
 export function tunnelEnd({ links, routes }: Underlay, address: string): { address: string; mtu: number | undefined } {
   const usable = links.filter((link) => !isBerths(link.ifname) && addressesOn(link).some((each) => !isLoopback(each)));
@@ -45,7 +48,7 @@ export function tunnelEnd({ links, routes }: Underlay, address: string): { addre
     usable.find(({ ifname }) => ifname === defaultDevice) ??
     usable.find(({ ifname }) => ifname !== 'lo' && !CONTAINER_BRIDGE.test(ifname));
   if (isLoopback(address)) return { address: (main && addressesOn(main)[0]) ?? '127.0.0.1', mtu: main?.mtu };
-  // An address on `lo` is a routed one, and its packets leave by a real device.
+  // An address on `lo` is reached by routing, and its packets leave through a real device, whose MTU counts.
   const own = usable.find((link) => link.ifname !== 'lo' && addressesOn(link).includes(address));
   return { address, mtu: (own ?? main)?.mtu };
 }

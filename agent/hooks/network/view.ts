@@ -9,7 +9,7 @@ import { sameContent } from '../../../shared/util/canonical.ts';
 
 export type Update = Pick<NetworkMessage, 'full' | 'settings' | 'peers' | 'services' | 'endpoints' | 'removed'>;
 
-/** Sets of values by key. An empty set is forgotten. */
+/** Maps each key to a set of values. A key is deleted with its last value. */
 class Index {
   private readonly sets = new Map<string, Set<string>>();
 
@@ -31,7 +31,7 @@ export function isEmpty({ full, settings, peers, services, endpoints, removed }:
   return !full && !settings && lists.every((list) => list.length === 0);
 }
 
-/** What the managers have told this node of the cluster network. */
+/** What the managers have told this node about the cluster network, with the indexes that DNS needs. */
 export class View {
   settings: NetworkSettings | undefined;
   readonly peers = new Map<string, Peer>();
@@ -43,7 +43,10 @@ export class View {
   private readonly tasksByService = new Index();
   private readonly tasksByName = new Index();
 
-  /** Gives the part of it that was news. That is `full` only when the node has left the network. */
+  /**
+   * Applies an update, and returns the part that changed something. The result is `full` only if the node has left the
+   * network.
+   */
   apply(update: Update): Update {
     const isLeaving = update.full && !update.settings;
     const wasOn = this.settings !== undefined;
@@ -57,17 +60,17 @@ export class View {
     ): [Item[], string[]] => {
       const items = new Map(this.settings ? given.map((item) => [keyOf(item), item]) : []);
       const gone = (update.full ? [...all.keys()] : removed).filter((key) => all.has(key) && !items.has(key));
-      const news = [...items.values()].filter((item) => !sameContent(item, all.get(keyOf(item))));
-      for (const key of [...gone, ...news.map(keyOf)]) {
+      const changed = [...items.values()].filter((item) => !sameContent(item, all.get(keyOf(item))));
+      for (const key of [...gone, ...changed.map(keyOf)]) {
         const old = all.get(key);
         if (old) index(old, false);
         all.delete(key);
       }
-      for (const item of news) {
+      for (const item of changed) {
         all.set(keyOf(item), item);
         index(item, true);
       }
-      return [news, gone];
+      return [changed, gone];
     };
     const [peers, gonePeers] = merge(
       this.peers,
@@ -102,12 +105,12 @@ export class View {
     };
   }
 
-  /** `alias` is in lower case. */
+  /** `alias` must be in lower case. */
   servicesCalled(network: string, alias: string): NetworkService[] {
     return this.servicesByAlias.get(`${network} ${alias}`).flatMap((name) => this.services.get(name) ?? []);
   }
 
-  /** `name` is in lower case. */
+  /** `name` must be in lower case. */
   endpointsCalled(network: string, name: string): Endpoint[] {
     const named = this.tasksByName.get(name).flatMap((id) => this.endpoints.get(id) ?? []);
     return named.filter(({ networks }) => networks.includes(network));

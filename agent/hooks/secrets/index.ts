@@ -20,36 +20,41 @@ const FETCH_TIMEOUT_MS = 60_000;
 type Parts = Pick<HostContext, 'owner' | 'nodeId' | 'folder' | 'manager'>;
 
 /**
- * None is the agent's own mount, which an engine in another mount namespace would not see. A container keeps the path
- * that it was made with, so the one that depends on the environment comes last.
+ * The tmpfs folders that may hold secrets. The agent mounts none itself, because an engine in another mount namespace
+ * would not see it. A container keeps the path that it was created with, so the folder that depends on the environment
+ * comes last.
  */
 function memoryFolders(): string[] {
   const { XDG_RUNTIME_DIR } = process.env;
   return ['/run', '/dev/shm', ...(XDG_RUNTIME_DIR ? [XDG_RUNTIME_DIR] : [])];
 }
 
+/** Whether the folder that the CLI describes is the same folder on this host. */
 async function seesFolder({ system, directory, inode }: FolderIdentity): Promise<boolean> {
   if (system !== (await thisSystem())) return false;
-  // A folder that is closed to an agent which isn't root is still open to its engine.
+  // The engine can open a folder even if an agent that isn't root can't.
   return inodeOf(directory).then(
     (found) => found === inode,
     (error: unknown) => hasCode(error, 'EACCES'),
   );
 }
 
-/** A task's copies are numbered. Anything else is a user's, and must not be removed as a stopped task's. */
+/** A task's files have numbers for names. A folder with anything else is a user's, and must not be cleaned up. */
 async function holdsCopies(folder: string): Promise<boolean> {
   const names = await readdir(folder).catch(() => undefined);
   return names?.every((name) => /^\d+(\.new)?$/.test(name)) ?? false;
 }
 
-/** Each task has copies of its own, so that none outlasts it and each has the owner that it asked for. */
-class TaskCopies implements TaskHook {
+/**
+ * The task hook that fetches a task's secrets and configs from the manager, writes them on the host and bind-mounts
+ * them. Each task gets its own copies, so that they have the owner that it asked for and are removed when it ends.
+ */
+class SecretsHook implements TaskHook {
   readonly handlers = [handle(SEES_FOLDER, seesFolder)];
   private readonly parts: Parts;
   private readonly onDisk: string;
   private readonly inMemory: string[];
-  private readonly shelvesByTask = new Map<string, Set<string>>();
+  private readonly foldersByTask = new Map<string, Set<string>>();
 
   constructor(parts: Parts, memory: string[]) {
     this.parts = parts;
@@ -58,13 +63,14 @@ class TaskCopies implements TaskHook {
   }
 
   async load(): Promise<this> {
-    for (const shelf of [this.onDisk, ...this.inMemory])
-      for (const id of await tasksOn(shelf)) if (await holdsCopies(join(shelf, id))) this.hold(id, shelf);
+    for (const secretsFolder of [this.onDisk, ...this.inMemory])
+      for (const id of await tasksOn(secretsFolder))
+        if (await holdsCopies(join(secretsFolder, id))) this.hold(id, secretsFolder);
     return this;
   }
 
   held(): Iterable<string> {
-    return this.shelvesByTask.keys();
+    return this.foldersByTask.keys();
   }
 
   async prepare(task: Assignment, signal: AbortSignal): Promise<Assignment> {
@@ -73,12 +79,12 @@ class TaskCopies implements TaskHook {
     const selinux = existsSync('/sys/fs/selinux/enforce') ? 'z' : undefined;
     const binds: Mount[] = [];
     for (const [index, file] of files.entries()) {
-      const shelf = isSensitive(file) ? await memorySecretsFolder(this.inMemory) : this.onDisk;
-      const source = join(shelf, task.id, String(index));
+      const secretsFolder = isSensitive(file) ? await memorySecretsFolder(this.inMemory) : this.onDisk;
+      const source = join(secretsFolder, task.id, String(index));
       if (!existsSync(source)) {
         const tree = await this.fetch(`/v1/node/tasks/${task.id}/files/${index}`, file, signal);
-        this.hold(task.id, shelf);
-        await mkdir(join(shelf, task.id), { recursive: true, mode: 0o700 });
+        this.hold(task.id, secretsFolder);
+        await mkdir(join(secretsFolder, task.id), { recursive: true, mode: 0o700 });
         await writeTree(source, file, tree);
       }
       binds.push({ type: 'bind', source, target: file.target, readOnly: true, selinux });
@@ -87,17 +93,18 @@ class TaskCopies implements TaskHook {
   }
 
   async release(taskId: string): Promise<void> {
-    for (const shelf of this.shelvesByTask.get(taskId) ?? []) await removeTree(join(shelf, taskId));
-    this.shelvesByTask.delete(taskId);
+    for (const secretsFolder of this.foldersByTask.get(taskId) ?? []) await removeTree(join(secretsFolder, taskId));
+    this.foldersByTask.delete(taskId);
   }
 
   async leave(): Promise<void> {
     for (const taskId of [...this.held()]) await this.release(taskId);
-    for (const shelf of [this.onDisk, ...this.inMemory]) if (await isPrivate(shelf)) await removeIfEmpty(shelf);
+    for (const secretsFolder of [this.onDisk, ...this.inMemory])
+      if (await isPrivate(secretsFolder)) await removeIfEmpty(secretsFolder);
   }
 
-  private hold(taskId: string, shelf: string): void {
-    this.shelvesByTask.set(taskId, (this.shelvesByTask.get(taskId) ?? new Set<string>()).add(shelf));
+  private hold(taskId: string, secretsFolder: string): void {
+    this.foldersByTask.set(taskId, (this.foldersByTask.get(taskId) ?? new Set<string>()).add(secretsFolder));
   }
 
   private async fetch(path: string, { kind, name }: FileMount, signal: AbortSignal): Promise<Tree> {
@@ -106,7 +113,7 @@ class TaskCopies implements TaskHook {
       return Tree.parse(await json(await this.parts.manager().open('GET', path, undefined, deadline)));
     } catch (error) {
       if (error instanceof InputError) throw new EngineError('refused', error.message);
-      // The parser's message would quote what it was reading.
+      // The parser's error isn't passed on, because it would quote the secret.
       const cause = error instanceof SyntaxError ? 'its answer was damaged' : messageOf(error);
       throw new Error(`waiting for a manager to send the ${kind} ${name}: ${cause}`);
     }
@@ -114,5 +121,5 @@ class TaskCopies implements TaskHook {
 }
 
 export function openFiles(parts: Parts, memory: string[] = memoryFolders()): Promise<TaskHook> {
-  return new TaskCopies(parts, memory).load();
+  return new SecretsHook(parts, memory).load();
 }

@@ -7,7 +7,7 @@ import { removeTree } from './secrets-folder.ts';
 
 function modeOf({ mode }: FileMount, entry: Entry): number {
   if (mode === undefined) return entry.mode ?? (entry.type === 'folder' ? 0o555 : 0o444);
-  // Whoever may read the files has to be able to get to them.
+  // Whoever may read the files must also be able to enter their folders.
   return entry.type === 'folder' ? mode | ((mode & 0o444) >> 2) : mode;
 }
 
@@ -15,7 +15,7 @@ async function finish(handle: FileHandle, file: FileMount, entry: Entry): Promis
   const [uid, gid] = [file.uid ?? entry.uid ?? 0, file.gid ?? entry.gid ?? 0];
   try {
     if (entry.type === 'file') await handle.writeFile(entry.base64, 'base64');
-    // What is root's stays the agent's user's: a container's root reads it all the same.
+    // A file meant for root stays with the agent's user. The container's root can read it anyway.
     if (uid || gid) await handle.chown(uid || -1, gid || -1);
     await handle.chmod(modeOf(file, entry));
     await handle.sync();
@@ -28,7 +28,7 @@ async function finish(handle: FileHandle, file: FileMount, entry: Entry): Promis
   }
 }
 
-/** `path` is whole or absent, even after a power cut. */
+/** Writes a secret or config at `path` atomically: even after a power cut, it is either complete or absent. */
 export async function writeTree(path: string, file: FileMount, tree: Tree): Promise<void> {
   const draft = `${path}.new`;
   await removeTree(draft);
@@ -38,7 +38,7 @@ export async function writeTree(path: string, file: FileMount, tree: Tree): Prom
     else if (entry.type === 'link') await symlink(entry.to, at);
     else await finish(await open(at, 'wx', 0o600), file, entry);
   }
-  // Last, and from the inside out, because their modes may shut the agent out.
+  // Folders get their modes last, innermost first, because those modes may lock the agent out.
   for (const entry of tree.toReversed())
     if (entry.type === 'folder') await finish(await open(join(draft, entry.path), 'r'), file, entry);
   await rename(draft, path);

@@ -1,14 +1,15 @@
+// Forwards DNS queries to upstream resolvers.
 import { createSocket } from 'node:dgram';
 import { connect, isIPv6, type Socket } from 'node:net';
 import type { Clock } from '../../../../shared/util/clock.ts';
 import { type Query, RCODES, rcodeOf } from './answer.ts';
 
-/** A task's resolver gives up after 4 or 5 seconds, and a second server should have its chance by then. */
+/** A task's resolver gives up after 4 or 5 seconds, so a second server has to be tried well before then. */
 const NEXT_AFTER_MS = 1500;
 const GIVE_UP_MS = 3800;
 const MAX_RESOLVERS = 3;
 
-/** On TCP, each message comes after its length. */
+/** Over TCP, each DNS message is preceded by its length. */
 export function framed(message: Buffer): Buffer {
   const length = Buffer.alloc(2);
   length.writeUInt16BE(message.length);
@@ -27,7 +28,7 @@ export async function* messagesOn(socket: Socket): AsyncGenerator<Buffer> {
   }
 }
 
-/** Undefined if it can't be reached, or once the signal is aborted. */
+/** Asks one resolver. Resolves with undefined if the resolver can't be reached or the signal is aborted. */
 function ask({ bytes, isTcp }: Query, host: string, port: number, signal: AbortSignal): Promise<Buffer | undefined> {
   const isReply = (reply: Buffer): boolean => reply.length >= 12 && reply.readUInt16BE(0) === bytes.readUInt16BE(0);
   return new Promise((resolve) => {
@@ -40,7 +41,7 @@ function ask({ bytes, isTcp }: Query, host: string, port: number, signal: AbortS
         .then(({ value }) => resolve(value && isReply(value) ? value : undefined), fail);
       return;
     }
-    // A socket for each query, so that its port is as hard to guess as the task's own was.
+    // Each query gets its own socket, so that its source port is as hard to guess as the task's was.
     const socket = createSocket({ type: isIPv6(host) ? 'udp6' : 'udp4', signal });
     socket.on('error', fail).on('close', fail);
     socket.on('message', (reply) => isReply(reply) && resolve(reply));
@@ -48,7 +49,9 @@ function ask({ bytes, isTcp }: Query, host: string, port: number, signal: AbortS
   });
 }
 
-/** Passes the query on as it is. The next resolver is asked when one fails or is slow, and the first good reply wins. */
+/**
+ * Forwards the query unchanged. The next resolver is asked when one fails or is slow, and the first good reply wins.
+ */
 export function forward(
   query: Query,
   resolvers: string[],

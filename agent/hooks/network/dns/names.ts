@@ -1,3 +1,4 @@
+// Which names a task can resolve in the cluster, and to which addresses.
 import type { Endpoint, NetworkService } from '../../../../shared/protocol/network.ts';
 import type { View } from '../view.ts';
 
@@ -6,9 +7,9 @@ const MAX_LABEL_LENGTH = 63;
 const MAX_NAME_LENGTH = 253;
 
 export interface Found {
-  /** Empty: the name is the cluster's, but no task serves. */
+  /** Empty if the name is one of the cluster's, but no task is serving. */
   addresses: string[];
-  /** A name in somebody's domain. It stands for these addresses only if the caller's resolvers don't know it. */
+  /** The name is in someone else's domain, so these addresses apply only if the caller's resolvers don't know it. */
   isLastResort?: boolean;
 }
 
@@ -20,7 +21,7 @@ function sees(caller: Endpoint, { networks }: NetworkService): boolean {
   return networks.some(({ name }) => caller.networks.includes(name));
 }
 
-/** Asks each of the caller's networks. As with Docker, `NAME.NETWORK` asks one. */
+/** Looks the name up on each of the caller's networks. As in Docker, `NAME.NETWORK` looks on that network only. */
 function onNetworks<Item>(caller: Endpoint, name: string, find: (network: string, name: string) => Item[]): Item[] {
   const found = caller.networks.flatMap((network) => {
     const suffix = `.${network.toLowerCase()}`;
@@ -30,7 +31,7 @@ function onNetworks<Item>(caller: Endpoint, name: string, find: (network: string
   return [...new Set(found)];
 }
 
-/** Those that pass the test, or all if none does. */
+/** Returns the items that pass the test, or all of them if none does. */
 function preferring<Item>(items: Item[], test: (item: Item) => boolean): Item[] {
   return items.some(test) ? items.filter(test) : items;
 }
@@ -40,8 +41,8 @@ function servingTasks(view: View, caller: Endpoint, { name }: NetworkService): E
 }
 
 /**
- * A task's own service is its own address, which it can listen on, and then those of the other replicas, as under
- * Compose. The task that it replaces is no other replica.
+ * A task that asks for its own service gets its own address, which it can listen on, and then those of the other
+ * replicas, as under Compose. The task that it replaces doesn't count as another replica.
  */
 function serviceAddresses(view: View, caller: Endpoint, service: NetworkService): string[] {
   const isOwn = service.name === caller.service;
@@ -52,7 +53,10 @@ function serviceAddresses(view: View, caller: Endpoint, service: NetworkService)
   return (isOwn ? [caller, ...serving.filter(isOtherReplica)] : serving).map(({ address }) => address);
 }
 
-/** A task and its replacement have some names in common. Each of the two gets itself, and others the one that serves. */
+/**
+ * A task and its successor share some names. Each of the two gets its own address, and others get the one that is
+ * serving.
+ */
 function taskAddresses(caller: Endpoint, tasks: Endpoint[]): string[] {
   const itself = preferring(tasks, ({ taskId }) => taskId === caller.taskId);
   return preferring(itself, ({ isServing }) => isServing).map(({ address }) => address);
@@ -62,7 +66,7 @@ function idName({ taskId, service }: Endpoint): string {
   return `${taskId}.${service}`.toLowerCase();
 }
 
-/** `name` is in lower case. The caller's own stack comes first, and then a service before a single task. */
+/** `name` must be in lower case. The caller's own stack takes precedence, and then a service over a single task. */
 function find(view: View, caller: Endpoint, name: string): Found | undefined {
   const isNear = ({ stack }: { stack: string }): boolean => stack === caller.stack;
   const servicesCalled = (alias: string): NetworkService[] =>
@@ -90,7 +94,7 @@ function find(view: View, caller: Endpoint, name: string): Found | undefined {
     : undefined;
 }
 
-/** Undefined: for this caller it is not one of the cluster's names. */
+/** Returns undefined if the name isn't one that this caller can resolve in the cluster. */
 export function lookUp(view: View, caller: Endpoint, asked: string): Found | undefined {
   const name = asked.toLowerCase();
   const link = caller.links?.find(({ alias }) => alias.toLowerCase() === name);
@@ -101,13 +105,16 @@ function fitsDns(name: string): boolean {
   return name.length <= MAX_NAME_LENGTH && name.split('.').every(({ length }) => length <= MAX_LABEL_LENGTH);
 }
 
-/** Whether the address is of a task or service that the caller shares a network with. */
+/** Whether the address belongs to a task or service that shares a network with the caller. */
 export function isVisible(view: View, caller: Endpoint, address: string): boolean {
   const [task, service] = [view.endpointAt(address), view.serviceAt(address)];
   return task ? sharesNetwork(caller, task.networks) : service !== undefined && sees(caller, service);
 }
 
-/** For a task it is `NAME.NETWORK`, as with Docker, by the first of its names that leads back: databases check that. */
+/**
+ * A task's name is `NAME.NETWORK`, as in Docker. It is the first of its names that resolves back to the address,
+ * because databases check that.
+ */
 export function reverseLookUp(view: View, caller: Endpoint, address: string): string | undefined {
   if (!isVisible(view, caller, address)) return undefined;
   const task = view.endpointAt(address);

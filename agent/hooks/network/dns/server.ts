@@ -11,7 +11,7 @@ const IDLE_MS = 10_000;
 export const MAX_FORWARDS = { inAll: 512, each: 128 };
 export const MAX_CONNECTIONS = { inAll: 256, each: 32 };
 
-/** A limit in all, and one for each caller, so that one task can't use up the others' share. */
+/** Limits use in total and for each caller, so that one task can't use up the others' share. */
 class Quota {
   private readonly limits: { inAll: number; each: number };
   private readonly used = new Map<string, number>();
@@ -29,7 +29,7 @@ class Quota {
     return true;
   }
 
-  give(caller: string): void {
+  release(caller: string): void {
     const left = (this.used.get(caller) ?? 1) - 1;
     if (left > 0) this.used.set(caller, left);
     else this.used.delete(caller);
@@ -41,21 +41,23 @@ export interface NameServerParts {
   view: View;
   clock: Clock;
   hostResolvers(): string[];
-  /** The resolvers'. Left out: 53. */
+  /** The port of the upstream resolvers. The default is 53. */
   resolverPort?: number;
 }
 
-/** Answers the node's tasks, on UDP and TCP. It knows each by its address. */
+/** The DNS server for this node's tasks, on UDP and TCP. It identifies a task by the query's source address. */
 export class NameServer {
   readonly address: string;
   private readonly parts: NameServerParts;
   private readonly closing = new AbortController();
   private readonly udp: UdpSocket = createSocket('udp4');
-  private readonly tcp: Server = createServer({ allowHalfOpen: true }, (socket) => void this.converse(socket));
+  private readonly tcp: Server = createServer({ allowHalfOpen: true }, (socket) => void this.serveConnection(socket));
   private readonly connections = new Set<Socket>();
   private readonly forwardQuota = new Quota(MAX_FORWARDS);
   private readonly connectionQuota = new Quota(MAX_CONNECTIONS);
-  /** It starts as now, since the agent's last run may have. */
+  /**
+   * When a reply last had a task's own address. It starts at now, because the previous agent may just have sent one.
+   */
   private namedTaskAtMs: number;
 
   private constructor(parts: NameServerParts, address: string) {
@@ -65,10 +67,10 @@ export class NameServer {
     setMaxListeners(0, this.closing.signal);
     this.udp.on('message', async (bytes, { address: from, port }) => {
       const reply = await this.replyTo({ bytes, from, isTcp: false });
-      // Sending to port 0 throws.
+      // Sending to port 0 would throw.
       if (reply && port !== 0 && !this.closing.signal.aborted) this.udp.send(reply, port, from, () => undefined);
     });
-    // Once it listens, an error is of one packet or connection.
+    // Once the server is listening, an error concerns only one packet or connection, and is ignored.
     for (const listener of [this.udp, this.tcp]) listener.on('error', () => undefined);
   }
 
@@ -84,12 +86,12 @@ export class NameServer {
     }
   }
 
-  /** Whether a caller may still go by an answer that gave a task's own address. */
+  /** Whether a caller may still have cached a reply with a task's own address. */
   get hasNamedTask(): boolean {
     return this.parts.clock.monotonicMs() - this.namedTaskAtMs <= TTL_SECONDS * 1000;
   }
 
-  /** Whether the host's firewall stops an empty packet from this server to another port of its address. */
+  /** Whether the host's firewall drops an empty packet from this server to another port on the same address. */
   isBlocked(port: number): Promise<boolean> {
     return new Promise((resolve) => this.udp.send('', port, this.address, (error) => resolve(hasCode(error, 'EPERM'))));
   }
@@ -112,24 +114,24 @@ export class NameServer {
     }
     if (!this.forwardQuota.take(query.from)) return verdict.failure;
     const reply = await forward(query, verdict.resolvers, { clock, signal: this.closing.signal, port: resolverPort });
-    this.forwardQuota.give(query.from);
+    this.forwardQuota.release(query.from);
     if (!verdict.isTaskName || (reply && rcodeOf(reply) === RCODES.ok)) return reply ?? verdict.failure;
     this.namedTaskAtMs = clock.monotonicMs();
     return verdict.failure;
   }
 
-  private async converse(socket: Socket): Promise<void> {
+  private async serveConnection(socket: Socket): Promise<void> {
     const from = socket.remoteAddress ?? '';
     const { clock } = this.parts;
     socket.on('error', () => undefined);
     if (!this.connectionQuota.take(from)) return void socket.destroy();
     this.connections.add(socket);
-    // Counted from the last whole query, or a byte now and then would hold the connection for good.
+    // Idle time counts from the last complete query. Otherwise an occasional byte would hold the connection for ever.
     let cancelIdle = clock.after(IDLE_MS, () => socket.destroy());
     socket.on('close', () => {
       cancelIdle();
       this.connections.delete(socket);
-      this.connectionQuota.give(from);
+      this.connectionQuota.release(from);
     });
     try {
       for await (const bytes of messagesOn(socket)) {

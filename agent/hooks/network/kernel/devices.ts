@@ -1,3 +1,4 @@
+// The bridge, the VXLAN tunnel and the routes to peers, managed with `ip` and `bridge`.
 import { writeFile } from 'node:fs/promises';
 import type { NetworkSettings, Peer } from '../../../../shared/protocol/network.ts';
 import { BRIDGE, gatewayOf, macOf, prefixOf, TUNNEL } from '../layout.ts';
@@ -6,12 +7,12 @@ import { batch, run, unlessRefused } from './programs.ts';
 
 const VXLAN_ID = 7373;
 const PROXY_ARP = `conf/${BRIDGE}/proxy_arp`;
-/** All are of Berth's own devices. */
+/** These settings affect only Berth's own devices. */
 const SYSCTLS = {
-  // For published ports on localhost. The table's `guard` chain makes up for what this lets in.
+  // Needed for published ports on localhost. The table's `guard` chain drops the unwanted packets that this lets in.
   [`conf/${BRIDGE}/route_localnet`]: 1,
   [`conf/${TUNNEL}/route_localnet`]: 1,
-  // Tasks take the whole range to be on their link, so they reach it wherever their default route points.
+  // Tasks treat the whole range as on-link, so with proxy ARP they reach it wherever their default route points.
   [`neigh/${BRIDGE}/proxy_delay`]: 0,
   [PROXY_ARP]: 1,
 };
@@ -23,7 +24,7 @@ export interface Link {
   address?: string;
   ifalias?: string;
   master?: string;
-  /** For a veth, its other end's index. */
+  /** For a veth, the index of its other end. */
   link_index?: number;
   addr_info?: { family?: string; local?: string }[];
   linkinfo?: { info_data?: { port?: number; local?: string }; info_slave_data?: { hairpin?: boolean } };
@@ -38,7 +39,10 @@ function addressCommands(link: Link | undefined, device: string, gateway: string
   return [...(link ? [`address flush dev ${device}`] : []), `address replace ${gateway}/${prefix} dev ${device}`];
 }
 
-/** Makes what is missing, and disturbs nothing that is right. `ownAddress` is the source of the tunnel's packets. */
+/**
+ * Creates or corrects the bridge and the tunnel, without disturbing what is already right. `ownAddress` is the source
+ * address of the tunnel's packets.
+ */
 export async function ensureDevices(settings: NetworkSettings, ownAddress: string | undefined): Promise<void> {
   const { range, serviceRange, subnet, port, mtu } = settings;
   const gateway = gatewayOf(subnet);
@@ -54,7 +58,7 @@ export async function ensureDevices(settings: NetworkSettings, ownAddress: strin
   await batch('ip', [
     ...(bridge ? [] : [`link add ${BRIDGE} address ${bridgeMac} type bridge`]),
     ...(bridge && bridge.address !== bridgeMac ? [`link set ${BRIDGE} address ${bridgeMac}`] : []),
-    // With snooping, one task's IGMP queries would end the multicast of the networks that don't hear them.
+    // With snooping on, one task's IGMP queries would stop multicast on the networks that don't hear those queries.
     `link set ${BRIDGE} type bridge nf_call_iptables 1 mcast_snooping 0`,
     ...addressCommands(bridge, BRIDGE, gateway, prefixOf(range)),
     `link set ${BRIDGE} up`,
@@ -62,13 +66,14 @@ export async function ensureDevices(settings: NetworkSettings, ownAddress: strin
     ...(tunnel ? [] : [`link add ${TUNNEL} address ${macOf(TUNNEL, subnet)} type ${vxlan}`]),
     ...addressCommands(tunnel, TUNNEL, gateway, 32),
     `link set ${TUNNEL} mtu ${mtu} up`,
-    // No packet takes it. It makes the bridge answer ARP for virtual addresses, and lets the host call them.
+    // No packet takes this route. It makes the bridge answer ARP for virtual addresses, and lets the host connect to
+    // them.
     `route replace ${serviceRange} dev ${TUNNEL}`,
   ]);
   for (const [name, value] of Object.entries(SYSCTLS)) await writeFile(`/proc/sys/net/ipv4/${name}`, String(value));
 }
 
-/** False also of a bridge that Docker has made anew. */
+/** Also false if Docker has recreated the bridge, which loses Berth's settings. */
 export function isBridgeSetUp(): boolean {
   return kernelText(`sys/net/ipv4/${PROXY_ARP}`).trim() === '1';
 }
@@ -81,12 +86,15 @@ export async function removeDevices(): Promise<void> {
   );
 }
 
-/** For each peer's subnet: a route to its gateway, that gateway's MAC address, and the node that has that. */
+/**
+ * Keeps three entries for each peer: a route to its subnet through its gateway, that gateway's MAC address, and the
+ * node address behind that MAC address.
+ */
 export class PeerRoutes {
-  /** The address of the node, by subnet. */
+  /** Each peer's node address, by its subnet. */
   private applied = new Map<string, string>();
 
-  /** Goes by the kernel rather than by what was done before. */
+  /** Like `follow`, but starts from the routes that the kernel has, and not from those applied earlier. */
   async replace(peers: Peer[], { serviceRange }: NetworkSettings): Promise<void> {
     const routes = routesIn(routeTable()).filter(({ device, cidr }) => device === TUNNEL && cidr !== serviceRange);
     this.applied = new Map(routes.map(({ cidr }) => [cidr, 'unknown']));
@@ -96,7 +104,7 @@ export class PeerRoutes {
   async follow(peers: Peer[]): Promise<void> {
     const wanted = new Map(peers.map(({ subnet, address }) => [subnet, address]));
     const gone = [...this.applied.keys()].filter((subnet) => !wanted.has(subnet));
-    const news = [...wanted].filter(([subnet, address]) => this.applied.get(subnet) !== address);
+    const changed = [...wanted].filter(([subnet, address]) => this.applied.get(subnet) !== address);
     const on = `dev ${TUNNEL}`;
     const unroute = gone.flatMap((subnet) => [
       `route delete ${subnet} ${on}`,
@@ -104,8 +112,8 @@ export class PeerRoutes {
     ]);
     const forget = gone.map((subnet) => `fdb delete ${macOf(TUNNEL, subnet)} ${on} self`);
     await Promise.all([batch('ip', unroute).catch(unlessRefused), batch('bridge', forget).catch(unlessRefused)]);
-    const learn = news.map(([subnet, address]) => `fdb replace ${macOf(TUNNEL, subnet)} ${on} dst ${address} self`);
-    const route = news.flatMap(([subnet]) => [
+    const learn = changed.map(([subnet, address]) => `fdb replace ${macOf(TUNNEL, subnet)} ${on} dst ${address} self`);
+    const route = changed.flatMap(([subnet]) => [
       `neigh replace ${gatewayOf(subnet)} lladdr ${macOf(TUNNEL, subnet)} ${on} nud permanent`,
       `route replace ${subnet} via ${gatewayOf(subnet)} ${on} onlink`,
     ]);
@@ -113,7 +121,7 @@ export class PeerRoutes {
     this.applied = wanted;
   }
 
-  /** A device that is deleted or taken down loses its routes. */
+  /** Whether all the routes are still there. A device that is deleted or taken down loses its routes. */
   areIn(routes: Route[], { serviceRange }: NetworkSettings): boolean {
     const tunnelled = new Set(routes.filter(({ device }) => device === TUNNEL).map(({ cidr }) => cidr));
     const hasBridge = routes.some(({ device }) => device === BRIDGE);

@@ -3,19 +3,20 @@ import { STUB_RESOLVERS } from '../rules/frame.ts';
 import type { View } from '../view.ts';
 import { run, unlessRefused } from './programs.ts';
 
-// A UDP flow keeps its first destination for as long as packets come, so one that leads nowhere has to be forgotten.
+// Deletes stale UDP flows from conntrack. A flow keeps its first destination for as long as packets keep coming, so a
+// flow to a task that has gone would never recover.
 
 const FLOW = /dst=([\d.]+) sport=\d+ dport=(\d+) .*?src=([\d.]+) dst=[\d.]+ sport=(\d+)/g;
 
 export interface FlowScope {
-  /** The published ports to look at. */
+  /** The published ports to check. */
   ports: Set<number>;
   busy: Set<string>;
-  /** The host's own. */
+  /** The host's own addresses. */
   addresses: string[];
 }
 
-/** The arguments of one `conntrack -D` for each kind of flow in the listing that no longer goes where it should. */
+/** Returns the arguments of one `conntrack -D` for each kind of flow in the listing that goes to the wrong place. */
 export function staleFlows(listing: string, view: View, { ports, busy, addresses }: FlowScope): string[][] {
   if (!view.settings) return [];
   const { range, serviceRange, subnet } = view.settings;
@@ -23,7 +24,7 @@ export function staleFlows(listing: string, view: View, { ports, busy, addresses
   const isStale = (to: string, port: number, from: string, fromPort: number): boolean => {
     const endpoint = view.endpointAt(from);
     if (within(to, serviceRange)) return !endpoint?.isServing || view.serviceAt(to)?.name !== endpoint.service;
-    // A query that went past a stopped agent.
+    // A DNS query that was sent to the fallback resolver while the agent was stopped.
     if (to === gateway && port === 53) return fromPort !== DNS_PORT;
     const isToHost = (addresses.includes(to) || isLoopback(to)) && !STUB_RESOLVERS.includes(to);
     if (!ports.has(port) || !isToHost) return false;
@@ -40,7 +41,7 @@ export function staleFlows(listing: string, view: View, { ports, busy, addresses
 
 export async function forgetStaleFlows(view: View, scope: FlowScope): Promise<void> {
   const listing = await run('conntrack', ['-L', '-f', 'ipv4', '-p', 'udp']);
-  // It fails when the flow has ended meanwhile.
+  // A delete fails if the flow has ended in the meantime.
   for (const args of staleFlows(listing, view, scope))
     await run('conntrack', ['-D', '-p', 'udp', ...args]).catch(unlessRefused);
 }

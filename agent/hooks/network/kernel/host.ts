@@ -8,7 +8,7 @@ import { ifThere } from '../../../util/host-files.ts';
 import { isLoopback } from '../layout.ts';
 import { STUB_RESOLVERS } from '../rules/frame.ts';
 
-// What can be learnt of the host's network without starting a program. /proc/net shows the agent's own namespace.
+// Reads the host's network state from files, without running a program. /proc/net shows the agent's own namespace.
 
 const LISTENING = { tcp: '0A', udp: '07' } as const;
 
@@ -23,7 +23,10 @@ export interface ResolverConfig {
   options: string[];
 }
 
-/** Empty if there is no such file. These are read every two seconds, and the thread pool would cost more than the read. */
+/**
+ * Returns '' if the file doesn't exist. The read is synchronous: it happens every two seconds, and the thread pool
+ * would cost more than the read itself.
+ */
 function textOf(path: string): string {
   try {
     return readFileSync(path, 'utf8');
@@ -63,7 +66,7 @@ export function deviceNames(): string[] {
   return kernelText('net/dev').match(/[^\s:]+(?=:)/g) ?? [];
 }
 
-/** TCP's listeners come first, and a busy host has a hundred thousand other sockets after them. */
+/** For TCP, reading stops after the listeners, which come first: a busy host has a hundred thousand other sockets. */
 async function socketRows(file: string, protocol: 'tcp' | 'udp'): Promise<string[][]> {
   const handle = await ifThere(open(file));
   if (!handle) return [];
@@ -81,12 +84,18 @@ async function socketRows(file: string, protocol: 'tcp' | 'udp'): Promise<string
   }
 }
 
-/** It changes when a socket is opened or closed. Listing them has the kernel walk a large table. */
+/**
+ * A cheap value that changes when a socket is opened or closed. Listing the sockets makes the kernel walk a large
+ * table.
+ */
 export function socketCounts(): string {
   return String((kernelText('net/sockstat') + kernelText('net/sockstat6')).match(/inuse \d+/g));
 }
 
-/** As `8080/tcp`, on any address but systemd-resolved's. Docker holds a socket for each port that it publishes. */
+/**
+ * The ports in use, such as `8080/tcp`, on any address but systemd-resolved's. Docker holds a socket for each port that
+ * it publishes, so those are included.
+ */
 export async function listeningPorts(protocol: 'tcp' | 'udp'): Promise<string[]> {
   const tables = await Promise.all(['', '6'].map((family) => socketRows(`/proc/net/${protocol}${family}`, protocol)));
   return tables.flat().flatMap(([, local = '', , state]) => {
@@ -117,7 +126,9 @@ export function resolverConfig(): ResolverConfig {
   return config.servers.length > 0 ? config : { ...config, servers: ['127.0.0.1'] };
 }
 
-/** Those that take a query from a task's address. systemd-resolved doesn't, so its own upstreams stand in for it. */
+/**
+ * The resolvers that accept a query from a task's address. systemd-resolved doesn't, so its upstreams are used instead.
+ */
 export function directResolvers({ servers }: ResolverConfig): string[] {
   const others = servers.filter((server) => !STUB_RESOLVERS.includes(server));
   const upstream = others.length < servers.length && textOf('/run/systemd/resolve/resolv.conf');

@@ -1,8 +1,8 @@
 import { BRIDGE, CANARY_PORTS, DNS_PORT, PROBE_PORT, TUNNEL } from '../layout.ts';
 import { run, unlessRefused } from './programs.ts';
 
-// Docker's FORWARD policy is DROP, and an accept in Berth's own table doesn't undo that. These rules only let packets
-// pass that the table has judged already.
+// Berth's iptables rules. Docker sets the FORWARD policy to DROP, and an accept in Berth's nftables table doesn't
+// override that. These rules only let through packets that the table has already judged.
 
 const MARK = /--comment "?(berth:[\w.:-]+)/;
 const USER_CHAIN = 'DOCKER-USER';
@@ -11,8 +11,8 @@ const USER_JUMP = `-A FORWARD -j ${USER_CHAIN}`;
 interface Rule {
   chain: string;
   /**
-   * - `late`: after the rules that the host's owner has put there, which thus still hold for published ports.
-   * - `returned`: just after the jump to DOCKER-USER. ufw-docker lets a packet in by returning early from that chain.
+   * - `late`: after the rules that the host's owner has added, so that those still apply to published ports.
+   * - `returned`: just after the jump to DOCKER-USER, because ufw-docker allows a packet by returning from that chain.
    */
   place: 'first' | 'late' | 'returned' | 'last';
   name: string;
@@ -20,7 +20,7 @@ interface Rule {
   target?: string;
 }
 
-/** `chain` is where forwarded packets are seen before Docker's own rules. */
+/** `chain` is the one that sees forwarded packets before Docker's own rules do. */
 function rulesFor(chain: string, gateway: string): Rule[] {
   const published = [
     { name: 'to-bridge', match: `-o ${BRIDGE}` },
@@ -31,11 +31,11 @@ function rulesFor(chain: string, gateway: string): Rule[] {
     { chain, place: 'first', name: 'from-tunnel', match: `-i ${TUNNEL}` },
     { chain, place: 'first', name: 'between-nodes', match: `-i ${BRIDGE} -o ${TUNNEL}` },
     { chain, place: 'first', name: 'within-node', match: `-i ${BRIDGE} -o ${BRIDGE}` },
-    // To a port that Docker publishes on this host. Up to 28, Docker would drop that for going from one bridge to another.
+    // To a port that Docker publishes on this host. Up to version 28, Docker drops packets from one bridge to another.
     { chain, place: 'first', name: 'to-docker-port', match: `-i ${BRIDGE} -m conntrack --ctstate DNAT` },
     ...published.map((rule): Rule => ({ ...rule, chain, place: 'late' })),
     ...(chain === USER_CHAIN ? published : []).map((rule): Rule => ({ ...rule, chain: 'FORWARD', place: 'returned' })),
-    // Last, so that Docker still keeps tasks from its other bridges. Docker's own rule for this is lost in a flush.
+    // Last, so that Docker still keeps tasks off its other bridges. Docker has such a rule too, but a flush removes it.
     { chain: 'FORWARD', place: 'last', name: 'way-out', match: `-i ${BRIDGE}` },
     ...['udp', 'tcp'].map((protocol): Rule => {
       const match = `-i ${BRIDGE} -p ${protocol} --dport ${DNS_PORT}`;
@@ -64,15 +64,18 @@ function removalOf(line: string): string {
   return line.replace('-A', '-D');
 }
 
-/** What takes the listing of `iptables -S` to Berth's rules, or with no gateway to none of them. */
+/**
+ * Given the output of `iptables -S`, returns the commands that install Berth's rules, or remove them if there is no
+ * gateway.
+ */
 export function iptablesCommands(listing: string, gateway: string | undefined): string[] {
   const lines = appended(listing);
   const ours = lines.filter((line) => MARK.test(line));
-  // A flush takes the jump to Docker's chain too, and that is Docker's to put back.
+  // A flush also removes the jump to DOCKER-USER. Only Docker restores that, so FORWARD is used until then.
   const chain = lines.includes(USER_JUMP) ? USER_CHAIN : 'FORWARD';
   const wanted = gateway ? rulesFor(chain, gateway) : [];
   const present = new Set(ours.map((line) => `${line.split(' ')[1]} ${MARK.exec(line)?.[1]}`));
-  // Docker puts its own rules between the two when it starts.
+  // When Docker starts, it inserts its own rules between the jump and Berth's `returned` rules.
   const followsJump = !gateway || chain !== USER_CHAIN || MARK.test(lines[lines.indexOf(USER_JUMP) + 1] ?? '');
   const hasAll = wanted.every((rule) => present.has(`${rule.chain} berth:${rule.name}`));
   if (ours.length === wanted.length && hasAll && followsJump) return [];
@@ -91,8 +94,9 @@ export function iptablesCommands(listing: string, gateway: string | undefined): 
 }
 
 /**
- * The same for the table `raw`. From 28.2 on, Docker drops there all that comes through the tunnel for a container, if an
- * older Docker made the network. It appends those rules, so this one stays ahead of them.
+ * Like `iptablesCommands`, for the `raw` table. If an older Docker created the network, Docker 28.2 and later drop
+ * there everything that comes through the tunnel for a container. Docker appends those rules, so Berth's stays ahead of
+ * them.
  */
 export function rawCommands(listing: string, isWanted: boolean): string[] {
   const ours = appended(listing).filter((line) => MARK.test(line));
@@ -106,7 +110,7 @@ async function restore(table: string, commands: string[]): Promise<void> {
 
 export async function ensureIptables(gateway: string | undefined): Promise<void> {
   await restore('filter', iptablesCommands(await run('iptables', ['-w', '-S']), gateway));
-  // A kernel without this table has none of Docker's rules in it either.
+  // A kernel without the `raw` table has none of Docker's rules there either, so a failure is ignored.
   const raw = await run('iptables', ['-w', '-t', 'raw', '-S']).catch(unlessRefused);
   if (raw !== undefined) await restore('raw', rawCommands(raw, gateway !== undefined));
 }

@@ -1,3 +1,4 @@
+// Runs the host's network tools.
 import { execFile } from 'node:child_process';
 import { access, constants } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -12,10 +13,10 @@ export async function isInstalled(program: string): Promise<boolean> {
   return (await Promise.allSettled(tries)).some(({ status }) => status === 'fulfilled');
 }
 
-/** The program ran to its end, and said no. */
+/** The program ran, and exited with an error code. */
 export class ProgramError extends Error {}
 
-/** Gives what it printed. `lines` are its input. */
+/** Runs a program with `lines` as its input, and returns its output. */
 export function run(program: string, args: string[], lines: string[] = []): Promise<string> {
   return new Promise((resolve, reject) => {
     const options = { env: programEnv(), timeout: TIMEOUT_MS, maxBuffer: MAX_OUTPUT_BYTES };
@@ -25,12 +26,12 @@ export function run(program: string, args: string[], lines: string[] = []): Prom
       const Failure = typeof error.code === 'number' ? ProgramError : Error;
       reject(new Failure(`${program}: ${words.slice(0, MAX_QUOTED_LENGTH)}`));
     });
-    // It may exit before it has read its input, and its exit code tells of that.
+    // The program may exit before it reads its input. Its exit code reports that, so a write error is ignored.
     child.stdin?.on('error', () => undefined).end(lines.map((line) => `${line}\n`).join(''));
   });
 }
 
-/** All of the commands take effect, or none. */
+/** Runs the commands as one transaction: either all of them take effect, or none does. */
 export async function nft(commands: string[], ...flags: string[]): Promise<void> {
   if (commands.length > 0) await run('nft', [...flags, '-f', '-'], commands);
 }
@@ -39,7 +40,7 @@ export async function batch(program: 'ip' | 'bridge', commands: string[]): Promi
   if (commands.length > 0) await run(program, ['-force', '-batch', '-'], commands);
 }
 
-/** For removing what may be gone already. */
+/** A `catch` handler that ignores a ProgramError, for removing something that may be gone already. */
 export function unlessRefused(error: unknown): undefined {
   if (!(error instanceof ProgramError)) throw error;
 }

@@ -1,18 +1,23 @@
+// The fixed part of Berth's nftables table. ruleset.ts fills its sets and maps.
 import type { NetworkSettings } from '../../../../shared/protocol/network.ts';
 import { BRIDGE, CANARY_PORTS, DNS_PORT, gatewayOf, TABLE, TUNNEL } from '../layout.ts';
 
 const TCP_IP_HEADER_BYTES = 40;
-/** systemd-resolved's. They don't make port 53 busy, and a service that publishes it doesn't get their queries. */
+/**
+ * systemd-resolved's addresses. They don't make port 53 busy, and a service that publishes 53 doesn't get their
+ * queries.
+ */
 export const STUB_RESOLVERS = ['127.0.0.53', '127.0.0.54'];
 
-/** Adding it first makes that no error when it isn't there. */
+/** Adds the table first, so that deleting it is no error if it doesn't exist. */
 export function dropTable(family: 'ip' | 'bridge'): string {
   return `add table ${family} ${TABLE}\ndelete table ${family} ${TABLE}`;
 }
 
 /**
- * `socket` looks for a listener at the packet's own port, so the port is changed for the look and changed back. With no
- * agent listening, the query goes on to the task's resolver.
+ * Rules that send a DNS query to the agent if it is listening. `socket` looks for a listener on the packet's own port,
+ * so the port is changed for that test and then changed back. Otherwise the query goes on to the task's fallback
+ * resolver.
  */
 function toAgent(protocol: string, gateway: string): string {
   const restore = `${protocol} dport set 53`;
@@ -21,8 +26,9 @@ function toAgent(protocol: string, gateway: string): string {
 }
 
 /**
- * Replaces the table with all that doesn't depend on peers, services or tasks. `ownAddress` is where the tunnel's
- * packets arrive, unless the node is behind a NAT. Every packet passes `guard` and `forward`, so their rules compare before they look in a set.
+ * Commands that replace the table with everything that doesn't depend on peers, services or tasks. `ownAddress` is
+ * where the tunnel's packets arrive, and is undefined behind a NAT. Every packet passes `guard` and `forward`, so their
+ * rules do cheap comparisons before any set look-up.
  */
 export function frame(settings: NetworkSettings, ownAddress: string | undefined): string {
   const { range, serviceRange, subnet, port, mtu } = settings;
@@ -47,7 +53,7 @@ table ip ${TABLE} {
 
   chain guard {
     type filter hook prerouting priority -300;
-    # route_localnet would let these through to what listens on the host's loopback.
+    # route_localnet would otherwise let these packets reach what listens on the host's loopback.
     ip daddr 127.0.0.0/8 iifname ${ours} drop
     ip saddr 127.0.0.0/8 iifname ${ours} drop
     ip saddr != ${subnet} iifname ${bridge} drop
@@ -95,7 +101,7 @@ table ip ${TABLE} {
     meta l4proto tcp reject with tcp reset
     reject
   }
-  # Each copy of a multicast or broadcast has its receiver's address as its mark, from the table of the bridge family.
+  # The bridge family's table marks each copy of a multicast or broadcast with its receiver's address.
   chain flooded {
     iifname ${bridge} ip saddr vmap @broadcasters
     drop
@@ -117,12 +123,12 @@ table ip ${TABLE} {
     iifname ${tunnel} ip saddr @gateways accept
     iifname ${bridge} oifname != ${ours} accept
     iifname ${ours} ip saddr vmap @callers
-    # Not a refusal: a caller that this node has yet to hear of gets through when it tries again.
+    # Drop and don't reject, so that a caller that this node hasn't heard of yet gets through when it retransmits.
     drop
   }
   chain forward {
     type filter hook forward priority -10;
-    # Masqueraded, a container's packet would pass for this node's own at a peer's tunnel.
+    # After masquerading, a container's packet to a peer's tunnel would look as if this node had sent it.
     udp dport ${port} ip daddr @nodes ip saddr != @nodes drop
     iifname ${bridge} goto reach
     oifname ${bridge} goto reach

@@ -1,24 +1,24 @@
 import { createHash } from 'node:crypto';
-import { chain, collection, element, type Transaction } from './transaction.ts';
+import { chain, collection, element, type NftTransaction } from './transaction.ts';
 
-/** Users' names reach the kernel only as this. */
+/** Names from users reach the kernel only as hashes, so that they can't inject nftables syntax or exceed its limits. */
 export function hashed(prefix: string, ...names: string[]): string {
   return `${prefix}_${createHash('sha256').update(JSON.stringify(names)).digest('hex').slice(0, 20)}`;
 }
 
 /**
- * The destinations that take turns at new connections: a map from 0…N-1, and a chain that counts through it. The last
- * member fills the place of one that leaves, so a change touches two elements however many there are.
+ * A round-robin load balancer: a map from 0…N-1 to destinations, and a chain that counts through it. When a member
+ * leaves, the last member takes its place, so a change touches two elements however large the pool is.
  */
 export class Pool {
   readonly name: string;
   private readonly protocol: string | undefined;
-  private readonly transaction: Transaction;
+  private readonly transaction: NftTransaction;
   private readonly members: { taskId: string; destination: string }[] = [];
   private readonly places = new Map<string, number>();
 
-  /** With a protocol, a destination is `ADDRESS . PORT`. */
-  constructor(transaction: Transaction, name: string, protocol?: string) {
+  /** If a protocol is given, each destination is `ADDRESS . PORT`. */
+  constructor(transaction: NftTransaction, name: string, protocol?: string) {
     this.transaction = transaction;
     this.name = name;
     this.protocol = protocol;

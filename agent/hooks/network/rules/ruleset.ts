@@ -4,13 +4,13 @@ import { portKey } from '../../../../shared/util/address.ts';
 import { gatewayOf, isLoopback, markOf, within } from '../layout.ts';
 import type { Update } from '../view.ts';
 import { hashed, Pool } from './pool.ts';
-import { chain, collection, element, type Item, Transaction } from './transaction.ts';
+import { chain, collection, element, type Item, NftTransaction } from './transaction.ts';
 
 export interface RulesetHost {
   settings: NetworkSettings;
-  /** The host's resolvers that a task's packet can be sent to. */
+  /** The host's resolvers that a task's query can be sent to directly. */
   resolvers: string[];
-  /** The host's own. */
+  /** The host's own addresses. */
   addresses: string[];
 }
 
@@ -22,20 +22,23 @@ interface Membership {
 
 export interface Changes {
   commands: string[];
-  /** The published UDP ports whose flows may now lead to the wrong place. */
+  /** The published UDP ports whose flows may now go to the wrong place. */
   udpPorts: Set<number>;
-  /** The same may hold for flows to a virtual address. */
+  /** Whether flows to a virtual address may now go to the wrong place. */
   hasLostEndpoint: boolean;
 }
 
-/** The part of the table that follows peers, services and tasks. Its work is in proportion to each change. */
+/**
+ * The part of the nftables table that depends on peers, services and tasks. It turns each change into commands, with
+ * work in proportion to the size of that change.
+ */
 export class Ruleset {
   private readonly host: RulesetHost;
-  private readonly transaction = new Transaction();
+  private readonly transaction = new NftTransaction();
   private readonly services = new Map<string, NetworkService>();
   private readonly endpoints = new Map<string, Endpoint>();
   private readonly pools = new Map<string, Pool>();
-  /** The services that list each port. */
+  /** The services that publish each port. */
   private readonly publishers = new Map<string, Set<string>>();
   private readonly dueServices = new Set<string>();
   private busy = new Set<string>();
@@ -46,7 +49,7 @@ export class Ruleset {
     this.host = host;
   }
 
-  /** As `8080/tcp`, the busy ones too. */
+  /** All published ports, such as `8080/tcp`, including the busy ones. */
   get ports(): string[] {
     return [...this.publishers.keys()];
   }
@@ -61,7 +64,8 @@ export class Ruleset {
     for (const endpoint of endpoints) this.setEndpoint(endpoint.taskId, endpoint);
   }
 
-  leaveAlone(busy: Set<string>): void {
+  /** Sets the ports that something else on the host listens on. Berth doesn't take those over. */
+  setBusyPorts(busy: Set<string>): void {
     const changed = [...busy, ...this.busy].filter((port) => busy.has(port) !== this.busy.has(port));
     this.busy = busy;
     for (const port of changed) {
@@ -70,9 +74,9 @@ export class Ruleset {
     }
   }
 
-  /** What has changed since the last call. */
+  /** Returns what has changed since the last call. */
   take(): Changes {
-    for (const name of this.dueServices) this.transaction.put(`service ${name}`, this.entrances(name));
+    for (const name of this.dueServices) this.transaction.put(`service ${name}`, this.entriesOf(name));
     this.dueServices.clear();
     const { udpPorts, hasLostEndpoint } = this;
     this.udpPorts = new Set();
@@ -147,8 +151,11 @@ export class Ruleset {
     ];
   }
 
-  /** With no task to go to there is no entry, and the connection is refused. */
-  private entrances(name: string): Item[] {
+  /**
+   * The map entries that lead to a service's pools. With no serving task there is no entry, and connections are
+   * refused.
+   */
+  private entriesOf(name: string): Item[] {
     const { address, ports = [] } = this.services.get(name) ?? {};
     const lead = (map: string, key: string, pools: string[]): Item[] => {
       const pool = pools.find((each) => this.pools.has(each));
@@ -164,7 +171,10 @@ export class Ruleset {
     ];
   }
 
-  /** Each network is a set of addresses. Tasks on the same networks share a chain that accepts what is sent to those. */
+  /**
+   * Each network is a set of addresses. Tasks on the same networks share a chain that accepts packets sent to those
+   * sets.
+   */
   private itemsOf(endpoint: Endpoint): Item[] {
     const { address, isInternal } = endpoint;
     const sets = [...new Set(endpoint.networks)].map((network) => hashed('network', network)).sort();
@@ -181,7 +191,7 @@ export class Ruleset {
     return [...items, ...(isInternal ? [element('internal', address)] : this.fallbackOf(endpoint))];
   }
 
-  /** The same for multicast and broadcast among the node's own tasks, where the receiver is known by the packet's mark. */
+  /** Like `itemsOf`, for multicast and broadcast among this node's tasks. The packet's mark identifies the receiver. */
   private broadcastsOf({ address, networks }: Endpoint): Item[] {
     const sets = [...new Set(networks)].map((network) => hashed('receivers', network)).sort();
     const group = hashed('broadcast', ...sets);
@@ -193,7 +203,7 @@ export class Ruleset {
     ];
   }
 
-  /** Where its queries go while no agent listens. */
+  /** Where the task's DNS queries go while the agent isn't listening. */
   private fallbackOf({ address, resolvers }: Endpoint): Item[] {
     const { settings, addresses } = this.host;
     const candidates = resolvers?.length ? resolvers.filter((each) => !isLoopback(each)) : this.host.resolvers;

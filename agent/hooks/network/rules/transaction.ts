@@ -2,7 +2,7 @@ import { TABLE } from '../layout.ts';
 
 const IN = `ip ${TABLE}`;
 
-/** One thing in the table. `holder`s are sets, maps and chains, which must outlast what is in them or points at them. */
+/** One object in the table. Holders are sets, maps and chains, which must outlive their contents and references. */
 export interface Item {
   key: string;
   isHolder?: boolean;
@@ -32,13 +32,14 @@ export function element(set: string, key: string | number, value?: string): Item
 }
 
 /**
- * The items that each owner wants, and the commands that take the kernel from the last `take` to that. An item stays
- * while any owner wants it. Of two that want one key, one has its way: the kernel would refuse the whole transaction.
+ * Tracks the items that each owner wants in the table, and produces the commands for what has changed since the last
+ * `take`. An item stays for as long as any owner wants it. If two owners want different items for one key, only one is
+ * added, because the kernel would otherwise refuse the whole transaction.
  */
-export class Transaction {
+export class NftTransaction {
   private readonly byOwner = new Map<string, Item[]>();
   private readonly byKey = new Map<string, Map<string, Item>>();
-  /** What the kernel has for each key that was touched since. */
+  /** What the kernel currently has, for each key that was touched since the last `take`. */
   private readonly before = new Map<string, Item | undefined>();
 
   put(owner: string, items: Item[]): void {

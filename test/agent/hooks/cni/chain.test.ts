@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { addAll, chooseVersion, deleteAll } from '../../../../agent/hooks/cni/chain.ts';
-import { addressesOf, resolverFile } from '../../../../agent/hooks/cni/names.ts';
+import { addressesOf, resolverFile } from '../../../../agent/hooks/cni/etc-files.ts';
 import { hostContext } from '../../support/host-context.ts';
 import { namesOf, watchedPlugins } from './watched.ts';
 
@@ -91,7 +91,7 @@ test('the version is the newest that the file, the plugins and Berth all speak',
   await expect(choose('1.1.0', ['0.3.1'])).rejects.toThrow('has no cniVersion');
 });
 
-test("a result of either age gives its addresses, and its DNS yields to the service's", () => {
+test("an old or a new result gives its addresses, and the service's DNS settings override the result's", () => {
   expect(addressesOf({ ips: [{ address: '10.0.0.2/24' }, { address: 'fd00::2/64' }] })).toEqual([
     '10.0.0.2',
     'fd00::2',

@@ -25,7 +25,7 @@ export function watchedPlugins(dir, plugins) {
   return {
     dir,
     calls,
-    /** The calls since it was last asked. */
+    /** The calls made since the last time this was called. */
     take() {
       const taken = calls();
       rmSync(join(dir, 'calls'), { force: true });

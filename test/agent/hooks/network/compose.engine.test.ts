@@ -18,7 +18,7 @@ const cluster = new Cluster();
 const tasks = {};
 let forwardPolicy: string;
 
-/** It listens on a name of its own and on nothing else, and is never restarted. */
+/** A service that listens only on one of its own names, and is never restarted. */
 function checked(name, node, url, keys = {}) {
   const healthcheck = { test: `wget -qO- ${url}`, interval: '1s', timeout: '5s', retries: 100 };
   const command = ['sh', '-c', `httpd -f -p $$(/resolve ${name}):80 -h /www`];
@@ -208,7 +208,7 @@ describe("beside Docker's own networks and rules", () => {
 
   test("with ufw-docker's rules, a port answers the clients that they let through, and no others", async () => {
     const change = (verb, ...rules) => sh('n1', rules.map((rule) => `iptables ${verb} DOCKER-USER ${rule}`).join(';'));
-    // In reverse, since each goes to the top.
+    // In reverse order, because each rule is inserted at the top.
     const rules = [
       '-m conntrack --ctstate NEW -d 10.0.0.0/8 -j DROP',
       `-s ${hub} -j RETURN`,
@@ -216,7 +216,7 @@ describe("beside Docker's own networks and rules", () => {
     ];
     await change('-I', ...rules);
     onTestFinished(() => change('-D', ...rules));
-    // The loss of this rule has the agent put all of its own back in their places.
+    // Losing this rule makes the agent put all of its rules back in their places.
     await sh('n1', 'iptables -F OUTPUT');
     await untilPasses(async () => expect(await sh('n1', 'iptables -S OUTPUT')).toContain('berth:canary'));
     const ports = (more) => [get(n1, 8080, { path: '/', ...more }), get(n1, 8081, more)];

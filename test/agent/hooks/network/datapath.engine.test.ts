@@ -206,7 +206,7 @@ describe('names and virtual addresses', () => {
     expect(await ask(client, lookUp('127.0.0.11', 'db'))).toEqual(['ENOTFOUND']);
   });
 
-  test('a virtual address gives each task its turn, the caller itself too, and refuses at once when it has none', async () => {
+  test('a virtual address balances over all tasks, the caller included, and refuses at once when it has none', async () => {
     const { web1 } = tasks;
     const answers = await ask(web1, ...Array(4).fill(get(vip.web, 81)), knock(vip.none));
     expect(answers.pop()).toBe('ECONNREFUSED');
@@ -300,12 +300,12 @@ describe('without Berth', () => {
     ['iptables -F', 'iptables -F'],
     ['a deleted tunnel', `ip link delete ${TUNNEL}`],
     ['a deleted bridge', `ip link delete ${BRIDGE}`],
-  ])('the agent mends %s, with no manager', async (_name, damage) => {
+  ])('the agent repairs %s, with no manager', async (_name, damage) => {
     await sh('n1', damage);
     await expectWorking();
   });
 
-  test('the agent mends a flushed ruleset', async () => {
+  test('the agent restores a flushed ruleset', async () => {
     await sh('n1', 'nft flush ruleset');
     await expectWorking();
     await untilPasses(async () =>
@@ -365,7 +365,7 @@ describe('changes', () => {
     try {
       await cluster.berth('deploy', '--detach', '-f', cluster.composeFile('late', stackOf({})), 'late');
       await untilPasses(async () => expect(await state()).not.toBe(''));
-      // One that needs no rules overtakes it.
+      // A task that needs no rules starts first.
       await cluster.launch('alone', stackOf({ network_mode: 'none' }));
       expect(await state()).toBe('created');
     } finally {
@@ -387,7 +387,7 @@ describe('changes', () => {
     const flow = udp(n2, 8081, { from: 4001 });
     expect(await ask(HUB, flow)).toEqual([`web2 ${hub}`]);
     const connection = await begin(HUB, 'talk', { host: n2, port: 8082 });
-    // Frozen, it sits out the stop signal as a slow shutdown would. Its echo server goes on.
+    // A frozen task ignores the stop signal, as a slow shutdown would. Its echo server keeps running.
     process.kill(tasks.web2.pid, 'SIGSTOP');
     await cluster.berth('node', 'drain', 'n2', '--detach');
     await untilPasses(async () => expect(await ask(HUB, flow)).toEqual([`web1 ${tasks.web2.gateway}`]));

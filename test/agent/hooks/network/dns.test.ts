@@ -45,7 +45,7 @@ function summary(verdict) {
 }
 
 describe('answers', () => {
-  test("only an answer with a task's own address lets a caller go past the rules", () => {
+  test("only an answer with a task's own address lets a caller bypass the load balancer", () => {
     const names = ['db', 'tasks.idle', 'rr', 'tasks.db', 'db1.a_db'];
     expect(names.filter((name) => verdictOn(query(name)).namesTask)).toEqual(['rr', 'tasks.db', 'db1.a_db']);
   });
@@ -75,7 +75,7 @@ describe('answers', () => {
     expect(summary(verdictOn(query(name, type)))).toBe(expected);
   });
 
-  test('an internal task gets no outside name, a task its own resolvers where it may reach them, and a stranger nothing', () => {
+  test('an internal task gets no outside name, a task uses its own resolvers if it may reach them, and an unknown client is refused', () => {
     const outside = (from) => summary(verdictOn(query('a.example'), from));
     expect(['10.9.1.3', '10.9.1.4', '10.9.1.99', '10.9.2.2'].map(outside)).toEqual([
       'NXDOMAIN',
@@ -195,7 +195,7 @@ describe("containers' names", () => {
     );
   });
 
-  test("a task that looks itself up doesn't make stops wait", () => {
+  test("a task that looks itself up doesn't delay connection draining", () => {
     expect([verdict(DB, 'db').namesTask, verdict(NEW, 'web').namesTask]).toEqual([false, true]);
   });
 

@@ -12,7 +12,7 @@ import { exec, sh } from './lab.ts';
 import { server } from './stacks.ts';
 
 const HOST = 'n2';
-/** Not the host's usual one, which the newer Docker has written to. */
+/** A data folder other than the host's usual one, which the newer Docker has written to. */
 const dataRoot = lab.path(HOST, 'upgraded');
 
 /** Replaces the host's engine, as a package upgrade does. */

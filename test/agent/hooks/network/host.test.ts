@@ -5,17 +5,16 @@ import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { attached, resolverFile } from '../../../../agent/hooks/network/attachments.ts';
+import { attached, FirstHealth, resolverFile } from '../../../../agent/hooks/network/attachments.ts';
 import { portRules } from '../../../../agent/hooks/network/bridge-ports.ts';
 import { engineFindings, hostFindings, obstacleIn } from '../../../../agent/hooks/network/checks.ts';
 import { networkRequest } from '../../../../agent/hooks/network/docker-network.ts';
-import { FirstHealth } from '../../../../agent/hooks/network/first-health.ts';
 import { openNetwork } from '../../../../agent/hooks/network/index.ts';
 import { JOURNAL_FILE, Journal } from '../../../../agent/hooks/network/journal.ts';
 import { staleFlows } from '../../../../agent/hooks/network/kernel/flows.ts';
 import { listeningPorts, parseResolverConfig } from '../../../../agent/hooks/network/kernel/host.ts';
 import { iptablesCommands } from '../../../../agent/hooks/network/kernel/iptables.ts';
-import { Site } from '../../../../agent/hooks/network/site.ts';
+import { NodeAddress } from '../../../../agent/hooks/network/node-address.ts';
 import { hostRoutes, tunnelEnd } from '../../../../agent/hooks/network/underlay.ts';
 import { isEmpty, View } from '../../../../agent/hooks/network/view.ts';
 import { folderState } from '../../../../agent/util/saved-state.ts';
@@ -74,7 +73,7 @@ describe('saved state', () => {
   });
 });
 
-describe('what keeps a node off', () => {
+describe('what keeps a node off the cluster network', () => {
   const engine = (info) => ({ call: async () => info, find: async () => undefined });
 
   test.each([
@@ -103,17 +102,17 @@ describe('what keeps a node off', () => {
     const socket = createSocket('udp4');
     await once(socket.bind(0, '127.0.0.1'), 'listening');
     const { port } = socket.address();
-    const site = new Site();
-    await site.survey(port, true);
-    await site.survey(undefined, false);
-    expect(site.obstacle).toContain(`uses the tunnel's port, ${port}/udp`);
+    const nodeAddress = new NodeAddress();
+    await nodeAddress.survey(port, true);
+    await nodeAddress.survey(undefined, false);
+    expect(nodeAddress.obstacle).toContain(`uses the tunnel's port, ${port}/udp`);
     await once(socket.close(), 'close');
-    await site.survey(undefined, false);
-    expect(site.obstacle).toBeUndefined();
+    await nodeAddress.survey(undefined, false);
+    expect(nodeAddress.obstacle).toBeUndefined();
   });
 
   test('an IPv6 address, but not a name that has yet to be looked up', () => {
-    const obstacleOf = (advertised) => Object.assign(new Site(), { advertised }).obstacle;
+    const obstacleOf = (advertised) => Object.assign(new NodeAddress(), { advertised }).obstacle;
     expect(obstacleOf('2001:db8::1')).toMatch(/not known as IPv4; start the agent with --advertise/);
     expect(['::1', 'localhost', '192.0.2.1'].map(obstacleOf)).toEqual([undefined, undefined, undefined]);
   });

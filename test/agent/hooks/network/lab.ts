@@ -38,7 +38,7 @@ export async function endProbes() {
 }
 
 export const get = (host, port = 80, more = {}) => ({ kind: 'get', host, port, ...more });
-/** For what must not get through. */
+/** For requests that must not get through. */
 export const knock = (host, port = 80, more = {}) => get(host, port, { timeoutMs: 400, ...more });
 export const udp = (host, port, more = {}) => ({ kind: 'udp', host, port, ...more });
 export const lookUp = (server, name) => ({ kind: 'lookUp', server, name });

@@ -5,7 +5,7 @@ import { Ruleset } from '../../../../agent/hooks/network/rules/ruleset.ts';
 import { output } from '../../../../scripts/process.ts';
 import { changes, HOST, SETTINGS, update, viewOf } from './support.ts';
 
-test('the kernel takes each of a run of changes, colliding ones too, and the last leaves only the frame', async () => {
+test('the kernel accepts each of a series of changes, colliding ones too, and the last leaves only the base table', async () => {
   const [view, rules] = [viewOf(), new Ruleset(HOST)];
   const scripts = [...fc.sample(changes(false), { seed: 1, numRuns: 40 }), update({ full: true })].map((step) => {
     rules.apply(view.apply(step));

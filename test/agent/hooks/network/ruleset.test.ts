@@ -68,9 +68,9 @@ test('a port leads to local tasks while there are any, then to the others, and n
   expect(portAfter({ services: [WEB] })).toBeUndefined();
   expect(portAfter({ endpoints: [near, far] })).toMatch(/tcp \. 8080 goto near_/);
   expect(portAfter({ endpoints: [{ ...near, isServing: false }] })).toMatch(/goto far_/);
-  rules.leaveAlone(new Set(['8080/tcp']));
+  rules.setBusyPorts(new Set(['8080/tcp']));
   expect(portAfter({})).toBeUndefined();
-  rules.leaveAlone(new Set());
+  rules.setBusyPorts(new Set());
   expect(portAfter({})).toMatch(/goto far_/);
 });
 

@@ -48,24 +48,27 @@ const ids = (prefix, count) => fc.nat(count - 1).map((number) => `${prefix}${num
 const few = (item, maxLength = 3) => fc.array(item, { maxLength });
 const networks = fc.subarray(['front', 'back', '$x }\n'], { minLength: 1 });
 
-/** Changes among so few names and addresses that they collide in every way. With `isTidy`, no two share an address or a port. */
-export function changes(isTidy) {
+/**
+ * Changes among so few names and addresses that they collide in every way. With `isDistinct`, no two share an address
+ * or a port.
+ */
+export function changes(isDistinct) {
   const portsOf = (index) =>
-    fc.subarray(['tcp', 'udp'].map((protocol) => ({ published: 80 + (isTidy ? index : 0), protocol })));
+    fc.subarray(['tcp', 'udp'].map((protocol) => ({ published: 80 + (isDistinct ? index : 0), protocol })));
   const anyService = fc
     .nat(2)
     .chain((index) =>
       fc
         .record({ ports: portsOf(index), networks, hasAddress: fc.boolean() })
         .map(({ hasAddress, ...more }) =>
-          service(NAMES[index], hasAddress ? `10.9.255.${isTidy ? index + 1 : 1}` : undefined, more),
+          service(NAMES[index], hasAddress ? `10.9.255.${isDistinct ? index + 1 : 1}` : undefined, more),
         ),
     );
   const anyEndpoint = fc.tuple(fc.nat(7), fc.nat(2), fc.nat(1), fc.nat(1)).chain(([number, index, node, shift]) =>
     fc
       .record({ ports: portsOf(index), networks, isServing: fc.nat(3).map(Boolean), isInternal: fc.boolean() })
       .map((more) =>
-        endpoint(`t${number}`, NAMES[index], `10.9.${1 + node}.${2 + (isTidy ? number : shift)}`, {
+        endpoint(`t${number}`, NAMES[index], `10.9.${1 + node}.${2 + (isDistinct ? number : shift)}`, {
           ...more,
           ports: more.ports.map((port) => ({ ...port, target: 8000 + shift })),
         }),

@@ -61,7 +61,7 @@ test("a folder's files get the asked mode, and the folder one that lets them be 
   expect(readdirSync(memory)).toEqual([]);
 });
 
-test('an agent owns up to a folder only if it is the very one, on the very system', async () => {
+test('an agent confirms a folder only if it is the same folder on the same system', async () => {
   const [{ answer }] = (await openFiles(parts(), [])).handlers;
   const directory = tempDir();
   const here = { system: await thisSystem(), directory, inode: await inodeOf(directory) };

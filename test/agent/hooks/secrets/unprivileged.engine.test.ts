@@ -6,7 +6,7 @@ import { inMemory, parts, SECRET, signal, task } from './support.ts';
 
 const NOBODY = 65_534;
 
-// Among the engines' tests because it takes root to become somebody else.
+// This is an engine test because switching to another user takes root.
 test("an agent that isn't root finds a tmpfs, refuses another owner, and clears read-only folders away", async () => {
   const closed = inMemory();
   process.seteuid(NOBODY);

@@ -5,22 +5,26 @@ import { listeningPorts, routeTable } from './kernel/host.ts';
 import { isLoopback, TUNNEL } from './layout.ts';
 import { hostRoutes, surveyUnderlay, tunnelEnd, type Underlay } from './underlay.ts';
 
-/** The node's place on the host's network: its address, and whether the tunnel can be there. */
-export class Site {
+/**
+ * Works out the address at which peers reach this node's tunnel, and whether anything prevents the tunnel from working.
+ */
+export class NodeAddress {
   underlay: Underlay | undefined;
-  /** The address or name that the manager is told. */
+  /** The address or host name that the agent reports to the manager. */
   advertised: string | undefined;
-  /** What an advertised name stands for. Until its look-up is done, the address of the agent's last run. */
+  /**
+   * The address of an advertised host name. Until the look-up is done, this is the one that the previous agent saved.
+   */
   resolved: string | undefined;
   private isUnresolvable = false;
   private routes = '';
-  /** Remembered, since the manager takes its settings back from a node that can't use them. */
+  /** The tunnel's port. It is remembered because the manager withdraws the settings from a node that can't use them. */
   private port: number | undefined;
   private checkedPort: number | undefined;
   private isPortTaken = false;
   private lastFact: { underlay: Underlay | undefined; address: string | undefined; fact: NetworkFact } | undefined;
 
-  /** Left out until the agent has a manager's connection. */
+  /** Undefined until the agent has connected to a manager. */
   get address(): string | undefined {
     return this.fact().address;
   }
@@ -34,7 +38,7 @@ export class Site {
     return `the node's address, ${this.advertised}, is not known as IPv4; start the agent with --advertise IPV4-ADDRESS`;
   }
 
-  /** It is asked for at every look, and goes through all of the host's devices and routes. */
+  /** Cached, because each reconciler pass may ask for it, and it scans all of the host's devices and routes. */
   fact(): NetworkFact {
     const { underlay, lastFact } = this;
     const address = this.known();
@@ -44,7 +48,7 @@ export class Site {
     return this.lastFact.fact;
   }
 
-  /** Starts a program only if the routes have changed, or `isThorough`. */
+  /** Reads the host's devices and routes. It runs a program only if the routes have changed or `isThorough` is set. */
   async survey(port: number | undefined, isThorough: boolean): Promise<void> {
     const routes = routeTable();
     if (routes !== this.routes || isThorough) this.underlay = await surveyUnderlay();
@@ -57,7 +61,9 @@ export class Site {
     this.checkedPort = this.port;
   }
 
-  /** A look-up that fails leaves the last answer, so that it takes no node off the network. */
+  /**
+   * Looks up an advertised host name. A failed look-up keeps the last answer, so that it takes no node off the network.
+   */
   async resolve(): Promise<void> {
     const name = this.advertised;
     if (name === undefined || isIP(name)) return;
@@ -70,7 +76,8 @@ export class Site {
     const { advertised } = this;
     if (advertised === undefined || isIPv4(advertised) || isLoopback(advertised)) return advertised;
     if (isIP(advertised) || this.isUnresolvable) return undefined;
-    // The first hello can't wait for a look-up, and tasks that are placed on a node with an obstacle stay off the network.
+    // Stand in with loopback until the look-up is done. The first `hello` can't wait for it, and tasks that are placed
+    // on a node with an obstacle stay off the network.
     return this.resolved ?? '127.0.0.1';
   }
 }

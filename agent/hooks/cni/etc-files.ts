@@ -1,3 +1,4 @@
+// Writes a CNI task's /etc/resolv.conf and /etc/hosts from the result of its plugins.
 import { readFile, writeFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { z } from 'zod';
@@ -22,7 +23,7 @@ export function addressesOf(result: unknown): string[] {
   return [...ips.map(({ address }) => address), ip4?.ip, ip6?.ip].map((cidr) => cidr?.split('/')[0] ?? '').filter(isIP);
 }
 
-/** Each kind of line is the service's own if it has any, or else the network's, or else the host's. */
+/** For each keyword, the service's own setting wins, then the network's, and then the host's. */
 export function resolverFile(before: string, result: unknown, settings: Settings): string {
   const { dns } = Result.parse(result);
   if (!dns) return before;
@@ -40,7 +41,10 @@ export function resolverFile(before: string, result: unknown, settings: Settings
   return `${lines.join('\n')}\n`;
 }
 
-/** Writes in place, since the files are bound into containers. Many programs won't start if their host name has no address. */
+/**
+ * Writes both files in place, because they are bind-mounted into containers. The task's own host name is added to
+ * /etc/hosts, because many programs won't start if it has no address.
+ */
 export async function writeNames(holder: Holder, result: unknown, settings: Settings = {}): Promise<void> {
   const { ResolvConfPath: resolvers, HostsPath: hosts, Config: config } = holder;
   await writeFile(resolvers, resolverFile(await readFile(resolvers, 'utf8'), result, settings));
