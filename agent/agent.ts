@@ -129,7 +129,7 @@ class Agent implements RunningAgent {
       const { removed } = identity.current;
       removal = removed ?? (await this.serve({ identity, runtime, onSynced }));
       if (removal === undefined) return;
-      if (removed) log.info({}, "going on with the removal of this node's containers and networks");
+      if (removed) log.info({}, "resuming the removal of this node's containers and networks");
       else log.warn({}, 'this node was removed from the cluster; removing its containers and networks');
       // Saved first, so that an agent that is stopped half-way finishes the job at its next start.
       await identity.update({ removed: removal }).catch((error: unknown) => log.warn({}, messageOf(error)));

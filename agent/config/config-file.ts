@@ -65,7 +65,8 @@ export class ConfigFile {
       this.fault = undefined;
       return true;
     } catch (error) {
-      if (this.fault !== messageOf(error)) warn(`the last good config stays in force: ${messageOf(error)}`);
+      if (this.fault !== messageOf(error))
+        warn(`the config file can't be used, so the last good config stays in force: ${messageOf(error)}`);
       this.fault = messageOf(error);
       return false;
     } finally {

@@ -187,7 +187,7 @@ export class ManagerSession {
         this.listener.refused(message);
       } else if (message) {
         if (this.heartbeatMs === undefined) throw new Error(`it sent "${message.type}" before its welcome`);
-        if (this.waiting.length >= MAX_WAITING) throw new Error('its messages come faster than the disk allows');
+        if (this.waiting.length >= MAX_WAITING) throw new Error('its messages arrive faster than the disk allows');
         if (this.waiting.push(message) === 1) this.handleQueued().catch((error: unknown) => this.fail(error));
       }
     } catch (error) {
@@ -232,7 +232,7 @@ export class ManagerSession {
       saved = carried.position;
       await identity
         .update({ position: saved })
-        .catch((error: unknown) => log.warn({}, `can't save how far the manager has got: ${messageOf(error)}`));
+        .catch((error: unknown) => log.warn({}, `can't save the position of the manager's store: ${messageOf(error)}`));
     }
     carried.isSavingPosition = false;
   }

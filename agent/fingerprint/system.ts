@@ -47,7 +47,7 @@ export function osProbe(files: HostFiles): Probe {
 }
 
 /**
- * Hypervisors by the firmware's vendor and product. A vendor alone may not do: Amazon, Google and Microsoft also make
+ * Hypervisors by the firmware's vendor and product. The product matters because Amazon, Google and Microsoft also make
  * physical machines.
  */
 const FIRMWARE: [pattern: RegExp, system: string][] = [

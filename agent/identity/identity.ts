@@ -60,7 +60,7 @@ export class IdentityFile {
     this.current = identity;
   }
 
-  /** Writes nothing if nothing changes, and never lowers the epoch. */
+  /** Saves a change. It writes nothing if nothing differs, and never lowers the epoch. */
   update(change: { managers?: string[]; epoch?: number; position?: StorePosition; removed?: string }): Promise<void> {
     return this.writes.take(IDENTITY_FILE, async () => {
       const next = { ...this.current, ...change, epoch: Math.max(this.current.epoch, change.epoch ?? 0) };

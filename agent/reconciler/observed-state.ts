@@ -45,7 +45,7 @@ export interface ObservedState {
   /**
    * The containers that tasks refer to as `container:NAME`. An entry is deleted when its container may have changed.
    */
-  namedContainers: Map<string, Neighbour | 'absent' | 'asked'>;
+  sharedContainers: Map<string, Neighbour | 'absent' | 'asked'>;
   /** The ids of tasks for which a task hook holds something, such as a mounted volume. */
   held: Set<string>;
   /** The steps in progress, by subject. */
@@ -69,7 +69,7 @@ export function emptyObservedState(records: Map<string, TaskRecord> = new Map())
     containers: new Map(),
     stale: new Set(),
     networks: new Map(),
-    namedContainers: new Map(),
+    sharedContainers: new Map(),
     held: new Set(),
     busy: new Map(),
     retries: new Map(),

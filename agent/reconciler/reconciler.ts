@@ -212,7 +212,7 @@ export class Reconciler {
     observed.outage = undefined;
     observed.containers = new Map(containers.map((container) => [container.name, container]));
     observed.networks = new Map(networks.map((network) => [network.name, network]));
-    observed.namedContainers.clear();
+    observed.sharedContainers.clear();
     for (const { name } of containers) observed.stale.add(name);
     this.parts.onEngine({ reachable: true, facts: session.facts });
     this.parts.taskHooks.engineFound();
@@ -228,12 +228,12 @@ export class Reconciler {
   }
 
   private neighbourChanged(id: string): void {
-    const { namedContainers, containers } = this.observed;
+    const { sharedContainers, containers } = this.observed;
     const isOurs = [...containers.values()].some((container) => container.id === id);
     if (!isOurs) this.parts.taskHooks.foreignChanged();
-    for (const [name, known] of namedContainers) {
+    for (const [name, known] of sharedContainers) {
       if (typeof known === 'object' && known.id !== id) continue;
-      namedContainers.delete(name);
+      sharedContainers.delete(name);
       this.reconcileSoon();
     }
   }

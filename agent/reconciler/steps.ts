@@ -13,7 +13,7 @@ export type Step =
   | { type: 'post-start'; name: string; container: ContainerView; forTask: Assignment }
   /** If `forTask` is given, that task's `pre_stop` hooks run first. */
   | { type: 'stop'; name: string; container: ContainerView; forTask?: Assignment }
-  | { type: 'find-container'; name: string }
+  | { type: 'find-shared-container'; name: string }
   | { type: 'remove'; name: string; container: ContainerView }
   | { type: 'find-image'; name: string; forTask: Assignment }
   | { type: 'pull'; name: string; forTask: Assignment }
@@ -21,7 +21,7 @@ export type Step =
   | { type: 'remove-network'; name: string; network: NetworkView }
   | { type: 'release-resources'; name: string };
 
-type Kind = 'container' | 'image' | 'network' | 'resources' | 'lifecycle-hook' | 'named-container';
+type Kind = 'container' | 'image' | 'network' | 'resources' | 'lifecycle-hook' | 'shared-container';
 
 /** Each type of step has its own limit, so that slow pulls or long grace periods delay no other kind of work. */
 export const STEP_TYPES: Record<Step['type'], { kind: Kind; maxAtOnce: number }> = {
@@ -30,7 +30,7 @@ export const STEP_TYPES: Record<Step['type'], { kind: Kind; maxAtOnce: number }>
   start: { kind: 'container', maxAtOnce: 8 },
   // The subject isn't the container, so that a hook that hangs doesn't prevent the container from being stopped.
   'post-start': { kind: 'lifecycle-hook', maxAtOnce: 128 },
-  'find-container': { kind: 'named-container', maxAtOnce: 8 },
+  'find-shared-container': { kind: 'shared-container', maxAtOnce: 8 },
   stop: { kind: 'container', maxAtOnce: 128 },
   remove: { kind: 'container', maxAtOnce: 8 },
   'find-image': { kind: 'image', maxAtOnce: 8 },

@@ -23,7 +23,7 @@ function discard(state: FileParts['state'], name: string): Promise<void> {
   return state.remove(name).catch(() => undefined);
 }
 
-/** Removes command output from saved reasons. An earlier agent may have saved some, and it would be logged again. */
+/** Removes command output from saved reasons. A 0.6.0 agent may have saved some, which would be logged again. */
 function withoutOutputs(records: Map<string, TaskRecord>): Map<string, TaskRecord> {
   const cleaned = new Map(records);
   for (const [id, { outcome, ...rest }] of records)

@@ -16,9 +16,8 @@ const SavedRecord = z.object({
   restarts: z.int(),
   /** Restarts that count towards `maxAttempts`. */
   attempts: z.int(),
-  /** The task's assignment was fenced (`on_disconnect: stop`) when the agent last saw it. */
   outcome: Outcome.optional(),
-  /** Its assignment was fenced when it was last seen. */
+  /** The task's assignment was fenced (`on_disconnect: stop`) when the agent last saw it. */
   fenced: z.boolean().optional(),
   /** The agent began to stop the last run because no manager answered, so that exit isn't the task's fault. */
   fencedOff: z.boolean().optional(),

@@ -51,7 +51,7 @@ function capabilityArgsOf({ container: { ports = [], settings = {} } }: Assignme
  */
 class CniHook implements TaskHook {
   private readonly context: HostContext;
-  private readonly holdings: Holdings<Entry>;
+  private readonly entries: Holdings<Entry>;
   private readonly holders: Holders;
   /** Each preparation resolves with the id of the task's pause container. */
   private readonly preparations: Preparations<string>;
@@ -59,12 +59,12 @@ class CniHook implements TaskHook {
   private readonly interrupted: Set<string>;
   private readonly stopping = new AbortController();
 
-  constructor(context: HostContext, holdings: Holdings<Entry>) {
+  constructor(context: HostContext, entries: Holdings<Entry>) {
     this.context = context;
-    this.holdings = holdings;
+    this.entries = entries;
     this.holders = new Holders(context);
     this.preparations = new Preparations(context.clock);
-    this.interrupted = new Set([...holdings.all].filter(([, { isReady }]) => !isReady).map(([id]) => id));
+    this.interrupted = new Set([...entries.all].filter(([, { isReady }]) => !isReady).map(([id]) => id));
   }
 
   async prepare(task: Assignment, signal: AbortSignal): Promise<Assignment> {
@@ -78,7 +78,7 @@ class CniHook implements TaskHook {
   }
 
   held(): Iterable<string> {
-    return [...this.preparations.taskIds(), ...this.holdings.all.keys()];
+    return [...this.preparations.taskIds(), ...this.entries.all.keys()];
   }
 
   async release(taskId: string): Promise<void> {
@@ -95,12 +95,12 @@ class CniHook implements TaskHook {
 
   async stop(): Promise<void> {
     this.stopping.abort();
-    await this.holdings.settled();
+    await this.entries.settled();
   }
 
   private async attach(task: Assignment, name: string): Promise<string> {
     const { log, config } = this.context;
-    const entry = this.holdings.all.get(task.id);
+    const entry = this.entries.all.get(task.id);
     const running = await this.holders.find(task.id);
     if (entry?.isReady && hasNamespace(running, entry)) return running.Id;
 
@@ -141,7 +141,7 @@ class CniHook implements TaskHook {
   }
 
   private async detach(taskId: string): Promise<void> {
-    const entry = this.holdings.all.get(taskId);
+    const entry = this.entries.all.get(taskId);
     if (!entry?.attachment) return;
     const { attachment, startedAt } = entry;
     await this.awaitOrphanedPlugins(taskId, attachment.containerId);
@@ -186,7 +186,7 @@ class CniHook implements TaskHook {
 
   private async save(taskId: string, entry: Entry | undefined): Promise<void> {
     this.stopping.signal.throwIfAborted();
-    await this.holdings.save(taskId, entry);
+    await this.entries.save(taskId, entry);
   }
 }
 

@@ -53,7 +53,7 @@ export function pauseProgram(arch: string): Buffer | undefined {
   const size = codeAt + code.length;
   const identity = Buffer.alloc(16);
   identity.write('\x7fELF');
-  // Word size, little-endian, version.
+  // The rest of e_ident: word size, little-endian, version.
   identity.set([word / 4, 1, 1], 4);
   // e_type (executable), e_machine, e_version, e_entry, e_phoff, e_shoff, e_flags.
   const kind = littleEndian(

@@ -25,7 +25,7 @@ const DEFAULT_TIMEOUT_MS = 120_000;
 /** The task hook that mounts CSI volumes on the host, and hands them to the task's container as bind mounts. */
 class CsiHook implements TaskHook {
   private readonly context: HostContext;
-  private readonly holdings: Holdings<VolumeRecord>;
+  private readonly records: Holdings<VolumeRecord>;
   /** Each preparation resolves with the host paths of the task's volumes, by volume key. */
   private readonly preparations: Preparations<Map<string, string>>;
   private readonly monitors = new Map<string, HealthMonitor>();
@@ -39,17 +39,17 @@ class CsiHook implements TaskHook {
   private readonly stopping = new AbortController();
   private wanted = new Set<string>();
 
-  constructor(context: HostContext, holdings: Holdings<VolumeRecord>) {
+  constructor(context: HostContext, records: Holdings<VolumeRecord>) {
     this.context = context;
-    this.holdings = holdings;
+    this.records = records;
     this.preparations = new Preparations(context.clock);
     setMaxListeners(0, this.stopping.signal);
-    this.followConfig();
+    this.applyConfig();
   }
 
   /** The agent calls this after each change to the config file, so it is also where that change is picked up. */
   fingerprint(): Fingerprint {
-    this.followConfig();
+    this.applyConfig();
     if (this.monitors.size === 0) return {};
     return { csi: Object.fromEntries([...this.monitors].map(([name, { fact }]) => [name, fact])) };
   }
@@ -62,7 +62,7 @@ class CsiHook implements TaskHook {
     const { mounts = [] } = task.container;
     const own = mounts.filter((mount) => mount.type === 'csi');
     if (own.length === 0) return task;
-    this.followConfig();
+    this.applyConfig();
     const awaited = `the CSI plugin to mount ${[...new Set(own.map(({ volumeId }) => volumeId))].join(', ')}`;
     const paths = await this.preparations.run(task.id, awaited, signal, () => this.mountAll(task.id, own));
     const resolve = (mount: Mount): Mount =>
@@ -74,14 +74,14 @@ class CsiHook implements TaskHook {
 
   *held(): Iterable<string> {
     yield* this.preparations.taskIds();
-    for (const { users } of this.holdings.all.values()) yield* Object.keys(users);
+    for (const { users } of this.records.all.values()) yield* Object.keys(users);
   }
 
   async release(taskId: string): Promise<void> {
     await this.preparations.finish(taskId);
-    const keys = [...this.holdings.all].filter(([, { users }]) => users[taskId]).map(([key]) => key);
+    const keys = [...this.records.all].filter(([, { users }]) => users[taskId]).map(([key]) => key);
     const unmount = async (key: string): Promise<void> => {
-      const record = this.holdings.all.get(key);
+      const record = this.records.all.get(key);
       if (record) await this.volume(record).unmount(taskId);
     };
     const outcomes = await Promise.allSettled(keys.map((key) => this.volumeLocks.take(key, () => unmount(key))));
@@ -91,10 +91,10 @@ class CsiHook implements TaskHook {
   async stop(): Promise<void> {
     this.stopping.abort();
     for (const health of this.monitors.values()) health.stop();
-    await this.holdings.settled();
+    await this.records.settled();
   }
 
-  private followConfig(): void {
+  private applyConfig(): void {
     if (this.stopping.signal.aborted) return;
     const configs = new Map(Object.entries(this.context.config().csi ?? {}));
     for (const [name, health] of this.monitors) {
@@ -119,7 +119,7 @@ class CsiHook implements TaskHook {
   }
 
   private async mount(taskId: string, definition: Definition, writes: boolean): Promise<string> {
-    const record = this.holdings.all.get(keyOf(definition)) ?? (await this.newRecord(definition));
+    const record = this.records.all.get(keyOf(definition)) ?? (await this.newRecord(definition));
     const users = Object.entries(record.users);
     const differs = !sameContent(record.definition, definition);
     const conflicts = users.filter(
@@ -159,7 +159,7 @@ class CsiHook implements TaskHook {
       socket: record.socket,
       controller_socket: record.controllerSocket,
     };
-    return new Volume(record, this.holdings, this.endpoint(plugin, config));
+    return new Volume(record, this.records, this.endpoint(plugin, config));
   }
 
   private endpoint(name: string, config: CsiPluginConfig): Endpoint {

@@ -1,6 +1,7 @@
 import { readFile, realpath, rmdir } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { hasCode } from '../../../shared/util/fs.ts';
+import { parseMountInfo } from '../../util/mount-table.ts';
 
 /** Reads the mount table and never touches the path itself, which would hang if its file server were gone. */
 export async function isMounted(path: string): Promise<boolean> {
@@ -8,11 +9,8 @@ export async function isMounted(path: string): Promise<boolean> {
     if (!hasCode(error, 'ENOENT')) throw error;
   });
   if (!parent) return false;
-  const spelt = join(parent, basename(path)).replace(
-    /[ \t\n\\]/g,
-    (char) => `\\${char.charCodeAt(0).toString(8).padStart(3, '0')}`,
-  );
-  return (await readFile('/proc/self/mountinfo', 'utf8')).split('\n').some((line) => line.split(' ')[4] === spelt);
+  const mounts = parseMountInfo(await readFile('/proc/self/mountinfo', 'utf8'));
+  return mounts.some(({ mountPoint }) => mountPoint === join(parent, basename(path)));
 }
 
 /** Removes the folder only if it is empty, because anything in it may be a volume's data. */

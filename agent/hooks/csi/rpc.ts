@@ -1,4 +1,4 @@
-// Calls to a CSI plugin. gRPC and protobuf are loaded at the first call, so an agent without plugins never pays for them.
+// Calls to a CSI plugin. gRPC and protobuf are loaded at the first call, to save memory on nodes with no plugin.
 import type { Root } from 'protobufjs';
 import { hider } from '../../../shared/util/hide.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
@@ -50,7 +50,7 @@ function conceal(text: string, { config, hidden = [] }: Endpoint): string {
     .slice(0, MAX_MESSAGE_LENGTH);
 }
 
-/** Each call opens its own connection, so that gRPC's back-off doesn't delay calls to a plugin that has just come back. */
+/** Each call opens its own connection, so that gRPC's back-off doesn't delay a plugin that has just come back. */
 export async function call(endpoint: Endpoint, method: Method, request: Request): Promise<Response> {
   const [grpc, { default: protobuf }] = await Promise.all([import('@grpc/grpc-js'), import('protobufjs')]);
   definitions ??= protobuf.parse(CSI_PROTO).root;

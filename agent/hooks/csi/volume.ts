@@ -18,12 +18,12 @@ interface Step {
  */
 export class Volume {
   private record: VolumeRecord;
-  private readonly holdings: Holdings<VolumeRecord>;
+  private readonly records: Holdings<VolumeRecord>;
   private readonly endpoint: Endpoint;
 
-  constructor(record: VolumeRecord, holdings: Holdings<VolumeRecord>, endpoint: Endpoint) {
+  constructor(record: VolumeRecord, records: Holdings<VolumeRecord>, endpoint: Endpoint) {
     this.record = record;
-    this.holdings = holdings;
+    this.records = records;
     const hidden = (record.definition.mountFlags ?? []).flatMap(
       (flag) => /(?:pass|secret|key|token)\w*=(.+)/i.exec(flag)?.[1] ?? [],
     );
@@ -91,7 +91,7 @@ export class Volume {
       });
     }
     await removeFolder(folder);
-    await this.holdings.save(keyOf(definition), undefined);
+    await this.records.save(keyOf(definition), undefined);
   }
 
   private async isInPlace(target: string): Promise<boolean> {
@@ -142,7 +142,7 @@ export class Volume {
   private async save(change: Partial<VolumeRecord>): Promise<void> {
     this.endpoint.signal.throwIfAborted();
     this.record = { ...this.record, ...change };
-    await this.holdings.save(keyOf(this.record.definition), this.record);
+    await this.records.save(keyOf(this.record.definition), this.record);
   }
 }
 

@@ -347,23 +347,17 @@ export class ClusterNetwork implements TaskHook {
     isStart: boolean,
     signal: AbortSignal,
   ): Promise<NetworkSettings> {
-    const late = new AbortController();
-    const giveUp = (): void => late.abort();
-    const cancel = this.context.clock.after(PREPARE_WAIT_MS, giveUp);
-    for (const each of [signal, this.stopping.signal]) each.addEventListener('abort', giveUp);
-    try {
-      for (;;) {
-        const { settings, endpoints } = this.view;
-        const isKnown = endpoints.get(id)?.address === network?.address && !(isStart && this.unapplied.has(id));
-        if (settings && isKnown && this.isUp && this.admission.isAdmitted) return settings;
-        const cause = this.obstacle() ?? this.error;
-        if (cause || late.signal.aborted)
-          throw new EngineError('transient', `waiting for the cluster network${cause ? `: ${cause}` : ''}`);
-        await once(this.syncs, 'done', { signal: late.signal }).catch(() => undefined);
-      }
-    } finally {
-      cancel();
-      for (const each of [signal, this.stopping.signal]) each.removeEventListener('abort', giveUp);
+    const { clock } = this.context;
+    const deadlineMs = clock.monotonicMs() + PREPARE_WAIT_MS;
+    for (;;) {
+      const { settings, endpoints } = this.view;
+      const isKnown = endpoints.get(id)?.address === network?.address && !(isStart && this.unapplied.has(id));
+      if (settings && isKnown && this.isUp && this.admission.isAdmitted) return settings;
+      const cause = this.obstacle() ?? this.error;
+      const leftMs = deadlineMs - clock.monotonicMs();
+      if (cause || leftMs <= 0 || signal.aborted || this.stopping.signal.aborted)
+        throw new EngineError('transient', `waiting for the cluster network${cause ? `: ${cause}` : ''}`);
+      await pause(clock, leftMs, this.stopping.signal, once(this.syncs, 'done', { signal }));
     }
   }
 }

@@ -109,7 +109,7 @@ export class Datapath {
       const { rules } = this;
       if (!rules || !sameContent(this.builtFrom, this.inputsOf(config))) return await this.build(config);
       if (due.listeners) await this.findBusyPorts();
-      if (due.peers) await this.peers.follow([...this.view.peers.values()]);
+      if (due.peers) await this.peers.update([...this.view.peers.values()]);
       if (due.ports) await pause(this.context.clock, PORTS_WAIT_MS, new AbortController().signal, this.ports.look());
       // A port that was published in the meantime hasn't been checked against the host's listeners yet.
       if (this.due.listeners) await this.findBusyPorts();

@@ -22,7 +22,10 @@ async function finish(handle: FileHandle, file: FileMount, entry: Entry): Promis
   } catch (error) {
     if (!hasCode(error, 'EPERM', 'EINVAL')) throw error;
     const what = `the ${file.kind} ${file.name} is to belong to ${uid}:${gid}`;
-    throw new EngineError('refused', `${what}, and only an agent that runs as root can see to that`);
+    throw new EngineError(
+      'refused',
+      `${what}, but this agent can't change a file's owner; run it as root, or leave out uid and gid`,
+    );
   } finally {
     await handle.close();
   }

@@ -149,7 +149,7 @@ export function decide(observed: ObservedState, nowMs: number): Decision {
       // a task that the manager has already replaced.
       if (report && !(isFinal(report.state) && observed.onDisk.restorable.has(task.id))) reports.push(report);
       if (decision.step) wanted.push(decision.step);
-      if (decision.containerToFind) wanted.push({ type: 'find-container', name: decision.containerToFind });
+      if (decision.containerToFind) wanted.push({ type: 'find-shared-container', name: decision.containerToFind });
       if (task.desired !== 'shutdown') images.add(imageKeyOf(task));
       wakeAtMs = Math.min(wakeAtMs, decision.wakeAtMs ?? Infinity);
     }

@@ -81,14 +81,14 @@ function chooseReplica(
     const isRunning = stays && isAlive(container) && doing !== 'stop';
     // A container that has exited still has its volumes.
     if (!isRunning && share.what !== 'volumes') return [];
-    const rank = [stays, borrowed.includes(id)].map((holds) => (holds ? 0 : 1)).join('');
-    return [{ order: `${rank}${name}`, provider: { id, isRunning, startedAt } }];
+    const rank = (stays ? 0 : 2) + (borrowed.includes(id) ? 0 : 1);
+    return [{ rank, name, provider: { id, isRunning, startedAt } }];
   });
-  return candidates.sort((left, right) => (left.order < right.order ? -1 : 1))[0]?.provider;
+  return candidates.sort((a, b) => a.rank - b.rank || (a.name < b.name ? -1 : 1))[0]?.provider;
 }
 
 function mayHaveChanged({ from, isService }: Share, observed: ObservedState): boolean {
-  if (!isService) return !observed.namedContainers.has(from) || observed.namedContainers.get(from) === 'asked';
+  if (!isService) return !observed.sharedContainers.has(from) || observed.sharedContainers.get(from) === 'asked';
   const needsInspecting = ({ name }: ContainerView): boolean =>
     observed.stale.has(name) || observed.busy.get(subject('container', name))?.type === 'inspect';
   return [...observed.containers.values()].some((container) => isOf(from, container) && needsInspecting(container));
@@ -125,7 +125,7 @@ export function sharedNamespacesOf(
   for (const share of shares) {
     const provider = share.isService
       ? chooseReplica(share, task, borrowed, observed)
-      : observed.namedContainers.get(share.from);
+      : observed.sharedContainers.get(share.from);
     if (typeof provider === 'object' && (provider.isRunning || share.what === 'volumes'))
       found.push({ ...share, ...provider });
     else missing.push(share);
@@ -135,7 +135,7 @@ export function sharedNamespacesOf(
   const who = first?.isService ? first.from : `the container ${first?.from}`;
   return {
     isUnsettled: shares.some((share) => mayHaveChanged(share, observed)),
-    unknownProvider: shares.find(({ from, isService }) => !isService && !observed.namedContainers.has(from))?.from,
+    unknownProvider: shares.find(({ from, isService }) => !isService && !observed.sharedContainers.has(from))?.from,
     waitReason: first && `waiting for ${who} to run on this node, to share its ${SHARE_NAMES[first.what]}`,
     lacksNamespace: missing.some(({ what }) => what !== 'volumes'),
     isMismatched: container !== undefined && found.some(({ id }) => !borrowed.includes(id)),

@@ -58,7 +58,7 @@ const waitForPredecessor: Case = ({ task, stopping }, record) => {
   return blocker && { record, reason: `waiting for ${blocker.name} to stop` };
 };
 
-/** Until tasks.json says that the task is fenced, a restarted agent would not know that it has to stop the container. */
+/** Until tasks.json says that the task is fenced, a restarted agent would not know to stop the container. */
 const waitUntilSavedAsFenced: Case = ({ task, observed }, record) =>
   task.fenced && !observed.onDisk.fenced.has(task.id) ? { record, reason: "waiting for the agent's disk" } : undefined;
 

@@ -8,7 +8,7 @@ export interface StepResult {
   container?: ContainerView | undefined;
   network?: NetworkView;
   hasImage?: boolean;
-  namedContainer?: Neighbour | undefined;
+  sharedContainer?: Neighbour | undefined;
   hookFailure?: string | undefined;
 }
 
@@ -40,8 +40,8 @@ export async function perform(
       await engine.stop(container);
       return { hookFailure };
     }
-    case 'find-container':
-      return { namedContainer: await engine.findNeighbour?.(step.name) };
+    case 'find-shared-container':
+      return { sharedContainer: await engine.findNeighbour?.(step.name) };
     case 'remove':
       await taskHooks.beforeRemove(step.container);
       return engine.remove(step.container).then(nothing);

@@ -24,12 +24,12 @@ function updateWaitingTasks(observed: ObservedState, step: Step, change: (record
 export function recordStart(observed: ObservedState, step: Step): void {
   observed.busy.set(subjectOf(step), step);
   if (step.type === 'inspect') observed.stale.delete(step.name);
-  if (step.type === 'find-container') observed.namedContainers.set(step.name, 'asked');
+  if (step.type === 'find-shared-container') observed.sharedContainers.set(step.name, 'asked');
 }
 
 /** Writes what a successful step learnt into the observed state. */
 export function recordSuccess(observed: ObservedState, step: Step, result: StepResult): void {
-  const { container, network, hasImage, namedContainer, hookFailure } = result;
+  const { container, network, hasImage, sharedContainer, hookFailure } = result;
   observed.busy.delete(subjectOf(step));
   observed.retries.delete(retryKey(step));
   switch (step.type) {
@@ -49,9 +49,10 @@ export function recordSuccess(observed: ObservedState, step: Step, result: StepR
     case 'stop':
       observed.stale.add(step.name);
       return;
-    case 'find-container':
+    case 'find-shared-container':
       // If the entry is gone, the container changed while the request was in flight, and the answer is out of date.
-      if (observed.namedContainers.has(step.name)) observed.namedContainers.set(step.name, namedContainer ?? 'absent');
+      if (observed.sharedContainers.has(step.name))
+        observed.sharedContainers.set(step.name, sharedContainer ?? 'absent');
       return;
     case 'find-image':
     case 'pull':
@@ -75,7 +76,7 @@ export function recordFailure(
   observed.busy.delete(subjectOf(step));
   const about = STEP_TYPES[step.type].kind;
   if (about === 'container') observed.stale.add(step.name);
-  if (about === 'named-container') observed.namedContainers.delete(step.name);
+  if (about === 'shared-container') observed.sharedContainers.delete(step.name);
   const servesTasks = 'task' in step || about === 'image' || step.type === 'ensure-network';
   if (kind === 'refused' && servesTasks) {
     // Look for the image again before the next pull: the user may have loaded it by hand.

@@ -94,14 +94,14 @@ export class PeerRoutes {
   /** Each peer's node address, by its subnet. */
   private applied = new Map<string, string>();
 
-  /** Like `follow`, but starts from the routes that the kernel has, and not from those applied earlier. */
+  /** Like `update`, but starts from the routes that the kernel has, and not from those applied earlier. */
   async replace(peers: Peer[], { serviceRange }: NetworkSettings): Promise<void> {
     const routes = routesIn(routeTable()).filter(({ device, cidr }) => device === TUNNEL && cidr !== serviceRange);
     this.applied = new Map(routes.map(({ cidr }) => [cidr, 'unknown']));
-    await this.follow(peers);
+    await this.update(peers);
   }
 
-  async follow(peers: Peer[]): Promise<void> {
+  async update(peers: Peer[]): Promise<void> {
     const wanted = new Map(peers.map(({ subnet, address }) => [subnet, address]));
     const gone = [...this.applied.keys()].filter((subnet) => !wanted.has(subnet));
     const changed = [...wanted].filter(([subnet, address]) => this.applied.get(subnet) !== address);

@@ -98,7 +98,7 @@ export function iptablesCommands(listing: string, gateway: string | undefined): 
  * there everything that comes through the tunnel for a container. Docker appends those rules, so Berth's stays ahead of
  * them.
  */
-export function rawCommands(listing: string, isWanted: boolean): string[] {
+function rawCommands(listing: string, isWanted: boolean): string[] {
   const ours = appended(listing).filter((line) => MARK.test(line));
   if (!isWanted) return ours.map(removalOf);
   return ours.length > 0 ? [] : [commandFor({ name: 'from-tunnel', match: `-i ${TUNNEL}` }, '-I PREROUTING 1')];
