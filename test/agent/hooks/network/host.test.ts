@@ -74,7 +74,7 @@ describe('saved state', () => {
 });
 
 describe('what keeps a node off the cluster network', () => {
-  const engine = (info) => ({ call: async () => info, find: async () => undefined });
+  const engine = (info) => ({ info: async () => info, inspectNetwork: async () => undefined });
 
   test.each([
     [{ OperatingSystem: 'Docker Desktop' }, /Docker Desktop.*; use Docker Engine$/],
