@@ -15,7 +15,7 @@ import { describe } from '../storage/mounts.ts';
 import { pinLastCopies, pinsHolding } from '../storage/pinning.ts';
 
 export const MAX_NODES = 20_000;
-export const MAX_NODE_LABELS = 500;
+const MAX_NODE_LABELS = 500;
 const MAX_REMOVED_NODES = 1000;
 
 function checkLabelCount(labels: Record<string, string>): void {

@@ -32,7 +32,7 @@ import { warningsForServices } from './checks/service-warnings.ts';
 import { type Consent, withRisksConfirmed } from './data-risks.ts';
 
 /** The limit on all services' replicas together. It keeps a mistyped count from exhausting the manager's memory. */
-export const MAX_CLUSTER_REPLICAS = 250_000;
+const MAX_CLUSTER_REPLICAS = 250_000;
 
 /** Each check is given the stack as a change has left it. It throws to refuse the change, or returns warnings. */
 const STACK_CHECKS = [checkDependencies, checkVersionsExist, checkProjectFolders, dataWarnings, checkNetwork];

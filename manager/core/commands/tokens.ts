@@ -8,7 +8,7 @@ import { findNode } from '../state/find.ts';
 import type { Token } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
 
-export const MAX_TOKENS = 10_000;
+const MAX_TOKENS = 10_000;
 const JOIN_TOKEN_TTL_MS = 24 * 3_600_000;
 /** An expired token is kept this long, so that it is listed, and is refused as expired rather than as unknown. */
 const EXPIRED_TOKEN_MEMORY_MS = 7 * 24 * 3_600_000;

@@ -11,7 +11,7 @@ import { LEADER_KEY, type Leadership } from './writer.ts';
 /**
  * Chosen so that a failover takes under 8 s, with the half second that etcd may take to notice, and the agents' redial.
  */
-export const DEFAULT_LEADER_TIMEOUT_MS = 4000;
+const DEFAULT_LEADER_TIMEOUT_MS = 4000;
 const RENEWALS_PER_TIMEOUT = 4;
 
 const ELECTION = 'election/';

@@ -8,7 +8,7 @@ import { addressOptions, type EtcdOptions } from './connection.ts';
 /** A main thread that is busy for longer than this is taken to be stuck, and loses the lease. */
 const MAX_BUSY_MS = 60_000;
 
-/** Indexes into the times that both threads share: when the main one was last free, and when a renewal was last sent. */
+/** Indexes of the shared times: when the main thread was last free, and when the last good renewal was sent. */
 const [FREE_AT, RENEWED_AT] = [0, 1];
 
 /** The thread's script. It asks every member at once, each time on a new connection, since any may be frozen. */

@@ -7,7 +7,7 @@ import { tempDir } from '../running.ts';
 
 const etcd = sharedEtcd();
 
-/** Each gives a function that opens one and the same store. */
+/** For each backend, a function that opens the same store each time it is called. */
 const PLACES = {
   LMDB() {
     const path = join(tempDir(), 'state.mdb');

@@ -15,7 +15,7 @@ const patient = (etcd) => etcd.options({ leaderTimeoutMs: 30_000 });
 const batch = (count, value) => Array.from({ length: count }, (_, index) => ({ key: `task/${index}`, value }));
 const valuesIn = async (store) => (await store.range('task/')).map(({ value }) => value);
 
-/** Has `meddle` stand between the store and each of its transactions. */
+/** Passes each of the store's etcd transactions through `meddle`. */
 function intercept(etcd, meddle) {
   const ask = etcd.ask.bind(etcd);
   etcd.ask = (question, timeoutMs) =>
@@ -85,7 +85,7 @@ test('with etcd gone, a commit says that its outcome is unknown, and the leaders
   expect(store.leadership.ended.reason).toMatch(/etcd can't be reached \(127.0.0.1:\d+: /);
 });
 
-/** Holds this thread as a long decision does. */
+/** Blocks this thread, as a long decision does. */
 const beBusy = (ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 
 test('a leader that is busy for longer than its lease keeps it', async () => {

@@ -16,7 +16,7 @@ const sh = (script) => lab.output(HUB, ['sh', '-ec', script]);
 const fill = () => sh(`cat /dev/zero >>${DISK}/filler 2>/dev/null || [ $(stat -f -c %f ${DISK}) = 0 ]`);
 const makeRoom = () => sh(`rm ${DISK}/filler`);
 
-/** Only the hub sees it. It has room for an image beside the 256 MiB that a manager keeps free. */
+/** A small disk that only the lab's hub sees. It has room for an image beside the 256 MiB that a manager keeps free. */
 async function mountDisk() {
   await sh(`mount --mkdir -t tmpfs -o size=270m tmpfs ${DISK}`);
   onTestFinished(() => sh(`umount --lazy ${DISK}`));
@@ -54,7 +54,7 @@ test('a full disk is an error to each caller, also across a restart, and all hea
   await eventually(() => manager.log.includes('the scheduled backup failed'));
   expect(await sh(`find ${DISK} -name '*.new' -size +0 -o -name '*.part'`)).toBe('');
 
-  // It takes over if the store has pages to spare. Then the CLI gets in only if the new token was saved.
+  // The manager starts if the store has free pages. The CLI then gets in only if the new token was saved.
   await manager.kill();
   await fill();
   manager.start();

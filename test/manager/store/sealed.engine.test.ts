@@ -14,7 +14,7 @@ async function clearEtcd(more = {}) {
   const options = server.options(more);
   const etcd = connectTo(options);
   const store = await leadOn(etcd);
-  // More than one transaction takes.
+  // These are more records than one etcd transaction takes.
   const padding = Array.from({ length: 200 }, (_, index) => ({
     key: `removedNode/${index}`,
     value: JSON.stringify({ secretHash: `${index}`, name: CANARY, removedAtMs: Date.now() }),

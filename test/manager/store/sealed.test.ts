@@ -18,7 +18,7 @@ async function specIdsOf({ admin }) {
   return entries.flatMap(({ key }) => /^spec\/(.+)/.exec(key)?.[1] ?? []).sort();
 }
 
-/** With the canary in free pages too. */
+/** A format-3 data directory that also has the canary in LMDB's free pages. */
 async function clearFile() {
   const cluster = await clearCluster();
   const path = join(cluster.dataDir, 'manager/state.mdb');

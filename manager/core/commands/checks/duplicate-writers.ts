@@ -39,7 +39,7 @@ function writersByProgram(state: State): Map<string, [Service, Writer][]> {
   return writers;
 }
 
-/** Whether two services that mount the same name could get the same files: it is a share, or they can be on one node. */
+/** Whether two services could get the same files under one name: it is a share, or they can be on one node. */
 function mayGetSameFiles(state: State, own: Service, other: Service, mounted: Mounted): boolean {
   if (isSharedOn(state, undefined, mounted)) return true;
   const nodesOf = ({ name, spec }: Service): Node[] => {

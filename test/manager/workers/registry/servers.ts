@@ -14,7 +14,7 @@ import { untilPasses } from '../../../support/eventually.ts';
 
 export const digestOf = (body) => `sha256:${createHash('sha256').update(body).digest('hex')}`;
 
-/** For one test. They know no name and none of this machine's Docker settings, unless they are told of some. */
+/** Connections for one test. Unless told otherwise, they resolve no name and ignore this machine's Docker settings. */
 export function connectionsFor(settings = {}) {
   const resolve = (name) => Promise.reject(Object.assign(new Error(name), { code: 'ENOTFOUND' }));
   const connections = new Connections({ insecureRegistries: [], dockerFolder: '/nowhere', resolve, ...settings });

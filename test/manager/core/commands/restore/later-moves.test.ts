@@ -97,7 +97,7 @@ test('a move that never finished is given up, and its half copy is left to be di
   expect(places()).toEqual(['n1 present demo_db', 'n2 copy']);
 });
 
-test('a move that the backup has is no news, and a mark that a node has lost is sent again', () => {
+test('a move that the backup already has is not reported, and a mark that a node has lost is sent again', () => {
   const { world, id, confirm, places } = backupTaken('after');
   const marks = () => ['n1', 'n2'].map((name) => pendingMarks(world.state, id(name))[0]?.mark);
   const [original, live] = marks();

@@ -27,7 +27,7 @@ function worldWith(volumes, services) {
   return world;
 }
 
-test('an inventory that has not changed writes nothing, and a path that could not be told stays as it was', () => {
+test('an inventory that has not changed writes nothing, and a path that could not be inspected stays as it was', () => {
   const world = worldWith(['a', 'b']);
   world.stock('n1', [local('b'), local('a')]);
   expect(world.writes).toBe(0);
