@@ -1,5 +1,5 @@
 # A Berth cluster in virtual machines: `vagrant up`, then `vagrant ssh manager -c 'sudo berth node ls'`.
-# See docs/vagrant.md.
+# See docs/install.md.
 require "fileutils"
 require "openssl"
 

@@ -1,4 +1,4 @@
-# For the Vagrantfile's cluster: constraints, a cap on replicas, and what a drain does to them. See docs/vagrant.md.
+# For the Vagrantfile's cluster: constraints, a cap on replicas, and what a drain does to them. See docs/install.md.
 name: placement
 
 x-server: &server
