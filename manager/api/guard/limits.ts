@@ -1,6 +1,6 @@
 const MIB = 1024 * 1024;
 
-/** docs/security.md states each of these. */
+/** docs/reference/limits.md states each of these. */
 export const LIMITS = {
   bodyBytes: 8 * MIB,
   joinBodyBytes: MIB,

@@ -198,6 +198,6 @@ test('the order of keys and of unordered lists changes nothing', async () => {
 });
 
 test('the manual lists every applied key', () => {
-  const manual = readFileSync(new URL('../../../docs/compose.md', import.meta.url), 'utf8');
+  const manual = readFileSync(new URL('../../../docs/reference/compose.md', import.meta.url), 'utf8');
   expect(Object.keys(ROWS).filter((key) => !manual.includes(`\`${key}\``))).toEqual([]);
 });

@@ -1,4 +1,4 @@
-// How Berth's answers differ from a real Swarm's for one Compose file. docs/swarm-api.md tells users the same.
+// How Berth's answers differ from a real Swarm's for one Compose file. docs/reference/api.md has the main ones.
 
 /** In a service's template, and so in a task's too. */
 const TEMPLATE = {

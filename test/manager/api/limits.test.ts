@@ -21,7 +21,7 @@ async function managerWith(limits = {}) {
 }
 
 test('the security page states every limit', () => {
-  const page = readFileSync('docs/security.md', 'utf8');
+  const page = readFileSync('docs/reference/limits.md', 'utf8');
   for (const [name, value] of Object.entries(LIMITS)) {
     const count = name.endsWith('Ms') ? `${value / 1000} s` : value.toLocaleString('en');
     expect(page, name).toMatch(new RegExp(` ${name.endsWith('Bytes') ? formatBytes(value) : count}\\b(?!,\\d)`));
