@@ -1,3 +1,5 @@
+import { InputError } from '../../../shared/util/errors.ts';
+import { addressAt, rangeOf } from '../../../shared/util/ip.ts';
 import { type AddressPlan, addressKey, type Subnet } from '../state/network.ts';
 import type { State } from '../state/state.ts';
 
@@ -27,15 +29,14 @@ export interface Block {
 }
 
 export function dotted(address: number): string {
-  return `${address >>> 24}.${(address >>> 16) & 255}.${(address >>> 8) & 255}.${address & 255}`;
+  return addressAt(BigInt(address >>> 0), 4);
 }
 
-/** `cidr` must be a well-formed IPv4 CIDR. */
 export function blockOf(cidr: string): Block {
-  const prefix = Number(cidr.slice(cidr.indexOf('/') + 1));
-  const address = addressKey(cidr) >>> 0;
-  const size = 2 ** (32 - prefix);
-  return { first: address - (address % size), size, prefix };
+  const range = rangeOf(cidr);
+  if (range?.family !== 4) throw new InputError(`${cidr} is not an IPv4 range`);
+  const size = Number(range.last - range.first) + 1;
+  return { first: Number(range.first), size, prefix: 32 - Math.log2(size) };
 }
 
 export function cidrOf({ first, prefix }: Pick<Block, 'first' | 'prefix'>): string {
@@ -123,10 +124,11 @@ export function takeServiceAddress(state: State): string | undefined {
  */
 export function freeTaskAddress(state: State, { nodeId, cidr, freed }: Subnet): string | undefined {
   const held = state.network.holdersByNode.of(nodeId);
-  const { first, size } = blockOf(cidr);
+  // Not `blockOf`: this runs for every task, and a full parse makes a large deploy about 40% slower.
+  const first = addressKey(cidr);
   const at = (index: number): number => (first + RESERVED_FIRST + index) | 0;
   const isFresh = (index: number): boolean => !held.has(at(index)) && !freed.includes(dotted(at(index)));
   // A subnet fills from the bottom, so its first gap is usually at `held.size`.
-  const index = search(held.size, size - RESERVED_FIRST - 1, isFresh);
+  const index = search(held.size, addressesPerNode(planOf(state)), isFresh);
   return index === undefined ? freed.find((address) => !held.has(addressKey(address))) : dotted(at(index));
 }
