@@ -74,14 +74,14 @@ export class Chunks {
     if (total <= CHUNK_TASKS || services.some((service) => dependsOnOtherTasks(state, service))) return [];
     const chunks: string[][] = [];
     let tasks = Infinity;
-    let company: object | undefined;
+    let owner: object | undefined;
     for (const service of inPlacingOrder(state, services)) {
       tasks += tasksOf(service);
-      if (tasks > CHUNK_TASKS && companyOf(state, service) !== company) {
+      if (tasks > CHUNK_TASKS && companyOf(state, service) !== owner) {
         chunks.push([]);
         tasks = tasksOf(service);
       }
-      company = companyOf(state, service);
+      owner = companyOf(state, service);
       chunks.at(-1)?.push(service.name);
     }
     return chunks;

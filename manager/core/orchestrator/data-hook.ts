@@ -17,10 +17,10 @@ import { hasArrived } from './relocator.ts';
 // The change hook that keeps tasks with their data. It pins slots, stops a task that is away from its data, and has
 // tasks reconciled when the data, group or project that they wait for has moved.
 
-/** Has the other slots of each task's unit reconciled, since they may have to follow the task to its node. */
-function wakeUnits({ state, work }: Transaction, relocatedTasks: Task[]): void {
+/** Has the other slots of each task's group instance reconciled, since they may have to follow the task to its node. */
+function wakeGroupInstances({ state, work }: Transaction, changed: Task[]): void {
   const woken = new Map<Group, Set<string>>();
-  for (const task of relocatedTasks) {
+  for (const task of changed) {
     const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
     if (!group) continue;
     const [keys, number] = [woken.get(group) ?? new Set<string>(), unitNumberOf(group, task)];
@@ -35,10 +35,9 @@ function wakeUnits({ state, work }: Transaction, relocatedTasks: Task[]): void {
 
 /** Has the tasks reconciled that are still on a node which their project has left, since they may have to follow. */
 function wakeLeftBehind({ state, work }: Transaction, changed: Task[]): void {
-  const relocatedTasks = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
-  for (const nodeId of new Set(
-    relocatedTasks.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []),
-  )) {
+  const tasks = changed.flatMap(({ spec, slot }) => state.slotTasks(spec.service, slot));
+  const leftNodeIds = new Set(tasks.flatMap((task) => (hasArrived(state, task) && task.projectLeft?.nodeId) || []));
+  for (const nodeId of leftNodeIds) {
     for (const task of state.tasksByNode.of(nodeId).values())
       if (isWanted(task) && projectOf(state, task.spec)) work.addSlot(task.spec.service, task.slot);
   }
@@ -109,7 +108,7 @@ function wasWriter(state: State, task: Task): boolean {
 function onTaskChanges(tx: Transaction, changes: Change<'task'>[]): void {
   const { state, work } = tx;
   const freedNodeIds = new Set<string>();
-  const mayMoveUnit: Task[] = [];
+  const mayMoveGroup: Task[] = [];
   const mayMoveProject: Task[] = [];
   let hasWriterEnded = false;
   for (const { key, before, after } of changes) {
@@ -120,11 +119,11 @@ function onTaskChanges(tx: Transaction, changes: Change<'task'>[]): void {
     if (after?.nodeId === undefined) continue;
     if (before?.nodeId === undefined) reportDataLeft(tx, after);
     checkAndPin(tx, key);
-    if (before?.desired !== after.desired || before.nodeId === undefined) mayMoveUnit.push(after);
+    if (before?.desired !== after.desired || before.nodeId === undefined) mayMoveGroup.push(after);
     if (after.projectLeft || (before && before.desired !== after.desired)) mayMoveProject.push(after);
   }
   const onFreedNodes = [...freedNodeIds].flatMap((nodeId) => [...state.tasksByNode.of(nodeId).values()]);
-  wakeUnits(tx, [...mayMoveUnit, ...onFreedNodes]);
+  wakeGroupInstances(tx, [...mayMoveGroup, ...onFreedNodes]);
   wakeLeftBehind(tx, mayMoveProject);
   if (hasWriterEnded) wakeWriters(tx);
   if (changes.some(({ before, after }) => before?.unitOrder !== undefined && before.desired !== after?.desired))

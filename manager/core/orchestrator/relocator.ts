@@ -31,7 +31,7 @@ export function hasArrived(state: State, task: Task): boolean {
 export class Relocator {
   private readonly tx: Transaction;
   private readonly affinities: Affinities;
-  /** For each unit, the highest `unitOrder` on each node. */
+  /** For each instance of each group, the highest `unitOrder` on each node. */
   private readonly orders = new Map<Group, Map<string, Map<string, number>>>();
 
   constructor(tx: Transaction) {
@@ -54,7 +54,7 @@ export class Relocator {
     return true;
   }
 
-  /** The move to the node of a task that was placed later in the same unit. */
+  /** The move to the node of a task that was placed later in the same instance of the group. */
   private toGroup(task: Task): Move | undefined {
     const group = groupOf(this.tx.state, task.spec);
     const laterNodeIds = [...(group ? this.ordersOf(group, task) : [])].flatMap(([nodeId, order]) =>
@@ -67,11 +67,9 @@ export class Relocator {
   }
 
   private ordersOf(group: Group, task: Task): Map<string, number> {
-    const [units, number] = [
-      this.orders.get(group) ?? new Map<string, Map<string, number>>(),
-      unitNumberOf(group, task),
-    ];
-    let orders = units.get(number);
+    const instances = this.orders.get(group) ?? new Map<string, Map<string, number>>();
+    const number = unitNumberOf(group, task);
+    let orders = instances.get(number);
     if (!orders) {
       orders = new Map();
       for (const { tasks } of seatsOf(this.tx.state, group, number)) {
@@ -79,7 +77,7 @@ export class Relocator {
         if (current?.nodeId && holdsRoom(current))
           orders.set(current.nodeId, Math.max(current.unitOrder ?? 0, orders.get(current.nodeId) ?? 0));
       }
-      this.orders.set(group, units.set(number, orders));
+      this.orders.set(group, instances.set(number, orders));
     }
     return orders;
   }
@@ -88,20 +86,20 @@ export class Relocator {
   private toProject(task: Task): Move | undefined {
     const { state } = this.tx;
     const project = projectOf(state, task.spec);
-    const part = project?.byService.get(task.spec.service);
-    if (!project || !part) return undefined;
+    const serviceSet = project?.byService.get(task.spec.service);
+    if (!project || !serviceSet) return undefined;
     const arrived = [project.stack, ...project.companionStacks]
       .flatMap((stack) => [...state.relocatedTasks.of(relocationKey(stack, task.nodeId)).values()])
       .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
     const node = state.nodes.get(arrived?.nodeId);
     if (!node) return undefined;
-    const { byPart, standings } = this.affinities.layoutOf(project);
-    const standing = byPart.get(part);
-    const staying = standings.filter((each) => each.node?.id === task.nodeId);
-    if (!standing || objectionTo(node, staying) || !new Rooms(state, standing.seats).fits(node, [standing]))
+    const placement = this.affinities.layoutOf(project);
+    const component = placement.byPart.get(serviceSet);
+    const staying = placement.standings.filter((each) => each.node?.id === task.nodeId);
+    if (!component || objectionTo(node, staying) || !new Rooms(state, component.seats).fits(node, [component]))
       return undefined;
     const unitOrder = this.affinities.unitOf(task)?.nextOrder;
-    const affinity = { rules: [], nodeIds: undefined, likes: new Map(), company: part.group?.names, unitOrder };
+    const affinity = { rules: [], nodeIds: undefined, likes: new Map(), company: serviceSet.group?.names, unitOrder };
     return { node, affinity };
   }
 }

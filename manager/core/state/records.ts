@@ -232,7 +232,7 @@ export interface Task {
   targetNodeId?: string;
   /** The task replaces a healthy one, for a rebalance. */
   isMove?: boolean;
-  /** In a group: the order in which the unit's tasks were placed. The others follow the one that was placed last. */
+  /** In a group: the order in which the instance's tasks were placed. The others follow the one that was placed last. */
   unitOrder?: number;
   /**
    * The node that the task's project left when the task was placed. The project's tasks there follow, up to
