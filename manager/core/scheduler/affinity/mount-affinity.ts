@@ -202,40 +202,61 @@ export class MountAffinityFinder {
    * it.
    */
   private sourcesOf(mounted: Mounted, sticks: boolean, earlier: Node[]): Node[] {
+    const having = nodesWith(this.state, mounted).filter((node) => this.isCounted(node, mounted));
+    const filled = having.filter((node) => holdsData(this.state, node, mounted));
+    if (sticks) return this.sourcesToPin(mounted, filled);
+    return this.sourcesOnShare(mounted, filled, earlier) ?? this.sourcesOnDisk(mounted, filled, earlier);
+  }
+
+  /** False if the user has let this service start without the node's copy, with `berth volume unpin`. */
+  private isCounted({ id }: Node, mounted: Mounted): boolean {
+    return !this.state.pins.unpinnedAt(id, mounted)?.services.includes(this.spec.service);
+  }
+
+  /** For a folder that will pin the slot: the nodes with files in it, or else those where its disk is not mounted. */
+  private sourcesToPin(mounted: Mounted, filled: Node[]): Node[] {
     const { state, spec } = this;
-    const isCounted = ({ id }: Node): boolean => !state.pins.unpinnedAt(id, mounted)?.services.includes(spec.service);
-    const filled = nodesWith(state, mounted).filter((node) => isCounted(node) && holdsData(state, node, mounted));
+    // If the same image writes to the path on a node that this service may not use, that is another instance's data.
+    const isAnotherInstance = (node: Node): boolean => {
+      const image = state.services.get(state.pins.anyAt(node.id, mounted)?.service)?.spec.container.image;
+      return (
+        image !== undefined && imageName(image) === imageName(spec.container.image) && !isEligible(state, spec, node)
+      );
+    };
+    const own = filled.filter((node) => !isAnotherInstance(node));
+    return own.length > 0 ? own : nodesWithUnmounted(state, mounted).filter((node) => this.isCounted(node, mounted));
+  }
+
+  /**
+   * For a network share: the nodes that mount the same share. Files on a node's own disk were written while the share
+   * was unmounted, and don't count. Undefined if the path is no share that the slot has used or could use.
+   */
+  private sourcesOnShare(mounted: Mounted, filled: Node[], earlier: Node[]): Node[] | undefined {
+    const { state, spec } = this;
     const shareOn = ({ id }: Node): string | undefined => storageOn(state, id, mounted)?.share;
     const used = earlier.flatMap((node) => shareOn(node) ?? []).at(-1);
     const shares = filled.filter(
       (node) => isNetworkedOn(state, node.id, mounted) && (used ?? shareOn(node)) === shareOn(node),
     );
-    // If the path is a network share, files on a node's own disk were written while the share was unmounted, and don't
-    // count. An agent that reports no storage can't tell the two apart, so its files count if the mount is non-sticky
-    // or read-only.
+    if (used === undefined && !shares.some((node) => isEligible(state, spec, node))) return undefined;
+    // An older agent can't tell a share from a disk. Its files count if the mount is non-sticky or read-only.
     const unknown = filled.filter(({ id }) => !storageOn(state, id, mounted));
-    if (!sticks && (used !== undefined || shares.some((node) => isEligible(state, spec, node))))
-      return [...shares, ...(mounted.isLifted || !mounted.writes ? unknown : []), ...earlier];
-    const writerOn = ({ id }: Node): Pin | undefined => state.pins.anyAt(id, mounted);
-    if (sticks) {
-      // If the same image writes to the path on a node that this service may not use, that is another instance's data.
-      const isAnotherInstance = (node: Node): boolean => {
-        const image = state.services.get(writerOn(node)?.service)?.spec.container.image;
-        return (
-          image !== undefined && imageName(image) === imageName(spec.container.image) && !isEligible(state, spec, node)
-        );
-      };
-      const own = filled.filter((node) => !isAnotherInstance(node));
-      return own.length > 0 ? own : nodesWithUnmounted(state, mounted).filter(isCounted);
-    }
+    return [...shares, ...(mounted.isLifted || !mounted.writes ? unknown : []), ...earlier];
+  }
+
+  /** For a local folder that pins nothing, because it is read-only or non-sticky: the nodes with the same files. */
+  private sourcesOnDisk(mounted: Mounted, filled: Node[], earlier: Node[]): Node[] {
+    const { state } = this;
     // Once the slot has been reading the path, what a writer has created on another node is different data.
-    const isSameLibrary = (node: Node): boolean => earlier.length === 0 || earlier.includes(node) || !writerOn(node);
+    const isSameData = (node: Node): boolean =>
+      earlier.length === 0 || earlier.includes(node) || !state.pins.anyAt(node.id, mounted);
     // A writer may have filled its folder since the node last reported the folder as empty.
     const written = mounted.writes
       ? []
       : this.holdersOf(mounted).pins.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []);
-    const local = filled.length > 0 ? filled : [...written, ...nodesWithUnmounted(state, mounted)].filter(isCounted);
-    return local.length > 0 ? [...local.filter(isSameLibrary), ...earlier] : [];
+    const mayBeFilled = [...written, ...nodesWithUnmounted(state, mounted)];
+    const local = filled.length > 0 ? filled : mayBeFilled.filter((node) => this.isCounted(node, mounted));
+    return local.length > 0 ? [...local.filter(isSameData), ...earlier] : [];
   }
 
   private pinned(pins: Pin[]): Map<string, string> {
