@@ -14,11 +14,9 @@ import {
   suits,
 } from '../device-matching.ts';
 import { holderNames, listed } from '../explanations.ts';
-import { byClass, contentOf } from '../facts.ts';
 import { type Check, EFFORT, type Filter, type Offer } from '../filter.ts';
 
 const NOBODY: Claims = new Map();
-const NO_DEVICES: Device[] = [];
 const MAX_NAMED = 4;
 
 function someProbeFailed({ unknown }: Fingerprint): boolean {
@@ -27,7 +25,7 @@ function someProbeFailed({ unknown }: Fingerprint): boolean {
 
 /** The node's devices, without those that are only remembered from before their probe failed. */
 function knownDevices(fingerprint: Fingerprint): Device[] {
-  const { devices = NO_DEVICES, unknown = [] } = fingerprint;
+  const { devices = [], unknown = [] } = fingerprint;
   if (!someProbeFailed(fingerprint)) return devices;
   return devices.filter((device) => !unknown.some((prefix) => `devices.${device.vendor}`.startsWith(prefix)));
 }
@@ -60,10 +58,7 @@ function heldMatches(
 
 /** Checks that the node has suitable devices at all, whoever uses them. */
 function kindCheck(requests: ParsedRequest[], needs: string): Check {
-  const couldEverMatch = byClass(
-    contentOf,
-    (devices: Device[]) => matchDevices(requests, devices, NOBODY) !== undefined,
-  );
+  const couldEverMatch = (devices: Device[]): boolean => matchDevices(requests, devices, NOBODY) !== undefined;
   const lostBy = (offer: Offer): ReturnType<typeof heldMatches> =>
     heldMatches(requests, offer).filter(({ parsed, device }) => !device || !suits(parsed, device));
   return {
