@@ -1,3 +1,5 @@
+// The manager as the CLI sees it. Each function loads its code only when called, so importing this file costs a command
+// nothing.
 import type { Plan } from '../shared/api/schemas.ts';
 import type { StackSpec } from '../shared/model/spec.ts';
 import type { Restored } from './cluster/restore.ts';
@@ -7,17 +9,19 @@ import type { BackupOptions } from './workers/backup/schedule.ts';
 
 export type { BackupOptions, EtcdOptions, ManagerOptions, RunningManager };
 
-/** The server and the store are loaded only here, so that importing this file costs a command nothing. */
 export async function startManager(options: ManagerOptions): Promise<RunningManager> {
   return (await import('./cluster/start.ts')).startManager(options);
 }
 
-/** Throws InputError if the files are no certificate and its key. */
+/** Throws InputError unless the files are a certificate and its key. */
 export async function checkCertificate(files: NonNullable<ManagerOptions['certificate']>): Promise<void> {
   return (await import('./cluster/pki/public-certificate.ts')).checkCertificate(files);
 }
 
-/** Plans on made-up nodes, as `node ls --json` prints them. Throws InputError with the JSON path of what is wrong. */
+/**
+ * Plans without a cluster, on nodes as `node ls --json` prints them. Throws InputError with the JSON path of what is
+ * wrong.
+ */
 export async function planOffline(stack: StackSpec, nodes: unknown): Promise<Plan> {
   return (await import('./core/plan/offline.ts')).planOffline(stack, nodes);
 }

@@ -1,3 +1,5 @@
+// The WebSocket that each agent keeps open. This file authenticates it and bounds what it costs; the dispatcher does
+// the rest.
 import { type WebSocket, WebSocketServer } from 'ws';
 import { type AgentMessage, MAX_AGENT_MESSAGE_BYTES, readAgentMessage } from '../../shared/protocol/messages.ts';
 import { sha256 } from '../../shared/util/canonical.ts';
@@ -10,15 +12,18 @@ import { RoundRobin } from '../dispatcher/round-robin.ts';
 import { SendQueue } from '../dispatcher/send-queue.ts';
 import type { Peer } from '../dispatcher/session.ts';
 import { bearerOf } from './auth.ts';
-import type { ApiParts } from './context.ts';
+import type { ApiParts, Upgrade } from './context.ts';
 import { checkJsonShape } from './guard/json.ts';
 import { LIMITS } from './guard/limits.ts';
-import type { Upgrade } from './upgrade.ts';
 
-/** After this much, an agent is not read until what it has said is saved. */
-const UNSAVED_BYTES = 1024 * 1024;
+/**
+ * After this many bytes, an agent's socket is not read until what it has sent is saved. That bounds the memory it can
+ * take.
+ */
+const MAX_UNSAVED_BYTES = 1024 * 1024;
 const HEARTBEAT = Buffer.from(JSON.stringify({ type: 'heartbeat' }));
 
+/** Docker's errors can quote mount options, and a task's reason is shown to read tokens. */
 function hidePasswords(state: State, message: AgentMessage): void {
   for (const report of message.type === 'reports' ? message.reports : []) {
     const container = state.tasks.get(report.id)?.spec.container;
@@ -26,54 +31,59 @@ function hidePasswords(state: State, message: AgentMessage): void {
   }
 }
 
-/** What a connection has brought and has yet to be looked at, its end included. */
+/** A connection's events that have yet to be handled, in order: its messages, and lastly its closing. */
 type Inbox = (() => void)[];
 
-/** Thousands of agents may report at once, so they are heard in turn. Only heartbeats overtake. */
+/**
+ * Thousands of agents may report at once, so their messages are handled round robin. Only heartbeats skip the queue, so
+ * that a busy manager doesn't take a node for down.
+ */
 function serve(socket: WebSocket, peer: Peer, node: Node, roundRobin: RoundRobin<Inbox>, parts: ApiParts): void {
   const { state, loop, dispatcher, log, stopping } = parts;
   const receiver = dispatcher.accept(node.id, peer);
   const inbox: Inbox = [];
-  let [unsavedBytes, hasBegun, isCut] = [0, false, false];
-  const cut = (error: unknown): void => {
+  let [unsavedBytes, hasSaidHello, isDropped] = [0, false, false];
+  const drop = (error: unknown): void => {
     log.warn({ node: node.name, cause: messageOf(error) }, 'dropped the connection of an agent');
-    isCut = true;
+    isDropped = true;
     receiver.closed();
     socket.terminate();
   };
-  const take = (bytes: Buffer): void => {
-    if (isCut || stopping.aborted) return;
+  const handle = (bytes: Buffer): void => {
+    if (isDropped || stopping.aborted) return;
     try {
       checkJsonShape(bytes, 'a message');
       const message = readAgentMessage(bytes.toString());
       if (!message) return;
       hidePasswords(state, message);
       receiver.receive(message);
-      hasBegun = true;
+      hasSaidHello = true;
     } catch (error) {
-      cut(error);
+      drop(error);
     }
   };
-  const inTurn = (step: () => void): void => {
+  const enqueue = (step: () => void): void => {
     inbox.push(step);
     roundRobin.add(inbox);
   };
   socket.on('message', (bytes: Buffer) => {
     if (socket.readyState !== socket.OPEN) return;
-    if (hasBegun && bytes.equals(HEARTBEAT)) receiver.receive({ type: 'heartbeat' });
-    else inTurn(() => take(bytes));
+    if (hasSaidHello && bytes.equals(HEARTBEAT)) receiver.receive({ type: 'heartbeat' });
+    else enqueue(() => handle(bytes));
     unsavedBytes += bytes.length;
-    if (unsavedBytes < UNSAVED_BYTES) return;
+    if (unsavedBytes < MAX_UNSAVED_BYTES) return;
     unsavedBytes = 0;
     socket.pause();
     const resume = (): void => socket.resume();
-    inTurn(() => void loop.submit(() => undefined).then(resume, resume));
+    enqueue(() => void loop.submit(() => undefined).then(resume, resume));
   });
-  socket.on('error', cut);
-  socket.on('close', () => inTurn(receiver.closed));
+  socket.on('error', drop);
+  socket.on('close', () => enqueue(receiver.closed));
 }
 
-/** Only a node's own secret opens a connection. That of a removed node opens one that says so. */
+/**
+ * Only a node's own secret opens a connection. A removed node's secret opens one that only says that it was removed.
+ */
 export function agentUpgrade(parts: ApiParts): Upgrade {
   const { state, guard } = parts;
   const sendQueue = new SendQueue();
@@ -86,7 +96,7 @@ export function agentUpgrade(parts: ApiParts): Upgrade {
     const secretHash = sha256(bearerOf(request.headers) ?? '');
     const node = state.removedNodes.get(secretHash) ? undefined : guard.admitNode(request);
     stream.once('close', guard.openStream(secretHash, 'sockets', LIMITS.agentSockets));
-    guard.linger(request.socket);
+    guard.allowFinalMessage(request.socket);
     server.handleUpgrade(request, stream, head, (socket) => {
       const peer = sendQueue.peerOf(socket);
       if (node) return serve(socket, peer, node, roundRobin, parts);

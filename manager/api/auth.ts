@@ -1,4 +1,7 @@
+// Checks credentials: tokens, and nodes' own secrets.
+
 import type { IncomingHttpHeaders } from 'node:http';
+import type { Access } from '../../shared/api/routes.ts';
 import { credentialIn, tokenId } from '../../shared/api/token.ts';
 import { sha256 } from '../../shared/util/canonical.ts';
 import { Refusal } from '../../shared/util/errors.ts';
@@ -6,22 +9,25 @@ import { actorOf, hasExpired } from '../core/commands/tokens.ts';
 import type { Node, Token } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 
-export type Access = 'read' | 'admin' | 'join' | 'join-manager';
+export type TokenAccess = Exclude<Access, 'node' | 'anyone'>;
 
-const KINDS_WITH: Record<Access, Token['kind'][]> = {
+const KINDS_WITH: Record<TokenAccess, Token['kind'][]> = {
   read: ['read', 'admin'],
   admin: ['admin'],
   join: ['agent'],
   'join-manager': ['manager'],
 };
 
-/** Tools such as Prometheus and curl are handed a whole token, of which the secret is a part. */
+/** The secret in a request. Tools such as Prometheus and curl send a whole token, of which the secret is a part. */
 export function bearerOf(headers: IncomingHttpHeaders): string | undefined {
   const bearer = /^Bearer (\S+)$/i.exec(headers.authorization ?? '')?.[1];
   return bearer && (credentialIn(bearer)?.secret ?? bearer);
 }
 
-/** The admin token in a manager's data directory. It is not stored, and ends with that process. The address is for one of several. */
+/**
+ * The admin token in a manager's data directory. It is not in the store, and ends with that manager's process.
+ * `address` tells the managers of one cluster apart in the audit trail.
+ */
 export function localTokenOf({ id, secretHash }: Pick<Token, 'id' | 'secretHash'>, address?: string): Token {
   const actor = address === undefined ? 'local' : `local@${address}`;
   return { id, name: 'local', actor, kind: 'admin', secretHash, createdAtMs: 0 };
@@ -33,12 +39,12 @@ export function authorizeNode(state: State, secret: string | undefined): Node {
   return node;
 }
 
-/** The token that it gives is named as the audit trail knows it. */
+/** Throws unless the secret is that of a token with this access. The token's `name` is its name in the audit trail. */
 export function authorize(
   state: State,
   locals: ReadonlyMap<string, Token>,
   secret: string | undefined,
-  access: Access,
+  access: TokenAccess,
   nowMs: number,
 ): Token {
   if (!secret) throw new Refusal('unauthorized', 'this needs a token: send it as "Authorization: Bearer"');

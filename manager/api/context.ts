@@ -1,68 +1,78 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+// What the API is made from, and the shape of a route's handler.
+import type { IncomingMessage } from 'node:http';
 import type { Server } from 'node:https';
-import type { FastifyBaseLogger, FastifyInstance } from 'fastify';
-import type { ZodTypeProvider } from 'fastify-type-provider-zod';
-import type { Clock } from '../../shared/util/clock.ts';
-import type { Log } from '../../shared/util/log.ts';
-import type { Peers } from '../cluster/process.ts';
+import type { Duplex } from 'node:stream';
+import type { FastifyInstance, FastifyReply } from 'fastify';
+import type { ManagerKeys, ManagerView } from '../../shared/api/managers.ts';
+import type {
+  AnswerOf,
+  BodyOf,
+  JsonRoute,
+  LineOf,
+  LinesRoute,
+  ParamsOf,
+  QueryOf,
+  RouteKey,
+} from '../../shared/api/routes.ts';
 import type { Node, Token } from '../core/state/records.ts';
-import type { State } from '../core/state/state.ts';
-import type { Dispatcher } from '../dispatcher/dispatcher.ts';
-import type { Loop } from '../loop.ts';
-import type { LookUps } from '../workers/images/look-up.ts';
-import type { ImageStore } from '../workers/images/store.ts';
-import type { InventoryWorker } from '../workers/inventory/inventory.ts';
+import type { WorkerContext } from '../workers/run.ts';
 import type { Vault } from '../workers/secrets/vault.ts';
-import type { Access } from './auth.ts';
+import type { Workers } from '../workers/start.ts';
+import type { LineWriter } from '../workers/streaming.ts';
 import type { Guard } from './guard/guard.ts';
 
-declare module 'fastify' {
-  interface FastifyContextConfig {
-    /** A route that doesn't say is for admins. */
-    access?: Access | 'node' | 'anyone';
-    /** It is no GET, and is allowed all the same while a restore waits to be confirmed. */
-    whileRestoring?: boolean;
-    /** How many of these one token may have open. */
-    streams?: { what: string; limit: number };
-    /** It is still answered if it revokes the token that it came with. */
-    mayEndItsToken?: boolean;
-  }
-  interface FastifyRequest {
-    token: Token;
-    /** In place of a token, on a route for nodes. */
-    node: Node;
-  }
+export type Api = FastifyInstance<Server>;
+
+/** The cluster's managers, as this one knows them. `addresses` and `localTokens` are changed in place. */
+export interface Peers {
+  /** True on etcd. A cluster on LMDB has exactly one manager. */
+  readonly allowsStandbys: boolean;
+  /** Every manager's addresses, the leader's first. */
+  readonly addresses: string[];
+  /** The admin tokens in the running managers' data directories, by id. */
+  readonly localTokens: Map<string, Token>;
+  list(): ManagerView[];
+  /** Takes a manager that is down off the list. */
+  forget(manager: ManagerView): Promise<void>;
 }
 
-export type Api = FastifyInstance<Server, IncomingMessage, ServerResponse, FastifyBaseLogger, ZodTypeProvider>;
-
-/** What the API's own long-lived parts are made from. */
-export interface BaseParts {
-  /** For credentials only. Routes read through the loop, and so see only what is durable. */
-  state: State;
-  loop: Loop;
-  dispatcher: Dispatcher;
+/** All that routes and sockets may use. Each file picks what it needs. */
+export interface ApiParts extends WorkerContext, Workers {
   guard: Guard;
-  clock: Clock;
-  log: Log;
   peers: Peers;
-  caHash: string;
-  managers: string[];
-  lookUpImages: boolean;
   vault: Vault;
-  /** The manager's own, in the data directory. */
-  folder: string;
-  /** Aborted when the manager stops. */
-  stopping: AbortSignal;
+  caHash: string;
+  readKeys(): Promise<ManagerKeys>;
 }
 
-export interface ApiParts extends BaseParts {
-  imageStore: ImageStore;
-  lookUps: LookUps;
-  stock: InventoryWorker;
+/** A request whose credential has been checked, and whose parts have been parsed by its route's schemas. */
+export interface ApiRequest<Key extends RouteKey> {
+  params: ParamsOf<Key>;
+  query: QueryOf<Key>;
+  body: BodyOf<Key>;
+  /** The caller, on a route for tokens. Its `name` is the one to put in the audit trail. */
+  token: Token;
+  /** The caller, on a route for nodes. */
+  node: Node;
+  ip: string;
+  /** An upload's bytes are read from here. */
+  raw: IncomingMessage;
 }
 
-/** For a GET that tells nothing of the cluster. Its connection stays a stranger's. */
-export const ANYONE = { access: 'anyone' } as const;
-export const NODE = { access: 'node' } as const;
-export const READ = { access: 'read' } as const;
+/** Writes the lines of a streamed answer. The answer ends when this returns. */
+export type LineProducer<Line> = (writer: LineWriter<Line>) => Promise<void>;
+
+/** A route that answers with bytes sends them through `reply` itself. */
+type ResultOf<Key extends RouteKey> = Key extends JsonRoute
+  ? AnswerOf<Key>
+  : Key extends LinesRoute
+    ? LineProducer<LineOf<Key>>
+    : unknown;
+
+/** A handler for each row of shared/api/routes.ts. Each file in routes/ supplies some of them. */
+export type Handlers = {
+  [Key in RouteKey]: (request: ApiRequest<Key>, reply: FastifyReply) => ResultOf<Key> | Promise<ResultOf<Key>>;
+};
+
+/** Accepts a request for a WebSocket, or throws the refusal. */
+export type Upgrade = (request: IncomingMessage, stream: Duplex, head: Buffer) => void;

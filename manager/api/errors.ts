@@ -1,3 +1,7 @@
+// How an error is answered.
+
+import { STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
 import {
   InputError,
   messageOf,
@@ -8,7 +12,8 @@ import {
 } from '../../shared/util/errors.ts';
 import { DecisionError } from '../core/quarantine.ts';
 
-export interface Failure {
+/** An HTTP status, and the body that goes with it. */
+interface Failure {
   status: number;
   code: string;
   message: string;
@@ -27,13 +32,11 @@ export function failureOf(error: unknown): Failure {
   return { status: 500, code: 'internal', message: 'the manager failed; its log has the cause' };
 }
 
-/** The path of a key that parsing dropped, which is one that this release doesn't know. */
-export function droppedKey(sent: unknown, parsed: unknown): string | undefined {
-  if (typeof sent !== 'object' || sent === null || typeof parsed !== 'object' || parsed === null) return undefined;
-  for (const [key, value] of Object.entries(sent)) {
-    if (!Object.hasOwn(parsed, key)) return `/${key}`;
-    const deeper = droppedKey(value, (parsed as Record<string, unknown>)[key]);
-    if (deeper) return `/${key}${deeper}`;
-  }
-  return undefined;
+/** Answers a request for a WebSocket as a route would answer this error. Node gives only the raw stream for that. */
+export function refuseUpgrade(stream: Duplex, error: unknown): void {
+  const { status, ...failure } = failureOf(error);
+  const body = JSON.stringify(failure);
+  const headers = `Connection: close\r\nContent-Type: application/json\r\nContent-Length: ${Buffer.byteLength(body)}`;
+  stream.on('error', () => stream.destroy());
+  stream.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${headers}\r\n\r\n${body}`, () => stream.destroy());
 }

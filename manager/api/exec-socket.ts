@@ -1,3 +1,4 @@
+// The WebSocket of `berth exec`, which relays between a client and a command in a task's container.
 import { type WebSocket, WebSocketServer } from 'ws';
 import type { z } from 'zod';
 import {
@@ -13,18 +14,17 @@ import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { parseToFirstFault } from '../../shared/util/first-fault.ts';
 import type { Token } from '../core/state/records.ts';
 import type { ExecStream } from '../dispatcher/streams.ts';
-import { chooseTarget, notAnswering } from '../workers/exec/target.ts';
-import type { ApiParts } from './context.ts';
+import { chooseTarget, notAnswering } from '../workers/exec-target.ts';
+import type { ApiParts, Upgrade } from './context.ts';
 import { failureOf } from './errors.ts';
 import { checkJsonShape } from './guard/json.ts';
 import { LIMITS } from './guard/limits.ts';
-import type { Upgrade } from './upgrade.ts';
 
 const REQUEST_TIMEOUT_MS = 10_000;
 const TOKEN_CHECK_MS = 1000;
-/** Resizes have no window, so they are thinned out. */
+/** Resizes have no flow control, so only the latest in each such interval is passed on. */
 const RESIZE_EVERY_MS = 50;
-/** A ping would not do: a client whose stdout is a full pipe is blocked, and can't answer one. */
+/** TCP keep-alive. A WebSocket ping would not do: a client whose stdout is a full pipe is blocked, and can't answer. */
 const KEEP_ALIVE_MS = 15_000;
 
 function read<Message>(schema: z.ZodType<Message>, bytes: Buffer): Message {
@@ -45,7 +45,7 @@ function read<Message>(schema: z.ZodType<Message>, bytes: Buffer): Message {
 class ExecSession {
   private readonly parts: ApiParts;
   private readonly socket: WebSocket;
-  /** Throws once the token no longer holds. */
+  /** Throws once the token has expired or been revoked. */
   private readonly token: () => Token;
   private readonly cancels: Record<string, Cancel> = {};
   private stream: ExecStream | undefined;
@@ -57,7 +57,9 @@ class ExecSession {
     this.parts = parts;
     this.socket = socket;
     this.token = token;
-    this.cancels.request = parts.clock.after(REQUEST_TIMEOUT_MS, () => this.refuse(new InputError('no request came')));
+    this.cancels.request = parts.clock.after(REQUEST_TIMEOUT_MS, () =>
+      this.refuse(new InputError('the client did not say which command to run')),
+    );
     this.cancels.commits = parts.loop.listen((changes) => {
       if (changes.some(({ kind }) => kind === 'token')) this.watchToken();
     });
@@ -83,7 +85,7 @@ class ExecSession {
       this.cancels.request?.();
       return this.start(read(ExecRequest, bytes));
     }
-    if (!this.stream) throw new InputError('the client spoke before its command had started');
+    if (!this.stream) throw new InputError('the client sent a message before its command had started');
     const message = read(ToCommand, bytes);
     try {
       if (message.type === 'resize') this.resizeSoon(message.size);
@@ -96,7 +98,7 @@ class ExecSession {
   private async start({ type: _, of, slot, node, ...command }: ExecRequest): Promise<void> {
     const { loop, dispatcher } = this.parts;
     const actor = this.token().name;
-    // On record before it runs. The command is left out, because people put passwords in it.
+    // The exec is recorded before it runs. The command is left out of the event, because people put passwords in it.
     const target = await loop.submit((tx) => {
       const chosen = chooseTarget(tx.state, { of, slot, node });
       const { id: task, spec } = chosen.task;
@@ -126,7 +128,8 @@ class ExecSession {
   }
 
   private send(message: ToClient): void {
-    // Only a client that acknowledges what it has not read gets this far behind.
+    // Flow control keeps an honest client from this. Only one that acknowledges output it hasn't read gets this far
+    // behind.
     if (this.socket.bufferedAmount > MAX_EXEC_MESSAGE_BYTES) this.socket.terminate();
     else if (!this.isOver) this.socket.send(JSON.stringify(message));
   }
@@ -153,7 +156,7 @@ export function execUpgrade(parts: ApiParts): Upgrade {
   return (request, stream, head) => {
     const { id } = guard.admitToken(request, 'admin');
     stream.once('close', guard.openStream(id, 'commands', LIMITS.execStreams));
-    guard.linger(request.socket);
+    guard.allowFinalMessage(request.socket);
     request.socket.setKeepAlive(true, KEEP_ALIVE_MS);
     const token = (): Token => guard.tokenOf(request, 'admin');
     server.handleUpgrade(request, stream, head, (socket) => new ExecSession(parts, socket, token));

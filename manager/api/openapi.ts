@@ -1,14 +1,13 @@
 import swagger from '@fastify/swagger';
-import Fastify, { type FastifyServerOptions, type RouteOptions } from 'fastify';
+import Fastify from 'fastify';
 import { jsonSchemaTransform } from 'fastify-type-provider-zod';
 import { VERSION } from '../../shared/util/version.ts';
+import { fastifyRouteOf, ROUTE_KEYS, SCHEMA_OPTIONS } from './schemas.ts';
 
-export type DescribedRoute = Pick<RouteOptions, 'method' | 'url' | 'schema'>;
-
-/** The plugin has to see routes being added. They are added again to a server that never listens. */
-export async function describeRoutes(routes: DescribedRoute[], options: FastifyServerOptions): Promise<object> {
-  const copy = Fastify(options);
-  await copy.register(swagger, {
+/** The OpenAPI document. The plugin has to see routes being added, so they are added to a server that never listens. */
+export async function describeRoutes(): Promise<object> {
+  const server = Fastify(SCHEMA_OPTIONS);
+  await server.register(swagger, {
     openapi: {
       openapi: '3.1.0',
       info: { title: 'Berth', version: VERSION },
@@ -17,7 +16,7 @@ export async function describeRoutes(routes: DescribedRoute[], options: FastifyS
     },
     transform: jsonSchemaTransform,
   });
-  for (const { method, url, schema } of routes) copy.route({ method, url, schema, handler: () => undefined });
-  await copy.ready();
-  return copy.swagger();
+  for (const key of ROUTE_KEYS) server.route({ ...fastifyRouteOf(key), handler: () => undefined });
+  await server.ready();
+  return server.swagger();
 }

@@ -1,87 +1,97 @@
+// The HTTPS API. To add a route, add a row to shared/api/routes.ts and its handler to a file in routes/.
+import { once, setMaxListeners } from 'node:events';
 import type { TlsOptions } from 'node:tls';
-import Fastify, { type FastifyServerOptions } from 'fastify';
-import type { validatorCompiler, ZodTypeProvider } from 'fastify-type-provider-zod';
-import type { z } from 'zod';
-import { JOIN_PATH } from '../../shared/protocol/messages.ts';
-import { InputError } from '../../shared/util/errors.ts';
-import { parseToFirstFault } from '../../shared/util/first-fault.ts';
-import { VERSION } from '../../shared/util/version.ts';
-import type { Api, ApiParts } from './context.ts';
-import { droppedKey, failureOf } from './errors.ts';
+import Fastify, { type FastifyReply, type FastifyRequest } from 'fastify';
+import { PAGE_FILES, PAGE_HEADERS } from '../../shared/api/dashboard.ts';
+import { ROUTES, type Route, type RouteKey } from '../../shared/api/routes.ts';
+import type { Log } from '../../shared/util/log.ts';
+import { pageFile } from '../dashboard/page.ts';
+import type { Api, ApiParts, Handlers, LineProducer } from './context.ts';
+import { failureOf } from './errors.ts';
 import { guardRequests } from './guard/hooks.ts';
-import { LIMITS } from './guard/limits.ts';
-import type { DescribedRoute } from './openapi.ts';
-import { backupRoutes } from './routes/backup.ts';
+import { LIMITS, routeLimits } from './guard/limits.ts';
 import { clusterRoutes } from './routes/cluster.ts';
-import { dashboardRoutes } from './routes/dashboard.ts';
-import { doctorRoutes } from './routes/doctor.ts';
 import { imageRoutes } from './routes/images.ts';
-import { logRoutes } from './routes/logs.ts';
-import { managerRoutes } from './routes/managers.ts';
 import { monitoringRoutes } from './routes/monitoring.ts';
 import { networkRoutes } from './routes/networks.ts';
 import { nodeRoutes } from './routes/nodes.ts';
-import { releaseRoutes } from './routes/releases.ts';
-import { fileRoutes } from './routes/secrets.ts';
+import { restoreRoutes } from './routes/restore.ts';
+import { secretRoutes } from './routes/secrets.ts';
 import { stackRoutes } from './routes/stacks.ts';
 import { tokenRoutes } from './routes/tokens.ts';
 import { volumeRoutes } from './routes/volumes.ts';
+import { fastifyRouteOf, ROUTE_KEYS, SCHEMA_OPTIONS } from './schemas.ts';
 
-declare module 'fastify' {
-  interface FastifyInstance {
-    /** The OpenAPI document. It is made, and its libraries are loaded, when it is first asked for. */
-    describe(): Promise<object>;
+/** How often Node checks for requests whose headers are overdue. */
+const HEADERS_CHECK_MS = 1000;
+/** An empty line this often detects a client that has gone, and keeps proxies from closing a quiet stream. */
+const KEEP_ALIVE_MS = 15_000;
+
+/** This fails to compile if a row of the route table has no handler. */
+function handlersOf(parts: ApiParts): Handlers {
+  return {
+    ...clusterRoutes(parts),
+    ...restoreRoutes(parts),
+    ...stackRoutes(parts),
+    ...nodeRoutes(parts),
+    ...tokenRoutes(parts),
+    ...secretRoutes(parts),
+    ...imageRoutes(parts),
+    ...volumeRoutes(parts),
+    ...networkRoutes(parts),
+    ...monitoringRoutes(parts),
+  };
+}
+
+/** Answers with one JSON value a line, for as long as `produce` runs. */
+async function streamLines(log: Log, reply: FastifyReply, produce: LineProducer<unknown>): Promise<void> {
+  const { raw: response, request } = reply;
+  const controller = new AbortController();
+  const { signal } = controller;
+  setMaxListeners(0, signal);
+  reply.hijack();
+  response.writeHead(200, { 'content-type': 'application/x-ndjson' }).flushHeaders();
+  const { socket } = request.raw;
+  const abort = (): void => controller.abort();
+  response.setMaxListeners(0);
+  socket.once('close', abort);
+  if (socket.destroyed) abort();
+  const keepAlive = setInterval(() => {
+    if (!response.writableNeedDrain) response.write('\n');
+  }, KEEP_ALIVE_MS);
+  const write = async (values: unknown[]): Promise<void> => {
+    if (!response.write(values.map((value) => `${JSON.stringify(value)}\n`).join('')))
+      await once(response, 'drain', { signal });
+  };
+  try {
+    await produce({ write, signal });
+    response.end();
+  } catch (error) {
+    if (!signal.aborted) log.error({ err: error }, 'a stream failed');
+    response.destroy();
+  } finally {
+    clearInterval(keepAlive);
+    socket.off('close', abort);
+    controller.abort();
   }
 }
 
-/** How often Node looks for headers that are overdue. */
-const HEADERS_CHECK_MS = 1000;
+function addRoute(api: Api, log: Log, key: RouteKey, handlers: Handlers): void {
+  const { access, whileRestoring, lines }: Route = ROUTES[key];
+  const { bodyLimit, ...limits } = routeLimits(key);
+  // Fastify parses each request with this row's schemas, which are what the handler's types were made from.
+  const handle = handlers[key] as (request: FastifyRequest, reply: FastifyReply) => unknown;
+  const stream = async (request: FastifyRequest, reply: FastifyReply): Promise<void> =>
+    streamLines(log, reply, (await handle(request, reply)) as LineProducer<unknown>);
+  api.route({
+    ...fastifyRouteOf(key),
+    bodyLimit,
+    config: { access, whileRestoring, ...limits },
+    handler: lines ? stream : handle,
+  });
+}
 
-const ROUTES = [
-  clusterRoutes,
-  stackRoutes,
-  releaseRoutes,
-  nodeRoutes,
-  managerRoutes,
-  backupRoutes,
-  tokenRoutes,
-  logRoutes,
-  fileRoutes,
-  imageRoutes,
-  volumeRoutes,
-  networkRoutes,
-  doctorRoutes,
-  monitoringRoutes,
-  dashboardRoutes,
-];
-
-/** A newer CLI's field must be refused rather than dropped. Only an agent's are skipped, as everywhere in its protocol. */
-const compileValidator: typeof validatorCompiler = (route) => {
-  const isStrict = route.httpPart === 'body' && route.url !== JOIN_PATH;
-  return (sent: unknown) => {
-    const { data: value, error } = parseToFirstFault(route.schema as z.ZodType, sent);
-    const [issue] = error?.issues ?? [];
-    if (issue)
-      return { error: new InputError(`/${issue.path.join('/').slice(0, 200)}: ${issue.message.slice(0, 400)}`) };
-    const path = isStrict && droppedKey(sent, value);
-    if (!path) return { value };
-    return { error: new InputError(`${path.slice(0, 200)}: this manager (${VERSION}) has no such field`) };
-  };
-};
-
-/** Fastify loads its own two compilers unless it is given others here. */
-const OPTIONS = {
-  exposeHeadRoutes: false,
-  schemaController: {
-    compilersFactory: {
-      buildValidator: () => compileValidator,
-      // TypeScript has checked the answers against their schemas already.
-      buildSerializer: () => () => (answer: unknown) => JSON.stringify(answer),
-    },
-  },
-} as unknown as Pick<FastifyServerOptions, 'exposeHeadRoutes' | 'schemaController'>;
-
-export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> {
+export function createApi(parts: ApiParts, tls: TlsOptions): Api {
   const { log } = parts;
   const api = Fastify({
     // No client shows a certificate. With no `ca`, Node would parse all its public roots.
@@ -89,8 +99,8 @@ export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> 
     bodyLimit: LIMITS.bodyBytes,
     connectionTimeout: LIMITS.silenceMs,
     forceCloseConnections: true,
-    ...OPTIONS,
-  }).withTypeProvider<ZodTypeProvider>();
+    ...SCHEMA_OPTIONS,
+  });
   api.server.headersTimeout = LIMITS.headersMs;
 
   guardRequests(api, parts);
@@ -102,13 +112,13 @@ export async function createApi(parts: ApiParts, tls: TlsOptions): Promise<Api> 
     return reply.status(status).send(body);
   });
 
-  const added: DescribedRoute[] = [];
-  let description: Promise<object> | undefined;
-  api.addHook('onRoute', (route) => void added.push(route));
-  api.decorate('describe', () => {
-    description ??= import('./openapi.ts').then(({ describeRoutes }) => describeRoutes(added, OPTIONS));
-    return description;
-  });
-  for (const routes of ROUTES) routes(api, parts);
+  const handlers = handlersOf(parts);
+  for (const key of ROUTE_KEYS) addRoute(api, log, key, handlers);
+  for (const [path, { name, type }] of Object.entries(PAGE_FILES)) {
+    api.get(path, { config: { access: 'anyone' } }, async (_request, reply) => {
+      const content = await pageFile(name);
+      return reply.headers(PAGE_HEADERS).type(type).send(content);
+    });
+  }
   return api;
 }

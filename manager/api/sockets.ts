@@ -1,17 +1,18 @@
+// The API's WebSockets, which Fastify doesn't see.
 import { EXEC_PATH } from '../../shared/protocol/exec.ts';
 import { AGENT_PATH } from '../../shared/protocol/messages.ts';
 import { Refusal } from '../../shared/util/errors.ts';
 import { agentUpgrade } from './agent-socket.ts';
-import type { ApiParts } from './context.ts';
+import type { ApiParts, Upgrade } from './context.ts';
+import { refuseUpgrade } from './errors.ts';
 import { execUpgrade } from './exec-socket.ts';
-import { refuseUpgrade, type Upgrade } from './upgrade.ts';
 
 export const SOCKETS: Record<string, (parts: ApiParts) => Upgrade> = {
   [AGENT_PATH]: agentUpgrade,
   [EXEC_PATH]: execUpgrade,
 };
 
-/** Answers all requests for a WebSocket. */
+/** Hands each request for a WebSocket to the socket at its path. */
 export function upgrades(parts: ApiParts): Upgrade {
   const byPath = new Map(Object.entries(SOCKETS).map(([path, make]) => [path, make(parts)]));
   return (request, stream, head) => {

@@ -1,5 +1,6 @@
 import type { Server } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { ManagerView } from '../../shared/api/managers.ts';
 import { sameContent } from '../../shared/util/canonical.ts';
 import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import { isDiskFull } from '../../shared/util/fs.ts';
@@ -19,95 +20,104 @@ import {
 import type { EtcdOptions } from '../store/etcd/options.ts';
 import { readPosition } from '../store/etcd/position.ts';
 import { openEtcdStore, RECORDS } from '../store/etcd/store.ts';
-import type { Leadership } from '../store/etcd/writer.ts';
-import type { Tenure, TenureOptions } from './alone.ts';
-import { damageIn, openSealed, sealFormerStore } from './open.ts';
+import type { Leadership as WriteLease } from '../store/etcd/writer.ts';
+import type { Leadership, LeadershipOptions } from './leadership.ts';
+import { damageIn, openSealed, sealRetiredLmdb } from './open.ts';
 import { hasCa, hashOfCa, readCa } from './pki/authority.ts';
 import { fetchKeys, writeKeys } from './pki/keys.ts';
-import type { Seat } from './process.ts';
+import type { ManagerProcess } from './process.ts';
 import { standbyServer } from './standby.ts';
 import { beginTerm, type Term } from './term.ts';
 
-const LOOK_EVERY_MS = 250;
-const LEADER_LOOKS_EVERY_MS = 500;
-/** After a failure that takes an operator to mend. Meanwhile another manager has its chance. */
-const LASTING_PAUSE_MS = 2000;
+const POLL_MS = 250;
+const LEADER_POLL_MS = 500;
+/** The pause after a failure that needs an operator. Meanwhile another manager has its chance to lead. */
+const LASTING_FAILURE_PAUSE_MS = 2000;
 
-export interface SuccessionOptions extends TenureOptions {
+export interface ElectionOptions extends LeadershipOptions {
   etcd: EtcdOptions;
   /** A manager token. */
   join: string | undefined;
 }
 
-/** Stands for election on etcd for as long as the manager runs, and leads whenever it is elected. */
-export class Succession implements Tenure {
+/** Campaigns on etcd for as long as the manager runs. It leads whenever it is elected, and is a standby otherwise. */
+export class EtcdElection implements Leadership {
   readonly started: Promise<void>;
-  readonly life: Promise<void>;
-  private readonly seat: Seat;
-  private readonly options: SuccessionOptions;
+  readonly ended: Promise<void>;
+  private readonly manager: ManagerProcess;
+  private readonly options: ElectionOptions;
   private readonly self: Candidate;
   private readonly etcd: Etcd;
   private readonly stopping = new AbortController();
   private onStarted = (): void => undefined;
   private members: Member[] = [];
-  /** The latest. It is kept, halted, for as long as no other manager is known to lead. */
+  /** The latest term. After it ends it is kept, halted, to answer reads until another manager is known to lead. */
   private term: Term | undefined;
   private standby: Server | undefined;
+  /** Set once the manager has come up, as leader or standby. */
   private caHash: string | undefined;
-  private trouble: string | undefined;
+  /** Why the manager can neither lead nor stand by, if it can't. */
+  private failure: string | undefined;
   private lastCandidacy: Candidacy | undefined;
 
-  constructor(seat: Seat, options: SuccessionOptions) {
-    const { peers } = seat;
+  constructor(manager: ManagerProcess, options: ElectionOptions) {
+    const { peers } = manager;
     const [own] = peers.localTokens.values();
-    this.seat = seat;
+    this.manager = manager;
     this.options = options;
     this.etcd = new Etcd(options.etcd);
     const localToken = own && { id: own.id, secretHash: own.secretHash };
     this.self = { addresses: [...peers.addresses], version: VERSION, localToken };
-    peers.list = () => this.members.map(({ addresses, role, version }) => ({ addresses, role, version }));
-    peers.forget = (manager) => forgetMember(this.etcd, manager).then(() => this.look().then(() => undefined));
-    this.life = this.live().finally(() => this.etcd.close());
+    this.ended = this.run().finally(() => this.etcd.close());
     this.started = new Promise((resolve, reject) => {
       this.onStarted = resolve;
-      this.life.then(resolve, reject);
+      this.ended.then(resolve, reject);
     });
   }
 
   get isLeading(): boolean {
-    return this.term !== undefined && this.trouble === undefined;
+    return this.term !== undefined && this.failure === undefined;
+  }
+
+  listManagers(): ManagerView[] {
+    return this.members.map(({ addresses, role, version }) => ({ addresses, role, version }));
+  }
+
+  async forgetManager(manager: ManagerView): Promise<void> {
+    await forgetMember(this.etcd, manager);
+    await this.readMembers();
   }
 
   async stop(): Promise<void> {
     this.stopping.abort();
-    await this.life.catch(() => undefined);
+    await this.ended.catch(() => undefined);
   }
 
-  private async live(): Promise<void> {
+  private async run(): Promise<void> {
     const { signal } = this.stopping;
-    await sealFormerStore(this.seat.folder, this.seat.log);
+    await sealRetiredLmdb(this.manager.folder, this.manager.log);
     try {
-      do await this.standOnce().catch((error: unknown) => this.endure(error));
-      while (await sleep(LOOK_EVERY_MS, true, { signal }).catch(() => false));
+      do await this.campaign().catch((error: unknown) => this.handleFailure(error));
+      while (await sleep(POLL_MS, true, { signal }).catch(() => false));
     } finally {
       await this.term?.close();
     }
   }
 
   /**
-   * A manager that can't be part of the cluster says so as it starts. Later it only tells why it doesn't lead: with etcd
+   * A lasting failure at start-up ends the process. Later the manager stays up and says why it doesn't lead: with etcd
    * emptied or damaged, its memory may be the last copy of the state.
    */
-  private async endure(failure: unknown): Promise<void> {
+  private async handleFailure(failure: unknown): Promise<void> {
     const error = this.explain(failure);
     const causes = [error, (error as Error).cause];
-    const isPassing = causes.some((cause) => cause instanceof EtcdError || cause instanceof Refusal);
-    const canWait = (isPassing || isDiskFull(error)) && !(error instanceof EtcdError && error.isRefusal);
-    if (!hasCa(this.seat.folder) || (this.caHash === undefined && !canWait)) throw error;
-    const hint = this.term && !isPassing ? '. "berth backup" saves what this manager last knew' : '';
-    this.noteTrouble(messageOf(error) + hint, !isPassing);
-    if (!this.term) await this.standBy();
-    if (!isPassing) await sleep(LASTING_PAUSE_MS, true, { signal: this.stopping.signal }).catch(() => false);
+    const isTransient = causes.some((cause) => cause instanceof EtcdError || cause instanceof Refusal);
+    const canWait = (isTransient || isDiskFull(error)) && !(error instanceof EtcdError && error.isRefusal);
+    if (!hasCa(this.manager.folder) || (this.caHash === undefined && !canWait)) throw error;
+    const hint = this.term && !isTransient ? '. "berth backup" saves what this manager last knew' : '';
+    this.noteFailure(messageOf(error) + hint, !isTransient);
+    if (!this.term) await this.serveAsStandby();
+    if (!isTransient) await sleep(LASTING_FAILURE_PAUSE_MS, true, { signal: this.stopping.signal }).catch(() => false);
   }
 
   private get where(): string {
@@ -121,31 +131,32 @@ export class Succession implements Tenure {
     return damage ? new Error(`${this.where} holds a damaged cluster: ${damage.message}. ${wayOut}`) : error;
   }
 
-  private noteTrouble(cause: string, isLasting = false): void {
-    if (this.trouble === undefined || (isLasting && cause !== this.trouble))
-      this.seat.log[isLasting ? 'error' : 'warn']({}, `this manager can't lead or stand by: ${cause}`);
-    this.trouble = cause;
+  private noteFailure(cause: string, isLasting = false): void {
+    if (this.failure === undefined || (isLasting && cause !== this.failure))
+      this.manager.log[isLasting ? 'error' : 'warn']({}, `this manager can't lead or stand by: ${cause}`);
+    this.failure = cause;
     this.term?.halt(cause);
   }
 
-  /** Returns when the lease is lost, or the manager is stopped. */
-  private async standOnce(): Promise<void> {
+  /** Campaigns under one etcd lease. Returns when that lease is lost, or the manager is stopped. */
+  private async campaign(): Promise<void> {
     await this.checkKeys();
-    // If etcd could not be told, the leader's key would stay with that one for a whole timeout after etcd is back.
+    // The last resignation may not have reached etcd. The old lease would then keep the leader's key for a whole
+    // timeout.
     await this.lastCandidacy?.resign();
     const candidacy = await Candidacy.open(this.etcd, this.self);
     this.lastCandidacy = candidacy;
     const { ended } = candidacy;
     const over = AbortSignal.any([ended, this.stopping.signal]);
-    const onLoss = (): void => this.noteTrouble(String(ended.reason));
+    const onLoss = (): void => this.noteFailure(String(ended.reason));
     ended.addEventListener('abort', onLoss);
     let isLeader = false;
     try {
       do {
-        // A look that fails ends nothing: the lease does that.
+        // A failed read doesn't end the candidacy. Only the loss of the lease does.
         const [election, hasState] = await Promise.all([
-          this.look().catch(() => undefined),
-          this.lookAtStore().catch(() => undefined),
+          this.readMembers().catch(() => undefined),
+          this.readStorePosition().catch(() => undefined),
         ]);
         if (!election || over.aborted) continue;
         if (!election.leases.includes(candidacy.lease)) candidacy.end('its keys are no longer in etcd');
@@ -154,23 +165,22 @@ export class Succession implements Tenure {
         else if (isLeader && hasState === false) candidacy.end("the cluster's own record is no longer in etcd");
         if (isLeader || ended.aborted) continue;
         const leadership = await candidacy.claim(election.leader);
-        await (leadership ? this.lead(leadership) : this.follow());
+        await (leadership ? this.lead(leadership) : this.becomeStandby());
         isLeader = leadership !== undefined;
-      } while (
-        await sleep(isLeader ? LEADER_LOOKS_EVERY_MS : LOOK_EVERY_MS, true, { signal: over }).catch(() => false)
-      );
+      } while (await sleep(isLeader ? LEADER_POLL_MS : POLL_MS, true, { signal: over }).catch(() => false));
     } catch (error) {
       if (!ended.aborted) throw error;
     } finally {
       ended.removeEventListener('abort', onLoss);
       if (this.stopping.signal.aborted) await this.term?.close();
-      else if (isLeader) this.term?.halt(this.trouble ?? 'it has lost its place as leader');
+      else if (isLeader) this.term?.halt(this.failure ?? 'it has lost its place as leader');
       await candidacy.resign();
     }
   }
 
+  /** Throws unless this manager's keys are those of the cluster in etcd. A new standby fetches them from the leader. */
   private async checkKeys(): Promise<void> {
-    const { folder } = this.seat;
+    const { folder } = this.manager;
     const {
       where,
       options: { join },
@@ -195,8 +205,8 @@ export class Succession implements Tenure {
     if (keys) await writeKeys(folder, keys);
   }
 
-  private async look(): Promise<Election> {
-    const { peers } = this.seat;
+  private async readMembers(): Promise<Election> {
+    const { peers } = this.manager;
     const election = await readElection(this.etcd);
     this.members = election.members;
     const everyone = [...this.members, this.self];
@@ -207,60 +217,60 @@ export class Succession implements Tenure {
     if (!sameContent(addresses, peers.addresses)) {
       peers.addresses.splice(0, Infinity, ...addresses);
       this.term?.announceManagers();
-      if (this.caHash) await this.tellAddresses(this.caHash);
+      if (this.caHash) await this.announceAddresses(this.caHash);
     }
     return election;
   }
 
-  /** Gives whether it holds a cluster. */
-  private async lookAtStore(): Promise<boolean> {
+  /** Advances the high-water mark, and returns whether etcd holds a cluster. */
+  private async readStorePosition(): Promise<boolean> {
     const { highWaterMark } = this.options;
     const position = await readPosition(this.etcd, highWaterMark.position);
-    highWaterMark.pass(position);
+    highWaterMark.advance(position);
     return position.epoch > 0;
   }
 
-  private async tellAddresses(caHash: string): Promise<void> {
+  private async announceAddresses(caHash: string): Promise<void> {
     this.caHash = caHash;
     await this.options.onAddresses(caHash);
   }
 
-  private async lead(leadership: Leadership): Promise<void> {
-    const { seat, etcd } = this;
-    await this.look();
+  private async lead(leadership: WriteLease): Promise<void> {
+    const { manager, etcd } = this;
+    await this.readMembers();
     const bare = await openEtcdStore(etcd, leadership);
-    const sealed = await openSealed(seat.folder, bare, () => dropClearHistory(etcd, seat.log));
-    const store = await this.options.highWaterMark.follow(sealed);
+    const sealed = await openSealed(manager.folder, bare, () => dropClearHistory(etcd, manager.log));
+    const store = await this.options.highWaterMark.watch(sealed);
     const halted = this.term;
-    this.term = await beginTerm(seat, store);
+    this.term = await beginTerm(manager, store);
     await halted?.close();
     if (leadership.ended.aborted) return this.term.halt(String(leadership.ended.reason));
-    this.trouble = undefined;
-    if (etcd.options.compacts !== false) void keepCompact(etcd, seat.log, leadership.ended);
-    await this.tellAddresses(this.term.caHash);
+    this.failure = undefined;
+    if (etcd.options.compacts !== false) void keepCompact(etcd, manager.log, leadership.ended);
+    await this.announceAddresses(this.term.caHash);
     this.onStarted();
   }
 
-  private async follow(): Promise<void> {
-    // Two managers were started on an empty etcd, and the other is making the cluster.
-    if (!hasCa(this.seat.folder)) return this.checkKeys();
-    if (this.standby && !this.term && this.trouble === undefined) return;
-    this.trouble = undefined;
-    // The leader has to have seen this manager's local token before `berth up` uses it.
-    if (!this.standby) await sleep(2 * LEADER_LOOKS_EVERY_MS);
-    await this.standBy();
-    this.seat.log.info({ addresses: this.self.addresses }, 'the manager is a standby');
+  private async becomeStandby(): Promise<void> {
+    // Two managers were started on an empty etcd, and the other one is creating the cluster.
+    if (!hasCa(this.manager.folder)) return this.checkKeys();
+    if (this.standby && !this.term && this.failure === undefined) return;
+    this.failure = undefined;
+    // The leader must have read this manager's local token from etcd before `berth up` uses that token.
+    if (!this.standby) await sleep(2 * LEADER_POLL_MS);
+    await this.serveAsStandby();
+    this.manager.log.info({ addresses: this.self.addresses }, 'the manager is a standby');
   }
 
-  private async standBy(): Promise<void> {
-    const { folder, front, peers } = this.seat;
+  private async serveAsStandby(): Promise<void> {
+    const { folder, listener, peers } = this.manager;
     const { term } = this;
     if (!this.standby) {
       const ca = await readCa(folder);
-      this.standby = standbyServer(await this.seat.serverCert(ca), peers, () => this.trouble);
-      await this.tellAddresses(hashOfCa(ca));
+      this.standby = standbyServer(await this.manager.serverCert(ca), peers, () => this.failure);
+      await this.announceAddresses(hashOfCa(ca));
     }
-    front.serve(this.standby);
+    listener.serve(this.standby);
     this.term = undefined;
     await term?.close();
     this.onStarted();

@@ -1,17 +1,20 @@
 import { join } from 'node:path';
 import { readFileIfThere, writePrivateFile } from '../../shared/util/fs.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { Log } from '../../shared/util/log.ts';
 import { setBack } from '../core/commands/restore/hold.ts';
 import { netChanges, readState, toWrite } from '../store/codec.ts';
 import { isBefore, type Position, positionAfter, START } from '../store/position.ts';
 import type { Store } from '../store/store.ts';
 
+/** The file's released name. */
 const FILE = 'milestone';
 const SAVE_EVERY_MS = 10_000;
 
 /**
- * The furthest that this manager has seen its store get. A store that is behind that was put back from a copy or a
- * snapshot, and acting on it would stop whatever is newer. The file is a best effort, and may lag.
+ * The furthest position that this manager has seen its store reach, kept in a file beside the store. A store that is
+ * behind the mark was put back from a copy or a snapshot, and acting on it would stop whatever is newer. The file is
+ * written on a best-effort basis, and may lag.
  */
 export class HighWaterMark {
   position = START;
@@ -19,7 +22,7 @@ export class HighWaterMark {
   private readonly log: Log;
   private saved = START;
   private savedAtMs = -Infinity;
-  private saving = Promise.resolve();
+  private readonly mutex = new KeyedMutex();
 
   private constructor(folder: string, log: Log) {
     this.path = join(folder, FILE);
@@ -33,41 +36,43 @@ export class HighWaterMark {
     return highWaterMark;
   }
 
-  pass(position: Position): void {
+  advance(position: Position): void {
     if (isBefore(this.position, position)) this.position = position;
     if (performance.now() - this.savedAtMs >= SAVE_EVERY_MS) void this.save();
   }
 
   save(): Promise<void> {
     const { position } = this;
-    if (position === this.saved) return this.saving;
+    if (position === this.saved) return this.mutex.settled();
     this.saved = position;
     this.savedAtMs = performance.now();
-    this.saving = this.saving.then(() =>
+    return this.mutex.take(this.path, () =>
       writePrivateFile(this.path, `${position.epoch} ${position.sequence}\n`).catch(() => undefined),
     );
-    return this.saving;
   }
 
-  /** Has a store that is behind wait for the operator, as a restored backup does. Gives the store to use from here on. */
-  async follow(store: Store): Promise<Store> {
+  /**
+   * Returns the store to use from here on, whose commits advance the mark. If the store is behind the mark, the cluster
+   * is first made to wait for the operator, as after a restore.
+   */
+  async watch(store: Store): Promise<Store> {
     let position = positionAfter(START, [...(await store.range('cluster/')), ...(await store.range('event/'))]);
-    const followed: Store = {
+    const watched: Store = {
       range: (prefix) => store.range(prefix),
       close: () => store.close(),
       commit: async (writes) => {
         await store.commit(writes);
         position = positionAfter(position, writes);
-        this.pass(position);
+        this.advance(position);
       },
     };
-    if (isBefore(position, this.position)) await this.holdBack(followed);
-    return followed;
+    if (isBefore(position, this.position)) await this.holdAsRestored(watched);
+    return watched;
   }
 
-  private async holdBack(store: Store): Promise<void> {
+  private async holdAsRestored(store: Store): Promise<void> {
     const state = await readState(store);
-    // That is a lost store, which is refused.
+    // An empty store is a lost one, which `openCluster` refuses.
     if (state.clusters.size === 0) return;
     const asOf = state.events.get(String(state.lastEventSequence))?.time ?? new Date(0).toISOString();
     setBack(state, Date.parse(asOf), this.position.epoch);

@@ -1,11 +1,12 @@
 import { open } from 'node:fs/promises';
 import { messageOf } from '../../shared/util/errors.ts';
 import { isDiskFull, writePrivateFile } from '../../shared/util/fs.ts';
+import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { Log } from '../../shared/util/log.ts';
 
 const RETRY_MS = 2000;
 
-/** The last run's file has its block already, so most file systems take this when they are full. */
+/** Writes in place. The last run's file already has a block, so most file systems allow this when they are full. */
 async function overwrite(path: string, text: string): Promise<void> {
   const file = await open(path, 'r+');
   try {
@@ -16,12 +17,15 @@ async function overwrite(path: string, text: string): Promise<void> {
   }
 }
 
-/** Keeps the admin token's file up to date. A manager serves without it, and saves it as soon as it can. */
+/**
+ * Keeps the file with the local admin token up to date. If it can't be written, the manager serves anyway and keeps
+ * trying.
+ */
 export class LocalTokenFile {
   token = '';
   private readonly path: string;
   private readonly log: Log;
-  private saving = Promise.resolve();
+  private readonly mutex = new KeyedMutex();
   private retry: NodeJS.Timeout | undefined;
 
   constructor(path: string, log: Log) {
@@ -31,12 +35,11 @@ export class LocalTokenFile {
 
   save(token = this.token): Promise<void> {
     this.token = token;
-    this.saving = this.saving.then(() => this.write());
-    return this.saving;
+    return this.mutex.take(this.path, () => this.write());
   }
 
   async close(): Promise<void> {
-    await this.saving;
+    await this.mutex.settled();
     clearTimeout(this.retry);
   }
 

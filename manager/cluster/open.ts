@@ -1,3 +1,5 @@
+// Opens a cluster's store and keys, or creates them. A cluster that is lost or damaged is never replaced by an empty
+// one.
 import { existsSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { newSecret } from '../../shared/api/token.ts';
@@ -24,7 +26,7 @@ export interface OpenCluster {
 const STATE_LOST =
   'the CA is there but the state is gone. Give the --store that it had, restore state.mdb or a backup, or remove the folder to start a new cluster';
 
-/** A store with no cluster may become a new one only if nothing says that there has been one. */
+/** A store with no cluster may become a new cluster only if nothing shows that there has been one. */
 function checkIsWhole(folder: string, state: State): void {
   if (state.clusters.size > 0) return;
   if (Object.values(state.tables).some((table) => table.size > 0))
@@ -32,8 +34,11 @@ function checkIsWhole(folder: string, state: State): void {
   if (hasCa(folder)) throw new Error(STATE_LOST);
 }
 
-/** The state is made first, then the CA, then the note that both are there. So a crash at any point can be resumed. */
-async function caOf(folder: string, state: State, loop: Loop): Promise<KeyAndCert> {
+/**
+ * A new cluster gets its record, then its CA's files, then the CA's hash in the record. A crash at any point can be
+ * resumed.
+ */
+async function openCa(folder: string, state: State, loop: Loop): Promise<KeyAndCert> {
   if (state.clusters.size === 0) await loop.submit((tx) => tx.state.clusters.put({ id: tx.random.id(), epoch: 0 }));
   if (state.cluster.caHash) {
     const ca = await readCa(folder);
@@ -55,8 +60,8 @@ export function damageIn(error: unknown): Damaged | undefined {
   return [error, (error as Error).cause].find((cause) => cause instanceof Damaged);
 }
 
-/** Gives damage the file's name and the way out. */
-export function explainLocal(folder: string, error: unknown): unknown {
+/** If the error is damage to the store, returns one that names the file and says what to do. */
+export function explainLmdbDamage(folder: string, error: unknown): unknown {
   const damage = damageIn(error);
   const wayOut =
     'It was left as it is, and containers run on. Move it away, and load a backup with "berth restore FILE"';
@@ -64,8 +69,8 @@ export function explainLocal(folder: string, error: unknown): unknown {
 }
 
 /**
- * Gives the store through which records are sealed. One that holds them in clear, as until format 4, is rewritten first,
- * and `onRewritten` is told. Nothing is written with a key that is not the cluster's.
+ * Wraps a store so that its records are encrypted. A store from before format 4 holds them in clear: it is rewritten
+ * first, and `onRewritten` is called. Throws rather than write with a key that is not the cluster's.
  */
 export async function openSealed(folder: string, bare: BareStore, onRewritten?: () => Promise<void>): Promise<Store> {
   await readFormat(bare);
@@ -88,8 +93,10 @@ async function openSealedFile(folder: string, path: string): Promise<Store> {
   }
 }
 
-/** Seals the file that a restore into etcd has set aside, which no manager would otherwise open again. */
-export async function sealFormerStore(folder: string, log: Log): Promise<void> {
+/**
+ * Encrypts the LMDB file that a restore into etcd has set aside. No manager opens it again, so it would stay in clear.
+ */
+export async function sealRetiredLmdb(folder: string, log: Log): Promise<void> {
   const path = join(folder, `${LMDB_FILE}.before-etcd`);
   if (!existsSync(path)) return;
   await openSealedFile(folder, path).then(
@@ -99,7 +106,7 @@ export async function sealFormerStore(folder: string, log: Log): Promise<void> {
   rmSync(`${path}-lock`, { force: true });
 }
 
-/** A lost store is never replaced by an empty one. */
+/** Opens the LMDB file, and creates it only if the folder has no CA yet. */
 export async function openLocalStore(folder: string): Promise<Store> {
   const path = join(folder, LMDB_FILE);
   try {
@@ -118,7 +125,7 @@ export async function openCluster(folder: string, store: Store, clock: Clock, lo
   try {
     const state = await loadState(store, (found) => checkIsWhole(folder, found));
     loop = new Loop({ state, store, clock, log, random: new Random(newSecret()) });
-    return { state, loop, ca: await caOf(folder, state, loop), vault: await openVault(folder, state, loop) };
+    return { state, loop, ca: await openCa(folder, state, loop), vault: await openVault(folder, state, loop) };
   } catch (error) {
     await loop?.stop();
     throw cannotOpen(folder, error);

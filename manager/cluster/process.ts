@@ -1,28 +1,19 @@
+// What a manager's process holds from start to exit, and how a start that fails is undone.
+
 import type { TlsOptions } from 'node:tls';
-import type { ManagerView } from '../../shared/api/managers.ts';
 import type { Log } from '../../shared/util/log.ts';
+import type { Peers } from '../api/context.ts';
 import type { NetworkOptions } from '../core/network/set-up.ts';
-import type { Token } from '../core/state/records.ts';
 import type { SwarmSocket } from '../swarm-api/swarm-socket.ts';
 import type { BackupOptions } from '../workers/backup/schedule.ts';
 import type { TlsListener } from './listener.ts';
 import type { KeyAndCert } from './pki/certificates.ts';
 
-/** The cluster's managers, as this one knows them. The lists are changed in place. */
-export interface Peers {
-  /** Every manager's, the leader's first. */
-  addresses: string[];
-  /** The admin tokens in the data directories of those that run, by id. */
-  localTokens: Map<string, Token>;
-  list(): ManagerView[];
-  /** Left out: the store takes one manager only. */
-  forget?(manager: ManagerView): Promise<void>;
-}
-
-/** What a manager process has whether it leads or not. */
-export interface Seat {
+/** The parts and settings that a manager has whether it leads or not. They outlast each term. */
+export interface ManagerProcess {
+  /** The manager's folder in the data directory. */
   folder: string;
-  front: TlsListener;
+  listener: TlsListener;
   swarm: SwarmSocket;
   log: Log;
   peers: Peers;
@@ -31,4 +22,24 @@ export interface Seat {
   network: NetworkOptions;
   backups: BackupOptions | undefined;
   serverCert(ca: KeyAndCert): Promise<TlsOptions>;
+}
+
+export type Undo = () => unknown;
+
+/**
+ * Runs a set-up that adds to `undos` as it goes. They run, last first, if the set-up fails or when `undo` is called.
+ */
+export async function undoable<Made>(
+  setUp: (undos: Undo[]) => Promise<Made>,
+): Promise<[made: Made, undo: () => Promise<void>]> {
+  const undos: Undo[] = [];
+  const undo = async (): Promise<void> => {
+    for (const step of undos.splice(0).reverse()) await step();
+  };
+  try {
+    return [await setUp(undos), undo];
+  } catch (error) {
+    await undo();
+    throw error;
+  }
 }

@@ -1,3 +1,4 @@
+// `berth restore FILE`: loads a backup into an empty store, while no manager runs.
 import { existsSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -14,12 +15,13 @@ import { LMDB_FILE } from './open.ts';
 import { hasCa, hashOfCa, readCa } from './pki/authority.ts';
 import { writeKeys } from './pki/keys.ts';
 
+/** What was restored, for the CLI to print. */
 export interface Restored {
   clusterId: string;
   backupTakenAt: string;
   nodes: number;
   services: number;
-  /** Those with the role `manager`, which is what `berth up` gives its own. */
+  /** The nodes with the role `manager`, which `berth up` gives the node on the manager's own host. */
   managerNodes: string[];
 }
 
@@ -71,7 +73,7 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
   const folder = managerFolder(dataDir);
   const lmdbPath = join(folder, LMDB_FILE);
   const fill = async (store: Store, where: string): Promise<void> => {
-    // Any record, or what is left of a damaged cluster would be mixed into the restored one.
+    // Any record counts as a cluster. Otherwise the remains of a damaged cluster would be mixed into the restored one.
     if ([...(await store.range(''))].some(({ key }) => key !== FORMAT_KEY)) {
       const waysOut = etcd ? 'give --store another prefix' : 'move that file away, or give another --data-dir';
       throw new InputError(`${where} holds a cluster, which a restore never replaces; ${waysOut}`);
@@ -84,7 +86,7 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
     if (hasCa(folder) && hashOfCa(await readCa(folder)) !== cluster.caHash)
       throw new InputError(`${folder} belongs to another cluster; give another --data-dir`);
     await (etcd ? withEtcd(etcd, fill) : withLmdb(lmdbPath, fill));
-    // A manager that was started without --store would otherwise go on from the state before the move.
+    // Otherwise a manager that is started without --store would go on from the state as it was before the move to etcd.
     if (etcd && existsSync(lmdbPath)) await rename(lmdbPath, `${lmdbPath}.before-etcd`);
   } finally {
     await unlock();

@@ -1,21 +1,23 @@
 import { createServer, type Server } from 'node:https';
 import type { TlsOptions } from 'node:tls';
 import { MANAGERS_HEADER, type NotLeading, ROLE_HEADER } from '../../shared/api/headers.ts';
+import { HEALTH_PATH, type Health } from '../../shared/api/managers.ts';
 import { REFUSAL_STATUS } from '../../shared/util/errors.ts';
-import { HEALTH_PATH, type Health, statusCodeOf } from '../api/health.ts';
-import type { Peers } from './process.ts';
+import type { Peers } from '../api/context.ts';
+import { healthStatusCode } from '../api/routes/monitoring.ts';
 
 /**
- * What answers while this manager has no state loaded. It can check no token, so it says nothing but where the others
- * are and why it can't serve. A request for a WebSocket gets the same answer, and its agent tries the next address.
+ * The server that answers while this manager has no state loaded. It can't check tokens, so it only says where the
+ * other managers are and why it can't serve. A request for a WebSocket gets the same answer, and the agent tries the
+ * next address. `failure` returns why the manager can't even stand by, if it can't.
  */
-export function standbyServer(tls: TlsOptions, peers: Peers, trouble: () => string | undefined): Server {
-  // Its connections all stay strangers, so the front limits their number and their time.
+export function standbyServer(tls: TlsOptions, peers: Peers, failure: () => string | undefined): Server {
+  // These connections all stay anonymous, so the listener limits their number and their time.
   return createServer({ ...tls, minVersion: 'TLSv1.2' }, (request, response) => {
-    const cause = trouble();
+    const cause = failure();
     if (request.method === 'GET' && request.url?.split('?')[0] === HEALTH_PATH) {
       const health: Health = { status: cause === undefined ? 'ok' : 'failing', role: 'standby' };
-      response.writeHead(statusCodeOf(health, request.url), { 'content-type': 'application/json' });
+      response.writeHead(healthStatusCode(health, request.url), { 'content-type': 'application/json' });
       return void response.end(JSON.stringify(health));
     }
     const leader = peers.list().find(({ role }) => role === 'leader');

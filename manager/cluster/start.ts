@@ -1,3 +1,4 @@
+// Starts a manager's process: its lock, its port, its local token, and the leadership that begins its terms.
 import { encodeToken, newSecret, tokenId } from '../../shared/api/token.ts';
 import { MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
 import { type Address, formatAddress, parseAddress } from '../../shared/util/address.ts';
@@ -6,22 +7,20 @@ import { localTokenFile, managerFolder } from '../../shared/util/data-dir.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import { lockFolder } from '../../shared/util/lock.ts';
 import type { Log } from '../../shared/util/log.ts';
-import { VERSION } from '../../shared/util/version.ts';
 import { localTokenOf } from '../api/auth.ts';
 import type { NetworkOptions } from '../core/network/set-up.ts';
 import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
 import type { EtcdOptions } from '../store/etcd/options.ts';
 import { SwarmSocket } from '../swarm-api/swarm-socket.ts';
 import type { BackupOptions } from '../workers/backup/schedule.ts';
-import { isEveryAddress, reachableHosts } from './addresses.ts';
-import { Alone, type Tenure } from './alone.ts';
 import { HighWaterMark } from './high-water-mark.ts';
-import { TlsListener } from './listener.ts';
+import { type Leadership, SoleLeader } from './leadership.ts';
+import { isEveryAddress, reachableHosts, TlsListener } from './listener.ts';
 import { LocalTokenFile } from './local-token.ts';
 import { serverCertFor } from './pki/authority.ts';
 import { type CertificateFiles, publicCertificate } from './pki/public-certificate.ts';
-import type { Seat } from './process.ts';
-import { type Undo, undoable } from './undoable.ts';
+import type { ManagerProcess } from './process.ts';
+import { type Undo, undoable } from './process.ts';
 
 export interface ManagerOptions {
   dataDir: string;
@@ -45,13 +44,13 @@ export interface ManagerOptions {
 }
 
 export interface RunningManager {
-  /** Its own. */
+  /** This manager's own advertised addresses. */
   addresses: string[];
   /** The admin token in the data directory. */
   localToken: string;
-  /** As of its start. */
+  /** Whether it led when it had started. */
   isLeading: boolean;
-  /** Resolves if it can't go on. The process should then exit with 1. */
+  /** Resolves if the manager can't go on. The process should then exit with 1. */
   failed: Promise<Error>;
   stop(): Promise<void>;
 }
@@ -64,47 +63,53 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const localHost = isEveryAddress(listen.host) ? '127.0.0.1' : listen.host;
   const names = [MANAGER_SERVER_NAME, 'localhost', localHost, ...advertised.map((each) => parseAddress(each).host)];
 
-  const byName = options.certificate && (await publicCertificate(options.certificate, log));
+  const publicTls = options.certificate && (await publicCertificate(options.certificate, log));
 
   undos.push(await lockFolder(folder, 'manager'));
-  const front = new TlsListener();
-  undos.push(() => front.close());
-  const port = await front.listen(listen);
+  const listener = new TlsListener();
+  undos.push(() => listener.close());
+  const port = await listener.listen(listen);
   const addresses = advertised.map((address) => formatAddress(parseAddress(address, port)));
   const secret = newSecret();
   const own = localTokenOf({ id: tokenId(secret), secretHash: sha256(secret) });
   const swarm = new SwarmSocket(log);
   undos.push(() => swarm.close());
   if (options.swarmSocket !== undefined) await swarm.open(options.swarmSocket);
-  const seat: Seat = {
-    ...{ folder, front, swarm, log, nodeTimeoutMs, lookUpImages },
+  const manager: ManagerProcess = {
+    ...{ folder, listener, swarm, log, nodeTimeoutMs, lookUpImages },
     network: options.network ?? {},
     backups: options.backups,
     peers: {
+      allowsStandbys: etcd !== undefined,
       addresses: [...addresses],
       localTokens: new Map([[own.id, own]]),
-      list: () => [{ addresses, role: 'leader', version: VERSION }],
+      list: () => leadership.listManagers(),
+      forget: (other) => leadership.forgetManager(other),
     },
-    serverCert: async (ca) => ({ ...(await serverCertFor(folder, ca, [...new Set(names)])), ...byName }),
+    serverCert: async (ca) => ({ ...(await serverCertFor(folder, ca, [...new Set(names)])), ...publicTls }),
   };
 
   const tokenFile = new LocalTokenFile(localTokenFile(dataDir), log);
   undos.push(() => tokenFile.close());
   const onAddresses = (caHash: string): Promise<void> => {
-    const managers = [...new Set([formatAddress({ host: localHost, port }), ...seat.peers.addresses])];
-    swarm.credential = { managers: seat.peers.addresses.filter((each) => !addresses.includes(each)), caHash, secret };
+    const managers = [...new Set([formatAddress({ host: localHost, port }), ...manager.peers.addresses])];
+    swarm.credential = {
+      managers: manager.peers.addresses.filter((each) => !addresses.includes(each)),
+      caHash,
+      secret,
+    };
     return tokenFile.save(encodeToken({ managers, caHash, secret }));
   };
   const highWaterMark = await HighWaterMark.load(folder, log);
   undos.push(() => highWaterMark.save());
 
-  const tenure: Tenure = etcd
-    ? new (await import('./election.ts')).Succession(seat, { etcd, join, highWaterMark, onAddresses })
-    : new Alone(seat, { highWaterMark, onAddresses });
-  undos.push(() => tenure.stop());
-  await tenure.started;
-  const failed = new Promise<Error>((resolve) => void tenure.life.catch(resolve));
-  return { addresses, localToken: tokenFile.token, isLeading: tenure.isLeading, failed };
+  const leadership: Leadership = etcd
+    ? new (await import('./election.ts')).EtcdElection(manager, { etcd, join, highWaterMark, onAddresses })
+    : new SoleLeader(manager, { highWaterMark, onAddresses });
+  undos.push(() => leadership.stop());
+  await leadership.started;
+  const failed = new Promise<Error>((resolve) => void leadership.ended.catch(resolve));
+  return { addresses, localToken: tokenFile.token, isLeading: leadership.isLeading, failed };
 }
 
 export async function startManager(options: ManagerOptions): Promise<RunningManager> {

@@ -4,19 +4,25 @@ import type { State } from '../core/state/state.ts';
 import { isInOverview, overviewNode, overviewServices, overviewTask } from '../core/views/overview.ts';
 import { Reasons } from '../core/views/reasons.ts';
 
-/** Records in a line, which is all that is held for a reader that has stopped reading. */
+/** One line is all that the manager buffers for a client that has stopped reading. */
 export const RECORDS_PER_LINE = 1000;
-/** How many more names than the cluster has records may wait for a reader. */
+/** A client is cut off when its unsent names outnumber the cluster's records by this much. */
 export const MAX_BACKLOG = 100_000;
 
-/** What one reader of the overview has yet to be told. It holds names, and a record is read only when it is sent. */
+/**
+ * Tracks what one client of the overview has yet to be sent. It keeps only names, and reads each record when it is
+ * sent.
+ */
 export class Feed {
   private readonly state: State;
   private readonly stale = { nodes: new Set<string>(), services: new Set<string>(), tasks: new Set<string>() };
-  /** The round that is being sent. What changes meanwhile waits for the next, so that each round ends. */
+  /** The names being sent now. What changes meanwhile waits for the next round, so that each round ends. */
   private round = { nodes: [] as string[], services: [] as string[], tasks: [] as string[] };
-  /** The services that give a reason, as last sent. A change anywhere can alter a reason, as by making room. */
-  private readonly troubled = new Map<string, string>();
+  /**
+   * The services that have a reason, with their views as last sent. They are checked in every round, since a change
+   * anywhere can alter a reason, for example by freeing room on a node.
+   */
+  private readonly withReason = new Map<string, string>();
   private lastEvent: number | undefined;
 
   constructor(state: State) {
@@ -42,7 +48,7 @@ export class Feed {
       if (change.before?.spec !== change.after?.spec)
         for (const { id } of state.tasksOf(change.key)) stale.tasks.add(id);
     } else if (change.kind === 'event') {
-      // No record of a service changes when its decisions get stuck, or resume.
+      // Only an event shows that a service's decisions got stuck, or resumed: its record doesn't change.
       if (change.after?.service && change.after.type.startsWith('decision.')) stale.services.add(change.after.service);
     } else if (change.kind === 'task') {
       for (const task of [change.before, change.after]) {
@@ -55,7 +61,7 @@ export class Feed {
     }
   }
 
-  /** Whether a node is heard decides what is said of its tasks, and so of their services. */
+  /** A node's presence decides the condition of its tasks, and so of their services. */
   noteNode(id: string): void {
     const { stale, state } = this;
     const node = state.nodes.get(id);
@@ -67,7 +73,7 @@ export class Feed {
     }
   }
 
-  /** The next line, or nothing if it would tell nothing. */
+  /** The next line, or undefined if nothing has changed. */
   next(): OverviewLine | undefined {
     const { state } = this;
     const isNewRound = !this.hasMore;
@@ -106,20 +112,20 @@ export class Feed {
 
   private beginRound(): void {
     const { nodes, services, tasks } = this.stale;
-    for (const name of this.troubled.keys()) services.add(name);
+    for (const name of this.withReason.keys()) services.add(name);
     this.round = { nodes: [...nodes], services: [...services], tasks: [...tasks] };
     for (const names of [nodes, services, tasks]) names.clear();
   }
 
   private changedServices(names: string[]): OverviewLine['services'] {
-    const { state, troubled } = this;
-    const before = new Map(names.map((name) => [name, troubled.get(name)]));
-    for (const name of names) troubled.delete(name);
+    const { state, withReason } = this;
+    const before = new Map(names.map((name) => [name, withReason.get(name)]));
+    for (const name of names) withReason.delete(name);
     const services = names.flatMap((name) => state.services.get(name) ?? []);
     return overviewServices(state, services).filter((view) => {
       if (view.reason === null) return true;
-      troubled.set(view.name, JSON.stringify(view));
-      return troubled.get(view.name) !== before.get(view.name);
+      withReason.set(view.name, JSON.stringify(view));
+      return withReason.get(view.name) !== before.get(view.name);
     });
   }
 }

@@ -1,31 +1,37 @@
-import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+// Streams the overview that the dashboard shows.
+import { setImmediate as nextTick, setTimeout as sleep } from 'node:timers/promises';
 import type { OverviewLine } from '../../shared/api/overview.ts';
-import type { ApiParts } from '../api/context.ts';
-import type { LineWriter } from '../api/lines.ts';
+import type { WorkerContext } from '../workers/run.ts';
+import { type LineWriter, Wakeup } from '../workers/streaming.ts';
 import { Feed } from './feed.ts';
 
-/** Between rounds. A lone change goes out at once. */
-const LEAST_REST_MS = 250;
-/** A reader rests this many times as long as its round took, so it can't take more than a twentieth of the manager. */
+/** The shortest pause between two rounds of changes. A change after a quiet time is sent at once. */
+const MIN_REST_MS = 250;
+/**
+ * A stream pauses this many times as long as its round took, so it can't use more than a twentieth of the manager's
+ * time.
+ */
 const REST_FACTOR = 19;
 
-export interface Following {
+export interface OverviewRequest {
   session: OverviewLine['session'];
   follow: boolean;
-  /** Ends the connection of a reader that is too far behind. */
+  /** Ends the connection of a client that is too far behind. */
   cutOff(): void;
 }
 
 /** Writes the whole overview, and with `follow` what changes from then on. */
-export async function sendOverview(parts: ApiParts, { write, signal }: LineWriter, asked: Following): Promise<void> {
+export async function sendOverview(
+  parts: Pick<WorkerContext, 'loop' | 'state' | 'clock' | 'stopping'>,
+  { write, signal }: LineWriter<OverviewLine>,
+  asked: OverviewRequest,
+): Promise<void> {
   const { loop, state, clock, stopping } = parts;
   let { session } = asked;
   let feed: Feed | undefined;
-  let isChanged = false;
-  let wake: (() => void) | undefined;
+  const wakeup = new Wakeup();
   const notify = (): void => {
-    isChanged = true;
-    wake?.();
+    wakeup.notify();
     if (feed?.isOverrun) asked.cutOff();
   };
   const notePresence = (nodeId: string): void => {
@@ -40,7 +46,7 @@ export async function sendOverview(parts: ApiParts, { write, signal }: LineWrite
   signal.addEventListener('abort', notify);
   stopping.addEventListener('abort', notify, { signal });
 
-  /** Gives the time that it cost the manager. */
+  /** Sends all that has changed, and returns how much of the manager's time that took. */
   async function sendRound(): Promise<number> {
     let costMs = 0;
     while (!signal.aborted) {
@@ -54,21 +60,18 @@ export async function sendOverview(parts: ApiParts, { write, signal }: LineWrite
       if (line) await write([{ session, ...line }]);
       session = undefined;
       if (!line?.more) break;
-      await nextTurn();
+      await nextTick();
     }
     return costMs;
   }
 
   try {
     await sendRound();
-    // A manager that has ceased to lead hears of no more changes, and its silence would pass for a quiet cluster.
+    // The stream ends when the manager stops leading. It would hear of no more changes, which would look like a quiet
+    // cluster.
     while (asked.follow && !signal.aborted && !stopping.aborted) {
-      if (!isChanged)
-        await new Promise<void>((resolve) => {
-          wake = resolve;
-        });
-      isChanged = false;
-      await sleep(Math.max(LEAST_REST_MS, REST_FACTOR * (await sendRound())), undefined, { signal });
+      await wakeup.wait();
+      await sleep(Math.max(MIN_REST_MS, REST_FACTOR * (await sendRound())), undefined, { signal });
     }
   } finally {
     stopListening();

@@ -1,17 +1,18 @@
+// The dashboard's built files.
 import { readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { Refusal } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 
-/** From the package's root, since this code may be run from its source or from a bundle. */
+/** Found from the package's root, since this code may run from its source or from a bundle. */
 export function pageFolder(): string {
   return join(dirname(createRequire(import.meta.url).resolve('#package')), 'dist', 'dashboard');
 }
 
 const read = new Map<string, Promise<Buffer>>();
 
-/** Read at the first visit, and kept: anyone may ask, and must not be able to keep the disk busy. */
+/** A file is read once and kept: anyone may ask for it, and must not be able to keep the disk busy. */
 export function pageFile(name: string): Promise<Buffer> {
   const content =
     read.get(name) ??

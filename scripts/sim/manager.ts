@@ -19,6 +19,7 @@ import type { Journal } from './journal.ts';
 export const MANAGER_ADDRESS = 'manager:7420';
 const RESTART_MS = 1000;
 
+/** A log that writes warnings to the journal. An error counts as a violation, unless it is the simulated full disk. */
 export function logInto(journal: Journal, who: string): Log {
   const tell = (_fields: object, message: string): void => journal.tell(() => `${who} logs: ${message}`);
   const error = (fields: { err?: unknown }, message: string): void => {
@@ -32,6 +33,7 @@ export interface ManagerParts {
   time: Time;
   disk: Disk;
   journal: Journal;
+  /** Sees each message that the manager sends to an agent. */
   sending(message: ManagerMessage): void;
   started?(running: RunningManager): void;
 }
@@ -44,7 +46,7 @@ export interface RunningManager {
   log: Log;
 }
 
-/** The manager's process, put together as `startManager` does it, and started again whenever it dies. */
+/** The simulated manager's process. It is put together as `beginTerm` does it, and started again whenever it dies. */
 export class Manager {
   running: RunningManager | undefined;
   private readonly parts: ManagerParts;
@@ -67,6 +69,7 @@ export class Manager {
     });
   }
 
+  /** With `isSilent`, the agents' connections go quiet and aren't reset, as when the host loses power. */
   crash(forMs: number, isSilent: boolean): void {
     this.parts.journal.tell(() => 'the manager dies');
     this.life.isAlive = false;
@@ -123,7 +126,7 @@ export class Manager {
     const state = await loadState(store);
     const loop = new Loop({ state, store, clock, log, random: new Random(`${seed} manager ${++this.starts}`) });
     const submit = loop.submit.bind(loop);
-    // The loop keeps quiet about a command of the dispatcher's that throws.
+    // The dispatcher swallows the failures of its commands, so an unexpected error is reported here.
     loop.submit = (command) =>
       submit((tx) => {
         try {

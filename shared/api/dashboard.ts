@@ -1,4 +1,4 @@
-// What the manager, `berth ui` and the page agree on.
+// What the manager, `berth ui` and the dashboard's page agree on.
 
 /** The page's files, by their path. They hold nothing of a cluster, so anyone may fetch them. */
 export const PAGE_FILES = {
@@ -31,8 +31,10 @@ export const PAGE_HEADERS = {
   'cache-control': 'no-store',
 } as const;
 
-/** On every answer of `berth ui`, where a token is of no use and the page must not ask for one. */
+/** Sent with every answer of `berth ui`, which supplies the token itself, so the page must not ask for one. */
 export const RELAY_HEADER = 'berth-relay';
 
-/** What follows the address in the link that `berth ui` prints. A browser sends no fragment to any server. */
+/**
+ * Precedes the key in the link that `berth ui` prints. The key is in the fragment, which a browser sends to no server.
+ */
 export const KEY_FRAGMENT = '#key=';

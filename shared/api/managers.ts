@@ -2,7 +2,7 @@ import { z } from 'zod';
 
 export const MANAGER_JOIN_PATH = '/v1/managers/join';
 
-/** What a standby needs and the store doesn't hold. */
+/** The cluster's keys. A standby needs them, and the store doesn't hold them. */
 export const ManagerKeys = z.object({ caKey: z.string(), caCert: z.string(), sealingKey: z.string() });
 
 export const ManagerView = z.object({

@@ -6,7 +6,7 @@ import { NodeView, ServiceView, TaskView, TokenKind } from './schemas.ts';
 
 export const OverviewDevice = Device.pick({ id: true, vendor: true, type: true, model: true, healthy: true }).extend({
   memoryBytes: z.number().nullable(),
-  /** All of its memory, if one task has it to itself. */
+  /** All of the device's memory, if one task has it exclusively. */
   reservedBytes: z.number(),
   tasks: z.int(),
 });
@@ -17,7 +17,7 @@ export const OverviewNode = NodeView.omit({ fingerprint: true, network: true, ho
   memoryBytes: z.number().nullable(),
   platform: Platform.nullable(),
   cpuModel: z.string().nullable(),
-  /** Why its Docker can't be reached, if it can't. */
+  /** Why the node's Docker can't be reached, if it can't. */
   engineError: z.string().nullable(),
   devices: z.array(OverviewDevice),
 });
@@ -25,15 +25,16 @@ export const OverviewNode = NodeView.omit({ fingerprint: true, network: true, ho
 export const OverviewService = ServiceView.extend({
   /** What `scale` would change. Null for a global service. */
   replicas: z.int().nullable(),
-  /** Of `running`, the slots that are up on the current spec. */
+  /** How many of the `running` slots are on the current spec. */
   updated: z.int(),
 });
 
 /**
+ * A task's state, simplified for the dashboard.
  * - `pending`: it has no node.
- * - `waiting`: it has a node, and waits for its turn or for another service.
- * - `failing`: it has failed, keeps exiting, is unhealthy, or follows tasks that could not be started.
- * - `unknown`: its node is not being heard.
+ * - `waiting`: it has a node, and waits for its turn in an update or for another service.
+ * - `failing`: it has failed, keeps exiting, is unhealthy, or replaces tasks that could not be started.
+ * - `unknown`: its node is not answering.
  */
 export const Condition = z.enum([
   'running',
@@ -49,24 +50,26 @@ export const Condition = z.enum([
 /** A task that is wanted, or has yet to stop. */
 export const OverviewTask = TaskView.pick({ id: true, service: true, slot: true, node: true, restarts: true }).extend({
   condition: Condition,
-  /** Left out while it is pending or waiting: that depends on the rest of the cluster, and `why` tells it. */
+  /**
+   * Left out while the task is pending or waiting: that reason depends on the rest of the cluster, and `why` gives it.
+   */
   reason: z.string().optional(),
-  /** It runs another spec than its service now has. */
+  /** The task runs an earlier spec than its service now has. */
   earlier: z.boolean().optional(),
 });
 
-/** One line. Each record replaces the one of its name; a task's name is its id. */
+/** One line of the stream. Each record replaces the earlier record of its name. A task's name is its id. */
 export const OverviewLine = z.object({
-  /** On the first line: who is asking, and whom. */
+  /** Only on the first line: the client's token, and the manager's version. */
   session: z.object({ token: z.string(), kind: TokenKind, version: z.string() }).optional(),
   nodes: z.array(OverviewNode),
   services: z.array(OverviewService),
   tasks: z.array(OverviewTask),
-  /** It may name what was never sent. */
+  /** This may name records that were never sent. */
   removed: z.object({ nodes: z.array(z.string()), services: z.array(z.string()), tasks: z.array(z.string()) }),
   /** The sequence of the latest event. */
   lastEvent: z.int(),
-  /** The next line belongs with this one. */
+  /** The next line is part of the same update. */
   more: z.boolean(),
 });
 

@@ -1,6 +1,7 @@
-// Apart from the schemas, so that the CLI can print it without loading zod.
+// This is apart from restore.ts so that the CLI can use it without loading zod.
 import type { MovedVolume } from './restore.ts';
 
+/** Says which copy of a volume that was moved after the backup is used, and what the user can do about it. */
 export function describeMoved({ volume, newer, others, isFollowed }: MovedVolume): string {
   const where = others.join(' and ');
   const choose = (node: string): string => `"berth volume move ${volume} ${node} --use-original"`;

@@ -7,7 +7,7 @@ export const MovedVolume = z.object({
   newer: z.string().nullable(),
   /** The nodes with the other copies, which are kept. */
   others: z.array(z.string()),
-  /** Its services go to the newer copy. Otherwise they wait. */
+  /** True: the volume's services go to the newer copy. False: they wait for the user to choose. */
   isFollowed: z.boolean(),
 });
 
@@ -18,11 +18,11 @@ export const RestoreStatus = z.object({
   nodes: z.array(
     z.object({
       name: z.string(),
-      /** It has said what it holds. */
+      /** The node has reported its containers. */
       heard: z.boolean(),
       /** Containers that the backup doesn't know, and that confirming stops. An older agent gives task ids. */
       newer: z.array(z.string()),
-      /** Tasks of the backup that it no longer has, and that confirming starts again. */
+      /** Tasks of the backup that the node no longer has, and that confirming starts again. */
       gone: z.array(z.string()),
     }),
   ),

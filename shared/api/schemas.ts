@@ -17,8 +17,9 @@ export const ClusterView = z.object({
 });
 
 /**
- * - `blocked`: the rest has no node to go to. The old tasks serve on, and it goes on by itself when there is room.
- * - `paused`: too many tasks failed. It goes on at the next deploy.
+ * - `blocked`: the remaining tasks have no node to go to. The old tasks keep serving, and the update resumes when there
+ * is room.
+ * - `paused`: too many tasks failed. The update resumes at the next deploy.
  */
 export const UpdateState = z.enum(['running', 'blocked', 'paused', 'completed']);
 
@@ -27,18 +28,18 @@ export const ServiceView = z.object({
   stack: z.string(),
   mode: z.string(),
   image: z.string(),
-  /** The images of the tasks that are up, while that is not `image` alone. */
+  /** The images of the tasks that are up. Left out if they all run `image`. */
   runningImages: z.array(z.string()).optional(),
   desired: z.int(),
-  /** Slots whose container is up now, on a node that is being heard. */
+  /** Slots whose container is up now, on a node that is answering. */
   running: z.int(),
   labels: z.record(z.string(), z.string()),
   /** As the file asks for them: `8080:80/tcp`, or `80/tcp` where Docker chooses. */
   ports: z.array(z.string()),
-  /** Why it isn't running as desired, if it isn't. */
+  /** Why the service isn't running as desired, if it isn't. */
   reason: z.string().nullable(),
   imageDigest: z.string().nullable(),
-  /** The latest one. */
+  /** The latest update, rollback or rebalance. */
   update: z
     .object({ kind: z.enum(['update', 'rollback', 'rebalance']), state: UpdateState, message: z.string().nullable() })
     .nullable(),
@@ -48,9 +49,9 @@ export const ServiceView = z.object({
       /** Left out: UTC. */
       timezone: z.string().optional(),
       nextRunAt: z.string().nullable(),
-      /** Of the latest run, whose slots `desired` and `running` count too. */
+      /** Completed slots of the latest run. `desired` and `running` count that run's slots too. */
       completed: z.int(),
-      /** Of the latest run that has ended. */
+      /** The result of the latest run that has ended. */
       lastResult: z.enum(['complete', 'failed', 'replaced']).nullable(),
       lastRunAt: z.string().nullable(),
     })
@@ -78,15 +79,15 @@ export const TaskView = z.object({
     BoundPort.extend({
       address: z.string(),
       everyNode: z.boolean().optional(),
-      /** With `everyNode`: the first ten nodes that are up and don't answer on it. */
+      /** With `everyNode`: the first ten nodes that are up and don't answer on this port. */
       exceptOn: z.array(z.string()).optional(),
     }),
   ),
-  /** Its own, on the cluster network. */
+  /** The task's own address on the cluster network. */
   address: z.string().nullable().optional(),
-  /** Its own on macvlan, ipvlan and external networks, where the file or the manager chose them. */
+  /** The task's addresses on macvlan, ipvlan and external networks, where the file or the manager chose them. */
   lanAddresses: z.array(z.string()).optional(),
-  /** The ids of the devices that it was given. */
+  /** The ids of the devices that the task was given. */
   devices: z.array(z.string()),
   createdAt: z.string(),
 });
@@ -99,16 +100,16 @@ export const NodeView = z.object({
   address: z.string(),
   agentVersion: z.string(),
   status: z.enum(['ready', 'down']),
-  /** Whether its agent is being heard right now. A node is silent for a while before it counts as down. */
+  /** Whether the node's agent is answering right now. A node is silent for a while before it counts as down. */
   connected: z.boolean(),
   availability: Availability,
   datacenter: z.string().nullable(),
   class: z.string().nullable(),
   labels: z.record(z.string(), z.string()),
   fingerprint: Fingerprint,
-  /** Its part of the cluster network, and why new tasks there are not on that network, if they aren't. */
+  /** The node's subnet of the cluster network, and why new tasks there are not on that network, if they aren't. */
   network: z.object({ subnet: z.string().nullable(), obstacle: z.string().nullable() }).optional(),
-  /** Tasks that hold room on it, and what they have reserved. */
+  /** The tasks that take up room on the node. `reserved` is their total reservation. */
   tasks: z.int(),
   reserved: z.object({ cpus: z.number(), memoryBytes: z.number() }),
 });
@@ -119,10 +120,10 @@ export const NodeChange = z.strictObject({
   removeLabels: z.array(z.string()).optional(),
 });
 
-/** Full service names and their new replica counts. Applied whole or not at all. */
 /** Without `force`, a change that puts data at risk is answered 428, with its `risks`, and changes nothing. */
 export const ForceQuery = z.object({ force: z.stringbool().optional() });
 
+/** Full service names and their new replica counts. Applied whole or not at all. */
 export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), z.int().min(0).max(MAX_REPLICAS)) });
 
 const Action = z.enum(['create', 'update', 'unchanged', 'remove']);
@@ -130,7 +131,7 @@ const Action = z.enum(['create', 'update', 'unchanged', 'remove']);
 export const RollbackRequest = z.strictObject({
   /** A stack or a service. */
   name: z.string(),
-  /** Left out: the latest that differs from what is deployed, and that didn't fail. */
+  /** Left out: the latest revision that differs from what is deployed, and that didn't fail. */
   revision: z.int().positive().optional(),
 });
 
@@ -143,7 +144,7 @@ export const Revision = z.object({
   revision: z.int(),
   time: z.string(),
   actor: z.string(),
-  /** `deploy`, `restart`, `rollback`, `automatic rollback`; or `earlier`, for what was there before history was kept. */
+  /** `deploy`, `restart`, `rollback` or `automatic rollback`. */
   cause: z.string(),
   current: z.boolean(),
   services: z.array(
@@ -151,11 +152,11 @@ export const Revision = z.object({
       name: z.string(),
       image: z.string(),
       imageDigest: z.string().nullable(),
-      /** Against the revision before. */
+      /** Compared with the revision before. */
       action: Action,
       /** The names of the fields that changed. */
       changes: z.array(z.string()),
-      /** Its update was paused or rolled back. */
+      /** The service's update was paused or rolled back. */
       failed: z.boolean(),
     }),
   ),
@@ -165,7 +166,7 @@ export const Revision = z.object({
 export const Applied = z.object({
   services: z.array(z.object({ name: z.string(), action: Action })),
   warnings: z.array(z.string()),
-  /** Given to the progress route as `since`, it makes a service that a later release takes over count as failed. */
+  /** Pass this to the progress route as `since`. A service that a later release has replaced then counts as failed. */
   sequence: z.int().optional(),
 });
 
@@ -182,9 +183,9 @@ export const Progress = z.object({
       desired: z.int(),
       /** Slots that are up on the current spec, or have completed. */
       running: z.int(),
-      /** Slots that are up on an earlier one, if any are. */
+      /** Slots that are up on an earlier spec, if any are. */
       earlier: z.int().optional(),
-      /** What it is waiting for or failed of. */
+      /** What the service is waiting for, or why it failed. */
       message: z.string().nullable(),
       /** The task whose log may tell why. */
       failingTaskId: z.string().nullable(),
@@ -202,7 +203,7 @@ export const Plan = z.object({
       action: Action,
       /** A field that may hold a secret has no `from` and `to`. */
       changes: z.array(z.object({ field: z.string(), from: z.string().optional(), to: z.string().optional() })),
-      /** Where its tasks would be in the end. */
+      /** Where the service's tasks would be in the end. */
       placed: TasksByNode,
       start: TasksByNode,
       stop: TasksByNode,
@@ -211,19 +212,19 @@ export const Plan = z.object({
     }),
   ),
   warnings: z.array(z.string()),
-  /** Why services are placed as they are, where that is nothing to warn of. */
+  /** Explanations of the placement that are not warnings. */
   notes: z.array(z.string()).optional(),
 });
 
 export const Explanation = z.object({
-  /** What keeps it on one node with other services, or apart from them. */
+  /** What keeps the service on one node with other services, or apart from them. */
   notes: z.array(z.string()).optional(),
   service: z.string(),
   desired: z.int(),
   running: z.int(),
   pending: z.int(),
   summary: z.string(),
-  /** The filters that the service gives something to check, in the order in which they are asked. */
+  /** The filters that apply to this service, in the order in which they are checked. */
   filters: z.array(z.string()),
   /** Nodes that give the same answer to "could one more task go here?", those with the fewest objections first. */
   groups: z.array(
@@ -250,7 +251,7 @@ export const ClusterEvent = z.object({
   service: z.string().optional(),
   task: z.string().optional(),
   node: z.string().optional(),
-  /** The name of the token that asked for it; `NAME#ID` if an earlier token had that name. */
+  /** The name of the token that made the change; `NAME#ID` if an earlier token had that name. */
   actor: z.string().optional(),
 });
 
@@ -288,7 +289,7 @@ export const TokenView = z.object({
   expiresAt: z.string().nullable(),
 });
 
-/** The only time that the token itself is told. */
+/** The only answer that holds the token itself. */
 export const NewToken = TokenView.extend({ token: z.string() });
 
 export type ClusterView = z.infer<typeof ClusterView>;

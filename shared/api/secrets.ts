@@ -1,3 +1,4 @@
+// The API's bodies for secrets, configs and binds.
 import { z } from 'zod';
 import { ObjectKind } from '../model/files.ts';
 import { StackName } from '../model/names.ts';
@@ -9,18 +10,18 @@ export const ObjectRequest = z.object({ base64: z.base64() });
 export const ObjectView = z.object({
   kind: ObjectKind,
   name: z.string(),
-  /** It changes with the content, and says nothing of it. */
+  /** Changes whenever the content does, and reveals nothing about it. */
   version: z.string(),
   createdAt: z.string(),
   updatedAt: z.string(),
   usedBy: z.array(z.string()),
-  /** Those of its users that have an earlier version until their next deploy. */
+  /** The services in `usedBy` that keep an earlier version until their next deploy. */
   outdated: z.array(z.string()),
 });
 
 export const ObjectChange = ObjectView.extend({ action: z.enum(['create', 'update', 'unchanged']) });
 
-/** A folder, and the running system that it was seen from. */
+/** Identifies a folder on one running machine, so that an agent can tell whether it sees the same folder as a CLI. */
 export const FolderIdentity = z.object({
   /** The kernel's boot id and the network namespace. A machine id won't do: clones of a VM share it. */
   system: z.string().max(200),
@@ -29,6 +30,7 @@ export const FolderIdentity = z.object({
   inode: z.string().max(100),
 });
 
+/** What a CLI says of its machine. `whereabouts` is the released name for the project's folder. */
 export const LocateRequest = z.object({
   stack: StackName,
   hostname: z.string().max(255),
@@ -43,6 +45,7 @@ export const Location = z.object({
   elsewhere: z.array(z.string()),
 });
 
+/** Asks an agent whether it sees this same folder. */
 export const SEES_FOLDER: Call<FolderIdentity, boolean> = {
   name: 'sees-folder',
   since: '0.4.0',

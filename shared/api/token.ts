@@ -1,3 +1,4 @@
+// The format of a token: one word that holds a secret, the hash of the cluster's CA and the managers' addresses.
 import { randomBytes } from 'node:crypto';
 import { sha256 } from '../util/canonical.ts';
 import { InputError } from '../util/errors.ts';
@@ -27,7 +28,10 @@ export function encodeToken({ managers, caHash, secret }: Credential): string {
   return PREFIX + Buffer.from(JSON.stringify([secret, caHash, managers])).toString('base64url');
 }
 
-/** Checked by hand because every CLI command reads a token, and loading zod would double the time that `ls` takes. */
+/**
+ * Undefined if this is not a token. It is checked by hand: every command reads one, and zod would double the time of
+ * `ls`.
+ */
 export function credentialIn(token: string): Credential | undefined {
   const text = token.trim();
   if (!text.startsWith(PREFIX)) return undefined;

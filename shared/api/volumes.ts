@@ -1,15 +1,17 @@
+// The API's bodies for volumes and their moves.
 import { z } from 'zod';
 import { Text } from '../model/values.ts';
 import { VolumeName } from '../protocol/volumes.ts';
 
+/** One volume on one node. */
 export const VolumeView = z.object({
   name: z.string(),
-  /** Its name, or its id if it was removed. */
+  /** The node's name, or its id if the node was removed. */
   node: z.string(),
-  /** Unless it is `connected`, the volume is as it was last seen. */
+  /** Unless the node is `connected`, the volume is shown as it was last seen. */
   nodeState: z.enum(['connected', 'away', 'removed']),
   driver: z.string(),
-  /** Its data is on the node's own disks. */
+  /** The volume's data is on the node's own disks. */
   local: z.boolean(),
   stack: z.string().nullable(),
   /**
@@ -23,7 +25,7 @@ export const VolumeView = z.object({
   /** Services with a task on the node that mounts it. */
   usedBy: z.array(z.string()),
   pinned: z.array(z.string()),
-  /** For an anonymous one: whose it is, and where it is mounted. */
+  /** For an anonymous volume: its service, and where that mounts it. */
   anonymous: z.object({ service: z.string(), target: z.string() }).nullable(),
 });
 
@@ -40,7 +42,7 @@ export const VolumeChange = z.object({ name: z.string(), nodes: z.array(z.string
 export const MoveRequest = z.object({
   to: z.string(),
   from: z.string().optional(),
-  /** Copy nothing, and go back to what an earlier move left there. */
+  /** Copy nothing, and go back to the original that an earlier move left on `to`. */
   useOriginal: z.boolean().optional(),
 });
 
@@ -49,14 +51,14 @@ export const UnpinRequest = z.object({ name: z.string().min(1).max(4096), node: 
 
 export const MoveView = z.object({
   id: z.string(),
-  /** The one that was named, and those that its users need beside it. */
+  /** The volume that was named, and the others that its services need on the same node. */
   volumes: z.array(z.string()),
   from: z.string(),
   to: z.string(),
   services: z.array(z.string()),
   state: z.enum(['stopping', 'waiting', 'copying', 'verifying', 'moved', 'undone']),
   copiedBytes: z.number(),
-  /** What it waits for, or why it was undone. */
+  /** What the move waits for, or why it was undone. */
   reason: z.string().nullable(),
   warnings: z.array(z.string()),
 });

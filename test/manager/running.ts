@@ -68,7 +68,7 @@ export async function openSocket(credential, secret) {
   return ws;
 }
 
-/** For a manager that is held, and asks what a node has written since. */
+/** Answers for a manager that is held after a restore, and asks what a node has written since. */
 export const NO_VOLUMES = { 'volumes.anonymous': [], 'volumes.stock': { volumes: [], paths: [] } };
 
 /** Speaks the agent's side of the protocol, as far as the test tells it to. It answers probes while `alive`, and the calls in `results`. */
@@ -85,7 +85,8 @@ async function connect(credential, node, { results = {}, ...hello } = {}) {
   ws.on('message', (data) => {
     const message = JSON.parse(data);
     agent.messages.push(message);
-    // The deploy of any new service asks what Compose has left of it.
+    // The deploy of any new service asks what Compose has left of it. `volumes.stock` is the inventory call's released
+    // name.
     const isForNoData = message.name === 'volumes.stock' && message.params.stack?.volumes.length === 0;
     if (isForNoData && message.params.paths.length === 0)
       agent.send({ type: 'end', stream: message.stream, error: 'no engine' });

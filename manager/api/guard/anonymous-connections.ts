@@ -1,39 +1,40 @@
 import type { Socket } from 'node:net';
 import { LIMITS } from './limits.ts';
 
-interface Stranger {
+interface Entry {
   socket: Socket;
   address: string;
   deadline: NodeJS.Timeout;
 }
 
-/** It is the same for a connection and for the TLS socket around it. */
+/** A key that is the same for a TCP connection and for the TLS socket around it. */
 function endsOf({ remoteAddress, remotePort, localAddress }: Socket): string {
   return `${remoteAddress} ${remotePort} ${localAddress}`;
 }
 
 /**
- * The connections that have shown no credential yet. At a limit the oldest goes, and never the newcomer: an honest
- * client needs its place for one handshake, so nobody can keep it out by sitting in all of them, even from its address.
+ * Bounds the connections that have shown no credential yet. At a limit the oldest is closed, never the new one. An
+ * honest client needs only one handshake, so an attacker can't keep it out by holding connections open, even from its
+ * address.
  */
 export class AnonymousConnections {
-  /** Oldest first, as are the sets. */
-  private readonly all = new Map<string, Stranger>();
+  /** Oldest first, as is each set in `byAddress`. */
+  private readonly all = new Map<string, Entry>();
   private readonly byAddress = new Map<string, Set<string>>();
 
   add(socket: Socket): void {
     const [ends, address] = [endsOf(socket), socket.remoteAddress];
     if (address === undefined) return void socket.destroy();
     this.evict(ends);
-    const neighbours = this.byAddress.get(address) ?? new Set();
-    if (neighbours.size >= LIMITS.strangersPerAddress) this.evict(neighbours.values().next().value);
-    else if (this.all.size >= LIMITS.strangers) this.evict(this.all.keys().next().value);
-    this.all.set(ends, { socket, address, deadline: setTimeout(() => this.evict(ends), LIMITS.strangerMs).unref() });
-    this.byAddress.set(address, neighbours.add(ends));
+    const ofAddress = this.byAddress.get(address) ?? new Set();
+    if (ofAddress.size >= LIMITS.anonymousPerAddress) this.evict(ofAddress.values().next().value);
+    else if (this.all.size >= LIMITS.anonymousConnections) this.evict(this.all.keys().next().value);
+    this.all.set(ends, { socket, address, deadline: setTimeout(() => this.evict(ends), LIMITS.anonymousMs).unref() });
+    this.byAddress.set(address, ofAddress.add(ends));
     socket.once('close', () => this.all.get(ends)?.socket === socket && this.forget(ends));
   }
 
-  vouch(socket: Socket): void {
+  noteAuthenticated(socket: Socket): void {
     this.forget(endsOf(socket));
   }
 
@@ -42,12 +43,12 @@ export class AnonymousConnections {
   }
 
   private forget(ends: string): Socket | undefined {
-    const stranger = this.all.get(ends);
-    if (!stranger) return undefined;
-    const neighbours = this.byAddress.get(stranger.address);
-    clearTimeout(stranger.deadline);
+    const entry = this.all.get(ends);
+    if (!entry) return undefined;
+    const ofAddress = this.byAddress.get(entry.address);
+    clearTimeout(entry.deadline);
     this.all.delete(ends);
-    if (neighbours?.delete(ends) && neighbours.size === 0) this.byAddress.delete(stranger.address);
-    return stranger.socket;
+    if (ofAddress?.delete(ends) && ofAddress.size === 0) this.byAddress.delete(entry.address);
+    return entry.socket;
   }
 }

@@ -5,8 +5,8 @@ import { LIMITS } from './limits.ts';
 const MAX_WARNINGS = 10;
 
 /**
- * Counts the wrong credentials of each address, in windows. It is asked only after one has failed: secrets are too long
- * to guess, so barring an address would stop nobody but the others behind its NAT.
+ * Counts each address's wrong credentials, a minute at a time. It is consulted only after a credential has failed, and
+ * bars no address: secrets are too long to guess, so a ban would only stop honest clients behind the same NAT.
  */
 export class FailedLogins {
   private readonly clock: Clock;
@@ -20,7 +20,7 @@ export class FailedLogins {
     this.log = log;
   }
 
-  /** Whether it is one too many. So is any from a new address while the table is full. */
+  /** Counts a failure, and returns whether it is one too many. While the table is full, any from a new address is. */
   note(address: string): boolean {
     const nowMs = this.clock.monotonicMs();
     if (nowMs >= this.windowEndsMs) {

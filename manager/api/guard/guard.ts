@@ -2,32 +2,38 @@ import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import type { TlsListener } from '../../cluster/listener.ts';
 import { hasExpired } from '../../core/commands/tokens.ts';
 import { endsCredential } from '../../core/state/credentials.ts';
 import type { Node, Token } from '../../core/state/records.ts';
-import { type Access, authorize, authorizeNode, bearerOf } from '../auth.ts';
-import type { ApiParts } from '../context.ts';
+import type { WorkerContext } from '../../workers/run.ts';
+import { authorize, authorizeNode, bearerOf, type TokenAccess } from '../auth.ts';
 import { FailedLogins } from './failed-logins.ts';
-import { LIMITS } from './limits.ts';
-import { Quota } from './quota.ts';
+import { LIMITS, Quota } from './limits.ts';
 
 const TOKEN_CHECK_MS = 1000;
-/** A WebSocket is told why it ends, and from then on is not listened to. */
-const LAST_WORDS_MS = 2000;
+/** How long a connection whose credential has ended stays open to tell its client why. It is no longer listened to. */
+const FINAL_MESSAGE_MS = 2000;
 
-type Parts = Pick<ApiParts, 'state' | 'loop' | 'peers' | 'clock' | 'log'> & { front: Pick<TlsListener, 'vouch'> };
+interface Parts extends Pick<WorkerContext, 'state' | 'loop' | 'clock' | 'log'> {
+  peers: { localTokens: ReadonlyMap<string, Token> };
+  /** Told of a connection's first valid credential. */
+  onAuthenticated(socket: Socket): void;
+}
 
-export type Holder = Pick<Token, 'id'> & { kind: Token['kind'] | 'node' };
+/** A credential: a token, or a node's own secret. */
+export type Caller = Pick<Token, 'id'> & { kind: Token['kind'] | 'node' };
 
-/** Knows whose each connection is: it holds a credential to its share, and ends its connections when it lapses. */
+/**
+ * Tracks which credential each connection belongs to. It limits each credential's connections and streams, and closes
+ * them when the credential is revoked, expires or is removed with its node.
+ */
 export class Guard {
   readonly failedLogins: FailedLogins;
   private readonly parts: Parts;
   private readonly sockets = { token: new Map<string, Set<Socket>>(), node: new Map<string, Set<Socket>>() };
-  /** A proxy may carry the requests of several credentials on one connection. */
-  private readonly holders = new Map<Socket, Set<Cancel>>();
-  private readonly lingering = new WeakSet<Socket>();
+  /** What to do when each authenticated connection closes. A proxy may carry several credentials' requests on one. */
+  private readonly cleanUps = new Map<Socket, Set<Cancel>>();
+  private readonly owedFinalMessage = new WeakSet<Socket>();
   private readonly streams = new Quota();
   private readonly stopListening: Cancel;
   private cancelCheck: Cancel | undefined;
@@ -38,17 +44,18 @@ export class Guard {
     this.stopListening = parts.loop.listen((changes) => {
       for (const change of changes)
         if ((change.kind === 'token' || change.kind === 'node') && endsCredential(change))
-          this.cut(change.kind, change.key);
+          this.disconnect(change.kind, change.key);
     });
   }
 
-  /** Throws if the request's token doesn't hold, or no longer does. */
-  tokenOf({ headers }: IncomingMessage, access: Access): Token {
+  /** Throws if the request's token is not valid now. */
+  tokenOf({ headers }: IncomingMessage, access: TokenAccess): Token {
     const { state, peers, clock } = this.parts;
     return authorize(state, peers.localTokens, bearerOf(headers), access, clock.nowMs());
   }
 
-  admitToken(request: IncomingMessage, access: Access): Token {
+  /** Checks the request's token, and counts its connection as that token's. */
+  admitToken(request: IncomingMessage, access: TokenAccess): Token {
     const token = this.tokenOf(request, access);
     this.admit(request.socket, token);
     this.checkTokensSoon();
@@ -61,13 +68,13 @@ export class Guard {
     return node;
   }
 
-  /** If its credential lapses, this connection gets a moment in which to say so. Gives what ends the favour. */
-  linger(socket: Socket): Cancel {
-    this.lingering.add(socket);
-    return () => this.lingering.delete(socket);
+  /** Gives this connection a moment to answer if its credential ends. Returns a function that withdraws that. */
+  allowFinalMessage(socket: Socket): Cancel {
+    this.owedFinalMessage.add(socket);
+    return () => this.owedFinalMessage.delete(socket);
   }
 
-  /** Counts one of a credential's long requests, until what it gives is called. */
+  /** Counts one of a credential's long-lived requests, until the returned function is called. */
   openStream(id: string, what: string, limit: number): Cancel {
     const key = `${id} ${what}`;
     if (this.streams.of(key) >= limit)
@@ -80,7 +87,7 @@ export class Guard {
     this.cancelCheck?.();
   }
 
-  private admit(socket: Socket, { id, kind }: Holder): void {
+  private admit(socket: Socket, { id, kind }: Caller): void {
     const byId = this.sockets[kind === 'node' ? 'node' : 'token'];
     const own = byId.get(id) ?? new Set();
     if (own.has(socket)) return;
@@ -89,28 +96,28 @@ export class Guard {
     if (kind !== 'agent' && own.size >= LIMITS.connectionsPerCredential)
       throw new Refusal('unavailable', `this credential has ${own.size} connections open, which is the most`);
     // An admin has to get in, to revoke whatever has filled the manager.
-    if (kind !== 'admin' && this.holders.size >= LIMITS.connections)
+    if (kind !== 'admin' && this.cleanUps.size >= LIMITS.connections)
       throw new Refusal('unavailable', `the manager has ${LIMITS.connections} connections open, which is the most`);
     byId.set(id, own.add(socket));
-    this.leavingsOf(socket).add(() => {
+    this.cleanUpsOf(socket).add(() => {
       if (own.delete(socket) && own.size === 0) byId.delete(id);
     });
   }
 
-  private leavingsOf(socket: Socket): Set<Cancel> {
-    const known = this.holders.get(socket);
+  private cleanUpsOf(socket: Socket): Set<Cancel> {
+    const known = this.cleanUps.get(socket);
     if (known) return known;
-    const leavings = new Set<Cancel>();
-    this.holders.set(socket, leavings);
-    this.parts.front.vouch(socket);
+    const cleanUps = new Set<Cancel>();
+    this.cleanUps.set(socket, cleanUps);
+    this.parts.onAuthenticated(socket);
     socket.once('close', () => {
-      this.holders.delete(socket);
-      for (const leave of leavings) leave();
+      this.cleanUps.delete(socket);
+      for (const cleanUp of cleanUps) cleanUp();
     });
-    return leavings;
+    return cleanUps;
   }
 
-  /** No commit tells that a token has expired, or that the manager of a local one has stopped. */
+  /** Polls, because no commit shows that a token has expired, or that a local token's manager has stopped. */
   private checkTokensSoon(): void {
     const { state, peers, clock, loop } = this.parts;
     this.cancelCheck ??= clock.after(TOKEN_CHECK_MS, () => {
@@ -119,15 +126,15 @@ export class Guard {
       void loop.read((_, nowMs) => {
         for (const id of this.sockets.token.keys()) {
           const token = peers.localTokens.get(id) ?? state.tokens.get(id);
-          if (!token || hasExpired(token, nowMs)) this.cut('token', id);
+          if (!token || hasExpired(token, nowMs)) this.disconnect('token', id);
         }
       });
     });
   }
 
-  private cut(kind: 'token' | 'node', id: string): void {
+  private disconnect(kind: 'token' | 'node', id: string): void {
     for (const socket of this.sockets[kind].get(id) ?? []) {
-      if (this.lingering.has(socket)) setTimeout(() => socket.destroy(), LAST_WORDS_MS).unref();
+      if (this.owedFinalMessage.has(socket)) setTimeout(() => socket.destroy(), FINAL_MESSAGE_MS).unref();
       else socket.destroy();
     }
   }

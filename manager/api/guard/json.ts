@@ -3,7 +3,10 @@ import { LIMITS } from './limits.ts';
 
 const [QUOTE, BACKSLASH, COMMA, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from('"\\,[]{}');
 
-/** Refuses JSON that is too deep or too finely divided, before parsing spends memory on it. The syntax is the parser's. */
+/**
+ * Refuses JSON that is too deep or has too many values, before parsing spends memory on it. Syntax is left to the
+ * parser.
+ */
 export function checkJsonShape(bytes: Buffer, what: string): void {
   let [depth, values, isInString] = [0, 0, false];
   for (let at = 0; at < bytes.length; at++) {

@@ -1,39 +1,49 @@
-import { z } from 'zod';
-import { NodeUsage } from '../../../shared/protocol/usage.ts';
-import type { Metrics } from '../../workers/metrics/metrics.ts';
-import { UsageReader } from '../../workers/usage.ts';
-import { ANYONE, type Api, type ApiParts, READ } from '../context.ts';
-import { HEALTH_PATH, Health, statusCodeOf } from '../health.ts';
+// Watching the cluster: events, logs, the overview, usage, metrics, health and `berth doctor`.
+import type { Health } from '../../../shared/api/managers.ts';
+import { VERSION } from '../../../shared/util/version.ts';
+import { sendOverview } from '../../dashboard/overview.ts';
+import { diagnose } from '../../workers/doctor.ts';
+import { AUDIT_TRAIL, EVENT_LOG, sendEvents } from '../../workers/events.ts';
+import { openLogs } from '../../workers/logs/reader.ts';
+import type { ApiParts, Handlers } from '../context.ts';
 
-export function monitoringRoutes(api: Api, parts: ApiParts): void {
-  const usage = new UsageReader(parts);
-  let metrics: Promise<Metrics> | undefined;
+type Parts = Pick<ApiParts, 'state' | 'loop' | 'dispatcher' | 'clock' | 'stopping' | 'peers' | 'usage' | 'metrics'>;
 
-  api.get(
-    '/v1/usage',
-    { config: READ, schema: { summary: 'What each host uses now', response: { 200: z.array(NodeUsage) } } },
-    () => usage.read(),
-  );
+/** With `?leader` in the URL a healthy standby answers 503 too, so that a load balancer sends requests to the leader. */
+export function healthStatusCode({ status, role }: Health, url = ''): 200 | 503 {
+  const wantsLeader = new URLSearchParams(url.split('?')[1]).has('leader');
+  return status === 'ok' && (role === 'leader' || !wantsLeader) ? 200 : 503;
+}
 
-  api.get(
-    '/metrics',
-    { config: READ, schema: { summary: 'Metrics for Prometheus', produces: ['text/plain'] } },
-    async (_request, reply) => {
-      metrics ??= import('../../workers/metrics/metrics.ts').then(({ Metrics }) => new Metrics(parts.loop));
-      const { contentType, text } = await (await metrics).scrape(await usage.read());
+export function monitoringRoutes(parts: Parts) {
+  const { loop, peers, usage, metrics } = parts;
+
+  return {
+    'GET /v1/events': ({ query }) => sendEvents(loop, EVENT_LOG, query),
+
+    'GET /v1/audit': ({ query }) => sendEvents(loop, AUDIT_TRAIL, query),
+
+    'GET /v1/logs': ({ query: { of, follow = false, tail, sinceMs } }) =>
+      openLogs(parts, of, { follow, tail, sinceMs }),
+
+    'GET /v1/overview': ({ query: { follow = false }, token, raw }) => {
+      const session = { token: token.name, kind: token.kind, version: VERSION };
+      return (writer) => sendOverview(parts, writer, { session, follow, cutOff: () => raw.socket.destroy() });
+    },
+
+    'GET /v1/usage': () => usage.read(),
+
+    'GET /metrics': async (_request, reply) => {
+      const { contentType, text } = await (await metrics()).scrape(await usage.read());
       return reply.type(contentType).send(text);
     },
-  );
 
-  api.get(
-    HEALTH_PATH,
-    {
-      config: ANYONE,
-      schema: { summary: 'Whether this manager works', security: [], response: { 200: Health, 503: Health } },
+    'GET /health': ({ raw }, reply) => {
+      const health: Health = { status: loop.isSaving ? 'ok' : 'failing', role: 'leader' };
+      reply.status(healthStatusCode(health, raw.url));
+      return health;
     },
-    async (request, reply) => {
-      const health: Health = { status: parts.loop.isSaving ? 'ok' : 'failing', role: 'leader' };
-      return reply.status(statusCodeOf(health, request.url)).send(health);
-    },
-  );
+
+    'POST /v1/doctor': () => diagnose({ ...parts, managers: peers.addresses }),
+  } satisfies Partial<Handlers>;
 }

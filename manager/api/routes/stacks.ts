@@ -1,54 +1,47 @@
-import { z } from 'zod';
-import {
-  Applied,
-  Explanation,
-  ForceQuery,
-  Plan,
-  Progress,
-  ScaleRequest,
-  ServiceView,
-  TaskView,
-} from '../../../shared/api/schemas.ts';
-import { StackSpec } from '../../../shared/model/spec.ts';
+// Deploying and changing stacks, and reading their services and tasks.
+import { sameContent } from '../../../shared/util/canonical.ts';
 import { InputError } from '../../../shared/util/errors.ts';
-import { deployStack, removeStack, scaleServices } from '../../core/commands/stacks.ts';
+import { rebalance } from '../../core/commands/rebalance.ts';
+import { deployStack, removeStack, restartService, rollBack, scaleServices } from '../../core/commands/stacks.ts';
+import { planRebalance } from '../../core/plan/plan.ts';
+import { findServices } from '../../core/state/find.ts';
+import type { Entry, Transaction } from '../../core/state/transaction.ts';
+import { historyOf } from '../../core/views/history.ts';
 import { progressOf } from '../../core/views/progress.ts';
 import { serviceViews } from '../../core/views/services.ts';
 import { taskViews } from '../../core/views/tasks.ts';
 import { explain } from '../../core/views/why.ts';
-import { prepareStack } from '../../workers/deploy/preparation.ts';
-import { refreshInventoryFor } from '../../workers/inventory/refresh.ts';
-import { Planner } from '../../workers/plans/planner.ts';
-import { audited } from '../audited.ts';
-import { type Api, type ApiParts, READ } from '../context.ts';
+import { netChanges } from '../../store/codec.ts';
+import { type DeployParts, prepareStack } from '../../workers/deploy/prepare.ts';
+import type { ApiParts, Handlers } from '../context.ts';
+import type { Guard } from '../guard/guard.ts';
 
-const params = z.object({ name: z.string() });
+type Parts = DeployParts & Pick<ApiParts, 'planner'> & { guard: Pick<Guard, 'tokenOf'> };
 
-export function stackRoutes(api: Api, parts: ApiParts): void {
-  const { loop, guard } = parts;
+/**
+ * Runs a command, and adds `entry` to the audit trail if the command changed something and left no entry of its own. A
+ * deploy that only retries failed tasks is such a command.
+ */
+function audited<Result>(tx: Transaction, entry: Entry, command: () => Result): Result {
+  const sequence = tx.state.lastAuditSequence;
+  const { result, changes } = tx.track(command);
+  if (tx.state.lastAuditSequence > sequence) return result;
+  if (netChanges(changes).some(({ before, after }) => !sameContent(before, after))) tx.audit(entry);
+  return result;
+}
 
-  api.put(
-    '/v1/stacks/:name',
-    {
-      schema: {
-        summary: 'Deploy a stack',
-        params,
-        querystring: ForceQuery,
-        body: StackSpec,
-        response: { 200: Applied },
-      },
-    },
-    async ({ body, params, query, raw }) => {
+export function stackRoutes(parts: Parts) {
+  const { loop, guard, inventory, planner } = parts;
+
+  return {
+    'PUT /v1/stacks/:name': async ({ body, params, query, raw }) => {
       if (body.name !== params.name) throw new InputError('the stack in the body is not the one in the path');
       const { stack, warnings, consent, record } = await prepareStack(parts, body);
       const applied = await loop.submit((tx) => {
-        // Registries and nodes may have kept it waiting for longer than its token lasted.
+        // The token is checked again: it may have expired or been revoked while registries and nodes were asked.
         const about = { stack: stack.name, actor: guard.tokenOf(raw, 'admin').name };
-        const { journal } = tx.state;
         return audited(tx, { type: 'stack.deployed', message: `${stack.name} was deployed again`, ...about }, () => {
-          const mark = journal.length;
-          record(tx);
-          for (const change of journal.slice(mark)) {
+          for (const change of tx.track(() => record(tx)).changes) {
             if (change.kind !== 'login' || !change.after) continue;
             const message = `the login of ${stack.name} to ${change.after.registry} was set`;
             tx.audit({ type: 'login.set', message, ...about });
@@ -58,92 +51,49 @@ export function stackRoutes(api: Api, parts: ApiParts): void {
       });
       return { ...applied, warnings: [...warnings, ...applied.warnings] };
     },
-  );
 
-  // For admins only: whether a guess at an environment value changes anything would give the value away.
-  const planner = new Planner(parts);
-  api.post(
-    '/v1/plan',
-    { schema: { summary: 'Tell what deploying a stack would do', body: StackSpec, response: { 200: Plan } } },
-    async ({ body }) => {
+    'POST /v1/plan': async ({ body }) => {
       const prepared = await prepareStack(parts, body);
       const plan = await planner.plan(prepared);
       return { ...plan, warnings: [...prepared.warnings, ...plan.warnings] };
     },
-  );
 
-  api.get(
-    '/v1/services/:name/why',
-    {
-      config: READ,
-      schema: { summary: 'Explain, node by node, where a service fits', params, response: { 200: Explanation } },
-    },
-    ({ params }) => loop.read((state) => explain(state, params.name)),
-  );
+    'DELETE /v1/stacks/:name': ({ params, token }) => loop.submit((tx) => removeStack(tx, params.name, token.name)),
 
-  api.delete(
-    '/v1/stacks/:name',
-    { schema: { summary: 'Remove a stack. Its volumes stay', params, response: { 200: Applied } } },
-    ({ params, token }) => loop.submit((tx) => removeStack(tx, params.name, token.name)),
-  );
-
-  api.post(
-    '/v1/scale',
-    {
-      schema: {
-        summary: 'Set replica counts',
-        querystring: ForceQuery,
-        body: ScaleRequest,
-        response: { 200: Applied },
-      },
-    },
-    async ({ body: { replicas }, query, token }) => {
-      await refreshInventoryFor(parts, (state) =>
+    'POST /v1/scale': async ({ body: { replicas }, query, token }) => {
+      await inventory.refreshFor((state) =>
         Object.entries(replicas).map(([name, count]) => (count > 1 ? state.services.get(name) : undefined)),
       );
       return loop.submit((tx) => scaleServices(tx, replicas, token.name, { isForced: query.force }));
     },
-  );
 
-  api.get(
-    '/v1/services',
-    { config: READ, schema: { summary: 'List services', response: { 200: z.array(ServiceView) } } },
-    () => loop.readPaced(serviceViews),
-  );
-
-  api.get(
-    '/v1/tasks',
-    {
-      config: READ,
-      schema: {
-        summary: 'List tasks, of a stack or service, or on a node',
-        querystring: z.object({
-          of: z.string().optional(),
-          node: z.string().optional(),
-          all: z.stringbool().optional(),
-        }),
-        response: { 200: z.array(TaskView) },
-      },
+    'POST /v1/rollback': async ({ body: { name, revision }, query, token: { name: actor } }) => {
+      await inventory.refreshFor((state) => findServices(state, name));
+      const entry = { type: 'stack.rolled-back', message: `${name} was rolled back`, actor };
+      return loop.submit((tx) =>
+        audited(tx, entry, () => rollBack(tx, name, revision, actor, { isForced: query.force })),
+      );
     },
-    ({ query }) => loop.read((state) => taskViews(state, query)),
-  );
 
-  api.get(
-    '/v1/progress',
-    {
-      config: READ,
-      schema: {
-        summary: 'Tell whether a stack, some services (comma-separated) or a drain has converged',
-        querystring: z.object({
-          stack: z.string().optional(),
-          services: z.string().optional(),
-          since: z.coerce.number().optional(),
-          node: z.string().optional(),
-        }),
-        response: { 200: Progress },
-      },
+    'POST /v1/services/:name/restart': ({ params, token }) =>
+      loop.submit((tx) => restartService(tx, params.name, token.name)),
+
+    'POST /v1/rebalance': async ({ body, token }) => {
+      await inventory.refreshFor((state) => [...state.services.values()]);
+      return loop.submit((tx) => rebalance(tx, body.names, token.name));
     },
-    ({ query }) =>
+
+    'POST /v1/rebalance/plan': ({ body }) => loop.read((state, nowMs) => planRebalance(state, nowMs, body.names)),
+
+    'GET /v1/stacks/:name/history': ({ params }) => loop.read((state, nowMs) => historyOf(state, nowMs, params.name)),
+
+    'GET /v1/services': () => loop.readPaced(serviceViews),
+
+    'GET /v1/services/:name/why': ({ params }) => loop.read((state) => explain(state, params.name)),
+
+    'GET /v1/tasks': ({ query }) => loop.read((state) => taskViews(state, query)),
+
+    'GET /v1/progress': ({ query }) =>
       loop.readPaced((state, nowMs) => progressOf(state, nowMs, { ...query, services: query.services?.split(',') })),
-  );
+  } satisfies Partial<Handlers>;
 }

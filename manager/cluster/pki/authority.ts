@@ -1,3 +1,5 @@
+// The files of the cluster's CA and of the manager's own certificate. The library that makes certificates is loaded
+// only when one is missing.
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { isIP } from 'node:net';
@@ -5,8 +7,6 @@ import { join } from 'node:path';
 import { sha256 } from '../../../shared/util/canonical.ts';
 import { isDiskFull, readFileIfThere, writePrivateFile } from '../../../shared/util/fs.ts';
 import type { KeyAndCert } from './certificates.ts';
-
-// The CA and the manager's own certificate, as files. The library that makes them is loaded only when one is missing.
 
 export function hasCa(folder: string): boolean {
   return existsSync(join(folder, 'ca.crt'));
@@ -31,7 +31,7 @@ function isPair({ key, cert }: KeyAndCert): boolean {
   }
 }
 
-/** The key is seldom used, and a damaged one would go unnoticed into every backup. */
+/** Checks the key against the certificate: it is seldom used, so a damaged key would go unnoticed into every backup. */
 export async function readCa(folder: string): Promise<KeyAndCert> {
   const read = async (name: string): Promise<string> => (await readFileIfThere(join(folder, name))) ?? '';
   const ca = { key: await read('ca.key'), cert: await read('ca.crt') };
@@ -40,7 +40,10 @@ export async function readCa(folder: string): Promise<KeyAndCert> {
   throw new Error(`ca.crt or ca.key in ${folder} is missing or damaged. ${waysOut}`);
 }
 
-/** Berth's own clients check only the pin. The names are for others, such as curl. */
+/**
+ * The manager's certificate, issued anew if it lacks one of `hosts`. Berth's own clients check only the CA's hash. The
+ * names are for other clients, such as curl.
+ */
 export async function serverCertFor(folder: string, ca: KeyAndCert, hosts: string[]): Promise<KeyAndCert> {
   const path = join(folder, 'server.pem');
   let pem = await readFileIfThere(path);

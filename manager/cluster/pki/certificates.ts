@@ -1,3 +1,4 @@
+// Makes X.509 certificates.
 import 'reflect-metadata';
 import { createPrivateKey, KeyObject, webcrypto } from 'node:crypto';
 import { isIP } from 'node:net';
@@ -39,7 +40,7 @@ export async function createCa(): Promise<KeyAndCert> {
   return { key: toPem(keys.privateKey), cert: `${cert.toString('pem')}\n` };
 }
 
-/** A manager's certificate, followed by the CA's so that clients can check their pin. */
+/** A manager's certificate, followed by the CA's so that clients can check the CA's hash. */
 export async function issueServerCert(ca: KeyAndCert, hosts: string[]): Promise<KeyAndCert> {
   const keys = await newKeys();
   const caKey = createPrivateKey(ca.key).export({ type: 'pkcs8', format: 'der' });

@@ -1,3 +1,5 @@
+// The user's own certificate (--tls-cert and --tls-key), for browsers and other clients that don't know the cluster's
+// CA.
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { createSecureContext, type SecureContext, type TlsOptions } from 'node:tls';
@@ -5,7 +7,7 @@ import { MANAGER_SERVER_NAME } from '../../../shared/client/dial.ts';
 import { InputError, messageOf } from '../../../shared/util/errors.ts';
 import type { Log } from '../../../shared/util/log.ts';
 
-/** A renewal is picked up within this time, at a handshake. */
+/** The files are read again at a handshake, at most this often, so that a renewal needs no restart. */
 const REREAD_MS = 2000;
 
 export interface CertificateFiles {
@@ -19,42 +21,42 @@ interface Loaded {
 }
 
 async function load({ certFile, keyFile }: CertificateFiles): Promise<Loaded> {
-  let culprit = `--tls-cert: ${certFile}`;
+  let reading = `--tls-cert: ${certFile}`;
   try {
     const cert = await readFile(certFile);
     const leaf = new X509Certificate(cert);
-    culprit = `--tls-key: ${keyFile}`;
+    reading = `--tls-key: ${keyFile}`;
     const key = await readFile(keyFile);
     if (!leaf.checkPrivateKey(createPrivateKey(key))) throw new Error(`it is not the key of ${certFile}`);
     return { leaf, context: createSecureContext({ cert, key, minVersion: 'TLSv1.2' }) };
   } catch (error) {
-    throw new InputError(`${culprit} can't be used: ${messageOf(error)}`);
+    throw new InputError(`${reading} can't be used: ${messageOf(error)}`);
   }
 }
 
-/** Throws as `publicCertificate` does. */
+/** Throws InputError unless the files are a certificate and its key. */
 export async function checkCertificate(files: CertificateFiles): Promise<void> {
   await load(files);
 }
 
 /**
  * Serves the user's certificate to a client that asks for one of its names. All others get the cluster's own, which
- * agents and the CLI pin. Throws InputError if the files are no certificate and its key.
+ * agents and the CLI pin. Throws InputError unless the files are a certificate and its key.
  */
 export async function publicCertificate(files: CertificateFiles, log: Log): Promise<Pick<TlsOptions, 'SNICallback'>> {
   let current = Promise.resolve(await load(files));
   let readAtMs = performance.now();
-  let complaint: string | undefined;
+  let lastWarning: string | undefined;
 
-  // A renewal writes two files, and in between they don't match.
+  // A renewal writes two files. In between they don't match, and the last good pair is served.
   async function reread(last: Loaded): Promise<Loaded> {
     try {
       const loaded = await load(files);
-      complaint = undefined;
+      lastWarning = undefined;
       return loaded;
     } catch (error) {
-      if (complaint !== messageOf(error)) log.warn({}, `the earlier certificate stays: ${messageOf(error)}`);
-      complaint = messageOf(error);
+      if (lastWarning !== messageOf(error)) log.warn({}, `the earlier certificate stays: ${messageOf(error)}`);
+      lastWarning = messageOf(error);
       return last;
     }
   }

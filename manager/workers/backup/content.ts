@@ -1,3 +1,5 @@
+// What a backup file holds, before encryption: gzipped lines of JSON. The first line is the heading, and each later
+// line is an entry of the store.
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createGunzip, createGzip } from 'node:zlib';
@@ -5,24 +7,28 @@ import type { ManagerKeys } from '../../../shared/api/managers.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { jsonLines } from '../../../shared/util/streams.ts';
 import { VERSION } from '../../../shared/util/version.ts';
-import type { ApiParts } from '../../api/context.ts';
-import { readKeys } from '../../cluster/pki/keys.ts';
 import { entriesOf } from '../../store/codec.ts';
 import type { Entry } from '../../store/store.ts';
+import type { WorkerContext } from '../run.ts';
 import { checkSealingKey } from '../secrets/vault.ts';
 
-// What a backup file encrypts: gzipped lines of JSON. The first is the heading, and each other an entry of the store.
+const BATCH_CHARACTERS = 65_536;
 
-export interface Heading {
+interface Parts extends Pick<WorkerContext, 'state' | 'loop'> {
+  folder: string;
+  readKeys(): Promise<ManagerKeys>;
+}
+
+interface Heading {
   version: string;
   takenAtMs: number;
   keys: ManagerKeys;
 }
 
-/** A backup with a damaged key could not be restored, and on a schedule it would push out those that can. */
-async function soundKeys({ state, folder }: Pick<ApiParts, 'state' | 'folder'>): Promise<ManagerKeys> {
+/** A backup with a damaged key could not be restored, and on a schedule it would push out the backups that can. */
+async function checkedKeys({ state, folder, readKeys }: Parts): Promise<ManagerKeys> {
   try {
-    const keys = await readKeys(folder);
+    const keys = await readKeys();
     checkSealingKey(folder, state.cluster, keys.sealingKey);
     return keys;
   } catch (error) {
@@ -30,9 +36,9 @@ async function soundKeys({ state, folder }: Pick<ApiParts, 'state' | 'folder'>):
   }
 }
 
-/** The state as of one commit. Records never change, so they are written out while the cluster goes on. */
-export async function takeContent(parts: Pick<ApiParts, 'state' | 'loop' | 'folder'>): Promise<Buffer> {
-  const keys = await soundKeys(parts);
+/** The state as of one commit. Records are immutable, so they can be written out while the cluster goes on changing. */
+export async function takeBackup(parts: Parts): Promise<Buffer> {
+  const keys = await checkedKeys(parts);
   const { entries, takenAtMs } = await parts.loop.read((state, nowMs) => ({
     entries: entriesOf(state),
     takenAtMs: nowMs,
@@ -41,7 +47,7 @@ export async function takeContent(parts: Pick<ApiParts, 'state' | 'loop' | 'fold
     let text = `${JSON.stringify({ version: VERSION, takenAtMs, keys } satisfies Heading)}\n`;
     for (const entry of entries) {
       text += `${JSON.stringify(entry)}\n`;
-      if (text.length < 65_536) continue;
+      if (text.length < BATCH_CHARACTERS) continue;
       yield text;
       text = '';
     }

@@ -1,3 +1,5 @@
+// Checks and repacks an image as `docker save` writes it. An archive can set any tag on the engine that loads it, and
+// may hold another image than its sender says, so none is passed on to nodes as it came.
 import { createHash } from 'node:crypto';
 import { posix } from 'node:path';
 import type { Writable } from 'node:stream';
@@ -8,17 +10,18 @@ import { shippedTag } from '../../../shared/model/image.ts';
 import { InputError } from '../../../shared/util/errors.ts';
 
 const MAX_ENTRIES = 10_000;
-/** For the manifest and the configuration, which have to be held until the end. */
+/** The manifest and the configuration are kept in memory until the archive's end, when they are checked. */
 const MAX_JSON_BYTES = 4 * 1024 ** 2;
 const MAX_HELD_BYTES = 32 * 1024 ** 2;
 const MANIFEST = 'manifest.json';
 const BLOBS = 'blobs/sha256/';
-/** Configurations and layers. All else is left out: `repositories` and `index.json` would set tags. */
+/** The names of configurations and layers. All else is left out: `repositories` and `index.json` would set tags. */
 const CONTENT = /^(blobs\/sha256\/)?[0-9a-f]{64}(\.json|\.tar|\/layer\.tar)?$/;
 
 const Manifest = z.tuple([z.object({ Config: z.string(), Layers: z.array(z.string()).nullable() })]);
 const Config = z.object({ rootfs: z.object({ diff_ids: z.array(z.string()).nullish() }) });
 
+/** What was seen of an archive's entries, by their names. `texts` has the entries that look like JSON. */
 interface Contents {
   digests: Map<string, string>;
   links: Map<string, string>;
@@ -37,7 +40,10 @@ function parse<T>(schema: z.ZodType<T>, text: Buffer | undefined, what: string):
   }
 }
 
-/** The blobs that an index or a manifest leads to, by way of descriptions that match their digests. */
+/**
+ * The blobs that an index or a manifest refers to, directly or not. A blob that doesn't match its digest is not
+ * followed.
+ */
 function blobsUnder(id: string, { digests, texts }: Contents): Set<string> {
   const names = new Set([BLOBS + id.replace('sha256:', '')]);
   for (const name of names) {
@@ -48,7 +54,7 @@ function blobsUnder(id: string, { digests, texts }: Contents): Set<string> {
   return names;
 }
 
-/** Checks the image against its id, and gives the manifest that loads it under Berth's tag alone. */
+/** Checks the image against its id, and returns a manifest that loads it under Berth's tag alone. */
 function manifestFor(id: string, contents: Contents): string {
   const { digests, links, texts } = contents;
   const [{ Config: config, Layers }] = parse(Manifest, texts.get(MANIFEST), 'manifest of one image');
@@ -91,13 +97,16 @@ async function copyEntries(entries: Extract, pack: Pack): Promise<Contents> {
     else await read().next();
     if (isContent) contents.digests.set(name, `sha256:${hash.digest('hex')}`);
     heldBytes += held.length > 0 ? size : 0;
-    if (heldBytes > MAX_HELD_BYTES) throw damaged('it has too many descriptions');
+    if (heldBytes > MAX_HELD_BYTES) throw damaged('it has too many JSON files');
     if (held.length > 0) contents.texts.set(name, Buffer.concat(held));
   }
   return contents;
 }
 
-/** Copies what `docker save` wrote, as an archive that can set no tag but Berth's. Throws unless it is that image, whole. */
+/**
+ * Copies `source` to `target` as an archive that can set no tag but Berth's. Throws unless it holds all of the image
+ * `id`.
+ */
 export async function repackImage(id: string, source: AsyncIterable<Buffer>, target: Writable): Promise<void> {
   const tar = await import('tar-stream');
   const [extract, pack] = [tar.extract(), tar.pack()];
@@ -114,7 +123,7 @@ export async function repackImage(id: string, source: AsyncIterable<Buffer>, tar
       fail(error);
     }
   };
-  // Heard first, so that a full disk isn't taken for a damaged archive.
+  // This listener is added first, so that a full disk isn't taken for a damaged archive.
   target.once('error', fail);
   extract.once('error', () => fail(damaged('it is cut short, or is no tar archive')));
   const copy = async (): Promise<void> => {

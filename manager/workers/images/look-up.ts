@@ -4,27 +4,33 @@ import {
   RegistryLogin,
   type RegistryLogins,
 } from '../../../shared/model/image.ts';
-import { parseReference } from '../../../shared/model/image-reference.ts';
+import { parseReference, referenceOf } from '../../../shared/model/image-reference.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
-import type { BaseParts } from '../../api/context.ts';
 import type { Found } from '../../core/images/pinning.ts';
 import { olderNodesFor } from '../../core/images/uses.ts';
 import type { Login } from '../../core/state/images.ts';
 import type { State } from '../../core/state/state.ts';
 import { Connections, type ImageFacts, inspectImage, NoSuchImage } from '../registry/index.ts';
+import type { WorkerContext } from '../run.ts';
 import type { Vault } from '../secrets/vault.ts';
-import { deployedDigests, digestKey, KnownDigests } from './known-digests.ts';
 
-/** For all of a stack's images together. A registry that is silent is given up sooner, at its first request. */
+/** For all of a stack's images together. A silent registry is given up on sooner, at its first request. */
 const LOOKUP_TIMEOUT_MS = 20_000;
 const LOOKUPS_AT_ONCE = 16;
-const HAND_OVER_MS = 30_000;
+/** How long the answers that a CLI was given are kept for its deploy. */
+const REUSE_MS = 30_000;
+const MAX_KNOWN_DIGESTS = 5000;
+
+interface Parts extends Pick<WorkerContext, 'loop' | 'clock'> {
+  vault: Vault;
+  lookUpImages: boolean;
+}
 
 export function openLogin(vault: Vault, login: Login | undefined): RegistryLogin | undefined {
   return login && RegistryLogin.parse(JSON.parse(vault.open(login.sealed).toString()));
 }
 
-/** The manager trusts the registries that the engines do. */
+/** The manager uses the same mirrors and insecure registries as the nodes' Docker engines. */
 function registrySettings(state: State): { insecureRegistries: string[]; mirrors: string[] } {
   const engines = [...state.nodes.values()].map((node) => node.fingerprint.engine);
   return {
@@ -33,36 +39,38 @@ function registrySettings(state: State): { insecureRegistries: string[]; mirrors
   };
 }
 
-/** Asks registries about a stack's images, with the logins that were sent or else those that it has. */
-export class LookUps {
-  private readonly parts: BaseParts;
-  /** What a CLI was just told, by stack. Its deploy takes these, rather than wait for a silent registry twice. */
-  private readonly told = new Map<string, { untilMs: number; found: Map<string, Found> }>();
-  private readonly known = new KnownDigests();
+/** Asks registries about a stack's images, with the logins that the CLI sent or else the stored ones. */
+export class RegistryLookUp {
+  private readonly parts: Parts;
+  /** By stack: what a CLI was just told. Its deploy reuses that, and doesn't wait for a silent registry twice. */
+  private readonly recent = new Map<string, { untilMs: number; found: Map<string, Found> }>();
+  /** By `digestKey`, oldest first. A digest's platforms never change, and asking again would use up pull quota. */
+  private readonly platforms = new Map<string, string[]>();
 
-  constructor(parts: BaseParts) {
+  constructor(parts: Parts) {
     this.parts = parts;
   }
 
   async forDeploy(question: ImageQuestion): Promise<Map<string, Found>> {
     this.forgetOld();
-    const told = this.told.get(question.stack)?.found ?? new Map<string, Found>();
-    this.told.delete(question.stack);
-    const asked = await this.ask({ ...question, images: question.images.filter((image) => !told.has(image)) });
-    return new Map([...told, ...asked]);
+    const recent = this.recent.get(question.stack)?.found ?? new Map<string, Found>();
+    this.recent.delete(question.stack);
+    const asked = await this.ask({ ...question, images: question.images.filter((image) => !recent.has(image)) });
+    return new Map([...recent, ...asked]);
   }
 
-  /** Asks even about a digest that is known, since the registry may have deleted it. */
-  async one(stack: string, image: string, logins?: RegistryLogins): Promise<Found> {
+  /** Asks about one image even if its digest is known, since the registry may have deleted it. */
+  async confirm(stack: string, image: string, logins?: RegistryLogins): Promise<Found> {
     return (await this.ask({ stack, images: [image], logins }, 'confirm')).get(image);
   }
 
+  /** Tells a CLI which images the nodes can pull, so that it builds and sends the others. */
   async answer(question: ImageQuestion): Promise<ImageAnswer[]> {
     const { loop, clock } = this.parts;
     const { stack, images } = question;
     const found = await this.ask(question);
     this.forgetOld();
-    this.told.set(stack, { untilMs: clock.monotonicMs() + HAND_OVER_MS, found });
+    this.recent.set(stack, { untilMs: clock.monotonicMs() + REUSE_MS, found });
     return loop.read((state) => {
       const specs = [...state.servicesByStack.of(stack).values()].map(({ spec }) => spec);
       const pinned = new Map(
@@ -80,8 +88,17 @@ export class LookUps {
     });
   }
 
+  private remember(image: string, { digest, platforms }: ImageFacts): void {
+    const key = digestKey(image, digest);
+    this.platforms.delete(key);
+    this.platforms.set(key, platforms);
+    const [oldest] = this.platforms.keys();
+    if (oldest && this.platforms.size > MAX_KNOWN_DIGESTS) this.platforms.delete(oldest);
+  }
+
   private forgetOld(): void {
-    for (const [stack, { untilMs }] of this.told) if (untilMs < this.parts.clock.monotonicMs()) this.told.delete(stack);
+    for (const [stack, { untilMs }] of this.recent)
+      if (untilMs < this.parts.clock.monotonicMs()) this.recent.delete(stack);
   }
 
   private async ask({ stack, images, logins = {} }: ImageQuestion, digests?: 'confirm'): Promise<Map<string, Found>> {
@@ -99,13 +116,13 @@ export class LookUps {
     const inspect = async (image: string): Promise<ImageFacts> => {
       const { registry, version } = parseReference(image);
       const known = (digest: string): string[] | undefined =>
-        this.known.get(image, digest) ?? deployed.get(digestKey(image, digest));
+        this.platforms.get(digestKey(image, digest)) ?? deployed.get(digestKey(image, digest));
       const platforms = digests === 'confirm' ? undefined : known(version);
       if (platforms) return { digest: version, platforms };
       const login = sent.get(registry) ?? openLogin(vault, stored.get(registry));
       const timeoutMs = Math.max(1, Math.round(deadlineMs - clock.monotonicMs()));
       const facts = await inspectImage(image, { connections, mirrors, login, known, timeoutMs });
-      this.known.add(image, facts);
+      this.remember(image, facts);
       return facts;
     };
     const failed = (error: unknown): Error => (error instanceof Error ? error : new Error(messageOf(error)));
@@ -116,4 +133,20 @@ export class LookUps {
     connections.close();
     return found;
   }
+}
+
+/** The key includes the repository, since one repository having a digest says nothing about another. */
+function digestKey(image: string, digest: string): string {
+  const { registry, repository } = referenceOf(image) ?? {};
+  return `${registry}/${repository}@${digest}`;
+}
+
+/** The platforms of the images that services run, by `digestKey`. These outlast a restart of the manager. */
+function deployedDigests(state: State): Map<string, string[]> {
+  const deployed = new Map<string, string[]>();
+  for (const { spec } of state.services.values()) {
+    const platforms = spec.placement.imagePlatforms;
+    if (spec.imageDigest && platforms) deployed.set(digestKey(spec.container.image, spec.imageDigest), platforms);
+  }
+  return deployed;
 }

@@ -1,3 +1,5 @@
+// Asks nodes which images their Docker engines run, and have run.
+
 import type { RegistryLogins } from '../../../shared/model/image.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
@@ -9,7 +11,6 @@ import {
   type ServiceQuery,
 } from '../../../shared/protocol/images.ts';
 import { MAX_INVENTORY_PATHS } from '../../../shared/protocol/volumes.ts';
-import type { ApiParts } from '../../api/context.ts';
 import type { NodeReport } from '../../core/images/previous.ts';
 import { startedTasks } from '../../core/images/running.ts';
 import type { PinnedImage } from '../../core/state/images.ts';
@@ -17,33 +18,36 @@ import type { Node, Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { volumesIn } from '../../core/storage/inventory.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
-import { BRIEF_PATIENCE_MS } from '../inventory/refresh.ts';
+import { BRIEF_WAIT_MS, type InventoryWorker } from '../inventory.ts';
 import { NoSuchImage } from '../registry/index.ts';
-
-// Asks nodes which images their engines run and ran.
+import type { WorkerContext } from '../run.ts';
+import type { RegistryLookUp } from './look-up.ts';
 
 const ANSWER_TIMEOUT_MS = 5000;
 /** In a larger cluster, only the nodes that have a stack's data are asked for its earlier containers. */
 const MAX_ASKED_NODES = 100;
-/** Of a service with more replicas, this many speak for all. */
+/** Only this many of a service's containers are inspected. */
 const MAX_ASKED_TASKS = 20;
 
-export function canTellImages({ agentVersion, fingerprint }: Node): boolean {
+type Parts = Pick<WorkerContext, 'loop' | 'dispatcher'>;
+
+export function canInspectImages({ agentVersion, fingerprint }: Node): boolean {
   return fingerprint.engine !== undefined && isAtLeast(agentVersion, NODE_IMAGES_SINCE);
 }
 
+/** Undefined if the node lacks the image, or can't be asked. */
 export async function inspectOn(
-  parts: ApiParts,
+  parts: Parts,
   node: Node | undefined,
   params: { image: string; containerId?: string | undefined },
 ): Promise<NodeImage | undefined> {
-  if (!node || !canTellImages(node)) return undefined;
+  if (!node || !canInspectImages(node)) return undefined;
   const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
   return (await callNode(parts, node, { call: INSPECT_IMAGE, params, signal }).catch(() => undefined))?.found;
 }
 
-/** The image that a service's containers run, if all that can be asked run the same. */
-export async function runningImage(parts: ApiParts, service: Service): Promise<NodeImage | undefined> {
+/** The image that a service's containers run. Undefined unless all that were inspected run the same one. */
+export async function runningImage(parts: Parts, service: Service): Promise<NodeImage | undefined> {
   const { image } = service.spec.container;
   const containers = await parts.loop.read((state) =>
     startedTasks(state, service)
@@ -60,9 +64,12 @@ export async function runningImage(parts: ApiParts, service: Service): Promise<N
   return answers.every(isSame) ? first : undefined;
 }
 
-/** How other nodes can get an image that one node has: from the registry if that has it, and otherwise through the manager. */
+/**
+ * Pins an image that one node has, so that other nodes can get it: by digest if the registry has it, and otherwise as
+ * an image that is shipped through the manager.
+ */
 export async function pinnedFrom(
-  { lookUps }: ApiParts,
+  { registries }: { registries: Pick<RegistryLookUp, 'confirm'> },
   {
     stack,
     task,
@@ -73,39 +80,42 @@ export async function pinnedFrom(
 ): Promise<PinnedImage> {
   const shipped = { shipped: [{ id, platform }] };
   if (task.container.imageSource?.pullPolicy === 'never') return shipped;
-  // Under Docker's containerd store an image's id is its digest, and is all that is left of that once the tag has moved.
+  // With Docker's containerd store an image's id is its digest. Once the tag has moved, only the id still tells it.
   const digest = digests.find((each) => each === latest) ?? digests[0] ?? id;
-  const found = await lookUps.one(stack, `${task.container.image}@${digest}`, logins);
+  const found = await registries.confirm(stack, `${task.container.image}@${digest}`, logins);
   if (found && !(found instanceof Error)) return found;
   return found instanceof NoSuchImage || digests.length === 0 ? shipped : { digest };
 }
 
-/** The volumes and folders on a node that have something in them, and whether the project made a volume there. */
+/** The volumes and folders on a node that aren't empty, and whether the stack's Compose project made a volume there. */
 function dataOn(
   state: State,
   node: Node,
   stack: string,
   folders: string[],
 ): { names: Set<string>; hasProject: boolean } {
-  const stock = state.volumes.tables.stock.get(node.id);
-  const volumes = stock ? volumesIn(stock) : [];
+  const inventory = state.volumes.tables.stock.get(node.id);
+  const volumes = inventory ? volumesIn(inventory) : [];
   return {
     names: new Set([...volumes.filter(({ isEmpty }) => !isEmpty).map(({ name }) => name), ...folders]),
     hasProject: volumes.some((volume) => volume.stack === stack),
   };
 }
 
-/** For each service, what the nodes know of its earlier containers and images. `stackData` is all that the stack writes to. */
+/**
+ * For each service, what the nodes know of its earlier containers and images. `stackData` names every volume and path
+ * that the stack writes to.
+ */
 export async function reportsFromNodes(
-  parts: ApiParts,
+  parts: Parts & { inventory: InventoryWorker },
   stack: string,
   services: ServiceQuery[],
   stackData: string[],
 ): Promise<NodeReport[][]> {
   if (services.length === 0) return [];
   const paths = [...new Set(stackData.filter((name) => name.startsWith('/')))].slice(0, MAX_INVENTORY_PATHS);
-  const patienceMs = stackData.length > 0 ? Infinity : BRIEF_PATIENCE_MS;
-  const survey = await parts.stock.survey(paths, { name: stack, volumes: [] }, patienceMs);
+  const waitMs = stackData.length > 0 ? Infinity : BRIEF_WAIT_MS;
+  const survey = await parts.inventory.survey(paths, { name: stack, volumes: [] }, waitMs);
   const nodes = await parts.loop.read((state) =>
     [...state.nodes.values()].flatMap((node) => {
       const folders = paths.filter((path) => survey.paths.get(node.id)?.get(path)?.state === 'directory');
@@ -119,7 +129,7 @@ export async function reportsFromNodes(
   const request = { call: FIND_PREVIOUS_IMAGES, params: { stack, services } };
   const answers = await Promise.all(
     nodes.map(({ node }) =>
-      canTellImages(node)
+      canInspectImages(node)
         ? callNode(parts, node, { ...request, signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS) }).catch(() => undefined)
         : undefined,
     ),

@@ -6,33 +6,38 @@ import { MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
-import type { ApiParts } from '../../api/context.ts';
 import { dropsImage, namedImages } from '../../core/images/uses.ts';
-import { runWorker } from '../run.ts';
+import { runWorker, type WorkerContext } from '../run.ts';
 import { repackImage } from './archive.ts';
 
-/** How long an image waits for the deploy that it was sent for, which may have others to send first. */
+/**
+ * How long an uploaded image is kept for the deploy that it was sent for, which may have other images to send first.
+ */
 export const UNCLAIMED_MS = 6 * 3_600_000;
-/** Left free for the store, which lies on the same disk. */
+/** Disk space that uploads leave free for the cluster's store, which is on the same disk. */
 const RESERVE_BYTES = 256 * 1024 ** 2;
 const MAX_UPLOADS = 8;
 const ARCHIVE = /^([0-9a-f]{64})\.tar$/;
 
-type Parts = Pick<ApiParts, 'folder' | 'state' | 'loop' | 'clock' | 'log' | 'stopping'>;
+type Parts = Omit<WorkerContext, 'dispatcher'> & { folder: string };
 
-/** The images that a manager holds for its nodes, a file each. One is kept while any record names it. */
+/**
+ * The images that were shipped to the manager for its nodes, in one file each. An image is kept while any record names
+ * it.
+ */
 export class ImageStore {
   private readonly parts: Parts;
   private readonly folder: string;
   private readonly maxBytes: number;
-  /** For each image, until when it stays though nothing names it. */
-  private readonly held = new Map<string, number>();
-  /** Renames and removals take turns, so that an image's removal can't hit its next upload. */
-  private turns: Promise<unknown> = Promise.resolve();
+  /** The stored images by id, each with the time until which it is kept even if no record names it. */
+  private readonly keptUntilMs = new Map<string, number>();
+  /** Renames and removals run one at a time, so that an image's removal can't hit its next upload. */
+  private readonly mutex = new KeyedMutex();
   private uploads = 0;
   /** Aborted while nothing may be deleted. */
-  private working = AbortSignal.abort();
+  private active = AbortSignal.abort();
   private cancelSweep: Cancel | undefined;
 
   constructor(parts: Parts, maxBytes: number = MAX_IMAGE_BYTES) {
@@ -46,7 +51,7 @@ export class ImageStore {
     await mkdir(this.folder, { recursive: true, mode: 0o700 });
     for (const name of await readdir(this.folder)) {
       const hex = ARCHIVE.exec(name)?.[1];
-      if (hex) this.hold(`sha256:${hex}`);
+      if (hex) this.keepForDeploy(`sha256:${hex}`);
       else if (name.endsWith('.part')) await rm(join(this.folder, name));
     }
     loop.listen((changes) => {
@@ -54,29 +59,31 @@ export class ImageStore {
     });
     stopping.addEventListener('abort', () => this.cancelSweep?.());
     runWorker(this.parts, (signal) => {
-      this.working = signal;
-      void this.sweep([...this.held.keys()]);
+      this.active = signal;
+      void this.sweep([...this.keptUntilMs.keys()]);
     });
-    await this.turns;
+    await this.mutex.settled();
   }
 
   has(id: string): boolean {
-    return this.held.has(id);
+    return this.keptUntilMs.has(id);
   }
 
-  /** Whether it is here. If so, it stays for the deploy that asked. */
+  /** Whether the image is stored. If so, it is kept for the deploy that asked. */
   async reserve(id: string): Promise<boolean> {
     await this.recheck([id]);
-    if (this.has(id)) this.hold(id);
+    if (this.has(id)) this.keepForDeploy(id);
     return this.has(id);
   }
 
-  /** Goes by the files, which may have been lost, or put back from a backup, while the manager ran. */
+  /**
+   * Checks these images against the folder: files may have been lost, or put back from a backup, while the manager ran.
+   */
   recheck(ids: string[]): Promise<void> {
-    return this.inTurn(async () => {
+    return this.exclusively(async () => {
       for (const id of new Set(ids)) {
-        if (!(await stat(this.pathOf(id)).catch(() => undefined))) this.held.delete(id);
-        else if (!this.has(id)) this.hold(id);
+        if (!(await stat(this.pathOf(id)).catch(() => undefined))) this.keptUntilMs.delete(id);
+        else if (!this.has(id)) this.keepForDeploy(id);
       }
     });
   }
@@ -86,7 +93,7 @@ export class ImageStore {
       return await open(this.pathOf(id));
     } catch (error) {
       if (!hasCode(error, 'ENOENT')) throw error;
-      this.held.delete(id);
+      this.keptUntilMs.delete(id);
       throw new Refusal('not-found', 'it no longer has it; deploy again from a machine that has the image');
     }
   }
@@ -98,12 +105,12 @@ export class ImageStore {
     const draft = join(this.folder, `${randomUUID()}.part`);
     try {
       await mkdir(this.folder, { recursive: true, mode: 0o700 });
-      await repackImage(id, this.limited(source), createWriteStream(draft, { mode: 0o600 }));
+      await repackImage(id, this.withinLimits(source), createWriteStream(draft, { mode: 0o600 }));
       await flush(draft);
-      await this.inTurn(async () => {
+      await this.exclusively(async () => {
         await rename(draft, this.pathOf(id));
         await flush(this.folder);
-        this.hold(id);
+        this.keepForDeploy(id);
       });
     } finally {
       this.uploads--;
@@ -111,25 +118,28 @@ export class ImageStore {
     }
   }
 
-  /** Deletes what nothing names or waits for. The wait ends for those of `claimed` that are named now. */
+  /**
+   * Deletes the images that no record names and no deploy is expected for. An image in `claimed` that a record now
+   * names has had its deploy, and is no longer kept for one.
+   */
   async sweep(claimed: string[] = []): Promise<void> {
     const { loop, clock, log } = this.parts;
-    await this.inTurn(async () => {
+    await this.exclusively(async () => {
       const unwanted = await loop.read((state) => {
-        if (this.working.aborted) return [];
-        const named = this.held.size > 0 ? namedImages(state) : new Set<string>();
-        for (const id of claimed) if (named.has(id) && this.has(id)) this.held.set(id, 0);
-        const due = [...this.held].filter(([id, untilMs]) => !named.has(id) && untilMs <= clock.monotonicMs());
-        // In the same breath as the look at the state, so that no deploy gets in between.
-        for (const [id] of due) this.held.delete(id);
+        if (this.active.aborted) return [];
+        const named = this.keptUntilMs.size > 0 ? namedImages(state) : new Set<string>();
+        for (const id of claimed) if (named.has(id) && this.has(id)) this.keptUntilMs.set(id, 0);
+        const due = [...this.keptUntilMs].filter(([id, untilMs]) => !named.has(id) && untilMs <= clock.monotonicMs());
+        // Forgotten within the same read of the state, so that no deploy can come to rely on them in between.
+        for (const [id] of due) this.keptUntilMs.delete(id);
         return due;
       });
-      this.wakeLater();
+      this.scheduleSweep();
       for (const [id] of unwanted) await rm(this.pathOf(id), { force: true });
     }).catch((error: unknown) => log.warn({ err: error }, "can't delete an image that is no longer needed"));
   }
 
-  private async *limited(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  private async *withinLimits(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
     let [bytes, checkedBytes] = [0, -Infinity];
     for await (const chunk of source) {
       bytes += chunk.length;
@@ -148,15 +158,17 @@ export class ImageStore {
     }
   }
 
-  private hold(id: string): void {
-    this.held.set(id, this.parts.clock.monotonicMs() + UNCLAIMED_MS);
-    this.wakeLater();
+  private keepForDeploy(id: string): void {
+    this.keptUntilMs.set(id, this.parts.clock.monotonicMs() + UNCLAIMED_MS);
+    this.scheduleSweep();
   }
 
-  private wakeLater(): void {
+  private scheduleSweep(): void {
     const { clock, stopping } = this.parts;
     this.cancelSweep?.();
-    const waitsMs = [...this.held.values()].map((untilMs) => untilMs - clock.monotonicMs()).filter((ms) => ms > 0);
+    const waitsMs = [...this.keptUntilMs.values()]
+      .map((untilMs) => untilMs - clock.monotonicMs())
+      .filter((ms) => ms > 0);
     if (waitsMs.length === 0 || stopping.aborted) return;
     this.cancelSweep = clock.after(
       waitsMs.reduce((a, b) => Math.min(a, b)),
@@ -164,10 +176,8 @@ export class ImageStore {
     );
   }
 
-  private inTurn(work: () => Promise<void>): Promise<void> {
-    const done = this.turns.then(work);
-    this.turns = done.catch(() => undefined);
-    return done;
+  private exclusively(work: () => Promise<void>): Promise<void> {
+    return this.mutex.take(this.folder, work);
   }
 
   private pathOf(id: string): string {

@@ -1,8 +1,8 @@
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 
-/** How long, in all, one source may hold the others up. After that its lines come out as they arrive. */
-export const PATIENCE_MS = 2000;
-/** Shorter waits are the ordinary pace of a long backlog, and don't count. */
+/** How long, in all, one source may hold the others up. After that, its lines are written as they arrive. */
+export const MAX_HOLD_UP_MS = 2000;
+/** Shorter waits are the ordinary pace of a long backlog, and don't count towards `MAX_HOLD_UP_MS`. */
 const ORDINARY_WAIT_MS = 200;
 
 interface Timed {
@@ -10,10 +10,11 @@ interface Timed {
   time: string;
 }
 
-export interface Lane<Line> {
-  /** Resolves when all of them have been written. */
+/** Where one source hands in its lines. */
+export interface MergeInput<Line> {
+  /** Resolves when all of these lines have been written. */
   push(lines: Line[]): Promise<void>;
-  /** Its backlog is over, so nothing waits for it any more. */
+  /** Says that the source has no more old lines, so the others no longer wait for it. */
   caughtUp(): void;
 }
 
@@ -22,80 +23,84 @@ interface Held<Line> {
   release(): void;
 }
 
+/** A source that may still send older lines than those in hand. */
 interface Awaited {
-  patienceMs: number;
-  /** Left out while it has lines to show. */
+  allowanceMs: number;
+  /** Left out while the source has lines in hand. */
   wait?: { sinceMs: number; cancel: Cancel } | undefined;
 }
 
-/** Writes the lines of many sources in time order, holding one chunk of each. */
-export class Merge<Line extends Timed> {
+/** Writes the lines of many sources in time order, keeping at most one chunk of each in memory. */
+export class LogMerge<Line extends Timed> {
   private readonly clock: Clock;
   private readonly write: (lines: Line[]) => Promise<void>;
-  private readonly held = new Map<Lane<Line>, Held<Line>>();
-  private readonly awaited = new Map<Lane<Line>, Awaited>();
+  private readonly held = new Map<MergeInput<Line>, Held<Line>>();
+  private readonly awaited = new Map<MergeInput<Line>, Awaited>();
   private isWriting = false;
 
-  /** `write` never rejects. */
+  /** `write` must never reject. */
   constructor(clock: Clock, write: (lines: Line[]) => Promise<void>) {
     this.clock = clock;
     this.write = write;
   }
 
-  lane(hasBacklog: boolean): Lane<Line> {
-    const lane: Lane<Line> = { push: (lines) => this.push(lane, lines), caughtUp: () => this.stopAwaiting(lane) };
-    if (hasBacklog) this.awaited.set(lane, { patienceMs: PATIENCE_MS });
-    this.beginWait(lane);
-    return lane;
+  addInput(hasBacklog: boolean): MergeInput<Line> {
+    const input: MergeInput<Line> = {
+      push: (lines) => this.push(input, lines),
+      caughtUp: () => this.stopAwaiting(input),
+    };
+    if (hasBacklog) this.awaited.set(input, { allowanceMs: MAX_HOLD_UP_MS });
+    this.beginWait(input);
+    return input;
   }
 
-  private beginWait(lane: Lane<Line>): void {
-    const awaited = this.awaited.get(lane);
+  private beginWait(input: MergeInput<Line>): void {
+    const awaited = this.awaited.get(input);
     if (!awaited) return;
-    const cancel = this.clock.after(Math.max(awaited.patienceMs, ORDINARY_WAIT_MS), () => this.stopAwaiting(lane));
+    const cancel = this.clock.after(Math.max(awaited.allowanceMs, ORDINARY_WAIT_MS), () => this.stopAwaiting(input));
     awaited.wait = { sinceMs: this.clock.monotonicMs(), cancel };
   }
 
-  private stopAwaiting(lane: Lane<Line>): void {
-    this.awaited.get(lane)?.wait?.cancel();
-    if (this.awaited.delete(lane)) void this.flow();
+  private stopAwaiting(input: MergeInput<Line>): void {
+    this.awaited.get(input)?.wait?.cancel();
+    if (this.awaited.delete(input)) void this.writeDue();
   }
 
-  private push(lane: Lane<Line>, lines: Line[]): Promise<void> {
+  private push(input: MergeInput<Line>, lines: Line[]): Promise<void> {
     if (lines.length === 0) return Promise.resolve();
-    const awaited = this.awaited.get(lane);
+    const awaited = this.awaited.get(input);
     if (awaited?.wait) {
       const waitedMs = this.clock.monotonicMs() - awaited.wait.sinceMs;
-      if (waitedMs > ORDINARY_WAIT_MS) awaited.patienceMs -= waitedMs;
+      if (waitedMs > ORDINARY_WAIT_MS) awaited.allowanceMs -= waitedMs;
       awaited.wait.cancel();
       awaited.wait = undefined;
     }
     return new Promise((release) => {
-      this.held.set(lane, { lines, release });
-      void this.flow();
+      this.held.set(input, { lines, release });
+      void this.writeDue();
     });
   }
 
-  private async flow(): Promise<void> {
+  private async writeDue(): Promise<void> {
     if (this.isWriting) return;
     this.isWriting = true;
     for (let lines = this.takeDue(); lines.length > 0; lines = this.takeDue()) {
       const emptied = [...this.held].filter(([, held]) => held.lines.length === 0);
       await this.write(lines);
-      for (const [lane, { release }] of emptied) {
-        this.held.delete(lane);
-        this.beginWait(lane);
+      for (const [input, { release }] of emptied) {
+        this.held.delete(input);
+        this.beginWait(input);
         release();
       }
     }
     this.isWriting = false;
   }
 
-  /** The lines that no awaited source can still precede. */
+  /** Takes the lines that no awaited source can still precede. */
   private takeDue(): Line[] {
     let limit: string | undefined;
-    for (const lane of this.awaited.keys()) {
-      const lines = this.held.get(lane)?.lines;
+    for (const input of this.awaited.keys()) {
+      const lines = this.held.get(input)?.lines;
       if (!lines) return [];
       let latest = '';
       for (const { time } of lines) if (time > latest) latest = time;

@@ -1,3 +1,4 @@
+// The table of the gauges that `/metrics` exports.
 import type { Device } from '../../../shared/model/node.ts';
 import { isFinal } from '../../../shared/model/task-state.ts';
 import type { DeviceUsage, NodeUsage } from '../../../shared/protocol/usage.ts';
@@ -10,19 +11,19 @@ import type { State } from '../../core/state/state.ts';
 import { isServing, Reasons } from '../../core/views/reasons.ts';
 import { desiredSlots } from '../../core/views/slots.ts';
 
-interface Scene {
+interface Observed {
   state: State;
   usage: NodeUsage[];
 }
 
-/** Samples with the same labels add up. One with no value is left out, since unknown is not zero. */
+/** Samples with the same labels add up. A sample with no value is left out, since unknown is not zero. */
 type Sample = [labels: Record<string, string>, value: number | undefined];
 
 interface GaugeRow {
   name: string;
   help: string;
   labelNames: string[];
-  samples(scene: Scene): Iterable<Sample>;
+  samples(observed: Observed): Iterable<Sample>;
 }
 
 function gauge(name: string, help: string, labelNames: string[], samples: GaugeRow['samples']): GaugeRow {
@@ -62,17 +63,17 @@ function ofService(name: string, help: string, read: (service: Service, state: S
   });
 }
 
-function* nodeInfo({ state }: Scene): Iterable<Sample> {
+function* nodeInfo({ state }: Observed): Iterable<Sample> {
   for (const { name, role, status, availability, agentVersion } of state.nodes.values())
     yield [{ node: name, role, status, availability, version: agentVersion }, 1];
 }
 
-function* updates({ state }: Scene): Iterable<Sample> {
+function* updates({ state }: Observed): Iterable<Sample> {
   for (const { stack, name, update } of state.services.values())
     if (update) yield [{ stack, service: name, kind: update.kind, state: update.state }, 1];
 }
 
-function* tasksByState({ state }: Scene): Iterable<Sample> {
+function* tasksByState({ state }: Observed): Iterable<Sample> {
   for (const { stack, name } of state.services.values()) {
     const counts = new Map<string, number>();
     for (const task of state.tasksOf(name).filter(isWanted)) {
@@ -83,7 +84,7 @@ function* tasksByState({ state }: Scene): Iterable<Sample> {
   }
 }
 
-function* pendingTasks({ state }: Scene): Iterable<Sample> {
+function* pendingTasks({ state }: Observed): Iterable<Sample> {
   const reasons = new Reasons(state);
   for (const service of state.pendingByService.names())
     for (const task of state.pendingByService.of(service).values())

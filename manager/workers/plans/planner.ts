@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
-import { setImmediate as giveWay } from 'node:timers/promises';
+import { setImmediate as nextTick } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import type { Plan } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
-import type { BaseParts } from '../../api/context.ts';
+import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import { planStack } from '../../core/plan/plan.ts';
 import { isPerNode } from '../../core/state/queries.ts';
 import { Random } from '../../core/state/random.ts';
@@ -14,13 +14,15 @@ import type { State } from '../../core/state/state.ts';
 import { Transaction } from '../../core/state/transaction.ts';
 import { entriesOf } from '../../store/codec.ts';
 import type { Entry } from '../../store/store.ts';
-import type { Preparation } from '../deploy/preparation.ts';
+import type { Preparation } from '../deploy/prepare.ts';
+import type { WorkerContext } from '../run.ts';
 import type { PlanAnswer, PlanRequest } from './thread.ts';
 
-/** In tasks. Planning this many takes about a quarter of a second. */
+/** The largest plan that is made on the main thread, in tasks. Planning this many takes about a quarter of a second. */
 const MAX_COST_IN_PLACE = 5000;
-/** What a service costs beside its tasks, and what it costs for each node that may refuse it. */
+/** In tasks: what a service costs by itself, and for each node that may refuse it. */
 const SERVICE_COST = { own: 10, perNode: 0.1 };
+/** The state is copied for the thread in pieces of this many records, with other work in between. */
 const ENTRIES_AT_ONCE = 2000;
 
 function costOf(state: State, { name: stack, services }: StackSpec): number {
@@ -34,10 +36,10 @@ function costOf(state: State, { name: stack, services }: StackSpec): number {
 
 /** Plans deploys. A large plan is made in another thread, one at a time, so that the manager goes on answering. */
 export class Planner {
-  private readonly parts: Pick<BaseParts, 'loop' | 'stopping'>;
-  private queue: Promise<unknown> = Promise.resolve();
+  private readonly parts: Pick<WorkerContext, 'loop' | 'stopping'>;
+  private readonly mutex = new KeyedMutex();
 
-  constructor(parts: Pick<BaseParts, 'loop' | 'stopping'>) {
+  constructor(parts: Pick<WorkerContext, 'loop' | 'stopping'>) {
     this.parts = parts;
   }
 
@@ -46,10 +48,7 @@ export class Planner {
     const small = await this.parts.loop.read((state, nowMs) =>
       costOf(state, stack) > MAX_COST_IN_PLACE ? undefined : planStack(state, nowMs, stack, record, consent),
     );
-    if (small) return small;
-    const large = this.queue.then(() => this.inThread(prepared));
-    this.queue = large.catch(() => undefined);
-    return large;
+    return small ?? this.mutex.take('thread', () => this.inThread(prepared));
   }
 
   private async requestFor({ stack, record, consent }: Required<Preparation>): Promise<PlanRequest> {
@@ -63,11 +62,12 @@ export class Planner {
       }
     });
     const entries: Entry[] = [];
-    for (const entry of snapshot) if (entries.push(entry) % ENTRIES_AT_ONCE === 0) await giveWay();
+    for (const entry of snapshot) if (entries.push(entry) % ENTRIES_AT_ONCE === 0) await nextTick();
     return { ...rest, entries, stack, consent };
   }
 
   private async inThread(prepared: Required<Preparation>): Promise<Plan> {
+    // A thread can load only compiled code, whether this file runs from its source, from dist/ or from the bundle.
     const root = dirname(createRequire(import.meta.url).resolve('#package'));
     const workerData = await this.requestFor(prepared);
     const thread = new Worker(join(root, 'dist/manager/workers/plans/thread.js'), { workerData, execArgv: [] });

@@ -1,4 +1,4 @@
-// Runs in a thread of its own, on a copy of the state.
+// The entry point of the thread that makes a large plan, on a copy of the state.
 import { parentPort, workerData } from 'node:worker_threads';
 import type { Plan } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
@@ -11,14 +11,14 @@ import type { Entry } from '../../store/store.ts';
 
 export interface PlanRequest {
   entries: Entry[];
-  /** By node id. The store doesn't have them. */
+  /** By node id. Presence is never stored, so `entries` lacks it. */
   presences: [string, Presence][];
   nowMs: number;
   stack: StackSpec;
   consent: Consent;
 }
 
-/** An error loses its class between threads. With no `code`, it is an InputError. */
+/** An error loses its class between threads. One with a `code` is a Refusal, and one without is an InputError. */
 export type PlanAnswer = { plan: Plan } | { message: string; code: RefusalCode | undefined };
 
 async function answer({ entries, presences, nowMs, stack, consent }: PlanRequest): Promise<PlanAnswer> {

@@ -1,20 +1,26 @@
 import { type LocateRequest, type Location, SEES_FOLDER } from '../../../shared/api/secrets.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import type { ApiParts } from '../../api/context.ts';
 import { settledElsewhere } from '../../core/secrets/homes.ts';
 import type { Node } from '../../core/state/records.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
+import type { WorkerContext } from '../run.ts';
 
 const MAX_ASKED = 16;
 const ANSWER_TIMEOUT_MS = 10_000;
 
-/** Finds the node that a CLI runs on. Names and addresses repeat between machines, so they only say whom to ask. */
-export async function locate(parts: ApiParts, request: LocateRequest): Promise<Location> {
-  const { stack, hostname, whereabouts } = request;
+/**
+ * Finds the node that a CLI runs on, so that its relative binds can be used in place. Host names and addresses repeat
+ * between machines, so they only pick the candidates: the node is the one whose agent sees the CLI's folder.
+ */
+export async function locate(
+  parts: Pick<WorkerContext, 'loop' | 'dispatcher'>,
+  request: LocateRequest,
+): Promise<Location> {
+  const { stack, hostname, whereabouts: folder } = request;
   const addresses = new Set(request.addresses);
   const likeness = (node: Node): number => Number(node.hostname === hostname) + Number(addresses.has(node.address));
   const candidates = await parts.loop.read((state) => {
-    // Of several agents on one host, the stack stays with the one that it has.
+    // With several agents on one host, the node that the stack already uses comes first.
     const used = new Set([...state.servicesByStack.of(stack).values()].map(({ spec }) => spec.placement.projectNodeId));
     const rank = (node: Node): number => likeness(node) + (used.has(node.id) ? 2 : 0);
     return [...state.nodes.values()]
@@ -25,7 +31,7 @@ export async function locate(parts: ApiParts, request: LocateRequest): Promise<L
   const ask = (node: Node): Promise<boolean | undefined> =>
     callNode(parts, node, {
       call: SEES_FOLDER,
-      params: whereabouts,
+      params: folder,
       signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS),
     }).catch((error: unknown) => {
       if (error instanceof Refusal) return undefined;
@@ -34,7 +40,8 @@ export async function locate(parts: ApiParts, request: LocateRequest): Promise<L
   const answers = await Promise.all(candidates.map(ask));
   const node =
     candidates.find((_, index) => answers[index]) ??
-    // Its agent is away or too old to ask, and a deploy from there must still mean what it meant before.
+    // An agent that is away or too old can't be asked. If both its name and address match, it is taken to be the node,
+    // so that a deploy from there doesn't change meaning.
     candidates.find((candidate, index) => answers[index] === undefined && likeness(candidate) === 2);
   return {
     node: node ? { id: node.id, name: node.name } : null,

@@ -1,3 +1,4 @@
+// Opens a task's secrets, configs and copied binds for its node, and expands those that are templates.
 import { FILE_LIMITS, type FileMount, type ObjectKind, sizeOf, type Tree } from '../../../shared/model/files.ts';
 import { expandTemplates, type TemplateContext } from '../../../shared/model/templates.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
@@ -6,8 +7,8 @@ import { hasEnded, isWanted } from '../../core/state/queries.ts';
 import type { Node, Task } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { templateContextOf, withTemplatesExpanded } from '../../dispatcher/templates.ts';
-import { openTree } from './seal.ts';
 import type { Vault } from './vault.ts';
+import { openTree } from './vault.ts';
 
 type Open = (file: FileMount) => Tree;
 
@@ -17,7 +18,7 @@ function tooLarge({ kind, name }: FileMount): InputError {
   return new InputError(`the ${kind} ${name} expands to more than ${formatBytes(FILE_LIMITS.bytes)}`);
 }
 
-/** A template can quote only what its own task is given. */
+/** The template functions `secret`, `config` and `env`. A template can quote only what its own task is given. */
 function functionsFor(task: Task, template: FileMount, open: Open): NonNullable<TemplateContext['functions']> {
   const { files = [], environment = {} } = withTemplatesExpanded(task);
   const texts = new Map<FileMount, string>();
@@ -64,7 +65,7 @@ function expanded(state: State, node: Node, task: Task, file: FileMount, open: O
   return tree;
 }
 
-/** The only way that a content leaves the manager. */
+/** The only way that a file's content leaves the manager: to the node of a live task that mounts it. */
 export function fileForNode(state: State, vault: Vault, node: Node, asked: { id: string; index: number }): Tree {
   const task = state.tasks.get(asked.id);
   const file = task?.spec.container.files?.[asked.index];

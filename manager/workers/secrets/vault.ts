@@ -1,3 +1,4 @@
+// Encryption at rest: the sealing key, and what is sealed with it.
 import {
   createCipheriv,
   createDecipheriv,
@@ -8,9 +9,12 @@ import {
   randomBytes,
 } from 'node:crypto';
 import { join } from 'node:path';
-import { sha256 } from '../../../shared/util/canonical.ts';
+import type { Tree } from '../../../shared/model/files.ts';
+import { canonicalJson, sha256 } from '../../../shared/util/canonical.ts';
 import { readFileIfThere, writePrivateFile } from '../../../shared/util/fs.ts';
+import type { Sealed } from '../../core/secrets/objects.ts';
 import type { Cluster } from '../../core/state/records.ts';
+import type { Piece } from '../../core/state/secrets.ts';
 import type { State } from '../../core/state/state.ts';
 import type { Loop } from '../../loop.ts';
 import type { Sealer } from '../../store/sealed.ts';
@@ -20,10 +24,10 @@ export const SEALING_KEY_FILE = 'sealing.key';
 const CIPHER = 'aes-256-gcm';
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
-/** Drawing each by itself would take as long as the sealing. */
+/** Nonces are drawn in bulk, since drawing one takes as long as sealing a record. */
 const NONCES_AT_ONCE = 256;
 
-/** Seals the store's records and the secrets in them, under a key that lies beside the store. */
+/** Encrypts the store's records, and the secrets in them, under a key that is kept in a file beside the store. */
 export class Vault implements Sealer {
   readonly keyHash: string;
   readonly #cipherKey: KeyObject;
@@ -50,7 +54,7 @@ export class Vault implements Sealer {
     return Buffer.concat([cipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES)), cipher.final()]);
   }
 
-  /** The same for the same content, and of no use for guessing it without the key. */
+  /** A keyed hash: equal for equal contents, and of no use for guessing a content without the key. */
   digest(plain: Buffer | string): string {
     return createHmac('sha256', this.#digestKey).update(plain).digest('hex').slice(0, 32);
   }
@@ -62,13 +66,14 @@ export class Vault implements Sealer {
   }
 }
 
+/** Returns the key in `text`, and throws unless it is the cluster's. */
 export function checkSealingKey(folder: string, { sealingKeyHash }: Cluster, text: string): string {
   if (sha256(text.trim()) === sealingKeyHash) return text.trim();
   const waysOut = 'Copy it from another manager, or load a backup into a new --data-dir with "berth restore FILE"';
   throw new Error(`${join(folder, SEALING_KEY_FILE)} is missing, or is not this cluster's. ${waysOut}`);
 }
 
-/** A cluster that names no key yet takes the folder's, which is made if there is none. No key is ever replaced. */
+/** A cluster that has no key yet takes the folder's, which is made if there is none. No key is ever replaced. */
 export async function vaultOf(folder: string, cluster: Cluster | undefined): Promise<Vault> {
   const path = join(folder, SEALING_KEY_FILE);
   const found = (await readFileIfThere(path))?.trim() ?? '';
@@ -79,10 +84,30 @@ export async function vaultOf(folder: string, cluster: Cluster | undefined): Pro
   return new Vault(key);
 }
 
-/** The key is written first and then noted in the state, so a crash in between can be resumed. */
+/**
+ * The key's file is written before its hash is recorded in the state, so a start that crashes in between can be
+ * repeated.
+ */
 export async function openVault(folder: string, state: State, loop: Loop): Promise<Vault> {
   const vault = await vaultOf(folder, state.cluster);
   if (!state.cluster.sealingKeyHash)
     await loop.submit(() => state.clusters.put({ ...state.cluster, sealingKeyHash: vault.keyHash }));
   return vault;
+}
+
+/** A file is stored in pieces of this size, so that no record is large. Base64 makes each a third larger. */
+const PIECE_BYTES = 192 * 1024;
+
+export function sealTree(vault: Vault, tree: Tree): Sealed {
+  const plain = Buffer.from(canonicalJson(tree));
+  const [version, count] = [vault.digest(plain), Math.ceil(plain.length / PIECE_BYTES)];
+  const pieces = Array.from({ length: count }, (_, index) => {
+    const sealed = vault.seal(plain.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES));
+    return { version, index, count, sealed };
+  });
+  return { version, pieces };
+}
+
+export function openTree(vault: Vault, pieces: Piece[]): Tree {
+  return JSON.parse(Buffer.concat(pieces.map(({ sealed }) => vault.open(sealed))).toString());
 }

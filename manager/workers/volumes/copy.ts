@@ -1,53 +1,67 @@
+// One attempt at copying a move's volumes from one node to another. A copy is unfinished until it has been verified and
+// sealed. Containers may use a sealed copy, so nothing overwrites or discards it after that.
+
 import type { MoveView } from '../../../shared/api/volumes.ts';
+import { isAnonymous } from '../../../shared/model/storage.ts';
 import type { Call } from '../../../shared/protocol/call.ts';
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
-import { MARKS_SINCE } from '../../../shared/protocol/volume-marks.ts';
+import { COPY_LABEL, MARKS_SINCE } from '../../../shared/protocol/volume-marks.ts';
 import {
   type CopyMethod,
   DIGEST_VOLUME,
   EXAMINE_VOLUME,
+  type FoundVolume,
   RECEIVE_COPY,
   SEAL_COPY,
   SEND_VOLUME,
+  TAKE_INVENTORY,
 } from '../../../shared/protocol/volumes.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { withDeadline } from '../../../shared/util/wait.ts';
-import type { ApiParts } from '../../api/context.ts';
+import { pause, withDeadline } from '../../../shared/util/wait.ts';
 import { partedAtMs } from '../../core/commands/restore/history.ts';
 import { holdFor } from '../../core/commands/restore/hold.ts';
+import { supersede } from '../../core/commands/volumes/originals.ts';
 import type { Node } from '../../core/state/records.ts';
+import type { Transaction } from '../../core/state/transaction.ts';
+import { setAsideKey } from '../../core/state/volumes.ts';
+import { followMarks } from '../../core/storage/marks.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
-import { inspectCopy } from './copy-state.ts';
-import { pause } from './pause.ts';
+import type { WorkerContext } from '../run.ts';
 import type { Transfers } from './transfers.ts';
 
 const EXAMINE_TIMEOUT_MS = 45_000;
-/** When one end fails, the other gets this long to tell what it saw. */
-const LAST_WORDS_MS = 2000;
-/** What an end says when it was the other that failed. */
-const HEARSAY = /aborted|premature close|no answer from the manager|transfer was|ECONNRESET|EPIPE|unexpected EOF/i;
+/** When one end of a copy fails, the other gets this long to report its own error. */
+const OTHER_END_WAIT_MS = 2000;
+/** Errors that only say that the other end failed. */
+const SECONDARY_ERROR =
+  /aborted|premature close|no answer from the manager|transfer was|ECONNRESET|EPIPE|unexpected EOF/i;
+
+type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock' | 'stopping'>;
 
 export type CopyProgress = Pick<MoveView, 'state' | 'copiedBytes' | 'reason' | 'warnings'>;
 
-export interface Route {
+interface MoveEnds {
   volumes: string[];
   from: Node;
   to: Node;
 }
 
-interface Survey {
+interface CopyPlan {
   method: CopyMethod;
   labels: Map<string, Record<string, string>>;
   warnings: string[];
 }
 
-/** Asks both nodes, and refuses what can't be copied. `tasks` says whether the volumes' tasks may still be running. */
-export async function examineRoute(
-  parts: ApiParts,
-  { volumes, from, to }: Route,
+/**
+ * Asks both nodes about the volumes, refuses what can't be copied, and chooses how to copy. `tasks` says whether the
+ * tasks that use the volumes may still be running.
+ */
+export async function checkBothEnds(
+  parts: Parts,
+  { volumes, from, to }: MoveEnds,
   tasks: 'running' | 'stopped',
-): Promise<Survey> {
-  const labels: Survey['labels'] = new Map();
+): Promise<CopyPlan> {
+  const labels: CopyPlan['labels'] = new Map();
   const limited = new Set<string>();
   for (const volume of volumes) {
     const [source, target] = await withDeadline(parts.clock, EXAMINE_TIMEOUT_MS, (signal) => {
@@ -76,9 +90,11 @@ export async function examineRoute(
   return { method: 'engine', labels, warnings: [`${cause}, so Docker does the copying: ${loss}`] };
 }
 
-/** Runs two calls, and ends both when one fails. Throws the cause rather than its echo. */
-async function both<Result>(
-  parts: ApiParts,
+/**
+ * Runs a call on each node, and cancels both when one fails. Throws the error that is the cause, not the one it led to.
+ */
+async function callBothEnds<Result>(
+  parts: Parts,
   outer: AbortSignal,
   start: (signal: AbortSignal) => [Promise<Result>, Promise<Result>],
 ): Promise<[Result, Result]> {
@@ -92,37 +108,38 @@ async function both<Result>(
   try {
     return await Promise.all(calls);
   } catch (first) {
-    await Promise.race([settled, pause(parts, LAST_WORDS_MS)]);
+    await pause(parts.clock, OTHER_END_WAIT_MS, parts.stopping, settled);
     const away = errors.find((error) => error instanceof Refusal && error.code === 'unavailable');
-    throw away ?? errors.find(({ message }) => !HEARSAY.test(message)) ?? first;
+    throw away ?? errors.find(({ message }) => !SECONDARY_ERROR.test(message)) ?? first;
   } finally {
     outer.removeEventListener('abort', abort);
     abort();
   }
 }
 
-/** One try, from the start: copies, compares what each node then reads back, and seals the copies. */
+/** Copies the volumes from the start, compares what each node then reads back, and seals the copies. */
 export async function copyVolumes(
-  parts: ApiParts & { transfers: Transfers },
-  route: Route & { copyId: string },
+  parts: Parts & { transfers: Transfers },
+  ends: MoveEnds & { copyId: string },
   progress: CopyProgress,
   outer: AbortSignal,
 ): Promise<void> {
-  const { volumes, from, to, copyId } = route;
+  const { volumes, from, to, copyId } = ends;
   const ask = <Params, Result>(
     node: Node,
     call: Call<Params, Result>,
     params: Params,
     signal: AbortSignal,
   ): Promise<Result> => callNode(parts, node, { call, params, signal });
-  const { method, labels, warnings } = await examineRoute(parts, route, 'stopped');
+  const { method, labels, warnings } = await checkBothEnds(parts, ends, 'stopped');
   Object.assign(progress, { state: 'copying', copiedBytes: 0, reason: null, warnings });
   const sealed = new Set<string>();
   for (const volume of volumes) {
-    // A sealed copy is never written again. If it still equals the original, it will do.
+    // An earlier attempt may have sealed this copy. It is never written again, and will do if it still equals the
+    // original.
     if ((await inspectCopy(parts, to, { volume, copyId }, outer)).state === 'sealed') sealed.add(volume);
     if (sealed.has(volume)) continue;
-    await both(parts, outer, (signal) => {
+    await callBothEnds(parts, outer, (signal) => {
       const transfer = parts.transfers.begin({ sender: from.id, receiver: to.id }, signal, (count) => {
         progress.copiedBytes += count;
       });
@@ -135,19 +152,64 @@ export async function copyVolumes(
   progress.state = 'verifying';
   for (const volume of volumes) {
     // The original is read again, so a write to it during the copy shows too.
-    const [original, copy] = await both(parts, outer, (signal) => [
+    const [original, copy] = await callBothEnds(parts, outer, (signal) => [
       ask(from, DIGEST_VOLUME, { volume, method }, signal),
       ask(to, DIGEST_VOLUME, { volume, method }, signal),
     ]);
-    // Such an agent has no other way to show that the move ended long ago, and that the manager's store was put back.
+    // A sealed copy that differs may be the live one: the move ended long ago, and the manager's store was put back. An
+    // agent without marks has no other way to show that, so the cluster is held as after a restore.
     if (original.tree !== copy.tree && sealed.has(volume) && !isAtLeast(to.agentVersion, MARKS_SINCE))
       await parts.loop.submit((tx) => holdFor(tx, to, partedAtMs(tx.state, undefined), 0));
     if (original.tree !== copy.tree) throw new Error(`the copy of ${volume} on ${to.name} differs from the original`);
     if (original.extras !== copy.extras)
       warnings.push(`${to.name} could not keep all the times and extended attributes in ${volume} as they were`);
   }
-  await examineRoute(parts, route, 'stopped');
-  // Last of all, since a sealed copy is not cleaned up if the move fails.
+  await checkBothEnds(parts, ends, 'stopped');
+  // Sealing comes last, since a sealed copy is not cleaned up if the move fails.
   for (const volume of volumes) await ask(to, SEAL_COPY, { volume, copyId }, outer);
-  await examineRoute(parts, route, 'stopped');
+  await checkBothEnds(parts, ends, 'stopped');
+}
+
+interface Copy {
+  volume: string;
+  copyId: string;
+}
+
+export interface CopyState {
+  /** `sealed` also covers any copy that a container may have written to. */
+  state: 'absent' | 'unfinished' | 'sealed';
+  /** The volume as the node's inventory has it. */
+  listed?: FoundVolume | undefined;
+}
+
+/** Call this before anything deletes or overwrites a move's copy: an agent before 0.7.0 does so without checking. */
+export async function inspectCopy(
+  parts: Pick<Parts, 'dispatcher'>,
+  node: Node,
+  { volume, copyId }: Copy,
+  signal: AbortSignal,
+): Promise<CopyState> {
+  const { found, running } = await callNode(parts, node, { call: EXAMINE_VOLUME, params: { volume }, signal });
+  if (found?.labels[COPY_LABEL] !== copyId) return { state: 'absent' };
+  const { volumes } = await callNode(parts, node, { call: TAKE_INVENTORY, params: { paths: [] }, signal });
+  const listed = volumes.find(({ name }) => name === volume);
+  // An older agent leaves unfinished copies out of its inventory, and anonymous volumes too.
+  const isUnfinished = isAtLeast(node.agentVersion, MARKS_SINCE)
+    ? listed?.mark?.role === 'unfinished'
+    : !listed && !isAnonymous(volume) && running.length === 0;
+  return { state: isUnfinished ? 'unfinished' : 'sealed', listed };
+}
+
+/** Records what became of the copy of a move that did not finish: it was discarded, or it is sealed and is kept. */
+export function endCopy(tx: Transaction, node: Node, { volume, copyId }: Copy, { state, listed }: CopyState): void {
+  const [{ setAside }, key] = [tx.state.volumes.tables, setAsideKey({ nodeId: node.id, volume })];
+  // The node's mark on the volume may show that the move did finish.
+  if (state === 'sealed' && listed) followMarks(tx, node.id, [listed]);
+  if (setAside.get(key)?.copyId !== copyId) return;
+  setAside.delete(key);
+  if (state !== 'sealed') return;
+  supersede(tx, node.id, volume);
+  const remove = `"berth volume rm ${volume} --node ${node.name}" removes it`;
+  const message = `the copy of ${volume} on ${node.name} is kept, since a container may have written to it; ${remove}`;
+  tx.emit({ type: 'volume.copy-kept', message, node: node.name });
 }

@@ -1,12 +1,12 @@
-import type { MoveView } from '../../../shared/api/volumes.ts';
+import type { MoveRequest, MoveView } from '../../../shared/api/volumes.ts';
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
 import { MARKS_SINCE } from '../../../shared/protocol/volume-marks.ts';
 import { DISCARD_COPY, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
-import { withDeadline } from '../../../shared/util/wait.ts';
-import type { ApiParts } from '../../api/context.ts';
+import { pause, withDeadline } from '../../../shared/util/wait.ts';
 import {
+  beginMove,
   findMove,
   finishMove,
   type Move,
@@ -14,71 +14,111 @@ import {
   moveView,
   undoMove,
 } from '../../core/commands/volumes/moves.ts';
+import { useOriginal } from '../../core/commands/volumes/originals.ts';
+import { checkTarget, proposeMove } from '../../core/plan/volume-move.ts';
+import { findNode } from '../../core/state/find.ts';
 import { isAnswering } from '../../core/state/queries.ts';
 import type { Change, Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { noteMarkSent, pendingMarks } from '../../core/storage/marks.ts';
-import { usersOf } from '../../core/storage/repinning.ts';
+import { fullVolumeName, usersOf } from '../../core/storage/repinning.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
-import { runWorker } from '../run.ts';
-import { type CopyProgress, copyVolumes } from './copy.ts';
-import { type CopyState, endCopy, inspectCopy } from './copy-state.ts';
-import { pause } from './pause.ts';
+import type { InventoryWorker } from '../inventory.ts';
+import { runWorker, type WorkerContext } from '../run.ts';
+import { type CopyProgress, type CopyState, checkBothEnds, copyVolumes, endCopy, inspectCopy } from './copy.ts';
 import { Transfers } from './transfers.ts';
 
 const POLL_MS = 100;
 const RETRY_MS = 1000;
-/** Tries that a node refused, and tries in all, which includes those that a lost connection cut short. */
+/** A move is undone after this many attempts that a node refused, or this many in all, counting lost connections. */
 const MAX_FAILURES = 3;
-const MAX_TRIES = 20;
-/** The volume's users are down meanwhile. For the source there is no such limit: without it they can't run anyway. */
-const TARGET_PATIENCE_MS = 300_000;
-const TIDY_TIMEOUT_MS = 50_000;
-const TIDY_RETRY_MS = 30_000;
+const MAX_ATTEMPTS = 20;
+/**
+ * How long the target may be silent, with the volume's services stopped, before the move is undone. The source has no
+ * such limit, since without it the services can't run anyway.
+ */
+const TARGET_SILENCE_MS = 300_000;
+const CLEAN_UP_TIMEOUT_MS = 50_000;
+const CLEAN_UP_RETRY_MS = 30_000;
 
-interface Drive {
+type Parts = WorkerContext & { inventory: InventoryWorker };
+
+/** A move that this manager is carrying out. Its progress is not stored. */
+interface RunningMove {
   ended: AbortController;
   progress: CopyProgress;
 }
 
-/** Carries out the moves that the state has, those from before a restart too, and has nodes mark or discard what they left. */
-export class Mover {
+/**
+ * Moves volumes between nodes. It carries out every move that the state has, including those from before a restart. It
+ * also cleans up after moves: nodes mark which copy is the live one, and discard unfinished copies.
+ */
+export class VolumeMover {
   readonly transfers = new Transfers();
-  private readonly parts: ApiParts;
-  private readonly drives = new Map<string, Drive>();
+  private readonly parts: Parts;
+  private readonly running = new Map<string, RunningMove>();
+  /** The nodes whose clean-up failed, and is waiting to be tried again. */
   private readonly retrying = new Set<string>();
   /** Aborted while the mover may do nothing. */
-  private signal = AbortSignal.abort();
+  private active = AbortSignal.abort();
 
-  constructor(parts: ApiParts) {
+  constructor(parts: Parts) {
     this.parts = parts;
     const { loop, dispatcher } = parts;
-    dispatcher.onConnect((nodeId) => void this.keepTidying(nodeId));
+    dispatcher.onConnect((nodeId) => void this.cleanUp(nodeId));
     runWorker(parts, (signal) => {
-      this.signal = signal;
-      const stopListening = loop.listen((changes) => this.follow(changes));
+      this.active = signal;
+      const stopListening = loop.listen((changes) => this.noteChanges(changes));
       signal.addEventListener('abort', () => {
         stopListening();
-        this.align();
+        this.startAndStopMoves();
       });
       void loop.read((state) => {
-        this.align();
-        for (const nodeId of state.nodes.keys()) if (dispatcher.streamsOf(nodeId)) void this.keepTidying(nodeId);
+        this.startAndStopMoves();
+        for (const nodeId of state.nodes.keys()) if (dispatcher.streamsOf(nodeId)) void this.cleanUp(nodeId);
       });
+    });
+  }
+
+  /** `berth volume move`. It checks both nodes first, so that a move that can't work stops no service. */
+  async begin(volume: string, request: MoveRequest, actor: string): Promise<MoveView> {
+    const { loop, inventory } = this.parts;
+    const name = await loop.read((state) => fullVolumeName(state, volume));
+    if (request.useOriginal) {
+      await inventory.survey([]);
+      return loop.submit((tx) => useOriginal(tx, name, request, actor));
+    }
+    const { to, sameMove } = await loop.read((state) => {
+      const [to, move] = [findNode(state, request.to), state.volumes.tables.volumeMove.get(name)];
+      const isSame =
+        move?.toNodeId === to.id && (!request.from || findNode(state, request.from).id === move.fromNodeId);
+      return { to, sameMove: isSame && this.viewOf(state, move.id) };
+    });
+    if (sameMove) return sameMove;
+    await this.discardCopies(to.id);
+    await inventory.survey([]);
+    const proposal = await loop.read((state, nowMs) => proposeMove(state, nowMs, name, request));
+    const from = await loop.read((state) => findNode(state, proposal.fromNodeId));
+    const { warnings } = await checkBothEnds(this.parts, { volumes: proposal.volumes, from, to }, 'running');
+    return loop.submit((tx) => {
+      // Either node may have changed, or been removed, while they were being asked.
+      findNode(tx.state, from.id);
+      for (const each of proposal.volumes) checkTarget(tx.state, each, findNode(tx.state, to.id));
+      return { ...beginMove(tx, { ...proposal, id: tx.random.id(), actor }), warnings: [...new Set(warnings)] };
     });
   }
 
   viewOf(state: State, id: string): MoveView {
     const move = findMove(state, id);
     const view = move
-      ? { ...moveView(state, move), ...this.drives.get(id)?.progress }
+      ? { ...moveView(state, move), ...this.running.get(id)?.progress }
       : state.volumes.tables.endedMove.get(id)?.view;
     if (!view) throw new Refusal('not-found', `there is no move ${id}`);
     return view;
   }
 
-  /** Has a node remove the unfinished copies that no move is working on. One that was sealed is kept, as superseded. */
-  async discardCopies(nodeId: string): Promise<void> {
+  /** Has a node remove the unfinished copies that no move is working on. A sealed copy is kept, as superseded. */
+  private async discardCopies(nodeId: string): Promise<void> {
     const { loop } = this.parts;
     const { node, copies } = await loop.read((state) => ({
       node: state.nodes.get(nodeId),
@@ -87,25 +127,29 @@ export class Mover {
     for (const { volume, copyId, predatesRestore } of copies) {
       if (!node || copyId === undefined) continue;
       const params = { volume, copyId };
-      const inspect = (): Promise<CopyState> => this.inTime((signal) => inspectCopy(this.parts, node, params, signal));
+      const inspect = (): Promise<CopyState> =>
+        this.withCleanUpDeadline((signal) => inspectCopy(this.parts, node, params, signal));
       let copy = await inspect();
-      // Such an agent goes by its data directory, which may have been put back too. The copy stays listed as one.
+      // An agent without marks knows "unfinished" only from its data directory, which may have been restored too. The
+      // copy could be live, so it is kept and stays listed as a copy.
       if (copy.state === 'unfinished' && predatesRestore && !isAtLeast(node.agentVersion, MARKS_SINCE)) continue;
       if (copy.state !== 'sealed') {
         try {
-          await this.inTime((signal) => callNode(this.parts, node, { call: DISCARD_COPY, params, signal }));
+          await this.withCleanUpDeadline((signal) =>
+            callNode(this.parts, node, { call: DISCARD_COPY, params, signal }),
+          );
         } catch (error) {
           copy = await inspect();
           if (copy.state !== 'sealed') throw error;
         }
       }
-      this.signal.throwIfAborted();
+      this.active.throwIfAborted();
       await loop.submit((tx) => endCopy(tx, node, params, copy));
     }
   }
 
-  private inTime<Result>(work: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
-    return withDeadline(this.parts.clock, TIDY_TIMEOUT_MS, (late) => work(AbortSignal.any([this.signal, late])));
+  private withCleanUpDeadline<Result>(work: (signal: AbortSignal) => Promise<Result>): Promise<Result> {
+    return withDeadline(this.parts.clock, CLEAN_UP_TIMEOUT_MS, (late) => work(AbortSignal.any([this.active, late])));
   }
 
   private async sendMarks(nodeId: string): Promise<void> {
@@ -117,60 +161,60 @@ export class Mover {
     for (const record of records) {
       if (!node) return;
       const params = { volume: record.volume, mark: record.mark };
-      await this.inTime((signal) => callNode(this.parts, node, { call: MARK_VOLUME, params, signal }));
+      await this.withCleanUpDeadline((signal) => callNode(this.parts, node, { call: MARK_VOLUME, params, signal }));
       await loop.submit((tx) => noteMarkSent(tx, record));
     }
   }
 
-  private async keepTidying(nodeId: string): Promise<void> {
-    const { state, dispatcher, log } = this.parts;
-    if (this.signal.aborted) return;
+  private async cleanUp(nodeId: string): Promise<void> {
+    const { state, dispatcher, log, clock, stopping } = this.parts;
+    if (this.active.aborted) return;
     if (state.volumes.setAsideByNode.of(nodeId).size + pendingMarks(state, nodeId).length === 0) return;
     try {
       await this.sendMarks(nodeId);
       await this.discardCopies(nodeId);
     } catch (error) {
-      if (this.signal.aborted || this.retrying.has(nodeId) || !dispatcher.streamsOf(nodeId)) return;
+      if (this.active.aborted || this.retrying.has(nodeId) || !dispatcher.streamsOf(nodeId)) return;
       log.warn({}, `can't clean up after a volume's move: ${messageOf(error)}`);
       this.retrying.add(nodeId);
-      await pause(this.parts, TIDY_RETRY_MS);
+      await pause(clock, CLEAN_UP_RETRY_MS, stopping);
       this.retrying.delete(nodeId);
-      void this.keepTidying(nodeId);
+      void this.cleanUp(nodeId);
     }
   }
 
-  private follow(changes: Change[]): void {
-    if (changes.some(({ kind }) => kind === 'volumeMove')) this.align();
+  private noteChanges(changes: Change[]): void {
+    if (changes.some(({ kind }) => kind === 'volumeMove')) this.startAndStopMoves();
     const nodeIds = new Set<string>();
     for (const { kind, before, after } of changes) {
       if (kind === 'volumeMove' && before && !after) nodeIds.add(before.toNodeId);
       if (kind === 'setAside' && after?.what === 'copy') nodeIds.add(after.nodeId);
       if (kind === 'volumeMark' && after?.isPending) nodeIds.add(after.nodeId);
     }
-    for (const nodeId of nodeIds) void this.keepTidying(nodeId);
+    for (const nodeId of nodeIds) void this.cleanUp(nodeId);
   }
 
-  private align(): void {
-    const underWay = this.signal.aborted ? [] : movesUnderWay(this.parts.state);
+  private startAndStopMoves(): void {
+    const underWay = this.active.aborted ? [] : movesUnderWay(this.parts.state);
     const moves = new Map(underWay.map((move) => [move.id, move]));
-    for (const [id, { ended }] of this.drives) {
+    for (const [id, { ended }] of this.running) {
       if (moves.has(id)) continue;
       ended.abort();
-      this.drives.delete(id);
+      this.running.delete(id);
     }
     for (const move of moves.values()) {
-      if (this.drives.has(move.id)) continue;
+      if (this.running.has(move.id)) continue;
       const progress: CopyProgress = { state: 'stopping', copiedBytes: 0, reason: null, warnings: [] };
-      const drive = { ended: new AbortController(), progress };
-      this.drives.set(move.id, drive);
-      void this.drive(move, drive);
+      const run = { ended: new AbortController(), progress };
+      this.running.set(move.id, run);
+      void this.carryOut(move, run);
     }
   }
 
-  private async drive(move: Move, { ended: { signal }, progress }: Drive): Promise<void> {
+  private async carryOut(move: Move, { ended: { signal }, progress }: RunningMove): Promise<void> {
     const { loop, log } = this.parts;
     const parts = { ...this.parts, transfers: this.transfers };
-    for (let tries = 1, failures = 0; !signal.aborted; tries++) {
+    for (let attempts = 1, failures = 0; !signal.aborted; attempts++) {
       try {
         const nodes = await this.whenReady(move, progress, signal);
         if (!nodes) continue;
@@ -183,29 +227,29 @@ export class Mover {
         log.warn({ volumes: move.volumes }, `a try at moving a volume failed: ${cause}`);
         if (!(error instanceof Refusal && error.code === 'unavailable')) failures++;
         Object.assign(progress, { state: 'waiting', reason: `${cause}; trying again` });
-        if (failures >= MAX_FAILURES || tries >= MAX_TRIES) loop.post((tx) => void undoMove(tx, move.id, cause));
-        await pause(parts, RETRY_MS);
+        if (failures >= MAX_FAILURES || attempts >= MAX_ATTEMPTS) loop.post((tx) => void undoMove(tx, move.id, cause));
+        await pause(parts.clock, RETRY_MS, parts.stopping);
       }
     }
   }
 
-  /** Waits until the users have stopped and both nodes answer. Undefined: the move has ended. */
+  /** Waits until the volumes' tasks have stopped and both nodes answer. Returns undefined if the move ends first. */
   private async whenReady(
     move: Move,
     progress: CopyProgress,
     signal: AbortSignal,
   ): Promise<{ from: Node; to: Node } | undefined> {
-    const { loop, dispatcher, clock } = this.parts;
+    const { loop, dispatcher, clock, stopping } = this.parts;
     let targetSeenAtMs = clock.monotonicMs();
-    for (; !signal.aborted; await pause(this.parts, POLL_MS)) {
+    for (; !signal.aborted; await pause(clock, POLL_MS, stopping)) {
       const nodes = await loop.read((state) => {
         const [from, to] = [state.nodes.get(move.fromNodeId), state.nodes.get(move.toNodeId)];
         if (!from || !to) return undefined;
         const away = [to, from].find(({ id }) => !isAnswering(state, id) || !dispatcher.streamsOf(id));
         const users = move.volumes.flatMap((volume) => [from, to].flatMap(({ id }) => usersOf(state, volume, id)));
         if (away !== to) targetSeenAtMs = clock.monotonicMs();
-        if (clock.monotonicMs() - targetSeenAtMs > TARGET_PATIENCE_MS) {
-          const reason = `${to.name} did not answer for ${formatDuration(TARGET_PATIENCE_MS)}`;
+        if (clock.monotonicMs() - targetSeenAtMs > TARGET_SILENCE_MS) {
+          const reason = `${to.name} did not answer for ${formatDuration(TARGET_SILENCE_MS)}`;
           loop.post((tx) => void undoMove(tx, move.id, reason));
         }
         if (away) Object.assign(progress, { state: 'waiting', reason: `${away.name} is not answering` });

@@ -5,7 +5,7 @@ import { Refusal } from '../../../shared/util/errors.ts';
 type End = 'sender' | 'receiver';
 
 interface Transfer {
-  /** Each node is taken out when it has come. */
+  /** The id of the node at each end. It is deleted when that node connects, so each end can be taken only once. */
   awaited: Partial<Record<End, string>>;
   pipe: Transform;
 }
@@ -14,7 +14,7 @@ interface Transfer {
 export class Transfers {
   private readonly open = new Map<string, Transfer>();
 
-  /** Gives its id. It is cut when the signal is aborted. */
+  /** Returns the transfer's id. The transfer is cut off when the signal is aborted. */
   begin(nodeIds: Record<End, string>, signal: AbortSignal, onBytes: (count: number) => void): string {
     signal.throwIfAborted();
     const id = randomUUID();

@@ -1,50 +1,54 @@
-import type { Api, ApiParts, BaseParts } from '../../../manager/api/context.ts';
-import { backupRoutes } from '../../../manager/api/routes/backup.ts';
 import { nodeRoutes } from '../../../manager/api/routes/nodes.ts';
-import { releaseRoutes } from '../../../manager/api/routes/releases.ts';
+import { restoreRoutes } from '../../../manager/api/routes/restore.ts';
 import { stackRoutes } from '../../../manager/api/routes/stacks.ts';
 import { volumeRoutes } from '../../../manager/api/routes/volumes.ts';
 import { noticeOf } from '../../../manager/core/commands/restore/hold.ts';
 import type { Found } from '../../../manager/core/images/pinning.ts';
-import { InventoryWorker } from '../../../manager/workers/inventory/inventory.ts';
+import type { Token } from '../../../manager/core/state/records.ts';
+import { InventoryWorker } from '../../../manager/workers/inventory.ts';
+import { Planner } from '../../../manager/workers/plans/planner.ts';
+import { Vault } from '../../../manager/workers/secrets/vault.ts';
+import { VolumeMover } from '../../../manager/workers/volumes/mover.ts';
+import { ROUTES, type Route } from '../../../shared/api/routes.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import type { RunningManager } from '../manager.ts';
 
-const TOKEN = { name: 'user' };
-
-interface Route {
-  options: { config?: { whileRestoring?: boolean } };
-  handler(request: object, reply?: object): Promise<unknown>;
-}
+const TOKEN: Token = { id: 'user', name: 'user', kind: 'admin', secretHash: '', createdAtMs: 0 };
 
 /** Calls a route by its method and pattern, as in `PUT /v1/stacks/:name`. */
 export type ApiClient = <Answer>(route: string, request?: object, reply?: object) => Promise<Answer>;
 
-/** The production routes and their workers, without HTTP, tokens and the store of shipped images. */
+/** The production handlers and workers for data, without HTTP, tokens, registries and shipped images. */
 export function openApi(manager: RunningManager, lookUp: (image: string) => Found): ApiClient {
-  const base = { ...manager, stopping: new AbortController().signal, guard: { tokenOf: () => TOKEN } };
+  const context = { ...manager, stopping: new AbortController().signal };
+  const inventory = new InventoryWorker(context);
   const parts = {
-    ...base,
-    stock: new InventoryWorker(base as unknown as BaseParts),
-    imageStore: { recheck: async () => undefined },
-    lookUps: {
+    ...context,
+    inventory,
+    mover: new VolumeMover({ ...context, inventory }),
+    planner: new Planner(context),
+    vault: new Vault('simulated'),
+    guard: { tokenOf: () => TOKEN },
+    imageStore: { has: () => false, recheck: async () => undefined, sweep: async () => undefined },
+    registries: {
       forDeploy: async ({ images }: { images: string[] }) => new Map(images.map((image) => [image, lookUp(image)])),
+      confirm: async (_stack: string, image: string) => lookUp(image),
     },
-  } as unknown as ApiParts;
-  const routes = new Map<string, Route>();
-  const adder = (method: string): [string, unknown] => [
-    method.toLowerCase(),
-    (path: string, options: Route['options'], handler: Route['handler']) =>
-      routes.set(`${method} ${path}`, { options, handler }),
-  ];
-  const api = Object.fromEntries(['GET', 'PUT', 'POST', 'PATCH', 'DELETE'].map(adder)) as unknown as Api;
-  for (const add of [stackRoutes, releaseRoutes, volumeRoutes, nodeRoutes, backupRoutes]) add(api, parts);
+  };
+  const routes: Record<string, Route> = ROUTES;
+  const handlers: Record<string, (request: never, reply: never) => unknown> = {
+    ...stackRoutes(parts),
+    ...volumeRoutes(parts),
+    ...nodeRoutes(parts),
+    ...restoreRoutes(parts),
+  };
   return async <Answer>(name: string, request = {}, reply?: object) => {
-    const route = routes.get(name);
-    if (!route) throw new Error(`the API has no ${name}`);
+    const handle = handlers[name];
+    if (!handle) throw new Error(`the simulated API has no ${name}`);
     const { restored } = manager.state.cluster;
-    if (restored && !name.startsWith('GET') && !route.options.config?.whileRestoring)
+    if (restored && !name.startsWith('GET') && !routes[name]?.whileRestoring)
       throw new Refusal('conflict', noticeOf(restored));
-    return (await route.handler({ query: {}, token: TOKEN, ...request }, reply)) as Answer;
+    // A scenario gives only those parts of a request that the handler reads.
+    return (await handle({ query: {}, token: TOKEN, ...request } as never, reply as never)) as Answer;
   };
 }

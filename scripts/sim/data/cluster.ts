@@ -21,10 +21,10 @@ import type { DataOperation, DataScenario, Event } from './scenario.ts';
 import { Scope } from './scope.ts';
 import { User } from './user.ts';
 
-/** After any of these a service may rightly wait for the user. */
+/** After any of these operations, a service may rightly stay down until the user acts. */
 const MAY_STRAND = /^(node-rm|unpin|volume-|use-original|restore|copy-store-back|wipe-)/;
 
-/** The cluster of a data scenario: its agents run the code for volumes, and its manager the API's routes and workers. */
+/** The cluster of a data scenario. Its agents run the real volume code, and its manager the real routes and workers. */
 export class DataCluster extends World<DataOperation> {
   readonly manager: Manager;
   readonly hosts: Host[];
@@ -72,7 +72,8 @@ export class DataCluster extends World<DataOperation> {
 
   perform(operation: DataOperation): void {
     const { type } = operation;
-    // A volume that an update is adding is not moved along. With no /etc/fstab, a first start may write beneath a mount point.
+    // Two more cases may leave a service down. A move doesn't take along a volume that an update is adding. And with no
+    // /etc/fstab, a first start may write beneath a mount point.
     const isMoveInUpdate = type === 'move' && [...this.stored.services.values()].some(({ updating }) => updating);
     this.mayBeStranded ||= MAY_STRAND.test(type) || isMoveInUpdate || (type === 'unmount' && !this.hasFstab);
     switch (operation.type) {
@@ -105,7 +106,9 @@ export class DataCluster extends World<DataOperation> {
     }
   }
 
-  /** Rules that hold everything back would be easy to keep, so moves have to end, and undisturbed services have to run. */
+  /**
+   * A cluster that did nothing would never lose data, so this checks that moves end and that undisturbed services run.
+   */
   *faultsAtRest(): Generator<Violation> {
     const { stored, hosts, rows } = this;
     if (this.mayBeStranded) return;
@@ -114,8 +117,8 @@ export class DataCluster extends World<DataOperation> {
     const running = hosts.flatMap(({ engine }) => engine.running());
     for (const { name, stack, replicas, together } of stored.services.values()) {
       const isPlain = !rows.forced.has(ownerOf(stack)) && !rows.replicated.has(stack);
-      const homes = hosts.filter(({ engine }) => engine.running().some(({ task }) => task.stack === stack));
-      if (isPlain && together && homes.length > 1) yield { invariant: 'apart', message: `${stack} is split` };
+      const hostsOfStack = hosts.filter(({ engine }) => engine.running().some(({ task }) => task.stack === stack));
+      if (isPlain && together && hostsOfStack.length > 1) yield { invariant: 'apart', message: `${stack} is split` };
       if (
         isPlain &&
         replicas > 0 &&
@@ -160,7 +163,10 @@ export class DataCluster extends World<DataOperation> {
     });
   }
 
-  /** A database writes as it starts, every few seconds, and as it stops. On an anonymous volume it may be long in beginning. */
+  /**
+   * Plays a database, which writes as it starts, every few seconds, and as it stops. On an anonymous volume its first
+   * write may come late.
+   */
   private runProgram(container: Container): void {
     const { time, dice, rows } = this;
     const { status, exitCode, startedAt } = container.view;
@@ -208,7 +214,7 @@ export class DataCluster extends World<DataOperation> {
         break;
       }
       case 'stop-leftovers':
-        // What an earlier cluster or agent left, as the message of a task that is held back says to.
+        // The user stops the containers of an earlier cluster or agent, as a held-back task's reason tells them to.
         for (const { engine, nodeName } of hosts) {
           const clusterId = this.manager.running?.state.cluster.id;
           for (const each of clusterId ? engine.running() : [])
@@ -236,7 +242,7 @@ export class DataCluster extends World<DataOperation> {
     });
   }
 
-  /** `berth restore` marks the store as an old one. A data directory that is copied back has no such mark. */
+  /** `berth restore` marks the store as restored. A data directory that is copied back has no such mark. */
   private async putBack(forMs: number, isRestore: boolean): Promise<void> {
     if (!this.backup) return;
     const { entries, atMs, commit } = this.backup;

@@ -11,7 +11,7 @@ import { localTokenFile } from '../../../shared/util/data-dir.ts';
 import { eventually } from '../../support/eventually.ts';
 import { clientOf, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';
-import { firstWords, head, jsonOf, keepHeard, wireTo } from './wire.ts';
+import { firstBytes, head, jsonOf, keepHeard, wireTo } from './wire.ts';
 
 // A manager in a process of its own, which dies if its heap passes the cap.
 
@@ -74,12 +74,14 @@ async function cappedManager() {
   };
 }
 
-test('floods of strangers, logins, bodies and messages leave it answering', { timeout: TIMEOUT_MS }, async () => {
+test('floods of anonymous connections, logins, bodies and messages leave the manager answering', {
+  timeout: TIMEOUT_MS,
+}, async () => {
   const { wire, secret, join, connect, survives } = await cappedManager();
-  const mute = await times(2 * LIMITS.strangers, (index) => wire.mute(`127.0.0.${2 + (index % 8)}`));
-  await eventually(() => mute.filter(({ destroyed }) => !destroyed).length <= LIMITS.strangers);
-  await times(LIMITS.strangersPerAddress + 100, () => wire.say(`GET / HTTP/1.1\r\nx: ${'x'.repeat(15_000)}`));
-  await survives('strangers');
+  const mute = await times(2 * LIMITS.anonymousConnections, (index) => wire.mute(`127.0.0.${2 + (index % 8)}`));
+  await eventually(() => mute.filter(({ destroyed }) => !destroyed).length <= LIMITS.anonymousConnections);
+  await times(LIMITS.anonymousPerAddress + 100, () => wire.say(`GET / HTTP/1.1\r\nx: ${'x'.repeat(15_000)}`));
+  await survives('anonymous connections');
 
   const guesses = head('GET /v1/cluster', 'wrong').repeat(5000);
   await times(100, async () => (await wire.say(guesses)).resume().gone);
@@ -120,7 +122,9 @@ test('floods of strangers, logins, bodies and messages leave it answering', { ti
   await survives('messages');
 });
 
-test("readers of logs, events and lists that don't read can't grow it", { timeout: TIMEOUT_MS }, async () => {
+test("readers of logs, events and lists that don't read can't grow the manager's memory", {
+  timeout: TIMEOUT_MS,
+}, async () => {
   const { admin, wire, secretOf, join, connect, survives } = await cappedManager();
   const reader = await secretOf('read');
   const agent = await connect(await join('n1'));
@@ -138,7 +142,7 @@ test("readers of logs, events and lists that don't read can't grow it", { timeou
   agent.send({ type: 'reports', reports: [report(0)] });
   await eventually(async () => (await admin.call('GET', '/v1/tasks'))[0].containerId === 'c');
   const stall = async (count, path) => {
-    const words = await times(count, async () => firstWords(await wire.say(head(`GET ${path}`, reader))), 10);
+    const words = await times(count, async () => firstBytes(await wire.say(head(`GET ${path}`, reader))), 10);
     return words.filter((each) => each.includes('200 OK')).length;
   };
 
@@ -174,9 +178,9 @@ test("readers of logs, events and lists that don't read can't grow it", { timeou
 });
 
 // `npm run bench:scale` does this with 5,000.
-test('it takes more agents from one address than strangers', { timeout: TIMEOUT_MS }, async () => {
+test('the manager takes more agents from one address than anonymous connections', { timeout: TIMEOUT_MS }, async () => {
   const { admin, join, connect, survives } = await cappedManager();
-  const count = LIMITS.strangersPerAddress + 50;
+  const count = LIMITS.anonymousPerAddress + 50;
   const agents = await times(count, async (index) => connect(await join(`n${index}`)), 100);
   await eventually(async () => (await admin.call('GET', '/v1/nodes')).every(({ status }) => status === 'ready'));
   expect(agents.filter(({ ws }) => ws.readyState === ws.OPEN)).toHaveLength(count);

@@ -9,7 +9,7 @@ import { formatBytes } from '../../../shared/util/quantity.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
 import { quiet, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
-import { firstWords, head, jsonOf, wireTo } from './wire.ts';
+import { firstBytes, head, jsonOf, wireTo } from './wire.ts';
 
 async function managerWith(limits = {}) {
   const usual = { ...LIMITS };
@@ -44,13 +44,13 @@ test('a body is refused for its size, depth, values or replicas, and not for wha
     head('POST /v1/plan', admin, jsonOf(LIMITS.bodyBytes + 1)),
     head('POST /v1/join', await secretOf('agent'), jsonOf(LIMITS.joinBodyBytes + 1)),
   ];
-  for (const request of tooLarge) expect(await firstWords(await wire.say(request))).toContain(' 413 ');
+  for (const request of tooLarge) expect(await firstBytes(await wire.say(request))).toContain(' 413 ');
 });
 
-test('strangers push out the oldest of their own address, then of all, and never who has shown a token', async () => {
-  const { wire, admin } = await managerWith({ strangers: 6, strangersPerAddress: 4 });
+test('anonymous connections push out the oldest of their own address, then of all, and never one with a token', async () => {
+  const { wire, admin } = await managerWith({ anonymousConnections: 6, anonymousPerAddress: 4 });
   const known = await wire.say(head('GET /v1/events?follow=true', admin));
-  await firstWords(known);
+  await firstBytes(known);
   const sockets = [known.resume()];
   const come = async (...hosts) => {
     for (const host of hosts) sockets.push(await wire.mute(`127.0.0.${host}`));
@@ -64,8 +64,8 @@ test('strangers push out the oldest of their own address, then of all, and never
   await untilPasses(() => expect(gone()).toEqual([1, 2, 3]));
 });
 
-test('a slow stranger, head or body is cut, and a quiet stream or a slow upload is not', async () => {
-  const { wire, admin } = await managerWith({ strangerMs: 1500, headersMs: 1500, bodyMs: 1500 });
+test('a slow anonymous connection, head or body is cut, and a quiet stream or a slow upload is not', async () => {
+  const { wire, admin } = await managerWith({ anonymousMs: 1500, headersMs: 1500, bodyMs: 1500 });
   const bytes = { 'content-type': 'application/octet-stream', 'content-length': 2 ** 30 };
   const lasting = [
     await wire.say(head('GET /v1/events?follow=true', admin)),
@@ -88,7 +88,7 @@ test('a credential is held to its connections, and a full manager still lets an 
   const [one, other] = [await secretOf('read'), await secretOf('read')];
   const open = async (secret) => {
     const socket = await wire.say(head('GET /v1/cluster', secret));
-    return { socket, words: await firstWords(socket) };
+    return { socket, words: await firstBytes(socket) };
   };
   const [first] = [await open(one), await open(one)];
   expect((await open(one)).words).toContain('this credential has 2 connections');
@@ -106,7 +106,7 @@ test('streams and sockets are counted for each credential, and given back howeve
   const path = '/v1/events?follow=true';
   const follow = async (secret) => (await wire.open(secret, 'GET', path)).resume().statusCode;
   const pipelined = await wire.say(head(`GET ${path}`, one).repeat(2));
-  await firstWords(pipelined);
+  await firstBytes(pipelined);
   expect([await follow(one), await follow(other)]).toEqual([503, 200]);
   pipelined.write(head('GET /v1/cluster', one).repeat(LIMITS.pipelined));
   await pipelined.resume().gone;
@@ -131,7 +131,7 @@ test('large bodies of one kind of token keep out neither small ones nor those of
   const hog = await wire.say(
     head('POST /v1/join', joiner, { ...jsonOf(LIMITS.joinBodyBytes), expect: '100-continue' }),
   );
-  await firstWords(hog);
+  await firstBytes(hog);
   expect(await status(joiner, '/v1/join', large)).toBe(503);
   expect([await status(joiner, '/v1/join', {}), await status(admin, '/v1/plan', large)]).toEqual([400, 400]);
   hog.destroy();
@@ -143,12 +143,12 @@ test('an upload that is refused halfway does not hold up the next request on its
   const bytes = 'x'.repeat(2 ** 20);
   const headers = { 'content-type': 'application/octet-stream', 'content-length': 2 * bytes.length };
   const socket = await wire.say(head(`PUT /v1/images/sha256:${'0'.repeat(64)}`, admin, headers) + bytes);
-  expect(await firstWords(socket)).toContain(' 400 ');
+  expect(await firstBytes(socket)).toContain(' 400 ');
   socket.write(bytes + head('GET /v1/cluster', admin));
-  await eventually(async () => (await firstWords(socket)).includes('200 OK'));
+  await eventually(async () => (await firstBytes(socket)).includes('200 OK'));
 });
 
-test('failed logins come to cost their connection, and a right one from that address works on', async () => {
+test('too many failed logins close their connection, and a right login from that address still works', async () => {
   const { wire, admin } = await managerWith();
   const endings = [];
   for (let count = 0; count <= LIMITS.failedLogins; count++)

@@ -76,7 +76,7 @@ function answerCalls(agent, volumes) {
   agent.ws.on('message', (data) => answer(JSON.parse(data)));
 }
 
-/** Its state, loop, peers and clock. */
+/** A running manager's state, loop, peers and clock, taken from its guard. */
 async function partsOf(manager) {
   const spy = vi.spyOn(Guard.prototype, 'admitToken');
   await manager.admin.call('GET', '/v1/cluster');
@@ -86,7 +86,7 @@ async function partsOf(manager) {
 }
 
 /** A manager with a stack full of secrets on n1, nothing on n2 and n3, and a credential of every kind. */
-export async function scene({ layer = 'bytes' } = {}) {
+export async function clusterWithSecrets({ layer = 'bytes' } = {}) {
   const logged = [];
   const note = (...args) => logged.push(args);
   const manager = await runManager({

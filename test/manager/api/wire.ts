@@ -81,7 +81,7 @@ export function wireTo(address) {
 }
 
 /** The first bytes that come on a socket, which then goes back to reading nothing. */
-export async function firstWords(socket) {
+export async function firstBytes(socket) {
   await once(socket, 'readable');
   return String(socket.read() ?? '');
 }

@@ -1,7 +1,7 @@
 import { readdirSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { reachableHosts } from '../../../manager/cluster/addresses.ts';
+import { reachableHosts } from '../../../manager/cluster/listener.ts';
 import { openLmdb } from '../../../manager/store/lmdb.ts';
 import { runManager, tempDir } from '../running.ts';
 import { service, stackOf } from '../world.ts';

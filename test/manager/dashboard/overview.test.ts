@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { MAX_OVERVIEW_STREAMS } from '../../../manager/api/routes/dashboard.ts';
+import { MAX_OVERVIEW_STREAMS } from '../../../manager/api/guard/limits.ts';
 import { MAX_BACKLOG } from '../../../manager/dashboard/feed.ts';
 import { sendOverview } from '../../../manager/dashboard/overview.ts';
 import { systemClock } from '../../../shared/util/clock.ts';

@@ -1,7 +1,8 @@
+// The step of a deploy that asks the nodes about the stack's data.
+
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { writerOf } from '../../../shared/model/writers.ts';
 import { MAX_INVENTORY_PATHS } from '../../../shared/protocol/volumes.ts';
-import type { ApiParts } from '../../api/context.ts';
 import {
   newSoleServices,
   otherComposeName,
@@ -9,16 +10,15 @@ import {
   takeoverRisks,
   takeoverWarnings,
 } from '../../core/commands/volumes/takeover.ts';
-import type { Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { boundPathsOf, pathsInUse, recordPaths } from '../../core/storage/inventory.ts';
-import { dataOf } from '../../core/storage/mounts.ts';
-import type { Preparation } from '../deploy/preparation.ts';
+import { BRIEF_WAIT_MS } from '../inventory.ts';
+import type { DeployParts, Preparation } from './prepare.ts';
 
-/** For a stack that names no data, nodes that are just connecting are waited for only this long. */
-export const BRIEF_PATIENCE_MS = 2000;
-
-/** What the stack's services bind now, and what they have had data in, which a change to their mounts would leave. */
+/**
+ * The host paths to ask about: those that the stack will bind, those that it binds now, and those that its slots are
+ * pinned to. A change of mounts could leave data behind in the last two.
+ */
 function pathsOf(state: State, { name: stack, services }: StackSpec): string[] {
   const deployed = [...state.servicesByStack.of(stack).values()].flatMap(({ spec }) => boundPathsOf(spec));
   const pins = services.flatMap(({ name }) => [...state.pins.byService.of(`${stack}_${name}`).values()]);
@@ -29,9 +29,11 @@ function pathsOf(state: State, { name: stack, services }: StackSpec): string[] {
   );
 }
 
-/** Asks the nodes where the stack's data is, and who else writes to it. */
-export async function withInventory(parts: ApiParts, stack: StackSpec): Promise<Preparation> {
-  const { loop } = parts;
+/** Finds where the stack's data is, who else writes to it, and what Compose or an earlier cluster has left of it. */
+export async function findData(
+  { loop, inventory }: Pick<DeployParts, 'loop' | 'inventory'>,
+  stack: StackSpec,
+): Promise<Preparation> {
   const { paths, isNew, hadData } = await loop.read((state) => ({
     paths: pathsOf(state, stack),
     isNew: newSoleServices(state, stack).length > 0,
@@ -49,7 +51,7 @@ export async function withInventory(parts: ApiParts, stack: StackSpec): Promise<
     file: stack.source?.files[0],
     images: Object.fromEntries(stack.services.map(({ name, task }) => [name, task.container.image])),
   };
-  const survey = await parts.stock.survey(paths, about, hasData ? Infinity : BRIEF_PATIENCE_MS);
+  const survey = await inventory.survey(paths, about, hasData ? Infinity : BRIEF_WAIT_MS);
   const { unheard, writers, left, projects } = survey;
   return {
     stack,
@@ -69,15 +71,4 @@ export async function withInventory(parts: ApiParts, stack: StackSpec): Promise<
       for (const [nodeId, found] of survey.paths) recordPaths(tx, nodeId, found, inUse);
     },
   };
-}
-
-/** Ahead of a command that goes by which of these services' volumes and folders have files in them. */
-export async function refreshInventoryFor(
-  parts: ApiParts,
-  servicesIn: (state: State) => (Service | undefined)[],
-): Promise<void> {
-  const hasData = await parts.loop.read((state) =>
-    servicesIn(state).some((service) => service && dataOf(state, service.spec).length > 0),
-  );
-  if (hasData) await parts.stock.refreshAll(BRIEF_PATIENCE_MS);
 }

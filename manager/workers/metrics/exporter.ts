@@ -5,8 +5,8 @@ import { GAUGES } from './gauges.ts';
 
 const BUCKETS_S = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10];
 
-/** Made at the first scrape, so a manager that nobody scrapes loads and counts nothing. */
-export class Metrics {
+/** Answers Prometheus. It is made at the first scrape, so a manager that nobody scrapes loads and counts nothing. */
+export class MetricsExporter {
   private readonly loop: Loop;
   private readonly timings = new Registry();
 

@@ -1,32 +1,13 @@
-import { contentKey, FILE_LIMITS, type FileMount, sizeOf, type Tree } from '../../../shared/model/files.ts';
+// The step of a deploy that takes in a stack's secrets, configs and copied binds.
+import { contentKey, FILE_LIMITS, type FileMount, sizeOf } from '../../../shared/model/files.ts';
 import type { ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
-import { canonicalJson } from '../../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
-import type { ApiParts } from '../../api/context.ts';
 import { describeMissing, type Sealed } from '../../core/secrets/objects.ts';
 import { keepVersion } from '../../core/secrets/versions.ts';
-import type { Piece } from '../../core/state/secrets.ts';
 import type { State } from '../../core/state/state.ts';
-import type { Preparation } from '../deploy/preparation.ts';
-import type { Vault } from './vault.ts';
-
-/** A third more as a record. */
-const PIECE_BYTES = 192 * 1024;
-
-export function sealTree(vault: Vault, tree: Tree): Sealed {
-  const plain = Buffer.from(canonicalJson(tree));
-  const [version, count] = [vault.digest(plain), Math.ceil(plain.length / PIECE_BYTES)];
-  const pieces = Array.from({ length: count }, (_, index) => {
-    const sealed = vault.seal(plain.subarray(index * PIECE_BYTES, (index + 1) * PIECE_BYTES));
-    return { version, index, count, sealed };
-  });
-  return { version, pieces };
-}
-
-export function openTree(vault: Vault, pieces: Piece[]): Tree {
-  return JSON.parse(Buffer.concat(pieces.map(({ sealed }) => vault.open(sealed))).toString());
-}
+import { sealTree } from '../secrets/vault.ts';
+import type { DeployParts, Preparation } from './prepare.ts';
 
 function externalVersion(state: State, service: string, { kind, name }: FileMount): string {
   if (kind === 'bind') throw new InputError(`${service}: a bind can't be external`);
@@ -36,8 +17,13 @@ function externalVersion(state: State, service: string, { kind, name }: FileMoun
   throw new Refusal('not-found', `${service}: ${describeMissing(state, { kind, name })} ("${command}" makes it)`);
 }
 
-/** Takes the contents out of a stack, and gives each mount the version that it is to get. */
-export async function withSealedFiles({ vault, loop }: ApiParts, sent: StackSpec): Promise<Preparation> {
+/**
+ * Seals the files' contents and takes them out of the stack. Each mount gets the version of its file in their place.
+ */
+export async function sealFiles(
+  { vault, loop }: Pick<DeployParts, 'vault' | 'loop'>,
+  sent: StackSpec,
+): Promise<Preparation> {
   const { contents = {}, ...stack } = sent;
   if (!stack.services.some(({ task }) => task.container.files)) return { stack };
   if (sizeOf(Object.values(contents).flat()) > FILE_LIMITS.stackBytes) {

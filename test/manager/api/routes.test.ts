@@ -7,7 +7,7 @@ import { ToCommand } from '../../../shared/protocol/exec.ts';
 import { AgentMessage } from '../../../shared/protocol/messages.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
 import { service, stackOf } from '../world.ts';
-import { CANARY, PRIVATE_IMAGE, scene, secretStack } from './support.ts';
+import { CANARY, clusterWithSecrets, PRIVATE_IMAGE, secretStack } from './support.ts';
 
 const served = new Set();
 subscribe('fastify.initialization', ({ fastify }) =>
@@ -15,15 +15,16 @@ subscribe('fastify.initialization', ({ fastify }) =>
 );
 
 const [READ, ADMIN, NODE] = [['read', 'admin'], ['admin'], ['node']];
-/** It takes no credential. */
+/** The route takes no credential. */
 const ANYONE = ['nobody'];
 const TOKENS = ['read', 'admin', 'agent', 'manager'];
 const NAMES = { admin: 'ann', agent: 'joiner', manager: 'standby' };
 const content = { base64: Buffer.from(`${CANARY}-external`).toString('base64') };
 
 /**
- * Every route, in an order in which each call succeeds. `for` is who may call it, and `leaves` the entry that it makes in
- * the audit trail. One that leaves none has to leave the store as it is. Only one that `tells` may show a secret.
+ * Every route, in an order in which each call succeeds. `for` is who may call the route, written out here as a check on
+ * the route table. `leaves` is its entry in the audit trail: a route that leaves none must not change the store. Only a
+ * route with `tells` may show a secret.
  */
 function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) {
   const restored = { backupAtMs: 0, nodeNames: ['absent'] };
@@ -154,7 +155,11 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
       for: ['manager'],
       // As on etcd.
       before: () =>
-        Object.assign(parts.peers, { forget: async () => {}, list: () => [{ addresses: ['x'], role: 'down' }] }),
+        Object.assign(parts.peers, {
+          allowsStandbys: true,
+          forget: async () => {},
+          list: () => [{ addresses: ['x'], role: 'down' }],
+        }),
       tells: true,
       leaves: 'manager.joined',
     },
@@ -168,7 +173,7 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
 }
 
 async function walk() {
-  const world = await scene();
+  const world = await clusterWithSecrets();
   const routes = Object.entries(routesOf(world, await world.beginTransfer())).map(([name, route]) => {
     const [method, url] = name.split(' ');
     const { path = url.replaceAll(/:\w+/g, 'x'), body } = route;
@@ -188,7 +193,7 @@ async function walk() {
 test('every route is classified, and refuses all whom it is not for without a change to the store', async () => {
   const { routes, secrets, stored, expectClean } = await walk();
   expect(routes.map(({ name }) => name).sort()).toEqual([...served].sort());
-  // Or each refusal would cost a handshake.
+  // Otherwise each refusal would close the connection, and cost a new handshake.
   vi.spyOn(FailedLogins.prototype, 'note').mockReturnValue(false);
   const before = await stored();
   for (const { name, call, toOtherNodes, for: allowed } of routes.filter((route) => route.for !== ANYONE)) {
@@ -241,7 +246,7 @@ test("a route changes nothing or leaves its token's name in the audit trail, and
 });
 
 test('each socket opens only for its own kind of credential', async () => {
-  const { wire, secrets, stored } = await scene();
+  const { wire, secrets, stored } = await clusterWithSecrets();
   const allowed = { '/v1/agent': ['node', 'otherNode', 'removedNode'], '/v1/exec': ['admin'] };
   expect(Object.keys(allowed)).toEqual(Object.keys(SOCKETS));
   const before = await stored();
@@ -261,7 +266,7 @@ test('each socket opens only for its own kind of credential', async () => {
 const typesOf = (union) => union.options.map(({ shape }) => shape.type.value).sort();
 
 test("no message of a node reaches another node's tasks, streams, calls or record", async () => {
-  const { manager, wire, secrets, agents, nodes, taskId, stored, trail, beginTransfer } = await scene();
+  const { manager, wire, secrets, agents, nodes, taskId, stored, trail, beginTransfer } = await clusterWithSecrets();
   await beginTransfer();
   const exec = await wire.socket(secrets.admin, '/v1/exec');
   exec.send({ type: 'start', of: taskId, command: ['login', CANARY], environment: [`KEY=${CANARY}`] });

@@ -1,17 +1,17 @@
-import { isAnonymous } from '../../../shared/model/storage.ts';
-import { isAtLeast, STORAGE_FACTS_SINCE } from '../../../shared/protocol/gates.ts';
+import { isAnonymous } from '../../shared/model/storage.ts';
+import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/protocol/gates.ts';
 import {
   type ForeignWriter,
   type InventoryAnswer,
   type InventoryRequest,
   type LeftVolume,
   TAKE_INVENTORY,
-} from '../../../shared/protocol/volumes.ts';
-import type { Cancel } from '../../../shared/util/clock.ts';
-import type { BaseParts } from '../../api/context.ts';
-import type { OnNode } from '../../core/commands/volumes/takeover.ts';
-import type { Change, Node, Task } from '../../core/state/records.ts';
-import type { State } from '../../core/state/state.ts';
+} from '../../shared/protocol/volumes.ts';
+import type { Cancel } from '../../shared/util/clock.ts';
+import { pause } from '../../shared/util/wait.ts';
+import type { OnNode } from '../core/commands/volumes/takeover.ts';
+import type { Change, Node, Service, Task } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
 import {
   anonymousOn,
   boundPathsOf,
@@ -22,21 +22,27 @@ import {
   pathsInUse,
   recordPaths,
   recordVolumes,
-} from '../../core/storage/inventory.ts';
-import { callNode } from '../../dispatcher/call-node.ts';
-import { START_GRACE_MS } from '../../dispatcher/liveness.ts';
-import { runWorker } from '../run.ts';
-import { pause } from '../volumes/pause.ts';
+} from '../core/storage/inventory.ts';
+import { dataOf } from '../core/storage/mounts.ts';
+import { callNode } from '../dispatcher/call-node.ts';
+import { START_GRACE_MS } from '../dispatcher/liveness.ts';
+import { runWorker, type WorkerContext } from './run.ts';
 
+/** How long a command waits for nodes that are just connecting, where waiting longer would protect no data. */
+export const BRIEF_WAIT_MS = 2000;
 const ANSWER_TIMEOUT_MS = 5000;
-const ARRIVAL_POLL_MS = 100;
+const CONNECT_POLL_MS = 100;
 const MAX_REFRESHES_AT_ONCE = 100;
 const MAX_RETRIES = 5;
-/** While a task waits, nodes are asked this often, and in a large cluster no faster than one each `MS_PER_NODE`. */
+/**
+ * While a task waits for a volume or path, nodes are asked this often, and on average no faster than one each
+ * `MS_PER_NODE`.
+ */
 const RECHECK_MS = 3000;
 const MS_PER_NODE = 10;
 
-export type FoundPaths = Map<string, PathFacts | null>;
+/** By host path. Null: the agent could not tell. */
+type FoundPaths = Map<string, PathFacts | null>;
 
 interface Answer {
   paths: FoundPaths;
@@ -45,25 +51,31 @@ interface Answer {
   projects: string[];
 }
 
+/** What all nodes said when they were asked together. */
 export interface Survey {
   /** By node id. */
   paths: Map<string, FoundPaths>;
-  /** The nodes that should have told their volumes, and did not. */
+  /** The nodes that should have listed their volumes, and did not. */
   unheard: Node[];
+  /** Containers that aren't this cluster's, and write to the stack's data. */
   writers: OnNode<ForeignWriter>[];
+  /** Anonymous volumes that the stack's earlier containers have left behind. */
   left: OnNode<LeftVolume>[];
   /** The Compose projects that have run under the stack's name, or from its file. */
   projects: OnNode<{ name: string }>[];
 }
 
-/** An agent before `STORAGE_FACTS_SINCE` tells only the writable mounts of containers that still run. */
-function fromForeignMounts({ strangers = [] }: InventoryAnswer): Pick<Answer, 'writers' | 'left'> {
+/**
+ * An agent before `STORAGE_FACTS_SINCE` lists only the writable mounts of foreign containers that still run. The
+ * protocol's released name for those is `strangers`.
+ */
+function fromForeignMounts({ strangers: mounts = [] }: InventoryAnswer): Pick<Answer, 'writers' | 'left'> {
   return {
-    writers: strangers.map(({ container, project: stack, service, source, target }) => ({
+    writers: mounts.map(({ container, project: stack, service, source, target }) => ({
       ...{ container, stack, service, images: [], program: '' },
       mounts: [{ source, target, writes: true }],
     })),
-    left: strangers
+    left: mounts
       .filter(({ source }) => isAnonymous(source))
       .map(({ project, service, source: volume, target }) => ({
         volume,
@@ -84,28 +96,35 @@ function isInventoryAwaited(state: State): boolean {
   );
 }
 
-/** Keeps the nodes' stock true: it asks when there is cause to, and never while all is at rest. */
+/**
+ * Keeps each node's inventory (its volumes and bound paths) up to date in the state. It asks a node when a change gives
+ * cause to, and never while the cluster is at rest. The table's released name is `stock`.
+ */
 export class InventoryWorker {
-  private readonly parts: BaseParts;
-  /** Until when a node that is about to connect is waited for. */
-  private readonly arrivals = new Map<string, number>();
+  private readonly parts: WorkerContext;
+  /** By node id: until when a survey waits for an agent that is about to connect. */
+  private readonly expectedUntilMs = new Map<string, number>();
   private readonly due = new Set<string>();
   private readonly refreshing = new Set<string>();
   private readonly failures = new Map<string, number>();
+  /**
+   * `pathsInUse` reads every spec, which is too slow to do for each node of a large cluster. Cleared when a spec
+   * changes.
+   */
   private inUse: string[] | undefined;
   private cancelRecheck: Cancel | undefined;
-  /** Aborted while no stock may be recorded. */
-  private working = AbortSignal.abort();
+  /** Aborted while no inventory may be recorded. */
+  private active = AbortSignal.abort();
 
-  constructor(parts: BaseParts) {
+  constructor(parts: WorkerContext) {
     this.parts = parts;
     const { loop, dispatcher, stopping, state } = parts;
     for (const node of state.nodes.values()) if (node.status === 'ready') this.expect(node.id);
     dispatcher.onConnect((nodeId) => this.refresh(nodeId));
     runWorker(parts, (signal) => {
-      this.working = signal;
+      this.active = signal;
     });
-    const stopListening = loop.listen((changes) => this.follow(changes));
+    const stopListening = loop.listen((changes) => this.noteChanges(changes));
     stopping.addEventListener('abort', () => {
       stopListening();
       this.cancelRecheck?.();
@@ -113,11 +132,14 @@ export class InventoryWorker {
     this.recheckSoon();
   }
 
-  /** Asks every node that can answer, and records their volumes. The paths are the caller's to record. */
-  async survey(paths: string[], stack?: InventoryRequest['stack'], patienceMs = Infinity): Promise<Survey> {
+  /**
+   * Asks every node that can answer, and records their volumes. The caller records the paths. Nodes that are about to
+   * connect are waited for, for at most `waitMs`.
+   */
+  async survey(paths: string[], stack?: InventoryRequest['stack'], waitMs = Infinity): Promise<Survey> {
     const { loop, clock, dispatcher, stopping } = this.parts;
     const survey: Survey = { paths: new Map(), unheard: [], writers: [], left: [], projects: [] };
-    const untilMs = clock.monotonicMs() + patienceMs;
+    const untilMs = clock.monotonicMs() + waitMs;
     const asking: Promise<unknown>[] = [];
     let waiting = await loop.read((state) => [...state.nodes.keys()]);
     while (!stopping.aborted) {
@@ -127,7 +149,7 @@ export class InventoryWorker {
           const isNew = node?.agentVersion === '';
           if (!node || (!isNew && !isAtLeast(node.agentVersion, TAKE_INVENTORY.since))) return false;
           const isConnected = !isNew && dispatcher.streamsOf(id) !== undefined;
-          if (!isConnected && clock.monotonicMs() < Math.min(untilMs, this.arrivals.get(id) ?? 0)) return true;
+          if (!isConnected && clock.monotonicMs() < Math.min(untilMs, this.expectedUntilMs.get(id) ?? 0)) return true;
           const note = (answer?: Answer): void => {
             if (answer) survey.paths.set(id, answer.paths);
             else survey.unheard.push(node);
@@ -141,23 +163,31 @@ export class InventoryWorker {
         }),
       );
       if (waiting.length === 0) break;
-      await pause(this.parts, ARRIVAL_POLL_MS);
+      await pause(clock, CONNECT_POLL_MS, stopping);
     }
     await Promise.all(asking);
     return survey;
   }
 
-  /** Before slots are placed anew by what the nodes have. */
-  async refreshAll(patienceMs = Infinity): Promise<void> {
+  /** Brings every node's inventory up to date, ahead of a command that places slots by what the nodes have. */
+  async refreshAll(waitMs = Infinity): Promise<void> {
     const { loop } = this.parts;
-    const survey = await this.survey(await loop.read((state) => pathsInUse(state)), undefined, patienceMs);
+    const survey = await this.survey(await loop.read((state) => pathsInUse(state)), undefined, waitMs);
     await loop.submit((tx) => {
       const inUse = pathsInUse(tx.state);
       for (const [nodeId, found] of survey.paths) recordPaths(tx, nodeId, found, inUse);
     });
   }
 
-  /** Records the node's volumes at once, so that an old answer can't overwrite what happened since. */
+  /** Refreshes all nodes if any of these services has data, ahead of a command that could move it away from its data. */
+  async refreshFor(servicesIn: (state: State) => (Service | undefined)[]): Promise<void> {
+    const hasData = await this.parts.loop.read((state) =>
+      servicesIn(state).some((service) => service && dataOf(state, service.spec).length > 0),
+    );
+    if (hasData) await this.refreshAll(BRIEF_WAIT_MS);
+  }
+
+  /** Records the node's volumes as soon as it answers: held back, the answer could overwrite later changes. */
   private async ask(node: Node, params: InventoryRequest): Promise<Answer | undefined> {
     const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
     const { loop, state } = this.parts;
@@ -169,9 +199,9 @@ export class InventoryWorker {
         params: { ...params, anonymous },
         signal,
       });
-      this.working.throwIfAborted();
+      this.active.throwIfAborted();
       await loop.submit((tx) => {
-        // One that the agent was not asked about, or is too old to list, is taken to be there.
+        // An anonymous volume that the agent was not asked about, or is too old to list, is taken to be still there.
         const listed = new Set([...answer.volumes.map(({ name }) => name), ...(isOlder ? [] : anonymous)]);
         const unasked = anonymousOn(tx.state, node.id).filter((name) => !listed.has(name));
         recordVolumes(tx, node.id, [
@@ -188,43 +218,44 @@ export class InventoryWorker {
       const paths = new Map(params.paths.map((path, index) => [path, factsAt(index)]));
       return { paths, writers, left, projects: answer.projects ?? [] };
     } catch (error) {
-      this.parts.log.debug({ err: error, node: node.name }, 'a node did not tell its stock');
+      this.parts.log.debug({ err: error, node: node.name }, 'a node did not report its inventory');
       return undefined;
     }
   }
 
   private expect(nodeId: string): void {
-    this.arrivals.set(nodeId, this.parts.clock.monotonicMs() + START_GRACE_MS);
+    this.expectedUntilMs.set(nodeId, this.parts.clock.monotonicMs() + START_GRACE_MS);
   }
 
-  private follow(changes: Change[]): void {
+  private noteChanges(changes: Change[]): void {
     for (const change of changes) {
       if (change.kind === 'spec') this.inUse = undefined;
-      if (change.kind === 'task' && change.after) this.followTask(change.before, change.after);
+      if (change.kind === 'task' && change.after) this.noteTask(change.before, change.after);
       if (change.kind === 'pin' && change.after?.isAnonymous && !change.before) this.refresh(change.after.nodeId);
       if (change.kind !== 'node') continue;
       const { key, before, after } = change;
       if (!before) this.expect(key);
-      else if (!after) for (const map of [this.arrivals, this.failures]) map.delete(key);
+      else if (!after) for (const map of [this.expectedUntilMs, this.failures]) map.delete(key);
       else if (before.engineLostAtMs !== undefined && after.engineLostAtMs === undefined) this.refresh(key);
     }
   }
 
-  /** Starting a container makes the volumes and the paths that were missing. */
-  private followTask(before: Task | undefined, { status, nodeId, spec }: Task): void {
+  /** Starting a container creates missing volumes and paths, and may fill empty ones. */
+  private noteTask(before: Task | undefined, { status, nodeId, spec }: Task): void {
     if (status.state === 'pending') this.recheckSoon();
     if (!nodeId || !spec.container.mounts || status.state === before?.status.state) return;
     if (!['running', 'complete', 'failed', 'rejected'].includes(status.state)) return;
-    const stock = this.parts.state.volumes.tables.stock.get(nodeId);
-    const isNews =
+    const inventory = this.parts.state.volumes.tables.stock.get(nodeId);
+    const mayHaveChanged =
       status.state === 'rejected' ||
-      stock?.emptyVolumes?.some((volume) => namedVolumesOf(spec).includes(volume)) ||
-      stock?.emptyPaths?.some((path) => boundPathsOf(spec).includes(path)) ||
-      namedVolumesOf(spec).some((volume) => !hasVolume(stock, volume)) ||
-      boundPathsOf(spec).some((path) => (stock?.paths[path] ?? 'missing') === 'missing');
-    if (isNews) this.refresh(nodeId);
+      inventory?.emptyVolumes?.some((volume) => namedVolumesOf(spec).includes(volume)) ||
+      inventory?.emptyPaths?.some((path) => boundPathsOf(spec).includes(path)) ||
+      namedVolumesOf(spec).some((volume) => !hasVolume(inventory, volume)) ||
+      boundPathsOf(spec).some((path) => (inventory?.paths[path] ?? 'missing') === 'missing');
+    if (mayHaveChanged) this.refresh(nodeId);
   }
 
+  /** Later, asks again the nodes that failed to answer, and all nodes while a task waits for a volume or path. */
   private recheckSoon(): void {
     const { clock, loop, state, stopping } = this.parts;
     if (this.cancelRecheck || stopping.aborted) return;
@@ -240,10 +271,10 @@ export class InventoryWorker {
 
   private refresh(nodeId: string): void {
     this.due.add(nodeId);
-    this.takeTurns();
+    this.startDueRefreshes();
   }
 
-  private takeTurns(): void {
+  private startDueRefreshes(): void {
     for (const nodeId of this.due) {
       if (this.refreshing.size >= MAX_REFRESHES_AT_ONCE || this.parts.stopping.aborted) return;
       if (this.refreshing.has(nodeId)) continue;
@@ -253,9 +284,16 @@ export class InventoryWorker {
         .catch(() => undefined)
         .then(() => {
           this.refreshing.delete(nodeId);
-          this.takeTurns();
+          this.startDueRefreshes();
         });
     }
+  }
+
+  /** A deploy earlier in the same batch may have recorded paths that the cached list lacks, and those must stay. */
+  private pathsToKeep(state: State, nodeId: string): string[] {
+    const cached = new Set(this.inUse);
+    const recorded = Object.keys(state.volumes.tables.stock.get(nodeId)?.paths ?? {});
+    return this.inUse && recorded.every((path) => cached.has(path)) ? this.inUse : pathsInUse(state);
   }
 
   private async refreshNow(nodeId: string): Promise<void> {
@@ -267,15 +305,11 @@ export class InventoryWorker {
     const failures = this.failures.get(nodeId) ?? 0;
     this.failures.delete(nodeId);
     if (!node || !dispatcher.streamsOf(nodeId) || node.engineLostAtMs !== undefined) return;
-    this.arrivals.delete(nodeId);
+    this.expectedUntilMs.delete(nodeId);
     if (!isAtLeast(node.agentVersion, TAKE_INVENTORY.since)) return;
     const found = (await this.ask(node, { paths }))?.paths;
     if (found) {
-      // A deploy in the same batch may have brought paths that `inUse` doesn't have yet.
-      await loop.submit((tx) => {
-        const isCurrent = this.inUse && !tx.state.journal.some(({ kind }) => kind === 'spec');
-        recordPaths(tx, nodeId, found, (isCurrent && this.inUse) || pathsInUse(tx.state));
-      });
+      await loop.submit((tx) => recordPaths(tx, nodeId, found, this.pathsToKeep(tx.state, nodeId)));
     } else if (failures < MAX_RETRIES) {
       this.failures.set(nodeId, failures + 1);
       this.recheckSoon();

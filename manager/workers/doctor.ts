@@ -1,65 +1,71 @@
+// `berth doctor`: has every node check its own host, its clock, and its paths to the other nodes.
+
 import { setMaxListeners } from 'node:events';
 import {
   CHECK_HOST,
-  Diagnosis,
+  type Diagnosis,
   type Finding,
   MAX_PROBED_PEERS,
   PROBE_PATHS,
   PROBE_TASKS,
   READ_CLOCK,
-} from '../../../shared/protocol/doctor.ts';
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
-import { messageOf } from '../../../shared/util/errors.ts';
-import { formatDuration } from '../../../shared/util/quantity.ts';
-import { planOf, tunnelMtu } from '../../core/network/addresses.ts';
-import { whyNotJoined } from '../../core/network/membership.ts';
+} from '../../shared/protocol/doctor.ts';
+import { isAtLeast } from '../../shared/protocol/gates.ts';
+import { messageOf } from '../../shared/util/errors.ts';
+import { formatDuration } from '../../shared/util/quantity.ts';
+import { planOf, tunnelMtu } from '../core/network/addresses.ts';
+import { whyNotJoined } from '../core/network/membership.ts';
 import {
   canBeProbed,
   type ProbeTasks,
   probeTasksOf,
   type TaskProbe,
   taskProbesFrom,
-} from '../../core/network/task-probes.ts';
-import type { Subnet } from '../../core/state/network.ts';
-import type { Node, Task } from '../../core/state/records.ts';
-import type { State } from '../../core/state/state.ts';
-import { byName } from '../../core/views/slots.ts';
-import { callNode } from '../../dispatcher/call-node.ts';
-import type { Api, ApiParts } from '../context.ts';
+} from '../core/network/task-probes.ts';
+import type { Subnet } from '../core/state/network.ts';
+import type { Node, Task } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
+import { byName } from '../core/views/slots.ts';
+import { callNode } from '../dispatcher/call-node.ts';
+import type { WorkerContext } from './run.ts';
 
 const TIMEOUT_MS = 40_000;
 const NODES_AT_ONCE = 64;
 const MAX_CLOCK_OFFSET_MS = 2000;
 const MAX_NAMED_PATHS = 5;
 
-interface Patient {
+type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock'> & { managers: string[] };
+
+/** A node, as it was when the checks began. */
+interface CheckedNode {
   node: Node;
   isConnected: boolean;
   subnet: Subnet | undefined;
   whyNotJoined: string | undefined;
 }
 
-interface Ward {
-  patients: Patient[];
-  /** Those that are connected and on the cluster network. */
-  members: Patient[];
+/** The cluster, as it was when the checks began. */
+interface Snapshot {
+  nodes: CheckedNode[];
+  /** The nodes that are connected and on the cluster network. */
+  members: CheckedNode[];
   tasks: ProbeTasks;
   port: number;
   mtu: number;
 }
 
-function wardOf(state: State): Ward {
-  const patients = [...state.nodes.values()].sort(byName).map((node) => ({
+function snapshotOf(state: State): Snapshot {
+  const nodes = [...state.nodes.values()].sort(byName).map((node) => ({
     node,
     isConnected: node.status === 'ready' && state.presenceOf(node.id) !== 'silent',
     subnet: state.network.subnets.get(node.id),
     whyNotJoined: whyNotJoined(state, node),
   }));
-  const members = patients.filter((patient) => patient.isConnected && patient.subnet && !patient.whyNotJoined);
-  return { patients, members, tasks: probeTasksOf(state), port: planOf(state).port, mtu: tunnelMtu(state) };
+  const members = nodes.filter((checked) => checked.isConnected && checked.subnet && !checked.whyNotJoined);
+  return { nodes, members, tasks: probeTasksOf(state), port: planOf(state).port, mtu: tunnelMtu(state) };
 }
 
-async function clockFinding(parts: ApiParts, node: Node, signal: AbortSignal): Promise<Finding> {
+async function clockFinding(parts: Parts, node: Node, signal: AbortSignal): Promise<Finding> {
   const askedAtMs = parts.clock.nowMs();
   const theirsMs = await callNode(parts, node, { call: READ_CLOCK, params: null, signal });
   const [behindMs, aheadMs] = [askedAtMs - theirsMs, theirsMs - parts.clock.nowMs()];
@@ -72,9 +78,9 @@ async function clockFinding(parts: ApiParts, node: Node, signal: AbortSignal): P
   };
 }
 
-/** Those that got no answer, between tasks that ran throughout. */
+/** The probes that got no answer, between tasks that ran throughout. Undefined if the node could send none. */
 async function failedProbes(
-  parts: ApiParts,
+  parts: Parts,
   node: Node,
   probes: TaskProbe[],
   signal: AbortSignal,
@@ -99,16 +105,18 @@ async function failedProbes(
   });
 }
 
-/** A node's firewall sees what is forwarded to a task apart from what is sent to the node, so either can fail alone. */
+/**
+ * A firewall treats packets that are forwarded to a task apart from those sent to the node, so tasks are probed too.
+ */
 async function taskFindings(
-  parts: ApiParts,
-  ward: Ward,
+  parts: Parts,
+  snapshot: Snapshot,
   node: Node,
   peers: Node[],
   signal: AbortSignal,
 ): Promise<Finding[]> {
   const probes = taskProbesFrom(
-    ward.tasks,
+    snapshot.tasks,
     node.id,
     peers.map(({ id }) => id),
   );
@@ -129,28 +137,34 @@ async function taskFindings(
   return [{ name, problem: `${paths.join('; ')}${more}`, remedy }];
 }
 
-async function pathFindings(parts: ApiParts, ward: Ward, patient: Patient, signal: AbortSignal): Promise<Finding[]> {
-  const { members, port, mtu } = ward;
-  const at = members.indexOf(patient);
+/** Probes the tunnel to the other members, with small packets and with full-sized ones. */
+async function pathFindings(
+  parts: Parts,
+  snapshot: Snapshot,
+  checked: CheckedNode,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const { members, port, mtu } = snapshot;
+  const at = members.indexOf(checked);
   const peers = [...members.slice(at + 1), ...members.slice(0, at)].slice(0, MAX_PROBED_PEERS);
   if (at < 0) return [];
-  if (peers.length === 0) return taskFindings(parts, ward, patient.node, [], signal);
-  const cidrOf = ({ subnet }: Patient): string => subnet?.cidr ?? '';
-  const params = { subnet: cidrOf(patient), peers: peers.map(cidrOf), mtu };
-  const passing = await callNode(parts, patient.node, { call: PROBE_PATHS, params, signal });
-  const those = (verdict: string): string =>
+  if (peers.length === 0) return taskFindings(parts, snapshot, checked.node, [], signal);
+  const cidrOf = ({ subnet }: CheckedNode): string => subnet?.cidr ?? '';
+  const params = { subnet: cidrOf(checked), peers: peers.map(cidrOf), mtu };
+  const passing = await callNode(parts, checked.node, { call: PROBE_PATHS, params, signal });
+  const peersWith = (verdict: string): string =>
     peers
       .flatMap(({ node, subnet }, index) => (passing[index] === verdict ? `${node.name} (${subnet?.address})` : []))
       .join(', ');
   const failures = [
     {
-      problem: those('none') && `no packet gets through the tunnel to ${those('none')} and back`,
-      remedy: `open ${port}/udp between ${patient.subnet?.address} and there, both ways; if an address is the wrong one, start that agent with --advertise`,
+      problem: peersWith('none') && `no packet gets through the tunnel to ${peersWith('none')} and back`,
+      remedy: `open ${port}/udp between ${checked.subnet?.address} and there, both ways; if an address is the wrong one, start that agent with --advertise`,
     },
     {
       problem:
-        those('small') &&
-        `packets of ${mtu} bytes don't get through the tunnel to ${those('small')}, though small ones do`,
+        peersWith('small') &&
+        `packets of ${mtu} bytes don't get through the tunnel to ${peersWith('small')}, though small ones do`,
       remedy:
         'something on the way has a smaller MTU than the nodes; raise it, or lower that of their interfaces to match',
     },
@@ -158,11 +172,11 @@ async function pathFindings(parts: ApiParts, ward: Ward, patient: Patient, signa
   const reached = peers.filter((_peer, index) => passing[index] !== 'none').map(({ node }) => node);
   return [
     ...(failures.length > 0 ? failures : [{ name: 'paths' }]),
-    ...(await taskFindings(parts, ward, patient.node, reached, signal)),
+    ...(await taskFindings(parts, snapshot, checked.node, reached, signal)),
   ];
 }
 
-function membershipFinding({ node, whyNotJoined }: Patient, own: Finding[]): Finding[] {
+function membershipFinding({ node, whyNotJoined }: CheckedNode, own: Finding[]): Finding[] {
   const name = 'cluster network';
   const { error } = node.fingerprint.clusterNetwork ?? {};
   if (own.some(({ problem }) => problem && whyNotJoined?.includes(problem))) return [];
@@ -172,10 +186,15 @@ function membershipFinding({ node, whyNotJoined }: Patient, own: Finding[]): Fin
   ];
 }
 
-async function examine(parts: ApiParts, ward: Ward, patient: Patient, signal: AbortSignal): Promise<Finding[]> {
-  const { node } = patient;
+async function checkNode(
+  parts: Parts,
+  snapshot: Snapshot,
+  checked: CheckedNode,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const { node } = checked;
   const name = 'agent';
-  if (!patient.isConnected)
+  if (!checked.isConnected)
     return [
       { name, problem: 'it is not connected', remedy: `start it, and see that it can reach ${parts.managers[0]}` },
     ];
@@ -191,41 +210,36 @@ async function examine(parts: ApiParts, ward: Ward, patient: Patient, signal: Ab
     const clock = await clockFinding(parts, node, signal);
     const [own, paths] = await Promise.all([
       callNode(parts, node, { call: CHECK_HOST, params: null, signal }),
-      pathFindings(parts, ward, patient, signal),
+      pathFindings(parts, snapshot, checked, signal),
     ]);
-    return [{ name }, ...own, clock, ...membershipFinding(patient, own), ...paths];
+    return [{ name }, ...own, clock, ...membershipFinding(checked, own), ...paths];
   } catch (error) {
     return [{ name, problem: messageOf(error), remedy: "see its agent's log" }];
   }
 }
 
-export function doctorRoutes(api: Api, parts: ApiParts): void {
-  api.post(
-    '/v1/doctor',
-    { schema: { summary: 'Check every node, and the paths between them', response: { 200: Diagnosis } } },
-    async (): Promise<Diagnosis> => {
-      // As a command, so that a manager that has lost its store says that, and doesn't blame the agents that it let go.
-      const ward = await parts.loop.submit(({ state }) => wardOf(state));
-      const signal = AbortSignal.timeout(TIMEOUT_MS);
-      setMaxListeners(0, signal);
-      const found = new Map<Patient, Finding[]>();
-      const queue = ward.patients.values();
-      const work = async (): Promise<void> => {
-        for (const patient of queue)
-          if (!signal.aborted) found.set(patient, await examine(parts, ward, patient, signal));
-      };
-      await Promise.all(Array.from({ length: NODES_AT_ONCE }, work));
-      const isSampled = ward.members.length > MAX_PROBED_PEERS + 1;
-      const unasked = ward.patients.length - found.size;
-      return {
-        findings: ward.patients.flatMap((patient) =>
-          (found.get(patient) ?? []).map((finding) => ({ node: patient.node.name, ...finding })),
-        ),
-        warnings: [
-          ...(isSampled ? [`each node tried the paths to ${MAX_PROBED_PEERS} others only`] : []),
-          ...(unasked > 0 ? [`time ran out before ${unasked} of the nodes were checked`] : []),
-        ],
-      };
-    },
-  );
+export async function diagnose(parts: Parts): Promise<Diagnosis> {
+  // A command, not a read: a manager that has lost its store then says so, and doesn't blame the agents that it
+  // dropped.
+  const snapshot = await parts.loop.submit(({ state }) => snapshotOf(state));
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  setMaxListeners(0, signal);
+  const found = new Map<CheckedNode, Finding[]>();
+  const queue = snapshot.nodes.values();
+  const work = async (): Promise<void> => {
+    for (const checked of queue)
+      if (!signal.aborted) found.set(checked, await checkNode(parts, snapshot, checked, signal));
+  };
+  await Promise.all(Array.from({ length: NODES_AT_ONCE }, work));
+  const isSampled = snapshot.members.length > MAX_PROBED_PEERS + 1;
+  const unasked = snapshot.nodes.length - found.size;
+  return {
+    findings: snapshot.nodes.flatMap((checked) =>
+      (found.get(checked) ?? []).map((finding) => ({ node: checked.node.name, ...finding })),
+    ),
+    warnings: [
+      ...(isSampled ? [`each node tried the paths to ${MAX_PROBED_PEERS} others only`] : []),
+      ...(unasked > 0 ? [`time ran out before ${unasked} of the nodes were checked`] : []),
+    ],
+  };
 }

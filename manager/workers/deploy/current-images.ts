@@ -1,24 +1,28 @@
+// Finds the image that each service of a deploy runs now, or last ran. A deploy keeps that image unless it is told to
+// pull, so that a tag that has moved doesn't upgrade a database by surprise.
+
 import type { RegistryLogins } from '../../../shared/model/image.ts';
 import { fullName, referenceOf } from '../../../shared/model/image-reference.ts';
 import type { ServiceSpec, StackSpec, TaskSpec } from '../../../shared/model/spec.ts';
-import type { ApiParts } from '../../api/context.ts';
 import { type Current, type Found, pinnedImageOf } from '../../core/images/pinning.ts';
 import { knownImages, previousImage, writtenBy } from '../../core/images/previous.ts';
 import { startedTasks } from '../../core/images/running.ts';
 import { servicesWithData } from '../../core/images/uses.ts';
 import type { Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
-import { pinnedFrom, reportsFromNodes, runningImage } from './nodes.ts';
+import { pinnedFrom, reportsFromNodes, runningImage } from '../images/nodes.ts';
+import type { DeployParts } from './prepare.ts';
 
 /** One service of a deploy. */
-export interface Request {
+export interface ServiceRequest {
   /** `STACK_SERVICE` */
   name: string;
   sent: ServiceSpec;
   deployed: Service | undefined;
+  /** What the registry said of the image. */
   found: Found;
-  /** It gets a new image whatever it has run, so the nodes need not be searched for that. */
-  isSettled: boolean;
+  /** The service gets the latest image whatever it has run, so the nodes need not be searched for the old one. */
+  getsLatest: boolean;
 }
 
 function hasSameName(one: TaskSpec, other: TaskSpec): boolean {
@@ -33,10 +37,13 @@ function hasRun(state: State, service: Service): boolean {
   return startedTasks(state, service).length > 0 || servicesWithData(state).has(service.name);
 }
 
-/** `from` is what still runs while an update to another `image` is stuck, and the file may have gone back to it. */
-async function ofDeployed(
-  parts: ApiParts,
-  { sent: { task }, found }: Request,
+/**
+ * `update.from` counts too: it still runs while an update to another `image` is stuck, and the file may have gone back
+ * to it.
+ */
+async function imageOfDeployed(
+  parts: DeployParts,
+  { sent: { task }, found }: ServiceRequest,
   service: Service,
   logins: RegistryLogins,
 ): Promise<Current | undefined> {
@@ -53,10 +60,11 @@ async function ofDeployed(
     : undefined;
 }
 
-async function ofNew(
-  parts: ApiParts,
+/** A service that is new to the cluster may have run before: under Compose, or until its stack was removed. */
+async function imagesOfNew(
+  parts: DeployParts,
   stack: StackSpec,
-  requests: Request[],
+  requests: ServiceRequest[],
   logins: RegistryLogins,
 ): Promise<(Current | undefined)[]> {
   const queries = requests.map(({ sent: { name, task } }) => ({
@@ -87,18 +95,20 @@ async function ofNew(
 
 /** By service: the image that it runs or ran under the name that the file gives, if any. */
 export async function currentImages(
-  parts: ApiParts,
+  parts: DeployParts,
   stack: StackSpec,
-  requests: Request[],
+  requests: ServiceRequest[],
   logins: RegistryLogins,
 ): Promise<Map<string, Current | undefined>> {
   const isTag = (image: string): boolean => referenceOf(image) !== undefined && !image.includes('@');
   const added = requests.filter(
-    ({ deployed, isSettled, sent }) => !deployed && !isSettled && isTag(sent.task.container.image),
+    ({ deployed, getsLatest, sent }) => !deployed && !getsLatest && isTag(sent.task.container.image),
   );
   const [previous, running] = await Promise.all([
-    ofNew(parts, stack, added, logins),
-    Promise.all(requests.map((request) => request.deployed && ofDeployed(parts, request, request.deployed, logins))),
+    imagesOfNew(parts, stack, added, logins),
+    Promise.all(
+      requests.map((request) => request.deployed && imageOfDeployed(parts, request, request.deployed, logins)),
+    ),
   ]);
   return new Map([
     ...requests.map(({ name }, index) => [name, running[index]] as const),

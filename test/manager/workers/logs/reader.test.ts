@@ -2,8 +2,8 @@ import { setMaxListeners } from 'node:events';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Streams } from '../../../../manager/dispatcher/streams.ts';
-import { PATIENCE_MS } from '../../../../manager/workers/logs/merge.ts';
-import { Reading } from '../../../../manager/workers/logs/reading.ts';
+import { MAX_HOLD_UP_MS } from '../../../../manager/workers/logs/merge.ts';
+import { LogReader } from '../../../../manager/workers/logs/reader.ts';
 import { STREAM_WINDOW } from '../../../../shared/protocol/messages.ts';
 import { FakeClock } from '../../../agent/support/fakes.ts';
 
@@ -63,7 +63,7 @@ function world(logs) {
     const writer = { write: (values) => it.write(values), signal: new AbortController().signal };
     setMaxListeners(0, writer.signal);
     const streamsOf = (name) => (nodes[name].isSilent ? undefined : nodes[name].streams);
-    it.reading = new Reading({ clock, writer, streamsOf }, { follow: false, ...query });
+    it.reading = new LogReader({ clock, writer, streamsOf }, { follow: false, ...query });
     void it.reading.begin(names.map(sourceOf)).then(() => Object.assign(it, { isDone: true }));
     return clock.advance();
   };
@@ -86,7 +86,7 @@ test('a slow node holds the others up only for a while, and its lines still come
   const it = world({ a: [2, 3], b: [1] });
   it.nodes.b.delayMs = 30_000;
   await it.read({});
-  await it.clock.advance(PATIENCE_MS);
+  await it.clock.advance(MAX_HOLD_UP_MS);
   expect(it.out).toEqual(['2', '3']);
   await it.clock.advance(30_000);
   expect([it.out, it.isDone]).toEqual([['2', '3', '1'], true]);

@@ -1,13 +1,14 @@
-import type { ExecRequest } from '../../../shared/protocol/exec.ts';
-import { EXEC_SINCE, isAtLeast } from '../../../shared/protocol/gates.ts';
-import { InputError, Refusal } from '../../../shared/util/errors.ts';
-import { findNode, findService } from '../../core/state/find.ts';
-import { hasEnded, isWanted } from '../../core/state/queries.ts';
-import type { Node, Task } from '../../core/state/records.ts';
-import type { State } from '../../core/state/state.ts';
-import { splitSlotName } from '../../core/views/slot-name.ts';
-import { byName, slotLabel } from '../../core/views/slots.ts';
-import { isAssigned } from '../../dispatcher/assignments.ts';
+// Chooses the task in which `berth exec` runs its command.
+import type { ExecRequest } from '../../shared/protocol/exec.ts';
+import { EXEC_SINCE, isAtLeast } from '../../shared/protocol/gates.ts';
+import { InputError, Refusal } from '../../shared/util/errors.ts';
+import { findNode, findService } from '../core/state/find.ts';
+import { hasEnded, isWanted } from '../core/state/queries.ts';
+import type { Node, Task } from '../core/state/records.ts';
+import type { State } from '../core/state/state.ts';
+import { splitSlotName } from '../core/views/slot-name.ts';
+import { byName, slotLabel } from '../core/views/slots.ts';
+import { isAssigned } from '../dispatcher/assignments.ts';
 
 export interface Target {
   task: Task;
@@ -34,7 +35,10 @@ function tasksOf(state: State, { of, slot, node }: Pick<ExecRequest, 'of' | 'slo
     .filter((task) => nodeId === undefined || task.nodeId === nodeId);
 }
 
-/** The lowest slot that is up. Failing that, one whose container may run: an unhealthy one is what people look into. */
+/**
+ * Prefers the lowest slot that is up. Failing that, any running container will do: people often look into an unhealthy
+ * one.
+ */
 export function chooseTarget(state: State, asked: Pick<ExecRequest, 'of' | 'slot' | 'node'>): Target {
   const request = { ...asked, ...splitSlotName(state, asked.of) };
   if (asked.slot !== undefined && asked.slot !== request.slot)

@@ -1,8 +1,8 @@
+// The step of a deploy that decides which exact image each service gets: a digest, or an image shipped to the manager.
 import type { RegistryLogins } from '../../../shared/model/image.ts';
 import type { ServiceSpec, StackSpec, TaskSpec } from '../../../shared/model/spec.ts';
 import { canonicalJson, sameContent } from '../../../shared/util/canonical.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import type { ApiParts } from '../../api/context.ts';
 import { restartService } from '../../core/commands/stacks.ts';
 import {
   type Current,
@@ -18,13 +18,12 @@ import { registryOf, shippedIds } from '../../core/images/uses.ts';
 import { loginKey } from '../../core/state/images.ts';
 import type { Service } from '../../core/state/records.ts';
 import type { Transaction } from '../../core/state/transaction.ts';
-import type { Preparation } from '../deploy/preparation.ts';
+import { openLogin } from '../images/look-up.ts';
 import type { Vault } from '../secrets/vault.ts';
-import { currentImages } from './current.ts';
-import { openLogin } from './look-up.ts';
-import type { ImageStore } from './store.ts';
+import { currentImages } from './current-images.ts';
+import type { DeployParts, Preparation } from './prepare.ts';
 
-/** They are no part of any spec, so a new password rolls nothing. One that isn't sent stays as it is. */
+/** Logins are no part of any spec, so a new password replaces no task. A login that isn't sent stays as it is. */
 function recordLogins(
   { state }: Transaction,
   vault: Vault,
@@ -40,10 +39,13 @@ function recordLogins(
   }
 }
 
-/** `required` must be on the manager. Any other shipped image is one that a service keeps, and is copied from a node. */
+/**
+ * Refuses the deploy unless the image store has the shipped images of the services in `required`. Any other shipped
+ * image is one that a service already runs, and the manager copies it from a node later.
+ */
 function claimShipped(
   { isRehearsal }: Transaction,
-  imageStore: ImageStore,
+  imageStore: DeployParts['imageStore'],
   { name: stack, services }: StackSpec,
   required: Set<string>,
 ): void {
@@ -58,11 +60,11 @@ function claimShipped(
     );
   }
   const claimed = services.flatMap(({ task }) => shippedIds(task));
-  // It looks at the state only once this deploy is committed or undone.
+  // The sweep reads the state only after this deploy is committed or undone.
   if (claimed.length > 0) void imageStore.sweep(claimed);
 }
 
-/** Tells the state what a deployed service's containers run, so that the deploy replaces them only for another image. */
+/** Records what a deployed service's containers run, so that the deploy replaces them only if the image differs. */
 function recordRunning(
   tx: Transaction,
   { name, spec, job }: Service,
@@ -72,17 +74,18 @@ function recordRunning(
   const now = tx.state.services.get(name)?.spec;
   if (!now || !current) return;
   if (pinnedImageOf(spec)) {
-    // Keeping what was read earlier would undo another deploy's pull.
+    // This deploy read the image before its look-ups. Keeping that image would undo another deploy's pull meanwhile.
     if (namesSameImage(next, spec) && !namesSameImage(now, spec))
       throw new Refusal('conflict', `the image of ${name} was changed during this deploy; deploy again`);
   } else if (current.pinned) {
     if (spec.container.image === next.container.image) pinRunningImage(tx, name, spec, current.pinned);
   } else if (next.imageDigest && !spec.container.imageSource && !job) {
-    // A container is not replaced when its spec merely gains a digest, and this one may run an older image.
+    // A container is not replaced when its spec merely gains a digest, and these containers may run an older image.
     restartService(tx, name, 'deploy');
   }
 }
 
+/** Records which build context a shipped image came from, so that an unchanged context is not taken for a new build. */
 function recordSource({ state }: Transaction, service: string, sent: TaskSpec, next: TaskSpec): void {
   const { sourceHash, shipped } = sent.container.imageSource ?? {};
   const pinned = pinnedImageOf(next);
@@ -90,9 +93,9 @@ function recordSource({ state }: Transaction, service: string, sent: TaskSpec, n
   if (source && !sameContent(source, state.images.sources.get(service))) state.images.sources.put(source);
 }
 
-/** Settles each service's image and its platforms, and takes the logins out of the stack. */
-export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
-  const { imageStore, lookUps } = parts;
+/** Pins each service's image and its platforms, and takes the registry logins out of the stack. */
+export async function resolveImages(parts: DeployParts, { logins = {}, ...sent }: StackSpec): Promise<Preparation> {
+  const { imageStore, registries } = parts;
   const { name: stackName } = sent;
   const { deployed, pulledAtMs, sources, nowMs } = await parts.loop.read((state, nowMs) => ({
     deployed: new Map(state.servicesByStack.of(stackName)),
@@ -101,23 +104,23 @@ export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: 
     nowMs,
   }));
   const images = sent.services.filter(({ task }) => wantsLookUp(task)).map(({ task }) => task.container.image);
-  const answers = await lookUps.forDeploy({ stack: stackName, images, logins });
+  const answers = await registries.forDeploy({ stack: stackName, images, logins });
   const requests = sent.services.map((service) => {
     const { task } = service;
     const name = `${stackName}_${service.name}`;
     const found = wantsLookUp(task) ? answers.get(task.container.image) : undefined;
     const pulls = sent.pull === true || isPullDue(task, pulledAtMs.get(task.container.image) ?? nowMs, nowMs);
     const hasLatest = shippedIds(task).length > 0 || !(found instanceof Error);
-    const isSettled = pulls && hasLatest;
-    return { name, sent: service, deployed: deployed.get(name), found, pulls, hasLatest, isSettled };
+    const getsLatest = pulls && hasLatest;
+    return { name, sent: service, deployed: deployed.get(name), found, pulls, hasLatest, getsLatest };
   });
   const current = await currentImages(parts, sent, requests, logins);
   const warnings = new Set<string>();
-  // A deploy of only some services leaves the others' periods running.
+  // A deploy of only some services doesn't reset the time since the other services' images were last pulled.
   const kept = new Set(sent.keep.map((name) => deployed.get(`${stackName}_${name}`)?.spec.container.image));
   const atMs = new Map([...pulledAtMs].filter(([image]) => kept.has(image)));
   const required = new Set<string>();
-  const settled = requests.map((request) => {
+  const resolved = requests.map((request) => {
     const { name, sent: service, found, pulls, hasLatest } = request;
     const { image, imageSource } = service.task.container;
     const moves = pulls || isNewBuild(service.task, current.get(name), sources.get(service.name));
@@ -129,13 +132,13 @@ export async function withImageFacts(parts: ApiParts, { logins = {}, ...sent }: 
     if (imageSource?.refreshMs) atMs.set(image, Math.max(lastMs, atMs.get(image) ?? 0));
     return { ...request, task };
   });
-  const stack = { ...sent, services: settled.map(({ sent: service, task }): ServiceSpec => ({ ...service, task })) };
-  await imageStore.recheck(settled.flatMap(({ task }) => shippedIds(task)));
+  const stack = { ...sent, services: resolved.map(({ sent: service, task }): ServiceSpec => ({ ...service, task })) };
+  await imageStore.recheck(resolved.flatMap(({ task }) => shippedIds(task)));
   const record = (tx: Transaction): void => {
     const { lookups } = tx.state.images;
     claimShipped(tx, imageStore, stack, required);
     recordLogins(tx, parts.vault, stack, logins);
-    for (const { name, sent: asked, deployed: service, task } of settled) {
+    for (const { name, sent: asked, deployed: service, task } of resolved) {
       if (service) recordRunning(tx, service, current.get(name), task);
       recordSource(tx, name, asked.task, task);
     }

@@ -2,20 +2,20 @@ import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { eventually } from '../../support/eventually.ts';
-import { scene } from './support.ts';
-import { firstWords, head, jsonOf } from './wire.ts';
+import { clusterWithSecrets } from './support.ts';
+import { firstBytes, head, jsonOf } from './wire.ts';
 
 const ENDLESS = { 'content-type': 'application/octet-stream', 'content-length': 2 ** 30 };
 /** More than the kernel's buffers take, so that a download that isn't read is still under way. */
 const LARGE_BYTES = 16 * 2 ** 20;
 
 test.each(['is revoked', 'expires'])('all connections of a token end when it %s', async (how) => {
-  const { manager, parts, wire, agents, secretOf, image, taskId } = await scene();
+  const { manager, parts, wire, agents, secretOf, image, taskId } = await clusterWithSecrets();
   const secret = await secretOf('admin', { name: 'brief', ttlMs: 600_000 });
   const drafts = () => readdirSync(join(manager.dataDir, 'manager/images')).filter((name) => name.endsWith('.part'));
   const answered = ['/v1/events?follow=true', '/v1/audit?follow=true', '/v1/logs?of=demo&follow=true', '/v1/backup'];
   const sockets = await Promise.all(answered.map((path) => wire.say(head(`GET ${path}`, secret))));
-  for (const socket of sockets) expect(await firstWords(socket)).toContain('200 OK');
+  for (const socket of sockets) expect(await firstBytes(socket)).toContain('200 OK');
   sockets.push(await wire.say(`${head('POST /v1/tokens', secret, jsonOf(16))}{"kind":`));
   sockets.push(await wire.say(head(`PUT /v1/images/${image.id}`, secret, ENDLESS)));
   const exec = await wire.socket(secret, '/v1/exec');
@@ -35,12 +35,14 @@ test.each(['is revoked', 'expires'])('all connections of a token end when it %s'
 });
 
 test("a node's socket, downloads and transfers end when it is removed", async () => {
-  const { manager, wire, nodes, agents, image, beginTransfer } = await scene({ layer: 'x'.repeat(LARGE_BYTES) });
+  const { manager, wire, nodes, agents, image, beginTransfer } = await clusterWithSecrets({
+    layer: 'x'.repeat(LARGE_BYTES),
+  });
   const { transfer } = await beginTransfer();
   const sending = await wire.say(`${head(`PUT ${transfer}`, nodes.n1.secret, ENDLESS)}tar`);
   const receiving = await wire.say(head(`GET ${transfer}`, nodes.n2.secret));
   const download = await wire.say(head(`GET /v1/node/images/${image.id}`, nodes.n1.secret));
-  for (const socket of [receiving, download]) expect(await firstWords(socket)).toContain('200 OK');
+  for (const socket of [receiving, download]) expect(await firstBytes(socket)).toContain('200 OK');
   const withoutHello = await wire.socket(nodes.n1.secret, '/v1/agent');
 
   await manager.admin.call('DELETE', '/v1/nodes/n1?force=true');
@@ -53,10 +55,10 @@ test("a node's socket, downloads and transfers end when it is removed", async ()
 });
 
 test('the sender of a move that is cancelled is told not to use that connection again', async () => {
-  const { manager, wire, nodes, beginTransfer } = await scene();
+  const { manager, wire, nodes, beginTransfer } = await clusterWithSecrets();
   const { transfer } = await beginTransfer();
   const sending = await wire.say(`${head(`PUT ${transfer}`, nodes.n1.secret, ENDLESS)}tar`);
-  await firstWords(await wire.say(head(`GET ${transfer}`, nodes.n2.secret)));
+  await firstBytes(await wire.say(head(`GET ${transfer}`, nodes.n2.secret)));
   await manager.admin.call('DELETE', '/v1/volumes/spare/move');
-  expect(await firstWords(sending)).toMatch(/ 503 .*connection: close/s);
+  expect(await firstBytes(sending)).toMatch(/ 503 .*connection: close/s);
 });

@@ -1,17 +1,20 @@
-import { isAtLeast } from '../../shared/protocol/gates.ts';
-import { MAX_GPUS, type NodeUsage, READ_USAGE, type Usage } from '../../shared/protocol/usage.ts';
-import type { ApiParts } from '../api/context.ts';
-import type { Node } from '../core/state/records.ts';
-import { byName } from '../core/views/slots.ts';
-import { callNode } from '../dispatcher/call-node.ts';
+import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { MAX_GPUS, type NodeUsage, READ_USAGE, type Usage } from '../../../shared/protocol/usage.ts';
+import { pause } from '../../../shared/util/wait.ts';
+import type { Node } from '../../core/state/records.ts';
+import { byName } from '../../core/views/slots.ts';
+import { callNode } from '../../dispatcher/call-node.ts';
+import type { WorkerContext } from '../run.ts';
 
-/** However many read, a node is asked no more often than this. */
+/** However many clients read, a node is asked no more often than this. */
 const FRESH_MS = 3000;
-/** A reader waits this long for a slow node, and then gets its last answer, if that is recent. */
+/** A client waits this long for a slow node, and then gets that node's last answer if it is newer than `RECENT_MS`. */
 const WAIT_MS = 2000;
 const RECENT_MS = 30_000;
-/** An agent gives up on nvidia-smi before this. */
+/** Longer than an agent waits for nvidia-smi. */
 const CALL_TIMEOUT_MS = 30_000;
+
+type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock'>;
 
 interface Reading {
   askedAtMs: number;
@@ -19,12 +22,12 @@ interface Reading {
   last?: { atMs: number; usage: Usage };
 }
 
-/** Asks the nodes what they use, and only while somebody wants to know. */
+/** Asks the nodes how much CPU, memory and GPU they use. Nothing is asked unless a client wants to know. */
 export class UsageReader {
-  private readonly parts: ApiParts;
+  private readonly parts: Parts;
   private readings = new Map<string, Reading>();
 
-  constructor(parts: ApiParts) {
+  constructor(parts: Parts) {
     this.parts = parts;
   }
 
@@ -37,12 +40,7 @@ export class UsageReader {
     );
     const readings = new Map(nodes.map((node) => [node.id, this.refresh(node)]));
     this.readings = readings;
-    await new Promise<void>((resolve) => {
-      const cancel = clock.after(WAIT_MS, resolve);
-      void Promise.all([...readings.values()].map(({ asking }) => asking))
-        .then(cancel)
-        .then(resolve);
-    });
+    await pause(clock, WAIT_MS, undefined, Promise.all([...readings.values()].map(({ asking }) => asking)));
     return nodes.sort(byName).flatMap(({ id, name }) => {
       const last = readings.get(id)?.last;
       return last && clock.monotonicMs() - last.atMs < RECENT_MS ? { node: name, ...last.usage } : [];

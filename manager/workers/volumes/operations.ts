@@ -1,9 +1,10 @@
+// `berth volume ls`, `create` and `rm`.
+
 import type { VolumeChange, VolumeRequest } from '../../../shared/api/volumes.ts';
 import { isAnonymous, isLocalVolume } from '../../../shared/model/storage.ts';
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
 import { CREATE_VOLUME, LIST_ANONYMOUS, REMOVE_VOLUME, VOLUMES_SINCE } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
-import type { ApiParts } from '../../api/context.ts';
 import { supersede } from '../../core/commands/volumes/originals.ts';
 import { findNode } from '../../core/state/find.ts';
 import { holdsRoom, isAnswering } from '../../core/state/queries.ts';
@@ -15,19 +16,23 @@ import { wayBackTo } from '../../core/storage/messages.ts';
 import { allPlaces, byNameAndNode, choosePlace, isLive, type Place, placeOn } from '../../core/storage/places.ts';
 import { unpin, usersOf } from '../../core/storage/repinning.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
+import type { InventoryWorker } from '../inventory.ts';
+import type { WorkerContext } from '../run.ts';
 
 const LIST_TIMEOUT_MS = 10_000;
-/** Below the time for which a client waits. */
+/** Shorter than the time for which a client waits, so that the client gets the real cause. */
 const CHANGE_TIMEOUT_MS = 40_000;
 
-function ableNodes(state: State): Node[] {
+type Parts = Pick<WorkerContext, 'loop' | 'dispatcher'> & { inventory: InventoryWorker };
+
+function usableNodes(state: State): Node[] {
   return [...state.nodes.values()].filter(
     ({ id, agentVersion }) => isAnswering(state, id) && isAtLeast(agentVersion, VOLUMES_SINCE),
   );
 }
 
-/** Only those that a slot is pinned to are part of the stock. */
-async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<Place[]> {
+/** Asks the nodes for their anonymous volumes. The inventory has only those that a slot is pinned to. */
+async function anonymousPlaces(parts: Parts, nodes: Node[]): Promise<Place[]> {
   const ask = async (node: Node): Promise<Place[]> => {
     const signal = AbortSignal.timeout(LIST_TIMEOUT_MS);
     const found = await callNode(parts, node, { call: LIST_ANONYMOUS, params: {}, signal }).catch(() => []);
@@ -43,22 +48,24 @@ async function anonymousPlaces(parts: ApiParts, nodes: Node[]): Promise<Place[]>
   return (await Promise.all(nodes.map(ask))).flat();
 }
 
-export async function listVolumes(parts: ApiParts, withAnonymous: boolean): Promise<Place[]> {
-  await parts.stock.survey([]);
-  const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(ableNodes)) : [];
+export async function listVolumes(parts: Parts, withAnonymous: boolean): Promise<Place[]> {
+  await parts.inventory.survey([]);
+  const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(usableNodes)) : [];
   const places = await parts.loop.read(allPlaces);
   const listed = new Set(places.map(({ nodeId, name }) => `${nodeId} ${name}`));
   return [...places, ...anonymous.filter(({ nodeId, name }) => !listed.has(`${nodeId} ${name}`)).sort(byNameAndNode)];
 }
 
-/** A local volume is made on one node, since two of one name would be two sets of data. A share is made on all. */
+/**
+ * A local volume is made on one node, since two of one name would be two sets of data. A network volume is made on all.
+ */
 function nodesToCreateOn(state: State, { name, node, driver, options }: VolumeRequest): Node[] {
   const places = allPlaces(state).filter((place) => place.name === name && place.state !== 'missing');
   const isLocal = isLocalVolume(driver, options);
   const load = ({ id, availability }: Node): number =>
     (availability === 'active' ? 0 : 1e9) + state.tasksByNode.of(id).size;
-  const able = ableNodes(state).sort((a, b) => load(a) - load(b) || (a.name < b.name ? -1 : 1));
-  const wanted = node !== undefined ? [findNode(state, node)] : isLocal ? able.slice(0, 1) : able;
+  const usable = usableNodes(state).sort((a, b) => load(a) - load(b) || (a.name < b.name ? -1 : 1));
+  const wanted = node !== undefined ? [findNode(state, node)] : isLocal ? usable.slice(0, 1) : usable;
   if (wanted.length === 0) throw new Refusal('conflict', `no node with agent ${VOLUMES_SINCE} or later is connected`);
   const holders = new Set(places.map(({ nodeId }) => nodeId));
   const lacking = wanted.filter(({ id }) => !holders.has(id));
@@ -68,10 +75,10 @@ function nodesToCreateOn(state: State, { name, node, driver, options }: VolumeRe
   return lacking;
 }
 
-export async function createVolume(parts: ApiParts, request: VolumeRequest, actor: string): Promise<VolumeChange> {
+export async function createVolume(parts: Parts, request: VolumeRequest, actor: string): Promise<VolumeChange> {
   const { name, driver = 'local', options, labels } = request;
   if (isAnonymous(name)) throw new Refusal('conflict', "64 hexadecimal digits are an anonymous volume's name");
-  await parts.stock.survey([]);
+  await parts.inventory.survey([]);
   const nodes = await parts.loop.read((state) => nodesToCreateOn(state, request));
   const create = async (node: Node): Promise<string> => {
     const params = { volume: name, driver, options, labels };
@@ -94,48 +101,69 @@ export async function createVolume(parts: ApiParts, request: VolumeRequest, acto
   return { name, nodes: done.sort(), warnings: failures.map(messageOf) };
 }
 
-function checkRemoval(state: State, place: Place, forget: boolean): void {
-  const { name, node, nodeId, nodeState, usedBy } = place;
-  const back = wayBackTo(state, name);
-  const move = state.volumes.tables.volumeMove.get(name);
-  const refuse = (message: string): never => {
-    throw new Refusal('conflict', message);
-  };
-  if (move && [move.fromNodeId, move.toNodeId].includes(nodeId))
-    refuse(`${name} is being moved; "berth volume move ${name} --cancel" stops that`);
-  if (forget && nodeState === 'connected')
-    refuse(`${node} is connected, so ${name} can be removed there; leave --forget out`);
-  if (!forget && nodeState !== 'connected') {
-    const wayOut = `if it is gone for good, "berth volume rm ${name} --node ${node} --forget" lets the volume's users start elsewhere, empty`;
-    refuse(
-      `${node} ${nodeState === 'removed' ? 'was removed' : 'is not answering'}; ${back && isLive(place) ? `${back}; or, ` : ''}${wayOut}`,
-    );
-  }
-  const live =
-    place.state === 'original' && !forget ? allPlaces(state).filter((each) => each.name === name && isLive(each)) : [];
-  if (live.length > 0 && live.every((each) => each.nodeState !== 'connected' || each.state === 'missing'))
-    refuse(`this may be the last copy of ${name}, since that on ${live[0]?.node} is out of reach; ${back}`);
-  if (!forget && usedBy.length > 0) refuse(`${name} on ${node} is in use by ${usedBy.join(', ')}`);
+interface Removal {
+  state: State;
+  place: Place;
+  /** `--forget`: the volume is given up without asking its node. */
+  forget: boolean;
 }
 
-/** `volume ls` shows an anonymous volume by the start of its name. */
-function fullName(places: Place[], given: string): string {
+/** Reasons to refuse a removal, in the order in which they are checked. Each returns its message if it applies. */
+const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
+  function isBeingMoved({ state, place: { name, nodeId } }) {
+    const move = state.volumes.tables.volumeMove.get(name);
+    const isInMove = move && [move.fromNodeId, move.toNodeId].includes(nodeId);
+    return isInMove && `${name} is being moved; "berth volume move ${name} --cancel" stops that`;
+  },
+  function forgetsOnConnectedNode({ place: { name, node, nodeState }, forget }) {
+    if (!forget || nodeState !== 'connected') return false;
+    return `${node} is connected, so ${name} can be removed there; leave --forget out`;
+  },
+  function nodeIsAway({ state, place, forget }) {
+    const { name, node, nodeState } = place;
+    if (forget || nodeState === 'connected') return false;
+    const back = isLive(place) && wayBackTo(state, name);
+    const wayOut = `if it is gone for good, "berth volume rm ${name} --node ${node} --forget" lets the volume's users start elsewhere, empty`;
+    return `${node} ${nodeState === 'removed' ? 'was removed' : 'is not answering'}; ${back ? `${back}; or, ` : ''}${wayOut}`;
+  },
+  function mayBeLastCopy({ state, place, forget }) {
+    const { name } = place;
+    if (forget || place.state !== 'original') return false;
+    const live = allPlaces(state).filter((each) => each.name === name && isLive(each));
+    const isReachable = live.some((each) => each.nodeState === 'connected' && each.state !== 'missing');
+    if (!live[0] || isReachable) return false;
+    return `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${wayBackTo(state, name)}`;
+  },
+  function isInUse({ place: { name, node, usedBy }, forget }) {
+    return !forget && usedBy.length > 0 && `${name} on ${node} is in use by ${usedBy.join(', ')}`;
+  },
+];
+
+function checkRemoval(removal: Removal): void {
+  for (const check of REMOVAL_CHECKS) {
+    const message = check(removal);
+    if (message) throw new Refusal('conflict', message);
+  }
+}
+
+/** `volume ls` shows only the start of an anonymous volume's name, so that is accepted too. */
+function expandPrefix(places: Place[], given: string): string {
   if (given.length < 12 || places.some(({ name }) => name === given)) return given;
   const matches = new Set(places.map(({ name }) => name).filter((name) => isAnonymous(name) && name.startsWith(given)));
   return (matches.size === 1 && [...matches][0]) || given;
 }
 
 export async function removeVolume(
-  parts: ApiParts,
+  parts: Parts,
   request: { name: string; node?: string | undefined; forget?: boolean | undefined },
   actor: string,
 ): Promise<VolumeChange> {
   const { forget = false } = request;
   const places = await listVolumes(parts, /^[0-9a-f]{12,64}$/.test(request.name));
-  const place = choosePlace(places, fullName(places, request.name), request.node, '--node');
+  const place = choosePlace(places, expandPrefix(places, request.name), request.node, '--node');
   const { name, nodeId } = place;
   const { node, liveTaskIds } = await parts.loop.read((state) => {
-    checkRemoval(state, place, forget);
+    checkRemoval({ state, place, forget });
     const tasks = [...state.tasksByNode.of(nodeId).values()].filter(holdsRoom);
     return { node: state.nodes.get(nodeId), liveTaskIds: tasks.map(({ id }) => id) };
   });
@@ -145,7 +173,7 @@ export async function removeVolume(
   }
   const warnings = await parts.loop.submit((tx) => {
     const { setAside, volumeMove } = tx.state.volumes.tables;
-    // What is set aside on a node that may yet come back has to stay so.
+    // With --forget the node may yet come back, and a copy that is set aside there must not then pass for the live one.
     if (!forget && volumeMove.get(name)?.toNodeId !== nodeId) setAside.delete(setAsideKey({ nodeId, volume: name }));
     restock(tx, nodeId, name, undefined);
     unpin(tx, name, nodeId);

@@ -1,0 +1,49 @@
+// The I/O that comes before a deploy or a plan. A command can't wait, so each step here asks what it needs to and hands
+// its results to the command.
+import type { StackSpec } from '../../../shared/model/spec.ts';
+import type { Consent } from '../../core/commands/data-risks.ts';
+import type { Transaction } from '../../core/state/transaction.ts';
+import type { RegistryLookUp } from '../images/look-up.ts';
+import type { ImageStore } from '../images/store.ts';
+import type { InventoryWorker } from '../inventory.ts';
+import type { WorkerContext } from '../run.ts';
+import type { Vault } from '../secrets/vault.ts';
+import { sealFiles } from './files.ts';
+import { resolveImages } from './images.ts';
+import { findData } from './inventory.ts';
+
+export interface DeployParts extends Pick<WorkerContext, 'loop' | 'dispatcher'> {
+  vault: Vault;
+  inventory: InventoryWorker;
+  imageStore: Pick<ImageStore, 'has' | 'recheck' | 'sweep'>;
+  registries: Pick<RegistryLookUp, 'forDeploy' | 'confirm'>;
+}
+
+/** A stack after one or all of the steps, with what they found. */
+export interface Preparation {
+  stack: StackSpec;
+  warnings?: string[];
+  /** What the nodes have said that bears on the deploy's risks to data. */
+  consent?: Consent;
+  /** Writes the findings to the state. It runs in the deploy's own command, ahead of the deploy. A plan undoes it. */
+  record?(tx: Transaction): void;
+}
+
+/**
+ * `findData` comes last, and asks the nodes again even if `resolveImages` has just done so. Registries can take many
+ * seconds, and a check for a second writer on an answer that old could miss a container that has started since.
+ */
+const STEPS: ((parts: DeployParts, stack: StackSpec) => Promise<Preparation>)[] = [sealFiles, resolveImages, findData];
+
+export async function prepareStack(parts: DeployParts, sent: StackSpec): Promise<Required<Preparation>> {
+  const done: Preparation[] = [];
+  for (const step of STEPS) done.push(await step(parts, done.at(-1)?.stack ?? sent));
+  return {
+    stack: done.at(-1)?.stack ?? sent,
+    warnings: done.flatMap(({ warnings = [] }) => warnings),
+    consent: Object.assign({}, ...done.map(({ consent }) => consent)),
+    record(tx) {
+      for (const { record } of done) record?.(tx);
+    },
+  };
+}

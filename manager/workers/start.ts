@@ -1,0 +1,65 @@
+// The one place where a leading manager's workers are made and started.
+import type { ManagerKeys } from '../../shared/api/managers.ts';
+import { takeBackup } from './backup/content.ts';
+import type { BackupOptions } from './backup/schedule.ts';
+import { RegistryLookUp } from './images/look-up.ts';
+import { ImagePinner } from './images/pinner.ts';
+import { ImageStore } from './images/store.ts';
+import { InventoryWorker } from './inventory.ts';
+import type { MetricsExporter } from './metrics/exporter.ts';
+import { UsageReader } from './metrics/usage.ts';
+import { Planner } from './plans/planner.ts';
+import type { WorkerContext } from './run.ts';
+import type { Vault } from './secrets/vault.ts';
+import { VolumeMover } from './volumes/mover.ts';
+
+export interface WorkerOptions {
+  /** The manager's folder in the data directory. */
+  folder: string;
+  vault: Vault;
+  /** Whether deploys ask each image's registry about it. */
+  lookUpImages: boolean;
+  /** Left out: no backups are taken on a schedule. */
+  backups: BackupOptions | undefined;
+  readKeys(): Promise<ManagerKeys>;
+}
+
+/** The workers that keep something between requests. The others are plain functions, which routes call directly. */
+export interface Workers {
+  inventory: InventoryWorker;
+  mover: VolumeMover;
+  imageStore: ImageStore;
+  registries: RegistryLookUp;
+  pinner: ImagePinner;
+  planner: Planner;
+  usage: UsageReader;
+  metrics(): Promise<MetricsExporter>;
+  takeBackup(): Promise<Buffer>;
+}
+
+/** The workers run until `context.stopping` is aborted. Those that act by themselves do so through `runWorker`. */
+export async function startWorkers(context: WorkerContext, options: WorkerOptions): Promise<Workers> {
+  const { folder, vault, lookUpImages, backups, readKeys } = options;
+  const inventory = new InventoryWorker(context);
+  const mover = new VolumeMover({ ...context, inventory });
+
+  const registries = new RegistryLookUp({ ...context, vault, lookUpImages });
+  const imageStore = new ImageStore({ ...context, folder });
+  await imageStore.open();
+  const pinner = new ImagePinner({ ...context, imageStore, registries });
+
+  const take = (): Promise<Buffer> => takeBackup({ ...context, folder, readKeys });
+  if (backups) (await import('./backup/schedule.ts')).scheduleBackups({ ...context, takeBackup: take }, backups);
+
+  let exporter: Promise<MetricsExporter> | undefined;
+  return {
+    ...{ inventory, mover, imageStore, registries, pinner },
+    planner: new Planner(context),
+    usage: new UsageReader(context),
+    metrics() {
+      exporter ??= import('./metrics/exporter.ts').then(({ MetricsExporter }) => new MetricsExporter(context.loop));
+      return exporter;
+    },
+    takeBackup: take,
+  };
+}
