@@ -80,7 +80,8 @@ export class Transport {
         }
         if (answer instanceof Readable) {
           cancelDeadline();
-          // A reader gets the stream's error by iterating. With no listener, an error before or after that would end the process.
+          // A reader gets the stream's error by iterating. Without this listener, an error before or after that would
+          // end the process.
           answer.on('error', release).on('close', release);
           // Aborting the request no longer reaches a hijacked socket.
           if (request.hijack) addAbortSignal(abort.signal, answer);

@@ -188,7 +188,8 @@ export class DuplicateWriters {
 
     const task = this.tasks.get(taskId ?? '');
     const renamed = await this.renamedFolders(info);
-    // Within one stack the manager has checked who shares what. It went by the paths, so it can't know of a renamed folder.
+    // Within one stack, the manager has checked who shares what. It went by the paths, so it can't know of a renamed
+    // folder.
     if (isSameStack && renamed.size === 0) return undefined;
 
     if (task) {

@@ -24,10 +24,7 @@ import { SeenData } from './seen-data.ts';
 
 /** A Compose project's containers come up in a burst, and one listing after this delay covers them all. */
 const FOREIGN_SETTLE_MS = 500;
-/**
- * How long after its start the agent makes calls wait for the engine. It can reach the manager before it has reached
- * the engine.
- */
+/** For this long after its start, the agent has the manager's calls wait for the engine, which it may reach later. */
 const FIRST_CONTACT_MS = 10_000;
 
 /** The names of the volumes that a task mounts, and of its container's anonymous ones. */
@@ -73,8 +70,8 @@ export async function openVolumes(
   }
 
   /**
-   * Records other orchestrators' containers. Once `docker compose down` has removed them, nothing says whose their
-   * anonymous volumes were.
+   * Records other orchestrators' containers. Once `docker compose down` has removed them, nothing shows which service
+   * each anonymous volume belonged to.
    */
   function noteForeignSoon(): void {
     cancelNoting ??= clock.after(FOREIGN_SETTLE_MS, () => {
