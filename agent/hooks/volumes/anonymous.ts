@@ -91,11 +91,10 @@ export class AnonymousVolumes {
 
   /**
    * The anonymous volumes that an earlier run of the stack left here. For each target of each service, that is the
-   * first replica's latest volume that has data or is in use by a running container. `containers` is what `noteAll`
-   * gave.
+   * first replica's latest volume that has data or is in use by a running container.
    */
-  async leftBy(stack: string, containers: Docker.ContainerInfo[]): Promise<LeftVolume[]> {
-    const running = containers.filter(({ State }) => State === 'running');
+  async leftBy(stack: string): Promise<LeftVolume[]> {
+    const running = (await this.noteAll()).filter(({ State }) => State === 'running');
     const inUse = new Set(running.flatMap(({ Mounts }) => Mounts ?? []).map(({ Name }) => Name));
     const records = [...this.saved.all.values()].filter((each) => each.stack === stack && each.slot === '1');
     const latest = new Map<string, LeftVolume>();

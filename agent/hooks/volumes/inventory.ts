@@ -4,7 +4,6 @@ import {
   type FoundVolume,
   type InventoryAnswer,
   type InventoryRequest,
-  type LeftVolume,
   MAX_FOREIGN_WRITERS,
   MAX_INVENTORY_VOLUMES,
   type PathKind,
@@ -56,17 +55,13 @@ export async function takeInventory(
   { paths, stack, anonymous: asked = [] }: InventoryRequest,
   signal: AbortSignal,
 ): Promise<InventoryAnswer> {
-  const noteAndFindLeft = async (name: string): Promise<LeftVolume[]> => {
-    const containers = await anonymous.noteAll();
-    projects.note(containers);
-    return anonymous.leftBy(name, containers);
-  };
   const [found, foreign, left] = await Promise.all([
     disk.look(paths),
     stack && writers.foreignWriters(new Set([...paths, ...stack.volumes])),
-    stack && noteAndFindLeft(stack.name),
+    stack && anonymous.leftBy(stack.name),
     seen.noteNew(),
   ]);
+  if (stack) projects.note(await anonymous.noteAll());
   const all = await docker().listVolumes({}, { signal });
   const marks = await copies.marksOf(all);
   const wanted = new Set([...asked, ...(left ?? []).map(({ volume }) => volume)]);
