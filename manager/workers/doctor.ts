@@ -219,8 +219,7 @@ async function checkNode(
 }
 
 export async function diagnose(parts: Parts): Promise<Diagnosis> {
-  // A command, not a read: a manager that has lost its store then says so, and doesn't blame the agents that it
-  // dropped.
+  // A command, not a read: a manager that has lost its store then says so, and doesn't blame the agents it dropped.
   const snapshot = await parts.loop.submit(({ state }) => snapshotOf(state));
   const signal = AbortSignal.timeout(TIMEOUT_MS);
   setMaxListeners(0, signal);
