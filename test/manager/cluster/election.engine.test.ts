@@ -105,24 +105,24 @@ test('a manager that starts before etcd waits for it, unless it is new', async (
 
 test('a manager that does not belong is told why, and changes nothing', async () => {
   const { etcd, first } = await pair();
-  const stranger = await runManager({ etcd: shared.options() });
+  const otherCluster = await runManager({ etcd: shared.options() });
   const onLmdb = await runManager();
-  const strangersToken = await stranger.token('manager');
+  const otherClustersToken = await otherCluster.token('manager');
   const empty = shared.options();
   const attempts = [
     [{ etcd }, 'give --join'],
     [{ etcd, join: await first.token('agent') }, 'needs a token of the kind manager'],
     [{ etcd, join: await first.token('admin') }, 'needs a token of the kind manager'],
-    [{ etcd, join: strangersToken }, 'holds another cluster than that of the token'],
+    [{ etcd, join: otherClustersToken }, 'holds another cluster than that of the token'],
     [{ etcd, join: await onLmdb.token('manager') }, 'this cluster is on LMDB'],
-    [{ etcd: empty, join: strangersToken }, 'holds no cluster to join'],
-    [{ join: strangersToken }, 'a standby needs the --store'],
+    [{ etcd: empty, join: otherClustersToken }, 'holds no cluster to join'],
+    [{ join: otherClustersToken }, 'a standby needs the --store'],
   ];
   for (const [options, words] of attempts)
     await expect(runManager({ dataDir: tempDir(), ...options })).rejects.toThrow(words);
-  await stranger.stop();
-  await expect(runManager({ etcd, dataDir: stranger.dataDir })).rejects.toThrow('holds another cluster');
-  await expect(runManager({ etcd: empty, dataDir: stranger.dataDir })).rejects.toThrow('Restore a backup into it');
-  await expect(runManager({ dataDir: stranger.dataDir })).rejects.toThrow('Give the --store that it had');
+  await otherCluster.stop();
+  await expect(runManager({ etcd, dataDir: otherCluster.dataDir })).rejects.toThrow('holds another cluster');
+  await expect(runManager({ etcd: empty, dataDir: otherCluster.dataDir })).rejects.toThrow('Restore a backup into it');
+  await expect(runManager({ dataDir: otherCluster.dataDir })).rejects.toThrow('Give the --store that it had');
   expect([await roles(first.admin), await connectTo(empty).list('')]).toEqual([['leader', 'standby'], []]);
 });
