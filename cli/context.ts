@@ -57,3 +57,8 @@ export class Context {
     await this.saving;
   }
 }
+
+export interface Session {
+  cluster: Pick<Cluster, 'call' | 'lines' | 'send'>;
+  output: Output;
+}

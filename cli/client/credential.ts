@@ -1,13 +1,13 @@
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { type Credential, decodeToken } from '../../shared/api/token.ts';
 import { usableAddresses } from '../../shared/util/address.ts';
+import { sha256 } from '../../shared/util/canonical.ts';
 import { agentFolder, localTokenFile } from '../../shared/util/data-dir.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
-import { rememberManagers, withKnownManagers } from './known-managers.ts';
-import { changeLogins, findLogin, LOCAL, type Login, readLogins } from './logins.ts';
-import { userFolder } from './user-folder.ts';
+import { changeLogins, findLogin, LOCAL, type Login, readLogins, userFolder } from './logins.ts';
 
 export const ROOT_DATA_DIR = '/var/lib/berth';
 const USE_A_TOKEN = 'give `berth login`, or BERTH_TOKEN, what `berth token admin` prints on a manager';
@@ -127,4 +127,27 @@ export async function chooseSource({ cluster, dataDir, isLocal }: Wishes, env: N
   const logins = await readLogins();
   const name = named ?? logins.current;
   return name === null ? localSource(dataDir) : loginSource(findLogin(logins, name));
+}
+
+// A token names the managers that there were when it was made. Those that it lacks are remembered for each cluster,
+// which is only a convenience: a home that can't be read or written costs nothing else.
+
+function fileOf({ caHash }: Credential): string {
+  return join(userFolder('CACHE'), 'managers', sha256(caHash));
+}
+
+export async function withKnownManagers(credential: Credential): Promise<Credential> {
+  const known = await readFile(fileOf(credential), 'utf8').catch(() => '');
+  return { ...credential, managers: usableAddresses([...credential.managers, ...known.split(/\s+/).filter(Boolean)]) };
+}
+
+/** At once, since the command may be about to exit. */
+export function rememberManagers(credential: Credential, managers: string[]): void {
+  const file = fileOf(credential);
+  try {
+    mkdirSync(dirname(file), { recursive: true });
+    writeFileSync(file, `${managers.join('\n')}\n`);
+  } catch {
+    // The next command learns them again.
+  }
 }

@@ -1,10 +1,10 @@
 import { readFile, stat } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { homedir } from 'node:os';
+import { dirname, isAbsolute, join } from 'node:path';
 import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import { hasCode, writePrivateFile } from '../../shared/util/fs.ts';
 import type { Unlock } from '../../shared/util/lock.ts';
 import { sleep } from '../time.ts';
-import { userFolder } from './user-folder.ts';
 
 const FORMAT = 1;
 const MAX_FILE_BYTES = 1024 * 1024;
@@ -115,4 +115,12 @@ export function findLogin({ clusters }: Logins, name: string): Login {
   if (login) return login;
   const saved = clusters.map((each) => each.name).join(', ');
   throw new InputError(`there is no login named ${name}; ${saved ? `there are ${saved}` : '`berth login` saves one'}`);
+}
+
+const USUAL = { DATA: '.local/share', CONFIG: '.config', CACHE: '.cache' };
+
+/** Berth's folder among the user's own. As XDG has it, a variable that holds a relative path doesn't count. */
+export function userFolder(kind: keyof typeof USUAL, env: NodeJS.ProcessEnv = process.env): string {
+  const base = env[`XDG_${kind}_HOME`] ?? '';
+  return join(isAbsolute(base) ? base : join(homedir(), USUAL[kind]), 'berth');
 }

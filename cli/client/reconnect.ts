@@ -3,7 +3,7 @@ import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import type { Output } from '../output/output.ts';
 import { sleep } from '../time.ts';
-import { Patience } from './patience.ts';
+import { isOutage, isTurnedAway } from './cluster.ts';
 
 const RETRY_PAUSE_MS = 500;
 /** Long enough for the manager's machine to reboot. */
@@ -35,5 +35,27 @@ export async function* throughRestarts<Line>(output: Output, open: () => AsyncIt
     lostAtMs ??= nowMs;
     if (nowMs - lostAtMs >= MAX_OUTAGE_MS) throw failure;
     await sleep(RETRY_PAUSE_MS);
+  }
+}
+
+/** A manager that is starting may listen before it has written its new local token. */
+const TURNED_AWAY_GRACE_MS = 3000;
+
+/** Which failures a command that keeps asking waits out. */
+export class Patience {
+  private turnedAwayAtMs: number | undefined;
+
+  answered(): void {
+    this.turnedAwayAtMs = undefined;
+  }
+
+  bears(error: unknown): boolean {
+    if (!isTurnedAway(error)) {
+      // A manager that starts once more gets the grace once more.
+      this.turnedAwayAtMs = undefined;
+      return isOutage(error);
+    }
+    this.turnedAwayAtMs ??= systemClock.monotonicMs();
+    return systemClock.monotonicMs() - this.turnedAwayAtMs < TURNED_AWAY_GRACE_MS;
   }
 }

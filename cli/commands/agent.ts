@@ -1,26 +1,10 @@
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import type { Context } from '../context.ts';
-import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings, readHost } from '../daemon/flags.ts';
-import { readJoinToken } from '../daemon/hints.ts';
+import { type AgentFlags, addDaemonOptions, agentSettings, nodeOptions, readJoinToken } from '../daemon/flags.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
 import { announce } from '../daemon/ready.ts';
-import { examples, parsedBy } from '../flags.ts';
-
-/** Those of an agent that has no manager beside it. */
-export function nodeOptions(): Option[] {
-  return [
-    new Option(
-      '--join <token>',
-      'what `berth token agent` printed, or - to read it from stdin; needed at the first start only',
-    ),
-    new Option(
-      '--advertise <host>',
-      "the address at which this node's ports answer (default: the one that routes to the manager)",
-    ).argParser(parsedBy(readHost)),
-    ...agentOptions(),
-  ];
-}
+import { examples } from '../flags.ts';
 
 export function addAgent(program: Command, context: Context): void {
   const command = program

@@ -7,7 +7,7 @@ import { encryptBackup, isBackup } from '../../shared/util/backup-file.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { writePrivateFile } from '../../shared/util/fs.ts';
 import type { Context } from '../context.ts';
-import { backupSecret, checkLength } from '../daemon/backup-secret.ts';
+import { backupSecret, checkLength } from '../daemon/backup-flags.ts';
 import { confirmRisk, type ForceFlag, forceOption } from '../deploy/confirm.ts';
 import { examples, nonEmpty } from '../flags.ts';
 

@@ -19,3 +19,14 @@ export function addConfig(program: Command, { output }: Context): void {
     });
   for (const option of fileOptions()) command.addOption(option);
 }
+
+export function addSchema(program: Command, { output }: Context): void {
+  program
+    .command('schema')
+    .description('print a JSON Schema of Compose files with x-berth, for editors')
+    .addHelpText('after', examples('berth schema > compose.schema.json'))
+    .action(async () => {
+      const { COMPOSE_JSON_SCHEMA } = await import('../compose/schema/document.ts');
+      output.result(COMPOSE_JSON_SCHEMA, () => JSON.stringify(COMPOSE_JSON_SCHEMA, null, 2).split('\n'));
+    });
+}

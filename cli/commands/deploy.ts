@@ -1,10 +1,23 @@
 import type { Command } from 'commander';
+import type { Applied, Plan } from '../../shared/api/schemas.ts';
+import type { StackSpec } from '../../shared/model/spec.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { type ForceFlag, forceOption } from '../deploy/confirm.ts';
-import { conclude } from '../deploy/rollout.ts';
-import { deployOptions, deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../deploy/stack.ts';
-import { detachOption, examples, timeoutOption, type WaitFlags } from '../flags.ts';
+import { conclude, followApplied } from '../deploy/rollout.ts';
+import {
+  completeStack,
+  deployOptions,
+  deployStack,
+  type FileFlags,
+  fileOptions,
+  readStack,
+  STACK_ARGUMENT,
+} from '../deploy/stack.ts';
+import { detachOption, examples, nonEmpty, timeoutOption, type WaitFlags } from '../flags.ts';
 import { endpointLines } from '../output/endpoints.ts';
+import { planLines } from '../output/placement.ts';
 
 export function addDeploy(program: Command, context: Context): void {
   const command = program
@@ -26,4 +39,53 @@ export function addDeploy(program: Command, context: Context): void {
     });
   for (const option of [...fileOptions(), ...deployOptions(), forceOption(), detachOption(), timeoutOption()])
     command.addOption(option);
+}
+
+async function planOnFile(stack: StackSpec, path: string): Promise<Plan> {
+  const { readNodesFile } = await import('../deploy/nodes-file.ts');
+  const { file, nodes } = await readNodesFile(path);
+  const { planOffline } = await import('../../manager/index.ts');
+  try {
+    return await planOffline(stack, nodes);
+  } catch (error) {
+    throw error instanceof InputError ? new InputError(`${file}: ${error.message}`) : error;
+  }
+}
+
+export function addPlan(program: Command, context: Context): void {
+  const { cluster, output } = context;
+  const command = program
+    .command('plan')
+    .description('show what deploy would change, start and stop, and where; changes nothing')
+    .argument('[stack]', STACK_ARGUMENT)
+    .addHelpText('after', examples('berth plan', 'berth plan -f compose.yaml shop', 'berth plan --nodes nodes.json'))
+    .action(async (name: string | undefined, flags: FileFlags & { nodes?: string }) => {
+      if (flags.nodes === '-' && flags.file?.includes('-')) {
+        throw new InputError("-f and --nodes can't both read standard input");
+      }
+      const local = await readStack(output, name, flags);
+      const { stack, warnings } = await completeStack(context, local, flags.nodes ? 'offline-plan' : 'plan');
+      const plan = flags.nodes
+        ? await planOnFile(stack, flags.nodes)
+        : await cluster.call<Plan>('POST', '/v1/plan', stack);
+      output.warn(plan.warnings);
+      output.result({ ...plan, warnings: [...new Set([...warnings, ...plan.warnings])] }, () => planLines(plan));
+    });
+  for (const option of [...fileOptions(), ...deployOptions()]) command.addOption(option);
+  command.option('--nodes <file>', 'plan offline, on these empty nodes, listed as by `node ls --json`', nonEmpty);
+}
+
+export function addRm(program: Command, context: Context): void {
+  program
+    .command('rm')
+    .description('remove a stack, and wait until its containers are gone; volumes are kept')
+    .argument('<stack>', "the stack's name")
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .addHelpText('after', examples('berth rm demo', 'berth rm demo --detach'))
+    .action(async (stack: string, flags: WaitFlags) => {
+      const applied = await context.cluster.call<Applied>('DELETE', pathOf('stacks', stack));
+      const result = await followApplied(context, `removing ${stack}`, applied, [{ stack }], flags);
+      conclude(context.output, { stack, ...result }, [`Removed ${stack}. Any volumes are kept.`]);
+    });
 }

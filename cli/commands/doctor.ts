@@ -3,7 +3,9 @@ import type { Diagnosis } from '../../shared/protocol/doctor.ts';
 import { messageOf, Refusal } from '../../shared/util/errors.ts';
 import { plural } from '../../shared/util/quantity.ts';
 import type { Context } from '../context.ts';
+import { type HostFlags, hostOptions, withVariable } from '../daemon/flags.ts';
 import { examples } from '../flags.ts';
+import { nodeFacts } from '../output/node-facts.ts';
 
 /** These checks are named after the fault, which among those that passed would read as a finding. */
 const WHEN_WELL = new Map([
@@ -69,4 +71,17 @@ export function addDoctor(program: Command, context: Context): void {
       context.output.result(diagnosis, () => linesOf(diagnosis));
       if (diagnosis.findings.some(({ problem }) => problem)) context.exitCode = 1;
     });
+}
+
+export function addFingerprint(program: Command, { output }: Context): void {
+  const command = program
+    .command('fingerprint')
+    .description('show what an agent would find on this machine; needs no cluster')
+    .addHelpText('after', examples('berth fingerprint', 'berth fingerprint --config agent.yaml --json'))
+    .action(async (flags: HostFlags) => {
+      const { surveyHost } = await import('../../agent/index.ts');
+      const node = await surveyHost(flags, (message) => output.warn([message]));
+      output.result(node, () => nodeFacts(node));
+    });
+  for (const option of hostOptions()) command.addOption(withVariable(option));
 }

@@ -2,8 +2,7 @@ import type { Command } from 'commander';
 import type { ClusterEvent } from '../../shared/api/schemas.ts';
 import { type Query, withQuery } from '../client/cluster.ts';
 import { throughRestarts } from '../client/reconnect.ts';
-import type { Context } from '../context.ts';
-import type { Session } from '../deploy/rollout.ts';
+import type { Context, Session } from '../context.ts';
 import { count, examples } from '../flags.ts';
 import { eventLine } from '../output/views.ts';
 

@@ -3,11 +3,11 @@ import { type Command, Option } from 'commander';
 import { InputError } from '../../shared/util/errors.ts';
 import { ROOT_DATA_DIR } from '../client/credential.ts';
 import type { Context } from '../context.ts';
-import { agentSettings } from '../daemon/flags.ts';
-import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
+import { agentSettings, readJoinToken } from '../daemon/flags.ts';
+import { howToJoin, whatIsUp } from '../daemon/ready.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';
+import { checkRoom } from '../install/conflicts.ts';
 import { proxyLines } from '../install/proxy-file.ts';
-import { checkRoom } from '../install/room.ts';
 import { addRoleOptions, checkSettings, droppedFlags, labelWarnings, readFlags, settle } from '../install/settings.ts';
 import { ROLES, type Role, unitFile, unitName, unitText } from '../install/unit.ts';
 

@@ -1,11 +1,10 @@
 import type { Command } from 'commander';
 import type { ManagerView } from '../../shared/api/managers.ts';
 import type { Context } from '../context.ts';
-import { addDaemonOptions } from '../daemon/flags.ts';
-import { howToJoin, readJoinToken, whatIsUp } from '../daemon/hints.ts';
+import { addDaemonOptions, readJoinToken } from '../daemon/flags.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { createLog } from '../daemon/log.ts';
-import { announce } from '../daemon/ready.ts';
+import { announce, howToJoin, whatIsUp } from '../daemon/ready.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples } from '../flags.ts';
 import { table } from '../output/table.ts';

@@ -6,7 +6,7 @@ import { decryptBackup } from '../../shared/util/backup-file.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { plural } from '../../shared/util/quantity.ts';
 import type { Context } from '../context.ts';
-import { backupSecret } from '../daemon/backup-secret.ts';
+import { backupSecret } from '../daemon/backup-flags.ts';
 import { withVariable } from '../daemon/flags.ts';
 import { etcdSettings, type StoreFlags, storeOptions } from '../daemon/store-flags.ts';
 import { examples, nonEmpty } from '../flags.ts';

@@ -4,13 +4,13 @@ import type { Command } from 'commander';
 import { plural } from '../../shared/util/quantity.ts';
 import { someNames } from '../../shared/util/some-names.ts';
 import type { Context } from '../context.ts';
-import { shellWord } from '../daemon/hints.ts';
 import { confirmRisk } from '../deploy/confirm.ts';
 import { examples, timeoutOption } from '../flags.ts';
-import { filesIn, hasManager } from '../install/remains.ts';
+import { installLine } from '../install/conflicts.ts';
+import { filesIn, hasManager } from '../install/host-files.ts';
 import type { Removal, RemovalOptions } from '../install/removal.ts';
-import { installLine } from '../install/room.ts';
 import { unitFile } from '../install/unit.ts';
+import { shellWord } from '../output/text.ts';
 
 interface UninstallFlags extends RemovalOptions {
   yes?: boolean;

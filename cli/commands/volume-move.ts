@@ -5,7 +5,7 @@ import { systemClock } from '../../shared/util/clock.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
 import { pathOf } from '../client/cluster.ts';
-import { Patience } from '../client/patience.ts';
+import { Patience } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
 import { conclude, followRollout, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';

@@ -1,7 +1,6 @@
 import { type Argument, type Command, Option } from 'commander';
 import { liveNames } from './names.ts';
-import { flagIn, optionsOf, type Position, positionAfter } from './position.ts';
-import { splitLine } from './words.ts';
+import { flagIn, optionsOf, type Position, positionAfter, splitLine } from './position.ts';
 
 const MAX_SUGGESTIONS = 2000;
 const PATHS = /^(file|dir|path)$/;

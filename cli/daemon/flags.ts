@@ -4,6 +4,7 @@ import { type Command, Option } from 'commander';
 import { SWARM_SOCKET } from '../../shared/model/swarm-socket.ts';
 import { type Address, DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/util/address.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { readToken } from '../client/credential.ts';
 import { durationOfAtLeast, nonEmpty, parsedBy, repeatable, splitPair } from '../flags.ts';
 
 export interface ManagerFlags {
@@ -203,4 +204,38 @@ export function agentSettings(flags: AgentFlags): AgentSettings {
     labels: Object.fromEntries(label.map((text) => splitPair(text, '--label KEY=VALUE'))),
     managers: readAddresses('--manager', manager, DEFAULT_PORT),
   };
+}
+
+/** Those of an agent that has no manager beside it. */
+export function nodeOptions(): Option[] {
+  return [
+    new Option(
+      '--join <token>',
+      'what `berth token agent` printed, or - to read it from stdin; needed at the first start only',
+    ),
+    new Option(
+      '--advertise <host>',
+      "the address at which this node's ports answer (default: the one that routes to the manager)",
+    ).argParser(parsedBy(readHost)),
+    ...agentOptions(),
+  ];
+}
+
+const MAX_TOKEN_LENGTH = 65_536;
+
+/** The token that `--join` gives: `-` stands for stdin. Throws InputError. */
+export async function readJoinToken(flag: string | undefined): Promise<string | undefined> {
+  if (flag === undefined) return undefined;
+  let token = flag;
+  if (flag === '-') {
+    if (process.stdin.isTTY)
+      throw new InputError('--join - reads the token from a pipe: echo TOKEN | berth … --join -');
+    token = '';
+    for await (const text of process.stdin.setEncoding('utf8')) {
+      token += text;
+      if (token.length > MAX_TOKEN_LENGTH) break;
+    }
+  }
+  readToken(token, '--join');
+  return token.trim();
 }

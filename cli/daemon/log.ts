@@ -1,3 +1,4 @@
+import { pino } from 'pino';
 import type { Log } from '../../shared/util/log.ts';
 import { isTerminal, type Output } from '../output/output.ts';
 import { printable, withoutTokens } from '../output/text.ts';
@@ -15,7 +16,20 @@ function readable(jsonLine: string): string {
 
 /** Logs to stderr: lines to read on a terminal, and JSON lines anywhere else or with `--json`. */
 export async function createLog(output: Output, level: string): Promise<Log> {
-  const { jsonLog } = await import('./json-log.ts');
+  const { jsonLog } = await import('./log.ts');
   const render = isTerminal(output.stderr) && !output.json ? readable : (line: string): string => line.trimEnd();
   return jsonLog(level, (line) => output.stderr.write(`${printable(withoutTokens(render(line)))}\n`));
+}
+
+export function jsonLog(level: string, write: (line: string) => void): Log {
+  return pino<never>(
+    {
+      level,
+      base: null,
+      timestamp: pino.stdTimeFunctions.isoTime,
+      formatters: { level: (label) => ({ level: label }) },
+      serializers: { error: pino.stdSerializers.err },
+    },
+    { write },
+  );
 }

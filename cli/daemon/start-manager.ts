@@ -1,9 +1,10 @@
+import { resolve } from 'node:path';
 import { Option } from 'commander';
 import type { ManagerOptions, RunningManager } from '../../manager/index.ts';
+import { InputError } from '../../shared/util/errors.ts';
 import { readToken } from '../client/credential.ts';
 import { nonEmpty } from '../flags.ts';
 import { type BackupFlags, backupOptions, backupSettings } from './backup-flags.ts';
-import { type CertificateFlags, certificateOptions, certificateSettings } from './certificate-flags.ts';
 import { type ManagerFlags, managerOptions, managerSettings } from './flags.ts';
 import type { Daemon } from './lifetime.ts';
 import { electionOptions, etcdSettings, type StoreFlags, storeOptions } from './store-flags.ts';
@@ -43,4 +44,22 @@ export async function runManager(daemon: Daemon, options: ManagerOptions): Promi
   daemon.onStop(() => manager.stop());
   daemon.failOn(manager.failed);
   return manager;
+}
+
+export interface CertificateFlags {
+  tlsCert?: string;
+  tlsKey?: string;
+}
+
+export function certificateOptions(): Option[] {
+  return [
+    new Option('--tls-cert <file>', 'a certificate and its chain, in PEM, for browsers that come by one of its names'),
+    new Option('--tls-key <file>', "that certificate's key"),
+  ].map((option) => option.argParser(nonEmpty));
+}
+
+export function certificateSettings({ tlsCert, tlsKey }: CertificateFlags): ManagerOptions['certificate'] {
+  if (tlsCert === undefined && tlsKey === undefined) return undefined;
+  if (tlsCert === undefined || tlsKey === undefined) throw new InputError('give both --tls-cert and --tls-key');
+  return { certFile: resolve(tlsCert), keyFile: resolve(tlsKey) };
 }

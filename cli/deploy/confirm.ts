@@ -2,7 +2,7 @@ import { Option } from 'commander';
 import type { Method } from '../../shared/client/client.ts';
 import { InputError, Unconfirmed } from '../../shared/util/errors.ts';
 import { withQuery } from '../client/cluster.ts';
-import type { Session } from './rollout.ts';
+import type { Session } from '../context.ts';
 
 export interface ForceFlag {
   force?: boolean;

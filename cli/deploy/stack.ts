@@ -8,12 +8,13 @@ import { didYouMean } from '../../shared/util/suggest.ts';
 import { pathOf, withQuery } from '../client/cluster.ts';
 import type { loadProject } from '../compose/index.ts';
 import type { LocalStack } from '../compose/translate/draft.ts';
+import type { Session } from '../context.ts';
 import { repeatable } from '../flags.ts';
 import { type Endpoint, endpointsOf } from '../output/endpoints.ts';
 import type { Output } from '../output/output.ts';
 import { callConfirmed, type ForceFlag } from './confirm.ts';
-import { completeStack } from './local-stack.ts';
-import { followApplied, type Rollout, type RolloutOptions, type Session } from './rollout.ts';
+import type { Completion } from './preparation.ts';
+import { followApplied, type Rollout, type RolloutOptions } from './rollout.ts';
 
 export interface FileFlags {
   file?: string[];
@@ -119,3 +120,14 @@ export async function deployStack(
     endpoints: result.outcome === 'converged' ? await findEndpoints(session, stack.name) : [],
   };
 }
+
+/** Makes the stack one that a manager can run without this machine's files. */
+export const completeStack: Completion = async (session, read, purpose) => {
+  const [{ withProjectBinds }, { withImages }] = await Promise.all([
+    import('./binds/prepare.ts'),
+    import('./images/prepare.ts'),
+  ]);
+  const local = await withImages(session, await withProjectBinds(session, read, purpose), purpose);
+  session.output.warn(local.warnings);
+  return local;
+};

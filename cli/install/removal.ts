@@ -14,7 +14,7 @@ import {
   foldersIn,
   hasManager,
   keepNodeFiles,
-} from './remains.ts';
+} from './host-files.ts';
 import { findUnits, hasSystemd, removeUnit, systemctl } from './systemd.ts';
 import { type Role, type Settings, unitName } from './unit.ts';
 

@@ -2,10 +2,9 @@
 import { resolve } from 'node:path';
 import { Command, type Option } from 'commander';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
-import { nodeOptions } from '../commands/agent.ts';
-import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings } from '../daemon/flags.ts';
-import { shellWord } from '../daemon/hints.ts';
+import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings, nodeOptions } from '../daemon/flags.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags } from '../daemon/start-manager.ts';
+import { shellWord } from '../output/text.ts';
 import type { Role, Settings } from './unit.ts';
 
 /** What a daemon reads from its environment besides its flags. A unit inherits none of the caller's. */

@@ -33,3 +33,10 @@ export function shortList(items: string[], most: number = 6, separator: string =
 export function shortImage(image: string): string {
   return image.replace(/(@sha256:[0-9a-f]{12})[0-9a-f]+$/, '$1');
 }
+
+export function shellWord(text: string): string {
+  if (/^[\w./:=,-]+$/.test(text)) return text;
+  // A terminal is never sent a control character, so the shell has to make it.
+  const spelt = (character: string): string => `'$'\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}''`;
+  return `'${text.replaceAll("'", "'\\''").replace(/\p{Cc}/gu, spelt)}'`;
+}

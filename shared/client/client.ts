@@ -18,7 +18,7 @@ import {
 } from '../util/errors.ts';
 import { jsonLines } from '../util/streams.ts';
 import { dialManager, MANAGER_SERVER_NAME, NotDialled, Unreachable } from './dial.ts';
-import { untilSucceeded } from './successor.ts';
+import { untilSucceeded } from './failover.ts';
 
 export const DIAL_TIMEOUT_MS = 5000;
 const ANSWER_TIMEOUT_MS = 60_000;

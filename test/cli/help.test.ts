@@ -1,6 +1,6 @@
 import { beforeEach, expect, test } from 'vitest';
 import { withCommandSetApart } from '../../cli/commands/exec.ts';
-import { splitLine } from '../../cli/completion/words.ts';
+import { splitLine } from '../../cli/completion/position.ts';
 import { Context } from '../../cli/context.ts';
 import { buildProgram } from '../../cli/program.ts';
 import { berth, captured, isolate } from './support.ts';

@@ -2,7 +2,7 @@ import type { Stats } from 'node:fs';
 import { contentKey, FILE_LIMITS, type FileMount, treeOf } from '../../../shared/model/files.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Node } from '../../compose/tree.ts';
-import type { Purpose } from '../local-stack.ts';
+import type { Purpose } from '../preparation.ts';
 import { type Parcel, shownPath } from './parcel.ts';
 import { type Access, type ReadTree, readTree, TOO_LARGE, Unsendable } from './read-tree.ts';
 

@@ -1,7 +1,12 @@
-import { IMAGE_SUPPLY_SINCE, type ImageAnswer } from '../../../shared/model/image.ts';
+import { once } from 'node:events';
+import { text } from 'node:stream/consumers';
+import { IMAGE_SUPPLY_SINCE, type ImageAnswer, MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
 import { isSameRepository } from '../../../shared/model/image-reference.ts';
+import { InputError, messageOf } from '../../../shared/util/errors.ts';
+import { formatBytes } from '../../../shared/util/quantity.ts';
+import type { Session } from '../../context.ts';
 import { shortList } from '../../output/text.ts';
-import type { LocalImage } from './docker.ts';
+import type { LocalEngine, LocalImage } from './docker.ts';
 
 export interface Choice {
   /** `shadowed`: the registry has another image of that name, which comes first. The manager says so if it takes that. */
@@ -24,4 +29,35 @@ export async function choose(
   if (olderNodes.length === 0) return { use: 'send' };
   const why = `${shortList(olderNodes)} would need agent ${IMAGE_SUPPLY_SINCE} to take it`;
   return { use: 'registry', warning: `this machine's ${image} is not sent to the nodes: ${why}` };
+}
+
+/** Gives the manager an image, unless it has it. */
+export async function sendImage(
+  { cluster, output }: Session,
+  engine: LocalEngine,
+  name: string,
+  image: LocalImage,
+): Promise<void> {
+  const path = `/v1/images/${image.id}`;
+  if ((await cluster.call<{ stored: boolean }>('POST', `${path}/reserve`)).stored) return;
+  const size = formatBytes(image.sizeBytes);
+  if (image.sizeBytes > MAX_IMAGE_BYTES)
+    throw new InputError(
+      `${name} has ${size}, and the limit is ${formatBytes(MAX_IMAGE_BYTES)}; push it to a registry`,
+    );
+  output.say([`Sending ${name} (${size}) to the manager`]);
+  const save = engine.start(['save', image.id]);
+  const closed = Promise.all([text(save.stderr), once(save, 'close')]);
+  try {
+    // An engine copies the whole image before its first byte, for longer than a manager waits on a silent connection.
+    await Promise.race([once(save.stdout, 'readable'), closed]);
+    await cluster.send(path, save.stdout);
+  } catch (error) {
+    save.kill();
+    save.stdout.destroy();
+    const [complaint, [code]] = await closed;
+    const cause = code === 1 && complaint.trim() ? complaint.trim() : messageOf(error);
+    throw new Error(`can't send ${name} to the manager, and nothing was deployed: ${cause}`);
+  }
+  await closed;
 }

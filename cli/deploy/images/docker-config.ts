@@ -1,12 +1,14 @@
 import { stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { z } from 'zod';
 import { RegistryLogin, type RegistryLogins } from '../../../shared/model/image.ts';
 import { DOCKER_HUB } from '../../../shared/model/image-reference.ts';
+import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { readFileIfThere } from '../../../shared/util/fs.ts';
+import type { LocalStack } from '../../compose/translate/draft.ts';
+import type { LocalEngine } from './docker.ts';
 import { type Environment, runProgram } from './docker.ts';
-import { type SudoUser, sudoUser } from './sudo-user.ts';
 
 /** What Docker files Docker Hub's login under. */
 const HUB_KEY = 'https://index.docker.io/v1/';
@@ -143,4 +145,59 @@ export async function loginsFor(
     if (login) logins.push([registry, login]);
   }
   return Object.fromEntries(logins);
+}
+
+const LOOK_UP_TIMEOUT_MS = 10_000;
+
+/** The user who has run this command with sudo. */
+export interface SudoUser {
+  uid: number;
+  gid: number;
+  home: string;
+  /** For a program that runs as this user. A keyring is found by these, and sudo has replaced them. */
+  env: Environment;
+}
+
+export async function sudoUser(env: Environment): Promise<SudoUser | undefined> {
+  const [uid, gid] = [Number(env.SUDO_UID), Number(env.SUDO_GID || Number.NaN)];
+  if (process.getuid?.() !== 0 || !Number.isInteger(uid) || uid <= 0 || !Number.isInteger(gid)) return undefined;
+  const { stdout } = await runProgram('getent', ['passwd', String(uid)], env, { timeoutMs: LOOK_UP_TIMEOUT_MS });
+  // macOS has no getent, and its sudo keeps HOME.
+  const home = stdout.split(':')[5] || env.HOME;
+  if (!home) return undefined;
+  const own = {
+    HOME: home,
+    USER: env.SUDO_USER,
+    LOGNAME: env.SUDO_USER,
+    PATH: [env.PATH ?? [], join(home, '.local/bin'), join(home, 'bin')].flat().join(delimiter),
+    XDG_RUNTIME_DIR: `/run/user/${uid}`,
+  };
+  return { uid, gid, home, env: { ...env, ...own } };
+}
+
+/** Each is set in upper and in lower case. An entry for the local engine's address comes before `default`. */
+export async function proxyVariables(configs: DockerConfig[], engine: LocalEngine): Promise<[string, string][]> {
+  const proxies = configs.map((config) => config.proxies ?? {}).find((each) => Object.keys(each).length > 0) ?? {};
+  const isByHost = Object.keys(proxies).some((key) => key !== 'default');
+  const chosen = (isByHost ? proxies[await engine.host()] : undefined) ?? proxies.default;
+  const values = {
+    HTTP_PROXY: chosen?.httpProxy,
+    HTTPS_PROXY: chosen?.httpsProxy,
+    NO_PROXY: chosen?.noProxy,
+    FTP_PROXY: chosen?.ftpProxy,
+    ALL_PROXY: chosen?.allProxy,
+  };
+  return Object.entries(values).flatMap(([name, value]) =>
+    value ? [name, name.toLowerCase()].map((spelling): [string, string] => [spelling, value]) : [],
+  );
+}
+
+/** The file's own variables win, and one that it names without a value stays unset. */
+export function withProxies(service: ServiceSpec, variables: [string, string][], { project }: LocalStack): ServiceSpec {
+  const written = project.tree.get('services')?.get(service.name)?.get('environment');
+  const added = variables.filter(([name]) => !written?.get(name));
+  if (added.length === 0) return service;
+  const { container } = service.task;
+  const environment = { ...Object.fromEntries(added), ...container.environment };
+  return { ...service, task: { ...service.task, container: { ...container, environment } } };
 }

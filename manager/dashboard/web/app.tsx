@@ -1,5 +1,9 @@
 import type { VNode } from 'preact';
 import { useEffect, useRef } from 'preact/hooks';
+import { LatestOutcome, MayChange } from './components/action.tsx';
+import { Empty, Heading, Note, Pill } from './components/basics.tsx';
+import { Events } from './components/events.tsx';
+import { ThemeChoice } from './components/theme.tsx';
 import { isRelayed, notice, signOut } from './data/api.ts';
 import { type Live, useLive } from './data/live.ts';
 import type { Model } from './data/model.ts';
@@ -10,10 +14,6 @@ import { NodePage } from './pages/node.tsx';
 import { ServicePage } from './pages/service.tsx';
 import { SignIn } from './pages/sign-in.tsx';
 import { StackPage, StacksPage } from './pages/stacks.tsx';
-import { LatestOutcome, MayChange } from './parts/action.tsx';
-import { Empty, Heading, Note, Pill } from './parts/basics.tsx';
-import { Events } from './parts/events.tsx';
-import { ThemeChoice } from './parts/theme.tsx';
 
 const SECTIONS = [
   { label: 'Cluster', href: '#/', has: ['', 'nodes'] },

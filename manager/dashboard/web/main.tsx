@@ -1,7 +1,7 @@
 import { render } from 'preact';
 import { App } from './app.tsx';
+import { applyTheme } from './components/theme.tsx';
 import { takeKeyFromAddress } from './data/api.ts';
-import { applyTheme } from './parts/theme.tsx';
 
 applyTheme();
 takeKeyFromAddress();

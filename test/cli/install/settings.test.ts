@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { checkRoom } from '../../../cli/install/room.ts';
+import { checkRoom } from '../../../cli/install/conflicts.ts';
 import { checkSettings, labelWarnings } from '../../../cli/install/settings.ts';
 import { createCa } from '../../../manager/cluster/pki/certificates.ts';
 import { writePrivateFile } from '../../../shared/util/fs.ts';

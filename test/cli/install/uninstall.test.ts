@@ -5,7 +5,10 @@ import { lockFolder } from '../../../shared/util/lock.ts';
 import { berth, isolate } from '../support.ts';
 
 // The machine's own /run is not the tests' to clear.
-vi.mock('../../../cli/install/remains.ts', async (original) => ({ ...(await original()), clearRun: async () => {} }));
+vi.mock('../../../cli/install/host-files.ts', async (original) => ({
+  ...(await original()),
+  clearRun: async () => {},
+}));
 
 const IDENTITY = JSON.stringify({
   ...{ format: 1, secret: 's', caHash: 'h', clusterId: 'c', nodeId: 'n' },

@@ -1,14 +1,14 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
+import { count, Empty, matches, Paged, Pill, Search } from '../components/basics.tsx';
+import { amountsOf, Meter, sumOf } from '../components/meters.tsx';
+import { NodeCard, Quota } from '../components/node-card.tsx';
+import { isRollingOut, Rollout } from '../components/services.tsx';
 import { type UsageByNode, useUsage } from '../data/live.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { needsAttention, nodeStatus, serviceStatus } from '../data/status.ts';
-import { count, Empty, matches, Paged, Pill, Search } from '../parts/basics.tsx';
-import { amountsOf, Meter, sumOf } from '../parts/meters.tsx';
-import { NodeCard, Quota } from '../parts/node-card.tsx';
-import { isRollingOut, Rollout } from '../parts/services.tsx';
 
 const CARDS_AT_ONCE = 48;
 const MAX_NOTED = 5;

@@ -2,17 +2,17 @@ import type { VNode } from 'preact';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
 import type { NodeView } from '../../../../shared/api/schemas.ts';
 import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
+import { Facts, Heading, Note, Tabs } from '../components/basics.tsx';
+import { Events } from '../components/events.tsx';
+import { NodeMeters } from '../components/meters.tsx';
+import { NodeActions, RemoveLabel } from '../components/node-actions.tsx';
+import { hardwareOf } from '../components/node-card.tsx';
+import { TaskTable } from '../components/tasks.tsx';
 import { useLoaded } from '../data/hooks.ts';
 import { useUsage } from '../data/live.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { nodeStatus } from '../data/status.ts';
-import { Facts, Heading, Note, Tabs } from '../parts/basics.tsx';
-import { Events } from '../parts/events.tsx';
-import { NodeMeters } from '../parts/meters.tsx';
-import { NodeActions, RemoveLabel } from '../parts/node-actions.tsx';
-import { hardwareOf } from '../parts/node-card.tsx';
-import { TaskTable } from '../parts/tasks.tsx';
 
 function About({ node }: { node: OverviewNode }): VNode {
   const { fingerprint, network } = useLoaded<NodeView>(`nodes/${node.name}`, node).answer ?? {};

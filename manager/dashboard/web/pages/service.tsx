@@ -1,18 +1,18 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
+import { Facts, Heading, Note, Tabs, Time } from '../components/basics.tsx';
+import { Events } from '../components/events.tsx';
+import { History } from '../components/history.tsx';
+import { Logs } from '../components/logs.tsx';
+import { Quota } from '../components/node-card.tsx';
+import { ServiceActions } from '../components/service-actions.tsx';
+import { Rollout } from '../components/services.tsx';
+import { TaskTable } from '../components/tasks.tsx';
+import { Why } from '../components/why.tsx';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { needsAttention, serviceStatus } from '../data/status.ts';
-import { Facts, Heading, Note, Tabs, Time } from '../parts/basics.tsx';
-import { Events } from '../parts/events.tsx';
-import { History } from '../parts/history.tsx';
-import { Logs } from '../parts/logs.tsx';
-import { Quota } from '../parts/node-card.tsx';
-import { ServiceActions } from '../parts/service-actions.tsx';
-import { Rollout } from '../parts/services.tsx';
-import { TaskTable } from '../parts/tasks.tsx';
-import { Why } from '../parts/why.tsx';
 
 const TABS = ['tasks', 'why', 'logs', 'events', 'history'];
 

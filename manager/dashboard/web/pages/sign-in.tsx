@@ -1,8 +1,8 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
+import { Note } from '../components/basics.tsx';
 import { isRelayed, secret, secretOf } from '../data/api.ts';
 import type { Live } from '../data/live.ts';
-import { Note } from '../parts/basics.tsx';
 
 const NOT_A_TOKEN = 'that is not a whole Berth token: one is a single word that starts with berth1_';
 

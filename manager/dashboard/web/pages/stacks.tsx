@@ -1,15 +1,15 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
+import { Empty, Heading, matches, Paged, Search, Tabs } from '../components/basics.tsx';
+import { Events } from '../components/events.tsx';
+import { History } from '../components/history.tsx';
+import { Logs } from '../components/logs.tsx';
+import { RollBack } from '../components/service-actions.tsx';
+import { ServiceTable } from '../components/services.tsx';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { serviceStatus } from '../data/status.ts';
-import { Empty, Heading, matches, Paged, Search, Tabs } from '../parts/basics.tsx';
-import { Events } from '../parts/events.tsx';
-import { History } from '../parts/history.tsx';
-import { Logs } from '../parts/logs.tsx';
-import { RollBack } from '../parts/service-actions.tsx';
-import { ServiceTable } from '../parts/services.tsx';
 
 const ROWS_AT_ONCE = 60;
 const TABS = ['services', 'logs', 'events', 'history'];

@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import { toStackSpec } from '../../../../cli/compose/index.ts';
-import { withProjectBinds } from '../../../../cli/deploy/binds/index.ts';
+import { withProjectBinds } from '../../../../cli/deploy/binds/prepare.ts';
 import { StackSpec } from '../../../../shared/model/spec.ts';
 import { InputError } from '../../../../shared/util/errors.ts';
 import { load } from '../../compose/project.ts';

@@ -2,10 +2,10 @@ import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { toStackSpec } from '../../../../cli/compose/index.ts';
+import { buildOrders } from '../../../../cli/deploy/images/build.ts';
 import { choose } from '../../../../cli/deploy/images/choose.ts';
 import { loginsFor, readDockerConfigs } from '../../../../cli/deploy/images/docker-config.ts';
-import { withImages } from '../../../../cli/deploy/images/index.ts';
-import { buildOrders } from '../../../../cli/deploy/images/order.ts';
+import { withImages } from '../../../../cli/deploy/images/prepare.ts';
 import { load, refusal, translate, web } from '../../compose/project.ts';
 import { captured, scratch } from '../../support.ts';
 

@@ -1,11 +1,14 @@
-import type { Location } from '../../../shared/api/secrets.ts';
+import { hostname, networkInterfaces } from 'node:os';
+import type { LocateRequest, Location } from '../../../shared/api/secrets.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
-import type { Completion } from '../local-stack.ts';
-import { locate } from './locate.ts';
+import { inodeOf, thisSystem } from '../../../shared/util/file-identity.ts';
+import type { LocalStack } from '../../compose/translate/draft.ts';
+import type { Session } from '../../context.ts';
+import type { Completion } from '../preparation.ts';
 import { packObjects } from './objects.ts';
+import { type Obstacle, Packer } from './packer.ts';
 import { Parcel, shownPath } from './parcel.ts';
 import { type ProjectBind, projectBindsOf } from './project-binds.ts';
-import { type Obstacle, Packer } from './travel.ts';
 
 interface Situation extends Location {
   parcel: Parcel;
@@ -75,3 +78,19 @@ export const withProjectBinds: Completion = async (session, local, purpose) => {
     warnings: [...local.warnings, ...warnings],
   };
 };
+
+const MAX_ADDRESSES = 1000;
+
+/** Which node this machine is, if any. It needs no right to the agent's files. */
+export async function locate({ cluster }: Session, { stack, directory }: LocalStack): Promise<Location> {
+  const system = await thisSystem();
+  if (system === undefined) return { node: null, elsewhere: [] };
+  const addresses = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
+  const request: LocateRequest = {
+    stack: stack.name,
+    hostname: hostname(),
+    addresses: addresses.slice(0, MAX_ADDRESSES),
+    whereabouts: { system, directory, inode: await inodeOf(directory) },
+  };
+  return cluster.call<Location>('POST', '/v1/locate', request);
+}

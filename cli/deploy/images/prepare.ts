@@ -5,15 +5,12 @@ import type { Platform } from '../../../shared/model/node.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
-import type { Completion, Purpose } from '../local-stack.ts';
-import type { Session } from '../rollout.ts';
-import { Builder, type BuildOrder, missingSource } from './build.ts';
-import { choose } from './choose.ts';
+import type { Session } from '../../context.ts';
+import type { Completion, Purpose } from '../preparation.ts';
+import { Builder, type BuildOrder, buildOf, buildOrders, missingSource } from './build.ts';
+import { choose, sendImage } from './choose.ts';
 import { LocalEngine, type LocalImage } from './docker.ts';
-import { loginsFor, readDockerConfigs } from './docker-config.ts';
-import { buildOf, buildOrders } from './order.ts';
-import { proxyVariables, withProxies } from './proxies.ts';
-import { sendImage } from './send.ts';
+import { loginsFor, proxyVariables, readDockerConfigs, withProxies } from './docker-config.ts';
 import { sourceHashOf } from './source-hash.ts';
 
 interface Job {

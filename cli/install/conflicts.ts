@@ -1,6 +1,6 @@
 import { parseAddress } from '../../shared/util/address.ts';
 import { ROOT_DATA_DIR } from '../client/credential.ts';
-import { shellWord } from '../daemon/hints.ts';
+import { shellWord } from '../output/text.ts';
 import { flagsFor } from './settings.ts';
 import type { Unit } from './systemd.ts';
 import { type Role, unitFile, unitName } from './unit.ts';

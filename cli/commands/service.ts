@@ -1,0 +1,116 @@
+import type { Command } from 'commander';
+import { InvalidArgumentError } from 'commander';
+import type { Applied, Plan, RebalanceRequest, RollbackRequest, ScaleRequest } from '../../shared/api/schemas.ts';
+import { InputError } from '../../shared/util/errors.ts';
+import { pathOf } from '../client/cluster.ts';
+import type { Context } from '../context.ts';
+import { callConfirmed, type ForceFlag, forceOption } from '../deploy/confirm.ts';
+import { conclude, followApplied, servicesOf } from '../deploy/rollout.ts';
+import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
+import { moveLines } from '../output/placement.ts';
+import { shortList } from '../output/text.ts';
+
+function readScaleRequest(args: string[]): ScaleRequest {
+  const replicas = new Map<string, number>();
+  for (const arg of args) {
+    const [service, count] = splitPair(arg, 'SERVICE=N, such as demo_web=3');
+    if (!/^\d+$/.test(count)) throw new InputError(`${service}: "${count}" is not a number of replicas`);
+    if (replicas.has(service)) throw new InputError(`${service} is given twice`);
+    replicas.set(service, Number(count));
+  }
+  return { replicas: Object.fromEntries(replicas) };
+}
+
+export function addScale(program: Command, context: Context): void {
+  program
+    .command('scale')
+    .description('set how many replicas services have, and wait until they run')
+    .argument('<service=replicas...>', "a service's full name and its new count")
+    .addOption(forceOption())
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .addHelpText('after', examples('berth scale demo_web=6', 'berth scale demo_web=2 demo_worker=0 --detach'))
+    .action(async (args: string[], flags: WaitFlags & ForceFlag) => {
+      const request = readScaleRequest(args);
+      const names = Object.keys(request.replicas);
+      const applied = await callConfirmed<Applied>(
+        context,
+        { method: 'POST', path: '/v1/scale', body: request },
+        flags,
+      );
+      const result = await followApplied(context, `scaling ${names.join(', ')}`, applied, servicesOf(applied), flags);
+      const done = Object.entries(request.replicas).map(([name, count]) => `Scaled ${name} to ${count}.`);
+      conclude(context.output, result, done);
+    });
+}
+
+export function addRestart(program: Command, context: Context): void {
+  program
+    .command('restart')
+    .description("replace a service's tasks under its update rules, and wait until they run; a job runs now")
+    .argument('<service>', "the service's name, STACK_SERVICE")
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .addHelpText('after', examples('berth restart demo_web', 'berth restart demo_backup --detach'))
+    .action(async (name: string, flags: WaitFlags) => {
+      const applied = await context.cluster.call<Applied>('POST', `${pathOf('services', name)}/restart`);
+      const result = await followApplied(context, `restarting ${name}`, applied, servicesOf(applied), flags);
+      conclude(context.output, result, [`Restarted ${name}.`]);
+    });
+}
+
+function revisionNumber(text: string): number {
+  if (!/^[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError('it must be a number that `berth history` lists');
+  return Number(text);
+}
+
+export function addRollback(program: Command, context: Context): void {
+  program
+    .command('rollback')
+    .description('go back to an earlier revision of a stack or a service, and wait until it runs')
+    .argument('<stack|service>', 'a stack or a service')
+    .option('--to <revision>', "a revision (default: the latest that differs and didn't fail)", revisionNumber)
+    .addOption(forceOption())
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .addHelpText('after', examples('berth rollback demo', 'berth rollback demo_web', 'berth rollback demo --to 3'))
+    .action(async (name: string, flags: WaitFlags & ForceFlag & { to?: number }) => {
+      const request: RollbackRequest = { name, revision: flags.to };
+      const applied = await callConfirmed<Applied>(
+        context,
+        { method: 'POST', path: '/v1/rollback', body: request },
+        flags,
+      );
+      // Only a stack's rollback removes services, and they can't be asked for by name once they are gone.
+      const removes = applied.services.some(({ action }) => action === 'remove');
+      const scopes = removes ? [{ stack: name }] : servicesOf(applied);
+      const result = await followApplied(context, `rolling back ${name}`, applied, scopes, flags);
+      conclude(context.output, result, [`Rolled back ${name}${flags.to ? ` to revision ${flags.to}` : ''}.`]);
+    });
+}
+
+const EVEN = 'Nothing to move: the tasks are spread as evenly as their data and their projects allow.';
+
+export function addRebalance(program: Command, context: Context): void {
+  const { cluster, output } = context;
+  program
+    .command('rebalance')
+    .description('even tasks out over the nodes with the fewest moves, and wait until they run')
+    .argument('[stack|service...]', 'stacks or services (default: all)')
+    .addOption(planOption())
+    .addOption(detachOption())
+    .addOption(timeoutOption())
+    .addHelpText('after', examples('berth rebalance', 'berth rebalance --plan', 'berth rebalance shop demo_web'))
+    .action(async (names: string[], flags: WaitFlags & { plan?: boolean }) => {
+      const request: RebalanceRequest = names.length > 0 ? { names } : {};
+      if (flags.plan) {
+        const plan = await cluster.call<Plan>('POST', '/v1/rebalance/plan', request);
+        output.warn(plan.warnings);
+        return output.result(plan, () => moveLines(plan, 'A rebalance', EVEN));
+      }
+      const applied = await cluster.call<Applied>('POST', '/v1/rebalance', request);
+      const moved = shortList(applied.services.map(({ name }) => name));
+      const result = await followApplied(context, `rebalancing ${moved}`, applied, servicesOf(applied), flags);
+      conclude(output, result, [moved ? `Rebalanced ${moved}.` : EVEN]);
+    });
+}

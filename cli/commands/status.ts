@@ -1,0 +1,64 @@
+import type { Command } from 'commander';
+import type { Explanation, Revision, ServiceView, TaskView } from '../../shared/api/schemas.ts';
+import { Refusal } from '../../shared/util/errors.ts';
+import { pathOf, withQuery } from '../client/cluster.ts';
+import type { Context } from '../context.ts';
+import { examples, nonEmpty } from '../flags.ts';
+import { historyTable } from '../output/history.ts';
+import { explanationLines } from '../output/placement.ts';
+import { serviceTable, taskTable } from '../output/views.ts';
+
+export function addLs(program: Command, { cluster, output }: Context): void {
+  program
+    .command('ls')
+    .description('list services, with unfinished updates and the runs of jobs')
+    .addHelpText('after', examples('berth ls', 'berth ls --json'))
+    .action(async () => {
+      const services = await cluster.call<ServiceView[]>('GET', '/v1/services');
+      output.result(services, () => serviceTable(services, Date.now()));
+    });
+}
+
+export function addPs(program: Command, { cluster, output }: Context): void {
+  program
+    .command('ps')
+    .description('list tasks: where each runs, or why it does not')
+    .argument('[stack|service]', 'a stack or a service (default: all)')
+    .option('-a, --all', 'also the tasks that were replaced')
+    .option('--node <node>', 'only the tasks on this node', nonEmpty)
+    .addHelpText('after', examples('berth ps demo', 'berth ps demo_web --all', 'berth ps --node n2'))
+    .action(async (of: string | undefined, { all, node }: { all?: boolean; node?: string }) => {
+      const tasks = await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of, node, all }));
+      output.result(tasks, () => taskTable(tasks, Date.now()));
+      try {
+        output.warn(await cluster.call<string[]>('GET', withQuery('/v1/network-warnings', { of })));
+      } catch (error) {
+        // A manager from before 0.5.0 has no such route.
+        if (!(error instanceof Refusal && error.code === 'not-found')) throw error;
+      }
+    });
+}
+
+export function addWhy(program: Command, { cluster, output }: Context): void {
+  program
+    .command('why')
+    .description("say, node by node, what keeps a service's tasks away, and what would help")
+    .argument('<service>', "the service's name, STACK_SERVICE")
+    .addHelpText('after', examples('berth why demo_web', 'berth why demo_web --json'))
+    .action(async (name: string) => {
+      const explanation = await cluster.call<Explanation>('GET', `${pathOf('services', name)}/why`);
+      output.result(explanation, () => explanationLines(explanation));
+    });
+}
+
+export function addHistory(program: Command, { cluster, output }: Context): void {
+  program
+    .command('history')
+    .description("list a stack's revisions, and what each changed")
+    .argument('<stack>', "the stack's name")
+    .addHelpText('after', examples('berth history demo', 'berth history demo --json'))
+    .action(async (stack: string) => {
+      const revisions = await cluster.call<Revision[]>('GET', `${pathOf('stacks', stack)}/history`);
+      output.result(revisions, () => historyTable(revisions));
+    });
+}
