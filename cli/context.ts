@@ -1,7 +1,8 @@
 import { resolve } from 'node:path';
 import type { Credential } from '../shared/api/token.ts';
+import { KeyedMutex } from '../shared/util/keyed-mutex.ts';
 import { Cluster } from './client/cluster.ts';
-import { chooseSource, defaultDataDir, type Source } from './client/credential.ts';
+import { type CredentialSource, chooseSource, defaultDataDir } from './client/credential.ts';
 import type { Output } from './output/output.ts';
 
 export interface GlobalFlags {
@@ -10,23 +11,23 @@ export interface GlobalFlags {
   json?: boolean;
 }
 
-/** What every command is given. */
+/** What every command is given: the output, the data directory, and the cluster that the command line selects. */
 export class Context {
   readonly output: Output;
-  /** Looks for a credential at its first call, so that a command that needs no cluster needs no credential. */
+  /** The credential is looked up at the first call, so commands that need no cluster work without one. */
   readonly cluster: Cluster = new Cluster(async () => (await this.source()).find(), {
     notice: (message) => this.output.warn([message]),
     learnt: (credential, managers) => {
-      this.saving = this.saving.then(() => this.chosen?.remember(credential, managers));
+      void this.saves.take('managers', async () => this.chosen?.remember(credential, managers));
     },
     changing: (credential) => this.nameCluster(credential),
   });
   dataDir: string = defaultDataDir(process.env, process.getuid?.());
-  /** For a command that ends with another program's exit code. */
+  /** Set by a command that has to exit non-zero without an error, such as `exec` and `doctor`. */
   exitCode = 0;
-  private wishes: { cluster: string | undefined; isLocal: boolean } = { cluster: undefined, isLocal: false };
-  private chosen: Source | undefined;
-  private saving: Promise<void> = Promise.resolve();
+  private selection: { cluster: string | undefined; isLocal: boolean } = { cluster: undefined, isLocal: false };
+  private chosen: CredentialSource | undefined;
+  private readonly saves = new KeyedMutex();
   private hasNamedCluster = false;
 
   constructor(output: Output) {
@@ -35,29 +36,32 @@ export class Context {
 
   configure({ dataDir, cluster, json = false }: GlobalFlags, isAboutThisMachine: boolean = false): void {
     if (dataDir !== undefined) this.dataDir = resolve(dataDir);
-    this.wishes = { cluster, isLocal: isAboutThisMachine || dataDir !== undefined };
+    this.selection = { cluster, isLocal: isAboutThisMachine || dataDir !== undefined };
     this.output.json = json;
   }
 
-  /** Chosen once: `berth cluster use` in another terminal must not turn a running command to another cluster. */
-  async source(): Promise<Source> {
-    this.chosen ??= await chooseSource({ ...this.wishes, dataDir: this.dataDir }, process.env);
+  /** The source is chosen once, so that `berth cluster use` in another terminal can't redirect a running command. */
+  async source(): Promise<CredentialSource> {
+    this.chosen ??= await chooseSource({ ...this.selection, dataDir: this.dataDir }, process.env);
     return this.chosen;
   }
 
-  /** A saved login shows neither in the command line nor in the shell, so a command that changes something names it. */
+  /**
+   * Prints a saved login's name before a command's first change, because neither the prompt nor the command shows it.
+   */
   nameCluster({ managers }: Credential): void {
     if (this.chosen?.origin !== 'login' || this.hasNamedCluster) return;
     this.hasNamedCluster = true;
-    this.output.complain(`Cluster: ${this.chosen.name} (${managers[0]})`);
+    this.output.printStderr(`Cluster: ${this.chosen.name} (${managers[0]})`);
   }
 
   async close(): Promise<void> {
     this.cluster.close();
-    await this.saving;
+    await this.saves.settled();
   }
 }
 
+/** The part of a Context that deploying and following need. `berth up` makes one for its own manager. */
 export interface Session {
   cluster: Pick<Cluster, 'call' | 'lines' | 'send'>;
   output: Output;

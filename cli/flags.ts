@@ -1,14 +1,21 @@
-import { InvalidArgumentError, Option } from 'commander';
+// Flags, value parsers and help text that several commands share.
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { InputError } from '../shared/util/errors.ts';
 import { parseDurationMs } from '../shared/util/quantity.ts';
 
 const DEFAULT_TIMEOUT = '10m';
 
+/** The "Examples:" section of a command's help. A test checks that every example parses. */
 export function examples(...lines: string[]): string {
   return `\nExamples:\n${lines.map((line) => `  ${line}`).join('\n')}`;
 }
 
-/** Turns a reader's InputError into commander's, which names the flag or variable that held the value. */
+/** The first line of a command's description, for lists of commands. Its own `--help` shows the whole. */
+export function summaryOf(command: Command): string {
+  return command.description().replace(/\n.*/s, '');
+}
+
+/** Wraps a parser so that its InputError becomes commander's error, which names the flag or variable at fault. */
 export function parsedBy<Value>(read: (text: string) => Value): (text: string) => Value {
   return (text) => {
     try {
@@ -30,7 +37,7 @@ export function durationOfAtLeast(least: string): (text: string) => number {
 }
 
 export function nonEmpty(text: string): string {
-  if (text === '') throw new InvalidArgumentError('it is empty');
+  if (text === '') throw new InvalidArgumentError('the value is empty');
   return text;
 }
 
@@ -51,18 +58,20 @@ export interface WaitFlags {
   timeout: number;
 }
 
-export function timeoutOption(): Option {
-  return new Option('--timeout <duration>', 'how long to wait')
+export function timeoutOption(
+  description = 'how long to wait; the cluster keeps working on the change afterwards',
+): Option {
+  return new Option('--timeout <duration>', description)
     .default(parseDurationMs(DEFAULT_TIMEOUT), DEFAULT_TIMEOUT)
     .argParser(durationMs);
 }
 
 export function detachOption(): Option {
-  return new Option('-d, --detach', 'return once the manager has the change, without waiting');
+  return new Option('-d, --detach', 'return as soon as the manager has accepted the change');
 }
 
 export function planOption(): Option {
-  return new Option('--plan', 'only tell what would move, and where; changes nothing');
+  return new Option('--plan', 'show what would move and where, and change nothing');
 }
 
 /** Splits `KEY=VALUE` at its first `=`. `shape` is how to write it, for the error. */

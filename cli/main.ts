@@ -2,13 +2,13 @@
 // Without the `--`, Node takes Berth's --env-file for its own, and obeys a NODE_OPTIONS that was meant for a container.
 import { run } from './program.ts';
 
-// Node keeps quiet about what a library in node_modules still uses, but not about one in the bundle.
+// Node hides deprecation warnings for libraries in node_modules, but would show them for the bundled ones.
 process.noDeprecation = true;
 
-// A unit file or a script that passes an unset variable on leaves it empty, which must not count as a value.
+// A unit file or a script that passes on an unset variable leaves it empty. Treat an empty variable as unset.
 for (const [name, value] of Object.entries(process.env)) {
   if (name.startsWith('BERTH_') && value === '') delete process.env[name];
 }
 
-// Exits outright, or an agent that was stopped while it tried to join would go on trying.
+// Exit explicitly, or an agent that was stopped while trying to join would keep trying.
 process.exit(await run(process.argv.slice(2), process));

@@ -30,7 +30,7 @@ export function isOutage(error: unknown): boolean {
   );
 }
 
-export function isTurnedAway(error: unknown): boolean {
+export function isUnauthorized(error: unknown): boolean {
   return error instanceof Refusal && error.code === 'unauthorized';
 }
 
@@ -129,10 +129,10 @@ export class Cluster {
   /** Takes up a newer credential. Only a request that was turned away is repeated: an unanswered one may have counted. */
   private async mayRepeat(failed: ManagerClient, error: unknown): Promise<boolean> {
     this.checkOpen();
-    const turnedAway = isTurnedAway(error);
-    if (!turnedAway && !isOutage(error)) return false;
+    const unauthorized = isUnauthorized(error);
+    if (!unauthorized && !isOutage(error)) return false;
     // A manager that is down may have no token on disk. The first error says more than that does.
     const credential = await this.findCredential().catch(() => undefined);
-    return credential !== undefined && this.adopt(credential) !== failed && turnedAway;
+    return credential !== undefined && this.adopt(credential) !== failed && unauthorized;
   }
 }

@@ -1,3 +1,4 @@
+// Chooses which cluster a command talks to, and finds the credential for it.
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
@@ -10,13 +11,13 @@ import { hasCode } from '../../shared/util/fs.ts';
 import { changeLogins, findLogin, LOCAL, type Login, readLogins, userFolder } from './logins.ts';
 
 export const ROOT_DATA_DIR = '/var/lib/berth';
-const USE_A_TOKEN = 'give `berth login`, or BERTH_TOKEN, what `berth token admin` prints on a manager';
+const USE_A_TOKEN = 'run `berth token admin` on a manager and give that token to `berth login` or BERTH_TOKEN';
 
 export function defaultDataDir(env: NodeJS.ProcessEnv, uid: number | undefined): string {
   return uid === 0 ? ROOT_DATA_DIR : userFolder('DATA', env);
 }
 
-/** Reads a token, and names where it came from if it isn't one. */
+/** Decodes a token. If it is malformed, the error names `origin`: the flag, variable or file that held it. */
 export function readToken(token: string, origin: string): Credential {
   try {
     return decodeToken(token);
@@ -25,7 +26,7 @@ export function readToken(token: string, origin: string): Credential {
   }
 }
 
-/** What this machine knows of a cluster already. Starting another is then the wrong advice. */
+/** Hints about clusters that this machine already belongs to, so that the user isn't told to start another. */
 async function knownClusters(dataDir: string): Promise<string[]> {
   const node = await readFile(join(agentFolder(dataDir), 'identity.json'), 'utf8')
     .then((text) => {
@@ -46,6 +47,7 @@ async function knownClusters(dataDir: string): Promise<string[]> {
   ];
 }
 
+/** Turns a failure to read the local manager's token into an error that lists the ways to reach a cluster. */
 export function explainUnreadable(error: unknown, dataDir: string, known: string[] = []): unknown {
   if (hasCode(error, 'EACCES', 'EPERM')) {
     return new Error(`no permission to read ${localTokenFile(dataDir)}; use sudo, or ${USE_A_TOKEN}`);
@@ -58,33 +60,31 @@ export function explainUnreadable(error: unknown, dataDir: string, known: string
       ...(known.length > 0 ? known : ['to start a cluster, run `berth up`']).map((hint) => `  - ${hint}`),
       '  - if a manager runs on this machine, give its --data-dir',
       ...sudo,
-      `  - if it runs on another, ${USE_A_TOKEN}`,
+      `  - if the manager is on another machine, ${USE_A_TOKEN}`,
       '  - if you have logged in, name the cluster with --cluster; `berth cluster ls` lists them',
     ].join('\n'),
   );
 }
 
 /** What the command line and the environment say about the cluster. */
-export interface Wishes {
+export interface ClusterSelection {
   /** `--cluster` */
   cluster: string | undefined;
   dataDir: string;
-  /** The directory was named, or the command is about this machine. No saved login stands in for it then. */
+  /** The user named a data directory, or the command acts on this machine. Saved logins are then ignored. */
   isLocal: boolean;
 }
 
-/** A command's one cluster. Its credential may change while the command runs, but never to another cluster's. */
-export interface Source {
+/**
+ * Where a command gets its credential. The credential may change while the command runs, but the cluster never does.
+ */
+export interface CredentialSource {
   origin: 'token' | 'login' | 'local';
-  /** Of a saved login. */
+  /** The saved login's name, if that is the origin. */
   name?: string;
   find(): Promise<Credential>;
-  /** Keeps the managers that it has heard of for later commands. It never rejects. */
+  /** Saves the cluster's current managers for later commands. It never rejects. */
   remember(credential: Credential, managers: string[]): Promise<void>;
-}
-
-async function rememberInCache(credential: Credential, managers: string[]): Promise<void> {
-  rememberManagers(credential, managers);
 }
 
 export function credentialOf({ name, token, managers = [] }: Login): Credential {
@@ -92,7 +92,7 @@ export function credentialOf({ name, token, managers = [] }: Login): Credential 
   return { ...credential, managers: usableAddresses([...credential.managers, ...managers]) };
 }
 
-function loginSource(login: Login): Source {
+function loginSource(login: Login): CredentialSource {
   return {
     origin: 'login',
     name: login.name,
@@ -100,12 +100,12 @@ function loginSource(login: Login): Source {
     remember: (_, managers) =>
       changeLogins(({ clusters }) => {
         for (const saved of clusters) if (saved.token === login.token) saved.managers = managers;
-        // The next command learns them again.
+        // A failure to save is harmless: the next command learns the managers again.
       }).catch(() => undefined),
   };
 }
 
-function localSource(dataDir: string): Source {
+function localSource(dataDir: string): CredentialSource {
   const file = localTokenFile(dataDir);
   const find = async (): Promise<Credential> => {
     const token = await readFile(file, 'utf8').catch(async (error: unknown) => {
@@ -116,7 +116,14 @@ function localSource(dataDir: string): Source {
   return { origin: 'local', find, remember: rememberInCache };
 }
 
-export async function chooseSource({ cluster, dataDir, isLocal }: Wishes, env: NodeJS.ProcessEnv): Promise<Source> {
+/**
+ * In order of precedence: `--cluster`, BERTH_TOKEN, a named data directory, BERTH_CLUSTER, the current login, and this
+ * machine's manager.
+ */
+export async function chooseSource(
+  { cluster, dataDir, isLocal }: ClusterSelection,
+  env: NodeJS.ProcessEnv,
+): Promise<CredentialSource> {
   const { BERTH_TOKEN: token, BERTH_CLUSTER: fromEnv } = env;
   if (token && cluster === undefined) {
     const credential = readToken(token, 'BERTH_TOKEN');
@@ -129,21 +136,21 @@ export async function chooseSource({ cluster, dataDir, isLocal }: Wishes, env: N
   return name === null ? localSource(dataDir) : loginSource(findLogin(logins, name));
 }
 
-// A token names the managers that there were when it was made. Those that it lacks are remembered for each cluster,
-// which is only a convenience: a home that can't be read or written costs nothing else.
+// A token lists only the managers that existed when it was made, so later ones are cached for each cluster. The cache
+// is only a convenience, and a failure to read or write it is ignored.
 
-function fileOf({ caHash }: Credential): string {
+function cacheFileOf({ caHash }: Credential): string {
   return join(userFolder('CACHE'), 'managers', sha256(caHash));
 }
 
-export async function withKnownManagers(credential: Credential): Promise<Credential> {
-  const known = await readFile(fileOf(credential), 'utf8').catch(() => '');
+async function withKnownManagers(credential: Credential): Promise<Credential> {
+  const known = await readFile(cacheFileOf(credential), 'utf8').catch(() => '');
   return { ...credential, managers: usableAddresses([...credential.managers, ...known.split(/\s+/).filter(Boolean)]) };
 }
 
-/** At once, since the command may be about to exit. */
-export function rememberManagers(credential: Credential, managers: string[]): void {
-  const file = fileOf(credential);
+/** Writes synchronously, because the command may be about to exit. */
+async function rememberInCache(credential: Credential, managers: string[]): Promise<void> {
+  const file = cacheFileOf(credential);
   try {
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(file, `${managers.join('\n')}\n`);

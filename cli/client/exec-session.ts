@@ -1,5 +1,5 @@
+// The client's end of `berth exec`: a WebSocket to the manager that carries the command's input and output.
 import { createReadStream, fstatSync } from 'node:fs';
-import type { IncomingMessage } from 'node:http';
 import type { Readable } from 'node:stream';
 import WebSocket from 'ws';
 import type { Credential } from '../../shared/api/token.ts';
@@ -14,14 +14,13 @@ import {
   type ToClient,
   type ToCommand,
 } from '../../shared/protocol/exec.ts';
-import { EXEC_SINCE } from '../../shared/protocol/gates.ts';
 import { SendWindow } from '../../shared/protocol/window.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import type { Output } from '../output/output.ts';
 
 const START_TIMEOUT_MS = 60_000;
 const KEEP_ALIVE_MS = 15_000;
-/** As a shell reports a command that SIGPIPE ended. */
+/** The exit code that a shell reports for a command killed by SIGPIPE. */
 const BROKEN_PIPE_EXIT_CODE = 141;
 
 export interface Terminal {
@@ -29,10 +28,12 @@ export interface Terminal {
   output: Output;
 }
 
-/** `process.stdin` is empty for a disk or a directory, so the command would take either for no input at all. */
+/**
+ * Opens standard input. `process.stdin` reads as empty for a disk or a directory, which would silently lose the input.
+ */
 export function openStdin(): Terminal['stdin'] {
   const stats = fstatSync(0);
-  if (stats.isDirectory()) throw new InputError('stdin is a directory');
+  if (stats.isDirectory()) throw new InputError('stdin is a directory; redirect a file or a pipe instead');
   return stats.isBlockDevice() ? createReadStream('', { fd: 0 }) : process.stdin;
 }
 
@@ -41,12 +42,7 @@ function sizeOf({ stdout, stderr }: Output): TerminalSize | undefined {
   return rows && columns ? { rows, columns } : undefined;
 }
 
-async function refusalOf(response: IncomingMessage): Promise<Error> {
-  if (response.headers['content-type']) return failureOf(response);
-  return new Error(`exec needs a manager of version ${EXEC_SINCE} or later; upgrade it`);
-}
-
-/** Runs a command in a task, with this process's streams as its own, and gives its exit code. */
+/** Runs a command in a task's container, connected to this process's streams, and returns its exit code. */
 export async function runExec(
   credential: Credential,
   request: ExecRequest,
@@ -54,7 +50,7 @@ export async function runExec(
 ): Promise<number> {
   const first = JSON.stringify({ ...request, size: request.tty ? sizeOf(output) : undefined });
   if (Buffer.byteLength(first) > MAX_EXEC_MESSAGE_BYTES)
-    throw new InputError('the command and its environment are larger than 1 MiB');
+    throw new InputError('the command and its environment are larger than 1 MiB; pass large data on stdin');
   const { socket } = await dialManager({ ...credential, timeoutMs: DIAL_TIMEOUT_MS });
   const webSocket = new WebSocket(`wss://${MANAGER_SERVER_NAME}${EXEC_PATH}`, {
     createConnection: () => socket.setKeepAlive(true, KEEP_ALIVE_MS),
@@ -87,7 +83,7 @@ export async function runExec(
       deadline = setTimeout(() => reject(new Error('no answer from the manager')), START_TIMEOUT_MS);
       output.closed.addEventListener('abort', () => resolve(BROKEN_PIPE_EXIT_CODE));
       webSocket.on('open', () => webSocket.send(first));
-      webSocket.on('unexpected-response', (_request, response) => void refusalOf(response).then(reject, reject));
+      webSocket.on('unexpected-response', (_request, response) => void failureOf(response).then(reject, reject));
       webSocket.on('error', (error) => reject(new Error(`lost the connection to the manager (${error.message})`)));
       webSocket.on('close', () => reject(new Error('lost the connection to the manager')));
       webSocket.on('message', (text) => {

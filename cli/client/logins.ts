@@ -1,29 +1,33 @@
+// The user's saved logins, which are kept in logins.json in the config folder.
 import { readFile, stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, isAbsolute, join } from 'node:path';
+import { systemClock } from '../../shared/util/clock.ts';
 import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import { hasCode, writePrivateFile } from '../../shared/util/fs.ts';
 import type { Unlock } from '../../shared/util/lock.ts';
-import { sleep } from '../time.ts';
+import { pause } from '../../shared/util/wait.ts';
 
 const FORMAT = 1;
 const MAX_FILE_BYTES = 1024 * 1024;
 const LOCK_TRIES = 100;
 const MAX_LOCK_PAUSE_MS = 100;
 
-/** In place of a login's name: the manager on this machine. */
+/** The reserved cluster name for the manager on this machine. */
 export const LOCAL = 'local';
 export const CLUSTER_NAME = /^[a-zA-Z0-9][\w.-]{0,62}$/;
 
+/** A cluster that the user has logged in to. */
 export interface Login {
   name: string;
   token: string;
-  /** As the manager took it at the login. */
+  /** What the token was allowed to do when the user logged in. */
   kind?: 'admin' | 'read';
-  /** As a manager last listed them. The token names only those that there were when it was made. */
+  /** The managers as last listed by the cluster. The token has only those that existed when it was made. */
   managers?: string[];
 }
 
+/** The content of logins.json. With no `current` login, commands go to this machine's manager. */
 export interface Logins {
   format: number;
   current: string | null;
@@ -34,7 +38,10 @@ export function loginsFile(): string {
   return join(userFolder('CONFIG'), 'logins.json');
 }
 
-/** `sudo` may keep the caller's HOME. Root must neither act on that user's cluster nor leave its own files there. */
+/**
+ * Whether the path, or its nearest existing parent, belongs to another user. `sudo` may keep the caller's HOME, and
+ * root must neither act on that user's cluster nor leave root-owned files there.
+ */
 async function isAnotherUsers(path: string): Promise<boolean> {
   try {
     const { uid } = await stat(path);
@@ -48,7 +55,7 @@ function isLogin({ name, token, managers = [] }: Login): boolean {
   return [name, token, ...managers].every((part) => typeof part === 'string') && Array.isArray(managers);
 }
 
-/** Checked by hand, since every command reads it and zod takes longer to load than `ls` to run. */
+/** Validates by hand, because every command reads this file and zod takes longer to load than `ls` takes to run. */
 function parseLogins(text: string, file: string): Logins {
   let logins: Logins | undefined;
   try {
@@ -57,13 +64,14 @@ function parseLogins(text: string, file: string): Logins {
     const hasCurrent = current === null || clusters.some(({ name }) => name === current);
     if (format === FORMAT && clusters.every(isLogin) && hasCurrent) return logins;
   } catch {
-    // The parser's own message would quote a token.
+    // The parser's own message is dropped, because it could quote a token.
   }
-  if (Number(logins?.format) > FORMAT) throw new InputError(`${file} was written by a later Berth; upgrade this one`);
+  if (Number(logins?.format) > FORMAT)
+    throw new InputError(`${file} was written by a later Berth; upgrade Berth on this machine`);
   throw new InputError(`${file} is not a list of logins as Berth writes it; remove it, and log in again`);
 }
 
-/** A file that can't be read is an error, and not "no login": the command would go to another cluster. */
+/** An unreadable file is an error. Treating it as "no logins" would send the command to a different cluster. */
 export async function readLogins(): Promise<Logins> {
   const file = loginsFile();
   const none = { format: FORMAT, current: null, clusters: [] };
@@ -87,16 +95,19 @@ async function lock(folder: string): Promise<Unlock> {
       return await lockFolder(folder, 'berth');
     } catch (error) {
       if (!(error instanceof Refusal)) throw new Error(`can't write in ${folder}: ${messageOf(error)}`);
-      await sleep(Math.random() * MAX_LOCK_PAUSE_MS);
+      await pause(systemClock, Math.random() * MAX_LOCK_PAUSE_MS);
     }
   }
-  throw new Error(`another berth keeps ${folder} locked; try again`);
+  throw new Error(`another berth command keeps ${folder} locked; try again when it has finished`);
 }
 
-/** Under a lock, so that a command that notes new managers can't undo a logout. Fields of later releases are kept. */
+/**
+ * Edits the file under a lock, so that a command that saves new managers can't undo a concurrent logout. Unknown
+ * fields, from later releases, are kept.
+ */
 export async function changeLogins<Result>(change: (logins: Logins) => Result): Promise<Result> {
   const file = loginsFile();
-  if (await isAnotherUsers(file)) throw new Error(`${file} is another user's; run this without sudo`);
+  if (await isAnotherUsers(file)) throw new Error(`${file} belongs to another user; run this command without sudo`);
   const unlock = await lock(dirname(file));
   try {
     const logins = await readLogins();
@@ -117,10 +128,10 @@ export function findLogin({ clusters }: Logins, name: string): Login {
   throw new InputError(`there is no login named ${name}; ${saved ? `there are ${saved}` : '`berth login` saves one'}`);
 }
 
-const USUAL = { DATA: '.local/share', CONFIG: '.config', CACHE: '.cache' };
+const XDG_DEFAULTS = { DATA: '.local/share', CONFIG: '.config', CACHE: '.cache' };
 
-/** Berth's folder among the user's own. As XDG has it, a variable that holds a relative path doesn't count. */
-export function userFolder(kind: keyof typeof USUAL, env: NodeJS.ProcessEnv = process.env): string {
+/** Berth's folder in the user's home. As the XDG specification requires, a relative path in the variable is ignored. */
+export function userFolder(kind: keyof typeof XDG_DEFAULTS, env: NodeJS.ProcessEnv = process.env): string {
   const base = env[`XDG_${kind}_HOME`] ?? '';
-  return join(isAbsolute(base) ? base : join(homedir(), USUAL[kind]), 'berth');
+  return join(isAbsolute(base) ? base : join(homedir(), XDG_DEFAULTS[kind]), 'berth');
 }

@@ -8,8 +8,8 @@ import { examples } from '../flags.ts';
 export function addCompletion(program: Command, { output }: Context): void {
   program
     .command('completion')
-    .description('print a script with which a shell completes commands, flags and names')
-    .addArgument(new Argument('<shell>', 'the shell').choices(Object.keys(SHELLS)))
+    .description('Print a tab-completion script for bash, zsh or fish')
+    .addArgument(new Argument('<shell>', 'the shell to print the script for').choices(Object.keys(SHELLS)))
     .addOption(new Option('--answer', 'what the script runs at each Tab').hideHelp())
     .addHelpText(
       'after',
@@ -22,8 +22,8 @@ export function addCompletion(program: Command, { output }: Context): void {
     .action(async (name: keyof typeof SHELLS, { answer }: { answer?: boolean }) => {
       const shell: Shell = SHELLS[name];
       if (output.json) throw new InputError('completion prints a script, so it has no --json');
-      if (!answer) return output.draw(shell.script);
+      if (!answer) return output.writeRaw(shell.script);
       const { typed, found } = await suggest(program, process.env.BERTH_COMPLETE_LINE ?? '');
-      output.say(found === 'files' ? [found] : ['words', ...found.map((each) => shell.lineOf(each, typed))]);
+      output.print(found === 'files' ? [found] : ['words', ...found.map((each) => shell.lineOf(each, typed))]);
     });
 }

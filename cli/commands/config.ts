@@ -1,3 +1,4 @@
+// The commands about Compose files that need no cluster: `config` and `schema`.
 import type { Command } from 'commander';
 import type { Context } from '../context.ts';
 import { type FileFlags, fileOptions, readProject, STACK_ARGUMENT } from '../deploy/stack.ts';
@@ -6,14 +7,16 @@ import { examples } from '../flags.ts';
 export function addConfig(program: Command, { output }: Context): void {
   const command = program
     .command('config')
-    .description('print a Compose file as Berth reads it; needs no cluster')
+    .description(
+      'Print a Compose file as Berth reads it\n\nFiles are merged and variables are filled in. This needs no cluster.',
+    )
     .argument('[stack]', STACK_ARGUMENT)
     .addHelpText('after', examples('berth config', 'berth config -f compose.yaml -f prod.yaml --json'))
     .action(async (name: string | undefined, flags: FileFlags) => {
       const { config, warnings } = await readProject(name, flags);
       const { stringify } = await import('yaml');
       output.warn(warnings);
-      // Quoted where a reader of YAML 1.1 would take "no" for false, or "22:22" for a number.
+      // Quote the values that a YAML 1.1 parser would misread, such as "no" (false) and "22:22" (a number).
       const style = { compat: 'yaml-1.1', aliasDuplicateObjects: false, lineWidth: 0 };
       output.result(config, () => stringify(config, style).split('\n').slice(0, -1));
     });
@@ -23,7 +26,7 @@ export function addConfig(program: Command, { output }: Context): void {
 export function addSchema(program: Command, { output }: Context): void {
   program
     .command('schema')
-    .description('print a JSON Schema of Compose files with x-berth, for editors')
+    .description('Print a JSON Schema of Compose files, for editors')
     .addHelpText('after', examples('berth schema > compose.schema.json'))
     .action(async () => {
       const { COMPOSE_JSON_SCHEMA } = await import('../compose/schema/document.ts');

@@ -1,3 +1,4 @@
+// The commands that apply or remove a whole stack: `deploy`, `plan` and `rm`. The work itself is in cli/deploy/.
 import type { Command } from 'commander';
 import type { Applied, Plan } from '../../shared/api/schemas.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
@@ -5,13 +6,13 @@ import { InputError } from '../../shared/util/errors.ts';
 import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { type ForceFlag, forceOption } from '../deploy/confirm.ts';
-import { conclude, followApplied } from '../deploy/rollout.ts';
+import { followApplied, printOutcome } from '../deploy/rollout.ts';
 import {
-  completeStack,
   deployOptions,
   deployStack,
   type FileFlags,
   fileOptions,
+  prepareStack,
   readStack,
   STACK_ARGUMENT,
 } from '../deploy/stack.ts';
@@ -22,7 +23,9 @@ import { planLines } from '../output/placement.ts';
 export function addDeploy(program: Command, context: Context): void {
   const command = program
     .command('deploy')
-    .description('apply a Compose file as a stack, and wait until it runs')
+    .description(
+      'Create or update a stack from a Compose file\n\nIt builds what the file says to build, and waits until the services are running.',
+    )
     .argument('[stack]', STACK_ARGUMENT)
     .addHelpText(
       'after',
@@ -35,12 +38,13 @@ export function addDeploy(program: Command, context: Context): void {
     )
     .action(async (name: string | undefined, flags: FileFlags & WaitFlags & ForceFlag) => {
       const result = await deployStack(context, await readStack(context.output, name, flags), flags);
-      conclude(context.output, result, [`Deployed ${result.stack}.`, ...endpointLines(result.endpoints)]);
+      printOutcome(context.output, result, [`Deployed ${result.stack}.`, ...endpointLines(result.endpoints)]);
     });
   for (const option of [...fileOptions(), ...deployOptions(), forceOption(), detachOption(), timeoutOption()])
     command.addOption(option);
 }
 
+/** Plans without a cluster, on the nodes listed in the file that `--nodes` names. */
 async function planOnFile(stack: StackSpec, path: string): Promise<Plan> {
   const { readNodesFile } = await import('../deploy/nodes-file.ts');
   const { file, nodes } = await readNodesFile(path);
@@ -56,15 +60,17 @@ export function addPlan(program: Command, context: Context): void {
   const { cluster, output } = context;
   const command = program
     .command('plan')
-    .description('show what deploy would change, start and stop, and where; changes nothing')
+    .description(
+      'Preview a deploy\n\nIt shows what would change, and which tasks would start and stop on which nodes. It changes nothing.',
+    )
     .argument('[stack]', STACK_ARGUMENT)
     .addHelpText('after', examples('berth plan', 'berth plan -f compose.yaml shop', 'berth plan --nodes nodes.json'))
     .action(async (name: string | undefined, flags: FileFlags & { nodes?: string }) => {
       if (flags.nodes === '-' && flags.file?.includes('-')) {
-        throw new InputError("-f and --nodes can't both read standard input");
+        throw new InputError("-f and --nodes can't both read standard input; give a file for one of them");
       }
       const local = await readStack(output, name, flags);
-      const { stack, warnings } = await completeStack(context, local, flags.nodes ? 'offline-plan' : 'plan');
+      const { stack, warnings } = await prepareStack(context, local, flags.nodes ? 'offline-plan' : 'plan');
       const plan = flags.nodes
         ? await planOnFile(stack, flags.nodes)
         : await cluster.call<Plan>('POST', '/v1/plan', stack);
@@ -72,13 +78,17 @@ export function addPlan(program: Command, context: Context): void {
       output.result({ ...plan, warnings: [...new Set([...warnings, ...plan.warnings])] }, () => planLines(plan));
     });
   for (const option of [...fileOptions(), ...deployOptions()]) command.addOption(option);
-  command.option('--nodes <file>', 'plan offline, on these empty nodes, listed as by `node ls --json`', nonEmpty);
+  command.option(
+    '--nodes <file>',
+    'plan without a cluster, on the nodes in this file (from `berth node ls --json`), taken as empty',
+    nonEmpty,
+  );
 }
 
 export function addRm(program: Command, context: Context): void {
   program
     .command('rm')
-    .description('remove a stack, and wait until its containers are gone; volumes are kept')
+    .description('Remove a stack, keeping its volumes\n\nIt waits until the containers are gone.')
     .argument('<stack>', "the stack's name")
     .addOption(detachOption())
     .addOption(timeoutOption())
@@ -86,6 +96,6 @@ export function addRm(program: Command, context: Context): void {
     .action(async (stack: string, flags: WaitFlags) => {
       const applied = await context.cluster.call<Applied>('DELETE', pathOf('stacks', stack));
       const result = await followApplied(context, `removing ${stack}`, applied, [{ stack }], flags);
-      conclude(context.output, { stack, ...result }, [`Removed ${stack}. Any volumes are kept.`]);
+      printOutcome(context.output, { stack, ...result }, [`Removed ${stack}. Any volumes are kept.`]);
     });
 }

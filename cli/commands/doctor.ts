@@ -1,3 +1,4 @@
+// The commands that examine machines: `doctor` and `fingerprint`.
 import type { Command } from 'commander';
 import type { Diagnosis } from '../../shared/protocol/doctor.ts';
 import { messageOf, Refusal } from '../../shared/util/errors.ts';
@@ -7,8 +8,8 @@ import { type HostFlags, hostOptions, withVariable } from '../daemon/flags.ts';
 import { examples } from '../flags.ts';
 import { nodeFacts } from '../output/node-facts.ts';
 
-/** These checks are named after the fault, which among those that passed would read as a finding. */
-const WHEN_WELL = new Map([
+/** These checks are named after the fault that they look for, so their names would mislead in the list of passes. */
+const PASSED_LABELS = new Map([
   ['desktop', 'not Docker Desktop'],
   ['rootless', 'not rootless'],
 ]);
@@ -17,12 +18,12 @@ function linesOf({ findings }: Diagnosis): string[] {
   const byNode = new Map<string | null, Diagnosis['findings']>();
   for (const finding of findings) if (!byNode.get(finding.node)?.push(finding)) byNode.set(finding.node, [finding]);
   const lines = [...byNode].flatMap(([node, own]) => {
-    const well = own.flatMap(({ name, problem }) => (problem ? [] : (WHEN_WELL.get(name) ?? name)));
+    const well = own.flatMap(({ name, problem }) => (problem ? [] : (PASSED_LABELS.get(name) ?? name)));
     return [
       `${node ?? 'this machine'}:`,
       ...(well.length > 0 ? [`  ok       ${well.join(', ')}`] : []),
       ...own.flatMap(({ name, problem, remedy }) =>
-        problem ? [`  PROBLEM  ${name}: ${problem}`, ...(remedy ? [`           to mend it: ${remedy}`] : [])] : [],
+        problem ? [`  PROBLEM  ${name}: ${problem}`, ...(remedy ? [`           to fix it: ${remedy}`] : [])] : [],
       ),
     ];
   });
@@ -30,12 +31,15 @@ function linesOf({ findings }: Diagnosis): string[] {
   return [...lines, count === 0 ? 'No problem was found.' : `Found ${plural(count, 'problem')}.`];
 }
 
-async function examineHere(): Promise<Diagnosis['findings']> {
+async function checkThisMachine(): Promise<Diagnosis['findings']> {
   const { examineThisHost } = await import('../../agent/index.ts');
   return (await examineThisHost()).map((finding) => ({ node: null, ...finding }));
 }
 
-/** With a cluster at hand this machine may be a laptop that is no node, and its own faults are beside the point. */
+/**
+ * Checks the cluster's nodes if there is a cluster, and otherwise this machine. With a cluster, this machine may be a
+ * laptop that isn't a node, and its own faults don't matter.
+ */
 async function diagnose(context: Context, isLocal: boolean): Promise<Diagnosis> {
   const { cluster } = context;
   const source = isLocal ? undefined : await context.source();
@@ -44,25 +48,27 @@ async function diagnose(context: Context, isLocal: boolean): Promise<Diagnosis> 
     const warnings = isLocal
       ? []
       : ["only this machine was checked: there is no manager's token here, no login, and BERTH_TOKEN is not set"];
-    return { findings: await examineHere(), warnings };
+    return { findings: await checkThisMachine(), warnings };
   }
   try {
     const diagnosis = await cluster.call<Diagnosis>('POST', '/v1/doctor');
     if (diagnosis.findings.length > 0) return diagnosis;
-    return { findings: await examineHere(), warnings: ['only this machine was checked: no node has joined'] };
+    return { findings: await checkThisMachine(), warnings: ['only this machine was checked: no node has joined'] };
   } catch (error) {
     if (error instanceof Refusal && error.code === 'unavailable')
       return { findings: [{ node: null, name: 'manager', problem: error.message }], warnings: [] };
     const remedy = 'start the manager, see that its port is open to this machine, and use an admin token';
     const manager = { node: null, name: 'manager', problem: messageOf(error), remedy };
-    return { findings: [...(await examineHere()), manager], warnings: [] };
+    return { findings: [...(await checkThisMachine()), manager], warnings: [] };
   }
 }
 
 export function addDoctor(program: Command, context: Context): void {
   program
     .command('doctor')
-    .description('check every node and the paths between them; with no cluster, this machine')
+    .description(
+      'Check the nodes and the network between them for problems\n\nWith no cluster, it checks whether this machine could be a node.',
+    )
     .option('--local', 'check this machine only')
     .addHelpText('after', examples('berth doctor', 'sudo berth doctor --local'))
     .action(async ({ local = false }: { local?: boolean }) => {
@@ -76,7 +82,7 @@ export function addDoctor(program: Command, context: Context): void {
 export function addFingerprint(program: Command, { output }: Context): void {
   const command = program
     .command('fingerprint')
-    .description('show what an agent would find on this machine; needs no cluster')
+    .description("Show this machine's hardware as an agent would report it\n\nThis needs no cluster.")
     .addHelpText('after', examples('berth fingerprint', 'berth fingerprint --config agent.yaml --json'))
     .action(async (flags: HostFlags) => {
       const { surveyHost } = await import('../../agent/index.ts');

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { ClusterEvent } from '../../shared/api/schemas.ts';
 import { type Query, withQuery } from '../client/cluster.ts';
-import { throughRestarts } from '../client/reconnect.ts';
+import { withReconnect } from '../client/reconnect.ts';
 import type { Context, Session } from '../context.ts';
 import { count, examples } from '../flags.ts';
 import { eventLine } from '../output/views.ts';
@@ -14,14 +14,15 @@ function readEvents({ cluster, output }: Session, path: string, query: Query): A
   return cluster.lines<ClusterEvent>(withQuery(path, query), output.closed);
 }
 
-/** The recent events and then the new ones. After a manager's restart it goes on from the last one that it gave. */
+/** Yields the recent events and then the new ones. After a manager's restart it resumes from the last one yielded. */
 export async function* followEvents(session: Session, limit: number, path = EVENTS): AsyncGenerator<ClusterEvent> {
-  // Asked for apart, so that a manager that isn't there at all is an error at once, and to learn where the log ends.
+  // The recent events are fetched first with no retries, so that a missing manager is an error at once. They also tell
+  // where the log ends.
   const recent: ClusterEvent[] = [];
   for await (const event of readEvents(session, path, { limit: Math.max(limit, 1) })) recent.push(event);
   if (limit > 0) yield* recent;
   let after = recent.at(-1)?.sequence ?? 0;
-  const events = throughRestarts(session.output, () => readEvents(session, path, { follow: true, after }));
+  const events = withReconnect(session.output, () => readEvents(session, path, { follow: true, after }));
   for await (const event of events) {
     after = event.sequence;
     yield event;
@@ -31,10 +32,10 @@ export async function* followEvents(session: Session, limit: number, path = EVEN
 export function addEvents(program: Command, context: Context): void {
   program
     .command('events')
-    .description('print what has happened in the cluster')
-    .option('-f, --follow', 'go on printing new events')
+    .description('Show what has happened in the cluster')
+    .option('-f, --follow', 'keep printing new events')
     .option('-n, --tail <events>', 'how many recent events to print', count, DEFAULT_TAIL)
-    .option('--audit', 'print only changes and who made them, which are kept for longer')
+    .option('--audit', 'show the audit trail: only changes and who made them, kept for longer')
     .addHelpText('after', examples('berth events', 'berth events -f --tail 0 --json', 'berth events --audit -n 10000'))
     .action(async ({ follow, tail, audit }: { follow?: boolean; tail: number; audit?: boolean }) => {
       const path = audit ? '/v1/audit' : EVENTS;

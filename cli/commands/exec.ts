@@ -14,10 +14,10 @@ interface ExecFlags {
   node?: string;
 }
 
-/** The flags, global ones too, whose value is the next argument. */
+/** The flags, including global ones, that take the next argument as their value. */
 const TAKES_VALUE = /^(-[itT]*[uwe]|--(user|workdir|env|slot|index|node|data-dir|cluster))$/;
 
-/** Compose's spellings, which the parser has no form for. */
+/** Spellings of `docker compose exec` that commander can't parse, and their equivalents. */
 const SPELLINGS = new Map([
   ['--no-TTY', '--no-tty'],
   ['--interactive=true', '--interactive'],
@@ -25,8 +25,8 @@ const SPELLINGS = new Map([
   ['-i=false', '--no-interactive'],
 ]);
 
-/** Puts `--` before the command of `berth exec`. Otherwise its `--json` or `-t` would be taken for Berth's. */
-export function withCommandSetApart(typed: string[]): string[] {
+/** Inserts `--` before the command of `berth exec`, so that the command's `--json` or `-t` isn't parsed as Berth's. */
+export function withCommandSeparator(typed: string[]): string[] {
   const args = [...typed];
   let operands = 0;
   for (let at = 0; at < args.length && args[at] !== '--'; at++) {
@@ -40,7 +40,7 @@ export function withCommandSetApart(typed: string[]): string[] {
   return args;
 }
 
-/** A name alone passes this process's value on, if it has one, and keeps it off the command line. */
+/** Reads the `--env` flags. A bare name passes on this process's value, which keeps a secret off the command line. */
 function environmentOf(pairs: string[]): string[] {
   return pairs.flatMap((pair) => {
     if (pair.startsWith('=')) throw new InputError('--env has no name; write KEY=VALUE or KEY');
@@ -50,8 +50,8 @@ function environmentOf(pairs: string[]): string[] {
 }
 
 /**
- * A terminal rewrites the bytes that pass through it, so a command whose input or output is redirected gets none. That
- * holds for `-it` too, which people type by habit. Only `-t` alone insists.
+ * A terminal alters the bytes that pass through it, so a command with redirected input or output gets none. That holds
+ * even with `-it`, which people type by habit. Only `-t` without `-i` forces a terminal.
  */
 function wantsTerminal({ tty, interactive }: ExecFlags, streams: { isTTY?: boolean }[]): boolean {
   if (tty === false) return false;
@@ -61,19 +61,19 @@ function wantsTerminal({ tty, interactive }: ExecFlags, streams: { isTTY?: boole
 export function addExec(program: Command, context: Context): void {
   program
     .command('exec')
-    .description("run a command in a task's container, on whichever node it is")
+    .description("Run a command in a service's container, on any node")
     .argument('<service|task>', "a service, a task's id, or SERVICE.SLOT")
-    .argument('<command...>', 'the command; flags after its first word are its own')
-    .option('-i, --interactive', 'pass stdin on, which is the default')
-    .option('--no-interactive', 'leave stdin unread')
+    .argument('<command...>', 'the command to run; flags after its first word are passed to it')
+    .option('-i, --interactive', 'pass stdin to the command (the default)')
+    .option('--no-interactive', "don't read stdin")
     .option('-t, --tty', 'give the command a terminal (default: only if nothing is redirected)')
-    .option('-T, --no-tty', 'give it none')
+    .option('-T, --no-tty', "don't give the command a terminal")
     .option('-u, --user <user>', 'run as USER or USER:GROUP', nonEmpty)
     .option('-w, --workdir <dir>', 'run in this directory', nonEmpty)
-    .addOption(repeatable('-e, --env <key=value>', 'set a variable; KEY alone passes yours on'))
-    .option('--slot <slot>', 'the task in this slot (default: the lowest that is up)', nonEmpty)
+    .addOption(repeatable('-e, --env <key=value>', 'set a variable; KEY alone passes on its value from your shell'))
+    .option('--slot <slot>', 'use the replica in this slot (default: the lowest that is up)', nonEmpty)
     .addOption(new Option('--index <slot>').argParser(nonEmpty).conflicts('slot').hideHelp())
-    .option('--node <node>', 'a task on this node', nonEmpty)
+    .option('--node <node>', 'use a task on this node', nonEmpty)
     .addHelpText('after', examples('berth exec demo_web sh', 'berth exec demo_db.2 psql < dump.sql'))
     .action(async (of: string, command: string[], flags: ExecFlags) => {
       const { interactive: stdin = true, user, workdir: workingDir, env = [], slot = flags.index, node } = flags;

@@ -4,11 +4,18 @@ import { InputError } from '../../shared/util/errors.ts';
 import { ROOT_DATA_DIR } from '../client/credential.ts';
 import type { Context } from '../context.ts';
 import { agentSettings, readJoinToken } from '../daemon/flags.ts';
-import { howToJoin, whatIsUp } from '../daemon/ready.ts';
+import { describeReady, howToJoin } from '../daemon/ready.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';
-import { checkRoom } from '../install/conflicts.ts';
+import { checkConflicts } from '../install/conflicts.ts';
 import { proxyLines } from '../install/proxy-file.ts';
-import { addRoleOptions, checkSettings, droppedFlags, labelWarnings, readFlags, settle } from '../install/settings.ts';
+import {
+  addRoleOptions,
+  checkSettings,
+  droppedFlags,
+  labelWarnings,
+  mergeSettings,
+  readFlags,
+} from '../install/settings.ts';
 import { ROLES, type Role, unitFile, unitName, unitText } from '../install/unit.ts';
 
 interface InstallFlags {
@@ -17,12 +24,14 @@ interface InstallFlags {
   timeout: number;
 }
 
+/** What `berth install ROLE` was asked to do. */
 interface Request extends InstallFlags {
   role: Role;
   daemonFlags: string[];
   hasDataDir: boolean;
 }
 
+/** For each role: what its unit runs, and the examples for its help. */
 const HELP: Record<Role, [what: string, ...examples: string[]]> = {
   up: ['a manager and an agent', 'sudo berth install up', 'sudo berth install up --name nas --label disk=hdd'],
   manager: ['a manager alone', 'sudo berth install manager', 'berth install manager --listen :7000 --print'],
@@ -46,9 +55,9 @@ async function install(context: Context, request: Request): Promise<void> {
   const { checkEnrolment, examineThisHost, joinedName } = await import('../../agent/index.ts');
   const units = await findUnits();
   const earlier = units.find((unit) => unit.role === role);
-  // Not the caller's default: the daemon is root, whoever prints its unit.
+  // The default is root's data directory and not the caller's, because the daemon runs as root whoever prints its unit.
   const dataDir = request.hasDataDir ? context.dataDir : (earlier?.settings?.dataDir ?? ROOT_DATA_DIR);
-  const settings = settle({ flags: request.daemonFlags, dataDir }, earlier?.settings);
+  const settings = mergeSettings({ flags: request.daemonFlags, dataDir }, earlier?.settings);
   const proxies = role === 'agent' ? undefined : proxyLines(process.env);
   const join = await readJoinToken(request.join);
   await checkSettings(role, settings, join);
@@ -60,14 +69,14 @@ async function install(context: Context, request: Request): Promise<void> {
   if (!hasSystemd())
     throw new Error(`systemd is not running here; have your own supervisor run "berth ${role}", or see --print`);
   if (process.getuid?.() !== 0) throw new Error('installing a unit needs root; use sudo');
-  checkRoom(role, units);
+  checkConflicts(role, units);
   const node = role === 'manager' ? undefined : await joinedName(dataDir);
   if (role === 'agent' && !join && node === undefined)
     throw new InputError('this machine has not joined a cluster; give --join with a token from `berth token agent`');
   if (role !== 'manager') await checkEnrolment({ dataDir, join, ...agentSettings(readFlags(role, settings)) });
   const dropped = droppedFlags(earlier?.settings, settings);
   if (dropped.length > 0)
-    output.warn([`the flags given replace the installed ones, so these go: ${dropped.join(', ')}`]);
+    output.warn([`the flags given replace all the installed ones, so these are dropped: ${dropped.join(', ')}`]);
   if (node !== undefined) output.warn(labelWarnings(node, earlier?.settings, settings));
   output.warn(ownerWarnings([process.execPath, script]));
 
@@ -88,7 +97,7 @@ async function install(context: Context, request: Request): Promise<void> {
   const hint = role === 'agent' || earlier ? [] : await howToJoin(output, dataDir, 'install agent');
   output.result({ ...unit, ...ready }, () => [
     `${earlier ? 'Restarted' : 'Installed'} ${unit.unit}, which starts at boot. Its log: journalctl -u ${unit.unit}`,
-    whatIsUp(ready),
+    describeReady(ready),
     ...hint,
   ]);
 }
@@ -96,19 +105,21 @@ async function install(context: Context, request: Request): Promise<void> {
 export function addInstall(program: Command, context: Context): void {
   const group = program
     .command('install')
-    .description('run a manager, an agent or both under systemd, now and at every boot')
+    .description('Run Berth under systemd, now and at every boot')
     .addHelpText('after', examples('sudo berth install up', 'echo TOKEN | sudo berth install agent --join -'));
   for (const role of ROLES) {
     const [what, ...lines] = HELP[role];
     const command = group
       .command(role)
-      .description(`write and start ${unitName(role)}: ${what}. Run again with no flags, it keeps those that it has`)
+      .description(
+        `Install ${what}\n\nIt writes and starts ${unitName(role)}. Run again with no flags, as after an upgrade, it keeps the installed flags and restarts.`,
+      )
       .addHelpText('after', examples(...lines));
     const daemonFlags = addRoleOptions(command, role);
     command
-      .option('--print', 'only print the unit')
+      .option('--print', 'print the systemd unit, and install nothing')
       .addOption(
-        new Option('--timeout <duration>', 'how long to wait until it is up')
+        new Option('--timeout <duration>', 'how long to wait for the daemon to come up')
           .default(60_000, '1m')
           .argParser(durationOfAtLeast('1s')),
       )

@@ -1,3 +1,4 @@
+// The commands that manage saved logins: `login`, `logout` and `cluster`.
 import { existsSync } from 'node:fs';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { ClusterView } from '../../shared/api/schemas.ts';
@@ -10,16 +11,17 @@ import { credentialOf } from '../client/credential.ts';
 import { CLUSTER_NAME, changeLogins, findLogin, LOCAL, type Login, type Logins, readLogins } from '../client/logins.ts';
 import type { Context, GlobalFlags } from '../context.ts';
 import { examples } from '../flags.ts';
-import { askUnseen } from '../output/prompt.ts';
+import { askHidden } from '../output/prompt.ts';
 import { table } from '../output/table.ts';
 
 const MAX_TOKEN_BYTES = 64 * 1024;
 
+/** A saved login as the commands print it. The token itself is left out. */
 interface LoginView {
   name: string;
   current: boolean;
   managers: string[];
-  /** As `token ls` shows it. Null for this machine's manager. */
+  /** The token's id, as `token ls` shows it. Null for this machine's manager. */
   tokenId: string | null;
   kind: Login['kind'] | null;
 }
@@ -52,16 +54,17 @@ function clusterName(text: string): string {
 
 async function tokenFrom(argument: string | undefined): Promise<string> {
   if (argument !== undefined && argument !== '-') return argument;
-  if (process.stdin.isTTY) return (await askUnseen(['Token: '])).join('');
+  if (process.stdin.isTTY) return (await askHidden(['Token: '])).join('');
   const { readText } = await import('../compose/read/text.ts');
   const text = await readText('-', MAX_TOKEN_BYTES, (reason) => {
     throw new InputError(`can't read the token from standard input: ${reason}`);
   });
-  if (text.trim() === '') throw new InputError('no token came on standard input');
+  if (text.trim() === '')
+    throw new InputError('no token came on standard input; run `berth token admin` on a manager to make one');
   return text;
 }
 
-/** A token doesn't carry its kind, and only an admin may list tokens. */
+/** Finds a token's kind, which the token doesn't state, by trying something that only an admin may do. */
 async function kindOf(client: ManagerClient): Promise<'admin' | 'read'> {
   try {
     await client.call('GET', '/v1/tokens');
@@ -72,8 +75,10 @@ async function kindOf(client: ManagerClient): Promise<'admin' | 'read'> {
   }
 }
 
-/** Gives the address that answered, and the managers that the token lacks. */
-async function check(credential: Credential): Promise<{ address: string; managers: string[]; kind: 'admin' | 'read' }> {
+/** Tries the token on its cluster. Returns the address that answered, and all managers if the token lacks some. */
+async function checkToken(
+  credential: Credential,
+): Promise<{ address: string; managers: string[]; kind: 'admin' | 'read' }> {
   let managers: string[] = [];
   const client = new ManagerClient(credential, {
     learnt: (learnt) => {
@@ -92,7 +97,7 @@ async function check(credential: Credential): Promise<{ address: string; manager
   }
 }
 
-/** The name that this cluster has already, or else its manager's host. */
+/** The name that this cluster is already saved under, or else its manager's host name. */
 function defaultName({ clusters }: Logins, { caHash }: Credential, address: string): string {
   const earlier = clusters.find((login) => credentialOf(login).caHash === caHash);
   if (earlier) return earlier.name;
@@ -106,7 +111,7 @@ function defaultName({ clusters }: Logins, { caHash }: Credential, address: stri
 
 function save(logins: Logins, login: Login): void {
   const earlier = logins.clusters.find(({ name }) => name === login.name);
-  // Scripts that name it would go on working, on the wrong cluster.
+  // Reusing a name for another cluster would silently send scripts that use the name to the wrong cluster.
   if (earlier && credentialOf(earlier).caHash !== credentialOf(login).caHash) {
     throw new InputError(
       `${login.name} is another cluster; give another --name, or run \`berth logout ${login.name}\``,
@@ -117,21 +122,23 @@ function save(logins: Logins, login: Login): void {
   logins.current = login.name;
 }
 
-/** Switching would otherwise seem to have worked. */
+/** Warns of environment variables that override the current cluster, or switching would only seem to have worked. */
 function overridesOf(name: string): string[] {
   const variables =
     name === LOCAL ? ['BERTH_TOKEN', 'BERTH_CLUSTER'] : ['BERTH_TOKEN', 'BERTH_DATA_DIR', 'BERTH_CLUSTER'];
   return variables
     .filter((variable) => process.env[variable] && process.env[variable] !== name)
-    .map((variable) => `${variable} is set, and comes first: unset it, or give --cluster ${name}`);
+    .map((variable) => `${variable} is set, and overrides the current cluster: unset it, or give --cluster ${name}`);
 }
 
 export function addLogin(program: Command, context: Context): void {
   const { output } = context;
   program
     .command('login')
-    .description("check a token, save it, and make its cluster this user's current one")
-    .argument('[token]', 'what `berth token admin` or `token read` printed (default: -, standard input or a prompt)')
+    .description(
+      'Save a token, to manage a cluster from this machine\n\nThe token is checked first, and its cluster becomes the current one.',
+    )
+    .argument('[token]', 'a token from `berth token admin` or `berth token read` (default: stdin, or a prompt)')
     .option('--name <name>', "what to call the cluster (default: its manager's host)", clusterName)
     .addHelpText(
       'after',
@@ -146,7 +153,7 @@ export function addLogin(program: Command, context: Context): void {
       const fault = wanted === undefined ? undefined : nameFault(wanted);
       if (fault) throw new InputError(`--cluster: ${fault}`);
       const credential = decodeToken(await tokenFrom(argument));
-      const { address, managers, kind } = await check(credential);
+      const { address, managers, kind } = await checkToken(credential);
       const view = await changeLogins((logins) => {
         const name = wanted ?? defaultName(logins, credential, address);
         const login = { name, token: encodeToken(credential), kind, managers };
@@ -165,7 +172,7 @@ export function addLogin(program: Command, context: Context): void {
 export function addLogout(program: Command, { output }: Context): void {
   program
     .command('logout')
-    .description('forget a saved login; its token stays valid')
+    .description('Forget a saved login\n\nIts token stays valid until you revoke it with `berth token revoke`.')
     .argument('[login]', "the cluster's name (default: the current one)")
     .addHelpText('after', examples('berth logout', 'berth logout home'))
     .action(async (argument: string | undefined) => {
@@ -176,7 +183,7 @@ export function addLogout(program: Command, { output }: Context): void {
       const view = { ...viewOf(findLogin(before, name), before), current: false };
       await changeLogins((logins) => {
         logins.clusters = logins.clusters.filter((login) => login.name !== name);
-        // No other login takes its place, or the next command would go to a cluster that nobody chose.
+        // No other login becomes current, or the next command would go to a cluster that nobody chose.
         if (logins.current === name) logins.current = null;
       });
       output.result(view, () => [
@@ -189,12 +196,12 @@ export function addCluster(program: Command, context: Context): void {
   const { output } = context;
   const group = program
     .command('cluster')
-    .description('list the saved logins, and switch between them')
+    .description('List your saved logins, and switch between them')
     .addHelpText('after', examples('berth cluster ls', 'berth cluster use home'));
 
   group
     .command('ls')
-    .description('list the saved logins; * marks the current one')
+    .description('List your saved logins; * marks the current one')
     .addHelpText('after', examples('berth cluster ls', 'berth cluster ls --json'))
     .action(async () => {
       const logins = await readLogins();
@@ -216,7 +223,7 @@ export function addCluster(program: Command, context: Context): void {
 
   group
     .command('use')
-    .description('make a cluster the current one')
+    .description('Choose the cluster that commands go to')
     .argument('<cluster>', `a saved login, or ${LOCAL} for this machine's manager`)
     .addHelpText('after', examples('berth cluster use home', `berth cluster use ${LOCAL}`))
     .action(async (name: string) => {

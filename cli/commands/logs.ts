@@ -3,13 +3,13 @@ import type { LogEntry } from '../../shared/api/schemas.ts';
 import { Cursor } from '../../shared/protocol/log-cursor.ts';
 import { parseDurationMs } from '../../shared/util/quantity.ts';
 import { withQuery } from '../client/cluster.ts';
-import { throughRestarts } from '../client/reconnect.ts';
+import { withReconnect } from '../client/reconnect.ts';
 import type { Context, Session } from '../context.ts';
 import { count, examples } from '../flags.ts';
 import { printable } from '../output/text.ts';
 import { logRenderer } from '../output/views.ts';
 
-/** How far a node's lines may lag behind another's, by its clock or on their way, and still not be lost in a restart. */
+/** How far back a reconnect asks again. It covers nodes whose lines lag, through a slow clock or in transit. */
 const REPLAY_MS = 60_000;
 const MAX_CURSORS = 10_000;
 const MAX_MEASURED_LINES = 1000;
@@ -27,7 +27,7 @@ interface LogsFlags {
   timestamps?: boolean;
 }
 
-/** Reads a duration before now, or a date or time. One with no zone is local, as in `docker logs`. */
+/** Parses `--since`: a duration before now, or a date or time. A time with no zone is local, as in `docker logs`. */
 export function readSinceMs(text: string, nowMs: number): number {
   const dated = /^\d{4}-\d\d-\d\d(.*)$/.exec(text);
   try {
@@ -39,9 +39,9 @@ export function readSinceMs(text: string, nowMs: number): number {
   throw new InvalidArgumentError('write a duration such as 10m, or a time such as 2026-01-31T08:00:00Z');
 }
 
-/** After a manager's restart it asks again from a little before the latest line, and drops what it has given. */
+/** Follows a log. After a manager's restart it asks again from a little before the latest line, and skips repeats. */
 export async function* followLogs({ cluster, output }: Session, query: LogsQuery): AsyncGenerator<LogEntry> {
-  // Asked apart, so that a manager that isn't there at all is an error at once.
+  // This call is not retried, so that a missing manager is an error at once.
   await cluster.call('GET', '/v1/cluster');
   const cursors = new Map<string, Cursor>();
   const earliestMs = Math.max(query.sinceMs ?? 0, query.tail === 0 ? Date.now() : 0);
@@ -53,7 +53,7 @@ export async function* followLogs({ cluster, output }: Session, query: LogsQuery
     for (const cursor of cursors.values()) cursor.rewind();
     return cluster.lines<LogEntry>(path, output.closed);
   };
-  for await (const entry of throughRestarts(output, open)) {
+  for await (const entry of withReconnect(output, open)) {
     if ('text' in entry) {
       const cursor = cursors.get(entry.task) ?? new Cursor();
       cursors.set(entry.task, cursor);
@@ -65,8 +65,8 @@ export async function* followLogs({ cluster, output }: Session, query: LogsQuery
   }
 }
 
-/** Shows `measure` the first lines before any is given, so that their prefixes have one width. */
-export async function* measured(
+/** Passes the first lines to `measure` before yielding any, so that their prefixes can be padded to one width. */
+export async function* measureFirst(
   entries: AsyncIterable<LogEntry>,
   measure: (entry: LogEntry) => void,
 ): AsyncGenerator<LogEntry> {
@@ -79,7 +79,7 @@ export async function* measured(
       if (++seen >= MAX_MEASURED_LINES) yield* held.splice(0);
     }
   } finally {
-    // What came before a failure is still printed.
+    // Lines that arrived before a failure are still printed.
     yield* held;
   }
 }
@@ -87,11 +87,15 @@ export async function* measured(
 export function addLogs(program: Command, { cluster, output }: Context): void {
   program
     .command('logs')
-    .description("print containers' output, from every node")
+    .description('Show the logs of a stack, service or task, from all nodes')
     .argument('<service|stack|task>', "a service, a stack, a task's id, or SERVICE.SLOT")
-    .option('-f, --follow', 'go on printing new lines')
-    .option('-n, --tail <lines>', 'only the last lines of each task', (text) => (text === 'all' ? text : count(text)))
-    .option('--since <when>', 'only lines after a time, or within a duration', (text) => readSinceMs(text, Date.now()))
+    .option('-f, --follow', 'keep printing new lines')
+    .option('-n, --tail <lines>', "show only this many of each task's last lines", (text) =>
+      text === 'all' ? text : count(text),
+    )
+    .option('--since <when>', 'show only lines since a time (2026-01-31T08:00) or a duration ago (10m)', (text) =>
+      readSinceMs(text, Date.now()),
+    )
     .option('-t, --timestamps', 'show the time of each line')
     .addHelpText(
       'after',
@@ -102,12 +106,12 @@ export function addLogs(program: Command, { cluster, output }: Context): void {
       const render = logRenderer(timestamps);
       const entries = follow
         ? followLogs({ cluster, output }, query)
-        : measured(
+        : measureFirst(
             cluster.lines<LogEntry>(withQuery('/v1/logs', query), output.closed),
             (entry) => 'text' in entry && render(entry),
           );
       for await (const entry of entries) {
-        if ('warning' in entry) output.complain(`warning: ${printable(entry.warning)}`);
+        if ('warning' in entry) output.printStderr(`warning: ${printable(entry.warning)}`);
         else await output.item(entry, () => [render(entry)]);
       }
     });

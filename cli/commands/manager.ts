@@ -3,8 +3,7 @@ import type { ManagerView } from '../../shared/api/managers.ts';
 import type { Context } from '../context.ts';
 import { addDaemonOptions, readJoinToken } from '../daemon/flags.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
-import { createLog } from '../daemon/log.ts';
-import { announce, howToJoin, whatIsUp } from '../daemon/ready.ts';
+import { describeReady, howToJoin, writeReadyFile } from '../daemon/ready.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { examples } from '../flags.ts';
 import { table } from '../output/table.ts';
@@ -13,7 +12,9 @@ export function addManager(program: Command, context: Context): void {
   const { cluster, output } = context;
   const command = program
     .command('manager')
-    .description('run a manager alone')
+    .description(
+      "Run a manager in the foreground; list or remove managers\n\nA manager stores the cluster's state and decides what runs where. It runs no containers itself. To have it start at boot, use `berth install manager`.",
+    )
     .addHelpText(
       'after',
       examples(
@@ -26,12 +27,12 @@ export function addManager(program: Command, context: Context): void {
       const { dataDir } = context;
       const settings = await readManagerFlags({ ...flags, join: await readJoinToken(flags.join) });
       await runDaemon(async (daemon) => {
-        const log = await createLog(output, flags.logLevel);
+        const log = (await import('../daemon/log.ts')).createLog(output, flags.logLevel);
         const { addresses, isLeading } = await runManager(daemon, { dataDir, ...settings, log });
         const ready = { managers: addresses, leading: isLeading };
-        await announce(ready);
+        await writeReadyFile(ready);
         const hint = await daemon.until(howToJoin(output, dataDir, 'agent'));
-        await output.item(ready, () => [whatIsUp(ready), ...hint]);
+        await output.item(ready, () => [describeReady(ready), ...hint]);
         await daemon.until(new Promise<never>(() => {}));
       });
     });
@@ -39,7 +40,7 @@ export function addManager(program: Command, context: Context): void {
 
   command
     .command('ls')
-    .description('list the managers')
+    .description('List the managers, and which one leads')
     .addHelpText('after', examples('berth manager ls'))
     .action(async () => {
       const managers = await cluster.call<ManagerView[]>('GET', '/v1/managers');
@@ -54,8 +55,8 @@ export function addManager(program: Command, context: Context): void {
 
   command
     .command('rm')
-    .description('forget a manager that is gone for good')
-    .argument('<address>', 'as `manager ls` shows it')
+    .description('Remove a manager that is gone for good')
+    .argument('<address>', "the manager's address, as `berth manager ls` shows it")
     .addHelpText('after', examples('berth manager rm 10.0.0.3:7373'))
     .action(async (address: string) => {
       const manager = await cluster.call<ManagerView>('DELETE', `/v1/managers/${encodeURIComponent(address)}`);

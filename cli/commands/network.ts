@@ -18,12 +18,12 @@ function networkTable(networks: NetworkView[]): string[] {
 export function addNetwork(program: Command, { cluster, output }: Context): void {
   const group = program
     .command('network')
-    .description('make, list and remove the networks that stacks share')
+    .description('Create, list and remove networks shared between stacks')
     .addHelpText('after', examples('berth network create proxy', 'berth network ls', 'berth network rm proxy'));
 
   group
     .command('ls')
-    .description('list the cluster networks, and the services on each')
+    .description('List the networks, and the services on each')
     .addHelpText('after', examples('berth network ls'))
     .action(async () => {
       const networks = await cluster.call<NetworkView[]>('GET', '/v1/networks');
@@ -32,9 +32,9 @@ export function addNetwork(program: Command, { cluster, output }: Context): void
 
   group
     .command('create')
-    .description('make a network that stacks can name as external')
-    .argument('<name>', 'what Compose files call it', nonEmpty)
-    .option('--internal', 'it gives its tasks no way out of the cluster')
+    .description('Create a network that stacks can use as `external`')
+    .argument('<name>', 'the name that Compose files use for the network', nonEmpty)
+    .option('--internal', 'give containers no way out of the cluster through this network')
     .addHelpText('after', examples('berth network create proxy', 'berth network create --internal backend'))
     .action(async (name: string, { internal }: { internal?: boolean }) => {
       const request: NetworkRequest = { name, internal };
@@ -44,7 +44,7 @@ export function addNetwork(program: Command, { cluster, output }: Context): void
 
   group
     .command('rm')
-    .description('remove a network that no service is on')
+    .description('Remove a network that no service uses')
     .argument('<network>', "the network's name", nonEmpty)
     .addHelpText('after', examples('berth network rm proxy'))
     .action(async (name: string) => {

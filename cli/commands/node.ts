@@ -3,11 +3,12 @@ import type { NodeChange, NodeView, Plan } from '../../shared/api/schemas.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import { pathOf, withQuery } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
-import { conclude, followRollout } from '../deploy/rollout.ts';
+import { followRollout, printOutcome } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { moveLines } from '../output/placement.ts';
 import { nodeDetails, nodeLabels, nodeTable } from '../output/views.ts';
 
+/** Parses the arguments of `node label`: `KEY=VALUE` sets a label, and `KEY-` removes one. */
 export function readLabelChange(args: string[]): NodeChange {
   const changes = new Map<string, string | null>();
   for (const arg of args) {
@@ -27,7 +28,7 @@ export function addNode(program: Command, context: Context): void {
   const { cluster, output } = context;
   const group = program
     .command('node')
-    .description('list, label, drain and remove nodes')
+    .description("List, label, drain and remove the cluster's machines")
     .addHelpText('after', examples('berth node ls', 'berth node label n2 disk=ssd', 'berth node drain n2'));
 
   function onNode(name: string, description: string, ...lines: string[]): Command {
@@ -44,19 +45,21 @@ export function addNode(program: Command, context: Context): void {
 
   group
     .command('ls')
-    .description('list nodes, with the CPUs and memory that are reserved of what each has')
+    .description('List the nodes, with their reserved and total CPUs and memory')
     .addHelpText('after', examples('berth node ls', 'berth node ls --json'))
     .action(async () => {
       const nodes = await cluster.call<NodeView[]>('GET', '/v1/nodes');
       output.result(nodes, () => nodeTable(nodes));
     });
 
-  onNode('inspect', 'print all that is known of a node', 'berth node inspect n2').action(async (name: string) => {
-    const node = await cluster.call<NodeView>('GET', pathOf('nodes', name));
-    output.result(node, () => nodeDetails(node));
-  });
+  onNode('inspect', "Show a node's hardware, labels and attributes", 'berth node inspect n2').action(
+    async (name: string) => {
+      const node = await cluster.call<NodeView>('GET', pathOf('nodes', name));
+      output.result(node, () => nodeDetails(node));
+    },
+  );
 
-  onNode('label', "set or remove a node's labels", 'berth node label n2 disk=ssd rack=a', 'berth node label n2 rack-')
+  onNode('label', "Set or remove a node's labels", 'berth node label n2 disk=ssd rack=a', 'berth node label n2 rack-')
     .argument('<change...>', 'KEY=VALUE sets a label, KEY- removes one')
     .action(async (name: string, args: string[]) => {
       const node = await change(name, readLabelChange(args));
@@ -65,7 +68,7 @@ export function addNode(program: Command, context: Context): void {
 
   onNode(
     'drain',
-    "move a node's tasks elsewhere, and wait until they run",
+    "Move a node's tasks to other nodes, as before maintenance\n\nIt waits until they are running. The node takes no tasks until `berth node activate`.",
     'berth node drain n2',
     'berth node drain n2 --plan',
   )
@@ -79,25 +82,29 @@ export function addNode(program: Command, context: Context): void {
         return output.result(plan, () => moveLines(plan, `Draining ${name}`, `Nothing would move off ${name}.`));
       }
       const { name: node } = await change(name, { availability: 'drain' });
-      output.say([`Draining ${node}`]);
+      output.print([`Draining ${node}`]);
       const rollout = await followRollout(context, `draining ${node}`, [{ node }], flags);
-      conclude(output, { node, ...rollout }, [
+      printOutcome(output, { node, ...rollout }, [
         `Drained ${node}. \`berth node activate ${node}\` puts it back to work.`,
       ]);
     });
 
-  onNode('pause', 'give a node no new tasks; those on it stay', 'berth node pause n2').action(async (name: string) => {
-    const node = await change(name, { availability: 'pause' });
-    output.result(node, () => [`${node.name} is paused: it keeps its tasks and takes no new ones.`]);
-  });
+  onNode('pause', 'Stop placing new tasks on a node; its current tasks stay', 'berth node pause n2').action(
+    async (name: string) => {
+      const node = await change(name, { availability: 'pause' });
+      output.result(node, () => [`${node.name} is paused: it keeps its tasks and takes no new ones.`]);
+    },
+  );
 
-  onNode('activate', 'let a node take tasks again', 'berth node activate n2').action(async (name: string) => {
-    const node = await change(name, { availability: 'active' });
-    output.result(node, () => [`${node.name} is active.`]);
-  });
+  onNode('activate', 'Let a drained or paused node take tasks again', 'berth node activate n2').action(
+    async (name: string) => {
+      const node = await change(name, { availability: 'active' });
+      output.result(node, () => [`${node.name} is active.`]);
+    },
+  );
 
-  onNode('rm', 'remove a node from the cluster', 'berth node rm n2', 'berth node rm n2 --force')
-    .option('--force', 'even if it is connected and still has tasks')
+  onNode('rm', 'Remove a node from the cluster', 'berth node rm n2', 'berth node rm n2 --force')
+    .option('--force', 'remove the node even if it is connected and still has tasks')
     .action(async (name: string, { force }: { force?: boolean }) => {
       const node = await cluster.call<NodeView>('DELETE', withQuery(pathOf('nodes', name), { force }));
       output.result(node, () => [`Removed ${node.name}.`]);

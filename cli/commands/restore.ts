@@ -17,6 +17,7 @@ interface RestoreFlags extends StoreFlags {
   confirm?: boolean;
 }
 
+/** How the nodes differ from the restored state, and what confirming does (or has begun to do) about it. */
 function statusLines({ backupTakenAt, nodes, volumes = [] }: RestoreStatus, isConfirmed: boolean): string[] {
   if (backupTakenAt === null) return ['No restore is waiting to be confirmed.'];
   const lines = nodes.flatMap(({ name, heard, newer, gone }) => [
@@ -56,11 +57,17 @@ export function addRestore(program: Command, context: Context): void {
   const { cluster, output } = context;
   const command = program
     .command('restore')
-    .description('load a backup into an empty store, with the manager stopped; then see or confirm what that undoes')
-    .argument('[file]', 'the backup')
-    .option('--key-file <file>', "the backup's key (default: BERTH_BACKUP_PASSPHRASE, else ask)", nonEmpty)
+    .description(
+      'Restore a cluster from a backup\n\nWith the manager stopped, load the backup into an empty data directory or etcd. Then start the manager. If the nodes have changed since the backup, nothing happens to them until you review that with --status and accept it with --confirm.',
+    )
+    .argument('[file]', 'a file that `berth backup` wrote')
+    .option(
+      '--key-file <file>',
+      'decrypt with the key in this file (default: BERTH_BACKUP_PASSPHRASE, or a prompt)',
+      nonEmpty,
+    )
     .option('--status', 'show how the nodes differ from the restored backup')
-    .option('--confirm', 'stop what is newer than the backup, and start what it has')
+    .option('--confirm', 'stop the tasks that are newer than the backup, and start those that it has')
     .addHelpText(
       'after',
       examples(
@@ -72,7 +79,7 @@ export function addRestore(program: Command, context: Context): void {
     .action(async (file: string | undefined, flags: RestoreFlags) => {
       const { status, confirm = false } = flags;
       if ([file, status, confirm].filter(Boolean).length !== 1)
-        throw new InputError('give one of a backup file, --status and --confirm');
+        throw new InputError('give exactly one of: a backup file to load, --status, or --confirm');
       if (file && program.opts().cluster !== undefined)
         throw new InputError("a backup is loaded into this machine's data directory, so --cluster doesn't apply");
       if (file) return load(context, file, flags);

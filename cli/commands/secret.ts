@@ -6,7 +6,7 @@ import type { Context } from '../context.ts';
 import { examples } from '../flags.ts';
 import { table } from '../output/table.ts';
 import { shortList } from '../output/text.ts';
-import { span } from '../output/views.ts';
+import { formatSpan } from '../output/views.ts';
 
 interface KindFlags {
   config?: boolean;
@@ -21,7 +21,7 @@ async function pathTo(name: string, flags: KindFlags): Promise<string> {
   return `/v1/${kindOf(flags)}s/${name}`;
 }
 
-/** No message repeats `file`: people type the secret itself there. */
+/** Reads the content from a file or stdin. No error quotes `file`, because people type the secret itself there. */
 async function readContent(file: string | undefined): Promise<Buffer> {
   const { readBytes, unsendable } = await import('../deploy/binds/read-tree.ts');
   if (file === undefined && process.stdin.isTTY) throw new InputError('give a file, or pipe the content in');
@@ -48,7 +48,7 @@ function objectTable(objects: ObjectView[], nowMs: number): string[] {
     NAME: ({ name }) => name,
     KIND: ({ kind }) => kind,
     VERSION: ({ version }) => version.slice(0, 8),
-    AGE: ({ updatedAt }) => span(nowMs - Date.parse(updatedAt)),
+    AGE: ({ updatedAt }) => formatSpan(nowMs - Date.parse(updatedAt)),
     'USED BY': ({ usedBy, outdated }) =>
       shortList(usedBy.map((service) => (outdated.includes(service) ? `${service} (outdated)` : service))),
   });
@@ -57,15 +57,17 @@ function objectTable(objects: ObjectView[], nowMs: number): string[] {
 export function addSecret(program: Command, { cluster, output }: Context): void {
   const group = program
     .command('secret')
-    .description('make, list and remove the secrets and configs that stacks name as external')
+    .description('Create, list and remove secrets and configs')
     .addHelpText('after', examples('berth secret create db_password password.txt', 'berth secret ls'));
 
   group
     .command('create')
-    .description('store a secret, or a new version of it, which the next deploy rolls out')
-    .argument('<name>', 'the name that Compose files know it by')
-    .argument('[file]', 'its content, byte for byte (default: -, standard input)')
-    .option('--config', 'make a config, not a secret')
+    .description(
+      'Store a secret, or a new version of one\n\nStacks use it by declaring it `external`. Services get a new version at their next deploy.',
+    )
+    .argument('<name>', 'the name that Compose files use for the secret')
+    .argument('[file]', 'a file with the content, which is stored byte for byte (default: stdin)')
+    .option('--config', 'create a config instead of a secret')
     .addHelpText(
       'after',
       examples(
@@ -83,7 +85,7 @@ export function addSecret(program: Command, { cluster, output }: Context): void 
 
   group
     .command('ls')
-    .description('list secrets and configs, without their contents')
+    .description('List secrets and configs, without their contents')
     .addHelpText('after', examples('berth secret ls'))
     .action(async () => {
       const objects = [
@@ -95,9 +97,9 @@ export function addSecret(program: Command, { cluster, output }: Context): void 
 
   group
     .command('rm')
-    .description('remove a secret that no service uses')
+    .description('Remove a secret that no service uses')
     .argument('<secret>', "the secret's name")
-    .option('--config', 'remove a config, not a secret')
+    .option('--config', 'remove a config instead of a secret')
     .addHelpText('after', examples('berth secret rm db_password', 'berth secret rm --config site'))
     .action(async (name: string, flags: KindFlags) => {
       const removed = await cluster.call<ObjectView>('DELETE', await pathTo(name, flags));

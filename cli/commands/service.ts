@@ -1,3 +1,4 @@
+// The commands that change services that are already deployed: `scale`, `restart`, `rollback` and `rebalance`.
 import type { Command } from 'commander';
 import { InvalidArgumentError } from 'commander';
 import type { Applied, Plan, RebalanceRequest, RollbackRequest, ScaleRequest } from '../../shared/api/schemas.ts';
@@ -5,7 +6,7 @@ import { InputError } from '../../shared/util/errors.ts';
 import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { callConfirmed, type ForceFlag, forceOption } from '../deploy/confirm.ts';
-import { conclude, followApplied, servicesOf } from '../deploy/rollout.ts';
+import { followApplied, printOutcome, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { moveLines } from '../output/placement.ts';
 import { shortList } from '../output/text.ts';
@@ -24,8 +25,8 @@ function readScaleRequest(args: string[]): ScaleRequest {
 export function addScale(program: Command, context: Context): void {
   program
     .command('scale')
-    .description('set how many replicas services have, and wait until they run')
-    .argument('<service=replicas...>', "a service's full name and its new count")
+    .description('Change how many replicas a service has\n\nIt waits until they are running.')
+    .argument('<service=replicas...>', 'a service (STACK_SERVICE) and its new number of replicas')
     .addOption(forceOption())
     .addOption(detachOption())
     .addOption(timeoutOption())
@@ -40,14 +41,16 @@ export function addScale(program: Command, context: Context): void {
       );
       const result = await followApplied(context, `scaling ${names.join(', ')}`, applied, servicesOf(applied), flags);
       const done = Object.entries(request.replicas).map(([name, count]) => `Scaled ${name} to ${count}.`);
-      conclude(context.output, result, done);
+      printOutcome(context.output, result, done);
     });
 }
 
 export function addRestart(program: Command, context: Context): void {
   program
     .command('restart')
-    .description("replace a service's tasks under its update rules, and wait until they run; a job runs now")
+    .description(
+      "Restart a service, or run a job now\n\nThe tasks are replaced as the service's update_config says. It waits until the new ones are running.",
+    )
     .argument('<service>', "the service's name, STACK_SERVICE")
     .addOption(detachOption())
     .addOption(timeoutOption())
@@ -55,7 +58,7 @@ export function addRestart(program: Command, context: Context): void {
     .action(async (name: string, flags: WaitFlags) => {
       const applied = await context.cluster.call<Applied>('POST', `${pathOf('services', name)}/restart`);
       const result = await followApplied(context, `restarting ${name}`, applied, servicesOf(applied), flags);
-      conclude(context.output, result, [`Restarted ${name}.`]);
+      printOutcome(context.output, result, [`Restarted ${name}.`]);
     });
 }
 
@@ -67,9 +70,15 @@ function revisionNumber(text: string): number {
 export function addRollback(program: Command, context: Context): void {
   program
     .command('rollback')
-    .description('go back to an earlier revision of a stack or a service, and wait until it runs')
+    .description(
+      'Return a stack or service to an earlier revision\n\nIt waits until that revision is running. Data in volumes is not rolled back.',
+    )
     .argument('<stack|service>', 'a stack or a service')
-    .option('--to <revision>', "a revision (default: the latest that differs and didn't fail)", revisionNumber)
+    .option(
+      '--to <revision>',
+      "a revision from `berth history` (default: the latest that differs and didn't fail)",
+      revisionNumber,
+    )
     .addOption(forceOption())
     .addOption(detachOption())
     .addOption(timeoutOption())
@@ -81,11 +90,11 @@ export function addRollback(program: Command, context: Context): void {
         { method: 'POST', path: '/v1/rollback', body: request },
         flags,
       );
-      // Only a stack's rollback removes services, and they can't be asked for by name once they are gone.
+      // A removed service can't be asked about by name. Only a stack's rollback removes any, so follow the stack then.
       const removes = applied.services.some(({ action }) => action === 'remove');
       const scopes = removes ? [{ stack: name }] : servicesOf(applied);
       const result = await followApplied(context, `rolling back ${name}`, applied, scopes, flags);
-      conclude(context.output, result, [`Rolled back ${name}${flags.to ? ` to revision ${flags.to}` : ''}.`]);
+      printOutcome(context.output, result, [`Rolled back ${name}${flags.to ? ` to revision ${flags.to}` : ''}.`]);
     });
 }
 
@@ -95,7 +104,9 @@ export function addRebalance(program: Command, context: Context): void {
   const { cluster, output } = context;
   program
     .command('rebalance')
-    .description('even tasks out over the nodes with the fewest moves, and wait until they run')
+    .description(
+      'Spread tasks evenly over the nodes, as after adding one\n\nIt moves as few tasks as it can, and waits until they are running.',
+    )
     .argument('[stack|service...]', 'stacks or services (default: all)')
     .addOption(planOption())
     .addOption(detachOption())
@@ -111,6 +122,6 @@ export function addRebalance(program: Command, context: Context): void {
       const applied = await cluster.call<Applied>('POST', '/v1/rebalance', request);
       const moved = shortList(applied.services.map(({ name }) => name));
       const result = await followApplied(context, `rebalancing ${moved}`, applied, servicesOf(applied), flags);
-      conclude(output, result, [moved ? `Rebalanced ${moved}.` : EVEN]);
+      printOutcome(output, result, [moved ? `Rebalanced ${moved}.` : EVEN]);
     });
 }

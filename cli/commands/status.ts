@@ -1,6 +1,6 @@
+// The commands that report on stacks and services: `ls`, `ps`, `why` and `history`.
 import type { Command } from 'commander';
 import type { Explanation, Revision, ServiceView, TaskView } from '../../shared/api/schemas.ts';
-import { Refusal } from '../../shared/util/errors.ts';
 import { pathOf, withQuery } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
@@ -11,7 +11,7 @@ import { serviceTable, taskTable } from '../output/views.ts';
 export function addLs(program: Command, { cluster, output }: Context): void {
   program
     .command('ls')
-    .description('list services, with unfinished updates and the runs of jobs')
+    .description('List services, and how many replicas of each are running')
     .addHelpText('after', examples('berth ls', 'berth ls --json'))
     .action(async () => {
       const services = await cluster.call<ServiceView[]>('GET', '/v1/services');
@@ -22,27 +22,24 @@ export function addLs(program: Command, { cluster, output }: Context): void {
 export function addPs(program: Command, { cluster, output }: Context): void {
   program
     .command('ps')
-    .description('list tasks: where each runs, or why it does not')
+    .description("List tasks (containers): where each runs, or why it doesn't")
     .argument('[stack|service]', 'a stack or a service (default: all)')
-    .option('-a, --all', 'also the tasks that were replaced')
-    .option('--node <node>', 'only the tasks on this node', nonEmpty)
+    .option('-a, --all', 'also show tasks that have been replaced')
+    .option('--node <node>', 'show only the tasks on this node', nonEmpty)
     .addHelpText('after', examples('berth ps demo', 'berth ps demo_web --all', 'berth ps --node n2'))
     .action(async (of: string | undefined, { all, node }: { all?: boolean; node?: string }) => {
       const tasks = await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of, node, all }));
       output.result(tasks, () => taskTable(tasks, Date.now()));
-      try {
-        output.warn(await cluster.call<string[]>('GET', withQuery('/v1/network-warnings', { of })));
-      } catch (error) {
-        // A manager from before 0.5.0 has no such route.
-        if (!(error instanceof Refusal && error.code === 'not-found')) throw error;
-      }
+      output.warn(await cluster.call<string[]>('GET', withQuery('/v1/network-warnings', { of })));
     });
 }
 
 export function addWhy(program: Command, { cluster, output }: Context): void {
   program
     .command('why')
-    .description("say, node by node, what keeps a service's tasks away, and what would help")
+    .description(
+      "Explain why a service isn't running, and what would fix it\n\nIt lists, node by node, what keeps the service's tasks from being placed there.",
+    )
     .argument('<service>', "the service's name, STACK_SERVICE")
     .addHelpText('after', examples('berth why demo_web', 'berth why demo_web --json'))
     .action(async (name: string) => {
@@ -54,7 +51,7 @@ export function addWhy(program: Command, { cluster, output }: Context): void {
 export function addHistory(program: Command, { cluster, output }: Context): void {
   program
     .command('history')
-    .description("list a stack's revisions, and what each changed")
+    .description("List a stack's revisions, and what each one changed")
     .argument('<stack>', "the stack's name")
     .addHelpText('after', examples('berth history demo', 'berth history demo --json'))
     .action(async (stack: string) => {

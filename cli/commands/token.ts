@@ -11,13 +11,23 @@ interface TokenFlags extends Pick<TokenRequest, 'name' | 'role'> {
 }
 
 const KINDS: { kind: TokenKind; purpose: string; life: string; example: string }[] = [
-  { kind: 'agent', purpose: 'joins machines as nodes', life: '1d', example: 'berth token agent --ttl 1h' },
-  { kind: 'manager', purpose: 'is for joining a standby manager', life: '1d', example: 'berth token manager' },
-  { kind: 'admin', purpose: 'may do everything', life: 'no end', example: 'berth token admin --name laptop' },
-  { kind: 'read', purpose: 'may only look', life: 'no end', example: 'berth token read --name status --ttl 30d' },
+  {
+    kind: 'agent',
+    purpose: 'joins machines to the cluster as nodes',
+    life: '1d',
+    example: 'berth token agent --ttl 1h',
+  },
+  { kind: 'manager', purpose: 'joins a standby manager', life: '1d', example: 'berth token manager' },
+  { kind: 'admin', purpose: 'can do everything', life: 'no expiry', example: 'berth token admin --name laptop' },
+  {
+    kind: 'read',
+    purpose: 'can view the cluster but not change it',
+    life: 'no expiry',
+    example: 'berth token read --name status --ttl 30d',
+  },
 ];
 
-/** A whole token is turned into its id here, so that its secret gets into no URL. Names are too short to be one. */
+/** Turns a whole token into its id, so that its secret never appears in a URL. A name has at most 63 characters. */
 function idOrName(text: string): string {
   return text.length > 63 ? tokenId(decodeToken(text).secret) : text;
 }
@@ -25,7 +35,7 @@ function idOrName(text: string): string {
 export function addToken(program: Command, { cluster, output }: Context): void {
   const group = program
     .command('token')
-    .description('make, list and revoke tokens')
+    .description('Create, list and revoke tokens for machines and users')
     .addHelpText(
       'after',
       examples('berth token agent', 'berth token admin --name laptop', 'berth token revoke laptop'),
@@ -34,9 +44,9 @@ export function addToken(program: Command, { cluster, output }: Context): void {
   for (const { kind, purpose, life, example } of KINDS) {
     const command = group
       .command(kind)
-      .description(`print a new token that ${purpose}`)
-      .option('--name <name>', 'what `token ls` and the events call it')
-      .option('--ttl <duration>', `how long it is valid (default: ${life})`, durationOfAtLeast('1ms'))
+      .description(`Create a token that ${purpose}`)
+      .option('--name <name>', 'a name for the token, shown in `berth token ls` and in events')
+      .option('--ttl <duration>', `how long the token is valid (default: ${life})`, durationOfAtLeast('1ms'))
       .addHelpText('after', examples(example))
       .action(async ({ name, role, ttl: ttlMs }: TokenFlags) => {
         const request: TokenRequest = { kind, name, role, ttlMs };
@@ -51,7 +61,7 @@ export function addToken(program: Command, { cluster, output }: Context): void {
 
   group
     .command('ls')
-    .description('list tokens, without their secrets')
+    .description('List tokens, without their secrets')
     .addHelpText('after', examples('berth token ls'))
     .action(async () => {
       const tokens = await cluster.call<TokenView[]>('GET', '/v1/tokens');
@@ -60,8 +70,8 @@ export function addToken(program: Command, { cluster, output }: Context): void {
 
   group
     .command('revoke')
-    .description('end a token; nodes that joined with it stay')
-    .argument('<id|name|token>', 'its id, its name, or the token itself')
+    .description('Revoke a token; nodes that joined with it stay')
+    .argument('<id|name|token>', "the token's id, its name, or the token itself")
     .addHelpText('after', examples('berth token revoke laptop', 'berth token revoke "$LEAKED_TOKEN"'))
     .action(async (text: string) => {
       const revoked = await cluster.call<TokenView>('DELETE', pathOf('tokens', idOrName(text)));

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Command, InvalidArgumentError } from 'commander';
-import { messageOf, Refusal } from '../../shared/util/errors.ts';
+import { messageOf } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
 import { examples } from '../flags.ts';
@@ -15,32 +15,30 @@ function portNumber(text: string): number {
 export function addUi(program: Command, context: Context): void {
   program
     .command('ui')
-    .description('open the dashboard in a browser, signed in')
-    .option('-p, --port <port>', 'the port to listen on, at 127.0.0.1 (default: any that is free)', portNumber)
-    .option('--no-open', 'only print the link')
+    .description(
+      'Open the dashboard in a browser\n\nIt serves the dashboard on 127.0.0.1, signed in with your token, until you press Ctrl-C.',
+    )
+    .option('-p, --port <port>', 'the local port to listen on (default: any free port)', portNumber)
+    .option('--no-open', 'print the link without opening a browser')
     .addHelpText('after', examples('berth ui', 'berth ui --no-open --port 7374'))
-    .action(async (flags: UiFlags) => (await import('./ui.ts')).serveUi(context, flags));
+    .action((flags: UiFlags) => serveUi(context, flags));
 }
 
-/** How long the file that leads a browser to the link waits for one. */
-const BROWSER_PATIENCE_MS = 60_000;
+/** How long the redirect file is kept for a browser that hasn't opened it yet. */
+const BROWSER_TIMEOUT_MS = 60_000;
 
-export interface UiFlags {
+interface UiFlags {
   port?: number;
   open: boolean;
 }
 
+/** Fails before a link is printed, if the manager refuses the token or can't serve the page. */
 async function checkManager({ cluster }: Context): Promise<void> {
-  const { version } = await cluster.call<{ version: string }>('GET', '/v1/cluster');
-  try {
-    (await cluster.open('GET', '/')).resume();
-  } catch (error) {
-    if (!(error instanceof Refusal && error.code === 'not-found')) throw error;
-    throw new Error(`the manager (${version}) has no dashboard: ${error.message}`);
-  }
+  await cluster.call('GET', '/v1/cluster');
+  (await cluster.open('GET', '/')).resume();
 }
 
-export function serveUi(context: Context, { port = 0, open }: UiFlags): Promise<void> {
+function serveUi(context: Context, { port = 0, open }: UiFlags): Promise<void> {
   const { cluster, output } = context;
   return runDaemon(async (daemon) => {
     await daemon.until(checkManager(context));
@@ -58,7 +56,7 @@ export function serveUi(context: Context, { port = 0, open }: UiFlags): Promise<
       ));
     if (remove) {
       daemon.onStop(remove);
-      await daemon.until(Promise.race([entered, sleep(BROWSER_PATIENCE_MS, undefined, { ref: false })]));
+      await daemon.until(Promise.race([entered, sleep(BROWSER_TIMEOUT_MS, undefined, { ref: false })]));
       await remove();
     }
     await daemon.until(new Promise(() => {}));

@@ -27,7 +27,7 @@ function whatStops({ stopping = [] }: Removal): string[] {
   );
 }
 
-function whatGoes({ units, node, folders, stopping }: Removal): string[] {
+function whatIsRemoved({ units, node, folders, stopping }: Removal): string[] {
   return [
     ...units.map(({ role }) => `the unit ${unitFile(role)}`),
     ...(stopping
@@ -54,8 +54,8 @@ function risksOf(removal: Removal): string[] {
   ];
 }
 
-/** `cp -n` replaces nothing, so a cluster that has been made there since is safe from these. */
-function waysBack({ aside, folders, units, dataDir }: Removal): string[] {
+/** The commands that bring a set-aside cluster back. `cp -n` overwrites nothing, so they can't harm a newer cluster. */
+function restoreCommands({ aside, folders, units, dataDir }: Removal): string[] {
   const sudo = process.getuid?.() === 0 ? 'sudo ' : '';
   const kept = folders.filter(({ holder }) => existsSync(join(aside, holder)));
   const byHand = `${sudo}berth ${kept.length > 1 ? 'up' : 'manager'} --data-dir ${shellWord(dataDir)}`;
@@ -65,18 +65,19 @@ function waysBack({ aside, folders, units, dataDir }: Removal): string[] {
   ];
 }
 
-async function afterwards(removal: Removal): Promise<string[]> {
+/** What was left on the machine, and what the user may want to do next. */
+async function closingNotes(removal: Removal): Promise<string[]> {
   const { node, folders, aside } = removal;
   const lines: string[] = [];
   for (const folder of folders) {
     const [records, others] = [await filesIn(folder, 'stay'), await filesIn(folder)];
     if (records.length > 0)
-      lines.push(`${folder.path} keeps ${records.join(' and ')}, the record of whose the node's volumes are.`);
+      lines.push(`${folder.path} keeps ${records.join(' and ')}, the record of which services own the node's volumes.`);
     if (others.length > 0) lines.push(`${folder.path} keeps what Berth did not make: ${someNames(others)}.`);
   }
   if (existsSync(aside)) {
     lines.push(`The cluster is set aside in ${aside}; delete that if you are done with it. To bring it back:`);
-    lines.push(...waysBack(removal).map((line) => `  ${line}`));
+    lines.push(...restoreCommands(removal).map((line) => `  ${line}`));
   }
   if (node && !hasManager(removal))
     lines.push(`Its cluster lists ${node} as down until you run "berth node rm ${node}" there.`);
@@ -98,11 +99,11 @@ async function uninstall(context: Context, flags: UninstallFlags, hasDataDir: bo
     const nothing = `Nothing to remove: Berth has no unit for ${dataDir}, and no data there.`;
     return output.result({ ...removed, setAside: [] }, () => [nothing]);
   }
-  // On stderr, so that it stands beside the question under --json too.
-  output.complain(
+  // The summary goes to stderr, so that it appears beside the question with --json too.
+  output.printStderr(
     [
       ...section('This stops:', found.flatMap(whatStops)),
-      ...section('This removes:', found.flatMap(whatGoes)),
+      ...section('This removes:', found.flatMap(whatIsRemoved)),
       ...section('This sets aside:', found.flatMap(whatIsSetAside)),
       'Volumes, bound folders and files of your own stay.',
     ].join('\n'),
@@ -111,8 +112,8 @@ async function uninstall(context: Context, flags: UninstallFlags, hasDataDir: bo
   await removeAll(found, flags, output);
   const setAside = found
     .filter(({ aside }) => existsSync(aside))
-    .map((each) => ({ path: each.aside, commands: waysBack(each) }));
-  const notes = (await Promise.all(found.map(afterwards))).flat();
+    .map((each) => ({ path: each.aside, commands: restoreCommands(each) }));
+  const notes = (await Promise.all(found.map(closingNotes))).flat();
   output.result({ ...removed, setAside }, () => [
     'Removed.',
     ...notes,
@@ -124,11 +125,11 @@ export function addUninstall(program: Command, context: Context): void {
   program
     .command('uninstall')
     .description(
-      "stop this node's services and take Berth off this machine; volumes stay, and a manager's state is set aside",
+      "Remove Berth from this machine, keeping volumes\n\nThis node's containers are stopped and removed. A manager's state is set aside in the data directory, and can be brought back.",
     )
-    .option('-y, --yes', "don't ask")
-    .option('--force', "don't ask, and go on even if Docker can't be reached, leaving the node's containers")
-    .addOption(timeoutOption())
+    .option('-y, --yes', "don't ask for confirmation")
+    .option('--force', "don't ask, and continue even if Docker can't be reached, leaving the node's containers")
+    .addOption(timeoutOption("how long to wait for the node's containers to be removed"))
     .addHelpText('after', examples('sudo berth uninstall', 'sudo berth uninstall --yes --data-dir /srv/berth'))
     .action((flags: UninstallFlags) => uninstall(context, flags, program.opts().dataDir !== undefined));
 }

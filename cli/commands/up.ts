@@ -2,33 +2,35 @@ import type { Command } from 'commander';
 import type { NodeView } from '../../shared/api/schemas.ts';
 import { decodeToken } from '../../shared/api/token.ts';
 import { parseAddress } from '../../shared/util/address.ts';
+import { systemClock } from '../../shared/util/clock.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
+import { pause } from '../../shared/util/wait.ts';
 import { Cluster, pathOf } from '../client/cluster.ts';
 import type { Context, Session } from '../context.ts';
 import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings, readJoinToken } from '../daemon/flags.ts';
 import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
-import { createLog } from '../daemon/log.ts';
-import { announce, howToJoin, whatIsUp } from '../daemon/ready.ts';
+import { describeReady, howToJoin, writeReadyFile } from '../daemon/ready.ts';
 import { type AllManagerFlags, allManagerOptions, readManagerFlags, runManager } from '../daemon/start-manager.ts';
 import { deployStack, type FileFlags, fileOptions, readStack, STACK_ARGUMENT } from '../deploy/stack.ts';
 import { examples, timeoutOption, type WaitFlags } from '../flags.ts';
 import { ownToken } from '../install/own-token.ts';
 import { endpointLines } from '../output/endpoints.ts';
-import { sleep } from '../time.ts';
 
 type UpFlags = AllManagerFlags & AgentFlags & FileFlags & WaitFlags;
 type ReadStack = Awaited<ReturnType<typeof readStack>>;
 
 const ENGINE_POLL_MS = 250;
 
-/** Ends when the cluster is closed. There is no deadline, because an engine may be started at any time. */
+/**
+ * Waits until the node can reach Docker, or the cluster is closed. There is no deadline: Docker may be started later.
+ */
 async function engineIsReady({ cluster, output }: Session, name: string): Promise<void> {
   for (;;) {
     const { status, connected, fingerprint } = await cluster.call<NodeView>('GET', pathOf('nodes', name));
     const { reachable, error } = fingerprint.engine ?? {};
     if (status === 'ready' && connected && reachable) return;
     if (reachable === false) output.warn([`the deploy is waiting for Docker: ${error ?? 'it does not answer'}`]);
-    await sleep(ENGINE_POLL_MS);
+    await pause(systemClock, ENGINE_POLL_MS);
   }
 }
 
@@ -46,13 +48,13 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
   const forAgent = agentSettings(flags);
   if (stack !== undefined && !flags.file) throw new InputError(`give the Compose file for ${stack} with -f`);
   const file = flags.file && (await daemon.until(readStack(output, stack, flags)));
-  const log = await createLog(output, flags.logLevel);
+  const log = (await import('../daemon/log.ts')).createLog(output, flags.logLevel);
   const { hasJoined, readHostOptions, startAgent } = await import('../../agent/index.ts');
-  // A bad config file must not leave a new cluster behind.
+  // Check the agent's config first, so that a bad file doesn't leave a new cluster behind.
   await readHostOptions(forAgent);
 
   const manager = await runManager(daemon, { dataDir, ...forManager, log });
-  // Never BERTH_TOKEN, which may be another cluster's.
+  // Use this manager's own token. BERTH_TOKEN may belong to another cluster.
   const credential = decodeToken(manager.localToken);
   const cluster = new Cluster(async () => credential);
   daemon.onStop(async () => cluster.close());
@@ -80,13 +82,13 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
   }
 
   const ready = { managers: manager.addresses, node };
-  await announce(ready);
+  await writeReadyFile(ready);
   const hint = await daemon.until(howToJoin(output, dataDir, 'agent'));
-  await output.item(ready, () => [whatIsUp(ready), ...hint]);
+  await output.item(ready, () => [describeReady(ready), ...hint]);
   if (file) {
     daemon.onStop(async () => cluster.close());
     deployWhenReady({ cluster, output }, node, file, flags).catch((error: unknown) => {
-      if (!daemon.ending) output.complain(`error: ${messageOf(error)}\nBerth keeps running.`);
+      if (!daemon.ending) output.printStderr(`error: ${messageOf(error)}\nBerth keeps running.`);
     });
   }
   await daemon.until(new Promise<never>(() => {}));
@@ -95,7 +97,9 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
 export function addUp(program: Command, context: Context): void {
   const command = program
     .command('up')
-    .description('run a manager and an agent in one process; with -f, deploy a stack too')
+    .description(
+      'Run a manager and an agent in the foreground\n\nThis is a whole cluster on one machine, which others can join. With -f, it also deploys a Compose file. To have it start at boot, use `berth install up`.',
+    )
     .argument('[stack]', STACK_ARGUMENT)
     .addHelpText('after', examples('berth up', 'berth up -f compose.yaml', 'berth up --name nas --label disk=hdd'))
     .action((stack: string | undefined, flags: UpFlags) => runDaemon((daemon) => up(daemon, context, flags, stack)));

@@ -1,15 +1,16 @@
+// `berth volume move`: starts a move on the manager and reports its progress.
 import type { Command } from 'commander';
 import type { MoveView } from '../../shared/api/volumes.ts';
 import { shortVolumeName } from '../../shared/model/storage.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
+import { pause } from '../../shared/util/wait.ts';
 import { pathOf } from '../client/cluster.ts';
-import { Patience } from '../client/reconnect.ts';
+import { RetryPolicy } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
-import { conclude, followRollout, servicesOf } from '../deploy/rollout.ts';
+import { followRollout, printOutcome, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, durationMs, examples, nonEmpty } from '../flags.ts';
-import { sleep } from '../time.ts';
 
 const POLL_MS = 200;
 const BYTES_EVERY_MS = 5000;
@@ -30,32 +31,33 @@ function hasEnded({ state }: MoveView): boolean {
 function lineOf({ state, services, reason }: MoveView): string | undefined {
   if (state === 'stopping') return services.length > 0 ? `Stopping ${services.join(', ')}` : undefined;
   if (state === 'waiting') return `Waiting: ${reason}`;
-  return { copying: 'Copying', verifying: 'Verifying' }[state as string];
+  if (state === 'copying') return 'Copying';
+  return state === 'verifying' ? 'Verifying' : undefined;
 }
 
-/** Gives the last that it saw. It outlasts a restart of the manager. */
+/** Polls and prints the move's progress, through restarts of the manager. Returns its last known state. */
 async function watch({ cluster, output }: Context, first: MoveView, timeoutMs: number): Promise<MoveView> {
   const startMs = systemClock.monotonicMs();
-  const patience = new Patience();
+  const retries = new RetryPolicy();
   let [move, said, saidAtMs] = [first, '', startMs];
   while (!hasEnded(move) && systemClock.monotonicMs() - startMs < timeoutMs) {
     let line: string | undefined;
     try {
       move = await cluster.call<MoveView>('GET', `/v1/volume-moves/${move.id}`);
-      patience.answered();
+      retries.succeeded();
       line = lineOf(move);
     } catch (error) {
-      if (!patience.bears(error)) throw error;
+      if (!retries.shouldRetry(error)) throw error;
       line = 'Waiting: the manager is not answering';
     }
     output.warn(move.warnings);
     const nowMs = systemClock.monotonicMs();
     const isDue = line === 'Copying' && nowMs - saidAtMs >= BYTES_EVERY_MS;
     if (line && (line !== said || isDue)) {
-      output.say([line === said ? `Copying: ${formatBytes(move.copiedBytes)} so far` : line]);
+      output.print([line === said ? `Copying: ${formatBytes(move.copiedBytes)} so far` : line]);
       [said, saidAtMs] = [line, nowMs];
     }
-    if (!hasEnded(move)) await sleep(POLL_MS);
+    if (!hasEnded(move)) await pause(systemClock, POLL_MS);
   }
   return move;
 }
@@ -65,7 +67,7 @@ async function move(context: Context, name: string, path: string, to: string, fl
   const begun = await cluster.call<MoveView>('POST', path, { to, from: flags.from, useOriginal: flags.useOriginal });
   const others = begun.volumes.map(shortVolumeName).filter((volume) => volume !== shortVolumeName(name));
   output.warn(begun.warnings);
-  output.say([
+  output.print([
     flags.useOriginal
       ? `Going back to the original of ${name} on ${begun.to}`
       : `Moving ${name} from ${begun.from} to ${begun.to}`,
@@ -76,11 +78,11 @@ async function move(context: Context, name: string, path: string, to: string, fl
   if (last.state !== 'moved') {
     output.result(last, () => []);
     if (last.state === 'undone') throw new Error(`${name} stays on ${begun.from}, as it was: ${last.reason}`);
-    const waysOn = `run the command again to follow it, or stop it with "berth volume move ${name} --cancel"`;
-    throw new Error(`${name} is still being moved after ${formatDuration(flags.timeout ?? 0)}; ${waysOn}`);
+    const nextStep = `run the command again to follow it, or stop it with "berth volume move ${name} --cancel"`;
+    throw new Error(`${name} is still being moved after ${formatDuration(flags.timeout ?? 0)}; ${nextStep}`);
   }
   if (!flags.useOriginal)
-    output.say([
+    output.print([
       `Moved ${last.volumes.map(shortVolumeName).join(', ')} to ${last.to} (${formatBytes(last.copiedBytes)}, verified).`,
       ...last.volumes.map(
         (volume) => `The original is kept until \`berth volume rm ${shortVolumeName(volume)} --node ${last.from}\`.`,
@@ -91,20 +93,29 @@ async function move(context: Context, name: string, path: string, to: string, fl
     timeout: flags.timeout ?? START_TIMEOUT_MS,
   });
   const warnings = [...new Set([begun, last, rollout].flatMap((each) => each.warnings))];
-  conclude(output, { ...last, ...rollout, warnings }, []);
+  printOutcome(output, { ...last, ...rollout, warnings }, []);
 }
 
 export function addVolumeMove(group: Command, context: Context): void {
   group
     .command('move')
-    .description('stop the users of a volume, copy it to another node, verify it, and start them there')
+    .description(
+      'Move a volume and its services to another node\n\nThe services that use the volume are stopped, the data is copied and verified, and they start on the new node. The original is kept until you remove it.',
+    )
     .argument('<volume>', "the volume's name")
-    .argument('[node]', 'where to')
-    .option('--from <node>', 'where from, if several nodes have a volume of that name', nonEmpty)
-    .option('--use-original', 'copy nothing: go back to what an earlier move left on that node, without later writes')
-    .option('--cancel', 'stop a move that is under way; its users start again where they were')
+    .argument('[node]', 'the node to move it to')
+    .option('--from <node>', 'the node to move it from, if several have a volume of that name', nonEmpty)
+    .option(
+      '--use-original',
+      'copy nothing: return to the original that an earlier move left on that node, without later writes',
+    )
+    .option('--cancel', 'cancel a move in progress; its services start again where they were')
     .addOption(detachOption())
-    .option('--timeout <duration>', 'how long to wait; the move goes on after it (default: until it ends)', durationMs)
+    .option(
+      '--timeout <duration>',
+      'how long to wait; the move continues afterwards (default: until it ends)',
+      durationMs,
+    )
     .addHelpText('after', examples('berth volume move demo_data n2', 'berth volume move demo_data --cancel'))
     .action(async (name: string, to: string | undefined, flags: Flags) => {
       const path = `${pathOf('volumes', name)}/move`;
@@ -112,7 +123,7 @@ export function addVolumeMove(group: Command, context: Context): void {
         const undone = await context.cluster.call<MoveView>('DELETE', path);
         return context.output.result(undone, () => [`Cancelled. ${name} stays on ${undone.from}.`]);
       }
-      if (to === undefined) throw new InputError(`say where to: berth volume move ${name} NODE`);
+      if (to === undefined) throw new InputError(`name the node to move ${name} to: berth volume move ${name} NODE`);
       return move(context, name, path, to, flags);
     });
 }

@@ -47,13 +47,13 @@ export function addVolume(program: Command, context: Context): void {
   const { cluster, output } = context;
   const group = program
     .command('volume')
-    .description('list, create, move and remove volumes')
+    .description('List, create, move and remove volumes')
     .addHelpText('after', examples('berth volume ls', 'berth volume move demo_data n2'));
 
   group
     .command('ls')
-    .description('list the volumes of all nodes, and the services that use them')
-    .option('-a, --all', 'also the anonymous volumes that hold no task on their node')
+    .description('List the volumes on all nodes, and the services that use them')
+    .option('-a, --all', 'also show anonymous volumes that no task is pinned to')
     .addHelpText('after', examples('berth volume ls', 'berth volume ls --all --json'))
     .action(async ({ all }: { all?: boolean }) => {
       const volumes = await cluster.call<VolumeView[]>('GET', withQuery('/v1/volumes', { all }));
@@ -62,12 +62,16 @@ export function addVolume(program: Command, context: Context): void {
 
   group
     .command('create')
-    .description('create a volume, for a stack to name as external')
+    .description('Create a volume that stacks can use as `external`')
     .argument('<name>', "the volume's name")
-    .option('--node <node>', 'where (default: the least busy node, or every node for a network share)', nonEmpty)
+    .option(
+      '--node <node>',
+      'the node to create it on (default: the least busy, or every node for a network share)',
+      nonEmpty,
+    )
     .option('--driver <driver>', 'the volume driver (default: local)', nonEmpty)
     .addOption(repeatable('-o, --opt <key=value>', 'an option for the driver'))
-    .addOption(repeatable('--label <key=value>', 'a label'))
+    .addOption(repeatable('--label <key=value>', 'a label for the volume'))
     .addHelpText(
       'after',
       examples(
@@ -84,10 +88,13 @@ export function addVolume(program: Command, context: Context): void {
 
   group
     .command('rm')
-    .description('delete a volume, and its data, from one node')
+    .description('Delete a volume and its data from one node')
     .argument('<volume>', "the volume's name")
-    .option('--node <node>', 'which, if several nodes have a volume of that name', nonEmpty)
-    .option('--forget', 'for a node that is gone for good: delete nothing, and let its users start elsewhere, empty')
+    .option('--node <node>', 'the node to delete it from, if several have a volume of that name', nonEmpty)
+    .option(
+      '--forget',
+      "for a node that is gone for good: delete nothing, and let the volume's services start elsewhere, empty",
+    )
     .addHelpText('after', examples('berth volume rm demo_data', 'berth volume rm demo_data --node n1'))
     .action(async (name: string, { node, forget }: { node?: string; forget?: boolean }) => {
       const path = withQuery(pathOf('volumes', name), { node, forget });
@@ -98,9 +105,11 @@ export function addVolume(program: Command, context: Context): void {
 
   group
     .command('unpin')
-    .description('let the slots that stay with a volume or a bound folder be placed anew; nothing is deleted')
+    .description(
+      'Stop tying services to the node that has a volume or folder\n\nNothing is deleted or copied, so a task that is then placed on another node starts without that data.',
+    )
     .argument('<volume|path>', "the volume's name, or the folder's path")
-    .option('--node <node>', 'which, if slots are pinned to it on several nodes', nonEmpty)
+    .option('--node <node>', 'the node to unpin from, if services are pinned to it on several', nonEmpty)
     .addHelpText('after', examples('berth volume unpin /srv/db --node n1'))
     .action(async (name: string, { node }: { node?: string }) => {
       const change = await cluster.call<VolumeChange>('POST', '/v1/unpin', { name, node });

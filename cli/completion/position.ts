@@ -1,3 +1,4 @@
+// Parses a partly typed command line, to find what the word at the cursor stands for.
 import type { Argument, Command, Option } from 'commander';
 
 /** Where in the tree of commands the words before the cursor lead. */
@@ -7,18 +8,20 @@ export interface Position {
   awaited: Option | Argument | undefined;
   /** Whether a word that starts with a dash is one of Berth's flags here. */
   takesFlags: boolean;
-  /** The flags so far, by commander's names for them. */
+  /** The values of the flags typed so far, keyed by commander's attribute names. */
   given: Map<string, string>;
 }
 
-/** Its own and those of the program. A group's, such as `manager --listen`, mean nothing to `manager ls`. */
+/**
+ * A command's own flags and the global ones. A parent's flags, such as `manager --listen`, don't apply to `manager ls`.
+ */
 export function optionsOf(command: Command): Option[] {
   let root = command;
   while (root.parent) root = root.parent;
   return [...command.createHelp().visibleOptions(command), ...(root === command ? [] : root.options)];
 }
 
-/** The flag in `--flag`, `--flag=VALUE`, `-abc` or `-aVALUE` that the word ends with, and its value if that is there. */
+/** The last flag in a word such as `--flag`, `--flag=VALUE`, `-abc` or `-aVALUE`, and its value if the word has one. */
 export function flagIn(command: Command, word: string): { option?: Option | undefined; value?: string | undefined } {
   const options = optionsOf(command);
   if (word.startsWith('--')) {
@@ -59,7 +62,7 @@ export function positionAfter(program: Command, words: string[]): Position {
   return { command, awaited: open ?? nextArgument(), takesFlags: takesFlags && !open, given };
 }
 
-/** A quote may be open, since the line ends at the cursor. */
+/** One quoted, escaped or plain part of a word. A quote may be unclosed, because the line ends at the cursor. */
 const PART = /'([^']*)'?|"((?:[^"\\]|\\.?)*)"?|\\(.?)|(\s+)|([^\s'"\\]+)/gs;
 
 /** Splits a command line as shells do, and expands nothing. The last word is empty if the line ends in a space. */

@@ -1,8 +1,9 @@
 import type { Suggestion } from './suggest.ts';
 
-// A script knows no command: it hands the line to `berth completion SHELL --answer`, so one that was saved to a file
-// stays right after an upgrade. That makes this exchange a promise. The line goes in a variable, since it may hold a
-// token. The answer's first line is "files" or "words", and each further one is a word.
+// The completion scripts know no commands. Each passes the line to `berth completion SHELL --answer`, so a script that
+// was saved to a file still works after an upgrade, and this exchange must therefore never change. The line is passed
+// in a variable, because it may hold a token. The answer's first line is "files" or "words", and each further line is
+// one word.
 
 const BASH = `# bash completion for berth
 _berth() {
@@ -54,6 +55,7 @@ complete -c berth -f -a '(__berth_complete)'
 
 export interface Shell {
   script: string;
+  /** Formats one suggestion as this shell's script expects it. */
   lineOf(suggestion: Suggestion, typed: string): string;
 }
 

@@ -1,10 +1,13 @@
 import { type Argument, type Command, Option } from 'commander';
+import { summaryOf } from '../flags.ts';
 import { liveNames } from './names.ts';
 import { flagIn, optionsOf, type Position, positionAfter, splitLine } from './position.ts';
 
 const MAX_SUGGESTIONS = 2000;
 const PATHS = /^(file|dir|path)$/;
-/** bash puts a word on the line unquoted, so one that a shell would read as more than text is not offered. */
+/**
+ * Only names that match this are offered, because bash inserts them unquoted and would interpret special characters.
+ */
 const PLAIN = /^\w[\w.@:=/+-]*$/;
 
 export interface Suggestion {
@@ -37,10 +40,10 @@ async function candidatesFor(position: Position, typed: string): Promise<Suggest
   }
   if (position.awaited || !takesFlags) return valuesOf(position, typed);
   const commands = command.createHelp().visibleCommands(command);
-  return commands.map((sub) => ({ word: sub.name(), description: sub.description() }));
+  return commands.map((sub) => ({ word: sub.name(), description: summaryOf(sub) }));
 }
 
-/** What the last word of `line` could become, or that it is a path, which the shell completes better. */
+/** The completions for the last word of `line`, or 'files' for a path, which the shell completes better. */
 export async function suggest(
   program: Command,
   line: string,

@@ -1,3 +1,4 @@
+// The flags of the manager and the agent, and how they become the daemons' settings.
 import { isIPv4, isIPv6 } from 'node:net';
 import { resolve } from 'node:path';
 import { type Command, Option } from 'commander';
@@ -49,76 +50,86 @@ export interface AgentSettings extends HostFlags {
   managers: string[];
 }
 
-/** The kernel takes 107 bytes, and the socket's name in its folder takes some of those. */
+/**
+ * The kernel allows a socket's path 107 bytes, and Berth needs some for the real socket in a folder beside this path.
+ */
 const MAX_SOCKET_PATH_BYTES = 90;
 
-/** A label's value may be a list itself, so only a comma before the next `KEY=` ends it. */
+/** Splits BERTH_LABEL. A label's value may contain commas, so only a comma before the next `KEY=` separates. */
 const BETWEEN_LABELS = /,\s*(?=[^\s,=]+=)/;
 
 export function managerOptions(): Option[] {
   return [
-    new Option('--listen <host:port>', 'where the manager listens; no host means every interface')
+    new Option('--listen <host:port>', 'the address that the manager listens on; with no host, every interface')
       .default({ host: '', port: DEFAULT_PORT }, `:${DEFAULT_PORT}`)
       .argParser(parsedBy(readListenAddress)),
-    repeatable('--advertise <host:port>', "an address of the manager for tokens to carry (default: this machine's)"),
+    repeatable(
+      '--advertise <host:port>',
+      "an address at which others reach the manager, put in tokens (default: this machine's addresses)",
+    ),
     new Option(
       '--node-timeout <duration>',
       'how long a node may be silent before its tasks move, at least 2s (default: 6.5s)',
     ).argParser(durationOfAtLeast('2s')),
-    new Option('--image-lookup <on|off>', "whether a deploy asks each image's registry about it")
+    new Option('--image-lookup <on|off>', 'whether a deploy looks images up in their registries')
       .choices(['on', 'off'])
       .default('on'),
     new Option(
       '--network-range <cidr>',
-      "the cluster network's addresses; it is kept (default: 10.212.0.0/14)",
+      'the address range of the cluster network; remembered once set (default: 10.212.0.0/14)',
     ).argParser(parsedBy(readRange)),
     new Option(
       '--network-node-prefix <bits>',
-      "the size of each node's subnet; it is kept (default: 24, for 250 tasks)",
+      "the prefix length of each node's subnet; remembered once set (default: 24, for 250 tasks)",
     ).argParser(parsedBy(wholeNumber(16, 28))),
-    new Option('--network-port <port>', "the UDP port of the nodes' tunnel; it is kept (default: 7373)").argParser(
-      parsedBy(wholeNumber(1, 65_535)),
-    ),
+    new Option(
+      '--network-port <port>',
+      'the UDP port of the tunnel between nodes; remembered once set (default: 7373)',
+    ).argParser(parsedBy(wholeNumber(1, 65_535))),
     new Option('--swarm-api <path|off>', "the socket for tools that read Swarm's API, such as Traefik")
       .default(SWARM_SOCKET)
       .argParser(parsedBy(readSocketPath)),
   ];
 }
 
+/** The flags that describe this machine, which `berth fingerprint` takes too. */
 export function hostOptions(): Option[] {
   return [
     new Option('--config <file>', "the agent's config file: labels, host volumes, devices and more").argParser(
       nonEmpty,
     ),
-    new Option('--reserved-memory <size>', 'memory that tasks may not reserve (default: a tenth, from 64MiB to 1GiB)'),
-    new Option('--reserved-cpus <number>', 'CPUs that tasks may not reserve (default: 0)'),
+    new Option('--reserved-memory <size>', 'memory to keep back for the host (default: a tenth, from 64MiB to 1GiB)'),
+    new Option('--reserved-cpus <number>', 'CPUs to keep back for the host (default: 0)'),
   ];
 }
 
+/** Lets an environment variable set the option: BERTH_NODE_TIMEOUT for `--node-timeout`. */
 export function withVariable(option: Option): Option {
   return option.env(`BERTH_${option.name().toUpperCase().replaceAll('-', '_')}`);
 }
 
 export function agentOptions(): Option[] {
   return [
-    new Option('--name <name>', "the node's name, at its first join (default: the hostname)").argParser(nonEmpty),
-    repeatable('--label <key=value>', 'a label for the node, at its first join'),
+    new Option('--name <name>', "the node's name, used when it first joins (default: the hostname)").argParser(
+      nonEmpty,
+    ),
+    repeatable('--label <key=value>', 'a label for the node, set when it first joins'),
     repeatable('--manager <host:port>', "a manager's address, to try before those that the agent knows"),
     ...hostOptions(),
     new Option(
       '--probe-schedule <cron>',
-      'when every probe runs again (default: each minute; the cheap ones also each 10s)',
+      'when to re-check the hardware and software (default: every minute, and cheap checks every 10s)',
     ),
   ];
 }
 
-/** Adds the options and `--log-level`, each with its variable: `--node-timeout` has BERTH_NODE_TIMEOUT. */
+/** Adds the options and `--log-level` to a daemon's command, each with its environment variable. */
 export function addDaemonOptions(command: Command, options: Option[]): void {
-  const logLevel = new Option('--log-level <level>', 'the least that is logged')
+  const logLevel = new Option('--log-level <level>', 'the lowest level to log')
     .choices(['debug', 'info', 'warn', 'error'])
     .default('info');
   for (const option of [...options, logLevel]) command.addOption(withVariable(option));
-  // A variable can't be repeated, so it holds a list.
+  // A variable can't be repeated as a flag can, so it holds a comma-separated list.
   command.hook('preAction', () => {
     for (const [key, value] of Object.entries(command.opts())) {
       if (!Array.isArray(value) || command.getOptionValueSource(key) !== 'env') continue;
@@ -128,7 +139,7 @@ export function addDaemonOptions(command: Command, options: Option[]): void {
   });
 }
 
-/** A bare number would otherwise be read as a host, and 7000 as the address 0.0.27.88. */
+/** Reads a bare number as a port. Otherwise 7000 would be taken for the host 0.0.27.88. */
 function readListenAddress(text: string): Address {
   return parseAddress(/^\d+$/.test(text) ? `:${text}` : text);
 }
@@ -161,7 +172,7 @@ function isDialable(host: string): boolean {
   return !/^(\d*|0\.0\.0\.0|::)$/.test(host);
 }
 
-export function readHost(text: string): string {
+function readHost(text: string): string {
   const { host } = parseAddress(text);
   const hasPort = !isIPv6(text) && /:\d+$/.test(text);
   if (hasPort || !isDialable(host))
@@ -206,16 +217,16 @@ export function agentSettings(flags: AgentFlags): AgentSettings {
   };
 }
 
-/** Those of an agent that has no manager beside it. */
+/** The options of a standalone agent. Under `berth up`, the agent gets its token and address from the manager. */
 export function nodeOptions(): Option[] {
   return [
     new Option(
       '--join <token>',
-      'what `berth token agent` printed, or - to read it from stdin; needed at the first start only',
+      'a token from `berth token agent`, or - to read it from stdin; needed only at the first start',
     ),
     new Option(
       '--advertise <host>',
-      "the address at which this node's ports answer (default: the one that routes to the manager)",
+      'the address at which others reach this node (default: the one that routes to the manager)',
     ).argParser(parsedBy(readHost)),
     ...agentOptions(),
   ];
@@ -223,7 +234,7 @@ export function nodeOptions(): Option[] {
 
 const MAX_TOKEN_LENGTH = 65_536;
 
-/** The token that `--join` gives: `-` stands for stdin. Throws InputError. */
+/** Reads and checks the token of `--join`, where `-` stands for stdin. Throws InputError. */
 export async function readJoinToken(flag: string | undefined): Promise<string | undefined> {
   if (flag === undefined) return undefined;
   let token = flag;

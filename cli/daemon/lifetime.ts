@@ -1,5 +1,8 @@
+// The life of a foreground process: it runs until a signal or a failure, and then shuts down in order.
+
+import { systemClock } from '../../shared/util/clock.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
-import { within } from '../time.ts';
+import { withDeadline } from '../../shared/util/wait.ts';
 import type { Role } from './heap.ts';
 
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
@@ -8,19 +11,21 @@ const KEEP_ALIVE_MS = 3_600_000;
 
 class StopAsked extends Error {}
 
+/** What the body of `runDaemon` uses to wait, and to register its clean-up. */
 export interface Daemon {
-  /** Waits for the work, unless the daemon ends first: then it throws, and `runDaemon` takes over. */
+  /** Waits for the work, but throws if the daemon is told to stop first. `runDaemon` catches that and shuts down. */
   until<Result>(work: Promise<Result>): Promise<Result>;
-  /** Steps run last to first, so an agent says goodbye while its manager still listens. */
+  /** Registers a shutdown step. Steps run in reverse, so an agent can sign off while its manager still listens. */
   onStop(step: () => Promise<void>): void;
+  /** Shuts the daemon down with the error that `failed` resolves to. */
   failOn(failed: Promise<Error>): void;
   readonly ending: boolean;
 }
 
-/** Runs `body` until it fails or a signal comes, and then stops what it started. A signal is no failure. */
+/** Runs `body` until it fails or a signal comes, and then stops what it started. A signal counts as success. */
 export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: Role = 'manager'): Promise<void> {
-  (await import('./heap.ts')).spareMemory(role);
-  // Signal handlers don't hold the process open, and an agent that waits may have nothing else that does.
+  (await import('./heap.ts')).favourMemoryOverSpeed(role);
+  // Signal handlers don't keep the process alive, and a waiting agent may have nothing else that does.
   const keepAlive = setInterval(() => undefined, KEEP_ALIVE_MS);
   const end = new AbortController();
   const ended = new Promise<unknown>((resolve) =>
@@ -28,7 +33,7 @@ export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: R
   );
   const steps: (() => Promise<void>)[] = [];
   const failures: unknown[] = [];
-  // The handlers stay through the stop: under npm one Ctrl-C arrives twice, and the second must not cut it short.
+  // The handlers stay during shutdown. Under npm one Ctrl-C arrives twice, and the second must not cut it short.
   const askToStop = (): void => end.abort(new StopAsked());
   for (const signal of STOP_SIGNALS) process.on(signal, askToStop);
 
@@ -46,7 +51,9 @@ export async function runDaemon(body: (daemon: Daemon) => Promise<void>, role: R
   askToStop();
   for (const step of steps.toReversed()) {
     const late = new Error(`could not stop cleanly within ${formatDuration(STOP_TIMEOUT_MS)}`);
-    await within(STOP_TIMEOUT_MS, step(), late).catch((error: unknown) => failures.push(error));
+    await withDeadline(systemClock, STOP_TIMEOUT_MS, () => step(), late).catch((error: unknown) =>
+      failures.push(error),
+    );
   }
   clearInterval(keepAlive);
   for (const signal of STOP_SIGNALS) process.off(signal, askToStop);

@@ -1,3 +1,4 @@
+// A daemon's log. It loads pino, so commands reach this file only through `import()`.
 import { pino } from 'pino';
 import type { Log } from '../../shared/util/log.ts';
 import { isTerminal, type Output } from '../output/output.ts';
@@ -14,14 +15,13 @@ function readable(jsonLine: string): string {
   return `${clockTime} ${String(level).toUpperCase().padEnd(5)} ${msg}${pairs.join('')}`;
 }
 
-/** Logs to stderr: lines to read on a terminal, and JSON lines anywhere else or with `--json`. */
-export async function createLog(output: Output, level: string): Promise<Log> {
-  const { jsonLog } = await import('./log.ts');
+/** Logs to stderr: readable lines on a terminal, and JSON lines anywhere else or with `--json`. */
+export function createLog(output: Output, level: string): Log {
   const render = isTerminal(output.stderr) && !output.json ? readable : (line: string): string => line.trimEnd();
   return jsonLog(level, (line) => output.stderr.write(`${printable(withoutTokens(render(line)))}\n`));
 }
 
-export function jsonLog(level: string, write: (line: string) => void): Log {
+function jsonLog(level: string, write: (line: string) => void): Log {
   return pino<never>(
     {
       level,

@@ -1,15 +1,20 @@
+// What a daemon reports once it is up: a file for `berth install` to wait on, and a message for the user.
 import { readFile } from 'node:fs/promises';
 import type { NewToken, TokenRequest } from '../../shared/api/schemas.ts';
 import { decodeToken } from '../../shared/api/token.ts';
+import { systemClock } from '../../shared/util/clock.ts';
 import { localTokenFile } from '../../shared/util/data-dir.ts';
 import { readFileIfThere, writePrivateFile } from '../../shared/util/fs.ts';
+import { withDeadline } from '../../shared/util/wait.ts';
 import { Cluster } from '../client/cluster.ts';
 import { defaultDataDir } from '../client/credential.ts';
 import type { Output } from '../output/output.ts';
 import { shellWord } from '../output/text.ts';
-import { within } from '../time.ts';
 
-/** What a daemon says once it is up. systemd's own way to say so would hold up the boot of a node without a manager. */
+/**
+ * The content of a daemon's ready file. Berth doesn't use systemd's own readiness notification, because that would hold
+ * up the boot of a node whose manager is away.
+ */
 export interface Ready {
   /** A manager's own addresses. */
   managers?: string[];
@@ -17,9 +22,9 @@ export interface Ready {
   node?: string;
 }
 
-export async function announce(ready: Ready): Promise<void> {
+export async function writeReadyFile(ready: Ready): Promise<void> {
   const { BERTH_READY_FILE: file } = process.env;
-  // A full /run is no reason for a daemon to end. Whoever waits for the file says that it never came.
+  // A full /run must not stop the daemon. `berth install` reports that the file never came.
   if (file) await writePrivateFile(file, JSON.stringify(ready)).catch(() => undefined);
 }
 
@@ -28,11 +33,11 @@ export async function readReady(file: string): Promise<Ready | undefined> {
   return text === undefined ? undefined : JSON.parse(text);
 }
 
-/** Nobody asked for it, and it stays in a terminal's scrollback, so its life is short. */
+/** The join token printed at start-up is short-lived, because nobody asked for it and it stays in the scrollback. */
 const SHOWN_TOKEN: TokenRequest = { kind: 'agent', ttlMs: 3_600_000 };
 const TOKEN_TIMEOUT_MS = 5000;
 
-export function whatIsUp({ managers, leading, node }: Ready): string {
+export function describeReady({ managers, leading, node }: Ready): string {
   if (!managers) return `This machine is the node ${node}, and is connected to its manager.`;
   const at = managers.join(', ');
   if (node) return `Berth is up: the manager is at ${at}, and this machine is the node ${node}.`;
@@ -40,13 +45,19 @@ export function whatIsUp({ managers, leading, node }: Ready): string {
 }
 
 async function makeToken(dataDir: string): Promise<string | undefined> {
-  // Never BERTH_TOKEN or a login, which may be another cluster's.
+  // Use this manager's own token. BERTH_TOKEN or a saved login may belong to another cluster.
   const cluster = new Cluster(async () => decodeToken(await readFile(localTokenFile(dataDir), 'utf8')));
   try {
-    return (await within(TOKEN_TIMEOUT_MS, cluster.call<NewToken>('POST', '/v1/tokens', SHOWN_TOKEN), new Error()))
-      .token;
+    return (
+      await withDeadline(
+        systemClock,
+        TOKEN_TIMEOUT_MS,
+        () => cluster.call<NewToken>('POST', '/v1/tokens', SHOWN_TOKEN),
+        new Error(),
+      )
+    ).token;
   } catch {
-    // A standby may have no leader yet. The hint then says how to get one.
+    // A standby may have no leader yet. The hint then tells the user how to make a token.
     return undefined;
   } finally {
     cluster.close();
@@ -54,8 +65,8 @@ async function makeToken(dataDir: string): Promise<string | undefined> {
 }
 
 /**
- * Only a terminal gets a token: any other output ends up in the journal or in some tool's log. It goes through `echo`,
- * which is part of the shell, since sudo logs its command line.
+ * Tells the user how to add a machine. Only a terminal is shown a real token, because other output ends up in logs. The
+ * token is piped from the shell's built-in `echo`, because sudo logs its command line.
  */
 export async function howToJoin(
   output: Output,

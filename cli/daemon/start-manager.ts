@@ -1,3 +1,4 @@
+// Starting a manager from its flags, which `berth manager`, `berth up` and `berth install` have in common.
 import { resolve } from 'node:path';
 import { Option } from 'commander';
 import type { ManagerOptions, RunningManager } from '../../manager/index.ts';
@@ -9,12 +10,13 @@ import { type ManagerFlags, managerOptions, managerSettings } from './flags.ts';
 import type { Daemon } from './lifetime.ts';
 import { electionOptions, etcdSettings, type StoreFlags, storeOptions } from './store-flags.ts';
 
-// What `berth manager` and `berth up` have in common.
-
 export type AllManagerFlags = ManagerFlags & StoreFlags & BackupFlags & CertificateFlags & { join?: string };
 
 export function allManagerOptions(): Option[] {
-  const join = new Option('--join <token>', 'a manager token, to be a standby; needed at the first start only');
+  const join = new Option(
+    '--join <token>',
+    'a token from `berth token manager`, to join as a standby; needed only at the first start',
+  );
   return [
     ...managerOptions(),
     ...storeOptions(),
@@ -25,7 +27,7 @@ export function allManagerOptions(): Option[] {
   ];
 }
 
-/** Throws InputError, having changed nothing. */
+/** Checks the flags and reads the files that they name. It changes nothing, and throws InputError. */
 export async function readManagerFlags(flags: AllManagerFlags): Promise<Omit<ManagerOptions, 'dataDir' | 'log'>> {
   const { join } = flags;
   if (join !== undefined) readToken(join, '--join');
@@ -46,19 +48,19 @@ export async function runManager(daemon: Daemon, options: ManagerOptions): Promi
   return manager;
 }
 
-export interface CertificateFlags {
+interface CertificateFlags {
   tlsCert?: string;
   tlsKey?: string;
 }
 
-export function certificateOptions(): Option[] {
+function certificateOptions(): Option[] {
   return [
-    new Option('--tls-cert <file>', 'a certificate and its chain, in PEM, for browsers that come by one of its names'),
-    new Option('--tls-key <file>', "that certificate's key"),
+    new Option('--tls-cert <file>', 'a PEM certificate and chain, served to browsers that use one of its names'),
+    new Option('--tls-key <file>', 'the private key for --tls-cert'),
   ].map((option) => option.argParser(nonEmpty));
 }
 
-export function certificateSettings({ tlsCert, tlsKey }: CertificateFlags): ManagerOptions['certificate'] {
+function certificateSettings({ tlsCert, tlsKey }: CertificateFlags): ManagerOptions['certificate'] {
   if (tlsCert === undefined && tlsKey === undefined) return undefined;
   if (tlsCert === undefined || tlsKey === undefined) throw new InputError('give both --tls-cert and --tls-key');
   return { certFile: resolve(tlsCert), keyFile: resolve(tlsKey) };

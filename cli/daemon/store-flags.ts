@@ -1,3 +1,4 @@
+// The flags that choose a manager's store: LMDB in the data directory, or etcd.
 import { readFile } from 'node:fs/promises';
 import { Option } from 'commander';
 import type { EtcdOptions } from '../../manager/index.ts';
@@ -19,15 +20,18 @@ export interface StoreFlags {
   leaderTimeout?: number;
 }
 
-/** Those that say where the store is. */
+/** The flags that say where the store is, which `berth restore` takes too. */
 export function storeOptions(): Option[] {
   const options: [string, string][] = [
-    ['--store <url>', 'lmdb (the default), or etcd://HOST:PORT,HOST:PORT[/PREFIX]; etcds:// for TLS'],
-    ['--etcd-ca <file>', "the authority of etcd's certificate; it turns TLS on"],
+    [
+      '--store <url>',
+      "where the cluster's state is kept: lmdb (the default), or etcd://HOST:PORT,HOST:PORT[/PREFIX] (etcds:// for TLS)",
+    ],
+    ['--etcd-ca <file>', 'the CA certificate that etcd is checked against; turns TLS on'],
     ['--etcd-cert <file>', 'a client certificate for etcd'],
-    ['--etcd-key <file>', "that certificate's key"],
-    ['--etcd-user <name>', 'a user of etcd'],
-    ['--etcd-password-file <file>', "a file that holds that user's password"],
+    ['--etcd-key <file>', 'the private key for --etcd-cert'],
+    ['--etcd-user <name>', 'the user to log in to etcd as'],
+    ['--etcd-password-file <file>', 'a file with the password of --etcd-user'],
   ];
   return options.map(([flags, description]) => new Option(flags, description).argParser(nonEmpty));
 }
@@ -51,7 +55,7 @@ export async function readFlagFile(flag: string, path: string): Promise<Buffer> 
   });
 }
 
-/** The first line, as any editor saves it. */
+/** Reads a file's first line, without any byte order mark or line ending. */
 async function readSecretFile(flag: string, path: string): Promise<string> {
   const [line] = new TextDecoder().decode(await readFlagFile(flag, path)).split(/\r?\n/);
   if (!line) throw new InputError(`${flag}: ${path} is empty`);
@@ -75,14 +79,14 @@ function readEndpoint(text: string): string {
   }
 }
 
-/** Undefined for LMDB. */
+/** The etcd settings that the flags give, or undefined if the store is LMDB. */
 export async function etcdSettings(flags: StoreFlags): Promise<EtcdOptions | undefined> {
   const { store = 'lmdb', etcdCa, etcdCert, etcdKey, etcdUser, etcdPasswordFile } = flags;
   if (store === 'lmdb') {
     if (etcdCa ?? etcdCert ?? etcdKey ?? etcdUser) throw new InputError('the --etcd options need --store etcd://…');
     return undefined;
   }
-  // What was written is not repeated: it may hold a password.
+  // These errors don't quote the value, because it may hold a password.
   if (store.includes('@')) throw new InputError('--store takes no user; give --etcd-user and --etcd-password-file');
   const [, scheme, hosts, path = ''] = STORE_URL.exec(store) ?? [];
   if (!hosts) throw new InputError('--store: write lmdb, or etcd://HOST:PORT,HOST:PORT[/PREFIX]');

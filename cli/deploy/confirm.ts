@@ -1,3 +1,4 @@
+// Asking the user to confirm a change that puts data at risk.
 import { Option } from 'commander';
 import type { Method } from '../../shared/client/client.ts';
 import { InputError, Unconfirmed } from '../../shared/util/errors.ts';
@@ -9,16 +10,16 @@ export interface ForceFlag {
 }
 
 export function forceOption(): Option {
-  return new Option('--force', 'go on without asking, even if that puts data at risk');
+  return new Option('--force', "don't ask for confirmation, even if data is at risk");
 }
 
-/** Says what is at risk and asks on the terminal. Throws, for exit code 2, unless the answer is yes or `force` is set. */
+/** Lists the risks and asks on the terminal. Throws InputError unless the answer is yes or `force` is set. */
 export async function confirmRisk({ output }: Pick<Session, 'output'>, risks: string[], force = false): Promise<void> {
   if (risks.length === 0) return;
   if (force) return output.warn(risks);
   if (!process.stdin.isTTY) throw new Unconfirmed(risks);
   const { createInterface } = await import('node:readline');
-  output.complain(['This puts data at risk:', ...risks.map((risk) => `  - ${risk}`)].join('\n'));
+  output.printStderr(['This puts data at risk:', ...risks.map((risk) => `  - ${risk}`)].join('\n'));
   output.stderr.write('Type "yes" to go on: ');
   for await (const line of createInterface({ input: process.stdin })) {
     if (!/^y(es)?$/i.test(line.trim())) break;

@@ -1,9 +1,11 @@
+// The report that a command prints when a rollout fails or times out.
 import type { LogEntry, Progress, ServiceView } from '../../shared/api/schemas.ts';
+import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
+import { withDeadline } from '../../shared/util/wait.ts';
 import { type Cluster, withQuery } from '../client/cluster.ts';
 import type { Snapshot } from '../output/progress.ts';
 import { plainLogText, printable } from '../output/text.ts';
-import { within } from '../time.ts';
 
 type Reader = Pick<Cluster, 'call' | 'lines'>;
 type Unfinished = Progress['services'][number];
@@ -27,13 +29,13 @@ async function lastLogLines(cluster: Reader, taskId: string): Promise<string[]> 
   return lines.length === 0 ? [] : [`    last lines of task ${printable(taskId)}:`, ...lines.slice(-LOG_LINES)];
 }
 
-/** What the cluster does next about a service, and so what is left to the user. */
-function outlookOf({ name, verdict }: Unfinished, view: ServiceView | undefined): string {
+/** What the cluster will do next about an unfinished service, and what the user can do. */
+function nextStepFor({ name, verdict }: Unfinished, view: ServiceView | undefined): string {
   if (verdict !== 'failed') return KEEPS_TRYING;
   if (view?.update?.state === 'paused') {
     return `${name} stays as it is until the next deploy, or \`berth rollback ${name}\`.`;
   }
-  // A rollback that somebody asked for has no failure to tell of.
+  // Only an automatic rollback has a message, which is the failure that caused it.
   if (view?.update?.kind === 'rollback' && view.update.state !== 'blocked' && view.update.message !== null) {
     const goes = view.update.state === 'completed' ? 'is back on' : 'is going back to';
     return `${name} ${goes} its previous release; \`berth history ${view.stack}\` lists both.`;
@@ -42,19 +44,24 @@ function outlookOf({ name, verdict }: Unfinished, view: ServiceView | undefined)
   return KEEPS_TRYING;
 }
 
-async function outlook(cluster: Reader, unfinished: Unfinished[]): Promise<string[]> {
+async function nextSteps(cluster: Reader, unfinished: Unfinished[]): Promise<string[]> {
   if (!unfinished.some(({ verdict }) => verdict === 'failed')) return [KEEPS_TRYING];
   try {
-    const views = await within(ANSWER_TIMEOUT_MS, cluster.call<ServiceView[]>('GET', '/v1/services'), new Error());
+    const views = await withDeadline(
+      systemClock,
+      ANSWER_TIMEOUT_MS,
+      () => cluster.call<ServiceView[]>('GET', '/v1/services'),
+      new Error(),
+    );
     const byName = new Map(views.map((view) => [view.name, view]));
-    return [...new Set(unfinished.map((service) => printable(outlookOf(service, byName.get(service.name)))))];
+    return [...new Set(unfinished.map((service) => printable(nextStepFor(service, byName.get(service.name)))))];
   } catch {
-    // The failure itself matters more than why the manager has stopped answering since.
-    return ['`berth ls` shows how it stands.'];
+    // Report the rollout's failure even if the manager has since stopped answering.
+    return ['`berth ls` shows the current state.'];
   }
 }
 
-/** Why a wait ended badly: each unfinished service with its reason and its task's last lines, and what happens next. */
+/** Lists each unfinished service with its reason and its failing task's last log lines, and then the next steps. */
 export async function explainFailure(cluster: Reader, headline: string, last: Snapshot): Promise<string> {
   const { progress, outage } = last;
   const unfinished = progress?.services.filter((service) => service.verdict !== 'converged') ?? [];
@@ -67,7 +74,7 @@ export async function explainFailure(cluster: Reader, headline: string, last: Sn
       ),
       ...(failingTaskId !== null && fetched.has(failingTaskId) ? await lastLogLines(cluster, failingTaskId) : []),
     ]),
-    outlook(cluster, unfinished),
+    nextSteps(cluster, unfinished),
   ]);
   return [outage === null ? headline : `${headline}: ${printable(outage)}`, ...parts.flat()].join('\n');
 }

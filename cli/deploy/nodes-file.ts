@@ -1,7 +1,8 @@
+// Reads the file of `plan --nodes`, and reports a syntax error by line and column.
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { displayPath, readText } from '../compose/index.ts';
 
-/** 5,000 nodes, as `node ls --json` prints them, at 12 KiB each. */
+/** Enough for 5,000 nodes as `node ls --json` prints them, at 12 KiB each. */
 const MAX_FILE_BYTES = 64 * 1024 * 1024;
 
 function syntaxError(text: string): string | undefined {
@@ -13,7 +14,7 @@ function syntaxError(text: string): string | undefined {
   }
 }
 
-/** `JSON.parse` gives no position for an unexpected token. It is where the shortest start that has one ends. */
+/** Finds an unexpected token by bisection, because `JSON.parse` gives no position for that error. */
 function findUnexpected(text: string): number {
   let [clean, faulty] = [0, text.length];
   while (faulty - clean > 1) {
@@ -33,7 +34,7 @@ function describe(text: string, message: string): string {
   return `${lines.length}:${(lines.at(-1)?.length ?? 0) + 1}: not valid JSON: ${cause}`;
 }
 
-/** Reads the JSON of `plan --nodes`. `file` is how messages name it. */
+/** Returns the parsed JSON, and as `file` the name that messages use for it. */
 export async function readNodesFile(path: string): Promise<{ file: string; nodes: unknown }> {
   const file = displayPath(path, process.cwd());
   const text = await readText(path, MAX_FILE_BYTES, (reason) => {

@@ -1,7 +1,9 @@
+// The steps that prepare a stack on this machine before it is sent. `prepareStack` in stack.ts runs them.
 import type { LocalStack } from '../compose/translate/draft.ts';
 import type { Session } from '../context.ts';
 
-/** A plan builds and sends nothing, and one that is offline has no cluster to ask either. */
+/** Why a stack is being prepared. A plan builds and uploads nothing, and an offline plan has no cluster to ask. */
 export type Purpose = 'deploy' | 'plan' | 'offline-plan';
 
-export type Completion = (session: Session, local: LocalStack, purpose: Purpose) => Promise<LocalStack>;
+/** Returns the stack with one kind of dependence on this machine resolved: its files, or its images. */
+export type PrepareStep = (session: Session, local: LocalStack, purpose: Purpose) => Promise<LocalStack>;

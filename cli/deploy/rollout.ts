@@ -1,40 +1,42 @@
+// Follows a change that the manager has accepted, showing its progress until it converges, fails or times out.
 import type { Applied, Progress } from '../../shared/api/schemas.ts';
 import { Unreachable } from '../../shared/client/dial.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { pause, withDeadline } from '../../shared/util/wait.ts';
 import { type Query, withQuery } from '../client/cluster.ts';
-import { Patience } from '../client/reconnect.ts';
+import { RetryPolicy } from '../client/reconnect.ts';
 import type { Session } from '../context.ts';
 import type { WaitFlags } from '../flags.ts';
 import { isTerminal, type Output } from '../output/output.ts';
 import type { Snapshot } from '../output/progress.ts';
 import { LiveProgress, PlainProgress } from '../output/progress.ts';
-import { sleep, within } from '../time.ts';
 import { explainFailure } from './failure.ts';
 
-/** Names have up to 127 characters, and a request's head up to 16 KiB. */
+/** Keeps a URL within the 16 KiB limit on a request's head. A name has up to 127 characters. */
 const SERVICES_PER_QUERY = 100;
 
 const ACTION_WORDS = { create: 'Creating', update: 'Updating', unchanged: 'Unchanged:', remove: 'Removing' };
 
+/** How a wait for a change ended. Commands print this with `--json`. */
 export interface Rollout {
   outcome: 'converged' | 'failed' | 'timeout' | 'detached';
   progress: Progress | null;
   /** What went wrong, for the user. */
   error: string | null;
-  /** All that were seen while waiting. */
+  /** Every warning that was seen while waiting. */
   warnings: string[];
 }
 
 export interface RolloutOptions extends WaitFlags {
-  /** Plain lines even on a terminal, where something else writes to it too. */
+  /** Print plain lines even on a terminal, because something else (a daemon's log) writes there too. */
   plain?: boolean;
 }
 
-function announce(output: Output, { services, warnings }: Applied): void {
+function printApplied(output: Output, { services, warnings }: Applied): void {
   output.warn(warnings);
-  output.say(
+  output.print(
     Object.entries(ACTION_WORDS).flatMap(([action, word]) => {
       const names = services.filter((service) => service.action === action).map((service) => service.name);
       return names.length === 0 ? [] : [`${word} ${names.join(', ')}`];
@@ -42,7 +44,7 @@ function announce(output: Output, { services, warnings }: Applied): void {
   );
 }
 
-/** The scopes that cover the services of a change. */
+/** Splits a change's services into progress queries that each fit in a URL. */
 export function servicesOf({ services }: { services: { name: string }[] }): Query[] {
   const names = services.map(({ name }) => name);
   return Array.from({ length: Math.ceil(names.length / SERVICES_PER_QUERY) }, (_, index) => ({
@@ -62,7 +64,7 @@ async function askProgress({ cluster }: Session, scopes: Query[]): Promise<Progr
   };
 }
 
-/** Shows the progress of a change that the manager has accepted, until it ends. `what` names it: "deploying demo". */
+/** Shows a change's progress until it ends. `what` names the change in messages, such as "deploying demo". */
 export async function followRollout(
   session: Session,
   what: string,
@@ -94,7 +96,7 @@ export async function followRollout(
   return { outcome: failed ? 'failed' : 'timeout', progress, error, warnings };
 }
 
-/** Tells what the manager made of a change, and follows it. */
+/** Prints which services a change creates, updates and removes, and then follows its rollout. */
 export async function followApplied(
   session: Session,
   what: string,
@@ -102,7 +104,7 @@ export async function followApplied(
   scopes: Query[],
   options: RolloutOptions,
 ): Promise<Applied & Rollout> {
-  announce(session.output, applied);
+  printApplied(session.output, applied);
   const rollout = await followRollout(
     session,
     what,
@@ -112,8 +114,8 @@ export async function followApplied(
   return { ...applied, ...rollout, warnings: [...new Set([...applied.warnings, ...rollout.warnings])] };
 }
 
-/** Prints the command's result, with `done` if it converged, and throws if it went wrong. */
-export function conclude<Result extends Rollout>(output: Output, result: Result, done: string[]): void {
+/** Prints the command's result, with the `done` lines if the rollout converged. Throws if it failed or timed out. */
+export function printOutcome<Result extends Rollout>(output: Output, result: Result, done: string[]): void {
   output.result(result, () => (result.outcome === 'converged' ? done : []));
   if (result.error !== null) throw new Error(result.error);
 }
@@ -122,11 +124,11 @@ export function conclude<Result extends Rollout>(output: Output, result: Result,
 const PAUSE_SHARE = 0.1;
 const MIN_PAUSE_MS = 25;
 const MAX_PAUSE_MS = 1000;
-/** Even with no time left, a poll gets this long to be answered. */
+/** A poll gets at least this long to be answered, even at the deadline. */
 const MIN_ANSWER_MS = 2000;
 
-/** Polls until the verdict is no longer `working` or the time is up, and gives the last that it saw. */
-export async function pollProgress(
+/** Polls until the verdict is no longer `working` or the time is up, and returns the last snapshot. */
+async function pollProgress(
   ask: () => Promise<Progress>,
   timeoutMs: number,
   onSnapshot: (snapshot: Snapshot) => void,
@@ -134,21 +136,21 @@ export async function pollProgress(
   const startMs = systemClock.monotonicMs();
   const elapsed = (): number => systemClock.monotonicMs() - startMs;
   let progress: Progress | null = null;
-  const patience = new Patience();
+  const retries = new RetryPolicy();
   for (;;) {
     let outage: string | null = null;
     try {
       const answerMs = Math.max(timeoutMs - elapsed(), MIN_ANSWER_MS);
-      progress = await within(answerMs, ask(), new Unreachable('no answer from the manager'));
-      patience.answered();
+      progress = await withDeadline(systemClock, answerMs, () => ask(), new Unreachable('no answer from the manager'));
+      retries.succeeded();
     } catch (error) {
-      if (!patience.bears(error)) throw error;
+      if (!retries.shouldRetry(error)) throw error;
       outage = messageOf(error);
     }
     const snapshot = { progress, outage, elapsedMs: elapsed() };
     onSnapshot(snapshot);
     const leftMs = timeoutMs - snapshot.elapsedMs;
     if (leftMs <= 0 || (progress !== null && progress.verdict !== 'working')) return snapshot;
-    await sleep(Math.min(Math.max(snapshot.elapsedMs * PAUSE_SHARE, MIN_PAUSE_MS), MAX_PAUSE_MS, leftMs));
+    await pause(systemClock, Math.min(Math.max(snapshot.elapsedMs * PAUSE_SHARE, MIN_PAUSE_MS), MAX_PAUSE_MS, leftMs));
   }
 }

@@ -1,3 +1,4 @@
+// The steps of a deploy on the client: read the Compose files, prepare the stack, send it, and follow the rollout.
 import { realpath, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { dirname } from 'node:path';
@@ -13,7 +14,7 @@ import { repeatable } from '../flags.ts';
 import { type Endpoint, endpointsOf } from '../output/endpoints.ts';
 import type { Output } from '../output/output.ts';
 import { callConfirmed, type ForceFlag } from './confirm.ts';
-import type { Completion } from './preparation.ts';
+import type { PrepareStep } from './preparation.ts';
 import { followApplied, type Rollout, type RolloutOptions } from './rollout.ts';
 
 export interface FileFlags {
@@ -27,22 +28,22 @@ export interface FileFlags {
 
 export type Deployment = Rollout & Applied & { stack: string; endpoints: Endpoint[] };
 
-export const STACK_ARGUMENT = "the stack's name (default: the file's `name`, else its folder's)";
+export const STACK_ARGUMENT = "the stack's name (default: `name` in the Compose file, or the name of its folder)";
 
 export function fileOptions(): Option[] {
   return [
     repeatable('-f, --file <file>', 'a Compose file; later ones override earlier ones'),
-    repeatable('--env-file <file>', 'variables for the file, in place of .env'),
-    repeatable('--profile <name>', 'a profile to activate'),
+    repeatable('--env-file <file>', 'a file of variables to use in place of .env'),
+    repeatable('--profile <name>', 'a Compose profile to activate'),
   ];
 }
 
-/** Those that `deploy` and `plan` share, besides the file's. */
+/** The flags that `deploy` and `plan` share, besides `fileOptions`. */
 export function deployOptions(): Option[] {
   return [
-    repeatable('--only <service>', 'apply this service of the file, and leave the others as they are'),
-    new Option('--pull', 'move services to the images that their tags now stand for'),
-    new Option('--no-build', "build nothing: use this machine's last build, or the image that is deployed"),
+    repeatable('--only <service>', "deploy only this service, and leave the stack's others as they are"),
+    new Option('--pull', 'update services to the images that their tags point to now'),
+    new Option('--no-build', "don't build: use this machine's last build, or the deployed image"),
   ];
 }
 
@@ -54,6 +55,7 @@ export async function readProject(stack: string | undefined, flags: FileFlags): 
   return compose.loadProject({ files, stack, envFiles, profiles, cwd: process.cwd(), env: process.env });
 }
 
+/** Narrows a stack to the services that `--only` names. */
 function withOnly(local: LocalStack, only: string[]): LocalStack {
   const { stack } = local;
   const names = stack.services.map(({ name }) => name);
@@ -71,13 +73,14 @@ function withOnly(local: LocalStack, only: string[]): LocalStack {
   };
 }
 
+/** Reads the Compose files into a stack's spec, and records which files on which host it came from. */
 export async function readStack(
   output: Output,
   name: string | undefined,
   flags: FileFlags & { nodes?: string },
 ): Promise<LocalStack> {
   const project = await readProject(name, flags);
-  // Before the rest can fail: an unset variable is often why it does.
+  // Warn before translating, which can fail: an unset variable is often the cause.
   output.warn(project.warnings);
   const { toStackSpec } = await import('../compose/index.ts');
   const whole = await toStackSpec(project, { mayBeEmpty: flags.nodes !== undefined });
@@ -95,7 +98,7 @@ async function findEndpoints({ cluster, output }: Session, stack: string): Promi
   try {
     return endpointsOf(await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of: stack })));
   } catch (error) {
-    // The stack did converge, and the exit code has to say so.
+    // Only warn, because the stack did converge and the exit code has to say so.
     output.warn([`can't list the published ports: ${messageOf(error)}`]);
     return [];
   }
@@ -106,7 +109,7 @@ export async function deployStack(
   local: LocalStack,
   options: RolloutOptions & ForceFlag,
 ): Promise<Deployment> {
-  const { stack, warnings } = await completeStack(session, local, 'deploy');
+  const { stack, warnings } = await prepareStack(session, local, 'deploy');
   const applied = await callConfirmed<Applied>(
     session,
     { method: 'PUT', path: pathOf('stacks', stack.name), body: stack },
@@ -121,8 +124,8 @@ export async function deployStack(
   };
 }
 
-/** Makes the stack one that a manager can run without this machine's files. */
-export const completeStack: Completion = async (session, read, purpose) => {
+/** Makes a stack independent of this machine's files and images, so that a manager can run it. */
+export const prepareStack: PrepareStep = async (session, read, purpose) => {
   const [{ withProjectBinds }, { withImages }] = await Promise.all([
     import('./binds/prepare.ts'),
     import('./images/prepare.ts'),

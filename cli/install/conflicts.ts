@@ -1,3 +1,4 @@
+// Finds installed units that conflict with a new one, and tells the user how to replace them.
 import { parseAddress } from '../../shared/util/address.ts';
 import { ROOT_DATA_DIR } from '../client/credential.ts';
 import { shellWord } from '../output/text.ts';
@@ -7,7 +8,10 @@ import { type Role, unitFile, unitName } from './unit.ts';
 
 const ADVERTISE = '--advertise=';
 
-/** A manager advertises addresses and an agent one host, which in `up` is that of the manager's first address. */
+/**
+ * The flags that `role` takes over from another unit. A manager advertises addresses and an agent a single host, which
+ * under `up` is the host of the manager's first address.
+ */
 function inherited(role: Role, from: Pick<Unit, 'role' | 'settings'>): string[] {
   const flags = flagsFor(role, from.settings?.flags ?? []);
   if ((role === 'agent') === (from.role === 'agent')) return flags;
@@ -16,11 +20,11 @@ function inherited(role: Role, from: Pick<Unit, 'role' | 'settings'>): string[] 
   return role === 'agent' && first ? [...others, `${ADVERTISE}${parseAddress(first).host}`] : others;
 }
 
-/** Without the earlier flags and data directory, the new unit would start on an empty store. */
-export function installLine(role: Role, rivals: Pick<Unit, 'role' | 'settings'>[]): string {
-  const env = Object.entries(Object.assign({}, ...rivals.map(({ settings }) => settings?.env)));
-  const dataDir = rivals[0]?.settings?.dataDir ?? ROOT_DATA_DIR;
-  const flags = new Set(rivals.flatMap((unit) => inherited(role, unit)));
+/** The install command for `role` with the old units' flags and data directory, so that it finds the existing store. */
+export function installLine(role: Role, conflicting: Pick<Unit, 'role' | 'settings'>[]): string {
+  const env = Object.entries(Object.assign({}, ...conflicting.map(({ settings }) => settings?.env)));
+  const dataDir = conflicting[0]?.settings?.dataDir ?? ROOT_DATA_DIR;
+  const flags = new Set(conflicting.flatMap((unit) => inherited(role, unit)));
   const words = [...(dataDir === ROOT_DATA_DIR ? [] : [`--data-dir=${dataDir}`]), ...flags].map(shellWord);
   return ['sudo', ...env.map(([name, value]) => shellWord(`${name}=${value}`)), 'berth install', role, ...words].join(
     ' ',
@@ -38,20 +42,22 @@ function refusal(headline: string, commands: string[]): Error {
   return new Error([headline, ...commands.map((line) => `  ${line}`)].join('\n'));
 }
 
-/** Throws if another unit is in the way, with the commands that put this one in its place. */
-export function checkRoom(role: Role, units: Unit[]): void {
+/** Throws if an installed unit conflicts with this role. The error lists the commands that replace that unit. */
+export function checkConflicts(role: Role, units: Unit[]): void {
   const foreign = units.filter((unit) => unit.role === role && !unit.settings);
   if (foreign.length > 0) {
     const headline = `${unitFile(role)} was not written by "berth install". To replace it, keeping its data and containers, first:`;
     throw refusal(headline, removalLines(foreign));
   }
-  const rivals = units.filter((unit) => unit.role !== role && unit.settings && (role === 'up' || unit.role === 'up'));
-  if (rivals.length === 0) return;
-  const runs = rivals.map((unit) => `"berth ${unit.role}"`).join(' and ');
-  const successors: Role[] = role === 'up' ? ['up'] : ['manager', 'agent'];
-  const instead = successors.map((each) => `"berth ${each}"`).join(' and ');
+  const conflicting = units.filter(
+    (unit) => unit.role !== role && unit.settings && (role === 'up' || unit.role === 'up'),
+  );
+  if (conflicting.length === 0) return;
+  const runs = conflicting.map((unit) => `"berth ${unit.role}"`).join(' and ');
+  const replacements: Role[] = role === 'up' ? ['up'] : ['manager', 'agent'];
+  const instead = replacements.map((each) => `"berth ${each}"`).join(' and ');
   throw refusal(`this machine already runs ${runs}. To run ${instead} instead, keeping its data and containers:`, [
-    ...removalLines(rivals),
-    ...successors.map((each) => installLine(each, rivals)),
+    ...removalLines(conflicting),
+    ...replacements.map((each) => installLine(each, conflicting)),
   ]);
 }

@@ -1,4 +1,4 @@
-// The files that Berth has on a host, and how they go without taking anything else along.
+// The files that Berth keeps on a host, and how `uninstall` removes them without touching anybody else's.
 import { execFile } from 'node:child_process';
 import { constants, existsSync } from 'node:fs';
 import { copyFile, lstat, mkdir, readdir, realpath, rm } from 'node:fs/promises';
@@ -11,20 +11,22 @@ import { isListening } from '../../shared/util/lock.ts';
 
 const RUN_FOLDERS = ['/run/berth', '/run/berth-csi'];
 
-/** `--data-dir ~` must not cost somebody their own folder `agent`, so one of these has to be in it. */
-const SIGNS = {
+/**
+ * A folder counts as Berth's if it has one of these. With `--data-dir ~`, a user's own `agent` folder must be spared.
+ */
+const MARKER_FILES = {
   manager: ['local.token', 'sealing.key', 'state.mdb'],
   agent: ['identity.json', 'identity.json.kept', 'network.jsonl', 'pinned-data.json'],
 };
 
-/** Berth's own folders inside those two. Users may have put things in these as well. */
+/** Berth's subfolders in the manager's and the agent's folder. Users may have put their own files in these too. */
 const SUBFOLDERS = { manager: ['images'], agent: ['files', 'resolvers'] };
 
-/** `stay`: it says whose the node's volumes are, and those stay too. */
-type Fate = 'remove' | 'set-aside' | 'stay';
+/** What `uninstall` does with a file. Those that `stay` record who owns the node's volumes, which also stay. */
+type Disposition = 'remove' | 'set-aside' | 'stay';
 
-/** All that the daemons write, by its path in their folder. Whatever else is there is a user's. */
-const OWN_FILES: Record<Folder['holder'], [path: RegExp, fate: Fate][]> = {
+/** Every file that the daemons write, by its path in their folder. Any other file there is the user's. */
+const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Disposition][]> = {
   manager: [
     [/^(state\.mdb(\.before-etcd)?|ca\.(key|crt)|sealing\.key|milestone|images\/[0-9a-f]{64}\.tar)$/, 'set-aside'],
     [/^(state\.mdb(\.new)?-(lock|trial)|server\.pem|local\.token|images\/[0-9a-f-]{36}\.part)$/, 'remove'],
@@ -38,11 +40,15 @@ const OWN_FILES: Record<Folder['holder'], [path: RegExp, fate: Fate][]> = {
 };
 const LOCK = /^[0-9a-f]{8}\.lock$/;
 
-/** With these the node comes back as itself, and finds its data pinned to it. An agent that clears its host drops them. */
+/**
+ * These let a restored node come back as itself, with its data pinned to it. The agent deletes them when it clears the
+ * host, so they are copied first.
+ */
 const NODE_FILES = ['identity.json', 'pinned-data.json'];
 
+/** The manager's or the agent's folder in a data directory. */
 export interface Folder {
-  holder: keyof typeof SIGNS;
+  holder: keyof typeof MARKER_FILES;
   path: string;
 }
 
@@ -50,8 +56,9 @@ export function hasManager({ folders }: { folders: Folder[] }): boolean {
   return folders.some(({ holder }) => holder === 'manager');
 }
 
-function fateOf({ holder }: Folder, name: string): Fate | undefined {
-  const find = (path: string): Fate | undefined => OWN_FILES[holder].find(([pattern]) => pattern.test(path))?.[1];
+function dispositionOf({ holder }: Folder, name: string): Disposition | undefined {
+  const find = (path: string): Disposition | undefined =>
+    OWN_FILES[holder].find(([pattern]) => pattern.test(path))?.[1];
   const isDraft = name.endsWith('.new') && find(name.slice(0, -'.new'.length));
   return isDraft || LOCK.test(name) ? 'remove' : find(name);
 }
@@ -63,7 +70,7 @@ async function namesIn(path: string): Promise<string[] | undefined> {
   });
 }
 
-/** What is in a folder, with the content of Berth's subfolders in their place. */
+/** Lists a folder, replacing each of Berth's subfolders with its entries. */
 async function entriesOf({ holder, path }: Folder): Promise<string[]> {
   const entries: string[] = [];
   for (const name of (await namesIn(path)) ?? []) {
@@ -73,11 +80,12 @@ async function entriesOf({ holder, path }: Folder): Promise<string[]> {
   return entries;
 }
 
-/** With no fate: the files that are not Berth's. */
-export async function filesIn(folder: Folder, fate?: Fate): Promise<string[]> {
-  return (await entriesOf(folder)).filter((name) => fateOf(folder, name) === fate);
+/** The folder's files with this disposition. With none given, the files that aren't Berth's. */
+export async function filesIn(folder: Folder, disposition?: Disposition): Promise<string[]> {
+  return (await entriesOf(folder)).filter((name) => dispositionOf(folder, name) === disposition);
 }
 
+/** The folders in a data directory that still hold something for `uninstall` to do. */
 export async function foldersIn(dataDir: string): Promise<Folder[]> {
   const candidates: Folder[] = [
     { holder: 'manager', path: managerFolder(dataDir) },
@@ -87,29 +95,31 @@ export async function foldersIn(dataDir: string): Promise<Folder[]> {
   for (const folder of candidates) {
     const names = await namesIn(folder.path);
     if (!names) continue;
-    const fates = (await entriesOf(folder)).map((name) => fateOf(folder, name));
-    // What a killed daemon or a removed node leaves.
-    const isLeftover = fates.every((fate) => fate === 'remove' || fate === 'stay');
-    const isDone = fates.length > 0 && fates.every((fate) => fate === 'stay');
-    if ((isLeftover && !isDone) || names.some((name) => SIGNS[folder.holder].includes(name))) found.push(folder);
+    const dispositions = (await entriesOf(folder)).map((name) => dispositionOf(folder, name));
+    // A killed daemon or a removed node leaves a folder with no marker file and only disposable files.
+    const isLeftover = dispositions.every((disposition) => disposition === 'remove' || disposition === 'stay');
+    const isDone = dispositions.length > 0 && dispositions.every((disposition) => disposition === 'stay');
+    if ((isLeftover && !isDone) || names.some((name) => MARKER_FILES[folder.holder].includes(name))) found.push(folder);
   }
   return found;
 }
 
-/** What is mounted inside a task's folder may be a volume, and a removal would go on into it. */
+/**
+ * Throws if anything is mounted under a path to be removed. It may be a volume, which a recursive delete would empty.
+ */
 export async function checkNothingMounted(folder: Folder): Promise<void> {
   const root = await realpath(folder.path);
-  const doomed = (await filesIn(folder, 'remove')).map((name) => `${join(root, name)}/`);
+  const toRemove = (await filesIn(folder, 'remove')).map((name) => `${join(root, name)}/`);
   const mounted = ((await readFileIfThere('/proc/self/mountinfo')) ?? '')
     .split('\n')
     .map((line) =>
       line.split(' ')[4]?.replace(/\\(\d{3})/g, (_, code) => String.fromCharCode(Number.parseInt(code, 8))),
     )
-    .find((point) => doomed.some((path) => `${point}/`.startsWith(path)));
+    .find((point) => toRemove.some((path) => `${point}/`.startsWith(path)));
   if (mounted) throw new Error(`something is mounted at ${mounted}; unmount it`);
 }
 
-/** Copies from a run that failed half-way are kept, since they are from before the agent began to clear its host. */
+/** Copies NODE_FILES aside. A copy from an interrupted run is kept, because it predates the clearing of the host. */
 export async function keepNodeFiles(dataDir: string): Promise<void> {
   for (const name of NODE_FILES) {
     const path = join(agentFolder(dataDir), name);
@@ -117,18 +127,19 @@ export async function keepNodeFiles(dataDir: string): Promise<void> {
   }
 }
 
-/** Removes Berth's files, and moves those that make up the cluster to `aside`. The folder goes if that empties it. */
+/** Removes Berth's files, and moves the cluster's state to `aside`. The folder is removed too if that empties it. */
 export async function clearFolder(folder: Folder, aside: string): Promise<void> {
   const { holder, path } = folder;
-  // The signs go last, so that a run which fails half-way finds the folder again.
-  const signsLast = (a: string, b: string): number => SIGNS[holder].indexOf(a) - SIGNS[holder].indexOf(b);
-  for (const name of (await filesIn(folder, 'set-aside')).sort(signsLast)) {
+  // The marker files go last, so that an interrupted run finds the folder again.
+  const markersLast = (a: string, b: string): number =>
+    MARKER_FILES[holder].indexOf(a) - MARKER_FILES[holder].indexOf(b);
+  for (const name of (await filesIn(folder, 'set-aside')).sort(markersLast)) {
     const target = join(aside, holder, name.replace(/\.kept$/, ''));
     await mkdir(dirname(target), { recursive: true, mode: 0o700 });
-    // The folder may be a disk of its own, which a rename can't leave.
+    // Use `mv`, because the folder may be its own file system, which a rename can't cross.
     await promisify(execFile)('mv', ['--', join(path, name), target]);
   }
-  for (const name of (await filesIn(folder, 'remove')).sort(signsLast))
+  for (const name of (await filesIn(folder, 'remove')).sort(markersLast))
     await rm(join(path, name), { recursive: name.startsWith('files/'), force: true });
   for (const name of SUBFOLDERS[holder]) await removeIfEmpty(join(path, name));
   await removeIfEmpty(path);
@@ -138,7 +149,10 @@ async function removeIfDead(path: string): Promise<void> {
   if ((await lstat(path).catch(() => undefined))?.isSocket() && !(await isListening(path))) await rm(path);
 }
 
-/** `sockets` are where units had the Swarm API. It leaves what a daemon with another data directory still uses. */
+/**
+ * Removes dead sockets and empty folders from /run and from `sockets`, the units' Swarm API paths. Sockets that another
+ * daemon still listens on stay.
+ */
 export async function clearRun(sockets: string[]): Promise<void> {
   for (const socket of [SWARM_SOCKET, ...sockets]) {
     const folder = socketFolder(socket);

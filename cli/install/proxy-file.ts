@@ -1,11 +1,13 @@
-// A manager's proxy variables. They may hold a password, so they are in a file that only root reads, and not in the unit.
+// A manager's proxy variables. They may hold a password, so they go in a root-only file and not in the unit.
 import { rm } from 'node:fs/promises';
 import { InputError } from '../../shared/util/errors.ts';
 import { writePrivateFile } from '../../shared/util/fs.ts';
 import { PROXY_VARIABLES, parseProxy } from '../../shared/util/proxy.ts';
 import { PROXY_FILE } from './unit.ts';
 
-/** Those that are set, each as a line of the file. One that is set to nothing has an empty line. */
+/**
+ * The line of the file for each proxy variable that is set. An empty variable gives an empty line, which removes it.
+ */
 export function proxyLines(env: NodeJS.ProcessEnv): Map<string, string> {
   const lines = new Map<string, string>();
   for (const name of PROXY_VARIABLES) {
@@ -18,7 +20,7 @@ export function proxyLines(env: NodeJS.ProcessEnv): Map<string, string> {
   return lines;
 }
 
-/** A variable that isn't given stays as it is, so that an upgrade keeps the proxy. */
+/** Merges the given variables into the file's text. Others are kept, so that an upgrade keeps the proxy. */
 export function proxyFileText(earlierText: string | undefined, given: Map<string, string>): string {
   const earlier = earlierText?.split('\n').filter((line) => line && !given.has(line.replace(/=.*/, ''))) ?? [];
   return [...earlier.map((line) => `${line}\n`), ...given.values()].join('');

@@ -1,3 +1,4 @@
+// The steps of `berth uninstall`: find what is installed, check that it can be removed, and remove it.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { clearHost, joinedName, listRunning, type RunningContainer } from '../../agent/index.ts';
@@ -18,7 +19,7 @@ import {
 import { findUnits, hasSystemd, removeUnit, systemctl } from './systemd.ts';
 import { type Role, type Settings, unitName } from './unit.ts';
 
-/** What there is of Berth around one data directory. */
+/** The units, folders and node that belong to one data directory. */
 export interface Installation {
   dataDir: string;
   units: { role: Role; settings: Settings }[];
@@ -26,11 +27,11 @@ export interface Installation {
   node: string | undefined;
 }
 
-/** An installation that can be removed now. */
+/** An installation that has been checked, with what removing it will do. */
 export interface Removal extends Installation {
-  /** Undefined: it has no node, or Docker can't be reached and so the node's containers stay. */
+  /** The containers to stop. Undefined if there is no node, or if Docker can't be reached and the containers stay. */
   stopping: RunningContainer[] | undefined;
-  /** Where a manager's state goes. */
+  /** The folder that a manager's state is moved to. */
   aside: string;
 }
 
@@ -39,7 +40,7 @@ export interface RemovalOptions {
   timeout: number;
 }
 
-/** With `isOnly`, that of this data directory alone. Otherwise those of all units too. */
+/** Finds the installation in `ownDataDir` and, unless `isOnly` is set, those of all installed units. */
 export async function findInstallations(ownDataDir: string, isOnly: boolean): Promise<Installation[]> {
   const all = (await findUnits()).flatMap(({ role, settings }) => (settings ? [{ role, settings }] : []));
   const dataDirs = new Set([ownDataDir, ...(isOnly ? [] : all.map(({ settings }) => settings.dataDir))]);
@@ -64,8 +65,8 @@ function agentSettingsOf({ units }: Installation): Settings | undefined {
   return units.find(({ role }) => role !== 'manager')?.settings;
 }
 
-/** Its containers are on the engine that its unit names, whichever the caller's shell does. */
-async function asItsAgent<Result>(installation: Installation, work: () => Promise<Result>): Promise<Result> {
+/** Runs `work` with the unit's environment, so that it reaches the agent's Docker engine and not the caller's. */
+async function withAgentEnvironment<Result>(installation: Installation, work: () => Promise<Result>): Promise<Result> {
   const settings = agentSettingsOf(installation);
   if (!settings) return work();
   const own = process.env;
@@ -76,13 +77,13 @@ async function asItsAgent<Result>(installation: Installation, work: () => Promis
   });
 }
 
-async function claim({ path, holder }: Folder): Promise<Unlock> {
+async function lockOrFail({ path, holder }: Folder): Promise<Unlock> {
   return lockFolder(path, holder).catch((error: unknown) => {
     throw error instanceof Refusal ? new Error(`a running ${holder} uses ${path}; stop it first`) : error;
   });
 }
 
-/** Throws if it can't be removed now, and changes nothing. */
+/** Works out what a removal will do, and throws if it can't be done now. It changes nothing. */
 export async function planRemoval(
   installation: Installation,
   { force }: RemovalOptions,
@@ -90,10 +91,10 @@ export async function planRemoval(
 ): Promise<Removal> {
   const { units, folders, node, dataDir } = installation;
   for (const folder of folders)
-    if (!units.some(({ role }) => role === 'up' || role === folder.holder)) await (await claim(folder))();
+    if (!units.some(({ role }) => role === 'up' || role === folder.holder)) await (await lockOrFail(folder))();
   const aside = join(dataDir, `uninstalled-${new Date().toISOString().replace(/[-:]|\.\d+/g, '')}`);
   if (node === undefined) return { ...installation, aside, stopping: undefined };
-  const stopping = await asItsAgent(installation, () => listRunning(dataDir)).catch((error: unknown) => {
+  const stopping = await withAgentEnvironment(installation, () => listRunning(dataDir)).catch((error: unknown) => {
     if (!force)
       throw new Error(`Docker can't be reached: ${messageOf(error)}\nStart it, or give --force to go on without it.`);
     output.warn([`Docker can't be reached, so the containers, images, devices and rules of ${node} stay`]);
@@ -103,14 +104,14 @@ export async function planRemoval(
 }
 
 async function clearNode(installation: Installation, timeoutMs: number, output: Output): Promise<void> {
-  // What the hardware is doesn't matter any more.
+  // Warnings from hardware probes are dropped: they don't matter on a node that is being removed.
   const warn = (fields: object, message: string): void => output.warn('probe' in fields ? [] : [message]);
   const log: Log = { debug: () => undefined, info: () => undefined, warn, error: warn };
   const config = pathsIn(agentSettingsOf(installation), '--config').find((file) => existsSync(file));
-  await asItsAgent(installation, () => clearHost({ dataDir: installation.dataDir, config, log }, timeoutMs));
+  await withAgentEnvironment(installation, () => clearHost({ dataDir: installation.dataDir, config, log }, timeoutMs));
 }
 
-/** The units and the data go last, so that a run which fails half-way can be repeated. */
+/** The units and the data are removed last, so that an interrupted run can be repeated. */
 async function remove(removal: Removal, timeoutMs: number, output: Output): Promise<void> {
   const { units, folders, dataDir, aside } = removal;
   if (hasSystemd()) for (const { role } of units) await systemctl('stop', unitName(role));
@@ -118,7 +119,7 @@ async function remove(removal: Removal, timeoutMs: number, output: Output): Prom
   if (removal.stopping) await clearNode(removal, timeoutMs, output);
   for (const folder of folders) await checkNothingMounted(folder);
   for (const folder of folders) {
-    const unlock = await claim(folder);
+    const unlock = await lockOrFail(folder);
     await clearFolder(folder, aside).finally(unlock);
   }
   for (const { role } of units) await removeUnit(role);

@@ -1,4 +1,4 @@
-// From the flags of `berth install ROLE` to a unit's settings, and back to the daemon's own reading of them.
+// Turns the flags of `berth install ROLE` into a unit's settings, and checks them as the daemon would.
 import { resolve } from 'node:path';
 import { Command, type Option } from 'commander';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
@@ -7,8 +7,10 @@ import { type AllManagerFlags, allManagerOptions, readManagerFlags } from '../da
 import { shellWord } from '../output/text.ts';
 import type { Role, Settings } from './unit.ts';
 
-/** What a daemon reads from its environment besides its flags. A unit inherits none of the caller's. */
-const CARRIED = [
+/**
+ * The variables that a daemon reads besides its flags. They are copied into the unit, which inherits no environment.
+ */
+const COPIED_VARIABLES = [
   'DOCKER_HOST',
   'DOCKER_TLS_VERIFY',
   'DOCKER_CERT_PATH',
@@ -27,17 +29,17 @@ function nameOf(word: string): string {
   return word.replace(/=.*/s, '');
 }
 
-/** A unit starts in `/`. */
+/** Writes a flag as one word. Paths are made absolute, because a unit starts in `/`. */
 function wordFor({ long, flags }: Option, text: string | undefined): string {
   if (text === undefined) return String(long);
   return `${long}=${/<(file|dir)>/.test(flags) ? resolve(text) : text}`;
 }
 
-/** Gives the command the daemon's options. The result lists those that were set, by flag or variable, but for the token. */
+/** Adds the daemon's options to the command. The returned function lists those that were set, except the join token. */
 export function addRoleOptions(command: Command, role: Role): () => string[] {
   addDaemonOptions(command, OPTIONS[role]());
   const kept = command.options.filter((option) => option.name() !== 'join');
-  // Commander keeps what it has made of a value, which can't be written as a flag again.
+  // Record the text as typed, because commander keeps only the parsed value, which can't be written as a flag again.
   const typed = new Map<Option, string | undefined>();
   for (const option of kept)
     for (const event of ['option', 'optionEnv'])
@@ -45,25 +47,28 @@ export function addRoleOptions(command: Command, role: Role): () => string[] {
   return () =>
     [...typed].flatMap(([option, text]) => {
       const value: unknown = command.getOptionValue(option.attributeName());
-      // A value that is still text is as the daemon reads it: `--swarm-api` has lost its `unix://`, and is a whole path.
+      // Prefer a parsed value that is a string: `--swarm-api`, for one, has by then become an absolute path.
       return (Array.isArray(value) ? value : [typeof value === 'string' ? value : text]).map((each) =>
         wordFor(option, each),
       );
     });
 }
 
-function carried(env: NodeJS.ProcessEnv): Record<string, string> {
-  const set = CARRIED.flatMap((name): [string, string][] => {
+function copiedVariables(env: NodeJS.ProcessEnv): Record<string, string> {
+  const set = COPIED_VARIABLES.flatMap((name): [string, string][] => {
     const value = env[name];
     return value ? [[name, PATH_VARIABLES.includes(name) ? resolve(value) : value]] : [];
   });
   return Object.fromEntries(set);
 }
 
-/** An upgrade gives no flags, and must not thereby move a manager to an empty store or an agent to another engine. */
-export function settle(given: { flags: string[]; dataDir: string }, earlier: Settings | undefined): Settings {
+/**
+ * Combines what was given with the installed settings. An upgrade gives no flags, and that must not move a manager to
+ * an empty store or an agent to another engine.
+ */
+export function mergeSettings(given: { flags: string[]; dataDir: string }, earlier: Settings | undefined): Settings {
   const flags = given.flags.length > 0 || !earlier ? given.flags : earlier.flags;
-  const env = carried({ ...earlier?.env, ...process.env });
+  const env = copiedVariables({ ...earlier?.env, ...process.env });
   if (/\p{Cc}/u.test(given.dataDir))
     throw new InputError("--data-dir: a unit can't name a path with a control character");
   if (/^\w+:\/\/[^/]*:[^/]*@/.test(env.DOCKER_HOST ?? ''))
@@ -71,14 +76,14 @@ export function settle(given: { flags: string[]; dataDir: string }, earlier: Set
   return { flags, dataDir: given.dataDir, env };
 }
 
-/** Those that the role's daemon takes. */
+/** Keeps only the flags that the role's daemon takes. */
 export function flagsFor(role: Role, flags: string[]): string[] {
   const command = new Command();
   addDaemonOptions(command, OPTIONS[role]());
   return flags.filter((word) => command.options.some(({ long }) => long === nameOf(word)));
 }
 
-/** For a node that has joined. Labels that are only repeated, as all flags have to be, are no news. */
+/** Warns that new `--label` flags have no effect on a node that has joined. Repeated ones are expected, and pass. */
 export function labelWarnings(node: string, earlier: Settings | undefined, now: Settings): string[] {
   const added = now.flags.filter((word) => nameOf(word) === '--label' && !earlier?.flags.includes(word));
   if (added.length === 0) return [];
@@ -88,23 +93,24 @@ export function labelWarnings(node: string, earlier: Settings | undefined, now: 
   ];
 }
 
-/** The names of those that it had and no longer has. */
+/** The names of the installed flags that the new settings lack. */
 export function droppedFlags(earlier: Settings | undefined, now: Settings): string[] {
   const namesOf = (flags: string[] = []): string[] => flags.map(nameOf);
   return [...new Set(namesOf(earlier?.flags))].filter((name) => !namesOf(now.flags).includes(name));
 }
 
+/** Parses a unit's flags as its daemon will. */
 export function readFlags(role: Role, { flags }: Settings): AllManagerFlags & AgentFlags {
   const command = new Command().exitOverride().configureOutput({ writeErr: () => undefined });
   addDaemonOptions(command, OPTIONS[role]());
   try {
     return command.parse(flags, { from: 'user' }).opts();
   } catch (error) {
-    throw new InputError(`the installed flags no longer fit, so give them all anew: ${messageOf(error)}`);
+    throw new InputError(`the installed flags are no longer valid, so give all the flags again: ${messageOf(error)}`);
   }
 }
 
-/** Throws the InputError that the daemon would end with. It changes nothing. */
+/** Throws the InputError that the daemon would exit with at start-up. It changes nothing. */
 export async function checkSettings(role: Role, settings: Settings, join: string | undefined): Promise<void> {
   const flags = readFlags(role, settings);
   if (role !== 'agent') {

@@ -1,25 +1,28 @@
+// Writes and starts a unit, waits for its daemon to come up, and undoes the change if the daemon exits.
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { decodeToken, encodeToken } from '../../shared/api/token.ts';
+import { systemClock } from '../../shared/util/clock.ts';
 import { agentFolder, managerFolder } from '../../shared/util/data-dir.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { readFileIfThere, removeIfEmpty, writePrivateFile } from '../../shared/util/fs.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { pause } from '../../shared/util/wait.ts';
 import { type Ready, readReady } from '../daemon/ready.ts';
-import { sleep } from '../time.ts';
 import { proxyFileText, writeProxyFile } from './proxy-file.ts';
-import { type Invocation, invocationOf, lastWords, removeUnit, systemctl, writeUnit } from './systemd.ts';
+import { type Invocation, invocationOf, lastLogLines, removeUnit, systemctl, writeUnit } from './systemd.ts';
 import { joinFile, PROXY_FILE, type Role, readyFile, unitName } from './unit.ts';
 
 const POLL_MS = 200;
 
+/** A unit to install or replace. */
 export interface Change {
   role: Role;
   dataDir: string;
   text: string;
-  /** The unit that it replaces. */
+  /** The text of the unit that is being replaced, if any. */
   earlierText: string | undefined;
-  /** The proxy variables that are given, from `proxyLines`. An agent has no use for them. */
+  /** The proxy variables that were given, from `proxyLines`. Unset for an agent, which doesn't use them. */
   proxies?: Map<string, string> | undefined;
   join: string | undefined;
   timeoutMs: number;
@@ -35,30 +38,30 @@ async function launch(
   await systemctl('enable', unitName(role));
   await rm(readyFile(role), { force: true });
   try {
-    // Written anew, since the decoder passes over characters that would mean something in this file.
+    // The token is re-encoded, because the decoder skips stray characters that systemd would interpret in this file.
     if (join) await writePrivateFile(joinFile(role), `BERTH_JOIN=${encodeToken(decodeToken(join))}\n`);
     await systemctl('start', unitName(role));
     return await invocationOf(role);
   } finally {
-    // With a token at hand, a node that was removed from the cluster would join again at its next start.
+    // Delete the token, or a node that was removed from the cluster would join again at its next start.
     await rm(joinFile(role), { force: true });
   }
 }
 
-async function withLastWords(headline: string, invocation: Invocation): Promise<string> {
-  const lines = await lastWords(invocation);
+async function withLastLogLines(headline: string, invocation: Invocation): Promise<string> {
+  const lines = await lastLogLines(invocation);
   return lines.length === 0 ? headline : [`${headline}:`, ...lines.map((line) => `  ${line}`)].join('\n');
 }
 
-/** Undefined if it still runs at the deadline, and isn't up. */
+/** Waits for the ready file. Returns undefined at the deadline, and throws if the daemon exits. */
 async function watch({ role, timeoutMs }: Change, first: Invocation): Promise<Ready | undefined> {
   const deadlineMs = performance.now() + timeoutMs;
   for (;;) {
     const ready = await readReady(readyFile(role));
     const { id, isRunning } = await invocationOf(role);
-    if (id !== first.id || !isRunning) throw new Error(await withLastWords(`${unitName(role)} ended`, first));
+    if (id !== first.id || !isRunning) throw new Error(await withLastLogLines(`${unitName(role)} ended`, first));
     if (ready || performance.now() >= deadlineMs) return ready;
-    await sleep(POLL_MS);
+    await pause(systemClock, POLL_MS);
   }
 }
 
@@ -67,7 +70,7 @@ async function undo(
   newFolders: string[],
   earlierProxies?: string,
 ): Promise<string> {
-  // First: on a full disk nothing was changed, and the earlier daemon must not be stopped with no way to start it.
+  // Restore the unit before stopping. On a full disk this throws, which leaves the earlier daemon running.
   if (earlierText !== undefined) await writeUnit(role, earlierText);
   await systemctl('stop', unitName(role));
   for (const folder of newFolders) await removeIfEmpty(folder);
@@ -78,7 +81,7 @@ async function undo(
   return 'The earlier unit was put back, and started.';
 }
 
-/** A daemon that ends is taken back. One that is only slow goes on, since its manager or its etcd may come later. */
+/** If the daemon exits, the change is undone. A daemon that is only slow stays: its manager or etcd may come later. */
 export async function startUnit(change: Change): Promise<Ready> {
   const { role, dataDir, join, timeoutMs } = change;
   const newFolders = [managerFolder(dataDir), agentFolder(dataDir), dataDir].filter((folder) => !existsSync(folder));
@@ -95,7 +98,7 @@ export async function startUnit(change: Change): Promise<Ready> {
     throw new Error(`${messageOf(error)}\n${outcome}`);
   }
   const lines = [
-    await withLastWords(`${unitName(role)} runs, but is not up after ${formatDuration(timeoutMs)}`, invocation),
+    await withLastLogLines(`${unitName(role)} runs, but is not up after ${formatDuration(timeoutMs)}`, invocation),
     `It stays installed and keeps trying; "journalctl -fu ${unitName(role)}" shows how it goes.`,
     ...(join ? ['The token is not saved: if the unit restarts before it has joined, run this again.'] : []),
   ];

@@ -1,3 +1,4 @@
+// Berth's units on this machine, through systemctl and journalctl.
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { chmod, rm } from 'node:fs/promises';
@@ -18,10 +19,11 @@ import {
 
 const LAST_LINES = 5;
 
+/** An installed unit file. */
 export interface Unit {
   role: Role;
   text: string;
-  /** Undefined: `berth install` didn't write it. */
+  /** Undefined if `berth install` didn't write the unit. */
   settings: Settings | undefined;
 }
 
@@ -62,10 +64,10 @@ export async function writeUnit(role: Role, text: string): Promise<void> {
   await systemctl('daemon-reload');
 }
 
-/** Its daemon has been stopped. */
+/** Disables a unit and deletes its files. The caller must have stopped the daemon. */
 export async function removeUnit(role: Role): Promise<void> {
   await systemctl('disable', unitName(role));
-  // It fails for a unit that systemd has already forgotten.
+  // reset-failed fails for a unit that systemd has already forgotten, which is fine.
   if (hasSystemd()) await systemctl('reset-failed', unitName(role)).catch(() => undefined);
   for (const file of [unitFile(role), joinFile(role), readyFile(role)]) await rm(file, { force: true });
   if (role !== 'agent') await rm(PROXY_FILE, { force: true });
@@ -77,7 +79,7 @@ export async function invocationOf(role: Role): Promise<Invocation> {
   return { id: /^InvocationID=(.*)$/m.exec(shown)?.[1] ?? '', isRunning: /^SubState=running$/m.test(shown) };
 }
 
-function troubleIn(line: string): string[] {
+function problemIn(line: string): string[] {
   try {
     const { level, msg } = JSON.parse(line);
     return level === 'warn' || level === 'error' ? [String(msg)] : [];
@@ -86,12 +88,12 @@ function troubleIn(line: string): string[] {
   }
 }
 
-/** The last that a run has said, without its routine lines. */
-export async function lastWords({ id }: Invocation): Promise<string[]> {
+/** The last warnings and errors that one run of the daemon logged. */
+export async function lastLogLines({ id }: Invocation): Promise<string[]> {
   try {
     await call('journalctl', '--sync');
     const log = await call('journalctl', '--quiet', '--output=cat', '--lines=50', `_SYSTEMD_INVOCATION_ID=${id}`);
-    return [...new Set(log.split('\n').flatMap(troubleIn))].slice(-LAST_LINES);
+    return [...new Set(log.split('\n').flatMap(problemIn))].slice(-LAST_LINES);
   } catch (error) {
     return [`its log can't be read: ${messageOf(error)}`];
   }

@@ -1,11 +1,11 @@
-// The text of a systemd unit, to and from what it runs.
+// Writes the text of a systemd unit, and reads Berth's settings back from it.
 
 export const ROLES = ['up', 'manager', 'agent'] as const;
 export type Role = (typeof ROLES)[number];
 
-/** All that a unit keeps. Everybody can read it, so it holds no secret. */
+/** The settings stored in a unit. Every user can read a unit, so they must hold no secret. */
 export interface Settings {
-  /** The daemon's, each as one word: `--name=nas`. */
+  /** The daemon's flags, each as one word: `--name=nas`. */
   flags: string[];
   dataDir: string;
   env: Record<string, string>;
@@ -25,10 +25,10 @@ export const joinFile = (role: Role): string => `/run/${baseName(role)}.join`;
 /** The daemon writes here that it is up. */
 export const readyFile = (role: Role): string => `/run/${baseName(role)}.ready`;
 
-/** Read by the unit that runs the manager, of which a machine has one. */
+/** The manager's proxy variables. One path is enough, because a machine has at most one manager unit. */
 export const PROXY_FILE = '/etc/systemd/system/berth.proxy';
 
-/** One word, in which systemd finds no specifier, quote or end of line. */
+/** Quotes text as one word, escaping what systemd would read as a specifier, a quote or a line ending. */
 function quoted(text: string): string {
   const escaped = text
     .replaceAll('%', '%%')
@@ -37,11 +37,11 @@ function quoted(text: string): string {
   return `"${escaped}"`;
 }
 
-/** `program` is the command line of `berth` itself. */
+/** The unit's text. `program` is the command line that starts `berth` itself. */
 export function unitText(role: Role, settings: Settings, program: [string, ...string[]]): string {
   const { flags, dataDir, env } = settings;
   const [executable, ...before] = program;
-  // Variables are expanded in a command's arguments alone.
+  // `$` is doubled only in the arguments, because systemd expands variables nowhere else.
   const words = [...before, role, `--data-dir=${dataDir}`, ...flags].map((word) => quoted(word.split('$').join('$$')));
   const variables = Object.entries({ ...env, BERTH_READY_FILE: readyFile(role) });
   const files = role === 'agent' ? [joinFile(role)] : [PROXY_FILE, joinFile(role)];
@@ -74,7 +74,7 @@ WantedBy=multi-user.target
 `;
 }
 
-/** Undefined for a unit that somebody else wrote. */
+/** The settings in a unit's text, or undefined if `berth install` didn't write it. */
 export function settingsIn(text: string): Settings | undefined {
   const line = text.split('\n').find((each) => each.startsWith(SETTINGS_MARK));
   try {

@@ -1,18 +1,20 @@
+// The list of published ports that a deploy prints at its end.
 import type { TaskView } from '../../shared/api/schemas.ts';
 import { formatAddress } from '../../shared/util/address.ts';
 import { align } from './table.ts';
 
+/** An address at which a service's published port answers. */
 export interface Endpoint {
   service: string;
   address: string;
   published: number;
   target: number;
   protocol: string;
-  /** For a port that web servers usually listen on. A database's gets no link that a browser can't open. */
+  /** Set only for ports that web servers usually use, so that a database gets no link that a browser can't open. */
   url: string | null;
-  /** It answers on the other nodes of the cluster network too. */
+  /** The port also answers on the other nodes of the cluster network. */
   everyNode?: boolean | undefined;
-  /** But not on these. */
+  /** The nodes that are exceptions to `everyNode`. */
   exceptOn?: string[] | undefined;
 }
 

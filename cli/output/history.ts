@@ -17,7 +17,7 @@ function changeOf({ name, action, image, imageDigest, changes, failed }: Service
   return `${name}: ${what}${failed ? ' (failed)' : ''}`;
 }
 
-/** A line for each service that a revision changed. */
+/** The table of `berth history`, with a row for each service that a revision changed. */
 export function historyTable(revisions: Revision[]): string[] {
   const rows = revisions.flatMap((revision) => {
     const changes = revision.services.filter(({ action }) => action !== 'unchanged').map(changeOf);

@@ -1,3 +1,4 @@
+// The description of a machine that `node inspect` and `fingerprint` print.
 import type { SurveyedNode } from '../../agent/index.ts';
 import type { Device, Fingerprint } from '../../shared/model/node.ts';
 import { formatPlatform } from '../../shared/model/platform.ts';
@@ -7,14 +8,17 @@ import { shortList } from './text.ts';
 
 const FLAGS_PER_LINE = 12;
 
-/** What a node in a cluster and a host that was only surveyed have in common. */
+/** The fields that a cluster's node and a machine examined by `berth fingerprint` have in common. */
 type Described = Pick<SurveyedNode, 'name' | 'hostname' | 'agentVersion' | 'labels' | 'fingerprint'> & {
   datacenter?: string | null | undefined;
   class?: string | null | undefined;
 };
 
-function each<Value>(record: Record<string, Value> | undefined, say: (name: string, value: Value) => string): string[] {
-  return Object.entries(record ?? {}).map(([name, value]) => say(name, value));
+function each<Value>(
+  record: Record<string, Value> | undefined,
+  format: (name: string, value: Value) => string,
+): string[] {
+  return Object.entries(record ?? {}).map(([name, value]) => format(name, value));
 }
 
 export function pairs(record: Record<string, string | number> | undefined): string[] {
@@ -79,12 +83,12 @@ function deviceLines(devices: Device[]): string[] {
   });
 }
 
-/** What a host is and offers. `standing` is what only its cluster knows. `--json` has the lists that are cut here. */
-export function nodeFacts(node: Described, standing: Cell[][] = []): string[] {
+/** Describes a machine. `clusterRows` add what only its cluster knows. Long lists are cut; `--json` has them whole. */
+export function nodeFacts(node: Described, clusterRows: Cell[][] = []): string[] {
   const { attributes = {}, devices = [] } = node.fingerprint;
   const rows: Cell[][] = [
     ['Name', node.name],
-    ...standing,
+    ...clusterRows,
     ['Hostname', node.hostname],
     ['Agent', node.agentVersion],
     ['Datacenter', node.datacenter],

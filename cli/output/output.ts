@@ -18,7 +18,10 @@ function flushed(stream: Stream): Promise<unknown> {
   return new Promise((resolve) => stream.write('', resolve));
 }
 
-/** All printing goes through here, so that no control character gets out and `--json` leaves only JSON on stdout. */
+/**
+ * A command's stdout and stderr. All printing goes through here, so that control characters are escaped and `--json`
+ * leaves only JSON on stdout.
+ */
 export class Output {
   readonly stdout: Stream;
   readonly stderr: Stream;
@@ -33,52 +36,54 @@ export class Output {
     this.stdout = stdout;
     this.stderr = stderr;
     stdout.on('error', (error) => this.lose(error));
-    // There is nowhere left to tell of it, and a daemon must outlive whatever read its log.
+    // A failure of stderr can't be reported anywhere, and a daemon must outlive whatever reads its log.
     stderr.on('error', () => {});
   }
 
-  /** Fires when nobody reads stdout any more. Streams end then; a deploy goes on, so that its exit code stays true. */
+  /**
+   * Aborted when stdout's reader has gone. Streams end then, but a deploy carries on so that its exit code is right.
+   */
   get closed(): AbortSignal {
     return this.reader.signal;
   }
 
-  /** Lines for people. They are left out with `--json`. */
-  say(lines: string[]): void {
-    if (!this.json) this.draw(lines.map((line) => `${printable(line, '\t')}\n`).join(''));
+  /** Prints lines for people to read. With `--json` they are left out. */
+  print(lines: string[]): void {
+    if (!this.json) this.writeRaw(lines.map((line) => `${printable(line, '\t')}\n`).join(''));
   }
 
-  /** A command's one answer. */
+  /** Prints a command's result: `value` with `--json`, and otherwise the rendered lines. */
   result(value: unknown, render: () => string[]): void {
-    if (this.json) this.draw(`${printable(JSON.stringify(value, null, 2), '\n')}\n`);
-    else this.say(render());
+    if (this.json) this.writeRaw(`${printable(JSON.stringify(value, null, 2), '\n')}\n`);
+    else this.print(render());
   }
 
-  /** One value of a stream. It waits for a slow reader, so that a long log doesn't gather in memory. */
+  /** Prints one value of a stream. It waits for a slow reader, so that a long log doesn't pile up in memory. */
   async item(value: unknown, render: () => string[]): Promise<void> {
-    if (this.json) this.draw(`${printable(JSON.stringify(value))}\n`);
-    else this.say(render());
+    if (this.json) this.writeRaw(`${printable(JSON.stringify(value))}\n`);
+    else this.print(render());
     if (this.stdout.writableNeedDrain) await once(this.stdout, 'drain', { signal: this.closed }).catch(() => {});
   }
 
-  /** Writes as it is given. Only for text that Berth made, or that has been through `printable`. */
-  draw(text: string): void {
+  /** Writes without escaping. Use it only for Berth's own text, or text that has been through `printable`. */
+  writeRaw(text: string): void {
     this.hasPrinted = true;
     if (!this.closed.aborted) this.stdout.write(text);
   }
 
-  /** Each warning is told once, though every answer to a poll repeats it. */
+  /** Prints each warning only once, because every answer to a poll repeats them. */
   warn(warnings: string[]): void {
     for (const warning of warnings) {
-      if (!this.warned.has(warning)) this.complain(`warning: ${printable(warning)}`);
+      if (!this.warned.has(warning)) this.printStderr(`warning: ${printable(warning)}`);
       this.warned.add(warning);
     }
   }
 
-  complain(text: string): void {
+  printStderr(text: string): void {
     this.stderr.write(`${printable(withoutTokens(text), '\n\t')}\n`);
   }
 
-  /** Waits until all is written. False if output was lost to something other than a reader that left. */
+  /** Waits until everything is written. Returns false if a write failed, unless only because the reader went away. */
   async flush(): Promise<boolean> {
     const error = this.closed.aborted ? undefined : await flushed(this.stdout);
     if (error instanceof Error) this.lose(this.stdout.errored ?? error);
@@ -90,6 +95,6 @@ export class Output {
     if (this.closed.aborted) return;
     this.reader.abort();
     this.writeFailed = !hasCode(error, 'EPIPE');
-    if (this.writeFailed) this.complain(`error: can't write the output (${error.message})`);
+    if (this.writeFailed) this.printStderr(`error: can't write the output (${error.message})`);
   }
 }

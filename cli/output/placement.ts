@@ -1,3 +1,4 @@
+// The text of plans (`plan`, `node drain --plan`, `rebalance --plan`) and of `why`.
 import type { Explanation, Plan } from '../../shared/api/schemas.ts';
 import { composeName, composeValue } from '../../shared/model/compose-names.ts';
 import { plural } from '../../shared/util/quantity.ts';
@@ -56,7 +57,7 @@ export function planLines(plan: Plan): string[] {
   return [...lines, '', ...(plan.notes ?? []).map((note) => `${note}.`), summary(plan, 'A deploy')];
 }
 
-/** For a plan that only moves tasks. `subject` would move them: "Draining n2". */
+/** Renders a plan that only moves tasks. `subject` starts the summary line, such as "Draining n2". */
 export function moveLines(plan: Plan, subject: string, ifNone: string): string[] {
   if (plan.services.length === 0) return [ifNone];
   return [

@@ -1,3 +1,4 @@
+// The two displays of a rollout's progress: plain lines, and a live block on a terminal.
 import type { Progress } from '../../shared/api/schemas.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
 import type { Output } from './output.ts';
@@ -6,10 +7,11 @@ import { printable } from './text.ts';
 
 type ServiceProgress = Progress['services'][number];
 
+/** The state of a rollout after one poll. */
 export interface Snapshot {
   /** The last answer, if there has been one. */
   progress: Progress | null;
-  /** Why the manager isn't answering, while it isn't. */
+  /** Why the latest poll failed, or null if the manager answered. */
   outage: string | null;
   elapsedMs: number;
 }
@@ -26,7 +28,7 @@ function statusOf({ verdict, message }: ServiceProgress): string {
   return message === null ? word : `${word}: ${message}`;
 }
 
-/** For a pipe or a log: a line each time that a service changes. */
+/** Progress for a pipe or a log: one line each time that a service's status changes. */
 export class PlainProgress implements ProgressView {
   private readonly output: Output;
   private readonly lastLines = new Map<string, string>();
@@ -37,12 +39,12 @@ export class PlainProgress implements ProgressView {
   }
 
   show({ progress, outage }: Snapshot): void {
-    if (outage !== null && !this.inOutage) this.output.complain(`warning: ${printable(outage)}; still trying`);
+    if (outage !== null && !this.inOutage) this.output.printStderr(`warning: ${printable(outage)}; still trying`);
     this.inOutage = outage !== null;
     this.output.warn(progress?.warnings ?? []);
     for (const service of progress?.services ?? []) {
       const line = `${service.name}: ${service.running}/${service.desired} ${statusOf(service)}`;
-      if (this.lastLines.get(service.name) !== line) this.output.say([line]);
+      if (this.lastLines.get(service.name) !== line) this.output.print([line]);
       this.lastLines.set(service.name, line);
     }
   }
@@ -72,7 +74,7 @@ function rowsOf(services: ServiceProgress[]): string[] {
   );
 }
 
-/** For a terminal: one block that is drawn over itself. */
+/** Progress for a terminal: one block that is redrawn in place. */
 export class LiveProgress implements ProgressView {
   private readonly output: Output;
   private progress: Progress | null = null;
@@ -99,7 +101,7 @@ export class LiveProgress implements ProgressView {
 
   finish(): void {
     this.redraw([]);
-    this.output.say(rowsOf(this.progress?.services ?? []));
+    this.output.print(rowsOf(this.progress?.services ?? []));
   }
 
   private redraw(lines: string[]): void {
@@ -107,8 +109,8 @@ export class LiveProgress implements ProgressView {
     const cut = lines.map((line) => (line.length < width ? line : `${line.slice(0, width - 2)}…`));
     if (cut.join('\n') === this.drawn.join('\n')) return;
     const back = this.drawn.length === 0 ? '' : `\x1b[${this.drawn.length}F${ERASE_BELOW}`;
-    // Wide characters take more room than their count, and a line that wrapped would throw off the way back.
-    this.output.draw(`${back}${WRAP_OFF}${cut.map((line) => `${line}\n`).join('')}${WRAP_ON}`);
+    // Wrapping is off because wide characters can overflow a line, and the cursor would then move up too few lines.
+    this.output.writeRaw(`${back}${WRAP_OFF}${cut.map((line) => `${line}\n`).join('')}${WRAP_ON}`);
     this.drawn = cut;
   }
 }

@@ -1,11 +1,11 @@
 import { createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
 
-/** Asks on the terminal, and shows nothing of the answers. Throws at Ctrl-C or Ctrl-D. */
-export async function askUnseen(questions: string[]): Promise<string[]> {
+/** Prompts on the terminal without echoing the answers, for tokens and passphrases. Throws at Ctrl-C or Ctrl-D. */
+export async function askHidden(questions: string[]): Promise<string[]> {
   const output = new Writable({ write: (_chunk, _encoding, done) => done() });
   const terminal = createInterface({ input: process.stdin, output, terminal: true });
-  // Not `question`, which drops a second line that was pasted with the first, and never settles once the input ends.
+  // readline's `question` won't do: it drops a second line pasted with the first, and hangs if the input ends.
   const lines = terminal[Symbol.asyncIterator]();
   const answers: string[] = [];
   try {

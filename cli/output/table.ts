@@ -5,7 +5,7 @@ export type Columns<Row> = Record<string, (row: Row) => Cell>;
 
 const GAP = 2;
 
-/** Lines whose cells start in the same columns. */
+/** Pads the cells so that the columns line up. */
 export function align(rows: Cell[][]): string[] {
   const texts = rows.map((row) => row.map((cell) => printable(String(cell ?? ''))));
   const widths: number[] = [];
@@ -20,7 +20,9 @@ export function align(rows: Cell[][]): string[] {
   );
 }
 
-/** An empty cell shows `-`, except in the last column, so that the eye and `awk` keep their place. */
+/**
+ * A table with headings. An empty cell shows `-`, except in the last column, so that `awk` still counts columns right.
+ */
 export function table<Row>(rows: Row[], columns: Columns<Row>): string[] {
   const readers = Object.values(columns);
   const cells = rows.map((row) =>

@@ -1,3 +1,4 @@
+// The tables and lines that show services, tasks, nodes, tokens, events and logs.
 import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api/schemas.ts';
 import { formatAddress } from '../../shared/util/address.ts';
 import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
@@ -7,7 +8,8 @@ import { plainLogText, shortImage, shortList } from './text.ts';
 
 export type ContainerLine = Exclude<LogEntry, { warning: string }>;
 
-export function span(ms: number): string {
+/** A duration with no fraction, for ages and countdowns. */
+export function formatSpan(ms: number): string {
   return ms < 1000 ? '0s' : formatDuration(ms).replace(/\.\d/, '');
 }
 
@@ -23,7 +25,7 @@ function imageOf({ image, runningImages = [image] }: ServiceView): string {
 
 function lastRunOf({ job }: ServiceView, nowMs: number): string | null {
   if (!job?.lastResult) return null;
-  return job.lastRunAt ? `${job.lastResult} ${span(nowMs - Date.parse(job.lastRunAt))} ago` : job.lastResult;
+  return job.lastRunAt ? `${job.lastResult} ${formatSpan(nowMs - Date.parse(job.lastRunAt))} ago` : job.lastResult;
 }
 
 export function serviceTable(services: ServiceView[], nowMs: number): string[] {
@@ -36,7 +38,7 @@ export function serviceTable(services: ServiceView[], nowMs: number): string[] {
     ...(services.some(unfinishedUpdate) && { UPDATE: unfinishedUpdate }),
     ...(services.some(({ job }) => job) && {
       'LAST RUN': (service: ServiceView) => lastRunOf(service, nowMs),
-      'NEXT RUN': ({ job }: ServiceView) => job?.nextRunAt && `in ${span(Date.parse(job.nextRunAt) - nowMs)}`,
+      'NEXT RUN': ({ job }: ServiceView) => job?.nextRunAt && `in ${formatSpan(Date.parse(job.nextRunAt) - nowMs)}`,
     }),
     REASON: (service) => service.reason ?? (unfinishedUpdate(service) && service.update?.message),
   });
@@ -49,12 +51,12 @@ function portsOf(task: TaskView): string {
   return [...new Set(ports)].join(',');
 }
 
-/** A task stays `running` through its restarts in place, which must not look like health. */
+/** A task stays `running` while its container is restarted in place, so a crash loop must be marked as not up. */
 function stateOf({ state, up }: TaskView): string {
   return state === 'running' && !up ? 'running (not up)' : state;
 }
 
-/** A UUID is known by its first group, and a path by its end. */
+/** Shortens device ids: a UUID to its first group, and a path to its end. */
 function devicesOf({ devices }: TaskView): string {
   const short = devices.map((id) =>
     id.replace(/^((?:GPU|MIG)-[0-9a-f]{8})-[0-9a-f-]+$/, '$1').replace(/^.{2,}(.{23})$/, '…$1'),
@@ -69,13 +71,12 @@ export function taskTable(tasks: TaskView[], nowMs: number): string[] {
     NODE: (task) => task.node,
     STATE: stateOf,
     RESTARTS: (task) => task.restarts,
-    AGE: (task) => span(nowMs - Date.parse(task.createdAt)),
+    AGE: (task) => formatSpan(nowMs - Date.parse(task.createdAt)),
     ...(tasks.some((task) => task.address ?? task.lanAddresses) && {
       ADDRESS: (task: TaskView) => [task.address ?? [], task.lanAddresses ?? []].flat().join() || null,
     }),
     PORTS: portsOf,
-    // A 0.1.0 manager sends no `devices`.
-    ...(tasks.some((task) => task.devices?.length) && { DEVICES: devicesOf }),
+    ...(tasks.some((task) => task.devices.length) && { DEVICES: devicesOf }),
     REASON: (task) => task.reason,
   });
 }
@@ -85,7 +86,7 @@ function statusOf({ status, connected }: NodeView): string {
 }
 
 function troubleOf({ connected, network, fingerprint: { engine } }: NodeView): string | null {
-  if (!connected) return 'its agent is not being heard';
+  if (!connected) return 'its agent is not connected';
   if (engine?.reachable !== false) return network?.obstacle ? `not on the cluster network: ${network.obstacle}` : null;
   return `engine unreachable${engine.error ? `: ${engine.error}` : ''}`;
 }
@@ -135,7 +136,7 @@ export function nodeLabels(node: NodeView): string {
 function expiryOf({ expiresAt }: TokenView, nowMs: number): string {
   if (expiresAt === null) return 'never';
   const leftMs = Date.parse(expiresAt) - nowMs;
-  return leftMs > 0 ? `in ${span(leftMs)}` : 'expired';
+  return leftMs > 0 ? `in ${formatSpan(leftMs)}` : 'expired';
 }
 
 export function tokenTable(tokens: TokenView[], nowMs: number): string[] {
@@ -144,7 +145,7 @@ export function tokenTable(tokens: TokenView[], nowMs: number): string[] {
     NAME: (token) => token.name,
     KIND: (token) => token.kind,
     ROLE: (token) => token.role,
-    AGE: (token) => span(nowMs - Date.parse(token.createdAt)),
+    AGE: (token) => formatSpan(nowMs - Date.parse(token.createdAt)),
     EXPIRES: (token) => expiryOf(token, nowMs),
   });
 }
@@ -153,7 +154,7 @@ export function eventLine({ time, type, message, actor }: ClusterEvent): string 
   return `${time}  ${type.padEnd(16)}  ${message}${actor === undefined ? '' : ` (by ${actor})`}`;
 }
 
-/** Gives a renderer whose prefixes grow to the widest so far: a stream can't be measured beforehand. */
+/** Returns a renderer that pads each prefix to the widest so far, because a stream can't be measured in advance. */
 export function logRenderer(timestamps: boolean): (line: ContainerLine) => string {
   let width = 0;
   return ({ service, slot, node, time, text }) => {

@@ -1,10 +1,11 @@
+// Opens the link of `berth ui` in the user's browser.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 
-/** The program that opens a page, if there is a screen to show one on. Under sudo a browser would run as root. */
+/** The program that opens a page. There is none without a display, or under sudo, where a browser would run as root. */
 export function openerOf(env: NodeJS.ProcessEnv, platform: NodeJS.Platform): string | undefined {
   if (env.BROWSER) return env.BROWSER;
   if (env.SUDO_USER) return undefined;
@@ -14,8 +15,9 @@ export function openerOf(env: NodeJS.ProcessEnv, platform: NodeJS.Platform): str
 }
 
 /**
- * Opens the link through a private file that leads to it, since every user can read a program's arguments. The file
- * is in plain sight in the home, the one place that a browser from a snap can read. Gives what removes it.
+ * Opens the link through a private redirect file, because the link holds a key and every user can read a program's
+ * arguments. The file is in a visible folder of the home, the only place that a snap browser can read. Returns a
+ * function that removes the file.
  */
 export async function openInBrowser(opener: string, url: string): Promise<() => Promise<void>> {
   const folder = await mkdtemp(join(homedir(), 'berth-ui-'));

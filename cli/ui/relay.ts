@@ -1,3 +1,4 @@
+// The local server of `berth ui`, which passes the dashboard's requests on to the manager.
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
@@ -16,10 +17,10 @@ const HOST = '127.0.0.1';
 export const MAX_BODY_BYTES = 1024 * 1024;
 const MAX_CONNECTIONS = 256;
 
-/** With any port, since `ssh -L` may give it another. A site that points its own name at loopback is not among them. */
+/** The Host headers that are accepted, which stops DNS rebinding. Any port passes, because `ssh -L` may change it. */
 const OWN_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/;
 
-/** All that the page asks for. So the key can't deploy, run a command, make a token or take a backup. */
+/** The only routes that are passed on, so that the key can't deploy, exec, make a token or take a backup. */
 const RELAYED = [
   /^GET \/v1\/(overview|usage|events|logs)$/,
   /^GET \/v1\/(nodes\/[\w.-]+(\/drain-plan)?|services\/[\w.-]+\/why|stacks\/[\w.-]+\/history)$/,
@@ -28,22 +29,24 @@ const RELAYED = [
 ];
 
 export interface Relay {
-  /** With the key. */
+  /** The dashboard's link, including the key. */
   url: string;
-  /** Resolves when a page has first shown the key. */
+  /** Resolves when a page first presents the key. */
   entered: Promise<void>;
   close(): void;
 }
 
 function checkSender({ host = '', origin }: IncomingMessage['headers']): void {
-  if (!OWN_HOST.test(host)) throw new Refusal('forbidden', `this answers only as ${HOST} or localhost`);
-  if (origin !== undefined && origin !== `http://${host}`) throw new Refusal('forbidden', 'another site may not ask');
+  if (!OWN_HOST.test(host))
+    throw new Refusal('forbidden', `berth ui answers only as ${HOST} or localhost; open the link that it printed`);
+  if (origin !== undefined && origin !== `http://${host}`)
+    throw new Refusal('forbidden', 'berth ui takes no requests from other sites');
 }
 
 async function bodyOf(request: IncomingMessage): Promise<unknown> {
   const bytes = Number(request.headers['content-length'] ?? 0);
   if (request.headers['transfer-encoding'] || bytes > MAX_BODY_BYTES)
-    throw new InputError(`a body has to state its length, of at most ${MAX_BODY_BYTES} bytes`);
+    throw new InputError(`a request's body needs a Content-Length of at most ${MAX_BODY_BYTES} bytes`);
   if (bytes === 0) return undefined;
   return json(request).catch(() => Promise.reject(new InputError('the body is not JSON')));
 }
@@ -57,8 +60,8 @@ function refuse(response: ServerResponse, error: unknown): void {
 }
 
 /**
- * Serves the dashboard on loopback, and adds the cluster's token to the requests of a page that has the key. The key
- * is sent in a header and not as a cookie, which a browser would give to every other port of this machine.
+ * Serves the dashboard on loopback, and adds the cluster's token to requests that carry the link's key. The key is sent
+ * in a header and not a cookie, because a browser sends cookies to every other port of this machine too.
  */
 export async function startRelay(cluster: Cluster, port: number): Promise<Relay> {
   const key = newSecret();
@@ -68,7 +71,7 @@ export async function startRelay(cluster: Cluster, port: number): Promise<Relay>
   function admit({ method, headers }: IncomingMessage, path: string): void {
     if (method === 'GET' && Object.hasOwn(PAGE_FILES, path)) return;
     if (sha256(headers.authorization ?? '') !== keyHash)
-      throw new Refusal('unauthorized', 'this needs the link that "berth ui" printed, which ends when that does');
+      throw new Refusal('unauthorized', 'You are signed out. Run `berth ui` and open the new link.');
     entries.dispatchEvent(new Event('enter'));
     if (!RELAYED.some((route) => route.test(`${method} ${path}`)))
       throw new Refusal('not-found', 'only what the dashboard needs is passed on');
@@ -80,7 +83,7 @@ export async function startRelay(cluster: Cluster, port: number): Promise<Relay>
     for (const [name, value] of Object.entries({ ...PAGE_HEADERS, [RELAY_HEADER]: 'ui' }))
       response.setHeader(name, value);
     checkSender(request.headers);
-    // What is checked is what is sent on, with any `..` resolved.
+    // Parsing resolves any `..`, so the path that is checked is the path that is passed on.
     const { pathname, search } = new URL(request.url ?? '', `http://${HOST}`);
     admit(request, pathname);
     const body = request.method === 'GET' ? undefined : await bodyOf(request);

@@ -1,3 +1,4 @@
+// The one HTTP client for managers, used by the CLI, agents and standby managers.
 import { Agent, type IncomingMessage, request } from 'node:http';
 import { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
@@ -18,23 +19,24 @@ import {
 } from '../util/errors.ts';
 import { jsonLines } from '../util/streams.ts';
 import { dialManager, MANAGER_SERVER_NAME, NotDialled, Unreachable } from './dial.ts';
-import { untilSucceeded } from './failover.ts';
+import { waitForNewLeader } from './failover.ts';
 
 export const DIAL_TIMEOUT_MS = 5000;
 const ANSWER_TIMEOUT_MS = 60_000;
-/** How long a request waits while there are standbys and no leader. */
+/** How long a request waits for an election, while there are standbys and no leader. */
 const ELECTION_MS = 12_000;
 const ELECTION_POLL_MS = 200;
-/** For the other managers, once one has answered. It grows with the wait, in case the leader is only slow. */
+/** The timeout for dialling the other managers, once one has answered. It grows with the wait, for a slow leader. */
 const FIRST_REDIAL_TIMEOUT_MS = 1000;
-/** An answer that takes longer makes the client ask the other managers whether one of them leads by now. */
-const DOUBT_MS = 1000;
+/** When an answer takes longer than this, the client asks the other managers whether one of them has taken over. */
+const SLOW_ANSWER_MS = 1000;
 
 export type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
 
 export interface ClientListener {
-  /** A manager has named others that the credential lacks. This is the whole list. */
+  /** Called with the whole list of managers, when an answer names one that the client didn't know. */
   learnt?(managers: string[]): void;
+  /** Called with a warning that the manager attached to its answer. */
   notice?(message: string): void;
 }
 
@@ -45,14 +47,16 @@ interface Request {
   signal: AbortSignal | undefined;
 }
 
-interface Route {
+/** Where a request may connect to. It reaches the pool's `createConnection` among the request's options. */
+interface DialTarget {
   managers: string[];
   dialTimeoutMs: number;
 }
 
-/** The manager that has the request is frozen or cut off, and another leads. */
+/** The manager that was sent the request is frozen or cut off, and another manager now leads. */
 class Superseded extends Unreachable {}
 
+/** Turns a manager's error response back into the error that the manager threw. */
 export async function failureOf(response: IncomingMessage): Promise<Error> {
   const { message, risks = [] } = (await json(response)) as { message: string; risks?: string[] };
   if (response.statusCode === UNCONFIRMED_STATUS) return new Unconfirmed(risks);
@@ -65,20 +69,22 @@ export async function failureOf(response: IncomingMessage): Promise<Error> {
 
 /** Calls the API of whichever manager leads. Throws InputError, Refusal, or Unreachable when no answer came. */
 export class ManagerClient {
-  /** Where the latest answer came from. */
+  /** The address of the manager that gave the latest answer. */
   address: string | undefined;
   private readonly credential: () => Credential;
   private readonly listener: ClientListener;
   private readonly pool = new Agent({ keepAlive: true });
+  /** The manager's address, for each socket and each response. */
   private readonly addresses = new WeakMap<object, string>();
+  /** The managers that the latest answer listed. They are tried before the credential's. */
   private learnt: string[] = [];
 
-  /** Given a function, it follows a list of managers that changes. */
+  /** Pass a function as the credential if its list of managers can change. */
   constructor(credential: Credential | (() => Credential), listener: ClientListener = {}) {
     this.credential = typeof credential === 'function' ? credential : () => credential;
     this.listener = listener;
     this.pool.createConnection = (options, done) => {
-      const { managers, dialTimeoutMs: timeoutMs } = options as Route;
+      const { managers, dialTimeoutMs: timeoutMs } = options as DialTarget;
       dialManager({ managers, caHash: this.credential().caHash, timeoutMs }).then(
         ({ socket, address }) => {
           this.addresses.set(socket, address);
@@ -90,6 +96,7 @@ export class ManagerClient {
     };
   }
 
+  /** Sends a request and parses its JSON answer. It fails if the answer takes more than a minute. */
   async call<Answer>(method: Method, path: string, body?: unknown): Promise<Answer> {
     const response = await this.open(method, path, body, AbortSignal.timeout(ANSWER_TIMEOUT_MS));
     return (await json(response)) as Answer;
@@ -111,11 +118,15 @@ export class ManagerClient {
     this.pool.destroy();
   }
 
-  /** A body that is a stream is sent as bytes, and any other as JSON. There is no deadline but the signal. */
+  /**
+   * Sends a request and returns the response unread. A stream is sent as bytes, and any other body as JSON. Only
+   * `signal` limits the wait.
+   */
   async open(method: Method, path: string, body: unknown, signal?: AbortSignal): Promise<IncomingMessage> {
-    const send = (route: Route): Promise<IncomingMessage> => this.send({ method, path, body, signal }, route);
+    const send = (target: DialTarget): Promise<IncomingMessage> => this.send({ method, path, body, signal }, target);
     const ask = (): Promise<IncomingMessage> => this.findLeader(send);
-    // A stream can't be sent twice, and a change that went unanswered may have counted.
+    // After a failover only a GET is repeated. A stream can't be read twice, and an unanswered change may have been
+    // made.
     const response = await (body instanceof Readable
       ? send({ managers: this.candidates(), dialTimeoutMs: DIAL_TIMEOUT_MS })
       : ask().catch((error: unknown) =>
@@ -130,8 +141,11 @@ export class ManagerClient {
     return usableAddresses([...this.learnt, ...this.credential().managers]);
   }
 
-  /** A manager that doesn't lead has done nothing, so the request can go to the next. */
-  private async findLeader(send: (route: Route) => Promise<IncomingMessage>): Promise<IncomingMessage> {
+  /**
+   * Tries the managers in turn until the leader answers, and waits out an election. A manager that doesn't lead marks
+   * its answer with ROLE_HEADER and has changed nothing, so the request can safely go to the next.
+   */
+  private async findLeader(send: (target: DialTarget) => Promise<IncomingMessage>): Promise<IncomingMessage> {
     const startMs = performance.now();
     for (;;) {
       const asked = new Map<string | undefined, IncomingMessage>();
@@ -153,11 +167,12 @@ export class ManagerClient {
           return response;
         }
         const address = this.addresses.get(response);
-        // The pool may have had a second connection to the same one.
+        // The pool may have held a second connection to a manager that has already answered.
         asked.get(address)?.destroy();
         asked.set(address, response);
       } while (left().length > 0);
 
+      // No manager leads. Wait if a standby may yet be elected, or else return the most useful answer.
       const answers = [...asked.values()];
       const isElecting = answers.some(({ headers }) => headers[ROLE_HEADER] === 'standby');
       const isOver = !isElecting || performance.now() - startMs > ELECTION_MS;
@@ -168,29 +183,29 @@ export class ManagerClient {
     }
   }
 
-  private async send({ method, path, body, signal }: Request, route: Route): Promise<IncomingMessage> {
+  private async send({ method, path, body, signal }: Request, target: DialTarget): Promise<IncomingMessage> {
     const isBytes = body instanceof Readable;
     const headers = {
       authorization: `Bearer ${this.credential().secret}`,
       ...(body === undefined ? {} : { 'content-type': isBytes ? 'application/octet-stream' : 'application/json' }),
     };
-    // Without a `servername`, Node spends 5 ms on finding out that the host is no IPv6 address.
+    // Without a `servername`, Node spends 5 ms checking whether the host is an IPv6 address.
     const to = { agent: this.pool, host: MANAGER_SERVER_NAME, servername: MANAGER_SERVER_NAME };
-    const options = { ...to, method, path, headers, signal, ...route };
+    const options = { ...to, method, path, headers, signal, ...target };
     const answered = new AbortController();
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       const sent = request(options, resolve);
-      const doubt = method === 'GET' ? '' : '; the change may or may not have been made, and is safe to repeat';
+      const caveat = method === 'GET' ? '' : '; the change may or may not have been made, and is safe to repeat';
       sent.on('error', (error) =>
         reject(
           error instanceof Unreachable
             ? error
-            : new Unreachable(`no answer from the manager (${error.message})${doubt}`),
+            : new Unreachable(`no answer from the manager (${error.message})${caveat}`),
         ),
       );
       sent.once('socket', async (socket) => {
         if (!(await this.isSuperseded(socket as TLSSocket, answered.signal))) return;
-        sent.destroy(new Superseded(`no answer from the manager, and another has taken over${doubt}`));
+        sent.destroy(new Superseded(`no answer from the manager, and another has taken over${caveat}`));
       });
       if (isBytes) pipeline(body, sent).catch(reject);
       else sent.end(body === undefined ? undefined : JSON.stringify(body));
@@ -201,14 +216,17 @@ export class ManagerClient {
     return response;
   }
 
-  /** TCP never tells that a process is frozen, and takes minutes to tell that its host is gone. */
+  /**
+   * Resolves to true if another manager takes over before the answer comes. TCP alone never reports a frozen process,
+   * and takes minutes to report a dead host.
+   */
   private async isSuperseded(socket: TLSSocket, answered: AbortSignal): Promise<boolean> {
     const address = this.addresses.get(socket);
     const others = (): Credential => ({
       ...this.credential(),
       managers: this.candidates().filter((other) => other !== address),
     });
-    if (!(await untilSucceeded(socket, others, DOUBT_MS, answered))) return false;
+    if (!(await waitForNewLeader(socket, others, SLOW_ANSWER_MS, answered))) return false;
     for (const idle of Object.values(this.pool.freeSockets).flat()) idle?.destroy();
     return true;
   }

@@ -1,3 +1,4 @@
+// TLS connections to managers, which are trusted by the CA hash that a token carries.
 import { X509Certificate } from 'node:crypto';
 import { connect, type TLSSocket } from 'node:tls';
 import { parseAddress } from '../util/address.ts';
@@ -7,7 +8,9 @@ import { messageOf } from '../util/errors.ts';
 /** The name that Berth's own clients ask for, and that every manager's certificate carries. */
 export const MANAGER_SERVER_NAME = 'berth-manager';
 
-/** How long one address has the field to itself. Tokens list addresses that only some hosts can reach. */
+/**
+ * How long an address is tried alone before the next is tried too. Tokens list addresses that not every host reaches.
+ */
 const HEAD_START_MS = 200;
 
 export interface Dialled {
@@ -17,21 +20,23 @@ export interface Dialled {
 
 export interface DialOptions {
   managers: string[];
+  /** The SHA-256 of the cluster's CA certificate. */
   caHash: string;
   timeoutMs: number;
   signal?: AbortSignal;
-  /** The first address that has not failed has taken the connection, and its handshake is to come. */
+  /** Called when the first address that hasn't failed accepts the TCP connection, before the TLS handshake. */
   reached?: (() => void) | undefined;
 }
 
+/** No answer came from a manager. The request may or may not have reached one. */
 export class Unreachable extends Error {}
 
-/** Nothing was sent. */
+/** No manager could be connected to, so the request was certainly not sent. */
 export class NotDialled extends Unreachable {}
 
 /**
- * Whether the peer's certificate was signed by the pinned CA. Dates are left out on purpose: the pin is the whole of
- * the trust, and a host whose clock says 1970 must still get in.
+ * Whether the peer's certificate was signed by the pinned CA. Validity dates are ignored on purpose: trust rests on the
+ * pin alone, and a host whose clock says 1970 must still connect.
  */
 function isPinned(socket: TLSSocket, caHash: string): boolean {
   const leaf = socket.getPeerCertificate(true);
@@ -68,8 +73,8 @@ export function dialManager({ managers, caHash, timeoutMs, signal, reached }: Di
       const next = waiting.shift();
       if (!next) return;
       const { address, host, port } = next;
-      // isPinned() stands in for the usual check, which would need the CA itself and a right clock.
-      // With no `ca`, Node would parse all its public roots, which takes a third of the time of `berth ls`.
+      // isPinned() replaces Node's own check, which needs the CA certificate and a correct clock. With no `ca`, Node
+      // would parse all its public roots, which takes a third of the time of `berth ls`.
       const socket = connect({ host, port, servername: MANAGER_SERVER_NAME, rejectUnauthorized: false, ca: [] });
       attempts.add(socket);
       socket.on('error', (error) => {

@@ -1,3 +1,4 @@
+// Detects that another manager has taken over from one that is not answering a request.
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -9,9 +10,10 @@ import { dialManager, MANAGER_SERVER_NAME } from './dial.ts';
 const ASK_TIMEOUT_MS = 2000;
 const ASK_EVERY_MS = 300;
 
+/** What is at an address: the leader, the silent manager itself, or a standby or nothing. */
 type Finding = 'leads' | 'same' | 'neither';
 
-/** A manager has several addresses, and one certificate of its own. */
+/** Identifies a manager by its certificate, because one manager can have several addresses. */
 const identityOf = (socket: TLSSocket): string | undefined => socket.getPeerCertificate()?.fingerprint256;
 
 async function ask(
@@ -37,8 +39,11 @@ async function ask(
   }
 }
 
-/** Gives true once one of `others` leads in place of the manager at the end of `silent`, and false at the signal. */
-export async function untilSucceeded(
+/**
+ * After `afterMs`, polls the other managers. Resolves to true once one of them leads in place of the manager at the far
+ * end of `silent`, or to false when `signal` is aborted.
+ */
+export async function waitForNewLeader(
   silent: TLSSocket,
   others: () => Credential,
   afterMs: number,

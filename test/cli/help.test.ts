@@ -1,5 +1,5 @@
 import { beforeEach, expect, test } from 'vitest';
-import { withCommandSetApart } from '../../cli/commands/exec.ts';
+import { withCommandSeparator } from '../../cli/commands/exec.ts';
 import { splitLine } from '../../cli/completion/position.ts';
 import { Context } from '../../cli/context.ts';
 import { buildProgram } from '../../cli/program.ts';
@@ -22,7 +22,7 @@ async function commandOf(args) {
   const program = await newProgram();
   const reached = [];
   for (const command of treeOf(program).slice(1)) command.action(() => void reached.push(...pathOf(command)));
-  await program.parseAsync(withCommandSetApart(args), { from: 'user' });
+  await program.parseAsync(withCommandSeparator(args), { from: 'user' });
   return reached;
 }
 

@@ -97,8 +97,8 @@ test('up joins its own node, leaves no token behind, and is the same node after 
   expect(node).toMatchObject({ name: 'nas', role: 'manager', address: '127.0.0.1', labels: { a: '1' } });
   expect(await json('token', 'ls')).not.toContainEqual(expect.objectContaining({ kind: 'agent' }));
 
-  const twin = launch('up', ...LOOPBACK);
-  expect([await twin.exited, twin.stderr]).toEqual([1, expect.stringMatching(/^error: another .*\n$/)]);
+  const duplicate = launch('up', ...LOOPBACK);
+  expect([await duplicate.exited, duplicate.stderr]).toEqual([1, expect.stringMatching(/^error: another .*\n$/)]);
 
   expect(await first.stop('SIGTERM')).toBe(0);
   expect(first.stdout + first.stderr).not.toContain('berth1_');

@@ -1,3 +1,4 @@
+// Reads the secrets and configs that a Compose project supplies itself, from files, variables or inline text.
 import type { Stats } from 'node:fs';
 import { contentKey, FILE_LIMITS, type FileMount, treeOf } from '../../../shared/model/files.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
@@ -6,7 +7,10 @@ import type { Purpose } from '../preparation.ts';
 import { type Parcel, shownPath } from './parcel.ts';
 import { type Access, type ReadTree, readTree, TOO_LARGE, Unsendable } from './read-tree.ts';
 
-/** Owners and umasks differ between checkouts, and must not make a new version. A script stays one, as under Compose. */
+/**
+ * Normalises permissions, so that checkouts with different owners or umasks give the same version. An executable stays
+ * executable, as under Compose.
+ */
 function readOnlyForAll(found: Stats): Access {
   return { mode: found.isDirectory() || found.mode & 0o100 ? 0o555 : 0o444 };
 }
@@ -17,6 +21,7 @@ function fromText(text: string | undefined): ReadTree {
   return { tree: treeOf(Buffer.from(text)), strayLinks: [] };
 }
 
+/** Where a secret's or config's content comes from, and how messages name it. */
 interface Origin {
   at: Node;
   shown: string;
@@ -31,20 +36,24 @@ function originOf(declared: Node, env: ReadonlyMap<string, string>): Origin {
   return { at: content ?? declared, shown: 'the content', read: () => fromText(content?.text ?? '') };
 }
 
-/** Reads the secrets and configs that the project itself supplies. */
-export async function packObjects({ stack, project }: LocalStack, parcel: Parcel, purpose: Purpose): Promise<void> {
+/** Adds the stack's own secrets and configs to `attachments`. An offline plan only warns of one that can't be read. */
+export async function packObjects(
+  { stack, project }: LocalStack,
+  attachments: Parcel,
+  purpose: Purpose,
+): Promise<void> {
   const own = stack.services.flatMap(({ task }) => task.container.files ?? []).filter((file) => !file.external);
   for (const [key, { kind, name }] of new Map<string, FileMount>(own.map((file) => [contentKey(file), file]))) {
     const { at, shown, read } = originOf(project.tree.get(`${kind}s`)?.get(name) ?? project.tree, project.env);
     try {
       const found = await read();
-      parcel.add(new Map([[key, found.tree]]));
-      parcel.warnOfLinks(at, found);
+      attachments.add(new Map([[key, found.tree]]));
+      attachments.warnOfLinks(at, found);
     } catch (error) {
       if (!(error instanceof Unsendable)) throw error;
       const message = `can't send ${shown}: ${error.message}`;
       if (purpose !== 'offline-plan') at.fail(message);
-      parcel.warn(at, message);
+      attachments.warn(at, message);
     }
   }
 }

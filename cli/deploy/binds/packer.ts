@@ -7,13 +7,13 @@ import { type Parcel, shownPath } from './parcel.ts';
 import { isInside, type ProjectBind } from './project-binds.ts';
 import { type Access, type ReadTree, readTree, Unsendable } from './read-tree.ts';
 
-/** A bind that keeps a service from travelling. */
+/** A bind that can't be sent as a copy, and the reason. */
 export interface Obstacle {
   bind: ProjectBind;
   reason: string;
 }
 
-/** The owner is kept only where it decides who may read, so that two people's checkouts give one version. */
+/** Keeps a file's owner only if not everyone may read it, so that two people's checkouts give the same version. */
 function asBound(found: Stats): Access {
   const mode = found.mode & 0o777;
   const forAll = found.isDirectory() || mode & 0o100 ? 0o005 : 0o004;
@@ -22,17 +22,19 @@ function asBound(found: Stats): Access {
 
 /** Turns services' binds into copies that are sent with the stack. */
 export class Packer {
-  private readonly parcel: Parcel;
+  private readonly attachments: Parcel;
   private readonly directory: string;
-  /** Many services bind the same path. */
+  /** The reads so far, by path, because many services may bind the same one. */
   private readonly reads = new Map<string, Promise<ReadTree>>();
 
-  constructor(parcel: Parcel, directory: string) {
-    this.parcel = parcel;
+  constructor(attachments: Parcel, directory: string) {
+    this.attachments = attachments;
     this.directory = directory;
   }
 
-  /** All of a service's binds or none: one that has to stay pins the service, which then has no use for copies. */
+  /**
+   * Packs all of a service's binds or none. One bind that can't be copied pins the service, which then needs no copies.
+   */
   async pack(service: ServiceSpec, binds: ProjectBind[]): Promise<ServiceSpec | Obstacle> {
     const writable = binds.find(({ mount }) => !mount.readOnly);
     if (writable) return { bind: writable, reason: 'it is writable' };
@@ -41,7 +43,7 @@ export class Packer {
     let blamed = binds[0] as ProjectBind;
     try {
       for (blamed of binds) found.set(blamed, await this.read(blamed.source.text));
-      this.parcel.add(new Map([...found].map(([bind, { tree }]) => [keyOf(bind), tree])));
+      this.attachments.add(new Map([...found].map(([bind, { tree }]) => [keyOf(bind), tree])));
     } catch (error) {
       if (error instanceof Unsendable) return { bind: blamed, reason: error.message };
       throw error;
@@ -57,9 +59,9 @@ export class Packer {
   }
 
   private async warnOfLinks({ source }: ProjectBind, read: ReadTree): Promise<void> {
-    this.parcel.warnOfLinks(source, read);
+    this.attachments.warnOfLinks(source, read);
     if (isInside(this.directory, source.text) && !isInside(await realpath(this.directory), await realpath(source.text)))
-      this.parcel.warn(source, `${shownPath(source)} is a link out of the project, and what it leads to is sent`);
+      this.attachments.warn(source, `${shownPath(source)} is a link out of the project, and what it leads to is sent`);
   }
 }
 

@@ -5,14 +5,14 @@ import { type Node, quote } from '../../compose/tree.ts';
 import { shortList } from '../../output/text.ts';
 import { type ReadTree, Unsendable } from './read-tree.ts';
 
-/** What a stack sends along, within the limits for one stack. */
+/** The files that are sent with a stack, kept within the limits for one stack, and the warnings about them. */
 export class Parcel {
   readonly contents: FileContents = {};
   readonly warnings: string[] = [];
   private sizeBytes = 0;
   private entries = 0;
 
-  /** Takes all or none. */
+  /** Adds all the trees, or none of them if they would exceed a limit. */
   add(trees: ReadonlyMap<string, Tree>): void {
     const added = [...trees].filter(([key]) => !(key in this.contents));
     const entries = added.flatMap(([, tree]) => tree);
@@ -37,6 +37,7 @@ export class Parcel {
   }
 }
 
+/** How messages name a path. One that came from a variable isn't shown, because the value may be secret. */
 export function shownPath(source: Node): string {
   return source.origin.interpolated ? 'the path (set by a variable)' : displayPath(source.text, process.cwd());
 }

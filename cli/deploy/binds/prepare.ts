@@ -1,17 +1,20 @@
+// Resolves a stack's use of local files. A bind from the project's folder either pins its service to this node, or is
+// sent along as a read-only copy.
 import { hostname, networkInterfaces } from 'node:os';
 import type { LocateRequest, Location } from '../../../shared/api/secrets.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { inodeOf, thisSystem } from '../../../shared/util/file-identity.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Session } from '../../context.ts';
-import type { Completion } from '../preparation.ts';
+import type { PrepareStep } from '../preparation.ts';
 import { packObjects } from './objects.ts';
 import { type Obstacle, Packer } from './packer.ts';
 import { Parcel, shownPath } from './parcel.ts';
 import { type ProjectBind, projectBindsOf } from './project-binds.ts';
 
-interface Situation extends Location {
-  parcel: Parcel;
+/** Which node this machine is, and what has been packed so far. */
+interface BindContext extends Location {
+  attachments: Parcel;
   packer: Packer;
 }
 
@@ -32,15 +35,19 @@ function refuse({ bind: { source, mount }, reason }: Obstacle): never {
   );
 }
 
-async function place(service: ServiceSpec, binds: ProjectBind[], situation: Situation): Promise<ServiceSpec> {
-  const { node, elsewhere, parcel, packer } = situation;
+/**
+ * Pins a service to this node, or sends copies of its binds. Copies are tried first if this machine isn't a node, or if
+ * the service has several replicas or already runs elsewhere.
+ */
+async function pinOrCopy(service: ServiceSpec, binds: ProjectBind[], context: BindContext): Promise<ServiceSpec> {
+  const { node, elsewhere, attachments, packer } = context;
   if (!node || isSpread(service) || elsewhere.includes(service.name)) {
     const packed = await packer.pack(service, binds);
     if ('task' in packed) return packed;
     if (!node) refuse(packed);
     const { source } = packed.bind;
     if (isSpread(service))
-      parcel.warn(
+      attachments.warn(
         source,
         `${service.name} runs only on ${node.name}, which has ${shownPath(source)}: ${packed.reason}`,
       );
@@ -50,17 +57,17 @@ async function place(service: ServiceSpec, binds: ProjectBind[], situation: Situ
 }
 
 /** Gives a stack what it needs of this machine's files: secrets, configs, and binds from the project's folder. */
-export const withProjectBinds: Completion = async (session, local, purpose) => {
-  const parcel = new Parcel();
-  await packObjects(local, parcel, purpose);
-  const packer = new Packer(parcel, local.directory);
+export const withProjectBinds: PrepareStep = async (session, local, purpose) => {
+  const attachments = new Parcel();
+  await packObjects(local, attachments, purpose);
+  const packer = new Packer(attachments, local.directory);
   const services: ServiceSpec[] = [];
   let location: Location | undefined;
   for (const service of local.stack.services) {
     const binds = projectBindsOf(local, service);
     if (binds[0] && purpose !== 'offline-plan') {
       location ??= await locate(session, local);
-      services.push(await place(service, binds, { ...location, parcel, packer }));
+      services.push(await pinOrCopy(service, binds, { ...location, attachments, packer }));
       continue;
     }
     const writable = binds.find(({ mount }) => !mount.readOnly);
@@ -68,10 +75,10 @@ export const withProjectBinds: Completion = async (session, local, purpose) => {
     const outcome = writable
       ? 'pins it to the node that it is deployed from, and is refused from any other machine'
       : 'may pin it to the node that it is deployed from';
-    if (source) parcel.warn(source, `${service.name} binds from the project's folder, which ${outcome}`);
+    if (source) attachments.warn(source, `${service.name} binds from the project's folder, which ${outcome}`);
     services.push(service);
   }
-  const { contents, warnings } = parcel;
+  const { contents, warnings } = attachments;
   return {
     ...local,
     stack: { ...local.stack, services, ...(Object.keys(contents).length > 0 && { contents }) },
@@ -81,8 +88,8 @@ export const withProjectBinds: Completion = async (session, local, purpose) => {
 
 const MAX_ADDRESSES = 1000;
 
-/** Which node this machine is, if any. It needs no right to the agent's files. */
-export async function locate({ cluster }: Session, { stack, directory }: LocalStack): Promise<Location> {
+/** Asks the manager which node this machine is, if any. This works without permission to read the agent's files. */
+async function locate({ cluster }: Session, { stack, directory }: LocalStack): Promise<Location> {
   const system = await thisSystem();
   if (system === undefined) return { node: null, elsewhere: [] };
   const addresses = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));

@@ -4,11 +4,12 @@ import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Node } from '../../compose/tree.ts';
 
+/** A bind mount whose source is in the project's folder, and so exists only on the machine that deploys. */
 export interface ProjectBind {
   mount: Extract<Mount, { type: 'bind' }>;
-  /** Where the file names it. */
+  /** The place in the Compose file that names the source. */
   source: Node;
-  /** From the project's folder, so the same in every checkout. */
+  /** The source's path relative to the project's folder, which is the same in every checkout. */
   name: string;
 }
 
@@ -24,9 +25,9 @@ export function projectBindsOf({ project, directory }: LocalStack, { name, task 
   return (task.container.mounts ?? []).flatMap((mount) => {
     const source = sources.get(mount.target);
     if (mount.type !== 'bind' || !source) return [];
-    // It says that every node has this path.
+    // `sticky: false` declares that every node has this path.
     if ((task.placement.stickyMounts?.[mount.target] ?? task.placement.sticky) === false) return [];
-    // In a project at the root, every path of the host would be the project's.
+    // A project in `/` is an exception, or every path of the host would count as the project's.
     if (!source.origin.relative && (directory === sep || !isInside(directory, mount.source))) return [];
     return [{ mount, source, name: relative(directory, source.text).split(sep).join('/') || '.' }];
   });

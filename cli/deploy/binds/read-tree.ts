@@ -1,3 +1,4 @@
+// Reads a file or a folder into the form in which it is sent to the manager, within the size limits.
 import { createReadStream, type Stats } from 'node:fs';
 import { lstat, opendir, readlink, stat } from 'node:fs/promises';
 import { isAbsolute, join, posix } from 'node:path';
@@ -7,14 +8,14 @@ import { formatBytes } from '../../../shared/util/quantity.ts';
 import { readAtMost } from '../../../shared/util/streams.ts';
 import { compareText, quote } from '../../compose/tree.ts';
 
-/** Why something can't be sent. It names no path above the top one, which may hold a variable's value. */
+/** Why a file or folder can't be sent. The message omits the top path, which may hold a variable's secret value. */
 export class Unsendable extends Error {}
 
 export type Access = Pick<Entry, 'uid' | 'gid' | 'mode'>;
 
 export interface ReadTree {
   tree: Tree;
-  /** The links in it that lead out of it. They are sent as links. */
+  /** The symlinks that point outside the tree. They are sent as links, without their targets. */
   strayLinks: string[];
 }
 
@@ -39,7 +40,7 @@ export async function readBytes(stream: Readable): Promise<Buffer> {
   return bytes;
 }
 
-/** Follows `top` itself if it is a link, as the engine would, and no link below it. */
+/** Reads the tree at `top`. Like Docker, it follows `top` itself if that is a symlink, and no symlink below it. */
 export async function readTree(top: string, accessOf: (found: Stats) => Access): Promise<ReadTree> {
   const read: ReadTree = { tree: [], strayLinks: [] };
   let [sizeBytes, count] = [0, 1];

@@ -1,3 +1,4 @@
+// Builds a stack's images on this machine: what to build, in which order, and running `docker build`.
 import { once } from 'node:events';
 import { existsSync, readFileSync, statSync } from 'node:fs';
 import { isAbsolute, resolve } from 'node:path';
@@ -16,20 +17,24 @@ import type { Environment, LocalEngine, LocalImage } from './docker.ts';
 
 const TAIL_LINES = 30;
 const MAX_LINE_LENGTH = 2000;
-/** Build arguments go by the environment, which `ps` doesn't show, unless the name would steer `docker` itself. */
+/**
+ * Build arguments are passed in the environment, where `ps` doesn't show them. Those with these names are passed on the
+ * command line instead, because as variables they would affect `docker` itself.
+ */
 const STEERS_DOCKER = /^(DOCKER|BUILDX|BUILDKIT|BERTH|LD|DYLD|SSH|SSL|XDG|GIT)_|^GO|^(PATH|HOME|TMPDIR)$|_PROXY$/i;
 
+/** One image to build. */
 export interface BuildOrder {
   service: string;
   image: string;
   build: BuildSpec;
-  /** `undefined` is the engine's own. */
+  /** The platforms to build for. `undefined` stands for the local engine's platform. */
   platforms: (string | undefined)[];
-  /** The images of `build.serviceContexts`. */
+  /** For each of `build.serviceContexts`, the image of the service that it names. */
   contexts: Record<string, string>;
 }
 
-/** Why this machine can't build it, if its files say so. */
+/** Describes the first input of the build that this machine lacks, if there is one. */
 export function missingSource({ context, dockerfile, secrets }: BuildSpec): string | undefined {
   const local = isAbsolute(context) ? [context, dockerfile && resolve(context, dockerfile)] : [];
   const path = [...local, ...secrets.map(({ file }) => file)].find((each) => each && !existsSync(each));
@@ -40,19 +45,20 @@ export function missingSource({ context, dockerfile, secrets }: BuildSpec): stri
   return unset && `the variable ${unset.variable} is not set`;
 }
 
-/** Builders print commands with their arguments filled in, and whatever those commands print. */
-function hiderFor({ args, secrets }: BuildSpec): (line: string) => string {
+/** Hides build arguments and secrets in the builder's output, which shows commands with their values filled in. */
+function redactorFor({ args, secrets }: BuildSpec): (line: string) => string {
   const values = [
     ...Object.values(args),
     ...secrets.map(({ file, value = '' }) => (file ? readFileSync(file, 'utf8') : value)),
   ];
-  // Its output is hidden line by line, and any of these can end one.
+  // The output is redacted line by line, so a value with several lines is split at every kind of line ending.
   const lines = values.flatMap((value) => value.split(/[\n\r\u2028\u2029]/).map((line) => line.trim()));
   return hider(lines.filter((line) => line.length >= MIN_SECRET_LENGTH));
 }
 
 const csv = (field: string): string => (/[",]/.test(field) ? `"${field.replaceAll('"', '""')}"` : field);
 
+/** The build's flags for `docker build`. It also adds to `env` the variables that those flags refer to. */
 function optionsOf({ build, contexts }: BuildOrder, env: Environment): BuildOption[] {
   const args = Object.entries(build.args).map(([name, value]) => {
     if (!STEERS_DOCKER.test(name)) env[name] = value;
@@ -75,7 +81,7 @@ function optionsOf({ build, contexts }: BuildOrder, env: Environment): BuildOpti
   return [...args, ...secrets, ...services, ...build.options];
 }
 
-/** Builds with `docker build`: with BuildKit where the command has it, unless DOCKER_BUILDKIT says otherwise. */
+/** Runs `docker build`, with BuildKit if that is installed, unless DOCKER_BUILDKIT says otherwise. */
 export class Builder {
   private readonly engine: LocalEngine;
   private readonly output: Output;
@@ -93,7 +99,7 @@ export class Builder {
   async build(order: BuildOrder): Promise<LocalImage[]> {
     const { service, image, build, platforms } = order;
     const { env: builderEnv, flags } = await this.abilities();
-    // Attestations hold the time, so that with them no two builds would give the same image.
+    // Attestations contain the time, so with them no two builds would give the same image.
     const env: Environment = { ...builderEnv, BUILDX_NO_DEFAULT_ATTESTATIONS: '1' };
     const options = optionsOf(order, env);
     for (const { key, flag } of options.filter(({ flag }) => !flags.has(flag))) {
@@ -113,7 +119,7 @@ export class Builder {
     const images: LocalImage[] = [];
     for (const platform of platforms) {
       const tag = images.length === 0 ? image : `${withTag(image)}-${platform?.replaceAll('/', '-')}`;
-      this.output.say([`Building ${service}${platform ? ` for ${platform}` : ''}`]);
+      this.output.print([`Building ${service}${platform ? ` for ${platform}` : ''}`]);
       await this.run(
         order,
         ['build', `--tag=${tag}`, ...(platform ? [`--platform=${platform}`] : []), ...args, '--', context],
@@ -126,6 +132,7 @@ export class Builder {
     return images;
   }
 
+  /** Finds which builder this machine's `docker build` uses, and which flags that takes. */
   private async abilities(): Promise<{ env: Environment; flags: Set<string> }> {
     if (this.found) return this.found;
     const chosen = this.engine.env.DOCKER_BUILDKIT;
@@ -142,7 +149,7 @@ export class Builder {
 
   private async run({ service, build }: BuildOrder, args: string[], env: Environment): Promise<void> {
     const { output } = this;
-    const hide = hiderFor(build);
+    const hide = redactorFor(build);
     const tail: string[] = [];
     const isLive = isTerminal(output.stderr);
     const child = this.engine.start(args, env, this.directory);
@@ -151,13 +158,13 @@ export class Builder {
       createInterface({ input }).on('line', (text) => {
         const line = `  ${plainLogText(hide(text)).slice(0, MAX_LINE_LENGTH)}`;
         if (line.trim() === '') return;
-        if (isLive) output.complain(line);
+        if (isLive) output.printStderr(line);
         else if (tail.push(line) > TAIL_LINES) tail.shift();
       });
     }
     const [code] = await once(child, 'close');
     if (code === 0) return;
-    if (tail.length > 0) output.complain(tail.join('\n'));
+    if (tail.length > 0) output.printStderr(tail.join('\n'));
     throw new Error(`${build.place}: service ${service}: its build failed, and nothing was deployed`);
   }
 }
@@ -166,14 +173,14 @@ export function buildOf({ builds }: LocalStack, service: string): BuildSpec | un
   return Object.hasOwn(builds, service) ? builds[service] : undefined;
 }
 
-/** Of `build.platforms`, only those that a node can run, since the others may take an emulator that isn't there. */
+/** Keeps the `build.platforms` that some node can run, because the others may need an emulator that isn't installed. */
 function platformsFor({ task }: ServiceSpec, { platforms }: BuildSpec, nodes: Platform[]): (string | undefined)[] {
   if (task.container.platform || platforms.length === 0) return [task.container.platform];
   const useful = platforms.filter((platform) => nodes.some((node) => runsOn(parsePlatform(platform), node)));
   return useful.length > 0 ? useful : platforms;
 }
 
-/** A service is built after those that it depends on or takes as a context, since its FROM may name their images. */
+/** Orders the builds. A service comes after its dependencies and contexts, because its FROM may name their images. */
 export function buildOrders(local: LocalStack, nodes: Platform[]): BuildOrder[] {
   const services = new Map(local.stack.services.map((service) => [service.name, service]));
   const orders: BuildOrder[] = [];

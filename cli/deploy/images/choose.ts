@@ -1,3 +1,4 @@
+// Shipping images from the local engine to the manager: whether to, and the upload.
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { IMAGE_SUPPLY_SINCE, type ImageAnswer, MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
@@ -9,14 +10,17 @@ import { shortList } from '../../output/text.ts';
 import type { LocalEngine, LocalImage } from './docker.ts';
 
 export interface Choice {
-  /** `shadowed`: the registry has another image of that name, which comes first. The manager says so if it takes that. */
+  /**
+   * `shadowed` means that the registry has a different image of that name, which comes first. The manager warns if it
+   * uses the registry's.
+   */
   use: 'send' | 'shadowed' | 'registry';
   warning?: string;
 }
 
 /**
- * Whether the local engine's image of this name is sent to the manager. `isInRegistry` is asked only where the engine
- * doesn't say where the image came from, and the manager couldn't ask the registry.
+ * Decides whether the local image of this name is sent to the manager. `isInRegistry` is called only if the engine
+ * doesn't say where the image came from and the manager couldn't ask the registry.
  */
 export async function choose(
   { id, origins }: LocalImage,
@@ -31,7 +35,7 @@ export async function choose(
   return { use: 'registry', warning: `this machine's ${image} is not sent to the nodes: ${why}` };
 }
 
-/** Gives the manager an image, unless it has it. */
+/** Uploads an image to the manager, unless the manager already has it. */
 export async function sendImage(
   { cluster, output }: Session,
   engine: LocalEngine,
@@ -45,11 +49,12 @@ export async function sendImage(
     throw new InputError(
       `${name} has ${size}, and the limit is ${formatBytes(MAX_IMAGE_BYTES)}; push it to a registry`,
     );
-  output.say([`Sending ${name} (${size}) to the manager`]);
+  output.print([`Sending ${name} (${size}) to the manager`]);
   const save = engine.start(['save', image.id]);
   const closed = Promise.all([text(save.stderr), once(save, 'close')]);
   try {
-    // An engine copies the whole image before its first byte, for longer than a manager waits on a silent connection.
+    // Wait for the first byte before connecting. Docker copies the whole image first, which can take longer than a
+    // manager waits on a silent connection.
     await Promise.race([once(save.stdout, 'readable'), closed]);
     await cluster.send(path, save.stdout);
   } catch (error) {

@@ -1,3 +1,4 @@
+// What a deploy takes from Docker's client config: registry logins and proxies.
 import { stat } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
@@ -10,33 +11,44 @@ import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { LocalEngine } from './docker.ts';
 import { type Environment, runProgram } from './docker.ts';
 
-/** What Docker files Docker Hub's login under. */
+/** The key under which Docker stores the login for Docker Hub. */
 const HUB_KEY = 'https://index.docker.io/v1/';
 const HUB_HOSTS = ['index.docker.io', 'registry-1.docker.io'];
-/** A helper may ask for a passphrase or a fingerprint. */
+/** This is long because a credential helper may prompt for a passphrase or a fingerprint. */
 const HELPER_TIMEOUT_MS = 60_000;
 const TOKEN_USER = '<token>';
 
-const Words = z.string().nullish();
-const Auth = z.object({ auth: Words, username: Words, password: Words, identitytoken: Words });
-const Proxies = z.object({ httpProxy: Words, httpsProxy: Words, noProxy: Words, ftpProxy: Words, allProxy: Words });
+const OptionalText = z.string().nullish();
+const Auth = z.object({
+  auth: OptionalText,
+  username: OptionalText,
+  password: OptionalText,
+  identitytoken: OptionalText,
+});
+const Proxies = z.object({
+  httpProxy: OptionalText,
+  httpsProxy: OptionalText,
+  noProxy: OptionalText,
+  ftpProxy: OptionalText,
+  allProxy: OptionalText,
+});
 const DockerConfig = z.object({
   auths: z.record(z.string(), Auth).nullish(),
-  credsStore: Words,
+  credsStore: OptionalText,
   credHelpers: z.record(z.string(), z.string()).nullish(),
-  currentContext: Words,
+  currentContext: OptionalText,
   proxies: z.record(z.string(), Proxies.nullable()).nullish(),
 });
-const Helped = z.object({ Username: z.string(), Secret: z.string() });
+const HelperAnswer = z.object({ Username: z.string(), Secret: z.string() });
 
 export type DockerConfig = z.infer<typeof DockerConfig> & {
-  /** Who its credential helpers run as. Left out: whoever runs this command. */
+  /** The user that this config's credential helpers run as. If unset, they run as this process's user. */
   owner?: SudoUser;
 };
 type Warn = (warning: string) => void;
 
 export interface DockerConfigs {
-  /** The one that the `docker` command reads when this one starts it. */
+  /** The config that `docker` reads when Berth starts it. */
   own: DockerConfig;
   /** Where logins and proxies are looked for, in order. */
   all: DockerConfig[];
@@ -46,21 +58,22 @@ async function parse(source: string, read: () => Promise<string | undefined>, wa
   try {
     return DockerConfig.parse(JSON.parse((await read())?.trim() || '{}'));
   } catch (error) {
-    // A parser's message would quote the file.
+    // The parser's own message is dropped, because it could quote a password.
     const cause = (error as NodeJS.ErrnoException).code ?? "it is not in Docker's format";
     warn(`${source} can't be read (${cause}), so nothing in it is used`);
     return {};
   }
 }
 
-/** `DOCKER_AUTH_CONFIG`, and then `config.json`. Under sudo, the user's own comes before root's. */
+/** Reads `DOCKER_AUTH_CONFIG` and then `config.json`. Under sudo, the calling user's config comes before root's. */
 export async function readDockerConfigs(env: Environment, warn: Warn): Promise<DockerConfigs> {
   const user = await sudoUser(env);
   const ownPath = join(env.DOCKER_CONFIG || join(env.HOME || homedir(), '.docker'), 'config.json');
   const userPath = user && !env.DOCKER_CONFIG ? join(user.home, '.docker', 'config.json') : undefined;
   const read = async (path: string): Promise<DockerConfig> => {
     const config = await parse(path, () => readFileIfThere(path), warn);
-    // A helper finds the user's keyring only as that user, and root runs no program that a user's file names.
+    // A user's helpers run as that user: only then can they reach the keyring, and root must not run a program that a
+    // user's file names.
     const isUsers = user && (path === userPath || (await stat(path).catch(() => undefined))?.uid === user.uid);
     return isUsers ? { ...config, owner: user } : config;
   };
@@ -70,7 +83,7 @@ export async function readDockerConfigs(env: Environment, warn: Warn): Promise<D
   return { own, all: [{ auths }, ...users, own] };
 }
 
-/** Keys are hosts or, from older clients, URLs. */
+/** Finds a registry's entry. The keys are host names or, if an older Docker wrote them, URLs. */
 function entryFor<Value>(
   entries: Record<string, Value> | null | undefined,
   registry: string,
@@ -105,20 +118,20 @@ async function fromHelper(
   const { ok, stdout, cause } = await runProgram(program, ['get'], owner?.env ?? env, options);
   if (!ok && /credentials not found/i.test(stdout + cause)) return undefined;
   try {
-    const { Username, Secret } = Helped.parse(JSON.parse(stdout));
+    const { Username, Secret } = HelperAnswer.parse(JSON.parse(stdout));
     if (!Secret) return undefined;
     return RegistryLogin.parse(
       Username === TOKEN_USER ? { identityToken: Secret } : { username: Username, password: Secret },
     );
   } catch {
-    // Nothing that it printed is repeated, since that may hold the secret.
+    // The helper's output is never quoted, because it may hold the secret.
     const why = cause.includes(`no ${program} on`) ? 'it is not on the PATH' : `try: echo ${server} | ${program} get`;
     warn(`${program} gave no login for ${server} (${why})`);
     return undefined;
   }
 }
 
-/** As Docker finds them: a registry's own helper, else the store, else the file. */
+/** Looks for a login in Docker's order: the registry's own helper, then the default store, then the file. */
 async function loginIn(
   config: DockerConfig,
   registry: string,
@@ -131,7 +144,7 @@ async function loginIn(
   return (helper && (await fromHelper(helper, server, config.owner, env, warn))) || (auth && fromFile(auth));
 }
 
-/** Each from the first config that has one. */
+/** The logins for these registries, each from the first config that has one. */
 export async function loginsFor(
   registries: string[],
   configs: DockerConfig[],
@@ -150,15 +163,15 @@ export async function loginsFor(
 const LOOK_UP_TIMEOUT_MS = 10_000;
 
 /** The user who has run this command with sudo. */
-export interface SudoUser {
+interface SudoUser {
   uid: number;
   gid: number;
   home: string;
-  /** For a program that runs as this user. A keyring is found by these, and sudo has replaced them. */
+  /** The environment for a program run as this user. Keyrings are found by variables that sudo has replaced. */
   env: Environment;
 }
 
-export async function sudoUser(env: Environment): Promise<SudoUser | undefined> {
+async function sudoUser(env: Environment): Promise<SudoUser | undefined> {
   const [uid, gid] = [Number(env.SUDO_UID), Number(env.SUDO_GID || Number.NaN)];
   if (process.getuid?.() !== 0 || !Number.isInteger(uid) || uid <= 0 || !Number.isInteger(gid)) return undefined;
   const { stdout } = await runProgram('getent', ['passwd', String(uid)], env, { timeoutMs: LOOK_UP_TIMEOUT_MS });
@@ -175,7 +188,10 @@ export async function sudoUser(env: Environment): Promise<SudoUser | undefined> 
   return { uid, gid, home, env: { ...env, ...own } };
 }
 
-/** Each is set in upper and in lower case. An entry for the local engine's address comes before `default`. */
+/**
+ * The config's `proxies` as the variables that Compose gives each container, in both upper and lower case. An entry for
+ * the local engine's address wins over `default`.
+ */
 export async function proxyVariables(configs: DockerConfig[], engine: LocalEngine): Promise<[string, string][]> {
   const proxies = configs.map((config) => config.proxies ?? {}).find((each) => Object.keys(each).length > 0) ?? {};
   const isByHost = Object.keys(proxies).some((key) => key !== 'default');
@@ -192,7 +208,9 @@ export async function proxyVariables(configs: DockerConfig[], engine: LocalEngin
   );
 }
 
-/** The file's own variables win, and one that it names without a value stays unset. */
+/**
+ * Adds the proxy variables to a service. The Compose file's own win, and one named there without a value stays unset.
+ */
 export function withProxies(service: ServiceSpec, variables: [string, string][], { project }: LocalStack): ServiceSpec {
   const written = project.tree.get('services')?.get(service.name)?.get('environment');
   const added = variables.filter(([name]) => !written?.get(name));

@@ -1,3 +1,4 @@
+// The Docker engine of the machine that deploys, reached through the `docker` command.
 import { type ChildProcessWithoutNullStreams, execFile, spawn } from 'node:child_process';
 import { existsSync } from 'node:fs';
 import { z } from 'zod';
@@ -7,16 +8,18 @@ import { formatPlatform, normalPlatform } from '../../../shared/model/platform.t
 import type { DockerConfig } from './docker-config.ts';
 
 const DEFAULT_HOST = 'unix:///var/run/docker.sock';
-/** An engine over SSH can be slow to answer, and one that is gone must not hold up a deploy that may not need it. */
+/**
+ * Long enough for an engine over SSH, and short enough that a dead engine doesn't stall a deploy that may not need it.
+ */
 const ANSWER_TIMEOUT_MS = 10_000;
 const MAX_OUTPUT_BYTES = 64 * 1024 ** 2;
 
 export type Environment = Record<string, string | undefined>;
 
-export interface Ran {
+export interface ProgramResult {
   ok: boolean;
   stdout: string;
-  /** What it printed as its error, or why it could not be run. */
+  /** The last line of the program's stderr, or why it could not be run. */
   cause: string;
 }
 
@@ -31,7 +34,7 @@ export interface LocalImage {
   id: string;
   platform: string;
   sizeBytes: number;
-  /** The repositories that it was pulled from or pushed to. Left out: the engine doesn't say. */
+  /** The repositories that the image was pulled from or pushed to. Unset if the engine doesn't say. */
   origins?: string[] | undefined;
 }
 
@@ -46,7 +49,10 @@ const Inspected = z.object({
   Identity: z.object({ Pull: z.array(z.object({ Repository: z.string().default('') })).nullish() }).nullish(),
 });
 
-/** Docker's containerd store lists an image's own id as its digest, wherever it came from. From API 1.53 it has `Identity`. */
+/**
+ * Docker's containerd store lists an image's own id in `RepoDigests` wherever the image came from. There, only
+ * `Identity` (from API 1.53) tells the origin.
+ */
 function originsOf({ Id, RepoDigests, Identity }: z.infer<typeof Inspected>): string[] | undefined {
   const digests = RepoDigests ?? [];
   if (!digests.some((name) => name.endsWith(`@${Id}`))) return digests;
@@ -58,7 +64,7 @@ export function runProgram(
   args: string[],
   env: Environment,
   { timeoutMs, input = '', uid, gid }: RunOptions,
-): Promise<Ran> {
+): Promise<ProgramResult> {
   return new Promise((resolve) => {
     const options = { env, uid, gid, timeout: timeoutMs, maxBuffer: MAX_OUTPUT_BYTES, killSignal: 'SIGKILL' } as const;
     const child = execFile(program, args, options, (error, stdout, stderr) => {
@@ -70,7 +76,9 @@ export function runProgram(
   });
 }
 
-/** The engine that the `docker` command talks to, which alone knows all of contexts, TLS and SSH. */
+/**
+ * The local engine. Berth runs `docker` instead of calling the API, because only `docker` knows contexts, TLS and SSH.
+ */
 export class LocalEngine {
   readonly env: Environment;
   private readonly config: DockerConfig;
@@ -85,20 +93,20 @@ export class LocalEngine {
     return DOCKER_CONTEXT || (DOCKER_HOST ? 'default' : this.config.currentContext) || 'default';
   }
 
-  /** Its address, such as `unix:///var/run/docker.sock`. */
+  /** The engine's address, such as `unix:///var/run/docker.sock`. */
   async host(): Promise<string> {
     if (this.context === 'default') return this.env.DOCKER_HOST || DEFAULT_HOST;
     return (await this.run(['context', 'inspect', '--format', '{{.Endpoints.docker.Host}}'])).stdout.trim();
   }
 
-  /** Where that can be told without starting a program. */
+  /** The engine's socket, if it is plainly missing. That saves starting `docker` on a machine with no engine. */
   private get missingSocket(): string | undefined {
     const host = this.context === 'default' ? this.env.DOCKER_HOST || DEFAULT_HOST : '';
     const socket = /^unix:\/\/(.*)/.exec(host)?.[1];
     return socket && process.platform !== 'win32' && !existsSync(socket) ? socket : undefined;
   }
 
-  run(args: string[], env: Environment = {}): Promise<Ran> {
+  run(args: string[], env: Environment = {}): Promise<ProgramResult> {
     const socket = this.missingSocket;
     if (socket) return Promise.resolve({ ok: false, stdout: '', cause: `there is no socket ${socket}` });
     return runProgram('docker', args, { ...this.env, ...env }, { timeoutMs: ANSWER_TIMEOUT_MS });
@@ -108,18 +116,21 @@ export class LocalEngine {
     return spawn('docker', args, { env: { ...this.env, ...env }, cwd });
   }
 
-  /** Why it can't be reached, if it can't. */
+  /** Why the engine can't be reached, or undefined if it can. */
   async trouble(): Promise<string | undefined> {
     const { ok, cause } = await this.run(['version', '--format', '{{.Server.Version}}']);
     return ok ? undefined : cause;
   }
 
-  /** For an image of the containerd store, whose id is its digest. Nothing is downloaded, since the engine has it all. */
+  /**
+   * Whether the registry has this image of the containerd store, whose id is its digest. The pull downloads nothing,
+   * because the engine has every layer.
+   */
   async isInRegistry(name: string, { id, platform }: LocalImage): Promise<boolean> {
     return (await this.run(['pull', '--quiet', `--platform=${platform}`, '--', `${name}@${id}`])).ok;
   }
 
-  /** Those of these images that it has, by name, in one call. None if it can't be reached. */
+  /** Looks up the named images in one call. The result is empty if the engine can't be reached. */
   async find(names: string[]): Promise<Map<string, LocalImage>> {
     if (names.length === 0) return new Map();
     const { stdout } = await this.run(['image', 'inspect', '--format', '{{json .}}', '--', ...names]);

@@ -1,29 +1,31 @@
+// Resolves a stack's images before a deploy: which are built, which are sent from this machine, and which are pulled.
 import type { NodeView } from '../../../shared/api/schemas.ts';
 import type { ImageAnswer, RegistryLogins, ShippedImage } from '../../../shared/model/image.ts';
 import { fullName, referenceOf } from '../../../shared/model/image-reference.ts';
 import type { Platform } from '../../../shared/model/node.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
-import { InputError, Refusal } from '../../../shared/util/errors.ts';
+import { InputError } from '../../../shared/util/errors.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Session } from '../../context.ts';
-import type { Completion, Purpose } from '../preparation.ts';
+import type { PrepareStep, Purpose } from '../preparation.ts';
 import { Builder, type BuildOrder, buildOf, buildOrders, missingSource } from './build.ts';
 import { choose, sendImage } from './choose.ts';
 import { LocalEngine, type LocalImage } from './docker.ts';
 import { loginsFor, proxyVariables, readDockerConfigs, withProxies } from './docker-config.ts';
 import { sourceHashOf } from './source-hash.ts';
 
-interface Job {
+/** The inputs and the growing results of resolving one stack's images. */
+interface Preparation {
   session: Session;
   local: LocalStack;
   purpose: Purpose;
   engine: LocalEngine;
   warn(warning: string): void;
-  /** By service. None: the manager is to keep what is deployed. */
+  /** The images to send, by service. An empty list tells the manager to keep the deployed image. */
   shipped: Map<string, LocalImage[]>;
-  /** By service: the image that has its tag here, where that is neither this deploy's build nor the registry's. */
+  /** By service, the id of the local image with its tag, if that is neither this deploy's build nor the registry's. */
   localIds: Map<string, string>;
-  /** By the full name of each image that was built. */
+  /** The source hash of each image that was built, by the image's full name. */
   sourceHashes: Map<string, string | undefined>;
 }
 
@@ -35,29 +37,28 @@ function mayBePulled(local: LocalStack, service: ServiceSpec): boolean {
 }
 
 async function askRegistries(
-  { session, local }: Job,
+  { session, local }: Preparation,
   images: string[],
   logins: RegistryLogins,
 ): Promise<Map<string, ImageAnswer>> {
   if (images.length === 0) return new Map();
-  try {
-    const question = { stack: local.stack.name, images: [...new Set(images)], logins };
-    const answers = await session.cluster.call<ImageAnswer[]>('POST', '/v1/images/look-up', question);
-    return new Map(answers.map((answer) => [answer.image, answer]));
-  } catch (error) {
-    // An older manager takes no images.
-    if (error instanceof Refusal && error.code === 'not-found') return new Map();
-    throw error;
-  }
+  const question = { stack: local.stack.name, images: [...new Set(images)], logins };
+  const answers = await session.cluster.call<ImageAnswer[]>('POST', '/v1/images/look-up', question);
+  return new Map(answers.map((answer) => [answer.image, answer]));
 }
 
-/** Asks the manager even where no platform depends on it, so that a cluster that is away fails before a long build. */
+/**
+ * This is asked even if no build depends on it, so that an unreachable cluster fails the deploy before a long build.
+ */
 async function nodePlatforms({ cluster }: Session): Promise<Platform[]> {
   return (await cluster.call<NodeView[]>('GET', '/v1/nodes')).flatMap(({ fingerprint }) => fingerprint.platform ?? []);
 }
 
-/** Leaves out the services that can't be built here and may be pulled, as a Swarm stack's are. Fails for others. */
-async function feasible({ engine, purpose, warn }: Job, orders: BuildOrder[]): Promise<BuildOrder[]> {
+/**
+ * Drops the builds that can't run here. That is a warning for a service with an `image:` to pull, as in a Swarm stack,
+ * and fails a deploy for any other.
+ */
+async function feasible({ engine, purpose, warn }: Preparation, orders: BuildOrder[]): Promise<BuildOrder[]> {
   const trouble = orders.length > 0 ? await engine.trouble() : undefined;
   return orders.filter(({ service, image, build }) => {
     const cause = missingSource(build) ?? (trouble && `this machine's Docker engine can't be reached (${trouble})`);
@@ -70,29 +71,34 @@ async function feasible({ engine, purpose, warn }: Job, orders: BuildOrder[]): P
   });
 }
 
-async function buildAll(job: Job, services: ServiceSpec[], had: Map<string, LocalImage>): Promise<void> {
-  const { session, local, engine, warn, shipped } = job;
+async function buildAll(
+  preparation: Preparation,
+  services: ServiceSpec[],
+  localImages: Map<string, LocalImage>,
+): Promise<void> {
+  const { session, local, engine, warn, shipped } = preparation;
   if (services.length === 0) return;
   const names = new Set(services.map(({ name }) => name));
   const orders = buildOrders(local, await nodePlatforms(session)).filter(({ service }) => names.has(service));
   const builder = new Builder(engine, session.output, local.directory, warn);
-  for (const order of await feasible(job, orders)) {
+  for (const order of await feasible(preparation, orders)) {
     const { service, image, platforms } = order;
     const others = orders.filter((other) => other !== order).map((other) => other.image);
-    job.sourceHashes.set(fullName(image), sourceHashOf(order, others));
-    if (job.purpose === 'deploy') {
+    preparation.sourceHashes.set(fullName(image), sourceHashOf(order, others));
+    if (preparation.purpose === 'deploy') {
       shipped.set(service, await builder.build(order));
       continue;
     }
-    const last = platforms.length === 1 ? had.get(image) : undefined;
+    const last = platforms.length === 1 ? localImages.get(image) : undefined;
     shipped.set(service, last ? [last] : []);
     warn(`a deploy builds ${image} first, and updates ${service} if that gives a new image; a plan builds nothing`);
   }
 }
 
-async function settleUnbuilt(
-  { local, purpose, engine, warn, shipped, localIds }: Job,
-  had: Map<string, LocalImage>,
+/** For each service that wasn't built, decides whether a local image is sent or the nodes pull from the registry. */
+async function resolveUnbuilt(
+  { local, purpose, engine, warn, shipped, localIds }: Preparation,
+  localImages: Map<string, LocalImage>,
   answers: Map<string, ImageAnswer>,
 ): Promise<void> {
   const { services } = local.stack;
@@ -103,7 +109,7 @@ async function settleUnbuilt(
   );
   for (const service of services.filter(({ name }) => !shipped.has(name))) {
     const name = imageOf(service);
-    const [image, answer, shared] = [had.get(name), answers.get(name), built.get(fullName(name))];
+    const [image, answer, shared] = [localImages.get(name), answers.get(name), built.get(fullName(name))];
     const isDefaultName = buildOf(local, service.name)?.isNamed === false;
     if (shared) {
       shipped.set(service.name, shared);
@@ -125,18 +131,21 @@ async function settleUnbuilt(
   }
 }
 
-/** The policy goes with a local image, since it says when that replaces the deployed one. */
-function withSource(service: ServiceSpec, job: Job): ServiceSpec {
-  const shipped = job.shipped.get(service.name)?.map(({ id, platform }): ShippedImage => ({ id, platform }));
-  const localId = job.localIds.get(service.name);
+/**
+ * Records in the spec where the image comes from. With a local image the pull policy is kept, because it says when that
+ * image replaces the deployed one.
+ */
+function withSource(service: ServiceSpec, preparation: Preparation): ServiceSpec {
+  const shipped = preparation.shipped.get(service.name)?.map(({ id, platform }): ShippedImage => ({ id, platform }));
+  const localId = preparation.localIds.get(service.name);
   if (!shipped && !localId) return service;
   const { container } = service.task;
-  const sourceHash = job.sourceHashes.get(fullName(container.image));
+  const sourceHash = preparation.sourceHashes.get(fullName(container.image));
   const imageSource = localId ? { ...container.imageSource, shipped, localId } : { shipped, sourceHash };
   return { ...service, task: { ...service.task, container: { ...container, imageSource } } };
 }
 
-/** With no manager to ask, as a manager that could pin every tag would leave it. */
+/** For an offline plan: the stack as a manager would leave it if it could resolve every tag to a digest. */
 function offline(local: LocalStack): LocalStack {
   const services = local.stack.services.map((service): ServiceSpec => {
     const { container, placement } = service.task;
@@ -152,10 +161,10 @@ function offline(local: LocalStack): LocalStack {
 }
 
 /**
- * Builds what the file says to, sends the manager the images that no registry has, and adds what Docker's config has for
- * the stack: the logins for the other images, and the proxies.
+ * Builds the stack's images and sends the manager those that no registry has. From Docker's config it adds the proxies,
+ * and the registry logins for the other images.
  */
-export const withImages: Completion = async (session, local, purpose) => {
+export const withImages: PrepareStep = async (session, local, purpose) => {
   if (purpose === 'offline-plan') return offline(local);
   const { services } = local.stack;
   const warnings = new Set(local.warnings);
@@ -165,7 +174,7 @@ export const withImages: Completion = async (session, local, purpose) => {
   };
   const configs = await readDockerConfigs(process.env, warn);
   const engine = new LocalEngine(process.env, configs.own);
-  const job: Job = {
+  const preparation: Preparation = {
     session,
     local,
     purpose,
@@ -176,11 +185,11 @@ export const withImages: Completion = async (session, local, purpose) => {
     sourceHashes: new Map(),
   };
   const registryOf = (service: ServiceSpec): string[] =>
-    mayBePulled(local, service) && !job.shipped.has(service.name)
+    mayBePulled(local, service) && !preparation.shipped.has(service.name)
       ? [referenceOf(imageOf(service))?.registry ?? []].flat()
       : [];
   const tagged = services.map(imageOf).filter((image) => referenceOf(image) && !image.includes('@'));
-  const [had, logins, proxies] = await Promise.all([
+  const [localImages, logins, proxies] = await Promise.all([
     engine.find([...new Set(tagged)]),
     loginsFor(services.flatMap(registryOf), configs.all, process.env, warn),
     proxyVariables(configs.all, engine),
@@ -189,27 +198,28 @@ export const withImages: Completion = async (session, local, purpose) => {
   const buildable = services.filter(({ name }) => !local.noBuild && buildOf(local, name));
   const prefersRegistry = (service: ServiceSpec): boolean =>
     mayBePulled(local, service) && policyOf(service) !== undefined;
-  const isOpen = (service: ServiceSpec): boolean =>
-    (mayBePulled(local, service) && had.has(imageOf(service))) ||
+  const needsLookUp = (service: ServiceSpec): boolean =>
+    (mayBePulled(local, service) && localImages.has(imageOf(service))) ||
     (prefersRegistry(service) && buildable.includes(service));
-  const answers = await askRegistries(job, services.filter(isOpen).map(imageOf), logins);
+  const answers = await askRegistries(preparation, services.filter(needsLookUp).map(imageOf), logins);
   const isPulled = (service: ServiceSpec): boolean =>
     prefersRegistry(service) && answers.get(imageOf(service))?.status === 'found';
   await buildAll(
-    job,
+    preparation,
     buildable.filter((service) => !isPulled(service)),
-    had,
+    localImages,
   );
-  await settleUnbuilt(job, had, answers);
+  await resolveUnbuilt(preparation, localImages, answers);
 
   for (const service of purpose === 'deploy' ? services : []) {
-    for (const image of job.shipped.get(service.name) ?? []) await sendImage(session, engine, imageOf(service), image);
+    for (const image of preparation.shipped.get(service.name) ?? [])
+      await sendImage(session, engine, imageOf(service), image);
   }
   const used = new Set(services.flatMap(registryOf));
   const needed = Object.entries(logins).filter(([registry]) => used.has(registry));
   const stack = {
     ...local.stack,
-    services: services.map((service) => withProxies(withSource(service, job), proxies, local)),
+    services: services.map((service) => withProxies(withSource(service, preparation), proxies, local)),
     ...(needed.length > 0 && { logins: Object.fromEntries(needed) }),
   };
   return { ...local, stack, warnings: [...warnings] };

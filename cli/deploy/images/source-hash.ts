@@ -4,15 +4,18 @@ import { dirname, isAbsolute, join, posix, resolve } from 'node:path';
 import { canonicalJson } from '../../../shared/util/canonical.ts';
 import type { BuildOrder } from './build.ts';
 
-// Tells a build that differs because its source was edited from one that differs because a base image or a package moved.
+// A hash of a build's inputs. It lets the manager tell an image that changed because its source was edited from one
+// that changed only because a base image or a package was updated.
 
 /** A build that copies more than this gets no hash, so that no deploy reads through a folder of media or data. */
 const MAX_FILES = 5000;
 const MAX_BYTES = 128 * 1024 ** 2;
-/** These ask for a fresh result, or take files from outside the context. */
+/**
+ * A build with one of these flags gets no hash: it asks for a fresh result, or takes files from outside the context.
+ */
 const UNHASHED_FLAGS = ['--pull', '--no-cache', '--no-cache-filter', '--build-context'];
 
-/** What a Dockerfile takes from its context, as it is written there. */
+/** The paths that a Dockerfile copies or mounts from its context, as they are written there. */
 function sourcesOf(dockerfile: string): string[] {
   const lines = dockerfile
     .replace(/^\s*#.*\n/gm, '')
@@ -31,14 +34,16 @@ function sourcesOf(dockerfile: string): string[] {
   });
 }
 
-/** A pattern, a variable or a quoted name stands for the whole folder that it is in. */
+/**
+ * Widens a source that isn't a literal path (a pattern, a variable or a quoted name) to the folder that contains it.
+ */
 function nearestExisting(context: string, source: string): string {
   let path = join(context, posix.resolve('/', source));
   while (!existsSync(path)) path = dirname(path);
   return path;
 }
 
-/** False if there is too much. */
+/** Adds the files under `roots` to the hash. Returns false if they exceed the limits. */
 function addFiles(hash: Hash, context: string, roots: string[]): boolean {
   const paths = new Set(roots);
   let bytes = 0;
@@ -55,8 +60,9 @@ function addFiles(hash: Hash, context: string, roots: string[]): boolean {
 }
 
 /**
- * Of a build's settings, its Dockerfile and the files that this copies. There is none where an edit could go unseen, and
- * the build's result is then always deployed. `otherBuilds` are the images that the stack's other services build.
+ * Hashes a build's settings, its Dockerfile and the files that it copies. Returns undefined if an edit could go
+ * unnoticed, and the build's result is then always deployed. `otherBuilds` are the images that the stack's other
+ * services build.
  */
 export function sourceHashOf({ build, platforms, contexts }: BuildOrder, otherBuilds: string[]): string | undefined {
   const { context, args, options } = build;
@@ -75,7 +81,7 @@ export function sourceHashOf({ build, platforms, contexts }: BuildOrder, otherBu
     const roots = sources.map((source) => nearestExisting(context, source));
     return addFiles(hash, context, roots) ? hash.digest('hex') : undefined;
   } catch {
-    // What can't be read may be a file that the build ignores. If it isn't, the build says so.
+    // An unreadable file may be one that the build ignores. If the build does need it, the build reports that.
     return undefined;
   }
 }

@@ -1,3 +1,4 @@
+// The dashboard's frame: the top bar, the connection's status, and the page that the address selects.
 import type { VNode } from 'preact';
 import { useEffect, useRef } from 'preact/hooks';
 import { LatestOutcome, MayChange } from './components/action.tsx';
@@ -83,7 +84,7 @@ export function App(): VNode {
   const live = useLive();
   const at = useValue(route);
   const warning = useValue(notice);
-  const { model, lost, barred } = live;
+  const { model, lost, signedOut } = live;
   const place = `${at.section}/${at.name}`;
   const lastPlace = useRef(place);
   useEffect(() => {
@@ -91,12 +92,12 @@ export function App(): VNode {
     document.title = label ? `${label} · Berth` : 'Berth';
     if (lastPlace.current === place) return;
     lastPlace.current = place;
-    // The link that was followed has gone, and the keyboard would be left at the top of the page.
+    // Move the focus to the new page's heading. The link that had it is gone, which would send Tab back to the top.
     document.querySelector('h1')?.focus({ preventScroll: true });
     scrollTo(0, 0);
   }, [place]);
 
-  if (barred) return <SignIn {...barred} />;
+  if (signedOut) return <SignIn {...signedOut} />;
   return (
     <MayChange.Provider value={model?.session?.kind === 'admin'}>
       <Bar live={live} section={at.section} />

@@ -1,11 +1,11 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { followLogs, measured } from '../../../cli/commands/logs.ts';
+import { followLogs, measureFirst } from '../../../cli/commands/logs.ts';
 import { Unreachable } from '../../../shared/client/dial.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { captured } from '../support.ts';
 
 const down = new Unreachable('down');
-const turnedAway = new Refusal('unauthorized', 'revoked');
+const unauthorized = new Refusal('unauthorized', 'revoked');
 const gone = new Refusal('not-found', 'there is no such service');
 const line = (task, seconds, text) => ({ task, time: new Date(seconds * 1000).toISOString(), text });
 
@@ -42,7 +42,7 @@ test('logs go on after a restart with no line lost or repeated, also from a node
     { tail: 1 },
     [b1, a1, down],
     [down],
-    [turnedAway],
+    [unauthorized],
     [b1, line('b', 580, 'b2'), skipped, a1, a2, line('c', 601, 'c1'), gone],
   );
   expect([texts, error]).toEqual(['b1 a1 b2 a2 c1', gone]);
@@ -57,7 +57,7 @@ test('a follower of new lines alone asks for none from before it began', async (
 });
 
 test('a follower gives up on a revoked token in seconds, and on a manager that stays away in ten minutes', async () => {
-  expect([(await follow({}, [turnedAway])).error, Date.now()]).toEqual([turnedAway, 503_000]);
+  expect([(await follow({}, [unauthorized])).error, Date.now()]).toEqual([unauthorized, 503_000]);
   expect([(await follow({}, [down])).error, Date.now()]).toEqual([down, 1_103_000]);
 });
 
@@ -71,7 +71,7 @@ test.each([3, 1500])(
     }
     const [measure, given, measuredBefore] = [vi.fn(), [], new Set()];
     const read = async () => {
-      for await (const entry of measured(stream(), measure)) {
+      for await (const entry of measureFirst(stream(), measure)) {
         given.push(entry);
         measuredBefore.add(measure.mock.calls.length);
       }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { withCommandSetApart } from '../../../cli/commands/exec.ts';
+import { withCommandSeparator } from '../../../cli/commands/exec.ts';
 
 test.each([
   ['exec web ls --json -t', 'exec web -- ls --json -t'],
@@ -11,5 +11,5 @@ test.each([
   ['exec --no-TTY --interactive=false web ls', 'exec --no-tty --no-interactive web -- ls'],
   ['scale exec=1 a=2 --json', 'scale exec=1 a=2 --json'],
 ])('"%s" is read as "%s"', (typed, read) => {
-  expect(withCommandSetApart(typed.split(' ')).join(' ')).toBe(read);
+  expect(withCommandSeparator(typed.split(' ')).join(' ')).toBe(read);
 });

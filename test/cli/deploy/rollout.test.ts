@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { followEvents } from '../../../cli/commands/events.ts';
-import { conclude, followRollout, servicesOf } from '../../../cli/deploy/rollout.ts';
+import { followRollout, printOutcome, servicesOf } from '../../../cli/deploy/rollout.ts';
 import { Unreachable } from '../../../shared/client/dial.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { captured, progress, service } from '../support.ts';
@@ -11,7 +11,7 @@ afterEach(() => void vi.useRealTimers());
 const working = progress('working', [service('demo_web', { message: 'pulling' })]);
 const converged = progress('converged', [service('demo_web', { verdict: 'converged', running: 2 })]);
 const down = new Unreachable("can't reach a manager");
-const turnedAway = new Refusal('unauthorized', 'unknown token');
+const unauthorized = new Refusal('unauthorized', 'unknown token');
 
 /** Follows a rollout whose polls get these answers, the last one for ever. */
 async function follow(
@@ -59,7 +59,7 @@ test('polls start quickly, slow down to one a second, and end at the deadline', 
 
 test("a manager's restart is ridden out with one warning", async () => {
   const starting = new Refusal('unavailable', 'starting');
-  const { rollout, stderr } = await follow([working, down, down, starting, turnedAway, converged]);
+  const { rollout, stderr } = await follow([working, down, down, starting, unauthorized, converged]);
   expect(rollout.outcome).toBe('converged');
   expect(stderr.text).toBe("warning: can't reach a manager; still trying\n");
 });
@@ -70,12 +70,12 @@ test('a manager that stays away, or never answers, ends in a timeout that says s
 });
 
 test('a manager that restarts twice may turn the token away each time', async () => {
-  const { rollout } = await follow([turnedAway, ...Array(40).fill(down), turnedAway, converged]);
+  const { rollout } = await follow([unauthorized, ...Array(40).fill(down), unauthorized, converged]);
   expect(rollout.outcome).toBe('converged');
 });
 
 test('a token that stays refused ends the wait long before the deadline', async () => {
-  await expect(follow([working, turnedAway])).rejects.toBe(turnedAway);
+  await expect(follow([working, unauthorized])).rejects.toBe(unauthorized);
 });
 
 test("a failure gives the service's message and its task's last lines, and is an error", async () => {
@@ -89,7 +89,7 @@ test("a failure gives the service's message and its task's last lines, and is an
     '    | no config\\u001b[2J',
     expect.stringContaining('the cluster keeps trying'),
   ]);
-  expect(() => conclude(output, rollout, [])).toThrow('deploying demo failed');
+  expect(() => printOutcome(output, rollout, [])).toThrow('deploying demo failed');
   expect((await follow(answers, { log: down })).rollout.error).toContain('exited with 3');
 });
 
@@ -100,10 +100,10 @@ test.each([
   ],
   [{ update: { kind: 'rollback', state: 'completed', message: 'm' } }, 'demo_web is back on its previous release'],
   [{ job: { lastResult: 'failed' }, running: 0 }, '`berth restart demo_web` runs the job again'],
-])('after %j, nobody is told that the cluster keeps trying', async (view, outlook) => {
+])('after %j, nobody is told that the cluster keeps trying', async (view, nextSteps) => {
   const failed = progress('failed', [service('demo_web', { verdict: 'failed' })]);
   const { rollout } = await follow([failed], { views: [{ name: 'demo_web', stack: 'demo', ...view }] });
-  expect(rollout.error).toContain(outlook);
+  expect(rollout.error).toContain(nextSteps);
   expect(rollout.error).not.toContain('keeps trying');
 });
 
@@ -139,7 +139,7 @@ test('a change of many services is followed in requests that fit, and fails if a
 test('--detach asks nothing, and --json leaves one value on stdout', async () => {
   expect(await follow([working], { detach: true })).toMatchObject({ rollout: { outcome: 'detached' }, polledAtMs: [] });
   const { rollout, output, stdout } = await follow([working, converged], { json: true });
-  conclude(output, rollout, ['Deployed.']);
+  printOutcome(output, rollout, ['Deployed.']);
   expect(JSON.parse(stdout.text)).toEqual({ outcome: 'converged', progress: converged, error: null, warnings: [] });
 });
 

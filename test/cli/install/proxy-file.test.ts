@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { proxyFileText, proxyLines } from '../../../cli/install/proxy-file.ts';
-import { settle } from '../../../cli/install/settings.ts';
+import { mergeSettings } from '../../../cli/install/settings.ts';
 import { ROLES, unitText } from '../../../cli/install/unit.ts';
 
 const after = (earlier, env) => proxyFileText(earlier, proxyLines(env));
@@ -19,7 +19,10 @@ test.each(['http://hush:12#1@proxy.test', 'http://ann:hush%@proxy.test', 'ftp://
 );
 
 test("only a manager's unit reads the file, and no unit holds a proxy", () => {
-  const settings = settle({ flags: [], dataDir: '/data' }, { flags: [], dataDir: '', env: { HTTPS_PROXY: 'hush' } });
+  const settings = mergeSettings(
+    { flags: [], dataDir: '/data' },
+    { flags: [], dataDir: '', env: { HTTPS_PROXY: 'hush' } },
+  );
   const texts = ROLES.map((role) => unitText(role, settings, ['berth']));
   expect(ROLES.filter((_, index) => texts[index].includes('berth.proxy'))).toEqual(['up', 'manager']);
   expect(texts.join()).not.toContain('hush');

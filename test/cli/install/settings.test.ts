@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { checkRoom } from '../../../cli/install/conflicts.ts';
+import { checkConflicts } from '../../../cli/install/conflicts.ts';
 import { checkSettings, labelWarnings } from '../../../cli/install/settings.ts';
 import { createCa } from '../../../manager/cluster/pki/certificates.ts';
 import { writePrivateFile } from '../../../shared/util/fs.ts';
@@ -34,7 +34,7 @@ describe('a unit that is in the way is refused with the commands that replace it
       unit('manager', ['--listen=:7000', '--log-level=warn']),
       unit('agent', ['--name=n1', '--log-level=warn']),
     ];
-    expect(() => checkRoom('up', units)).toThrow(`
+    expect(() => checkConflicts('up', units)).toThrow(`
   sudo systemctl disable --now berth-manager.service berth-agent.service
   sudo rm /etc/systemd/system/berth-manager.service /etc/systemd/system/berth-agent.service
   sudo berth install up --listen=:7000 --log-level=warn --name=n1`);
@@ -45,17 +45,19 @@ describe('a unit that is in the way is refused with the commands that replace it
       dataDir: '/srv/my berth',
       env: { DOCKER_HOST: 'unix:///d' },
     });
-    expect(() => checkRoom('manager', [up])).toThrow(`
+    expect(() => checkConflicts('manager', [up])).toThrow(`
   sudo DOCKER_HOST=unix:///d berth install manager '--data-dir=/srv/my berth' --listen=:7000
   sudo DOCKER_HOST=unix:///d berth install agent '--data-dir=/srv/my berth' --name=n1`);
   });
 
   test("an agent's --advertise is a host, and a manager's an address", () => {
-    expect(() => checkRoom('agent', [unit('up', ['--advertise=nas:7000'])])).toThrow(/agent --advertise=nas$/);
-    expect(() => checkRoom('up', [unit('manager', []), unit('agent', ['--advertise=nas'])])).toThrow(/install up$/);
+    expect(() => checkConflicts('agent', [unit('up', ['--advertise=nas:7000'])])).toThrow(/agent --advertise=nas$/);
+    expect(() => checkConflicts('up', [unit('manager', []), unit('agent', ['--advertise=nas'])])).toThrow(
+      /install up$/,
+    );
   });
 
   test('a manager and an agent are not in the way of each other', () => {
-    expect(() => checkRoom('agent', [unit('manager', []), unit('agent', [])])).not.toThrow();
+    expect(() => checkConflicts('agent', [unit('manager', []), unit('agent', [])])).not.toThrow();
   });
 });

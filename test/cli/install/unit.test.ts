@@ -2,7 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeEach, expect, test, vi } from 'vitest';
-import { settle } from '../../../cli/install/settings.ts';
+import { mergeSettings } from '../../../cli/install/settings.ts';
 import { ROLES, settingsIn, unitName } from '../../../cli/install/unit.ts';
 import { berthCommand } from '../../../scripts/checkout.ts';
 import { encodeToken } from '../../../shared/api/token.ts';
@@ -97,10 +97,13 @@ test('no flags keep the installed ones, any flag replaces them, and an empty var
   isolate();
   vi.stubEnv('DOCKER_HOST', undefined);
   const earlier = { flags: ['--store=etcd://db'], dataDir: '/data', env: { DOCKER_HOST: 'unix:///other.sock' } };
-  expect(settle({ flags: [], dataDir: '/data' }, earlier)).toEqual(earlier);
-  expect(settle({ flags: ['--listen=:1'], dataDir: '/data' }, earlier)).toEqual({ ...earlier, flags: ['--listen=:1'] });
+  expect(mergeSettings({ flags: [], dataDir: '/data' }, earlier)).toEqual(earlier);
+  expect(mergeSettings({ flags: ['--listen=:1'], dataDir: '/data' }, earlier)).toEqual({
+    ...earlier,
+    flags: ['--listen=:1'],
+  });
   vi.stubEnv('DOCKER_HOST', '');
-  expect(settle({ flags: [], dataDir: '/data' }, earlier).env).toEqual({});
+  expect(mergeSettings({ flags: [], dataDir: '/data' }, earlier).env).toEqual({});
 });
 
 test("somebody else's unit has no settings", () => {

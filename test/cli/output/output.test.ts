@@ -10,7 +10,7 @@ test('no text gets a control character out, and JSON still reads back the same',
   const hostile = fc.string({ unit: fc.constantFrom(...'a"\\\0\x07\x1b\r\n\t\x7f\x9b\u202e\u2028é') });
   const property = fc.property(hostile, (text) => {
     const [people, programs] = [captured(), captured()];
-    people.output.say([text]);
+    people.output.print([text]);
     people.output.warn([text]);
     expect(people.stdout.text + people.stderr.text).toMatch(/^[ -~é\t]*\nwarning: [ -~é]*\n$/);
     programs.output.json = true;
@@ -28,7 +28,7 @@ test.each([
   const stdout = new Writable({ write: (_chunk, _encoding, done) => done(Object.assign(new Error(code), { code })) });
   const stderr = new Capture();
   const output = new Output({ stdout, stderr });
-  output.say(['hello']);
+  output.print(['hello']);
   expect([await output.flush(), stderr.text, output.closed.aborted]).toEqual([fine, complaint, true]);
 });
 

@@ -1,6 +1,6 @@
 import { PassThrough } from 'node:stream';
 import { afterEach, expect, test, vi } from 'vitest';
-import { askUnseen } from '../../../cli/output/prompt.ts';
+import { askHidden } from '../../../cli/output/prompt.ts';
 
 afterEach(() => void vi.restoreAllMocks());
 
@@ -9,7 +9,7 @@ function typing(keys) {
   vi.spyOn(process, 'stdin', 'get').mockReturnValue(stdin);
   vi.spyOn(process.stderr, 'write').mockReturnValue(true);
   stdin.write(keys);
-  return askUnseen(['Passphrase: ', 'Again: ']);
+  return askHidden(['Passphrase: ', 'Again: ']);
 }
 
 test('two answers may be pasted at once', async () => {

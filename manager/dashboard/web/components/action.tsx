@@ -1,3 +1,4 @@
+// The buttons and dialogs through which the page changes the cluster, and the toast that reports the outcome.
 import { type ComponentChildren, createContext, type VNode } from 'preact';
 import { useContext, useEffect, useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { messageOf } from '../../../../shared/util/errors.ts';
@@ -6,7 +7,7 @@ import { Note } from './basics.tsx';
 
 const OUTCOME_MS = 6000;
 
-/** Only for what is shown. It is the manager that refuses a token that may not. */
+/** Whether to show the action buttons. This is not access control: the manager itself refuses a read-only token. */
 export const MayChange = createContext(false);
 
 interface Outcome {
@@ -16,7 +17,7 @@ interface Outcome {
 
 const outcome = new Value<Outcome | undefined>(undefined);
 
-/** One with warnings stays until it is dismissed. */
+/** The toast for the latest action. A toast with warnings stays until it is dismissed. */
 export function LatestOutcome(): VNode {
   const shown = useValue(outcome);
   useEffect(() => {
@@ -46,15 +47,17 @@ interface DialogProps {
   title: string;
   verb: string;
   isDestructive?: boolean;
-  /** What it has to show first has not come yet. */
-  isHeld?: boolean;
+  /** Blocks submitting until something that the user has to see first, such as a plan, has loaded. */
+  isLoading?: boolean;
   run(): Promise<Outcome>;
   close(): void;
   children: ComponentChildren;
 }
 
-/** The focus starts on the first field, or else on Cancel, so that a stray Enter changes nothing. */
-export function Dialog({ title, verb, isDestructive, isHeld, run, close, children }: DialogProps): VNode {
+/**
+ * A modal form that runs one action. The focus starts on the first field or Cancel, so a stray Enter changes nothing.
+ */
+export function Dialog({ title, verb, isDestructive, isLoading, run, close, children }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const titleId = useId();
   const [{ isRunning, error }, setProgress] = useState<{ isRunning?: boolean; error?: string }>({});
@@ -62,7 +65,7 @@ export function Dialog({ title, verb, isDestructive, isHeld, run, close, childre
 
   async function submit(event: Event): Promise<void> {
     event.preventDefault();
-    if (isRunning || isHeld) return;
+    if (isRunning || isLoading) return;
     setProgress({ isRunning: true });
     try {
       outcome.set(await run());
@@ -83,7 +86,7 @@ export function Dialog({ title, verb, isDestructive, isHeld, run, close, childre
           <button type="button" onClick={() => dialog.current?.close()}>
             Cancel
           </button>
-          <button type="submit" class={isDestructive ? 'danger' : 'primary'} aria-disabled={isRunning || isHeld}>
+          <button type="submit" class={isDestructive ? 'danger' : 'primary'} aria-disabled={isRunning || isLoading}>
             {verb}
           </button>
         </div>
@@ -94,7 +97,7 @@ export function Dialog({ title, verb, isDestructive, isHeld, run, close, childre
 
 interface ActionProps {
   label: string;
-  /** For a screen reader, where the label is one of many alike. */
+  /** The name for screen readers, if many buttons have the same label. */
   name?: string;
   children(close: () => void): VNode;
 }

@@ -1,3 +1,4 @@
+// The small components that every page is built from.
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
 import type { Loaded } from '../data/hooks.ts';
@@ -7,7 +8,7 @@ type Parent = { children: ComponentChildren };
 
 export const count = (amount: number): string => amount.toLocaleString('en');
 
-/** Each tone has a shape of its own, for those who can't tell the colours apart. */
+/** A status dot. Each tone has its own shape, for people who can't tell the colours apart. */
 export function Dot({ tone }: { tone: Tone }): VNode {
   return <i class={`dot ${tone}`} aria-hidden="true" />;
 }
@@ -134,7 +135,7 @@ interface PagedProps<Item> {
   children(shown: Item[]): VNode;
 }
 
-/** Draws the start of a long list, and more of it as its end comes into view. */
+/** Draws the start of a long list, and more each time that its end scrolls into view. */
 export function Paged<Item>({ items, size, children }: PagedProps<Item>): VNode {
   const [most, setMost] = useState(size);
   const button = useRef<HTMLButtonElement>(null);
@@ -159,7 +160,7 @@ export function Paged<Item>({ items, size, children }: PagedProps<Item>): VNode 
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: 'medium', hourCycle: 'h23' });
 const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short', hourCycle: 'h23' });
 
-/** A log's times are the word of a node, and may be anything. */
+/** Shows a time, or nothing if it is invalid. A log line's time comes from a node, and may be any text. */
 export function Time({ at }: { at: string }): VNode {
   const date = new Date(at);
   const format = date.toDateString() === new Date().toDateString() ? TIME : DAY_AND_TIME;

@@ -7,7 +7,7 @@ import type { Model } from '../data/model.ts';
 import type { Tone } from '../data/status.ts';
 import { Await, Dot, Empty, matches, Paged, Search, Time } from './basics.tsx';
 
-/** As many as the manager keeps. */
+/** The number of events that the manager keeps. */
 const MAX_EVENTS = 2000;
 
 function toneOf(type: string): Tone {
@@ -16,14 +16,14 @@ function toneOf(type: string): Tone {
   return /(ready|running|joined|completed?|up)$/.test(type) ? 'good' : 'idle';
 }
 
-/** The overview tells when there are new events, so they need no stream, and no connection, of their own. */
+/** The list of events. It reloads when the overview reports new ones, which saves a connection for a second stream. */
 export function Events({ model, about }: { model: Model; about?(event: ClusterEvent): boolean }): VNode {
   const [typed, setTyped] = useState('');
   const known = useRef<{ model: Model; events: ClusterEvent[] }>({ model, events: [] });
   const latestModel = useRef(model);
   latestModel.current = model;
   const loaded = useLoaded('events', model.lastEvent, async (signal) => {
-    // After a reconnection the cluster may be a restored one, whose numbers have gone back.
+    // Start over after a reconnection, because a restored cluster's sequence numbers may have gone back.
     const now = latestModel.current;
     const before = known.current.model === now ? known.current.events : [];
     const fresh: ClusterEvent[] = [];

@@ -38,7 +38,7 @@ function Changes({ services }: Pick<Revision, 'services'>): VNode {
   );
 }
 
-/** Of a stack, or of one service in it: the revisions that touched it, and the oldest that is kept. */
+/** A stack's revisions. For one service, it shows those that changed the service, and the oldest that is kept. */
 export function History({ stack, service, model }: { stack: string; service?: string; model: Model }): VNode {
   const within = (all: Revision[]): Revision[] =>
     all

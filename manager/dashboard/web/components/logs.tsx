@@ -8,16 +8,16 @@ import { matches, Note, Search, Time } from './basics.tsx';
 
 const MAX_LINES = 1000;
 const MAX_LINE_LENGTH = 4000;
-/** Shared out among the tasks. */
+/** How many earlier lines are fetched, divided among the tasks. */
 const BACKLOG_LINES = 300;
 const DRAW_EVERY_MS = 100;
 
 // biome-ignore lint/suspicious/noControlCharactersInRegex: programs write a terminal's codes into their logs
 const TERMINAL_CODE = /\x1b\[[\d;?]*[A-Za-z]/g;
-/** A line can't break itself in two or reorder what is around it, and so pass for another task's. */
+/** These are replaced, so that a line can't split itself or reorder the text around it to pose as another task's. */
 const UNSEEN = /(?!\t)[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 
-/** It is drawn once, since Preact skips an element that it has drawn before. */
+/** A log line with its element. The element is built once, because Preact skips one that it has already drawn. */
 interface Line {
   searched: string[];
   element: VNode;
@@ -84,7 +84,7 @@ function useLog(of: string, tasks: number): { all?: Line[]; error?: string } {
 export function Logs({ of, tasks }: { of: string; tasks: number }): VNode {
   const { all, error } = useLog(of, tasks);
   const [typed, setTyped] = useState('');
-  /** What is shown while it doesn't follow, so that the line being read is not pushed away. */
+  /** The lines that are frozen on screen while Follow is off, so that the line being read doesn't scroll away. */
   const [held, setHeld] = useState<Line[]>();
   const box = useRef<HTMLDivElement>(null);
   const followedTo = useRef(0);

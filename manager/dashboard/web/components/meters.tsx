@@ -1,3 +1,4 @@
+// The bars that show how much CPU, memory and GPU memory is reserved and used.
 import type { VNode } from 'preact';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
 import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
@@ -5,12 +6,12 @@ import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
 const GIB = 1024 ** 3;
 
 export interface Amounts {
-  /** What tasks may reserve. */
+  /** The amount that tasks may reserve. */
   total: number;
-  /** With the host's own share. */
+  /** The host's whole amount, including what is kept back from tasks. */
   size: number;
   reserved: number;
-  /** Left out: the node hasn't said. */
+  /** Unset if the node hasn't reported its usage. */
   used?: number | undefined;
 }
 
@@ -20,7 +21,10 @@ export interface NodeAmounts {
   gpus: (Amounts & { id: string; model: string })[];
 }
 
-/** What is used counts all of the host, so its bar is of the host's size. A node that takes no more has a full bar of reserved. */
+/**
+ * Usage covers the whole host, so its bar is scaled to `size`. Reservations are scaled to `total`, so that a full node
+ * shows a full bar.
+ */
 export function amountsOf(node: OverviewNode, usage: NodeUsage | undefined): NodeAmounts {
   const { cpus, memoryBytes, reserved, devices } = node;
   return {

@@ -62,7 +62,7 @@ function Drain({ name, close }: Props): VNode {
       title={`Drain ${name}?`}
       verb="Drain"
       isDestructive
-      isHeld={!plan.answer}
+      isLoading={!plan.answer}
       close={close}
       run={() => apply(`${name} is being drained`, name, { availability: 'drain' })}
     >

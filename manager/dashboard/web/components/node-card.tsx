@@ -16,7 +16,7 @@ export function hardwareOf({ platform, cpuModel }: OverviewNode): string {
   return [cpuModel, arch].filter(Boolean).join(' · ');
 }
 
-/** Those that no meter tells all of. Alike ones are counted rather than listed. */
+/** Lists the devices that have no meter or are unhealthy. Identical devices are counted instead of repeated. */
 function devicesOf({ devices }: OverviewNode): string[] {
   const counts = new Map<string, number>();
   for (const { model, healthy } of devices.filter((each) => each.memoryBytes === null || !each.healthy)) {
@@ -26,9 +26,9 @@ function devicesOf({ devices }: OverviewNode): string[] {
   return [...counts].map(([name, alike]) => (alike > 1 ? `${alike} × ${name}` : name));
 }
 
-export function Quota({ tasks }: { tasks: Iterable<OverviewTask> }): VNode {
+export function TaskCounts({ tasks }: { tasks: Iterable<OverviewTask> }): VNode {
   return (
-    <span class="tally">
+    <span class="task-counts">
       {countConditions(tasks).map(([condition, amount]) => (
         <span key={condition}>
           <Dot tone={CONDITION_TONES[condition]} />
@@ -39,7 +39,7 @@ export function Quota({ tasks }: { tasks: Iterable<OverviewTask> }): VNode {
   );
 }
 
-/** They are no stops for the Tab key, which would take minutes to cross the map. The node's own page lists them. */
+/** A card's tasks. Tab skips their links, or crossing the map would take minutes; the node's page lists them. */
 function Tasks({ tasks }: { tasks: OverviewTask[] }): VNode {
   const alike = new Map<string, { task: OverviewTask; amount: number }>();
   for (const task of tasks) {
@@ -55,7 +55,7 @@ function Tasks({ tasks }: { tasks: OverviewTask[] }): VNode {
             <i key={id} class={`dot ${CONDITION_TONES[condition]}`} title={`${service}.${slot}: ${condition}`} />
           ))}
         </div>
-        <Quota tasks={tasks} />
+        <TaskCounts tasks={tasks} />
       </>
     );
   }
@@ -85,7 +85,7 @@ interface Props {
   usage: NodeUsage | undefined;
 }
 
-/** Preact skips an element that is the very one that it drew before, so a change redraws only the cards that it touches. */
+/** A node's card on the map. It is memoised, so that a change redraws only the cards that it affects. */
 export function NodeCard({ node, tasks, usage }: Props): VNode {
   return useMemo(() => {
     const status = nodeStatus(node);

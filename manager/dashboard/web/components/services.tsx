@@ -9,7 +9,7 @@ export function isRollingOut({ update }: OverviewService): boolean {
   return update !== null && update.state !== 'completed';
 }
 
-/** How many slots are up, and during a rollout how many of those are on the new release. */
+/** A progress bar of the replicas that are up, and during a rollout of those on the new release. */
 export function Rollout({ service }: { service: OverviewService }): VNode {
   const { desired, running, updated, job } = service;
   const isRolling = isRollingOut(service);

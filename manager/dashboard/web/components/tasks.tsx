@@ -9,7 +9,7 @@ function Remark({ task: { service, condition, reason } }: { task: OverviewTask }
   return isAsked ? <a href={linkTo('services', service, 'why')}>Why?</a> : <span>{reason}</span>;
 }
 
-/** Those that aren't running come first, or one of thousands would never be found. */
+/** In a long table the tasks that aren't running come first, or one among thousands would never be found. */
 export function TaskTable({ tasks, of }: { tasks: OverviewTask[]; of: 'node' | 'service' }): VNode {
   if (tasks.length === 0) return <Empty title="No tasks" />;
   const isFine = ({ condition }: OverviewTask): boolean => condition === 'running';

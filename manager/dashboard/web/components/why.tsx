@@ -1,3 +1,4 @@
+// The Why tab: a grid of nodes against the scheduler's filters.
 import type { VNode } from 'preact';
 import type { Explanation } from '../../../../shared/api/schemas.ts';
 import { plural } from '../../../../shared/util/quantity.ts';
@@ -10,7 +11,7 @@ const MAX_NAMED = 4;
 
 interface Column {
   filter: string;
-  /** A phone has no room for the filters that every node passes. */
+  /** A `unanimous` filter is one that every node passes. Phones hide those columns to save room. */
   kind: 'telling' | 'unanimous';
 }
 

@@ -1,3 +1,4 @@
+// The page's requests to the manager's API, and the secret that they carry.
 import { KEY_FRAGMENT, RELAY_HEADER } from '../../../../shared/api/dashboard.ts';
 import { NOTICE_HEADER } from '../../../../shared/api/headers.ts';
 import { Value } from './value.ts';
@@ -16,20 +17,23 @@ export class ApiError extends Error {
 }
 
 /**
- * A token's secret, or the key of `berth ui`. It goes in a header that only this page can set, never in a cookie, so
- * a request that another site makes carries nothing.
+ * A token's secret, or the key of `berth ui`. It is sent in a header and never as a cookie, so that a request forged by
+ * another site carries no credential.
  */
 export const secret = new Value(sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED));
+/** The warning that the manager attached to its latest answer. */
 export const notice = new Value<string | null>(null);
 
 let relayed = false;
 
-/** Whether `berth ui` serves this page. It is known from the first answer on. */
+/** Whether `berth ui` serves this page. This is known once the first answer has come. */
 export function isRelayed(): boolean {
   return relayed;
 }
 
-/** A token lasts no longer than its tab. A key is shared by the tabs, and is worthless once `berth ui` has ended. */
+/**
+ * A token is stored for this tab only. A key is shared between tabs, because it is useless once `berth ui` has exited.
+ */
 function keepSecret(accepted: string): void {
   (relayed ? localStorage : sessionStorage).setItem(STORED, accepted);
 }
@@ -39,6 +43,7 @@ export function signOut(): void {
   secret.set(null);
 }
 
+/** Takes the key from a link that `berth ui` printed, and removes it from the address bar and the history. */
 export function takeKeyFromAddress(): void {
   if (!location.hash.startsWith(KEY_FRAGMENT)) return;
   const key = location.hash.slice(KEY_FRAGMENT.length);
@@ -46,6 +51,7 @@ export function takeKeyFromAddress(): void {
   if (/^[\w-]+$/.test(key)) secret.set(key);
 }
 
+/** The secret inside a pasted token, or undefined if the text isn't a token. */
 export function secretOf(token: string): string | undefined {
   const encoded = /^berth1_([\w-]+)$/.exec(token.trim())?.[1] ?? '';
   try {
@@ -61,15 +67,15 @@ async function send(method: string, path: string, body: unknown, signal?: AbortS
   const headers = new Headers();
   if (sent) headers.set('authorization', `Bearer ${sent}`);
   if (body !== undefined) headers.set('content-type', 'application/json');
-  const doubt = method === 'GET' ? '' : '; the change may or may not have been made';
-  // Relative, so that a proxy may serve the page under a path.
+  const caveat = method === 'GET' ? '' : '; the change may or may not have been made';
+  // The URL is relative, so that a proxy can serve the page under a path.
   const response = await fetch(`v1/${path}`, {
     method,
     headers,
     body: JSON.stringify(body),
     signal,
     cache: 'no-store',
-  }).catch(() => Promise.reject(new Error(`no answer from ${location.host}${doubt}`)));
+  }).catch(() => Promise.reject(new Error(`no answer from ${location.host}${caveat}`)));
   relayed = response.headers.has(RELAY_HEADER);
   if (!response.ok) {
     const { message } = await response.json().catch(() => ({ message: `the answer was ${response.status}` }));
@@ -88,7 +94,7 @@ export async function change<Answer>(method: 'POST' | 'PATCH', path: string, bod
   return (await send(method, path, body)).json();
 }
 
-/** Gives the lines of a stream as they come: none at first, to tell that it is open. */
+/** Yields a stream's lines in batches as they arrive. The first batch is empty, and signals that the stream is open. */
 export async function* lines<Line>(path: string, signal: AbortSignal): AsyncGenerator<Line[]> {
   const end = new AbortController();
   const watch = (): number => window.setTimeout(() => end.abort(), SILENCE_MS);

@@ -1,11 +1,13 @@
+// Hooks that load data and keep streams open while the tab is visible.
 import { useEffect, useRef, useState } from 'preact/hooks';
+import { backOffMs } from '../../../../shared/util/back-off.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
 import { read } from './api.ts';
 import { useValue, Value } from './value.ts';
 
 const FIRST_RETRY_MS = 500;
 const LAST_RETRY_MS = 5000;
-/** However fast the cluster changes, a panel asks again no sooner than this. */
+/** The shortest time between a panel's reloads, however fast the cluster changes. */
 const REFRESH_MS = 1500;
 
 const visible = new Value(!document.hidden);
@@ -15,7 +17,10 @@ export function sleep(ms: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, ms));
 }
 
-/** A browser has six connections to an origin for all of its tabs, so one that is hidden gives up its own. */
+/**
+ * Runs `work` only while the tab is visible. A browser allows six connections to an origin for all its tabs together,
+ * so a hidden tab must release its own.
+ */
 export function useWhileVisible(work: (signal: AbortSignal) => Promise<void>, inputs: unknown[]): void {
   const isVisible = useValue(visible);
   useEffect(() => {
@@ -25,17 +30,17 @@ export function useWhileVisible(work: (signal: AbortSignal) => Promise<void>, in
   }, [isVisible, ...inputs]);
 }
 
-/** Runs a stream again each time that it ends, less often while it ends soon. */
+/** Reopens a stream each time that it ends, backing off while it keeps ending quickly. */
 export async function keepOpen(
   signal: AbortSignal,
   stream: () => Promise<void>,
   failed: (error: unknown) => void,
 ): Promise<void> {
-  for (let waitMs = FIRST_RETRY_MS; !signal.aborted; waitMs = Math.min(waitMs * 2, LAST_RETRY_MS)) {
+  for (let retry = 0; !signal.aborted; retry++) {
     const startMs = performance.now();
     await stream().catch((error: unknown) => signal.aborted || failed(error));
-    if (performance.now() - startMs > LAST_RETRY_MS) waitMs = FIRST_RETRY_MS;
-    await sleep(waitMs);
+    if (performance.now() - startMs > LAST_RETRY_MS) retry = 0;
+    await sleep(backOffMs(retry, FIRST_RETRY_MS, LAST_RETRY_MS));
   }
 }
 
@@ -44,7 +49,7 @@ export interface Loaded<Answer> {
   error?: string;
 }
 
-/** Loads something now, and again after `version` has changed or it has failed. */
+/** Loads data now, and again when `version` changes or the load has failed. A new `name` discards the old answer. */
 export function useLoaded<Answer>(
   name: string,
   version: unknown,

@@ -1,3 +1,4 @@
+// The page's live data: the overview stream, and the nodes' usage.
 import { useState } from 'preact/hooks';
 import type { OverviewLine } from '../../../../shared/api/overview.ts';
 import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
@@ -9,12 +10,13 @@ import { useValue } from './value.ts';
 
 const USAGE_EVERY_MS = 5000;
 
+/** The cluster as the page knows it, and the state of its connection. */
 export interface Live {
   model?: Model;
-  /** Why it isn't live. The model is then the last that was known. */
+  /** Why the connection is down. The model is then the last that was known. */
   lost?: string;
-  /** The page has no credential that holds. The message is left out if it has shown none. */
-  barred?: { message?: string };
+  /** Set if the page has no valid credential. There is no message if it hasn't tried one yet. */
+  signedOut?: { message?: string };
 }
 
 export function useLive(): Live {
@@ -27,6 +29,7 @@ export function useLive(): Live {
     for await (const batch of lines<OverviewLine>('overview?follow=true', signal)) {
       for (const line of batch) {
         waiting.push(line);
+        // A large update comes in several lines. Apply them together, so that no half of it is drawn.
         if (line.more) continue;
         for (const part of waiting) model.apply(part);
         waiting = [];
@@ -40,8 +43,8 @@ export function useLive(): Live {
       setLive(({ model }) => ({ model, lost: messageOf(error) }));
       return;
     }
-    setLive(({ barred }) => ({ barred: { message: shown || isRelayed() ? error.message : barred?.message } }));
-    // `berth ui` may yet find a new token, as after a manager's restart.
+    setLive(({ signedOut }) => ({ signedOut: { message: shown || isRelayed() ? error.message : signedOut?.message } }));
+    // Keep retrying behind `berth ui`, which may find a new token, as after a manager's restart.
     if (isRelayed()) return;
     stop();
     signOut();
@@ -51,7 +54,7 @@ export function useLive(): Live {
     (visible) => {
       const end = new AbortController();
       const signal = AbortSignal.any([visible, end.signal]);
-      if (!shown) setLive(({ barred }) => ({ barred }));
+      if (!shown) setLive(({ signedOut }) => ({ signedOut }));
       return keepOpen(
         signal,
         () => follow(signal),
@@ -65,12 +68,12 @@ export function useLive(): Live {
 
 export type UsageByNode = ReadonlyMap<string, NodeUsage>;
 
-/** The manager asks every node for this, so only the pages that show it use it. */
+/** Polls the nodes' usage. Each poll makes the manager ask every node, so only pages that show usage call this. */
 export function useUsage(): UsageByNode {
   const [usage, setUsage] = useState<UsageByNode>(new Map());
   useWhileVisible(async (signal) => {
     while (!signal.aborted) {
-      // Without an answer the meters show reservations alone, rather than old figures as if they were new.
+      // After a failure the meters show only reservations, so that stale usage doesn't pass for current.
       const all = await read<NodeUsage[]>('usage', signal).catch(() => []);
       if (!signal.aborted) setUsage(new Map(all.map((each) => [each.node, each])));
       await sleep(USAGE_EVERY_MS);

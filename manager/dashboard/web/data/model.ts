@@ -8,7 +8,9 @@ function byPlace(a: OverviewTask, b: OverviewTask): number {
   return compareNames(a.service, b.service) || compareNames(String(a.slot), String(b.slot));
 }
 
-/** Tasks by one of their fields. A group's list stays the same object until it changes, so its drawing can be kept. */
+/**
+ * Tasks grouped by node or by service. A group's list keeps its identity until it changes, so its view can be memoised.
+ */
 class TaskIndex {
   private readonly groups = new Map<string, { tasks: Map<string, OverviewTask>; list?: OverviewTask[] }>();
   private readonly field: 'node' | 'service';
@@ -38,7 +40,7 @@ class TaskIndex {
   }
 }
 
-/** Records by name, which are sorted again only when one comes or goes. */
+/** Records by name. The list is sorted again only when a record is added or removed. */
 class Named<Item extends { name: string }> {
   private readonly items = new Map<string, Item>();
   private names: string[] | undefined;
@@ -59,7 +61,7 @@ class Named<Item extends { name: string }> {
   }
 }
 
-/** The cluster, as one stream of the overview has told it. */
+/** The page's copy of the cluster, built from the lines of one overview stream. */
 export class Model {
   readonly nodes = new Named<OverviewNode>();
   readonly services = new Named<OverviewService>();
@@ -68,7 +70,7 @@ export class Model {
   readonly tasksByService = new TaskIndex('service');
   session: OverviewLine['session'];
   lastEvent = 0;
-  /** Another object after each change. */
+  /** Replaced at each change, so that hooks can tell by identity that the model has changed. */
   version: object = {};
 
   apply({ session, nodes, services, tasks, removed, lastEvent }: OverviewLine): void {

@@ -1,13 +1,14 @@
 import { takeKeyFromAddress } from './api.ts';
 import { Value } from './value.ts';
 
+/** The page that the address selects: `#/SECTION/NAME/TAB`. */
 export interface Route {
   section: string;
   name: string;
   tab: string;
 }
 
-/** The names of nodes, stacks and services need no escaping. Anything else becomes a name that nothing has. */
+/** Nothing is unescaped, because valid names need no escaping. Any other text just matches nothing. */
 function routeNow(): Route {
   const [section = '', name = '', tab = ''] = location.hash.startsWith('#/') ? location.hash.slice(2).split('/') : [];
   return { section, name, tab };

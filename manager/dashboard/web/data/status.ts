@@ -1,3 +1,4 @@
+// The label and colour that sum up a node, a service or a task.
 import type { Condition, OverviewNode, OverviewService, OverviewTask } from '../../../../shared/api/overview.ts';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'idle';
@@ -39,6 +40,7 @@ export function nodeStatus({ status, connected, engineError, availability, tasks
 
 const UNDER_WAY = { update: 'updating', rollback: 'rolling back', rebalance: 'rebalancing' };
 
+/** The first case that applies wins: an unfinished update, then trouble with tasks, then the normal states. */
 export function serviceStatus(
   { update, job, desired, running, reason }: OverviewService,
   tasks: OverviewTask[],

@@ -1,6 +1,8 @@
 import { useLayoutEffect, useState } from 'preact/hooks';
 
-/** Something that changes outside of any component, and redraws those that use it. */
+/**
+ * An observable value that lives outside any component. Components that read it with `useValue` redraw when it changes.
+ */
 export class Value<Content> {
   current: Content;
   private readonly listeners = new Set<() => void>();

@@ -1,9 +1,10 @@
+// The front page: the cluster's totals, the services to watch, and a card for each node.
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
 import { count, Empty, matches, Paged, Pill, Search } from '../components/basics.tsx';
 import { amountsOf, Meter, sumOf } from '../components/meters.tsx';
-import { NodeCard, Quota } from '../components/node-card.tsx';
+import { NodeCard, TaskCounts } from '../components/node-card.tsx';
 import { isRollingOut, Rollout } from '../components/services.tsx';
 import { type UsageByNode, useUsage } from '../data/live.ts';
 import type { Model } from '../data/model.ts';
@@ -11,7 +12,7 @@ import { linkTo } from '../data/route.ts';
 import { needsAttention, nodeStatus, serviceStatus } from '../data/status.ts';
 
 const CARDS_AT_ONCE = 48;
-const MAX_NOTED = 5;
+const MAX_WATCHED = 5;
 
 function Totals({ model, nodes, usage }: { model: Model; nodes: OverviewNode[]; usage: UsageByNode }): VNode {
   const up = nodes.filter(({ status }) => status === 'ready');
@@ -23,7 +24,7 @@ function Totals({ model, nodes, usage }: { model: Model; nodes: OverviewNode[]; 
         <p class="headline">
           <b>{count(up.length)}</b> of {count(nodes.length)} nodes up
         </p>
-        <Quota tasks={model.tasks.values()} />
+        <TaskCounts tasks={model.tasks.values()} />
       </div>
       <Meter label="CPU" unit="CPUs" {...sumOf(amounts.map(({ cpu }) => cpu))} />
       <Meter label="Memory" unit="GiB" {...sumOf(amounts.map(({ memory }) => memory))} />
@@ -33,17 +34,17 @@ function Totals({ model, nodes, usage }: { model: Model; nodes: OverviewNode[]; 
 }
 
 /** The services that are in trouble, and then those that are being updated. */
-function Noted({ model }: { model: Model }): VNode | null {
-  const noted = model.services
+function Watchlist({ model }: { model: Model }): VNode | null {
+  const watched = model.services
     .list()
     .filter((service) => service.reason !== null || service.running < service.desired || isRollingOut(service))
     .map((service) => ({ service, status: serviceStatus(service, model.tasksByService.of(service.name)) }))
     .filter(({ service, status }) => needsAttention(status) || isRollingOut(service))
     .sort((a, b) => Number(needsAttention(b.status)) - Number(needsAttention(a.status)));
-  if (noted.length === 0) return null;
+  if (watched.length === 0) return null;
   return (
-    <ul class="card noted" aria-label="Services to watch">
-      {noted.slice(0, MAX_NOTED).map(({ service, status }) => (
+    <ul class="card watchlist" aria-label="Services to watch">
+      {watched.slice(0, MAX_WATCHED).map(({ service, status }) => (
         <li key={service.name}>
           <Pill {...status} />
           <a href={linkTo('services', service.name)}>{service.name}</a>
@@ -54,19 +55,21 @@ function Noted({ model }: { model: Model }): VNode | null {
           )}
         </li>
       ))}
-      {noted.length > MAX_NOTED && (
+      {watched.length > MAX_WATCHED && (
         <li>
-          <a href="#/stacks">and {count(noted.length - MAX_NOTED)} more</a>
+          <a href="#/stacks">and {count(watched.length - MAX_WATCHED)} more</a>
         </li>
       )}
     </ul>
   );
 }
 
-/** Every node at a glance, where there are too many for cards. The filter reaches the same nodes by keyboard. */
-function Fleet({ nodes }: { nodes: OverviewNode[] }): VNode {
+/**
+ * A dot for each node, for clusters with too many for cards. Keyboard users reach the same nodes through the filter.
+ */
+function NodeDots({ nodes }: { nodes: OverviewNode[] }): VNode {
   return (
-    <div class="card fleet" aria-hidden="true">
+    <div class="card node-dots" aria-hidden="true">
       {nodes.map((node) => {
         const { tone, label } = nodeStatus(node);
         const title = `${node.name}: ${label}`;
@@ -97,7 +100,7 @@ export function ClusterMap({ model }: { model: Model }): VNode {
         Cluster
       </h1>
       {nodes.length > 0 && <Totals model={model} nodes={nodes} usage={usage} />}
-      <Noted model={model} />
+      <Watchlist model={model} />
       <div class="toolbar">
         <h2>Nodes</h2>
         <span class="legend" aria-hidden="true">
@@ -111,7 +114,7 @@ export function ClusterMap({ model }: { model: Model }): VNode {
         </Empty>
       )}
       {nodes.length > 0 && found.length === 0 && <Empty title="No node matches" />}
-      {nodes.length > CARDS_AT_ONCE && found.length > 0 && <Fleet nodes={found} />}
+      {nodes.length > CARDS_AT_ONCE && found.length > 0 && <NodeDots nodes={found} />}
       <Paged key={typed} items={found} size={CARDS_AT_ONCE}>
         {(shown) => (
           <div class="map">

@@ -5,7 +5,7 @@ import { Facts, Heading, Note, Tabs, Time } from '../components/basics.tsx';
 import { Events } from '../components/events.tsx';
 import { History } from '../components/history.tsx';
 import { Logs } from '../components/logs.tsx';
-import { Quota } from '../components/node-card.tsx';
+import { TaskCounts } from '../components/node-card.tsx';
 import { ServiceActions } from '../components/service-actions.tsx';
 import { Rollout } from '../components/services.tsx';
 import { TaskTable } from '../components/tasks.tsx';
@@ -56,7 +56,7 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
   const { name, stack, update, reason } = service;
   const tasks = model.tasksByService.of(name);
   const status = serviceStatus(service, tasks);
-  // Chosen once, or the view would change under the reader as tasks come and go.
+  // The default tab is chosen once, or the view would switch under the reader as tasks come and go.
   const [firstTab] = useState(status.tone === 'warn' && status.label !== 'unknown' ? 'why' : 'tasks');
   const current = TABS.includes(tab) ? tab : firstTab;
   const trouble = update?.message ?? (needsAttention(status) ? reason : null);
@@ -77,7 +77,7 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
         </section>
         <section class="card padded" aria-label="Progress">
           <Rollout service={service} />
-          <Quota tasks={tasks} />
+          <TaskCounts tasks={tasks} />
         </section>
       </div>
       <Tabs tabs={TABS} current={current} linkOf={(each) => linkTo('services', name, each)} />

@@ -53,7 +53,7 @@ export function SignIn({ message }: NonNullable<Live['barred']>): VNode {
           <>
             <Note tone="bad">{message}</Note>
             <p class="muted">
-              Run <code>berth ui</code> again, and open the link that it prints.
+              A link works only while the <code>berth ui</code> that printed it is running with a valid token.
             </p>
           </>
         ) : (
