@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import type { Credential } from '../shared/api/token.ts';
+import type { ManagerApi } from '../shared/client/api.ts';
 import { KeyedMutex } from '../shared/util/keyed-mutex.ts';
 import { Cluster } from './client/cluster.ts';
 import { type CredentialSource, chooseSource, defaultDataDir } from './client/credential.ts';
@@ -22,6 +23,7 @@ export class Context {
     },
     changing: (credential) => this.nameCluster(credential),
   });
+  readonly api: ManagerApi = this.cluster.api;
   dataDir: string = defaultDataDir(process.env, process.getuid?.());
   /** Set by a command that has to exit non-zero without an error, such as `exec` and `doctor`. */
   exitCode = 0;
@@ -63,6 +65,6 @@ export class Context {
 
 /** The part of a Context that deploying and following need. `berth up` makes one for its own manager. */
 export interface Session {
-  cluster: Pick<Cluster, 'call' | 'lines' | 'send'>;
+  api: ManagerApi;
   output: Output;
 }

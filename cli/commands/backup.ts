@@ -27,7 +27,7 @@ async function risksOfReplacing(file: string, keyFile: string | undefined): Prom
   return start.length === 0 || isBackup(start) ? [] : [`${file} is not a Berth backup, and would be replaced`];
 }
 
-export function addBackup(program: Command, { cluster, output }: Context): void {
+export function addBackup(program: Command, { api, output }: Context): void {
   program
     .command('backup')
     .description(
@@ -44,7 +44,7 @@ export function addBackup(program: Command, { cluster, output }: Context): void 
     .action(async (file: string, { keyFile, force }: { keyFile?: string } & ForceFlag) => {
       await confirmRisk({ output }, await risksOfReplacing(file, keyFile), force);
       const secret = checkLength(await backupSecret(keyFile, 'write'));
-      const encrypted = await encryptBackup(await buffer(await cluster.open('GET', '/v1/backup')), secret);
+      const encrypted = await encryptBackup(await buffer(await api.download('GET /v1/backup')), secret);
       await writePrivateFile(file, encrypted).catch((error: unknown) => {
         throw new Error(`can't write ${file}: ${messageOf(error)}`);
       });

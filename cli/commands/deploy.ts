@@ -1,9 +1,8 @@
 // The commands that apply or remove a whole stack: `deploy`, `plan` and `rm`. The work itself is in cli/deploy/.
 import type { Command } from 'commander';
-import type { Applied, Plan } from '../../shared/api/schemas.ts';
+import type { Plan } from '../../shared/api/schemas.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
 import { InputError } from '../../shared/util/errors.ts';
-import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { type ForceFlag, forceOption } from '../deploy/confirm.ts';
 import { followApplied, printOutcome } from '../deploy/rollout.ts';
@@ -57,7 +56,7 @@ async function planOnFile(stack: StackSpec, path: string): Promise<Plan> {
 }
 
 export function addPlan(program: Command, context: Context): void {
-  const { cluster, output } = context;
+  const { api, output } = context;
   const command = program
     .command('plan')
     .description(
@@ -73,7 +72,7 @@ export function addPlan(program: Command, context: Context): void {
       const { stack, warnings } = await prepareStack(context, local, flags.nodes ? 'offline-plan' : 'plan');
       const plan = flags.nodes
         ? await planOnFile(stack, flags.nodes)
-        : await cluster.call<Plan>('POST', '/v1/plan', stack);
+        : await api.call('POST /v1/plan', { body: stack });
       output.warn(plan.warnings);
       output.result({ ...plan, warnings: [...new Set([...warnings, ...plan.warnings])] }, () => planLines(plan));
     });
@@ -94,7 +93,7 @@ export function addRm(program: Command, context: Context): void {
     .addOption(timeoutOption())
     .addHelpText('after', examples('berth rm demo', 'berth rm demo --detach'))
     .action(async (stack: string, flags: WaitFlags) => {
-      const applied = await context.cluster.call<Applied>('DELETE', pathOf('stacks', stack));
+      const applied = await context.api.call('DELETE /v1/stacks/:name', { params: { name: stack } });
       const result = await followApplied(context, `removing ${stack}`, applied, [{ stack }], flags);
       printOutcome(context.output, { stack, ...result }, [`Removed ${stack}. Any volumes are kept.`]);
     });

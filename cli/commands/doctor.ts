@@ -41,7 +41,7 @@ async function checkThisMachine(): Promise<Diagnosis['findings']> {
  * laptop that isn't a node, and its own faults don't matter.
  */
 async function diagnose(context: Context, isLocal: boolean): Promise<Diagnosis> {
-  const { cluster } = context;
+  const { api } = context;
   const source = isLocal ? undefined : await context.source();
   const hasCluster = source && (source.origin !== 'local' || (await source.find().catch(() => undefined)));
   if (!hasCluster) {
@@ -51,7 +51,7 @@ async function diagnose(context: Context, isLocal: boolean): Promise<Diagnosis> 
     return { findings: await checkThisMachine(), warnings };
   }
   try {
-    const diagnosis = await cluster.call<Diagnosis>('POST', '/v1/doctor');
+    const diagnosis = await api.call('POST /v1/doctor');
     if (diagnosis.findings.length > 0) return diagnosis;
     return { findings: await checkThisMachine(), warnings: ['only this machine was checked: no node has joined'] };
   } catch (error) {

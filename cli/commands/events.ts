@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
+import type { QueryOf } from '../../shared/api/routes.ts';
 import type { ClusterEvent } from '../../shared/api/schemas.ts';
-import { type Query, withQuery } from '../client/cluster.ts';
 import { withReconnect } from '../client/reconnect.ts';
 import type { Context, Session } from '../context.ts';
 import { count, examples } from '../flags.ts';
@@ -8,21 +8,29 @@ import { eventLine } from '../output/views.ts';
 
 const DEFAULT_TAIL = 50;
 
-const EVENTS = '/v1/events';
+type EventsRoute = 'GET /v1/events' | 'GET /v1/audit';
 
-function readEvents({ cluster, output }: Session, path: string, query: Query): AsyncGenerator<ClusterEvent> {
-  return cluster.lines<ClusterEvent>(withQuery(path, query), output.closed);
+function readEvents(
+  { api, output }: Session,
+  route: EventsRoute,
+  query: QueryOf<EventsRoute>,
+): AsyncGenerator<ClusterEvent> {
+  return api.lines(route, { query, signal: output.closed });
 }
 
 /** Yields the recent events and then the new ones. After a manager's restart it resumes from the last one yielded. */
-export async function* followEvents(session: Session, limit: number, path = EVENTS): AsyncGenerator<ClusterEvent> {
+export async function* followEvents(
+  session: Session,
+  limit: number,
+  route: EventsRoute = 'GET /v1/events',
+): AsyncGenerator<ClusterEvent> {
   // The recent events are fetched first with no retries, so that a missing manager is an error at once. They also tell
   // where the log ends.
   const recent: ClusterEvent[] = [];
-  for await (const event of readEvents(session, path, { limit: Math.max(limit, 1) })) recent.push(event);
+  for await (const event of readEvents(session, route, { limit: Math.max(limit, 1) })) recent.push(event);
   if (limit > 0) yield* recent;
   let after = recent.at(-1)?.sequence ?? 0;
-  const events = withReconnect(session.output, () => readEvents(session, path, { follow: true, after }));
+  const events = withReconnect(session.output, () => readEvents(session, route, { follow: true, after }));
   for await (const event of events) {
     after = event.sequence;
     yield event;
@@ -38,8 +46,8 @@ export function addEvents(program: Command, context: Context): void {
     .option('--audit', 'show the audit trail: only changes and who made them, kept for longer')
     .addHelpText('after', examples('berth events', 'berth events -f --tail 0 --json', 'berth events --audit -n 10000'))
     .action(async ({ follow, tail, audit }: { follow?: boolean; tail: number; audit?: boolean }) => {
-      const path = audit ? '/v1/audit' : EVENTS;
-      const events = follow ? followEvents(context, tail, path) : readEvents(context, path, { limit: tail });
+      const route = audit ? 'GET /v1/audit' : 'GET /v1/events';
+      const events = follow ? followEvents(context, tail, route) : readEvents(context, route, { limit: tail });
       for await (const event of events) await context.output.item(event, () => [eventLine(event)]);
     });
 }

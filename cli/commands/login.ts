@@ -1,8 +1,8 @@
 // The commands that manage saved logins: `login`, `logout` and `cluster`.
 import { existsSync } from 'node:fs';
 import { type Command, InvalidArgumentError } from 'commander';
-import type { ClusterView } from '../../shared/api/schemas.ts';
 import { type Credential, decodeToken, encodeToken, tokenId } from '../../shared/api/token.ts';
+import { ManagerApi } from '../../shared/client/api.ts';
 import { ManagerClient } from '../../shared/client/client.ts';
 import { parseAddress } from '../../shared/util/address.ts';
 import { localTokenFile } from '../../shared/util/data-dir.ts';
@@ -65,9 +65,9 @@ async function tokenFrom(argument: string | undefined): Promise<string> {
 }
 
 /** Finds a token's kind, which the token doesn't state, by trying something that only an admin may do. */
-async function kindOf(client: ManagerClient): Promise<'admin' | 'read'> {
+async function kindOf(api: ManagerApi): Promise<'admin' | 'read'> {
   try {
-    await client.call('GET', '/v1/tokens');
+    await api.call('GET /v1/tokens');
     return 'admin';
   } catch (error) {
     if (error instanceof Refusal && error.code === 'forbidden') return 'read';
@@ -85,9 +85,10 @@ async function checkToken(
       managers = learnt;
     },
   });
+  const api = new ManagerApi(client);
   try {
-    await client.call<ClusterView>('GET', '/v1/cluster');
-    return { address: client.address ?? '', managers, kind: await kindOf(client) };
+    await api.call('GET /v1/cluster');
+    return { address: client.address ?? '', managers, kind: await kindOf(api) };
   } catch (error) {
     const joins = error instanceof Refusal && error.code === 'forbidden';
     const cause = joins ? 'that token only joins machines; make one with `berth token admin`' : messageOf(error);

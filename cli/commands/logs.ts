@@ -2,7 +2,6 @@ import { type Command, InvalidArgumentError } from 'commander';
 import type { LogEntry } from '../../shared/api/schemas.ts';
 import { Cursor } from '../../shared/protocol/log-cursor.ts';
 import { parseDurationMs } from '../../shared/util/quantity.ts';
-import { withQuery } from '../client/cluster.ts';
 import { withReconnect } from '../client/reconnect.ts';
 import type { Context, Session } from '../context.ts';
 import { count, examples } from '../flags.ts';
@@ -40,24 +39,25 @@ export function readSinceMs(text: string, nowMs: number): number {
 }
 
 /** Follows a log. After a manager's restart it asks again from a little before the latest line, and skips repeats. */
-export async function* followLogs({ cluster, output }: Session, query: LogsQuery): AsyncGenerator<LogEntry> {
+export async function* followLogs({ api, output }: Session, query: LogsQuery): AsyncGenerator<LogEntry> {
   // This call is not retried, so that a missing manager is an error at once.
-  await cluster.call('GET', '/v1/cluster');
+  await api.call('GET /v1/cluster');
   const cursors = new Map<string, Cursor>();
   const earliestMs = Math.max(query.sinceMs ?? 0, query.tail === 0 ? Date.now() : 0);
   let [latest, isFirst] = ['', true];
   const open = (): AsyncGenerator<LogEntry> => {
     const sinceMs = Math.max(earliestMs, (Date.parse(latest) || 0) - REPLAY_MS);
-    const path = withQuery('/v1/logs', { ...(isFirst ? query : { of: query.of, sinceMs }), follow: true });
+    const wanted = isFirst ? query : { of: query.of, sinceMs };
     isFirst = false;
     for (const cursor of cursors.values()) cursor.rewind();
-    return cluster.lines<LogEntry>(path, output.closed);
+    return api.lines('GET /v1/logs', { query: { ...wanted, follow: true }, signal: output.closed });
   };
   for await (const entry of withReconnect(output, open)) {
     if ('text' in entry) {
       const cursor = cursors.get(entry.task) ?? new Cursor();
       cursors.set(entry.task, cursor);
-      if (cursors.size > MAX_CURSORS) cursors.delete(cursors.keys().next().value as string);
+      const [oldest = ''] = cursors.keys();
+      if (cursors.size > MAX_CURSORS) cursors.delete(oldest);
       if (cursor.unseen([entry]).length === 0) continue;
       if (entry.time > latest) latest = entry.time;
     }
@@ -84,7 +84,7 @@ export async function* measureFirst(
   }
 }
 
-export function addLogs(program: Command, { cluster, output }: Context): void {
+export function addLogs(program: Command, { api, output }: Context): void {
   program
     .command('logs')
     .description('Show the logs of a stack, service or task, from all nodes')
@@ -105,9 +105,9 @@ export function addLogs(program: Command, { cluster, output }: Context): void {
       const query = { of, tail: tail === 'all' ? undefined : tail, sinceMs };
       const render = logRenderer(timestamps);
       const entries = follow
-        ? followLogs({ cluster, output }, query)
+        ? followLogs({ api, output }, query)
         : measureFirst(
-            cluster.lines<LogEntry>(withQuery('/v1/logs', query), output.closed),
+            api.lines('GET /v1/logs', { query, signal: output.closed }),
             (entry) => 'text' in entry && render(entry),
           );
       for await (const entry of entries) {

@@ -1,5 +1,4 @@
 import type { Command } from 'commander';
-import type { ManagerView } from '../../shared/api/managers.ts';
 import type { Context } from '../context.ts';
 import { addDaemonOptions, readJoinToken } from '../daemon/flags.ts';
 import { runDaemon } from '../daemon/lifetime.ts';
@@ -9,7 +8,7 @@ import { examples } from '../flags.ts';
 import { table } from '../output/table.ts';
 
 export function addManager(program: Command, context: Context): void {
-  const { cluster, output } = context;
+  const { api, output } = context;
   const command = program
     .command('manager')
     .description(
@@ -43,7 +42,7 @@ export function addManager(program: Command, context: Context): void {
     .description('List the managers, and which one leads')
     .addHelpText('after', examples('berth manager ls'))
     .action(async () => {
-      const managers = await cluster.call<ManagerView[]>('GET', '/v1/managers');
+      const managers = await api.call('GET /v1/managers');
       output.result(managers, () =>
         table(managers, {
           ADDRESS: (row) => row.addresses.join(),
@@ -59,7 +58,7 @@ export function addManager(program: Command, context: Context): void {
     .argument('<address>', "the manager's address, as `berth manager ls` shows it")
     .addHelpText('after', examples('berth manager rm 10.0.0.3:7373'))
     .action(async (address: string) => {
-      const manager = await cluster.call<ManagerView>('DELETE', `/v1/managers/${encodeURIComponent(address)}`);
+      const manager = await api.call('DELETE /v1/managers/:address', { params: { address } });
       output.result(manager, () => [`Removed the manager at ${address}.`]);
     });
 }

@@ -1,6 +1,5 @@
 import type { Command } from 'commander';
-import type { NetworkRequest, NetworkView } from '../../shared/model/network.ts';
-import { pathOf } from '../client/cluster.ts';
+import type { NetworkView } from '../../shared/model/network.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty } from '../flags.ts';
 import { table } from '../output/table.ts';
@@ -15,7 +14,7 @@ function networkTable(networks: NetworkView[]): string[] {
   });
 }
 
-export function addNetwork(program: Command, { cluster, output }: Context): void {
+export function addNetwork(program: Command, { api, output }: Context): void {
   const group = program
     .command('network')
     .description('Create, list and remove networks shared between stacks')
@@ -26,7 +25,7 @@ export function addNetwork(program: Command, { cluster, output }: Context): void
     .description('List the networks, and the services on each')
     .addHelpText('after', examples('berth network ls'))
     .action(async () => {
-      const networks = await cluster.call<NetworkView[]>('GET', '/v1/networks');
+      const networks = await api.call('GET /v1/networks');
       output.result(networks, () => networkTable(networks));
     });
 
@@ -37,8 +36,7 @@ export function addNetwork(program: Command, { cluster, output }: Context): void
     .option('--internal', 'give containers no way out of the cluster through this network')
     .addHelpText('after', examples('berth network create proxy', 'berth network create --internal backend'))
     .action(async (name: string, { internal }: { internal?: boolean }) => {
-      const request: NetworkRequest = { name, internal };
-      const network = await cluster.call<NetworkView>('POST', '/v1/networks', request);
+      const network = await api.call('POST /v1/networks', { body: { name, internal } });
       output.result(network, () => [`Created the network ${name}.`]);
     });
 
@@ -48,7 +46,7 @@ export function addNetwork(program: Command, { cluster, output }: Context): void
     .argument('<network>', "the network's name", nonEmpty)
     .addHelpText('after', examples('berth network rm proxy'))
     .action(async (name: string) => {
-      const network = await cluster.call<NetworkView>('DELETE', pathOf('networks', name));
+      const network = await api.call('DELETE /v1/networks/:name', { params: { name } });
       output.result(network, () => [`Removed the network ${name}.`]);
     });
 }

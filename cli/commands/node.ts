@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
-import type { NodeChange, NodeView, Plan } from '../../shared/api/schemas.ts';
+import type { NodeChange, NodeView } from '../../shared/api/schemas.ts';
 import { InputError } from '../../shared/util/errors.ts';
-import { pathOf, withQuery } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { followRollout, printOutcome } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
@@ -25,7 +24,7 @@ export function readLabelChange(args: string[]): NodeChange {
 }
 
 export function addNode(program: Command, context: Context): void {
-  const { cluster, output } = context;
+  const { api, output } = context;
   const group = program
     .command('node')
     .description("List, label, drain and remove the cluster's machines")
@@ -40,7 +39,7 @@ export function addNode(program: Command, context: Context): void {
   }
 
   function change(name: string, body: NodeChange): Promise<NodeView> {
-    return cluster.call<NodeView>('PATCH', pathOf('nodes', name), body);
+    return api.call('PATCH /v1/nodes/:name', { params: { name }, body });
   }
 
   group
@@ -48,13 +47,13 @@ export function addNode(program: Command, context: Context): void {
     .description('List the nodes, with their reserved and total CPUs and memory')
     .addHelpText('after', examples('berth node ls', 'berth node ls --json'))
     .action(async () => {
-      const nodes = await cluster.call<NodeView[]>('GET', '/v1/nodes');
+      const nodes = await api.call('GET /v1/nodes');
       output.result(nodes, () => nodeTable(nodes));
     });
 
   onNode('inspect', "Show a node's hardware, labels and attributes", 'berth node inspect n2').action(
     async (name: string) => {
-      const node = await cluster.call<NodeView>('GET', pathOf('nodes', name));
+      const node = await api.call('GET /v1/nodes/:name', { params: { name } });
       output.result(node, () => nodeDetails(node));
     },
   );
@@ -77,7 +76,7 @@ export function addNode(program: Command, context: Context): void {
     .addOption(timeoutOption())
     .action(async (name: string, flags: WaitFlags & { plan?: boolean }) => {
       if (flags.plan) {
-        const plan = await cluster.call<Plan>('GET', `${pathOf('nodes', name)}/drain-plan`);
+        const plan = await api.call('GET /v1/nodes/:name/drain-plan', { params: { name } });
         output.warn(plan.warnings);
         return output.result(plan, () => moveLines(plan, `Draining ${name}`, `Nothing would move off ${name}.`));
       }
@@ -106,7 +105,7 @@ export function addNode(program: Command, context: Context): void {
   onNode('rm', 'Remove a node from the cluster', 'berth node rm n2', 'berth node rm n2 --force')
     .option('--force', 'remove the node even if it is connected and still has tasks')
     .action(async (name: string, { force }: { force?: boolean }) => {
-      const node = await cluster.call<NodeView>('DELETE', withQuery(pathOf('nodes', name), { force }));
+      const node = await api.call('DELETE /v1/nodes/:name', { params: { name }, query: { force } });
       output.result(node, () => [`Removed ${node.name}.`]);
     });
 }

@@ -54,7 +54,7 @@ async function load({ dataDir, output }: Context, file: string, flags: RestoreFl
 }
 
 export function addRestore(program: Command, context: Context): void {
-  const { cluster, output } = context;
+  const { api, output } = context;
   const command = program
     .command('restore')
     .description(
@@ -83,9 +83,7 @@ export function addRestore(program: Command, context: Context): void {
       if (file && program.opts().cluster !== undefined)
         throw new InputError("a backup is loaded into this machine's data directory, so --cluster doesn't apply");
       if (file) return load(context, file, flags);
-      const answer = await (confirm
-        ? cluster.call<RestoreStatus>('POST', '/v1/restore/confirm')
-        : cluster.call<RestoreStatus>('GET', '/v1/restore'));
+      const answer = await (confirm ? api.call('POST /v1/restore/confirm') : api.call('GET /v1/restore'));
       output.result(answer, () => statusLines(answer, confirm));
     });
   for (const option of storeOptions()) command.addOption(withVariable(option));

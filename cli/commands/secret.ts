@@ -12,13 +12,12 @@ interface KindFlags {
   config?: boolean;
 }
 
-const kindOf = ({ config }: KindFlags): string => (config ? 'config' : 'secret');
+const collectionOf = ({ config }: KindFlags): 'configs' | 'secrets' => (config ? 'configs' : 'secrets');
 
-async function pathTo(name: string, flags: KindFlags): Promise<string> {
+async function checkName(name: string): Promise<void> {
   const { ObjectName } = await import('../../shared/model/files.ts');
   const [issue] = ObjectName.safeParse(name).error?.issues ?? [];
   if (issue) throw new InputError(issue.message);
-  return `/v1/${kindOf(flags)}s/${name}`;
 }
 
 /** Reads the content from a file or stdin. No error quotes `file`, because people type the secret itself there. */
@@ -54,7 +53,7 @@ function objectTable(objects: ObjectView[], nowMs: number): string[] {
   });
 }
 
-export function addSecret(program: Command, { cluster, output }: Context): void {
+export function addSecret(program: Command, { api, output }: Context): void {
   const group = program
     .command('secret')
     .description('Create, list and remove secrets and configs')
@@ -77,9 +76,9 @@ export function addSecret(program: Command, { cluster, output }: Context): void 
       ),
     )
     .action(async (name: string, file: string | undefined, flags: KindFlags) => {
-      const path = await pathTo(name, flags);
+      await checkName(name);
       const base64 = (await readContent(file)).toString('base64');
-      const change = await cluster.call<ObjectChange>('PUT', path, { base64 });
+      const change = await api.call(`PUT /v1/${collectionOf(flags)}/:name`, { params: { name }, body: { base64 } });
       output.result(change, () => changeLines(change));
     });
 
@@ -88,10 +87,7 @@ export function addSecret(program: Command, { cluster, output }: Context): void 
     .description('List secrets and configs, without their contents')
     .addHelpText('after', examples('berth secret ls'))
     .action(async () => {
-      const objects = [
-        ...(await cluster.call<ObjectView[]>('GET', '/v1/secrets')),
-        ...(await cluster.call<ObjectView[]>('GET', '/v1/configs')),
-      ];
+      const objects = [...(await api.call('GET /v1/secrets')), ...(await api.call('GET /v1/configs'))];
       output.result(objects, () => objectTable(objects, Date.now()));
     });
 
@@ -102,7 +98,8 @@ export function addSecret(program: Command, { cluster, output }: Context): void 
     .option('--config', 'remove a config instead of a secret')
     .addHelpText('after', examples('berth secret rm db_password', 'berth secret rm --config site'))
     .action(async (name: string, flags: KindFlags) => {
-      const removed = await cluster.call<ObjectView>('DELETE', await pathTo(name, flags));
+      await checkName(name);
+      const removed = await api.call(`DELETE /v1/${collectionOf(flags)}/:name`, { params: { name } });
       output.result(removed, () => [`Removed the ${removed.kind} ${removed.name}.`]);
     });
 }

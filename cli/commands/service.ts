@@ -1,11 +1,10 @@
 // The commands that change services that are already deployed: `scale`, `restart`, `rollback` and `rebalance`.
 import type { Command } from 'commander';
 import { InvalidArgumentError } from 'commander';
-import type { Applied, Plan, RebalanceRequest, RollbackRequest, ScaleRequest } from '../../shared/api/schemas.ts';
+import type { RebalanceRequest, RollbackRequest, ScaleRequest } from '../../shared/api/schemas.ts';
 import { InputError } from '../../shared/util/errors.ts';
-import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
-import { callConfirmed, type ForceFlag, forceOption } from '../deploy/confirm.ts';
+import { type ForceFlag, forceOption, withConfirmation } from '../deploy/confirm.ts';
 import { followApplied, printOutcome, servicesOf } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { moveLines } from '../output/placement.ts';
@@ -34,10 +33,8 @@ export function addScale(program: Command, context: Context): void {
     .action(async (args: string[], flags: WaitFlags & ForceFlag) => {
       const request = readScaleRequest(args);
       const names = Object.keys(request.replicas);
-      const applied = await callConfirmed<Applied>(
-        context,
-        { method: 'POST', path: '/v1/scale', body: request },
-        flags,
+      const applied = await withConfirmation(context, flags, (force) =>
+        context.api.call('POST /v1/scale', { query: { force }, body: request }),
       );
       const result = await followApplied(context, `scaling ${names.join(', ')}`, applied, servicesOf(applied), flags);
       const done = Object.entries(request.replicas).map(([name, count]) => `Scaled ${name} to ${count}.`);
@@ -56,7 +53,7 @@ export function addRestart(program: Command, context: Context): void {
     .addOption(timeoutOption())
     .addHelpText('after', examples('berth restart demo_web', 'berth restart demo_backup --detach'))
     .action(async (name: string, flags: WaitFlags) => {
-      const applied = await context.cluster.call<Applied>('POST', `${pathOf('services', name)}/restart`);
+      const applied = await context.api.call('POST /v1/services/:name/restart', { params: { name } });
       const result = await followApplied(context, `restarting ${name}`, applied, servicesOf(applied), flags);
       printOutcome(context.output, result, [`Restarted ${name}.`]);
     });
@@ -85,10 +82,8 @@ export function addRollback(program: Command, context: Context): void {
     .addHelpText('after', examples('berth rollback demo', 'berth rollback demo_web', 'berth rollback demo --to 3'))
     .action(async (name: string, flags: WaitFlags & ForceFlag & { to?: number }) => {
       const request: RollbackRequest = { name, revision: flags.to };
-      const applied = await callConfirmed<Applied>(
-        context,
-        { method: 'POST', path: '/v1/rollback', body: request },
-        flags,
+      const applied = await withConfirmation(context, flags, (force) =>
+        context.api.call('POST /v1/rollback', { query: { force }, body: request }),
       );
       // A removed service can't be asked about by name. Only a stack's rollback removes any, so follow the stack then.
       const removes = applied.services.some(({ action }) => action === 'remove');
@@ -101,7 +96,7 @@ export function addRollback(program: Command, context: Context): void {
 const EVEN = 'Nothing to move: the tasks are spread as evenly as their data and their projects allow.';
 
 export function addRebalance(program: Command, context: Context): void {
-  const { cluster, output } = context;
+  const { api, output } = context;
   program
     .command('rebalance')
     .description(
@@ -115,11 +110,11 @@ export function addRebalance(program: Command, context: Context): void {
     .action(async (names: string[], flags: WaitFlags & { plan?: boolean }) => {
       const request: RebalanceRequest = names.length > 0 ? { names } : {};
       if (flags.plan) {
-        const plan = await cluster.call<Plan>('POST', '/v1/rebalance/plan', request);
+        const plan = await api.call('POST /v1/rebalance/plan', { body: request });
         output.warn(plan.warnings);
         return output.result(plan, () => moveLines(plan, 'A rebalance', EVEN));
       }
-      const applied = await cluster.call<Applied>('POST', '/v1/rebalance', request);
+      const applied = await api.call('POST /v1/rebalance', { body: request });
       const moved = shortList(applied.services.map(({ name }) => name));
       const result = await followApplied(context, `rebalancing ${moved}`, applied, servicesOf(applied), flags);
       printOutcome(output, result, [moved ? `Rebalanced ${moved}.` : EVEN]);

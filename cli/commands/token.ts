@@ -1,7 +1,6 @@
 import { type Command, Option } from 'commander';
-import type { NewToken, TokenKind, TokenRequest, TokenView } from '../../shared/api/schemas.ts';
+import type { TokenKind, TokenRequest } from '../../shared/api/schemas.ts';
 import { decodeToken, tokenId } from '../../shared/api/token.ts';
-import { pathOf } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { durationOfAtLeast, examples } from '../flags.ts';
 import { tokenTable } from '../output/views.ts';
@@ -32,7 +31,7 @@ function idOrName(text: string): string {
   return text.length > 63 ? tokenId(decodeToken(text).secret) : text;
 }
 
-export function addToken(program: Command, { cluster, output }: Context): void {
+export function addToken(program: Command, { api, output }: Context): void {
   const group = program
     .command('token')
     .description('Create, list and revoke tokens for machines and users')
@@ -50,7 +49,7 @@ export function addToken(program: Command, { cluster, output }: Context): void {
       .addHelpText('after', examples(example))
       .action(async ({ name, role, ttl: ttlMs }: TokenFlags) => {
         const request: TokenRequest = { kind, name, role, ttlMs };
-        const made = await cluster.call<NewToken>('POST', '/v1/tokens', request);
+        const made = await api.call('POST /v1/tokens', { body: request });
         output.result(made, () => [made.token]);
       });
     if (kind === 'agent') {
@@ -64,7 +63,7 @@ export function addToken(program: Command, { cluster, output }: Context): void {
     .description('List tokens, without their secrets')
     .addHelpText('after', examples('berth token ls'))
     .action(async () => {
-      const tokens = await cluster.call<TokenView[]>('GET', '/v1/tokens');
+      const tokens = await api.call('GET /v1/tokens');
       output.result(tokens, () => tokenTable(tokens, Date.now()));
     });
 
@@ -74,7 +73,7 @@ export function addToken(program: Command, { cluster, output }: Context): void {
     .argument('<id|name|token>', "the token's id, its name, or the token itself")
     .addHelpText('after', examples('berth token revoke laptop', 'berth token revoke "$LEAKED_TOKEN"'))
     .action(async (text: string) => {
-      const revoked = await cluster.call<TokenView>('DELETE', pathOf('tokens', idOrName(text)));
+      const revoked = await api.call('DELETE /v1/tokens/:name', { params: { name: idOrName(text) } });
       output.result(revoked, () => [`Revoked the ${revoked.kind} token ${revoked.name} (${revoked.id}).`]);
     });
 }

@@ -33,8 +33,8 @@ interface UiFlags {
 }
 
 /** Fails before a link is printed, if the manager refuses the token or can't serve the page. */
-async function checkManager({ cluster }: Context): Promise<void> {
-  await cluster.call('GET', '/v1/cluster');
+async function checkManager({ api, cluster }: Context): Promise<void> {
+  await api.call('GET /v1/cluster');
   (await cluster.open('GET', '/')).resume();
 }
 

@@ -1,11 +1,10 @@
 import type { Command } from 'commander';
-import type { NodeView } from '../../shared/api/schemas.ts';
 import { decodeToken } from '../../shared/api/token.ts';
 import { parseAddress } from '../../shared/util/address.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { pause } from '../../shared/util/wait.ts';
-import { Cluster, pathOf } from '../client/cluster.ts';
+import { Cluster } from '../client/cluster.ts';
 import type { Context, Session } from '../context.ts';
 import { type AgentFlags, addDaemonOptions, agentOptions, agentSettings, readJoinToken } from '../daemon/flags.ts';
 import { type Daemon, runDaemon } from '../daemon/lifetime.ts';
@@ -24,9 +23,9 @@ const ENGINE_POLL_MS = 250;
 /**
  * Waits until the node can reach Docker, or the cluster is closed. There is no deadline: Docker may be started later.
  */
-async function engineIsReady({ cluster, output }: Session, name: string): Promise<void> {
+async function engineIsReady({ api, output }: Session, name: string): Promise<void> {
   for (;;) {
-    const { status, connected, fingerprint } = await cluster.call<NodeView>('GET', pathOf('nodes', name));
+    const { status, connected, fingerprint } = await api.call('GET /v1/nodes/:name', { params: { name } });
     const { reachable, error } = fingerprint.engine ?? {};
     if (status === 'ready' && connected && reachable) return;
     if (reachable === false) output.warn([`the deploy is waiting for Docker: ${error ?? 'it does not answer'}`]);
@@ -57,6 +56,7 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
   // Use this manager's own token. BERTH_TOKEN may belong to another cluster.
   const credential = decodeToken(manager.localToken);
   const cluster = new Cluster(async () => credential);
+  const { api } = cluster;
   daemon.onStop(async () => cluster.close());
 
   const isOneOfSeveral = forManager.etcd !== undefined;
@@ -78,7 +78,7 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
     await daemon.until(agent.connected);
     node = agent.name;
   } finally {
-    if (own) await cluster.call('DELETE', pathOf('tokens', own.id));
+    if (own) await api.call('DELETE /v1/tokens/:name', { params: { name: own.id } });
   }
 
   const ready = { managers: manager.addresses, node };
@@ -87,7 +87,7 @@ async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, 
   await output.item(ready, () => [describeReady(ready), ...hint]);
   if (file) {
     daemon.onStop(async () => cluster.close());
-    deployWhenReady({ cluster, output }, node, file, flags).catch((error: unknown) => {
+    deployWhenReady({ api, output }, node, file, flags).catch((error: unknown) => {
       if (!daemon.ending) output.printStderr(`error: ${messageOf(error)}\nBerth keeps running.`);
     });
   }

@@ -6,7 +6,6 @@ import { systemClock } from '../../shared/util/clock.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
 import { pause } from '../../shared/util/wait.ts';
-import { pathOf } from '../client/cluster.ts';
 import { RetryPolicy } from '../client/reconnect.ts';
 import type { Context } from '../context.ts';
 import { followRollout, printOutcome, servicesOf } from '../deploy/rollout.ts';
@@ -36,14 +35,14 @@ function lineOf({ state, services, reason }: MoveView): string | undefined {
 }
 
 /** Polls and prints the move's progress, through restarts of the manager. Returns its last known state. */
-async function watch({ cluster, output }: Context, first: MoveView, timeoutMs: number): Promise<MoveView> {
+async function watch({ api, output }: Context, first: MoveView, timeoutMs: number): Promise<MoveView> {
   const startMs = systemClock.monotonicMs();
   const retries = new RetryPolicy();
   let [move, said, saidAtMs] = [first, '', startMs];
   while (!hasEnded(move) && systemClock.monotonicMs() - startMs < timeoutMs) {
     let line: string | undefined;
     try {
-      move = await cluster.call<MoveView>('GET', `/v1/volume-moves/${move.id}`);
+      move = await api.call('GET /v1/volume-moves/:id', { params: { id: move.id } });
       retries.succeeded();
       line = lineOf(move);
     } catch (error) {
@@ -62,9 +61,12 @@ async function watch({ cluster, output }: Context, first: MoveView, timeoutMs: n
   return move;
 }
 
-async function move(context: Context, name: string, path: string, to: string, flags: Flags): Promise<void> {
-  const { cluster, output } = context;
-  const begun = await cluster.call<MoveView>('POST', path, { to, from: flags.from, useOriginal: flags.useOriginal });
+async function move(context: Context, name: string, to: string, flags: Flags): Promise<void> {
+  const { api, output } = context;
+  const begun = await api.call('POST /v1/volumes/:name/move', {
+    params: { name },
+    body: { to, from: flags.from, useOriginal: flags.useOriginal },
+  });
   const others = begun.volumes.map(shortVolumeName).filter((volume) => volume !== shortVolumeName(name));
   output.warn(begun.warnings);
   output.print([
@@ -118,12 +120,11 @@ export function addVolumeMove(group: Command, context: Context): void {
     )
     .addHelpText('after', examples('berth volume move demo_data n2', 'berth volume move demo_data --cancel'))
     .action(async (name: string, to: string | undefined, flags: Flags) => {
-      const path = `${pathOf('volumes', name)}/move`;
       if (flags.cancel) {
-        const undone = await context.cluster.call<MoveView>('DELETE', path);
+        const undone = await context.api.call('DELETE /v1/volumes/:name/move', { params: { name } });
         return context.output.result(undone, () => [`Cancelled. ${name} stays on ${undone.from}.`]);
       }
       if (to === undefined) throw new InputError(`name the node to move ${name} to: berth volume move ${name} NODE`);
-      return move(context, name, path, to, flags);
+      return move(context, name, to, flags);
     });
 }

@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
-import type { VolumeChange, VolumeView } from '../../shared/api/volumes.ts';
+import type { VolumeView } from '../../shared/api/volumes.ts';
 import { shortVolumeName } from '../../shared/model/storage.ts';
-import { pathOf, withQuery } from '../client/cluster.ts';
 import type { Context } from '../context.ts';
 import { examples, nonEmpty, repeatable, splitPair } from '../flags.ts';
 import { table } from '../output/table.ts';
@@ -44,7 +43,7 @@ function pairsOf(texts: string[] | undefined): Record<string, string> | undefine
 }
 
 export function addVolume(program: Command, context: Context): void {
-  const { cluster, output } = context;
+  const { api, output } = context;
   const group = program
     .command('volume')
     .description('List, create, move and remove volumes')
@@ -56,7 +55,7 @@ export function addVolume(program: Command, context: Context): void {
     .option('-a, --all', 'also show anonymous volumes that no task is pinned to')
     .addHelpText('after', examples('berth volume ls', 'berth volume ls --all --json'))
     .action(async ({ all }: { all?: boolean }) => {
-      const volumes = await cluster.call<VolumeView[]>('GET', withQuery('/v1/volumes', { all }));
+      const volumes = await api.call('GET /v1/volumes', { query: { all } });
       output.result(volumes, () => volumeTable(volumes));
     });
 
@@ -81,7 +80,7 @@ export function addVolume(program: Command, context: Context): void {
     )
     .action(async (name: string, { node, driver, opt, label }: CreateFlags) => {
       const body = { name, node, driver, options: pairsOf(opt), labels: pairsOf(label) };
-      const change = await cluster.call<VolumeChange>('POST', '/v1/volumes', body);
+      const change = await api.call('POST /v1/volumes', { body });
       output.warn(change.warnings);
       output.result(change, () => [`Created ${name} on ${change.nodes.join(', ')}.`]);
     });
@@ -97,8 +96,7 @@ export function addVolume(program: Command, context: Context): void {
     )
     .addHelpText('after', examples('berth volume rm demo_data', 'berth volume rm demo_data --node n1'))
     .action(async (name: string, { node, forget }: { node?: string; forget?: boolean }) => {
-      const path = withQuery(pathOf('volumes', name), { node, forget });
-      const change = await cluster.call<VolumeChange>('DELETE', path);
+      const change = await api.call('DELETE /v1/volumes/:name', { params: { name }, query: { node, forget } });
       output.warn(change.warnings);
       output.result(change, () => [`${forget ? 'Gave up' : 'Removed'} ${name} on ${change.nodes.join(', ')}.`]);
     });
@@ -112,7 +110,7 @@ export function addVolume(program: Command, context: Context): void {
     .option('--node <node>', 'the node to unpin from, if services are pinned to it on several', nonEmpty)
     .addHelpText('after', examples('berth volume unpin /srv/db --node n1'))
     .action(async (name: string, { node }: { node?: string }) => {
-      const change = await cluster.call<VolumeChange>('POST', '/v1/unpin', { name, node });
+      const change = await api.call('POST /v1/unpin', { body: { name, node } });
       output.result(change, () => [
         `Unpinned ${shortVolumeName(change.name)} on ${change.nodes.join(', ')}. Its tasks are placed anew.`,
       ]);

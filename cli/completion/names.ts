@@ -1,7 +1,8 @@
 // Completes the names of services, nodes, volumes and so on, by asking the cluster.
 import { homedir } from 'node:os';
 import { Writable } from 'node:stream';
-import type { ServiceView, TaskView } from '../../shared/api/schemas.ts';
+import type { ServiceView } from '../../shared/api/schemas.ts';
+import type { ManagerApi } from '../../shared/client/api.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { withDeadline } from '../../shared/util/wait.ts';
 import { LOCAL, readLogins } from '../client/logins.ts';
@@ -12,7 +13,9 @@ import { Output } from '../output/output.ts';
 const NAMES_TIMEOUT_MS = 1000;
 
 interface ListRequest {
-  get<Row = { name: string }>(path: string): Promise<Row[]>;
+  api: ManagerApi;
+  /** Fetched only once, though several listers may need it. */
+  listServices(): Promise<ServiceView[]>;
   /** The part of the name that has been typed. */
   typed: string;
   /** The flags that are already on the line. */
@@ -21,22 +24,22 @@ interface ListRequest {
 
 type Lister = (request: ListRequest) => Promise<string[]>;
 
-function namesAt(path: string): Lister {
-  return async ({ get }) => (await get(path)).map(({ name }) => name);
+function namesOf(collection: 'nodes' | 'volumes' | 'networks' | 'secrets' | 'configs' | 'tokens'): Lister {
+  return async ({ api }) => (await api.call(`GET /v1/${collection}`)).map(({ name }) => name);
 }
 
 function all(...listers: Lister[]): Lister {
   return async (request) => (await Promise.all(listers.map((lister) => lister(request)))).flat();
 }
 
-const services = namesAt('/v1/services');
-const stacks: Lister = async ({ get }) => (await get<ServiceView>('/v1/services')).map(({ stack }) => stack);
+const services: Lister = async ({ listServices }) => (await listServices()).map(({ name }) => name);
+const stacks: Lister = async ({ listServices }) => (await listServices()).map(({ stack }) => stack);
 const logins: Lister = async () => (await readLogins()).clusters.map(({ name }) => name);
 
 /** Offers `SERVICE.SLOT` only once the service and the dot are typed, because a cluster has too many tasks to list. */
 const slots: Lister = async (request) => {
   const service = (await services(request)).findLast((name) => request.typed.startsWith(`${name}.`));
-  const tasks = service ? await request.get<TaskView>(`/v1/tasks?of=${encodeURIComponent(service)}`) : [];
+  const tasks = service ? await request.api.call('GET /v1/tasks', { query: { of: service } }) : [];
   return tasks.map(({ slot }) => `${service}.${slot}`);
 };
 
@@ -48,12 +51,12 @@ const LISTERS: Record<string, Lister> = {
   'service|task': all(services, slots),
   'service|stack|task': all(services, stacks, slots),
   'service=replicas': async (request) => (await services(request)).map((name) => `${name}=`),
-  node: namesAt('/v1/nodes'),
-  volume: namesAt('/v1/volumes'),
-  'volume|path': namesAt('/v1/volumes'),
-  network: namesAt('/v1/networks'),
-  secret: (request) => namesAt(request.given.has('config') ? '/v1/configs' : '/v1/secrets')(request),
-  'id|name|token': namesAt('/v1/tokens'),
+  node: namesOf('nodes'),
+  volume: namesOf('volumes'),
+  'volume|path': namesOf('volumes'),
+  network: namesOf('networks'),
+  secret: (request) => namesOf(request.given.has('config') ? 'configs' : 'secrets')(request),
+  'id|name|token': namesOf('tokens'),
   login: logins,
   cluster: all(logins, async () => [LOCAL]),
 };
@@ -64,16 +67,17 @@ export async function liveNames(placeholder: string, typed: string, given: ListR
   const context = new Context(new Output({ stdout: nowhere, stderr: nowhere }));
   const dataDir = given.get('dataDir')?.replace(/^~(?=\/|$)/, homedir) ?? process.env.BERTH_DATA_DIR;
   context.configure({ dataDir, cluster: given.get('cluster') });
-  const answers = new Map<string, Promise<unknown[]>>();
-  const get = <Row>(path: string): Promise<Row[]> => {
-    if (!answers.has(path)) answers.set(path, context.cluster.call<Row[]>('GET', path));
-    return answers.get(path) as Promise<Row[]>;
+  const { api } = context;
+  let fetched: Promise<ServiceView[]> | undefined;
+  const listServices = (): Promise<ServiceView[]> => {
+    fetched ??= api.call('GET /v1/services');
+    return fetched;
   };
   try {
     return await withDeadline(
       systemClock,
       NAMES_TIMEOUT_MS,
-      () => LISTERS[placeholder]?.({ get, typed, given }) ?? Promise.resolve([]),
+      () => LISTERS[placeholder]?.({ api, listServices, typed, given }) ?? Promise.resolve([]),
       new Error(),
     );
   } catch {

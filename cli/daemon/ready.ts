@@ -1,6 +1,6 @@
 // What a daemon reports once it is up: a file for `berth install` to wait on, and a message for the user.
 import { readFile } from 'node:fs/promises';
-import type { NewToken, TokenRequest } from '../../shared/api/schemas.ts';
+import type { TokenRequest } from '../../shared/api/schemas.ts';
 import { decodeToken } from '../../shared/api/token.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { localTokenFile } from '../../shared/util/data-dir.ts';
@@ -52,7 +52,7 @@ async function makeToken(dataDir: string): Promise<string | undefined> {
       await withDeadline(
         systemClock,
         TOKEN_TIMEOUT_MS,
-        () => cluster.call<NewToken>('POST', '/v1/tokens', SHOWN_TOKEN),
+        () => cluster.api.call('POST /v1/tokens', { body: SHOWN_TOKEN }),
         new Error(),
       )
     ).token;

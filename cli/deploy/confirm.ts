@@ -1,8 +1,6 @@
 // Asking the user to confirm a change that puts data at risk.
 import { Option } from 'commander';
-import type { Method } from '../../shared/client/client.ts';
 import { InputError, Unconfirmed } from '../../shared/util/errors.ts';
-import { withQuery } from '../client/cluster.ts';
 import type { Session } from '../context.ts';
 
 export interface ForceFlag {
@@ -30,13 +28,11 @@ export async function confirmRisk({ output }: Pick<Session, 'output'>, risks: st
 }
 
 /** Sends a change that the manager may refuse as a risk to data, and sends it again if the user then confirms. */
-export async function callConfirmed<Answer>(
+export async function withConfirmation<Answer>(
   session: Session,
-  { method, path, body }: { method: Method; path: string; body?: unknown },
   { force }: ForceFlag,
+  send: (force: boolean | undefined) => Promise<Answer>,
 ): Promise<Answer> {
-  const send = (forced?: boolean): Promise<Answer> =>
-    session.cluster.call<Answer>(method, withQuery(path, { force: forced }), body);
   try {
     return await send(force);
   } catch (error) {

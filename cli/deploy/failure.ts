@@ -1,13 +1,12 @@
 // The report that a command prints when a rollout fails or times out.
-import type { LogEntry, Progress, ServiceView } from '../../shared/api/schemas.ts';
+import type { Progress, ServiceView } from '../../shared/api/schemas.ts';
+import type { ManagerApi } from '../../shared/client/api.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { withDeadline } from '../../shared/util/wait.ts';
-import { type Cluster, withQuery } from '../client/cluster.ts';
 import type { Snapshot } from '../output/progress.ts';
 import { plainLogText, printable } from '../output/text.ts';
 
-type Reader = Pick<Cluster, 'call' | 'lines'>;
 type Unfinished = Progress['services'][number];
 
 const LOG_LINES = 10;
@@ -16,11 +15,11 @@ const MAX_LOGS_FETCHED = 10;
 
 const KEEPS_TRYING = 'The change stays in place and the cluster keeps trying; `berth ps` shows how it goes.';
 
-async function lastLogLines(cluster: Reader, taskId: string): Promise<string[]> {
-  const path = withQuery('/v1/logs', { of: taskId, tail: LOG_LINES });
+async function lastLogLines(api: ManagerApi, taskId: string): Promise<string[]> {
+  const query = { of: taskId, tail: LOG_LINES };
   const lines: string[] = [];
   try {
-    for await (const entry of cluster.lines<LogEntry>(path, AbortSignal.timeout(ANSWER_TIMEOUT_MS))) {
+    for await (const entry of api.lines('GET /v1/logs', { query, signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS) })) {
       if ('text' in entry) lines.push(`    | ${plainLogText(entry.text)}`);
     }
   } catch (error) {
@@ -44,15 +43,10 @@ function nextStepFor({ name, verdict }: Unfinished, view: ServiceView | undefine
   return KEEPS_TRYING;
 }
 
-async function nextSteps(cluster: Reader, unfinished: Unfinished[]): Promise<string[]> {
+async function nextSteps(api: ManagerApi, unfinished: Unfinished[]): Promise<string[]> {
   if (!unfinished.some(({ verdict }) => verdict === 'failed')) return [KEEPS_TRYING];
   try {
-    const views = await withDeadline(
-      systemClock,
-      ANSWER_TIMEOUT_MS,
-      () => cluster.call<ServiceView[]>('GET', '/v1/services'),
-      new Error(),
-    );
+    const views = await withDeadline(systemClock, ANSWER_TIMEOUT_MS, () => api.call('GET /v1/services'), new Error());
     const byName = new Map(views.map((view) => [view.name, view]));
     return [...new Set(unfinished.map((service) => printable(nextStepFor(service, byName.get(service.name)))))];
   } catch {
@@ -62,7 +56,7 @@ async function nextSteps(cluster: Reader, unfinished: Unfinished[]): Promise<str
 }
 
 /** Lists each unfinished service with its reason and its failing task's last log lines, and then the next steps. */
-export async function explainFailure(cluster: Reader, headline: string, last: Snapshot): Promise<string> {
+export async function explainFailure(api: ManagerApi, headline: string, last: Snapshot): Promise<string> {
   const { progress, outage } = last;
   const unfinished = progress?.services.filter((service) => service.verdict !== 'converged') ?? [];
   const logged = outage === null ? unfinished.flatMap(({ failingTaskId }) => failingTaskId ?? []) : [];
@@ -72,9 +66,9 @@ export async function explainFailure(cluster: Reader, headline: string, last: Sn
       printable(
         `  ${name} (${running}/${desired} ${earlier ? `updated, ${earlier} on the earlier release` : 'running'}): ${message ?? 'not finished'}`,
       ),
-      ...(failingTaskId !== null && fetched.has(failingTaskId) ? await lastLogLines(cluster, failingTaskId) : []),
+      ...(failingTaskId !== null && fetched.has(failingTaskId) ? await lastLogLines(api, failingTaskId) : []),
     ]),
-    nextSteps(cluster, unfinished),
+    nextSteps(api, unfinished),
   ]);
   return [outage === null ? headline : `${headline}: ${printable(outage)}`, ...parts.flat()].join('\n');
 }

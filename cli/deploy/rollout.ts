@@ -1,11 +1,11 @@
 // Follows a change that the manager has accepted, showing its progress until it converges, fails or times out.
+import type { QueryOf } from '../../shared/api/routes.ts';
 import type { Applied, Progress } from '../../shared/api/schemas.ts';
 import { Unreachable } from '../../shared/client/dial.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
 import { pause, withDeadline } from '../../shared/util/wait.ts';
-import { type Query, withQuery } from '../client/cluster.ts';
 import { RetryPolicy } from '../client/reconnect.ts';
 import type { Session } from '../context.ts';
 import type { WaitFlags } from '../flags.ts';
@@ -29,6 +29,9 @@ export interface Rollout {
   warnings: string[];
 }
 
+/** What to ask the progress of: a stack, some services, or a node that is being drained. */
+type Scope = QueryOf<'GET /v1/progress'>;
+
 export interface RolloutOptions extends WaitFlags {
   /** Print plain lines even on a terminal, because something else (a daemon's log) writes there too. */
   plain?: boolean;
@@ -45,17 +48,15 @@ function printApplied(output: Output, { services, warnings }: Applied): void {
 }
 
 /** Splits a change's services into progress queries that each fit in a URL. */
-export function servicesOf({ services }: { services: { name: string }[] }): Query[] {
+export function servicesOf({ services }: { services: { name: string }[] }): Scope[] {
   const names = services.map(({ name }) => name);
   return Array.from({ length: Math.ceil(names.length / SERVICES_PER_QUERY) }, (_, index) => ({
     services: names.slice(index * SERVICES_PER_QUERY, (index + 1) * SERVICES_PER_QUERY).join(','),
   }));
 }
 
-async function askProgress({ cluster }: Session, scopes: Query[]): Promise<Progress> {
-  const parts = await Promise.all(
-    scopes.map((scope) => cluster.call<Progress>('GET', withQuery('/v1/progress', scope))),
-  );
+async function askProgress({ api }: Session, scopes: Scope[]): Promise<Progress> {
+  const parts = await Promise.all(scopes.map((scope) => api.call('GET /v1/progress', { query: scope })));
   const verdicts = new Set(parts.map(({ verdict }) => verdict));
   return {
     verdict: verdicts.has('working') ? 'working' : verdicts.has('failed') ? 'failed' : 'converged',
@@ -68,12 +69,12 @@ async function askProgress({ cluster }: Session, scopes: Query[]): Promise<Progr
 export async function followRollout(
   session: Session,
   what: string,
-  scopes: Query[],
+  scopes: Scope[],
   { detach, timeout: timeoutMs, plain }: RolloutOptions,
 ): Promise<Rollout> {
   // With nothing to wait for, there is nothing to detach from.
   if (detach && scopes.length > 0) return { outcome: 'detached', progress: null, error: null, warnings: [] };
-  const { cluster, output } = session;
+  const { api, output } = session;
   const live = isTerminal(output.stdout) && !output.json && !plain;
   const view = live ? new LiveProgress(output) : new PlainProgress(output);
   const seen = new Set<string>();
@@ -92,7 +93,7 @@ export async function followRollout(
   if (progress?.verdict === 'converged') return { outcome: 'converged', progress, error: null, warnings };
   const failed = progress?.verdict === 'failed';
   const headline = failed ? `${what} failed` : `${what} timed out after ${formatDuration(timeoutMs)}`;
-  const error = await explainFailure(cluster, headline, last);
+  const error = await explainFailure(api, headline, last);
   return { outcome: failed ? 'failed' : 'timeout', progress, error, warnings };
 }
 
@@ -101,7 +102,7 @@ export async function followApplied(
   session: Session,
   what: string,
   applied: Applied,
-  scopes: Query[],
+  scopes: Scope[],
   options: RolloutOptions,
 ): Promise<Applied & Rollout> {
   printApplied(session.output, applied);

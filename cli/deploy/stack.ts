@@ -3,17 +3,16 @@ import { realpath, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { dirname } from 'node:path';
 import { Option } from 'commander';
-import type { Applied, TaskView } from '../../shared/api/schemas.ts';
+import type { Applied } from '../../shared/api/schemas.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { didYouMean } from '../../shared/util/suggest.ts';
-import { pathOf, withQuery } from '../client/cluster.ts';
 import type { loadProject } from '../compose/index.ts';
 import type { LocalStack } from '../compose/translate/draft.ts';
 import type { Session } from '../context.ts';
 import { repeatable } from '../flags.ts';
 import { type Endpoint, endpointsOf } from '../output/endpoints.ts';
 import type { Output } from '../output/output.ts';
-import { callConfirmed, type ForceFlag } from './confirm.ts';
+import { type ForceFlag, withConfirmation } from './confirm.ts';
 import type { PrepareStep } from './preparation.ts';
 import { followApplied, type Rollout, type RolloutOptions } from './rollout.ts';
 
@@ -94,9 +93,9 @@ export async function readStack(
   return { ...local, noBuild: flags.build === false, warnings: [...project.warnings, ...local.warnings] };
 }
 
-async function findEndpoints({ cluster, output }: Session, stack: string): Promise<Endpoint[]> {
+async function findEndpoints({ api, output }: Session, stack: string): Promise<Endpoint[]> {
   try {
-    return endpointsOf(await cluster.call<TaskView[]>('GET', withQuery('/v1/tasks', { of: stack })));
+    return endpointsOf(await api.call('GET /v1/tasks', { query: { of: stack } }));
   } catch (error) {
     // Only warn, because the stack did converge and the exit code has to say so.
     output.warn([`can't list the published ports: ${messageOf(error)}`]);
@@ -110,10 +109,8 @@ export async function deployStack(
   options: RolloutOptions & ForceFlag,
 ): Promise<Deployment> {
   const { stack, warnings } = await prepareStack(session, local, 'deploy');
-  const applied = await callConfirmed<Applied>(
-    session,
-    { method: 'PUT', path: pathOf('stacks', stack.name), body: stack },
-    options,
+  const applied = await withConfirmation(session, options, (force) =>
+    session.api.call('PUT /v1/stacks/:name', { params: { name: stack.name }, query: { force }, body: stack }),
   );
   const result = await followApplied(session, `deploying ${stack.name}`, applied, [{ stack: stack.name }], options);
   return {

@@ -6,8 +6,8 @@ import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { KEY_FRAGMENT, PAGE_FILES, PAGE_HEADERS, RELAY_HEADER } from '../../shared/api/dashboard.ts';
 import { NOTICE_HEADER } from '../../shared/api/headers.ts';
+import type { Method, RouteKey } from '../../shared/api/routes.ts';
 import { newSecret } from '../../shared/api/token.ts';
-import type { Method } from '../../shared/client/client.ts';
 import { sha256 } from '../../shared/util/canonical.ts';
 import { InputError, messageOf, REFUSAL_STATUS, Refusal } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
@@ -21,12 +21,21 @@ const MAX_CONNECTIONS = 256;
 const OWN_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/;
 
 /** The only routes that are passed on, so that the key can't deploy, exec, make a token or take a backup. */
-const RELAYED = [
-  /^GET \/v1\/(overview|usage|events|logs)$/,
-  /^GET \/v1\/(nodes\/[\w.-]+(\/drain-plan)?|services\/[\w.-]+\/why|stacks\/[\w.-]+\/history)$/,
-  /^POST \/v1\/(scale|rollback|services\/[\w.-]+\/restart)$/,
-  /^PATCH \/v1\/nodes\/[\w.-]+$/,
+const RELAYED_ROUTES: RouteKey[] = [
+  'GET /v1/overview',
+  'GET /v1/usage',
+  'GET /v1/events',
+  'GET /v1/logs',
+  'GET /v1/nodes/:name',
+  'GET /v1/nodes/:name/drain-plan',
+  'GET /v1/services/:name/why',
+  'GET /v1/stacks/:name/history',
+  'POST /v1/scale',
+  'POST /v1/rollback',
+  'POST /v1/services/:name/restart',
+  'PATCH /v1/nodes/:name',
 ];
+const RELAYED = new RegExp(`^(${RELAYED_ROUTES.join('|').replaceAll(':name', '[\\w.-]+')})$`);
 
 export interface Relay {
   /** The dashboard's link, including the key. */
@@ -73,7 +82,7 @@ export async function startRelay(cluster: Cluster, port: number): Promise<Relay>
     if (sha256(headers.authorization ?? '') !== keyHash)
       throw new Refusal('unauthorized', 'You are signed out. Run `berth ui` and open the new link.');
     entries.dispatchEvent(new Event('enter'));
-    if (!RELAYED.some((route) => route.test(`${method} ${path}`)))
+    if (!RELAYED.test(`${method} ${path}`))
       throw new Refusal('not-found', 'only what the dashboard needs is passed on');
   }
 

@@ -6,6 +6,7 @@ import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TLSSocket } from 'node:tls';
 import { MANAGERS_HEADER, NOTICE_HEADER, ROLE_HEADER } from '../api/headers.ts';
+import type { Method } from '../api/routes.ts';
 import type { Credential } from '../api/token.ts';
 import { usableAddresses } from '../util/address.ts';
 import {
@@ -30,8 +31,6 @@ const ELECTION_POLL_MS = 200;
 const FIRST_REDIAL_TIMEOUT_MS = 1000;
 /** When an answer takes longer than this, the client asks the other managers whether one of them has taken over. */
 const SLOW_ANSWER_MS = 1000;
-
-export type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
 
 export interface ClientListener {
   /** Called with the whole list of managers, when an answer names one that the client didn't know. */

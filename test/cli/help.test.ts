@@ -2,6 +2,7 @@ import { beforeEach, expect, test } from 'vitest';
 import { withCommandSeparator } from '../../cli/commands/exec.ts';
 import { splitLine } from '../../cli/completion/position.ts';
 import { Context } from '../../cli/context.ts';
+import { summaryOf } from '../../cli/flags.ts';
 import { buildProgram } from '../../cli/program.ts';
 import { berth, captured, isolate } from './support.ts';
 
@@ -37,13 +38,19 @@ test.each(PATHS)('berth %s --help has examples of that command, and each parses'
   expect([code, reached]).toEqual([0, expect.arrayContaining([path])]);
 });
 
+test('every command has a one-line purpose that fits a narrow terminal', async () => {
+  for (const command of treeOf(await newProgram()).slice(1)) expect(summaryOf(command)).toMatch(/^[A-Z].{10,64}$/);
+});
+
 test('an example with a flag that its command lacks would be found', async () => {
   await expect(commandOf(callsIn('echo x | berth ls --all > out')[0])).rejects.toThrow("unknown option '--all'");
 });
 
 test('help lists every command and suggests among all, though a command line loads one', async () => {
   for (const args of [['--help'], ['--help', 'ls'], ['help']])
-    expect((await berth(...args)).stdout).toMatch(/\n {2}up .*\n {2}completion /s);
+    expect((await berth(...args)).stdout).toMatch(
+      /\nDeploy and change stacks:\n {2}deploy .*\n {2}up .*\n {2}completion /s,
+    );
   expect((await berth('help', 'ls')).stdout).toContain('Usage: berth ls');
   expect((await berth('constructor')).stderr).toContain("unknown command 'constructor'");
 });

@@ -35,5 +35,5 @@ test('no command loads a package but commander, the manager, the agent or the Co
 });
 
 test('ls loads few modules', () => {
-  expect(loadedBy('cli/main.ts', 'cli/commands/ls.ts').length).toBeLessThanOrEqual(MAX_MODULES_OF_LS);
+  expect(loadedBy('cli/main.ts', 'cli/commands/status.ts').length).toBeLessThanOrEqual(MAX_MODULES_OF_LS);
 });

@@ -89,7 +89,7 @@ export const withProjectBinds: PrepareStep = async (session, local, purpose) => 
 const MAX_ADDRESSES = 1000;
 
 /** Asks the manager which node this machine is, if any. This works without permission to read the agent's files. */
-async function locate({ cluster }: Session, { stack, directory }: LocalStack): Promise<Location> {
+async function locate({ api }: Session, { stack, directory }: LocalStack): Promise<Location> {
   const system = await thisSystem();
   if (system === undefined) return { node: null, elsewhere: [] };
   const addresses = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
@@ -99,5 +99,5 @@ async function locate({ cluster }: Session, { stack, directory }: LocalStack): P
     addresses: addresses.slice(0, MAX_ADDRESSES),
     whereabouts: { system, directory, inode: await inodeOf(directory) },
   };
-  return cluster.call<Location>('POST', '/v1/locate', request);
+  return api.call('POST /v1/locate', { body: request });
 }

@@ -37,13 +37,13 @@ export async function choose(
 
 /** Uploads an image to the manager, unless the manager already has it. */
 export async function sendImage(
-  { cluster, output }: Session,
+  { api, output }: Session,
   engine: LocalEngine,
   name: string,
   image: LocalImage,
 ): Promise<void> {
-  const path = `/v1/images/${image.id}`;
-  if ((await cluster.call<{ stored: boolean }>('POST', `${path}/reserve`)).stored) return;
+  const params = { id: image.id };
+  if ((await api.call('POST /v1/images/:id/reserve', { params })).stored) return;
   const size = formatBytes(image.sizeBytes);
   if (image.sizeBytes > MAX_IMAGE_BYTES)
     throw new InputError(
@@ -56,7 +56,7 @@ export async function sendImage(
     // Wait for the first byte before connecting. Docker copies the whole image first, which can take longer than a
     // manager waits on a silent connection.
     await Promise.race([once(save.stdout, 'readable'), closed]);
-    await cluster.send(path, save.stdout);
+    await api.upload('PUT /v1/images/:id', { params, body: save.stdout });
   } catch (error) {
     save.kill();
     save.stdout.destroy();

@@ -1,5 +1,3 @@
-// Resolves a stack's images before a deploy: which are built, which are sent from this machine, and which are pulled.
-import type { NodeView } from '../../../shared/api/schemas.ts';
 import type { ImageAnswer, RegistryLogins, ShippedImage } from '../../../shared/model/image.ts';
 import { fullName, referenceOf } from '../../../shared/model/image-reference.ts';
 import type { Platform } from '../../../shared/model/node.ts';
@@ -43,15 +41,15 @@ async function askRegistries(
 ): Promise<Map<string, ImageAnswer>> {
   if (images.length === 0) return new Map();
   const question = { stack: local.stack.name, images: [...new Set(images)], logins };
-  const answers = await session.cluster.call<ImageAnswer[]>('POST', '/v1/images/look-up', question);
+  const answers = await session.api.call('POST /v1/images/look-up', { body: question });
   return new Map(answers.map((answer) => [answer.image, answer]));
 }
 
 /**
  * This is asked even if no build depends on it, so that an unreachable cluster fails the deploy before a long build.
  */
-async function nodePlatforms({ cluster }: Session): Promise<Platform[]> {
-  return (await cluster.call<NodeView[]>('GET', '/v1/nodes')).flatMap(({ fingerprint }) => fingerprint.platform ?? []);
+async function nodePlatforms({ api }: Session): Promise<Platform[]> {
+  return (await api.call('GET /v1/nodes')).flatMap(({ fingerprint }) => fingerprint.platform ?? []);
 }
 
 /**

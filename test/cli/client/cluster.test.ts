@@ -2,9 +2,11 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { Cluster } from '../../../cli/client/cluster.ts';
+import { Cluster, explainOldManager } from '../../../cli/client/cluster.ts';
 import { startManager } from '../../../manager/index.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
+import { InputError } from '../../../shared/util/errors.ts';
+import { VERSION } from '../../../shared/util/version.ts';
 import { eventually, untilPasses } from '../../support/eventually.ts';
 import { berth, isolate, start } from '../support.ts';
 
@@ -162,6 +164,21 @@ test('a backup replaces an earlier one, another file only if forced, and neither
   expect(readFileSync(file, 'utf8')).toBe('notes');
   await json('backup', '--key-file', link, '--force', file);
   expect((await json('backup', '--key-file', link, file)).bytes).toBe(statSync(file).size);
+});
+
+test('a route or a field that an older manager lacks is answered with the advice to upgrade it', async () => {
+  const cluster = new Cluster(async () => decodeToken(manager.localToken));
+  const refusals = await Promise.all(
+    [cluster.call('GET', '/v1/later'), cluster.call('POST', '/v1/networks', { name: 'a', later: 1 })].map((call) =>
+      call.catch((error) => error),
+    ),
+  );
+  cluster.close();
+  for (const { message } of refusals) {
+    expect(message).not.toContain('too old');
+    const older = explainOldManager(new InputError(message.replace(VERSION, '0.5.9')));
+    expect(older.message).toContain(`too old for this command. Upgrade it to ${VERSION}`);
+  }
 });
 
 test('a change that is passed on for the dashboard is announced like any other', async () => {

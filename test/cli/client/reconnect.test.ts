@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { followLogs, measureFirst } from '../../../cli/commands/logs.ts';
+import { ManagerApi } from '../../../shared/client/api.ts';
 import { Unreachable } from '../../../shared/client/dial.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { captured } from '../support.ts';
@@ -24,7 +25,10 @@ async function follow(query, ...streams) {
     },
   };
   const read = async () => {
-    for await (const { text } of followLogs({ cluster, output: captured().output }, { of: 'demo', ...query }))
+    for await (const { text } of followLogs(
+      { api: new ManagerApi(cluster), output: captured().output },
+      { of: 'demo', ...query },
+    ))
       texts.push(text);
   };
   const [error] = await Promise.all([read().catch((thrown) => thrown), vi.runAllTimersAsync()]);
@@ -52,11 +56,11 @@ test('logs go on after a restart with no line lost or repeated, also from a node
   ]);
 });
 
-test('a follower of new lines alone asks for none from before it began', async () => {
+test('following only new lines asks for none from before it began', async () => {
   expect((await follow({ tail: 0 }, [down], [gone])).paths[1]).toContain('sinceMs=500000');
 });
 
-test('a follower gives up on a revoked token in seconds, and on a manager that stays away in ten minutes', async () => {
+test('following logs gives up on a revoked token in seconds, and on a manager that stays away in ten minutes', async () => {
   expect([(await follow({}, [unauthorized])).error, Date.now()]).toEqual([unauthorized, 503_000]);
   expect([(await follow({}, [down])).error, Date.now()]).toEqual([down, 1_103_000]);
 });

@@ -105,7 +105,9 @@ test('each way to name a cluster gives way to the next', async () => {
   expect(await reached()).toBe('home');
   vi.stubEnv('BERTH_TOKEN', await tokenOf('work'));
   expect([await reached(), await reached('--cluster', 'home')]).toEqual(['work', 'home']);
-  expect((await berth('cluster', 'use', 'home')).stderr).toContain('BERTH_TOKEN is set, and comes first');
+  expect((await berth('cluster', 'use', 'home')).stderr).toContain(
+    'BERTH_TOKEN is set, and overrides the current cluster',
+  );
 });
 
 test('no login stands in for a data directory that was named, or for a name that is unknown', async () => {
@@ -143,7 +145,7 @@ test("under a sudo that keeps HOME, the caller's logins are neither used nor cha
   const spy = vi.spyOn(process, 'getuid').mockReturnValue(0);
   onTestFinished(() => spy.mockRestore());
   expect(await reached()).toBe('work');
-  expect((await login('work')).stderr).toContain('run this without sudo');
+  expect((await login('work')).stderr).toContain('run this command without sudo');
 });
 
 test('a login keeps the managers that it hears of, and logins at the same time are all kept', async () => {

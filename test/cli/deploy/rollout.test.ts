@@ -1,6 +1,7 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { followEvents } from '../../../cli/commands/events.ts';
 import { followRollout, printOutcome, servicesOf } from '../../../cli/deploy/rollout.ts';
+import { ManagerApi } from '../../../shared/client/api.ts';
 import { Unreachable } from '../../../shared/client/dial.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { captured, progress, service } from '../support.ts';
@@ -34,7 +35,7 @@ async function follow(
       yield* log;
     },
   };
-  const session = { cluster, output: streams.output };
+  const session = { api: new ManagerApi(cluster), output: streams.output };
   const [rollout] = await Promise.all([
     followRollout(session, 'deploying demo', [{ stack: 'demo' }], { timeout, detach }),
     vi.runAllTimersAsync(),
@@ -69,7 +70,7 @@ test('a manager that stays away, or never answers, ends in a timeout that says s
   expect((await follow([new Promise(() => {})])).rollout.error).toContain('after 1m: no answer from the manager');
 });
 
-test('a manager that restarts twice may turn the token away each time', async () => {
+test('a manager that restarts twice may refuse the token each time', async () => {
   const { rollout } = await follow([unauthorized, ...Array(40).fill(down), unauthorized, converged]);
   expect(rollout.outcome).toBe('converged');
 });
@@ -132,7 +133,9 @@ test('a change of many services is followed in requests that fit, and fails if a
     );
   };
   const scopes = servicesOf({ services: names.map((name) => ({ name })) });
-  const rollout = await followRollout({ cluster: { call }, ...captured() }, 'rebalancing', scopes, { timeout: 1000 });
+  const rollout = await followRollout({ api: new ManagerApi({ call }), ...captured() }, 'rebalancing', scopes, {
+    timeout: 1000,
+  });
   expect([rollout.outcome, rollout.progress.services.map(({ name }) => name)]).toEqual(['failed', names]);
 });
 
@@ -151,7 +154,7 @@ test('following events gives up on a manager that stays away', async () => {
       yield { sequence: 7 };
     },
   };
-  const events = followEvents({ cluster, output: captured().output }, 0);
+  const events = followEvents({ api: new ManagerApi(cluster), output: captured().output }, 0);
   await Promise.all([expect(events.next()).rejects.toBe(down), vi.runAllTimersAsync()]);
   expect(paths.at(-1)).toBe('/v1/events?follow=true&after=7');
 });

@@ -289,7 +289,10 @@ test('berth ui opens a browser signed in, with neither token nor key in its argu
   const held = await page.evaluate(() => JSON.stringify([localStorage, sessionStorage, document.body.outerHTML]));
   expect(held + url).not.toContain(decodeToken(token).secret);
   await untilPasses(() => expect(readdirSync(home).filter((name) => name.startsWith('berth-ui'))).toEqual([]));
-  await reads((await open(new URL(url).origin)).getByRole('alert'), /needs the link that "berth ui" printed/);
+  await reads(
+    (await open(new URL(url).origin)).getByRole('alert'),
+    /You are signed out. Run `berth ui` and open the new link/,
+  );
 
   ui.kill('SIGINT');
   expect(await once(ui, 'exit')).toEqual([0, null]);

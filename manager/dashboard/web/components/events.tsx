@@ -27,7 +27,7 @@ export function Events({ model, about }: { model: Model; about?(event: ClusterEv
     const now = latestModel.current;
     const before = known.current.model === now ? known.current.events : [];
     const fresh: ClusterEvent[] = [];
-    for await (const batch of lines<ClusterEvent>(`events?after=${before[0]?.sequence ?? 0}`, signal))
+    for await (const batch of lines('GET /v1/events', { after: before[0]?.sequence ?? 0 }, signal))
       fresh.push(...batch);
     known.current = { model: now, events: [...fresh.reverse(), ...before].slice(0, MAX_EVENTS) };
     return known.current.events;

@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import type { Revision } from '../../../../shared/api/schemas.ts';
 import { composeName } from '../../../../shared/model/compose-names.ts';
+import { call } from '../data/api.ts';
 import { useLoaded } from '../data/hooks.ts';
 import type { Model } from '../data/model.ts';
 import { Await, Pill, Time } from './basics.tsx';
@@ -46,8 +47,11 @@ export function History({ stack, service, model }: { stack: string; service?: st
       .filter(
         ({ services }, index) => !service || services.some(({ action }) => action !== 'unchanged' || index === 0),
       );
+  const loaded = useLoaded(stack, model.lastEvent, (signal) =>
+    call('GET /v1/stacks/:name/history', { params: { name: stack }, signal }),
+  );
   return (
-    <Await loaded={useLoaded<Revision[]>(`stacks/${stack}/history`, model.lastEvent)}>
+    <Await loaded={loaded}>
       {(revisions) => (
         <table class="card rows">
           <thead>

@@ -66,7 +66,7 @@ function useLog(of: string, tasks: number): { all?: Line[]; error?: string } {
             if (!signal.aborted) setLog({ all });
           };
           try {
-            for await (const batch of lines<LogEntry>(`logs?of=${of}&follow=true&tail=${tail}`, signal)) {
+            for await (const batch of lines('GET /v1/logs', { of, follow: true, tail }, signal)) {
               fresh = [...fresh, ...batch].slice(-MAX_LINES);
               drawing ??= sleep(DRAW_EVERY_MS).then(draw);
             }

@@ -3,7 +3,7 @@ import { useState } from 'preact/hooks';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
 import type { NodeChange, Plan } from '../../../../shared/api/schemas.ts';
 import { plural } from '../../../../shared/util/quantity.ts';
-import { change } from '../data/api.ts';
+import { call } from '../data/api.ts';
 import { useLoaded } from '../data/hooks.ts';
 import { Action, Dialog } from './action.tsx';
 import { Await, Note } from './basics.tsx';
@@ -13,7 +13,7 @@ const MAX_DESTINATIONS = 5;
 type Props = { name: string; close(): void };
 
 async function apply(message: string, node: string, body: NodeChange): Promise<{ message: string }> {
-  await change('PATCH', `nodes/${node}`, body);
+  await call('PATCH /v1/nodes/:name', { params: { name: node }, body });
   return { message };
 }
 
@@ -56,7 +56,9 @@ function DrainPlan({ plan }: { plan: Plan }): VNode {
 }
 
 function Drain({ name, close }: Props): VNode {
-  const plan = useLoaded<Plan>(`nodes/${name}/drain-plan`, undefined);
+  const plan = useLoaded(name, undefined, (signal) =>
+    call('GET /v1/nodes/:name/drain-plan', { params: { name }, signal }),
+  );
   return (
     <Dialog
       title={`Drain ${name}?`}

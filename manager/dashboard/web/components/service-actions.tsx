@@ -3,12 +3,12 @@ import { useState } from 'preact/hooks';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
 import type { Applied } from '../../../../shared/api/schemas.ts';
 import { plural } from '../../../../shared/util/quantity.ts';
-import { change } from '../data/api.ts';
+import { call } from '../data/api.ts';
 import { Action, Dialog } from './action.tsx';
 import { Note } from './basics.tsx';
 
-async function apply(message: string, path: string, body?: unknown): Promise<{ message: string; warnings: string[] }> {
-  return { message, warnings: (await change<Applied>('POST', path, body)).warnings };
+async function apply(message: string, change: Promise<Applied>): Promise<{ message: string; warnings: string[] }> {
+  return { message, warnings: (await change).warnings };
 }
 
 function Scale({ name, replicas, close }: { name: string; replicas: number; close(): void }): VNode {
@@ -21,7 +21,9 @@ function Scale({ name, replicas, close }: { name: string; replicas: number; clos
       verb="Scale"
       isDestructive={stops > 0}
       close={close}
-      run={() => apply(`${name} was scaled to ${wanted}`, 'scale', { replicas: { [name]: wanted } })}
+      run={() =>
+        apply(`${name} was scaled to ${wanted}`, call('POST /v1/scale', { body: { replicas: { [name]: wanted } } }))
+      }
     >
       <label>
         Replicas
@@ -49,7 +51,7 @@ export function RollBack({ name, isStack, revision }: { name: string; isStack?: 
           verb="Roll back"
           isDestructive
           close={close}
-          run={() => apply(`${name} is being rolled back`, 'rollback', { name, revision })}
+          run={() => apply(`${name} is being rolled back`, call('POST /v1/rollback', { body: { name, revision } }))}
         >
           <p>
             {revision === undefined &&
@@ -77,7 +79,12 @@ export function ServiceActions({ service: { name, replicas, job } }: { service: 
             verb={verb}
             isDestructive={!job}
             close={close}
-            run={() => apply(`${name} is ${job ? 'about to run' : 'restarting'}`, `services/${name}/restart`)}
+            run={() =>
+              apply(
+                `${name} is ${job ? 'about to run' : 'restarting'}`,
+                call('POST /v1/services/:name/restart', { params: { name } }),
+              )
+            }
           >
             <p>{job ? 'A new run of the job begins.' : "Every task is replaced, under the service's update rules."}</p>
           </Dialog>

@@ -2,6 +2,7 @@
 import type { VNode } from 'preact';
 import type { Explanation } from '../../../../shared/api/schemas.ts';
 import { plural } from '../../../../shared/util/quantity.ts';
+import { call } from '../data/api.ts';
 import { useLoaded } from '../data/hooks.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
@@ -86,8 +87,11 @@ function Grid({ why: { groups, filters, pending } }: { why: Explanation }): VNod
 }
 
 export function Why({ service, model }: { service: string; model: Model }): VNode {
+  const loaded = useLoaded(service, model.version, (signal) =>
+    call('GET /v1/services/:name/why', { params: { name: service }, signal }),
+  );
   return (
-    <Await loaded={useLoaded<Explanation>(`services/${service}/why`, model.version)}>
+    <Await loaded={loaded}>
       {(why) => (
         <>
           {why.fix && (

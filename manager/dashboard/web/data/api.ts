@@ -1,6 +1,16 @@
 // The page's requests to the manager's API, and the secret that they carry.
 import { KEY_FRAGMENT, RELAY_HEADER } from '../../../../shared/api/dashboard.ts';
 import { NOTICE_HEADER } from '../../../../shared/api/headers.ts';
+import type {
+  AnswerOf,
+  JsonRoute,
+  LineOf,
+  LinesRoute,
+  QueryOf,
+  RequestArgs,
+  RouteKey,
+} from '../../../../shared/api/routes.ts';
+import { type AnyRequest, requestLine } from '../../../../shared/client/api.ts';
 import { Value } from './value.ts';
 
 /** The manager sends an empty line every 15 s, so a stream that is silent for this long is dead. */
@@ -62,14 +72,16 @@ export function secretOf(token: string): string | undefined {
   }
 }
 
-async function send(method: string, path: string, body: unknown, signal?: AbortSignal): Promise<Response> {
+async function send(route: RouteKey, request: AnyRequest = {}): Promise<Response> {
+  const [method, path] = requestLine(route, request);
+  const { body, signal } = request;
   const sent = secret.current;
   const headers = new Headers();
   if (sent) headers.set('authorization', `Bearer ${sent}`);
   if (body !== undefined) headers.set('content-type', 'application/json');
   const caveat = method === 'GET' ? '' : '; the change may or may not have been made';
   // The URL is relative, so that a proxy can serve the page under a path.
-  const response = await fetch(`v1/${path}`, {
+  const response = await fetch(`.${path}`, {
     method,
     headers,
     body: JSON.stringify(body),
@@ -86,21 +98,25 @@ async function send(method: string, path: string, body: unknown, signal?: AbortS
   return response;
 }
 
-export async function read<Answer>(path: string, signal: AbortSignal): Promise<Answer> {
-  return (await send('GET', path, undefined, signal)).json();
-}
-
-export async function change<Answer>(method: 'POST' | 'PATCH', path: string, body?: unknown): Promise<Answer> {
-  return (await send(method, path, body)).json();
+/** Calls a route that answers with one JSON value. */
+export async function call<Key extends JsonRoute>(
+  route: Key,
+  ...[request]: RequestArgs<Key, { signal?: AbortSignal }>
+): Promise<AnswerOf<Key>> {
+  return (await send(route, request)).json();
 }
 
 /** Yields a stream's lines in batches as they arrive. The first batch is empty, and signals that the stream is open. */
-export async function* lines<Line>(path: string, signal: AbortSignal): AsyncGenerator<Line[]> {
+export async function* lines<Key extends LinesRoute>(
+  route: Key,
+  query: QueryOf<Key>,
+  signal: AbortSignal,
+): AsyncGenerator<LineOf<Key>[]> {
   const end = new AbortController();
   const watch = (): number => window.setTimeout(() => end.abort(), SILENCE_MS);
   let watchdog = watch();
   try {
-    const { body } = await send('GET', path, undefined, AbortSignal.any([signal, end.signal]));
+    const { body } = await send(route, { query, signal: AbortSignal.any([signal, end.signal]) });
     const reader = (body as NonNullable<typeof body>).pipeThrough(new TextDecoderStream()).getReader();
     yield [];
     for (let rest = ''; ; ) {

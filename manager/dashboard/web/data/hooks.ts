@@ -2,7 +2,6 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
 import { backOffMs } from '../../../../shared/util/back-off.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
-import { read } from './api.ts';
 import { useValue, Value } from './value.ts';
 
 const FIRST_RETRY_MS = 500;
@@ -53,7 +52,7 @@ export interface Loaded<Answer> {
 export function useLoaded<Answer>(
   name: string,
   version: unknown,
-  load: (signal: AbortSignal) => Promise<Answer> = (signal) => read(name, signal),
+  load: (signal: AbortSignal) => Promise<Answer>,
 ): Loaded<Answer> {
   const [loaded, setLoaded] = useState<Loaded<Answer> & { name?: string }>({});
   const latest = useRef(version);

@@ -3,7 +3,7 @@ import { useState } from 'preact/hooks';
 import type { OverviewLine } from '../../../../shared/api/overview.ts';
 import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
-import { ApiError, isRelayed, lines, read, secret, signOut } from './api.ts';
+import { ApiError, call, isRelayed, lines, secret, signOut } from './api.ts';
 import { keepOpen, sleep, useWhileVisible } from './hooks.ts';
 import { Model } from './model.ts';
 import { useValue } from './value.ts';
@@ -26,7 +26,7 @@ export function useLive(): Live {
   async function follow(signal: AbortSignal): Promise<void> {
     const model = new Model();
     let waiting: OverviewLine[] = [];
-    for await (const batch of lines<OverviewLine>('overview?follow=true', signal)) {
+    for await (const batch of lines('GET /v1/overview', { follow: true }, signal)) {
       for (const line of batch) {
         waiting.push(line);
         // A large update comes in several lines. Apply them together, so that no half of it is drawn.
@@ -74,7 +74,7 @@ export function useUsage(): UsageByNode {
   useWhileVisible(async (signal) => {
     while (!signal.aborted) {
       // After a failure the meters show only reservations, so that stale usage doesn't pass for current.
-      const all = await read<NodeUsage[]>('usage', signal).catch(() => []);
+      const all = await call('GET /v1/usage', { signal }).catch(() => []);
       if (!signal.aborted) setUsage(new Map(all.map((each) => [each.node, each])));
       await sleep(USAGE_EVERY_MS);
     }

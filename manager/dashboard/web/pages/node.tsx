@@ -1,6 +1,5 @@
 import type { VNode } from 'preact';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
-import type { NodeView } from '../../../../shared/api/schemas.ts';
 import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
 import { Facts, Heading, Note, Tabs } from '../components/basics.tsx';
 import { Events } from '../components/events.tsx';
@@ -8,6 +7,7 @@ import { NodeMeters } from '../components/meters.tsx';
 import { NodeActions, RemoveLabel } from '../components/node-actions.tsx';
 import { hardwareOf } from '../components/node-card.tsx';
 import { TaskTable } from '../components/tasks.tsx';
+import { call } from '../data/api.ts';
 import { useLoaded } from '../data/hooks.ts';
 import { useUsage } from '../data/live.ts';
 import type { Model } from '../data/model.ts';
@@ -15,8 +15,10 @@ import { linkTo } from '../data/route.ts';
 import { nodeStatus } from '../data/status.ts';
 
 function About({ node }: { node: OverviewNode }): VNode {
-  const { fingerprint, network } = useLoaded<NodeView>(`nodes/${node.name}`, node).answer ?? {};
-  const fact = (...names: string[]): string => names.flatMap((name) => fingerprint?.attributes?.[name] ?? []).join(' ');
+  const { name } = node;
+  const loaded = useLoaded(name, node, (signal) => call('GET /v1/nodes/:name', { params: { name }, signal }));
+  const { fingerprint, network } = loaded.answer ?? {};
+  const fact = (...names: string[]): string => names.flatMap((each) => fingerprint?.attributes?.[each] ?? []).join(' ');
   const devices = node.devices.map(({ id, model, type, memoryBytes, healthy, tasks }) => (
     <div key={id} title={id}>
       {model}{' '}

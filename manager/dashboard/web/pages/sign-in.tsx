@@ -43,7 +43,7 @@ function TokenForm({ refusal }: { refusal: string | undefined }): VNode {
   );
 }
 
-export function SignIn({ message }: NonNullable<Live['barred']>): VNode {
+export function SignIn({ message }: NonNullable<Live['signedOut']>): VNode {
   return (
     <main class="gate">
       <div class="card padded">

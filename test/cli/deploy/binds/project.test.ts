@@ -25,7 +25,7 @@ test.each([
   ['for a global service', 'deploy: {mode: global}', { node: N1 }],
   ['for several replicas', 'deploy: {replicas: 2}', { node: N1 }],
   ['for a service that is at home elsewhere', '', { node: N1, elsewhere: ['web'] }],
-])('a read-only bind travels %s', async (_, lines, options) => {
+])('a read-only bind is sent as a copy %s', async (_, lines, options) => {
   const { placement, container, contents } = await complete(project(`${READS}\n${lines}`), options);
   expect(placement.projectNodeId).toBeUndefined();
   expect(container.mounts).toBeUndefined();
@@ -33,7 +33,7 @@ test.each([
   expect(contents['bind:conf'].map(({ path }) => path)).toEqual(['', 'a.txt']);
 });
 
-test('a global service that writes to the folder is pinned, with a warning, and nothing travels', async () => {
+test('a global service that writes to the folder is pinned, with a warning, and nothing is sent', async () => {
   const lines = 'volumes: [./conf:/conf:ro, ./data:/data]\ndeploy: {mode: global}';
   const { placement, contents, warnings } = await complete(project(lines), { node: N1 });
   expect([placement.projectNodeId, contents]).toEqual([N1.id, undefined]);
@@ -64,7 +64,7 @@ test.each([
   expect(message).toContain('deploy from the node that is to have it');
 });
 
-test('modes travel, and so does the owner of what not everybody may read', async () => {
+test('modes are sent, and so is the owner of what not everybody may read', async () => {
   const arrange = (dir) => [chmodSync(join(dir, 'conf/a.txt'), 0o600), chmodSync(join(dir, 'conf/run'), 0o4755)];
   const { contents, dir } = await complete(project(READS, { 'conf/run': '' }), { arrange });
   const { uid, gid } = statSync(dir);
@@ -74,7 +74,7 @@ test('modes travel, and so does the owner of what not everybody may read', async
   ]);
 });
 
-test('links travel as links, and those that lead out are told of', async () => {
+test('links are sent as links, with a warning for those that lead out', async () => {
   const arrange = (dir) => {
     symlinkSync('a.txt', join(dir, 'conf/in'));
     symlinkSync('../../above', join(dir, 'conf/out'));

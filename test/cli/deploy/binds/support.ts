@@ -1,6 +1,7 @@
 import { expect } from 'vitest';
 import { toStackSpec } from '../../../../cli/compose/index.ts';
 import { withProjectBinds } from '../../../../cli/deploy/binds/prepare.ts';
+import { ManagerApi } from '../../../../shared/client/api.ts';
 import { StackSpec } from '../../../../shared/model/spec.ts';
 import { InputError } from '../../../../shared/util/errors.ts';
 import { load } from '../../compose/project.ts';
@@ -12,7 +13,11 @@ export async function complete(files, { node = null, elsewhere = [], purpose = '
   const project = await load(files, options);
   arrange?.(project.dir);
   const call = async () => (purpose === 'offline-plan' ? expect.unreachable() : { node, elsewhere });
-  const { stack, warnings } = await withProjectBinds({ cluster: { call } }, await toStackSpec(project), purpose);
+  const { stack, warnings } = await withProjectBinds(
+    { api: new ManagerApi({ call }) },
+    await toStackSpec(project),
+    purpose,
+  );
   StackSpec.parse(stack);
   return { ...stack.services[0].task, stack, contents: stack.contents, warnings, dir: project.dir };
 }

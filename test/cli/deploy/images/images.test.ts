@@ -6,6 +6,7 @@ import { buildOrders } from '../../../../cli/deploy/images/build.ts';
 import { choose } from '../../../../cli/deploy/images/choose.ts';
 import { loginsFor, readDockerConfigs } from '../../../../cli/deploy/images/docker-config.ts';
 import { withImages } from '../../../../cli/deploy/images/prepare.ts';
+import { ManagerApi } from '../../../../shared/client/api.ts';
 import { load, refusal, translate, web } from '../../compose/project.ts';
 import { captured, scratch } from '../../support.ts';
 
@@ -96,7 +97,7 @@ test('DOCKER_AUTH_CONFIG comes before the file and its helpers, for the registri
   expect([Object.values(found).map(({ username }) => username), warnings]).toEqual([['ci', 'file', 'hub'], []]);
 });
 
-test('a broken config or helper is warned of without its words', async () => {
+test('a broken config or helper is warned of without being quoted', async () => {
   const results = [
     await logins('{"auths": hush', ['a.test']),
     await logins({ credsStore: 'bad' }, ['a.test'], { bad: 'echo hush; echo hush >&2' }),
@@ -147,7 +148,7 @@ async function complete(
     return path.endsWith('reserve') ? { stored: true } : [];
   };
   const { stack, warnings } = await withImages(
-    { cluster: { call }, ...captured() },
+    { api: new ManagerApi({ call }), ...captured() },
     await read(files, { env }),
     purpose,
   );
