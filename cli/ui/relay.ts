@@ -9,7 +9,14 @@ import { NOTICE_HEADER } from '../../shared/api/headers.ts';
 import type { Method, RouteKey } from '../../shared/api/routes.ts';
 import { newSecret } from '../../shared/api/token.ts';
 import { sha256 } from '../../shared/util/canonical.ts';
-import { InputError, messageOf, REFUSAL_STATUS, Refusal } from '../../shared/util/errors.ts';
+import {
+  InputError,
+  messageOf,
+  REFUSAL_STATUS,
+  Refusal,
+  UNCONFIRMED_STATUS,
+  Unconfirmed,
+} from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import type { Cluster } from '../client/cluster.ts';
 
@@ -60,12 +67,19 @@ async function bodyOf(request: IncomingMessage): Promise<unknown> {
   return json(request).catch(() => Promise.reject(new InputError('the body is not JSON')));
 }
 
+/** The status and body that the manager itself would answer this error with. */
+function answerTo(error: unknown): { status: number; code: string; risks?: string[] } {
+  if (error instanceof Unconfirmed) return { status: UNCONFIRMED_STATUS, code: 'unconfirmed', risks: error.risks };
+  if (error instanceof InputError) return { status: 400, code: 'invalid' };
+  const code = error instanceof Refusal ? error.code : 'unavailable';
+  return { status: REFUSAL_STATUS[code], code };
+}
+
 function refuse(response: ServerResponse, error: unknown): void {
   if (response.headersSent) return void response.destroy();
-  const refusal = error instanceof Refusal ? error.code : 'unavailable';
-  const [status, code] = error instanceof InputError ? [400, 'invalid'] : [REFUSAL_STATUS[refusal], refusal];
+  const { status, ...body } = answerTo(error);
   response.writeHead(status, { 'content-type': 'application/json' });
-  response.end(JSON.stringify({ code, message: messageOf(error) }));
+  response.end(JSON.stringify({ ...body, message: messageOf(error) }));
 }
 
 /**

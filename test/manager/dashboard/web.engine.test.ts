@@ -114,6 +114,33 @@ test('a service is scaled, seen through a rollout, rolled back and restarted', a
   await reads(page.getByRole('main'), /Not found/);
 });
 
+test('a change that puts data at risk is made only once the risk is accepted, and an edit withdraws that', async () => {
+  const driverOptions = { type: 'nfs', o: 'addr=127.0.0.1', device: ':/db' };
+  const mounts = [{ type: 'volume', source: 'risky_db', target: '/db', driverOptions }];
+  const db = {
+    name: 'db',
+    mode: 'replicated',
+    replicas: 1,
+    task: { container: { image: 'db:1', mounts }, placement: {} },
+  };
+  // Forced, because the stand-in nodes can't be asked what else writes to the share.
+  await stage.cluster.call('PUT', '/v1/stacks/risky?force=true', { name: 'risky', services: [db], keep: [] });
+  const page = await openAt('#/services/risky_db');
+  await reads(page.getByRole('region', { name: 'Progress' }), /1 of 1 running/);
+  const dialog = await begin(page, 'Scale');
+  for (const replicas of ['3', '2']) {
+    await dialog.getByLabel('Replicas').fill(replicas);
+    await button(dialog, 'Scale').click();
+    await reads(dialog.getByRole('alert'), new RegExp(`puts data at risk: risky_db .* with ${replicas} replicas`));
+    await button(dialog, 'Scale').click();
+    await dialog.getByLabel('I accept this risk').check();
+    expect((await serviceOf('risky_db')).desired).toBe(1);
+  }
+  await confirm(dialog);
+  expect((await serviceOf('risky_db')).desired).toBe(2);
+  await stage.cluster.call('DELETE', '/v1/stacks/risky');
+});
+
 test('by keyboard alone a node is found, labelled, and drained after its plan is shown', async () => {
   const page = await openAt('#/');
   const { keyboard } = page;

@@ -1,7 +1,7 @@
 // The buttons and dialogs through which the page changes the cluster, and the toast that reports the outcome.
 import { type ComponentChildren, createContext, type VNode } from 'preact';
 import { useContext, useEffect, useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
-import { messageOf } from '../../../../shared/util/errors.ts';
+import { messageOf, Unconfirmed } from '../../../../shared/util/errors.ts';
 import { useValue, Value } from '../data/value.ts';
 import { Note } from './basics.tsx';
 
@@ -49,18 +49,24 @@ interface DialogProps {
   isDestructive?: boolean;
   /** Blocks submitting until something that the user has to see first, such as a plan, has loaded. */
   isLoading?: boolean;
-  run(): Promise<Outcome>;
+  /** `force` is set when the user submits again, after being shown the risks that the manager refused for. */
+  run(force: true | undefined): Promise<Outcome>;
   close(): void;
   children: ComponentChildren;
 }
 
 /**
- * A modal form that runs one action. The focus starts on the first field or Cancel, so a stray Enter changes nothing.
+ * A modal form that runs one action. The focus starts on the first field or Cancel, so a stray Enter changes nothing. A
+ * risk to data has to be accepted with a checkbox, which a double click can't do, and again after any edit.
  */
 export function Dialog({ title, verb, isDestructive, isLoading, run, close, children }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const titleId = useId();
-  const [{ isRunning, error }, setProgress] = useState<{ isRunning?: boolean; error?: string }>({});
+  const [{ isRunning, error, risks }, setProgress] = useState<{
+    isRunning?: boolean;
+    error?: string;
+    risks?: string[];
+  }>({});
   useLayoutEffect(() => dialog.current?.showModal(), []);
 
   async function submit(event: Event): Promise<void> {
@@ -68,25 +74,43 @@ export function Dialog({ title, verb, isDestructive, isLoading, run, close, chil
     if (isRunning || isLoading) return;
     setProgress({ isRunning: true });
     try {
-      outcome.set(await run());
+      outcome.set(await run(risks && true));
       dialog.current?.close();
     } catch (failure) {
-      if (dialog.current?.open) setProgress({ error: messageOf(failure) });
-      else outcome.set({ message: `${verb} failed`, warnings: [messageOf(failure)] });
+      const found = failure instanceof Unconfirmed ? failure.risks : undefined;
+      if (!dialog.current?.open) outcome.set({ message: `${verb} failed`, warnings: found ?? [messageOf(failure)] });
+      else setProgress(found ? { risks: found } : { error: messageOf(failure) });
     }
   }
 
   return (
     <dialog ref={dialog} aria-labelledby={titleId} onClose={close}>
-      <form onSubmit={submit}>
+      <form onSubmit={submit} onInput={() => risks && setProgress({})}>
         <h2 id={titleId}>{title}</h2>
         {children}
         {error && <Note tone="bad">{error}</Note>}
+        {risks && (
+          <Note tone="bad">
+            <strong>Nothing was changed, because this puts data at risk:</strong>
+            {risks.map((risk) => (
+              <p key={risk}>{risk}</p>
+            ))}
+          </Note>
+        )}
+        {risks && (
+          <label class="check">
+            <input type="checkbox" required onInput={(event) => event.stopPropagation()} />I accept this risk
+          </label>
+        )}
         <div class="actions">
           <button type="button" onClick={() => dialog.current?.close()}>
             Cancel
           </button>
-          <button type="submit" class={isDestructive ? 'danger' : 'primary'} aria-disabled={isRunning || isLoading}>
+          <button
+            type="submit"
+            class={isDestructive || risks ? 'danger' : 'primary'}
+            aria-disabled={isRunning || isLoading}
+          >
             {verb}
           </button>
         </div>

@@ -21,8 +21,11 @@ function Scale({ name, replicas, close }: { name: string; replicas: number; clos
       verb="Scale"
       isDestructive={stops > 0}
       close={close}
-      run={() =>
-        apply(`${name} was scaled to ${wanted}`, call('POST /v1/scale', { body: { replicas: { [name]: wanted } } }))
+      run={(force) =>
+        apply(
+          `${name} was scaled to ${wanted}`,
+          call('POST /v1/scale', { query: { force }, body: { replicas: { [name]: wanted } } }),
+        )
       }
     >
       <label>
@@ -51,7 +54,12 @@ export function RollBack({ name, isStack, revision }: { name: string; isStack?: 
           verb="Roll back"
           isDestructive
           close={close}
-          run={() => apply(`${name} is being rolled back`, call('POST /v1/rollback', { body: { name, revision } }))}
+          run={(force) =>
+            apply(
+              `${name} is being rolled back`,
+              call('POST /v1/rollback', { query: { force }, body: { name, revision } }),
+            )
+          }
         >
           <p>
             {revision === undefined &&

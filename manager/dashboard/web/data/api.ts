@@ -11,6 +11,7 @@ import type {
   RouteKey,
 } from '../../../../shared/api/routes.ts';
 import { type AnyRequest, requestLine } from '../../../../shared/client/api.ts';
+import { UNCONFIRMED_STATUS, Unconfirmed } from '../../../../shared/util/errors.ts';
 import { Value } from './value.ts';
 
 /** The manager sends an empty line every 15 s, so a stream that is silent for this long is dead. */
@@ -90,8 +91,10 @@ async function send(route: RouteKey, request: AnyRequest = {}): Promise<Response
   }).catch(() => Promise.reject(new Error(`no answer from ${location.host}${caveat}`)));
   relayed = response.headers.has(RELAY_HEADER);
   if (!response.ok) {
-    const { message } = await response.json().catch(() => ({ message: `the answer was ${response.status}` }));
-    throw new ApiError(message, response.status);
+    const { message, risks = [] } = await response
+      .json()
+      .catch(() => ({ message: `the answer was ${response.status}` }));
+    throw response.status === UNCONFIRMED_STATUS ? new Unconfirmed(risks) : new ApiError(message, response.status);
   }
   if (sent && sent === secret.current) keepSecret(sent);
   notice.set(response.headers.get(NOTICE_HEADER));
