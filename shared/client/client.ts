@@ -52,6 +52,8 @@ interface DialTarget {
   dialTimeoutMs: number;
 }
 
+type Send = (target: DialTarget) => Promise<IncomingMessage>;
+
 /** The manager that was sent the request is frozen or cut off, and another manager now leads. */
 class Superseded extends Unreachable {}
 
@@ -64,6 +66,13 @@ export async function failureOf(response: IncomingMessage): Promise<Error> {
     (key) => REFUSAL_STATUS[key] === response.statusCode,
   );
   return code ? new Refusal(code, message) : new Error(message);
+}
+
+/** The most useful answer when no manager leads, or undefined while a standby may still be elected. */
+function answerWithoutLeader(answers: IncomingMessage[], waitedMs: number): IncomingMessage | undefined {
+  const isElecting = answers.some(({ headers }) => headers[ROLE_HEADER] === 'standby');
+  if (isElecting && waitedMs <= ELECTION_MS) return undefined;
+  return answers.find(({ statusCode }) => statusCode === 200) ?? answers[0];
 }
 
 /** Calls the API of whichever manager leads. Throws InputError, Refusal, or Unreachable when no answer came. */
@@ -122,7 +131,7 @@ export class ManagerClient {
    * `signal` limits the wait.
    */
   async open(method: Method, path: string, body: unknown, signal?: AbortSignal): Promise<IncomingMessage> {
-    const send = (target: DialTarget): Promise<IncomingMessage> => this.send({ method, path, body, signal }, target);
+    const send: Send = (target) => this.send({ method, path, body, signal }, target);
     const ask = (): Promise<IncomingMessage> => this.findLeader(send);
     // After a failover only a GET is repeated. A stream can't be read twice, and an unanswered change may have been
     // made.
@@ -144,42 +153,44 @@ export class ManagerClient {
    * Tries the managers in turn until the leader answers, and waits out an election. A manager that doesn't lead marks
    * its answer with ROLE_HEADER and has changed nothing, so the request can safely go to the next.
    */
-  private async findLeader(send: (target: DialTarget) => Promise<IncomingMessage>): Promise<IncomingMessage> {
+  private async findLeader(send: Send): Promise<IncomingMessage> {
     const startMs = performance.now();
     for (;;) {
-      const asked = new Map<string | undefined, IncomingMessage>();
-      const left = (): string[] => this.candidates().filter((address) => !asked.has(address));
-      const dropAsked = (): void => {
-        for (const other of asked.values()) other.destroy();
-      };
-      do {
-        const redialMs = FIRST_REDIAL_TIMEOUT_MS + (performance.now() - startMs) / 6;
-        const dialTimeoutMs = asked.size === 0 ? DIAL_TIMEOUT_MS : redialMs;
-        const response = await send({ managers: left(), dialTimeoutMs }).catch((error: unknown) => {
-          if (asked.size > 0 && error instanceof NotDialled) return;
-          dropAsked();
-          throw error;
-        });
-        if (!response) break;
-        if (!response.headers[ROLE_HEADER]) {
-          dropAsked();
-          return response;
-        }
-        const address = this.addresses.get(response);
-        // The pool may have held a second connection to a manager that has already answered.
-        asked.get(address)?.destroy();
-        asked.set(address, response);
-      } while (left().length > 0);
-
-      // No manager leads. Wait if a standby may yet be elected, or else return the most useful answer.
-      const answers = [...asked.values()];
-      const isElecting = answers.some(({ headers }) => headers[ROLE_HEADER] === 'standby');
-      const isOver = !isElecting || performance.now() - startMs > ELECTION_MS;
-      const best = isOver ? (answers.find(({ statusCode }) => statusCode === 200) ?? answers[0]) : undefined;
-      for (const answer of answers) if (answer !== best) answer.destroy();
-      if (best) return best;
+      const nonLeaders = new Map<string | undefined, IncomingMessage>();
+      let chosen: IncomingMessage | undefined;
+      try {
+        chosen = await this.askInTurn(send, nonLeaders, startMs);
+        chosen ??= answerWithoutLeader([...nonLeaders.values()], performance.now() - startMs);
+      } finally {
+        for (const answer of nonLeaders.values()) if (answer !== chosen) answer.destroy();
+      }
+      if (chosen) return chosen;
       await sleep(ELECTION_POLL_MS);
     }
+  }
+
+  /** Asks each manager once. Returns the leader's answer, if any, and collects the others' in `nonLeaders` by address. */
+  private async askInTurn(
+    send: Send,
+    nonLeaders: Map<string | undefined, IncomingMessage>,
+    startMs: number,
+  ): Promise<IncomingMessage | undefined> {
+    const left = (): string[] => this.candidates().filter((address) => !nonLeaders.has(address));
+    do {
+      const isFirst = nonLeaders.size === 0;
+      const dialTimeoutMs = isFirst ? DIAL_TIMEOUT_MS : FIRST_REDIAL_TIMEOUT_MS + (performance.now() - startMs) / 6;
+      const response = await send({ managers: left(), dialTimeoutMs }).catch((error: unknown) => {
+        // Once one manager has answered, it is no error that the rest can't be reached.
+        if (isFirst || !(error instanceof NotDialled)) throw error;
+        return undefined;
+      });
+      if (!response?.headers[ROLE_HEADER]) return response;
+      const address = this.addresses.get(response);
+      // The pool may have held a second connection to a manager that has already answered.
+      nonLeaders.get(address)?.destroy();
+      nonLeaders.set(address, response);
+    } while (left().length > 0);
+    return undefined;
   }
 
   private async send({ method, path, body, signal }: Request, target: DialTarget): Promise<IncomingMessage> {
