@@ -44,7 +44,7 @@ export function addNode(program: Command, context: Context): void {
 
   group
     .command('ls')
-    .description('List the nodes, with their reserved and total CPUs and memory')
+    .description('List the nodes, with their reserved CPUs and memory')
     .addHelpText('after', examples('berth node ls', 'berth node ls --json'))
     .action(async () => {
       const nodes = await api.call('GET /v1/nodes');

@@ -20,7 +20,7 @@ export function addLs(program: Command, { api, output }: Context): void {
 export function addPs(program: Command, { api, output }: Context): void {
   program
     .command('ps')
-    .description("List tasks (containers): where each runs, or why it doesn't")
+    .description("List containers: where each runs, or why it doesn't")
     .argument('[stack|service]', 'a stack or a service (default: all)')
     .option('-a, --all', 'also show tasks that have been replaced')
     .option('--node <node>', 'show only the tasks on this node', nonEmpty)
@@ -36,7 +36,7 @@ export function addWhy(program: Command, { api, output }: Context): void {
   program
     .command('why')
     .description(
-      "Explain why a service isn't running, and what would fix it\n\nIt lists, node by node, what keeps the service's tasks from being placed there.",
+      "Explain why a service isn't running, and how to fix it\n\nIt lists, node by node, what keeps the service's tasks from being placed there.",
     )
     .argument('<service>', "the service's name, STACK_SERVICE")
     .addHelpText('after', examples('berth why demo_web', 'berth why demo_web --json'))

@@ -86,7 +86,7 @@ function statusOf({ status, connected }: NodeView): string {
 }
 
 function troubleOf({ connected, network, fingerprint: { engine } }: NodeView): string | null {
-  if (!connected) return 'its agent is not connected';
+  if (!connected) return 'its agent is not answering';
   if (engine?.reachable !== false) return network?.obstacle ? `not on the cluster network: ${network.obstacle}` : null;
   return `engine unreachable${engine.error ? `: ${engine.error}` : ''}`;
 }
