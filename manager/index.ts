@@ -4,7 +4,7 @@ import type { Plan } from '../shared/api/schemas.ts';
 import type { StackSpec } from '../shared/model/spec.ts';
 import type { Restored } from './cluster/restore.ts';
 import type { ManagerOptions, RunningManager } from './cluster/start.ts';
-import type { EtcdOptions } from './store/etcd/options.ts';
+import type { EtcdOptions } from './store/etcd/connection.ts';
 import type { BackupOptions } from './workers/backup/schedule.ts';
 
 export type { BackupOptions, EtcdOptions, ManagerOptions, RunningManager };

@@ -10,7 +10,7 @@ import type { Change } from './core/state/records.ts';
 import type { State } from './core/state/state.ts';
 import { Transaction, type WakeUp } from './core/state/transaction.ts';
 import type { Work } from './core/state/work.ts';
-import type { Paced } from './core/views/parts.ts';
+import type { Paced } from './core/views/services.ts';
 import { netChanges, toWrite } from './store/codec.ts';
 import { OutcomeUnknown, type Store } from './store/store.ts';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { NodeLabels } from '../../shared/model/names.ts';
+import { NodeLabels } from '../../shared/model/values.ts';
 import { parseDurationMs } from '../../shared/util/quantity.ts';
 import { didYouMean } from '../../shared/util/suggest.ts';
 

@@ -1,8 +1,8 @@
 // The requests that create a task's networks and attach its container to them. They depend on the API version.
 import type Docker from 'dockerode';
+import { isOlder } from '../../shared/model/engine-needs.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Assignment } from '../../shared/model/task.ts';
-import { isOlder } from '../../shared/util/api-version.ts';
 import { networksOf, type Owner } from './engine.ts';
 import { ownerLabels } from './labels.ts';
 

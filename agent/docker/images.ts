@@ -2,8 +2,8 @@
 import type { RegistryLogin } from '../../shared/model/image.ts';
 import { readArchitecture } from '../../shared/model/platform.ts';
 import type { Clock } from '../../shared/util/clock.ts';
-import { hider } from '../../shared/util/hide.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { hider } from '../../shared/util/text.ts';
 import type { DockerClient } from './client.ts';
 import { EngineError } from './engine.ts';
 import { ApiError, explainPullError } from './errors.ts';

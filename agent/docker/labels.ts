@@ -1,6 +1,7 @@
 // The labels that Berth puts on containers, and by which it knows its own.
-import { Id } from '../../shared/model/names.ts';
+
 import type { Assignment } from '../../shared/model/task.ts';
+import { Id } from '../../shared/model/values.ts';
 import { type ContainerView, containerName, type Owner } from './engine.ts';
 
 export type Labels = Record<string, string>;

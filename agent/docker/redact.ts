@@ -1,4 +1,4 @@
-import { cleanOutput, type Given } from '../../shared/model/reasons.ts';
+import { cleanOutput, type KnownSpec } from '../../shared/model/reasons.ts';
 
 const MAX_QUOTED_LENGTH = 600;
 
@@ -13,6 +13,6 @@ export function oneLine(text: string): string {
  * Makes the output of the engine, a health check or a hook fit for a task's reason: one line, with the container's
  * environment values and arguments hidden.
  */
-export function redact(text: string, container: Given): string {
+export function redact(text: string, container: KnownSpec): string {
   return oneLine(cleanOutput(text, container));
 }

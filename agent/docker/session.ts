@@ -1,12 +1,11 @@
 import { stat } from 'node:fs/promises';
 import type Docker from 'dockerode';
-import { type EngineNeed, engineNeedsOf } from '../../shared/model/engine-needs.ts';
+import { type EngineNeed, engineNeedsOf, isOlder } from '../../shared/model/engine-needs.ts';
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Hook } from '../../shared/model/settings.ts';
 import type { Assignment } from '../../shared/model/task.ts';
 import type { ExecCommand } from '../../shared/protocol/exec.ts';
 import type { LogLine } from '../../shared/protocol/messages.ts';
-import { isOlder } from '../../shared/util/api-version.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';

@@ -1,8 +1,8 @@
 // The doctor's checks of the Docker engine: its version, the kernel features that it found, its firewall rules and its
 // disks.
 import { statfs } from 'node:fs/promises';
+import { isOlder } from '../../shared/model/engine-needs.ts';
 import type { Finding } from '../../shared/protocol/doctor.ts';
-import { isOlder } from '../../shared/util/api-version.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatBytes } from '../../shared/util/quantity.ts';

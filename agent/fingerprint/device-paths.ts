@@ -1,5 +1,5 @@
 // Lists the device nodes in /dev and the links to them, so that a service's `devices` can be matched to a node.
-import { isCommonDevicePath } from '../../shared/model/device-paths.ts';
+import { isCommonDevicePath } from '../../shared/model/node.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import type { HostFiles } from '../util/host-files.ts';
 import type { Probe } from './probe.ts';

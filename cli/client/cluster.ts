@@ -10,8 +10,6 @@ import { Refusal } from '../../shared/util/errors.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import { VERSION } from '../../shared/util/version.ts';
 
-export { withQuery } from '../../shared/client/api.ts'; // moved
-
 /** How a manager refuses a route or a field that it doesn't know. */
 const UNKNOWN_TO_MANAGER = /this manager \((.+?)\) has no such (?:route|field)/;
 

@@ -29,7 +29,7 @@ export function addSchema(program: Command, { output }: Context): void {
     .description('Print a JSON Schema of Compose files, for editors')
     .addHelpText('after', examples('berth schema > compose.schema.json'))
     .action(async () => {
-      const { COMPOSE_JSON_SCHEMA } = await import('../compose/schema/document.ts');
+      const { COMPOSE_JSON_SCHEMA } = await import('../compose/schema/file.ts');
       output.result(COMPOSE_JSON_SCHEMA, () => JSON.stringify(COMPOSE_JSON_SCHEMA, null, 2).split('\n'));
     });
 }

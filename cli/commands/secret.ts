@@ -15,7 +15,7 @@ interface KindFlags {
 const collectionOf = ({ config }: KindFlags): 'configs' | 'secrets' => (config ? 'configs' : 'secrets');
 
 async function checkName(name: string): Promise<void> {
-  const { ObjectName } = await import('../../shared/model/files.ts');
+  const { ObjectName } = await import('../../shared/model/secrets.ts');
   const [issue] = ObjectName.safeParse(name).error?.issues ?? [];
   if (issue) throw new InputError(issue.message);
 }

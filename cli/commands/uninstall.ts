@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Command } from 'commander';
 import { plural } from '../../shared/util/quantity.ts';
-import { someNames } from '../../shared/util/some-names.ts';
+import { someNames } from '../../shared/util/text.ts';
 import type { Context } from '../context.ts';
 import { confirmRisk } from '../deploy/confirm.ts';
 import { examples, timeoutOption } from '../flags.ts';

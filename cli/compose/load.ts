@@ -1,6 +1,6 @@
 import { basename, resolve } from 'node:path';
-import { StackName } from '../../shared/model/names.ts';
 import type { ProjectSource } from '../../shared/model/spec.ts';
+import { StackName } from '../../shared/model/values.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from './context.ts';
 import { Budget } from './limits.ts';

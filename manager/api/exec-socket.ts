@@ -10,8 +10,7 @@ import {
   ToCommand,
 } from '../../shared/protocol/exec.ts';
 import type { Cancel } from '../../shared/util/clock.ts';
-import { InputError, messageOf } from '../../shared/util/errors.ts';
-import { parseToFirstFault } from '../../shared/util/first-fault.ts';
+import { InputError, messageOf, parseToFirstFault } from '../../shared/util/errors.ts';
 import type { Token } from '../core/state/records.ts';
 import type { ExecStream } from '../dispatcher/streams.ts';
 import { chooseTarget, notAnswering } from '../workers/exec-target.ts';

@@ -4,8 +4,7 @@ import type { validatorCompiler } from 'fastify-type-provider-zod';
 import type { z } from 'zod';
 import { ROUTES, type Route, type RouteKey } from '../../shared/api/routes.ts';
 import { JOIN_PATH } from '../../shared/protocol/messages.ts';
-import { InputError } from '../../shared/util/errors.ts';
-import { parseToFirstFault } from '../../shared/util/first-fault.ts';
+import { InputError, parseToFirstFault } from '../../shared/util/errors.ts';
 import { VERSION } from '../../shared/util/version.ts';
 
 export const ROUTE_KEYS = Object.keys(ROUTES) as RouteKey[];

@@ -8,6 +8,7 @@ import { VERSION } from '../../shared/util/version.ts';
 import { localTokenOf } from '../api/auth.ts';
 import { CLUSTER_KEY, readCluster } from '../store/codec.ts';
 import { dropClearHistory, keepCompact } from '../store/etcd/compaction.ts';
+import type { EtcdOptions } from '../store/etcd/connection.ts';
 import { Etcd, EtcdError } from '../store/etcd/connection.ts';
 import {
   Candidacy,
@@ -17,9 +18,7 @@ import {
   type Member,
   readElection,
 } from '../store/etcd/election.ts';
-import type { EtcdOptions } from '../store/etcd/options.ts';
-import { readPosition } from '../store/etcd/position.ts';
-import { openEtcdStore, RECORDS } from '../store/etcd/store.ts';
+import { openEtcdStore, RECORDS, readPosition } from '../store/etcd/store.ts';
 import type { Leadership as WriteLease } from '../store/etcd/writer.ts';
 import type { Leadership, LeadershipOptions } from './leadership.ts';
 import { damageIn, openSealed, sealRetiredLmdb } from './open.ts';

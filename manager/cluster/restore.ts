@@ -8,7 +8,7 @@ import { lockFolder } from '../../shared/util/lock.ts';
 import { setBack } from '../core/commands/restore/hold.ts';
 import type { State } from '../core/state/state.ts';
 import { entriesOf, FORMAT_KEY, readState } from '../store/codec.ts';
-import type { EtcdOptions } from '../store/etcd/options.ts';
+import type { EtcdOptions } from '../store/etcd/connection.ts';
 import { Damaged, type Entry, type Store } from '../store/store.ts';
 import { readContent } from '../workers/backup/content.ts';
 import { LMDB_FILE } from './open.ts';

@@ -10,7 +10,7 @@ import type { Log } from '../../shared/util/log.ts';
 import { localTokenOf } from '../api/auth.ts';
 import type { NetworkOptions } from '../core/network/set-up.ts';
 import { DEFAULT_NODE_TIMEOUT_MS } from '../dispatcher/liveness.ts';
-import type { EtcdOptions } from '../store/etcd/options.ts';
+import type { EtcdOptions } from '../store/etcd/connection.ts';
 import { SwarmSocket } from '../swarm-api/swarm-socket.ts';
 import type { BackupOptions } from '../workers/backup/schedule.ts';
 import { HighWaterMark } from './high-water-mark.ts';

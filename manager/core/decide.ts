@@ -1,12 +1,12 @@
-import { followVolumes } from './commands/volumes/change-hook.ts';
+import { onVolumeChanges } from './commands/volumes/change-hook.ts';
 import { enforce } from './enforcer/enforce.ts';
-import { followImages } from './images/change-hook.ts';
-import { followNetwork } from './network/change-hook.ts';
+import { onImageChanges } from './images/change-hook.ts';
+import { onNetworkChanges } from './network/change-hook.ts';
 import { onDataChanges } from './orchestrator/data-hook.ts';
 import { onDependencyChanges } from './orchestrator/dependencies.ts';
 import { advanceUpdates, orchestrate } from './orchestrator/orchestrate.ts';
 import { schedule } from './scheduler/schedule.ts';
-import { followFiles } from './secrets/change-hook.ts';
+import { onSecretChanges } from './secrets/change-hook.ts';
 import type { Change } from './state/records.ts';
 import type { State } from './state/state.ts';
 import { hookStepOf } from './state/stuck.ts';
@@ -19,7 +19,14 @@ const MAX_ROUNDS = 100;
 /**
  * Each hook sees every change once, before the round that decides on it. A hook may write, and may add to `tx.work`.
  */
-const CHANGE_HOOKS = [followNetwork, followVolumes, onDataChanges, onDependencyChanges, followFiles, followImages];
+const CHANGE_HOOKS = [
+  onNetworkChanges,
+  onVolumeChanges,
+  onDataChanges,
+  onDependencyChanges,
+  onSecretChanges,
+  onImageChanges,
+];
 
 function dropUnusedSpecs(state: State, changes: Change[]): void {
   for (const { kind, before, after } of changes) {

@@ -4,8 +4,8 @@ import type { Log } from '../../shared/util/log.ts';
 import { VERSION } from '../../shared/util/version.ts';
 import { recordDown, recordFacts, recordGoodbye, recordPresence, recordReports } from '../core/commands/agents.ts';
 import { positionOf } from '../core/commands/restore/history.ts';
-import { endsCredential } from '../core/state/credentials.ts';
 import { emitNodeEvent } from '../core/state/events.ts';
+import { endsCredential } from '../core/state/queries.ts';
 import type { Change, Presence, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { groupBy } from '../core/state/table.ts';
@@ -13,7 +13,7 @@ import type { Command, Loop } from '../loop.ts';
 import { AssignmentBuffer } from './assignment-buffer.ts';
 import { type Delta, deltaFor, deltasByNode, fullSet, isAssigned } from './assignments.ts';
 import { Liveness } from './liveness.ts';
-import { Departures, type DrainingTask } from './network/draining.ts';
+import { ConnectionDraining, type DrainingTask } from './network/draining.ts';
 import { NetworkFeed } from './network/feed.ts';
 import { RestoreGuard } from './restore-guard.ts';
 import { type Peer, Session } from './session.ts';
@@ -65,7 +65,7 @@ export class Dispatcher {
   private readonly parts: DispatcherParts;
   private readonly liveness: Liveness;
   private readonly sessions = new Map<string, Session>();
-  private readonly draining: Departures;
+  private readonly draining: ConnectionDraining;
   private readonly network: NetworkFeed;
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
@@ -92,7 +92,7 @@ export class Dispatcher {
       if (node.status === 'ready') this.liveness.expect(node.id, node.leftAtMs, parts.state.nodes.size);
       else parts.state.setPresence(node.id, 'silent');
     }
-    this.draining = new Departures(
+    this.draining = new ConnectionDraining(
       parts.clock,
       (tasks) => void parts.loop.read(() => this.sendDrainedStops(tasks)),
       this.sessions,

@@ -1,7 +1,7 @@
 import type { Mount } from '../../shared/model/mount.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
 import type { Assignment } from '../../shared/model/task.ts';
-import { imageReferenceOf } from '../core/images/reference.ts';
+import { imageReferenceOf } from '../core/images/pinning.ts';
 import { grantedPorts } from '../core/state/ports.ts';
 import type { DeviceGrant, Task } from '../core/state/records.ts';
 import { withTemplatesExpanded } from './templates.ts';

@@ -1,5 +1,5 @@
 import type { ContainerSpec } from '../../shared/model/spec.ts';
-import { hider, MIN_SECRET_LENGTH } from '../../shared/util/hide.ts';
+import { hider, MIN_SECRET_LENGTH } from '../../shared/util/text.ts';
 
 const SECRET_KEY = /pass|secret|token|key|cred|auth/i;
 

@@ -1,11 +1,9 @@
 import type { MovedVolume, RestoreStatus } from '../../shared/api/restore.ts';
 import { describeMoved } from '../../shared/api/restore-text.ts';
-import { isAtLeast } from '../../shared/protocol/gates.ts';
-import { MARKS_SINCE } from '../../shared/protocol/volume-marks.ts';
+import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import type { Clock } from '../../shared/util/clock.ts';
-import { confirmRestore } from '../core/commands/cluster.ts';
 import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../core/commands/restore/history.ts';
-import { holdFor } from '../core/commands/restore/hold.ts';
+import { confirmRestore, holdFor } from '../core/commands/restore/hold.ts';
 import { followLaterMoves, holdersOf, type NodeSurvey, showsLaterMove } from '../core/commands/restore/later-moves.ts';
 import { awaitNewerWriters } from '../core/commands/restore/newer-writers.ts';
 import { baseOf, holdsRoom, isWanted } from '../core/state/queries.ts';
@@ -93,7 +91,7 @@ export class RestoreGuard {
   async checkVolumes(session: Session): Promise<void> {
     const { state, clock, loop } = this.parts;
     const { nodeId, hello } = session;
-    if (isAtLeast(hello.version, MARKS_SINCE) || state.cluster.restored || this.cleared.has(nodeId)) return;
+    if (isAtLeast(hello.version, SINCE.volumeMarks) || state.cluster.restored || this.cleared.has(nodeId)) return;
     if (!isWorthSurveying(state, session)) return;
     const survey = await surveyVolumes(state, clock, session);
     await loop.submit((tx) => {

@@ -1,5 +1,5 @@
 import type { Call } from '../../shared/protocol/call.ts';
-import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/protocol/gates.ts';
+import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import { COPY_LABEL } from '../../shared/protocol/volume-marks.ts';
 import { EXAMINE_VOLUME, LIST_ANONYMOUS, TAKE_INVENTORY } from '../../shared/protocol/volumes.ts';
 import type { Clock } from '../../shared/util/clock.ts';
@@ -21,9 +21,9 @@ const ANSWER_TIMEOUT_MS = 15_000;
  */
 export function isWorthSurveying({ pins, volumes, services }: State, { hello }: Session): boolean {
   const hasVolumes =
-    (services.size > 0 && isAtLeast(hello.version, STORAGE_FACTS_SINCE)) ||
+    (services.size > 0 && isAtLeast(hello.version, SINCE.storageFacts)) ||
     someOf(pins.tables.pin.values(), ({ kind }) => kind === 'volume') ||
-    someOf(volumes.tables.stock.values(), (stock) => stock.volumes.length > 0);
+    someOf(volumes.inventories.values(), (each) => each.volumes.length > 0);
   return (
     hasVolumes && isAtLeast(hello.version, TAKE_INVENTORY.since) && hello.facts.fingerprint.engine?.reachable === true
   );
@@ -40,10 +40,10 @@ export async function surveyVolumes(state: State, clock: Clock, session: Session
   const mayHaveMoved = (name: string): boolean =>
     state.pins.byData.of(dataKey({ kind: 'volume', name })).size > 0 ||
     state.volumes.setAsideByNode.of(nodeId).has(name) ||
-    holdersOf(state, name).some((id) => id !== nodeId || !hasVolume(state.volumes.tables.stock.get(id), name));
+    holdersOf(state, name).some((id) => id !== nodeId || !hasVolume(state.volumes.inventories.get(id), name));
   try {
     const volumes: NodeSurvey['volumes'] = [];
-    const anonymous = isAtLeast(hello.version, STORAGE_FACTS_SINCE) ? await ask(LIST_ANONYMOUS, {}) : [];
+    const anonymous = isAtLeast(hello.version, SINCE.storageFacts) ? await ask(LIST_ANONYMOUS, {}) : [];
     const written = anonymous.flatMap(({ volume, isWritten }) => (isWritten ? volume : []));
     for (const volume of (await ask(TAKE_INVENTORY, { paths: [], anonymous: written })).volumes) {
       const seen = mayHaveMoved(volume.name) ? await ask(EXAMINE_VOLUME, { volume: volume.name }) : undefined;

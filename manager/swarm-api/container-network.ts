@@ -1,8 +1,8 @@
 import { isIPv4 } from 'node:net';
 import { blockOf, planOf } from '../core/network/addresses.ts';
 import { grantedNetworks } from '../core/network/attachments.ts';
-import { routedPorts } from '../core/state/claims.ts';
 import { holdsAddress } from '../core/state/network.ts';
+import { routedPorts } from '../core/state/ports.ts';
 import { hasEnded, isWanted } from '../core/state/queries.ts';
 import type { Node } from '../core/state/records.ts';
 import type { ClusterSnapshot } from './collection.ts';

@@ -1,6 +1,6 @@
 import { sameContent } from '../../shared/util/canonical.ts';
 import type { Cancel, Clock } from '../../shared/util/clock.ts';
-import { imageReferenceOf } from '../core/images/reference.ts';
+import { imageReferenceOf } from '../core/images/pinning.ts';
 import { isPerNode } from '../core/state/queries.ts';
 import type { Change, Node, Service } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';

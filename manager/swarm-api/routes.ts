@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { setImmediate as yieldThread } from 'node:timers/promises';
-import { isOlder } from '../../shared/util/api-version.ts';
+import { isOlder } from '../../shared/model/engine-needs.ts';
 import type { ClusterSnapshot, Collection } from './collection.ts';
 import { type Container, inspectionOf } from './container-json.ts';
 import { CONTAINERS } from './containers.ts';

@@ -1,9 +1,9 @@
 import { isIP } from 'node:net';
-import type { FileMount } from '../../shared/model/files.ts';
 import type { Mount } from '../../shared/model/mount.ts';
 import { parsePlatform } from '../../shared/model/platform.ts';
+import type { FileMount } from '../../shared/model/secrets.ts';
 import type { ContainerSpec } from '../../shared/model/spec.ts';
-import { imageReferenceOf } from '../core/images/reference.ts';
+import { imageReferenceOf } from '../core/images/pinning.ts';
 import { wantedNetworks } from '../core/network/attachments.ts';
 import { stopGraceMsOf } from '../core/state/queries.ts';
 import type { Spec } from '../core/state/records.ts';

@@ -1,13 +1,13 @@
 // Chooses the task in which `berth exec` runs its command.
+
 import type { ExecRequest } from '../../shared/protocol/exec.ts';
-import { EXEC_SINCE, isAtLeast } from '../../shared/protocol/gates.ts';
+import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import { InputError, Refusal } from '../../shared/util/errors.ts';
 import { findNode, findService } from '../core/state/find.ts';
 import { hasEnded, isWanted } from '../core/state/queries.ts';
 import type { Node, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import { splitSlotName } from '../core/views/slot-name.ts';
-import { byName, slotLabel } from '../core/views/slots.ts';
+import { byName, slotLabel, splitSlotName } from '../core/views/slots.ts';
 import { isAssigned } from '../dispatcher/assignments.ts';
 
 export interface Target {
@@ -60,8 +60,8 @@ export function chooseTarget(state: State, asked: Pick<ExecRequest, 'of' | 'slot
   }
   if (best.isSilent) throw notAnswering(best);
   const { label, node } = best;
-  if (!isAtLeast(node.agentVersion, EXEC_SINCE)) {
-    const message = `can't run a command in ${label}: that needs agent ${EXEC_SINCE} or later, and ${node.name} has ${node.agentVersion}; upgrade it`;
+  if (!isAtLeast(node.agentVersion, SINCE.exec)) {
+    const message = `can't run a command in ${label}: that needs agent ${SINCE.exec} or later, and ${node.name} has ${node.agentVersion}; upgrade it`;
     throw new Refusal('conflict', message);
   }
   return best;

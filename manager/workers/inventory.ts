@@ -1,5 +1,5 @@
 import { isAnonymous } from '../../shared/model/storage.ts';
-import { isAtLeast, STORAGE_FACTS_SINCE } from '../../shared/protocol/gates.ts';
+import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import {
   type ForeignWriter,
   type InventoryAnswer,
@@ -66,7 +66,7 @@ export interface Survey {
 }
 
 /**
- * An agent before `STORAGE_FACTS_SINCE` lists only the writable mounts of foreign containers that still run. The
+ * An agent before `SINCE.storageFacts` lists only the writable mounts of foreign containers that still run. The
  * protocol's released name for those is `strangers`.
  */
 function fromForeignMounts({ strangers: mounts = [] }: InventoryAnswer): Pick<Answer, 'writers' | 'left'> {
@@ -191,7 +191,7 @@ export class InventoryWorker {
   private async ask(node: Node, params: InventoryRequest): Promise<Answer | undefined> {
     const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
     const { loop, state } = this.parts;
-    const isOlder = !isAtLeast(node.agentVersion, STORAGE_FACTS_SINCE);
+    const isOlder = !isAtLeast(node.agentVersion, SINCE.storageFacts);
     try {
       const anonymous = [...anonymousOn(state, node.id), ...lostAnonymous(state)];
       const answer = await callNode(this.parts, node, {
@@ -245,7 +245,7 @@ export class InventoryWorker {
     if (status.state === 'pending') this.recheckSoon();
     if (!nodeId || !spec.container.mounts || status.state === before?.status.state) return;
     if (!['running', 'complete', 'failed', 'rejected'].includes(status.state)) return;
-    const inventory = this.parts.state.volumes.tables.stock.get(nodeId);
+    const inventory = this.parts.state.volumes.inventories.get(nodeId);
     const mayHaveChanged =
       status.state === 'rejected' ||
       inventory?.emptyVolumes?.some((volume) => namedVolumesOf(spec).includes(volume)) ||
@@ -292,7 +292,7 @@ export class InventoryWorker {
   /** A deploy earlier in the same batch may have recorded paths that the cached list lacks, and those must stay. */
   private pathsToKeep(state: State, nodeId: string): string[] {
     const cached = new Set(this.inUse);
-    const recorded = Object.keys(state.volumes.tables.stock.get(nodeId)?.paths ?? {});
+    const recorded = Object.keys(state.volumes.inventories.get(nodeId)?.paths ?? {});
     return this.inUse && recorded.every((path) => cached.has(path)) ? this.inUse : pathsInUse(state);
   }
 

@@ -1,6 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { COMPOSE_JSON_SCHEMA } from '../../cli/compose/schema/document.ts';
+import { COMPOSE_JSON_SCHEMA } from '../../cli/compose/schema/file.ts';
 import { ROOT } from '../checkout.ts';
 
 /** Editors are pointed at this path in the installed package, so it stays. */

@@ -1,8 +1,8 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { loadProject, toStackSpec } from '../../cli/compose/index.ts';
+import { Attachments } from '../../cli/deploy/binds/attachments.ts';
 import { packObjects } from '../../cli/deploy/binds/objects.ts';
-import { Parcel } from '../../cli/deploy/binds/parcel.ts';
 import type { ManagerClient } from '../../shared/client/client.ts';
 import type { StackSpec } from '../../shared/model/spec.ts';
 import { type Change, type Shape, VERSION_LABEL } from './ledger.ts';
@@ -17,7 +17,7 @@ export async function compile(
   const file = join(folder, `${stack}.compose.json`);
   await writeFile(file, JSON.stringify(compose));
   const project = await loadProject({ files: [file], stack, envFiles: [], profiles: [], cwd: folder, env });
-  const [local, parcel] = [await toStackSpec(project), new Parcel()];
+  const [local, parcel] = [await toStackSpec(project), new Attachments()];
   await packObjects(local, parcel, 'deploy');
   return { ...local.stack, contents: parcel.contents };
 }

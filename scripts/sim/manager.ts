@@ -1,5 +1,4 @@
-import { takeOver } from '../../manager/core/commands/cluster.ts';
-import { recordTerm } from '../../manager/core/commands/restore/history.ts';
+import { recordTerm, takeOver } from '../../manager/core/commands/cluster.ts';
 import { announceHold } from '../../manager/core/commands/restore/hold.ts';
 import { Random } from '../../manager/core/state/random.ts';
 import type { State } from '../../manager/core/state/state.ts';

@@ -1,9 +1,9 @@
 // The routes of a manager's HTTPS API. The server registers its handlers from this table, the OpenAPI document is made
 // from it, and clients are typed by it. Clients import only its types, so that they don't load zod.
 import { z } from 'zod';
-import { ObjectName, Tree } from '../model/files.ts';
 import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../model/image.ts';
 import { NetworkRequest, NetworkView } from '../model/network.ts';
+import { ObjectName, Tree } from '../model/secrets.ts';
 import { StackSpec } from '../model/spec.ts';
 import { Diagnosis } from '../protocol/doctor.ts';
 import { JoinAnswer, JoinRequest } from '../protocol/messages.ts';

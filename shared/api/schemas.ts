@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { NodeLabels } from '../model/names.ts';
 import { Availability, Fingerprint, NodeRole } from '../model/node.ts';
 import { MAX_REPLICAS } from '../model/spec.ts';
 import { BoundPort, Desired } from '../model/task.ts';
 import { TASK_STATES } from '../model/task-state.ts';
+import { NodeLabels } from '../model/values.ts';
 import { LogLine } from '../protocol/messages.ts';
 
 // The bodies of the HTTPS API, which are also what `--json` prints. The CLI imports only their types.

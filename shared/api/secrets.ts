@@ -1,8 +1,10 @@
 // The API's bodies for secrets, configs and binds.
+
 import { z } from 'zod';
-import { ObjectKind } from '../model/files.ts';
-import { StackName } from '../model/names.ts';
+import { ObjectKind } from '../model/secrets.ts';
+import { StackName } from '../model/values.ts';
 import type { Call } from '../protocol/call.ts';
+import { SINCE } from '../protocol/gates.ts';
 
 export const ObjectRequest = z.object({ base64: z.base64() });
 
@@ -48,7 +50,7 @@ export const Location = z.object({
 /** Asks an agent whether it sees this same folder. */
 export const SEES_FOLDER: Call<FolderIdentity, boolean> = {
   name: 'sees-folder',
-  since: '0.4.0',
+  since: SINCE.secrets,
   params: FolderIdentity,
   result: z.boolean(),
 };

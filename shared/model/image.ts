@@ -1,11 +1,8 @@
 import { z } from 'zod';
-import { StackName } from './names.ts';
-import { DurationMs } from './values.ts';
+import { DurationMs, StackName } from './values.ts';
 
 export const MAX_IMAGE_BYTES = 32 * 1024 ** 3;
 export const MAX_SHIPPED_PLATFORMS = 16;
-/** From this version, an agent fetches images and registry logins from its manager. */
-export const IMAGE_SUPPLY_SINCE = '0.4.0';
 
 /** An image's id on the engine that built or exported it. */
 export const ImageId = z.string().regex(/^sha256:[0-9a-f]{64}$/, 'an image id is "sha256:" and 64 hex digits');

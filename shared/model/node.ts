@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { CsiFact } from './csi.ts';
-import { NodeLabels } from './names.ts';
 import { LanNetwork, NetworkFact } from './network.ts';
+import { NodeLabels } from './values.ts';
 
 const Fact = z.string().max(8192);
 
@@ -87,3 +87,12 @@ export type Fingerprint = z.infer<typeof Fingerprint>;
 export type NodeFacts = z.infer<typeof NodeFacts>;
 export type NodeRole = z.infer<typeof NodeRole>;
 export type Availability = z.infer<typeof Availability>;
+
+const COMMON = /^\/dev\/?$|^\/dev\/((pts|shm|mqueue|hugepages|fd|char|block|cpu)(\/|$)|(tty|vcs[au]?|loop|ram)\d*$)/;
+
+/**
+ * Whether every host has this path under /dev, such as /dev/tty1. Agents don't list these, and no filter checks them.
+ */
+export function isCommonDevicePath(path: string): boolean {
+  return COMMON.test(path);
+}

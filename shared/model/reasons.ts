@@ -1,4 +1,4 @@
-import { hider, MIN_SECRET_LENGTH } from '../util/hide.ts';
+import { hider, MIN_SECRET_LENGTH } from '../util/text.ts';
 import type { ContainerSpec } from './spec.ts';
 
 // Keeps secrets out of tasks' reasons. Any read token can see a reason, and an engine, a health check or a hook may
@@ -6,10 +6,10 @@ import type { ContainerSpec } from './spec.ts';
 // manager does so again before it stores one.
 
 /** A container's spec, or as much of it as is known. The values to hide come from it. */
-export type Given = Partial<ContainerSpec>;
+export type KnownSpec = Partial<ContainerSpec>;
 
 const HIDDEN = '***';
-const UNKNOWN: Given = {};
+const UNKNOWN: KnownSpec = {};
 const SECRET_KEY = /pass|secret|token|key|cred|auth/i;
 /** What a shell, or an error that quotes a word, puts between words. */
 const BETWEEN_WORDS = /[\s\p{Cc}"'`;|&<>()[\]{}\\,]+/u;
@@ -30,13 +30,13 @@ export function programOf(firstWord: string): string {
   return start.trim() + (rest.trim() && (/^[\s=]/.exec(rest)?.[0].replace(/\s/, ' ') ?? '') + HIDDEN);
 }
 
-function commandsOf({ entrypoint = [], command = [], healthcheck, settings }: Given): string[][] {
+function commandsOf({ entrypoint = [], command = [], healthcheck, settings }: KnownSpec): string[][] {
   const hooks = [...(settings?.postStart ?? []), ...(settings?.preStop ?? [])];
   return [[...entrypoint, ...command], healthcheck?.test?.slice(1) ?? [], ...hooks.map((hook) => hook.command)];
 }
 
 /** The environment's values. A short one is given as `KEY=value`, since hiding it everywhere would garble the text. */
-function environmentValuesOf({ environment, settings }: Given): string[] {
+function environmentValuesOf({ environment, settings }: KnownSpec): string[] {
   const hooks = [...(settings?.postStart ?? []), ...(settings?.preStop ?? [])];
   return [environment, ...hooks.map((hook) => hook.environment)]
     .flatMap((variables) => Object.entries(variables ?? {}))
@@ -44,7 +44,7 @@ function environmentValuesOf({ environment, settings }: Given): string[] {
 }
 
 /** The drivers' options that are named like passwords, with those of a list such as `o: user=a,password=b`. */
-function passwordsOf({ mounts = [], networks = [], deviceRequests = [], logging, settings }: Given): string[] {
+function passwordsOf({ mounts = [], networks = [], deviceRequests = [], logging, settings }: KnownSpec): string[] {
   const entries = [
     ...mounts.map((mount) => (mount.type === 'csi' ? mount.context : mount.type === 'volume' && mount.driverOptions)),
     ...networks.flatMap(({ driverOptions, ipam }) => [driverOptions, ipam?.options]),
@@ -64,7 +64,16 @@ function passwordsOf({ mounts = [], networks = [], deviceRequests = [], logging,
  * The parts of a spec that the API shows anyway, so need no hiding. With `PGDATA: /data`, a reason may still name
  * `/data`.
  */
-function shownOf({ image, mounts = [], files = [], ports, devices, networks = [], shares, settings }: Given): string {
+function shownOf({
+  image,
+  mounts = [],
+  files = [],
+  ports,
+  devices,
+  networks = [],
+  shares,
+  settings,
+}: KnownSpec): string {
   const paths = [...mounts, ...files].map((mount) => ['source' in mount && mount.source, mount.target]);
   const names = [networks.map(({ name }) => name), settings?.containerName];
   return JSON.stringify([image, paths, ports, devices, shares, names]);
@@ -87,7 +96,7 @@ class Secrets {
   private readonly programs: string[];
   private readonly shown: string;
 
-  constructor(given: Given) {
+  constructor(given: KnownSpec) {
     const commands = commandsOf(given);
     this.programs = commands.map(([first = '']) => programOf(first).replace(/[ =]?\*+$/, ''));
     const parts = commands.flat().flatMap((argument) => [argument.trim(), ...argument.split(BETWEEN_WORDS)]);
@@ -121,21 +130,21 @@ class Secrets {
   }
 }
 
-const known = new WeakMap<Given, Secrets>();
+const known = new WeakMap<KnownSpec, Secrets>();
 
-function secretsOf(given: Given): Secrets {
+function secretsOf(given: KnownSpec): Secrets {
   const secrets = known.get(given) ?? new Secrets(given);
   known.set(given, secrets);
   return secrets;
 }
 
 /** Cleans what an engine, a health check or a hook said about a container. */
-export function cleanOutput(output: string, given: Given): string {
+export function cleanOutput(output: string, given: KnownSpec): string {
   return secretsOf(given).inOutput(output);
 }
 
 /** Cleans a task's reason, or a message that ends in one. Cleaning it again changes nothing. */
-export function cleanReason(reason: string, given: Given, service = ''): string {
+export function cleanReason(reason: string, given: KnownSpec, service = ''): string {
   const secrets = secretsOf(given);
   const output = QUOTES_OUTPUT.exec(reason);
   const quote = output ?? QUOTES_PROGRAM.exec(reason);
@@ -160,7 +169,7 @@ export function withoutOutput(reason: string): string {
  * Cleans a line of a container's log. When `app --token x` is one word, Docker's init or the image's entrypoint
  * quotes it there as the program that was not found.
  */
-export function logCleaner({ entrypoint = [], command = [], settings }: Given): (line: string) => string {
+export function logCleaner({ entrypoint = [], command = [], settings }: KnownSpec): (line: string) => string {
   const [firstWord = ''] = [...entrypoint, ...command];
   if (programOf(firstWord) === firstWord) return (line) => line;
   const [first = '', ...others] = firstWord.trim().split(/\s*\n\s*/);

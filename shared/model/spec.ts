@@ -1,12 +1,11 @@
 import { z } from 'zod';
-import { FileContents, FileMount } from './files.ts';
 import { ImageSource, RegistryLogins } from './image.ts';
 import { Mount } from './mount.ts';
-import { ServiceName, StackName } from './names.ts';
 import { NetworkAttachment, Port, Reach } from './network.ts';
 import { Placement } from './placement.ts';
+import { FileContents, FileMount } from './secrets.ts';
 import { Settings, Shares } from './settings.ts';
-import { Bytes, Cpus, DurationMs, Text } from './values.ts';
+import { Bytes, Cpus, DurationMs, ServiceName, StackName, Text } from './values.ts';
 
 // A spec's content is its identity: a task is replaced when its spec changes. So no field here has a default, and a
 // field that a later release adds is optional and left out when unused. Otherwise an upgrade would restart every

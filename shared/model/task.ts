@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { ContainerDetails } from './container-details.ts';
-import { Id } from './names.ts';
 import { TaskNetwork } from './network.ts';
 import { ContainerSpec } from './spec.ts';
 import { TASK_STATES } from './task-state.ts';
+import { Id } from './values.ts';
 
 export const MAX_REASON_LENGTH = 1000;
 /** Starts the reason of a stopped task whose CSI volume, CNI network or the like can't be released yet. */

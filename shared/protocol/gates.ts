@@ -35,9 +35,6 @@ export const SINCE = {
   volumeMarks: '0.7.0',
 } as const;
 
-export const EXEC_SINCE = SINCE.exec;
-export const STORAGE_FACTS_SINCE = SINCE.storageFacts;
-
 /**
  * Facts that the first agents didn't report, as prefixes of their paths in the fingerprint. For an older agent such a
  * fact is unknown rather than absent, so a check on it passes.

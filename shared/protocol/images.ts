@@ -6,7 +6,6 @@ import { SINCE } from './gates.ts';
 
 // What managers ask of agents about the images on their engines.
 
-export const NODE_IMAGES_SINCE = SINCE.nodeImages;
 export const MAX_LISTED = 20;
 
 const NodeImage = ShippedImage.extend({
@@ -42,7 +41,7 @@ function call<Params, Result>(
   params: z.ZodType<Params>,
   result: z.ZodType<Result>,
 ): Call<Params, Result> {
-  return { name: `images.${name}`, since: NODE_IMAGES_SINCE, params, result };
+  return { name: `images.${name}`, since: SINCE.nodeImages, params, result };
 }
 
 /** Finds the image that each service ran under Compose or Swarm. The answers are in the order of the services. */

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { Id, NodeLabels, NodeName } from '../model/names.ts';
 import { NodeFacts } from '../model/node.ts';
 import { Assignment, TaskReport } from '../model/task.ts';
-import { parseToFirstFault } from '../util/first-fault.ts';
+import { Id, NodeLabels, NodeName } from '../model/values.ts';
+import { parseToFirstFault } from '../util/errors.ts';
 import { Data, ExecCommand, Input, InputAck, InputEnd, Resize } from './exec.ts';
 import { NetworkApplied, NetworkMessage } from './network.ts';
 

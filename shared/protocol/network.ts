@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { Id } from '../model/names.ts';
-import { PortNumber } from '../model/values.ts';
+import { Id, PortNumber } from '../model/values.ts';
+import type { Call } from './call.ts';
+import { SINCE } from './gates.ts';
 
 // What managers and agents tell each other of the cluster network. All of it is IPv4.
 
@@ -93,3 +94,20 @@ export type NetworkService = z.infer<typeof NetworkService>;
 export type Endpoint = z.infer<typeof Endpoint>;
 export type NetworkMessage = z.infer<typeof NetworkMessage>;
 export type NetworkApplied = z.infer<typeof NetworkApplied>;
+
+/**
+ * Each address costs the node a scan of its connections. For a larger batch the manager waits out the full delay
+ * instead.
+ */
+export const MAX_DRAINING_ADDRESSES = 8;
+
+/**
+ * Asks a node that has stopped routing to these tasks to wait until their connections have drained. The answer is true
+ * once no request to them can be under way on or through the node, and false if the node can't tell.
+ */
+export const AWAIT_DRAINED: Call<{ addresses: string[] }, boolean> = {
+  name: 'await-quiet',
+  since: SINCE.connectionDraining,
+  params: z.object({ addresses: z.array(z.ipv4()).max(MAX_DRAINING_ADDRESSES) }),
+  result: z.boolean(),
+};

@@ -1,11 +1,8 @@
 import { z } from 'zod';
-import { Id } from '../model/names.ts';
-import { SINCE } from './gates.ts';
+import { Id } from '../model/values.ts';
 
 // Marks are what a node remembers about the moves of its volumes. A restored manager, or the manager of a new cluster,
 // relies on them to tell the live copy from a stale one.
-
-export const MARKS_SINCE = SINCE.volumeMarks;
 
 /** The label on a volume that a move created. Its value is the move's id. */
 export const COPY_LABEL = 'berth.copy';

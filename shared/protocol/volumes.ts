@@ -1,10 +1,9 @@
 import { z } from 'zod';
-import { Id } from '../model/names.ts';
-import { Text } from '../model/values.ts';
+import { Id, Text } from '../model/values.ts';
 import { Writer } from '../model/writers.ts';
 import type { Call } from './call.ts';
 import { SINCE } from './gates.ts';
-import { MARKS_SINCE, MoveMark, VolumeMark } from './volume-marks.ts';
+import { MoveMark, VolumeMark } from './volume-marks.ts';
 
 // What managers ask of agents about volumes.
 
@@ -28,7 +27,6 @@ export const PathStorage = z.object({
 
 export type PathStorage = z.infer<typeof PathStorage>;
 
-export const VOLUMES_SINCE = SINCE.volumes;
 export const MAX_INVENTORY_PATHS = 2000;
 /** An answer with this many volumes fits one message, even with the longest names. */
 export const MAX_INVENTORY_VOLUMES = 5000;
@@ -135,7 +133,7 @@ function call<Params, Result>(
   params: z.ZodType<Params>,
   result: z.ZodType<Result>,
 ): Call<Params, Result> {
-  return { name: `volumes.${name}`, since: VOLUMES_SINCE, params, result };
+  return { name: `volumes.${name}`, since: SINCE.volumes, params, result };
 }
 
 const Done = z.object({});
@@ -211,7 +209,7 @@ export const DIGEST_VOLUME = call('digest', Reading, TreeDigest);
 export const SEAL_COPY = call('seal', Copy, Done);
 /** Deletes an unfinished copy. Agents of `SINCE.volumeMarks` or later refuse to delete a sealed one. */
 export const DISCARD_COPY = call('discard', Copy, Done);
-export const MARK_VOLUME = { ...call('mark', Named.extend({ mark: MoveMark }), Done), since: MARKS_SINCE };
+export const MARK_VOLUME = { ...call('mark', Named.extend({ mark: MoveMark }), Done), since: SINCE.volumeMarks };
 
 export function transferPath(transfer: string): string {
   return `/v1/node/volume-transfers/${transfer}`;

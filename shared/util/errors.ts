@@ -1,3 +1,4 @@
+import type { z } from 'zod';
 /** Something wrong with what a user typed or wrote. It has changed nothing; the CLI exits 2 and the API answers 400. */
 export class InputError extends Error {}
 
@@ -37,4 +38,14 @@ export const REFUSAL_STATUS: Record<RefusalCode, number> = {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+const FIRST_ONLY: z.core.ParseContextInternal<z.core.$ZodIssue> = { abortEarly: true };
+
+/**
+ * Validates network input and stops at the first error. Describing every error in a long list takes hundreds of times
+ * its size.
+ */
+export function parseToFirstFault<Value>(schema: z.ZodType<Value>, value: unknown): z.ZodSafeParseResult<Value> {
+  return schema.safeParse(value, FIRST_ONLY);
 }

@@ -1,4 +1,4 @@
-import { open, readFile, rename, rm, rmdir } from 'node:fs/promises';
+import { open, readFile, readlink, rename, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 export function hasCode(error: unknown, ...codes: string[]): boolean {
@@ -45,4 +45,21 @@ export async function removeIfEmpty(path: string): Promise<void> {
   await rmdir(path).catch((error: unknown) => {
     if (!hasCode(error, 'ENOENT', 'ENOTEMPTY', 'ENOTDIR', 'EBUSY')) throw error;
   });
+}
+
+/**
+ * An id that is equal for all processes on one running Linux host and network namespace. Undefined on other systems.
+ */
+export async function thisSystem(): Promise<string | undefined> {
+  try {
+    const bootId = await readFile('/proc/sys/kernel/random/boot_id', 'utf8');
+    return `${bootId.trim()} ${await readlink('/proc/self/ns/net')}`;
+  } catch {
+    return undefined;
+  }
+}
+
+export async function inodeOf(path: string): Promise<string> {
+  const { dev, ino } = await stat(path, { bigint: true });
+  return `${dev}:${ino}`;
 }

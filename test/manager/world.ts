@@ -134,8 +134,8 @@ export class World {
   }
 
   /** Sets the node's inventory: what its engine and disk are found to have. */
-  stock(name, { volumes = [], paths = {}, ...more }) {
-    this.run(({ state }) => state.volumes.tables.stock.put({ nodeId: this.node(name).id, volumes, paths, ...more }));
+  inventory(name, { volumes = [], paths = {}, ...more }) {
+    this.run(({ state }) => state.volumes.inventories.put({ nodeId: this.node(name).id, volumes, paths, ...more }));
     return this;
   }
 

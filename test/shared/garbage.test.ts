@@ -14,8 +14,7 @@ import * as doctor from '../../shared/protocol/doctor.ts';
 import { ExecRequest, ToCommand } from '../../shared/protocol/exec.ts';
 import { AgentMessage, ManagerMessage, readAgentMessage, readManagerMessage } from '../../shared/protocol/messages.ts';
 import * as volumes from '../../shared/protocol/volumes.ts';
-import { InputError } from '../../shared/util/errors.ts';
-import { parseToFirstFault } from '../../shared/util/first-fault.ts';
+import { InputError, parseToFirstFault } from '../../shared/util/errors.ts';
 import { parseBytes, parseDurationMs, parseQuantity } from '../../shared/util/quantity.ts';
 
 const soup = (...pieces) =>

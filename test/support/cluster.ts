@@ -2,9 +2,9 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
-import { withQuery } from '../../cli/client/cluster.ts';
 import { berthCommand, ROOT } from '../../scripts/checkout.ts';
 import { decodeToken } from '../../shared/api/token.ts';
+import { withQuery } from '../../shared/client/api.ts';
 import { ManagerClient } from '../../shared/client/client.ts';
 import { DEFAULT_PORT } from '../../shared/util/address.ts';
 import { localTokenFile } from '../../shared/util/data-dir.ts';

@@ -1,7 +1,7 @@
 // Calls to a CSI plugin. gRPC and protobuf are loaded at the first call, to save memory on nodes with no plugin.
 import type { Root } from 'protobufjs';
-import { hider } from '../../../shared/util/hide.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
+import { hider } from '../../../shared/util/text.ts';
 import type { CsiPluginConfig } from '../../config/schema.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { CSI_PROTO, type Method, type Request, type Response } from './protocol.ts';

@@ -1,9 +1,9 @@
 import { chmod, mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { isIP } from 'node:net';
 import { join, resolve } from 'node:path';
-import { Id } from '../../../shared/model/names.ts';
 import type { Settings } from '../../../shared/model/settings.ts';
 import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
+import { Id } from '../../../shared/model/values.ts';
 import { removeIfEmpty } from '../../../shared/util/fs.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import { ifThere } from '../../util/host-files.ts';

@@ -1,12 +1,11 @@
 import { EventEmitter, once } from 'node:events';
 import type { Fingerprint } from '../../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
-import { AWAIT_QUIET } from '../../../shared/protocol/draining.ts';
 import type { NetworkMessage, NetworkSettings } from '../../../shared/protocol/network.ts';
-import { backOffMs } from '../../../shared/util/back-off.ts';
+import { AWAIT_DRAINED } from '../../../shared/protocol/network.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
-import { pause } from '../../../shared/util/wait.ts';
+import { backOffMs, pause } from '../../../shared/util/wait.ts';
 import { type ContainerView, EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { handle, type TaskHook } from '../task-hook.ts';
@@ -50,7 +49,7 @@ function deferred(): { promise: Promise<void>; resolve(after?: Promise<void>): v
  * nftables transaction.
  */
 export class ClusterNetwork implements TaskHook {
-  readonly handlers = [handle(AWAIT_QUIET, ({ addresses }, signal) => this.datapath.awaitDrained(addresses, signal))];
+  readonly handlers = [handle(AWAIT_DRAINED, ({ addresses }, signal) => this.datapath.awaitDrained(addresses, signal))];
   private readonly context: HostContext;
   private readonly stopping = new AbortController();
   private readonly view = new View();

@@ -1,7 +1,7 @@
 // The Docker network that puts containers on the cluster network's bridge.
 import type Docker from 'dockerode';
+import { isOlder } from '../../../shared/model/engine-needs.ts';
 import type { NetworkSettings } from '../../../shared/protocol/network.ts';
-import { isOlder } from '../../../shared/util/api-version.ts';
 import type { DockerClient } from '../../docker/client.ts';
 import { EngineError, type Owner } from '../../docker/engine.ts';
 import { ApiError, unlessNotFound } from '../../docker/errors.ts';

@@ -1,6 +1,6 @@
 import { type FileHandle, mkdir, open, rename, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Entry, FileMount, Tree } from '../../../shared/model/files.ts';
+import type { Entry, FileMount, Tree } from '../../../shared/model/secrets.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { removeTree } from './secrets-folder.ts';

@@ -57,3 +57,12 @@ export const composeFile = record({
   configs: named(resource({ ...payload, content: text })),
   models: named(record({ name: text, model: text, context_size: count, runtime_flags: list(text) })),
 });
+
+/**
+ * The JSON Schema for editors. It is generated from the shapes that read a file, so the two always know the same keys.
+ */
+export const COMPOSE_JSON_SCHEMA: object = {
+  $schema: 'http://json-schema.org/draft-07/schema#',
+  title: 'A Compose file as Berth reads it, with x-berth',
+  ...composeFile.schema,
+};

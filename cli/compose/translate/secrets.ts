@@ -1,6 +1,6 @@
 // Translates a service's `secrets` and `configs`.
 import { posix } from 'node:path';
-import { type FileMount, MAX_OWNER_ID, type ObjectKind, ObjectName } from '../../../shared/model/files.ts';
+import { type FileMount, MAX_OWNER_ID, type ObjectKind, ObjectName } from '../../../shared/model/secrets.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
 import type { Field } from './field.ts';
 

@@ -1,5 +1,5 @@
-import { ServiceName } from '../../../shared/model/names.ts';
 import { MAX_SERVICES_PER_STACK, ServiceSpec, type StackSpec } from '../../../shared/model/spec.ts';
+import { ServiceName } from '../../../shared/model/values.ts';
 import { canonicalJson } from '../../../shared/util/canonical.ts';
 import type { LoadedProject } from '../load.ts';
 import { formatPlace, type Node } from '../tree.ts';

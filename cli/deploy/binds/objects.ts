@@ -1,10 +1,10 @@
 // Reads the secrets and configs that a Compose project supplies itself, from files, variables or inline text.
 import type { Stats } from 'node:fs';
-import { contentKey, FILE_LIMITS, type FileMount, treeOf } from '../../../shared/model/files.ts';
+import { contentKey, FILE_LIMITS, type FileMount, treeOf } from '../../../shared/model/secrets.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Node } from '../../compose/tree.ts';
 import type { Purpose } from '../preparation.ts';
-import { type Parcel, shownPath } from './parcel.ts';
+import { type Attachments, shownPath } from './attachments.ts';
 import { type Access, type ReadTree, readTree, TOO_LARGE, Unsendable } from './read-tree.ts';
 
 /**
@@ -39,7 +39,7 @@ function originOf(declared: Node, env: ReadonlyMap<string, string>): Origin {
 /** Adds the stack's own secrets and configs to `attachments`. An offline plan only warns of one that can't be read. */
 export async function packObjects(
   { stack, project }: LocalStack,
-  attachments: Parcel,
+  attachments: Attachments,
   purpose: Purpose,
 ): Promise<void> {
   const own = stack.services.flatMap(({ task }) => task.container.files ?? []).filter((file) => !file.external);

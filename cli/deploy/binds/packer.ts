@@ -1,9 +1,9 @@
 import type { Stats } from 'node:fs';
 import { realpath } from 'node:fs/promises';
-import { contentKey, type FileMount } from '../../../shared/model/files.ts';
+import { contentKey, type FileMount } from '../../../shared/model/secrets.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { canonical } from '../../compose/translate/draft.ts';
-import { type Parcel, shownPath } from './parcel.ts';
+import { type Attachments, shownPath } from './attachments.ts';
 import { isInside, type ProjectBind } from './project-binds.ts';
 import { type Access, type ReadTree, readTree, Unsendable } from './read-tree.ts';
 
@@ -22,12 +22,12 @@ function asBound(found: Stats): Access {
 
 /** Turns services' binds into copies that are sent with the stack. */
 export class Packer {
-  private readonly attachments: Parcel;
+  private readonly attachments: Attachments;
   private readonly directory: string;
   /** The reads so far, by path, because many services may bind the same one. */
   private readonly reads = new Map<string, Promise<ReadTree>>();
 
-  constructor(attachments: Parcel, directory: string) {
+  constructor(attachments: Attachments, directory: string) {
     this.attachments = attachments;
     this.directory = directory;
   }

@@ -3,18 +3,18 @@
 import { hostname, networkInterfaces } from 'node:os';
 import type { LocateRequest, Location } from '../../../shared/api/secrets.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
-import { inodeOf, thisSystem } from '../../../shared/util/file-identity.ts';
+import { inodeOf, thisSystem } from '../../../shared/util/fs.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Session } from '../../context.ts';
 import type { PrepareStep } from '../preparation.ts';
+import { Attachments, shownPath } from './attachments.ts';
 import { packObjects } from './objects.ts';
 import { type Obstacle, Packer } from './packer.ts';
-import { Parcel, shownPath } from './parcel.ts';
 import { type ProjectBind, projectBindsOf } from './project-binds.ts';
 
 /** Which node this machine is, and what has been packed so far. */
 interface BindContext extends Location {
-  attachments: Parcel;
+  attachments: Attachments;
   packer: Packer;
 }
 
@@ -58,7 +58,7 @@ async function pinOrCopy(service: ServiceSpec, binds: ProjectBind[], context: Bi
 
 /** Gives a stack what it needs of this machine's files: secrets, configs, and binds from the project's folder. */
 export const withProjectBinds: PrepareStep = async (session, local, purpose) => {
-  const attachments = new Parcel();
+  const attachments = new Attachments();
   await packObjects(local, attachments, purpose);
   const packer = new Packer(attachments, local.directory);
   const services: ServiceSpec[] = [];

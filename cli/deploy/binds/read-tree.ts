@@ -3,7 +3,7 @@ import { createReadStream, type Stats } from 'node:fs';
 import { lstat, opendir, readlink, stat } from 'node:fs/promises';
 import { isAbsolute, join, posix } from 'node:path';
 import type { Readable } from 'node:stream';
-import { type Entry, FILE_LIMITS, sizeOf, type Tree } from '../../../shared/model/files.ts';
+import { type Entry, FILE_LIMITS, sizeOf, type Tree } from '../../../shared/model/secrets.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import { readAtMost } from '../../../shared/util/streams.ts';
 import { compareText, quote } from '../../compose/tree.ts';

@@ -8,7 +8,7 @@ import type { Platform } from '../../../shared/model/node.ts';
 import { parsePlatform, runsOn } from '../../../shared/model/platform.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { InputError } from '../../../shared/util/errors.ts';
-import { hider, MIN_SECRET_LENGTH } from '../../../shared/util/hide.ts';
+import { hider, MIN_SECRET_LENGTH } from '../../../shared/util/text.ts';
 import type { BuildOption, BuildSpec } from '../../compose/build-spec.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import { isTerminal, type Output } from '../../output/output.ts';

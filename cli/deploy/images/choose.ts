@@ -1,8 +1,10 @@
 // Shipping images from the local engine to the manager: whether to, and the upload.
+
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
-import { IMAGE_SUPPLY_SINCE, type ImageAnswer, MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
+import { type ImageAnswer, MAX_IMAGE_BYTES } from '../../../shared/model/image.ts';
 import { isSameRepository } from '../../../shared/model/image-reference.ts';
+import { SINCE } from '../../../shared/protocol/gates.ts';
 import { InputError, messageOf } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import type { Session } from '../../context.ts';
@@ -31,7 +33,7 @@ export async function choose(
   if (status === 'found') return { use: isPulled === false && digest !== id ? 'shadowed' : 'registry' };
   if (status === 'unknown' && (isPulled ?? (await isInRegistry()))) return { use: 'registry' };
   if (olderNodes.length === 0) return { use: 'send' };
-  const why = `${shortList(olderNodes)} would need agent ${IMAGE_SUPPLY_SINCE} to take it`;
+  const why = `${shortList(olderNodes)} would need agent ${SINCE.imageSupply} to take it`;
   return { use: 'registry', warning: `this machine's ${image} is not sent to the nodes: ${why}` };
 }
 

@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { hasExpired } from '../../core/commands/tokens.ts';
-import { endsCredential } from '../../core/state/credentials.ts';
+import { endsCredential } from '../../core/state/queries.ts';
 import type { Node, Token } from '../../core/state/records.ts';
 import type { WorkerContext } from '../../workers/run.ts';
 import { authorize, authorizeNode, bearerOf, type TokenAccess } from '../auth.ts';

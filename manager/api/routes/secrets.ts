@@ -1,6 +1,6 @@
 // Secrets, configs and binds.
 import type { ObjectChange } from '../../../shared/api/secrets.ts';
-import { FILE_LIMITS, type ObjectKind, treeOf } from '../../../shared/model/files.ts';
+import { FILE_LIMITS, type ObjectKind, treeOf } from '../../../shared/model/secrets.ts';
 import { InputError } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import { objectViews, putObject, removeObject } from '../../core/secrets/objects.ts';

@@ -3,8 +3,6 @@
 import type { TermRecord } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
 
-export { confirmRestore } from './restore/hold.ts'; // moved
-
 /** How many terms the cluster's record keeps. */
 export const MAX_TERMS = 200;
 

@@ -218,7 +218,7 @@ function dataVariableChanged({ before, after, existing }: ServiceChange): string
 
 /** Replicas often share a folder on purpose, but never one under /var/lib that a program has already filled. */
 function isDatabaseOnShare(state: State, { kind, name, target }: Mounted, nodes: Node[]): boolean {
-  const isFilled = ({ id }: Node): boolean => !state.volumes.tables.stock.get(id)?.emptyPaths?.includes(name);
+  const isFilled = ({ id }: Node): boolean => !state.volumes.inventories.get(id)?.emptyPaths?.includes(name);
   return kind === 'path' && target.startsWith('/var/lib/') && nodes.some(isFilled);
 }
 

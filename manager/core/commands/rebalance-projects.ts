@@ -29,7 +29,7 @@ function emptierNode(state: State, layout: Layout, from: Node, size: number, lea
 export function projectMoves(state: State, project: Project, leaving: Task[]): Move[] {
   const affinities = new Affinities(state);
   const layout = new Layout(state, project, affinities, true);
-  const slots = layout.standings.flatMap((each) => each.seats).filter(({ service }) => !isJob(service));
+  const slots = layout.standings.flatMap((each) => each.memberSlots).filter(({ service }) => !isJob(service));
   const occupants = slots.map(({ tasks }) => occupantsOf(tasks));
   const tasks = occupants.flatMap(({ current }) => (current?.status.up ? current : []));
   const isAtRest =

@@ -7,7 +7,6 @@ import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { checkNetwork } from '../network/check.ts';
 import { runsSameContainer } from '../orchestrator/fit.ts';
 import { applyRelease, releaseOf, strandedSlots } from '../orchestrator/release.ts';
-import { resized } from '../orchestrator/replicated.ts';
 import {
   forgetRevision,
   recordRevision,
@@ -15,6 +14,7 @@ import {
   rescaleRevisions,
   revisionsOf,
 } from '../orchestrator/revisions.ts';
+import { resized } from '../orchestrator/scaling.ts';
 import { checkProjectFolders } from '../secrets/homes.ts';
 import { checkVersionsExist } from '../secrets/objects.ts';
 import { emitServiceEvent } from '../state/events.ts';

@@ -60,7 +60,7 @@ function keepPinned(tx: Transaction, { spec: earlier }: Service, { name, spec }:
     pinRunningImage(tx, name, spec, pinned);
 }
 
-export function followImages(tx: Transaction, changes: Change[]): void {
+export function onImageChanges(tx: Transaction, changes: Change[]): void {
   const { state } = tx;
   const stacks = new Set<string>();
   for (const change of changes) {

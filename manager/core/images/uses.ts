@@ -1,9 +1,8 @@
 // Which images and registry logins the stacks still need, and which of them a node may ask for.
 
-import { IMAGE_SUPPLY_SINCE } from '../../../shared/model/image.ts';
 import { referenceOf, withTag } from '../../../shared/model/image-reference.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { Login } from '../state/images.ts';
 import { isWanted } from '../state/queries.ts';
 import type { Change, Node, Service, Spec } from '../state/records.ts';
@@ -26,7 +25,7 @@ function loginOf(state: State, spec: Spec): Login | undefined {
 
 /** Whether a node's agent is too old to be sent images or registry logins. */
 export function predatesImageSupply(node: Node | undefined): boolean {
-  return node !== undefined && !isAtLeast(node.agentVersion, IMAGE_SUPPLY_SINCE);
+  return node !== undefined && !isAtLeast(node.agentVersion, SINCE.imageSupply);
 }
 
 function taskSpecsOfService({ spec, update }: Service): TaskSpec[] {

@@ -1,7 +1,7 @@
 import type { NetworkAttachment, Port } from '../../../shared/model/network.ts';
 import { portKey } from '../../../shared/util/address.ts';
-import { routablePorts } from '../state/claims.ts';
 import type { NetworkGrant } from '../state/network.ts';
+import { routablePorts } from '../state/ports.ts';
 import type { Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 

@@ -1,6 +1,7 @@
 import { portKey } from '../../../shared/util/address.ts';
 import { emitNodeEvent } from '../state/events.ts';
-import { holdsAddress, possibleLansOf } from '../state/network.ts';
+import { possibleLansOf } from '../state/lans.ts';
+import { holdsAddress } from '../state/network.ts';
 import type { Change } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { nodeCapacity, planOf } from './addresses.ts';
@@ -85,7 +86,7 @@ function syncListings({ state }: Transaction, changes: Change[]): void {
 }
 
 /** The network's change hook. It keeps subnets, shared networks and service listings in step with what changed. */
-export function followNetwork(tx: Transaction, changes: Change[]): void {
+export function onNetworkChanges(tx: Transaction, changes: Change[]): void {
   syncSubnets(tx, changes);
   retryAfterRemoval(tx, changes);
   syncListings(tx, changes);

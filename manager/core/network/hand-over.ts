@@ -1,7 +1,7 @@
 import type { NetworkAttachment } from '../../../shared/model/network.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
-import { isRouted, isSealed } from '../state/claims.ts';
 import type { PooledAddress } from '../state/network.ts';
+import { isRouted, isSealed } from '../state/ports.ts';
 import type { Task } from '../state/records.ts';
 import { grantedNetworks } from './attachments.ts';
 import { composeNamesOf } from './compose-names.ts';

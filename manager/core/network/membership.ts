@@ -1,11 +1,10 @@
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { blockOf, overlap, planOf } from './addresses.ts';
 
 // Says whether a node is on the cluster network, and if not, why.
 
-const NETWORK_SINCE = '0.5.0';
 /** A route wider than this is a piece of a default route, as VPN clients set them, and is no conflict. */
 const WIDEST_ROUTE_PREFIX = 8;
 
@@ -13,8 +12,10 @@ function findObstacle(
   { agentVersion, fingerprint: { clusterNetwork: fact } }: Node,
   range: string,
 ): string | undefined {
-  if (!isAtLeast(agentVersion, NETWORK_SINCE))
-    return agentVersion ? `its agent is ${agentVersion}, and needs to be ${NETWORK_SINCE}` : 'it has yet to connect';
+  if (!isAtLeast(agentVersion, SINCE.clusterNetwork))
+    return agentVersion
+      ? `its agent is ${agentVersion}, and needs to be ${SINCE.clusterNetwork}`
+      : 'it has yet to connect';
   if (fact?.obstacle !== undefined) return fact.obstacle;
   const ours = blockOf(range);
   const clash = [...(fact?.routes ?? []), ...(fact?.address ? [`${fact.address}/32`] : [])].find((route) => {

@@ -1,7 +1,8 @@
 import type { IpamPool, LanNetwork, NetworkAttachment } from '../../../shared/model/network.ts';
 import { type AddressRange, addressAt, canonicalAddress, overlaps, rangeOf } from '../../../shared/util/ip.ts';
 import { type Claims, poolClaim } from '../state/claims.ts';
-import { isOnLan, type PooledAddress } from '../state/network.ts';
+import { isOnLan } from '../state/lans.ts';
+import type { PooledAddress } from '../state/network.ts';
 import type { Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 

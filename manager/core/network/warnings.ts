@@ -1,5 +1,5 @@
 import { portKey } from '../../../shared/util/address.ts';
-import { someNames } from '../../../shared/util/some-names.ts';
+import { someNames } from '../../../shared/util/text.ts';
 import { portClaim } from '../state/claims.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';

@@ -1,4 +1,4 @@
-import { type Group, groupOf, seatsOf, unitNumberOf } from '../scheduler/affinity/groups.ts';
+import { type Group, groupOf, instanceNumberOf, memberSlotsOf } from '../scheduler/affinity/groups.ts';
 import { projectOf } from '../scheduler/affinity/projects.ts';
 import { emitTaskEvent } from '../state/events.ts';
 import { type Pin, placeKey } from '../state/pins.ts';
@@ -23,10 +23,10 @@ function wakeGroupInstances({ state, work }: Transaction, changed: Task[]): void
   for (const task of changed) {
     const group = task.unitOrder === undefined ? undefined : groupOf(state, task.spec);
     if (!group) continue;
-    const [keys, number] = [woken.get(group) ?? new Set<string>(), unitNumberOf(group, task)];
+    const [keys, number] = [woken.get(group) ?? new Set<string>(), instanceNumberOf(group, task)];
     if (keys.has(`${number} ${task.nodeId}`)) continue;
     woken.set(group, keys.add(`${number} ${task.nodeId}`));
-    for (const { service, slot, tasks } of seatsOf(state, group, number)) {
+    for (const { service, slot, tasks } of memberSlotsOf(state, group, number)) {
       if (tasks.some((other) => isWanted(other) && holdsRoom(other) && other.nodeId !== task.nodeId))
         work.addSlot(service.name, slot);
     }
@@ -61,7 +61,7 @@ function keepWithData(tx: Transaction, task: Task): void {
 }
 
 function onPinChange(tx: Transaction, before: Pin | undefined, after: Pin | undefined): void {
-  if (before && before.nodeId !== after?.nodeId) tx.work.isRetied = true;
+  if (before && before.nodeId !== after?.nodeId) tx.work.hasNewAffinity = true;
   const { state } = tx;
   // With the pin gone, nothing shows that a pending task was waiting for data, so the scheduler would not retry it.
   for (const task of before?.isAnonymous && !after ? [...state.pendingByService.of(before.service).values()] : []) {
@@ -127,7 +127,7 @@ function onTaskChanges(tx: Transaction, changes: Change<'task'>[]): void {
   wakeLeftBehind(tx, mayMoveProject);
   if (hasWriterEnded) wakeWriters(tx);
   if (changes.some(({ before, after }) => before?.unitOrder !== undefined && before.desired !== after?.desired))
-    work.isRetied = true;
+    work.hasNewAffinity = true;
 }
 
 /** Has every service that writes data reconciled, since it may be waiting for an earlier writer to end. */
@@ -147,7 +147,7 @@ function pinAll(tx: Transaction): void {
 function onNodeRemoved(tx: Transaction, nodeId: string): void {
   const { state } = tx;
   for (const node of state.pins.byNode.of(nodeId).size > 0 ? [...state.nodes.values()] : [])
-    adoptOrphans(tx, node, state.volumes.tables.stock.get(node.id));
+    adoptOrphans(tx, node, state.volumes.inventories.get(node.id));
   const { unpinned } = state.pins.tables;
   for (const record of [...unpinned.values()]) if (record.nodeId === nodeId) unpinned.delete(placeKey(nodeId, record));
 }
@@ -164,8 +164,8 @@ export function onDataChanges(tx: Transaction, changes: Change[]): void {
     if (change.kind === 'pin') onPinChange(tx, change.before, change.after);
     if (change.kind === 'service') onServiceChange(tx, change);
     if (change.kind === 'node' && !change.after) onNodeRemoved(tx, change.key);
-    if (change.kind === 'unpinned') work.isRetied = true;
-    if (change.kind === 'setAside' || change.kind === 'volumeMove') work.isRetied = true;
+    if (change.kind === 'unpinned') work.hasNewAffinity = true;
+    if (change.kind === 'setAside' || change.kind === 'volumeMove') work.hasNewAffinity = true;
     if (change.kind === 'volumeMove') {
       const move = state.volumes.tables.volumeMove.get(change.key);
       if (move) stopUsers(tx, move);
@@ -173,7 +173,7 @@ export function onDataChanges(tx: Transaction, changes: Change[]): void {
     const node = change.kind === 'stock' || change.kind === 'node' ? state.nodes.get(change.key) : undefined;
     if (!node) continue;
     work.nodes.add(node.id);
-    adoptOrphans(tx, node, change.kind === 'stock' ? change.before : state.volumes.tables.stock.get(node.id));
+    adoptOrphans(tx, node, change.kind === 'stock' ? change.before : state.volumes.inventories.get(node.id));
     if (change.kind === 'node' && node.status === 'down' && hasRemovedServices(tx)) wakeWriters(tx);
   }
 }

@@ -1,5 +1,5 @@
 import { Affinities } from '../scheduler/affinity/affinities.ts';
-import { type Group, groupOf, seatsOf, unitNumberOf } from '../scheduler/affinity/groups.ts';
+import { type Group, groupOf, instanceNumberOf, memberSlotsOf } from '../scheduler/affinity/groups.ts';
 import { projectOf } from '../scheduler/affinity/projects.ts';
 import { Rooms } from '../scheduler/affinity/room.ts';
 import { objectionTo } from '../scheduler/affinity/standing.ts';
@@ -68,11 +68,11 @@ export class Relocator {
 
   private ordersOf(group: Group, task: Task): Map<string, number> {
     const instances = this.orders.get(group) ?? new Map<string, Map<string, number>>();
-    const number = unitNumberOf(group, task);
+    const number = instanceNumberOf(group, task);
     let orders = instances.get(number);
     if (!orders) {
       orders = new Map();
-      for (const { tasks } of seatsOf(this.tx.state, group, number)) {
+      for (const { tasks } of memberSlotsOf(this.tx.state, group, number)) {
         const { current } = occupantsOf(tasks);
         if (current?.nodeId && holdsRoom(current))
           orders.set(current.nodeId, Math.max(current.unitOrder ?? 0, orders.get(current.nodeId) ?? 0));
@@ -96,7 +96,7 @@ export class Relocator {
     const placement = this.affinities.layoutOf(project);
     const component = placement.byPart.get(serviceSet);
     const staying = placement.standings.filter((each) => each.node?.id === task.nodeId);
-    if (!component || objectionTo(node, staying) || !new Rooms(state, component.seats).fits(node, [component]))
+    if (!component || objectionTo(node, staying) || !new Rooms(state, component.memberSlots).fits(node, [component]))
       return undefined;
     const unitOrder = this.affinities.unitOf(task)?.nextOrder;
     const affinity = { rules: [], nodeIds: undefined, likes: new Map(), company: serviceSet.group?.names, unitOrder };

@@ -48,7 +48,7 @@ function sharersOf(state: State, service: string, nodeId: string): Slot[] {
 /** The volumes that have to move with a slot. Refuses if the slot also needs data that a move can't copy. */
 function volumesToMove(state: State, { service, slot }: Slot, from: Node, to: Node): string[] {
   const spec = state.services.get(service)?.spec;
-  const { stock } = state.volumes.tables;
+  const { inventories } = state.volumes;
   const pins = [...state.pins.byNode.of(from.id).values()].filter(
     (pin) => pin.service === service && pin.slot === slot,
   );
@@ -66,10 +66,10 @@ function volumesToMove(state: State, { service, slot }: Slot, from: Node, to: No
       `${service} also writes to an anonymous volume at ${unnamed.target}, and moving that needs agent 0.7.0 on ${from.name}`,
     );
   const onlyRead = (spec ? volumesOf(state, spec, slot) : []).filter(
-    (each) => !each.writes && !each.isLifted && !hasVolume(stock.get(to.id), nameOn(to, each)),
+    (each) => !each.writes && !each.isLifted && !hasVolume(inventories.get(to.id), nameOn(to, each)),
   );
   const names = [...held.filter(({ kind }) => kind === 'volume'), ...onlyRead].map((each) => nameOn(from, each));
-  return names.filter((name) => stock.get(from.id)?.volumes.includes(name));
+  return names.filter((name) => inventories.get(from.id)?.volumes.includes(name));
 }
 
 /** Everything that moves together: the volume, the slots that use it, their other volumes, and so on. */
@@ -101,7 +101,7 @@ export function checkTarget(state: State, volume: string, to: Node): void {
       `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${wayBack(volume, to.name)}`,
     );
   if (aside) refuse(`${to.name} has yet to discard the unfinished copy of ${volume} from an earlier move`);
-  if (hasVolume(tables.stock.get(to.id), volume))
+  if (hasVolume(state.volumes.inventories.get(to.id), volume))
     refuse(
       `${to.name} has a volume named ${volume} already, which a move never overwrites; if it is not needed, ${remove}`,
     );

@@ -2,7 +2,7 @@ import type { LanNetwork, NetworkAttachment } from '../../../shared/model/networ
 import { overlaps } from '../../../shared/util/ip.ts';
 import { isSharedLan, reportsOf } from '../network/pools.ts';
 import { type Claims, lanUserClaim, poolClaim } from '../state/claims.ts';
-import { fixedOnLan, isOnLan } from '../state/network.ts';
+import { fixedOnLan, isOnLan } from '../state/lans.ts';
 import type { Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { EFFORT, type Objection, type Offer } from './filter.ts';

@@ -1,4 +1,4 @@
-import { backOffMs } from '../../../shared/util/back-off.ts';
+import { backOffMs } from '../../../shared/util/wait.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';
@@ -125,7 +125,7 @@ function nodeForNearServices(
   nodes: Node[] | undefined,
   fits: (node: Node) => boolean,
 ): Node | undefined {
-  const waiting = [...state.followers.of(service.name).values()].filter(
+  const waiting = [...state.nearDependents.of(service.name).values()].filter(
     ({ name }) => state.pendingByService.of(name).size > 0,
   );
   if (waiting.length === 0) return undefined;
@@ -290,7 +290,7 @@ function untriedOf(state: State, service: string): Task[] {
 export function schedule(tx: Transaction, work: Work): void {
   const { state } = tx;
   const changed = nodesOf(state, new Set([...work.nodes, ...work.roomier]));
-  const hasChanges = work.isRetied || changed.length + work.occupied.size + work.services.size > 0;
+  const hasChanges = work.hasNewAffinity || changed.length + work.occupied.size + work.services.size > 0;
   const reopened = (spec: Spec): Node[] | 'all' => {
     if (hasChanges && mayHaveAffinity(state, spec)) return 'all';
     if (changed.length > 0 && judgeOf(state, spec).looksAcrossNodes) return 'all';

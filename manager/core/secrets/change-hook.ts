@@ -52,7 +52,7 @@ function dropUnusedVersions(state: State, changes: Change[]): void {
   }
 }
 
-export function followFiles({ state }: Transaction, changes: Change[]): void {
+export function onSecretChanges({ state }: Transaction, changes: Change[]): void {
   dropUnusedVersions(state, changes);
   recordProjectFolders(state, changes);
 }

@@ -2,7 +2,7 @@
 // config` manage.
 
 import type { ObjectChange, ObjectView } from '../../../shared/api/secrets.ts';
-import { contentKey, type ObjectKind } from '../../../shared/model/files.ts';
+import { contentKey, type ObjectKind } from '../../../shared/model/secrets.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';

@@ -145,4 +145,3 @@ export function claimsOf({ spec, grants }: Pick<Task, 'spec' | 'grants'>): Claim
   }
   return entry.claims;
 }
-export { isRouted, isSealed, routablePorts, routedPorts } from './ports.ts'; // moved

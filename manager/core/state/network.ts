@@ -243,4 +243,3 @@ export class NetworkState {
     this.listingsByNetwork.moveAll(name, after, namesOf(before), namesOf(after));
   }
 }
-export { fixedOnLan, isOnLan, lanAddressesOf, possibleLansOf } from './lans.ts'; // moved

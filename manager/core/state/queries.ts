@@ -1,7 +1,7 @@
 import { parseConstraint } from '../../../shared/constraints/index.ts';
 import { DEFAULT_PRIORITY, type Placement } from '../../../shared/model/placement.ts';
 import { isFinal } from '../../../shared/model/task-state.ts';
-import type { Node, Service, Spec, Task } from './records.ts';
+import type { Change, Node, Service, Spec, Task } from './records.ts';
 import type { State } from './state.ts';
 
 // Small questions about records that many decisions and views ask.
@@ -119,4 +119,9 @@ export interface Occupants {
 export function occupantsOf(slotTasks: readonly Task[]): Occupants {
   const [current, successor] = slotTasks.filter(isWanted);
   return { current, successor };
+}
+
+/** Whether a change invalidates a credential: a token or a node was removed, or a node got a new secret. */
+export function endsCredential({ before, after }: Extract<Change, { kind: 'token' | 'node' }>): boolean {
+  return !after || (before !== undefined && before.secretHash !== after.secretHash);
 }

@@ -1,4 +1,4 @@
-import type { ObjectKind } from '../../../shared/model/files.ts';
+import type { ObjectKind } from '../../../shared/model/secrets.ts';
 import type { ProjectSource } from '../../../shared/model/spec.ts';
 import type { Change } from './records.ts';
 import { MultiMap, Table } from './table.ts';

@@ -91,7 +91,7 @@ export class State {
   /** Services by the name of a service that they depend on. */
   readonly dependents = new MultiMap<Service>();
   /** Services by the name of a service that they must be `near`. */
-  readonly followers = new MultiMap<Service>();
+  readonly nearDependents = new MultiMap<Service>();
   readonly revisionsByStack = new MultiMap<Revision>();
   readonly tasksByNode = new MultiMap<Task>();
   readonly pendingByService = new MultiMap<Task>();
@@ -212,7 +212,7 @@ export class State {
     else this.perNodeServices.delete(name);
     if (PLACED_BY.some((key) => before?.[key] !== after?.[key])) this.servicesVersion++;
     this.dependents.moveAll(name, after, awaitedNames(before), awaitedNames(after));
-    this.followers.moveAll(name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);
+    this.nearDependents.moveAll(name, after, before?.spec.placement.near ?? [], after?.spec.placement.near ?? []);
     if (!after) this.slotIndexes.forget(name);
     this.network.indexService(before, after);
     this.countUser(after?.spec, 1);

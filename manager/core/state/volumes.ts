@@ -90,19 +90,22 @@ export function setAsideKey({ nodeId, volume }: Pick<SetAside, 'nodeId' | 'volum
 /** The tables of volume records, and their indexes. */
 export class VolumeState {
   readonly tables: { [K in keyof VolumeRecords]: Table<K> };
+  /** By node id. The store has them under their released name, `stock`. */
+  readonly inventories: Table<'stock'>;
   /** By node id, and then by volume. */
   readonly setAsideByNode = new MultiMap<SetAside>();
   /** Rises with each change to any inventory, so that caches built from the inventories know when to rebuild. */
   inventoryVersion = 0;
 
   constructor(journal: Change[]) {
+    this.inventories = new Table(
+      'stock',
+      journal,
+      ({ nodeId }) => nodeId,
+      () => this.inventoryVersion++,
+    );
     this.tables = {
-      stock: new Table(
-        'stock',
-        journal,
-        ({ nodeId }) => nodeId,
-        () => this.inventoryVersion++,
-      ),
+      stock: this.inventories,
       volumeMove: new Table('volumeMove', journal, ({ volume }) => volume),
       volumeMark: new Table('volumeMark', journal, setAsideKey),
       endedMove: new Table('endedMove', journal, ({ view }) => view.id),

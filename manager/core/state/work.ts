@@ -37,11 +37,11 @@ export class Work {
   /** Nodes where a task released its claims. */
   readonly roomier = new Set<string>();
   /** Data has moved or was unpinned, or a group is moving, so a task that waits for either may have a node now. */
-  isRetied = false;
+  hasNewAffinity = false;
 
   get isEmpty(): boolean {
     return (
-      !this.isRetied &&
+      !this.hasNewAffinity &&
       this.services.size + this.slots.size + this.nodes.size + this.roomier.size + this.occupied.size === 0
     );
   }

@@ -58,7 +58,7 @@ export function volumesIn({ volumes, networked = [], madeBy = [], emptyVolumes }
 }
 
 function putIfChanged({ state }: Transaction, inventory: Inventory): void {
-  const table = state.volumes.tables.stock;
+  const table = state.volumes.inventories;
   if (state.nodes.get(inventory.nodeId) && !sameContent(table.get(inventory.nodeId) ?? {}, inventory))
     table.put(inventory);
 }
@@ -74,7 +74,7 @@ export function recordVolumes(tx: Transaction, nodeId: string, found: FoundVolum
 }
 
 function putVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void {
-  const { tables, setAsideByNode } = tx.state.volumes;
+  const { setAsideByNode } = tx.state.volumes;
   const aside = setAsideByNode.of(nodeId);
   const usable = found.filter(({ name }) => !aside.has(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
   const networked = usable.flatMap(({ name, driver, isLocal }) => (isLocal ? [] : [{ name, driver }]));
@@ -82,7 +82,7 @@ function putVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void
     stack === undefined ? [] : [{ name, stack, isFromCompose }],
   );
   const emptyVolumes = usable.flatMap(({ name, isEmpty }) => (isEmpty ? [name] : []));
-  const { paths = {}, emptyPaths, storage } = tables.stock.get(nodeId) ?? {};
+  const { paths = {}, emptyPaths, storage } = tx.state.volumes.inventories.get(nodeId) ?? {};
   putIfChanged(tx, {
     nodeId,
     volumes: usable.flatMap(({ name, isLocal }) => (isLocal ? [name] : [])),
@@ -98,8 +98,8 @@ function putVolumes(tx: Transaction, nodeId: string, found: FoundVolume[]): void
 /**
  * Updates one volume in a node's inventory, after the manager itself has changed it. `now` is undefined if it is gone.
  */
-export function restock(tx: Transaction, nodeId: string, volume: string, now: FoundVolume | undefined): void {
-  const inventory = tx.state.volumes.tables.stock.get(nodeId);
+export function updateInventory(tx: Transaction, nodeId: string, volume: string, now: FoundVolume | undefined): void {
+  const inventory = tx.state.volumes.inventories.get(nodeId);
   const others = inventory ? volumesIn(inventory).filter(({ name }) => name !== volume) : [];
   if (inventory || now) putVolumes(tx, nodeId, now ? [...others, now] : others);
 }
@@ -132,7 +132,7 @@ export function recordPaths(
   found: Map<string, PathFacts | null>,
   inUse: string[],
 ): void {
-  const inventory = tx.state.volumes.tables.stock.get(nodeId);
+  const inventory = tx.state.volumes.inventories.get(nodeId);
   if (!inventory) return;
   const [paths, storage]: [Inventory['paths'], NonNullable<Inventory['storage']>] = [{}, {}];
   const [wereEmpty, empty] = [new Set(inventory.emptyPaths), [] as string[]];

@@ -1,12 +1,12 @@
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
-import { MARKS_SINCE, type MoveMark } from '../../../shared/protocol/volume-marks.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
+import type { MoveMark } from '../../../shared/protocol/volume-marks.ts';
 import type { FoundVolume } from '../../../shared/protocol/volumes.ts';
 import { isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { type MarkRecord, type SetAside, setAsideKey } from '../state/volumes.ts';
-import { restock } from './inventory.ts';
+import { updateInventory } from './inventory.ts';
 import { pinsOf, repin, usersOf } from './repinning.ts';
 
 // A mark records a volume's role after a move: the live copy, the original, or a superseded copy. The manager and the
@@ -45,7 +45,7 @@ function isCurrent(state: State, record: MarkRecord): boolean {
 
 /** The marks that a node has yet to be sent. There are none for an agent that is too old to store marks. */
 export function pendingMarks(state: State, nodeId: string): MarkRecord[] {
-  if (!isAtLeast(state.nodes.get(nodeId)?.agentVersion ?? '', MARKS_SINCE)) return [];
+  if (!isAtLeast(state.nodes.get(nodeId)?.agentVersion ?? '', SINCE.volumeMarks)) return [];
   return [...state.volumes.tables.volumeMark.values()].filter(
     (record) => record.nodeId === nodeId && record.isPending && isCurrent(state, record),
   );
@@ -59,7 +59,7 @@ export function noteMarkSent({ state }: Transaction, { volume, nodeId, mark }: M
 export function putAside(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
   const { volume, nodeId } = aside;
   tx.state.volumes.tables.setAside.put({ ...aside, what: 'original' });
-  restock(tx, nodeId, volume, undefined);
+  updateInventory(tx, nodeId, volume, undefined);
   for (const task of usersOf(tx.state, volume, nodeId).filter(isWanted))
     retire(tx, task, `its node's copy of ${volume} may be out of date`);
 }
@@ -78,7 +78,7 @@ export function liveNodeOf(state: State, volume: string, nodeId: string): string
   const passed = new Set<string>();
   for (let id: string | undefined = nodeId; id !== undefined && !passed.has(id); ) {
     const mark = markOf(state, id, volume);
-    if (mark ? mark.role === 'live' : state.volumes.tables.stock.get(id)?.volumes.includes(volume)) return id;
+    if (mark ? mark.role === 'live' : state.volumes.inventories.get(id)?.volumes.includes(volume)) return id;
     passed.add(id);
     id = state.nodesByName.get(mark?.peer ?? '')?.id;
   }

@@ -156,12 +156,12 @@ export function isUnnamed({ kind, name }: Data): boolean {
 }
 
 export function storageOn(state: State, nodeId: string | undefined, { kind, name }: Data): PathStorage | undefined {
-  return kind === 'path' ? state.volumes.tables.stock.get(nodeId)?.storage?.[name] : undefined;
+  return kind === 'path' ? state.volumes.inventories.get(nodeId)?.storage?.[name] : undefined;
 }
 
 /** Whether the node had the volume or path when it last reported. A single file counts as `there`. */
 export function presenceOn(state: State, node: Node, data: Data): 'there' | 'missing' | 'unknown' {
-  const inventory = state.volumes.tables.stock.get(node.id);
+  const inventory = state.volumes.inventories.get(node.id);
   if (!inventory || data.kind === 'host-volume' || isUnnamed(data)) return 'unknown';
   const name = nameOn(node, data);
   if (data.kind === 'volume') {
@@ -178,7 +178,7 @@ export function presenceOn(state: State, node: Node, data: Data): 'there' | 'mis
  */
 export function holdsData(state: State, node: Node, data: Data): boolean {
   if (presenceOn(state, node, data) !== 'there') return false;
-  const [inventory, name] = [state.volumes.tables.stock.get(node.id), nameOn(node, data)];
+  const [inventory, name] = [state.volumes.inventories.get(node.id), nameOn(node, data)];
   if (data.kind === 'volume') return !inventory?.emptyVolumes?.includes(name);
   const { backing, isFile } = storageOn(state, node.id, data) ?? { backing: isSystemPath(name) ? 'system' : 'disk' };
   if (backing === 'system') return false;
@@ -222,7 +222,7 @@ function nodesBacking(state: State, data: Data): Node[] {
 export function composeHomeOf(state: State, data: Data): Node | undefined {
   const [node, other] =
     data.kind === 'volume' ? nodesWith(state, data).filter((each) => holdsData(state, each, data)) : [];
-  const madeBy = state.volumes.tables.stock.get(node?.id)?.madeBy?.find(({ name }) => name === data.name);
+  const madeBy = state.volumes.inventories.get(node?.id)?.madeBy?.find(({ name }) => name === data.name);
   return !other && madeBy?.isFromCompose ? node : undefined;
 }
 
@@ -236,7 +236,7 @@ export function nodesWithUnmounted(state: State, data: Data): Node[] {
 export function isNetworkedOn(state: State, nodeId: string | undefined, mounted: Mounted): boolean {
   if (mounted.kind === 'path') return storageOn(state, nodeId, mounted)?.backing === 'network';
   if (!mounted.isExternal) return mounted.isNetworked;
-  const networked = state.volumes.tables.stock.get(nodeId)?.networked;
+  const networked = state.volumes.inventories.get(nodeId)?.networked;
   return networked?.some(({ name, driver }) => name === mounted.name && !driver.startsWith('local-')) === true;
 }
 
@@ -257,7 +257,7 @@ export function isLocalOn(state: State, nodeId: string | undefined, mounted: Mou
   const storage = storageOn(state, nodeId, mounted);
   if (storage?.backing === 'system' || (!storage && isSystemPath(mounted.name))) return false;
   if (storage?.isFile) return mounted.isSole === true;
-  return state.volumes.tables.stock.get(nodeId)?.paths[mounted.name] !== 'other';
+  return state.volumes.inventories.get(nodeId)?.paths[mounted.name] !== 'other';
 }
 
 /** Whether running on this node would pin the slot to it through this mount. */

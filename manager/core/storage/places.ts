@@ -44,7 +44,7 @@ function withOwner(state: State, place: Place): Place {
 function placesOn(state: State, nodeId: string): Place[] {
   const { tables, setAsideByNode } = state.volumes;
   const node = state.nodes.get(nodeId);
-  const inventory = tables.stock.get(nodeId);
+  const inventory = state.volumes.inventories.get(nodeId);
   const places = new Map<string, Place>();
   for (const { name, driver, isLocal, stack = null } of inventory ? volumesIn(inventory) : []) {
     const place = { ...placeOn(state, nodeId, name), driver, local: isLocal, stack };

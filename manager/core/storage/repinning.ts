@@ -62,7 +62,7 @@ export function fullVolumeName(state: State, given: string): string {
   if (!/^[0-9a-f]{12,63}$/.test(given)) return given;
   const { tables } = state.volumes;
   const known = [
-    ...[...tables.stock.values()].flatMap(({ volumes }) => volumes),
+    ...[...state.volumes.inventories.values()].flatMap(({ volumes }) => volumes),
     ...[...tables.setAside.values()].map(({ volume }) => volume),
     ...[...state.pins.tables.pin.values()].map(({ name }) => name),
     ...[...state.tasks.values()].flatMap(({ status }) => status.volumes ?? []).map(({ name }) => name),

@@ -1,7 +1,7 @@
 // Which fields differ between two releases of a service, for `plan` and `history`.
 
 import type { Plan } from '../../../shared/api/schemas.ts';
-import type { FileMount } from '../../../shared/model/files.ts';
+import type { FileMount } from '../../../shared/model/secrets.ts';
 import { canonicalJson, sameContent } from '../../../shared/util/canonical.ts';
 import type { Release } from '../state/records.ts';
 

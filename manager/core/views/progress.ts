@@ -23,11 +23,10 @@ import { stuckReason } from '../state/stuck.ts';
 import { lossOf } from '../storage/losses.ts';
 import { giversOf } from '../storage/sharing.ts';
 import { lostWriter } from '../storage/writers.ts';
-import { inParts, type Paced } from './parts.ts';
 import { projectWarnings } from './projects.ts';
-import { isServing, NO_MATCHING_NODE, Reasons } from './reasons.ts';
+import { isServing, NO_MATCHING_NODE, Reasons, updateMessage, updateWarnings } from './reasons.ts';
+import { inParts, type Paced } from './services.ts';
 import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
-import { updateMessage, updateWarnings } from './updates.ts';
 
 // Whether a change has converged, for the commands that wait. This only reads, so a verdict of `failed` stops nothing.
 

@@ -42,7 +42,7 @@ export function splitWarning(state: State, project: Project): string[] {
     return obstacle ? `on ${node.name}, ${obstacle}` : [];
   });
   const hasVolumes = placed
-    .flatMap((each) => each.seats)
+    .flatMap((each) => each.memberSlots)
     .some(({ service }) => pinsHolding(state, service.spec, '1').some(({ kind }) => kind === 'volume'));
   const wayOut = hasVolumes ? '; "berth volume move" takes a volume to the rest' : '';
   return [`${split}, since no node suits all of it (${causes.join('; ') || 'its nodes take no new tasks'})${wayOut}`];

@@ -1,7 +1,6 @@
 // A service's slots as the views count, name and sort them.
 
-import { modeOf } from '../orchestrator/modes.ts';
-import { replicated } from '../orchestrator/replicated.ts';
+import { modeOf, replicated } from '../orchestrator/modes.ts';
 import { baseOf, isPerNode, jobSlot, type Occupants, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { SlotTasks } from '../state/slot-index.ts';

@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events';
-import { AWAIT_QUIET, MAX_QUIET_ADDRESSES } from '../../../shared/protocol/draining.ts';
 import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { AWAIT_DRAINED, MAX_DRAINING_ADDRESSES } from '../../../shared/protocol/network.ts';
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 import { MultiMap } from '../../core/state/table.ts';
 import type { Delta } from '../assignments.ts';
@@ -36,7 +36,7 @@ interface Hold {
 /**
  * Holds back the stop of a serving task until no node sends it new connections and its requests have had time to end.
  */
-export class Departures {
+export class ConnectionDraining {
   private readonly clock: Clock;
   private readonly release: (tasks: DrainingTask[]) => void;
   private readonly sessions: ReadonlyMap<string, Session>;
@@ -135,14 +135,14 @@ export class Departures {
    * change, is away, is too old to be asked, or fails.
    */
   private async isQuiet({ tasks, subscribers, awaited, lingerMs }: Hold, signal: AbortSignal): Promise<boolean> {
-    if (lingerMs === 0 || awaited.size > 0 || tasks.length > MAX_QUIET_ADDRESSES) return false;
+    if (lingerMs === 0 || awaited.size > 0 || tasks.length > MAX_DRAINING_ADDRESSES) return false;
     const nodeIds = new Set([...subscribers, ...tasks.map(({ nodeId }) => nodeId)]);
     const sessions = [...nodeIds].flatMap((nodeId) => this.sessions.get(nodeId) ?? []);
-    if (sessions.length < nodeIds.size || !sessions.every(({ hello }) => isAtLeast(hello.version, AWAIT_QUIET.since)))
+    if (sessions.length < nodeIds.size || !sessions.every(({ hello }) => isAtLeast(hello.version, AWAIT_DRAINED.since)))
       return false;
     const params = { addresses: tasks.map(({ address }) => address) };
     setMaxListeners(0, signal);
-    const asked = sessions.map(({ streams }) => streams.call(AWAIT_QUIET.name, params, signal).catch(() => false));
+    const asked = sessions.map(({ streams }) => streams.call(AWAIT_DRAINED.name, params, signal).catch(() => false));
     return (await Promise.all(asked)).every((answer) => answer === true);
   }
 

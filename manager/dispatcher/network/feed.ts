@@ -11,7 +11,7 @@ import { groupBy, MultiMap } from '../../core/state/table.ts';
 import type { Session } from '../session.ts';
 import { DeltaQueue, type EntryChanges, type Lists, type NetworkDelta } from './deltas.ts';
 import { Checksums, Directory, type Membership } from './directory.ts';
-import { type Departures, LINGER_MS } from './draining.ts';
+import { type ConnectionDraining, LINGER_MS } from './draining.ts';
 import { endpointNamesOf } from './endpoint-names.ts';
 import { ServingTasks, type TaskHealth } from './serving-tasks.ts';
 
@@ -40,7 +40,7 @@ function peerOf({ nodeId, address, cidr }: Subnet): Peer | undefined {
 export class NetworkFeed {
   private readonly state: State;
   private readonly sessions: ReadonlyMap<string, Session>;
-  private readonly draining: Departures;
+  private readonly draining: ConnectionDraining;
   private readonly isBuffering: () => boolean;
   /** The subnets of the nodes that are on the cluster network. */
   private readonly members = new Map<string, Subnet>();
@@ -64,7 +64,7 @@ export class NetworkFeed {
   constructor(
     state: State,
     sessions: ReadonlyMap<string, Session>,
-    draining: Departures,
+    draining: ConnectionDraining,
     clock: Clock,
     isBuffering: () => boolean,
   ) {

@@ -1,10 +1,9 @@
 // The step of a deploy that takes in a stack's secrets, configs and copied binds.
-import { contentKey, FILE_LIMITS, type FileMount, sizeOf } from '../../../shared/model/files.ts';
+import { contentKey, FILE_LIMITS, type FileMount, sizeOf } from '../../../shared/model/secrets.ts';
 import type { ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
-import { describeMissing, type Sealed } from '../../core/secrets/objects.ts';
-import { keepVersion } from '../../core/secrets/versions.ts';
+import { describeMissing, keepVersion, type Sealed } from '../../core/secrets/objects.ts';
 import type { State } from '../../core/state/state.ts';
 import { sealTree } from '../secrets/vault.ts';
 import type { DeployParts, Preparation } from './prepare.ts';

@@ -2,11 +2,10 @@
 
 import type { RegistryLogins } from '../../../shared/model/image.ts';
 import type { TaskSpec } from '../../../shared/model/spec.ts';
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import {
   FIND_PREVIOUS_IMAGES,
   INSPECT_IMAGE,
-  NODE_IMAGES_SINCE,
   type NodeImage,
   type ServiceQuery,
 } from '../../../shared/protocol/images.ts';
@@ -32,7 +31,7 @@ const MAX_ASKED_TASKS = 20;
 type Parts = Pick<WorkerContext, 'loop' | 'dispatcher'>;
 
 export function canInspectImages({ agentVersion, fingerprint }: Node): boolean {
-  return fingerprint.engine !== undefined && isAtLeast(agentVersion, NODE_IMAGES_SINCE);
+  return fingerprint.engine !== undefined && isAtLeast(agentVersion, SINCE.nodeImages);
 }
 
 /** Undefined if the node lacks the image, or can't be asked. */
@@ -94,7 +93,7 @@ function dataOn(
   stack: string,
   folders: string[],
 ): { names: Set<string>; hasProject: boolean } {
-  const inventory = state.volumes.tables.stock.get(node.id);
+  const inventory = state.volumes.inventories.get(node.id);
   const volumes = inventory ? volumesIn(inventory) : [];
   return {
     names: new Set([...volumes.filter(({ isEmpty }) => !isEmpty).map(({ name }) => name), ...folders]),

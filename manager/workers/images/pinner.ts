@@ -1,6 +1,6 @@
 import { type NodeImage, UPLOAD_IMAGE } from '../../../shared/protocol/images.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
-import { imageReferenceOf } from '../../core/images/reference.ts';
+import { imageReferenceOf } from '../../core/images/pinning.ts';
 import { awaitsPin, pinRunningImage } from '../../core/images/running.ts';
 import { shippedIds } from '../../core/images/uses.ts';
 import type { PinnedImage } from '../../core/state/images.ts';

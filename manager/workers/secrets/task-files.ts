@@ -1,5 +1,5 @@
 // Opens a task's secrets, configs and copied binds for its node, and expands those that are templates.
-import { FILE_LIMITS, type FileMount, type ObjectKind, sizeOf, type Tree } from '../../../shared/model/files.ts';
+import { FILE_LIMITS, type FileMount, type ObjectKind, sizeOf, type Tree } from '../../../shared/model/secrets.ts';
 import { expandTemplates, type TemplateContext } from '../../../shared/model/templates.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';

@@ -9,7 +9,7 @@ import {
   randomBytes,
 } from 'node:crypto';
 import { join } from 'node:path';
-import type { Tree } from '../../../shared/model/files.ts';
+import type { Tree } from '../../../shared/model/secrets.ts';
 import { canonicalJson, sha256 } from '../../../shared/util/canonical.ts';
 import { readFileIfThere, writePrivateFile } from '../../../shared/util/fs.ts';
 import type { Sealed } from '../../core/secrets/objects.ts';

@@ -4,8 +4,8 @@
 import type { MoveView } from '../../../shared/api/volumes.ts';
 import { isAnonymous } from '../../../shared/model/storage.ts';
 import type { Call } from '../../../shared/protocol/call.ts';
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
-import { COPY_LABEL, MARKS_SINCE } from '../../../shared/protocol/volume-marks.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
+import { COPY_LABEL } from '../../../shared/protocol/volume-marks.ts';
 import {
   type CopyMethod,
   DIGEST_VOLUME,
@@ -158,7 +158,7 @@ export async function copyVolumes(
     ]);
     // A sealed copy that differs may be the live one: the move ended long ago, and the manager's store was put back. An
     // agent without marks has no other way to show that, so the cluster is held as after a restore.
-    if (original.tree !== copy.tree && sealed.has(volume) && !isAtLeast(to.agentVersion, MARKS_SINCE))
+    if (original.tree !== copy.tree && sealed.has(volume) && !isAtLeast(to.agentVersion, SINCE.volumeMarks))
       await parts.loop.submit((tx) => holdFor(tx, to, partedAtMs(tx.state, undefined), 0));
     if (original.tree !== copy.tree) throw new Error(`the copy of ${volume} on ${to.name} differs from the original`);
     if (original.extras !== copy.extras)
@@ -194,7 +194,7 @@ export async function inspectCopy(
   const { volumes } = await callNode(parts, node, { call: TAKE_INVENTORY, params: { paths: [] }, signal });
   const listed = volumes.find(({ name }) => name === volume);
   // An older agent leaves unfinished copies out of its inventory, and anonymous volumes too.
-  const isUnfinished = isAtLeast(node.agentVersion, MARKS_SINCE)
+  const isUnfinished = isAtLeast(node.agentVersion, SINCE.volumeMarks)
     ? listed?.mark?.role === 'unfinished'
     : !listed && !isAnonymous(volume) && running.length === 0;
   return { state: isUnfinished ? 'unfinished' : 'sealed', listed };

@@ -1,6 +1,5 @@
 import type { MoveRequest, MoveView } from '../../../shared/api/volumes.ts';
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
-import { MARKS_SINCE } from '../../../shared/protocol/volume-marks.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import { DISCARD_COPY, MARK_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { formatDuration } from '../../../shared/util/quantity.ts';
@@ -132,7 +131,7 @@ export class VolumeMover {
       let copy = await inspect();
       // An agent without marks knows "unfinished" only from its data directory, which may have been restored too. The
       // copy could be live, so it is kept and stays listed as a copy.
-      if (copy.state === 'unfinished' && predatesRestore && !isAtLeast(node.agentVersion, MARKS_SINCE)) continue;
+      if (copy.state === 'unfinished' && predatesRestore && !isAtLeast(node.agentVersion, SINCE.volumeMarks)) continue;
       if (copy.state !== 'sealed') {
         try {
           await this.withCleanUpDeadline((signal) =>

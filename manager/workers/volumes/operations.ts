@@ -2,8 +2,8 @@
 
 import type { VolumeChange, VolumeRequest } from '../../../shared/api/volumes.ts';
 import { isAnonymous, isLocalVolume } from '../../../shared/model/storage.ts';
-import { isAtLeast } from '../../../shared/protocol/gates.ts';
-import { CREATE_VOLUME, LIST_ANONYMOUS, REMOVE_VOLUME, VOLUMES_SINCE } from '../../../shared/protocol/volumes.ts';
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
+import { CREATE_VOLUME, LIST_ANONYMOUS, REMOVE_VOLUME } from '../../../shared/protocol/volumes.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { supersede } from '../../core/commands/volumes/originals.ts';
 import { findNode } from '../../core/state/find.ts';
@@ -11,7 +11,7 @@ import { holdsRoom, isAnswering } from '../../core/state/queries.ts';
 import type { Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { setAsideKey } from '../../core/state/volumes.ts';
-import { restock } from '../../core/storage/inventory.ts';
+import { updateInventory } from '../../core/storage/inventory.ts';
 import { wayBackTo } from '../../core/storage/messages.ts';
 import { allPlaces, byNameAndNode, choosePlace, isLive, type Place, placeOn } from '../../core/storage/places.ts';
 import { unpin, usersOf } from '../../core/storage/repinning.ts';
@@ -27,7 +27,7 @@ type Parts = Pick<WorkerContext, 'loop' | 'dispatcher'> & { inventory: Inventory
 
 function usableNodes(state: State): Node[] {
   return [...state.nodes.values()].filter(
-    ({ id, agentVersion }) => isAnswering(state, id) && isAtLeast(agentVersion, VOLUMES_SINCE),
+    ({ id, agentVersion }) => isAnswering(state, id) && isAtLeast(agentVersion, SINCE.volumes),
   );
 }
 
@@ -66,7 +66,7 @@ function nodesToCreateOn(state: State, { name, node, driver, options }: VolumeRe
     (availability === 'active' ? 0 : 1e9) + state.tasksByNode.of(id).size;
   const usable = usableNodes(state).sort((a, b) => load(a) - load(b) || (a.name < b.name ? -1 : 1));
   const wanted = node !== undefined ? [findNode(state, node)] : isLocal ? usable.slice(0, 1) : usable;
-  if (wanted.length === 0) throw new Refusal('conflict', `no node with agent ${VOLUMES_SINCE} or later is connected`);
+  if (wanted.length === 0) throw new Refusal('conflict', `no node with agent ${SINCE.volumes} or later is connected`);
   const holders = new Set(places.map(({ nodeId }) => nodeId));
   const lacking = wanted.filter(({ id }) => !holders.has(id));
   const clash = node === undefined ? places.find((place) => isLocal || place.local) : undefined;
@@ -84,7 +84,7 @@ export async function createVolume(parts: Parts, request: VolumeRequest, actor: 
     const params = { volume: name, driver, options, labels };
     await callNode(parts, node, { call: CREATE_VOLUME, params, signal: AbortSignal.timeout(CHANGE_TIMEOUT_MS) });
     await parts.loop.submit((tx) => {
-      restock(tx, node.id, name, { name, driver, isLocal: isLocalVolume(driver, options) });
+      updateInventory(tx, node.id, name, { name, driver, isLocal: isLocalVolume(driver, options) });
       tx.emit({
         type: 'volume.created',
         message: `the volume ${name} was created on ${node.name}`,
@@ -175,7 +175,7 @@ export async function removeVolume(
     const { setAside, volumeMove } = tx.state.volumes.tables;
     // With --forget the node may yet come back, and a copy that is set aside there must not then pass for the live one.
     if (!forget && volumeMove.get(name)?.toNodeId !== nodeId) setAside.delete(setAsideKey({ nodeId, volume: name }));
-    restock(tx, nodeId, name, undefined);
+    updateInventory(tx, nodeId, name, undefined);
     unpin(tx, name, nodeId);
     const message = `the volume ${name} on ${place.node} was ${forget ? 'given up' : 'removed'}`;
     tx.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: place.node, actor });

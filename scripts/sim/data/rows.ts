@@ -64,7 +64,7 @@ const declared = ({ source }: Attachment): string | undefined => (isAnonymous(so
 
 /**
  * The first three rules for data. It watches containers start and write, and volumes being deleted and filled. Of the
- * manager's disk it reads only where and when tasks were placed, and what nodes have reported: no pin, stock or mark.
+ * manager's disk it reads only where and when tasks were placed, and what nodes have reported: no pin, inventory or mark.
  */
 export class Rows {
   commits = 0;

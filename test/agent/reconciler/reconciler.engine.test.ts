@@ -7,7 +7,7 @@ import { TaskHooks } from '../../../agent/hooks/runner.ts';
 import { Reconciler } from '../../../agent/reconciler/reconciler.ts';
 import { TaskFiles } from '../../../agent/reconciler/task-files.ts';
 import { readTaskLog } from '../../../agent/reconciler/task-log.ts';
-import { isOlder } from '../../../shared/util/api-version.ts';
+import { isOlder } from '../../../shared/model/engine-needs.ts';
 import { systemClock } from '../../../shared/util/clock.ts';
 import { eventually } from '../../support/eventually.ts';
 import { BOX_1, httpGet, idle, lab, REGISTRY, resetLab, SERVE } from '../../support/lab.ts';

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { sealTree, Vault } from '../../../manager/workers/secrets/vault.ts';
-import { FILE_LIMITS, treeOf } from '../../../shared/model/files.ts';
+import { FILE_LIMITS, treeOf } from '../../../shared/model/secrets.ts';
 import { clientOf, runManager } from '../running.ts';
 import { service, stackOf } from '../world.ts';
 

@@ -2,7 +2,7 @@ import { expect, vi } from 'vitest';
 import { Guard } from '../../../manager/api/guard/guard.ts';
 import { entriesOf } from '../../../manager/store/codec.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
-import { treeOf } from '../../../shared/model/files.ts';
+import { treeOf } from '../../../shared/model/secrets.ts';
 import { eventually } from '../../support/eventually.ts';
 import { runManager } from '../running.ts';
 import { savedImage, tarOf } from '../workers/images/archives.ts';

@@ -19,7 +19,7 @@ test("a node's answer doesn't erase a path that a deploy recorded earlier in the
   };
   const call = async () => {
     world.deploy({ db: service({ mounts: [bind('/srv/db')] }) });
-    world.stock('n1', { paths: { '/srv/db': 'directory' } });
+    world.inventory('n1', { paths: { '/srv/db': 'directory' } });
     return { volumes: [], paths: [] };
   };
   const dispatcher = { onConnect: (listener) => connectListeners.push(listener), streamsOf: () => ({ call }) };
@@ -29,5 +29,5 @@ test("a node's answer doesn't erase a path that a deploy recorded earlier in the
   for (const listener of connectListeners) listener(id);
   // One command records the volumes, and the next one the paths.
   await eventually(() => commands.length === 2);
-  expect(state.volumes.tables.stock.get(id).paths).toEqual({ '/srv/db': 'directory' });
+  expect(state.volumes.inventories.get(id).paths).toEqual({ '/srv/db': 'directory' });
 });

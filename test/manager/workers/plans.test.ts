@@ -14,12 +14,12 @@ function planOn(world, services, record = () => {}) {
 
 test('a large plan is the same as a small one would be, and the manager decides nothing for it', async () => {
   const world = new World().silence('n3');
-  const stock = { nodeId: world.node('n2').id, volumes: ['data'], paths: {} };
+  const inventory = { nodeId: world.node('n2').id, volumes: ['data'], paths: {} };
   const emit = vi.spyOn(Transaction.prototype, 'emit');
-  const plan = await planOn(world, LARGE, ({ state }) => state.volumes.tables.stock.put(stock));
-  expect([emit.mock.calls, world.state.volumes.tables.stock.size]).toEqual([[], 0]);
+  const plan = await planOn(world, LARGE, ({ state }) => state.volumes.inventories.put(inventory));
+  expect([emit.mock.calls, world.state.volumes.inventories.size]).toEqual([[], 0]);
   emit.mockRestore();
-  expect(plan).toEqual(world.stock('n2', stock).plan(LARGE));
+  expect(plan).toEqual(world.inventory('n2', inventory).plan(LARGE));
   expect(plan.services.map(({ placed }) => placed)).toEqual([{ n1: 3000, n2: 3000 }, { n2: 1 }]);
 });
 

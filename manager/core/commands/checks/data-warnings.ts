@@ -1,7 +1,7 @@
 // Warnings about where a stack's data goes. They refuse nothing; data-risks.ts has the checks that do.
 
 import { plural } from '../../../../shared/util/quantity.ts';
-import { type Group, groupsOf, isEligible, type Split, seatsOf } from '../../scheduler/affinity/groups.ts';
+import { type Group, groupsOf, isEligible, memberSlotsOf, type Split } from '../../scheduler/affinity/groups.ts';
 import { whatIsShared } from '../../scheduler/affinity/messages.ts';
 import { dataKey } from '../../state/pins.ts';
 import { isPerNode, isTiedToOneNode } from '../../state/queries.ts';
@@ -45,7 +45,7 @@ function groupWarnings(state: State, group: Group): string[] {
     const apart = 'the replicas of one number go together, and each node has its own';
     return sharings.length > 0 ? [`${whatIsShared({ ...group, sharings })}; ${apart}`] : [];
   }
-  const pins = seatsOf(state, group, '1').flatMap(({ service, base }) => pinsHolding(state, service.spec, base));
+  const pins = memberSlotsOf(state, group, '1').flatMap(({ service, base }) => pinsHolding(state, service.spec, base));
   if (new Set(pins.map(({ nodeId }) => nodeId)).size < 2) return [];
   const where = inWords(pins.map((pin) => `${pin.service} has ${describe(pin)} on ${pin.nodeName}`));
   return [`${whatIsShared(group)}, and are apart, since ${where}; "berth volume move" brings them together`];

@@ -32,7 +32,7 @@ function serviceAsStack(state: State, { name, services, source }: StackSpec): st
     [source.defaultName, ...sameFiles.map((each) => each.stack)].find(
       (each) =>
         state.services.get(`${each}_${name}`) ??
-        [...state.volumes.tables.stock.values()].some(({ madeBy }) => madeBy?.some((volume) => volume.stack === each)),
+        [...state.volumes.inventories.values()].some(({ madeBy }) => madeBy?.some((volume) => volume.stack === each)),
     );
   if (stack === undefined) return [];
   return [

@@ -7,8 +7,6 @@ import type { State } from '../../state/state.ts';
 import { MAX_EVENTS } from '../../state/transaction.ts';
 import { MAX_TERMS } from '../cluster.ts';
 
-export { recordTerm } from '../cluster.ts'; // moved
-
 /** How long a node may take to remove the containers that it was told to remove. */
 const REMOVAL_GRACE_MS = 600_000;
 

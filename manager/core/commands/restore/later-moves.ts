@@ -2,8 +2,7 @@
 // on a stale original. Nothing here deletes a volume.
 
 import type { MovedVolume } from '../../../../shared/api/restore.ts';
-import { isAtLeast } from '../../../../shared/protocol/gates.ts';
-import { MARKS_SINCE } from '../../../../shared/protocol/volume-marks.ts';
+import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
 import type { FoundVolume, TaskVolume } from '../../../../shared/protocol/volumes.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
@@ -38,7 +37,7 @@ function nameOf(state: State, nodeId: string): string {
 
 /** The ids of the nodes where, according to the store, the volume is in use or ready for use. */
 export function holdersOf(state: State, volume: string): string[] {
-  const inventories = [...state.volumes.tables.stock.values()].filter((stock) => hasVolume(stock, volume));
+  const inventories = [...state.volumes.inventories.values()].filter((each) => hasVolume(each, volume));
   const nodeIds = [...pinsOf(state, volume), ...inventories].map(({ nodeId }) => nodeId);
   return [...new Set(nodeIds)].filter((id) => state.nodes.get(id) && !state.volumes.setAsideByNode.of(id).has(volume));
 }
@@ -48,11 +47,11 @@ export function holdersOf(state: State, volume: string): string[] {
  * of.
  */
 export function showsLaterMove(state: State, nodeId: string, { name, copyId, isInUse }: SurveyedVolume): boolean {
-  const { setAside, stock, endedMove } = state.volumes.tables;
+  const { setAside, endedMove } = state.volumes.tables;
   const aside = setAside.get(setAsideKey({ nodeId, volume: name }));
   // A superseded copy proves nothing by being in use: a node that was away may still run its old task on it.
   if (aside) return isInUse === true && !aside.isSuperseded && usersOf(state, name, nodeId).length === 0;
-  const known = stock.get(nodeId);
+  const known = state.volumes.inventories.get(nodeId);
   return copyId !== undefined && known !== undefined && !hasVolume(known, name) && !endedMove.get(copyId);
 }
 
@@ -159,7 +158,7 @@ function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Ma
     const target = surveys.get(toNodeId)?.volumes;
     const isSealed = target?.some(({ name, copyId, mark }) => name === volume && copyId === id && !mark);
     const wouldBeMarked =
-      surveys.has(fromNodeId) && isAtLeast(state.nodes.get(fromNodeId)?.agentVersion ?? '', MARKS_SINCE);
+      surveys.has(fromNodeId) && isAtLeast(state.nodes.get(fromNodeId)?.agentVersion ?? '', SINCE.volumeMarks);
     if (isSealed || (!target && !wouldBeMarked)) add(volume, toNodeId);
   }
   return copies;

@@ -10,7 +10,7 @@ import type { MoveView } from '../../../../shared/api/volumes.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey, type VolumeMove } from '../../state/volumes.ts';
-import { restock, volumesIn } from '../../storage/inventory.ts';
+import { updateInventory, volumesIn } from '../../storage/inventory.ts';
 import { markMove } from '../../storage/marks.ts';
 import { repin } from '../../storage/repinning.ts';
 
@@ -74,15 +74,15 @@ export function finishMove(tx: Transaction, id: string, outcome: Pick<MoveView, 
   const move = findMove(tx.state, id);
   if (!move) return;
   const { fromNodeId, toNodeId, actor } = move;
-  const { stock, setAside } = tx.state.volumes.tables;
+  const { setAside } = tx.state.volumes.tables;
   const view = endMove(tx, { ...moveView(tx.state, move), ...outcome, state: 'moved' });
-  const source = stock.get(fromNodeId);
+  const source = tx.state.volumes.inventories.get(fromNodeId);
   for (const volume of move.volumes) {
     const stack = source && volumesIn(source).find(({ name }) => name === volume)?.stack;
     setAside.delete(setAsideKey({ nodeId: toNodeId, volume }));
     setAside.put({ volume, nodeId: fromNodeId, what: 'original', sinceMs: tx.nowMs });
-    restock(tx, fromNodeId, volume, undefined);
-    restock(tx, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
+    updateInventory(tx, fromNodeId, volume, undefined);
+    updateInventory(tx, toNodeId, volume, { name: volume, driver: 'local', isLocal: true, stack });
     repin(tx, volume, fromNodeId, toNodeId);
     markMove(tx, volume, { liveNodeId: toNodeId, oldNodeId: fromNodeId, oldRole: 'original' });
     const message = `the volume ${volume} was moved to ${view.to}; the original is kept on ${view.from}`;

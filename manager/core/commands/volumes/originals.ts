@@ -8,7 +8,7 @@ import type { State } from '../../state/state.ts';
 import { retire } from '../../state/tasks.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey } from '../../state/volumes.ts';
-import { restock } from '../../storage/inventory.ts';
+import { updateInventory } from '../../storage/inventory.ts';
 import { markMove } from '../../storage/marks.ts';
 import { nameOn } from '../../storage/mounts.ts';
 import { allPlaces, choosePlace, isLive } from '../../storage/places.ts';
@@ -24,7 +24,7 @@ export function supersede(tx: Transaction, nodeId: string, volume: string, liveN
   markMove(tx, volume, { liveNodeId, oldNodeId: nodeId, oldRole: 'superseded' });
   if (!tx.state.nodes.get(nodeId)) return;
   tx.state.volumes.tables.setAside.put({ volume, nodeId, what: 'original', isSuperseded: true, sinceMs: tx.nowMs });
-  restock(tx, nodeId, volume, undefined);
+  updateInventory(tx, nodeId, volume, undefined);
 }
 
 /**
@@ -74,7 +74,7 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   const services = new Set<string>();
   for (const name of volumes) {
     tables.setAside.delete(setAsideKey({ nodeId: to.id, volume: name }));
-    restock(tx, to.id, name, { name, driver: 'local', isLocal: true });
+    updateInventory(tx, to.id, name, { name, driver: 'local', isLocal: true });
     tx.emit({
       type: 'volume.reverted',
       message: `the volume ${name} is the original on ${to.name} again`,

@@ -9,7 +9,7 @@ import { isPerNode } from '../../state/queries.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
-import { namedVolumesOf, restock } from '../../storage/inventory.ts';
+import { namedVolumesOf, updateInventory } from '../../storage/inventory.ts';
 import { originOn } from '../../storage/pinning.ts';
 
 /** Something that an agent reported, with its node. */
@@ -113,7 +113,7 @@ export function takeOverVolumes(tx: Transaction, stack: StackSpec, left: OnNode<
     if (!latest) continue;
     const { service, target, volume: name, isWritten, node } = latest;
     pinAnonymousVolume(tx.state, node, { service, slot: '1', name, target, isPresumed: !isWritten || undefined });
-    restock(tx, node.id, name, { name, driver: 'local', isLocal: true });
+    updateInventory(tx, node.id, name, { name, driver: 'local', isLocal: true });
   }
 }
 

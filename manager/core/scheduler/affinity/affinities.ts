@@ -20,7 +20,7 @@ import type { TaskAffinity } from '../filter.ts';
 import { type Companion, servicesWith } from './companions.ts';
 import { DataAffinityFinder } from './data-affinity.ts';
 import { GroupInstance, locatingTask } from './group-instance.ts';
-import { type Group, groupOf, unitNumberOf } from './groups.ts';
+import { type Group, groupOf, instanceNumberOf } from './groups.ts';
 import { byParts, Layout, type Neighbours } from './layout.ts';
 import { type Project, projectOf } from './projects.ts';
 
@@ -77,7 +77,7 @@ export class Affinities implements Neighbours {
   /** Call after a task has been assigned to a node, to bring the caches up to date. */
   placed(task: Task): void {
     const group = groupOf(this.state, task.spec);
-    if (group) this.instances.get(group)?.get(unitNumberOf(group, task))?.placed(task);
+    if (group) this.instances.get(group)?.get(instanceNumberOf(group, task))?.placed(task);
     for (const instance of this.measured) instance.forgetRoom();
     this.measured.clear();
   }
@@ -87,7 +87,7 @@ export class Affinities implements Neighbours {
     if (!group) return undefined;
     const [instances, number] = [
       this.instances.get(group) ?? new Map<string, GroupInstance>(),
-      unitNumberOf(group, task),
+      instanceNumberOf(group, task),
     ];
     const instance = instances.get(number) ?? new GroupInstance(this.state, group, number);
     this.instances.set(group, instances.set(number, instance));

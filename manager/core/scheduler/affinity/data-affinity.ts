@@ -6,7 +6,7 @@ import { describe, nameOn, presenceOn } from '../../storage/mounts.ts';
 import { volumesOf } from '../../storage/repinning.ts';
 import type { Affinity, TaskAffinity } from '../filter.ts';
 import { type GroupInstance, scoreNodes } from './group-instance.ts';
-import { type Group, groupOf, isEligible, type Seat } from './groups.ts';
+import { type Group, groupOf, isEligible, type MemberSlot } from './groups.ts';
 import { fixesFor, whatIsShared, whereItIs } from './messages.ts';
 import { type MountAffinity, MountAffinityFinder } from './mount-affinity.ts';
 
@@ -53,11 +53,11 @@ export class DataAffinityFinder {
   }
 
   /** What a slot's own data asks for, without its group or project. */
-  ofSlot(seat: Seat): { mountAffinities: MountAffinity[]; rules: Affinity[] } {
-    const mountAffinities = this.mountFinder.of(seat);
+  ofSlot(memberSlot: MemberSlot): { mountAffinities: MountAffinity[]; rules: Affinity[] } {
+    const mountAffinities = this.mountFinder.of(memberSlot);
     return {
       mountAffinities,
-      rules: [...this.moveRules(seat, mountAffinities), ...this.requiredRules(mountAffinities)],
+      rules: [...this.moveRules(memberSlot, mountAffinities), ...this.requiredRules(mountAffinities)],
     };
   }
 
@@ -133,7 +133,7 @@ export class DataAffinityFinder {
    * Rules for `berth volume move`. A task waits while one of its volumes is being moved, and never goes to a node where
    * a move has set a copy of that volume aside.
    */
-  private moveRules({ service, base }: Seat, mountAffinities: MountAffinity[]): Affinity[] {
+  private moveRules({ service, base }: MemberSlot, mountAffinities: MountAffinity[]): Affinity[] {
     const { state } = this;
     const { tables, setAsideByNode } = state.volumes;
     const [firstAside] = setAsideByNode.names();

@@ -3,12 +3,12 @@ import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { judgeOf } from '../judge.ts';
 import { offerTo } from '../offers.ts';
-import { type Group, type Seat, seatsOf } from './groups.ts';
+import { type Group, type MemberSlot, memberSlotsOf } from './groups.ts';
 import { type MountAffinity, MountAffinityFinder } from './mount-affinity.ts';
 import { Rooms } from './room.ts';
 
 /** The task that shows where a slot is, or is going. Undefined if that task is leaving a drained or lost node. */
-export function locatingTask(state: State, { tasks }: Pick<Seat, 'tasks'>): Task | undefined {
+export function locatingTask(state: State, { tasks }: Pick<MemberSlot, 'tasks'>): Task | undefined {
   const wanted = tasks.filter(isWanted);
   const task = wanted.findLast(holdsRoom);
   const node = state.nodes.get(task?.nodeId);
@@ -64,13 +64,15 @@ export class GroupInstance {
   /** The two most recently placed tasks on each node, by node id. */
   private readonly settled = new Map<string, Task[]>();
   private data: { required: DistinctAffinities; likes: Map<string, number> } | undefined;
-  private roomCheck: { seats: Seat[]; trial: Rooms; obstacles: Map<string, string | undefined> } | undefined;
+  private roomCheck:
+    | { memberSlots: MemberSlot[]; trial: Rooms; obstacles: Map<string, string | undefined> }
+    | undefined;
 
   constructor(state: State, group: Group, number: string) {
     this.state = state;
     this.group = group;
     this.number = number;
-    for (const seat of this.seats()) this.add(seat);
+    for (const memberSlot of this.memberSlots()) this.add(memberSlot);
   }
 
   /** Call after one of the instance's tasks has been assigned to a node. */
@@ -95,13 +97,13 @@ export class GroupInstance {
   dataOfOthers(task: Task): { required: MountAffinity[]; likes: Map<string, number> } {
     if (!this.data) {
       this.data = { required: new DistinctAffinities(), likes: new Map() };
-      for (const seat of this.seats()) {
-        const mountAffinities = new MountAffinityFinder(this.state, seat.service.spec, this.group).of(seat);
+      for (const memberSlot of this.memberSlots()) {
+        const mountAffinities = new MountAffinityFinder(this.state, memberSlot.service.spec, this.group).of(memberSlot);
         scoreNodes(mountAffinities, this.data.likes);
         for (const mountAffinity of mountAffinities.filter(
           ({ strength }) => strength === 'required' || strength === 'exists',
         ))
-          this.data.required.add(slotKey(seat.service.name, seat.base), mountAffinity);
+          this.data.required.add(slotKey(memberSlot.service.name, memberSlot.base), mountAffinity);
       }
     }
     return { required: this.data.required.except(slotKey(task.spec.service, baseOf(task))), likes: this.data.likes };
@@ -129,24 +131,24 @@ export class GroupInstance {
   obstacleOn(node: Node): string | undefined {
     const { state, group } = this;
     if (!this.roomCheck) {
-      const seats = this.seats();
-      this.roomCheck = { seats, trial: new Rooms(state, seats, ['near']), obstacles: new Map() };
+      const memberSlots = this.memberSlots();
+      this.roomCheck = { memberSlots, trial: new Rooms(state, memberSlots, ['near']), obstacles: new Map() };
     }
-    const { seats, trial, obstacles } = this.roomCheck;
-    if (!obstacles.has(node.id)) obstacles.set(node.id, trial.obstacle(node, [{ seats, group }]));
+    const { memberSlots, trial, obstacles } = this.roomCheck;
+    if (!obstacles.has(node.id)) obstacles.set(node.id, trial.obstacle(node, [{ memberSlots, group }]));
     return obstacles.get(node.id);
   }
 
-  private seats(): Seat[] {
-    return seatsOf(this.state, this.group, this.number);
+  private memberSlots(): MemberSlot[] {
+    return memberSlotsOf(this.state, this.group, this.number);
   }
 
-  private add(seat: Seat): void {
-    const { service, base, tasks } = seat;
+  private add(memberSlot: MemberSlot): void {
+    const { service, base, tasks } = memberSlot;
     for (const mountAffinity of new MountAffinityFinder(this.state, service.spec, this.group).pinsOf(base))
       this.pins.add(slotKey(service.name, base), mountAffinity);
     for (const { unitOrder = 0 } of tasks) this.nextOrder = Math.max(this.nextOrder, unitOrder + 1);
-    const task = locatingTask(this.state, seat);
+    const task = locatingTask(this.state, memberSlot);
     if (task?.nodeId)
       this.settled.set(task.nodeId, [task, ...(this.settled.get(task.nodeId) ?? [])].sort(newestFirst).slice(0, 2));
   }

@@ -158,7 +158,7 @@ export function groupOf(state: State, { stack, service }: Pick<Spec, 'stack' | '
 }
 
 /** One slot of a service in a group or project, with the slot's tasks. */
-export interface Seat {
+export interface MemberSlot {
   service: Service;
   /** The replica number: `slot` without the run number that a job's slots have. */
   base: string;
@@ -167,11 +167,11 @@ export interface Seat {
 }
 
 /** The slots of the group instance that has the given replica number. */
-export function seatsOf(
+export function memberSlotsOf(
   state: State,
   { members, isBySlot }: Pick<Group, 'members' | 'isBySlot'>,
   number: string,
-): Seat[] {
+): MemberSlot[] {
   return members.flatMap(({ name }) => {
     const service = state.services.get(name) as Service;
     const count = service.replicas + service.skippedSlots.length;
@@ -187,6 +187,6 @@ export function seatsOf(
 }
 
 /** The number of the group instance that a task belongs to. */
-export function unitNumberOf({ members, isBySlot }: Group, task: Task): string {
+export function instanceNumberOf({ members, isBySlot }: Group, task: Task): string {
   return isBySlot && (members[0]?.replicas ?? 1) > 1 ? baseOf(task) : '1';
 }

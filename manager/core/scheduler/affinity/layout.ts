@@ -45,7 +45,7 @@ export function isOpen(state: State, node: Node | undefined): boolean {
 /** The total reservations of the components' slots. Groups are left out, so the total is a lower bound. */
 function reservedBy(standings: Standing[]): Reservation[] {
   const sums = new Map<string, Reservation>();
-  for (const { service } of standings.flatMap(({ seats, group }) => (group ? [] : seats))) {
+  for (const { service } of standings.flatMap(({ memberSlots, group }) => (group ? [] : memberSlots))) {
     for (const each of reservationsOf(service.spec))
       sums.set(each.claim, { ...each, amount: each.amount + (sums.get(each.claim)?.amount ?? 0) });
   }
@@ -94,7 +94,7 @@ export class Layout {
     const placing = this.standings.filter(({ pending }) => isDryRun || pending.length > 0);
     this.trial = new Rooms(
       state,
-      placing.flatMap(({ seats }) => seats),
+      placing.flatMap(({ memberSlots }) => memberSlots),
     );
     for (const standing of this.standings) this.colocate(standing);
     if (!isDryRun) this.choose(placing);
@@ -135,7 +135,7 @@ export class Layout {
   /** Up to `count` accepted nodes: first those with most of the components' data, then in the scheduler's ranking. */
   private ranked(standings: Standing[], accepts: (node: Node) => boolean, count: number): Node[] {
     const { state } = this;
-    const spec = standings[0]?.seats[0]?.service.spec;
+    const spec = standings[0]?.memberSlots[0]?.service.spec;
     if (!spec) return [];
     const likes = new Map<string, number>();
     for (const [id, score] of standings.flatMap((each) => [...each.likes])) likes.set(id, (likes.get(id) ?? 0) + score);
@@ -245,7 +245,7 @@ export class Layout {
       const rule = onlyOn(nodeId, `it stays with the rest of ${this.project.stack}, and ${cause}`, SET_FREE);
       const waits = (each: Standing): boolean =>
         (boundNodesOf(each)?.includes(nodeId) ?? true) &&
-        each.seats.every(
+        each.memberSlots.every(
           ({ service }) =>
             !node || judgeOf(state, service.spec).eligibility().of(state.nodeIndex.numberOf(nodeId)) !== false,
         );
@@ -316,7 +316,7 @@ export class Layout {
         ? -1
         : Math.min(
             boundNodesOf(standing)?.length ?? Infinity,
-            ...standing.seats.map(({ service }) => judgeOf(state, service.spec).eligibility().count(PLENTY)),
+            ...standing.memberSlots.map(({ service }) => judgeOf(state, service.spec).eligibility().count(PLENTY)),
           );
     let left = standings
       .map((standing) => ({ standing, choice: choiceOf(standing) }))

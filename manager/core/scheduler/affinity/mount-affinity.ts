@@ -22,7 +22,7 @@ import {
   storageOn,
 } from '../../storage/mounts.ts';
 import { hadContainer, isSentAway, pinsHolding } from '../../storage/pinning.ts';
-import { type Group, groupsOf, isEligible, type Seat } from './groups.ts';
+import { type Group, groupsOf, isEligible, type MemberSlot } from './groups.ts';
 
 /**
  * The nodes that one mount of a slot points to, and how strongly.
@@ -78,16 +78,18 @@ export class MountAffinityFinder {
     }));
   }
 
-  of(seat: Seat): MountAffinity[] {
-    const pins = this.pinsOf(seat.base);
+  of(memberSlot: MemberSlot): MountAffinity[] {
+    const pins = this.pinsOf(memberSlot.base);
     // A global service uses each node's own data, so only a shared path limits where it runs.
     const isPlaced = (mounted: Mounted): boolean =>
-      !isPerNode(seat.service) || (mounted.kind === 'path' && isSharedOn(this.state, undefined, mounted));
-    const others = dataOf(this.state, this.spec, seat.base)
+      !isPerNode(memberSlot.service) || (mounted.kind === 'path' && isSharedOn(this.state, undefined, mounted));
+    const others = dataOf(this.state, this.spec, memberSlot.base)
       .filter((mounted) => isPlaced(mounted) && !mounted.isNetworked && !isAnonymousData(mounted))
       .filter((mounted) => !(isSentAway(this.spec, mounted) && mounted.writes))
       .filter((mounted) => !pins.some((pin) => dataKey(pin.mounted) === dataKey(mounted)))
-      .flatMap((mounted) => (mounted.kind === 'path' ? this.ofPath(seat, mounted) : this.ofVolume(seat, mounted)));
+      .flatMap((mounted) =>
+        mounted.kind === 'path' ? this.ofPath(memberSlot, mounted) : this.ofVolume(memberSlot, mounted),
+      );
     return [...pins, ...others];
   }
 
@@ -105,7 +107,7 @@ export class MountAffinityFinder {
    */
   private found(
     strength: MountAffinity['strength'],
-    seat: Seat,
+    memberSlot: MemberSlot,
     mounted: Mounted,
     nodes: Map<string, string>,
   ): MountAffinity[] {
@@ -116,16 +118,16 @@ export class MountAffinityFinder {
     const best = filled.size > 0 ? filled : nodes;
     const hasOneWriter = !this.spreads || isPerSlot(this.spec, mounted);
     const isChoice = strength !== 'preferred' && hasOneWriter && filled.size > 1;
-    const wanted = strength === 'required' ? this.forFirstReplicas(seat, mounted, best) : best;
+    const wanted = strength === 'required' ? this.forFirstReplicas(memberSlot, mounted, best) : best;
     return this.affinityTo(strength, mounted, wanted).map((each) => ({ ...each, isChoice }));
   }
 
   /** The affinities of a named volume or host volume that the slot isn't pinned to. The first case that applies decides. */
-  private ofVolume(seat: Seat, mounted: Mounted): MountAffinity[] {
+  private ofVolume(memberSlot: MemberSlot, mounted: Mounted): MountAffinity[] {
     const { state } = this;
     const having = named(nodesWith(state, mounted).filter(({ id }) => isLocalOn(state, id, mounted)));
     // Not sticky: the slot may start empty anywhere.
-    if (mounted.isLifted) return this.found('preferred', seat, mounted, this.usable(seat, mounted, having));
+    if (mounted.isLifted) return this.found('preferred', memberSlot, mounted, this.usable(memberSlot, mounted, having));
 
     // Read-only: the slot goes where a writer is pinned, or else where the volume has files.
     if (!mounted.writes) {
@@ -145,29 +147,31 @@ export class MountAffinityFinder {
 
     // Pinned by another slot: a pin proves that the data was written there, while an inventory shows only a name.
     const pinned = this.pinned(this.holdersOf(mounted).pins);
-    const written = this.usable(seat, mounted, pinned);
-    if (written.size > 0) return this.affinityTo('required', mounted, this.forFirstReplicas(seat, mounted, written));
+    const written = this.usable(memberSlot, mounted, pinned);
+    if (written.size > 0)
+      return this.affinityTo('required', mounted, this.forFirstReplicas(memberSlot, mounted, written));
 
     // Otherwise the slot goes where a volume of that name exists, if one does.
     return [
-      ...this.found('required', seat, mounted, this.usable(seat, mounted, having)),
+      ...this.found('required', memberSlot, mounted, this.usable(memberSlot, mounted, having)),
       ...this.affinityTo('preferred', mounted, this.spreads ? new Map() : pinned),
     ];
   }
 
   /** The affinities of a bound path that the slot isn't pinned to. */
-  private ofPath(seat: Seat, mounted: Mounted): MountAffinity[] {
+  private ofPath(memberSlot: MemberSlot, mounted: Mounted): MountAffinity[] {
     const { state } = this;
     const sticks = mounted.writes && (mounted.sticky ?? !isSharedOn(state, undefined, mounted));
     const { pins } = this.holdersOf(mounted);
     // A removed service's pin passes to the next service that writes to the path.
     const left = pins.filter((pin) => !state.services.get(pin.service) && isLocalOn(state, pin.nodeId, mounted));
-    const inherited = sticks ? this.usable(seat, mounted, this.pinned(left)) : new Map();
+    const inherited = sticks ? this.usable(memberSlot, mounted, this.pinned(left)) : new Map();
     if (inherited.size > 0)
-      return this.affinityTo('required', mounted, this.forFirstReplicas(seat, mounted, inherited));
+      return this.affinityTo('required', mounted, this.forFirstReplicas(memberSlot, mounted, inherited));
 
-    const ranWithIt = seat.tasks.filter(
-      (task) => hadContainer(task) && mountsOf(task.spec, seat.base).some((own) => dataKey(own) === dataKey(mounted)),
+    const ranWithIt = memberSlot.tasks.filter(
+      (task) =>
+        hadContainer(task) && mountsOf(task.spec, memberSlot.base).some((own) => dataKey(own) === dataKey(mounted)),
     );
     // If the path would pin the slot on an earlier node but no pin exists, the user has unpinned it. Ignore that node.
     const earlier = ranWithIt
@@ -279,13 +283,13 @@ export class MountAffinityFinder {
   }
 
   /** Drops the nodes whose copy belongs to a sibling replica, or to a service that this one is kept apart from. */
-  private usable(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
+  private usable(memberSlot: MemberSlot, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
     const claim = serviceClaim(spec.service);
     const isOneForAll = this.spreads && !isPerSlot(spec, mounted);
     const isSiblings = (id: string): boolean =>
       this.holdersOf(mounted).siblings.has(id) ||
-      (state.ledger.on(id).get(claim) ?? 0) > (slotClaims(seat.tasks, id).get(claim) ?? 0);
+      (state.ledger.on(id).get(claim) ?? 0) > (slotClaims(memberSlot.tasks, id).get(claim) ?? 0);
     return new Map(
       [...nodes].filter(
         ([id]) => !(isOneForAll && isSiblings(id)) && !this.belongsToRival(state.nodes.get(id), mounted),
@@ -315,13 +319,13 @@ export class MountAffinityFinder {
    * Returns `nodes` only for as many pending replicas as there are copies, lowest numbers first. The other replicas get
    * no nodes, and start with empty data as new replicas do.
    */
-  private forFirstReplicas(seat: Seat, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
+  private forFirstReplicas(memberSlot: MemberSlot, mounted: Mounted, nodes: Map<string, string>): Map<string, string> {
     const { state, spec } = this;
     if (!this.spreads || nodes.size === 0 || isPerSlot(spec, mounted)) return nodes;
     let ahead = 0;
     for (const task of state.pendingByService.of(spec.service).values()) {
       const base = baseOf(task);
-      if (Number(base) < Number(seat.base) && !state.pins.get(spec.service, base, mounted)) ahead++;
+      if (Number(base) < Number(memberSlot.base) && !state.pins.get(spec.service, base, mounted)) ahead++;
       if (ahead >= nodes.size) return new Map();
     }
     return nodes;

@@ -4,11 +4,11 @@ import type { Node, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Offer } from '../filter.ts';
 import { judgeOf } from '../judge.ts';
-import type { Group, Seat } from './groups.ts';
+import type { Group, MemberSlot } from './groups.ts';
 
 /** Slots that must go on one node. */
 export interface SlotSet {
-  seats: Seat[];
+  memberSlots: MemberSlot[];
   group: Group | undefined;
 }
 
@@ -29,7 +29,7 @@ export class Rooms {
   /** The undo log of the claims that have been added. */
   private readonly added: [taken: Map<string, number>, claims: Claims][] = [];
 
-  constructor(state: State, placing: Seat[], skipped: string[] = []) {
+  constructor(state: State, placing: MemberSlot[], skipped: string[] = []) {
     this.state = state;
     this.skipped = [...SKIPPED_FILTERS, ...skipped];
     for (const { tasks } of placing) {
@@ -81,8 +81,8 @@ export class Rooms {
       takenOn: this.takenOn,
     };
     this.offers.set(node.id, offer);
-    for (const { seats, group } of slotSets) {
-      for (const { service, tasks } of seats) {
+    for (const { memberSlots, group } of slotSets) {
+      for (const { service, tasks } of memberSlots) {
         const newest = tasks.findLast(isWanted);
         const { spec } = newest ?? service;
         const judge = judgeOf(this.state, spec);

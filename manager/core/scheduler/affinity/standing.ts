@@ -6,7 +6,7 @@ import type { Affinity } from '../filter.ts';
 import { isProxy } from './companions.ts';
 import { commonNodes, DataAffinityFinder, onlyOn } from './data-affinity.ts';
 import { locatingTask, newestFirst, scoreNodes } from './group-instance.ts';
-import { type Seat, seatsOf } from './groups.ts';
+import { type MemberSlot, memberSlotsOf } from './groups.ts';
 import type { Part } from './projects.ts';
 import type { SlotSet } from './room.ts';
 
@@ -24,12 +24,12 @@ export interface Standing extends SlotSet {
   likes: Map<string, number>;
 }
 
-function newestOf({ tasks }: Seat): Task[] {
+function newestOf({ tasks }: MemberSlot): Task[] {
   const task = tasks.findLast(isWanted);
   return task && !hasEnded(task) ? [task] : [];
 }
 
-function projectFolderRules(state: State, { service: { name, spec } }: Seat): Affinity[] {
+function projectFolderRules(state: State, { service: { name, spec } }: MemberSlot): Affinity[] {
   const { projectNodeId } = spec.placement;
   if (projectNodeId === undefined) return [];
   const reason = `${name} binds the project's folder on ${state.nodes.get(projectNodeId)?.name ?? 'a node that was removed'}`;
@@ -38,14 +38,16 @@ function projectFolderRules(state: State, { service: { name, spec } }: Seat): Af
 
 /** Undefined if the services have no task to run, as with a job between its runs. */
 export function standingOf(state: State, part: Part): Standing | undefined {
-  const seats = seatsOf(state, { members: part.members, isBySlot: false }, '1');
-  const newest = seats.flatMap(newestOf);
+  const memberSlots = memberSlotsOf(state, { members: part.members, isBySlot: false }, '1');
+  const newest = memberSlots.flatMap(newestOf);
   if (newest.length === 0) return undefined;
-  const data = seats.map((seat) => new DataAffinityFinder(state, seat.service.spec).ofSlot(seat));
+  const data = memberSlots.map((memberSlot) =>
+    new DataAffinityFinder(state, memberSlot.service.spec).ofSlot(memberSlot),
+  );
   const likes = scoreNodes(data.flatMap(({ mountAffinities }) => mountAffinities));
   // Prefer a node that has an address which a port is bound to, since the bind fails anywhere else.
   const addresses = new Set(
-    seats.flatMap(({ service }) => service.spec.container.ports ?? []).map((port) => port.hostIp),
+    memberSlots.flatMap(({ service }) => service.spec.container.ports ?? []).map((port) => port.hostIp),
   );
   for (const address of [undefined, '127.0.0.1', '0.0.0.0']) addresses.delete(address);
   for (const { id, address } of addresses.size > 0 ? state.nodes.values() : [])
@@ -54,16 +56,19 @@ export function standingOf(state: State, part: Part): Standing | undefined {
   // socket.
   for (const { id, fingerprint } of part.members.some(({ name }) => isProxy(state, name)) ? state.nodes.values() : [])
     if (fingerprint.swarmSocket) likes.set(id, (likes.get(id) ?? 0) + 1);
-  const [settled] = seats.flatMap((seat) => locatingTask(state, seat) ?? []).sort(newestFirst);
+  const [settled] = memberSlots.flatMap((memberSlot) => locatingTask(state, memberSlot) ?? []).sort(newestFirst);
   return {
     part,
-    seats,
+    memberSlots,
     group: part.group,
     likes,
     pending: newest.filter(({ nodeId }) => nodeId === undefined),
     node: state.nodes.get(settled?.nodeId),
-    lastNodeId: (settled ?? seats.flatMap(({ tasks }) => tasks.findLast(hadContainer) ?? [])[0])?.nodeId,
-    rules: [...data.flatMap(({ rules }) => rules), ...seats.flatMap((seat) => projectFolderRules(state, seat))],
+    lastNodeId: (settled ?? memberSlots.flatMap(({ tasks }) => tasks.findLast(hadContainer) ?? [])[0])?.nodeId,
+    rules: [
+      ...data.flatMap(({ rules }) => rules),
+      ...memberSlots.flatMap((memberSlot) => projectFolderRules(state, memberSlot)),
+    ],
   };
 }
 

@@ -3,7 +3,7 @@ import { networkGrant, wantsAddress } from '../../network/attachments.ts';
 import { hasJoined, obstacleOf } from '../../network/membership.ts';
 import { pickPooled } from '../../network/pools.ts';
 import { ADDRESSES, fixedAddressesOf } from '../../state/claims.ts';
-import { possibleLansOf } from '../../state/network.ts';
+import { possibleLansOf } from '../../state/lans.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { holderNames } from '../explanations.ts';

@@ -1,6 +1,6 @@
 import { posix } from 'node:path';
-import { isCommonDevicePath } from '../../../../shared/model/device-paths.ts';
 import type { Device } from '../../../../shared/model/node.ts';
+import { isCommonDevicePath } from '../../../../shared/model/node.ts';
 import { deviceClaims } from '../../state/claims.ts';
 import type { Node } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';

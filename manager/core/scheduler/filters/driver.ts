@@ -1,7 +1,8 @@
+import { SINCE } from '../../../../shared/protocol/gates.ts';
 import { versionGate } from '../facts.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
-const reportsDrivers = versionGate('0.2.0');
+const reportsDrivers = versionGate(SINCE.hostFacts);
 
 /** Refuses a node without a healthy Docker. It is an admission check, so that restarting Docker evicts nothing. */
 export const driver: Filter = {

@@ -1,6 +1,6 @@
 import { pickPooled, poolsOf } from '../../network/pools.ts';
 import { poolClaim } from '../../state/claims.ts';
-import { isOnLan } from '../../state/network.ts';
+import { isOnLan } from '../../state/lans.ts';
 import type { Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';

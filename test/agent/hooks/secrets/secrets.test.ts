@@ -2,7 +2,7 @@ import { mkdirSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { openFiles } from '../../../../agent/hooks/secrets/index.ts';
-import { inodeOf, thisSystem } from '../../../../shared/util/file-identity.ts';
+import { inodeOf, thisSystem } from '../../../../shared/util/fs.ts';
 import { tempDir } from '../../../manager/running.ts';
 import { inMemory, parts, SECRET, signal, task } from './support.ts';
 

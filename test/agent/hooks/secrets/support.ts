@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { onTestFinished } from 'vitest';
-import { treeOf } from '../../../../shared/model/files.ts';
+import { treeOf } from '../../../../shared/model/secrets.ts';
 import { tempDir } from '../../../manager/running.ts';
 
 export const SECRET = { kind: 'secret', name: 'key', target: '/key' };

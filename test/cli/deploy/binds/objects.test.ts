@@ -1,7 +1,7 @@
 import { chmodSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { FILE_LIMITS } from '../../../../shared/model/files.ts';
+import { FILE_LIMITS } from '../../../../shared/model/secrets.ts';
 import { web } from '../../compose/project.ts';
 import { complete, refused, textOf } from './support.ts';
 

@@ -49,7 +49,7 @@ test("a service that writes to the project's folder is not started on another no
   expect(fromN2()).toThrow(/keeps its data/);
   const askedTo = fromN2({ constraints: ['node.name == n2'] });
   expect(askedTo).toThrow('would get the empty /other/data on n2 at /data, in place of /app/data on n1');
-  world.stock('n2', { paths: { '/other/data': 'directory' } });
+  world.inventory('n2', { paths: { '/other/data': 'directory' } });
   askedTo().settle();
   expect(world.spread()).toEqual({ n2: 1 });
   expect(fromN2()).not.toThrow();
@@ -58,7 +58,7 @@ test("a service that writes to the project's folder is not started on another no
 test('asked to, it moves to a node that has the project under the same path', () => {
   const world = new World();
   world.deploy(database(world, 'n1')).settle();
-  world.stock('n2', { paths: { '/app/data': 'directory' } });
+  world.inventory('n2', { paths: { '/app/data': 'directory' } });
   world.deploy(database(world, 'n2', { constraints: ['node.name == n2'] })).live(6000);
   expect(world.spread()).toEqual({ n2: 1 });
 });

@@ -10,7 +10,7 @@ const nfs = volume('files', { driverOptions: { type: 'nfs', o: 'addr=10.0.0.9', 
 
 function worldWith(inventories) {
   const world = new World();
-  for (const name of NODES) world.stock(name, inventories[name] ?? { paths: { '/srv/db': 'missing' } });
+  for (const name of NODES) world.inventory(name, inventories[name] ?? { paths: { '/srv/db': 'missing' } });
   return world;
 }
 
@@ -65,12 +65,12 @@ test('only as many replicas wait as there are copies on nodes that are down', ()
 });
 
 test('an external volume is mounted only where it exists, or may', () => {
-  const world = new World().stock('n1', {}).stock('n2', { networked: [{ name: 'data', driver: 'local' }] });
+  const world = new World().inventory('n1', {}).inventory('n2', { networked: [{ name: 'data', driver: 'local' }] });
   world.deploy({ db: db(volume('data', { external: true }), { mode: 'global' }) }).live(2000);
   expect(world.spread()).toEqual({ n2: 1, n3: 1 });
   expect(
     world
-      .stock('n1', { networked: [{ name: 'data', driver: 'local' }] })
+      .inventory('n1', { networked: [{ name: 'data', driver: 'local' }] })
       .live(2000)
       .up(),
   ).toHaveLength(3);
@@ -83,7 +83,7 @@ test('a moved task goes only where its path has files', () => {
   expect(world.ls('demo_db').reason).toMatch(/\/srv\/db is on n1; n1 is drained; mount or copy it/);
   expect(
     world
-      .stock('n3', { paths: { '/srv/db': 'directory' } })
+      .inventory('n3', { paths: { '/srv/db': 'directory' } })
       .live(2000)
       .home(),
   ).toBe('n3');
@@ -151,7 +151,7 @@ test.for([
     const world = new World(
       NODES.map((name) => ({ name, plugins: { volume: ['local', 'sshfs'] }, csi: { p: { healthy: true } } })),
     );
-    for (const name of NODES) world.stock(name, { networked: [{ name: 'files', driver: 'local' }] });
+    for (const name of NODES) world.inventory(name, { networked: [{ name: 'files', driver: 'local' }] });
     expect(world.plan({ db: db(mount) }).warnings).toEqual([
       expect.stringContaining('defaults to stop-first and on_disconnect: wait'),
     ]);

@@ -55,7 +55,7 @@ test.for([
 ])('%s holds nothing', ([, mount]) => {
   const world = new World();
   for (const name of ['n1', 'n2', 'n3'])
-    world.stock(name, { volumes: name === 'n2' ? ['data'] : [], paths: { '/etc/app.conf': 'other' } });
+    world.inventory(name, { volumes: name === 'n2' ? ['data'] : [], paths: { '/etc/app.conf': 'other' } });
   world.deploy({ db: db({ mounts: [mount] }) }).live(2000);
   const home = world.home();
   expect(world.change(home, { availability: 'drain' }).live(2000).up()).toHaveLength(1);
@@ -186,7 +186,7 @@ test("a job's runs go where the first wrote", () => {
 });
 
 test('a volume for each slot is followed by its expanded name', () => {
-  const world = new World().stock('n3', { volumes: ['data-1', 'data-2'] });
+  const world = new World().inventory('n3', { volumes: ['data-1', 'data-2'] });
   world.deploy({ db: db({ replicas: 2, mounts: [volume('data-{{.Task.Slot}}')] }) }).live(2000);
   expect(pins(world).sort()).toEqual(['data-1 n3', 'data-2 n3']);
   expect(usersOf(world.state, 'data-2', world.node('n3').id).map(({ slot }) => slot)).toEqual(['2']);
@@ -215,26 +215,26 @@ test('a removed node is waited for until it joins again with the volume, or the 
   const world = settledOnN2().change('n2', { availability: 'drain' }).live(2000);
   expect(() => world.do(removeNode, 'n2', false)).toThrow('n2 has the volume data of demo_db');
   world
-    .stock('n1', { volumes: ['data'] })
+    .inventory('n1', { volumes: ['data'] })
     .do(removeNode, 'n2', true)
     .live(2000);
   expect(reason(world)).toMatch(/is on n2 \(removed from the cluster\).*joins again/);
   expect(
     world
-      .stock('n1', { volumes: ['data', 'other'] })
+      .inventory('n1', { volumes: ['data', 'other'] })
       .join({ name: 'n2' })
-      .stock('n2', {})
+      .inventory('n2', {})
       .live(2000)
       .up(),
   ).toEqual([]);
   expect(
     world
-      .stock('n2', { volumes: ['data'] })
+      .inventory('n2', { volumes: ['data'] })
       .live(2000)
       .spread(),
   ).toEqual({ n2: 1 });
 
-  world.stock('n1', {}).down('n2').do(removeNode, 'n2', false).live(2000);
+  world.inventory('n1', {}).down('n2').do(removeNode, 'n2', false).live(2000);
   expect(world.up()).toEqual([]);
   world.run((tx) => unpin(tx, 'data'));
   expect(world.live(2000).up()).toHaveLength(1);

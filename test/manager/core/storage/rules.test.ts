@@ -41,7 +41,7 @@ const FOLDERS = {
 function see(world, paths) {
   for (const [at, name] of NODES.entries()) {
     const { id } = world.node(name);
-    if (!world.state.volumes.tables.stock.get(id)) world.stock(name, {});
+    if (!world.state.volumes.inventories.get(id)) world.inventory(name, {});
     const found = new Map(Object.entries(paths).map(([path, kinds]) => [path, FOLDERS[kinds.split(' ')[at]]]));
     world.run((tx) => recordPaths(tx, id, found, Object.keys(paths)));
   }
@@ -57,7 +57,7 @@ function reportVolume(world, id, isWritten, status = { state: 'running', up: tru
 function withImageVolume(isWritten, more = {}) {
   const world = new World().deploy(db([], more)).live(2000);
   for (const { id } of world.up()) reportVolume(world, id, isWritten);
-  return world.stock(world.home(), { volumes: [HEX] });
+  return world.inventory(world.home(), { volumes: [HEX] });
 }
 
 describe('an anonymous volume', () => {
@@ -168,7 +168,7 @@ describe('an anonymous volume', () => {
     world
       .down(home)
       .join({ name: 'n4' })
-      .stock('n4', { volumes: [HEX] });
+      .inventory('n4', { volumes: [HEX] });
     expect(world.live(2000).ls('demo_db').reason).toContain(`there is another on n4, and "berth node rm ${home}"`);
     expect(world.do(removeNode, home, false).live(2000).spread()).toEqual({ n4: 1 });
   });
@@ -233,7 +233,7 @@ describe('a folder', () => {
 
   test('all replicas of a reader go to the library, in a folder or a volume', () => {
     for (const mount of [music, volume('music', { readOnly: true })]) {
-      const world = see(new World().stock('n2', { volumes: ['music'] }), { '/srv/music': 'empty files missing' });
+      const world = see(new World().inventory('n2', { volumes: ['music'] }), { '/srv/music': 'empty files missing' });
       expect(
         world
           .deploy(db([mount], { replicas: 3 }))
@@ -380,7 +380,7 @@ describe('a folder', () => {
     const world = lose();
     expect(world.up()).toEqual([]);
     expect(world.ls('demo_db').reason).toMatch(/\/srv\/music is on n3 \(removed from the cluster\)/);
-    world.stock('n2', { paths: { '/srv/music': 'directory' } });
+    world.inventory('n2', { paths: { '/srv/music': 'directory' } });
     expect([world.live(2000).spread(), world.state.pins.tables.pin.size]).toEqual([{ n2: 1 }, 0]);
     expect(
       lose()
@@ -421,7 +421,7 @@ describe('a change that needs --force', () => {
 
   /** A world in which the service has run with the mount on n2, and written to it. */
   function written(mount = data, more = {}) {
-    const world = see(new World().stock('n2', { volumes: ['data'] }), {
+    const world = see(new World().inventory('n2', { volumes: ['data'] }), {
       '/srv/db': 'missing files missing',
       '/srv/new': 'missing missing missing',
     });
@@ -457,7 +457,7 @@ describe('a change that needs --force', () => {
     const world = written()
       .forceDeploy(db([volume('new', { target: PG })]))
       .live(10_000);
-    world.stock(world.home(), { volumes: ['data', 'new'] });
+    world.inventory(world.home(), { volumes: ['data', 'new'] });
     expectRefused(world, () => world.do(rollBack, 'demo', undefined), 'in place of the volume new');
     const reader = written(bind('/srv/db', { readOnly: true }));
     expectRefused(
@@ -470,7 +470,7 @@ describe('a change that needs --force', () => {
   test('is not one that leaves an empty volume, or follows a folder that was renamed', () => {
     expect(
       written()
-        .stock('n2', { volumes: ['data'], emptyVolumes: ['data'] })
+        .inventory('n2', { volumes: ['data'], emptyVolumes: ['data'] })
         .deploy(db()).applied.warnings,
     ).toEqual([]);
     const world = see(written(bind('/srv/db', { target: PG })), {
@@ -520,7 +520,7 @@ describe('a change that needs --force', () => {
   });
 
   test("is not Compose's replicas on their one volume, which stay together", () => {
-    const world = new World().stock('n2', {
+    const world = new World().inventory('n2', {
       volumes: ['data'],
       madeBy: [{ name: 'data', stack: 'demo', isFromCompose: true }],
     });

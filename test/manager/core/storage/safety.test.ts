@@ -5,7 +5,7 @@ import { beginMove, finishMove } from '../../../../manager/core/commands/volumes
 import { supersede, useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
 import { planDrain, planRebalance } from '../../../../manager/core/plan/plan.ts';
 import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
-import { recordPaths, recordVolumes, restock } from '../../../../manager/core/storage/inventory.ts';
+import { recordPaths, recordVolumes, updateInventory } from '../../../../manager/core/storage/inventory.ts';
 import { allPlaces } from '../../../../manager/core/storage/places.ts';
 import { release, unpin } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
@@ -159,7 +159,7 @@ test('the original can still be had after the volume was given up and its servic
     });
   }
   expect(world.live(5000).ps()).toContainEqual(expect.objectContaining({ node: 'n2', up: true }));
-  world.run((tx) => restock(tx, world.node('n2').id, 'data', { name: 'data', driver: 'local', isLocal: true }));
+  world.run((tx) => updateInventory(tx, world.node('n2').id, 'data', { name: 'data', driver: 'local', isLocal: true }));
   expect(world.do(useOriginal, 'data', { to: 'n3' }).live(5000).ps()).toContainEqual(
     expect.objectContaining({ node: 'n3', up: true }),
   );

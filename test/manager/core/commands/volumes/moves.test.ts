@@ -11,7 +11,7 @@ const local = (name) => ({ name, driver: 'local', isLocal: true });
 
 function worldWith(volumes, services) {
   const world = new World(['n1', 'n2', { name: 'small', memoryBytes: GiB }]);
-  world.stock = (node, found) => world.run((tx) => recordVolumes(tx, world.node(node).id, found));
+  world.inventory = (node, found) => world.run((tx) => recordVolumes(tx, world.node(node).id, found));
   world.propose = (volume, to, from) => proposeMove(world.state, world.nowMs, volume, { to, from });
   world.begin = (...args) => {
     const proposal = world.propose(...args);
@@ -20,8 +20,8 @@ function worldWith(volumes, services) {
   };
   world.places = () =>
     allPlaces(world.state).map(({ name, node, state, usedBy }) => [name, node, state, ...usedBy].join(' '));
-  world.stock('n1', volumes.map(local));
-  for (const node of ['n2', 'small']) world.stock(node, []);
+  world.inventory('n1', volumes.map(local));
+  for (const node of ['n2', 'small']) world.inventory(node, []);
   if (services) world.deploy(services);
   world.settle();
   return world;
@@ -29,15 +29,15 @@ function worldWith(volumes, services) {
 
 test('an inventory that has not changed writes nothing, and a path that could not be inspected stays as it was', () => {
   const world = worldWith(['a', 'b']);
-  world.stock('n1', [local('b'), local('a')]);
+  world.inventory('n1', [local('b'), local('a')]);
   expect(world.writes).toBe(0);
   const { id } = world.node('n1');
   const see = (found, inUse) => world.run((tx) => recordPaths(tx, id, new Map(Object.entries(found)), inUse));
   see({ '/nfs': { state: 'directory' }, '/old': { state: 'missing' } }, ['/nfs', '/old']);
   see({ '/nfs': null, '/new': null }, ['/nfs', '/new']);
-  expect(world.state.volumes.tables.stock.get(id).paths).toEqual({ '/nfs': 'directory' });
+  expect(world.state.volumes.inventories.get(id).paths).toEqual({ '/nfs': 'directory' });
   world.run((tx) => removeNode(tx, 'n1', true, 'ann'));
-  expect(world.state.volumes.tables.stock.get(id)).toBeUndefined();
+  expect(world.state.volumes.inventories.get(id)).toBeUndefined();
 });
 
 test("a move takes its users' other volumes and their users along, and nothing else", () => {
@@ -62,14 +62,14 @@ test("a move takes its users' other volumes and their users along, and nothing e
 test('neither a half copy nor a kept original is taken for the volume, until the original is gone', () => {
   const world = worldWith(['a'], { db: service({ mounts: [mount('a')] }) });
   world.begin('a', 'n2');
-  world.stock('n2', [local('a')]);
+  world.inventory('n2', [local('a')]);
   expect(world.places()).toEqual(['a n1 moving', 'a n2 copy']);
   world.run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
-  world.stock('n1', [local('a')]);
+  world.inventory('n1', [local('a')]);
   world.settle();
   expect(world.places()).toEqual(['a n1 original', 'a n2 present demo_db']);
   expect(() => world.propose('a', 'small', 'n1')).toThrow('n1 has only the original from an earlier move of a');
-  world.stock('n1', []);
+  world.inventory('n1', []);
   expect(world.places()).toEqual(['a n2 present demo_db']);
   const events = [...world.state.events.values()].filter(({ type }) => type.startsWith('volume.mov'));
   expect(events.map(({ type, actor }) => `${type} ${actor}`)).toEqual(['volume.moving ann', 'volume.moved ann']);
@@ -108,7 +108,7 @@ test.each([
 
 test('a move is refused if it is unclear which volume is meant, or there is nothing to move', () => {
   const world = worldWith(['a']);
-  world.stock('n2', [local('a'), { name: 'share', driver: 'local', isLocal: false }]);
+  world.inventory('n2', [local('a'), { name: 'share', driver: 'local', isLocal: false }]);
   expect(() => world.propose('a', 'small')).toThrow('a is on n1, n2; say which with --from');
   expect(world.propose('a', 'small', 'n2').fromNodeId).toBe(world.node('n2').id);
   expect(() => world.propose('a', 'n2')).toThrow('n2 has a volume named a already');

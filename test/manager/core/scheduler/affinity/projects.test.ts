@@ -79,12 +79,12 @@ describe('a project', () => {
     const world = started({ web: service(), db: service({ mounts: [volume('data')] }) });
     const node = world.home();
     expect(fullSet(world.state, world.node(node).id).tasks.map((task) => task.irreplaceable)).toEqual([true, true]);
-    expect(drain(world.stock(node, { volumes: ['data'] }), node).up()).toEqual([]);
+    expect(drain(world.inventory(node, { volumes: ['data'] }), node).up()).toEqual([]);
     expect(world.ls('demo_web').reason).toContain(`it stays with the rest of demo, and the volume data is on ${node}`);
     expect(world.change(node, { availability: 'active' }).live(2000).spread()).toEqual({ [node]: 2 });
 
     const to = node === 'n1' ? 'n2' : 'n1';
-    world.stock(to, {});
+    world.inventory(to, {});
     const proposal = proposeMove(world.state, world.nowMs, 'data', { to });
     world.run((tx) => beginMove(tx, { ...proposal, id: 'move', actor: 'ann' }));
     world.live(2000).run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
@@ -248,14 +248,14 @@ describe("a Traefik that reads Docker's socket", () => {
   test('is brought to a labelled service with data by a rebalance', () => {
     const world = new World(['n1']).deploy(traefik(), 'proxy').live(1000).join({ name: 'n2' });
     world
-      .stock('n2', { volumes: ['data'] })
+      .inventory('n2', { volumes: ['data'] })
       .deploy(app({ mounts: [volume('data')] }))
       .live(2000);
     expect(world.do(rebalance, undefined).live(20_000).spread()).toEqual({ n2: 3 });
   });
 
   test('parts a labelled service from a database that has its data elsewhere', () => {
-    const world = new World().stock('n1', { volumes: ['data'] });
+    const world = new World().inventory('n1', { volumes: ['data'] });
     world.deploy(traefik('/var/run/docker.sock', { placement: on('n2') }), 'proxy');
     world.deploy({ ...app(), db: service({ mounts: [volume('data')] }) }).live(2000);
     expect([nodesOf(world, 'demo_web'), nodesOf(world, 'demo_db')]).toEqual([['n2'], ['n1']]);

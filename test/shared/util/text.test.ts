@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { hider } from '../../../shared/util/hide.ts';
+import { hider } from '../../../shared/util/text.ts';
 
 test('a secret is hidden whole, though another is a part of it or it was quoted', () => {
   const hide = hider(['', 'pass', 'password-1', 'say "no"']);

@@ -1,3 +1,11 @@
+const MAX_NAMED = 5;
+
+/** For a warning: the first few in order, once each, and how many more there are. */
+export function someNames(names: Iterable<string>): string {
+  const all = [...new Set(names)].sort();
+  return all.slice(0, MAX_NAMED).join(', ') + (all.length > MAX_NAMED ? ` and ${all.length - MAX_NAMED} more` : '');
+}
+
 /** Shorter values, such as `1` or `on`, are not hidden, because that would garble any sentence. */
 export const MIN_SECRET_LENGTH = 4;
 

@@ -1,4 +1,4 @@
-import { FILE_LIMITS, type FileContents, sizeOf, type Tree } from '../../../shared/model/files.ts';
+import { FILE_LIMITS, type FileContents, sizeOf, type Tree } from '../../../shared/model/secrets.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
 import { displayPath } from '../../compose/read/text.ts';
 import { type Node, quote } from '../../compose/tree.ts';
@@ -6,7 +6,7 @@ import { shortList } from '../../output/text.ts';
 import { type ReadTree, Unsendable } from './read-tree.ts';
 
 /** The files that are sent with a stack, kept within the limits for one stack, and the warnings about them. */
-export class Parcel {
+export class Attachments {
   readonly contents: FileContents = {};
   readonly warnings: string[] = [];
   private sizeBytes = 0;

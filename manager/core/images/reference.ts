@@ -1,1 +1,0 @@
-export { imageReferenceOf } from './pinning.ts'; // moved

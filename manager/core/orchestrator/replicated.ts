@@ -1,2 +1,0 @@
-export { replicated } from './modes.ts'; // moved
-export { resized } from './scaling.ts'; // moved

@@ -1,1 +1,0 @@
-export { keepVersion } from './objects.ts'; // moved

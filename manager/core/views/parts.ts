@@ -1,1 +1,0 @@
-export { inParts, PART_SLOTS, type Paced } from './services.ts'; // moved

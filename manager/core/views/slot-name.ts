@@ -1,1 +1,0 @@
-export { splitSlotName } from './slots.ts'; // moved

@@ -1,1 +1,0 @@
-export { updateMessage, updateWarnings } from './reasons.ts'; // moved

@@ -1,1 +1,0 @@
-export type { EtcdOptions } from './connection.ts'; // moved

@@ -1,1 +1,0 @@
-export { readPosition } from './store.ts'; // moved
