@@ -134,7 +134,7 @@ export async function buildProgram(context: Context, first: string = ''): Promis
         'sudo berth install up               # start a cluster on this machine',
         'berth deploy -f compose.yaml demo   # run a Compose file as the stack "demo"',
         'berth ps demo                       # see where its containers run',
-        'berth help deploy                   # see the flags and examples of a command',
+        'berth deploy --help                 # see the flags and examples of a command',
       ),
     )
     .hook('preAction', (root, command) => prepare(context, root, command));

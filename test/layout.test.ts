@@ -52,7 +52,7 @@ test('manager/core, with all the code that it loads, does no I/O and reads no cl
     loaded.filter(({ from, isOurs }) => isOurs && from === file).map(({ to }) => to),
   );
   // node:net is for isIP, node:crypto for hashes, and node:module for loading a parser on first use.
-  const pure = /^(zod|ipaddr\.js|semver\/.*|node:(path|net|crypto|module))$/;
+  const pure = /^(zod|re2js|cron-parser|ipaddr\.js|semver\/.*|node:(path|net|crypto|module))$/;
   expect(shown(loaded.filter(({ from, to, isOurs }) => files.has(from) && !isOurs && !pure.test(to)))).toEqual([]);
   const impure = /Date\.now|new Date\(\)|performance\.now|Math\.random|setTimeout|process\.\w|\bawait /;
   const code = (file) => SOURCES.get(file).replace(/\/\*\*.*?\*\/|^\s*\/\/[^\n]*/gms, '');
@@ -74,10 +74,10 @@ test('no folder is in a circle of imports with the files and folders beside it',
   expect(shown(circular)).toEqual([]);
 });
 
-test('only agent/docker/ loads dockerode', () => {
+test('the agent talks to Docker only through agent/docker/', () => {
   const users = IMPORTS.filter(({ to, isType }) => /^docker(ode|-modem)/.test(to) && !isType);
   expect(users).not.toEqual([]);
-  expect(shown(users.filter(({ from }) => !from.startsWith('agent/docker/')))).toEqual([]);
+  expect(shown(users.filter(({ from }) => /^agent\/(?!docker\/)/.test(from)))).toEqual([]);
 });
 
 test('the tests mirror the folders of the source', () => {

@@ -3,10 +3,11 @@ import { type Credential, decodeToken, newSecret } from '../../shared/api/token.
 import { NodeLabels, NodeName } from '../../shared/model/values.ts';
 import { JoinAnswer, type JoinRequest } from '../../shared/protocol/messages.ts';
 import { parseAddress, usableAddresses } from '../../shared/util/address.ts';
+import { backOffMs } from '../../shared/util/back-off.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import type { Log } from '../../shared/util/log.ts';
-import { backOffMs, pause } from '../../shared/util/wait.ts';
+import { pause } from '../../shared/util/wait.ts';
 import type { SavedState } from '../util/saved-state.ts';
 import { IDENTITY_FILE, type Identity, newApplicant, readSaved, type Saved } from './identity.ts';
 

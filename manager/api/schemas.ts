@@ -44,9 +44,9 @@ const compileValidator: typeof validatorCompiler = (route) => {
   return (sent: unknown) => {
     const { data: value, error } = parseToFirstFault(route.schema as z.ZodType, sent);
     const [issue] = error?.issues ?? [];
-    if (issue)
+    if (issue && issue.code !== 'unrecognized_keys')
       return { error: new InputError(`/${issue.path.join('/').slice(0, 200)}: ${issue.message.slice(0, 400)}`) };
-    const path = isStrict && droppedKey(sent, value);
+    const path = issue ? `/${[...issue.path, issue.keys[0]].join('/')}` : isStrict && droppedKey(sent, value);
     if (!path) return { value };
     return { error: new InputError(`${path.slice(0, 200)}: this manager (${VERSION}) has no such field`) };
   };

@@ -75,7 +75,7 @@ export class HighWaterMark {
     // An empty store is a lost one, which `openCluster` refuses.
     if (state.clusters.size === 0) return;
     const asOf = state.events.get(String(state.lastEventSequence))?.time ?? new Date(0).toISOString();
-    setBack(state, Date.parse(asOf), this.position.epoch);
+    setBack(state, Date.now(), Date.parse(asOf), this.position.epoch);
     await store.commit(netChanges(state.journal).map(toWrite));
     const outlook = 'Nothing newer is stopped until that is confirmed; see "berth restore --status"';
     this.log.error({}, `the store has gone back to ${asOf}, and lacks changes that this manager has seen. ${outlook}`);

@@ -67,7 +67,7 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
   const state = await stateOf(entries).catch((error: unknown) => {
     throw new InputError(`the backup can't be read: ${messageOf(error)}`);
   });
-  setBack(state, heading.takenAtMs);
+  setBack(state, Date.now(), heading.takenAtMs);
   const { cluster } = state;
 
   const folder = managerFolder(dataDir);

@@ -34,7 +34,8 @@ test.each(PATHS)('berth %s --help has examples of that command, and each parses'
   const { code, stdout } = await berth(...path, '--help');
   const calls = (stdout.split('\nExamples:\n')[1] ?? '').split('\n').flatMap(callsIn);
   const reached = [];
-  for (const args of calls) reached.push((await commandOf(args)).slice(0, path.length));
+  for (const args of calls.filter((each) => !each.includes('--help')))
+    reached.push((await commandOf(args)).slice(0, path.length));
   expect([code, reached]).toEqual([0, expect.arrayContaining([path])]);
 });
 

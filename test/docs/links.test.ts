@@ -55,3 +55,9 @@ test('every page that code, a script or an example names exists', () => {
     );
   expect(broken).toEqual([]);
 });
+
+test.each(['CONTRIBUTING.md', 'docs/architecture.md', 'docs/testing.md'])('every path that %s names exists', (page) => {
+  const paths = read(page).match(/(?<=`)(shared|manager|agent|cli|scripts|test)\/[\w./-]*(?=`)/g) ?? [];
+  expect(paths).not.toEqual([]);
+  expect(paths.filter((path) => !exists(path) && !path.includes('format-N'))).toEqual([]);
+});

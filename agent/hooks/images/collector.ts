@@ -1,10 +1,10 @@
 import { z } from 'zod';
 import { shippedTag } from '../../../shared/model/image.ts';
+import { backOffMs } from '../../../shared/util/back-off.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { Cancel } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
-import { backOffMs } from '../../../shared/util/wait.ts';
 import type { DockerClient } from '../../docker/client.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { ApiError, hasStatus } from '../../docker/errors.ts';

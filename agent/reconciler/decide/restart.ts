@@ -1,8 +1,8 @@
 // Restart policies: how a task's record changes when its container exits, starts and stays up.
 import type { RestartPolicy } from '../../../shared/model/spec.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
+import { backOffMs } from '../../../shared/util/back-off.ts';
 import { formatBytes, plural } from '../../../shared/util/quantity.ts';
-import { backOffMs } from '../../../shared/util/wait.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import type { Exit, TaskRecord } from '../task-record.ts';
 

@@ -1,5 +1,5 @@
 // Writes the start and the result of each step into the observed state, for the next decision to see.
-import { backOffMs } from '../../../shared/util/wait.ts';
+import { backOffMs } from '../../../shared/util/back-off.ts';
 import { type EngineError, networksOf } from '../../docker/engine.ts';
 import { afterStart } from '../decide/restart.ts';
 import type { ObservedState } from '../observed-state.ts';

@@ -1,4 +1,4 @@
-import { backOffMs } from '../../../shared/util/wait.ts';
+import { backOffMs } from '../../../shared/util/back-off.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { baseOf, holdsRoom, isPerNode, remainingMs } from '../state/queries.ts';
 import type { Node, Retry, Service, Spec, Task } from '../state/records.ts';

@@ -247,7 +247,7 @@ export class DataCluster extends World<DataOperation> {
     if (!this.backup) return;
     const { entries, atMs, commit } = this.backup;
     const state = await readState({ range: async (prefix) => entries.filter(({ key }) => key.startsWith(prefix)) });
-    if (isRestore) setBack(state, atMs);
+    if (isRestore) setBack(state, this.time.nowMs, atMs);
     this.replaceDisk([...entriesOf(state)], commit, forMs);
   }
 

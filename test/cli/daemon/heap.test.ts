@@ -10,7 +10,7 @@ const TRIAL = `
     for (let index = 0; index < 400_000; index++) recent[index % 50_000] = { index, list: [index] };
     return getHeapSpaceStatistics().find((space) => space.space_name === 'new_space').space_size / 1024 ** 2;
   }
-  spareMemory('manager');
+  favourMemoryOverSpeed('manager');
   const flags = cachedDataVersionTag();
   const small = newSpaceAfterWork();
   globalThis.state = Array.from({ length: 80 }, () => new Array(128 * 1024).fill(0.5));

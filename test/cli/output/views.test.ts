@@ -20,6 +20,7 @@ const task = (fields) => ({
   restarts: 0,
   reason: null,
   ports: [],
+  devices: [],
   createdAt: new Date(0).toISOString(),
   ...fields,
 });

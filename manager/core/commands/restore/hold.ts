@@ -27,11 +27,11 @@ function readyNodeNames(state: State): string[] {
 }
 
 /** Puts a hold on a state that has just been loaded from an older copy, and raises its epoch. */
-export function setBack(state: State, backupAtMs: number, seenEpoch?: number): void {
+export function setBack(state: State, nowMs: number, backupAtMs: number, seenEpoch?: number): void {
   const { cluster } = state;
   // Agents refuse an epoch below one that they have seen. The clock is used because the same backup may have been
   // restored before.
-  const epoch = Math.max(Math.max(cluster.epoch, seenEpoch ?? 0) + EPOCHS_SKIPPED, Math.floor(Date.now() / 1000));
+  const epoch = Math.max(Math.max(cluster.epoch, seenEpoch ?? 0) + EPOCHS_SKIPPED, Math.floor(nowMs / 1000));
   const hold = {
     backupAtMs,
     nodeNames: readyNodeNames(state),

@@ -1,7 +1,7 @@
 // Hooks that load data and keep streams open while the tab is visible.
 import { useEffect, useRef, useState } from 'preact/hooks';
+import { backOffMs } from '../../../../shared/util/back-off.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
-import { backOffMs } from '../../../../shared/util/wait.ts';
 import { useValue, Value } from './value.ts';
 
 const FIRST_RETRY_MS = 500;
