@@ -146,7 +146,9 @@ export async function buildProgram(context: Context, first: string = ''): Promis
     (named.length > 0 ? named : all).map(async ({ heading, load }) => ({ heading, add: await load() })),
   );
   for (const { heading, add } of loaded) add(program.commandsGroup(heading), context);
-  return program.helpCommand('help [command]', 'Show help for a command');
+  for (const group of [program, ...program.commands.filter(({ commands }) => commands.length > 0)])
+    group.helpCommand('help [command]', 'Show help for a command');
+  return program;
 }
 
 /**

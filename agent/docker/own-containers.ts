@@ -36,7 +36,7 @@ export async function findOwn(api: DockerClient, name: string, owner: Owner): Pr
 }
 
 /** Renames a container to its `container_name`. Takes the name from a stopped task, but from no other container. */
-export async function giveName(api: DockerClient, id: string, wanted: string, owner: Owner): Promise<void> {
+export async function takeContainerName(api: DockerClient, id: string, wanted: string, owner: Owner): Promise<void> {
   const info = await api.inspectContainer(wanted);
   if (info?.Name === `/${wanted}`) {
     if (info.Id === id) return;

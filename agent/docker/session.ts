@@ -41,9 +41,9 @@ import { imageOf } from './image.ts';
 import { hasImage, Puller } from './images.ts';
 import { ownerFilter } from './labels.ts';
 import { justAfter, logLines } from './output.ts';
-import { findOwn, giveName } from './own-containers.ts';
+import { findOwn, takeContainerName } from './own-containers.ts';
 import { redact } from './redact.ts';
-import { borrowedBy, networkViewOf, summaryOf } from './views.ts';
+import { networkViewOf, sharedContainerIds, summaryOf } from './views.ts';
 
 /**
  * For creating, starting and removing a container. Creating copies the image's files into new volumes, which takes
@@ -126,7 +126,7 @@ export class DockerSession implements EngineSession {
         status: 'created',
         ports: [],
         networks: Object.keys(body.NetworkingConfig.EndpointsConfig),
-        borrowed: borrowedBy(body.HostConfig),
+        borrowed: sharedContainerIds(body.HostConfig),
         warnings: [...skipped, ...(Warnings ?? []).map((warning) => redact(warning, task.container))],
       };
     } catch (error) {
@@ -137,7 +137,7 @@ export class DockerSession implements EngineSession {
   async start(task: Assignment, { id, networks }: ContainerView, rejoin: boolean): Promise<void> {
     try {
       const givenName = task.container.settings?.containerName;
-      if (givenName) await this.nameMutex.take(givenName, () => giveName(this.api, id, givenName, this.owner));
+      if (givenName) await this.nameMutex.take(givenName, () => takeContainerName(this.api, id, givenName, this.owner));
       for (const network of networksOf(task)) {
         if (networks.includes(network.name)) {
           if (!rejoin) continue;

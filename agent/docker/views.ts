@@ -36,7 +36,7 @@ function boundPorts(ports: Docker.ContainerInspectInfo['NetworkSettings']['Ports
 }
 
 /** The ids of the containers whose namespaces or volumes a container shares. Undefined if there are none. */
-export function borrowedBy({
+export function sharedContainerIds({
   NetworkMode,
   PidMode,
   IpcMode,
@@ -89,7 +89,7 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
     stopGraceMs: graceSeconds === undefined ? undefined : graceSeconds * 1000,
     ports: boundPorts(network.Ports),
     networks: Object.keys(network.Networks ?? {}),
-    borrowed: borrowedBy(info.HostConfig),
+    borrowed: sharedContainerIds(info.HostConfig),
     anonymous: anonymousVolumes(info),
   };
 }

@@ -45,7 +45,7 @@ export async function dockerFindings(signal: AbortSignal, agentFolder: string | 
       finding(
         'memory limits',
         info.MemoryLimit === false && "the kernel can't limit a container's memory",
-        'add "cgroup_enable=memory cgroup_memory=1" to its command line, and reboot',
+        `add "cgroup_enable=memory cgroup_memory=1" to the kernel's boot parameters, and reboot`,
       ),
       finding(
         'forwarding',

@@ -28,7 +28,7 @@ export type PendingJoin = z.infer<typeof PendingJoin>;
 export type Identity = z.infer<typeof Identity>;
 export type Saved = { identity?: Identity; pending?: PendingJoin };
 
-export function newApplicant(secret: string, caHash: string): PendingJoin {
+export function newPendingJoin(secret: string, caHash: string): PendingJoin {
   return { format: FORMAT, secret, caHash };
 }
 

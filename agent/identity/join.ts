@@ -9,7 +9,7 @@ import { InputError, messageOf, Refusal } from '../../shared/util/errors.ts';
 import type { Log } from '../../shared/util/log.ts';
 import { pause } from '../../shared/util/wait.ts';
 import type { SavedState } from '../util/saved-state.ts';
-import { IDENTITY_FILE, type Identity, newApplicant, readSaved, type Saved } from './identity.ts';
+import { IDENTITY_FILE, type Identity, newPendingJoin, readSaved, type Saved } from './identity.ts';
 
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 2000;
@@ -115,7 +115,7 @@ export async function prepareJoin(options: JoinOptions, parts: JoinParts): Promi
     name,
     async complete(signal) {
       // A secret that one cluster may have seen is never sent to another cluster.
-      const pending = earlier?.caHash === token.caHash ? earlier : newApplicant(newSecret(), token.caHash);
+      const pending = earlier?.caHash === token.caHash ? earlier : newPendingJoin(newSecret(), token.caHash);
       if (pending !== earlier) await state.write(IDENTITY_FILE, JSON.stringify(pending));
       const managers = usableAddresses([...preferred, ...token.managers]);
       const answer = await askToJoin(parts, { ...token, managers }, { name, labels, secret: pending.secret }, signal);

@@ -57,7 +57,10 @@ export function explainUnreadable(error: unknown, dataDir: string, known: string
   return new Error(
     [
       `no manager here: ${dataDir} holds no manager's token`,
-      ...(known.length > 0 ? known : ['to start a cluster, run `berth up`']).map((hint) => `  - ${hint}`),
+      ...(known.length > 0
+        ? known
+        : ['to start a cluster, run `sudo berth install up`, or `berth up` for one in the foreground']
+      ).map((hint) => `  - ${hint}`),
       '  - if a manager runs on this machine, give its --data-dir',
       ...sudo,
       `  - if the manager is on another machine, ${USE_A_TOKEN}`,

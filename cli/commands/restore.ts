@@ -21,7 +21,7 @@ interface RestoreFlags extends StoreFlags {
 function statusLines({ backupTakenAt, nodes, volumes = [] }: RestoreStatus, isConfirmed: boolean): string[] {
   if (backupTakenAt === null) return ['No restore is waiting to be confirmed.'];
   const lines = nodes.flatMap(({ name, heard, newer, gone }) => [
-    ...(heard ? [] : [`${name}: has not been heard; if it turns out to be ahead, the manager waits again`]),
+    ...(heard ? [] : [`${name}: has not connected; if it turns out to be ahead, the manager waits again`]),
     ...(heard && newer.length + gone.length === 0 ? [`${name}: has the same containers`] : []),
     ...newer.map((task) => `${name}: stop ${task}, which is newer`),
     ...gone.map((task) => `${name}: start ${task}, which it no longer has`),

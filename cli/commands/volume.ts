@@ -98,7 +98,12 @@ export function addVolume(program: Command, context: Context): void {
     .action(async (name: string, { node, forget }: { node?: string; forget?: boolean }) => {
       const change = await api.call('DELETE /v1/volumes/:name', { params: { name }, query: { node, forget } });
       output.warn(change.warnings);
-      output.result(change, () => [`${forget ? 'Gave up' : 'Removed'} ${name} on ${change.nodes.join(', ')}.`]);
+      const volume = `${name} on ${change.nodes.join(', ')}`;
+      output.result(change, () => [
+        forget
+          ? `Forgot ${volume}. Nothing was deleted, and no service waits for that copy any more.`
+          : `Removed ${volume}.`,
+      ]);
     });
 
   group

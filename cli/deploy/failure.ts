@@ -1,5 +1,5 @@
 // The report that a command prints when a rollout fails or times out.
-import type { Progress, ServiceView } from '../../shared/api/schemas.ts';
+import type { Progress, ServiceView, TaskView } from '../../shared/api/schemas.ts';
 import type { ManagerApi } from '../../shared/client/api.ts';
 import { systemClock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
@@ -29,7 +29,7 @@ async function lastLogLines(api: ManagerApi, taskId: string): Promise<string[]> 
 }
 
 /** What the cluster will do next about an unfinished service, and what the user can do. */
-function nextStepFor({ name, verdict }: Unfinished, view: ServiceView | undefined): string {
+function nextStepFor({ name, verdict }: Unfinished, view: ServiceView | undefined, tasks: TaskView[]): string {
   if (verdict !== 'failed') return KEEPS_TRYING;
   if (view?.update?.state === 'paused') {
     return `${name} stays as it is until the next deploy, or \`berth rollback ${name}\`.`;
@@ -40,15 +40,22 @@ function nextStepFor({ name, verdict }: Unfinished, view: ServiceView | undefine
     return `${name} ${goes} its previous release; \`berth history ${view.stack}\` lists both.`;
   }
   if (view?.job?.lastResult === 'failed' && view.running === 0) return `\`berth restart ${name}\` runs the job again.`;
+  if (tasks.some(({ service, desired, state }) => service === name && desired === 'running' && state === 'failed'))
+    return `${name} stays failed, as its restart policy says. Deploy again, or run \`berth restart ${name}\`.`;
   return KEEPS_TRYING;
 }
 
 async function nextSteps(api: ManagerApi, unfinished: Unfinished[]): Promise<string[]> {
-  if (!unfinished.some(({ verdict }) => verdict === 'failed')) return [KEEPS_TRYING];
+  const failed = unfinished.filter(({ verdict }) => verdict === 'failed');
+  if (failed.length === 0) return [KEEPS_TRYING];
+  const ask = async (): Promise<string[]> => {
+    const byName = new Map((await api.call('GET /v1/services')).map((view) => [view.name, view]));
+    const stacks = new Set(failed.flatMap(({ name }) => byName.get(name)?.stack ?? []));
+    const tasks = (await Promise.all([...stacks].map((of) => api.call('GET /v1/tasks', { query: { of } })))).flat();
+    return [...new Set(unfinished.map((service) => printable(nextStepFor(service, byName.get(service.name), tasks))))];
+  };
   try {
-    const views = await withDeadline(systemClock, ANSWER_TIMEOUT_MS, () => api.call('GET /v1/services'), new Error());
-    const byName = new Map(views.map((view) => [view.name, view]));
-    return [...new Set(unfinished.map((service) => printable(nextStepFor(service, byName.get(service.name)))))];
+    return await withDeadline(systemClock, ANSWER_TIMEOUT_MS, ask, new Error());
   } catch {
     // Report the rollout's failure even if the manager has since stopped answering.
     return ['`berth ls` shows the current state.'];

@@ -153,7 +153,7 @@ async function removeIfDead(path: string): Promise<void> {
  * Removes dead sockets and empty folders from /run and from `sockets`, the units' Swarm API paths. Sockets that another
  * daemon still listens on stay.
  */
-export async function clearRun(sockets: string[]): Promise<void> {
+export async function removeRunFiles(sockets: string[]): Promise<void> {
   for (const socket of [SWARM_SOCKET, ...sockets]) {
     const folder = socketFolder(socket);
     for (const name of await readdir(folder).catch(() => [])) await removeIfDead(join(folder, name));

@@ -10,11 +10,11 @@ import type { Output } from '../output/output.ts';
 import {
   checkNothingMounted,
   clearFolder,
-  clearRun,
   type Folder,
   foldersIn,
   hasManager,
   keepNodeFiles,
+  removeRunFiles,
 } from './host-files.ts';
 import { findUnits, hasSystemd, removeUnit, systemctl } from './systemd.ts';
 import { type Role, type Settings, unitName } from './unit.ts';
@@ -130,7 +130,7 @@ export async function removeAll(removals: Removal[], options: RemovalOptions, ou
   const sockets = removals.flatMap(({ units }) => units.flatMap(({ settings }) => pathsIn(settings, '--swarm-api')));
   try {
     for (const each of removals) await remove(each, options.timeout, output);
-    if (process.getuid?.() === 0) await clearRun(sockets);
+    if (process.getuid?.() === 0) await removeRunFiles(sockets);
   } catch (error) {
     throw new Error(`${messageOf(error)}\nBerth is only partly removed. Run "berth uninstall" again to go on.`);
   }

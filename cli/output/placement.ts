@@ -38,7 +38,7 @@ function serviceLines({ changes, placed, start, stop, pending, reason }: Planned
     ...changes.map((change) => ['change', changeOf(change)]),
     ...whereRows('stop', stop),
     ...whereRows('start', start),
-    ...(total(placed) === total(start) ? [] : whereRows('in all', placed)),
+    ...(total(placed) === total(start) ? [] : whereRows('result', placed)),
   ];
   if (pending > 0) rows.push(['pending', [plural(pending, 'task'), reason].filter(Boolean).join(': ')]);
   else if (reason) rows.push(['note', reason]);

@@ -151,7 +151,7 @@ export function tokenTable(tokens: TokenView[], nowMs: number): string[] {
 }
 
 export function eventLine({ time, type, message, actor }: ClusterEvent): string {
-  return `${time}  ${type.padEnd(16)}  ${message}${actor === undefined ? '' : ` (by ${actor})`}`;
+  return `${time}  ${type.padEnd('service.rolled-back'.length)}  ${message}${actor === undefined ? '' : ` (by ${actor})`}`;
 }
 
 /** Returns a renderer that pads each prefix to the widest so far, because a stream can't be measured in advance. */

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { readFileIfThere, writePrivateFile } from '../../shared/util/fs.ts';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { Log } from '../../shared/util/log.ts';
-import { setBack } from '../core/commands/restore/hold.ts';
+import { holdRestoredState } from '../core/commands/restore/hold.ts';
 import { netChanges, readState, toWrite } from '../store/codec.ts';
 import { isBefore, type Position, positionAfter, START } from '../store/position.ts';
 import type { Store } from '../store/store.ts';
@@ -75,7 +75,7 @@ export class HighWaterMark {
     // An empty store is a lost one, which `openCluster` refuses.
     if (state.clusters.size === 0) return;
     const asOf = state.events.get(String(state.lastEventSequence))?.time ?? new Date(0).toISOString();
-    setBack(state, Date.now(), Date.parse(asOf), this.position.epoch);
+    holdRestoredState(state, Date.now(), Date.parse(asOf), this.position.epoch);
     await store.commit(netChanges(state.journal).map(toWrite));
     const outlook = 'Nothing newer is stopped until that is confirmed; see "berth restore --status"';
     this.log.error({}, `the store has gone back to ${asOf}, and lacks changes that this manager has seen. ${outlook}`);

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { managerFolder } from '../../shared/util/data-dir.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { lockFolder } from '../../shared/util/lock.ts';
-import { setBack } from '../core/commands/restore/hold.ts';
+import { holdRestoredState } from '../core/commands/restore/hold.ts';
 import type { State } from '../core/state/state.ts';
 import { entriesOf, FORMAT_KEY, readState } from '../store/codec.ts';
 import type { EtcdOptions } from '../store/etcd/connection.ts';
@@ -67,7 +67,7 @@ export async function restoreBackup(content: Buffer, dataDir: string, etcd?: Etc
   const state = await stateOf(entries).catch((error: unknown) => {
     throw new InputError(`the backup can't be read: ${messageOf(error)}`);
   });
-  setBack(state, Date.now(), heading.takenAtMs);
+  holdRestoredState(state, Date.now(), heading.takenAtMs);
   const { cluster } = state;
 
   const folder = managerFolder(dataDir);

@@ -1,5 +1,5 @@
 import { groupOf } from './scheduler/affinity/groups.ts';
-import { companyOf, inPlacingOrder } from './scheduler/order.ts';
+import { inPlacingOrder, projectOrGroupOf } from './scheduler/order.ts';
 import { isPerNode } from './state/queries.ts';
 import type { Service } from './state/records.ts';
 import type { State } from './state/state.ts';
@@ -77,11 +77,11 @@ export class Chunks {
     let owner: object | undefined;
     for (const service of inPlacingOrder(state, services)) {
       tasks += tasksOf(service);
-      if (tasks > CHUNK_TASKS && companyOf(state, service) !== owner) {
+      if (tasks > CHUNK_TASKS && projectOrGroupOf(state, service) !== owner) {
         chunks.push([]);
         tasks = tasksOf(service);
       }
-      owner = companyOf(state, service);
+      owner = projectOrGroupOf(state, service);
       chunks.at(-1)?.push(service.name);
     }
     return chunks;

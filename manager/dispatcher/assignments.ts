@@ -1,5 +1,5 @@
 import type { Assignment } from '../../shared/model/task.ts';
-import { withNetwork } from '../core/network/hand-over.ts';
+import { withNetwork } from '../core/network/assignment.ts';
 import { isHeldOnNode, projectOf } from '../core/scheduler/affinity/projects.ts';
 import type { Pin } from '../core/state/pins.ts';
 import { hasEnded, isTiedToOneNode, isWanted } from '../core/state/queries.ts';
@@ -7,7 +7,7 @@ import type { Change, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { withPinnedData } from '../core/storage/pinning.ts';
 import { disconnectRuleOf } from '../core/storage/writers.ts';
-import { handOver } from './hand-over.ts';
+import { assignedContainer } from './assigned-container.ts';
 
 // Builds the assignments that agents are sent: a node's full set, or the delta after a commit.
 
@@ -29,14 +29,17 @@ function toAssignment(state: State, task: Task): Assignment {
   // An ended task is sent as `shutdown`, so that an agent that has lost its records doesn't run it again.
   const desired = hasEnded(task) ? 'shutdown' : task.desired;
   const { stack, service } = spec;
-  const resolved = handOver(task);
+  const resolved = assignedContainer(task);
   const { multiWriter } = spec.placement;
   const data = {
     ...withPinnedData(state, task, resolved.container),
     multiWriter,
     lineage: state.services.get(service)?.lineage,
   };
-  return withNetwork({ id, stack, service, slot, desired, ...resolved, ...data, ...autonomyOf(state, task) }, task);
+  return withNetwork(
+    { id, stack, service, slot, desired, ...resolved, ...data, ...disconnectFlagsOf(state, task) },
+    task,
+  );
 }
 
 export function fullSet(state: State, nodeId: string): Delta {
@@ -105,7 +108,7 @@ export function deltasByNode(state: State, changes: readonly Change[]): Map<stri
  * What an agent does with a task when it has no manager. It stops a `fenced` task. It restarts an `irreplaceable` one
  * by itself, since no other node can have been given a copy.
  */
-export function autonomyOf(state: State, task: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
+export function disconnectFlagsOf(state: State, task: Task): Pick<Assignment, 'fenced' | 'irreplaceable'> {
   const { spec, slot, nodeId, run } = task;
   const service = state.services.get(spec.service);
   const rule = service && disconnectRuleOf(state, { ...service, spec }, nodeId);

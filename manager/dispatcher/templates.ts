@@ -15,7 +15,7 @@ const MACHINES = new Map([
 ]);
 
 /** A platform's architecture as `uname -m` names it, which is how Swarm does. */
-export function machineOf(platform: Platform): string {
+export function unameMachineOf(platform: Platform): string {
   const { arch = '', variant = 'v7' } = normalPlatform(platform);
   return arch === 'arm' ? `arm${variant}l` : (MACHINES.get(arch) ?? arch);
 }
@@ -29,7 +29,7 @@ export function templateContextOf(task: Task): TemplateContext {
     Node: {
       ID: nodeId,
       ...(hostname !== undefined && { Hostname: hostname }),
-      ...(platform && { Platform: { OS: platform.os, Architecture: machineOf(platform) } }),
+      ...(platform && { Platform: { OS: platform.os, Architecture: unameMachineOf(platform) } }),
     },
     Service: { ID: service, Name: service },
     Task: {

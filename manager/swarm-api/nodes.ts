@@ -2,7 +2,7 @@ import type { ManagerView } from '../../shared/api/managers.ts';
 import { DEFAULT_PORT, formatAddress, parseAddress } from '../../shared/util/address.ts';
 import type { Node } from '../core/state/records.ts';
 import { byName } from '../core/views/slots.ts';
-import { machineOf } from '../dispatcher/templates.ts';
+import { unameMachineOf } from '../dispatcher/templates.ts';
 import { type ClusterSnapshot, type Collection, exactlyOne, metaOf } from './collection.ts';
 import { int64, nanos } from './encoding.ts';
 import { Filters } from './filters.ts';
@@ -60,7 +60,7 @@ function present(cluster: ClusterSnapshot, node: Node): object {
     },
     Description: {
       Hostname: hostnameOf(node),
-      Platform: { Architecture: platform && machineOf(platform), OS: platform?.os },
+      Platform: { Architecture: platform && unameMachineOf(platform), OS: platform?.os },
       Resources: {
         NanoCPUs: nanos(cpus, 1e9),
         MemoryBytes: int64(memoryBytes),

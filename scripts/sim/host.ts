@@ -3,7 +3,7 @@ import type { Wire } from '../../agent/connection/wire.ts';
 import type { HostContext } from '../../agent/hooks/context.ts';
 import type { TaskHook } from '../../agent/hooks/task-hook.ts';
 import type { Membership } from '../../agent/host-hooks.ts';
-import { IDENTITY_FILE, newApplicant } from '../../agent/identity/identity.ts';
+import { IDENTITY_FILE, newPendingJoin } from '../../agent/identity/identity.ts';
 import { joinNode } from '../../manager/core/commands/nodes.ts';
 import type { Token } from '../../manager/core/state/records.ts';
 import { REMOVED } from '../../manager/dispatcher/dispatcher.ts';
@@ -121,7 +121,10 @@ export class Host {
     this.hasConnected = false;
     this.isOld &&= !this.isUpgradeDue;
     if (!this.files.has(IDENTITY_FILE))
-      this.files.set(IDENTITY_FILE, JSON.stringify(newApplicant(`${name}-${++this.identities}`.padEnd(32, '-'), 'ca')));
+      this.files.set(
+        IDENTITY_FILE,
+        JSON.stringify(newPendingJoin(`${name}-${++this.identities}`.padEnd(32, '-'), 'ca')),
+      );
     const fail = (error: unknown): void => {
       // A node that was removed, or whose join was refused, is started again with the cluster's token.
       const isRefused = error instanceof Refusal || messageOf(error) === REMOVED_MESSAGE;

@@ -170,7 +170,7 @@ export const Applied = z.object({
   sequence: z.int().optional(),
 });
 
-/** `failed` means that waiting longer is not expected to help. The cluster still keeps trying. */
+/** `failed` means that waiting longer is not expected to help. The verdict itself stops nothing. */
 export const Verdict = z.enum(['working', 'converged', 'failed']);
 
 export const Progress = z.object({

@@ -1,4 +1,4 @@
-import type { Device, Fingerprint } from '../model/node.ts';
+import type { Device, FactPath, Fingerprint } from '../model/node.ts';
 import { normalPlatform } from '../model/platform.ts';
 import { nearest } from '../util/suggest.ts';
 
@@ -21,7 +21,7 @@ export interface Target<Subject> {
   name: string;
   read(subject: Subject): string | undefined;
   /** The value's path in the node's fingerprint, if it comes from there. */
-  fact?: string;
+  fact?: FactPath;
 }
 
 /** The targets of nodes, or of devices. A `keyed` target is a prefix and a key, such as `node.labels.rack`. */
@@ -30,7 +30,7 @@ export interface Targets<Subject> {
   keyed: {
     prefix: string;
     readAll(subject: Subject): Record<string, string> | undefined;
-    fact?(key: string): string;
+    fact?(key: string): FactPath;
   }[];
 }
 

@@ -84,6 +84,8 @@ export const Availability = z.enum(['active', 'pause', 'drain']);
 export type Platform = z.infer<typeof Platform>;
 export type Device = z.infer<typeof Device>;
 export type Fingerprint = z.infer<typeof Fingerprint>;
+/** A field of the fingerprint, or something below one, such as `attributes.cpu.model`. */
+export type FactPath = keyof Fingerprint | `${keyof Fingerprint}.${string}`;
 export type NodeFacts = z.infer<typeof NodeFacts>;
 export type NodeRole = z.infer<typeof NodeRole>;
 export type Availability = z.infer<typeof Availability>;

@@ -119,15 +119,14 @@ export const Settings = z.object({
 
 export interface SettingRow extends SettingInfo {
   field: keyof Settings;
-  /** The kind of the field's value, such as `string` or `array`. */
-  type: z.ZodType['type'];
+  type: z.ZodType;
 }
 
 /** The rows of `Settings`, in order. */
 export const SETTING_ROWS: SettingRow[] = Settings.keyof().options.map((field) => {
   const info = INFO.get<z.ZodType>(Settings.shape[field]);
   if (!info) throw new Error(`the setting ${field} must be declared with setting()`);
-  return { field, type: Settings.shape[field].unwrap().type, ...info };
+  return { field, type: Settings.shape[field].unwrap(), ...info };
 });
 
 /** The services on the same node whose namespaces or volumes the container shares, by their full names. */

@@ -87,7 +87,7 @@ export const ContainerSpec = z.object({
   stopSignal: z.string().optional(),
   stopGraceMs: DurationMs.optional(),
   limits: Amounts.extend({ pids: z.int().optional() }).optional(),
-  /** What the scheduler sets aside. The memory is also the container's soft limit. */
+  /** What the scheduler reserves. The memory is also the container's soft limit. */
   reservations: Amounts.extend({ generic: z.record(z.string(), z.int().positive()).optional() }).optional(),
   /** `OS/ARCH[/VARIANT]`: which of the image's variants to run. */
   platform: z.string().optional(),

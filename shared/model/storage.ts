@@ -16,7 +16,7 @@ export function shortVolumeName(volume: string): string {
   return isAnonymous(volume) ? volume.slice(0, 12) : volume;
 }
 
-const HOST_PATH = new RegExp(
+const NEVER_DATA = new RegExp(
   `^(${[
     '/',
     '/(proc|sys|(usr/)?lib/modules|tmp/\\.X11-unix)(/.*)?',
@@ -26,14 +26,14 @@ const HOST_PATH = new RegExp(
 );
 
 /** Paths that a container binds to see its host, whichever host that is. They are never data. */
-export function isHostPath(path: string): boolean {
-  return HOST_PATH.test(path);
+export function isNeverData(path: string): boolean {
+  return NEVER_DATA.test(path);
 }
 
 /**
- * Whether this is a host path, or one such as /run or a socket that holds no data unless a node finds a disk mounted
- * there.
+ * Whether this path is never data, or is one such as /run or a socket, which holds none unless a node finds a disk
+ * mounted there.
  */
 export function isSystemPath(path: string): boolean {
-  return isHostPath(path) || /^\/(dev|(var\/)?run(?!\/media\/))(\/|$)|\.sock(et)?$/.test(path);
+  return isNeverData(path) || /^\/(dev|(var\/)?run(?!\/media\/))(\/|$)|\.sock(et)?$/.test(path);
 }

@@ -16,6 +16,6 @@ export function isFinal(state: TaskState): boolean {
   return state === 'complete' || state === 'failed' || state === 'rejected' || state === 'shutdown';
 }
 
-export function mayFollow(from: TaskState, to: TaskState): boolean {
+export function isValidTransition(from: TaskState, to: TaskState): boolean {
   return !isFinal(from) && TASK_STATES.indexOf(to) >= TASK_STATES.indexOf(from);
 }

@@ -9,7 +9,6 @@ export const MAX_NAME_LENGTH = 255;
 
 const Name = z.string().max(MAX_NAME_LENGTH);
 const Protocol = z.enum(['tcp', 'udp']);
-export const Cidr = z.cidrv4();
 
 export const NetworkSettings = z.object({
   /** The cluster's whole address range, which holds every node's subnet and `serviceRange`. */

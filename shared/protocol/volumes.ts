@@ -205,9 +205,9 @@ export const SEND_VOLUME = call('send', Reading.extend({ transfer: Id }), Done);
  */
 export const RECEIVE_COPY = call('receive', Copy.extend({ method: CopyMethod, transfer: Id, labels: Text }), Done);
 export const DIGEST_VOLUME = call('digest', Reading, TreeDigest);
-/** Flushes a verified copy to disk, and lets tasks mount it. */
-export const SEAL_COPY = call('seal', Copy, Done);
-/** Deletes an unfinished copy. Agents of `SINCE.volumeMarks` or later refuse to delete a sealed one. */
+/** Flushes a verified copy to disk, and lets tasks mount it. The call's released name is `seal`. */
+export const FINISH_COPY = call('seal', Copy, Done);
+/** Deletes an unfinished copy. Agents of `SINCE.volumeMarks` or later refuse to delete a finished one. */
 export const DISCARD_COPY = call('discard', Copy, Done);
 export const MARK_VOLUME = { ...call('mark', Named.extend({ mark: MoveMark }), Done), since: SINCE.volumeMarks };
 

@@ -40,10 +40,10 @@ const DURATION_PARTS = /(\d+(?:\.\d+)?)(ms|s|m|h|d)/gy;
 
 /** Reads a duration given to a flag: `90s`, `1h30m`, `7d`. A bare number is seconds. */
 export function parseDurationMs(text: string): number {
-  const spelled = /^\d+(\.\d+)?$/.test(text) ? `${text}s` : text;
-  const parts = [...spelled.matchAll(DURATION_PARTS)];
+  const textMatching = /^\d+(\.\d+)?$/.test(text) ? `${text}s` : text;
+  const parts = [...textMatching.matchAll(DURATION_PARTS)];
   const ms = Math.round(parts.reduce((sum, [, amount, unit = '']) => sum + Number(amount) * (UNIT_MS[unit] ?? 0), 0));
-  if (parts.length === 0 || parts.map(([whole]) => whole).join('') !== spelled || !Number.isSafeInteger(ms)) {
+  if (parts.length === 0 || parts.map(([whole]) => whole).join('') !== textMatching || !Number.isSafeInteger(ms)) {
     throw new InputError(`"${text}" is not a duration; write it like 30s, 5m, 1h30m or 7d`);
   }
   return ms;

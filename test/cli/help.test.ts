@@ -32,6 +32,7 @@ const PATHS = treeOf(await newProgram()).map((command) => [pathOf(command).join(
 test.each(PATHS)('berth %s --help has examples of that command, and each parses', async (name) => {
   const path = name.split(' ').filter(Boolean);
   const { code, stdout } = await berth(...path, '--help');
+  expect(stdout).not.toContain('display help for command');
   const calls = (stdout.split('\nExamples:\n')[1] ?? '').split('\n').flatMap(callsIn);
   const reached = [];
   for (const args of calls.filter((each) => !each.includes('--help')))

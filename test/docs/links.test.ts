@@ -61,3 +61,17 @@ test.each(['CONTRIBUTING.md', 'docs/architecture.md', 'docs/testing.md'])('every
   expect(paths).not.toEqual([]);
   expect(paths.filter((path) => !exists(path) && !path.includes('format-N'))).toEqual([]);
 });
+
+test('every source file that a comment names exists', () => {
+  const sources = files.filter((file) => /\.tsx?$/.test(file));
+  // A name is a path from the comment's own folder, or the end of a path.
+  const isFile = (name: string, from: string) =>
+    name.startsWith('.') ? exists(join(dirname(from), name)) : sources.some((file) => `/${file}`.endsWith(`/${name}`));
+  const broken = sources.flatMap((file) =>
+    (read(file).match(/^\s*\/?\*.*|(^|\s)\/\/ .*/gm) ?? [])
+      .flatMap((comment) => comment.match(/(?<![\w*./-])[\w./-]*\w\.tsx?\b/g) ?? [])
+      .filter((name) => !isFile(name, file))
+      .map((name) => `${file}: ${name}`),
+  );
+  expect(broken).toEqual([]);
+});

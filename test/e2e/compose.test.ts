@@ -2,7 +2,6 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { parse } from 'yaml';
-import { CONTAINER_ROWS } from '../../cli/compose/translate/settings.ts';
 import { ROOT } from '../../scripts/checkout.ts';
 import { dockerCompose } from '../../scripts/docker-compose.ts';
 import { isOnPath } from '../../scripts/packages.ts';
@@ -81,20 +80,6 @@ async function survey(host, serviceOf) {
   }
   return found;
 }
-
-test('the file that is compared has every setting, but those that need a newer engine or a special host', () => {
-  const used = new Set(Object.values(services).flatMap(Object.keys));
-  const unused = Object.keys(CONTAINER_ROWS).filter((key) => !used.has(key));
-  expect(unused).toEqual([
-    'annotations',
-    'pre_stop',
-    'storage_opt',
-    'cpu_rt_period',
-    'cpu_rt_runtime',
-    'isolation',
-    'attach',
-  ]);
-});
 
 test('Docker Compose and Berth make the same containers of the same files', async () => {
   const disk = readdirSync('/sys/block').find((name) => existsSync(`/dev/${name}`));

@@ -38,8 +38,11 @@ async function logOf({ node, containerId }) {
 
 /** Starts the services on one node, and then takes away the constraint that put them there. */
 async function launchOn(node, stack, file) {
-  const tied = Object.entries(file.services).map(([name, service]) => [name, { ...service, deploy: pinnedTo(node) }]);
-  const tasks = await cluster.launch(stack, { ...file, services: Object.fromEntries(tied) });
+  const constrained = Object.entries(file.services).map(([name, service]) => [
+    name,
+    { ...service, deploy: pinnedTo(node) },
+  ]);
+  const tasks = await cluster.launch(stack, { ...file, services: Object.fromEntries(constrained) });
   const { stderr } = await cluster.tryDeploy(
     stack,
     { ...file, services: apart(file.services) },

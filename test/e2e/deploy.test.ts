@@ -179,15 +179,15 @@ test('containers, networks and volumes that Berth did not make are never touched
   // As alike as they can be: Compose's names, and the labels that another cluster on this engine would set.
   const labels = ['berth.stack=demo', 'berth.service=demo_web', 'berth.task=other', 'berth.node=n1'];
   const flags = labels.flatMap((label) => ['--label', label]);
-  const strangers = [
+  const foreignContainers = [
     await lab.docker('n1', 'run', '-d', '--name', 'demo-web-1', BOX_1, ...idle()),
     await lab.docker('n1', 'run', '-d', ...flags, BOX_1, ...idle()),
     await lab.docker('n1', 'create', ...flags, BOX_1, 'true'),
   ];
-  onTestFinished(async () => void (await lab.docker('n1', 'rm', '-f', ...strangers)));
+  onTestFinished(async () => void (await lab.docker('n1', 'rm', '-f', ...foreignContainers)));
   await lab.docker('n1', 'network', 'create', 'demo_theirs');
   await lab.docker('n1', 'volume', 'create', 'demo_theirs');
-  const states = () => lab.docker('n1', 'inspect', '-f', '{{json .State}}', ...strangers);
+  const states = () => lab.docker('n1', 'inspect', '-f', '{{json .State}}', ...foreignContainers);
   const before = await states();
 
   await cluster.launch('demo', webStack(pinnedTo('n1')));

@@ -26,8 +26,8 @@ function drain(node) {
 
 /** Starts the services on one node, and then takes away the constraint that put them there. */
 async function launchOn(node, stack, services, more = {}) {
-  const tied = Object.entries(services).map(([name, service]) => [name, { ...service, deploy: pinnedTo(node) }]);
-  await cluster.launch(stack, { services: Object.fromEntries(tied), ...more });
+  const constrained = Object.entries(services).map(([name, service]) => [name, { ...service, deploy: pinnedTo(node) }]);
+  await cluster.launch(stack, { services: Object.fromEntries(constrained), ...more });
   await cluster.launch(stack, { services: apart(services), ...more });
 }
 

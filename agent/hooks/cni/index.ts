@@ -5,8 +5,8 @@ import { pause } from '../../../shared/util/wait.ts';
 import { binDirsOf, missingPlugin, type Network, readNetworks } from '../../config/cni-networks.ts';
 import { EngineError } from '../../docker/engine.ts';
 import { HostFiles } from '../../util/host-files.ts';
+import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
-import { Holdings } from '../holdings.ts';
 import { Preparations } from '../preparations.ts';
 import type { TaskHook } from '../task-hook.ts';
 import { Attachment, addAll, chooseVersion, deleteAll } from './chain.ts';
@@ -51,7 +51,7 @@ function capabilityArgsOf({ container: { ports = [], settings = {} } }: Assignme
  */
 class CniHook implements TaskHook {
   private readonly context: HostContext;
-  private readonly entries: Holdings<Entry>;
+  private readonly entries: PersistentMap<Entry>;
   private readonly holders: Holders;
   /** Each preparation resolves with the id of the task's pause container. */
   private readonly preparations: Preparations<string>;
@@ -59,7 +59,7 @@ class CniHook implements TaskHook {
   private readonly interrupted: Set<string>;
   private readonly stopping = new AbortController();
 
-  constructor(context: HostContext, entries: Holdings<Entry>) {
+  constructor(context: HostContext, entries: PersistentMap<Entry>) {
     this.context = context;
     this.entries = entries;
     this.holders = new Holders(context);
@@ -192,11 +192,11 @@ class CniHook implements TaskHook {
 
 /** The CNI networks that tasks are attached to, as they were defined when the tasks joined. */
 export async function networksInUse(state: HostContext['state']): Promise<Network[]> {
-  const { all } = await Holdings.open(state, 'cni.json', Entry);
+  const { all } = await PersistentMap.open(state, 'cni.json', Entry);
   const networks = [...all.values()].flatMap(({ attachment }) => attachment?.network ?? []);
   return [...new Map(networks.map((network) => [network.name, network])).values()];
 }
 
 export async function openCni(context: HostContext): Promise<TaskHook> {
-  return new CniHook(context, await Holdings.open(context.state, 'cni.json', Entry));
+  return new CniHook(context, await PersistentMap.open(context.state, 'cni.json', Entry));
 }

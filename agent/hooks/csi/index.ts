@@ -8,8 +8,8 @@ import { sameContent } from '../../../shared/util/canonical.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
 import type { CsiPluginConfig } from '../../config/schema.ts';
 import { EngineError } from '../../docker/engine.ts';
+import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
-import { Holdings } from '../holdings.ts';
 import { Preparations } from '../preparations.ts';
 import type { TaskHook } from '../task-hook.ts';
 import { askTraits } from './capabilities.ts';
@@ -25,7 +25,7 @@ const DEFAULT_TIMEOUT_MS = 120_000;
 /** The task hook that mounts CSI volumes on the host, and hands them to the task's container as bind mounts. */
 class CsiHook implements TaskHook {
   private readonly context: HostContext;
-  private readonly records: Holdings<VolumeRecord>;
+  private readonly records: PersistentMap<VolumeRecord>;
   /** Each preparation resolves with the host paths of the task's volumes, by volume key. */
   private readonly preparations: Preparations<Map<string, string>>;
   private readonly monitors = new Map<string, HealthMonitor>();
@@ -39,7 +39,7 @@ class CsiHook implements TaskHook {
   private readonly stopping = new AbortController();
   private wanted = new Set<string>();
 
-  constructor(context: HostContext, records: Holdings<VolumeRecord>) {
+  constructor(context: HostContext, records: PersistentMap<VolumeRecord>) {
     this.context = context;
     this.records = records;
     this.preparations = new Preparations(context.clock);
@@ -168,5 +168,5 @@ class CsiHook implements TaskHook {
 }
 
 export async function openCsi(context: HostContext): Promise<TaskHook> {
-  return new CsiHook(context, await Holdings.open(context.state, 'csi.json', VolumeRecord));
+  return new CsiHook(context, await PersistentMap.open(context.state, 'csi.json', VolumeRecord));
 }

@@ -1,7 +1,7 @@
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { EngineError } from '../../docker/engine.ts';
-import type { Holdings } from '../holdings.ts';
+import type { PersistentMap } from '../../util/persistent-map.ts';
 import { isMounted, removeFolder } from './mount-points.ts';
 import { hasTargetPerTask, keyOf, modeOf, type Progress, type VolumeRecord } from './record.ts';
 import { CsiError, call, type Endpoint } from './rpc.ts';
@@ -18,10 +18,10 @@ interface Step {
  */
 export class Volume {
   private record: VolumeRecord;
-  private readonly records: Holdings<VolumeRecord>;
+  private readonly records: PersistentMap<VolumeRecord>;
   private readonly endpoint: Endpoint;
 
-  constructor(record: VolumeRecord, records: Holdings<VolumeRecord>, endpoint: Endpoint) {
+  constructor(record: VolumeRecord, records: PersistentMap<VolumeRecord>, endpoint: Endpoint) {
     this.record = record;
     this.records = records;
     const hidden = (record.definition.mountFlags ?? []).flatMap(

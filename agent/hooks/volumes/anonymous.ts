@@ -8,8 +8,8 @@ import type { LeftVolume } from '../../../shared/protocol/volumes.ts';
 import type { ContainerView } from '../../docker/engine.ts';
 import { imageOf } from '../../docker/image.ts';
 import { identityOf, ownerFilter } from '../../docker/labels.ts';
+import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
-import { Holdings } from '../holdings.ts';
 import { originOf, usersOfVolume, withoutRun } from './containers.ts';
 import { type Disk, NO_FILES } from './disk.ts';
 
@@ -49,16 +49,16 @@ function normalTarget(target: string): string {
 export class AnonymousVolumes {
   private readonly context: HostContext;
   private readonly disk: Disk;
-  private readonly saved: Holdings<AnonymousVolume>;
+  private readonly saved: PersistentMap<AnonymousVolume>;
 
-  private constructor(context: HostContext, disk: Disk, saved: Holdings<AnonymousVolume>) {
+  private constructor(context: HostContext, disk: Disk, saved: PersistentMap<AnonymousVolume>) {
     this.context = context;
     this.disk = disk;
     this.saved = saved;
   }
 
   static async open(context: HostContext, disk: Disk): Promise<AnonymousVolumes> {
-    return new AnonymousVolumes(context, disk, await Holdings.open(context.state, FILE, AnonymousVolume));
+    return new AnonymousVolumes(context, disk, await PersistentMap.open(context.state, FILE, AnonymousVolume));
   }
 
   get(volume: string): AnonymousVolume | undefined {

@@ -66,7 +66,7 @@ export async function reachesFiles(api: DockerClient): Promise<boolean> {
  * Buffers a child's output for a reader that starts late. When a process exits, Node discards output that nobody has
  * begun to read.
  */
-export function keptOutput(stdout: Readable): Readable {
+export function bufferedOutput(stdout: Readable): Readable {
   return stdout.pipe(new PassThrough());
 }
 
@@ -104,7 +104,7 @@ export const ARCHIVERS: Record<CopyMethod, Archiver> = {
     read(open, form, use) {
       const args = ['--create', '--format=posix', '--sort=name', '--atime-preserve=system'];
       return withTar(open, [...args, ...(form === 'compact' ? ['--sparse'] : []), '.'], ({ stdout }) =>
-        use(keptOutput(stdout)),
+        use(bufferedOutput(stdout)),
       );
     },
     write: (open, archive) =>

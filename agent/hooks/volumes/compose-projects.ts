@@ -56,7 +56,7 @@ export class ComposeProjects {
    * The projects that may be this stack: those with its name or its file, and those with its services whose own file is
    * gone, as after their folder was renamed.
    */
-  async like({ name, file = '', images = {} }: NonNullable<InventoryRequest['stack']>): Promise<string[]> {
+  async similarTo({ name, file = '', images = {} }: NonNullable<InventoryRequest['stack']>): Promise<string[]> {
     const found: string[] = [];
     for (const [each, project] of [...this.byName]) {
       const [first] = project.files;

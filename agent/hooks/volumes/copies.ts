@@ -8,9 +8,9 @@ import {
   DISCARD_COPY,
   EXAMINE_VOLUME,
   type Examination,
+  FINISH_COPY,
   MARK_VOLUME,
   RECEIVE_COPY,
-  SEAL_COPY,
   SEND_VOLUME,
   transferPath,
 } from '../../../shared/protocol/volumes.ts';
@@ -42,7 +42,7 @@ export interface CopyTools {
 
 /**
  * A node's part in volume moves. The source sends the volume. The destination receives it into a copy that is marked
- * `unfinished`, which no task may mount until the manager has compared the digests and sealed it.
+ * `unfinished`, which no task may mount until the manager has compared the digests and finished it.
  */
 export class Copies {
   readonly helpers: HelperContainers;
@@ -77,7 +77,7 @@ export class Copies {
         this.exclusively(request, signal, () => this.read(request, 'plain', signal, this.tools.digestOf)),
       ),
       handle(RECEIVE_COPY, (request, signal) => this.exclusively(request, signal, () => this.receive(request, signal))),
-      handle(SEAL_COPY, (copy, signal) => this.exclusively(copy, signal, () => this.seal(copy, signal))),
+      handle(FINISH_COPY, (copy, signal) => this.exclusively(copy, signal, () => this.finish(copy, signal))),
       handle(MARK_VOLUME, (request, signal) => this.exclusively(request, signal, () => this.mark(request))),
       handle(DISCARD_COPY, (copy, signal) => this.exclusively(copy, signal, () => this.discard(copy))),
     ];
@@ -211,7 +211,7 @@ export class Copies {
   }
 
   /** Makes a verified copy durable, and then lets tasks mount it. */
-  private async seal(copy: Copy, signal: AbortSignal): Promise<object> {
+  private async finish(copy: Copy, signal: AbortSignal): Promise<object> {
     const volume = await this.findCopy(copy);
     await this.tools.flush(volume, signal);
     if ((await this.markOf(copy.volume))?.role === 'unfinished') await this.marks.set(copy.volume, undefined);
@@ -230,7 +230,7 @@ export class Copies {
 
   /**
    * Deletes an unfinished copy. This is the only place where a volume is deleted without a user's command that names
-   * it. Whatever the manager says, it deletes only a copy that the engine itself shows was never sealed, and that no
+   * it. Whatever the manager says, it deletes only a copy that the engine itself shows was never finished, and that no
    * container but a helper mounts.
    */
   private async discard({ volume: name, copyId }: Copy): Promise<object> {

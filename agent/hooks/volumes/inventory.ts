@@ -82,6 +82,6 @@ export async function takeInventory(
     storage: await seen.storageOf(paths, found),
     writers: foreign?.slice(0, MAX_FOREIGN_WRITERS),
     left: left?.slice(0, MAX_INVENTORY_VOLUMES),
-    projects: stack && (await projects.like(stack)),
+    projects: stack && (await projects.similarTo(stack)),
   };
 }

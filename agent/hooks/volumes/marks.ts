@@ -3,8 +3,8 @@ import { parse, stringify } from 'node:querystring';
 import { z } from 'zod';
 import { COPY_LABEL, MoveMark, UnfinishedMark, type VolumeMark } from '../../../shared/protocol/volume-marks.ts';
 import type { VolumeInfo } from '../../docker/client.ts';
+import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
-import { Holdings } from '../holdings.ts';
 import { createEmptyImage } from './helper-containers.ts';
 
 const FILE = 'moved-volumes.json';
@@ -52,15 +52,15 @@ export function rankOf(mark: VolumeMark | undefined): number {
  */
 export class Marks {
   private readonly context: HostContext;
-  private readonly saved: Holdings<StoredMoveMark>;
+  private readonly saved: PersistentMap<StoredMoveMark>;
 
-  private constructor(context: HostContext, saved: Holdings<StoredMoveMark>) {
+  private constructor(context: HostContext, saved: PersistentMap<StoredMoveMark>) {
     this.context = context;
     this.saved = saved;
   }
 
   static async open(context: HostContext): Promise<Marks> {
-    return new Marks(context, await Holdings.open(context.state, FILE, StoredMoveMark));
+    return new Marks(context, await PersistentMap.open(context.state, FILE, StoredMoveMark));
   }
 
   /** Each volume's highest-ranking mark, by the volume's name. */

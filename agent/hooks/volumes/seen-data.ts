@@ -16,8 +16,8 @@ import {
   mountPointsBelow,
   storageAt,
 } from '../../util/mount-table.ts';
+import { PersistentMap } from '../../util/persistent-map.ts';
 import type { HostContext } from '../context.ts';
-import { Holdings } from '../holdings.ts';
 import type { Disk } from './disk.ts';
 
 const FILE = 'pinned-data.json';
@@ -89,17 +89,17 @@ function lostMountPoint(table: MountTable, found: FoundPath, { mountPoint }: See
 export class SeenData {
   private readonly context: HostContext;
   private readonly disk: Disk;
-  private readonly saved: Holdings<Seen>;
+  private readonly saved: PersistentMap<Seen>;
   private tasks: Assignment[] = [];
 
-  private constructor(context: HostContext, disk: Disk, saved: Holdings<Seen>) {
+  private constructor(context: HostContext, disk: Disk, saved: PersistentMap<Seen>) {
     this.context = context;
     this.disk = disk;
     this.saved = saved;
   }
 
   static async open(context: HostContext, disk: Disk): Promise<SeenData> {
-    return new SeenData(context, disk, await Holdings.open(context.state, FILE, Seen));
+    return new SeenData(context, disk, await PersistentMap.open(context.state, FILE, Seen));
   }
 
   assigned(tasks: Assignment[]): void {

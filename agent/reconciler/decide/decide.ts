@@ -9,7 +9,7 @@ import type { TaskRecord } from '../task-record.ts';
 import { unlessHeld } from './report.ts';
 import { afterFencing } from './restart.ts';
 import { decideTask } from './task.ts';
-import { exclusivesOf, type StoppingContainer } from './task-context.ts';
+import { exclusiveResourcesOf, type StoppingContainer } from './task-context.ts';
 
 export interface Decision {
   /** The steps that can begin now. The caller decides again whenever one of them ends. */
@@ -41,7 +41,7 @@ function stoppingContainers(observed: ObservedState, desired: DesiredSet): Stopp
       // staying. Waiting for it to stop would block the start for good.
       ...container.networks.filter((network) => network === 'host' && !desired.isRestored),
       ...(container.givenName ? [`name ${container.givenName}`] : []),
-      ...(task ? exclusivesOf(task) : []),
+      ...(task ? exclusiveResourcesOf(task) : []),
     ]);
     return [{ name, slot: name.slice(0, -taskId.length - 1), exclusives }];
   });

@@ -6,7 +6,7 @@ import { subject } from '../steps.ts';
 import type { TaskRecord } from '../task-record.ts';
 import { afterExit, afterStart, exitOf, KILLED } from './restart.ts';
 import { hasLostNamespace, sharedNamespacesOf } from './shared-namespaces.ts';
-import { type Case, CUT_OFF, exclusivesOf, firstCase, type TaskContext, type Verdict } from './task-context.ts';
+import { type Case, CUT_OFF, exclusiveResourcesOf, firstCase, type TaskContext, type Verdict } from './task-context.ts';
 
 /**
  * How long an exit may wait for an explanation. When a container stops, the kernel kills the containers that share its
@@ -53,7 +53,7 @@ const createContainer: Case = ({ task, name, container }, record) =>
 
 const waitForPredecessor: Case = ({ task, stopping }, record) => {
   const slot = slotOf(task);
-  const needed = exclusivesOf(task);
+  const needed = exclusiveResourcesOf(task);
   const blocker = stopping.find((other) => other.slot === slot || needed.some((each) => other.exclusives.has(each)));
   return blocker && { record, reason: `waiting for ${blocker.name} to stop` };
 };

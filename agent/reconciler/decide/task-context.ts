@@ -13,7 +13,7 @@ export interface StoppingContainer {
   name: string;
   /** The container's name without the task id. */
   slot: string;
-  /** In the form that `exclusivesOf` returns. */
+  /** In the form that `exclusiveResourcesOf` returns. */
   exclusives: Set<string>;
 }
 
@@ -55,7 +55,7 @@ export function firstCase(cases: Case[], context: TaskContext, record: TaskRecor
  * What a task needs that only one container on a node can have: `8080/tcp`, `name NAME`, or `host` for whichever ports
  * a container on the host's network may bind.
  */
-export function exclusivesOf({ container: { networkMode, ports = [], settings } }: Assignment): string[] {
+export function exclusiveResourcesOf({ container: { networkMode, ports = [], settings } }: Assignment): string[] {
   const names = settings?.containerName ? [`name ${settings.containerName}`] : [];
   if (networkMode === 'host') return ['host', ...names];
   return [...ports.flatMap((port) => (port.published ? [`${port.published}/${port.protocol}`] : [])), ...names];

@@ -1,10 +1,10 @@
-import { either, inAnyCase, spelled } from './json.ts';
+import { either, inAnyCase, textMatching } from './json.ts';
 import { dictionary } from './pairs.ts';
 import { count, duration, integer, number, size } from './quantities.ts';
 import { chain, list, oneOf, record, type Shape, shape, text, textSuchAs } from './shapes.ts';
 
 const ALL = -1;
-const DEVICE_COUNT = spelled(`${inAnyCase('all')}|[-+]?\\d+`, 'a whole number, or all', { type: ['integer'] });
+const DEVICE_COUNT = textMatching(`${inAnyCase('all')}|[-+]?\\d+`, 'a whole number, or all', { type: ['integer'] });
 
 /** `restart` and `restart_policy` take each other's words. `false` is what YAML 1.1 makes of an unquoted `no`. */
 export function restartCondition(more?: string): Shape {
@@ -38,7 +38,7 @@ const deviceRequest = chain(
 );
 
 export const gpus: Shape = shape(
-  either(spelled('all', 'all, or a list of requests'), list(deviceRequest).schema),
+  either(textMatching('all', 'all, or a list of requests'), list(deviceRequest).schema),
   (node, context) => (node.text === 'all' ? node.make([{ count: ALL }]) : list(deviceRequest)(node, context)),
 );
 

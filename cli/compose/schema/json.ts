@@ -30,7 +30,7 @@ const RESET = '^(null)?$';
 export const TEXT: JsonSchema = { type: ['string', 'number', 'boolean'] };
 
 /** Text that matches `pattern` or has a variable in it, or a value of the other types. */
-export function spelled(pattern: string, what: string, others: JsonSchema = {}): JsonSchema {
+export function textMatching(pattern: string, what: string, others: JsonSchema = {}): JsonSchema {
   const type: JsonType[] = ['string', ...(others.type ?? [])];
   return { ...others, type, pattern: `^(${pattern})$|${VARIABLE}`, patternErrorMessage: `Expected ${what}.` };
 }

@@ -23,11 +23,11 @@ function valueText(node: Node, context: Context): Node {
   const written = textOf(node);
   const number = bareNumber(node);
   if (number === undefined) return node.with(anything(node, context).text);
-  const spelled = spellNumber(number, written);
-  if (spelled !== written) {
+  const textMatching = spellNumber(number, written);
+  if (textMatching !== written) {
     context.warnings.add(node.describe('read as a number, which changes its spelling; quote it to keep it as written'));
   }
-  return node.with(spelled);
+  return node.with(textMatching);
 }
 
 /** As Go prints it: whole numbers exactly up to 64 bits, and others with an exponent when they are large or small. */

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import type { Context } from '../context.ts';
 import type { Node } from '../tree.ts';
-import { choice, either, inAnyCase, listOf, spelled, TEXT } from './json.ts';
+import { choice, either, inAnyCase, listOf, TEXT, textMatching } from './json.ts';
 import { count } from './quantities.ts';
 import { chain, expected, oneOf, read, record, type Shape, shape, text, textOf } from './shapes.ts';
 
@@ -10,7 +10,7 @@ const DEFAULTS = { mode: 'ingress', protocol: 'tcp' };
 const PROTOCOLS = ['tcp', 'udp', 'sctp'];
 const ANY_PROTOCOL = inAnyCase(`|${PROTOCOLS.join('|')}`);
 const RANGE = '\\d+(-\\d+)?';
-const SHORT_PORT = spelled(
+const SHORT_PORT = textMatching(
   `((.*:)?(${RANGE})?:)?${RANGE}(/(${ANY_PROTOCOL}))?`,
   'ports such as 8080:80 or 127.0.0.1:53:53/udp',
   { type: ['integer'], minimum: 0, maximum: MAX_PORT },

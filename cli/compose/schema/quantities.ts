@@ -1,5 +1,5 @@
 import type { Node } from '../tree.ts';
-import { inAnyCase, spelled } from './json.ts';
+import { inAnyCase, textMatching } from './json.ts';
 
 const DECIMAL = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
 
@@ -25,26 +25,26 @@ export function number(node: Node): Node {
   const value = numberOf(node);
   return Number.isFinite(value) && value >= 0 ? node.with(value) : node.fail('expected a number, 0 or more');
 }
-number.schema = spelled(`\\+?(${UNSIGNED})`, 'a number, 0 or more', { type: ['number'], minimum: 0 });
+number.schema = textMatching(`\\+?(${UNSIGNED})`, 'a number, 0 or more', { type: ['number'], minimum: 0 });
 
 export function integer(node: Node): Node {
   const value = numberOf(node);
   return Number.isSafeInteger(value) ? node.with(value) : node.fail('expected a whole number');
 }
-integer.schema = spelled(`[-+]?(${WHOLE})`, 'a whole number', { type: ['integer'] });
+integer.schema = textMatching(`[-+]?(${WHOLE})`, 'a whole number', { type: ['integer'] });
 
 export function count(node: Node): Node {
   const value = numberOf(node);
   return Number.isSafeInteger(value) && value >= 0 ? node.with(value) : node.fail('expected a whole number, 0 or more');
 }
-count.schema = spelled(`\\+?(${WHOLE})`, 'a whole number, 0 or more', { type: ['integer'], minimum: 0 });
+count.schema = textMatching(`\\+?(${WHOLE})`, 'a whole number, 0 or more', { type: ['integer'], minimum: 0 });
 
 /** Permission bits: an unquoted number is what YAML makes of it, and text is octal. */
 export function modeBits(node: Node): Node {
   const bits = bareNumber(node) ?? Number(node.text.replace(/^(0o)?/, '0o'));
   return Number.isInteger(bits) && bits >= 0 ? node.with(bits) : node.fail('expected an octal mode, such as 0440');
 }
-modeBits.schema = spelled('(0o)?[0-7][0-7_]*', 'an octal mode, such as 0440', { type: ['integer'], minimum: 0 });
+modeBits.schema = textMatching('(0o)?[0-7][0-7_]*', 'an octal mode, such as 0440', { type: ['integer'], minimum: 0 });
 
 export function fileMode(node: Node): Node {
   return node.with(`0${Number(modeBits(node).data).toString(8)}`);
@@ -59,10 +59,14 @@ export function size(node: Node): Node {
   if (!Number.isSafeInteger(bytes) || bytes < -1) node.fail('expected a size, such as 512m or 2g');
   return node.with(String(bytes));
 }
-size.schema = spelled(`-1|\\+?(${UNSIGNED})( ?${inAnyCase('((k|m|g|t|p)(i?b)?|b)')})?`, 'a size, such as 512m or 2g', {
-  type: ['number'],
-  minimum: -1,
-});
+size.schema = textMatching(
+  `-1|\\+?(${UNSIGNED})( ?${inAnyCase('((k|m|g|t|p)(i?b)?|b)')})?`,
+  'a size, such as 512m or 2g',
+  {
+    type: ['number'],
+    minimum: -1,
+  },
+);
 
 const UNIT_NS: Record<string, number> = {
   ns: 1,
@@ -97,7 +101,7 @@ export function duration(node: Node): Node {
   const seconds = ((ns % 60e9) / 1e9).toFixed(9).replace(/\.?0+$/, '');
   return node.with(`${hours ? `${hours}h` : ''}${minutes ? `${minutes % 60}m` : ''}${seconds}s`);
 }
-duration.schema = spelled(DURATION, 'a duration with its unit, such as 30s or 1m30s', {
+duration.schema = textMatching(DURATION, 'a duration with its unit, such as 30s or 1m30s', {
   type: ['integer'],
   minimum: 0,
   maximum: 0,
@@ -106,4 +110,4 @@ duration.schema = spelled(DURATION, 'a duration with its unit, such as 30s or 1m
 export function microseconds(node: Node): Node {
   return /[a-z]$/.test(node.text) ? node.with(Math.round(durationNs(node) / 1e3)) : integer(node);
 }
-microseconds.schema = spelled(`${DURATION}|[-+]?(${WHOLE})`, 'microseconds, or a duration', { type: ['integer'] });
+microseconds.schema = textMatching(`${DURATION}|[-+]?(${WHOLE})`, 'microseconds, or a duration', { type: ['integer'] });

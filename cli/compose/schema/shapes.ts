@@ -12,8 +12,8 @@ import {
   mappingOf,
   orNothing,
   orReset,
-  spelled,
   TEXT,
+  textMatching,
 } from './json.ts';
 import { bareNumber } from './quantities.ts';
 
@@ -54,7 +54,7 @@ export function textSuchAs(words: (string | boolean)[], more: string = ''): Shap
   return shape(choice(words, more ? `|${more}` : ''), text);
 }
 
-const FLAG = spelled(inAnyCase('true|yes|y|on|false|no|n|off'), 'true or false', { type: ['boolean'] });
+const FLAG = textMatching(inAnyCase('true|yes|y|on|false|no|n|off'), 'true or false', { type: ['boolean'] });
 
 export const flag: Shape = shape(FLAG, (node) => {
   const word = textOf(node).toLowerCase();

@@ -1,7 +1,8 @@
 // Translates the Compose keys that are listed in shared/model/settings.ts.
 import { isIP } from 'node:net';
 import { resolve } from 'node:path';
-import { type Hook, SETTING_ROWS, type SettingRow, type Settings } from '../../../shared/model/settings.ts';
+import { z } from 'zod';
+import { SETTING_ROWS, type SettingRow, type Settings } from '../../../shared/model/settings.ts';
 import { portRange } from '../schema/ports.ts';
 import { didYouMean } from '../tree.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
@@ -83,16 +84,6 @@ function blkio(field: Field): Settings['blkio'] {
   return Object.values(all).some(Boolean) ? all : undefined;
 }
 
-function hooks(field: Field): Hook[] {
-  return field.items.map((item) => ({
-    command: item.get('command')?.texts ?? [],
-    user: item.get('user')?.text,
-    privileged: item.get('privileged')?.on,
-    workingDir: item.get('working_dir')?.text,
-    environment: item.get('environment')?.dictionary,
-  }));
-}
-
 function externalLinks(field: Field): string[] | undefined {
   return canonical(field.texts.map((link) => (link.includes(':') ? link : `${link}:${link}`)));
 }
@@ -113,23 +104,46 @@ function containerName(field: Field, { spec, warn }: Draft): string {
   return field.text;
 }
 
-/** How a setting is read unless `OWN_READERS` has it, by the type of its value. `false` and 0 count as not set. */
-const READERS_BY_TYPE: Partial<Record<SettingRow['type'], Read<unknown>>> = {
-  string: (field) => field.text,
-  boolean: (field) => field.on,
-  number: (field) => field.number || undefined,
-  array: inOrder,
-  record: (field) => field.dictionary,
-};
+/** Reads a value of this type as it is written. An object's keys are its fields in snake case. */
+function readerOf(type: z.core.$ZodType): (field: Field) => unknown {
+  if (type instanceof z.ZodString || type instanceof z.ZodEnum) return (field) => field.text;
+  if (type instanceof z.ZodNumber) return (field) => field.number;
+  if (type instanceof z.ZodBoolean) return (field) => field.on ?? false;
+  if (type instanceof z.ZodRecord && type.valueType instanceof z.ZodString) return (field) => field.dictionary;
+  if (type instanceof z.ZodOptional)
+    return type.unwrap() instanceof z.ZodBoolean ? (field) => field.on : readerOf(type.unwrap());
+  if (type instanceof z.ZodArray) {
+    const read = readerOf(type.element);
+    return (field) => field.items.map(read);
+  }
+  if (type instanceof z.ZodObject) {
+    const readers = Object.entries(type.shape).map(([name, each]) => {
+      const [key, read] = [name.replace(/[A-Z]/g, '_$&').toLowerCase(), readerOf(each)];
+      return (field: Field) => {
+        const value = field.get(key);
+        return [name, value && read(value)];
+      };
+    });
+    return (field) => Object.fromEntries(readers.map((read) => read(field)));
+  }
+  throw new Error(`a setting with a ${type._zod.def.type} in it needs an entry in OWN_READERS`);
+}
 
+/** How a setting is read unless `OWN_READERS` has it. `false` and 0 count as not set. */
+function defaultReaderOf(type: z.ZodType): Read<unknown> {
+  const read = readerOf(type);
+  return (field) => (type instanceof z.ZodString ? read(field) : read(field) || undefined);
+}
+
+/** For a value that is checked, converted or sorted, or whose `false` or 0 has to reach Docker. */
 const OWN_READERS: { [Name in keyof Settings]: Read<Settings[Name]> } = {
   containerName,
   groupAdd: asSet,
   // An engine can be configured to add an init by default, so `false` has to reach it.
   init: (field) => field.on ?? false,
-  postStart: hooks,
-  preStop: hooks,
   dns,
+  dnsSearch: inOrder,
+  dnsOptions: inOrder,
   extraHosts,
   expose,
   macAddress,
@@ -152,8 +166,7 @@ const MAY_NAME_A_SERVICE = ['pid', 'ipc', 'volumes_from'];
 
 /** An empty value is left out of the spec, so that writing a default into the file replaces no task. */
 function rowOf({ key, field: name, type }: SettingRow): Row {
-  const read = OWN_READERS[name] ?? READERS_BY_TYPE[type];
-  if (!read) throw new Error(`the setting ${name} needs an entry in OWN_READERS`);
+  const read = OWN_READERS[name] ?? defaultReaderOf(type);
   return async (field, draft) => {
     if (NEED_OWN_NETWORK.includes(key) && sharesNetwork(draft)) return warnOfSharedNetwork(key, field, draft);
     const value = await read(field, draft);
@@ -163,16 +176,9 @@ function rowOf({ key, field: name, type }: SettingRow): Row {
 }
 
 /** These rows must run after `network_mode`. */
-export const CONTAINER_ROWS: Record<string, Row> = {
-  ...Object.fromEntries(
-    SETTING_ROWS.filter(({ key }) => !MAY_NAME_A_SERVICE.includes(key)).map((row) => [row.key, rowOf(row)]),
-  ),
-  isolation: (field, { warn }) => {
-    if (field.text !== 'default') warn(field, 'isolation is not applied: it is for Windows containers');
-  },
-  // `attach` says whether `docker compose up` prints the service's log, and a deploy prints no logs.
-  attach: () => {},
-};
+export const CONTAINER_ROWS: Record<string, Row> = Object.fromEntries(
+  SETTING_ROWS.filter(({ key }) => !MAY_NAME_A_SERVICE.includes(key)).map((row) => [row.key, rowOf(row)]),
+);
 
 const BUILT_IN_PROFILES = ['unconfined', 'builtin'];
 

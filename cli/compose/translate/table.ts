@@ -46,12 +46,7 @@ function logging(field: Field): ContainerSpec['logging'] {
   return driver || options ? { driver, options } : undefined;
 }
 
-/**
- * The service keys that Berth applies, in the order in which they are applied. A row runs if its key is present. Any
- * key that no row reads gets a warning. A key that only configures the container needs no row here: add it to
- * shared/model/settings.ts.
- */
-export const ROWS: Record<string, Row> = {
+const BEFORE_SETTINGS: Record<string, Row> = {
   ...IMAGE_ROWS,
   command: sets('command', (field) => field.texts),
   entrypoint: sets('entrypoint', (field) => field.texts),
@@ -83,7 +78,14 @@ export const ROWS: Record<string, Row> = {
   'deploy.labels': (field, { spec }) => {
     spec.labels = field.dictionary;
   },
-  ...CONTAINER_ROWS,
+};
+
+const AFTER_SETTINGS: Record<string, Row> = {
+  isolation: (field, { warn }) => {
+    if (field.text !== 'default') warn(field, 'isolation is not applied: it is for Windows containers');
+  },
+  // `attach` says whether `docker compose up` prints the service's log, and a deploy prints no logs.
+  attach: () => {},
   ...PLACEMENT_ROWS,
   'x-berth.together': together,
   'x-berth.sticky': sticky,
@@ -106,3 +108,15 @@ export const ROWS: Record<string, Row> = {
   runtime: sets('runtime', (field) => field.text),
   logging: sets('logging', logging),
 };
+
+for (const key of Object.keys(CONTAINER_ROWS)) {
+  if (key in BEFORE_SETTINGS || key in AFTER_SETTINGS)
+    throw new Error(`${key} has a row in shared/model/settings.ts, so remove its row from cli/compose/translate/`);
+}
+
+/**
+ * The service keys that Berth applies, in the order in which they are applied. A row runs if its key is present. Any
+ * key that no row reads gets a warning. A key that only configures the container needs no row here: add it to
+ * shared/model/settings.ts.
+ */
+export const ROWS: Record<string, Row> = { ...BEFORE_SETTINGS, ...CONTAINER_ROWS, ...AFTER_SETTINGS };

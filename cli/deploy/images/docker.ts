@@ -117,7 +117,7 @@ export class LocalEngine {
   }
 
   /** Why the engine can't be reached, or undefined if it can. */
-  async trouble(): Promise<string | undefined> {
+  async whyUnreachable(): Promise<string | undefined> {
     const { ok, cause } = await this.run(['version', '--format', '{{.Server.Version}}']);
     return ok ? undefined : cause;
   }

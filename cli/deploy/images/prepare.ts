@@ -57,7 +57,7 @@ async function nodePlatforms({ api }: Session): Promise<Platform[]> {
  * and fails a deploy for any other.
  */
 async function feasible({ engine, purpose, warn }: Preparation, orders: BuildOrder[]): Promise<BuildOrder[]> {
-  const trouble = orders.length > 0 ? await engine.trouble() : undefined;
+  const trouble = orders.length > 0 ? await engine.whyUnreachable() : undefined;
   return orders.filter(({ service, image, build }) => {
     const cause = missingSource(build) ?? (trouble && `this machine's Docker engine can't be reached (${trouble})`);
     if (!cause) return true;

@@ -2,7 +2,7 @@
 import { pipeline } from 'node:stream/promises';
 import { Refusal } from '../../../shared/util/errors.ts';
 import { undoMove } from '../../core/commands/volumes/moves.ts';
-import { fullVolumeName, release } from '../../core/storage/repinning.ts';
+import { fullVolumeName, unpinOnRequest } from '../../core/storage/repinning.ts';
 import { createVolume, listVolumes, removeVolume } from '../../workers/volumes/operations.ts';
 import type { ApiParts, Handlers } from '../context.ts';
 
@@ -19,7 +19,7 @@ export function volumeRoutes(parts: Pick<ApiParts, 'loop' | 'dispatcher' | 'inve
 
     'POST /v1/unpin': async ({ body, token }) => {
       await inventory.refreshAll();
-      return loop.submit((tx) => release(tx, body, token.name));
+      return loop.submit((tx) => unpinOnRequest(tx, body, token.name));
     },
 
     'POST /v1/volumes/:name/move': ({ params, body, token }) => mover.begin(params.name, body, token.name),

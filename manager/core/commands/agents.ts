@@ -3,7 +3,7 @@
 import type { NodeFacts } from '../../../shared/model/node.ts';
 import { cleanReason } from '../../../shared/model/reasons.ts';
 import type { TaskReport } from '../../../shared/model/task.ts';
-import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
+import { isFinal, isValidTransition } from '../../../shared/model/task-state.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { emitNodeEvent, emitTaskEvent } from '../state/events.ts';
 import { isWanted, remainingMs } from '../state/queries.ts';
@@ -79,7 +79,7 @@ export function recordDown(tx: Transaction, nodeId: string): void {
   const node = tx.state.nodes.get(nodeId);
   if (node?.status !== 'ready') return;
   tx.state.nodes.put({ ...node, status: 'down', downAtMs: tx.nowMs });
-  emitNodeEvent(tx, node, 'down', 'is down: its agent has not been heard');
+  emitNodeEvent(tx, node, 'down', 'is down: its agent is not answering');
 }
 
 function emitStatusEvent(tx: Transaction, task: Task, { state, reason, restarts = 0 }: Task['status']): void {
@@ -100,7 +100,7 @@ export function recordReports(tx: Transaction, nodeId: string, reports: TaskRepo
     // Ignore reports about another node's tasks, and about tasks that have already ended.
     if (task?.nodeId !== nodeId || isFinal(task.status.state)) continue;
     // An agent that has lost its state may report a task from the start again. The stored state never goes back.
-    const state = mayFollow(task.status.state, reported.state) ? reported.state : task.status.state;
+    const state = isValidTransition(task.status.state, reported.state) ? reported.state : task.status.state;
     const status = { ...reported, state, up: (reported.up && !isFinal(state)) || undefined };
     status.reason &&= cleanReason(status.reason, task.spec.container, task.spec.service);
     if (sameContent(status, task.status)) continue;

@@ -8,7 +8,7 @@ export const MAX_TERMS = 200;
 
 /**
  * Starts a term with a random id. This must be a leader's first write: a copy of the store then continues with terms
- * that no node has seen, which is how restore/detect.ts tells it from the original.
+ * that no node has seen, which is how restore/history.ts tells it from the original.
  */
 export function recordTerm({ state, random, nowMs }: Transaction): void {
   const { cluster, lastEventSequence: afterSequence } = state;

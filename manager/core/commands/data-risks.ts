@@ -10,7 +10,7 @@ import { isAnswering, isPerNode, someOf } from '../state/queries.ts';
 import type { Node, Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { inWords, namesOf } from '../storage/messages.ts';
+import { listInWords, namesOf } from '../storage/messages.ts';
 import {
   anonymousPinsOf,
   composeHomeOf,
@@ -70,7 +70,7 @@ interface RemovedService {
 }
 
 function describeAll(data: ExistingData[]): string {
-  return inWords(data.map(({ mounted, where }) => describe(mounted) + where));
+  return listInWords(data.map(({ mounted, where }) => describe(mounted) + where));
 }
 
 function hasFilesAnywhere(state: State, mounted: Mounted): boolean {
@@ -96,7 +96,7 @@ function mayHaveData(state: State, pin: Pin, unheard: Node[]): boolean {
 function pinnedData(state: State, mounted: Mounted, pins: Pin[], unheard: Node[]): ExistingData[] {
   const full = pins.filter((pin) => mayHaveData(state, pin, unheard));
   if (full.length === 0) return [];
-  return [{ mounted, where: ` on ${inWords(full.map(({ nodeName }) => nodeName))}`, pins: full }];
+  return [{ mounted, where: ` on ${listInWords(full.map(({ nodeName }) => nodeName))}`, pins: full }];
 }
 
 /** The data of a service that is no longer deployed, which only its pins record. */
@@ -195,7 +195,7 @@ function serviceRenamed(state: State, { before, after }: ServiceChange, removed:
     if (imageName(image) !== imageName(after.spec.container.image) || left.length === 0) return [];
     for (const data of left) markLeft(state, data);
     const own = anonymousPinsOf(state, after.spec).map((pin) => `${describe(pin)} on ${pin.nodeName}`);
-    const start = own.length > 0 ? `go back to its own data in ${inWords(own)},` : 'start';
+    const start = own.length > 0 ? `go back to its own data in ${listInWords(own)},` : 'start';
     return `${after.name} takes the place of ${name}, and would ${start} without ${describeAll(left)}; that is kept, but not copied`;
   });
 }
@@ -279,7 +279,7 @@ function dataOnUnheardNode(state: State, change: ServiceChange, unheard: Node[])
   });
   if (unseen.length === 0) return [];
   return [
-    `${after.name} would start with ${inWords(unseen.map(describe))} empty, and ${namesOf(nodes)} could not be asked whether the data is there`,
+    `${after.name} would start with ${listInWords(unseen.map(describe))} empty, and ${namesOf(nodes)} could not be asked whether the data is there`,
   ];
 }
 
@@ -293,7 +293,7 @@ function writerOnUnheardNode(state: State, change: ServiceChange, unheard: Node[
   const shares = solelyWritten(state, change.after, undefined).filter((mounted) => isNewMount(change, mounted));
   if (shares.length === 0) return [];
   return [
-    `${change.after.name} would write to ${inWords(shares.map(describe))}, which other hosts reach too, and ${namesOf(nodes)} could not be asked whether the same program runs on it there`,
+    `${change.after.name} would write to ${listInWords(shares.map(describe))}, which other hosts reach too, and ${namesOf(nodes)} could not be asked whether the same program runs on it there`,
   ];
 }
 

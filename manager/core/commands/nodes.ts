@@ -10,7 +10,7 @@ import { findNode } from '../state/find.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Task, Token } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { inWords } from '../storage/messages.ts';
+import { listInWords } from '../storage/messages.ts';
 import { describe } from '../storage/mounts.ts';
 import { pinLastCopies, pinsHolding } from '../storage/pinning.ts';
 
@@ -121,7 +121,7 @@ function dataInUseOn({ state }: Transaction, node: Node): string | undefined {
     const spec = state.services.get(pin.service)?.spec;
     return spec && pinsHolding(state, spec, pin.slot).includes(pin);
   });
-  return pins.length > 0 ? inWords(pins.map((pin) => `${describe(pin)} of ${pin.service}`)) : undefined;
+  return pins.length > 0 ? listInWords(pins.map((pin) => `${describe(pin)} of ${pin.service}`)) : undefined;
 }
 
 /** Removes a node. Without `force`, it refuses a live node that still has tasks, or data in use. */

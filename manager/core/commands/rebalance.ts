@@ -62,7 +62,7 @@ function createMoves(
     for (const [service, tasks] of movable) {
       while (visitsLeft > 0) {
         visitsLeft -= state.nodes.size + leaving.length;
-        const move = bestMove(state, service, tasks, leaving, { countsAllTasks, mindsTies: true });
+        const move = bestMove(state, service, tasks, leaving, { countsAllTasks, respectsAffinity: true });
         if (!move) break;
         begin(move);
         tasks.splice(tasks.indexOf(move.task), 1);
@@ -76,7 +76,7 @@ function createMoves(
     if (visitsLeft <= 0) break;
     const affinities = new Affinities(state);
     for (const move of projectMoves(state, project, leaving))
-      affinities.placed(begin(move, affinities.unitOf(move.task)?.nextOrder));
+      affinities.placed(begin(move, affinities.instanceOf(move.task)?.nextOrder));
   }
   moveServices(true);
   return { leaving, isComplete: visitsLeft > 0 };
@@ -111,7 +111,7 @@ export function rebalance(tx: Transaction, names: string[] | undefined, actor: s
   );
   // Projects that other services are placed beside, such as a proxy's, go first.
   const projects = [...new Set(named.flatMap(({ spec }) => projectOf(state, spec) ?? []))].sort(
-    (a, b) => b.companions.length - a.companions.length || b.parts.length - a.parts.length,
+    (a, b) => b.colocationTargets.length - a.colocationTargets.length || b.components.length - a.components.length,
   );
   const { leaving, isComplete } = createMoves(
     tx,
@@ -123,7 +123,10 @@ export function rebalance(tx: Transaction, names: string[] | undefined, actor: s
     const reason = reasonToStay(state, service);
     const isUneven =
       reason &&
-      bestMove(state, service, movableTasks(state, service), leaving, { countsAllTasks: false, mindsTies: false });
+      bestMove(state, service, movableTasks(state, service), leaving, {
+        countsAllTasks: false,
+        respectsAffinity: false,
+      });
     return isUneven ? `${service.name} is uneven, and is left as it is: ${reason}` : [];
   });
   const moved = new Set(leaving.map(({ spec }) => spec.stack));

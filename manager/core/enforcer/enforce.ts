@@ -44,7 +44,8 @@ function enforceOn(tx: Transaction, node: Node): void {
     for (const other of before) addClaims(admitted, claimsOf(other), -1);
     const judge = judgeOf(state, task.spec);
     const offer = offerToStay(state, node, task, admitted);
-    const complaint = judge.complaint(offer, ['eligibility']) ?? judge.complaint(offer, ['capacity']);
+    const complaint =
+      judge.firstObjectionMessage(offer, ['eligibility']) ?? judge.firstObjectionMessage(offer, ['capacity']);
     if (complaint === undefined) staying.add(task);
     else retire(tx, task, `it no longer fits ${node.name}: ${complaint}`);
     // An admitted successor keeps the room that it shares. An evicted one gives it back to the task that it was to

@@ -3,7 +3,7 @@ import type { Endpoint, NetworkService } from '../../../shared/protocol/network.
 import { portKey } from '../../../shared/util/address.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { AddressedTask } from '../state/network.ts';
-import { isSealed, routedPorts } from '../state/ports.ts';
+import { isInternalOnly, routedPorts } from '../state/ports.ts';
 import { isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { takeServiceAddress } from './addresses.ts';
@@ -109,7 +109,7 @@ export function endpointOf(state: State, task: AddressedTask): Endpoint {
     nodeId,
     address: grants.address,
     networks: networks.map(({ name }) => name),
-    isInternal: isSealed(task) || undefined,
+    isInternal: isInternalOnly(task) || undefined,
     resolvers: spec.container.settings?.dns,
     ports: listedPorts(state, task),
     isServing: healthOf(state, task) === 'healthy',

@@ -1,13 +1,13 @@
 import { type Group, groupOf, instanceNumberOf, memberSlotsOf } from '../scheduler/affinity/groups.ts';
 import { projectOf } from '../scheduler/affinity/projects.ts';
 import { emitTaskEvent } from '../state/events.ts';
-import { type Pin, placeKey } from '../state/pins.ts';
+import { locationKey, type Pin } from '../state/pins.ts';
 import { baseOf, holdsRoom, isPerNode, isWanted } from '../state/queries.ts';
 import type { Change, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
-import { lossOf } from '../storage/losses.ts';
+import { dataLeftBy } from '../storage/losses.ts';
 import { describe } from '../storage/mounts.ts';
 import { adoptOrphans, hadContainer, pinsHolding, pinTask, renumberAnonymous } from '../storage/pinning.ts';
 import { stopUsers } from '../storage/repinning.ts';
@@ -46,7 +46,7 @@ function wakeLeftBehind({ state, work }: Transaction, changed: Task[]): void {
 /** Emits an event if a slot leaves data behind. A move from a lost node has no command that could warn the user. */
 function reportDataLeft(tx: Transaction, task: Task): void {
   const last = tx.state.slotTasks(task.spec.service, task.slot).findLast(hadContainer);
-  const loss = last && last.id !== task.id && lossOf(tx.state, last);
+  const loss = last && last.id !== task.id && dataLeftBy(tx.state, last);
   if (loss) emitTaskEvent(tx, task, 'data.left', `leaves ${loss}`);
 }
 
@@ -149,7 +149,8 @@ function onNodeRemoved(tx: Transaction, nodeId: string): void {
   for (const node of state.pins.byNode.of(nodeId).size > 0 ? [...state.nodes.values()] : [])
     adoptOrphans(tx, node, state.volumes.inventories.get(node.id));
   const { unpinned } = state.pins.tables;
-  for (const record of [...unpinned.values()]) if (record.nodeId === nodeId) unpinned.delete(placeKey(nodeId, record));
+  for (const record of [...unpinned.values()])
+    if (record.nodeId === nodeId) unpinned.delete(locationKey(nodeId, record));
 }
 
 export function onDataChanges(tx: Transaction, changes: Change[]): void {

@@ -27,8 +27,8 @@ export function canAdopt(state: State, task: Task, spec: Spec): boolean {
   // If the node were lost before it heard of the new rule, the manager would count on a stop that never happens.
   if (spec.placement.onDisconnect === 'stop' && task.spec.placement.onDisconnect !== 'stop') return false;
   const [judge, offer] = [judgeOf(state, spec), offerToAdopt(state, node, task)];
-  const isAllowed = ['agent-version', 'near', 'away-from'].every((filter) => judge.satisfies(offer, filter));
-  return isAllowed && judge.verdict(offer, ['eligibility', ...ROOM]) !== false;
+  const isAllowed = ['agent-version', 'near', 'away-from'].every((filter) => judge.filterAllows(offer, filter));
+  return isAllowed && judge.verdictOfKinds(offer, ['eligibility', ...ROOM]) !== false;
 }
 
 /** Why a placed successor can't run at the same time as the task that it replaces. Undefined if it can. */
@@ -41,7 +41,9 @@ export function obstacleToOverlap(state: State, current: Task, successor: Task):
   const isLeading = successor.unitOrder !== undefined && current.nodeId !== node.id;
   if (isLeading && state.nodes.get(current.nodeId)?.availability !== 'drain') return 'its group is moving';
   const [judge, offer] = [judgeOf(state, successor.spec), offerBeside(state, node, successor)];
-  return judge.verdict(offer, ROOM) === true ? undefined : (judge.complaint(offer, ROOM) ?? 'its room is not known');
+  return judge.verdictOfKinds(offer, ROOM) === true
+    ? undefined
+    : (judge.firstObjectionMessage(offer, ROOM) ?? 'its room is not known');
 }
 
 /**
@@ -51,5 +53,7 @@ export function obstacleToOverlap(state: State, current: Task, successor: Task):
 export function otherNodeWithRoom(state: State, spec: Spec, leftOut: (string | undefined)[]): Node | undefined {
   if (groupOf(state, spec) || projectOf(state, spec)) return undefined;
   const judge = judgeOf(state, spec);
-  return new Ranking(state, spec).take((node) => !leftOut.includes(node.id) && judge.admits(offerTo(state, node)));
+  return new Ranking(state, spec).take(
+    (node) => !leftOut.includes(node.id) && judge.passesUncachedChecks(offerTo(state, node)),
+  );
 }

@@ -63,7 +63,7 @@ class Runs {
     const { tx, service, job } = this;
     const { state } = tx;
     const mode = modeOf(service);
-    const standingOf = mode.standingOf(state, service);
+    const intentOf = mode.intents(state, service);
     const slots = new Map<string, { run: number; base: string }>();
     for (const task of [...names].flatMap((slot) => state.slotTasks(service.name, slot))) {
       if (task.run === undefined && isWanted(task)) retire(tx, task, 'its service became a job');
@@ -80,7 +80,7 @@ class Runs {
     }
 
     for (const [slot, { run, base }] of slots) {
-      const intent = standingOf(base, slot);
+      const intent = intentOf(base, slot);
       if (intent === 'fill') new Slot(tx, service, slot, { run, keepsSpec: true }).reconcile();
       else if (intent !== 'freeze') {
         // A global job's completed task is kept, or the job would run again when the node is back.

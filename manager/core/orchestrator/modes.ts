@@ -17,7 +17,7 @@ export interface Mode {
   /** Every slot that may be wanted. */
   slots(state: State, service: Service): string[];
   /** `base` is one of `slots`. `slot` is the name that its tasks have, which for a job includes the run. */
-  standingOf(state: State, service: Service): (base: string, slot: string) => SlotIntent;
+  intents(state: State, service: Service): (base: string, slot: string) => SlotIntent;
 }
 
 /** The replica numbers of a replicated service, lowest first. */
@@ -31,7 +31,7 @@ const skippedSets = new WeakMap<number[], Set<number>>();
 /** A replicated service has a numbered slot for each replica. */
 export const replicated: Mode = {
   slots: (_state: State, service: Service) => slotNumbers(service).map(String),
-  standingOf(_state, { replicas, skippedSlots }) {
+  intents(_state, { replicas, skippedSlots }) {
     const skipped = skippedSets.get(skippedSlots) ?? new Set(skippedSlots);
     skippedSets.set(skippedSlots, skipped);
     return (slot) => {
@@ -46,7 +46,7 @@ export const replicated: Mode = {
 /** A global service has a slot for each eligible node. */
 const global: Mode = {
   slots: (state) => [...state.nodes.keys()],
-  standingOf(state, service) {
+  intents(state, service) {
     const judge = judgeOf(state, service.spec);
     return (nodeId, slot) => {
       const node = state.nodes.get(nodeId);
@@ -54,9 +54,9 @@ const global: Mode = {
       if (node.availability === 'drain') return { vacate: `${node.name} is drained` };
       const { current } = occupantsOf(state.slotTasks(service.name, slot));
       const offer = offerTo(state, node, current?.nodeId === undefined ? current : undefined);
-      if (judge.verdict(offer, ['eligibility', 'admission']) === true) return 'fill';
+      if (judge.verdictOfKinds(offer, ['eligibility', 'admission']) === true) return 'fill';
       if (current?.nodeId === undefined) return { vacate: `${node.name} takes no task of its service` };
-      const complaint = judge.complaint(offer, ['eligibility']);
+      const complaint = judge.firstObjectionMessage(offer, ['eligibility']);
       if (complaint === undefined) return 'fill';
       // A release that matches no node at all is probably a typo, and must not take the service off every node.
       if (current.spec !== service.spec) {

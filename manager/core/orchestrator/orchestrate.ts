@@ -17,8 +17,8 @@ function vacate(tx: Transaction, service: string, slot: string, reason: string):
 }
 
 function reconcileService(tx: Transaction, service: Service, slots: Set<string>, relocator: Relocator): void {
-  const standingOf = modeOf(service).standingOf(tx.state, service);
-  const intents = [...slots].map((slot) => [slot, standingOf(slot, slot)] as const);
+  const intentOf = modeOf(service).intents(tx.state, service);
+  const intents = [...slots].map((slot) => [slot, intentOf(slot, slot)] as const);
   // Slots are vacated first, since a new slot may have to wait for their tasks to stop.
   for (const [slot, intent] of intents) if (typeof intent === 'object') vacate(tx, service.name, slot, intent.vacate);
   for (const [slot, intent] of intents) {

@@ -1,8 +1,8 @@
 import { Affinities } from '../scheduler/affinity/affinities.ts';
+import { objectionTo } from '../scheduler/affinity/components.ts';
 import { type Group, groupOf, instanceNumberOf, memberSlotsOf } from '../scheduler/affinity/groups.ts';
 import { projectOf } from '../scheduler/affinity/projects.ts';
-import { Rooms } from '../scheduler/affinity/room.ts';
-import { objectionTo } from '../scheduler/affinity/standing.ts';
+import { TrialPlacement } from '../scheduler/affinity/trial-placement.ts';
 import type { TaskAffinity } from '../scheduler/filter.ts';
 import { judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
@@ -48,7 +48,8 @@ export class Relocator {
     if (!holdsRoom(task) || task.run !== undefined || !isAnswering(state, task.nodeId)) return false;
     const asSuccessor: Task = { ...task, desired: 'ready' };
     const move = this.toGroup(asSuccessor) ?? this.toProject(asSuccessor);
-    if (!move || judgeOf(state, task.spec).refusal(offerTo(state, move.node, asSuccessor, move.affinity))) return false;
+    if (!move || judgeOf(state, task.spec).firstFailingFilter(offerTo(state, move.node, asSuccessor, move.affinity)))
+      return false;
     const fields = { desired: 'ready', replaces: task.id, followsGroup: true } as const;
     affinities.placed(assign(state, createTask(tx, task.spec, task.slot, fields), move.node, move.affinity));
     return true;
@@ -86,20 +87,30 @@ export class Relocator {
   private toProject(task: Task): Move | undefined {
     const { state } = this.tx;
     const project = projectOf(state, task.spec);
-    const serviceSet = project?.byService.get(task.spec.service);
-    if (!project || !serviceSet) return undefined;
-    const arrived = [project.stack, ...project.companionStacks]
+    const definition = project?.byService.get(task.spec.service);
+    if (!project || !definition) return undefined;
+    const arrived = [project.stack, ...project.colocatedStacks]
       .flatMap((stack) => [...state.relocatedTasks.of(relocationKey(stack, task.nodeId)).values()])
       .findLast((other) => (other.projectLeft?.lastSerial ?? 0) >= task.serial && hasArrived(state, other));
     const node = state.nodes.get(arrived?.nodeId);
     if (!node) return undefined;
-    const placement = this.affinities.layoutOf(project);
-    const component = placement.byPart.get(serviceSet);
-    const staying = placement.standings.filter((each) => each.node?.id === task.nodeId);
-    if (!component || objectionTo(node, staying) || !new Rooms(state, component.memberSlots).fits(node, [component]))
+    const placement = this.affinities.placementOf(project);
+    const component = placement.byDefinition.get(definition);
+    const staying = placement.components.filter((each) => each.node?.id === task.nodeId);
+    if (
+      !component ||
+      objectionTo(node, staying) ||
+      !new TrialPlacement(state, component.memberSlots).fits(node, [component])
+    )
       return undefined;
-    const unitOrder = this.affinities.unitOf(task)?.nextOrder;
-    const affinity = { rules: [], nodeIds: undefined, likes: new Map(), company: serviceSet.group?.names, unitOrder };
+    const unitOrder = this.affinities.instanceOf(task)?.nextOrder;
+    const affinity = {
+      rules: [],
+      nodeIds: undefined,
+      scores: new Map(),
+      placedWith: definition.group?.names,
+      unitOrder,
+    };
     return { node, affinity };
   }
 }

@@ -14,7 +14,7 @@ import { Random } from '../state/random.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Transaction } from '../state/transaction.ts';
-import { lossOf } from '../storage/losses.ts';
+import { dataLeftBy } from '../storage/losses.ts';
 import { changesBetween } from '../views/changes.ts';
 import { projectNotes, projectWarnings } from '../views/projects.ts';
 import { NO_MATCHING_NODE, Reasons, updateWarnings } from '../views/reasons.ts';
@@ -86,7 +86,7 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
       const after = state.services.get(name);
       const outcome = outcomeOf(state, name, tasks, byNode, reasons);
       if (after && after.update !== before?.update) warnings.push(...updateWarnings(after));
-      for (const loss of new Set(tasks.flatMap((task) => lossOf(state, task) ?? [])))
+      for (const loss of new Set(tasks.flatMap((task) => dataLeftBy(state, task) ?? [])))
         warnings.push(`${name} would leave ${loss}`);
       return {
         name,

@@ -1,5 +1,5 @@
 // Checks a volume move against the manager's own records, and works out which volumes and services it takes along. The
-// move's stored steps are in ../commands/volume-move/steps.ts.
+// move's stored steps are in ../commands/volumes/moves.ts.
 
 import type { MoveRequest } from '../../../shared/api/volumes.ts';
 import { isAnonymous, shortVolumeName } from '../../../shared/model/storage.ts';
@@ -14,9 +14,9 @@ import type { Node, Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { Transaction } from '../state/transaction.ts';
 import { hasVolume } from '../storage/inventory.ts';
-import { wayBack, wayBackTo } from '../storage/messages.ts';
+import { allLocations, chooseLocation, isLive } from '../storage/locations.ts';
+import { useOriginalHint, wayBackTo } from '../storage/messages.ts';
 import { dataOf, describe, isLocalOn, isUnnamed, nameOn } from '../storage/mounts.ts';
-import { allPlaces, choosePlace, isLive } from '../storage/places.ts';
 import { pinsOf, usersOf, volumesOf } from '../storage/repinning.ts';
 import { simulateUntilSettled } from './simulate.ts';
 
@@ -98,7 +98,7 @@ export function checkTarget(state: State, volume: string, to: Node): void {
     refuse(`${volume} is being moved already; "berth volume move ${volume} --cancel" stops that`);
   if (aside?.what === 'original')
     refuse(
-      `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${wayBack(volume, to.name)}`,
+      `${to.name} still has the original of ${volume} from an earlier move; to move today's data there, remove that first with ${remove}; or ${useOriginalHint(volume, to.name)}`,
     );
   if (aside) refuse(`${to.name} has yet to discard the unfinished copy of ${volume} from an earlier move`);
   if (hasVolume(state.volumes.inventories.get(to.id), volume))
@@ -123,7 +123,9 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
       const task = state.slotTasks(name, slot).findLast(isWanted);
       const offer = offerTo(state, to, task);
       const isUnplaced = task?.nodeId === undefined && task?.unplacedAtMs !== undefined;
-      const complaint = isUnplaced ? judge.objections(offer)[0]?.message : judge.complaint(offer, ['eligibility']);
+      const complaint = isUnplaced
+        ? judge.allObjections(offer)[0]?.message
+        : judge.firstObjectionMessage(offer, ['eligibility']);
       const needsProjectFolder = (service.spec.placement.projectNodeId ?? to.id) !== to.id;
       const wayOut = needsProjectFolder
         ? "; give it the project's files as configs, which go to any node, and deploy first"
@@ -135,30 +137,30 @@ function checkFit(state: State, nowMs: number, proposal: Proposal, slots: Slot[]
 
 /** Finds the node to move the volume from. Refuses if that is ambiguous, or the node has no live local copy. */
 function sourceOf(state: State, volume: string, request: MoveRequest, to: Node): Node {
-  const all = allPlaces(state);
+  const all = allLocations(state);
   if (isAnonymous(volume) && !all.some(({ name }) => name === volume))
     refuse(
       `${shortVolumeName(volume)} holds no task on its node: it has never been written to, or is one of several replicas'`,
     );
-  const live = all.filter((place) => place.name !== volume || isLive(place));
+  const live = all.filter((location) => location.name !== volume || isLive(location));
   // Prefer a copy that is not on the target. If the target has one too, `checkTarget` then says so, which is more use
   // than asking which copy was meant.
-  const elsewhere = live.filter((place) => place.name !== volume || place.nodeId !== to.id);
+  const elsewhere = live.filter((location) => location.name !== volume || location.nodeId !== to.id);
   const choices = request.from
     ? all
     : ([elsewhere, live].find((some) => some.some(({ name }) => name === volume)) ?? all);
-  const place = choosePlace(choices, volume, request.from, '--from');
+  const location = chooseLocation(choices, volume, request.from, '--from');
   const back = wayBackTo(state, volume);
   const orBack = back ? `; ${back}` : '';
-  if (place.nodeId === to.id && isLive(place)) refuse(`${volume} is on ${to.name} already`);
-  if (place.nodeState === 'removed') refuse(`${volume} was on ${place.node}, which was removed${orBack}`);
-  if (!isLive(place)) {
-    const what = place.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move';
-    refuse(`${place.node} has only ${what} of ${volume}${orBack}`);
+  if (location.nodeId === to.id && isLive(location)) refuse(`${volume} is on ${to.name} already`);
+  if (location.nodeState === 'removed') refuse(`${volume} was on ${location.node}, which was removed${orBack}`);
+  if (!isLive(location)) {
+    const what = location.state === 'copy' ? 'an unfinished copy' : 'the original from an earlier move';
+    refuse(`${location.node} has only ${what} of ${volume}${orBack}`);
   }
-  if (place.state === 'missing') refuse(`${place.node} no longer has ${volume}${orBack}`);
-  if (!place.local) refuse(`${volume} is not on the disks of ${place.node}, so there is nothing to move`);
-  const from = findNode(state, place.nodeId);
+  if (location.state === 'missing') refuse(`${location.node} no longer has ${volume}${orBack}`);
+  if (!location.local) refuse(`${volume} is not on the disks of ${location.node}, so there is nothing to move`);
+  const from = findNode(state, location.nodeId);
   if (!isAnswering(state, from.id)) refuse(`${from.name} is not answering${orBack}`);
   return from;
 }

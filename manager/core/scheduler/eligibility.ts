@@ -98,4 +98,4 @@ export class Eligibility {
 }
 
 /** Counting eligible nodes stops here: services with this many are all equally unconstrained. */
-export const PLENTY = 200;
+export const ENOUGH_NODES = 200;

@@ -1,4 +1,4 @@
-import type { Fingerprint } from '../../../shared/model/node.ts';
+import type { FactPath, Fingerprint } from '../../../shared/model/node.ts';
 import { factSince, isAtLeast } from '../../../shared/protocol/gates.ts';
 import type { Node } from '../state/records.ts';
 import type { Check, CheckKind, Objection } from './filter.ts';
@@ -19,7 +19,7 @@ function isVisiblyMissing({ cpus, memoryBytes, platform, engine, engineLabels }:
 }
 
 /** Whether the probe behind a fact has failed, or has yet to answer. */
-export function isUnknown(fingerprint: Fingerprint, path: string): boolean {
+export function isUnknown(fingerprint: Fingerprint, path: FactPath): boolean {
   return fingerprint.unknown?.some((prefix) => path.startsWith(prefix)) || isVisiblyMissing(fingerprint, path);
 }
 
@@ -35,17 +35,22 @@ export function versionGate(since: string): (agentVersion: string) => boolean {
 
 /** The description of a check on one fact, for `factCheck`. */
 export interface FactRule<Fact> {
-  kind?: CheckKind;
+  /** Choose with care: a failed `eligibility` check evicts running tasks. */
+  kind: CheckKind;
   key?: Check['key'];
-  /** The fingerprint paths that the fact comes from. The verdict is `unknown` while the probe for any of them is. */
-  paths: (string | undefined)[];
+  /**
+   * Where in the fingerprint the fact comes from. The verdict is `unknown` while the probe for any of these paths has
+   * failed. With `[]` the check judges by what was last reported. That suits a fact that no probe finds, such as a
+   * node's label, and a second check on a fact whose first check says `unknown` already.
+   */
+  paths: (FactPath | undefined)[];
   read(node: Node): Fact;
   passes(fact: Fact): boolean;
   explain(fact: Fact, node: Node): Objection;
 }
 
 /** Makes a check on one fact. A node passes if its agent is too old to report that fact. */
-export function factCheck<Fact>({ kind = 'eligibility', read, passes, explain, ...rule }: FactRule<Fact>): Check {
+export function factCheck<Fact>({ kind, read, passes, explain, ...rule }: FactRule<Fact>): Check {
   const paths = rule.paths.filter((path) => path !== undefined);
   const gates = paths.flatMap((path) => factSince(path) ?? []).map(versionGate);
   return {

@@ -38,9 +38,9 @@ export interface TaskAffinity {
   /** The nodes that every rule with `nodeIds` allows. Undefined if no rule lists nodes. */
   nodeIds: string[] | undefined;
   /** Scores by node id. A node with a higher score is tried earlier. */
-  likes: Map<string, number>;
+  scores: Map<string, number>;
   /** The services that are placed with the task, and so will be on whichever node it gets. */
-  company?: Set<string> | undefined;
+  placedWith?: Set<string> | undefined;
   /** The node that the rest of the task's group is on. */
   anchor?: Node;
   /** Stored on the task when it is placed. See `GroupInstance.nextOrder`. */
@@ -68,13 +68,13 @@ export interface Objection {
  * - `eligibility`: the node is the wrong kind. A global service gets no task there, and a running task is evicted. For
  *   a new task the check must read only the node's record, because the verdict is cached.
  * - `capacity`: the node is full. A global service has a pending task there. Tasks are evicted if the node shrinks.
- * - `rivalry`: another task is in the way, as on a host port. Like `capacity`, but no change to a node causes it.
+ * - `conflict`: another task is in the way, as on a host port. Like `capacity`, but no change to a node causes it.
  * - `admission`: the node takes no new task for now. Running tasks stay.
  */
-export type CheckKind = 'eligibility' | 'capacity' | 'rivalry' | 'admission';
+export type CheckKind = 'eligibility' | 'capacity' | 'conflict' | 'admission';
 
 /** The kinds of check that depend on the other tasks of a node. */
-export const ROOM: readonly CheckKind[] = ['capacity', 'rivalry'];
+export const ROOM: readonly CheckKind[] = ['capacity', 'conflict'];
 
 /** One thing that a spec asks of a node. */
 export interface Check {

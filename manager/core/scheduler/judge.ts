@@ -59,24 +59,24 @@ export class Judge {
   }
 
   /** Whether a node takes a new task. It skips the cached checks, so the node must have passed `shortlist`. */
-  admits(offer: Offer): boolean {
+  passesUncachedChecks(offer: Offer): boolean {
     for (const check of this.rest) if (check.test(offer) !== true) return false;
     return true;
   }
 
   /** The first filter that refuses a new task, or undefined if the task fits. */
-  refusal(offer: Offer): Filter | undefined {
+  firstFailingFilter(offer: Offer): Filter | undefined {
     for (const { filter, check } of this.checks) if (check.test(offer) !== true) return filter;
     return undefined;
   }
 
   /** Whether a new task passes all the filters whose names `isAsked` accepts. */
-  passes(offer: Offer, isAsked: (filter: string) => boolean): boolean {
+  passesFilters(offer: Offer, isAsked: (filter: string) => boolean): boolean {
     return this.checks.every(({ filter, check }) => check.test(offer) === true || !isAsked(filter.name));
   }
 
   /** The verdict of all checks of these kinds together. `false` outweighs `unknown`. */
-  verdict(offer: Offer, kinds: readonly CheckKind[]): Verdict {
+  verdictOfKinds(offer: Offer, kinds: readonly CheckKind[]): Verdict {
     let all: Verdict = true;
     for (const { check } of this.checks) {
       const verdict = kinds.includes(check.kind) ? check.test(offer) : true;
@@ -87,12 +87,12 @@ export class Judge {
   }
 
   /** Whether the named filter has no definite objection. `unknown` passes. */
-  satisfies(offer: Offer, name: string): boolean {
+  filterAllows(offer: Offer, name: string): boolean {
     return this.checks.every(({ filter, check }) => filter.name !== name || check.test(offer) !== false);
   }
 
   /** Every objection to the node, for `berth why`. */
-  objections(offer: Offer): FilterObjection[] {
+  allObjections(offer: Offer): FilterObjection[] {
     return this.checks.flatMap(({ filter, check }) => {
       const verdict = check.test(offer);
       if (verdict === true) return [];
@@ -103,12 +103,12 @@ export class Judge {
   }
 
   /** The name of the first filter with a definite objection of these kinds. */
-  objector(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
+  firstObjectingFilter(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
     return this.checks.find(({ check }) => kinds.includes(check.kind) && check.test(offer) === false)?.filter.name;
   }
 
   /** The message of the first definite objection of these kinds. */
-  complaint(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
+  firstObjectionMessage(offer: Offer, kinds: readonly CheckKind[]): string | undefined {
     return this.checks
       .find(({ check }) => kinds.includes(check.kind) && check.test(offer) === false)
       ?.check.explain(offer).message;
@@ -128,7 +128,7 @@ export class Judge {
   summarize(offers: Offer[]): string {
     const counts = new Map(FILTERS.map((filter) => [filter.summary, 0]));
     for (const offer of offers) {
-      const summary = this.refusal(offer)?.summary;
+      const summary = this.firstFailingFilter(offer)?.summary;
       if (summary) counts.set(summary, (counts.get(summary) ?? 0) + 1);
     }
     const parts = [...counts]

@@ -59,7 +59,7 @@ export function bestMove(
   service: Service,
   movable: Task[],
   leaving: Task[],
-  { countsAllTasks, mindsTies }: { countsAllTasks: boolean; mindsTies: boolean },
+  { countsAllTasks, respectsAffinity }: { countsAllTasks: boolean; respectsAffinity: boolean },
 ): Move | undefined {
   const targets = (service.spec.placement.spreadOver ?? []).map(parseTarget);
   const gone = new Map<string | undefined, Task[]>();
@@ -88,13 +88,13 @@ export function bestMove(
   for (const from of firstOfEachDomain(positions.toReversed(), ({ node }) => taskOn.has(node.id))) {
     const task = taskOn.get(from.node.id) as Task;
     const asSuccessor: Task = { ...task, desired: 'ready' };
-    const affinity = mindsTies ? new Affinities(state).of(asSuccessor) : undefined;
+    const affinity = respectsAffinity ? new Affinities(state).of(asSuccessor) : undefined;
     const to = positions.find(
       (other) =>
         other !== from &&
         (hasJoined(state, other.node) || !hasJoined(state, from.node) || !wantsAddress(state, service.spec)) &&
         gainOf(from, other, levels) > 0 &&
-        judge.refusal(offerTo(state, other.node, asSuccessor, affinity)) === undefined,
+        judge.firstFailingFilter(offerTo(state, other.node, asSuccessor, affinity)) === undefined,
     );
     if (to) return { task, to: to.node };
   }

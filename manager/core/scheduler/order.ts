@@ -1,14 +1,14 @@
 import { isPerNode, priorityOf } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { isColocationTarget } from './affinity/companions.ts';
+import { isColocationTarget } from './affinity/colocation.ts';
 import { groupOf } from './affinity/groups.ts';
 import { projectOf } from './affinity/projects.ts';
-import { PLENTY } from './eligibility.ts';
+import { ENOUGH_NODES } from './eligibility.ts';
 import { judgeOf } from './judge.ts';
 
 /** The project or group that a service is placed with, or else the service itself. Compare the results by identity. */
-export function companyOf(state: State, service: Service): object {
+export function projectOrGroupOf(state: State, service: Service): object {
   return projectOf(state, service.spec) ?? groupOf(state, service.spec) ?? service;
 }
 
@@ -27,7 +27,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
       // Colocation targets come before the services that have to join them.
       isColocationTarget(state, service.name) ? 0 : 1,
       // Then the most constrained: fewest eligible nodes, most exclusive devices, limits on replicas per node.
-      isPerNode(service) ? 1 : judgeOf(state, service.spec).eligibility().count(PLENTY),
+      isPerNode(service) ? 1 : judgeOf(state, service.spec).eligibility().count(ENOUGH_NODES),
       -(wholeDevices?.length ?? 0),
       placement.distinctHosts || placement.distinctProperty || placement.maxReplicasPerNode ? 0 : 1,
       // Then the largest.
@@ -44,7 +44,7 @@ export function inPlacingOrder(state: State, services: Service[]): Service[] {
   // member found for all of them.
   const byOwner = new Map<object, Service[]>();
   for (const { service } of keyed) {
-    const owner = companyOf(state, service);
+    const owner = projectOrGroupOf(state, service);
     if (!byOwner.get(owner)?.push(service)) byOwner.set(owner, [service]);
   }
   return [...byOwner.values()].flat();

@@ -95,7 +95,7 @@ export function assign(
  */
 function nodeByAffinity(state: State, service: Service, task: Task, affinity: TaskAffinity): Node | undefined {
   const judge = judgeOf(state, task.spec);
-  const fits = (node: Node): boolean => judge.refusal(offerTo(state, node, task, affinity)) === undefined;
+  const fits = (node: Node): boolean => judge.firstFailingFilter(offerTo(state, node, task, affinity)) === undefined;
   const sticky = stickyNodeOf(state, service, task);
   if (sticky && fits(sticky)) return sticky;
   if (isPerNode(service)) return undefined;
@@ -104,8 +104,8 @@ function nodeByAffinity(state: State, service: Service, task: Task, affinity: Ta
     (node) => !tried.includes(node),
   );
   if (untried.length === 1) return [...untried, ...tried].find(fits);
-  for (const score of distinctScores(affinity.likes)) {
-    const nodes = untried.filter(({ id }) => (affinity.likes.get(id) ?? 0) === score);
+  for (const score of distinctScores(affinity.scores)) {
+    const nodes = untried.filter(({ id }) => (affinity.scores.get(id) ?? 0) === score);
     const node =
       nodes.length === 0
         ? undefined
@@ -130,7 +130,9 @@ function nodeForNearServices(
   );
   if (waiting.length === 0) return undefined;
   const suits = (node: Node): boolean =>
-    waiting.every(({ spec }) => judgeOf(state, spec).verdict(offerTo(state, node), ['eligibility', ...ROOM]) === true);
+    waiting.every(
+      ({ spec }) => judgeOf(state, spec).verdictOfKinds(offerTo(state, node), ['eligibility', ...ROOM]) === true,
+    );
   const suitable = (nodes ?? [...state.nodes.values()]).filter(suits);
   if (suitable.some(({ id }) => state.ledger.on(id).has(serviceClaim(service.name)))) return undefined;
   return new Ranking(state, service.spec, suitable).take(fits);
@@ -154,7 +156,7 @@ interface Batch {
 type Case = (round: Round, batch: Batch, task: Task) => { node: Node | undefined; affinity?: TaskAffinity } | undefined;
 
 function fitsOn(state: State, spec: Spec, node: Node, task?: Task): boolean {
-  return judgeOf(state, spec).refusal(offerTo(state, node, task)) === undefined;
+  return judgeOf(state, spec).firstFailingFilter(offerTo(state, node, task)) === undefined;
 }
 
 /** A task with data, a group or a project goes where they allow, or waits. */
@@ -200,7 +202,7 @@ function placeByRanking(round: Round, { spec, tasks, nodes }: Batch): void {
   let suspect: Ranking | undefined;
   for (const task of tasks) {
     const successor = needsOwnRanking(state, task) ? task : undefined;
-    const accepts = (node: Node): boolean => judge.admits(offerTo(state, node, successor));
+    const accepts = (node: Node): boolean => judge.passesUncachedChecks(offerTo(state, node, successor));
     let node = sound.take((other) => {
       if (tried.includes(other.id)) return false;
       if (!isSuspect(round.tx, spec, other)) return accepts(other);

@@ -95,7 +95,7 @@ export function checkProjectFolders({ state }: Transaction, stack: string): stri
  * The short names of the stack's services that binding the project's folder on `nodeId` would pull away from where they
  * are.
  */
-export function settledElsewhere(state: State, stack: string, nodeId: string | undefined): string[] {
+export function servicesHomedElsewhere(state: State, stack: string, nodeId: string | undefined): string[] {
   const isElsewhere = ({ name, spec }: Service): boolean =>
     spec.container.files?.some(({ kind }) => kind === 'bind') ||
     (spec.placement.projectNodeId ?? nodeId) !== nodeId ||

@@ -1,7 +1,7 @@
 import type { Port } from '../../../shared/model/network.ts';
 import { portKey } from '../../../shared/util/address.ts';
 import { lanClaimsOf, possibleLansOf } from './lans.ts';
-import { grantedPorts, isRouted, isSealed } from './ports.ts';
+import { grantedPorts, isInternalOnly, isRouted } from './ports.ts';
 import type { Grants, Spec, Task } from './records.ts';
 
 /** What tasks take up on a node, as named amounts. Filters learn about a node's other tasks only through these. */
@@ -25,9 +25,9 @@ export const stackClaim = (stack: string): string => `stack ${stack}`;
 /** An amount of a generic resource. */
 export const genericClaim = (kind: string): string => `generic ${kind}`;
 /** Held by a task that must be the only one of its stack on its node. */
-export const aloneClaim = (stack: string): string => `alone ${stack}`;
+export const distinctHostsClaim = (stack: string): string => `alone ${stack}`;
 /** Held by a task whose placement has `away_from` that service. */
-export const shunClaim = (service: string): string => `shun ${service}`;
+export const awayFromClaim = (service: string): string => `shun ${service}`;
 
 /** The claims on one device: its users, the users that want it to themselves, and its reserved memory. */
 export function deviceClaims(id: string): { users: string; exclusive: string; bytes: string } {
@@ -103,8 +103,8 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
   addClaim(claims, MEMORY_BYTES, container.reservations?.memoryBytes ?? 0);
   for (const [kind, count] of Object.entries(container.reservations?.generic ?? {}))
     addClaim(claims, genericClaim(kind), count);
-  if (placement.distinctHosts === 'stack') addClaim(claims, aloneClaim(spec.stack), 1);
-  for (const service of placement.awayFrom ?? []) addClaim(claims, shunClaim(service), 1);
+  if (placement.distinctHosts === 'stack') addClaim(claims, distinctHostsClaim(spec.stack), 1);
+  for (const service of placement.awayFrom ?? []) addClaim(claims, awayFromClaim(service), 1);
   for (const mount of container.mounts ?? []) {
     if (mount.type !== 'csi') continue;
     claims.set(csiClaims(mount).users, 1);
@@ -117,7 +117,7 @@ function computeClaims(spec: Spec, grants: Grants | undefined): Claims {
     if (request?.memoryBytes !== undefined) addClaim(claims, bytes, request.memoryBytes);
     else if (request && !request.shared) claims.set(exclusive, 1);
   }
-  const unbound = container.ports?.map((port) => isSealed({ spec, grants }) || isRouted({ spec, grants }, port));
+  const unbound = container.ports?.map((port) => isInternalOnly({ spec, grants }) || isRouted({ spec, grants }, port));
   for (const [index, port] of grantedPorts(spec, grants).entries()) {
     if (port.published !== undefined && !unbound?.[index]) addPortClaim(claims, port, port.published);
   }

@@ -65,7 +65,7 @@ export function pinKey(pin: Pick<Pin, 'service' | 'slot' | 'kind' | 'name'>): st
 }
 
 /** Identifies one volume or path on one node. */
-export function placeKey(nodeId: string, data: Data): string {
+export function locationKey(nodeId: string, data: Data): string {
   return `${nodeId} ${dataKey(data)}`;
 }
 
@@ -77,12 +77,12 @@ export class PinState {
   readonly byNode = new MultiMap<Pin>();
   readonly byService = new MultiMap<Pin>();
   readonly anonymousByService = new MultiMap<Pin>();
-  private readonly byPlace = new MultiMap<Pin>();
+  private readonly byLocation = new MultiMap<Pin>();
 
   constructor(journal: Change[]) {
     this.tables = {
       pin: new Table('pin', journal, pinKey, this.index.bind(this)),
-      unpinned: new Table('unpinned', journal, (record) => placeKey(record.nodeId, record)),
+      unpinned: new Table('unpinned', journal, (record) => locationKey(record.nodeId, record)),
     };
   }
 
@@ -92,12 +92,12 @@ export class PinState {
 
   /** Any slot's pin to that data on that node. */
   anyAt(nodeId: string, data: Data): Pin | undefined {
-    const [pin] = this.byPlace.of(placeKey(nodeId, data)).values();
+    const [pin] = this.byLocation.of(locationKey(nodeId, data)).values();
     return pin;
   }
 
   unpinnedAt(nodeId: string, data: Data): Unpinned | undefined {
-    return this.tables.unpinned.get(placeKey(nodeId, data));
+    return this.tables.unpinned.get(locationKey(nodeId, data));
   }
 
   private index(before: Pin | undefined, after: Pin | undefined): void {
@@ -107,11 +107,11 @@ export class PinState {
     this.byNode.move(pinKey(pin), after, before?.nodeId, after?.nodeId);
     this.byService.move(pinKey(pin), after, before?.service, after?.service);
     if (pin.isAnonymous) this.anonymousByService.move(pinKey(pin), after, before?.service, after?.service);
-    this.byPlace.move(
+    this.byLocation.move(
       pinKey(pin),
       after,
-      before && placeKey(before.nodeId, before),
-      after && placeKey(after.nodeId, after),
+      before && locationKey(before.nodeId, before),
+      after && locationKey(after.nodeId, after),
     );
   }
 }

@@ -33,7 +33,7 @@ export function routablePorts(spec: Spec): ReadonlyMap<string, Port & RoutablePo
 }
 
 /** Whether all of a task's networks are internal. As under Compose, none of such a task's ports is published. */
-export function isSealed({ spec, grants }: Pick<Task, 'spec' | 'grants'>): boolean {
+export function isInternalOnly({ spec, grants }: Pick<Task, 'spec' | 'grants'>): boolean {
   const { networks = [] } = spec.container;
   const shared = grants?.network?.shared;
   return (
@@ -49,7 +49,7 @@ export function isRouted({ spec, grants }: Pick<Task, 'spec' | 'grants'>, port: 
 
 /** The published ports that the cluster network routes to the task. */
 export function routedPorts(task: Pick<Task, 'spec' | 'grants'>): RoutablePort[] {
-  if (isSealed(task)) return [];
+  if (isInternalOnly(task)) return [];
   return [...routablePorts(task.spec).values()]
     .filter((port) => isRouted(task, port))
     .map(({ published, target, protocol }) => ({ published, target, protocol }));

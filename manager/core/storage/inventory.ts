@@ -1,5 +1,5 @@
 import type { TaskSpec } from '../../../shared/model/spec.ts';
-import { isAnonymous, isHostPath } from '../../../shared/model/storage.ts';
+import { isAnonymous, isNeverData } from '../../../shared/model/storage.ts';
 import type { PathStorage } from '../../../shared/protocol/volumes.ts';
 import { type FoundVolume, MAX_INVENTORY_PATHS, type PathState } from '../../../shared/protocol/volumes.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
@@ -17,7 +17,7 @@ export function namedVolumesOf({ container: { mounts = [] } }: TaskSpec): string
 
 export function boundPathsOf({ container: { mounts = [] } }: TaskSpec): string[] {
   const sources = mounts.flatMap((mount) => (mount.type === 'bind' ? [mount.source] : []));
-  return sources.filter((path) => path.startsWith('/') && !path.includes('{{') && !isHostPath(path));
+  return sources.filter((path) => path.startsWith('/') && !path.includes('{{') && !isNeverData(path));
 }
 
 /** The paths to ask the nodes about. If there are too many, those in `first` are kept. */

@@ -1,14 +1,14 @@
 import { baseOf, isWanted } from '../state/queries.ts';
 import type { Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
-import { inWords } from './messages.ts';
+import { listInWords } from './messages.ts';
 import { describe, isLocalOn, mountsOf } from './mounts.ts';
 
 /**
  * What a task's slot leaves behind if its replacement is on another node, as `X on NODE behind`. That can only be a
  * volume with `sticky: false`, or an anonymous volume of one of several replicas.
  */
-export function lossOf(state: State, task: Task): string | undefined {
+export function dataLeftBy(state: State, task: Task): string | undefined {
   const { spec, nodeId, status } = task;
   const replacement = state.slotTasks(spec.service, task.slot).findLast(isWanted);
   if (replacement?.nodeId === undefined || replacement.nodeId === nodeId) return undefined;
@@ -23,5 +23,5 @@ export function lossOf(state: State, task: Task): string | undefined {
     (mounted) => mounted.kind === 'volume' && mounted.writes && mounted.isLifted && isLocalOn(state, nodeId, mounted),
   );
   const lost = [...anonymous.map((target) => `its anonymous volume at ${target}`), ...nonSticky.map(describe)];
-  return lost.length > 0 ? `${inWords(lost)} on ${state.nodes.get(nodeId)?.name} behind` : undefined;
+  return lost.length > 0 ? `${listInWords(lost)} on ${state.nodes.get(nodeId)?.name} behind` : undefined;
 }

@@ -17,7 +17,7 @@ export function markOf(state: State, nodeId: string, volume: string): MoveMark |
   return state.volumes.tables.volumeMark.get(setAsideKey({ nodeId, volume }))?.mark;
 }
 
-export function isNews(state: State, nodeId: string, volume: string, { atMs }: MoveMark): boolean {
+export function isNewerMark(state: State, nodeId: string, volume: string, { atMs }: MoveMark): boolean {
   return atMs > (markOf(state, nodeId, volume)?.atMs ?? -Infinity);
 }
 
@@ -56,7 +56,7 @@ export function noteMarkSent({ state }: Transaction, { volume, nodeId, mark }: M
 }
 
 /** Takes a node's copy of a volume out of use, and stops the tasks that use it. It deletes nothing. */
-export function putAside(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
+export function setVolumeAside(tx: Transaction, aside: Omit<SetAside, 'what'>): void {
   const { volume, nodeId } = aside;
   tx.state.volumes.tables.setAside.put({ ...aside, what: 'original' });
   updateInventory(tx, nodeId, volume, undefined);
@@ -70,7 +70,7 @@ export function adoptMark(tx: Transaction, record: MarkRecord): void {
   const { volumeMark, setAside } = tx.state.volumes.tables;
   volumeMark.put(record);
   if (mark.role === 'live') setAside.delete(setAsideKey(record));
-  else putAside(tx, { volume, nodeId, isSuperseded: mark.role === 'superseded', sinceMs: mark.atMs });
+  else setVolumeAside(tx, { volume, nodeId, isSuperseded: mark.role === 'superseded', sinceMs: mark.atMs });
 }
 
 /** Follows the marks from a node, through any number of moves, to the id of the node with the live copy. */
@@ -112,7 +112,7 @@ export function followMarks(tx: Transaction, nodeId: string, found: FoundVolume[
       return false;
     }
     const isForgotten = mark && mark.role !== 'live' && mark.atMs === known?.mark.atMs && !aside;
-    if (mark && (isForgotten || isNews(state, nodeId, volume, mark))) {
+    if (mark && (isForgotten || isNewerMark(state, nodeId, volume, mark))) {
       adoptMark(tx, { volume, nodeId, mark });
       followLiveCopy(tx, volume);
     } else if (known) {

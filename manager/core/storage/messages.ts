@@ -7,14 +7,14 @@ import type { State } from '../state/state.ts';
 const MAX_NAMED = 3;
 
 /** `a, b and c`. A long list ends with a count of the rest. */
-export function inWords(names: Iterable<string>, last = 'and'): string {
+export function listInWords(names: Iterable<string>, last = 'and'): string {
   const all = [...new Set(names)];
   const shown = all.length > MAX_NAMED ? [...all.slice(0, MAX_NAMED), `${all.length - MAX_NAMED} more`] : all;
   return shown.length < 2 ? (shown[0] ?? '') : `${shown.slice(0, -1).join(', ')} ${last} ${shown.at(-1)}`;
 }
 
 export function namesOf(named: { name: string }[]): string {
-  return inWords(named.map(({ name }) => name).sort());
+  return listInWords(named.map(({ name }) => name).sort());
 }
 
 export function unpinCommand({ name }: Data, node: string): string {
@@ -26,7 +26,7 @@ export function howToChoose({ kind }: Data): string {
   return `a node.hostname constraint chooses${orShared}`;
 }
 
-export function wayBack(volume: string, node: string): string {
+export function useOriginalHint(volume: string, node: string): string {
   return `"berth volume move ${shortVolumeName(volume)} ${node} --use-original" goes back to the copy that a move left on ${node}, without what was written since`;
 }
 
@@ -36,5 +36,5 @@ export function wayBackTo(state: State, volume: string, butNodeId?: string): str
     .filter((aside) => aside.volume === volume && aside.what === 'original' && aside.nodeId !== butNodeId)
     .sort((a, b) => b.sinceMs - a.sinceMs);
   const node = state.nodes.get(latest?.nodeId);
-  return node && wayBack(volume, node.name);
+  return node && useOriginalHint(volume, node.name);
 }

@@ -2,8 +2,8 @@ import type { Mount } from '../../../shared/model/mount.ts';
 import type { Placement } from '../../../shared/model/placement.ts';
 import {
   isAnonymous,
-  isHostPath,
   isLocalVolume,
+  isNeverData,
   isSystemPath,
   shortVolumeName,
 } from '../../../shared/model/storage.ts';
@@ -57,7 +57,7 @@ export function mountedOf({ placement }: Pick<Spec, 'placement'>, mount: Mount):
   const backing = mount.type === 'volume' ? backingOf(mount) : mount.type === 'csi' ? 'network' : 'disk';
   if (!name || backing === 'memory' || PER_TASK.test(name)) return [];
   const kind = mount.type === 'bind' ? 'path' : mount.type === 'host-volume' ? mount.type : 'volume';
-  if (kind === 'path' && isHostPath(name)) return [];
+  if (kind === 'path' && isNeverData(name)) return [];
   const { target } = mount;
   const sticky = stickyOf(placement, target, name);
   const isExternal = mount.type === 'volume' && mount.external === true;

@@ -9,7 +9,7 @@ import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { VolumeMove } from '../state/volumes.ts';
-import { inWords } from './messages.ts';
+import { listInWords } from './messages.ts';
 import { dataOf, isUnnamed, type Mounted, nameOn, nodesWith, nodesWithUnmounted } from './mounts.ts';
 import { originOn } from './pinning.ts';
 
@@ -138,13 +138,13 @@ function releaseWaiting(state: State, { nodeId, data }: Hold, waiting: string[])
  * `berth volume unpin`: lets go of a volume or path on one node, and deletes nothing. The tasks that mount it there are
  * replaced, or they would pin it again. But if they are all up and other services wait for the data, only those are freed.
  */
-export function release(tx: Transaction, { name, node }: UnpinRequest, actor: string): VolumeChange {
+export function unpinOnRequest(tx: Transaction, { name, node }: UnpinRequest, actor: string): VolumeChange {
   const { state } = tx;
   const given = fullVolumeName(state, name.replace(/(?<=.)\/+$/, ''));
   const shown = shortVolumeName(given);
   const all = holdsOf(state, given);
   if (all.length === 0) throw new Refusal('not-found', `nothing is pinned to ${shown}`);
-  const where = inWords(all.map(({ nodeName }) => nodeName).sort());
+  const where = listInWords(all.map(({ nodeName }) => nodeName).sort());
   const holds = all.filter((hold) => node === undefined || node === hold.nodeName || node === hold.nodeId);
   const [first] = holds;
   if (!first) throw new Refusal('not-found', `nothing is pinned to ${shown} on ${node}, only on ${where}`);

@@ -22,7 +22,7 @@ interface Use {
 const NAMESPACES = { network: 'network', pid: 'processes', ipc: 'IPC namespace' } as const;
 
 /** The services whose containers a spec needs on its node, each with what it shares: a namespace, or volumes. */
-export function giversOf({ container: { shares } }: Service['spec']): [service: string, what: string][] {
+export function providersOf({ container: { shares } }: Service['spec']): [service: string, what: string][] {
   if (!shares) return [];
   const namespaces = Object.entries(NAMESPACES).flatMap(([key, what]): [string, string][] => {
     const provider = shares[key as keyof typeof NAMESPACES];
@@ -34,7 +34,7 @@ export function giversOf({ container: { shares } }: Service['spec']): [service: 
 function containerSharings(services: Service[]): Sharing[] {
   const byName = new Map(services.map((service) => [service.name, service]));
   return services.flatMap((consumer) =>
-    giversOf(consumer.spec).flatMap(([name, what]): Sharing[] => {
+    providersOf(consumer.spec).flatMap(([name, what]): Sharing[] => {
       const provider = byName.get(name);
       return provider ? [{ what: `the ${what} of ${name}`, services: [provider, consumer], kind: 'container' }] : [];
     }),

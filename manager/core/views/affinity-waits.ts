@@ -14,7 +14,7 @@ const MAX_LISTED = 3;
 
 /** The first objection to the task on a node, as a clause that starts with the node's name. */
 function complaintOn(state: State, task: Task, affinity: TaskAffinity, node: Node): string[] {
-  const [first] = judgeOf(state, task.spec).objections(offerTo(state, node, task, affinity));
+  const [first] = judgeOf(state, task.spec).allObjections(offerTo(state, node, task, affinity));
   if (!first) return [];
   return [`${node.name}${/^(is|has|can't|doesn't|runs|already) /.test(first.message) ? '' : ':'} ${first.message}`];
 }
@@ -34,7 +34,7 @@ function missingExternal(state: State, { spec }: Task): string | undefined {
 function explainExclusion(state: State, task: Task, affinity: TaskAffinity): string | undefined {
   const judge = judgeOf(state, task.spec);
   const node = [...state.nodes.values()].find((each) =>
-    ['data', 'together'].includes(judge.refusal(offerTo(state, each, task, affinity))?.name ?? ''),
+    ['data', 'together'].includes(judge.firstFailingFilter(offerTo(state, each, task, affinity))?.name ?? ''),
   );
   const rule = node && affinity.rules.find((each) => each.objection(node) !== undefined);
   return (

@@ -20,12 +20,12 @@ import {
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
-import { lossOf } from '../storage/losses.ts';
-import { giversOf } from '../storage/sharing.ts';
+import { dataLeftBy } from '../storage/losses.ts';
+import { providersOf } from '../storage/sharing.ts';
 import { lostWriter } from '../storage/writers.ts';
 import { projectWarnings } from './projects.ts';
 import { isServing, NO_MATCHING_NODE, Reasons, updateMessage, updateWarnings } from './reasons.ts';
-import { inParts, type Paced } from './services.ts';
+import { inBatches, type Paced } from './services.ts';
 import { desiredSlots, type FilledSlot, matchesNoNode } from './slots.ts';
 
 // Whether a change has converged, for the commands that wait. This only reads, so a verdict of `failed` stops nothing.
@@ -78,8 +78,8 @@ function hasProvider(state: State, task: Task, provider: string, what: string): 
 function awaitsFirstTasks(state: State, service: Service, slots: FilledSlot[]): boolean {
   if (service.mode === 'replicated') return service.replicas > 0 && slots.length === 0;
   if (service.mode !== 'global' || state.slotsByService.of(service.name).size > 0) return false;
-  const standingOf = modeOf(service).standingOf(state, service);
-  return someOf(state.nodes.keys(), (nodeId) => standingOf(nodeId, nodeId) === 'fill');
+  const intentOf = modeOf(service).intents(state, service);
+  return someOf(state.nodes.keys(), (nodeId) => intentOf(nodeId, nodeId) === 'fill');
 }
 
 /** Works out the progress of services, from one read of the state. */
@@ -131,7 +131,7 @@ class Assessment {
 
   /** The waits for shared namespaces and volumes that can't end. The task's agent reports the other waits itself. */
   private sharingWaits(service: Service): Wait[] {
-    const providers = giversOf(service.spec);
+    const providers = providersOf(service.spec);
     const tasks = providers.length > 0 ? this.state.tasksOf(service.name) : [];
     const waiting = tasks.filter((task) => task.desired === 'running' && holdsRoom(task) && !task.status.up);
     return providers.flatMap(([name, what]): Wait[] => {
@@ -155,7 +155,7 @@ class Assessment {
     if (slots.length === 0 && matchesNoNode(state, service, slots)) this.warnings.add(`${name}: ${NO_MATCHING_NODE}`);
     for (const warning of updateWarnings(service)) this.warnings.add(warning);
     for (const task of slots.flatMap(({ current, successor }) => this.predecessorOf(successor ?? current))) {
-      const loss = lossOf(state, task);
+      const loss = dataLeftBy(state, task);
       if (loss) this.warnings.add(`${name} leaves ${loss}`);
     }
     // A scheduled job has converged whatever its runs do, unless `berth restart` asked for this run.
@@ -201,7 +201,7 @@ class Assessment {
     for (const slot of new Set(tasksOnNode.map((task) => task.slot))) {
       const { current, successor } = occupantsOf(this.state.slotTasks(name, slot));
       if (!service || !current) continue;
-      const loss = lossOf(this.state, tasksOnNode.findLast((task) => task.slot === slot) as Task);
+      const loss = dataLeftBy(this.state, tasksOnNode.findLast((task) => task.slot === slot) as Task);
       if (loss) this.warnings.add(`${name} leaves ${loss}`);
       const isLeaving = tasksOnNode.includes(current) && holdsRoom(current);
       const isTakingOver =
@@ -314,7 +314,7 @@ export function* progressOf(state: State, nowMs: () => number, query: ProgressQu
   const ofStack = query.stack === undefined ? [] : state.servicesByStack.of(query.stack).keys();
   const names = [...new Set([...named, ...ofStack])];
   const [rows, warnings]: [Row[], Set<string>] = [[], new Set()];
-  yield* inParts(state, names, (services) => {
+  yield* inBatches(state, names, (services) => {
     const assessment = new Assessment(state, nowMs(), warnings);
     for (const service of services) {
       const row = assessment.service(service);

@@ -2,20 +2,20 @@
 
 import { SWARM_SOCKET } from '../../../shared/model/swarm-socket.ts';
 import { Affinities, nodesOfService } from '../scheduler/affinity/affinities.ts';
-import { type Companion, companionOf, isProxy, servicesWith } from '../scheduler/affinity/companions.ts';
-import { Layout } from '../scheduler/affinity/layout.ts';
+import { type ColocationTarget, colocatedWith, colocationTargetOf, isProxy } from '../scheduler/affinity/colocation.ts';
+import type { Component } from '../scheduler/affinity/components.ts';
+import { ProjectPlacement } from '../scheduler/affinity/project-placement.ts';
 import { type Project, projectOf } from '../scheduler/affinity/projects.ts';
-import type { Standing } from '../scheduler/affinity/standing.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { namesOf } from '../storage/messages.ts';
 import { pinsHolding } from '../storage/pinning.ts';
 
-type TraefikSocket = Extract<Companion, { kind: 'proxy' }>;
+type TraefikSocket = Extract<ColocationTarget, { kind: 'proxy' }>;
 
 const MAX_LISTED_NODES = 3;
 
-const membersOf = (parts: Standing[]): Service[] => parts.flatMap(({ part }) => part.members);
+const membersOf = (components: Component[]): Service[] => components.flatMap(({ definition }) => definition.members);
 const verbFor = (services: Service[]): string => (services.length > 1 ? 'are' : 'is');
 
 function projectsOf(state: State, services: Service[]): Project[] {
@@ -24,21 +24,21 @@ function projectsOf(state: State, services: Service[]): Project[] {
 
 /** Warns of a project that is spread over several nodes, and says why, or how to bring it together. */
 export function splitWarning(state: State, project: Project): string[] {
-  const layout = new Layout(state, project, new Affinities(state), true);
-  const [main, ...others] = layout.nodes;
+  const placement = new ProjectPlacement(state, project, new Affinities(state), true);
+  const [main, ...others] = placement.nodes;
   if (!main || others.length === 0) return [];
-  const placed = layout.standings.filter(({ node }) => node);
-  const on = (node: unknown): Standing[] => placed.filter((each) => each.node === node);
+  const placed = placement.components.filter(({ node }) => node);
+  const on = (node: unknown): Component[] => placed.filter((each) => each.node === node);
   const places = others.slice(0, MAX_LISTED_NODES).map((node) => {
     const members = membersOf(on(node));
     return `${namesOf(members)} ${verbFor(members)} on ${node.name}`;
   });
   const more = others.length > MAX_LISTED_NODES ? [`more on ${others.length - MAX_LISTED_NODES} other nodes`] : [];
   const split = `${project.stack} is split: ${[...places, ...more].join(', ')}, and the rest on ${main.name}`;
-  if (layout.nodeForAll(placed, () => false))
+  if (placement.nodeForAll(placed, () => false))
     return [`${split}; "berth rebalance ${project.stack}" brings it together`];
-  const causes = layout.nodes.slice(0, MAX_LISTED_NODES).flatMap((node) => {
-    const obstacle = layout.obstacleOn(node, [...on(node), ...placed.filter((each) => each.node !== node)]);
+  const causes = placement.nodes.slice(0, MAX_LISTED_NODES).flatMap((node) => {
+    const obstacle = placement.obstacleOn(node, [...on(node), ...placed.filter((each) => each.node !== node)]);
     return obstacle ? `on ${node.name}, ${obstacle}` : [];
   });
   const hasVolumes = placed
@@ -77,10 +77,10 @@ function proxyWarnings(state: State, { service: reader, target }: TraefikSocket,
 /** Warns of projects that are split over nodes, and of services that a proxy holds on its node or can't see. */
 export function projectWarnings(state: State, services: Service[]): string[] {
   if (state.nodes.size < 2) return [];
-  const behind = services.flatMap(({ name }) => (isProxy(state, name) ? servicesWith(state, name) : []));
+  const behind = services.flatMap(({ name }) => (isProxy(state, name) ? colocatedWith(state, name) : []));
   const routed = new Map<TraefikSocket, Service[]>();
   for (const service of new Set([...services, ...behind])) {
-    const proxy = service.replicas > 0 ? companionOf(state, service.spec) : undefined;
+    const proxy = service.replicas > 0 ? colocationTargetOf(state, service.spec) : undefined;
     if (proxy?.kind === 'proxy' && !routed.get(proxy)?.push(service)) routed.set(proxy, [service]);
   }
   return [
@@ -91,10 +91,10 @@ export function projectWarnings(state: State, services: Service[]): string[] {
 
 /** Notes for projects that are on one node, so that users know why their services don't spread. */
 export function projectNotes(state: State, services: Service[]): string[] {
-  return projectsOf(state, services).flatMap(({ parts }) => {
-    const members = parts.flatMap((part) => part.members);
+  return projectsOf(state, services).flatMap(({ components }) => {
+    const members = components.flatMap((definition) => definition.members);
     const [node, other] = new Set(members.flatMap(({ name }) => nodesOfService(state, name)));
-    if (!node || other || parts.length < 2) return [];
+    if (!node || other || components.length < 2) return [];
     return `${namesOf(members)} stay together on ${node.name}, and move as one; a replica count, a placement or x-berth.together: false lets a service spread`;
   });
 }

@@ -11,7 +11,7 @@ import { baseOf, holdsRoom, isPerNode, isStopping, isWanted } from '../state/que
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
-import { inWords } from '../storage/messages.ts';
+import { listInWords } from '../storage/messages.ts';
 import { describe } from '../storage/mounts.ts';
 import { disconnectRuleOf, formerWriter, lostWriter, solelyWritten } from '../storage/writers.ts';
 import { explainAffinityWait } from './affinity-waits.ts';
@@ -86,7 +86,7 @@ export class Reasons {
       return explainAffinityWait(state, replacement, affinity) ?? `${name} is down`;
     const rule = disconnectRuleOf(state, service, task.nodeId);
     if (rule === 'wait') {
-      const written = inWords(solelyWritten(state, service, task.nodeId).map(describe));
+      const written = listInWords(solelyWritten(state, service, task.nodeId).map(describe));
       const cause = service.spec.placement.onDisconnect ? '' : `, since the task may still be writing to ${written}`;
       return `${name} is down, and on_disconnect waits for it${cause}; "berth node rm ${name}" gives it up`;
     }
@@ -122,7 +122,7 @@ export class Reasons {
     return this.judged(service, task, this.causes, (judge, offers) => {
       const counts = new Map<string, number>();
       for (const offer of offers) {
-        const name = judge.refusal(offer)?.name;
+        const name = judge.firstFailingFilter(offer)?.name;
         if (name) counts.set(name, (counts.get(name) ?? 0) + 1);
       }
       return [...counts].sort(([, a], [, b]) => b - a)[0]?.[0] ?? 'no-nodes';

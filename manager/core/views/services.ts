@@ -21,7 +21,7 @@ export type Paced<Result> = Generator<void, Result>;
  * Visits the named services in chunks, and yields between them. It skips services that are removed meanwhile, and never
  * splits one.
  */
-export function* inParts(state: State, names: string[], visit: (services: Service[]) => void): Paced<void> {
+export function* inBatches(state: State, names: string[], visit: (services: Service[]) => void): Paced<void> {
   let chunk: Service[] = [];
   let slots = 0;
   for (const name of names) {
@@ -80,7 +80,7 @@ function runningImagesOf(
 
 export function* serviceViews(state: State): Paced<ServiceView[]> {
   const views: ServiceView[][] = [];
-  yield* inParts(state, [...state.services.keys()], (services) => views.push(viewsOfServices(state, services)));
+  yield* inBatches(state, [...state.services.keys()], (services) => views.push(viewsOfServices(state, services)));
   return views.flat().sort(byName);
 }
 

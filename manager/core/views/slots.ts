@@ -34,9 +34,9 @@ export function desiredSlots(state: State, service: Service): FilledSlot[] {
  */
 export function summarizeSlots(state: State, service: Service): { settled: number; others: FilledSlot[] } {
   const { name, spec, mode, replicas, skippedSlots, job } = service;
-  const slotRoleOf = replicated.standingOf(state, service);
+  const intentOf = replicated.intents(state, service);
   const isDesired = (base: string): boolean =>
-    isPerNode(service) ? state.nodes.get(base)?.status === 'ready' : slotRoleOf(base, base) === 'fill';
+    isPerNode(service) ? state.nodes.get(base)?.status === 'ready' : intentOf(base, base) === 'fill';
   const classify = (tasks: SlotTasks): 'settled' | 'other' | undefined => {
     const { current, successor } = occupantsOf(tasks);
     if (!current || current.run !== job?.run) return undefined;

@@ -45,7 +45,7 @@ function answerOf(
   return {
     node,
     tasks,
-    objections: judgeOf(state, task?.unplacedAtMs === undefined ? service.spec : task.spec).objections(
+    objections: judgeOf(state, task?.unplacedAtMs === undefined ? service.spec : task.spec).allObjections(
       offerTo(state, node, task, task && affinityOf(task)),
     ),
   };

@@ -116,7 +116,7 @@ export const GAUGES: GaugeRow[] = [
   gauge('manager_resident_memory_bytes', "The manager's process", [], () => [[{}, process.memoryUsage.rss()]]),
 
   gauge('node_info', 'Each node', ['node', 'role', 'status', 'availability', 'version'], nodeInfo),
-  ofNode('up', 'Its agent is being heard', ({ id }, _taken, state) => Number(state.presenceOf(id) === 'heard')),
+  ofNode('up', 'Its agent is answering', ({ id }, _taken, state) => Number(state.presenceOf(id) === 'heard')),
   ofNode('tasks', 'Tasks that take room on it', (_node, taken) => taken.get(TASKS) ?? 0),
   ofNode('cpus', 'CPUs that tasks may reserve', ({ fingerprint }) => fingerprint.cpus),
   ofNode('cpus_reserved', 'CPUs that tasks have reserved', (_node, taken) => (taken.get(MICRO_CPUS) ?? 0) / 1e6),

@@ -1,6 +1,6 @@
 import { type LocateRequest, type Location, SEES_FOLDER } from '../../../shared/api/secrets.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { settledElsewhere } from '../../core/secrets/homes.ts';
+import { servicesHomedElsewhere } from '../../core/secrets/homes.ts';
 import type { Node } from '../../core/state/records.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
 import type { WorkerContext } from '../run.ts';
@@ -45,6 +45,6 @@ export async function locate(
     candidates.find((candidate, index) => answers[index] === undefined && likeness(candidate) === 2);
   return {
     node: node ? { id: node.id, name: node.name } : null,
-    elsewhere: await parts.loop.read((state) => settledElsewhere(state, stack, node?.id)),
+    elsewhere: await parts.loop.read((state) => servicesHomedElsewhere(state, stack, node?.id)),
   };
 }

@@ -1,5 +1,5 @@
 // One attempt at copying a move's volumes from one node to another. A copy is unfinished until it has been verified and
-// sealed. Containers may use a sealed copy, so nothing overwrites or discards it after that.
+// finished. Containers may use a finished copy, so nothing overwrites or discards it after that.
 
 import type { MoveView } from '../../../shared/api/volumes.ts';
 import { isAnonymous } from '../../../shared/model/storage.ts';
@@ -10,9 +10,9 @@ import {
   type CopyMethod,
   DIGEST_VOLUME,
   EXAMINE_VOLUME,
+  FINISH_COPY,
   type FoundVolume,
   RECEIVE_COPY,
-  SEAL_COPY,
   SEND_VOLUME,
   TAKE_INVENTORY,
 } from '../../../shared/protocol/volumes.ts';
@@ -117,7 +117,7 @@ async function callBothEnds<Result>(
   }
 }
 
-/** Copies the volumes from the start, compares what each node then reads back, and seals the copies. */
+/** Copies the volumes from the start, compares what each node then reads back, and finishes the copies. */
 export async function copyVolumes(
   parts: Parts & { transfers: Transfers },
   ends: MoveEnds & { copyId: string },
@@ -133,12 +133,12 @@ export async function copyVolumes(
   ): Promise<Result> => callNode(parts, node, { call, params, signal });
   const { method, labels, warnings } = await checkBothEnds(parts, ends, 'stopped');
   Object.assign(progress, { state: 'copying', copiedBytes: 0, reason: null, warnings });
-  const sealed = new Set<string>();
+  const finished = new Set<string>();
   for (const volume of volumes) {
-    // An earlier attempt may have sealed this copy. It is never written again, and will do if it still equals the
+    // An earlier attempt may have finished this copy. It is never written again, and will do if it still equals the
     // original.
-    if ((await inspectCopy(parts, to, { volume, copyId }, outer)).state === 'sealed') sealed.add(volume);
-    if (sealed.has(volume)) continue;
+    if ((await inspectCopy(parts, to, { volume, copyId }, outer)).state === 'finished') finished.add(volume);
+    if (finished.has(volume)) continue;
     await callBothEnds(parts, outer, (signal) => {
       const transfer = parts.transfers.begin({ sender: from.id, receiver: to.id }, signal, (count) => {
         progress.copiedBytes += count;
@@ -156,17 +156,17 @@ export async function copyVolumes(
       ask(from, DIGEST_VOLUME, { volume, method }, signal),
       ask(to, DIGEST_VOLUME, { volume, method }, signal),
     ]);
-    // A sealed copy that differs may be the live one: the move ended long ago, and the manager's store was put back. An
+    // A finished copy that differs may be the live one: the move ended long ago, and the store was put back. An
     // agent without marks has no other way to show that, so the cluster is held as after a restore.
-    if (original.tree !== copy.tree && sealed.has(volume) && !isAtLeast(to.agentVersion, SINCE.volumeMarks))
+    if (original.tree !== copy.tree && finished.has(volume) && !isAtLeast(to.agentVersion, SINCE.volumeMarks))
       await parts.loop.submit((tx) => holdFor(tx, to, partedAtMs(tx.state, undefined), 0));
     if (original.tree !== copy.tree) throw new Error(`the copy of ${volume} on ${to.name} differs from the original`);
     if (original.extras !== copy.extras)
       warnings.push(`${to.name} could not keep all the times and extended attributes in ${volume} as they were`);
   }
   await checkBothEnds(parts, ends, 'stopped');
-  // Sealing comes last, since a sealed copy is not cleaned up if the move fails.
-  for (const volume of volumes) await ask(to, SEAL_COPY, { volume, copyId }, outer);
+  // Finishing comes last, since a finished copy is not cleaned up if the move fails.
+  for (const volume of volumes) await ask(to, FINISH_COPY, { volume, copyId }, outer);
   await checkBothEnds(parts, ends, 'stopped');
 }
 
@@ -176,8 +176,8 @@ interface Copy {
 }
 
 export interface CopyState {
-  /** `sealed` also covers any copy that a container may have written to. */
-  state: 'absent' | 'unfinished' | 'sealed';
+  /** `finished` also covers any copy that a container may have written to. */
+  state: 'absent' | 'unfinished' | 'finished';
   /** The volume as the node's inventory has it. */
   listed?: FoundVolume | undefined;
 }
@@ -197,17 +197,17 @@ export async function inspectCopy(
   const isUnfinished = isAtLeast(node.agentVersion, SINCE.volumeMarks)
     ? listed?.mark?.role === 'unfinished'
     : !listed && !isAnonymous(volume) && running.length === 0;
-  return { state: isUnfinished ? 'unfinished' : 'sealed', listed };
+  return { state: isUnfinished ? 'unfinished' : 'finished', listed };
 }
 
-/** Records what became of the copy of a move that did not finish: it was discarded, or it is sealed and is kept. */
+/** Records what became of the copy of an interrupted move: it was discarded, or it is finished and is kept. */
 export function endCopy(tx: Transaction, node: Node, { volume, copyId }: Copy, { state, listed }: CopyState): void {
   const [{ setAside }, key] = [tx.state.volumes.tables, setAsideKey({ nodeId: node.id, volume })];
   // The node's mark on the volume may show that the move did finish.
-  if (state === 'sealed' && listed) followMarks(tx, node.id, [listed]);
+  if (state === 'finished' && listed) followMarks(tx, node.id, [listed]);
   if (setAside.get(key)?.copyId !== copyId) return;
   setAside.delete(key);
-  if (state !== 'sealed') return;
+  if (state !== 'finished') return;
   supersede(tx, node.id, volume);
   const remove = `"berth volume rm ${volume} --node ${node.name}" removes it`;
   const message = `the copy of ${volume} on ${node.name} is kept, since a container may have written to it; ${remove}`;

@@ -84,6 +84,7 @@ export class VolumeMover {
     const { loop, inventory } = this.parts;
     const name = await loop.read((state) => fullVolumeName(state, volume));
     if (request.useOriginal) {
+      // Refreshes every node's volumes and marks, since the original must still be there. `[]` asks for no paths.
       await inventory.survey([]);
       return loop.submit((tx) => useOriginal(tx, name, request, actor));
     }
@@ -116,7 +117,7 @@ export class VolumeMover {
     return view;
   }
 
-  /** Has a node remove the unfinished copies that no move is working on. A sealed copy is kept, as superseded. */
+  /** Has a node remove the unfinished copies that no move is working on. A finished copy is kept, as superseded. */
   private async discardCopies(nodeId: string): Promise<void> {
     const { loop } = this.parts;
     const { node, copies } = await loop.read((state) => ({
@@ -132,14 +133,14 @@ export class VolumeMover {
       // An agent without marks knows "unfinished" only from its data directory, which may have been restored too. The
       // copy could be live, so it is kept and stays listed as a copy.
       if (copy.state === 'unfinished' && predatesRestore && !isAtLeast(node.agentVersion, SINCE.volumeMarks)) continue;
-      if (copy.state !== 'sealed') {
+      if (copy.state !== 'finished') {
         try {
           await this.withCleanUpDeadline((signal) =>
             callNode(this.parts, node, { call: DISCARD_COPY, params, signal }),
           );
         } catch (error) {
           copy = await inspect();
-          if (copy.state !== 'sealed') throw error;
+          if (copy.state !== 'finished') throw error;
         }
       }
       this.active.throwIfAborted();

@@ -12,8 +12,15 @@ import type { Node } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { setAsideKey } from '../../core/state/volumes.ts';
 import { updateInventory } from '../../core/storage/inventory.ts';
+import {
+  allLocations,
+  byNameAndNode,
+  chooseLocation,
+  isLive,
+  locationOn,
+  type VolumeLocation,
+} from '../../core/storage/locations.ts';
 import { wayBackTo } from '../../core/storage/messages.ts';
-import { allPlaces, byNameAndNode, choosePlace, isLive, type Place, placeOn } from '../../core/storage/places.ts';
 import { unpin, usersOf } from '../../core/storage/repinning.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
 import type { InventoryWorker } from '../inventory.ts';
@@ -32,13 +39,13 @@ function usableNodes(state: State): Node[] {
 }
 
 /** Asks the nodes for their anonymous volumes. The inventory has only those that a slot is pinned to. */
-async function anonymousPlaces(parts: Parts, nodes: Node[]): Promise<Place[]> {
-  const ask = async (node: Node): Promise<Place[]> => {
+async function anonymousPlaces(parts: Parts, nodes: Node[]): Promise<VolumeLocation[]> {
+  const ask = async (node: Node): Promise<VolumeLocation[]> => {
     const signal = AbortSignal.timeout(LIST_TIMEOUT_MS);
     const found = await callNode(parts, node, { call: LIST_ANONYMOUS, params: {}, signal }).catch(() => []);
     return parts.loop.read((state) =>
       found.map(({ volume, stack, service, target }) => ({
-        ...placeOn(state, node.id, volume),
+        ...locationOn(state, node.id, volume),
         stack,
         usedBy: [...new Set(usersOf(state, volume, node.id).map(({ spec }) => spec.service))],
         anonymous: { service, target },
@@ -48,28 +55,31 @@ async function anonymousPlaces(parts: Parts, nodes: Node[]): Promise<Place[]> {
   return (await Promise.all(nodes.map(ask))).flat();
 }
 
-export async function listVolumes(parts: Parts, withAnonymous: boolean): Promise<Place[]> {
+export async function listVolumes(parts: Parts, withAnonymous: boolean): Promise<VolumeLocation[]> {
   await parts.inventory.survey([]);
   const anonymous = withAnonymous ? await anonymousPlaces(parts, await parts.loop.read(usableNodes)) : [];
-  const places = await parts.loop.read(allPlaces);
-  const listed = new Set(places.map(({ nodeId, name }) => `${nodeId} ${name}`));
-  return [...places, ...anonymous.filter(({ nodeId, name }) => !listed.has(`${nodeId} ${name}`)).sort(byNameAndNode)];
+  const locations = await parts.loop.read(allLocations);
+  const listed = new Set(locations.map(({ nodeId, name }) => `${nodeId} ${name}`));
+  return [
+    ...locations,
+    ...anonymous.filter(({ nodeId, name }) => !listed.has(`${nodeId} ${name}`)).sort(byNameAndNode),
+  ];
 }
 
 /**
  * A local volume is made on one node, since two of one name would be two sets of data. A network volume is made on all.
  */
 function nodesToCreateOn(state: State, { name, node, driver, options }: VolumeRequest): Node[] {
-  const places = allPlaces(state).filter((place) => place.name === name && place.state !== 'missing');
+  const locations = allLocations(state).filter((location) => location.name === name && location.state !== 'missing');
   const isLocal = isLocalVolume(driver, options);
   const load = ({ id, availability }: Node): number =>
     (availability === 'active' ? 0 : 1e9) + state.tasksByNode.of(id).size;
   const usable = usableNodes(state).sort((a, b) => load(a) - load(b) || (a.name < b.name ? -1 : 1));
   const wanted = node !== undefined ? [findNode(state, node)] : isLocal ? usable.slice(0, 1) : usable;
   if (wanted.length === 0) throw new Refusal('conflict', `no node with agent ${SINCE.volumes} or later is connected`);
-  const holders = new Set(places.map(({ nodeId }) => nodeId));
+  const holders = new Set(locations.map(({ nodeId }) => nodeId));
   const lacking = wanted.filter(({ id }) => !holders.has(id));
-  const clash = node === undefined ? places.find((place) => isLocal || place.local) : undefined;
+  const clash = node === undefined ? locations.find((location) => isLocal || location.local) : undefined;
   const holder = clash?.node ?? (lacking.length === 0 ? wanted[0]?.name : undefined);
   if (holder !== undefined) throw new Refusal('conflict', `${holder} has a volume named ${name} already`);
   return lacking;
@@ -103,38 +113,38 @@ export async function createVolume(parts: Parts, request: VolumeRequest, actor: 
 
 interface Removal {
   state: State;
-  place: Place;
+  location: VolumeLocation;
   /** `--forget`: the volume is given up without asking its node. */
   forget: boolean;
 }
 
 /** Reasons to refuse a removal, in the order in which they are checked. Each returns its message if it applies. */
 const REMOVAL_CHECKS: ((removal: Removal) => string | false | undefined)[] = [
-  function isBeingMoved({ state, place: { name, nodeId } }) {
+  function isBeingMoved({ state, location: { name, nodeId } }) {
     const move = state.volumes.tables.volumeMove.get(name);
     const isInMove = move && [move.fromNodeId, move.toNodeId].includes(nodeId);
     return isInMove && `${name} is being moved; "berth volume move ${name} --cancel" stops that`;
   },
-  function forgetsOnConnectedNode({ place: { name, node, nodeState }, forget }) {
+  function forgetsOnConnectedNode({ location: { name, node, nodeState }, forget }) {
     if (!forget || nodeState !== 'connected') return false;
     return `${node} is connected, so ${name} can be removed there; leave --forget out`;
   },
-  function nodeIsAway({ state, place, forget }) {
-    const { name, node, nodeState } = place;
+  function nodeIsAway({ state, location, forget }) {
+    const { name, node, nodeState } = location;
     if (forget || nodeState === 'connected') return false;
-    const back = isLive(place) && wayBackTo(state, name);
+    const back = isLive(location) && wayBackTo(state, name);
     const wayOut = `if it is gone for good, "berth volume rm ${name} --node ${node} --forget" lets the volume's users start elsewhere, empty`;
     return `${node} ${nodeState === 'removed' ? 'was removed' : 'is not answering'}; ${back ? `${back}; or, ` : ''}${wayOut}`;
   },
-  function mayBeLastCopy({ state, place, forget }) {
-    const { name } = place;
-    if (forget || place.state !== 'original') return false;
-    const live = allPlaces(state).filter((each) => each.name === name && isLive(each));
+  function mayBeLastCopy({ state, location, forget }) {
+    const { name } = location;
+    if (forget || location.state !== 'original') return false;
+    const live = allLocations(state).filter((each) => each.name === name && isLive(each));
     const isReachable = live.some((each) => each.nodeState === 'connected' && each.state !== 'missing');
     if (!live[0] || isReachable) return false;
     return `this may be the last copy of ${name}, since that on ${live[0].node} is out of reach; ${wayBackTo(state, name)}`;
   },
-  function isInUse({ place: { name, node, usedBy }, forget }) {
+  function isInUse({ location: { name, node, usedBy }, forget }) {
     return !forget && usedBy.length > 0 && `${name} on ${node} is in use by ${usedBy.join(', ')}`;
   },
 ];
@@ -147,9 +157,11 @@ function checkRemoval(removal: Removal): void {
 }
 
 /** `volume ls` shows only the start of an anonymous volume's name, so that is accepted too. */
-function expandPrefix(places: Place[], given: string): string {
-  if (given.length < 12 || places.some(({ name }) => name === given)) return given;
-  const matches = new Set(places.map(({ name }) => name).filter((name) => isAnonymous(name) && name.startsWith(given)));
+function expandPrefix(locations: VolumeLocation[], given: string): string {
+  if (given.length < 12 || locations.some(({ name }) => name === given)) return given;
+  const matches = new Set(
+    locations.map(({ name }) => name).filter((name) => isAnonymous(name) && name.startsWith(given)),
+  );
   return (matches.size === 1 && [...matches][0]) || given;
 }
 
@@ -159,11 +171,11 @@ export async function removeVolume(
   actor: string,
 ): Promise<VolumeChange> {
   const { forget = false } = request;
-  const places = await listVolumes(parts, /^[0-9a-f]{12,64}$/.test(request.name));
-  const place = choosePlace(places, expandPrefix(places, request.name), request.node, '--node');
-  const { name, nodeId } = place;
+  const locations = await listVolumes(parts, /^[0-9a-f]{12,64}$/.test(request.name));
+  const location = chooseLocation(locations, expandPrefix(locations, request.name), request.node, '--node');
+  const { name, nodeId } = location;
   const { node, liveTaskIds } = await parts.loop.read((state) => {
-    checkRemoval({ state, place, forget });
+    checkRemoval({ state, location, forget });
     const tasks = [...state.tasksByNode.of(nodeId).values()].filter(holdsRoom);
     return { node: state.nodes.get(nodeId), liveTaskIds: tasks.map(({ id }) => id) };
   });
@@ -177,11 +189,11 @@ export async function removeVolume(
     if (!forget && volumeMove.get(name)?.toNodeId !== nodeId) setAside.delete(setAsideKey({ nodeId, volume: name }));
     updateInventory(tx, nodeId, name, undefined);
     unpin(tx, name, nodeId);
-    const message = `the volume ${name} on ${place.node} was ${forget ? 'given up' : 'removed'}`;
-    tx.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: place.node, actor });
-    const back = isLive(place) ? wayBackTo(tx.state, name, nodeId) : undefined;
+    const message = `the volume ${name} on ${location.node} was ${forget ? 'given up' : 'removed'}`;
+    tx.emit({ type: forget ? 'volume.forgotten' : 'volume.removed', message, node: location.node, actor });
+    const back = isLive(location) ? wayBackTo(tx.state, name, nodeId) : undefined;
     if (back && forget) supersede(tx, nodeId, name);
     return back ? [`its users start on an empty ${name}; ${back}`] : [];
   });
-  return { name, nodes: [place.node], warnings };
+  return { name, nodes: [location.node], warnings };
 }

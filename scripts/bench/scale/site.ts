@@ -93,7 +93,7 @@ export class Site {
 
   /** By the log, since the list of events is too short for a large deploy. */
   timesDeclaredDown(): number {
-    return readFileSync(this.logFile, 'utf8').split('is down: its agent has not been heard').length - 1;
+    return readFileSync(this.logFile, 'utf8').split('is down: its agent is not answering').length - 1;
   }
 
   async close(): Promise<void> {

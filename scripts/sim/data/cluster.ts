@@ -1,4 +1,4 @@
-import { setBack } from '../../../manager/core/commands/restore/hold.ts';
+import { holdRestoredState } from '../../../manager/core/commands/restore/hold.ts';
 import { entriesOf, readState } from '../../../manager/store/codec.ts';
 import type { Entry } from '../../../manager/store/store.ts';
 import { isAnonymous } from '../../../shared/model/storage.ts';
@@ -137,7 +137,9 @@ export class DataCluster extends World<DataOperation> {
     for (const { type } of commit.events) if (/^(volume|data|cluster)\./.test(type)) journal.reach(`event: ${type}`);
     for (const { reason = '' } of commit.tasks.map(({ after }) => after.status))
       if (reason.startsWith(HELD_FOR_DATA))
-        journal.reach(`an agent holds a task back ${reason.includes('two writers') ? 'from a twin' : 'for its data'}`);
+        journal.reach(
+          `an agent holds a task back ${reason.includes('two writers') ? 'from a second writer' : 'for its data'}`,
+        );
   }
 
   private isMoving(): boolean {
@@ -247,7 +249,7 @@ export class DataCluster extends World<DataOperation> {
     if (!this.backup) return;
     const { entries, atMs, commit } = this.backup;
     const state = await readState({ range: async (prefix) => entries.filter(({ key }) => key.startsWith(prefix)) });
-    if (isRestore) setBack(state, this.time.nowMs, atMs);
+    if (isRestore) holdRestoredState(state, this.time.nowMs, atMs);
     this.replaceDisk([...entriesOf(state)], commit, forMs);
   }
 

@@ -8,7 +8,7 @@ import {
   type Owner,
 } from '../../../agent/docker/engine.ts';
 import { containerLabels } from '../../../agent/docker/labels.ts';
-import { borrowedBy } from '../../../agent/docker/views.ts';
+import { sharedContainerIds } from '../../../agent/docker/views.ts';
 import { START_ALLOWANCE_MS } from '../../../agent/reconciler/health.ts';
 import { isAnonymous } from '../../../shared/model/storage.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
@@ -157,7 +157,12 @@ export class FakeEngine {
     const id = `c${++this.serial}`;
     const { networkMode: NetworkMode, settings } = task.container;
     const VolumesFrom = settings?.volumesFrom?.map(({ container }) => container);
-    const borrowed = borrowedBy({ NetworkMode, PidMode: settings?.pidMode, IpcMode: settings?.ipcMode, VolumesFrom });
+    const borrowed = sharedContainerIds({
+      NetworkMode,
+      PidMode: settings?.pidMode,
+      IpcMode: settings?.ipcMode,
+      VolumesFrom,
+    });
     const view: ContainerView = { id, name, taskId: task.id, status: 'created', ports: [], networks: [], borrowed };
     const mounts = this.storage?.attach(task, owner ? { 'berth.stack': task.stack } : labels) ?? [];
     const anonymous = mounts.filter(({ source }) => isAnonymous(source));

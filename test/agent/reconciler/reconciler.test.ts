@@ -4,7 +4,7 @@ import { containerName } from '../../../agent/docker/engine.ts';
 import { decide } from '../../../agent/reconciler/decide/decide.ts';
 import { emptyObservedState } from '../../../agent/reconciler/observed-state.ts';
 import { TaskReport } from '../../../shared/model/task.ts';
-import { isFinal, mayFollow } from '../../../shared/model/task-state.ts';
+import { isFinal, isValidTransition } from '../../../shared/model/task-state.ts';
 import { task } from '../support/builders.ts';
 import { node } from '../support/node.ts';
 
@@ -256,7 +256,7 @@ test('whatever happens, states only go forwards, no slot runs twice, and the nod
           continue;
         }
         const before = states.get(report.id) ?? 'assigned';
-        expect(before === report.state || mayFollow(before, TaskReport.parse(report).state)).toBe(true);
+        expect(before === report.state || isValidTransition(before, TaskReport.parse(report).state)).toBe(true);
         states.set(report.id, report.state);
       }
       for (const { id, desired, container } of tasks) {

@@ -2,7 +2,7 @@ import { setImmediate as settle } from 'node:timers/promises';
 import { createRequest } from '../../../agent/docker/create-request.ts';
 import { containerName, EngineError, networksOf } from '../../../agent/docker/engine.ts';
 import { imageOf } from '../../../agent/docker/image.ts';
-import { borrowedBy } from '../../../agent/docker/views.ts';
+import { sharedContainerIds } from '../../../agent/docker/views.ts';
 import { OWNER } from './builders.ts';
 
 export class FakeClock {
@@ -149,7 +149,7 @@ export class FakeEngine {
       status: 'created',
       ports: [],
       networks,
-      borrowed: task.container.settings && borrowedBy(createRequest(task, OWNER, '1.47').HostConfig),
+      borrowed: task.container.settings && sharedContainerIds(createRequest(task, OWNER, '1.47').HostConfig),
     });
     return this.containers.get(name);
   }

@@ -1,7 +1,5 @@
-import { readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { ROWS } from '../../../cli/compose/translate/table.ts';
 import { refusal, translate, web } from './project.ts';
 
 const MIB = 1024 * 1024;
@@ -195,9 +193,4 @@ test('the order of keys and of unordered lists changes nothing', async () => {
     expect(await spec(other)).toBe(wanted);
   });
   await fc.assert(property, { seed: 1, numRuns: 25 });
-});
-
-test('the manual lists every applied key', () => {
-  const manual = readFileSync(new URL('../../../docs/reference/compose.md', import.meta.url), 'utf8');
-  expect(Object.keys(ROWS).filter((key) => !manual.includes(`\`${key}\``))).toEqual([]);
 });

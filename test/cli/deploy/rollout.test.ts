@@ -17,7 +17,7 @@ const unauthorized = new Refusal('unauthorized', 'unknown token');
 /** Follows a rollout whose polls get these answers, the last one for ever. */
 async function follow(
   answers,
-  { timeout = 60_000, detach = false, json = false, log = [], views = [], terminal = {} } = {},
+  { timeout = 60_000, detach = false, json = false, log = [], views = [], tasks = [], terminal = {} } = {},
 ) {
   const streams = captured(terminal);
   streams.output.json = json;
@@ -26,6 +26,7 @@ async function follow(
   const cluster = {
     async call(_method, path) {
       if (path === '/v1/services') return views;
+      if (path.startsWith('/v1/tasks')) return tasks;
       const answer = answers[Math.min(polledAtMs.push(performance.now() - startMs), answers.length) - 1];
       if (answer instanceof Error) throw answer;
       return answer;
@@ -106,6 +107,16 @@ test.each([
   const { rollout } = await follow([failed], { views: [{ name: 'demo_web', stack: 'demo', ...view }] });
   expect(rollout.error).toContain(nextSteps);
   expect(rollout.error).not.toContain('keeps trying');
+});
+
+test.each([
+  ['failed', 'demo_web stays failed, as its restart policy says'],
+  ['starting', 'the cluster keeps trying'],
+])('a failure whose task is %s ends with "%s"', async (state, nextStep) => {
+  const failed = progress('failed', [service('demo_web', { verdict: 'failed' })]);
+  const tasks = [{ service: 'demo_web', desired: 'running', state }];
+  const { rollout } = await follow([failed], { views: [{ name: 'demo_web', stack: 'demo' }], tasks });
+  expect(rollout.error.split('\n').at(-1)).toContain(nextStep);
 });
 
 test('a timeout gives the last lines of the task that holds things up', async () => {

@@ -7,7 +7,7 @@ import { berth, isolate } from '../support.ts';
 // The machine's own /run is not the tests' to clear.
 vi.mock('../../../cli/install/host-files.ts', async (original) => ({
   ...(await original()),
-  clearRun: async () => {},
+  removeRunFiles: async () => {},
 }));
 
 const IDENTITY = JSON.stringify({

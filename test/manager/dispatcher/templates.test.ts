@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { handOver } from '../../../manager/dispatcher/hand-over.ts';
+import { assignedContainer } from '../../../manager/dispatcher/assigned-container.ts';
 import { service, World } from '../world.ts';
 
-const containersOf = (world) => world.ids().map((id) => handOver(world.state.tasks.get(id)).container);
+const containersOf = (world) => world.ids().map((id) => assignedContainer(world.state.tasks.get(id)).container);
 
 test("templates are expanded in a task's environment, hostname and mounts, and nowhere else", () => {
   const web = service({

@@ -54,7 +54,7 @@ test('seeds with volumes, moves and restores break no rule for data', { timeout:
       'a slot starts on a copy of its rows',
       "a slot starts without its rows, on the user's word",
       'an agent holds a task back for its data',
-      'an agent holds a task back from a twin',
+      'an agent holds a task back from a second writer',
       'an unfinished copy is discarded',
       'the user removes a volume',
       'acknowledged: confirm',

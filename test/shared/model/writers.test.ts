@@ -11,7 +11,7 @@ const nfs = (source, device) => ({
 });
 const postgres = (more = {}) => ({ image: 'postgres:16', mounts: [bind('/srv/pg', PG)], ...more });
 const sonarr = (config) => ({ image: 'sonarr', mounts: [bind(config, '/config'), bind('/srv/tv', '/tv')] });
-const twinAt = (a, b, multiWriter) =>
+const secondWriterAt = (a, b, multiWriter) =>
   sharedDataMount(writerOf('a', 'a_x', a, multiWriter), writerOf('b', 'b_y', b))?.target;
 
 test.for([
@@ -39,19 +39,22 @@ test.for([
   ['a backup with its image', postgres(), postgres({ command: ['pg_dumpall', '-f', '/backup/all.sql'] }), false],
   ['a backup with another', postgres(), postgres({ image: 'restic' }), false],
   ['a reader', postgres(), postgres({ mounts: [bind('/srv/pg', PG, { readOnly: true })] }), false],
-])('PostgreSQL beside one with %s', ([, a, b, isTwin = true]) => {
-  expect([twinAt(a, b) !== undefined, twinAt(b, a) !== undefined]).toEqual([isTwin, isTwin]);
+])('PostgreSQL beside one with %s', ([, a, b, isSecondWriter = true]) => {
+  expect([secondWriterAt(a, b) !== undefined, secondWriterAt(b, a) !== undefined]).toEqual([
+    isSecondWriter,
+    isSecondWriter,
+  ]);
 });
 
-test('copies of a program are twins only if they share their config too', () => {
-  expect(twinAt(sonarr('/srv/a'), sonarr('/srv/b'))).toBeUndefined();
-  expect(twinAt(sonarr('/srv/a'), sonarr('/srv/a'))).toBe('/config');
+test('copies of a program are duplicate writers only if they share their config too', () => {
+  expect(secondWriterAt(sonarr('/srv/a'), sonarr('/srv/b'))).toBeUndefined();
+  expect(secondWriterAt(sonarr('/srv/a'), sonarr('/srv/a'))).toBe('/config');
   const withConfig = (version) => ({
     image: 'app',
     mounts: [bind('/srv/tv', '/tv')],
     files: [{ kind: 'config', version, target: '/app.yml' }],
   });
-  expect([twinAt(withConfig('1'), withConfig('2')), twinAt(withConfig('1'), withConfig('1'))]).toEqual([
+  expect([secondWriterAt(withConfig('1'), withConfig('2')), secondWriterAt(withConfig('1'), withConfig('1'))]).toEqual([
     undefined,
     '/tv',
   ]);
@@ -62,13 +65,13 @@ test.for([
   ['python:3', ['python', '-m', 'fetch'], ['python', '-m', 'index']],
   ['box', ['sh', '-c', 'download'], ['sh', '-c', 'index']],
   ['redis', ['redis-server'], ['redis-cli', '--rdb', '/data/copy.rdb']],
-])('two programs of the image %s are not twins', ([image, a, b]) => {
+])('two programs of the image %s are not duplicate writers', ([image, a, b]) => {
   const run = (command) => ({ image, command, mounts: [bind('/srv/x', '/data')] });
-  expect([twinAt(run(a), run(b)), twinAt(run(a), run(a))]).toEqual([undefined, '/data']);
+  expect([secondWriterAt(run(a), run(b)), secondWriterAt(run(a), run(a))]).toEqual([undefined, '/data']);
 });
 
-test('multi_writer allows a twin, and one service under two orchestrators is a twin whatever it runs', () => {
-  expect(twinAt(postgres(), postgres(), [PG])).toBeUndefined();
+test('multi_writer allows a second writer, and one service under two orchestrators is one whatever it runs', () => {
+  expect(secondWriterAt(postgres(), postgres(), [PG])).toBeUndefined();
   const [built, pulled] = ['shop-db', 'postgres'].map((image) => writerOf('shop', 'shop_db', postgres({ image })));
   expect(sharedDataMount(built, pulled)?.target).toBe(PG);
 });

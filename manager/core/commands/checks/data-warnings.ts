@@ -8,7 +8,7 @@ import { isPerNode, isTiedToOneNode } from '../../state/queries.ts';
 import type { Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
-import { howToChoose, inWords, namesOf, unpinCommand } from '../../storage/messages.ts';
+import { howToChoose, listInWords, namesOf, unpinCommand } from '../../storage/messages.ts';
 import {
   composeHomeOf,
   dataOf,
@@ -29,7 +29,7 @@ import { solelyWritten } from '../../storage/writers.ts';
 function splitWarning({ sharing: { what, services, kind }, because }: Split): string {
   const effect =
     kind === 'data' ? 'each node has its own, with other contents' : 'it works only between those on one node';
-  return `${inWords(services.map(({ name }) => name))} share ${what}, and can't be kept on one node: ${because}; ${effect}`;
+  return `${listInWords(services.map(({ name }) => name))} share ${what}, and can't be kept on one node: ${because}; ${effect}`;
 }
 
 /** Sharing holds a group's replicas on one node, gives each node its own copy, or is defeated by existing pins. */
@@ -38,7 +38,7 @@ function groupWarnings(state: State, group: Group): string[] {
   const several = members.filter(({ replicas }) => replicas > 1);
   if (!isBySlot) {
     const all = several.map(({ name, replicas }) => `all ${replicas} replicas of ${name}`);
-    return [`${whatIsShared(group)}, so ${inWords(all)} go on one node`];
+    return [`${whatIsShared(group)}, so ${listInWords(all)} go on one node`];
   }
   if (several.length > 0) {
     const sharings = group.sharings.filter(({ kind }) => kind !== 'container');
@@ -47,7 +47,7 @@ function groupWarnings(state: State, group: Group): string[] {
   }
   const pins = memberSlotsOf(state, group, '1').flatMap(({ service, base }) => pinsHolding(state, service.spec, base));
   if (new Set(pins.map(({ nodeId }) => nodeId)).size < 2) return [];
-  const where = inWords(pins.map((pin) => `${pin.service} has ${describe(pin)} on ${pin.nodeName}`));
+  const where = listInWords(pins.map((pin) => `${pin.service} has ${describe(pin)} on ${pin.nodeName}`));
   return [`${whatIsShared(group)}, and are apart, since ${where}; "berth volume move" brings them together`];
 }
 
@@ -56,7 +56,7 @@ function sharedStorageWarnings(state: State, service: Service): string[] {
   const { name, spec } = service;
   const [rule, written] = [spec.placement.onDisconnect, solelyWritten(state, service, undefined)];
   if (written.length === 0) return [];
-  const writes = `${name} writes to ${inWords(written.map(describe))}, which other nodes reach too`;
+  const writes = `${name} writes to ${listInWords(written.map(describe))}, which other nodes reach too`;
   if (rule === 'replace')
     return [`${writes}, and on_disconnect: replace gives it two writers if its node is only cut off`];
   return rule === undefined
@@ -124,7 +124,7 @@ function replicaWarnings({ name, spec, replicas }: Service, state: State): strin
   );
   return volumes.length > 0
     ? [
-        `the ${replicas} replicas of ${name} spread over the nodes, and each node has its own copy of ${inWords(volumes.map(describe))}`,
+        `the ${replicas} replicas of ${name} spread over the nodes, and each node has its own copy of ${listInWords(volumes.map(describe))}`,
       ]
     : [];
 }

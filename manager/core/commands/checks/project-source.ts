@@ -8,7 +8,7 @@ import type { Pin } from '../../state/pins.ts';
 import { someOf } from '../../state/queries.ts';
 import type { Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { inWords } from '../../storage/messages.ts';
+import { listInWords } from '../../storage/messages.ts';
 
 /** Whether two sources are one project. Added files count as overrides of the same project. */
 function isSameProject(earlier: ProjectSource | undefined, now: ProjectSource | undefined): boolean {
@@ -95,8 +95,8 @@ function otherProject(state: State, { name: stack, services, source }: StackSpec
   };
   const taken = services.filter(isTaken).map(({ name }) => `${stack}_${name}`);
   const effects = [
-    ...(leaving.length > 0 ? [`remove ${inWords(leaving.map(({ name }) => name))}`] : []),
-    ...(taken.length > 0 ? [`take over ${inWords(taken)}, with any data`] : []),
+    ...(leaving.length > 0 ? [`remove ${listInWords(leaving.map(({ name }) => name))}`] : []),
+    ...(taken.length > 0 ? [`take over ${listInWords(taken)}, with any data`] : []),
   ];
   if (effects.length === 0) return [];
   return [

@@ -27,7 +27,7 @@ function readyNodeNames(state: State): string[] {
 }
 
 /** Puts a hold on a state that has just been loaded from an older copy, and raises its epoch. */
-export function setBack(state: State, nowMs: number, backupAtMs: number, seenEpoch?: number): void {
+export function holdRestoredState(state: State, nowMs: number, backupAtMs: number, seenEpoch?: number): void {
   const { cluster } = state;
   // Agents refuse an epoch below one that they have seen. The clock is used because the same backup may have been
   // restored before.

@@ -8,7 +8,15 @@ import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { type MarkRecord, setAsideKey } from '../../state/volumes.ts';
 import { hasVolume, recordVolumes } from '../../storage/inventory.ts';
-import { adoptMark, followLiveCopy, isNews, liveNodeOf, markMove, markOf, putAside } from '../../storage/marks.ts';
+import {
+  adoptMark,
+  followLiveCopy,
+  isNewerMark,
+  liveNodeOf,
+  markMove,
+  markOf,
+  setVolumeAside,
+} from '../../storage/marks.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove, movesUnderWay, moveView, undoMove } from '../volumes/moves.ts';
 import { pinNewerVolumes } from './newer-writers.ts';
@@ -63,7 +71,7 @@ function newMarks(state: State, surveys: Surveys): MarkRecord[] {
   const [own, implied]: [MarkRecord[], MarkRecord[]] = [[], []];
   for (const [nodeId, { volumes }] of surveys) {
     for (const { name: volume, mark } of volumes) {
-      if (!mark || mark.role === 'unfinished' || !isNews(state, nodeId, volume, mark)) continue;
+      if (!mark || mark.role === 'unfinished' || !isNewerMark(state, nodeId, volume, mark)) continue;
       own.push({ volume, nodeId, mark });
       const peer = state.nodesByName.get(mark.peer ?? '');
       const role = mark.role === 'live' ? 'original' : 'live';
@@ -85,7 +93,7 @@ function replayMarkedMoves(tx: Transaction, surveys: Surveys): MovedVolume[] {
   const changed = new Map<string, MarkRecord>();
   for (const record of newMarks(state, surveys)) {
     const { volume, nodeId, mark } = record;
-    if (!isNews(state, nodeId, volume, mark)) continue;
+    if (!isNewerMark(state, nodeId, volume, mark)) continue;
     const wasAside = state.volumes.setAsideByNode.of(nodeId).get(volume)?.what === 'original';
     if (mark.role !== 'live' && !wasAside) changed.set(setAsideKey(record), record);
     adoptMark(tx, record);
@@ -126,7 +134,7 @@ function inferUnmarkedMove(tx: Transaction, surveys: Surveys, volume: string, ne
       // Skip the target of a move under way if its node has not reported the volume: it may be half a copy.
       if (nodeId === move?.toNodeId && !on(nodeId)) continue;
       const rival = nameOf(state, all.find((id) => id !== nodeId) ?? nodeId);
-      putAside(tx, { volume, nodeId, rival, isSuperseded: newerNodeIds.includes(nodeId), sinceMs: nowMs });
+      setVolumeAside(tx, { volume, nodeId, rival, isSuperseded: newerNodeIds.includes(nodeId), sinceMs: nowMs });
     }
     return [{ volume, newer: null, others: all.map((id) => nameOf(state, id)), isFollowed: false }];
   }
@@ -134,7 +142,7 @@ function inferUnmarkedMove(tx: Transaction, surveys: Surveys, volume: string, ne
   state.volumes.tables.setAside.delete(setAsideKey({ nodeId: liveId, volume }));
   for (const nodeId of oldIds) {
     const isSuperseded = on(nodeId)?.copyId !== undefined;
-    putAside(tx, { volume, nodeId, isSuperseded, sinceMs: nowMs });
+    setVolumeAside(tx, { volume, nodeId, isSuperseded, sinceMs: nowMs });
     markMove(tx, volume, {
       liveNodeId: liveId,
       oldNodeId: nodeId,
@@ -156,10 +164,10 @@ function unmarkedCopies(state: State, surveys: Surveys, marked: Set<string>): Ma
   }
   for (const { volume, id, fromNodeId, toNodeId } of state.volumes.tables.volumeMove.values()) {
     const target = surveys.get(toNodeId)?.volumes;
-    const isSealed = target?.some(({ name, copyId, mark }) => name === volume && copyId === id && !mark);
+    const isFinishedCopy = target?.some(({ name, copyId, mark }) => name === volume && copyId === id && !mark);
     const wouldBeMarked =
       surveys.has(fromNodeId) && isAtLeast(state.nodes.get(fromNodeId)?.agentVersion ?? '', SINCE.volumeMarks);
-    if (isSealed || (!target && !wouldBeMarked)) add(volume, toNodeId);
+    if (isFinishedCopy || (!target && !wouldBeMarked)) add(volume, toNodeId);
   }
   return copies;
 }

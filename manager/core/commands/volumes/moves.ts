@@ -1,7 +1,7 @@
 // The stored steps of a volume move. The rest of a move is elsewhere:
 // - manager/core/plan/volume-move.ts checks that it can be made, and works out what has to move together;
 // - manager/workers/volumes/ has the agents copy the data, between `beginMove` and `finishMove`;
-// - use-original.ts goes back to the original that a move left behind;
+// - originals.ts goes back to the original that a move left behind;
 // - ../restore/later-moves.ts catches up with the moves that a restored store has missed.
 //
 // Until `finishMove` the volume is still where it was, and everything since `beginMove` can be repeated from the start.

@@ -9,9 +9,9 @@ import { retire } from '../../state/tasks.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey } from '../../state/volumes.ts';
 import { updateInventory } from '../../storage/inventory.ts';
+import { allLocations, chooseLocation, isLive } from '../../storage/locations.ts';
 import { markMove } from '../../storage/marks.ts';
 import { nameOn } from '../../storage/mounts.ts';
-import { allPlaces, choosePlace, isLive } from '../../storage/places.ts';
 import { pinsOf, repin, usersOf } from '../../storage/repinning.ts';
 import { endMove } from './moves.ts';
 
@@ -57,14 +57,14 @@ export function useOriginal(tx: Transaction, volume: string, request: MoveReques
   // If a restore could not tell which copy is live, slots are pinned to copies that are set aside. Those count as live
   // here.
   const { rival } = tables.setAside.get(setAsideKey({ nodeId: to.id, volume })) ?? {};
-  const live = allPlaces(state).filter(
-    (place) =>
-      place.name === volume &&
-      (isLive(place) || (place.nodeId !== to.id && (place.pinned.length > 0 || place.node === rival))),
+  const live = allLocations(state).filter(
+    (location) =>
+      location.name === volume &&
+      (isLive(location) || (location.nodeId !== to.id && (location.pinned.length > 0 || location.node === rival))),
   );
-  const pinned = live.filter((place) => place.pinned.length > 0);
+  const pinned = live.filter((location) => location.pinned.length > 0);
   const choices = request.from === undefined && pinned.length > 0 ? pinned : live;
-  const from = live.length > 0 ? choosePlace(choices, volume, request.from, '--from') : undefined;
+  const from = live.length > 0 ? chooseLocation(choices, volume, request.from, '--from') : undefined;
   const pinnedOn = pinsOf(state, volume, to.id).length > 0 && !from?.pinned.length ? to.id : from?.nodeId;
   const volumes = pinnedOn ? volumesMovedWith(state, volume, pinnedOn, to.id) : [volume];
   const moving = volumes.find((name) => tables.volumeMove.get(name));

@@ -7,7 +7,7 @@
 // 2. Groups. Services that share a container, a volume or a fixed address must be on one node (groups.ts). A group
 //    instance is the set of slots that go together, such as `app.2` with `vpn.2` (group-instance.ts).
 // 3. Projects. A stack's plain services stay on one node, as under Compose, but are split if no node suits them all
-//    (projects.ts). components.ts reads where each indivisible piece is now, and project-placement.ts chooses the
+//    (projects.ts). components.ts reads where each component is now, and project-placement.ts chooses the
 //    nodes. colocation.ts links projects across stacks.
 //
 // Groups and projects both use trial-placement.ts to see whether several slots fit a node at once.
@@ -17,11 +17,11 @@ import type { State } from '../../state/state.ts';
 import { dataOf } from '../../storage/mounts.ts';
 import { hadContainer } from '../../storage/pinning.ts';
 import type { TaskAffinity } from '../filter.ts';
-import { type Companion, servicesWith } from './companions.ts';
+import { type ColocationTarget, colocatedWith } from './colocation.ts';
 import { DataAffinityFinder } from './data-affinity.ts';
 import { GroupInstance, locatingTask } from './group-instance.ts';
 import { type Group, groupOf, instanceNumberOf } from './groups.ts';
-import { byParts, Layout, type Neighbours } from './layout.ts';
+import { mostFrequentFirst, type OtherStacks, ProjectPlacement } from './project-placement.ts';
 import { type Project, projectOf } from './projects.ts';
 
 /** Whether a spec's tasks can have an affinity at all. It is a cheap test, which lets most tasks skip this folder. */
@@ -41,11 +41,11 @@ export function nodesOfService(state: State, service: string): Node[] {
  * Computes tasks' affinities. It caches its work, so make a new one for each view or round of scheduling, and call
  * `placed` for every task that is assigned meanwhile.
  */
-export class Affinities implements Neighbours {
+export class Affinities implements OtherStacks {
   private readonly state: State;
   private readonly finders = new Map<Spec, DataAffinityFinder>();
   private readonly instances = new Map<Group, Map<string, GroupInstance>>();
-  private readonly layouts = new Map<Project, Layout>();
+  private readonly placements = new Map<Project, ProjectPlacement>();
   /** The projects whose placement is being computed. It stops the recursion when two projects depend on each other. */
   private readonly inProgress = new Set<Project>();
   /** The group instances that may have cached which nodes have room for them. */
@@ -63,8 +63,8 @@ export class Affinities implements Neighbours {
     if (!service) return undefined;
     const finder = this.finders.get(spec) ?? new DataAffinityFinder(state, spec);
     this.finders.set(spec, finder);
-    const [project, instance] = [projectOf(state, spec), this.unitOf(task)];
-    const destination = project && this.layoutOf(project).destinationOf(service.name);
+    const [project, instance] = [projectOf(state, spec), this.instanceOf(task)];
+    const destination = project && this.placementOf(project).destinationOf(service.name);
     if (instance) this.measured.add(instance);
     const affinity = finder.of(task, service, instance, destination?.rule);
     // If the predecessor was moving the project and never came up, this task carries that move on.
@@ -82,7 +82,7 @@ export class Affinities implements Neighbours {
     this.measured.clear();
   }
 
-  unitOf(task: Task): GroupInstance | undefined {
+  instanceOf(task: Task): GroupInstance | undefined {
     const group = groupOf(this.state, task.spec);
     if (!group) return undefined;
     const [instances, number] = [
@@ -94,17 +94,17 @@ export class Affinities implements Neighbours {
     return instance;
   }
 
-  nodeOf({ service: { name, spec } }: Companion): string | undefined {
+  nodeOf({ service: { name, spec } }: ColocationTarget): string | undefined {
     const project = projectOf(this.state, spec);
     // Two stacks may each have a colocation target in the other.
     const isPending = project && !this.inProgress.has(project) && this.state.pendingByService.of(name).size > 0;
-    const going = isPending ? this.layoutOf(project).destinationOf(name)?.nodeId : undefined;
+    const going = isPending ? this.placementOf(project).destinationOf(name)?.nodeId : undefined;
     const [pin] = this.state.pins.byService.of(name).values();
     return nodesOfService(this.state, name)[0]?.id ?? going ?? pin?.nodeId;
   }
 
   nodesOfServicesWith(project: Project): Node[] {
-    return byParts(this.othersWith(project).flatMap(({ name }) => nodesOfService(this.state, name)));
+    return mostFrequentFirst(this.othersWith(project).flatMap(({ name }) => nodesOfService(this.state, name)));
   }
 
   servicesHeldWith(project: Project): { service: string; nodeId: string }[] {
@@ -118,17 +118,17 @@ export class Affinities implements Neighbours {
     });
   }
 
-  layoutOf(project: Project): Layout {
+  placementOf(project: Project): ProjectPlacement {
     this.inProgress.add(project);
-    const layout = this.layouts.get(project) ?? new Layout(this.state, project, this);
+    const placement = this.placements.get(project) ?? new ProjectPlacement(this.state, project, this);
     this.inProgress.delete(project);
-    this.layouts.set(project, layout);
-    return layout;
+    this.placements.set(project, placement);
+    return placement;
   }
 
   /** The services of other stacks that must be on one node with a service of this project. */
-  private othersWith({ stack, companions }: Project): Service[] {
-    const all = companions.flatMap((name) => servicesWith(this.state, name));
+  private othersWith({ stack, colocationTargets }: Project): Service[] {
+    const all = colocationTargets.flatMap((name) => colocatedWith(this.state, name));
     return all.filter((service) => service.stack !== stack && service.replicas > 0);
   }
 }

@@ -1,7 +1,7 @@
 import { baseOf, isPerNode } from '../../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
-import { howToChoose, namesOf, wayBack } from '../../storage/messages.ts';
+import { howToChoose, namesOf, useOriginalHint } from '../../storage/messages.ts';
 import { describe, nameOn, presenceOn } from '../../storage/mounts.ts';
 import { volumesOf } from '../../storage/repinning.ts';
 import type { Affinity, TaskAffinity } from '../filter.ts';
@@ -30,8 +30,8 @@ export function onlyOn(nodeId: string, reason: string, fix?: string): Affinity {
 }
 
 /** The distinct scores from the highest down, and then 0 for the nodes that have no score. */
-export function distinctScores(likes: Map<string, number>): Set<number> {
-  return new Set([...[...likes.values()].sort((a, b) => b - a), 0]);
+export function distinctScores(scores: Map<string, number>): Set<number> {
+  return new Set([...[...scores.values()].sort((a, b) => b - a), 0]);
 }
 
 function areCompatible(rules: Affinity[]): boolean {
@@ -75,9 +75,9 @@ export class DataAffinityFinder {
     // The project's choice of node says nothing about which copy has the data, so it must not settle an ambiguity.
     const dataRules = rules.filter((rule) => rule !== projectRule);
     if (!together?.anchor) rules.push(...this.ambiguityRules(mountAffinities, dataRules));
-    const likes = scoreNodes(mountAffinities);
-    if (rules.length === 0 && likes.size === 0 && !together) return undefined;
-    return { rules, nodeIds: commonNodes(rules), likes, ...together };
+    const scores = scoreNodes(mountAffinities);
+    if (rules.length === 0 && scores.size === 0 && !together) return undefined;
+    return { rules, nodeIds: commonNodes(rules), scores, ...together };
   }
 
   /**
@@ -167,7 +167,7 @@ export class DataAffinityFinder {
         fix(node) {
           const aside = asideOn(node);
           return aside?.what === 'original' && node
-            ? wayBack(aside.volume, node.name)
+            ? useOriginalHint(aside.volume, node.name)
             : 'it is discarded when its node is connected';
         },
       },
@@ -189,14 +189,14 @@ export class DataAffinityFinder {
     const pins = this.requiredRules(instance.pinsOfOthers(task));
     if (!areCompatible([...rules, ...pins])) return undefined;
     rules.push(...pins);
-    const together = { company: group.names, unitOrder: instance.nextOrder };
+    const together = { placedWith: group.names, unitOrder: instance.nextOrder };
     const anchor = instance.anchorFor(task, (node) => rules.every((rule) => rule.objection(node) === undefined));
     if (anchor) {
       rules.push(onlyOn(anchor.id, `${whatIsShared(group)}, and are on ${anchor.name}`));
       return { ...together, anchor };
     }
     // No member has a node to join, so this task chooses for all: it needs their data, and room for all of them.
-    const { required, likes } = instance.dataOfOthers(task);
+    const { required, scores } = instance.dataOfOthers(task);
     for (const rule of this.requiredRules(required)) if (areCompatible([...rules, rule])) rules.push(rule);
     mountAffinities.push(...required);
     rules.push({
@@ -208,6 +208,6 @@ export class DataAffinityFinder {
       },
       fix: (node) => `make room for all of them on ${node?.name ?? 'one node'}`,
     });
-    return { ...together, likes };
+    return { ...together, scores };
   }
 }

@@ -5,7 +5,7 @@ import { judgeOf } from '../judge.ts';
 import { offerTo } from '../offers.ts';
 import { type Group, type MemberSlot, memberSlotsOf } from './groups.ts';
 import { type MountAffinity, MountAffinityFinder } from './mount-affinity.ts';
-import { Rooms } from './room.ts';
+import { TrialPlacement } from './trial-placement.ts';
 
 /** The task that shows where a slot is, or is going. Undefined if that task is leaving a drained or lost node. */
 export function locatingTask(state: State, { tasks }: Pick<MemberSlot, 'tasks'>): Task | undefined {
@@ -21,10 +21,10 @@ export function locatingTask(state: State, { tasks }: Pick<MemberSlot, 'tasks'>)
 export const newestFirst = (a: Task, b: Task): number => (b.unitOrder ?? 0) - (a.unitOrder ?? 0) || a.serial - b.serial;
 
 /** Adds one to a node's score for each mount that prefers the node. */
-export function scoreNodes(mountAffinities: MountAffinity[], likes = new Map<string, number>()): Map<string, number> {
+export function scoreNodes(mountAffinities: MountAffinity[], scores = new Map<string, number>()): Map<string, number> {
   for (const { strength, nodes } of mountAffinities)
-    for (const id of strength === 'preferred' ? nodes.keys() : []) likes.set(id, (likes.get(id) ?? 0) + 1);
-  return likes;
+    for (const id of strength === 'preferred' ? nodes.keys() : []) scores.set(id, (scores.get(id) ?? 0) + 1);
+  return scores;
 }
 
 /**
@@ -63,9 +63,9 @@ export class GroupInstance {
   private readonly pins = new DistinctAffinities();
   /** The two most recently placed tasks on each node, by node id. */
   private readonly settled = new Map<string, Task[]>();
-  private data: { required: DistinctAffinities; likes: Map<string, number> } | undefined;
+  private data: { required: DistinctAffinities; scores: Map<string, number> } | undefined;
   private roomCheck:
-    | { memberSlots: MemberSlot[]; trial: Rooms; obstacles: Map<string, string | undefined> }
+    | { memberSlots: MemberSlot[]; trial: TrialPlacement; obstacles: Map<string, string | undefined> }
     | undefined;
 
   constructor(state: State, group: Group, number: string) {
@@ -94,19 +94,19 @@ export class GroupInstance {
   }
 
   /** What the other slots' mounts require, apart from their pins, and the nodes that any slot prefers. */
-  dataOfOthers(task: Task): { required: MountAffinity[]; likes: Map<string, number> } {
+  dataOfOthers(task: Task): { required: MountAffinity[]; scores: Map<string, number> } {
     if (!this.data) {
-      this.data = { required: new DistinctAffinities(), likes: new Map() };
+      this.data = { required: new DistinctAffinities(), scores: new Map() };
       for (const memberSlot of this.memberSlots()) {
         const mountAffinities = new MountAffinityFinder(this.state, memberSlot.service.spec, this.group).of(memberSlot);
-        scoreNodes(mountAffinities, this.data.likes);
+        scoreNodes(mountAffinities, this.data.scores);
         for (const mountAffinity of mountAffinities.filter(
           ({ strength }) => strength === 'required' || strength === 'exists',
         ))
           this.data.required.add(slotKey(memberSlot.service.name, memberSlot.base), mountAffinity);
       }
     }
-    return { required: this.data.required.except(slotKey(task.spec.service, baseOf(task))), likes: this.data.likes };
+    return { required: this.data.required.except(slotKey(task.spec.service, baseOf(task))), scores: this.data.scores };
   }
 
   /** The node that the rest of the instance is on, if the task can join it there. A silent node is waited for. */
@@ -121,7 +121,7 @@ export class GroupInstance {
     const isTooSmall = (node: Node): boolean =>
       service !== undefined &&
       !isJob(service) &&
-      judgeOf(state, task.spec).verdict(offerTo(state, node, task), ['capacity']) === false;
+      judgeOf(state, task.spec).verdictOfKinds(offerTo(state, node, task), ['capacity']) === false;
     return [...new Set(settled.flatMap(({ nodeId }) => state.nodes.get(nodeId) ?? []))].find(
       (node) => isAllowed(node) && (!isAnswering(state, node.id) || (group.eligible.has(node) && !isTooSmall(node))),
     );
@@ -132,7 +132,7 @@ export class GroupInstance {
     const { state, group } = this;
     if (!this.roomCheck) {
       const memberSlots = this.memberSlots();
-      this.roomCheck = { memberSlots, trial: new Rooms(state, memberSlots, ['near']), obstacles: new Map() };
+      this.roomCheck = { memberSlots, trial: new TrialPlacement(state, memberSlots, ['near']), obstacles: new Map() };
     }
     const { memberSlots, trial, obstacles } = this.roomCheck;
     if (!obstacles.has(node.id)) obstacles.set(node.id, trial.obstacle(node, [{ memberSlots, group }]));

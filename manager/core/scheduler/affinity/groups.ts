@@ -74,22 +74,23 @@ function claimTogether(
     for (const [key, amount] of claimsOf({ spec })) addClaim(taken, key, amount * times);
   };
   const offer = { node, taken, takenOn: (nodeId: string) => (nodeId === node.id ? taken : new Map()) };
-  const rivalryOf = ({ name, spec, replicas }: Service): string | undefined => {
+  const conflictOf = ({ name, spec, replicas }: Service): string | undefined => {
     const count = isBySlot ? 1 : replicas;
     if (count > MAX_GATHERED_REPLICAS) return `${name} has ${replicas} replicas`;
     claim(spec, count - 1);
     const judge = judgeOf(state, spec);
     const filter =
-      judge.objector(offer, ['rivalry']) ?? (judge.satisfies(offer, 'away-from') ? undefined : 'away-from');
+      judge.firstObjectingFilter(offer, ['conflict']) ??
+      (judge.filterAllows(offer, 'away-from') ? undefined : 'away-from');
     claim(spec, 1);
     added.push([spec, count]);
     return filter && `the ${filter.replaceAll('-', ' ')} rule keeps ${name}${count > 1 ? "'s replicas" : ''} apart`;
   };
   for (const service of services) {
-    const rivalry = rivalryOf(service);
-    if (!rivalry) continue;
+    const conflict = conflictOf(service);
+    if (!conflict) continue;
     for (const [spec, count] of added) claim(spec, -count);
-    return rivalry;
+    return conflict;
   }
   return undefined;
 }
@@ -103,8 +104,8 @@ function absorb(state: State, large: Draft, small: Draft): string | undefined {
   const isRecounted = isBySlot !== large.isBySlot;
   const taken = isRecounted ? new Map<string, number>() : large.taken;
   const joining = isRecounted ? [...large.members, ...small.members] : small.members;
-  const rivalry = node && claimTogether(state, joining, isBySlot, { node, taken });
-  if (rivalry) return rivalry;
+  const conflict = node && claimTogether(state, joining, isBySlot, { node, taken });
+  if (conflict) return conflict;
   Object.assign(large, { isBySlot, eligible, taken });
   large.members.push(...small.members);
   large.sharings.push(...small.sharings);

@@ -1,6 +1,6 @@
 import { shortVolumeName } from '../../../../shared/model/storage.ts';
 import type { State } from '../../state/state.ts';
-import { inWords, namesOf, unpinCommand, wayBackTo } from '../../storage/messages.ts';
+import { listInWords, namesOf, unpinCommand, wayBackTo } from '../../storage/messages.ts';
 import { describe, holdsData, isAnonymousData, isUnnamed, nodesWith, storageOn } from '../../storage/mounts.ts';
 import type { Group } from './groups.ts';
 import type { MountAffinity } from './mount-affinity.ts';
@@ -10,13 +10,13 @@ import type { MountAffinity } from './mount-affinity.ts';
 export function whereItIs(state: State, { mounted, nodes }: MountAffinity): string {
   const names = [...nodes].map(([id, name]) => (state.nodes.get(id) ? name : `${name} (removed from the cluster)`));
   const isUnmounted = [...nodes.keys()].every((id) => storageOn(state, id, mounted)?.isUnmounted);
-  return `${describe(mounted)} is on ${inWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
+  return `${describe(mounted)} is on ${listInWords(names.sort())}${isUnmounted ? ', where its disk is not mounted' : ''}`;
 }
 
 /** What the user can do when a task can't go where its data is. No suggestion may delete or overwrite data. */
 export function fixesFor(state: State, { strength, mounted, nodes }: MountAffinity, to = 'NODE'): string {
   const [{ kind }, name] = [mounted, shortVolumeName(mounted.name)];
-  const there = inWords(nodes.values(), 'or');
+  const there = listInWords(nodes.values(), 'or');
   const isGone = [...nodes.keys()].every((id) => !state.nodes.get(id));
   const isAway = [...nodes.keys()].every((id) => state.nodes.get(id)?.status !== 'ready');
   const [only = 'NODE'] = nodes.size === 1 ? nodes.values() : [];
@@ -61,7 +61,7 @@ const sharedCache = new WeakMap<Group, string>();
 /** `A and B share X`. It is cached, because every task of a large group asks for it. */
 export function whatIsShared(group: Group): string {
   const words =
-    sharedCache.get(group) ?? `${namesOf(group.members)} share ${inWords(group.sharings.map(({ what }) => what))}`;
+    sharedCache.get(group) ?? `${namesOf(group.members)} share ${listInWords(group.sharings.map(({ what }) => what))}`;
   sharedCache.set(group, words);
   return words;
 }

@@ -5,18 +5,18 @@ import { baseOf, isPerNode, someOf } from '../../state/queries.ts';
 import type { Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { dataOf, pinsOn } from '../../storage/mounts.ts';
-import { type Companion, companionOf, isColocationTarget } from './companions.ts';
+import { type ColocationTarget, colocationTargetOf, isColocationTarget } from './colocation.ts';
 import { type Group, groupOf, groupsOf } from './groups.ts';
 
 /**
- * The smallest piece that a project can be split into: a group, or a single service. The records in `members` are
- * cached, so rely only on their names and specs.
+ * Which services make up a component: a group, or a single service. A project is split only between components. The
+ * records in `members` are cached, so rely only on their names and specs.
  */
-export interface Part {
+export interface ComponentDefinition {
   members: Service[];
   group: Group | undefined;
   /** The service of another stack that these services must share a node with. */
-  companion: Companion | undefined;
+  colocationTarget: ColocationTarget | undefined;
 }
 
 /**
@@ -24,12 +24,12 @@ export interface Part {
  */
 export interface Project {
   stack: string;
-  parts: Part[];
-  byService: Map<string, Part>;
+  components: ComponentDefinition[];
+  byService: Map<string, ComponentDefinition>;
   /** The names of the project's services that are colocation targets. */
-  companions: string[];
+  colocationTargets: string[];
   /** The other stacks that have a colocation target of this project's services. */
-  companionStacks: string[];
+  colocatedStacks: string[];
 }
 
 /** A service with any of these settings has said where it wants to run, and is not part of the project. */
@@ -56,27 +56,36 @@ export function isPlain({ together, mode, schedule, asksForReplicas, updateConfi
 function belongs(state: State, service: Service): boolean {
   if (isPerNode(service) || service.replicas === 0) return false;
   if (service.together !== undefined) return service.together;
-  if (companionOf(state, service.spec) || isColocationTarget(state, service.name)) return true;
+  if (colocationTargetOf(state, service.spec) || isColocationTarget(state, service.name)) return true;
   return service.replicas === 1 && isPlain(service);
 }
 
 function projectIn(state: State, stack: string, groups: Map<string, Group>): Project | undefined {
   const services = [...state.servicesByStack.of(stack).values()].filter((service) => belongs(state, service));
-  const byService = new Map<string, Part>();
+  const byService = new Map<string, ComponentDefinition>();
   for (const service of services.sort((a, b) => (a.name < b.name ? -1 : 1))) {
     const group = groups.get(service.name);
-    const part = byService.get(service.name) ?? { members: group?.members ?? [service], group, companion: undefined };
-    const companion = companionOf(state, service.spec);
-    if (companion?.service.stack !== stack) part.companion ??= companion;
-    if (!byService.has(service.name)) for (const { name } of part.members) byService.set(name, part);
+    const definition = byService.get(service.name) ?? {
+      members: group?.members ?? [service],
+      group,
+      colocationTarget: undefined,
+    };
+    const colocationTarget = colocationTargetOf(state, service.spec);
+    if (colocationTarget?.service.stack !== stack) definition.colocationTarget ??= colocationTarget;
+    if (!byService.has(service.name)) for (const { name } of definition.members) byService.set(name, definition);
   }
-  const parts = [...new Set(byService.values())];
-  const companions = services.flatMap(({ name }) => (isColocationTarget(state, name) ? name : []));
+  const components = [...new Set(byService.values())];
+  const colocationTargets = services.flatMap(({ name }) => (isColocationTarget(state, name) ? name : []));
   // A single task with nothing to stay with is no project.
   const isProject =
-    parts.length > 1 || parts[0]?.companion || companions.length > 0 || services.some(({ replicas }) => replicas > 1);
-  const companionStacks = [...new Set(parts.flatMap(({ companion }) => companion?.service.stack ?? []))];
-  return isProject ? { stack, parts, byService, companions, companionStacks } : undefined;
+    components.length > 1 ||
+    components[0]?.colocationTarget ||
+    colocationTargets.length > 0 ||
+    services.some(({ replicas }) => replicas > 1);
+  const colocatedStacks = [
+    ...new Set(components.flatMap(({ colocationTarget }) => colocationTarget?.service.stack ?? [])),
+  ];
+  return isProject ? { stack, components, byService, colocationTargets, colocatedStacks } : undefined;
 }
 
 const cache = new WeakMap<object, Project | undefined>();

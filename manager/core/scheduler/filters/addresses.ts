@@ -17,7 +17,7 @@ import { lanConflict } from '../lan-conflicts.ts';
 function clusterCheck(spec: Spec, state: State): Check {
   const { subnets, holdersByNode } = state.network;
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test({ node, taken, held }) {
       if (held || obstacleOf(state, node) !== undefined || !wantsAddress(state, spec)) return true;
       const plan = planOf(state);
@@ -46,7 +46,7 @@ function clusterCheck(spec: Spec, state: State): Check {
 /** Two tasks on one node can't have the same fixed address. */
 function fixedCheck({ claim, address, network }: ReturnType<typeof fixedAddressesOf>[number], state: State): Check {
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test: ({ taken }) => !taken.has(claim),
     explain: ({ node }) => ({
       message: `needs the address ${address} on ${network}, held by ${holderNames(state, node.id, [claim])}`,
@@ -57,7 +57,7 @@ function fixedCheck({ claim, address, network }: ReturnType<typeof fixedAddresse
 
 function lanCheck(spec: Spec, state: State): Check {
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test: (offer) => !lanConflict(state, spec, offer),
     explain: (offer) => lanConflict(state, spec, offer) ?? { message: 'needs an address that another task holds' },
   };

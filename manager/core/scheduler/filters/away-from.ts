@@ -1,4 +1,4 @@
-import { serviceClaim, shunClaim } from '../../state/claims.ts';
+import { awayFromClaim, serviceClaim } from '../../state/claims.ts';
 import { holderNames } from '../explanations.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
@@ -7,7 +7,7 @@ export const awayFrom: Filter = {
   name: 'away-from',
   summary: (nodes) => `away_from not satisfied on ${nodes}`,
   checks({ service, placement }, state) {
-    const rivals = [shunClaim(service), ...(placement.awayFrom ?? []).map(serviceClaim)];
+    const rivals = [awayFromClaim(service), ...(placement.awayFrom ?? []).map(serviceClaim)];
     return [
       {
         kind: 'admission',

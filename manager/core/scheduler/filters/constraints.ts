@@ -80,6 +80,7 @@ function checkOf(constraint: Constraint<ConstrainedNode>): Check {
   });
   if (!right)
     return factCheck({
+      kind: 'eligibility',
       key,
       paths,
       explain,
@@ -87,6 +88,7 @@ function checkOf(constraint: Constraint<ConstrainedNode>): Check {
       passes: (value: string | undefined) => constraint.test(value, undefined),
     });
   return factCheck({
+    kind: 'eligibility',
     key,
     paths,
     explain,

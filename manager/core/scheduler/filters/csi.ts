@@ -15,6 +15,7 @@ function pluginChecks(plugin: string, mounts: CsiMount[]): Check[] {
   const limitOf = ({ node }: Offer): number => entryOf(node.fingerprint.csi, plugin)?.maxVolumes || Infinity;
   return [
     factCheck({
+      kind: 'eligibility',
       paths: ['csi'],
       read: (node) => node.fingerprint.csi,
       passes: (plugins) => entryOf(plugins, plugin) !== undefined,
@@ -58,7 +59,7 @@ function breach(mount: CsiMount, { node, takenOn }: Offer, state: State): string
 
 function accessCheck(mount: CsiMount, state: State): Check {
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test: (offer) => breach(mount, offer, state) === undefined,
     explain: (offer) => ({
       message: `the volume ${mount.volumeId} is ${mount.accessMode}, and ${breach(mount, offer, state)}`,

@@ -24,6 +24,7 @@ function checksOf(path: string, state: State): Check[] {
     ? `attach ${path} to`
     : `declare ${path} under devices in the agent's config on`;
   const isListed = factCheck({
+    kind: 'eligibility',
     paths: ['devicePaths'],
     read: (node) => node.fingerprint.devicePaths,
     passes: (paths = []) => paths.some((other) => other === EVERY_PATH || covers(other)),
@@ -35,7 +36,7 @@ function checksOf(path: string, state: State): Check[] {
   return [
     { ...isListed, test: (offer) => isListed.test(offer) || instancesOn(offer.node).some(({ healthy }) => healthy) },
     {
-      kind: 'rivalry',
+      kind: 'conflict',
       test: (offer) => heldAlone(offer).length === 0,
       explain: (offer) => ({
         message: `${path} is held exclusively by ${holderNames(state, offer.node.id, heldAlone(offer))}`,

@@ -1,4 +1,4 @@
-import { aloneClaim, serviceClaim, stackClaim } from '../../state/claims.ts';
+import { distinctHostsClaim, serviceClaim, stackClaim } from '../../state/claims.ts';
 import { holderNames } from '../explanations.ts';
 import { EFFORT, type Filter } from '../filter.ts';
 
@@ -10,12 +10,12 @@ export const distinctHosts: Filter = {
     // Even a task without the setting must avoid a node where a task of its stack has `distinct_hosts: stack`.
     const rivals = {
       stack: [stackClaim(stack)],
-      service: [serviceClaim(service), aloneClaim(stack)],
-      none: [aloneClaim(stack)],
+      service: [serviceClaim(service), distinctHostsClaim(stack)],
+      none: [distinctHostsClaim(stack)],
     }[scope ?? 'none'];
     return [
       {
-        kind: 'rivalry',
+        kind: 'conflict',
         test: ({ taken }) => !rivals.some((key) => taken.has(key)),
         explain: ({ node }) => ({
           message: `already runs ${holderNames(state, node.id, rivals)}, and distinct_hosts allows no second task`,

@@ -42,6 +42,7 @@ function checksOf({ key, limit, scope }: Rule, spec: Spec, state: State): Check[
 
   return [
     factCheck({
+      kind: 'eligibility',
       paths: [target.fact],
       read: target.read,
       passes: (value) => value !== undefined,

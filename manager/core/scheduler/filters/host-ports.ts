@@ -3,7 +3,7 @@ import { portKey } from '../../../../shared/util/address.ts';
 import { isContested, wantsAddress, wantsOnEveryNode, wouldBeInternalOnly } from '../../network/attachments.ts';
 import { hasJoined } from '../../network/membership.ts';
 import { addPortClaim, type Claims, rivalPortClaims } from '../../state/claims.ts';
-import { isRouted, isSealed, routablePorts } from '../../state/ports.ts';
+import { isInternalOnly, isRouted, routablePorts } from '../../state/ports.ts';
 import type { Spec } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { holderNames } from '../explanations.ts';
@@ -46,7 +46,7 @@ function fixedCheck(fixed: Port[], spec: Spec, state: State): Check {
   const rivals = rivalsOf(fixed);
   /** The ports that the task would bind on the node itself, because the cluster network wouldn't route them. */
   const boundAt = ({ node, held }: Offer): Port[] => {
-    if (isSealed({ spec, grants: held })) return [];
+    if (isInternalOnly({ spec, grants: held })) return [];
     if (held) return fixed.filter((port) => !isRouted({ spec, grants: held }, port));
     if (!hasJoined(state, node) || !wantsAddress(state, spec)) return fixed;
     if (wouldBeInternalOnly(state, spec)) return [];
@@ -55,7 +55,7 @@ function fixedCheck(fixed: Port[], spec: Spec, state: State): Check {
   const blockedAt = (offer: Offer): Port[] =>
     boundAt(offer).filter((port) => !isFree(port, port.published ?? 0, offer.taken));
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test: (offer) => !rivals.some((key) => offer.taken.has(key)) || blockedAt(offer).length === 0,
     explain(offer) {
       const blocked = blockedAt(offer);
@@ -72,7 +72,7 @@ function rangesCheck(ranges: Port[], fixed: Port[], state: State): Check {
   for (const port of fixed) addPortClaim(own, port, port.published ?? 0);
   const names = ranges.map((port) => `${port.published}-${port.publishedEnd}/${port.protocol}`);
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test: ({ taken, held }) =>
       held
         ? ranges.every((port, index) => isFree(port, held.hostPorts?.[index] ?? 0, taken))

@@ -5,6 +5,7 @@ import { type Check, EFFORT, type Filter } from '../filter.ts';
 
 function checkOf(source: string, writes: boolean): Check {
   const offered = factCheck({
+    kind: 'eligibility',
     paths: ['hostVolumes'],
     read: (node) => node.fingerprint.hostVolumes,
     passes(volumes) {

@@ -11,7 +11,7 @@ export const maxReplicas: Filter = {
     const claim = serviceClaim(service);
     return [
       {
-        kind: 'rivalry',
+        kind: 'conflict',
         test: ({ taken }) => (taken.get(claim) ?? 0) < limit,
         explain: ({ taken }) => ({
           message: `has ${plural(taken.get(claim) ?? 0, 'replica')}, and max_replicas_per_node is ${limit}`,

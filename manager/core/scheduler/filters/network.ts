@@ -23,6 +23,7 @@ export const network: Filter = {
         : `add the CNI network ${wanted.slice(4)} and its plugins`;
     return [
       factCheck({
+        kind: 'eligibility',
         key: `network ${wanted}`,
         paths: [`networks.${wanted}`],
         read: (node) => node.fingerprint.networks,

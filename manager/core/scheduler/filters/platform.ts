@@ -14,6 +14,7 @@ export const platform: Filter = {
     const wanted = names.map(parsePlatform);
     return [
       factCheck({
+        kind: 'eligibility',
         paths: ['platform'],
         read: (node) => node.fingerprint.platform,
         passes: (actual) => actual !== undefined && wanted.some((image) => runsOn(image, actual)),

@@ -23,6 +23,7 @@ const untagged = (name: string): string => name.replace(/:latest$/, '');
 
 function checkOf(kind: PluginKind, name: string): Check {
   return factCheck({
+    kind: 'eligibility',
     paths: ['plugins'],
     read: (node) => node.fingerprint.plugins?.[kind],
     // Old engines have log plugins but list none.

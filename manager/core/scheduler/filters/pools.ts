@@ -8,7 +8,7 @@ import { type Check, EFFORT, type Filter } from '../filter.ts';
 /** Only checks that the pools have room. The `addresses` filter grants the addresses, along with the task's others. */
 function poolCheck(spec: Spec, state: State): Check {
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test: ({ node, taken, held }) =>
       held
         ? !held.network?.pooled?.some(({ address }) => taken.has(poolClaim(address)))
@@ -30,7 +30,7 @@ function fixedCheck(address: string, { service }: Spec, state: State): Check {
       ({ spec, grants }) => spec.service !== service && grants?.network?.pooled?.some((it) => it.address === address),
     );
   return {
-    kind: 'rivalry',
+    kind: 'conflict',
     test: ({ held }) => held !== undefined || !holder(),
     explain: () => ({
       message: `needs the address ${address}, which ${holder()?.spec.service} was given`,

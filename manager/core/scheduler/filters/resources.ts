@@ -1,4 +1,4 @@
-import type { Fingerprint } from '../../../../shared/model/node.ts';
+import type { FactPath, Fingerprint } from '../../../../shared/model/node.ts';
 import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
 import { genericClaim, MEMORY_BYTES, MICRO_CPUS, toMicroCpus } from '../../state/claims.ts';
 import type { Spec } from '../../state/records.ts';
@@ -11,7 +11,7 @@ import { type Check, EFFORT, type Filter } from '../filter.ts';
 export interface Reservation {
   claim: string;
   /** The fingerprint path that reports the node's capacity. */
-  fact: string;
+  fact: FactPath;
   amount: number;
   capacity(fingerprint: Fingerprint): number;
   format(amount: number): string;

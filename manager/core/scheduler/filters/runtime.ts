@@ -10,6 +10,7 @@ export const runtime: Filter = {
     if (wanted === undefined) return [];
     return [
       factCheck({
+        kind: 'eligibility',
         paths: ['drivers'],
         read: (node) => node.fingerprint.drivers,
         passes: (drivers) => entryOf(drivers, wanted)?.detected === true,

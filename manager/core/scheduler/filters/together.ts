@@ -1,5 +1,5 @@
 import { serviceClaim } from '../../state/claims.ts';
-import { giversOf } from '../../storage/sharing.ts';
+import { providersOf } from '../../storage/sharing.ts';
 import { type Check, EFFORT, type Filter } from '../filter.ts';
 import { affinityCheck } from './data.ts';
 
@@ -12,10 +12,11 @@ export const together: Filter = {
   summary: (nodes) => `its group can't be on ${nodes}`,
   checks: (spec) => [
     affinityCheck('together'),
-    ...giversOf(spec).map(
+    ...providersOf(spec).map(
       ([provider, what]): Check => ({
         kind: 'admission',
-        test: ({ taken, affinity }) => taken.has(serviceClaim(provider)) || affinity?.company?.has(provider) === true,
+        test: ({ taken, affinity }) =>
+          taken.has(serviceClaim(provider)) || affinity?.placedWith?.has(provider) === true,
         explain: ({ node }) => ({
           message: `doesn't run ${provider}, whose ${what} it shares`,
           fix: { text: `get a task of ${provider} onto ${node.name}`, effort: EFFORT.file, distance: 0.5 },

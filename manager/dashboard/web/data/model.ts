@@ -4,7 +4,7 @@ const compareNames: (a: string, b: string) => number = new Intl.Collator('en', {
 
 const NO_TASKS: OverviewTask[] = [];
 
-function byPlace(a: OverviewTask, b: OverviewTask): number {
+function byLocation(a: OverviewTask, b: OverviewTask): number {
   return compareNames(a.service, b.service) || compareNames(String(a.slot), String(b.slot));
 }
 
@@ -22,7 +22,7 @@ class TaskIndex {
   of(name: string): OverviewTask[] {
     const group = this.groups.get(name);
     if (!group) return NO_TASKS;
-    group.list ??= [...group.tasks.values()].sort(byPlace);
+    group.list ??= [...group.tasks.values()].sort(byLocation);
     return group.list;
   }
 

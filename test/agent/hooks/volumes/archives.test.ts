@@ -4,14 +4,14 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
-import { digestOf, keptOutput } from '../../../../agent/hooks/volumes/archives.ts';
+import { bufferedOutput, digestOf } from '../../../../agent/hooks/volumes/archives.ts';
 import { tempDir } from '../../../manager/running.ts';
 
 async function digestAfterExit(content) {
   const folder = tempDir();
   writeFileSync(join(folder, 'file'), content);
   const tar = spawn('tar', ['--create', '--file=-', `--directory=${folder}`, '.']);
-  const archive = keptOutput(tar.stdout);
+  const archive = bufferedOutput(tar.stdout);
   await once(tar, 'close');
   return (await digestOf(archive)).tree;
 }

@@ -39,7 +39,7 @@ afterEach(async () => {
   await lab.docker('n1', 'image', 'prune', '-af', '--filter', 'label=berth.marked-volume');
 });
 
-test('a sealed copy is neither discarded nor overwritten, whatever the data directory says', async () => {
+test('a finished copy is neither discarded nor overwritten, whatever the data directory says', async () => {
   const agent = await agentIn();
   await agent.ask('receive');
   const older = tempDir();

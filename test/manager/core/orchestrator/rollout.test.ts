@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { restartService, rollBack } from '../../../../manager/core/commands/stacks.ts';
 import { historyOf } from '../../../../manager/core/views/history.ts';
-import { handOver } from '../../../../manager/dispatcher/hand-over.ts';
+import { assignedContainer } from '../../../../manager/dispatcher/assigned-container.ts';
 import { GiB, gpu, port, service, World } from '../../world.ts';
 
 const images = (world) =>
@@ -268,7 +268,7 @@ describe('history', () => {
     const before = world.ids();
     expect(world.deploy(pinned('a')).settle().ids()).toEqual(before);
     const [id] = world.deploy(pinned('b')).settle().ids();
-    expect([id === before[0], handOver(world.state.tasks.get(id)).container.image]).toEqual([
+    expect([id === before[0], assignedContainer(world.state.tasks.get(id)).container.image]).toEqual([
       false,
       `box:1@sha256:${'b'.repeat(64)}`,
     ]);

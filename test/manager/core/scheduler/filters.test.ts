@@ -1,11 +1,34 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { handOver } from '../../../../manager/dispatcher/hand-over.ts';
+import { FILTERS } from '../../../../manager/core/scheduler/filters/index.ts';
+import { assignedContainer } from '../../../../manager/dispatcher/assigned-container.ts';
+import { ROOT } from '../../../../scripts/checkout.ts';
 import { GiB, gpu, service, World } from '../../world.ts';
 
 const racks = (...values) => values.map((rack, index) => ({ name: `n${index + 1}`, labels: rack ? { rack } : {} }));
 const pendingReason = (world) => world.ps().find((task) => task.state === 'pending')?.reason;
 const devicesOf = (world, of) => world.ps(of).map((task) => task.devices);
-const handedOver = (world) => handOver(world.state.tasks.get(world.ids()[0]));
+const assigned = (world) => assignedContainer(world.state.tasks.get(world.ids()[0]));
+
+test('FILTERS has the filter of every file in its folder', async () => {
+  const folder = join(ROOT, 'manager/core/scheduler/filters');
+  for (const file of readdirSync(folder).filter((name) => name !== 'index.ts')) {
+    const exported = Object.values(await import(join(folder, file)));
+    const isListed = exported.some((each) => FILTERS.includes(each));
+    expect(isListed, `add the filter of ${file} to filters/index.ts`).toBe(true);
+  }
+});
+
+test("the manual has every filter's pending reason, in the filters' order", () => {
+  const [, section] = readFileSync(join(ROOT, 'docs/reference/constraints.md'), 'utf8').split('## Pending reasons');
+  const listed = section.split('\n').flatMap((row) => row.split('|')[1]?.match(/(?<=`)\w[^`]+(?=`)/g) ?? []);
+  const withoutOn = (text) => text.trim().replace(/ on$/, '');
+  const summaries = new Set(FILTERS.map(({ summary }) => withoutOn(summary(''))).filter(Boolean));
+  expect(listed.map(withoutOn), 'list it under "Pending reasons" in docs/reference/constraints.md').toEqual([
+    ...summaries,
+  ]);
+});
 
 describe('distinct rules', () => {
   const perRack = (keys = {}, scope = 'service') =>
@@ -155,8 +178,8 @@ describe('devices', () => {
   test('the agent is given exactly the chosen ids', () => {
     const world = twoCards(gpu('A'), gpu('B', '8GiB', { attributes: { index: '1' } }));
     world.deploy({ web: asking([{ shared: true, count: 'all', ids: ['1'], capabilities: ['video'] }]) });
-    expect(handedOver(world)).toMatchObject({ gpus: { ids: ['B'], capabilities: ['gpu', 'video'] } });
-    expect(handedOver(world).container.deviceRequests).toBeUndefined();
+    expect(assigned(world)).toMatchObject({ gpus: { ids: ['B'], capabilities: ['gpu', 'video'] } });
+    expect(assigned(world).container.deviceRequests).toBeUndefined();
   });
 
   test('a path lands where it exists, and keeps exclusive users off that device', () => {
@@ -176,7 +199,7 @@ describe('devices', () => {
       { state: 'pending' },
     ]);
     expect(
-      handOver(world.state.tasks.get(world.scale({ demo_web: 0 }).settle().ids('other')[0])).container.devices,
+      assignedContainer(world.state.tasks.get(world.scale({ demo_web: 0 }).settle().ids('other')[0])).container.devices,
     ).toEqual([{ source: '/dev/serial/by-id/s' }]);
   });
 
@@ -199,7 +222,7 @@ test('a host volume is handed over as a bind, and generic resources as variables
       reservations: { generic: { ssd: 2 } },
     }),
   });
-  expect(handedOver(world).container).toMatchObject({
+  expect(assigned(world).container).toMatchObject({
     mounts: [{ type: 'bind', source: '/mnt/m', target: '/m' }],
     environment: { DOCKER_RESOURCE_SSD: '2' },
   });

@@ -78,9 +78,9 @@ function expectCachedVerdictsTrue({ state }) {
   for (const known of state.specs.values()) {
     for (const node of state.nodes.values()) {
       const offer = offerTo(state, node);
-      expect(judgeOf(state, known).objections(offer)).toEqual(new Judge(state, known).objections(offer));
+      expect(judgeOf(state, known).allObjections(offer)).toEqual(new Judge(state, known).allObjections(offer));
       const remembered = judgeOf(state, known).eligibility().of(state.nodeIndex.numberOf(node.id));
-      expect(remembered).toBe(judgeOf(state, known).verdict(offer, ['eligibility']));
+      expect(remembered).toBe(judgeOf(state, known).verdictOfKinds(offer, ['eligibility']));
     }
   }
 }
@@ -117,7 +117,9 @@ function expectNothingPlaceable(world) {
     const task = state.tasks.get(id);
     const affinity = new Affinities(state).of(task);
     const nodes = candidatesFor(state, state.services.get(service), task);
-    const open = nodes.filter((node) => !judgeOf(state, task.spec).refusal(offerTo(state, node, task, affinity)));
+    const open = nodes.filter(
+      (node) => !judgeOf(state, task.spec).firstFailingFilter(offerTo(state, node, task, affinity)),
+    );
     expect(open, reason).toEqual([]);
   }
 }

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { removeNode } from '../../../../manager/core/commands/nodes.ts';
 import { deployStack, removeStack, rollBack } from '../../../../manager/core/commands/stacks.ts';
 import { MAX_REVISIONS } from '../../../../manager/core/orchestrator/revisions.ts';
-import { settledElsewhere } from '../../../../manager/core/secrets/homes.ts';
+import { servicesHomedElsewhere } from '../../../../manager/core/secrets/homes.ts';
 import { keepVersion } from '../../../../manager/core/secrets/objects.ts';
 import { historyOf } from '../../../../manager/core/views/history.ts';
 import { service, stackOf, World } from '../../world.ts';
@@ -80,6 +80,9 @@ test('the record of a project folder goes with its node', () => {
 test('a service that only reads is settled where it runs, and may be moved', () => {
   const world = new World();
   world.deploy(database(world, 'n1', { readOnly: true })).settle();
-  expect(['n1', 'n2'].map((name) => settledElsewhere(world.state, 'demo', world.node(name).id))).toEqual([[], ['db']]);
+  expect(['n1', 'n2'].map((name) => servicesHomedElsewhere(world.state, 'demo', world.node(name).id))).toEqual([
+    [],
+    ['db'],
+  ]);
   expect(() => world.deploy(database(world, 'n2', { readOnly: true }))).not.toThrow();
 });

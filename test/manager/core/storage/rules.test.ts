@@ -12,8 +12,8 @@ import {
 } from '../../../../manager/core/commands/volumes/takeover.ts';
 import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
 import { recordPaths } from '../../../../manager/core/storage/inventory.ts';
-import { allPlaces } from '../../../../manager/core/storage/places.ts';
-import { release } from '../../../../manager/core/storage/repinning.ts';
+import { allLocations } from '../../../../manager/core/storage/locations.ts';
+import { unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
 import { HELD_FOR_DATA } from '../../../../shared/model/task.ts';
 import { Unconfirmed } from '../../../../shared/util/errors.ts';
@@ -118,7 +118,7 @@ describe('an anonymous volume', () => {
   test('is listed with its user, is moved, and is mounted by name', () => {
     const world = withImageVolume(true);
     const to = world.home() === 'n1' ? 'n2' : 'n1';
-    expect(allPlaces(world.state)).toMatchObject([
+    expect(allLocations(world.state)).toMatchObject([
       { name: HEX, usedBy: ['demo_db'], anonymous: { service: 'demo_db', target: PG } },
     ]);
     const proposal = proposeMove(world.state, world.nowMs, HEX, { to });
@@ -135,7 +135,7 @@ describe('an anonymous volume', () => {
   test('is let go by unpin, whatever its last task still reports', () => {
     const world = withImageVolume(true);
     const [{ id, node }] = world.up();
-    world.change(node, { availability: 'drain' }).do(release, { name: HEX.slice(0, 12) });
+    world.change(node, { availability: 'drain' }).do(unpinOnRequest, { name: HEX.slice(0, 12) });
     expect(reportVolume(world, id, true, { state: 'shutdown' }).live(5000).up()).toHaveLength(1);
   });
 
@@ -200,7 +200,7 @@ describe('a folder', () => {
     world.deploy(db([mount], { placement: { projectNodeId: world.node('n1').id } })).live(5000);
     expect([world.up(), world.progress().verdict]).toEqual([[], 'failed']);
     expect(world.ls('demo_db').reason).toMatch(/\/srv\/music is on n3.*"berth volume unpin \/srv\/music --node n3"/);
-    expect(world.do(release, { name: '/srv/music', node: 'n3' }).live(2000).spread()).toEqual({ n1: 1 });
+    expect(world.do(unpinOnRequest, { name: '/srv/music', node: 'n3' }).live(2000).spread()).toEqual({ n1: 1 });
   });
 
   test('letting a reader go leaves the writer of the files running', () => {
@@ -210,7 +210,7 @@ describe('a folder', () => {
       .live(2000)
       .ids('other');
     world.deploy(db([music], { placement: on('n1') })).live(5000);
-    expect(world.do(release, { name: '/srv/music' }).live(2000).spread()).toEqual({ n1: 1, n3: 1 });
+    expect(world.do(unpinOnRequest, { name: '/srv/music' }).live(2000).spread()).toEqual({ n1: 1, n3: 1 });
     expect(world.ids('other')).toEqual(ids);
   });
 
@@ -345,7 +345,7 @@ describe('a folder', () => {
       const [node, { id, pinned }] = [world.home(), assigned(world)];
       expect(pinned).toMatchObject([{ name: '/srv/db', pin: 'first' }]);
       world.report(id, { state: 'running', containerId: 'c', reason: `${HELD_FOR_DATA}: its disk is not mounted` });
-      world.do(release, { name: '/srv/db', node }).live(5000);
+      world.do(unpinOnRequest, { name: '/srv/db', node }).live(5000);
       const [again] = fullSet(world.state, world.node(node).id).tasks.filter(({ desired }) => desired === 'running');
       expect(again.pinned).toEqual([
         expect.objectContaining({ mayBeEmpty: true, pin: expect.not.stringMatching('first') }),
@@ -388,7 +388,7 @@ describe('a folder', () => {
         .live(2000)
         .up(),
     ).toEqual([]);
-    expect(lose().do(release, { name: '/srv/music' }).live(2000).up()).toHaveLength(1);
+    expect(lose().do(unpinOnRequest, { name: '/srv/music' }).live(2000).up()).toHaveLength(1);
   });
 
   test("that is empty on a node which joins under a removed one's name is not its data", () => {

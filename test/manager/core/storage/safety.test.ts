@@ -6,8 +6,8 @@ import { supersede, useOriginal } from '../../../../manager/core/commands/volume
 import { planDrain, planRebalance } from '../../../../manager/core/plan/plan.ts';
 import { proposeMove } from '../../../../manager/core/plan/volume-move.ts';
 import { recordPaths, recordVolumes, updateInventory } from '../../../../manager/core/storage/inventory.ts';
-import { allPlaces } from '../../../../manager/core/storage/places.ts';
-import { release, unpin } from '../../../../manager/core/storage/repinning.ts';
+import { allLocations } from '../../../../manager/core/storage/locations.ts';
+import { unpin, unpinOnRequest } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
 import { HELD_FOR_DATA } from '../../../../shared/model/task.ts';
 import { bind, on, service, volume, World } from '../../world.ts';
@@ -66,8 +66,8 @@ test.for(KINDS)('after a wrong pick of %s, the advice overwrites nothing, and un
   see(world, { n1: 'full', n3: 'full' }).deploy(db(mount, { placement: on('n3') }));
   expect(world.live(5000).why('demo_db').summary).toContain(`there is another on n3, and ${unpinIt} lets it use that`);
   expect(world.why('demo_db').summary).not.toMatch(/volume rm|copy it there/);
-  expect(() => world.do(release, { name: mount.source, node: 'n2' })).toThrow('only on n1');
-  expect(world.do(release, { name: mount.source }).live(15_000).spread()).toEqual({ n3: 1 });
+  expect(() => world.do(unpinOnRequest, { name: mount.source, node: 'n2' })).toThrow('only on n1');
+  expect(world.do(unpinOnRequest, { name: mount.source }).live(15_000).spread()).toEqual({ n3: 1 });
 });
 
 test.for(KINDS)('%s that has vanished is warned of, and its agent is told what not to make anew', ([, mount]) => {
@@ -78,7 +78,7 @@ test.for(KINDS)('%s that has vanished is warned of, and its agent is told what n
   expect(see(world, {}).plan(db(mount)).warnings).toEqual([expect.stringContaining('on n2, which is no longer there')]);
   world.report(assigned(world).id, { state: 'running', reason: `${HELD_FOR_DATA}: it is gone` });
   expect(world.progress().verdict).toBe('failed');
-  expect(assigned(world.do(release, { name: mount.source }).live(5000)).pinned[0].pin).not.toBe(pinned[0].pin);
+  expect(assigned(world.do(unpinOnRequest, { name: mount.source }).live(5000)).pinned[0].pin).not.toBe(pinned[0].pin);
 });
 
 test('a folder that is said to be shared keeps to one writer', () => {
@@ -134,7 +134,7 @@ function movedToDeadNode() {
   return world.live(2000).down('n1').live(5000);
 }
 
-const placesOf = (world) => allPlaces(world.state).map(({ name, node, state }) => `${name} ${node} ${state}`);
+const placesOf = (world) => allLocations(world.state).map(({ name, node, state }) => `${name} ${node} ${state}`);
 
 test("when a move's target dies, the originals are offered, and its copies are set aside when it returns", () => {
   const world = movedToDeadNode();

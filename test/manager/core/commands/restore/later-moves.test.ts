@@ -3,8 +3,8 @@ import { followLaterMoves } from '../../../../../manager/core/commands/restore/l
 import { beginMove, finishMove } from '../../../../../manager/core/commands/volumes/moves.ts';
 import { useOriginal } from '../../../../../manager/core/commands/volumes/originals.ts';
 import { recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
+import { allLocations } from '../../../../../manager/core/storage/locations.ts';
 import { pendingMarks } from '../../../../../manager/core/storage/marks.ts';
-import { allPlaces } from '../../../../../manager/core/storage/places.ts';
 import { service, World } from '../../../world.ts';
 
 const DB = { db: service({ mounts: [{ type: 'volume', source: 'a', target: '/a' }] }) };
@@ -26,7 +26,7 @@ function backupTaken(when: 'before' | 'during' | 'after') {
   world.settle();
   const places = () => {
     world.settle();
-    return allPlaces(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '));
+    return allLocations(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '));
   };
   const confirm = (found) => {
     const surveys = new Map(Object.entries(found).map(([name, volumes]) => [id(name), { volumes, taskIds: [] }]));
@@ -116,5 +116,5 @@ test("a new cluster does not take a move's original for the data", () => {
   world.run((tx) => recordVolumes(tx, world.node('n2').id, [marked('live', 'n1')]));
   world.deploy(DB);
   world.settle();
-  expect(allPlaces(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '))).toEqual(ON_N2);
+  expect(allLocations(world.state).map(({ node, state, usedBy }) => [node, state, ...usedBy].join(' '))).toEqual(ON_N2);
 });

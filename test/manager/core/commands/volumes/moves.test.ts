@@ -3,7 +3,7 @@ import { removeNode } from '../../../../../manager/core/commands/nodes.ts';
 import { beginMove, finishMove, undoMove } from '../../../../../manager/core/commands/volumes/moves.ts';
 import { proposeMove } from '../../../../../manager/core/plan/volume-move.ts';
 import { recordPaths, recordVolumes } from '../../../../../manager/core/storage/inventory.ts';
-import { allPlaces } from '../../../../../manager/core/storage/places.ts';
+import { allLocations } from '../../../../../manager/core/storage/locations.ts';
 import { GiB, service, World } from '../../../world.ts';
 
 const mount = (source, more = {}) => ({ type: 'volume', source, target: `/${source}`, ...more });
@@ -19,7 +19,7 @@ function worldWith(volumes, services) {
     world.settle();
   };
   world.places = () =>
-    allPlaces(world.state).map(({ name, node, state, usedBy }) => [name, node, state, ...usedBy].join(' '));
+    allLocations(world.state).map(({ name, node, state, usedBy }) => [name, node, state, ...usedBy].join(' '));
   world.inventory('n1', volumes.map(local));
   for (const node of ['n2', 'small']) world.inventory(node, []);
   if (services) world.deploy(services);

@@ -10,7 +10,7 @@ import type { State } from '../../state/state.ts';
  * A service with one task, whose node other services must run on. The `service` record is cached, so rely only on its
  * name and spec.
  */
-export type Companion =
+export type ColocationTarget =
   /** It mounts Docker's socket at `target` for a Traefik, which therefore sees only the containers on that node. */
   | { kind: 'proxy'; service: Service; target: string; networks: Set<string> }
   /** Another service names its `container_name` in `network_mode: container:NAME`. */
@@ -19,9 +19,9 @@ export type Companion =
 /** All the colocation targets of a cluster, as of one `servicesVersion`. */
 interface ColocationTargets {
   version: number;
-  proxies: Extract<Companion, { kind: 'proxy' }>[];
+  proxies: Extract<ColocationTarget, { kind: 'proxy' }>[];
   /** By the `network_mode` that refers to them. */
-  networks: Map<string | undefined, Companion>;
+  networks: Map<string | undefined, ColocationTarget>;
   names: Set<string>;
 }
 
@@ -85,7 +85,10 @@ export function isProxy(state: State, name: string): boolean {
  * The service that a spec's tasks must share a node with: the container whose network they join, or else the proxy that
  * their `traefik.*` labels are for. Of several proxies, the stack's own wins, then one on a shared network.
  */
-export function companionOf(state: State, { stack, service: name, container }: Spec): Companion | undefined {
+export function colocationTargetOf(
+  state: State,
+  { stack, service: name, container }: Spec,
+): ColocationTarget | undefined {
   const { proxies, networks: owners } = targetsIn(state);
   const owner = owners.get(container.networkMode);
   if (owner || proxies.length === 0 || isProxy(state, name)) return owner;
@@ -99,6 +102,8 @@ export function companionOf(state: State, { stack, service: name, container }: S
   );
 }
 
-export function servicesWith(state: State, companion: string): Service[] {
-  return [...state.services.values()].filter(({ spec }) => companionOf(state, spec)?.service.name === companion);
+export function colocatedWith(state: State, colocationTarget: string): Service[] {
+  return [...state.services.values()].filter(
+    ({ spec }) => colocationTargetOf(state, spec)?.service.name === colocationTarget,
+  );
 }

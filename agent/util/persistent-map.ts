@@ -1,12 +1,12 @@
 import { z } from 'zod';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
-import type { SavedState } from '../util/saved-state.ts';
+import type { SavedState } from './saved-state.ts';
 
 /**
  * A map that is kept in a JSON file, such as a task hook's record of what it must undo. A change shows in `all` only
  * once it is on disk. The file is removed with its last entry.
  */
-export class Holdings<Entry> {
+export class PersistentMap<Entry> {
   private readonly state: SavedState;
   private readonly file: string;
   private entries: ReadonlyMap<string, Entry>;
@@ -21,10 +21,14 @@ export class Holdings<Entry> {
   /**
    * Throws if the file is damaged. Starting with an empty map would report things as released that are still in use.
    */
-  static async open<Entry>(state: SavedState, file: string, schema: z.ZodType<Entry>): Promise<Holdings<Entry>> {
+  static async open<Entry>(state: SavedState, file: string, schema: z.ZodType<Entry>): Promise<PersistentMap<Entry>> {
     const text = (await state.read(file)) ?? '{}';
     try {
-      return new Holdings(state, file, new Map(Object.entries(z.record(z.string(), schema).parse(JSON.parse(text)))));
+      return new PersistentMap(
+        state,
+        file,
+        new Map(Object.entries(z.record(z.string(), schema).parse(JSON.parse(text)))),
+      );
     } catch {
       throw new Error(`${state.pathOf(file)} is damaged; restore it, or undo what it lists by hand and remove it`);
     }

@@ -30,7 +30,7 @@ function gpusOf({ deviceRequests = [] }: ContainerSpec, granted: DeviceGrant[]):
  * A task's container with the scheduler's choices filled in: digest, ports, devices and host volumes. The agent then
  * has nothing left to choose.
  */
-export function handOver(task: Task): Pick<Assignment, 'container' | 'gpus'> {
+export function assignedContainer(task: Task): Pick<Assignment, 'container' | 'gpus'> {
   const { spec, grants } = task;
   const container = withTemplatesExpanded(task);
   const image = imageReferenceOf(spec);

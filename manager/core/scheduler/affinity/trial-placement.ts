@@ -21,7 +21,7 @@ const SKIPPED_FILTERS = ['ready', 'together'];
  * Tries several slots on a node at once, on a private copy of the ledger. The room that the slots in `placing` hold
  * already counts as free.
  */
-export class Rooms {
+export class TrialPlacement {
   private readonly state: State;
   private readonly skipped: string[];
   private readonly slotsByNode = new Map<string, (readonly Task[])[]>();
@@ -86,14 +86,14 @@ export class Rooms {
         const newest = tasks.findLast(isWanted);
         const { spec } = newest ?? service;
         const judge = judgeOf(this.state, spec);
-        const isUnfit = judge.verdict(offer, ['eligibility']) === false;
+        const isUnfit = judge.verdictOfKinds(offer, ['eligibility']) === false;
         // An unfit member on a node that its group is eligible for can run nowhere, and must not block the others.
         if (isUnfit && !group?.eligible.has(node))
-          return () => `${service.name}: ${judge.complaint(offer, ['eligibility'])}`;
+          return () => `${service.name}: ${judge.firstObjectionMessage(offer, ['eligibility'])}`;
         if (isUnfit || !newest || hasEnded(newest)) continue;
         const isAsked = (filter: string): boolean => !this.skipped.includes(filter);
-        if (!judge.passes(offer, isAsked))
-          return () => `${service.name}: ${judge.objections(offer).find(({ filter }) => isAsked(filter))?.message}`;
+        if (!judge.passesFilters(offer, isAsked))
+          return () => `${service.name}: ${judge.allObjections(offer).find(({ filter }) => isAsked(filter))?.message}`;
         const claims = claimsOf({ spec, grants: judge.grants(offer) });
         this.added.push([addClaims(offer.taken, claims, 1), claims]);
       }

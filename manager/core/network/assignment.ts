@@ -1,7 +1,7 @@
 import type { NetworkAttachment } from '../../../shared/model/network.ts';
 import type { Assignment } from '../../../shared/model/task.ts';
 import type { PooledAddress } from '../state/network.ts';
-import { isRouted, isSealed } from '../state/ports.ts';
+import { isInternalOnly, isRouted } from '../state/ports.ts';
 import type { Task } from '../state/records.ts';
 import { grantedNetworks } from './attachments.ts';
 import { composeNamesOf } from './compose-names.ts';
@@ -47,7 +47,7 @@ export function withNetwork(plain: Assignment, task: Task): Assignment {
   const networks = container.networks?.filter(({ name }) => !taken.has(name));
   // Match ports by position, because a range has by now been replaced by the one port that was chosen.
   const routed = spec.container.ports?.map((port) => isRouted(task, port));
-  const ports = isSealed(task) ? [] : container.ports?.filter((_port, index) => !routed?.[index]);
+  const ports = isInternalOnly(task) ? [] : container.ports?.filter((_port, index) => !routed?.[index]);
   return {
     ...assignment,
     network: { address: grants.address },

@@ -11,11 +11,11 @@ import { volumesOf } from './repinning.ts';
 // Lists volumes by node, for `berth volume ls` and the commands that act on one volume.
 
 /** One volume on one node. */
-export interface Place extends VolumeView {
+export interface VolumeLocation extends VolumeView {
   nodeId: string;
 }
 
-export function placeOn(state: State, nodeId: string, name: string, nodeName = nodeId): Place {
+export function locationOn(state: State, nodeId: string, name: string, nodeName = nodeId): VolumeLocation {
   const node = state.nodes.get(nodeId);
   return {
     nodeId,
@@ -34,47 +34,47 @@ export function placeOn(state: State, nodeId: string, name: string, nodeName = n
 }
 
 /** Adds the owner of an anonymous volume, from its pin. The owner is the same for every node's copy. */
-function withOwner(state: State, place: Place): Place {
-  const [pin] = state.pins.byData.of(dataKey({ kind: 'volume', name: place.name })).values();
-  if (!pin?.isAnonymous) return place;
+function withOwner(state: State, location: VolumeLocation): VolumeLocation {
+  const [pin] = state.pins.byData.of(dataKey({ kind: 'volume', name: location.name })).values();
+  if (!pin?.isAnonymous) return location;
   const { service, target = '' } = pin;
-  return { ...place, stack: state.services.get(service)?.stack ?? place.stack, anonymous: { service, target } };
+  return { ...location, stack: state.services.get(service)?.stack ?? location.stack, anonymous: { service, target } };
 }
 
-function placesOn(state: State, nodeId: string): Place[] {
+function locationsOn(state: State, nodeId: string): VolumeLocation[] {
   const { tables, setAsideByNode } = state.volumes;
   const node = state.nodes.get(nodeId);
   const inventory = state.volumes.inventories.get(nodeId);
-  const places = new Map<string, Place>();
+  const locations = new Map<string, VolumeLocation>();
   for (const { name, driver, isLocal, stack = null } of inventory ? volumesIn(inventory) : []) {
-    const place = { ...placeOn(state, nodeId, name), driver, local: isLocal, stack };
+    const location = { ...locationOn(state, nodeId, name), driver, local: isLocal, stack };
     const move = tables.volumeMove.get(name);
     const movingTo = move?.fromNodeId === nodeId ? state.nodes.get(move.toNodeId)?.name : undefined;
-    places.set(name, movingTo ? { ...place, state: 'moving', movingTo } : place);
+    locations.set(name, movingTo ? { ...location, state: 'moving', movingTo } : location);
   }
   for (const { volume, what, isSuperseded } of setAsideByNode.of(nodeId).values()) {
-    places.set(volume, { ...placeOn(state, nodeId, volume), state: isSuperseded ? 'superseded' : what });
+    locations.set(volume, { ...locationOn(state, nodeId, volume), state: isSuperseded ? 'superseded' : what });
   }
   const add = (list: string[] | undefined, service: string): unknown => list?.includes(service) || list?.push(service);
   for (const pin of state.pins.byNode.of(nodeId).values()) {
     if (pin.kind !== 'volume' || isUnnamed(pin)) continue;
     const name = nameOn(node, pin);
-    const place = places.get(name) ?? {
-      ...placeOn(state, nodeId, name, pin.nodeName),
+    const location = locations.get(name) ?? {
+      ...locationOn(state, nodeId, name, pin.nodeName),
       state: inventory ? 'missing' : 'present',
     };
-    places.set(name, place);
-    add(place.pinned, pin.service);
+    locations.set(name, location);
+    add(location.pinned, pin.service);
   }
-  for (const task of places.size > 0 ? state.tasksByNode.of(nodeId).values() : []) {
+  for (const task of locations.size > 0 ? state.tasksByNode.of(nodeId).values() : []) {
     for (const mounted of holdsRoom(task) ? volumesOf(state, task.spec, baseOf(task)) : [])
-      add(places.get(nameOn(node, mounted))?.usedBy, task.spec.service);
+      add(locations.get(nameOn(node, mounted))?.usedBy, task.spec.service);
   }
-  return [...places.values()].map((place) => withOwner(state, place));
+  return [...locations.values()].map((location) => withOwner(state, location));
 }
 
 /** Whether this is the volume in use, and not a copy that a move has set aside. */
-export function isLive({ state }: Place): boolean {
+export function isLive({ state }: VolumeLocation): boolean {
   return !['original', 'superseded', 'copy'].includes(state);
 }
 
@@ -83,12 +83,12 @@ export function byNameAndNode(a: VolumeView, b: VolumeView): number {
 }
 
 /** Every named volume that a node has, and every volume that a slot is pinned to. */
-export function allPlaces(state: State): Place[] {
+export function allLocations(state: State): VolumeLocation[] {
   const nodeIds = new Set([...state.nodes.keys(), ...state.pins.byNode.names()]);
-  return [...nodeIds].flatMap((nodeId) => placesOn(state, nodeId)).sort(byNameAndNode);
+  return [...nodeIds].flatMap((nodeId) => locationsOn(state, nodeId)).sort(byNameAndNode);
 }
 
-const NOTES: Partial<Record<Place['state'], string>> = {
+const NOTES: Partial<Record<VolumeLocation['state'], string>> = {
   original: ' (the original of a move)',
   superseded: ' (a copy that was given up)',
   copy: ' (an unfinished copy)',
@@ -97,18 +97,23 @@ const NOTES: Partial<Record<Place['state'], string>> = {
 /**
  * The one location that the user means, or a refusal that lists the choices. `flag` is the option that names a node.
  */
-export function choosePlace(all: Place[], name: string, node: string | undefined, flag: string): Place {
-  const named = all.filter((place) => place.name === name);
+export function chooseLocation(
+  all: VolumeLocation[],
+  name: string,
+  node: string | undefined,
+  flag: string,
+): VolumeLocation {
+  const named = all.filter((location) => location.name === name);
   if (named.length === 0) {
-    const unprefixed = all.find((place) => place.name === `${place.stack}_${name}`);
+    const unprefixed = all.find((location) => location.name === `${location.stack}_${name}`);
     const hint = unprefixed
       ? `; did you mean ${unprefixed.name}?`
-      : didYouMean(name, new Set(all.map((place) => place.name)));
+      : didYouMean(name, new Set(all.map((location) => location.name)));
     throw new Refusal('not-found', `there is no volume ${name}${hint}`);
   }
-  const where = named.slice(0, 10).map((place) => place.node + (NOTES[place.state] ?? ''));
+  const where = named.slice(0, 10).map((location) => location.node + (NOTES[location.state] ?? ''));
   const list = where.join(', ') + (named.length > where.length ? ` and ${named.length - where.length} more` : '');
-  const meant = named.filter((place) => node === undefined || place.node === node || place.nodeId === node);
+  const meant = named.filter((location) => node === undefined || location.node === node || location.nodeId === node);
   // A node that was removed and joined again under the same name is listed twice. The removed one comes first.
   const [first] = meant.toSorted((a, b) => Number(b.nodeState === 'removed') - Number(a.nodeState === 'removed'));
   if (!first) throw new Refusal('not-found', `${node} has no volume ${name}; it is on ${list}`);
