@@ -44,7 +44,13 @@ function environmentValuesOf({ environment, settings }: KnownSpec): string[] {
 }
 
 /** The drivers' options that are named like passwords, with those of a list such as `o: user=a,password=b`. */
-function passwordsOf({ mounts = [], networks = [], deviceRequests = [], logging, settings }: KnownSpec): string[] {
+export function passwordsOf({
+  mounts = [],
+  networks = [],
+  deviceRequests = [],
+  logging,
+  settings,
+}: KnownSpec): string[] {
   const entries = [
     ...mounts.map((mount) => (mount.type === 'csi' ? mount.context : mount.type === 'volume' && mount.driverOptions)),
     ...networks.flatMap(({ driverOptions, ipam }) => [driverOptions, ipam?.options]),

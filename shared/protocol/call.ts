@@ -8,3 +8,12 @@ export interface Call<Params, Result> {
   params: z.ZodType<Params>;
   result: z.ZodType<Result>;
 }
+
+/** Returns a function that defines the calls named `FAMILY.NAME`, which agents answer from the version `since`. */
+export function callsOf(family: string, since: string) {
+  return <Params, Result>(
+    name: string,
+    params: z.ZodType<Params>,
+    result: z.ZodType<Result>,
+  ): Call<Params, Result> => ({ name: `${family}.${name}`, since, params, result });
+}

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { ImageId, ShippedImage } from '../model/image.ts';
 import { DIGEST } from '../model/image-reference.ts';
-import type { Call } from './call.ts';
+import { callsOf } from './call.ts';
 import { SINCE } from './gates.ts';
 
 // What managers ask of agents about the images on their engines.
@@ -36,13 +36,7 @@ const PreviousImages = z.object({
   untagged: z.array(NodeImage).max(MAX_LISTED),
 });
 
-function call<Params, Result>(
-  name: string,
-  params: z.ZodType<Params>,
-  result: z.ZodType<Result>,
-): Call<Params, Result> {
-  return { name: `images.${name}`, since: SINCE.nodeImages, params, result };
-}
+const call = callsOf('images', SINCE.nodeImages);
 
 /** Finds the image that each service ran under Compose or Swarm. The answers are in the order of the services. */
 export const FIND_PREVIOUS_IMAGES = call(

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { Id, Text } from '../model/values.ts';
 import { Writer } from '../model/writers.ts';
-import type { Call } from './call.ts';
+import { callsOf } from './call.ts';
 import { SINCE } from './gates.ts';
 import { MoveMark, VolumeMark } from './volume-marks.ts';
 
@@ -128,13 +128,7 @@ export const VolumeName = z
   .string()
   .regex(/^[a-zA-Z0-9][\w.-]{1,254}$/, 'a volume name is 2 to 255 letters, digits, ".", "-" and "_"');
 
-function call<Params, Result>(
-  name: string,
-  params: z.ZodType<Params>,
-  result: z.ZodType<Result>,
-): Call<Params, Result> {
-  return { name: `volumes.${name}`, since: SINCE.volumes, params, result };
-}
+const call = callsOf('volumes', SINCE.volumes);
 
 const Done = z.object({});
 const Named = z.object({ volume: VolumeName });
