@@ -2,6 +2,7 @@ import type { LanNetwork, NetworkAttachment } from '../../../shared/model/networ
 import { overlaps } from '../../../shared/util/ip.ts';
 import { isSharedLan, reportsOf } from '../network/pools.ts';
 import { type Claims, lanUserClaim, poolClaim } from '../state/claims.ts';
+import { nodeNameOf } from '../state/find.ts';
 import { fixedOnLan, isOnLan } from '../state/lans.ts';
 import type { Spec } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -11,8 +12,6 @@ import { EFFORT, type Objection, type Offer } from './filter.ts';
 // allocate the address. network/pools.ts covers the addresses that it does allocate.
 
 type Rule = (state: State, spec: Spec, network: NetworkAttachment, offer: Offer) => Objection | undefined;
-
-const nameOf = (state: State, nodeId: string | undefined): string => state.nodes.get(nodeId)?.name ?? 'a removed node';
 
 /** A silent node may still run its containers on the LAN, unless `on_disconnect` says to go on without that node. */
 function mayRunOn(state: State, { placement }: Spec, nodeId: string): boolean {
@@ -28,7 +27,7 @@ function claimsOn(state: State, spec: Spec, { takenOn }: Offer, nodeId: string):
 }
 
 function silentNodeFix(state: State, nodeId: string): Objection['fix'] {
-  const name = nameOf(state, nodeId);
+  const name = nodeNameOf(state, nodeId);
   return { text: `bring ${name} back, or once it is off: berth node rm ${name}`, effort: EFFORT.command };
 }
 
@@ -38,7 +37,7 @@ const fixedAddressIsHeld: Rule = (state, spec, network, offer) => {
     const needs = `needs the address ${address} on ${network.name}`;
     for (const { nodeId = '', spec: holder } of tasksByLanAddress.of(address).values()) {
       if (!claimsOn(state, spec, offer, nodeId).has(poolClaim(address))) continue;
-      const held = `${needs}, held by ${holder.service} on ${nameOf(state, nodeId)}`;
+      const held = `${needs}, held by ${holder.service} on ${nodeNameOf(state, nodeId)}`;
       if (state.isSilent(nodeId))
         return { message: `${held}, which may still run it`, fix: silentNodeFix(state, nodeId) };
       return { message: held, fix: { text: 'give each fixed address to one task', effort: EFFORT.file } };
@@ -46,7 +45,7 @@ const fixedAddressIsHeld: Rule = (state, spec, network, offer) => {
     // A clash on the same node needs no check here: that node's engine refuses the address.
     for (const { nodeId, container, isStopped } of containersByLanAddress.of(address).values()) {
       if (isStopped || nodeId === offer.node.id || offer.held) continue;
-      const where = `${container} on ${nameOf(state, nodeId)}`;
+      const where = `${container} on ${nodeNameOf(state, nodeId)}`;
       return {
         message: `${needs}, held by the container ${where}`,
         fix: { text: `stop ${where}`, effort: EFFORT.host },
@@ -88,7 +87,7 @@ const engineWouldCollide: Rule = (state, spec, network, offer) => {
       if (!hasForeign && !claimsOn(state, spec, offer, nodeId).has(lanUserClaim(name))) continue;
       const how = network.external ? 'create it with --subnet' : 'rename it';
       return {
-        message: `Docker chooses the addresses on ${network.name}, so its containers stay together on ${nameOf(state, nodeId)}`,
+        message: `Docker chooses the addresses on ${network.name}, so its containers stay together on ${nodeNameOf(state, nodeId)}`,
         fix: state.isSilent(nodeId)
           ? silentNodeFix(state, nodeId)
           : { text: `to have ${network.name} span nodes, ${how}`, effort: EFFORT.file },

@@ -38,3 +38,8 @@ export function findServices(state: State, name: string): Service[] {
   const hint = serviceHint(state, name, state.servicesByStack.names());
   throw new Refusal('not-found', `there is no stack or service ${name}${hint}`);
 }
+
+/** A node's name for a message, whether or not the node still exists. */
+export function nodeNameOf(state: State, nodeId: string | undefined): string {
+  return state.nodes.get(nodeId)?.name ?? 'a removed node';
+}

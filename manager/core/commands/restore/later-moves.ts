@@ -4,6 +4,7 @@
 import type { MovedVolume } from '../../../../shared/api/restore.ts';
 import { isAtLeast, SINCE } from '../../../../shared/protocol/gates.ts';
 import type { FoundVolume, TaskVolume } from '../../../../shared/protocol/volumes.ts';
+import { nodeNameOf } from '../../state/find.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { type MarkRecord, setAsideKey } from '../../state/volumes.ts';
@@ -38,10 +39,6 @@ export interface NodeSurvey {
 
 /** By node id. A node that has not answered is left out. */
 export type Surveys = ReadonlyMap<string, NodeSurvey>;
-
-function nameOf(state: State, nodeId: string): string {
-  return state.nodes.get(nodeId)?.name ?? 'a removed node';
-}
 
 /** The ids of the nodes where, according to the store, the volume is in use or ready for use. */
 export function holdersOf(state: State, volume: string): string[] {
@@ -79,7 +76,7 @@ function newMarks(state: State, surveys: Surveys): MarkRecord[] {
         implied.push({
           volume,
           nodeId: peer.id,
-          mark: { ...mark, role, peer: nameOf(state, nodeId) },
+          mark: { ...mark, role, peer: nodeNameOf(state, nodeId) },
           isPending: true,
         });
     }
@@ -102,8 +99,8 @@ function replayMarkedMoves(tx: Transaction, surveys: Surveys): MovedVolume[] {
     followLiveCopy(tx, volume);
     const [mark, liveId] = [markOf(state, nodeId, volume), liveNodeOf(state, volume, nodeId)];
     if (liveId === nodeId) return [];
-    const newer = liveId ? nameOf(state, liveId) : (mark?.peer ?? null);
-    return { volume, newer, others: [nameOf(state, nodeId)], isFollowed: liveId !== undefined };
+    const newer = liveId ? nodeNameOf(state, liveId) : (mark?.peer ?? null);
+    return { volume, newer, others: [nodeNameOf(state, nodeId)], isFollowed: liveId !== undefined };
   });
 }
 
@@ -133,10 +130,10 @@ function inferUnmarkedMove(tx: Transaction, surveys: Surveys, volume: string, ne
     for (const nodeId of all) {
       // Skip the target of a move under way if its node has not reported the volume: it may be half a copy.
       if (nodeId === move?.toNodeId && !on(nodeId)) continue;
-      const rival = nameOf(state, all.find((id) => id !== nodeId) ?? nodeId);
+      const rival = nodeNameOf(state, all.find((id) => id !== nodeId) ?? nodeId);
       setVolumeAside(tx, { volume, nodeId, rival, isSuperseded: newerNodeIds.includes(nodeId), sinceMs: nowMs });
     }
-    return [{ volume, newer: null, others: all.map((id) => nameOf(state, id)), isFollowed: false }];
+    return [{ volume, newer: null, others: all.map((id) => nodeNameOf(state, id)), isFollowed: false }];
   }
   const oldIds = all.filter((id) => id !== liveId);
   state.volumes.tables.setAside.delete(setAsideKey({ nodeId: liveId, volume }));
@@ -150,7 +147,9 @@ function inferUnmarkedMove(tx: Transaction, surveys: Surveys, volume: string, ne
     });
     repin(tx, volume, nodeId, liveId);
   }
-  return [{ volume, newer: nameOf(state, liveId), others: oldIds.map((id) => nameOf(state, id)), isFollowed: true }];
+  return [
+    { volume, newer: nodeNameOf(state, liveId), others: oldIds.map((id) => nodeNameOf(state, id)), isFollowed: true },
+  ];
 }
 
 /** By volume name, the nodes whose unmarked copy may be newer than the one that the store has in use. */

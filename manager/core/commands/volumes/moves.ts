@@ -7,6 +7,7 @@
 // Until `finishMove` the volume is still where it was, and everything since `beginMove` can be repeated from the start.
 
 import type { MoveView } from '../../../../shared/api/volumes.ts';
+import { nodeNameOf } from '../../state/find.ts';
 import type { State } from '../../state/state.ts';
 import type { Transaction } from '../../state/transaction.ts';
 import { setAsideKey, type VolumeMove } from '../../state/volumes.ts';
@@ -35,8 +36,7 @@ export function findMove(state: State, id: string | undefined): Move | undefined
 }
 
 export function moveView(state: State, { id, volumes, fromNodeId, toNodeId, services }: Move): MoveView {
-  const nameOf = (nodeId: string): string => state.nodes.get(nodeId)?.name ?? 'a removed node';
-  const [from, to] = [nameOf(fromNodeId), nameOf(toNodeId)];
+  const [from, to] = [nodeNameOf(state, fromNodeId), nodeNameOf(state, toNodeId)];
   return { id, volumes, from, to, services, state: 'stopping', copiedBytes: 0, reason: null, warnings: [] };
 }
 

@@ -1,3 +1,4 @@
+import { nodeNameOf } from '../../state/find.ts';
 import { baseOf, isPerNode } from '../../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
@@ -146,7 +147,7 @@ export class DataAffinityFinder {
       const pin = mountAffinities.find(({ strength, mounted }) => strength === 'pin' && mounted.name === volume.name);
       // The slot uses a third node's volume of the same name, so this move doesn't concern it.
       if (isPerNode(service) ? !ends.includes(base) : pin && !ends.some((id) => pin.nodes.has(id))) return [];
-      const [from, to] = ends.map((id) => state.nodes.get(id)?.name ?? 'a removed node');
+      const [from, to] = ends.map((id) => nodeNameOf(state, id));
       const reason = `${describe(volume)} is being moved from ${from} to ${to}`;
       const fix = (): string => 'it starts when the move is over';
       return [{ filter: 'data', reason, nodeIds: new Set(), objection: () => reason, fix }];
