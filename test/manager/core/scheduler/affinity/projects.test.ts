@@ -278,9 +278,14 @@ test.for([
         ...(more.reservations && memory((more.reservations.memoryBytes / GiB) * (300 / count))),
       }),
     ]);
-    const spies = ['refusal', 'objections', 'complaint', 'objector', 'verdict', 'passes'].map((name) =>
-      vi.spyOn(Judge.prototype, name),
-    );
+    const spies = [
+      'firstFailingFilter',
+      'allObjections',
+      'firstObjectionMessage',
+      'firstObjectingFilter',
+      'verdictOfKinds',
+      'passesFilters',
+    ].map((name) => vi.spyOn(Judge.prototype, name));
     new World().plan(Object.fromEntries(services));
     const calls = spies.reduce((sum, spy) => sum + spy.mock.calls.length, 0);
     vi.restoreAllMocks();
