@@ -92,7 +92,7 @@ test.for([
   [
     'apart',
     'a task is placed without regard to its group',
-    () => wrap(DataAffinityFinder.prototype, 'withUnit', () => undefined),
+    () => wrap(DataAffinityFinder.prototype, 'withGroupInstance', () => undefined),
   ],
   [
     'parallelism',

@@ -72,7 +72,8 @@ export class DataAffinityFinder {
     const tasks = this.state.slotTasks(service.name, task.slot);
     const { mountAffinities, rules } = this.ofSlot({ service, base: baseOf(task), slot: task.slot, tasks });
     if (projectRule) rules.push(projectRule);
-    const together = instance && this.group && this.withUnit(task, this.group, instance, rules, mountAffinities);
+    const together =
+      instance && this.group && this.withGroupInstance(task, this.group, instance, rules, mountAffinities);
     // The project's choice of node says nothing about which copy has the data, so it must not settle an ambiguity.
     const dataRules = rules.filter((rule) => rule !== projectRule);
     if (!together?.anchor) rules.push(...this.ambiguityRules(mountAffinities, dataRules));
@@ -180,7 +181,7 @@ export class DataAffinityFinder {
    * adds nothing if the slots are pinned to different nodes already: each then follows its own data, since it could
    * otherwise never be restarted.
    */
-  private withUnit(
+  private withGroupInstance(
     task: Task,
     group: Group,
     instance: GroupInstance,
