@@ -33,6 +33,12 @@ export const SINCE = {
   storageFacts: '0.7.0',
   /** Remembers what a move made of each volume, and refuses to discard a finished copy. */
   volumeMarks: '0.7.0',
+  /** Encrypts its tunnel with WireGuard. */
+  encryption: '0.8.0',
+  /** Answers its peers' probes, and routes replies back to the node that a client connected to. */
+  clientAddresses: '0.8.0',
+  /** Checks and holds floating addresses. */
+  floatingAddresses: '0.8.0',
 } as const;
 
 /**
