@@ -11,6 +11,8 @@ export interface RunOptions {
   /** Keeps the terminal's Ctrl-C from reaching it. */
   detached?: boolean;
   timeoutMs?: number;
+  uid?: number;
+  gid?: number;
 }
 
 export interface Result {

@@ -4,6 +4,7 @@ import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Docker from 'dockerode';
+import { restoreNodeFiles } from '../cli/install/host-files.ts';
 import type { TaskView } from '../shared/api/schemas.ts';
 import { importBusybox } from './busybox.ts';
 import { berthCommand, HELLO_FILE, ROOT } from './checkout.ts';
@@ -15,6 +16,7 @@ import { attach, hasExited, main, type Result, run, STOP_SIGNALS, terminate, wai
 const STATE = join(ROOT, '.berth');
 const DATA_DIR = join(STATE, 'data');
 const LOG = join(STATE, 'berth.log');
+const CLEAR_NODE = join(ROOT, 'dist/scripts/clear-node.js');
 const STACK = 'hello';
 const IMAGE = 'berth-hello:local';
 const DEPLOY_TIMEOUT_MS = 120_000;
@@ -24,6 +26,7 @@ const inherited = Object.entries(process.env).filter(([name]) => !name.startsWit
 const env: NodeJS.ProcessEnv = { ...Object.fromEntries(inherited), BERTH_DATA_DIR: DATA_DIR };
 const exitSteps: (() => Promise<void>)[] = [];
 let isStopping = false;
+let isClear = true;
 
 function berth(...args: string[]): Promise<Result> {
   return run(berthCommand(args), { env, detached: true });
@@ -42,6 +45,13 @@ async function makeImage(engine: Docker): Promise<void> {
   const images = await engine.listImages({ filters: { reference: [IMAGE] } });
   if (images.length === 0) await importBusybox(engine, IMAGE, STACK);
   env.HELLO_IMAGE = IMAGE;
+  // The engine refuses if a container that is not this run's still uses the image.
+  exitSteps.push(() =>
+    engine
+      .getImage(IMAGE)
+      .remove()
+      .catch(() => undefined),
+  );
 }
 
 async function answeringUrl(tasks: TaskView[]): Promise<string | undefined> {
@@ -64,9 +74,23 @@ async function removeStack(engine: Docker): Promise<void> {
   await waitFor('its containers to be removed', areGone).catch((error: Error) => console.error(error.message));
 }
 
+/** An agent that stops leaves its containers and the cluster network running, which a trial run must not. */
+async function clearNode(args: string[]): Promise<void> {
+  const command = [process.execPath, CLEAR_NODE, DATA_DIR, ...args] as const;
+  const { code, stdout, stderr } = await run(command, { env, detached: true, ...whoRunsBerth() });
+  process.stdout.write(stdout);
+  process.stderr.write(stderr);
+  if (code === 0) return;
+  console.error('Containers, devices or firewall rules may be left. Run `npm start` and stop it again to remove them.');
+  isClear = false;
+}
+
 async function serve(engine: Docker, args: string[]): Promise<void> {
   // An earlier run's lines would be quoted as this one's failure, and its file may be root's.
   rmSync(LOG, { force: true });
+  // A run that was killed while it cleared the machine has left the node's identity aside.
+  await restoreNodeFiles(DATA_DIR);
+  exitSteps.push(() => clearNode(args));
   const up = detach(tied(berthCommand(['up', '-f', HELLO_FILE, ...args])), LOG, { env, ...whoRunsBerth() });
   exitSteps.push(async () => {
     // If ours is gone, whatever answers on the data directory is another run's.
@@ -98,7 +122,8 @@ In another terminal, in this folder:
   npx berth ps
   npx berth scale ${STACK}_web=4
 
-The log is ${relative(ROOT, LOG)}. Ctrl-C removes the example and stops.`);
+The log is ${relative(ROOT, LOG)}. Ctrl-C removes the example, the containers and the cluster network.
+Stacks that you deploy keep their volumes, and run again at the next start.`);
   while (!isStopping) {
     checkUp();
     await sleep(100);
@@ -136,5 +161,5 @@ await main(async () => {
   } finally {
     for (const step of exitSteps.reverse()) await step();
   }
-  return 0;
+  return isClear ? 0 : 1;
 });

@@ -1,7 +1,7 @@
 // The files that Berth keeps on a host, and how `uninstall` removes them without touching anybody else's.
 import { execFile } from 'node:child_process';
 import { constants, existsSync } from 'node:fs';
-import { copyFile, lstat, mkdir, readdir, realpath, rm } from 'node:fs/promises';
+import { copyFile, lstat, mkdir, readdir, realpath, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { SWARM_SOCKET, socketFolder } from '../../shared/model/swarm-socket.ts';
@@ -124,6 +124,14 @@ export async function keepNodeFiles(dataDir: string): Promise<void> {
   for (const name of NODE_FILES) {
     const path = join(agentFolder(dataDir), name);
     if (existsSync(path) && !existsSync(`${path}.kept`)) await copyFile(path, `${path}.kept`, constants.COPYFILE_EXCL);
+  }
+}
+
+/** Puts back the files that `keepNodeFiles` copied, so that the cleared host starts again as the same node. */
+export async function restoreNodeFiles(dataDir: string): Promise<void> {
+  for (const name of NODE_FILES) {
+    const path = join(agentFolder(dataDir), name);
+    if (existsSync(`${path}.kept`)) await rename(`${path}.kept`, path);
   }
 }
 

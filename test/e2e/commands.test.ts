@@ -1,6 +1,8 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { afterEach, expect, onTestFinished, test } from 'vitest';
-import { Lab } from '../../scripts/lab/lab.ts';
+import { berthCommand } from '../../scripts/checkout.ts';
+import { BOX_1, Lab } from '../../scripts/lab/lab.ts';
 import { output, run } from '../../scripts/process.ts';
 import { copyCheckout, npmStart } from '../support/checkout.ts';
 import { eventually, untilPasses } from '../support/eventually.ts';
@@ -20,17 +22,46 @@ async function programsOn(host, on = lab) {
   return pids.split('\n').map((pid) => readFileSync(`/proc/${pid}/comm`, 'utf8').trim());
 }
 
-test('npm start builds, prints a URL that answers, cleans up on Ctrl-C and on SIGTERM, and works again', async () => {
+/** Every line about Berth in the host's devices, firewalls and Docker networks, and the example's image. */
+async function tracesOn(host) {
+  const listings = 'ip -o link; iptables-save; nft list tables; docker network ls; docker images berth-hello';
+  return (await lab.output(host, ['sh', '-ec', listings])).split('\n').filter((line) => line.includes('berth'));
+}
+
+const NOTES_STACK = {
+  name: 'notes',
+  services: {
+    db: {
+      image: BOX_1,
+      command: ['sh', '-c', 'trap exit TERM; echo started >>/data/log; sleep 1000 & wait'],
+      volumes: ['data:/data'],
+    },
+  },
+  volumes: { data: {} },
+};
+
+test("npm start builds, prints a URL that answers, leaves only the user's data on Ctrl-C and on SIGTERM, and works again", async () => {
   const checkout = copyCheckout({ isBuilt: false });
   const ctrlC = (child) => process.kill(-child.pid, 'SIGINT');
+  const berth = (...args) =>
+    lab.output('n1', berthCommand(args, checkout), { env: { BERTH_DATA_DIR: join(checkout, '.berth/data') } });
+  const file = join(checkout, 'notes.json');
+  writeFileSync(file, JSON.stringify(NOTES_STACK));
+  const starts = [];
   for (const stop of [ctrlC, (child) => child.kill('SIGTERM')]) {
     const start = npmStart('n1', checkout);
     expect(await pageOf(start, 'n1')).toContain('Hello from Berth');
+    if (stop === ctrlC) await berth('deploy', '-f', file);
+    starts.push('started');
+    await untilPasses(async () => expect(await berth('exec', 'notes_db', 'cat', '/data/log')).toBe(starts.join('\n')));
+    expect(await tracesOn('n1')).not.toEqual([]);
 
     stop(start.child);
     expect(await start.exitCode, start.output).toBe(0);
     expect(await runningContainers(['n1'], { all: true })).toEqual([]);
     expect(await programsOn('n1')).not.toContain('node');
+    expect(await tracesOn('n1')).toEqual([]);
+    expect(start.output).toContain('Stopping notes_db');
   }
 });
 
