@@ -47,6 +47,16 @@ export async function hasJoined(dataDir: string): Promise<boolean> {
   return (await joinedName(dataDir)) !== undefined;
 }
 
+/** Where the node's agent dials its managers, or undefined if the node is in no cluster. */
+export async function savedManagers(
+  dataDir: string,
+): Promise<{ node: string; managers: string[]; caHash: string } | undefined> {
+  const { readSaved } = await import('./identity/identity.ts');
+  const { identity } = await readSaved(folderState(agentFolder(dataDir)));
+  if (!identity || identity.removed) return undefined;
+  return { node: identity.name, managers: identity.managers, caHash: identity.caHash };
+}
+
 /** Throws InputError if the token, the name or the labels don't fit what is saved. It changes nothing. */
 export async function checkEnrolment(
   options: Pick<AgentOptions, 'dataDir' | 'name' | 'labels' | 'join'>,
@@ -119,8 +129,13 @@ export async function surveyHost(options: ConfigOptions, warn: (message: string)
 }
 
 /** The doctor's findings on whether this host is fit to be a node. This needs no cluster. */
-export async function examineThisHost(): Promise<Finding[]> {
-  return (await import('./doctor/host.ts')).examineHost(new AbortController().signal);
+export async function examineThisHost(dataDir: string): Promise<Finding[]> {
+  return (await import('./doctor/host.ts')).examineHost(new AbortController().signal, dataDir);
+}
+
+/** The doctor's findings on the firewall of a machine that runs a manager and no agent. */
+export async function examineManagerFirewall(dataDir: string): Promise<Finding[]> {
+  return (await import('./doctor/firewall/index.ts')).firewallFindings(dataDir, false);
 }
 
 /**

@@ -5,6 +5,7 @@ import { hostFindings } from '../hooks/network/checks.ts';
 import { run } from '../hooks/network/kernel/programs.ts';
 import { finding } from '../util/finding.ts';
 import { dockerFindings } from './engine.ts';
+import { firewallFindings } from './firewall/index.ts';
 
 /** Berth didn't exist before this time, so a clock that is earlier is wrong. */
 const EARLIEST_MS = Date.UTC(2026, 0);
@@ -29,8 +30,18 @@ async function clockFinding(): Promise<Finding> {
  * Runs all of the doctor's checks of this host, and changes nothing. `state` is the agent's saved state, if there is an
  * agent.
  */
-export async function examineHost(signal: AbortSignal, state?: HostContext['state']): Promise<Finding[]> {
+export async function examineHost(
+  signal: AbortSignal,
+  dataDir: string,
+  state?: HostContext['state'],
+): Promise<Finding[]> {
   return (
-    await Promise.all([dockerFindings(signal, state?.pathOf('')), hostFindings(), clockFinding(), cniFindings(state)])
+    await Promise.all([
+      dockerFindings(signal, state?.pathOf('')),
+      hostFindings(),
+      firewallFindings(dataDir, true),
+      clockFinding(),
+      cniFindings(state),
+    ])
   ).flat();
 }

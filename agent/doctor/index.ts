@@ -1,13 +1,16 @@
+import { dirname } from 'node:path';
 import { CHECK_HOST, PROBE_PATHS, PROBE_TASKS, READ_CLOCK } from '../../shared/protocol/doctor.ts';
 import type { HostContext } from '../hooks/context.ts';
 import { handle, type TaskHook } from '../hooks/task-hook.ts';
 
 /** The task hook that answers `berth doctor`. The checks are imported only when they are asked for. */
-export async function openDoctor({ clock, state, docker }: HostContext): Promise<TaskHook> {
+export async function openDoctor({ clock, folder, state, docker }: HostContext): Promise<TaskHook> {
   return {
     handlers: [
       handle(READ_CLOCK, async () => clock.nowMs()),
-      handle(CHECK_HOST, async (_none, signal) => (await import('./host.ts')).examineHost(signal, state)),
+      handle(CHECK_HOST, async (_none, signal) =>
+        (await import('./host.ts')).examineHost(signal, dirname(folder), state),
+      ),
       handle(PROBE_PATHS, async ({ subnet, peers, mtu }) => {
         const { probePath } = await import('./probes.ts');
         return Promise.all(peers.map((peer) => probePath(subnet, peer, mtu)));

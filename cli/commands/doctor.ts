@@ -31,9 +31,18 @@ function linesOf({ findings }: Diagnosis): string[] {
   return [...lines, count === 0 ? 'No problem was found.' : `Found ${plural(count, 'problem')}.`];
 }
 
-async function checkThisMachine(): Promise<Diagnosis['findings']> {
+async function checkThisMachine({ dataDir }: Context): Promise<Diagnosis['findings']> {
   const { examineThisHost } = await import('../../agent/index.ts');
-  return (await examineThisHost()).map((finding) => ({ node: null, ...finding }));
+  const { savedManagerFindings } = await import('../doctor/saved-managers.ts');
+  const findings = await Promise.all([examineThisHost(dataDir), savedManagerFindings(dataDir)]);
+  return findings.flat().map((finding) => ({ node: null, ...finding }));
+}
+
+/** Agents check their hosts' firewalls, so that of a manager with no agent beside it has to be checked from here. */
+async function checkLoneManager({ dataDir }: Context): Promise<Diagnosis['findings']> {
+  const { examineManagerFirewall, hasJoined } = await import('../../agent/index.ts');
+  if (await hasJoined(dataDir).catch(() => false)) return [];
+  return (await examineManagerFirewall(dataDir)).map((finding) => ({ node: null, ...finding }));
 }
 
 /**
@@ -48,18 +57,22 @@ async function diagnose(context: Context, isLocal: boolean): Promise<Diagnosis> 
     const warnings = isLocal
       ? []
       : ["only this machine was checked: there is no manager's token here, no login, and BERTH_TOKEN is not set"];
-    return { findings: await checkThisMachine(), warnings };
+    return { findings: await checkThisMachine(context), warnings };
   }
   try {
     const diagnosis = await api.call('POST /v1/doctor');
-    if (diagnosis.findings.length > 0) return diagnosis;
-    return { findings: await checkThisMachine(), warnings: ['only this machine was checked: no node has joined'] };
+    if (diagnosis.findings.every(({ node }) => node === null)) {
+      const findings = [...diagnosis.findings, ...(await checkThisMachine(context))];
+      return { findings, warnings: ['only this machine was checked: no node has joined'] };
+    }
+    const own = source.origin === 'local' ? await checkLoneManager(context) : [];
+    return { ...diagnosis, findings: [...own, ...diagnosis.findings] };
   } catch (error) {
     if (error instanceof Refusal && error.code === 'unavailable')
       return { findings: [{ node: null, name: 'manager', problem: error.message }], warnings: [] };
     const remedy = 'start the manager, see that its port is open to this machine, and use an admin token';
     const manager = { node: null, name: 'manager', problem: messageOf(error), remedy };
-    return { findings: [...(await checkThisMachine()), manager], warnings: [] };
+    return { findings: [...(await checkThisMachine(context)), manager], warnings: [] };
   }
 }
 

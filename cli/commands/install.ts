@@ -92,7 +92,9 @@ async function install(context: Context, request: Request): Promise<void> {
   });
   if (role !== 'manager') {
     Object.assign(process.env, settings.env);
-    output.warn((await examineThisHost()).flatMap(({ problem, remedy }) => (problem ? [`${problem}; ${remedy}`] : [])));
+    output.warn(
+      (await examineThisHost(dataDir)).flatMap(({ problem, remedy }) => (problem ? [`${problem}; ${remedy}`] : [])),
+    );
   }
   const hint = role === 'agent' || earlier ? [] : await howToJoin(output, dataDir, 'install agent');
   output.result({ ...unit, ...ready }, () => [

@@ -15,6 +15,7 @@ import type {
   RouteKey,
 } from '../../shared/api/routes.ts';
 import type { Node, Token } from '../core/state/records.ts';
+import type { Advertised } from '../workers/doctor-address.ts';
 import type { WorkerContext } from '../workers/run.ts';
 import type { Vault } from '../workers/secrets/vault.ts';
 import type { Workers } from '../workers/start.ts';
@@ -29,6 +30,8 @@ export interface Peers {
   readonly allowsStandbys: boolean;
   /** Every manager's addresses, the leader's first. */
   readonly addresses: string[];
+  /** This manager's own addresses. */
+  readonly advertised: Advertised;
   /** The admin tokens in the running managers' data directories, by id. */
   readonly localTokens: Map<string, Token>;
   list(): ManagerView[];

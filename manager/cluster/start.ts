@@ -59,7 +59,8 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
   const { dataDir, listen, log, etcd, join, lookUpImages = false, nodeTimeoutMs = DEFAULT_NODE_TIMEOUT_MS } = options;
   if (join !== undefined && !etcd) throw new InputError('a standby needs the --store etcd://… that the leader has');
   const folder = managerFolder(dataDir);
-  const advertised = options.advertise.length > 0 ? options.advertise : reachableHosts(listen.host);
+  const hostsAtStart = reachableHosts(listen.host);
+  const advertised = options.advertise.length > 0 ? options.advertise : hostsAtStart;
   const localHost = isEveryAddress(listen.host) ? '127.0.0.1' : listen.host;
   const names = [MANAGER_SERVER_NAME, 'localhost', localHost, ...advertised.map((each) => parseAddress(each).host)];
 
@@ -82,6 +83,12 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
     peers: {
       allowsStandbys: etcd !== undefined,
       addresses: [...addresses],
+      advertised: {
+        addresses,
+        isFromFlag: options.advertise.length > 0,
+        hostsAtStart,
+        currentHosts: () => reachableHosts(listen.host),
+      },
       localTokens: new Map([[own.id, own]]),
       list: () => leadership.listManagers(),
       forget: (other) => leadership.forgetManager(other),

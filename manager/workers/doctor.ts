@@ -27,6 +27,7 @@ import type { Node, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { byName } from '../core/views/slots.ts';
 import { callNode } from '../dispatcher/call-node.ts';
+import { type Advertised, checkAddress } from './doctor-address.ts';
 import type { WorkerContext } from './run.ts';
 
 const TIMEOUT_MS = 40_000;
@@ -34,7 +35,7 @@ const NODES_AT_ONCE = 64;
 const MAX_CLOCK_OFFSET_MS = 2000;
 const MAX_NAMED_PATHS = 5;
 
-type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock'> & { managers: string[] };
+type Parts = Pick<WorkerContext, 'loop' | 'dispatcher' | 'clock'> & { advertised: Advertised };
 
 /** A node, as it was when the checks began. */
 interface CheckedNode {
@@ -191,13 +192,11 @@ async function checkNode(
   snapshot: Snapshot,
   checked: CheckedNode,
   signal: AbortSignal,
+  reconnectRemedy: string,
 ): Promise<Finding[]> {
   const { node } = checked;
   const name = 'agent';
-  if (!checked.isConnected)
-    return [
-      { name, problem: 'it is not connected', remedy: `start it, and see that it can reach ${parts.managers[0]}` },
-    ];
+  if (!checked.isConnected) return [{ name, problem: 'it is not connected', remedy: reconnectRemedy }];
   if (!isAtLeast(node.agentVersion, CHECK_HOST.since))
     return [
       {
@@ -222,19 +221,23 @@ export async function diagnose(parts: Parts): Promise<Diagnosis> {
   // A command, not a read: a manager that has lost its store then says so, and doesn't blame the agents it dropped.
   const snapshot = await parts.loop.submit(({ state }) => snapshotOf(state));
   const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const address = await checkAddress(parts.advertised, snapshot.nodes);
   setMaxListeners(0, signal);
   const found = new Map<CheckedNode, Finding[]>();
   const queue = snapshot.nodes.values();
   const work = async (): Promise<void> => {
     for (const checked of queue)
-      if (!signal.aborted) found.set(checked, await checkNode(parts, snapshot, checked, signal));
+      if (!signal.aborted)
+        found.set(checked, await checkNode(parts, snapshot, checked, signal, address.reconnectRemedy));
   };
   await Promise.all(Array.from({ length: NODES_AT_ONCE }, work));
   const isSampled = snapshot.members.length > MAX_PROBED_PEERS + 1;
   const unasked = snapshot.nodes.length - found.size;
   return {
-    findings: snapshot.nodes.flatMap((checked) =>
-      (found.get(checked) ?? []).map((finding) => ({ node: checked.node.name, ...finding })),
+    findings: address.findings.concat(
+      snapshot.nodes.flatMap((checked) =>
+        (found.get(checked) ?? []).map((finding) => ({ node: checked.node.name, ...finding })),
+      ),
     ),
     warnings: [
       ...(isSampled ? [`each node tried the paths to ${MAX_PROBED_PEERS} others only`] : []),

@@ -47,6 +47,6 @@ test('doctor passes a sound cluster, and names a wrong clock, a closed port and 
   });
   expect(alone).toMatchObject({ code: 1, stderr: expect.stringContaining('only this machine') });
   expect(alone.stdout).toMatch(
-    /ok +linux, root, tools.*\n +PROBLEM +engine: Docker can't be reached.*\n +to mend it: install/,
+    /ok +linux, root, tools.*\n +PROBLEM +engine: Docker can't be reached.*\n +to fix it: install/,
   );
 });

@@ -44,6 +44,6 @@ export function monitoringRoutes(parts: Parts) {
       return health;
     },
 
-    'POST /v1/doctor': () => diagnose({ ...parts, managers: peers.addresses }),
+    'POST /v1/doctor': () => diagnose({ ...parts, advertised: peers.advertised }),
   } satisfies Partial<Handlers>;
 }

@@ -32,7 +32,7 @@ test.runIf(process.platform === 'linux').each([
   vi.stubEnv('DOCKER_HOST', `unix://${folder}/docker.sock`);
   vi.stubEnv('PATH', `${folder}${delimiter}${process.env.PATH}`);
   onTestFinished(() => void vi.unstubAllEnvs());
-  const findings = await examineHost(new AbortController().signal);
+  const findings = await examineHost(new AbortController().signal, folder);
   expect(findings).toContainEqual({ name: 'local engine' });
   expect(findings.some(({ name, problem }) => name === "Docker's rules" && problem)).toBe(isGone);
 });
