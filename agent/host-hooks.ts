@@ -8,6 +8,7 @@ import { openCni } from './hooks/cni/index.ts';
 import type { HostContext } from './hooks/context.ts';
 import { openCsi } from './hooks/csi/index.ts';
 import { openImages } from './hooks/images/index.ts';
+import { openListeners } from './hooks/listeners/index.ts';
 import { openNetwork } from './hooks/network/index.ts';
 import { openFiles } from './hooks/secrets/index.ts';
 import { openSwarmLinks } from './hooks/swarm-api/index.ts';
@@ -15,13 +16,15 @@ import type { TaskHook } from './hooks/task-hook.ts';
 import { openVolumes } from './hooks/volumes/index.ts';
 import { openUsage } from './usage/index.ts';
 
-/** In the order in which the hooks prepare a task. */
+/** In the order in which the hooks prepare a task and amend its report. */
 const OPENERS = [
   openImages,
   openFiles,
   openVolumes,
   openCsi,
   openSwarmLinks,
+  // It reads the exposed ports that the hook above reports, and the network's hook reads whether it left the task up.
+  openListeners,
   openCni,
   openNetwork,
   openDoctor,

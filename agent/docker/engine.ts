@@ -26,6 +26,8 @@ export interface ContainerView {
   status: 'created' | 'running' | 'paused' | 'exited' | 'removing' | 'dead';
   /** Tells one run of the container from the next. */
   startedAt?: string | undefined;
+  /** The host's id for the container's first process, while it runs. */
+  pid?: number | undefined;
   exitCode?: number | undefined;
   /**
    * The kernel killed a process of this run for lack of memory. That need not be the main process, nor why the run

@@ -83,6 +83,7 @@ export function viewOf(info: Docker.ContainerInspectInfo, owner: Owner): Contain
     ...identity,
     status: statusOf(state.Status),
     startedAt: state.StartedAt,
+    pid: state.Pid || undefined,
     exitCode: state.ExitCode,
     outOfMemory: state.OOMKilled,
     ...healthOf(info),

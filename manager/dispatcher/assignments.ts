@@ -8,6 +8,7 @@ import type { State } from '../core/state/state.ts';
 import { withPinnedData } from '../core/storage/pinning.ts';
 import { disconnectRuleOf } from '../core/storage/writers.ts';
 import { assignedContainer } from './assigned-container.ts';
+import { listenersFor } from './listeners.ts';
 
 // Builds the assignments that agents are sent: a node's full set, or the delta after a commit.
 
@@ -36,10 +37,8 @@ function toAssignment(state: State, task: Task): Assignment {
     multiWriter,
     lineage: state.services.get(service)?.lineage,
   };
-  return withNetwork(
-    { id, stack, service, slot, desired, ...resolved, ...data, ...disconnectFlagsOf(state, task) },
-    task,
-  );
+  const rules = { ...disconnectFlagsOf(state, task), ...listenersFor(state, task) };
+  return withNetwork({ id, stack, service, slot, desired, ...resolved, ...data, ...rules }, task);
 }
 
 export function fullSet(state: State, nodeId: string): Delta {

@@ -121,7 +121,7 @@ export const UpdateConfig = z.object({
   /** How long after a task is up its failure still counts against the update. Left out: 5 s. */
   monitorMs: DurationMs.optional(),
   maxFailureRatio: z.number().min(0).max(1).optional(),
-  /** Left out: `stop-first`. */
+  /** Left out: `stop-first`, except for a server's only replica if two copies of it can't conflict. */
   order: z.enum(['stop-first', 'start-first']).optional(),
 });
 

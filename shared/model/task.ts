@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { ContainerDetails } from './container-details.ts';
+import { ContainerPort, Listeners } from './listeners.ts';
 import { TaskNetwork } from './network.ts';
 import { ContainerSpec } from './spec.ts';
 import { TASK_STATES } from './task-state.ts';
@@ -65,6 +66,10 @@ export const Assignment = z.object({
   multiWriter: z.array(z.string()).optional(),
   /** Tells a service from a removed one of the same name, so that it doesn't inherit that one's anonymous volumes. */
   lineage: z.string().optional(),
+  /** The ports that the Compose file publishes, or names in Traefik's labels. */
+  declaredPorts: z.array(ContainerPort).optional(),
+  /** What the service's tasks have listened on. Without a health check, the task is not up until it does too. */
+  expectedListeners: Listeners.optional(),
   /** The NVIDIA GPUs and MIG slices that the task was given, by UUID. */
   gpus: z
     .object({
@@ -88,7 +93,7 @@ export const TaskReport = z.object({
   id: Id,
   /**
    * - `assigned`: the image is being fetched, or the task is only wanted `ready`.
-   * - `starting`: the container is being created, or runs and has not yet passed its health check.
+   * - `starting`: the container is being created, or runs and has not yet passed its health check or opened its ports.
    * - `running`: it has run, healthy. It stays so through restarts in place; `up` tells the present.
    * - `complete`, `failed`: it exited, with 0 or not, and its restart policy is done with it.
    * - `rejected`: it could not be pulled, created or started.
@@ -99,10 +104,14 @@ export const TaskReport = z.object({
   prepared: z.boolean().optional(),
   /** The container has been started, whatever has become of it since. Agents before 0.4.0 don't say. */
   started: z.boolean().optional(),
-  /** The container is running now, and healthy if it has a check. */
+  /** The container is running now, and is healthy or, with no health check, listens on the ports expected of it. */
   up: z.boolean().optional(),
   /** The container runs on the cluster network, and has not been up since it started. Agents before 0.7.0 don't say. */
   awaitsHealth: z.boolean().optional(),
+  /** What the container listened on when it was last up. Agents before 0.8.0 don't say. */
+  listening: Listeners.optional(),
+  /** The task is up with no health check, and has started so recently that it may yet open its first port. */
+  awaitsListener: z.boolean().optional(),
   /** The container is running now, and the engine calls it unhealthy. Agents before 0.7.0 don't say. */
   unhealthy: z.boolean().optional(),
   /** How often the agent has restarted the container, in all. */

@@ -39,6 +39,8 @@ export const SINCE = {
   clientAddresses: '0.8.0',
   /** Checks and holds floating addresses. */
   floatingAddresses: '0.8.0',
+  /** Reports what each container listens on, and waits for the ports that a task is expected to open. */
+  listeners: '0.8.0',
 } as const;
 
 /**

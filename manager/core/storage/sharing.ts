@@ -31,6 +31,12 @@ export function providersOf({ container: { shares } }: Service['spec']): [servic
   return [...namespaces, ...(shares.volumesFrom ?? []).map(({ service }): [string, string] => [service, 'volumes'])];
 }
 
+/** The services that use the namespaces or volumes of this spec's containers. */
+export function takersOf(state: State, { stack, service }: Service['spec']): Service[] {
+  const services = [...state.servicesByStack.of(stack).values()];
+  return services.filter(({ spec }) => giversOf(spec).some(([giver]) => giver === service));
+}
+
 function containerSharings(services: Service[]): Sharing[] {
   const byName = new Map(services.map((service) => [service.name, service]));
   return services.flatMap((consumer) =>

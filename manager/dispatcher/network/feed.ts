@@ -191,7 +191,7 @@ export class NetworkFeed {
     const task = this.state.tasks.get(taskId);
     if (!holdsAddress(task) || this.unconfirmed.has(task.nodeId)) return undefined;
     const health = healthOf(this.state, task);
-    return health && { service: task.spec.service, health };
+    return health && { service: task.spec.service, health: task.status.awaitsListener ? 'awaited' : health };
   }
 
   /** Compares what may have changed with what the nodes know, and queues the differences. */

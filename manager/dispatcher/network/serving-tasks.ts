@@ -1,6 +1,9 @@
 import { MultiMap } from '../../core/state/table.ts';
 
-/** The health of a wanted task whose container runs. `awaited` means that it has not been healthy since it started. */
+/**
+ * The health of a wanted task whose container runs. `awaited` means that it has not been healthy since it started, or
+ * that it has no health check and doesn't listen yet.
+ */
 export interface TaskHealth {
   service: string;
   health: 'healthy' | 'awaited';

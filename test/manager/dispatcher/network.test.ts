@@ -323,6 +323,19 @@ async function report(rig, id, status) {
   await rig.time.pass(10);
 }
 
+test("a task that doesn't listen yet serves only while no other does", async () => {
+  const rig = await new Rig().start();
+  const [n1, n2] = rig.agents;
+  n1.isMute = true;
+  await rig.deploy(web({ replicas: 3 }));
+  const [first, second] = n1.tasks.keys();
+  const servingAfter = (id, awaitsListener) =>
+    report(rig, id, { state: 'running', up: true, awaitsListener }).then(() => n2.serving().sort());
+  expect(await servingAfter(first, true)).toEqual([first]);
+  expect(await servingAfter(second, undefined)).toEqual([second]);
+  expect(await servingAfter(first, undefined)).toEqual([first, second].sort());
+});
+
 test('while no task of a service is healthy, those that run serve', async () => {
   const rig = await new Rig().start();
   const [n1, n2] = rig.agents;
