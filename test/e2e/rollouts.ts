@@ -24,6 +24,11 @@ export function gate(cluster) {
       volumes: [`${folder}:/gate:ro`],
       healthcheck: { test: ['CMD', 'test', '-e', `/gate/${number}`], interval: '500ms', start_period: '2m' },
     }),
+    /** With no health check, a release's containers run `script` only once the test lets them. */
+    before: (number, script) => ({
+      volumes: [`${folder}:/gate:ro`],
+      command: idle(`until [ -e /gate/${number} ]; do sleep 0.2; done; ${script}`),
+    }),
     open: (number) => writeFileSync(join(folder, String(number)), ''),
   };
 }

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { sharedCluster } from '../support/cluster.ts';
 import { eventually, throughout, untilPasses } from '../support/eventually.ts';
-import { idle, REGISTRY, runningContainers } from '../support/lab.ts';
+import { BOX_1, BOX_2, idle, lab, REGISTRY, runningContainers } from '../support/lab.ts';
 import { containerIds, HOST_PORT, pinnedTo } from '../support/stacks.ts';
 import { gate, peak, release, releasesOf, story, watchEngines } from './rollouts.ts';
 
@@ -82,6 +82,52 @@ test('start-first overlaps where there is room, and elsewhere goes stop-first an
     expect(story(await recordOf(service)), service).toEqual(['start 1', 'die 1', 'start 2']);
     expect(stderr).toMatch(new RegExp(`^warning: .*${service}.*stop-first`, 'm'));
   }
+});
+
+test('with no health check and no update_config, an update waits for each port and loses no request', async () => {
+  const { before, open } = gate(cluster);
+  const file = (n) => {
+    const image = [BOX_1, BOX_2][n - 1];
+    return {
+      services: {
+        // It never opens its second port.
+        published: { image, ...before(n, 'httpd -h /www'), ports: ['8080:80', '8081:81'] },
+        inner: { image, ...before(n, 'httpd -p 82 -h /www'), deploy: { replicas: 2 } },
+        udp: { image, ...before(n, '(sleep 86400 | nc -u -l -p 53 &)') },
+        worker: { image, command: idle('httpd -p 127.0.0.1:80'), expose: [80] },
+        client: { image: BOX_1, command: idle() },
+      },
+    };
+  };
+  open(1);
+  const client = (await cluster.deploy('demo', file(1))).find(({ service }) => service === 'demo_client');
+  const inside = (script) => lab.docker(client.node, 'exec', client.containerId, 'sh', '-c', script);
+  // The agent answers names, so they are looked up before it is restarted.
+  const virtual = async (name) => /^Address: (10\.\S+)$/m.exec(await inside(`nslookup -type=a ${name}.`))[1];
+  const hosts = `${lab.address('n3')}:8080 ${await virtual('published')} ${await virtual('inner')}:82`;
+  const ask = `for host in ${hosts}; do timeout 10 wget -qO- $host || echo lost $host; done`;
+  await untilPasses(async () => expect(await inside(ask)).toBe('1\n1\n1'));
+  await inside(`(until [ -e /tmp/stop ]; do ${ask}; sleep 0.05; done; touch /tmp/done) >/tmp/answers 2>&1 &`);
+
+  await cluster.deploy('demo', file(2), '--detach');
+  const waitsForPorts = async () => {
+    const waiting = (await cluster.ps('demo')).filter(({ up }) => !up);
+    expect(waiting.map(({ service, state, reason }) => [service, state, reason])).toEqual([
+      ['demo_inner', 'starting', 'waiting up to 2m for it to listen on 82/tcp'],
+      ['demo_published', 'starting', 'waiting up to 2m for it to listen on 80/tcp'],
+      ['demo_udp', 'starting', 'waiting up to 2m for it to listen on 53/udp'],
+    ]);
+  };
+  await untilPasses(waitsForPorts);
+  expect(await cluster.berth('why', 'demo_published')).toContain('to listen on 80/tcp');
+  await cluster.agents[client.node].restart();
+  await cluster.nodesReady(lab.hosts);
+  await untilPasses(waitsForPorts);
+
+  open(2);
+  await cluster.deploy('demo', file(2));
+  const answers = await inside('touch /tmp/stop; until [ -e /tmp/done ]; do sleep 0.1; done; sort -u /tmp/answers');
+  expect(answers).toBe('1\n2');
 });
 
 test("a release that can't be pulled or placed leaves the old one serving", async () => {

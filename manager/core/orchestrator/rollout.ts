@@ -19,6 +19,7 @@ import { paceOf } from '../state/work.ts';
 import { hasLocalData, wantsOneCopy } from '../storage/writers.ts';
 import { mustAwait } from './dependencies.ts';
 import { obstacleToOverlap, otherNodeWithRoom } from './fit.ts';
+import { startsFirstByDefault } from './order.ts';
 import { hasPassedTrial, startWhenClear } from './slot.ts';
 import { PULL_DEADLINE_MS, type Stage, stagesOf } from './stages.ts';
 
@@ -233,7 +234,9 @@ export class Rollout {
       retire(tx, current, update.kind === 'rebalance' ? 'it was moved to even things out' : 'its service was updated');
     // A service with `on_disconnect` wants one copy. Its start-first is meant for updates, and must not double a move.
     const isSingle = successor.isMove && current.spec === successor.spec && wantsOneCopy(tx.state, service, current);
-    if (this.config.order !== 'start-first' || isSingle || !current.status.up) {
+    const { order } = this.config;
+    const startsFirst = order ? order === 'start-first' : startsFirstByDefault(tx.state, service, current, successor);
+    if (!startsFirst || isSingle || !current.status.up) {
       stopOld();
       return;
     }
