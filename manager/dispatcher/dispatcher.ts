@@ -46,8 +46,8 @@ export interface DispatcherParts {
 export interface StopDelay {
   /** The tasks of a commit whose stop is to be delayed. */
   tasksOf(changes: readonly Change[]): Task[];
-  /** Calls `done` when the delay is over. */
-  wait(done: () => void): Cancel;
+  /** Calls `done` when the delay of those tasks is over. */
+  wait(tasks: Task[], done: () => void): Cancel;
 }
 
 /** What the transport calls for one connection. `receive` throws if the agent breaks the protocol. */
@@ -70,7 +70,7 @@ export class Dispatcher {
   private readonly stopListening: Cancel;
   private readonly connectListeners: ((nodeId: string) => void)[] = [];
   private readonly buffer: AssignmentBuffer;
-  private stopDelay: StopDelay | undefined;
+  private readonly stopDelays: StopDelay[] = [];
   /**
    * The store's position as of the last commit. Agents remember it, which is how a store that was put back is noticed.
    */
@@ -144,8 +144,10 @@ export class Dispatcher {
     this.connectListeners.push(listener);
   }
 
-  delayStops(stopDelay: StopDelay): void {
-    this.stopDelay = stopDelay;
+  /** `inherited` are the tasks whose stop the previous leader may have been delaying. */
+  delayStops(stopDelay: StopDelay, inherited: Task[] = []): void {
+    this.stopDelays.push(stopDelay);
+    this.delay(stopDelay, inherited);
   }
 
   /** Sends every agent the current list of managers' addresses. */
@@ -372,17 +374,17 @@ export class Dispatcher {
       for (const session of this.sessions.values()) if (session.isChecked) this.sendFullSet(session);
       return;
     }
-    if (this.stopDelay) {
-      const drainingTaskOf = ({ id, nodeId = '', grants }: Task): DrainingTask => ({
-        taskId: id,
-        nodeId,
-        address: grants?.address ?? '',
-      });
-      this.draining.delay(this.stopDelay.tasksOf(changes).map(drainingTaskOf), this.stopDelay.wait);
-    }
+    for (const stopDelay of this.stopDelays) this.delay(stopDelay, stopDelay.tasksOf(changes));
     const deltas = deltasByNode(this.parts.state, changes);
     for (const [nodeId, delta] of deltas) deltas.set(nodeId, this.draining.withhold(nodeId, delta, false));
     this.buffer.add(deltas, (nodeId, delta) => this.sendDelta(nodeId, delta));
+  }
+
+  private delay(stopDelay: StopDelay, tasks: Task[]): void {
+    const draining = tasks.map(
+      ({ id, nodeId = '', grants }): DrainingTask => ({ taskId: id, nodeId, address: grants?.address ?? '' }),
+    );
+    this.draining.delay(draining, (done) => stopDelay.wait(tasks, done));
   }
 
   /** Tells nodes to stop the tasks whose connections have drained. */

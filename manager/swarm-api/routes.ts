@@ -2,6 +2,7 @@ import type { ServerResponse } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { setImmediate as yieldThread } from 'node:timers/promises';
 import { isOlder } from '../../shared/model/engine-needs.ts';
+import type { Task } from '../core/state/records.ts';
 import type { ClusterSnapshot, Collection } from './collection.ts';
 import { type Container, inspectionOf } from './container-json.ts';
 import { CONTAINERS } from './containers.ts';
@@ -107,7 +108,7 @@ const RESOURCES = new Map([
 ]);
 
 async function route(source: Source, request: SwarmRequest, response: ServerResponse): Promise<void> {
-  const { loop, peers, eventLog, traefik } = source;
+  const { loop, peers, eventLog, traefik, traefikPolls } = source;
   const { url, hostname } = request;
   const read: Read = (view) =>
     loop.read((state, nowMs) => view({ state, nowMs, hostname, managers: peers.list(), stamps: eventLog.stamps }));
@@ -115,6 +116,15 @@ async function route(source: Source, request: SwarmRequest, response: ServerResp
   const [parts, query] = [partsOf(path), new URLSearchParams(search)];
   const [name = '', term] = parts;
   const [resource, single] = [RESOURCES.get(name), SINGLES.get(name)];
+  if (name === 'services' && term === undefined) traefikPolls.notePoll(request);
+  if (name === 'tasks' && term === undefined) {
+    const select = (cluster: ClusterSnapshot): Task[] => {
+      const tasks = TASKS.select(cluster, query);
+      traefikPolls.noteTasks(request, tasks);
+      return tasks;
+    };
+    return sendList(read, { ...TASKS, select }, query, response);
+  }
   if (resource && parts.length <= 2) return resource(read, term, query, response);
   if (name === 'containers' && term === 'json' && parts.length === 2) {
     const select = (cluster: ClusterSnapshot): Container[] => {

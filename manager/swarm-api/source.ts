@@ -3,12 +3,14 @@ import type { Api, ApiParts } from '../api/context.ts';
 import { EventLog } from './event-log.ts';
 import { CLIENT_HEADER, HOSTNAME_HEADER, RELAY_PATH, sendError, URL_HEADER } from './http.ts';
 import { TraefikClients } from './traefik.ts';
+import { TraefikPolls } from './traefik-polls.ts';
 
 /** What the Swarm API answers from during one term. */
 export interface Source extends Pick<ApiParts, 'loop' | 'clock' | 'log' | 'stopping'> {
   peers: Pick<ApiParts['peers'], 'list'>;
   eventLog: EventLog;
   traefik: TraefikClients;
+  traefikPolls: TraefikPolls;
 }
 
 export interface SwarmRequest {
@@ -25,9 +27,17 @@ export function swarmSource({ state, loop, dispatcher, clock, log, stopping, pee
   const traefik = new TraefikClients(state, clock);
   dispatcher.delayStops({
     tasksOf: (changes) => traefik.stillRouted(changes),
-    wait: (done) => traefik.afterReload(done),
+    wait: (_tasks, done) => traefik.afterReload(done),
   });
-  return { loop, clock, log, stopping, peers, eventLog, traefik };
+  const traefikPolls = new TraefikPolls(state, clock);
+  dispatcher.delayStops(
+    {
+      tasksOf: (changes) => traefikPolls.stillRouted(changes),
+      wait: (tasks, done) => traefikPolls.afterPoll(tasks, done),
+    },
+    traefikPolls.inherited(),
+  );
+  return { loop, clock, log, stopping, peers, eventLog, traefik, traefikPolls };
 }
 
 /** Answers one request. The routes are imported here, so that a manager whose socket is never used never loads them. */

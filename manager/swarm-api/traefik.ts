@@ -60,7 +60,22 @@ export function overridesFor(state: State): (task: Task) => Labels | undefined {
   };
 }
 
-function isTraefik({ client }: SwarmRequest): boolean {
+/**
+ * The serving tasks that a commit stops, of those for which `isRouted` holds. A service's last serving task is not among
+ * them, since waiting for Traefik would only lengthen the outage.
+ */
+export function leavingService(state: State, changes: readonly Change[], isRouted: (task: Task) => boolean): Task[] {
+  const stopping = changes.flatMap((change) => {
+    if (change.kind !== 'task' || !change.before || !change.after) return [];
+    const { before, after } = change;
+    return isStopping(after) && serves(state, before) && isRouted(before) ? [after] : [];
+  });
+  const services = new Set(stopping.map(({ spec }) => spec.service));
+  const staying = new Set([...services].filter((name) => state.tasksOf(name).some((task) => serves(state, task))));
+  return stopping.filter(({ spec }) => staying.has(spec.service));
+}
+
+export function isTraefik({ client }: SwarmRequest): boolean {
   return client.startsWith('Traefik');
 }
 
@@ -137,20 +152,8 @@ export class TraefikClients {
     };
   }
 
-  /**
-   * The tasks that a commit stops while Traefik still routes to them. They must keep running until `afterReload`. A
-   * service's last serving task is not among them, since waiting would only lengthen the outage.
-   */
+  /** The tasks that a commit stops while Traefik still routes to them. They must keep running until `afterReload`. */
   stillRouted(changes: readonly Change[]): Task[] {
-    if (this.eventStreams.size === 0) return [];
-    const { state } = this;
-    const stopping = changes.flatMap((change) => {
-      if (change.kind !== 'task' || !change.before || !change.after) return [];
-      const { before, after } = change;
-      return isStopping(after) && serves(state, before) && mayBeRouted(before) ? [after] : [];
-    });
-    const services = new Set(stopping.map(({ spec }) => spec.service));
-    const staying = new Set([...services].filter((name) => state.tasksOf(name).some((task) => serves(state, task))));
-    return stopping.filter(({ spec }) => staying.has(spec.service));
+    return this.eventStreams.size === 0 ? [] : leavingService(this.state, changes, mayBeRouted);
   }
 }

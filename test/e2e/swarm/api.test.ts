@@ -299,25 +299,31 @@ function apps(image, names = ['direct', 'virtual']) {
       update_config: { order: 'start-first', monitor: '0s' },
     },
   });
+  // One replica of a slow starter, with no health check and no update_config.
+  const plain = ({ deploy: { labels, placement }, healthcheck: _, ...keys }) => ({
+    ...keys,
+    command: idle('sleep 3; httpd -h /www'),
+    deploy: { labels, placement },
+  });
   return {
-    services: Object.fromEntries(names.map((name) => [name, app(name)])),
+    services: Object.fromEntries(names.map((name) => [name, name === 'direct' ? plain(app(name)) : app(name)])),
     networks: { proxy: { external: true } },
   };
 }
 
-test('Traefik routes by deploy.labels to other nodes, and with lbswarm an update loses no request', async () => {
+test('Traefik routes by deploy.labels to other nodes, and with its defaults an update loses no request', async () => {
   await cluster.berth('network', 'create', 'proxy');
-  const [tasks] = await Promise.all([
-    cluster.launch('app', apps(BOX_1)),
-    cluster.launch('edge', traefikStack('--providers.swarm.refreshSeconds=1')),
-  ]);
+  // Traefik starts last, so that its first poll finds the tasks.
+  const tasks = await cluster.launch('app', apps(BOX_1));
+  await cluster.launch('edge', traefikStack());
   expect(new Set(tasks.map(({ node }) => node))).toEqual(new Set(['n2', 'n3']));
   for (const host of ['direct', 'virtual']) await untilPasses(async () => expect(await through(host)).toBe('1'));
 
-  const stop = await sendRequests(['virtual']);
+  const stop = await sendRequests(['direct', 'virtual']);
   await cluster.deploy('app', apps(BOX_2));
   await untilPasses(async () => expect([await through('direct'), await through('direct')]).toEqual(['2', '2']));
-  expect(await stop()).toEqual({ virtual: { 1: expect.any(Number), 2: expect.any(Number) } });
+  const both = { 1: expect.any(Number), 2: expect.any(Number) };
+  expect(await stop()).toEqual({ direct: both, virtual: both });
   const [{ containerId }] = await cluster.ps('edge');
   const { stdout, stderr } = await lab.run('n1', ['docker', 'logs', containerId]);
   expect(stdout + stderr).not.toMatch(/ERR|Could not find network/);

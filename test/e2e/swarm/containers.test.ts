@@ -67,9 +67,10 @@ const KINDS = {
 /** nginx keeps connections alive, and drops them at SIGTERM. */
 function apps(version) {
   const config = `server { listen 81; location / { return 200 ${version}; } location /name { return 200 $$hostname; } }`;
+  const entrypoint = (first) => ['sh', '-c', `${first} > /etc/nginx/conf.d/app.conf; exec nginx -g 'daemon off;'`];
   const app = (name, deploy, ...labels) => ({
     image: '10.77.0.1:5000/nginx:1',
-    entrypoint: ['sh', '-c', `echo '${config}' > /etc/nginx/conf.d/app.conf; exec nginx -g 'daemon off;'`],
+    entrypoint: entrypoint(`echo '${config}'`),
     stop_signal: 'SIGTERM',
     networks: ['proxy'],
     healthcheck: { test: 'wget -qO- 127.0.0.1:81', interval: '1s' },
@@ -79,7 +80,8 @@ function apps(version) {
   const startFirst = { update_config: { order: 'start-first', monitor: '0s' } };
   return {
     services: {
-      single: app('single', startFirst),
+      // A slow starter with no health check and no update_config.
+      single: { ...app('single'), healthcheck: undefined, entrypoint: entrypoint(`sleep 3; echo '${config}'`) },
       sticky: app('sticky', { replicas: 2 }, 'traefik.http.services.sticky.loadbalancer.sticky.cookie=true'),
       relabelled: app(
         'relabelled',

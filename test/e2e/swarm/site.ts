@@ -43,13 +43,8 @@ export async function importTraefik(host) {
   await lab.output(host, ['sh', '-ec', script, 'sh', root, dirname(program), TRAEFIK], { timeoutMs: 100_000 });
 }
 
-export function traefikStack(...flags) {
-  const command = [
-    ...QUIET_TRAEFIK,
-    '--providers.swarm.exposedbydefault=false',
-    '--entrypoints.web.address=:80',
-    ...flags,
-  ];
+export function traefikStack() {
+  const command = [...QUIET_TRAEFIK, '--providers.swarm.exposedbydefault=false', '--entrypoints.web.address=:80'];
   const traefik = { image: TRAEFIK, pull_policy: 'never', command, ports: ['80:80'], networks: ['proxy'] };
   return {
     services: { traefik: { ...traefik, volumes: [SOCKET_BIND], deploy: { placement: ON_MANAGER } } },
