@@ -93,7 +93,8 @@ test('with no health check and no update_config, an update waits for each port a
         // It never opens its second port.
         published: { image, ...before(n, 'httpd -h /www'), ports: ['8080:80', '8081:81'] },
         inner: { image, ...before(n, 'httpd -p 82 -h /www'), deploy: { replicas: 2 } },
-        udp: { image, ...before(n, '(sleep 86400 | nc -u -l -p 53 &)') },
+        // Busybox has no other UDP server.
+        udp: { image, ...before(n, 'echo interface lo >/tmp/conf; udhcpd /tmp/conf') },
         worker: { image, command: idle('httpd -p 127.0.0.1:80'), expose: [80] },
         client: { image: BOX_1, command: idle() },
       },
@@ -115,7 +116,7 @@ test('with no health check and no update_config, an update waits for each port a
     expect(waiting.map(({ service, state, reason }) => [service, state, reason])).toEqual([
       ['demo_inner', 'starting', 'waiting up to 2m for it to listen on 82/tcp'],
       ['demo_published', 'starting', 'waiting up to 2m for it to listen on 80/tcp'],
-      ['demo_udp', 'starting', 'waiting up to 2m for it to listen on 53/udp'],
+      ['demo_udp', 'starting', 'waiting up to 2m for it to listen on 67/udp'],
     ]);
   };
   await untilPasses(waitsForPorts);
