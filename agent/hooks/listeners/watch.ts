@@ -121,6 +121,8 @@ export class ListenerWatch {
     if (this.waitReason) return Math.min(ageMs / 20, MAX_WAITING_PAUSE_MS);
     if (!seen || ageMs >= MAX_PATIENCE_MS) return undefined;
     const hasAll = [...run.declared].every((port) => seen.ports.includes(port));
-    return hasAll && (run.declared.size > 0 || run.sharesNamespace) ? undefined : ageMs / 3;
+    if (hasAll && (run.declared.size > 0 || run.sharesNamespace)) return undefined;
+    // A container that listens and lacks no declared port has probably finished starting.
+    return hasAll && seen.ports.length > 0 ? ageMs : ageMs / 3;
   }
 }
