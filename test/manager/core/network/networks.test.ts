@@ -96,7 +96,9 @@ test("after an upgrade tasks stay as they are, and new ones also join the node's
     .hello('n1', able('n1', { busyPorts: ['80/tcp'] }), VERSION)
     .deploy(file('box:1'))
     .live(2000);
-  expect([assignedTo(world, 'n1'), listingOf(world).ports]).toEqual([before, []]);
+  // The declared ports are only for the agent's watch, and change no container.
+  const after = assignedTo(world, 'n1').map(({ declaredPorts: _, ...task }) => task);
+  expect([after, listingOf(world).ports]).toEqual([before, []]);
 
   const newest = () => assignedTo(world, 'n1').at(-1);
   world.deploy(file('box:2'));
