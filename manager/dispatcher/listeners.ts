@@ -7,7 +7,7 @@ import { isWanted } from '../core/state/queries.ts';
 import type { Task } from '../core/state/records.ts';
 import type { SlotTasks } from '../core/state/slot-index.ts';
 import type { State } from '../core/state/state.ts';
-import { takersOf } from '../core/storage/sharing.ts';
+import { consumersOf } from '../core/storage/sharing.ts';
 
 const TRAEFIK_PORT = /^traefik\.(http|tcp|udp)\.services\.[^.]+\.loadbalancer\.server\.port$/i;
 
@@ -44,7 +44,7 @@ function expectedOf(state: State, task: Task): Listeners | undefined {
     replicaOf(slots.names().next().value);
   if (!model?.status.listening?.ports.length) return undefined;
   // The ports may be those of a service that runs in this one's namespace, and that follows only once the task is up.
-  return takersOf(state, spec).some((taker) => taker.spec.container.shares?.network)
+  return consumersOf(state, spec).some((each) => each.spec.container.shares?.network)
     ? undefined
     : model.status.listening;
 }

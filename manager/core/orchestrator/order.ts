@@ -4,7 +4,7 @@ import { isPerNode } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { anonymousTargetsOf, dataOf } from '../storage/mounts.ts';
-import { takersOf } from '../storage/sharing.ts';
+import { consumersOf } from '../storage/sharing.ts';
 import { wantsOneCopy } from '../storage/writers.ts';
 import { obstacleToOverlap } from './fit.ts';
 
@@ -28,5 +28,5 @@ export function startsFirstByDefault(state: State, service: Service, current: Ta
   if (isPerNode(service) || service.replicas !== 1 || !current.status.listening?.ports.length) return false;
   if ([current, successor].some(({ spec, grants }) => !grants?.address || isExclusive(state, spec))) return false;
   if (anonymousTargetsOf(current).length > 0 || wantsOneCopy(state, service, current)) return false;
-  return takersOf(state, service.spec).length === 0 && obstacleToOverlap(state, current, successor) === undefined;
+  return consumersOf(state, service.spec).length === 0 && obstacleToOverlap(state, current, successor) === undefined;
 }

@@ -32,9 +32,9 @@ export function providersOf({ container: { shares } }: Service['spec']): [servic
 }
 
 /** The services that use the namespaces or volumes of this spec's containers. */
-export function takersOf(state: State, { stack, service }: Service['spec']): Service[] {
+export function consumersOf(state: State, { stack, service }: Service['spec']): Service[] {
   const services = [...state.servicesByStack.of(stack).values()];
-  return services.filter(({ spec }) => giversOf(spec).some(([giver]) => giver === service));
+  return services.filter(({ spec }) => providersOf(spec).some(([provider]) => provider === service));
 }
 
 function containerSharings(services: Service[]): Sharing[] {
