@@ -205,7 +205,10 @@ class Agent implements RunningAgent {
         preferred: managers,
         fallback: join === undefined ? [] : decodeToken(join).managers,
         facts: (local) => this.facts(local),
-        onRefused: ({ code, message }) => (code === 'removed' ? resolve(message) : reject(new Error(message))),
+        onRefused: ({ code, message }) => {
+          if (code === 'removed') resolve(message);
+          else void this.taskHooks.refused().then(() => reject(new Error(message)), reject);
+        },
       });
       pieces.runtime.lease.begin();
       this.connection.start();

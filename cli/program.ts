@@ -42,6 +42,7 @@ const COMMANDS: Record<string, Record<string, () => Promise<AddCommand>>> = {
   'Manage data and networks:': {
     volume: async () => (await import('./commands/volume.ts')).addVolume,
     secret: async () => (await import('./commands/secret.ts')).addSecret,
+    address: async () => (await import('./commands/address.ts')).addAddress,
     network: async () => (await import('./commands/network.ts')).addNetwork,
     backup: async () => (await import('./commands/backup.ts')).addBackup,
     restore: async () => (await import('./commands/restore.ts')).addRestore,

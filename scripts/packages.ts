@@ -18,6 +18,9 @@ const LAB_PACKAGES = {
   iptables: 'iptables',
   nft: 'nftables',
   conntrack: 'conntrack',
+  wg: 'wireguard-tools',
+  'wireguard-go': 'wireguard-go',
+  keepalived: 'keepalived',
   patchelf: 'patchelf',
   'debian-keyring': 'debian-archive-keyring',
 } as const;
@@ -33,6 +36,7 @@ const TEST_PACKAGES = {
   sshfs: 'sshfs',
   'systemd-analyze': 'systemd',
   vagrant: 'vagrant',
+  tcpdump: 'tcpdump',
   zsh: 'zsh',
 } as const;
 
@@ -56,7 +60,7 @@ export const LAB_PROGRAMS = Object.keys(LAB_PACKAGES) as Program[];
 export const TEST_PROGRAMS = [...LAB_PROGRAMS, ...Object.keys(TEST_PACKAGES)] as Program[];
 
 /** What a node needs, beside its engine, to join the cluster network. */
-export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack'];
+export const NODE_PROGRAMS: Program[] = ['ip', 'iptables', 'nft', 'conntrack', 'wg', 'wireguard-go'];
 
 export function isRoot(): boolean {
   return process.getuid?.() === 0;

@@ -1,7 +1,7 @@
 import type { Finding } from '../../shared/protocol/doctor.ts';
 import { examineForwarding } from '../hooks/cni/forwarding.ts';
 import type { HostContext } from '../hooks/context.ts';
-import { hostFindings } from '../hooks/network/checks.ts';
+import { encryptionFinding, hostFindings } from '../hooks/network/checks.ts';
 import { run } from '../hooks/network/kernel/programs.ts';
 import { finding } from '../util/finding.ts';
 import { dockerFindings } from './engine.ts';
@@ -35,11 +35,14 @@ export async function examineHost(
   dataDir: string,
   state?: HostContext['state'],
 ): Promise<Finding[]> {
+  // For an agent, the manager judges whether the host can encrypt, since it knows whether the cluster does.
+  const encryption = state || process.platform !== 'linux' ? [] : encryptionFinding();
   return (
     await Promise.all([
       dockerFindings(signal, state?.pathOf('')),
       hostFindings(),
       firewallFindings(dataDir, true),
+      encryption,
       clockFinding(),
       cniFindings(state),
     ])

@@ -82,6 +82,10 @@ export class TaskHooks {
     for (const hook of this.all.toReversed()) await hook.leave?.();
   }
 
+  async refused(): Promise<void> {
+    for (const hook of this.all) await hook.refused?.();
+  }
+
   async stop(): Promise<void> {
     await Promise.all(this.all.map((hook) => hook.stop?.()));
   }

@@ -59,6 +59,8 @@ export interface TaskHook {
   handlers?: Handler[];
   /** Removes what the hook put on the host. Called when the node has been removed and its containers are gone. */
   leave?(): Promise<void>;
+  /** Called when a manager has refused this agent for good, as it does a clone of a live node. */
+  refused?(): Promise<void>;
   /** Called when the agent stops. It must leave everything that running tasks use. */
   stop?(): Promise<void>;
 }

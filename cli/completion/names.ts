@@ -55,6 +55,7 @@ const LISTERS: Record<string, Lister> = {
   volume: namesOf('volumes'),
   'volume|path': namesOf('volumes'),
   network: namesOf('networks'),
+  address: async ({ api }) => (await api.call('GET /v1/addresses')).map(({ address }) => address),
   secret: (request) => namesOf(request.given.has('config') ? 'configs' : 'secrets')(request),
   'id|name|token': namesOf('tokens'),
   login: logins,

@@ -16,6 +16,7 @@ export interface ManagerFlags {
   networkRange?: string;
   networkNodePrefix?: number;
   networkPort?: number;
+  networkEncryption?: 'on' | 'off';
   swarmApi?: string;
   logLevel: string;
 }
@@ -39,7 +40,12 @@ export interface ManagerSettings {
   advertise: string[];
   nodeTimeoutMs: number | undefined;
   lookUpImages: boolean;
-  network: { range: string | undefined; nodePrefix: number | undefined; port: number | undefined };
+  network: {
+    range: string | undefined;
+    nodePrefix: number | undefined;
+    port: number | undefined;
+    encryption: 'on' | 'off' | undefined;
+  };
   swarmSocket: string | undefined;
 }
 
@@ -86,6 +92,10 @@ export function managerOptions(): Option[] {
       '--network-port <port>',
       'the UDP port of the tunnel between nodes; remembered once set (default: 7373)',
     ).argParser(parsedBy(wholeNumber(1, 65_535))),
+    new Option(
+      '--network-encryption <on|off>',
+      'whether traffic between nodes is encrypted; remembered once set (default: on)',
+    ).choices(['on', 'off']),
     new Option('--swarm-api <path|off>', "the socket for tools that read Swarm's API, such as Traefik")
       .default(SWARM_SOCKET)
       .argParser(parsedBy(readSocketPath)),
@@ -199,7 +209,12 @@ export function managerSettings(flags: ManagerFlags): ManagerSettings {
     advertise: readAddresses('--advertise', advertise, listen.port),
     nodeTimeoutMs: nodeTimeout,
     lookUpImages: imageLookup !== 'off',
-    network: { range: flags.networkRange, nodePrefix: flags.networkNodePrefix, port: flags.networkPort },
+    network: {
+      range: flags.networkRange,
+      nodePrefix: flags.networkNodePrefix,
+      port: flags.networkPort,
+      encryption: flags.networkEncryption,
+    },
     swarmSocket: flags.swarmApi === 'off' ? undefined : flags.swarmApi,
   };
 }

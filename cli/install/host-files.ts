@@ -35,7 +35,7 @@ const OWN_FILES: Record<Folder['holder'], [path: RegExp, disposition: Dispositio
     [/^(anonymous|moved)-volumes\.json$/, 'stay'],
     [/^(identity|pinned-data)\.json\.kept$/, 'set-aside'],
     [/^(identity|pinned-data|assignments|tasks|cni|csi|images|unfinished-copies)\.json$/, 'remove'],
-    [/^(network\.jsonl|(files|resolvers)\/[0-9a-z]{12})$/, 'remove'],
+    [/^(network\.jsonl|wireguard\.key|(files|resolvers)\/[0-9a-z]{12})$/, 'remove'],
   ],
 };
 const LOCK = /^[0-9a-f]{8}\.lock$/;

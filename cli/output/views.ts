@@ -87,8 +87,8 @@ function statusOf({ status, connected }: NodeView): string {
 
 function troubleOf({ connected, network, fingerprint: { engine } }: NodeView): string | null {
   if (!connected) return 'its agent is not answering';
-  if (engine?.reachable !== false) return network?.obstacle ? `not on the cluster network: ${network.obstacle}` : null;
-  return `engine unreachable${engine.error ? `: ${engine.error}` : ''}`;
+  if (engine?.reachable === false) return `engine unreachable${engine.error ? `: ${engine.error}` : ''}`;
+  return network?.obstacle ? `not on the cluster network: ${network.obstacle}` : (network?.problem ?? null);
 }
 
 function cpusOf({ reserved, fingerprint }: NodeView): string {
@@ -124,6 +124,7 @@ export function nodeDetails(node: NodeView): string[] {
     ['Role', node.role],
     ['Address', node.address],
     ['Subnet', node.network?.subnet],
+    ['Encryption', node.network?.subnet && node.network.encryption],
     ['Tasks', node.tasks],
     ['Reserved', `${cpusOf(node)} CPUs, ${memoryOf(node)} of memory`],
   ]);

@@ -1,5 +1,5 @@
 import type { OverviewLine } from '../../shared/api/overview.ts';
-import type { Change } from '../core/state/records.ts';
+import type { Change, Node } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { isInOverview, overviewNode, overviewServices, overviewTask } from '../core/views/overview.ts';
 import { Reasons } from '../core/views/reasons.ts';
@@ -8,6 +8,10 @@ import { Reasons } from '../core/views/reasons.ts';
 export const RECORDS_PER_LINE = 1000;
 /** A client is cut off when its unsent names outnumber the cluster's records by this much. */
 export const MAX_BACKLOG = 100_000;
+
+function unreachableFrom(node: Node | undefined): string[] {
+  return node?.fingerprint.clusterNetwork?.unreachablePeers ?? [];
+}
 
 /**
  * Tracks what one client of the overview has yet to be sent. It keeps only names, and reads each record when it is
@@ -43,6 +47,10 @@ export class Feed {
     if (change.kind === 'node') {
       for (const node of [change.before, change.after]) if (node) stale.nodes.add(node.name);
       this.noteNode(change.key);
+      this.noteLinks(change);
+    } else if (change.kind === 'addressPlan') {
+      if (change.before?.encryption !== change.after?.encryption)
+        for (const name of state.nodesByName.keys()) stale.nodes.add(name);
     } else if (change.kind === 'service') {
       stale.services.add(change.key);
       if (change.before?.spec !== change.after?.spec)
@@ -104,6 +112,14 @@ export class Feed {
     if (isNewRound && !line.more && told === 0 && this.lastEvent === line.lastEvent) return undefined;
     this.lastEvent = line.lastEvent;
     return line;
+  }
+
+  /** A broken path shows on the node that reports it and on the other end's services, while both nodes are ready. */
+  private noteLinks({ key, before, after }: Change<'node'>): void {
+    for (const node of [before, after]) for (const id of unreachableFrom(node)) this.noteNode(id);
+    if (before?.status === after?.status) return;
+    for (const node of this.state.nodes.values())
+      if (unreachableFrom(node).includes(key)) this.stale.nodes.add(node.name);
   }
 
   private get hasMore(): boolean {

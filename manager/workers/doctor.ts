@@ -1,8 +1,10 @@
 // `berth doctor`: has every node check its own host, its clock, and its paths to the other nodes.
 
 import { setMaxListeners } from 'node:events';
+import type { FloatingAddressView } from '../../shared/model/network.ts';
 import {
   CHECK_HOST,
+  CHECK_NETWORK,
   type Diagnosis,
   type Finding,
   MAX_PROBED_PEERS,
@@ -13,8 +15,11 @@ import {
 import { isAtLeast } from '../../shared/protocol/gates.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { someNames } from '../../shared/util/text.ts';
 import { planOf, tunnelMtu } from '../core/network/addresses.ts';
-import { whyNotJoined } from '../core/network/membership.ts';
+import { floatingAddressViews } from '../core/network/floating.ts';
+import { networkViewOf } from '../core/network/links.ts';
+import { encryptionObstacleOf, whyNotJoined } from '../core/network/membership.ts';
 import {
   canBeProbed,
   type ProbeTasks,
@@ -43,6 +48,8 @@ interface CheckedNode {
   isConnected: boolean;
   subnet: Subnet | undefined;
   whyNotJoined: string | undefined;
+  /** Undefined if the cluster has encryption off. */
+  plainPeers: string[] | undefined;
 }
 
 /** The cluster, as it was when the checks began. */
@@ -51,6 +58,7 @@ interface Snapshot {
   /** The nodes that are connected and on the cluster network. */
   members: CheckedNode[];
   tasks: ProbeTasks;
+  floating: FloatingAddressView[];
   port: number;
   mtu: number;
 }
@@ -61,9 +69,17 @@ function snapshotOf(state: State): Snapshot {
     isConnected: node.status === 'ready' && state.presenceOf(node.id) !== 'silent',
     subnet: state.network.subnets.get(node.id),
     whyNotJoined: whyNotJoined(state, node),
+    plainPeers: planOf(state).encryption === 'off' ? undefined : networkViewOf(state, node).plainPeers,
   }));
   const members = nodes.filter((checked) => checked.isConnected && checked.subnet && !checked.whyNotJoined);
-  return { nodes, members, tasks: probeTasksOf(state), port: planOf(state).port, mtu: tunnelMtu(state) };
+  return {
+    nodes,
+    members,
+    tasks: probeTasksOf(state),
+    floating: floatingAddressViews(state),
+    port: planOf(state).port,
+    mtu: tunnelMtu(state),
+  };
 }
 
 async function clockFinding(parts: Parts, node: Node, signal: AbortSignal): Promise<Finding> {
@@ -138,6 +154,59 @@ async function taskFindings(
   return [{ name, problem: `${paths.join('; ')}${more}`, remedy }];
 }
 
+function encryptionFindings({ node, plainPeers }: CheckedNode): Finding[] {
+  const name = 'encryption';
+  if (!plainPeers?.length) return plainPeers ? [{ name }] : [];
+  const remedy =
+    encryptionObstacleOf(node) ?? 'a link is encrypted once both its nodes can encrypt and reach each other';
+  return [{ name, problem: `its traffic to ${someNames(plainPeers)} is not encrypted`, remedy }];
+}
+
+/** What the manager knows to be wrong with the floating addresses that this node holds, or can't. */
+function floatingFindings({ floating }: Snapshot, node: Node): Finding[] {
+  return (node.fingerprint.clusterNetwork?.floating ?? []).flatMap(({ address, isHeld, error }) => {
+    const view = floating.find((each) => each.address === address);
+    const problem = error ?? (isHeld && view && view.nodes.length > 1 && view.problem);
+    return problem ? [{ name: `floating address ${address}`, problem }] : [];
+  });
+}
+
+/** Tests what the tunnel carries. `peers` are the nodes that the tunnel itself is known to reach. */
+async function partFindings(
+  parts: Parts,
+  snapshot: Snapshot,
+  checked: CheckedNode,
+  peers: Node[],
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const { node } = checked;
+  const paths = await taskFindings(parts, snapshot, node, peers, signal);
+  const floating = floatingFindings(snapshot, node);
+  const known = [...paths, ...encryptionFindings(checked), ...floating];
+  if (!isAtLeast(node.agentVersion, CHECK_NETWORK.since)) return known;
+  // A task that can't be reached at all says nothing about the way back.
+  const able = paths.some(({ problem }) => problem)
+    ? []
+    : peers.filter(({ agentVersion }) => isAtLeast(agentVersion, CHECK_NETWORK.since));
+  const targets = able.flatMap((peer) => {
+    const [[task] = []] = snapshot.tasks.get(peer.id)?.values() ?? [];
+    return task ? [{ peer, address: task.grants.address }] : [];
+  });
+  const params = targets.map(({ address }) => address);
+  const { findings, returns } = await callNode(parts, node, { call: CHECK_NETWORK, params, signal });
+  const lost = targets.flatMap(({ peer }, index) => (returns[index] === false ? [peer.name] : []));
+  const failure = lost.length > 0 && {
+    problem: `tasks on ${someNames(lost)} can't answer an outside client through this node`,
+    remedy:
+      'look there for a routing rule ("ip rule") ahead of Berth\'s, as a VPN adds, or for a firewall that changes packet marks',
+  };
+  return [
+    ...known,
+    ...findings.filter(({ name }) => !floating.some((each) => each.name === name)),
+    ...(targets.length > 0 ? [{ name: 'client addresses', ...failure }] : []),
+  ];
+}
+
 /** Probes the tunnel to the other members, with small packets and with full-sized ones. */
 async function pathFindings(
   parts: Parts,
@@ -149,7 +218,7 @@ async function pathFindings(
   const at = members.indexOf(checked);
   const peers = [...members.slice(at + 1), ...members.slice(0, at)].slice(0, MAX_PROBED_PEERS);
   if (at < 0) return [];
-  if (peers.length === 0) return taskFindings(parts, snapshot, checked.node, [], signal);
+  if (peers.length === 0) return partFindings(parts, snapshot, checked, [], signal);
   const cidrOf = ({ subnet }: CheckedNode): string => subnet?.cidr ?? '';
   const params = { subnet: cidrOf(checked), peers: peers.map(cidrOf), mtu };
   const passing = await callNode(parts, checked.node, { call: PROBE_PATHS, params, signal });
@@ -173,7 +242,7 @@ async function pathFindings(
   const reached = peers.filter((_peer, index) => passing[index] !== 'none').map(({ node }) => node);
   return [
     ...(failures.length > 0 ? failures : [{ name: 'paths' }]),
-    ...(await taskFindings(parts, snapshot, checked.node, reached, signal)),
+    ...(await partFindings(parts, snapshot, checked, reached, signal)),
   ];
 }
 

@@ -1,5 +1,6 @@
 import type { ServiceView, TaskView } from '../../shared/api/schemas.ts';
 import { shapeOf, VERSION_LABEL } from './ledger.ts';
+import { FLOATING_ADDRESS } from './network.ts';
 import type { Site } from './site.ts';
 import { page, type Tenant } from './tenant.ts';
 
@@ -40,13 +41,13 @@ export async function wrongContainers(site: Site): Promise<string[]> {
   return wrong;
 }
 
-/** Through every node's published ports. */
+/** Through the published ports of every node, and of the floating address. */
 export async function wrongAnswers(site: Site, tenants: Tenant[]): Promise<string[]> {
   const services = await servicesOf(site);
   const wrong: string[] = [];
   for (const tenant of tenants) {
     const web = shapeOf(tenant.stack, services)[`${tenant.stack}_web`];
-    for (const address of site.hosts.map((host) => site.lab.address(host))) {
+    for (const address of [...site.hosts.map((host) => site.lab.address(host)), FLOATING_ADDRESS]) {
       wrong.push(...(await tenant.readDiary(address)));
       if (!web?.replicas) continue;
       const word = (await page(address, tenant.ports.web, 'word')).trim();

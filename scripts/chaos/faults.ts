@@ -1,4 +1,7 @@
 import { readFile, rename } from 'node:fs/promises';
+import { HELPER_TITLE } from '../../agent/hooks/network/helper/protocol.ts';
+import { RUN_FOLDER, WIREGUARD } from '../../agent/hooks/network/layout.ts';
+import { DEFAULT_TUNNEL_PORT } from '../../manager/core/network/addresses.ts';
 import { DEFAULT_PORT } from '../../shared/util/address.ts';
 import { ETCD_PORTS, MANAGER_DISK, type Role, type Site } from './site.ts';
 
@@ -7,7 +10,7 @@ export type Heal = () => unknown;
 export interface Fault {
   name: string;
   /** Whose host it strikes. Faults of one lane take turns, and the lanes run side by side. */
-  lane: 'manager' | 'etcd' | 'node' | 'clock';
+  lane: 'manager' | 'etcd' | 'node' | 'network' | 'clock';
   needsEtcd?: boolean;
   /** It always strikes the leader's host. */
   isLeaders?: boolean;
@@ -101,6 +104,24 @@ const unplug: Strike = async ({ lab }, host) => {
   return () => lab.heal(host);
 };
 
+const blockTunnel: Strike = async ({ lab }, host) => {
+  const chain = `chain arriving { type filter hook input priority -400; udp dport ${DEFAULT_TUNNEL_PORT} drop; }`;
+  await lab.output(host, ['nft', `table inet chaos_tunnel { ${chain}; }`]);
+  return () => lab.output(host, ['nft', 'delete table inet chaos_tunnel']);
+};
+
+/** Damage that the agent has to repair. The script may find it done already, while an agent is down. */
+const damage =
+  (script: string): Strike =>
+  async ({ lab }, host) => {
+    await lab.run(host, ['sh', '-c', script]);
+    return () => undefined;
+  };
+
+/** A stale pid file may name any process by now, so the command line is checked. */
+const killByFile = (files: string, mark: string): Strike =>
+  damage(`cd ${RUN_FOLDER} && for pid in $(cat ${files}); do grep -q ${mark} /proc/$pid/cmdline && kill -9 $pid; done`);
+
 const { clientPort, peerPort } = ETCD_PORTS;
 
 export const FAULTS: Fault[] = [
@@ -136,6 +157,10 @@ export const FAULTS: Fault[] = [
   { lane: 'node', name: 'pause dockerd', strike: pauseEngine },
   { lane: 'node', name: "take dockerd's socket away", strike: hideEngine },
   { lane: 'node', name: 'unplug a host', strike: unplug },
+  { lane: 'network', name: "block a node's tunnel port", strike: blockTunnel },
+  { lane: 'network', name: 'delete the WireGuard device', strike: damage(`ip link delete ${WIREGUARD}`) },
+  { lane: 'network', name: 'kill the network helper', strike: killByFile('helper.pid', HELPER_TITLE) },
+  { lane: 'network', name: 'kill keepalived', strike: killByFile('vrrp.pid keepalived.pid', RUN_FOLDER) },
   { lane: 'clock', name: "jump the leader's clock", isLeaders: true, strike: jump('manager') },
   { lane: 'clock', name: "jump an agent's clock", strike: jump('agent') },
 ];

@@ -1,4 +1,5 @@
 import { buffer } from 'node:stream/consumers';
+import { FLOATING_LABEL } from '../../agent/hooks/network/layout.ts';
 import { readContent } from '../../manager/workers/backup/content.ts';
 import { insist } from './report.ts';
 import { AGENT_DATA, type Site } from './site.ts';
@@ -15,7 +16,9 @@ const LISTINGS = {
   mount: "cut -d' ' -f5 /proc/self/mountinfo | grep -Ev '^/run/docker/|/docker/(overlay2|containers)/'",
   device: "ls /sys/class/net | grep -v '^veth'",
   'bridge port': "find /sys/class/net/*/brif -mindepth 1 -printf '%f\\n'",
-  address: "ip -o -4 address | awk '{ print $2, $4 }'",
+  // The floating address may have moved.
+  address: `ip -o -4 address | awk '!/${FLOATING_LABEL}/ { print $2, $4 }'`,
+  'routing rule': 'ip -4 rule',
   route: "ip -4 route | sed 's/ *linkdown//; s/ *$//'",
   'secret file': "find /run -path '/run/berth-secrets.*/*'",
   file: `find ${AGENT_DATA} -path '*/files/*' -o -path '*/resolvers/*'`,
@@ -64,6 +67,7 @@ export function emptyInventory(site: Site): Promise<string[]> {
     const count = (start: string): number => earlier.filter((line) => line.startsWith(start)).length;
     const isJoined = (host: string): boolean =>
       count(`${host}: network 0-berth`) > 0 &&
+      count(`${host}: routing rule 5000`) >= site.hosts.length - 1 &&
       count(`${host}: nftables set senders`) > 0 &&
       count(`${host}: set element in gateways`) >= site.hosts.length - 1;
     last = lines;

@@ -7,6 +7,7 @@ import { Lab } from '../lab/lab.ts';
 import { remove } from './changes.ts';
 import { lostChanges, servicesOf, wrongAnswers, wrongContainers } from './checks.ts';
 import { emptyInventory, inventory, leaks } from './leaks.ts';
+import { addFloatingAddress, watchWire, wrongNetwork } from './network.ts';
 import { plantInStack, plantLeaks } from './plants.ts';
 import { insist, Report, settle } from './report.ts';
 import { type Blow, describe, LEADER, scheduleOf } from './schedule.ts';
@@ -67,7 +68,9 @@ async function run(site: Site): Promise<void> {
   const { settings } = site;
   const lanes = scheduleOf(settings, site.hosts);
   for (const blow of lanes.flat().sort((a, b) => a.atMs - b.atMs)) console.log(describe(blow));
+  await watchWire(site);
   await site.start();
+  await addFloatingAddress(site);
   const before = await emptyInventory(site);
   const tenants = Array.from({ length: TENANTS }, (_, index) => new Tenant(site, index));
   await deployAll(tenants);
@@ -83,6 +86,7 @@ async function run(site: Site): Promise<void> {
     ...(await wrongContainers(site)),
     ...(await wrongAnswers(site, tenants)),
   ]);
+  await check(site, 'the network is whole, and has never been in plain text', () => wrongNetwork(site));
   await check(site, 'those checks find planted faults', () => plantInStack(site, tenants[0] as Tenant), 0);
   await check(site, 'the stacks can be removed', () => removeAll(site, tenants));
   await check(site, 'nothing has leaked', async () => leaks(before, await inventory(site)));

@@ -19,6 +19,9 @@ export const OverviewNode = NodeView.omit({ fingerprint: true, network: true, ho
   cpuModel: z.string().nullable(),
   /** Why the node's Docker can't be reached, if it can't. */
   engineError: z.string().nullable(),
+  /** Why the node is off the cluster network, or which of its links there are broken or plain. */
+  networkProblem: z.string().nullable(),
+  hasBrokenPath: z.boolean(),
   devices: z.array(OverviewDevice),
 });
 

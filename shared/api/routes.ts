@@ -2,7 +2,7 @@
 // from it, and clients are typed by it. Clients import only its types, so that they don't load zod.
 import { z } from 'zod';
 import { ImageAnswer, ImageId, ImageQuestion, RegistryLogin } from '../model/image.ts';
-import { NetworkRequest, NetworkView } from '../model/network.ts';
+import { FloatingAddressRequest, FloatingAddressView, NetworkRequest, NetworkView } from '../model/network.ts';
 import { ObjectName, Tree } from '../model/secrets.ts';
 import { StackSpec } from '../model/spec.ts';
 import { Diagnosis } from '../protocol/doctor.ts';
@@ -404,6 +404,19 @@ export const ROUTES = {
   },
 
   // Networks
+  'GET /v1/addresses': { summary: 'List floating addresses', access: 'read', answer: z.array(FloatingAddressView) },
+  'POST /v1/addresses': {
+    summary: 'Add a floating address, unless something on its LAN has it',
+    access: 'admin',
+    body: FloatingAddressRequest,
+    answer: z.object({ address: z.string(), warnings: z.array(z.string()) }),
+  },
+  'DELETE /v1/addresses/:address': {
+    summary: 'Remove a floating address',
+    access: 'admin',
+    params: FloatingAddressRequest,
+    answer: z.object({ address: z.string(), warnings: z.array(z.string()) }),
+  },
   'GET /v1/networks': { summary: 'List cluster networks', access: 'read', answer: z.array(NetworkView) },
   'POST /v1/networks': {
     summary: 'Make a network for stacks to share',

@@ -107,8 +107,22 @@ export const NodeView = z.object({
   class: z.string().nullable(),
   labels: z.record(z.string(), z.string()),
   fingerprint: Fingerprint,
-  /** The node's subnet of the cluster network, and why new tasks there are not on that network, if they aren't. */
-  network: z.object({ subnet: z.string().nullable(), obstacle: z.string().nullable() }).optional(),
+  network: z
+    .object({
+      /** The node's subnet of the cluster network. */
+      subnet: z.string().nullable(),
+      /** Why the node's new tasks are not on that network, if they aren't. */
+      obstacle: z.string().nullable(),
+      /** The cluster's setting. It is `partial` until every link between two nodes is encrypted. */
+      encryption: z.enum(['on', 'partial', 'off']),
+      /** While encryption is `partial`, the nodes to which this one's traffic is plain. At most 100. */
+      plainPeers: z.array(z.string()),
+      /** The ready nodes that this one can't reach through the tunnel. At most 100. */
+      unreachablePeers: z.array(z.string()),
+      /** Those two lists in words, or null if both are empty. */
+      problem: z.string().nullable(),
+    })
+    .optional(),
   /** The tasks that take up room on the node. `reserved` is their total reservation. */
   tasks: z.int(),
   reserved: z.object({ cpus: z.number(), memoryBytes: z.number() }),

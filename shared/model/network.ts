@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { PortNumber, Text } from './values.ts';
+import { Id, PortNumber, Text } from './values.ts';
 
 export const Port = z.object({
   target: PortNumber,
@@ -98,6 +98,28 @@ export type Port = z.infer<typeof Port>;
 export type NetworkAttachment = z.infer<typeof NetworkAttachment>;
 export type Reach = z.infer<typeof Reach>;
 
+export const MAX_HOST_ADDRESSES = 32;
+/** The most peers that one of a fingerprint's lists names. */
+export const MAX_LISTED_PEERS = 100;
+export const MAX_FLOATING_ADDRESSES = 32;
+
+/** A WireGuard public key, in base64. */
+export const PublicKey = z.string().regex(/^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$/);
+
+export const FloatingAddressRequest = z.strictObject({ address: z.string().max(64) });
+
+export const FloatingAddressView = z.object({
+  address: z.string(),
+  /** The connected nodes that have the address now. More than one means that they don't hear each other's VRRP. */
+  nodes: z.array(z.string()),
+  /** The other connected nodes that can take it over. */
+  standbys: z.array(z.string()),
+  /** What is wrong with the address, and the remedy. */
+  problem: z.string().nullable(),
+});
+
+export type FloatingAddressView = z.infer<typeof FloatingAddressView>;
+
 /** What a node's fingerprint says about the cluster network. An agent that is too old to join leaves it out. */
 export const NetworkFact = z.object({
   /** Why the node can't join, and how to fix that. Left out: it can join. */
@@ -108,6 +130,20 @@ export const NetworkFact = z.object({
   mtu: z.int().optional(),
   /** The host's own routes, but for the default route and Berth's. */
   routes: z.array(z.cidrv4()).max(1000).optional(),
+  /** The host's IPv4 addresses, but for those of loopback and of containers' bridges. */
+  addresses: z.array(z.ipv4()).max(MAX_HOST_ADDRESSES).optional(),
+  /** Left out if the node can't encrypt. `encryptionObstacle` then says what to install. */
+  publicKey: PublicKey.optional(),
+  encryptionObstacle: z.string().max(1000).optional(),
+  /** The peers to which the node sends plain packets. Given only while encryption is `preferred`. */
+  plainPeers: z.array(Id).max(MAX_LISTED_PEERS).optional(),
+  /** The peers that don't answer through the tunnel. */
+  unreachablePeers: z.array(Id).max(MAX_LISTED_PEERS).optional(),
+  /** The floating addresses of the node's LANs. `error` says why the node can't hold one. */
+  floating: z
+    .array(z.object({ address: z.ipv4(), isHeld: z.boolean(), error: z.string().max(1000).optional() }))
+    .max(MAX_FLOATING_ADDRESSES)
+    .optional(),
   /** Published ports, as `8080/tcp`, that another program uses on this host. Berth doesn't take them over. */
   busyPorts: z.array(z.string().max(16)).max(10_000).optional(),
   /** Why the latest change could not be applied. */

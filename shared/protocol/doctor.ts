@@ -68,3 +68,16 @@ export const PROBE_TASKS: Call<TaskProbes, (boolean[] | null)[]> = {
   params: TaskProbes,
   result: z.array(z.array(z.boolean()).nullable()),
 };
+
+const NetworkCheck = z.object({ findings: z.array(Finding).max(100), returns: z.array(z.boolean()) });
+
+/**
+ * Tests a node's DNS server, IPv6 relay and floating addresses. `returns` says for each of the given tasks, which are on
+ * other nodes, whether a reply to an outside client comes back through this node.
+ */
+export const CHECK_NETWORK: Call<string[], z.infer<typeof NetworkCheck>> = {
+  name: 'doctor.network',
+  since: SINCE.clientAddresses,
+  params: z.array(z.ipv4()).max(MAX_PROBED_PEERS),
+  result: NetworkCheck,
+};

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { MAX_HOST_ADDRESSES, PublicKey } from '../model/network.ts';
 import { Id, PortNumber } from '../model/values.ts';
 import type { Call } from './call.ts';
 import { SINCE } from './gates.ts';
@@ -18,11 +19,32 @@ export const NetworkSettings = z.object({
   subnet: z.cidrv4(),
   /** The tunnel's UDP port. */
   port: PortNumber,
-  /** The tasks' MTU: the smallest MTU of any node's interface, less the tunnel's header. */
+  /** The tasks' MTU: the smallest MTU of any node's interface, less the tunnel's headers. */
   mtu: z.int(),
+  /**
+   * - `required`: the node sends and accepts only encrypted packets.
+   * - `preferred`: it encrypts to each peer from their first handshake, and still accepts plain packets.
+   * - Left out: it doesn't encrypt.
+   */
+  encryption: z.enum(['required', 'preferred']).optional(),
+  /** Each is held by one of the nodes on its LAN. `routerId` is its VRRP virtual router id. */
+  floating: z.array(z.object({ address: z.ipv4(), routerId: z.int().min(1).max(255) })).optional(),
+  /** The node should hold a floating address only if no active node can. */
+  isDrained: z.boolean().optional(),
 });
 
-export const Peer = z.object({ nodeId: Id, address: z.ipv4(), subnet: z.cidrv4() });
+export const Peer = z.object({
+  nodeId: Id,
+  address: z.ipv4(),
+  subnet: z.cidrv4(),
+  /** Left out: the peer can't encrypt. */
+  publicKey: PublicKey.optional(),
+  /**
+   * All of its host's addresses. Left out for an agent before `SINCE.clientAddresses`, which answers no probe, and
+   * can't route a reply back to the node that a client connected to.
+   */
+  addresses: z.array(z.ipv4()).max(MAX_HOST_ADDRESSES).optional(),
+});
 
 export const NetworkService = z.object({
   /** The full name, `STACK_SERVICE`. */
@@ -31,8 +53,8 @@ export const NetworkService = z.object({
   /** The virtual address. Left out: the service's names resolve to its tasks' addresses. */
   address: z.ipv4().optional(),
   networks: z.array(z.object({ name: Name, aliases: z.array(Name) })),
-  /** The ports that the service publishes on every node. */
-  ports: z.array(z.object({ published: PortNumber, protocol: Protocol })),
+  /** The ports that the service publishes on every node. One that the file binds to `0.0.0.0` is for IPv4 only. */
+  ports: z.array(z.object({ published: PortNumber, protocol: Protocol, isIpv4Only: z.boolean().optional() })),
 });
 
 /** A task that has an address, from before it starts until it has stopped. */
@@ -109,4 +131,22 @@ export const AWAIT_DRAINED: Call<{ addresses: string[] }, boolean> = {
   since: SINCE.connectionDraining,
   params: z.object({ addresses: z.array(z.ipv4()).max(MAX_DRAINING_ADDRESSES) }),
   result: z.boolean(),
+};
+
+const AddressCheck = z.object({
+  /** One of the node's interfaces is on the address's subnet. If not, the other fields say nothing. */
+  isOnLan: z.boolean(),
+  hasKeepalived: z.boolean(),
+  /** Why the address can't be used, such as that another machine has it. */
+  conflict: z.string().max(200).optional(),
+});
+
+export type AddressCheck = z.infer<typeof AddressCheck>;
+
+/** Asks a node whether it could hold a floating address. The node asks its LAN, by ARP, whether anything has it. */
+export const CHECK_ADDRESS: Call<string, AddressCheck> = {
+  name: 'network.check-address',
+  since: SINCE.floatingAddresses,
+  params: z.ipv4(),
+  result: AddressCheck,
 };

@@ -36,7 +36,7 @@ test('doctor passes a sound cluster, and names a wrong clock, a closed port and 
     expect.stringContaining(`n1: no packet gets through the tunnel to n3 (${n3}) and back: open 7373/udp`),
     expect.stringMatching(/^n2: its clock is .* ahead of the manager's: run chrony/),
     expect.stringContaining(
-      `n2: packets of 1450 bytes don't get through the tunnel to n3 (${n3}), though small ones do`,
+      `n2: packets of 1370 bytes don't get through the tunnel to n3 (${n3}), though small ones do`,
     ),
     expect.stringContaining(`n3: no packet gets through the tunnel to n1 (${n1})`),
   ]);

@@ -1,9 +1,10 @@
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { ROOT } from '../../scripts/checkout.ts';
 import { VERSION } from '../../shared/util/version.ts';
+import { begin, capture, endProbes, get } from '../agent/hooks/network/lab.ts';
 import { startCluster } from '../support/cluster.ts';
 import { eventually, untilPasses } from '../support/eventually.ts';
-import { BOX_2, httpGet, lab, runningContainers } from '../support/lab.ts';
+import { BOX_2, HUB, httpGet, inspect, lab, runningContainers } from '../support/lab.ts';
 import { buildRelease } from '../support/releases.ts';
 import { containerIds, pageOf, pinnedTo, settled, spread, web, webStack } from '../support/stacks.ts';
 
@@ -15,7 +16,7 @@ async function upgradeAgent(cluster, name) {
   );
 }
 
-test('a 0.6.0 cluster is upgraded, manager first, with no container recreated and old agents taking new tasks', async () => {
+test('a 0.6.0 cluster is upgraded, manager first, with no container recreated, no connection lost, and its links encrypted pair by pair', async () => {
   const cluster = await startCluster({ build: buildRelease('0.6.0') });
   const versions = async () => (await cluster.json('node', 'ls')).map((node) => node.agentVersion);
   const file = {
@@ -34,6 +35,26 @@ test('a 0.6.0 cluster is upgraded, manager first, with no container recreated an
       expect(await runningContainers()).toEqual(expect.arrayContaining(original));
     });
 
+  // One connection from n1 to n2 stays open throughout, and new ones come in through n3.
+  onTestFinished(endProbes);
+  const [caller, callee] = await Promise.all(
+    ['demo_front', 'demo_db'].map(async (name) => {
+      const [task] = await cluster.ps(name);
+      return { ...task, pid: (await inspect(task)).State.Pid };
+    }),
+  );
+  await begin(callee, 'echo', { name: 'db', port: 81 });
+  const connection = await begin(caller, 'talk', { host: callee.address, port: 81 });
+  await eventually(() => httpGet('http://n3:8080/'));
+  const load = await begin(HUB, 'load', [get(lab.address('n3'), 8080, { path: '/' })]);
+  const isReadable = async () => {
+    const wire = await capture('n2', `host ${lab.address('n1')} and greater 600`);
+    expect(await connection.say('readable'.repeat(100))).toBe('db');
+    return (await wire.until((text) => text.length > 800)).includes('readable');
+  };
+  const plainLinks = async () => (await cluster.read('/v1/nodes')).map(({ network }) => network.plainPeers.join());
+  const PLAIN_AFTER = { n1: ['n2,n3', 'n1,n3', 'n1,n2'], n2: ['n3', 'n3', 'n1,n2'], n3: ['', '', ''] };
+
   cluster.build = ROOT;
   cluster.manager.build = ROOT;
   await cluster.manager.restart();
@@ -49,7 +70,15 @@ test('a 0.6.0 cluster is upgraded, manager first, with no container recreated an
     expect(spread(await cluster.deploy('other', everywhere(name)))).toEqual({ n1: 1, n2: 1, n3: 1 });
     await upgradeAgent(cluster, name);
     await expectOriginals();
+    await untilPasses(async () => expect(await plainLinks()).toEqual(PLAIN_AFTER[name]));
+    expect(await isReadable()).toBe(name === 'n1');
   }
+  for (const host of lab.hosts)
+    await untilPasses(async () =>
+      expect(await lab.output(host, ['nft', 'list table ip berth'])).toMatch(/^\s*udp dport 7373 drop/m),
+    );
+  expect(await isReadable()).toBe(false);
+  expect(await load.finish()).toEqual({ 1: expect.any(Number) });
   await cluster.deploy('demo', file);
   await expectOriginals();
   expect(await httpGet('http://n1:8080/')).toBe('1');

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { inject } from 'vitest';
-import { BRIDGE, TUNNEL } from '../../agent/hooks/network/layout.ts';
+import { DEVICES, FLOATING_LABEL, RUN_FOLDER } from '../../agent/hooks/network/layout.ts';
 import { dropTable } from '../../agent/hooks/network/rules/frame.ts';
 import { BUSYBOX } from '../../scripts/busybox.ts';
 import { HUB, Lab } from '../../scripts/lab/lab.ts';
@@ -50,8 +50,14 @@ export async function resetLab() {
         docker ps -aq | xargs -r docker rm -f
         docker network prune -f
         docker volume ls -q | xargs -r docker volume rm
-        for device in ${BRIDGE} ${TUNNEL}; do [ ! -e /sys/class/net/$device ] || ip link delete $device; done
-        nft '${dropTable('ip')}; ${dropTable('bridge')}'
+        for pid in $(cat ${RUN_FOLDER}/*.pid 2>/dev/null); do
+          [ "$(readlink /proc/$pid/ns/net)" != "$(readlink /proc/self/ns/net)" ] || kill -9 $pid || true
+        done
+        rm -rf ${RUN_FOLDER}
+        ip -4 address flush label ${FLOATING_LABEL}
+        while ip rule delete priority 5000 2>/dev/null; do :; done
+        for device in ${DEVICES.join(' ')}; do [ ! -e /sys/class/net/$device ] || ip link delete $device; done
+        nft '${dropTable('ip')}; ${dropTable('ip6')}; ${dropTable('bridge')}'
         { echo '*filter'; iptables -S | sed -n '/--comment "berth:/s/^-A/-D/p'; echo COMMIT; } | iptables-restore --noflush
         iptables -t raw -S | sed -n '/--comment "berth:/s/^-A/-D/p' | xargs -rL1 iptables -t raw
         rm -rf /run/berth-secrets.* /run/berth-links.*

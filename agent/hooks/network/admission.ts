@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { createServer, type Server } from 'node:net';
+import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
 import { hasCode } from '../../../shared/util/fs.ts';
 import type { EngineInfo } from '../../docker/client.ts';
@@ -88,5 +89,45 @@ export class Admission {
       if (!hasCode(error, 'EADDRINUSE')) throw error;
       return 'another agent runs the cluster network on this host; stop that one, or give this one a host of its own';
     }
+  }
+}
+
+const WAIT_FOR_MANAGER_MS = 3000;
+const WAIT_FOR_VERDICT_MS = 10_000;
+
+/**
+ * Keeps a saved network off the host until a manager has accepted this agent, or none seems to be there. A clone of a
+ * live node has that node's subnet and key, and would take its traffic.
+ */
+export class VerdictWait {
+  private readonly clock: Clock;
+  private readonly onTimeout: () => void;
+  private cancel: Cancel | undefined;
+
+  constructor(clock: Clock, onTimeout: () => void) {
+    this.clock = clock;
+    this.onTimeout = onTimeout;
+  }
+
+  get isAwaited(): boolean {
+    return this.cancel !== undefined;
+  }
+
+  expect(delayMs = WAIT_FOR_MANAGER_MS): void {
+    this.end();
+    this.cancel = this.clock.after(delayMs, () => {
+      this.end();
+      this.onTimeout();
+    });
+  }
+
+  /** A manager takes a few seconds to find out whether the node's other agent is alive. */
+  managerFound(): void {
+    if (this.isAwaited) this.expect(WAIT_FOR_VERDICT_MS);
+  }
+
+  end(): void {
+    this.cancel?.();
+    this.cancel = undefined;
   }
 }

@@ -1,6 +1,7 @@
 // Checks for what keeps a host or its engine off the cluster network. No check changes anything.
 import { readFile, realpath } from 'node:fs/promises';
 import type { Finding } from '../../../shared/protocol/doctor.ts';
+import type { NetworkSettings } from '../../../shared/protocol/network.ts';
 import type { DockerClient, EngineInfo } from '../../docker/client.ts';
 import { finding } from '../../util/finding.ts';
 import { HostFiles, ifThere } from '../../util/host-files.ts';
@@ -19,7 +20,14 @@ const PACKAGES = {
 };
 /** The kernel modules that the network needs, each with a path that exists once it is loaded. */
 const MODULES = { vxlan: '/sys/module/vxlan', br_netfilter: '/proc/sys/net/bridge' };
-const SAMPLE = { range: '10.0.0.0/16', serviceRange: '10.0.0.0/24', subnet: '10.0.1.0/24', port: 7373, mtu: 1450 };
+const SAMPLE: NetworkSettings = {
+  range: '10.0.0.0/16',
+  serviceRange: '10.0.0.0/24',
+  subnet: '10.0.1.0/24',
+  port: 7373,
+  mtu: 1370,
+  encryption: 'required',
+};
 const MORE_MODULES =
   "install the kernel's extra modules (on Ubuntu, linux-modules-extra), or reboot after a kernel upgrade";
 
@@ -45,6 +53,23 @@ async function moduleFinding([name, sign]: [string, string]): Promise<Finding> {
     );
   const has = (await new HostFiles('/').has(sign)) || (await canLoad());
   return finding(name, !has && `the kernel has no ${name} module`, MORE_MODULES);
+}
+
+/** Not one of `hostFindings`, since a cluster may have encryption off. */
+export async function encryptionFinding(): Promise<Finding> {
+  const name = 'wireguard';
+  const [hasTool, module] = await Promise.all([isInstalled('wg'), moduleFinding([name, '/sys/module/wireguard'])]);
+  const lacking = [...(hasTool ? [] : ['wireguard-tools'])];
+  if (module.problem && !(await isInstalled('wireguard-go'))) lacking.push('wireguard-go');
+  const why = lacking.includes('wireguard-go') ? 'the kernel has no WireGuard' : 'the host lacks wg';
+  if (lacking.length > 0) return finding(name, `it can't encrypt, since ${why}`, `install ${lacking.join(' and ')}`);
+  const lacksTun = module.problem !== undefined && !(await new HostFiles('/').has('/dev/net/tun'));
+  const remedy = "load the module wireguard or tun; for a container, on the container's host";
+  return finding(
+    name,
+    lacksTun && "it can't encrypt, since it has neither the kernel's WireGuard nor /dev/net/tun",
+    remedy,
+  );
 }
 
 async function rulesFinding(): Promise<Finding> {

@@ -1,22 +1,28 @@
 import { EventEmitter, once } from 'node:events';
+import { MAX_LISTED_PEERS } from '../../../shared/model/network.ts';
 import type { Fingerprint } from '../../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../../shared/model/task.ts';
+import { CHECK_NETWORK } from '../../../shared/protocol/doctor.ts';
 import type { NetworkMessage, NetworkSettings } from '../../../shared/protocol/network.ts';
-import { AWAIT_DRAINED } from '../../../shared/protocol/network.ts';
+import { AWAIT_DRAINED, CHECK_ADDRESS } from '../../../shared/protocol/network.ts';
 import { backOffMs } from '../../../shared/util/back-off.ts';
-import type { Cancel } from '../../../shared/util/clock.ts';
+import { type Cancel, every } from '../../../shared/util/clock.ts';
 import { messageOf } from '../../../shared/util/errors.ts';
+import { removeIfEmpty } from '../../../shared/util/fs.ts';
 import { pause } from '../../../shared/util/wait.ts';
 import { type ContainerView, EngineError } from '../../docker/engine.ts';
 import type { HostContext } from '../context.ts';
 import { handle, type TaskHook } from '../task-hook.ts';
-import { Admission } from './admission.ts';
+import { Admission, VerdictWait } from './admission.ts';
 import { Attachments, FirstHealth } from './attachments.ts';
 import { Datapath, type DatapathConfig } from './datapath.ts';
-import { ensureNetwork, removeNetwork } from './docker-network.ts';
+import { ensureNetwork, findNetwork, removeNetwork } from './docker-network.ts';
+import { Encryption } from './encryption.ts';
+import { checkAddress, FloatingAddresses } from './floating/addresses.ts';
 import { Journal } from './journal.ts';
-import { gatewayOf, macOf, TUNNEL } from './layout.ts';
+import { gatewayOf, macOf, RUN_FOLDER, TUNNEL } from './layout.ts';
 import { NodeAddress } from './node-address.ts';
+import { PeerProbes, PROBE_EVERY_MS } from './peer-probes.ts';
 import { Poller } from './poller.ts';
 import { isEmpty, View } from './view.ts';
 
@@ -50,15 +56,27 @@ function deferred(): { promise: Promise<void>; resolve(after?: Promise<void>): v
  * nftables transaction.
  */
 export class ClusterNetwork implements TaskHook {
-  readonly handlers = [handle(AWAIT_DRAINED, ({ addresses }, signal) => this.datapath.awaitDrained(addresses, signal))];
+  readonly handlers = [
+    handle(AWAIT_DRAINED, ({ addresses }, signal) => this.datapath.awaitDrained(addresses, signal)),
+    handle(CHECK_ADDRESS, checkAddress),
+    handle(CHECK_NETWORK, async (tasks) => {
+      const ports = this.datapath.relayed.list(this.view, this.datapath.busyPorts);
+      return (await import('./doctor.ts')).examineNetwork(this.view, ports, tasks);
+    }),
+  ];
   private readonly context: HostContext;
   private readonly stopping = new AbortController();
   private readonly view = new View();
   private readonly nodeAddress = new NodeAddress();
   private readonly firstHealth = new FirstHealth();
   private readonly syncs = new EventEmitter().setMaxListeners(0);
+  private readonly probes = new PeerProbes(this.view, () => this.requestSync('change'));
+  private readonly floating: FloatingAddresses;
+  private readonly encryption: Encryption;
+  private readonly cancelProbes: Cancel;
   private readonly journal: Journal;
   private readonly admission: Admission;
+  private readonly verdict: VerdictWait;
   private readonly attachments: Attachments;
   private readonly datapath: Datapath;
   private readonly pollers: { host: Poller; ports: Poller };
@@ -84,8 +102,12 @@ export class ClusterNetwork implements TaskHook {
     this.context = context;
     this.journal = new Journal(context.state, this.view);
     this.admission = new Admission(context, this.stopping.signal);
+    this.verdict = new VerdictWait(context.clock, () => this.requestSync('change'));
     this.attachments = new Attachments(context.folder);
-    this.datapath = new Datapath(context, this.view);
+    this.floating = new FloatingAddresses(context.clock);
+    this.encryption = new Encryption(context);
+    this.datapath = new Datapath(context, this.view, this.encryption, () => this.requestSync('change'));
+    this.cancelProbes = every(context.clock, PROBE_EVERY_MS, () => this.probes.probe(this.isUp));
     this.pollers = {
       host: new Poller(context.clock, POLL_EVERY_MS, async () => this.poll()),
       ports: new Poller(context.clock, POLL_EVERY_MS, async () => (this.isUp ? this.datapath.ports.look() : undefined)),
@@ -93,8 +115,9 @@ export class ClusterNetwork implements TaskHook {
   }
 
   async open(): Promise<void> {
-    await Promise.all([this.journal.load(), this.attachments.load()]);
+    await Promise.all([this.journal.load(), this.attachments.load(), this.encryption.check()]);
     const { settings } = this.view;
+    if (settings) this.verdict.expect();
     this.isInstalled = settings !== undefined;
     this.nodeAddress.resolved = this.journal.address;
     this.thoroughAtMs = this.context.clock.monotonicMs() + THOROUGH_EVERY_MS;
@@ -109,13 +132,24 @@ export class ClusterNetwork implements TaskHook {
   fingerprint(localAddress: string): Fingerprint {
     const { nodeAddress, datapath } = this;
     if (localAddress !== nodeAddress.advertised) {
+      this.verdict.managerFound();
       nodeAddress.advertised = localAddress;
       void nodeAddress.resolve().then(() => this.requestSync('change'));
     }
     const obstacle = this.obstacle()?.slice(0, MAX_FACT_LENGTH);
     const busyPorts = datapath.busyPorts.length > 0 ? datapath.busyPorts.slice(0, 10_000) : undefined;
+    const { reported } = this.probes;
     return {
-      clusterNetwork: { ...nodeAddress.fact(), obstacle, busyPorts, error: this.error?.slice(0, MAX_FACT_LENGTH) },
+      clusterNetwork: {
+        ...nodeAddress.fact(),
+        ...this.encryption.fact(),
+        plainPeers: this.encryption.plainPeers?.slice(0, MAX_LISTED_PEERS).map(({ nodeId }) => nodeId),
+        unreachablePeers: reported.length > 0 ? reported.slice(0, MAX_LISTED_PEERS) : undefined,
+        floating: this.floating.fact,
+        obstacle,
+        busyPorts,
+        error: this.error?.slice(0, MAX_FACT_LENGTH),
+      },
     };
   }
 
@@ -132,6 +166,7 @@ export class ClusterNetwork implements TaskHook {
   }
 
   followNetwork(message: NetworkMessage): Promise<void> {
+    this.verdict.end();
     const change = this.view.apply(message);
     if (!isEmpty(change)) {
       this.journal.note(change);
@@ -162,7 +197,9 @@ export class ClusterNetwork implements TaskHook {
     void ports.look().then(() => ports.isUnfinished && this.pollers.ports.hurry(HURRY_MS));
   }
 
-  amend(report: TaskReport, { network }: Assignment, container: ContainerView | undefined): TaskReport {
+  amend(report: TaskReport, task: Assignment, container: ContainerView | undefined): TaskReport {
+    const { network } = task;
+    if (network && this.datapath.relayed.noteContainer(task, container)) this.requestSync('change');
     return network ? this.firstHealth.amend(report, container) : report;
   }
 
@@ -172,6 +209,7 @@ export class ClusterNetwork implements TaskHook {
 
   release(taskId: string): Promise<void> {
     this.firstHealth.forget(taskId);
+    if (this.datapath.relayed.forget(taskId)) this.requestSync('change');
     return this.attachments.release(taskId);
   }
 
@@ -187,17 +225,30 @@ export class ClusterNetwork implements TaskHook {
     }
     const nothing = { peers: [], services: [], endpoints: [] };
     this.journal.note(this.view.apply({ full: true, ...nothing, removed: nothing }));
-    await Promise.all([this.journal.save(), this.attachments.clear()]);
+    await Promise.all([this.journal.save(), this.attachments.clear(), this.encryption.removeKey()]);
+  }
+
+  /** Takes the network off the host, unless containers use it. */
+  async refused(): Promise<void> {
+    await this.stopWork();
+    if (!this.isInstalled || !this.admission.isAdmitted) return;
+    try {
+      if (Object.keys((await findNetwork(this.context.docker()))?.Containers ?? {}).length === 0) await this.tearDown();
+    } catch (error) {
+      this.context.log.warn({}, `can't remove the cluster network from this host: ${messageOf(error)}`);
+    }
   }
 
   async stop(): Promise<void> {
     await this.stopWork();
-    await Promise.all([this.datapath.stopDns(), this.admission.close()]);
+    await Promise.all([this.datapath.stop(), this.admission.close()]);
   }
 
   private async stopWork(): Promise<void> {
     this.stopping.abort();
     this.cancelRetry?.();
+    this.cancelProbes();
+    this.verdict.end();
     await Promise.all([this.pollers.host.stop(), this.pollers.ports.stop(), this.checking, this.syncing]);
     await Promise.allSettled([this.ensuring, this.datapath.ports.settled()]);
   }
@@ -277,6 +328,7 @@ export class ClusterNetwork implements TaskHook {
   private async sync(kind: SyncKind): Promise<void> {
     const { nodeAddress, journal, view, datapath } = this;
     if (this.admission.isHostFit) await nodeAddress.survey(view.settings?.port, kind === 'thorough');
+    if (kind === 'thorough' && (this.encryption.obstacle ?? this.error)) await this.encryption.check();
     if (nodeAddress.address) journal.noteAddress(nodeAddress.address);
     const saving = journal
       .save()
@@ -294,7 +346,22 @@ export class ClusterNetwork implements TaskHook {
       if (this.isUp && !wasUp && this.admission.isAdmitted) this.ensureDockerNetwork().catch(() => undefined);
       if (!view.settings && this.isInstalled && this.admission.isAdmitted) await this.tearDown();
     } finally {
-      await saving;
+      await Promise.all([saving, this.holdFloatingAddresses()]);
+    }
+  }
+
+  /** A node takes part only once its network has been up, so that it can pass on what it gets. */
+  private async holdFloatingAddresses(): Promise<void> {
+    const { underlay } = this.nodeAddress;
+    if (!underlay || !(this.isUp || this.floating.fact)) return;
+    await this.floating.apply(this.view, underlay, !this.isUp || this.probes.isIsolated || !this.hasEngine());
+  }
+
+  private hasEngine(): boolean {
+    try {
+      return Boolean(this.context.docker());
+    } catch {
+      return false;
     }
   }
 
@@ -309,15 +376,19 @@ export class ClusterNetwork implements TaskHook {
     const isOurs = underlay.links.some(
       (link) => link.ifname === TUNNEL && link.address === macOf(TUNNEL, settings.subnet),
     );
-    return isAdmitted || (this.isInstalled && isOurs) ? { settings, underlay, address } : undefined;
+    return (isAdmitted && !this.verdict.isAwaited) || (this.isInstalled && isOurs)
+      ? { settings, underlay, address }
+      : undefined;
   }
 
   private async tearDown(): Promise<void> {
     await Promise.allSettled([this.ensuring]);
+    await this.floating.remove();
     try {
       await removeNetwork(this.context.docker(), this.context.owner);
     } finally {
       await this.datapath.remove();
+      await removeIfEmpty(RUN_FOLDER);
     }
     this.isInstalled = false;
   }

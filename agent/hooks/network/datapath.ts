@@ -6,11 +6,15 @@ import type { HostContext } from '../context.ts';
 import { BridgePorts } from './bridge-ports.ts';
 import type { NameServer } from './dns/server.ts';
 import { awaitDrained } from './draining.ts';
-import { ensureDevices, isBridgeSetUp, PeerRoutes, removeDevices } from './kernel/devices.ts';
+import type { Encryption } from './encryption.ts';
+import { HelperClient } from './helper/client.ts';
+import { RelayedPorts } from './helper/ports.ts';
+import { ensureDevices, isBridgeSetUp, removeDevices } from './kernel/devices.ts';
 import { forgetStaleFlows } from './kernel/flows.ts';
 import { directResolvers, listeningPorts, resolverConfig, socketCounts } from './kernel/host.ts';
 import { ensureIptables } from './kernel/iptables.ts';
 import { nft } from './kernel/programs.ts';
+import { PeerRoutes } from './kernel/routes.ts';
 import { CANARY_PORTS, DNS_PORT, gatewayOf, within } from './layout.ts';
 import { dropTable, frame } from './rules/frame.ts';
 import { type Changes, Ruleset } from './rules/ruleset.ts';
@@ -28,13 +32,20 @@ export interface DatapathConfig {
   address: string;
 }
 
+function openIptables({ subnet, floating }: NetworkSettings): Promise<void> {
+  return ensureIptables(gatewayOf(subnet), floating !== undefined);
+}
+
 /**
- * Keeps the kernel's devices, routes and rules, and the DNS server, in step with the view. `note` may be called at any
+ * Keeps the kernel's devices, routes and rules, and the DNS servers, in step with the view. `note` may be called at any
  * time; the other calls must not overlap.
  */
 export class Datapath {
   readonly ports: BridgePorts;
+  readonly relayed = new RelayedPorts();
   busyPorts: string[] = [];
+  private readonly encryption: Encryption;
+  private readonly helper: HelperClient;
   private readonly context: HostContext;
   private readonly view: View;
   private readonly peers = new PeerRoutes();
@@ -48,7 +59,10 @@ export class Datapath {
   private socketCounts = '';
   private due = { peers: false, listeners: false, ports: false };
 
-  constructor(context: HostContext, view: View) {
+  /** `needsApply` is called when something on the host calls for an `apply`. */
+  constructor(context: HostContext, view: View, encryption: Encryption, needsApply: () => void) {
+    this.encryption = encryption;
+    this.helper = new HelperClient(context, view, needsApply);
     this.context = context;
     this.view = view;
     this.ports = new BridgePorts(context);
@@ -63,6 +77,7 @@ export class Datapath {
   note(change: Update): void {
     const subnet = this.view.settings?.subnet;
     this.rules?.apply(change);
+    this.helper.note(change);
     if (change.full) this.rules = undefined;
     this.due.peers ||= change.peers.length + change.removed.peers.length > 0;
     this.due.listeners ||= change.services.length + change.removed.services.length > 0;
@@ -72,10 +87,11 @@ export class Datapath {
   /** Drops the ruleset, so that changes don't pile up in it while nothing applies them. */
   pause(): void {
     this.rules = undefined;
+    this.helper.forget();
   }
 
   /**
-   * Starts the DNS server. This changes nothing in the kernel, so it needn't wait for the engine. It fails if the host
+   * Starts the agent's own DNS server, which answers while the helper doesn't. This changes nothing in the kernel, so it needn't wait for the engine. It fails if the host
    * doesn't have the gateway address yet.
    */
   async startDns({ subnet }: NetworkSettings): Promise<void> {
@@ -93,10 +109,17 @@ export class Datapath {
    * address, because that client may be about to connect, and conntrack can't show that.
    */
   async awaitDrained(addresses: string[], signal: AbortSignal): Promise<boolean> {
-    return this.dns?.hasNamedTask === false && awaitDrained(addresses, signal);
+    if (this.dns?.hasNamedTask !== false || (await this.helper.hasNamedTask())) return false;
+    return awaitDrained(addresses, signal);
   }
 
-  async stopDns(): Promise<void> {
+  /** Leaves the kernel and the helper as they are. */
+  async stop(): Promise<void> {
+    await this.stopDns();
+    this.helper.disconnect();
+  }
+
+  private async stopDns(): Promise<void> {
     const { dns } = this;
     this.dns = undefined;
     await dns?.close();
@@ -109,12 +132,13 @@ export class Datapath {
       const { rules } = this;
       if (!rules || !sameContent(this.builtFrom, this.inputsOf(config))) return await this.build(config);
       if (due.listeners) await this.findBusyPorts();
-      if (due.peers) await this.peers.update([...this.view.peers.values()]);
+      if (due.peers) await this.peers.update(await this.updateEncryption(config, false));
       if (due.ports) await pause(this.context.clock, PORTS_WAIT_MS, new AbortController().signal, this.ports.look());
       // A port that was published in the meantime hasn't been checked against the host's listeners yet.
       if (this.due.listeners) await this.findBusyPorts();
+      rules.setUnreachable(this.view.unreachable);
       const changes = rules.take();
-      await nft(changes.commands);
+      await Promise.all([nft(changes.commands), this.syncHelper()]);
       if (changes.hasLostEndpoint || changes.udpPorts.size > 0) await this.forgetFlows(changes, config);
     } catch (error) {
       this.rules = undefined;
@@ -135,18 +159,21 @@ export class Datapath {
       dns.isBlocked(CANARY_PORTS.iptables),
       this.watchListeners(isThorough),
     ]);
-    if (!hasTable || !isBridgeSetUp() || !this.peers.areIn(underlay.routes, settings)) {
+    const hasRoutes = this.peers.areIn(underlay.routes, settings) && this.encryption.device.isIn(underlay.routes);
+    this.due.peers ||= isThorough || this.encryption.awaitsHandshake;
+    if (!hasTable || !isBridgeSetUp() || !hasRoutes || (isThorough && !(await this.peers.hasRules()))) {
       this.context.log.warn({}, "the cluster network's rules or devices were removed; putting them back");
       this.rules = undefined;
-    } else if (isThorough || !hasAccepts) await ensureIptables(gatewayOf(settings.subnet));
+    } else if (isThorough || !hasAccepts) await openIptables(settings);
   }
 
   async remove(): Promise<void> {
     this.rules = undefined;
     this.busyPorts = [];
-    await Promise.all([this.stopDns(), this.ports.settled()]);
+    await Promise.all([this.stopDns(), this.helper.remove(), this.ports.settled()]);
     // Remove the devices first, so that they never exist without the rules that guard them.
     await removeDevices();
+    await this.peers.removeRules();
     await nft([dropTable('ip')]);
     await ensureIptables(undefined);
     await nft([dropTable('bridge')]).catch((error: unknown) => this.context.log.warn({}, messageOf(error)));
@@ -169,18 +196,30 @@ export class Datapath {
     const builtFrom = this.inputsOf(config);
     const { settings, own, resolvers } = builtFrom;
     const rules = new Ruleset({ settings, resolvers, addresses: hostAddresses(config.underlay) });
+    rules.setUnreachable(this.view.unreachable);
     rules.apply(this.view.whole());
     this.rules = rules;
     this.builtFrom = builtFrom;
     await this.findBusyPorts();
     const changes = rules.take();
     await nft([frame(settings, own), ...changes.commands]);
-    await Promise.all([ensureDevices(settings, own), ensureIptables(gatewayOf(settings.subnet))]);
-    await this.peers.replace([...this.view.peers.values()], settings);
+    await Promise.all([ensureDevices(settings, own), openIptables(settings)]);
+    await this.peers.replace(await this.updateEncryption(config, true), settings);
     this.ports.forget();
     void this.ports.look();
     await this.startDns(settings);
+    this.helper.forget();
+    await this.syncHelper();
     if (this.view.endpoints.size > 0) await this.forgetFlows(changes, config);
+  }
+
+  private updateEncryption({ settings }: DatapathConfig, isThorough: boolean): Promise<Map<string, string>> {
+    return this.encryption.update(settings, [...this.view.peers.values()], isThorough);
+  }
+
+  private syncHelper(): Promise<void> {
+    const ports = this.relayed.list(this.view, this.busyPorts);
+    return this.helper.sync({ unreachable: [...this.view.unreachable], ports });
   }
 
   private readResolvers(): void {
@@ -202,8 +241,9 @@ export class Datapath {
     this.rules?.setBusyPorts(new Set(this.busyPorts));
   }
 
-  private async forgetFlows({ udpPorts }: Changes, { underlay }: DatapathConfig): Promise<void> {
-    const scope = { ports: udpPorts, busy: new Set(this.busyPorts), addresses: hostAddresses(underlay) };
+  private async forgetFlows({ udpPorts }: Changes, { settings, underlay }: DatapathConfig): Promise<void> {
+    const addresses = [...hostAddresses(underlay), ...(settings.floating ?? []).map(({ address }) => address)];
+    const scope = { ports: udpPorts, busy: new Set(this.busyPorts), addresses };
     await forgetStaleFlows(this.view, scope).catch((error: unknown) =>
       this.context.log.warn({}, `can't forget the UDP flows to tasks that have left: ${messageOf(error)}`),
     );

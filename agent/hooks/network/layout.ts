@@ -4,7 +4,14 @@ import ipaddr from 'ipaddr.js';
 
 export const BRIDGE = 'berth0';
 export const TUNNEL = 'berth-vx';
-/** The name of Berth's nftables table, in both the `ip` and the `bridge` family. */
+/** The tunnel's packets to a peer go through this device once the link to that peer is encrypted. */
+export const WIREGUARD = 'berth-wg';
+export const DEVICES = [BRIDGE, TUNNEL, WIREGUARD];
+/** The label of a floating address on its interface. */
+export const FLOATING_LABEL = 'berth-vip';
+/** Holds the files of the processes that outlive the agent. */
+export const RUN_FOLDER = '/run/berth-network';
+/** The name of Berth's nftables table, in the families `ip`, `ip6` and `bridge`. */
 export const TABLE = 'berth';
 /**
  * The name sorts first because Docker gives a container the default route of the network whose name sorts first, unless
@@ -17,6 +24,15 @@ export const DOCKER_RESOLVER = '127.0.0.11';
 export const DNS_PORT = 17353;
 /** A closed port on the gateway. A peer that is refused there knows that the tunnel works. */
 export const PROBE_PORT = 17355;
+/** WireGuard's own socket. On the wire its packets have the tunnel's port, so a firewall needs only that one open. */
+export const WIREGUARD_PORT = 17356;
+/** The helper's DNS server, which gets a query in preference to the agent's. */
+export const HELPER_DNS_PORT = 17357;
+export const DNS_PORTS = [HELPER_DNS_PORT, DNS_PORT];
+/** The helper's IPv6 listeners take the ports from here up. */
+export const FIRST_RELAY_PORT = 17400;
+/** The helper relays an IPv6 client's connection from an address in this range. */
+export const RELAY_SOURCES = '127.128.0.0/9';
 /**
  * Berth's rules in each firewall drop packets from DNS_PORT to one of these ports on the gateway. If such a send
  * succeeds, somebody has flushed that firewall.
@@ -28,9 +44,21 @@ export function gatewayOf(subnet: string): string {
   return [a, b, c, d + 1].join('.');
 }
 
-/** A task's address as a 32-bit packet mark. */
+export function wireguardAddressOf(subnet: string): string {
+  return ipaddr.IPv4.broadcastAddressFromCIDR(subnet).toString();
+}
+
+/** An address as a 32-bit packet mark. */
 export function markOf(address: string): number {
   return Buffer.from(ipaddr.IPv4.parse(address).octets).readUInt32BE();
+}
+
+export function netmaskOf(cidr: string): string {
+  return ipaddr.IPv4.subnetMaskFromPrefixLength(prefixOf(cidr)).toString();
+}
+
+export function firstAddressOf(cidr: string): string {
+  return ipaddr.IPv4.networkAddressFromCIDR(cidr).toString();
 }
 
 export function prefixOf(cidr: string): number {

@@ -3,7 +3,7 @@ import { isIP, isIPv4 } from 'node:net';
 import type { NetworkFact } from '../../../shared/model/network.ts';
 import { listeningPorts, routeTable } from './kernel/host.ts';
 import { isLoopback, TUNNEL } from './layout.ts';
-import { hostRoutes, surveyUnderlay, tunnelEnd, type Underlay } from './underlay.ts';
+import { hostRoutes, outwardAddresses, surveyUnderlay, tunnelEnd, type Underlay } from './underlay.ts';
 
 /**
  * Works out the address at which peers reach this node's tunnel, and whether anything prevents the tunnel from working.
@@ -44,7 +44,11 @@ export class NodeAddress {
     const address = this.known();
     if (lastFact && lastFact.underlay === underlay && lastFact.address === address) return lastFact.fact;
     const end = underlay && address !== undefined ? tunnelEnd(underlay, address) : undefined;
-    this.lastFact = { underlay, address, fact: { ...end, routes: underlay && hostRoutes(underlay) } };
+    this.lastFact = {
+      underlay,
+      address,
+      fact: { ...end, routes: underlay && hostRoutes(underlay), addresses: underlay && outwardAddresses(underlay) },
+    };
     return this.lastFact.fact;
   }
 

@@ -1,7 +1,8 @@
 import { isIPv4 } from 'node:net';
+import { MAX_HOST_ADDRESSES } from '../../../shared/model/network.ts';
 import { type Link, links } from './kernel/devices.ts';
 import { type Route, routesIn, routeTable } from './kernel/host.ts';
-import { BRIDGE, isLoopback, prefixOf, TUNNEL } from './layout.ts';
+import { DEVICES, FLOATING_LABEL, isLoopback, prefixOf, within } from './layout.ts';
 
 const MAX_ROUTES = 1000;
 const CONTAINER_BRIDGE = /^(docker|br-[0-9a-f]{12}$|cni|virbr)/;
@@ -17,11 +18,48 @@ export async function surveyUnderlay(): Promise<Underlay> {
 }
 
 function isBerths(device: string): boolean {
-  return device === BRIDGE || device === TUNNEL;
+  return DEVICES.includes(device);
 }
 
-function addressesOn({ addr_info = [] }: Link): string[] {
-  return addr_info.flatMap(({ local = '' }) => (isIPv4(local) ? [local] : []));
+/** Each as a CIDR. A floating address is left out, since it is not the host's own. */
+function prefixesOn({ addr_info = [] }: Link): string[] {
+  return addr_info.flatMap(({ local = '', prefixlen = 32, label }) =>
+    isIPv4(local) && label !== FLOATING_LABEL ? [`${local}/${prefixlen}`] : [],
+  );
+}
+
+function addressIn(cidr: string): string {
+  return cidr.slice(0, cidr.indexOf('/'));
+}
+
+function addressesOn(link: Link): string[] {
+  return prefixesOn(link).map(addressIn);
+}
+
+function outwardLinks({ links }: Underlay): Link[] {
+  return links.filter(({ ifname }) => !isBerths(ifname) && !CONTAINER_BRIDGE.test(ifname));
+}
+
+/** The addresses from which the host may connect to another node. */
+export function outwardAddresses(underlay: Underlay): string[] {
+  const addresses = outwardLinks(underlay).flatMap(addressesOn);
+  return addresses.filter((address) => !isLoopback(address)).slice(0, MAX_HOST_ADDRESSES);
+}
+
+/** The host's place on a LAN. */
+export interface Lan {
+  device: string;
+  ownAddress: string;
+  cidr: string;
+}
+
+/** The Ethernet-like interface whose subnet has the address, if there is one. */
+export function lanOf(underlay: Underlay, address: string): Lan | undefined {
+  for (const link of outwardLinks(underlay)) {
+    const cidr = link.link_type === 'ether' && prefixesOn(link).find((each) => within(address, each));
+    if (cidr) return { device: link.ifname, ownAddress: addressIn(cidr), cidr };
+  }
+  return undefined;
 }
 
 export function hostAddresses({ links }: Underlay): string[] {

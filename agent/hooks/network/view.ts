@@ -37,6 +37,8 @@ export class View {
   readonly peers = new Map<string, Peer>();
   readonly services = new Map<string, NetworkService>();
   readonly endpoints = new Map<string, Endpoint>();
+  /** The peers that don't answer this node's probes. It is replaced, never changed. */
+  unreachable: ReadonlySet<string> = new Set();
   private readonly servicesByAlias = new Index();
   private readonly servicesByAddress = new Index();
   private readonly tasksByAddress = new Index();

@@ -17,8 +17,10 @@ export const DEFAULT_NODE_PREFIX = 24;
 export const DEFAULT_TUNNEL_PORT = 7373;
 /** Ethernet, IPv4, UDP and VXLAN headers. */
 const TUNNEL_OVERHEAD_BYTES = 50;
+/** WireGuard over IPv4 takes 60 bytes. Its usual allowance of 80 also fits a PPPoE line between two nodes. */
+const ENCRYPTION_OVERHEAD_BYTES = 80;
 export const USUAL_MTU = 1500;
-/** A subnet's first two addresses are its own and the gateway's. Its last address is reserved too, for broadcasts. */
+/** A subnet's first two addresses are its own and the gateway's. Its last is reserved too, for the WireGuard device. */
 const RESERVED_FIRST = 2;
 
 /** An IPv4 CIDR block, with its first address as a number. */
@@ -85,7 +87,9 @@ export function tasksPerNode(plan: AddressPlan): number {
 
 export function tunnelMtu(state: State): number {
   const mtus = [...state.network.subnetsByMtu.names()].map(Number);
-  return (mtus.length > 0 ? Math.min(...mtus) : USUAL_MTU) - TUNNEL_OVERHEAD_BYTES;
+  const { encryption = 'off' } = planOf(state);
+  const overheadBytes = TUNNEL_OVERHEAD_BYTES + (encryption === 'off' ? 0 : ENCRYPTION_OVERHEAD_BYTES);
+  return (mtus.length > 0 ? Math.min(...mtus) : USUAL_MTU) - overheadBytes;
 }
 
 /** The first free index below `count`, searching from `start` and wrapping around. */
@@ -101,7 +105,8 @@ export function takeSubnet(state: State): string | undefined {
   const [range, services, size] = [blockOf(plan.range), blockOf(plan.serviceRange), 2 ** (32 - plan.nodePrefix)];
   const at = (index: number): Block => ({ first: range.first + index * size, size, prefix: plan.nodePrefix });
   const isFree = (index: number): boolean => !covers(services, at(index)) && !subnetsByCidr.has(cidrOf(at(index)));
-  const index = search(plan.nextSubnet, range.size / size, isFree);
+  // The last subnet ends in the range's broadcast address, which no WireGuard device can have.
+  const index = search(plan.nextSubnet, range.size / size - 1, isFree);
   if (index === undefined) return undefined;
   plans.put({ ...plan, nextSubnet: index + 1 });
   return cidrOf(at(index));

@@ -5,6 +5,7 @@ import { holdsAddress } from '../state/network.ts';
 import type { Change } from '../state/records.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { nodeCapacity, planOf } from './addresses.ts';
+import { requireEncryptionWhenReady } from './links.ts';
 import { syncListing, syncNetwork } from './listings.ts';
 import { obstacleOf } from './membership.ts';
 import { noteFreed, retireSubnet, syncSubnet } from './subnets.ts';
@@ -88,6 +89,7 @@ function syncListings({ state }: Transaction, changes: Change[]): void {
 /** The network's change hook. It keeps subnets, shared networks and service listings in step with what changed. */
 export function onNetworkChanges(tx: Transaction, changes: Change[]): void {
   syncSubnets(tx, changes);
+  if (changes.some(({ kind }) => kind === 'node')) requireEncryptionWhenReady(tx);
   retryAfterRemoval(tx, changes);
   syncListings(tx, changes);
 }

@@ -3,7 +3,7 @@ import type { Endpoint, NetworkService } from '../../../shared/protocol/network.
 import { portKey } from '../../../shared/util/address.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import type { AddressedTask } from '../state/network.ts';
-import { isInternalOnly, routedPorts } from '../state/ports.ts';
+import { isInternalOnly, routablePorts, routedPorts } from '../state/ports.ts';
 import { isWanted } from '../state/queries.ts';
 import type { State } from '../state/state.ts';
 import { takeServiceAddress } from './addresses.ts';
@@ -64,9 +64,10 @@ export function syncListing(state: State, name: string): void {
     return;
   }
   const byKey = new Map(variants.flatMap(routedPorts).map((port) => [portKey(port), port]));
+  const isIpv4Only = (key: string): boolean => variants.some(({ spec }) => routablePorts(spec).get(key)?.hostIp);
   const ports = [...byKey]
     .filter(([key]) => mayList(state, name, key))
-    .map(([, { published, protocol }]) => ({ published, protocol }))
+    .map(([key, { published, protocol }]) => ({ published, protocol, ...(isIpv4Only(key) && { isIpv4Only: true }) }))
     .sort((a, b) => a.published - b.published || (a.protocol < b.protocol ? -1 : 1));
   const hasAddress = service ? service.reach?.endpointMode !== 'dnsrr' : before?.address !== undefined;
   const address = hasAddress ? (before?.address ?? takeServiceAddress(state)) : undefined;

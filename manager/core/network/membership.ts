@@ -8,15 +8,22 @@ import { blockOf, overlap, planOf } from './addresses.ts';
 /** A route wider than this is a piece of a default route, as VPN clients set them, and is no conflict. */
 const WIDEST_ROUTE_PREFIX = 8;
 
-function findObstacle(
-  { agentVersion, fingerprint: { clusterNetwork: fact } }: Node,
-  range: string,
-): string | undefined {
+/** Why a node can't encrypt its traffic, with the remedy. */
+export function encryptionObstacleOf({ agentVersion, fingerprint }: Node): string | undefined {
+  if (isAtLeast(agentVersion, SINCE.encryption)) return fingerprint.clusterNetwork?.encryptionObstacle;
+  return `its agent is ${agentVersion}, and needs to be ${SINCE.encryption} to encrypt; upgrade it, and install wireguard-tools`;
+}
+
+function findObstacle(node: Node, range: string, mustEncrypt: boolean): string | undefined {
+  const { agentVersion } = node;
+  const fact = node.fingerprint.clusterNetwork;
   if (!isAtLeast(agentVersion, SINCE.clusterNetwork))
     return agentVersion
       ? `its agent is ${agentVersion}, and needs to be ${SINCE.clusterNetwork}`
       : 'it has yet to connect';
   if (fact?.obstacle !== undefined) return fact.obstacle;
+  const cannotEncrypt = mustEncrypt && encryptionObstacleOf(node);
+  if (cannotEncrypt) return cannotEncrypt;
   const ours = blockOf(range);
   const clash = [...(fact?.routes ?? []), ...(fact?.address ? [`${fact.address}/32`] : [])].find((route) => {
     const theirs = blockOf(route);
@@ -27,17 +34,18 @@ function findObstacle(
   return clash && `its route to ${clash} overlaps the cluster's range ${range}; ${remedy}`;
 }
 
-const obstacles = new WeakMap<Node, { range: string; obstacle: string | undefined }>();
+const obstacles = new WeakMap<Node, { range: string; mustEncrypt: boolean; obstacle: string | undefined }>();
 
 /**
  * What on the node itself keeps it off the cluster network, if anything. Its new tasks then use the node's own
  * networks.
  */
 export function obstacleOf(state: State, node: Node): string | undefined {
-  const { range } = planOf(state);
+  const { range, encryption } = planOf(state);
+  const mustEncrypt = encryption === 'required';
   let known = obstacles.get(node);
-  if (known?.range !== range) {
-    known = { range, obstacle: findObstacle(node, range) };
+  if (known?.range !== range || known.mustEncrypt !== mustEncrypt) {
+    known = { range, mustEncrypt, obstacle: findObstacle(node, range, mustEncrypt) };
     obstacles.set(node, known);
   }
   // A node that has a subnet stays joined when one report lacks the `clusterNetwork` fact.

@@ -5,6 +5,7 @@ import { Random } from '../state/random.ts';
 import type { State } from '../state/state.ts';
 import { Transaction } from '../state/transaction.ts';
 import { blockOf, cidrOf, covers, newPlan, nodeCapacity, planOf } from './addresses.ts';
+import { requireEncryptionWhenReady } from './links.ts';
 import { syncListing, syncNetwork } from './listings.ts';
 import { syncSubnet } from './subnets.ts';
 
@@ -15,6 +16,7 @@ export interface NetworkOptions {
   range?: string | undefined;
   nodePrefix?: number | undefined;
   port?: number | undefined;
+  encryption?: 'on' | 'off' | undefined;
 }
 
 /** The ranges that the internet doesn't route. */
@@ -58,10 +60,15 @@ export function setUpNetwork(tx: Transaction, options: NetworkOptions): void {
   const { range = before.range, nodePrefix = before.nodePrefix, port = before.port } = options;
   checkRange(range, nodePrefix);
   const isStored = plans.size > 0;
+  const isOff = options.encryption ? options.encryption === 'off' : before.encryption === 'off';
+  // Nodes that already talk in plain text have to switch pair by pair.
+  const encryption = isOff ? 'off' : isStored && before.encryption !== 'required' ? 'preferred' : 'required';
   if (!isStored || nodePrefix !== before.nodePrefix || !covers(blockOf(range), blockOf(before.range)))
-    replacePlan(state, before, newPlan(range, nodePrefix, port));
-  else if (range !== before.range || port !== before.port) plans.put({ ...before, range, port });
+    replacePlan(state, before, { ...newPlan(range, nodePrefix, port), encryption });
+  else if (range !== before.range || port !== before.port || encryption !== before.encryption)
+    plans.put({ ...before, range, port, encryption });
   for (const node of state.nodes.values()) syncSubnet(tx, node);
+  requireEncryptionWhenReady(tx);
   for (const name of specsByNetwork.names()) syncNetwork(state, name);
   for (const name of state.services.keys()) syncListing(state, name);
 }
@@ -70,5 +77,5 @@ export function setUpNetwork(tx: Transaction, options: NetworkOptions): void {
 export function setUpOffline(state: State): void {
   const range = state.nodes.size > nodeCapacity(planOf(state)) ? USABLE[0] : undefined;
   state.network.isOffline = true;
-  setUpNetwork(new Transaction(state, 0, new Random('offline')), { range });
+  setUpNetwork(new Transaction(state, 0, new Random('offline')), { range, encryption: 'off' });
 }

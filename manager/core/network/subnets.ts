@@ -1,3 +1,6 @@
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
+import { sameContent } from '../../../shared/util/canonical.ts';
+import type { Subnet } from '../state/network.ts';
 import { remainingMs } from '../state/queries.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -23,6 +26,20 @@ function reclaimSubnet({ state, nowMs }: Transaction): string | undefined {
   return old?.cidr;
 }
 
+/** How peers reach a node. What the node's latest report lacks is kept, but a key that it no longer has is not. */
+function linkOf(
+  { agentVersion, fingerprint: { clusterNetwork: fact } }: Node,
+  before: Subnet | undefined,
+): Pick<Subnet, 'address' | 'mtu' | 'publicKey' | 'addresses'> {
+  const { address = before?.address, mtu = before?.mtu ?? USUAL_MTU, addresses = before?.addresses ?? [] } = fact ?? {};
+  return {
+    address,
+    mtu,
+    publicKey: (fact ?? before)?.publicKey,
+    addresses: isAtLeast(agentVersion, SINCE.clientAddresses) ? addresses : undefined,
+  };
+}
+
 /**
  * Gives a subnet to a node that can join. A node that can't join loses its subnet once none of its tasks has an
  * address.
@@ -31,15 +48,15 @@ export function syncSubnet(tx: Transaction, node: Node): void {
   const { state } = tx;
   const { subnets, holdersByNode } = state.network;
   const subnet = subnets.get(node.id);
-  const { address = subnet?.address, mtu = subnet?.mtu ?? USUAL_MTU } = node.fingerprint.clusterNetwork ?? {};
+  const link = linkOf(node, subnet);
   if (obstacleOf(state, node) !== undefined && holdersByNode.of(node.id).size === 0) {
     subnets.delete(node.id);
   } else if (subnet) {
-    if (address !== subnet.address || mtu !== subnet.mtu) subnets.put({ ...subnet, address, mtu });
+    if (!sameContent(subnet, { ...subnet, ...link })) subnets.put({ ...subnet, ...link });
   } else {
     const cidr = takeSubnet(state) ?? reclaimSubnet(tx);
     if (cidr === undefined) return;
-    subnets.put({ nodeId: node.id, cidr, address, mtu, freed: [] });
+    subnets.put({ nodeId: node.id, cidr, ...link, freed: [] });
     tx.work.nodes.add(node.id);
   }
 }

@@ -17,6 +17,8 @@ export interface AddressPlan {
   serviceRange: string;
   nodePrefix: number;
   port: number;
+  /** `preferred` lasts from when encryption is turned on until no link is plain. 0.6.0 left it out. */
+  encryption?: 'required' | 'preferred' | 'off';
   /** Where the next searches for a free subnet and service address begin, so that a freed one is reused last. */
   nextSubnet: number;
   nextService: number;
@@ -29,6 +31,9 @@ export interface Subnet {
   /** The address and MTU of the node's own link, as the node last reported them. */
   address?: string | undefined;
   mtu: number;
+  /** As in a `Peer`. */
+  publicKey?: string | undefined;
+  addresses?: string[] | undefined;
   /** The task addresses that were freed most recently, oldest first. */
   freed: string[];
   /** Set if the node was removed while it had tasks. Those may still be running, so the subnet stays reserved. */
@@ -41,6 +46,13 @@ export interface Network {
   internal?: boolean | undefined;
   /** The stack that created the network, which is then removed with its last service. Unset if a user created it. */
   stack?: string;
+}
+
+/** An address on the nodes' LAN that one node at a time holds. */
+export interface FloatingAddress {
+  address: string;
+  /** Its VRRP virtual router id. */
+  routerId: number;
 }
 
 /** A task's address on a macvlan or ipvlan network. */
@@ -69,6 +81,7 @@ export interface NetworkRecords {
   addressPlan: AddressPlan;
   subnet: Subnet;
   network: Network;
+  floatingAddress: FloatingAddress;
   /** A service as it is announced to the nodes. */
   listing: NetworkService;
 }
@@ -114,6 +127,7 @@ export class NetworkState {
   readonly subnets: Table<'subnet'>;
   readonly networks: Table<'network'>;
   readonly listings: Table<'listing'>;
+  readonly floating: Table<'floatingAddress'>;
   readonly tables: { [K in keyof NetworkRecords]: Table<K> };
 
   readonly subnetsByCidr = new Map<string, Subnet>();
@@ -148,13 +162,13 @@ export class NetworkState {
   isOffline = false;
 
   constructor(journal: Change[], nodeIndex: NodeIndex) {
-    // Whether a node is on the cluster network depends on the range and on its subnet, so both count as changes to it.
+    // Whether a node is on the cluster network depends on the plan and on its subnet, so both count as changes to it.
     this.plans = new Table(
       'addressPlan',
       journal,
       () => 'this',
       (before, after) => {
-        if (before?.range !== after?.range) nodeIndex.touch();
+        if (before?.range !== after?.range || before?.encryption !== after?.encryption) nodeIndex.touch();
       },
     );
     this.subnets = new Table(
@@ -168,7 +182,14 @@ export class NetworkState {
     );
     this.networks = new Table('network', journal, ({ name }) => name);
     this.listings = new Table('listing', journal, ({ name }) => name, this.indexListing.bind(this));
-    this.tables = { addressPlan: this.plans, subnet: this.subnets, network: this.networks, listing: this.listings };
+    this.floating = new Table('floatingAddress', journal, ({ address }) => address);
+    this.tables = {
+      addressPlan: this.plans,
+      subnet: this.subnets,
+      network: this.networks,
+      listing: this.listings,
+      floatingAddress: this.floating,
+    };
   }
 
   indexService(before: Service | undefined, after: Service | undefined): void {

@@ -1,5 +1,5 @@
 import type { NodeView } from '../../../shared/api/schemas.ts';
-import { whyNotJoined } from '../network/membership.ts';
+import { networkViewOf } from '../network/links.ts';
 import { MEMORY_BYTES, MICRO_CPUS, TASKS } from '../state/claims.ts';
 import type { Node } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -22,7 +22,7 @@ export function nodeView(state: State, node: Node): NodeView {
     class: node.class ?? null,
     labels,
     fingerprint,
-    network: { subnet: state.network.subnets.get(id)?.cidr ?? null, obstacle: whyNotJoined(state, node) ?? null },
+    network: networkViewOf(state, node),
     tasks: taken.get(TASKS) ?? 0,
     reserved: { cpus: (taken.get(MICRO_CPUS) ?? 0) / 1e6, memoryBytes: taken.get(MEMORY_BYTES) ?? 0 },
   };

@@ -27,7 +27,7 @@ function overviewDevice(device: Device, taken: Claims): OverviewDevice {
 }
 
 export function overviewNode(state: State, node: Node): OverviewNode {
-  const { fingerprint, network: _network, hostname: _hostname, ...view } = nodeView(state, node);
+  const { fingerprint, network, hostname: _hostname, ...view } = nodeView(state, node);
   const { cpus = null, memoryBytes = null, platform = null, attributes, engine, devices = [] } = fingerprint;
   return {
     ...view,
@@ -36,6 +36,8 @@ export function overviewNode(state: State, node: Node): OverviewNode {
     platform,
     cpuModel: attributes?.['cpu.model'] ?? null,
     engineError: engine?.reachable === false ? (engine.error ?? 'no answer') : null,
+    networkProblem: network?.obstacle ? `not on the cluster network: ${network.obstacle}` : (network?.problem ?? null),
+    hasBrokenPath: Boolean(network?.unreachablePeers.length),
     devices: devices.map((device) => overviewDevice(device, state.ledger.on(node.id))),
   };
 }

@@ -2,6 +2,7 @@
 
 import type { ServiceView } from '../../../shared/api/schemas.ts';
 import type { Port } from '../../../shared/model/network.ts';
+import { brokenPathReasons } from '../network/links.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
@@ -86,6 +87,7 @@ export function* serviceViews(state: State): Paced<ServiceView[]> {
 
 export function viewsOfServices(state: State, services: Iterable<Service>): ServiceView[] {
   const reasons = new Reasons(state);
+  const brokenPaths = brokenPathReasons(state);
   return [...services].sort(byName).map((service) => {
     const { update, spec } = service;
     const { settled, others: slots } = summarizeSlots(state, service);
@@ -110,7 +112,7 @@ export function viewsOfServices(state: State, services: Iterable<Service>): Serv
       running: settled + slots.length - idle.length,
       labels: service.labels,
       ports: spec.container.ports?.map(formatPort) ?? [],
-      reason,
+      reason: reason ?? brokenPaths.get(service.name) ?? null,
       imageDigest: spec.imageDigest ?? null,
       update: update
         ? {

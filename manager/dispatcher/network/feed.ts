@@ -1,3 +1,4 @@
+import { isAtLeast, SINCE } from '../../../shared/protocol/gates.ts';
 import type { Endpoint, NetworkService, NetworkSettings, Peer } from '../../../shared/protocol/network.ts';
 import { sameContent, sha256 } from '../../../shared/util/canonical.ts';
 import type { Clock } from '../../../shared/util/clock.ts';
@@ -32,8 +33,10 @@ const noLists = (): Lists => ({
 });
 const nothingStale = (): Stale => ({ members: new Set(), services: new Set(), tasks: new Set() });
 
-function peerOf({ nodeId, address, cidr }: Subnet): Peer | undefined {
-  return address === undefined ? undefined : { nodeId, address, subnet: cidr };
+type SharedSettings = Omit<NetworkSettings, 'subnet' | 'isDrained'>;
+
+function peerOf({ nodeId, address, cidr, publicKey, addresses }: Subnet): Peer | undefined {
+  return address === undefined ? undefined : { nodeId, address, subnet: cidr, publicKey, addresses };
 }
 
 /** Tells each node what it needs of the cluster network: everything on a new connection, and then what changes. */
@@ -58,7 +61,7 @@ export class NetworkFeed {
   private readonly serving = new ServingTasks();
   private readonly deltas: DeltaQueue;
   /** The settings that are the same on every node. */
-  private sharedSettings: Omit<NetworkSettings, 'subnet'> | undefined;
+  private sharedSettings: SharedSettings | undefined;
 
   /** While `isBuffering`, deltas wait for a `flush`, unless a stop depends on them. */
   constructor(
@@ -135,8 +138,15 @@ export class NetworkFeed {
   /** Queues the deltas for a commit. Call this before sending the commit's assignments. */
   publish(changes: readonly Change[]): void {
     const stale = nothingStale();
+    let hasSettings = false;
     for (const change of changes) {
-      if (change.kind === 'subnet') {
+      if (change.kind === 'node' && change.before?.availability !== change.after?.availability) {
+        hasSettings ||= this.state.network.floating.size > 0;
+        if (hasSettings) this.post({ hasSettings }, [change.key]);
+      }
+      if (change.kind === 'addressPlan' || change.kind === 'floatingAddress') {
+        hasSettings = true;
+      } else if (change.kind === 'subnet') {
         stale.members.add(change.key);
       } else if (change.kind === 'task' && (change.after ?? change.before)?.grants?.address) {
         stale.tasks.add(change.key);
@@ -150,7 +160,7 @@ export class NetworkFeed {
         for (const taskId of this.state.network.holdersByNode.of(change.key).values()) stale.tasks.add(taskId);
       }
     }
-    if (stale.members.size + stale.services.size + stale.tasks.size > 0) this.refresh(stale);
+    if (hasSettings || stale.members.size + stale.services.size + stale.tasks.size > 0) this.refresh(stale);
   }
 
   /** Builds the feed from the state, when a manager starts. */
@@ -176,9 +186,21 @@ export class NetworkFeed {
     this.holdBack(leaving, this.subscribersOf(leaving));
   }
 
-  private currentSharedSettings(): Omit<NetworkSettings, 'subnet'> {
-    const { range, serviceRange, port } = planOf(this.state);
-    return { range, serviceRange, port, mtu: tunnelMtu(this.state) };
+  private currentSharedSettings(): SharedSettings {
+    const { range, serviceRange, port, encryption } = planOf(this.state);
+    const floating = [...this.state.network.floating.values()].sort((a, b) => a.routerId - b.routerId);
+    return {
+      ...{ range, serviceRange, port, mtu: tunnelMtu(this.state) },
+      encryption: encryption === 'off' ? undefined : encryption,
+      floating: floating.length > 0 ? floating : undefined,
+    };
+  }
+
+  private settingsFor(nodeId: string): NetworkSettings | undefined {
+    const [shared, subnet] = [this.sharedSettings, this.members.get(nodeId)?.cidr];
+    if (!shared || !subnet) return undefined;
+    const isDrained = shared.floating && this.state.nodes.get(nodeId)?.availability === 'drain';
+    return { ...shared, subnet, isDrained: isDrained || undefined };
   }
 
   private endpointOf(taskId: string): Endpoint | undefined {
@@ -236,9 +258,10 @@ export class NetworkFeed {
     const peers: EntryChanges<Peer> = new Map();
     const joinedOrLeft = new Set<string>();
     for (const nodeId of nodeIds) {
-      const [before, after] = [this.members.get(nodeId), this.refreshMember(nodeId)];
+      const [oldPeer, before, after] = [this.peers.get(nodeId), this.members.get(nodeId), this.refreshMember(nodeId)];
       if (before?.cidr !== after?.cidr) joinedOrLeft.add(nodeId);
-      if (before?.cidr !== after?.cidr || before?.address !== after?.address) peers.set(nodeId, this.peers.get(nodeId));
+      if (before?.cidr !== after?.cidr || !sameContent(oldPeer ?? null, this.peers.get(nodeId) ?? null))
+        peers.set(nodeId, this.peers.get(nodeId));
     }
     if (peers.size > 0)
       this.post(
@@ -328,19 +351,22 @@ export class NetworkFeed {
       this.services.checksumsFor(nodeId),
       this.endpoints.checksumsFor(nodeId),
     ];
-    return sha256(JSON.stringify([this.sharedSettings, this.members.get(nodeId)?.cidr, checksums]));
+    return sha256(JSON.stringify([this.settingsFor(nodeId), checksums]));
   }
 
   private send(session: Session, lists: Lists, full: boolean, withSettings: boolean): void {
-    const subnet = this.members.get(session.nodeId)?.cidr;
+    const settings = this.settingsFor(session.nodeId);
+    // An agent that was downgraded while it had tasks keeps its subnet. It would send plain packets to any peer it knew.
+    const isIsolated = settings?.encryption === 'required' && !isAtLeast(session.hello.version, SINCE.encryption);
     session.send({
       type: 'network',
       epoch: this.state.cluster.epoch,
       sequence: ++session.networkSequence,
       full,
-      digest: subnet && this.digestFor(session.nodeId),
-      settings: withSettings && subnet && this.sharedSettings ? { ...this.sharedSettings, subnet } : undefined,
+      digest: settings && this.digestFor(session.nodeId),
+      settings: withSettings ? settings : undefined,
       ...lists,
+      ...(isIsolated && { peers: [] }),
     });
   }
 }

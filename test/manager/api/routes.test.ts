@@ -61,6 +61,7 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
     'GET /v1/volumes': { for: READ, path: '/v1/volumes?all=true' },
     'GET /v1/volume-moves/:id': { for: READ, path: `/v1/volume-moves/${moveId}` },
     'GET /v1/networks': { for: READ },
+    'GET /v1/addresses': { for: READ },
     'GET /v1/network-warnings': { for: READ },
 
     'GET /v1/node/tasks/:id/files/:index': { for: NODE, path: `/v1/node/tasks/${taskId}/files/0`, tells: true },
@@ -113,6 +114,18 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
     'DELETE /v1/configs/:name': { for: ADMIN, leaves: 'config.removed' },
     'POST /v1/networks': { for: ADMIN, body: { name: 'x' }, leaves: 'network.created' },
     'DELETE /v1/networks/:name': { for: ADMIN, leaves: 'network.removed' },
+    'POST /v1/addresses': {
+      for: ADMIN,
+      async before({ agents }) {
+        const { fingerprint } = await manager.admin.call('GET', '/v1/nodes/n3');
+        const facts = { hostname: 'n3', address: '127.0.0.1', fingerprint: { ...fingerprint, clusterNetwork: {} } };
+        agents.n3.send({ type: 'facts', facts });
+        await eventually(async () => (await manager.admin.call('GET', '/v1/nodes/n3')).network.subnet);
+      },
+      body: { address: '192.0.2.50' },
+      leaves: 'address.added',
+    },
+    'DELETE /v1/addresses/:address': { for: ADMIN, path: '/v1/addresses/192.0.2.50', leaves: 'address.removed' },
     'PUT /v1/stacks/:name': {
       for: ADMIN,
       path: '/v1/stacks/demo',

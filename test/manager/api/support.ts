@@ -58,6 +58,7 @@ function answerCalls(agent, volumes) {
   const results = {
     'volumes.stock': () => ({ volumes: volumes.map((name) => ({ name, driver: 'local', isLocal: true })), paths: [] }),
     'volumes.anonymous': () => [],
+    'network.check-address': () => ({ isOnLan: true, hasKeepalived: true }),
     'volumes.create': ({ volume }) => volumes.push(volume) && {},
     'volumes.remove': ({ volume }) => ({ wasThere: volumes.splice(volumes.indexOf(volume), 1).length > 0 }),
     'volumes.discard': () => ({}),

@@ -4,6 +4,7 @@ import { CHUNK_TASKS } from '../../../manager/core/chunks.ts';
 import { recordDown } from '../../../manager/core/commands/agents.ts';
 import { changeNode, removeNode } from '../../../manager/core/commands/nodes.ts';
 import { deployStack } from '../../../manager/core/commands/stacks.ts';
+import { addFloatingAddress } from '../../../manager/core/network/floating.ts';
 import { endpointOf } from '../../../manager/core/network/listings.ts';
 import { holdsAddress } from '../../../manager/core/state/network.ts';
 import { Dispatcher } from '../../../manager/dispatcher/dispatcher.ts';
@@ -154,7 +155,8 @@ test('a node gets the network before its tasks, and one that has not joined is t
       serviceRange: '10.215.192.0/18',
       subnet: '10.212.0.0/24',
       port: 7373,
-      mtu: 1350,
+      mtu: 1270,
+      encryption: 'required',
     },
     peers: [{ subnet: '10.212.1.0/24' }],
   });
@@ -165,7 +167,7 @@ test('a node gets the network before its tasks, and one that has not joined is t
   expect(n3.network().at(-1)).toMatchObject({ full: true, settings: { subnet: '10.212.2.0/24' }, endpoints: [{}] });
   expect(n1.network().at(-1)).toMatchObject({
     full: false,
-    settings: { mtu: 1250 },
+    settings: { mtu: 1170 },
     peers: [{ subnet: '10.212.2.0/24' }],
   });
 });
@@ -422,3 +424,30 @@ test('whatever happens, the changes that a node has been sent add up to exactly 
   };
   await fc.assert(fc.asyncProperty(fc.array(step, { minLength: 5, maxLength: 20 }), check), { seed: 6, numRuns: 60 });
 }, 60_000);
+
+test('nodes are told of a new key and of a floating address, and a drained one that it is drained', async () => {
+  const rig = await new Rig().start();
+  const [n1, n2] = rig.agents;
+  const publicKey = `${'A'.repeat(43)}=`;
+  n2.connect({ clusterNetwork: able('n2', { publicKey }).clusterNetwork });
+  await rig.time.pass(10);
+  await rig.do(addFloatingAddress, '192.168.1.50');
+  await rig.do(changeNode, 'n2', { availability: 'drain' });
+  const settingsOf = (agent) => agent.network().findLast(({ settings }) => settings).settings;
+  const floating = [{ address: '192.168.1.50', routerId: 50 }];
+  expect([n1, n2].map(settingsOf)).toMatchObject([
+    { floating, isDrained: undefined },
+    { floating, isDrained: true },
+  ]);
+  expect(n1.known.peers.get(rig.world.node('n2').id)).toMatchObject({ publicKey });
+});
+
+test('an agent that is downgraded while it has tasks is told no peer, since it would send to them in plain text', async () => {
+  const rig = await new Rig().start();
+  const [n1] = rig.agents;
+  await rig.deploy(web());
+  n1.version = '0.6.0';
+  n1.connect();
+  await rig.time.pass(10);
+  expect([n1.known.peers.size, n1.known.endpoints.size]).toEqual([0, 1]);
+});

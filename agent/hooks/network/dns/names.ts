@@ -37,7 +37,8 @@ function preferring<Item>(items: Item[], test: (item: Item) => boolean): Item[] 
 }
 
 function servingTasks(view: View, caller: Endpoint, { name }: NetworkService): Endpoint[] {
-  return view.endpointsOf(name).filter((each) => each.isServing && sharesNetwork(caller, each.networks));
+  const serving = view.endpointsOf(name).filter((each) => each.isServing && sharesNetwork(caller, each.networks));
+  return preferring(serving, ({ nodeId }) => !view.unreachable.has(nodeId));
 }
 
 /**

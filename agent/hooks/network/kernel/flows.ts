@@ -1,4 +1,4 @@
-import { DNS_PORT, gatewayOf, isLoopback, within } from '../layout.ts';
+import { DNS_PORTS, gatewayOf, isLoopback, within } from '../layout.ts';
 import { STUB_RESOLVERS } from '../rules/frame.ts';
 import type { View } from '../view.ts';
 import { run, unlessRefused } from './programs.ts';
@@ -22,10 +22,11 @@ export function staleFlows(listing: string, view: View, { ports, busy, addresses
   const { range, serviceRange, subnet } = view.settings;
   const gateway = gatewayOf(subnet);
   const isStale = (to: string, port: number, from: string, fromPort: number): boolean => {
-    const endpoint = view.endpointAt(from);
+    const found = view.endpointAt(from);
+    const endpoint = found && view.unreachable.has(found.nodeId) ? undefined : found;
     if (within(to, serviceRange)) return !endpoint?.isServing || view.serviceAt(to)?.name !== endpoint.service;
-    // A DNS query that was sent to the fallback resolver while the agent was stopped.
-    if (to === gateway && port === 53) return fromPort !== DNS_PORT;
+    // A DNS query that was sent to the fallback resolver while no server was listening.
+    if (to === gateway && port === 53) return !DNS_PORTS.includes(fromPort);
     const isToHost = (addresses.includes(to) || isLoopback(to)) && !STUB_RESOLVERS.includes(to);
     if (!ports.has(port) || !isToHost) return false;
     const isServed =
@@ -44,4 +45,10 @@ export async function forgetStaleFlows(view: View, scope: FlowScope): Promise<vo
   // A delete fails if the flow has ended in the meantime.
   for (const args of staleFlows(listing, view, scope))
     await run('conntrack', ['-D', '-p', 'udp', ...args]).catch(unlessRefused);
+}
+
+/** Deletes the DNS flows to a server that has gone. A resolver such as nginx's sends all its queries from one port. */
+export async function forgetDnsFlows(port: number): Promise<void> {
+  const args = ['-D', '-p', 'udp', '--orig-port-dst', '53', '--reply-port-src', String(port)];
+  await run('conntrack', args).catch(unlessRefused);
 }

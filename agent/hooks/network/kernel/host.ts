@@ -27,11 +27,11 @@ export interface ResolverConfig {
  * Returns '' if the file doesn't exist. The read is synchronous: it happens every two seconds, and the thread pool
  * would cost more than the read itself.
  */
-function textOf(path: string): string {
+export function textOf(path: string): string {
   try {
     return readFileSync(path, 'utf8');
   } catch (error) {
-    if (hasCode(error, 'ENOENT')) return '';
+    if (hasCode(error, 'ENOENT', 'ESRCH')) return '';
     throw error;
   }
 }

@@ -1,10 +1,11 @@
-import { BRIDGE, CANARY_PORTS, DNS_PORT, PROBE_PORT, TUNNEL } from '../layout.ts';
+import { BRIDGE, CANARY_PORTS, DNS_PORT, HELPER_DNS_PORT, PROBE_PORT, TUNNEL, WIREGUARD } from '../layout.ts';
 import { run, unlessRefused } from './programs.ts';
 
 // Berth's iptables rules. Docker sets the FORWARD policy to DROP, and an accept in Berth's nftables table doesn't
 // override that. These rules only let through packets that the table has already judged.
 
 const MARK = /--comment "?(berth:[\w.:-]+)/;
+const VRRP_PROTOCOL = 112;
 const USER_CHAIN = 'DOCKER-USER';
 const USER_JUMP = `-A FORWARD -j ${USER_CHAIN}`;
 
@@ -21,7 +22,16 @@ interface Rule {
 }
 
 /** `chain` is the one that sees forwarded packets before Docker's own rules do. */
-function rulesFor(chain: string, gateway: string): Rule[] {
+function rulesFor(chain: string, gateway: string, hasVrrp: boolean): Rule[] {
+  const input = [
+    ...['udp', 'tcp'].flatMap((protocol) => [
+      { name: `names-${protocol}`, match: `-i ${BRIDGE} -p ${protocol} --dport ${DNS_PORT}` },
+      { name: `helper-names-${protocol}`, match: `-i ${BRIDGE} -p ${protocol} --dport ${HELPER_DNS_PORT}` },
+    ]),
+    { name: 'probe', match: `-i ${TUNNEL} -p udp --dport ${PROBE_PORT}` },
+    { name: 'decrypted', match: `-i ${WIREGUARD}` },
+    ...(hasVrrp ? [{ name: 'vrrp', match: `-p ${VRRP_PROTOCOL}` }] : []),
+  ];
   const published = [
     { name: 'to-bridge', match: `-o ${BRIDGE}` },
     { name: 'to-tunnel', match: `-o ${TUNNEL}` },
@@ -37,11 +47,7 @@ function rulesFor(chain: string, gateway: string): Rule[] {
     ...(chain === USER_CHAIN ? published : []).map((rule): Rule => ({ ...rule, chain: 'FORWARD', place: 'returned' })),
     // Last, so that Docker still keeps tasks off its other bridges. Docker has such a rule too, but a flush removes it.
     { chain: 'FORWARD', place: 'last', name: 'way-out', match: `-i ${BRIDGE}` },
-    ...['udp', 'tcp'].map((protocol): Rule => {
-      const match = `-i ${BRIDGE} -p ${protocol} --dport ${DNS_PORT}`;
-      return { chain: 'INPUT', place: 'first', name: `names-${protocol}`, match };
-    }),
-    { chain: 'INPUT', place: 'first', name: 'probe', match: `-i ${TUNNEL} -p udp --dport ${PROBE_PORT}` },
+    ...input.map((rule): Rule => ({ ...rule, chain: 'INPUT', place: 'first' })),
     {
       chain: 'OUTPUT',
       place: 'first',
@@ -68,12 +74,12 @@ function removalOf(line: string): string {
  * Given the output of `iptables -S`, returns the commands that install Berth's rules, or remove them if there is no
  * gateway.
  */
-export function iptablesCommands(listing: string, gateway: string | undefined): string[] {
+export function iptablesCommands(listing: string, gateway: string | undefined, hasVrrp = false): string[] {
   const lines = appended(listing);
   const ours = lines.filter((line) => MARK.test(line));
   // A flush also removes the jump to DOCKER-USER. Only Docker restores that, so FORWARD is used until then.
   const chain = lines.includes(USER_JUMP) ? USER_CHAIN : 'FORWARD';
-  const wanted = gateway ? rulesFor(chain, gateway) : [];
+  const wanted = gateway ? rulesFor(chain, gateway, hasVrrp) : [];
   const present = new Set(ours.map((line) => `${line.split(' ')[1]} ${MARK.exec(line)?.[1]}`));
   // When Docker starts, it inserts its own rules between the jump and Berth's `returned` rules.
   const followsJump = !gateway || chain !== USER_CHAIN || MARK.test(lines[lines.indexOf(USER_JUMP) + 1] ?? '');
@@ -108,8 +114,8 @@ async function restore(table: string, commands: string[]): Promise<void> {
   if (commands.length > 0) await run('iptables-restore', ['-w', '--noflush'], [`*${table}`, ...commands, 'COMMIT']);
 }
 
-export async function ensureIptables(gateway: string | undefined): Promise<void> {
-  await restore('filter', iptablesCommands(await run('iptables', ['-w', '-S']), gateway));
+export async function ensureIptables(gateway: string | undefined, hasVrrp = false): Promise<void> {
+  await restore('filter', iptablesCommands(await run('iptables', ['-w', '-S']), gateway, hasVrrp));
   // A kernel without the `raw` table has none of Docker's rules there either, so a failure is ignored.
   const raw = await run('iptables', ['-w', '-t', 'raw', '-S']).catch(unlessRefused);
   if (raw !== undefined) await restore('raw', rawCommands(raw, gateway !== undefined));

@@ -1,8 +1,10 @@
 // Runs the host's network tools.
-import { execFile } from 'node:child_process';
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { access, constants } from 'node:fs/promises';
 import { join } from 'node:path';
+import { hasCode } from '../../../../shared/util/fs.ts';
 import { programEnv, searchPath } from '../../../util/child-env.ts';
+import { kernelText, textOf } from './host.ts';
 
 const TIMEOUT_MS = 60_000;
 const MAX_OUTPUT_BYTES = 128 * 1024 * 1024;
@@ -43,4 +45,24 @@ export async function batch(program: 'ip' | 'bridge', commands: string[]): Promi
 /** A `catch` handler that ignores a ProgramError, for removing something that may be gone already. */
 export function unlessRefused(error: unknown): undefined {
   if (!(error instanceof ProgramError)) throw error;
+}
+
+/** Starts a program that outlives the agent. In a session of its own, it doesn't get the signals of a terminal either. */
+export function startDetached(program: string, args: string[], stdout: 'pipe' | 'ignore' = 'ignore'): ChildProcess {
+  return spawn(program, args, { env: programEnv(), cwd: '/', detached: true, stdio: ['ignore', stdout, 'ignore'] });
+}
+
+/** The process in a pid file, if it runs and has `mark` in its command line. Its id may have been reused otherwise. */
+export function runningPid(file: string, mark: string): number | undefined {
+  const pid = Number.parseInt(textOf(file), 10);
+  return pid > 0 && kernelText(`${pid}/cmdline`).includes(mark) ? pid : undefined;
+}
+
+/** Signals a process that may have ended already. */
+export function signal(pid: number, name: NodeJS.Signals): void {
+  try {
+    process.kill(pid, name);
+  } catch (error) {
+    if (!hasCode(error, 'ESRCH')) throw error;
+  }
 }

@@ -1,6 +1,21 @@
 // The fixed part of Berth's nftables table. ruleset.ts fills its sets and maps.
 import type { NetworkSettings } from '../../../../shared/protocol/network.ts';
-import { BRIDGE, CANARY_PORTS, DNS_PORT, gatewayOf, TABLE, TUNNEL } from '../layout.ts';
+import {
+  BRIDGE,
+  CANARY_PORTS,
+  DNS_PORT,
+  DNS_PORTS,
+  firstAddressOf,
+  gatewayOf,
+  markOf,
+  netmaskOf,
+  PROBE_PORT,
+  RELAY_SOURCES,
+  TABLE,
+  TUNNEL,
+  WIREGUARD,
+  WIREGUARD_PORT,
+} from '../layout.ts';
 
 const TCP_IP_HEADER_BYTES = 40;
 /**
@@ -10,19 +25,52 @@ const TCP_IP_HEADER_BYTES = 40;
 export const STUB_RESOLVERS = ['127.0.0.53', '127.0.0.54'];
 
 /** Adds the table first, so that deleting it is no error if it doesn't exist. */
-export function dropTable(family: 'ip' | 'bridge'): string {
+export function dropTable(family: 'ip' | 'ip6' | 'bridge'): string {
   return `add table ${family} ${TABLE}\ndelete table ${family} ${TABLE}`;
 }
 
 /**
- * Rules that send a DNS query to the agent if it is listening. `socket` looks for a listener on the packet's own port,
- * so the port is changed for that test and then changed back. Otherwise the query goes on to the task's fallback
- * resolver.
+ * Rules that send a DNS query to the first of the node's servers that is listening. `socket` looks for a listener on
+ * the packet's own port, so the port is changed for that test and then changed back. With no listener, the query goes
+ * on to the task's fallback resolver.
  */
-function toAgent(protocol: string, gateway: string): string {
+function toListener(protocol: string, gateway: string): string {
   const restore = `${protocol} dport set 53`;
-  return `${protocol} dport 53 ${protocol} dport set ${DNS_PORT} socket transparent 0 ${restore} dnat to ${gateway}:${DNS_PORT}
-    ${protocol} dport ${DNS_PORT} ${restore}`;
+  const rulesFor = (port: number): string =>
+    `${protocol} dport 53 ${protocol} dport set ${port} socket transparent 0 ${restore} dnat to ${gateway}:${port}
+    ${protocol} dport ${port} ${restore}`;
+  return DNS_PORTS.map(rulesFor).join('\n    ');
+}
+
+/** WireGuard's packets start with their type, 1 to 4, and VXLAN's with 8. */
+const IS_WIREGUARD = '@th,64,8 1-4';
+
+/**
+ * Chains that let WireGuard share the tunnel's port. The port is changed after the host's firewall has seen an incoming
+ * packet, and before it sees an outgoing one.
+ */
+function sharedPortChains(port: number): string {
+  return `chain to_wireguard {
+    type filter hook input priority 200;
+    udp dport ${port} ${IS_WIREGUARD} udp dport set ${WIREGUARD_PORT}
+  }
+  chain from_wireguard {
+    type filter hook output priority -300;
+    udp sport ${WIREGUARD_PORT} udp sport set ${port}
+  }`;
+}
+
+/** The input rules that say which of the tunnel's packets the node accepts. */
+function tunnelInput({ port, encryption }: NetworkSettings, ownAddress: string | undefined): string {
+  const rules = [
+    `iifname "${WIREGUARD}" udp dport ${port} accept`,
+    `iifname "${WIREGUARD}" drop`,
+    encryption && `udp dport ${port} ${IS_WIREGUARD} accept`,
+    encryption === 'required' && `udp dport ${port} drop`,
+    `udp dport ${port} ip saddr != @nodes drop`,
+    ownAddress && `udp dport ${port} ip daddr != ${ownAddress} drop`,
+  ];
+  return rules.filter(Boolean).join('\n    ');
 }
 
 /**
@@ -31,12 +79,16 @@ function toAgent(protocol: string, gateway: string): string {
  * rules do cheap comparisons before any set look-up.
  */
 export function frame(settings: NetworkSettings, ownAddress: string | undefined): string {
-  const { range, serviceRange, subnet, port, mtu } = settings;
+  const { range, serviceRange, subnet, port, mtu, encryption } = settings;
   const gateway = gatewayOf(subnet);
   const mss = mtu - TCP_IP_HEADER_BYTES;
   const [bridge, tunnel] = [`"${BRIDGE}"`, `"${TUNNEL}"`];
   const ours = `{ ${bridge}, ${tunnel} }`;
   const isPublished = `ct status dnat ct original ip daddr != ${serviceRange}`;
+  const dnsPorts = `{ ${DNS_PORTS.join(', ')} }`;
+  // A peer's mark is its gateway address, which sets it apart from the marks of other programs.
+  const isPeer = `mark & ${markOf(netmaskOf(range))} == ${markOf(firstAddressOf(range))}`;
+  const fromIpv6 = `ip saddr ${RELAY_SOURCES} snat to ip saddr & 0.255.255.255 | 241.0.0.0`;
   return `${dropTable('ip')}
 table ip ${TABLE} {
   set nodes { type ipv4_addr; }
@@ -49,6 +101,8 @@ table ip ${TABLE} {
   map callers { type ipv4_addr : verdict; }
   map broadcasters { type ipv4_addr : verdict; }
   map services { type ipv4_addr : verdict; }
+  map peer_marks { type ether_addr : mark; }
+  map peer_subnets { type ipv4_addr : verdict; }
   map ports { type inet_proto . inet_service : verdict; }
 
   chain guard {
@@ -60,9 +114,18 @@ table ip ${TABLE} {
     ip saddr ${gateway} iifname ${bridge} drop
   }
 
+  # A client outside the range keeps its address, so the replies have to go back through the node that it connected to.
+  # That node's mark selects a routing table.
+  chain return_path {
+    type filter hook prerouting priority -150;
+    iifname ${tunnel} ip saddr != ${range} ct direction original ct mark set ether saddr map @peer_marks meta mark set ct mark
+    iifname ${bridge} ct direction reply ct ${isPeer} meta mark set ct mark
+  }
+  ${encryption ? sharedPortChains(port) : ''}
+
   chain lookup {
-    ${toAgent('udp', gateway)}
-    ${toAgent('tcp', gateway)}
+    ${toListener('udp', gateway)}
+    ${toListener('tcp', gateway)}
     ip saddr @asks_host meta l4proto . th dport vmap @ports
     dnat to ip saddr map @resolvers
     meta l4proto { tcp, udp } dnat to ${gateway}:${DNS_PORT}
@@ -88,8 +151,20 @@ table ip ${TABLE} {
     ip daddr vmap @services
     fib daddr type local goto published
   }
+  # Where a client's address can't be kept, it gets one from 240.0.0.0/4, which no rule for private ranges allows.
+  chain hide_client {
+    ${fromIpv6}
+    snat to ${gateway.replace(/^\d+/, '240')}
+  }
+  # Each peer's chain keeps the client's address if it can. An older peer has no chain.
+  chain to_peer {
+    ip saddr != ${RELAY_SOURCES} fib saddr type local return
+    ip daddr & ${netmaskOf(subnet)} vmap @peer_subnets
+  }
   chain leaving {
     type nat hook postrouting priority 90;
+    oifname ${tunnel} ip saddr != ${range} jump to_peer
+    oifname ${bridge} ${fromIpv6}
     oifname ${tunnel} ip saddr != ${subnet} snat to ${gateway}
     oifname ${tunnel} ${isPublished} snat to ${gateway}
     oifname ${bridge} ip saddr 127.0.0.0/8 snat to ${gateway}
@@ -108,6 +183,8 @@ table ip ${TABLE} {
   }
   chain reach {
     meta pkttype { broadcast, multicast } oifname ${bridge} goto flooded
+    # The mark has done its job, and must not steer the tunnel's own packets.
+    meta ${isPeer} meta mark set 0
     # A running task keeps the MTU that it started with.
     oifname ${tunnel} tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}
     ct state established,related accept
@@ -121,6 +198,7 @@ table ip ${TABLE} {
     iifname ${bridge} ip daddr ${serviceRange} goto refuse
     ${isPublished} accept
     iifname ${tunnel} ip saddr @gateways accept
+    iifname ${tunnel} ct ${isPeer} accept
     iifname ${bridge} oifname != ${ours} accept
     iifname ${ours} ip saddr vmap @callers
     # Drop and don't reject, so that a caller that this node hasn't heard of yet gets through when it retransmits.
@@ -130,6 +208,8 @@ table ip ${TABLE} {
     type filter hook forward priority -10;
     # After masquerading, a container's packet to a peer's tunnel would look as if this node had sent it.
     udp dport ${port} ip daddr @nodes ip saddr != @nodes drop
+    iifname "${WIREGUARD}" drop
+    oifname "${WIREGUARD}" drop
     iifname ${bridge} goto reach
     oifname ${bridge} goto reach
     iifname ${tunnel} goto reach
@@ -137,10 +217,11 @@ table ip ${TABLE} {
   }
   chain input {
     type filter hook input priority -10;
-    udp dport ${port} ip saddr != @nodes drop
-    ${ownAddress ? `udp dport ${port} ip daddr != ${ownAddress} drop` : ''}
-    ip daddr ${gateway} meta l4proto { tcp, udp } th dport ${DNS_PORT} iifname ${bridge} accept
-    ip daddr ${gateway} meta l4proto { tcp, udp } th dport ${DNS_PORT} iifname != "lo" drop
+    ${tunnelInput(settings, ownAddress)}
+    # Answered here, so that no other firewall on the host can make the node look unreachable.
+    iifname ${tunnel} tcp dport ${PROBE_PORT} reject with tcp reset
+    ip daddr ${gateway} meta l4proto { tcp, udp } th dport ${dnsPorts} iifname ${bridge} accept
+    ip daddr ${gateway} meta l4proto { tcp, udp } th dport ${dnsPorts} iifname != "lo" drop
     ip saddr @internal ct state != { established, related } drop
   }
   chain output {

@@ -1,7 +1,7 @@
 import { isIPv4 } from 'node:net';
-import type { Endpoint, NetworkService, NetworkSettings } from '../../../../shared/protocol/network.ts';
+import type { Endpoint, NetworkService, NetworkSettings, Peer } from '../../../../shared/protocol/network.ts';
 import { portKey } from '../../../../shared/util/address.ts';
-import { gatewayOf, isLoopback, markOf, within } from '../layout.ts';
+import { firstAddressOf, gatewayOf, isLoopback, macOf, markOf, RELAY_SOURCES, TUNNEL, within } from '../layout.ts';
 import type { Update } from '../view.ts';
 import { hashed, Pool } from './pool.ts';
 import { chain, collection, element, type Item, NftTransaction } from './transaction.ts';
@@ -28,6 +28,26 @@ export interface Changes {
   hasLostEndpoint: boolean;
 }
 
+function peerItems({ address, subnet, addresses }: Peer): Item[] {
+  const gateway = gatewayOf(subnet);
+  const items = [
+    element('nodes', address),
+    element('gateways', gateway),
+    element('peer_marks', macOf(TUNNEL, subnet), String(markOf(gateway))),
+  ];
+  if (!addresses) return items;
+  // The peer can't route a reply to one of its own addresses back to this node.
+  const hidden = [RELAY_SOURCES, ...new Set([address, ...addresses])].map(
+    (each) => `ip saddr ${each} goto hide_client`,
+  );
+  const name = `peer_${markOf(gateway)}`;
+  return [
+    ...items,
+    ...chain(name, [...hidden, 'accept']),
+    element('peer_subnets', firstAddressOf(subnet), `jump ${name}`),
+  ];
+}
+
 /**
  * The part of the nftables table that depends on peers, services and tasks. It turns each change into commands, with
  * work in proportion to the size of that change.
@@ -37,11 +57,13 @@ export class Ruleset {
   private readonly transaction = new NftTransaction();
   private readonly services = new Map<string, NetworkService>();
   private readonly endpoints = new Map<string, Endpoint>();
+  private readonly memberships = new Map<string, Membership[]>();
   private readonly pools = new Map<string, Pool>();
   /** The services that publish each port. */
   private readonly publishers = new Map<string, Set<string>>();
   private readonly dueServices = new Set<string>();
   private busy = new Set<string>();
+  private unreachable: ReadonlySet<string> = new Set();
   private udpPorts = new Set<number>();
   private hasLostEndpoint = false;
 
@@ -58,8 +80,7 @@ export class Ruleset {
     for (const id of removed.peers) this.transaction.put(`peer ${id}`, []);
     for (const name of removed.services) this.setService(name, undefined);
     for (const id of removed.endpoints) this.setEndpoint(id, undefined);
-    for (const { nodeId, address, subnet } of peers)
-      this.transaction.put(`peer ${nodeId}`, [element('nodes', address), element('gateways', gatewayOf(subnet))]);
+    for (const peer of peers) this.transaction.put(`peer ${peer.nodeId}`, peerItems(peer));
     for (const service of services) this.setService(service.name, service);
     for (const endpoint of endpoints) this.setEndpoint(endpoint.taskId, endpoint);
   }
@@ -72,6 +93,15 @@ export class Ruleset {
       this.notePort(port);
       for (const name of this.publishers.get(port) ?? []) this.dueServices.add(name);
     }
+  }
+
+  /** Sets the peers that don't answer. Their tasks get connections only if their service has no other. */
+  setUnreachable(nodeIds: ReadonlySet<string>): void {
+    const before = this.unreachable;
+    if (nodeIds === before) return;
+    this.unreachable = nodeIds;
+    for (const endpoint of this.endpoints.values())
+      if (before.has(endpoint.nodeId) !== nodeIds.has(endpoint.nodeId)) this.setEndpoint(endpoint.taskId, endpoint);
   }
 
   /** Returns what has changed since the last call. */
@@ -112,7 +142,7 @@ export class Ruleset {
     const old = this.endpoints.get(taskId);
     const memberships = this.membershipsOf(endpoint);
     const kept = new Set(memberships.map(({ pool }) => pool));
-    for (const { pool } of this.membershipsOf(old)) {
+    for (const { pool } of this.memberships.get(taskId) ?? []) {
       if (kept.has(pool)) continue;
       this.pools.get(pool)?.delete(taskId);
       if (this.pools.get(pool)?.size === 0) this.pools.delete(pool);
@@ -130,6 +160,8 @@ export class Ruleset {
     }
     if (endpoint) this.endpoints.set(taskId, endpoint);
     else this.endpoints.delete(taskId);
+    if (endpoint) this.memberships.set(taskId, memberships);
+    else this.memberships.delete(taskId);
     this.transaction.put(`task ${taskId}`, endpoint ? this.itemsOf(endpoint) : []);
   }
 
@@ -140,9 +172,10 @@ export class Ruleset {
   private membershipsOf(endpoint: Endpoint | undefined): Membership[] {
     if (!endpoint?.isServing) return [];
     const { service, address, ports } = endpoint;
-    const side = this.isLocal(endpoint) ? 'near' : 'far';
+    const isLost = this.unreachable.has(endpoint.nodeId);
+    const side = isLost ? 'lost' : this.isLocal(endpoint) ? 'near' : 'far';
     return [
-      { pool: hashed('service', service), destination: address },
+      { pool: hashed(isLost ? 'lost' : 'service', service), destination: address },
       ...ports.map((port) => ({
         pool: hashed(side, service, portKey(port)),
         destination: `${address} . ${port.target}`,
@@ -163,9 +196,9 @@ export class Ruleset {
     };
     const free = ports.filter((port) => !this.busy.has(portKey(port)));
     return [
-      ...(address ? lead('services', address, [hashed('service', name)]) : []),
+      ...(address ? lead('services', address, [hashed('service', name), hashed('lost', name)]) : []),
       ...free.flatMap((port) => {
-        const pools = ['near', 'far'].map((side) => hashed(side, name, portKey(port)));
+        const pools = ['near', 'far', 'lost'].map((side) => hashed(side, name, portKey(port)));
         return lead('ports', `${port.protocol} . ${port.published}`, pools);
       }),
     ];
@@ -203,7 +236,7 @@ export class Ruleset {
     ];
   }
 
-  /** Where the task's DNS queries go while the agent isn't listening. */
+  /** Where the task's DNS queries go while neither the helper nor the agent is listening. */
   private fallbackOf({ address, resolvers }: Endpoint): Item[] {
     const { settings, addresses } = this.host;
     const candidates = resolvers?.length ? resolvers.filter((each) => !isLoopback(each)) : this.host.resolvers;

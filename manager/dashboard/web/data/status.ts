@@ -29,10 +29,18 @@ export function countConditions(tasks: Iterable<OverviewTask>): [Condition, numb
   return [...counts].filter(([, count]) => count > 0);
 }
 
-export function nodeStatus({ status, connected, engineError, availability, tasks }: OverviewNode): Status {
+export function nodeStatus({
+  status,
+  connected,
+  engineError,
+  hasBrokenPath,
+  availability,
+  tasks,
+}: OverviewNode): Status {
   if (status === 'down') return { tone: 'bad', label: 'down' };
   if (!connected) return { tone: 'warn', label: 'not answering' };
   if (engineError !== null) return { tone: 'bad', label: 'no Docker' };
+  if (hasBrokenPath) return { tone: 'warn', label: 'broken path' };
   if (availability === 'drain')
     return tasks > 0 ? { tone: 'busy', label: 'draining' } : { tone: 'idle', label: 'drained' };
   return availability === 'pause' ? { tone: 'idle', label: 'paused' } : { tone: 'good', label: 'ready' };

@@ -66,7 +66,7 @@ function Labels({ node }: { node: OverviewNode }): VNode {
 }
 
 export function NodePage({ node, tab, model }: { node: OverviewNode; tab: string; model: Model }): VNode {
-  const { name, engineError } = node;
+  const { name, engineError, networkProblem } = node;
   const current = tab === 'events' ? tab : 'tasks';
   return (
     <>
@@ -74,6 +74,7 @@ export function NodePage({ node, tab, model }: { node: OverviewNode; tab: string
         <NodeActions node={node} />
       </Heading>
       {engineError !== null && <Note tone="bad">Docker can't be reached: {engineError}</Note>}
+      {networkProblem !== null && <Note tone="warn">Network: {networkProblem}</Note>}
       <div class="columns">
         <section class="card padded" aria-label="About">
           <About node={node} />

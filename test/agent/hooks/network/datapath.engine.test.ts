@@ -1,17 +1,26 @@
-import { existsSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { BRIDGE, DNS_PORT, DOCKER_NETWORK, TUNNEL } from '../../../../agent/hooks/network/layout.ts';
+import {
+  BRIDGE,
+  DNS_PORT,
+  DOCKER_NETWORK,
+  RUN_FOLDER,
+  TUNNEL,
+  WIREGUARD,
+} from '../../../../agent/hooks/network/layout.ts';
 import { Cluster } from '../../../support/cluster.ts';
 import { eventually, untilPasses } from '../../../support/eventually.ts';
 import { BOX_1, HUB, idle, inspect, lab } from '../../../support/lab.ts';
 import { pinnedTo } from '../../../support/stacks.ts';
-import { ask, begin, endProbes, exec, get, knock, lookUp, resolve, sh, udp } from './lab.ts';
+import { ask, begin, capture, endProbes, exec, get, knock, lookUp, resolve, sh, udp } from './lab.ts';
 import { DEMO, OTHER } from './stacks.ts';
 
 // One cluster and two stacks for all. The tests run in order, and the later ones take them apart.
 
 const OUTSIDE = '192.0.2.1';
+/** A second address of the hub, for a client from the internet. */
+const AFAR = '203.0.113.5';
 const [hub, n1, n2, n3] = [HUB, 'n1', 'n2', 'n3'].map((host) => lab.address(host));
 const cluster = new Cluster();
 /** By `STACK_SERVICE`; the two tasks of demo_web are web1 and web2, after their nodes. */
@@ -43,7 +52,17 @@ function expectWorking() {
       `web ${web1.address}`,
     ]);
     expect(await ask(HUB, knock(n1, 8080))).toEqual([`web ${hub}`]);
+    expect(await ask('n1', knock('::1', 8080))).toEqual([`web ${web1.gateway}`]);
     expect(await ask(client, knock(db.address))).toEqual(['SILENCE']);
+  });
+}
+
+function expectClean(host) {
+  const listing =
+    'ip link; ip route show table all; ip rule; nft list tables; iptables-save; docker network ls; ls /run';
+  return untilPasses(async () => {
+    expect(await sh(host, listing)).not.toMatch(/berth(?!-secrets|-links)/);
+    expect(await sh(host, 'ss -Hlntup')).not.toMatch(/berth|wireguard/);
   });
 }
 
@@ -76,7 +95,9 @@ afterEach(({ task }) => void (task.result?.state === 'fail' && cluster.printLogs
 
 afterAll(async () => {
   await endProbes();
-  await sh('n3', 'ip link set eth0 mtu 1500');
+  await sh('n3', 'ip link set eth0 mtu 1500; ip -6 address flush dev eth0 scope global');
+  await sh('n1', 'ip -6 address flush dev eth0 scope global');
+  await sh(HUB, `ip -6 address flush dev br0 scope global; ip address flush dev br0 to ${AFAR}`);
   // Only Docker's start puts its own rules back after a flush.
   if (!(await sh('n1', 'iptables -S')).includes('-A DOCKER-ISOLATION')) await lab.stopEngine('n1');
   await cluster.close();
@@ -86,9 +107,10 @@ afterAll(async () => {
 describe('reach', () => {
   test('a node reports its address, MTU and routes, and its tasks get an MTU that fits the tunnel', async () => {
     const fact = await factOf('n1');
-    expect(fact).toEqual({ address: n1, mtu: 1500, routes: ['10.77.0.0/24', '172.17.0.0/16'] });
+    const routes = ['10.77.0.0/24', '172.17.0.0/16'];
+    expect(fact).toEqual({ address: n1, addresses: [n1], mtu: 1500, routes, publicKey: expect.any(String) });
     const script = 'cat /sys/class/net/eth0/mtu; wget -qO- http://db/big | wc -l';
-    expect(await exec(tasks.web1, script)).toBe('1450\n20000');
+    expect(await exec(tasks.web1, script)).toBe('1370\n20000');
   });
 
   test('tasks that share no network reach each other neither across nodes nor within one', async () => {
@@ -149,14 +171,29 @@ describe('reach', () => {
     await sh(HUB, `ip route delete ${web1.address}`);
     expect(routed).toEqual(['SILENCE']);
 
-    // Counts the one-byte datagrams that get past Berth's rules.
+    // Counts the one-byte datagrams that get past Berth's rules. Only WireGuard may carry any, and only a node's own.
     await sh(
       'n3',
       `nft 'add table ip seen; add chain ip seen in { type filter hook input priority 10; }; add rule ip seen in udp dport 7373 udp length 9 counter'`,
     );
-    const send = (from) => ask(from, udp(n3, 7373, { timeoutMs: 50 }));
+    const inside = (await sh('n3', `ip -o -4 address show ${WIREGUARD}`)).match(/inet ([\d.]+)/)[1];
+    const send = (from) => ask(from, ...[n3, inside].map((to) => udp(to, 7373, { timeoutMs: 200 })));
     await Promise.all([send(HUB), send(web1), send('n2')]);
     expect(await sh('n3', 'nft list table ip seen; nft delete table ip seen')).toContain('counter packets 1 ');
+  });
+
+  test("the wire shows no payload and no other port than the tunnel's, and no private key has left its node", async () => {
+    const wire = await capture('n2', `host ${n1}`);
+    expect(await exec(tasks.web1, 'wget -qO- http://db/big | grep -c .')).toBe('20000');
+    const text = await wire.until((seen) => seen.match(/UDP, length 14\d\d/g)?.length >= 50);
+    expect(text).not.toMatch(/HTTP|12345/);
+    expect(new Set(text.match(/IP \S+ > \S+/g))).toEqual(
+      new Set([`IP ${n1}.7373 > ${n2}.7373:`, `IP ${n2}.7373 > ${n1}.7373:`]),
+    );
+    const key = await sh('n1', `wg show ${WIREGUARD} private-key`);
+    const { stdout } = await lab.run(HUB, ['grep', '-rlF', key, cluster.dir]);
+    expect([stdout, cluster.agents.n1.log.includes(key)]).toEqual(['', false]);
+    expect(statSync(join(cluster.agents.n1.dataDir, 'agent', 'wireguard.key')).mode & 0o777).toBe(0o600);
   });
 
   test("a task can't use route_localnet to reach its host's loopback", async () => {
@@ -216,10 +253,68 @@ describe('names and virtual addresses', () => {
 });
 
 describe('published ports', () => {
-  test("they answer on every node, and a local task is preferred and sees the client's address", async () => {
+  test("they answer on every node, and a local task is preferred, and any task sees the client's address", async () => {
     const answers = await ask(HUB, ...[n1, n1, n2, n3].flatMap((node) => [get(node, 8082), udp(node, 8081)]));
-    const far = expect.stringMatching(`^web[12] ${tasks.mixed.gateway}$`);
+    const far = expect.stringMatching(`^web[12] ${hub}$`);
     expect(answers).toEqual([...Array(4).fill(`web1 ${hub}`), `web2 ${hub}`, `web2 ${hub}`, far, far]);
+  });
+
+  test('a client from the internet keeps its address through another node, even under a strict path filter', async () => {
+    await sh(HUB, `ip address add ${AFAR}/32 dev br0`);
+    const strictness = (value) =>
+      Promise.all(lab.hosts.map((host) => sh(host, `echo ${value} >/proc/sys/net/ipv4/conf/all/rp_filter`)));
+    await strictness(1);
+    const from = { localAddress: AFAR };
+    const answers = await ask(HUB, get(n3, 8082, from), udp(n3, 8081, from), get(n3, 8080, { ...from, path: '/big' }));
+    await strictness(0);
+    expect(answers.pop().split('\n')).toHaveLength(20_000);
+    expect(answers).toEqual(Array(2).fill(expect.stringMatching(`^web[12] ${AFAR}$`)));
+  });
+
+  test("a node or its task keeps its address too, but gets no private one where the task is the client's neighbour", async () => {
+    const standIn = tasks.mixed.gateway.replace(/^10/, '240');
+    for (const client of ['n1', tasks.other_db]) {
+      expect((await ask(client, get(n3, 8082), get(n3, 8082))).sort()).toEqual([`web1 ${standIn}`, `web2 ${n1}`]);
+      expect((await ask(client, udp(n3, 8081), udp(n3, 8081))).sort()).toEqual([`web1 ${standIn}`, `web2 ${n1}`]);
+    }
+  });
+
+  test('they answer over IPv6, where a client keeps one stand-in address that is not private', async () => {
+    const add = (host, device, ...addresses) =>
+      sh(host, addresses.map((address) => `ip address add ${address}/64 dev ${device} nodad`).join(';'));
+    await add(HUB, 'br0', '2001:db8::1', 'fd77::1');
+    await add('n1', 'eth0', '2001:db8::11', 'fd77::11');
+    await add('n3', 'eth0', '2001:db8::13', '2001:db8::33');
+    const requests = ['11', '13', '33'].flatMap((end) => [
+      get(`2001:db8::${end}`, 8082),
+      udp(`2001:db8::${end}`, 8081),
+    ]);
+    const [client] = await untilPasses(async () => {
+      const answers = await ask(HUB, ...requests, get('2001:db8::11', 8085));
+      const clients = [...new Set(answers.map((answer) => answer.replace(/^(web[12]|client) /, '')))];
+      expect(clients).toHaveLength(1);
+      return clients;
+    });
+    expect(client).toMatch(/^241\.1(2[89]|[3-8]\d|9[01])\./);
+    const [fromLan, big, onlyIpv4] = await ask(
+      HUB,
+      get('fd77::11', 8080),
+      get('2001:db8::13', 8080, { path: '/big' }),
+      get('2001:db8::11', 8084),
+    );
+    expect(fromLan).toMatch(/^web 241\.(19[2-9]|2\d\d)\./);
+    expect([big.split('\n').length, onlyIpv4]).toEqual([20_000, 'ECONNREFUSED']);
+    expect(await ask('n1', get('::1', 8082), udp('::1', 8081))).toEqual(Array(2).fill(`web1 ${tasks.web1.gateway}`));
+
+    await sh('n1', 'ip6tables -I INPUT -p tcp --dport 8082 -j DROP');
+    const filtered = await ask(
+      HUB,
+      knock('2001:db8::11', 8082),
+      knock('2001:db8::11', 17400),
+      get('2001:db8::11', 8080),
+    );
+    await sh('n1', 'ip6tables -D INPUT -p tcp --dport 8082 -j DROP');
+    expect(filtered).toEqual(['SILENCE', 'SILENCE', `web ${client}`]);
   });
 
   test('they answer on localhost, and to containers, ours and foreign', async () => {
@@ -277,28 +372,45 @@ describe('published ports', () => {
 });
 
 describe('without Berth', () => {
-  test('traffic and outside names outlast the daemons, and a restarted agent loses no packet and needs no manager', async () => {
+  test('traffic and names outlast the daemons, and a restarted agent loses no packet and needs no manager', async () => {
     const { web1, db } = tasks;
-    const load = await begin(web1, 'load', [get(vip.db), get(hub, 9000), udp(n2, 8081, { timeoutMs: 5000 })]);
+    const names = ['db', 'a.example'].map((name) => lookUp(web1.gateway, name));
+    const load = await begin(web1, 'load', [get(vip.db), get(hub, 9000), udp(n2, 8081, { timeoutMs: 5000 }), ...names]);
+    const overIpv6 = await begin(HUB, 'talk', { host: '2001:db8::11', port: 8082 });
     await Promise.all([cluster.manager.kill(), cluster.agents.n1.kill(), cluster.agents.n2.stop()]);
-    expect(await resolve(web1, ...Array(10).fill('a.example'), 'db')).toEqual([
-      ...Array(10).fill(OUTSIDE),
-      'ENOTFOUND',
-    ]);
-    expect(await ask(db, lookUp(db.gateway, 'a.example'))).toEqual(['ECONNREFUSED']);
+    expect(await resolve(web1, 'a.example', 'db')).toEqual([OUTSIDE, vip.db]);
+    expect(await resolve(db, 'a.example', 'web')).toEqual(['ENOTFOUND', vip.web]);
+    expect(await ask(HUB, get('2001:db8::11', 8080))).toEqual([expect.stringMatching(/^web 241/)]);
 
     const handle = async () => (await sh('n1', 'nft -a list table ip berth')).split('\n')[0];
     const before = await handle();
     for (const node of ['n1', 'n2']) cluster.agents[node].start();
-    await untilPasses(async () => expect(await resolve(web1, 'db')).toEqual([vip.db]));
     await untilPasses(async () => expect(await handle()).not.toBe(before));
     await expectWorking();
-    expect(Object.keys(await load.finish()).sort()).toEqual([`db ${web1.address}`, `hub ${n1}`, `web2 ${n1}`]);
+    expect(Object.keys(await load.finish()).sort()).toEqual([
+      vip.db,
+      OUTSIDE,
+      `db ${web1.address}`,
+      `hub ${n1}`,
+      `web2 ${n1}`,
+    ]);
+    expect(await overIpv6.say('still there?')).toBe('web1');
+  });
+
+  test('with the helper killed too, outside names still resolve, and the next agent starts another helper', async () => {
+    const { web1 } = tasks;
+    await cluster.agents.n1.kill();
+    await sh('n1', `kill -9 $(cat ${RUN_FOLDER}/helper.pid)`);
+    await untilPasses(async () => expect(await resolve(web1, 'a.example', 'db')).toEqual([OUTSIDE, 'ENOTFOUND']));
+    cluster.agents.n1.start();
+    await expectWorking();
   });
 
   test.each([
     ['iptables -F', 'iptables -F'],
     ['a deleted tunnel', `ip link delete ${TUNNEL}`],
+    ['a deleted WireGuard device', `ip link delete ${WIREGUARD}`],
+    ['a killed helper', `kill -9 $(cat ${RUN_FOLDER}/helper.pid)`],
     ['a deleted bridge', `ip link delete ${BRIDGE}`],
   ])('the agent repairs %s, with no manager', async (_name, damage) => {
     await sh('n1', damage);
@@ -329,7 +441,10 @@ describe('without Berth', () => {
   test('after a reboot, a node has its devices and rules back from what it saved', async () => {
     await cluster.agents.n1.kill();
     await lab.stopEngine('n1');
-    await sh('n1', `ip link delete ${TUNNEL}; ip link delete ${BRIDGE}; nft flush ruleset`);
+    await sh(
+      'n1',
+      `for device in ${TUNNEL} ${BRIDGE} ${WIREGUARD}; do ip link delete $device; done; nft flush ruleset`,
+    );
     cluster.agents.n1.start();
     await lab.startEngine('n1');
     for (const task of [tasks.web1, tasks.client])
@@ -377,7 +492,7 @@ describe('changes', () => {
 
   test('a smaller MTU leaves running tasks able to send large answers', async () => {
     await sh('n3', 'ip link set eth0 mtu 1400; ip route add 198.51.100.0/24 dev eth0');
-    await untilPasses(async () => expect(await sh('n1', `cat /sys/class/net/${TUNNEL}/mtu`)).toBe('1350'));
+    await untilPasses(async () => expect(await sh('n1', `cat /sys/class/net/${TUNNEL}/mtu`)).toBe('1270'));
     const fetched = await eventually(() => exec(tasks.mixed, 'timeout 5 wget -qO- http://client/big | grep -c .'));
     await sh('n3', 'ip link set eth0 mtu 1500; ip route delete 198.51.100.0/24');
     expect(fetched).toBe('20000');
@@ -390,7 +505,7 @@ describe('changes', () => {
     // A frozen task ignores the stop signal, as a slow shutdown would. Its echo server keeps running.
     process.kill(tasks.web2.pid, 'SIGSTOP');
     await cluster.berth('node', 'drain', 'n2', '--detach');
-    await untilPasses(async () => expect(await ask(HUB, flow)).toEqual([`web1 ${tasks.web2.gateway}`]));
+    await untilPasses(async () => expect(await ask(HUB, flow)).toEqual([`web1 ${hub}`]));
     expect(await connection.say('still there?')).toBe('web2');
     process.kill(tasks.web2.pid, 'SIGCONT');
   });
@@ -413,7 +528,7 @@ describe('changes', () => {
         afar: expect.stringMatching(/^the engine is remote, or in another network namespace/),
       });
     });
-    expect(await sh(HUB, 'ip link; nft list tables')).not.toMatch(/berth(0|-vx|$)/m);
+    expect(await sh(HUB, 'ip link; nft list tables')).not.toMatch(/berth(0|-vx|-wg|$)/m);
     const { containerId } = await eventually(async () => {
       const found = (await cluster.ps('demo')).find(({ slot, up }) => slot === 'heir' && up);
       return found ?? false;
@@ -422,12 +537,27 @@ describe('changes', () => {
     expect(await eventually(page)).toMatch(/^mixed /);
   });
 
-  test('a node that is removed leaves nothing behind, and takes no rule that is not its own', async () => {
+  test('a node that is removed loses its key everywhere, leaves nothing behind, and takes no rule that is not its own', async () => {
+    // It would take the host over as soon as n3 has left.
+    await cluster.agents.twin.kill();
     await sh('n3', 'iptables -I DOCKER-USER -s 203.0.113.1 -j DROP');
+    const { publicKey } = await factOf('n3');
+    expect(await sh('n2', 'wg')).toContain(publicKey);
     await cluster.berth('node', 'rm', '--force', 'n3');
+    await untilPasses(async () => expect(await sh('n2', 'wg')).not.toContain(publicKey));
     await cluster.agents.n3.exited();
-    expect(await sh('n3', 'ip link; ip route; nft list tables; iptables-save; docker network ls')).not.toMatch(/berth/);
+    await expectClean('n3');
     await sh('n3', 'iptables -D DOCKER-USER -s 203.0.113.1 -j DROP');
-    expect(existsSync(join(cluster.agents.n3.dataDir, 'agent', 'network.jsonl'))).toBe(false);
+    for (const file of ['network.jsonl', 'wireguard.key'])
+      expect(existsSync(join(cluster.agents.n3.dataDir, 'agent', file))).toBe(false);
+  });
+
+  test("a clone of a live agent's folder is refused, and leaves nothing on its host", async () => {
+    const filter = (path) => !path.endsWith('.lock');
+    cpSync(cluster.agents.heir.dataDir, join(cluster.dir, 'clone'), { recursive: true, filter });
+    const clone = cluster.daemon({ host: 'n3', name: 'clone', args: ['agent'] });
+    await clone.exited();
+    expect(clone.log).toContain('an agent with this identity is already connected');
+    await expectClean('n3');
   });
 });

@@ -1,7 +1,8 @@
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { terminate } from '../../../../scripts/process.ts';
-import { lab } from '../../../support/lab.ts';
+import { eventually } from '../../../support/eventually.ts';
+import { HUB, lab } from '../../../support/lab.ts';
 
 const PROBE = fileURLToPath(new URL('./probe.mjs', import.meta.url));
 const started = new Set();
@@ -30,6 +31,20 @@ export async function begin(place, command, argument) {
     say: (line) => child.stdin.write(`${line}\n`) && next(),
     finish: () => child.stdin.end() && next(),
     kill: () => terminate(child, 'SIGKILL'),
+  };
+}
+
+/** Records, as text, what passes on a host's cable. `until` waits for a condition on that text, and gives it. */
+export async function capture(host, filter) {
+  const command = ['tcpdump', '-i', host, '-nlqA', '--immediate-mode', '-Z', 'root', `ip and ${filter}`];
+  const child = lab.spawn(HUB, command, { stdio: ['ignore', 'pipe', 'pipe'] });
+  started.add(child);
+  let [text, errors] = ['', ''];
+  child.stdout.on('data', (bytes) => (text += bytes));
+  child.stderr.on('data', (bytes) => (errors += bytes));
+  await eventually(() => errors.includes('listening on'));
+  return {
+    until: (condition) => eventually(() => condition(text) && text).finally(() => terminate(child, 'SIGKILL')),
   };
 }
 

@@ -24,9 +24,11 @@ function get({ host, port = 80, path = '/cgi-bin/who', timeoutMs = 10_000, local
   });
 }
 
-async function udp({ host, port, from = 0, size = 1, timeoutMs = 1000 }) {
-  const socket = createSocket('udp4').bind(from);
-  socket.send(Buffer.alloc(size), port, host);
+async function udp({ host, port, from = 0, size = 1, timeoutMs = 1000, localAddress }) {
+  // Connected, so that only an answer from the address that was asked counts.
+  const socket = createSocket(host.includes(':') ? 'udp6' : 'udp4').on('error', () => {});
+  await once(socket.bind(from, localAddress), 'listening');
+  socket.connect(port, host, (error) => error || socket.send(Buffer.alloc(size)));
   const [reply] = await once(socket, 'message', { signal: AbortSignal.timeout(timeoutMs) }).catch(() => ['SILENCE']);
   socket.close();
   return String(reply);

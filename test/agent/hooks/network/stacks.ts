@@ -15,14 +15,18 @@ export const DEMO = {
     web: server('web', {
       networks: ['front', 'back'],
       stop_grace_period: '1m',
-      ports: ['8080:80', '8081:81/udp', '8082:81', '8083:80'],
+      ports: ['8080:80', '8081:81/udp', '8082:81', '8083:80', '0.0.0.0:8084:80'],
       deploy: {
         mode: 'global',
         placement: { constraints: ['n3', 'twin', 'rival', 'afar'].map((name) => `node.name != ${name}`) },
       },
     }),
     db: server('db', { networks: ['back'], deploy: pinnedTo('n2') }),
-    client: server('client', { networks: ['front'], deploy: pinnedTo('n1') }),
+    client: server('client', {
+      networks: ['front'],
+      ports: [{ target: 80, published: 8085, mode: 'host' }],
+      deploy: pinnedTo('n1'),
+    }),
     mixed: server('mixed', {
       networks: { front: {}, lan: { ipv4_address: '172.30.0.5' } },
       ports: ['53:53/udp'],

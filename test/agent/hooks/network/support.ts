@@ -78,6 +78,7 @@ export function changes(isDistinct) {
     nodeId: `n${number}`,
     address: `192.0.2.${20 + number + shift}`,
     subnet: `10.9.${2 + number}.0/24`,
+    addresses: shift ? ['192.0.2.99', `198.51.100.${number}`] : undefined,
   }));
   return fc
     .record({

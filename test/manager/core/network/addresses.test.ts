@@ -54,10 +54,10 @@ test.each([
 test('a node whose routes overlap the range says so, and joins when they no longer do', () => {
   const world = worldOf([able('n1', { routes: ['0.0.0.0/1', '10.213.4.0/24'] })]);
   const why = "its route to 10.213.4.0/24 overlaps the cluster's range 10.212.0.0/14";
-  expect(nodeViews(world.state)[0].network).toEqual({ subnet: null, obstacle: expect.stringContaining(why) });
+  expect(nodeViews(world.state)[0].network).toMatchObject({ subnet: null, obstacle: expect.stringContaining(why) });
   expect([...world.state.events.values()].filter(({ type }) => type === 'node.off-network')).toHaveLength(1);
   world.hello('n1', { clusterNetwork: { routes: ['0.0.0.0/1'] } });
-  expect(nodeViews(world.state)[0].network).toEqual({ subnet: '10.212.0.0/24', obstacle: null });
+  expect(nodeViews(world.state)[0].network).toMatchObject({ subnet: '10.212.0.0/24', obstacle: null });
 });
 
 test('a node that meets an obstacle keeps its subnet for as long as a task there has an address', () => {
@@ -70,14 +70,14 @@ test('a node that meets an obstacle keeps its subnet for as long as a task there
   expect(subnetOf(world, 'n1')).toBeUndefined();
 });
 
-test("the MTU is the smallest node's less the tunnel's header", () => {
+test("the MTU is the smallest node's less the tunnel's headers", () => {
   const world = worldOf([
     able('n1', { mtu: 9000 }),
     able('n2', { mtu: 1280 }),
     able('n3', { mtu: 576, obstacle: 'no' }),
   ]);
-  expect(tunnelMtu(world.state)).toBe(1230);
-  expect(tunnelMtu(world.do(removeNode, 'n2', false).state)).toBe(8950);
+  expect(tunnelMtu(world.state)).toBe(1150);
+  expect(tunnelMtu(world.do(removeNode, 'n2', false).state)).toBe(8870);
 });
 
 test('an address that was just given up is not the next to be handed out', () => {
