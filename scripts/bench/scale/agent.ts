@@ -122,7 +122,7 @@ export class SimulatedAgent {
         lease: { nowMs: systemClock.monotonicMs, renew: nothing },
         needsFullSet: () => false,
       },
-      taskHooks: { answer: async () => ({ volumes: [], paths: [] }), onNetworkChanges: async () => undefined },
+      taskHooks: { answer: async () => ({ volumes: [], paths: [] }), followNetwork: async () => undefined },
       ...{ instance: 'bench', version: VERSION, facts: () => facts },
       ...{ dial: dialCheaply(counts), random: Math.random, preferred: [], fallback: [] },
       onSynced,
