@@ -6,7 +6,7 @@ set -eu
 [ "${npm_command-}" != ci ] || exit 0
 sh scripts/bootstrap.sh
 
-# docker-modem goes into the package, without the two native parts that its SSH client can do without. They would be
+# dockerode goes into the package, without the two native parts that its SSH client can do without. They would be
 # this machine's, and in a package that bundles anything, npm takes an optional part that it can't compile for an error.
 rm -rf node_modules/cpu-features node_modules/ssh2/lib/protocol/crypto/build
 
