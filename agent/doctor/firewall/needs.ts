@@ -8,14 +8,12 @@ import { agentFolder, localTokenFile } from '../../../shared/util/data-dir.ts';
 import { readFileIfThere } from '../../../shared/util/fs.ts';
 import { Journal } from '../../hooks/network/journal.ts';
 import { listeningPorts, routesIn, routeTable } from '../../hooks/network/kernel/host.ts';
-import { isLoopback, prefixOf } from '../../hooks/network/layout.ts';
+import { isLoopback, KEEPALIVED_CONFIG, prefixOf } from '../../hooks/network/layout.ts';
 import { View } from '../../hooks/network/view.ts';
 import { readSaved } from '../../identity/identity.ts';
 import { folderState } from '../../util/saved-state.ts';
 import type { LocalAddress, Need } from './rules.ts';
 
-/** The agent writes this file on a host that may hold a floating address. */
-const KEEPALIVED_CONFIG = '/run/berth-network/keepalived.conf';
 /** The interfaces of containers, VMs and Berth itself. No other node's packets arrive on them. */
 const LOCAL_ONLY = /^(lo$|docker|br-[0-9a-f]{12}$|veth|virbr|cni|flannel|berth)/;
 

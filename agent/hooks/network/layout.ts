@@ -11,6 +11,8 @@ export const DEVICES = [BRIDGE, TUNNEL, WIREGUARD];
 export const FLOATING_LABEL = 'berth-vip';
 /** Holds the files of the processes that outlive the agent. */
 export const RUN_FOLDER = '/run/berth-network';
+/** It exists while the node has a floating address on its LAN. */
+export const KEEPALIVED_CONFIG = `${RUN_FOLDER}/keepalived.conf`;
 /** The name of Berth's nftables table, in the families `ip`, `ip6` and `bridge`. */
 export const TABLE = 'berth';
 /**

@@ -6,10 +6,9 @@ import { writePrivateFile } from '../../../../shared/util/fs.ts';
 import { links } from '../kernel/devices.ts';
 import { textOf } from '../kernel/host.ts';
 import { batch, runningPid, signal, startDetached, unlessRefused } from '../kernel/programs.ts';
-import { FLOATING_LABEL, RUN_FOLDER } from '../layout.ts';
+import { FLOATING_LABEL, KEEPALIVED_CONFIG, RUN_FOLDER } from '../layout.ts';
 import type { Lan } from '../underlay.ts';
 
-const CONFIG_FILE = `${RUN_FOLDER}/keepalived.conf`;
 const PID_FILES = { parent: `${RUN_FOLDER}/keepalived.pid`, vrrp: `${RUN_FOLDER}/vrrp.pid` };
 const FITNESS_FILE = `${RUN_FOLDER}/fitness`;
 const STOP_WAIT_MS = 5000;
@@ -90,9 +89,9 @@ export class Keepalived {
   /** Starts keepalived, or has it reload, if need be. */
   async ensure(instances: Instance[], fitness: Fitness): Promise<void> {
     const [pid, text] = [this.pid(), configText(instances)];
-    const isChanged = text !== textOf(CONFIG_FILE);
+    const isChanged = text !== textOf(KEEPALIVED_CONFIG);
     if (isChanged) await mkdir(RUN_FOLDER, { recursive: true, mode: 0o700 });
-    if (isChanged) await writePrivateFile(CONFIG_FILE, text);
+    if (isChanged) await writePrivateFile(KEEPALIVED_CONFIG, text);
     await setFitness(fitness, true);
     if (pid === undefined) return this.start();
     this.error = undefined;
@@ -101,18 +100,19 @@ export class Keepalived {
 
   /** keepalived hands its addresses over as it stops. This costs one read if it never ran. */
   async stop(): Promise<void> {
-    if (!textOf(CONFIG_FILE)) return;
+    if (!textOf(KEEPALIVED_CONFIG)) return;
     await this.end();
-    for (const file of [FITNESS_FILE, CONFIG_FILE]) await rm(file, { force: true });
+    for (const file of [FITNESS_FILE, KEEPALIVED_CONFIG]) await rm(file, { force: true });
     this.error = undefined;
   }
 
   private pid(): number | undefined {
-    return this.child?.pid ?? runningPid(PID_FILES.parent, CONFIG_FILE);
+    return this.child?.pid ?? runningPid(PID_FILES.parent, KEEPALIVED_CONFIG);
   }
 
   private async end(): Promise<void> {
-    const pids = (): number[] => [this.pid(), runningPid(PID_FILES.vrrp, CONFIG_FILE)].flatMap((pid) => pid ?? []);
+    const pids = (): number[] =>
+      [this.pid(), runningPid(PID_FILES.vrrp, KEEPALIVED_CONFIG)].flatMap((pid) => pid ?? []);
     for (const pid of pids()) signal(pid, 'SIGTERM');
     for (let waitedMs = 0; pids().length > 0 && waitedMs < STOP_WAIT_MS; waitedMs += 50) await sleep(50);
     for (const pid of pids()) signal(pid, 'SIGKILL');
@@ -122,7 +122,7 @@ export class Keepalived {
 
   private async start(): Promise<void> {
     await this.end();
-    const files = ['--use-file', CONFIG_FILE, '--pid', PID_FILES.parent, '--vrrp_pid', PID_FILES.vrrp];
+    const files = ['--use-file', KEEPALIVED_CONFIG, '--pid', PID_FILES.parent, '--vrrp_pid', PID_FILES.vrrp];
     const child = startDetached('keepalived', ['--dont-fork', '--vrrp', ...files]);
     const ended = (how: unknown): void => {
       if (this.child !== child) return;
