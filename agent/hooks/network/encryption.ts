@@ -9,17 +9,22 @@ import { wireguardAddressOf } from './layout.ts';
 
 const KEY_FILE = 'wireguard.key';
 
-/** A key that is lost or damaged is simply replaced, since the manager passes the new public key on to the peers. */
-async function loadKeys({ state, log }: Pick<HostContext, 'state' | 'log'>): Promise<KeyPair> {
-  try {
-    return readKey((await state.read(KEY_FILE)) ?? '');
-  } catch {
-    const pem = newKey();
-    await state
-      .write(KEY_FILE, pem)
-      .catch((error: unknown) => log.warn({}, `can't save ${KEY_FILE}: ${messageOf(error)}`));
-    return readKey(pem);
-  }
+type KeyContext = Pick<HostContext, 'state' | 'log' | 'nodeId'>;
+
+/**
+ * A key that is lost or damaged is simply replaced, since the manager passes the new public key on to the peers. So is
+ * another node's, which a cloned machine brings along.
+ */
+async function loadKeys({ state, log, nodeId }: KeyContext): Promise<KeyPair> {
+  const heading = `The WireGuard key of the node ${nodeId}\n`;
+  const text = await state.read(KEY_FILE).catch(() => undefined);
+  const saved = text?.startsWith(heading) ? readKey(text) : undefined;
+  if (saved) return saved;
+  const { pem, keys } = newKey();
+  await state
+    .write(KEY_FILE, heading + pem)
+    .catch((error: unknown) => log.warn({}, `can't save ${KEY_FILE}: ${messageOf(error)}`));
+  return keys;
 }
 
 export class Encryption {
@@ -28,10 +33,10 @@ export class Encryption {
   obstacle: string | undefined;
   /** The peers to which the tunnel sends plain packets. Undefined unless encryption is `preferred`. */
   plainPeers: Peer[] | undefined;
-  private readonly context: Pick<HostContext, 'state' | 'log'>;
+  private readonly context: KeyContext;
   private keys: KeyPair | undefined;
 
-  constructor(context: Pick<HostContext, 'state' | 'log'>) {
+  constructor(context: KeyContext) {
     this.context = context;
   }
 

@@ -3,7 +3,7 @@ import { createPrivateKey, generateKeyPairSync, type KeyObject } from 'node:cryp
 import { once } from 'node:events';
 import { writeFile } from 'node:fs/promises';
 import type { NetworkSettings, Peer } from '../../../../shared/protocol/network.ts';
-import { WIREGUARD, WIREGUARD_PORT, wireguardAddressOf } from '../layout.ts';
+import { WIREGUARD, WIREGUARD_PORT, wireguardAddressOf, within } from '../layout.ts';
 import { addressCommands, links, removeDevices } from './devices.ts';
 import { deviceNames, type Route, routesIn, routeTable } from './host.ts';
 import { batch, run, startDetached, unlessRefused } from './programs.ts';
@@ -27,16 +27,18 @@ function pairOf(key: KeyObject): KeyPair {
   return { privateKey: base64(d), publicKey: base64(x) };
 }
 
-/** Throws if the text is not a key that `newKey` made. */
-export function readKey(pem: string): KeyPair {
-  const key = createPrivateKey(pem);
-  if (key.asymmetricKeyType !== 'x25519') throw new Error('not an X25519 key');
-  return pairOf(key);
+/** Undefined if the text has no whole private key in PEM. */
+export function readKey(pem: string): KeyPair | undefined {
+  try {
+    return pairOf(createPrivateKey(pem));
+  } catch {
+    return undefined;
+  }
 }
 
-/** A private key, in PEM. */
-export function newKey(): string {
-  return String(generateKeyPairSync('x25519').privateKey.export({ format: 'pem', type: 'pkcs8' }));
+export function newKey(): { pem: string; keys: KeyPair } {
+  const { privateKey } = generateKeyPairSync('x25519');
+  return { pem: String(privateKey.export({ format: 'pem', type: 'pkcs8' })), keys: pairOf(privateKey) };
 }
 
 /** A peer as the device has it. */
@@ -61,9 +63,16 @@ async function readDevice(): Promise<{ publicKey: string; port: number; peers: M
  * The arguments of `wg set` that a peer needs, if any. An endpoint that WireGuard has learnt from the peer's packets is
  * kept while its session lasts, because behind a NAT it is the only one that works.
  */
-export function peerArguments(peer: Peer, known: KnownPeer | undefined, port: number, nowMs: number): string[] {
-  // Until encryption is required, the peer's tunnel sends from the peer's own address.
-  const allowedIps = [wireguardAddressOf(peer.subnet), peer.address].map((address) => `${address}/32`);
+export function peerArguments(
+  peer: Peer,
+  known: KnownPeer | undefined,
+  { port, range }: NetworkSettings,
+  nowMs: number,
+): string[] {
+  // Until encryption is required, the peer's tunnel sends from the peer's own address. One inside the range could be
+  // another node's.
+  const sources = [wireguardAddressOf(peer.subnet), ...(within(peer.address, range) ? [] : [peer.address])];
+  const allowedIps = sources.map((address) => `${address}/32`);
   const endpoint = `${peer.address}:${port}`;
   const host = known?.endpoint.split(':')[0];
   const hasSession = known !== undefined && nowMs - known.handshakeAtMs < SESSION_MS;
@@ -127,11 +136,7 @@ export class WireGuard {
     ]);
     const changes = [
       ...[...known.keys()].filter((key) => !wanted.has(key)).map((key) => ['peer', key, 'remove']),
-      ...[...wanted].map(([key, peer]) => [
-        'peer',
-        key,
-        ...peerArguments(peer, known.get(key), settings.port, Date.now()),
-      ]),
+      ...[...wanted].map(([key, peer]) => ['peer', key, ...peerArguments(peer, known.get(key), settings, Date.now())]),
     ].filter((args) => args.length > 2);
     while (changes.length > 0) await run('wg', ['set', WIREGUARD, ...changes.splice(0, PEERS_PER_COMMAND).flat()]);
     this.routed = routed;

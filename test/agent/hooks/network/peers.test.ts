@@ -1,12 +1,14 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { lookUp } from '../../../../agent/hooks/network/dns/names.ts';
+import { Encryption } from '../../../../agent/hooks/network/encryption.ts';
 import { relaySourceOf } from '../../../../agent/hooks/network/helper/relay.ts';
 import { peerArguments } from '../../../../agent/hooks/network/kernel/wireguard.ts';
 import { RELAY_SOURCES, within } from '../../../../agent/hooks/network/layout.ts';
 import { PeerProbes, PROBES_PER_ROUND } from '../../../../agent/hooks/network/peer-probes.ts';
 import { Ruleset } from '../../../../agent/hooks/network/rules/ruleset.ts';
-import { endpoint, HOST, service, viewOf } from './support.ts';
+import { PublicKey } from '../../../../shared/model/network.ts';
+import { endpoint, HOST, SETTINGS, service, viewOf } from './support.ts';
 
 const peer = (number, more) => ({
   nodeId: `n${number}`,
@@ -24,7 +26,7 @@ describe("a peer's WireGuard endpoint", () => {
     handshakeAtMs: NOW_MS - 60_000,
     ...more,
   });
-  const argumentsFor = (has, more) => peerArguments(peer(2, more), has, 7373, NOW_MS).join(' ');
+  const argumentsFor = (has, more) => peerArguments(peer(2, more), has, SETTINGS, NOW_MS).join(' ');
 
   test('is set for a new peer, with a keep-alive', () => {
     expect(argumentsFor(undefined)).toBe(
@@ -38,6 +40,10 @@ describe("a peer's WireGuard endpoint", () => {
       expect(argumentsFor(known(learnt))).toBe('');
     },
   );
+
+  test("lets in no address of the cluster's range but the peer's own", () => {
+    expect(argumentsFor(undefined, { address: '10.9.3.255' })).toContain('allowed-ips 10.9.2.255/32 ');
+  });
 
   test('goes back to the advertised one when the session is over', () => {
     expect(argumentsFor(known('203.0.113.9:40000', { handshakeAtMs: 0 }))).toBe('endpoint 192.0.2.2:7373');
@@ -127,4 +133,18 @@ test('an IPv6 client is relayed from a range that says whether its address is pr
     { seed: 1 },
   );
   expect([relaySourceOf('::1'), relaySourceOf('fe80::1%eth0')]).toEqual(['127.0.0.1', relaySourceOf('fe80::1')]);
+});
+
+test("a node keeps its key, and replaces a damaged one or another node's", async () => {
+  const files = new Map();
+  const state = { read: async (name) => files.get(name), write: async (name, text) => void files.set(name, text) };
+  const keyOf = async (nodeId) => {
+    const encryption = new Encryption({ state, nodeId });
+    await encryption.check();
+    encryption.obstacle = undefined;
+    return encryption.fact().publicKey;
+  };
+  const [first, again, clones] = [await keyOf('a'), await keyOf('a'), await keyOf('b')];
+  files.set('wireguard.key', files.get('wireguard.key').slice(0, -40));
+  expect([PublicKey.parse(first), new Set([first, clones, await keyOf('b')]).size]).toEqual([again, 3]);
 });
