@@ -85,16 +85,16 @@ function kindOf(network: Field | undefined, attachment: Field, hasFixedAddresses
 
 const warnedOfEncryption = new WeakSet<Field>();
 
-/**
- * `encrypted` is how Swarm is asked for IPsec. It gets its own warning, so that nobody believes the traffic is
- * encrypted.
- */
+/** `encrypted` is how Swarm is asked for IPsec. Its own warning says what takes the place of that. */
 function warnOfEncryption(network: Field | undefined, warn: Draft['warn']): void {
   if (network?.node.get('driver')?.text !== 'overlay' || !network.node.get('driver_opts')?.get('encrypted')) return;
   const option = network.at('driver_opts.encrypted');
   if (!option || warnedOfEncryption.has(option) || option.text === 'false') return;
   warnedOfEncryption.add(option);
-  warn(option, 'the cluster network is not encrypted; for that, connect the nodes with WireGuard or Tailscale');
+  warn(
+    option,
+    'encrypted is not applied: all cluster networks are encrypted, unless the manager has --network-encryption off',
+  );
 }
 
 const networks: Row = (field, { stack, project, spec, container, warn }) => {

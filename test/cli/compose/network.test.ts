@@ -26,7 +26,7 @@ test('what only a Docker network can do is warned of on a cluster network', asyn
 test("Swarm's request for encryption is answered plainly, once", async () => {
   const rest = '  db: {image: i}\nnetworks: {default: {driver: overlay, driver_opts: {encrypted: ""}}}';
   const { warnings } = await translate(web('', rest));
-  expect(warnings).toEqual([expect.stringContaining('the cluster network is not encrypted')]);
+  expect(warnings).toEqual([expect.stringContaining('all cluster networks are encrypted')]);
 });
 
 test('another driver gets its options, pools and addresses', async () => {

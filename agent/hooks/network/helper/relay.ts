@@ -149,7 +149,9 @@ export class Ipv6Relay {
       taken.add(`${port}/${protocol}`);
       const relayed: Relayed = { published, protocol, port, sockets: new Map() };
       if (protocol === 'udp') return relayed;
-      const server = createServer({ allowHalfOpen: true, noDelay: true }, (client) => this.relayConnection(client, published));
+      const server = createServer({ allowHalfOpen: true, noDelay: true }, (client) =>
+        this.relayConnection(client, published),
+      );
       try {
         await once(server.listen({ host: '::', port, ipv6Only: true }), 'listening');
         return { ...relayed, server: server.on('error', () => undefined) };
