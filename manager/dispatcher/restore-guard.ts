@@ -2,20 +2,25 @@ import type { MovedVolume, RestoreStatus } from '../../shared/api/restore.ts';
 import { describeMoved } from '../../shared/api/restore-text.ts';
 import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
 import type { Clock } from '../../shared/util/clock.ts';
+import { pause } from '../../shared/util/wait.ts';
 import { hasUnknownContainer, isUnknownPosition, partedAtMs, taskIdIn } from '../core/commands/restore/history.ts';
 import { confirmRestore, holdFor } from '../core/commands/restore/hold.ts';
 import { followLaterMoves, holdersOf, type NodeSurvey, showsLaterMove } from '../core/commands/restore/later-moves.ts';
 import { awaitNewerWriters } from '../core/commands/restore/newer-writers.ts';
-import { baseOf, holdsRoom, isWanted } from '../core/state/queries.ts';
+import { baseOf, holdsRoom, isWanted, someOf } from '../core/state/queries.ts';
 import { Random } from '../core/state/random.ts';
+import type { Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { Transaction } from '../core/state/transaction.ts';
 import { pinsHolding } from '../core/storage/pinning.ts';
+import { writtenKeys } from '../core/storage/writers.ts';
 import { byName } from '../core/views/slots.ts';
 import type { Loop } from '../loop.ts';
 import { type Delta, fullSet } from './assignments.ts';
 import type { Hello, Session } from './session.ts';
 import { isWorthSurveying, surveyVolumes } from './volume-survey.ts';
+
+const RECHECK_MS = 200;
 
 type NodeStatus = RestoreStatus['nodes'][number];
 /** How a node differs from the store: the containers that only the node has, and the tasks that only the store has. */
@@ -60,6 +65,8 @@ export class RestoreGuard {
   private readonly unsurveyed = new Set<string>();
   /** The nodes that this manager has welcomed. */
   private readonly welcomed = new Set<string>();
+  /** The nodes whose hello and volumes this manager has checked. */
+  private readonly checked = new Set<string>();
   /** The nodes that this manager has also sent their full set. */
   private readonly cleared = new Set<string>();
 
@@ -87,11 +94,29 @@ export class RestoreGuard {
     if (isAhead) holdFor(tx, node, partedAtMs(state, position), epoch);
   }
 
-  /** An agent before 0.7.0 keeps no record of volume moves, so its volumes are checked before it is sent any task. */
+  /**
+   * An agent before 0.7.0 keeps no record of volume moves, so its volumes are checked before it is sent any task. Only
+   * a move's target shows the move. So a node that has lost a task with data also waits until the others are checked.
+   */
   async checkVolumes(session: Session): Promise<void> {
+    const { state, clock } = this.parts;
+    const { nodeId, hello } = session;
+    const isSuspect = (): boolean =>
+      !isAtLeast(hello.version, SINCE.volumeMarks) && !state.cluster.restored && !this.cleared.has(nodeId);
+    if (isSuspect()) await this.lookForLaterMove(session);
+    this.checked.add(nodeId);
+    const held = new Set(hello.taskIds);
+    const isLost = (task: Task): boolean =>
+      isWanted(task) && !held.has(task.id) && writtenKeys(task.spec, baseOf(task)).length > 0;
+    const mustWait = (): boolean =>
+      someOf(state.tasksByNode.of(nodeId).values(), isLost) &&
+      someOf(state.nodes.values(), ({ id, status }) => status === 'ready' && !this.checked.has(id));
+    while (!session.isClosed && isSuspect() && mustWait()) await pause(clock, RECHECK_MS);
+  }
+
+  private async lookForLaterMove(session: Session): Promise<void> {
     const { state, clock, loop } = this.parts;
     const { nodeId, hello } = session;
-    if (isAtLeast(hello.version, SINCE.volumeMarks) || state.cluster.restored || this.cleared.has(nodeId)) return;
     if (!isWorthSurveying(state, session)) return;
     const survey = await surveyVolumes(state, clock, session);
     await loop.submit((tx) => {

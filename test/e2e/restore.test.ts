@@ -129,7 +129,12 @@ test('0.6.0 agents are sent nothing that harms a moved volume, and the user choo
   const undecided = [{ newer: null, others: HOSTS }];
 
   for (const putBack of [before, during, () => restore(cluster)]) {
+    // The node with the stale original is heard first.
+    cluster.agents.n2.signal('SIGSTOP');
     await putBack();
+    await untilPasses(async () => expect(await cluster.node('n1')).toMatchObject({ connected: true }));
+    expect(await runningContainers()).toEqual([]);
+    cluster.agents.n2.signal('SIGCONT');
     await held(cluster, undecided);
   }
   expect(await cluster.berth('restore', '--confirm')).toContain('"berth volume move demo_data NODE --use-original"');

@@ -225,7 +225,7 @@ describe('berth install, from a git URL', () => {
     const { code, stderr } = await first.try('berth install up --listen 10.9.9.9:7373');
     expect([code, stderr]).toEqual([
       1,
-      expect.stringMatching(/these go: --node-timeout.*can't listen.*earlier unit was put back/s),
+      expect.stringMatching(/these are dropped: --node-timeout.*can't listen.*earlier unit was put back/s),
     ]);
     expect(await first.sh('env -u BERTH_DATA_DIR berth install up')).toContain('Restarted berth.service');
     expect([await running(first), await commandLine()]).toEqual([containers, flags]);

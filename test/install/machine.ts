@@ -35,6 +35,7 @@ const BOOT = `
     mount -t tmpfs -o mode=755 tmpfs $folder
   done
   cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty dev
+  mkdir dev/net; cp -a /dev/net/tun dev/net
   mkdir dev/pts etc/systemd/system run/sshd run/changes
   mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
   ln -s pts/ptmx dev/ptmx

@@ -530,7 +530,7 @@ describe('changes', () => {
     });
     expect(await sh(HUB, 'ip link; nft list tables')).not.toMatch(/berth(0|-vx|-wg|$)/m);
     const { containerId } = await eventually(async () => {
-      const found = (await cluster.ps('demo')).find(({ slot, up }) => slot === 'heir' && up);
+      const found = (await cluster.ps('demo')).find(({ slot, containerId }) => slot === 'heir' && containerId);
       return found ?? false;
     });
     const page = () => exec({ node: 'n2', containerId }, 'timeout 2 wget -qO- http://mixed/cgi-bin/who');
