@@ -2,8 +2,8 @@ import { cpSync, rmSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { eventually } from '../../../support/eventually.ts';
-import { runManager, tempDir } from '../../running.ts';
-import { service, stackOf } from '../../world.ts';
+import { NO_VOLUMES, runManager, tempDir } from '../../running.ts';
+import { service, stackOf, volume } from '../../world.ts';
 
 const FACTS = { hostname: 'n1', address: '127.0.0.1', fingerprint: { engine: { reachable: true } } };
 const deploy = ({ admin }, name) => admin.call('PUT', `/v1/stacks/${name}`, stackOf({ web: service() }, name));
@@ -112,4 +112,27 @@ test.each([
   ]);
   await manager.admin.call('POST', '/v1/restore/confirm');
   await agent.next(({ full, keep, position }) => full && !keep && position);
+});
+
+test('a 0.6.0 agent that lacks a task with data is sent none until the other nodes are checked', async () => {
+  const first = await runManager();
+  const nodes = [await first.join('n1')];
+  const old = { version: '0.6.0', facts: FACTS, results: NO_VOLUMES };
+  const agent = await first.connect(nodes[0], { results: NO_VOLUMES });
+  await first.admin.call('PUT', '/v1/stacks/demo', stackOf({ db: service({ mounts: [volume('demo_data')] }) }));
+  await agent.next(({ tasks }) => tasks?.length);
+  nodes.push(await first.join('n2'));
+  await first.connect(nodes[1]);
+  await first.stop();
+
+  const manager = await runManager({ dataDir: first.dataDir });
+  const order = [];
+  const lacking = manager.connect(nodes[0], old).then((each) => order.push('n1') && each);
+  await eventually(async () => (await manager.admin.call('GET', '/v1/nodes/n1')).agentVersion === '0.6.0');
+  // Time enough for n1's own volumes to be checked: a whole node joins and is sent its set.
+  await manager.connect(await manager.join('n3'), { ...old, facts: { ...FACTS, hostname: 'n3' } });
+  order.push('n2');
+  await manager.connect(nodes[1]);
+  expect(firstSet(await lacking).tasks).toHaveLength(1);
+  expect(order).toEqual(['n2', 'n1']);
 });
