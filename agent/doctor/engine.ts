@@ -58,7 +58,8 @@ export async function dockerFindings(signal: AbortSignal, agentFolder: string | 
       ...(await diskFindings(info)),
     ];
   } catch (error) {
-    const remedy = 'install and start Docker, or set DOCKER_HOST to where it is';
+    const remedy =
+      'install and start Docker, or set DOCKER_HOST to where it is. If it runs, the machine may be overloaded';
     return [finding('engine', `Docker can't be reached: ${messageOf(error)}`, remedy)];
   }
 }

@@ -100,6 +100,7 @@ export async function startUnit(change: Change): Promise<Ready> {
   const lines = [
     await withLastLogLines(`${unitName(role)} runs, but is not up after ${formatDuration(timeoutMs)}`, invocation),
     `It stays installed and keeps trying; "journalctl -fu ${unitName(role)}" shows how it goes.`,
+    'A slow machine may only need more time. "berth doctor --local" checks this one, its firewall too.',
     ...(join ? ['The token is not saved: if the unit restarts before it has joined, run this again.'] : []),
   ];
   throw new Error(lines.join('\n'));

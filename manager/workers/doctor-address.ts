@@ -142,7 +142,7 @@ function usualRemedy(first: Checked | undefined, advertised: Advertised): string
     first.verdict === 'own'
       ? ''
       : `. That is not an address of the manager's machine, so a NAT, a proxy or DNS must lead from it to ${here}`;
-  return `start it, and see that it can reach ${address}${forwarding}. If the manager had another address before, ${giveAgent(address)}`;
+  return `start it, and see that it can reach ${address}${forwarding}. If the manager had another address before, ${giveAgent(address)}. If the node comes and goes, it may be overloaded: raise the manager's --node-timeout`;
 }
 
 export async function checkAddress(

@@ -108,7 +108,7 @@ export function needsOf(role: HostRole): Need[] {
 
   const locals = having([tunnel.address]);
   for (const direction of ['in', 'out'] as const) {
-    const consequence = "tasks here and on other nodes can't reach each other";
+    const consequence = 'tasks on other nodes may be cut off from those here';
     needs.push({
       ...common,
       consequence,

@@ -89,7 +89,9 @@ function emitStatusEvent(tx: Transaction, task: Task, { state, reason, restarts 
     emitTaskEvent(tx, task, `task.${state}`, what ?? `${state === 'failed' ? 'has' : 'was'} ${state}${because}`);
   } else if (restarts > (task.status.restarts ?? 0)) {
     const cause = causeIn(task.status.reason ?? reason);
-    emitTaskEvent(tx, task, 'task.restarted', `was restarted${cause ? `: ${cause}` : ''}`);
+    // What held the start up is not what ended the container.
+    const link = cause?.startsWith('waiting') ? ' after ' : ': ';
+    emitTaskEvent(tx, task, 'task.restarted', `was restarted${cause ? link + cause : ''}`);
   }
 }
 

@@ -74,9 +74,12 @@ export function brokenPathReasons(state: State): Map<string, string> {
   const reasons = new Map<string, string>();
   // The node that most others can't reach is the likeliest cause, so it comes last and wins.
   for (const [peer, names] of [...callers].sort(([, a], [, b]) => a.length - b.length)) {
-    const reason = `its task on ${peer.name} can't be reached from ${someNames(names)} (see "berth doctor")`;
-    for (const task of state.tasksByNode.of(peer.id).values())
-      if (holdsAddress(task) && isWanted(task) && task.status.up) reasons.set(task.spec.service, reason);
+    const reason = `its task on ${peer.name} can't be reached from ${someNames(names)}`;
+    const tasks = [...state.tasksByNode.of(peer.id).values()].filter(
+      (task) => holdsAddress(task) && isWanted(task) && task.status.up,
+    );
+    for (const service of new Set(tasks.map(({ spec }) => spec.service)))
+      reasons.set(service, `${reason} (see "berth doctor"${reasons.has(service) ? ' for its other tasks' : ''})`);
   }
   return reasons;
 }

@@ -31,12 +31,15 @@ export interface Instance {
 function instanceText({ address, routerId, lan, peers }: Instance): string {
   // With no peer, keepalived would fall back to multicast, and disturb a router that uses the same id.
   const unicastPeers = peers.length > 0 ? peers : [address];
+  // Equal nodes take over at the same instant, and the loser may announce itself last. So the winner repeats after 1 s.
   return `vrrp_instance berth_${routerId} {
   state BACKUP
   interface "${lan.device}"
   virtual_router_id ${routerId}
   priority 200
   advert_int 0.5
+  garp_master_delay 1
+  garp_lower_prio_delay 1
   garp_master_refresh 60
   unicast_src_ip ${lan.ownAddress}
   unicast_peer {
