@@ -10,6 +10,7 @@ import { openCsi } from './hooks/csi/index.ts';
 import { openImages } from './hooks/images/index.ts';
 import { openListeners } from './hooks/listeners/index.ts';
 import { openNetwork } from './hooks/network/index.ts';
+import { openOneOffs } from './hooks/one-offs.ts';
 import { openFiles } from './hooks/secrets/index.ts';
 import { openSwarmLinks } from './hooks/swarm-api/index.ts';
 import type { TaskHook } from './hooks/task-hook.ts';
@@ -27,6 +28,8 @@ const OPENERS = [
   openListeners,
   openCni,
   openNetwork,
+  // It comes after every hook that may hold a start back.
+  openOneOffs,
   openDoctor,
   openUsage,
 ];

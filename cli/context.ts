@@ -4,6 +4,7 @@ import type { ManagerApi } from '../shared/client/api.ts';
 import { KeyedMutex } from '../shared/util/keyed-mutex.ts';
 import { Cluster } from './client/cluster.ts';
 import { type CredentialSource, chooseSource, defaultDataDir } from './client/credential.ts';
+import { ProjectNames } from './client/project.ts';
 import type { Output } from './output/output.ts';
 
 export interface GlobalFlags {
@@ -24,6 +25,7 @@ export class Context {
     changing: (credential) => this.nameCluster(credential),
   });
   readonly api: ManagerApi = this.cluster.api;
+  readonly names: ProjectNames = new ProjectNames(this.api);
   dataDir: string = defaultDataDir(process.env, process.getuid?.());
   /** Set by a command that has to exit non-zero without an error, such as `exec` and `doctor`. */
   exitCode = 0;

@@ -2,6 +2,8 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { InputError } from '../shared/util/errors.ts';
 import { parseDurationMs } from '../shared/util/quantity.ts';
+import { bareName } from './client/project.ts';
+import type { Context } from './context.ts';
 
 const DEFAULT_TIMEOUT = '10m';
 
@@ -71,7 +73,46 @@ export function detachOption(): Option {
 }
 
 export function planOption(): Option {
-  return new Option('--plan', 'show what would move and where, and change nothing');
+  return new Option('--plan', 'show what would start and stop on which nodes, and change nothing');
+}
+
+export function allStacksOption(): Option {
+  return new Option('-A, --all-stacks', "in a project's folder: every stack, and not only that project's");
+}
+
+/** The stack or service that a listing is about. With none named it is this folder's stack, which is then said. */
+export async function listedScope(
+  { names, output }: Context,
+  typed: string | undefined,
+  allStacks = false,
+): Promise<string | undefined> {
+  if (allStacks && typed !== undefined) throw new InputError('give a name or --all-stacks, and not both');
+  const of = allStacks ? undefined : await names.targetOrHere(typed);
+  if (of && typed === undefined && !output.json)
+    output.printStderr(`Stack: ${bareName(of)} (this folder's; -A shows all)`);
+  return of;
+}
+
+/** Parses `--since`: a duration before now, or a date or time. A time with no zone is local, as in `docker logs`. */
+export function readSinceMs(text: string, nowMs: number): number {
+  const dated = /^\d{4}-\d\d-\d\d(.*)$/.exec(text);
+  try {
+    const sinceMs = dated ? Date.parse(dated[1] ? text : `${text}T00:00`) : nowMs - parseDurationMs(text);
+    if (!Number.isNaN(sinceMs)) return Math.max(0, sinceMs);
+  } catch {
+    // The error below names both forms.
+  }
+  throw new InvalidArgumentError('write a duration such as 10m, or a time such as 2026-01-31T08:00:00Z');
+}
+
+export function sinceOption(what: string): Option {
+  const description = `show only ${what} since a time (2026-01-31T08:00) or a duration ago (10m)`;
+  return new Option('--since <when>', description).argParser((text) => readSinceMs(text, Date.now()));
+}
+
+export function revisionNumber(text: string): number {
+  if (!/^[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError('it must be a number that `berth history` lists');
+  return Number(text);
 }
 
 /** Splits `KEY=VALUE` at its first `=`. `shape` is how to write it, for the error. */

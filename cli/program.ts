@@ -4,6 +4,7 @@ import { InputError, messageOf } from '../shared/util/errors.ts';
 import { VERSION } from '../shared/util/version.ts';
 import { LOCAL } from './client/logins.ts';
 import { Context, type GlobalFlags } from './context.ts';
+import { refuseDockerWords } from './docker-words.ts';
 import { examples, nonEmpty, summaryOf } from './flags.ts';
 import { Output, type Streams } from './output/output.ts';
 import { withoutTokens } from './output/text.ts';
@@ -19,7 +20,10 @@ const COMMANDS: Record<string, Record<string, () => Promise<AddCommand>>> = {
     deploy: async () => (await import('./commands/deploy.ts')).addDeploy,
     plan: async () => (await import('./commands/deploy.ts')).addPlan,
     scale: async () => (await import('./commands/service.ts')).addScale,
+    stop: async () => (await import('./commands/service.ts')).addStop,
+    start: async () => (await import('./commands/service.ts')).addStart,
     restart: async () => (await import('./commands/service.ts')).addRestart,
+    update: async () => (await import('./commands/update.ts')).addUpdate,
     rollback: async () => (await import('./commands/service.ts')).addRollback,
     rebalance: async () => (await import('./commands/service.ts')).addRebalance,
     rm: async () => (await import('./commands/deploy.ts')).addRm,
@@ -28,14 +32,23 @@ const COMMANDS: Record<string, Record<string, () => Promise<AddCommand>>> = {
     ls: async () => (await import('./commands/status.ts')).addLs,
     ps: async () => (await import('./commands/status.ts')).addPs,
     logs: async () => (await import('./commands/logs.ts')).addLogs,
-    exec: async () => (await import('./commands/exec.ts')).addExec,
+    stats: async () => (await import('./commands/stats.ts')).addStats,
+    inspect: async () => (await import('./commands/inspect.ts')).addInspect,
+    export: async () => (await import('./commands/inspect.ts')).addExport,
+    outdated: async () => (await import('./commands/update.ts')).addOutdated,
     events: async () => (await import('./commands/events.ts')).addEvents,
     history: async () => (await import('./commands/status.ts')).addHistory,
     ui: async () => (await import('./commands/ui.ts')).addUi,
   },
+  'Work in containers:': {
+    exec: async () => (await import('./commands/exec.ts')).addExec,
+    run: async () => (await import('./commands/exec.ts')).addRun,
+    cp: async () => (await import('./commands/cp.ts')).addCp,
+  },
   'Find out what is wrong:': {
     why: async () => (await import('./commands/status.ts')).addWhy,
     doctor: async () => (await import('./commands/doctor.ts')).addDoctor,
+    notify: async () => (await import('./commands/notify.ts')).addNotify,
     config: async () => (await import('./commands/config.ts')).addConfig,
     fingerprint: async () => (await import('./commands/doctor.ts')).addFingerprint,
   },
@@ -69,6 +82,8 @@ const COMMANDS: Record<string, Record<string, () => Promise<AddCommand>>> = {
 
 /** The commands that read other commands' flags, and so need all of them loaded. */
 const NEED_ALL = ['install', 'completion'];
+/** The commands whose later arguments are another program's. */
+const PASSES_COMMAND = ['exec', 'run'];
 /** The commands that act on this machine, and so ignore saved logins. */
 const ABOUT_THIS_MACHINE = /^(up|manager|agent|install|uninstall|install .*)$/;
 
@@ -84,7 +99,7 @@ function nameOf(command: Command): string {
 /** Checks the global flags and applies them to the context, before any command's action. */
 function prepare(context: Context, root: Command, command: Command): void {
   // `berth ps "$STACK"` with the variable unset must not mean every stack.
-  const own = command.name() === 'exec' ? command.args.slice(0, 2) : command.args;
+  const own = PASSES_COMMAND.includes(command.name()) ? command.args.slice(0, 2) : command.args;
   if (own.includes(''))
     throw new InputError('an argument is empty; if it comes from a shell variable, check that the variable is set');
   const flags = root.opts<GlobalFlags>();
@@ -179,7 +194,10 @@ export async function run(args: string[], streams: Streams): Promise<number> {
   const program = await buildProgram(context, asksRoot ? '' : operands[0]);
   let exitCode = 0;
   try {
-    const apart = operands[0] === 'exec' ? (await import('./commands/exec.ts')).withCommandSeparator(args) : args;
+    refuseDockerWords(operands, args);
+    const apart = PASSES_COMMAND.includes(operands[0] ?? '')
+      ? (await import('./commands/exec.ts')).withCommandSeparator(args)
+      : args;
     await program.parseAsync(apart, { from: 'user' });
     exitCode = context.exitCode;
   } catch (error) {

@@ -1,5 +1,7 @@
-// The agent's side of `berth exec`.
-import type { TerminalSize } from '../../shared/protocol/exec.ts';
+// The agent's side of `berth exec` and `cp`.
+
+import type { TerminalSize } from '../../shared/model/task.ts';
+import type {} from '../../shared/protocol/exec.ts';
 import { type ManagerMessage, type MessageOf, STREAM_WINDOW } from '../../shared/protocol/messages.ts';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { RunningCommand } from '../docker/engine.ts';
@@ -7,13 +9,17 @@ import type { TaskLogs } from '../reconciler/task-log.ts';
 
 export async function startExec(
   tasks: TaskLogs,
-  request: MessageOf<ManagerMessage, 'exec'>,
+  request: MessageOf<ManagerMessage, 'exec' | 'copy'>,
   signal: AbortSignal,
 ): Promise<RunningCommand> {
   const source = tasks.logSource(request.taskId);
   if (!source) throw new Error('the node does not have this task');
   const { session, container, outage } = source;
   if (!session) throw new Error(outage ?? 'the Docker engine has not answered yet');
+  if (request.type === 'copy') {
+    if (!container || !session.copy) throw new Error('it has no container');
+    return session.copy(container.id, request, signal);
+  }
   if (container?.status !== 'running') throw new Error('its container is not running');
   if (!session.exec) throw new Error("the node's engine can't run commands");
   return session.exec(container.id, request, signal);

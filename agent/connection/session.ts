@@ -33,7 +33,7 @@ export interface SessionParts {
     Reconciler,
     'assign' | 'reports' | 'taskIds' | 'containerNames' | 'logSource' | 'until' | 'lease' | 'needsFullSet'
   >;
-  taskHooks: Pick<TaskHooks, 'answer' | 'followNetwork'>;
+  taskHooks: Pick<TaskHooks, 'answer' | 'attachClient' | 'followNetwork'>;
   instance: string;
   version: string;
   facts(localAddress: string): NodeFacts;
@@ -89,6 +89,7 @@ export class ManagerSession {
     this.streams = new Streams({
       tasks: parts.runtime,
       answer: (name, params, signal) => parts.taskHooks.answer(name, params, signal),
+      attach: (taskId, signal) => parts.taskHooks.attachClient(taskId, signal),
       clock: parts.clock,
       send: (message) => this.send(message),
       drained: () => transport.drained?.(),

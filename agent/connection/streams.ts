@@ -10,6 +10,7 @@ import { SendWindow } from '../../shared/protocol/window.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { messageOf } from '../../shared/util/errors.ts';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
+import type { RunningCommand } from '../docker/engine.ts';
 import { readTaskLog, type TaskLogs } from '../reconciler/task-log.ts';
 import { ExecInput, startExec } from './exec.ts';
 import { chunks } from './report-batcher.ts';
@@ -21,10 +22,13 @@ const LINE_OVERHEAD_BYTES = 64;
 
 export type StreamMessage = Extract<ManagerMessage, { stream: number }>;
 
+type CommandMessage = MessageOf<ManagerMessage, 'exec' | 'attach' | 'copy'>;
+
 export interface StreamParts {
   tasks: TaskLogs;
   clock: Clock;
   answer(name: string, params: unknown, signal: AbortSignal): Promise<unknown>;
+  attach(taskId: string, signal: AbortSignal): Promise<RunningCommand>;
   send(message: AgentMessage): void;
   drained(): Promise<void> | undefined;
 }
@@ -47,7 +51,7 @@ export class Streams {
 
   receive(message: StreamMessage): void {
     const stream = this.streams.get(message.stream);
-    if (message.type === 'logs' || message.type === 'exec' || message.type === 'call') void this.open(message);
+    if ('taskId' in message || message.type === 'call') void this.open(message);
     else if (message.type === 'cancel') this.cancel(message.stream);
     else if (message.type === 'ack') stream?.window.acknowledge();
     else stream?.input?.receive(message);
@@ -62,7 +66,7 @@ export class Streams {
     this.streams.delete(id);
   }
 
-  private async open(request: MessageOf<ManagerMessage, 'logs' | 'exec' | 'call'>): Promise<void> {
+  private async open(request: CommandMessage | MessageOf<ManagerMessage, 'logs' | 'call'>): Promise<void> {
     const { send } = this.parts;
     const id = request.stream;
     this.cancel(id);
@@ -71,7 +75,7 @@ export class Streams {
     let result: { exitCode?: number; result?: unknown; error?: string } = {};
     try {
       const execs = [...this.streams.values()].filter(({ input }) => input).length;
-      if (request.type === 'exec' && execs >= MAX_EXECS)
+      if (request.type !== 'logs' && request.type !== 'call' && execs >= MAX_EXECS)
         throw new Error(`the node is already running ${MAX_EXECS} commands`);
       if (request.type === 'logs' && this.streams.size - execs >= MAX_LOGS)
         throw new Error(`the node is already sending ${MAX_LOGS} logs`);
@@ -111,10 +115,10 @@ export class Streams {
     }
   }
 
-  private async pumpExec(request: MessageOf<ManagerMessage, 'exec'>, stream: Stream): Promise<number> {
-    const { tasks, send } = this.parts;
-    const id = request.stream;
-    const started = startExec(tasks, request, stream.cancelled.signal);
+  private async pumpExec(request: CommandMessage, stream: Stream): Promise<number> {
+    const { tasks, send, attach } = this.parts;
+    const [id, { signal }] = [request.stream, stream.cancelled];
+    const started = request.type === 'attach' ? attach(request.taskId, signal) : startExec(tasks, request, signal);
     stream.input = new ExecInput(started, () => send({ type: 'input-ack', stream: id }));
     const running = await started;
     for await (const { source, bytes } of running.output) {

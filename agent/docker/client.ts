@@ -1,12 +1,14 @@
 // The agent's one Docker client. Only this file and its transport call dockerode or know a path of the Engine API.
-import { type Duplex, Readable } from 'node:stream';
+import type { IncomingMessage } from 'node:http';
+import { Duplex, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import type Modem from 'docker-modem';
 import Docker from 'dockerode';
 import { z } from 'zod';
 import { isOlder } from '../../shared/model/engine-needs.ts';
 import type { RegistryLogin } from '../../shared/model/image.ts';
-import type { TerminalSize } from '../../shared/protocol/exec.ts';
+import type { TerminalSize } from '../../shared/model/task.ts';
+import type {} from '../../shared/protocol/exec.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { jsonLines } from '../../shared/util/streams.ts';
 import { EngineError } from './engine.ts';
@@ -58,6 +60,12 @@ export interface VolumeInfo {
   CreatedAt?: string;
   Labels?: Record<string, string> | null;
   Options?: Record<string, string> | null;
+}
+
+export interface PathStat {
+  /** Go's `FileMode`, whose highest bit marks a folder. */
+  mode: number;
+  linkTarget: string;
 }
 
 export interface EngineEvent {
@@ -215,6 +223,34 @@ export class DockerClient {
     return readable(await this.container(id, { signal }).logs(options));
   }
 
+  /** Hijacks the connection, which then carries the input and output of the container's main process. */
+  async attach(id: string, stdin: boolean, signal: AbortSignal): Promise<Duplex> {
+    const options = { ...inQuery({ stream: true, stdin, stdout: true, stderr: true }), hijack: true };
+    const socket = await this.container(id, { signal }).attach(options);
+    if (socket instanceof Duplex) return socket;
+    throw new Error('the engine did not answer with a stream');
+  }
+
+  async resizeContainer(id: string, { rows, columns }: TerminalSize): Promise<void> {
+    await this.container(id).resize(inQuery({ h: rows, w: columns }));
+  }
+
+  async killContainer(id: string): Promise<void> {
+    await this.container(id).kill(inQuery({}));
+  }
+
+  /** One reading. The engine would otherwise wait a second or two for another to compare it with. */
+  stats(id: string): Promise<Docker.ContainerStats> {
+    return this.container(id).stats({ stream: false, 'one-shot': true });
+  }
+
+  /** Undefined if the container has no such path. A link's target is resolved, and absolute. */
+  async statPath(id: string, path: string): Promise<PathStat | undefined> {
+    const answer: IncomingMessage | undefined = await this.container(id).infoArchive({ path }).catch(unlessNotFound);
+    const encoded = answer?.resume().headers['x-docker-container-path-stat'];
+    return encoded ? JSON.parse(Buffer.from(String(encoded), 'base64').toString()) : undefined;
+  }
+
   /** A tar archive of a path in the container. */
   async getArchive(id: string, path: string, limits?: RequestLimits): Promise<Readable> {
     return readable(await this.container(id, limits).getArchive({ path }));
@@ -222,7 +258,7 @@ export class DockerClient {
 
   /** Unpacks a tar archive at a path in the container. */
   async putArchive(id: string, path: string, archive: Readable, limits?: RequestLimits): Promise<void> {
-    await this.container(id, limits).putArchive(archive, { path });
+    await this.container(id, limits).putArchive(archive, { path, noOverwriteDirNonDir: true });
   }
 
   // Commands in containers

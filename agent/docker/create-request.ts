@@ -1,6 +1,6 @@
 import type { Mount } from '../../shared/model/mount.ts';
 import type { ContainerSpec, Healthcheck } from '../../shared/model/spec.ts';
-import type { Assignment } from '../../shared/model/task.ts';
+import type { Assignment, Attach } from '../../shared/model/task.ts';
 import { deviceNodesOf, deviceRequestsOf, environmentOf } from './devices.ts';
 import { networkingOf } from './endpoints.ts';
 import type { Owner } from './engine.ts';
@@ -105,6 +105,11 @@ function ownNetworkOf(task: Assignment): { config: object; hostConfig: object } 
   };
 }
 
+/** With `StdinOnce`, the process gets the end of its input when the attached client's ends. */
+function streamsOf({ stdin = false, tty = false }: Attach): object {
+  return { Tty: tty, OpenStdin: stdin, StdinOnce: stdin, AttachStdin: stdin, AttachStdout: true, AttachStderr: true };
+}
+
 export interface CreateRequest extends Record<string, unknown> {
   HostConfig: object;
   NetworkingConfig: { EndpointsConfig: Record<string, object> };
@@ -112,7 +117,7 @@ export interface CreateRequest extends Record<string, unknown> {
 
 /** The body of `POST /containers/create`. */
 export function createRequest(task: Assignment, owner: Owner, apiVersion: string, imageLabels?: Labels): CreateRequest {
-  const spec = task.container;
+  const { container: spec, attach } = task;
   const { mounts = [], limits, entrypoint, settings = {} } = spec;
   const networking = networkingOf(task, apiVersion);
   const own = ownNetworkOf(task);
@@ -122,6 +127,7 @@ export function createRequest(task: Assignment, owner: Owner, apiVersion: string
   return {
     ...configOf(settings),
     ...own.config,
+    ...(attach && streamsOf(attach)),
     MacAddress: networking.macAddress,
     Image: imageOf(task),
     Cmd: spec.command,
@@ -135,6 +141,7 @@ export function createRequest(task: Assignment, owner: Owner, apiVersion: string
     HostConfig: {
       ...hostConfigOf(settings),
       ...own.hostConfig,
+      ConsoleSize: attach?.size && [attach.size.rows, attach.size.columns],
       RestartPolicy: { Name: 'no' },
       NetworkMode: networking.mode,
       Sysctls: networking.sysctls,

@@ -2,8 +2,8 @@
 // it.
 import type { LanNetwork, NetworkAttachment } from '../../shared/model/network.ts';
 import type { Hook } from '../../shared/model/settings.ts';
-import type { Assignment, BoundPort } from '../../shared/model/task.ts';
-import type { ExecCommand, TerminalSize } from '../../shared/protocol/exec.ts';
+import type { Assignment, BoundPort, TerminalSize } from '../../shared/model/task.ts';
+import type { Copy, ExecCommand } from '../../shared/protocol/exec.ts';
 import type { LogLine } from '../../shared/protocol/messages.ts';
 
 export const DEFAULT_GRACE_MS = 10_000;
@@ -159,6 +159,8 @@ export interface EngineSession {
   logs(containerId: string, query: LogQuery, signal: AbortSignal): AsyncIterable<LogLine[]>;
   /** Aborting the signal hangs up on the command. */
   exec?(containerId: string, command: ExecCommand, signal: AbortSignal): Promise<RunningCommand>;
+  /** Works on a container that has ended too. */
+  copy?(containerId: string, copy: Copy, signal: AbortSignal): Promise<RunningCommand>;
   /** Gives undefined if the hook didn't end in time. */
   runHook?(containerId: string, hook: Hook, timeoutMs: number): Promise<HookResult | undefined>;
 }

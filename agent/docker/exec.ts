@@ -1,9 +1,10 @@
-// Runs commands in containers: for `berth exec`, and for lifecycle hooks.
+// Runs commands in containers: for `berth exec`, and for lifecycle hooks. It also attaches to a one-off container.
 import { readFileSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 import type Docker from 'dockerode';
 import type { Hook } from '../../shared/model/settings.ts';
-import type { ExecCommand, TerminalSize } from '../../shared/protocol/exec.ts';
+import type { Attach, TerminalSize } from '../../shared/model/task.ts';
+import type { ExecCommand } from '../../shared/protocol/exec.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import { pause, withDeadline } from '../../shared/util/wait.ts';
@@ -50,24 +51,30 @@ async function* outputOf(socket: Duplex, tty: boolean): AsyncGenerator<Frame> {
   }
 }
 
-class DockerCommand implements RunningCommand {
-  readonly output: AsyncIterable<Frame>;
-  private readonly api: DockerClient;
-  private readonly clock: Clock;
-  private readonly id: string;
-  private readonly socket: Duplex;
-  private readonly request: ExecCommand;
-  private readonly signal: AbortSignal;
-  private hasExited = false;
-  private isInputRefused = false;
-  /** The command has been sent some input, but not yet the end of it. */
-  private isMidInput = false;
-  private process: Docker.ExecInspectInfo | undefined;
+interface StreamParts {
+  api: DockerClient;
+  clock: Clock;
+  /** The id of the exec, or of the container. */
+  id: string;
+  socket: Duplex;
+  signal: AbortSignal;
+}
 
-  constructor(
-    parts: { api: DockerClient; clock: Clock; id: string; socket: Duplex; signal: AbortSignal },
-    request: ExecCommand,
-  ) {
+/** The input and output of a process in a container, over a hijacked connection. */
+abstract class HijackedProcess implements RunningCommand {
+  readonly output: AsyncIterable<Frame>;
+  protected readonly api: DockerClient;
+  protected readonly clock: Clock;
+  protected readonly id: string;
+  protected readonly request: Attach;
+  protected readonly signal: AbortSignal;
+  protected hasExited = false;
+  /** The command has been sent some input, but not yet the end of it. */
+  protected isMidInput = false;
+  private readonly socket: Duplex;
+  private isInputRefused = false;
+
+  constructor(parts: StreamParts, request: Attach) {
     this.api = parts.api;
     this.clock = parts.clock;
     this.id = parts.id;
@@ -98,21 +105,69 @@ class DockerCommand implements RunningCommand {
     this.isMidInput = false;
   }
 
-  async resize(size: TerminalSize): Promise<void> {
-    if (!this.request.tty) return;
-    // The call fails if the command has just ended.
-    await this.api.resizeExec(this.id, size, this.signal).catch(() => undefined);
-  }
+  abstract resize(size: TerminalSize): Promise<void>;
 
   async exitCode(): Promise<number> {
     for (let polls = 0; polls < MAX_EXIT_POLLS && !this.signal.aborted; polls++) {
-      const info = await this.inspect();
-      if (!info) throw new Error('its container was removed');
-      this.hasExited = !info.Running && info.ExitCode !== null;
-      if (this.hasExited) return Number(info.ExitCode);
+      const exitCode = await this.exitCodeNow();
+      this.hasExited = exitCode !== undefined;
+      if (exitCode !== undefined) return exitCode;
       await pause(this.clock, EXIT_POLL_MS, this.signal);
     }
     throw new Error('the Docker engine closed the output of the command, and gave no exit code');
+  }
+
+  /** Undefined while the process runs. */
+  protected abstract exitCodeNow(): Promise<number | undefined>;
+}
+
+class MainProcess extends HijackedProcess {
+  async resize(size: TerminalSize): Promise<void> {
+    // The call fails if the container has just ended.
+    if (this.request.tty) await this.api.resizeContainer(this.id, size).catch(() => undefined);
+  }
+
+  /** As for a command, a process that is in the middle of its input must not take a closed connection for its end. */
+  async hangUp(): Promise<void> {
+    if (this.isMidInput && !this.request.tty && !this.hasExited) await this.api.killContainer(this.id);
+  }
+
+  protected async exitCodeNow(): Promise<number | undefined> {
+    const state = (await this.api.inspectContainer(this.id))?.State;
+    if (!state) throw new Error('its container was removed');
+    return state.Status === 'exited' ? state.ExitCode : undefined;
+  }
+}
+
+/** Attaches to a container that has yet to start, so that none of its output is missed. */
+export async function attachTo(
+  { api, clock }: { api: DockerClient; clock: Clock },
+  id: string,
+  request: Attach,
+  signal: AbortSignal,
+): Promise<RunningCommand> {
+  const closed = new AbortController();
+  const socket = await api.attach(id, request.stdin ?? false, closed.signal);
+  const running = new MainProcess({ api, clock, id, socket, signal }, request);
+  const close = (): void => closed.abort();
+  signal.addEventListener('abort', () => running.hangUp().then(close, close));
+  if (signal.aborted) close();
+  signal.throwIfAborted();
+  return running;
+}
+
+class DockerCommand extends HijackedProcess {
+  private process: Docker.ExecInspectInfo | undefined;
+
+  async resize(size: TerminalSize): Promise<void> {
+    // The call fails if the command has just ended.
+    if (this.request.tty) await this.api.resizeExec(this.id, size, this.signal).catch(() => undefined);
+  }
+
+  protected async exitCodeNow(): Promise<number | undefined> {
+    const info = await this.inspect();
+    if (!info) throw new Error('its container was removed');
+    return info.Running ? undefined : (info.ExitCode ?? undefined);
   }
 
   /**

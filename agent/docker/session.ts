@@ -4,12 +4,13 @@ import { type EngineNeed, engineNeedsOf, isOlder } from '../../shared/model/engi
 import type { NetworkAttachment } from '../../shared/model/network.ts';
 import type { Hook } from '../../shared/model/settings.ts';
 import type { Assignment } from '../../shared/model/task.ts';
-import type { ExecCommand } from '../../shared/protocol/exec.ts';
+import type { Copy, ExecCommand } from '../../shared/protocol/exec.ts';
 import type { LogLine } from '../../shared/protocol/messages.ts';
 import type { Clock } from '../../shared/util/clock.ts';
 import { hasCode } from '../../shared/util/fs.ts';
 import { KeyedMutex } from '../../shared/util/keyed-mutex.ts';
 import type { DockerClient } from './client.ts';
+import { copyFiles } from './copy.ts';
 import { createRequest } from './create-request.ts';
 import { endpointOf, networkRequest } from './endpoints.ts';
 import {
@@ -219,6 +220,10 @@ export class DockerSession implements EngineSession {
 
   exec(containerId: string, command: ExecCommand, signal: AbortSignal): Promise<RunningCommand> {
     return execIn({ api: this.api, clock: this.clock }, containerId, command, signal);
+  }
+
+  copy(containerId: string, copy: Copy, signal: AbortSignal): Promise<RunningCommand> {
+    return copyFiles(this.api, containerId, copy, signal);
   }
 
   runHook(containerId: string, hook: Hook, timeoutMs: number): Promise<HookResult | undefined> {

@@ -1,7 +1,7 @@
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import type { NetworkMessage } from '../../shared/protocol/network.ts';
-import type { ContainerView } from '../docker/engine.ts';
+import type { ContainerView, RunningCommand } from '../docker/engine.ts';
 import { imageOf } from '../docker/image.ts';
 import type { ImageProvider, TaskHook } from './task-hook.ts';
 
@@ -76,6 +76,12 @@ export class TaskHooks {
     const handler = this.all.flatMap(({ handlers = [] }) => handlers).find((each) => each.name === name);
     if (!handler) throw new Error(`its agent doesn't know the call ${name}`);
     return handler.answer(params, signal);
+  }
+
+  async attachClient(taskId: string, signal: AbortSignal): Promise<RunningCommand> {
+    const running = this.all.find(({ attachClient }) => attachClient)?.attachClient?.(taskId, signal);
+    if (!running) throw new Error("its agent can't run one-off containers");
+    return running;
   }
 
   async leave(): Promise<void> {

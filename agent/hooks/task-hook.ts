@@ -2,7 +2,7 @@ import type { Fingerprint } from '../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import type { Call } from '../../shared/protocol/call.ts';
 import type { NetworkMessage } from '../../shared/protocol/network.ts';
-import type { ContainerView, EngineSession } from '../docker/engine.ts';
+import type { ContainerView, EngineSession, RunningCommand } from '../docker/engine.ts';
 
 /** Answers one kind of call from the manager. The message of an error that it throws is shown to the user. */
 export interface Handler {
@@ -57,6 +57,8 @@ export interface TaskHook {
   /** The hook's part of the node's fingerprint. `localAddress` is the address that the node reports to the manager. */
   fingerprint?(localAddress: string): Fingerprint;
   handlers?: Handler[];
+  /** Resolves with a one-off task's main process, once that has started. */
+  attachClient?(taskId: string, signal: AbortSignal): Promise<RunningCommand>;
   /** Removes what the hook put on the host. Called when the node has been removed and its containers are gone. */
   leave?(): Promise<void>;
   /** Called when a manager has refused this agent for good, as it does a clone of a live node. */

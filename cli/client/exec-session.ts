@@ -1,21 +1,21 @@
-// The client's end of `berth exec`: a WebSocket to the manager that carries the command's input and output.
+// The client's end of `berth exec`, `run` and `cp`: a WebSocket to the manager that carries the command's input and output.
 import { createReadStream, fstatSync } from 'node:fs';
 import type { Readable } from 'node:stream';
 import WebSocket from 'ws';
 import type { Credential } from '../../shared/api/token.ts';
 import { DIAL_TIMEOUT_MS, failureOf } from '../../shared/client/client.ts';
 import { dialManager, MANAGER_SERVER_NAME } from '../../shared/client/dial.ts';
+import type { TerminalSize } from '../../shared/model/task.ts';
 import {
   chunksOf,
   EXEC_PATH,
-  type ExecRequest,
   MAX_EXEC_MESSAGE_BYTES,
-  type TerminalSize,
+  type SessionRequest,
   type ToClient,
   type ToCommand,
 } from '../../shared/protocol/exec.ts';
 import { SendWindow } from '../../shared/protocol/window.ts';
-import { InputError } from '../../shared/util/errors.ts';
+import { InputError, Unconfirmed } from '../../shared/util/errors.ts';
 import type { Output } from '../output/output.ts';
 
 const START_TIMEOUT_MS = 60_000;
@@ -42,13 +42,14 @@ function sizeOf({ stdout, stderr }: Output): TerminalSize | undefined {
   return rows && columns ? { rows, columns } : undefined;
 }
 
-/** Runs a command in a task's container, connected to this process's streams, and returns its exit code. */
-export async function runExec(
+/** Connects these streams to what the request starts in a container, and returns its exit code. */
+export async function runSession(
   credential: Credential,
-  request: ExecRequest,
+  request: SessionRequest,
   { stdin, output }: Terminal,
 ): Promise<number> {
-  const first = JSON.stringify({ ...request, size: request.tty ? sizeOf(output) : undefined });
+  const streams = request.type === 'copy' ? { tty: false, stdin: request.direction === 'in' } : request;
+  const first = JSON.stringify({ ...request, size: streams.tty ? sizeOf(output) : undefined });
   if (Buffer.byteLength(first) > MAX_EXEC_MESSAGE_BYTES)
     throw new InputError('the command and its environment are larger than 1 MiB; pass large data on stdin');
   const { socket } = await dialManager({ ...credential, timeoutMs: DIAL_TIMEOUT_MS });
@@ -59,15 +60,15 @@ export async function runExec(
   });
   const ended = new AbortController();
   const window = new SendWindow(ended.signal);
-  const isRaw = request.tty && request.stdin && stdin.isTTY;
+  const isRaw = streams.tty && streams.stdin && stdin.isTTY;
   const send = (message: ToCommand): void => webSocket.send(JSON.stringify(message));
   const resize = (): void => {
     const size = sizeOf(output);
     if (size) send({ type: 'resize', size });
   };
   const begin = async (): Promise<void> => {
-    if (request.tty) for (const stream of [output.stdout, output.stderr]) stream.on('resize', resize);
-    if (!request.stdin) return;
+    if (streams.tty) for (const stream of [output.stdout, output.stderr]) stream.on('resize', resize);
+    if (!streams.stdin) return;
     if (isRaw) stdin.setRawMode?.(true);
     for await (const bytes of stdin) {
       for (const data of chunksOf(bytes)) {
@@ -89,8 +90,12 @@ export async function runExec(
       webSocket.on('message', (text) => {
         const message = JSON.parse(text.toString()) as ToClient;
         switch (message.type) {
+          case 'waiting':
+            clearTimeout(deadline);
+            return output.warn(message.reason ? [message.reason] : [], '');
           case 'started':
             clearTimeout(deadline);
+            output.warn(message.warning ? [message.warning] : []);
             return void begin().catch(reject);
           case 'data':
             return void output[message.source].write(Buffer.from(message.data, 'base64'), () => send({ type: 'ack' }));
@@ -99,6 +104,7 @@ export async function runExec(
           case 'end':
             return message.exitCode === undefined ? reject(new Error(message.error)) : resolve(message.exitCode);
           case 'refused':
+            if (message.risks) return reject(new Unconfirmed(message.risks));
             return reject(message.code === 'invalid' ? new InputError(message.message) : new Error(message.message));
         }
       });

@@ -14,11 +14,9 @@ export function addConfig(program: Command, { output }: Context): void {
     .addHelpText('after', examples('berth config', 'berth config -f compose.yaml -f prod.yaml --json'))
     .action(async (name: string | undefined, flags: FileFlags) => {
       const { config, warnings } = await readProject(name, flags);
-      const { stringify } = await import('yaml');
+      const { composeYaml } = await import('../../shared/util/compose-yaml.ts');
       output.warn(warnings);
-      // Quote the values that a YAML 1.1 parser would misread, such as "no" (false) and "22:22" (a number).
-      const style = { compat: 'yaml-1.1', aliasDuplicateObjects: false, lineWidth: 0 };
-      output.result(config, () => stringify(config, style).split('\n').slice(0, -1));
+      output.result(config, () => composeYaml(config).split('\n').slice(0, -1));
     });
   for (const option of fileOptions()) command.addOption(option);
 }

@@ -5,7 +5,7 @@ import type { StackSpec } from '../../shared/model/spec.ts';
 import { InputError } from '../../shared/util/errors.ts';
 import type { Context } from '../context.ts';
 import { type ForceFlag, forceOption } from '../deploy/confirm.ts';
-import { followApplied, printOutcome } from '../deploy/rollout.ts';
+import { followApplied, printOutcome, unlessAllStopped } from '../deploy/rollout.ts';
 import {
   deployOptions,
   deployStack,
@@ -37,7 +37,10 @@ export function addDeploy(program: Command, context: Context): void {
     )
     .action(async (name: string | undefined, flags: FileFlags & WaitFlags & ForceFlag) => {
       const result = await deployStack(context, await readStack(context.output, name, flags), flags);
-      printOutcome(context.output, result, [`Deployed ${result.stack}.`, ...endpointLines(result.endpoints)]);
+      printOutcome(context.output, result, [
+        `Deployed ${result.stack}.`,
+        ...unlessAllStopped(result, endpointLines(result.endpoints)),
+      ]);
     });
   for (const option of [...fileOptions(), ...deployOptions(), forceOption(), detachOption(), timeoutOption()])
     command.addOption(option);

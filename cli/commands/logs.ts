@@ -1,10 +1,9 @@
-import { type Command, InvalidArgumentError } from 'commander';
+import type { Command } from 'commander';
 import type { LogEntry } from '../../shared/api/schemas.ts';
 import { Cursor } from '../../shared/protocol/log-cursor.ts';
-import { parseDurationMs } from '../../shared/util/quantity.ts';
 import { withReconnect } from '../client/reconnect.ts';
 import type { Context, Session } from '../context.ts';
-import { count, examples } from '../flags.ts';
+import { count, examples, sinceOption } from '../flags.ts';
 import { printable } from '../output/text.ts';
 import { logRenderer } from '../output/views.ts';
 
@@ -24,18 +23,6 @@ interface LogsFlags {
   tail?: number | 'all';
   since?: number;
   timestamps?: boolean;
-}
-
-/** Parses `--since`: a duration before now, or a date or time. A time with no zone is local, as in `docker logs`. */
-export function readSinceMs(text: string, nowMs: number): number {
-  const dated = /^\d{4}-\d\d-\d\d(.*)$/.exec(text);
-  try {
-    const sinceMs = dated ? Date.parse(dated[1] ? text : `${text}T00:00`) : nowMs - parseDurationMs(text);
-    if (!Number.isNaN(sinceMs)) return Math.max(0, sinceMs);
-  } catch {
-    // The error below names both forms.
-  }
-  throw new InvalidArgumentError('write a duration such as 10m, or a time such as 2026-01-31T08:00:00Z');
 }
 
 /** Follows a log. After a manager's restart it asks again from a little before the latest line, and skips repeats. */
@@ -84,25 +71,23 @@ export async function* measureFirst(
   }
 }
 
-export function addLogs(program: Command, { api, output }: Context): void {
+export function addLogs(program: Command, { api, output, names }: Context): void {
   program
     .command('logs')
     .description('Show the logs of a stack, service or task, from all nodes')
-    .argument('<service|stack|task>', "a service, a stack, a task's id, or SERVICE.SLOT")
+    .argument('[service|stack|task]', "a service, a stack, a task's id, or SERVICE.SLOT (default: this folder's stack)")
     .option('-f, --follow', 'keep printing new lines')
     .option('-n, --tail <lines>', "show only this many of each task's last lines", (text) =>
       text === 'all' ? text : count(text),
     )
-    .option('--since <when>', 'show only lines since a time (2026-01-31T08:00) or a duration ago (10m)', (text) =>
-      readSinceMs(text, Date.now()),
-    )
+    .addOption(sinceOption('lines'))
     .option('-t, --timestamps', 'show the time of each line')
     .addHelpText(
       'after',
       examples('berth logs demo_web', 'berth logs -f --tail 20 demo', 'berth logs -t --since 10m demo_web.2'),
     )
-    .action(async (of: string, { follow, tail, since: sinceMs, timestamps = false }: LogsFlags) => {
-      const query = { of, tail: tail === 'all' ? undefined : tail, sinceMs };
+    .action(async (name: string | undefined, { follow, tail, since: sinceMs, timestamps = false }: LogsFlags) => {
+      const query = { of: await names.required(name), tail: tail === 'all' ? undefined : tail, sinceMs };
       const render = logRenderer(timestamps);
       const entries = follow
         ? followLogs({ api, output }, query)

@@ -6,6 +6,7 @@ import { followRollout, printOutcome } from '../deploy/rollout.ts';
 import { detachOption, examples, planOption, splitPair, timeoutOption, type WaitFlags } from '../flags.ts';
 import { moveLines } from '../output/placement.ts';
 import { nodeDetails, nodeLabels, nodeTable } from '../output/views.ts';
+import { printPlan } from './service.ts';
 
 /** Parses the arguments of `node label`: `KEY=VALUE` sets a label, and `KEY-` removes one. */
 export function readLabelChange(args: string[]): NodeChange {
@@ -60,7 +61,9 @@ export function addNode(program: Command, context: Context): void {
 
   onNode('label', "Set or remove a node's labels", 'berth node label n2 disk=ssd rack=a', 'berth node label n2 rack-')
     .argument('<change...>', 'KEY=VALUE sets a label, KEY- removes one')
-    .action(async (name: string, args: string[]) => {
+    .addOption(planOption())
+    .action(async (name: string, args: string[], { plan }: { plan?: boolean }) => {
+      if (plan) return printPlan(context, { action: 'node', name, ...readLabelChange(args) }, `Labelling ${name}`);
       const node = await change(name, readLabelChange(args));
       output.result(node, () => [nodeLabels(node)]);
     });

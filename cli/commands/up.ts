@@ -1,7 +1,10 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import type { Command } from 'commander';
 import { decodeToken } from '../../shared/api/token.ts';
 import { parseAddress } from '../../shared/util/address.ts';
 import { systemClock } from '../../shared/util/clock.ts';
+import { managerFolder } from '../../shared/util/data-dir.ts';
 import { InputError, messageOf } from '../../shared/util/errors.ts';
 import { pause } from '../../shared/util/wait.ts';
 import { Cluster } from '../client/cluster.ts';
@@ -42,16 +45,31 @@ async function deployWhenReady(session: Session, node: string, file: ReadStack, 
   if (result.error !== null) throw new Error(result.error);
 }
 
+/** `berth up` on another cluster's node would make a second cluster here, which its own agent then refuses. */
+async function checkIsNoWorker(
+  dataDir: string,
+  joined: { node: string; managers: string[] } | undefined,
+  isOnEtcd: boolean,
+): Promise<void> {
+  if (!joined || isOnEtcd || existsSync(join(managerFolder(dataDir), 'ca.crt'))) return;
+  throw new InputError(
+    `this machine is the node ${joined.node} of the cluster at ${joined.managers[0]}, and "berth up" would start another; nothing was changed. ` +
+      'Run "berth agent" here, and "berth deploy" for a Compose file. To leave that cluster, run "berth uninstall"',
+  );
+}
+
 async function up(daemon: Daemon, { dataDir, output }: Context, flags: UpFlags, stack?: string): Promise<void> {
   const forManager = await readManagerFlags({ ...flags, join: await readJoinToken(flags.join) });
   const forAgent = agentSettings(flags);
   if (stack !== undefined && !flags.file) throw new InputError(`give the Compose file for ${stack} with -f`);
   const file = flags.file && (await daemon.until(readStack(output, stack, flags)));
   const log = (await import('../daemon/log.ts')).createLog(output, flags.logLevel);
-  const { hasJoined, readHostOptions, startAgent } = await import('../../agent/index.ts');
+  const { hasJoined, readHostOptions, savedManagers, startAgent } = await import('../../agent/index.ts');
   // Check the agent's config first, so that a bad file doesn't leave a new cluster behind.
   await readHostOptions(forAgent);
 
+  if (forManager.join === undefined)
+    await checkIsNoWorker(dataDir, await savedManagers(dataDir), forManager.etcd !== undefined);
   const manager = await runManager(daemon, { dataDir, ...forManager, log });
   // Use this manager's own token. BERTH_TOKEN may belong to another cluster.
   const credential = decodeToken(manager.localToken);

@@ -58,6 +58,7 @@ const LISTERS: Record<string, Lister> = {
   address: async ({ api }) => (await api.call('GET /v1/addresses')).map(({ address }) => address),
   secret: (request) => namesOf(request.given.has('config') ? 'configs' : 'secrets')(request),
   'id|name|token': namesOf('tokens'),
+  channel: async ({ api }) => (await api.call('GET /v1/notifications')).map(({ name }) => name),
   login: logins,
   cluster: all(logins, async () => [LOCAL]),
 };

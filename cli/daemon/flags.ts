@@ -13,6 +13,7 @@ export interface ManagerFlags {
   advertise?: string[];
   nodeTimeout?: number;
   imageLookup?: 'on' | 'off';
+  updateCheck?: string;
   networkRange?: string;
   networkNodePrefix?: number;
   networkPort?: number;
@@ -40,6 +41,7 @@ export interface ManagerSettings {
   advertise: string[];
   nodeTimeoutMs: number | undefined;
   lookUpImages: boolean;
+  updateCheckMinute: number | undefined;
   network: {
     range: string | undefined;
     nodePrefix: number | undefined;
@@ -80,6 +82,10 @@ export function managerOptions(): Option[] {
     new Option('--image-lookup <on|off>', 'whether a deploy looks images up in their registries')
       .choices(['on', 'off'])
       .default('on'),
+    new Option(
+      '--update-check <time|off>',
+      "when to check for newer images each day, in this machine's time zone (default: 04:00)",
+    ),
     new Option(
       '--network-range <cidr>',
       'the address range of the cluster network; remembered once set (default: 10.212.0.0/14)',
@@ -202,6 +208,13 @@ function readAddresses(flag: string, texts: string[] | undefined, defaultPort: n
   });
 }
 
+function minuteOfDay(text: string): number | undefined {
+  if (text === 'off') return undefined;
+  const [, hours, minutes] = /^([01]?\d|2[0-3]):([0-5]\d)$/.exec(text) ?? [];
+  if (!hours) throw new InputError(`--update-check: "${text}" is not a time of day; write one such as 04:00, or off`);
+  return Number(hours) * 60 + Number(minutes);
+}
+
 export function managerSettings(flags: ManagerFlags): ManagerSettings {
   const { listen, advertise, nodeTimeout, imageLookup } = flags;
   return {
@@ -209,6 +222,7 @@ export function managerSettings(flags: ManagerFlags): ManagerSettings {
     advertise: readAddresses('--advertise', advertise, listen.port),
     nodeTimeoutMs: nodeTimeout,
     lookUpImages: imageLookup !== 'off',
+    updateCheckMinute: minuteOfDay(flags.updateCheck ?? '04:00'),
     network: {
       range: flags.networkRange,
       nodePrefix: flags.networkNodePrefix,

@@ -51,7 +51,9 @@ async function nextSteps(api: ManagerApi, unfinished: Unfinished[]): Promise<str
   const ask = async (): Promise<string[]> => {
     const byName = new Map((await api.call('GET /v1/services')).map((view) => [view.name, view]));
     const stacks = new Set(failed.flatMap(({ name }) => byName.get(name)?.stack ?? []));
-    const tasks = (await Promise.all([...stacks].map((of) => api.call('GET /v1/tasks', { query: { of } })))).flat();
+    const tasks = (
+      await Promise.all([...stacks].map((stack) => api.call('GET /v1/tasks', { query: { of: `stack/${stack}` } })))
+    ).flat();
     return [...new Set(unfinished.map((service) => printable(nextStepFor(service, byName.get(service.name), tasks))))];
   };
   try {

@@ -35,12 +35,14 @@ type Scope = QueryOf<'GET /v1/progress'>;
 export interface RolloutOptions extends WaitFlags {
   /** Print plain lines even on a terminal, because something else (a daemon's log) writes there too. */
   plain?: boolean;
+  /** What to say in place of "Updating". */
+  doing?: string;
 }
 
-function printApplied(output: Output, { services, warnings }: Applied): void {
+function printApplied(output: Output, { services, warnings }: Applied, doing = ACTION_WORDS.update): void {
   output.warn(warnings);
   output.print(
-    Object.entries(ACTION_WORDS).flatMap(([action, word]) => {
+    Object.entries({ ...ACTION_WORDS, update: doing }).flatMap(([action, word]) => {
       const names = services.filter((service) => service.action === action).map((service) => service.name);
       return names.length === 0 ? [] : [`${word} ${names.join(', ')}`];
     }),
@@ -105,7 +107,7 @@ export async function followApplied(
   scopes: Scope[],
   options: RolloutOptions,
 ): Promise<Applied & Rollout> {
-  printApplied(session.output, applied);
+  printApplied(session.output, applied, options.doing);
   const rollout = await followRollout(
     session,
     what,
@@ -113,6 +115,14 @@ export async function followApplied(
     options,
   );
   return { ...applied, ...rollout, warnings: [...new Set([...applied.warnings, ...rollout.warnings])] };
+}
+
+/** The lines that say that a command is done, unless every one of its services is stopped, so that nothing runs. */
+export function unlessAllStopped({ progress }: Rollout, done: string[]): string[] {
+  const services = progress?.services ?? [];
+  const [first] = services;
+  if (!first || services.some(({ stopped }) => !stopped)) return done;
+  return [`Nothing is running. ${first.name}: ${first.message}.`];
 }
 
 /** Prints the command's result, with the `done` lines if the rollout converged. Throws if it failed or timed out. */

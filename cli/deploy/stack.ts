@@ -95,7 +95,7 @@ export async function readStack(
 
 async function findEndpoints({ api, output }: Session, stack: string): Promise<Endpoint[]> {
   try {
-    return endpointsOf(await api.call('GET /v1/tasks', { query: { of: stack } }));
+    return endpointsOf(await api.call('GET /v1/tasks', { query: { of: `stack/${stack}` } }));
   } catch (error) {
     // Only warn, because the stack did converge and the exit code has to say so.
     output.warn([`can't list the published ports: ${messageOf(error)}`]);

@@ -6,6 +6,8 @@ import { align } from './table.ts';
 /** An address at which a service's published port answers. */
 export interface Endpoint {
   service: string;
+  /** The node of the task that was found at the address. */
+  node: string | null;
   address: string;
   published: number;
   target: number;
@@ -29,8 +31,8 @@ function schemeOf(target: number, protocol: string): string | undefined {
   return WEB_PORT.test(String(target)) ? 'http' : undefined;
 }
 
-function reachOf({ everyNode, exceptOn = [] }: Endpoint): string {
-  if (!everyNode) return '';
+function reachOf({ everyNode, exceptOn = [], address, node }: Endpoint): string {
+  if (!everyNode) return /^(127\.|::1$)/.test(address) ? `, only on ${node} itself` : '';
   if (exceptOn.length === 0) return ', on every node';
   return `, on every node but ${exceptOn.slice(0, MAX_NAMED).join(', ')}${exceptOn.length > MAX_NAMED ? ' and more' : ''}`;
 }
@@ -38,14 +40,14 @@ function reachOf({ everyNode, exceptOn = [] }: Endpoint): string {
 /** Where the published ports of the tasks that are up answer. */
 export function endpointsOf(tasks: TaskView[]): Endpoint[] {
   const endpoints = new Map<string, Endpoint>();
-  for (const { service, ports } of tasks.filter((task) => task.up)) {
+  for (const { service, node, ports } of tasks.filter((task) => task.up)) {
     for (const { address, published, target, protocol, everyNode, exceptOn } of ports) {
       const place = formatAddress({ host: address, port: published });
       const scheme = schemeOf(target, protocol);
       const url = scheme ? `${scheme}://${place}` : null;
-      const key = `${service} ${everyNode ? published : place}/${protocol}`;
+      const key = `${service} ${everyNode ? published : `${node} ${place}`}/${protocol}`;
       if (!endpoints.has(key))
-        endpoints.set(key, { service, address, published, target, protocol, url, everyNode, exceptOn });
+        endpoints.set(key, { service, node, address, published, target, protocol, url, everyNode, exceptOn });
     }
   }
   return [...endpoints.values()];

@@ -72,9 +72,9 @@ export class Output {
   }
 
   /** Prints each warning only once, because every answer to a poll repeats them. */
-  warn(warnings: string[]): void {
+  warn(warnings: string[], prefix = 'warning: '): void {
     for (const warning of warnings) {
-      if (!this.warned.has(warning)) this.printStderr(`warning: ${printable(warning)}`);
+      if (!this.warned.has(warning)) this.printStderr(prefix + printable(warning));
       this.warned.add(warning);
     }
   }

@@ -1,6 +1,7 @@
 // The two displays of a rollout's progress: plain lines, and a live block on a terminal.
 import type { Progress } from '../../shared/api/schemas.ts';
 import { formatDuration } from '../../shared/util/quantity.ts';
+import { briefReason } from '../../shared/util/text.ts';
 import type { Output } from './output.ts';
 import { align } from './table.ts';
 import { printable } from './text.ts';
@@ -22,10 +23,13 @@ export interface ProgressView {
   finish(): void;
 }
 
-function statusOf({ verdict, message }: ServiceProgress): string {
-  if (verdict === 'working') return message ?? 'working';
+/** The whole of a failure's reason is printed once, after the progress. */
+function statusOf({ verdict, message, stopped }: ServiceProgress): string {
+  const brief = message && briefReason(message);
+  if (verdict === 'working') return brief ?? 'working';
+  if (stopped && brief) return brief.replace(/^it is /, '');
   const word = verdict === 'failed' ? 'failed' : 'done';
-  return message === null ? word : `${word}: ${message}`;
+  return brief === null ? word : `${word}: ${brief}`;
 }
 
 /** Progress for a pipe or a log: one line each time that a service's status changes. */

@@ -2,6 +2,7 @@
 import type { ClusterEvent, LogEntry, NodeView, ServiceView, TaskView, TokenView } from '../../shared/api/schemas.ts';
 import { formatAddress } from '../../shared/util/address.ts';
 import { formatBytes, formatDuration } from '../../shared/util/quantity.ts';
+import { briefReason } from '../../shared/util/text.ts';
 import { nodeFacts, pairs } from './node-facts.ts';
 import { table } from './table.ts';
 import { plainLogText, shortImage, shortList } from './text.ts';
@@ -28,11 +29,26 @@ function lastRunOf({ job }: ServiceView, nowMs: number): string | null {
   return job.lastRunAt ? `${job.lastResult} ${formatSpan(nowMs - Date.parse(job.lastRunAt))} ago` : job.lastResult;
 }
 
+function runningOf({ running, desired, replicas, stopped, job }: ServiceView): string {
+  if (stopped) return `${running}/${replicas ?? 0}`;
+  return `${running}/${desired}${job?.completed ? ` (${job.completed} done)` : ''}`;
+}
+
+function reasonOf(service: ServiceView): string {
+  return service.reason ?? (unfinishedUpdate(service) && service.update?.message) ?? '';
+}
+
+/** Says where the rest is, if the table has had to shorten a reason. */
+export function shortenedNote(rows: { service: string; reason: string | null }[]): string[] {
+  const row = rows.find(({ reason }) => reason && briefReason(reason) !== reason);
+  return row ? [`\`berth why ${row.service}\` has the whole reason, and the ways out.`] : [];
+}
+
 export function serviceTable(services: ServiceView[], nowMs: number): string[] {
   return table(services, {
     SERVICE: (service) => service.name,
     MODE: (service) => service.mode,
-    RUNNING: ({ running, desired, job }) => `${running}/${desired}${job?.completed ? ` (${job.completed} done)` : ''}`,
+    RUNNING: runningOf,
     IMAGE: imageOf,
     PORTS: (service) => service.ports.join(','),
     ...(services.some(unfinishedUpdate) && { UPDATE: unfinishedUpdate }),
@@ -40,7 +56,7 @@ export function serviceTable(services: ServiceView[], nowMs: number): string[] {
       'LAST RUN': (service: ServiceView) => lastRunOf(service, nowMs),
       'NEXT RUN': ({ job }: ServiceView) => job?.nextRunAt && `in ${formatSpan(Date.parse(job.nextRunAt) - nowMs)}`,
     }),
-    REASON: (service) => service.reason ?? (unfinishedUpdate(service) && service.update?.message),
+    REASON: (service) => briefReason(reasonOf(service)),
   });
 }
 
@@ -77,7 +93,7 @@ export function taskTable(tasks: TaskView[], nowMs: number): string[] {
     }),
     PORTS: portsOf,
     ...(tasks.some((task) => task.devices.length) && { DEVICES: devicesOf }),
-    REASON: (task) => task.reason,
+    REASON: (task) => briefReason(task.reason ?? ''),
   });
 }
 

@@ -1,18 +1,24 @@
-// The WebSocket of `berth exec`, which relays between a client and a command in a task's container.
+// The WebSocket of `berth exec`, `run` and `cp`, which relays between a client and a task's container.
 import { type WebSocket, WebSocketServer } from 'ws';
 import type { z } from 'zod';
+import { HELD_FOR_DATA, type TerminalSize } from '../../shared/model/task.ts';
 import {
   EXEC_PATH,
-  ExecRequest,
   MAX_EXEC_MESSAGE_BYTES,
-  type TerminalSize,
+  type RunRequest,
+  SessionRequest,
   type ToClient,
   ToCommand,
 } from '../../shared/protocol/exec.ts';
 import type { Cancel } from '../../shared/util/clock.ts';
-import { InputError, messageOf, parseToFirstFault } from '../../shared/util/errors.ts';
-import type { Token } from '../core/state/records.ts';
-import type { ExecStream } from '../dispatcher/streams.ts';
+import { InputError, messageOf, parseToFirstFault, Refusal } from '../../shared/util/errors.ts';
+import { endOneOff, startOneOff } from '../core/commands/one-offs.ts';
+import { noticeOf } from '../core/commands/restore/hold.ts';
+import { findNode, findService } from '../core/state/find.ts';
+import { hasEnded, isWanted } from '../core/state/queries.ts';
+import type { Task, Token } from '../core/state/records.ts';
+import type { CommandRequest, ExecStream } from '../dispatcher/streams.ts';
+import type { Target } from '../workers/exec-target.ts';
 import { chooseTarget, notAnswering } from '../workers/exec-target.ts';
 import type { ApiParts, Upgrade } from './context.ts';
 import { failureOf } from './errors.ts';
@@ -82,7 +88,8 @@ class ExecSession {
     if (!this.hasRequest) {
       this.hasRequest = true;
       this.cancels.request?.();
-      return this.start(read(ExecRequest, bytes));
+      const request = read(SessionRequest, bytes);
+      return request.type === 'run' ? this.run(request) : this.start(request);
     }
     if (!this.stream) throw new InputError('the client sent a message before its command had started');
     const message = read(ToCommand, bytes);
@@ -94,26 +101,70 @@ class ExecSession {
     }
   }
 
-  private async start({ type: _, of, slot, node, ...command }: ExecRequest): Promise<void> {
-    const { loop, dispatcher } = this.parts;
+  private async start({ of, slot, node, ...request }: Exclude<SessionRequest, RunRequest>): Promise<void> {
     const actor = this.token().name;
-    // The exec is recorded before it runs. The command is left out of the event, because people put passwords in it.
-    const target = await loop.submit((tx) => {
-      const chosen = chooseTarget(tx.state, { of, slot, node });
+    const isCopy = request.type === 'copy';
+    // The event is recorded first. The command is left out of it, because people put passwords in it.
+    const target = await this.parts.loop.submit((tx) => {
+      const chosen = chooseTarget(tx.state, { of, slot, node }, isCopy ? 'copy' : 'exec');
       const { id: task, spec } = chosen.task;
-      const about = { stack: spec.stack, service: spec.service, task, node: chosen.node.name };
-      tx.emit({ type: 'task.exec', message: `a command was started in ${chosen.label}`, ...about, actor });
+      const about = { stack: spec.stack, service: spec.service, task, node: chosen.node.name, actor };
+      const what = isCopy
+        ? `files were copied ${request.direction === 'in' ? 'to' : 'from'}`
+        : 'a command was started in';
+      tx.emit({ type: isCopy ? 'task.copy' : 'task.exec', message: `${what} ${chosen.label}`, ...about });
       return chosen;
     });
+    const taskId = target.task.id;
+    this.open(target, isCopy ? { ...request, taskId } : { ...request, type: 'exec', taskId });
+    const isLost = isCopy && request.direction === 'in' && hasEnded(target.task);
+    const warning = `${target.label} is not running, and gets a new container when it starts; only what is in its volumes stays`;
+    this.send({ type: 'started', task: taskId, warning: isLost ? warning : undefined });
+  }
+
+  /** Runs a one-off task, which lasts only as long as this session. */
+  private async run(request: RunRequest): Promise<void> {
+    const { loop, inventory, state } = this.parts;
+    if (state.cluster.restored) throw new Refusal('conflict', noticeOf(state.cluster.restored));
+    const actor = this.token().name;
+    await inventory.refreshFor((state) => [findService(state, request.of)]);
+    const target = await loop.submit((tx) => {
+      const task = startOneOff(tx, request, actor);
+      const node = findNode(tx.state, task.nodeId ?? '');
+      return { task, node, label: `${request.of} on ${node.name}` };
+    });
+    const taskId = target.task.id;
+    const end = (): void => loop.post((tx) => endOneOff(tx, taskId));
+    if (this.isOver) return end();
+    this.cancels.oneOff = end;
+    this.cancels.progress = loop.listen((changes) => {
+      for (const change of changes)
+        if (change.kind === 'task' && change.key === taskId) this.follow(target, change.after);
+    });
+    this.open(target, { type: 'attach', taskId });
+    this.send({ type: 'waiting' });
+  }
+
+  /** Tells the client how a one-off task that has yet to start is doing. */
+  private follow({ label }: Target, task: Task | undefined): void {
+    const { started, reason = task?.stopReason } = task?.status ?? {};
+    if (task && started) {
+      this.cancels.progress?.();
+      this.send({ type: 'started', task: task.id });
+    } else if (!task || !isWanted(task) || hasEnded(task) || reason?.startsWith(HELD_FOR_DATA)) {
+      this.refuse(new Refusal('conflict', `${label}: ${reason ?? 'its node was removed'}`));
+    } else this.send({ type: 'waiting', reason });
+  }
+
+  private open(target: Target, request: CommandRequest): void {
     if (this.isOver) return;
-    const streams = dispatcher.streamsOf(target.node.id);
+    const streams = this.parts.dispatcher.streamsOf(target.node.id);
     if (!streams) throw notAnswering(target);
-    this.stream = streams.exec(target.task.id, command, (message) => {
+    this.stream = streams.exec(request, (message) => {
       if (message.type !== 'end') return this.send(message);
       this.send({ ...message, error: message.error && `${target.label}: ${message.error}` });
       this.close();
     });
-    this.send({ type: 'started', task: target.task.id });
   }
 
   private resizeSoon(size: TerminalSize): void {
@@ -134,13 +185,14 @@ class ExecSession {
   }
 
   private refuse(error: unknown): void {
-    const { status, code, message } = failureOf(error);
+    const { status, ...failure } = failureOf(error);
     if (status === 500) this.parts.log.error({ err: error, route: EXEC_PATH }, 'a request failed');
-    this.send({ type: 'refused', code, message });
+    this.send({ type: 'refused', ...failure });
     this.close();
   }
 
   private close(): void {
+    if (this.isOver) return;
     this.isOver = true;
     for (const cancel of Object.values(this.cancels)) cancel();
     this.stream?.cancel();

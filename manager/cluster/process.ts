@@ -19,6 +19,7 @@ export interface ManagerProcess {
   peers: Peers;
   nodeTimeoutMs: number;
   lookUpImages: boolean;
+  updateCheckMinute: number | undefined;
   network: NetworkOptions;
   backups: BackupOptions | undefined;
   serverCert(ca: KeyAndCert): Promise<TlsOptions>;

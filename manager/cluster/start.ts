@@ -31,6 +31,8 @@ export interface ManagerOptions {
   nodeTimeoutMs?: number | undefined;
   /** Whether deploys ask each image's registry about it. */
   lookUpImages?: boolean | undefined;
+  /** The minute of the day at which to check for newer images. Left out: never. */
+  updateCheckMinute?: number | undefined;
   network?: NetworkOptions | undefined;
   /** Left out: LMDB, in the data directory. */
   etcd?: EtcdOptions | undefined;
@@ -80,6 +82,7 @@ async function assemble(options: ManagerOptions, undos: Undo[]): Promise<Omit<Ru
     ...{ folder, listener, swarm, log, nodeTimeoutMs, lookUpImages },
     network: options.network ?? {},
     backups: options.backups,
+    updateCheckMinute: options.updateCheckMinute,
     peers: {
       allowsStandbys: etcd !== undefined,
       addresses: [...addresses],

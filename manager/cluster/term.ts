@@ -15,6 +15,7 @@ import { Guard } from '../api/guard/guard.ts';
 import { createApi } from '../api/server.ts';
 import { upgrades } from '../api/sockets.ts';
 import { recordTerm, takeOver } from '../core/commands/cluster.ts';
+import { endOneOffs } from '../core/commands/one-offs.ts';
 import { announceHold, noticeOf } from '../core/commands/restore/hold.ts';
 import { setUpNetwork } from '../core/network/set-up.ts';
 import type { Change } from '../core/state/records.ts';
@@ -56,7 +57,7 @@ function logEvents(log: Log, changes: Change[]): void {
 }
 
 async function assemble(manager: ManagerProcess, store: Store, undos: Undo[]): Promise<Omit<Term, 'close'>> {
-  const { folder, listener, log, peers, nodeTimeoutMs, lookUpImages, backups } = manager;
+  const { folder, listener, log, peers, nodeTimeoutMs, lookUpImages, updateCheckMinute, backups } = manager;
   const clock = systemClock;
   const { state, loop, ca, vault } = await openCluster(folder, store, clock, log);
   undos.push(() => loop.stop());
@@ -64,6 +65,7 @@ async function assemble(manager: ManagerProcess, store: Store, undos: Undo[]): P
     recordTerm(tx);
     setUpNetwork(tx, manager.network);
     takeOver(tx);
+    endOneOffs(tx);
     announceHold(tx);
   });
   if (state.cluster.restored) log.warn({}, noticeOf(state.cluster.restored));
@@ -82,7 +84,7 @@ async function assemble(manager: ManagerProcess, store: Store, undos: Undo[]): P
   const guard = new Guard({ ...context, peers, onAuthenticated: (socket) => listener.noteAuthenticated(socket) });
   undos.push(() => guard.stop());
   const keys = { vault, readKeys: (): Promise<ManagerKeys> => readKeys(folder) };
-  const workers = await startWorkers(context, { ...keys, folder, lookUpImages, backups });
+  const workers = await startWorkers(context, { ...keys, folder, lookUpImages, updateCheckMinute, backups });
   const caHash = hashOfCa(ca);
   const parts: ApiParts = { ...context, ...workers, ...keys, guard, peers, caHash };
   const api = createApi(parts, await manager.serverCert(ca));

@@ -1,4 +1,5 @@
 import type { OverviewLine } from '../../shared/api/overview.ts';
+import { fullName } from '../../shared/model/image-reference.ts';
 import type { Change, Node } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { isInOverview, overviewNode, overviewServices, overviewTask } from '../core/views/overview.ts';
@@ -55,6 +56,9 @@ export class Feed {
       stale.services.add(change.key);
       if (change.before?.spec !== change.after?.spec)
         for (const { id } of state.tasksOf(change.key)) stale.tasks.add(id);
+    } else if (change.kind === 'imageCheck') {
+      for (const { name, spec } of state.services.values())
+        if (fullName(spec.container.image) === change.key) stale.services.add(name);
     } else if (change.kind === 'event') {
       // Only an event shows that a service's decisions got stuck, or resumed: its record doesn't change.
       if (change.after?.service && change.after.type.startsWith('decision.')) stale.services.add(change.after.service);

@@ -5,7 +5,7 @@ import type { Pin } from '../core/state/pins.ts';
 import { hasEnded, isTiedToOneNode, isWanted } from '../core/state/queries.ts';
 import type { Change, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import { withPinnedData } from '../core/storage/pinning.ts';
+import { asOwnerOfData, withPinnedData } from '../core/storage/pinning.ts';
 import { disconnectRuleOf } from '../core/storage/writers.ts';
 import { assignedContainer } from './assigned-container.ts';
 import { listenersFor } from './listeners.ts';
@@ -20,9 +20,9 @@ export interface Delta {
   keep?: string[];
 }
 
-/** Whether a task belongs in its node's set. A failed task stays in it, so that its container is kept for its logs. */
+/** Whether a task belongs in its node's set. A failed or stopped task stays in it, so that its container is kept for its logs. */
 export function isAssigned(task: Task | undefined): task is Task & { nodeId: string } {
-  return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || task.failed === true);
+  return task?.nodeId !== undefined && (isWanted(task) || !hasEnded(task) || (task.failed ?? task.wasStopped) === true);
 }
 
 function toAssignment(state: State, task: Task): Assignment {
@@ -33,11 +33,13 @@ function toAssignment(state: State, task: Task): Assignment {
   const resolved = assignedContainer(task);
   const { multiWriter } = spec.placement;
   const data = {
-    ...withPinnedData(state, task, resolved.container),
+    ...withPinnedData(state, asOwnerOfData(state, task), resolved.container),
     multiWriter,
     lineage: state.services.get(service)?.lineage,
   };
-  const rules = { ...disconnectFlagsOf(state, task), ...listenersFor(state, task) };
+  const rules = task.oneOff
+    ? { attach: task.oneOff.attach }
+    : { ...disconnectFlagsOf(state, task), ...listenersFor(state, task) };
   return withNetwork({ id, stack, service, slot, desired, ...resolved, ...data, ...rules }, task);
 }
 

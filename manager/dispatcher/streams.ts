@@ -1,4 +1,4 @@
-import type { ExecCommand, FromCommand, ToCommand } from '../../shared/protocol/exec.ts';
+import type { FromCommand, ToCommand } from '../../shared/protocol/exec.ts';
 import {
   type AgentMessage,
   type LogLine,
@@ -8,6 +8,10 @@ import {
 } from '../../shared/protocol/messages.ts';
 
 export type LogRequest = Omit<MessageOf<ManagerMessage, 'logs'>, 'type' | 'stream'>;
+
+type WithoutStream<Message> = Message extends unknown ? Omit<Message, 'stream'> : never;
+/** Asks for something that has input, output and an exit code. */
+export type CommandRequest = WithoutStream<MessageOf<ManagerMessage, 'exec' | 'attach' | 'copy'>>;
 
 /** A stream or call failed because the node could not be reached, and not because the agent refused it. */
 export class NodeAway extends Error {}
@@ -78,12 +82,12 @@ export class Streams {
     }
   }
 
-  exec(taskId: string, command: ExecCommand, deliver: Exec['deliver']): ExecStream {
+  exec(request: CommandRequest, deliver: Exec['deliver']): ExecStream {
     if (this.closedBecause) throw new NodeAway(this.closedBecause);
     const stream = ++this.lastId;
     const exec: Exec = { deliver, inputs: 0, outputs: 0, hasInputEnded: false };
     this.execs.set(stream, exec);
-    this.send({ type: 'exec', stream, taskId, ...command });
+    this.send({ ...request, stream });
     return {
       send: (message) => {
         if (!this.execs.has(stream)) return;

@@ -2,6 +2,7 @@ import type { Port } from '../../shared/model/network.ts';
 import type { UpdateConfig } from '../../shared/model/spec.ts';
 import { revisionsOf } from '../core/orchestrator/revisions.ts';
 import { routablePorts } from '../core/state/ports.ts';
+import { isStopped } from '../core/state/queries.ts';
 import type { Service, Spec, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
 import { updateMessage } from '../core/views/reasons.ts';
@@ -45,7 +46,8 @@ function portOf(spec: Spec, port: Port): object {
   };
 }
 
-function modeOf({ mode, replicas }: Service): object {
+function modeOf(service: Service): object {
+  const [{ mode }, replicas] = [service, isStopped(service) ? 0 : service.replicas];
   if (mode === 'replicated') return { Replicated: { Replicas: replicas } };
   if (mode === 'replicated-job') return { ReplicatedJob: { MaxConcurrent: replicas, TotalCompletions: replicas } };
   return mode === 'global' ? { Global: {} } : { GlobalJob: {} };

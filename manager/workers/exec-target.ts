@@ -1,12 +1,14 @@
-// Chooses the task in which `berth exec` runs its command.
+// Chooses the task in which `berth exec` runs its command, or whose files `berth cp` copies.
 
 import type { ExecRequest } from '../../shared/protocol/exec.ts';
 import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
+import { sameContent } from '../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../shared/util/errors.ts';
 import { findNode, findService } from '../core/state/find.ts';
-import { hasEnded, isWanted } from '../core/state/queries.ts';
+import { baseOf, hasEnded, isWanted, stoppedReason } from '../core/state/queries.ts';
 import type { Node, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
+import { pinsHolding } from '../core/storage/pinning.ts';
 import { byName, slotLabel, splitSlotName } from '../core/views/slots.ts';
 import { isAssigned } from '../dispatcher/assignments.ts';
 
@@ -35,33 +37,53 @@ function tasksOf(state: State, { of, slot, node }: Pick<ExecRequest, 'of' | 'slo
     .filter((task) => nodeId === undefined || task.nodeId === nodeId);
 }
 
+/** Whether a container that has ended still mounts the slot's live data, which may have been moved or changed since. */
+function hasItsData(state: State, task: Task): boolean {
+  const spec = state.services.get(task.spec.service)?.spec;
+  const pins = spec ? pinsHolding(state, spec, baseOf(task)) : [];
+  const isMoving = pins.some(({ name }) => state.volumes.tables.volumeMove.get(name));
+  const hasSameMounts = sameContent(spec?.container.mounts ?? [], task.spec.container.mounts ?? []);
+  return hasSameMounts && !isMoving && pins.every(({ nodeId }) => nodeId === task.nodeId);
+}
+
 /**
  * Prefers the lowest slot that is up. Failing that, any running container will do: people often look into an unhealthy
  * one.
  */
-export function chooseTarget(state: State, asked: Pick<ExecRequest, 'of' | 'slot' | 'node'>): Target {
+export function chooseTarget(
+  state: State,
+  asked: Pick<ExecRequest, 'of' | 'slot' | 'node'>,
+  use: 'exec' | 'copy' = 'exec',
+): Target {
   const request = { ...asked, ...splitSlotName(state, asked.of) };
   if (asked.slot !== undefined && asked.slot !== request.slot)
     throw new InputError(`${asked.of} names a slot already, so it takes no other`);
   const candidates = tasksOf(state, request).flatMap((task) => {
-    const node = isAssigned(task) && !hasEnded(task) && task.status.containerId && state.nodes.get(task.nodeId);
+    const node =
+      isAssigned(task) &&
+      (!hasEnded(task) || (use === 'copy' && hasItsData(state, task))) &&
+      task.status.containerId &&
+      state.nodes.get(task.nodeId);
     if (!node) return [];
     const name = String(slotLabel(state, task));
     const isSilent = state.presenceOf(node.id) === 'silent';
-    const rank = (isSilent ? 4 : 0) + (isWanted(task) ? 0 : 2) + (task.status.up ? 0 : 1);
+    const rank = (hasEnded(task) ? 8 : 0) + (isSilent ? 4 : 0) + (isWanted(task) ? 0 : 2) + (task.status.up ? 0 : 1);
     return [{ task, node, name, isSilent, rank, label: `${task.spec.service}.${name} on ${node.name}` }];
   });
-  const [best] = candidates.sort((a, b) => a.rank - b.rank || byName(a, b));
+  const [best] = candidates.sort((a, b) => a.rank - b.rank || byName(a, b) || b.task.serial - a.task.serial);
   if (!best) {
     const { of, slot, node } = request;
     if (state.tasks.get(of)) throw new Refusal('conflict', `task ${of} is not running`);
+    const service = state.services.get(of);
+    const stopped = service && stoppedReason(service);
+    if (stopped) throw new Refusal('conflict', `${of} has no running task: ${stopped}`);
     const where = `${slot === undefined ? '' : ` in slot ${slot}`}${node === undefined ? '' : ` on ${node}`}`;
     throw new Refusal('conflict', `${of} has no running task${where}; see "berth ps ${of}"`);
   }
   if (best.isSilent) throw notAnswering(best);
   const { label, node } = best;
-  if (!isAtLeast(node.agentVersion, SINCE.exec)) {
-    const message = `can't run a command in ${label}: that needs agent ${SINCE.exec} or later, and ${node.name} has ${node.agentVersion}; upgrade it`;
+  if (!isAtLeast(node.agentVersion, SINCE[use])) {
+    const message = `can't ${use === 'copy' ? 'copy the files of' : 'run a command in'} ${label}: that needs agent ${SINCE[use]} or later, and ${node.name} has ${node.agentVersion}; upgrade it`;
     throw new Refusal('conflict', message);
   }
   return best;

@@ -5,9 +5,11 @@ import type { BackupOptions } from './backup/schedule.ts';
 import { RegistryLookUp } from './images/look-up.ts';
 import { ImagePinner } from './images/pinner.ts';
 import { ImageStore } from './images/store.ts';
+import { UpdateChecker } from './images/update-check.ts';
 import { InventoryWorker } from './inventory.ts';
 import type { MetricsExporter } from './metrics/exporter.ts';
 import { UsageReader } from './metrics/usage.ts';
+import { Notifier } from './notifications/notifier.ts';
 import { Planner } from './plans/planner.ts';
 import type { WorkerContext } from './run.ts';
 import type { Vault } from './secrets/vault.ts';
@@ -19,6 +21,8 @@ export interface WorkerOptions {
   vault: Vault;
   /** Whether deploys ask each image's registry about it. */
   lookUpImages: boolean;
+  /** The minute of the day at which to check for newer images, if any. */
+  updateCheckMinute: number | undefined;
   /** Left out: no backups are taken on a schedule. */
   backups: BackupOptions | undefined;
   readKeys(): Promise<ManagerKeys>;
@@ -33,6 +37,8 @@ export interface Workers {
   pinner: ImagePinner;
   planner: Planner;
   usage: UsageReader;
+  updates: UpdateChecker;
+  notifier: Notifier;
   metrics(): Promise<MetricsExporter>;
   takeBackup(): Promise<Buffer>;
 }
@@ -56,6 +62,8 @@ export async function startWorkers(context: WorkerContext, options: WorkerOption
     ...{ inventory, mover, imageStore, registries, pinner },
     planner: new Planner(context),
     usage: new UsageReader(context),
+    updates: new UpdateChecker({ ...context, ...options, registries }),
+    notifier: new Notifier({ ...context, folder, vault }),
     metrics() {
       exporter ??= import('./metrics/exporter.ts').then(({ MetricsExporter }) => new MetricsExporter(context.loop));
       return exporter;

@@ -3,7 +3,7 @@ import { rebalance } from '../../manager/core/commands/rebalance.ts';
 import {
   deployStack,
   removeStack,
-  restartService,
+  restartServices,
   rollBack,
   scaleServices,
 } from '../../manager/core/commands/stacks.ts';
@@ -62,7 +62,7 @@ export function commandOf(request: Request): { command: Command<unknown>; settin
         settings: serviceSettings(request.service, { replicas: String(request.replicas) }),
       };
     case 'restart':
-      return { command: (tx) => restartService(tx, fullName(request.service), ACTOR), settings: [] };
+      return { command: (tx) => restartServices(tx, [fullName(request.service)], ACTOR), settings: [] };
     case 'rollback':
       return {
         command: (tx) => rollBack(tx, request.service, undefined, ACTOR, FORCED),

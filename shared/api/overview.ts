@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { Device, Platform } from '../model/node.ts';
 import { NodeView, ServiceView, TaskView, TokenKind } from './schemas.ts';
+import { OutdatedImage } from './stacks.ts';
 
 // What `GET /v1/overview` sends: the cluster in brief, and then only what changes.
 
@@ -26,8 +27,8 @@ export const OverviewNode = NodeView.omit({ fingerprint: true, network: true, ho
 });
 
 export const OverviewService = ServiceView.extend({
-  /** What `scale` would change. Null for a global service. */
-  replicas: z.int().nullable(),
+  /** What the last check for newer images found, if anything. */
+  newerImage: OutdatedImage.nullable(),
   /** How many of the `running` slots are on the current spec. */
   updated: z.int(),
 });

@@ -7,9 +7,10 @@ import { ObjectName, Tree } from '../model/secrets.ts';
 import { StackSpec } from '../model/spec.ts';
 import { Diagnosis } from '../protocol/doctor.ts';
 import { JoinAnswer, JoinRequest } from '../protocol/messages.ts';
-import { NodeUsage } from '../protocol/usage.ts';
+import { NodeUsage, TaskStats } from '../protocol/usage.ts';
 import { VolumeName } from '../protocol/volumes.ts';
 import { Health, ManagerKeys, ManagerView } from './managers.ts';
+import { ChannelRequest, ChannelView } from './notifications.ts';
 import { OverviewLine } from './overview.ts';
 import { RestoreStatus } from './restore.ts';
 import {
@@ -19,10 +20,12 @@ import {
   Explanation,
   ForceQuery,
   LogEntry,
+  NamesRequest,
   NewToken,
   NodeChange,
   NodeView,
   Plan,
+  PlanRequest,
   Progress,
   RebalanceRequest,
   Revision,
@@ -34,6 +37,7 @@ import {
   TokenView,
 } from './schemas.ts';
 import { LocateRequest, Location, ObjectChange, ObjectRequest, ObjectView } from './secrets.ts';
+import { Deployed, OutdatedImage, StackView } from './stacks.ts';
 import { MoveRequest, MoveView, UnpinRequest, VolumeChange, VolumeRequest, VolumeView } from './volumes.ts';
 
 /**
@@ -73,7 +77,15 @@ export interface Route {
 const Flag = z.stringbool().optional();
 const Count = z.coerce.number().int().nonnegative();
 const Stored = z.object({ stored: z.boolean() });
-const EventQuery = z.object({ follow: Flag, after: Count.optional(), limit: Count.optional() });
+const EventQuery = z.object({
+  follow: Flag,
+  after: Count.optional(),
+  limit: Count.optional(),
+  sinceMs: z.coerce.number().optional(),
+  /** A stack or a service. */
+  of: z.string().optional(),
+});
+const DeployedQuery = z.object({ of: z.string(), revision: Count.optional() });
 
 const ByName = z.object({ name: z.string() });
 const ByObjectName = z.object({ name: ObjectName });
@@ -127,6 +139,56 @@ export const ROUTES = {
     query: ForceQuery,
     body: ScaleRequest,
     answer: Applied,
+  },
+  'POST /v1/stop': {
+    summary: 'Stop stacks or services, and keep their replica counts, data and logs',
+    access: 'admin',
+    body: NamesRequest,
+    answer: Applied,
+  },
+  'POST /v1/start': {
+    summary: 'Start stacks or services that were stopped',
+    access: 'admin',
+    query: ForceQuery,
+    body: NamesRequest,
+    answer: Applied,
+  },
+  'POST /v1/restart': {
+    summary: 'Replace the tasks of stacks or services. A job runs only if it is named',
+    access: 'admin',
+    body: NamesRequest,
+    answer: Applied,
+  },
+  'POST /v1/update': {
+    summary: 'Move services to the images that their tags stand for now',
+    access: 'admin',
+    body: RebalanceRequest,
+    answer: Applied,
+  },
+  'POST /v1/plan/change': {
+    summary: 'Tell what a change to deployed services or to a node would do',
+    access: 'admin',
+    body: PlanRequest,
+    answer: Plan,
+  },
+  'GET /v1/stacks': { summary: 'List stacks', access: 'read', answer: z.array(StackView) },
+  'GET /v1/export': {
+    summary: 'A stack or service as a Compose file. Its values are masked for a read token',
+    access: 'read',
+    query: DeployedQuery,
+    answer: Deployed,
+  },
+  'GET /v1/export/masked': {
+    summary: 'A stack or service as a Compose file, with its values masked for every token',
+    access: 'read',
+    query: DeployedQuery,
+    answer: Deployed,
+  },
+  'GET /v1/outdated': {
+    summary: 'List the services whose image has something newer. With refresh, the registries are asked first',
+    access: 'read',
+    query: z.object({ of: z.string().optional(), refresh: Flag }),
+    answer: z.array(OutdatedImage),
   },
   'GET /v1/services': { summary: 'List services', access: 'read', answer: z.array(ServiceView) },
   'GET /v1/tasks': {
@@ -257,7 +319,14 @@ export const ROUTES = {
   'GET /v1/logs': {
     summary: 'The logs of a service, stack, task or SERVICE.SLOT, one JSON value a line',
     access: 'read',
-    query: z.object({ of: z.string(), follow: Flag, tail: Count.optional(), sinceMs: z.coerce.number().optional() }),
+    query: z.object({
+      of: z.string(),
+      follow: Flag,
+      tail: Count.optional(),
+      sinceMs: z.coerce.number().optional(),
+      /** Only the lines that have each of these words, in any case, in their text or their origin. */
+      filter: z.string().max(1000).optional(),
+    }),
     lines: LogEntry,
   },
 
@@ -440,6 +509,31 @@ export const ROUTES = {
   // Monitoring
   'POST /v1/doctor': { summary: 'Check every node, and the paths between them', access: 'admin', answer: Diagnosis },
   'GET /v1/usage': { summary: 'What each host uses now', access: 'read', answer: z.array(NodeUsage) },
+  'GET /v1/stats': {
+    summary: 'What each task uses now, of a stack or service, or on a node',
+    access: 'read',
+    query: z.object({ of: z.string().optional(), node: z.string().optional() }),
+    answer: z.array(TaskStats),
+  },
+  'GET /v1/notifications': { summary: 'List notification channels', access: 'read', answer: z.array(ChannelView) },
+  'POST /v1/notifications': {
+    summary: 'Add a notification channel',
+    access: 'admin',
+    body: ChannelRequest,
+    answer: ChannelView,
+  },
+  'POST /v1/notifications/:name/test': {
+    summary: 'Send a test message to a channel now',
+    access: 'admin',
+    params: ByName,
+    answer: ChannelView,
+  },
+  'DELETE /v1/notifications/:name': {
+    summary: 'Remove a notification channel',
+    access: 'admin',
+    params: ByName,
+    answer: ChannelView,
+  },
   'GET /metrics': { summary: 'Metrics for Prometheus', access: 'read', produces: 'text/plain' },
   'GET /health': { summary: 'Whether this manager works', access: 'anyone', answer: Health },
   'GET /v1/overview': {

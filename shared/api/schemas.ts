@@ -30,6 +30,10 @@ export const ServiceView = z.object({
   image: z.string(),
   /** The images of the tasks that are up. Left out if they all run `image`. */
   runningImages: z.array(z.string()).optional(),
+  /** What `scale` would change, and `start` would run. Null for a global service. */
+  replicas: z.int().nullable(),
+  /** `berth stop` has stopped it. `desired` is then 0. */
+  stopped: z.boolean(),
   desired: z.int(),
   /** Slots whose container is up now, on a node that is answering. */
   running: z.int(),
@@ -137,8 +141,16 @@ export const NodeChange = z.strictObject({
 /** Without `force`, a change that puts data at risk is answered 428, with its `risks`, and changes nothing. */
 export const ForceQuery = z.object({ force: z.stringbool().optional() });
 
+const Replicas = z
+  .int('a number of replicas is a whole number')
+  .min(0, 'a number of replicas is 0 or more')
+  .max(MAX_REPLICAS, `a service can have ${MAX_REPLICAS.toLocaleString('en')} replicas at most`);
+
 /** Full service names and their new replica counts. Applied whole or not at all. */
-export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), z.int().min(0).max(MAX_REPLICAS)) });
+export const ScaleRequest = z.strictObject({ replicas: z.record(z.string(), Replicas) });
+
+/** Stacks or services. Where one of each has a name, `stack/NAME` or `service/NAME` says which is meant. */
+export const NamesRequest = z.strictObject({ names: z.array(z.string()).min(1) });
 
 const Action = z.enum(['create', 'update', 'unchanged', 'remove']);
 
@@ -154,11 +166,20 @@ export const RebalanceRequest = z.strictObject({
   names: z.array(z.string()).optional(),
 });
 
+/** A change whose plan is asked for, with the body that its own route takes. */
+export const PlanRequest = z.discriminatedUnion('action', [
+  NamesRequest.extend({ action: z.enum(['stop', 'start', 'restart']) }),
+  RebalanceRequest.extend({ action: z.literal('update') }),
+  ScaleRequest.extend({ action: z.literal('scale') }),
+  RollbackRequest.extend({ action: z.literal('rollback') }),
+  NodeChange.extend({ action: z.literal('node'), name: z.string() }),
+]);
+
 export const Revision = z.object({
   revision: z.int(),
   time: z.string(),
   actor: z.string(),
-  /** `deploy`, `restart`, `rollback` or `automatic rollback`. */
+  /** `deploy`, `restart`, `rollback`, `update`, `automatic update` or `automatic rollback`. */
   cause: z.string(),
   current: z.boolean(),
   services: z.array(
@@ -182,6 +203,8 @@ export const Applied = z.object({
   warnings: z.array(z.string()),
   /** Pass this to the progress route as `since`. A service that a later release has replaced then counts as failed. */
   sequence: z.int().optional(),
+  /** The revision that a rollback went back to. */
+  revision: z.int().optional(),
 });
 
 /** `failed` means that waiting longer is not expected to help. The verdict itself stops nothing. */
@@ -201,6 +224,8 @@ export const Progress = z.object({
       earlier: z.int().optional(),
       /** What the service is waiting for, or why it failed. */
       message: z.string().nullable(),
+      /** The service is stopped or scaled to 0, so nothing of it runs. */
+      stopped: z.boolean().optional(),
       /** The task whose log may tell why. */
       failingTaskId: z.string().nullable(),
     }),
@@ -226,6 +251,8 @@ export const Plan = z.object({
     }),
   ),
   warnings: z.array(z.string()),
+  /** The revision that a rollback would go back to. */
+  revision: z.int().optional(),
   /** Explanations of the placement that are not warnings. */
   notes: z.array(z.string()).optional(),
 });
@@ -312,6 +339,7 @@ export type TaskView = z.infer<typeof TaskView>;
 export type NodeView = z.infer<typeof NodeView>;
 export type NodeChange = z.infer<typeof NodeChange>;
 export type ScaleRequest = z.infer<typeof ScaleRequest>;
+export type PlanRequest = z.infer<typeof PlanRequest>;
 export type UpdateState = z.infer<typeof UpdateState>;
 export type RollbackRequest = z.infer<typeof RollbackRequest>;
 export type RebalanceRequest = z.infer<typeof RebalanceRequest>;

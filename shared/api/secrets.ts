@@ -25,7 +25,7 @@ export const ObjectChange = ObjectView.extend({ action: z.enum(['create', 'updat
 
 /** Identifies a folder on one running machine, so that an agent can tell whether it sees the same folder as a CLI. */
 export const FolderIdentity = z.object({
-  /** The kernel's boot id and the network namespace. A machine id won't do: clones of a VM share it. */
+  /** The kernel's boot id and the network namespace. A machine id won't do: clones of a VM share it. Empty away from Linux. */
   system: z.string().max(200),
   directory: z.string().max(4096),
   /** The folder's device and inode. */
@@ -45,6 +45,15 @@ export const Location = z.object({
   node: z.object({ id: z.string(), name: z.string() }).nullable(),
   /** The stack's services, by their names in the file, that have copies of their binds or have run on other nodes. */
   elsewhere: z.array(z.string()),
+  /** The stack's services that bind their project's folder on a node, by their names in the file. */
+  folders: z.array(
+    z.object({
+      service: z.string(),
+      node: z.object({ id: z.string(), name: z.string() }),
+      /** The source of each bind, by its target. */
+      binds: z.record(z.string(), z.string()),
+    }),
+  ),
 });
 
 /** Asks an agent whether it sees this same folder. */

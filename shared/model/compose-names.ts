@@ -57,6 +57,7 @@ const NAMES: Record<string, string> = {
   'placement.maxReplicasPerNode': 'deploy.placement.max_replicas_per_node',
   'placement.imagePlatforms': 'image platforms',
   'placement.projectNodeId': "the node with the project's folder",
+  autoUpdate: 'x-berth.auto_update',
   'placement.multiWriter': 'mounts with multi_writer',
   'placement.stickyMounts': 'sticky',
   'placement.looseVolumes': 'volumes that are not sticky',

@@ -165,6 +165,8 @@ export const ServiceSpec = z.object({
    * placement or update rules.
    */
   together: z.boolean().optional(),
+  /** How far the daily check may update the service's image by itself. Left out: it only tells of newer images. */
+  autoUpdate: z.enum(['digest', 'patch', 'minor']).optional(),
 });
 
 /** Where a deploy's Compose files are. */

@@ -21,6 +21,16 @@ export const MAX_ANONYMOUS_TARGETS = 50;
  */
 export const Desired = z.enum(['ready', 'running', 'shutdown']);
 
+const Cells = z.int().min(1).max(65_535);
+export const TerminalSize = z.object({ rows: Cells, columns: Cells });
+
+/** The streams of a one-off container, which its agent starts only once a client is attached to them. */
+export const Attach = z.object({
+  stdin: z.boolean().optional(),
+  tty: z.boolean().optional(),
+  size: TerminalSize.optional(),
+});
+
 /** A task as its agent receives it. A later assignment of the same task never requires a new container. */
 export const Assignment = z.object({
   id: Id,
@@ -70,6 +80,8 @@ export const Assignment = z.object({
   declaredPorts: z.array(ContainerPort).optional(),
   /** What the service's tasks have listened on. Without a health check, the task is not up until it does too. */
   expectedListeners: Listeners.optional(),
+  /** Set for the one-off container of `berth run`. */
+  attach: Attach.optional(),
   /** The NVIDIA GPUs and MIG slices that the task was given, by UUID. */
   gpus: z
     .object({
@@ -134,6 +146,8 @@ export const TaskReport = z.object({
     .optional(),
 });
 
+export type TerminalSize = z.infer<typeof TerminalSize>;
+export type Attach = z.infer<typeof Attach>;
 export type Desired = z.infer<typeof Desired>;
 export type Assignment = z.infer<typeof Assignment>;
 export type BoundPort = z.infer<typeof BoundPort>;

@@ -22,5 +22,5 @@ export const Id = z.string().regex(/^[\w-]{1,64}$/);
 
 export const NodeLabels = z.record(
   z.string().regex(/^[^\s=\p{Cc}]{1,200}$/u, 'a label key is up to 200 characters, with no space and no "="'),
-  z.string().max(1000),
+  z.string().trim().max(1000),
 );

@@ -41,6 +41,12 @@ export const SINCE = {
   floatingAddresses: '0.8.0',
   /** Reports what each container listens on, and waits for the ports that a task is expected to open. */
   listeners: '0.8.0',
+  /** Connects a client to a one-off container, for `berth run`. */
+  run: '0.9.0',
+  /** Reads and writes a container's files, for `berth cp`. */
+  copy: '0.9.0',
+  /** Reads each task's usage, and how full the host's disks are. */
+  stats: '0.9.0',
 } as const;
 
 /**

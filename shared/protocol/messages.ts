@@ -3,7 +3,7 @@ import { NodeFacts } from '../model/node.ts';
 import { Assignment, TaskReport } from '../model/task.ts';
 import { Id, NodeLabels, NodeName } from '../model/values.ts';
 import { parseToFirstFault } from '../util/errors.ts';
-import { Data, ExecCommand, Input, InputAck, InputEnd, Resize } from './exec.ts';
+import { Copy, Data, ExecCommand, Input, InputAck, InputEnd, Resize } from './exec.ts';
 import { NetworkApplied, NetworkMessage } from './network.ts';
 
 // The messages between a manager and an agent. The protocol only grows: both sides skip a message type or a field that
@@ -131,6 +131,10 @@ export const ManagerMessage = z.discriminatedUnion('type', [
   }),
   /** Sent only to an agent of `SINCE.exec` or later. An older agent would skip it and never answer. */
   ExecCommand.extend({ type: z.literal('exec'), stream: StreamId, taskId: Id }),
+  /** Like `exec`, for the main process of a one-off task that has yet to start. It needs `SINCE.run`. */
+  z.object({ type: z.literal('attach'), stream: StreamId, taskId: Id }),
+  /** Like `exec`, with a tar stream as the input or output. It needs `SINCE.copy`. */
+  Copy.extend({ type: z.literal('copy'), stream: StreamId, taskId: Id }),
   /** Sent only to an agent that knows the call. The agent answers with `end`. */
   z.object({
     type: z.literal('call'),

@@ -20,3 +20,31 @@ export function hider(secrets: string[]): (text: string) => string {
     .sort((a, b) => b.length - a.length);
   return (text) => spellings.reduce((rest, spelling) => rest.replaceAll(spelling, '***'), text);
 }
+
+/** Whether each word that was typed is in one of the texts, in any case. */
+export function hasWords(typed: string, texts: () => (string | null | undefined)[]): boolean {
+  const words = typed.toLowerCase().split(/\s+/).filter(Boolean);
+  const all = words.length > 0 ? texts().join('\n').toLowerCase() : '';
+  return words.every((word) => all.includes(word));
+}
+
+// biome-ignore lint/suspicious/noControlCharactersInRegex: programs write a terminal's codes into their logs
+const TERMINAL_CODE = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|[ -/]*[0-Z^-~])|[\x07\x0e\x0f]/g;
+
+/** Drops colours, cursor movements, window titles, links and bells. */
+export function withoutTerminalCodes(text: string): string {
+  return text.replace(TERMINAL_CODE, '');
+}
+
+const BRIEF_LENGTH = 110;
+
+/** A reason as a table has room for: its causes, without the commands that `berth why` suggests after them. */
+export function briefReason(reason: string): string {
+  const clauses = reason.split('; ');
+  const firstAdvice = clauses.findIndex((clause, at) => at > 0 && /"berth |x-berth\./.test(clause));
+  if (reason.length <= BRIEF_LENGTH) return reason;
+  const causes = firstAdvice < 0 ? reason : clauses.slice(0, firstAdvice).join('; ');
+  const cut =
+    causes.length > BRIEF_LENGTH ? `${causes.slice(0, BRIEF_LENGTH - 1).replace(/[,;:]? \S*$/, '')}…` : causes;
+  return cut.split('(').length > cut.split(')').length ? `${cut})` : cut;
+}

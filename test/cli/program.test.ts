@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { beforeEach, expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
 import { defaultDataDir, explainUnreadable } from '../../cli/client/credential.ts';
-import { readSinceMs } from '../../cli/commands/logs.ts';
 import { readLabelChange } from '../../cli/commands/node.ts';
 import { Context } from '../../cli/context.ts';
 import { agentSettings, managerSettings } from '../../cli/daemon/flags.ts';
+import { readSinceMs } from '../../cli/flags.ts';
 import { buildProgram } from '../../cli/program.ts';
 import { encodeToken } from '../../shared/api/token.ts';
 import { VERSION } from '../../shared/util/version.ts';
@@ -120,6 +120,7 @@ test('an advertised address takes the port that the manager listens on', async (
       nodeTimeoutMs: 3000,
       lookUpImages: true,
       network: {},
+      updateCheckMinute: 240,
     },
   );
 });

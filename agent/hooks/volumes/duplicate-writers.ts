@@ -162,7 +162,7 @@ export class DuplicateWriters {
   }
 
   private candidateOf(task: Assignment, writer: Writer): Candidate {
-    const wayOut = `"berth scale ${task.service}=0" or "berth rm ${task.stack}"`;
+    const wayOut = `"berth stop ${task.service}" or "berth rm ${task.stack}"`;
     return { name: containerName(task), writer, whose: `of the stack ${task.stack}`, wayOut };
   }
 

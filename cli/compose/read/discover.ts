@@ -2,10 +2,10 @@ import { delimiter, dirname, join, resolve } from 'node:path';
 import { InputError } from '../../../shared/util/errors.ts';
 import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
+import { DEFAULT_NAMES } from './default-names.ts';
 import { withEnvFiles } from './dotenv.ts';
 import { displayPath, isFile, STDIN } from './text.ts';
 
-const DEFAULT_NAMES = ['compose.yaml', 'compose.yml', 'docker-compose.yml', 'docker-compose.yaml'];
 const OVERRIDE_NAMES = [
   'compose.override.yml',
   'compose.override.yaml',

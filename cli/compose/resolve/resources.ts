@@ -51,7 +51,8 @@ function complete(resource: Node, section: string, key: string, stack: string): 
   const external = resource.get('external')?.data === true;
   if (!external && (section === 'secrets' || section === 'configs')) {
     const origins = section === 'secrets' ? ['file', 'environment'] : ['file', 'environment', 'content'];
-    if (!resource.get('driver') && origins.filter((origin) => resource.get(origin)).length !== 1) {
+    const isHeldElsewhere = resource.get('driver') ?? resource.get('x-berth')?.get('version');
+    if (!isHeldElsewhere && origins.filter((origin) => resource.get(origin)).length !== 1) {
       resource.failAtKey(`needs exactly one of ${origins.join(', ')}, or "external: true"`);
     }
   }

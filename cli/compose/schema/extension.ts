@@ -1,4 +1,4 @@
-// The `x-berth` keys of services, volumes and mounts.
+// The `x-berth` keys of services, volumes, mounts, secrets and configs.
 import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
 import { count, integer, size } from './quantities.ts';
 import { flag, list, mapOf, oneOf, record, type Shape, shape, text } from './shapes.ts';
@@ -55,6 +55,11 @@ export const serviceExtension = described(
       oneOf('skip', 'replace', 'allow'),
       'When a run is due and the last is still going: skip (default) the new one, replace the old one, or allow both.',
     ],
+    auto_update: [
+      oneOf('digest', 'patch', 'minor'),
+      'The daily check updates its image: to what the tag stands for, or also to a newer patch or minor version.',
+    ],
+    project_node: [text, "Written by `berth export`: the node that has the project's folder, which the service binds."],
     on_disconnect: [
       oneOf('replace', 'wait', 'stop'),
       'When its node is lost: replace starts another; wait never starts a second copy; stop has the agent stop it first.',
@@ -87,7 +92,13 @@ export const mountExtension = described(
       flag,
       "It goes before the volume's and the service's. If false, a folder is the same on every node, and a volume may start empty.",
     ],
+    version: [text, 'Written by `berth export`: the copy of this bind that the cluster holds.'],
     multi_writer: [flag, 'If true, several containers of one program may write to it at once.'],
   }),
   "What Compose can't say about one mount: whether the task stays with it, and who else may write to it.",
+);
+
+export const fileExtension = described(
+  closed({ version: [text, 'Written by `berth export`: the content that the cluster holds, in place of a file.'] }),
+  "What Compose can't say about a secret or a config.",
 );

@@ -1,4 +1,4 @@
-import { volumeExtension } from './extension.ts';
+import { fileExtension, volumeExtension } from './extension.ts';
 import { dictionary } from './pairs.ts';
 import { count } from './quantities.ts';
 import { service } from './service.ts';
@@ -38,7 +38,7 @@ const volume = chain(resource({ ...driver, [EXTENSION]: volumeExtension }), (nod
   return node.set({ driver_opts: options.set({ device: path(device, context) }) });
 });
 
-const payload = { environment: text, file: path, template_driver: text };
+const payload = { environment: text, file: path, template_driver: text, [EXTENSION]: fileExtension };
 
 const include = shortOr(
   (node, context) => ({ path: [path(node, context)] }),

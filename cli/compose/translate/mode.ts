@@ -43,6 +43,16 @@ export const together: Row = (field, { spec }) => {
   spec.together = field.on === true;
 };
 
+/** Must run after `mode` and `schedule`, and after the image's rows. */
+export const autoUpdate: Row = (field, { spec, container, builds, warn }) => {
+  const refuse = (why: string): void => warn(field, `auto_update is not applied, since ${why}`);
+  if (spec.mode.endsWith('-job')) refuse('the service is a job, whose failed update could not be undone');
+  else if (builds[spec.name]?.isNamed === false || container.imageSource?.pullPolicy === 'never')
+    refuse('the image is from no registry');
+  else if (container.image.includes('@')) refuse('the image is named by its digest');
+  else spec.autoUpdate = field.oneOf(['digest', 'patch', 'minor']);
+};
+
 /** Must run after `mode` and `schedule`. */
 function rollout(key: 'updateConfig' | 'rollbackConfig', name: string): Row {
   return (field, { spec, warn }) => {

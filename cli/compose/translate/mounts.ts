@@ -1,7 +1,9 @@
 // Translates `volumes` and `tmpfs`, with the `x-berth` keys that say whether a task stays with its data.
 
+import { relative, sep } from 'node:path';
 import { CSI_ACCESS_MODES } from '../../../shared/model/csi.ts';
 import { Mount } from '../../../shared/model/mount.ts';
+import type { FileMount } from '../../../shared/model/secrets.ts';
 import { cleanPath } from '../schema/mounts.ts';
 import { modeBits, size } from '../schema/quantities.ts';
 import { canonical, type Draft, type Row } from './draft.ts';
@@ -12,11 +14,13 @@ const TMPFS_DEFAULTS = ['rw', 'noexec', 'nosuid', 'nodev'];
 
 const RECURSIONS = ['disabled', 'writable', 'readonly'] as const;
 
-function mountsRow(translate: (item: Field, draft: Draft) => Mount): Row {
+function mountsRow(translate: (item: Field, draft: Draft) => Mount | undefined): Row {
   return (field, draft) => {
     const byTarget = new Map(draft.container.mounts?.map((mount) => [mount.target, mount]));
     for (const item of field.items) {
-      const mount = item.check(Mount, translate(item, draft));
+      const translated = translate(item, draft);
+      if (!translated) continue;
+      const mount = item.check(Mount, translated);
       if (!/^(\/.|[A-Za-z]:)/.test(mount.target)) item.node.fail('the target must be an absolute path below "/"');
       if (byTarget.has(mount.target)) item.node.fail('something else is mounted on the same target');
       byTarget.set(mount.target, mount);
@@ -49,6 +53,7 @@ const mountVolumes = mountsRow((item, draft) => {
     };
   }
   if (type !== 'bind') return item.node.fail(`Berth can't mount the type ${type}; it mounts volume, bind and tmpfs`);
+  if (item.at('x-berth.version')) return addStoredCopy(item, draft);
   const bind = item.get('bind');
   checkBindSource(item.get('source'), draft);
   const recursive = bind?.get('recursive')?.text;
@@ -64,6 +69,21 @@ const mountVolumes = mountsRow((item, draft) => {
     selinux: selinux === 'z' || selinux === 'Z' ? selinux : undefined,
   };
 });
+
+/** A bind whose copy the cluster holds, as an exported file has it, is one of the service's files and not a mount. */
+function addStoredCopy(item: Field, { container, loaded }: Draft): undefined {
+  const name =
+    relative(loaded.directory, item.get('source')?.text ?? '')
+      .split(sep)
+      .join('/') || '.';
+  const copy: FileMount = {
+    kind: 'bind',
+    name,
+    target: item.get('target')?.text ?? '',
+    version: item.at('x-berth.version')?.text,
+  };
+  container.files = canonical([...(container.files ?? []), copy], ({ target }) => target);
+}
 
 function checkBindSource(source: Field | undefined, { warn }: Draft): void {
   if (source && /^([A-Za-z]:|\\\\)/.test(source.text))

@@ -89,5 +89,6 @@ export const PLACEMENT_ROWS: Record<string, Row> = {
   'x-berth.away_from': places('awayFrom', awayFrom),
   'x-berth.strategy': places('strategy', (field) => (field.text === 'binpack' ? 'binpack' : undefined)),
   'x-berth.on_disconnect': places('onDisconnect', onDisconnect),
+  'x-berth.project_node': places('projectNodeId', (field) => field.text),
   'x-berth.priority': places('priority', (field) => (field.number === DEFAULT_PRIORITY ? undefined : field.number)),
 };

@@ -20,7 +20,11 @@ function modeOf(field: Field | undefined, { warn }: Draft): number | undefined {
   return mode & 0o777;
 }
 
-function sourceOf(kind: ObjectKind, key: string, draft: Draft): Pick<FileMount, 'name' | 'external' | 'template'> {
+function sourceOf(
+  kind: ObjectKind,
+  key: string,
+  draft: Draft,
+): Pick<FileMount, 'name' | 'external' | 'template' | 'version'> {
   const declared = draft.project.get(`${kind}s`)?.get(key);
   if (!declared) return { name: key };
   const [driver, engine] = [declared.get('driver'), declared.get('template_driver')];
@@ -28,7 +32,8 @@ function sourceOf(kind: ObjectKind, key: string, draft: Draft): Pick<FileMount, 
   const template = engine?.text ? true : undefined;
   const isOwn = !declared.get('external')?.on && (declared.get('file') || declared.get('environment') || !driver);
   if (driver) draft.warn(driver, `the driver of a ${kind} is not applied${isOwn ? '' : ', so it counts as external'}`);
-  if (isOwn) return { name: key, template };
+  const hasContent = ['file', 'environment', 'content'].some((origin) => declared.node.get(origin));
+  if (isOwn) return { name: key, template, version: hasContent ? undefined : declared.at('x-berth.version')?.text };
   const name = declared.get('name') ?? declared;
   return { name: name.check(ObjectName, name.text), external: true, template };
 }

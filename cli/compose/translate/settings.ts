@@ -199,7 +199,8 @@ async function securityOptions(field: Field, draft: Draft): Promise<string[] | u
   for (const item of field.items) {
     const [, name, value] = /^([^=:]+)(?:[=:](.+))?$/s.exec(item.text) ?? [];
     if (value === undefined && name !== 'no-new-privileges') item.node.fail('expected NAME=VALUE or no-new-privileges');
-    const isFile = name === 'seccomp' && value !== undefined && !BUILT_IN_PROFILES.includes(value);
+    const isFile =
+      name === 'seccomp' && value !== undefined && !BUILT_IN_PROFILES.includes(value) && !value.startsWith('{');
     // Always with "=": engines warn of the older ":".
     options.push(value === undefined ? item.text : `${name}=${isFile ? await profileOf(value, item, draft) : value}`);
   }

@@ -4,7 +4,7 @@ import type { Row } from './draft.ts';
 import type { Field } from './field.ts';
 import { IMAGE_ROWS } from './image.ts';
 import { dependsOn, healthcheck, milliseconds, restart, restartPolicy } from './lifecycle.ts';
-import { mode, needsSchedule, replicas, rollbackConfig, schedule, together, updateConfig } from './mode.ts';
+import { autoUpdate, mode, needsSchedule, replicas, rollbackConfig, schedule, together, updateConfig } from './mode.ts';
 import { sticky, tmpfs, volumes } from './mounts.ts';
 import { ipc, networkMode, pid, volumesFrom } from './namespaces.ts';
 import { NETWORK_ROWS } from './network.ts';
@@ -88,6 +88,7 @@ const AFTER_SETTINGS: Record<string, Row> = {
   attach: () => {},
   ...PLACEMENT_ROWS,
   'x-berth.together': together,
+  'x-berth.auto_update': autoUpdate,
   'x-berth.sticky': sticky,
   depends_on: dependsOn,
   'deploy.resources.limits.cpus': amount('limits', 'cpus'),

@@ -42,7 +42,9 @@ export async function packObjects(
   attachments: Attachments,
   purpose: Purpose,
 ): Promise<void> {
-  const own = stack.services.flatMap(({ task }) => task.container.files ?? []).filter((file) => !file.external);
+  const own = stack.services
+    .flatMap(({ task }) => task.container.files ?? [])
+    .filter(({ external, version }) => !external && !version);
   for (const [key, { kind, name }] of new Map<string, FileMount>(own.map((file) => [contentKey(file), file]))) {
     const { at, shown, read } = originOf(project.tree.get(`${kind}s`)?.get(name) ?? project.tree, project.env);
     try {

@@ -1,6 +1,7 @@
 // Resolves a stack's use of local files. A bind from the project's folder either pins its service to this node, or is
 // sent along as a read-only copy.
 import { hostname, networkInterfaces } from 'node:os';
+import { posix } from 'node:path';
 import type { LocateRequest, Location } from '../../../shared/api/secrets.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { inodeOf, thisSystem } from '../../../shared/util/fs.ts';
@@ -14,6 +15,7 @@ import { type ProjectBind, projectBindsOf } from './project-binds.ts';
 
 /** Which node this machine is, and what has been packed so far. */
 interface BindContext extends Location {
+  local: LocalStack;
   attachments: Attachments;
   packer: Packer;
 }
@@ -35,15 +37,59 @@ function refuse({ bind: { source, mount }, reason }: Obstacle): never {
   );
 }
 
+/** The project's folder on a node, as the stack's deployed services bind it. */
+interface DeployedFolder {
+  node: Location['folders'][number]['node'];
+  path: string;
+}
+
+/** Finds the folder from a bind that the file still has, preferring the service's own. */
+function deployedFolderOf(local: LocalStack, own: ServiceSpec, { folders }: Location): DeployedFolder | undefined {
+  for (const service of [own, ...local.stack.services]) {
+    const deployed = folders.find((each) => each.service === service.name);
+    for (const { name, mount } of deployed ? projectBindsOf(local, service) : []) {
+      const [source = '', ending] = [deployed?.binds[mount.target], name === '.' ? '' : `/${name}`];
+      if (deployed && source.endsWith(ending) && source !== ending)
+        return { node: deployed.node, path: source.slice(0, source.length - ending.length) };
+    }
+  }
+  return undefined;
+}
+
+/** Keeps a service on the folder that an earlier deploy from a node gave it. This machine's files don't reach it. */
+function onDeployedFolder(
+  service: ServiceSpec,
+  binds: ProjectBind[],
+  { node, path }: DeployedFolder,
+  { attachments }: BindContext,
+): ServiceSpec {
+  const { container, placement } = service.task;
+  const mounts = container.mounts?.map((mount) => {
+    const bind = binds.find((each) => each.mount === mount);
+    return bind ? { ...bind.mount, source: posix.join(path, bind.name) } : mount;
+  });
+  const [first] = binds;
+  if (first)
+    attachments.warn(first.source, `${service.name} uses the files in ${path} on ${node.name}, and not this machine's`);
+  return {
+    ...service,
+    task: { ...service.task, container: { ...container, mounts }, placement: { ...placement, projectNodeId: node.id } },
+  };
+}
+
 /**
  * Pins a service to this node, or sends copies of its binds. Copies are tried first if this machine isn't a node, or if
  * the service has several replicas or already runs elsewhere.
  */
 async function pinOrCopy(service: ServiceSpec, binds: ProjectBind[], context: BindContext): Promise<ServiceSpec> {
-  const { node, elsewhere, attachments, packer } = context;
+  const { node, elsewhere, folders, local, attachments, packer } = context;
+  const deployed = node ? undefined : deployedFolderOf(local, service, context);
+  if (deployed && folders.some((each) => each.service === service.name))
+    return onDeployedFolder(service, binds, deployed, context);
   if (!node || isSpread(service) || elsewhere.includes(service.name)) {
     const packed = await packer.pack(service, binds);
     if ('task' in packed) return packed;
+    if (deployed) return onDeployedFolder(service, binds, deployed, context);
     if (!node) refuse(packed);
     const { source } = packed.bind;
     if (isSpread(service))
@@ -67,7 +113,7 @@ export const withProjectBinds: PrepareStep = async (session, local, purpose) => 
     const binds = projectBindsOf(local, service);
     if (binds[0] && purpose !== 'offline-plan') {
       location ??= await locate(session, local);
-      services.push(await pinOrCopy(service, binds, { ...location, attachments, packer }));
+      services.push(await pinOrCopy(service, binds, { ...location, local, attachments, packer }));
       continue;
     }
     const writable = binds.find(({ mount }) => !mount.readOnly);
@@ -90,8 +136,7 @@ const MAX_ADDRESSES = 1000;
 
 /** Asks the manager which node this machine is, if any. This works without permission to read the agent's files. */
 async function locate({ api }: Session, { stack, directory }: LocalStack): Promise<Location> {
-  const system = await thisSystem();
-  if (system === undefined) return { node: null, elsewhere: [] };
+  const system = (await thisSystem()) ?? '';
   const addresses = Object.values(networkInterfaces()).flatMap((list = []) => list.map(({ address }) => address));
   const request: LocateRequest = {
     stack: stack.name,

@@ -20,6 +20,7 @@ export function isInside(folder: string, path: string): boolean {
 
 /** The binds that are written as a relative path, or that lie in the project's folder. */
 export function projectBindsOf({ project, directory }: LocalStack, { name, task }: ServiceSpec): ProjectBind[] {
+  if (task.placement.projectNodeId !== undefined) return [];
   const service = project.tree.get('services')?.get(name);
   const sources = new Map(service?.get('volumes')?.items.map((item) => [item.get('target')?.text, item.get('source')]));
   return (task.container.mounts ?? []).flatMap((mount) => {

@@ -1,11 +1,24 @@
 // Deploying and changing stacks, and reading their services and tasks.
+
+import type { Deployed } from '../../../shared/api/stacks.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
 import { InputError } from '../../../shared/util/errors.ts';
+import { someNames } from '../../../shared/util/text.ts';
+import { updateImages } from '../../core/commands/image-updates.ts';
 import { rebalance } from '../../core/commands/rebalance.ts';
-import { deployStack, removeStack, restartService, rollBack, scaleServices } from '../../core/commands/stacks.ts';
-import { planRebalance } from '../../core/plan/plan.ts';
+import {
+  deployStack,
+  removeStack,
+  restartServices,
+  rollBack,
+  scaleServices,
+  startServices,
+  stopServices,
+} from '../../core/commands/stacks.ts';
+import { planChange, planRebalance } from '../../core/plan/plan.ts';
 import { findServices } from '../../core/state/find.ts';
 import type { Entry, Transaction } from '../../core/state/transaction.ts';
+import { deployedView, stackViews } from '../../core/views/export/stacks.ts';
 import { historyOf } from '../../core/views/history.ts';
 import { progressOf } from '../../core/views/progress.ts';
 import { serviceViews } from '../../core/views/services.ts';
@@ -16,7 +29,11 @@ import { type DeployParts, prepareStack } from '../../workers/deploy/prepare.ts'
 import type { ApiParts, Handlers } from '../context.ts';
 import type { Guard } from '../guard/guard.ts';
 
-type Parts = DeployParts & Pick<ApiParts, 'planner'> & { guard: Pick<Guard, 'tokenOf'> };
+type Parts = DeployParts &
+  Pick<ApiParts, 'planner'> & {
+    guard: Pick<Guard, 'tokenOf'>;
+    updates: Pick<ApiParts['updates'], 'latest' | 'outdated'>;
+  };
 
 /**
  * Runs a command, and adds `entry` to the audit trail if the command changed something and left no entry of its own. A
@@ -30,8 +47,13 @@ function audited<Result>(tx: Transaction, entry: Entry, command: () => Result): 
   return result;
 }
 
+async function withYaml(reading: Promise<Omit<Deployed, 'yaml'>>): Promise<Deployed> {
+  const [view, { composeYaml }] = await Promise.all([reading, import('../../../shared/util/compose-yaml.ts')]);
+  return { ...view, yaml: composeYaml(view.compose) };
+}
+
 export function stackRoutes(parts: Parts) {
-  const { loop, guard, inventory, planner } = parts;
+  const { loop, guard, inventory, planner, updates } = parts;
 
   return {
     'PUT /v1/stacks/:name': async ({ body, params, query, raw }) => {
@@ -76,7 +98,35 @@ export function stackRoutes(parts: Parts) {
     },
 
     'POST /v1/services/:name/restart': ({ params, token }) =>
-      loop.submit((tx) => restartService(tx, params.name, token.name)),
+      loop.submit((tx) => restartServices(tx, [`service/${params.name}`], token.name)),
+    'POST /v1/restart': ({ body, token }) => loop.submit((tx) => restartServices(tx, body.names, token.name)),
+    'POST /v1/stop': ({ body, token }) => loop.submit((tx) => stopServices(tx, body.names, token.name)),
+    'POST /v1/start': async ({ body: { names }, query, token: { name: actor } }) => {
+      await inventory.refreshFor((state) => findServices(state, ...names));
+      const entry = { type: 'service.started', message: `the failed tasks of ${someNames(names)} were retried`, actor };
+      return loop.submit((tx) => audited(tx, entry, () => startServices(tx, names, actor, { isForced: query.force })));
+    },
+    'POST /v1/update': async ({ body: { names }, token }) => {
+      const found = await updates.latest(names);
+      return loop.submit((tx) => updateImages(tx, names, found, token.name));
+    },
+    'POST /v1/plan/change': async ({ body }) => {
+      const found = body.action === 'update' ? await updates.latest(body.names) : undefined;
+      return loop.read((state, nowMs) => planChange(state, nowMs, body, found));
+    },
+    'GET /v1/outdated': ({ query }) => updates.outdated(query.of, query.refresh ?? false),
+    'GET /v1/stacks': () => loop.read(stackViews),
+    'GET /v1/export/masked': ({ query }) => withYaml(loop.read((state) => deployedView(state, query, 'masked'))),
+    'GET /v1/export': ({ query, token }) => {
+      if (token.kind !== 'admin') return withYaml(loop.read((state) => deployedView(state, query, 'masked')));
+      const reveal = (tx: Transaction): Omit<Deployed, 'yaml'> => {
+        const view = deployedView(tx.state, query, 'whole');
+        const message = `the settings of ${query.of} were read, with their values`;
+        tx.audit({ type: 'stack.exported', message, stack: view.stack, actor: token.name });
+        return view;
+      };
+      return withYaml(loop.submit(reveal));
+    },
 
     'POST /v1/rebalance': async ({ body, token }) => {
       await inventory.refreshFor((state) => [...state.services.values()]);

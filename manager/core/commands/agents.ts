@@ -107,7 +107,7 @@ export function recordReports(tx: Transaction, nodeId: string, reports: TaskRepo
     status.reason &&= cleanReason(status.reason, task.spec.container, task.spec.service);
     if (sameContent(status, task.status)) continue;
     const cameUp = status.up && (!task.status.up || status.restarts !== task.status.restarts);
-    if (isWanted(task) || isFinal(state)) emitStatusEvent(tx, task, status);
+    if (!task.oneOff && (isWanted(task) || isFinal(state))) emitStatusEvent(tx, task, status);
     const hadLasted = task.status.up && remainingMs(task.upAtMs ?? 0, BACK_OFF_RESET_MS, tx.nowMs) === 0;
     tx.state.tasks.put({
       ...task,

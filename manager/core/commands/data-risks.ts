@@ -1,4 +1,4 @@
-// The one checkpoint for the data rules on the manager. Every change to a service (deploy, scale, rollback, restart)
+// The one checkpoint for the data rules on the manager. Every change to a service (deploy, scale, start, rollback and so on)
 // runs inside `withRisksConfirmed`, which compares the services before and after. Until the user confirms, it refuses a
 // change that would start a service without its data (the cases below) or as a second writer (duplicate-writers.ts).
 
@@ -318,7 +318,9 @@ function risksSince(state: State, snapshot: Snapshot, { unheard = [], foreign = 
   const removedNow: RemovedService[] = [];
   for (const [name, { before, existing }] of snapshot) {
     const after = state.services.get(name);
-    const isSame = after?.spec === before?.spec && after?.mode === before?.mode && after?.replicas === before?.replicas;
+    const isSame = (['spec', 'mode', 'replicas', 'stoppedAtMs'] as const).every(
+      (key) => after?.[key] === before?.[key],
+    );
     if (after && !isSame) changes.push({ before, after, existing });
     if (before && !after) removedNow.push({ name, image: before.spec.container.image, existing });
   }
@@ -361,7 +363,7 @@ export function withRisksConfirmed(tx: Transaction, names: string[], consent: Co
     throw error instanceof Refusal && known.length > 0 && !isForced ? new Unconfirmed(known) : error;
   }
   const risks = [...known, ...risksSince(tx.state, snapshot, consent)];
-  if (tx.isRehearsal) return risks.map((risk) => `${risk}; the deploy needs --force`);
+  if (tx.isRehearsal) return risks.map((risk) => `${risk}; this needs --force`);
   if (risks.length > 0 && !isForced) throw new Unconfirmed(risks);
   return risks;
 }

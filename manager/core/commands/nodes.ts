@@ -5,6 +5,7 @@ import type { JoinAnswer, JoinRequest } from '../../../shared/protocol/messages.
 import { sameContent, sha256 } from '../../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { plural } from '../../../shared/util/quantity.ts';
+import { someNames } from '../../../shared/util/text.ts';
 import { emitNodeEvent } from '../state/events.ts';
 import { findNode } from '../state/find.ts';
 import { holdsRoom, isWanted } from '../state/queries.ts';
@@ -99,6 +100,11 @@ export function joinNode(tx: Transaction, request: JoinRequest, token: Token): J
   return { clusterId: tx.state.cluster.id, nodeId: node.id, name: node.name };
 }
 
+function labelChanges(before: Node['labels'], after: Node['labels']): string {
+  const changed = Object.keys({ ...before, ...after }).filter((key) => before[key] !== after[key]);
+  return someNames(changed.map((key) => (Object.hasOwn(after, key) ? `${key}=${after[key]}` : `${key} removed`)));
+}
+
 export function changeNode(tx: Transaction, name: string, change: NodeChange, actor: string): Node {
   const before = findNode(tx.state, name);
   const { availability = before.availability, setLabels, removeLabels = [] } = change;
@@ -109,7 +115,8 @@ export function changeNode(tx: Transaction, name: string, change: NodeChange, ac
   checkLabelCount(labels);
   const relabelled = !sameContent(labels, before.labels);
   if (!relabelled && availability === before.availability) return before;
-  if (relabelled) emitNodeEvent(tx, before, 'labelled', 'had its labels changed', actor);
+  if (relabelled)
+    emitNodeEvent(tx, before, 'labelled', `had its labels changed: ${labelChanges(before.labels, labels)}`, actor);
   if (availability !== before.availability)
     emitNodeEvent(tx, before, availability, `was set to ${availability}`, actor);
   return tx.state.nodes.put({ ...before, availability, labels });

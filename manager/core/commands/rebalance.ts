@@ -105,7 +105,7 @@ function startUpdates(tx: Transaction, leaving: Task[], actor: string): Applied[
 /** Rebalances the named stacks and services, or all of them. A Compose project moves as a whole. */
 export function rebalance(tx: Transaction, names: string[] | undefined, actor: string): Applied {
   const { state } = tx;
-  const named = names?.length ? names.flatMap((name) => findServices(state, name)) : [...state.services.values()];
+  const named = names?.length ? findServices(state, ...names) : [...state.services.values()];
   const spreading = [...new Set(named)].filter(
     ({ mode, spec }) => mode === 'replicated' && spec.placement.strategy !== 'binpack' && !projectOf(state, spec),
   );

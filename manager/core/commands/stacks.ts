@@ -1,4 +1,4 @@
-// Commands on stacks and services: deploy, remove, scale, restart and roll back.
+// Commands on stacks and services: deploy, remove, scale, stop, start, restart and roll back.
 
 import type { Applied } from '../../../shared/api/schemas.ts';
 import type { ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
@@ -6,9 +6,11 @@ import { sameContent } from '../../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { checkNetwork } from '../network/check.ts';
 import { runsSameContainer } from '../orchestrator/fit.ts';
-import { applyRelease, releaseOf, strandedSlots } from '../orchestrator/release.ts';
+import { resumedJob, runNow } from '../orchestrator/job.ts';
+import { applyRelease, hasNeverRun, releaseOf, strandedSlots } from '../orchestrator/release.ts';
 import {
   forgetRevision,
+  markRelease,
   recordRevision,
   releasesOf,
   rescaleRevisions,
@@ -18,10 +20,11 @@ import { resized } from '../orchestrator/scaling.ts';
 import { checkProjectFolders } from '../secrets/homes.ts';
 import { checkVersionsExist } from '../secrets/objects.ts';
 import { emitServiceEvent } from '../state/events.ts';
-import { findService, findServices, findStack } from '../state/find.ts';
-import { isPerNode, isWanted } from '../state/queries.ts';
+import { findScope, findService, findServices, findStack } from '../state/find.ts';
+import { isPerNode, isStopped, isWanted, stoppedReason } from '../state/queries.ts';
 import type { Release, Revision, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
+import { groupBy } from '../state/table.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
 import { isSoleReplica } from '../storage/mounts.ts';
@@ -30,6 +33,7 @@ import { checkAwaitedAreDeployed, checkDependencies, restartsAfter, withCompleti
 import { forgetSource, projectRisks, recordSource } from './checks/project-source.ts';
 import { warningsForServices } from './checks/service-warnings.ts';
 import { type Consent, withRisksConfirmed } from './data-risks.ts';
+import { endOneOff } from './one-offs.ts';
 
 /** The limit on all services' replicas together. It keeps a mistyped count from exhausting the manager's memory. */
 const MAX_CLUSTER_REPLICAS = 250_000;
@@ -39,9 +43,18 @@ const STACK_CHECKS = [checkDependencies, checkVersionsExist, checkProjectFolders
 
 type Outcome = Applied['services'][number];
 
-/** What a deploy, a restart or a rollback does to a stack. */
+/** The event that each cause of a change has, for a service that exists. */
+const EVENTS = {
+  deploy: 'updated',
+  update: 'updated',
+  'automatic update': 'updated',
+  restart: 'restarted',
+  rollback: 'rolled-back',
+};
+
+/** What a deploy, a restart, an update of images or a rollback does to a stack. */
 interface StackChange {
-  cause: 'deploy' | 'restart' | 'rollback';
+  cause: keyof typeof EVENTS;
   actor: string;
   stack: string;
   releases: Release[];
@@ -76,6 +89,7 @@ function removeService(tx: Transaction, service: Service, actor: string): Outcom
   for (const task of wantedTasks(tx.state, service))
     retire(tx, isSoleReplica(service) ? task : { ...task, wasOneOfSeveral: true }, 'its service was removed');
   emitServiceEvent(tx, service, 'service.removed', 'was removed', actor);
+  for (const task of [...tx.state.oneOffs.values()]) if (task.oneOff?.service === service.name) endOneOff(tx, task.id);
   return { name: service.name, action: 'remove' };
 }
 
@@ -101,7 +115,8 @@ function applyStackChange(
     const before = state.services.get(`${stack}_${release.name}`);
     if (before?.stack === stack) retryFailures(tx, before);
     const { service, changed } = applyRelease(tx, stack, release, cause === 'rollback' ? 'rollback' : 'update');
-    const what = { deploy: before ? 'updated' : 'created', restart: 'restarted', rollback: 'rolled-back' }[cause];
+    if (before && before.spec !== service.spec && hasNeverRun(state, before)) markRelease(state, before, true);
+    const what = before || cause !== 'deploy' ? EVENTS[cause] : 'created';
     if (changed) emitServiceEvent(tx, service, `service.${what}`, `was ${what.replace('-', ' ')}`, actor);
     if (before && !runsSameContainer(before.spec, service.spec)) {
       state.services.put({ ...service, releasedAt: state.lastEventSequence });
@@ -122,6 +137,19 @@ function applyStackChange(
   recordRevision(tx, stack, cause, actor);
   const services = [...new Map(outcomes.map((outcome) => [outcome.name, outcome])).values()];
   return { services, warnings: [...risks, ...warnings], sequence: state.lastEventSequence };
+}
+
+/** Applies new releases of services that may be of several stacks. */
+export function releaseServices(
+  tx: Transaction,
+  change: Pick<StackChange, 'cause' | 'actor'>,
+  services: { stack: string; release: Release }[],
+): Applied {
+  const all = [...groupBy(services, ({ stack }) => stack)].map(([stack, own]) =>
+    applyStackChange(tx, { ...change, stack, releases: own.map(({ release }) => release) }),
+  );
+  const [outcomes, warnings] = [all.flatMap((each) => each.services), all.flatMap((each) => each.warnings)];
+  return { services: outcomes, warnings, sequence: tx.state.lastEventSequence };
 }
 
 /**
@@ -213,16 +241,65 @@ export function scaleServices(
   return { services, warnings };
 }
 
-/** Replaces every task of a service, under its update rules. For a job, it queues a run. */
-export function restartService(tx: Transaction, name: string, actor: string): Applied {
-  const service = findService(tx.state, name);
-  if (service.job) {
-    tx.state.services.put({ ...service, job: { ...service.job, isQueued: true, awaitedRun: service.job.run + 1 } });
-    emitServiceEvent(tx, service, 'service.restarted', 'was told to run', actor);
-    return { services: [{ name, action: 'update' }], warnings: [] };
+/** Stops services until they are started. Like scaling, this makes no revision. */
+export function stopServices(tx: Transaction, names: string[], actor: string): Applied {
+  const services = findServices(tx.state, ...names).map((service): Outcome => {
+    if (isStopped(service)) return { name: service.name, action: 'unchanged' };
+    tx.state.services.put({ ...service, stoppedAtMs: tx.nowMs });
+    emitServiceEvent(tx, service, 'service.stopped', 'was stopped', actor);
+    return { name: service.name, action: 'update' };
+  });
+  return { services, warnings: [] };
+}
+
+/** Starts stopped services, and retries the failed tasks of the others. */
+export function startServices(tx: Transaction, names: string[], actor: string, consent: Consent = {}): Applied {
+  const { state } = tx;
+  const found = findServices(state, ...names);
+  const start = (service: Service): Outcome => {
+    const { name, update } = service;
+    retryFailures(tx, service);
+    if (!isStopped(service)) return { name, action: 'unchanged' };
+    // An earlier update's failure must not be reported as this command's.
+    const kept = update?.state === 'completed' ? undefined : update;
+    state.services.put({ ...service, stoppedAtMs: undefined, job: resumedJob(service, tx.nowMs), update: kept });
+    emitServiceEvent(tx, service, 'service.started', 'was started', actor);
+    return { name, action: 'update' };
+  };
+  const services: Outcome[] = [];
+  const fullNames = found.map(({ name }) => name);
+  const warnings = withRisksConfirmed(tx, fullNames, consent, () => services.push(...found.map(start)));
+  for (const { name, stack, dependsOn = [] } of found) {
+    for (const other of dependsOn.flatMap(({ service }) => state.services.get(`${stack}_${service}`) ?? []))
+      if (isStopped(other)) warnings.push(`${name} depends on ${other.name}, and ${stoppedReason(other)}`);
   }
-  const release = { ...releaseOf(service), restarts: (service.spec.restarts ?? 0) + 1 };
-  return applyStackChange(tx, { cause: 'restart', actor, stack: service.stack, releases: [release] });
+  return { services, warnings };
+}
+
+/**
+ * Replaces every task of these stacks and services, under their update rules. A job that is named runs now. A stack's
+ * jobs are left alone, and so is a service that is stopped.
+ */
+export function restartServices(tx: Transaction, names: string[], actor: string): Applied {
+  const { state } = tx;
+  const named = new Set(names.map((name) => findScope(state, name).service));
+  const all = findServices(state, ...names);
+  const running = all.filter((service) => !stoppedReason(service));
+  const jobs = running.filter((service) => service.job && named.has(service));
+  for (const service of jobs) {
+    emitServiceEvent(tx, service, 'service.restarted', 'was told to run', actor);
+    runNow(tx, service);
+  }
+  const releases = running
+    .filter(({ job }) => !job)
+    .map((service) => ({
+      stack: service.stack,
+      release: { ...releaseOf(service), restarts: (service.spec.restarts ?? 0) + 1 },
+    }));
+  const applied = releaseServices(tx, { cause: 'restart', actor }, releases);
+  for (const { name } of jobs) applied.services.push({ name, action: 'update' });
+  for (const { name } of all.filter(stoppedReason)) applied.services.push({ name, action: 'unchanged' });
+  return applied;
 }
 
 /**
@@ -231,14 +308,14 @@ export function restartService(tx: Transaction, name: string, actor: string): Ap
  */
 export function rollBack(
   tx: Transaction,
-  name: string,
+  target: string,
   number: number | undefined,
   actor: string,
   consent: Consent = {},
 ): Applied {
   const { state } = tx;
-  const service = state.services.get(name);
-  const { stack } = findServices(state, name)[0] as Service;
+  const { stack, service } = findScope(state, target);
+  const name = service?.name ?? stack;
   const within = (releases: Release[]): Release[] =>
     releases
       .filter((release) => !service || `${stack}_${release.name}` === name)
@@ -248,15 +325,16 @@ export function rollBack(
     within(releases).length > 0 &&
     !sameContent(within(releases), now) &&
     !within(releases).some((release) => failed.includes(release.name));
-  const target = revisionsOf(state, stack).findLast((revision) =>
-    number === undefined ? isRollbackTarget(revision) : revision.number === number,
+  const revision = revisionsOf(state, stack).findLast((each) =>
+    number === undefined ? isRollbackTarget(each) : each.number === number,
   );
-  const releases = within(target?.releases ?? []);
+  const releases = within(revision?.releases ?? []);
   if (releases.length === 0) {
     const what = number === undefined ? 'no earlier revision to go back to' : `no revision ${number}`;
     throw new Refusal('not-found', `${name} has ${what}; "berth history ${stack}" lists them`);
   }
   const names = releases.map((release) => release.name);
   const leaving = service ? [] : servicesOutside(state, stack, names);
-  return applyStackChange(tx, { cause: 'rollback', actor, stack, releases, leaving, consent });
+  const applied = applyStackChange(tx, { cause: 'rollback', actor, stack, releases, leaving, consent });
+  return { ...applied, revision: revision?.number };
 }

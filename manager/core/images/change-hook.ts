@@ -47,6 +47,7 @@ function forgetOldImages({ state, nowMs }: Transaction): void {
   for (const { service } of old.filter((each) => !withData?.has(each.service))) {
     last.delete(service);
     sources.delete(service);
+    state.images.autoUpdates.delete(service);
   }
 }
 

@@ -1,5 +1,5 @@
 import type { Dependency } from '../../../shared/model/spec.ts';
-import { isJob, isLost, isPerNode, isStuck, isWanted, someOf } from '../state/queries.ts';
+import { isJob, isLost, isPerNode, isStuck, isWanted, someOf, stoppedReason } from '../state/queries.ts';
 import type { Change, Service, Task } from '../state/records.ts';
 import type { SlotTasks } from '../state/slot-index.ts';
 import type { State } from '../state/state.ts';
@@ -86,7 +86,7 @@ function hasOneThatMeets(state: State, awaited: Awaited, isUpdate: boolean, exce
 
 function isMet(state: State, awaited: Awaited, isUpdate: boolean, isLostNode: IsLost, except?: Set<string>): boolean {
   const { service, dependency } = awaited;
-  if (service.schedule || (service.replicas === 0 && !isPerNode(service))) return true;
+  if (service.schedule || stoppedReason(service)) return true;
   if (dependency.condition === 'completed') return hasCompleted(state, awaited, isLostNode);
   return hasOneThatMeets(state, awaited, isUpdate, except);
 }
@@ -166,7 +166,7 @@ export function onDependencyChanges(tx: Transaction, changes: Change[]): void {
   for (const { kind, before, after } of changes) {
     if (kind !== 'service' || !before) continue;
     const isSame = before.spec === after?.spec && before.replicas === after.replicas && before.job === after.job;
-    if (isSame && before.update?.state === after.update?.state) continue;
+    if (isSame && before.update?.state === after.update?.state && before.stoppedAtMs === after.stoppedAtMs) continue;
     for (const name of state.dependents.of(before.name).keys()) work.services.add(name);
   }
   for (const [name, earlier] of changedDependencyTasks(state, changes)) {

@@ -1,5 +1,6 @@
 import { nextRunMs } from '../../../shared/model/cron.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
+import { Refusal } from '../../../shared/util/errors.ts';
 import { emitServiceEvent } from '../state/events.ts';
 import { baseOf, hasEnded, isPerNode, isWanted, jobSlot, occupantsOf, someOf } from '../state/queries.ts';
 import type { Job, Service, Task } from '../state/records.ts';
@@ -46,16 +47,23 @@ class Runs {
     if (schedule && job.nextAtMs !== undefined && tx.nowMs >= job.nextAtMs) {
       // All the runs that were missed while no manager was up are made up for by this one.
       job.nextAtMs = nextRunMs(schedule, tx.nowMs);
-      const going = this.runs().filter((run) => this.newestIn(run).some((task) => this.isGoing(task)));
-      if (going.length === 0 || schedule.overlap === 'replace') job.isQueued = true;
-      else if (schedule.overlap === 'allow' && going.length < MAX_OPEN_RUNS) this.begin(going);
-      else emitServiceEvent(tx, service, 'job.skipped', 'skipped a run, since the last is still going');
+      if (!this.request()) emitServiceEvent(tx, service, 'job.skipped', 'skipped a run, since the last is still going');
     }
     if (job.nextAtMs !== undefined) tx.wake(paceOf(name), Math.min(job.nextAtMs - tx.nowMs, CLOCK_CHECK_MS));
     if (!job.isQueued) return;
     this.endRuns([]);
     const stopping = tx.state.stoppingByService.of(name).values();
     if (!someOf(stopping, ({ nodeId }) => !this.isGone(nodeId))) this.begin([]);
+  }
+
+  /** Asks for a run, as the job's `overlap` says. Returns false if the run is skipped. */
+  request(): boolean {
+    const { overlap = 'skip' } = this.service.schedule ?? { overlap: 'replace' };
+    const going = this.runs().filter((run) => this.newestIn(run).some((task) => this.isGoing(task)));
+    if (going.length === 0 || overlap === 'replace') this.job.isQueued = true;
+    else if (overlap === 'allow' && going.length < MAX_OPEN_RUNS) this.begin(going);
+    else return false;
+    return true;
   }
 
   /** Reconciles the named slots. With `isWhole`, the latest run's slots that have no task yet are filled too. */
@@ -193,4 +201,21 @@ export function reconcileJob(tx: Transaction, service: Service, slots: Set<strin
   // A slot that was just added reopens the run. That must be noted now, since a new task causes no further round.
   runs.closeFinished();
   if (!sameContent(runs.job, service.job)) tx.state.services.put({ ...service, job: runs.job });
+}
+
+/** Runs a job now, for `berth restart`. */
+export function runNow(tx: Transaction, service: Service): void {
+  const runs = new Runs(tx, service);
+  const awaitedRun = runs.job.run + 1;
+  if (!runs.request()) {
+    const wayOut = `wait for it, or end it with "berth stop ${service.name}" and "berth start ${service.name}"`;
+    throw new Refusal('conflict', `${service.name} is still running, and its "overlap" skips another run; ${wayOut}`);
+  }
+  tx.state.services.put({ ...service, job: { ...runs.job, awaitedRun } });
+}
+
+/** A stopped job's record when it is started. A scheduled job makes up for no run that it missed or left unfinished. */
+export function resumedJob({ job, schedule }: Service, nowMs: number): Job | undefined {
+  if (!job || !schedule) return job;
+  return { run: job.run, last: job.last, isClosed: true, nextAtMs: nextRunMs(schedule, nowMs) };
 }

@@ -1,5 +1,5 @@
 import { judgeOf } from '../scheduler/judge.ts';
-import { isJob, isWanted, jobSlot } from '../state/queries.ts';
+import { isJob, isStopped, isWanted, jobSlot } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
@@ -9,6 +9,7 @@ import { reconcileJob } from './job.ts';
 import { modeOf } from './modes.ts';
 import { Relocator } from './relocator.ts';
 import { Slot } from './slot.ts';
+import { reconcileStopped } from './stopped.ts';
 import { forgetOldTasks, trimHistory } from './task-history.ts';
 import { advanceUpdate } from './update.ts';
 
@@ -27,9 +28,11 @@ function reconcileService(tx: Transaction, service: Service, slots: Set<string>,
   }
 }
 
+/** For tasks that have no service: those of a removed one, and one-off tasks, which stay while their client does. */
 function reconcileRemovedService(tx: Transaction, name: string, slots: Set<string>): void {
   for (const slot of slots) {
-    vacate(tx, name, slot, 'its service was removed');
+    const isOneOff = tx.state.slotTasks(name, slot).some(({ oneOff }) => tx.state.services.get(oneOff?.service));
+    if (!isOneOff) vacate(tx, name, slot, 'its service was removed');
     trimHistory(tx.state, tx.state.slotTasks(name, slot), 0);
   }
 }
@@ -77,9 +80,10 @@ export function orchestrate(tx: Transaction, work: Work): void {
       reconcileRemovedService(tx, name, slots);
       continue;
     }
-    if (isJob(service)) reconcileJob(tx, service, slots, !changedSlots);
+    if (isStopped(service)) reconcileStopped(tx, service, slots);
+    else if (isJob(service)) reconcileJob(tx, service, slots, !changedSlots);
     else reconcileService(tx, service, slots, relocator);
-    forgetOldTasks(state, name, slots);
+    if (!isStopped(service)) forgetOldTasks(state, name, slots);
     if (service.updating) tx.updating.add(name);
   }
 }

@@ -4,8 +4,8 @@ import type { ContainerSpec, RestartPolicy } from '../../../shared/model/spec.ts
 import { canonicalJson, sameContent, sha256 } from '../../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { judgeOf } from '../scheduler/judge.ts';
-import { isJob, isPerNode, occupantsOf } from '../state/queries.ts';
-import type { Job, Release, Service, Spec, Update } from '../state/records.ts';
+import { isJob, isPerNode, isStopped, occupantsOf } from '../state/queries.ts';
+import type { Job, Release, Service, Spec, Task, Update } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
@@ -26,7 +26,7 @@ export function endingOnSuccess(container: ContainerSpec): ContainerSpec {
 /** The release that would produce the service as it is now. */
 export function releaseOf({ name, stack, mode, replicas, labels, spec, ...service }: Service): Release {
   const { container, placement, imageDigest, restarts } = spec;
-  const { updateConfig, rollbackConfig, schedule, dependsOn, reach, together } = service;
+  const { updateConfig, rollbackConfig, schedule, dependsOn, reach, together, autoUpdate } = service;
   const task = { container, placement, imageDigest };
   return {
     name: name.slice(stack.length + 1),
@@ -40,12 +40,18 @@ export function releaseOf({ name, stack, mode, replicas, labels, spec, ...servic
     dependsOn,
     reach,
     together,
+    autoUpdate,
     restarts,
   };
 }
 
 /** The stored spec for a release. It is added if no spec with the same content exists. */
-function internSpec(state: State, stack: string, service: string, release: Release): Spec {
+export function internSpec(
+  state: State,
+  stack: string,
+  service: string,
+  release: Pick<Release, 'mode' | 'task' | 'restarts'>,
+): Spec {
   const { restarts, task } = release;
   const container = isJob(release) ? endingOnSuccess(task.container) : task.container;
   const content = { stack, service, ...task, container, restarts };
@@ -98,6 +104,16 @@ function jobAfter(tx: Transaction, before: Service | undefined, { schedule }: Re
   return { ...job, nextAtMs: isSameClock ? job.nextAtMs : nextRunMs(schedule, tx.nowMs) };
 }
 
+/** Whether a service's release was tried, and found no node or never came up. A rollback skips such a release. */
+export function hasNeverRun(state: State, service: Service): boolean {
+  const tasks = state.tasksOf(service.name).filter(({ spec }) => spec === service.spec);
+  const hasRun = ({ upAtMs, status }: Task): boolean => upAtMs !== undefined || status.state === 'complete';
+  const hasFailed = ({ unplacedAtMs, retry, status }: Task): boolean =>
+    unplacedAtMs !== undefined || retry !== undefined || Boolean(status.crashes) || status.state === 'failed';
+  if (tasks.length === 0) return service.mode === 'global' && !isStopped(service);
+  return tasks.some(hasFailed) && !tasks.some(hasRun);
+}
+
 /** Creates or updates a service from a release. Returns the service, and whether the release changed anything. */
 export function applyRelease(
   tx: Transaction,
@@ -111,12 +127,24 @@ export function applyRelease(
   if (before && before.stack !== stack) {
     throw new Refusal('conflict', `the name ${name} is taken by a service of the stack ${before.stack}`);
   }
-  const { mode, labels = {}, updateConfig, rollbackConfig, schedule, dependsOn, reach, together } = release;
+  const { mode, labels = {}, updateConfig, rollbackConfig, schedule, dependsOn, reach, together, autoUpdate } = release;
   if (schedule && !isJob(release)) throw new InputError(`${name} has a schedule, so its mode must be a job's`);
   const spec = internSpec(state, stack, name, release);
   const replicas = isPerNode(release) ? 0 : (release.replicas ?? (before && !isPerNode(before) ? before.replicas : 1));
   const job = isJob(release) ? jobAfter(tx, before, release, spec) : undefined;
-  const fields = { mode, labels, spec, updateConfig, rollbackConfig, schedule, dependsOn, reach, together, job };
+  const fields = {
+    mode,
+    labels,
+    spec,
+    updateConfig,
+    rollbackConfig,
+    schedule,
+    dependsOn,
+    reach,
+    together,
+    autoUpdate,
+    job,
+  };
   if (!before) {
     const [pin] = state.pins.anonymousByService.of(name).values();
     const lineage = pin?.lineage ?? `${tx.nowMs}.${state.lastEventSequence}`;

@@ -1,11 +1,20 @@
-// Plans: what a deploy, a drain or a rebalance would do. Each is a dry run of the real command.
+// Plans: what a deploy, a drain, a rebalance or another change would do. Each is a dry run of the real command.
 
-import type { Applied, Plan } from '../../../shared/api/schemas.ts';
+import type { Applied, Plan, PlanRequest } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import type { Consent } from '../commands/data-risks.ts';
+import { updateImages } from '../commands/image-updates.ts';
 import { changeNode } from '../commands/nodes.ts';
 import { rebalance } from '../commands/rebalance.ts';
-import { deployStack } from '../commands/stacks.ts';
+import {
+  deployStack,
+  restartServices,
+  rollBack,
+  scaleServices,
+  startServices,
+  stopServices,
+} from '../commands/stacks.ts';
+import type { Found } from '../images/pinning.ts';
 import { networkWarnings } from '../network/warnings.ts';
 import { releaseOf } from '../orchestrator/release.ts';
 import { findNode } from '../state/find.ts';
@@ -97,7 +106,7 @@ function planOf(state: State, nowMs: number, scope: Iterable<string>, change: (t
     });
     const planned = services.flatMap(({ name }) => state.services.get(name) ?? []);
     warnings.push(...projectWarnings(state, planned), ...networkWarnings(state, planned));
-    return { services, warnings, notes: projectNotes(state, planned) };
+    return { services, warnings, revision: applied.revision, notes: projectNotes(state, planned) };
   });
 }
 
@@ -131,4 +140,36 @@ export function planDrain(state: State, nowMs: number, node: string): Plan {
 
 export function planRebalance(state: State, nowMs: number, names: string[] | undefined): Plan {
   return planOf(state, nowMs, state.services.keys(), (tx) => rebalance(tx, names, 'plan'));
+}
+
+function applyChange(tx: Transaction, request: PlanRequest, found: Map<string, Found>): Applied {
+  switch (request.action) {
+    case 'stop':
+      return stopServices(tx, request.names, 'plan');
+    case 'start':
+      return startServices(tx, request.names, 'plan');
+    case 'restart':
+      return restartServices(tx, request.names, 'plan');
+    case 'update':
+      return updateImages(tx, request.names, found, 'plan');
+    case 'scale':
+      return scaleServices(tx, request.replicas, 'plan');
+    case 'rollback':
+      return rollBack(tx, request.name, request.revision, 'plan');
+    case 'node':
+      changeNode(tx, request.name, request, 'plan');
+      return {
+        services: [...tx.state.services.keys()].sort().map((name) => ({ name, action: 'update' })),
+        warnings: [],
+      };
+  }
+}
+
+/** `found` is what the registries have said, for an update. A node's plan lists only the services that it affects. */
+export function planChange(state: State, nowMs: number, request: PlanRequest, found = new Map<string, Found>()): Plan {
+  const plan = planOf(state, nowMs, state.services.keys(), (tx) => applyChange(tx, request, found));
+  if (request.action !== 'node') return plan;
+  const services = plan.services.filter(({ start, stop }) => Object.keys({ ...start, ...stop }).length > 0);
+  const isAboutOne = (text: string): boolean => services.some(({ name }) => text.includes(name));
+  return { services, warnings: plan.warnings.filter(isAboutOne) };
 }

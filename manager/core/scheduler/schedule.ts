@@ -47,7 +47,7 @@ export function candidatesFor(state: State, service: Service, task: Task): Node[
 
 /**
  * The node to try before any ranking. It is, in this order: a global task's own node; the target of a move; the node
- * with the slot's anonymous volumes; or the predecessor's node, which has the volumes and most of the image, unless the
+ * with the slot's anonymous volumes, or where it was stopped; or the predecessor's node, which has the volumes and most of the image, unless the
  * slot has failed there.
  */
 function stickyNodeOf(state: State, service: Service, task: Task): Node | undefined {
@@ -55,6 +55,7 @@ function stickyNodeOf(state: State, service: Service, task: Task): Node | undefi
   if (task.targetNodeId !== undefined) return state.nodes.get(task.targetNodeId);
   const last = state.slotTasks(service.name, task.slot).findLast(hadContainer);
   if (last?.upAtMs !== undefined && anonymousTargetsOf(last).length > 0) return state.nodes.get(last.nodeId);
+  if (last?.wasStopped && task.replaces === undefined && !task.retry) return state.nodes.get(last.nodeId);
   if (task.replaces === undefined && task.desired !== 'ready') return undefined;
   const before = state
     .slotTasks(service.name, task.slot)

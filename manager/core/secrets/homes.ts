@@ -2,6 +2,7 @@
 // copy of the project, without the data. This file remembers where each service wrote (in the table `home`), and
 // refuses a deploy that would start it on such a copy.
 
+import type { Location } from '../../../shared/api/secrets.ts';
 import { parseConstraint } from '../../../shared/constraints/index.ts';
 import { isSystemPath } from '../../../shared/model/storage.ts';
 import { sameContent } from '../../../shared/util/canonical.ts';
@@ -105,4 +106,21 @@ export function servicesHomedElsewhere(state: State, stack: string, nodeId: stri
   for (const pin of state.pins.tables.pin.values())
     if (pin.nodeId !== nodeId && pin.service.startsWith(`${stack}_`)) names.add(pin.service);
   return [...names].map((name) => name.slice(stack.length + 1));
+}
+
+/** Where the stack's services bind their project's folder, so that a machine that is no node can deploy it again. */
+export function projectFoldersOf(state: State, stack: string): Location['folders'] {
+  return [...state.servicesByStack.of(stack).values()].flatMap(({ name, spec }) => {
+    const node = state.nodes.get(spec.placement.projectNodeId);
+    const binds = (spec.container.mounts ?? []).flatMap((mount) =>
+      mount.type === 'bind' ? [[mount.target, mount.source]] : [],
+    );
+    return node
+      ? {
+          service: name.slice(stack.length + 1),
+          node: { id: node.id, name: node.name },
+          binds: Object.fromEntries(binds),
+        }
+      : [];
+  });
 }

@@ -1,4 +1,4 @@
-import { Refusal } from '../../../shared/util/errors.ts';
+import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { didYouMean } from '../../../shared/util/suggest.ts';
 import type { Node, Service } from './records.ts';
 import type { State } from './state.ts';
@@ -30,13 +30,37 @@ export function findStack(state: State, name: string): Service[] {
   throw new Refusal('not-found', `there is no stack ${name}${hint}`);
 }
 
-/** The service of that name, or else the services of the stack of that name. */
-export function findServices(state: State, name: string): Service[] {
-  const service = state.services.get(name);
-  const services = service ? [service] : [...state.servicesByStack.of(name).values()];
-  if (services.length > 0) return services;
+/** A stack, or one service of it. */
+export interface Scope {
+  stack: string;
+  /** Undefined for the whole stack. */
+  service: Service | undefined;
+}
+
+/** The stack or service of that name. Where there is one of each, `stack/NAME` or `service/NAME` says which. */
+export function findScope(state: State, text: string): Scope {
+  const [, kind, name = text] = /^(stack|service)\/(.*)$/s.exec(text) ?? [];
+  if (kind === 'stack' && findStack(state, name)) return { stack: name, service: undefined };
+  const service = kind ? findService(state, name) : state.services.get(name);
+  const isStack = !kind && state.servicesByStack.of(name).size > 0;
+  if (service && isStack)
+    throw new InputError(
+      `${name} is both a stack and a service of the stack ${service.stack}; write stack/${name} or service/${name}`,
+    );
+  if (service || isStack) return { stack: service?.stack ?? name, service };
   const hint = serviceHint(state, name, state.servicesByStack.names());
   throw new Refusal('not-found', `there is no stack or service ${name}${hint}`);
+}
+
+/** The services that a scope has now. */
+export function servicesIn(state: State, { stack, service }: Scope): Service[] {
+  if (!service) return [...state.servicesByStack.of(stack).values()];
+  return [state.services.get(service.name) ?? []].flat();
+}
+
+/** The services that these names of stacks and services stand for, each once. */
+export function findServices(state: State, ...names: string[]): Service[] {
+  return [...new Set(names.flatMap((name) => servicesIn(state, findScope(state, name))))];
 }
 
 /** A node's name for a message, whether or not the node still exists. */

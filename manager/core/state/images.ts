@@ -42,7 +42,29 @@ export interface BuildSource {
   ids: string[];
 }
 
+/** What a registry last said about a tag. If it could not be asked, the rest is from the check before. */
+export interface ImageCheck {
+  /** As `fullName` spells it. */
+  image: string;
+  atMs: number;
+  digest?: string | undefined;
+  newer?: NewerTags | undefined;
+  error?: string | undefined;
+}
+
+/** What `auto_update` has done to a service. It outlives the service, as the service's data does. */
+export interface AutoUpdates {
+  service: string;
+  /** The image in the Compose file, and the newer tags that the service has been moved to since. */
+  written: string;
+  movedTo: string[];
+  /** The digests that have been tried, oldest first. None is tried twice. */
+  tried: string[];
+}
+
 export interface ImageRecords {
+  imageCheck: ImageCheck;
+  autoUpdates: AutoUpdates;
   buildSource: BuildSource;
   lastImage: LastImage;
   login: Login;
@@ -59,6 +81,8 @@ export class ImageState {
   readonly lookups: Table<'imageLookups'>;
   readonly last: Table<'lastImage'>;
   readonly sources: Table<'buildSource'>;
+  readonly checks: Table<'imageCheck'>;
+  readonly autoUpdates: Table<'autoUpdates'>;
   readonly tables: { [K in keyof ImageRecords]: Table<K> };
   /** By stack, and then by registry. */
   readonly loginsByStack = new MultiMap<Login>();
@@ -71,6 +95,21 @@ export class ImageState {
     this.lookups = new Table('imageLookups', journal, ({ stack }) => stack);
     this.last = new Table('lastImage', journal, ({ service }) => service);
     this.sources = new Table('buildSource', journal, ({ service }) => service);
-    this.tables = { buildSource: this.sources, login: this.logins, imageLookups: this.lookups, lastImage: this.last };
+    this.checks = new Table('imageCheck', journal, ({ image }) => image);
+    this.autoUpdates = new Table('autoUpdates', journal, ({ service }) => service);
+    this.tables = {
+      imageCheck: this.checks,
+      autoUpdates: this.autoUpdates,
+      buildSource: this.sources,
+      login: this.logins,
+      imageLookups: this.lookups,
+      lastImage: this.last,
+    };
   }
+}
+
+export interface NewerTags {
+  patch?: string | undefined;
+  minor?: string | undefined;
+  major?: string | undefined;
 }

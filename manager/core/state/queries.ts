@@ -46,6 +46,17 @@ export function isJob({ mode }: Pick<Service, 'mode'>): boolean {
   return mode === 'replicated-job' || mode === 'global-job';
 }
 
+export function isStopped({ stoppedAtMs }: Service): boolean {
+  return stoppedAtMs !== undefined;
+}
+
+/** Says that a service is stopped or scaled to 0, and how to start it. Undefined for a service that should run. */
+export function stoppedReason(service: Service): string | undefined {
+  if (isStopped(service)) return `it is stopped; "berth start ${service.name}" starts it`;
+  if (service.replicas > 0 || isPerNode(service)) return undefined;
+  return `it is stopped, with 0 replicas; "berth scale ${service.name}=1" starts it`;
+}
+
 /** The name of a job's slot in one run. `base` is the replica number or node id. */
 export function jobSlot(base: string, run: number): string {
   return `${base}-${run}`;

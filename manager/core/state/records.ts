@@ -1,9 +1,10 @@
 import type { ClusterEvent, TokenKind, UpdateState } from '../../../shared/api/schemas.ts';
 import type { Availability, NodeFacts, NodeRole, Platform } from '../../../shared/model/node.ts';
 import type { ServiceSpec, TaskSpec, UpdateConfig } from '../../../shared/model/spec.ts';
-import type { Desired, TaskReport } from '../../../shared/model/task.ts';
+import type { Attach, Desired, TaskReport } from '../../../shared/model/task.ts';
 import type { ImageRecords } from './images.ts';
 import type { NetworkGrant, NetworkRecords } from './network.ts';
+import type { NotificationRecords } from './notifications.ts';
 import type { PinRecords } from './pins.ts';
 import type { FileRecords } from './secrets.ts';
 import type { VolumeRecords } from './volumes.ts';
@@ -149,7 +150,10 @@ export interface Revision {
 
 /** One service of a stack: its current release, and the progress of its update or job. */
 export interface Service
-  extends Pick<ServiceSpec, 'updateConfig' | 'rollbackConfig' | 'schedule' | 'dependsOn' | 'reach' | 'together'> {
+  extends Pick<
+    ServiceSpec,
+    'updateConfig' | 'rollbackConfig' | 'schedule' | 'dependsOn' | 'reach' | 'together' | 'autoUpdate'
+  > {
   /** `STACK_SERVICE`. */
   name: string;
   stack: string;
@@ -170,6 +174,8 @@ export interface Service
   releasedAt?: number;
   /** How many slots had no node, or a silent one, before the latest change. */
   excusedSlots?: number;
+  /** When `berth stop` stopped the service. It has no tasks until `berth start`, whatever is deployed meanwhile. */
+  stoppedAtMs?: number | undefined;
   /** Tells this service from a removed one of the same name. */
   lineage?: string;
 }
@@ -205,6 +211,14 @@ export interface Retry {
   nodeIds: string[];
   reason: string;
   sinceMs: number;
+}
+
+/** What sets the task of `berth run` apart. No service has the name in its spec, so nothing replaces or counts it. */
+export interface OneOff {
+  /** The service and the replica number whose data it uses. */
+  service: string;
+  slot: string;
+  attach: Attach;
 }
 
 /** One placement of one replica on one node. */
@@ -249,6 +263,9 @@ export interface Task {
   stoppedAtMs?: number;
   /** The manager gave up on the task. Its container is kept for its logs. */
   failed?: boolean;
+  /** `berth stop` stopped the task. Its container is kept for its logs, and the slot's next task prefers its node. */
+  wasStopped?: true;
+  oneOff?: OneOff;
 }
 
 /** A credential for a user, or for joining a node. */
@@ -276,7 +293,13 @@ export interface Token {
 export type Presence = 'heard' | 'expected' | 'silent';
 
 /** Every kind of record. A kind's name is part of its stored keys. */
-export interface Records extends FileRecords, ImageRecords, PinRecords, VolumeRecords, NetworkRecords {
+export interface Records
+  extends FileRecords,
+    ImageRecords,
+    PinRecords,
+    VolumeRecords,
+    NetworkRecords,
+    NotificationRecords {
   cluster: Cluster;
   spec: Spec;
   node: Node;

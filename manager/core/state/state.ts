@@ -2,6 +2,7 @@ import { ImageState } from './images.ts';
 import { Ledger } from './ledger.ts';
 import { NetworkState } from './network.ts';
 import { NodeIndex } from './node-index.ts';
+import { NotificationState } from './notifications.ts';
 import { PinState } from './pins.ts';
 import { isPerNode, isStopping, isWanted } from './queries.ts';
 import type { Change, Cluster, Kind, Node, Presence, Revision, Service, Spec, Task } from './records.ts';
@@ -61,6 +62,7 @@ export class State {
   readonly nodeIndex = new NodeIndex();
   readonly files = new FileState(this.journal);
   readonly images = new ImageState(this.journal);
+  readonly notifications = new NotificationState(this.journal);
   readonly pins = new PinState(this.journal);
   readonly volumes = new VolumeState(this.journal);
   readonly network = new NetworkState(this.journal, this.nodeIndex);
@@ -82,6 +84,7 @@ export class State {
     ...this.pins.tables,
     ...this.volumes.tables,
     ...this.network.tables,
+    ...this.notifications.tables,
   };
 
   readonly nodesByName = new Map<string, Node>();
@@ -103,6 +106,8 @@ export class State {
   readonly failingByNode = new MultiMap<Task>();
   /** The tasks that were placed to take their project to another node, by `relocationKey`. */
   readonly relocatedTasks = new MultiMap<Task>();
+  /** The tasks of `berth run`, by id. */
+  readonly oneOffs = new Map<string, Task>();
   readonly ledger = new Ledger(this.nodeIndex);
   /** Tasks by service and then by slot, oldest first. It includes removed services whose tasks are still stopping. */
   readonly slotsByService = new MultiMap<readonly Task[]>();
@@ -241,6 +246,8 @@ export class State {
     this.stoppingByService.move(id, after, wasOn && service, isOn && service);
     this.failingByNode.move(id, after, failingOn(before), failingOn(after));
     this.relocatedTasks.move(id, after, relocationKeyOf(before), relocationKeyOf(after));
+    if (after?.oneOff) this.oneOffs.set(id, after);
+    else if (task.oneOff) this.oneOffs.delete(id);
     this.network.indexTask(before, after);
     if (before?.spec !== after?.spec) {
       this.countUser(after?.spec, 1);

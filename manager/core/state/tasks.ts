@@ -17,7 +17,7 @@ export function createTask(
   tx: Transaction,
   spec: Spec,
   slot: string,
-  fields: Pick<Task, 'desired' | 'run' | 'replaces' | 'retry' | 'targetNodeId' | 'isMove' | 'followsGroup'>,
+  fields: Pick<Task, 'desired' | 'run' | 'replaces' | 'retry' | 'targetNodeId' | 'isMove' | 'followsGroup' | 'oneOff'>,
 ): Task {
   return tx.state.tasks.put({
     id: tx.random.id(),

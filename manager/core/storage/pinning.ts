@@ -41,6 +41,14 @@ export function isSentAway({ placement }: Spec, { kind }: Data): boolean {
   return kind === 'path' && placement.projectNodeId !== undefined && isTiedToOneNode(placement);
 }
 
+/** A one-off task uses the data of one of its service's slots, and pins that slot. Any other task is its own owner. */
+export function asOwnerOfData(state: State, task: Task): Task {
+  const spec = task.oneOff && state.services.get(task.oneOff.service)?.spec;
+  if (!spec || !task.oneOff) return task;
+  // Its anonymous volumes are left out: those that are the slot's are mounted by name, and the rest pin nothing.
+  return { ...task, spec, slot: task.oneOff.slot, status: { ...task.status, anonymous: undefined, volumes: [] } };
+}
+
 /** The pins that hold a slot on a node while the slot runs this spec. */
 export function pinsHolding(state: State, spec: Spec, slot: string): Pin[] {
   return dataOf(state, spec, slot).flatMap((mounted) => {
@@ -180,7 +188,9 @@ function pinAnonymous(state: State, task: Task, node: Node): void {
  * - An anonymous volume is pinned once it has been written to.
  * - A global service's slot is its node, and needs no pin.
  */
-export function pinTask(state: State, task: Task): void {
+export function pinTask(state: State, placed: Task): void {
+  const task = asOwnerOfData(state, placed);
+  if (task.oneOff && task === placed) return;
   if (task.nodeId === undefined || (mountsOf(task.spec).length === 0 && !task.status.anonymous)) return;
   const [node, slot] = [state.nodes.get(task.nodeId), baseOf(task)];
   if (!node || slot === node.id) return;

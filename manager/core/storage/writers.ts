@@ -1,6 +1,6 @@
 import { sharedDataMount, type Writer, writerOf } from '../../../shared/model/writers.ts';
 import { dataKey } from '../state/pins.ts';
-import { baseOf, isPerNode, isStopping } from '../state/queries.ts';
+import { baseOf, holdsRoom, isPerNode, isStopping } from '../state/queries.ts';
 import type { Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import {
@@ -112,8 +112,15 @@ function writerOfSpec({ stack, service, container, placement }: Spec): Writer {
   return writerOf(stack, service, container, placement.multiWriter);
 }
 
+/** The volume or path that containers of the two specs would both write to as the same program, if there is one. */
+export function duplicatedData(one: Spec, other: Spec): string | undefined {
+  // Overlapping one-off containers have one name, and are still different programs.
+  return sharedDataMount({ ...writerOfSpec(one), service: undefined }, writerOfSpec(other))?.source;
+}
+
 /**
- * A stopping task that may still be writing to this slot's data. It belongs to a service that was removed, renamed or
+ * A one-off task that runs this slot's program on its data, or a stopping task that may still be writing there. The latter
+ * belongs to a service that was removed, renamed or
  * given another mode, or it is a duplicate writer on a share, which this slot's agent can't see.
  */
 export function formerWriter(state: State, spec: Spec, slot: string): Task | undefined {
@@ -130,8 +137,11 @@ export function formerWriter(state: State, spec: Spec, slot: string): Task | und
       // Local data on a node that is down is out of reach of any task that could start, so there is no conflict.
       return isShared || state.nodes.get(task.nodeId)?.status === 'ready';
     });
+  const twin = [...state.oneOffs.values()].find((task) => holdsRoom(task) && duplicatedData(task.spec, spec));
+  if (twin) return twin;
   for (const name of state.stoppingByService.names()) {
     for (const task of state.stoppingByService.of(name).values()) {
+      if (task.oneOff) continue;
       // A global slot is named after its node, and a replicated slot is a number.
       const isOfOtherMode = (baseOf(task) === task.nodeId) === /^\d{1,7}$/.test(slot);
       if ((name !== spec.service || isOfOtherMode) && isRival(task)) return task;

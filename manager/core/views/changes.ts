@@ -12,7 +12,7 @@ type FieldChange = Plan['services'][number]['changes'][number];
  * added later.
  */
 const SAFE =
-  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|together|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
+  /^(image\w*|\w+Config|schedule|restarts|mode|replicas|together|autoUpdate|ports|networks|networkMode|platform|runtime|restart|limits|reservations|stop\w+|device\w+|placement)\b/;
 
 /** Gives each secret and config its own field, such as `secrets.db_password`, so that a change names it. */
 function fileFields(files: FileMount[]): Record<string, FileMount[]> {

@@ -8,9 +8,10 @@ import type {
   OverviewTask,
 } from '../../../shared/api/overview.ts';
 import type { Device } from '../../../shared/model/node.ts';
+import { newerImageOf } from '../images/outdated.ts';
 import { memoryOf } from '../scheduler/device-matching.ts';
 import { type Claims, deviceClaims } from '../state/claims.ts';
-import { holdsRoom, isPerNode, isWanted } from '../state/queries.ts';
+import { holdsRoom, isWanted } from '../state/queries.ts';
 import type { Node, Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { nodeView } from './nodes.ts';
@@ -48,7 +49,7 @@ export function overviewServices(state: State, services: Service[]): OverviewSer
     const isUpdated = (task: Task | undefined): boolean => task?.spec === service.spec && isServing(state, task);
     const { settled, others } = summarizeSlots(state, service);
     const updated = settled + others.filter((slot) => isUpdated(slot.current) || isUpdated(slot.successor)).length;
-    return { ...view, replicas: isPerNode(service) ? null : service.replicas, updated };
+    return { ...view, newerImage: newerImageOf(state, service) ?? null, updated };
   });
 }
 

@@ -16,6 +16,7 @@ import {
   occupantsOf,
   remainingMs,
   someOf,
+  stoppedReason,
 } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
@@ -152,6 +153,8 @@ class Assessment {
       const serving = slots.filter(({ current }) => isServing(state, current));
       return { ...this.row(name, [], slots.length, serving.length), verdict: 'failed', message: stuck };
     }
+    const stopped = stoppedReason(service);
+    if (stopped) return this.stoppedRow(service, stopped);
     if (slots.length === 0 && matchesNoNode(state, service, slots)) this.warnings.add(`${name}: ${NO_MATCHING_NODE}`);
     for (const warning of updateWarnings(service)) this.warnings.add(warning);
     for (const task of slots.flatMap(({ current, successor }) => this.predecessorOf(successor ?? current))) {
@@ -178,6 +181,14 @@ class Assessment {
       ? (update?.failure?.taskId ?? null)
       : null;
     return { ...row, verdict: update?.state === 'running' ? 'working' : 'failed', message, failingTaskId };
+  }
+
+  private stoppedRow({ name }: Service, reason: string): Row {
+    const tasks = this.state.tasksOf(name);
+    const row = { ...this.row(name, this.stopping(tasks), 0, 0), stopped: true };
+    if (tasks.some((task) => isWanted(task) && holdsRoom(task)))
+      return { ...row, verdict: 'working', message: 'waiting for the services that depend on it to stop' };
+    return row.verdict === 'converged' ? { ...row, message: reason } : row;
   }
 
   /** The task that `task` replaces, until `task` has settled. */
@@ -331,7 +342,8 @@ export function* progressOf(state: State, nowMs: () => number, query: ProgressQu
   const assessment = new Assessment(state, nowMs(), warnings);
   for (const name of state.slotsByService.names()) {
     const [tasks] = state.slotsByService.of(name).values();
-    if (!state.services.get(name) && tasks?.[0]?.spec.stack === query.stack) rows.push(assessment.removedService(name));
+    if (!state.services.get(name) && tasks?.[0]?.spec.stack === query.stack && !tasks?.[0]?.oneOff)
+      rows.push(assessment.removedService(name));
   }
   if (query.node !== undefined) {
     const tasks = [...state.tasksByNode.of(findNode(state, query.node).id).values()];

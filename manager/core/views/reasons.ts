@@ -105,7 +105,7 @@ export class Reasons {
     if (node) return `waiting for the task that it replaces to stop on ${node.name}`;
     const writer = formerWriter(state, task.spec, baseOf(task));
     if (writer)
-      return `waiting for ${writer.spec.service}, which writes to the same data, to stop on ${state.nodes.get(writer.nodeId)?.name}`;
+      return `waiting for ${writer.oneOff ? `"berth run ${writer.oneOff.service}"` : writer.spec.service}, which writes to the same data, to stop on ${state.nodes.get(writer.nodeId)?.name}`;
     const service = state.services.get(task.spec.service);
     return (service && awaitedBy(state, service)) ?? 'ready, and waiting for its turn';
   }

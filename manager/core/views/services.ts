@@ -3,6 +3,7 @@
 import type { ServiceView } from '../../../shared/api/schemas.ts';
 import type { Port } from '../../../shared/model/network.ts';
 import { brokenPathReasons } from '../network/links.ts';
+import { isPerNode, isStopped, stoppedReason } from '../state/queries.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
@@ -39,7 +40,7 @@ export function* inBatches(state: State, names: string[], visit: (services: Serv
   visit(chunk);
 }
 
-function formatPort({ hostIp, published, publishedEnd, target, protocol }: Port): string {
+export function formatPort({ hostIp, published, publishedEnd, target, protocol }: Port): string {
   const host = publishedEnd === undefined ? published : `${published}-${publishedEnd}`;
   const address = hostIp?.includes(':') ? `[${hostIp}]` : hostIp;
   const prefix = address ? `${address}:${host ?? ''}:` : host === undefined ? '' : `${host}:`;
@@ -49,12 +50,12 @@ function formatPort({ hostIp, published, publishedEnd, target, protocol }: Port)
 const isComplete = ({ current }: FilledSlot): boolean => current.status.state === 'complete';
 const timeOf = (ms: number | undefined): string | null => (ms === undefined ? null : new Date(ms).toISOString());
 
-function jobView({ job, schedule }: Service, slots: FilledSlot[]): ServiceView['job'] {
+function jobView({ job, schedule, stoppedAtMs }: Service, slots: FilledSlot[]): ServiceView['job'] {
   if (!job) return null;
   return {
     schedule: schedule?.cron ?? null,
     ...(schedule?.timezone && { timezone: schedule.timezone }),
-    nextRunAt: timeOf(job.nextAtMs),
+    nextRunAt: stoppedAtMs === undefined ? timeOf(job.nextAtMs) : null,
     completed: slots.filter(isComplete).length,
     lastResult: job.last?.result ?? null,
     lastRunAt: timeOf(job.last?.atMs),
@@ -101,6 +102,7 @@ export function viewsOfServices(state: State, services: Iterable<Service>): Serv
     };
     const reason =
       stuckReason(state, service.name) ??
+      stoppedReason(service) ??
       (stuck ? (reasons.of(stuck.successor ?? stuck.current) ?? null) : otherwise());
     return {
       name: service.name,
@@ -108,7 +110,9 @@ export function viewsOfServices(state: State, services: Iterable<Service>): Serv
       mode: service.mode,
       image: spec.container.image,
       ...runningImagesOf(state, service, settled, slots),
-      desired: settled + slots.length,
+      replicas: isPerNode(service) ? null : service.replicas,
+      stopped: isStopped(service),
+      desired: isStopped(service) ? 0 : settled + slots.length,
       running: settled + slots.length - idle.length,
       labels: service.labels,
       ports: spec.container.ports?.map(formatPort) ?? [],

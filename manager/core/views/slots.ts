@@ -1,7 +1,7 @@
 // A service's slots as the views count, name and sort them.
 
 import { modeOf, replicated } from '../orchestrator/modes.ts';
-import { baseOf, isPerNode, jobSlot, type Occupants, occupantsOf } from '../state/queries.ts';
+import { baseOf, isPerNode, isStopped, jobSlot, type Occupants, occupantsOf } from '../state/queries.ts';
 import type { Service, Task } from '../state/records.ts';
 import type { SlotTasks } from '../state/slot-index.ts';
 import type { State } from '../state/state.ts';
@@ -17,6 +17,7 @@ export interface FilledSlot extends Occupants {
  * is down.
  */
 export function desiredSlots(state: State, service: Service): FilledSlot[] {
+  if (isStopped(service)) return [];
   return modeOf(service)
     .slots(state, service)
     .flatMap((base) => {
@@ -54,7 +55,7 @@ export function summarizeSlots(state: State, service: Service): { settled: numbe
 
 /** Whether a global service has no task of its current spec on any node, and none is coming. */
 export function matchesNoNode(state: State, service: Service, slots: FilledSlot[]): boolean {
-  if (!isPerNode(service) || service.job?.run === 0 || service.job?.isQueued) return false;
+  if (!isPerNode(service) || isStopped(service) || service.job?.run === 0 || service.job?.isQueued) return false;
   const isFrozen = service.job !== undefined || service.update?.state === 'paused';
   return !slots.some(
     ({ current, successor = current }) =>

@@ -6,7 +6,7 @@ import { listedPorts } from '../network/listings.ts';
 import { findNode, findServices } from '../state/find.ts';
 import { lanAddressesOf } from '../state/lans.ts';
 import { holdsAddress } from '../state/network.ts';
-import { holdsRoom, isWanted, occupantsOf } from '../state/queries.ts';
+import { holdsRoom, isStopped, isWanted, occupantsOf } from '../state/queries.ts';
 import type { Node, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { isServing, Reasons } from './reasons.ts';
@@ -22,9 +22,11 @@ export interface TaskQuery {
 
 /**
  * Whether a task is listed by default. A successor that only waits for its turn is not, or an update would seem to
- * double the service.
+ * double the service. A stopped service's last tasks are.
  */
 function isCurrent(state: State, task: Task): boolean {
+  const service = task.wasStopped && state.services.get(task.spec.service);
+  if (service && isStopped(service)) return state.slotTasks(service.name, task.slot).at(-1) === task;
   if (task.desired !== 'ready' || task.nodeId === undefined || task.retry) return isWanted(task);
   return occupantsOf(state.slotTasks(task.spec.service, task.slot)).current === task;
 }
@@ -33,6 +35,8 @@ function isCurrent(state: State, task: Task): boolean {
 export function findTasks(state: State, query: TaskQuery): Task[] {
   const nodeId = query.node === undefined ? undefined : findNode(state, query.node).id;
   const asked = query.of === undefined ? undefined : findServices(state, query.of).map(({ name }) => name);
+  for (const { oneOff, spec } of state.oneOffs.values())
+    if (asked?.includes(oneOff?.service ?? '') && !asked.includes(spec.service)) asked.push(spec.service);
   const tasks =
     nodeId === undefined
       ? (asked ?? [...state.slotsByService.names()]).flatMap((name) => state.tasksOf(name))

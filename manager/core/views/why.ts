@@ -8,7 +8,7 @@ import { type FilterObjection, judgeOf } from '../scheduler/judge.ts';
 import { offerTo } from '../scheduler/offers.ts';
 import { serviceClaim } from '../state/claims.ts';
 import { findService } from '../state/find.ts';
-import { isPerNode, jobSlot, occupantsOf } from '../state/queries.ts';
+import { isPerNode, jobSlot, occupantsOf, stoppedReason } from '../state/queries.ts';
 import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { stuckReason } from '../state/stuck.ts';
@@ -102,6 +102,8 @@ export function explain(state: State, name: string): Explanation {
     const fix = "deploy a change to it, or remove it; the manager's log has the error's details, for a bug report";
     return { ...counts, summary: stuck, filters: [], groups: [], troubles: [], fix };
   }
+  const stopped = stoppedReason(service);
+  if (stopped) return { ...counts, summary: stopped, filters: [], groups: [], troubles: [], fix: null };
   const reasons = new Reasons(state);
   const affinity = unplaced[0] && reasons.affinityOf(unplaced[0]);
   const affinityOf = (task: Task): TaskAffinity | undefined =>

@@ -1,14 +1,14 @@
 // The dashboard's frame: the top bar, the connection's status, and the page that the address selects.
 import type { VNode } from 'preact';
-import { useEffect, useRef } from 'preact/hooks';
-import { LatestOutcome, MayChange } from './components/action.tsx';
+import { useLayoutEffect, useRef } from 'preact/hooks';
+import { LatestOutcome, LiveCluster } from './components/action.tsx';
 import { Empty, Heading, Note, Pill } from './components/basics.tsx';
 import { Events } from './components/events.tsx';
 import { ThemeChoice } from './components/theme.tsx';
 import { isRelayed, notice, signOut } from './data/api.ts';
 import { type Live, useLive } from './data/live.ts';
 import type { Model } from './data/model.ts';
-import { type Route, route } from './data/route.ts';
+import { type Route, rememberedScroll, route } from './data/route.ts';
 import { useValue } from './data/value.ts';
 import { ClusterMap } from './pages/map.tsx';
 import { NodePage } from './pages/node.tsx';
@@ -87,19 +87,19 @@ export function App(): VNode {
   const { model, lost, signedOut } = live;
   const place = `${at.section}/${at.name}`;
   const lastPlace = useRef(place);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const label = at.name || SECTIONS.find(({ has }) => has.includes(at.section))?.label;
     document.title = label ? `${label} · Berth` : 'Berth';
     if (lastPlace.current === place) return;
     lastPlace.current = place;
     // Move the focus to the new page's heading. The link that had it is gone, which would send Tab back to the top.
     document.querySelector('h1')?.focus({ preventScroll: true });
-    scrollTo(0, 0);
+    scrollTo(0, rememberedScroll());
   }, [place]);
 
   if (signedOut) return <SignIn {...signedOut} />;
   return (
-    <MayChange.Provider value={model?.session?.kind === 'admin'}>
+    <LiveCluster.Provider value={{ mayChange: model?.session?.kind === 'admin', version: model?.version }}>
       <Bar live={live} section={at.section} />
       <main class={lost ? 'stale' : undefined}>
         {lost && (
@@ -111,6 +111,6 @@ export function App(): VNode {
         {model ? <Page key={place} at={at} model={model} /> : !lost && <Empty title="Loading…" />}
       </main>
       <LatestOutcome />
-    </MayChange.Provider>
+    </LiveCluster.Provider>
   );
 }

@@ -48,7 +48,11 @@ export function scheduleBackups(parts: Parts, options: BackupOptions): void {
     );
     isBusy = false;
     if (event.type === 'backup.failed') parts.log.error({}, event.message);
-    parts.loop.post((tx) => tx.emit({ ...event, actor: 'manager' }));
+    parts.loop.post((tx) => {
+      const error = event.type === 'backup.failed' ? event.message : undefined;
+      tx.state.notifications.tables.lastRun.put({ job: 'backup', atMs: tx.nowMs, error });
+      tx.emit({ ...event, actor: 'manager' });
+    });
   };
   runWorker(parts, (signal) =>
     signal.addEventListener(

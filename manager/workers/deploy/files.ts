@@ -3,6 +3,7 @@ import { contentKey, FILE_LIMITS, type FileMount, sizeOf } from '../../../shared
 import type { ServiceSpec, StackSpec } from '../../../shared/model/spec.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { formatBytes } from '../../../shared/util/quantity.ts';
+import { taskSpecsOfStack } from '../../core/images/uses.ts';
 import { describeMissing, keepVersion, type Sealed } from '../../core/secrets/objects.ts';
 import type { State } from '../../core/state/state.ts';
 import { sealTree } from '../secrets/vault.ts';
@@ -14,6 +15,17 @@ function externalVersion(state: State, service: string, { kind, name }: FileMoun
   if (object) return object.version;
   const command = `berth secret create ${kind === 'config' ? '--config ' : ''}${name} FILE`;
   throw new Refusal('not-found', `${service}: ${describeMissing(state, { kind, name })} ("${command}" makes it)`);
+}
+
+/** An exported Compose file has no contents, and names the versions that the cluster holds for the stack. */
+function storedVersion(state: State, stack: string, service: string, { kind, name, version }: FileMount): string {
+  const files = taskSpecsOfStack(state, stack).flatMap(({ container }) => container.files ?? []);
+  if (version && files.some((file) => file.version === version && file.kind === kind)) return version;
+  const wayOut = 'replace its "x-berth.version" with where the content is, as in the original Compose file';
+  throw new Refusal(
+    'not-found',
+    `${service}: the stack ${stack} doesn't have that version of the ${kind} ${name}; ${wayOut}`,
+  );
 }
 
 /**
@@ -29,9 +41,10 @@ export async function sealFiles(
     throw new InputError(`a stack's files may have ${formatBytes(FILE_LIMITS.stackBytes)} in all`);
   }
   const sealed = new Map<string, Sealed>();
-  const ownVersion = (service: string, file: FileMount): string => {
+  const ownVersion = (state: State, service: string, file: FileMount): string => {
     const key = contentKey(file);
     const tree = contents[key];
+    if (!tree && file.version) return storedVersion(state, stack.name, service, file);
     if (!tree) throw new InputError(`${service}: "contents" has no ${key}`);
     const known = sealed.get(key) ?? sealTree(vault, tree);
     sealed.set(key, known);
@@ -42,7 +55,7 @@ export async function sealFiles(
     const name = `${stack.name}_${service.name}`;
     const files = task.container.files?.map((file) => ({
       ...file,
-      version: file.external ? externalVersion(state, name, file) : ownVersion(name, file),
+      version: file.external ? externalVersion(state, name, file) : ownVersion(state, name, file),
     }));
     return files ? { ...service, task: { ...task, container: { ...task.container, files } } } : service;
   };

@@ -3,7 +3,8 @@ import type { RegistryLogins } from '../../../shared/model/image.ts';
 import type { ServiceSpec, StackSpec, TaskSpec } from '../../../shared/model/spec.ts';
 import { canonicalJson, sameContent } from '../../../shared/util/canonical.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { restartService } from '../../core/commands/stacks.ts';
+import { restartServices } from '../../core/commands/stacks.ts';
+import { noteDigest } from '../../core/images/outdated.ts';
 import {
   type Current,
   idsOf,
@@ -81,7 +82,7 @@ function recordRunning(
     if (spec.container.image === next.container.image) pinRunningImage(tx, name, spec, current.pinned);
   } else if (next.imageDigest && !spec.container.imageSource && !job) {
     // A container is not replaced when its spec merely gains a digest, and these containers may run an older image.
-    restartService(tx, name, 'deploy');
+    restartServices(tx, [`service/${name}`], 'deploy');
   }
 }
 
@@ -138,7 +139,8 @@ export async function resolveImages(parts: DeployParts, { logins = {}, ...sent }
     const { lookups } = tx.state.images;
     claimShipped(tx, imageStore, stack, required);
     recordLogins(tx, parts.vault, stack, logins);
-    for (const { name, sent: asked, deployed: service, task } of resolved) {
+    for (const { name, sent: asked, deployed: service, task, found } of resolved) {
+      noteDigest(tx.state, task.container.image, found);
       if (service) recordRunning(tx, service, current.get(name), task);
       recordSource(tx, name, asked.task, task);
     }

@@ -8,6 +8,7 @@ import type { ImageStore } from '../images/store.ts';
 import type { InventoryWorker } from '../inventory.ts';
 import type { WorkerContext } from '../run.ts';
 import type { Vault } from '../secrets/vault.ts';
+import { withDeployed } from './deployed.ts';
 import { sealFiles } from './files.ts';
 import { resolveImages } from './images.ts';
 import { findData } from './inventory.ts';
@@ -33,7 +34,12 @@ export interface Preparation {
  * `findData` comes last, and asks the nodes again even if `resolveImages` has just done so. Registries can take many
  * seconds, and a check for a second writer on an answer that old could miss a container that has started since.
  */
-const STEPS: ((parts: DeployParts, stack: StackSpec) => Promise<Preparation>)[] = [sealFiles, resolveImages, findData];
+const STEPS: ((parts: DeployParts, stack: StackSpec) => Promise<Preparation>)[] = [
+  withDeployed,
+  sealFiles,
+  resolveImages,
+  findData,
+];
 
 export async function prepareStack(parts: DeployParts, sent: StackSpec): Promise<Required<Preparation>> {
   const done: Preparation[] = [];

@@ -31,7 +31,7 @@ export function openLogin(vault: Vault, login: Login | undefined): RegistryLogin
 }
 
 /** The manager uses the same mirrors and insecure registries as the nodes' Docker engines. */
-function registrySettings(state: State): { insecureRegistries: string[]; mirrors: string[] } {
+export function registrySettings(state: State): { insecureRegistries: string[]; mirrors: string[] } {
   const engines = [...state.nodes.values()].map((node) => node.fingerprint.engine);
   return {
     insecureRegistries: [...new Set(engines.flatMap((engine) => engine?.insecureRegistries ?? []))],
@@ -101,7 +101,8 @@ export class RegistryLookUp {
       if (untilMs < this.parts.clock.monotonicMs()) this.recent.delete(stack);
   }
 
-  private async ask({ stack, images, logins = {} }: ImageQuestion, digests?: 'confirm'): Promise<Map<string, Found>> {
+  /** By image. It is empty if the manager asks no registry. */
+  async ask({ stack, images, logins = {} }: ImageQuestion, digests?: 'confirm'): Promise<Map<string, Found>> {
     const { loop, clock, vault, lookUpImages } = this.parts;
     const found = new Map<string, Found>();
     if (!lookUpImages || images.length === 0) return found;

@@ -6,7 +6,10 @@ import { Cursor } from '../../../shared/protocol/log-cursor.ts';
 import { type LogLine, MAX_OUTPUT_BYTES } from '../../../shared/protocol/messages.ts';
 import type { Cancel, Clock } from '../../../shared/util/clock.ts';
 import { InputError, messageOf, Refusal } from '../../../shared/util/errors.ts';
-import { findServices } from '../../core/state/find.ts';
+import { hasWords, withoutTerminalCodes } from '../../../shared/util/text.ts';
+import { findScope, servicesIn } from '../../core/state/find.ts';
+import { stoppedReason } from '../../core/state/queries.ts';
+import type { Task } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { slotLabel, splitSlotName } from '../../core/views/slots.ts';
 import { isAssigned } from '../../dispatcher/assignments.ts';
@@ -173,18 +176,20 @@ export class LogReader {
   }
 }
 
-/** The tasks that have a container, of a stack, a service, a SERVICE.SLOT or a task id. Call the result to list them again. */
-function selectSources(state: State, of: string): () => Source[] {
+/** The tasks that have a container, of a stack, a service, a SERVICE.SLOT or a task id. Call `list` to list them again. */
+function selectSources(state: State, of: string): { list(): Source[]; warnings: string[] } {
   const named = state.tasks.get(of);
   const { of: whole, slot } = splitSlotName(state, of);
-  const services = named ? [named.spec.service] : findServices(state, whole).map(({ name }) => name);
+  const scope = named ? undefined : findScope(state, whole);
   if (slot !== undefined && !state.tasksOf(whole).some((task) => String(slotLabel(state, task)) === slot))
     throw new Refusal('not-found', `${whole} has no slot ${slot}; see "berth ps ${whole}"`);
-  return () =>
-    services
-      .flatMap((name) => state.tasksOf(name))
+  const tasks = (): Task[] =>
+    scope ? servicesIn(state, scope).flatMap(({ name }) => state.tasksOf(name)) : [state.tasks.get(of) ?? []].flat();
+  const idle = scope ? servicesIn(state, scope).filter(stoppedReason) : [];
+  const list = (): Source[] =>
+    tasks()
       .filter(isAssigned)
-      .filter((task) => task.status.containerId !== undefined && (!named || task.id === named.id))
+      .filter((task) => task.status.containerId !== undefined)
       .filter((task) => slot === undefined || String(slotLabel(state, task)) === slot)
       .map((task) => ({
         nodeId: task.nodeId,
@@ -196,21 +201,27 @@ function selectSources(state: State, of: string): () => Source[] {
           node: state.nodes.get(task.nodeId)?.name ?? '',
         },
       }));
+  return { list, warnings: idle.map((service) => `${service.name}: ${stoppedReason(service)}`) };
 }
 
 /** Checks a request for logs, and returns what writes them. A bad name is refused here, before any answer has begun. */
 export async function openLogs(
   { loop, clock, dispatcher }: Pick<WorkerContext, 'loop' | 'clock' | 'dispatcher'>,
   of: string,
-  query: LogQuery,
+  { filter = '', ...query }: LogQuery & { filter?: string | undefined },
 ): Promise<(writer: LineWriter<LogEntry>) => Promise<void>> {
-  const { listSources, first } = await loop.read((state) => {
-    const listSources = selectSources(state, of);
-    return { listSources, first: listSources() };
+  const { listSources, first, warnings } = await loop.read((state) => {
+    const { list, warnings } = selectSources(state, of);
+    return { listSources: list, first: list(), warnings };
   });
   if (first.length > MAX_TASKS_PER_REQUEST)
     throw new InputError(`${of} has more than ${MAX_TASKS_PER_REQUEST} tasks; name one service or task`);
-  return async (writer) => {
+  const isWanted = (entry: LogEntry): boolean =>
+    'warning' in entry ||
+    hasWords(filter, () => [`${entry.service}.${entry.slot}`, entry.node, withoutTerminalCodes(entry.text)]);
+  return async ({ write, signal }) => {
+    const writer = { signal, write: (entries: LogEntry[]): Promise<void> => write(entries.filter(isWanted)) };
+    await write(warnings.map((warning) => ({ warning })));
     const reader = new LogReader({ clock, writer, streamsOf: (nodeId) => dispatcher.streamsOf(nodeId) }, query);
     const update = (state: State): void =>
       reader.update(listSources().slice(0, MAX_TASKS_PER_REQUEST), (id) => !isAssigned(state.tasks.get(id)));

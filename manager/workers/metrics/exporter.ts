@@ -1,7 +1,7 @@
-import { Gauge, Histogram, Registry } from 'prom-client';
-import type { NodeUsage } from '../../../shared/protocol/usage.ts';
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+import type { NodeUsage, TaskStats } from '../../../shared/protocol/usage.ts';
 import type { Loop } from '../../loop.ts';
-import { GAUGES } from './gauges.ts';
+import { GAUGES, TASK_METRICS } from './gauges.ts';
 
 const BUCKETS_S = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10];
 
@@ -23,7 +23,7 @@ export class MetricsExporter {
   }
 
   /** The gauges are made anew each time, so what has left the cluster leaves no series behind. */
-  async scrape(usage: NodeUsage[]): Promise<{ contentType: string; text: string }> {
+  async scrape(usage: NodeUsage[], tasks: TaskStats[]): Promise<{ contentType: string; text: string }> {
     const registry = Registry.merge([this.timings]);
     await this.loop.read((state) => {
       for (const { name, help, labelNames, samples } of GAUGES) {
@@ -31,6 +31,12 @@ export class MetricsExporter {
         for (const [labels, value] of samples({ state, usage })) if (value !== undefined) gauge.inc(labels, value);
       }
     });
+    for (const { name, help, field } of TASK_METRICS) {
+      const options = { name, help, labelNames: ['stack', 'service', 'slot', 'node', 'task'], registers: [registry] };
+      const metric = name.endsWith('_total') ? new Counter(options) : new Gauge(options);
+      for (const { stack, service, slot, node, task, [field]: value } of tasks)
+        if (value !== null) metric.inc({ stack, service, slot, node, task }, value);
+    }
     return { contentType: registry.contentType, text: await registry.metrics() };
   }
 }

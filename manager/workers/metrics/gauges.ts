@@ -1,11 +1,12 @@
 // The table of the gauges that `/metrics` exports.
 import type { Device } from '../../../shared/model/node.ts';
 import { isFinal } from '../../../shared/model/task-state.ts';
-import type { DeviceUsage, NodeUsage } from '../../../shared/protocol/usage.ts';
+import type { DeviceUsage, NodeUsage, TaskUsage } from '../../../shared/protocol/usage.ts';
 import { VERSION } from '../../../shared/util/version.ts';
+import { newerImageOf } from '../../core/images/outdated.ts';
 import { memoryOf } from '../../core/scheduler/device-matching.ts';
 import { type Claims, deviceClaims, MEMORY_BYTES, MICRO_CPUS, TASKS } from '../../core/state/claims.ts';
-import { holdsRoom, isWanted } from '../../core/state/queries.ts';
+import { holdsRoom, isStopped, isWanted } from '../../core/state/queries.ts';
 import type { Node, Service } from '../../core/state/records.ts';
 import type { State } from '../../core/state/state.ts';
 import { isServing, Reasons } from '../../core/views/reasons.ts';
@@ -134,6 +135,10 @@ export const GAUGES: GaugeRow[] = [
 
   ofService('desired', 'Replicas that should run', (service, state) => desiredSlots(state, service).length),
   ofService('running', 'Replicas that are up', runningSlots),
+  ofService('stopped', 'It has been stopped', (service) => Number(isStopped(service))),
+  ofService('image_outdated', 'The last check found a newer image', (service, state) =>
+    newerImageOf(state, service) ? 1 : 0,
+  ),
   ofService('restarts', 'Restarts in place of its live tasks', restartsOf),
   gauge('service_update', 'Its latest update or rollback', [...OF_SERVICE, 'kind', 'state'], updates),
   gauge('tasks', 'Wanted tasks, by state', [...OF_SERVICE, 'state'], tasksByState),
@@ -143,4 +148,20 @@ export const GAUGES: GaugeRow[] = [
     [...OF_SERVICE, 'reason'],
     pendingTasks,
   ),
+];
+
+function ofTask(name: string, help: string, field: Exclude<keyof TaskUsage, 'task'>) {
+  return { name: `berth_task_${name}`, help, field };
+}
+
+/** What each task uses. A name that ends in `_total` is a counter. */
+export const TASK_METRICS = [
+  ofTask('cpu_seconds_total', 'CPU time that it has used', 'cpuSeconds'),
+  ofTask('memory_bytes', 'Memory that it uses', 'memoryBytes'),
+  ofTask('memory_limit_bytes', "Its memory limit, or else its host's memory", 'memoryLimitBytes'),
+  ofTask('network_received_bytes_total', 'Bytes that it has received', 'networkReceivedBytes'),
+  ofTask('network_sent_bytes_total', 'Bytes that it has sent', 'networkSentBytes'),
+  ofTask('disk_read_bytes_total', 'Bytes that it has read from disks', 'diskReadBytes'),
+  ofTask('disk_written_bytes_total', 'Bytes that it has written to disks', 'diskWrittenBytes'),
+  ofTask('processes', 'Its processes and threads', 'processes'),
 ];

@@ -9,7 +9,7 @@ import { withDeadline } from '../../../shared/util/wait.ts';
 import type { Connections } from './connections.ts';
 import { NoAnswer, type Transport } from './http.ts';
 import { type ImageFacts, type KnownPlatforms, readImage } from './manifest.ts';
-import { NoSuchImage, Repository } from './repository.ts';
+import { digestOf, NoSuchImage, Repository } from './repository.ts';
 
 export { Connections } from './connections.ts';
 export type { ImageFacts } from './manifest.ts';
@@ -28,6 +28,8 @@ export interface RegistryOptions {
   hub?: string;
 }
 
+type Read<Answer> = (repository: Repository, version: string) => Promise<Answer>;
+
 const HUB_HOST = 'registry-1.docker.io';
 const MAX_MIRRORS = 8;
 
@@ -35,18 +37,14 @@ const MAX_MIRRORS = 8;
  * Asks one source, which is a mirror's URL or a registry's host. As in Docker, an insecure host is tried with TLS and
  * then without.
  */
-async function askSource(
+async function askSource<Answer>(
   source: string,
   image: Reference,
   transport: Transport,
-  { login, known }: RegistryOptions,
-): Promise<ImageFacts> {
-  const ask = (base: URL): Promise<ImageFacts> =>
-    readImage(
-      new Repository(base, image.repository, transport, source.includes('://') ? undefined : login),
-      image.version,
-      known,
-    );
+  { login, read }: { login: RegistryLogin | undefined; read: Read<Answer> },
+): Promise<Answer> {
+  const ask = (base: URL): Promise<Answer> =>
+    read(new Repository(base, image.repository, transport, source.includes('://') ? undefined : login), image.version);
   if (source.includes('://')) return ask(new URL(source));
   try {
     return await ask(new URL(`https://${source}`));
@@ -61,7 +59,22 @@ async function askSource(
 }
 
 /** Gives an image's digest and platforms. Throws NoSuchImage if its registry says that it doesn't exist. */
-export async function inspectImage(reference: string, options: RegistryOptions): Promise<ImageFacts> {
+export function inspectImage(reference: string, options: RegistryOptions): Promise<ImageFacts> {
+  return askSources(reference, options, (repository, version) => readImage(repository, version, options.known));
+}
+
+/** Gives the digest that a tag stands for, with a HEAD request where the registry allows. */
+export function resolveTag(reference: string, options: RegistryOptions): Promise<string> {
+  const read: Read<string> = async (repository, tag) =>
+    (await repository.resolve(tag)) ?? digestOf(await repository.read('manifests', tag));
+  return askSources(reference, options, read);
+}
+
+export function listTags(reference: string, options: RegistryOptions): Promise<string[]> {
+  return askSources(reference, options, (repository) => repository.tags());
+}
+
+async function askSources<Answer>(reference: string, options: RegistryOptions, read: Read<Answer>): Promise<Answer> {
   const image = parseReference(reference);
   const mirrors = [...new Set(options.mirrors)].filter((mirror) => /^https?:\/\//.test(mirror) && URL.canParse(mirror));
   const sources =
@@ -76,7 +89,8 @@ export async function inspectImage(reference: string, options: RegistryOptions):
     const routeTo: Transport['routeTo'] = (url) => options.connections.routeTo(url, names);
     try {
       const late = new Error(`${host} did not answer within ${formatDuration(shareMs)}`);
-      const ask = (signal: AbortSignal): Promise<ImageFacts> => askSource(source, image, { routeTo, signal }, options);
+      const ask = (signal: AbortSignal): Promise<Answer> =>
+        askSource(source, image, { routeTo, signal }, { login: options.login, read });
       return await withDeadline(systemClock, shareMs, ask, late);
     } catch (error) {
       causes.push(error);

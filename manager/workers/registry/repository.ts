@@ -16,6 +16,9 @@ const Token = z
   .string()
   .regex(/^[\x21-\x7e]*$/)
   .optional();
+const TagList = z.object({ tags: z.array(z.string()).nullish() });
+const TAGS_PER_PAGE = 1000;
+const MAX_TAG_PAGES = 100;
 const Grant = z.object({ token: Token, access_token: Token });
 
 export function digestOf(body: Buffer, algorithm = 'sha256'): string {
@@ -91,8 +94,21 @@ export class Repository {
     return answer.body;
   }
 
+  /** The repository's tags. Docker Hub doesn't count this as a pull either. */
+  async tags(): Promise<string[]> {
+    const all: string[] = [];
+    let query: string | undefined = `?n=${TAGS_PER_PAGE}`;
+    for (let page = 0; query && page < MAX_TAG_PAGES; page++) {
+      const answer = await this.#request('GET', 'tags', `list${query}`);
+      this.#checkStatus(answer, 'tags');
+      for (const tag of readJson(TagList, answer.body, 'list of tags').tags ?? []) all.push(tag);
+      query = /<[^>?]*(\?[^>]*)>;\s*rel="?next/.exec(String(answer.headers.link))?.[1];
+    }
+    return all;
+  }
+
   /** Makes a request, and answers each host's authentication challenge once. */
-  async #request(method: 'GET' | 'HEAD', kind: 'manifests' | 'blobs', version: string): Promise<Answer> {
+  async #request(method: 'GET' | 'HEAD', kind: 'manifests' | 'blobs' | 'tags', version: string): Promise<Answer> {
     const url = new URL(`${this.#base.href.replace(/\/$/, '')}/v2/${this.#name}/${kind}/${version}`);
     const headers = { accept: kind === 'manifests' ? MANIFEST_TYPES.join(', ') : '*/*' };
     const answered = new Set<string>();
@@ -146,7 +162,7 @@ export class Repository {
     return ask(url, { method: 'GET' }, this.#transport);
   }
 
-  #checkStatus({ status, url }: Answer, what: 'manifests' | 'blobs' | 'token'): void {
+  #checkStatus({ status, url }: Answer, what: 'manifests' | 'blobs' | 'tags' | 'token'): void {
     if (status === 200) return;
     if (status === 404 && what === 'manifests') throw new NoSuchImage(`${url.host} has no such image`);
     if (status === 401 || status === 403) throw new Error(`${url.host} ${REFUSALS[this.#loginFate]}`);

@@ -1,6 +1,6 @@
 import { type LocateRequest, type Location, SEES_FOLDER } from '../../../shared/api/secrets.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { servicesHomedElsewhere } from '../../core/secrets/homes.ts';
+import { projectFoldersOf, servicesHomedElsewhere } from '../../core/secrets/homes.ts';
 import type { Node } from '../../core/state/records.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
 import type { WorkerContext } from '../run.ts';
@@ -24,7 +24,7 @@ export async function locate(
     const used = new Set([...state.servicesByStack.of(stack).values()].map(({ spec }) => spec.placement.projectNodeId));
     const rank = (node: Node): number => likeness(node) + (used.has(node.id) ? 2 : 0);
     return [...state.nodes.values()]
-      .filter((node) => likeness(node) > 0)
+      .filter((node) => folder.system !== '' && likeness(node) > 0)
       .sort((a, b) => rank(b) - rank(a) || (a.name < b.name ? -1 : 1))
       .slice(0, MAX_ASKED);
   });
@@ -46,5 +46,6 @@ export async function locate(
   return {
     node: node ? { id: node.id, name: node.name } : null,
     elsewhere: await parts.loop.read((state) => servicesHomedElsewhere(state, stack, node?.id)),
+    folders: await parts.loop.read((state) => projectFoldersOf(state, stack)),
   };
 }

@@ -1,6 +1,6 @@
 import { recordReports } from '../../../manager/core/commands/agents.ts';
 import { changeNode } from '../../../manager/core/commands/nodes.ts';
-import { deployStack, restartService } from '../../../manager/core/commands/stacks.ts';
+import { deployStack, restartServices } from '../../../manager/core/commands/stacks.ts';
 import { isWanted } from '../../../manager/core/state/queries.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { median, percentile } from '../statistics.ts';
@@ -56,7 +56,7 @@ function measure(nodes: number): Changes {
   const stateBytes = heapBytes() - emptyBytes;
   const labelChange = sample(cluster, (index) => relabel(cluster, index));
   const failedTask = sample(cluster, (index) => failTask(cluster, index));
-  cluster.run((tx) => restartService(tx, 'bench_s0', 'bench'));
+  cluster.run((tx) => restartServices(tx, ['bench_s0'], 'bench'));
   const updateStep = timesOf(cluster.steps());
   cluster.run((tx) => deployStack(tx, jobLike(stack), 'bench'));
   const jobStep = timesOf(cluster.steps());

@@ -30,6 +30,7 @@ export function openApi(manager: RunningManager, lookUp: (image: string) => Foun
     vault: new Vault('simulated'),
     guard: { tokenOf: () => TOKEN },
     imageStore: { has: () => false, recheck: async () => undefined, sweep: async () => undefined },
+    updates: { latest: async () => new Map<string, Found>(), outdated: async () => [] },
     registries: {
       forDeploy: async ({ images }: { images: string[] }) => new Map(images.map((image) => [image, lookUp(image)])),
       confirm: async (_stack: string, image: string) => lookUp(image),

@@ -35,7 +35,7 @@ test.each([
   ['berth ro', 'rollback'],
   ['berth --json node d', 'drain'],
   ['berth help node d', 'drain'],
-  ['berth ps --al', '--all'],
+  ['berth ps --all-', '--all-stacks'],
   ['berth ps --clu', '--cluster'],
   ['berth completion --a', ''],
   ['berth token agent --role ', 'worker manager'],

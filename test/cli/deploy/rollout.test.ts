@@ -165,7 +165,7 @@ test('following events gives up on a manager that stays away', async () => {
       yield { sequence: 7 };
     },
   };
-  const events = followEvents({ api: new ManagerApi(cluster), output: captured().output }, 0);
+  const events = followEvents({ api: new ManagerApi(cluster), output: captured().output }, { limit: 0 });
   await Promise.all([expect(events.next()).rejects.toBe(down), vi.runAllTimersAsync()]);
   expect(paths.at(-1)).toBe('/v1/events?follow=true&after=7');
 });

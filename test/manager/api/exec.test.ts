@@ -1,6 +1,6 @@
 import { PassThrough, Readable } from 'node:stream';
 import { expect, test } from 'vitest';
-import { runExec } from '../../../cli/client/exec-session.ts';
+import { runSession } from '../../../cli/client/exec-session.ts';
 import { Output } from '../../../cli/output/output.ts';
 import { decodeToken } from '../../../shared/api/token.ts';
 import { STREAM_WINDOW } from '../../../shared/protocol/messages.ts';
@@ -19,7 +19,7 @@ async function world(hello = { version: '0.3.0' }) {
   agent.send({ type: 'reports', reports });
   await eventually(async () => (await manager.admin.call('GET', '/v1/tasks')).every((task) => task.containerId));
   const exec = (request = {}, { token = manager.localToken, stdin = Readable.from([]) } = {}) =>
-    runExec(
+    runSession(
       decodeToken(token),
       { type: 'start', of: 'demo_web', command: ['login', 'hunter2'], ...request },
       { stdin, output: new Output({ stdout: new PassThrough(), stderr: new PassThrough() }) },

@@ -1,5 +1,7 @@
 import { subscribe } from 'node:diagnostics_channel';
-import { expect, test, vi } from 'vitest';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { FailedLogins } from '../../../manager/api/guard/failed-logins.ts';
 import { SOCKETS } from '../../../manager/api/sockets.ts';
 import { newSecret } from '../../../shared/api/token.ts';
@@ -24,9 +26,9 @@ const content = { base64: Buffer.from(`${CANARY}-external`).toString('base64') }
 /**
  * Every route, in an order in which each call succeeds. `for` is who may call the route, written out here as a check on
  * the route table. `leaves` is its entry in the audit trail: a route that leaves none must not change the store. Only a
- * route with `tells` may show a secret.
+ * route with `tells` may show a secret, and one with `tellsAdmin` shows an admin the environment.
  */
-function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) {
+function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } = {}) {
   const restored = { backupAtMs: 0, nodeNames: ['absent'] };
   const pin = { service: 'x_x', slot: '1', kind: 'path', name: '/x', nodeId: 'gone', nodeName: 'gone' };
   const whereabouts = { system: 's', directory: '/', inode: '1' };
@@ -63,6 +65,12 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
     'GET /v1/networks': { for: READ },
     'GET /v1/addresses': { for: READ },
     'GET /v1/network-warnings': { for: READ },
+    'GET /v1/stacks': { for: READ },
+    'GET /v1/stats': { for: READ },
+    'GET /v1/notifications': { for: READ },
+    'GET /v1/outdated': { for: READ },
+    'GET /v1/export': { for: READ, path: '/v1/export?of=demo', tellsAdmin: true },
+    'GET /v1/export/masked': { for: READ, path: '/v1/export/masked?of=demo' },
 
     'GET /v1/node/tasks/:id/files/:index': { for: NODE, path: `/v1/node/tasks/${taskId}/files/0`, tells: true },
     'GET /v1/node/images/:id': { for: NODE, path: `/v1/node/images/${image.id}` },
@@ -84,6 +92,8 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
     'POST /v1/plan': { for: ADMIN, body: secretStack(2, image.id) },
     'POST /v1/rebalance/plan': { for: ADMIN, body: {} },
     'POST /v1/doctor': { for: ADMIN },
+    'POST /v1/plan/change': { for: ADMIN, body: { action: 'restart', names: ['demo'] } },
+    'POST /v1/update': { for: ADMIN, body: { names: ['demo'] } },
     'POST /v1/locate': { for: ADMIN, body: { stack: 'demo', hostname: 'n1', addresses: [], whereabouts } },
     'POST /v1/images/look-up': { for: ADMIN, body: { stack: 'demo', images: [] } },
     'POST /v1/images/:id/reserve': { for: ADMIN, path: `/v1/images/${image.id}/reserve` },
@@ -139,6 +149,16 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
       leaves: 'service.rolled-back',
     },
     'POST /v1/services/:name/restart': { for: ADMIN, path: '/v1/services/x_x/restart', leaves: 'service.restarted' },
+    'POST /v1/restart': { for: ADMIN, body: { names: ['x'] }, leaves: 'service.restarted' },
+    'POST /v1/stop': { for: ADMIN, body: { names: ['x'] }, leaves: 'service.stopped' },
+    'POST /v1/start': { for: ADMIN, body: { names: ['x'] }, leaves: 'service.started' },
+    'POST /v1/notifications': {
+      for: ADMIN,
+      body: { name: 'x', url: `${hook}/${CANARY}-url` },
+      leaves: 'channel.added',
+    },
+    'POST /v1/notifications/:name/test': { for: ADMIN },
+    'DELETE /v1/notifications/:name': { for: ADMIN, leaves: 'channel.removed' },
     'PATCH /v1/nodes/:name': {
       for: ADMIN,
       path: '/v1/nodes/n2',
@@ -187,7 +207,11 @@ function routesOf({ manager, parts, image, taskId }, { moveId, transfer } = {}) 
 
 async function walk() {
   const world = await clusterWithSecrets();
-  const routes = Object.entries(routesOf(world, await world.beginTransfer())).map(([name, route]) => {
+  const server = createServer((_request, response) => response.end()).listen(0, '127.0.0.1');
+  onTestFinished(() => void server.close());
+  await once(server, 'listening');
+  const hook = `http://127.0.0.1:${server.address().port}`;
+  const routes = Object.entries(routesOf(world, hook, await world.beginTransfer())).map(([name, route]) => {
     const [method, url] = name.split(' ');
     const { path = url.replaceAll(/:\w+/g, 'x'), body } = route;
     return { ...route, name, call: (role) => world.wire.ask(secrets[role], method, path, body) };
@@ -234,13 +258,14 @@ test("a route changes nothing or leaves its token's name in the audit trail, and
   );
   expect(JSON.stringify(await stored())).toContain(`${CANARY}-environment`);
 
-  for (const { name, call, before, leaves, tells, for: allowed } of routes) {
+  for (const { name, call, before, leaves, tells, tellsAdmin, for: allowed } of routes) {
     await before?.(world);
     for (const role of allowed) {
       const [store, { length }] = [await stored(), await trail()];
       const { status, text } = await call(role);
       expect(status, `${name} as ${role}: ${text.slice(0, 300)}`).toBe(200);
-      if (!tells) expectClean(text, name);
+      if (tellsAdmin && role === 'admin') expect(text.match(/CANARY-\w+/g)).toContain(`${CANARY}-environment`);
+      else if (!tells) expectClean(text, name);
       if (name.includes('/node/') && tells) expect(text).toMatch(/CANARY|Q0FOQVJZ/);
       if (!leaves) {
         expect(await stored(), name).toEqual(store);

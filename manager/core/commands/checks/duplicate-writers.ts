@@ -6,7 +6,7 @@ import { IMAGE_PROGRAM, sharedDataMount, type Writer, writerOf } from '../../../
 import { sameContent } from '../../../../shared/util/canonical.ts';
 import { isEligible } from '../../scheduler/affinity/groups.ts';
 import { dataKey } from '../../state/pins.ts';
-import { isPerNode } from '../../state/queries.ts';
+import { stoppedReason } from '../../state/queries.ts';
 import type { Node, Service } from '../../state/records.ts';
 import type { State } from '../../state/state.ts';
 import { dataOf, describe, isSharedOn, type Mounted, mountsOf } from '../../storage/mounts.ts';
@@ -19,7 +19,7 @@ export function writerOfService({ stack, name, spec }: Service): Writer {
 }
 
 function isActive(service: Service | undefined): service is Service {
-  return service !== undefined && (isPerNode(service) || service.replicas > 0);
+  return service !== undefined && stoppedReason(service) === undefined;
 }
 
 function isWriting(service: Service): boolean {

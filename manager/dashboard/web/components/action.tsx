@@ -1,27 +1,30 @@
 // The buttons and dialogs through which the page changes the cluster, and the toast that reports the outcome.
 import { type ComponentChildren, createContext, type VNode } from 'preact';
 import { useContext, useEffect, useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { Plan, PlanRequest } from '../../../../shared/api/schemas.ts';
 import { messageOf, Unconfirmed } from '../../../../shared/util/errors.ts';
-import { useValue, Value } from '../data/value.ts';
+import { call } from '../data/api.ts';
+import { useLoaded } from '../data/hooks.ts';
+import type { Accepted } from '../data/outcome.ts';
+import { outcome, report } from '../data/outcome.ts';
+import { useValue } from '../data/value.ts';
 import { Note } from './basics.tsx';
+import { PlanView } from './plan.tsx';
 
 const OUTCOME_MS = 6000;
 
-/** Whether to show the action buttons. This is not access control: the manager itself refuses a read-only token. */
-export const MayChange = createContext(false);
-
-interface Outcome {
-  message: string;
-  warnings?: string[];
-}
-
-const outcome = new Value<Outcome | undefined>(undefined);
+/**
+ * `mayChange` says whether to show the action buttons. This is not access control: the manager itself refuses a
+ * read-only token. `version` changes whenever the cluster does.
+ */
+export const LiveCluster = createContext<{ mayChange: boolean; version?: object | undefined }>({ mayChange: false });
 
 /** The toast for the latest action. A toast with warnings stays until it is dismissed. */
 export function LatestOutcome(): VNode {
   const shown = useValue(outcome);
   useEffect(() => {
-    const timer = shown?.warnings?.length ? undefined : setTimeout(() => outcome.set(undefined), OUTCOME_MS);
+    const timer =
+      shown?.warnings?.length || shown?.isUnderWay ? undefined : setTimeout(() => outcome.set(undefined), OUTCOME_MS);
     return () => clearTimeout(timer);
   }, [shown]);
   return (
@@ -43,23 +46,28 @@ export function LatestOutcome(): VNode {
   );
 }
 
+/** The browser gives the focus back to a dialog's button, which its own action may have removed. */
+function keepFocus(): void {
+  if (document.activeElement === document.body) document.querySelector('h1')?.focus({ preventScroll: true });
+}
+
 interface DialogProps {
   title: string;
   verb: string;
   isDestructive?: boolean;
-  /** Blocks submitting until something that the user has to see first, such as a plan, has loaded. */
-  isLoading?: boolean;
+  /** The change, whose plan is shown first and kept up to date. Undefined while the form is not filled in. */
+  request: PlanRequest | undefined;
   /** `force` is set when the user submits again, after being shown the risks that the manager refused for. */
-  run(force: true | undefined): Promise<Outcome>;
+  run(force: true | undefined, plan: Plan): Promise<Accepted>;
   close(): void;
-  children: ComponentChildren;
+  children?: ComponentChildren;
 }
 
 /**
  * A modal form that runs one action. The focus starts on the first field or Cancel, so a stray Enter changes nothing. A
  * risk to data has to be accepted with a checkbox, which a double click can't do, and again after any edit.
  */
-export function Dialog({ title, verb, isDestructive, isLoading, run, close, children }: DialogProps): VNode {
+export function Dialog({ title, verb, isDestructive, request, run, close, children }: DialogProps): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const titleId = useId();
   const [{ isRunning, error, risks }, setProgress] = useState<{
@@ -67,14 +75,24 @@ export function Dialog({ title, verb, isDestructive, isLoading, run, close, chil
     error?: string;
     risks?: string[];
   }>({});
-  useLayoutEffect(() => dialog.current?.showModal(), []);
+  const { version } = useContext(LiveCluster);
+  const planned = useLoaded(
+    JSON.stringify(request),
+    version,
+    async (signal) => request && call('POST /v1/plan/change', { body: request, signal }),
+  );
+  const plan = planned.error ? undefined : planned.answer;
+  useLayoutEffect(() => {
+    dialog.current?.showModal();
+    return () => void requestAnimationFrame(keepFocus);
+  }, []);
 
   async function submit(event: Event): Promise<void> {
     event.preventDefault();
-    if (isRunning || isLoading) return;
+    if (isRunning || !plan) return;
     setProgress({ isRunning: true });
     try {
-      outcome.set(await run(risks && true));
+      void report(await run(risks && true, plan));
       dialog.current?.close();
     } catch (failure) {
       const found = failure instanceof Unconfirmed ? failure.risks : undefined;
@@ -88,6 +106,10 @@ export function Dialog({ title, verb, isDestructive, isLoading, run, close, chil
       <form onSubmit={submit} onInput={() => risks && setProgress({})}>
         <h2 id={titleId}>{title}</h2>
         {children}
+        {plan && <PlanView plan={risks ? { ...plan, warnings: [] } : plan} />}
+        {request && !plan && !planned.error && <p class="muted">Working out what this would do…</p>}
+        {planned.error && <Note tone="bad">{planned.error}</Note>}
+        {isRunning && <Note tone="busy">Waiting for the manager…</Note>}
         {error && <Note tone="bad">{error}</Note>}
         {risks && (
           <Note tone="bad">
@@ -109,7 +131,7 @@ export function Dialog({ title, verb, isDestructive, isLoading, run, close, chil
           <button
             type="submit"
             class={isDestructive || risks ? 'danger' : 'primary'}
-            aria-disabled={isRunning || isLoading}
+            aria-disabled={isRunning || !plan}
           >
             {verb}
           </button>
@@ -129,10 +151,12 @@ interface ActionProps {
 /** A button that opens a dialog. */
 export function Action({ label, name, children }: ActionProps): VNode | null {
   const [isOpen, setOpen] = useState(false);
-  if (!useContext(MayChange)) return null;
+  const button = useRef<HTMLButtonElement>(null);
+  useLayoutEffect(() => () => void (document.activeElement === button.current && requestAnimationFrame(keepFocus)), []);
+  if (!useContext(LiveCluster).mayChange) return null;
   return (
     <>
-      <button type="button" aria-label={name} aria-haspopup="dialog" onClick={() => setOpen(true)}>
+      <button type="button" ref={button} aria-label={name} aria-haspopup="dialog" onClick={() => setOpen(true)}>
         {label}
       </button>
       {isOpen && children(() => setOpen(false))}

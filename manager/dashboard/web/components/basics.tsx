@@ -1,7 +1,8 @@
 // The small components that every page is built from.
 import type { ComponentChildren, VNode } from 'preact';
-import { useEffect, useRef, useState } from 'preact/hooks';
+import { useEffect, useRef } from 'preact/hooks';
 import type { Loaded } from '../data/hooks.ts';
+import { useRemembered } from '../data/route.ts';
 import type { Status, Tone } from '../data/status.ts';
 
 type Parent = { children: ComponentChildren };
@@ -106,13 +107,6 @@ export function Search({ label, text, onText }: { label: string; text: string; o
   );
 }
 
-/** Whether each word that was typed is in one of the texts. */
-export function matches(typed: string, texts: () => (string | null | undefined)[]): boolean {
-  const words = typed.toLowerCase().split(/\s+/).filter(Boolean);
-  const all = words.length > 0 ? texts().join('\n').toLowerCase() : '';
-  return words.every((word) => all.includes(word));
-}
-
 export function Await<Answer>({
   loaded,
   children,
@@ -137,7 +131,7 @@ interface PagedProps<Item> {
 
 /** Draws the start of a long list, and more each time that its end scrolls into view. */
 export function Paged<Item>({ items, size, children }: PagedProps<Item>): VNode {
-  const [most, setMost] = useState(size);
+  const [most, setMost] = useRemembered('shown', size);
   const button = useRef<HTMLButtonElement>(null);
   const left = items.length - most;
   useEffect(() => {
@@ -160,9 +154,19 @@ export function Paged<Item>({ items, size, children }: PagedProps<Item>): VNode 
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: 'medium', hourCycle: 'h23' });
 const DAY_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'short', hourCycle: 'h23' });
 
-/** Shows a time, or nothing if it is invalid. A log line's time comes from a node, and may be any text. */
-export function Time({ at }: { at: string }): VNode {
+const WITH_ZONE = new Intl.DateTimeFormat(undefined, {
+  ...{ year: 'numeric', month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit' },
+  ...{ hourCycle: 'h23', timeZoneName: 'short' },
+});
+
+/** Empty if the time is invalid. A log line's time comes from a node, and may be any text. */
+export function timeText(at: string, hasZone = false): string {
   const date = new Date(at);
-  const format = date.toDateString() === new Date().toDateString() ? TIME : DAY_AND_TIME;
-  return <time title={at}>{Number.isNaN(date.getTime()) ? '' : format.format(date)}</time>;
+  const format = hasZone ? WITH_ZONE : date.toDateString() === new Date().toDateString() ? TIME : DAY_AND_TIME;
+  return Number.isNaN(date.getTime()) ? '' : format.format(date);
+}
+
+/** A time in the browser's zone. */
+export function Time({ at, hasZone }: { at: string; hasZone?: boolean }): VNode {
+  return <time title={at}>{timeText(at, hasZone)}</time>;
 }

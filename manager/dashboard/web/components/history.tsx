@@ -81,7 +81,10 @@ export function History({ stack, service, model }: { stack: string; service?: st
                   <td class="last">
                     {index === 0 && <span class="tag">current</span>}
                     {index > 0 && services.some(({ action }) => action !== 'remove') && (
-                      <RollBack name={service ?? stack} isStack={!service} revision={revision} />
+                      <RollBack
+                        target={service ? { kind: 'service', name: service } : { kind: 'stack', name: stack }}
+                        revision={revision}
+                      />
                     )}
                   </td>
                 </tr>

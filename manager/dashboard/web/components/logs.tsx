@@ -2,24 +2,28 @@ import type { VNode } from 'preact';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { LogEntry } from '../../../../shared/api/schemas.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
+import { withoutTerminalCodes } from '../../../../shared/util/text.ts';
 import { lines } from '../data/api.ts';
 import { keepOpen, sleep, useWhileVisible } from '../data/hooks.ts';
-import { matches, Note, Search, Time } from './basics.tsx';
+import { useRemembered } from '../data/route.ts';
+import { Note, Search, Time } from './basics.tsx';
+import type { Target } from './service-actions.tsx';
+import { nameOf } from './service-actions.tsx';
 
-const MAX_LINES = 1000;
+/** How many lines are shown at first. Each "Show earlier lines" doubles that. */
+const FIRST_LIMIT = 1000;
+/** How many newer lines are kept while Follow is off. */
+const MAX_UNREAD_LINES = 5000;
 const MAX_LINE_LENGTH = 4000;
-/** How many earlier lines are fetched, divided among the tasks. */
-const BACKLOG_LINES = 300;
 const DRAW_EVERY_MS = 100;
+const TYPING_MS = 300;
 
-// biome-ignore lint/suspicious/noControlCharactersInRegex: programs write a terminal's codes into their logs
-const TERMINAL_CODE = /\x1b\[[\d;?]*[A-Za-z]/g;
 /** These are replaced, so that a line can't split itself or reorder the text around it to pose as another task's. */
 const UNSEEN = /(?!\t)[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 
 /** A log line with its element. The element is built once, because Preact skips one that it has already drawn. */
 interface Line {
-  searched: string[];
+  key: number;
   element: VNode;
 }
 
@@ -30,10 +34,12 @@ function lineOf(entry: LogEntry, key: number): Line {
         {entry.warning}
       </div>
     );
-    return { searched: [entry.warning], element };
+    return { key, element };
   }
   const origin = `${entry.service}.${entry.slot}`;
-  const whole = entry.text.replace(TERMINAL_CODE, '').trimEnd();
+  const whole = withoutTerminalCodes(entry.text)
+    .replace(/[\r\b]+/g, ' ')
+    .trimEnd();
   const text = whole.slice(0, MAX_LINE_LENGTH).replace(UNSEEN, '\ufffd') + (whole.length > MAX_LINE_LENGTH ? '…' : '');
   const element = (
     <div key={key} class={entry.source}>
@@ -44,61 +50,76 @@ function lineOf(entry: LogEntry, key: number): Line {
       <bdi>{text}</bdi>
     </div>
   );
-  return { searched: [origin, entry.node, text], element };
+  return { key, element };
 }
 
-function useLog(of: string, tasks: number): { all?: Line[]; error?: string } {
+/** With a filter the manager searches each task's whole log. Otherwise `limit` is divided among the tasks. */
+function useLog(of: string, tasks: number, filter: string, limit: number): { all?: Line[]; error?: string } {
   const [log, setLog] = useState<{ all?: Line[]; error?: string }>({});
   const nextKey = useRef(0);
+  async function follow(signal: AbortSignal): Promise<void> {
+    const query = filter ? { filter } : { tail: Math.ceil(limit / Math.max(1, tasks)) };
+    const most = limit + MAX_UNREAD_LINES;
+    let all: Line[] = [];
+    let fresh: LogEntry[] = [];
+    let drawing: Promise<void> | undefined;
+    const draw = (): void => {
+      all = [...all, ...fresh.map((entry) => lineOf(entry, nextKey.current++))].slice(-most);
+      fresh = [];
+      drawing = undefined;
+      if (!signal.aborted) setLog({ all });
+    };
+    try {
+      for await (const batch of lines('GET /v1/logs', { of, follow: true, ...query }, signal)) {
+        fresh = [...fresh, ...batch].slice(-most);
+        drawing ??= sleep(DRAW_EVERY_MS).then(draw);
+      }
+    } finally {
+      await drawing;
+    }
+  }
   useWhileVisible(
-    (signal) =>
-      keepOpen(
-        signal,
-        async () => {
-          const tail = Math.ceil(BACKLOG_LINES / Math.max(1, tasks));
-          let all: Line[] = [];
-          let fresh: LogEntry[] = [];
-          let drawing: Promise<void> | undefined;
-          const draw = (): void => {
-            all = [...all, ...fresh.map((entry) => lineOf(entry, nextKey.current++))].slice(-MAX_LINES);
-            fresh = [];
-            drawing = undefined;
-            if (!signal.aborted) setLog({ all });
-          };
-          try {
-            for await (const batch of lines('GET /v1/logs', { of, follow: true, tail }, signal)) {
-              fresh = [...fresh, ...batch].slice(-MAX_LINES);
-              drawing ??= sleep(DRAW_EVERY_MS).then(draw);
-            }
-          } finally {
-            await drawing;
-          }
-        },
-        (error) => setLog(({ all }) => ({ all, error: messageOf(error) })),
-      ),
-    [of],
+    async (signal) => {
+      if (filter) await sleep(TYPING_MS);
+      const fail = (error: unknown): void => setLog(({ all }) => ({ all, error: messageOf(error) }));
+      await keepOpen(signal, () => follow(signal), fail);
+    },
+    [of, filter, limit],
   );
   return log;
 }
 
-export function Logs({ of, tasks }: { of: string; tasks: number }): VNode {
-  const { all, error } = useLog(of, tasks);
-  const [typed, setTyped] = useState('');
-  /** The lines that are frozen on screen while Follow is off, so that the line being read doesn't scroll away. */
-  const [held, setHeld] = useState<Line[]>();
+export function Logs({ target, tasks }: { target: Target; tasks: number }): VNode {
+  const [typed, setTyped] = useRemembered('filter', '');
+  const [limit, setLimit] = useState(FIRST_LIMIT);
+  const { all, error } = useLog(nameOf(target), tasks, typed.trim(), limit);
+  /** While Follow is off: the key of the first line shown, so that the line being read doesn't scroll away. */
+  const [heldFrom, setHeldFrom] = useState<number>();
   const box = useRef<HTMLDivElement>(null);
-  const followedTo = useRef(0);
-  const shown = (held ?? all ?? []).filter(({ searched }) => matches(typed, () => searched));
+  const lastTop = useRef(0);
+  const shown =
+    heldFrom === undefined
+      ? (all ?? []).slice(-limit)
+      : (all ?? []).filter(({ key }) => key >= heldFrom).slice(0, 2 * limit);
+  const hold = (): void => setHeldFrom(shown[0]?.key ?? 0);
   useLayoutEffect(() => {
-    if (held || !box.current) return;
-    box.current.scrollTop = box.current.scrollHeight;
-    followedTo.current = box.current.scrollTop;
-  }, [all, held, typed]);
+    if (!box.current) return;
+    if (heldFrom === undefined) box.current.scrollTop = box.current.scrollHeight;
+    // Other lines may have moved the view, which must not be taken for the user's scrolling.
+    if (heldFrom === undefined || box.current.scrollTop < lastTop.current) lastTop.current = box.current.scrollTop;
+  }, [all, heldFrom]);
 
   function onScroll(): void {
     const { scrollTop, scrollHeight, clientHeight } = box.current as HTMLDivElement;
-    if (scrollHeight - scrollTop - clientHeight < 4) setHeld(undefined);
-    else if (scrollTop < followedTo.current) setHeld(held ?? all);
+    const isAtEnd = scrollHeight - scrollTop - clientHeight < 4;
+    if (isAtEnd && scrollTop > lastTop.current) setHeldFrom(undefined);
+    else if (!isAtEnd && scrollTop < lastTop.current && heldFrom === undefined) hold();
+    lastTop.current = scrollTop;
+  }
+
+  function showEarlier(): void {
+    hold();
+    setLimit(2 * limit);
   }
 
   return (
@@ -106,16 +127,25 @@ export function Logs({ of, tasks }: { of: string; tasks: number }): VNode {
       <div class="toolbar">
         <Search label="Filter lines" text={typed} onText={setTyped} />
         <label class="check">
-          <input type="checkbox" checked={!held} onChange={() => setHeld(held ? undefined : (all ?? []))} />
+          <input
+            type="checkbox"
+            checked={heldFrom === undefined}
+            onChange={() => (heldFrom === undefined ? hold() : setHeldFrom(undefined))}
+          />
           Follow
         </label>
+        {shown.length >= limit / Math.max(1, tasks) && (
+          <button type="button" onClick={showEarlier}>
+            Show earlier lines
+          </button>
+        )}
       </div>
       {error && <Note tone="bad">{error}</Note>}
       <div
         class="log"
         role="log"
         aria-live="off"
-        aria-label={`Logs of ${of}`}
+        aria-label={`Logs of ${target.name}`}
         // biome-ignore lint/a11y/noNoninteractiveTabindex: it has to be scrolled by keyboard too
         tabIndex={0}
         ref={box}

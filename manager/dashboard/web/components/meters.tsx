@@ -80,7 +80,7 @@ export function Meter({
           </>
         )}
         <b>{text(reserved)}</b> reserved of {total > 0 ? text(total) : '?'}
-        {unit === 'GiB' && ' GiB'}
+        {` ${unit}`}
       </span>
       <div class="track" aria-hidden="true">
         <div class="reserved" style={width(reserved, total)} />

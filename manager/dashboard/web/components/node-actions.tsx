@@ -1,52 +1,58 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
-import type { NodeChange, Plan } from '../../../../shared/api/schemas.ts';
-import { plural } from '../../../../shared/util/quantity.ts';
+import type { NodeChange, PlanRequest } from '../../../../shared/api/schemas.ts';
 import { call } from '../data/api.ts';
 import { useLoaded } from '../data/hooks.ts';
+import type { Accepted } from '../data/outcome.ts';
+import { linkTo } from '../data/route.ts';
 import { Action, Dialog } from './action.tsx';
-import { Await, Note } from './basics.tsx';
-
-const MAX_DESTINATIONS = 5;
+import { Note } from './basics.tsx';
 
 type Props = { name: string; close(): void };
 
-async function apply(message: string, node: string, body: NodeChange): Promise<{ message: string }> {
-  await call('PATCH /v1/nodes/:name', { params: { name: node }, body });
-  return { message };
+/** The props of a dialog that makes one change to a node. */
+function changing(
+  name: string,
+  body: NodeChange,
+  outcome: Accepted,
+): { request: PlanRequest; run(): Promise<Accepted> } {
+  return {
+    request: { action: 'node', name, ...body },
+    run: () => call('PATCH /v1/nodes/:name', { params: { name }, body }).then(() => outcome),
+  };
 }
 
-function destinations(start: Record<string, number>): string {
-  const all = Object.entries(start).map(([node, tasks]) => (tasks > 1 ? `${node} (${tasks})` : node));
-  const rest = all.length > MAX_DESTINATIONS ? ` and ${all.length - MAX_DESTINATIONS} more` : '';
-  return all.length === 0 ? '' : `to ${all.slice(0, MAX_DESTINATIONS).join(', ')}${rest}`;
+const atOnce = (done: string): Accepted => ({ doing: done, done });
+
+function Drain({ name, close }: Props): VNode {
+  const outcome = { doing: `Draining ${name}`, done: `Drained ${name}`, progress: { node: name } };
+  return (
+    <Dialog
+      title={`Drain ${name}?`}
+      verb="Drain"
+      isDestructive
+      close={close}
+      {...changing(name, { availability: 'drain' }, outcome)}
+    >
+      <p>Its tasks leave, and it takes no new ones until it is activated.</p>
+    </Dialog>
+  );
 }
 
-function DrainPlan({ plan }: { plan: Plan }): VNode {
+/** What a drain that has not finished is waiting for. */
+export function DrainProgress({ name, version }: { name: string; version: object }): VNode {
+  const { answer } = useLoaded(name, version, (signal) => call('GET /v1/progress', { query: { node: name }, signal }));
+  const waits = answer?.services.filter(({ verdict }) => verdict !== 'converged') ?? [];
   return (
     <>
-      {plan.services.length === 0 && <p>Nothing has to move.</p>}
-      <ul class="plan">
-        {plan.services.map(({ name, start, stop, pending, reason }) => (
-          <li key={name}>
-            <strong>{name}</strong>
-            <span>
-              {destinations(start) ||
-                `stops ${plural(
-                  Object.values(stop).reduce((sum, tasks) => sum + tasks, 0),
-                  'task',
-                )}`}
-            </span>
-            {pending > 0 && (
-              <Note tone="warn">
-                {plural(pending, 'task')} would be pending: {reason}
-              </Note>
-            )}
-          </li>
-        ))}
-      </ul>
-      {plan.warnings.map((warning) => (
+      {waits.map(({ name: service, message, verdict }) => (
+        <Note key={service} tone={verdict === 'failed' ? 'bad' : 'busy'}>
+          The drain waits for <a href={linkTo('services', service)}>{service}</a>:{' '}
+          {message ?? 'its task is being replaced'}
+        </Note>
+      ))}
+      {answer?.warnings.map((warning) => (
         <Note key={warning} tone="warn">
           {warning}
         </Note>
@@ -55,40 +61,23 @@ function DrainPlan({ plan }: { plan: Plan }): VNode {
   );
 }
 
-function Drain({ name, close }: Props): VNode {
-  const plan = useLoaded(name, undefined, (signal) =>
-    call('GET /v1/nodes/:name/drain-plan', { params: { name }, signal }),
-  );
-  return (
-    <Dialog
-      title={`Drain ${name}?`}
-      verb="Drain"
-      isDestructive
-      isLoading={!plan.answer}
-      close={close}
-      run={() => apply(`${name} is being drained`, name, { availability: 'drain' })}
-    >
-      <p>Its tasks leave, and it takes no new ones until it is activated.</p>
-      <Await loaded={plan}>{(answer) => <DrainPlan plan={answer} />}</Await>
-    </Dialog>
-  );
-}
-
 function SetLabel({ name, close }: Props): VNode {
   const [key, setKey] = useState('');
   const [value, setValue] = useState('');
+  const change = changing(name, { setLabels: { [key.trim()]: value } }, atOnce(`${name} was labelled`));
   return (
     <Dialog
       title={`Label ${name}`}
       verb="Set label"
       close={close}
-      run={() => apply(`${name} was labelled`, name, { setLabels: { [key]: value } })}
+      {...change}
+      request={key.trim() === '' ? undefined : change.request}
     >
       <label>
         Key
         <input
           required
-          pattern="[^\s=]+"
+          pattern="\s*[^\s=]+\s*"
           title='With no space and no "="'
           autocapitalize="off"
           value={key}
@@ -99,7 +88,6 @@ function SetLabel({ name, close }: Props): VNode {
         Value
         <input autocapitalize="off" value={value} onInput={({ currentTarget }) => setValue(currentTarget.value)} />
       </label>
-      <p>Tasks whose constraints no longer hold leave the node.</p>
     </Dialog>
   );
 }
@@ -113,10 +101,8 @@ export function RemoveLabel({ node, label }: { node: string; label: string }): V
           verb="Remove"
           isDestructive
           close={close}
-          run={() => apply('The label was removed', node, { removeLabels: [label] })}
-        >
-          <p>Tasks whose constraints need it leave {node}.</p>
-        </Dialog>
+          {...changing(node, { removeLabels: [label] }, atOnce('The label was removed'))}
+        />
       )}
     </Action>
   );
@@ -133,7 +119,7 @@ export function NodeActions({ node: { name, availability } }: { node: OverviewNo
               title={`Activate ${name}?`}
               verb="Activate"
               close={close}
-              run={() => apply(`${name} is active`, name, { availability: 'active' })}
+              {...changing(name, { availability: 'active' }, atOnce(`${name} is active`))}
             >
               <p>It takes tasks again. Those that have moved away stay where they are.</p>
             </Dialog>

@@ -1,32 +1,33 @@
-import type { VNode } from 'preact';
+// The actions on a service or a stack.
+import type { ComponentChildren, VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
-import type { Applied } from '../../../../shared/api/schemas.ts';
-import { plural } from '../../../../shared/util/quantity.ts';
+import type { Plan } from '../../../../shared/api/schemas.ts';
 import { call } from '../data/api.ts';
+import type { Accepted } from '../data/outcome.ts';
+import { accepted } from '../data/outcome.ts';
 import { Action, Dialog } from './action.tsx';
-import { Note } from './basics.tsx';
 
-async function apply(message: string, change: Promise<Applied>): Promise<{ message: string; warnings: string[] }> {
-  return { message, warnings: (await change).warnings };
+/** A stack or a service. A stack and a service may have one name, so requests say which they mean. */
+export interface Target {
+  kind: 'stack' | 'service';
+  name: string;
 }
+
+export const nameOf = ({ kind, name }: Target): string => `${kind}/${name}`;
 
 function Scale({ name, replicas, close }: { name: string; replicas: number; close(): void }): VNode {
   const [text, setText] = useState(String(replicas));
-  const wanted = text === '' ? replicas : Number(text);
-  const stops = Number.isInteger(wanted) && wanted >= 0 ? replicas - wanted : 0;
+  const body = { replicas: { [name]: Number(text) } };
+  const words = { doing: `Scaling ${name}`, done: `Scaled ${name} to ${text}` };
   return (
     <Dialog
       title={`Scale ${name}`}
       verb="Scale"
-      isDestructive={stops > 0}
+      isDestructive={Number(text) < replicas}
       close={close}
-      run={(force) =>
-        apply(
-          `${name} was scaled to ${wanted}`,
-          call('POST /v1/scale', { query: { force }, body: { replicas: { [name]: wanted } } }),
-        )
-      }
+      request={text === '' ? undefined : { action: 'scale', ...body }}
+      run={async (force) => accepted(words, await call('POST /v1/scale', { query: { force }, body }))}
     >
       <label>
         Replicas
@@ -39,66 +40,116 @@ function Scale({ name, replicas, close }: { name: string; replicas: number; clos
           onInput={({ currentTarget }) => setText(currentTarget.value)}
         />
       </label>
-      {stops > 0 && <Note tone="warn">This stops {plural(stops, 'task')}. Volumes stay.</Note>}
     </Dialog>
   );
 }
 
-export function RollBack({ name, isStack, revision }: { name: string; isStack?: boolean; revision?: number }): VNode {
-  const target = revision === undefined ? '' : ` to revision ${revision}`;
+export function RollBack({ target, revision }: { target: Target; revision?: number }): VNode {
+  const [name, to] = [nameOf(target), revision === undefined ? '' : ` to revision ${revision}`];
+  // The revision is the plan's, so that what happens is what was shown.
+  const run = async (force: true | undefined, plan: Plan): Promise<Accepted> => {
+    const applied = await call('POST /v1/rollback', { query: { force }, body: { name, revision: plan.revision } });
+    const words = {
+      doing: `Rolling ${target.name} back`,
+      done: `Rolled ${target.name} back to revision ${plan.revision}`,
+    };
+    return accepted(words, applied, target.name);
+  };
   return (
-    <Action label="Roll back" name={`Roll back${target}`}>
+    <Action label="Roll back" name={`Roll back${to}`}>
       {(close) => (
         <Dialog
-          title={`Roll ${name} back${target}?`}
+          title={`Roll ${target.name} back${to}?`}
           verb="Roll back"
           isDestructive
           close={close}
-          run={(force) =>
-            apply(
-              `${name} is being rolled back`,
-              call('POST /v1/rollback', { query: { force }, body: { name, revision } }),
-            )
-          }
+          request={{ action: 'rollback', name, revision }}
+          run={run}
         >
-          <p>
-            {revision === undefined &&
-              "It goes back to the latest revision that differs and didn't fail. To see what each changed, or to choose one, open History. "}
-            Tasks that differ are replaced{isStack && ", and services that the stack didn't have then are removed"}.
-            Data in volumes stays as it is now.
-          </p>
+          <p>Data in volumes stays as it is now.</p>
         </Dialog>
       )}
     </Action>
   );
 }
 
-export function ServiceActions({ service: { name, replicas, job } }: { service: OverviewService }): VNode {
-  const verb = job ? 'Run now' : 'Restart';
+const NAMED_ACTIONS = {
+  Stop: {
+    action: 'stop',
+    doing: 'Stopping',
+    done: 'Stopped',
+    text: 'It keeps its replica count, data and logs, and stays stopped until it is started.',
+  },
+  Start: { action: 'start', doing: 'Starting', done: 'Started', text: 'It starts in new containers, on its data.' },
+  Restart: {
+    action: 'restart',
+    doing: 'Restarting',
+    done: 'Restarted',
+    text: "Every task is replaced, under its service's update rules.",
+  },
+  'Run now': { action: 'restart', doing: 'Running', done: 'Finished a run of', text: 'A new run of the job begins.' },
+  Update: {
+    action: 'update',
+    doing: 'Updating',
+    done: 'Updated',
+    text: 'It moves to the image that its tag stands for now.',
+  },
+} as const;
+
+/** An action that needs nothing but the name of its target. */
+function NamedAction({ verb, target }: { verb: keyof typeof NAMED_ACTIONS; target: Target }): VNode {
+  const { action, doing, done, text } = NAMED_ACTIONS[verb];
+  const body = { names: [nameOf(target)] };
+  const run = async (force: true | undefined): Promise<Accepted> => {
+    const applied = await (action === 'start'
+      ? call('POST /v1/start', { query: { force }, body })
+      : call(`POST /v1/${action}`, { body }));
+    return accepted({ doing: `${doing} ${target.name}`, done: `${done} ${target.name}` }, applied, target.name);
+  };
+  const title = verb === 'Run now' ? `Run ${target.name} now?` : `${verb} ${target.name}?`;
+  return (
+    <Action label={verb}>
+      {(close) => (
+        <Dialog
+          title={title}
+          verb={verb}
+          isDestructive={verb === 'Stop' || verb === 'Restart'}
+          close={close}
+          request={{ action, ...body }}
+          run={run}
+        >
+          <p>{text}</p>
+        </Dialog>
+      )}
+    </Action>
+  );
+}
+
+/** The actions for one service, or for all the services of a stack. */
+export function Actions({ target, services }: { target: Target; services: OverviewService[] }): VNode {
+  const [service] = target.kind === 'service' ? services : [];
+  const running = services.filter(({ stopped }) => !stopped);
+  const active = running.filter(({ replicas }) => replicas !== 0);
+  const when = (isOffered: boolean, verb: keyof typeof NAMED_ACTIONS): ComponentChildren =>
+    isOffered && <NamedAction key={verb} verb={verb} target={target} />;
   return (
     <>
-      {replicas !== null && (
-        <Action label="Scale">{(close) => <Scale name={name} replicas={replicas} close={close} />}</Action>
+      {when(
+        services.some(({ newerImage }) => newerImage?.tagMoved),
+        'Update',
       )}
-      <Action label={verb}>
-        {(close) => (
-          <Dialog
-            title={job ? `Run ${name} now?` : `Restart ${name}?`}
-            verb={verb}
-            isDestructive={!job}
-            close={close}
-            run={() =>
-              apply(
-                `${name} is ${job ? 'about to run' : 'restarting'}`,
-                call('POST /v1/services/:name/restart', { params: { name } }),
-              )
-            }
-          >
-            <p>{job ? 'A new run of the job begins.' : "Every task is replaced, under the service's update rules."}</p>
-          </Dialog>
-        )}
-      </Action>
-      <RollBack name={name} />
+      {service && service.replicas !== null && (
+        <Action label="Scale">
+          {(close) => <Scale name={service.name} replicas={service.replicas ?? 0} close={close} />}
+        </Action>
+      )}
+      {when(running.length < services.length, 'Start')}
+      {when(running.length > 0, 'Stop')}
+      {when(
+        active.some(({ job }) => service || !job),
+        service?.job ? 'Run now' : 'Restart',
+      )}
+      <RollBack target={target} />
     </>
   );
 }

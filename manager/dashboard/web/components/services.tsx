@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
+import { briefReason } from '../../../../shared/util/text.ts';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { serviceStatus } from '../data/status.ts';
@@ -29,8 +30,26 @@ export function Rollout({ service }: { service: OverviewService }): VNode {
         <div class={isRolling ? 'new' : 'up'} style={width(done)} />
         <div class="earlier" style={width(job ? running : running - done)} />
       </div>
-      <span>{job && desired === 0 ? 'no run yet' : text}</span>
+      <span>{service.stopped ? 'stopped' : job && desired === 0 ? 'no run yet' : text}</span>
     </div>
+  );
+}
+
+/** The images that run, the one that is wanted if that is another, and what the registry has that is newer. */
+export function ServiceImage({ service }: { service: OverviewService }): VNode {
+  const { image, runningImages = [image], newerImage } = service;
+  const newer = [newerImage?.tagMoved && 'tag moved', ...(newerImage?.newerTags ?? [])].filter(Boolean);
+  return (
+    <>
+      <code>{runningImages.join(', ')}</code>
+      {!runningImages.includes(image) && (
+        <span class="muted">
+          {' '}
+          (wanted: <code>{image}</code>)
+        </span>
+      )}{' '}
+      {newer.length > 0 && <span class="tag">newer: {newer.join(', ')}</span>}
+    </>
   );
 }
 
@@ -59,8 +78,8 @@ export function ServiceTable({ services, model }: { services: OverviewService[];
               <Rollout service={service} />
             </td>
             <td class="wide">
-              <code>{service.image}</code>
-              <div class="muted">{service.update?.message ?? service.reason}</div>
+              <ServiceImage service={service} />
+              <div class="muted">{service.stopped || briefReason(service.update?.message ?? service.reason ?? '')}</div>
             </td>
           </tr>
         ))}

@@ -16,6 +16,8 @@ import { Value } from './value.ts';
 
 /** The manager sends an empty line every 15 s, so a stream that is silent for this long is dead. */
 const SILENCE_MS = 40_000;
+/** A change that has no answer by then is reported as unanswered. A deploy's look-ups take up to 20 s. */
+const CHANGE_TIMEOUT_MS = 30_000;
 const STORED = 'berth-secret';
 
 export class ApiError extends Error {
@@ -75,12 +77,13 @@ export function secretOf(token: string): string | undefined {
 
 async function send(route: RouteKey, request: AnyRequest = {}): Promise<Response> {
   const [method, path] = requestLine(route, request);
-  const { body, signal } = request;
+  const { body, signal = method === 'GET' ? undefined : AbortSignal.timeout(CHANGE_TIMEOUT_MS) } = request;
   const sent = secret.current;
   const headers = new Headers();
   if (sent) headers.set('authorization', `Bearer ${sent}`);
   if (body !== undefined) headers.set('content-type', 'application/json');
-  const caveat = method === 'GET' ? '' : '; the change may or may not have been made';
+  const caveat =
+    method === 'GET' || route === 'POST /v1/plan/change' ? '' : '; the change may or may not have been made';
   // The URL is relative, so that a proxy can serve the page under a path.
   const response = await fetch(`.${path}`, {
     method,
@@ -94,7 +97,9 @@ async function send(route: RouteKey, request: AnyRequest = {}): Promise<Response
     const { message, risks = [] } = await response
       .json()
       .catch(() => ({ message: `the answer was ${response.status}` }));
-    throw response.status === UNCONFIRMED_STATUS ? new Unconfirmed(risks) : new ApiError(message, response.status);
+    if (response.status === UNCONFIRMED_STATUS) throw new Unconfirmed(risks);
+    // The path of the field at fault is for a client that has written the JSON itself.
+    throw new ApiError(message.replace(/^\/\S*: /, ''), response.status);
   }
   if (sent && sent === secret.current) keepSecret(sent);
   notice.set(response.headers.get(NOTICE_HEADER));

@@ -1,7 +1,8 @@
 // The page's live data: the overview stream, and the nodes' usage.
 import { useState } from 'preact/hooks';
 import type { OverviewLine } from '../../../../shared/api/overview.ts';
-import type { NodeUsage } from '../../../../shared/protocol/usage.ts';
+import type { QueryOf } from '../../../../shared/api/routes.ts';
+import type { NodeUsage, TaskStats } from '../../../../shared/protocol/usage.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
 import { ApiError, call, isRelayed, lines, secret, signOut } from './api.ts';
 import { keepOpen, sleep, useWhileVisible } from './hooks.ts';
@@ -80,4 +81,27 @@ export function useUsage(): UsageByNode {
     }
   }, []);
   return usage;
+}
+
+/** About five minutes. It is kept in the page, so that the cluster measures nothing while nobody looks. */
+const MAX_SAMPLES = 60;
+
+/** Each task's latest readings, oldest first, by the task's id. */
+export type TaskHistories = ReadonlyMap<string, TaskStats[]>;
+
+export function useTaskUsage(query: QueryOf<'GET /v1/stats'>): TaskHistories {
+  const [histories, setHistories] = useState<TaskHistories>(new Map());
+  useWhileVisible(
+    async (signal) => {
+      while (!signal.aborted) {
+        const rows = await call('GET /v1/stats', { query, signal }).catch(() => []);
+        const extended = (before: TaskHistories, row: TaskStats): TaskStats[] =>
+          [...(before.get(row.task) ?? []), row].slice(-MAX_SAMPLES);
+        if (!signal.aborted) setHistories((before) => new Map(rows.map((row) => [row.task, extended(before, row)])));
+        await sleep(USAGE_EVERY_MS);
+      }
+    },
+    [query.of, query.node],
+  );
+  return histories;
 }

@@ -1,3 +1,4 @@
+import { useState } from 'preact/hooks';
 import { takeKeyFromAddress } from './api.ts';
 import { Value } from './value.ts';
 
@@ -14,10 +15,36 @@ function routeNow(): Route {
   return { section, name, tab };
 }
 
+/** What each entry of the browser's history had on screen, so that Back brings it back. */
+const memories = new Map<number, Map<string, unknown>>();
+
+function memoryNow(): Map<string, unknown> {
+  if (typeof history.state !== 'number') history.replaceState(Math.random(), '');
+  const found = memories.get(history.state) ?? new Map<string, unknown>();
+  memories.set(history.state, found);
+  return found;
+}
+
+let memory = memoryNow();
+history.scrollRestoration = 'manual';
+addEventListener('scroll', () => memory.set('scroll', scrollY));
+
+export function rememberedScroll(): number {
+  return Number(memory.get('scroll') ?? 0);
+}
+
+/** Like `useState`, for a filter or the like that should be as it was when the user comes back to the page. */
+export function useRemembered<Content>(name: string, first: Content): [Content, (next: Content) => void] {
+  const [content, setContent] = useState(() => (memory.get(name) as Content | undefined) ?? first);
+  memory.set(name, content);
+  return [content, setContent];
+}
+
 export const route = new Value(routeNow());
 
 addEventListener('hashchange', () => {
   takeKeyFromAddress();
+  memory = memoryNow();
   route.set(routeNow());
 });
 

@@ -37,10 +37,11 @@ export function nodeStatus({
   availability,
   tasks,
 }: OverviewNode): Status {
-  if (status === 'down') return { tone: 'bad', label: 'down' };
-  if (!connected) return { tone: 'warn', label: 'not answering' };
-  if (engineError !== null) return { tone: 'bad', label: 'no Docker' };
-  if (hasBrokenPath) return { tone: 'warn', label: 'broken path' };
+  const also = { active: '', drain: ', drained', pause: ', paused' }[availability];
+  if (status === 'down') return { tone: 'bad', label: `down${also}` };
+  if (!connected) return { tone: 'warn', label: `not answering${also}` };
+  if (engineError !== null) return { tone: 'bad', label: `no Docker${also}` };
+  if (hasBrokenPath) return { tone: 'warn', label: `broken path${also}` };
   if (availability === 'drain')
     return tasks > 0 ? { tone: 'busy', label: 'draining' } : { tone: 'idle', label: 'drained' };
   return availability === 'pause' ? { tone: 'idle', label: 'paused' } : { tone: 'good', label: 'ready' };
@@ -48,12 +49,14 @@ export function nodeStatus({
 
 const UNDER_WAY = { update: 'updating', rollback: 'rolling back', rebalance: 'rebalancing' };
 
-/** The first case that applies wins: an unfinished update, then trouble with tasks, then the normal states. */
+/** The first case that applies wins: a stop, an unfinished update, then trouble with tasks, then the normal states. */
 export function serviceStatus(
-  { update, job, desired, running, reason }: OverviewService,
+  { update, job, desired, running, stopped, replicas }: OverviewService,
   tasks: OverviewTask[],
 ): Status {
   const has = (condition: Condition): boolean => tasks.some((task) => task.condition === condition);
+  if (stopped || replicas === 0)
+    return has('stopping') || has('running') ? { tone: 'busy', label: 'stopping' } : { tone: 'idle', label: 'stopped' };
   if (update?.state === 'paused') return { tone: 'bad', label: `${update.kind} paused` };
   if (update?.state === 'blocked') return { tone: 'warn', label: `${update.kind} blocked` };
   if (update?.state === 'running') return { tone: 'busy', label: UNDER_WAY[update.kind] };
@@ -65,5 +68,5 @@ export function serviceStatus(
   if (job?.lastResult === 'failed') return { tone: 'bad', label: 'failed' };
   if (job?.schedule) return { tone: 'idle', label: 'scheduled' };
   if (has('complete')) return { tone: 'idle', label: 'complete' };
-  return reason === null ? { tone: 'idle', label: 'stopped' } : { tone: 'warn', label: 'no node' };
+  return job || has('stopping') ? { tone: 'busy', label: 'starting' } : { tone: 'warn', label: 'no node' };
 }

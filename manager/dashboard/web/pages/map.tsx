@@ -1,21 +1,21 @@
 // The front page: the cluster's totals, the services to watch, and a card for each node.
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
 import type { OverviewNode } from '../../../../shared/api/overview.ts';
-import { count, Empty, matches, Paged, Pill, Search } from '../components/basics.tsx';
+import { hasWords } from '../../../../shared/util/text.ts';
+import { count, Empty, Paged, Pill, Search } from '../components/basics.tsx';
 import { amountsOf, Meter, sumOf } from '../components/meters.tsx';
 import { NodeCard, TaskCounts } from '../components/node-card.tsx';
 import { isRollingOut, Rollout } from '../components/services.tsx';
 import { type UsageByNode, useUsage } from '../data/live.ts';
 import type { Model } from '../data/model.ts';
-import { linkTo } from '../data/route.ts';
+import { linkTo, useRemembered } from '../data/route.ts';
 import { needsAttention, nodeStatus, serviceStatus } from '../data/status.ts';
 
 const CARDS_AT_ONCE = 48;
 const MAX_WATCHED = 5;
 
 function Totals({ model, nodes, usage }: { model: Model; nodes: OverviewNode[]; usage: UsageByNode }): VNode {
-  const up = nodes.filter(({ status }) => status === 'ready');
+  const up = nodes.filter(({ status, connected }) => status === 'ready' && connected);
   const amounts = up.map((node) => amountsOf(node, usage.get(node.name)));
   const gpus = amounts.flatMap((each) => each.gpus);
   return (
@@ -84,10 +84,10 @@ function NodeDots({ nodes }: { nodes: OverviewNode[] }): VNode {
 
 export function ClusterMap({ model }: { model: Model }): VNode {
   const usage = useUsage();
-  const [typed, setTyped] = useState('');
+  const [typed, setTyped] = useRemembered('filter', '');
   const nodes = model.nodes.list();
   const found = nodes.filter((node) =>
-    matches(typed, () => [
+    hasWords(typed, () => [
       ...[node.name, node.address, node.role, nodeStatus(node).label, node.platform?.arch, node.cpuModel],
       ...Object.entries(node.labels).map(([key, value]) => `${key}=${value}`),
       ...node.devices.flatMap(({ vendor, type, model }) => [vendor, type, model]),

@@ -4,7 +4,7 @@ import { formatBytes, plural } from '../../../../shared/util/quantity.ts';
 import { Facts, Heading, Note, Tabs } from '../components/basics.tsx';
 import { Events } from '../components/events.tsx';
 import { NodeMeters } from '../components/meters.tsx';
-import { NodeActions, RemoveLabel } from '../components/node-actions.tsx';
+import { DrainProgress, NodeActions, RemoveLabel } from '../components/node-actions.tsx';
 import { hardwareOf } from '../components/node-card.tsx';
 import { TaskTable } from '../components/tasks.tsx';
 import { call } from '../data/api.ts';
@@ -75,6 +75,7 @@ export function NodePage({ node, tab, model }: { node: OverviewNode; tab: string
       </Heading>
       {engineError !== null && <Note tone="bad">Docker can't be reached: {engineError}</Note>}
       {networkProblem !== null && <Note tone="warn">Network: {networkProblem}</Note>}
+      {node.availability === 'drain' && node.tasks > 0 && <DrainProgress name={name} version={model.version} />}
       <div class="columns">
         <section class="card padded" aria-label="About">
           <About node={node} />
@@ -85,7 +86,7 @@ export function NodePage({ node, tab, model }: { node: OverviewNode; tab: string
         </section>
       </div>
       <Tabs tabs={['tasks', 'events']} current={current} linkOf={(each) => linkTo('nodes', name, each)} />
-      {current === 'tasks' && <TaskTable tasks={model.tasksByNode.of(name)} of="node" />}
+      {current === 'tasks' && <TaskTable tasks={model.tasksByNode.of(name)} of={{ kind: 'node', name }} />}
       {current === 'events' && <Events model={model} about={(event) => event.node === name} />}
     </>
   );

@@ -1,22 +1,25 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
-import { Facts, Heading, Note, Tabs, Time } from '../components/basics.tsx';
+import { Facts, Heading, Note, Tabs, Time, timeText } from '../components/basics.tsx';
+import { DeployedFile } from '../components/deployed.tsx';
 import { Events } from '../components/events.tsx';
 import { History } from '../components/history.tsx';
 import { Logs } from '../components/logs.tsx';
 import { TaskCounts } from '../components/node-card.tsx';
-import { ServiceActions } from '../components/service-actions.tsx';
-import { Rollout } from '../components/services.tsx';
+import type { Target } from '../components/service-actions.tsx';
+import { Actions } from '../components/service-actions.tsx';
+import { Rollout, ServiceImage } from '../components/services.tsx';
 import { TaskTable } from '../components/tasks.tsx';
 import { Why } from '../components/why.tsx';
 import type { Model } from '../data/model.ts';
 import { linkTo } from '../data/route.ts';
 import { needsAttention, serviceStatus } from '../data/status.ts';
 
-const TABS = ['tasks', 'why', 'logs', 'events', 'history'];
+const TABS = ['tasks', 'why', 'logs', 'events', 'history', 'deployed'];
 
-function About({ service: { image, mode, ports, job, labels } }: { service: OverviewService }): VNode {
+function About({ service }: { service: OverviewService }): VNode {
+  const { mode, ports, job, labels } = service;
   const listed = Object.entries(labels).map(([key, value]) => (
     <li key={key}>
       <code>
@@ -28,7 +31,7 @@ function About({ service: { image, mode, ports, job, labels } }: { service: Over
     <>
       <Facts
         facts={[
-          ['Image', <code key="image">{image}</code>],
+          ['Image', <ServiceImage key="image" service={service} />],
           ['Mode', mode],
           ['Ports', ports.join(', ')],
           [
@@ -39,8 +42,8 @@ function About({ service: { image, mode, ports, job, labels } }: { service: Over
               </>
             ),
           ],
-          ['Next run', job?.nextRunAt && <Time at={job.nextRunAt} />],
-          ['Last run', job?.lastResult],
+          ['Next run', job?.nextRunAt && <Time at={job.nextRunAt} hasZone />],
+          ['Last run', job?.lastRunAt ? `${job.lastResult}, ${timeText(job.lastRunAt, true)}` : job?.lastResult],
         ]}
       />
       {listed.length > 0 && (
@@ -54,6 +57,7 @@ function About({ service: { image, mode, ports, job, labels } }: { service: Over
 
 export function ServicePage({ service, tab, model }: { service: OverviewService; tab: string; model: Model }): VNode {
   const { name, stack, update, reason } = service;
+  const target: Target = { kind: 'service', name };
   const tasks = model.tasksByService.of(name);
   const status = serviceStatus(service, tasks);
   // The default tab is chosen once, or the view would switch under the reader as tasks come and go.
@@ -68,9 +72,14 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
   return (
     <>
       <Heading title={name} above={above} status={status}>
-        <ServiceActions service={service} />
+        <Actions target={target} services={[service]} />
       </Heading>
       {trouble && <Note tone={status.tone === 'bad' ? 'bad' : 'warn'}>{trouble}</Note>}
+      {status.label === 'stopped' && (
+        <Note tone="idle">
+          {name}: {reason}
+        </Note>
+      )}
       <div class="columns">
         <section class="card padded" aria-label="About">
           <About service={service} />
@@ -81,11 +90,12 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
         </section>
       </div>
       <Tabs tabs={TABS} current={current} linkOf={(each) => linkTo('services', name, each)} />
-      {current === 'tasks' && <TaskTable tasks={tasks} of="service" />}
+      {current === 'tasks' && <TaskTable tasks={tasks} of={target} />}
       {current === 'why' && <Why service={name} model={model} />}
-      {current === 'logs' && <Logs of={name} tasks={tasks.length} />}
+      {current === 'logs' && <Logs target={target} tasks={tasks.length} />}
       {current === 'events' && <Events model={model} about={(event) => event.service === name} />}
       {current === 'history' && <History stack={stack} service={name} model={model} />}
+      {current === 'deployed' && <DeployedFile target={target} model={model} />}
     </>
   );
 }

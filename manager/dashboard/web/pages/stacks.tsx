@@ -1,18 +1,21 @@
 import type { VNode } from 'preact';
-import { useState } from 'preact/hooks';
 import type { OverviewService } from '../../../../shared/api/overview.ts';
-import { Empty, Heading, matches, Paged, Search, Tabs } from '../components/basics.tsx';
+import { hasWords } from '../../../../shared/util/text.ts';
+import { Empty, Heading, Paged, Search, Tabs } from '../components/basics.tsx';
+import { DeployedFile } from '../components/deployed.tsx';
 import { Events } from '../components/events.tsx';
 import { History } from '../components/history.tsx';
 import { Logs } from '../components/logs.tsx';
-import { RollBack } from '../components/service-actions.tsx';
+import type { Target } from '../components/service-actions.tsx';
+import { Actions } from '../components/service-actions.tsx';
 import { ServiceTable } from '../components/services.tsx';
+import { TaskTable } from '../components/tasks.tsx';
 import type { Model } from '../data/model.ts';
-import { linkTo } from '../data/route.ts';
+import { linkTo, useRemembered } from '../data/route.ts';
 import { serviceStatus } from '../data/status.ts';
 
 const ROWS_AT_ONCE = 60;
-const TABS = ['services', 'logs', 'events', 'history'];
+const TABS = ['services', 'tasks', 'logs', 'events', 'history', 'deployed'];
 
 function ByStack({ services, model }: { services: OverviewService[]; model: Model }): VNode {
   return (
@@ -30,12 +33,13 @@ function ByStack({ services, model }: { services: OverviewService[]; model: Mode
 }
 
 export function StacksPage({ model }: { model: Model }): VNode {
-  const [typed, setTyped] = useState('');
+  const [typed, setTyped] = useRemembered('filter', '');
   const all = model.services.list();
   const found = all.filter((service) =>
-    matches(typed, () => [
+    hasWords(typed, () => [
       service.name,
       service.image,
+      service.newerImage && 'newer',
       serviceStatus(service, model.tasksByService.of(service.name)).label,
     ]),
   );
@@ -66,10 +70,12 @@ interface StackProps {
 
 export function StackPage({ name, services, tab, model }: StackProps): VNode {
   const current = TABS.includes(tab) ? tab : 'services';
+  const target: Target = { kind: 'stack', name };
+  const tasks = services.flatMap((service) => model.tasksByService.of(service.name));
   return (
     <>
       <Heading title={name} above={<a href="#/stacks">Stacks</a>}>
-        <RollBack name={name} isStack />
+        <Actions target={target} services={services} />
       </Heading>
       <Tabs tabs={TABS} current={current} linkOf={(each) => linkTo('stacks', name, each)} />
       {current === 'services' && (
@@ -77,7 +83,9 @@ export function StackPage({ name, services, tab, model }: StackProps): VNode {
           {(shown) => <ServiceTable services={shown} model={model} />}
         </Paged>
       )}
-      {current === 'logs' && <Logs of={name} tasks={services.reduce((sum, { desired }) => sum + desired, 0)} />}
+      {current === 'logs' && <Logs target={target} tasks={tasks.length} />}
+      {current === 'tasks' && <TaskTable tasks={tasks} of={target} />}
+      {current === 'deployed' && <DeployedFile target={target} model={model} />}
       {current === 'events' && <Events model={model} about={(event) => event.stack === name} />}
       {current === 'history' && <History stack={name} model={model} />}
     </>

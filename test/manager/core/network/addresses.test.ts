@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { removeNode } from '../../../../manager/core/commands/nodes.ts';
-import { removeStack, restartService } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, restartServices } from '../../../../manager/core/commands/stacks.ts';
 import { dotted, nodeCapacity, planOf, tunnelMtu } from '../../../../manager/core/network/addresses.ts';
 import { setUpNetwork } from '../../../../manager/core/network/set-up.ts';
 import { planOffline } from '../../../../manager/core/plan/offline.ts';
@@ -135,7 +135,7 @@ test('a virtual address stays through updates, restarts and scaling to nothing, 
   const { address } = listingOf(world);
   expect(address).not.toBe(listingOf(world, 'demo_db').address);
   world.deploy({ web: networked({ image: 'box:2', networks: [net('other')] }) }).live(10_000);
-  world.do(restartService, 'demo_web').live(10_000).scale({ demo_web: 0 }).settle();
+  world.do(restartServices, ['demo_web']).live(10_000).scale({ demo_web: 0 }).settle();
   expect([listingOf(world).address, listingOf(world, 'demo_db')]).toEqual([address, undefined]);
   world.deploy({ web: networked({ own: { reach: { endpointMode: 'dnsrr' } } }) });
   expect(listingOf(world).address).toBeUndefined();

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
-import { removeStack, restartService } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, restartServices } from '../../../../manager/core/commands/stacks.ts';
 import { endpointOf } from '../../../../manager/core/network/listings.ts';
 import { createNetwork, networkViews, removeNetwork } from '../../../../manager/core/network/networks.ts';
 import { setUpOffline } from '../../../../manager/core/network/set-up.ts';
@@ -20,7 +20,7 @@ test("an external network is the cluster's once someone has made it, and a task'
   expect(before[0].network).toBeUndefined();
   world.do(createNetwork, { name: 'proxy', internal: true });
   expect(assignedTo(world, 'n1')).toEqual(before);
-  world.do(restartService, 'demo_web').live(10_000);
+  world.do(restartServices, ['demo_web']).live(10_000);
   expect(endpoint(world, 'demo_web')).toMatchObject({ networks: ['proxy'], isInternal: true, isServing: true });
 });
 
@@ -108,7 +108,7 @@ test("after an upgrade tasks stay as they are, and new ones also join the node's
     network: {},
     container: { networks: [{ name: 'demo_default' }], ports: undefined },
   });
-  world.do(restartService, 'demo_db').live(10_000);
+  world.do(restartServices, ['demo_db']).live(10_000);
   expect(newest()).toMatchObject({ service: 'demo_db', network: {}, container: { networks: undefined } });
 });
 
@@ -118,7 +118,7 @@ test('a task from before its node joined is named as cut off from other nodes, w
   expect(warningsOf(world)).toEqual([expect.stringContaining('its agent is 0.3.0, and needs to be 0.5.0')]);
   world.hello('n2', able('n2'), VERSION);
   expect(warningsOf(world)).toEqual([expect.stringContaining('"berth restart" fixes that')]);
-  expect(warningsOf(world.do(restartService, 'demo_db').live(10_000))).toEqual([]);
+  expect(warningsOf(world.do(restartServices, ['demo_db']).live(10_000))).toEqual([]);
 });
 
 test('an external network that the cluster lacks is warned of until a task runs on it, but not offline', () => {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { changeNode, removeNode } from '../../../../manager/core/commands/nodes.ts';
-import { removeStack, restartService } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, restartServices } from '../../../../manager/core/commands/stacks.ts';
 import { able, assignedTo, net, networked, on, worldOf as plainWorld, unable, warningsOf } from './support.ts';
 
 const plugins = { volume: [], log: [], network: ['bridge', 'macvlan', 'ipvlan'] };
@@ -52,7 +52,7 @@ test('a fixed address is not handed out, and one that is fixed later waits for t
   expect(lastParts(world)).toEqual([192, 193]);
   world.deploy({ late: fixed(193) }, 'other').settle();
   expect(lastParts(world)).toEqual([192, 193]);
-  world.do(restartService, 'demo_web').live(10_000);
+  world.do(restartServices, ['demo_web']).live(10_000);
   expect(lastParts(world)).toEqual([192, 193, 194]);
 });
 

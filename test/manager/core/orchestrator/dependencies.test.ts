@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { restartService, rollBack } from '../../../../manager/core/commands/stacks.ts';
+import { restartServices, rollBack } from '../../../../manager/core/commands/stacks.ts';
 import { ENGINE_PATIENCE_MS } from '../../../../manager/core/state/queries.ts';
 import { on, service, World } from '../../world.ts';
 
@@ -105,7 +105,7 @@ test('restart: true follows a new release and a restart of the dependency, once 
   for (const change of [
     () => world.deploy(stack('v2')),
     () => world.deploy(stack('v2')),
-    () => world.do(restartService, 'demo_db'),
+    () => world.do(restartServices, ['demo_db']),
   ]) {
     seen.push(change().live(10_000).ids('demo_web')[0]);
   }

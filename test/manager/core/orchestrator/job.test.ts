@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { removeNode } from '../../../../manager/core/commands/nodes.ts';
-import { restartService } from '../../../../manager/core/commands/stacks.ts';
+import { restartServices } from '../../../../manager/core/commands/stacks.ts';
 import { nextRunMs } from '../../../../shared/model/cron.ts';
 import { service, World } from '../../world.ts';
 
@@ -31,7 +31,7 @@ test('a job converges when it has completed, and runs again only for a change or
     { completed: 2, lastResult: 'complete' },
   ]);
   expect(starts(world.deploy(job({ replicas: 2, image: 'box:1' })).settle())).toHaveLength(1);
-  expect(starts(world.deploy(job()).settle().do(restartService, 'demo_web').settle())).toHaveLength(3);
+  expect(starts(world.deploy(job()).settle().do(restartServices, ['demo_web']).settle())).toHaveLength(3);
   expect(world.ps().map((task) => [task.slot, task.state])).toEqual([
     [1, 'complete'],
     [2, 'complete'],

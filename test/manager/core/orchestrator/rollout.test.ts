@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { restartService, rollBack } from '../../../../manager/core/commands/stacks.ts';
+import { restartServices, rollBack } from '../../../../manager/core/commands/stacks.ts';
 import { historyOf } from '../../../../manager/core/views/history.ts';
 import { assignedContainer } from '../../../../manager/dispatcher/assigned-container.ts';
 import { GiB, gpu, port, service, World } from '../../world.ts';
@@ -277,7 +277,7 @@ describe('history', () => {
   test('restart replaces the tasks, and the same file afterwards replaces none', () => {
     const world = serving({});
     const before = world.ids();
-    const restarted = world.do(restartService, 'demo_web').live(8000).ids();
+    const restarted = world.do(restartServices, ['demo_web']).live(8000).ids();
     expect(restarted).not.toEqual(before);
     expect(world.deploy(web({})).settle().ids()).toEqual(restarted);
   });
@@ -334,7 +334,7 @@ describe('history', () => {
     world
       .deploy(web({ replicas: 2, image: 'missing' }))
       .live(8000)
-      .do(restartService, 'demo_web')
+      .do(restartServices, ['demo_web'])
       .live(8000);
     expect(world.why().summary).toContain('the update is paused: no such image');
     expect(world.do(rollBack, 'demo', undefined).live(8000).ids()).toEqual(before);

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { recordPresence, recordReports } from '../../../../manager/core/commands/agents.ts';
 import { changeNode } from '../../../../manager/core/commands/nodes.ts';
-import { deployStack, removeStack, restartService, scaleServices } from '../../../../manager/core/commands/stacks.ts';
+import { deployStack, removeStack, restartServices, scaleServices } from '../../../../manager/core/commands/stacks.ts';
 import { isWanted } from '../../../../manager/core/state/queries.ts';
 import { Table } from '../../../../manager/core/state/table.ts';
 import { MemoryCluster } from '../../../../scripts/bench/deciding/cluster.ts';
@@ -75,7 +75,7 @@ test.for([
   expectFlat((cluster, nodes) => costsAfter(cluster, deploy(servicesOf(2 * nodes))));
 });
 
-const restart = (tx) => restartService(tx, 'demo_web', 'test');
+const restart = (tx) => restartServices(tx, ['demo_web'], 'test');
 
 test.for([
   ['a rolling update', { own: { updateConfig: { monitorMs: 500 } } }, restart],

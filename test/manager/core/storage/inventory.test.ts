@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
-import { removeStack, restartService } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, restartServices } from '../../../../manager/core/commands/stacks.ts';
 import { planDrain, planRebalance } from '../../../../manager/core/plan/plan.ts';
 import { bind, GiB, on, service, volume, World } from '../../world.ts';
 
@@ -136,7 +136,7 @@ test('a replacement prefers the node of its anonymous volume, and a plan warns b
   expect(planDrain(world.state, world.nowMs, 'n1').warnings).toEqual(warning);
   expect(planRebalance(world.state, world.nowMs, undefined).warnings).toEqual(warning);
   expect(world.plan(web({ image: 'box:2' })).warnings).toEqual([]);
-  expect(world.do(restartService, 'demo_web').live(15_000).spread()).toEqual({ n1: 2 });
+  expect(world.do(restartServices, ['demo_web']).live(15_000).spread()).toEqual({ n1: 2 });
 });
 
 test.for([

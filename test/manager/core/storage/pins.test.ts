@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { removeNode } from '../../../../manager/core/commands/nodes.ts';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
-import { removeStack, restartService } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, restartServices } from '../../../../manager/core/commands/stacks.ts';
 import { planDrain } from '../../../../manager/core/plan/plan.ts';
 import { repin, unpin, usersOf } from '../../../../manager/core/storage/repinning.ts';
 import { fullSet } from '../../../../manager/dispatcher/assignments.ts';
@@ -180,7 +180,7 @@ test('each replica gets its own node back after scaling down and up, and the low
 test("a job's runs go where the first wrote", () => {
   const world = new World().deploy({ db: db({ mode: 'replicated-job', image: 'done' }) }).live(2000);
   const [{ node }] = world.ps();
-  world.change(node, { availability: 'drain' }).do(restartService, 'demo_db').live(2000);
+  world.change(node, { availability: 'drain' }).do(restartServices, ['demo_db']).live(2000);
   expect(world.ps()).toMatchObject([{ node: null }]);
   expect(world.change(node, { availability: 'active' }).live(2000).ps()).toMatchObject([{ node, state: 'complete' }]);
 });

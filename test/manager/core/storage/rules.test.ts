@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { removeNode } from '../../../../manager/core/commands/nodes.ts';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
 import { awaitNewerWriters } from '../../../../manager/core/commands/restore/newer-writers.ts';
-import { deployStack, removeStack, restartService, rollBack } from '../../../../manager/core/commands/stacks.ts';
+import { deployStack, removeStack, restartServices, rollBack } from '../../../../manager/core/commands/stacks.ts';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import {
   otherComposeName,
@@ -408,7 +408,7 @@ describe('a folder', () => {
       const more = { placement: { multiWriter }, own: { updateConfig: { order: 'start-first' } } };
       const world = new World().deploy(db([bind('/srv/db')], more)).live(2000);
       let peak = 0;
-      world.do(restartService, 'demo_db').live(15_000, () => {
+      world.do(restartServices, ['demo_db']).live(15_000, () => {
         peak = Math.max(peak, world.up().length);
       });
       expect(peak).toBe(most);

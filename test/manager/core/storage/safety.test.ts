@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
-import { removeStack, restartService } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, restartServices } from '../../../../manager/core/commands/stacks.ts';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import { supersede, useOriginal } from '../../../../manager/core/commands/volumes/originals.ts';
 import { planDrain, planRebalance } from '../../../../manager/core/plan/plan.ts';
@@ -55,7 +55,7 @@ test.for(KINDS)(
     expect(world.ls('demo_db').reason).toContain("can't tell which has the data; a node.hostname constraint chooses");
     world.deploy({ app: reader, ...db(mount, { placement: on('n3') }) }).live(5000);
     expect([world.applied.warnings, world.spread()]).toEqual([[], { n3: 2 }]);
-    expect(world.deploy(db(mount)).do(restartService, 'demo_db').live(15_000).home()).toBe('n3');
+    expect(world.deploy(db(mount)).do(restartServices, ['demo_db']).live(15_000).home()).toBe('n3');
   },
 );
 
@@ -74,7 +74,7 @@ test.for(KINDS)('%s that has vanished is warned of, and its agent is told what n
   const world = worldWith({ n2: 'full' }).deploy(db(mount)).live(2000);
   const { pinned } = assigned(world);
   expect(pinned).toEqual([{ target: mount.target, name: mount.source, pin: expect.any(String) }]);
-  expect(assigned(world.do(restartService, 'demo_db').live(15_000)).pinned).toEqual(pinned);
+  expect(assigned(world.do(restartServices, ['demo_db']).live(15_000)).pinned).toEqual(pinned);
   expect(see(world, {}).plan(db(mount)).warnings).toEqual([expect.stringContaining('on n2, which is no longer there')]);
   world.report(assigned(world).id, { state: 'running', reason: `${HELD_FOR_DATA}: it is gone` });
   expect(world.progress().verdict).toBe('failed');

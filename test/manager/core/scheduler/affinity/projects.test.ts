@@ -1,7 +1,7 @@
 // A stack's plain services run on one node and move as one.
 import { describe, expect, test, vi } from 'vitest';
 import { rebalance } from '../../../../../manager/core/commands/rebalance.ts';
-import { restartService } from '../../../../../manager/core/commands/stacks.ts';
+import { restartServices } from '../../../../../manager/core/commands/stacks.ts';
 import { beginMove, finishMove } from '../../../../../manager/core/commands/volumes/moves.ts';
 import { proposeMove } from '../../../../../manager/core/plan/volume-move.ts';
 import { Judge } from '../../../../../manager/core/scheduler/judge.ts';
@@ -38,7 +38,7 @@ describe('a project', () => {
   ])('leaves out a service with %s, also after a restart of it', ([, more]) => {
     const world = started({ ...plain(3), other: service(more) });
     expect(nodesOf(world, 'demo_other')).not.toEqual(nodesOf(world, 'demo_s1'));
-    world.do(restartService, 'demo_other').live(10_000);
+    world.do(restartServices, ['demo_other']).live(10_000);
     expect(world.why('demo_other').notes).toEqual([]);
   });
 
