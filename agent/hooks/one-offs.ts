@@ -1,3 +1,4 @@
+import { AWAITS_CLIENT } from '../../shared/model/task.ts';
 import type { RunningCommand } from '../docker/engine.ts';
 import { attachTo } from '../docker/exec.ts';
 import type { HostContext } from './context.ts';
@@ -29,7 +30,7 @@ export async function openOneOffs({ docker, clock }: HostContext): Promise<TaskH
     async prepare(task, _signal, container) {
       if (!task.attach || !container) return task;
       const client = clients.get(task.id);
-      if (!client) throw new Error('waiting for its client');
+      if (!client) throw new Error(AWAITS_CLIENT);
       client.running = await attachTo({ api: docker(), clock }, container.id, task.attach, client.signal);
       return task;
     },

@@ -1,8 +1,9 @@
 // The WebSocket of `berth exec`, `run` and `cp`, which relays between a client and a task's container.
 import { type WebSocket, WebSocketServer } from 'ws';
 import type { z } from 'zod';
-import { HELD_FOR_DATA, type TerminalSize } from '../../shared/model/task.ts';
+import { AWAITS_CLIENT, HELD_FOR_DATA, type TerminalSize } from '../../shared/model/task.ts';
 import {
+  type Copy,
   EXEC_PATH,
   MAX_EXEC_MESSAGE_BYTES,
   type RunRequest,
@@ -19,7 +20,7 @@ import { hasEnded, isWanted } from '../core/state/queries.ts';
 import type { Task, Token } from '../core/state/records.ts';
 import type { CommandRequest, ExecStream } from '../dispatcher/streams.ts';
 import type { Target } from '../workers/exec-target.ts';
-import { chooseTarget, notAnswering } from '../workers/exec-target.ts';
+import { chooseTarget, idleTarget, notAnswering } from '../workers/exec-target.ts';
 import type { ApiParts, Upgrade } from './context.ts';
 import { failureOf } from './errors.ts';
 import { checkJsonShape } from './guard/json.ts';
@@ -104,6 +105,8 @@ class ExecSession {
   private async start({ of, slot, node, ...request }: Exclude<SessionRequest, RunRequest>): Promise<void> {
     const actor = this.token().name;
     const isCopy = request.type === 'copy';
+    const idle = isCopy && (await this.parts.loop.read((state) => idleTarget(state, { of, slot, node })));
+    if (idle) return this.copyWhileIdle(idle, request);
     // The event is recorded first. The command is left out of it, because people put passwords in it.
     const target = await this.parts.loop.submit((tx) => {
       const chosen = chooseTarget(tx.state, { of, slot, node }, isCopy ? 'copy' : 'exec');
@@ -117,13 +120,37 @@ class ExecSession {
     });
     const taskId = target.task.id;
     this.open(target, isCopy ? { ...request, taskId } : { ...request, type: 'exec', taskId });
-    const isLost = isCopy && request.direction === 'in' && hasEnded(target.task);
-    const warning = `${target.label} is not running, and gets a new container when it starts; only what is in its volumes stays`;
-    this.send({ type: 'started', task: taskId, warning: isLost ? warning : undefined });
+    this.send({ type: 'started', task: taskId });
   }
 
-  /** Runs a one-off task, which lasts only as long as this session. */
+  /** Runs a one-off task with its client attached. */
   private async run(request: RunRequest): Promise<void> {
+    const target = await this.makeOneOff(request, ({ id, status }) => {
+      if (status.started) this.send({ type: 'started', task: id });
+      return status.started === true;
+    });
+    this.open(target, { type: 'attach', taskId: target.task.id });
+    this.send({ type: 'waiting' });
+  }
+
+  /**
+   * A container that has ended is no way to a service's data: its mounts have been released, and the engine would make
+   * them anew, empty. So the copy goes through a one-off container, which gets no client and therefore never starts.
+   */
+  private async copyWhileIdle(idle: Pick<RunRequest, 'of' | 'slot' | 'node'>, copy: Copy): Promise<void> {
+    const request: RunRequest = { type: 'run', ...idle, entrypoint: [], command: ['true'], stdin: false, tty: false };
+    const warning = `${idle.of} is not running, so ${copy.direction === 'in' ? 'only what is copied into its volumes is kept' : 'it has only the files of its image and its volumes'}`;
+    const target = await this.makeOneOff(request, ({ id, status }) => {
+      if (!status.reason?.includes(AWAITS_CLIENT)) return false;
+      this.open(target, { ...copy, type: 'copy', taskId: id });
+      this.send({ type: 'started', task: id, warning });
+      return true;
+    });
+    this.send({ type: 'waiting' });
+  }
+
+  /** Makes a task that lasts only as long as this session. The client is told how it does until `isReady` says so. */
+  private async makeOneOff(request: RunRequest, isReady: (task: Task) => boolean): Promise<Target> {
     const { loop, inventory, state } = this.parts;
     if (state.cluster.restored) throw new Refusal('conflict', noticeOf(state.cluster.restored));
     const actor = this.token().name;
@@ -135,25 +162,29 @@ class ExecSession {
     });
     const taskId = target.task.id;
     const end = (): void => loop.post((tx) => endOneOff(tx, taskId));
-    if (this.isOver) return end();
+    if (this.isOver) {
+      end();
+      return target;
+    }
     this.cancels.oneOff = end;
     this.cancels.progress = loop.listen((changes) => {
-      for (const change of changes)
-        if (change.kind === 'task' && change.key === taskId) this.follow(target, change.after);
+      const change = changes.findLast(({ kind, key }) => kind === 'task' && key === taskId);
+      try {
+        if (change?.kind !== 'task') return;
+        if (change.after && isReady(change.after)) this.cancels.progress?.();
+        else this.tellProgress(target, change.after);
+      } catch (error) {
+        this.refuse(error);
+      }
     });
-    this.open(target, { type: 'attach', taskId });
-    this.send({ type: 'waiting' });
+    return target;
   }
 
-  /** Tells the client how a one-off task that has yet to start is doing. */
-  private follow({ label }: Target, task: Task | undefined): void {
-    const { started, reason = task?.stopReason } = task?.status ?? {};
-    if (task && started) {
-      this.cancels.progress?.();
-      this.send({ type: 'started', task: task.id });
-    } else if (!task || !isWanted(task) || hasEnded(task) || reason?.startsWith(HELD_FOR_DATA)) {
-      this.refuse(new Refusal('conflict', `${label}: ${reason ?? 'its node was removed'}`));
-    } else this.send({ type: 'waiting', reason });
+  private tellProgress({ label }: Target, task: Task | undefined): void {
+    const reason = task?.status.reason ?? task?.stopReason;
+    if (!task || !isWanted(task) || hasEnded(task) || reason?.startsWith(HELD_FOR_DATA))
+      throw new Refusal('conflict', `${label}: ${reason ?? 'its node was removed'}`);
+    this.send({ type: 'waiting', reason });
   }
 
   private open(target: Target, request: CommandRequest): void {

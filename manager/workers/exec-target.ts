@@ -2,13 +2,11 @@
 
 import type { ExecRequest } from '../../shared/protocol/exec.ts';
 import { isAtLeast, SINCE } from '../../shared/protocol/gates.ts';
-import { sameContent } from '../../shared/util/canonical.ts';
 import { InputError, Refusal } from '../../shared/util/errors.ts';
 import { findNode, findService } from '../core/state/find.ts';
-import { baseOf, hasEnded, isWanted, stoppedReason } from '../core/state/queries.ts';
+import { hasEnded, isWanted, stoppedReason } from '../core/state/queries.ts';
 import type { Node, Task } from '../core/state/records.ts';
 import type { State } from '../core/state/state.ts';
-import { pinsHolding } from '../core/storage/pinning.ts';
 import { byName, slotLabel, splitSlotName } from '../core/views/slots.ts';
 import { isAssigned } from '../dispatcher/assignments.ts';
 
@@ -37,13 +35,14 @@ function tasksOf(state: State, { of, slot, node }: Pick<ExecRequest, 'of' | 'slo
     .filter((task) => nodeId === undefined || task.nodeId === nodeId);
 }
 
-/** Whether a container that has ended still mounts the slot's live data, which may have been moved or changed since. */
-function hasItsData(state: State, task: Task): boolean {
-  const spec = state.services.get(task.spec.service)?.spec;
-  const pins = spec ? pinsHolding(state, spec, baseOf(task)) : [];
-  const isMoving = pins.some(({ name }) => state.volumes.tables.volumeMove.get(name));
-  const hasSameMounts = sameContent(spec?.container.mounts ?? [], task.spec.container.mounts ?? []);
-  return hasSameMounts && !isMoving && pins.every(({ nodeId }) => nodeId === task.nodeId);
+/** The service and slot that a copy is for, if no container of theirs is in use. */
+export function idleTarget(
+  state: State,
+  asked: Pick<ExecRequest, 'of' | 'slot' | 'node'>,
+): Pick<ExecRequest, 'of' | 'slot' | 'node'> | undefined {
+  const request = { ...asked, ...splitSlotName(state, asked.of) };
+  const isIdle = !state.tasks.get(request.of) && tasksOf(state, request).every(hasEnded);
+  return isIdle ? request : undefined;
 }
 
 /**
@@ -59,15 +58,11 @@ export function chooseTarget(
   if (asked.slot !== undefined && asked.slot !== request.slot)
     throw new InputError(`${asked.of} names a slot already, so it takes no other`);
   const candidates = tasksOf(state, request).flatMap((task) => {
-    const node =
-      isAssigned(task) &&
-      (!hasEnded(task) || (use === 'copy' && hasItsData(state, task))) &&
-      task.status.containerId &&
-      state.nodes.get(task.nodeId);
+    const node = isAssigned(task) && !hasEnded(task) && task.status.containerId && state.nodes.get(task.nodeId);
     if (!node) return [];
     const name = String(slotLabel(state, task));
     const isSilent = state.presenceOf(node.id) === 'silent';
-    const rank = (hasEnded(task) ? 8 : 0) + (isSilent ? 4 : 0) + (isWanted(task) ? 0 : 2) + (task.status.up ? 0 : 1);
+    const rank = (isSilent ? 4 : 0) + (isWanted(task) ? 0 : 2) + (task.status.up ? 0 : 1);
     return [{ task, node, name, isSilent, rank, label: `${task.spec.service}.${name} on ${node.name}` }];
   });
   const [best] = candidates.sort((a, b) => a.rank - b.rank || byName(a, b) || b.task.serial - a.task.serial);

@@ -152,3 +152,6 @@ export type Desired = z.infer<typeof Desired>;
 export type Assignment = z.infer<typeof Assignment>;
 export type BoundPort = z.infer<typeof BoundPort>;
 export type TaskReport = z.infer<typeof TaskReport>;
+
+/** The reason of a one-off task whose container has been made and may start. */
+export const AWAITS_CLIENT = 'waiting for its client';

@@ -1,5 +1,6 @@
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
 import { berthCommand, ROOT } from '../../scripts/checkout.ts';
@@ -84,12 +85,20 @@ export class Cluster {
   }
 
   /** What the CLI would print with `--json`. Tests poll these, and starting the CLI each time would take most of the machine. */
-  async read(path) {
+  read(path) {
+    return this.#ask((client) => client.call('GET', path));
+  }
+
+  text(path) {
+    return this.#ask(async (client) => text(await client.open('GET', path)));
+  }
+
+  async #ask(request) {
     const { host, dataDir } = this.manager;
     const credential = decodeToken(readFileSync(localTokenFile(dataDir), 'utf8'));
     const relay = await lab.forward(host, DEFAULT_PORT);
     const client = new ManagerClient({ ...credential, managers: [`127.0.0.1:${relay.address().port}`] });
-    return client.call('GET', path).finally(() => {
+    return request(client).finally(() => {
       client.close();
       relay.close();
     });

@@ -60,7 +60,8 @@ export class UpdateChecker {
 
   async outdated(of: string | undefined, refresh: boolean): Promise<OutdatedImage[]> {
     const { loop, lookUpImages } = this.parts;
-    if (!lookUpImages) throw new Refusal('conflict', 'the manager runs with --image-lookup off, and asks no registry');
+    if (!lookUpImages && refresh)
+      throw new Refusal('conflict', 'the manager runs with --image-lookup off, and asks no registry');
     const names = of === undefined ? undefined : [of];
     if (refresh) await this.check(names);
     return loop.read((state) =>

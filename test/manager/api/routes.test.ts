@@ -157,7 +157,7 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
       body: { name: 'x', url: `${hook}/${CANARY}-url` },
       leaves: 'channel.added',
     },
-    'POST /v1/notifications/:name/test': { for: ADMIN },
+    'POST /v1/notifications/:name/test': { for: ADMIN, leaves: 'channel.tested' },
     'DELETE /v1/notifications/:name': { for: ADMIN, leaves: 'channel.removed' },
     'PATCH /v1/nodes/:name': {
       for: ADMIN,

@@ -1,0 +1,60 @@
+import { expect, test } from 'vitest';
+import { endOneOff, endOneOffs, startOneOff } from '../../../../manager/core/commands/one-offs.ts';
+import { removeStack, stopServices } from '../../../../manager/core/commands/stacks.ts';
+import { port, service, volume, World } from '../../world.ts';
+
+const DB = { db: service({ command: ['postgres'], mounts: [volume('demo_data')], ports: [port(5432)] }) };
+const run = (world, request = {}) =>
+  world.do(startOneOff, { type: 'run', of: 'demo_db', command: ['sh'], ...request }).applied;
+const running = () => new World().deploy(DB).live(6000);
+
+test("a one-off task runs on the service's data, publishes nothing, and leaves the service alone", () => {
+  const world = running();
+  const [home, ids] = [world.home(), world.ids('demo_db')];
+  const task = run(world, { environment: ['A=1=2'] });
+  expect(world.state.nodes.get(task.nodeId).name).toBe(home);
+  expect(task.spec.container).toMatchObject({
+    command: ['sh'],
+    environment: { A: '1=2' },
+    mounts: [{ source: 'demo_data' }],
+  });
+  expect(task.spec.container.ports).toBeUndefined();
+  expect(world.live(10_000).ls('demo_db')).toMatchObject({ running: 1 });
+  world.run((tx) => endOneOff(tx, task.id));
+  expect(world.live(2000).state.tasks.get(task.id)).toBeUndefined();
+  expect(world.ids('demo_db')).toEqual(ids);
+});
+
+test("the service's own program runs a second time on its data only when forced, or while the service is stopped", () => {
+  const world = running();
+  const home = world.home();
+  expect(() => run(world, { command: undefined })).toThrow('berth stop demo_db');
+  expect(world.state.oneOffs.size).toBe(0);
+  expect(run(running(), { command: undefined, force: true }).nodeId).toBeDefined();
+  world.do(stopServices, ['demo']).live(2000);
+  expect(world.state.nodes.get(run(world, { command: undefined }).nodeId).name).toBe(home);
+  expect(() => run(world, { command: undefined })).toThrow('a second time');
+});
+
+test('no one-off task starts on an empty volume of another node', () => {
+  const world = running();
+  const home = world.home();
+  const other = ['n1', 'n2'].find((name) => name !== home);
+  expect(() => run(world, { node: other })).toThrow(/no node can run.*demo_data/);
+  expect(() => run(world.down(home).live(2000))).toThrow('no node can run');
+});
+
+test('an old agent is named', () => {
+  const world = new World([{ name: 'old', version: '0.6.0' }]).deploy({ db: service() }).live(6000);
+  expect(() => run(world)).toThrow('old: has agent 0.6.0, and this needs 0.9.0');
+});
+
+test.each([
+  ['a new manager', (world) => world.run(endOneOffs)],
+  ['the removal of its stack', (world) => world.do(removeStack, 'demo')],
+])('%s ends a one-off task', (_name, change) => {
+  const world = running();
+  const { id } = run(world);
+  change(world.live(1000));
+  expect(world.live(5000).state.tasks.get(id)).toBeUndefined();
+});
