@@ -26,7 +26,8 @@ const content = { base64: Buffer.from(`${CANARY}-external`).toString('base64') }
 /**
  * Every route, in an order in which each call succeeds. `for` is who may call the route, written out here as a check on
  * the route table. `leaves` is its entry in the audit trail: a route that leaves none must not change the store. Only a
- * route with `tells` may show a secret, and one with `tellsAdmin` shows an admin the environment.
+ * route with `tells` may show a secret, and one with `toAdmin` shows an admin the environment, and
+ * leaves that entry.
  */
 function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } = {}) {
   const restored = { backupAtMs: 0, nodeNames: ['absent'] };
@@ -69,7 +70,7 @@ function routesOf({ manager, parts, image, taskId }, hook, { moveId, transfer } 
     'GET /v1/stats': { for: READ },
     'GET /v1/notifications': { for: READ },
     'GET /v1/outdated': { for: READ },
-    'GET /v1/export': { for: READ, path: '/v1/export?of=demo', tellsAdmin: true },
+    'GET /v1/export': { for: READ, path: '/v1/export?of=demo', toAdmin: 'stack.exported' },
     'GET /v1/export/masked': { for: READ, path: '/v1/export/masked?of=demo' },
 
     'GET /v1/node/tasks/:id/files/:index': { for: NODE, path: `/v1/node/tasks/${taskId}/files/0`, tells: true },
@@ -258,13 +259,14 @@ test("a route changes nothing or leaves its token's name in the audit trail, and
   );
   expect(JSON.stringify(await stored())).toContain(`${CANARY}-environment`);
 
-  for (const { name, call, before, leaves, tells, tellsAdmin, for: allowed } of routes) {
+  for (const { name, call, before, leaves: toAll, tells, toAdmin, for: allowed } of routes) {
     await before?.(world);
     for (const role of allowed) {
       const [store, { length }] = [await stored(), await trail()];
       const { status, text } = await call(role);
       expect(status, `${name} as ${role}: ${text.slice(0, 300)}`).toBe(200);
-      if (tellsAdmin && role === 'admin') expect(text.match(/CANARY-\w+/g)).toContain(`${CANARY}-environment`);
+      const leaves = toAll ?? (role === 'admin' && toAdmin);
+      if (toAdmin && role === 'admin') expect(text.match(/CANARY-\w+/g)).toContain(`${CANARY}-environment`);
       else if (!tells) expectClean(text, name);
       if (name.includes('/node/') && tells) expect(text).toMatch(/CANARY|Q0FOQVJZ/);
       if (!leaves) {
