@@ -10,16 +10,33 @@ import { shortList } from '../output/text.ts';
 import type { ChangeFlags } from './service.ts';
 import { printPlan, withChangeOptions } from './service.ts';
 
-function outdatedLines(rows: OutdatedImage[]): string[] {
-  if (rows.length === 0) return ['No image has anything newer.'];
-  return table(rows, {
+function noteOf({ error, triedTags }: OutdatedImage): string | undefined {
+  if (error) return briefReason(error);
+  return triedTags.length > 0 ? `auto_update tried tag ${triedTags.join(', ')}, and went back` : undefined;
+}
+
+function outdatedLines(rows: OutdatedImage[], isCached = false): string[] {
+  if (rows.length === 0)
+    return [
+      isCached
+        ? 'No newer image is known. Without --cached, the registries are asked.'
+        : 'No image has anything newer.',
+    ];
+  const lines = table(rows, {
     SERVICE: ({ service }) => service,
     IMAGE: ({ image }) => image,
-    'TAG MOVED': ({ tagMoved }) => (tagMoved ? 'yes' : 'no'),
+    'TAG MOVED': ({ tagMoved, error }) => (tagMoved ? 'yes' : error ? '?' : 'no'),
     'NEWER TAGS': ({ newerTags }) => newerTags.join(','),
     ...(rows.some(({ autoUpdate }) => autoUpdate) && { 'AUTO UPDATE': ({ autoUpdate }: OutdatedImage) => autoUpdate }),
-    NOTE: ({ error }) => error && briefReason(error),
+    NOTE: noteOf,
   });
+  const advice = [
+    ...(rows.some(({ tagMoved }) => tagMoved) ? ['`berth update SERVICE` follows a tag that has moved.'] : []),
+    ...(rows.some(({ newerTags }) => newerTags.length > 0)
+      ? ['For a newer tag, change the Compose file and deploy.']
+      : []),
+  ];
+  return advice.length > 0 ? [...lines, '', advice.join(' ')] : lines;
 }
 
 export function addOutdated(program: Command, context: Context): void {
@@ -36,7 +53,7 @@ export function addOutdated(program: Command, context: Context): void {
     .action(async (name: string | undefined, { cached, allStacks }: { cached?: boolean; allStacks?: boolean }) => {
       const query = { of: await listedScope(context, name, allStacks), refresh: !cached };
       const rows = await api.call('GET /v1/outdated', { query });
-      output.result(rows, () => outdatedLines(rows));
+      output.result(rows, () => outdatedLines(rows, cached));
     });
 }
 
@@ -56,7 +73,10 @@ export function addUpdate(program: Command, context: Context): void {
       const applied = await api.call('POST /v1/update', { body });
       const updated = shortList(applied.services.map(({ name }) => name));
       const result = await followApplied(context, `updating ${updated}`, applied, servicesOf(applied), flags);
-      const nothing = result.warnings.length > 0 ? 'Nothing was updated.' : 'Nothing to update: no tag has moved.';
+      const nothing =
+        result.warnings.length > 0
+          ? 'Nothing was updated.'
+          : 'Nothing to update: no tag has moved. `berth outdated` lists newer tags too.';
       printOutcome(output, result, [updated ? `Updated ${updated}.` : nothing]);
     });
 }

@@ -45,6 +45,8 @@ export const OutdatedImage = z.object({
   /** The newest tags of the same shape: with the same minor version, with the same major version, and with any. */
   newerTags: z.array(z.string()),
   autoUpdate: z.string().nullable(),
+  /** Those of the moved tag and the newer tags that `auto_update` has tried, and won't try again. */
+  triedTags: z.array(z.string()),
   /** Why the registry could not be asked, or the image compared. */
   error: z.string().nullable(),
   checkedAt: z.string(),

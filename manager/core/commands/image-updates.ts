@@ -27,7 +27,12 @@ export function updatableServices(state: State, names: string[] | undefined): Se
   return (names?.length ? findServices(state, ...names) : [...state.services.values()]).filter(followsTag);
 }
 
-/** Moves services to what their tags stand for. `found` has the registries' answers, by service. */
+/** Names the image too, since a deploy may change a service's image while its registry is being asked. */
+export function answerKey({ name, spec }: Service): string {
+  return `${name} ${spec.container.image}`;
+}
+
+/** Moves services to what their tags stand for. `found` has the registries' answers, by `answerKey`. */
 export function updateImages(
   tx: Transaction,
   names: string[] | undefined,
@@ -37,10 +42,11 @@ export function updateImages(
   const warnings: string[] = [];
   const releases = updatableServices(tx.state, names).flatMap((service) => {
     const { imageDigest, container } = service.spec;
-    const answer = found.get(service.name);
+    const answer = found.get(answerKey(service));
     noteDigest(tx.state, container.image, answer);
     const keeps = `${service.name} keeps its image`;
-    if (!answer) warnings.push(`${keeps}: the manager runs with --image-lookup off`);
+    if (!found.has(answerKey(service))) warnings.push(`${keeps}, which a deploy has just set`);
+    else if (!answer) warnings.push(`${keeps}: the manager runs with --image-lookup off`);
     else if (answer instanceof Error) warnings.push(`${keeps}: ${answer.message}`);
     else if (!imageDigest) warnings.push(`${keeps}, which is not pinned to a digest; use "berth deploy --pull"`);
     else if (answer.digest !== imageDigest) return releaseWith(service, container.image, answer);
@@ -57,25 +63,28 @@ function isSteady(state: State, service: Service): boolean {
   return tasks.length > 0 && tasks.every(({ status }) => status.up && !status.crashes);
 }
 
-/** The image that `auto_update` would move a service to, by the last check. */
-export function autoUpdateTarget(state: State, service: Service): string | undefined {
+/** The images that `auto_update` may move a service to, by the last check. Each stands in if those before it failed. */
+export function autoUpdateTargets(state: State, service: Service): string[] {
   const { autoUpdate, spec } = service;
-  if (!autoUpdate || !isSteady(state, service)) return undefined;
+  if (!autoUpdate || !followsTag(service) || !isSteady(state, service)) return [];
   const { image } = spec.container;
-  const tag = autoUpdate === 'digest' ? undefined : state.images.checks.get(fullName(image))?.newer?.[autoUpdate];
-  if (tag) return retagged(image, tag);
-  return outdatedImageOf(state, service)?.tagMoved ? image : undefined;
+  const { minor, patch } = state.images.checks.get(fullName(image))?.newer ?? {};
+  const tags = new Set({ digest: [], patch: [patch], minor: [minor, patch] }[autoUpdate]);
+  const newer = [...tags].flatMap((tag) => (tag ? retagged(image, tag) : []));
+  return outdatedImageOf(state, service)?.tagMoved ? [...newer, image] : newer;
 }
 
 /** Updates a service, unless that image has been tried before. If the update fails, the service goes back. */
 export function autoUpdate(tx: Transaction, name: string, image: string, found: Found): void {
   const { state } = tx;
   const service = state.services.get(name);
-  if (!service || !found || found instanceof Error || autoUpdateTarget(state, service) !== image) return;
+  if (!service || !found || found instanceof Error || !autoUpdateTargets(state, service).includes(image)) return;
+  noteDigest(state, image, found);
   const before = state.images.autoUpdates.get(name);
-  if (before?.tried.includes(found.digest)) return;
   const current = service.spec.container.image;
-  const { written, movedTo } = before?.movedTo.includes(current) ? before : { written: current, movedTo: [] };
+  if (before?.tried.includes(found.digest) || (image === current && found.digest === service.spec.imageDigest)) return;
+  const isSameFile = before?.written === current || before?.movedTo.includes(current);
+  const { written, movedTo } = before && isSameFile ? before : { written: current, movedTo: [] };
   state.images.autoUpdates.put({
     service: name,
     written,

@@ -1,13 +1,14 @@
 // Compares the images that services run with what their registries last said.
 
 import type { OutdatedImage } from '../../../shared/api/stacks.ts';
-import { fullName } from '../../../shared/model/image-reference.ts';
+import { fullName, parseReference } from '../../../shared/model/image-reference.ts';
 import type { ImageCheck } from '../state/images.ts';
 import type { Service } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { Found } from './pinning.ts';
 import { registryOf } from './uses.ts';
+import { retagged } from './versions.ts';
 
 /** Whether a service's image is a registry's tag. Built images and those named by a digest never change. */
 export function followsTag({ spec }: Service): boolean {
@@ -35,6 +36,9 @@ export function outdatedImageOf(state: State, service: Service): OutdatedImage |
   const unpinned = imageDigest ? undefined : 'its image is not pinned to a digest; "berth deploy --pull" pins it';
   const error = check.error ?? unpinned ?? null;
   if (!tagMoved && newerTags.length === 0 && !error) return undefined;
+  const { tried = [], movedTo = [] } = state.images.autoUpdates.get(service.name) ?? {};
+  const triedTags = newerTags.filter((tag) => movedTo.includes(retagged(container.image, tag)));
+  if (tagMoved && tried.includes(check.digest ?? '')) triedTags.unshift(parseReference(container.image).version);
   return {
     service: service.name,
     image: container.image,
@@ -43,6 +47,7 @@ export function outdatedImageOf(state: State, service: Service): OutdatedImage |
     tagMoved,
     newerTags,
     autoUpdate: service.autoUpdate ?? null,
+    triedTags,
     error,
     checkedAt: new Date(check.atMs).toISOString(),
   };

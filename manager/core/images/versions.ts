@@ -1,6 +1,5 @@
 // Finds the newer tags of the same shape as an image's: `16.4-alpine` for `16.3-alpine`, but not `17` or `16.4`.
 
-/** The newest tags that differ only in the patch version, that keep the major version, and of all. */
 import type { NewerTags } from '../state/images.ts';
 
 interface Version {

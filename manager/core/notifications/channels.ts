@@ -15,7 +15,7 @@ export function findChannel({ notifications: { tables } }: State, name: string):
   if (channel) return channel;
   throw new Refusal(
     'not-found',
-    `there is no channel ${name}${didYouMean(name, tables.channel.keys())}; "berth notify ls" lists them`,
+    `there is no channel ${name}${didYouMean(name, tables.channel.keys()) || '; "berth notify ls" lists them'}`,
   );
 }
 

@@ -7,7 +7,8 @@ import { incidentKey, messageKey } from '../state/notifications.ts';
 import { groupBy } from '../state/table.ts';
 import type { Transaction } from '../state/transaction.ts';
 import type { Disks, Problem } from './problems.ts';
-import { findProblems, recoveryOf, UNTOLD } from './problems.ts';
+import { findProblems } from './problems.ts';
+import { recoveryOf, UNTOLD } from './recoveries.ts';
 
 /** For one channel. Beyond this, its oldest messages are dropped. */
 export const MAX_QUEUED_MESSAGES = 200;
@@ -62,19 +63,18 @@ export function reviewIncidents(tx: Transaction, disks: Disks): void {
   const problems = new Map(findProblems(state, disks, nowMs).map((problem) => [incidentKey(problem), problem]));
   const [begun, ended]: [Problem[], Problem[]] = [[], []];
   for (const [key, problem] of problems) {
-    const { kind, subject, version } = problem;
+    const { kind, subject, facts } = problem;
     const known = incidents.get(key);
-    if (known && known.version === version) continue;
-    incidents.put({ kind, subject, version, sinceMs: known?.sinceMs ?? nowMs });
+    if (known && (facts ?? []).every((fact) => known.facts?.includes(fact))) continue;
+    incidents.put({ kind, subject, facts, sinceMs: known?.sinceMs ?? nowMs });
     begun.push(problem);
   }
   for (const incident of [...incidents.values()]) {
     const title = problems.has(incidentKey(incident)) ? undefined : recoveryOf(state, incident, disks, nowMs);
     if (title === undefined) continue;
     incidents.delete(incidentKey(incident));
-    const lines = [
-      `The problem was reported ${formatDuration(Math.max(1, Math.round((nowMs - incident.sinceMs) / 1000)) * 1000)} ago.`,
-    ];
+    const seconds = Math.max(1, Math.round((nowMs - incident.sinceMs) / 1000));
+    const lines = [`The problem was reported ${formatDuration(seconds * 1000)} ago.`];
     if (title !== UNTOLD) ended.push({ ...incident, title, lines });
   }
   for (const [status, some] of [

@@ -108,6 +108,7 @@ export class ImageState {
   }
 }
 
+/** The newest tags that keep the minor version, that keep the major version, and of all. */
 export interface NewerTags {
   patch?: string | undefined;
   minor?: string | undefined;

@@ -16,8 +16,8 @@ export interface Channel {
 export interface Incident {
   kind: Notification['kind'];
   subject: string;
-  /** Users are told again when this changes, as when another update of the same service fails. */
-  version?: string | undefined;
+  /** What has been told. Users are told again of a new fact, such as another failed update of the same service. */
+  facts?: string[] | undefined;
   sinceMs: number;
 }
 

@@ -4,7 +4,7 @@ import type { OutdatedImage } from '../../../shared/api/stacks.ts';
 import { fullName, parseReference } from '../../../shared/model/image-reference.ts';
 import { messageOf, Refusal } from '../../../shared/util/errors.ts';
 import { pause } from '../../../shared/util/wait.ts';
-import { autoUpdate, autoUpdateTarget, updatableServices } from '../../core/commands/image-updates.ts';
+import { answerKey, autoUpdate, autoUpdateTargets, updatableServices } from '../../core/commands/image-updates.ts';
 import { outdatedImageOf, recordChecks } from '../../core/images/outdated.ts';
 import type { Found } from '../../core/images/pinning.ts';
 import { registryOf } from '../../core/images/uses.ts';
@@ -71,13 +71,13 @@ export class UpdateChecker {
     );
   }
 
-  /** What each service's tag stands for now, with its platforms, by service. */
+  /** What each service's tag stands for now, with its platforms, by `answerKey`. */
   async latest(names: string[] | undefined): Promise<Map<string, Found>> {
     const services = await this.parts.loop.read((state) => updatableServices(state, names));
     const found = new Map<string, Found>();
     const asked = [...groupBy(services, ({ stack }) => stack)].map(async ([stack, own]) => {
       const answers = await this.parts.registries.ask({ stack, images: own.map(({ spec }) => spec.container.image) });
-      for (const { name, spec } of own) found.set(name, answers.get(spec.container.image));
+      for (const service of own) found.set(answerKey(service), answers.get(service.spec.container.image));
     });
     await Promise.all(asked);
     return found;
@@ -93,10 +93,12 @@ export class UpdateChecker {
     if (!isDue) return;
     await this.check(undefined);
     const targets = await loop.read((state) =>
-      [...state.services.values()].map((service) => ({ service, image: autoUpdateTarget(state, service) })),
+      [...state.services.values()].flatMap((service) =>
+        autoUpdateTargets(state, service).map((image) => ({ service, image })),
+      ),
     );
+    // Once a service is being updated, `autoUpdate` ignores its further targets.
     for (const { service, image } of targets) {
-      if (!image) continue;
       const found = (await registries.ask({ stack: service.stack, images: [image] })).get(image);
       await loop
         .submit((tx) => autoUpdate(tx, service.name, image, found))

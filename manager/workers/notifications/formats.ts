@@ -6,11 +6,13 @@ import { withoutTerminalCodes } from '../../../shared/util/text.ts';
 import { VERSION } from '../../../shared/util/version.ts';
 import type { Request } from '../registry/http.ts';
 
-/** Within Discord's 2,000 characters, and within ntfy's 4,096 bytes in any script. */
+/** Within ntfy's 4,096 bytes in any script. */
 const MAX_MESSAGE_LENGTH = 1200;
 const MAX_TITLE_LENGTH = 200;
 const DISCORD_MAX_LENGTH = 2000;
 const DISCORD_SUPPRESS_EMBEDS = 4;
+/** The lowest priorities at which a phone makes a sound, as whoever tests a channel expects. */
+const AUDIBLE = { ntfy: 3, gotify: 4 };
 
 /** These services refuse a plain webhook's body, so their own URLs need no --format. */
 const KNOWN_HOSTS: [RegExp, ChannelFormat][] = [
@@ -54,14 +56,17 @@ function splitLast(url: URL): { last: string; base: URL } {
   return { last, base: Object.assign(new URL(url), { pathname: folder }) };
 }
 
+/** A text that is too long loses its middle, since its end says what to type next. */
 function plainText(text: string, maxLength: number): string {
-  const characters = [...withoutTerminalCodes(text).replace(/(?!\n)[\p{Cc}\p{Bidi_Control}]/gu, ' ')];
-  return characters.length > maxLength ? `${characters.slice(0, maxLength - 1).join('')}…` : characters.join('');
+  const plain = withoutTerminalCodes(text).replace(/(?!\n)[\p{Cc}\p{Bidi_Control}]/gu, ' ');
+  if (plain.length <= maxLength) return plain;
+  const endLength = Math.floor(maxLength / 4);
+  return `${plain.slice(0, maxLength - endLength - 1)}…${plain.slice(-endLength)}`.replace(/\p{Surrogate}/gu, '');
 }
 
 /** Servers that copy Slack's format, such as Mattermost, ping for a bare `@name`. A zero-width space prevents that. */
 function withoutMentions(text: string): string {
-  return text.replace(/(?<!\w)@(?=[\w&!])/g, '@\u200b');
+  return text.replace(/(?<![a-z\d])@(?=[\w&!])/gi, '@\u200b');
 }
 
 function slackText(text: string): string {
@@ -81,20 +86,24 @@ interface Post {
 const POSTS: Record<Exclude<ChannelFormat, 'heartbeat'>, (url: URL, notification: Notification) => Post> = {
   webhook: (url, notification) => ({ url, body: notification }),
   // As JSON, which goes to the server's root, so that no text is put in a header.
-  ntfy(url, { title, message, status }) {
+  ntfy(url, { title, message, status, kind }) {
     const { last: topic, base } = splitLast(url);
     const [priority, tag] = {
       firing: [4, 'warning'],
       resolved: [3, 'white_check_mark'],
       info: [2, 'information_source'],
     }[status];
-    return { url: base, body: { topic, title, message, priority, tags: [tag] } };
+    return {
+      url: base,
+      body: { topic, title, message, priority: kind === 'test' ? AUDIBLE.ntfy : priority, tags: [tag] },
+    };
   },
-  gotify(url, { title, message, status }) {
+  gotify(url, { title, message, status, kind }) {
     const { last, base } = splitLast(url);
     const inQuery = url.searchParams.get('token');
     const root = !inQuery || last === 'message' ? base.pathname : url.pathname.replace(/\/?$/, '/');
-    const body = { title, message, priority: { firing: 8, resolved: 4, info: 2 }[status] };
+    const priority = kind === 'test' ? AUDIBLE.gotify : { firing: 8, resolved: 4, info: 2 }[status];
+    const body = { title, message, priority };
     return {
       url: Object.assign(base, { pathname: `${root}message`, search: '' }),
       headers: { 'x-gotify-key': encodeURI(inQuery ?? last) },
@@ -106,7 +115,10 @@ const POSTS: Record<Exclude<ChannelFormat, 'heartbeat'>, (url: URL, notification
     body: { text: slackText(`${title}\n${message}`), mrkdwn: false, unfurl_links: false },
   }),
   discord(url, { title, message }) {
-    const content = `**${discordText(title)}**\n${discordText(message)}`.slice(0, DISCORD_MAX_LENGTH);
+    const format = (body: string): string => `**${discordText(title)}**\n${discordText(body)}`;
+    const whole = format(message);
+    // Escaping can double a text's length.
+    const content = whole.length <= DISCORD_MAX_LENGTH ? whole : format(plainText(message, MAX_MESSAGE_LENGTH / 2));
     return { url, body: { content, allowed_mentions: { parse: [] }, flags: DISCORD_SUPPRESS_EMBEDS } };
   },
 };

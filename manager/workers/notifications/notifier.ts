@@ -24,6 +24,8 @@ const REVIEW_EVERY_MS = 3000;
 const DISKS_EVERY_MS = 60_000;
 const DISKS_TIMEOUT_MS = 10_000;
 const HEARTBEAT_EVERY_MS = 60_000;
+/** An endpoint that answers later than this has the message, and yet gets it again and again. */
+const SEND_TIMEOUT_MS = 20_000;
 const FIRST_RETRY_MS = 1000;
 const MAX_RETRY_MS = 60_000;
 const MAX_RETRY_AFTER_MS = 3_600_000;
@@ -42,6 +44,13 @@ interface Failure {
   error: string;
   isFinal: boolean;
   retryAfterMs: number;
+}
+
+function hintFor(status: number): string {
+  if (status < 400) return '; give the URL that it redirects to';
+  if (REFUSES_MESSAGE.includes(status)) return '; it may take another --format';
+  if (status === 401 || status === 403) return '; check the token or login in the URL';
+  return status === 404 ? '; check the URL' : '';
 }
 
 export class Notifier {
@@ -206,8 +215,11 @@ export class Notifier {
       }
       const { notification } = message;
       const failure = notification.id === deliveredId ? undefined : await this.send(channel, notification, signal);
-      if (failure && failures === 0 && !signal.aborted)
-        log.warn({}, `the channel ${channel.name} took no message: ${failure.error}`);
+      if (signal.aborted && failure) break;
+      if (failure && (failures === 0 || failure.isFinal)) {
+        const fate = failure.isFinal ? 'was dropped' : 'will be sent again';
+        log.warn({}, `a message to the channel ${channel.name} ${fate}: ${failure.error}`);
+      }
       if (!failure || failure.isFinal) {
         deliveredId = notification.id;
         const isSaved = await loop
@@ -244,13 +256,12 @@ export class Notifier {
       ...(await connections.routeTo(url, [])),
       isInsecure: url.protocol === 'http:',
     });
-    const failure = await askOnce(url, request, { routeTo, signal }).then(
+    const failure = await askOnce(url, request, { routeTo, signal, timeoutMs: SEND_TIMEOUT_MS }).then(
       ({ status, headers }): Failure | undefined => {
         if (status >= 200 && status < 300) return undefined;
-        const hint = status < 400 ? '; give the URL that it redirects to' : '';
         const retryAfterMs = Math.min(Number(headers['retry-after']) * 1000 || 0, MAX_RETRY_AFTER_MS);
         return {
-          error: `${url.host} answered with status ${status}${hint}`,
+          error: `${url.host} answered with status ${status}${hintFor(status)}`,
           isFinal: REFUSES_MESSAGE.includes(status),
           retryAfterMs,
         };
@@ -258,6 +269,7 @@ export class Notifier {
       (error: unknown): Failure => ({ error: messageOf(error), isFinal: false, retryAfterMs: 0 }),
     );
     connections.close();
+    if (signal.aborted) return failure;
     if (failure) this.errors.set(name, failure.error);
     else this.errors.delete(name);
     return failure;

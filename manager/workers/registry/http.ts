@@ -31,6 +31,8 @@ const CAUSES: Record<string, string> = {
 export interface Transport {
   routeTo(url: URL): Promise<Route>;
   signal: AbortSignal;
+  /** The limit for one request. Left out: what suits a registry. */
+  timeoutMs?: number;
 }
 
 export interface Request {
@@ -86,9 +88,10 @@ function send(
 export async function askOnce(url: URL, request: Request, transport: Transport): Promise<Answer> {
   const isTls = url.protocol === 'https:';
   if (!isTls && url.protocol !== 'http:') throw new Error('the registry points to an address that is not HTTP');
-  const limit = formatDuration(ANSWER_TIMEOUT_MS);
+  const { timeoutMs = ANSWER_TIMEOUT_MS } = transport;
+  const limit = formatDuration(timeoutMs);
   const unresolved = new Error(`the name ${url.hostname} did not resolve within ${limit}`);
-  const route = await withDeadline(systemClock, ANSWER_TIMEOUT_MS, () => transport.routeTo(url), unresolved);
+  const route = await withDeadline(systemClock, timeoutMs, () => transport.routeTo(url), unresolved);
   if (!isTls && !route.isInsecure)
     throw new Error(`${url.host} is plain HTTP, and no engine lists it in insecure-registries`);
   transport.signal.throwIfAborted();
@@ -104,7 +107,7 @@ export async function askOnce(url: URL, request: Request, transport: Transport):
     }
     throw new Error(`the answer of ${url.host} is larger than the limit of ${formatBytes(MAX_BODY_BYTES)}`);
   };
-  return withDeadline(systemClock, ANSWER_TIMEOUT_MS, exchange, new Error(`${target} did not answer within ${limit}`));
+  return withDeadline(systemClock, timeoutMs, exchange, new Error(`${target} did not answer within ${limit}`));
 }
 
 /**
