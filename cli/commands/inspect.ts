@@ -8,7 +8,7 @@ import { align, table } from '../output/table.ts';
 import { shortImage, shortList } from '../output/text.ts';
 
 const MASKED =
-  'a read token sees no environment values, commands or labels, so this file has unset variables in their place';
+  "a read token sees no environment values, commands or labels, so this file hides them and can't be deployed as it is";
 
 function yamlLines({ yaml }: Deployed): string[] {
   return yaml.split('\n').slice(0, -1);

@@ -27,7 +27,7 @@ export const Deployed = z.object({
       nodes: z.array(z.string()),
     }),
   ),
-  /** Environment values, commands, labels and options are replaced by variables that are not set. */
+  /** Environment values, commands, labels and options are replaced by a mark that a deploy refuses. */
   masked: z.boolean(),
   /** The Compose file, as an object and as YAML. */
   compose: z.record(z.string(), z.unknown()),

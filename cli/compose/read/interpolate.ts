@@ -1,3 +1,4 @@
+import { HIDDEN_VALUE } from '../../../shared/model/hidden.ts';
 import { printable } from '../../output/text.ts';
 import type { Context } from '../context.ts';
 import { LIMITS } from '../limits.ts';
@@ -18,6 +19,10 @@ export function interpolateTree(node: Node, context: Context): Node {
 
 export function interpolate(node: Node, lookup: Lookup, context: Context): Node {
   if (!node.text.includes('$')) return node;
+  if (node.text === HIDDEN_VALUE)
+    node.fail(
+      'this value was hidden when the file was exported; export it with an admin token, or write the value here',
+    );
   let interpolated = false;
 
   function variable(name: string): string {

@@ -82,6 +82,9 @@ function addStoredCopy(item: Field, { container, loaded }: Draft): undefined {
     target: item.get('target')?.text ?? '',
     version: item.at('x-berth.version')?.text,
   };
+  if (!/^\/./.test(copy.target)) item.node.fail('the target must be an absolute path below "/"');
+  if (!item.get('read_only')?.on)
+    item.node.fail('the copy that "x-berth.version" names is read-only; add "read_only: true"');
   container.files = canonical([...(container.files ?? []), copy], ({ target }) => target);
 }
 

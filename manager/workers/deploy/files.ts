@@ -17,10 +17,17 @@ function externalVersion(state: State, service: string, { kind, name }: FileMoun
   throw new Refusal('not-found', `${service}: ${describeMissing(state, { kind, name })} ("${command}" makes it)`);
 }
 
-/** An exported Compose file has no contents, and names the versions that the cluster holds for the stack. */
-function storedVersion(state: State, stack: string, service: string, { kind, name, version }: FileMount): string {
-  const files = taskSpecsOfStack(state, stack).flatMap(({ container }) => container.files ?? []);
-  if (version && files.some((file) => file.version === version && file.kind === kind)) return version;
+/**
+ * An exported Compose file has no contents, and names the versions that the cluster holds for the stack. The file gets
+ * its stored name back: an export has to rename one of two versions that are in use under the same name.
+ */
+function storedFile(state: State, stack: string, service: string, file: FileMount): FileMount {
+  const { kind, name, target, version } = file;
+  const same = taskSpecsOfStack(state, stack)
+    .flatMap(({ container }) => container.files ?? [])
+    .filter((each) => each.version === version && each.kind === kind);
+  const stored = same.find((each) => each.name === name) ?? same.find((each) => each.target === target);
+  if (same.length > 0) return { ...file, name: stored?.name ?? name };
   const wayOut = 'replace its "x-berth.version" with where the content is, as in the original Compose file';
   throw new Refusal(
     'not-found',
@@ -41,22 +48,20 @@ export async function sealFiles(
     throw new InputError(`a stack's files may have ${formatBytes(FILE_LIMITS.stackBytes)} in all`);
   }
   const sealed = new Map<string, Sealed>();
-  const ownVersion = (state: State, service: string, file: FileMount): string => {
+  const withVersion = (state: State, service: string, file: FileMount): FileMount => {
+    if (file.external) return { ...file, version: externalVersion(state, service, file) };
     const key = contentKey(file);
     const tree = contents[key];
-    if (!tree && file.version) return storedVersion(state, stack.name, service, file);
+    if (!tree && file.version) return storedFile(state, stack.name, service, file);
     if (!tree) throw new InputError(`${service}: "contents" has no ${key}`);
     const known = sealed.get(key) ?? sealTree(vault, tree);
     sealed.set(key, known);
-    return known.version;
+    return { ...file, version: known.version };
   };
   const versioned = (state: State, service: ServiceSpec): ServiceSpec => {
     const { task } = service;
     const name = `${stack.name}_${service.name}`;
-    const files = task.container.files?.map((file) => ({
-      ...file,
-      version: file.external ? externalVersion(state, name, file) : ownVersion(state, name, file),
-    }));
+    const files = task.container.files?.map((file) => withVersion(state, name, file));
     return files ? { ...service, task: { ...task, container: { ...task.container, files } } } : service;
   };
   const services = await loop.read((state) => stack.services.map((service) => versioned(state, service)));

@@ -1,17 +1,20 @@
 // The Compose file that an export builds up.
+
+import { HIDDEN_VALUE } from '../../../../shared/model/hidden.ts';
 import { sameContent } from '../../../../shared/util/canonical.ts';
 
 /** A part of a Compose file. Undefined values and empty parts are left out in the end. */
 export type Part = Record<string, unknown>;
 
-type Section = 'networks' | 'volumes' | 'secrets' | 'configs';
+const SECTIONS = ['networks', 'volumes', 'secrets', 'configs'] as const;
+type Section = (typeof SECTIONS)[number];
 
-/** Stands for a value that the reader may not see. It is an unset variable, so that a deploy of the file is refused. */
+/** Stands for a value that the reader may not see. */
 const HIDDEN = Symbol('hidden');
-const HIDDEN_TEXT = '${HIDDEN:?only an admin token can export this value}';
 
 export function duration(ms: number | undefined): string | undefined {
   if (ms === undefined) return undefined;
+  if (ms === 0) return '0s';
   const [unit, size] = Object.entries({ h: 3_600_000, m: 60_000, s: 1000 }).find(
     ([, each]) => ms >= each && ms % each === 0,
   ) ?? ['ms', 1];
@@ -36,7 +39,7 @@ export function listOf<Item>(items: Item[] | undefined): Item[] | undefined {
 
 /** Writes `$` as `$$`, so that the file reads back the same. */
 function written(value: unknown): unknown {
-  if (value === HIDDEN) return HIDDEN_TEXT;
+  if (value === HIDDEN) return HIDDEN_VALUE;
   if (typeof value === 'string') return value.split('$').join('$$');
   if (Array.isArray(value)) return value.map(written);
   if (typeof value !== 'object' || value === null) return value;
@@ -58,7 +61,8 @@ export class ComposeDocument {
   /** For a value that may hold a password. A mapping keeps its keys. */
   guarded(value: string | string[] | Record<string, string> | undefined): unknown {
     if (!this.isMasked || value === undefined) return value;
-    if (typeof value === 'string' || Array.isArray(value)) return HIDDEN;
+    if (Array.isArray(value)) return value.length > 0 ? HIDDEN : value;
+    if (typeof value === 'string') return HIDDEN;
     return Object.fromEntries(Object.keys(value).map((key) => [key, HIDDEN]));
   }
 
@@ -75,7 +79,9 @@ export class ComposeDocument {
     for (let number = 1; ; number++) {
       const key = number === 1 ? base : `${base}_${number}`;
       const part = partFor(key);
-      if (sameContent(written(declared.get(key) ?? part), written(part))) return declared.set(key, part) && key;
+      if (!sameContent(written(declared.get(key) ?? part), written(part))) continue;
+      declared.set(key, part);
+      return key;
     }
   }
 
@@ -92,9 +98,9 @@ export class ComposeDocument {
   toJson(): Part {
     const networks = this.sections.get('networks');
     if (!unlessEmpty(networks?.get('default') ?? {})) networks?.delete('default');
-    const sections = [...this.sections].map(([section, declared]) => [
+    const sections = SECTIONS.map((section) => [
       section,
-      unlessEmpty(Object.fromEntries(declared)),
+      unlessEmpty(Object.fromEntries(this.sections.get(section) ?? [])),
     ]);
     return written({
       name: this.stack,

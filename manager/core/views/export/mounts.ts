@@ -50,50 +50,61 @@ function declareVolume(
   });
 }
 
+function placementOf(target: string, { stickyMounts, multiWriter }: Placement): Part {
+  return { sticky: stickyMounts?.[target], multi_writer: multiWriter?.includes(target) || undefined };
+}
+
 /** A mount in the short form, if that can say all of it. */
 function volumeOf(file: ComposeDocument, mount: Exclude<Mount, MountOf<'tmpfs'>>, placement: Placement): Part | string {
   const { target, readOnly } = mount;
   const source = mount.type === 'bind' ? mount.source : declareVolume(file, mount, placement);
-  const bind =
-    mount.type === 'bind'
-      ? unlessEmpty({ propagation: mount.propagation, recursive: mount.recursive, selinux: mount.selinux })
-      : undefined;
-  const createsPath = mount.type === 'bind' && mount.createHostPath === true;
-  const labels = mount.type === 'volume' && !source ? file.guarded(mount.labels) : undefined;
-  const rest = {
-    volume: mount.type === 'volume' ? unlessEmpty({ nocopy: mount.noCopy, subpath: mount.subpath, labels }) : undefined,
-    'x-berth': unlessEmpty({
-      sticky: placement.stickyMounts?.[target],
-      multi_writer: placement.multiWriter?.includes(target) || undefined,
-    }),
-  };
-  const isPlain =
-    !bind && !unlessEmpty(rest) && (createsPath || mount.type !== 'bind') && !`${source}${target}`.includes(':');
-  // A short form with one letter before its colon is read as a Windows path.
-  if (isPlain && (source ? source.length > 1 || createsPath : !readOnly))
-    return [source, target, readOnly && 'ro'].filter(Boolean).join(':');
-  return {
-    type: mount.type === 'bind' ? 'bind' : 'volume',
-    source,
-    target,
-    read_only: readOnly,
-    bind: bind || createsPath ? { ...bind, create_host_path: createsPath } : undefined,
-    ...rest,
-  };
+  const own = unlessEmpty(placementOf(target, placement));
+  const long = { source, target, read_only: readOnly };
+  const fitsShort = !own && source !== undefined && !`${source}${target}`.includes(':');
+  const short = (...options: (string | false | undefined)[]): string =>
+    [source, target, [readOnly && 'ro', ...options].filter(Boolean).join(',')].filter(Boolean).join(':');
+
+  if (mount.type === 'bind') {
+    const { propagation, recursive, selinux, createHostPath = false } = mount;
+    if (fitsShort && createHostPath && !recursive) return short(selinux, propagation);
+    const bind = unlessEmpty({ propagation, recursive, selinux });
+    return {
+      type: 'bind',
+      ...long,
+      bind: bind || createHostPath ? { ...bind, create_host_path: createHostPath } : undefined,
+      'x-berth': own,
+    };
+  }
+  const { noCopy, subpath, labels } = mount.type === 'volume' ? mount : ({} as Partial<MountOf<'volume'>>);
+  // The short form takes one letter for a Windows drive, and a leading dot for a path.
+  if (fitsShort && /^\w./.test(source) && !subpath) return short(noCopy && 'nocopy');
+  const volume = unlessEmpty({ nocopy: noCopy, subpath, labels: source ? undefined : file.guarded(labels) });
+  if (!source && !readOnly && !volume && !own && !target.includes(':')) return target;
+  return { type: 'volume', ...long, volume, 'x-berth': own };
+}
+
+/** A tmpfs in the long form, for the few that the `tmpfs` key can't describe. */
+function longTmpfsOf({ target, readOnly, sizeBytes, mode }: MountOf<'tmpfs'>, placement: Placement): Part | undefined {
+  const own = unlessEmpty(placementOf(target, placement));
+  if (!own && !target.includes(':')) return undefined;
+  const tmpfs = unlessEmpty({ size: size(sizeBytes), mode });
+  return { type: 'tmpfs', target, read_only: readOnly, tmpfs, 'x-berth': own };
 }
 
 /** The content stays in the cluster. The file names it by a version that tells nothing about it. */
 function grantOf(file: ComposeDocument, mount: FileMount): Part | string {
   const { kind, name, target, uid, gid, mode, external, template, version } = mount;
   const source = file.declare(kind === 'secret' ? 'secrets' : 'configs', name, (key) => ({
-    ...(external ? { external, name: key === name ? undefined : name } : { 'x-berth': { version } }),
+    ...(external
+      ? { external, name: key === name ? undefined : name }
+      : { 'x-berth': { version: file.guarded(version) } }),
     template_driver: template ? 'golang' : undefined,
   }));
   const options = unlessEmpty({
     target: target === posix.join(kind === 'secret' ? '/run/secrets' : '/', source) ? undefined : target,
     uid: uid?.toString(),
     gid: gid?.toString(),
-    mode: mode === undefined ? undefined : `0${mode.toString(8)}`,
+    mode: mode === undefined ? undefined : mode.toString(8).padStart(4, '0'),
   });
   return options ? { source, ...options } : source;
 }
@@ -104,13 +115,20 @@ export function mountKeys(
 ): Part {
   const ofKind = (wanted: FileMount['kind']): FileMount[] => files.filter(({ kind }) => kind === wanted);
   const copies = ofKind('bind').map(({ name, target, version }) => ({
-    ...{ type: 'bind', source: `./${name}`, target, read_only: true },
-    'x-berth': { version },
+    type: 'bind',
+    source: /^\.\.?(\/|$)/.test(name) ? name : `./${name}`,
+    target,
+    read_only: true,
+    'x-berth': { version: file.guarded(version), ...placementOf(target, placement) },
   }));
-  const volumes = mounts.flatMap((mount) => (mount.type === 'tmpfs' ? [] : [volumeOf(file, mount, placement)]));
+  const volumes = mounts.flatMap<Part | string>((mount) =>
+    mount.type === 'tmpfs' ? (longTmpfsOf(mount, placement) ?? []) : volumeOf(file, mount, placement),
+  );
   return {
     volumes: listOf([...volumes, ...copies]),
-    tmpfs: listOf(mounts.flatMap((mount) => (mount.type === 'tmpfs' ? tmpfsOf(mount) : []))),
+    tmpfs: listOf(
+      mounts.flatMap((mount) => (mount.type === 'tmpfs' && !longTmpfsOf(mount, placement) ? tmpfsOf(mount) : [])),
+    ),
     secrets: listOf(ofKind('secret').map((mount) => grantOf(file, mount))),
     configs: listOf(ofKind('config').map((mount) => grantOf(file, mount))),
   };

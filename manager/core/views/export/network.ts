@@ -15,7 +15,11 @@ function declareNetwork(file: ComposeDocument, network: NetworkAttachment): stri
     aux_addresses: auxAddresses,
   }));
   return file.declareNamed('networks', name, {
-    ...{ external, internal, driver, driver_opts: file.guarded(driverOptions), labels: file.guarded(labels) },
+    external,
+    internal,
+    driver,
+    driver_opts: file.guarded(driverOptions),
+    labels: file.guarded(labels),
     enable_ipv6: enableIpv6,
     ipam: ipam && { driver: ipam.driver, options: file.guarded(ipam.options), config: listOf(config) },
   });
@@ -44,13 +48,19 @@ function portOf(port: Port): Part | string {
   const { target, published, publishedEnd, protocol, hostIp, mode } = port;
   if (mode === 'ingress') return formatPort(port).replace(/\/tcp$/, '');
   const range = publishedEnd === undefined ? published?.toString() : `${published}-${publishedEnd}`;
-  return { target, published: range, protocol, host_ip: hostIp, mode };
+  return { target, published: range, protocol: protocol === 'tcp' ? undefined : protocol, host_ip: hostIp, mode };
 }
 
-export function networkKeys(file: ComposeDocument, release: Release): Part {
+export function networkKeys(file: ComposeDocument, release: Release, stack: Release[]): Part {
   const { networkMode, networks = [], ports, shares = {}, settings = {} } = release.task.container;
-  const ofService = (service: string | undefined): string | undefined =>
-    service && `service:${file.shortName(service)}`;
+  // Naming a service implies `depends_on`, and naming its container doesn't.
+  const ownerOf = (service: string, prefix: string): string => {
+    const name = file.shortName(service);
+    const container = stack.find((other) => other.name === name)?.task.container.settings?.containerName;
+    const isAwaited = release.dependsOn?.some((dependency) => dependency.service === name);
+    return container && !isAwaited ? `container:${container}` : prefix + name;
+  };
+  const ofService = (service: string | undefined): string | undefined => service && ownerOf(service, 'service:');
   const access = (readOnly: boolean | undefined): string => (readOnly ? ':ro' : '');
   // A network on which the service has no name at all is one that `network_mode` names.
   const named = networks.find(({ aliases }) => aliases.length === 0)?.name;
@@ -61,7 +71,7 @@ export function networkKeys(file: ComposeDocument, release: Release): Part {
     pid: ofService(shares.pid) ?? settings.pidMode,
     ipc: ofService(shares.ipc) ?? settings.ipcMode,
     volumes_from: listOf([
-      ...(shares.volumesFrom ?? []).map(({ service, readOnly }) => file.shortName(service) + access(readOnly)),
+      ...(shares.volumesFrom ?? []).map(({ service, readOnly }) => ownerOf(service, '') + access(readOnly)),
       ...(settings.volumesFrom ?? []).map(({ container, readOnly }) => `container:${container}${access(readOnly)}`),
     ]),
   };

@@ -5,11 +5,13 @@ import { type Hook, SETTING_ROWS, type Settings } from '../../../../shared/model
 import type {
   ContainerSpec,
   Dependency,
+  DeviceMapping,
   DeviceRequest,
   Healthcheck,
   RestartPolicy,
   UpdateConfig,
 } from '../../../../shared/model/spec.ts';
+import { sameContent } from '../../../../shared/util/canonical.ts';
 import type { Release } from '../../state/records.ts';
 import type { Part } from './document.ts';
 import { type ComposeDocument, duration, listOf, size, unlessEmpty } from './document.ts';
@@ -38,7 +40,9 @@ const WRITERS: Writers = {
   postStart: hooksOf,
   preStop: hooksOf,
   extraHosts: (hosts) => hosts.map((entry) => entry.replace(':', '=')),
-  ulimits: (limits) => Object.fromEntries(limits.map(({ name, soft, hard }) => [name, { soft, hard }])),
+  ulimits: (limits) =>
+    Object.fromEntries(limits.map(({ name, soft, hard }) => [name, soft === hard ? soft : { soft, hard }])),
+  expose: (ports) => ports.map((port) => port.replace(/\/tcp$/, '')),
   shmBytes: size,
   memorySwapBytes: size,
   annotations: (annotations, file) => file.guarded(annotations),
@@ -69,8 +73,10 @@ function settingKeys(file: ComposeDocument, settings: Settings = {}): Part {
 
 function healthcheckOf(file: ComposeDocument, check: Healthcheck): Part {
   const [kind, ...words] = check.test ?? [];
+  if (sameContent(check, { test: ['NONE'] })) return { disable: true };
+  const [line] = words;
   return {
-    test: kind && [kind, ...words.map((word) => file.guarded(word))],
+    test: file.guarded(kind === 'CMD-SHELL' && line && words.length === 1 ? line : check.test),
     interval: duration(check.intervalMs),
     timeout: duration(check.timeoutMs),
     start_period: duration(check.startPeriodMs),
@@ -121,6 +127,8 @@ function restartKeys({ condition, ...rest }: RestartPolicy = { condition: 'any' 
     delay: duration(rest.delayMs),
     window: duration(rest.windowMs),
   });
+  if (condition === 'on-failure' && rest.maxAttempts && Object.keys(details ?? {}).length === 1)
+    return { restart: `on-failure:${rest.maxAttempts}` };
   if (details) return { policy: { condition, ...details } };
   return { restart: { any: 'unless-stopped', none: 'no', 'on-failure': 'on-failure' }[condition] };
 }
@@ -134,7 +142,9 @@ function extensionOf(file: ComposeDocument, release: Release, projectNode: strin
   } = release;
   const devices = container.deviceRequests?.filter(({ shared }) => !shared);
   return unlessEmpty({
-    ...{ schedule: schedule?.cron, timezone: schedule?.timezone, overlap: schedule?.overlap },
+    schedule: schedule?.cron,
+    timezone: schedule?.timezone,
+    overlap: schedule?.overlap,
     together,
     auto_update: autoUpdate,
     project_node: projectNode,
@@ -158,7 +168,9 @@ function extensionOf(file: ComposeDocument, release: Release, projectNode: strin
   });
 }
 
-function dependsOnOf(dependencies: Dependency[]): Part {
+function dependsOnOf(dependencies: Dependency[]): Part | string[] {
+  if (dependencies.every(({ condition, optional, restart }) => condition === 'started' && !optional && !restart))
+    return dependencies.map(({ service }) => service);
   return Object.fromEntries(
     dependencies.map(({ service, condition, optional, restart }) => [
       service,
@@ -167,32 +179,53 @@ function dependsOnOf(dependencies: Dependency[]): Part {
   );
 }
 
-/** `replicas` is left out of a release whose file gave no count. `projectNode` is the name of its project's node. */
-export function addService(file: ComposeDocument, release: Release, projectNode: string | undefined): void {
+function deviceOf({ source, target, permissions }: DeviceMapping): Part | string {
+  if (`${source}${target}`.includes(':')) return { source, target, permissions };
+  return [source, target ?? (permissions && source), permissions].filter(Boolean).join(':');
+}
+
+function pullPolicyOf({ autoUpdate, task: { container } }: Release): string | undefined {
+  const { shipped, repin, pullPolicy } = container.imageSource ?? {};
+  // No registry is to be asked for an image that the manager holds. But `never` would turn `auto_update` off.
+  if (shipped) return autoUpdate ? undefined : 'never';
+  // With `repin`, `always` is the manager's word for one pull, and not the file's.
+  return repin && pullPolicy === 'always' ? undefined : pullPolicy;
+}
+
+/** What writing a service needs besides its release. */
+interface Surroundings {
+  /** The releases of the whole stack. */
+  stack: Release[];
+  /** The name of the node that has its project's folder. */
+  projectNode: string | undefined;
+}
+
+/** Leave `replicas` out of a release whose file gave no count. */
+export function addService(file: ComposeDocument, release: Release, { stack, projectNode }: Surroundings): void {
   const { mode, replicas, schedule, task } = release;
   const { container, placement } = task;
-  const { imageSource, logging, healthcheck } = container;
+  const { logging, healthcheck } = container;
   const { restart, policy } = restartKeys(container.restart);
   file.services.set(release.name, {
     image: container.image,
-    // The manager holds a built image, and no registry is to be asked for it.
-    pull_policy: imageSource?.shipped ? 'never' : imageSource?.repin ? undefined : imageSource?.pullPolicy,
+    container_name: container.settings?.containerName,
+    pull_policy: pullPolicyOf(release),
     platform: container.platform,
     entrypoint: file.guarded(container.entrypoint),
     command: file.guarded(container.command),
     restart,
     environment: file.guarded(container.environment),
     labels: file.guarded(container.labels),
-    ...settingKeys(file, container.settings),
-    ...networkKeys(file, release),
+    ...networkKeys(file, release, stack),
     ...mountKeys(file, task),
     depends_on: release.dependsOn && dependsOnOf(release.dependsOn),
     healthcheck: healthcheck && healthcheckOf(file, healthcheck),
+    ...unlessEmpty(settingKeys(file, container.settings)),
     stop_signal: container.stopSignal,
     stop_grace_period: duration(container.stopGraceMs),
     runtime: container.runtime,
     logging: logging && { driver: logging.driver, options: file.guarded(logging.options) },
-    devices: container.devices,
+    devices: container.devices?.map(deviceOf),
     deploy: unlessEmpty({
       mode: mode === 'replicated' || (schedule && mode === 'replicated-job') ? undefined : mode,
       replicas,

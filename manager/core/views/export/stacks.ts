@@ -49,7 +49,8 @@ export function deployedView(
     releases.filter(({ name }) => !service || `${stack}_${name}` === service.name);
   const revisions = revisionsOf(state, stack);
   const asked = revisions.find(({ number }) => number === query.revision);
-  const releases = own(query.revision === undefined ? releasesOf(state, stack) : asked?.releases);
+  const all = query.revision === undefined ? releasesOf(state, stack) : (asked?.releases ?? []);
+  const releases = own(all);
   if (releases.length === 0)
     throw new Refusal(
       'not-found',
@@ -64,9 +65,11 @@ export function deployedView(
     const name = `${stack}_${release.name}`;
     const now = state.services.get(name);
     const { container, placement, imageDigest = null } = release.task;
-    const hasCount = !isPerNode(release) && (now?.asksForReplicas || release.replicas !== 1);
+    // A file without a count keeps the one that is deployed, and a count of 1 would part the service from its stack.
+    const isDefault = release.replicas === 1 && (now?.replicas ?? 1) === 1 && !now?.asksForReplicas;
+    const hasCount = !isPerNode(release) && !isDefault;
     const projectNode = state.nodes.get(placement.projectNodeId)?.name ?? placement.projectNodeId;
-    addService(file, { ...release, replicas: hasCount ? release.replicas : undefined }, projectNode);
+    addService(file, { ...release, replicas: hasCount ? release.replicas : undefined }, { stack: all, projectNode });
     const tasks = asked ? [] : state.tasksOf(name).filter((task) => isWanted(task) && holdsRoom(task));
     const nodes = [...new Set(tasks.map(({ nodeId }) => nodeNameOf(state, nodeId)))].sort();
     return { name, image: container.image, imageDigest, stopped: now !== undefined && isStopped(now), nodes };
