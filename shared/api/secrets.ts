@@ -54,6 +54,8 @@ export const Location = z.object({
       binds: z.record(z.string(), z.string()),
     }),
   ),
+  /** The paths that the stack's other services bind, by their names in the file. */
+  hostPaths: z.record(z.string(), z.array(z.string())),
 });
 
 /** Asks an agent whether it sees this same folder. */

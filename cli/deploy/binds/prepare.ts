@@ -1,14 +1,16 @@
 // Resolves a stack's use of local files. A bind from the project's folder either pins its service to this node, or is
 // sent along as a read-only copy.
 import { hostname, networkInterfaces } from 'node:os';
-import { posix } from 'node:path';
 import type { LocateRequest, Location } from '../../../shared/api/secrets.ts';
 import type { ServiceSpec } from '../../../shared/model/spec.ts';
 import { inodeOf, thisSystem } from '../../../shared/util/fs.ts';
 import type { LocalStack } from '../../compose/translate/draft.ts';
 import type { Session } from '../../context.ts';
+import { shortList } from '../../output/text.ts';
 import type { PrepareStep } from '../preparation.ts';
 import { Attachments, shownPath } from './attachments.ts';
+import type { OnNode } from './deployed-folder.ts';
+import { onDeployedFolder } from './deployed-folder.ts';
 import { packObjects } from './objects.ts';
 import { type Obstacle, Packer } from './packer.ts';
 import { type ProjectBind, projectBindsOf } from './project-binds.ts';
@@ -37,59 +39,23 @@ function refuse({ bind: { source, mount }, reason }: Obstacle): never {
   );
 }
 
-/** The project's folder on a node, as the stack's deployed services bind it. */
-interface DeployedFolder {
-  node: Location['folders'][number]['node'];
-  path: string;
-}
-
-/** Finds the folder from a bind that the file still has, preferring the service's own. */
-function deployedFolderOf(local: LocalStack, own: ServiceSpec, { folders }: Location): DeployedFolder | undefined {
-  for (const service of [own, ...local.stack.services]) {
-    const deployed = folders.find((each) => each.service === service.name);
-    for (const { name, mount } of deployed ? projectBindsOf(local, service) : []) {
-      const [source = '', ending] = [deployed?.binds[mount.target], name === '.' ? '' : `/${name}`];
-      if (deployed && source.endsWith(ending) && source !== ending)
-        return { node: deployed.node, path: source.slice(0, source.length - ending.length) };
-    }
-  }
-  return undefined;
-}
-
-/** Keeps a service on the folder that an earlier deploy from a node gave it. This machine's files don't reach it. */
-function onDeployedFolder(
-  service: ServiceSpec,
-  binds: ProjectBind[],
-  { node, path }: DeployedFolder,
-  { attachments }: BindContext,
-): ServiceSpec {
-  const { container, placement } = service.task;
-  const mounts = container.mounts?.map((mount) => {
-    const bind = binds.find((each) => each.mount === mount);
-    return bind ? { ...bind.mount, source: posix.join(path, bind.name) } : mount;
-  });
-  const [first] = binds;
-  if (first)
-    attachments.warn(first.source, `${service.name} uses the files in ${path} on ${node.name}, and not this machine's`);
-  return {
-    ...service,
-    task: { ...service.task, container: { ...container, mounts }, placement: { ...placement, projectNodeId: node.id } },
-  };
-}
-
 /**
  * Pins a service to this node, or sends copies of its binds. Copies are tried first if this machine isn't a node, or if
  * the service has several replicas or already runs elsewhere.
  */
 async function pinOrCopy(service: ServiceSpec, binds: ProjectBind[], context: BindContext): Promise<ServiceSpec> {
   const { node, elsewhere, folders, local, attachments, packer } = context;
-  const deployed = node ? undefined : deployedFolderOf(local, service, context);
-  if (deployed && folders.some((each) => each.service === service.name))
-    return onDeployedFolder(service, binds, deployed, context);
+  const deployed = node ? undefined : onDeployedFolder(local, service, binds, context);
+  const stay = ({ service: kept, node: name, paths }: OnNode): ServiceSpec => {
+    const message = `${service.name} uses ${shortList(paths)} on ${name}, and not this machine's files`;
+    for (const { source } of binds.slice(0, 1)) attachments.warn(source, message);
+    return kept;
+  };
+  if (deployed && folders.some((each) => each.service === service.name)) return stay(deployed);
   if (!node || isSpread(service) || elsewhere.includes(service.name)) {
     const packed = await packer.pack(service, binds);
     if ('task' in packed) return packed;
-    if (deployed) return onDeployedFolder(service, binds, deployed, context);
+    if (deployed) return stay(deployed);
     if (!node) refuse(packed);
     const { source } = packed.bind;
     if (isSpread(service))
@@ -113,7 +79,10 @@ export const withProjectBinds: PrepareStep = async (session, local, purpose) => 
     const binds = projectBindsOf(local, service);
     if (binds[0] && purpose !== 'offline-plan') {
       location ??= await locate(session, local);
-      services.push(await pinOrCopy(service, binds, { ...location, local, attachments, packer }));
+      // An absolute path that is deployed as the node's stays so, even if the file is now kept in a folder above it.
+      const hostPaths = Object.hasOwn(location.hostPaths, service.name) ? location.hostPaths[service.name] : [];
+      const own = binds.filter(({ source, mount }) => source.origin.relative || !hostPaths?.includes(mount.source));
+      services.push(own[0] ? await pinOrCopy(service, own, { ...location, local, attachments, packer }) : service);
       continue;
     }
     const writable = binds.find(({ mount }) => !mount.readOnly);

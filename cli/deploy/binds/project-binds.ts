@@ -20,7 +20,6 @@ export function isInside(folder: string, path: string): boolean {
 
 /** The binds that are written as a relative path, or that lie in the project's folder. */
 export function projectBindsOf({ project, directory }: LocalStack, { name, task }: ServiceSpec): ProjectBind[] {
-  if (task.placement.projectNodeId !== undefined) return [];
   const service = project.tree.get('services')?.get(name);
   const sources = new Map(service?.get('volumes')?.items.map((item) => [item.get('target')?.text, item.get('source')]));
   return (task.container.mounts ?? []).flatMap((mount) => {
@@ -28,6 +27,12 @@ export function projectBindsOf({ project, directory }: LocalStack, { name, task 
     if (mount.type !== 'bind' || !source) return [];
     // `sticky: false` declares that every node has this path.
     if ((task.placement.stickyMounts?.[mount.target] ?? task.placement.sticky) === false) return [];
+    if (task.placement.projectNodeId !== undefined) {
+      if (!source.origin.relative) return [];
+      source.fail(
+        `x-berth.project_node keeps the service on the files of ${task.placement.projectNodeId}; write the absolute path there`,
+      );
+    }
     // A project in `/` is an exception, or every path of the host would count as the project's.
     if (!source.origin.relative && (directory === sep || !isInside(directory, mount.source))) return [];
     return [{ mount, source, name: relative(directory, source.text).split(sep).join('/') || '.' }];

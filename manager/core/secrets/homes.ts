@@ -124,3 +124,14 @@ export function projectFoldersOf(state: State, stack: string): Location['folders
       : [];
   });
 }
+
+/** The paths that the stack's services bind with no project's folder, which stay the nodes' wherever the file is kept. */
+export function hostPathsOf(state: State, stack: string): Location['hostPaths'] {
+  const services = [...state.servicesByStack.of(stack).values()].filter(({ spec }) => !spec.placement.projectNodeId);
+  return Object.fromEntries(
+    services.map(({ name, spec: { container } }) => [
+      name.slice(stack.length + 1),
+      (container.mounts ?? []).flatMap((mount) => (mount.type === 'bind' ? mount.source : [])),
+    ]),
+  );
+}

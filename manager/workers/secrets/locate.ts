@@ -1,6 +1,6 @@
 import { type LocateRequest, type Location, SEES_FOLDER } from '../../../shared/api/secrets.ts';
 import { Refusal } from '../../../shared/util/errors.ts';
-import { projectFoldersOf, servicesHomedElsewhere } from '../../core/secrets/homes.ts';
+import { hostPathsOf, projectFoldersOf, servicesHomedElsewhere } from '../../core/secrets/homes.ts';
 import type { Node } from '../../core/state/records.ts';
 import { callNode } from '../../dispatcher/call-node.ts';
 import type { WorkerContext } from '../run.ts';
@@ -47,5 +47,6 @@ export async function locate(
     node: node ? { id: node.id, name: node.name } : null,
     elsewhere: await parts.loop.read((state) => servicesHomedElsewhere(state, stack, node?.id)),
     folders: await parts.loop.read((state) => projectFoldersOf(state, stack)),
+    hostPaths: await parts.loop.read((state) => hostPathsOf(state, stack)),
   };
 }

@@ -12,7 +12,8 @@ export const N1 = { id: 'id-1', name: 'n1' };
 export async function complete(files, { node = null, elsewhere = [], purpose = 'deploy', arrange, ...options } = {}) {
   const project = await load(files, options);
   arrange?.(project.dir);
-  const call = async () => (purpose === 'offline-plan' ? expect.unreachable() : { node, elsewhere, folders: [] });
+  const call = async () =>
+    purpose === 'offline-plan' ? expect.unreachable() : { node, elsewhere, folders: [], hostPaths: {} };
   const { stack, warnings } = await withProjectBinds(
     { api: new ManagerApi({ call }) },
     await toStackSpec(project),
