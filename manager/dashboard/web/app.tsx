@@ -8,7 +8,7 @@ import { ThemeChoice } from './components/theme.tsx';
 import { isRelayed, notice, signOut } from './data/api.ts';
 import { type Live, useLive } from './data/live.ts';
 import type { Model } from './data/model.ts';
-import { type Route, rememberedScroll, route } from './data/route.ts';
+import { type Route, restoreScroll, route } from './data/route.ts';
 import { useValue } from './data/value.ts';
 import { ClusterMap } from './pages/map.tsx';
 import { NodePage } from './pages/node.tsx';
@@ -94,7 +94,7 @@ export function App(): VNode {
     lastPlace.current = place;
     // Move the focus to the new page's heading. The link that had it is gone, which would send Tab back to the top.
     document.querySelector('h1')?.focus({ preventScroll: true });
-    scrollTo(0, rememberedScroll());
+    return restoreScroll();
   }, [place]);
 
   if (signedOut) return <SignIn {...signedOut} />;

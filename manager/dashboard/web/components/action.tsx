@@ -52,7 +52,8 @@ function keepFocus(): void {
 }
 
 interface DialogProps {
-  title: string;
+  /** A function, if the title takes something from the plan. */
+  title: string | ((plan: Plan | undefined) => string);
   verb: string;
   isDestructive?: boolean;
   /** The change, whose plan is shown first and kept up to date. Undefined while the form is not filled in. */
@@ -104,7 +105,7 @@ export function Dialog({ title, verb, isDestructive, request, run, close, childr
   return (
     <dialog ref={dialog} aria-labelledby={titleId} onClose={close}>
       <form onSubmit={submit} onInput={() => risks && setProgress({})}>
-        <h2 id={titleId}>{title}</h2>
+        <h2 id={titleId}>{typeof title === 'string' ? title : title(plan)}</h2>
         {children}
         {plan && <PlanView plan={risks ? { ...plan, warnings: [] } : plan} />}
         {request && !plan && !planned.error && <p class="muted">Working out what this would do…</p>}

@@ -73,7 +73,7 @@ function EventList({ events }: { events: ClusterEvent[] }): VNode {
                 {type}
               </span>
               <span class="message">
-                <bdi>{message}</bdi> {actor && <span class="muted">by {actor}</span>}
+                <bdi>{message}</bdi> {actor && <span class="muted">by {actor}</span>}{' '}
                 {times > 1 && <span class="tag">{times} times</span>}
               </span>
             </li>

@@ -153,7 +153,7 @@ export function Logs({ target, tasks }: { target: Target; tasks: number }): VNod
       >
         {shown.map(({ element }) => element)}
         {shown.length === 0 && (
-          <div class="quiet">{!all ? 'Loading…' : typed ? 'No line matches' : 'No output yet'}</div>
+          <div class="quiet">{!all ? 'Loading…' : typed ? 'No matching line yet' : 'No output yet'}</div>
         )}
       </div>
     </>

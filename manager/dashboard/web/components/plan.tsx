@@ -14,6 +14,13 @@ function onNodes(tasks: Record<string, number>): string {
   return total === 0 ? '' : `${plural(total, 'task')} on ${all.slice(0, MAX_NODES).join(', ')}${rest}`;
 }
 
+function stepsOf(stop: Record<string, number>, start: Record<string, number>): string[] {
+  const [stops, starts] = [onNodes(stop), onNodes(start)];
+  const isInPlace = Object.keys({ ...stop, ...start }).every((node) => stop[node] === start[node]);
+  if (stops && isInPlace) return [`replaces ${stops}`];
+  return [stops && `stops ${stops}`, starts && `starts ${starts}`].filter(Boolean);
+}
+
 function changeOf({ field, from, to }: Plan['services'][number]['changes'][number]): string {
   const values = [from, to].flatMap((value) =>
     value === undefined ? [] : composeValue(field, value).replace(/(sha256:.{12}).*/, '$1'),
@@ -22,12 +29,9 @@ function changeOf({ field, from, to }: Plan['services'][number]['changes'][numbe
 }
 
 export function PlanView({ plan }: { plan: Plan }): VNode {
-  const rows = plan.services.flatMap(({ name, action, changes, start, stop, pending, reason }) => {
-    const steps = [
-      action === 'remove' && 'is removed',
-      onNodes(stop) && `stops ${onNodes(stop)}`,
-      onNodes(start) && `starts ${onNodes(start)}`,
-    ].filter(Boolean);
+  const sorted = [...plan.services].sort((a, b) => a.name.localeCompare(b.name));
+  const rows = sorted.flatMap(({ name, action, changes, start, stop, pending, reason }) => {
+    const steps = [...(action === 'remove' ? ['is removed'] : []), ...stepsOf(stop, start)];
     const shown = changes.filter(({ field }) => field !== 'restarts');
     if (steps.length + shown.length + pending === 0) return [];
     return (
@@ -47,11 +51,13 @@ export function PlanView({ plan }: { plan: Plan }): VNode {
   });
   return (
     <>
-      {plan.revision !== undefined && <p>It goes back to revision {plan.revision}.</p>}
-      {rows.length === 0 && <p>No task starts or stops.</p>}
-      <ul class="plan" aria-label="Plan">
-        {rows}
-      </ul>
+      {rows.length === 0 ? (
+        <p>No task starts or stops.</p>
+      ) : (
+        <ul class="plan" aria-label="Plan">
+          {rows}
+        </ul>
+      )}
       {plan.warnings.map((warning) => (
         <Note key={warning} tone="warn">
           {warning.replace(/; this needs --force$/, '')}

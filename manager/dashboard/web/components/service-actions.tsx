@@ -45,7 +45,8 @@ function Scale({ name, replicas, close }: { name: string; replicas: number; clos
 }
 
 export function RollBack({ target, revision }: { target: Target; revision?: number }): VNode {
-  const [name, to] = [nameOf(target), revision === undefined ? '' : ` to revision ${revision}`];
+  const name = nameOf(target);
+  const to = (number: number | undefined): string => (number === undefined ? '' : ` to revision ${number}`);
   // The revision is the plan's, so that what happens is what was shown.
   const run = async (force: true | undefined, plan: Plan): Promise<Accepted> => {
     const applied = await call('POST /v1/rollback', { query: { force }, body: { name, revision: plan.revision } });
@@ -56,10 +57,10 @@ export function RollBack({ target, revision }: { target: Target; revision?: numb
     return accepted(words, applied, target.name);
   };
   return (
-    <Action label="Roll back" name={`Roll back${to}`}>
+    <Action label="Roll back" name={`Roll back${to(revision)}`}>
       {(close) => (
         <Dialog
-          title={`Roll ${target.name} back${to}?`}
+          title={(plan) => `Roll ${target.name} back${to(plan?.revision ?? revision)}?`}
           verb="Roll back"
           isDestructive
           close={close}
@@ -104,7 +105,8 @@ function NamedAction({ verb, target }: { verb: keyof typeof NAMED_ACTIONS; targe
     const applied = await (action === 'start'
       ? call('POST /v1/start', { query: { force }, body })
       : call(`POST /v1/${action}`, { body }));
-    return accepted({ doing: `${doing} ${target.name}`, done: `${done} ${target.name}` }, applied, target.name);
+    const words = { doing: `${doing} ${target.name}`, done: `${done} ${target.name}`, isStop: action === 'stop' };
+    return accepted(words, applied, target.name);
   };
   const title = verb === 'Run now' ? `Run ${target.name} now?` : `${verb} ${target.name}?`;
   return (

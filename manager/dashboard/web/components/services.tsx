@@ -38,7 +38,7 @@ export function Rollout({ service }: { service: OverviewService }): VNode {
 /** The images that run, the one that is wanted if that is another, and what the registry has that is newer. */
 export function ServiceImage({ service }: { service: OverviewService }): VNode {
   const { image, runningImages = [image], newerImage } = service;
-  const newer = [newerImage?.tagMoved && 'tag moved', ...(newerImage?.newerTags ?? [])].filter(Boolean);
+  const { tagMoved, newerTags = [] } = newerImage ?? {};
   return (
     <>
       <code>{runningImages.join(', ')}</code>
@@ -48,7 +48,16 @@ export function ServiceImage({ service }: { service: OverviewService }): VNode {
           (wanted: <code>{image}</code>)
         </span>
       )}{' '}
-      {newer.length > 0 && <span class="tag">newer: {newer.join(', ')}</span>}
+      {tagMoved && (
+        <span class="tag news" title="The registry has another image under this tag. Update moves to it.">
+          tag moved
+        </span>
+      )}{' '}
+      {newerTags.length > 0 && (
+        <span class="tag news" title="To move to a newer version, name it in the Compose file and deploy.">
+          newer: {newerTags.join(', ')}
+        </span>
+      )}
     </>
   );
 }

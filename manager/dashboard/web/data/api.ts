@@ -60,7 +60,7 @@ export function signOut(): void {
 export function takeKeyFromAddress(): void {
   if (!location.hash.startsWith(KEY_FRAGMENT)) return;
   const key = location.hash.slice(KEY_FRAGMENT.length);
-  history.replaceState(null, '', '#/');
+  history.replaceState(history.state, '', '#/');
   if (/^[\w-]+$/.test(key)) secret.set(key);
 }
 

@@ -94,10 +94,18 @@ export function useTaskUsage(query: QueryOf<'GET /v1/stats'>): TaskHistories {
   useWhileVisible(
     async (signal) => {
       while (!signal.aborted) {
-        const rows = await call('GET /v1/stats', { query, signal }).catch(() => []);
+        const answer = await call('GET /v1/stats', { query, signal }).catch(messageOf);
+        // After a failure each history is kept, and ends in an empty reading so that no stale figure passes for current.
+        const rowsAfter = (before: TaskHistories): TaskStats[] =>
+          typeof answer === 'string'
+            ? [...before.values()].flatMap((history) =>
+                history.slice(-1).map((last) => ({ ...last, cpus: null, memoryBytes: null, reason: answer })),
+              )
+            : answer;
         const extended = (before: TaskHistories, row: TaskStats): TaskStats[] =>
           [...(before.get(row.task) ?? []), row].slice(-MAX_SAMPLES);
-        if (!signal.aborted) setHistories((before) => new Map(rows.map((row) => [row.task, extended(before, row)])));
+        if (!signal.aborted)
+          setHistories((before) => new Map(rowsAfter(before).map((row) => [row.task, extended(before, row)])));
         await sleep(USAGE_EVERY_MS);
       }
     },

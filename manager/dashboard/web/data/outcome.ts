@@ -25,6 +25,8 @@ export interface Accepted {
   /** Such as "Stopping shop" and "Stopped shop". */
   doing: string;
   done: string;
+  /** After any other change, a service that is left stopped gets a warning. */
+  isStop?: boolean;
   warnings?: string[];
   /** Left out if there is nothing to wait for. */
   progress?: QueryOf<'GET /v1/progress'> | undefined;
@@ -32,7 +34,7 @@ export interface Accepted {
 
 /** Follows the services that a change has touched, or its whole stack if it has removed one. */
 export function accepted(
-  words: Pick<Accepted, 'doing' | 'done'>,
+  words: Pick<Accepted, 'doing' | 'done' | 'isStop'>,
   { services, warnings, sequence }: Applied,
   stack?: string,
 ): Accepted {
@@ -44,7 +46,7 @@ export function accepted(
 }
 
 function outcomeOf(
-  { doing, done, warnings = [] }: Accepted,
+  { doing, done, isStop, warnings = [] }: Accepted,
   { verdict, services, warnings: later }: Progress,
 ): Outcome {
   const notes = services.flatMap(({ name, message, verdict }) =>
@@ -53,10 +55,9 @@ function outcomeOf(
   const all = [...new Set([...notes, ...warnings, ...later])];
   if (verdict === 'working') return { message: `${doing}…`, warnings: all, isUnderWay: true };
   if (verdict === 'failed') return { message: `${doing} failed`, warnings: all };
-  const [stopped] = services.every((each) => each.stopped) && !doing.startsWith('Stopping') ? services : [];
-  return stopped
-    ? { message: 'Nothing is running', warnings: [`${stopped.name}: ${stopped.message}`] }
-    : { message: done, warnings: all };
+  if (isStop) return { message: done, warnings: all };
+  const idle = services.filter(({ stopped }) => stopped).map(({ name, message }) => `${name}: ${message}`);
+  return { message: done, warnings: [...idle, ...all] };
 }
 
 /** Ends early if the user dismisses the outcome, or begins another action. */

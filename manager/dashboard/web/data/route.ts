@@ -29,8 +29,27 @@ let memory = memoryNow();
 history.scrollRestoration = 'manual';
 addEventListener('scroll', () => memory.set('scroll', scrollY));
 
-export function rememberedScroll(): number {
-  return Number(memory.get('scroll') ?? 0);
+const USER_INPUTS = ['wheel', 'pointerdown', 'keydown'];
+
+/**
+ * Scrolls to where this entry of the history was left. A page that is still loading is too short for that, so it is
+ * tried again as the page grows, until the user takes over. Returns a function that gives up.
+ */
+export function restoreScroll(): () => void {
+  const top = Number(memory.get('scroll') ?? 0);
+  const growth = new ResizeObserver(attempt);
+  function giveUp(): void {
+    growth.disconnect();
+    for (const input of USER_INPUTS) removeEventListener(input, giveUp);
+  }
+  function attempt(): void {
+    scrollTo(0, top);
+    if (scrollY >= top - 1) giveUp();
+  }
+  growth.observe(document.body);
+  for (const input of USER_INPUTS) addEventListener(input, giveUp, { passive: true });
+  attempt();
+  return giveUp;
 }
 
 /** Like `useState`, for a filter or the like that should be as it was when the user comes back to the page. */

@@ -77,7 +77,9 @@ export function ServicePage({ service, tab, model }: { service: OverviewService;
       {trouble && <Note tone={status.tone === 'bad' ? 'bad' : 'warn'}>{trouble}</Note>}
       {status.label === 'stopped' && (
         <Note tone="idle">
-          {name}: {reason}
+          {service.replicas === 0
+            ? 'This service has 0 replicas, and runs nothing until it is scaled up.'
+            : 'This service is stopped, and stays so until it is started.'}
         </Note>
       )}
       <div class="columns">

@@ -40,6 +40,7 @@ export function StacksPage({ model }: { model: Model }): VNode {
       service.name,
       service.image,
       service.newerImage && 'newer',
+      service.newerImage?.tagMoved ? 'tag moved' : undefined,
       serviceStatus(service, model.tasksByService.of(service.name)).label,
     ]),
   );
