@@ -19,6 +19,11 @@ const NODE_TIMEOUT_MS = 120_000;
 export type Sketch = ContainerSpec &
   Partial<Omit<ServiceSpec, 'name' | 'task'> & Pick<ServiceSpec['task'], 'placement'>>;
 
+interface Settings {
+  nodeTimeoutMs?: number;
+  lookUpImages?: boolean;
+}
+
 /** A real manager on loopback, with stand-ins for nodes and what `berth ui` serves. */
 export class Stage {
   readonly dataDir: string;
@@ -27,17 +32,19 @@ export class Stage {
   /** The manager's, which stays through its restarts. */
   address = '127.0.0.1:0';
   private readonly relays: Relay[] = [];
+  private readonly settings: Settings;
   private manager: RunningManager | undefined;
 
-  private constructor(dataDir: string) {
+  private constructor(dataDir: string, settings: Settings) {
+    this.settings = settings;
     this.dataDir = dataDir;
     this.cluster = new Cluster(async () =>
       (await chooseSource({ cluster: undefined, dataDir, isLocal: true }, {})).find(),
     );
   }
 
-  static async open(): Promise<Stage> {
-    const stage = new Stage(await mkdtemp(join(tmpdir(), 'berth-stage-')));
+  static async open(settings: Settings = {}): Promise<Stage> {
+    const stage = new Stage(await mkdtemp(join(tmpdir(), 'berth-stage-')), settings);
     await stage.startManager();
     return stage;
   }
@@ -46,7 +53,7 @@ export class Stage {
     const port = Number(this.address.split(':')[1]);
     const log = { debug() {}, info() {}, warn() {}, error: console.error };
     const options = { dataDir: this.dataDir, advertise: [], nodeTimeoutMs: NODE_TIMEOUT_MS, log };
-    this.manager = await startManager({ ...options, listen: { host: '127.0.0.1', port } });
+    this.manager = await startManager({ ...options, ...this.settings, listen: { host: '127.0.0.1', port } });
     this.address = this.manager.addresses[0] as string;
   }
 

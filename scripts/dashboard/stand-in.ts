@@ -5,7 +5,7 @@ import { dialManager } from '../../shared/client/dial.ts';
 import type { Fingerprint } from '../../shared/model/node.ts';
 import type { Assignment, TaskReport } from '../../shared/model/task.ts';
 import { AGENT_PATH, type AgentMessage, type ManagerMessage } from '../../shared/protocol/messages.ts';
-import { READ_USAGE, type Usage } from '../../shared/protocol/usage.ts';
+import { READ_TASK_USAGE, READ_USAGE, type TaskUsage, type Usage } from '../../shared/protocol/usage.ts';
 import { VERSION } from '../../shared/util/version.ts';
 
 const DIAL_TIMEOUT_MS = 30_000;
@@ -16,6 +16,10 @@ export interface Host {
   labels?: Record<string, string>;
   fingerprint: Fingerprint;
   usage?: Usage;
+  /** What each of its tasks uses. */
+  taskUsage?: Omit<TaskUsage, 'task'>;
+  /** If set, the tasks that it is given never start, for this reason. */
+  stalled?: string;
   /** What each of its containers has logged. */
   log?: string[];
 }
@@ -26,11 +30,16 @@ interface Membership {
   clusterId: string;
 }
 
-/** An image's tag says what its container does: `crashing` keeps exiting, `slow` never gets healthy, and any other runs. */
-function reportOn({ id, desired, container: { image } }: Assignment): TaskReport {
+/**
+ * An image's tag says what its container does: `crashing` keeps exiting, `slow` never gets healthy, `brief` completes, and
+ * any other runs.
+ */
+function reportOn({ id, desired, container: { image } }: Assignment, { stalled }: Host): TaskReport {
   if (desired === 'ready') return { id, state: 'assigned', prepared: true };
   const started = { id, prepared: true, started: true, containerId: id };
   if (desired === 'shutdown') return { ...started, state: 'shutdown' };
+  if (stalled) return { id, state: 'assigned', reason: stalled };
+  if (image.endsWith('brief')) return { ...started, state: 'complete', exitCode: 0 };
   if (image.endsWith('slow')) return { ...started, state: 'starting' };
   if (!image.endsWith('crashing')) return { ...started, state: 'running', up: true };
   return { ...started, state: 'running', restarts: 7, crashes: 7, exitCode: 1, reason: 'exited with code 1' };
@@ -41,6 +50,7 @@ export class StandIn {
   readonly host: Host;
   private readonly membership: Membership;
   private readonly followers = new Set<number>();
+  private readonly taskIds = new Set<string>();
   private socket: WebSocket | undefined;
 
   constructor(host: Host, membership: Membership) {
@@ -72,6 +82,12 @@ export class StandIn {
     for (const stream of this.followers) this.output(stream, texts);
   }
 
+  /** Reports that each of its containers has been restarted this many times, and is up again. */
+  restartTasks(restarts: number): void {
+    const up = { state: 'running', prepared: true, started: true, up: true, restarts } as const;
+    this.send({ type: 'reports', reports: [...this.taskIds].map((id) => ({ id, containerId: id, ...up })) });
+  }
+
   get followerCount(): number {
     return this.followers.size;
   }
@@ -90,23 +106,30 @@ export class StandIn {
     this.send({ type: 'output', stream, lines: texts.map((text) => ({ time, source: 'stdout', text })) });
   }
 
+  private answerTo(call: string): Usage | TaskUsage[] | undefined {
+    const { usage, taskUsage } = this.host;
+    if (call === READ_TASK_USAGE.name) return taskUsage && [...this.taskIds].map((task) => ({ task, ...taskUsage }));
+    return call === READ_USAGE.name ? usage : undefined;
+  }
+
   private receive(socket: WebSocket, message: ManagerMessage): void {
-    const { usage, log = [] } = this.host;
+    const { log = [] } = this.host;
     if (message.type === 'welcome') {
       const beats = setInterval(() => this.send({ type: 'heartbeat' }), message.heartbeatMs);
       socket.once('close', () => clearInterval(beats));
     } else if (message.type === 'heartbeat' && message.probe) {
       this.send({ type: 'heartbeat' });
     } else if (message.type === 'assignments') {
-      this.send({ type: 'reports', reports: message.tasks.map(reportOn) });
+      this.send({ type: 'reports', reports: message.tasks.map((task) => reportOn(task, this.host)) });
+      for (const { id } of message.tasks) this.taskIds.add(id);
       socket.emit('assigned');
     } else if (message.type === 'call') {
-      const result = message.name === READ_USAGE.name ? usage : undefined;
+      const result = this.answerTo(message.name);
       this.send({ type: 'end', stream: message.stream, ...(result ? { result } : { error: 'it has no engine' }) });
     } else if (message.type === 'logs' && message.follow) {
       this.followers.add(message.stream);
     } else if (message.type === 'logs') {
-      if (log.length > 0) this.output(message.stream, log);
+      if (log.length > 0) this.output(message.stream, log.slice(-(message.tail ?? log.length)));
       this.send({ type: 'end', stream: message.stream });
     } else if (message.type === 'cancel') {
       this.followers.delete(message.stream);

@@ -1,6 +1,7 @@
 import type { Browser } from 'playwright-core';
 import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
 import { launchBrowser } from '../../../scripts/dashboard/browser.ts';
+import { Stage } from '../../../scripts/dashboard/stage.ts';
 import { untilPasses } from '../../support/eventually.ts';
 
 /** Gives what opens a page in a profile of its own. A test fails if its page throws, breaks its policy or leaves its origin. */
@@ -53,3 +54,24 @@ export async function confirm(dialog) {
   await dialog.locator('[type=submit]').click();
   await dialog.waitFor({ state: 'detached' });
 }
+
+/** A manager for one test, with a stand-in for each of the named nodes. */
+export async function stageOf(names, settings = {}) {
+  const stage = await Stage.open(settings);
+  onTestFinished(() => stage.close());
+  const fingerprint = { cpus: 4, memoryBytes: 8 * 1024 ** 3, platform: { os: 'linux', arch: 'amd64' } };
+  await stage.join(names.map((name) => ({ name, fingerprint })));
+  return stage;
+}
+
+/** Opens a page of the stage's dashboard as `berth ui` serves it. `open` is from `sharedBrowser`. */
+export async function pageOf(open, stage, hash, options = {}) {
+  const page = await open(await stage.relay(), options);
+  await page.getByText('live', { exact: true }).waitFor();
+  await visit(page, hash);
+  return page;
+}
+
+export const toast = (page) => page.locator('.toast');
+
+export const on = (node) => ({ constraints: [`node.hostname == ${node}`] });

@@ -44,7 +44,7 @@ async function openAt(hash, options = {}) {
 
 test('the map has hardware, reserved and used amounts and tasks, and leads to why a service is pending', async () => {
   const page = await openAt('#/');
-  await reads(card(page, 'forge'), /Ryzen 9 7950X · amd64.*CPU 14 used · 18 reserved of 32/);
+  await reads(card(page, 'forge'), /Ryzen 9 7950X · amd64.*CPU 14 used · 18 reserved of 32 CPUs/);
   await reads(card(page, 'forge'), /GeForce RTX 4090 18 used · 22 reserved of 24 GiB.*ai_ollama running/);
   const colourOf = (name) =>
     card(page, 'pi-garage')
@@ -74,12 +74,11 @@ test('a service is scaled, seen through a rollout, rolled back and restarted', a
 
   let dialog = await begin(page, 'Scale');
   await dialog.getByLabel('Replicas').fill('999999');
-  await button(dialog, 'Scale').click();
-  await reads(dialog.getByRole('alert'), /100000/);
+  await reads(dialog.getByRole('alert'), /^a service can have 100,000 replicas at most$/);
   await dialog.getByLabel('Replicas').fill('1');
-  await reads(dialog, /This stops 1 task/);
+  await reads(dialog, /shop_web stops 1 task on/);
   await dialog.getByLabel('Replicas').fill('-1');
-  await dialog.getByText('This stops').waitFor({ state: 'detached' });
+  await reads(dialog, /^Scale shop_web Replicas a number of replicas is 0 or more Cancel Scale$/);
   await dialog.getByLabel('Replicas').fill('3');
   await confirm(dialog);
   await reads(progress, /3 of 3 running/);
@@ -93,7 +92,7 @@ test('a service is scaled, seen through a rollout, rolled back and restarted', a
     /deploy by local shop_web changed.*image.* · image shop:slow current/,
   );
   dialog = await begin(page, 'Roll back to revision 1');
-  await reads(dialog, /are replaced\. Data/);
+  await reads(dialog, /image: shop:slow → shop:1/);
   await confirm(dialog);
   await reads(page.getByRole('row', { name: /^#3/ }), /rollback by local.*shop:1 current/);
 
@@ -159,22 +158,24 @@ test('by keyboard alone a node is found, labelled, and drained after its plan is
   await dialog.waitFor();
   await keyboard.type('disk');
   await keyboard.press('Tab');
-  await keyboard.type('ssd\n');
+  await keyboard.type('ssd');
+  await reads(dialog, /No task starts or stops/);
+  await keyboard.press('Enter');
   await reads(page.getByRole('list', { name: 'Labels' }), /disk=ssd/);
 
   await press('Drain');
-  await reads(dialog, /blog_web to .*mon_grafana.*1 task would be pending: no suitable node/);
+  await reads(dialog, /blog_web stops .* on nuc.*, starts .*mon_grafana.*1 task would be pending: no suitable node/);
   expect(await focused()).toBe('Cancel');
   await keyboard.press('Escape');
   await dialog.waitFor({ state: 'detached' });
   expect([await focused(), (await node()).availability]).toEqual(['Drain', 'active']);
   await keyboard.press('Enter');
-  await reads(dialog, /blog_web to/);
+  await reads(dialog, /blog_web stops/);
   await press('Drain');
   await reads(page.getByRole('main'), /drained.*No tasks/);
 
   await press('Remove the label disk');
-  await dialog.waitFor();
+  await reads(dialog, /No task starts or stops/);
   await press('Remove');
   await dialog.waitFor({ state: 'detached' });
   await confirm(await begin(page, 'Activate'));
@@ -187,7 +188,7 @@ test('what is reserved is held against what tasks may reserve, and what is used 
   const usage = { cpus: 2, totalCpus: 4, memoryBytes: 4 * GiB, totalMemoryBytes: 8 * GiB, devices: [] };
   await stage.join([{ name: 'kept', fingerprint: { cpus: 3, memoryBytes: 6 * GiB }, usage }]);
   const kept = card(await openAt('#/'), 'kept');
-  await reads(kept, /CPU 2 used · [\d.]+ reserved of 3 Memory 4 used · [\d.]+ reserved of 6 GiB/);
+  await reads(kept, /CPU 2 used · [\d.]+ reserved of 3 CPUs Memory 4 used · [\d.]+ reserved of 6 GiB/);
   expect(await kept.locator('.used').evaluateAll((bars) => bars.map(({ style }) => style.width))).toEqual([
     '50%',
     '50%',
@@ -266,8 +267,11 @@ test("on the manager's own port a token signs in, a read token gets no actions, 
   await signIn(await stage.token({ kind: 'read', name: 'wall' }));
   await reads(page.getByRole('banner'), /wall read-only/);
   await page.reload();
-  await reads(page.getByRole('main'), /blog_web/);
-  expect(await page.getByRole('main').getByRole('button').count()).toBe(0);
+  for (const hash of ['#/stacks/ai/history', '#/nodes/nuc', '#/services/blog_web/deployed']) {
+    await visit(page, hash);
+    await reads(page.getByRole('main'), /#2.*#1|room=rack|image: ghost/);
+    expect(await page.getByRole('main').getByRole('button').count(), hash).toBe(0);
+  }
   expect([await page.context().cookies(), await page.evaluate(() => localStorage.length)]).toEqual([[], 0]);
 
   await stage.cluster.call('DELETE', '/v1/tokens/wall');
@@ -368,6 +372,8 @@ test("a real node's usage is shown, and its container's log is followed", async 
   await page.getByLabel('Token').fill(await cluster.berth('token', 'read'));
   await button(page, 'Sign in').click();
   await reads(card(page, 'n1'), /Memory [\d.]+ used · 0 reserved of [\d.]+ GiB real_app running/);
+  await visit(page, '#/services/real_app');
+  await reads(page.getByRole('row', { name: /^real_app/ }), /running n1 .*[\d.]+ ?[KM]iB/);
   await visit(page, '#/services/real_app/logs');
   await reads(page.getByRole('log'), 'real_app.1 <b>begun</b>');
   await cluster.berth('exec', task.id, 'sh', '-c', 'echo later > /proc/1/fd/2');
