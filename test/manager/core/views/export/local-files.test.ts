@@ -3,9 +3,9 @@ import { realpathSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
-import { NO_VOLUMES } from '../../../manager/running.ts';
-import { savedImage, tarOf } from '../../../manager/workers/images/archives.ts';
-import { berth, scratch } from '../../support.ts';
+import { berth, scratch } from '../../../../cli/support.ts';
+import { NO_VOLUMES } from '../../../running.ts';
+import { savedImage, tarOf } from '../../../workers/images/archives.ts';
 import { changesOf, cluster, deploy, ok, project, roundTrip } from './support.ts';
 
 /** Puts a `docker` on the PATH that has one image under these tags, and builds nothing else. */

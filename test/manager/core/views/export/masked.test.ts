@@ -1,7 +1,7 @@
 // Who sees which values of a deployed stack.
 import { expect, test, vi } from 'vitest';
-import { clientOf } from '../../../manager/running.ts';
-import { berth } from '../../support.ts';
+import { berth } from '../../../../cli/support.ts';
+import { clientOf } from '../../../running.ts';
 import { cluster, deploy, ok, project } from './support.ts';
 
 const COMPOSE = `name: demo

@@ -1,8 +1,8 @@
 import { mkdirSync, realpathSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, vi } from 'vitest';
-import { runManager } from '../../../manager/running.ts';
-import { berth, isolate, scratch } from '../../support.ts';
+import { berth, isolate, scratch } from '../../../../cli/support.ts';
+import { runManager } from '../../../running.ts';
 
 /** Writes files to a folder, and returns the path of its Compose file. A string alone is that file. */
 export function project(files, folder = realpathSync(scratch())) {

@@ -3,9 +3,9 @@ import { readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
-import { mountExtension, serviceExtension, volumeExtension } from '../../../../cli/compose/schema/extension.ts';
-import { ROWS } from '../../../../cli/compose/translate/table.ts';
-import { berth } from '../../support.ts';
+import { mountExtension, serviceExtension, volumeExtension } from '../../../../../cli/compose/schema/extension.ts';
+import { ROWS } from '../../../../../cli/compose/translate/table.ts';
+import { berth } from '../../../../cli/support.ts';
 import { changesOf, cluster, deploy, ok, project, roundTrip } from './support.ts';
 
 const EVERY_KEY = readFileSync(join(import.meta.dirname, 'every-key.yaml'), 'utf8');
