@@ -4,7 +4,7 @@ import { useContext, useEffect, useId, useLayoutEffect, useRef, useState } from 
 import type { Plan, PlanRequest } from '../../../../shared/api/schemas.ts';
 import { messageOf, Unconfirmed } from '../../../../shared/util/errors.ts';
 import { call } from '../data/api.ts';
-import { useLoaded } from '../data/hooks.ts';
+import { sleep, TYPING_MS, useLoaded } from '../data/hooks.ts';
 import type { Accepted } from '../data/outcome.ts';
 import { outcome, report } from '../data/outcome.ts';
 import { useValue } from '../data/value.ts';
@@ -77,11 +77,13 @@ export function Dialog({ title, verb, isDestructive, request, run, close, childr
     risks?: string[];
   }>({});
   const { version } = useContext(LiveCluster);
-  const planned = useLoaded(
-    JSON.stringify(request),
-    version,
-    async (signal) => request && call('POST /v1/plan/change', { body: request, signal }),
-  );
+  const asked = JSON.stringify(request);
+  const firstAsked = useRef(asked);
+  const planned = useLoaded(asked, version, async (signal) => {
+    // A plan for many replicas is hard work for the manager, so none is asked for in the middle of typing.
+    if (asked !== firstAsked.current) await sleep(TYPING_MS);
+    return request && call('POST /v1/plan/change', { body: request, signal });
+  });
   const plan = planned.error ? undefined : planned.answer;
   useLayoutEffect(() => {
     dialog.current?.showModal();

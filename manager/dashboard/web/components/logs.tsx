@@ -4,7 +4,7 @@ import type { LogEntry } from '../../../../shared/api/schemas.ts';
 import { messageOf } from '../../../../shared/util/errors.ts';
 import { withoutTerminalCodes } from '../../../../shared/util/text.ts';
 import { lines } from '../data/api.ts';
-import { keepOpen, sleep, useWhileVisible } from '../data/hooks.ts';
+import { keepOpen, sleep, TYPING_MS, useWhileVisible } from '../data/hooks.ts';
 import { useRemembered } from '../data/route.ts';
 import { Note, Search, Time } from './basics.tsx';
 import type { Target } from './service-actions.tsx';
@@ -16,7 +16,6 @@ const FIRST_LIMIT = 1000;
 const MAX_UNREAD_LINES = 5000;
 const MAX_LINE_LENGTH = 4000;
 const DRAW_EVERY_MS = 100;
-const TYPING_MS = 300;
 
 /** These are replaced, so that a line can't split itself or reorder the text around it to pose as another task's. */
 const UNSEEN = /(?!\t)[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;

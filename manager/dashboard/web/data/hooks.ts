@@ -8,6 +8,8 @@ const FIRST_RETRY_MS = 500;
 const LAST_RETRY_MS = 5000;
 /** The shortest time between a panel's reloads, however fast the cluster changes. */
 const REFRESH_MS = 1500;
+/** The pause in typing after which the manager is asked. */
+export const TYPING_MS = 300;
 
 const visible = new Value(!document.hidden);
 document.addEventListener('visibilitychange', () => visible.set(!document.hidden));
