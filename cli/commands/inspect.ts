@@ -53,7 +53,7 @@ export function addExport(program: Command, { api, output, names }: Context): vo
     )
     .argument('[stack]', "the stack's name (default: this folder's)")
     .option('--revision <revision>', 'a revision from `berth history` (default: what is deployed now)', revisionNumber)
-    .addHelpText('after', examples('berth export demo > compose.yaml', 'berth export demo --revision 3'))
+    .addHelpText('after', examples('berth export demo > deployed.yaml', 'berth export demo --revision 3'))
     .action(async (name: string | undefined, { revision }: { revision?: number }) => {
       const of = `stack/${bareName(name ?? (await names.required(undefined)))}`;
       const deployed = await api.call('GET /v1/export', { query: { of, revision } });

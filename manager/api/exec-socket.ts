@@ -18,6 +18,7 @@ import { noticeOf } from '../core/commands/restore/hold.ts';
 import { findNode, findService } from '../core/state/find.ts';
 import { hasEnded, isWanted } from '../core/state/queries.ts';
 import type { Task, Token } from '../core/state/records.ts';
+import type { Transaction } from '../core/state/transaction.ts';
 import type { CommandRequest, ExecStream } from '../dispatcher/streams.ts';
 import type { Target } from '../workers/exec-target.ts';
 import { chooseTarget, idleTarget, notAnswering } from '../workers/exec-target.ts';
@@ -45,6 +46,14 @@ function read<Message>(schema: z.ZodType<Message>, bytes: Buffer): Message {
   if (parsed.success) return parsed.data;
   const [issue] = parsed.error.issues;
   throw new InputError(`/${issue?.path.join('/')}: ${issue?.message}`.slice(0, 400));
+}
+
+/** The command is left out of the event, because people put passwords in it. */
+function emitUse(tx: Transaction, { task, node, label }: Target, actor: string, copy: Copy | undefined): void {
+  const service = task.oneOff?.service ?? task.spec.service;
+  const about = { stack: task.spec.stack, service, task: task.id, node: node.name, actor };
+  const what = copy ? `files were copied ${copy.direction === 'in' ? 'to' : 'from'}` : 'a command was started in';
+  tx.emit({ type: copy ? 'task.copy' : 'task.exec', message: `${what} ${label}`, ...about });
 }
 
 /** One client's connection, from its request to the end of its command. */
@@ -107,15 +116,10 @@ class ExecSession {
     const isCopy = request.type === 'copy';
     const idle = isCopy && (await this.parts.loop.read((state) => idleTarget(state, { of, slot, node })));
     if (idle) return this.copyWhileIdle(idle, request);
-    // The event is recorded first. The command is left out of it, because people put passwords in it.
+    // The event is recorded first.
     const target = await this.parts.loop.submit((tx) => {
       const chosen = chooseTarget(tx.state, { of, slot, node }, isCopy ? 'copy' : 'exec');
-      const { id: task, spec } = chosen.task;
-      const about = { stack: spec.stack, service: spec.service, task, node: chosen.node.name, actor };
-      const what = isCopy
-        ? `files were copied ${request.direction === 'in' ? 'to' : 'from'}`
-        : 'a command was started in';
-      tx.emit({ type: isCopy ? 'task.copy' : 'task.exec', message: `${what} ${chosen.label}`, ...about });
+      emitUse(tx, chosen, actor, isCopy ? request : undefined);
       return chosen;
     });
     const taskId = target.task.id;
@@ -138,10 +142,12 @@ class ExecSession {
    * them anew, empty. So the copy goes through a one-off container, which gets no client and therefore never starts.
    */
   private async copyWhileIdle(idle: Pick<RunRequest, 'of' | 'slot' | 'node'>, copy: Copy): Promise<void> {
+    const actor = this.token().name;
     const request: RunRequest = { type: 'run', ...idle, entrypoint: [], command: ['true'], stdin: false, tty: false };
     const warning = `${idle.of} is not running, so ${copy.direction === 'in' ? 'only what is copied into its volumes is kept' : 'it has only the files of its image and its volumes'}`;
     const target = await this.makeOneOff(request, ({ id, status }) => {
       if (!status.reason?.includes(AWAITS_CLIENT)) return false;
+      this.parts.loop.post((tx) => emitUse(tx, target, actor, copy));
       this.open(target, { ...copy, type: 'copy', taskId: id });
       this.send({ type: 'started', task: id, warning });
       return true;

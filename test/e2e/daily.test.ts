@@ -143,6 +143,7 @@ test('a stopped stack stays so through restarts and a deploy, keeps its logs and
   expect(await berth('logs', 'web')).toContain('hello');
   await berth('cp', 'db:/data/row', '.');
   expect((await attempt('cp', 'notes.txt', 'db:/data')).stderr).toContain('into its volumes is kept');
+  expect(await berth('events', 'db')).toContain('files were copied to shop_db on n2');
   expect([local('row'), await berth('run', 'db', 'cat', '/data/row')]).toEqual(['kept\n', 'kept']);
   await untilPasses(async () => expect(await runningContainers()).toHaveLength(2));
   await berth('start');

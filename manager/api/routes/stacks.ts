@@ -15,7 +15,7 @@ import {
   startServices,
   stopServices,
 } from '../../core/commands/stacks.ts';
-import { planChange, planRebalance } from '../../core/plan/plan.ts';
+import { planRebalance } from '../../core/plan/plan.ts';
 import { findServices } from '../../core/state/find.ts';
 import type { Entry, Transaction } from '../../core/state/transaction.ts';
 import { deployedView, stackViews } from '../../core/views/export/stacks.ts';
@@ -112,9 +112,10 @@ export function stackRoutes(parts: Parts) {
     },
     'POST /v1/plan/change': async ({ body }) => {
       const found = body.action === 'update' ? await updates.latest(body.names) : undefined;
-      return loop.read((state, nowMs) => planChange(state, nowMs, body, found));
+      return planner.planChange(body, found);
     },
-    'GET /v1/outdated': ({ query }) => updates.outdated(query.of, query.refresh ?? false),
+    'GET /v1/outdated': ({ query, token }) =>
+      updates.outdated(query.of, query.refresh ?? false, token.kind === 'admin'),
     'GET /v1/stacks': () => loop.read(stackViews),
     'GET /v1/export/masked': ({ query }) => withYaml(loop.read((state) => deployedView(state, query, 'masked'))),
     'GET /v1/export': ({ query, token }) => {

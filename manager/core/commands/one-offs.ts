@@ -20,6 +20,7 @@ import type { Node, Service, Spec, Task } from '../state/records.ts';
 import type { State } from '../state/state.ts';
 import { createTask, retire } from '../state/tasks.ts';
 import type { Transaction } from '../state/transaction.ts';
+import { pinsHolding } from '../storage/pinning.ts';
 import { duplicatedData, writesToShare } from '../storage/writers.ts';
 
 const SUFFIX = '.run';
@@ -52,10 +53,10 @@ function containerFor({ container }: Spec, request: RunRequest): ContainerSpec {
   };
 }
 
-/** Mounts the anonymous volumes of the slot's last container, whether or not they have pinned the slot. */
-function withVolumesOf(last: Task | undefined, container: ContainerSpec): ContainerSpec {
+/** Mounts these volumes by name, where the container would get new anonymous ones. The first for a target wins. */
+function withVolumes(volumes: { name: string; target: string }[], container: ContainerSpec): ContainerSpec {
   const byTarget = new Map(container.mounts?.map((mount): [string, Mount] => [mount.target, mount]));
-  for (const { name: source, target } of last?.status.volumes ?? []) {
+  for (const { name: source, target } of volumes) {
     const mount = byTarget.get(target) ?? { type: 'volume', target };
     if (mount.type === 'volume' && !mount.source) byTarget.set(target, { ...mount, source });
   }
@@ -123,7 +124,7 @@ function risksOf(state: State, service: Service, task: Task): string[] {
       other.id !== task.id && holdsRoom(other) && (other.nodeId === task.nodeId || writesToShare(state, other)),
   );
   const [data] = others.flatMap((other) => {
-    const container = withVolumesOf(other, other.spec.container);
+    const container = withVolumes(other.status.volumes ?? [], other.spec.container);
     return duplicatedData(task.spec, { ...other.spec, container }) ?? [];
   });
   if (data === undefined) return [];
@@ -161,7 +162,12 @@ export function startOneOff(tx: Transaction, request: RunRequest, actor: string)
   const last = state
     .tasksOf(service.name)
     .findLast((each) => baseOf(each) === base && each.nodeId === node.id && each.status.volumes);
-  const task = assign(state, { ...pending, spec: specWith(withVolumesOf(last, container)) }, node);
+  // A volume that was moved has a pin, and no container here yet. One that has not been written to has no pin.
+  const pinned = pinsHolding(state, ofService, base).flatMap(({ isAnonymous, name, target }) =>
+    isAnonymous && target ? { name, target } : [],
+  );
+  const volumes = [...pinned, ...(last?.status.volumes ?? [])];
+  const task = assign(state, { ...pending, spec: specWith(withVolumes(volumes, container)) }, node);
 
   const risks = risksOf(state, service, task);
   if (risks.length > 0 && !request.force) throw new Unconfirmed(risks);

@@ -22,6 +22,8 @@ import { openLogin, type RegistryLookUp, registrySettings } from './look-up.ts';
 
 const CHECKS_AT_ONCE = 8;
 const CHECK_TIMEOUT_MS = 30_000;
+/** A read token gets an answer this old again, so that it can't use up the logins' quota at a registry. */
+const READER_MAX_AGE_MS = 60_000;
 const TICK_MS = 60_000;
 /** A manager that starts after the hour waits this long for its nodes, and then makes up for the check. */
 const FIRST_TICK_MS = 5000;
@@ -58,12 +60,12 @@ export class UpdateChecker {
     });
   }
 
-  async outdated(of: string | undefined, refresh: boolean): Promise<OutdatedImage[]> {
+  async outdated(of: string | undefined, refresh: boolean, isAdmin: boolean): Promise<OutdatedImage[]> {
     const { loop, lookUpImages } = this.parts;
     if (!lookUpImages && refresh)
       throw new Refusal('conflict', 'the manager runs with --image-lookup off, and asks no registry');
     const names = of === undefined ? undefined : [of];
-    if (refresh) await this.check(names);
+    if (refresh) await this.check(names, isAdmin ? 0 : READER_MAX_AGE_MS);
     return loop.read((state) =>
       updatableServices(state, names)
         .sort(byName)
@@ -110,12 +112,13 @@ export class UpdateChecker {
   }
 
   /** Checks each image once, however many services run it, with the login of a stack that has one. */
-  private async check(names: string[] | undefined): Promise<void> {
+  private async check(names: string[] | undefined, maxAgeMs = 0): Promise<void> {
     const { loop, vault } = this.parts;
-    const { logins, settings } = await loop.read((state) => {
+    const { logins, settings } = await loop.read((state, nowMs) => {
       const logins = new Map<string, Login | undefined>();
       for (const { stack, spec } of updatableServices(state, names)) {
         const image = fullName(spec.container.image);
+        if (Math.abs(nowMs - (state.images.checks.get(image)?.atMs ?? 0)) < maxAgeMs) continue;
         logins.set(image, logins.get(image) ?? state.images.loginsByStack.of(stack).get(registryOf(spec) ?? ''));
       }
       return { logins, settings: registrySettings(state) };

@@ -3,11 +3,12 @@ import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { setImmediate as nextTick } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
-import type { Plan } from '../../../shared/api/schemas.ts';
+import type { Plan, PlanRequest } from '../../../shared/api/schemas.ts';
 import type { StackSpec } from '../../../shared/model/spec.ts';
 import { InputError, Refusal } from '../../../shared/util/errors.ts';
 import { KeyedMutex } from '../../../shared/util/keyed-mutex.ts';
-import { planStack } from '../../core/plan/plan.ts';
+import type { Found } from '../../core/images/pinning.ts';
+import { planChange, planStack } from '../../core/plan/plan.ts';
 import { isPerNode } from '../../core/state/queries.ts';
 import { Random } from '../../core/state/random.ts';
 import type { State } from '../../core/state/state.ts';
@@ -16,7 +17,7 @@ import { entriesOf } from '../../store/codec.ts';
 import type { Entry } from '../../store/store.ts';
 import type { Preparation } from '../deploy/prepare.ts';
 import type { WorkerContext } from '../run.ts';
-import type { PlanAnswer, PlanRequest } from './thread.ts';
+import type { PlanAnswer, PlanSubject, ThreadRequest } from './thread.ts';
 
 /** The largest plan that is made on the main thread, in tasks. Planning this many takes about a quarter of a second. */
 const MAX_COST_IN_PLACE = 5000;
@@ -34,7 +35,13 @@ function costOf(state: State, { name: stack, services }: StackSpec): number {
   return [...deployed, ...wanted].reduce((sum, cost) => sum + cost, 0);
 }
 
-/** Plans deploys. A large plan is made in another thread, one at a time, so that the manager goes on answering. */
+/** The plan of a change looks at every service. */
+function costOfChange({ tasks, services }: State, change: PlanRequest): number {
+  const added = change.action === 'scale' ? Object.values(change.replicas) : [];
+  return added.reduce((sum, count) => sum + count, tasks.size + services.size * SERVICE_COST.own);
+}
+
+/** Makes plans. A large plan is made in another thread, one at a time, so that the manager goes on answering. */
 export class Planner {
   private readonly parts: Pick<WorkerContext, 'loop' | 'stopping'>;
   private readonly mutex = new KeyedMutex();
@@ -48,14 +55,21 @@ export class Planner {
     const small = await this.parts.loop.read((state, nowMs) =>
       costOf(state, stack) > MAX_COST_IN_PLACE ? undefined : planStack(state, nowMs, stack, record, consent),
     );
-    return small ?? this.mutex.take('thread', () => this.inThread(prepared));
+    return small ?? this.mutex.take('thread', () => this.inThread({ stack, consent }, record));
   }
 
-  private async requestFor({ stack, record, consent }: Required<Preparation>): Promise<PlanRequest> {
+  async planChange(change: PlanRequest, found?: Map<string, Found>): Promise<Plan> {
+    const small = await this.parts.loop.read((state, nowMs) =>
+      costOfChange(state, change) > MAX_COST_IN_PLACE ? undefined : planChange(state, nowMs, change, found),
+    );
+    return small ?? this.mutex.take('thread', () => this.inThread({ change, found }));
+  }
+
+  private async requestFor(subject: PlanSubject, record: Preparation['record'] | undefined): Promise<ThreadRequest> {
     const { snapshot, ...rest } = await this.parts.loop.read((state, nowMs) => {
       try {
-        record(new Transaction(state, nowMs, new Random('plan'), true));
-        const presences: PlanRequest['presences'] = [...state.nodes.keys()].map((id) => [id, state.presenceOf(id)]);
+        record?.(new Transaction(state, nowMs, new Random('plan'), true));
+        const presences: ThreadRequest['presences'] = [...state.nodes.keys()].map((id) => [id, state.presenceOf(id)]);
         return { snapshot: entriesOf(state), presences, nowMs };
       } finally {
         state.rollBack(0);
@@ -63,13 +77,13 @@ export class Planner {
     });
     const entries: Entry[] = [];
     for (const entry of snapshot) if (entries.push(entry) % ENTRIES_AT_ONCE === 0) await nextTick();
-    return { ...rest, entries, stack, consent };
+    return { ...rest, entries, subject };
   }
 
-  private async inThread(prepared: Required<Preparation>): Promise<Plan> {
+  private async inThread(subject: PlanSubject, record?: Preparation['record']): Promise<Plan> {
     // A thread can load only compiled code, whether this file runs from its source, from dist/ or from the bundle.
     const root = dirname(createRequire(import.meta.url).resolve('#package'));
-    const workerData = await this.requestFor(prepared);
+    const workerData = await this.requestFor(subject, record);
     const thread = new Worker(join(root, 'dist/manager/workers/plans/thread.js'), { workerData, execArgv: [] });
     try {
       const [answer] = (await once(thread, 'message', { signal: this.parts.stopping })) as [PlanAnswer];

@@ -253,6 +253,8 @@ export class VolumeMover {
           loop.post((tx) => void undoMove(tx, move.id, reason));
         }
         if (away) Object.assign(progress, { state: 'waiting', reason: `${away.name} is not answering` });
+        else if (users.some(({ oneOff }) => oneOff))
+          Object.assign(progress, { state: 'waiting', reason: 'a "berth run" or "berth cp" is using the volume' });
         else if (users.length > 0) Object.assign(progress, { state: 'stopping', reason: null });
         else return { from, to };
         return undefined;

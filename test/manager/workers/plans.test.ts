@@ -31,3 +31,13 @@ test('a large plan is refused as a small one is', async () => {
     InputError,
   );
 });
+
+test('a large change is planned in the thread too', async () => {
+  const world = new World().deploy({ web: service() }).settle();
+  const loop = { read: async (view) => view(world.state, world.nowMs) };
+  const emit = vi.spyOn(Transaction.prototype, 'emit');
+  const planner = new Planner({ loop, stopping: new AbortController().signal });
+  const plan = await planner.planChange({ action: 'scale', replicas: { demo_web: 6000 } });
+  expect([emit.mock.calls, plan.services[0].placed]).toEqual([[], { n1: 2000, n2: 2000, n3: 2000 }]);
+  emit.mockRestore();
+});

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { endOneOff, endOneOffs, startOneOff } from '../../../../manager/core/commands/one-offs.ts';
-import { removeStack, stopServices } from '../../../../manager/core/commands/stacks.ts';
+import { removeStack, startServices, stopServices } from '../../../../manager/core/commands/stacks.ts';
 import { port, service, volume, World } from '../../world.ts';
 
 const DB = { db: service({ command: ['postgres'], mounts: [volume('demo_data')], ports: [port(5432)] }) };
@@ -57,4 +57,13 @@ test.each([
   const { id } = run(world);
   change(world.live(1000));
   expect(world.live(5000).state.tasks.get(id)).toBeUndefined();
+});
+
+test('a service waits for a one-off task that runs its program on its data', () => {
+  const world = running().do(stopServices, ['demo']).live(2000);
+  const { id } = run(world, { command: undefined });
+  world.live(1000);
+  expect(world.do(startServices, ['demo']).live(60_000).ls('demo_db').running).toBe(0);
+  world.run((tx) => endOneOff(tx, id));
+  expect(world.live(6000).ls('demo_db').running).toBe(1);
 });

@@ -1,9 +1,16 @@
 // No empty start, no accidental second writer, and a command changes only what it was asked to.
 import { describe, expect, test } from 'vitest';
 import { removeNode } from '../../../../manager/core/commands/nodes.ts';
+import { startOneOff } from '../../../../manager/core/commands/one-offs.ts';
 import { rebalance } from '../../../../manager/core/commands/rebalance.ts';
 import { awaitNewerWriters } from '../../../../manager/core/commands/restore/newer-writers.ts';
-import { deployStack, removeStack, restartServices, rollBack } from '../../../../manager/core/commands/stacks.ts';
+import {
+  deployStack,
+  removeStack,
+  restartServices,
+  rollBack,
+  stopServices,
+} from '../../../../manager/core/commands/stacks.ts';
 import { beginMove, finishMove } from '../../../../manager/core/commands/volumes/moves.ts';
 import {
   otherComposeName,
@@ -113,6 +120,20 @@ describe('an anonymous volume', () => {
         .find(({ up, id: other }) => up && other !== id).node,
     ).not.toBe(node);
     expect(reportVolume(world.hello(node), id, true).live(5000).spread()).toEqual({ [node]: 1 });
+  });
+
+  test("is out of a one-off task's reach during a move, and is its data afterwards", () => {
+    const world = withImageVolume(true);
+    const to = world.home() === 'n1' ? 'n2' : 'n1';
+    const run = () => world.do(startOneOff, { type: 'run', of: 'demo_db', command: ['sh'] }).applied;
+    const proposal = proposeMove(world.do(stopServices, ['demo']).live(1000).state, world.nowMs, HEX, { to });
+    world.run((tx) => beginMove(tx, { ...proposal, id: 'move', actor: 'ann' }));
+    expect(run).toThrow('moved');
+    world.settle().run((tx) => finishMove(tx, 'move', { copiedBytes: 1, warnings: [] }));
+    expect(run()).toMatchObject({
+      nodeId: world.node(to).id,
+      spec: { container: { mounts: [{ source: HEX, target: PG }] } },
+    });
   });
 
   test('is listed with its user, is moved, and is mounted by name', () => {

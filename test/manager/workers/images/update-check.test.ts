@@ -1,7 +1,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { systemClock } from '../../../../shared/util/clock.ts';
 import { eventually, untilPasses } from '../../../support/eventually.ts';
-import { runManager } from '../../running.ts';
+import { clientOf, runManager } from '../../running.ts';
 import { service, stackOf } from '../../world.ts';
 import { digestOf, serve } from '../registry/servers.ts';
 
@@ -112,4 +112,14 @@ test('a deploy of the unchanged file does not undo an update', async () => {
   ]);
   await deploy(manager, 'demo', services);
   expect(await outdated(manager, '?refresh=true')).toEqual([]);
+});
+
+test('a read token makes the manager ask a registry once a minute at most', async () => {
+  const registry = await startRegistry({ latest: 'a' });
+  const manager = await runManager({ lookUpImages: true });
+  await deploy(manager, 'demo', { web: service({ image: registry.image('latest') }) });
+  const { token } = await manager.admin.call('POST', '/v1/tokens', { kind: 'read', name: 'reader' });
+  registry.requests.length = 0;
+  for (let count = 0; count < 3; count++) await outdated({ admin: clientOf(token) }, '?refresh=true');
+  expect(registry.requests).toEqual(['HEAD latest']);
 });
